@@ -1,0 +1,2 @@
+//! The `pawl` command.
+fn main() {}
