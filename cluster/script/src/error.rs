@@ -1,5 +1,7 @@
 //! How a script fails.
 
+use crate::limits::MAX_MESSAGE_BYTES;
+
 /// When a script failed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Phase {
@@ -21,4 +23,57 @@ pub struct ScriptError {
     pub message: String,
     /// Where in the script, in bytes. Always on a character boundary.
     pub offset: usize,
+}
+
+pub(crate) const ARITHMETIC: &str = "arithmetic_exception";
+pub(crate) const ASSERTION: &str = "assertion_error";
+pub(crate) const CLASS_CAST: &str = "class_cast_exception";
+pub(crate) const CONCURRENT_MODIFICATION: &str = "concurrent_modification_exception";
+pub(crate) const ILLEGAL_ARGUMENT: &str = "illegal_argument_exception";
+pub(crate) const INDEX_OUT_OF_BOUNDS: &str = "index_out_of_bounds_exception";
+pub(crate) const LIMIT_REACHED: &str = "painless_error";
+pub(crate) const MISSING_PROPERTY: &str = "missing_property_exception";
+pub(crate) const NULL_POINTER: &str = "null_pointer_exception";
+pub(crate) const NUMBER_FORMAT: &str = "number_format_exception";
+pub(crate) const STRING_INDEX_OUT_OF_BOUNDS: &str = "string_index_out_of_bounds_exception";
+pub(crate) const UNSUPPORTED_OPERATION: &str = "unsupported_operation_exception";
+
+/// The result of anything inside the crate that can fail.
+pub(crate) type Outcome<T> = Result<T, Fault>;
+
+/// A failure on its way out. It is boxed to keep results, and so stack frames, small.
+#[derive(Debug)]
+pub(crate) struct Fault(Box<Facts>);
+
+#[derive(Debug)]
+struct Facts {
+    class: String,
+    message: String,
+    offset: Option<usize>,
+}
+
+impl Fault {
+    pub fn new(class: &str, message: impl Into<String>) -> Fault {
+        let mut message = message.into();
+        if message.len() > MAX_MESSAGE_BYTES {
+            message = message[..message.floor_char_boundary(MAX_MESSAGE_BYTES)].to_owned();
+        }
+        Fault(Box::new(Facts { class: class.to_owned(), message, offset: None }))
+    }
+
+    /// The class that Elasticsearch gives to syntax errors and to most misuse.
+    pub fn illegal(message: impl Into<String>) -> Fault {
+        Fault::new(ILLEGAL_ARGUMENT, message)
+    }
+
+    /// Places the fault in the script. The first place given is the innermost, so it stays.
+    pub fn at(mut self, offset: usize) -> Fault {
+        self.0.offset.get_or_insert(offset);
+        self
+    }
+
+    pub fn during(self, phase: Phase) -> ScriptError {
+        let Facts { class, message, offset } = *self.0;
+        ScriptError { phase, class, message, offset: offset.unwrap_or(0) }
+    }
 }

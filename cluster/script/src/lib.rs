@@ -1,24 +1,75 @@
-//! The interpreter for update scripts.
+//! The interpreter for update scripts: one language that reads Painless and the Groovy of
+//! Elasticsearch 2. `docs/scripts.md` is its reference.
+//!
+//! A run is a pure function of the script and its [`Input`], and is bounded by [`limits`].
+//!
+//! - `syntax` turns text into a tree in one pass, resolving variables to slots and methods to table
+//!   rows as it goes.
+//! - `eval` walks the tree.
+//! - `data` holds the values. Lists and maps live in an arena that is dropped with the run, and stay
+//!   JSON text until the script looks inside them.
+//! - `library` has the methods, as tables.
+//! - `context` builds `ctx` before the run and reads the [`Verdict`] from it afterwards.
+//!
+//! ```
+//! use pawl_script::{Input, Script, Verdict};
+//!
+//! let script = Script::compile("ctx._source.seats -= params.party")?;
+//! let input = Input {
+//!     source: br#"{"seats":40,"fare":12.50}"#,
+//!     params: br#"{"party":3}"#,
+//!     index: "ferries",
+//!     doc_type: "_doc",
+//!     id: "morning",
+//!     routing: None,
+//!     version: Some(1),
+//!     now_ms: 0,
+//!     creating: false,
+//! };
+//! let verdict = script.run(&input, &mut 0)?;
+//! assert_eq!(verdict, Verdict::Index(br#"{"seats":37,"fare":12.50}"#.to_vec()));
+//! # Ok::<(), pawl_script::ScriptError>(())
+//! ```
 
+mod context;
+mod data;
 mod error;
+mod eval;
+mod library;
+pub mod limits;
+mod syntax;
 
+use context::Context;
+use data::{Budget, Heap};
+use error::Outcome;
 pub use error::{Phase, ScriptError};
+use syntax::ast::Program;
 
-/// A compiled script.
+/// A compiled script. It keeps nothing between runs, and threads may share it.
 #[derive(Debug)]
-pub struct Script {}
+pub struct Script {
+    program: Program,
+}
 
 impl Script {
     /// Checks `source` and prepares it to run.
-    pub fn compile(_source: &str) -> Result<Script, ScriptError> {
-        let (class, message) =
-            ("illegal_argument_exception".into(), "scripts are not supported".into());
-        Err(ScriptError { phase: Phase::Compile, class, message, offset: 0 })
+    pub fn compile(source: &str) -> Result<Script, ScriptError> {
+        let program = syntax::parse(source).map_err(|fault| fault.during(Phase::Compile))?;
+        Ok(Script { program })
     }
 
     /// Runs the script on one document. Adds the steps that it took to `steps`, also when it fails.
-    pub fn run(&self, _input: &Input<'_>, _steps: &mut u64) -> Result<Verdict, ScriptError> {
-        Ok(Verdict::Noop)
+    pub fn run(&self, input: &Input<'_>, steps: &mut u64) -> Result<Verdict, ScriptError> {
+        let mut heap = Heap::new(Budget::new(input.source.len() + input.params.len()));
+        let outcome = self.run_in(&mut heap, input);
+        *steps = steps.saturating_add(heap.budget.steps());
+        outcome.map_err(|fault| fault.during(Phase::Run))
+    }
+
+    fn run_in<'a>(&'a self, heap: &mut Heap<'a>, input: &Input<'a>) -> Outcome<Verdict> {
+        let context = Context::new(heap, input)?;
+        eval::run(&self.program, heap, &context)?;
+        context.verdict(heap)
     }
 }
 

@@ -1,0 +1,75 @@
+//! `ctx` and `params`: what a script is given, and what is read back when it ends.
+
+use crate::data::{Fields, Heap, MapId, Value};
+use crate::error::{Fault, Outcome};
+use crate::{Input, Verdict};
+
+/// The two maps through which a script meets the world.
+pub struct Context<'a> {
+    pub ctx: MapId,
+    pub params: MapId,
+    metadata: [(&'static str, Value<'a>); 6],
+    source_bytes: usize,
+}
+
+impl<'a> Context<'a> {
+    pub fn new(heap: &mut Heap<'a>, input: &Input<'a>) -> Outcome<Self> {
+        let source = heap.read_object(input.source)?;
+        let params = match input.params {
+            [] => heap.new_map(Fields::new())?,
+            json => heap.read_object(json)?,
+        };
+        let metadata = metadata(input);
+        let op = if input.creating { "create" } else { "index" };
+        let writable = [("_source", source.into()), ("op", op.into())];
+        let fields = writable.into_iter().chain(metadata.clone());
+        let ctx = heap.new_map(fields.map(|(name, value)| (name.into(), value)).collect())?;
+        Ok(Context { ctx, params, metadata, source_bytes: input.source.len() })
+    }
+
+    /// What the finished script asks for.
+    pub fn verdict(&self, heap: &mut Heap<'a>) -> Outcome<Verdict> {
+        self.check_metadata(heap)?;
+        let op = heap.get(self.ctx, "op")?.unwrap_or_default();
+        match &*heap.display(&op)? {
+            "index" | "create" => self.source(heap).map(Verdict::Index),
+            "delete" => Ok(Verdict::Delete),
+            "noop" | "none" => Ok(Verdict::Noop),
+            other => Err(Fault::illegal(format!(
+                "[ctx.op] must be index, create, delete, noop or none, not [{other}]"
+            ))),
+        }
+    }
+
+    /// A verdict cannot move or renumber a document, and to ignore the attempt would hide that.
+    fn check_metadata(&self, heap: &mut Heap<'a>) -> Outcome<()> {
+        for (name, before) in &self.metadata {
+            let after = heap.get(self.ctx, name)?.unwrap_or_default();
+            if !heap.equals(before, &after)? {
+                return Err(Fault::illegal(format!("[ctx.{name}] cannot be changed")));
+            }
+        }
+        Ok(())
+    }
+
+    fn source(&self, heap: &mut Heap<'a>) -> Outcome<Vec<u8>> {
+        match heap.get(self.ctx, "_source")?.unwrap_or_default() {
+            source @ Value::Map(_) => heap.write_json(&source, self.source_bytes),
+            other => {
+                Err(Fault::illegal(format!("[ctx._source] must be a Map, not [{}]", other.kind())))
+            }
+        }
+    }
+}
+
+fn metadata<'a>(input: &Input<'a>) -> [(&'static str, Value<'a>); 6] {
+    let long = |n: u64| Value::from(i64::try_from(n).unwrap_or(i64::MAX));
+    [
+        ("_index", input.index.into()),
+        ("_type", input.doc_type.into()),
+        ("_id", input.id.into()),
+        ("_version", input.version.map_or(Value::Null, long)),
+        ("_routing", input.routing.map_or(Value::Null, Value::from)),
+        ("_now", long(input.now_ms)),
+    ]
+}

@@ -1,0 +1,136 @@
+//! JSON into values, one level at a time.
+//!
+//! A nested array or object stays text until the script looks inside it, so the parts of a document
+//! that a script ignores cost one scan and no allocation.
+
+use std::borrow::Cow;
+use std::fmt;
+
+use serde::de::{Deserializer as _, Error as _, MapAccess, SeqAccess, Visitor};
+use serde_json::Deserializer;
+use serde_json::value::RawValue;
+
+use super::heap::{FIELD_BYTES, ITEM_BYTES};
+use super::{Fields, Heap, MapId, Number, Text, Value};
+use crate::error::{Fault, Outcome};
+
+/// Spares a typical document the rehashing of a map that grows from nothing.
+const TYPICAL_FIELD_BYTES: usize = 16;
+const MAX_GUESSED_FIELDS: usize = 28;
+
+impl<'a> Heap<'a> {
+    /// Reads the top level of a JSON object, and checks the syntax of all of it.
+    pub fn read_object(&mut self, json: &'a [u8]) -> Outcome<MapId> {
+        let map = self.new_unread_map(str::from_utf8(json).map_err(malformed)?)?;
+        self.fields(map)?;
+        Ok(map)
+    }
+
+    pub(super) fn read_items(&mut self, json: &'a str) -> Outcome<Vec<Value<'a>>> {
+        self.budget.scan(json.len())?;
+        let items = Deserializer::from_str(json).deserialize_seq(ItemReader(self));
+        // An overdrawn budget reaches here disguised as a parser error.
+        self.budget.check()?;
+        items.map_err(malformed)
+    }
+
+    pub(super) fn read_fields(&mut self, json: &'a str) -> Outcome<Fields<'a>> {
+        self.budget.scan(json.len())?;
+        let capacity = (json.len() / TYPICAL_FIELD_BYTES).min(MAX_GUESSED_FIELDS);
+        let mut parser = Deserializer::from_str(json);
+        let fields = parser.deserialize_map(FieldReader { heap: self, capacity });
+        self.budget.check()?;
+        fields.and_then(|fields| parser.end().map(|()| fields)).map_err(malformed)
+    }
+
+    /// Reads one value whose syntax is already checked, and which will take `slot_bytes` to hold.
+    fn read_value(&mut self, json: &'a str, slot_bytes: usize) -> Outcome<Value<'a>> {
+        self.budget.allocate(slot_bytes)?;
+        Ok(match json.as_bytes() {
+            [b'{', ..] => self.new_unread_map(json)?.into(),
+            [b'[', ..] => self.new_unread_list(json)?.into(),
+            [b'"', ..] => self.read_text(json)?.map_or(Value::Opaque(json), Value::Text),
+            b"null" => Value::Null,
+            b"true" => true.into(),
+            b"false" => false.into(),
+            _ => read_number(json).map_or(Value::Opaque(json), |n| Value::Number(n, Some(json))),
+        })
+    }
+
+    fn read_text(&mut self, json: &'a str) -> Outcome<Option<Text<'a>>> {
+        if !json.contains('\\') {
+            return Ok(Some(json[1..json.len() - 1].into()));
+        }
+        serde_json::from_str::<String>(json).ok().map(|text| self.new_text(&text)).transpose()
+    }
+}
+
+fn read_number(json: &str) -> Option<Number> {
+    if json.bytes().any(|byte| matches!(byte, b'.' | b'e' | b'E')) {
+        json.parse().ok().filter(|float: &f64| float.is_finite()).map(Number::Float)
+    } else {
+        json.parse().ok().map(Number::Int)
+    }
+}
+
+fn malformed(error: impl fmt::Display) -> Fault {
+    Fault::illegal(format!("the script's input is not a JSON object: {error}"))
+}
+
+const OVERDRAWN: &str = "the budget is overdrawn";
+
+struct ItemReader<'h, 'a>(&'h mut Heap<'a>);
+
+impl<'a> Visitor<'a> for ItemReader<'_, 'a> {
+    type Value = Vec<Value<'a>>;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("an array")
+    }
+
+    fn visit_seq<A: SeqAccess<'a>>(self, mut array: A) -> Result<Self::Value, A::Error> {
+        let mut items = Vec::new();
+        while let Some(json) = array.next_element::<&RawValue>()? {
+            let item = self.0.read_value(json.get(), ITEM_BYTES);
+            items.push(item.map_err(|_| A::Error::custom(OVERDRAWN))?);
+        }
+        Ok(items)
+    }
+}
+
+/// Serde borrows a `Cow` only when it is a field marked so.
+#[derive(serde::Deserialize)]
+struct Key<'a>(#[serde(borrow)] Cow<'a, str>);
+
+struct FieldReader<'h, 'a> {
+    heap: &'h mut Heap<'a>,
+    capacity: usize,
+}
+
+impl<'a> FieldReader<'_, 'a> {
+    fn field(&mut self, key: Key<'a>, json: &'a str) -> Outcome<(Text<'a>, Value<'a>)> {
+        let key = match key.0 {
+            Cow::Borrowed(key) => key.into(),
+            Cow::Owned(key) => self.heap.new_text(&key)?,
+        };
+        Ok((key, self.heap.read_value(json, FIELD_BYTES)?))
+    }
+}
+
+impl<'a> Visitor<'a> for FieldReader<'_, 'a> {
+    type Value = Fields<'a>;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("an object")
+    }
+
+    fn visit_map<A: MapAccess<'a>>(mut self, mut object: A) -> Result<Self::Value, A::Error> {
+        let mut fields = Fields::with_capacity(self.capacity);
+        while let Some((key, json)) = object.next_entry::<Key, &RawValue>()? {
+            let (key, value) =
+                self.field(key, json.get()).map_err(|_| A::Error::custom(OVERDRAWN))?;
+            fields.insert(key, value);
+        }
+        Ok(fields)
+    }
+}

@@ -1,0 +1,115 @@
+//! Values into compact JSON.
+
+use super::budget::too_deep;
+use super::{Heap, ListId, MapId, Number, Value};
+use crate::error::{Fault, Outcome};
+use crate::limits::MAX_DEPTH;
+
+/// Room for a document to grow a little without a second allocation.
+const SLACK_BYTES: usize = 32;
+
+impl<'a> Heap<'a> {
+    /// Writes `value`, which is expected to take about `expected_bytes`.
+    pub fn write_json(&mut self, value: &Value<'a>, expected_bytes: usize) -> Outcome<Vec<u8>> {
+        let json = Vec::with_capacity(expected_bytes + SLACK_BYTES);
+        let mut writer = Writer { heap: self, json, paid_bytes: 0 };
+        writer.value(value, 0)?;
+        Ok(writer.json)
+    }
+}
+
+struct Writer<'h, 'a> {
+    heap: &'h mut Heap<'a>,
+    json: Vec<u8>,
+    paid_bytes: usize,
+}
+
+impl<'a> Writer<'_, 'a> {
+    fn value(&mut self, value: &Value<'a>, depth: usize) -> Outcome<()> {
+        match value {
+            Value::Null => self.raw("null"),
+            Value::Bool(truth) => self.raw(if *truth { "true" } else { "false" }),
+            Value::Number(_, Some(json)) | Value::Opaque(json) => self.raw(json),
+            Value::Number(number, None) => self.number(*number)?,
+            Value::Text(text) => self.text(text),
+            Value::List(list) => self.list(*list, depth)?,
+            Value::Map(map) => self.map(*map, depth)?,
+            Value::Entry(_) => return Err(Fault::illegal("a [Map.Entry] cannot be stored")),
+        }
+        // Paid value by value, because aliases can make the text far larger than the heap.
+        let unpaid_bytes = self.json.len() - self.paid_bytes;
+        self.paid_bytes = self.json.len();
+        self.heap.budget.allocate(unpaid_bytes)
+    }
+
+    fn raw(&mut self, json: &str) {
+        self.json.extend_from_slice(json.as_bytes());
+    }
+
+    fn number(&mut self, number: Number) -> Outcome<()> {
+        if !number.float().is_finite() {
+            return Err(Fault::illegal(format!("[{number}] cannot be stored in JSON")));
+        }
+        self.raw(&number.to_string());
+        Ok(())
+    }
+
+    fn text(&mut self, text: &str) {
+        serde_json::to_writer(&mut self.json, text).expect("a string can be written to memory");
+    }
+
+    fn list(&mut self, list: ListId, depth: usize) -> Outcome<()> {
+        if let Some(json) = self.heap.unread_list(list) {
+            return self.unread(json, depth);
+        }
+        self.heap.budget.descend(depth)?;
+        self.raw("[");
+        let mut index = 0;
+        while let Some(item) = self.heap.item(list, index)? {
+            self.raw(if index == 0 { "" } else { "," });
+            self.value(&item, depth + 1)?;
+            index += 1;
+        }
+        self.raw("]");
+        Ok(())
+    }
+
+    fn map(&mut self, map: MapId, depth: usize) -> Outcome<()> {
+        if let Some(json) = self.heap.unread_map(map) {
+            return self.unread(json, depth);
+        }
+        self.heap.budget.descend(depth)?;
+        self.raw("{");
+        let mut index = 0;
+        while let Some((key, value)) = self.heap.field(map, index)? {
+            self.raw(if index == 0 { "" } else { "," });
+            self.text(&key);
+            self.raw(":");
+            self.value(&value, depth + 1)?;
+            index += 1;
+        }
+        self.raw("}");
+        Ok(())
+    }
+
+    /// Copies valid JSON without its white space. The script may have moved it deeper than it was.
+    fn unread(&mut self, json: &str, mut depth: usize) -> Outcome<()> {
+        self.heap.budget.scan(json.len())?;
+        let (mut in_string, mut escaped) = (false, false);
+        for byte in json.bytes() {
+            match byte {
+                _ if escaped => escaped = false,
+                b'\\' => escaped = true,
+                b'"' => in_string = !in_string,
+                _ if in_string => {}
+                b'[' | b'{' if depth >= MAX_DEPTH => return Err(too_deep()),
+                b'[' | b'{' => depth += 1,
+                b']' | b'}' => depth -= 1,
+                b' ' | b'\t' | b'\r' | b'\n' => continue,
+                _ => {}
+            }
+            self.json.push(byte);
+        }
+        Ok(())
+    }
+}

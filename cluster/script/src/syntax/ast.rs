@@ -1,0 +1,264 @@
+//! The tree that the parser builds and the evaluator walks.
+//!
+//! Its height is bounded, so walking and dropping it may recurse. What is long without being deep,
+//! such as `a + b + c` or a ladder of `else if`, is kept flat so that it does not count as height.
+
+use crate::data::{Arithmetic, Number, Type, Value};
+use crate::error::{Fault, Outcome};
+use crate::library::{Builtin, Method};
+use crate::limits::MAX_DEPTH;
+
+/// A whole script.
+#[derive(Debug)]
+pub struct Program {
+    pub body: Vec<Stmt>,
+    /// How many slots its variables need.
+    pub slots: usize,
+}
+
+/// A declared variable.
+#[derive(Clone, Copy, Debug)]
+pub struct Local {
+    pub slot: usize,
+    pub ty: Type,
+}
+
+/// A statement, and where it starts.
+#[derive(Debug)]
+pub struct Stmt {
+    pub kind: StmtKind,
+    pub offset: usize,
+}
+
+/// The forms of statement.
+#[derive(Debug)]
+pub enum StmtKind {
+    Expr(Expr),
+    Declare(Vec<(Local, Option<Expr>)>),
+    Block(Vec<Stmt>),
+    If {
+        branches: Vec<(Expr, Stmt)>,
+        otherwise: Option<Box<Stmt>>,
+    },
+    Loop(Box<Loop>),
+    ForEach {
+        local: Local,
+        over: Expr,
+        body: Box<Stmt>,
+    },
+    Break,
+    Continue,
+    Return(Option<Expr>),
+    /// `class` is already spelled as an error reports it.
+    Throw {
+        class: String,
+        message: Option<Expr>,
+    },
+    Assert {
+        condition: Expr,
+        message: Option<Expr>,
+    },
+}
+
+/// `for`, `while` and `do` alike.
+#[derive(Debug)]
+pub struct Loop {
+    pub setup: Option<Stmt>,
+    pub condition: Option<Expr>,
+    /// False for `do`, whose first round is unconditional.
+    pub tests_first: bool,
+    pub advance: Vec<Expr>,
+    pub body: Stmt,
+}
+
+/// An expression, and where its failures are reported.
+#[derive(Debug)]
+pub struct Expr {
+    pub kind: Box<ExprKind>,
+    pub offset: usize,
+    height: usize,
+}
+
+/// The forms of expression.
+#[derive(Debug)]
+pub enum ExprKind {
+    Literal(Literal),
+    List(Vec<Expr>),
+    Map(Vec<(Expr, Expr)>),
+    Ctx,
+    Params,
+    Read(Place),
+    /// `=`, or with `op` a compound assignment.
+    Assign {
+        place: Place,
+        op: Option<BinaryOp>,
+        value: Expr,
+    },
+    /// `++` and `--`.
+    Increment {
+        place: Place,
+        by: i64,
+        yields_old: bool,
+    },
+    Unary(UnaryOp, Expr),
+    /// Operators applied from left to right, each to the result so far.
+    Chain(Expr, Vec<Link>),
+    Conditional {
+        condition: Expr,
+        then: Expr,
+        otherwise: Expr,
+    },
+    Call {
+        receiver: Expr,
+        method: Method,
+        args: Vec<Expr>,
+        null_safe: bool,
+    },
+    /// A static method or a constructor.
+    Static(Builtin, Vec<Expr>),
+}
+
+/// A constant. Unlike a `Value` it belongs to no run, so threads can share it.
+#[derive(Debug)]
+pub enum Literal {
+    Null,
+    Bool(bool),
+    Number(Number),
+    Text(Box<str>),
+}
+
+/// Something that can be read and assigned.
+#[derive(Debug)]
+pub enum Place {
+    Local(Local),
+    /// A name that nothing declares, which Groovy looks for among the parameters.
+    Param(Box<str>),
+    Field {
+        object: Expr,
+        name: Box<str>,
+        null_safe: bool,
+    },
+    Index {
+        object: Expr,
+        key: Expr,
+    },
+}
+
+/// One operator of a chain, with its right operand.
+#[derive(Debug)]
+pub struct Link {
+    pub op: Infix,
+    pub operand: Expr,
+    pub offset: usize,
+}
+
+/// An operator with one operand.
+#[derive(Clone, Copy, Debug)]
+pub enum UnaryOp {
+    Not,
+    Negate,
+    Plus,
+    Complement,
+    Cast(Type),
+    InstanceOf(Type),
+}
+
+/// An infix operator. All but `Binary` may skip their right operand.
+#[derive(Clone, Copy, Debug)]
+pub enum Infix {
+    And,
+    Or,
+    Elvis,
+    Binary(BinaryOp),
+}
+
+/// An operator that always evaluates both its operands.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum BinaryOp {
+    Arithmetic(Arithmetic),
+    Bits(Bits),
+    Compare(Comparison),
+    Equal,
+    NotEqual,
+    Same,
+    NotSame,
+}
+
+/// A bit operator. The first three apply to booleans too.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Bits {
+    And,
+    Or,
+    Xor,
+    ShiftLeft,
+    ShiftRight,
+    ShiftRightUnsigned,
+}
+
+/// A test of order.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Comparison {
+    Less,
+    LessOrEqual,
+    Greater,
+    GreaterOrEqual,
+}
+
+impl Expr {
+    /// The only way to make an expression, and so the one place that bounds their height.
+    pub fn new(kind: ExprKind, offset: usize) -> Outcome<Expr> {
+        let height = kind.tallest_child() + 1;
+        if height > MAX_DEPTH {
+            return Err(nested_too_deeply().at(offset));
+        }
+        Ok(Expr { kind: Box::new(kind), offset, height })
+    }
+}
+
+/// The refusal of a script that passes `MAX_DEPTH`.
+pub fn nested_too_deeply() -> Fault {
+    Fault::illegal(format!("the script is nested deeper than {MAX_DEPTH} levels"))
+}
+
+fn tallest<'e>(exprs: impl IntoIterator<Item = &'e Expr>) -> usize {
+    exprs.into_iter().map(|expr| expr.height).max().unwrap_or(0)
+}
+
+impl ExprKind {
+    fn tallest_child(&self) -> usize {
+        match self {
+            Self::Literal(_) | Self::Ctx | Self::Params => 0,
+            Self::List(exprs) | Self::Static(_, exprs) => tallest(exprs),
+            Self::Map(pairs) => tallest(pairs.iter().flat_map(|(key, value)| [key, value])),
+            Self::Read(place) | Self::Increment { place, .. } => place.tallest_child(),
+            Self::Assign { place, value, .. } => place.tallest_child().max(value.height),
+            Self::Unary(_, operand) => operand.height,
+            Self::Chain(first, links) => tallest(links.iter().map(|l| &l.operand).chain([first])),
+            Self::Conditional { condition, then, otherwise } => {
+                tallest([condition, then, otherwise])
+            }
+            Self::Call { receiver, args, .. } => receiver.height.max(tallest(args)),
+        }
+    }
+}
+
+impl Place {
+    fn tallest_child(&self) -> usize {
+        match self {
+            Place::Local(_) | Place::Param(_) => 0,
+            Place::Field { object, .. } => object.height,
+            Place::Index { object, key } => tallest([object, key]),
+        }
+    }
+}
+
+impl Literal {
+    pub fn value(&self) -> Value<'_> {
+        match self {
+            Literal::Null => Value::Null,
+            Literal::Bool(truth) => (*truth).into(),
+            Literal::Number(number) => (*number).into(),
+            Literal::Text(text) => (&**text).into(),
+        }
+    }
+}

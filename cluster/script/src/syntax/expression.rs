@@ -1,0 +1,180 @@
+//! Operators, by precedence climbing.
+
+use super::ast::{BinaryOp, Bits, Comparison, Expr, ExprKind, Infix, Link, Place, UnaryOp};
+use super::lexer::{Kind, Token};
+use super::literal;
+use super::parser::Parser;
+use crate::data::Arithmetic;
+use crate::error::{Fault, Outcome};
+
+/// How tightly an operator binds, loosest first.
+#[derive(Clone, Copy, PartialEq, PartialOrd)]
+enum Power {
+    Loosest,
+    Elvis,
+    Or,
+    And,
+    BitOr,
+    BitXor,
+    BitAnd,
+    Equality,
+    InstanceOf,
+    Comparison,
+    Shift,
+    Sum,
+    Product,
+}
+
+fn infix(symbol: &str) -> Option<(Power, Infix)> {
+    let arithmetic = |op| Infix::Binary(BinaryOp::Arithmetic(op));
+    let bits = |op| Infix::Binary(BinaryOp::Bits(op));
+    let compare = |op| Infix::Binary(BinaryOp::Compare(op));
+    Some(match symbol {
+        "?:" => (Power::Elvis, Infix::Elvis),
+        "||" => (Power::Or, Infix::Or),
+        "&&" => (Power::And, Infix::And),
+        "|" => (Power::BitOr, bits(Bits::Or)),
+        "^" => (Power::BitXor, bits(Bits::Xor)),
+        "&" => (Power::BitAnd, bits(Bits::And)),
+        "==" => (Power::Equality, Infix::Binary(BinaryOp::Equal)),
+        "!=" => (Power::Equality, Infix::Binary(BinaryOp::NotEqual)),
+        "===" => (Power::Equality, Infix::Binary(BinaryOp::Same)),
+        "!==" => (Power::Equality, Infix::Binary(BinaryOp::NotSame)),
+        "<" => (Power::Comparison, compare(Comparison::Less)),
+        "<=" => (Power::Comparison, compare(Comparison::LessOrEqual)),
+        ">" => (Power::Comparison, compare(Comparison::Greater)),
+        ">=" => (Power::Comparison, compare(Comparison::GreaterOrEqual)),
+        "<<" => (Power::Shift, bits(Bits::ShiftLeft)),
+        ">>" => (Power::Shift, bits(Bits::ShiftRight)),
+        ">>>" => (Power::Shift, bits(Bits::ShiftRightUnsigned)),
+        "+" => (Power::Sum, arithmetic(Arithmetic::Add)),
+        "-" => (Power::Sum, arithmetic(Arithmetic::Subtract)),
+        "*" => (Power::Product, arithmetic(Arithmetic::Multiply)),
+        "/" => (Power::Product, arithmetic(Arithmetic::Divide)),
+        "%" => (Power::Product, arithmetic(Arithmetic::Remainder)),
+        _ => return None,
+    })
+}
+
+/// The operator inside a compound assignment such as `+=`.
+fn compound(symbol: &str) -> Option<BinaryOp> {
+    match infix(symbol.strip_suffix('=')?)? {
+        (_, Infix::Binary(op @ (BinaryOp::Arithmetic(_) | BinaryOp::Bits(_)))) => Some(op),
+        _ => None,
+    }
+}
+
+impl Parser<'_> {
+    pub fn expression(&mut self) -> Outcome<Expr> {
+        self.nested(|parser| {
+            let left = parser.chain(Power::Loosest)?;
+            match parser.peek().text {
+                "?" => parser.conditional(left),
+                "=" => parser.assignment(left, None),
+                symbol => match compound(symbol) {
+                    Some(op) => parser.assignment(left, Some(op)),
+                    None => Ok(left),
+                },
+            }
+        })
+    }
+
+    fn conditional(&mut self, condition: Expr) -> Outcome<Expr> {
+        let offset = self.advance().offset;
+        let then = self.expression()?;
+        self.expect(":")?;
+        let otherwise = self.expression()?;
+        Expr::new(ExprKind::Conditional { condition, then, otherwise }, offset)
+    }
+
+    fn assignment(&mut self, target: Expr, op: Option<BinaryOp>) -> Outcome<Expr> {
+        let operator = self.advance();
+        let place = place(target, operator)?;
+        Expr::new(ExprKind::Assign { place, op, value: self.expression()? }, operator.offset)
+    }
+
+    /// An operand, and every operator after it that binds tighter than `floor`.
+    fn chain(&mut self, floor: Power) -> Outcome<Expr> {
+        let mut first = self.unary()?;
+        let mut links = Vec::new();
+        loop {
+            let Token { text, offset, .. } = self.peek();
+            if Power::InstanceOf > floor && self.eat("instanceof") {
+                let test = UnaryOp::InstanceOf(self.type_name()?);
+                let operand = join(first, std::mem::take(&mut links))?;
+                first = Expr::new(ExprKind::Unary(test, operand), offset)?;
+            } else if let Some((power, op)) = infix(text).filter(|(power, _)| *power > floor) {
+                self.advance();
+                links.push(Link {
+                    op,
+                    operand: self.nested(|parser| parser.chain(power))?,
+                    offset,
+                });
+            } else {
+                return join(first, links);
+            }
+        }
+    }
+
+    fn unary(&mut self) -> Outcome<Expr> {
+        let token = self.peek();
+        if token.text == "-" && self.ahead(1).kind == Kind::Integer && self.ahead(2).text != "." {
+            return self.negative_integer();
+        }
+        if self.eat("++") || self.eat("--") {
+            return increment(self.nested(Self::unary)?, token, false);
+        }
+        match self.prefix() {
+            Some(op) => Expr::new(ExprKind::Unary(op, self.nested(Self::unary)?), token.offset),
+            None => self.postfix(),
+        }
+    }
+
+    fn negative_integer(&mut self) -> Outcome<Expr> {
+        let offset = self.advance().offset;
+        let literal = literal::integer(self.advance().text, true).map_err(|f| f.at(offset))?;
+        Expr::new(ExprKind::Literal(literal), offset)
+    }
+
+    fn prefix(&mut self) -> Option<UnaryOp> {
+        let op = match self.peek().text {
+            "!" => UnaryOp::Not,
+            "-" => UnaryOp::Negate,
+            "+" => UnaryOp::Plus,
+            "~" => UnaryOp::Complement,
+            _ => return self.cast().map(UnaryOp::Cast),
+        };
+        self.advance();
+        Some(op)
+    }
+
+    fn postfix(&mut self) -> Outcome<Expr> {
+        let operand = self.operand()?;
+        let token = self.peek();
+        // At the start of a line, `++` opens the next statement.
+        if !token.starts_line && (self.eat("++") || self.eat("--")) {
+            return increment(operand, token, true);
+        }
+        Ok(operand)
+    }
+}
+
+fn join(first: Expr, links: Vec<Link>) -> Outcome<Expr> {
+    let offset = first.offset;
+    if links.is_empty() { Ok(first) } else { Expr::new(ExprKind::Chain(first, links), offset) }
+}
+
+fn increment(target: Expr, operator: Token<'_>, yields_old: bool) -> Outcome<Expr> {
+    let by = if operator.text == "++" { 1 } else { -1 };
+    let place = place(target, operator)?;
+    Expr::new(ExprKind::Increment { place, by, yields_old }, operator.offset)
+}
+
+fn place(target: Expr, operator: Token<'_>) -> Outcome<Place> {
+    let problem = match *target.kind {
+        ExprKind::Read(Place::Field { null_safe: true, .. }) => "cannot assign through [?.]",
+        ExprKind::Read(place) => return Ok(place),
+        _ => "needs a variable, a field or an element to assign to",
+    };
+    Err(Fault::illegal(format!("[{}] {problem}", operator.text)).at(operator.offset))
+}

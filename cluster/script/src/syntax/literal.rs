@@ -1,0 +1,59 @@
+//! The values that number and string tokens spell.
+
+use std::str::Chars;
+
+use super::ast::Literal;
+use crate::data::Number;
+use crate::error::{Fault, Outcome};
+
+/// The sign comes with the digits because the least integer has no positive counterpart.
+pub fn integer(token: &str, negative: bool) -> Outcome<Literal> {
+    let digits = token.trim_end_matches(['l', 'L']);
+    let magnitude = match digits.as_bytes() {
+        [b'0', b'x' | b'X', ..] => i128::from_str_radix(&digits[2..], 16),
+        [b'0', _, ..] => i128::from_str_radix(digits, 8),
+        _ => digits.parse(),
+    };
+    let int = magnitude.ok().and_then(|m| i64::try_from(if negative { -m } else { m }).ok());
+    let int = int.ok_or_else(|| Fault::illegal(format!("[{token}] is not a 64-bit integer")))?;
+    Ok(Literal::Number(Number::Int(int)))
+}
+
+/// A `float` literal is read as a `double`, since every number has 64 bits.
+pub fn decimal(token: &str) -> Outcome<Literal> {
+    match token.trim_end_matches(['f', 'F', 'd', 'D']).parse::<f64>() {
+        Ok(float) if float.is_finite() => Ok(Literal::Number(Number::Float(float))),
+        _ => Err(Fault::illegal(format!("[{token}] is too large for a double"))),
+    }
+}
+
+/// The string between the quotes of `token`, with its escapes resolved.
+pub fn quoted(token: &str) -> Outcome<Literal> {
+    // Collected as UTF-16, because two `\u` escapes may together make one character.
+    let mut units = Vec::new();
+    let mut chars = token[1..token.len() - 1].chars();
+    while let Some(char) = chars.next() {
+        match char {
+            '\\' => units.push(escape(&mut chars)?),
+            _ => units.extend_from_slice(char.encode_utf16(&mut [0; 2])),
+        }
+    }
+    let text = String::from_utf16(&units);
+    let text = text.map_err(|_| Fault::illegal("the string holds half a surrogate pair"))?;
+    Ok(Literal::Text(text.into()))
+}
+
+fn escape(chars: &mut Chars<'_>) -> Outcome<u16> {
+    let letter = chars.next().unwrap_or('\\');
+    let unit = match letter {
+        '\\' | '\'' | '"' | '$' => Some(letter as u16),
+        'b' => Some(0x08),
+        't' => Some(0x09),
+        'n' => Some(0x0a),
+        'f' => Some(0x0c),
+        'r' => Some(0x0d),
+        'u' => (0..4).try_fold(0, |unit, _| Some(unit * 16 + chars.next()?.to_digit(16)? as u16)),
+        _ => None,
+    };
+    unit.ok_or_else(|| Fault::illegal(format!("invalid escape [\\{letter}] in a string")))
+}

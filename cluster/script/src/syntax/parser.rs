@@ -1,0 +1,204 @@
+//! The parser's state, and the moves that its statement and expression halves share.
+
+use super::ast::{Program, nested_too_deeply};
+use super::lexer::{Kind, Token};
+use super::scope::Scope;
+use super::unsupported;
+use crate::data::Type;
+use crate::error::{Fault, Outcome};
+use crate::limits::MAX_DEPTH;
+
+const KEYWORDS: &[&str] = &[
+    "assert",
+    "break",
+    "catch",
+    "continue",
+    "do",
+    "else",
+    "false",
+    "for",
+    "if",
+    "in",
+    "instanceof",
+    "new",
+    "null",
+    "return",
+    "this",
+    "throw",
+    "true",
+    "try",
+    "while",
+];
+
+/// A position in the tokens, and what is in scope there.
+pub struct Parser<'s> {
+    /// Never empty: the last token is `End`.
+    tokens: Vec<Token<'s>>,
+    position: usize,
+    depth: usize,
+    pub scope: Scope<'s>,
+    /// How many loops enclose the current position.
+    pub loops: usize,
+}
+
+impl<'s> Parser<'s> {
+    pub fn new(tokens: Vec<Token<'s>>) -> Self {
+        Parser { tokens, position: 0, depth: 0, scope: Scope::default(), loops: 0 }
+    }
+
+    pub fn program(mut self) -> Outcome<Program> {
+        let body = self.statements()?;
+        if self.peek().kind != Kind::End {
+            return Err(self.unexpected("a statement"));
+        }
+        Ok(Program { body, slots: self.scope.slots() })
+    }
+
+    pub fn peek(&self) -> Token<'s> {
+        self.ahead(0)
+    }
+
+    pub fn ahead(&self, distance: usize) -> Token<'s> {
+        self.tokens[(self.position + distance).min(self.tokens.len() - 1)]
+    }
+
+    pub fn advance(&mut self) -> Token<'s> {
+        let token = self.peek();
+        self.position += 1;
+        token
+    }
+
+    /// Whether the next token is this word or symbol. A string's text has its quotes, so never is.
+    pub fn at(&self, text: &str) -> bool {
+        self.peek().text == text
+    }
+
+    pub fn eat(&mut self, text: &str) -> bool {
+        let found = self.at(text);
+        self.position += usize::from(found);
+        found
+    }
+
+    pub fn expect(&mut self, text: &str) -> Outcome<()> {
+        if self.eat(text) { Ok(()) } else { Err(self.unexpected(&format!("[{text}]"))) }
+    }
+
+    /// Any word, even a keyword.
+    pub fn word(&mut self) -> Outcome<Token<'s>> {
+        if self.peek().kind == Kind::Word {
+            Ok(self.advance())
+        } else {
+            Err(self.unexpected("a name"))
+        }
+    }
+
+    /// A word that can name a variable.
+    pub fn name(&mut self) -> Outcome<Token<'s>> {
+        if is_name(self.peek()) { Ok(self.advance()) } else { Err(self.unexpected("a name")) }
+    }
+
+    pub fn unexpected(&self, wanted: &str) -> Fault {
+        let Token { kind, text, offset, .. } = self.peek();
+        let message = match kind {
+            Kind::End => format!("expected {wanted} but the script ends"),
+            Kind::Invalid if text.starts_with(['\'', '"']) => "the string is never closed".into(),
+            Kind::Invalid if text.starts_with("/*") => "the comment is never closed".into(),
+            _ => format!("expected {wanted} but found [{text}]"),
+        };
+        Fault::illegal(message).at(offset)
+    }
+
+    /// Every cycle in the grammar passes through here, which bounds the parser's stack.
+    pub fn nested<T>(&mut self, parse: impl FnOnce(&mut Self) -> Outcome<T>) -> Outcome<T> {
+        if self.depth == MAX_DEPTH {
+            return Err(nested_too_deeply().at(self.peek().offset));
+        }
+        self.depth += 1;
+        let parsed = parse(self);
+        self.depth -= 1;
+        parsed
+    }
+
+    /// Parses something whose declarations end with it.
+    pub fn scoped<T>(&mut self, parse: impl FnOnce(&mut Self) -> Outcome<T>) -> Outcome<T> {
+        let mark = self.scope.open();
+        let parsed = parse(self);
+        self.scope.close(mark);
+        parsed
+    }
+
+    /// Items with commas between them, up to and including `close`.
+    pub fn separated<T>(
+        &mut self,
+        close: &str,
+        mut item: impl FnMut(&mut Self) -> Outcome<T>,
+    ) -> Outcome<Vec<T>> {
+        let mut items = Vec::new();
+        while !self.at(close) {
+            items.push(item(self)?);
+            if !self.eat(",") {
+                break;
+            }
+        }
+        self.expect(close)?;
+        Ok(items)
+    }
+
+    /// Parses a type if the text goes on as `follows` wants after it. Otherwise nothing is consumed.
+    pub fn type_before(&mut self, follows: impl FnOnce(Token<'s>) -> bool) -> Option<Type> {
+        Type::named(self.peek().text)?;
+        let start = self.position;
+        let ty = self.type_name().ok().filter(|_| follows(self.peek()));
+        if ty.is_none() {
+            self.position = start;
+        }
+        ty
+    }
+
+    /// Parses `(Type)`, if that comes next.
+    pub fn cast(&mut self) -> Option<Type> {
+        if !self.eat("(") {
+            return None;
+        }
+        let ty = self.type_before(|next| next.text == ")");
+        self.position = if ty.is_some() { self.position + 1 } else { self.position - 1 };
+        ty
+    }
+
+    pub fn type_name(&mut self) -> Outcome<Type> {
+        let mut name = self.word()?;
+        if name.text == "Map" && self.at(".") && self.ahead(1).text == "Entry" {
+            self.position += 2;
+            name.text = "Map.Entry";
+        }
+        let mut ty = Type::named(name.text).ok_or_else(|| unsupported::class(name))?;
+        self.skip_type_arguments()?;
+        while self.at("[") && self.ahead(1).text == "]" {
+            self.position += 2;
+            ty = Type::ARRAY;
+        }
+        Ok(ty)
+    }
+
+    /// Groovy allows `List<String>`, and ignores what is in the brackets.
+    pub fn skip_type_arguments(&mut self) -> Outcome<()> {
+        let mut open = usize::from(self.eat("<"));
+        while open > 0 {
+            let token = self.peek();
+            match token.text {
+                "<" => open += 1,
+                ">" | ">>" | ">>>" if token.text.len() <= open => open -= token.text.len(),
+                "," | "." | "?" | "[" | "]" => {}
+                _ if token.kind == Kind::Word => {}
+                _ => return Err(self.unexpected("[>]")),
+            }
+            self.advance();
+        }
+        Ok(())
+    }
+}
+
+/// Whether `token` could name a variable: a word that is neither a keyword nor a type.
+pub fn is_name(token: Token<'_>) -> bool {
+    token.kind == Kind::Word && !KEYWORDS.contains(&token.text) && Type::named(token.text).is_none()
+}

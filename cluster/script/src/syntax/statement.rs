@@ -1,0 +1,251 @@
+//! Statements, by recursive descent.
+
+use super::ast::{Expr, ExprKind, Local, Loop, Stmt, StmtKind};
+use super::lexer::{Kind, Token};
+use super::parser::{Parser, is_name};
+use super::unsupported;
+use crate::data::Type;
+use crate::error::{Fault, Outcome};
+
+impl Parser<'_> {
+    /// Statements up to a closing brace or the end of the script.
+    pub fn statements(&mut self) -> Outcome<Vec<Stmt>> {
+        let mut body = Vec::new();
+        while !self.at("}") && self.peek().kind != Kind::End {
+            if !self.eat(";") {
+                body.push(self.statement()?);
+            }
+        }
+        Ok(body)
+    }
+
+    fn statement(&mut self) -> Outcome<Stmt> {
+        let token = self.peek();
+        let parse = match token.text {
+            "{" => Self::block,
+            "if" => Self::if_ladder,
+            "while" => Self::while_loop,
+            "for" => Self::for_loop,
+            _ => Self::terminated,
+        };
+        Ok(Stmt { kind: self.nested(parse)?, offset: token.offset })
+    }
+
+    fn block(&mut self) -> Outcome<StmtKind> {
+        self.expect("{")?;
+        let body = self.scoped(Self::statements)?;
+        self.expect("}")?;
+        Ok(StmtKind::Block(body))
+    }
+
+    /// The body of a branch or loop. Its braces are the same level of nesting as its keyword.
+    fn body(&mut self) -> Outcome<Stmt> {
+        let offset = self.peek().offset;
+        if self.at("{") {
+            return Ok(Stmt { kind: self.block()?, offset });
+        }
+        self.scoped(Self::statement)
+    }
+
+    fn loop_body(&mut self) -> Outcome<Stmt> {
+        self.loops += 1;
+        let body = self.body();
+        self.loops -= 1;
+        body
+    }
+
+    /// `keyword (condition)`.
+    fn condition(&mut self, keyword: &str) -> Outcome<Expr> {
+        self.expect(keyword)?;
+        self.expect("(")?;
+        let condition = self.expression()?;
+        self.expect(")")?;
+        Ok(condition)
+    }
+
+    fn if_ladder(&mut self) -> Outcome<StmtKind> {
+        let mut branches = Vec::new();
+        loop {
+            branches.push((self.condition("if")?, self.body()?));
+            if self.at(";") && self.ahead(1).text == "else" {
+                self.advance();
+            }
+            if !self.eat("else") {
+                return Ok(StmtKind::If { branches, otherwise: None });
+            }
+            if !self.at("if") {
+                return Ok(StmtKind::If { branches, otherwise: Some(Box::new(self.body()?)) });
+            }
+        }
+    }
+
+    fn while_loop(&mut self) -> Outcome<StmtKind> {
+        let condition = Some(self.condition("while")?);
+        let body = self.loop_body()?;
+        let looped = Loop { setup: None, condition, tests_first: true, advance: vec![], body };
+        Ok(StmtKind::Loop(Box::new(looped)))
+    }
+
+    fn do_loop(&mut self) -> Outcome<StmtKind> {
+        self.expect("do")?;
+        let body = self.loop_body()?;
+        let condition = Some(self.condition("while")?);
+        let looped = Loop { setup: None, condition, tests_first: false, advance: vec![], body };
+        Ok(StmtKind::Loop(Box::new(looped)))
+    }
+
+    fn for_loop(&mut self) -> Outcome<StmtKind> {
+        self.expect("for")?;
+        self.expect("(")?;
+        let offset = self.peek().offset;
+        let ty = self.declared_type()?;
+        self.scoped(|parser| {
+            if is_name(parser.peek()) && matches!(parser.ahead(1).text, ":" | "in") {
+                return parser.for_each(ty.unwrap_or(Type::DEF));
+            }
+            let setup = match ty {
+                Some(ty) => Some(parser.declaration(ty)?),
+                None if parser.at(";") => None,
+                None => Some(StmtKind::Expr(parser.expression()?)),
+            };
+            parser.counted_loop(setup.map(|kind| Stmt { kind, offset }))
+        })
+    }
+
+    fn for_each(&mut self, ty: Type) -> Outcome<StmtKind> {
+        let name = self.name()?;
+        self.advance();
+        let over = self.expression()?;
+        self.expect(")")?;
+        let local = self.scope.declare(name.text, ty).map_err(|fault| fault.at(name.offset))?;
+        Ok(StmtKind::ForEach { local, over, body: Box::new(self.loop_body()?) })
+    }
+
+    fn counted_loop(&mut self, setup: Option<Stmt>) -> Outcome<StmtKind> {
+        self.expect(";")?;
+        let condition = if self.at(";") { None } else { Some(self.expression()?) };
+        self.expect(";")?;
+        let advance = self.separated(")", Self::expression)?;
+        let body = self.loop_body()?;
+        Ok(StmtKind::Loop(Box::new(Loop { setup, condition, tests_first: true, advance, body })))
+    }
+
+    /// A statement that Java would end with a semicolon.
+    fn terminated(&mut self) -> Outcome<StmtKind> {
+        let token = self.peek();
+        let kind = match token.text {
+            ";" => Ok(StmtKind::Block(Vec::new())),
+            "do" => self.do_loop(),
+            "break" => self.jump(StmtKind::Break),
+            "continue" => self.jump(StmtKind::Continue),
+            "return" => self.return_statement(),
+            "throw" => self.throw(),
+            "assert" => self.assert(),
+            "try" => Err(unsupported::feature("try and catch", token)),
+            "switch" if self.ahead(1).text == "(" => {
+                Err(unsupported::feature("switch statements", token))
+            }
+            _ => self.declaration_or_expression(),
+        }?;
+        if !self.at_statement_end() {
+            return Err(self.unexpected("[;]"));
+        }
+        self.eat(";");
+        Ok(kind)
+    }
+
+    fn at_statement_end(&self) -> bool {
+        let next = self.peek();
+        next.starts_line || next.kind == Kind::End || matches!(next.text, ";" | "}" | "else")
+    }
+
+    fn jump(&mut self, jump: StmtKind) -> Outcome<StmtKind> {
+        let Token { text, offset, .. } = self.advance();
+        if self.loops == 0 {
+            return Err(Fault::illegal(format!("[{text}] is outside a loop")).at(offset));
+        }
+        Ok(jump)
+    }
+
+    fn return_statement(&mut self) -> Outcome<StmtKind> {
+        self.expect("return")?;
+        Ok(StmtKind::Return(if self.at_statement_end() { None } else { Some(self.expression()?) }))
+    }
+
+    fn throw(&mut self) -> Outcome<StmtKind> {
+        self.expect("throw")?;
+        self.expect("new")?;
+        let name = self.word()?;
+        if !name.text.ends_with("Exception") && !name.text.ends_with("Error") {
+            let message = format!("[{}] is not an exception", name.text);
+            return Err(Fault::illegal(message).at(name.offset));
+        }
+        self.expect("(")?;
+        let message = if self.at(")") { None } else { Some(self.expression()?) };
+        self.expect(")")?;
+        Ok(StmtKind::Throw { class: snake_case(name.text), message })
+    }
+
+    fn assert(&mut self) -> Outcome<StmtKind> {
+        self.expect("assert")?;
+        let condition = self.expression()?;
+        let message = if self.eat(":") || self.eat(",") { Some(self.expression()?) } else { None };
+        Ok(StmtKind::Assert { condition, message })
+    }
+
+    fn declaration_or_expression(&mut self) -> Outcome<StmtKind> {
+        match self.declared_type()? {
+            Some(ty) => self.declaration(ty),
+            None => self.expression().map(StmtKind::Expr),
+        }
+    }
+
+    /// The type that opens a declaration, if one starts here.
+    fn declared_type(&mut self) -> Outcome<Option<Type>> {
+        let (first, second) = (self.peek(), self.ahead(1));
+        if !is_name(first) || !is_name(second) || second.starts_line {
+            return Ok(self.type_before(|next| next.kind == Kind::Word));
+        }
+        // Two names in a row can only be meant as a declaration, of a type that does not exist.
+        match (first.text, self.ahead(2).text) {
+            ("void", _) | (_, "(") => Err(unsupported::feature("user functions", second)),
+            ("import", _) => Err(unsupported::feature("imports", first)),
+            _ => Err(unsupported::class(first)),
+        }
+    }
+
+    fn declaration(&mut self, ty: Type) -> Outcome<StmtKind> {
+        let mut variables = vec![self.variable(ty)?];
+        while self.eat(",") {
+            variables.push(self.variable(ty)?);
+        }
+        Ok(StmtKind::Declare(variables))
+    }
+
+    fn variable(&mut self, ty: Type) -> Outcome<(Local, Option<Expr>)> {
+        let name = self.name()?;
+        if self.at("(") {
+            return Err(unsupported::feature("user functions", name));
+        }
+        let value = if self.eat("=") { Some(self.expression()?) } else { None };
+        if let Some(value) = &value
+            && let ExprKind::Literal(literal) = &*value.kind
+        {
+            ty.accept(literal.value()).map_err(|fault| fault.at(value.offset))?;
+        }
+        let local = self.scope.declare(name.text, ty).map_err(|fault| fault.at(name.offset))?;
+        Ok((local, value))
+    }
+}
+
+/// `IllegalStateException` as Elasticsearch reports it: `illegal_state_exception`.
+fn snake_case(class: &str) -> String {
+    let mut name = String::new();
+    for char in class.chars() {
+        if char.is_ascii_uppercase() && !name.is_empty() {
+            name.push('_');
+        }
+        name.push(char.to_ascii_lowercase());
+    }
+    name
+}

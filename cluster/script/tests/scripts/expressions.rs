@@ -1,0 +1,110 @@
+use crate::{fails, gives, leaves, refused};
+
+#[test]
+fn literals_are_read_as_in_java() {
+    gives(
+        "[0x1F, 017, 9L, 2f, 2.5e-1, -9223372036854775808]",
+        "[31,15,9,2.0,0.25,-9223372036854775808]",
+    );
+    gives(r#"['it\'s', "a\tb", '\ud83d\udea2', 'é', '//']"#, r#"["it's","a\tb","🚢","é","//"]"#);
+    leaves("def k = 'v'; x = [k: 1, bare: [:], 7: [],]", r#"{"v":1,"bare":{},"7":[]}"#);
+    refused("def x = 9223372036854775808", "64-bit");
+    refused(r"def x = '\q'", "invalid escape");
+    refused("def x = 'open", "never closed");
+    refused("/* open", "never closed");
+}
+
+#[test]
+fn operators_bind_as_in_java() {
+    gives("[2 + 3 * 4, 20 - 6 - 4, (2 + 3) * 4, 1 << 2 + 1, 6 & 3 | 8 ^ 1]", "[14,10,20,8,11]");
+    gives(
+        "[true || false && false, 1 < 2 == true, 1 + 1 instanceof int && !false]",
+        "[true,true,true]",
+    );
+    gives("false ? 1 : true ? 2 : 3", "2");
+    leaves("def y; x = y = 4", "4");
+}
+
+#[test]
+fn logical_operators_skip_what_they_do_not_need() {
+    gives("[false && 1 / 0 == 0, true || 1 / 0 == 0, 0 ?: 1 / 0, null ?: 8]", "[false,true,0,8]");
+    gives("[params.no?.field, params.no?.get(1 / 0)]", "[null,null]");
+}
+
+#[test]
+fn integers_have_64_bits_and_never_wrap() {
+    leaves("int i = Integer.MAX_VALUE; i *= 4; x = i", "8589934588");
+    gives("[-9 / 2, -9 % 2, Long.MIN_VALUE % -1, -1 >>> 60, -16 >> 2, ~5]", "[-4,-1,0,15,-4,-6]");
+    for sum in ["Long.MAX_VALUE + 1", "Long.MIN_VALUE / -1", "-Long.MIN_VALUE", "Math.round(1e19)"]
+    {
+        fails(sum, "arithmetic_exception");
+    }
+}
+
+#[test]
+fn division_by_zero_fails_for_floats_too() {
+    for quotient in ["3 / 0", "3 % 0", "3.5 / 0", "3 / -0.0", "Math.floorMod(3, 0)"] {
+        fails(quotient, "arithmetic_exception");
+    }
+}
+
+#[test]
+fn a_fraction_is_never_dropped_without_a_cast() {
+    leaves("x = 4; x += 0.5", "4.5");
+    leaves("double d = 3; x = d / 2", "1.5");
+    fails("long n = 4; n += 0.5", "class_cast_exception");
+    refused("long n = 0.5", "expected [long]");
+}
+
+#[test]
+fn casts_narrow_as_in_java() {
+    gives(
+        "[(int) -2.9, (byte) 200, (int) 1e30, (long) 1e10, (float) 0.1]",
+        "[-2,-56,2147483647,10000000000,0.1]",
+    );
+    fails("(String) 5", "class_cast_exception");
+    fails("(int) params.no", "null_pointer_exception");
+}
+
+#[test]
+fn instanceof_looks_at_the_value() {
+    gives("[1 instanceof Integer, 1 instanceof Long, [:] instanceof Map]", "[true,true,true]");
+    gives(
+        "[1L << 40 instanceof Integer, null instanceof Object, 1 instanceof Double]",
+        "[false,false,false]",
+    );
+}
+
+#[test]
+fn equality_is_by_content_and_identity_is_not() {
+    gives("[2 == 2.0, [2] == [2.0], ['a': 1, 'b': 2] == ['b': 2, 'a': 1]]", "[true,false,true]");
+    leaves("def a = []; x = [a === a, a === [], a !== [], 'ab' < 'b']", "[true,false,true,true]");
+}
+
+#[test]
+fn concatenation_prints_values_as_java_does() {
+    gives(
+        "1 + 2 + '|' + 1e7 + '|' + 0.00025 + '|' + ['k': [null, 3.0]]",
+        r#""3|1.0E7|2.5E-4|{k=[null, 3.0]}""#,
+    );
+}
+
+#[test]
+fn the_target_of_an_assignment_is_evaluated_once() {
+    leaves("def a = [5, 5]; int i = 0; a[i++] += 2; x = [a[-1]--, --a[1], a, i]", "[5,3,[7,3],1]");
+    refused("1 = 2", "to assign to");
+    refused("ctx = [:]", "to assign to");
+    refused("ctx?.op = 'noop'", "[?.]");
+}
+
+#[test]
+fn adding_to_a_list_makes_a_new_list() {
+    leaves("def a = [1]; def b = a; b += 'p'; b += [2, 1]; b -= 1; x = [a, b]", r#"[[1],["p",2]]"#);
+}
+
+#[test]
+fn an_error_points_at_its_cause() {
+    assert_eq!(fails("def a = 1; a = 2 + a / 0", "arithmetic_exception").offset, 21);
+    assert_eq!(fails("ctx._source.deck.bay = 1; ", "null_pointer_exception").offset, 21);
+    assert_eq!(pawl_script::Script::compile("'é' + é").unwrap_err().offset, 7);
+}

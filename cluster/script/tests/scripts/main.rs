@@ -1,0 +1,65 @@
+//! The language, tested through its public interface.
+
+mod bounds;
+mod documents;
+mod expressions;
+mod methods;
+mod soup;
+mod statements;
+
+use pawl_script::{Input, Phase, Script, ScriptError, Verdict};
+
+fn input<'a>(source: &'a str, params: &'a str) -> Input<'a> {
+    Input {
+        source: source.as_bytes(),
+        params: params.as_bytes(),
+        index: "ferries",
+        doc_type: "_doc",
+        id: "dawn",
+        routing: None,
+        version: Some(6),
+        now_ms: 1234,
+        creating: false,
+    }
+}
+
+fn run(script: &str, source: &str, params: &str) -> Result<Verdict, ScriptError> {
+    Script::compile(script)?.run(&input(source, params), &mut 0)
+}
+
+/// The document that `script` makes of `source`.
+#[track_caller]
+fn updated(script: &str, source: &str, params: &str) -> String {
+    match run(script, source, params) {
+        Ok(Verdict::Index(json)) => String::from_utf8(json).unwrap(),
+        other => panic!("{script}: {other:?}"),
+    }
+}
+
+/// Checks that `script` leaves `json` in the variable `x`.
+#[track_caller]
+fn leaves(script: &str, json: &str) {
+    let document = updated(&format!("def x; {script}\nctx._source.x = x"), "{}", "");
+    assert_eq!(document, format!(r#"{{"x":{json}}}"#), "{script}");
+}
+
+#[track_caller]
+fn gives(expression: &str, json: &str) {
+    leaves(&format!("x = {expression}"), json);
+}
+
+/// Checks that `script` compiles and then fails with `class`.
+#[track_caller]
+fn fails(script: &str, class: &str) -> ScriptError {
+    let error = run(script, "{}", "").expect_err(script);
+    assert_eq!((error.phase, &*error.class), (Phase::Run, class), "{script}: {error}");
+    error
+}
+
+/// Checks that `script` does not compile, for a reason that mentions `words`.
+#[track_caller]
+fn refused(script: &str, words: &str) {
+    let error = Script::compile(script).expect_err(script);
+    assert_eq!(error.phase, Phase::Compile);
+    assert!(error.message.contains(words), "{script}: {error}");
+}

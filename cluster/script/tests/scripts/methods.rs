@@ -1,0 +1,87 @@
+use crate::{fails, gives, leaves};
+
+#[test]
+fn strings_count_utf16_units() {
+    gives("['a🚢b'.length(), 'a🚢b'.indexOf('b'), 'a🚢b'.substring(1, 3)]", r#"[4,3,"🚢"]"#);
+    gives("['abab'.indexOf('a', 1), 'abab'.lastIndexOf('b'), 'ab'.indexOf('a', 9)]", "[2,3,-1]");
+    for cut in ["'🚢'.substring(1)", "'ab'.substring(2, 1)", "'ab'.charAt(2)", "'ab'.charAt(-1)"]
+    {
+        fails(cut, "string_index_out_of_bounds_exception");
+    }
+}
+
+#[test]
+fn strings_can_be_searched_cut_and_rebuilt() {
+    gives("' Pier-9 '.trim().toUpperCase().replace('-', '::').concat('!')", r#""PIER::9!""#);
+    gives(
+        "['p;q;'.splitOnToken(';'), 'p;q;r'.splitOnToken(';', 2)]",
+        r#"[["p","q",""],["p","q;r"]]"#,
+    );
+    gives("['c'.compareTo('a'), 'a'.compareTo('abc'), 'Q'.equalsIgnoreCase('q')]", "[2,-2,true]");
+    gives("String.join('/', ['n', 2]) + String.valueOf(null)", r#""n/2null""#);
+}
+
+#[test]
+fn lists_change_in_place_and_through_aliases() {
+    leaves(
+        "x = [4]; def y = x; y.add(0, 3); y.addAll(y); y.set(1, 'k'); y.remove(0)",
+        r#"["k",3,4]"#,
+    );
+    leaves("x = [1, 'k', 2, 3]; x.remove('k'); x.removeAll([2]); x.retainAll([3, 9])", "[3]");
+    leaves("def a = [1]; x = new ArrayList(a); a.clear()", "[1]");
+    gives("[[7, 8, 7].lastIndexOf(7), [7].indexOf(8), [7, 8].containsAll([8])]", "[2,-1,true]");
+    for access in ["[1].get(-1)", "[1][1]", "[1][-2]", "[1].add(2, 0)", "[1].subList(1, 0)"] {
+        fails(access, "index_out_of_bounds_exception");
+    }
+}
+
+#[test]
+fn only_numbers_or_only_strings_can_be_sorted() {
+    leaves("x = [3, 0.5, -2]; x.sort(null); Collections.reverse(x)", "[3,0.5,-2]");
+    gives("[Collections.max(['b', 'c', 'a']), Collections.min([4, 2.5])]", r#"["c",2.5]"#);
+    fails("Collections.sort([1, 2, 'three'])", "class_cast_exception");
+}
+
+#[test]
+fn maps_keep_the_order_of_insertion() {
+    leaves(
+        "x = ['c': 1, 'a': 2, 'b': 3]; x.remove('c'); x.put('a', 4); x.putIfAbsent('b', 5); x.c = 6",
+        r#"{"a":4,"b":3,"c":6}"#,
+    );
+    leaves(
+        "def m = ['z': null]; x = [m.getOrDefault('z', 1), m.containsKey('z'), m[null], m.keySet()]",
+        r#"[null,true,null,["z"]]"#,
+    );
+    leaves(
+        "x = ['p': 1, 'q': 2]; for (e in x.entrySet()) e.setValue(e.getValue() * 3)",
+        r#"{"p":3,"q":6}"#,
+    );
+}
+
+#[test]
+fn a_change_to_a_view_fails_instead_of_being_lost() {
+    fails("['k': 1].keySet().remove('k')", "unsupported_operation_exception");
+    fails("[1, 2].subList(0, 1).clear()", "unsupported_operation_exception");
+}
+
+#[test]
+fn math_keeps_integers_whole() {
+    gives("[Math.min(4, 9), Math.min(4, 9.5), Math.abs(-3), Math.sqrt(9)]", "[4,4.0,3,3.0]");
+    gives(
+        "[Math.round(-2.5), Math.round(2.5), Math.floorDiv(-7, 2), Math.floorMod(-7, 2)]",
+        "[-2,3,-4,1]",
+    );
+}
+
+#[test]
+fn numbers_are_parsed_strictly() {
+    gives("[Long.parseLong('-12'), Double.valueOf('1e2'), 7.9.intValue()]", "[-12,100.0,7]");
+    fails("Integer.parseInt('1.5')", "number_format_exception");
+    fails("Double.parseDouble('inf')", "number_format_exception");
+}
+
+#[test]
+fn a_method_needs_a_receiver_that_has_it() {
+    fails("[:].trim()", "illegal_argument_exception");
+    fails("params.no.size()", "null_pointer_exception");
+}

@@ -1,0 +1,89 @@
+use crate::{fails, leaves, refused, updated};
+
+#[test]
+fn the_first_true_branch_runs() {
+    leaves("if (false) x = 1; else if (true) x = 2 else if (true) { x = 3 } else x = 4", "2");
+    leaves("if (false) { x = 1 }; else { x = 4 }", "4");
+    fails("if ('yes') {}", "class_cast_exception");
+}
+
+#[test]
+fn loops_obey_break_and_continue() {
+    leaves(
+        "x = []; for (int i = 0, j = 9; ; i++, j--) { if (i == 1) continue; if (i == 3) break; x.add(j) }",
+        "[9,7]",
+    );
+    leaves("x = 0; while (x < 5) x += 2", "6");
+    leaves("x = 0; do { x++ } while (false)", "1");
+    leaves(
+        "x = ''; for (a in [1, 2]) for (String b : ['p', 'q']) { x += a + b; break }",
+        r#""1p2p""#,
+    );
+    leaves("x = ''; for (Map.Entry e : ['k': 3]) x += e.key + e.value", r#""k3""#);
+    refused("if (true) break", "outside a loop");
+}
+
+#[test]
+fn return_ends_the_script_from_any_depth() {
+    let script =
+        "for (i in [1, 2]) { while (true) { ctx._source.i = i; return } } ctx.op = 'delete'";
+    assert_eq!(updated(script, "{}", ""), r#"{"i":1}"#);
+}
+
+#[test]
+fn a_list_may_not_change_size_under_a_loop() {
+    fails("def a = [1, 2, 3]; for (i in a) a.remove(0)", "concurrent_modification_exception");
+}
+
+#[test]
+fn a_line_break_ends_a_statement_that_is_complete() {
+    leaves("x = 1 // one\n++x /* two\n */ x = x\n * 5", "10");
+    leaves("x = 1; if (false) return\nx = 2", "2");
+    refused("def a = 1 def b = 2", "expected [;]");
+}
+
+#[test]
+fn a_variable_lives_until_its_block_ends() {
+    leaves("{ int a = 7 } int a; boolean b; String c; x = [a, b, c]", "[0,false,null]");
+    leaves("Map<String, List<int[]>> m = new HashMap<>(); String[] s = []; x = [m, s]", "[{},[]]");
+    refused("def a; { def a }", "already defined");
+    refused("def params", "already defined");
+}
+
+#[test]
+fn an_undeclared_name_is_a_parameter() {
+    let script = "cars = cars + 1; ctx._source.new = cars";
+    assert_eq!(updated(script, "{}", r#"{"cars":2}"#), r#"{"new":3}"#);
+    fails("ctx._source.n = bikes", "missing_property_exception");
+}
+
+#[test]
+fn throw_and_assert_report_a_class_and_a_message() {
+    let thrown = fails("throw new NoSuchElementException('bay ' + 4)", "no_such_element_exception");
+    assert_eq!(thrown.message, "bay 4");
+    assert_eq!(fails("assert true; assert 1 > 2 : 'full'", "assertion_error").message, "full");
+}
+
+#[test]
+fn what_the_language_lacks_is_refused_by_name() {
+    for (script, name) in [
+        ("[].removeIf((a, b) -> a)", "lambdas"),
+        ("[].sort(Long::compare)", "method references"),
+        ("[].each { it }", "closures"),
+        ("long twice(long n) { n * 2 }", "user functions"),
+        ("void rest() {}", "user functions"),
+        ("try { } catch (Exception e) { }", "try and catch"),
+        ("Set seen", "sets"),
+        ("def seen = new TreeSet()", "sets"),
+        ("[].stream().count()", "streams"),
+        (r"def p = /\w/", "regular expressions"),
+        ("'a' =~ params.p", "regular expressions"),
+        ("LocalDate.of(2000, 1, 1)", "date and time"),
+        ("new int[2]", "array constructors"),
+        ("System.nanoTime()", "unknown class [System]"),
+        ("Math.random()", "unknown method [Math.random]"),
+        ("[].add()", "unknown method [add]"),
+    ] {
+        refused(script, name);
+    }
+}
