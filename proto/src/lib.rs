@@ -1,1 +1,20 @@
-//! Pawl.
+//! Every message between Pawl's nodes and every record on their disks.
+//!
+//! The types are generated from `schema/`, which is where to read about them.
+
+mod ids;
+mod wrap;
+
+#[allow(missing_docs, clippy::large_enum_variant)]
+mod schema {
+    include!(concat!(env!("OUT_DIR"), "/pawl.rs"));
+}
+
+pub use ids::{Boot, ClusterId, CopyId, IndexId, NodeId, SeqNo, StoreId, Term, Version};
+pub use schema::*;
+
+/// The format of the data folder, stamped on each journal segment.
+pub const DISK_FORMAT: u32 = 1;
+
+/// The format of the messages between nodes, stamped on each connection.
+pub const WIRE_FORMAT: u32 = 1;
