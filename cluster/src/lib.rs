@@ -1,1 +1,33 @@
-//! Pawl.
+//! All that decides in Pawl: document rules, replication, metadata, storage and transport.
+//!
+//! [`Engine::open`] makes a node from a [`Config`] and a [`Host`], which is its network, disk and
+//! clock: [`system`] has the real ones, and the simulator brings its own. A [`Client`] asks the
+//! node for things. Nothing here knows of HTTP.
+//!
+//! To read the code, start at `shard` for the replication protocol, `meta` for Raft, `document`
+//! for the rules of a write, and `machine` for how they fit together.
+
+mod client;
+mod config;
+pub mod counters;
+mod document;
+mod engine;
+pub mod host;
+mod ledger;
+pub mod limits;
+mod machine;
+mod meta;
+mod shard;
+pub mod storage;
+pub mod system;
+pub mod timing;
+mod transport;
+
+pub use client::{ActiveCopies, Client, Options, Request, Response};
+pub use config::{Config, Seeds};
+pub use document::shard_of;
+pub use engine::{Engine, Halt};
+pub use host::Host;
+pub use machine::{Applied, Copies, Failure, Source};
+pub use meta::{Catalog, Color, CopyState, Status};
+pub use pawl_script as script;

@@ -1,0 +1,114 @@
+//! What a node offers to the code that serves its users.
+
+mod documents;
+mod metadata;
+
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::Duration;
+
+use pawl_proto::Profile;
+use rand::rngs::Xoshiro256PlusPlus;
+use rand::{RngExt, SeedableRng};
+use tokio::sync::watch;
+use tokio::time::Instant;
+
+pub use documents::{ActiveCopies, Options, Request, Response};
+
+use crate::counters::Counters;
+use crate::engine::Inbox;
+use crate::host::Clock;
+use crate::machine::{Call, Failure};
+use crate::meta::Catalog;
+use crate::timing::Ticks;
+
+struct Shared {
+    profile: Profile,
+    inbox: Inbox,
+    catalog: watch::Receiver<Arc<Catalog>>,
+    clock: Arc<dyn Clock>,
+    counters: Arc<Counters>,
+    rng: Mutex<Xoshiro256PlusPlus>,
+}
+
+/// A handle to the local node, through which the whole cluster is reached.
+#[derive(Clone)]
+pub struct Client(Arc<Shared>);
+
+impl Client {
+    pub(crate) fn new(
+        profile: Profile,
+        inbox: Inbox,
+        catalog: watch::Receiver<Arc<Catalog>>,
+        clock: Arc<dyn Clock>,
+        counters: Arc<Counters>,
+        seed: u64,
+    ) -> Self {
+        let rng = Mutex::new(Xoshiro256PlusPlus::seed_from_u64(seed));
+        Self(Arc::new(Shared { profile, inbox, catalog, clock, counters, rng }))
+    }
+
+    /// The local node.
+    pub fn profile(&self) -> &Profile {
+        &self.0.profile
+    }
+
+    /// The local node's counters.
+    pub fn counters(&self) -> &Arc<Counters> {
+        &self.0.counters
+    }
+
+    /// The local node's catalog, which may be behind.
+    pub fn catalog(&self) -> Arc<Catalog> {
+        self.0.catalog.borrow().clone()
+    }
+
+    /// Unix time on the local node.
+    pub fn wall_ms(&self) -> u64 {
+        self.0.clock.wall_ms()
+    }
+
+    /// Bits for an id. They are no secret.
+    pub fn random(&self) -> u64 {
+        self.0.rng.lock().unwrap_or_else(PoisonError::into_inner).random()
+    }
+
+    /// Has other nodes take over this one's primaries and Raft leadership, before it stops. It
+    /// goes on serving meanwhile, and afterwards.
+    pub async fn hand_over(&self) {
+        if self.catalog().cluster.is_some() {
+            self.0.inbox.call(Call::HandOver).await;
+        }
+    }
+
+    /// Waits until the cluster has formed, and has this node in it.
+    async fn formed(&self, deadline: Deadline) -> Result<(), Failure> {
+        let mut catalog = self.0.catalog.clone();
+        let formed = catalog.wait_for(|catalog| catalog.is_formed());
+        match tokio::time::timeout(deadline.left(), formed).await {
+            Ok(Ok(_)) => Ok(()),
+            Ok(Err(_)) => Err(Failure::Stopping),
+            Err(_) => Err(Failure::NoLeader),
+        }
+    }
+}
+
+/// The end of a request's patience, shared by its steps.
+#[derive(Clone, Copy, Debug)]
+struct Deadline {
+    start: Instant,
+    timeout: Duration,
+}
+
+impl Deadline {
+    fn after(timeout: Duration) -> Self {
+        Self { start: Instant::now(), timeout }
+    }
+
+    fn left(self) -> Duration {
+        self.timeout.saturating_sub(self.start.elapsed())
+    }
+
+    fn ticks(self) -> Ticks {
+        Ticks::covering(self.left())
+    }
+}

@@ -1,0 +1,87 @@
+//! Counts of what a node has done since it started.
+
+use std::sync::atomic::{AtomicU64, Ordering};
+
+macro_rules! counters {
+    ($($(#[$doc:meta])* $variant:ident => $name:literal,)*) => {
+        /// Something that is counted.
+        #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+        pub enum Counter {
+            $($(#[$doc])* $variant,)*
+        }
+
+        impl Counter {
+            /// Every counter.
+            pub const ALL: &[Self] = &[$(Self::$variant,)*];
+
+            /// Its section and name in the node's statistics.
+            pub fn name(self) -> &'static str {
+                match self {
+                    $(Self::$variant => $name,)*
+                }
+            }
+        }
+    };
+}
+
+counters! {
+    /// Reads run here, as primary or Raft leader.
+    Reads => "documents.reads",
+    /// Writes run here, as primary or Raft leader.
+    Writes => "documents.writes",
+    /// Operations refused because their condition did not hold.
+    Conflicts => "documents.conflicts",
+    /// Tombstones and idempotency keys purged.
+    Purged => "documents.purged",
+    /// Repeated idempotency keys that got their first answer.
+    KeysReplayed => "documents.idempotency_keys_replayed",
+    /// Operations retried inside the cluster that got their first answer.
+    RetriesReplayed => "documents.retries_replayed",
+    /// Writes that arrived after a newer write of the same document.
+    StaleWritesDropped => "replication.stale_writes_dropped",
+    /// Writes that arrived a second time.
+    RepeatedWritesDropped => "replication.repeated_writes_dropped",
+    /// Batches refused because they came from a deposed primary.
+    OldTermsRefused => "replication.old_terms_refused",
+    /// Entries that a new term disowned.
+    EntriesTruncated => "replication.entries_truncated",
+    /// Times that a copy here became primary.
+    Promotions => "replication.promotions",
+    /// Times that a primary here said that it cannot commit.
+    Resignations => "replication.resignations",
+    /// Copies that a primary here brought into the in-sync set.
+    CopiesCaughtUp => "replication.copies_caught_up",
+    /// Copies here that were rebuilt from a primary's table.
+    CopiesRebuilt => "replication.copies_rebuilt",
+    /// Copies here that were found damaged.
+    CopiesLost => "replication.copies_lost",
+    /// Times that this node became Raft leader.
+    ElectionsWon => "raft.elections_won",
+    /// Snapshots taken from the Raft leader.
+    SnapshotsInstalled => "raft.snapshots_installed",
+    /// Syncs of the journal.
+    Syncs => "journal.syncs",
+    /// New segments of the journal.
+    Checkpoints => "journal.checkpoints",
+    /// Unfinished writes cut from the journal's end.
+    TornTailsCut => "journal.torn_tails_cut",
+}
+
+/// A value for each [`Counter`], shared by a node's tasks.
+#[derive(Debug, Default)]
+pub struct Counters([AtomicU64; Counter::ALL.len()]);
+
+impl Counters {
+    /// The count so far.
+    pub fn get(&self, counter: Counter) -> u64 {
+        self.0[counter as usize].load(Ordering::Relaxed)
+    }
+
+    pub(crate) fn add(&self, counter: Counter, amount: usize) {
+        self.0[counter as usize].fetch_add(amount as u64, Ordering::Relaxed);
+    }
+
+    pub(crate) fn count(&self, counter: Counter) {
+        self.add(counter, 1);
+    }
+}

@@ -1,0 +1,131 @@
+//! The keys of a lane's rows. This is part of the disk format.
+//!
+//! | key                          | value                                          |
+//! | ---------------------------- | ---------------------------------------------- |
+//! | `d` id type                  | `Document`                                     |
+//! | `r` id type idempotency-key  | `Receipt`                                      |
+//! | `x` queue time key           | nothing: `key` is to be purged some time after |
+//!
+//! Each text but the last has a two-byte length before it. Numbers are big-endian.
+
+use std::ops::Range;
+
+use bytes::{BufMut, Bytes};
+use pawl_proto::Operation;
+
+use crate::limits::ID_BYTES;
+
+const DOCUMENT: u8 = b'd';
+const RECEIPT: u8 = b'r';
+const DUE: u8 = b'x';
+const DUE_PREFIX_BYTES: usize = 10;
+
+/// Rows that are purged after the same time. A row has a place in a queue exactly as long as it
+/// is in the state that the queue is for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Queue {
+    Tombstones = 0,
+    ExternalTombstones = 1,
+    Receipts = 2,
+}
+
+impl Queue {
+    pub const ALL: [Self; 3] = [Self::Tombstones, Self::ExternalTombstones, Self::Receipts];
+}
+
+/// A place in a [`Queue`].
+#[derive(Debug, PartialEq, Eq)]
+pub(crate) struct Due {
+    pub queue: Queue,
+    pub at_ms: u64,
+    pub row: Bytes,
+}
+
+impl Due {
+    pub fn key(&self) -> Bytes {
+        let mut key = Vec::with_capacity(DUE_PREFIX_BYTES + self.row.len());
+        key.extend([DUE, self.queue as u8]);
+        key.put_u64(self.at_ms);
+        key.put_slice(&self.row);
+        key.into()
+    }
+
+    pub fn from_key(key: &Bytes) -> Option<Self> {
+        let &[DUE, queue, ref at_ms @ ..] = key.first_chunk::<DUE_PREFIX_BYTES>()? else {
+            return None;
+        };
+        Some(Self {
+            queue: *Queue::ALL.get(usize::from(queue))?,
+            at_ms: u64::from_be_bytes(*at_ms),
+            row: key.slice(DUE_PREFIX_BYTES..),
+        })
+    }
+
+    /// The keys of a queue from a time on.
+    pub fn since(queue: Queue, at_ms: u64) -> Range<Bytes> {
+        Self { queue, at_ms, row: Bytes::new() }.key()..vec![DUE, queue as u8 + 1].into()
+    }
+}
+
+/// Whether keys can be made for the operation.
+pub(crate) fn fits(operation: &Operation) -> bool {
+    let key_bytes = operation.idempotency.as_ref().map_or(0, |given| given.key.len());
+    operation.id.len().max(operation.doc_type.len()).max(key_bytes) <= ID_BYTES
+}
+
+pub(crate) fn document(doc_type: &str, id: &str) -> Bytes {
+    join(DOCUMENT, &[id], doc_type.as_bytes())
+}
+
+pub(crate) fn is_document(key: &[u8]) -> bool {
+    key.first() == Some(&DOCUMENT)
+}
+
+/// The keys of the documents with this id. Each is the range's start, and then the type.
+pub(crate) fn any_type(id: &str) -> Range<Bytes> {
+    // No UTF-8 text holds the byte 0xFF.
+    join(DOCUMENT, &[id], &[])..join(DOCUMENT, &[id], &[0xFF])
+}
+
+pub(crate) fn receipt(doc_type: &str, id: &str, idempotency_key: &str) -> Bytes {
+    join(RECEIPT, &[id, doc_type], idempotency_key.as_bytes())
+}
+
+/// Every key from `start` on.
+pub(crate) fn onwards(start: Bytes) -> Range<Bytes> {
+    start..Bytes::from_static(&[0xFF])
+}
+
+fn join(kind: u8, texts: &[&str], last: &[u8]) -> Bytes {
+    let text_bytes: usize = texts.iter().map(|text| 2 + text.len()).sum();
+    let mut key = Vec::with_capacity(1 + text_bytes + last.len());
+    key.push(kind);
+    for text in texts {
+        key.put_u16(text.len().try_into().expect("the operation was checked to fit"));
+        key.put_slice(text.as_bytes());
+    }
+    key.put_slice(last);
+    key.into()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn ids_and_types_cannot_run_into_each_other() {
+        assert_ne!(document("bc", "a"), document("c", "ab"));
+        assert_ne!(receipt("t", "a", "k"), receipt("tk", "a", ""));
+        assert!(any_type("a").contains(&document("é", "a")));
+        assert!(!any_type("a").contains(&document("t", "ab")));
+    }
+
+    #[test]
+    fn the_layout_is_fixed() {
+        assert_eq!(document("_doc", "7"), b"d\0\x017_doc"[..]);
+        assert_eq!(receipt("t", "7", "k"), b"r\0\x017\0\x01tk"[..]);
+        let due = Due { queue: Queue::Receipts, at_ms: 258, row: "row".into() };
+        assert_eq!(due.key(), b"x\x02\0\0\0\0\0\0\x01\x02row"[..]);
+        assert_eq!(Due::from_key(&due.key()), Some(due));
+    }
+}

@@ -1,0 +1,114 @@
+//! The rules of a document, the same for a shard's primary and for the Raft leader's lock
+//! documents.
+//!
+//! [`decide`] turns one operation and the newest state into an outcome and the rows to change. It
+//! changes nothing itself: the caller logs the decision, and answers when that is safe.
+
+pub(crate) mod key;
+mod merge;
+mod receipt;
+mod routing;
+mod scripts;
+mod update;
+mod version;
+mod write;
+
+use pawl_proto::operation::Action;
+use pawl_proto::outcome::Kind;
+use pawl_proto::refusal::Reason;
+use pawl_proto::{Absent, Change, Document, Found, Index, Operation, Outcome, Stamp};
+
+pub use routing::shard_of;
+pub(crate) use scripts::Scripts;
+
+use crate::counters::{Counter, Counters};
+use crate::ledger::View;
+use crate::storage::{self, decode};
+
+/// All that a decision depends on, beside the operation and the rows.
+pub(crate) struct Context<'a> {
+    pub index: &'a Index,
+    /// The stamp that a write would get.
+    pub stamp: Stamp,
+    pub now_ms: u64,
+    pub max_source_bytes: usize,
+    pub scripts: &'a mut Scripts,
+    /// The script steps taken so far.
+    pub steps: &'a mut u64,
+    pub counters: &'a Counters,
+}
+
+/// What an operation comes to.
+#[derive(Debug)]
+pub(crate) struct Decision {
+    pub outcome: Outcome,
+    pub changes: Vec<Change>,
+    pub docs_delta: i32,
+}
+
+impl Decision {
+    /// An answer that changes nothing.
+    pub fn answer(outcome: impl Into<Outcome>) -> Self {
+        Self { outcome: outcome.into(), changes: Vec::new(), docs_delta: 0 }
+    }
+}
+
+/// Whether the operation only reads.
+pub(crate) fn is_read(operation: &Operation) -> bool {
+    matches!(operation.action, Some(Action::Get(_)))
+}
+
+/// Decides any operation.
+pub(crate) fn decide(
+    operation: &Operation,
+    view: &mut View<'_>,
+    context: &mut Context<'_>,
+) -> storage::Result<Decision> {
+    if is_read(operation) {
+        context.counters.count(Counter::Reads);
+        return read(operation, view).map(Decision::answer);
+    }
+    if !key::fits(operation) {
+        return Ok(Decision::answer(too_long()));
+    }
+    context.counters.count(Counter::Writes);
+    match &operation.idempotency {
+        Some(idempotency) => receipt::write_once(operation, idempotency, view, context),
+        None => write::decide(operation, view, context),
+    }
+}
+
+/// Answers a read.
+pub(crate) fn read(operation: &Operation, view: &mut View<'_>) -> storage::Result<Outcome> {
+    if !key::fits(operation) {
+        return Ok(too_long().into());
+    }
+    let found = match &operation.action {
+        Some(Action::Get(get)) if get.any_type => find_any_type(&operation.id, view)?,
+        _ => view
+            .decoded::<Document>(&key::document(&operation.doc_type, &operation.id))?
+            .filter(|document| document.source.is_some())
+            .map(|document| Found { doc_type: operation.doc_type.clone(), document }),
+    };
+    let Some(found) = found else { return Ok(Kind::Missing(Absent {}).into()) };
+    Ok(match version::check(operation.condition, Some(&found.document)) {
+        Ok(()) => Kind::Found(found).into(),
+        Err(reason) => reason.into(),
+    })
+}
+
+fn find_any_type(id: &str, view: &mut View<'_>) -> storage::Result<Option<Found>> {
+    let types = key::any_type(id);
+    for (key, value) in view.scan(&types, usize::MAX)? {
+        let document: Document = decode(value)?;
+        if document.source.is_some() {
+            let doc_type = String::from_utf8_lossy(&key[types.start.len()..]).into_owned();
+            return Ok(Some(Found { doc_type, document }));
+        }
+    }
+    Ok(None)
+}
+
+fn too_long() -> Reason {
+    Reason::Malformed("an id, type or idempotency key is too long".into())
+}

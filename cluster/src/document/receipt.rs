@@ -1,0 +1,42 @@
+//! Idempotency keys. A key's receipt is a row of the same entry as its write, so the two survive
+//! or vanish together.
+
+use pawl_proto::outcome::Kind;
+use pawl_proto::refusal::Reason;
+use pawl_proto::{Absent, Idempotency, Operation, Receipt};
+use prost::Message;
+
+use super::key::{self, Due, Queue};
+use super::{Context, Decision, write};
+use crate::counters::Counter;
+use crate::ledger::View;
+use crate::storage;
+
+/// Decides a write, unless its key has been seen.
+pub(super) fn write_once(
+    operation: &Operation,
+    idempotency: &Idempotency,
+    view: &mut View<'_>,
+    context: &mut Context<'_>,
+) -> storage::Result<Decision> {
+    let key = key::receipt(&operation.doc_type, &operation.id, &idempotency.key);
+    if let Some(receipt) = view.decoded::<Receipt>(&key)? {
+        if receipt.fingerprint != idempotency.fingerprint {
+            return Ok(Decision::answer(Reason::IdempotencyKeyReused(Absent {})));
+        }
+        context.counters.count(Counter::KeysReplayed);
+        return Ok(Decision::answer(Kind::Written(receipt.written)));
+    }
+    let mut decision = write::decide(operation, view, context)?;
+    if let Some(Kind::Written(written)) = &decision.outcome.kind
+        && !decision.changes.is_empty()
+    {
+        let at_ms = context.now_ms;
+        let fingerprint = idempotency.fingerprint.clone();
+        let receipt = Receipt { fingerprint, written: written.clone(), at_ms };
+        let due = Due { queue: Queue::Receipts, at_ms, row: key.clone() };
+        let value = receipt.encode_to_vec().into();
+        decision.changes.extend(write::replace_row(key, value, None, Some(due)));
+    }
+    Ok(decision)
+}

@@ -1,0 +1,105 @@
+//! The rule that accepts or refuses a version.
+
+use pawl_proto::operation::Condition;
+use pawl_proto::refusal::Reason;
+use pawl_proto::{Absent, Conflict, Current, Document, Version};
+
+/// Checks a condition against the document or tombstone that is stored.
+pub(super) fn check(condition: Option<Condition>, stored: Option<&Document>) -> Result<(), Reason> {
+    let version = stored.map(|document| document.version);
+    let live = stored.filter(|document| document.source.is_some());
+    let holds = match condition {
+        None => true,
+        Some(Condition::Absent(_)) => live.is_none(),
+        Some(Condition::Version(expected)) => version == Some(expected),
+        Some(Condition::External(given)) => version.is_none_or(|version| given > version),
+        Some(Condition::ExternalGte(given)) => version.is_none_or(|version| given >= version),
+        Some(Condition::Stamp(expected)) => live.is_some_and(|live| live.stamp == expected),
+    };
+    if holds { Ok(()) } else { Err(conflict(stored)) }
+}
+
+/// The version that an accepted write gives the document.
+pub(super) fn next(
+    condition: Option<Condition>,
+    stored: Option<&Document>,
+) -> Result<Version, Reason> {
+    let counted = || Version(stored.map_or(0, |document| document.version.0) + 1);
+    let version = external(condition).unwrap_or_else(counted);
+    if version <= Version::MAX { Ok(version) } else { Err(Reason::VersionExhausted(Absent {})) }
+}
+
+/// The version that the condition brings from outside, if it does.
+pub(super) fn external(condition: Option<Condition>) -> Option<Version> {
+    match condition {
+        Some(Condition::External(given) | Condition::ExternalGte(given)) => Some(given),
+        _ => None,
+    }
+}
+
+fn conflict(stored: Option<&Document>) -> Reason {
+    let current = stored.map(|document| Current {
+        version: document.version,
+        stamp: document.stamp,
+        deleted: document.source.is_none(),
+    });
+    Reason::Conflict(Conflict { current })
+}
+
+#[cfg(test)]
+mod tests {
+    use pawl_proto::{SeqNo, Stamp, Term};
+
+    use super::*;
+
+    const STAMP: Stamp = Stamp { term: Term(2), seq_no: SeqNo(7) };
+
+    fn live(version: u64) -> Document {
+        Document { source: Some("{}".into()), ..tombstone(version) }
+    }
+
+    fn tombstone(version: u64) -> Document {
+        Document { version: Version(version), stamp: STAMP, ..Document::default() }
+    }
+
+    /// The versions that the write gives to nothing, to a tombstone and to a document at 5.
+    fn versions(condition: Option<Condition>) -> [Option<u64>; 3] {
+        [None, Some(tombstone(5)), Some(live(5))].map(|stored| {
+            check(condition, stored.as_ref()).ok()?;
+            Some(next(condition, stored.as_ref()).ok()?.0)
+        })
+    }
+
+    #[test]
+    fn a_version_counts_on_through_a_tombstone() {
+        assert_eq!(versions(None), [Some(1), Some(6), Some(6)]);
+        assert_eq!(versions(Some(Condition::Absent(Absent {}))), [Some(1), Some(6), None]);
+    }
+
+    #[test]
+    fn an_expected_version_must_be_the_stored_one() {
+        assert_eq!(versions(Some(Condition::Version(Version(5)))), [None, Some(6), Some(6)]);
+        assert_eq!(versions(Some(Condition::Version(Version(4)))), [None; 3]);
+        assert_eq!(versions(Some(Condition::Version(Version(6)))), [None; 3]);
+    }
+
+    #[test]
+    fn an_external_version_must_rise_and_with_gte_may_stay() {
+        assert_eq!(versions(Some(Condition::External(Version(9)))), [Some(9); 3]);
+        assert_eq!(versions(Some(Condition::External(Version(5)))), [Some(5), None, None]);
+        assert_eq!(versions(Some(Condition::ExternalGte(Version(5)))), [Some(5); 3]);
+        assert_eq!(versions(Some(Condition::ExternalGte(Version(4)))), [Some(4), None, None]);
+    }
+
+    #[test]
+    fn a_stamp_matches_only_a_live_document_in_both_parts() {
+        assert_eq!(versions(Some(Condition::Stamp(STAMP))), [None, None, Some(6)]);
+        assert_eq!(versions(Some(Condition::Stamp(Stamp { term: Term(1), ..STAMP }))), [None; 3]);
+    }
+
+    #[test]
+    fn the_last_version_does_not_wrap() {
+        let last = live(Version::MAX.0);
+        assert_eq!(next(None, Some(&last)), Err(Reason::VersionExhausted(Absent {})));
+    }
+}

@@ -1,0 +1,141 @@
+//! From a write to the rows that it changes.
+
+use bytes::Bytes;
+use pawl_proto::operation::Action;
+use pawl_proto::outcome::Kind;
+use pawl_proto::refusal::Reason;
+use pawl_proto::written::Effect;
+use pawl_proto::{Absent, Change, Deletion, Document, Operation, TooLarge, Written};
+use prost::Message;
+
+use super::key::{self, Due, Queue};
+use super::{Context, Decision, update, version};
+use crate::counters::Counter;
+use crate::ledger::View;
+use crate::storage;
+
+/// What a write wants the document to become.
+#[derive(Debug, PartialEq, Eq)]
+pub(super) enum Intent {
+    Store(Bytes),
+    Delete,
+    Keep,
+}
+
+pub(super) fn decide(
+    operation: &Operation,
+    view: &mut View<'_>,
+    context: &mut Context<'_>,
+) -> storage::Result<Decision> {
+    let key = key::document(&operation.doc_type, &operation.id);
+    let stored: Option<Document> = view.decoded(&key)?;
+    let write = Write { operation, key, stored: stored.as_ref() };
+    let decided = write.intent(context).and_then(|intent| write.carry_out(intent, context));
+    Ok(decided.unwrap_or_else(|reason| {
+        if matches!(reason, Reason::Conflict(_)) {
+            context.counters.count(Counter::Conflicts);
+        }
+        Decision::answer(reason)
+    }))
+}
+
+struct Write<'a> {
+    operation: &'a Operation,
+    key: Bytes,
+    stored: Option<&'a Document>,
+}
+
+impl Write<'_> {
+    fn live(&self) -> Option<&Document> {
+        self.stored.filter(|document| document.source.is_some())
+    }
+
+    fn intent(&self, context: &mut Context<'_>) -> Result<Intent, Reason> {
+        let check = || version::check(self.operation.condition, self.stored);
+        let external = version::external(self.operation.condition).is_some();
+        match &self.operation.action {
+            Some(Action::Index(source)) => check().map(|()| Intent::Store(source.clone())),
+            Some(Action::Delete(_)) => check().map(|()| Intent::Delete),
+            Some(Action::Update(update)) => {
+                // A late patch to a deleted mirror document is out of date, not merely missing.
+                if self.live().is_none() && update.upsert.is_none() && !external {
+                    return Err(Reason::DocumentMissing(Absent {}));
+                }
+                check()?;
+                let intent = update::intent(self.operation, update, self.live(), context)?;
+                // An external version is recorded even where no field changes, or an older
+                // patch could still get in.
+                Ok(match (intent, self.live().and_then(|live| live.source.clone())) {
+                    (Intent::Keep, Some(source)) if external => Intent::Store(source),
+                    (intent, _) => intent,
+                })
+            }
+            Some(Action::Get(_)) | None => Err(Reason::Malformed("not a write".into())),
+        }
+    }
+
+    fn carry_out(&self, intent: Intent, context: &Context<'_>) -> Result<Decision, Reason> {
+        let was_live = self.live().is_some();
+        let (effect, source) = match intent {
+            Intent::Keep => return Ok(Decision::answer(self.written(Effect::Noop, self.live()))),
+            Intent::Store(source) if source.len() > context.max_source_bytes => {
+                let (bytes, limit_bytes) = (source.len() as u64, context.max_source_bytes as u64);
+                return Err(Reason::TooLarge(TooLarge { bytes, limit_bytes }));
+            }
+            Intent::Store(source) if was_live => (Effect::Updated, Some(source)),
+            Intent::Store(source) => (Effect::Created, Some(source)),
+            Intent::Delete if was_live => (Effect::Deleted, None),
+            Intent::Delete => (Effect::NotFound, None),
+        };
+        let external = version::external(self.operation.condition).is_some();
+        let document = Document {
+            version: version::next(self.operation.condition, self.stored)?,
+            stamp: context.stamp,
+            routing: self.operation.routing.clone(),
+            deletion: source.is_none().then_some(Deletion { at_ms: context.now_ms, external }),
+            source,
+        };
+        Ok(Decision {
+            outcome: self.written(effect, Some(&document)).into(),
+            docs_delta: i32::from(document.source.is_some()) - i32::from(was_live),
+            changes: self.changes(&document),
+        })
+    }
+
+    fn changes(&self, document: &Document) -> Vec<Change> {
+        let due = |document: &Document| {
+            let Deletion { at_ms, external } = document.deletion?;
+            let queue = if external { Queue::ExternalTombstones } else { Queue::Tombstones };
+            Some(Due { queue, at_ms, row: self.key.clone() })
+        };
+        let value = document.encode_to_vec().into();
+        replace_row(self.key.clone(), value, self.stored.and_then(due), due(document))
+    }
+
+    fn written(&self, effect: Effect, document: Option<&Document>) -> Kind {
+        let wants_source =
+            matches!(&self.operation.action, Some(Action::Update(update)) if update.return_source);
+        Kind::Written(Written {
+            effect: effect.into(),
+            version: document.map(|document| document.version),
+            stamp: document.map(|document| document.stamp),
+            source: document.filter(|_| wants_source).and_then(|document| document.source.clone()),
+        })
+    }
+}
+
+/// The changes that give a row a new value, and move it from its old place in the purge queues to
+/// its new one.
+pub(super) fn replace_row(
+    key: Bytes,
+    value: Bytes,
+    old: Option<Due>,
+    new: Option<Due>,
+) -> Vec<Change> {
+    let mut changes = vec![Change { key, value: Some(value) }];
+    if old != new {
+        changes.extend(old.map(|due| Change { key: due.key(), value: None }));
+        changes.extend(new.map(|due| Change { key: due.key(), value: Some(Bytes::new()) }));
+    }
+    changes
+}

@@ -1,0 +1,153 @@
+//! The one task that owns the state machine: it feeds it inputs and carries out its effects.
+
+use std::collections::BTreeMap;
+use std::convert::Infallible;
+use std::sync::Arc;
+
+use futures::FutureExt;
+use pawl_proto::rejection::Cause;
+use tokio::sync::{mpsc, oneshot, watch};
+
+use super::{Delivery, Halt};
+use crate::counters::Counters;
+use crate::host::{Clock, Workers};
+use crate::limits::{INBOX_INPUTS, Sizes};
+use crate::machine::{CallId, Effects, Input, Machine, Reply};
+use crate::meta::Catalog;
+use crate::storage::{self, DiskEvent, Journal, JournalJob, Table, TableJob};
+use crate::timing::TICK;
+use crate::transport::{Directory, Transport};
+
+/// The queues to and from the disk's two workers. The machine bounds what is in them.
+pub(super) struct Disk {
+    journal: mpsc::UnboundedSender<JournalJob>,
+    table: mpsc::UnboundedSender<TableJob>,
+    events: mpsc::UnboundedReceiver<storage::Result<DiskEvent>>,
+}
+
+impl Disk {
+    pub fn start(
+        journal: Journal,
+        table: Arc<dyn Table>,
+        sizes: Sizes,
+        counters: Arc<Counters>,
+        workers: &dyn Workers,
+    ) -> storage::Result<Self> {
+        let (sender, events) = mpsc::unbounded_channel();
+        let report = |sender: mpsc::UnboundedSender<_>| move |event| drop(sender.send(Ok(event)));
+        let spawn = |name, work: futures::future::BoxFuture<'static, storage::Result<()>>| {
+            let sender = sender.clone();
+            let report_failure = move |result: storage::Result<()>| {
+                drop(result.map_err(|error| sender.send(Err(error))))
+            };
+            workers.spawn(name, work.map(report_failure).boxed())
+        };
+        let (journal_jobs, jobs) = mpsc::unbounded_channel();
+        let report_sync = report(sender.clone());
+        spawn(
+            "journal",
+            storage::run_journal(journal, jobs, sizes.segment_bytes, counters, report_sync).boxed(),
+        )?;
+        let (table_jobs, jobs) = mpsc::unbounded_channel();
+        spawn("table", storage::run_table(table, jobs, report(sender.clone())).boxed())?;
+        Ok(Self { journal: journal_jobs, table: table_jobs, events })
+    }
+}
+
+pub(super) struct Driver {
+    machine: Machine,
+    disk: Disk,
+    transport: Transport,
+    directory: Arc<Directory>,
+    catalog: watch::Sender<Arc<Catalog>>,
+    callers: BTreeMap<CallId, oneshot::Sender<Reply>>,
+    next_call: CallId,
+}
+
+impl Driver {
+    pub fn new(
+        machine: Machine,
+        disk: Disk,
+        transport: Transport,
+        directory: Arc<Directory>,
+        catalog: watch::Sender<Arc<Catalog>>,
+    ) -> Self {
+        let (callers, next_call) = (BTreeMap::new(), CallId(0));
+        Self { machine, disk, transport, directory, catalog, callers, next_call }
+    }
+
+    pub async fn run(
+        mut self,
+        mut inbox: mpsc::Receiver<Delivery>,
+        clock: Arc<dyn Clock>,
+    ) -> Result<Infallible, Halt> {
+        let mut tick = clock.sleep(TICK);
+        loop {
+            let effects = self.machine.turn(clock.wall_ms())?;
+            let wants_another_turn = effects.wants_another_turn;
+            self.carry_out(effects);
+            match self.machine.rejection() {
+                Some(Cause::Removed) => return Err(Halt::Removed),
+                Some(Cause::NameInUse) => return Err(Halt::NameInUse),
+                None => {}
+            }
+            tokio::select! {
+                biased;
+                () = &mut tick => {
+                    // Counted from now: ticks that a pause swallowed are not made up for.
+                    tick = clock.sleep(TICK);
+                    self.machine.handle(Input::Tick)?;
+                }
+                Some(event) = self.disk.events.recv() => self.machine.handle(Input::Disk(event?))?,
+                Some(delivery) = inbox.recv() => self.deliver(delivery)?,
+                () = std::future::ready(()), if wants_another_turn => {}
+            }
+            // Lets every other task that is ready add to this turn's batch.
+            tokio::task::yield_now().await;
+            while let Ok(event) = self.disk.events.try_recv() {
+                self.machine.handle(Input::Disk(event?))?;
+            }
+            for delivery in std::iter::from_fn(|| inbox.try_recv().ok()).take(INBOX_INPUTS) {
+                self.deliver(delivery)?;
+            }
+        }
+    }
+
+    /// Shows the catalog to clients and to the transport, if it has changed.
+    pub fn publish(&mut self) {
+        let catalog = self.machine.catalog();
+        let Some(cluster) = catalog.cluster else { return };
+        if Arc::ptr_eq(catalog, &self.catalog.borrow()) {
+            return;
+        }
+        self.directory.set_cluster(cluster, true);
+        catalog.members.values().for_each(|member| self.directory.learn(&member.profile));
+        self.transport.retain(|node| catalog.members.contains_key(&node));
+        self.catalog.send_replace(catalog.clone());
+    }
+
+    fn deliver(&mut self, delivery: Delivery) -> storage::Result<()> {
+        self.machine.handle(match delivery {
+            Delivery::Input(input) => input,
+            Delivery::Call(call, caller) => {
+                self.next_call.0 += 1;
+                self.callers.insert(self.next_call, caller);
+                Input::Call(self.next_call, call)
+            }
+        })
+    }
+
+    /// A worker that takes no more jobs has failed, and its error is on its way here.
+    fn carry_out(&mut self, effects: Effects) {
+        // Before any reply, so that a client finds the index that it has just made.
+        self.publish();
+        effects.journal.into_iter().for_each(|job| drop(self.disk.journal.send(job)));
+        effects.table.into_iter().for_each(|job| drop(self.disk.table.send(job)));
+        self.transport.send(effects.messages);
+        for (call, reply) in effects.replies {
+            if let Some(caller) = self.callers.remove(&call) {
+                caller.send(reply).ok();
+            }
+        }
+    }
+}

@@ -1,0 +1,166 @@
+//! Starts a node, and connects its state machine to the host.
+
+mod driver;
+mod inbox;
+
+use std::sync::Arc;
+
+use pawl_proto::{Boot, ClusterId, Identity, NodeId, Profile, record};
+use rand::rngs::Xoshiro256PlusPlus;
+use rand::{RngExt, SeedableRng};
+use tokio::sync::{mpsc, watch};
+use tokio::task::JoinSet;
+
+pub(crate) use inbox::{Delivery, Inbox};
+
+use self::driver::{Disk, Driver};
+use crate::client::Client;
+use crate::config::Config;
+use crate::counters::Counters;
+use crate::host::{Clock, Host, Listener, Network, Workers};
+use crate::machine::{Env, Genesis, Machine};
+use crate::meta::{Catalog, Charter};
+use crate::storage::{Journal, Recovered, StorageError, Table};
+use crate::timing::Ticks;
+use crate::transport::{self, Directory, Discovery, Transport};
+
+/// Why a node cannot go on.
+#[derive(Debug, thiserror::Error)]
+pub enum Halt {
+    /// The disk failed, or what is on it is damaged.
+    #[error(transparent)]
+    Storage(#[from] StorageError),
+    /// The data folder is that of the node with this name.
+    #[error("it belongs to node {0}")]
+    AnotherNodesFolder(String),
+    /// This node was removed from its cluster.
+    #[error("this node was removed from its cluster; to join again, give it an empty data folder")]
+    Removed,
+    /// A running member has this node's name.
+    #[error("a running member of the cluster already has this node's name")]
+    NameInUse,
+}
+
+/// A node that has read its disk and is ready to run.
+pub struct Engine {
+    config: Config,
+    profile: Profile,
+    journal: Journal,
+    recovered: Recovered,
+    network: Arc<dyn Network>,
+    listener: Box<dyn Listener>,
+    clock: Arc<dyn Clock>,
+    table: Arc<dyn Table>,
+    workers: Box<dyn Workers>,
+    rng: Xoshiro256PlusPlus,
+    counters: Arc<Counters>,
+    inbox: Inbox,
+    deliveries: mpsc::Receiver<Delivery>,
+    catalog: watch::Sender<Arc<Catalog>>,
+}
+
+impl Engine {
+    /// Replays the journal, and counts this start in it.
+    pub async fn open(config: Config, host: Host) -> Result<(Self, Client), Halt> {
+        let Host { network, listener, clock, segments, table, workers, seed } = host;
+        let (mut rng, counters) =
+            (Xoshiro256PlusPlus::seed_from_u64(seed), Arc::<Counters>::default());
+        let mut recovered = Recovered::default();
+        let mut journal = Journal::open(segments, &counters, |record| recovered.replay(record))?;
+        let identity = match recovered.identity.take() {
+            Some(last) if last.name != config.name => {
+                return Err(Halt::AnotherNodesFolder(last.name));
+            }
+            Some(last) => Identity { boot: Boot(last.boot.0 + 1), ..last },
+            // Raft keeps the id 0 for "nobody".
+            None => Identity {
+                node: NodeId(rng.random_range(1..=u64::MAX)),
+                name: config.name.clone(),
+                boot: Boot(1),
+            },
+        };
+        let profile = Profile {
+            id: identity.node,
+            name: config.name.clone(),
+            boot: identity.boot,
+            transport_address: config.transport_address.clone(),
+            http_address: config.http_address.clone(),
+        };
+        journal.append(vec![record::Kind::Identity(identity).into()]).await?;
+        let (inbox, deliveries) = Inbox::new();
+        let catalog = watch::Sender::default();
+        let client = Client::new(
+            profile.clone(),
+            inbox.clone(),
+            catalog.subscribe(),
+            clock.clone(),
+            counters.clone(),
+            rng.random(),
+        );
+        let engine = Self {
+            config,
+            profile,
+            journal,
+            recovered,
+            network,
+            listener,
+            clock,
+            table,
+            workers,
+            rng,
+            counters,
+            inbox,
+            deliveries,
+            catalog,
+        };
+        Ok((engine, client))
+    }
+
+    /// Runs the node for as long as it can go on. To stop it, drop this: a node that ends at any
+    /// moment loses nothing.
+    pub async fn run(mut self) -> Result<std::convert::Infallible, Halt> {
+        let directory = Arc::new(Directory::new(self.profile.clone()));
+        let mut tasks = JoinSet::new();
+        let mut listen =
+            Some(transport::listen(self.listener, directory.clone(), self.inbox.clone()));
+        let mut contacts = Vec::new();
+        // A node that has a cluster must not greet anyone before it can say so.
+        if self.recovered.raft.is_empty() {
+            tasks.spawn(listen.take().expect("it was just made"));
+            match transport::discover(&self.config, self.network.as_ref(), &directory).await {
+                Discovery::Found { awaited } => {
+                    let cluster = ClusterId(self.rng.random());
+                    let charter =
+                        Charter { cluster, awaited, lock_types: self.config.lock_types.clone() };
+                    let genesis = record::Kind::Raft(charter.genesis(&self.profile));
+                    self.journal.append(vec![genesis.clone().into()]).await?;
+                    self.recovered.replay(genesis.into())?;
+                    tracing::info!(%cluster, "founded a cluster");
+                }
+                Discovery::Join { cluster, contacts: members } => {
+                    directory.set_cluster(cluster, false);
+                    contacts = members;
+                }
+            }
+        }
+        let sizes = self.config.sizes;
+        let me = (self.profile.id, self.profile.boot);
+        let env = Env::new(me, self.rng.random(), sizes, self.table.clone(), self.counters.clone());
+        let genesis = Genesis {
+            profile: self.profile,
+            raft: self.recovered.raft,
+            copies: self.recovered.copies.into_values().collect(),
+            contacts,
+            rebuild_delay: Ticks::covering(self.config.rebuild_delay),
+        };
+        let machine = Machine::new(genesis, env)?;
+        let disk =
+            Disk::start(self.journal, self.table, sizes, self.counters, self.workers.as_ref())?;
+        let transport = Transport::new(self.network.clone(), directory.clone(), self.inbox);
+        let mut driver = Driver::new(machine, disk, transport, directory.clone(), self.catalog);
+        driver.publish();
+        tasks.extend(listen);
+        tasks.spawn(transport::introduce(self.config, self.network, directory));
+        driver.run(self.deliveries, self.clock).await
+    }
+}

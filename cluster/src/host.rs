@@ -1,0 +1,60 @@
+//! The world outside a node, behind traits, so that the simulator runs the code that ships.
+
+use std::io;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::future::BoxFuture;
+use tokio::io::{AsyncRead, AsyncWrite};
+
+use crate::storage::{Segments, Table};
+
+/// All that a node takes from its surroundings.
+pub struct Host {
+    /// Reaches peers.
+    pub network: Arc<dyn Network>,
+    /// Takes connections from peers.
+    pub listener: Box<dyn Listener>,
+    /// Tells the time.
+    pub clock: Arc<dyn Clock>,
+    /// Holds the journal.
+    pub segments: Box<dyn Segments>,
+    /// Holds the documents.
+    pub table: Arc<dyn Table>,
+    /// Runs the two tasks that block on those.
+    pub workers: Box<dyn Workers>,
+    /// Seeds every random choice, ids among them. It must differ for each start of each node.
+    pub seed: u64,
+}
+
+/// A connection.
+pub trait Stream: AsyncRead + AsyncWrite + Send + Unpin {}
+
+impl<T: AsyncRead + AsyncWrite + Send + Unpin> Stream for T {}
+
+/// Makes connections.
+pub trait Network: Send + Sync {
+    /// Fails with [`io::ErrorKind::ConnectionRefused`] only if nothing listens there.
+    fn connect<'a>(&'a self, address: &'a str) -> BoxFuture<'a, io::Result<Box<dyn Stream>>>;
+}
+
+/// Takes connections.
+pub trait Listener: Send {
+    /// The next connection.
+    fn accept(&mut self) -> BoxFuture<'_, io::Result<Box<dyn Stream>>>;
+}
+
+/// The time as the state machine sees it.
+pub trait Clock: Send + Sync {
+    /// Unix time. It may jump.
+    fn wall_ms(&self) -> u64;
+
+    /// Ends when `duration` has passed on this node's clock.
+    fn sleep(&self, duration: Duration) -> BoxFuture<'static, ()>;
+}
+
+/// Runs tasks that block.
+pub trait Workers: Send {
+    /// Runs a task to its end, where it holds up no other.
+    fn spawn(&self, name: &str, task: BoxFuture<'static, ()>) -> io::Result<()>;
+}

@@ -1,0 +1,314 @@
+//! Runs the operations of one lane, in one term, on the node that leads it.
+//!
+//! # At most once
+//!
+//! A request names the term that it is for, and only that term's desk runs it. The desk remembers
+//! every outcome, so within a term all attempts get one answer. Across terms it is enough to log
+//! the outcomes of writes that took effect: a later desk either inherits the entry and repeats its
+//! outcome, or does not, and then answers only once its own term is confirmed. From that moment
+//! the earlier attempt can never commit, so a refusal is final without being logged.
+//!
+//! The exception is a refusal that comes before a write in the same part. It is logged with that
+//! write, or a retry would decide it again, after the write and so out of order.
+
+use std::collections::{BTreeSet, VecDeque};
+
+use pawl_proto::forward::Mode;
+use pawl_proto::operation::Action;
+use pawl_proto::outcome::Kind;
+use pawl_proto::refusal::Reason;
+use pawl_proto::written::Effect;
+use pawl_proto::{
+    Absent, Answer, Boot, Entry, Forward, Index, NodeId, Operation, Outcome, Replies, Reply, SeqNo,
+    Stamp, Term, peer_message,
+};
+use prost::Message;
+
+use super::sweeper::Sweeper;
+use super::waiting::{Held, Need, Progress, Waiting};
+use super::{Log, Logged, Requests, Rounds, Settled, View};
+use crate::counters::Counter;
+use crate::document::{self, Context, Decision};
+use crate::limits::{BACKLOG_BYTES, PART_BYTES, QUEUED_WRITE_BYTES, TURN_STEPS};
+use crate::machine::Env;
+use crate::storage::{self, Rows};
+use crate::timing::RESEND;
+
+/// An operation with no script takes about as long as this many steps of one.
+const STEPS_PER_OPERATION: u64 = 50;
+
+/// Whether the disks behind a lane have room.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Gate {
+    Open,
+    /// Only deletes are taken, since they are how a client makes room.
+    DiskFull,
+}
+
+/// The lane that a desk works on.
+pub(crate) struct Workplace<'a> {
+    pub index: &'a Index,
+    pub log: &'a mut Log,
+    pub rows: &'a dyn Rows,
+    pub rounds: &'a mut Rounds,
+    /// The term in the stamps of new entries.
+    pub term: Term,
+    pub max_source_bytes: usize,
+    pub gate: Gate,
+}
+
+impl Workplace<'_> {
+    fn next_stamp(&self) -> Stamp {
+        Stamp { term: self.term, seq_no: self.log.end() }
+    }
+
+    fn has_room(&self) -> bool {
+        self.log.backlog_bytes() < BACKLOG_BYTES
+    }
+}
+
+/// A forwarded part, and how far it has been run.
+#[derive(Debug)]
+struct Job {
+    forward: Forward,
+    bytes: usize,
+    /// It found the queue full: what has not run before is refused.
+    overloaded: bool,
+    outcomes: Vec<Outcome>,
+    answer_bytes: usize,
+    /// The first outcomes, which are known to be in an entry.
+    logged: usize,
+    seen: SeqNo,
+    wrote: bool,
+}
+
+impl Job {
+    fn id(&self) -> (NodeId, Boot, u64) {
+        (self.forward.origin.node, self.forward.origin.boot, self.forward.number)
+    }
+
+    fn number(&self, position: usize) -> u64 {
+        self.forward.number.saturating_add(position as u64)
+    }
+
+    /// An answer that grows large is cut short, and the sender asks for the rest.
+    fn is_done(&self) -> bool {
+        self.outcomes.len() == self.forward.operations.len() || self.answer_bytes >= PART_BYTES
+    }
+}
+
+/// Queues, decides and answers.
+#[derive(Debug)]
+pub(crate) struct Desk {
+    requests: Requests,
+    /// Jobs that log nothing, and so never wait for room in the log.
+    prompt: VecDeque<Job>,
+    writes: VecDeque<Job>,
+    queued_ids: BTreeSet<(NodeId, Boot, u64)>,
+    queued_bytes: usize,
+    waiting: Waiting,
+    sweeper: Sweeper,
+}
+
+impl Desk {
+    /// A desk that knows the outcome of every request in the lane so far.
+    pub fn new(settled: &Settled, log: &Log) -> Self {
+        let mut requests = settled.requests.clone();
+        requests.extend(log.range(settled.applied..).filter_map(|it| it.entry.replies.as_ref()));
+        Self {
+            requests,
+            prompt: VecDeque::new(),
+            writes: VecDeque::new(),
+            queued_ids: BTreeSet::new(),
+            queued_bytes: 0,
+            waiting: Waiting::default(),
+            sweeper: Sweeper::default(),
+        }
+    }
+
+    /// Queues a part. The caller has checked that it is for this desk's term.
+    pub fn submit(&mut self, forward: Forward) {
+        let reads = forward.operations.iter().all(document::is_read);
+        let job = Job {
+            bytes: forward.encoded_len(),
+            overloaded: !reads && self.queued_bytes >= QUEUED_WRITE_BYTES,
+            outcomes: Vec::with_capacity(forward.operations.len()),
+            answer_bytes: 0,
+            logged: 0,
+            seen: SeqNo(0),
+            wrote: false,
+            forward,
+        };
+        if self.queued_ids.contains(&job.id()) {
+            return;
+        }
+        if reads || job.overloaded {
+            self.prompt.push_back(job);
+        } else {
+            self.queued_ids.insert(job.id());
+            self.queued_bytes += job.bytes;
+            self.writes.push_back(job);
+        }
+    }
+
+    /// Runs queued operations for one turn. New entries are at the end of the log afterwards.
+    pub fn work(&mut self, place: &mut Workplace<'_>, env: &mut Env) -> storage::Result<()> {
+        let mut steps = 0;
+        while let Some(mut job) = self.prompt.pop_front() {
+            if !self.run(&mut job, place, &mut steps, env)? {
+                self.prompt.push_front(job);
+                break;
+            }
+        }
+        // Each queue has its own share of the turn, so that neither starves the other.
+        steps = 0;
+        while place.has_room()
+            && let Some(mut job) = self.writes.pop_front()
+        {
+            if !self.run(&mut job, place, &mut steps, env)? {
+                self.writes.push_front(job);
+                break;
+            }
+            self.queued_ids.remove(&job.id());
+            self.queued_bytes -= job.bytes;
+        }
+        Ok(())
+    }
+
+    /// Purges what is due, and forgets answers that nobody waits for.
+    pub fn tick(&mut self, place: &mut Workplace<'_>, env: &Env) -> storage::Result<()> {
+        if env.now.is_every(RESEND) {
+            self.waiting.expire(env.now);
+        }
+        if !place.has_room() {
+            return Ok(());
+        }
+        let mut view = View::new(place.log, place.rows);
+        let changes = self.sweeper.sweep(&mut view, &place.index.settings, env.wall_ms)?;
+        if !changes.is_empty() {
+            env.counters.add(Counter::Purged, changes.len() / 2);
+            let entry = Entry { stamp: place.next_stamp(), changes, ..Entry::default() };
+            place.log.offer(Logged::new(&entry));
+        }
+        Ok(())
+    }
+
+    /// Sends the answers that are safe.
+    pub fn release(&mut self, progress: Progress, env: &mut Env) {
+        self.waiting.release(progress, |held| {
+            env.send(held.to, peer_message::Kind::Answer(held.answer));
+        });
+    }
+
+    /// Runs a job until it is finished, which it returns, or until the turn is over.
+    fn run(
+        &mut self,
+        job: &mut Job,
+        place: &mut Workplace<'_>,
+        steps: &mut u64,
+        env: &mut Env,
+    ) -> storage::Result<bool> {
+        self.requests.advance(&job.forward.origin);
+        if self.requests.is_closed(&job.forward.origin, job.forward.number) {
+            return Ok(true);
+        }
+        while !job.is_done() {
+            if *steps >= TURN_STEPS {
+                env.wants_another_turn = true;
+                return Ok(false);
+            }
+            *steps += STEPS_PER_OPERATION;
+            self.run_next(job, place, steps, env)?;
+        }
+        let need = if job.forward.mode() == Mode::Async && job.outcomes.iter().all(took_effect) {
+            Need::OwnDisk(job.seen)
+        } else if job.wrote {
+            Need::Commit(job.seen)
+        } else {
+            Need::Round(place.rounds.join(), job.seen)
+        };
+        let answer = answer(&job.forward, std::mem::take(&mut job.outcomes));
+        self.waiting.hold(Held { to: job.forward.origin.node, answer, since: env.now }, need);
+        Ok(true)
+    }
+
+    fn run_next(
+        &mut self,
+        job: &mut Job,
+        place: &mut Workplace<'_>,
+        steps: &mut u64,
+        env: &mut Env,
+    ) -> storage::Result<()> {
+        let (origin, number) = (job.forward.origin, job.number(job.outcomes.len()));
+        let operation = &job.forward.operations[job.outcomes.len()];
+        let decision = if let Some(first) = self.requests.get(&origin, number) {
+            env.counters.count(Counter::RetriesReplayed);
+            job.seen = place.log.end();
+            Decision::answer(first.clone())
+        } else {
+            let mut view = View::new(place.log, place.rows);
+            let decision = match refusal(operation, job.overloaded, place.gate) {
+                Some(reason) => Decision::answer(reason),
+                None => {
+                    let mut context = Context {
+                        index: place.index,
+                        stamp: place.next_stamp(),
+                        now_ms: env.wall_ms,
+                        max_source_bytes: place.max_source_bytes,
+                        scripts: &mut env.scripts,
+                        steps,
+                        counters: &env.counters,
+                    };
+                    document::decide(operation, &mut view, &mut context)?
+                }
+            };
+            job.seen = job.seen.max(view.seen());
+            if !document::is_read(operation) {
+                self.requests.insert(&origin, number, decision.outcome.clone());
+            }
+            decision
+        };
+        let Decision { outcome, changes, docs_delta } = decision;
+        job.answer_bytes += outcome.encoded_len();
+        job.outcomes.push(outcome);
+        if changes.is_empty() {
+            return Ok(());
+        }
+        let replies = (job.logged..job.outcomes.len())
+            .map(|at| Reply { number: job.number(at), outcome: job.outcomes[at].clone() })
+            .collect();
+        self.sweeper.note(&changes);
+        let replies = Some(Replies { origin, replies });
+        let entry = Entry { stamp: place.next_stamp(), changes, docs_delta, replies };
+        place.log.offer(Logged::new(&entry));
+        (job.logged, job.seen, job.wrote) = (job.outcomes.len(), place.log.end(), true);
+        Ok(())
+    }
+}
+
+/// Why an operation is turned away before its document is looked at, if it is.
+fn refusal(operation: &Operation, overloaded: bool, gate: Gate) -> Option<Reason> {
+    match operation.action {
+        _ if overloaded => Some(Reason::Overloaded(Absent {})),
+        Some(Action::Index(_) | Action::Update(_)) if gate == Gate::DiskFull => {
+            Some(Reason::DiskFull(Absent {}))
+        }
+        _ => None,
+    }
+}
+
+fn took_effect(outcome: &Outcome) -> bool {
+    matches!(&outcome.kind, Some(Kind::Written(written))
+        if matches!(written.effect(), Effect::Created | Effect::Updated | Effect::Deleted))
+}
+
+/// The answer to a forwarded part.
+pub(crate) fn answer(forward: &Forward, outcomes: Vec<Outcome>) -> Answer {
+    let Forward { lane, term, origin, number, .. } = *forward;
+    Answer { lane, term, boot: origin.boot, number, outcomes }
+}
+
+/// Tells the sender of a part that this node cannot serve it now.
+pub(crate) fn decline(forward: &Forward, env: &mut Env) {
+    env.send(forward.origin.node, peer_message::Kind::Answer(answer(forward, Vec::new())));
+}

@@ -1,0 +1,272 @@
+//! A lane's entries in memory, and the newest value of each row that they touch.
+
+use std::collections::{BTreeMap, btree_map};
+use std::ops::{Range, RangeBounds};
+
+use bytes::Bytes;
+use pawl_proto::{Entry, SeqNo, Stamp};
+use prost::{DecodeError, Message};
+
+use crate::document::key;
+
+/// An entry beside its encoding, which is made once and then serves the journal and every replica.
+#[derive(Clone, Debug)]
+pub(crate) struct Logged {
+    pub entry: Entry,
+    pub encoded: Bytes,
+}
+
+impl Logged {
+    pub fn new(entry: &Entry) -> Self {
+        // Decoding makes the fields point into the encoding, so that it is held only once.
+        Self::decode(entry.encode_to_vec().into()).expect("an entry decodes from its encoding")
+    }
+
+    pub fn decode(encoded: Bytes) -> Result<Self, DecodeError> {
+        Ok(Self { entry: Entry::decode(encoded.clone())?, encoded })
+    }
+}
+
+/// What became of an entry that was offered to a log.
+#[derive(Debug, PartialEq, Eq)]
+pub(crate) enum Arrival {
+    /// It is logged, and is the state of its document.
+    Newest,
+    /// It is logged, but a newer write of its document came first and stays.
+    Stale,
+    /// The log had it already.
+    Repeat,
+}
+
+#[derive(Debug)]
+struct Newest {
+    stamp: Stamp,
+    value: Option<Bytes>,
+}
+
+/// ```text
+/// start            applied              end
+///   | retained       | backlog            | gap |  early arrivals
+/// ```
+///
+/// Entries below `applied` are in the rows, and are kept only for copies that are behind.
+#[derive(Debug, Default)]
+pub(crate) struct Log {
+    entries: BTreeMap<SeqNo, Logged>,
+    newest: BTreeMap<Bytes, Newest>,
+    applied: SeqNo,
+    end: SeqNo,
+    backlog_bytes: usize,
+    retained_bytes: usize,
+}
+
+impl Log {
+    /// A log of `entries` over rows that reflect everything below `applied`.
+    pub fn new(applied: SeqNo, mut entries: BTreeMap<SeqNo, Logged>) -> Self {
+        let backlog = entries.split_off(&applied);
+        let positions = (0..applied.0).rev().map(SeqNo);
+        let retained: BTreeMap<SeqNo, Logged> =
+            positions.map_while(|seq_no| entries.remove_entry(&seq_no)).collect();
+        let mut log = Self {
+            retained_bytes: retained.values().map(|logged| logged.encoded.len()).sum(),
+            entries: retained,
+            applied,
+            end: applied,
+            ..Self::default()
+        };
+        for logged in backlog.into_values() {
+            log.offer(logged);
+        }
+        log
+    }
+
+    /// The first entry that is still held.
+    pub fn start(&self) -> SeqNo {
+        self.entries.keys().next().map_or(self.applied, |first| self.applied.min(*first))
+    }
+
+    pub fn applied(&self) -> SeqNo {
+        self.applied
+    }
+
+    /// The first gap.
+    pub fn end(&self) -> SeqNo {
+        self.end
+    }
+
+    pub fn backlog_bytes(&self) -> usize {
+        self.backlog_bytes
+    }
+
+    pub fn retained_bytes(&self) -> usize {
+        self.retained_bytes
+    }
+
+    /// Logs an entry, in whatever order it arrives.
+    pub fn offer(&mut self, logged: Logged) -> Arrival {
+        let stamp = logged.entry.stamp;
+        if stamp.seq_no < self.applied || self.entries.contains_key(&stamp.seq_no) {
+            return Arrival::Repeat;
+        }
+        let mut arrival = Arrival::Newest;
+        for change in &logged.entry.changes {
+            let newest = Newest { stamp, value: change.value.clone() };
+            match self.newest.entry(change.key.clone()) {
+                // A stale write is dropped: version 3 before version 2 leaves version 3. It stays
+                // in the log, where a truncation may make it the newest again.
+                btree_map::Entry::Occupied(held) if held.get().stamp > stamp => {
+                    if key::is_document(&change.key) {
+                        arrival = Arrival::Stale;
+                    }
+                }
+                btree_map::Entry::Occupied(mut held) => *held.get_mut() = newest,
+                btree_map::Entry::Vacant(free) => drop(free.insert(newest)),
+            }
+        }
+        self.backlog_bytes += logged.encoded.len();
+        self.entries.insert(stamp.seq_no, logged);
+        while self.entries.contains_key(&self.end) {
+            self.end = self.end.next();
+        }
+        arrival
+    }
+
+    /// The newest change of a row that is not applied yet: its position and the value.
+    pub fn newest(&self, key: &[u8]) -> Option<(SeqNo, Option<&Bytes>)> {
+        self.newest.get(key).map(|newest| (newest.stamp.seq_no, newest.value.as_ref()))
+    }
+
+    /// The rows in a range that entries not applied yet leave with a value.
+    pub fn newest_in(&self, keys: &Range<Bytes>) -> impl Iterator<Item = (Bytes, Bytes)> {
+        let rows = self.newest.range(keys.clone());
+        rows.filter_map(|(key, newest)| Some((key.clone(), newest.value.clone()?)))
+    }
+
+    pub fn range(&self, positions: impl RangeBounds<SeqNo>) -> impl Iterator<Item = &Logged> {
+        self.entries.range(positions).map(|(_, logged)| logged)
+    }
+
+    /// The first entries of a range: at least one, and no more once they reach `bytes`.
+    pub fn batch(&self, positions: Range<SeqNo>, bytes: usize) -> impl Iterator<Item = &Logged> {
+        let mut taken_bytes = 0;
+        self.range(positions).take_while(move |logged| {
+            let has_room = taken_bytes < bytes;
+            taken_bytes += logged.encoded.len();
+            has_room
+        })
+    }
+
+    /// Notes that the rows now reflect every entry below `applied`.
+    pub fn mark_applied(&mut self, applied: SeqNo) {
+        assert!(self.applied <= applied && applied <= self.end, "only a gapless log is applied");
+        for (seq_no, logged) in self.entries.range(self.applied..applied) {
+            self.backlog_bytes -= logged.encoded.len();
+            self.retained_bytes += logged.encoded.len();
+            for change in &logged.entry.changes {
+                if let btree_map::Entry::Occupied(held) = self.newest.entry(change.key.clone())
+                    && held.get().stamp.seq_no == *seq_no
+                {
+                    held.remove();
+                }
+            }
+        }
+        self.applied = applied;
+    }
+
+    /// Lets go of applied entries that are below `needed`, or are the oldest beyond `max_bytes`.
+    pub fn trim(&mut self, needed: SeqNo, max_bytes: usize) {
+        while let Some(first) = self.entries.first_entry()
+            && *first.key() < self.applied
+            && (*first.key() < needed || self.retained_bytes > max_bytes)
+        {
+            self.retained_bytes -= first.remove().encoded.len();
+        }
+    }
+
+    /// Drops the entries that do not survive, works the newest values out again, and returns how
+    /// many it dropped.
+    pub fn truncate(&mut self, survives: impl Fn(Stamp) -> bool) -> usize {
+        let dropped = self.range(self.applied..).filter(|it| !survives(it.entry.stamp)).count();
+        if dropped > 0 {
+            let mut entries = std::mem::take(&mut self.entries);
+            entries.retain(|seq_no, it| *seq_no < self.applied || survives(it.entry.stamp));
+            *self = Self::new(self.applied, entries);
+        }
+        dropped
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use pawl_proto::{Change, Term};
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    use super::*;
+
+    fn write(seq_no: u64, id: &str) -> Logged {
+        let change = Change { key: key::document("t", id), value: Some(seq_no.to_string().into()) };
+        let stamp = Stamp { term: Term(1), seq_no: SeqNo(seq_no) };
+        Logged::new(&Entry { stamp, changes: vec![change], ..Entry::default() })
+    }
+
+    fn newest(log: &Log, id: &str) -> Option<u64> {
+        log.newest(&key::document("t", id)).map(|(seq_no, _)| seq_no.0)
+    }
+
+    #[test]
+    fn a_stale_write_fills_its_gap_and_leaves_the_newer_state() {
+        let mut log = Log::default();
+        assert_eq!(log.offer(write(1, "a")), Arrival::Newest);
+        assert_eq!(log.end(), SeqNo(0));
+        assert_eq!(log.offer(write(0, "a")), Arrival::Stale);
+        assert_eq!((log.end(), newest(&log, "a")), (SeqNo(2), Some(1)));
+    }
+
+    #[test]
+    fn a_write_below_the_applied_point_does_not_come_back() {
+        let mut log = Log::default();
+        log.offer(write(0, "a"));
+        log.offer(write(1, "a"));
+        log.mark_applied(SeqNo(2));
+        log.trim(SeqNo(2), 0);
+        assert_eq!(log.offer(write(0, "a")), Arrival::Repeat);
+        assert_eq!((newest(&log, "a"), log.backlog_bytes(), log.retained_bytes()), (None, 0, 0));
+    }
+
+    #[test]
+    fn a_truncation_brings_a_dropped_write_back() {
+        let mut log = Log::default();
+        log.offer(write(2, "a"));
+        log.offer(write(0, "a"));
+        assert_eq!(log.truncate(|stamp| stamp.seq_no < SeqNo(1)), 1);
+        assert_eq!(newest(&log, "a"), Some(0));
+    }
+
+    #[test]
+    fn retained_entries_reach_back_only_to_a_gap() {
+        let entries = [0, 2, 3, 4].map(|seq_no| (SeqNo(seq_no), write(seq_no, "a")));
+        let log = Log::new(SeqNo(4), entries.into());
+        assert_eq!((log.start(), log.end()), (SeqNo(2), SeqNo(5)));
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig {
+            rng_seed: RngSeed::Fixed(1),
+            failure_persistence: None,
+            ..ProptestConfig::default()
+        })]
+
+        #[test]
+        fn any_order_and_repetition_ends_in_the_same_state(
+            order in Just((0..20u64).chain(0..20).collect::<Vec<_>>()).prop_shuffle(),
+        ) {
+            let mut log = Log::default();
+            for seq_no in order {
+                log.offer(write(seq_no, ["a", "b", "c"][seq_no as usize % 3]));
+            }
+            prop_assert_eq!(log.end(), SeqNo(20));
+            prop_assert_eq!(["a", "b", "c"].map(|id| newest(&log, id)), [18, 19, 17].map(Some));
+        }
+    }
+}

@@ -1,0 +1,142 @@
+//! Outcomes by request id, so that a retry inside the cluster gets the first answer.
+//!
+//! A request id is its sender's node, boot and a number. Every request also says which is its
+//! sender's oldest open one. Outcomes below that mark are forgotten and their ids refused, so the
+//! table is as small as the window of open requests.
+
+use std::collections::BTreeMap;
+
+use pawl_proto::{Boot, Entry, NodeId, Origin, Outcome, Replies, Reply, SeqNo, Summary};
+
+#[derive(Clone, Debug, Default, PartialEq)]
+struct Sender {
+    boot: Boot,
+    oldest_open: u64,
+    outcomes: BTreeMap<u64, Outcome>,
+}
+
+/// The outcomes that may still be asked for.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(crate) struct Requests(BTreeMap<NodeId, Sender>);
+
+impl Requests {
+    /// Takes note of a sender's mark.
+    pub fn advance(&mut self, origin: &Origin) {
+        let sender = self.0.entry(origin.node).or_default();
+        if origin.boot > sender.boot {
+            *sender = Sender { boot: origin.boot, ..Sender::default() };
+        }
+        if origin.boot == sender.boot && origin.oldest_open > sender.oldest_open {
+            sender.oldest_open = origin.oldest_open;
+            while let Some(oldest) = sender.outcomes.first_entry()
+                && *oldest.key() < origin.oldest_open
+            {
+                oldest.remove();
+            }
+        }
+    }
+
+    /// Whether the sender is done with this request. It may have run before, so it must not now.
+    pub fn is_closed(&self, origin: &Origin, number: u64) -> bool {
+        let sender = self.0.get(&origin.node);
+        sender.is_some_and(|sender| (origin.boot, number) < (sender.boot, sender.oldest_open))
+    }
+
+    pub fn get(&self, origin: &Origin, number: u64) -> Option<&Outcome> {
+        let sender = self.0.get(&origin.node).filter(|sender| sender.boot == origin.boot)?;
+        sender.outcomes.get(&number)
+    }
+
+    pub fn insert(&mut self, origin: &Origin, number: u64, outcome: Outcome) {
+        self.advance(origin);
+        if !self.is_closed(origin, number) {
+            self.0.entry(origin.node).or_default().outcomes.insert(number, outcome);
+        }
+    }
+
+    pub fn extend<'a>(&mut self, all: impl IntoIterator<Item = &'a Replies>) {
+        for Replies { origin, replies } in all {
+            self.advance(origin);
+            for Reply { number, outcome } in replies {
+                self.insert(origin, *number, outcome.clone());
+            }
+        }
+    }
+
+    pub fn to_replies(&self) -> Vec<Replies> {
+        let reply =
+            |(&number, outcome): (&u64, &Outcome)| Reply { number, outcome: outcome.clone() };
+        let senders = self.0.iter().map(|(&node, sender)| Replies {
+            origin: Origin { node, boot: sender.boot, oldest_open: sender.oldest_open },
+            replies: sender.outcomes.iter().map(reply).collect(),
+        });
+        senders.collect()
+    }
+}
+
+/// What the committed entries of a lane add up to, beside their rows. It is stored with the rows,
+/// which is how request ids outlive the log.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Settled {
+    pub applied: SeqNo,
+    pub docs: u64,
+    pub requests: Requests,
+}
+
+impl Settled {
+    pub fn absorb(&mut self, entry: &Entry) {
+        assert_eq!(entry.stamp.seq_no, self.applied, "entries are applied in order");
+        self.applied = self.applied.next();
+        self.docs = self.docs.saturating_add_signed(entry.docs_delta.into());
+        self.requests.extend(&entry.replies);
+    }
+
+    pub fn summary(&self) -> Summary {
+        Summary { applied: self.applied, docs: self.docs, requests: self.requests.to_replies() }
+    }
+}
+
+impl From<&Summary> for Settled {
+    fn from(summary: &Summary) -> Self {
+        let mut requests = Requests::default();
+        requests.extend(&summary.requests);
+        Self { applied: summary.applied, docs: summary.docs, requests }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn origin(boot: u64, oldest_open: u64) -> Origin {
+        Origin { node: NodeId(1), boot: Boot(boot), oldest_open }
+    }
+
+    #[test]
+    fn the_table_holds_only_the_open_window() {
+        let mut requests = Requests::default();
+        for number in 10..1000 {
+            requests.insert(&origin(1, number - 2), number, Outcome::default());
+        }
+        assert_eq!(requests.to_replies()[0].replies.len(), 3);
+        assert!(requests.is_closed(&origin(1, 0), 996));
+        assert!(requests.get(&origin(1, 0), 997).is_some());
+    }
+
+    #[test]
+    fn a_new_boot_closes_every_request_of_the_old_one() {
+        let mut requests = Requests::default();
+        requests.insert(&origin(1, 0), 5, Outcome::default());
+        requests.advance(&origin(2, 0));
+        assert!(requests.is_closed(&origin(1, 0), 6));
+        assert!(!requests.is_closed(&origin(2, 0), 5));
+        assert_eq!(requests.get(&origin(2, 0), 5), None);
+    }
+
+    #[test]
+    fn a_summary_carries_outcomes_and_marks() {
+        let mut settled = Settled::default();
+        settled.requests.insert(&origin(3, 4), 5, Outcome::default());
+        assert_eq!(Settled::from(&settled.summary()).requests, settled.requests);
+    }
+}

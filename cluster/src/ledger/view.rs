@@ -1,0 +1,61 @@
+//! The newest state of a lane, and a note of how much of the log a reader has come to rely on.
+
+use std::ops::Range;
+
+use bytes::Bytes;
+use pawl_proto::SeqNo;
+use prost::Message;
+
+use super::Log;
+use crate::storage::{self, Rows};
+
+/// Reads the rows as the log leaves them, pending writes included.
+pub(crate) struct View<'a> {
+    log: &'a Log,
+    rows: &'a dyn Rows,
+    seen: SeqNo,
+}
+
+impl<'a> View<'a> {
+    pub fn new(log: &'a Log, rows: &'a dyn Rows) -> Self {
+        Self { log, rows, seen: SeqNo(0) }
+    }
+
+    /// What was read holds for good once the commit point is here.
+    pub fn seen(&self) -> SeqNo {
+        self.seen
+    }
+
+    /// The value of one row.
+    pub fn decoded<M: Message + Default>(&mut self, key: &[u8]) -> storage::Result<Option<M>> {
+        // The log is asked first, and forgets a row only when the table has all of it. So a
+        // table that is halfway through a batch is never read where that would show.
+        let value = match self.log.newest(key) {
+            Some((seq_no, value)) => {
+                self.seen = self.seen.max(seq_no.next());
+                value.cloned()
+            }
+            None => self.rows.get(key)?,
+        };
+        value.map(storage::decode).transpose()
+    }
+
+    /// The first `limit` rows of a range.
+    pub fn scan(
+        &mut self,
+        keys: &Range<Bytes>,
+        limit: usize,
+    ) -> storage::Result<Vec<(Bytes, Bytes)>> {
+        self.seen = self.log.end();
+        let mut rows: Vec<(Bytes, Bytes)> = self
+            .rows
+            .range(keys.clone())
+            .filter(|row| !matches!(row, Ok((key, _)) if self.log.newest(key).is_some()))
+            .take(limit)
+            .collect::<storage::Result<_>>()?;
+        rows.extend(self.log.newest_in(keys).take(limit));
+        rows.sort();
+        rows.truncate(limit);
+        Ok(rows)
+    }
+}

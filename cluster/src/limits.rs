@@ -1,0 +1,112 @@
+//! Every limit on a size or a count. Those on time are in [`crate::timing`], and those inside a
+//! script in [`pawl_script::limits`].
+
+const KIB: usize = 1024;
+const MIB: usize = 1024 * KIB;
+
+// What a client may ask for.
+
+/// The body of a request.
+pub const BODY_BYTES: usize = 100 * MIB;
+/// The source of a document.
+pub const DOCUMENT_BYTES: usize = 16 * MIB;
+/// The source of a lock document, which every node keeps in memory.
+pub const LOCK_DOCUMENT_BYTES: usize = 64 * KIB;
+/// A document's id, type, routing value or idempotency key, or the id of a stored script.
+pub const ID_BYTES: usize = 512;
+/// The name of an index.
+pub const INDEX_NAME_BYTES: usize = 255;
+/// The settings and mapping of an index, which every node keeps in memory.
+pub const INDEX_DEFINITION_BYTES: usize = MIB;
+/// Objects and arrays inside one another.
+pub const JSON_DEPTH: usize = 100;
+/// The shards of one index.
+pub const INDEX_SHARDS: u32 = 1024;
+/// The shards of all indices.
+pub const CLUSTER_SHARDS: usize = 10_000;
+
+// Queues. A request that finds one full is refused as overloaded.
+
+/// Document requests, and parts of bulks, that one node has open at a time.
+pub const OPEN_PARTS: usize = 16_384;
+/// Writes that wait at one primary for its log to drain.
+pub const QUEUED_WRITE_BYTES: usize = 64 * MIB;
+
+// Batches and buffers. Work past these waits.
+
+/// The operations in one part of a bulk.
+pub const PART_OPERATIONS: usize = 1000;
+/// The size at which a part of a bulk, or the answer to it, takes no further operation.
+pub const PART_BYTES: usize = 4 * MIB;
+/// The work that one lane may do before all else gets its turn, in script steps.
+pub const TURN_STEPS: u64 = 200_000;
+/// The size at which a batch for a replica takes no further entry.
+pub const BATCH_BYTES: usize = 512 * KIB;
+/// Entries sent to one replica and not yet acknowledged.
+pub const WINDOW_BYTES: usize = 4 * MIB;
+/// Entries of one lane that are not in the table yet. New writes wait past this.
+pub const BACKLOG_BYTES: usize = 16 * MIB;
+/// The size at which a batch of rows for the table, or for a rebuild, takes no further row.
+pub const FEED_BYTES: usize = MIB;
+/// Applied entries that one node keeps in memory for copies that are behind.
+pub const RETAINED_BYTES: usize = 64 * MIB;
+/// The size at which the journal starts a new segment and frees the old ones.
+pub const SEGMENT_BYTES: u64 = 32 * MIB as u64;
+/// Rows that the table holds in memory before it writes a file.
+pub const TABLE_MEMORY_BYTES: u64 = 32 * MIB as u64;
+/// The table's cache of blocks.
+pub const TABLE_CACHE_BYTES: u64 = 64 * MIB as u64;
+/// Applied Raft entries kept for followers that are behind.
+pub const RAFT_RETAINED_BYTES: usize = 4 * MIB;
+/// Rows that one entry purges, and that one step removes of a dropped copy.
+pub const PURGE_ROWS: usize = 4096;
+/// Compiled scripts that one node keeps.
+pub const CACHED_SCRIPTS: usize = 256;
+/// Inputs that wait for the state machine.
+pub const INBOX_INPUTS: usize = 4096;
+/// Messages that wait for one connection. Further ones are dropped, and sent again by their owner.
+pub const LINK_QUEUE_BYTES: usize = 128 * MIB;
+/// A frame from a peer. The largest is a snapshot of the metadata and all lock documents.
+pub const FRAME_BYTES: usize = 1024 * MIB;
+/// The first frame of a connection, before the peer is known to be a Pawl node.
+pub const HELLO_BYTES: usize = 4 * KIB;
+
+// The cluster.
+
+/// Connections to each peer for documents, beside the one for heartbeats and Raft.
+pub const DATA_LINKS: usize = 2;
+/// Members that vote in Raft. The rest only learn.
+pub const VOTERS: usize = 5;
+/// Copies of a shard when the index does not say.
+pub const DEFAULT_COPIES: usize = 3;
+/// Copies that one node is given to build at a time.
+pub const RECOVERIES_PER_NODE: usize = 8;
+/// With less free disk space than this, a node takes no more documents.
+pub const DISK_RESERVE_BYTES: u64 = 256 * MIB as u64;
+
+/// The limits that a test may lower, to reach rare paths with little data.
+#[derive(Clone, Copy, Debug)]
+pub struct Sizes {
+    /// See [`SEGMENT_BYTES`].
+    pub segment_bytes: u64,
+    /// See [`RETAINED_BYTES`].
+    pub retained_bytes: usize,
+    /// See [`RAFT_RETAINED_BYTES`].
+    pub raft_retained_bytes: usize,
+    /// See [`FEED_BYTES`].
+    pub feed_bytes: usize,
+    /// See [`BATCH_BYTES`].
+    pub batch_bytes: usize,
+}
+
+impl Default for Sizes {
+    fn default() -> Self {
+        Self {
+            segment_bytes: SEGMENT_BYTES,
+            retained_bytes: RETAINED_BYTES,
+            raft_retained_bytes: RAFT_RETAINED_BYTES,
+            feed_bytes: FEED_BYTES,
+            batch_bytes: BATCH_BYTES,
+        }
+    }
+}

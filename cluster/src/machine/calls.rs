@@ -1,0 +1,108 @@
+//! What this node's clients ask of the machine, and what it replies.
+
+use std::collections::BTreeMap;
+
+use pawl_proto::admin_request::Change;
+use pawl_proto::{Lane, NodeId, Operation, Outcome, Stats};
+
+use crate::meta::Status;
+use crate::timing::Ticks;
+
+/// Pairs a reply with its call.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct CallId(pub u64);
+
+/// A request, with how long it may wait.
+#[derive(Debug)]
+pub(crate) enum Call {
+    Run(Part, Ticks),
+    Change(Change, Ticks),
+    FreshStatus(Ticks),
+    LocalStatus,
+    Survey,
+    /// The node is about to stop.
+    HandOver,
+}
+
+#[derive(Debug)]
+pub(crate) enum Reply {
+    /// Outcomes for the first operations, and for any others why they have none.
+    Ran(Vec<Outcome>, Result<Copies, Failure>),
+    Applied(Result<Applied, Failure>),
+    Status(Result<Status, Failure>),
+    Surveyed(BTreeMap<NodeId, Stats>),
+    HandedOver,
+}
+
+/// Operations on one lane, to run in order: all reads or all writes.
+#[derive(Debug)]
+pub(crate) struct Part {
+    pub lane: Lane,
+    pub operations: Vec<Operation>,
+    pub source: Source,
+    /// Do not start before this many copies are in sync and up.
+    pub active_copies: usize,
+}
+
+/// Who answers, and when.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Source {
+    /// The primary, when the answer is safe.
+    #[default]
+    Primary,
+    /// The primary, when a successful write is on its own disk. A failover may lose that write.
+    PrimaryAlone,
+    /// This node's copy if it has one, or else any. The read may be stale or not yet safe.
+    Local,
+    /// A copy other than the primary if there is one. The read may be stale or not yet safe.
+    Replica,
+}
+
+/// The copies behind an answer.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Copies {
+    /// As many as the index asks for.
+    pub total: usize,
+    /// As many as were waited for.
+    pub successful: usize,
+}
+
+/// A change of metadata was decided.
+#[derive(Clone, Debug)]
+pub struct Applied {
+    /// What came of it.
+    pub outcome: Outcome,
+    /// Whether every node that is up had acted on it in time.
+    pub acknowledged: bool,
+}
+
+/// Why a request has no outcome.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Failure {
+    /// Nothing was changed.
+    #[error("no Raft leader answered in time")]
+    NoLeader,
+    /// Nothing was changed.
+    #[error("the shard's primary did not answer in time")]
+    NoPrimary,
+    /// Nothing was changed.
+    #[error("only {active} of the {needed} copies that were asked for are active")]
+    TooFewCopies {
+        /// The copies that are in sync and up.
+        active: usize,
+        /// The copies that the request asked for.
+        needed: usize,
+    },
+    /// The index does not exist, or was deleted while the request was open.
+    #[error("no such index")]
+    NoIndex,
+    /// Nothing was changed.
+    #[error("this node has too many open requests")]
+    Overloaded,
+    /// Nothing was changed.
+    #[error("this node is stopping")]
+    Stopping,
+    /// The write was sent and not answered. It may have been applied, or may still be.
+    #[error("the write was not confirmed in time, and may or may not take effect")]
+    Unknown,
+}

@@ -1,0 +1,132 @@
+//! What every part of the machine may know, and where it leaves its effects.
+
+use std::mem::take;
+use std::sync::Arc;
+
+use pawl_proto::peer_message::Kind;
+use pawl_proto::{Boot, Heartbeat, NodeId, command};
+use rand::SeedableRng;
+use rand::rngs::Xoshiro256PlusPlus;
+
+use super::disk::DiskQueue;
+use super::{CallId, Peers, Reply};
+use crate::counters::Counters;
+use crate::document::Scripts;
+use crate::limits::Sizes;
+use crate::storage::{JournalJob, Table, TableJob};
+use crate::timing::Ticks;
+
+/// What a turn leaves for the engine to do.
+#[derive(Debug, Default)]
+pub(crate) struct Effects {
+    pub messages: Vec<(NodeId, Kind)>,
+    pub journal: Vec<JournalJob>,
+    pub table: Vec<TableJob>,
+    pub replies: Vec<(CallId, Reply)>,
+    /// Work was left over, so the next turn should not wait for an input.
+    pub wants_another_turn: bool,
+}
+
+/// The surroundings of the machine's parts.
+pub(crate) struct Env {
+    pub me: NodeId,
+    pub boot: Boot,
+    pub now: Ticks,
+    /// Whether time has just moved on.
+    pub is_tick: bool,
+    /// Unix time, for what users see and for purges. Nothing else may depend on it.
+    pub wall_ms: u64,
+    pub wants_another_turn: bool,
+    pub sizes: Sizes,
+    pub rng: Xoshiro256PlusPlus,
+    pub counters: Arc<Counters>,
+    pub table: Arc<dyn Table>,
+    pub scripts: Scripts,
+    pub peers: Peers,
+    pub disk: DiskQueue,
+    messages: Vec<(NodeId, Kind)>,
+    loopback: Vec<Kind>,
+    proposals: Vec<command::Kind>,
+    replies: Vec<(CallId, Reply)>,
+}
+
+impl Env {
+    pub fn new(
+        (me, boot): (NodeId, Boot),
+        seed: u64,
+        sizes: Sizes,
+        table: Arc<dyn Table>,
+        counters: Arc<Counters>,
+    ) -> Self {
+        Self {
+            me,
+            boot,
+            now: Ticks(0),
+            is_tick: false,
+            wall_ms: 0,
+            wants_another_turn: false,
+            sizes,
+            rng: Xoshiro256PlusPlus::seed_from_u64(seed),
+            counters,
+            table,
+            scripts: Scripts::default(),
+            peers: Peers::new(me, boot),
+            disk: DiskQueue::default(),
+            messages: Vec::new(),
+            loopback: Vec::new(),
+            proposals: Vec::new(),
+            replies: Vec::new(),
+        }
+    }
+
+    /// Sends a message, which may be lost, delayed or overtaken.
+    pub fn send(&mut self, to: NodeId, message: Kind) {
+        if to == self.me {
+            self.loopback.push(message);
+        } else {
+            self.messages.push((to, message));
+        }
+    }
+
+    /// Proposes a command to Raft. It may be lost, so the caller watches the catalog.
+    pub fn propose(&mut self, command: command::Kind) {
+        self.proposals.push(command);
+    }
+
+    pub fn reply(&mut self, call: CallId, reply: Reply) {
+        self.replies.push((call, reply));
+    }
+
+    pub(super) fn beat_all(&mut self) {
+        self.messages.extend(self.peers.heartbeats().map(|(to, beat)| (to, Kind::Heartbeat(beat))));
+    }
+
+    pub(super) fn on_heartbeat(&mut self, from: NodeId, heartbeat: Heartbeat) {
+        if let Some(greeting) = self.peers.on_heartbeat(from, heartbeat) {
+            self.send(from, Kind::Heartbeat(greeting));
+        }
+    }
+
+    pub(super) fn has_local_work(&self) -> bool {
+        !self.loopback.is_empty() || !self.proposals.is_empty()
+    }
+
+    pub(super) fn take_loopback(&mut self) -> Vec<Kind> {
+        take(&mut self.loopback)
+    }
+
+    pub(super) fn take_proposals(&mut self) -> Vec<command::Kind> {
+        take(&mut self.proposals)
+    }
+
+    pub(crate) fn take_effects(&mut self) -> Effects {
+        let (journal, table) = self.disk.take_jobs();
+        Effects {
+            messages: take(&mut self.messages),
+            journal,
+            table,
+            replies: take(&mut self.replies),
+            wants_another_turn: self.wants_another_turn,
+        }
+    }
+}

@@ -1,0 +1,217 @@
+//! Gets this node's clients' operations to whoever can run them, through any failover.
+//!
+//! A part keeps its request ids for all its attempts, so it can be sent as often as need be. Only
+//! an answer from the latest term that it was sent to counts: an earlier term's refusal says
+//! nothing of what the later attempt did.
+
+use std::collections::BTreeMap;
+
+use pawl_proto::forward::Mode;
+use pawl_proto::peer_message::Kind;
+use pawl_proto::{Answer, Forward, Lane, NodeId, Origin, Outcome, Placement, Shard, Term};
+use rand::seq::IndexedRandom;
+
+use super::{CallId, Copies, Env, Failure, Part, Reply, Source};
+use crate::document;
+use crate::limits::OPEN_PARTS;
+use crate::meta::{Catalog, Consensus};
+use crate::timing::{ANSWER_GRACE, RESEND, RESEND_MAX, Ticks};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+struct Target {
+    node: NodeId,
+    term: Term,
+}
+
+#[derive(Debug)]
+struct Open {
+    call: CallId,
+    /// The operations that have no outcome yet.
+    part: Part,
+    outcomes: Vec<Outcome>,
+    deadline: Ticks,
+    /// Where it was last sent.
+    target: Option<Target>,
+    copies: Copies,
+    send_at: Ticks,
+    patience: Ticks,
+}
+
+/// The open parts, by lane and by the request number of their first operation.
+#[derive(Debug, Default)]
+pub(super) struct Forwarder {
+    open: BTreeMap<(Lane, u64), Open>,
+    next_number: u64,
+    /// The parts to look at in this turn.
+    due: Vec<(Lane, u64)>,
+}
+
+impl Forwarder {
+    pub fn submit(&mut self, call: CallId, part: Part, deadline: Ticks, env: &mut Env) {
+        if self.open.len() >= OPEN_PARTS {
+            return env.reply(call, Reply::Ran(Vec::new(), Err(Failure::Overloaded)));
+        }
+        let key = (part.lane, self.next_number);
+        self.next_number += part.operations.len().max(1) as u64;
+        let open = Open {
+            call,
+            part,
+            outcomes: Vec::new(),
+            deadline,
+            target: None,
+            copies: Copies::default(),
+            send_at: Ticks(0),
+            patience: RESEND,
+        };
+        self.open.insert(key, open);
+        self.due.push(key);
+    }
+
+    pub fn on_answer(&mut self, from: NodeId, answer: Answer, env: &mut Env) {
+        let key = (answer.lane, answer.number);
+        let target = Some(Target { node: from, term: answer.term });
+        let is_expected = |open: &&mut Open| open.target == target && answer.boot == env.boot;
+        let Some(open) = self.open.get_mut(&key).filter(is_expected) else { return };
+        if answer.outcomes.is_empty() {
+            // One of the two is behind with the metadata, and will not be for long.
+            (open.send_at, open.patience) = (env.now + Ticks(1), RESEND);
+            return;
+        }
+        let Some(mut open) = self.open.remove(&key) else { return };
+        let answered = answer.outcomes.len().min(open.part.operations.len());
+        open.outcomes.extend(answer.outcomes.into_iter().take(answered));
+        open.part.operations.drain(..answered);
+        if open.part.operations.is_empty() {
+            return env.reply(open.call, Reply::Ran(open.outcomes, Ok(open.copies)));
+        }
+        let rest = (answer.lane, answer.number + answered as u64);
+        self.open.insert(rest, Open { send_at: Ticks(0), patience: RESEND, ..open });
+        self.due.push(rest);
+    }
+
+    pub fn on_reconnect(&mut self, peer: NodeId) {
+        for (key, open) in &mut self.open {
+            if open.target.is_some_and(|target| target.node == peer) {
+                open.send_at = Ticks(0);
+                self.due.push(*key);
+            }
+        }
+    }
+
+    /// `has_changed` says whether the catalog or a peer has since the last call.
+    pub fn advance(&mut self, consensus: &Consensus, has_changed: bool, env: &mut Env) {
+        if has_changed || env.is_tick {
+            self.due = self.open.keys().copied().collect();
+        }
+        for key in std::mem::take(&mut self.due) {
+            if let Err(failure) = self.attend(key, consensus, env)
+                && let Some(open) = self.open.remove(&key)
+            {
+                env.reply(open.call, Reply::Ran(open.outcomes, Err(failure)));
+            }
+        }
+    }
+
+    /// Sends a part if that is due, or says why it must be given up.
+    fn attend(
+        &mut self,
+        (lane, number): (Lane, u64),
+        consensus: &Consensus,
+        env: &mut Env,
+    ) -> Result<(), Failure> {
+        let oldest_open = self.open.range((lane, 0)..).next().map_or(0, |((_, first), _)| *first);
+        let Some(open) = self.open.get_mut(&(lane, number)) else { return Ok(()) };
+        consensus.state.catalog.index(lane.index).ok_or(Failure::NoIndex)?;
+        let route = route(open, consensus, env);
+        if open.target.is_none() && route.is_ok() {
+            open.deadline = open.deadline.max(env.now + ANSWER_GRACE);
+        }
+        if env.now >= open.deadline {
+            // "Not applied" may be said only of a write that no one can have seen.
+            let is_write = !open.part.operations.iter().all(document::is_read);
+            return Err(match route {
+                _ if is_write && open.target.is_some() => Failure::Unknown,
+                Err(failure) => failure,
+                Ok(_) if lane.shard.is_some() => Failure::NoPrimary,
+                Ok(_) => Failure::NoLeader,
+            });
+        }
+        let Ok((target, mode, copies)) = route else { return Ok(()) };
+        if open.target != Some(target) {
+            open.patience = RESEND;
+        } else if env.now < open.send_at {
+            return Ok(());
+        }
+        (open.target, open.copies, open.send_at) = (Some(target), copies, env.now + open.patience);
+        open.patience = RESEND_MAX.min(open.patience + open.patience);
+        let forward = Forward {
+            lane,
+            term: target.term,
+            origin: Origin { node: env.me, boot: env.boot, oldest_open },
+            number,
+            operations: open.part.operations.clone(),
+            mode: mode.into(),
+        };
+        env.send(target.node, Kind::Forward(forward));
+        Ok(())
+    }
+}
+
+/// Who should get a part now.
+fn route(
+    open: &Open,
+    consensus: &Consensus,
+    env: &mut Env,
+) -> Result<(Target, Mode, Copies), Failure> {
+    let (catalog, part) = (&consensus.state.catalog, &open.part);
+    let (Some(index), Some(shard)) = (catalog.index(part.lane.index), catalog.shard(part.lane))
+    else {
+        let leader = consensus.leader().filter(|(leader, _)| !env.peers.is_down(*leader));
+        let (node, term) = leader.ok_or(Failure::NoLeader)?;
+        let total = consensus.voter_count();
+        return Ok((
+            Target { node, term },
+            Mode::Safe,
+            Copies { total, successful: total / 2 + 1 },
+        ));
+    };
+    let is_active =
+        |copy: &&Placement| shard.assigned.contains(copy) && !env.peers.is_down(copy.node);
+    let active = shard.in_sync.iter().filter(is_active);
+    let copies = Copies { total: catalog.copies_asked(index), successful: active.clone().count() };
+    let (node, mode) = match part.source {
+        Source::Local | Source::Replica => {
+            let nodes: Vec<NodeId> = active.map(|copy| copy.node).collect();
+            (any_copy(open, shard, &nodes, env).ok_or(Failure::NoPrimary)?, Mode::Local)
+        }
+        _ if !has_primary(catalog, shard, env) => return Err(Failure::NoPrimary),
+        _ if copies.successful < part.active_copies && open.target.is_none() => {
+            return Err(Failure::TooFewCopies {
+                active: copies.successful,
+                needed: part.active_copies,
+            });
+        }
+        Source::Primary => (shard.primary.node, Mode::Safe),
+        Source::PrimaryAlone => (shard.primary.node, Mode::Async),
+    };
+    let successful = if mode == Mode::Async { 1 } else { copies.successful };
+    Ok((Target { node, term: shard.term }, mode, Copies { successful, ..copies }))
+}
+
+fn has_primary(catalog: &Catalog, shard: &Shard, env: &Env) -> bool {
+    catalog.is_primary_current(shard) && !env.peers.is_down(shard.primary.node)
+}
+
+/// Picks among the nodes with an active copy, for a read that need not be safe.
+fn any_copy(open: &Open, shard: &Shard, nodes: &[NodeId], env: &mut Env) -> Option<NodeId> {
+    let waited_on = open.target.filter(|_| env.now < open.send_at).map(|target| target.node);
+    if let Some(node) = waited_on.filter(|node| nodes.contains(node)) {
+        return Some(node);
+    }
+    let is_preferred = |node: &NodeId| match open.part.source {
+        Source::Local => *node == env.me,
+        _ => *node != shard.primary.node,
+    };
+    let preferred: Vec<NodeId> = nodes.iter().copied().filter(is_preferred).collect();
+    preferred.choose(&mut env.rng).or(nodes.first()).copied()
+}

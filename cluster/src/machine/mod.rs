@@ -1,0 +1,264 @@
+//! A whole node as one state machine: inputs in, effects out.
+//!
+//! It has no clock, no random source, no socket and no file. It does read the document table,
+//! through a trait. The [engine](crate::engine) hands it whatever has arrived and then calls
+//! [`Machine::turn`], so under load each turn makes larger batches: one sync, and one message to
+//! each replica, for however many writes came in the meantime.
+
+mod calls;
+mod disk;
+mod env;
+mod forwarder;
+mod peers;
+mod settling;
+mod survey;
+
+use std::sync::Arc;
+
+use pawl_proto::peer_message::Kind;
+use pawl_proto::rejection::Cause;
+use pawl_proto::{Identity, NodeId, Profile, Stats, record};
+
+pub use calls::{Applied, Copies, Failure, Source};
+pub(crate) use calls::{Call, CallId, Part, Reply};
+pub(crate) use env::{Effects, Env};
+pub(crate) use peers::Peers;
+
+use self::forwarder::Forwarder;
+use self::settling::Settling;
+use self::survey::Surveys;
+use crate::counters::Counter;
+use crate::meta::{self, Admission, Catalog, Consensus, LockDesks, Planner, Proposals, RaftLog};
+use crate::shard::{Shards, StoredCopy};
+use crate::storage::{self, DiskEvent};
+use crate::timing::{HANDOVER, HEARTBEAT, Ticks};
+
+/// Something that happened.
+#[derive(Debug)]
+pub(crate) enum Input {
+    Tick,
+    Call(CallId, Call),
+    Message(NodeId, Kind),
+    /// A connection with the peer broke or was made anew, so messages may have been lost.
+    Reconnected(NodeId),
+    /// Nothing listens where the peer did, or another node does.
+    Gone(NodeId),
+    Disk(DiskEvent),
+}
+
+/// What a machine starts from.
+pub(crate) struct Genesis {
+    pub profile: Profile,
+    pub raft: RaftLog,
+    pub copies: Vec<StoredCopy>,
+    /// Members to ask for admission, if the node has no metadata yet.
+    pub contacts: Vec<NodeId>,
+    pub rebuild_delay: Ticks,
+}
+
+/// The parts of a node.
+pub(crate) struct Machine {
+    env: Env,
+    name: String,
+    consensus: Consensus,
+    admission: Admission,
+    planner: Planner,
+    proposals: Proposals,
+    locks: LockDesks,
+    shards: Shards,
+    forwarder: Forwarder,
+    surveys: Surveys,
+    settling: Settling,
+    /// The revisions of the catalog and of the peers that the other parts have seen.
+    seen: (u64, u64),
+    rejected: Option<Cause>,
+    /// Who waits for this node to hand its roles over, and until when.
+    hand_over: Option<(CallId, Ticks)>,
+}
+
+impl Machine {
+    pub fn new(genesis: Genesis, mut env: Env) -> storage::Result<Self> {
+        let Genesis { profile, raft, copies, contacts, rebuild_delay } = genesis;
+        let shards = Shards::open(copies, &mut env)?;
+        Ok(Self {
+            name: profile.name.clone(),
+            consensus: Consensus::open(raft, &mut env)?,
+            admission: Admission::new(profile, shards.lost(), contacts),
+            planner: Planner::new(rebuild_delay),
+            proposals: Proposals::default(),
+            locks: LockDesks::default(),
+            shards,
+            forwarder: Forwarder::default(),
+            surveys: Surveys::default(),
+            settling: Settling::default(),
+            seen: (0, 0),
+            rejected: None,
+            hand_over: None,
+            env,
+        })
+    }
+
+    pub fn catalog(&self) -> &Arc<Catalog> {
+        &self.consensus.state.catalog
+    }
+
+    /// Why the cluster will not have this node, if it will not.
+    pub fn rejection(&self) -> Option<Cause> {
+        self.rejected.or(self.catalog().was_removed(self.env.me).then_some(Cause::Removed))
+    }
+
+    /// Whether this node has a role that another could take.
+    fn has_role_to_hand_over(&self) -> bool {
+        let (me, peers) = (self.env.me, &self.env.peers);
+        let is_heir = |node: NodeId| node != me && peers.is_up(node) && !peers.is_stopping(node);
+        let leads = self.consensus.leader().is_some_and(|(leader, _)| leader == me)
+            && self.consensus.voters().into_iter().any(is_heir);
+        let is_primary = self.catalog().shards().any(|(.., shard)| {
+            shard.primary.node == me && shard.in_sync.iter().any(|copy| is_heir(copy.node))
+        });
+        leads || is_primary
+    }
+
+    /// Takes an input. Most of what follows from it happens in the next turn.
+    pub fn handle(&mut self, input: Input) -> storage::Result<()> {
+        match input {
+            Input::Tick => self.tick(),
+            Input::Call(id, call) => self.on_call(id, call),
+            Input::Message(from, message) => self.on_message(from, message)?,
+            Input::Reconnected(peer) => {
+                self.consensus.on_reconnect(peer);
+                self.shards.on_reconnect(peer, self.env.now);
+                self.forwarder.on_reconnect(peer);
+            }
+            Input::Gone(peer) => self.env.peers.on_gone(peer),
+            Input::Disk(DiskEvent::Space { is_low }) => self.env.peers.own().disk_full = is_low,
+            Input::Disk(event) => self.env.disk.on_event(event),
+        }
+        Ok(())
+    }
+
+    /// Does all that the inputs so far make possible. `wall_ms` is Unix time.
+    pub fn turn(&mut self, wall_ms: u64) -> storage::Result<Effects> {
+        (self.env.wall_ms, self.env.wants_another_turn) = (wall_ms, false);
+        loop {
+            self.advance()?;
+            self.env.is_tick = false;
+            if !self.env.has_local_work() && !self.consensus.has_work() {
+                break;
+            }
+        }
+        if let Some((call, deadline)) = self.hand_over
+            && (self.env.now >= deadline || !self.has_role_to_hand_over())
+        {
+            self.hand_over = None;
+            self.env.reply(call, Reply::HandedOver);
+        }
+        if self.env.disk.is_checkpoint_due() {
+            self.checkpoint();
+        }
+        Ok(self.env.take_effects())
+    }
+
+    fn advance(&mut self) -> storage::Result<()> {
+        for command in self.env.take_proposals() {
+            self.consensus.propose(command);
+        }
+        self.consensus.advance(&mut self.env)?;
+        let (state, env) = (&self.consensus.state, &mut self.env);
+        if state.revision != self.seen.0 {
+            env.peers.track(state.catalog.members.keys().copied());
+            self.shards.configure(&state.catalog, env);
+            self.settling.note(self.consensus.applied(), env);
+        }
+        let revisions = (state.revision, env.peers.revision());
+        let has_changed = std::mem::replace(&mut self.seen, revisions) != revisions;
+        self.settling.advance(env);
+        if self.consensus.reign().is_some() {
+            self.planner.advance(&self.consensus, env);
+        }
+        self.proposals.advance(&mut self.consensus, env);
+        self.forwarder.advance(&self.consensus, has_changed, env);
+        for message in self.env.take_loopback() {
+            self.on_message(self.env.me, message)?;
+        }
+        self.surveys.advance(&mut self.env);
+        self.locks.advance(&mut self.consensus, &mut self.env)?;
+        self.shards.advance(&self.consensus.state.catalog, &mut self.env)
+    }
+
+    fn tick(&mut self) {
+        let env = &mut self.env;
+        (env.now, env.is_tick) = (env.now + Ticks(1), true);
+        env.peers.tick(env.now);
+        env.disk.tick(env.now);
+        if env.now.is_every(HEARTBEAT) {
+            env.beat_all();
+        }
+        self.consensus.tick(env);
+        self.admission.tick(&self.consensus.state.catalog, env);
+    }
+
+    fn on_call(&mut self, id: CallId, call: Call) {
+        let env = &mut self.env;
+        match call {
+            Call::Run(part, timeout) => self.forwarder.submit(id, part, env.now + timeout, env),
+            Call::Change(change, timeout) => self.proposals.change(id, change, env.now + timeout),
+            Call::FreshStatus(timeout) => {
+                self.proposals.read(id, env.now + timeout, &mut self.consensus);
+            }
+            Call::LocalStatus => {
+                env.reply(id, Reply::Status(Ok(meta::status(&self.consensus, env))))
+            }
+            Call::HandOver => {
+                env.peers.own().stopping = true;
+                env.beat_all();
+                self.hand_over = Some((id, env.now + HANDOVER));
+            }
+            Call::Survey => self.surveys.start(id, &self.consensus.state.catalog, env),
+        }
+    }
+
+    fn on_message(&mut self, from: NodeId, message: Kind) -> storage::Result<()> {
+        let (catalog, env) = (&self.consensus.state.catalog, &mut self.env);
+        match message {
+            Kind::Raft(encoded) => self.consensus.on_message(from, &encoded),
+            Kind::Heartbeat(_) if catalog.was_removed(from) => {
+                Admission::reject(from, Cause::Removed, env);
+            }
+            Kind::Heartbeat(heartbeat) => env.on_heartbeat(from, heartbeat),
+            Kind::Announce(announce) => Admission::on_announce(announce, catalog, env),
+            Kind::Rejection(rejection) if Admission::is_final(&rejection, env) => {
+                self.rejected = Some(rejection.cause());
+            }
+            Kind::Rejection(_) => {}
+            Kind::Forward(forward) if forward.lane.shard.is_none() => {
+                self.locks.on_forward(forward, &self.consensus, env);
+            }
+            Kind::Forward(forward) => self.shards.on_forward(forward, env)?,
+            Kind::Answer(answer) => self.forwarder.on_answer(from, answer, env),
+            Kind::Replicate(replicate) => self.shards.on_replicate(from, replicate, env),
+            Kind::Ack(ack) => self.shards.on_ack(&ack, env.now),
+            Kind::PullRows(pull) => self.shards.on_pull(pull),
+            Kind::Rows(rows) => self.shards.on_rows(rows, env),
+            Kind::StatsRequest(request) => {
+                let counters =
+                    Counter::ALL.iter().map(|it| (it.name().into(), env.counters.get(*it)));
+                let stats =
+                    Stats { request, counters: counters.collect(), copies: self.shards.stats() };
+                env.send(from, Kind::Stats(stats));
+            }
+            Kind::Stats(stats) => self.surveys.on_stats(from, stats),
+        }
+        Ok(())
+    }
+
+    /// Starts a new journal segment with all that the old ones still mean.
+    fn checkpoint(&mut self) {
+        let env = &mut self.env;
+        env.disk.begin_checkpoint();
+        let identity = Identity { node: env.me, name: self.name.clone(), boot: env.boot };
+        env.disk.journal(record::Kind::Identity(identity));
+        env.disk.journal(record::Kind::Raft(self.consensus.checkpoint()));
+        self.shards.checkpoint(env);
+    }
+}

@@ -1,0 +1,98 @@
+//! Applies the changes that clients make to the catalog.
+
+use pawl_proto::admin_request::Change;
+use pawl_proto::outcome::Kind;
+use pawl_proto::refusal::Reason;
+use pawl_proto::{
+    Absent, Changed, CreateIndex, IndexId, NodeId, NodeSet, Outcome, Shard, Term, UpdateSettings,
+};
+
+use super::catalog::Load;
+use super::{Catalog, members};
+use crate::limits::CLUSTER_SHARDS;
+
+const NOT_FOUND: Reason = Reason::NotFound(Absent {});
+
+pub(super) fn apply(catalog: &mut Catalog, raft_index: u64, change: Option<Change>) -> Outcome {
+    let mut holders = Vec::new();
+    let result = match change {
+        Some(Change::CreateIndex(create)) => create_index(catalog, create),
+        Some(Change::DeleteIndex(id)) => delete_index(catalog, id).map(|all| holders = all),
+        Some(Change::UpdateSettings(update)) => update_settings(catalog, update),
+        Some(Change::PutScript(script)) => {
+            catalog.scripts.insert(script.id.clone(), script);
+            Ok(())
+        }
+        Some(Change::DeleteScript(id)) => catalog.scripts.remove(&id).map(drop).ok_or(NOT_FOUND),
+        Some(Change::RemoveMember(remove)) => members::remove(catalog, remove),
+        None => Err(Reason::Malformed("no change is named".into())),
+    };
+    result.map_or_else(Outcome::from, |()| Kind::Changed(Changed { raft_index, holders }).into())
+}
+
+fn create_index(catalog: &mut Catalog, create: CreateIndex) -> Result<(), Reason> {
+    let CreateIndex { mut index, shards, avoid } = create;
+    if let Some(existing) = catalog.index_named(&index.name).or(catalog.index(index.id)) {
+        return Err(Reason::IndexExists(existing.id));
+    }
+    if shards == 0 || catalog.staying().next().is_none() {
+        return Err(Reason::Malformed("an index needs a shard and a node".into()));
+    }
+    if catalog.shards().count() + shards as usize > CLUSTER_SHARDS {
+        return Err(Reason::TooManyShards(CLUSTER_SHARDS as u64));
+    }
+    let (mut load, copies) = (Load::of(catalog), catalog.copies_wanted(&index));
+    index.shards = (0..shards).map(|_| new_shard(catalog, copies, &avoid, &mut load)).collect();
+    catalog.insert_index(index);
+    Ok(())
+}
+
+/// Puts a shard on the nodes with the least to do. Its copies are all empty, and so all in sync.
+fn new_shard(catalog: &mut Catalog, copies: usize, avoid: &[NodeId], load: &mut Load) -> Shard {
+    let mut nodes: Vec<NodeId> = catalog.staying().collect();
+    nodes.sort_by_key(|node| (avoid.contains(node), load.copies(*node)));
+    nodes.truncate(copies);
+    nodes.sort_by_key(|node| (avoid.contains(node), load.primaries(*node)));
+    nodes.iter().for_each(|node| load.move_copy(None, Some(*node)));
+    load.move_primary(None, nodes[0]);
+    let assigned: Vec<_> = nodes.iter().map(|node| catalog.place(*node)).collect();
+    Shard {
+        config: 1,
+        term: Term(1),
+        primary: assigned[0],
+        primary_boot: catalog.members[&nodes[0]].profile.boot,
+        in_sync: assigned.clone(),
+        assigned,
+        resigned: false,
+    }
+}
+
+/// Returns, for each shard, the nodes of which one must drop its copy before a deposed primary is
+/// sure to have stopped serving.
+fn delete_index(catalog: &mut Catalog, id: IndexId) -> Result<Vec<NodeSet>, Reason> {
+    let index = catalog.indices.remove(&id).ok_or(NOT_FOUND)?;
+    catalog.names.remove(&index.name);
+    let holders = |shard: &Shard| {
+        let existing = shard.in_sync.iter().filter(|copy| shard.assigned.contains(copy));
+        NodeSet { nodes: existing.map(|copy| copy.node).collect() }
+    };
+    Ok(index.shards.iter().map(holders).filter(|set| !set.nodes.is_empty()).collect())
+}
+
+fn update_settings(catalog: &mut Catalog, update: UpdateSettings) -> Result<(), Reason> {
+    let UpdateSettings { index, names, mut values } = update;
+    let settings = &mut catalog.indices.get_mut(&index).ok_or(NOT_FOUND)?.settings;
+    for name in names {
+        match name.as_str() {
+            "number_of_replicas" => settings.replicas = values.replicas,
+            "gc_deletes" => settings.gc_deletes_ms = values.gc_deletes_ms,
+            "idempotency_window" => settings.idempotency_window_ms = values.idempotency_window_ms,
+            _ => {}
+        }
+        match values.given.remove(&name) {
+            Some(value) => settings.given.insert(name, value),
+            None => settings.given.remove(&name),
+        };
+    }
+    Ok(())
+}

@@ -1,0 +1,195 @@
+//! Members, indices and stored scripts.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use pawl_proto::{
+    ClusterId, CopyId, Index, IndexId, Lane, Member, MetaSnapshot, NodeId, Placement, Shard,
+    StoredScript,
+};
+
+use crate::document::shard_of;
+use crate::limits::DEFAULT_COPIES;
+
+/// The metadata as of one point in the Raft log.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Catalog {
+    /// Absent until this node has founded a cluster or been taken into one.
+    pub cluster: Option<ClusterId>,
+    /// The nodes of the cluster, up or down.
+    pub members: BTreeMap<NodeId, Member>,
+    /// Names from the initial cluster that have not joined yet. Until they have, no index is made,
+    /// since it would get too few copies.
+    pub awaited: Vec<String>,
+    /// Stored scripts by id.
+    pub scripts: BTreeMap<String, StoredScript>,
+    /// Types whose documents are lock documents in every index.
+    pub lock_types: Vec<String>,
+    pub(super) removed: BTreeSet<NodeId>,
+    pub(super) indices: BTreeMap<IndexId, Index>,
+    pub(super) names: BTreeMap<String, IndexId>,
+    pub(super) next_copy: CopyId,
+}
+
+impl Catalog {
+    /// Whether the cluster is ready for its first index.
+    pub fn is_formed(&self) -> bool {
+        self.cluster.is_some() && self.awaited.is_empty()
+    }
+
+    /// The index with this id.
+    pub fn index(&self, id: IndexId) -> Option<&Index> {
+        self.indices.get(&id)
+    }
+
+    /// The index with this name.
+    pub fn index_named(&self, name: &str) -> Option<&Index> {
+        self.index(*self.names.get(name)?)
+    }
+
+    /// Every index, by name.
+    pub fn indices(&self) -> impl Iterator<Item = &Index> {
+        self.names.values().filter_map(|id| self.index(*id))
+    }
+
+    /// The member with this name.
+    pub fn member_named(&self, name: &str) -> Option<&Member> {
+        self.members.values().find(|member| member.profile.name == name)
+    }
+
+    /// The lane that holds a document. `routing` is its id, unless the request gives another.
+    pub fn lane(&self, index: &Index, doc_type: &str, routing: &str) -> Lane {
+        let is_lock =
+            index.settings.lock_documents || self.lock_types.iter().any(|it| it == doc_type);
+        let shard = (!is_lock).then(|| shard_of(routing, index.shards.len() as u32));
+        Lane { index: index.id, shard }
+    }
+
+    /// The configuration of a lane that is a shard.
+    pub fn shard(&self, lane: Lane) -> Option<&Shard> {
+        self.index(lane.index)?.shards.get(lane.shard? as usize)
+    }
+
+    /// Every shard of every index.
+    pub fn shards(&self) -> impl Iterator<Item = (Lane, &Index, &Shard)> {
+        self.indices.values().flat_map(|index| {
+            let lanes = (0..).map(|shard| Lane { index: index.id, shard: Some(shard) });
+            lanes.zip(&index.shards).map(move |(lane, shard)| (lane, index, shard))
+        })
+    }
+
+    /// Whether a shard's primary still exists in the run that was promoted, and has not resigned.
+    pub(crate) fn is_primary_current(&self, shard: &Shard) -> bool {
+        let member = self.members.get(&shard.primary.node);
+        member.is_some_and(|member| member.profile.boot == shard.primary_boot)
+            && shard.assigned.contains(&shard.primary)
+            && !shard.resigned
+    }
+
+    /// The copies that an index asks for, which may be more than there are nodes.
+    pub fn copies_asked(&self, index: &Index) -> usize {
+        let automatic = || self.staying().count().clamp(1, DEFAULT_COPIES);
+        index.settings.replicas.map_or_else(automatic, |replicas| replicas as usize + 1)
+    }
+
+    /// The copies that each shard of an index should have on the members that there are.
+    pub(crate) fn copies_wanted(&self, index: &Index) -> usize {
+        self.copies_asked(index).min(self.staying().count()).max(1)
+    }
+
+    /// The size below which an in-sync set never shrinks: with three copies, no write is
+    /// acknowledged from a single disk.
+    pub(crate) fn floor(&self, index: &Index) -> usize {
+        self.copies_wanted(index).div_ceil(2)
+    }
+
+    /// The members that are not leaving.
+    pub(crate) fn staying(&self) -> impl Iterator<Item = NodeId> {
+        self.members.values().filter(|member| !member.leaving).map(|member| member.profile.id)
+    }
+
+    pub(crate) fn was_removed(&self, node: NodeId) -> bool {
+        self.removed.contains(&node)
+    }
+
+    pub(super) fn place(&mut self, node: NodeId) -> Placement {
+        self.next_copy.0 += 1;
+        Placement { copy: self.next_copy, node }
+    }
+
+    pub(super) fn insert_index(&mut self, index: Index) {
+        self.names.insert(index.name.clone(), index.id);
+        self.indices.insert(index.id, index);
+    }
+
+    pub(super) fn to_snapshot(&self) -> MetaSnapshot {
+        MetaSnapshot {
+            cluster: self.cluster.unwrap_or_default(),
+            awaited: self.awaited.clone(),
+            members: self.members.values().cloned().collect(),
+            removed: self.removed.iter().copied().collect(),
+            indices: self.indices.values().cloned().collect(),
+            scripts: self.scripts.values().cloned().collect(),
+            next_copy: self.next_copy,
+            lock_types: self.lock_types.clone(),
+            ..MetaSnapshot::default()
+        }
+    }
+
+    pub(super) fn from_snapshot(snapshot: MetaSnapshot) -> Self {
+        let mut catalog = Self {
+            cluster: Some(snapshot.cluster),
+            members: snapshot.members.into_iter().map(|it| (it.profile.id, it)).collect(),
+            awaited: snapshot.awaited,
+            scripts: snapshot.scripts.into_iter().map(|it| (it.id.clone(), it)).collect(),
+            lock_types: snapshot.lock_types,
+            removed: snapshot.removed.into_iter().collect(),
+            next_copy: snapshot.next_copy,
+            ..Self::default()
+        };
+        snapshot.indices.into_iter().for_each(|index| catalog.insert_index(index));
+        catalog
+    }
+}
+
+/// How many copies and primaries each node has.
+#[derive(Debug, Default)]
+pub(super) struct Load {
+    copies: BTreeMap<NodeId, usize>,
+    primaries: BTreeMap<NodeId, usize>,
+}
+
+impl Load {
+    pub fn of(catalog: &Catalog) -> Self {
+        let mut load = Self::default();
+        for (.., shard) in catalog.shards() {
+            shard.assigned.iter().for_each(|placement| load.move_copy(None, Some(placement.node)));
+            load.move_primary(None, shard.primary.node);
+        }
+        load
+    }
+
+    pub fn copies(&self, node: NodeId) -> usize {
+        self.copies.get(&node).copied().unwrap_or(0)
+    }
+
+    pub fn primaries(&self, node: NodeId) -> usize {
+        self.primaries.get(&node).copied().unwrap_or(0)
+    }
+
+    pub fn move_copy(&mut self, from: Option<NodeId>, to: Option<NodeId>) {
+        shift(&mut self.copies, from, to);
+    }
+
+    pub fn move_primary(&mut self, from: Option<NodeId>, to: NodeId) {
+        shift(&mut self.primaries, from, Some(to));
+    }
+}
+
+fn shift(counts: &mut BTreeMap<NodeId, usize>, from: Option<NodeId>, to: Option<NodeId>) {
+    if let Some(count) = from.and_then(|node| counts.get_mut(&node)) {
+        *count = count.saturating_sub(1);
+    }
+    if let Some(node) = to {
+        *counts.entry(node).or_default() += 1;
+    }
+}

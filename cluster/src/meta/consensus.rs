@@ -1,0 +1,306 @@
+//! Drives the raft crate: its writes go to the journal, its messages to the peers, and what it
+//! commits to the state.
+
+use std::collections::{BTreeSet, VecDeque};
+
+use bytes::Bytes;
+use pawl_proto::{Command, NodeId, RaftRecord, Term, command, peer_message, record};
+use prost::Message as _;
+use raft::eraftpb::{ConfChange, ConfState, Entry, EntryType, Message, MessageType, Snapshot};
+use raft::{Config, RawNode, Ready, SnapshotStatus, StateRole};
+
+use super::election::ElectionTimer;
+use super::raft_log::{decode, encode};
+use super::voters::{self, Duty};
+use super::{RaftLog, State, raft_logger};
+use crate::counters::Counter;
+use crate::ledger::Rounds;
+use crate::limits::{BACKLOG_BYTES, BATCH_BYTES, WINDOW_BYTES};
+use crate::machine::Env;
+use crate::storage::{self, StorageError, Ticket};
+use crate::timing::{ELECTION_MAX, ELECTION_MIN, HEARTBEAT, RETRY, Ticks};
+
+/// A step of raft's that is not on disk yet, and the messages that must wait until it is.
+#[derive(Debug)]
+struct Unsynced {
+    ticket: Ticket,
+    number: u64,
+    messages: Vec<Message>,
+}
+
+/// This node's part in the Raft group.
+pub(crate) struct Consensus {
+    node: RawNode<RaftLog>,
+    pub state: State,
+    /// A round here is a read-index. Once it is confirmed, the state has every command that was
+    /// committed before it began.
+    pub rounds: Rounds,
+    /// Rounds that wait for an index to be applied.
+    reads: VecDeque<(u64, u64)>,
+    read_at: Ticks,
+    read_from: Option<(NodeId, Term)>,
+    applied: u64,
+    applied_term: u64,
+    unsynced: VecDeque<Unsynced>,
+    timer: ElectionTimer,
+}
+
+impl Consensus {
+    /// Starts from a replayed log, and applies what it knows to be committed.
+    pub fn open(mut log: RaftLog, env: &mut Env) -> storage::Result<Self> {
+        let mut state = State::default();
+        if let Some(snapshot) = log.installed.take() {
+            state.restore(&snapshot).map_err(StorageError::journal)?;
+        }
+        let config = Config {
+            id: env.me.0,
+            applied: log.base_index(),
+            election_tick: ELECTION_MIN.0 as usize,
+            max_election_tick: ELECTION_MAX.0 as usize,
+            heartbeat_tick: HEARTBEAT.0 as usize,
+            max_size_per_msg: BATCH_BYTES as u64,
+            max_inflight_msgs: 8 * WINDOW_BYTES / BATCH_BYTES,
+            max_uncommitted_size: 4 * BACKLOG_BYTES as u64,
+            check_quorum: true,
+            pre_vote: true,
+            ..Config::default()
+        };
+        let mut consensus = Self {
+            applied: log.base_index(),
+            applied_term: 0,
+            timer: ElectionTimer::new(log.hard_state.term),
+            node: RawNode::new(&config, log, &raft_logger::logger())
+                .map_err(StorageError::journal)?,
+            state,
+            rounds: Rounds::default(),
+            reads: VecDeque::new(),
+            read_at: Ticks(0),
+            read_from: None,
+            unsynced: VecDeque::new(),
+        };
+        consensus.advance(env)?;
+        Ok(consensus)
+    }
+
+    /// The record that starts a Raft group at `index` and `term`, with `me` as its only voter.
+    pub fn genesis(me: NodeId, index: u64, term: u64, state: Bytes) -> RaftRecord {
+        let mut snapshot = Snapshot { data: state, ..Snapshot::default() };
+        let metadata = snapshot.mut_metadata();
+        (metadata.index, metadata.term) = (index, term);
+        metadata.set_conf_state(ConfState::from(([me.0], [])));
+        let hard_state = raft::eraftpb::HardState { term, commit: index, ..Default::default() };
+        let (snapshot, hard_state) = (Some(encode(&snapshot)), Some(encode(&hard_state)));
+        RaftRecord { snapshot, entries: Vec::new(), hard_state }
+    }
+
+    pub fn leader(&self) -> Option<(NodeId, Term)> {
+        let raft = &self.node.raft;
+        (raft.leader_id != raft::INVALID_ID).then(|| (NodeId(raft.leader_id), Term(raft.term)))
+    }
+
+    /// The term that this node leads, once it has applied all that earlier leaders committed.
+    pub fn reign(&self) -> Option<Term> {
+        let raft = &self.node.raft;
+        (raft.state == StateRole::Leader && self.applied_term == raft.term).then(|| Term(raft.term))
+    }
+
+    pub fn applied(&self) -> u64 {
+        self.applied
+    }
+
+    /// Whether every entry in the log is applied.
+    pub fn is_idle(&self) -> bool {
+        self.applied == self.node.raft.raft_log.last_index()
+    }
+
+    pub fn voters(&self) -> BTreeSet<NodeId> {
+        self.node.store().conf_state.voters.iter().copied().map(NodeId).collect()
+    }
+
+    pub fn voter_count(&self) -> usize {
+        self.node.store().conf_state.voters.len()
+    }
+
+    pub fn tick(&mut self, env: &mut Env) {
+        self.timer.before_tick(&mut self.node.raft, env);
+        self.node.tick();
+        if env.now.is_every(ELECTION_MIN) {
+            self.node.mut_store().offered = None;
+        }
+        if self.reign().is_some() && self.node.raft.lead_transferee.is_none() {
+            match voters::next_duty(&self.node.raft, &self.state.catalog, &env.peers) {
+                Some(Duty::HandOver(heir)) => self.node.transfer_leader(heir.0),
+                Some(Duty::Change(change_type, node)) if !self.node.raft.has_pending_conf() => {
+                    let change = ConfChange { change_type, node_id: node.0, ..Default::default() };
+                    // One that is dropped is still the duty at the next tick.
+                    self.node.propose_conf_change(Vec::new(), change).ok();
+                }
+                Some(Duty::Change(..)) | None => {}
+            }
+        }
+    }
+
+    pub fn on_message(&mut self, from: NodeId, encoded: &Bytes) {
+        match decode::<Message>(encoded).map(|message| self.node.step(message)) {
+            Ok(Ok(())) => {}
+            Ok(Err(error)) => tracing::debug!(%from, %error, "raft did not take a message"),
+            Err(error) => tracing::warn!(%from, %error, "a Raft message does not decode"),
+        }
+    }
+
+    /// Entries that were on their way to `peer` may be lost.
+    pub fn on_reconnect(&mut self, peer: NodeId) {
+        self.node.report_unreachable(peer.0);
+    }
+
+    /// Proposes a command, through the leader if that is another node. It may be lost on the way,
+    /// and surely is if this returns false.
+    pub fn propose(&mut self, command: command::Kind) -> bool {
+        self.node.propose(Vec::new(), Command::from(command).encode_to_vec()).is_ok()
+    }
+
+    /// Whether [`Self::advance`] has something to do now.
+    pub fn has_work(&self) -> bool {
+        self.node.has_ready() || (self.leader().is_some() && self.is_round_due())
+    }
+
+    /// Carries out all that raft has decided.
+    pub fn advance(&mut self, env: &mut Env) -> storage::Result<()> {
+        self.start_read(env);
+        loop {
+            while let Some(step) = self.unsynced.pop_front_if(|it| env.disk.is_synced(it.ticket)) {
+                self.node.on_persist_ready(step.number);
+                self.send(step.messages, env);
+            }
+            if !self.node.has_ready() {
+                break;
+            }
+            let ready = self.node.ready();
+            self.carry_out(ready, env)?;
+        }
+        while let Some((round, _)) = self.reads.pop_front_if(|(_, index)| *index <= self.applied) {
+            self.rounds.confirm(round);
+        }
+        if self.node.store().wants_snapshot.take() {
+            let snapshot = self.node.store().snapshot_at(self.applied, self.state.encode());
+            self.node.mut_store().offered = Some(snapshot);
+        }
+        self.node.mut_store().compact(self.applied, env.sizes.raft_retained_bytes);
+        Ok(())
+    }
+
+    /// The state and the rest of the log, as a record that stands for all before it.
+    pub fn checkpoint(&self) -> RaftRecord {
+        let log = self.node.store();
+        let snapshot = || encode(&log.snapshot_at(self.applied, self.state.encode()));
+        RaftRecord {
+            snapshot: (self.applied > 0).then(snapshot),
+            entries: log.after(self.applied).map(encode).collect(),
+            hard_state: Some(encode(&log.hard_state)),
+        }
+    }
+
+    fn is_round_due(&self) -> bool {
+        self.rounds.is_wanted() && !self.rounds.is_under_way()
+    }
+
+    /// Raft drops a read-index in silence when there is no leader, so it is retried. Each try has
+    /// a context that was never used before: an old answer to a reused one would be a stale read.
+    fn start_read(&mut self, env: &Env) {
+        let leader = self.leader();
+        let is_lost = leader != self.read_from || env.now - self.read_at >= RETRY;
+        if leader.is_some() && (self.is_round_due() || (self.rounds.is_under_way() && is_lost)) {
+            let context = [env.me.0, env.boot.0, self.rounds.start()];
+            self.node.read_index(context.map(u64::to_be_bytes).concat());
+            (self.read_at, self.read_from) = (env.now, leader);
+        }
+    }
+
+    fn carry_out(&mut self, mut ready: Ready, env: &mut Env) -> storage::Result<()> {
+        if ready.ss().is_some_and(|soft| soft.raft_state == StateRole::Leader) {
+            tracing::info!(term = self.node.raft.term, "this node now leads Raft");
+            env.counters.count(Counter::ElectionsWon);
+        }
+        for read in ready.take_read_states() {
+            if let [_, boot, round] = read.request_ctx.as_chunks().0
+                && u64::from_be_bytes(*boot) == env.boot.0
+            {
+                self.reads.push_back((u64::from_be_bytes(*round), read.index));
+            }
+        }
+        let ticket = self.store(&mut ready, env)?;
+        let (number, early, committed) =
+            (ready.number(), ready.take_messages(), ready.take_committed_entries());
+        self.unsynced.push_back(Unsynced {
+            ticket,
+            number,
+            messages: ready.take_persisted_messages(),
+        });
+        self.node.advance_append_async(ready);
+        self.send(early, env);
+        for entry in committed {
+            self.apply(&entry)?;
+        }
+        self.node.advance_apply_to(self.applied.min(self.node.raft.raft_log.persisted));
+        Ok(())
+    }
+
+    /// Stores what a step has changed, and returns what its messages must wait for.
+    fn store(&mut self, ready: &mut Ready, env: &mut Env) -> storage::Result<Ticket> {
+        let (log, snapshot) = (self.node.mut_store(), ready.snapshot());
+        let record = RaftRecord {
+            snapshot: (!snapshot.is_empty()).then(|| encode(snapshot)),
+            entries: ready.entries().iter().map(encode).collect(),
+            hard_state: ready.hs().map(encode),
+        };
+        if !snapshot.is_empty() {
+            log.install(snapshot);
+            self.applied = log.base_index();
+            env.counters.count(Counter::SnapshotsInstalled);
+        }
+        if let Some(data) = log.installed.take() {
+            self.state.restore(&data).map_err(StorageError::journal)?;
+        }
+        log.append(ready.take_entries());
+        if let Some(hard_state) = ready.hs() {
+            log.hard_state = hard_state.clone();
+        }
+        if ready.must_sync() {
+            return Ok(env.disk.journal(record::Kind::Raft(record)));
+        }
+        if record.hard_state.is_some() {
+            // Only the commit index moved. That is worth no sync of its own, but it must not come
+            // after the records that follow from it.
+            env.disk.journal_later(record::Kind::Raft(record));
+        }
+        Ok(Ticket::default())
+    }
+
+    fn apply(&mut self, entry: &Entry) -> storage::Result<()> {
+        (self.applied, self.applied_term) = (entry.index, entry.term);
+        if entry.entry_type == EntryType::EntryConfChange {
+            let change: ConfChange = decode(&entry.data).map_err(StorageError::journal)?;
+            match self.node.apply_conf_change(&change) {
+                Ok(conf_state) => {
+                    self.state.apply_voters(&conf_state);
+                    self.node.mut_store().conf_state = conf_state;
+                }
+                Err(error) => tracing::warn!(%error, "raft refused a change of voters"),
+            }
+            return Ok(());
+        }
+        Command::decode(entry.data.clone())
+            .and_then(|command| self.state.apply(entry.index, command))
+            .map_err(StorageError::journal)
+    }
+
+    fn send(&mut self, messages: Vec<Message>, env: &mut Env) {
+        for message in messages {
+            env.send(NodeId(message.to), peer_message::Kind::Raft(encode(&message)));
+            if message.msg_type == MessageType::MsgSnapshot {
+                // If it is lost, the follower refuses the next entries and gets another.
+                self.node.report_snapshot(message.to, SnapshotStatus::Finish);
+            }
+        }
+    }
+}

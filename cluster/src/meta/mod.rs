@@ -1,0 +1,35 @@
+//! Metadata and lock documents, in one Raft group.
+//!
+//! [`consensus`] wraps the raft crate. What it commits is applied to the [`state`], whose
+//! [`Catalog`] of members, indices and scripts every other part reads. Commands come from clients
+//! ([`proposals`]), from nodes as they start ([`admission`]), from primaries, and from the leader,
+//! which plans [`placement`], keeps the [`voters`] in step with the members, and runs the
+//! operations on lock documents ([`locks`]).
+//!
+//! Shard writes do not pass through Raft, and go on while it elects.
+
+mod admin;
+mod admission;
+mod catalog;
+mod consensus;
+mod election;
+mod health;
+mod locks;
+mod members;
+mod placement;
+mod proposals;
+mod raft_log;
+mod raft_logger;
+mod shards;
+mod state;
+mod voters;
+
+pub(crate) use admission::{Admission, Charter};
+pub use catalog::Catalog;
+pub(crate) use consensus::Consensus;
+pub use health::{Color, CopyState, Status};
+pub(crate) use locks::LockDesks;
+pub(crate) use placement::Planner;
+pub(crate) use proposals::{Proposals, status};
+pub(crate) use raft_log::RaftLog;
+use state::State;

@@ -1,0 +1,223 @@
+//! The Raft leader's plan for shards: which copy to promote, where to put one, which to drop.
+//!
+//! Each step is a compare-and-set that [`super::shards`] checks again, so a plan made from a stale
+//! view is at worst useless.
+
+use std::collections::BTreeMap;
+
+use pawl_proto::command::Kind;
+use pawl_proto::reconfigure::Step;
+use pawl_proto::{Index, NodeId, Placement, Promote, Reconfigure, Shard};
+
+use super::catalog::Load;
+use super::{Catalog, Consensus, members};
+use crate::limits::RECOVERIES_PER_NODE;
+use crate::machine::{Env, Peers};
+use crate::timing::{RETRY, STEADY, Ticks};
+
+/// Decides when to plan.
+#[derive(Debug)]
+pub(crate) struct Planner {
+    rebuild_delay: Ticks,
+    /// The revisions of the catalog and of the peers that the last plan was made from.
+    planned_from: (u64, u64),
+    plan_at: Ticks,
+}
+
+impl Planner {
+    pub fn new(rebuild_delay: Ticks) -> Self {
+        Self { rebuild_delay, planned_from: (0, 0), plan_at: Ticks(0) }
+    }
+
+    /// Plans on the leader, when something has changed or some time has passed.
+    pub fn advance(&mut self, consensus: &Consensus, env: &mut Env) {
+        let (state, catalog) = (&consensus.state, &consensus.state.catalog);
+        let revisions = (state.revision, env.peers.revision());
+        let is_due = revisions != self.planned_from || env.now >= self.plan_at;
+        // A plan made while the last is still in the log would repeat it. A log that is never
+        // idle, as under a load of locks, gets one plan a tick.
+        if is_due && (consensus.is_idle() || env.is_tick) {
+            (self.planned_from, self.plan_at) = (revisions, env.now + RETRY);
+            let mut commands = Plan::new(catalog, &env.peers, self.rebuild_delay).commands();
+            let voters = consensus.voters();
+            let is_done =
+                |node: &NodeId| members::is_drained(catalog, *node) && !voters.contains(node);
+            commands.extend(catalog.members.keys().copied().filter(is_done).map(Kind::Dismiss));
+            commands.into_iter().for_each(|command| env.propose(command));
+        }
+    }
+}
+
+struct Plan<'a> {
+    catalog: &'a Catalog,
+    peers: &'a Peers,
+    rebuild_delay: Ticks,
+    load: Load,
+    /// For each node, its copies that are not in sync yet.
+    recoveries: BTreeMap<NodeId, usize>,
+}
+
+impl<'a> Plan<'a> {
+    fn new(catalog: &'a Catalog, peers: &'a Peers, rebuild_delay: Ticks) -> Self {
+        let mut recoveries = BTreeMap::new();
+        for (.., shard) in catalog.shards() {
+            for placement in shard.assigned.iter().filter(|it| !shard.in_sync.contains(it)) {
+                *recoveries.entry(placement.node).or_default() += 1;
+            }
+        }
+        Self { catalog, peers, rebuild_delay, load: Load::of(catalog), recoveries }
+    }
+
+    fn commands(mut self) -> Vec<Kind> {
+        let catalog = self.catalog;
+        let mut commands = self.for_each_shard(|plan, index, shard| {
+            let wanted = catalog.copies_wanted(index);
+            let step = plan.fail_over(shard).or_else(|| plan.add_copy(shard, wanted));
+            step.or_else(|| plan.drop_copy(shard, wanted))
+        });
+        if commands.is_empty() && self.is_calm() {
+            commands = self.for_each_shard(|plan, _, shard| plan.even_copies(shard));
+        }
+        if commands.is_empty() && self.is_calm() {
+            commands = self.for_each_shard(|plan, _, shard| plan.even_primaries(shard));
+        }
+        commands
+    }
+
+    fn for_each_shard(
+        &mut self,
+        step: impl Fn(&mut Self, &Index, &Shard) -> Option<Step>,
+    ) -> Vec<Kind> {
+        let catalog = self.catalog;
+        let commands = catalog.shards().filter_map(|(lane, index, shard)| {
+            let step = Some(step(self, index, shard)?);
+            Some(Kind::Reconfigure(Reconfigure { lane, config: shard.config, step }))
+        });
+        commands.collect()
+    }
+
+    /// Replaces a primary that is gone, has restarted, has resigned or is stopping.
+    fn fail_over(&mut self, shard: &Shard) -> Option<Step> {
+        let node = shard.primary.node;
+        let boot = self.catalog.members.get(&node).map(|member| member.profile.boot);
+        let is_gone = !shard.assigned.contains(&shard.primary)
+            || boot != Some(shard.primary_boot)
+            || self.peers.is_down(node);
+        if !is_gone && !shard.resigned && !self.peers.is_stopping(node) {
+            return None;
+        }
+        let others = |it: &Placement| is_gone || *it != shard.primary;
+        let heir = self.least_busy(self.sound(shard).into_iter().filter(others))?;
+        Some(self.promote(shard, heir))
+    }
+
+    fn add_copy(&mut self, shard: &Shard, wanted: usize) -> Option<Step> {
+        let keepers = shard.assigned.iter().filter(|it| self.is_keeper(it.node)).count();
+        // A copy can be built only from a primary.
+        if keepers >= wanted || !self.sound(shard).contains(&shard.primary) {
+            return None;
+        }
+        let node = self.free_nodes(shard).min_by_key(|node| self.load.copies(*node))?;
+        Some(self.assign(node))
+    }
+
+    /// Drops a copy beyond those wanted, once the others can do without it.
+    fn drop_copy(&mut self, shard: &Shard, wanted: usize) -> Option<Step> {
+        if shard.assigned.len() <= wanted {
+            return None;
+        }
+        let mut sound = self.sound(shard);
+        sound.retain(|placement| self.is_keeper(placement.node));
+        let is_spare = |it: &&Placement| {
+            if sound.len() >= wanted {
+                !self.is_keeper(it.node) || self.peers.is_down(it.node)
+            } else {
+                !self.is_keeper(it.node) && !shard.in_sync.contains(it)
+            }
+        };
+        let busiest = || {
+            let busiest =
+                sound.iter().max_by_key(|it| (self.load.copies(it.node), **it != shard.primary));
+            busiest.filter(|_| sound.len() > wanted)
+        };
+        let spare = *shard.assigned.iter().find(is_spare).or_else(busiest)?;
+        if spare == shard.primary {
+            let heir = self.least_busy(sound.into_iter().filter(|it| *it != spare))?;
+            return Some(self.promote(shard, heir));
+        }
+        self.load.move_copy(Some(spare.node), None);
+        Some(Step::Unassign(spare.copy))
+    }
+
+    /// Starts a move from a busy node to an idle one. [`Self::drop_copy`] finishes it.
+    fn even_copies(&mut self, shard: &Shard) -> Option<Step> {
+        let from =
+            shard.assigned.iter().map(|it| it.node).max_by_key(|it| self.load.copies(*it))?;
+        let to = self.free_nodes(shard).min_by_key(|node| self.load.copies(*node))?;
+        if self.load.copies(from) < self.load.copies(to) + 2 {
+            return None;
+        }
+        self.load.move_copy(Some(from), None);
+        Some(self.assign(to))
+    }
+
+    fn even_primaries(&mut self, shard: &Shard) -> Option<Step> {
+        let heir = self.least_busy(self.sound(shard).into_iter())?;
+        let is_uneven =
+            self.load.primaries(shard.primary.node) >= self.load.primaries(heir.node) + 2;
+        is_uneven.then(|| self.promote(shard, heir))
+    }
+
+    /// Whether work may be moved just to even the load.
+    fn is_calm(&self) -> bool {
+        let is_steady =
+            |node: &NodeId| self.is_serving(*node) && self.peers.up_for(*node) >= STEADY;
+        self.recoveries.is_empty() && self.catalog.members.keys().all(is_steady)
+    }
+
+    /// Whether a node is up in the run that the catalog knows, and means to stay up.
+    fn is_serving(&self, node: NodeId) -> bool {
+        let member = self.catalog.members.get(&node);
+        member.is_some_and(|it| self.peers.is_running(&it.profile)) && !self.peers.is_stopping(node)
+    }
+
+    /// Whether a node's copies are still counted on.
+    fn is_keeper(&self, node: NodeId) -> bool {
+        self.catalog.members.get(&node).is_some_and(|member| !member.leaving)
+            && self.peers.down_for(node).is_none_or(|down| down < self.rebuild_delay)
+    }
+
+    /// The copies that could be primary now.
+    fn sound(&self, shard: &Shard) -> Vec<Placement> {
+        let is_sound = |it: &Placement| shard.assigned.contains(it) && self.is_serving(it.node);
+        shard.in_sync.iter().copied().filter(is_sound).collect()
+    }
+
+    /// The nodes that could take a new copy of a shard.
+    fn free_nodes(&self, shard: &Shard) -> impl Iterator<Item = NodeId> {
+        self.catalog.staying().filter(move |node| {
+            self.is_serving(*node)
+                && !self.peers.is_disk_full(*node)
+                && self.recoveries.get(node).is_none_or(|count| *count < RECOVERIES_PER_NODE)
+                && shard.assigned.iter().all(|placement| placement.node != *node)
+        })
+    }
+
+    fn least_busy(&self, copies: impl Iterator<Item = Placement>) -> Option<Placement> {
+        copies.min_by_key(|it| (!self.is_keeper(it.node), self.load.primaries(it.node)))
+    }
+
+    fn promote(&mut self, shard: &Shard, heir: Placement) -> Step {
+        self.load.move_primary(Some(shard.primary.node), heir.node);
+        Step::Promote(Promote {
+            copy: heir.copy,
+            boot: self.catalog.members[&heir.node].profile.boot,
+        })
+    }
+
+    fn assign(&mut self, node: NodeId) -> Step {
+        self.load.move_copy(None, Some(node));
+        *self.recoveries.entry(node).or_default() += 1;
+        Step::Assign(node)
+    }
+}

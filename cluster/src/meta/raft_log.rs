@@ -1,0 +1,166 @@
+//! The Raft log in memory, as the raft crate reads it. The journal is what makes it durable.
+
+use std::cell::Cell;
+use std::collections::VecDeque;
+
+use bytes::Bytes;
+use pawl_proto::RaftRecord;
+use protobuf::{Message, ProtobufResult};
+use raft::eraftpb::{ConfState, Entry, HardState, Snapshot};
+use raft::{GetEntriesContext, RaftState, Storage, StorageError};
+
+/// What an entry takes in memory beside its data.
+const ENTRY_OVERHEAD_BYTES: usize = size_of::<Entry>();
+
+/// Raft's durable state.
+#[derive(Debug, Default)]
+pub(crate) struct RaftLog {
+    pub(super) hard_state: HardState,
+    /// The voters and learners as of the applied entries.
+    pub(super) conf_state: ConfState,
+    /// The index and term of the entry before the first that is held.
+    base: (u64, u64),
+    entries: VecDeque<Entry>,
+    bytes: usize,
+    /// The data of the last snapshot that was installed, until the state has taken it.
+    pub(super) installed: Option<Bytes>,
+    /// A snapshot for followers, made when raft asks for one.
+    pub(super) offered: Option<Snapshot>,
+    pub(super) wants_snapshot: Cell<bool>,
+}
+
+impl RaftLog {
+    pub fn is_empty(&self) -> bool {
+        self.last() == 0
+    }
+
+    /// Takes a record of the journal.
+    pub fn replay(&mut self, record: &RaftRecord) -> ProtobufResult<()> {
+        if let Some(snapshot) = &record.snapshot {
+            self.install(&decode(snapshot)?);
+        }
+        self.append(record.entries.iter().map(decode).collect::<ProtobufResult<_>>()?);
+        if let Some(hard_state) = &record.hard_state {
+            self.hard_state = decode(hard_state)?;
+        }
+        Ok(())
+    }
+
+    pub(super) fn base_index(&self) -> u64 {
+        self.base.0
+    }
+
+    pub(super) fn install(&mut self, snapshot: &Snapshot) {
+        let metadata = snapshot.get_metadata();
+        self.base = (metadata.index, metadata.term);
+        self.conf_state = metadata.get_conf_state().clone();
+        (self.entries, self.bytes) = (VecDeque::new(), 0);
+        self.installed = Some(snapshot.data.clone());
+    }
+
+    /// Appends entries, in place of any that have their indices or later ones.
+    pub(super) fn append(&mut self, entries: Vec<Entry>) {
+        let Some(first) = entries.first().map(|entry| entry.index) else { return };
+        assert!(self.base.0 < first && first <= self.last() + 1, "the Raft log has no gaps");
+        while let Some(replaced) = self.entries.pop_back_if(|entry| entry.index >= first) {
+            self.bytes -= size(&replaced);
+        }
+        self.bytes += entries.iter().map(size).sum::<usize>();
+        self.entries.extend(entries);
+    }
+
+    /// Lets go of the oldest applied entries beyond `max_bytes`.
+    pub(super) fn compact(&mut self, applied: u64, max_bytes: usize) {
+        while self.bytes > max_bytes
+            && let Some(oldest) = self.entries.pop_front_if(|entry| entry.index <= applied)
+        {
+            self.bytes -= size(&oldest);
+            self.base = (oldest.index, oldest.term);
+        }
+    }
+
+    pub(super) fn after(&self, index: u64) -> impl Iterator<Item = &Entry> {
+        self.entries.range((index - self.base.0) as usize..)
+    }
+
+    /// A snapshot of `data`, which is the state after the entry at `applied`.
+    pub(super) fn snapshot_at(&self, applied: u64, data: Bytes) -> Snapshot {
+        let mut snapshot = Snapshot { data, ..Snapshot::default() };
+        let metadata = snapshot.mut_metadata();
+        metadata.index = applied;
+        metadata.term = self.term(applied).expect("the last applied entry is not forgotten");
+        metadata.set_conf_state(self.conf_state.clone());
+        snapshot
+    }
+
+    fn last(&self) -> u64 {
+        self.base.0 + self.entries.len() as u64
+    }
+}
+
+impl Storage for RaftLog {
+    fn initial_state(&self) -> raft::Result<RaftState> {
+        Ok(RaftState::new(self.hard_state.clone(), self.conf_state.clone()))
+    }
+
+    fn entries(
+        &self,
+        low: u64,
+        high: u64,
+        max_size: impl Into<Option<u64>>,
+        _: GetEntriesContext,
+    ) -> raft::Result<Vec<Entry>> {
+        if low <= self.base.0 {
+            return Err(StorageError::Compacted.into());
+        }
+        let (max_bytes, mut bytes) = (max_size.into().unwrap_or(u64::MAX), 0);
+        let entries = self.after(low - 1).take_while(|entry| {
+            bytes += u64::from(entry.compute_size());
+            entry.index < high && (entry.index == low || bytes <= max_bytes)
+        });
+        Ok(entries.cloned().collect())
+    }
+
+    fn term(&self, index: u64) -> raft::Result<u64> {
+        match index.checked_sub(self.base.0) {
+            None => Err(StorageError::Compacted.into()),
+            Some(0) => Ok(self.base.1),
+            Some(after) => match self.entries.get(after as usize - 1) {
+                Some(entry) => Ok(entry.term),
+                None => Err(StorageError::Unavailable.into()),
+            },
+        }
+    }
+
+    fn first_index(&self) -> raft::Result<u64> {
+        Ok(self.base.0 + 1)
+    }
+
+    fn last_index(&self) -> raft::Result<u64> {
+        Ok(self.last())
+    }
+
+    /// Any error but this one would make raft panic. It asks again after the next heartbeat.
+    fn snapshot(&self, request_index: u64, to: u64) -> raft::Result<Snapshot> {
+        let usable = self.offered.as_ref().filter(|snapshot| {
+            let (metadata, members) =
+                (snapshot.get_metadata(), snapshot.get_metadata().get_conf_state());
+            metadata.index >= request_index.max(self.base.0)
+                && (members.voters.contains(&to) || members.learners.contains(&to))
+        });
+        self.wants_snapshot.set(self.wants_snapshot.get() || usable.is_none());
+        usable.cloned().ok_or(StorageError::SnapshotTemporarilyUnavailable.into())
+    }
+}
+
+fn size(entry: &Entry) -> usize {
+    ENTRY_OVERHEAD_BYTES + entry.data.len()
+}
+
+pub(super) fn encode(message: &impl Message) -> Bytes {
+    message.write_to_bytes().expect("raft's messages have no required fields").into()
+}
+
+pub(super) fn decode<M: Message>(encoded: &Bytes) -> ProtobufResult<M> {
+    M::parse_from_carllerche_bytes(encoded)
+}

@@ -1,0 +1,127 @@
+//! The state machine that Raft replicates.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use pawl_proto::command::Kind;
+use pawl_proto::{
+    AdminRequest, Change, Command, Entry, IndexId, LockEntries, LockSnapshot, MetaSnapshot,
+};
+use prost::{DecodeError, Message};
+use raft::eraftpb::ConfState;
+
+use super::{Catalog, admin, members, shards};
+use crate::ledger::{Requests, Settled};
+
+/// The lock documents of one index.
+#[derive(Debug, Default)]
+pub(crate) struct LockTable {
+    pub settled: Settled,
+    pub rows: BTreeMap<Bytes, Bytes>,
+}
+
+/// All that the committed commands add up to. Applying one depends on nothing else, so every
+/// member gets the same result.
+#[derive(Debug, Default)]
+pub(crate) struct State {
+    pub catalog: Arc<Catalog>,
+    /// Has a table only for indices that have had a lock document.
+    pub locks: BTreeMap<IndexId, LockTable>,
+    /// The outcomes of clients' changes to the catalog.
+    pub requests: Requests,
+    /// Counts the commands and snapshots that may have changed the catalog.
+    pub revision: u64,
+}
+
+impl State {
+    pub fn apply(&mut self, raft_index: u64, command: Command) -> Result<(), DecodeError> {
+        match command.kind {
+            Some(Kind::Locks(entries)) => return self.apply_locks(entries),
+            Some(Kind::Admin(request)) => self.apply_admin(raft_index, request),
+            Some(Kind::Announce(announce)) => members::announce(self.catalog_mut(), announce),
+            Some(Kind::Dismiss(node)) => members::dismiss(self.catalog_mut(), node),
+            Some(Kind::Reconfigure(change)) => shards::reconfigure(self.catalog_mut(), change),
+            None => {}
+        }
+        Ok(())
+    }
+
+    /// Takes a committed change of Raft's voters.
+    pub fn apply_voters(&mut self, conf: &ConfState) {
+        members::seat(self.catalog_mut(), conf);
+    }
+
+    fn apply_admin(&mut self, raft_index: u64, request: AdminRequest) {
+        let AdminRequest { origin, number, change } = request;
+        self.requests.advance(&origin);
+        if self.requests.is_closed(&origin, number) || self.requests.get(&origin, number).is_some()
+        {
+            return;
+        }
+        let outcome = admin::apply(self.catalog_mut(), raft_index, change);
+        self.requests.insert(&origin, number, outcome);
+        self.locks.retain(|index, _| self.catalog.index(*index).is_some());
+    }
+
+    fn apply_locks(
+        &mut self,
+        LockEntries { index, entries }: LockEntries,
+    ) -> Result<(), DecodeError> {
+        if self.catalog.index(index).is_none() {
+            return Ok(());
+        }
+        let table = self.locks.entry(index).or_default();
+        for encoded in entries {
+            let entry = Entry::decode(encoded)?;
+            // The leader decided this against the state that all earlier entries leave. It is
+            // void unless that is the state now.
+            if entry.stamp.seq_no != table.settled.applied {
+                continue;
+            }
+            table.settled.absorb(&entry);
+            for Change { key, value } in entry.changes {
+                // Copied, so that a long-lived row does not pin the whole batch that brought it.
+                match value {
+                    Some(value) => table.rows.insert(key.to_vec().into(), value.to_vec().into()),
+                    None => table.rows.remove(&key),
+                };
+            }
+        }
+        Ok(())
+    }
+
+    fn catalog_mut(&mut self) -> &mut Catalog {
+        self.revision += 1;
+        Arc::make_mut(&mut self.catalog)
+    }
+
+    pub fn encode(&self) -> Bytes {
+        let row = |(key, value): (&Bytes, &Bytes)| Change {
+            key: key.clone(),
+            value: Some(value.clone()),
+        };
+        let locks = self.locks.iter().map(|(&index, table)| LockSnapshot {
+            index,
+            summary: table.settled.summary(),
+            rows: table.rows.iter().map(row).collect(),
+        });
+        let (locks, requests) = (locks.collect(), self.requests.to_replies());
+        MetaSnapshot { locks, requests, ..self.catalog.to_snapshot() }.encode_to_vec().into()
+    }
+
+    /// Replaces the state with an encoded one.
+    pub fn restore(&mut self, encoded: &[u8]) -> Result<(), DecodeError> {
+        let mut snapshot = MetaSnapshot::decode(encoded)?;
+        let table = |LockSnapshot { index, summary, rows }| {
+            let rows = rows.into_iter().filter_map(|row: Change| Some((row.key, row.value?)));
+            (index, LockTable { settled: Settled::from(&summary), rows: rows.collect() })
+        };
+        self.locks = std::mem::take(&mut snapshot.locks).into_iter().map(table).collect();
+        self.requests = Requests::default();
+        self.requests.extend(&snapshot.requests);
+        self.catalog = Arc::new(Catalog::from_snapshot(snapshot));
+        self.revision += 1;
+        Ok(())
+    }
+}

@@ -1,0 +1,224 @@
+//! What a primary knows of one other copy, and what it sends there.
+
+use std::collections::VecDeque;
+
+use bytes::Bytes;
+use pawl_proto::ack::Condition;
+use pawl_proto::peer_message::Kind;
+use pawl_proto::{Ack, Opening, Placement, PullRows, Replicate, SeqNo, Session, Summary};
+
+use super::copy::ShardCopy;
+use super::in_sync::Standing;
+use super::rebuild;
+use crate::limits::WINDOW_BYTES;
+use crate::machine::Env;
+use crate::storage;
+use crate::timing::{RESEND, RESEND_MAX, RETRY, STALL, Ticks};
+
+/// The rounds of a primary, as its messages carry them.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Round {
+    pub latest: u64,
+    /// Whether that began in this turn.
+    pub is_new: bool,
+}
+
+#[derive(Debug)]
+pub(super) struct Follower {
+    pub placement: Placement,
+    pub standing: Standing,
+    /// False for a copy that is still counted as in sync, but is known to exist no more.
+    pub exists: bool,
+    /// It has acknowledged every entry below this, in this session.
+    pub durable: SeqNo,
+    /// The latest round that it has confirmed.
+    pub round: u64,
+    rebuild: u64,
+    /// Where the rebuild of this session starts, if it is one.
+    base: Option<Summary>,
+    /// Unknown until the first ack of this session.
+    condition: Option<Condition>,
+    congested: bool,
+    sent: SeqNo,
+    sent_commit: SeqNo,
+    /// The end and the size of each batch that is not acknowledged.
+    in_flight: VecDeque<(SeqNo, usize)>,
+    /// When it last made progress or owed nothing.
+    progress_at: Ticks,
+    probe_at: Ticks,
+    resend_at: Ticks,
+    pull: Option<PullRows>,
+}
+
+impl Follower {
+    pub fn new(placement: Placement, now: Ticks) -> Self {
+        Self {
+            placement,
+            standing: Standing::Outside,
+            exists: true,
+            durable: SeqNo(0),
+            round: 0,
+            rebuild: 0,
+            base: None,
+            condition: None,
+            congested: false,
+            sent: SeqNo(0),
+            sent_commit: SeqNo(0),
+            in_flight: VecDeque::new(),
+            progress_at: now,
+            probe_at: now,
+            resend_at: now + RESEND,
+            pull: None,
+        }
+    }
+
+    pub fn on_ack(&mut self, ack: &Ack, copy: &ShardCopy, now: Ticks) {
+        if ack.session != self.session(copy) || ack.durable > copy.log.end() {
+            return;
+        }
+        if self.condition.is_none() || ack.durable > self.durable {
+            (self.progress_at, self.resend_at) = (now, now + RESEND);
+        } else if ack.round > self.round && ack.durable == copy.log.end() {
+            // Confirming rounds is progress only in a copy whose disk is not behind.
+            self.progress_at = now;
+        }
+        // Acks overtake each other too. Within a session a whole copy stays whole.
+        if self.condition != Some(Condition::Whole) {
+            self.condition = Some(ack.condition());
+        }
+        self.congested = ack.congested;
+        self.round = self.round.max(ack.round);
+        self.durable = self.durable.max(ack.durable);
+        self.sent = self.sent.max(self.durable);
+        while self.in_flight.pop_front_if(|(end, _)| *end <= self.durable).is_some() {}
+    }
+
+    pub fn on_pull(&mut self, pull: PullRows, copy: &ShardCopy) {
+        if pull.session == self.session(copy) {
+            self.pull = Some(pull);
+        }
+    }
+
+    /// Sends again all that is not acknowledged, since it may have been lost.
+    pub fn rewind(&mut self, now: Ticks) {
+        (self.sent, self.sent_commit, self.probe_at) = (self.durable, SeqNo(0), now);
+        self.in_flight.clear();
+    }
+
+    /// Whether it is whole, and has been sent all but the last batch or so.
+    pub fn is_nearly_current(&self, copy: &ShardCopy) -> bool {
+        self.condition == Some(Condition::Whole) && self.sent >= copy.commit
+    }
+
+    /// Whether it should not be waited for.
+    pub fn has_failed(&self, copy: &ShardCopy, env: &Env) -> bool {
+        !self.exists
+            || env.peers.is_down(self.placement.node)
+            || env.now - self.progress_at >= STALL
+            || self.is_out_of_reach(copy)
+    }
+
+    /// Whether the log cannot bring it up to date.
+    fn is_out_of_reach(&self, copy: &ShardCopy) -> bool {
+        self.condition.is_some_and(|it| it == Condition::Broken || self.durable < copy.log.start())
+    }
+
+    /// Sends what is due.
+    pub fn advance(
+        &mut self,
+        copy: &ShardCopy,
+        round: Round,
+        env: &mut Env,
+    ) -> storage::Result<()> {
+        if !self.exists || env.peers.is_down(self.placement.node) {
+            self.progress_at = env.now;
+            return Ok(());
+        }
+        // A copy that the set counts on is never wiped: it may be promoted at any moment.
+        if self.is_out_of_reach(copy) && self.standing == Standing::Outside {
+            self.order_rebuild(copy, env.now);
+        }
+        if let Some(pull) = self.pull.take_if(|pull| pull.applied <= copy.log.applied()) {
+            let rows = rebuild::read_chunk(copy, pull, env)?;
+            env.send(self.placement.node, Kind::Rows(rows));
+            self.progress_at = env.now;
+        }
+        let owes = self.condition != Some(Condition::Whole)
+            || self.durable < copy.log.end()
+            || self.round < round.latest;
+        if !owes {
+            (self.progress_at, self.probe_at) = (env.now, env.now + RETRY);
+        }
+        if self.in_flight.is_empty() {
+            self.resend_at = env.now + RESEND;
+        } else if env.now >= self.resend_at {
+            self.rewind(env.now);
+            self.resend_at = env.now + (env.now - self.progress_at).clamp(RESEND, RESEND_MAX);
+        }
+        let mut confirm_now = round.is_new || (owes && env.now >= self.probe_at);
+        while let Some(entries) = self.next_batch(copy, env.sizes.batch_bytes) {
+            self.send(copy, entries, round, std::mem::take(&mut confirm_now), env);
+        }
+        if confirm_now || (env.is_tick && self.sent_commit < copy.commit) {
+            self.send(copy, Vec::new(), round, confirm_now, env);
+        }
+        Ok(())
+    }
+
+    fn order_rebuild(&mut self, copy: &ShardCopy, now: Ticks) {
+        tracing::info!(copy = %self.placement.copy, "rebuilding a copy that the log does not reach");
+        let base = copy.settled.summary();
+        *self = Self {
+            rebuild: self.rebuild + 1,
+            durable: base.applied,
+            base: Some(base),
+            ..Self::new(self.placement, now)
+        };
+    }
+
+    fn next_batch(&mut self, copy: &ShardCopy, max_bytes: usize) -> Option<Vec<Bytes>> {
+        let can_take = self.condition.is_some() && !self.congested && !self.is_out_of_reach(copy);
+        if !can_take
+            || self.sent >= copy.log.end()
+            || self.in_flight.iter().map(|(_, bytes)| bytes).sum::<usize>() >= WINDOW_BYTES
+        {
+            return None;
+        }
+        let batch = copy.log.batch(self.sent..copy.log.end(), max_bytes);
+        let entries: Vec<Bytes> = batch.map(|logged| logged.encoded.clone()).collect();
+        self.sent = SeqNo(self.sent.0 + entries.len() as u64);
+        self.in_flight.push_back((self.sent, entries.iter().map(Bytes::len).sum()));
+        Some(entries)
+    }
+
+    fn send(
+        &mut self,
+        copy: &ShardCopy,
+        entries: Vec<Bytes>,
+        round: Round,
+        confirm_now: bool,
+        env: &mut Env,
+    ) {
+        let opening = || Opening { history: copy.header.history.clone(), base: self.base.clone() };
+        let message = Replicate {
+            session: self.session(copy),
+            opening: self.condition.is_none().then(opening),
+            entries,
+            commit: copy.commit,
+            retain_from: copy.retain_from,
+            round: round.latest,
+            confirm_now,
+        };
+        env.send(self.placement.node, Kind::Replicate(message));
+        self.sent_commit = copy.commit;
+        if confirm_now {
+            // A new copy is often a moment behind with the metadata, and everything waits for it.
+            self.probe_at = env.now + if self.condition.is_none() { Ticks(1) } else { RETRY };
+        }
+    }
+
+    fn session(&self, copy: &ShardCopy) -> Session {
+        let (lane, term) = (copy.header.lane, copy.header.term);
+        Session { lane, copy: self.placement.copy, term, rebuild: self.rebuild }
+    }
+}

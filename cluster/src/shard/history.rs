@@ -1,0 +1,43 @@
+//! A term history says where each term began, and so which entries belong to the log.
+
+use pawl_proto::{SeqNo, Stamp, Term, TermStart};
+
+/// Whether an entry belongs to the log: its term must be the history's term at its position.
+pub(super) fn owns(history: &[TermStart], stamp: Stamp) -> bool {
+    let begun = history.partition_point(|term| term.start <= stamp.seq_no);
+    history[..begun].last().is_some_and(|owner| owner.term == stamp.term)
+}
+
+/// The history of a new primary whose log has its first gap at `gap`.
+///
+/// Terms that begin at or after the gap are forgotten: the primary has nothing of them that it
+/// keeps, and it is about to use their positions.
+pub(super) fn extended(history: &[TermStart], term: Term, gap: SeqNo) -> Vec<TermStart> {
+    let kept = history.iter().copied().filter(|earlier| earlier.start < gap);
+    kept.chain([TermStart { term, start: gap }]).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn history(starts: &[(u64, u64)]) -> Vec<TermStart> {
+        let start = |&(term, start)| TermStart { term: Term(term), start: SeqNo(start) };
+        starts.iter().map(start).collect()
+    }
+
+    #[test]
+    fn each_position_belongs_to_one_term() {
+        let history = history(&[(1, 0), (3, 5)]);
+        let owns = |term, seq_no| owns(&history, Stamp { term: Term(term), seq_no: SeqNo(seq_no) });
+        assert!(owns(1, 4) && owns(3, 5) && owns(3, 99));
+        assert!(!owns(1, 5) && !owns(2, 5) && !owns(3, 4));
+    }
+
+    #[test]
+    fn a_promotion_forgets_terms_that_begin_at_or_after_the_gap() {
+        let before = history(&[(1, 0), (2, 5), (3, 8)]);
+        assert_eq!(extended(&before, Term(4), SeqNo(5)), history(&[(1, 0), (4, 5)]));
+        assert_eq!(extended(&before, Term(4), SeqNo(6)), history(&[(1, 0), (2, 5), (4, 6)]));
+    }
+}

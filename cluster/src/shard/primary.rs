@@ -1,0 +1,151 @@
+//! The copy that decides: it runs operations, sends their results, and works out the commit point.
+
+use pawl_proto::reconfigure::Step;
+use pawl_proto::{
+    Ack, CopyId, Forward, Index, NodeId, PullRows, Reconfigure, Shard, Term, command,
+};
+
+use super::copy::ShardCopy;
+use super::follower::{Follower, Round};
+use super::history;
+use super::in_sync::{Standing, Warden};
+use crate::counters::Counter;
+use crate::ledger::{Desk, Gate, Progress, Rounds, Workplace};
+use crate::limits::DOCUMENT_BYTES;
+use crate::machine::Env;
+use crate::storage::{self, Store};
+use crate::timing::Ticks;
+
+/// A primary, for one term. It never outlives the process: one that restarts may have sent
+/// entries that its own disk lost, so it needs a new term like any other copy.
+#[derive(Debug)]
+pub(super) struct Primary {
+    desk: Desk,
+    rounds: Rounds,
+    followers: Vec<Follower>,
+    warden: Warden,
+}
+
+impl Primary {
+    /// Promotes a copy. It keeps its log up to the first gap, which holds every committed entry,
+    /// and its term begins there. Entries beyond the gap cannot have been acknowledged.
+    pub fn promote(copy: &mut ShardCopy, term: Term, env: &mut Env) -> Self {
+        assert!(copy.is_whole(), "only an in-sync copy is promoted, and that is whole");
+        let gap = copy.log.end();
+        copy.enter_term(term, history::extended(&copy.header.history, term, gap), env);
+        env.counters.count(Counter::Promotions);
+        Self {
+            desk: Desk::new(&copy.settled, &copy.log),
+            rounds: Rounds::default(),
+            followers: Vec::new(),
+            warden: Warden::new(gap),
+        }
+    }
+
+    pub fn configure(&mut self, shard: &Shard, floor: usize, env: &Env) {
+        self.warden.configure(shard, floor, &mut self.followers, env);
+    }
+
+    pub fn submit(&mut self, forward: Forward) {
+        self.desk.submit(forward);
+    }
+
+    pub fn on_ack(&mut self, copy: &ShardCopy, ack: &Ack, now: Ticks) {
+        if let Some(follower) = self.follower(ack.session.copy) {
+            follower.on_ack(ack, copy, now);
+        }
+    }
+
+    pub fn on_pull(&mut self, copy: &ShardCopy, pull: PullRows) {
+        if let Some(follower) = self.follower(pull.session.copy) {
+            follower.on_pull(pull, copy);
+        }
+    }
+
+    pub fn on_reconnect(&mut self, node: NodeId, now: Ticks) {
+        let there = self.followers.iter_mut().filter(|follower| follower.placement.node == node);
+        there.for_each(|follower| follower.rewind(now));
+    }
+
+    /// Does what has become possible, and returns whether there is more to do without being told.
+    pub fn advance(
+        &mut self,
+        copy: &mut ShardCopy,
+        index: &Index,
+        env: &mut Env,
+    ) -> storage::Result<bool> {
+        copy.follow_disk(env);
+        self.decide(copy, index, env)?;
+        self.commit(copy, env);
+        let is_new = self.rounds.is_wanted() && !self.rounds.is_under_way();
+        if is_new {
+            self.rounds.start();
+            // With no other copy to ask, it is confirmed already.
+            self.commit(copy, env);
+        }
+        let round = Round { latest: self.rounds.started(), is_new };
+        for follower in &mut self.followers {
+            follower.advance(copy, round, env)?;
+        }
+        if let Some(in_sync) = self.warden.review(&mut self.followers, copy, env) {
+            let (lane, config) = (copy.header.lane, self.warden.config());
+            let step = Some(Step::InSync(in_sync));
+            env.propose(command::Kind::Reconfigure(Reconfigure { lane, config, step }));
+        }
+        copy.feed(env);
+        Ok(copy.awaits_disk(env) || env.wants_another_turn)
+    }
+
+    /// Runs queued operations, and journals the entries that they make.
+    fn decide(
+        &mut self,
+        copy: &mut ShardCopy,
+        index: &Index,
+        env: &mut Env,
+    ) -> storage::Result<()> {
+        let is_full = env.peers.is_disk_full(env.me)
+            || self.awaited().any(|follower| env.peers.is_disk_full(follower.placement.node));
+        let (first_new, table) = (copy.log.end(), env.table.clone());
+        let mut place = Workplace {
+            index,
+            log: &mut copy.log,
+            rows: &Store::new(&table, copy.header.store),
+            rounds: &mut self.rounds,
+            term: copy.header.term,
+            max_source_bytes: DOCUMENT_BYTES,
+            gate: if is_full { Gate::DiskFull } else { Gate::Open },
+        };
+        self.desk.work(&mut place, env)?;
+        if env.is_tick {
+            self.desk.tick(&mut place, env)?;
+        }
+        let entries = copy.log.range(first_new..).map(|logged| logged.encoded.clone()).collect();
+        copy.journal(entries, env);
+        Ok(())
+    }
+
+    /// Moves the commit point to the lowest disk among the copies that are waited for, and sends
+    /// the answers that this makes safe.
+    fn commit(&mut self, copy: &mut ShardCopy, env: &mut Env) {
+        if !copy.is_header_durable(env) {
+            return;
+        }
+        let lowest = self.awaited().map(|follower| follower.durable).fold(copy.durable, Ord::min);
+        copy.commit = copy.commit.max(lowest);
+        let round = self.awaited().map(|follower| follower.round).fold(u64::MAX, Ord::min);
+        self.rounds.confirm(round);
+        let existing = self.followers.iter().filter(|follower| follower.exists);
+        copy.retain_from = existing.map(|follower| follower.durable).fold(copy.commit, Ord::min);
+        let confirmed_round = self.rounds.confirmed();
+        let progress = Progress { commit: copy.commit, durable: copy.durable, confirmed_round };
+        self.desk.release(progress, env);
+    }
+
+    fn awaited(&self) -> impl Iterator<Item = &Follower> {
+        self.followers.iter().filter(|follower| follower.standing != Standing::Outside)
+    }
+
+    fn follower(&mut self, copy: CopyId) -> Option<&mut Follower> {
+        self.followers.iter_mut().find(|follower| follower.placement.copy == copy)
+    }
+}

@@ -1,0 +1,116 @@
+//! Streams a primary's table to a copy that its log no longer reaches, while writes go on.
+//!
+//! The copy starts empty at the primary's applied point, and from there takes and applies entries
+//! like any replica. In between it pulls the table, one chunk at a time. A chunk is not a snapshot
+//! of one moment, and need not be. Entries are whole values, so a row comes out right if its chunk
+//! is *no older* than what the copy has applied when it writes the chunk: every later change is
+//! then still to be applied on top. Hence the copy applies nothing while it waits for a chunk, and
+//! the primary reads the chunk only once its own table has come as far. The copy is whole when it
+//! has applied all that any chunk could have reflected.
+//!
+//! Neither side holds more than one chunk, or pins a snapshot.
+
+use bytes::Bytes;
+use pawl_proto::copy_header::Contents;
+use pawl_proto::peer_message::Kind;
+use pawl_proto::{Change, NodeId, PullRows, Rows, SeqNo};
+
+use super::copy::ShardCopy;
+use super::replica::session;
+use crate::counters::Counter;
+use crate::document::key;
+use crate::machine::Env;
+use crate::storage::{self, Rows as _, Store, TableTicket};
+use crate::timing::{RESEND, Ticks};
+
+/// The receiving side.
+#[derive(Debug, Default)]
+pub(super) struct Rebuild {
+    stage: Stage,
+    /// No chunk so far reflects an entry at or above this.
+    horizon: SeqNo,
+}
+
+#[derive(Debug)]
+enum Stage {
+    /// The last chunk is on its way into the table. `next` is where the one after starts.
+    Writing {
+        ticket: TableTicket,
+        next: Option<Bytes>,
+    },
+    Pulling {
+        pull: PullRows,
+        sent_at: Ticks,
+    },
+    /// All rows are there, and the table is being made durable.
+    Syncing {
+        ticket: TableTicket,
+        applied: SeqNo,
+    },
+}
+
+impl Default for Stage {
+    fn default() -> Self {
+        Self::Writing { ticket: TableTicket::default(), next: Some(Bytes::new()) }
+    }
+}
+
+impl Rebuild {
+    pub fn on_rows(&mut self, copy: &ShardCopy, rows: Rows, env: &mut Env) {
+        if matches!(&self.stage, Stage::Pulling { pull, .. } if *pull == rows.pull) {
+            self.horizon = self.horizon.max(rows.horizon);
+            self.stage =
+                Stage::Writing { ticket: copy.write_rows(rows.rows, env), next: rows.next };
+        }
+    }
+
+    /// Takes the next step, and returns itself unless that was the last.
+    pub fn advance(mut self, copy: &mut ShardCopy, primary: NodeId, env: &mut Env) -> Option<Self> {
+        if !matches!(self.stage, Stage::Pulling { .. }) {
+            copy.feed(env);
+        }
+        match &mut self.stage {
+            Stage::Writing { ticket, .. } | Stage::Syncing { ticket, .. }
+                if !env.disk.is_written(*ticket) => {}
+            Stage::Writing { next: Some(from), .. } => {
+                let (session, applied) = (session(&copy.header), copy.settled.applied);
+                let pull = PullRows { session, from: from.clone(), applied };
+                env.send(primary, Kind::PullRows(pull.clone()));
+                self.stage = Stage::Pulling { pull, sent_at: env.now };
+            }
+            Stage::Pulling { pull, sent_at } if env.now - *sent_at >= RESEND => {
+                env.send(primary, Kind::PullRows(pull.clone()));
+                *sent_at = env.now;
+            }
+            Stage::Writing { next: None, .. } if copy.settled.applied >= self.horizon => {
+                let (ticket, applied) = (env.disk.sync_table(), copy.settled.applied);
+                self.stage = Stage::Syncing { ticket, applied };
+            }
+            Stage::Pulling { .. } | Stage::Writing { .. } => {}
+            Stage::Syncing { applied, .. } => {
+                copy.header.watermark = *applied;
+                copy.header.set_contents(Contents::Whole);
+                copy.write_header(env);
+                env.counters.count(Counter::CopiesRebuilt);
+                return None;
+            }
+        }
+        Some(self)
+    }
+}
+
+/// The sending side: reads the chunk that was asked for.
+pub(super) fn read_chunk(copy: &ShardCopy, pull: PullRows, env: &Env) -> storage::Result<Rows> {
+    assert!(copy.log.applied() >= pull.applied, "a chunk is no older than its receiver");
+    let (mut rows, mut bytes, mut next) = (Vec::new(), 0, None);
+    for row in Store::new(&env.table, copy.header.store).range(key::onwards(pull.from.clone())) {
+        let (key, value) = row?;
+        if bytes >= env.sizes.feed_bytes {
+            next = Some(key);
+            break;
+        }
+        bytes += key.len() + value.len();
+        rows.push(Change { key, value: Some(value) });
+    }
+    Ok(Rows { pull, rows, horizon: copy.settled.applied, next })
+}

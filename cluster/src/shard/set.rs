@@ -1,0 +1,242 @@
+//! All the copies on one node: which exist, in what role, and which message goes to which.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use pawl_proto::copy_header::Contents;
+use pawl_proto::forward::Mode;
+use pawl_proto::{
+    Ack, CopyId, CopyStats, Forward, Lane, NodeId, PullRows, Replicate, Rows, SeqNo, Session,
+    Shard, StoreId, peer_message, record,
+};
+use prost::Message;
+
+use super::StoredCopy;
+use super::copy::ShardCopy;
+use super::primary::Primary;
+use super::replica::Replica;
+use crate::document;
+use crate::ledger::{self, View};
+use crate::limits::PART_BYTES;
+use crate::machine::Env;
+use crate::meta::Catalog;
+use crate::storage::{self, Store};
+use crate::timing::Ticks;
+
+#[derive(Debug)]
+enum Role {
+    Primary(Box<Primary>),
+    Replica(Box<Replica>),
+}
+
+#[derive(Debug)]
+struct Hosted {
+    copy: ShardCopy,
+    role: Role,
+}
+
+impl From<ShardCopy> for Hosted {
+    fn from(copy: ShardCopy) -> Self {
+        Self { copy, role: Role::Replica(Box::default()) }
+    }
+}
+
+impl Hosted {
+    /// Takes the role that the metadata gives this copy.
+    fn configure(&mut self, shard: &Shard, floor: usize, env: &mut Env) {
+        let header = &self.copy.header;
+        if shard.term > header.term {
+            if shard.primary.copy == header.copy && shard.primary_boot == env.boot {
+                let primary = Primary::promote(&mut self.copy, shard.term, env);
+                self.role = Role::Primary(Box::new(primary));
+            } else if matches!(self.role, Role::Primary(_)) {
+                self.role = Role::Replica(Box::default());
+            }
+        }
+        if let Role::Primary(primary) = &mut self.role {
+            primary.configure(shard, floor, env);
+        }
+    }
+}
+
+/// The shard copies of this node.
+#[derive(Debug, Default)]
+pub(crate) struct Shards {
+    hosted: BTreeMap<Lane, Hosted>,
+    /// The copies to look at in this turn. An idle one costs nothing between ticks.
+    active: BTreeSet<Lane>,
+}
+
+impl Shards {
+    pub fn open(
+        stored: impl IntoIterator<Item = StoredCopy>,
+        env: &mut Env,
+    ) -> storage::Result<Self> {
+        let mut shards = Self::default();
+        for stored in stored {
+            let copy = ShardCopy::open(stored, env)?;
+            shards.hosted.insert(copy.header.lane, copy.into());
+        }
+        let owned: BTreeSet<StoreId> = shards.copies().map(|copy| copy.header.store).collect();
+        for store in Store::all(&env.table)? {
+            if !owned.contains(&store) {
+                env.disk.purge_when_synced(store);
+            }
+        }
+        Ok(shards)
+    }
+
+    /// Drops, creates, promotes and demotes copies as the metadata says.
+    ///
+    /// The Raft log and the copies share one journal, so after a restart the metadata is never
+    /// older than a copy: one that it does not list is really unassigned.
+    pub fn configure(&mut self, catalog: &Catalog, env: &mut Env) {
+        self.hosted.retain(|lane, Hosted { copy, .. }| {
+            let mut assigned = catalog.shard(*lane).into_iter().flat_map(|shard| &shard.assigned);
+            let is_assigned = assigned.any(|placement| placement.copy == copy.header.copy);
+            if !is_assigned {
+                env.disk.journal(record::Kind::CopyDropped(copy.header.copy));
+                env.disk.purge_when_synced(copy.header.store);
+            }
+            is_assigned
+        });
+        for (lane, index, shard) in catalog.shards() {
+            let Some(mine) = shard.assigned.iter().find(|it| it.node == env.me) else { continue };
+            let create = || ShardCopy::create(mine.copy, lane, env).into();
+            self.hosted.entry(lane).or_insert_with(create).configure(
+                shard,
+                catalog.floor(index),
+                env,
+            );
+            self.active.insert(lane);
+        }
+    }
+
+    pub fn on_forward(&mut self, forward: Forward, env: &mut Env) -> storage::Result<()> {
+        match self.wake(forward.lane) {
+            Some(Hosted { copy, .. }) if forward.mode() == Mode::Local && copy.is_whole() => {
+                return read_local(copy, &forward, env);
+            }
+            Some(Hosted { copy, role: Role::Primary(primary) })
+                if forward.term == copy.header.term =>
+            {
+                primary.submit(forward);
+            }
+            _ => ledger::decline(&forward, env),
+        }
+        Ok(())
+    }
+
+    pub fn on_replicate(&mut self, from: NodeId, message: Replicate, env: &mut Env) {
+        let Some(Hosted { copy, role }) = self.addressed(message.session) else { return };
+        if let Some(replica) = Replica::open(copy, &message, env) {
+            *role = Role::Replica(Box::new(replica));
+        }
+        if let Role::Replica(replica) = role {
+            replica.on_replicate(copy, from, message, env);
+        }
+    }
+
+    pub fn on_rows(&mut self, rows: Rows, env: &mut Env) {
+        if let Some(Hosted { copy, role: Role::Replica(replica) }) =
+            self.addressed(rows.pull.session)
+        {
+            replica.on_rows(copy, rows, env);
+        }
+    }
+
+    pub fn on_ack(&mut self, ack: &Ack, now: Ticks) {
+        if let Some(Hosted { copy, role: Role::Primary(primary) }) = self.wake(ack.session.lane) {
+            primary.on_ack(copy, ack, now);
+        }
+    }
+
+    pub fn on_pull(&mut self, pull: PullRows) {
+        if let Some(Hosted { copy, role: Role::Primary(primary) }) = self.wake(pull.session.lane) {
+            primary.on_pull(copy, pull);
+        }
+    }
+
+    pub fn on_reconnect(&mut self, node: NodeId, now: Ticks) {
+        for (lane, hosted) in &mut self.hosted {
+            if let Role::Primary(primary) = &mut hosted.role {
+                primary.on_reconnect(node, now);
+                self.active.insert(*lane);
+            }
+        }
+    }
+
+    pub fn advance(&mut self, catalog: &Catalog, env: &mut Env) -> storage::Result<()> {
+        if env.is_tick {
+            self.bound_retention(env.sizes.retained_bytes);
+            self.active.extend(self.hosted.keys());
+        }
+        for lane in std::mem::take(&mut self.active) {
+            let Some(Hosted { copy, role }) = self.hosted.get_mut(&lane) else { continue };
+            let is_busy = match role {
+                Role::Primary(primary) => {
+                    let index = catalog.index(lane.index).expect("a copy goes with its index");
+                    primary.advance(copy, index, env)?
+                }
+                Role::Replica(replica) => replica.advance(copy, env),
+            };
+            if is_busy {
+                self.active.insert(lane);
+            }
+        }
+        Ok(())
+    }
+
+    pub fn checkpoint(&mut self, env: &mut Env) {
+        self.hosted.values_mut().for_each(|hosted| hosted.copy.checkpoint(env));
+    }
+
+    /// The copies that this node was given and no longer has.
+    pub fn lost(&self) -> Vec<CopyId> {
+        let lost = self.copies().filter(|copy| copy.header.contents() == Contents::Lost);
+        lost.map(|copy| copy.header.copy).collect()
+    }
+
+    pub fn stats(&self) -> Vec<CopyStats> {
+        self.copies().map(ShardCopy::stats).collect()
+    }
+
+    /// Shares the memory for applied entries among the copies that keep some.
+    fn bound_retention(&mut self, max_bytes: usize) {
+        let retained = || self.copies().map(|copy| copy.log.retained_bytes());
+        if retained().sum::<usize>() > max_bytes {
+            let share = max_bytes / retained().filter(|bytes| *bytes > 0).count();
+            self.hosted.values_mut().for_each(|hosted| hosted.copy.log.trim(SeqNo(0), share));
+        }
+    }
+
+    fn copies(&self) -> impl Iterator<Item = &ShardCopy> {
+        self.hosted.values().map(|hosted| &hosted.copy)
+    }
+
+    fn wake(&mut self, lane: Lane) -> Option<&mut Hosted> {
+        let hosted = self.hosted.get_mut(&lane)?;
+        self.active.insert(lane);
+        Some(hosted)
+    }
+
+    fn addressed(&mut self, session: Session) -> Option<&mut Hosted> {
+        self.wake(session.lane).filter(|hosted| hosted.copy.header.copy == session.copy)
+    }
+}
+
+/// Answers reads from one copy's newest state, without waiting for anything.
+fn read_local(copy: &ShardCopy, forward: &Forward, env: &mut Env) -> storage::Result<()> {
+    let rows = Store::new(&env.table, copy.header.store);
+    let mut view = View::new(&copy.log, &rows);
+    let (mut outcomes, mut bytes) = (Vec::new(), 0);
+    for operation in &forward.operations {
+        let outcome = document::read(operation, &mut view)?;
+        bytes += outcome.encoded_len();
+        outcomes.push(outcome);
+        if bytes >= PART_BYTES {
+            break;
+        }
+    }
+    env.send(forward.origin.node, peer_message::Kind::Answer(ledger::answer(forward, outcomes)));
+    Ok(())
+}

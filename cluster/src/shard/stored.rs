@@ -1,0 +1,35 @@
+//! A copy as the journal tells it.
+
+use std::collections::BTreeMap;
+
+use bytes::Bytes;
+use pawl_proto::{CopyHeader, SeqNo};
+use prost::DecodeError;
+
+use super::history;
+use crate::ledger::Logged;
+
+/// The sum of a copy's records, replayed in order.
+#[derive(Debug, Default)]
+pub(crate) struct StoredCopy {
+    pub(super) header: CopyHeader,
+    pub(super) entries: BTreeMap<SeqNo, Logged>,
+}
+
+impl StoredCopy {
+    pub fn replay_header(&mut self, header: CopyHeader) {
+        if header.store != self.header.store {
+            self.entries.clear();
+        }
+        self.entries.retain(|_, logged| history::owns(&header.history, logged.entry.stamp));
+        self.header = header;
+    }
+
+    pub fn replay_entries(&mut self, entries: Vec<Bytes>) -> Result<(), DecodeError> {
+        for encoded in entries {
+            let logged = Logged::decode(encoded)?;
+            self.entries.insert(logged.entry.stamp.seq_no, logged);
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,39 @@
+//! What the journal's records add up to.
+
+use std::collections::BTreeMap;
+
+use pawl_proto::record::Kind;
+use pawl_proto::{CopyId, Identity, Record};
+
+use super::{Result, StorageError};
+use crate::meta::RaftLog;
+use crate::shard::StoredCopy;
+
+/// A node's durable state, beside its table.
+#[derive(Debug, Default)]
+pub(crate) struct Recovered {
+    /// Absent in a new data folder.
+    pub identity: Option<Identity>,
+    pub raft: RaftLog,
+    pub copies: BTreeMap<CopyId, StoredCopy>,
+}
+
+impl Recovered {
+    pub fn replay(&mut self, record: Record) -> Result<()> {
+        match record.kind.ok_or_else(|| StorageError::journal("a record of an unknown kind"))? {
+            Kind::Identity(identity) => self.identity = Some(identity),
+            Kind::Raft(record) => self.raft.replay(&record).map_err(StorageError::journal)?,
+            Kind::CopyHeader(header) => {
+                self.copies.entry(header.copy).or_default().replay_header(header)
+            }
+            Kind::CopyEntries(record) => {
+                let copy = self.copies.get_mut(&record.copy);
+                let copy =
+                    copy.ok_or_else(|| StorageError::journal("entries of an unknown copy"))?;
+                copy.replay_entries(record.entries).map_err(StorageError::journal)?;
+            }
+            Kind::CopyDropped(copy) => drop(self.copies.remove(&copy)),
+        }
+        Ok(())
+    }
+}

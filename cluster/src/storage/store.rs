@@ -1,0 +1,84 @@
+//! One copy's share of the table. This is part of the disk format.
+//!
+//! | key               | value         |
+//! | ----------------- | ------------- |
+//! | `0x00` store      | its `Summary` |
+//! | `0x01` store key  | one row       |
+//!
+//! A store's id takes eight bytes, big-endian. Its summary is written with every batch of rows and
+//! removed after the last of them, so the summaries list the stores.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use pawl_proto::{Change, StoreId, Summary};
+use prost::Message;
+
+use super::{Result, RowIter, Rows, StorageError, Table, decode};
+use crate::document::key;
+use crate::limits::PURGE_ROWS;
+
+const SUMMARY: u8 = 0;
+const ROW: u8 = 1;
+const PREFIX_BYTES: usize = 9;
+
+/// The rows of one copy.
+pub(crate) struct Store<'a> {
+    table: &'a dyn Table,
+    id: StoreId,
+}
+
+impl<'a> Store<'a> {
+    pub fn new(table: &'a Arc<dyn Table>, id: StoreId) -> Self {
+        Self { table: table.as_ref(), id }
+    }
+
+    /// Every store that has been written to.
+    pub fn all(table: &Arc<dyn Table>) -> Result<Vec<StoreId>> {
+        let summaries = table.range(Bytes::from_static(&[SUMMARY])..Bytes::from_static(&[ROW]));
+        let id = |(key, _): (Bytes, Bytes)| match key[1..].try_into() {
+            Ok(id) => Ok(StoreId(u64::from_be_bytes(id))),
+            Err(_) => Err(StorageError::TableDamaged("a summary's key is malformed".into())),
+        };
+        summaries.map(|row| row.and_then(id)).collect()
+    }
+
+    pub fn summary(&self) -> Result<Option<Summary>> {
+        self.table.get(&self.key(SUMMARY, &[]))?.map(decode).transpose()
+    }
+
+    /// The summary comes last, so that after a crash it claims no row that was lost.
+    pub fn write(&self, mut rows: Vec<Change>, summary: &Summary) -> Result<()> {
+        rows.iter_mut().for_each(|row| row.key = self.key(ROW, &row.key));
+        let value = Some(summary.encode_to_vec().into());
+        rows.push(Change { key: self.key(SUMMARY, &[]), value });
+        self.table.write(rows)
+    }
+
+    /// Removes some rows from `from` on, and returns where to go on unless they were the last.
+    pub fn purge(&self, from: Bytes) -> Result<Option<Bytes>> {
+        let rows = self.range(key::onwards(from)).take(PURGE_ROWS + 1);
+        let mut keys: Vec<Bytes> = rows.map(|row| Ok(row?.0)).collect::<Result<_>>()?;
+        let next = if keys.len() > PURGE_ROWS { keys.pop() } else { None };
+        let summary = next.is_none().then(|| self.key(SUMMARY, &[]));
+        let keys = keys.iter().map(|key| self.key(ROW, key)).chain(summary);
+        self.table.write(keys.map(|key| Change { key, value: None }).collect())?;
+        Ok(next)
+    }
+
+    fn key(&self, kind: u8, key: &[u8]) -> Bytes {
+        [&[kind][..], &self.id.0.to_be_bytes(), key].concat().into()
+    }
+}
+
+impl Rows for Store<'_> {
+    fn get(&self, key: &[u8]) -> Result<Option<Bytes>> {
+        self.table.get(&self.key(ROW, key))
+    }
+
+    fn range(&self, keys: Range<Bytes>) -> RowIter<'_> {
+        let rows = self.table.range(self.key(ROW, &keys.start)..self.key(ROW, &keys.end));
+        Box::new(rows.map(|row| row.map(|(key, value)| (key.slice(PREFIX_BYTES..), value))))
+    }
+}

@@ -1,0 +1,88 @@
+//! A node's data folder.
+//!
+//! ```text
+//! lock        held by the running node
+//! journal/    Raft's log, the shards' logs, and whose folder this is
+//! table/      the documents
+//! damaged-N/  what was found damaged and set aside
+//! ```
+
+use std::fs::{self, File, TryLockError};
+use std::io;
+use std::path::{Path, PathBuf};
+
+use super::files::sync_folder;
+
+const JOURNAL: &str = "journal";
+const TABLE: &str = "table";
+
+/// Why a data folder cannot be used.
+#[derive(Debug, thiserror::Error)]
+pub enum FolderError {
+    /// Another process holds its lock.
+    #[error("another process is using it")]
+    InUse,
+    /// It cannot be made or written.
+    #[error(transparent)]
+    Io(#[from] io::Error),
+}
+
+/// What is damaged.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Damage {
+    /// The node stays the member that it is, and its copies are rebuilt.
+    Table,
+    /// The node may have forgotten a vote or a promise, so it must join as a new member.
+    Journal,
+}
+
+/// A data folder that this process alone uses.
+#[derive(Debug)]
+pub struct DataFolder {
+    path: PathBuf,
+    _lock: File,
+}
+
+impl DataFolder {
+    /// Takes the folder at `path`, and makes it if need be.
+    pub fn lock(path: &Path) -> Result<Self, FolderError> {
+        fs::create_dir_all(path)?;
+        let path = path.canonicalize()?;
+        path.parent().map_or(Ok(()), sync_folder)?;
+        let lock = File::create(path.join("lock"))?;
+        match lock.try_lock() {
+            Ok(()) => Ok(Self { path, _lock: lock }),
+            Err(TryLockError::WouldBlock) => Err(FolderError::InUse),
+            Err(TryLockError::Error(error)) => Err(error.into()),
+        }
+    }
+
+    /// Moves damaged data out of the way, and returns where to. Nothing is deleted.
+    pub fn set_aside(&self, damage: Damage) -> io::Result<PathBuf> {
+        let place = self.asides().find(|place| !place.exists()).expect("some number is free");
+        fs::create_dir(&place)?;
+        let parts: &[&str] = if damage == Damage::Journal { &[TABLE, JOURNAL] } else { &[TABLE] };
+        for part in parts {
+            fs::rename(self.path.join(part), place.join(part))?;
+        }
+        sync_folder(&self.path)?;
+        Ok(place)
+    }
+
+    /// Whether a journal was ever set aside, which shows that the node has had a cluster.
+    pub fn has_damaged_journal(&self) -> bool {
+        self.asides().take_while(|place| place.exists()).any(|place| place.join(JOURNAL).exists())
+    }
+
+    fn asides(&self) -> impl Iterator<Item = PathBuf> {
+        (1..).map(|number| self.path.join(format!("damaged-{number}")))
+    }
+
+    pub(super) fn journal(&self) -> PathBuf {
+        self.path.join(JOURNAL)
+    }
+
+    pub(super) fn table(&self) -> PathBuf {
+        self.path.join(TABLE)
+    }
+}

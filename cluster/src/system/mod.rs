@@ -1,0 +1,73 @@
+//! The real world: TCP, the system's clock, threads, files and fjall.
+
+mod files;
+mod folder;
+mod table;
+
+use std::io;
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
+
+use futures::FutureExt;
+use futures::future::BoxFuture;
+use tokio::net::{TcpListener, TcpStream};
+
+pub use files::SegmentFiles;
+pub use folder::{Damage, DataFolder, FolderError};
+pub use table::FjallTable;
+
+use crate::host::{Clock, Host, Listener, Network, Stream, Workers};
+use crate::storage;
+
+/// The host of a node that keeps its data in `folder` and takes its peers on `listener`.
+#[allow(clippy::disallowed_methods, reason = "the one place where a node gets its seed")]
+pub fn host(folder: &DataFolder, listener: TcpListener) -> storage::Result<Host> {
+    Ok(Host {
+        network: Arc::new(System),
+        listener: Box::new(listener),
+        clock: Arc::new(System),
+        segments: Box::new(SegmentFiles::new(folder.journal())?),
+        table: Arc::new(FjallTable::open(&folder.table())?),
+        workers: Box::new(System),
+        seed: rand::random(),
+    })
+}
+
+struct System;
+
+impl Network for System {
+    fn connect<'a>(&'a self, address: &'a str) -> BoxFuture<'a, io::Result<Box<dyn Stream>>> {
+        async move { without_delay(TcpStream::connect(address).await?) }.boxed()
+    }
+}
+
+impl Listener for TcpListener {
+    fn accept(&mut self) -> BoxFuture<'_, io::Result<Box<dyn Stream>>> {
+        async move { without_delay(TcpListener::accept(self).await?.0) }.boxed()
+    }
+}
+
+fn without_delay(stream: TcpStream) -> io::Result<Box<dyn Stream>> {
+    stream.set_nodelay(true)?;
+    Ok(Box::new(stream))
+}
+
+impl Clock for System {
+    #[allow(clippy::disallowed_methods, reason = "the one place where a node reads the time")]
+    fn wall_ms(&self) -> u64 {
+        SystemTime::now()
+            .duration_since(SystemTime::UNIX_EPOCH)
+            .map_or(0, |it| it.as_millis() as u64)
+    }
+
+    fn sleep(&self, duration: Duration) -> BoxFuture<'static, ()> {
+        tokio::time::sleep(duration).boxed()
+    }
+}
+
+impl Workers for System {
+    fn spawn(&self, name: &str, task: BoxFuture<'static, ()>) -> io::Result<()> {
+        let thread = std::thread::Builder::new().name(name.into());
+        thread.spawn(|| futures::executor::block_on(task)).map(drop)
+    }
+}

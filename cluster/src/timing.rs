@@ -1,0 +1,97 @@
+//! Every interval and deadline. No promise rests on any of them: they decide only how soon a
+//! fault is noticed.
+
+use std::ops::{Add, Sub};
+use std::time::Duration;
+
+/// The time between two ticks of the state machine.
+pub const TICK: Duration = Duration::from_millis(50);
+
+/// A number of ticks, or as a moment the number since the node started.
+///
+/// Only ticks that the node lived through count, so one that wakes from a pause does not blame
+/// the silence on its peers.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Ticks(pub u64);
+
+impl Ticks {
+    /// The fewest ticks that last at least `duration`.
+    pub const fn covering(duration: Duration) -> Self {
+        let ticks = duration.as_millis().div_ceil(TICK.as_millis());
+        Self(if ticks > u32::MAX as u128 { u32::MAX as u64 } else { ticks as u64 })
+    }
+
+    /// Whether something that happens every `period` happens at this moment.
+    pub fn is_every(self, period: Self) -> bool {
+        self.0.is_multiple_of(period.0)
+    }
+}
+
+impl Add for Ticks {
+    type Output = Self;
+
+    fn add(self, other: Self) -> Self {
+        Self(self.0 + other.0)
+    }
+}
+
+impl Sub for Ticks {
+    type Output = Self;
+
+    fn sub(self, other: Self) -> Self {
+        Self(self.0 - other.0)
+    }
+}
+
+const fn millis(millis: u64) -> Ticks {
+    Ticks::covering(Duration::from_millis(millis))
+}
+
+/// Between heartbeats, both Raft's and those between all members.
+pub const HEARTBEAT: Ticks = millis(100);
+/// A peer that is silent for this long is down.
+pub const SILENCE: Ticks = millis(1500);
+/// A peer that has been up for this long may be given work just to even the load.
+pub const STEADY: Ticks = millis(5000);
+/// The shortest Raft election timeout.
+pub const ELECTION_MIN: Ticks = millis(1000);
+/// The bound on Raft's election timeouts.
+pub const ELECTION_MAX: Ticks = millis(1700);
+/// When the Raft leader is known to be gone, the voters stand for election this far apart.
+pub const ELECTION_STAGGER: Ticks = millis(150);
+/// Before a small message that got no answer is sent again.
+pub const RETRY: Ticks = millis(250);
+/// Before a large one is. A broken connection does not wait for this.
+pub const RESEND: Ticks = millis(1000);
+/// The wait doubles with each resend, up to this.
+pub const RESEND_MAX: Ticks = millis(4000);
+/// A copy that owes an acknowledgement and makes no progress for this long has failed.
+pub const STALL: Ticks = millis(8000);
+/// A primary that has been unable to commit for this long resigns.
+pub const RESIGN: Ticks = millis(2000);
+/// An answer that is still not safe after this long is dropped. Its request will come again.
+pub const ANSWER_LIFE: Ticks = millis(10_000);
+/// However short its timeout, a request that was sent gets this long to be answered.
+pub const ANSWER_GRACE: Ticks = millis(1000);
+/// How long statistics wait for a node.
+pub const SURVEY: Ticks = millis(2000);
+/// Between looks at the free disk space.
+pub const SPACE_CHECK: Ticks = millis(250);
+/// How long a stopping node tries to hand its roles over.
+pub const HANDOVER: Ticks = millis(5000);
+
+/// How long a node is down before its copies are rebuilt elsewhere, unless configured.
+pub const REBUILD_DELAY: Duration = Duration::from_secs(60);
+/// How long a tombstone is kept, unless the index says.
+pub const GC_DELETES: Duration = Duration::from_secs(60);
+/// How long an idempotency key is remembered, unless the index says.
+pub const IDEMPOTENCY_WINDOW: Duration = Duration::from_secs(24 * 60 * 60);
+
+/// Between signs of life on a connection.
+pub const LINK_PING: Duration = Duration::from_millis(500);
+/// A connection or a handshake with no sign of life for this long is given up.
+pub const LINK_DEADLINE: Duration = Duration::from_millis(2500);
+/// The first wait before dialling again.
+pub const REDIAL_MIN: Duration = Duration::from_millis(10);
+/// That wait doubles, up to this.
+pub const REDIAL_MAX: Duration = Duration::from_millis(200);

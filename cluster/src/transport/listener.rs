@@ -1,0 +1,68 @@
+//! Incoming connections.
+
+use std::io;
+use std::sync::Arc;
+
+use pawl_proto::Envelope;
+use tokio::io::AsyncWriteExt;
+use tokio::task::JoinSet;
+use tokio::time::{Instant, sleep};
+
+use super::Directory;
+use super::wire::{self, EMPTY_FRAME, Greeted};
+use crate::engine::Inbox;
+use crate::host::{Listener, Stream};
+use crate::limits::FRAME_BYTES;
+use crate::machine::Input;
+use crate::timing::{LINK_PING, REDIAL_MAX};
+
+/// Takes connections for ever, and puts their messages into the inbox.
+pub(crate) async fn listen(
+    mut listener: Box<dyn Listener>,
+    directory: Arc<Directory>,
+    inbox: Inbox,
+) {
+    let mut connections = JoinSet::new();
+    loop {
+        match listener.accept().await {
+            Ok(stream) => {
+                let (directory, inbox) = (directory.clone(), inbox.clone());
+                connections.spawn(async move {
+                    if let Err(error) = receive(stream, &directory, &inbox).await {
+                        tracing::debug!(%error, "an incoming connection ended");
+                    }
+                });
+            }
+            Err(error) => {
+                tracing::warn!(%error, "cannot accept a peer's connection");
+                sleep(REDIAL_MAX).await;
+            }
+        }
+        while connections.try_join_next().is_some() {}
+    }
+}
+
+async fn receive(stream: Box<dyn Stream>, directory: &Directory, inbox: &Inbox) -> io::Result<()> {
+    let own = directory.hello();
+    let Greeted { mut stream, mut frames, peer } = wire::greet(stream, &own).await?;
+    // A node without a cluster only wanted the greeting, and one of another gets no more.
+    if peer.cluster.is_none() || peer.cluster != own.cluster || peer.profile.id == own.profile.id {
+        return Ok(());
+    }
+    let from = peer.profile.id;
+    directory.learn(&peer.profile);
+    inbox.send(Input::Reconnected(from)).await;
+    let mut answered_at = Instant::now();
+    loop {
+        while let Some(envelope) = frames.next::<Envelope>(FRAME_BYTES)? {
+            for message in envelope.messages.into_iter().filter_map(|message| message.kind) {
+                inbox.send(Input::Message(from, message)).await;
+            }
+        }
+        frames.fill(&mut stream).await?;
+        if answered_at.elapsed() >= LINK_PING / 2 {
+            stream.write_all(&EMPTY_FRAME).await?;
+            answered_at = Instant::now();
+        }
+    }
+}

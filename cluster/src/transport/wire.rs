@@ -1,0 +1,94 @@
+//! Frames on a connection: a big-endian `u32` length, then that many bytes of protobuf. Each side
+//! begins with a `Hello`. After that the dialler sends `Envelope`s, and the other side only empty
+//! frames, as signs of life.
+
+use std::io::{self, ErrorKind};
+
+use bytes::{Buf, BufMut, Bytes, BytesMut};
+use pawl_proto::{Hello, WIRE_FORMAT};
+use prost::Message;
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt};
+use tokio::time::timeout;
+
+use crate::host::{Network, Stream};
+use crate::limits::HELLO_BYTES;
+use crate::timing::LINK_DEADLINE;
+
+const LENGTH_BYTES: usize = 4;
+const READ_BYTES: usize = 64 * 1024;
+
+pub(super) const EMPTY_FRAME: [u8; LENGTH_BYTES] = [0; LENGTH_BYTES];
+
+pub(super) fn frame(message: &impl Message) -> Bytes {
+    let length = message.encoded_len();
+    let mut frame = Vec::with_capacity(LENGTH_BYTES + length);
+    // The receiver refuses a length beyond its limit, which is lower than this.
+    frame.put_u32(length.try_into().unwrap_or(u32::MAX));
+    message.encode(&mut frame).expect("a vector grows");
+    frame.into()
+}
+
+/// Bytes that were read and are not yet a whole frame.
+#[derive(Debug, Default)]
+pub(super) struct Frames(BytesMut);
+
+impl Frames {
+    /// Reads some more. One lost segment can hang a stream for ever, so silence is an error.
+    pub async fn fill(&mut self, stream: &mut (impl AsyncRead + Unpin)) -> io::Result<()> {
+        if self.0.capacity() - self.0.len() < READ_BYTES / 8 {
+            self.0.reserve(READ_BYTES.max(self.0.len()));
+        }
+        match timeout(LINK_DEADLINE, stream.read_buf(&mut self.0)).await?? {
+            0 => Err(ErrorKind::UnexpectedEof.into()),
+            _ => Ok(()),
+        }
+    }
+
+    /// The next frame, if all of it is there.
+    pub fn next<M: Message + Default>(&mut self, max_bytes: usize) -> io::Result<Option<M>> {
+        let Some(length) = self.0.first_chunk().map(|it| u32::from_be_bytes(*it) as usize) else {
+            return Ok(None);
+        };
+        if length > max_bytes {
+            return Err(invalid(format!("a frame of {length} bytes: this is no Pawl transport")));
+        }
+        if self.0.len() < LENGTH_BYTES + length {
+            return Ok(None);
+        }
+        self.0.advance(LENGTH_BYTES);
+        Ok(Some(M::decode(self.0.split_to(length).freeze())?))
+    }
+}
+
+/// A connection whose two sides have said who they are.
+pub(super) struct Greeted {
+    pub stream: Box<dyn Stream>,
+    pub frames: Frames,
+    pub peer: Hello,
+}
+
+pub(super) async fn dial(network: &dyn Network, address: &str, own: &Hello) -> io::Result<Greeted> {
+    greet(timeout(LINK_DEADLINE, network.connect(address)).await??, own).await
+}
+
+pub(super) async fn greet(mut stream: Box<dyn Stream>, own: &Hello) -> io::Result<Greeted> {
+    stream.write_all(&frame(own)).await?;
+    let mut frames = Frames::default();
+    let peer: Hello = loop {
+        match frames.next(HELLO_BYTES)? {
+            Some(hello) => break hello,
+            None => frames.fill(&mut stream).await?,
+        }
+    };
+    if peer.format != WIRE_FORMAT {
+        let format = peer.format;
+        return Err(invalid(format!(
+            "the peer speaks format {format}, and this node {WIRE_FORMAT}"
+        )));
+    }
+    Ok(Greeted { stream, frames, peer })
+}
+
+fn invalid(cause: String) -> io::Error {
+    io::Error::new(ErrorKind::InvalidData, cause)
+}
