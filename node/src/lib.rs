@@ -1,1 +1,50 @@
-//! Pawl.
+//! The `pawl` command, and the Elasticsearch HTTP API in front of [`pawl_cluster`].
+
+mod cli;
+mod dev;
+pub mod http;
+mod node;
+mod signals;
+
+use std::io::IsTerminal;
+use std::process::ExitCode;
+
+use clap::Parser;
+use tracing_subscriber::EnvFilter;
+
+use crate::cli::Command;
+
+/// The variable that says what to log, in the syntax of [`EnvFilter`].
+const LOG_VARIABLE: &str = "PAWL_LOG";
+
+/// Runs the command that the process was started with.
+pub fn main() -> ExitCode {
+    let command = Command::parse();
+    let filter = EnvFilter::try_from_env(LOG_VARIABLE).unwrap_or_else(|_| "warn,pawl=info".into());
+    let logger = tracing_subscriber::fmt().with_env_filter(filter).with_target(false);
+    logger.with_writer(std::io::stderr).with_ansi(std::io::stderr().is_terminal()).init();
+    // A broken invariant in any task ends the node. Half a node could keep the others waiting.
+    let report = std::panic::take_hook();
+    std::panic::set_hook(Box::new(move |panic| {
+        report(panic);
+        std::process::abort();
+    }));
+    match run(command) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("pawl: {error:#}");
+            ExitCode::FAILURE
+        }
+    }
+}
+
+fn run(command: Command) -> anyhow::Result<()> {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let result = match command {
+        Command::Node(args) => runtime.block_on(node::run(args)),
+        Command::Dev(args) => runtime.block_on(dev::run(args)),
+    };
+    // A read of standard input cannot be cancelled, so it must not be waited for.
+    runtime.shutdown_background();
+    result
+}

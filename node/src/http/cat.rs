@@ -1,0 +1,189 @@
+//! `_cat`: tables for people, or as JSON.
+//!
+//! They show the cluster as this node last heard of it when there is no majority to ask, since
+//! that is when an operator needs them most.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use pawl_cluster::{CopyState, Status};
+use pawl_proto::{CopyId, CopyStats, Index, Placement};
+use serde_json::Value;
+
+use super::error::{ApiError, Result};
+use super::health::color_name;
+use super::reply::Reply;
+use super::request::Request;
+use super::{Api, indices, nodes};
+
+/// How long to wait for a majority before showing what this node knows.
+const PATIENCE: Duration = Duration::from_secs(2);
+
+struct Table {
+    columns: &'static [&'static str],
+    rows: Vec<Vec<Option<String>>>,
+}
+
+pub(super) async fn get(
+    api: &Api,
+    mut request: Request<'_>,
+    table: &str,
+    names: Option<&str>,
+) -> Result<Reply> {
+    let params = &mut request.params;
+    let as_json = params
+        .choice("format", &[("json", true), ("text", false), ("txt", false)])?
+        .unwrap_or(false);
+    let (with_header, picked) = (params.flag("v")?.unwrap_or(false), params.text("h")?);
+    let timeout = params.admin_timeout()?.min(PATIENCE);
+    params.ignore(&["local", "bytes", "expand_wildcards"]);
+    request.finish_without_body()?;
+    if !matches!((table, names), ("nodes", None) | ("indices" | "shards", _)) {
+        return Err(ApiError::unsupported(format!("[{}]", request.head.uri.path())));
+    }
+    let status = match api.client.status(timeout).await {
+        Ok(status) => status,
+        Err(_) => api.client.local_status().await?,
+    };
+    let indices = indices::select(&status.catalog, names.unwrap_or("_all"), false)?;
+    let table = match table {
+        "indices" => index_table(&status, &indices, &copy_stats(api).await?),
+        "shards" => shard_table(&status, &indices, &copy_stats(api).await?),
+        _ => node_table(&status),
+    };
+    let position = |name: &str| {
+        let position = table.columns.iter().position(|column| *column == name);
+        position.ok_or_else(|| {
+            ApiError::illegal(format!(
+                "unknown column [{name}], expected one of {:?}",
+                table.columns
+            ))
+        })
+    };
+    let picked: Vec<usize> = match picked {
+        Some(names) => names.split(',').map(position).collect::<Result<_>>()?,
+        None => (0..table.columns.len()).collect(),
+    };
+    Ok(if as_json {
+        Reply::ok(&table.to_json(&picked))
+    } else {
+        Reply::text(table.to_text(&picked, with_header))
+    })
+}
+
+async fn copy_stats(api: &Api) -> Result<BTreeMap<CopyId, CopyStats>> {
+    let survey = api.client.survey().await?;
+    Ok(survey.into_values().flat_map(|stats| stats.copies).map(|copy| (copy.copy, copy)).collect())
+}
+
+fn index_table(status: &Status, indices: &[&Index], stats: &BTreeMap<CopyId, CopyStats>) -> Table {
+    let row = |index: &&Index| {
+        let locks = status.lock_documents.get(&index.id).copied().unwrap_or(0);
+        let docs: Option<u64> =
+            index.shards.iter().map(|shard| Some(stats.get(&shard.primary.copy)?.docs)).sum();
+        vec![
+            cell(color_name(status.index_color(index))),
+            cell("open"),
+            cell(&index.name),
+            cell(index.id),
+            cell(index.shards.len()),
+            cell(status.catalog.copies_asked(index) - 1),
+            docs.and_then(|docs| cell(docs + locks)),
+        ]
+    };
+    let columns = &["health", "status", "index", "uuid", "pri", "rep", "docs.count"];
+    Table { columns, rows: indices.iter().map(row).collect() }
+}
+
+fn shard_table(status: &Status, indices: &[&Index], stats: &BTreeMap<CopyId, CopyStats>) -> Table {
+    let mut rows = Vec::new();
+    for index in indices {
+        for (number, shard) in index.shards.iter().enumerate() {
+            let mut copies: Vec<Option<&Placement>> = shard.assigned.iter().map(Some).collect();
+            copies.sort_by_key(|copy| *copy != Some(&shard.primary));
+            copies.resize(copies.len().max(status.catalog.copies_asked(index)), None);
+            rows.extend(copies.into_iter().map(|copy| {
+                let state = match copy.map(|copy| status.copy_state(shard, copy)) {
+                    Some(CopyState::Started) => "STARTED",
+                    Some(CopyState::Initializing) => "INITIALIZING",
+                    Some(CopyState::Down) | None => "UNASSIGNED",
+                };
+                let stats = copy.and_then(|copy| stats.get(&copy.copy));
+                let node = copy
+                    .and_then(|copy| status.catalog.members.get(&copy.node))
+                    .map(|it| &it.profile);
+                vec![
+                    cell(&index.name),
+                    cell(number),
+                    cell(if copy == Some(&shard.primary) { "p" } else { "r" }),
+                    cell(state),
+                    stats.and_then(|stats| cell(stats.docs)),
+                    cell(shard.term),
+                    stats.and_then(|stats| cell(stats.durable)),
+                    node.and_then(|node| cell(nodes::host(node))),
+                    node.and_then(|node| cell(&node.name)),
+                ]
+            }));
+        }
+    }
+    Table {
+        columns: &["index", "shard", "prirep", "state", "docs", "term", "durable", "ip", "node"],
+        rows,
+    }
+}
+
+fn node_table(status: &Status) -> Table {
+    let mut members: Vec<_> = status.catalog.members.values().collect();
+    members.sort_by_key(|member| &member.profile.name);
+    let rows = members.into_iter().map(|member| {
+        let node = &member.profile;
+        let state = match status.running.contains(&node.id) {
+            true if member.leaving => "leaving",
+            true => "up",
+            false => "down",
+        };
+        vec![
+            cell(node.id),
+            cell(nodes::host(node)),
+            cell(&node.http_address),
+            cell(if status.voters.contains(&node.id) { "dm" } else { "d" }),
+            cell(if status.leader == Some(node.id) { "*" } else { "-" }),
+            cell(state),
+            cell(&node.name),
+        ]
+    });
+    Table {
+        columns: &["id", "ip", "http", "node.role", "master", "state", "name"],
+        rows: rows.collect(),
+    }
+}
+
+fn cell(value: impl ToString) -> Option<String> {
+    Some(value.to_string())
+}
+
+impl Table {
+    fn to_json(&self, picked: &[usize]) -> Value {
+        let object = |row: &Vec<Option<String>>| -> Value {
+            picked.iter().map(|&column| (self.columns[column], row[column].clone())).collect()
+        };
+        self.rows.iter().map(object).collect()
+    }
+
+    fn to_text(&self, picked: &[usize], with_header: bool) -> String {
+        let header =
+            with_header.then(|| picked.iter().map(|&column| self.columns[column]).collect());
+        let rows = self
+            .rows
+            .iter()
+            .map(|row| picked.iter().map(|&it| row[it].as_deref().unwrap_or("")).collect());
+        let lines: Vec<Vec<&str>> = header.into_iter().chain(rows).collect();
+        let width = |column: usize| lines.iter().map(|line| line[column].chars().count()).max();
+        let widths: Vec<usize> = (0..picked.len()).filter_map(width).collect();
+        let padded = lines.iter().map(|line| {
+            let cells = line.iter().zip(&widths).map(|(cell, width)| format!("{cell:width$} "));
+            cells.collect::<String>().trim_end().to_owned() + "\n"
+        });
+        padded.collect()
+    }
+}

@@ -1,0 +1,209 @@
+//! Words an outcome in the dialect of its request.
+
+use hyper::StatusCode;
+use pawl_cluster::{Copies, Failure, Response};
+use pawl_proto::operation::Condition;
+use pawl_proto::outcome::Kind;
+use pawl_proto::refusal::Reason;
+use pawl_proto::written::Effect;
+use pawl_proto::{Current, Found, Lane, Refusal, Stamp, Written};
+
+use super::item::{Item, Verb};
+use crate::http::error::{ApiError, Result};
+use crate::http::reply::Object;
+
+/// A write that was not refused.
+pub(super) struct Done {
+    written: Written,
+    copies: Copies,
+}
+
+impl Done {
+    pub fn status(&self) -> StatusCode {
+        match self.written.effect() {
+            Effect::Created => StatusCode::CREATED,
+            Effect::NotFound => StatusCode::NOT_FOUND,
+            Effect::Updated | Effect::Deleted | Effect::Noop => StatusCode::OK,
+        }
+    }
+}
+
+impl Item {
+    pub fn done(&self, response: Response) -> Result<Done> {
+        match self.outcome(response)? {
+            (Some(Kind::Written(written)), copies) => Ok(Done { written, copies }),
+            _ => Err(Failure::Unknown.into()),
+        }
+    }
+
+    pub fn found(&self, response: Response) -> Result<Option<Found>> {
+        match self.outcome(response)?.0 {
+            Some(Kind::Found(found)) => Ok(Some(found)),
+            Some(Kind::Missing(_)) => Ok(None),
+            _ => Err(Failure::NoPrimary.into()),
+        }
+    }
+
+    /// The fields that say which document an answer is about.
+    pub fn write_address(&self, out: &mut Object<'_>) {
+        self.write_address_as(self.doc_type.as_deref(), out);
+    }
+
+    pub fn write_done(&self, done: &Done, verb: Verb, refreshed: bool, out: &mut Object<'_>) {
+        let (written, effect) = (&done.written, done.written.effect());
+        let result = match effect {
+            Effect::Created => "created",
+            Effect::Updated => "updated",
+            Effect::Deleted => "deleted",
+            Effect::NotFound => "not_found",
+            Effect::Noop => "noop",
+        };
+        self.write_address(out);
+        out.field("_version", written.version.map_or(-1, |version| version.0.cast_signed()));
+        out.field("result", result);
+        if refreshed && effect != Effect::Noop {
+            out.field("forced_refresh", true);
+        }
+        let Copies { total, successful } =
+            if effect == Effect::Noop { Copies::default() } else { done.copies };
+        out.object("_shards", |shards| {
+            shards
+                .field("total", total.max(successful))
+                .field("successful", successful)
+                .field("failed", 0);
+        });
+        write_stamp(written.stamp, out);
+        match verb {
+            _ if self.doc_type.is_none() => {}
+            Verb::Index | Verb::Create => drop(out.field("created", effect == Effect::Created)),
+            Verb::Delete => drop(out.field("found", effect == Effect::Deleted)),
+            Verb::Update => {}
+        }
+        if self.wants_source {
+            out.object("get", |get| {
+                write_stamp(written.stamp, get);
+                get.field("found", written.source.is_some());
+                if let Some(source) = &written.source {
+                    get.raw("_source", source);
+                }
+            });
+        }
+    }
+
+    pub fn write_found(&self, found: Option<&Found>, out: &mut Object<'_>) {
+        let Some(Found { doc_type, document }) = found else {
+            self.write_address(out);
+            out.field("found", false);
+            return;
+        };
+        self.write_address_as(self.doc_type.is_some().then_some(doc_type), out);
+        out.field("_version", document.version.0);
+        write_stamp(Some(document.stamp), out);
+        if let Some(routing) = &document.routing {
+            out.field("_routing", routing);
+        }
+        out.field("found", true);
+        if let Some(source) = document.source.as_ref().filter(|_| self.wants_source) {
+            out.raw("_source", source);
+        }
+    }
+
+    fn write_address_as(&self, doc_type: Option<&str>, out: &mut Object<'_>) {
+        out.field("_index", &*self.index);
+        if let Some(doc_type) = doc_type {
+            out.field("_type", doc_type);
+        }
+        out.field("_id", &self.id);
+    }
+
+    fn outcome(&self, Response { lane, result }: Response) -> Result<(Option<Kind>, Copies)> {
+        let error = match result.map(|(outcome, copies)| (outcome.kind, copies)) {
+            Ok((Some(Kind::Refused(refusal)), _)) => self.refusal(refusal),
+            Ok(answered) => return Ok(answered),
+            Err(Failure::NoIndex) => return Err(ApiError::no_index(&self.index)),
+            Err(failure) => failure.into(),
+        };
+        let error = error.with("index", &*self.index);
+        Err(match lane {
+            Some(Lane { index, shard }) => error
+                .with("shard", shard.unwrap_or(0).to_string())
+                .with("index_uuid", index.to_string()),
+            None => error,
+        })
+    }
+
+    fn refusal(&self, refusal: Refusal) -> ApiError {
+        match refusal.reason {
+            Some(Reason::Conflict(conflict)) => {
+                let current = conflict.current;
+                self.conflict(current)
+                    .with("current_version", current.map(|it| it.version.0))
+                    .with("current_seq_no", current.map(|it| it.stamp.seq_no.0))
+                    .with("current_primary_term", current.map(|it| it.stamp.term.0))
+                    .with("deleted", current.is_some_and(|it| it.deleted))
+            }
+            Some(Reason::DocumentMissing(_)) => {
+                self.error(StatusCode::NOT_FOUND, "document_missing_exception", "document missing")
+            }
+            _ => refusal.into(),
+        }
+    }
+
+    fn conflict(&self, current: Option<Current>) -> ApiError {
+        let version = current.map_or(-1, |current| current.version.0.cast_signed());
+        let live = current.filter(|current| !current.deleted).map(|current| current.stamp);
+        let detail = match (self.condition, self.doc_type.is_some()) {
+            (Some(Condition::Absent(_)) | None, true) => {
+                let kind = "document_already_exists_exception";
+                return self.error(StatusCode::CONFLICT, kind, "document already exists");
+            }
+            (Some(Condition::Absent(_)) | None, false) => {
+                format!("document already exists (current version [{version}])")
+            }
+            (Some(Condition::Stamp(Stamp { term, seq_no })), _) => {
+                let held =
+                    live.map_or("but no document was found".into(), |Stamp { term, seq_no }| {
+                        format!("current document has seqNo [{seq_no}] and primary term [{term}]")
+                    });
+                format!("required seqNo [{seq_no}], primary term [{term}]. {held}")
+            }
+            (
+                Some(
+                    Condition::Version(given)
+                    | Condition::External(given)
+                    | Condition::ExternalGte(given),
+                ),
+                true,
+            ) => {
+                format!("current [{version}], provided [{given}]")
+            }
+            (Some(Condition::Version(given)), false) if current.is_none() => {
+                format!("document does not exist (expected version [{given}])")
+            }
+            (Some(Condition::Version(given)), false) => {
+                format!("current version [{version}] is different than the one provided [{given}]")
+            }
+            (Some(Condition::External(given)), false) => {
+                format!(
+                    "current version [{version}] is higher or equal to the one provided [{given}]"
+                )
+            }
+            (Some(Condition::ExternalGte(given)), false) => {
+                format!("current version [{version}] is higher than the one provided [{given}]")
+            }
+        };
+        let reason = format!("version conflict, {detail}");
+        self.error(StatusCode::CONFLICT, "version_conflict_engine_exception", &reason)
+    }
+
+    fn error(&self, status: StatusCode, kind: &'static str, reason: &str) -> ApiError {
+        let doc_type = self.doc_type.as_ref().map(|name| format!("[{name}]")).unwrap_or_default();
+        ApiError::new(status, kind, format!("{doc_type}[{}]: {reason}", self.id))
+    }
+}
+
+fn write_stamp(stamp: Option<Stamp>, out: &mut Object<'_>) {
+    if let Some(Stamp { term, seq_no }) = stamp {
+        out.field("_seq_no", seq_no.0).field("_primary_term", term.0);
+    }
+}

@@ -1,0 +1,19 @@
+//! The document API, in both dialects.
+//!
+//! A request of either dialect, alone or in a bulk, becomes an [`item::Item`] and an operation.
+//! The cluster sees only the operation. The item remembers enough to word the answer.
+
+mod answer;
+mod bulk;
+mod condition;
+mod item;
+mod multi_get;
+mod options;
+mod single;
+mod update;
+
+pub(super) use bulk::bulk;
+pub(super) use item::{Url, Verb};
+pub(super) use multi_get::multi_get;
+pub(super) use options::active_copies;
+pub(super) use single::{get, source, write};

@@ -1,0 +1,46 @@
+//! The parameters that say how a whole request is run.
+
+use pawl_cluster::{ActiveCopies, Options, Source};
+
+use crate::http::error::{ApiError, Result};
+use crate::http::params::Params;
+
+/// How to run writes, and whether their answers should say that they were refreshed.
+pub(super) fn for_writes(params: &mut Params<'_>) -> Result<(Options, bool)> {
+    let refresh = [("true", true), ("false", false), ("wait_for", false), ("", true)];
+    let refresh = params.choice("refresh", &refresh)?.unwrap_or(false);
+    let sources = [("sync", Source::Primary), ("async", Source::PrimaryAlone)];
+    let source = params.choice("replication", &sources)?.unwrap_or_default();
+    let levels = [
+        ("one", ActiveCopies::Count(1)),
+        ("quorum", ActiveCopies::Quorum),
+        ("all", ActiveCopies::All),
+    ];
+    let consistency = params.choice("consistency", &levels)?;
+    let active_copies = active_copies(params)?.or(consistency).unwrap_or(ActiveCopies::Count(1));
+    Ok((Options { timeout: params.timeout()?, source, active_copies }, refresh))
+}
+
+pub(super) fn for_reads(params: &mut Params<'_>) -> Result<Options> {
+    // Every read is fresh already.
+    params.flag("realtime")?;
+    params.flag("refresh")?;
+    let source = match params.text("preference")?.as_deref() {
+        Some("_local") => Source::Local,
+        Some("_replica" | "_replica_first") => Source::Replica,
+        Some("_primary" | "_primary_first") | None => Source::Primary,
+        Some(other) if other.starts_with('_') => {
+            return Err(ApiError::unsupported(format!("the preference [{other}]")));
+        }
+        // Any other text asks for the same copy each time, which the primary is.
+        Some(_) => Source::Primary,
+    };
+    Ok(Options { timeout: params.timeout()?, source, active_copies: ActiveCopies::Count(1) })
+}
+
+pub(in crate::http) fn active_copies(params: &mut Params<'_>) -> Result<Option<ActiveCopies>> {
+    params.parsed("wait_for_active_shards", "a number of copies, or all", |text| match text {
+        "all" => Some(ActiveCopies::All),
+        count => count.parse().ok().map(ActiveCopies::Count),
+    })
+}

@@ -1,0 +1,222 @@
+//! How an error becomes an HTTP answer.
+//!
+//! Official clients silently resend on 429, 502, 503 and 504. So those statuses are only for a
+//! request that surely was not applied, and an unknown outcome is a 500.
+
+use std::borrow::Cow;
+use std::fmt::Display;
+
+use hyper::StatusCode;
+use pawl_cluster::Failure;
+use pawl_cluster::limits::DISK_RESERVE_BYTES;
+use pawl_proto::refusal::Reason;
+use pawl_proto::{Refusal, ScriptFailure, TooLarge, Version};
+use serde_json::{Map, Value, json};
+
+use super::reply::Reply;
+
+pub(super) type Result<T> = std::result::Result<T, ApiError>;
+
+/// An error in Elasticsearch's shape.
+#[derive(Clone, Debug)]
+pub(super) struct ApiError(Box<Parts>);
+
+#[derive(Clone, Debug)]
+struct Parts {
+    status: StatusCode,
+    kind: Cow<'static, str>,
+    reason: String,
+    details: Map<String, Value>,
+    cause: Option<ApiError>,
+}
+
+impl ApiError {
+    pub fn new(
+        status: StatusCode,
+        kind: impl Into<Cow<'static, str>>,
+        reason: impl Display,
+    ) -> Self {
+        let (kind, reason) = (kind.into(), reason.to_string());
+        Self(Box::new(Parts { status, kind, reason, details: Map::new(), cause: None }))
+    }
+
+    /// A 400.
+    pub fn bad(kind: impl Into<Cow<'static, str>>, reason: impl Display) -> Self {
+        Self::new(StatusCode::BAD_REQUEST, kind, reason)
+    }
+
+    pub fn illegal(reason: impl Display) -> Self {
+        Self::bad("illegal_argument_exception", reason)
+    }
+
+    /// Parts of a request that do not go together.
+    pub fn invalid(reason: impl Display) -> Self {
+        Self::bad("action_request_validation_exception", format!("Validation Failed: 1: {reason};"))
+    }
+
+    /// A request body that cannot be read.
+    pub fn unreadable(reason: impl Display) -> Self {
+        Self::bad("x_content_parse_exception", reason)
+    }
+
+    /// Something that Elasticsearch has and Pawl does not.
+    pub fn unsupported(what: impl Display) -> Self {
+        Self::illegal(format!("Pawl does not support {what}"))
+    }
+
+    pub fn not_found(reason: impl Display) -> Self {
+        Self::new(StatusCode::NOT_FOUND, "resource_not_found_exception", reason)
+    }
+
+    pub fn no_index(index: &str) -> Self {
+        Self::new(
+            StatusCode::NOT_FOUND,
+            "index_not_found_exception",
+            format!("no such index [{index}]"),
+        )
+        .with("index", index)
+        .with("resource.id", index)
+        .with("resource.type", "index_expression")
+        .with("index_uuid", "_na_")
+    }
+
+    pub fn too_large(what: &str, TooLarge { bytes, limit_bytes }: TooLarge) -> Self {
+        Self::illegal(format!("{what} has {bytes} bytes, and the limit is {limit_bytes}"))
+    }
+
+    pub fn script(failure: ScriptFailure) -> Self {
+        let ScriptFailure { while_compiling, class, message, offset } = failure;
+        let stage = if while_compiling { "compile error" } else { "runtime error" };
+        Self::bad("script_exception", stage)
+            .with("lang", "painless")
+            .with("position", json!({ "offset": offset }))
+            .caused_by(Self::bad(class, message))
+    }
+
+    /// A script of an update could not be found, compiled or run.
+    pub fn failed_script(cause: Self) -> Self {
+        Self::illegal("failed to execute script").caused_by(cause)
+    }
+
+    pub fn with(mut self, name: &str, value: impl Into<Value>) -> Self {
+        self.0.details.insert(name.to_owned(), value.into());
+        self
+    }
+
+    pub fn caused_by(mut self, cause: Self) -> Self {
+        self.0.cause = Some(cause);
+        self
+    }
+
+    pub fn status(&self) -> StatusCode {
+        self.0.status
+    }
+
+    /// The error with its causes, as a bulk item holds it.
+    pub fn to_json(&self) -> Value {
+        let mut error = self.summary(&self.0.reason);
+        error.extend(self.0.cause.iter().map(|cause| ("caused_by".to_owned(), cause.to_json())));
+        error.into()
+    }
+
+    /// The same with `root_cause`. That is what clients print, so it has the innermost reason too.
+    pub fn to_json_with_root(&self) -> Value {
+        let innermost =
+            std::iter::successors(self.0.cause.as_ref(), |it| it.0.cause.as_ref()).last();
+        let root = match innermost {
+            Some(innermost) => self.summary(&format!("{}: {}", self.0.reason, innermost.0.reason)),
+            None => self.summary(&self.0.reason),
+        };
+        let mut error = self.to_json();
+        error["root_cause"] = json!([root]);
+        error
+    }
+
+    fn summary(&self, reason: &str) -> Map<String, Value> {
+        let named = [("type", &*self.0.kind), ("reason", reason)];
+        let named = named.map(|(name, value)| (name.to_owned(), value.into()));
+        named.into_iter().chain(self.0.details.clone()).collect()
+    }
+}
+
+impl From<ApiError> for Reply {
+    fn from(error: ApiError) -> Self {
+        let body = json!({ "error": error.to_json_with_root(), "status": error.status().as_u16() });
+        Self::json(error.status(), &body)
+    }
+}
+
+impl From<Failure> for ApiError {
+    fn from(failure: Failure) -> Self {
+        let (status, kind) = match failure {
+            Failure::NoLeader => {
+                (StatusCode::SERVICE_UNAVAILABLE, "master_not_discovered_exception")
+            }
+            Failure::NoPrimary | Failure::TooFewCopies { .. } => {
+                (StatusCode::SERVICE_UNAVAILABLE, "unavailable_shards_exception")
+            }
+            Failure::Stopping => (StatusCode::SERVICE_UNAVAILABLE, "node_closed_exception"),
+            Failure::NoIndex => (StatusCode::NOT_FOUND, "index_not_found_exception"),
+            Failure::Overloaded => {
+                (StatusCode::TOO_MANY_REQUESTS, "es_rejected_execution_exception")
+            }
+            Failure::Unknown => {
+                (StatusCode::INTERNAL_SERVER_ERROR, "write_outcome_unknown_exception")
+            }
+        };
+        Self::new(status, kind, failure)
+    }
+}
+
+/// Words a refusal in general terms. Those that name a document, an index or a script are worded
+/// by the handler that knows which.
+impl From<Refusal> for ApiError {
+    fn from(refusal: Refusal) -> Self {
+        let Some(reason) = refusal.reason else {
+            return Self::illegal(
+                "another node refused the request, for a reason that this one does not know",
+            );
+        };
+        match reason {
+            Reason::Conflict(_) => Self::new(
+                StatusCode::CONFLICT,
+                "version_conflict_engine_exception",
+                "version conflict",
+            ),
+            Reason::DocumentMissing(_) | Reason::NotFound(_) => Self::not_found("not found"),
+            Reason::IndexExists(_) => {
+                Self::bad("resource_already_exists_exception", "the index exists")
+            }
+            Reason::ScriptFailed(failure) => Self::failed_script(Self::script(failure)),
+            Reason::TooLarge(sizes) => Self::too_large("the document", sizes),
+            Reason::VersionExhausted(_) => Self::illegal(format!(
+                "the document has the highest version that there is, {}",
+                Version::MAX
+            )),
+            Reason::IdempotencyKeyReused(_) => Self::new(
+                StatusCode::UNPROCESSABLE_ENTITY,
+                "idempotency_key_reused_exception",
+                "this idempotency key was used on this document for another request",
+            ),
+            Reason::Overloaded(_) => Self::new(
+                StatusCode::TOO_MANY_REQUESTS,
+                "es_rejected_execution_exception",
+                "the primary has too many writes waiting",
+            ),
+            Reason::DiskFull(_) => Self::new(
+                StatusCode::TOO_MANY_REQUESTS,
+                "cluster_block_exception",
+                format!(
+                    "a node that would store this has less than {} MiB of free disk space; \
+                     reads and deletes still work, and writes resume when there is room",
+                    DISK_RESERVE_BYTES >> 20
+                ),
+            ),
+            Reason::Malformed(reason) => Self::illegal(reason),
+            Reason::TooManyShards(limit) => {
+                Self::invalid(format!("this would pass the limit of {limit} shards in a cluster"))
+            }
+            Reason::LastMember(_) => Self::illegal("the last node of a cluster cannot be removed"),
+        }
+    }
+}

@@ -1,0 +1,235 @@
+//! Making, reading, changing and deleting indices.
+
+use std::time::Duration;
+
+use pawl_cluster::limits::{INDEX_DEFINITION_BYTES, INDEX_NAME_BYTES};
+use pawl_cluster::{ActiveCopies, Applied, Catalog, Status};
+use pawl_proto::admin_request::Change;
+use pawl_proto::outcome::Kind;
+use pawl_proto::refusal::Reason;
+use pawl_proto::{Index, TooLarge, UpdateSettings};
+use serde_json::{Map, Value, json};
+
+use super::error::{ApiError, Result};
+use super::reply::Reply;
+use super::request::Request;
+use super::settings::{self, Given};
+use super::{Api, document, health, json};
+
+const FORBIDDEN: &str = " \"*\\<|,>/?#:";
+
+pub(super) async fn create(api: &Api, mut request: Request<'_>, name: &str) -> Result<Reply> {
+    let timeout = request.params.admin_timeout()?;
+    let active = document::active_copies(&mut request.params)?.unwrap_or(ActiveCopies::Count(1));
+    request.params.finish()?;
+    check_name(name)?;
+    let (mut given, mut mapping) = (Given::default(), "{}".to_owned());
+    for (key, value) in if request.has_body() { definition(&request)? } else { Map::new() } {
+        match (key.as_str(), value) {
+            ("settings" | "mappings" | "aliases", Value::Null) => {}
+            ("settings", Value::Object(settings)) => given = Given::parse(settings)?,
+            ("mappings", mappings @ Value::Object(_)) => mapping = mappings.to_string(),
+            ("aliases", Value::Object(aliases)) if aliases.is_empty() => {}
+            ("aliases", _) => return Err(ApiError::unsupported("aliases")),
+            ("settings" | "mappings", _) => {
+                return Err(ApiError::bad(
+                    "parse_exception",
+                    format!("key [{key}] must be an object"),
+                ));
+            }
+            _ => {
+                return Err(ApiError::bad(
+                    "parse_exception",
+                    format!("unknown key [{key}] for create index"),
+                ));
+            }
+        }
+    }
+    let shards = given.shards.unwrap_or(1);
+    let applied =
+        api.client.create_index(name, shards, given.values, mapping.into(), timeout).await?;
+    let acknowledged = acknowledged(applied, |reason| {
+        let Reason::IndexExists(id) = reason else { return None };
+        let error = ApiError::bad(
+            "resource_already_exists_exception",
+            format!("index [{name}/{id}] already exists"),
+        );
+        Some(error.with("index", name).with("index_uuid", id.to_string()))
+    })?;
+    let is_active = |status: &Status| {
+        status.catalog.index_named(name).is_none_or(|index| {
+            let needed = active.count(status.catalog.copies_asked(index));
+            index.shards.iter().all(|shard| status.started(shard) >= needed)
+        })
+    };
+    let shards_acknowledged = matches!(health::wait(api, timeout, is_active).await, Ok((_, true)));
+    Ok(Reply::ok(
+        &json!({ "acknowledged": acknowledged, "shards_acknowledged": shards_acknowledged, "index": name }),
+    ))
+}
+
+pub(super) async fn delete(api: &Api, mut request: Request<'_>, names: &str) -> Result<Reply> {
+    let (timeout, lenient) = common_params(&mut request)?;
+    request.finish_without_body()?;
+    if names.split(',').any(is_everything) {
+        return Err(ApiError::illegal("Wildcard expressions or all indices are not allowed"));
+    }
+    change_each(api, names, lenient, timeout, |index| Change::DeleteIndex(index.id)).await
+}
+
+pub(super) async fn update_settings(
+    api: &Api,
+    mut request: Request<'_>,
+    names: &str,
+) -> Result<Reply> {
+    let (timeout, lenient) = common_params(&mut request)?;
+    request.params.finish()?;
+    let mut body = definition(&request)?;
+    if body.len() == 1
+        && let Some(Value::Object(settings)) = body.get("settings")
+    {
+        body = settings.clone();
+    }
+    let given = Given::parse(body)?;
+    given.check_dynamic()?;
+    change_each(api, names, lenient, timeout, |index| {
+        let (names, values) = (given.names.clone(), given.values.clone());
+        Change::UpdateSettings(UpdateSettings { index: index.id, names, values })
+    })
+    .await
+}
+
+/// `section` picks one of `mappings` and `settings`.
+pub(super) async fn get(
+    api: &Api,
+    mut request: Request<'_>,
+    names: &str,
+    section: Option<&str>,
+) -> Result<Reply> {
+    let (timeout, lenient) = common_params(&mut request)?;
+    request.finish_without_body()?;
+    let catalog = api.client.status(timeout).await?.catalog;
+    let describe = |index: &Index| {
+        let mappings: Value = serde_json::from_slice(&index.mapping).unwrap_or_default();
+        let all = json!({ "aliases": {}, "mappings": mappings, "settings": settings::to_json(index, &catalog) });
+        (
+            index.name.clone(),
+            section.map_or(all.clone(), |section| json!({ section: all[section] })),
+        )
+    };
+    Ok(Reply::ok(&select(&catalog, names, lenient)?.into_iter().map(describe).collect()))
+}
+
+/// Every acknowledged write can be read at once, so there is nothing to do but count the copies.
+pub(super) async fn refresh(api: &Api, mut request: Request<'_>, names: &str) -> Result<Reply> {
+    let (timeout, lenient) = common_params(&mut request)?;
+    request.finish_without_body()?;
+    let status = api.client.status(timeout).await?;
+    let (mut total, mut successful) = (0, 0);
+    for index in select(&status.catalog, names, lenient)? {
+        total += index.shards.len() * status.catalog.copies_asked(index);
+        successful += index.shards.iter().map(|shard| status.started(shard)).sum::<usize>();
+    }
+    Ok(Reply::ok(&json!({ "_shards": { "total": total, "successful": successful, "failed": 0 } })))
+}
+
+/// The indices that a list of names stands for. If `lenient`, missing ones are left out.
+pub(super) fn select<'a>(
+    catalog: &'a Catalog,
+    names: &str,
+    lenient: bool,
+) -> Result<Vec<&'a Index>> {
+    let names: Vec<&str> = names.split(',').collect();
+    for name in names.iter().filter(|name| !is_everything(name)) {
+        if name.contains('*') {
+            return Err(ApiError::unsupported(format!("wildcards in index names, as in [{name}]")));
+        }
+        if name.starts_with('_') {
+            check_name(name)?;
+        }
+        if !lenient && catalog.index_named(name).is_none() {
+            return Err(ApiError::no_index(name));
+        }
+    }
+    let is_named =
+        |index: &&Index| names.iter().any(|name| is_everything(name) || *name == index.name);
+    Ok(catalog.indices().filter(is_named).collect())
+}
+
+pub(super) fn check_name(name: &str) -> Result<()> {
+    let fault = if name.is_empty() {
+        "must not be empty".to_owned()
+    } else if name.len() > INDEX_NAME_BYTES {
+        format!("index name is too long, ({} > {INDEX_NAME_BYTES})", name.len())
+    } else if name.starts_with(['_', '-', '+']) {
+        "must not start with '_', '-', or '+'".to_owned()
+    } else if name == "." || name == ".." {
+        "must not be '.' or '..'".to_owned()
+    } else if name.chars().any(char::is_uppercase) {
+        "must be lowercase".to_owned()
+    } else if let Some(found) = name.chars().find(|c| c.is_control() || FORBIDDEN.contains(*c)) {
+        format!("must not contain {found:?}")
+    } else {
+        return Ok(());
+    };
+    let error = ApiError::bad(
+        "invalid_index_name_exception",
+        format!("Invalid index name [{name}], {fault}"),
+    );
+    Err(error.with("index", name).with("index_uuid", "_na_"))
+}
+
+/// Whether every node acted on a change in time. `word` may word a refusal.
+pub(super) fn acknowledged(
+    applied: Applied,
+    word: impl FnOnce(&Reason) -> Option<ApiError>,
+) -> Result<bool> {
+    match applied.outcome.kind {
+        Some(Kind::Refused(refusal)) => {
+            Err(refusal.reason.as_ref().and_then(word).unwrap_or_else(|| refusal.into()))
+        }
+        _ => Ok(applied.acknowledged),
+    }
+}
+
+async fn change_each(
+    api: &Api,
+    names: &str,
+    lenient: bool,
+    timeout: Duration,
+    change: impl Fn(&Index) -> Change,
+) -> Result<Reply> {
+    let catalog = api.client.status(timeout).await?.catalog;
+    let mut all = true;
+    for index in select(&catalog, names, lenient)? {
+        let applied = api.client.change(change(index), timeout).await?;
+        let gone = |reason: &Reason| {
+            matches!(reason, Reason::NotFound(_)).then(|| ApiError::no_index(&index.name))
+        };
+        all &= acknowledged(applied, gone)?;
+    }
+    Ok(Reply::ok(&json!({ "acknowledged": all })))
+}
+
+fn common_params(request: &mut Request<'_>) -> Result<(Duration, bool)> {
+    request.params.ignore(&["local", "expand_wildcards"]);
+    Ok((
+        request.params.admin_timeout()?,
+        request.params.flag("ignore_unavailable")?.unwrap_or(false),
+    ))
+}
+
+fn definition(request: &Request<'_>) -> Result<Map<String, Value>> {
+    let body = request.required_body()?;
+    if body.len() > INDEX_DEFINITION_BYTES {
+        let sizes =
+            TooLarge { bytes: body.len() as u64, limit_bytes: INDEX_DEFINITION_BYTES as u64 };
+        return Err(ApiError::too_large("the definition of the index", sizes));
+    }
+    serde_json::from_str(json::check_object(&body, 0).map_err(ApiError::unreadable)?)
+        .map_err(ApiError::unreadable)
+}
+
+fn is_everything(name: &str) -> bool {
+    name == "_all" || name == "*"
+}

@@ -1,0 +1,145 @@
+//! `/` and `_nodes`: who the nodes are, what they have done, and removing one.
+
+use hyper::StatusCode;
+use pawl_cluster::{Catalog, Status};
+use pawl_proto::admin_request::Change;
+use pawl_proto::{Member, NodeId, Profile, RemoveMember, Stats};
+use serde_json::{Map, Value, json};
+
+use super::error::{ApiError, Result};
+use super::reply::Reply;
+use super::request::Request;
+use super::{Api, health, indices};
+
+pub(super) const CLUSTER_NAME: &str = "pawl";
+/// What clients are told, since they pick their behaviour by it.
+const ELASTICSEARCH_VERSION: &str = "8.15.0";
+
+pub(super) fn root(api: &Api, mut request: Request<'_>) -> Result<Reply> {
+    request.finish_without_body()?;
+    Ok(Reply::ok(&json!({
+        "name": api.client.profile().name,
+        "cluster_name": CLUSTER_NAME,
+        "cluster_uuid": api.client.catalog().cluster.map_or("_na_".into(), |id| id.to_string()),
+        "version": {
+            "number": ELASTICSEARCH_VERSION,
+            "build_flavor": "default",
+            "product": "pawl",
+            "pawl_version": env!("CARGO_PKG_VERSION"),
+        },
+        "tagline": "You Know, for Search",
+    })))
+}
+
+pub(super) async fn info(api: &Api, mut request: Request<'_>, which: &str) -> Result<Reply> {
+    request.params.admin_timeout()?;
+    request.finish_without_body()?;
+    let status = api.client.local_status().await?;
+    let running =
+        |profile: &Profile| status.running.contains(&profile.id).then(|| describe(profile));
+    Ok(listing(api, &status.catalog, which, running))
+}
+
+pub(super) async fn stats(api: &Api, mut request: Request<'_>, which: &str) -> Result<Reply> {
+    request.params.admin_timeout()?;
+    request.finish_without_body()?;
+    let survey = api.client.survey().await?;
+    Ok(listing(api, &api.client.catalog(), which, |profile| {
+        let Stats { counters, copies, .. } = survey.get(&profile.id)?;
+        let mut node = describe(profile);
+        node["indices"] =
+            json!({ "docs": { "count": copies.iter().map(|copy| copy.docs).sum::<u64>() } });
+        for (name, count) in counters {
+            if let Some((section, name)) = name.split_once('.')
+                && (node[section].is_null() || node[section].is_object())
+            {
+                node[section][name] = (*count).into();
+            }
+        }
+        Some(node)
+    }))
+}
+
+/// Removes a node. One that is up first hands over its copies, and then stops by itself.
+pub(super) async fn remove(api: &Api, mut request: Request<'_>, name: &str) -> Result<Reply> {
+    let timeout = request.params.admin_timeout()?;
+    let force = request.params.flag("force")?.unwrap_or(false);
+    request.finish_without_body()?;
+    let status = api.client.status(timeout).await?;
+    let member = status.catalog.members.values().find(|member| is_named(member, name));
+    let node =
+        member.ok_or_else(|| ApiError::not_found(format!("no node is named [{name}]")))?.profile.id;
+    let drain = status.running.contains(&node);
+    if !drain && !force {
+        check_nothing_is_lost(&status, node, name)?;
+    }
+    let applied =
+        api.client.change(Change::RemoveMember(RemoveMember { node, drain }), timeout).await?;
+    indices::acknowledged(applied, |_| None)?;
+    // A node that removes itself will have stopped by the time that it could say so.
+    let is_gone = |status: &Status| {
+        !status.catalog.members.contains_key(&node) && !status.voters.contains(&node)
+    };
+    let removed = node != api.client.profile().id
+        && matches!(health::wait(api, timeout, is_gone).await, Ok((_, true)));
+    let status = if removed { StatusCode::OK } else { StatusCode::ACCEPTED };
+    Ok(Reply::json(status, &json!({ "acknowledged": true, "removed": removed })))
+}
+
+fn check_nothing_is_lost(status: &Status, node: NodeId, name: &str) -> Result<()> {
+    for (lane, index, shard) in status.catalog.shards() {
+        let mut holders =
+            shard.in_sync.iter().filter(|copy| shard.assigned.contains(copy)).peekable();
+        if holders.peek().is_some() && holders.all(|copy| copy.node == node) {
+            let shard = format!("[{}][{}]", index.name, lane.shard.unwrap_or(0));
+            let reason = format!(
+                "node [{name}] is down and has the only in-sync copy of {shard}; force=true gives it up"
+            );
+            return Err(ApiError::new(StatusCode::CONFLICT, "illegal_state_exception", reason));
+        }
+    }
+    Ok(())
+}
+
+/// The nodes that `which` names, as `describe` shows them. It returns nothing for one that is down.
+fn listing(
+    api: &Api,
+    catalog: &Catalog,
+    which: &str,
+    describe: impl Fn(&Profile) -> Option<Value>,
+) -> Reply {
+    let is_picked = |member: &&Member| {
+        which.split(',').any(|name| match name {
+            "_all" | "*" => true,
+            "_local" => member.profile.id == api.client.profile().id,
+            name => is_named(member, name),
+        })
+    };
+    let picked: Vec<&Profile> =
+        catalog.members.values().filter(is_picked).map(|it| &it.profile).collect();
+    let nodes: Map<String, Value> = picked
+        .iter()
+        .filter_map(|profile| Some((profile.id.to_string(), describe(profile)?)))
+        .collect();
+    let counts = json!({ "total": picked.len(), "successful": nodes.len(), "failed": picked.len() - nodes.len() });
+    Reply::ok(&json!({ "_nodes": counts, "cluster_name": CLUSTER_NAME, "nodes": nodes }))
+}
+
+fn is_named(member: &Member, name: &str) -> bool {
+    member.profile.name == name || member.profile.id.to_string() == name
+}
+
+fn describe(profile: &Profile) -> Value {
+    json!({
+        "name": profile.name,
+        "transport_address": profile.transport_address,
+        "host": host(profile),
+        "version": ELASTICSEARCH_VERSION,
+        "roles": ["data", "master"],
+        "http": { "publish_address": profile.http_address },
+    })
+}
+
+pub(super) fn host(profile: &Profile) -> &str {
+    profile.transport_address.rsplit_once(':').map_or("", |(host, _)| host)
+}

@@ -1,0 +1,197 @@
+//! Named values from a query string or from a bulk item's action line.
+
+use std::borrow::Cow;
+use std::str::FromStr;
+use std::time::Duration;
+
+use hyper::Uri;
+use percent_encoding::percent_decode_str;
+
+use super::error::{ApiError, Result};
+
+/// How long a request waits, unless it says.
+const TIMEOUT: Duration = Duration::from_secs(60);
+/// And a request about the cluster or an index.
+const ADMIN_TIMEOUT: Duration = Duration::from_secs(30);
+
+/// Where the values come from, which an error names.
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Place<'a> {
+    Query { path: &'a str },
+    Line(usize),
+    Document(usize),
+}
+
+/// Values that are each taken once. Any that is left at the end is an error, so that no parameter
+/// is ever ignored by oversight.
+#[derive(Debug)]
+pub(super) struct Params<'a> {
+    place: Place<'a>,
+    left: Vec<(Cow<'a, str>, Cow<'a, str>)>,
+    /// The names that were asked for in vain, to suggest one.
+    known: Vec<&'static str>,
+}
+
+impl<'a> Params<'a> {
+    pub fn new(place: Place<'a>, values: Vec<(Cow<'a, str>, Cow<'a, str>)>) -> Self {
+        Self { place, left: values, known: Vec::new() }
+    }
+
+    pub fn from_query(uri: &'a Uri) -> Result<Self> {
+        let query = uri.query().unwrap_or("");
+        // The parser would replace such bytes, and so make two routing values one.
+        if percent_decode_str(query).decode_utf8().is_err() {
+            return Err(ApiError::illegal("the query string is not UTF-8"));
+        }
+        Ok(Self::new(
+            Place::Query { path: uri.path() },
+            form_urlencoded::parse(query.as_bytes()).collect(),
+        ))
+    }
+
+    pub fn text(&mut self, name: &'static str) -> Result<Option<Cow<'a, str>>> {
+        let mut values =
+            self.left.extract_if(.., |(given, _)| given == name).map(|(_, value)| value);
+        let first = values.next();
+        if values.any(|other| Some(&other) != first.as_ref()) {
+            return Err(ApiError::illegal(format!(
+                "parameter [{name}] is given twice, with different values"
+            )));
+        }
+        drop(values);
+        if first.is_none() && !self.left.is_empty() {
+            self.known.push(name);
+        }
+        Ok(first)
+    }
+
+    /// A value that `parse` understands. `expected` says what would have done.
+    pub fn parsed<T>(
+        &mut self,
+        name: &'static str,
+        expected: &str,
+        parse: impl Fn(&str) -> Option<T>,
+    ) -> Result<Option<T>> {
+        let refuse = |text: &str| {
+            ApiError::illegal(format!(
+                "Failed to parse parameter [{name}] with value [{text}]: expected {expected}"
+            ))
+        };
+        self.text(name)?.map(|text| parse(&text).ok_or_else(|| refuse(&text))).transpose()
+    }
+
+    pub fn number<T: FromStr>(&mut self, name: &'static str) -> Result<Option<T>> {
+        self.parsed(name, "a whole number in range", |text| text.parse().ok())
+    }
+
+    /// A name with no value is true.
+    pub fn flag(&mut self, name: &'static str) -> Result<Option<bool>> {
+        self.choice(name, &[("true", true), ("false", false), ("", true)])
+    }
+
+    pub fn choice<T: Copy>(
+        &mut self,
+        name: &'static str,
+        choices: &[(&str, T)],
+    ) -> Result<Option<T>> {
+        let Some(text) = self.text(name)? else { return Ok(None) };
+        let chosen = choices.iter().find(|(choice, _)| choice.eq_ignore_ascii_case(&text));
+        chosen.map(|(_, value)| Some(*value)).ok_or_else(|| {
+            let names: Vec<&str> =
+                choices.iter().map(|it| it.0).filter(|it| !it.is_empty()).collect();
+            let names = names.join(", ");
+            ApiError::illegal(format!(
+                "Unknown value for {name}: [{text}]. Expected one of [{names}]"
+            ))
+        })
+    }
+
+    pub fn timeout(&mut self) -> Result<Duration> {
+        Ok(self.duration("timeout")?.unwrap_or(TIMEOUT))
+    }
+
+    /// Elasticsearch times the way to its master apart. Here it is all one wait.
+    pub fn admin_timeout(&mut self) -> Result<Duration> {
+        let for_leader =
+            self.duration("master_timeout")?.or(self.duration("cluster_manager_timeout")?);
+        Ok(self.duration("timeout")?.or(for_leader).unwrap_or(ADMIN_TIMEOUT))
+    }
+
+    /// Accepts parameters that can change nothing here.
+    pub fn ignore(&mut self, names: &[&str]) {
+        self.left.retain(|(name, _)| !names.contains(&name.as_ref()));
+    }
+
+    pub fn finish(&mut self) -> Result<()> {
+        let Some((name, _)) = self.left.first() else { return Ok(()) };
+        let mut reason = match self.place {
+            Place::Query { path } => {
+                format!("request [{path}] contains unrecognized parameter: [{name}]")
+            }
+            Place::Line(line) => {
+                format!("Action/metadata line [{line}] contains an unknown parameter [{name}]")
+            }
+            Place::Document(number) => {
+                format!("doc [{number}] contains an unknown parameter [{name}]")
+            }
+        };
+        if let Some(nearest) = nearest(name, &self.known) {
+            reason += &format!(" -> did you mean [{nearest}]?");
+        }
+        Err(ApiError::illegal(reason))
+    }
+
+    fn duration(&mut self, name: &'static str) -> Result<Option<Duration>> {
+        self.parsed(name, "a number and a unit, such as 30s", parse_duration)
+    }
+}
+
+/// The known name that `name` is most like, if it is much like any.
+pub(super) fn nearest<'a>(name: &str, known: &[&'a str]) -> Option<&'a str> {
+    let candidates = known.iter().filter(|known| name.len() <= 2 * known.len());
+    let scored =
+        candidates.map(|known| (strsim::normalized_damerau_levenshtein(name, known), *known));
+    scored
+        .filter(|(score, _)| *score > 0.5)
+        .max_by(|a, b| a.0.total_cmp(&b.0))
+        .map(|(_, known)| known)
+}
+
+/// Reads a time in Elasticsearch's units. Only zero needs none.
+pub(crate) fn parse_duration(text: &str) -> Option<Duration> {
+    let text = text.trim().to_ascii_lowercase();
+    let (count, unit) =
+        text.split_at(text.find(|c: char| !c.is_ascii_digit()).unwrap_or(text.len()));
+    let count: u64 = count.parse().ok()?;
+    let seconds = |each: u64| count.checked_mul(each).map(Duration::from_secs);
+    let duration = match unit.trim() {
+        "" if count == 0 => Duration::ZERO,
+        "nanos" => Duration::from_nanos(count),
+        "micros" => Duration::from_micros(count),
+        "ms" => Duration::from_millis(count),
+        "s" => seconds(1)?,
+        "m" => seconds(60)?,
+        "h" => seconds(60 * 60)?,
+        "d" => seconds(24 * 60 * 60)?,
+        _ => return None,
+    };
+    i64::try_from(duration.as_millis()).is_ok().then_some(duration)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_time_needs_a_unit_unless_it_is_zero() {
+        let millis = |text| parse_duration(text).map(|it| it.as_millis());
+        assert_eq!(
+            ["0", "250ms", "2S", "1 m", "1d"].map(millis),
+            [0, 250, 2000, 60_000, 86_400_000].map(Some)
+        );
+        assert_eq!(
+            ["5", "-1s", "1.5s", "s", "", "1y", "18446744073709551615d"].map(millis),
+            [None; 7]
+        );
+    }
+}

@@ -1,0 +1,168 @@
+//! Which handler serves which URL.
+
+use std::borrow::Cow;
+
+use hyper::{Method, StatusCode};
+use percent_encoding::percent_decode_str;
+
+use super::document::{self, Url, Verb};
+use super::error::{ApiError, Result};
+use super::reply::Reply;
+use super::request::Request;
+use super::{Api, cat, health, indices, nodes, scripts};
+
+/// What a path names.
+#[derive(Debug, PartialEq, Eq)]
+enum Resource<'a> {
+    Root,
+    Health(Option<&'a str>),
+    Cat(&'a str, Option<&'a str>),
+    Nodes(&'a str),
+    NodeStats(&'a str),
+    Script(Option<&'a str>, &'a str),
+    Index(&'a str),
+    Settings(&'a str),
+    Mapping(&'a str),
+    Refresh(&'a str),
+    Bulk(Url<'a>),
+    MultiGet(Url<'a>),
+    /// Where a document with a generated id goes.
+    Documents(Url<'a>),
+    Document(Url<'a>),
+    Create(Url<'a>),
+    Update(Url<'a>),
+    Source(Url<'a>),
+}
+
+fn resource<'a>(segments: &[&'a str]) -> Option<Resource<'a>> {
+    use Resource::*;
+    let url = |index, doc_type, id| Url { index, doc_type, id };
+    let is_type = |name: &str| name == "_doc" || !name.starts_with('_');
+    Some(match *segments {
+        [] => Root,
+        ["_cluster", "health"] => Health(None),
+        ["_cluster", "health", indices] => Health(Some(indices)),
+        ["_cat", table] => Cat(table, None),
+        ["_cat", table, indices] => Cat(table, Some(indices)),
+        ["_nodes", "stats"] => NodeStats("_all"),
+        ["_nodes", nodes, "stats"] => NodeStats(nodes),
+        ["_nodes"] | ["_nodes", "http"] => Nodes("_all"),
+        ["_nodes", nodes] | ["_nodes", nodes, "http"] => Nodes(nodes),
+        ["_scripts", id] => Script(None, id),
+        ["_scripts", lang, id] => Script(Some(lang), id),
+        ["_settings"] => Settings("_all"),
+        ["_mapping"] => Mapping("_all"),
+        ["_refresh"] => Refresh("_all"),
+        ["_bulk"] => Bulk(url(None, None, None)),
+        ["_mget"] => MultiGet(url(None, None, None)),
+        [first, ..] if first != "_all" && is_endpoint(first) => return None,
+
+        [indices] => Index(indices),
+        [indices, "_settings"] => Settings(indices),
+        [indices, "_mapping"] => Mapping(indices),
+        [indices, "_refresh"] => Refresh(indices),
+        [index, "_bulk"] => Bulk(url(Some(index), None, None)),
+        [index, "_mget"] => MultiGet(url(Some(index), None, None)),
+        [index, "_doc"] => Documents(url(Some(index), None, None)),
+        [index, kind, "_bulk"] if is_type(kind) => Bulk(url(Some(index), Some(kind), None)),
+        [index, kind, "_mget"] if is_type(kind) => MultiGet(url(Some(index), Some(kind), None)),
+        [index, "_doc", id] => Document(url(Some(index), None, Some(id))),
+        [index, "_create", id] => Create(url(Some(index), None, Some(id))),
+        [index, "_update", id] => Update(url(Some(index), None, Some(id))),
+        [index, "_source", id] => Source(url(Some(index), None, Some(id))),
+
+        [_, kind, ..] if !is_type(kind) && kind != "_all" => return None,
+        // These would otherwise be read as ids, and a search stored as a document.
+        [_, _, id] if is_endpoint(id) => return None,
+        [index, kind] => Documents(url(Some(index), Some(kind), None)),
+        [index, kind, id] => Document(url(Some(index), Some(kind), Some(id))),
+        [index, kind, id, "_create"] => Create(url(Some(index), Some(kind), Some(id))),
+        [index, kind, id, "_update"] => Update(url(Some(index), Some(kind), Some(id))),
+        [index, kind, id, "_source"] => Source(url(Some(index), Some(kind), Some(id))),
+        _ => return None,
+    })
+}
+
+/// Whether a segment is one of Elasticsearch's words, rather than a name.
+fn is_endpoint(segment: &str) -> bool {
+    const ENDPOINTS: &str = "_alias _aliases _analyze _cat _cluster _count _create _data_stream \
+        _delete_by_query _flush _index_template _ingest _mapping _mappings _msearch _mtermvectors \
+        _nodes _percolate _pit _query _reindex _scripts _search _security _snapshot _source _stats \
+        _tasks _template _termvectors _update _update_by_query _validate _warmer";
+    segment.starts_with('_') && ENDPOINTS.split(' ').any(|endpoint| endpoint == segment)
+}
+
+pub(super) async fn dispatch(api: &Api, request: Request<'_>) -> Result<Reply> {
+    use Resource::*;
+    let (method, path) = (&request.head.method, request.head.uri.path());
+    let segments = segments(path)?;
+    let Some(resource) = resource(&segments.iter().map(AsRef::as_ref).collect::<Vec<_>>()) else {
+        return Err(ApiError::illegal(format!(
+            "no handler found for uri [{path}] and method [{method}]"
+        )));
+    };
+    // hyper leaves the body out of an answer to HEAD.
+    let method = if method == Method::HEAD { "GET" } else { method.as_str() };
+    match (resource, method) {
+        (Document(url), "GET") => document::get(api, request, url).await,
+        (Source(url), "GET") => document::source(api, request, url).await,
+        (Document(url), "PUT" | "POST") | (Documents(url), "POST") => {
+            document::write(api, request, url, Verb::Index).await
+        }
+        (Document(url), "DELETE") => document::write(api, request, url, Verb::Delete).await,
+        (Create(url), "PUT" | "POST") => document::write(api, request, url, Verb::Create).await,
+        (Update(url), "POST") => document::write(api, request, url, Verb::Update).await,
+        // The rest is boxed, so that the futures of the common requests stay small.
+        (Bulk(url), "PUT" | "POST") => Box::pin(document::bulk(api, request, url)).await,
+        (MultiGet(url), "GET" | "POST") => Box::pin(document::multi_get(api, request, url)).await,
+        (resource, method) => Box::pin(administer(api, request, resource, method)).await,
+    }
+}
+
+async fn administer(
+    api: &Api,
+    request: Request<'_>,
+    resource: Resource<'_>,
+    method: &str,
+) -> Result<Reply> {
+    use Resource::*;
+    match (resource, method) {
+        (Root, "GET") => nodes::root(api, request),
+        (Health(indices), "GET") => health::get(api, request, indices).await,
+        (Cat(table, indices), "GET") => cat::get(api, request, table, indices).await,
+        (Nodes(which), "GET") => nodes::info(api, request, which).await,
+        (Nodes(which), "DELETE") => nodes::remove(api, request, which).await,
+        (NodeStats(which), "GET") => nodes::stats(api, request, which).await,
+        (Script(_, id), "GET") => scripts::get(api, request, id).await,
+        (Script(lang, id), "PUT" | "POST") => scripts::put(api, request, lang, id).await,
+        (Script(_, id), "DELETE") => scripts::delete(api, request, id).await,
+        (Index(name), "PUT" | "POST") => indices::create(api, request, name).await,
+        (Index(names), "DELETE") => indices::delete(api, request, names).await,
+        (Index(names), "GET") => indices::get(api, request, names, None).await,
+        (Settings(names), "GET") => indices::get(api, request, names, Some("settings")).await,
+        (Mapping(names), "GET") => indices::get(api, request, names, Some("mappings")).await,
+        (Settings(names), "PUT") => indices::update_settings(api, request, names).await,
+        (Refresh(names), "GET" | "POST") => indices::refresh(api, request, names).await,
+        _ => {
+            let (method, path) = (&request.head.method, request.head.uri.path());
+            let reason = format!("Incorrect HTTP method for uri [{path}] and method [{method}]");
+            Err(ApiError::new(StatusCode::METHOD_NOT_ALLOWED, "illegal_argument_exception", reason))
+        }
+    }
+}
+
+/// Splits before it decodes, so that an id may hold a slash.
+fn segments(path: &str) -> Result<Vec<Cow<'_, str>>> {
+    let path = path.trim_matches('/');
+    let segments = path.split('/').filter(|_| !path.is_empty()).map(|segment| {
+        match percent_decode_str(segment).decode_utf8() {
+            // An empty variable in a client's template must not shift the others into its place.
+            Ok(segment) if segment.is_empty() => {
+                Err(format!("the path [/{path}] has an empty part"))
+            }
+            Ok(segment) => Ok(segment),
+            Err(_) => Err(format!("[{segment}] in the path is not UTF-8")),
+        }
+    });
+    segments.map(|segment| segment.map_err(ApiError::illegal)).collect()
+}

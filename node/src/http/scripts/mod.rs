@@ -1,0 +1,75 @@
+//! Stored scripts, and how a request names a script.
+
+mod reference;
+
+use hyper::StatusCode;
+use pawl_cluster::limits::ID_BYTES;
+use pawl_cluster::script::Script;
+use pawl_proto::admin_request::Change;
+use pawl_proto::refusal::Reason;
+use pawl_proto::{ScriptFailure, StoredScript};
+use serde_json::json;
+
+pub(super) use reference::{Resolver, ScriptRef};
+
+use super::error::{ApiError, Result};
+use super::indices::acknowledged;
+use super::reply::Reply;
+use super::request::Request;
+use super::{Api, json};
+
+pub(super) async fn put(
+    api: &Api,
+    mut request: Request<'_>,
+    lang: Option<&str>,
+    id: &str,
+) -> Result<Reply> {
+    let timeout = request.params.admin_timeout()?;
+    request.params.finish()?;
+    if id.len() > ID_BYTES {
+        return Err(ApiError::invalid(format!(
+            "a script's id must be no longer than {ID_BYTES} bytes"
+        )));
+    }
+    let body = request.required_body()?;
+    let fields =
+        json::check_object(&body, 0).and_then(json::fields).map_err(ApiError::unreadable)?;
+    let (source, given_lang) = ScriptRef::beside(fields)?
+        .and_then(ScriptRef::into_inline)
+        .ok_or_else(|| ApiError::invalid("must specify source for stored script"))?;
+    let lang = given_lang.unwrap_or_else(|| lang.unwrap_or("painless").to_owned());
+    reference::check_lang(&lang)?;
+    Script::compile(&source).map_err(|error| {
+        let (class, message, offset) = (error.class, error.message, error.offset as u64);
+        ApiError::script(ScriptFailure { while_compiling: true, class, message, offset })
+    })?;
+    let change = Change::PutScript(StoredScript { id: id.to_owned(), lang, source });
+    let acknowledged = acknowledged(api.client.change(change, timeout).await?, |_| None)?;
+    Ok(Reply::ok(&json!({ "acknowledged": acknowledged })))
+}
+
+pub(super) async fn get(api: &Api, mut request: Request<'_>, id: &str) -> Result<Reply> {
+    let timeout = request.params.admin_timeout()?;
+    request.finish_without_body()?;
+    Ok(match api.client.status(timeout).await?.catalog.scripts.get(id) {
+        Some(StoredScript { lang, source, .. }) => Reply::ok(
+            &json!({ "_id": id, "found": true, "script": { "lang": lang, "source": source } }),
+        ),
+        None => Reply::json(StatusCode::NOT_FOUND, &json!({ "_id": id, "found": false })),
+    })
+}
+
+pub(super) async fn delete(api: &Api, mut request: Request<'_>, id: &str) -> Result<Reply> {
+    let timeout = request.params.admin_timeout()?;
+    request.finish_without_body()?;
+    let applied = api.client.change(Change::DeleteScript(id.to_owned()), timeout).await?;
+    let acknowledged = acknowledged(applied, |reason| {
+        let missing = || {
+            ApiError::not_found(format!(
+                "stored script [{id}] does not exist and cannot be deleted"
+            ))
+        };
+        matches!(reason, Reason::NotFound(_)).then(missing)
+    })?;
+    Ok(Reply::ok(&json!({ "acknowledged": acknowledged })))
+}

@@ -1,0 +1,159 @@
+//! The settings of an index, in any of the shapes that clients send them.
+
+use std::collections::BTreeMap;
+
+use pawl_cluster::Catalog;
+use pawl_cluster::limits::INDEX_SHARDS;
+use pawl_proto::{Index, Settings};
+use serde_json::{Map, Value};
+
+use super::error::{ApiError, Result};
+use super::params::{nearest, parse_duration};
+
+const SHARDS: &str = "number_of_shards";
+const LOCK_DOCUMENTS: &str = "lock_documents";
+const KNOWN: [&str; 5] =
+    [SHARDS, "number_of_replicas", "gc_deletes", "idempotency_window", LOCK_DOCUMENTS];
+/// Settings about search or about Lucene's files. They are kept as given and change nothing, so
+/// that an existing index definition can be used as it is.
+const INERT: [&str; 13] = [
+    "analysis",
+    "codec",
+    "mapping",
+    "max_ngram_diff",
+    "max_result_window",
+    "max_terms_count",
+    "merge",
+    "number_of_routing_shards",
+    "query",
+    "refresh_interval",
+    "similarity",
+    "translog",
+    "unassigned",
+];
+const MAX_REPLICAS: u32 = 1000;
+
+/// Settings as a request gives them.
+#[derive(Debug, Default)]
+pub(super) struct Given {
+    pub shards: Option<u32>,
+    pub values: Settings,
+    /// Every name that was given, also as null.
+    pub names: Vec<String>,
+}
+
+impl Given {
+    pub fn parse(settings: Map<String, Value>) -> Result<Self> {
+        let mut flat = BTreeMap::new();
+        flatten("", settings, &mut flat)?;
+        let mut given = Self::default();
+        for (name, value) in flat {
+            if !KNOWN.contains(&name.as_str())
+                && !INERT.contains(&name.split('.').next().unwrap_or(""))
+            {
+                let hint =
+                    nearest(&name, &KNOWN).map(|known| format!("; did you mean [index.{known}]?"));
+                return Err(ApiError::unsupported(format!(
+                    "the setting [index.{name}]{}",
+                    hint.unwrap_or_default()
+                )));
+            }
+            if let Some(value) = value {
+                given.set(&name, &value)?;
+                given.values.given.insert(name.clone(), value);
+            }
+            given.names.push(name);
+        }
+        Ok(given)
+    }
+
+    /// Refuses settings that decide where documents are.
+    pub fn check_dynamic(&self) -> Result<()> {
+        match self.names.iter().find(|name| [SHARDS, LOCK_DOCUMENTS].contains(&name.as_str())) {
+            Some(name) => Err(ApiError::illegal(format!(
+                "Can't update non dynamic settings [[index.{name}]]"
+            ))),
+            None if self.names.is_empty() => Err(ApiError::invalid("no settings to update")),
+            None => Ok(()),
+        }
+    }
+
+    fn set(&mut self, name: &str, value: &str) -> Result<()> {
+        let refuse = |expected: String| {
+            ApiError::illegal(format!(
+                "Failed to parse value [{value}] for setting [index.{name}], must be {expected}"
+            ))
+        };
+        let count = |low: u32, high: u32| {
+            let count = value.parse().ok().filter(|count| (low..=high).contains(count));
+            count.ok_or_else(|| refuse(format!("from {low} to {high}")))
+        };
+        let millis = || {
+            let millis = parse_duration(value).map(|duration| duration.as_millis() as u64);
+            millis.ok_or_else(|| refuse("a number and a unit, such as 60s".into()))
+        };
+        match name {
+            SHARDS => self.shards = Some(count(1, INDEX_SHARDS)?),
+            "number_of_replicas" => self.values.replicas = Some(count(0, MAX_REPLICAS)?),
+            "gc_deletes" => self.values.gc_deletes_ms = Some(millis()?),
+            "idempotency_window" => self.values.idempotency_window_ms = Some(millis()?),
+            LOCK_DOCUMENTS => {
+                self.values.lock_documents =
+                    value.parse().map_err(|_| refuse("true or false".into()))?;
+            }
+            _ => {}
+        }
+        Ok(())
+    }
+}
+
+/// Turns nested objects into dotted names, without `index.` before them.
+fn flatten(
+    prefix: &str,
+    object: Map<String, Value>,
+    flat: &mut BTreeMap<String, Option<String>>,
+) -> Result<()> {
+    for (name, value) in object {
+        let name = format!("{prefix}{name}");
+        let text = match value {
+            Value::Object(inner) => {
+                flatten(&format!("{name}."), inner, flat)?;
+                continue;
+            }
+            Value::Null => None,
+            Value::String(text) => Some(text),
+            other => Some(other.to_string()),
+        };
+        let name = name.strip_prefix("index.").unwrap_or(&name);
+        if name.split('.').count() > pawl_cluster::limits::JSON_DEPTH {
+            return Err(ApiError::illegal("the name of a setting has too many parts"));
+        }
+        if flat.insert(name.to_owned(), text).is_some() {
+            return Err(ApiError::illegal(format!("the setting [index.{name}] is given twice")));
+        }
+    }
+    Ok(())
+}
+
+/// An index's settings as Elasticsearch shows them: nested, with every number a string.
+pub(super) fn to_json(index: &Index, catalog: &Catalog) -> Value {
+    let own = [
+        (SHARDS, index.shards.len().to_string()),
+        ("number_of_replicas", (catalog.copies_asked(index) - 1).to_string()),
+        ("provided_name", index.name.clone()),
+        ("creation_date", index.created_ms.to_string()),
+        ("uuid", index.id.to_string()),
+    ];
+    let given = index.settings.given.iter().map(|(name, value)| (name.as_str(), value.clone()));
+    let mut settings = Value::Object(Map::new());
+    for (name, text) in given.chain(own) {
+        let place = name.split('.').fold(&mut settings, |place, part| {
+            if !place.is_object() {
+                *place = Value::Object(Map::new());
+            }
+            &mut place[part]
+        });
+        *place = serde_json::from_str(&text).ok().filter(Value::is_array).unwrap_or(text.into());
+    }
+    serde_json::json!({ "index": settings })
+}

@@ -1,0 +1,148 @@
+//! `pawl node`: one node on the real network and disk.
+
+use std::collections::BTreeMap;
+use std::os::unix::process::CommandExt;
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use pawl_cluster::limits::Sizes;
+use pawl_cluster::storage::StorageError;
+use pawl_cluster::system::{self, Damage, DataFolder};
+use pawl_cluster::{Client, Config, Engine, Halt, Seeds};
+use tokio::net::TcpListener;
+
+use crate::cli::NodeArgs;
+use crate::http::{self, Api};
+use crate::signals::StopSignals;
+
+pub async fn run(args: NodeArgs) -> Result<()> {
+    let mut signals = StopSignals::new()?;
+    let seeds = seeds(&args)?;
+    if let Some(scripts) = &args.scripts {
+        std::fs::read_dir(scripts)
+            .with_context(|| format!("cannot read --scripts {}", scripts.display()))?;
+    }
+    let about_folder = || format!("cannot use the data folder {}", args.data.display());
+    let folder = DataFolder::lock(&args.data).with_context(about_folder)?;
+    let (clients, http_address) = bind("--http", &args.http, args.insecure).await?;
+    let (peers, transport_address) = bind("--transport", &args.transport, args.insecure).await?;
+    ensure!(
+        !peers.local_addr()?.ip().is_unspecified(),
+        "--transport {} must be an address that other nodes can dial",
+        args.transport
+    );
+    let config = Config {
+        name: args.name.clone(),
+        transport_address,
+        http_address,
+        seeds: seeds.clone(),
+        may_found: !folder.has_damaged_journal(),
+        lock_types: args.lock_types.iter().map(|it| it.trim().to_owned()).collect(),
+        rebuild_delay: args.rebuild_delay,
+        sizes: Sizes::default(),
+    };
+    let opened = async { Engine::open(config, system::host(&folder, peers)?).await }.await;
+    let (engine, client) =
+        opened.map_err(|halt| heal(halt, &folder, &seeds)).with_context(about_folder)?;
+    let profile = client.profile();
+    tracing::info!(id = %profile.id, "node {} serves http://{}", profile.name, profile.http_address);
+
+    let api =
+        Api::new(client.clone(), args.scripts.clone(), clients.local_addr()?.ip().is_loopback());
+    let (stop, stopped) = tokio::sync::oneshot::channel::<()>();
+    let serving =
+        tokio::spawn(http::serve(Box::new(clients), api, async { stopped.await.unwrap_or(()) }));
+    let stopping = async {
+        signals.next().await;
+        tracing::info!("stopping: handing over, and finishing open requests");
+        drop(stop);
+        tokio::select! {
+            _ = async { tokio::join!(client.hand_over(), serving) } => {}
+            () = signals.next() => {}
+        }
+    };
+    tokio::select! {
+        halted = tokio::spawn(engine.run()) => match halted? {
+            Err(Halt::Removed) if client.catalog().members.get(&profile.id).is_some_and(|me| me.leaving) => {
+                tracing::info!("this node has left its cluster");
+                Ok(())
+            }
+            Err(halt) => Err(heal(halt, &folder, &seeds)),
+        },
+        () = stopping => Ok(()),
+        () = end_of_input(), if args.supervised => Ok(()),
+        () = check_lock_types(&client, &args) => Ok(()),
+    }
+}
+
+fn seeds(args: &NodeArgs) -> Result<Seeds> {
+    let members: BTreeMap<String, String> = args.initial_cluster.iter().cloned().collect();
+    ensure!(members.len() == args.initial_cluster.len(), "--initial-cluster names a node twice");
+    if !members.is_empty() && !members.contains_key(&args.name) {
+        bail!(
+            "--initial-cluster does not list this node, {}; to add a node, use --join",
+            args.name
+        );
+    }
+    Ok(match &args.join {
+        Some(address) => Seeds::Join(address.clone()),
+        None if members.len() <= 1 => Seeds::Alone,
+        None => Seeds::Initial(members),
+    })
+}
+
+/// Listens on an address, and returns it with the port that was picked if it gave 0.
+async fn bind(flag: &str, address: &str, insecure: bool) -> Result<(TcpListener, String)> {
+    let about = || format!("cannot listen on {flag} {address}");
+    let mut places = tokio::net::lookup_host(address).await.with_context(about)?;
+    ensure!(
+        insecure || places.all(|place| place.ip().is_loopback()),
+        "{flag} {address} is not on loopback, and Pawl has no access control; --insecure allows it"
+    );
+    let listener = TcpListener::bind(address).await.with_context(about)?;
+    let host = address.rsplit_once(':').map_or(address, |(host, _)| host);
+    let address = format!("{host}:{}", listener.local_addr()?.port());
+    Ok((listener, address))
+}
+
+/// If the halt is for damage and there are peers to rebuild from, sets the damaged data aside and
+/// starts the process again. It returns only if the node must stay down.
+fn heal(halt: Halt, folder: &DataFolder, seeds: &Seeds) -> anyhow::Error {
+    let damage = match &halt {
+        Halt::Storage(StorageError::JournalDamaged(_)) => Damage::Journal,
+        Halt::Storage(StorageError::TableDamaged(_)) => Damage::Table,
+        _ => return halt.into(),
+    };
+    if matches!(seeds, Seeds::Alone) {
+        return anyhow!(
+            "{halt}; if the cluster has other nodes, start with --join to rebuild from them"
+        );
+    }
+    let restart = || -> std::io::Result<std::convert::Infallible> {
+        let place = folder.set_aside(damage)?;
+        tracing::error!(
+            "{halt}; moved it to {}, and rebuilding from the other nodes",
+            place.display()
+        );
+        Err(std::process::Command::new(std::env::current_exe()?)
+            .args(std::env::args_os().skip(1))
+            .exec())
+    };
+    let Err(error) = restart();
+    anyhow!("{halt}, and starting again without it failed: {error}")
+}
+
+async fn end_of_input() {
+    tokio::io::copy(&mut tokio::io::stdin(), &mut tokio::io::sink()).await.ok();
+}
+
+/// All nodes must route a type alike, so the cluster's list holds. This says so, and never ends.
+async fn check_lock_types(client: &Client, args: &NodeArgs) {
+    if let Ok(status) = client.status(std::time::Duration::from_secs(60)).await {
+        let founded_with = &status.catalog.lock_types;
+        if !args.lock_types.iter().map(|it| it.trim()).eq(founded_with) {
+            let types = founded_with.join(",");
+            tracing::warn!("--lock-types has no effect: the cluster was founded with {types:?}");
+        }
+    }
+    std::future::pending().await
+}
