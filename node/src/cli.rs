@@ -15,6 +15,21 @@ pub enum Command {
     Dev(DevArgs),
     /// Run one node
     Node(NodeArgs),
+    /// Let a stopped node lead again, after most of its cluster was lost for good
+    Salvage(SalvageArgs),
+}
+
+#[derive(Debug, Args)]
+pub struct SalvageArgs {
+    /// The data folder of one surviving node, which must be stopped
+    #[arg(long, value_name = "DIR")]
+    pub data: PathBuf,
+    /// The nodes that will never come back
+    #[arg(long, value_name = "NAME,...", value_delimiter = ',', required = true)]
+    pub lost: Vec<String>,
+    /// Do it. Without this, only say what would be lost
+    #[arg(long)]
+    pub yes: bool,
 }
 
 #[derive(Debug, Args)]

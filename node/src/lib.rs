@@ -4,6 +4,7 @@ mod cli;
 mod dev;
 pub mod http;
 mod node;
+mod salvage;
 mod signals;
 
 use std::io::IsTerminal;
@@ -42,6 +43,7 @@ fn run(command: Command) -> anyhow::Result<()> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let result = match command {
         Command::Node(args) => runtime.block_on(node::run(args)),
+        Command::Salvage(args) => runtime.block_on(salvage::run(args)),
         Command::Dev(args) => runtime.block_on(dev::run(args)),
     };
     // A read of standard input cannot be cancelled, so it must not be waited for.

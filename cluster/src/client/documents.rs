@@ -1,15 +1,16 @@
 //! Runs operations on documents: finds or makes their indices, and splits them by lane.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
+use futures::FutureExt;
 use futures::future::join_all;
 use pawl_proto::operation::{Action, Condition};
 use pawl_proto::outcome::Kind;
 use pawl_proto::refusal::Reason;
-use pawl_proto::{Lane, Operation, Outcome, Refusal, Settings};
+use pawl_proto::{Index, Lane, Operation, Outcome, Refusal, Settings};
 use prost::Message;
 
 use super::{Client, Deadline};
@@ -69,113 +70,148 @@ pub struct Response {
     pub result: Result<(Outcome, Copies), Failure>,
 }
 
-/// The operations for one lane, each with its place among the requests.
-type Share = Vec<(usize, Operation)>;
+/// A request, with its place among those that came together.
+type Placed<T> = (usize, T);
+type Ending = Result<(Outcome, Copies), Failure>;
+
+/// What came of the operations for one lane.
+#[derive(Default)]
+struct Ran {
+    endings: Vec<Placed<Ending>>,
+    /// Those that did not run, since their index had been deleted.
+    homeless: Vec<Placed<Operation>>,
+}
 
 impl Client {
     /// Runs requests that are all reads or all writes, and answers each in its place. Those on
     /// one document run in order. A write makes its index if there is none.
     pub async fn run(&self, requests: Vec<Request>, options: Options) -> Vec<Response> {
-        let (catalog, unmade) = self.resolve(&requests, options.timeout).await;
-        let mut responses = Vec::with_capacity(requests.len());
-        let mut shares: BTreeMap<Lane, Share> = BTreeMap::new();
-        for (place, Request { index, operation }) in requests.into_iter().enumerate() {
-            let routing = operation.routing.as_ref().unwrap_or(&operation.id);
-            let lane = catalog
-                .index_named(&index)
-                .map(|it| catalog.lane(it, &operation.doc_type, routing));
-            let result = match lane {
-                // What stands for an operation that is never sent, since an earlier one failed.
-                Some(_) => Err(Failure::NoPrimary),
-                None => unmade.get(&index).cloned().unwrap_or(Err(Failure::NoIndex)),
-            };
-            responses.push(Response { lane, result });
-            if let Some(lane) = lane {
-                shares.entry(lane).or_default().push((place, operation));
-            }
-        }
-        let runs = shares.into_iter().map(|(lane, share)| {
-            let asked = catalog.index(lane.index).map_or(1, |index| catalog.copies_asked(index));
-            self.run_share(lane, share, options.active_copies.count(asked), options)
-        });
-        for (place, result) in join_all(runs).await.into_iter().flatten() {
-            responses[place].result = result;
+        let missing = Response { lane: None, result: Err(Failure::NoIndex) };
+        let mut responses = vec![missing; requests.len()];
+        let mut left: Vec<Placed<Request>> = requests.into_iter().enumerate().collect();
+        // This node may have gone by an index that was deleted since, and perhaps made again.
+        while !left.is_empty() {
+            left = self.run_once(left, options, &mut responses).await;
         }
         responses
+    }
+
+    /// Returns the requests whose index turned out to be deleted.
+    async fn run_once(
+        &self,
+        requests: Vec<Placed<Request>>,
+        options: Options,
+        responses: &mut [Response],
+    ) -> Vec<Placed<Request>> {
+        let (catalog, unmade) = self.resolve(&requests, options.timeout).await;
+        let mut left = Vec::new();
+        let mut shares: BTreeMap<Lane, (&Index, Vec<Placed<Operation>>)> = BTreeMap::new();
+        for (place, Request { index, operation }) in requests {
+            let Some(index) = catalog.index_named(&index) else {
+                match unmade.get(&index).cloned() {
+                    Some(result) => responses[place] = Response { lane: None, result },
+                    None => left.push((place, Request { index, operation })),
+                }
+                continue;
+            };
+            let routing = operation.routing.as_ref().unwrap_or(&operation.id);
+            let lane = catalog.lane(index, &operation.doc_type, routing);
+            responses[place].lane = Some(lane);
+            shares.entry(lane).or_insert((index, Vec::new())).1.push((place, operation));
+        }
+        let runs = shares.into_iter().map(|(lane, (index, share))| {
+            let active_copies = options.active_copies.count(catalog.copies_asked(index));
+            self.run_share(lane, share, active_copies, options).map(move |ran| (index, ran))
+        });
+        for (index, Ran { endings, homeless }) in join_all(runs).await {
+            endings.into_iter().for_each(|(place, ending)| responses[place].result = ending);
+            let request = |operation| Request { index: index.name.as_str().into(), operation };
+            left.extend(homeless.into_iter().map(|(place, operation)| (place, request(operation))));
+        }
+        left
     }
 
     /// Runs one lane's operations, one part at a time so that they keep their order.
     async fn run_share(
         &self,
         lane: Lane,
-        share: Share,
+        share: Vec<Placed<Operation>>,
         active_copies: usize,
         Options { timeout, source, .. }: Options,
-    ) -> Vec<(usize, Result<(Outcome, Copies), Failure>)> {
-        let mut results = Vec::with_capacity(share.len());
-        let mut rest = share.into_iter();
+    ) -> Ran {
+        let (mut ran, mut rest) = (Ran::default(), share.into_iter());
         while rest.len() > 0 {
             let (places, operations): (Vec<usize>, Vec<Operation>) = next_part(&mut rest).unzip();
-            let part = Part { lane, operations, source, active_copies };
-            let (outcomes, end) =
-                match self.0.inbox.call(Call::Run(part, Ticks::covering(timeout))).await {
-                    Some(Reply::Ran(outcomes, end)) => (outcomes, end),
-                    _ => (Vec::new(), Err(Failure::Unknown)),
-                };
-            let answered =
-                outcomes.into_iter().map(|outcome| Ok((outcome, end.unwrap_or_default())));
-            let failure = end.err();
-            results.extend(
-                places.into_iter().zip(answered.chain(failure.map(Err).into_iter().cycle())),
+            let call = Call::Run(
+                Part { lane, operations, source, active_copies },
+                Ticks::covering(timeout),
             );
-            if let Some(failure) = failure {
-                let unsent = if failure == Failure::Unknown { Failure::NoPrimary } else { failure };
-                results.extend(rest.by_ref().map(|(place, _)| (place, Err(unsent))));
+            let (outcomes, copies, leftover) = match self.0.inbox.call(call).await {
+                Some(Reply::Ran { outcomes, copies, leftover }) => (outcomes, copies, leftover),
+                _ => (Vec::new(), Copies::default(), Some((Failure::Unknown, Vec::new()))),
+            };
+            let (answered, unanswered) = places.split_at(outcomes.len());
+            let (answered, unanswered) = (answered.iter().copied(), unanswered.iter().copied());
+            ran.endings.extend(answered.zip(outcomes.into_iter().map(|it| Ok((it, copies)))));
+            match leftover {
+                None => {}
+                Some((Failure::NoIndex, operations)) => {
+                    ran.homeless.extend(unanswered.zip(operations).chain(&mut rest));
+                }
+                Some((failure, _)) => {
+                    let unsent =
+                        if failure == Failure::Unknown { Failure::NoPrimary } else { failure };
+                    ran.endings.extend(unanswered.map(|place| (place, Err(failure))));
+                    ran.endings.extend(rest.by_ref().map(|(place, _)| (place, Err(unsent))));
+                }
             }
         }
-        results
+        ran
     }
 
-    /// A catalog with every index that the requests name or make, and why any could not be made.
+    /// A catalog with every index that the requests name or make, and why any is not in it.
     async fn resolve(
         &self,
-        requests: &[Request],
+        requests: &[Placed<Request>],
         timeout: Duration,
-    ) -> (Arc<Catalog>, BTreeMap<Arc<str>, Result<(Outcome, Copies), Failure>>) {
-        let (catalog, mut unmade) = (self.catalog(), BTreeMap::new());
-        let missing = |catalog: Arc<Catalog>| {
-            requests.iter().filter(move |request| catalog.index_named(&request.index).is_none())
-        };
-        if missing(catalog.clone()).next().is_none() {
-            return (catalog, unmade);
-        }
-        let deadline = Deadline::after(timeout);
-        // This node may only be behind, so "no such index" needs a fresh look.
-        let fresh = match self.status(timeout).await {
-            Ok(status) => status.catalog,
-            Err(failure) => {
-                unmade.extend(missing(catalog.clone()).map(|it| (it.index.clone(), Err(failure))));
-                return (catalog, unmade);
+    ) -> (Arc<Catalog>, BTreeMap<Arc<str>, Ending>) {
+        let (catalog, deadline) = (self.catalog(), Deadline::after(timeout));
+        let mut missing: BTreeMap<&Arc<str>, bool> = BTreeMap::new();
+        for (_, Request { index, operation }) in requests {
+            if catalog.index_named(index).is_none() {
+                *missing.entry(index).or_default() |= makes_index(operation);
             }
-        };
-        let to_make = missing(fresh).filter(|request| makes_index(&request.operation));
-        for name in to_make.map(|request| request.index.clone()).collect::<BTreeSet<_>>() {
-            let mapping = Bytes::from_static(b"{}");
-            let made = self.create_index(&name, 1, Settings::default(), mapping, deadline.left());
-            match made.await.map(|applied| applied.outcome) {
-                Ok(Outcome {
-                    kind:
-                        Some(
-                            Kind::Refused(Refusal { reason: Some(Reason::IndexExists(_)) })
-                            | Kind::Changed(_),
-                        ),
-                }) => None,
-                Ok(refusal) => unmade.insert(name, Ok((refusal, Copies::default()))),
-                // Whatever became of the index, the document was not written.
-                Err(_) => unmade.insert(name, Err(Failure::NoLeader)),
-            };
+        }
+        if missing.is_empty() {
+            return (catalog, BTreeMap::new());
+        }
+        let mut unmade = BTreeMap::new();
+        for (name, make) in missing {
+            let ending = Box::pin(self.find_index(name, make, deadline)).await.err();
+            unmade.extend(ending.map(|ending| (name.clone(), ending)));
         }
         (self.catalog(), unmade)
+    }
+
+    /// Takes a fresh look for an index, since this node may only be behind.
+    async fn find_index(&self, name: &str, make: bool, deadline: Deadline) -> Result<(), Ending> {
+        loop {
+            let catalog = self.catalog_for(&[name], deadline.left()).await.map_err(Err)?;
+            match catalog.index_named(name) {
+                Some(_) => return Ok(()),
+                None if !make => return Err(Err(Failure::NoIndex)),
+                None => {}
+            }
+            let mapping = Bytes::from_static(b"{}");
+            let made = self.create_index(name, 1, Settings::default(), mapping, deadline.left());
+            // Whatever became of the index, the document was not written.
+            let outcome = made.await.map_err(|_| Err(Failure::NoLeader))?.outcome;
+            if let Some(Kind::Refused(Refusal { reason: Some(reason) })) = &outcome.kind
+                && !matches!(reason, Reason::IndexExists(_) | Reason::IndexSealing(_))
+            {
+                return Err(Ok((outcome, Copies::default())));
+            }
+        }
     }
 }
 
@@ -192,8 +228,8 @@ fn makes_index(operation: &Operation) -> bool {
 }
 
 fn next_part(
-    rest: &mut impl Iterator<Item = (usize, Operation)>,
-) -> impl Iterator<Item = (usize, Operation)> {
+    rest: &mut impl Iterator<Item = Placed<Operation>>,
+) -> impl Iterator<Item = Placed<Operation>> {
     let mut bytes = 0;
     let next = move || {
         let (place, operation) = if bytes < PART_BYTES { rest.next()? } else { return None };

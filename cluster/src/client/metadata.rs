@@ -1,6 +1,7 @@
 //! Reads and changes of the metadata, and statistics.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -9,7 +10,7 @@ use pawl_proto::{CreateIndex, Index, IndexId, NodeId, Settings, Stats, StoredScr
 
 use super::{Client, Deadline};
 use crate::machine::{Applied, Call, Failure, Reply};
-use crate::meta::Status;
+use crate::meta::{Catalog, Status};
 use crate::timing::ANSWER_GRACE;
 
 impl Client {
@@ -18,6 +19,18 @@ impl Client {
         let deadline = Deadline::after(timeout);
         self.formed(deadline).await?;
         self.ask_status(Call::FreshStatus(deadline.ticks().max(ANSWER_GRACE))).await
+    }
+
+    /// A fresh catalog, in which any of these indices that is missing is gone on every node.
+    pub async fn catalog_for(
+        &self,
+        names: &[&str],
+        timeout: Duration,
+    ) -> Result<Arc<Catalog>, Failure> {
+        let deadline = Deadline::after(timeout);
+        self.status(timeout).await?;
+        let is_sealed = |catalog: &Catalog| !names.iter().any(|name| catalog.is_sealing(name));
+        self.catalog_where(is_sealed, deadline, Failure::Sealing).await
     }
 
     /// The cluster as this node last heard of it, which needs no majority.
@@ -48,7 +61,8 @@ impl Client {
         timeout: Duration,
     ) -> Result<Applied, Failure> {
         let deadline = Deadline::after(timeout);
-        let status = self.status(timeout).await?;
+        self.catalog_for(&[name], timeout).await?;
+        let status = self.local_status().await?;
         let members = status.catalog.members.keys().copied();
         let avoid = members.filter(|node| !status.running.contains(node)).collect();
         let (id, name, created_ms) = (IndexId(self.random()), name.to_owned(), self.wall_ms());

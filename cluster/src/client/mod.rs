@@ -80,14 +80,23 @@ impl Client {
         }
     }
 
-    /// Waits until the cluster has formed, and has this node in it.
+    /// Waits until the cluster has formed, .
     async fn formed(&self, deadline: Deadline) -> Result<(), Failure> {
+        self.catalog_where(Catalog::is_formed, deadline, Failure::NoLeader).await.map(drop)
+    }
+
+    /// The first catalog from now on that meets a condition, or else `late`.
+    async fn catalog_where(
+        &self,
+        is_met: impl Fn(&Catalog) -> bool,
+        deadline: Deadline,
+        late: Failure,
+    ) -> Result<Arc<Catalog>, Failure> {
         let mut catalog = self.0.catalog.clone();
-        let formed = catalog.wait_for(|catalog| catalog.is_formed());
-        match tokio::time::timeout(deadline.left(), formed).await {
-            Ok(Ok(_)) => Ok(()),
+        match tokio::time::timeout(deadline.left(), catalog.wait_for(|it| is_met(it))).await {
+            Ok(Ok(catalog)) => Ok(catalog.clone()),
             Ok(Err(_)) => Err(Failure::Stopping),
-            Err(_) => Err(Failure::NoLeader),
+            Err(_) => Err(late),
         }
     }
 }

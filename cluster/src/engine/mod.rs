@@ -2,6 +2,7 @@
 
 mod driver;
 mod inbox;
+mod salvage;
 
 use std::sync::Arc;
 
@@ -12,6 +13,7 @@ use tokio::sync::{mpsc, watch};
 use tokio::task::JoinSet;
 
 pub(crate) use inbox::{Delivery, Inbox};
+pub use salvage::salvage;
 
 use self::driver::{Disk, Driver};
 use crate::client::Client;
@@ -138,8 +140,15 @@ impl Engine {
                     tracing::info!(%cluster, "founded a cluster");
                 }
                 Discovery::Join { cluster, contacts: members } => {
-                    directory.set_cluster(cluster, false);
+                    directory.set_goal(Some(cluster));
                     contacts = members;
+                    let (config, network) = (self.config.clone(), self.network.clone());
+                    tasks.spawn(transport::persevere(
+                        config,
+                        network,
+                        directory.clone(),
+                        self.inbox.clone(),
+                    ));
                 }
             }
         }

@@ -26,8 +26,13 @@ pub(crate) enum Call {
 
 #[derive(Debug)]
 pub(crate) enum Reply {
-    /// Outcomes for the first operations, and for any others why they have none.
-    Ran(Vec<Outcome>, Result<Copies, Failure>),
+    Ran {
+        /// For the first operations, or all of them.
+        outcomes: Vec<Outcome>,
+        copies: Copies,
+        /// The other operations, and why they have none.
+        leftover: Option<(Failure, Vec<Operation>)>,
+    },
     Applied(Result<Applied, Failure>),
     Status(Result<Status, Failure>),
     Surveyed(BTreeMap<NodeId, Stats>),
@@ -93,7 +98,12 @@ pub enum Failure {
         /// The copies that the request asked for.
         needed: usize,
     },
-    /// The index does not exist, or was deleted while the request was open.
+    /// Nothing was changed.
+    #[error(
+        "an index of this name is being deleted, and the nodes with its copies cannot be reached; bring one back, or remove them"
+    )]
+    Sealing,
+    /// The index does not exist.
     #[error("no such index")]
     NoIndex,
     /// Nothing was changed.

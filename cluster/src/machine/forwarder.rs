@@ -37,6 +37,18 @@ struct Open {
     patience: Ticks,
 }
 
+impl Open {
+    fn close(self, failure: Option<Failure>, env: &mut Env) {
+        let leftover = failure.map(|failure| (failure, self.part.operations));
+        env.reply(self.call, Reply::Ran { outcomes: self.outcomes, copies: self.copies, leftover });
+    }
+
+    /// "Not applied" may be said only of a write that no one can have seen.
+    fn may_have_written(&self) -> bool {
+        self.target.is_some() && !self.part.operations.iter().all(document::is_read)
+    }
+}
+
 /// The open parts, by lane and by the request number of their first operation.
 #[derive(Debug, Default)]
 pub(super) struct Forwarder {
@@ -48,9 +60,6 @@ pub(super) struct Forwarder {
 
 impl Forwarder {
     pub fn submit(&mut self, call: CallId, part: Part, deadline: Ticks, env: &mut Env) {
-        if self.open.len() >= OPEN_PARTS {
-            return env.reply(call, Reply::Ran(Vec::new(), Err(Failure::Overloaded)));
-        }
         let key = (part.lane, self.next_number);
         self.next_number += part.operations.len().max(1) as u64;
         let open = Open {
@@ -63,6 +72,9 @@ impl Forwarder {
             send_at: Ticks(0),
             patience: RESEND,
         };
+        if self.open.len() >= OPEN_PARTS {
+            return open.close(Some(Failure::Overloaded), env);
+        }
         self.open.insert(key, open);
         self.due.push(key);
     }
@@ -82,7 +94,7 @@ impl Forwarder {
         open.outcomes.extend(answer.outcomes.into_iter().take(answered));
         open.part.operations.drain(..answered);
         if open.part.operations.is_empty() {
-            return env.reply(open.call, Reply::Ran(open.outcomes, Ok(open.copies)));
+            return open.close(None, env);
         }
         let rest = (answer.lane, answer.number + answered as u64);
         self.open.insert(rest, Open { send_at: Ticks(0), patience: RESEND, ..open });
@@ -107,7 +119,7 @@ impl Forwarder {
             if let Err(failure) = self.attend(key, consensus, env)
                 && let Some(open) = self.open.remove(&key)
             {
-                env.reply(open.call, Reply::Ran(open.outcomes, Err(failure)));
+                open.close(Some(failure), env);
             }
         }
     }
@@ -121,16 +133,16 @@ impl Forwarder {
     ) -> Result<(), Failure> {
         let oldest_open = self.open.range((lane, 0)..).next().map_or(0, |((_, first), _)| *first);
         let Some(open) = self.open.get_mut(&(lane, number)) else { return Ok(()) };
-        consensus.state.catalog.index(lane.index).ok_or(Failure::NoIndex)?;
+        if consensus.state.catalog.index(lane.index).is_none() {
+            return Err(if open.may_have_written() { Failure::Unknown } else { Failure::NoIndex });
+        }
         let route = route(open, consensus, env);
         if open.target.is_none() && route.is_ok() {
             open.deadline = open.deadline.max(env.now + ANSWER_GRACE);
         }
         if env.now >= open.deadline {
-            // "Not applied" may be said only of a write that no one can have seen.
-            let is_write = !open.part.operations.iter().all(document::is_read);
             return Err(match route {
-                _ if is_write && open.target.is_some() => Failure::Unknown,
+                _ if open.may_have_written() => Failure::Unknown,
                 Err(failure) => failure,
                 Ok(_) if lane.shard.is_some() => Failure::NoPrimary,
                 Ok(_) => Failure::NoLeader,

@@ -43,6 +43,8 @@ pub(crate) enum Input {
     Reconnected(NodeId),
     /// Nothing listens where the peer did, or another node does.
     Gone(NodeId),
+    /// Members that a node with no metadata can ask for admission.
+    Contacts(Vec<NodeId>),
     Disk(DiskEvent),
 }
 
@@ -130,6 +132,7 @@ impl Machine {
                 self.shards.on_reconnect(peer, self.env.now);
                 self.forwarder.on_reconnect(peer);
             }
+            Input::Contacts(contacts) => self.admission.contacts = contacts,
             Input::Gone(peer) => self.env.peers.on_gone(peer),
             Input::Disk(DiskEvent::Space { is_low }) => self.env.peers.own().disk_full = is_low,
             Input::Disk(event) => self.env.disk.on_event(event),

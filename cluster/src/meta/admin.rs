@@ -4,7 +4,8 @@ use pawl_proto::admin_request::Change;
 use pawl_proto::outcome::Kind;
 use pawl_proto::refusal::Reason;
 use pawl_proto::{
-    Absent, Changed, CreateIndex, IndexId, NodeId, NodeSet, Outcome, Shard, Term, UpdateSettings,
+    Absent, Changed, CreateIndex, IndexId, NodeId, NodeSet, Outcome, Seal, Shard, Term,
+    UpdateSettings,
 };
 
 use super::catalog::Load;
@@ -14,10 +15,9 @@ use crate::limits::CLUSTER_SHARDS;
 const NOT_FOUND: Reason = Reason::NotFound(Absent {});
 
 pub(super) fn apply(catalog: &mut Catalog, raft_index: u64, change: Option<Change>) -> Outcome {
-    let mut holders = Vec::new();
     let result = match change {
         Some(Change::CreateIndex(create)) => create_index(catalog, create),
-        Some(Change::DeleteIndex(id)) => delete_index(catalog, id).map(|all| holders = all),
+        Some(Change::DeleteIndex(id)) => delete_index(catalog, id, raft_index),
         Some(Change::UpdateSettings(update)) => update_settings(catalog, update),
         Some(Change::PutScript(script)) => {
             catalog.scripts.insert(script.id.clone(), script);
@@ -27,13 +27,16 @@ pub(super) fn apply(catalog: &mut Catalog, raft_index: u64, change: Option<Chang
         Some(Change::RemoveMember(remove)) => members::remove(catalog, remove),
         None => Err(Reason::Malformed("no change is named".into())),
     };
-    result.map_or_else(Outcome::from, |()| Kind::Changed(Changed { raft_index, holders }).into())
+    result.map_or_else(Outcome::from, |()| Kind::Changed(Changed { raft_index }).into())
 }
 
 fn create_index(catalog: &mut Catalog, create: CreateIndex) -> Result<(), Reason> {
     let CreateIndex { mut index, shards, avoid } = create;
     if let Some(existing) = catalog.index_named(&index.name).or(catalog.index(index.id)) {
         return Err(Reason::IndexExists(existing.id));
+    }
+    if catalog.is_sealing(&index.name) {
+        return Err(Reason::IndexSealing(Absent {}));
     }
     if shards == 0 || catalog.staying().next().is_none() {
         return Err(Reason::Malformed("an index needs a shard and a node".into()));
@@ -67,16 +70,16 @@ fn new_shard(catalog: &mut Catalog, copies: usize, avoid: &[NodeId], load: &mut 
     }
 }
 
-/// Returns, for each shard, the nodes of which one must drop its copy before a deposed primary is
-/// sure to have stopped serving.
-fn delete_index(catalog: &mut Catalog, id: IndexId) -> Result<Vec<NodeSet>, Reason> {
+fn delete_index(catalog: &mut Catalog, id: IndexId, raft_index: u64) -> Result<(), Reason> {
     let index = catalog.indices.remove(&id).ok_or(NOT_FOUND)?;
     catalog.names.remove(&index.name);
     let holders = |shard: &Shard| {
         let existing = shard.in_sync.iter().filter(|copy| shard.assigned.contains(copy));
         NodeSet { nodes: existing.map(|copy| copy.node).collect() }
     };
-    Ok(index.shards.iter().map(holders).filter(|set| !set.nodes.is_empty()).collect())
+    let holders = index.shards.iter().map(holders).collect();
+    catalog.seals.push(Seal { name: index.name, raft_index, holders });
+    Ok(())
 }
 
 fn update_settings(catalog: &mut Catalog, update: UpdateSettings) -> Result<(), Reason> {

@@ -40,7 +40,7 @@ impl Charter {
 pub(crate) struct Admission {
     announce: Announce,
     /// Members to ask, for a node that has no catalog yet.
-    contacts: Vec<NodeId>,
+    pub contacts: Vec<NodeId>,
 }
 
 impl Admission {

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use pawl_proto::{
-    ClusterId, CopyId, Index, IndexId, Lane, Member, MetaSnapshot, NodeId, Placement, Shard,
+    ClusterId, CopyId, Index, IndexId, Lane, Member, MetaSnapshot, NodeId, Placement, Seal, Shard,
     StoredScript,
 };
 
@@ -24,6 +24,7 @@ pub struct Catalog {
     pub scripts: BTreeMap<String, StoredScript>,
     /// Types whose documents are lock documents in every index.
     pub lock_types: Vec<String>,
+    pub(super) seals: Vec<Seal>,
     pub(super) removed: BTreeSet<NodeId>,
     pub(super) indices: BTreeMap<IndexId, Index>,
     pub(super) names: BTreeMap<String, IndexId>,
@@ -49,6 +50,12 @@ impl Catalog {
     /// Every index, by name.
     pub fn indices(&self) -> impl Iterator<Item = &Index> {
         self.names.values().filter_map(|id| self.index(*id))
+    }
+
+    /// Whether a deleted index of this name may still be served by nodes that are cut off. Until
+    /// that is ruled out, nobody is told that it is gone, and the name is not used again.
+    pub(crate) fn is_sealing(&self, name: &str) -> bool {
+        self.seals.iter().any(|seal| seal.name == name)
     }
 
     /// The member with this name.
@@ -131,6 +138,7 @@ impl Catalog {
             scripts: self.scripts.values().cloned().collect(),
             next_copy: self.next_copy,
             lock_types: self.lock_types.clone(),
+            seals: self.seals.clone(),
             ..MetaSnapshot::default()
         }
     }
@@ -142,6 +150,7 @@ impl Catalog {
             awaited: snapshot.awaited,
             scripts: snapshot.scripts.into_iter().map(|it| (it.id.clone(), it)).collect(),
             lock_types: snapshot.lock_types,
+            seals: snapshot.seals,
             removed: snapshot.removed.into_iter().collect(),
             next_copy: snapshot.next_copy,
             ..Self::default()

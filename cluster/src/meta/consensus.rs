@@ -1,7 +1,7 @@
 //! Drives the raft crate: its writes go to the journal, its messages to the peers, and what it
 //! commits to the state.
 
-use std::collections::{BTreeSet, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use bytes::Bytes;
 use pawl_proto::{Command, NodeId, RaftRecord, Term, command, peer_message, record};
@@ -42,6 +42,10 @@ pub(crate) struct Consensus {
     applied: u64,
     applied_term: u64,
     unsynced: VecDeque<Unsynced>,
+    /// The last change of term or vote.
+    vote_ticket: Ticket,
+    /// The latest read-index of each node that has come here, as its boot and round.
+    reads_seen: BTreeMap<u64, (u64, u64)>,
     timer: ElectionTimer,
 }
 
@@ -77,6 +81,8 @@ impl Consensus {
             read_at: Ticks(0),
             read_from: None,
             unsynced: VecDeque::new(),
+            vote_ticket: Ticket::default(),
+            reads_seen: BTreeMap::new(),
         };
         consensus.advance(env)?;
         Ok(consensus)
@@ -122,6 +128,9 @@ impl Consensus {
     }
 
     pub fn tick(&mut self, env: &mut Env) {
+        if self.is_installing() {
+            return;
+        }
         self.timer.before_tick(&mut self.node.raft, env);
         self.node.tick();
         if env.now.is_every(ELECTION_MIN) {
@@ -141,10 +150,16 @@ impl Consensus {
     }
 
     pub fn on_message(&mut self, from: NodeId, encoded: &Bytes) {
-        match decode::<Message>(encoded).map(|message| self.node.step(message)) {
-            Ok(Ok(())) => {}
-            Ok(Err(error)) => tracing::debug!(%from, %error, "raft did not take a message"),
-            Err(error) => tracing::warn!(%from, %error, "a Raft message does not decode"),
+        let Ok(message) = decode::<Message>(encoded) else {
+            return tracing::warn!(%from, "a Raft message does not decode");
+        };
+        let is_safe = match message.msg_type {
+            MessageType::MsgTimeoutNow => !self.is_installing(),
+            MessageType::MsgReadIndex => self.is_new_read(&message),
+            _ => true,
+        };
+        if is_safe && let Err(error) = self.node.step(message) {
+            tracing::debug!(%from, %error, "raft did not take a message");
         }
     }
 
@@ -172,6 +187,7 @@ impl Consensus {
                 self.node.on_persist_ready(step.number);
                 self.send(step.messages, env);
             }
+            self.node.advance_apply_to(self.applied.min(self.node.raft.raft_log.persisted));
             if !self.node.has_ready() {
                 break;
             }
@@ -200,6 +216,21 @@ impl Consensus {
         }
     }
 
+    /// Whether a snapshot is on its way to the disk. Standing for election now would make raft
+    /// look for entries that the snapshot has replaced, and panic.
+    fn is_installing(&self) -> bool {
+        self.node.raft.raft_log.applied < self.node.store().base_index()
+    }
+
+    /// A read-index that came twice would be a reused context.
+    fn is_new_read(&mut self, message: &Message) -> bool {
+        let context = message.entries.first().and_then(|entry| read_context(&entry.data));
+        context.is_some_and(|[node, boot, round]| {
+            let latest = self.reads_seen.entry(node).or_default();
+            std::mem::replace(latest, (boot, round).max(*latest)) < (boot, round)
+        })
+    }
+
     fn is_round_due(&self) -> bool {
         self.rounds.is_wanted() && !self.rounds.is_under_way()
     }
@@ -222,26 +253,32 @@ impl Consensus {
             env.counters.count(Counter::ElectionsWon);
         }
         for read in ready.take_read_states() {
-            if let [_, boot, round] = read.request_ctx.as_chunks().0
-                && u64::from_be_bytes(*boot) == env.boot.0
+            if let Some([_, boot, round]) = read_context(&read.request_ctx)
+                && boot == env.boot.0
             {
-                self.reads.push_back((u64::from_be_bytes(*round), read.index));
+                self.reads.push_back((round, read.index));
             }
         }
+        let stored = &self.node.store().hard_state;
+        let has_voted =
+            ready.hs().is_some_and(|new| (new.term, new.vote) != (stored.term, stored.vote));
         let ticket = self.store(&mut ready, env)?;
-        let (number, early, committed) =
-            (ready.number(), ready.take_messages(), ready.take_committed_entries());
-        self.unsynced.push_back(Unsynced {
-            ticket,
-            number,
-            messages: ready.take_persisted_messages(),
-        });
+        if has_voted {
+            self.vote_ticket = ticket;
+        }
+        let (mut early, mut messages) = (ready.take_messages(), ready.take_persisted_messages());
+        // A leader sends without waiting for its disk. But a sole voter leads before its vote is
+        // there, and after a crash could fill the same term with other entries.
+        if !env.disk.is_synced(self.vote_ticket) {
+            messages.append(&mut early);
+        }
+        let committed = ready.take_committed_entries();
+        self.unsynced.push_back(Unsynced { ticket, number: ready.number(), messages });
         self.node.advance_append_async(ready);
         self.send(early, env);
         for entry in committed {
             self.apply(&entry)?;
         }
-        self.node.advance_apply_to(self.applied.min(self.node.raft.raft_log.persisted));
         Ok(())
     }
 
@@ -287,11 +324,13 @@ impl Consensus {
                 }
                 Err(error) => tracing::warn!(%error, "raft refused a change of voters"),
             }
-            return Ok(());
+            // Raft would let it lead on, and with one voter left confirm reads without asking it.
+            let raft = &mut self.node.raft;
+            if raft.state == StateRole::Leader && !raft.promotable() {
+                raft.become_follower(raft.term, raft::INVALID_ID);
+            }
         }
-        Command::decode(entry.data.clone())
-            .and_then(|command| self.state.apply(entry.index, command))
-            .map_err(StorageError::journal)
+        self.state.apply(entry).map_err(StorageError::journal)
     }
 
     fn send(&mut self, messages: Vec<Message>, env: &mut Env) {
@@ -303,4 +342,9 @@ impl Consensus {
             }
         }
     }
+}
+
+/// The node, boot and round of a read-index.
+fn read_context(context: &[u8]) -> Option<[u64; 3]> {
+    Some(context.as_chunks().0.first_chunk::<3>()?.map(u64::from_be_bytes))
 }

@@ -41,8 +41,12 @@ pub(super) fn remove(catalog: &mut Catalog, remove: RemoveMember) -> Result<(), 
     match catalog.members.get_mut(&remove.node) {
         None => return Err(Reason::NotFound(Absent {})),
         Some(_) if is_last => return Err(Reason::LastMember(Absent {})),
-        Some(member) if remove.drain => member.leaving = true,
-        Some(_) => expel(catalog, remove.node),
+        // Even one that seems dead only begins to leave. If it runs after all, it would stop on
+        // being expelled, and its vote may be needed to take its vote away.
+        Some(member) => member.leaving = true,
+    }
+    if !remove.drain {
+        unassign(catalog, |placement| placement.node == remove.node);
     }
     Ok(())
 }
@@ -59,7 +63,7 @@ pub(super) fn is_drained(catalog: &Catalog, node: NodeId) -> bool {
         && catalog.shards().flat_map(|(.., shard)| &shard.assigned).all(|it| it.node != node)
 }
 
-fn expel(catalog: &mut Catalog, node: NodeId) {
+pub(super) fn expel(catalog: &mut Catalog, node: NodeId) {
     catalog.members.remove(&node);
     catalog.removed.insert(node);
     unassign(catalog, |placement| placement.node == node);

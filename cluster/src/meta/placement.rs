@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 
 use pawl_proto::command::Kind;
 use pawl_proto::reconfigure::Step;
-use pawl_proto::{Index, NodeId, Placement, Promote, Reconfigure, Shard};
+use pawl_proto::{Index, NodeId, Placement, Promote, Reconfigure, Seal, Shard};
 
 use super::catalog::Load;
 use super::{Catalog, Consensus, members};
@@ -33,7 +33,9 @@ impl Planner {
     pub fn advance(&mut self, consensus: &Consensus, env: &mut Env) {
         let (state, catalog) = (&consensus.state, &consensus.state.catalog);
         let revisions = (state.revision, env.peers.revision());
-        let is_due = revisions != self.planned_from || env.now >= self.plan_at;
+        let is_due = revisions != self.planned_from
+            || env.now >= self.plan_at
+            || (env.is_tick && !catalog.seals.is_empty());
         // A plan made while the last is still in the log would repeat it. A log that is never
         // idle, as under a load of locks, gets one plan a tick.
         if is_due && (consensus.is_idle() || env.is_tick) {
@@ -43,9 +45,20 @@ impl Planner {
             let is_done =
                 |node: &NodeId| members::is_drained(catalog, *node) && !voters.contains(node);
             commands.extend(catalog.members.keys().copied().filter(is_done).map(Kind::Dismiss));
+            let sealed = catalog.seals.iter().filter(|seal| is_sealed(seal, catalog, &env.peers));
+            commands.extend(sealed.map(|seal| Kind::Sealed(seal.raft_index)));
             commands.into_iter().for_each(|command| env.propose(command));
         }
     }
+}
+
+/// Whether each shard of a deleted index has lost an in-sync copy for good. No primary can answer
+/// without that copy, not even one that has not heard of the deletion.
+fn is_sealed(seal: &Seal, catalog: &Catalog, peers: &Peers) -> bool {
+    seal.holders.iter().all(|holders| {
+        holders.nodes.iter().any(|node| peers.settled_index(*node) >= seal.raft_index)
+            || holders.nodes.iter().all(|node| !catalog.members.contains_key(node))
+    })
 }
 
 struct Plan<'a> {

@@ -110,13 +110,11 @@ impl Proposal {
     }
 }
 
-/// Whether every member that is up has acted on a change. A deleted index also needs an in-sync
-/// copy of each shard dropped for good: no primary can answer without that copy, not even one
-/// that is cut off and has not heard of the deletion.
+/// Whether every member that is up has acted on a change, and any index that it deleted is sealed.
 fn is_acknowledged(changed: &Changed, catalog: &Catalog, env: &Env) -> bool {
     let has_acted = |node: &NodeId| env.peers.settled_index(*node) >= changed.raft_index;
     catalog.members.keys().all(|node| has_acted(node) || env.peers.is_down(*node))
-        && changed.holders.iter().all(|holders| holders.nodes.iter().any(has_acted))
+        && catalog.seals.iter().all(|seal| seal.raft_index != changed.raft_index)
 }
 
 /// The cluster as this node sees it now, which may be out of date.

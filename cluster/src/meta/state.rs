@@ -9,7 +9,7 @@ use pawl_proto::{
     AdminRequest, Change, Command, Entry, IndexId, LockEntries, LockSnapshot, MetaSnapshot,
 };
 use prost::{DecodeError, Message};
-use raft::eraftpb::ConfState;
+use raft::eraftpb::{self, ConfState, EntryType};
 
 use super::{Catalog, admin, members, shards};
 use crate::ledger::{Requests, Settled};
@@ -35,13 +35,18 @@ pub(crate) struct State {
 }
 
 impl State {
-    pub fn apply(&mut self, raft_index: u64, command: Command) -> Result<(), DecodeError> {
-        match command.kind {
+    /// Applies a committed entry, if it is a command.
+    pub fn apply(&mut self, entry: &eraftpb::Entry) -> Result<(), DecodeError> {
+        if entry.entry_type != EntryType::EntryNormal {
+            return Ok(());
+        }
+        match Command::decode(entry.data.clone())?.kind {
             Some(Kind::Locks(entries)) => return self.apply_locks(entries),
-            Some(Kind::Admin(request)) => self.apply_admin(raft_index, request),
+            Some(Kind::Admin(request)) => self.apply_admin(entry.index, request),
             Some(Kind::Announce(announce)) => members::announce(self.catalog_mut(), announce),
             Some(Kind::Dismiss(node)) => members::dismiss(self.catalog_mut(), node),
             Some(Kind::Reconfigure(change)) => shards::reconfigure(self.catalog_mut(), change),
+            Some(Kind::Sealed(at)) => self.catalog_mut().seals.retain(|seal| seal.raft_index != at),
             None => {}
         }
         Ok(())

@@ -87,7 +87,11 @@ impl Primary {
         for follower in &mut self.followers {
             follower.advance(copy, round, env)?;
         }
-        if let Some(in_sync) = self.warden.review(&mut self.followers, copy, env) {
+        // A copy that it brought into the set could be promoted. If a crash then took this copy back
+        // to the old term, it would help the old primary to commit behind that one's back.
+        if copy.is_header_durable(env)
+            && let Some(in_sync) = self.warden.review(&mut self.followers, copy, env)
+        {
             let (lane, config) = (copy.header.lane, self.warden.config());
             let step = Some(Step::InSync(in_sync));
             env.propose(command::Kind::Reconfigure(Reconfigure { lane, config, step }));

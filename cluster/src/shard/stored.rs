@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use bytes::Bytes;
+use pawl_proto::copy_header::Contents;
 use pawl_proto::{CopyHeader, SeqNo};
 use prost::DecodeError;
 
@@ -17,6 +18,10 @@ pub(crate) struct StoredCopy {
 }
 
 impl StoredCopy {
+    pub fn is_whole(&self) -> bool {
+        self.header.contents() == Contents::Whole
+    }
+
     pub fn replay_header(&mut self, header: CopyHeader) {
         if header.store != self.header.store {
             self.entries.clear();

@@ -67,7 +67,7 @@ pub trait Rows {
     fn range(&self, keys: Range<Bytes>) -> RowIter<'_>;
 }
 
-/// An ordered map on disk, with one writer.
+/// An ordered map on disk, with one writer. Keys that begin with `0xFF` are its own.
 pub trait Table: Rows + Send + Sync {
     /// Makes changes to distinct keys. A reader may see some before others. A crash may lose
     /// changes that were not synced, but only the latest ones.

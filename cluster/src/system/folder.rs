@@ -11,7 +11,7 @@ use std::fs::{self, File, TryLockError};
 use std::io;
 use std::path::{Path, PathBuf};
 
-use super::files::sync_folder;
+use super::files::{SegmentFiles, sync_folder};
 
 const JOURNAL: &str = "journal";
 const TABLE: &str = "table";
@@ -78,8 +78,9 @@ impl DataFolder {
         (1..).map(|number| self.path.join(format!("damaged-{number}")))
     }
 
-    pub(super) fn journal(&self) -> PathBuf {
-        self.path.join(JOURNAL)
+    /// The journal's files.
+    pub fn journal(&self) -> io::Result<SegmentFiles> {
+        SegmentFiles::new(self.path.join(JOURNAL))
     }
 
     pub(super) fn table(&self) -> PathBuf {

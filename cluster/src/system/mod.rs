@@ -26,14 +26,16 @@ pub fn host(folder: &DataFolder, listener: TcpListener) -> storage::Result<Host>
         network: Arc::new(System),
         listener: Box::new(listener),
         clock: Arc::new(System),
-        segments: Box::new(SegmentFiles::new(folder.journal())?),
+        segments: Box::new(folder.journal()?),
         table: Arc::new(FjallTable::open(&folder.table())?),
         workers: Box::new(System),
         seed: rand::random(),
     })
 }
 
-struct System;
+/// TCP, the clock and threads.
+#[derive(Debug)]
+pub struct System;
 
 impl Network for System {
     fn connect<'a>(&'a self, address: &'a str) -> BoxFuture<'a, io::Result<Box<dyn Stream>>> {

@@ -1,8 +1,14 @@
 //! The table, in fjall.
+//!
+//! fjall skips the rest of a journal file at the first damage, says nothing, and goes on with the
+//! next file. Losing the latest batches is no worse than a crash, but a hole before them would go
+//! unseen. So each batch adds a numbered mark and removes the one before, and a hole leaves one
+//! mark too many.
 
 use std::io::{self, ErrorKind};
 use std::ops::Range;
 use std::path::Path;
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use bytes::Bytes;
 use fjall::{Database, Keyspace, KeyspaceCreateOptions, LsmError, PersistMode};
@@ -16,10 +22,14 @@ use crate::storage::{Result, RowIter, Rows, StorageError, Table};
 /// The least that fjall allows. Its journal is replayed at every start.
 const FJALL_JOURNAL_BYTES: u64 = 64 * 1024 * 1024;
 
+/// Marks are this byte and a big-endian number. Mark 0 is never removed.
+const MARK: u8 = 0xFF;
+
 /// One keyspace for all copies, so that an idle shard costs nothing.
 pub struct FjallTable {
     database: Database,
     rows: Keyspace,
+    next_mark: AtomicU64,
 }
 
 impl FjallTable {
@@ -31,8 +41,26 @@ impl FjallTable {
             .manual_journal_persist(true)
             .open()?;
         let options = || KeyspaceCreateOptions::default().max_memtable_size(TABLE_MEMORY_BYTES);
-        Ok(Self { rows: database.keyspace("rows", options)?, database })
+        let rows = database.keyspace("rows", options)?;
+        let marks = rows.prefix([MARK]).take(3).map(|row| Ok(mark_number(&row.key()?)));
+        let next_mark = match marks.collect::<Result<Vec<_>>>()?[..] {
+            [] => 0,
+            [Some(0)] => 1,
+            [Some(0), Some(last)] => last + 1,
+            _ => {
+                return Err(StorageError::TableDamaged("writes are missing from its middle".into()));
+            }
+        };
+        Ok(Self { database, rows, next_mark: next_mark.into() })
     }
+}
+
+fn mark(number: u64) -> Vec<u8> {
+    [&[MARK][..], &number.to_be_bytes()].concat()
+}
+
+fn mark_number(key: &[u8]) -> Option<u64> {
+    Some(u64::from_be_bytes(key[1..].try_into().ok()?))
 }
 
 impl Rows for FjallTable {
@@ -58,6 +86,11 @@ impl Table for FjallTable {
                 None => batch.remove(&self.rows, key),
             }
         }
+        let number = self.next_mark.fetch_add(1, Ordering::Relaxed);
+        batch.insert(&self.rows, mark(number), []);
+        if number > 1 {
+            batch.remove(&self.rows, mark(number - 1));
+        }
         Ok(batch.commit()?)
     }
 
@@ -82,6 +115,25 @@ impl From<fjall::Error> for StorageError {
             }
             fjall::Error::Poisoned | fjall::Error::Locked => Self::Io(io::Error::other(error)),
             error => Self::TableDamaged(error.to_string()),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn batches_missing_from_the_middle_are_noticed() {
+        for (before, lost) in [(3, 0), (3, 1), (2, 5), (0, 2)] {
+            let folder = tempfile::tempdir().unwrap();
+            let table = FjallTable::open(folder.path()).unwrap();
+            (0..before).for_each(|_| table.write(Vec::new()).unwrap());
+            table.next_mark.fetch_add(lost, Ordering::Relaxed);
+            table.write(Vec::new()).unwrap();
+            drop(table);
+            let opened = FjallTable::open(folder.path());
+            assert_eq!(matches!(opened, Err(StorageError::TableDamaged(_))), lost > 0);
         }
     }
 }

@@ -25,9 +25,17 @@ impl Directory {
         self.entries().own.clone()
     }
 
-    pub fn set_cluster(&self, cluster: ClusterId, is_member: bool) {
+    /// Says which cluster this node is trying to join, unless it has joined one.
+    pub fn set_goal(&self, cluster: Option<ClusterId>) {
         let own = &mut self.entries().own;
-        (own.cluster, own.is_member) = (Some(cluster), is_member);
+        if !own.is_member {
+            own.cluster = cluster;
+        }
+    }
+
+    pub fn set_member_of(&self, cluster: ClusterId) {
+        let own = &mut self.entries().own;
+        (own.cluster, own.is_member) = (Some(cluster), true);
     }
 
     /// Takes a peer's address, from the catalog or from the peer. Its latest run wins, so a node

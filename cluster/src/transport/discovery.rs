@@ -14,10 +14,13 @@ use tokio::time::{Instant, sleep};
 
 use super::{Directory, wire};
 use crate::config::{Config, Seeds};
+use crate::engine::Inbox;
 use crate::host::Network;
+use crate::machine::Input;
 use crate::timing::TICK;
 
-const COMPLAINT_INTERVAL: Duration = Duration::from_secs(5);
+/// Before a node says what it is waiting for, or looks for other members to ask.
+const PATIENCE: Duration = Duration::from_secs(5);
 
 #[derive(Debug)]
 pub(crate) enum Discovery {
@@ -44,7 +47,7 @@ pub(crate) async fn discover(
             Seeds::Initial(members) => members.keys().next() == Some(&config.name),
             Seeds::Join(_) => false,
         };
-    let mut complain_at = Instant::now() + COMPLAINT_INTERVAL;
+    let mut complain_at = Instant::now() + PATIENCE;
     loop {
         let answers = greet_all(&others, network, directory).await;
         let members = || answers.iter().flatten().filter(|hello| hello.is_member);
@@ -72,9 +75,33 @@ pub(crate) async fn discover(
         }
         if Instant::now() >= complain_at {
             tracing::warn!("waiting for {}", obstacles.join(", "));
-            complain_at = Instant::now() + COMPLAINT_INTERVAL;
+            complain_at = Instant::now() + PATIENCE;
         }
         sleep(TICK).await;
+    }
+}
+
+/// Keeps looking for members to ask, for as long as the cluster that this node found has not taken
+/// it in. Those that it knew may be gone, and their cluster with them.
+pub(crate) async fn persevere(
+    config: Config,
+    network: Arc<dyn Network>,
+    directory: Arc<Directory>,
+    inbox: Inbox,
+) {
+    let config = Config { may_found: false, ..config };
+    loop {
+        sleep(PATIENCE).await;
+        if directory.hello().is_member {
+            return;
+        }
+        directory.set_goal(None);
+        if let Discovery::Join { cluster, contacts } =
+            discover(&config, network.as_ref(), &directory).await
+        {
+            directory.set_goal(Some(cluster));
+            inbox.send(Input::Contacts(contacts)).await;
+        }
     }
 }
 

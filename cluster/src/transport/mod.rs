@@ -19,7 +19,7 @@ use pawl_proto::{Envelope, NodeId};
 use tokio::task::JoinSet;
 
 pub(crate) use directory::Directory;
-pub(crate) use discovery::{Discovery, discover, introduce};
+pub(crate) use discovery::{Discovery, discover, introduce, persevere};
 pub(crate) use listener::listen;
 
 use self::link::Link;

@@ -152,7 +152,7 @@ impl From<Failure> for ApiError {
             Failure::NoLeader => {
                 (StatusCode::SERVICE_UNAVAILABLE, "master_not_discovered_exception")
             }
-            Failure::NoPrimary | Failure::TooFewCopies { .. } => {
+            Failure::NoPrimary | Failure::Sealing | Failure::TooFewCopies { .. } => {
                 (StatusCode::SERVICE_UNAVAILABLE, "unavailable_shards_exception")
             }
             Failure::Stopping => (StatusCode::SERVICE_UNAVAILABLE, "node_closed_exception"),
@@ -212,6 +212,7 @@ impl From<Refusal> for ApiError {
                     DISK_RESERVE_BYTES >> 20
                 ),
             ),
+            Reason::IndexSealing(_) => Failure::Sealing.into(),
             Reason::Malformed(reason) => Self::illegal(reason),
             Reason::TooManyShards(limit) => {
                 Self::invalid(format!("this would pass the limit of {limit} shards in a cluster"))

@@ -108,7 +108,7 @@ pub(super) async fn get(
 ) -> Result<Reply> {
     let (timeout, lenient) = common_params(&mut request)?;
     request.finish_without_body()?;
-    let catalog = api.client.status(timeout).await?.catalog;
+    let catalog = api.client.catalog_for(&names.split(',').collect::<Vec<_>>(), timeout).await?;
     let describe = |index: &Index| {
         let mappings: Value = serde_json::from_slice(&index.mapping).unwrap_or_default();
         let all = json!({ "aliases": {}, "mappings": mappings, "settings": settings::to_json(index, &catalog) });
@@ -199,7 +199,7 @@ async fn change_each(
     timeout: Duration,
     change: impl Fn(&Index) -> Change,
 ) -> Result<Reply> {
-    let catalog = api.client.status(timeout).await?.catalog;
+    let catalog = api.client.catalog_for(&names.split(',').collect::<Vec<_>>(), timeout).await?;
     let mut all = true;
     for index in select(&catalog, names, lenient)? {
         let applied = api.client.change(change(index), timeout).await?;

@@ -1,0 +1,32 @@
+//! `pawl salvage`: the last resort, when a majority is gone for good.
+
+use anyhow::{Context, Result, ensure};
+use pawl_cluster::Salvage;
+use pawl_cluster::system::DataFolder;
+
+use crate::cli::SalvageArgs;
+
+pub async fn run(args: SalvageArgs) -> Result<()> {
+    let salvage = async {
+        ensure!(args.data.is_dir(), "there is no such folder");
+        let folder = DataFolder::lock(&args.data)?;
+        Ok(pawl_cluster::salvage(Box::new(folder.journal()?), &args.lost, args.yes).await?)
+    };
+    let about = || format!("cannot salvage the data folder {}", args.data.display());
+    let Salvage { survivors, stale, lost } = salvage.await.with_context(about)?;
+    println!("The cluster goes on with: {}.", survivors.join(", "));
+    println!("Any write that only the lost nodes had is gone, even if it was acknowledged.");
+    if !stale.is_empty() {
+        println!("These shards go on from a copy that was behind: {}.", stale.join(", "));
+    }
+    if !lost.is_empty() {
+        println!("These shards have no usable copy, and stay red: {}.", lost.join(", "));
+    }
+    match args.yes {
+        true => println!(
+            "Done. Start the survivors as before, and never the lost nodes with their old data."
+        ),
+        false => println!("Nothing was changed. To do this, add --yes."),
+    }
+    Ok(())
+}
