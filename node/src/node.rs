@@ -62,7 +62,8 @@ pub async fn run(args: NodeArgs) -> Result<()> {
     };
     tokio::select! {
         halted = tokio::spawn(engine.run()) => match halted? {
-            Err(Halt::Removed) if client.catalog().members.get(&profile.id).is_some_and(|me| me.leaving) => {
+            Ok(()) => {
+
                 tracing::info!("this node has left its cluster");
                 Ok(())
             }

@@ -1,7 +1,7 @@
 //! The one task that owns the state machine: it feeds it inputs and carries out its effects.
 
 use std::collections::BTreeMap;
-use std::convert::Infallible;
+
 use std::sync::Arc;
 
 use futures::FutureExt;
@@ -80,13 +80,14 @@ impl Driver {
         mut self,
         mut inbox: mpsc::Receiver<Delivery>,
         clock: Arc<dyn Clock>,
-    ) -> Result<Infallible, Halt> {
+    ) -> Result<(), Halt> {
         let mut tick = clock.sleep(TICK);
         loop {
             let effects = self.machine.turn(clock.wall_ms())?;
             let wants_another_turn = effects.wants_another_turn;
             self.carry_out(effects);
             match self.machine.rejection() {
+                Some(Cause::Removed) if self.machine.is_leaving() => return Ok(()),
                 Some(Cause::Removed) => return Err(Halt::Removed),
                 Some(Cause::NameInUse) => return Err(Halt::NameInUse),
                 None => {}

@@ -118,9 +118,9 @@ impl Engine {
         Ok((engine, client))
     }
 
-    /// Runs the node for as long as it can go on. To stop it, drop this: a node that ends at any
-    /// moment loses nothing.
-    pub async fn run(mut self) -> Result<std::convert::Infallible, Halt> {
+    /// Runs the node until it has left its cluster or cannot go on. To stop it, drop this: a node
+    /// that ends at any moment loses nothing.
+    pub async fn run(mut self) -> Result<(), Halt> {
         let directory = Arc::new(Directory::new(self.profile.clone()));
         let mut tasks = JoinSet::new();
         let mut listen =

@@ -74,6 +74,8 @@ pub(crate) struct Machine {
     /// The revisions of the catalog and of the peers that the other parts have seen.
     seen: (u64, u64),
     rejected: Option<Cause>,
+    /// Whether this run has seen that the node is to leave.
+    is_leaving: bool,
     /// Who waits for this node to hand its roles over, and until when.
     hand_over: Option<(CallId, Ticks)>,
 }
@@ -95,6 +97,7 @@ impl Machine {
             settling: Settling::default(),
             seen: (0, 0),
             rejected: None,
+            is_leaving: false,
             hand_over: None,
             env,
         })
@@ -107,6 +110,10 @@ impl Machine {
     /// Why the cluster will not have this node, if it will not.
     pub fn rejection(&self) -> Option<Cause> {
         self.rejected.or(self.catalog().was_removed(self.env.me).then_some(Cause::Removed))
+    }
+
+    pub fn is_leaving(&self) -> bool {
+        self.is_leaving
     }
 
     /// Whether this node has a role that another could take.
@@ -170,6 +177,7 @@ impl Machine {
         let (state, env) = (&self.consensus.state, &mut self.env);
         if state.revision != self.seen.0 {
             env.peers.track(state.catalog.members.keys().copied());
+            self.is_leaving |= state.catalog.members.get(&env.me).is_some_and(|me| me.leaving);
             self.shards.configure(&state.catalog, env);
             self.settling.note(self.consensus.applied(), env);
         }
@@ -230,7 +238,7 @@ impl Machine {
             }
             Kind::Heartbeat(heartbeat) => env.on_heartbeat(from, heartbeat),
             Kind::Announce(announce) => Admission::on_announce(announce, catalog, env),
-            Kind::Rejection(rejection) if Admission::is_final(&rejection, env) => {
+            Kind::Rejection(rejection) if self.admission.is_final(&rejection, env) => {
                 self.rejected = Some(rejection.cause());
             }
             Kind::Rejection(_) => {}

@@ -9,7 +9,7 @@ use prost::Message;
 
 use super::{Catalog, Consensus};
 use crate::machine::Env;
-use crate::timing::{HEARTBEAT, SILENCE};
+use crate::timing::{HEARTBEAT, SILENCE, Ticks};
 
 /// What a cluster is founded with.
 #[derive(Debug)]
@@ -41,11 +41,13 @@ pub(crate) struct Admission {
     announce: Announce,
     /// Members to ask, for a node that has no catalog yet.
     pub contacts: Vec<NodeId>,
+    /// When this node was first told that its name is in use.
+    refused_at: Option<Ticks>,
 }
 
 impl Admission {
     pub fn new(profile: Profile, lost: Vec<CopyId>, contacts: Vec<NodeId>) -> Self {
-        Self { announce: Announce { profile, lost, replaces: None }, contacts }
+        Self { announce: Announce { profile, lost, replaces: None }, contacts, refused_at: None }
     }
 
     pub fn tick(&self, catalog: &Catalog, env: &mut Env) {
@@ -62,23 +64,27 @@ impl Admission {
 
     /// Whether a rejection is final. A node that replaces itself may be told that its name is in
     /// use until the others notice that its old self is down.
-    pub fn is_final(rejection: &Rejection, env: &Env) -> bool {
+    pub fn is_final(&mut self, rejection: &Rejection, env: &Env) -> bool {
         rejection.node == env.me
-            && (rejection.cause() == Cause::Removed || env.now > SILENCE + SILENCE + SILENCE)
+            && (rejection.cause() == Cause::Removed
+                || env.now - *self.refused_at.get_or_insert(env.now) > SILENCE + SILENCE)
     }
 
     /// Passes another node's announcement on to Raft, or turns it away.
     pub fn on_announce(mut announce: Announce, catalog: &Catalog, env: &mut Env) {
         let node = announce.profile.id;
-        let namesake = catalog.member_named(&announce.profile.name).map(|it| it.profile.id);
-        match namesake.filter(|namesake| *namesake != node) {
+        let namesake = catalog.member_named(&announce.profile.name).map(|it| &it.profile);
+        match namesake.filter(|namesake| namesake.id != node) {
             _ if catalog.was_removed(node) => Self::reject(node, Cause::Removed, env),
-            Some(namesake) if env.peers.is_up(namesake) => {
-                Self::reject(node, Cause::NameInUse, env)
+            // One that had the same address is gone, whatever this node last heard of it.
+            Some(namesake)
+                if namesake.transport_address != announce.profile.transport_address
+                    && !env.peers.is_down(namesake.id) =>
+            {
+                Self::reject(node, Cause::NameInUse, env);
             }
-            Some(namesake) if !env.peers.is_down(namesake) => {}
-            replaces => {
-                announce.replaces = replaces;
+            namesake => {
+                announce.replaces = namesake.map(|namesake| namesake.id);
                 env.propose(command::Kind::Announce(announce));
             }
         }

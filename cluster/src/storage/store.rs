@@ -5,9 +5,9 @@
 //! | `0x00` store      | its `Summary` |
 //! | `0x01` store key  | one row       |
 //!
-//! A store's id takes eight bytes, big-endian. Its summary is written with every batch of rows and
-//! removed after the last of them, so the summaries list the stores.
+//! A store's id takes eight bytes, big-endian. Its summary is written with every batch of rows.
 
+use std::collections::BTreeSet;
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -35,13 +35,17 @@ impl<'a> Store<'a> {
     }
 
     /// Every store that has been written to.
-    pub fn all(table: &Arc<dyn Table>) -> Result<Vec<StoreId>> {
-        let summaries = table.range(Bytes::from_static(&[SUMMARY])..Bytes::from_static(&[ROW]));
-        let id = |(key, _): (Bytes, Bytes)| match key[1..].try_into() {
-            Ok(id) => Ok(StoreId(u64::from_be_bytes(id))),
-            Err(_) => Err(StorageError::TableDamaged("a summary's key is malformed".into())),
-        };
-        summaries.map(|row| row.and_then(id)).collect()
+    pub fn all(table: &Arc<dyn Table>) -> Result<BTreeSet<StoreId>> {
+        let (mut stores, mut from) = (BTreeSet::new(), Bytes::from_static(&[SUMMARY]));
+        // A crash in a store's first batch can leave rows and no summary, so both are looked at.
+        while let Some(row) = table.range(from..Bytes::from_static(&[ROW + 1])).next() {
+            let malformed = || StorageError::TableDamaged("a key is too short".into());
+            let [kind, id @ ..] = *row?.0.first_chunk::<PREFIX_BYTES>().ok_or_else(malformed)?;
+            let store = Store::new(table, StoreId(u64::from_be_bytes(id)));
+            from = store.key(kind, &key::onwards(Bytes::new()).end);
+            stores.insert(store.id);
+        }
+        Ok(stores)
     }
 
     pub fn summary(&self) -> Result<Option<Summary>> {

@@ -48,7 +48,9 @@ impl FjallTable {
             [Some(0)] => 1,
             [Some(0), Some(last)] => last + 1,
             _ => {
-                return Err(StorageError::TableDamaged("writes are missing from its middle".into()));
+                return Err(StorageError::TableDamaged(
+                    "writes are missing from its middle".into(),
+                ));
             }
         };
         Ok(Self { database, rows, next_mark: next_mark.into() })

@@ -1,0 +1,121 @@
+//! How long writes stall when a node fails, and whether any fails over when none should.
+
+use std::path::Path;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+use rustix::process::Signal;
+use tokio::time::sleep;
+
+use super::{Counting, Totals};
+use crate::process::Cluster;
+
+const NODES: [usize; 3] = [0, 1, 2];
+const CLIENTS_PER_NODE: usize = 8;
+
+/// Kills and pauses a primary's node under load, `rounds` times each way, and then restarts each
+/// node in turn.
+pub async fn failover(program: &Path, rounds: usize) -> Result<()> {
+    let mut cluster = Cluster::start(program, NODES.len(), &[]).await;
+    for (fault, signal) in [("killed", Signal::KILL), ("paused", Signal::STOP)] {
+        for leads in [false, true] {
+            let mut stalls = Vec::new();
+            for _ in 0..rounds {
+                stalls.push(stall(&mut cluster, signal, leads).await?);
+            }
+            stalls.sort();
+            let role = if leads { "primary and Raft leader" } else { "primary" };
+            println!(
+                "{role} {fault}: slowest write, median {:.0?}, worst {:.0?}",
+                stalls[rounds / 2],
+                stalls[rounds - 1]
+            );
+        }
+    }
+    let load = Counting::start(&cluster, "rolling", &NODES, CLIENTS_PER_NODE);
+    for node in NODES.into_iter().cycle().take(rounds * NODES.len()) {
+        load.wait_for(2000).await;
+        cluster.signal(node, Signal::TERM);
+        ensure!(cluster.wait_for_exit(node).await, "a node stops cleanly");
+        cluster.start_node(node);
+        cluster.wait_until_green().await;
+    }
+    println!("{rounds} rolling restarts: {:?}", checked(&cluster, "rolling", load).await?);
+    Ok(())
+}
+
+/// The slowest write through the other two nodes, when the primary's node gets `signal`.
+async fn stall(cluster: &mut Cluster, signal: Signal, leads: bool) -> Result<Duration> {
+    // Primaries are spread evenly, so of three new indices one has its primary on each node.
+    let (indices, mut http) = (["a", "b", "c"], cluster.client(0));
+    http.ask("DELETE /a,b,c?ignore_unavailable").await;
+    let mut chosen = None;
+    for index in indices {
+        http.ask(&format!("PUT /{index}")).await;
+        let primary = cluster.primary(index).await;
+        chosen =
+            chosen.or((leads == (primary == cluster.leader().await)).then_some((index, primary)));
+    }
+    let (index, victim) = chosen.expect("each node has a primary");
+    let others: Vec<usize> = NODES.into_iter().filter(|node| *node != victim).collect();
+    let load = Counting::start(cluster, index, &others, CLIENTS_PER_NODE);
+    sleep(Duration::from_millis(rand::random_range(500..700))).await;
+    cluster.signal(victim, signal);
+    load.wait_for(2000).await;
+    let totals = load.finish().await;
+    cluster.kill(victim);
+    cluster.start_node(victim);
+    cluster.wait_until_green().await;
+    ensure!(
+        totals.failed == 0 && value(cluster, index).await == totals.acknowledged,
+        "{totals:?} is not the count"
+    );
+    Ok(totals.slowest)
+}
+
+/// Keeps every core busy with other work while the cluster is under load, and counts failovers.
+pub async fn saturation(program: &Path, duration: Duration) -> Result<()> {
+    static DONE: AtomicBool = AtomicBool::new(false);
+    let cluster = Cluster::start(program, NODES.len(), &[]).await;
+    cluster.client(0).ask("PUT /busy").await;
+    let load = Counting::start(&cluster, "busy", &NODES, CLIENTS_PER_NODE);
+    load.wait_for(100).await;
+    let changes = async || {
+        let [promotions, removals] =
+            ["promotions", "copies_caught_up"].map(|it| cluster.count("replication", it));
+        [cluster.count("raft", "elections_won").await, promotions.await, removals.await]
+    };
+    let before = changes().await;
+    for _ in 0..std::thread::available_parallelism()?.get() {
+        std::thread::spawn(|| while !DONE.load(Ordering::Relaxed) {});
+    }
+    sleep(duration).await;
+    DONE.store(true, Ordering::Relaxed);
+    let totals = checked(&cluster, "busy", load).await?;
+    cluster.wait_until_green().await;
+    let after = changes().await;
+    let [elections, promotions, removals] = [0, 1, 2].map(|it| after[it] - before[it]);
+    println!(
+        "{duration:?} saturated: {elections} elections, {promotions} promotions, {removals} copies put out of sync; {totals:?}"
+    );
+    Ok(())
+}
+
+/// Ends a load, and checks the counter against it.
+pub(super) async fn checked(cluster: &Cluster, index: &str, load: Counting) -> Result<Totals> {
+    let totals = load.finish().await;
+    let value = value(cluster, index).await;
+    ensure!(
+        (totals.acknowledged..=totals.acknowledged + totals.failed).contains(&value),
+        "the counter is {value}: {totals:?}"
+    );
+    Ok(totals)
+}
+
+async fn value(cluster: &Cluster, index: &str) -> u64 {
+    let request = format!("GET /{index}/_source/1");
+    let answer =
+        cluster.clients(Duration::from_secs(5)).insist(&request, |it| it.status == 200).await;
+    answer.json["n"].as_u64().unwrap_or(0)
+}

@@ -1,0 +1,88 @@
+//! The simulator's workload and checkers, on real processes that are killed, paused and wiped.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use rand::{RngExt, SeedableRng};
+use rustix::process::Signal;
+use tokio::time::sleep;
+
+use crate::Rng;
+use crate::process::{Cluster, PATIENCE};
+use crate::workload::{self, Client, History, Pace};
+
+const NODES: usize = 3;
+const CLIENTS: u64 = 9;
+const PACE: Pace = Pace { think_ms: 10, timeout_ms: 5000, lock_share: 0.25, roaming: 0.2 };
+
+/// Runs for about `duration`. The seed picks the faults and requests, but not their timing.
+pub async fn run(program: &Path, duration: Duration, seed: u64) -> Result<()> {
+    let mut rng = Rng::seed_from_u64(seed);
+    let mut cluster = Cluster::start(program, NODES, &[]).await;
+    workload::prepare(&mut cluster.clients(PATIENCE), 3, 2).await;
+    let (history, stop) = (History::default(), Arc::new(AtomicBool::new(false)));
+    let clients = (0..CLIENTS).map(|_| {
+        let (nodes, rng) =
+            (cluster.clients(Duration::from_secs(8)), Rng::seed_from_u64(rng.random()));
+        tokio::spawn(Client::new(nodes, history.clone(), PACE, rng).run(stop.clone()))
+    });
+    let clients: Vec<_> = clients.collect();
+    let (start, mut faults) = (Instant::now(), BTreeMap::<_, u64>::new());
+    while start.elapsed() < duration {
+        sleep(Duration::from_millis(rng.random_range(200..2000))).await;
+        *faults.entry(strike(&mut cluster, &mut rng).await).or_default() += 1;
+    }
+    stop.store(true, Ordering::Relaxed);
+    futures::future::try_join_all(clients).await?;
+    cluster.wait_until_green().await;
+    history.read_back(&mut cluster.clients(PATIENCE)).await;
+    println!("faults: {faults:?}\nstatuses, with 0 for none: {:?}", history.statuses());
+    history.check()?;
+    println!("every promise was kept for {:.0?}", start.elapsed());
+    Ok(())
+}
+
+/// Strikes once, undoes it, and returns what it did.
+async fn strike(cluster: &mut Cluster, rng: &mut Rng) -> &'static str {
+    let victim = match rng.random_range(0..3) {
+        0 => cluster.primary("docs").await,
+        1 => cluster.leader().await,
+        _ => rng.random_range(0..NODES),
+    };
+    let outage = sleep(Duration::from_millis(rng.random_range(0..4000)));
+    let (fault, down) = match rng.random_range(0..12) {
+        0..4 => {
+            cluster.signal(victim, Signal::STOP);
+            outage.await;
+            cluster.signal(victim, Signal::CONT);
+            return "pauses";
+        }
+        4 => {
+            // A signal that comes before the node listens for it would end it as a kill does.
+            cluster.wait_until_green().await;
+            cluster.signal(victim, Signal::TERM);
+            assert!(cluster.wait_for_exit(victim).await, "a node stops cleanly");
+            ("graceful stops", vec![victim])
+        }
+        5 => {
+            cluster.wait_until_green().await;
+            cluster.kill(victim);
+            std::fs::remove_dir_all(cluster.data(victim)).expect("the data folder can be removed");
+            outage.await;
+            cluster.start_node(victim);
+            cluster.wait_until_green().await;
+            return "lost disks";
+        }
+        6 => ("kills of two nodes", vec![victim, (victim + 1) % NODES]),
+        7 => ("kills of every node", (0..NODES).collect()),
+        _ => ("kills", vec![victim]),
+    };
+    down.iter().for_each(|node| cluster.kill(*node));
+    outage.await;
+    down.iter().for_each(|node| cluster.start_node(*node));
+    fault
+}

@@ -1,0 +1,119 @@
+//! A small HTTP client that runs on any network, and never retries by itself.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use bytes::Bytes;
+use http_body_util::{BodyExt, Full};
+use hyper::client::conn::http1::{self, SendRequest};
+use hyper_util::rt::TokioIo;
+use pawl_cluster::host::Network;
+use serde_json::Value;
+
+/// An answer.
+#[derive(Debug)]
+pub struct Answer {
+    /// The HTTP status.
+    pub status: u16,
+    /// The body as JSON, or null.
+    pub json: Value,
+    /// The body as it came.
+    pub text: String,
+}
+
+/// Why there is no answer.
+#[derive(Debug)]
+pub enum Silence {
+    /// There was no connection, so nothing was sent.
+    NotSent(anyhow::Error),
+    /// The request may have arrived.
+    Lost(anyhow::Error),
+}
+
+/// One connection to one node, made again when need be.
+pub struct Http {
+    network: Arc<dyn Network>,
+    address: String,
+    patience: Duration,
+    sender: Option<SendRequest<Full<Bytes>>>,
+}
+
+impl Http {
+    /// A client that gives up on a request after `patience`.
+    pub fn new(network: Arc<dyn Network>, address: String, patience: Duration) -> Self {
+        Self { network, address, patience, sender: None }
+    }
+
+    /// Sends `METHOD /path [body]`, and panics if there is no answer.
+    pub async fn ask(&mut self, request: &str) -> Answer {
+        self.send(request, &[])
+            .await
+            .unwrap_or_else(|silence| panic!("{request:.200}: {silence:?}"))
+    }
+
+    /// Sends `METHOD /path [body]`.
+    pub async fn send(
+        &mut self,
+        request: &str,
+        headers: &[(&str, &str)],
+    ) -> Result<Answer, Silence> {
+        let mut words = request.splitn(3, ' ');
+        let mut word = || words.next().unwrap_or("");
+        let mut builder = hyper::Request::builder().method(word()).uri(word());
+        if headers.iter().all(|(name, _)| *name != "host") {
+            builder = builder.header("host", &self.address);
+        }
+        let builder = headers.iter().fold(builder, |it, (name, value)| it.header(*name, *value));
+        let request = builder.body(Full::from(word().to_owned())).expect("a test sends valid HTTP");
+        let patience = self.patience;
+        let mut sender = within(patience, self.connection()).await.map_err(Silence::NotSent)?;
+        let exchange = async {
+            let response = sender.send_request(request).await?;
+            let status = response.status().as_u16();
+            let text = String::from_utf8(response.collect().await?.to_bytes().into())?;
+            Ok(Answer { status, json: serde_json::from_str(&text).unwrap_or_default(), text })
+        };
+        let answer = within(patience, exchange).await.map_err(Silence::Lost)?;
+        self.sender = Some(sender);
+        Ok(answer)
+    }
+
+    async fn connection(&mut self) -> Result<SendRequest<Full<Bytes>>> {
+        if let Some(mut sender) = self.sender.take()
+            && sender.ready().await.is_ok()
+        {
+            return Ok(sender);
+        }
+        let stream = self.network.connect(&self.address).await?;
+        let (sender, connection) = http1::handshake(TokioIo::new(stream)).await?;
+        tokio::spawn(connection);
+        Ok(sender)
+    }
+}
+
+async fn within<T>(patience: Duration, work: impl Future<Output = Result<T>>) -> Result<T> {
+    tokio::time::timeout(patience, work).await.context("the client gave up")?
+}
+
+/// A client for each of several nodes.
+pub struct Nodes(pub Vec<Http>);
+
+impl Nodes {
+    /// Clients that give up on a request after `patience`.
+    pub fn new(network: &Arc<dyn Network>, addresses: &[String], patience: Duration) -> Self {
+        Self(addresses.iter().map(|it| Http::new(network.clone(), it.clone(), patience)).collect())
+    }
+
+    /// Sends a request to one node after another, until an answer is `good`.
+    pub async fn insist(&mut self, request: &str, good: impl Fn(&Answer) -> bool) -> Answer {
+        loop {
+            match self.0[0].send(request, &[]).await {
+                Ok(answer) if good(&answer) => return answer,
+                other => tracing::debug!("{request:.200}: {other:?}"),
+            }
+            self.0.rotate_left(1);
+            tokio::time::sleep(Duration::from_millis(50)).await;
+        }
+    }
+}

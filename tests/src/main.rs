@@ -1,0 +1,99 @@
+//! The long runs: many seeds, chaos, and benchmarks. Given one of `pawl`'s own commands it is
+//! `pawl`, which is how the tests get a binary that is always freshly built.
+
+use std::process::ExitCode;
+use std::time::Duration;
+
+use clap::Parser;
+use pawl_tests::{bench, chaos, sim};
+
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+#[derive(Debug, Parser)]
+enum Command {
+    /// Run the simulator
+    Sim {
+        /// The first seed
+        #[arg(long, default_value_t = 0)]
+        seed: u64,
+        /// How many seeds to run
+        #[arg(long, default_value_t = 1)]
+        seeds: u64,
+        /// How many to run at once; by default, one on each core
+        #[arg(long)]
+        jobs: Option<usize>,
+        /// How many may fail before it gives up
+        #[arg(long, default_value_t = 10)]
+        max_failures: usize,
+    },
+    /// Kill, pause and wipe real nodes under the simulator's workload
+    Chaos {
+        #[arg(long, default_value_t = 1200)]
+        seconds: u64,
+        #[arg(long, default_value_t = 0)]
+        seed: u64,
+    },
+    /// Measure how long writes stall when a node is killed, paused or restarted
+    Failover {
+        #[arg(long, default_value_t = 5, value_parser = clap::value_parser!(u16).range(1..))]
+        rounds: u16,
+    },
+    /// Count failovers while every core is busy
+    Saturation {
+        #[arg(long, default_value_t = 600)]
+        seconds: u64,
+    },
+    /// Grow a full cluster from 3 nodes to 5, lose one and shrink to 3
+    Growth {
+        #[arg(long, default_value_t = 1_000_000)]
+        documents: u64,
+    },
+}
+
+fn main() -> anyhow::Result<ExitCode> {
+    if std::env::args_os()
+        .nth(1)
+        .is_some_and(|command| command == "node" || command == "dev" || command == "salvage")
+    {
+        return Ok(pawldb::main());
+    }
+    let filter =
+        tracing_subscriber::EnvFilter::try_from_env("PAWL_LOG").unwrap_or_else(|_| "off".into());
+    tracing_subscriber::fmt()
+        .with_env_filter(filter)
+        .with_timer(SimulatedTime)
+        .with_ansi(false)
+        .init();
+    let (program, runtime) = (
+        std::env::current_exe()?,
+        tokio::runtime::Builder::new_current_thread().enable_all().build()?,
+    );
+    match Command::parse() {
+        Command::Sim { seed, seeds, jobs, max_failures } => {
+            let jobs = jobs.unwrap_or(std::thread::available_parallelism()?.get());
+            sim::swarm(seed..seed + seeds, jobs, max_failures).map(drop)
+        }
+        Command::Chaos { seconds, seed } => {
+            runtime.block_on(chaos::run(&program, Duration::from_secs(seconds), seed))
+        }
+        Command::Failover { rounds } => runtime.block_on(bench::failover(&program, rounds.into())),
+        Command::Saturation { seconds } => {
+            runtime.block_on(bench::saturation(&program, Duration::from_secs(seconds)))
+        }
+        Command::Growth { documents } => runtime.block_on(bench::growth(&program, documents)),
+    }?;
+    Ok(ExitCode::SUCCESS)
+}
+
+/// Stamps a log line with the time in the simulation, which is the same in every replay.
+struct SimulatedTime;
+
+impl tracing_subscriber::fmt::time::FormatTime for SimulatedTime {
+    fn format_time(
+        &self,
+        out: &mut tracing_subscriber::fmt::format::Writer<'_>,
+    ) -> std::fmt::Result {
+        sim::now().map_or(Ok(()), |now| write!(out, "{now:.3?}"))
+    }
+}

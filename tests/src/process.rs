@@ -1,0 +1,244 @@
+//! A cluster of real processes, on loopback and in a temporary folder.
+
+use std::collections::BTreeSet;
+use std::fs::File;
+use std::net::TcpListener;
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, Stdio};
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use pawl_cluster::host::Network;
+use pawl_cluster::system::System;
+use rustix::process::{Pid, Signal, kill_process};
+use serde_json::Value;
+use tempfile::TempDir;
+
+use crate::http::{Http, Nodes};
+
+/// How long a test waits before it calls something stuck. No test is about this time.
+pub const PATIENCE: Duration = Duration::from_secs(90);
+
+/// A port that is free, and that no other test of this process has or any outgoing connection
+/// will take while its node is down.
+pub fn free_port() -> u16 {
+    static TAKEN: Mutex<BTreeSet<u16>> = Mutex::new(BTreeSet::new());
+    let is_free = |port: &u16| {
+        TAKEN.lock().expect("no test panics here").insert(*port)
+            && TcpListener::bind(("127.0.0.1", *port)).is_ok()
+    };
+    std::iter::repeat_with(|| rand::random_range(10_000..30_000))
+        .find(is_free)
+        .expect("some port is free")
+}
+
+/// A client for one address.
+pub fn client(address: &str) -> Http {
+    Http::new(Arc::new(System), address.to_owned(), PATIENCE)
+}
+
+struct Node {
+    http: String,
+    transport: String,
+    process: Option<Child>,
+}
+
+/// Nodes that end with this value, or with this process.
+pub struct Cluster {
+    program: PathBuf,
+    folder: TempDir,
+    initial: usize,
+    nodes: Vec<Node>,
+    flags: Vec<String>,
+}
+
+impl Cluster {
+    /// Starts `nodes` nodes of `program` with extra `flags`, and waits until they are green.
+    pub async fn start(program: impl AsRef<Path>, nodes: usize, flags: &[&str]) -> Self {
+        let mut cluster = Self {
+            program: program.as_ref().to_owned(),
+            folder: TempDir::with_prefix("pawl-").expect("a temporary folder"),
+            initial: nodes,
+            nodes: Vec::new(),
+            flags: flags.iter().map(|flag| (*flag).to_owned()).collect(),
+        };
+        while cluster.reserve() + 1 < nodes {}
+        (0..nodes).for_each(|node| cluster.start_node(node));
+        cluster.wait_until_green().await;
+        cluster
+    }
+
+    /// Picks ports for another node, which will join when it is started.
+    pub fn reserve(&mut self) -> usize {
+        let [http, transport] = [(); 2].map(|()| format!("127.0.0.1:{}", free_port()));
+        self.nodes.push(Node { http, transport, process: None });
+        self.nodes.len() - 1
+    }
+
+    /// The command that runs a node. It is the same for every start.
+    pub fn command(&self, number: usize) -> Command {
+        let (node, mut command) = (&self.nodes[number], Command::new(&self.program));
+        command.args(["node", "--supervised", "--name", &format!("n{number}")]).args(&self.flags);
+        command
+            .args(["--http", &node.http, "--transport", &node.transport])
+            .arg("--data")
+            .arg(self.data(number));
+        if number < self.initial {
+            let members = self.nodes[..self.initial].iter().enumerate();
+            let members: Vec<String> =
+                members.map(|(it, node)| format!("n{it}={}", node.transport)).collect();
+            command.args(["--initial-cluster", &members.join(",")]);
+        } else {
+            command.args(["--join", &self.nodes[0].transport]);
+        }
+        command.stdin(Stdio::piped());
+        command
+    }
+
+    /// Starts a node that is not running.
+    pub fn start_node(&mut self, number: usize) {
+        assert!(!self.is_running(number), "n{number} is running");
+        let log = File::options()
+            .create(true)
+            .append(true)
+            .open(self.log_path(number))
+            .expect("a log file");
+        self.nodes[number].process =
+            Some(self.command(number).stderr(log).spawn().expect("the node starts"));
+    }
+
+    /// Sends a signal to a running node.
+    pub fn signal(&self, number: usize, signal: Signal) {
+        let process = self.nodes[number].process.as_ref().expect("the node was started");
+        kill_process(Pid::from_child(process), signal).expect("the node takes a signal");
+    }
+
+    /// `kill -9`.
+    pub fn kill(&mut self, number: usize) {
+        if let Some(mut process) = self.nodes[number].process.take() {
+            process.kill().and_then(|()| process.wait()).expect("the node ends");
+        }
+    }
+
+    /// Waits until a node has ended by itself, and returns whether it did so without an error.
+    pub async fn wait_for_exit(&mut self, number: usize) -> bool {
+        let mut process = self.nodes[number].process.take().expect("the node was started");
+        let exit = async {
+            loop {
+                match process.try_wait().expect("the node can be waited for") {
+                    Some(status) => return status.success(),
+                    None => tokio::time::sleep(Duration::from_millis(10)).await,
+                }
+            }
+        };
+        tokio::time::timeout(PATIENCE, exit).await.expect("the node ends")
+    }
+
+    /// Whether a node was started and has not been stopped.
+    pub fn is_running(&self, number: usize) -> bool {
+        self.nodes[number].process.is_some()
+    }
+
+    /// A node's process id.
+    pub fn pid(&self, number: usize) -> Option<u32> {
+        self.nodes[number].process.as_ref().map(Child::id)
+    }
+
+    /// A node's data folder.
+    pub fn data(&self, number: usize) -> PathBuf {
+        self.folder.path().join(format!("n{number}"))
+    }
+
+    /// What a node has logged.
+    pub fn log(&self, number: usize) -> String {
+        std::fs::read_to_string(self.log_path(number)).unwrap_or_default()
+    }
+
+    /// A node's HTTP address.
+    pub fn address(&self, number: usize) -> &str {
+        &self.nodes[number].http
+    }
+
+    /// A client for one node.
+    pub fn client(&self, number: usize) -> Http {
+        client(self.address(number))
+    }
+
+    /// A client for each node, running or not.
+    pub fn clients(&self, patience: Duration) -> Nodes {
+        let addresses: Vec<String> = self.nodes.iter().map(|node| node.http.clone()).collect();
+        Nodes::new(&(Arc::new(System) as Arc<dyn Network>), &addresses, patience)
+    }
+
+    /// Waits until each running node sees the others, and every copy in sync.
+    pub async fn wait_until_green(&self) {
+        let running: Vec<usize> = (0..self.nodes.len()).filter(|it| self.is_running(*it)).collect();
+        let query = format!(
+            "wait_for_status=green&wait_for_no_relocating_shards&wait_for_nodes={}",
+            running.len()
+        );
+        for number in running {
+            let (mut node, request) = (
+                Nodes(vec![self.client(number)]),
+                format!("GET /_cluster/health?{query}&timeout=1s"),
+            );
+            let green = node.insist(&request, |answer| answer.status == 200);
+            tokio::time::timeout(4 * PATIENCE, green).await.expect("the cluster turns green");
+        }
+    }
+
+    /// The rows of `_cat/{table}`, from any node that answers.
+    pub async fn cat(&self, table: &str) -> Vec<Value> {
+        let request = format!("GET /_cat/{table}?format=json");
+        let answer =
+            self.clients(Duration::from_secs(5)).insist(&request, |it| it.status == 200).await;
+        answer.json.as_array().cloned().unwrap_or_default()
+    }
+
+    /// The node with the primary of an index's first shard.
+    pub async fn primary(&self, index: &str) -> usize {
+        number(&self.cat(&format!("shards/{index}")).await[0]["node"])
+    }
+
+    /// The node that leads Raft.
+    pub async fn leader(&self) -> usize {
+        loop {
+            if let Some(leader) = self.cat("nodes").await.iter().find(|node| node["master"] == "*")
+            {
+                return number(&leader["name"]);
+            }
+        }
+    }
+
+    /// A counter of `_nodes/stats`, summed over the nodes that are up.
+    pub async fn count(&self, section: &str, name: &str) -> u64 {
+        let stats =
+            self.clients(PATIENCE).insist("GET /_nodes/stats", |it| it.status == 200).await.json;
+        stats["nodes"]
+            .as_object()
+            .into_iter()
+            .flatten()
+            .filter_map(|(_, node)| node[section][name].as_u64())
+            .sum()
+    }
+
+    fn log_path(&self, number: usize) -> PathBuf {
+        self.folder.path().join(format!("n{number}.log"))
+    }
+}
+
+/// The number of the node with this name.
+pub fn number(name: &Value) -> usize {
+    name.as_str().and_then(|name| name[1..].parse().ok()).expect("a node is named by its number")
+}
+
+impl Drop for Cluster {
+    fn drop(&mut self) {
+        for number in 0..self.nodes.len() {
+            self.kill(number);
+            if std::thread::panicking() {
+                eprintln!("--- n{number}\n{}", self.log(number));
+            }
+        }
+    }
+}

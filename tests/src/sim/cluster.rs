@@ -1,0 +1,257 @@
+//! The simulated machines, and the ways to start and stop them.
+
+use std::cell::Cell;
+use std::collections::BTreeMap;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, SystemTime};
+
+use anyhow::{Result, anyhow};
+use pawl_cluster::Client;
+use pawl_cluster::counters::{Counter, Counters};
+use pawl_cluster::host::Network;
+use rand::{RngExt, SeedableRng};
+use tokio::sync::Notify;
+
+use super::disk::Disk;
+use super::network::SimNetwork;
+use super::{Plan, node};
+use crate::Rng;
+use crate::http::Nodes;
+
+const EPOCH: Duration = Duration::from_secs(1_700_000_000);
+
+thread_local! {
+    static NOW: Cell<Option<Duration>> = const { Cell::new(None) };
+}
+
+/// The time in this thread's simulation. Unlike turmoil's, it can be read from inside a log line.
+pub fn now() -> Option<Duration> {
+    NOW.get()
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Life {
+    Running,
+    /// The process is gone, so its ports refuse connections.
+    Ended,
+    /// The machine is gone, so nothing answers.
+    PoweredOff,
+    /// It was told that it is no member any more.
+    Left,
+}
+
+/// How a node is stopped at once.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Ending {
+    /// `kill -9`.
+    Kill,
+    /// The power fails, and takes unsynced writes with it.
+    PowerCut,
+}
+
+pub(super) struct Node {
+    pub life: Life,
+    pub disk: Disk,
+    pub paused_until: Duration,
+    pub client: Option<Client>,
+    /// Stands for SIGTERM.
+    pub stop: Arc<Notify>,
+    /// Its sockets, by serial number, while it is being torn down.
+    pub abandoned: BTreeMap<u64, turmoil::net::TcpStream>,
+}
+
+/// What the hosts and the nemesis share.
+pub(super) struct State {
+    pub nodes: Vec<Node>,
+    pub rng: Rng,
+    /// How many have been opened.
+    pub sockets: u64,
+    /// The chance that a frame is lost.
+    pub loss: f64,
+    /// The chance that a frame is kept, to arrive again later.
+    pub duplication: f64,
+    pub echoes: BTreeMap<(usize, usize), Vec<Vec<u8>>>,
+    /// Until damage is done on purpose, a node that reports some has a bug.
+    pub is_damage_expected: bool,
+    faults: BTreeMap<&'static str, u64>,
+    /// Those of every run of every node.
+    counters: Vec<Arc<Counters>>,
+}
+
+impl State {
+    pub fn count(&mut self, fault: &'static str) {
+        *self.faults.entry(fault).or_default() += 1;
+    }
+
+    /// Notes a node's new run, and returns its stop signal.
+    pub fn attach(&mut self, number: usize, client: Client) -> Arc<Notify> {
+        self.counters.push(client.counters().clone());
+        let node = &mut self.nodes[number];
+        (node.client, node.stop) = (Some(client), Arc::default());
+        node.stop.clone()
+    }
+
+    /// Empties a node's disk. Its frames go too, since it will be another member.
+    pub fn wipe(&mut self, number: usize) {
+        self.nodes[number].disk.wipe();
+        self.echoes.retain(|(from, to), _| *from != number && *to != number);
+    }
+}
+
+#[derive(Clone)]
+pub(super) struct World(Arc<Mutex<State>>);
+
+impl World {
+    pub fn lock(&self) -> MutexGuard<'_, State> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+pub(super) fn name(number: usize) -> String {
+    format!("n{number}")
+}
+
+pub(super) fn http_address(number: usize) -> String {
+    format!("{}:{}", name(number), node::HTTP_PORT)
+}
+
+/// A simulated cluster, with spare machines that can join it.
+pub struct Cluster {
+    pub(super) sim: turmoil::Sim<'static>,
+    pub(super) world: World,
+    /// Which hosts turmoil runs. One whose node has ended must still be torn down.
+    is_hosted: Vec<bool>,
+}
+
+impl Cluster {
+    /// Starts the initial nodes of a plan.
+    pub fn new(plan: &Plan) -> Self {
+        let mut rng = Rng::seed_from_u64(plan.seed ^ 0x5EED);
+        let mut sim = turmoil::Builder::new()
+            .epoch(SystemTime::UNIX_EPOCH + EPOCH)
+            .rng_seed(rng.random())
+            .simulation_duration(Duration::MAX)
+            .tick_duration(Duration::from_millis(plan.step_ms))
+            .max_message_latency(Duration::from_millis(plan.network_latency_ms))
+            .tcp_capacity(1024)
+            .enable_random_order()
+            .build();
+        let machines = plan.nodes + plan.spares;
+        let node = |number| Node {
+            life: if number < plan.nodes { Life::Running } else { Life::Ended },
+            disk: Disk::new(rng.random(), plan.disk_latency_ms),
+            paused_until: Duration::ZERO,
+            client: None,
+            stop: Arc::default(),
+            abandoned: BTreeMap::new(),
+        };
+        let world = World(Arc::new(Mutex::new(State {
+            nodes: (0..machines).map(node).collect(),
+            rng,
+            sockets: 0,
+            loss: 0.0,
+            duplication: 0.0,
+            echoes: BTreeMap::new(),
+            is_damage_expected: false,
+            faults: BTreeMap::new(),
+            counters: Vec::new(),
+        })));
+        for number in 0..machines {
+            let (plan, world) = (plan.clone(), world.clone());
+            sim.host(name(number), move || node::run(number, plan.clone(), world.clone()));
+        }
+        Self { sim, world, is_hosted: vec![true; machines] }
+    }
+
+    /// Something that makes clients for every machine.
+    pub fn connector(&self, patience: Duration) -> impl Fn() -> Nodes + Clone + use<> {
+        let network: Arc<dyn Network> =
+            Arc::new(SimNetwork { world: self.world.clone(), from: None });
+        let addresses: Vec<String> = (0..self.is_hosted.len()).map(http_address).collect();
+        move || Nodes::new(&network, &addresses, patience)
+    }
+
+    /// The handles of the nodes that run, which reach them without the network.
+    pub fn clients(&self) -> Vec<Client> {
+        let state = self.world.lock();
+        state
+            .nodes
+            .iter()
+            .filter(|it| it.life == Life::Running)
+            .filter_map(|it| it.client.clone())
+            .collect()
+    }
+
+    /// Runs `work` on a host of its own, and the cluster beside it, for at most `limit`.
+    pub fn drive(
+        &mut self,
+        host: &str,
+        limit: Duration,
+        work: impl Future<Output = ()> + 'static,
+    ) -> Result<()> {
+        self.sim.client(host, async {
+            work.await;
+            Ok(())
+        });
+        let deadline = self.sim.elapsed() + limit;
+        while !self.step()? {
+            anyhow::ensure!(
+                self.sim.elapsed() < deadline,
+                "{host} did not finish within {limit:?}"
+            );
+        }
+        Ok(())
+    }
+
+    /// Lets a moment pass, and returns whether all work on client hosts has finished.
+    pub(super) fn step(&mut self) -> Result<bool> {
+        NOW.set(Some(self.sim.elapsed()));
+        let is_finished = self.sim.step().map_err(|error| anyhow!("{error}"))?;
+        for number in 0..self.is_hosted.len() {
+            let life = self.life(number);
+            if self.is_hosted[number] && life != Life::Running {
+                self.tear_down(number, Ending::PowerCut);
+            }
+        }
+        Ok(is_finished)
+    }
+
+    pub(super) fn life(&self, number: usize) -> Life {
+        self.world.lock().nodes[number].life
+    }
+
+    /// Stops a node at once, if it runs.
+    pub fn end(&mut self, number: usize, ending: Ending) {
+        if self.life(number) == Life::Running {
+            let life = if ending == Ending::Kill { Life::Ended } else { Life::PoweredOff };
+            self.world.lock().nodes[number].life = life;
+            self.tear_down(number, ending);
+        }
+    }
+
+    fn tear_down(&mut self, number: usize, ending: Ending) {
+        self.sim.crash(name(number));
+        self.is_hosted[number] = false;
+        let node = &mut self.world.lock().nodes[number];
+        node.disk.crash(ending == Ending::PowerCut);
+        (node.client, node.paused_until) = (None, Duration::ZERO);
+    }
+
+    /// Starts a node, if it is stopped.
+    pub fn start(&mut self, number: usize) {
+        if matches!(self.life(number), Life::Ended | Life::PoweredOff) {
+            self.world.lock().nodes[number].life = Life::Running;
+            self.is_hosted[number] = true;
+            self.sim.bounce(name(number));
+        }
+    }
+
+    /// How often each fault struck, and each counter of the nodes summed.
+    pub fn reached(&self) -> BTreeMap<&'static str, u64> {
+        let state = self.world.lock();
+        let sum = |counter: &Counter| {
+            (counter.name(), state.counters.iter().map(|it| it.get(*counter)).sum())
+        };
+        state.faults.clone().into_iter().chain(Counter::ALL.iter().map(sum)).collect()
+    }
+}

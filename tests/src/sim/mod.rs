@@ -1,0 +1,20 @@
+//! The simulator: the shipped node, HTTP included, on turmoil's network and a simulated disk.
+//!
+//! One seed picks a [`Plan`]: the cluster, the workload, the timing and how often each fault
+//! strikes. [`run`] has a safety phase, in which the nemesis does its worst, and then a healed
+//! phase, in which the cluster must turn green, serve every document and end with equal copies.
+//! The same seed gives the same run.
+
+mod cluster;
+pub mod disk;
+mod nemesis;
+mod network;
+mod node;
+mod plan;
+mod run;
+mod swarm;
+
+pub use cluster::{Cluster, Ending, now};
+pub use plan::Plan;
+pub use run::{Report, run};
+pub use swarm::swarm;

@@ -1,0 +1,365 @@
+//! Strikes the cluster with faults, and undoes each after a while.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use rand::seq::{IndexedRandom, IteratorRandom};
+use rand::{RngExt, SeedableRng};
+use tokio::sync::mpsc::UnboundedSender;
+
+use super::cluster::{Life, name};
+use super::node::CONTACT;
+use super::{Cluster, Ending, Plan};
+use crate::Rng;
+use crate::workload::INDICES;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Fault {
+    Crash,
+    CrashAll,
+    /// Strikes each new primary soon after its promotion.
+    Hunt,
+    Pause,
+    Stop,
+    Isolate,
+    Split,
+    CutLink,
+    CutOneWay,
+    FailSync,
+    FillDisk,
+    LoseDisk,
+    DamageTable,
+    DamageJournal,
+    Join,
+    Remove,
+    RemoveDead,
+    ChangeReplicas,
+}
+
+impl Fault {
+    pub const WEIGHTS: &[(Self, usize)] = &[
+        (Self::Crash, 3),
+        (Self::CrashAll, 1),
+        (Self::Hunt, 2),
+        (Self::Pause, 2),
+        (Self::Stop, 1),
+        (Self::Isolate, 2),
+        (Self::Split, 1),
+        (Self::CutLink, 2),
+        (Self::CutOneWay, 2),
+        (Self::FailSync, 1),
+        (Self::FillDisk, 1),
+        (Self::LoseDisk, 1),
+        (Self::DamageTable, 1),
+        (Self::DamageJournal, 1),
+        (Self::Join, 2),
+        (Self::Remove, 2),
+        (Self::RemoveDead, 2),
+        (Self::ChangeReplicas, 1),
+    ];
+}
+
+#[derive(Clone, Copy, Debug)]
+enum Later {
+    Repair(usize, usize),
+    EmptyDisk(usize),
+}
+
+pub(super) struct Nemesis {
+    plan: Plan,
+    rng: Rng,
+    /// Takes requests that an operator repeats until they succeed.
+    operator: Option<UnboundedSender<String>>,
+    /// The machines that should end up as members.
+    pub members: BTreeSet<usize>,
+    pub replicas: u32,
+    next_spare: usize,
+    /// Three copies survive the loss of one disk, so a run loses at most one, and only if it never
+    /// has fewer copies.
+    may_lose_data: bool,
+    has_lost_data: bool,
+    has_removed: bool,
+    strike_at: Duration,
+    start_at: Vec<Option<Duration>>,
+    later: Vec<(Duration, Later)>,
+    /// Strikes left, the term that was last struck, and when to strike the next.
+    hunt: (u32, u64, Option<Duration>),
+}
+
+impl Nemesis {
+    pub fn new(plan: &Plan, cluster: &Cluster, operator: UnboundedSender<String>) -> Self {
+        let mut state = cluster.world.lock();
+        (state.loss, state.duplication) = (plan.loss, plan.duplication);
+        Self {
+            plan: plan.clone(),
+            rng: Rng::seed_from_u64(state.rng.random()),
+            operator: Some(operator),
+            members: (0..plan.nodes).collect(),
+            replicas: plan.replicas,
+            next_spare: plan.nodes,
+            may_lose_data: plan.replicas == 2,
+            has_lost_data: false,
+            has_removed: false,
+            strike_at: cluster.sim.elapsed() + Duration::from_millis(300),
+            start_at: vec![None; plan.nodes + plan.spares],
+            later: Vec::new(),
+            hunt: (0, 0, None),
+        }
+    }
+
+    /// Does what is due in the safety phase.
+    pub fn act(&mut self, cluster: &mut Cluster) {
+        let now = cluster.sim.elapsed();
+        for (_, later) in self.later.extract_if(.., |(at, _)| *at <= now) {
+            undo(later, cluster);
+        }
+        for number in self.members.clone() {
+            let until = self.until(cluster);
+            if cluster.life(number) == Life::Running {
+                self.start_at[number] = None;
+            } else if *self.start_at[number].get_or_insert(until) <= now {
+                cluster.start(number);
+            }
+        }
+        self.go_on_hunting(cluster);
+        if now >= self.strike_at {
+            self.strike_at =
+                now + Duration::from_millis(self.rng.random_range(0..=self.plan.between_faults_ms));
+            let fault = *self.plan.faults.choose(&mut self.rng).expect("a plan has faults");
+            let victim = self.victim(cluster);
+            if let Some(done) = self.strike(fault, victim, cluster) {
+                tracing::info!("nemesis: {done} ({})", name(victim));
+                cluster.world.lock().count(done);
+            }
+        }
+    }
+
+    /// Undoes every fault, and keeps the members running.
+    pub fn heal(&mut self, cluster: &mut Cluster) {
+        self.later.drain(..).for_each(|(_, later)| undo(later, cluster));
+        {
+            let state = &mut *cluster.world.lock();
+            (state.loss, state.duplication) = (0.0, 0.0);
+            state.nodes.iter().for_each(|node| node.disk.fail_next_sync(false));
+        }
+        self.members.iter().for_each(|number| cluster.start(*number));
+    }
+
+    /// Says that there will be no more orders.
+    pub fn dismiss_operator(&mut self) {
+        self.operator = None;
+    }
+
+    fn order(&self, request: String) {
+        self.operator.iter().for_each(|operator| drop(operator.send(request.clone())));
+    }
+
+    /// Returns what it did, unless the fault cannot strike now.
+    fn strike(
+        &mut self,
+        fault: Fault,
+        victim: usize,
+        cluster: &mut Cluster,
+    ) -> Option<&'static str> {
+        let others: Vec<usize> =
+            (0..self.start_at.len()).filter(|other| *other != victim).collect();
+        let other = *self.members.iter().filter(|other| **other != victim).choose(&mut self.rng)?;
+        let (until, disk) = (self.until(cluster), cluster.world.lock().nodes[victim].disk.clone());
+        Some(match fault {
+            Fault::Crash => self.crash(victim, cluster),
+            Fault::CrashAll => {
+                self.members.iter().for_each(|number| cluster.end(*number, Ending::PowerCut));
+                "power cuts of the whole cluster"
+            }
+            Fault::Hunt => {
+                self.hunt = (self.rng.random_range(2..=4), 0, None);
+                return None;
+            }
+            Fault::Pause => {
+                cluster.world.lock().nodes[victim].paused_until = until;
+                "pauses"
+            }
+            Fault::Stop => {
+                cluster.world.lock().nodes[victim].stop.notify_one();
+                "graceful stops"
+            }
+            Fault::Isolate => {
+                self.cut(&[victim], &others, false, cluster, "partitions of one node")
+            }
+            Fault::Split => {
+                let rest: Vec<usize> = others.into_iter().filter(|it| *it != other).collect();
+                self.cut(&[victim, other], &rest, false, cluster, "partitions of two nodes")
+            }
+            Fault::CutLink => self.cut(&[victim], &[other], false, cluster, "partial partitions"),
+            Fault::CutOneWay => {
+                let (one, rest) = ([victim], if self.rng.random() { others } else { vec![other] });
+                let (from, to) =
+                    if self.rng.random() { (&one[..], &rest[..]) } else { (&rest[..], &one[..]) };
+                self.cut(from, to, true, cluster, "one-way partitions")
+            }
+            Fault::FailSync => {
+                disk.fail_next_sync(true);
+                "failed syncs"
+            }
+            Fault::FillDisk => {
+                disk.set_full(true);
+                self.later.push((until, Later::EmptyDisk(victim)));
+                "full disks"
+            }
+            Fault::LoseDisk | Fault::DamageTable | Fault::DamageJournal | Fault::RemoveDead => {
+                return self.destroy(fault, victim, cluster);
+            }
+            Fault::Join if self.next_spare < self.start_at.len() => {
+                self.members.insert(self.next_spare);
+                cluster.start(self.next_spare);
+                self.next_spare += 1;
+                "joins"
+            }
+            Fault::Remove if self.can_remove(victim, cluster) => {
+                self.remove(victim);
+                "removals of a running node"
+            }
+            Fault::ChangeReplicas if !self.has_lost_data => {
+                (self.replicas, self.may_lose_data) =
+                    ((self.replicas + self.rng.random_range(1..=2)) % 3, false);
+                let request = format!(
+                    r#"PUT /{INDICES}/_settings?timeout=2s {{"number_of_replicas":{}}}"#,
+                    self.replicas
+                );
+                self.order(request);
+                "changes of number_of_replicas"
+            }
+            Fault::Join | Fault::Remove | Fault::ChangeReplicas => return None,
+        })
+    }
+
+    fn destroy(
+        &mut self,
+        fault: Fault,
+        victim: usize,
+        cluster: &mut Cluster,
+    ) -> Option<&'static str> {
+        if !self.may_lose_data || (fault == Fault::RemoveDead && !self.can_remove(victim, cluster))
+        {
+            return None;
+        }
+        (self.may_lose_data, self.has_lost_data) = (false, true);
+        if fault != Fault::DamageTable {
+            cluster.end(victim, Ending::PowerCut);
+        }
+        if fault == Fault::RemoveDead {
+            self.remove(victim);
+            return Some("removals of a dead node");
+        }
+        let state = &mut *cluster.world.lock();
+        state.is_damage_expected = fault != Fault::LoseDisk;
+        let disk = state.nodes[victim].disk.clone();
+        match fault {
+            Fault::DamageJournal => disk.damage_journal().then_some("damaged journals"),
+            Fault::DamageTable => {
+                disk.damage_table();
+                Some("damaged tables")
+            }
+            _ => {
+                state.wipe(victim);
+                Some("lost disks")
+            }
+        }
+    }
+
+    /// One initial node may go, once the cluster has taken in a fourth. It may crash for good on
+    /// its way out, which is as if its disk were lost.
+    fn can_remove(&self, victim: usize, cluster: &Cluster) -> bool {
+        let members = cluster.clients().first().map_or(0, |client| client.catalog().members.len());
+        !self.has_removed
+            && victim != CONTACT
+            && victim < self.plan.nodes
+            && members > 3
+            && self.may_lose_data
+    }
+
+    fn remove(&mut self, victim: usize) {
+        (self.has_removed, self.may_lose_data, self.has_lost_data) = (true, false, true);
+        self.members.remove(&victim);
+        self.order(format!("DELETE /_nodes/{}?timeout=2s", name(victim)));
+    }
+
+    fn crash(&mut self, victim: usize, cluster: &mut Cluster) -> &'static str {
+        let (ending, done) = if self.rng.random() {
+            (Ending::Kill, "kills")
+        } else {
+            (Ending::PowerCut, "power cuts")
+        };
+        cluster.end(victim, ending);
+        done
+    }
+
+    fn cut(
+        &mut self,
+        from: &[usize],
+        to: &[usize],
+        one_way: bool,
+        cluster: &Cluster,
+        done: &'static str,
+    ) -> &'static str {
+        let until = self.until(cluster);
+        for (&a, &b) in from.iter().flat_map(|a| to.iter().map(move |b| (a, b))) {
+            match one_way {
+                true => cluster.sim.partition_oneway(name(a), name(b)),
+                false => cluster.sim.partition(name(a), name(b)),
+            }
+            self.later.push((until, Later::Repair(a, b)));
+        }
+        done
+    }
+
+    fn go_on_hunting(&mut self, cluster: &mut Cluster) {
+        let (now, (left, last_term, strike_at)) = (cluster.sim.elapsed(), self.hunt);
+        let Some((term, primary)) = (left > 0).then(|| self.primary(0, cluster)).flatten() else {
+            return;
+        };
+        match strike_at {
+            None if term > last_term => {
+                self.hunt.2 = Some(now + Duration::from_millis(self.rng.random_range(0..300)))
+            }
+            Some(at) if at <= now => {
+                self.hunt = (left - 1, term, None);
+                self.crash(primary, cluster);
+                self.start_at[primary] =
+                    Some(now + Duration::from_millis(self.rng.random_range(0..600)));
+                cluster.world.lock().count("crashes of one new primary after another");
+            }
+            _ => {}
+        }
+    }
+
+    /// Half of all faults are aimed at a primary.
+    fn victim(&mut self, cluster: &Cluster) -> usize {
+        let shard = self.rng.random_range(0..self.plan.shards);
+        let primary = self.primary(shard as usize, cluster).filter(|_| self.rng.random());
+        let any = *self.members.iter().choose(&mut self.rng).expect("there are members");
+        primary.map_or(any, |(_, number)| number)
+    }
+
+    /// The latest term of a shard that any node knows, and the machine of its primary.
+    fn primary(&self, shard: usize, cluster: &Cluster) -> Option<(u64, usize)> {
+        let known = cluster.clients().into_iter().filter_map(|client| {
+            let catalog = client.catalog();
+            let shard = &catalog.index_named("docs")?.shards[shard];
+            let name = &catalog.members.get(&shard.primary.node)?.profile.name;
+            Some((shard.term.0, name[1..].parse().ok()?))
+        });
+        known.max().filter(|(_, number)| self.members.contains(number))
+    }
+
+    fn until(&mut self, cluster: &Cluster) -> Duration {
+        cluster.sim.elapsed() + Duration::from_millis(self.rng.random_range(0..=self.plan.fault_ms))
+    }
+}
+
+fn undo(later: Later, cluster: &Cluster) {
+    match later {
+        Later::Repair(a, b) => cluster.sim.repair(name(a), name(b)),
+        Later::EmptyDisk(number) => cluster.world.lock().nodes[number].disk.set_full(false),
+    }
+}

@@ -1,0 +1,171 @@
+//! What runs on a simulated host: the same engine and HTTP server as `pawl node`.
+
+use std::io;
+use std::pin::pin;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::FutureExt;
+use futures::future::BoxFuture;
+use pawl_cluster::host::{Clock, Workers};
+use pawl_cluster::storage::StorageError;
+use pawl_cluster::{Config, Engine, Halt, Host, Seeds};
+use pawldb::http::{self, Api};
+use rand::RngExt;
+use tokio::time::sleep;
+use turmoil::net::TcpListener;
+
+use super::Plan;
+use super::cluster::{Life, State, World, http_address, name};
+use super::disk::Disk;
+use super::network::{SimListener, SimNetwork, Undertaker};
+
+pub(super) const HTTP_PORT: u16 = 9200;
+const TRANSPORT_PORT: u16 = 9300;
+/// Later nodes join through this one, so it is never removed.
+pub(super) const CONTACT: usize = 1;
+
+pub(super) async fn run(number: usize, plan: Plan, world: World) -> turmoil::Result {
+    let _undertaker = Undertaker(world.clone(), number);
+    let (life, disk) = {
+        let node = &world.lock().nodes[number];
+        (node.life, node.disk.clone())
+    };
+    if life == Life::Running {
+        let ending = serve(number, &plan, &world, &disk).await;
+        conclude(ending, number, &mut world.lock(), &disk)?;
+    }
+    // The cluster tears the host down. turmoil would leave the other tasks of a finished one alive.
+    std::future::pending().await
+}
+
+fn conclude(
+    ending: Result<(), Halt>,
+    number: usize,
+    state: &mut State,
+    disk: &Disk,
+) -> turmoil::Result {
+    state.nodes[number].life = Life::Ended;
+    match ending {
+        Ok(()) => {}
+        Err(Halt::Removed) => state.nodes[number].life = Life::Left,
+        Err(Halt::Storage(StorageError::Io(_))) => state.count("nodes stopped by a failed sync"),
+        // As `pawl node` does, the damaged part is set aside.
+        Err(Halt::Storage(StorageError::TableDamaged(_))) if state.is_damage_expected => {
+            disk.wipe_table()
+        }
+        Err(Halt::Storage(StorageError::JournalDamaged(_))) if state.is_damage_expected => {
+            state.count("damaged journals noticed");
+            state.wipe(number);
+        }
+        Err(halt) => return Err(format!("{} halted: {halt}", name(number)).into()),
+    }
+    Ok(())
+}
+
+async fn serve(number: usize, plan: &Plan, world: &World, disk: &Disk) -> Result<(), Halt> {
+    let bind = |port| async move {
+        let listener = TcpListener::bind(("0.0.0.0", port)).await.expect("a free port");
+        Box::new(SimListener { listener, world: world.clone(), node: number })
+    };
+    let (seed, clock) = {
+        let rng = &mut world.lock().rng;
+        (
+            rng.random(),
+            Drifting {
+                rate: rng.random_range(1.0 - plan.drift..=1.0 + plan.drift),
+                skew_ms: rng.random_range(0..2000),
+            },
+        )
+    };
+    let host = Host {
+        network: Arc::new(SimNetwork { world: world.clone(), from: Some(number) }),
+        listener: bind(TRANSPORT_PORT).await,
+        clock: Arc::new(clock),
+        segments: Box::new(disk.clone()),
+        table: Arc::new(disk.clone()),
+        workers: Box::new(disk.clone()),
+        seed,
+    };
+    let clients = bind(HTTP_PORT).await;
+    let (engine, client) = Engine::open(config(number, plan), host).await?;
+    let stop = world.lock().attach(number, client.clone());
+    let (stop_serving, stopped) = tokio::sync::oneshot::channel::<()>();
+    let serving = tokio::spawn(http::serve(
+        clients,
+        Api::new(client.clone(), None, false),
+        stopped.map(drop),
+    ));
+    let stopping = async {
+        stop.notified().await;
+        drop(stop_serving);
+        tokio::join!(client.hand_over(), serving)
+    };
+    let pause = || {
+        world.lock().nodes[number]
+            .paused_until
+            .saturating_sub(turmoil::sim_elapsed().unwrap_or_default())
+    };
+    tokio::select! {
+        biased;
+        ended = hindered(engine.run(), pause) => ended.and(Err(Halt::Removed)),
+        _ = stopping => Ok(()),
+    }
+}
+
+fn config(number: usize, plan: &Plan) -> Config {
+    let transport = |number| format!("{}:{TRANSPORT_PORT}", name(number));
+    let seeds = match number < plan.nodes {
+        true => Seeds::Initial((0..plan.nodes).map(|it| (name(it), transport(it))).collect()),
+        false => Seeds::Join(transport(CONTACT)),
+    };
+    Config {
+        name: name(number),
+        transport_address: transport(number),
+        http_address: http_address(number),
+        seeds,
+        may_found: true,
+        lock_types: vec!["lock".into()],
+        rebuild_delay: Duration::from_millis(plan.rebuild_delay_ms),
+        sizes: plan.sizes,
+    }
+}
+
+/// Runs a task, but each time that it is woken makes it wait first.
+async fn hindered<T>(task: impl Future<Output = T>, delay: impl Fn() -> Duration) -> T {
+    let mut task = pin!(task);
+    loop {
+        if let std::task::Poll::Ready(result) = futures::poll!(&mut task) {
+            return result;
+        }
+        futures::pending!();
+        let delay = delay();
+        if !delay.is_zero() {
+            sleep(delay).await;
+        }
+    }
+}
+
+impl Workers for Disk {
+    fn spawn(&self, _: &str, task: BoxFuture<'static, ()>) -> io::Result<()> {
+        let disk = self.clone();
+        tokio::spawn(hindered(task, move || disk.latency()));
+        Ok(())
+    }
+}
+
+/// A clock that runs at its own rate, and is set wrong anew at each start.
+struct Drifting {
+    rate: f64,
+    skew_ms: u64,
+}
+
+impl Clock for Drifting {
+    fn wall_ms(&self) -> u64 {
+        turmoil::since_epoch().unwrap_or_default().as_millis() as u64 + self.skew_ms
+    }
+
+    fn sleep(&self, duration: Duration) -> BoxFuture<'static, ()> {
+        sleep(duration.div_f64(self.rate)).boxed()
+    }
+}

@@ -1,0 +1,85 @@
+//! All that a seed decides before a run starts.
+
+use pawl_cluster::limits::Sizes;
+use rand::seq::IndexedRandom;
+use rand::{RngExt, SeedableRng};
+
+use super::nemesis::Fault;
+use crate::Rng;
+use crate::workload::Pace;
+
+/// The shape of one run. Times are the longest of their kind.
+#[derive(Clone, Debug)]
+#[allow(missing_docs, reason = "each field is what its name says")]
+pub struct Plan {
+    pub seed: u64,
+    pub nodes: usize,
+    /// Machines that may join.
+    pub spares: usize,
+    pub shards: u32,
+    pub replicas: u32,
+    pub sizes: Sizes,
+    pub rebuild_delay_ms: u64,
+    /// The simulator's resolution.
+    pub step_ms: u64,
+    pub network_latency_ms: u64,
+    pub disk_latency_ms: u64,
+    /// How far a node's clock rate may be from the true one.
+    pub drift: f64,
+    pub clients: usize,
+    pub pace: Pace,
+    pub safety_ms: u64,
+    pub between_faults_ms: u64,
+    pub fault_ms: u64,
+    pub loss: f64,
+    pub duplication: f64,
+    /// The faults of this run, each as many times as its weight. Leaving some kinds out lets the
+    /// others reach states that they would otherwise be shaken out of.
+    pub(super) faults: Vec<Fault>,
+}
+
+impl Plan {
+    /// The plan of a seed.
+    pub fn new(seed: u64) -> Self {
+        fn pick<T: Copy>(rng: &mut Rng, choices: &[T]) -> T {
+            *choices.choose(rng).expect("there are choices")
+        }
+        let rng = &mut Rng::seed_from_u64(seed);
+        let mut faults = vec![Fault::Crash];
+        for &(fault, weight) in Fault::WEIGHTS {
+            faults.extend(std::iter::repeat_n(fault, weight * pick(rng, &[0, 0, 1, 1, 3])));
+        }
+        Self {
+            seed,
+            nodes: pick(rng, &[3, 3, 5]),
+            spares: if faults.contains(&Fault::Join) { 2 } else { 0 },
+            shards: pick(rng, &[1, 1, 2, 3]),
+            replicas: pick(rng, &[2, 2, 2, 2, 1]),
+            sizes: Sizes {
+                segment_bytes: pick(rng, &[4000, 30_000, 1 << 20]),
+                retained_bytes: pick(rng, &[0, 3000, 1 << 20]),
+                raft_retained_bytes: pick(rng, &[0, 5000, 1 << 20]),
+                feed_bytes: pick(rng, &[500, 2000, 1 << 20]),
+                batch_bytes: pick(rng, &[1, 600, 1 << 20]),
+            },
+            rebuild_delay_ms: pick(rng, &[500, 2000, 60_000]),
+            step_ms: 5,
+            network_latency_ms: pick(rng, &[20, 50, 150]),
+            disk_latency_ms: pick(rng, &[1, 8, 25]),
+            drift: pick(rng, &[0.0, 0.01, 0.2]),
+            clients: rng.random_range(3..=8),
+            pace: Pace {
+                think_ms: pick(rng, &[10, 50]),
+                timeout_ms: pick(rng, &[300, 1500, 4000]),
+                lock_share: pick(rng, &[0.05, 0.25, 0.6]),
+                roaming: pick(rng, &[0.05, 0.5]),
+            },
+            safety_ms: 10_000,
+            between_faults_ms: pick(rng, &[600, 1500, 3000]),
+            fault_ms: pick(rng, &[400, 2500, 5000]),
+            loss: pick(rng, &[0.0, 0.0, 0.003, 0.02]),
+            duplication: pick(rng, &[0.0, 0.02, 0.2]),
+            faults,
+        }
+    }
+}

@@ -1,0 +1,157 @@
+//! One run, from its seed to its verdict.
+
+use std::cell::Cell;
+use std::collections::BTreeMap;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail};
+use rand::SeedableRng;
+use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
+
+use super::nemesis::Nemesis;
+use super::{Cluster, Plan};
+use crate::Rng;
+use crate::http::{Answer, Nodes};
+use crate::workload::{self, Client, History};
+
+const START_LIMIT: Duration = Duration::from_secs(30);
+/// For the healed cluster to turn green, serve, and have equal copies.
+const HEALING_LIMIT: Duration = Duration::from_secs(120);
+
+/// What a run that passed has reached.
+#[derive(Debug, PartialEq, Eq)]
+pub struct Report {
+    /// Faults that struck, and the nodes' counters.
+    pub reached: BTreeMap<&'static str, u64>,
+    /// How often clients got each status, with 0 for none.
+    pub statuses: BTreeMap<u16, u64>,
+    /// All that the clients saw.
+    pub history: String,
+}
+
+/// Runs a seed, and holds what happened against every promise.
+pub fn run(seed: u64) -> Result<Report> {
+    let plan = Plan::new(seed);
+    tracing::info!("{plan:?}");
+    let mut cluster = Cluster::new(&plan);
+    let connect = cluster.connector(Duration::from_millis(plan.pace.timeout_ms + 3000));
+    let (history, stop) = (History::default(), Arc::new(AtomicBool::new(false)));
+    let (operator, orders) = unbounded_channel();
+    let (is_prepared, expected_nodes) = (Rc::new(Cell::new(false)), Rc::new(Cell::new(0)));
+    cluster.sim.client("clients", {
+        let (plan, history, stop) = (plan.clone(), history.clone(), stop.clone());
+        let (is_prepared, expected_nodes) = (is_prepared.clone(), expected_nodes.clone());
+        async move {
+            let mut nodes = connect();
+            workload::prepare(&mut nodes, plan.shards, plan.replicas).await;
+            is_prepared.set(true);
+            let clients = (0..plan.clients as u64).map(|number| {
+                let rng = Rng::seed_from_u64(plan.seed << 8 | number);
+                tokio::spawn(
+                    Client::new(connect(), history.clone(), plan.pace, rng).run(stop.clone()),
+                )
+            });
+            let clients: Vec<_> = clients.collect();
+            operate(&mut nodes, orders).await;
+            futures::future::try_join_all(clients).await?;
+            demand_service(&mut nodes, expected_nodes.get()).await;
+            history.read_back(&mut nodes).await;
+            Ok(())
+        }
+    });
+
+    while !is_prepared.get() {
+        cluster.step()?;
+        anyhow::ensure!(cluster.sim.elapsed() < START_LIMIT, "the cluster did not start");
+    }
+    let mut nemesis = Nemesis::new(&plan, &cluster, operator);
+    let healed_at = cluster.sim.elapsed() + Duration::from_millis(plan.safety_ms);
+    while cluster.sim.elapsed() < healed_at {
+        nemesis.act(&mut cluster);
+        cluster.step()?;
+    }
+
+    tracing::info!("the faults are over");
+    stop.store(true, Ordering::Relaxed);
+    expected_nodes.set(nemesis.members.len());
+    nemesis.dismiss_operator();
+    for step in 0_u64.. {
+        nemesis.heal(&mut cluster);
+        let has_served = cluster.step()?;
+        if has_served && step % 20 == 0 && are_copies_equal(&cluster, &nemesis) {
+            break;
+        }
+        if cluster.sim.elapsed() > healed_at + HEALING_LIMIT {
+            let catalogs: Vec<_> =
+                cluster.clients().iter().map(|client| client.catalog()).collect();
+            tracing::info!("the catalogs: {catalogs:?}");
+            if has_served {
+                history.check()?;
+            }
+            bail!(if has_served {
+                "the copies did not end equal"
+            } else {
+                "the healed cluster did not serve"
+            });
+        }
+    }
+    history.check().context("a promise was broken")?;
+    Ok(Report {
+        reached: cluster.reached(),
+        statuses: history.statuses(),
+        history: history.transcript(),
+    })
+}
+
+/// Repeats each order until it is carried out. Removing a node that is gone gives a 404.
+async fn operate(nodes: &mut Nodes, mut orders: UnboundedReceiver<String>) {
+    while let Some(order) = orders.recv().await {
+        nodes.insist(&order, |answer| answer.status == 200 || answer.status == 404).await;
+    }
+}
+
+/// Waits until the cluster is green with all its nodes, and takes a write to every lane.
+async fn demand_service(nodes: &mut Nodes, expected: usize) {
+    let is_ok = |answer: &Answer| answer.status == 200;
+    let indices = nodes.insist("GET /_all/_settings?timeout=1s", is_ok).await.json;
+    let scratch: Vec<&str> =
+        indices.as_object().into_iter().flatten().map(|(name, _)| name.as_str()).collect();
+    let scratch: Vec<&str> =
+        scratch.into_iter().filter(|name| name.starts_with("scratch")).collect();
+    if !scratch.is_empty() {
+        nodes
+            .insist(&format!("DELETE /{}?ignore_unavailable&timeout=1s", scratch.join(",")), is_ok)
+            .await;
+    }
+    let settled = "wait_for_status=green&wait_for_no_relocating_shards";
+    nodes
+        .insist(
+            &format!("GET /_cluster/health?{settled}&wait_for_nodes={expected}&timeout=1s"),
+            is_ok,
+        )
+        .await;
+    let items = ["docs", "locks", "brief"].into_iter().flat_map(|index| {
+        (0..8).map(move |id| {
+            format!("{{\"index\":{{\"_index\":\"{index}\",\"_id\":\"healed-{id}\"}}}}\n{{}}\n")
+        })
+    });
+    nodes
+        .insist(&format!("POST /_bulk?timeout=1s {}", items.collect::<String>()), |it| {
+            it.json["errors"] == false
+        })
+        .await;
+}
+
+/// Whether each shard's rows, tombstones and request ids stand on exactly as many disks as it has
+/// copies. One that differs, or that was dropped and not purged, is the odd one out.
+fn are_copies_equal(cluster: &Cluster, nemesis: &Nemesis) -> bool {
+    let state = cluster.world.lock();
+    let mut contents: BTreeMap<_, u32> = BTreeMap::new();
+    for store in nemesis.members.iter().flat_map(|number| state.nodes[*number].disk.stores()) {
+        *contents.entry(store).or_default() += 1;
+    }
+    !contents.is_empty() && contents.values().all(|count| *count == nemesis.replicas + 1)
+}

@@ -1,0 +1,61 @@
+//! Many seeds at once.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+use std::panic::catch_unwind;
+use std::sync::Mutex;
+use std::time::Instant;
+
+use anyhow::{Result, anyhow, ensure};
+
+#[derive(Default)]
+struct Tally {
+    /// For each fault or path: how often it was reached, and in how many runs.
+    reached: BTreeMap<String, (u64, u64)>,
+    failed: Vec<u64>,
+}
+
+/// Runs seeds on `jobs` threads, and prints each failure and what the others reached. It gives up
+/// after `max_failures`. Returns the number of runs that reached each fault or path.
+pub fn swarm(seeds: Range<u64>, jobs: usize, max_failures: usize) -> Result<BTreeMap<String, u64>> {
+    let (start, queue, tally) =
+        (Instant::now(), Mutex::new(seeds.clone()), Mutex::<Tally>::default());
+    let next = || {
+        let has_given_up = tally.lock().expect("no tally panics").failed.len() >= max_failures;
+        queue.lock().expect("no queue panics").next().filter(|_| !has_given_up)
+    };
+    let work = || {
+        while let Some(seed) = next() {
+            let result = catch_unwind(|| super::run(seed))
+                .unwrap_or_else(|_| Err(anyhow!("a node panicked")));
+            let mut tally = tally.lock().expect("no tally panics");
+            match result {
+                Ok(report) => {
+                    let reached =
+                        report.reached.into_iter().map(|(name, count)| (name.to_owned(), count));
+                    let answers = report
+                        .statuses
+                        .into_iter()
+                        .map(|(status, count)| (format!("status {status:03}"), count));
+                    for (name, count) in reached.chain(answers) {
+                        let (total, runs) = tally.reached.entry(name).or_default();
+                        (*total, *runs) = (*total + count, *runs + u64::from(count > 0));
+                    }
+                }
+                Err(error) => {
+                    println!(
+                        "seed {seed} FAILED: {error:#}\nreplay: PAWL_LOG=info cargo run --release -p pawl-tests -- sim --seed {seed}"
+                    );
+                    tally.failed.push(seed);
+                }
+            }
+        }
+    };
+    std::thread::scope(|scope| (0..jobs).for_each(|_| drop(scope.spawn(work))));
+    let Tally { reached, failed } = tally.into_inner().expect("no tally panics");
+    ensure!(failed.is_empty(), "these seeds failed: {failed:?}");
+    println!("{:<44} {:>12} {:>8}", "reached", "times", "runs");
+    reached.iter().for_each(|(name, (total, runs))| println!("{name:<44} {total:>12} {runs:>8}"));
+    println!("seeds {seeds:?} kept every promise, in {:.0?}", start.elapsed());
+    Ok(reached.into_iter().map(|(name, (_, runs))| (name, runs)).collect())
+}

@@ -1,0 +1,127 @@
+//! Clients that use every kind of request at once and write down what they are told, and checkers
+//! that hold the record against the promises.
+//!
+//! Two kinds of document are used, each as a shard document and as a lock document. A *register*
+//! takes every operation and condition, and its history must be linearizable. A *ledger* is only
+//! appended to, so its final content shows exactly which writes took effect, and how often.
+
+mod client;
+mod ledger;
+mod register;
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, Mutex, MutexGuard};
+
+use anyhow::{Result, bail};
+
+pub use client::{Client, Pace};
+
+use crate::http::Nodes;
+
+/// The indices that [`prepare`] makes.
+pub const INDICES: &str = "docs,locks,brief";
+
+/// What the clients have seen.
+#[derive(Debug, Default)]
+struct Record {
+    /// Orders the starts and ends of all requests.
+    clock: i64,
+    /// Steps begun. It also numbers the values that are written, and picks the documents in use.
+    steps: u64,
+    registers: BTreeMap<String, register::History>,
+    ledgers: BTreeMap<String, ledger::History>,
+    /// Answers that no promise allows, whatever else happened.
+    surprises: Vec<String>,
+    /// How often each status came, with 0 for none.
+    statuses: BTreeMap<u16, u64>,
+}
+
+/// The record, shared by the clients.
+#[derive(Clone, Debug, Default)]
+pub struct History(Arc<Mutex<Record>>);
+
+impl History {
+    fn record(&self) -> MutexGuard<'_, Record> {
+        self.0.lock().expect("no client panics")
+    }
+
+    fn now(&self) -> i64 {
+        let mut record = self.record();
+        record.clock += 1;
+        record.clock
+    }
+
+    /// How often each status came, with 0 for a request that got no answer.
+    pub fn statuses(&self) -> BTreeMap<u16, u64> {
+        self.record().statuses.clone()
+    }
+
+    /// The whole record as text, to compare two runs.
+    pub fn transcript(&self) -> String {
+        format!("{:?}", self.record())
+    }
+
+    /// Reads every document once more. The clients must have stopped.
+    pub async fn read_back(&self, nodes: &mut Nodes) {
+        let (registers, ledgers): (Vec<String>, Vec<String>) = {
+            let record = self.record();
+            (record.registers.keys().cloned().collect(), record.ledgers.keys().cloned().collect())
+        };
+        let paths: Vec<&String> = registers.iter().chain(&ledgers).collect();
+        for paths in paths.chunks(500) {
+            let address = |path: &&String| {
+                let (index, id) = path[1..].split_once("/_doc/").expect("a path names a document");
+                serde_json::json!({ "_index": index, "_id": id })
+            };
+            let body = serde_json::json!({ "docs": paths.iter().map(address).collect::<Vec<_>>() });
+            let start = self.now();
+            let is_whole =
+                |it: &crate::http::Answer| it.status == 200 && !it.text.contains("\"error\"");
+            let answer = nodes.insist(&format!("POST /_mget?timeout=2s {body}"), is_whole).await;
+            let (end, mut record) = (self.now(), self.record());
+            for (position, path) in paths.iter().enumerate() {
+                let found = &answer.json["docs"][position];
+                if let Some(register) = record.registers.get_mut(*path) {
+                    register.push(start, end, register::Call::Get, register::Seen::read(found));
+                } else if let Some(ledger) = record.ledgers.get_mut(*path) {
+                    ledger.last = ledger::entries(found);
+                }
+            }
+        }
+    }
+
+    /// Runs every checker. The error names the first promise that was broken.
+    pub fn check(&self) -> Result<()> {
+        let record = self.record();
+        if let Some(surprise) = record.surprises.first() {
+            bail!("an answer that no promise allows: {surprise}");
+        }
+        for (path, ledger) in &record.ledgers {
+            ledger.check().map_err(|broken| anyhow::anyhow!("{broken}, in {path}: {ledger:?}"))?;
+        }
+        for (path, register) in &record.registers {
+            register
+                .check()
+                .map_err(|broken| anyhow::anyhow!("{broken}, in {path}:\n{register}"))?;
+        }
+        Ok(())
+    }
+}
+
+/// Makes the indices, and waits until they are green.
+pub async fn prepare(nodes: &mut Nodes, shards: u32, replicas: u32) {
+    for (name, more) in [
+        ("docs", r#""gc_deletes":"1d""#),
+        ("locks", r#""gc_deletes":"1d","lock_documents":true"#),
+        ("brief", r#""gc_deletes":"300ms","idempotency_window":"500ms""#),
+    ] {
+        let shards = if name == "docs" { shards } else { 1 };
+        let settings =
+            format!(r#""number_of_shards":{shards},"number_of_replicas":{replicas},{more}"#);
+        let request = format!(r#"PUT /{name}?timeout=5s {{"settings":{{{settings}}}}}"#);
+        nodes.insist(&request, |it| it.status == 200 || it.text.contains("already_exists")).await;
+    }
+    nodes
+        .insist("GET /_cluster/health?wait_for_status=green&timeout=1s", |it| it.status == 200)
+        .await;
+}

@@ -1,0 +1,207 @@
+//! The model of one document, and the check that its history is linearizable.
+
+use std::collections::BTreeMap;
+use std::fmt;
+
+use porcupine_rs::{Model, Operation};
+use serde_json::Value;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Call {
+    Get,
+    Put(u64),
+    Create(u64),
+    Delete,
+    PutIfVersion {
+        version: u64,
+        value: u64,
+    },
+    /// With the stamp that came with this version.
+    PutIfStamp {
+        version: u64,
+        value: u64,
+    },
+    PutExternal {
+        version: u64,
+        value: u64,
+    },
+    Patch(u64),
+    Increment,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Seen {
+    Found {
+        version: u64,
+        value: u64,
+    },
+    Missing,
+    Written {
+        version: u64,
+        existed: bool,
+    },
+    Noop {
+        version: u64,
+    },
+    Conflict {
+        version: u64,
+    },
+    /// It may take effect at any later time, or never.
+    Unknown,
+}
+
+impl Seen {
+    pub fn read(json: &Value) -> Self {
+        match (json["_version"].as_u64(), json["_source"]["value"].as_u64()) {
+            (Some(version), Some(value)) => Self::Found { version, value },
+            _ => Self::Missing,
+        }
+    }
+
+    /// What a definite answer to a write says.
+    pub fn written(json: &Value) -> Option<Self> {
+        let version = json["_version"].as_u64().unwrap_or(0);
+        Some(match json["result"].as_str().or(json["error"]["type"].as_str())? {
+            "created" | "not_found" => Self::Written { version, existed: false },
+            "updated" | "deleted" => Self::Written { version, existed: true },
+            "noop" => Self::Noop { version },
+            "document_missing_exception" => Self::Missing,
+            "version_conflict_engine_exception" => {
+                Self::Conflict { version: json["error"]["current_version"].as_u64().unwrap_or(0) }
+            }
+            _ => return None,
+        })
+    }
+}
+
+/// Version 0 is a document that never was. A tombstone has a version and no value.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Register {
+    version: u64,
+    value: Option<u64>,
+}
+
+impl Register {
+    fn apply(self, call: Call) -> (Seen, Self) {
+        let write_at = |version, value| {
+            (Seen::Written { version, existed: self.value.is_some() }, Self { version, value })
+        };
+        let write = |value| write_at(self.version + 1, Some(value));
+        match (call, self.value) {
+            (Call::Get, Some(value)) => (Seen::Found { version: self.version, value }, self),
+            (Call::Get | Call::Patch(_) | Call::Increment, None) => (Seen::Missing, self),
+            (Call::Patch(new), Some(old)) if new == old => {
+                (Seen::Noop { version: self.version }, self)
+            }
+            (Call::Put(value) | Call::Patch(value), _) | (Call::Create(value), None) => {
+                write(value)
+            }
+            (Call::Increment, Some(value)) => write(value + 1),
+            (Call::Delete, _) => write_at(self.version + 1, None),
+            (Call::PutIfVersion { version, value }, _)
+            | (Call::PutIfStamp { version, value }, Some(_))
+                if version == self.version =>
+            {
+                write(value)
+            }
+            (Call::PutExternal { version, value }, _) if version > self.version => {
+                write_at(version, Some(value))
+            }
+            _ => (Seen::Conflict { version: self.version }, self),
+        }
+    }
+}
+
+impl Model for Register {
+    type State = Self;
+    type Op = (Call, Seen);
+    type Metadata = ();
+
+    fn init() -> Self {
+        Self::default()
+    }
+
+    fn step(state: &Self, &(call, seen): &Self::Op) -> (bool, Self) {
+        let (expected, next) = state.apply(call);
+        (seen == expected || seen == Seen::Unknown, next)
+    }
+}
+
+/// The operations on one document. Refused ones are left out, since they must have no effect.
+#[derive(Debug, Default)]
+pub struct History(Vec<Operation<Register>>);
+
+impl History {
+    pub fn push(&mut self, start: i64, end: i64, call: Call, seen: Seen) {
+        let return_time = if seen == Seen::Unknown { i64::MAX } else { end };
+        self.0.push(Operation {
+            client_id: None,
+            call_time: start,
+            return_time,
+            op: (call, seen),
+            metadata: None,
+        });
+    }
+
+    pub fn check(&self) -> Result<(), &'static str> {
+        let mut contents = BTreeMap::new();
+        for operation in &self.0 {
+            if let Seen::Found { version, value } = operation.op.1
+                && *contents.entry(version).or_insert(value) != value
+            {
+                return Err("a version has two contents");
+            }
+        }
+        porcupine_rs::check_operations(&self.0).then_some(()).ok_or("not linearizable")
+    }
+}
+
+impl fmt::Display for History {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0
+            .iter()
+            .try_for_each(|it| writeln!(f, "  {}..{} {:?}", it.call_time, it.return_time, it.op))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const CREATED: Seen = Seen::Written { version: 1, existed: false };
+
+    fn check(operations: &[(i64, i64, Call, Seen)]) -> Result<(), &'static str> {
+        let mut history = History::default();
+        operations
+            .iter()
+            .for_each(|&(start, end, call, seen)| history.push(start, end, call, seen));
+        history.check()
+    }
+
+    #[test]
+    fn a_read_may_miss_a_write_only_while_that_is_open() {
+        assert_eq!(
+            check(&[(1, 4, Call::Put(7), CREATED), (2, 3, Call::Get, Seen::Missing)]),
+            Ok(())
+        );
+        assert!(check(&[(1, 2, Call::Put(7), CREATED), (3, 4, Call::Get, Seen::Missing)]).is_err());
+    }
+
+    #[test]
+    fn a_write_of_unknown_fate_may_land_late_but_not_unland() {
+        let (put, found) =
+            ((1, 2, Call::Put(7), Seen::Unknown), Seen::Found { version: 1, value: 7 });
+        assert_eq!(
+            check(&[put, (3, 4, Call::Get, Seen::Missing), (5, 6, Call::Get, found)]),
+            Ok(())
+        );
+        assert!(check(&[put, (3, 4, Call::Get, found), (5, 6, Call::Get, Seen::Missing)]).is_err());
+    }
+
+    #[test]
+    fn a_conflict_or_a_noop_must_have_been_true() {
+        let put = (1, 2, Call::Put(7), CREATED);
+        assert!(check(&[(1, 2, Call::Create(7), Seen::Conflict { version: 0 })]).is_err());
+        assert!(check(&[put, (3, 4, Call::Patch(8), Seen::Noop { version: 1 })]).is_err());
+    }
+}

@@ -1,0 +1,136 @@
+//! The HTTP API. Most cases are transcripts, whose lines are:
+//!
+//! ```text
+//! # what the next lines show
+//! METHOD /path [body]     a request, in whose body ⏎ is a newline
+//! + name: value           a header for it
+//! -> status [json]        its answer: objects may hold more, and "~text" is a string with that in it
+//! ```
+//!
+//! Each request goes to the next node.
+
+use pawl_tests::process::Cluster;
+use serde_json::Value;
+
+use crate::PAWL;
+
+fn matches(expected: &Value, actual: &Value) -> bool {
+    match (expected, actual) {
+        (Value::Object(fields), Value::Object(_)) => {
+            fields.iter().all(|(name, value)| matches(value, &actual[name]))
+        }
+        (Value::Array(expected), Value::Array(actual)) => {
+            expected.len() == actual.len()
+                && expected.iter().zip(actual).all(|(one, other)| matches(one, other))
+        }
+        (Value::String(pattern), Value::String(text)) if pattern.starts_with('~') => {
+            text.contains(&pattern[1..])
+        }
+        _ => expected == actual,
+    }
+}
+
+async fn replay(transcript: &str) {
+    let scripts = tempfile::tempdir().unwrap();
+    std::fs::write(scripts.path().join("take.groovy"), "ctx._source.holders += who\r\n").unwrap();
+    let cluster = Cluster::start(PAWL, 3, &["--scripts", scripts.path().to_str().unwrap()]).await;
+    let (mut request, mut headers, mut wrong) = (String::new(), Vec::new(), Vec::new());
+    let mut nodes = (0..3).cycle();
+    for line in transcript.lines().filter(|line| !line.is_empty() && !line.starts_with('#')) {
+        if let Some(header) = line.strip_prefix("+ ") {
+            headers.extend(header.split_once(": "));
+        } else if let Some(expected) = line.strip_prefix("-> ") {
+            let (status, json) = expected.split_at(3);
+            let answer =
+                cluster.client(nodes.next().unwrap()).send(&request, &headers).await.unwrap();
+            if answer.status.to_string() != status
+                || !(json.is_empty() || matches(&json.parse().unwrap(), &answer.json))
+            {
+                wrong.push(format!(
+                    "{request}\n  expected {expected}\n  got      {} {}",
+                    answer.status, answer.text
+                ));
+            }
+        } else {
+            (request, headers) = (line.replace('⏎', "\n").replace('␍', "\r"), Vec::new());
+        }
+    }
+    assert!(wrong.is_empty(), "{}", wrong.join("\n"));
+}
+
+#[tokio::test]
+async fn documents() {
+    replay(include_str!("transcripts/documents.txt")).await;
+}
+
+#[tokio::test]
+async fn the_same_rules_hold_for_lock_documents() {
+    let settings = "PUT /shop {\"settings\":{\"lock_documents\":true}}\n-> 200\n";
+    replay(&format!("{settings}{}", include_str!("transcripts/documents.txt"))).await;
+}
+
+#[tokio::test]
+async fn the_typed_dialect() {
+    replay(include_str!("transcripts/typed.txt")).await;
+}
+
+#[tokio::test]
+async fn indices_and_the_cluster() {
+    replay(include_str!("transcripts/cluster.txt")).await;
+}
+
+#[tokio::test]
+async fn bad_input_is_named_and_writes_nothing() {
+    replay(include_str!("transcripts/bad_input.txt")).await;
+}
+
+#[tokio::test]
+async fn a_source_comes_back_byte_for_byte_and_updates_keep_its_numbers() {
+    let cluster = Cluster::start(PAWL, 1, &[]).await;
+    let (mut http, source) = (cluster.client(0), "{ \"z\": 1.50,\n\"a\": 1E5, \"n\": 1 }\n");
+    http.ask(&format!("PUT /raw/_doc/1 \u{feff}{source}")).await;
+    assert_eq!(http.ask("GET /raw/_source/1").await.text, source);
+    http.ask(r#"POST /raw/_update/1 {"doc":{"m":2.0}}"#).await;
+    http.ask(r#"POST /raw/_update/1 {"script":"ctx._source.n++"}"#).await;
+    assert_eq!(http.ask("GET /raw/_source/1").await.text, r#"{"z":1.50,"a":1E5,"n":2,"m":2.0}"#);
+    assert!(http.ask("GET /raw/_source/1?pretty").await.text.starts_with("{\n  \"z\": 1.50,\n"));
+}
+
+#[tokio::test]
+async fn sizes_are_allowed_up_to_their_limits() {
+    let cluster = Cluster::start(PAWL, 3, &[]).await;
+    let mut http = cluster.client(0);
+    let source = |bytes: usize| format!(r#"{{"t":"{}"}}"#, "x".repeat(bytes - 8));
+    let requests: [(usize, &dyn Fn(usize) -> String); 3] = [
+        (512, &|bytes| format!("PUT /sizes/_doc/{} {{}}", "i".repeat(bytes))),
+        (64 << 10, &|bytes| format!("PUT /sizes/lock/1 {}", source(bytes))),
+        (16 << 20, &|bytes| format!("PUT /sizes/_doc/1 {}", source(bytes))),
+    ];
+    for (limit, request) in requests {
+        let refused = http.ask(&request(limit + 1)).await;
+        assert!(refused.status == 400 && refused.text.contains(&limit.to_string()), "{refused:?}");
+        assert_eq!(http.ask(&request(limit)).await.status, 201);
+    }
+    assert_eq!(http.ask(r#"POST /sizes/_update/1 {"doc":{"more":1}}"#).await.status, 400);
+    // An answer too large for one message comes in several.
+    let answer = http.ask(r#"POST /sizes/_mget {"ids":[1,2,1]}"#).await.json;
+    assert_eq!(
+        [0, 1, 2].map(|at| answer["docs"][at]["_source"]["t"].as_str().map(str::len)),
+        [Some((16 << 20) - 8), None, Some((16 << 20) - 8)]
+    );
+}
+
+#[tokio::test]
+async fn a_bulk_of_many_parts_keeps_the_order_of_one_document() {
+    let cluster = Cluster::start(PAWL, 3, &[]).await;
+    let lines = (1..=2500).map(|version| format!("{{\"index\":{{\"_id\":1,\"version\":{version},\"version_type\":\"external\"}}}}\n{{}}\n"));
+    let answer = cluster
+        .client(1)
+        .ask(&format!("POST /order/_bulk {}", lines.collect::<String>()))
+        .await
+        .json;
+    assert_eq!(
+        (&answer["errors"], &answer["items"][2499]["index"]["_version"]),
+        (&false.into(), &2500.into())
+    );
+}

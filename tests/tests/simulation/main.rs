@@ -1,0 +1,5 @@
+//! Tests in the simulator.
+
+mod reordering;
+mod seeds;
+mod storage;
