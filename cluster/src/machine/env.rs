@@ -115,11 +115,11 @@ impl Env {
         take(&mut self.loopback)
     }
 
-    pub(super) fn take_proposals(&mut self) -> Vec<command::Kind> {
+    pub fn take_proposals(&mut self) -> Vec<command::Kind> {
         take(&mut self.proposals)
     }
 
-    pub(crate) fn take_effects(&mut self) -> Effects {
+    pub fn take_effects(&mut self) -> Effects {
         let (journal, table) = self.disk.take_jobs();
         Effects {
             messages: take(&mut self.messages),

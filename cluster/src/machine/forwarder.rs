@@ -227,3 +227,33 @@ fn any_copy(open: &Open, shard: &Shard, nodes: &[NodeId], env: &mut Env) -> Opti
     let preferred: Vec<NodeId> = nodes.iter().copied().filter(is_preferred).collect();
     preferred.choose(&mut env.rng).or(nodes.first()).copied()
 }
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+
+    use pawl_proto::{Boot, Operation};
+
+    use super::*;
+    use crate::limits::Sizes;
+    use crate::storage::MemoryTable;
+
+    /// A refusal from term 1 must not stand for an attempt that term 2 may have applied.
+    #[test]
+    fn only_the_latest_term_that_was_tried_is_believed() {
+        let (me, primary, table) = (NodeId(1), NodeId(2), Arc::<MemoryTable>::default());
+        let mut env = Env::new((me, Boot(1)), 0, Sizes::default(), table, Arc::default());
+        let (lane, operations) = (Lane::default(), vec![Operation::default()]);
+        let mut forwarder = Forwarder::default();
+        let part = Part { lane, operations, source: Source::Primary, active_copies: 1 };
+        forwarder.submit(CallId(1), part, Ticks(10), &mut env);
+        forwarder.open.get_mut(&(lane, 0)).unwrap().target =
+            Some(Target { node: primary, term: Term(2) });
+        for (term, replies) in [(Term(1), 0), (Term(2), 1)] {
+            let answer =
+                Answer { lane, term, boot: Boot(1), number: 0, outcomes: vec![Outcome::default()] };
+            forwarder.on_answer(primary, answer, &mut env);
+            assert_eq!(env.take_effects().replies.len(), replies);
+        }
+    }
+}

@@ -35,4 +35,4 @@ pub(crate) use proposals::{Proposals, status};
 pub(crate) use raft_log::RaftLog;
 pub(crate) use salvage::salvage;
 pub use salvage::{Salvage, SalvageError};
-use state::State;
+pub(crate) use state::State;

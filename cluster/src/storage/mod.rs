@@ -7,6 +7,8 @@
 
 mod frame;
 mod journal;
+#[cfg(test)]
+mod memory;
 mod recovery;
 mod store;
 mod workers;
@@ -22,6 +24,8 @@ use pawl_proto::Change;
 use prost::Message;
 
 pub(crate) use journal::Journal;
+#[cfg(test)]
+pub(crate) use memory::MemoryTable;
 pub(crate) use recovery::Recovered;
 pub(crate) use store::Store;
 pub(crate) use workers::{

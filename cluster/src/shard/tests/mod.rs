@@ -1,0 +1,7 @@
+//! Schedules that would each break a promise if one rule were missing, played message by message.
+
+mod answers;
+mod failover;
+mod in_sync;
+mod rebuild;
+mod rig;

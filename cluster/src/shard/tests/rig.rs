@@ -1,0 +1,345 @@
+//! One shard on a few nodes, with the network, the disks and Raft in the test's hands.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use pawl_proto::peer_message::Kind;
+use pawl_proto::reconfigure::Step;
+use pawl_proto::*;
+use prost::Message;
+
+use crate::limits::Sizes;
+use crate::machine::Env;
+use crate::meta::{Catalog, State};
+use crate::shard::Shards;
+use crate::storage::{DiskEvent, JournalJob, MemoryTable, Recovered, Store, Table, TableJob};
+use crate::timing::Ticks;
+
+pub const A: usize = 0;
+pub const B: usize = 1;
+pub const C: usize = 2;
+const CLIENT: NodeId = NodeId(99);
+const LANE: Lane = Lane { index: IndexId(1), shard: Some(0) };
+
+pub struct Node {
+    pub env: Env,
+    shards: Shards,
+    catalog: Arc<Catalog>,
+    journal: Vec<Record>,
+    unsynced: Vec<JournalJob>,
+    /// While this is set, nothing that it journals becomes durable.
+    pub is_disk_stalled: bool,
+}
+
+pub struct Rig {
+    pub nodes: Vec<Node>,
+    pub state: State,
+    /// Messages between these nodes, either way, wait in `wire`.
+    cuts: BTreeSet<(usize, usize)>,
+    pub wire: Vec<(usize, usize, Kind)>,
+    /// What primaries have asked of Raft, which does nothing until it is told to.
+    pub proposals: Vec<Reconfigure>,
+    answers: BTreeMap<u64, Vec<Outcome>>,
+    next_number: u64,
+    /// The mark that the client's requests carry.
+    pub oldest_open: u64,
+}
+
+pub fn placement(node: usize) -> Placement {
+    Placement { copy: CopyId(node as u64 + 1), node: NodeId(node as u64 + 1) }
+}
+
+fn new_env(node: usize, boot: u64, table: Arc<dyn Table>) -> Env {
+    // Every row is a chunk of its own, and every entry a batch.
+    let sizes = Sizes { feed_bytes: 1, batch_bytes: 1, ..Sizes::default() };
+    let mut env = Env::new((placement(node).node, Boot(boot)), boot, sizes, table, Arc::default());
+    env.peers.track([A, B, C].into_iter().map(|node| placement(node).node));
+    env
+}
+
+impl Rig {
+    /// Three copies, with the primary on A.
+    pub fn new(in_sync: &[usize]) -> Self {
+        let shard = Shard {
+            config: 1,
+            term: Term(1),
+            primary: placement(A),
+            primary_boot: Boot(1),
+            assigned: [A, B, C].map(placement).into(),
+            in_sync: in_sync.iter().copied().map(placement).collect(),
+            resigned: false,
+        };
+        let member = |node| Member { profile: profile(node, 1), leaving: false };
+        let index = Index { id: LANE.index, shards: vec![shard], ..Index::default() };
+        let snapshot = MetaSnapshot {
+            members: [A, B, C].map(member).into(),
+            indices: vec![index],
+            ..MetaSnapshot::default()
+        };
+        let mut state = State::default();
+        state.restore(&snapshot.encode_to_vec()).unwrap();
+        let node = |node| Node {
+            env: new_env(node, 1, Arc::<MemoryTable>::default()),
+            shards: Shards::default(),
+            catalog: state.catalog.clone(),
+            journal: Vec::new(),
+            unsynced: Vec::new(),
+            is_disk_stalled: false,
+        };
+        let mut rig = Self {
+            nodes: [A, B, C].map(node).into(),
+            state,
+            cuts: BTreeSet::new(),
+            wire: Vec::new(),
+            proposals: Vec::new(),
+            answers: BTreeMap::new(),
+            next_number: 0,
+            oldest_open: 0,
+        };
+        rig.tell(&[A, B, C]);
+        rig
+    }
+
+    pub fn shard(&self) -> &Shard {
+        self.state.catalog.shard(LANE).unwrap()
+    }
+
+    pub fn in_sync(&self) -> BTreeSet<usize> {
+        self.shard().in_sync.iter().map(|it| it.node.0 as usize - 1).collect()
+    }
+
+    /// Has Raft commit a command. No node hears of it until it is told.
+    pub fn commit(&mut self, command: command::Kind) {
+        let data = Command::from(command).encode_to_vec().into();
+        self.state.apply(&raft::eraftpb::Entry { data, ..Default::default() }).unwrap();
+    }
+
+    pub fn commit_proposals(&mut self) {
+        std::mem::take(&mut self.proposals)
+            .into_iter()
+            .for_each(|it| self.commit(command::Kind::Reconfigure(it)));
+    }
+
+    pub fn reconfigure(&mut self, step: Step) {
+        let change = Reconfigure { lane: LANE, config: self.shard().config, step: Some(step) };
+        self.commit(command::Kind::Reconfigure(change));
+    }
+
+    /// Commits a promotion, and tells only the new primary.
+    pub fn promote(&mut self, node: usize) {
+        self.reconfigure(Step::Promote(Promote {
+            copy: placement(node).copy,
+            boot: self.nodes[node].env.boot,
+        }));
+        self.tell(&[node]);
+    }
+
+    /// Shows these nodes the metadata.
+    pub fn tell(&mut self, nodes: &[usize]) {
+        for &node in nodes {
+            let Node { env, shards, catalog, .. } = &mut self.nodes[node];
+            *catalog = self.state.catalog.clone();
+            shards.configure(catalog, env);
+        }
+        self.settle();
+    }
+
+    pub fn cut(&mut self, one: usize, other: usize) {
+        self.cuts.extend([(one, other), (other, one)]);
+    }
+
+    /// Mends a link. What waited for it is delivered.
+    pub fn mend(&mut self, one: usize, other: usize) {
+        self.cuts.retain(|cut| *cut != (one, other) && *cut != (other, one));
+        self.settle();
+    }
+
+    /// Cuts a link, and has `one` notice.
+    pub fn lose_sight(&mut self, one: usize, other: usize) {
+        self.cut(one, other);
+        self.nodes[one].env.peers.on_gone(placement(other).node);
+        self.pass(1);
+    }
+
+    pub fn regain_sight(&mut self, one: usize, other: usize) {
+        let heartbeat =
+            Heartbeat { boot: self.nodes[other].env.boot, hears_you: true, ..Heartbeat::default() };
+        self.nodes[one].env.peers.on_heartbeat(placement(other).node, heartbeat);
+        self.mend(one, other);
+        self.pass(30);
+    }
+
+    /// Cuts the power, and starts the node again with the metadata that it had.
+    pub fn restart(&mut self, number: usize) {
+        let node = &mut self.nodes[number];
+        let mut recovered = Recovered::default();
+        node.journal.iter().for_each(|record| recovered.replay(record.clone()).unwrap());
+        node.env = new_env(number, node.env.boot.0 + 1, node.env.table.clone());
+        node.shards = Shards::open(recovered.copies.into_values(), &mut node.env).unwrap();
+        node.shards.configure(&node.catalog, &mut node.env);
+        (node.unsynced, node.is_disk_stalled) = (Vec::new(), false);
+        let profile = profile(number, node.env.boot.0);
+        self.commit(command::Kind::Announce(Announce { profile, ..Announce::default() }));
+    }
+
+    /// Lets ticks pass.
+    pub fn pass(&mut self, ticks: u64) {
+        for _ in 0..ticks {
+            for Node { env, .. } in &mut self.nodes {
+                (env.now, env.is_tick) = (env.now + Ticks(1), true);
+            }
+            self.settle();
+        }
+    }
+
+    /// Sends operations to a node, for the term that it last heard of. Returns the attempt.
+    pub fn send(&mut self, node: usize, operations: Vec<Operation>) -> Forward {
+        let origin = Origin { node: CLIENT, boot: Boot(1), oldest_open: self.oldest_open };
+        let number = self.next_number;
+        self.next_number += operations.len() as u64;
+        self.retry(node, &Forward { lane: LANE, origin, number, operations, ..Forward::default() })
+    }
+
+    /// Makes another attempt under the same request id.
+    pub fn retry(&mut self, node: usize, first: &Forward) -> Forward {
+        let attempt =
+            Forward { term: self.nodes[node].catalog.shard(LANE).unwrap().term, ..first.clone() };
+        self.deliver(node, attempt.clone());
+        attempt
+    }
+
+    /// Delivers an attempt as it is.
+    pub fn deliver(&mut self, node: usize, attempt: Forward) {
+        self.answers.remove(&attempt.number);
+        let Node { env, shards, .. } = &mut self.nodes[node];
+        shards.on_forward(attempt, env).unwrap();
+        self.settle();
+    }
+
+    /// The answer so far, in a word or two for each operation.
+    pub fn answer(&self, request: &Forward) -> String {
+        let word = |outcome: &Outcome| match outcome.kind.as_ref().unwrap() {
+            outcome::Kind::Written(written) => format!("wrote {}", written.version.unwrap()),
+            outcome::Kind::Found(found) => format!("found {}", found.document.version),
+            outcome::Kind::Missing(_) => "missing".to_owned(),
+            _ => "refused".to_owned(),
+        };
+        let words =
+            |outcomes: &Vec<Outcome>| outcomes.iter().map(word).collect::<Vec<_>>().join(", ");
+        self.answers.get(&request.number).map_or("waiting".to_owned(), words)
+    }
+
+    /// Sends one operation, and returns the answer that comes without further ado.
+    pub fn ask(&mut self, node: usize, operation: Operation) -> String {
+        let request = self.send(node, vec![operation]);
+        self.answer(&request)
+    }
+
+    /// Reads a node's own copy.
+    pub fn peek(&mut self, node: usize, id: &str) -> String {
+        let request = Forward {
+            lane: LANE,
+            number: u64::MAX,
+            mode: forward::Mode::Local.into(),
+            operations: vec![get(id)],
+            origin: Origin { node: CLIENT, ..Origin::default() },
+            ..Forward::default()
+        };
+        self.deliver(node, request.clone());
+        self.answer(&request)
+    }
+
+    /// Runs until nothing more happens.
+    pub fn settle(&mut self) {
+        loop {
+            let busy = [A, B, C].map(|node| self.turn(node));
+            let cuts = &self.cuts;
+            let arrived: Vec<_> =
+                self.wire.extract_if(.., |(from, to, _)| !cuts.contains(&(*from, *to))).collect();
+            if arrived.is_empty() && busy == [false; 3] {
+                return;
+            }
+            arrived.into_iter().for_each(|(from, to, message)| self.hand(from, to, message));
+        }
+    }
+
+    /// Hands a node a message, whatever is cut.
+    pub fn hand(&mut self, from: usize, to: usize, message: Kind) {
+        let Node { env, shards, .. } = &mut self.nodes[to];
+        match message {
+            Kind::Replicate(it) => shards.on_replicate(placement(from).node, it, env),
+            Kind::Ack(it) => shards.on_ack(&it, env.now),
+            Kind::PullRows(it) => shards.on_pull(it),
+            Kind::Rows(it) => shards.on_rows(it, env),
+            other => panic!("a shard sent {other:?}"),
+        }
+    }
+
+    /// Returns whether the node's disk did anything.
+    fn turn(&mut self, number: usize) -> bool {
+        let Node { env, shards, catalog, journal, unsynced, is_disk_stalled } =
+            &mut self.nodes[number];
+        shards.advance(catalog, env).unwrap();
+        env.is_tick = false;
+        for proposal in env.take_proposals() {
+            let command::Kind::Reconfigure(change) = proposal else {
+                panic!("a shard proposed {proposal:?}")
+            };
+            self.proposals.push(change);
+        }
+        let effects = env.take_effects();
+        for (to, message) in effects.messages {
+            match message {
+                Kind::Answer(answer) => drop(self.answers.insert(answer.number, answer.outcomes)),
+                message => self.wire.push((number, to.0 as usize - 1, message)),
+            }
+        }
+        unsynced.extend(effects.journal);
+        let syncs: Vec<_> = unsynced.extract_if(.., |_| !*is_disk_stalled).collect();
+        let is_busy = !syncs.is_empty() || !effects.table.is_empty();
+        for job in syncs {
+            if let JournalJob::Append { ticket, records, .. } = job {
+                journal.extend(records);
+                env.disk.on_event(DiskEvent::Synced { ticket, is_segment_full: false });
+            }
+        }
+        for job in effects.table {
+            if let TableJob::Write { store, rows, summary, .. } = &job {
+                Store::new(&env.table, *store).write(rows.clone(), summary).unwrap();
+            }
+            if let TableJob::Write { ticket, .. } | TableJob::Sync(ticket) = job {
+                env.disk.on_event(DiskEvent::Written(ticket));
+            }
+        }
+        is_busy
+    }
+}
+
+fn profile(node: usize, boot: u64) -> Profile {
+    Profile {
+        id: placement(node).node,
+        name: node.to_string(),
+        boot: Boot(boot),
+        ..Profile::default()
+    }
+}
+
+fn operation(id: &str, action: operation::Action) -> Operation {
+    Operation { id: id.into(), action: Some(action), ..Operation::default() }
+}
+
+pub fn get(id: &str) -> Operation {
+    operation(id, operation::Action::Get(Get::default()))
+}
+
+pub fn put(id: &str) -> Operation {
+    operation(id, operation::Action::Index("{}".into()))
+}
+
+pub fn delete(id: &str) -> Operation {
+    operation(id, operation::Action::Delete(Delete {}))
+}
+
+pub fn when(condition: operation::Condition, operation: Operation) -> Operation {
+    Operation { condition: Some(condition), ..operation }
+}
