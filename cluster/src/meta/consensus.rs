@@ -54,7 +54,7 @@ impl Consensus {
     pub fn open(mut log: RaftLog, env: &mut Env) -> storage::Result<Self> {
         let mut state = State::default();
         if let Some(snapshot) = log.installed.take() {
-            state.restore(&snapshot).map_err(StorageError::journal)?;
+            state.restore(&snapshot).map_err(StorageError::unintelligible)?;
         }
         let config = Config {
             id: env.me.0,
@@ -74,7 +74,7 @@ impl Consensus {
             applied_term: 0,
             timer: ElectionTimer::new(log.hard_state.term),
             node: RawNode::new(&config, log, &raft_logger::logger())
-                .map_err(StorageError::journal)?,
+                .map_err(StorageError::unintelligible)?,
             state,
             rounds: Rounds::default(),
             reads: VecDeque::new(),
@@ -296,7 +296,7 @@ impl Consensus {
             env.counters.count(Counter::SnapshotsInstalled);
         }
         if let Some(data) = log.installed.take() {
-            self.state.restore(&data).map_err(StorageError::journal)?;
+            self.state.restore(&data).map_err(StorageError::unintelligible)?;
         }
         log.append(ready.take_entries());
         if let Some(hard_state) = ready.hs() {
@@ -316,7 +316,7 @@ impl Consensus {
     fn apply(&mut self, entry: &Entry) -> storage::Result<()> {
         (self.applied, self.applied_term) = (entry.index, entry.term);
         if entry.entry_type == EntryType::EntryConfChange {
-            let change: ConfChange = decode(&entry.data).map_err(StorageError::journal)?;
+            let change: ConfChange = decode(&entry.data).map_err(StorageError::unintelligible)?;
             match self.node.apply_conf_change(&change) {
                 Ok(conf_state) => {
                     self.state.apply_voters(&conf_state);
@@ -330,7 +330,7 @@ impl Consensus {
                 raft.become_follower(raft.term, raft::INVALID_ID);
             }
         }
-        self.state.apply(entry).map_err(StorageError::journal)
+        self.state.apply(entry).map_err(StorageError::unintelligible)
     }
 
     fn send(&mut self, messages: Vec<Message>, env: &mut Env) {

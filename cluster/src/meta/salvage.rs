@@ -85,11 +85,11 @@ fn keep_survivors(shard: &mut Shard) -> bool {
 fn replay_all(mut log: RaftLog) -> storage::Result<(State, u64)> {
     let mut state = State::default();
     if let Some(snapshot) = log.installed.take() {
-        state.restore(&snapshot).map_err(StorageError::journal)?;
+        state.restore(&snapshot).map_err(StorageError::unintelligible)?;
     }
     let mut last_index = log.base_index();
     for entry in log.after(last_index) {
-        state.apply(entry).map_err(StorageError::journal)?;
+        state.apply(entry).map_err(StorageError::unintelligible)?;
         last_index = entry.index;
     }
     Ok((state, last_index))

@@ -26,9 +26,6 @@ pub(crate) struct Journal {
 
 impl Journal {
     /// Hands every record to `replay`, and cuts a torn tail.
-    ///
-    /// What it reads may never have been synced, if only the process crashed. The caller must
-    /// append before it relies on that.
     pub fn open(
         mut segments: Box<dyn Segments>,
         counters: &Counters,
@@ -43,7 +40,9 @@ impl Journal {
             let is_unfinished = scan.is_torn || scan.payloads.is_empty();
             let is_headless = scan.payloads.is_empty() && number == first && first != FIRST_SEGMENT;
             if number != expected || (is_unfinished && !is_last) || is_headless {
-                return Err(StorageError::journal(format!("segment {expected} is incomplete")));
+                return Err(StorageError::JournalDamaged(format!(
+                    "segment {expected} is incomplete"
+                )));
             }
             counters.add(Counter::TornTailsCut, scan.is_torn.into());
             if scan.payloads.is_empty() {
@@ -53,7 +52,7 @@ impl Journal {
             (current, length) = (number, scan.length as u64);
             for payload in scan.payloads {
                 // Copied, so that what stays in memory does not pin the whole segment.
-                let frame = Frame::decode(&payload[..]).map_err(StorageError::journal)?;
+                let frame = Frame::decode(&payload[..]).map_err(StorageError::unintelligible)?;
                 frame.records.into_iter().try_for_each(&mut replay)?;
             }
         }

@@ -45,14 +45,18 @@ pub enum StorageError {
     /// The table does not hold what was written to it.
     #[error("the document table is damaged: {0}")]
     TableDamaged(String),
+    /// A record is as it was written, and still makes no sense. That is no fault of the disk, so
+    /// other nodes' records would be no better.
+    #[error("a record cannot be understood: {0}")]
+    Unintelligible(String),
     /// The data is another release's.
     #[error("the data has format {0}, and this release reads {current}", current = pawl_proto::DISK_FORMAT)]
     UnknownFormat(u32),
 }
 
 impl StorageError {
-    pub(crate) fn journal(cause: impl Display) -> Self {
-        Self::JournalDamaged(cause.to_string())
+    pub(crate) fn unintelligible(cause: impl Display) -> Self {
+        Self::Unintelligible(cause.to_string())
     }
 }
 

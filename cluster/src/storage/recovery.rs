@@ -20,17 +20,22 @@ pub(crate) struct Recovered {
 
 impl Recovered {
     pub fn replay(&mut self, record: Record) -> Result<()> {
-        match record.kind.ok_or_else(|| StorageError::journal("a record of an unknown kind"))? {
+        match record
+            .kind
+            .ok_or_else(|| StorageError::unintelligible("a record of an unknown kind"))?
+        {
             Kind::Identity(identity) => self.identity = Some(identity),
-            Kind::Raft(record) => self.raft.replay(&record).map_err(StorageError::journal)?,
+            Kind::Raft(record) => {
+                self.raft.replay(&record).map_err(StorageError::unintelligible)?
+            }
             Kind::CopyHeader(header) => {
                 self.copies.entry(header.copy).or_default().replay_header(header)
             }
             Kind::CopyEntries(record) => {
                 let copy = self.copies.get_mut(&record.copy);
                 let copy =
-                    copy.ok_or_else(|| StorageError::journal("entries of an unknown copy"))?;
-                copy.replay_entries(record.entries).map_err(StorageError::journal)?;
+                    copy.ok_or_else(|| StorageError::unintelligible("entries of an unknown copy"))?;
+                copy.replay_entries(record.entries).map_err(StorageError::unintelligible)?;
             }
             Kind::CopyDropped(copy) => drop(self.copies.remove(&copy)),
         }

@@ -55,6 +55,14 @@ impl FjallTable {
         };
         Ok(Self { database, rows, next_mark: next_mark.into() })
     }
+
+    /// A compaction that meets damage only poisons the database, as a failed sync does. Reading
+    /// everything tells the two apart.
+    fn explain(&self, error: fjall::Error) -> StorageError {
+        let is_poisoned = matches!(error, fjall::Error::Poisoned);
+        let damage = is_poisoned.then(|| self.rows.iter().find_map(|row| row.into_inner().err()));
+        damage.flatten().unwrap_or(error).into()
+    }
 }
 
 fn mark(number: u64) -> Vec<u8> {
@@ -93,11 +101,14 @@ impl Table for FjallTable {
         if number > 1 {
             batch.remove(&self.rows, mark(number - 1));
         }
-        Ok(batch.commit()?)
+        batch.commit().map_err(|error| self.explain(error))
     }
 
     fn sync(&self) -> BoxFuture<'_, Result<()>> {
-        std::future::ready(self.database.persist(PersistMode::SyncData).map_err(Into::into)).boxed()
+        std::future::ready(
+            self.database.persist(PersistMode::SyncData).map_err(|it| self.explain(it)),
+        )
+        .boxed()
     }
 }
 

@@ -88,7 +88,11 @@ pub async fn saturation(program: &Path, duration: Duration) -> Result<()> {
     };
     let before = changes().await;
     for _ in 0..std::thread::available_parallelism()?.get() {
-        std::thread::spawn(|| while !DONE.load(Ordering::Relaxed) {});
+        std::thread::spawn(|| {
+            while !DONE.load(Ordering::Relaxed) {
+                std::hint::spin_loop();
+            }
+        });
     }
     sleep(duration).await;
     DONE.store(true, Ordering::Relaxed);

@@ -52,6 +52,8 @@ pub enum Ending {
 pub(super) struct Node {
     pub life: Life,
     pub disk: Disk,
+    /// Done when the host is torn down, since until then its workers may still write.
+    pub sets_table_aside: bool,
     pub paused_until: Duration,
     pub client: Option<Client>,
     /// Stands for SIGTERM.
@@ -140,6 +142,7 @@ impl Cluster {
         let node = |number| Node {
             life: if number < plan.nodes { Life::Running } else { Life::Ended },
             disk: Disk::new(rng.random(), plan.disk_latency_ms),
+            sets_table_aside: false,
             paused_until: Duration::ZERO,
             client: None,
             stop: Arc::default(),
@@ -234,6 +237,9 @@ impl Cluster {
         self.is_hosted[number] = false;
         let node = &mut self.world.lock().nodes[number];
         node.disk.crash(ending == Ending::PowerCut);
+        if std::mem::take(&mut node.sets_table_aside) {
+            node.disk.wipe_table();
+        }
         (node.client, node.paused_until) = (None, Duration::ZERO);
     }
 

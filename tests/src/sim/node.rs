@@ -33,18 +33,13 @@ pub(super) async fn run(number: usize, plan: Plan, world: World) -> turmoil::Res
     };
     if life == Life::Running {
         let ending = serve(number, &plan, &world, &disk).await;
-        conclude(ending, number, &mut world.lock(), &disk)?;
+        conclude(ending, number, &mut world.lock())?;
     }
     // The cluster tears the host down. turmoil would leave the other tasks of a finished one alive.
     std::future::pending().await
 }
 
-fn conclude(
-    ending: Result<(), Halt>,
-    number: usize,
-    state: &mut State,
-    disk: &Disk,
-) -> turmoil::Result {
+fn conclude(ending: Result<(), Halt>, number: usize, state: &mut State) -> turmoil::Result {
     state.nodes[number].life = Life::Ended;
     match ending {
         Ok(()) => {}
@@ -52,7 +47,7 @@ fn conclude(
         Err(Halt::Storage(StorageError::Io(_))) => state.count("nodes stopped by a failed sync"),
         // As `pawl node` does, the damaged part is set aside.
         Err(Halt::Storage(StorageError::TableDamaged(_))) if state.is_damage_expected => {
-            disk.wipe_table()
+            state.nodes[number].sets_table_aside = true
         }
         Err(Halt::Storage(StorageError::JournalDamaged(_))) if state.is_damage_expected => {
             state.count("damaged journals noticed");
