@@ -16,6 +16,10 @@ pub const LOCK_DOCUMENT_BYTES: usize = 64 * KIB;
 pub const ID_BYTES: usize = 512;
 /// The name of an index.
 pub const INDEX_NAME_BYTES: usize = 255;
+/// The dotted name of an index setting.
+pub const SETTING_NAME_BYTES: usize = 200;
+/// The documents in the answer to one bulk or mget.
+pub const ANSWER_BYTES: usize = 256 * MIB;
 /// The settings and mapping of an index, which every node keeps in memory.
 pub const INDEX_DEFINITION_BYTES: usize = MIB;
 /// Objects and arrays inside one another.

@@ -13,8 +13,14 @@ pub async fn run(args: SalvageArgs) -> Result<()> {
         Ok(pawl_cluster::salvage(Box::new(folder.journal()?), &args.lost, args.yes).await?)
     };
     let about = || format!("cannot salvage the data folder {}", args.data.display());
-    let Salvage { survivors, stale, lost } = salvage.await.with_context(about)?;
+    let Salvage { position: (term, index), survivors, stale, lost } =
+        salvage.await.with_context(about)?;
     println!("The cluster goes on with: {}.", survivors.join(", "));
+    if survivors.len() > 1 {
+        println!(
+            "This node's metadata is at term {term}, index {index}. Use the survivor with the highest term, then index."
+        );
+    }
     println!("Any write that only the lost nodes had is gone, even if it was acknowledged.");
     if !stale.is_empty() {
         println!("These shards go on from a copy that was behind: {}.", stale.join(", "));

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -119,9 +120,11 @@ impl Client {
             responses[place].lane = Some(lane);
             shares.entry(lane).or_insert((index, Vec::new())).1.push((place, operation));
         }
+        let answer_bytes = &Arc::default();
         let runs = shares.into_iter().map(|(lane, (index, share))| {
             let active_copies = options.active_copies.count(catalog.copies_asked(index));
-            self.run_share(lane, share, active_copies, options).map(move |ran| (index, ran))
+            self.run_share(lane, share, active_copies, answer_bytes, options)
+                .map(move |ran| (index, ran))
         });
         for (index, Ran { endings, homeless }) in join_all(runs).await {
             endings.into_iter().for_each(|(place, ending)| responses[place].result = ending);
@@ -137,13 +140,20 @@ impl Client {
         lane: Lane,
         share: Vec<Placed<Operation>>,
         active_copies: usize,
+        answer_bytes: &Arc<AtomicUsize>,
         Options { timeout, source, .. }: Options,
     ) -> Ran {
         let (mut ran, mut rest) = (Ran::default(), share.into_iter());
         while rest.len() > 0 {
             let (places, operations): (Vec<usize>, Vec<Operation>) = next_part(&mut rest).unzip();
             let call = Call::Run(
-                Part { lane, operations, source, active_copies },
+                Part {
+                    lane,
+                    operations,
+                    source,
+                    active_copies,
+                    answer_bytes: answer_bytes.clone(),
+                },
                 Ticks::covering(timeout),
             );
             let (outcomes, copies, leftover) = match self.0.inbox.call(call).await {

@@ -75,7 +75,7 @@ impl Client {
     pub async fn change(&self, change: Change, timeout: Duration) -> Result<Applied, Failure> {
         let deadline = Deadline::after(timeout);
         self.formed(deadline).await?;
-        match self.0.inbox.call(Call::Change(change, deadline.ticks())).await {
+        match self.0.inbox.call(Call::Change(change, deadline.ticks().max(ANSWER_GRACE))).await {
             Some(Reply::Applied(result)) => result,
             _ => Err(Failure::Unknown),
         }

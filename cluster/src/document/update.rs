@@ -31,7 +31,9 @@ pub(super) fn intent(
         Some(Change::Script(script)) => {
             // Compiled before the upsert may skip it, so that a broken script fails on the first
             // request rather than on the second.
-            let compiled = context.scripts.compile(&script.source).map_err(failure)?;
+            let text =
+                str::from_utf8(&script.source).map_err(|it| Reason::Malformed(it.to_string()))?;
+            let compiled = context.scripts.compile(text).map_err(failure)?;
             if live.is_none() && !update.scripted_upsert {
                 return Ok(Intent::Store(source.clone()));
             }

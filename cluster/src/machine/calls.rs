@@ -1,6 +1,8 @@
 //! What this node's clients ask of the machine, and what it replies.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
 
 use pawl_proto::admin_request::Change;
 use pawl_proto::{Lane, NodeId, Operation, Outcome, Stats};
@@ -47,6 +49,8 @@ pub(crate) struct Part {
     pub source: Source,
     /// Do not start before this many copies are in sync and up.
     pub active_copies: usize,
+    /// The size of the outcomes so far, of all parts of the request.
+    pub answer_bytes: Arc<AtomicUsize>,
 }
 
 /// Who answers, and when.
@@ -103,6 +107,9 @@ pub enum Failure {
         "an index of this name is being deleted, and the nodes with its copies cannot be reached; bring one back, or remove them"
     )]
     Sealing,
+    /// Nothing was changed.
+    #[error("the answer has reached its limit of {} bytes", crate::limits::ANSWER_BYTES)]
+    AnswerTooLarge,
     /// The index does not exist.
     #[error("no such index")]
     NoIndex,

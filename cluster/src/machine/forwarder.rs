@@ -5,15 +5,17 @@
 //! nothing of what the later attempt did.
 
 use std::collections::BTreeMap;
+use std::sync::atomic::Ordering;
 
 use pawl_proto::forward::Mode;
 use pawl_proto::peer_message::Kind;
 use pawl_proto::{Answer, Forward, Lane, NodeId, Origin, Outcome, Placement, Shard, Term};
+use prost::Message;
 use rand::seq::IndexedRandom;
 
 use super::{CallId, Copies, Env, Failure, Part, Reply, Source};
 use crate::document;
-use crate::limits::OPEN_PARTS;
+use crate::limits::{ANSWER_BYTES, OPEN_PARTS};
 use crate::meta::{Catalog, Consensus};
 use crate::timing::{ANSWER_GRACE, RESEND, RESEND_MAX, Ticks};
 
@@ -44,8 +46,20 @@ impl Open {
     }
 
     /// "Not applied" may be said only of a write that no one can have seen.
-    fn may_have_written(&self) -> bool {
-        self.target.is_some() && !self.part.operations.iter().all(document::is_read)
+    fn unless_written(&self, failure: Failure) -> Failure {
+        let is_sent_write =
+            self.target.is_some() && !self.part.operations.iter().all(document::is_read);
+        if is_sent_write { Failure::Unknown } else { failure }
+    }
+
+    /// A part that has been sent goes on, whatever has become of the copies since.
+    fn check_active(&self, active: usize) -> Result<(), Failure> {
+        let needed = self.part.active_copies;
+        if active < needed && self.target.is_none() {
+            Err(Failure::TooFewCopies { active, needed })
+        } else {
+            Ok(())
+        }
     }
 }
 
@@ -91,6 +105,7 @@ impl Forwarder {
         }
         let Some(mut open) = self.open.remove(&key) else { return };
         let answered = answer.outcomes.len().min(open.part.operations.len());
+        open.part.answer_bytes.fetch_add(answer.encoded_len(), Ordering::Relaxed);
         open.outcomes.extend(answer.outcomes.into_iter().take(answered));
         open.part.operations.drain(..answered);
         if open.part.operations.is_empty() {
@@ -134,19 +149,18 @@ impl Forwarder {
         let oldest_open = self.open.range((lane, 0)..).next().map_or(0, |((_, first), _)| *first);
         let Some(open) = self.open.get_mut(&(lane, number)) else { return Ok(()) };
         if consensus.state.catalog.index(lane.index).is_none() {
-            return Err(if open.may_have_written() { Failure::Unknown } else { Failure::NoIndex });
+            return Err(open.unless_written(Failure::NoIndex));
+        }
+        if open.part.answer_bytes.load(Ordering::Relaxed) >= ANSWER_BYTES {
+            return Err(open.unless_written(Failure::AnswerTooLarge));
         }
         let route = route(open, consensus, env);
         if open.target.is_none() && route.is_ok() {
             open.deadline = open.deadline.max(env.now + ANSWER_GRACE);
         }
         if env.now >= open.deadline {
-            return Err(match route {
-                _ if open.may_have_written() => Failure::Unknown,
-                Err(failure) => failure,
-                Ok(_) if lane.shard.is_some() => Failure::NoPrimary,
-                Ok(_) => Failure::NoLeader,
-            });
+            let silent = if lane.shard.is_some() { Failure::NoPrimary } else { Failure::NoLeader };
+            return Err(open.unless_written(route.err().unwrap_or(silent)));
         }
         let Ok((target, mode, copies)) = route else { return Ok(()) };
         if open.target != Some(target) {
@@ -180,6 +194,8 @@ fn route(
     else {
         let leader = consensus.leader().filter(|(leader, _)| !env.peers.is_down(*leader));
         let (node, term) = leader.ok_or(Failure::NoLeader)?;
+        let members = catalog.members.keys();
+        open.check_active(members.filter(|member| !env.peers.is_down(**member)).count())?;
         let total = consensus.voter_count();
         return Ok((
             Target { node, term },
@@ -197,15 +213,11 @@ fn route(
             (any_copy(open, shard, &nodes, env).ok_or(Failure::NoPrimary)?, Mode::Local)
         }
         _ if !has_primary(catalog, shard, env) => return Err(Failure::NoPrimary),
-        _ if copies.successful < part.active_copies && open.target.is_none() => {
-            return Err(Failure::TooFewCopies {
-                active: copies.successful,
-                needed: part.active_copies,
-            });
-        }
+
         Source::Primary => (shard.primary.node, Mode::Safe),
         Source::PrimaryAlone => (shard.primary.node, Mode::Async),
     };
+    open.check_active(copies.successful)?;
     let successful = if mode == Mode::Async { 1 } else { copies.successful };
     Ok((Target { node, term: shard.term }, mode, Copies { successful, ..copies }))
 }
@@ -245,7 +257,13 @@ mod tests {
         let mut env = Env::new((me, Boot(1)), 0, Sizes::default(), table, Arc::default());
         let (lane, operations) = (Lane::default(), vec![Operation::default()]);
         let mut forwarder = Forwarder::default();
-        let part = Part { lane, operations, source: Source::Primary, active_copies: 1 };
+        let part = Part {
+            lane,
+            operations,
+            source: Source::Primary,
+            active_copies: 1,
+            answer_bytes: Arc::default(),
+        };
         forwarder.submit(CallId(1), part, Ticks(10), &mut env);
         forwarder.open.get_mut(&(lane, 0)).unwrap().target =
             Some(Target { node: primary, term: Term(2) });

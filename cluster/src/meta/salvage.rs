@@ -5,17 +5,22 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use pawl_proto::{CopyId, NodeId, RaftRecord, Shard, Term};
+use raft::Storage;
 
 use super::{Consensus, RaftLog, State, members};
 use crate::storage::{self, StorageError};
 
-/// Other survivors may know of later terms, entries and copies than this one. Every count jumps
+/// The lost nodes may have known of later terms, entries and copies than this one, and clients of
+/// later stamps. Every count jumps
 /// this far, so that theirs are outdated and none is used twice.
 const LEAP: u64 = 1 << 32;
 
 /// What a salvage does, or would do.
 #[derive(Debug, Default)]
 pub struct Salvage {
+    /// The term and index of this node's last Raft entry. Only the survivor with the highest knows
+    /// all that the others have done, and any other would undo some of it.
+    pub position: (u64, u64),
     /// The members that are kept.
     pub survivors: Vec<String>,
     /// Shards that go on from this node's copy although it was not in sync, and so may lack
@@ -47,7 +52,7 @@ pub(crate) fn salvage(
     whole: &BTreeSet<CopyId>,
 ) -> Result<(RaftRecord, Salvage), SalvageError> {
     let term = log.hard_state.term;
-    let (mut state, last_index) = replay_all(log)?;
+    let (mut state, position) = replay_all(log)?;
     let catalog = Arc::make_mut(&mut state.catalog);
     catalog.members.get_mut(&me).ok_or(SalvageError::NoCluster)?.leaving = false;
     for name in lost.iter().collect::<BTreeSet<_>>() {
@@ -58,8 +63,9 @@ pub(crate) fn salvage(
     catalog.awaited.clear();
     catalog.next_copy.0 += LEAP;
     let survivors = catalog.members.values().map(|member| member.profile.name.clone()).collect();
-    let mut report = Salvage { survivors, ..Salvage::default() };
+    let mut report = Salvage { position, survivors, ..Salvage::default() };
     for index in catalog.indices.values_mut() {
+        state.locks.entry(index.id).or_default().settled.applied.0 += LEAP;
         for (number, shard) in index.shards.iter_mut().enumerate() {
             if !keep_survivors(shard) {
                 let own = shard.assigned.iter().find(|placement| whole.contains(&placement.copy));
@@ -69,7 +75,7 @@ pub(crate) fn salvage(
             }
         }
     }
-    Ok((Consensus::genesis(me, last_index + LEAP, term + LEAP, state.encode()), report))
+    Ok((Consensus::genesis(me, position.1 + LEAP, term + LEAP, state.encode()), report))
 }
 
 /// Makes a shard wait for a promotion among its surviving in-sync copies, and returns whether it
@@ -82,15 +88,15 @@ fn keep_survivors(shard: &mut Shard) -> bool {
 }
 
 /// Applies the whole log. An entry that this node does not know to be committed may well be.
-fn replay_all(mut log: RaftLog) -> storage::Result<(State, u64)> {
+fn replay_all(mut log: RaftLog) -> storage::Result<(State, (u64, u64))> {
     let mut state = State::default();
     if let Some(snapshot) = log.installed.take() {
         state.restore(&snapshot).map_err(StorageError::unintelligible)?;
     }
-    let mut last_index = log.base_index();
-    for entry in log.after(last_index) {
+    let mut position = (log.term(log.base_index()).unwrap_or(0), log.base_index());
+    for entry in log.after(log.base_index()) {
         state.apply(entry).map_err(StorageError::unintelligible)?;
-        last_index = entry.index;
+        position = (entry.term, entry.index);
     }
-    Ok((state, last_index))
+    Ok((state, position))
 }

@@ -53,9 +53,13 @@ impl ShardCopy {
         let summary = Store::new(&env.table, stored.header.store).summary()?.unwrap_or_default();
         let log = Log::new(summary.applied, stored.entries);
         let mut copy = Self::new(stored.header, log, Settled::from(&summary));
-        if copy.is_whole() && copy.log.end() < copy.header.watermark {
+        let is_damaged = copy.is_whole() && copy.log.end() < copy.header.watermark;
+        if is_damaged {
             tracing::error!(copy = %copy.header.copy, "the table has lost rows of a shard copy");
             env.counters.count(Counter::CopiesLost);
+        }
+        // Nobody knows how far an unfinished rebuild had come.
+        if is_damaged || copy.header.contents() == Contents::Rebuilding {
             copy.header.set_contents(Contents::Lost);
             copy.write_header(env);
         }

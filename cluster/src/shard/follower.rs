@@ -41,6 +41,8 @@ pub(super) struct Follower {
     congested: bool,
     sent: SeqNo,
     sent_commit: SeqNo,
+    /// The commit point that it last said it knows. Its table goes no further.
+    known_commit: SeqNo,
     /// The end and the size of each batch that is not acknowledged.
     in_flight: VecDeque<(SeqNo, usize)>,
     /// When it last made progress or owed nothing.
@@ -64,6 +66,7 @@ impl Follower {
             congested: false,
             sent: SeqNo(0),
             sent_commit: SeqNo(0),
+            known_commit: SeqNo(0),
             in_flight: VecDeque::new(),
             progress_at: now,
             probe_at: now,
@@ -86,7 +89,7 @@ impl Follower {
         if self.condition != Some(Condition::Whole) {
             self.condition = Some(ack.condition());
         }
-        self.congested = ack.congested;
+        (self.congested, self.known_commit) = (ack.congested, ack.commit);
         self.round = self.round.max(ack.round);
         self.durable = self.durable.max(ack.durable);
         self.sent = self.sent.max(self.durable);
@@ -101,7 +104,7 @@ impl Follower {
 
     /// Sends again all that is not acknowledged, since it may have been lost.
     pub fn rewind(&mut self, now: Ticks) {
-        (self.sent, self.sent_commit, self.probe_at) = (self.durable, SeqNo(0), now);
+        (self.sent, self.known_commit, self.probe_at) = (self.durable, SeqNo(0), now);
         self.in_flight.clear();
     }
 
@@ -145,6 +148,7 @@ impl Follower {
         }
         let owes = self.condition != Some(Condition::Whole)
             || self.durable < copy.log.end()
+            || self.known_commit < copy.commit
             || self.round < round.latest;
         if !owes {
             (self.progress_at, self.probe_at) = (env.now, env.now + RETRY);

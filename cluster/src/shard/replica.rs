@@ -113,11 +113,14 @@ impl Replica {
             session: session(&copy.header),
             durable: copy.durable,
             round: self.round,
+            commit: copy.commit,
             condition: self.condition(copy).into(),
             congested: copy.has_feed() && copy.log.backlog_bytes() > 2 * BACKLOG_BYTES,
         };
-        // A new round alone is no news unless someone waits for it: it rides on the next ack.
-        let is_news = self.last_ack.is_none_or(|last| Ack { round: ack.round, ..last } != ack);
+        // A new round or commit point is no news unless someone asks: it rides on the next ack.
+        let is_news = self
+            .last_ack
+            .is_none_or(|last| Ack { round: ack.round, commit: ack.commit, ..last } != ack);
         if is_news || self.must_ack {
             env.send(primary, Kind::Ack(ack));
             (self.last_ack, self.must_ack) = (Some(ack), false);

@@ -86,3 +86,21 @@ impl Rows for Store<'_> {
         Box::new(rows.map(|row| row.map(|(key, value)| (key.slice(PREFIX_BYTES..), value))))
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::storage::MemoryTable;
+
+    #[test]
+    fn rows_whose_summary_was_lost_are_found_and_purged() {
+        let table: Arc<dyn Table> = Arc::<MemoryTable>::default();
+        let [whole, torn] = [1, u64::MAX].map(|id| Store::new(&table, StoreId(id)));
+        let row = |key| Change { key, value: Some("{}".into()) };
+        whole.write(vec![row("a".into())], &Summary::default()).unwrap();
+        table.write(vec![row(torn.key(ROW, b"a"))]).unwrap();
+        assert_eq!(Store::all(&table).unwrap(), [whole.id, torn.id].into());
+        assert_eq!(torn.purge(Bytes::new()).unwrap(), None);
+        assert_eq!(Store::all(&table).unwrap(), [whole.id].into());
+    }
+}

@@ -22,7 +22,7 @@ use crate::storage::{Result, RowIter, Rows, StorageError, Table};
 /// The least that fjall allows. Its journal is replayed at every start.
 const FJALL_JOURNAL_BYTES: u64 = 64 * 1024 * 1024;
 
-/// Marks are this byte and a big-endian number. Mark 0 is never removed.
+/// Marks are this byte and a big-endian number. Mark 0 comes with mark 1, and is never removed.
 const MARK: u8 = 0xFF;
 
 /// One keyspace for all copies, so that an idle shard costs nothing.
@@ -44,8 +44,7 @@ impl FjallTable {
         let rows = database.keyspace("rows", options)?;
         let marks = rows.prefix([MARK]).take(3).map(|row| Ok(mark_number(&row.key()?)));
         let next_mark = match marks.collect::<Result<Vec<_>>>()?[..] {
-            [] => 0,
-            [Some(0)] => 1,
+            [] => 1,
             [Some(0), Some(last)] => last + 1,
             _ => {
                 return Err(StorageError::TableDamaged(
@@ -98,8 +97,9 @@ impl Table for FjallTable {
         }
         let number = self.next_mark.fetch_add(1, Ordering::Relaxed);
         batch.insert(&self.rows, mark(number), []);
-        if number > 1 {
-            batch.remove(&self.rows, mark(number - 1));
+        match number {
+            1 => batch.insert(&self.rows, mark(0), []),
+            _ => batch.remove(&self.rows, mark(number - 1)),
         }
         batch.commit().map_err(|error| self.explain(error))
     }
@@ -138,7 +138,7 @@ mod tests {
 
     #[test]
     fn batches_missing_from_the_middle_are_noticed() {
-        for (before, lost) in [(3, 0), (3, 1), (2, 5), (0, 2)] {
+        for (before, lost) in [(3, 0), (3, 1), (2, 5), (1, 2), (0, 2)] {
             let folder = tempfile::tempdir().unwrap();
             let table = FjallTable::open(folder.path()).unwrap();
             (0..before).for_each(|_| table.write(Vec::new()).unwrap());

@@ -155,6 +155,7 @@ impl From<Failure> for ApiError {
             Failure::NoPrimary | Failure::Sealing | Failure::TooFewCopies { .. } => {
                 (StatusCode::SERVICE_UNAVAILABLE, "unavailable_shards_exception")
             }
+            Failure::AnswerTooLarge => (StatusCode::BAD_REQUEST, "illegal_argument_exception"),
             Failure::Stopping => (StatusCode::SERVICE_UNAVAILABLE, "node_closed_exception"),
             Failure::NoIndex => (StatusCode::NOT_FOUND, "index_not_found_exception"),
             Failure::Overloaded => {

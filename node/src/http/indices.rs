@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use pawl_cluster::limits::{INDEX_DEFINITION_BYTES, INDEX_NAME_BYTES};
-use pawl_cluster::{ActiveCopies, Applied, Catalog, Status};
+use pawl_cluster::{ActiveCopies, Applied, Catalog, Failure, Status};
 use pawl_proto::admin_request::Change;
 use pawl_proto::outcome::Kind;
 use pawl_proto::refusal::Reason;
@@ -124,7 +124,8 @@ pub(super) async fn get(
 pub(super) async fn refresh(api: &Api, mut request: Request<'_>, names: &str) -> Result<Reply> {
     let (timeout, lenient) = common_params(&mut request)?;
     request.finish_without_body()?;
-    let status = api.client.status(timeout).await?;
+    api.client.catalog_for(&names.split(',').collect::<Vec<_>>(), timeout).await?;
+    let status = api.client.local_status().await?;
     let (mut total, mut successful) = (0, 0);
     for index in select(&status.catalog, names, lenient)? {
         total += index.shards.len() * status.catalog.copies_asked(index);
@@ -201,12 +202,18 @@ async fn change_each(
 ) -> Result<Reply> {
     let catalog = api.client.catalog_for(&names.split(',').collect::<Vec<_>>(), timeout).await?;
     let mut all = true;
-    for index in select(&catalog, names, lenient)? {
-        let applied = api.client.change(change(index), timeout).await?;
-        let gone = |reason: &Reason| {
-            matches!(reason, Reason::NotFound(_)).then(|| ApiError::no_index(&index.name))
+    for (done, index) in select(&catalog, names, lenient)?.into_iter().enumerate() {
+        let applied = match api.client.change(change(index), timeout).await {
+            // The request as a whole can no longer be said not to have been applied.
+            Err(_) if done > 0 => return Err(Failure::Unknown.into()),
+            applied => applied?,
         };
-        all &= acknowledged(applied, gone)?;
+        // A change is refused only if someone else has just deleted the index, which is as if this
+        // had come first.
+        all &= match applied.outcome.kind {
+            Some(Kind::Changed(_)) => applied.acknowledged,
+            _ => api.client.catalog_for(&[&index.name], timeout).await.is_ok(),
+        };
     }
     Ok(Reply::ok(&json!({ "acknowledged": all })))
 }

@@ -107,6 +107,10 @@ impl<'de> Visitor<'de> for Check {
     fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<(), A::Error> {
         let (inside, mut names) = (self.inside()?, BTreeSet::new());
         while let Some(Text(name)) = map.next_key()? {
+            // serde_json gives such a field a meaning: it parses the value again, with no limit.
+            if name.starts_with("$serde_json::private::") {
+                return Err(A::Error::custom(format_args!("the field name '{name}' is reserved")));
+            }
             if let Some(name) = names.replace(name) {
                 return Err(A::Error::custom(format_args!("Duplicate field '{name}'")));
             }

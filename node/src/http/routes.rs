@@ -66,14 +66,14 @@ fn resource<'a>(segments: &[&'a str]) -> Option<Resource<'a>> {
         [index, "_doc"] => Documents(url(Some(index), None, None)),
         [index, kind, "_bulk"] if is_type(kind) => Bulk(url(Some(index), Some(kind), None)),
         [index, kind, "_mget"] if is_type(kind) => MultiGet(url(Some(index), Some(kind), None)),
+        // These would otherwise be read as ids, and a search stored as a document.
+        [_, kind, id] if is_type(kind) && is_endpoint(id) => return None,
         [index, "_doc", id] => Document(url(Some(index), None, Some(id))),
         [index, "_create", id] => Create(url(Some(index), None, Some(id))),
         [index, "_update", id] => Update(url(Some(index), None, Some(id))),
         [index, "_source", id] => Source(url(Some(index), None, Some(id))),
 
         [_, kind, ..] if !is_type(kind) && kind != "_all" => return None,
-        // These would otherwise be read as ids, and a search stored as a document.
-        [_, _, id] if is_endpoint(id) => return None,
         [index, kind] => Documents(url(Some(index), Some(kind), None)),
         [index, kind, id] => Document(url(Some(index), Some(kind), Some(id))),
         [index, kind, id, "_create"] => Create(url(Some(index), Some(kind), Some(id))),
@@ -153,12 +153,11 @@ async fn administer(
 
 /// Splits before it decodes, so that an id may hold a slash.
 fn segments(path: &str) -> Result<Vec<Cow<'_, str>>> {
-    let path = path.trim_matches('/');
-    let segments = path.split('/').filter(|_| !path.is_empty()).map(|segment| {
+    let segments = path.split_terminator('/').skip(1).map(|segment| {
         match percent_decode_str(segment).decode_utf8() {
             // An empty variable in a client's template must not shift the others into its place.
             Ok(segment) if segment.is_empty() => {
-                Err(format!("the path [/{path}] has an empty part"))
+                Err(format!("the path [{path}] has an empty part"))
             }
             Ok(segment) => Ok(segment),
             Err(_) => Err(format!("[{segment}] in the path is not UTF-8")),

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use pawl_cluster::Catalog;
-use pawl_cluster::limits::INDEX_SHARDS;
+use pawl_cluster::limits::{INDEX_SHARDS, SETTING_NAME_BYTES};
 use pawl_proto::{Index, Settings};
 use serde_json::{Map, Value};
 
@@ -115,6 +115,11 @@ fn flatten(
 ) -> Result<()> {
     for (name, value) in object {
         let name = format!("{prefix}{name}");
+        if name.len() > SETTING_NAME_BYTES {
+            return Err(ApiError::illegal(format!(
+                "the name of a setting is longer than {SETTING_NAME_BYTES} bytes"
+            )));
+        }
         let text = match value {
             Value::Object(inner) => {
                 flatten(&format!("{name}."), inner, flat)?;
@@ -125,9 +130,7 @@ fn flatten(
             other => Some(other.to_string()),
         };
         let name = name.strip_prefix("index.").unwrap_or(&name);
-        if name.split('.').count() > pawl_cluster::limits::JSON_DEPTH {
-            return Err(ApiError::illegal("the name of a setting has too many parts"));
-        }
+
         if flat.insert(name.to_owned(), text).is_some() {
             return Err(ApiError::illegal(format!("the setting [index.{name}] is given twice")));
         }

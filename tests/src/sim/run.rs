@@ -81,7 +81,7 @@ pub fn run(seed: u64) -> Result<Report> {
     for step in 0_u64.. {
         nemesis.heal(&mut cluster);
         let has_served = cluster.step()?;
-        if has_served && step % 20 == 0 && are_copies_equal(&cluster, &nemesis) {
+        if has_served && step % 20 == 0 && are_copies_equal(&cluster, &nemesis, plan.shards) {
             break;
         }
         if cluster.sim.elapsed() > healed_at + HEALING_LIMIT {
@@ -89,6 +89,12 @@ pub fn run(seed: u64) -> Result<Report> {
                 cluster.clients().iter().map(|client| client.catalog()).collect();
             tracing::info!("the catalogs: {catalogs:?}");
             if has_served {
+                for (number, node) in cluster.world.lock().nodes.iter().enumerate() {
+                    node.disk
+                        .stores()
+                        .iter()
+                        .for_each(|rows| tracing::info!("n{number} stores {rows:?}"));
+                }
                 history.check()?;
             }
             bail!(if has_served {
@@ -146,12 +152,14 @@ async fn demand_service(nodes: &mut Nodes, expected: usize) {
 }
 
 /// Whether each shard's rows, tombstones and request ids stand on exactly as many disks as it has
-/// copies. One that differs, or that was dropped and not purged, is the odd one out.
-fn are_copies_equal(cluster: &Cluster, nemesis: &Nemesis) -> bool {
+/// copies. One that differs, or that was dropped and not purged, is the odd one out. Beside
+/// the `shards` of `docs` there is one of `brief`.
+fn are_copies_equal(cluster: &Cluster, nemesis: &Nemesis, shards: u32) -> bool {
     let state = cluster.world.lock();
     let mut contents: BTreeMap<_, u32> = BTreeMap::new();
     for store in nemesis.members.iter().flat_map(|number| state.nodes[*number].disk.stores()) {
         *contents.entry(store).or_default() += 1;
     }
-    !contents.is_empty() && contents.values().all(|count| *count == nemesis.replicas + 1)
+    (1..=shards as usize + 1).contains(&contents.len())
+        && contents.values().all(|count| *count == nemesis.replicas + 1)
 }

@@ -91,7 +91,7 @@ impl Client {
             146..160 => self.append_until_told(index, &ledger, value).await,
             160..170 => self.read_ledger(index, &ledger).await,
             170..188 => self.bulk(index, &ledger, value).await,
-            188..199 => self.leave_litter(value).await,
+            188..197 => self.leave_litter(value).await,
             _ => self.delete_an_index(step).await,
         }
     }
@@ -184,9 +184,18 @@ impl Client {
     }
 
     async fn read_ledger(&mut self, index: &str, id: &str) {
-        if let Told::Definite(json) = self.send(&format!("GET /{index}/_doc/{id}?"), &[]).await {
-            self.with_ledger(index, id, |ledger| ledger.reads.push(ledger::entries(&json)));
+        let mut acknowledged = 0;
+        self.with_ledger(index, id, |ledger| acknowledged = ledger.highest_acknowledged());
+        let request = format!("GET /{index}/_doc/{id}?");
+        let Told::Definite(json) = self.send(&request, &[]).await else { return };
+        let entries = ledger::entries(&json);
+        if !json["found"].is_boolean() || (entries.len() as u64) < acknowledged {
+            self.surprise(
+                &format!("{request}, after version {acknowledged} was acknowledged"),
+                &json,
+            );
         }
+        self.with_ledger(index, id, |ledger| ledger.reads.push(entries));
     }
 
     /// Two appends, and an update of a document that only the item after it creates.
@@ -243,21 +252,23 @@ impl Client {
         }
     }
 
-    /// Once a deletion is acknowledged, no node may serve the index, however cut off it is.
+    /// Once a deletion is acknowledged, no node may serve the index, however cut off it is. The
+    /// clients share the names, so writes also meet deletions and indices that were made again.
     async fn delete_an_index(&mut self, step: u64) {
-        let Told::Definite(_) = self.send(&format!("PUT /scratch-{step}/_doc/1? {{}}"), &[]).await
-        else {
-            return;
-        };
+        let index = format!("scratch-{}", step % 2);
+        let request = format!("PUT /{index}/_create/{step}? {{}}");
+        let Told::Definite(created) = self.send(&request, &[]).await else { return };
+        if created["result"] != "created" {
+            return self.surprise(&request, &created);
+        }
         self.roam();
-        let Told::Definite(deleted) = self.send(&format!("DELETE /scratch-{step}?"), &[]).await
-        else {
+        let Told::Definite(deleted) = self.send(&format!("DELETE /{index}?"), &[]).await else {
             return;
         };
         for node in (0..self.nodes.0.len()).filter(|_| deleted["acknowledged"] == true) {
             self.node = node;
             if let Told::Definite(json) =
-                self.send(&format!("GET /scratch-{step}/_doc/1?"), &[]).await
+                self.send(&format!("GET /{index}/_doc/{step}?"), &[]).await
                 && json["found"] == true
             {
                 self.surprise("a read of a deleted index", &json);

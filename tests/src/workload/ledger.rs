@@ -31,6 +31,13 @@ pub fn entries(found: &Value) -> Vec<u64> {
 }
 
 impl History {
+    pub fn highest_acknowledged(&self) -> u64 {
+        let version = |(_, fate): &(u64, Fate)| {
+            if let Fate::Acknowledged { version } = fate { *version } else { 0 }
+        };
+        self.appends.iter().map(version).max().unwrap_or(0)
+    }
+
     pub fn check(&self) -> Result<(), String> {
         self.none_applied_twice()?;
         self.no_refused_write_applied()?;

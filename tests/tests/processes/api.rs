@@ -112,6 +112,18 @@ async fn sizes_are_allowed_up_to_their_limits() {
         assert_eq!(http.ask(&request(limit)).await.status, 201);
     }
     assert_eq!(http.ask(r#"POST /sizes/_update/1 {"doc":{"more":1}}"#).await.status, 400);
+    let many = http
+        .ask(&format!("POST /sizes/_mget?preference=_local {{\"ids\":{:?}}}", [1; 1000]))
+        .await
+        .json;
+    assert_eq!(many["docs"][15]["found"], true);
+    assert!(many["docs"][16]["error"]["reason"].as_str().unwrap().contains("limit"));
+    assert_eq!(
+        http.ask(&format!(r#"PUT /named {{"settings":{{"analysis.{}":1}}}}"#, "n".repeat(200)))
+            .await
+            .status,
+        400
+    );
     // An answer too large for one message comes in several.
     let answer = http.ask(r#"POST /sizes/_mget {"ids":[1,2,1]}"#).await.json;
     assert_eq!(

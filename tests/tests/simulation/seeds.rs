@@ -1,18 +1,30 @@
 //! A fixed sample of the simulator's seeds.
 
+use pawl_cluster::counters::Counter;
 use pawl_tests::sim;
 
-/// Seeds that once failed, with what they showed.
+const FAULTS_AND_ANSWERS: &str = "kills, power cuts, power cuts of the whole cluster, pauses, \
+    crashes of one new primary after another, graceful stops, partitions of one node, \
+    partitions of two nodes, partial partitions, one-way partitions, frames lost, frames delayed, \
+    frames duplicated, nodes stopped by a failed sync, full disks, lost disks, damaged tables, \
+    damaged journals noticed, joins, removals of a running node, removals of a dead node, \
+    changes of number_of_replicas, status 404, status 409, status 429, status 500, status 503";
+
+/// Seeds that once failed, with what they showed. A change to the nodes or the workload may make
+/// one take another course.
 const REGRESSIONS: &[(u64, &str)] = &[
     (27, "a paused node turned a replacement away, since it still thought the old one up"),
     (160, "a crash in a dropped copy's first batch left rows that nothing purged"),
+    (4493, "an idle replica never heard the last commit point, so its table stayed behind"),
 ];
 
 #[test]
 fn a_sample_of_seeds_keeps_every_promise_and_reaches_the_rare_paths() {
     let reached = sim::swarm(0..120, 2, 1).unwrap();
-    let missed: Vec<&String> =
-        reached.iter().filter(|(_, runs)| **runs == 0).map(|it| it.0).collect();
+    let counters = Counter::ALL.iter().map(|counter| counter.name());
+    let expected = counters.chain(FAULTS_AND_ANSWERS.split(", "));
+    let missed: Vec<&str> =
+        expected.filter(|name| reached.get(*name).is_none_or(|runs| *runs == 0)).collect();
     assert!(missed.is_empty(), "no run reached {missed:?}");
 }
 

@@ -1,7 +1,7 @@
 //! New terms, and what they keep.
 
 use pawl_proto::reconfigure::Step;
-use pawl_proto::{Boot, Promote, Term};
+use pawl_proto::{Boot, Promote, SeqNo, Term};
 
 use super::rig::*;
 
@@ -58,6 +58,18 @@ fn an_acknowledged_write_survives_two_failovers_in_a_row() {
     rig.hand(B, C, opening);
     rig.promote(C);
     assert_eq!(rig.peek(C, "x"), "found 1");
+}
+
+#[test]
+fn an_idle_replica_that_missed_the_commit_point_is_told_again() {
+    let mut rig = Rig::new(&[A, B, C]);
+    rig.ask(A, put("x"));
+    rig.cut(A, B);
+    rig.pass(2);
+    rig.wire.clear();
+    rig.mend(A, B);
+    rig.pass(10);
+    assert_eq!(rig.nodes[B].shards.stats()[0].commit, SeqNo(1));
 }
 
 #[test]

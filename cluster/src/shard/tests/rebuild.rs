@@ -80,10 +80,16 @@ fn a_copy_is_whole_only_when_it_has_applied_all_that_its_chunks_reflect() {
 }
 
 #[test]
-fn a_rebuild_that_a_crash_cuts_short_starts_again() {
+fn a_rebuild_that_a_new_term_cuts_short_starts_again() {
     let (mut rig, _) = rebuilding();
-    rig.restart(C);
-    rig.mend(A, C);
+    rig.promote(B);
     rig.pass(10);
     assert_eq!(rig.peek(C, "x"), "found 1");
+}
+
+#[test]
+fn a_rebuild_that_a_crash_cuts_short_gives_the_copy_up() {
+    let (mut rig, _) = rebuilding();
+    rig.restart(C);
+    assert_eq!(rig.shard().assigned, [A, B].map(placement));
 }

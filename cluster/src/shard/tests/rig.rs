@@ -23,7 +23,7 @@ const LANE: Lane = Lane { index: IndexId(1), shard: Some(0) };
 
 pub struct Node {
     pub env: Env,
-    shards: Shards,
+    pub shards: Shards,
     catalog: Arc<Catalog>,
     journal: Vec<Record>,
     unsynced: Vec<JournalJob>,
@@ -179,7 +179,8 @@ impl Rig {
         node.shards.configure(&node.catalog, &mut node.env);
         (node.unsynced, node.is_disk_stalled) = (Vec::new(), false);
         let profile = profile(number, node.env.boot.0);
-        self.commit(command::Kind::Announce(Announce { profile, ..Announce::default() }));
+        let lost = node.shards.lost();
+        self.commit(command::Kind::Announce(Announce { profile, lost, replaces: None }));
     }
 
     /// Lets ticks pass.

@@ -96,8 +96,8 @@ pub(super) fn check_lang(lang: &str) -> Result<&str> {
 pub(in crate::http) struct Resolver<'a> {
     api: &'a Api,
     timeout: Duration,
-    stored: BTreeMap<String, Result<String>>,
-    files: BTreeMap<String, Result<String>>,
+    stored: BTreeMap<String, Result<Bytes>>,
+    files: BTreeMap<String, Result<Bytes>>,
 }
 
 impl<'a> Resolver<'a> {
@@ -107,7 +107,7 @@ impl<'a> Resolver<'a> {
 
     pub async fn resolve(&mut self, script: ScriptRef) -> Result<Script> {
         let source = match script.name.expect("a script that was read has a name") {
-            Name::Inline(source) => source,
+            Name::Inline(source) => source.into(),
             Name::Stored(id) => {
                 if !self.stored.contains_key(&id) {
                     self.stored.insert(id.clone(), Box::pin(self.find_stored(&id)).await);
@@ -129,14 +129,14 @@ impl<'a> Resolver<'a> {
         Ok(Script { source, params: script.params.unwrap_or_default() })
     }
 
-    async fn find_stored(&self, id: &str) -> Result<String> {
+    async fn find_stored(&self, id: &str) -> Result<Bytes> {
         let script = self.api.client.script(id, self.timeout).await?;
         let missing =
             || ApiError::not_found(format!("unable to find script [{id}] in cluster state"));
-        Ok(script.ok_or_else(|| ApiError::failed_script(missing()))?.source)
+        Ok(script.ok_or_else(|| ApiError::failed_script(missing()))?.source.into())
     }
 
-    async fn read_file(&self, name: &str) -> Result<String> {
+    async fn read_file(&self, name: &str) -> Result<Bytes> {
         let fail = |cause: String| {
             ApiError::failed_script(ApiError::illegal(format!("file script [{name}] {cause}")))
         };
@@ -148,7 +148,7 @@ impl<'a> Resolver<'a> {
         }
         for lang in LANGS {
             match tokio::fs::read_to_string(folder.join(format!("{name}.{lang}"))).await {
-                Ok(source) => return Ok(source.trim_start_matches('\u{feff}').to_owned()),
+                Ok(source) => return Ok(source.trim_start_matches('\u{feff}').to_owned().into()),
                 Err(error) if error.kind() == ErrorKind::NotFound => {}
                 Err(error) => return Err(fail(format!("cannot be read: {error}"))),
             }
