@@ -154,6 +154,8 @@ impl Consensus {
             return tracing::warn!(%from, "a Raft message does not decode");
         };
         let is_safe = match message.msg_type {
+            // Raft does not check, and panics on a heartbeat that was meant for a longer log.
+            _ if message.to != self.node.raft.id => false,
             MessageType::MsgTimeoutNow => !self.is_installing(),
             MessageType::MsgReadIndex => self.is_new_read(&message),
             _ => true,

@@ -56,6 +56,8 @@ pub(super) struct Node {
     pub sets_table_aside: bool,
     pub paused_until: Duration,
     pub client: Option<Client>,
+    /// Sockets up to this one were opened to the member that the node was before it lost its disk.
+    pub wiped_at_socket: u64,
     /// Stands for SIGTERM.
     pub stop: Arc<Notify>,
     /// Its sockets, by serial number, while it is being torn down.
@@ -96,6 +98,7 @@ impl State {
     /// Empties a node's disk. Its frames go too, since it will be another member.
     pub fn wipe(&mut self, number: usize) {
         self.nodes[number].disk.wipe();
+        self.nodes[number].wiped_at_socket = self.sockets;
         self.echoes.retain(|(from, to), _| *from != number && *to != number);
     }
 }
@@ -142,6 +145,7 @@ impl Cluster {
         let node = |number| Node {
             life: if number < plan.nodes { Life::Running } else { Life::Ended },
             disk: Disk::new(rng.random(), plan.disk_latency_ms),
+            wiped_at_socket: 0,
             sets_table_aside: false,
             paused_until: Duration::ZERO,
             client: None,

@@ -126,8 +126,10 @@ impl AsyncWrite for Socket {
         frame: &[u8],
     ) -> Poll<io::Result<usize>> {
         let mut bytes = frame.to_vec();
-        if let Some(peer) = self.peer.filter(|_| self.has_greeted) {
-            let state = &mut *self.world.lock();
+        if let Some(peer) = self.peer.filter(|_| self.has_greeted)
+            && let state = &mut *self.world.lock()
+            && self.serial > state.nodes[peer].wiped_at_socket
+        {
             let echoes = state.echoes.entry((self.node, peer)).or_default();
             let is_kept = state.rng.random_bool(state.duplication) && echoes.len() < ECHOES;
             let is_lost = state.rng.random_bool(state.loss);

@@ -16,6 +16,7 @@ const REGRESSIONS: &[(u64, &str)] = &[
     (27, "a paused node turned a replacement away, since it still thought the old one up"),
     (160, "a crash in a dropped copy's first batch left rows that nothing purged"),
     (4493, "an idle replica never heard the last commit point, so its table stayed behind"),
+    (5263, "raft panicked on a heartbeat for the member that a wiped node had been"),
 ];
 
 #[test]
