@@ -8,6 +8,7 @@ use pawl_cluster::limits::Sizes;
 use pawl_cluster::storage::StorageError;
 use pawl_cluster::system::{self, Damage, DataFolder};
 use pawl_cluster::{Client, Config, Engine, Halt, Seeds};
+use pawl_proto::Profile;
 use tokio::net::TcpListener;
 
 use crate::cli::NodeArgs;
@@ -43,8 +44,8 @@ pub async fn run(args: NodeArgs) -> Result<()> {
     let opened = async { Engine::open(config, system::host(&folder, peers)?).await }.await;
     let (engine, client) =
         opened.map_err(|halt| heal(halt, &folder, &seeds)).with_context(about_folder)?;
-    let profile = client.profile();
-    tracing::info!(id = %profile.id, "node {} serves http://{}", profile.name, profile.http_address);
+    let Profile { id, name, http_address, .. } = client.profile();
+    tracing::info!(%id, "node {name} serves http://{http_address}");
 
     let api =
         Api::new(client.clone(), args.scripts.clone(), clients.local_addr()?.ip().is_loopback());

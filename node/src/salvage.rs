@@ -18,7 +18,8 @@ pub async fn run(args: SalvageArgs) -> Result<()> {
     println!("The cluster goes on with: {}.", survivors.join(", "));
     if survivors.len() > 1 {
         println!(
-            "This node's metadata is at term {term}, index {index}. Use the survivor with the highest term, then index."
+            "This node's metadata is at term {term}, index {index}. \
+             Use the survivor with the highest term, then index."
         );
     }
     println!("Any write that only the lost nodes had is gone, even if it was acknowledged.");

@@ -6,8 +6,8 @@
 //! - `syntax` turns text into a tree in one pass, resolving variables to slots and methods to table
 //!   rows as it goes.
 //! - `eval` walks the tree.
-//! - `data` holds the values. Lists and maps live in an arena that is dropped with the run, and stay
-//!   JSON text until the script looks inside them.
+//! - `data` holds the values. Lists and maps live in an arena that is dropped with the run, and
+//!   stay JSON text until the script looks inside them.
 //! - `library` has the methods, as tables.
 //! - `context` builds `ctx` before the run and reads the [`Verdict`] from it afterwards.
 //!

@@ -104,7 +104,8 @@ pub enum Failure {
     },
     /// Nothing was changed.
     #[error(
-        "an index of this name is being deleted, and the nodes with its copies cannot be reached; bring one back, or remove them"
+        "an index of this name is being deleted, and the nodes with its copies cannot be \
+         reached; bring one back, or remove them"
     )]
     Sealing,
     /// Nothing was changed.

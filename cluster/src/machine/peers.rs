@@ -155,7 +155,8 @@ impl Peers {
     fn judge(&mut self, node: NodeId, verdict: Verdict) {
         if let Some(peer) = self.others.get_mut(&node).filter(|peer| peer.verdict != verdict) {
             if peer.verdict != Verdict::Pending {
-                tracing::info!(%node, "a peer is {}", if verdict == Verdict::Up { "up" } else { "down" });
+                let state = if verdict == Verdict::Up { "up" } else { "down" };
+                tracing::info!(%node, "a peer is {state}");
             }
             (peer.verdict, peer.verdict_at) = (verdict, self.now);
             self.revision += 1;

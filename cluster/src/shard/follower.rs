@@ -170,7 +170,7 @@ impl Follower {
     }
 
     fn order_rebuild(&mut self, copy: &ShardCopy, now: Ticks) {
-        tracing::info!(copy = %self.placement.copy, "rebuilding a copy that the log does not reach");
+        tracing::info!(copy = %self.placement.copy, "rebuilding a copy from the table");
         let base = copy.settled.summary();
         *self = Self {
             rebuild: self.rebuild + 1,

@@ -87,8 +87,8 @@ impl Primary {
         for follower in &mut self.followers {
             follower.advance(copy, round, env)?;
         }
-        // A copy that it brought into the set could be promoted. If a crash then took this copy back
-        // to the old term, it would help the old primary to commit behind that one's back.
+        // A copy that it brought into the set could be promoted. If a crash then took this copy
+        // back to the old term, it would help the old primary to commit behind that one's back.
         if copy.is_header_durable(env)
             && let Some(in_sync) = self.warden.review(&mut self.followers, copy, env)
         {

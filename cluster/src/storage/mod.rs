@@ -20,7 +20,7 @@ use std::ops::Range;
 
 use bytes::Bytes;
 use futures::future::BoxFuture;
-use pawl_proto::Change;
+use pawl_proto::{Change, DISK_FORMAT};
 use prost::Message;
 
 pub(crate) use journal::Journal;
@@ -50,7 +50,7 @@ pub enum StorageError {
     #[error("a record cannot be understood: {0}")]
     Unintelligible(String),
     /// The data is another release's.
-    #[error("the data has format {0}, and this release reads {current}", current = pawl_proto::DISK_FORMAT)]
+    #[error("the data has format {0}, and this release reads {DISK_FORMAT}")]
     UnknownFormat(u32),
 }
 

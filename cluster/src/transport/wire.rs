@@ -92,3 +92,21 @@ pub(super) async fn greet(mut stream: Box<dyn Stream>, own: &Hello) -> io::Resul
 fn invalid(cause: String) -> io::Error {
     io::Error::new(ErrorKind::InvalidData, cause)
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    async fn greeting_error(bytes: &[u8]) -> String {
+        let (near, mut far) = tokio::io::duplex(HELLO_BYTES);
+        far.write_all(bytes).await.unwrap();
+        greet(Box::new(near), &Hello::default()).await.err().unwrap().to_string()
+    }
+
+    #[tokio::test]
+    async fn a_peer_of_another_format_or_protocol_is_named() {
+        let newer = frame(&Hello { format: WIRE_FORMAT + 1, ..Hello::default() });
+        assert_eq!(greeting_error(&newer).await, "the peer speaks format 2, and this node 1");
+        assert!(greeting_error(b"HTTP/1.1 400").await.ends_with("this is no Pawl transport"));
+    }
+}

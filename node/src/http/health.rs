@@ -87,6 +87,7 @@ pub(super) async fn get(api: &Api, mut request: Request<'_>, names: Option<&str>
     let Tally { color, primaries, active, relocating, initializing, unassigned } =
         Tally::new(&status, names);
     let all = active + initializing + unassigned;
+    let percent = if all == 0 { 100.0 } else { 100.0 * active as f64 / all as f64 };
     let body = json!({
         "cluster_name": CLUSTER_NAME,
         "status": color_name(color),
@@ -98,7 +99,7 @@ pub(super) async fn get(api: &Api, mut request: Request<'_>, names: Option<&str>
         "relocating_shards": relocating,
         "initializing_shards": initializing,
         "unassigned_shards": unassigned,
-        "active_shards_percent_as_number": if all == 0 { 100.0 } else { 100.0 * active as f64 / all as f64 },
+        "active_shards_percent_as_number": percent,
     });
     Ok(Reply::json(if is_met { StatusCode::OK } else { StatusCode::REQUEST_TIMEOUT }, &body))
 }

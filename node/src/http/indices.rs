@@ -63,9 +63,11 @@ pub(super) async fn create(api: &Api, mut request: Request<'_>, name: &str) -> R
         })
     };
     let shards_acknowledged = matches!(health::wait(api, timeout, is_active).await, Ok((_, true)));
-    Ok(Reply::ok(
-        &json!({ "acknowledged": acknowledged, "shards_acknowledged": shards_acknowledged, "index": name }),
-    ))
+    Ok(Reply::ok(&json!({
+        "acknowledged": acknowledged,
+        "shards_acknowledged": shards_acknowledged,
+        "index": name,
+    })))
 }
 
 pub(super) async fn delete(api: &Api, mut request: Request<'_>, names: &str) -> Result<Reply> {
@@ -111,7 +113,8 @@ pub(super) async fn get(
     let catalog = api.client.catalog_for(&names.split(',').collect::<Vec<_>>(), timeout).await?;
     let describe = |index: &Index| {
         let mappings: Value = serde_json::from_slice(&index.mapping).unwrap_or_default();
-        let all = json!({ "aliases": {}, "mappings": mappings, "settings": settings::to_json(index, &catalog) });
+        let settings = settings::to_json(index, &catalog);
+        let all = json!({ "aliases": {}, "mappings": mappings, "settings": settings });
         (
             index.name.clone(),
             section.map_or(all.clone(), |section| json!({ section: all[section] })),

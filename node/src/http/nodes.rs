@@ -93,7 +93,8 @@ fn check_nothing_is_lost(status: &Status, node: NodeId, name: &str) -> Result<()
         if holders.peek().is_some() && holders.all(|copy| copy.node == node) {
             let shard = format!("[{}][{}]", index.name, lane.shard.unwrap_or(0));
             let reason = format!(
-                "node [{name}] is down and has the only in-sync copy of {shard}; force=true gives it up"
+                "node [{name}] is down and has the only in-sync copy of {shard}; \
+                 force=true gives it up"
             );
             return Err(ApiError::new(StatusCode::CONFLICT, "illegal_state_exception", reason));
         }
@@ -121,7 +122,8 @@ fn listing(
         .iter()
         .filter_map(|profile| Some((profile.id.to_string(), describe(profile)?)))
         .collect();
-    let counts = json!({ "total": picked.len(), "successful": nodes.len(), "failed": picked.len() - nodes.len() });
+    let (total, successful) = (picked.len(), nodes.len());
+    let counts = json!({ "total": total, "successful": successful, "failed": total - successful });
     Reply::ok(&json!({ "_nodes": counts, "cluster_name": CLUSTER_NAME, "nodes": nodes }))
 }
 

@@ -4,7 +4,8 @@
 //! # what the next lines show
 //! METHOD /path [body]     a request, in whose body ⏎ is a newline
 //! + name: value           a header for it
-//! -> status [json]        its answer: objects may hold more, and "~text" is a string with that in it
+//! -> status [json]        its answer: objects may hold more, and "~text" is a string with that in
+//! it
 //! ```
 //!
 //! Each request goes to the next node.

@@ -15,8 +15,8 @@ pub enum Value<'a> {
     List(ListId),
     Map(MapId),
     Entry(EntryId),
-    /// JSON that no other variant can hold without damage: a number beyond 64 bits, or a string with
-    /// half a surrogate pair. It can be moved, printed and tested for equality.
+    /// JSON that no other variant can hold without damage: a number beyond 64 bits, or a string
+    /// with half a surrogate pair. It can be moved, printed and tested for equality.
     Opaque(&'a str),
 }
 

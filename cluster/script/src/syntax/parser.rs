@@ -144,7 +144,8 @@ impl<'s> Parser<'s> {
         Ok(items)
     }
 
-    /// Parses a type if the text goes on as `follows` wants after it. Otherwise nothing is consumed.
+    /// Parses a type if the text goes on as `follows` wants after it. Otherwise nothing is
+    /// consumed.
     pub fn type_before(&mut self, follows: impl FnOnce(Token<'s>) -> bool) -> Option<Type> {
         Type::named(self.peek().text)?;
         let start = self.position;
