@@ -22,12 +22,12 @@ pub async fn failover(program: &Path, rounds: usize) -> Result<()> {
         for leads in [false, true] {
             let mut stalls = Vec::new();
             for _ in 0..rounds {
-                stalls.push(stall(&mut cluster, signal, leads).await?);
+                stalls.push(stall(&mut cluster, signal, leads).await?.as_millis());
             }
             stalls.sort();
             let role = if leads { "primary and Raft leader" } else { "primary" };
             println!(
-                "{role} {fault}: slowest write, median {:.0?}, worst {:.0?}",
+                "{role} {fault}: slowest write, median {} ms, worst {} ms",
                 stalls[rounds / 2],
                 stalls[rounds - 1]
             );
