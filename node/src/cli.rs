@@ -60,9 +60,15 @@ pub struct NodeArgs {
     /// Where to serve clients
     #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:9200", value_parser = address)]
     pub http: String,
-    /// Where other nodes reach this one
+    /// Where to listen for other nodes
     #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:9300", value_parser = address)]
     pub transport: String,
+    /// The address that sniffing clients are given, if it is not --http
+    #[arg(long, value_name = "ADDR", value_parser = address)]
+    pub advertise_http: Option<String>,
+    /// The address that other nodes dial, if it is not --transport
+    #[arg(long, value_name = "ADDR", value_parser = address)]
+    pub advertise_transport: Option<String>,
     /// The names and transport addresses of a new cluster's nodes, this one among them
     #[arg(long, value_name = "NAME=ADDR,...", value_delimiter = ',', value_parser = member)]
     pub initial_cluster: Vec<(String, String)>,

@@ -27,14 +27,14 @@ pub async fn run(args: NodeArgs) -> Result<()> {
     let (clients, http_address) = bind("--http", &args.http, args.insecure).await?;
     let (peers, transport_address) = bind("--transport", &args.transport, args.insecure).await?;
     ensure!(
-        !peers.local_addr()?.ip().is_unspecified(),
-        "--transport {} must be an address that other nodes can dial",
+        args.advertise_transport.is_some() || !peers.local_addr()?.ip().is_unspecified(),
+        "other nodes cannot dial --transport {}; give one that they can, or --advertise-transport",
         args.transport
     );
     let config = Config {
         name: args.name.clone(),
-        transport_address,
-        http_address,
+        transport_address: args.advertise_transport.clone().unwrap_or(transport_address),
+        http_address: args.advertise_http.clone().unwrap_or(http_address),
         seeds: seeds.clone(),
         may_found: !folder.has_damaged_journal(),
         lock_types: args.lock_types.iter().map(|it| it.trim().to_owned()).collect(),
@@ -64,7 +64,6 @@ pub async fn run(args: NodeArgs) -> Result<()> {
     tokio::select! {
         halted = tokio::spawn(engine.run()) => match halted? {
             Ok(()) => {
-
                 tracing::info!("this node has left its cluster");
                 Ok(())
             }

@@ -1,4 +1,5 @@
-//! The simulator's workload and checkers, on real processes that are killed, paused and wiped.
+//! The simulator's workload and checkers, on real processes that are killed, paused, cut off and
+//! wiped.
 
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -13,6 +14,7 @@ use tokio::time::sleep;
 
 use crate::Rng;
 use crate::process::{Cluster, PATIENCE};
+use crate::proxy::Route;
 use crate::workload::{self, Client, History, Pace};
 
 const NODES: usize = 3;
@@ -22,7 +24,7 @@ const PACE: Pace = Pace { think_ms: 10, timeout_ms: 5000, lock_share: 0.25, roam
 /// Runs for about `duration`. The seed picks the faults and requests, but not their timing.
 pub async fn run(program: &Path, duration: Duration, seed: u64) -> Result<()> {
     let mut rng = Rng::seed_from_u64(seed);
-    let mut cluster = Cluster::start(program, NODES, &[]).await;
+    let mut cluster = Cluster::start_behind_proxies(program, NODES).await;
     workload::prepare(&mut cluster.clients(PATIENCE), 3, 2).await;
     let (history, stop) = (History::default(), Arc::new(AtomicBool::new(false)));
     let clients = (0..CLIENTS).map(|_| {
@@ -54,7 +56,7 @@ async fn strike(cluster: &mut Cluster, rng: &mut Rng) -> &'static str {
         _ => rng.random_range(0..NODES),
     };
     let outage = sleep(Duration::from_millis(rng.random_range(0..4000)));
-    let (fault, down) = match rng.random_range(0..12) {
+    let (fault, down) = match rng.random_range(0..16) {
         0..4 => {
             cluster.signal(victim, Signal::STOP);
             outage.await;
@@ -79,10 +81,29 @@ async fn strike(cluster: &mut Cluster, rng: &mut Rng) -> &'static str {
         }
         6 => ("kills of two nodes", vec![victim, (victim + 1) % NODES]),
         7 => ("kills of every node", (0..NODES).collect()),
+        8..12 => {
+            let (fault, routes) = partition(victim, rng);
+            cluster.cut(routes);
+            outage.await;
+            cluster.cut([]);
+            return fault;
+        }
         _ => ("kills", vec![victim]),
     };
     down.iter().for_each(|node| cluster.kill(*node));
     outage.await;
     down.iter().for_each(|node| cluster.start_node(*node));
     fault
+}
+
+/// The routes to cut around `victim`. Clients still reach every node.
+fn partition(victim: usize, rng: &mut Rng) -> (&'static str, Vec<Route>) {
+    let others = (0..NODES).filter(|node| *node != victim);
+    let (from, to) = (others.clone().map(|it| (victim, it)), others.map(|it| (it, victim)));
+    match rng.random_range(0..6) {
+        0 => ("one-way partitions", from.collect()),
+        1 => ("one-way partitions", to.collect()),
+        2 | 3 => ("partial partitions", from.take(1).chain(to.take(1)).collect()),
+        _ => ("full partitions", from.chain(to).collect()),
+    }
 }

@@ -8,6 +8,7 @@ pub mod bench;
 pub mod chaos;
 pub mod http;
 pub mod process;
+pub mod proxy;
 pub mod sim;
 pub mod workload;
 

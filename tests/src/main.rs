@@ -27,7 +27,7 @@ enum Command {
         #[arg(long, default_value_t = 10)]
         max_failures: usize,
     },
-    /// Kill, pause and wipe real nodes under the simulator's workload
+    /// Kill, pause, partition and wipe real nodes under the simulator's workload
     Chaos {
         #[arg(long, default_value_t = 1200)]
         seconds: u64,

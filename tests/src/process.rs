@@ -15,6 +15,7 @@ use serde_json::Value;
 use tempfile::TempDir;
 
 use crate::http::{Http, Nodes};
+use crate::proxy::{Proxies, Route};
 
 /// How long a test waits before it calls something stuck. No test is about this time.
 pub const PATIENCE: Duration = Duration::from_secs(90);
@@ -40,6 +41,8 @@ pub fn client(address: &str) -> Http {
 struct Node {
     http: String,
     transport: String,
+    /// Where its peers dial it: its transport port, or a proxy.
+    advertised: String,
     process: Option<Child>,
 }
 
@@ -50,13 +53,29 @@ pub struct Cluster {
     initial: usize,
     nodes: Vec<Node>,
     flags: Vec<String>,
+    proxies: Option<Proxies>,
 }
 
 impl Cluster {
     /// Starts `nodes` nodes of `program` with extra `flags`, and waits until they are green.
     pub async fn start(program: impl AsRef<Path>, nodes: usize, flags: &[&str]) -> Self {
+        Self::launch(program.as_ref(), nodes, flags, None).await
+    }
+
+    /// Starts nodes that reach each other through proxies, and so can be [cut](Self::cut) off.
+    pub async fn start_behind_proxies(program: impl AsRef<Path>, nodes: usize) -> Self {
+        Self::launch(program.as_ref(), nodes, &[], Some(Proxies::default())).await
+    }
+
+    async fn launch(
+        program: &Path,
+        nodes: usize,
+        flags: &[&str],
+        proxies: Option<Proxies>,
+    ) -> Self {
         let mut cluster = Self {
-            program: program.as_ref().to_owned(),
+            program: program.to_owned(),
+            proxies,
             folder: TempDir::with_prefix("pawl-").expect("a temporary folder"),
             initial: nodes,
             nodes: Vec::new(),
@@ -70,8 +89,14 @@ impl Cluster {
 
     /// Picks ports for another node, which will join when it is started.
     pub fn reserve(&mut self) -> usize {
-        let [http, transport] = [(); 2].map(|()| format!("127.0.0.1:{}", free_port()));
-        self.nodes.push(Node { http, transport, process: None });
+        let address = || format!("127.0.0.1:{}", free_port());
+        let (http, transport) = (address(), address());
+        let mut advertised = transport.clone();
+        if let Some(proxies) = &mut self.proxies {
+            advertised = address();
+            proxies.add(self.nodes.len(), advertised.clone(), transport.clone());
+        }
+        self.nodes.push(Node { http, transport, advertised, process: None });
         self.nodes.len() - 1
     }
 
@@ -81,15 +106,16 @@ impl Cluster {
         command.args(["node", "--supervised", "--name", &format!("n{number}")]).args(&self.flags);
         command
             .args(["--http", &node.http, "--transport", &node.transport])
+            .args(["--advertise-transport", &node.advertised])
             .arg("--data")
             .arg(self.data(number));
         if number < self.initial {
             let members = self.nodes[..self.initial].iter().enumerate();
             let members: Vec<String> =
-                members.map(|(it, node)| format!("n{it}={}", node.transport)).collect();
+                members.map(|(it, node)| format!("n{it}={}", node.advertised)).collect();
             command.args(["--initial-cluster", &members.join(",")]);
         } else {
-            command.args(["--join", &self.nodes[0].transport]);
+            command.args(["--join", &self.nodes[0].advertised]);
         }
         command.stdin(Stdio::piped());
         command
@@ -105,6 +131,12 @@ impl Cluster {
             .expect("a log file");
         self.nodes[number].process =
             Some(self.command(number).stderr(log).spawn().expect("the node starts"));
+        self.proxies.iter().for_each(|proxies| proxies.set_running(number, true));
+    }
+
+    /// Holds up the messages on these routes, and no others.
+    pub fn cut(&self, routes: impl IntoIterator<Item = Route>) {
+        self.proxies.as_ref().expect("the cluster is behind proxies").cut(routes);
     }
 
     /// Sends a signal to a running node.
@@ -118,6 +150,7 @@ impl Cluster {
         if let Some(mut process) = self.nodes[number].process.take() {
             process.kill().and_then(|()| process.wait()).expect("the node ends");
         }
+        self.proxies.iter().for_each(|proxies| proxies.set_running(number, false));
     }
 
     /// Waits until a node has ended by itself, and returns whether it did so without an error.

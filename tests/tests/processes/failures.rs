@@ -112,6 +112,22 @@ async fn a_node_without_a_majority_says_so_and_applies_nothing() {
 }
 
 #[tokio::test]
+async fn a_primary_that_is_cut_off_is_replaced_and_serves_no_stale_read() {
+    let cluster = Cluster::start_behind_proxies(PAWL, 3).await;
+    cluster.client(0).ask(r#"PUT /counts/_doc/1 {"n":1}"#).await;
+    cluster.wait_until_green().await;
+    let primary = cluster.primary("counts").await;
+    let others = [(primary + 1) % 3, (primary + 2) % 3];
+    cluster.cut(others.into_iter().flat_map(|other| [(primary, other), (other, primary)]));
+    assert_eq!(cluster.client(others[0]).ask(r#"PUT /counts/_doc/1 {"n":2}"#).await.status, 200);
+    let mut old = cluster.client(primary);
+    assert_eq!(old.ask("GET /counts/_source/1?preference=_local").await.json["n"], 1);
+    assert_eq!(old.ask("GET /counts/_source/1?timeout=1s").await.status, 503);
+    cluster.cut([]);
+    assert_eq!(counter(&cluster, primary).await, 2);
+}
+
+#[tokio::test]
 async fn idempotency_keys_and_external_tombstones_outlive_purges_and_restarts() {
     let mut cluster = Cluster::start(PAWL, 3, &[]).await;
     let (increment, key) = (
