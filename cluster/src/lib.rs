@@ -23,7 +23,7 @@ pub mod system;
 pub mod timing;
 mod transport;
 
-pub use client::{ActiveCopies, Client, Options, Request, Response};
+pub use client::{ActiveCopies, Claim, Client, Options, Request, Response};
 pub use config::{Config, Seeds};
 pub use document::shard_of;
 pub use engine::{Engine, Halt, salvage};
@@ -31,3 +31,5 @@ pub use host::Host;
 pub use machine::{Applied, Copies, Failure, Source};
 pub use meta::{Catalog, Color, CopyState, Salvage, SalvageError, Status};
 pub use pawl_script as script;
+#[cfg(feature = "fuzzing")]
+pub use transport::fuzz_frames;

@@ -6,10 +6,26 @@ const MIB: usize = 1024 * KIB;
 
 // What a client may ask for.
 
-/// The body of a request.
+/// The request line and the headers.
+pub const HEAD_BYTES: usize = 24 * KIB;
+/// The body of a request, both as it is sent and after gzip.
 pub const BODY_BYTES: usize = 100 * MIB;
 /// The source of a document.
 pub const DOCUMENT_BYTES: usize = 16 * MIB;
+/// The body of an update, which may hold a partial document and an upsert.
+pub const UPDATE_BYTES: usize = 2 * DOCUMENT_BYTES + MIB;
+/// The body of an mget.
+pub const MULTI_GET_BYTES: usize = 16 * MIB;
+/// The action line of a bulk item.
+pub const ACTION_LINE_BYTES: usize = 16 * KIB;
+/// The items of one bulk or mget.
+pub const ITEMS: usize = 250_000;
+/// The patterns of one source filter or `filter_path`, or the names in `fields`.
+pub const PATTERN_BYTES: usize = 8 * KIB;
+/// The fields in all the objects that one partial update has to take apart.
+pub const MERGED_FIELDS: usize = 500_000;
+/// The text that one partial update has to parse. An object counts once for each level around it.
+pub const MERGED_BYTES: usize = 128 * MIB;
 /// The source of a lock document, which every node keeps in memory.
 pub const LOCK_DOCUMENT_BYTES: usize = 64 * KIB;
 /// A document's id, type, routing value or idempotency key, or the id of a stored script.
@@ -19,9 +35,9 @@ pub const INDEX_NAME_BYTES: usize = 255;
 /// The dotted name of an index setting.
 pub const SETTING_NAME_BYTES: usize = 200;
 /// The documents in the answer to one bulk or mget.
-pub const ANSWER_BYTES: usize = 256 * MIB;
-/// The settings and mapping of an index, which every node keeps in memory.
-pub const INDEX_DEFINITION_BYTES: usize = MIB;
+pub const ANSWER_BYTES: usize = 100 * MIB;
+/// An index's settings and mapping, or a request to store a script. Every node keeps those in memory.
+pub const DEFINITION_BYTES: usize = MIB;
 /// Objects and arrays inside one another.
 pub const JSON_DEPTH: usize = 100;
 /// The shards of one index.
@@ -31,6 +47,14 @@ pub const CLUSTER_SHARDS: usize = 10_000;
 
 // Queues. A request that finds one full is refused as overloaded.
 
+/// Clients' connections to one node. It is lower if the process may not open that many files.
+pub const CONNECTIONS: usize = 16_384;
+/// The bodies, items and answers of the requests that one node has open.
+pub const IN_FLIGHT_BYTES: usize = 384 * MIB;
+/// A request that needs no more than this is taken even when that limit is reached.
+pub const SMALL_REQUEST_BYTES: usize = 8 * KIB;
+/// What an item of a bulk or mget counts for, beside its text.
+pub const ITEM_BYTES: usize = KIB;
 /// Document requests, and parts of bulks, that one node has open at a time.
 pub const OPEN_PARTS: usize = 16_384;
 /// Writes that wait at one primary for its log to drain.
@@ -42,7 +66,8 @@ pub const QUEUED_WRITE_BYTES: usize = 64 * MIB;
 pub const PART_OPERATIONS: usize = 1000;
 /// The size at which a part of a bulk, or the answer to it, takes no further operation.
 pub const PART_BYTES: usize = 4 * MIB;
-/// The work that one lane may do before all else gets its turn, in script steps.
+/// The work, in script steps, after which no further write starts until all else has had its turn.
+/// Shards share one such allowance, and lock documents another.
 pub const TURN_STEPS: u64 = 200_000;
 /// The size at which a batch for a replica takes no further entry.
 pub const BATCH_BYTES: usize = 512 * KIB;
@@ -65,7 +90,7 @@ pub const RAFT_RETAINED_BYTES: usize = 4 * MIB;
 /// Rows that one entry purges, and that one step removes of a dropped copy.
 pub const PURGE_ROWS: usize = 4096;
 /// Compiled scripts that one node keeps.
-pub const CACHED_SCRIPTS: usize = 256;
+pub const CACHED_SCRIPT_BYTES: usize = 32 * MIB;
 /// Inputs that wait for the state machine.
 pub const INBOX_INPUTS: usize = 4096;
 /// Messages that wait for one connection. Further ones are dropped, and sent again by their owner.

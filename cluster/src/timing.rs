@@ -87,6 +87,9 @@ pub const GC_DELETES: Duration = Duration::from_secs(60);
 /// How long an idempotency key is remembered, unless the index says.
 pub const IDEMPOTENCY_WINDOW: Duration = Duration::from_secs(24 * 60 * 60);
 
+/// How long a client's connection may be silent, unless configured.
+pub const IDLE_TIMEOUT: Duration = Duration::from_secs(120);
+
 /// Between signs of life on a connection.
 pub const LINK_PING: Duration = Duration::from_millis(500);
 /// A connection or a handshake with no sign of life for this long is given up.

@@ -84,6 +84,9 @@ pub struct NodeArgs {
     /// How long a node is down before its copies are rebuilt on others
     #[arg(long, value_name = "TIME", default_value = "60s", value_parser = duration)]
     pub rebuild_delay: Duration,
+    /// How long a client's connection may be silent, between requests or within one
+    #[arg(long, value_name = "TIME", default_value = "2m", value_parser = idle_timeout)]
+    pub idle_timeout: Duration,
     /// Listen beyond loopback, where anyone who can connect can read and change everything
     #[arg(long)]
     pub insecure: bool,
@@ -117,6 +120,11 @@ fn address(text: &str) -> Result<String, &'static str> {
 fn member(text: &str) -> Result<(String, String), &'static str> {
     let (member, at) = text.split_once('=').ok_or("expected NAME=HOST:PORT")?;
     Ok((name(member.trim())?, address(at)?))
+}
+
+fn idle_timeout(text: &str) -> Result<Duration, &'static str> {
+    let allowed = Duration::from_millis(1)..=Duration::from_hours(365 * 24);
+    Some(duration(text)?).filter(|it| allowed.contains(it)).ok_or("expected from 1ms to 365d")
 }
 
 fn duration(text: &str) -> Result<Duration, &'static str> {

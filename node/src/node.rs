@@ -4,20 +4,21 @@ use std::collections::BTreeMap;
 use std::os::unix::process::CommandExt;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
-use pawl_cluster::limits::Sizes;
+use pawl_cluster::limits::{CONNECTIONS, Sizes};
 use pawl_cluster::storage::StorageError;
 use pawl_cluster::system::{self, Damage, DataFolder};
 use pawl_cluster::{Client, Config, Engine, Halt, Seeds};
 use pawl_proto::Profile;
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::net::TcpListener;
 
 use crate::cli::NodeArgs;
-use crate::http::{self, Api};
+use crate::http::{self, Api, Settings};
 use crate::signals::StopSignals;
 
 pub async fn run(args: NodeArgs) -> Result<()> {
     let mut signals = StopSignals::new()?;
-    let seeds = seeds(&args)?;
+    let (seeds, connections) = (seeds(&args)?, allow_connections());
     if let Some(scripts) = &args.scripts {
         std::fs::read_dir(scripts)
             .with_context(|| format!("cannot read --scripts {}", scripts.display()))?;
@@ -47,8 +48,13 @@ pub async fn run(args: NodeArgs) -> Result<()> {
     let Profile { id, name, http_address, .. } = client.profile();
     tracing::info!(%id, "node {name} serves http://{http_address}");
 
-    let api =
-        Api::new(client.clone(), args.scripts.clone(), clients.local_addr()?.ip().is_loopback());
+    let settings = Settings {
+        scripts: args.scripts.clone(),
+        is_local: clients.local_addr()?.ip().is_loopback(),
+        idle_timeout: args.idle_timeout,
+        connections,
+    };
+    let api = Api::new(client.clone(), settings);
     let (stop, stopped) = tokio::sync::oneshot::channel::<()>();
     let serving =
         tokio::spawn(http::serve(Box::new(clients), api, async { stopped.await.unwrap_or(()) }));
@@ -89,6 +95,15 @@ fn seeds(args: &NodeArgs) -> Result<Seeds> {
         None if members.len() <= 1 => Seeds::Alone,
         None => Seeds::Initial(members),
     })
+}
+
+/// Raises the limit on open files as far as it goes, and returns how many clients may connect.
+/// They get at most half, or they could keep the storage from opening a file and so stop the node.
+fn allow_connections() -> usize {
+    let limit = getrlimit(Resource::Nofile);
+    setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit }).ok();
+    let files = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
+    (files / 2).min(CONNECTIONS as u64) as usize
 }
 
 /// Listens on an address, and returns it with the port that was picked if it gave 0.

@@ -1,10 +1,13 @@
 //! A small HTTP client that runs on any network, and never retries by itself.
 
+use std::io::Write;
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
 use bytes::Bytes;
+use flate2::Compression;
+use flate2::write::GzEncoder;
 use http_body_util::{BodyExt, Full};
 use hyper::client::conn::http1::{self, SendRequest};
 use hyper_util::rt::TokioIo;
@@ -59,13 +62,24 @@ impl Http {
         headers: &[(&str, &str)],
     ) -> Result<Answer, Silence> {
         let mut words = request.splitn(3, ' ');
-        let mut word = || words.next().unwrap_or("");
-        let mut builder = hyper::Request::builder().method(word()).uri(word());
+        let [method, path, body] = [(); 3].map(|()| words.next().unwrap_or(""));
+        self.send_bytes(method, path, headers, body.to_owned().into()).await
+    }
+
+    /// Sends a request whose body need not be text.
+    pub async fn send_bytes(
+        &mut self,
+        method: &str,
+        path: &str,
+        headers: &[(&str, &str)],
+        body: Bytes,
+    ) -> Result<Answer, Silence> {
+        let mut builder = hyper::Request::builder().method(method).uri(path);
         if headers.iter().all(|(name, _)| *name != "host") {
             builder = builder.header("host", &self.address);
         }
         let builder = headers.iter().fold(builder, |it, (name, value)| it.header(*name, *value));
-        let request = builder.body(Full::from(word().to_owned())).expect("a test sends valid HTTP");
+        let request = builder.body(Full::new(body)).expect("a test sends valid HTTP");
         let patience = self.patience;
         let mut sender = within(patience, self.connection()).await.map_err(Silence::NotSent)?;
         let exchange = async {
@@ -90,6 +104,12 @@ impl Http {
         tokio::spawn(connection);
         Ok(sender)
     }
+}
+
+/// A body for `Content-Encoding: gzip`.
+pub fn gzip(bytes: &[u8]) -> Vec<u8> {
+    let mut encoder = GzEncoder::new(Vec::new(), Compression::default());
+    encoder.write_all(bytes).and_then(|()| encoder.finish()).expect("a vector grows")
 }
 
 async fn within<T>(patience: Duration, work: impl Future<Output = Result<T>>) -> Result<T> {

@@ -49,6 +49,10 @@ enum Command {
         #[arg(long, default_value_t = 1_000_000)]
         documents: u64,
     },
+    /// Measure how the time and memory of one bulk grow with its size
+    Bulk,
+    /// Measure how soon hostile requests are refused, and what they cost other clients
+    Hostile,
 }
 
 fn main() -> anyhow::Result<ExitCode> {
@@ -82,6 +86,8 @@ fn main() -> anyhow::Result<ExitCode> {
             runtime.block_on(bench::saturation(&program, Duration::from_secs(seconds)))
         }
         Command::Growth { documents } => runtime.block_on(bench::growth(&program, documents)),
+        Command::Bulk => runtime.block_on(bench::bulk(&program)),
+        Command::Hostile => runtime.block_on(bench::hostile(&program)),
     }?;
     Ok(ExitCode::SUCCESS)
 }

@@ -177,6 +177,17 @@ impl Cluster {
         self.nodes[number].process.as_ref().map(Child::id)
     }
 
+    /// The most that a node has had resident, in MiB, where Linux says.
+    pub fn peak_mib(&self, number: usize) -> u64 {
+        let status = self
+            .pid(number)
+            .and_then(|pid| std::fs::read_to_string(format!("/proc/{pid}/status")).ok());
+        let kib = status.and_then(|it| {
+            it.split_once("VmHWM:")?.1.split_whitespace().next()?.parse::<u64>().ok()
+        });
+        kib.unwrap_or(0) / 1024
+    }
+
     /// A node's data folder.
     pub fn data(&self, number: usize) -> PathBuf {
         self.folder.path().join(format!("n{number}"))

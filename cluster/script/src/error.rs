@@ -9,6 +9,8 @@ pub enum Phase {
     Compile,
     /// On one document.
     Run,
+    /// After it ended, since what it left in `ctx` cannot be carried out.
+    Store,
 }
 
 /// Why a script was refused, or stopped.
@@ -29,14 +31,48 @@ pub(crate) const ARITHMETIC: &str = "arithmetic_exception";
 pub(crate) const ASSERTION: &str = "assertion_error";
 pub(crate) const CLASS_CAST: &str = "class_cast_exception";
 pub(crate) const CONCURRENT_MODIFICATION: &str = "concurrent_modification_exception";
+pub(crate) const DATE_TIME: &str = "date_time_exception";
+pub(crate) const DATE_TIME_PARSE: &str = "date_time_parse_exception";
+pub(crate) const ILLEGAL_STATE: &str = "illegal_state_exception";
 pub(crate) const ILLEGAL_ARGUMENT: &str = "illegal_argument_exception";
 pub(crate) const INDEX_OUT_OF_BOUNDS: &str = "index_out_of_bounds_exception";
 pub(crate) const LIMIT_REACHED: &str = "painless_error";
 pub(crate) const MISSING_PROPERTY: &str = "missing_property_exception";
+pub(crate) const NO_SUCH_ELEMENT: &str = "no_such_element_exception";
 pub(crate) const NULL_POINTER: &str = "null_pointer_exception";
 pub(crate) const NUMBER_FORMAT: &str = "number_format_exception";
+pub(crate) const PATTERN_SYNTAX: &str = "pattern_syntax_exception";
+pub(crate) const STACK_OVERFLOW: &str = "stack_overflow_error";
 pub(crate) const STRING_INDEX_OUT_OF_BOUNDS: &str = "string_index_out_of_bounds_exception";
 pub(crate) const UNSUPPORTED_OPERATION: &str = "unsupported_operation_exception";
+
+/// Classes, and the wider ones by which they can be caught too.
+const PARENTS: &[(&str, &str)] = &[
+    (DATE_TIME_PARSE, DATE_TIME),
+    (DATE_TIME_PARSE, "parse_exception"),
+    (INDEX_OUT_OF_BOUNDS, "array_index_out_of_bounds_exception"),
+    (NUMBER_FORMAT, ILLEGAL_ARGUMENT),
+    (PATTERN_SYNTAX, ILLEGAL_ARGUMENT),
+    (STRING_INDEX_OUT_OF_BOUNDS, INDEX_OUT_OF_BOUNDS),
+];
+
+/// Whether a script means an exception by this name.
+pub(crate) fn is_exception(name: &str) -> bool {
+    name.starts_with(char::is_uppercase)
+        && (name.ends_with("Exception") || name.ends_with("Error") || name == "Throwable")
+}
+
+/// `IllegalStateException` as Elasticsearch reports it: `illegal_state_exception`.
+pub(crate) fn snake_case(class: &str) -> String {
+    let mut name = String::new();
+    for char in class.chars() {
+        if char.is_ascii_uppercase() && !name.is_empty() {
+            name.push('_');
+        }
+        name.push(char.to_ascii_lowercase());
+    }
+    name
+}
 
 /// The result of anything inside the crate that can fail.
 pub(crate) type Outcome<T> = Result<T, Fault>;
@@ -70,6 +106,25 @@ impl Fault {
     pub fn at(mut self, offset: usize) -> Fault {
         self.0.offset.get_or_insert(offset);
         self
+    }
+
+    pub fn class(&self) -> &str {
+        &self.0.class
+    }
+
+    pub fn message(&self) -> &str {
+        &self.0.message
+    }
+
+    /// Whether a `catch` of the class `handled` takes this fault. None takes a limit.
+    pub fn is_a(&self, handled: &str) -> bool {
+        match (self.class(), handled) {
+            (LIMIT_REACHED | STACK_OVERFLOW, _) => false,
+            (_, "throwable") => true,
+            (class, "exception" | "runtime_exception") => class.ends_with("exception"),
+            (class, "error") => class.ends_with("error"),
+            pair => pair.0 == pair.1 || PARENTS.contains(&pair),
+        }
     }
 
     pub fn during(self, phase: Phase) -> ScriptError {

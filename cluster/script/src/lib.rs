@@ -8,7 +8,7 @@
 //! - `eval` walks the tree.
 //! - `data` holds the values. Lists and maps live in an arena that is dropped with the run, and
 //!   stay JSON text until the script looks inside them.
-//! - `library` has the methods, as tables.
+//! - `library` has the methods, as tables. `pattern` and `time` fit two libraries to them.
 //! - `context` builds `ctx` before the run and reads the [`Verdict`] from it afterwards.
 //!
 //! ```
@@ -25,6 +25,8 @@
 //!     version: Some(1),
 //!     now_ms: 0,
 //!     creating: false,
+//!     groovy: false,
+//!     seed: [7; 32],
 //! };
 //! let verdict = script.run(&input, &mut 0)?;
 //! assert_eq!(verdict, Verdict::Index(br#"{"seats":37,"fare":12.50}"#.to_vec()));
@@ -37,39 +39,69 @@ mod error;
 mod eval;
 mod library;
 pub mod limits;
+mod pattern;
 mod syntax;
+mod time;
 
 use context::Context;
 use data::{Budget, Heap};
-use error::Outcome;
+use error::Fault;
+
 pub use error::{Phase, ScriptError};
+use limits::{MAX_MEMORY_BYTES, MAX_PATTERN_BYTES};
 use syntax::ast::Program;
+
+/// The densest scripts have a node of the tree for each byte.
+const TREE_BYTES_PER_BYTE: usize = 64;
 
 /// A compiled script. It keeps nothing between runs, and threads may share it.
 #[derive(Debug)]
 pub struct Script {
     program: Program,
+    size_bytes: usize,
 }
 
 impl Script {
     /// Checks `source` and prepares it to run.
     pub fn compile(source: &str) -> Result<Script, ScriptError> {
-        let program = syntax::parse(source).map_err(|fault| fault.during(Phase::Compile))?;
-        Ok(Script { program })
+        Script::compile_counting(source, &mut 0)
+    }
+
+    /// As `compile`. Adds the work, in steps of a run, to `steps`, also when it fails.
+    pub fn compile_counting(source: &str, steps: &mut u64) -> Result<Script, ScriptError> {
+        let mut budget = Budget::new(MAX_PATTERN_BYTES, 0);
+        let program = syntax::parse(source, &mut budget);
+        *steps = steps.saturating_add(budget.steps());
+        let program = program.map_err(|fault| fault.during(Phase::Compile))?;
+        Ok(Script {
+            program,
+            size_bytes: source.len() * TREE_BYTES_PER_BYTE + budget.memory_bytes(),
+        })
     }
 
     /// Runs the script on one document. Adds the steps that it took to `steps`, also when it fails.
     pub fn run(&self, input: &Input<'_>, steps: &mut u64) -> Result<Verdict, ScriptError> {
-        let mut heap = Heap::new(Budget::new(input.source.len() + input.params.len()));
-        let outcome = self.run_in(&mut heap, input);
+        let budget = Budget::new(MAX_MEMORY_BYTES, input.source.len() + input.params.len());
+        let mut heap = Heap::new(budget, input.seed);
+        let verdict = self.run_in(&mut heap, input);
         *steps = steps.saturating_add(heap.budget.steps());
-        outcome.map_err(|fault| fault.during(Phase::Run))
+        verdict
     }
 
-    fn run_in<'a>(&'a self, heap: &mut Heap<'a>, input: &Input<'a>) -> Outcome<Verdict> {
-        let context = Context::new(heap, input)?;
-        eval::run(&self.program, heap, &context)?;
-        context.verdict(heap)
+    /// About how much memory it holds.
+    pub fn size_bytes(&self) -> usize {
+        self.size_bytes
+    }
+
+    fn run_in<'a>(
+        &'a self,
+        heap: &mut Heap<'a>,
+        input: &Input<'a>,
+    ) -> Result<Verdict, ScriptError> {
+        let running = |fault: Fault| fault.during(Phase::Run);
+        let context = Context::new(heap, input).map_err(running)?;
+        eval::run(&self.program, heap, &context, input).map_err(running)?;
+        context.verdict(heap).map_err(|fault| fault.during(Phase::Store))
     }
 }
 
@@ -94,6 +126,10 @@ pub struct Input<'a> {
     pub now_ms: u64,
     /// Whether this is a scripted upsert, in which `ctx.op` starts as `create`.
     pub creating: bool,
+    /// Whether any value may be a condition, as in Groovy. Otherwise only a boolean may.
+    pub groovy: bool,
+    /// Decides `Math.random()` and its like.
+    pub seed: [u8; 32],
 }
 
 /// What a script decided to do with the document.

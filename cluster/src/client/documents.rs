@@ -2,7 +2,6 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::sync::atomic::AtomicUsize;
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -14,7 +13,7 @@ use pawl_proto::refusal::Reason;
 use pawl_proto::{Index, Lane, Operation, Outcome, Refusal, Settings};
 use prost::Message;
 
-use super::{Client, Deadline};
+use super::{Claim, Client, Deadline};
 use crate::limits::{PART_BYTES, PART_OPERATIONS};
 use crate::machine::{Call, Copies, Failure, Part, Reply, Source};
 use crate::meta::Catalog;
@@ -86,13 +85,19 @@ struct Ran {
 impl Client {
     /// Runs requests that are all reads or all writes, and answers each in its place. Those on
     /// one document run in order. A write makes its index if there is none.
-    pub async fn run(&self, requests: Vec<Request>, options: Options) -> Vec<Response> {
+    /// The outcomes are counted against `claim`.
+    pub async fn run(
+        &self,
+        requests: Vec<Request>,
+        options: Options,
+        claim: &Arc<Claim>,
+    ) -> Vec<Response> {
         let missing = Response { lane: None, result: Err(Failure::NoIndex) };
         let mut responses = vec![missing; requests.len()];
         let mut left: Vec<Placed<Request>> = requests.into_iter().enumerate().collect();
         // This node may have gone by an index that was deleted since, and perhaps made again.
         while !left.is_empty() {
-            left = self.run_once(left, options, &mut responses).await;
+            left = self.run_once(left, options, claim, &mut responses).await;
         }
         responses
     }
@@ -102,6 +107,7 @@ impl Client {
         &self,
         requests: Vec<Placed<Request>>,
         options: Options,
+        claim: &Arc<Claim>,
         responses: &mut [Response],
     ) -> Vec<Placed<Request>> {
         let (catalog, unmade) = self.resolve(&requests, options.timeout).await;
@@ -120,11 +126,9 @@ impl Client {
             responses[place].lane = Some(lane);
             shares.entry(lane).or_insert((index, Vec::new())).1.push((place, operation));
         }
-        let answer_bytes = &Arc::default();
         let runs = shares.into_iter().map(|(lane, (index, share))| {
             let active_copies = options.active_copies.count(catalog.copies_asked(index));
-            self.run_share(lane, share, active_copies, answer_bytes, options)
-                .map(move |ran| (index, ran))
+            self.run_share(lane, share, active_copies, claim, options).map(move |ran| (index, ran))
         });
         for (index, Ran { endings, homeless }) in join_all(runs).await {
             endings.into_iter().for_each(|(place, ending)| responses[place].result = ending);
@@ -140,20 +144,14 @@ impl Client {
         lane: Lane,
         share: Vec<Placed<Operation>>,
         active_copies: usize,
-        answer_bytes: &Arc<AtomicUsize>,
+        claim: &Arc<Claim>,
         Options { timeout, source, .. }: Options,
     ) -> Ran {
         let (mut ran, mut rest) = (Ran::default(), share.into_iter());
         while rest.len() > 0 {
             let (places, operations): (Vec<usize>, Vec<Operation>) = next_part(&mut rest).unzip();
             let call = Call::Run(
-                Part {
-                    lane,
-                    operations,
-                    source,
-                    active_copies,
-                    answer_bytes: answer_bytes.clone(),
-                },
+                Part { lane, operations, source, active_copies, claim: claim.clone() },
                 Ticks::covering(timeout),
             );
             let (outcomes, copies, leftover) = match self.0.inbox.call(call).await {

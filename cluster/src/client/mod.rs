@@ -1,5 +1,6 @@
 //! What a node offers to the code that serves its users.
 
+mod claim;
 mod documents;
 mod metadata;
 
@@ -12,6 +13,7 @@ use rand::{RngExt, SeedableRng};
 use tokio::sync::watch;
 use tokio::time::Instant;
 
+pub use claim::Claim;
 pub use documents::{ActiveCopies, Options, Request, Response};
 
 use crate::counters::Counters;
@@ -28,6 +30,7 @@ struct Shared {
     clock: Arc<dyn Clock>,
     counters: Arc<Counters>,
     rng: Mutex<Xoshiro256PlusPlus>,
+    pool: claim::Pool,
 }
 
 /// A handle to the local node, through which the whole cluster is reached.
@@ -44,7 +47,20 @@ impl Client {
         seed: u64,
     ) -> Self {
         let rng = Mutex::new(Xoshiro256PlusPlus::seed_from_u64(seed));
-        Self(Arc::new(Shared { profile, inbox, catalog, clock, counters, rng }))
+        Self(Arc::new(Shared {
+            profile,
+            inbox,
+            catalog,
+            clock,
+            counters,
+            rng,
+            pool: Default::default(),
+        }))
+    }
+
+    /// An empty share of the node's memory, for one request.
+    pub fn claim(&self) -> Arc<Claim> {
+        self.0.pool.claim()
     }
 
     /// The local node.
@@ -80,7 +96,7 @@ impl Client {
         }
     }
 
-    /// Waits until the cluster has formed, .
+    /// Waits until the cluster has formed.
     async fn formed(&self, deadline: Deadline) -> Result<(), Failure> {
         self.catalog_where(Catalog::is_formed, deadline, Failure::NoLeader).await.map(drop)
     }

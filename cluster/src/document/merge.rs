@@ -4,82 +4,155 @@
 //! text, which keeps the spelling of its numbers.
 
 use std::borrow::Cow;
+use std::fmt;
 
 use indexmap::IndexMap;
-use serde::de::Error as _;
+use serde::Deserializer as _;
+use serde::de::{self, Error as _, MapAccess, Visitor};
 use serde_json::value::{RawValue, to_raw_value};
-use serde_json::{Error, Value};
+use serde_json::{Deserializer, Error};
 
-use crate::limits::JSON_DEPTH;
+use crate::limits::{JSON_DEPTH, MERGED_BYTES, MERGED_FIELDS};
 
 type Fields<'a> = IndexMap<String, &'a RawValue>;
 
-/// The merged source, or `None` if the patch changes nothing.
-pub(super) fn merge(source: &[u8], patch: &[u8]) -> Result<Option<Vec<u8>>, Error> {
-    let merged = merge_fields(serde_json::from_slice(source)?, serde_json::from_slice(patch)?, 1)?;
-    Ok(merged.map(|text| Box::<str>::from(text).into_string().into_bytes()))
+type Pairs<'a> = Vec<(&'a RawValue, &'a RawValue)>;
+
+/// The arrays, and the objects in them, that one merge takes apart to see if they are unchanged.
+const COMPARED_BYTES: usize = 1 << 20;
+/// Taking one field apart and putting it back takes about as long as this many steps of a script.
+const STEPS_PER_FIELD: usize = 4;
+/// And so does parsing this many bytes, for one step.
+const BYTES_PER_STEP: usize = 32;
+
+/// The merged source, or `None` if the patch changes nothing. Adds its work to `steps`.
+pub(super) fn merge(
+    source: &[u8],
+    patch: &[u8],
+    steps: &mut u64,
+) -> Result<Option<Vec<u8>>, Error> {
+    let text = |bytes| str::from_utf8(bytes).map_err(Error::custom);
+    let mut work = Work::default();
+    let merged = work.merge(text(source)?, text(patch)?, 1);
+    *steps += (work.fields * STEPS_PER_FIELD + work.bytes / BYTES_PER_STEP) as u64;
+    Ok(merged?.map(|text| Box::<str>::from(text).into_string().into_bytes()))
 }
 
-fn merge_fields(
-    source: Fields<'_>,
-    patch: Fields<'_>,
-    depth: usize,
-) -> Result<Option<Box<RawValue>>, Error> {
-    if depth > JSON_DEPTH {
-        return Err(Error::custom("the partial document is nested too deeply"));
-    }
-    let mut merged: IndexMap<String, Cow<'_, RawValue>> =
-        source.into_iter().map(|(name, value)| (name, Cow::Borrowed(value))).collect();
-    let mut changed = false;
-    for (name, new) in patch {
-        let replacement = match merged.get(&name) {
-            Some(old) if is_object(old) && is_object(new) => {
-                merge_fields(fields(old)?, fields(new)?, depth + 1)?.map(Cow::Owned)
-            }
-            Some(old) if same(old, new, depth + 1)? => None,
-            _ => Some(Cow::Borrowed(new)),
-        };
-        if let Some(replacement) = replacement {
-            merged.insert(name, replacement);
-            changed = true;
+/// What a merge has done so far. It runs on the machine's thread, so this is bounded.
+#[derive(Default)]
+struct Work {
+    fields: usize,
+    bytes: usize,
+    compared_bytes: usize,
+}
+
+impl Work {
+    fn merge(
+        &mut self,
+        source: &str,
+        patch: &str,
+        depth: usize,
+    ) -> Result<Option<Box<RawValue>>, Error> {
+        if depth > JSON_DEPTH {
+            return Err(Error::custom("the partial document is nested too deeply"));
         }
+        let source = self.fields(source)?.into_iter();
+        let mut merged: IndexMap<String, Cow<'_, RawValue>> =
+            source.map(|(name, value)| (name, Cow::Borrowed(value))).collect();
+        let mut changed = false;
+        for (name, new) in self.fields(patch)? {
+            let replacement = match merged.get(&name) {
+                Some(old) if is_object(old) && is_object(new) => {
+                    self.merge(old.get(), new.get(), depth + 1)?.map(Cow::Owned)
+                }
+                Some(old) if self.same(old, new, depth + 1) => None,
+                _ => Some(Cow::Borrowed(new)),
+            };
+            if let Some(replacement) = replacement {
+                merged.insert(name, replacement);
+                changed = true;
+            }
+        }
+        changed.then(|| to_raw_value(&merged)).transpose()
     }
-    changed.then(|| to_raw_value(&merged)).transpose()
+
+    /// Whether two values differ in spelling at most. Two that are too large to compare differ.
+    fn same(&mut self, old: &RawValue, new: &RawValue, depth: usize) -> bool {
+        let (old, new) = (old.get(), new.get());
+        let pairs = match (old.as_bytes()[0], new.as_bytes()[0]) {
+            _ if old == new || depth > JSON_DEPTH + 1 => return old == new,
+            (b'{', b'{') => self.pair_fields(old, new),
+            (b'[', b'[') => self.pair_items(old, new),
+            _ => return same_scalar(old, new),
+        };
+        pairs
+            .is_some_and(|pairs| pairs.into_iter().all(|(old, new)| self.same(old, new, depth + 1)))
+    }
+
+    fn pair_fields<'a>(&mut self, old: &'a str, new: &'a str) -> Option<Pairs<'a>> {
+        self.can_compare(old, new)?;
+        let (old, new) = (self.fields(old).ok()?, self.fields(new).ok()?);
+        let pairs = old.iter().map(|(name, old)| Some((*old, *new.get(name)?)));
+        (old.len() == new.len()).then(|| pairs.collect())?
+    }
+
+    fn pair_items<'a>(&mut self, old: &'a str, new: &'a str) -> Option<Pairs<'a>> {
+        self.can_compare(old, new)?;
+        self.bytes += old.len() + new.len();
+        let [old, new] = [old, new].map(|text| serde_json::from_str::<Vec<&RawValue>>(text).ok());
+        let (old, new) = (old?, new?);
+        (old.len() == new.len()).then(|| old.into_iter().zip(new).collect())
+    }
+
+    /// Comparing only spares a write, so it must never be why a merge passes its limits.
+    fn can_compare(&mut self, old: &str, new: &str) -> Option<()> {
+        self.compared_bytes += old.len() + new.len();
+        (self.compared_bytes <= COMPARED_BYTES).then_some(())
+    }
+
+    fn fields<'a>(&mut self, object: &'a str) -> Result<Fields<'a>, Error> {
+        self.bytes += object.len();
+        if self.bytes > MERGED_BYTES {
+            return Err(too_much(MERGED_BYTES, "bytes"));
+        }
+        Deserializer::from_str(object).deserialize_map(self)
+    }
 }
 
-/// Whether two values differ in spelling at most.
-fn same(old: &RawValue, new: &RawValue, depth: usize) -> Result<bool, Error> {
-    let (old_text, new_text) = (old.get(), new.get());
-    if old_text == new_text || depth > JSON_DEPTH + 1 {
-        return Ok(old_text == new_text);
+impl<'de> Visitor<'de> for &mut Work {
+    type Value = Fields<'de>;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("a JSON object")
     }
-    let pairs: Option<Vec<(&RawValue, &RawValue)>> = if is_object(old) && is_object(new) {
-        let (old, new) = (fields(old)?, fields(new)?);
-        let pairs = old.iter().map(|(name, old)| Some((*old, *new.get(name)?)));
-        (old.len() == new.len()).then(|| pairs.collect()).flatten()
-    } else if old_text.starts_with('[') && new_text.starts_with('[') {
-        let old: Vec<&RawValue> = serde_json::from_str(old_text)?;
-        let new: Vec<&RawValue> = serde_json::from_str(new_text)?;
-        (old.len() == new.len()).then(|| old.into_iter().zip(new).collect())
-    } else {
-        return Ok(same_scalar(old_text, new_text));
-    };
-    let Some(pairs) = pairs else { return Ok(false) };
-    pairs.into_iter().try_fold(true, |all, (old, new)| Ok(all && same(old, new, depth + 1)?))
+
+    fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Self::Value, A::Error> {
+        let mut fields = Fields::new();
+        while let Some((name, value)) = map.next_entry()? {
+            self.fields += 1;
+            if self.fields > MERGED_FIELDS {
+                return Err(too_much(MERGED_FIELDS, "fields"));
+            }
+            fields.insert(name, value);
+        }
+        Ok(fields)
+    }
+}
+
+fn too_much<E: de::Error>(limit: usize, unit: &str) -> E {
+    E::custom(format_args!("the partial update reached its limit of {limit} {unit} to take apart"))
 }
 
 /// Strings are compared without their escapes, and fractions without their trailing zeros. No
 /// number is read as a float, in which two long ones could look the same.
 fn same_scalar(old: &str, new: &str) -> bool {
     fn fraction(text: &str) -> Option<&str> {
-        (text.contains('.') && !text.contains(['e', 'E'])).then(|| text.trim_end_matches('0'))
+        let is_plain = text.bytes().all(|byte| matches!(byte, b'-' | b'.' | b'0'..=b'9'));
+        (is_plain && text.contains('.')).then(|| text.trim_end_matches('0'))
     }
-    match (serde_json::from_str(old), serde_json::from_str(new)) {
-        (Ok(Value::String(old)), Ok(Value::String(new))) => old == new,
-        (Ok(Value::Number(_)), Ok(Value::Number(_))) => {
-            fraction(old).is_some_and(|old| Some(old) == fraction(new))
-        }
-        _ => false,
+    match (serde_json::from_str::<String>(old), serde_json::from_str::<String>(new)) {
+        (Ok(old), Ok(new)) => old == new,
+        _ => fraction(old).is_some_and(|old| Some(old) == fraction(new)),
     }
 }
 
@@ -87,14 +160,10 @@ fn is_object(value: &RawValue) -> bool {
     value.get().starts_with('{')
 }
 
-fn fields(object: &RawValue) -> Result<Fields<'_>, Error> {
-    serde_json::from_str(object.get())
-}
-
 #[cfg(test)]
 mod tests {
     fn merge(source: &str, patch: &str) -> Option<String> {
-        let merged = super::merge(source.as_bytes(), patch.as_bytes()).unwrap();
+        let merged = super::merge(source.as_bytes(), patch.as_bytes(), &mut 0).unwrap();
         merged.map(|bytes| String::from_utf8(bytes).unwrap())
     }
 
@@ -134,5 +203,18 @@ mod tests {
             let [source, patch] = [old, new].map(|value| format!(r#"{{"v":{value}}}"#));
             assert_eq!(merge(&source, &patch), Some(patch));
         }
+    }
+
+    #[test]
+    fn a_merge_that_would_hold_the_node_up_is_refused() {
+        let error = |source: String, patch: String| {
+            super::merge(source.as_bytes(), patch.as_bytes(), &mut 0).unwrap_err().to_string()
+        };
+        let fields: Vec<String> =
+            (0..=super::MERGED_FIELDS).map(|n| format!(r#""{n}":0"#)).collect();
+        assert!(error(format!("{{{}}}", fields.join(",")), "{}".into()).contains("500000 fields"));
+        let nested = |core: &str| format!("{}{core}{}", r#"{"a":"#.repeat(90), "}".repeat(90));
+        let large = format!(r#""{}""#, "x".repeat(2 << 20));
+        assert!(error(nested(&large), nested("1")).contains("134217728 bytes"));
     }
 }

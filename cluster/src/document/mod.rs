@@ -6,6 +6,8 @@
 
 pub(crate) mod key;
 mod merge;
+#[cfg(test)]
+mod properties;
 mod receipt;
 mod routing;
 mod scripts;
@@ -17,6 +19,7 @@ use pawl_proto::operation::Action;
 use pawl_proto::outcome::Kind;
 use pawl_proto::refusal::Reason;
 use pawl_proto::{Absent, Change, Document, Found, Index, Operation, Outcome, Stamp};
+use rand::rngs::Xoshiro256PlusPlus;
 
 pub use routing::shard_of;
 pub(crate) use scripts::Scripts;
@@ -33,6 +36,7 @@ pub(crate) struct Context<'a> {
     pub now_ms: u64,
     pub max_source_bytes: usize,
     pub scripts: &'a mut Scripts,
+    pub rng: &'a mut Xoshiro256PlusPlus,
     /// The script steps taken so far.
     pub steps: &'a mut u64,
     pub counters: &'a Counters,
@@ -56,6 +60,11 @@ impl Decision {
 /// Whether the operation only reads.
 pub(crate) fn is_read(operation: &Operation) -> bool {
     matches!(operation.action, Some(Action::Get(_)))
+}
+
+/// Whether the operation is a write whose outcome holds the document.
+pub(crate) fn returns_written(operation: &Operation) -> bool {
+    matches!(&operation.action, Some(Action::Update(update)) if update.return_source)
 }
 
 /// Decides any operation.

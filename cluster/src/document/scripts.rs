@@ -1,23 +1,62 @@
 //! The cache of compiled scripts.
 
-use std::num::NonZeroUsize;
-
 use lru::LruCache;
 use pawl_script::{Script, ScriptError};
 
-use crate::limits::CACHED_SCRIPTS;
+use crate::limits::CACHED_SCRIPT_BYTES;
+
+/// What the cache itself takes for each script.
+const SLOT_BYTES: usize = 256;
 
 /// The scripts that were used last, by their source.
-pub(crate) struct Scripts(LruCache<String, Script>);
+pub(crate) struct Scripts {
+    cache: LruCache<String, Script>,
+    bytes: usize,
+}
 
 impl Default for Scripts {
     fn default() -> Self {
-        Self(LruCache::new(const { NonZeroUsize::new(CACHED_SCRIPTS).unwrap() }))
+        Self { cache: LruCache::unbounded(), bytes: 0 }
     }
 }
 
 impl Scripts {
-    pub(super) fn compile(&mut self, source: &str) -> Result<&Script, ScriptError> {
-        self.0.try_get_or_insert_ref(source, || Script::compile(source))
+    /// Adds the work of compiling, if there was any, to `steps`.
+    pub(super) fn compile(
+        &mut self,
+        source: &str,
+        steps: &mut u64,
+    ) -> Result<&Script, ScriptError> {
+        while self.bytes > CACHED_SCRIPT_BYTES
+            && let Some((_, oldest)) = self.cache.pop_lru()
+        {
+            self.bytes -= SLOT_BYTES + oldest.size_bytes();
+        }
+        self.cache.try_get_or_insert_ref(source, || {
+            let script = Script::compile_counting(source, steps)?;
+            self.bytes += SLOT_BYTES + script.size_bytes();
+            Ok(script)
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_script_is_compiled_once_until_larger_ones_push_it_out() {
+        let mut scripts = Scripts::default();
+        let mut is_compiled = |source: &str| {
+            let mut steps = 0;
+            scripts.compile(source, &mut steps).unwrap();
+            steps > 0
+        };
+        assert!(is_compiled("1"));
+        assert!(!is_compiled("1"));
+        for number in 0..20 {
+            assert!(is_compiled(&format!("{number}{}", " ".repeat(60_000))));
+        }
+        assert!(is_compiled("1"));
     }
 }

@@ -4,6 +4,7 @@ use pawl_proto::refusal::Reason;
 use pawl_proto::update::Change;
 use pawl_proto::{Absent, Document, Operation, ScriptFailure, Update};
 use pawl_script::{Input, Phase, ScriptError, Verdict};
+use rand::RngExt;
 
 use super::write::Intent;
 use super::{Context, merge};
@@ -22,7 +23,7 @@ pub(super) fn intent(
     *context.steps += (source.len() / BYTES_PER_STEP) as u64;
     match &update.change {
         Some(Change::Doc(_)) if live.is_none() => Ok(Intent::Store(source.clone())),
-        Some(Change::Doc(patch)) => match merge::merge(source, patch) {
+        Some(Change::Doc(patch)) => match merge::merge(source, patch, context.steps) {
             Ok(Some(merged)) => Ok(Intent::Store(merged.into())),
             Ok(None) if update.detect_noop => Ok(Intent::Keep),
             Ok(None) => Ok(Intent::Store(source.clone())),
@@ -33,7 +34,7 @@ pub(super) fn intent(
             // request rather than on the second.
             let text =
                 str::from_utf8(&script.source).map_err(|it| Reason::Malformed(it.to_string()))?;
-            let compiled = context.scripts.compile(text).map_err(failure)?;
+            let compiled = context.scripts.compile(text, context.steps).map_err(failure)?;
             if live.is_none() && !update.scripted_upsert {
                 return Ok(Intent::Store(source.clone()));
             }
@@ -47,6 +48,8 @@ pub(super) fn intent(
                 version: live.map(|document| document.version.0),
                 now_ms: context.now_ms,
                 creating: live.is_none(),
+                groovy: script.groovy,
+                seed: context.rng.random(),
             };
             Ok(match compiled.run(&input, context.steps).map_err(failure)? {
                 Verdict::Index(source) => Intent::Store(source.into()),
@@ -59,6 +62,9 @@ pub(super) fn intent(
 }
 
 fn failure(error: ScriptError) -> Reason {
+    if error.phase == Phase::Store {
+        return Reason::Malformed(error.message);
+    }
     Reason::ScriptFailed(ScriptFailure {
         while_compiling: matches!(error.phase, Phase::Compile),
         class: error.class,

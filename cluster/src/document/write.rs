@@ -113,8 +113,7 @@ impl Write<'_> {
     }
 
     fn written(&self, effect: Effect, document: Option<&Document>) -> Kind {
-        let wants_source =
-            matches!(&self.operation.action, Some(Action::Update(update)) if update.return_source);
+        let wants_source = super::returns_written(self.operation);
         Kind::Written(Written {
             effect: effect.into(),
             version: document.map(|document| document.version),

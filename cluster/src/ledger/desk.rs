@@ -22,6 +22,7 @@ use pawl_proto::{
     Absent, Answer, Boot, Entry, Forward, Index, NodeId, Operation, Outcome, Replies, Reply, SeqNo,
     Stamp, Term, peer_message,
 };
+use pawl_script::limits::BYTES_PER_STEP;
 use prost::Message;
 
 use super::sweeper::Sweeper;
@@ -152,7 +153,14 @@ impl Desk {
     }
 
     /// Runs queued operations for one turn. New entries are at the end of the log afterwards.
-    pub fn work(&mut self, place: &mut Workplace<'_>, env: &mut Env) -> storage::Result<()> {
+    /// Writes run until `write_steps`, which other lanes add to as well, reaches the turn's limit.
+    pub fn work(
+        &mut self,
+        place: &mut Workplace<'_>,
+        write_steps: &mut u64,
+        env: &mut Env,
+    ) -> storage::Result<()> {
+        // These run no script, and have a share of their own so that writes cannot starve them.
         let mut steps = 0;
         while let Some(mut job) = self.prompt.pop_front() {
             if !self.run(&mut job, place, &mut steps, env)? {
@@ -160,12 +168,10 @@ impl Desk {
                 break;
             }
         }
-        // Each queue has its own share of the turn, so that neither starves the other.
-        steps = 0;
         while place.has_room()
             && let Some(mut job) = self.writes.pop_front()
         {
-            if !self.run(&mut job, place, &mut steps, env)? {
+            if !self.run(&mut job, place, write_steps, env)? {
                 self.writes.push_front(job);
                 break;
             }
@@ -256,6 +262,7 @@ impl Desk {
                         now_ms: env.wall_ms,
                         max_source_bytes: place.max_source_bytes,
                         scripts: &mut env.scripts,
+                        rng: &mut env.rng,
                         steps,
                         counters: &env.counters,
                     };
@@ -269,7 +276,9 @@ impl Desk {
             decision
         };
         let Decision { outcome, changes, docs_delta } = decision;
-        job.answer_bytes += outcome.encoded_len();
+        let outcome_bytes = outcome.encoded_len();
+        job.answer_bytes += outcome_bytes;
+        *steps += (outcome_bytes / BYTES_PER_STEP) as u64;
         job.outcomes.push(outcome);
         if changes.is_empty() {
             return Ok(());

@@ -10,6 +10,7 @@
 mod desk;
 mod log;
 mod requests;
+mod rota;
 mod rounds;
 mod sweeper;
 mod view;
@@ -18,6 +19,7 @@ mod waiting;
 pub(crate) use desk::{Desk, Gate, Workplace, answer, decline};
 pub(crate) use log::{Arrival, Log, Logged};
 pub(crate) use requests::{Requests, Settled};
+pub(crate) use rota::Rota;
 pub(crate) use rounds::Rounds;
 pub(crate) use view::View;
 pub(crate) use waiting::Progress;

@@ -2,11 +2,11 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::sync::atomic::AtomicUsize;
 
 use pawl_proto::admin_request::Change;
 use pawl_proto::{Lane, NodeId, Operation, Outcome, Stats};
 
+use crate::Claim;
 use crate::meta::Status;
 use crate::timing::Ticks;
 
@@ -49,8 +49,8 @@ pub(crate) struct Part {
     pub source: Source,
     /// Do not start before this many copies are in sync and up.
     pub active_copies: usize,
-    /// The size of the outcomes so far, of all parts of the request.
-    pub answer_bytes: Arc<AtomicUsize>,
+    /// Shared by all parts of the request.
+    pub claim: Arc<Claim>,
 }
 
 /// Who answers, and when.
@@ -111,6 +111,19 @@ pub enum Failure {
     /// Nothing was changed.
     #[error("the answer has reached its limit of {} bytes", crate::limits::ANSWER_BYTES)]
     AnswerTooLarge,
+    /// Nothing was changed.
+    #[error(
+        "the request needs more than the {} bytes that a node has for all requests; send fewer \
+         items at once",
+        crate::limits::IN_FLIGHT_BYTES
+    )]
+    RequestTooLarge,
+    /// Nothing was changed.
+    #[error(
+        "the requests in flight on this node have reached their limit of {} bytes",
+        crate::limits::IN_FLIGHT_BYTES
+    )]
+    NoMemory,
     /// The index does not exist.
     #[error("no such index")]
     NoIndex,

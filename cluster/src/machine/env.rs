@@ -32,6 +32,8 @@ pub(crate) struct Env {
     pub me: NodeId,
     pub boot: Boot,
     pub now: Ticks,
+    /// How many turns have ended.
+    pub turn: u64,
     /// Whether time has just moved on.
     pub is_tick: bool,
     /// Unix time, for what users see and for purges. Nothing else may depend on it.
@@ -62,6 +64,7 @@ impl Env {
             me,
             boot,
             now: Ticks(0),
+            turn: 0,
             is_tick: false,
             wall_ms: 0,
             wants_another_turn: false,
@@ -119,7 +122,9 @@ impl Env {
         take(&mut self.proposals)
     }
 
+    /// Ends the turn.
     pub fn take_effects(&mut self) -> Effects {
+        self.turn += 1;
         let (journal, table) = self.disk.take_jobs();
         Effects {
             messages: take(&mut self.messages),

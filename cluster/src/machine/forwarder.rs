@@ -5,7 +5,6 @@
 //! nothing of what the later attempt did.
 
 use std::collections::BTreeMap;
-use std::sync::atomic::Ordering;
 
 use pawl_proto::forward::Mode;
 use pawl_proto::peer_message::Kind;
@@ -15,7 +14,7 @@ use rand::seq::IndexedRandom;
 
 use super::{CallId, Copies, Env, Failure, Part, Reply, Source};
 use crate::document;
-use crate::limits::{ANSWER_BYTES, OPEN_PARTS};
+use crate::limits::OPEN_PARTS;
 use crate::meta::{Catalog, Consensus};
 use crate::timing::{ANSWER_GRACE, RESEND, RESEND_MAX, Ticks};
 
@@ -47,9 +46,11 @@ impl Open {
 
     /// "Not applied" may be said only of a write that no one can have seen.
     fn unless_written(&self, failure: Failure) -> Failure {
-        let is_sent_write =
-            self.target.is_some() && !self.part.operations.iter().all(document::is_read);
-        if is_sent_write { Failure::Unknown } else { failure }
+        if self.target.is_some() && !self.reads() { Failure::Unknown } else { failure }
+    }
+
+    fn reads(&self) -> bool {
+        self.part.operations.iter().all(document::is_read)
     }
 
     /// A part that has been sent goes on, whatever has become of the copies since.
@@ -105,7 +106,9 @@ impl Forwarder {
         }
         let Some(mut open) = self.open.remove(&key) else { return };
         let answered = answer.outcomes.len().min(open.part.operations.len());
-        open.part.answer_bytes.fetch_add(answer.encoded_len(), Ordering::Relaxed);
+        if let Err(failure) = open.part.claim.add_outcomes(answer.encoded_len(), open.reads()) {
+            return open.close(Some(failure), env);
+        }
         open.outcomes.extend(answer.outcomes.into_iter().take(answered));
         open.part.operations.drain(..answered);
         if open.part.operations.is_empty() {
@@ -151,9 +154,11 @@ impl Forwarder {
         if consensus.state.catalog.index(lane.index).is_none() {
             return Err(open.unless_written(Failure::NoIndex));
         }
-        if open.part.answer_bytes.load(Ordering::Relaxed) >= ANSWER_BYTES {
-            return Err(open.unless_written(Failure::AnswerTooLarge));
-        }
+        // A write that has been sent is seen through, short of the limit on its answer.
+        let is_new = open.target.is_none();
+        let returns_written =
+            || is_new && open.part.operations.iter().any(document::returns_written);
+        open.part.claim.check_room(returns_written).map_err(|it| open.unless_written(it))?;
         let route = route(open, consensus, env);
         if open.target.is_none() && route.is_ok() {
             open.deadline = open.deadline.max(env.now + ANSWER_GRACE);
@@ -262,7 +267,7 @@ mod tests {
             operations,
             source: Source::Primary,
             active_copies: 1,
-            answer_bytes: Arc::default(),
+            claim: Arc::default(),
         };
         forwarder.submit(CallId(1), part, Ticks(10), &mut env);
         forwarder.open.get_mut(&(lane, 0)).unwrap().target =

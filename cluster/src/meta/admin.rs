@@ -4,8 +4,8 @@ use pawl_proto::admin_request::Change;
 use pawl_proto::outcome::Kind;
 use pawl_proto::refusal::Reason;
 use pawl_proto::{
-    Absent, Changed, CreateIndex, IndexId, NodeId, NodeSet, Outcome, Seal, Shard, Term,
-    UpdateSettings,
+    Absent, Changed, Conflict, CreateIndex, IndexId, NodeId, NodeSet, Outcome, ReplaceMapping,
+    Seal, Shard, Term, UpdateSettings,
 };
 
 use super::catalog::Load;
@@ -19,6 +19,7 @@ pub(super) fn apply(catalog: &mut Catalog, raft_index: u64, change: Option<Chang
         Some(Change::CreateIndex(create)) => create_index(catalog, create),
         Some(Change::DeleteIndex(id)) => delete_index(catalog, id, raft_index),
         Some(Change::UpdateSettings(update)) => update_settings(catalog, update),
+        Some(Change::ReplaceMapping(replace)) => replace_mapping(catalog, replace),
         Some(Change::PutScript(script)) => {
             catalog.scripts.insert(script.id.clone(), script);
             Ok(())
@@ -79,6 +80,15 @@ fn delete_index(catalog: &mut Catalog, id: IndexId, raft_index: u64) -> Result<(
     };
     let holders = index.shards.iter().map(holders).collect();
     catalog.seals.push(Seal { name: index.name, raft_index, holders });
+    Ok(())
+}
+
+fn replace_mapping(catalog: &mut Catalog, replace: ReplaceMapping) -> Result<(), Reason> {
+    let mapping = &mut catalog.indices.get_mut(&replace.index).ok_or(NOT_FOUND)?.mapping;
+    if *mapping != replace.old {
+        return Err(Reason::Conflict(Conflict::default()));
+    }
+    *mapping = replace.new;
     Ok(())
 }
 

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use pawl_proto::{Index, IndexId, NodeId, Placement, Shard};
 
 use super::Catalog;
+use crate::limits::VOTERS;
 
 /// Health, in Elasticsearch's terms. A greater one is healthier.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -47,8 +48,23 @@ pub struct Status {
 impl Status {
     /// The health of the whole cluster.
     pub fn color(&self) -> Color {
-        let best = if self.catalog.is_formed() { Color::Green } else { Color::Red };
-        self.catalog.indices().map(|index| self.index_color(index)).fold(best, Ord::min)
+        self.catalog
+            .indices()
+            .map(|index| self.index_color(index))
+            .fold(self.raft_color(), Ord::min)
+    }
+
+    /// Yellow while a node that has joined still awaits its vote: its copies may be in sync, but
+    /// it could not yet help to promote them.
+    pub fn raft_color(&self) -> Color {
+        let awaits_vote = |node| self.running.contains(&node) && !self.voters.contains(&node);
+        match self.catalog.is_formed() {
+            false => Color::Red,
+            true if self.voters.len() < VOTERS && self.catalog.staying().any(awaits_vote) => {
+                Color::Yellow
+            }
+            true => Color::Green,
+        }
     }
 
     /// The health of one index.

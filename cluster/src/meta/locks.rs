@@ -9,7 +9,7 @@ use pawl_proto::{Forward, IndexId, LockEntries, SeqNo, Term, command};
 
 use super::Consensus;
 use super::state::LockTable;
-use crate::ledger::{self, Desk, Gate, Log, Progress, Workplace};
+use crate::ledger::{self, Desk, Gate, Log, Progress, Rota, Workplace};
 use crate::limits::{BATCH_BYTES, LOCK_DOCUMENT_BYTES};
 use crate::machine::Env;
 use crate::storage;
@@ -40,6 +40,7 @@ impl LockDesk {
 pub(crate) struct LockDesks {
     reign: Option<Term>,
     desks: BTreeMap<IndexId, LockDesk>,
+    rota: Rota<IndexId>,
 }
 
 impl LockDesks {
@@ -56,8 +57,9 @@ impl LockDesks {
     pub fn advance(&mut self, consensus: &mut Consensus, env: &mut Env) -> storage::Result<()> {
         self.follow_reign(consensus);
         self.desks.retain(|index, _| consensus.state.catalog.index(*index).is_some());
-        for (&index, desk) in &mut self.desks {
-            Self::decide(index, desk, consensus, env)?;
+        for index in self.rota.order(self.desks.keys().copied(), env.turn) {
+            let desk = self.desks.get_mut(&index).expect("it was just listed");
+            self.rota.serve(index, |steps| Self::decide(index, desk, consensus, steps, env))?;
             // Raft drops proposals while it hands leadership over. They are tried again, in order.
             while desk.proposed < desk.log.end() {
                 let batch = desk.log.batch(desk.proposed..desk.log.end(), BATCH_BYTES);
@@ -76,6 +78,7 @@ impl LockDesks {
         index: IndexId,
         LockDesk { desk, log, .. }: &mut LockDesk,
         Consensus { state, rounds, .. }: &mut Consensus,
+        steps: &mut u64,
         env: &mut Env,
     ) -> storage::Result<()> {
         let empty = LockTable::default();
@@ -92,7 +95,7 @@ impl LockDesks {
             max_source_bytes: LOCK_DOCUMENT_BYTES,
             gate: if env.peers.is_any_disk_full() { Gate::DiskFull } else { Gate::Open },
         };
-        desk.work(&mut place, env)?;
+        desk.work(&mut place, steps, env)?;
         if env.is_tick {
             desk.tick(&mut place, env)?;
         }

@@ -72,10 +72,11 @@ impl Primary {
         &mut self,
         copy: &mut ShardCopy,
         index: &Index,
+        steps: &mut u64,
         env: &mut Env,
     ) -> storage::Result<bool> {
         copy.follow_disk(env);
-        self.decide(copy, index, env)?;
+        self.decide(copy, index, steps, env)?;
         self.commit(copy, env);
         let is_new = self.rounds.is_wanted() && !self.rounds.is_under_way();
         if is_new {
@@ -105,6 +106,7 @@ impl Primary {
         &mut self,
         copy: &mut ShardCopy,
         index: &Index,
+        steps: &mut u64,
         env: &mut Env,
     ) -> storage::Result<()> {
         let is_full = env.peers.is_disk_full(env.me)
@@ -119,7 +121,7 @@ impl Primary {
             max_source_bytes: DOCUMENT_BYTES,
             gate: if is_full { Gate::DiskFull } else { Gate::Open },
         };
-        self.desk.work(&mut place, env)?;
+        self.desk.work(&mut place, steps, env)?;
         if env.is_tick {
             self.desk.tick(&mut place, env)?;
         }

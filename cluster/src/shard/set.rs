@@ -15,7 +15,7 @@ use super::copy::ShardCopy;
 use super::primary::Primary;
 use super::replica::Replica;
 use crate::document;
-use crate::ledger::{self, View};
+use crate::ledger::{self, Rota, View};
 use crate::limits::PART_BYTES;
 use crate::machine::Env;
 use crate::meta::Catalog;
@@ -64,6 +64,7 @@ pub(crate) struct Shards {
     hosted: BTreeMap<Lane, Hosted>,
     /// The copies to look at in this turn. An idle one costs nothing between ticks.
     active: BTreeSet<Lane>,
+    rota: Rota<Lane>,
 }
 
 impl Shards {
@@ -170,12 +171,12 @@ impl Shards {
             self.bound_retention(env.sizes.retained_bytes);
             self.active.extend(self.hosted.keys());
         }
-        for lane in std::mem::take(&mut self.active) {
+        for lane in self.rota.order(std::mem::take(&mut self.active), env.turn) {
             let Some(Hosted { copy, role }) = self.hosted.get_mut(&lane) else { continue };
             let is_busy = match role {
                 Role::Primary(primary) => {
                     let index = catalog.index(lane.index).expect("a copy goes with its index");
-                    primary.advance(copy, index, env)?
+                    self.rota.serve(lane, |steps| primary.advance(copy, index, steps, env))?
                 }
                 Role::Replica(replica) => replica.advance(copy, env),
             };

@@ -11,6 +11,9 @@ mod link;
 mod listener;
 mod wire;
 
+#[cfg(feature = "fuzzing")]
+pub use wire::fuzz_frames;
+
 use std::collections::BTreeMap;
 use std::sync::Arc;
 

@@ -89,6 +89,35 @@ pub(super) async fn greet(mut stream: Box<dyn Stream>, own: &Hello) -> io::Resul
     Ok(Greeted { stream, frames, peer })
 }
 
+/// Reads bytes as a connection's, in pieces, and decodes all that the frames hold.
+#[cfg(feature = "fuzzing")]
+pub fn fuzz_frames(bytes: &[u8]) {
+    use pawl_proto::peer_message::Kind;
+    use protobuf::Message as _;
+    let mut frames = Frames::default();
+    for piece in bytes.chunks(61) {
+        frames.0.extend_from_slice(piece);
+        while let Some(envelope) =
+            frames.next::<pawl_proto::Envelope>(crate::limits::FRAME_BYTES).transpose()
+        {
+            let Ok(envelope) = envelope else { return };
+            assert_eq!(frame(&envelope).len(), LENGTH_BYTES + envelope.encoded_len());
+            for message in envelope.messages {
+                match message.kind {
+                    Some(Kind::Raft(encoded)) => {
+                        drop(raft::eraftpb::Message::parse_from_bytes(&encoded))
+                    }
+                    Some(Kind::Replicate(batch)) => {
+                        batch.entries.into_iter().for_each(|it| drop(pawl_proto::Entry::decode(it)))
+                    }
+                    _ => {}
+                }
+            }
+        }
+    }
+    drop(Frames(bytes.into()).next::<Hello>(HELLO_BYTES));
+}
+
 fn invalid(cause: String) -> io::Error {
     io::Error::new(ErrorKind::InvalidData, cause)
 }

@@ -17,6 +17,25 @@ use super::reply::Reply;
 
 pub(super) type Result<T> = std::result::Result<T, ApiError>;
 
+/// A reason may quote the request, so it is cut in the middle to about this.
+const REASON_BYTES: usize = 5000;
+const QUOTED_BYTES: usize = 200;
+const ERROR_BYTES: usize = 256;
+
+/// A user's text, short enough to quote.
+pub(super) fn brief(text: &str) -> Cow<'_, str> {
+    shorten(text, QUOTED_BYTES)
+}
+
+fn shorten(text: &str, max_bytes: usize) -> Cow<'_, str> {
+    if text.len() <= max_bytes {
+        return text.into();
+    }
+    let [end, start] =
+        [max_bytes / 2, text.len() - max_bytes / 2].map(|at| text.floor_char_boundary(at));
+    format!("{}...{}", &text[..end], &text[start..]).into()
+}
+
 /// An error in Elasticsearch's shape.
 #[derive(Clone, Debug)]
 pub(super) struct ApiError(Box<Parts>);
@@ -36,7 +55,7 @@ impl ApiError {
         kind: impl Into<Cow<'static, str>>,
         reason: impl Display,
     ) -> Self {
-        let (kind, reason) = (kind.into(), reason.to_string());
+        let (kind, reason) = (kind.into(), shorten(&reason.to_string(), REASON_BYTES).into_owned());
         Self(Box::new(Parts { status, kind, reason, details: Map::new(), cause: None }))
     }
 
@@ -80,7 +99,17 @@ impl ApiError {
         .with("index_uuid", "_na_")
     }
 
-    pub fn too_large(what: &str, TooLarge { bytes, limit_bytes }: TooLarge) -> Self {
+    /// A request that is too large as a whole.
+    pub fn too_long(reason: impl Display) -> Self {
+        Self::new(StatusCode::PAYLOAD_TOO_LARGE, "content_too_long_exception", reason)
+    }
+
+    pub fn check_size(what: &str, bytes: usize, limit_bytes: usize) -> Result<()> {
+        let sizes = TooLarge { bytes: bytes as u64, limit_bytes: limit_bytes as u64 };
+        if bytes > limit_bytes { Err(Self::too_large(what, sizes)) } else { Ok(()) }
+    }
+
+    fn too_large(what: &str, TooLarge { bytes, limit_bytes }: TooLarge) -> Self {
         Self::illegal(format!("{what} has {bytes} bytes, and the limit is {limit_bytes}"))
     }
 
@@ -106,6 +135,11 @@ impl ApiError {
     pub fn caused_by(mut self, cause: Self) -> Self {
         self.0.cause = Some(cause);
         self
+    }
+
+    /// About how much memory it takes, with its place in an answer.
+    pub fn size_bytes(&self) -> usize {
+        ERROR_BYTES + 2 * self.0.reason.len() + self.0.cause.as_ref().map_or(0, Self::size_bytes)
     }
 
     pub fn status(&self) -> StatusCode {
@@ -158,6 +192,8 @@ impl From<Failure> for ApiError {
             Failure::AnswerTooLarge => (StatusCode::BAD_REQUEST, "illegal_argument_exception"),
             Failure::Stopping => (StatusCode::SERVICE_UNAVAILABLE, "node_closed_exception"),
             Failure::NoIndex => (StatusCode::NOT_FOUND, "index_not_found_exception"),
+            Failure::RequestTooLarge => return Self::too_long(failure),
+            Failure::NoMemory => (StatusCode::TOO_MANY_REQUESTS, "circuit_breaking_exception"),
             Failure::Overloaded => {
                 (StatusCode::TOO_MANY_REQUESTS, "es_rejected_execution_exception")
             }

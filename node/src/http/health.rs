@@ -33,7 +33,7 @@ struct Tally {
 impl Tally {
     fn new(status: &Status, names: &str) -> Self {
         let (color, indices) = match indices::select(&status.catalog, names, false) {
-            Ok(indices) => (Color::Green, indices),
+            Ok(indices) => (status.raft_color(), indices),
             Err(_) => (Color::Red, Vec::new()),
         };
         let mut tally =

@@ -2,25 +2,28 @@
 
 use std::time::Duration;
 
-use pawl_cluster::limits::{INDEX_DEFINITION_BYTES, INDEX_NAME_BYTES};
+use pawl_cluster::limits::{DEFINITION_BYTES, INDEX_NAME_BYTES};
 use pawl_cluster::{ActiveCopies, Applied, Catalog, Failure, Status};
 use pawl_proto::admin_request::Change;
 use pawl_proto::outcome::Kind;
 use pawl_proto::refusal::Reason;
-use pawl_proto::{Index, TooLarge, UpdateSettings};
+use pawl_proto::{Index, UpdateSettings};
 use serde_json::{Map, Value, json};
 
 use super::error::{ApiError, Result};
 use super::reply::Reply;
 use super::request::Request;
 use super::settings::{self, Given};
-use super::{Api, document, health, json};
+use super::{Api, document, health, json, mapping};
 
+/// A mapping is kept as it is given, with a type or without, so this has nothing to say.
+const INCLUDE_TYPE_NAME: &str = "include_type_name";
 const FORBIDDEN: &str = " \"*\\<|,>/?#:";
 
 pub(super) async fn create(api: &Api, mut request: Request<'_>, name: &str) -> Result<Reply> {
     let timeout = request.params.admin_timeout()?;
     let active = document::active_copies(&mut request.params)?.unwrap_or(ActiveCopies::Count(1));
+    request.params.ignore(&[INCLUDE_TYPE_NAME]);
     request.params.finish()?;
     check_name(name)?;
     let (mut given, mut mapping) = (Given::default(), "{}".to_owned());
@@ -76,7 +79,7 @@ pub(super) async fn delete(api: &Api, mut request: Request<'_>, names: &str) -> 
     if names.split(',').any(is_everything) {
         return Err(ApiError::illegal("Wildcard expressions or all indices are not allowed"));
     }
-    change_each(api, names, lenient, timeout, |index| Change::DeleteIndex(index.id)).await
+    change_each(api, names, lenient, timeout, |index, _| Change::DeleteIndex(index.id)).await
 }
 
 pub(super) async fn update_settings(
@@ -85,6 +88,8 @@ pub(super) async fn update_settings(
     names: &str,
 ) -> Result<Reply> {
     let (timeout, lenient) = common_params(&mut request)?;
+    let preserves = request.params.flag("preserve_existing")?.unwrap_or(false);
+    request.params.flag("flat_settings")?;
     request.params.finish()?;
     let mut body = definition(&request)?;
     if body.len() == 1
@@ -94,33 +99,45 @@ pub(super) async fn update_settings(
     }
     let given = Given::parse(body)?;
     given.check_dynamic()?;
-    change_each(api, names, lenient, timeout, |index| {
-        let (names, values) = (given.names.clone(), given.values.clone());
+    change_each(api, names, lenient, timeout, |index, catalog| {
+        let (mut names, values) = (given.names.clone(), given.values.clone());
+        names.retain(|name| !(preserves && settings::flat(index, catalog).contains_key(name)));
         Change::UpdateSettings(UpdateSettings { index: index.id, names, values })
     })
     .await
 }
 
-/// `section` picks one of `mappings` and `settings`.
-pub(super) async fn get(
+pub(super) async fn get(api: &Api, mut request: Request<'_>, names: &str) -> Result<Reply> {
+    let view = settings::View::read(None, &mut request.params)?;
+    describe(api, request, names, |index, catalog| {
+        json!({ "aliases": {}, "mappings": mapping::of(index), "settings": view.of(index, catalog) })
+    })
+    .await
+}
+
+pub(super) async fn get_settings(
     api: &Api,
     mut request: Request<'_>,
     names: &str,
-    section: Option<&str>,
+    wanted: Option<&str>,
+) -> Result<Reply> {
+    let view = settings::View::read(wanted, &mut request.params)?;
+    describe(api, request, names, |index, catalog| json!({ "settings": view.of(index, catalog) }))
+        .await
+}
+
+/// Answers with what `show` makes of each index, under its name.
+pub(super) async fn describe(
+    api: &Api,
+    mut request: Request<'_>,
+    names: &str,
+    show: impl Fn(&Index, &Catalog) -> Value,
 ) -> Result<Reply> {
     let (timeout, lenient) = common_params(&mut request)?;
     request.finish_without_body()?;
     let catalog = api.client.catalog_for(&names.split(',').collect::<Vec<_>>(), timeout).await?;
-    let describe = |index: &Index| {
-        let mappings: Value = serde_json::from_slice(&index.mapping).unwrap_or_default();
-        let settings = settings::to_json(index, &catalog);
-        let all = json!({ "aliases": {}, "mappings": mappings, "settings": settings });
-        (
-            index.name.clone(),
-            section.map_or(all.clone(), |section| json!({ section: all[section] })),
-        )
-    };
-    Ok(Reply::ok(&select(&catalog, names, lenient)?.into_iter().map(describe).collect()))
+    let indices = select(&catalog, names, lenient)?.into_iter();
+    Ok(Reply::ok(&indices.map(|index| (index.name.clone(), show(index, &catalog))).collect()))
 }
 
 /// Every acknowledged write can be read at once, so there is nothing to do but count the copies.
@@ -201,12 +218,12 @@ async fn change_each(
     names: &str,
     lenient: bool,
     timeout: Duration,
-    change: impl Fn(&Index) -> Change,
+    change: impl Fn(&Index, &Catalog) -> Change,
 ) -> Result<Reply> {
     let catalog = api.client.catalog_for(&names.split(',').collect::<Vec<_>>(), timeout).await?;
     let mut all = true;
     for (done, index) in select(&catalog, names, lenient)?.into_iter().enumerate() {
-        let applied = match api.client.change(change(index), timeout).await {
+        let applied = match api.client.change(change(index, &catalog), timeout).await {
             // The request as a whole can no longer be said not to have been applied.
             Err(_) if done > 0 => return Err(Failure::Unknown.into()),
             applied => applied?,
@@ -221,21 +238,17 @@ async fn change_each(
     Ok(Reply::ok(&json!({ "acknowledged": all })))
 }
 
-fn common_params(request: &mut Request<'_>) -> Result<(Duration, bool)> {
-    request.params.ignore(&["local", "expand_wildcards"]);
+/// The timeout, and whether to leave missing indices out.
+pub(super) fn common_params(request: &mut Request<'_>) -> Result<(Duration, bool)> {
+    request.params.ignore(&["local", "expand_wildcards", "allow_no_indices", INCLUDE_TYPE_NAME]);
     Ok((
         request.params.admin_timeout()?,
         request.params.flag("ignore_unavailable")?.unwrap_or(false),
     ))
 }
 
-fn definition(request: &Request<'_>) -> Result<Map<String, Value>> {
-    let body = request.required_body()?;
-    if body.len() > INDEX_DEFINITION_BYTES {
-        let sizes =
-            TooLarge { bytes: body.len() as u64, limit_bytes: INDEX_DEFINITION_BYTES as u64 };
-        return Err(ApiError::too_large("the definition of the index", sizes));
-    }
+pub(super) fn definition(request: &Request<'_>) -> Result<Map<String, Value>> {
+    let body = request.body_within(DEFINITION_BYTES, "the definition of the index")?;
     serde_json::from_str(json::check_object(&body, 0).map_err(ApiError::unreadable)?)
         .map_err(ApiError::unreadable)
 }

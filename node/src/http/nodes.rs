@@ -138,6 +138,7 @@ fn describe(profile: &Profile) -> Value {
         "host": host(profile),
         "version": ELASTICSEARCH_VERSION,
         "roles": ["data", "master"],
+        "http_address": profile.http_address,
         "http": { "publish_address": profile.http_address },
     })
 }

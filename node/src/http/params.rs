@@ -1,6 +1,7 @@
 //! Named values from a query string or from a bulk item's action line.
 
 use std::borrow::Cow;
+use std::fmt;
 use std::str::FromStr;
 use std::time::Duration;
 
@@ -20,6 +21,16 @@ pub(super) enum Place<'a> {
     Query { path: &'a str },
     Line(usize),
     Document(usize),
+}
+
+impl fmt::Display for Place<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Query { path } => write!(f, "request [{path}]"),
+            Self::Line(line) => write!(f, "Action/metadata line [{line}]"),
+            Self::Document(number) => write!(f, "doc [{number}]"),
+        }
+    }
 }
 
 /// Values that are each taken once. Any that is left at the end is an error, so that no parameter
@@ -84,6 +95,11 @@ impl<'a> Params<'a> {
         self.parsed(name, "a whole number in range", |text| text.parse().ok())
     }
 
+    /// Names with commas between them.
+    pub fn list(&mut self, name: &'static str) -> Result<Option<Vec<String>>> {
+        Ok(self.text(name)?.as_deref().map(split_list))
+    }
+
     /// A name with no value is true.
     pub fn flag(&mut self, name: &'static str) -> Result<Option<bool>> {
         self.choice(name, &[("true", true), ("false", false), ("", true)])
@@ -125,15 +141,10 @@ impl<'a> Params<'a> {
     pub fn finish(&mut self) -> Result<()> {
         let Some((name, _)) = self.left.first() else { return Ok(()) };
         let mut reason = match self.place {
-            Place::Query { path } => {
-                format!("request [{path}] contains unrecognized parameter: [{name}]")
+            place @ Place::Query { .. } => {
+                format!("{place} contains unrecognized parameter: [{name}]")
             }
-            Place::Line(line) => {
-                format!("Action/metadata line [{line}] contains an unknown parameter [{name}]")
-            }
-            Place::Document(number) => {
-                format!("doc [{number}] contains an unknown parameter [{name}]")
-            }
+            place => format!("{place} contains an unknown parameter [{name}]"),
         };
         if let Some(nearest) = nearest(name, &self.known) {
             reason += &format!(" -> did you mean [{nearest}]?");
@@ -144,6 +155,10 @@ impl<'a> Params<'a> {
     fn duration(&mut self, name: &'static str) -> Result<Option<Duration>> {
         self.parsed(name, "a number and a unit, such as 30s", parse_duration)
     }
+}
+
+pub(super) fn split_list(text: &str) -> Vec<String> {
+    text.split(',').map(str::trim).filter(|name| !name.is_empty()).map(str::to_owned).collect()
 }
 
 /// The known name that `name` is most like, if it is much like any.

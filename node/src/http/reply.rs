@@ -1,14 +1,16 @@
 //! Answers, and a writer for those that carry documents byte for byte.
 
+use std::sync::Arc;
+
 use bytes::Bytes;
 use http_body_util::Full;
 use hyper::StatusCode;
 use hyper::header::{CONTENT_TYPE, HeaderName, HeaderValue, X_CONTENT_TYPE_OPTIONS};
-use serde::ser::Error;
-use serde::{Serialize, Serializer};
-use serde_json::value::RawValue;
+use pawl_cluster::Claim;
+use serde::Serialize;
 
-use super::json;
+use super::Api;
+use super::style::Style;
 
 pub(super) type HttpResponse = hyper::Response<Full<Bytes>>;
 
@@ -47,9 +49,20 @@ impl Reply {
         Self { status: StatusCode::OK, content_type: TEXT, body: text.into() }
     }
 
-    pub fn into_response(self, pretty: bool) -> HttpResponse {
-        let indented = (pretty && self.content_type == JSON).then(|| indent(&self.body)).flatten();
-        let mut response = hyper::Response::new(Full::new(indented.unwrap_or(self.body)));
+    pub async fn styled(mut self, style: Style, claim: &Arc<Claim>, api: &Api) -> Self {
+        if self.content_type == JSON {
+            self.body = style.apply(self.body, claim, api).await;
+        }
+        self
+    }
+
+    /// Keeps the request's claim on memory until the client has read the answer.
+    pub fn holding(self, claim: Arc<Claim>) -> Self {
+        Self { body: Bytes::from_owner(Claimed { body: self.body, _claim: claim }), ..self }
+    }
+
+    pub fn into_response(self) -> HttpResponse {
+        let mut response = hyper::Response::new(Full::new(self.body));
         *response.status_mut() = self.status;
         let headers = response.headers_mut();
         headers.insert(CONTENT_TYPE, HeaderValue::from_static(self.content_type));
@@ -58,6 +71,43 @@ impl Reply {
             headers.insert(X_CONTENT_TYPE_OPTIONS, HeaderValue::from_static("nosniff"));
         }
         response
+    }
+}
+
+struct Claimed {
+    body: Bytes,
+    _claim: Arc<Claim>,
+}
+
+impl AsRef<[u8]> for Claimed {
+    fn as_ref(&self) -> &[u8] {
+        &self.body
+    }
+}
+
+/// An answer that ends with an array of objects, which are added one by one.
+pub(super) struct Listing(Vec<u8>);
+
+impl Listing {
+    /// `head` writes the fields that come before the array.
+    pub fn new(name: &'static str, head: impl FnOnce(&mut Object<'_>)) -> Self {
+        let mut out = vec![b'{'];
+        let mut object = Object { out: &mut out, is_empty: true };
+        head(&mut object);
+        object.name(name).push(b'[');
+        Self(out)
+    }
+
+    pub fn push(&mut self, fill: impl FnOnce(&mut Object<'_>)) {
+        if self.0.last() != Some(&b'[') {
+            self.0.push(b',');
+        }
+        Object::write(&mut self.0, fill);
+    }
+
+    pub fn finish(mut self) -> Reply {
+        self.0.extend_from_slice(b"]}");
+        Reply::raw(StatusCode::OK, self.0)
     }
 }
 
@@ -90,53 +140,11 @@ impl Object<'_> {
         self
     }
 
-    /// A field that is an array with an object for each item.
-    pub fn objects<T>(
-        &mut self,
-        name: &'static str,
-        items: impl IntoIterator<Item = T>,
-        mut fill: impl FnMut(&mut Object<'_>, T),
-    ) -> &mut Self {
-        self.name(name).push(b'[');
-        for (position, item) in items.into_iter().enumerate() {
-            self.out.extend((position > 0).then_some(b','));
-            Object::write(self.out, |object| fill(object, item));
-        }
-        self.out.push(b']');
-        self
-    }
-
     fn name(&mut self, name: &str) -> &mut Vec<u8> {
         let opening: &[u8] = if std::mem::take(&mut self.is_empty) { b"\"" } else { b",\"" };
         for piece in [opening, name.as_bytes(), b"\":"] {
             self.out.extend_from_slice(piece);
         }
         self.out
-    }
-}
-
-fn indent(json: &[u8]) -> Option<Bytes> {
-    let mut indented =
-        serde_json::to_vec_pretty(&Unpacked(serde_json::from_slice(json).ok()?)).ok()?;
-    indented.push(b'\n');
-    Some(indented.into())
-}
-
-/// Serializes objects and arrays anew and all else as it is, which keeps numbers as they were
-/// spelled.
-struct Unpacked<'a>(&'a RawValue);
-
-impl Serialize for Unpacked<'_> {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        let text = self.0.get();
-        if json::is_object(self.0) {
-            let fields = json::fields(text).map_err(S::Error::custom)?;
-            serializer.collect_map(fields.into_iter().map(|(name, value)| (name, Unpacked(value))))
-        } else if text.starts_with('[') {
-            let items: Vec<&RawValue> = serde_json::from_str(text).map_err(S::Error::custom)?;
-            serializer.collect_seq(items.into_iter().map(Unpacked))
-        } else {
-            self.0.serialize(serializer)
-        }
     }
 }

@@ -4,12 +4,13 @@ use std::borrow::Cow;
 
 use hyper::{Method, StatusCode};
 use percent_encoding::percent_decode_str;
+use serde_json::json;
 
 use super::document::{self, Url, Verb};
 use super::error::{ApiError, Result};
 use super::reply::Reply;
 use super::request::Request;
-use super::{Api, cat, health, indices, nodes, scripts};
+use super::{Api, cat, health, indices, mapping, nodes, scripts};
 
 /// What a path names.
 #[derive(Debug, PartialEq, Eq)]
@@ -21,8 +22,9 @@ enum Resource<'a> {
     NodeStats(&'a str),
     Script(Option<&'a str>, &'a str),
     Index(&'a str),
-    Settings(&'a str),
-    Mapping(&'a str),
+    DataStream(&'a str),
+    Settings(&'a str, Option<&'a str>),
+    Mapping(&'a str, Option<&'a str>),
     Refresh(&'a str),
     Bulk(Url<'a>),
     MultiGet(Url<'a>),
@@ -47,19 +49,26 @@ fn resource<'a>(segments: &[&'a str]) -> Option<Resource<'a>> {
         ["_nodes", "stats"] => NodeStats("_all"),
         ["_nodes", nodes, "stats"] => NodeStats(nodes),
         ["_nodes"] | ["_nodes", "http"] => Nodes("_all"),
-        ["_nodes", nodes] | ["_nodes", nodes, "http"] => Nodes(nodes),
+        ["_nodes", nodes] | ["_nodes", nodes, "http" | "clear"] => Nodes(nodes),
         ["_scripts", id] => Script(None, id),
         ["_scripts", lang, id] => Script(Some(lang), id),
-        ["_settings"] => Settings("_all"),
-        ["_mapping"] => Mapping("_all"),
+        ["_data_stream"] => DataStream("*"),
+        ["_data_stream", name] => DataStream(name),
+        ["_settings"] => Settings("_all", None),
+        ["_settings", wanted] => Settings("_all", Some(wanted)),
+        ["_mapping" | "_mappings"] => Mapping("_all", None),
+        ["_mapping", kind] => Mapping("_all", Some(kind)),
         ["_refresh"] => Refresh("_all"),
         ["_bulk"] => Bulk(url(None, None, None)),
         ["_mget"] => MultiGet(url(None, None, None)),
         [first, ..] if first != "_all" && is_endpoint(first) => return None,
 
         [indices] => Index(indices),
-        [indices, "_settings"] => Settings(indices),
-        [indices, "_mapping"] => Mapping(indices),
+        [indices, "_settings"] => Settings(indices, None),
+        [indices, "_settings", wanted] => Settings(indices, Some(wanted)),
+        [indices, "_mapping" | "_mappings"] => Mapping(indices, None),
+        [indices, "_mapping" | "_mappings", kind] => Mapping(indices, Some(kind)),
+        [indices, kind, "_mapping" | "_mappings"] if is_type(kind) => Mapping(indices, Some(kind)),
         [indices, "_refresh"] => Refresh(indices),
         [index, "_bulk"] => Bulk(url(Some(index), None, None)),
         [index, "_mget"] => MultiGet(url(Some(index), None, None)),
@@ -138,10 +147,18 @@ async fn administer(
         (Script(_, id), "DELETE") => scripts::delete(api, request, id).await,
         (Index(name), "PUT" | "POST") => indices::create(api, request, name).await,
         (Index(names), "DELETE") => indices::delete(api, request, names).await,
-        (Index(names), "GET") => indices::get(api, request, names, None).await,
-        (Settings(names), "GET") => indices::get(api, request, names, Some("settings")).await,
-        (Mapping(names), "GET") => indices::get(api, request, names, Some("mappings")).await,
-        (Settings(names), "PUT") => indices::update_settings(api, request, names).await,
+        (Index(names), "GET") => indices::get(api, request, names).await,
+        (Mapping(names, kind), "GET") => mapping::get(api, request, names, kind).await,
+        (Mapping(names, kind), "PUT" | "POST") => mapping::put(api, request, names, kind).await,
+        // There are none. Clients ask, to learn whether a name is an index.
+        (DataStream(name), "GET") if name.contains('*') => {
+            Ok(Reply::ok(&json!({ "data_streams": [] })))
+        }
+        (DataStream(name), "GET") => Err(ApiError::no_index(name)),
+        (Settings(names, wanted), "GET") => {
+            indices::get_settings(api, request, names, wanted).await
+        }
+        (Settings(names, None), "PUT") => indices::update_settings(api, request, names).await,
         (Refresh(names), "GET" | "POST") => indices::refresh(api, request, names).await,
         _ => {
             let (method, path) = (&request.head.method, request.head.uri.path());

@@ -6,16 +6,27 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
+use hyper::StatusCode;
+use hyper::body::Incoming;
 use hyper::header::{CONNECTION, HeaderValue};
+use hyper::http::request::Parts;
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
-use hyper_util::rt::TokioIo;
+use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::server::graceful::GracefulShutdown;
-use pawl_cluster::host::Listener;
+use pawl_cluster::Claim;
+use pawl_cluster::host::{Listener, Stream};
+use pawl_cluster::limits::HEAD_BYTES;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::time::{sleep, timeout};
 
+use super::error::{ApiError, Result};
+use super::params::Params;
+use super::patience::Impatient;
+use super::reply::{HttpResponse, Reply};
 use super::request::Request;
-use super::{Api, routes};
+use super::style::Style;
+use super::{Api, body, origin, routes};
 
 /// Before accepting again after a failure, such as running out of file descriptors.
 const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
@@ -25,8 +36,15 @@ const LINGER: Duration = Duration::from_millis(250);
 /// How long a stopping node waits for its open requests.
 const DRAIN: Duration = Duration::from_secs(15);
 
+/// Connections past the limit that are being told so. Any more are closed without a word.
+const REFUSALS: usize = 64;
+/// How long one of those may take to send its request.
+const REFUSAL_TIMEOUT: Duration = Duration::from_secs(1);
+
 /// Serves until `stop` ends, and then finishes the requests that it has taken.
 pub async fn serve(mut listener: Box<dyn Listener>, api: Api, stop: impl Future<Output = ()>) {
+    let (idle, limit) = (api.settings.idle_timeout, api.settings.connections);
+    let [seats, refusals] = [limit, REFUSALS].map(|count| Arc::new(Semaphore::new(count)));
     let shared = Arc::new((api, AtomicBool::new(false)));
     let (connections, mut stop) = (GracefulShutdown::new(), pin!(stop));
     loop {
@@ -36,14 +54,18 @@ pub async fn serve(mut listener: Box<dyn Listener>, api: Api, stop: impl Future<
             accepted = listener.accept() => accepted,
             () = &mut stop => break,
         };
-        match accepted {
-            Ok(stream) => {
+        match accepted.map(|stream| (stream, seats.clone().try_acquire_owned())) {
+            Ok((stream, Ok(seat))) => {
                 let shared = shared.clone();
                 let service = service_fn(move |request| respond(shared.clone(), request));
-                let mut builder = http1::Builder::new();
-                let connection =
-                    builder.auto_date_header(false).serve_connection(TokioIo::new(stream), service);
-                tokio::spawn(connections.watch(connection));
+                let stream = TokioIo::new(Impatient::new(stream, idle));
+                let connection = connections.watch(builder(idle).serve_connection(stream, service));
+                tokio::spawn(async move { (connection.await, seat) });
+            }
+            Ok((stream, Err(_))) => {
+                if let Ok(seat) = refusals.clone().try_acquire_owned() {
+                    tokio::spawn(timeout(REFUSAL_TIMEOUT, refuse(stream, limit, seat)));
+                }
             }
             Err(error) => {
                 tracing::warn!(%error, "cannot accept a client's connection");
@@ -57,21 +79,60 @@ pub async fn serve(mut listener: Box<dyn Listener>, api: Api, stop: impl Future<
     timeout(DRAIN, connections.shutdown()).await.ok();
 }
 
+fn builder(idle: Duration) -> http1::Builder {
+    let mut builder = http1::Builder::new();
+    builder.auto_date_header(false).max_buf_size(HEAD_BYTES);
+    builder.timer(TokioTimer::new()).header_read_timeout(idle);
+    builder
+}
+
+async fn refuse(stream: Box<dyn Stream>, limit: usize, _seat: OwnedSemaphorePermit) {
+    let service = service_fn(|_| async move {
+        let reason = format!("this node has reached its limit of {limit} connections");
+        let error =
+            ApiError::new(StatusCode::TOO_MANY_REQUESTS, "es_rejected_execution_exception", reason);
+        Ok::<_, Infallible>(Reply::from(error).into_response())
+    });
+    builder(REFUSAL_TIMEOUT)
+        .keep_alive(false)
+        .serve_connection(TokioIo::new(stream), service)
+        .await
+        .ok();
+}
+
 async fn respond(
     shared: Arc<(Api, AtomicBool)>,
-    request: hyper::Request<hyper::body::Incoming>,
-) -> Result<super::reply::HttpResponse, Infallible> {
+    request: hyper::Request<Incoming>,
+) -> std::result::Result<HttpResponse, Infallible> {
     let (api, is_stopping) = &*shared;
-    let (head, body) = request.into_parts();
-    let mut response = match Request::read(&head, body, api).await {
-        Ok(request) => {
-            let pretty = request.pretty;
-            routes::dispatch(api, request).await.unwrap_or_else(Into::into).into_response(pretty)
+    let ((head, mut body), claim) = (request.into_parts(), api.client.claim());
+    let mut style = Style::default();
+    let (reply, style) = match handle(api, &head, &mut body, &claim, &mut style).await {
+        Ok(reply) => (reply, style),
+        Err(error) => {
+            body::discard(&head.headers, body);
+            (error.into(), style.for_error())
         }
-        Err(error) => super::reply::Reply::from(error).into_response(false),
     };
+    let reply =
+        if style.is_plain() { reply } else { Box::pin(reply.styled(style, &claim, api)).await };
+    let mut response = reply.holding(claim).into_response();
     if is_stopping.load(Ordering::Relaxed) {
         response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
     }
     Ok(response)
+}
+
+async fn handle(
+    api: &Api,
+    head: &Parts,
+    body: &mut Incoming,
+    claim: &Arc<Claim>,
+    style: &mut Style,
+) -> Result<Reply> {
+    origin::check(&head.headers, api)?;
+    let mut params = Params::from_query(&head.uri)?;
+    *style = Style::read(&mut params)?;
+    let body = body::read(&head.headers, body, claim, api).await?;
+    routes::dispatch(api, Request { head, params, body, claim }).await
 }

@@ -8,7 +8,8 @@ use pawl_proto::{Index, Settings};
 use serde_json::{Map, Value};
 
 use super::error::{ApiError, Result};
-use super::params::{nearest, parse_duration};
+use super::json::Filter;
+use super::params::{Params, nearest, parse_duration, split_list};
 
 const SHARDS: &str = "number_of_shards";
 const LOCK_DOCUMENTS: &str = "lock_documents";
@@ -138,8 +139,8 @@ fn flatten(
     Ok(())
 }
 
-/// An index's settings as Elasticsearch shows them: nested, with every number a string.
-pub(super) fn to_json(index: &Index, catalog: &Catalog) -> Value {
+/// An index's settings, by their names without `index.`.
+pub(super) fn flat(index: &Index, catalog: &Catalog) -> BTreeMap<String, String> {
     let own = [
         (SHARDS, index.shards.len().to_string()),
         ("number_of_replicas", (catalog.copies_asked(index) - 1).to_string()),
@@ -147,16 +148,52 @@ pub(super) fn to_json(index: &Index, catalog: &Catalog) -> Value {
         ("creation_date", index.created_ms.to_string()),
         ("uuid", index.id.to_string()),
     ];
-    let given = index.settings.given.iter().map(|(name, value)| (name.as_str(), value.clone()));
-    let mut settings = Value::Object(Map::new());
-    for (name, text) in given.chain(own) {
-        let place = name.split('.').fold(&mut settings, |place, part| {
-            if !place.is_object() {
-                *place = Value::Object(Map::new());
-            }
-            &mut place[part]
-        });
-        *place = serde_json::from_str(&text).ok().filter(Value::is_array).unwrap_or(text.into());
+    index
+        .settings
+        .given
+        .clone()
+        .into_iter()
+        .chain(own.map(|(name, text)| (name.into(), text)))
+        .collect()
+}
+
+/// Which settings to show, and how.
+pub(super) struct View {
+    wanted: Option<Filter>,
+    is_flat: bool,
+}
+
+impl View {
+    /// `wanted` is a list of names, which may have wildcards.
+    pub fn read(wanted: Option<&str>, params: &mut Params<'_>) -> Result<Self> {
+        if params.flag("include_defaults")? == Some(true) {
+            return Err(ApiError::unsupported("include_defaults"));
+        }
+        let wanted = wanted
+            .filter(|it| *it != "_all")
+            .map(|it| Filter::of_source(split_list(it), Vec::new()));
+        let is_flat = params.flag("flat_settings")?.unwrap_or(false);
+        Ok(Self { wanted: wanted.transpose().map_err(ApiError::illegal)?, is_flat })
     }
-    serde_json::json!({ "index": settings })
+
+    /// As Elasticsearch shows them, with every number a string.
+    pub fn of(&self, index: &Index, catalog: &Catalog) -> Value {
+        let mut settings = Value::Object(Map::new());
+        for (name, text) in flat(index, catalog) {
+            let name = format!("index.{name}");
+            if self.wanted.as_ref().is_some_and(|wanted| !wanted.keeps(&name)) {
+                continue;
+            }
+            let parts = name.splitn(if self.is_flat { 1 } else { usize::MAX }, '.');
+            let place = parts.fold(&mut settings, |place, part| {
+                if !place.is_object() {
+                    *place = Value::Object(Map::new());
+                }
+                &mut place[part]
+            });
+            *place =
+                serde_json::from_str(&text).ok().filter(Value::is_array).unwrap_or(text.into());
+        }
+        settings
+    }
 }

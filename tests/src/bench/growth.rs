@@ -22,7 +22,7 @@ pub async fn growth(program: &Path, documents: u64) -> Result<()> {
     let (mut http, mut start) = (cluster.client(0), Instant::now());
     let mut report = |step: &str, cluster: &Cluster, nodes: &[usize]| {
         let peaks: Vec<String> =
-            nodes.iter().map(|it| format!("n{it} {} MiB", peak_mib(cluster, *it))).collect();
+            nodes.iter().map(|it| format!("n{it} {} MiB", cluster.peak_mib(*it))).collect();
         println!("{step}: {:.1?}; peak memory {}", start.elapsed(), peaks.join(", "));
         start = Instant::now();
     };
@@ -88,7 +88,7 @@ fn batches(documents: u64) -> impl Iterator<Item = std::ops::Range<u64>> {
 }
 
 /// About 300 bytes.
-fn source(id: u64) -> Value {
+pub(super) fn source(id: u64) -> Value {
     json!({ "id": id, "text": format!("{:016x} ", id.wrapping_mul(0x9E37_79B9_7F4A_7C15)).repeat(16) })
 }
 
@@ -115,14 +115,4 @@ async fn settle(cluster: &Cluster, nodes: &[usize]) {
         assert!(start.elapsed() < 10 * PATIENCE, "the copies settle: {copies:?}");
         tokio::time::sleep(Duration::from_millis(200)).await;
     }
-}
-
-/// The most that a node has had resident, where Linux says.
-fn peak_mib(cluster: &Cluster, node: usize) -> u64 {
-    let status = cluster
-        .pid(node)
-        .and_then(|pid| std::fs::read_to_string(format!("/proc/{pid}/status")).ok());
-    let kib = status
-        .and_then(|it| it.split_once("VmHWM:")?.1.split_whitespace().next()?.parse::<u64>().ok());
-    kib.unwrap_or(0) / 1024
 }

@@ -1,9 +1,13 @@
 //! Measurements on real processes. They print what they measure, and fail only if data is wrong.
 
+mod bulk;
 mod failover;
 mod growth;
+mod hostile;
 mod load;
 
+pub use bulk::bulk;
 pub use failover::{failover, saturation};
 pub use growth::growth;
+pub use hostile::hostile;
 pub use load::{Counting, Totals};

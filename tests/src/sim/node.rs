@@ -88,7 +88,7 @@ async fn serve(number: usize, plan: &Plan, world: &World, disk: &Disk) -> Result
     let (stop_serving, stopped) = tokio::sync::oneshot::channel::<()>();
     let serving = tokio::spawn(http::serve(
         clients,
-        Api::new(client.clone(), None, false),
+        Api::new(client.clone(), http::Settings::default()),
         stopped.map(drop),
     ));
     let stopping = async {

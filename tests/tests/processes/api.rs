@@ -4,8 +4,8 @@
 //! # what the next lines show
 //! METHOD /path [body]     a request, in whose body ⏎ is a newline
 //! + name: value           a header for it
-//! -> status [json]        its answer: objects may hold more, and "~text" is a string with that in
-//! it
+//! -> status [json]        its answer: objects may hold more, and "~text" is a string with that in it
+//! => status json          its answer, exactly
 //! ```
 //!
 //! Each request goes to the next node.
@@ -40,12 +40,13 @@ async fn replay(transcript: &str) {
     for line in transcript.lines().filter(|line| !line.is_empty() && !line.starts_with('#')) {
         if let Some(header) = line.strip_prefix("+ ") {
             headers.extend(header.split_once(": "));
-        } else if let Some(expected) = line.strip_prefix("-> ") {
+        } else if let Some((arrow @ ("->" | "=>"), expected)) = line.split_once(' ') {
+            let fits = if arrow == "=>" { Value::eq } else { matches };
             let (status, json) = expected.split_at(3);
             let answer =
                 cluster.client(nodes.next().unwrap()).send(&request, &headers).await.unwrap();
             if answer.status.to_string() != status
-                || !(json.is_empty() || matches(&json.parse().unwrap(), &answer.json))
+                || !(json.is_empty() || fits(&json.parse().unwrap(), &answer.json))
             {
                 wrong.push(format!(
                     "{request}\n  expected {expected}\n  got      {} {}",
@@ -76,6 +77,11 @@ async fn the_typed_dialect() {
 }
 
 #[tokio::test]
+async fn answers_that_were_compared_with_opensearch() {
+    replay(include_str!("transcripts/compared.txt")).await;
+}
+
+#[tokio::test]
 async fn indices_and_the_cluster() {
     replay(include_str!("transcripts/cluster.txt")).await;
 }
@@ -94,7 +100,7 @@ async fn a_source_comes_back_byte_for_byte_and_updates_keep_its_numbers() {
     http.ask(r#"POST /raw/_update/1 {"doc":{"m":2.0}}"#).await;
     http.ask(r#"POST /raw/_update/1 {"script":"ctx._source.n++"}"#).await;
     assert_eq!(http.ask("GET /raw/_source/1").await.text, r#"{"z":1.50,"a":1E5,"n":2,"m":2.0}"#);
-    assert!(http.ask("GET /raw/_source/1?pretty").await.text.starts_with("{\n  \"z\": 1.50,\n"));
+    assert!(http.ask("GET /raw/_source/1?pretty").await.text.starts_with("{\n  \"z\" : 1.50,\n"));
 }
 
 #[tokio::test]
@@ -117,8 +123,8 @@ async fn sizes_are_allowed_up_to_their_limits() {
         .ask(&format!("POST /sizes/_mget?preference=_local {{\"ids\":{:?}}}", [1; 1000]))
         .await
         .json;
-    assert_eq!(many["docs"][15]["found"], true);
-    assert!(many["docs"][16]["error"]["reason"].as_str().unwrap().contains("limit"));
+    assert_eq!(many["docs"][6]["found"], true);
+    assert!(many["docs"][7]["error"]["reason"].as_str().unwrap().contains("limit"));
     assert_eq!(
         http.ask(&format!(r#"PUT /named {{"settings":{{"analysis.{}":1}}}}"#, "n".repeat(200)))
             .await

@@ -5,6 +5,7 @@ mod command;
 mod concurrency;
 mod disks;
 mod failures;
+mod limits;
 mod membership;
 
 use pawl_tests::process::Cluster;

@@ -33,8 +33,10 @@ async fn newest(node: &Client, id: &str) -> Option<Document> {
         Operation { doc_type: "_doc".into(), id: id.into(), action, ..Operation::default() };
     let options =
         Options { timeout: LIMIT, source: Source::Local, active_copies: ActiveCopies::Count(1) };
-    let response =
-        node.run(vec![Request { index: "hot".into(), operation }], options).await.remove(0);
+    let response = node
+        .run(vec![Request { index: "hot".into(), operation }], options, &node.claim())
+        .await
+        .remove(0);
     match response.result.unwrap().0.kind {
         Some(Kind::Found(found)) => Some(found.document),
         _ => None,

@@ -1,20 +1,22 @@
 //! What a run has spent.
 
 use crate::error::{Fault, LIMIT_REACHED, Outcome};
-use crate::limits::{BYTES_PER_STEP, MAX_DEPTH, MAX_MEMORY_BYTES, MAX_STEPS};
+use crate::limits::{BYTES_PER_STEP, MAX_DEPTH, MAX_STEPS};
 
 /// Counts steps and memory. Once either is overdrawn, every later charge fails too.
 pub struct Budget {
     /// Steps are kept as bytes of work, so that many small charges add up instead of rounding away.
     work_bytes: usize,
     memory_bytes: usize,
+    limit_bytes: usize,
     max_memory_bytes: usize,
 }
 
 impl Budget {
-    pub fn new(input_bytes: usize) -> Budget {
-        let max_memory_bytes = MAX_MEMORY_BYTES.saturating_add(input_bytes);
-        Budget { work_bytes: 0, memory_bytes: 0, max_memory_bytes }
+    /// `input_bytes` come on top of `limit_bytes`, so that a large document can be written back.
+    pub fn new(limit_bytes: usize, input_bytes: usize) -> Budget {
+        let max_memory_bytes = limit_bytes.saturating_add(input_bytes);
+        Budget { work_bytes: 0, memory_bytes: 0, limit_bytes, max_memory_bytes }
     }
 
     /// The steps taken. A charge that was refused counts only as far as the limit.
@@ -22,8 +24,16 @@ impl Budget {
         (self.work_bytes.div_ceil(BYTES_PER_STEP) as u64).min(MAX_STEPS)
     }
 
+    pub fn memory_bytes(&self) -> usize {
+        self.memory_bytes
+    }
+
     pub fn step(&mut self) -> Outcome<()> {
         self.scan(BYTES_PER_STEP)
+    }
+
+    pub fn spend(&mut self, steps: usize) -> Outcome<()> {
+        self.scan(steps.saturating_mul(BYTES_PER_STEP))
     }
 
     /// Charges for one pass over `bytes`.
@@ -58,7 +68,7 @@ impl Budget {
     #[cold]
     fn overdrawn(&self) -> Fault {
         let limit = if self.memory_bytes > self.max_memory_bytes {
-            format!("{} MiB of memory", MAX_MEMORY_BYTES >> 20)
+            format!("{} MiB of memory", self.limit_bytes >> 20)
         } else {
             format!("{MAX_STEPS} steps")
         };

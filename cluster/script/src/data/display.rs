@@ -1,7 +1,10 @@
 //! Values as Java's `toString` shows them.
 
-use super::{Heap, ListId, MapId, Text, Value};
+use super::{Heap, Kind, ListId, MapId, Object, ObjectId, Text, Value};
 use crate::error::Outcome;
+
+/// What it costs to print a date or a decimal.
+pub(super) const FORMAT_STEPS: usize = 8;
 
 impl<'a> Heap<'a> {
     pub fn display(&mut self, value: &Value<'a>) -> Outcome<Text<'a>> {
@@ -16,25 +19,6 @@ impl<'a> Heap<'a> {
         let mut printer = Printer { heap: self, text: String::new() };
         printer.values(values, separator, 0)?;
         Ok(Text::Shared(printer.text.into()))
-    }
-
-    /// The map key that `value` stands for. JSON has only string keys, so 7 and '7' are one key.
-    pub fn key(&mut self, value: &Value<'a>) -> Outcome<Text<'a>> {
-        match value {
-            Value::Null | Value::List(_) | Value::Map(_) | Value::Entry(_) => {
-                Err(value.mismatch("String"))
-            }
-            _ => self.display(value),
-        }
-    }
-
-    /// Looks `key` up in `map`. Null can be looked for, although it cannot be a key.
-    pub fn lookup(&mut self, map: MapId, key: &Value<'a>) -> Outcome<Option<Value<'a>>> {
-        if key.is_null() {
-            return Ok(None);
-        }
-        let key = self.key(key)?;
-        self.get(map, &key)
     }
 }
 
@@ -66,14 +50,39 @@ impl<'a> Printer<'_, 'a> {
             Value::Number(number, _) => self.push(&number.to_string()),
             Value::Text(text) => self.push(text),
             Value::Opaque(json) => self.push(json),
-            Value::List(list) => self.list(*list, depth),
+            Value::Enum(_, name) => self.push(name),
+            Value::List(list) | Value::Set(list) => self.list(*list, depth),
             Value::Map(map) => self.map(*map, depth),
-            Value::Entry(entry) => {
-                self.heap.budget.descend(depth)?;
-                let entry = self.heap.entry(*entry);
-                self.values(&[entry.key.into(), entry.value], "=", depth + 1)
-            }
+            Value::Object(kind, id) => self.object(*kind, *id, depth),
         }
+    }
+
+    fn object(&mut self, kind: Kind, id: ObjectId, depth: usize) -> Outcome<()> {
+        self.heap.budget.descend(depth)?;
+        let (opening, inside, closing) = match self.heap.object(id) {
+            Object::Entry(entry) => (format!("{}=", &*entry.key), entry.value.clone(), ""),
+            Object::Exception(it) => (format!("{}: ", &*it.class), it.message.clone(), ""),
+            Object::Optional(Value::Null) => return self.push("Optional.empty"),
+            Object::Optional(value) => ("Optional[".into(), value.clone(), "]"),
+            object => {
+                let text = match object {
+                    Object::Builder(text) => text.clone(),
+                    Object::Decimal(decimal) => decimal.to_string(),
+                    Object::Duration(duration) => duration.to_string(),
+                    Object::Moment(moment) => moment.to_string(),
+                    Object::Pattern(searcher) => searcher.source().to_owned(),
+                    Object::Period(period) if period.is_zero() => "P0D".into(),
+                    Object::Period(period) => period.to_string(),
+                    Object::Zone(zone) => zone.to_string(),
+                    _ => kind.to_string(),
+                };
+                self.heap.budget.spend(FORMAT_STEPS)?;
+                return self.push(&text);
+            }
+        };
+        self.push(&opening)?;
+        self.value(&inside, depth + 1)?;
+        self.push(closing)
     }
 
     fn list(&mut self, list: ListId, depth: usize) -> Outcome<()> {

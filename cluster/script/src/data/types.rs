@@ -1,7 +1,7 @@
 //! The types that a declaration, a cast or `instanceof` can name.
 
-use super::{Number, Value};
-use crate::error::Outcome;
+use super::{Kind, Number, Value};
+use crate::error::{Outcome, is_exception};
 
 /// A type as written. Types are checked when a value arrives, not inferred.
 #[derive(Clone, Copy, Debug)]
@@ -23,9 +23,7 @@ enum Shape {
     Number,
     Char,
     Text,
-    List,
-    Map,
-    Entry,
+    Of(&'static [Kind]),
 }
 
 const NAMES: &[(&[&str], Shape)] = &[
@@ -40,23 +38,78 @@ const NAMES: &[(&[&str], Shape)] = &[
     (&["Number"], Shape::Number),
     (&["char", "Character"], Shape::Char),
     (&["String", "CharSequence"], Shape::Text),
-    (&["List", "ArrayList", "LinkedList", "Collection", "Iterable"], Shape::List),
-    (&["Map", "HashMap", "LinkedHashMap"], Shape::Map),
-    (&["Map.Entry", "Entry"], Shape::Entry),
+    (&["List", "ArrayList", "LinkedList", "ArrayDeque"], Shape::Of(&[Kind::List])),
+    (&["Deque", "Queue"], Shape::Of(&[Kind::List])),
+    (&["Set", "HashSet", "LinkedHashSet", "TreeSet", "SortedSet"], Shape::Of(&[Kind::Set])),
+    (&["Collection", "Iterable"], Shape::Of(Kind::COLLECTIONS)),
+    (&["Map", "HashMap", "LinkedHashMap", "TreeMap", "SortedMap"], Shape::Of(&[Kind::Map])),
+    (&["Map.Entry", "Entry"], Shape::Of(&[Kind::Entry])),
+    (&["Iterator"], Shape::Of(&[Kind::Iterator])),
+    (&["StringBuilder", "StringBuffer"], Shape::Of(&[Kind::StringBuilder])),
+    (&["BigDecimal"], Shape::Of(&[Kind::BigDecimal])),
+    (&["Random"], Shape::Of(&[Kind::Random])),
+    (&["UUID"], Shape::Text),
+    (&["Stream", "IntStream", "LongStream", "DoubleStream"], Shape::Of(&[Kind::Stream])),
+    (&["Optional", "OptionalInt", "OptionalLong", "OptionalDouble"], Shape::Of(&[Kind::Optional])),
+    (&["Function", "BiFunction", "Predicate", "BiPredicate"], FUNCTION),
+    (&["Consumer", "BiConsumer", "Supplier", "UnaryOperator", "BinaryOperator"], FUNCTION),
+    (&["Comparator", "Collector", "Closure"], FUNCTION),
+    (&["Pattern"], Shape::Of(&[Kind::Pattern])),
+    (&["Matcher"], Shape::Of(&[Kind::Matcher])),
+    (&["Date"], Shape::Of(&[Kind::Date])),
+    (&["Instant"], Shape::Of(&[Kind::Instant])),
+    (&["LocalDate"], Shape::Of(&[Kind::LocalDate])),
+    (&["LocalDateTime"], Shape::Of(&[Kind::LocalDateTime])),
+    (&["OffsetDateTime"], Shape::Of(&[Kind::OffsetDateTime])),
+    (&["ZonedDateTime"], Shape::Of(&[Kind::ZonedDateTime])),
+    (&["Temporal", "TemporalAccessor"], Shape::Of(Kind::MOMENTS)),
+    (&["Duration"], Shape::Of(&[Kind::Duration])),
+    (&["Period"], Shape::Of(&[Kind::Period])),
+    (&["ZoneId", "ZoneOffset", "TimeZone"], Shape::Of(&[Kind::ZoneId])),
+    (
+        &["DateTimeFormatter", "SimpleDateFormat", "DateFormat"],
+        Shape::Of(&[Kind::DateTimeFormatter]),
+    ),
+    (&["ChronoUnit"], Shape::Of(&[Kind::ChronoUnit])),
+    (&["DayOfWeek"], Shape::Of(&[Kind::DayOfWeek])),
+    (&["Month"], Shape::Of(&[Kind::Month])),
 ];
+
+const FUNCTION: Shape = Shape::Of(&[Kind::Function]);
 
 impl Type {
     pub const DEF: Type = Type { name: "def", shape: Shape::Any };
     pub const INT: Type = Type { name: "int", shape: Shape::Int { bits: 32 } };
     pub const LONG: Type = Type { name: "long", shape: Shape::Int { bits: 64 } };
     pub const FLOAT: Type = Type { name: "float", shape: Shape::Float };
+    pub const DOUBLE: Type = Type { name: "double", shape: Shape::Double };
+    const EXCEPTION: Type = Type { name: "Exception", shape: Shape::Of(&[Kind::Exception]) };
     /// Any `T[]`. An array is a list, and the type of its elements is not checked.
-    pub const ARRAY: Type = Type { name: "List", shape: Shape::List };
+    pub const ARRAY: Type = Type { name: "List", shape: Shape::Of(&[Kind::List]) };
 
     pub fn named(name: &str) -> Option<Type> {
+        if is_exception(name) {
+            return Some(Type::EXCEPTION);
+        }
         NAMES.iter().find_map(|&(names, shape)| {
             names.iter().find(|known| **known == name).map(|name| Type { name, shape })
         })
+    }
+
+    /// The kind that Groovy's `as` converts to, if it does more than a cast.
+    pub fn conversion(self) -> Option<Kind> {
+        match self.shape {
+            Shape::Bool => Some(Kind::Boolean),
+            Shape::Int { .. } => Some(Kind::Long),
+            Shape::Float | Shape::Double => Some(Kind::Double),
+            Shape::Text => Some(Kind::String),
+            Shape::Of(&[kind]) => Some(kind),
+            _ => None,
+        }
+    }
+
+    pub fn is_char(self) -> bool {
+        matches!(self.shape, Shape::Char)
     }
 
     /// What a variable holds when it is declared without a value.
@@ -78,14 +131,12 @@ impl Type {
             (Shape::Char, Value::Text(text)) => text.encode_utf16().take(2).count() == 1,
             (Shape::Text, Value::Opaque(json)) => json.starts_with('"'),
             (Shape::Number, Value::Opaque(json)) => !json.starts_with('"'),
+            (Shape::Of(kinds), _) => kinds.contains(&value.kind()),
             (Shape::Any, _)
             | (Shape::Bool, Value::Bool(_))
             | (Shape::Float | Shape::Double, Value::Number(Number::Float(_), _))
-            | (Shape::Number, Value::Number(..))
-            | (Shape::Text, Value::Text(_))
-            | (Shape::List, Value::List(_))
-            | (Shape::Map, Value::Map(_))
-            | (Shape::Entry, Value::Entry(_)) => true,
+            | (Shape::Number, Value::Number(..) | Value::Object(Kind::BigDecimal, _))
+            | (Shape::Text, Value::Text(_)) => true,
             _ => false,
         }
     }

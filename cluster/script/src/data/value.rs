@@ -1,6 +1,6 @@
 //! What an expression evaluates to.
 
-use super::{EntryId, ListId, MapId, Number, Text};
+use super::{Kind, ListId, MapId, Number, ObjectId, Text};
 use crate::error::{ARITHMETIC, CLASS_CAST, Fault, NULL_POINTER, Outcome};
 
 /// A value. Cloning is cheap, and the clone of a list or map is an alias.
@@ -13,27 +13,31 @@ pub enum Value<'a> {
     Number(Number, Option<&'a str>),
     Text(Text<'a>),
     List(ListId),
+    Set(ListId),
     Map(MapId),
-    Entry(EntryId),
+    /// An instance of any other class.
+    Object(Kind, ObjectId),
+    /// A constant such as `ChronoUnit.DAYS`, by its name.
+    Enum(Kind, &'static str),
     /// JSON that no other variant can hold without damage: a number beyond 64 bits, or a string
     /// with half a surrogate pair. It can be moved, printed and tested for equality.
     Opaque(&'a str),
 }
 
 impl<'a> Value<'a> {
-    /// The name of the value's type, for messages.
-    pub fn kind(&self) -> &'static str {
+    pub fn kind(&self) -> Kind {
         match self {
-            Value::Null => "null",
-            Value::Bool(_) => "boolean",
-            Value::Number(Number::Int(_), _) => "long",
-            Value::Number(Number::Float(_), _) => "double",
-            Value::Text(_) => "String",
-            Value::List(_) => "List",
-            Value::Map(_) => "Map",
-            Value::Entry(_) => "Map.Entry",
-            Value::Opaque(json) if json.starts_with('"') => "String that is not Unicode",
-            Value::Opaque(_) => "number beyond 64 bits",
+            Value::Null => Kind::Null,
+            Value::Bool(_) => Kind::Boolean,
+            Value::Number(Number::Int(_), _) => Kind::Long,
+            Value::Number(Number::Float(_), _) => Kind::Double,
+            Value::Text(_) => Kind::String,
+            Value::List(_) => Kind::List,
+            Value::Set(_) => Kind::Set,
+            Value::Map(_) => Kind::Map,
+            Value::Object(kind, _) | Value::Enum(kind, _) => *kind,
+            Value::Opaque(json) if json.starts_with('"') => Kind::BrokenString,
+            Value::Opaque(_) => Kind::HugeNumber,
         }
     }
 
@@ -99,10 +103,19 @@ impl<'a> Value<'a> {
         }
     }
 
-    pub fn entry(&self) -> Outcome<EntryId> {
+    /// A list or a set.
+    pub fn collection(&self) -> Outcome<ListId> {
         match self {
-            Value::Entry(entry) => Ok(*entry),
-            _ => Err(self.mismatch("Map.Entry")),
+            Value::List(list) | Value::Set(list) => Ok(*list),
+            _ => Err(self.mismatch("Collection")),
+        }
+    }
+
+    /// The name of a constant of the enum `kind`.
+    pub fn constant(&self, kind: Kind) -> Outcome<&'static str> {
+        match self {
+            Value::Enum(own, name) if *own == kind => Ok(name),
+            _ => Err(self.mismatch(&kind.to_string())),
         }
     }
 

@@ -1,7 +1,8 @@
 //! Values into compact JSON.
 
 use super::budget::too_deep;
-use super::{Heap, ListId, MapId, Number, Value};
+use super::display::FORMAT_STEPS;
+use super::{Heap, Kind, ListId, MapId, Number, Object, Value};
 use crate::error::{Fault, Outcome};
 use crate::limits::MAX_DEPTH;
 
@@ -12,7 +13,7 @@ impl<'a> Heap<'a> {
     /// Writes `value`, which is expected to take about `expected_bytes`.
     pub fn write_json(&mut self, value: &Value<'a>, expected_bytes: usize) -> Outcome<Vec<u8>> {
         let json = Vec::with_capacity(expected_bytes + SLACK_BYTES);
-        let mut writer = Writer { heap: self, json, paid_bytes: 0 };
+        let mut writer = Writer { heap: self, json, paid_bytes: 0, open: Vec::new() };
         writer.value(value, 0)?;
         Ok(writer.json)
     }
@@ -22,6 +23,14 @@ struct Writer<'h, 'a> {
     heap: &'h mut Heap<'a>,
     json: Vec<u8>,
     paid_bytes: usize,
+    /// The lists and maps around the value that is being written.
+    open: Vec<Container>,
+}
+
+#[derive(PartialEq, Eq)]
+enum Container {
+    List(ListId),
+    Map(MapId),
 }
 
 impl<'a> Writer<'_, 'a> {
@@ -32,9 +41,21 @@ impl<'a> Writer<'_, 'a> {
             Value::Number(_, Some(json)) | Value::Opaque(json) => self.raw(json),
             Value::Number(number, None) => self.number(*number)?,
             Value::Text(text) => self.text(text),
-            Value::List(list) => self.list(*list, depth)?,
+            Value::List(list) | Value::Set(list) => self.list(*list, depth)?,
             Value::Map(map) => self.map(*map, depth)?,
-            Value::Entry(_) => return Err(Fault::illegal("a [Map.Entry] cannot be stored")),
+            Value::Enum(_, name) => self.text(name),
+            Value::Object(kind, id) => match self.heap.object(*id) {
+                Object::Decimal(decimal) => self.raw(&decimal.to_string()),
+                Object::Moment(moment) => {
+                    self.text(&moment.to_stored());
+                    self.heap.budget.spend(FORMAT_STEPS)?;
+                }
+                _ if matches!(kind, Kind::Duration | Kind::Period | Kind::ZoneId) => {
+                    let text = self.heap.display(value)?;
+                    self.text(&text);
+                }
+                _ => return Err(Fault::illegal(format!("a [{kind}] cannot be stored"))),
+            },
         }
         // Paid value by value, because aliases can make the text far larger than the heap.
         let unpaid_bytes = self.json.len() - self.paid_bytes;
@@ -58,11 +79,21 @@ impl<'a> Writer<'_, 'a> {
         serde_json::to_writer(&mut self.json, text).expect("a string can be written to memory");
     }
 
+    fn enter(&mut self, container: Container, depth: usize) -> Outcome<()> {
+        self.open.truncate(depth);
+        if self.open.contains(&container) {
+            // Elasticsearch's words, which its clients' tests look for.
+            return Err(Fault::illegal("Iterable object is self-referencing itself"));
+        }
+        self.open.push(container);
+        self.heap.budget.descend(depth)
+    }
+
     fn list(&mut self, list: ListId, depth: usize) -> Outcome<()> {
         if let Some(json) = self.heap.unread_list(list) {
             return self.unread(json, depth);
         }
-        self.heap.budget.descend(depth)?;
+        self.enter(Container::List(list), depth)?;
         self.raw("[");
         let mut index = 0;
         while let Some(item) = self.heap.item(list, index)? {
@@ -78,7 +109,7 @@ impl<'a> Writer<'_, 'a> {
         if let Some(json) = self.heap.unread_map(map) {
             return self.unread(json, depth);
         }
-        self.heap.budget.descend(depth)?;
+        self.enter(Container::Map(map), depth)?;
         self.raw("{");
         let mut index = 0;
         while let Some((key, value)) = self.heap.field(map, index)? {

@@ -1,10 +1,10 @@
 //! Expressions, whose operands are evaluated from left to right.
 
-use super::{Machine, operator};
-use crate::data::{Fields, Value};
-use crate::error::Outcome;
-use crate::library::{Builtin, Call, Method};
-use crate::syntax::ast::{Expr, ExprKind, Infix, Link};
+use super::{Frame, Function, Machine, operator};
+use crate::data::{Exception, Fields, Object, Type, Value};
+use crate::error::{Fault, Outcome};
+use crate::library::{self, Builtin, Call, Method};
+use crate::syntax::ast::{Expr, ExprKind, Infix, Link, Local, Owner, Routine, UnaryOp};
 
 impl<'a> Machine<'_, 'a> {
     pub fn eval(&mut self, expr: &'a Expr) -> Outcome<Value<'a>> {
@@ -12,7 +12,8 @@ impl<'a> Machine<'_, 'a> {
     }
 
     pub fn test(&mut self, condition: &'a Expr) -> Outcome<bool> {
-        self.eval(condition)?.bool().map_err(|fault| fault.at(condition.offset))
+        let value = self.eval(condition)?;
+        self.run.truth(self.heap, &value).map_err(|fault| fault.at(condition.offset))
     }
 
     fn compute(&mut self, kind: &'a ExprKind) -> Outcome<Value<'a>> {
@@ -21,14 +22,14 @@ impl<'a> Machine<'_, 'a> {
             ExprKind::Literal(literal) => Ok(literal.value()),
             ExprKind::List(items) => self.list(items),
             ExprKind::Map(pairs) => self.map(pairs),
-            ExprKind::Ctx => Ok(self.ctx.into()),
-            ExprKind::Params => Ok(self.params.into()),
+            ExprKind::Ctx => Ok(self.run.ctx.into()),
+            ExprKind::Params => Ok(self.run.params.into()),
             ExprKind::Read(place) => self.read(place),
             ExprKind::Assign { place, op, value } => self.assign(place, *op, value),
             ExprKind::Increment { place, by, yields_old } => {
                 self.increment(place, *by, *yields_old)
             }
-            ExprKind::Unary(op, operand) => operator::unary(*op, self.eval(operand)?),
+            ExprKind::Unary(op, operand) => self.unary(*op, operand),
             ExprKind::Chain(first, links) => self.chain(first, links),
             ExprKind::Conditional { condition, then, otherwise } => {
                 let chosen = if self.test(condition)? { then } else { otherwise };
@@ -39,7 +40,83 @@ impl<'a> Machine<'_, 'a> {
                 this => self.call_method(method, this, args),
             },
             ExprKind::Static(builtin, args) => self.call(*builtin, Value::Null, args),
+            ExprKind::Invoke(name, args) => self.invoke(Function::Defined(name), args),
+            ExprKind::Apply(local, args) => self.apply(*local, args),
+            ExprKind::Lambda(routine) => self.lambda(routine),
+            ExprKind::Reference(owner, name) => self.reference(owner, name),
+            ExprKind::Pattern(pattern) => library::use_pattern(self.heap, pattern),
+            ExprKind::Array(ty, sizes) => self.array(*ty, sizes),
+            ExprKind::Exception(class, args) => self.exception(class, args),
+            ExprKind::Spread(list, name) => self.spread(list, name),
+            ExprKind::Slice { parts, inclusive } => self.slice(parts, *inclusive),
         }
+    }
+
+    fn unary(&mut self, op: UnaryOp, operand: &'a Expr) -> Outcome<Value<'a>> {
+        let value = self.eval(operand)?;
+        operator::unary(self.heap, self.run, op, value)
+    }
+
+    fn invoke(&mut self, function: Function<'a>, args: &'a [Expr]) -> Outcome<Value<'a>> {
+        let args = self.eval_all(args)?;
+        self.run.apply(self.heap, function, &args)
+    }
+
+    fn apply(&mut self, local: Local, args: &'a [Expr]) -> Outcome<Value<'a>> {
+        let function = self.get_local(local);
+        let function = self.heap.function(&function)?.clone();
+        self.invoke(function, args)
+    }
+
+    fn lambda(&mut self, routine: &'a Routine) -> Outcome<Value<'a>> {
+        // The first lambda of a call keeps its variables for the rest of the run.
+        if std::rc::Rc::strong_count(&self.frame) == 1 {
+            self.heap.budget.allocate(size_of::<Frame>())?;
+            self.heap.allocate_items(self.frame.slots.borrow().len())?;
+        }
+        self.heap.new_object(Object::Function(Function::Lambda(routine, self.frame.clone())))
+    }
+
+    fn reference(&mut self, owner: &'a Owner, name: &'a str) -> Outcome<Value<'a>> {
+        let function = match owner {
+            Owner::Script => Function::Defined(name),
+            Owner::Class(class) => Function::Unbound(*class, name),
+            Owner::Value(object) => Function::Bound(self.eval(object)?, name),
+        };
+        self.heap.new_object(Object::Function(function))
+    }
+
+    fn array(&mut self, ty: Type, sizes: &'a [Expr]) -> Outcome<Value<'a>> {
+        let sizes = self.eval_all(sizes)?;
+        self.filled(ty, &sizes, 0)
+    }
+
+    fn filled(&mut self, ty: Type, sizes: &[Value<'a>], depth: usize) -> Outcome<Value<'a>> {
+        let Some(size) = sizes.get(depth) else { return Ok(ty.initial()) };
+        self.heap.budget.descend(depth)?;
+        let size = usize::try_from(size.int()?);
+        let size = size.map_err(|_| Fault::illegal("an array cannot have a negative size"))?;
+        self.heap.scan_items(size)?;
+        let items = (0..size).map(|_| self.filled(ty, sizes, depth + 1)).collect::<Outcome<_>>()?;
+        Ok(self.heap.new_list(items)?.into())
+    }
+
+    fn exception(&mut self, class: &'a str, args: &'a [Expr]) -> Outcome<Value<'a>> {
+        let message = self.eval_all(args)?.into_iter().next().unwrap_or_default();
+        self.heap.new_object(Object::Exception(Exception { class: class.into(), message }))
+    }
+
+    fn spread(&mut self, list: &'a Expr, name: &str) -> Outcome<Value<'a>> {
+        let list = self.eval(list)?;
+        if list.is_null() {
+            return Ok(list);
+        }
+        let mut items = self.heap.copy_items(list.collection()?)?;
+        for item in items.iter_mut().filter(|item| !item.is_null()) {
+            self.heap.budget.step()?;
+            *item = self.field(item, name)?;
+        }
+        Ok(self.heap.new_list(items)?.into())
     }
 
     fn eval_all(&mut self, exprs: &'a [Expr]) -> Outcome<Vec<Value<'a>>> {
@@ -77,8 +154,12 @@ impl<'a> Machine<'_, 'a> {
         // Charged even when the operand is skipped, since a chain can be long.
         self.heap.budget.step()?;
         match link.op {
-            Infix::And => Ok((left.bool()? && self.test(&link.operand)?).into()),
-            Infix::Or => Ok((left.bool()? || self.test(&link.operand)?).into()),
+            Infix::And => {
+                Ok((self.run.truth(self.heap, &left)? && self.test(&link.operand)?).into())
+            }
+            Infix::Or => {
+                Ok((self.run.truth(self.heap, &left)? || self.test(&link.operand)?).into())
+            }
             Infix::Elvis if left.is_null() => self.eval(&link.operand),
             Infix::Elvis => Ok(left),
             Infix::Binary(op) => {
@@ -99,6 +180,6 @@ impl<'a> Machine<'_, 'a> {
 
     fn call(&mut self, builtin: Builtin, this: Value<'a>, args: &'a [Expr]) -> Outcome<Value<'a>> {
         let args = self.eval_all(args)?;
-        Call { heap: self.heap, this: &this, args: &args }.run(builtin)
+        Call { heap: self.heap, run: self.run, this: &this, args: &args }.start(builtin)
     }
 }

@@ -1,27 +1,86 @@
 //! Walks the tree. Every statement and every expression costs a step.
 
 mod expression;
+mod function;
 mod operator;
 mod place;
 mod statement;
 
+use std::cell::RefCell;
+use std::rc::Rc;
+
+pub use function::Function;
+pub use operator::{add, subtract};
+
+use crate::Input;
 use crate::context::Context;
 use crate::data::{Heap, MapId, Value};
 use crate::error::Outcome;
-use crate::syntax::ast::Program;
+use crate::syntax::ast::{Local, Program};
 
-/// The state of one run.
-struct Machine<'h, 'a> {
-    heap: &'h mut Heap<'a>,
-    locals: Vec<Value<'a>>,
+/// What every call in a run knows.
+#[derive(Clone, Copy)]
+pub struct Run<'a> {
+    program: &'a Program,
     ctx: MapId,
     params: MapId,
+    pub groovy: bool,
+    pub now_ms: i64,
+    /// How many calls are under way.
+    calls: usize,
+}
+
+impl<'a> Run<'a> {
+    /// A value as a condition.
+    pub fn truth(&self, heap: &mut Heap<'a>, value: &Value<'a>) -> Outcome<bool> {
+        if self.groovy { heap.is_truthy(value) } else { value.bool() }
+    }
+}
+
+/// The variables of one call. A lambda shares those of the call that made it, so that a Groovy
+/// closure can assign them.
+pub struct Frame<'a> {
+    slots: RefCell<Vec<Value<'a>>>,
+    outer: Option<Rc<Frame<'a>>>,
+}
+
+impl<'a> Frame<'a> {
+    fn holding(&self, local: Local) -> &RefCell<Vec<Value<'a>>> {
+        let mut frames = std::iter::successors(Some(self), |frame| frame.outer.as_deref());
+        &frames.nth(local.up).expect("the parser counted the frames").slots
+    }
+}
+
+/// The state of one call.
+struct Machine<'h, 'a> {
+    heap: &'h mut Heap<'a>,
+    run: Run<'a>,
+    frame: Rc<Frame<'a>>,
+    /// The value of the last `return`.
+    result: Option<Value<'a>>,
+}
+
+impl<'h, 'a> Machine<'h, 'a> {
+    fn new(
+        heap: &'h mut Heap<'a>,
+        run: Run<'a>,
+        slots: usize,
+        outer: Option<Rc<Frame<'a>>>,
+    ) -> Outcome<Self> {
+        heap.scan_items(slots)?;
+        let frame = Rc::new(Frame { slots: vec![Value::Null; slots].into(), outer });
+        Ok(Machine { heap, run, frame, result: None })
+    }
 }
 
 /// Runs `program` for its effect on `ctx`.
-pub fn run<'a>(program: &'a Program, heap: &mut Heap<'a>, context: &Context<'a>) -> Outcome<()> {
-    heap.scan_items(program.slots)?;
-    let locals = vec![Value::Null; program.slots];
-    let mut machine = Machine { heap, locals, ctx: context.ctx, params: context.params };
-    machine.block(&program.body).map(drop)
+pub fn run<'a>(
+    program: &'a Program,
+    heap: &mut Heap<'a>,
+    context: &Context<'a>,
+    input: &Input<'a>,
+) -> Outcome<()> {
+    let (ctx, params, now_ms) = (context.ctx, context.params, input.now_ms.cast_signed());
+    let run = Run { program, ctx, params, groovy: input.groovy, now_ms, calls: 0 };
+    Machine::new(heap, run, program.slots, None)?.block(&program.body).map(drop)
 }

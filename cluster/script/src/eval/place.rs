@@ -1,9 +1,9 @@
 //! Reading and assigning variables, fields and elements.
 
 use super::{Machine, operator};
-use crate::data::{Arithmetic, Number, Value};
+use crate::data::{Arithmetic, Kind, ListId, Number, Value};
 use crate::error::{Fault, MISSING_PROPERTY, NULL_POINTER, Outcome};
-use crate::library::position_in;
+use crate::library::{Call, Method, boundary_in, position_in};
 use crate::syntax::ast::{BinaryOp, Expr, Local, Place};
 
 /// A place whose subexpressions are evaluated, so that `a[i++] += 1` advances `i` only once.
@@ -49,10 +49,14 @@ impl<'a> Machine<'_, 'a> {
         Ok(if yields_old { old } else { new })
     }
 
+    pub fn get_local(&self, local: Local) -> Value<'a> {
+        self.frame.holding(local).borrow()[local.slot].clone()
+    }
+
     /// Returns the value as the variable's type converted it.
     pub fn set_local(&mut self, local: Local, value: Value<'a>) -> Outcome<Value<'a>> {
         let value = local.ty.accept(value)?;
-        self.locals[local.slot] = value.clone();
+        self.frame.holding(local).borrow_mut()[local.slot] = value.clone();
         Ok(value)
     }
 
@@ -67,31 +71,47 @@ impl<'a> Machine<'_, 'a> {
 
     fn load(&mut self, location: &Location<'a>) -> Outcome<Value<'a>> {
         match location {
-            Location::Local(local) => Ok(self.locals[local.slot].clone()),
-            Location::Param(name) => self.heap.get(self.params, name)?.ok_or_else(|| {
+            Location::Local(local) => Ok(self.get_local(*local)),
+            Location::Param(name) => self.heap.get(self.run.params, name)?.ok_or_else(|| {
                 Fault::new(MISSING_PROPERTY, format!("[{name}] is not a variable or a parameter"))
             }),
             Location::Field(object, name) => self.field(object, name),
-            Location::Element(Value::List(list), index) => {
-                let index = element_index(index, self.heap.len(*list)?)?;
-                Ok(self.heap.items(*list)?[index].clone())
-            }
+            Location::Element(Value::List(list), index) => self.element(*list, index),
             Location::Element(object, key) => {
                 Ok(self.heap.lookup(object.map()?, key)?.unwrap_or_default())
             }
         }
     }
 
-    fn field(&mut self, object: &Value<'a>, name: &str) -> Outcome<Value<'a>> {
-        Ok(match (object, name) {
-            (Value::Map(map), _) => self.heap.get(*map, name)?.unwrap_or_default(),
-            (Value::List(list), "length") => self.heap.len(*list)?.into(),
-            (Value::List(list), "empty") => (self.heap.len(*list)? == 0).into(),
-            (Value::Text(text), "empty") => text.is_empty().into(),
-            (Value::Entry(entry), "key") => self.heap.entry(*entry).key.into(),
-            (Value::Entry(entry), "value") => self.heap.entry(*entry).value,
-            _ => return Err(no_field("read", object, name)),
-        })
+    fn element(&mut self, list: ListId, index: &Value<'a>) -> Outcome<Value<'a>> {
+        let index = element_index(index, self.heap.len(list)?)?;
+        Ok(self.heap.item(list, index)?.unwrap_or_default())
+    }
+
+    /// Groovy's `list[1..3]` and `list[1..-1]`.
+    pub fn slice(
+        &mut self,
+        [list, first, last]: &'a [Expr; 3],
+        inclusive: bool,
+    ) -> Outcome<Value<'a>> {
+        let list = self.eval(list)?.list()?;
+        let (first, last, len) =
+            (self.eval(first)?.int()?, self.eval(last)?.int()?, self.heap.len(list)?);
+        let from_start = |index: i64| if index < 0 { index + len as i64 } else { index };
+        let end = boundary_in(from_start(last).saturating_add(inclusive.into()), len)?;
+        let part = self.heap.new_part(list, boundary_in(from_start(first), end)?..end)?;
+        let items = self.heap.copy_items(part)?;
+        Ok(self.heap.new_list(items)?.into())
+    }
+
+    /// A key of a map, or on anything else the short form of a getter.
+    pub fn field(&mut self, object: &Value<'a>, name: &str) -> Outcome<Value<'a>> {
+        if let Value::Map(map) = object {
+            return Ok(self.heap.get(*map, name)?.unwrap_or_default());
+        }
+        let getter = Method::getter(name).and_then(|getter| getter.on(object).ok());
+        let getter = getter.ok_or_else(|| no_field("read", object, name))?;
+        Call { heap: self.heap, run: self.run, this: object, args: &[] }.start(getter)
     }
 
     /// Returns the value of the assignment.
@@ -99,18 +119,17 @@ impl<'a> Machine<'_, 'a> {
         let stored = value.clone();
         match location {
             Location::Local(local) => return self.set_local(*local, value),
-            Location::Param(name) => _ = self.heap.put(self.params, (*name).into(), stored)?,
+            Location::Param(name) => _ = self.heap.put(self.run.params, (*name).into(), stored)?,
             Location::Field(Value::Map(map), name) => {
                 _ = self.heap.put(*map, (*name).into(), stored)?
             }
-            Location::Field(Value::Entry(entry), "value") => {
-                _ = self.heap.set_entry(*entry, stored)?
+            Location::Field(entry @ Value::Object(Kind::Entry, _), "value") => {
+                _ = self.heap.set_entry(entry, stored)?
             }
             Location::Field(object, name) => return Err(no_field("assign", object, name)),
             Location::Element(Value::List(list), index) => {
-                let items = self.heap.items_mut(*list)?;
-                let index = element_index(index, items.len())?;
-                items[index] = stored;
+                let index = element_index(index, self.heap.len(*list)?)?;
+                self.heap.splice(*list, index..index + 1, vec![stored])?;
             }
             Location::Element(object, key) => {
                 let (map, key) = (object.map()?, self.heap.key(key)?);

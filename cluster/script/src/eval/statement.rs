@@ -1,9 +1,13 @@
 //! Statements and the flow of control.
 
 use super::Machine;
-use crate::data::Value;
-use crate::error::{ASSERTION, CONCURRENT_MODIFICATION, Fault, Outcome};
-use crate::syntax::ast::{Expr, Local, Loop, Stmt, StmtKind};
+use super::operator::equal;
+use crate::data::{Exception, Object, Side, Value};
+use crate::error::{ASSERTION, Fault, Outcome};
+use crate::syntax::ast::{Expr, Handler, Local, Loop, Stmt, StmtKind};
+
+/// What it costs to word a fault and to catch it.
+const CATCH_STEPS: usize = 10;
 
 /// Where control goes after a statement.
 #[derive(PartialEq)]
@@ -36,7 +40,7 @@ impl<'a> Machine<'_, 'a> {
         Ok(Flow::Next)
     }
 
-    fn execute(&mut self, stmt: &'a Stmt) -> Outcome<Flow> {
+    pub fn execute(&mut self, stmt: &'a Stmt) -> Outcome<Flow> {
         self.perform(&stmt.kind).map_err(|fault| fault.at(stmt.offset))
     }
 
@@ -51,13 +55,16 @@ impl<'a> Machine<'_, 'a> {
             StmtKind::ForEach { local, over, body } => self.for_each(*local, over, body),
             StmtKind::Break => Ok(Flow::Break),
             StmtKind::Continue => Ok(Flow::Continue),
-            StmtKind::Return(None) => Ok(Flow::Return),
-            StmtKind::Return(Some(expr)) => self.eval(expr).map(|_| Flow::Return),
-            StmtKind::Throw { class, message } => self.throw(class, message.as_ref(), class),
-            StmtKind::Assert { condition, message } => match self.test(condition)? {
-                true => Ok(Flow::Next),
-                false => self.throw(ASSERTION, message.as_ref(), "assertion failed"),
-            },
+            StmtKind::Return(value) => {
+                self.result = value.as_ref().map(|value| self.eval(value)).transpose()?;
+                Ok(Flow::Return)
+            }
+            StmtKind::Throw(exception) => self.throw(exception),
+            StmtKind::Try { body, handlers, finally } => {
+                self.attempt(body, handlers, finally.as_deref())
+            }
+            StmtKind::Switch { subject, cases } => self.switch(subject, cases),
+            StmtKind::Assert { condition, message } => self.assert(condition, message.as_ref()),
         }
     }
 
@@ -103,10 +110,15 @@ impl<'a> Machine<'_, 'a> {
     }
 
     fn for_each(&mut self, local: Local, over: &'a Expr, body: &'a Stmt) -> Outcome<Flow> {
-        let list = match self.eval(over)? {
-            Value::Map(map) => self.heap.entry_set(map)?,
-            other => other.list().map_err(|fault| fault.at(over.offset))?,
+        let mut list = match self.eval(over)? {
+            Value::Map(map) => self.heap.new_view(map, Side::Entries)?.collection()?,
+            other => other.collection().map_err(|fault| fault.at(over.offset))?,
         };
+        // The body may change a map as it likes: the loop goes over the fields that it had.
+        if self.heap.is_view(list) {
+            let items = self.heap.copy_items(list)?;
+            list = self.heap.new_list(items)?;
+        }
         let len = self.heap.len(list)?;
         for index in 0..len {
             let item = self.heap.item(list, index)?.unwrap_or_default();
@@ -114,18 +126,84 @@ impl<'a> Machine<'_, 'a> {
             if let Some(flow) = self.execute(body)?.after_loop() {
                 return Ok(flow);
             }
-            // To go on would skip or repeat items without a sign.
-            if self.heap.len(list)? != len {
-                let message = "the list changed size during a loop over it";
-                return Err(Fault::new(CONCURRENT_MODIFICATION, message));
+            self.heap.expect_len(list, len)?;
+        }
+        Ok(Flow::Next)
+    }
+
+    fn switch(
+        &mut self,
+        subject: &'a Expr,
+        cases: &'a [(Option<Expr>, Vec<Stmt>)],
+    ) -> Outcome<Flow> {
+        let (subject, mut start) = (self.eval(subject)?, cases.len());
+        for (position, (label, _)) in cases.iter().enumerate() {
+            self.heap.budget.step()?;
+            let Some(label) = label else {
+                start = position;
+                continue;
+            };
+            let label = self.eval(label)?;
+            let matches = match label {
+                Value::List(any_of) => self.heap.position(any_of, &subject)?.is_some(),
+                _ => equal(self.heap, &subject, &label)?,
+            };
+            if matches {
+                start = position;
+                break;
+            }
+        }
+        for (_, body) in &cases[start..] {
+            self.heap.budget.step()?;
+            match self.block(body)? {
+                Flow::Next => {}
+                Flow::Break => break,
+                other => return Ok(other),
             }
         }
         Ok(Flow::Next)
     }
 
-    fn throw(&mut self, class: &str, message: Option<&'a Expr>, default: &str) -> Outcome<Flow> {
-        let Some(message) = message else { return Err(Fault::new(class, default)) };
-        let message = self.eval(message)?;
-        Err(Fault::new(class, &*self.heap.display(&message)?))
+    fn attempt(
+        &mut self,
+        body: &'a Stmt,
+        handlers: &'a [Handler],
+        finally: Option<&'a Stmt>,
+    ) -> Outcome<Flow> {
+        let outcome = self.execute(body).or_else(|fault| self.handle(fault, handlers));
+        // A `finally` that returns would swallow a limit, as no `catch` can.
+        let is_fatal = outcome.as_ref().is_err_and(|fault| !fault.is_a("throwable"));
+        match finally.filter(|_| !is_fatal).map(|finally| self.execute(finally)).transpose()? {
+            None | Some(Flow::Next) => outcome,
+            Some(flow) => Ok(flow),
+        }
+    }
+
+    fn handle(&mut self, fault: Fault, handlers: &'a [Handler]) -> Outcome<Flow> {
+        for handler in handlers {
+            self.heap.budget.spend(CATCH_STEPS + handler.classes.len())?;
+            if handler.classes.iter().any(|class| fault.is_a(class)) {
+                let class = self.heap.new_text(fault.class())?;
+                let message = self.heap.new_text(fault.message())?.into();
+                let caught =
+                    self.heap.new_object(Object::Exception(Exception { class, message }))?;
+                self.set_local(handler.local, caught)?;
+                return self.execute(&handler.body);
+            }
+        }
+        Err(fault)
+    }
+
+    fn throw(&mut self, exception: &'a Expr) -> Outcome<Flow> {
+        let exception = self.eval(exception)?;
+        Err(self.heap.fault(&exception)?)
+    }
+
+    fn assert(&mut self, condition: &'a Expr, message: Option<&'a Expr>) -> Outcome<Flow> {
+        if self.test(condition)? {
+            return Ok(Flow::Next);
+        }
+        let message = message.map_or(Ok("assertion failed".into()), |it| self.eval(it))?;
+        Err(Fault::new(ASSERTION, &*self.heap.display(&message)?))
     }
 }

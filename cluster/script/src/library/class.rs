@@ -1,71 +1,101 @@
 //! The classes that scripts can name, with their static methods, constructors and constants.
 
-use std::f64::consts::{E, PI};
-
-use super::{Builtin, Table, list, map, number, row, text};
-use crate::data::Number::{self, Float, Int};
+use super::{
+    Builtin, Table, amount, builder, collection, collector, decimal, formatter, list, map, moment,
+    number, object, optional, order, random, regex, stream, takes, text,
+};
+use crate::data::Kind;
+use crate::time;
 
 /// The static side of a class. Its constructors are the functions named `new`.
+#[derive(Debug)]
 pub struct Class {
-    names: &'static [&'static str],
-    functions: Table,
-    constants: &'static [(&'static str, Number)],
+    /// The names that it goes by, with spaces between them.
+    names: &'static str,
+    tables: &'static [Table],
+    /// If it is an enum, the kind and the names of its constants.
+    variants: (Kind, &'static str),
 }
 
-const CLASSES: &[Class] = &[
-    Class { names: &["ArrayList", "LinkedList"], functions: list::CONSTRUCTORS, constants: &[] },
-    Class { names: &["HashMap", "LinkedHashMap"], functions: map::CONSTRUCTORS, constants: &[] },
-    Class { names: &["Arrays"], functions: list::ARRAYS, constants: &[] },
-    Class { names: &["Collections"], functions: list::COLLECTIONS, constants: &[] },
-    Class { names: &["String"], functions: text::STRING, constants: &[] },
-    Class { names: &["Boolean"], functions: text::BOOLEAN, constants: &[] },
-    Class { names: &["Objects"], functions: OBJECTS, constants: &[] },
-    Class {
-        names: &["Math"],
-        functions: number::MATH,
-        constants: &[("PI", Float(PI)), ("E", Float(E))],
-    },
-    Class {
-        names: &["Integer"],
-        functions: number::INTEGER,
-        constants: &[("MIN_VALUE", Int(i32::MIN as i64)), ("MAX_VALUE", Int(i32::MAX as i64))],
-    },
-    Class {
-        names: &["Long"],
-        functions: number::INTEGER,
-        constants: &[("MIN_VALUE", Int(i64::MIN)), ("MAX_VALUE", Int(i64::MAX))],
-    },
-    Class { names: &["Float"], functions: number::DOUBLE, constants: &[] },
-    Class {
-        names: &["Double"],
-        functions: number::DOUBLE,
-        constants: &[
-            ("MIN_VALUE", Float(f64::from_bits(1))),
-            ("MAX_VALUE", Float(f64::MAX)),
-            ("NaN", Float(f64::NAN)),
-            ("POSITIVE_INFINITY", Float(f64::INFINITY)),
-            ("NEGATIVE_INFINITY", Float(f64::NEG_INFINITY)),
-        ],
-    },
-];
+const fn class(names: &'static str, tables: &'static [Table]) -> Class {
+    Class { names, tables, variants: (Kind::Null, "") }
+}
 
-const OBJECTS: Table = &[
-    ("equals", 2, |c| Ok(c.heap.equals(&c.args[0], &c.args[1])?.into())),
-    ("isNull", 1, |c| Ok(c.args[0].is_null().into())),
-    ("nonNull", 1, |c| Ok((!c.args[0].is_null()).into())),
-    ("toString", 1, text::value_of),
+const fn enumeration(names: &'static str, kind: Kind, variants: &'static str) -> Class {
+    Class { names, tables: &[], variants: (kind, variants) }
+}
+
+static CLASSES: &[Class] = &[
+    class("ArrayList LinkedList ArrayDeque List", &[list::CONSTRUCTORS]),
+    class("HashSet LinkedHashSet Set", &[collection::HASH_SET]),
+    class("TreeSet", &[collection::TREE_SET]),
+    class("HashMap LinkedHashMap Map", &[map::HASH_MAP]),
+    class("TreeMap", &[map::TREE_MAP]),
+    class("Map.Entry Entry", &[order::ENTRY]),
+    class("Arrays", &[list::ARRAYS]),
+    class("Collections", &[collection::COLLECTIONS, order::COLLECTIONS]),
+    class("Comparator", &[order::COMPARATORS]),
+    class("Collectors", &[collector::COLLECTORS]),
+    class("Stream IntStream LongStream DoubleStream", &[stream::SOURCES]),
+    class("Optional", &[optional::CONSTRUCTORS]),
+    class("Function", &[object::FUNCTIONS]),
+    class("Objects", &[object::OBJECTS]),
+    class("String", &[text::STRING]),
+    class("Character", &[text::CHARACTER]),
+    class("Boolean", &[text::BOOLEAN]),
+    class("StringBuilder StringBuffer", &[builder::CONSTRUCTORS]),
+    class("Pattern", &[regex::PATTERNS]),
+    class("Matcher", &[regex::MATCHERS]),
+    class("Math StrictMath", &[number::MATH, random::MATH]),
+    class("Integer", &[number::INTEGER, number::WHOLE, number::BOXED]),
+    class("Long", &[number::LONG, number::WHOLE, number::BOXED]),
+    class("Float", &[number::FLOAT, number::FRACTIONAL, number::BOXED]),
+    class("Double", &[number::DOUBLE, number::FRACTIONAL, number::BOXED]),
+    class("BigDecimal", &[decimal::CONSTRUCTORS]),
+    class("Random", &[random::CONSTRUCTORS]),
+    class("UUID", &[random::UUID]),
+    class("System", &[moment::SYSTEM]),
+    class("Date", &[moment::DATE]),
+    class("Instant", &[moment::INSTANT]),
+    class("LocalDate", &[moment::LOCAL_DATE]),
+    class("LocalDateTime", &[moment::LOCAL_DATE_TIME]),
+    class("OffsetDateTime", &[moment::OFFSET_DATE_TIME]),
+    class("ZonedDateTime", &[moment::ZONED_DATE_TIME]),
+    class("ZoneId ZoneOffset TimeZone", &[moment::ZONES]),
+    class("Duration", &[amount::DURATIONS]),
+    class("Period", &[amount::PERIODS]),
+    class("DateTimeFormatter", &[formatter::CONSTRUCTORS]),
+    class("SimpleDateFormat", &[formatter::SIMPLE]),
+    enumeration("ChronoField", Kind::ChronoField, time::FIELDS),
+    enumeration("ChronoUnit", Kind::ChronoUnit, time::UNITS),
+    enumeration("DayOfWeek", Kind::DayOfWeek, time::DAYS),
+    enumeration("Month", Kind::Month, time::MONTHS),
+    enumeration("Locale", Kind::Locale, "ROOT ENGLISH US"),
+    enumeration("RoundingMode", Kind::RoundingMode, decimal::ROUNDING_MODES),
 ];
 
 impl Class {
     pub fn named(name: &str) -> Option<&'static Class> {
-        CLASSES.iter().find(|class| class.names.contains(&name))
+        let is_possible = name.starts_with(char::is_uppercase);
+        let has_name = |class: &&Class| class.names.split(' ').any(|known| known == name);
+        is_possible.then(|| CLASSES.iter().find(has_name)).flatten()
     }
 
     pub fn function(&self, name: &str, arity: usize) -> Option<Builtin> {
-        row(self.functions, name, arity)
+        self.rows().find(|row| row.0 == name && takes(row.1, arity)).map(|row| row.2)
     }
 
-    pub fn constant(&self, name: &str) -> Option<Number> {
-        self.constants.iter().find(|(known, _)| *known == name).map(|(_, value)| *value)
+    /// Whether it has a static method of this name, with any number of arguments.
+    pub fn has(&self, name: &str) -> bool {
+        self.rows().any(|row| row.0 == name)
+    }
+
+    pub fn variant(&self, name: &str) -> Option<(Kind, &'static str)> {
+        let (kind, names) = self.variants;
+        names.split_whitespace().find(|known| *known == name).map(|name| (kind, name))
+    }
+
+    fn rows(&self) -> impl Iterator<Item = &'static (&'static str, usize, Builtin)> {
+        self.tables.iter().copied().flatten()
     }
 }

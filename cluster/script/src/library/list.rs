@@ -1,81 +1,85 @@
-//! The methods of `List`, `Arrays` and `Collections`.
+//! The methods of `List` and `Deque` that go by position, and `Arrays`.
 
-use std::cmp::Ordering;
-
-use super::{Call, Table, VARIADIC, index_or_minus_one};
-use crate::data::{Heap, ListId, Number, Value};
+use super::collection::{self, len, no_element};
+use super::{
+    Answer, Call, Table, VARIADIC, closure, index_or_minus_one, order, stream, text, void,
+};
+use crate::data::{Number, Value};
 use crate::error::{Fault, INDEX_OUT_OF_BOUNDS, Outcome};
 
-/// The methods of a list.
+/// The methods that a list has and a set lacks.
 pub const METHODS: Table = &[
-    ("size", 0, |c| Ok(len(c)?.into())),
-    ("getLength", 0, |c| Ok(len(c)?.into())),
-    ("isEmpty", 0, |c| Ok((len(c)? == 0).into())),
-    ("get", 1, get),
-    ("set", 2, set),
-    ("contains", 1, |c| Ok(c.heap.position(c.this.list()?, &c.args[0])?.is_some().into())),
-    ("containsAll", 1, |c| {
-        Ok(filter(c.heap, c.args[0].list()?, c.this.list()?, false)?.is_empty().into())
-    }),
+    ("get", 1, |c| index(c, 0).and_then(|index| item(c, index))),
+    ("set", 2, |c| index(c, 0).and_then(|index| replace(c, index, vec![c.args[1].clone()]))),
     ("indexOf", 1, |c| Ok(index_or_minus_one(c.heap.position(c.this.list()?, &c.args[0])?))),
     ("lastIndexOf", 1, last_index_of),
-    ("add", 1, |c| insert(c, None, c.args)),
-    ("add", 2, |c| insert(c, Some(c.args[0].int()?), &c.args[1..]).map(|_| Value::Null)),
-    ("addAll", 1, |c| add_all(c, None, c.args[0].list()?)),
-    ("addAll", 2, |c| add_all(c, Some(c.args[0].int()?), c.args[1].list()?)),
-    ("remove", 1, remove),
-    ("removeAll", 1, |c| retain(c, false)),
-    ("retainAll", 1, |c| retain(c, true)),
-    ("clear", 0, |c| c.heap.items_mut(c.this.list()?).map(Vec::clear).map(|()| Value::Null)),
-    ("subList", 2, sub_list),
-    ("sort", 0, |c| sort(c.heap, c.this.list()?).map(|_| c.this.clone())),
-    ("sort", 1, |c| match &c.args[0] {
-        Value::Null => sort(c.heap, c.this.list()?),
-        other => Err(other.mismatch("null")),
+    ("add", 2, |c| insert(c, c.args[0].int()?, vec![c.args[1].clone()])),
+    ("addAll", 2, |c| c.items_of(&c.args[1]).and_then(|items| insert(c, c.args[0].int()?, items))),
+    // An integer is a position, as in Painless. Anything else is an item to look for, as in Groovy.
+    ("remove", 1, |c| match c.args[0] {
+        Value::Number(Number::Int(_), _) => remove_at(c),
+        _ => collection::remove(c),
     }),
-    ("join", 1, |c| {
-        let items = c.heap.copy_items(c.this.list()?)?;
-        Ok(c.heap.join(&items, c.args[0].text()?)?.into())
+    ("removeAt", 1, remove_at),
+    ("subList", 2, |c| {
+        let end = boundary_in(c.args[1].int()?, len(c)?)?;
+        Ok(c.heap.new_part(c.this.list()?, boundary_in(c.args[0].int()?, end)?..end)?.into())
     }),
+    ("replaceAll", 1, |c| {
+        rearrange(c, c.this, |c, items| items.iter().map(|it| c.apply_to(&c.args[0], it)).collect())
+    }),
+    ("sort", 0, sort),
+    ("sort", 1, sort),
+    ("unique", 0, unique),
+    ("unique", 1, unique),
+    ("swap", 2, swap),
+    ("addFirst", 1, add_first),
+    ("offerFirst", 1, add_first),
+    ("addLast", 1, collection::add),
+    ("offer", 1, collection::add),
+    ("offerLast", 1, collection::add),
+    ("remove", 0, |c| take_first(c)?.ok_or_else(no_element)),
+    ("removeFirst", 0, |c| take_first(c)?.ok_or_else(no_element)),
+    ("removeLast", 0, |c| take_last(c)?.ok_or_else(no_element)),
+    ("poll", 0, |c| Ok(take_first(c)?.unwrap_or_default())),
+    ("pollFirst", 0, |c| Ok(take_first(c)?.unwrap_or_default())),
+    ("pollLast", 0, |c| Ok(take_last(c)?.unwrap_or_default())),
+    ("peek", 0, |c| item(c, 0)),
+    ("peekFirst", 0, |c| item(c, 0)),
+    ("peekLast", 0, |c| len(c).and_then(|len| item(c, len.saturating_sub(1)))),
+    // The top of a stack is at the front in Java, and at the back in Groovy 2.
+    ("push", 1, |c| if c.run.groovy { collection::add(c) } else { add_first(c) }),
+    ("pop", 0, |c| if c.run.groovy { take_last(c) } else { take_first(c) }?.ok_or_else(no_element)),
 ];
 
-/// `new ArrayList(...)`.
+/// The static side of `ArrayList`.
 pub const CONSTRUCTORS: Table = &[
-    ("new", 0, |c| new(c, Vec::new())),
-    ("new", 1, |c| match &c.args[0] {
-        // A capacity, which is only a hint.
-        Value::Number(..) => new(c, Vec::new()),
-        other => c.heap.copy_items(other.list()?).and_then(|items| new(c, items)),
-    }),
+    ("new", 0, |c| c.list(Vec::new())),
+    ("new", 1, |c| initial_items(c).and_then(|items| c.list(items))),
+    ("of", VARIADIC, |c| c.list(c.args.to_vec())),
 ];
 
-/// The static methods of `Arrays`.
-pub const ARRAYS: Table = &[("asList", VARIADIC, |c| match c.args {
-    // Arrays are lists already.
-    [array @ Value::List(_)] => Ok(array.clone()),
-    items => new(c, items.to_vec()),
-})];
-
-/// The static methods of `Collections`.
-pub const COLLECTIONS: Table = &[
-    ("emptyList", 0, |c| new(c, Vec::new())),
-    ("singletonList", 1, |c| new(c, c.args.to_vec())),
-    ("sort", 1, |c| sort(c.heap, c.args[0].list()?)),
-    ("reverse", 1, reverse),
-    ("min", 1, |c| extreme(c, Ordering::Less)),
-    ("max", 1, |c| extreme(c, Ordering::Greater)),
+/// The static methods of `Arrays`. Arrays are lists already.
+pub const ARRAYS: Table = &[
+    ("asList", VARIADIC, |c| match c.args {
+        [array @ Value::List(_)] => Ok(array.clone()),
+        items => c.list(items.to_vec()),
+    }),
+    ("stream", 1, |c| stream::over(c, c.args[0].list()?)),
+    ("sort", 1, |c| c.on_first(sort)),
+    ("sort", 2, |c| c.on_first(sort)),
+    ("toString", 1, text::value_of),
+    ("equals", 2, |c| Ok(c.heap.equals(&c.args[0], &c.args[1])?.into())),
 ];
 
 /// Checks that `index` names one of `len` items.
 pub fn position_in(index: i64, len: usize) -> Outcome<usize> {
-    usize::try_from(index)
-        .ok()
-        .filter(|index| *index < len)
-        .ok_or_else(|| out_of_bounds(index, len))
+    let position = usize::try_from(index).ok().filter(|index| *index < len);
+    position.ok_or_else(|| out_of_bounds(index, len))
 }
 
 /// Checks that `index` lies before, between or after `len` items.
-fn boundary_in(index: i64, len: usize) -> Outcome<usize> {
+pub fn boundary_in(index: i64, len: usize) -> Outcome<usize> {
     position_in(index, len + 1).map_err(|_| out_of_bounds(index, len))
 }
 
@@ -83,125 +87,84 @@ fn out_of_bounds(index: i64, len: usize) -> Fault {
     Fault::new(INDEX_OUT_OF_BOUNDS, format!("index {index} is out of bounds for length {len}"))
 }
 
-/// The items of `list` that are in `other`, or with `shared` false those that are not.
-pub fn filter<'a>(
-    heap: &mut Heap<'a>,
-    list: ListId,
-    other: ListId,
-    shared: bool,
-) -> Outcome<Vec<Value<'a>>> {
-    let mut kept = Vec::new();
-    for item in heap.copy_items(list)? {
-        if heap.position(other, &item)?.is_some() == shared {
-            kept.push(item);
-        }
+/// What a constructor's argument puts in a collection. A number is a capacity, so only a hint.
+pub fn initial_items<'a>(call: &mut Call<'_, 'a>) -> Outcome<Vec<Value<'a>>> {
+    match &call.args[0] {
+        Value::Number(..) => Ok(Vec::new()),
+        other => call.heap.copy_items(other.collection()?),
     }
-    Ok(kept)
 }
 
-fn new<'a>(call: &mut Call<'_, 'a>, items: Vec<Value<'a>>) -> Outcome<Value<'a>> {
-    Ok(call.heap.new_list(items)?.into())
+/// Replaces the items of `list` by what `change` makes of them, and returns the list.
+pub fn rearrange<'c, 'a>(
+    call: &mut Call<'c, 'a>,
+    list: &Value<'a>,
+    change: impl FnOnce(&mut Call<'c, 'a>, Vec<Value<'a>>) -> Outcome<Vec<Value<'a>>>,
+) -> Answer<'a> {
+    let items = call.heap.copy_items(list.list()?)?;
+    let len = items.len();
+    let items = change(call, items)?;
+    call.heap.expect_len(list.list()?, len)?;
+    call.heap.splice(list.list()?, 0..len, items).map(|()| list.clone())
 }
 
-fn len(call: &mut Call<'_, '_>) -> Outcome<usize> {
-    call.heap.len(call.this.list()?)
+pub fn sort<'a>(call: &mut Call<'_, 'a>) -> Answer<'a> {
+    rearrange(call, call.this, order::sorted)
 }
 
-fn get<'a>(call: &mut Call<'_, 'a>) -> Outcome<Value<'a>> {
-    let items = call.heap.items(call.this.list()?)?;
-    Ok(items[position_in(call.args[0].int()?, items.len())?].clone())
+fn unique<'a>(call: &mut Call<'_, 'a>) -> Answer<'a> {
+    rearrange(call, call.this, closure::distinct)
 }
 
-fn set<'a>(call: &mut Call<'_, 'a>) -> Outcome<Value<'a>> {
-    let items = call.heap.items_mut(call.this.list()?)?;
-    let index = position_in(call.args[0].int()?, items.len())?;
-    Ok(std::mem::replace(&mut items[index], call.args[1].clone()))
+pub fn swap<'a>(call: &mut Call<'_, 'a>) -> Answer<'a> {
+    let (one, other) = (index(call, 0)?, index(call, 1)?);
+    let moved = item(call, one)?;
+    let displaced = replace(call, other, vec![moved])?;
+    replace(call, one, vec![displaced]).map(void)
 }
 
-fn last_index_of<'a>(call: &mut Call<'_, 'a>) -> Outcome<Value<'a>> {
-    for (index, item) in call.heap.copy_items(call.this.list()?)?.iter().enumerate().rev() {
+/// An argument as the position of an item.
+fn index(call: &mut Call<'_, '_>, arg: usize) -> Outcome<usize> {
+    position_in(call.args[arg].int()?, call.heap.len(call.this.list()?)?)
+}
+
+fn item<'a>(call: &mut Call<'_, 'a>, index: usize) -> Answer<'a> {
+    Ok(call.heap.item(call.this.list()?, index)?.unwrap_or_default())
+}
+
+/// Returns the item that `new` took the place of.
+fn replace<'a>(call: &mut Call<'_, 'a>, index: usize, new: Vec<Value<'a>>) -> Answer<'a> {
+    let old = item(call, index)?;
+    call.heap.splice(call.this.list()?, index..index + 1, new).map(|()| old)
+}
+
+fn remove_at<'a>(call: &mut Call<'_, 'a>) -> Answer<'a> {
+    index(call, 0).and_then(|index| replace(call, index, Vec::new()))
+}
+
+fn take_first<'a>(call: &mut Call<'_, 'a>) -> Outcome<Option<Value<'a>>> {
+    (len(call)? > 0).then(|| replace(call, 0, Vec::new())).transpose()
+}
+
+fn take_last<'a>(call: &mut Call<'_, 'a>) -> Outcome<Option<Value<'a>>> {
+    len(call)?.checked_sub(1).map(|last| replace(call, last, Vec::new())).transpose()
+}
+
+fn add_first<'a>(call: &mut Call<'_, 'a>) -> Answer<'a> {
+    insert(call, 0, call.args.to_vec())
+}
+
+/// Returns whether the list grew.
+fn insert<'a>(call: &mut Call<'_, 'a>, index: i64, items: Vec<Value<'a>>) -> Answer<'a> {
+    let (index, grew) = (boundary_in(index, len(call)?)?, !items.is_empty());
+    call.heap.splice(call.this.list()?, index..index, items).map(|()| grew.into())
+}
+
+fn last_index_of<'a>(call: &mut Call<'_, 'a>) -> Answer<'a> {
+    for (index, item) in call.items()?.iter().enumerate().rev() {
         if call.heap.equals(item, &call.args[0])? {
             return Ok(index.into());
         }
     }
     Ok(index_or_minus_one(None))
-}
-
-/// Inserts before `index`, or at the end. Returns whether the list grew.
-fn insert<'a>(
-    call: &mut Call<'_, 'a>,
-    index: Option<i64>,
-    items: &[Value<'a>],
-) -> Outcome<Value<'a>> {
-    let len = len(call)?;
-    let index = index.map_or(Ok(len), |index| boundary_in(index, len))?;
-    call.heap.insert(call.this.list()?, index, items)?;
-    Ok((!items.is_empty()).into())
-}
-
-fn add_all<'a>(call: &mut Call<'_, 'a>, index: Option<i64>, more: ListId) -> Outcome<Value<'a>> {
-    let items = call.heap.copy_items(more)?;
-    insert(call, index, &items)
-}
-
-/// An integer is a position, as in Painless. Anything else is an item to look for, as in Groovy.
-fn remove<'a>(call: &mut Call<'_, 'a>) -> Outcome<Value<'a>> {
-    if let Value::Number(Number::Int(index), _) = call.args[0] {
-        let index = position_in(index, len(call)?)?;
-        return remove_at(call, index);
-    }
-    let found = call.heap.position(call.this.list()?, &call.args[0])?;
-    Ok(found.map(|index| remove_at(call, index)).transpose()?.is_some().into())
-}
-
-fn remove_at<'a>(call: &mut Call<'_, 'a>, index: usize) -> Outcome<Value<'a>> {
-    let moved = len(call)? - index;
-    call.heap.scan_items(moved)?;
-    Ok(call.heap.items_mut(call.this.list()?)?.remove(index))
-}
-
-/// Returns whether the list shrank.
-fn retain<'a>(call: &mut Call<'_, 'a>, shared: bool) -> Outcome<Value<'a>> {
-    let kept = filter(call.heap, call.this.list()?, call.args[0].list()?, shared)?;
-    let items = call.heap.items_mut(call.this.list()?)?;
-    let shrank = kept.len() < items.len();
-    *items = kept;
-    Ok(shrank.into())
-}
-
-fn sub_list<'a>(call: &mut Call<'_, 'a>) -> Outcome<Value<'a>> {
-    let items = call.heap.items(call.this.list()?)?;
-    let end = boundary_in(call.args[1].int()?, items.len())?;
-    let part = items[boundary_in(call.args[0].int()?, end)?..end].to_vec();
-    Ok(call.heap.new_view(part)?.into())
-}
-
-fn sort<'a>(heap: &mut Heap<'a>, list: ListId) -> Outcome<Value<'a>> {
-    let items = heap.copy_items(list)?;
-    let passes = items.len().checked_ilog2().unwrap_or(0) as usize + 1;
-    heap.scan_items(items.len() * passes)?;
-    // Sorting may panic if the order is not total, so mixed lists are refused first.
-    for pair in items.windows(2) {
-        heap.budget.scan(pair[1].text_bytes().saturating_mul(passes))?;
-        pair[0].order(&pair[1])?;
-    }
-    heap.items_mut(list)?.sort_by(|a, b| a.order(b).unwrap_or(Ordering::Equal));
-    Ok(Value::Null)
-}
-
-fn reverse<'a>(call: &mut Call<'_, 'a>) -> Outcome<Value<'a>> {
-    let items = call.heap.items_mut(call.args[0].list()?)?;
-    items.reverse();
-    let moved = items.len();
-    call.heap.scan_items(moved).map(|()| Value::Null)
-}
-
-/// The first item that lies furthest to the `wanted` side.
-fn extreme<'a>(call: &mut Call<'_, 'a>, wanted: Ordering) -> Outcome<Value<'a>> {
-    let mut items = call.heap.copy_items(call.args[0].list()?)?.into_iter();
-    let first = items.next().ok_or_else(|| out_of_bounds(0, 0))?;
-    items.try_fold(first, |best, item| {
-        call.heap.budget.scan(item.text_bytes())?;
-        Ok(if item.order(&best)? == wanted { item } else { best })
-    })
 }

@@ -1,91 +1,192 @@
 //! The methods of `Map` and `Map.Entry`.
 
-use super::{Call, Table};
-use crate::data::{Fields, Heap, MapId, Text, Value};
-use crate::error::Outcome;
+use super::{Answer, Call, Table, VARIADIC, closure, order, void};
+use crate::data::{Fields, MapId, Side, Value};
+use crate::error::{Fault, Outcome};
+use crate::eval;
 
 /// The methods of a map.
 pub const METHODS: Table = &[
     ("size", 0, |c| Ok(c.heap.fields(c.this.map()?)?.len().into())),
     ("isEmpty", 0, |c| Ok(c.heap.fields(c.this.map()?)?.is_empty().into())),
-    ("get", 1, |c| Ok(lookup(c)?.unwrap_or_default())),
+    ("get", 1, get),
     ("getOrDefault", 2, |c| Ok(lookup(c)?.unwrap_or_else(|| c.args[1].clone()))),
+    ("getByPath", 1, |c| by_path(c)?.ok_or_else(|| Fault::illegal("nothing lies at that path"))),
+    ("getByPath", 2, |c| Ok(by_path(c)?.unwrap_or_else(|| c.args[1].clone()))),
     ("containsKey", 1, |c| Ok(lookup(c)?.is_some().into())),
-    ("containsValue", 1, contains_value),
-    ("put", 2, put),
-    ("putIfAbsent", 2, |c| match lookup(c)? {
-        None | Some(Value::Null) => put(c),
-        Some(present) => Ok(present),
+    ("containsValue", 1, |c| {
+        let values = view(c, Side::Values)?.list()?;
+        Ok(c.heap.position(values, &c.args[0])?.is_some().into())
     }),
-    ("replace", 2, |c| if lookup(c)?.is_some() { put(c) } else { Ok(Value::Null) }),
-    ("putAll", 1, |c| put_all(c.heap, c.this.map()?, c.args[0].map()?).map(|()| Value::Null)),
+    ("put", 2, |c| put(c, c.args[1].clone())),
+    ("putAll", 1, |c| c.heap.put_all(c.this.map()?, c.args[0].map()?).map(void)),
+    ("putIfAbsent", 2, |c| match get(c)? {
+        Value::Null => put(c, c.args[1].clone()),
+        present => Ok(present),
+    }),
+    (
+        "replace",
+        2,
+        |c| if lookup(c)?.is_some() { put(c, c.args[1].clone()) } else { Ok(Value::Null) },
+    ),
+    ("replace", 3, |c| if_unchanged(c, |c| put(c, c.args[2].clone()))),
     ("remove", 1, remove),
-    ("clear", 0, |c| {
-        c.heap.clear(c.this.map()?);
+    ("remove", 2, |c| if_unchanged(c, remove)),
+    ("clear", 0, |c| c.this.map().map(|map| c.heap.clear(map)).map(void)),
+    ("keySet", 0, |c| view(c, Side::Keys)),
+    ("values", 0, |c| view(c, Side::Values)),
+    ("entrySet", 0, |c| view(c, Side::Entries)),
+    ("firstKey", 0, |c| key_at(c, 0)),
+    ("lastKey", 0, |c| {
+        let last = c.heap.fields(c.this.map()?)?.len().saturating_sub(1);
+        key_at(c, last)
+    }),
+    ("compute", 2, compute),
+    ("computeIfPresent", 2, |c| if get(c)?.is_null() { Ok(Value::Null) } else { compute(c) }),
+    ("computeIfAbsent", 2, |c| match get(c)? {
+        Value::Null => match c.apply_to(&c.args[1], &c.args[0])? {
+            Value::Null => Ok(Value::Null),
+            value => settle(c, value),
+        },
+        present => Ok(present),
+    }),
+    ("merge", 3, merge),
+    ("replaceAll", 1, |c| {
+        for (key, value) in c.heap.copy_fields(c.this.map()?)? {
+            let value = c.apply(&c.args[0], &[key.clone().into(), value])?;
+            c.heap.put(c.this.map()?, key, value)?;
+        }
         Ok(Value::Null)
     }),
-    ("keySet", 0, |c| view(c, |(key, _)| key.into())),
-    ("values", 0, |c| view(c, |(_, value)| value)),
-    ("entrySet", 0, |c| Ok(c.heap.entry_set(c.this.map()?)?.into())),
+    ("clone", 0, |c| c.heap.new_map(Fields::new()).and_then(|map| filled(c, map, c.this))),
+    // The rest are Groovy's.
+    ("get", 2, |c| {
+        lookup(c)?.map_or_else(|| put(c, c.args[1].clone()).map(|_| c.args[1].clone()), Ok)
+    }),
+    ("plus", 1, |c| eval::add(c.heap, c.this, c.args[0].clone())),
+    ("subMap", 1, sub_map),
+    ("sort", 1, |c| {
+        c.items().and_then(|it| order::sorted(c, it)).and_then(|it| closure::like_receiver(c, it))
+    }),
 ];
 
 /// The methods of an element of `entrySet()`.
 pub const ENTRY: Table = &[
-    ("getKey", 0, |c| Ok(c.heap.entry(c.this.entry()?).key.into())),
-    ("getValue", 0, |c| Ok(c.heap.entry(c.this.entry()?).value)),
-    ("setValue", 1, |c| c.heap.set_entry(c.this.entry()?, c.args[0].clone())),
+    ("getKey", 0, |c| Ok(c.heap.entry(c.this)?.key.clone().into())),
+    ("getValue", 0, |c| Ok(c.heap.entry(c.this)?.value.clone())),
+    ("setValue", 1, |c| c.heap.set_entry(c.this, c.args[0].clone())),
 ];
 
-/// `new HashMap(...)`.
-pub const CONSTRUCTORS: Table = &[
-    ("new", 0, |c| Ok(c.heap.new_map(Fields::new())?.into())),
-    ("new", 1, |c| {
-        let map = c.heap.new_map(Fields::new())?;
-        // A number is a capacity, which is only a hint.
-        if !matches!(c.args[0], Value::Number(..)) {
-            put_all(c.heap, map, c.args[0].map()?)?;
-        }
-        Ok(map.into())
-    }),
+/// The static side of `HashMap`.
+pub const HASH_MAP: Table = &[
+    ("new", 0, of),
+    ("new", 1, |c| c.heap.new_map(Fields::new()).and_then(|map| filled(c, map, &c.args[0]))),
+    ("of", VARIADIC, of),
 ];
+
+/// The static side of `TreeMap`.
+pub const TREE_MAP: Table = &[
+    ("new", 0, |c| Ok(c.heap.new_sorted_map()?.into())),
+    ("new", 1, |c| c.heap.new_sorted_map().and_then(|map| filled(c, map, &c.args[0]))),
+];
+
+/// A map of the arguments, which are keys and values by turns.
+pub fn of<'a>(call: &mut Call<'_, 'a>) -> Answer<'a> {
+    let (pairs, []) = call.args.as_chunks::<2>() else {
+        return Err(Fault::illegal("the last key has no value"));
+    };
+    let map = call.heap.new_map(Fields::new())?;
+    for [key, value] in pairs {
+        let key = call.heap.key(key)?;
+        call.heap.put(map, key, value.clone())?;
+    }
+    Ok(map.into())
+}
+
+fn filled<'a>(call: &mut Call<'_, 'a>, map: MapId, from: &Value<'a>) -> Answer<'a> {
+    // A number is a capacity, which is only a hint.
+    if !matches!(from, Value::Number(..)) {
+        call.heap.put_all(map, from.map()?)?;
+    }
+    Ok(map.into())
+}
+
+fn view<'a>(call: &mut Call<'_, 'a>, side: Side) -> Answer<'a> {
+    call.heap.new_view(call.this.map()?, side)
+}
+
+fn key_at<'a>(call: &mut Call<'_, 'a>, index: usize) -> Answer<'a> {
+    let (key, _) =
+        call.heap.field(call.this.map()?, index)?.ok_or_else(super::collection::no_element)?;
+    Ok(key.into())
+}
 
 fn lookup<'a>(call: &mut Call<'_, 'a>) -> Outcome<Option<Value<'a>>> {
     call.heap.lookup(call.this.map()?, &call.args[0])
 }
 
-fn contains_value<'a>(call: &mut Call<'_, 'a>) -> Outcome<Value<'a>> {
-    for (_, value) in call.heap.copy_fields(call.this.map()?)? {
-        if call.heap.equals(&value, &call.args[0])? {
-            return Ok(true.into());
+fn get<'a>(call: &mut Call<'_, 'a>) -> Answer<'a> {
+    Ok(lookup(call)?.unwrap_or_default())
+}
+
+fn put<'a>(call: &mut Call<'_, 'a>, value: Value<'a>) -> Answer<'a> {
+    let key = call.heap.key(&call.args[0])?;
+    Ok(call.heap.put(call.this.map()?, key, value)?.unwrap_or_default())
+}
+
+fn remove<'a>(call: &mut Call<'_, 'a>) -> Answer<'a> {
+    Ok(call.heap.remove(call.this.map()?, &call.args[0])?.unwrap_or_default())
+}
+
+/// Makes `change` if the key has the value of the second argument, and returns whether it did.
+fn if_unchanged<'a>(call: &mut Call<'_, 'a>, change: super::Builtin) -> Answer<'a> {
+    match lookup(call)? {
+        Some(value) if call.heap.equals(&value, &call.args[1])? => {
+            change(call).map(|_| true.into())
+        }
+        _ => Ok(false.into()),
+    }
+}
+
+/// Stores a computed value, or for null removes the key.
+fn settle<'a>(call: &mut Call<'_, 'a>, value: Value<'a>) -> Answer<'a> {
+    if value.is_null() { remove(call) } else { put(call, value.clone()) }.map(|_| value)
+}
+
+fn compute<'a>(call: &mut Call<'_, 'a>) -> Answer<'a> {
+    let args = [call.args[0].clone(), get(call)?];
+    call.apply(&call.args[1], &args).and_then(|value| settle(call, value))
+}
+
+pub fn merge<'a>(call: &mut Call<'_, 'a>) -> Answer<'a> {
+    let value = match get(call)? {
+        Value::Null => call.args[1].clone(),
+        old => call.apply(&call.args[2], &[old, call.args[1].clone()])?,
+    };
+    settle(call, value)
+}
+
+/// Follows a path such as `lines.0.price`.
+fn by_path<'a>(call: &mut Call<'_, 'a>) -> Outcome<Option<Value<'a>>> {
+    let mut found = Some(call.this.clone());
+    for part in call.args[0].text()?.split('.') {
+        call.heap.budget.step()?;
+        found = match (found, part.parse()) {
+            (Some(Value::Map(map)), _) => call.heap.get(map, part)?,
+            (Some(Value::List(list)), Ok(index)) => call.heap.item(list, index)?,
+            _ => None,
+        };
+    }
+    Ok(found)
+}
+
+fn sub_map<'a>(call: &mut Call<'_, 'a>) -> Answer<'a> {
+    let part = call.heap.new_map(Fields::new())?;
+    for key in call.items_of(&call.args[0])? {
+        if let Some(value) = call.heap.lookup(call.this.map()?, &key)? {
+            let key = call.heap.key(&key)?;
+            call.heap.put(part, key, value)?;
         }
     }
-    Ok(false.into())
-}
-
-fn put<'a>(call: &mut Call<'_, 'a>) -> Outcome<Value<'a>> {
-    let key = call.heap.key(&call.args[0])?;
-    Ok(call.heap.put(call.this.map()?, key, call.args[1].clone())?.unwrap_or_default())
-}
-
-fn put_all(heap: &mut Heap<'_>, into: MapId, from: MapId) -> Outcome<()> {
-    for (key, value) in heap.copy_fields(from)? {
-        heap.put(into, key, value)?;
-    }
-    Ok(())
-}
-
-fn remove<'a>(call: &mut Call<'_, 'a>) -> Outcome<Value<'a>> {
-    if call.args[0].is_null() {
-        return Ok(Value::Null);
-    }
-    let key = call.heap.key(&call.args[0])?;
-    Ok(call.heap.remove(call.this.map()?, &key)?.unwrap_or_default())
-}
-
-fn view<'a>(
-    call: &mut Call<'_, 'a>,
-    part: fn((Text<'a>, Value<'a>)) -> Value<'a>,
-) -> Outcome<Value<'a>> {
-    let items = call.heap.copy_fields(call.this.map()?)?.into_iter().map(part).collect();
-    Ok(call.heap.new_view(items)?.into())
+    Ok(part.into())
 }

@@ -3,10 +3,14 @@
 //! Its height is bounded, so walking and dropping it may recurse. What is long without being deep,
 //! such as `a + b + c` or a ladder of `else if`, is kept flat so that it does not count as height.
 
-use crate::data::{Arithmetic, Number, Type, Value};
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use crate::data::{Arithmetic, Kind, Number, Type, Value};
 use crate::error::{Fault, Outcome};
-use crate::library::{Builtin, Method};
+use crate::library::{Builtin, Class, Method};
 use crate::limits::MAX_DEPTH;
+use crate::pattern::Pattern;
 
 /// A whole script.
 #[derive(Debug)]
@@ -14,11 +18,28 @@ pub struct Program {
     pub body: Vec<Stmt>,
     /// How many slots its variables need.
     pub slots: usize,
+    /// The functions of each name, which differ in their numbers of parameters.
+    pub functions: BTreeMap<Box<str>, Vec<Routine>>,
+}
+
+/// A function, a lambda or a closure.
+#[derive(Debug)]
+pub struct Routine {
+    pub params: Vec<Local>,
+    /// Whether its one parameter is Groovy's `it`, which a caller may leave out.
+    pub is_implicit: bool,
+    pub result: Type,
+    pub body: Stmt,
+    pub slots: usize,
+    /// That of its tallest expression.
+    pub height: usize,
 }
 
 /// A declared variable.
 #[derive(Clone, Copy, Debug)]
 pub struct Local {
+    /// How many lambdas lie between the use and the declaration.
+    pub up: usize,
     pub slot: usize,
     pub ty: Type,
 }
@@ -49,15 +70,30 @@ pub enum StmtKind {
     Break,
     Continue,
     Return(Option<Expr>),
-    /// `class` is already spelled as an error reports it.
-    Throw {
-        class: String,
-        message: Option<Expr>,
+    Throw(Expr),
+    Try {
+        body: Box<Stmt>,
+        handlers: Vec<Handler>,
+        finally: Option<Box<Stmt>>,
+    },
+    /// Each case is a label, or none for `default`, and the statements after it.
+    Switch {
+        subject: Expr,
+        cases: Vec<(Option<Expr>, Vec<Stmt>)>,
     },
     Assert {
         condition: Expr,
         message: Option<Expr>,
     },
+}
+
+/// A `catch`.
+#[derive(Debug)]
+pub struct Handler {
+    /// Spelled as an error reports them.
+    pub classes: Vec<String>,
+    pub local: Local,
+    pub body: Stmt,
 }
 
 /// `for`, `while` and `do` alike.
@@ -76,7 +112,7 @@ pub struct Loop {
 pub struct Expr {
     pub kind: Box<ExprKind>,
     pub offset: usize,
-    height: usize,
+    pub height: usize,
 }
 
 /// The forms of expression.
@@ -116,6 +152,35 @@ pub enum ExprKind {
     },
     /// A static method or a constructor.
     Static(Builtin, Vec<Expr>),
+    /// A call of one of the script's functions.
+    Invoke(Box<str>, Vec<Expr>),
+    /// A call of a closure in a variable.
+    Apply(Local, Vec<Expr>),
+    Lambda(Routine),
+    /// `owner::name`.
+    Reference(Owner, Box<str>),
+    Pattern(Arc<Pattern>),
+    /// `new T[a][b]`, filled with the initial value of the type.
+    Array(Type, Vec<Expr>),
+    /// `new SomeException(...)`. The class is spelled as an error reports it.
+    Exception(String, Vec<Expr>),
+    /// Groovy's `list*.name`.
+    Spread(Expr, Box<str>),
+    /// Groovy's `list[first..last]`.
+    Slice {
+        parts: [Expr; 3],
+        inclusive: bool,
+    },
+}
+
+/// What stands before `::`.
+#[derive(Debug)]
+pub enum Owner {
+    /// `this`.
+    Script,
+    /// A class. If it has no such static method, the first argument is the receiver.
+    Class(Option<&'static Class>),
+    Value(Expr),
 }
 
 /// A constant. Unlike a `Value` it belongs to no run, so threads can share it.
@@ -125,6 +190,7 @@ pub enum Literal {
     Bool(bool),
     Number(Number),
     Text(Box<str>),
+    Enum(Kind, &'static str),
 }
 
 /// Something that can be read and assigned.
@@ -160,6 +226,8 @@ pub enum UnaryOp {
     Plus,
     Complement,
     Cast(Type),
+    /// Groovy's `as`.
+    Convert(Type),
     InstanceOf(Type),
 }
 
@@ -182,6 +250,17 @@ pub enum BinaryOp {
     NotEqual,
     Same,
     NotSame,
+    /// `=~`.
+    Find,
+    /// `==~`.
+    Match,
+    /// The rest are Groovy's. This is `<=>`.
+    Order,
+    In,
+    Power,
+    Range {
+        inclusive: bool,
+    },
 }
 
 /// A bit operator. The first three apply to booleans too.
@@ -227,8 +306,17 @@ fn tallest<'e>(exprs: impl IntoIterator<Item = &'e Expr>) -> usize {
 impl ExprKind {
     fn tallest_child(&self) -> usize {
         match self {
-            Self::Literal(_) | Self::Ctx | Self::Params => 0,
-            Self::List(exprs) | Self::Static(_, exprs) => tallest(exprs),
+            Self::Literal(_) | Self::Ctx | Self::Params | Self::Pattern(_) => 0,
+            Self::List(exprs)
+            | Self::Static(_, exprs)
+            | Self::Invoke(_, exprs)
+            | Self::Apply(_, exprs)
+            | Self::Array(_, exprs)
+            | Self::Exception(_, exprs) => tallest(exprs),
+            Self::Lambda(routine) => routine.height,
+            Self::Reference(Owner::Value(object), _) | Self::Spread(object, _) => object.height,
+            Self::Reference(..) => 0,
+            Self::Slice { parts, .. } => tallest(parts),
             Self::Map(pairs) => tallest(pairs.iter().flat_map(|(key, value)| [key, value])),
             Self::Read(place) | Self::Increment { place, .. } => place.tallest_child(),
             Self::Assign { place, value, .. } => place.tallest_child().max(value.height),
@@ -259,6 +347,7 @@ impl Literal {
             Literal::Bool(truth) => (*truth).into(),
             Literal::Number(number) => (*number).into(),
             Literal::Text(text) => (&**text).into(),
+            Literal::Enum(kind, name) => Value::Enum(*kind, name),
         }
     }
 }

@@ -23,6 +23,7 @@ enum Power {
     Shift,
     Sum,
     Product,
+    Exponent,
 }
 
 fn infix(symbol: &str) -> Option<(Power, Infix)> {
@@ -44,6 +45,13 @@ fn infix(symbol: &str) -> Option<(Power, Infix)> {
         "<=" => (Power::Comparison, compare(Comparison::LessOrEqual)),
         ">" => (Power::Comparison, compare(Comparison::Greater)),
         ">=" => (Power::Comparison, compare(Comparison::GreaterOrEqual)),
+        "<=>" => (Power::Equality, Infix::Binary(BinaryOp::Order)),
+        "in" => (Power::Comparison, Infix::Binary(BinaryOp::In)),
+        "=~" => (Power::Shift, Infix::Binary(BinaryOp::Find)),
+        "==~" => (Power::Shift, Infix::Binary(BinaryOp::Match)),
+        ".." => (Power::Shift, Infix::Binary(BinaryOp::Range { inclusive: true })),
+        "..<" => (Power::Shift, Infix::Binary(BinaryOp::Range { inclusive: false })),
+        "**" => (Power::Exponent, Infix::Binary(BinaryOp::Power)),
         "<<" => (Power::Shift, bits(Bits::ShiftLeft)),
         ">>" => (Power::Shift, bits(Bits::ShiftRight)),
         ">>>" => (Power::Shift, bits(Bits::ShiftRightUnsigned)),
@@ -66,7 +74,11 @@ fn compound(symbol: &str) -> Option<BinaryOp> {
 
 impl Parser<'_> {
     pub fn expression(&mut self) -> Outcome<Expr> {
-        self.nested(|parser| {
+        let expr = self.nested(|parser| {
+            let offset = parser.peek().offset;
+            if parser.at_lambda() {
+                return Expr::new(parser.lambda()?, offset);
+            }
             let left = parser.chain(Power::Loosest)?;
             match parser.peek().text {
                 "?" => parser.conditional(left),
@@ -76,7 +88,9 @@ impl Parser<'_> {
                     None => Ok(left),
                 },
             }
-        })
+        })?;
+        self.tallest = self.tallest.max(expr.height);
+        Ok(expr)
     }
 
     fn conditional(&mut self, condition: Expr) -> Outcome<Expr> {
@@ -99,8 +113,9 @@ impl Parser<'_> {
         let mut links = Vec::new();
         loop {
             let Token { text, offset, .. } = self.peek();
-            if Power::InstanceOf > floor && self.eat("instanceof") {
-                let test = UnaryOp::InstanceOf(self.type_name()?);
+            if Power::InstanceOf > floor && (self.eat("instanceof") || self.eat("as")) {
+                let op = if text == "as" { UnaryOp::Convert } else { UnaryOp::InstanceOf };
+                let test = op(self.type_name()?);
                 let operand = join(first, std::mem::take(&mut links))?;
                 first = Expr::new(ExprKind::Unary(test, operand), offset)?;
             } else if let Some((power, op)) = infix(text).filter(|(power, _)| *power > floor) {

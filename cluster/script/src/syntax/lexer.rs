@@ -2,6 +2,9 @@
 
 use logos::{Lexer, Logos};
 
+/// As in `java.util.concurrent.atomic`.
+const PACKAGE_DEPTH: usize = 4;
+
 /// What sort of token this is. The parser tells words and symbols apart by their text, which also
 /// lets a keyword be the name of a field.
 #[derive(Logos, Clone, Copy, Debug, PartialEq, Eq)]
@@ -17,11 +20,14 @@ pub enum Kind {
     #[token("\"", |lexer| quoted(lexer, b'"'))]
     Quoted,
     #[regex(r"[(){}\[\],;.:?~]|\?\.|\?:|::|->|\+\+|--|&&|\|\||===|!==|=~|==~")]
+    #[regex(r"\.\.<?|<=>|\*\*|\*\.")]
     #[regex(r"([-+*/%&|^!=<>]|<<|>>|>>>)=?")]
     Symbol,
     #[token("//", line_comment)]
     #[token("/*", block_comment)]
     Comment,
+    /// `/pattern/flags`. Only the token before tells its slash from a division.
+    Regex,
     /// Text that is no token. The parser reports it on arrival, so errors come in reading order.
     Invalid,
     End,
@@ -41,16 +47,51 @@ pub struct Token<'s> {
 pub fn tokenize(source: &str) -> Vec<Token<'_>> {
     let mut tokens = Vec::new();
     let mut previous_end = 0;
-    for (kind, span) in Kind::lexer(source).spanned() {
-        let kind = kind.unwrap_or(Kind::Invalid);
+    let mut lexer = Kind::lexer(source);
+    while let Some(kind) = lexer.next() {
+        let mut kind = kind.unwrap_or(Kind::Invalid);
+        if matches!(lexer.slice(), "/" | "/=") && expects_operand(&tokens) {
+            kind = if regex(&mut lexer) { Kind::Regex } else { Kind::Invalid };
+        }
         if kind != Kind::Comment {
+            let span = lexer.span();
             let starts_line = source[previous_end..span.start].contains('\n');
             previous_end = span.end;
             tokens.push(Token { kind, offset: span.start, text: &source[span], starts_line });
+            shorten_class_name(&mut tokens);
         }
     }
     tokens.push(Token { kind: Kind::End, text: "", offset: source.len(), starts_line: false });
     tokens
+}
+
+fn expects_operand(tokens: &[Token<'_>]) -> bool {
+    match tokens {
+        [] => true,
+        [.., dot, _] if matches!(dot.text, "." | "?.") => false,
+        [.., last] if last.kind == Kind::Symbol => !matches!(last.text, ")" | "]" | "++" | "--"),
+        [.., last] => matches!(last.text, "return" | "assert" | "else" | "case" | "in"),
+    }
+}
+
+/// Makes one token of a class name that ends the tokens: `java.util.List` is `List`.
+fn shorten_class_name(tokens: &mut Vec<Token<'_>>) {
+    let last = tokens.len() - 1;
+    if !tokens[last].text.starts_with(char::is_uppercase) {
+        return;
+    }
+    let mut first = last;
+    while first >= 2 && last - first < 2 * PACKAGE_DEPTH && tokens[first - 1].text == "." {
+        first -= 2;
+    }
+    let text = match (tokens[first].text, tokens[last].text) {
+        _ if first > 0 && matches!(tokens[first - 1].text, "." | "?.") => return,
+        ("Map", "Entry") if first + 2 == last => "Map.Entry",
+        ("java", class) => class,
+        _ => return,
+    };
+    tokens[first].text = text;
+    tokens.truncate(first + 1);
 }
 
 // Strings and comments are scanned by hand: a generated loop over several states recurses once for
@@ -65,6 +106,12 @@ fn quoted(lexer: &mut Lexer<'_, Kind>, quote: u8) -> bool {
         closes
     });
     skip_to(lexer, end.map(|end| end + 1))
+}
+
+fn regex(lexer: &mut Lexer<'_, Kind>) -> bool {
+    let closed = quoted(lexer, b'/');
+    lexer.bump(lexer.remainder().bytes().take_while(u8::is_ascii_alphabetic).count());
+    closed
 }
 
 fn line_comment(lexer: &mut Lexer<'_, Kind>) {

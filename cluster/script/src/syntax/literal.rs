@@ -1,10 +1,12 @@
-//! The values that number and string tokens spell.
+//! The values that number, string and pattern tokens spell.
 
 use std::str::Chars;
+use std::sync::Arc;
 
 use super::ast::Literal;
-use crate::data::Number;
+use crate::data::{Budget, Number};
 use crate::error::{Fault, Outcome};
+use crate::pattern::Pattern;
 
 /// The sign comes with the digits because the least integer has no positive counterpart.
 pub fn integer(token: &str, negative: bool) -> Outcome<Literal> {
@@ -28,7 +30,7 @@ pub fn decimal(token: &str) -> Outcome<Literal> {
 }
 
 /// The string between the quotes of `token`, with its escapes resolved.
-pub fn quoted(token: &str) -> Outcome<Literal> {
+pub fn text(token: &str) -> Outcome<Box<str>> {
     // Collected as UTF-16, because two `\u` escapes may together make one character.
     let mut units = Vec::new();
     let mut chars = token[1..token.len() - 1].chars();
@@ -40,7 +42,25 @@ pub fn quoted(token: &str) -> Outcome<Literal> {
     }
     let text = String::from_utf16(&units);
     let text = text.map_err(|_| Fault::illegal("the string holds half a surrogate pair"))?;
-    Ok(Literal::Text(text.into()))
+    Ok(text.into())
+}
+
+/// `/source/flags`.
+pub fn pattern(token: &str, budget: &mut Budget) -> Outcome<Arc<Pattern>> {
+    let (source, flags) = token[1..].rsplit_once('/').unwrap_or_default();
+    let mut source = source.to_owned();
+    for flag in flags.chars() {
+        match flag {
+            'l' => source = regex_syntax::escape(&source),
+            'i' | 'm' | 's' | 'x' | 'u' => {}
+            _ => return Err(Fault::illegal(format!("the regex flag [{flag}] is not supported"))),
+        }
+    }
+    let inline: String = "imsx".chars().filter(|flag| flags.contains(*flag)).collect();
+    if !inline.is_empty() {
+        source.insert_str(0, &format!("(?{inline})"));
+    }
+    Pattern::compile(&source, budget).map(Arc::new)
 }
 
 fn escape(chars: &mut Chars<'_>) -> Outcome<u16> {

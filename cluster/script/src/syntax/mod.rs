@@ -2,26 +2,29 @@
 
 pub mod ast;
 mod expression;
+mod function;
 mod lexer;
 mod literal;
 mod operand;
 mod parser;
 mod scope;
 mod statement;
-mod unsupported;
 
+use crate::data::Budget;
 use crate::error::{Fault, Outcome};
 use crate::limits::MAX_SOURCE_BYTES;
 
+/// Compiling one byte takes about as long as this many steps of a run.
+const STEPS_PER_BYTE: usize = 4;
+
 /// Compiles a script, or reports the first thing wrong with it.
-pub fn parse(source: &str) -> Outcome<ast::Program> {
+pub fn parse(source: &str, budget: &mut Budget) -> Outcome<ast::Program> {
     if source.len() > MAX_SOURCE_BYTES {
         return Err(Fault::illegal(format!(
             "the script has {} bytes, and the limit is {MAX_SOURCE_BYTES}",
             source.len()
         )));
     }
-    let tokens = lexer::tokenize(source);
-    unsupported::check_tokens(&tokens)?;
-    parser::Parser::new(tokens).program()
+    budget.spend(source.len() * STEPS_PER_BYTE)?;
+    parser::Parser::new(lexer::tokenize(source), budget).program()
 }

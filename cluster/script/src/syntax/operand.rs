@@ -1,62 +1,96 @@
 //! What operators apply to: literals, names, and the fields, elements and calls that follow them.
 
-use super::ast::{Expr, ExprKind, Literal, Place};
+use super::ast::{BinaryOp, Expr, ExprKind, Infix, Literal, Owner, Place};
 use super::lexer::{Kind, Token};
-use super::parser::{Parser, is_name};
-use super::{literal, unsupported};
-use crate::error::{Fault, Outcome};
-use crate::library::{Class, Method};
+use super::literal;
+use super::parser::{Parser, is_name, unknown_class};
+use crate::data::Type;
+use crate::error::{Fault, Outcome, is_exception, snake_case};
+use crate::library::{CONSTANT, Class, Method};
 
 impl Parser<'_> {
     pub fn operand(&mut self) -> Outcome<Expr> {
         let mut expr = self.primary()?;
         loop {
-            expr = match self.peek().text {
+            let token = self.peek();
+            expr = match token.text {
                 "." | "?." => self.member(expr),
-                "[" => self.element(expr),
+                // At the start of a line it opens a list, in the next statement.
+                "[" if !token.starts_line => self.element(expr),
+                "*." => Expr::new(ExprKind::Spread(expr, self.name_after()?), token.offset),
+                "::" => Expr::new(
+                    ExprKind::Reference(Owner::Value(expr), self.name_after()?),
+                    token.offset,
+                ),
                 _ => return Ok(expr),
             }?;
         }
     }
 
+    /// Passes over a symbol, and takes the word after it.
+    fn name_after(&mut self) -> Outcome<Box<str>> {
+        self.advance();
+        Ok(self.word()?.text.into())
+    }
+
     fn member(&mut self, object: Expr) -> Outcome<Expr> {
         let null_safe = self.advance().text == "?.";
-        let name = self.word()?;
-        let kind = match self.peek().text {
-            "(" => {
-                let args = self.arguments()?;
-                let method = Method::find(name.text, args.len());
-                let method = method.ok_or_else(|| unsupported::method(name, args.len()))?;
-                ExprKind::Call { receiver: object, method, args, null_safe }
-            }
-            "{" if !self.peek().starts_line => {
-                return Err(unsupported::feature("closures", self.peek()));
-            }
-            _ => ExprKind::Read(Place::Field { object, name: name.text.into(), null_safe }),
+        let token = self.peek();
+        let name = match token.kind {
+            // Groovy's way to a key that is no word.
+            Kind::Quoted => literal::text(self.advance().text).map_err(|it| it.at(token.offset))?,
+            _ => self.word()?.text.into(),
         };
-        Expr::new(kind, name.offset)
+        if !self.at("(") && !self.at_closure() {
+            return Expr::new(
+                ExprKind::Read(Place::Field { object, name, null_safe }),
+                token.offset,
+            );
+        }
+        let args = self.arguments()?;
+        let method = Method::find(&name, args.len());
+        let method = method.ok_or_else(|| unknown_method(&name, args.len()).at(token.offset))?;
+        Expr::new(ExprKind::Call { receiver: object, method, args, null_safe }, token.offset)
     }
 
     fn element(&mut self, object: Expr) -> Outcome<Expr> {
         let offset = self.advance().offset;
-        let key = self.expression()?;
+        let mut key = self.expression()?;
         self.expect("]")?;
+        if let ExprKind::Chain(_, links) = &mut *key.kind
+            && let Some(Infix::Binary(BinaryOp::Range { inclusive })) = links.last().map(|it| it.op)
+            && let Some(last) = links.pop()
+        {
+            let parts = [object, key, last.operand];
+            return Expr::new(ExprKind::Slice { parts, inclusive }, offset);
+        }
         Expr::new(ExprKind::Read(Place::Index { object, key }), offset)
     }
 
+    /// Groovy puts a closure that is the last argument after the parentheses, or in their place.
     fn arguments(&mut self) -> Outcome<Vec<Expr>> {
-        self.expect("(")?;
-        self.separated(")", Self::expression)
+        let mut args = Vec::new();
+        if !self.at_closure() {
+            self.expect("(")?;
+            args = self.separated(")", Self::expression)?;
+        }
+        if self.at_closure() {
+            args.push(self.closure()?);
+        }
+        Ok(args)
+    }
+
+    fn at_closure(&self) -> bool {
+        self.at("{") && !self.peek().starts_line
     }
 
     fn primary(&mut self) -> Outcome<Expr> {
         let token = self.peek();
         let kind = match token.text {
             "(" => return self.parenthesized(),
+            "{" => return self.closure(),
             "[" => self.collection(),
             "new" => self.construction(),
-            "/" | "/=" => Err(unsupported::feature(unsupported::REGEXES, token)),
-            "{" => Err(unsupported::feature("closures", token)),
             _ => self.atom(),
         };
         Expr::new(kind.map_err(|fault| fault.at(token.offset))?, token.offset)
@@ -74,7 +108,10 @@ impl Parser<'_> {
         let literal = match (token.kind, token.text) {
             (Kind::Integer, text) => literal::integer(text, false)?,
             (Kind::Decimal, text) => literal::decimal(text)?,
-            (Kind::Quoted, text) => literal::quoted(text)?,
+            (Kind::Quoted, text) => Literal::Text(literal::text(text)?),
+            (Kind::Regex, _) => {
+                return literal::pattern(self.advance().text, self.budget).map(ExprKind::Pattern);
+            }
             (_, "null") => Literal::Null,
             (_, "true") => Literal::Bool(true),
             (_, "false") => Literal::Bool(false),
@@ -86,55 +123,94 @@ impl Parser<'_> {
 
     /// Resolves a name: to a variable if one is declared, else to a class, else to a parameter.
     fn named(&mut self) -> Outcome<ExprKind> {
-        let (name, next) = (self.peek(), self.ahead(1).text);
+        let (name, next) = (self.peek(), self.ahead(1));
+        let is_call = next.text == "(" && !next.starts_line;
         let kind = match (name.text, self.scope.find(name.text), Class::named(name.text)) {
+            (_, Some(local), _) if is_call => {
+                self.advance();
+                return Ok(ExprKind::Apply(local, self.arguments()?));
+            }
+            (_, Some(local), _) => ExprKind::Read(Place::Local(local)),
             ("ctx", ..) => ExprKind::Ctx,
             ("params", ..) => ExprKind::Params,
-            (_, Some(local), _) => ExprKind::Read(Place::Local(local)),
-            (_, _, Some(class)) if next == "." => return self.static_member(class),
+            (.., class) if next.text == "::" => return self.reference(class),
+            (.., Some(class)) if next.text == "." => return self.static_member(class),
+            _ if looks_like_class(name) && next.text == "." => return Err(unknown_class(name)),
             _ if !is_name(name) => return Err(self.unexpected("an expression")),
-            _ if next == "(" => return Err(unsupported::feature("user functions", name)),
-            _ if looks_like_class(name, next) => return Err(unsupported::class(name)),
+            _ if is_call => {
+                self.advance();
+                let args = self.arguments()?;
+                self.functions.note_use(name, Some(args.len()));
+                return Ok(ExprKind::Invoke(name.text.into(), args));
+            }
             _ => ExprKind::Read(Place::Param(name.text.into())),
         };
         self.advance();
         Ok(kind)
     }
 
+    fn reference(&mut self, class: Option<&'static Class>) -> Outcome<ExprKind> {
+        let owner = self.advance();
+        self.expect("::")?;
+        let name = self.word()?;
+        if owner.text == "this" {
+            self.functions.note_use(name, None);
+            return Ok(ExprKind::Reference(Owner::Script, name.text.into()));
+        }
+        if class.is_none() && Type::named(owner.text).is_none() {
+            return Err(unknown_class(owner));
+        }
+        if !class.is_some_and(|class| class.has(name.text)) && !Method::exists(name.text) {
+            return Err(Fault::illegal(format!("unknown method [{}::{}]", owner.text, name.text)));
+        }
+        Ok(ExprKind::Reference(Owner::Class(class), name.text.into()))
+    }
+
     fn static_member(&mut self, class: &Class) -> Outcome<ExprKind> {
         let owner = self.advance().text;
-        self.expect(".")?;
-        let name = self.word()?.text;
-        if !self.at("(") {
-            let unknown = || Fault::illegal(format!("unknown constant [{owner}.{name}]"));
-            return Ok(ExprKind::Literal(Literal::Number(
-                class.constant(name).ok_or_else(unknown)?,
-            )));
+        let name = self.name_after()?;
+        if self.at("(") {
+            return self.static_call(class, owner, &name);
         }
-        self.static_call(class, owner, name)
+        if let Some((kind, name)) = class.variant(&name) {
+            return Ok(ExprKind::Literal(Literal::Enum(kind, name)));
+        }
+        let unknown = || Fault::illegal(format!("unknown constant [{owner}.{name}]"));
+        Ok(ExprKind::Static(class.function(&name, CONSTANT).ok_or_else(unknown)?, Vec::new()))
     }
 
     fn construction(&mut self) -> Outcome<ExprKind> {
         self.expect("new")?;
         let name = self.word()?;
         if self.at("[") {
-            return Err(unsupported::feature("array constructors", self.peek()));
+            return self.array(Type::named(name.text).ok_or_else(|| unknown_class(name))?);
         }
-        if self.at(".") {
-            return Err(unsupported::feature("qualified class names", name));
+        if is_exception(name.text) {
+            return Ok(ExprKind::Exception(snake_case(name.text), self.arguments()?));
         }
-        let class = Class::named(name.text).ok_or_else(|| unsupported::class(name))?;
+        let class = Class::named(name.text).ok_or_else(|| unknown_class(name))?;
         self.skip_type_arguments()?;
         self.static_call(class, name.text, "new")
     }
 
+    /// What follows `new T`: `[] {a, b}`, or sizes in brackets.
+    fn array(&mut self, ty: Type) -> Outcome<ExprKind> {
+        if self.ahead(1).text == "]" {
+            ["[", "]", "{"].iter().try_for_each(|symbol| self.expect(symbol))?;
+            return self.separated("}", Self::expression).map(ExprKind::List);
+        }
+        let mut sizes = Vec::new();
+        while self.eat("[") {
+            sizes.push(self.expression()?);
+            self.expect("]")?;
+        }
+        Ok(ExprKind::Array(ty, sizes))
+    }
+
     fn static_call(&mut self, class: &Class, owner: &str, name: &str) -> Outcome<ExprKind> {
         let args = self.arguments()?;
-        let arity = args.len();
-        let builtin = class.function(name, arity).ok_or_else(|| {
-            Fault::illegal(format!("unknown method [{owner}.{name}] with [{arity}] arguments"))
-        })?;
-        Ok(ExprKind::Static(builtin, args))
+        let unknown = || unknown_method(&format!("{owner}.{name}"), args.len());
+        Ok(ExprKind::Static(class.function(name, args.len()).ok_or_else(unknown)?, args))
     }
 
     /// `[a, b]`, `[k: v]` or `[:]`. Which it is shows only after the first expression.
@@ -145,10 +221,11 @@ impl Parser<'_> {
         }
         let (mut items, mut pairs) = (Vec::new(), Vec::new());
         self.separated("]", |parser| {
+            let is_bare = parser.ahead(1).text == ":";
             let first = parser.expression()?;
             if items.is_empty() && (parser.at(":") || !pairs.is_empty()) {
                 parser.expect(":")?;
-                pairs.push((map_key(first), parser.expression()?));
+                pairs.push((if is_bare { map_key(first) } else { first }, parser.expression()?));
             } else {
                 items.push(first);
             }
@@ -167,7 +244,10 @@ fn map_key(mut key: Expr) -> Expr {
 }
 
 /// Whether an undeclared name is better reported now, as a class, than later as a parameter.
-fn looks_like_class(name: Token<'_>, next: &str) -> bool {
-    let is_qualifier = name.text == "java" || name.text.starts_with(char::is_uppercase);
-    (is_qualifier && next == ".") || unsupported::is_listed_class(name)
+fn looks_like_class(name: Token<'_>) -> bool {
+    name.kind == Kind::Word && name.text.starts_with(char::is_uppercase)
+}
+
+fn unknown_method(name: &str, arity: usize) -> Fault {
+    Fault::illegal(format!("unknown method [{name}] with [{arity}] arguments"))
 }

@@ -1,10 +1,10 @@
 //! The parser's state, and the moves that its statement and expression halves share.
 
 use super::ast::{Program, nested_too_deeply};
+use super::function::Functions;
 use super::lexer::{Kind, Token};
 use super::scope::Scope;
-use super::unsupported;
-use crate::data::Type;
+use crate::data::{Budget, Type};
 use crate::error::{Fault, Outcome};
 use crate::limits::MAX_DEPTH;
 
@@ -39,19 +39,52 @@ pub struct Parser<'s> {
     pub scope: Scope<'s>,
     /// How many loops enclose the current position.
     pub loops: usize,
+    /// And how many `switch` statements.
+    pub switches: usize,
+    /// The height of the tallest expression so far in the current routine.
+    pub tallest: usize,
+    pub functions: Functions<'s>,
+    /// Pays for compiling regular expressions.
+    pub budget: &'s mut Budget,
 }
 
 impl<'s> Parser<'s> {
-    pub fn new(tokens: Vec<Token<'s>>) -> Self {
-        Parser { tokens, position: 0, depth: 0, scope: Scope::default(), loops: 0 }
+    pub fn new(tokens: Vec<Token<'s>>, budget: &'s mut Budget) -> Self {
+        let (scope, functions) = (Scope::default(), Functions::default());
+        Parser {
+            tokens,
+            position: 0,
+            depth: 0,
+            scope,
+            loops: 0,
+            switches: 0,
+            tallest: 0,
+            functions,
+            budget,
+        }
     }
 
     pub fn program(mut self) -> Outcome<Program> {
-        let body = self.statements()?;
-        if self.peek().kind != Kind::End {
-            return Err(self.unexpected("a statement"));
+        let mut body = Vec::new();
+        while self.peek().kind != Kind::End {
+            if !self.eat(";") && !self.import()? && !self.function()? {
+                body.push(self.statement()?);
+            }
         }
-        Ok(Program { body, slots: self.scope.slots() })
+        Ok(Program { body, slots: self.scope.leave(), functions: self.functions.finish()? })
+    }
+
+    /// Passes over Groovy's `import`, if one comes next. Every class that there is has been imported.
+    fn import(&mut self) -> Outcome<bool> {
+        if !self.at("import") || self.ahead(1).kind != Kind::Word {
+            return Ok(false);
+        }
+        self.advance();
+        self.word()?;
+        while self.eat(".") && !self.eat("*") {
+            self.word()?;
+        }
+        Ok(true)
     }
 
     pub fn peek(&self) -> Token<'s> {
@@ -103,6 +136,9 @@ impl<'s> Parser<'s> {
             Kind::End => format!("expected {wanted} but the script ends"),
             Kind::Invalid if text.starts_with(['\'', '"']) => "the string is never closed".into(),
             Kind::Invalid if text.starts_with("/*") => "the comment is never closed".into(),
+            Kind::Invalid if text.starts_with('/') => {
+                "the regular expression is never closed".into()
+            }
             _ => format!("expected {wanted} but found [{text}]"),
         };
         Fault::illegal(message).at(offset)
@@ -146,10 +182,10 @@ impl<'s> Parser<'s> {
 
     /// Parses a type if the text goes on as `follows` wants after it. Otherwise nothing is
     /// consumed.
-    pub fn type_before(&mut self, follows: impl FnOnce(Token<'s>) -> bool) -> Option<Type> {
+    pub fn type_before(&mut self, follows: impl FnOnce(&Self) -> bool) -> Option<Type> {
         Type::named(self.peek().text)?;
         let start = self.position;
-        let ty = self.type_name().ok().filter(|_| follows(self.peek()));
+        let ty = self.type_name().ok().filter(|_| follows(self));
         if ty.is_none() {
             self.position = start;
         }
@@ -161,18 +197,14 @@ impl<'s> Parser<'s> {
         if !self.eat("(") {
             return None;
         }
-        let ty = self.type_before(|next| next.text == ")");
+        let ty = self.type_before(|next| next.at(")"));
         self.position = if ty.is_some() { self.position + 1 } else { self.position - 1 };
         ty
     }
 
     pub fn type_name(&mut self) -> Outcome<Type> {
-        let mut name = self.word()?;
-        if name.text == "Map" && self.at(".") && self.ahead(1).text == "Entry" {
-            self.position += 2;
-            name.text = "Map.Entry";
-        }
-        let mut ty = Type::named(name.text).ok_or_else(|| unsupported::class(name))?;
+        let name = self.word()?;
+        let mut ty = Type::named(name.text).ok_or_else(|| unknown_class(name))?;
         self.skip_type_arguments()?;
         while self.at("[") && self.ahead(1).text == "]" {
             self.position += 2;
@@ -197,6 +229,11 @@ impl<'s> Parser<'s> {
         }
         Ok(())
     }
+}
+
+/// The refusal of a class that the library lacks.
+pub fn unknown_class(name: Token<'_>) -> Fault {
+    Fault::illegal(format!("unknown class [{}]", name.text)).at(name.offset)
 }
 
 /// Whether `token` could name a variable: a word that is neither a keyword nor a type.

@@ -6,13 +6,22 @@ use super::ast::Local;
 use crate::data::Type;
 use crate::error::{Fault, Outcome};
 
-/// The visible variables. As in Java, one may not hide another, so a name has one meaning at most.
+/// The variables of the script, of a function or of a lambda.
+#[derive(Default)]
+struct Frame<'s> {
+    visible: BTreeMap<&'s str, (usize, Type)>,
+    /// The visible names, oldest first.
+    names: Vec<&'s str>,
+    /// No slot is used twice, since a lambda may outlive the block whose variable it reads.
+    slots: usize,
+}
+
+/// The visible variables. As in Java, one may not hide another of the same frame.
 #[derive(Default)]
 pub struct Scope<'s> {
-    visible: BTreeMap<&'s str, Local>,
-    /// The visible names, oldest first. A name's position is its slot.
-    names: Vec<&'s str>,
-    slots: usize,
+    inner: Frame<'s>,
+    /// The frames that a lambda can see, outermost first.
+    outer: Vec<Frame<'s>>,
 }
 
 /// Where a block began.
@@ -20,33 +29,39 @@ pub struct Mark(usize);
 
 impl<'s> Scope<'s> {
     pub fn declare(&mut self, name: &'s str, ty: Type) -> Outcome<Local> {
-        if matches!(name, "ctx" | "params") || self.visible.contains_key(name) {
+        let is_given = self.outer.is_empty() && matches!(name, "ctx" | "params");
+        let frame = &mut self.inner;
+        if is_given || frame.visible.insert(name, (frame.slots, ty)).is_some() {
             return Err(Fault::illegal(format!("variable [{name}] is already defined")));
         }
-        let local = Local { slot: self.names.len(), ty };
-        self.visible.insert(name, local);
-        self.names.push(name);
-        self.slots = self.slots.max(self.names.len());
-        Ok(local)
+        frame.names.push(name);
+        frame.slots += 1;
+        Ok(Local { up: 0, slot: frame.slots - 1, ty })
     }
 
     pub fn find(&self, name: &str) -> Option<Local> {
-        self.visible.get(name).copied()
+        let mut frames = std::iter::once(&self.inner).chain(self.outer.iter().rev()).enumerate();
+        frames.find_map(|(up, it)| it.visible.get(name).map(|&(slot, ty)| Local { up, slot, ty }))
     }
 
     pub fn open(&self) -> Mark {
-        Mark(self.names.len())
+        Mark(self.inner.names.len())
     }
 
-    /// Forgets what was declared since `mark`. Later declarations reuse the slots.
+    /// Forgets what was declared since `mark`.
     pub fn close(&mut self, mark: Mark) {
-        for name in self.names.drain(mark.0..) {
-            self.visible.remove(name);
+        for name in self.inner.names.drain(mark.0..) {
+            self.inner.visible.remove(name);
         }
     }
 
-    /// The most variables that were ever visible at once.
-    pub fn slots(&self) -> usize {
-        self.slots
+    /// Starts the frame of a function or lambda.
+    pub fn enter(&mut self) {
+        self.outer.push(std::mem::take(&mut self.inner));
+    }
+
+    /// Ends the innermost frame, and returns how many slots it needs.
+    pub fn leave(&mut self) -> usize {
+        std::mem::replace(&mut self.inner, self.outer.pop().unwrap_or_default()).slots
     }
 }

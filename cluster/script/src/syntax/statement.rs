@@ -1,17 +1,16 @@
 //! Statements, by recursive descent.
 
-use super::ast::{Expr, ExprKind, Local, Loop, Stmt, StmtKind};
+use super::ast::{Expr, ExprKind, Handler, Local, Loop, Stmt, StmtKind};
 use super::lexer::{Kind, Token};
-use super::parser::{Parser, is_name};
-use super::unsupported;
+use super::parser::{Parser, is_name, unknown_class};
 use crate::data::Type;
-use crate::error::{Fault, Outcome};
+use crate::error::{Fault, Outcome, is_exception, snake_case};
 
 impl Parser<'_> {
-    /// Statements up to a closing brace or the end of the script.
+    /// Statements up to a closing brace, or to the next label of a `switch`.
     pub fn statements(&mut self) -> Outcome<Vec<Stmt>> {
         let mut body = Vec::new();
-        while !self.at("}") && self.peek().kind != Kind::End {
+        while !self.at("}") && !self.at_label() && self.peek().kind != Kind::End {
             if !self.eat(";") {
                 body.push(self.statement()?);
             }
@@ -19,13 +18,15 @@ impl Parser<'_> {
         Ok(body)
     }
 
-    fn statement(&mut self) -> Outcome<Stmt> {
+    pub fn statement(&mut self) -> Outcome<Stmt> {
         let token = self.peek();
         let parse = match token.text {
             "{" => Self::block,
             "if" => Self::if_ladder,
             "while" => Self::while_loop,
             "for" => Self::for_loop,
+            "try" => Self::try_catch,
+            "switch" if self.ahead(1).text == "(" => Self::switch,
             _ => Self::terminated,
         };
         Ok(Stmt { kind: self.nested(parse)?, offset: token.offset })
@@ -38,13 +39,14 @@ impl Parser<'_> {
         Ok(StmtKind::Block(body))
     }
 
-    /// The body of a branch or loop. Its braces are the same level of nesting as its keyword.
+    /// A block that belongs to a keyword, and so is no further level of nesting.
+    pub fn braces(&mut self) -> Outcome<Stmt> {
+        Ok(Stmt { offset: self.peek().offset, kind: self.block()? })
+    }
+
+    /// The body of a branch or loop.
     fn body(&mut self) -> Outcome<Stmt> {
-        let offset = self.peek().offset;
-        if self.at("{") {
-            return Ok(Stmt { kind: self.block()?, offset });
-        }
-        self.scoped(Self::statement)
+        if self.at("{") { self.braces() } else { self.scoped(Self::statement) }
     }
 
     fn loop_body(&mut self) -> Outcome<Stmt> {
@@ -130,10 +132,60 @@ impl Parser<'_> {
         Ok(StmtKind::Loop(Box::new(Loop { setup, condition, tests_first: true, advance, body })))
     }
 
+    fn try_catch(&mut self) -> Outcome<StmtKind> {
+        self.expect("try")?;
+        let (body, mut handlers) = (Box::new(self.braces()?), Vec::new());
+        while self.eat("catch") {
+            handlers.push(self.scoped(Self::handler)?);
+        }
+        let finally = if self.eat("finally") { Some(Box::new(self.braces()?)) } else { None };
+        if handlers.is_empty() && finally.is_none() {
+            return Err(self.unexpected("[catch]"));
+        }
+        Ok(StmtKind::Try { body, handlers, finally })
+    }
+
+    /// What follows `catch`. Groovy may leave out the class.
+    fn handler(&mut self) -> Outcome<Handler> {
+        self.expect("(")?;
+        let mut classes = Vec::new();
+        while self.ahead(1).text != ")" {
+            let class = self.word()?;
+            if !is_exception(class.text) {
+                return Err(unknown_class(class));
+            }
+            classes.push(snake_case(class.text));
+            self.eat("|");
+        }
+        if classes.is_empty() {
+            classes.push("exception".into());
+        }
+        let local = self.declare(Type::DEF)?;
+        self.expect(")")?;
+        Ok(Handler { classes, local, body: self.braces()? })
+    }
+
+    fn switch(&mut self) -> Outcome<StmtKind> {
+        let (subject, mut cases) = (self.condition("switch")?, Vec::new());
+        self.expect("{")?;
+        self.switches += 1;
+        while self.at_label() {
+            let label = if self.advance().text == "case" { Some(self.expression()?) } else { None };
+            self.expect(":")?;
+            cases.push((label, self.scoped(Self::statements)?));
+        }
+        self.switches -= 1;
+        self.expect("}")?;
+        Ok(StmtKind::Switch { subject, cases })
+    }
+
+    fn at_label(&self) -> bool {
+        self.switches > 0 && (self.at("case") || self.at("default"))
+    }
+
     /// A statement that Java would end with a semicolon.
     fn terminated(&mut self) -> Outcome<StmtKind> {
-        let token = self.peek();
-        let kind = match token.text {
+        let kind = match self.peek().text {
             ";" => Ok(StmtKind::Block(Vec::new())),
             "do" => self.do_loop(),
             "break" => self.jump(StmtKind::Break),
@@ -141,10 +193,6 @@ impl Parser<'_> {
             "return" => self.return_statement(),
             "throw" => self.throw(),
             "assert" => self.assert(),
-            "try" => Err(unsupported::feature("try and catch", token)),
-            "switch" if self.ahead(1).text == "(" => {
-                Err(unsupported::feature("switch statements", token))
-            }
             _ => self.declaration_or_expression(),
         }?;
         if !self.at_statement_end() {
@@ -161,7 +209,7 @@ impl Parser<'_> {
 
     fn jump(&mut self, jump: StmtKind) -> Outcome<StmtKind> {
         let Token { text, offset, .. } = self.advance();
-        if self.loops == 0 {
+        if self.loops == 0 && (text == "continue" || self.switches == 0) {
             return Err(Fault::illegal(format!("[{text}] is outside a loop")).at(offset));
         }
         Ok(jump)
@@ -174,16 +222,7 @@ impl Parser<'_> {
 
     fn throw(&mut self) -> Outcome<StmtKind> {
         self.expect("throw")?;
-        self.expect("new")?;
-        let name = self.word()?;
-        if !name.text.ends_with("Exception") && !name.text.ends_with("Error") {
-            let message = format!("[{}] is not an exception", name.text);
-            return Err(Fault::illegal(message).at(name.offset));
-        }
-        self.expect("(")?;
-        let message = if self.at(")") { None } else { Some(self.expression()?) };
-        self.expect(")")?;
-        Ok(StmtKind::Throw { class: snake_case(name.text), message })
+        self.expression().map(StmtKind::Throw)
     }
 
     fn assert(&mut self) -> Outcome<StmtKind> {
@@ -201,17 +240,21 @@ impl Parser<'_> {
     }
 
     /// The type that opens a declaration, if one starts here.
-    fn declared_type(&mut self) -> Outcome<Option<Type>> {
+    pub fn declared_type(&mut self) -> Outcome<Option<Type>> {
+        let is_final = self.ahead(1).kind == Kind::Word && self.eat("final");
         let (first, second) = (self.peek(), self.ahead(1));
-        if !is_name(first) || !is_name(second) || second.starts_line {
-            return Ok(self.type_before(|next| next.kind == Kind::Word));
-        }
         // Two names in a row can only be meant as a declaration, of a type that does not exist.
-        match (first.text, self.ahead(2).text) {
-            ("void", _) | (_, "(") => Err(unsupported::feature("user functions", second)),
-            ("import", _) => Err(unsupported::feature("imports", first)),
-            _ => Err(unsupported::class(first)),
+        if is_name(first) && is_name(second) && !second.starts_line && second.text != "as" {
+            return Err(unknown_class(first));
         }
+        let ty = self.type_before(|next| next.peek().kind == Kind::Word);
+        Ok(ty.or(is_final.then_some(Type::DEF)))
+    }
+
+    /// Declares the name that comes next.
+    pub fn declare(&mut self, ty: Type) -> Outcome<Local> {
+        let name = self.name()?;
+        self.scope.declare(name.text, ty).map_err(|fault| fault.at(name.offset))
     }
 
     fn declaration(&mut self, ty: Type) -> Outcome<StmtKind> {
@@ -225,7 +268,8 @@ impl Parser<'_> {
     fn variable(&mut self, ty: Type) -> Outcome<(Local, Option<Expr>)> {
         let name = self.name()?;
         if self.at("(") {
-            return Err(unsupported::feature("user functions", name));
+            let message = "a function must be defined outside any block";
+            return Err(Fault::illegal(message).at(name.offset));
         }
         let value = if self.eat("=") { Some(self.expression()?) } else { None };
         if let Some(value) = &value
@@ -236,16 +280,4 @@ impl Parser<'_> {
         let local = self.scope.declare(name.text, ty).map_err(|fault| fault.at(name.offset))?;
         Ok((local, value))
     }
-}
-
-/// `IllegalStateException` as Elasticsearch reports it: `illegal_state_exception`.
-fn snake_case(class: &str) -> String {
-    let mut name = String::new();
-    for char in class.chars() {
-        if char.is_ascii_uppercase() && !name.is_empty() {
-            name.push('_');
-        }
-        name.push(char.to_ascii_lowercase());
-    }
-    name
 }

@@ -1,8 +1,11 @@
 //! The language, tested through its public interface.
 
 mod bounds;
+mod compared;
 mod documents;
 mod expressions;
+mod grammar;
+mod groovy;
 mod methods;
 mod soup;
 mod statements;
@@ -20,6 +23,8 @@ fn input<'a>(source: &'a str, params: &'a str) -> Input<'a> {
         version: Some(6),
         now_ms: 1234,
         creating: false,
+        groovy: false,
+        seed: [1; 32],
     }
 }
 
@@ -52,7 +57,7 @@ fn gives(expression: &str, json: &str) {
 #[track_caller]
 fn fails(script: &str, class: &str) -> ScriptError {
     let error = run(script, "{}", "").expect_err(script);
-    assert_eq!((error.phase, &*error.class), (Phase::Run, class), "{script}: {error}");
+    assert!(error.phase != Phase::Compile && error.class == class, "{script}: {error:?}");
     error
 }
 

@@ -59,9 +59,14 @@ fn maps_keep_the_order_of_insertion() {
 }
 
 #[test]
-fn a_change_to_a_view_fails_instead_of_being_lost() {
-    fails("['k': 1].keySet().remove('k')", "unsupported_operation_exception");
-    fails("[1, 2].subList(0, 1).clear()", "unsupported_operation_exception");
+fn a_view_writes_through_or_fails() {
+    leaves("x = ['j': 1, 'k': 2]; x.keySet().remove('k')", r#"{"j":1}"#);
+    leaves("x = [1, 2, 3]; x.subList(0, 2).clear()", "[3]");
+    fails("['k': 1].keySet().add('j')", "unsupported_operation_exception");
+    fails(
+        "def a = [1, 2], b = a.subList(0, 2); a.clear(); b[0]",
+        "concurrent_modification_exception",
+    );
 }
 
 #[test]

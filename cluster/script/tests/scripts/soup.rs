@@ -8,14 +8,20 @@ use proptest::test_runner::RngSeed;
 use crate::run;
 
 const OPERANDS: &str = "ctx._source ctx._source.l ctx._source.m ctx._source.big params.s null true \
-    0 1 -1 64 0.5 1e308 Long.MIN_VALUE Long.MAX_VALUE Double.NaN '' 'é🚢' [] [:] [2,'a'] n";
-const OPERATORS: &str = "+ - * / % << >> >>> & | ^ && || ?: == != === < >= = += -= *= >>>=";
+    0 1 -1 64 0.5 1e308 Long.MIN_VALUE Long.MAX_VALUE Double.NaN '' 'é🚢' [] [:] [2,'a'] n \
+    (v->v) ((a,b)->a) Math::max /(a)|é/ '%5.1f' Instant.EPOCH LocalDate.now() ChronoUnit.DAYS \
+    ZoneOffset.UTC Duration.ZERO BigDecimal.TEN Set.of(1) Stream.of(1,2) (1..3)";
+const OPERATORS: &str =
+    "+ - * / % << >> >>> & | ^ && || ?: == != === < >= = += -= *= >>>= =~ ==~ <=> ** in ..";
 const METHODS: &str = "add addAll remove removeAll get set put putAll subList substring charAt \
-    indexOf replace splitOnToken compareTo sort join entrySet equals toString intValue";
+    indexOf replace splitOnToken compareTo sort join entrySet equals toString intValue \
+    removeIf forEach collect findAll inject merge compute stream map filter sorted limit sum reduce \
+    iterator next keySet values matcher group find replaceAll split format plus plusDays until with \
+    truncatedTo atZone withYear setScale divide append insert take padLeft repeat flatten unique";
 const FUNCTIONS: &str = "Math.abs Math.round Math.max Math.floorMod Math.floorDiv Long.valueOf \
     Collections.min Arrays.asList String.join (byte) (float) (char) - ~";
 const OTHERS: &str = r#"( ) [ ] { } , ; . ?. ? : ++ -- ! if else for in do while break return def
-    int List Map.Entry new HashMap throw assert instanceof ' " \ /* // 0x 09 1e é"#;
+    int List Map.Entry new HashMap throw assert instanceof try catch switch case -> :: as void ' " \ /* // 0x 09 1e é"#;
 
 fn one_of(words: &'static str) -> impl Strategy<Value = String> {
     select(words.split_whitespace().collect::<Vec<_>>()).prop_map(String::from)

@@ -67,21 +67,12 @@ fn throw_and_assert_report_a_class_and_a_message() {
 #[test]
 fn what_the_language_lacks_is_refused_by_name() {
     for (script, name) in [
-        ("[].removeIf((a, b) -> a)", "lambdas"),
-        ("[].sort(Long::compare)", "method references"),
-        ("[].each { it }", "closures"),
-        ("long twice(long n) { n * 2 }", "user functions"),
-        ("void rest() {}", "user functions"),
-        ("try { } catch (Exception e) { }", "try and catch"),
-        ("Set seen", "sets"),
-        ("def seen = new TreeSet()", "sets"),
-        ("[].stream().count()", "streams"),
-        (r"def p = /\w/", "regular expressions"),
-        ("'a' =~ params.p", "regular expressions"),
-        ("LocalDate.of(2000, 1, 1)", "date and time"),
-        ("new int[2]", "array constructors"),
-        ("System.nanoTime()", "unknown class [System]"),
-        ("Math.random()", "unknown method [Math.random]"),
+        ("new File('a')", "[File]"),
+        ("Runtime.getRuntime()", "[Runtime]"),
+        ("System.exit(0)", "[System.exit]"),
+        ("''.getClass()", "[getClass]"),
+        ("twice(1)", "unknown function [twice]"),
+        (r"/(a)\1/", "backreferences"),
         ("[].add()", "unknown method [add]"),
     ] {
         refused(script, name);

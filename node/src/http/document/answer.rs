@@ -8,7 +8,10 @@ use pawl_proto::refusal::Reason;
 use pawl_proto::written::Effect;
 use pawl_proto::{Current, Found, Lane, Refusal, Stamp, Written};
 
-use super::item::{Item, Verb};
+use super::item::Item;
+use super::shape::Shown;
+use super::write::Verb;
+use crate::http::Api;
 use crate::http::error::{ApiError, Result};
 use crate::http::reply::Object;
 
@@ -16,6 +19,18 @@ use crate::http::reply::Object;
 pub(super) struct Done {
     written: Written,
     copies: Copies,
+    shown: Shown,
+}
+
+/// A document that a read found.
+pub(super) struct Hit {
+    found: Found,
+    pub shown: Shown,
+}
+
+/// Whether [`Item::done`] will succeed.
+pub(super) fn is_done(response: &Response) -> bool {
+    matches!(&response.result, Ok((outcome, _)) if matches!(outcome.kind, Some(Kind::Written(_))))
 }
 
 impl Done {
@@ -29,19 +44,26 @@ impl Done {
 }
 
 impl Item {
-    pub fn done(&self, response: Response) -> Result<Done> {
-        match self.outcome(response)? {
-            (Some(Kind::Written(written)), copies) => Ok(Done { written, copies }),
-            _ => Err(Failure::Unknown.into()),
-        }
+    pub async fn done(&self, response: Response, api: &Api) -> Result<Done> {
+        let (Some(Kind::Written(written)), copies) = self.outcome(response)? else {
+            return Err(Failure::Unknown.into());
+        };
+        let shown =
+            self.shape.show(written.source.as_ref(), &self.index, self.type_name(), api).await;
+        Ok(Done { written, copies, shown })
     }
 
-    pub fn found(&self, response: Response) -> Result<Option<Found>> {
-        match self.outcome(response)?.0 {
-            Some(Kind::Found(found)) => Ok(Some(found)),
-            Some(Kind::Missing(_)) => Ok(None),
-            _ => Err(Failure::NoPrimary.into()),
-        }
+    pub async fn found(&self, response: Response, api: &Api) -> Result<Option<Hit>> {
+        let found = match self.outcome(response)?.0 {
+            Some(Kind::Found(found)) => found,
+            Some(Kind::Missing(_)) => return Ok(None),
+            _ => return Err(Failure::NoPrimary.into()),
+        };
+        let shown = self
+            .shape
+            .show(found.document.source.as_ref(), &self.index, &found.doc_type, api)
+            .await;
+        Ok(Some(Hit { found, shown }))
     }
 
     /// The fields that say which document an answer is about.
@@ -79,19 +101,17 @@ impl Item {
             Verb::Delete => drop(out.field("found", effect == Effect::Deleted)),
             Verb::Update => {}
         }
-        if self.wants_source {
+        if self.shape.shows_anything() {
             out.object("get", |get| {
                 write_stamp(written.stamp, get);
                 get.field("found", written.source.is_some());
-                if let Some(source) = &written.source {
-                    get.raw("_source", source);
-                }
+                write_shown(&done.shown, get);
             });
         }
     }
 
-    pub fn write_found(&self, found: Option<&Found>, out: &mut Object<'_>) {
-        let Some(Found { doc_type, document }) = found else {
+    pub fn write_found(&self, hit: Option<&Hit>, out: &mut Object<'_>) {
+        let Some(Hit { found: Found { doc_type, document }, shown }) = hit else {
             self.write_address(out);
             out.field("found", false);
             return;
@@ -103,9 +123,7 @@ impl Item {
             out.field("_routing", routing);
         }
         out.field("found", true);
-        if let Some(source) = document.source.as_ref().filter(|_| self.wants_source) {
-            out.raw("_source", source);
-        }
+        write_shown(shown, out);
     }
 
     fn write_address_as(&self, doc_type: Option<&str>, out: &mut Object<'_>) {
@@ -199,6 +217,15 @@ impl Item {
     fn error(&self, status: StatusCode, kind: &'static str, reason: &str) -> ApiError {
         let doc_type = self.doc_type.as_ref().map(|name| format!("[{name}]")).unwrap_or_default();
         ApiError::new(status, kind, format!("{doc_type}[{}]: {reason}", self.id))
+    }
+}
+
+fn write_shown(shown: &Shown, out: &mut Object<'_>) {
+    if let Some(source) = &shown.source {
+        out.raw("_source", source);
+    }
+    if let Some(fields) = &shown.fields {
+        out.raw("fields", fields);
     }
 }
 

@@ -21,7 +21,7 @@ const VERSION_TYPES: &[(&str, VersionType)] = &[
 ];
 
 /// The parameters as given, which may not go together.
-#[derive(Debug)]
+#[derive(Clone, Copy, Debug)]
 pub(super) struct Given {
     version: Option<i64>,
     version_type: VersionType,

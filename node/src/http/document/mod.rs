@@ -3,17 +3,25 @@
 //! A request of either dialect, alone or in a bulk, becomes an [`item::Item`] and an operation.
 //! The cluster sees only the operation. The item remembers enough to word the answer.
 
+mod actions;
 mod answer;
 mod bulk;
 mod condition;
 mod item;
+mod metadata;
 mod multi_get;
 mod options;
+mod shape;
 mod single;
+mod source;
 mod update;
+mod write;
 
+#[cfg(feature = "fuzzing")]
+pub use actions::fuzz_bulk;
 pub(super) use bulk::bulk;
-pub(super) use item::{Url, Verb};
+pub(super) use item::Url;
 pub(super) use multi_get::multi_get;
 pub(super) use options::active_copies;
 pub(super) use single::{get, source, write};
+pub(super) use write::Verb;

@@ -21,6 +21,20 @@ pub(super) fn for_writes(params: &mut Params<'_>) -> Result<(Options, bool)> {
     Ok((Options { timeout: params.timeout()?, source, active_copies }, refresh))
 }
 
+/// Takes the parameters about pipelines and aliases, with the values that ask for neither.
+pub(super) fn refuse_ingest(params: &mut Params<'_>) -> Result<()> {
+    if params.text("pipeline")?.is_some_and(|name| name != "_none") {
+        return Err(ApiError::unsupported("ingest pipelines"));
+    }
+    for (name, what) in [("require_alias", "aliases"), ("require_data_stream", "data streams")] {
+        if params.flag(name)? == Some(true) {
+            return Err(ApiError::unsupported(what));
+        }
+    }
+    // No error quotes a whole source.
+    params.flag("include_source_on_error").map(drop)
+}
+
 pub(super) fn for_reads(params: &mut Params<'_>) -> Result<Options> {
     // Every read is fresh already.
     params.flag("realtime")?;

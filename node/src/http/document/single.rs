@@ -1,11 +1,15 @@
 //! Requests about one document.
 
+use bytes::Bytes;
 use hyper::StatusCode;
 use pawl_cluster::{Options, Response};
-use pawl_proto::Found;
 
-use super::item::{self, Item, Url, Verb, Write};
+use super::answer::Hit;
+use super::item::{Item, Url};
 use super::options;
+use super::shape::Shape;
+use super::update::Manner;
+use super::write::{Verb, Write};
 use crate::http::Api;
 use crate::http::error::{ApiError, Result};
 use crate::http::reply::Reply;
@@ -25,21 +29,31 @@ pub(in crate::http) async fn write(
     let key = key
         .transpose()
         .map_err(|_| ApiError::illegal("the Idempotency-Key header is not UTF-8"))?;
-    let mut write =
-        Write::new(url, verb, &mut request.params, key.map(str::to_owned), &api.client)?;
+    let (shape, manner) = match verb {
+        Verb::Update => {
+            (Shape::from_params(&mut request.params)?, Manner::read(&mut request.params)?)
+        }
+        _ => Default::default(),
+    };
+    if key.is_some() && manner.names_script() {
+        return Err(ApiError::illegal("under an Idempotency-Key, the script must be in the body"));
+    }
+    let mut write = Write::new(url, verb, shape, &mut request.params, key.map(str::to_owned))?;
     let body = match verb {
-        Verb::Delete => request.finish_without_body().map(|()| Default::default())?,
+        Verb::Delete => request.finish_without_body().map(|()| Bytes::new())?,
+        Verb::Update if manner.names_script() && !request.has_body() => Bytes::from_static(b"{}"),
         _ => request.required_body()?,
     };
-    let operation = write.request(body, &mut Resolver::new(api, options.timeout)).await?;
-    let done = write.item.done(run(api, operation, options).await)?;
+    let mut scripts = Resolver::new(api, options.timeout, request.claim);
+    let operation = write.request(body, manner, api, &mut scripts).await?;
+    let done = write.item.done(run(api, &request, operation, options).await, api).await?;
     Ok(Reply::object(done.status(), |out| write.item.write_done(&done, verb, refresh, out)))
 }
 
 pub(in crate::http) async fn get(api: &Api, request: Request<'_>, url: Url<'_>) -> Result<Reply> {
-    let (item, found) = find(api, request, url).await?;
-    let status = if found.is_some() { StatusCode::OK } else { StatusCode::NOT_FOUND };
-    Ok(Reply::object(status, |out| item.write_found(found.as_ref(), out)))
+    let (item, hit) = find(api, request, url).await?;
+    let status = if hit.is_some() { StatusCode::OK } else { StatusCode::NOT_FOUND };
+    Ok(Reply::object(status, |out| item.write_found(hit.as_ref(), out)))
 }
 
 pub(in crate::http) async fn source(
@@ -47,9 +61,11 @@ pub(in crate::http) async fn source(
     request: Request<'_>,
     url: Url<'_>,
 ) -> Result<Reply> {
-    let (item, found) = find(api, request, url).await?;
-    match found.and_then(|found| found.document.source) {
-        _ if !item.wants_source => Err(ApiError::invalid("fetching source can not be disabled")),
+    let (item, hit) = find(api, request, url).await?;
+    match hit.and_then(|hit| hit.shown.source) {
+        _ if !item.shape.shows_source() => {
+            Err(ApiError::invalid("fetching source can not be disabled"))
+        }
         Some(source) => Ok(Reply::raw(StatusCode::OK, source)),
         None => {
             Err(ApiError::not_found(format!("Document not found [{}]/[{}]", item.index, item.id)))
@@ -57,14 +73,21 @@ pub(in crate::http) async fn source(
     }
 }
 
-async fn find(api: &Api, mut request: Request<'_>, url: Url<'_>) -> Result<(Item, Option<Found>)> {
+async fn find(api: &Api, mut request: Request<'_>, url: Url<'_>) -> Result<(Item, Option<Hit>)> {
     let options = options::for_reads(&mut request.params)?;
-    let (item, operation) = item::read(url, &mut request.params, true)?;
+    let shape = Shape::from_params(&mut request.params)?;
+    let (item, operation) = Item::read(url, shape, &mut request.params)?;
     request.finish_without_body()?;
-    let found = item.found(run(api, operation, options).await)?;
-    Ok((item, found))
+    let hit = item.found(run(api, &request, operation, options).await, api).await?;
+    Ok((item, hit))
 }
 
-async fn run(api: &Api, operation: pawl_cluster::Request, options: Options) -> Response {
-    api.client.run(vec![operation], options).await.pop().expect("each request has a response")
+async fn run(
+    api: &Api,
+    request: &Request<'_>,
+    operation: pawl_cluster::Request,
+    options: Options,
+) -> Response {
+    let responses = api.client.run(vec![operation], options, request.claim).await;
+    responses.into_iter().next().expect("each request has a response")
 }

@@ -1,13 +1,15 @@
 //! The body of an update.
 
 use bytes::Bytes;
+use pawl_cluster::limits::{DOCUMENT_BYTES, UPDATE_BYTES};
 use pawl_proto::Update;
 use pawl_proto::update::Change;
 use serde_json::value::RawValue;
 
 use super::condition::Given;
-use super::item::source_flag;
-use crate::http::error::{ApiError, Result};
+use super::shape::Shape;
+use super::source;
+use crate::http::error::{ApiError, Result, brief};
 use crate::http::json::{self, Fields};
 use crate::http::params::{Params, Place, nearest};
 use crate::http::scripts::{Resolver, ScriptRef};
@@ -15,71 +17,116 @@ use crate::http::scripts::{Resolver, ScriptRef};
 const DOCUMENTS: [&str; 2] = ["doc", "upsert"];
 /// A script is named in `script`, or in Elasticsearch 1's way by fields beside it.
 const SCRIPT_FIELDS: [&str; 5] = ["script", "script_id", "script_file", "params", "lang"];
-const SCALARS: [&str; 6] =
-    ["doc_as_upsert", "scripted_upsert", "detect_noop", "_source", "if_seq_no", "if_primary_term"];
+const SCALARS: [&str; 5] =
+    ["doc_as_upsert", "scripted_upsert", "detect_noop", "if_seq_no", "if_primary_term"];
 /// `params` is inside `script`, which is inside the body.
 const WRAPPING: usize = 2;
 
-/// What a body may say that a URL may too.
-pub(super) struct Extras {
-    pub wants_source: Option<bool>,
+/// What Elasticsearch 2 takes in the URL as well as in the body.
+#[derive(Debug, Default)]
+pub(super) struct Manner {
+    script: ScriptRef,
+    doc_as_upsert: Option<bool>,
+    scripted_upsert: Option<bool>,
+    detect_noop: Option<bool>,
+}
+
+impl Manner {
+    pub fn read(params: &mut Params<'_>) -> Result<Self> {
+        Ok(Self {
+            script: ScriptRef::in_url(params)?,
+            doc_as_upsert: params.flag("doc_as_upsert")?,
+            scripted_upsert: params.flag("scripted_upsert")?,
+            detect_noop: params.flag("detect_noop")?,
+        })
+    }
+
+    pub fn names_script(&self) -> bool {
+        self.script.is_named()
+    }
+}
+
+/// A body that has been read. Its script has yet to be found.
+#[derive(Debug)]
+pub(super) struct Body {
+    doc: Option<Bytes>,
+    upsert: Option<Bytes>,
+    manner: Manner,
+    pub shape: Shape,
     pub given: Given,
 }
 
-pub(super) async fn parse(body: &Bytes, scripts: &mut Resolver<'_>) -> Result<(Update, Extras)> {
-    let fields =
-        json::check_object(body, WRAPPING).and_then(json::fields).map_err(ApiError::unreadable)?;
-    let (mut doc, mut upsert, mut script, mut scalars) = (None, None, Fields::new(), Vec::new());
-    for (name, value) in fields.into_iter().filter(|(_, value)| !json::is_null(value)) {
-        match &*name {
-            "doc" => doc = Some(document("doc", value, body)?),
-            "upsert" => upsert = Some(document("upsert", value, body)?),
-            known if SCRIPT_FIELDS.contains(&known) => script.push((name, value)),
-            known if SCALARS.contains(&known) => {
-                scalars.push((name, json::scalar(value).unwrap_or(value.get().into())));
+impl Body {
+    pub fn parse(body: &Bytes) -> Result<Self> {
+        ApiError::check_size("the update", body.len(), UPDATE_BYTES)?;
+        let mut fields = json::check_object(body, WRAPPING)
+            .and_then(json::fields)
+            .map_err(ApiError::unreadable)?;
+        let shape = Shape::from_json(&mut fields)?;
+        let (mut doc, mut upsert, mut script, mut scalars) =
+            (None, None, Fields::new(), Vec::new());
+        for (name, value) in fields.into_iter().filter(|(_, value)| !json::is_null(value)) {
+            match &*name {
+                "doc" => doc = Some(document("doc", value, body)?),
+                "upsert" => upsert = Some(document("upsert", value, body)?),
+                known if SCRIPT_FIELDS.contains(&known) => script.push((name, value)),
+                known if SCALARS.contains(&known) => {
+                    scalars.push((name, json::scalar(value).unwrap_or(value.get().into())));
+                }
+                unknown => return Err(unknown_field(unknown)),
             }
-            unknown => return Err(unknown_field(unknown)),
         }
+        let mut scalars = Params::new(Place::Document(0), scalars);
+        let manner = Manner { script: ScriptRef::beside(script)?, ..Manner::read(&mut scalars)? };
+        Ok(Self { doc, upsert, manner, shape, given: Given::for_write(&mut scalars)? })
     }
-    let mut scalars = Params::new(Place::Document(0), scalars);
-    let script = ScriptRef::beside(script)?;
-    if scalars.flag("doc_as_upsert")?.unwrap_or(false) {
-        upsert = Some(doc.clone().ok_or_else(|| {
-            ApiError::invalid("doc must be specified if doc_as_upsert is enabled")
-        })?);
+
+    /// What the body says holds over what the URL says.
+    pub async fn into_update(
+        self,
+        in_url: Manner,
+        is_typed: bool,
+        scripts: &mut Resolver<'_>,
+    ) -> Result<Update> {
+        let Self { doc, mut upsert, manner, .. } = self;
+        if manner.doc_as_upsert.or(in_url.doc_as_upsert).unwrap_or(false) {
+            let missing = || ApiError::invalid("doc must be specified if doc_as_upsert is enabled");
+            upsert = Some(doc.clone().ok_or_else(missing)?);
+        }
+        let change = match (doc, manner.script.over(in_url.script)) {
+            (Some(doc), None) => Change::Doc(doc),
+            (None, Some(script)) => Change::Script(scripts.resolve(script, is_typed).await?),
+            (Some(_), Some(_)) => {
+                return Err(ApiError::invalid("can't provide both script and doc"));
+            }
+            (None, None) => return Err(ApiError::invalid("script or doc is missing")),
+        };
+        Ok(Update {
+            change: Some(change),
+            upsert,
+            scripted_upsert: manner.scripted_upsert.or(in_url.scripted_upsert).unwrap_or(false),
+            detect_noop: manner.detect_noop.or(in_url.detect_noop).unwrap_or(true),
+            return_source: false,
+        })
     }
-    let change = match (doc, script) {
-        (Some(doc), None) => Change::Doc(doc),
-        (None, Some(script)) => Change::Script(scripts.resolve(script).await?),
-        (Some(_), Some(_)) => return Err(ApiError::invalid("can't provide both script and doc")),
-        (None, None) => return Err(ApiError::invalid("script or doc is missing")),
-    };
-    let update = Update {
-        change: Some(change),
-        upsert,
-        scripted_upsert: scalars.flag("scripted_upsert")?.unwrap_or(false),
-        detect_noop: scalars.flag("detect_noop")?.unwrap_or(true),
-        return_source: false,
-    };
-    Ok((
-        update,
-        Extras { wants_source: source_flag(&mut scalars)?, given: Given::for_write(&mut scalars)? },
-    ))
 }
 
 fn document(name: &str, value: &RawValue, body: &Bytes) -> Result<Bytes> {
-    let text = json::check_object(value.get().as_bytes(), 0);
-    let text = text.map_err(|cause| {
-        ApiError::unreadable(format!("[UpdateRequest] field [{name}]: {cause}"))
-    })?;
-    Ok(body.slice_ref(text.as_bytes()))
+    ApiError::check_size(&format!("[{name}]"), value.get().len(), DOCUMENT_BYTES)?;
+    if !json::is_object(value) {
+        return Err(ApiError::unreadable(format!(
+            "[UpdateRequest] field [{name}] must be an object"
+        )));
+    }
+    source::check(body.slice_ref(value.get().as_bytes()))
 }
 
 fn unknown_field(name: &str) -> ApiError {
-    let known = [&DOCUMENTS[..], &SCRIPT_FIELDS, &SCALARS].concat();
+    let known = [&DOCUMENTS[..], &SCRIPT_FIELDS, &SCALARS, &["_source"]].concat();
     let hint = nearest(name, &known).map(|known| format!(" did you mean [{known}]?"));
     ApiError::unreadable(format!(
-        "[UpdateRequest] unknown field [{name}]{}",
+        "[UpdateRequest] unknown field [{}]{}",
+        brief(name),
         hint.unwrap_or_default()
     ))
 }

@@ -3,7 +3,7 @@
 mod reference;
 
 use hyper::StatusCode;
-use pawl_cluster::limits::ID_BYTES;
+use pawl_cluster::limits::{DEFINITION_BYTES, ID_BYTES};
 use pawl_cluster::script::Script;
 use pawl_proto::admin_request::Change;
 use pawl_proto::refusal::Reason;
@@ -31,18 +31,21 @@ pub(super) async fn put(
             "a script's id must be no longer than {ID_BYTES} bytes"
         )));
     }
-    let body = request.required_body()?;
+    let body = request.body_within(DEFINITION_BYTES, "the request to store a script")?;
     let fields =
         json::check_object(&body, 0).and_then(json::fields).map_err(ApiError::unreadable)?;
     let (source, given_lang) = ScriptRef::beside(fields)?
-        .and_then(ScriptRef::into_inline)
+        .into_inline()
         .ok_or_else(|| ApiError::invalid("must specify source for stored script"))?;
     let lang = given_lang.unwrap_or_else(|| lang.unwrap_or("painless").to_owned());
     reference::check_lang(&lang)?;
-    Script::compile(&source).map_err(|error| {
-        let (class, message, offset) = (error.class, error.message, error.offset as u64);
-        ApiError::script(ScriptFailure { while_compiling: true, class, message, offset })
-    })?;
+    let text = source.clone();
+    api.workers.run(usize::MAX, move || Script::compile(&text).map(drop)).await.map_err(
+        |error| {
+            let (class, message, offset) = (error.class, error.message, error.offset as u64);
+            ApiError::script(ScriptFailure { while_compiling: true, class, message, offset })
+        },
+    )?;
     let change = Change::PutScript(StoredScript { id: id.to_owned(), lang, source });
     let acknowledged = acknowledged(api.client.change(change, timeout).await?, |_| None)?;
     Ok(Reply::ok(&json!({ "acknowledged": acknowledged })))

@@ -8,17 +8,21 @@ use std::io::ErrorKind;
 use std::time::Duration;
 
 use bytes::Bytes;
+use pawl_cluster::Claim;
+use pawl_cluster::limits::ID_BYTES;
 use pawl_cluster::script::limits::MAX_SOURCE_BYTES;
-use pawl_proto::{Script, TooLarge};
+use pawl_proto::Script;
 
 use crate::http::Api;
 use crate::http::error::{ApiError, Result};
 use crate::http::json::{self, Fields};
+use crate::http::params::Params;
 
+const GROOVY: &str = "groovy";
 /// One interpreter reads both.
-const LANGS: [&str; 2] = ["painless", "groovy"];
+const LANGS: [&str; 2] = ["painless", GROOVY];
 
-#[derive(Debug)]
+#[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
 enum Name {
     Inline(String),
     Stored(String),
@@ -35,14 +39,41 @@ pub(in crate::http) struct ScriptRef {
 
 impl ScriptRef {
     /// Reads `script`, and the fields that Elasticsearch 1 puts beside it.
-    pub fn beside(fields: Fields<'_>) -> Result<Option<Self>> {
+    pub fn beside(fields: Fields<'_>) -> Result<Self> {
         let mut script = Self::default();
         let is_named = fields.iter().any(|(name, _)| name.starts_with("script"));
         script.read(fields)?;
         if is_named && script.name.is_none() {
-            return Err(ApiError::illegal("a script needs one of [source], [id] and [file]"));
+            return Err(ApiError::unreadable("a script needs one of [source], [id] and [file]"));
         }
-        Ok(is_named.then_some(script))
+        Ok(script)
+    }
+
+    /// Reads the parameters of a URL that Elasticsearch 2 takes in place of those fields.
+    pub fn in_url(params: &mut Params<'_>) -> Result<Self> {
+        let mut script = Self::default();
+        let forms: [(_, fn(String) -> Name); 3] =
+            [("script", Name::Inline), ("script_id", Name::Stored), ("script_file", Name::File)];
+        for (param, name) in forms {
+            if let Some(text) = params.text(param)?
+                && script.name.replace(name(text.into_owned())).is_some()
+            {
+                return Err(ApiError::illegal("the parameters name more than one script"));
+            }
+        }
+        script.lang =
+            params.text("lang")?.map(|lang| check_lang(&lang).map(str::to_owned)).transpose()?;
+        Ok(script)
+    }
+
+    /// The script of a request, if it has one. What its body says holds over its URL.
+    pub fn over(self, in_url: Self) -> Option<Self> {
+        let Self { name, lang, params } = self;
+        Some(Self { name: Some(name.or(in_url.name)?), lang: lang.or(in_url.lang), params })
+    }
+
+    pub fn is_named(&self) -> bool {
+        self.name.is_some()
     }
 
     /// The source and the language, if the script is given in place.
@@ -96,51 +127,60 @@ pub(super) fn check_lang(lang: &str) -> Result<&str> {
 pub(in crate::http) struct Resolver<'a> {
     api: &'a Api,
     timeout: Duration,
-    stored: BTreeMap<String, Result<Bytes>>,
-    files: BTreeMap<String, Result<Bytes>>,
+    claim: &'a Claim,
+    found: BTreeMap<Name, Result<Found>>,
+}
+
+#[derive(Clone, Debug)]
+struct Found {
+    source: Bytes,
+    lang: Option<String>,
 }
 
 impl<'a> Resolver<'a> {
-    pub fn new(api: &'a Api, timeout: Duration) -> Self {
-        Self { api, timeout, stored: BTreeMap::new(), files: BTreeMap::new() }
+    pub fn new(api: &'a Api, timeout: Duration, claim: &'a Claim) -> Self {
+        Self { api, timeout, claim, found: BTreeMap::new() }
     }
 
-    pub async fn resolve(&mut self, script: ScriptRef) -> Result<Script> {
-        let source = match script.name.expect("a script that was read has a name") {
-            Name::Inline(source) => source.into(),
-            Name::Stored(id) => {
-                if !self.stored.contains_key(&id) {
-                    self.stored.insert(id.clone(), Box::pin(self.find_stored(&id)).await);
-                }
-                self.stored[&id].clone()?
-            }
-            Name::File(name) => {
-                if !self.files.contains_key(&name) {
-                    self.files.insert(name.clone(), Box::pin(self.read_file(&name)).await);
-                }
-                self.files[&name].clone()?
-            }
+    /// A script that names no language is Groovy in a typed request, as in Elasticsearch 2.
+    pub async fn resolve(&mut self, script: ScriptRef, is_typed: bool) -> Result<Script> {
+        let Found { source, lang } = match script.name.expect("a script that was read has a name") {
+            Name::Inline(source) => Found { source: source.into(), lang: None },
+            name => Box::pin(self.find(name)).await?,
         };
-        if source.len() > MAX_SOURCE_BYTES {
-            let sizes =
-                TooLarge { bytes: source.len() as u64, limit_bytes: MAX_SOURCE_BYTES as u64 };
-            return Err(ApiError::too_large("the script", sizes));
-        }
-        Ok(Script { source, params: script.params.unwrap_or_default() })
+        ApiError::check_size("the script", source.len(), MAX_SOURCE_BYTES)?;
+        let groovy = lang.or(script.lang).map_or(is_typed, |lang| lang == GROOVY);
+        Ok(Script { source, params: script.params.unwrap_or_default(), groovy })
     }
 
-    async fn find_stored(&self, id: &str) -> Result<Bytes> {
+    async fn find(&mut self, name: Name) -> Result<Found> {
+        if let Some(found) = self.found.get(&name) {
+            return found.clone();
+        }
+        let (Name::Stored(text) | Name::File(text) | Name::Inline(text)) = &name;
+        ApiError::check_size("the name of the script", text.len(), ID_BYTES)?;
+        let found = match name {
+            Name::Stored(_) => self.find_stored(text).await,
+            _ => self.read_file(text).await,
+        };
+        self.claim.grow(found.as_ref().map_or_else(ApiError::size_bytes, |it| it.source.len()))?;
+        self.found.insert(name, found.clone());
+        found
+    }
+
+    async fn find_stored(&self, id: &str) -> Result<Found> {
         let script = self.api.client.script(id, self.timeout).await?;
         let missing =
             || ApiError::not_found(format!("unable to find script [{id}] in cluster state"));
-        Ok(script.ok_or_else(|| ApiError::failed_script(missing()))?.source.into())
+        let script = script.ok_or_else(|| ApiError::failed_script(missing()))?;
+        Ok(Found { source: script.source.into(), lang: Some(script.lang) })
     }
 
-    async fn read_file(&self, name: &str) -> Result<Bytes> {
+    async fn read_file(&self, name: &str) -> Result<Found> {
         let fail = |cause: String| {
             ApiError::failed_script(ApiError::illegal(format!("file script [{name}] {cause}")))
         };
-        let folder = self.api.scripts.as_ref();
+        let folder = self.api.settings.scripts.as_ref();
         let folder =
             folder.ok_or_else(|| fail("needs a node that was started with --scripts".into()))?;
         if name.contains(['/', '\\', '\0']) {
@@ -148,7 +188,10 @@ impl<'a> Resolver<'a> {
         }
         for lang in LANGS {
             match tokio::fs::read_to_string(folder.join(format!("{name}.{lang}"))).await {
-                Ok(source) => return Ok(source.trim_start_matches('\u{feff}').to_owned().into()),
+                Ok(source) => {
+                    let source = source.trim_start_matches('\u{feff}').to_owned().into();
+                    return Ok(Found { source, lang: Some(lang.to_owned()) });
+                }
                 Err(error) if error.kind() == ErrorKind::NotFound => {}
                 Err(error) => return Err(fail(format!("cannot be read: {error}"))),
             }

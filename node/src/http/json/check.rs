@@ -1,26 +1,34 @@
-//! Checks and reads JSON from clients, without turning documents into trees.
+//! Checks JSON from clients.
 
-use std::borrow::Cow;
 use std::collections::BTreeSet;
 use std::fmt;
 
 use pawl_cluster::limits::JSON_DEPTH;
+use serde::Deserializer;
 use serde::de::{DeserializeSeed, Error, MapAccess, SeqAccess, Visitor};
-use serde::{Deserialize, Deserializer};
-use serde_json::value::RawValue;
 
-/// The fields of an object in their order, with their values as text.
-pub(super) type Fields<'a> = Vec<(Cow<'a, str>, &'a RawValue)>;
+use super::Text;
+use crate::http::error::brief;
+
+/// The names that Elasticsearch keeps for what it knows about a document.
+const METADATA: &str = "_field_names _id _ignored _index _routing _seq_no _source _version";
 
 /// Checks that `bytes` are one JSON object with no repeated key, nested no deeper than the limit
 /// with `wrapping` levels to spare. An error names the cause and the position.
-pub(super) fn check_object(bytes: &[u8], wrapping: usize) -> Result<&str, String> {
+pub(in crate::http) fn check_object(bytes: &[u8], wrapping: usize) -> Result<&str, String> {
+    check(bytes, Check { depth_left: JSON_DEPTH + wrapping, is_document: false })
+}
+
+/// The same for a document, whose fields must also have names that a path can reach.
+pub(in crate::http) fn check_document(bytes: &[u8]) -> Result<&str, String> {
+    check(bytes, Check { depth_left: JSON_DEPTH, is_document: true })
+}
+
+fn check(bytes: &[u8], check: Check) -> Result<&str, String> {
     let text = str::from_utf8(bytes)
         .map_err(|error| format!("the text is not UTF-8 at byte {}", error.valid_up_to()))?;
     let mut parser = serde_json::Deserializer::from_str(text);
-    let checked = parser
-        .deserialize_map(Check { depth_left: JSON_DEPTH + wrapping })
-        .and_then(|()| parser.end());
+    let checked = parser.deserialize_map(check).and_then(|()| parser.end());
     checked.map(|()| text).map_err(|error| {
         let line = text.split('\n').nth(error.line().saturating_sub(1)).unwrap_or("");
         match line.as_bytes().get(error.column().saturating_sub(1)..) {
@@ -32,60 +40,33 @@ pub(super) fn check_object(bytes: &[u8], wrapping: usize) -> Result<&str, String
     })
 }
 
-/// The fields of an object.
-pub(super) fn fields(text: &str) -> Result<Fields<'_>, String> {
-    let mut parser = serde_json::Deserializer::from_str(text);
-    parser.deserialize_map(ListFields).map_err(|error| error.to_string())
-}
-
-/// A string, number or boolean as text: clients send ids and versions as either.
-pub(super) fn scalar(value: &RawValue) -> Option<Cow<'_, str>> {
-    match value.get().as_bytes().first()? {
-        b'"' => serde_json::from_str::<Text<'_>>(value.get()).ok().map(|text| text.0),
-        b'{' | b'[' | b'n' => None,
-        _ => Some(value.get().into()),
-    }
-}
-
-pub(super) fn is_null(value: &RawValue) -> bool {
-    value.get() == "null"
-}
-
-pub(super) fn is_object(value: &RawValue) -> bool {
-    value.get().starts_with('{')
-}
-
-/// A string that is copied only if it has escapes.
-#[derive(Deserialize)]
-struct Text<'a>(#[serde(borrow)] Cow<'a, str>);
-
-struct ListFields;
-
-impl<'de> Visitor<'de> for ListFields {
-    type Value = Fields<'de>;
-
-    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("a JSON object")
-    }
-
-    fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Self::Value, A::Error> {
-        let mut fields = Vec::new();
-        while let Some((Text(name), value)) = map.next_entry()? {
-            fields.push((name, value));
-        }
-        Ok(fields)
-    }
-}
-
 #[derive(Clone, Copy)]
 struct Check {
     depth_left: usize,
+    is_document: bool,
 }
 
 impl Check {
     fn inside<E: Error>(self) -> Result<Self, E> {
         let too_deep = || E::custom(format_args!("nested deeper than the limit of {JSON_DEPTH}"));
-        Ok(Self { depth_left: self.depth_left.checked_sub(1).ok_or_else(too_deep)? })
+        Ok(Self { depth_left: self.depth_left.checked_sub(1).ok_or_else(too_deep)?, ..self })
+    }
+
+    fn name(self, name: &str) -> Result<(), String> {
+        // serde_json gives such a field a meaning: it parses the value again, with no limit.
+        if name.starts_with("$serde_json::private::") {
+            return Err(format!("the field name '{}' is reserved", brief(name)));
+        }
+        let is_top = self.depth_left == JSON_DEPTH;
+        match name.as_bytes().first().filter(|_| self.is_document) {
+            Some(b'.') if name.bytes().all(|byte| byte == b'.') => {
+                Err("field name cannot contain only the character [.]".into())
+            }
+            Some(b'_') if is_top && METADATA.split(' ').any(|known| known == name) => Err(format!(
+                "Field [{name}] is a metadata field and cannot be added inside a document"
+            )),
+            _ => Ok(()),
+        }
     }
 }
 
@@ -107,12 +88,9 @@ impl<'de> Visitor<'de> for Check {
     fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<(), A::Error> {
         let (inside, mut names) = (self.inside()?, BTreeSet::new());
         while let Some(Text(name)) = map.next_key()? {
-            // serde_json gives such a field a meaning: it parses the value again, with no limit.
-            if name.starts_with("$serde_json::private::") {
-                return Err(A::Error::custom(format_args!("the field name '{name}' is reserved")));
-            }
+            self.name(&name).map_err(A::Error::custom)?;
             if let Some(name) = names.replace(name) {
-                return Err(A::Error::custom(format_args!("Duplicate field '{name}'")));
+                return Err(A::Error::custom(format_args!("Duplicate field '{}'", brief(&name))));
             }
             map.next_value_seed(inside)?;
         }

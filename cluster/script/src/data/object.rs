@@ -1,0 +1,168 @@
+//! Instances of the classes that JSON does not have.
+
+use std::ops::Range;
+use std::rc::Rc;
+
+use jiff::{SignedDuration, Span};
+use rust_decimal::Decimal;
+
+use super::{Heap, Kind, ListId, MapId, Text, Type, Value};
+use crate::error::{Fault, Outcome};
+use crate::eval::Function;
+use crate::pattern::Searcher;
+use crate::time::{Formatter, Moment, Zone};
+
+/// An object in the arena.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct ObjectId(usize);
+
+/// A field as it was when it was listed.
+#[derive(Clone)]
+pub struct Entry<'a> {
+    pub map: MapId,
+    pub key: Text<'a>,
+    pub value: Value<'a>,
+}
+
+/// What was caught, or can be thrown. `class` is spelled as an error reports it.
+#[derive(Clone)]
+pub struct Exception<'a> {
+    pub class: Text<'a>,
+    pub message: Value<'a>,
+}
+
+/// An `Iterator`.
+#[derive(Clone, Copy)]
+pub struct Cursor {
+    pub list: ListId,
+    /// The length that the list must still have.
+    pub len: usize,
+    pub next: usize,
+    pub can_remove: bool,
+}
+
+/// A search for a pattern in a string.
+#[derive(Clone)]
+pub struct Matcher<'a> {
+    pub pattern: Value<'a>,
+    pub text: Text<'a>,
+    /// The last match, and whether it had to be all of the text.
+    pub found: Option<(Range<usize>, bool)>,
+    /// Where the next search starts.
+    pub from: usize,
+}
+
+/// Items, and what is still to be done to each as it is drawn.
+#[derive(Clone)]
+pub struct Stream<'a> {
+    pub source: ListId,
+    pub stages: Rc<[Stage<'a>]>,
+}
+
+/// One step of a stream.
+#[derive(Clone)]
+pub enum Stage<'a> {
+    Filter(Value<'a>),
+    Map(Value<'a>),
+    Peek(Value<'a>),
+    Convert(Type),
+}
+
+macro_rules! objects {
+    ($($variant:ident($type:ty) => $accessor:ident, $name:literal;)*) => {
+        /// The state of an object.
+        pub enum Object<'a> {
+            $($variant($type),)*
+        }
+
+        impl<'a> Heap<'a> {$(
+            #[doc = concat!("The state of a `", $name, "`, or a fault if the value is none.")]
+            pub fn $accessor(&mut self, value: &Value<'a>) -> Outcome<&mut $type> {
+                if let Value::Object(_, id) = value
+                    && let Object::$variant(state) = &mut self.objects[id.0]
+                {
+                    return Ok(state);
+                }
+                Err(value.mismatch($name))
+            }
+        )*}
+    };
+}
+
+objects! {
+    Builder(String) => builder, "StringBuilder";
+    Cursor(Cursor) => cursor, "Iterator";
+    Decimal(Decimal) => decimal, "BigDecimal";
+    Duration(SignedDuration) => duration, "Duration";
+    Entry(Entry<'a>) => entry, "Map.Entry";
+    Exception(Exception<'a>) => exception, "Exception";
+    Formatter(Formatter<'a>) => formatter, "DateTimeFormatter";
+    Function(Function<'a>) => function, "Function";
+    Matcher(Matcher<'a>) => matcher, "Matcher";
+    Moment(Moment) => moment, "date or time";
+    Optional(Value<'a>) => optional, "Optional";
+    Pattern(Box<Searcher>) => pattern, "Pattern";
+    Period(Span) => period, "Period";
+    Stream(Stream<'a>) => stream, "Stream";
+    Zone(Zone) => zone, "ZoneId";
+}
+
+impl<'a> Heap<'a> {
+    pub fn new_object(&mut self, object: Object<'a>) -> Outcome<Value<'a>> {
+        let kind = match &object {
+            Object::Builder(_) => Kind::StringBuilder,
+            Object::Cursor(_) => Kind::Iterator,
+            Object::Decimal(_) => Kind::BigDecimal,
+            Object::Duration(_) => Kind::Duration,
+            Object::Entry(_) => Kind::Entry,
+            Object::Exception(_) => Kind::Exception,
+            Object::Formatter(_) => Kind::DateTimeFormatter,
+            Object::Function(_) => Kind::Function,
+            Object::Matcher(_) => Kind::Matcher,
+            Object::Moment(moment) => moment.kind,
+            Object::Optional(_) => Kind::Optional,
+            Object::Pattern(_) => Kind::Pattern,
+            Object::Period(_) => Kind::Period,
+            Object::Stream(_) => Kind::Stream,
+            Object::Zone(_) => Kind::ZoneId,
+        };
+        self.budget.allocate(size_of::<Object>())?;
+        self.objects.push(object);
+        Ok(Value::Object(kind, ObjectId(self.objects.len() - 1)))
+    }
+
+    pub(super) fn object(&self, id: ObjectId) -> &Object<'a> {
+        &self.objects[id.0]
+    }
+
+    /// Lends an object together with the budget, for work that must be paid as it goes.
+    pub fn with_searcher<T>(
+        &mut self,
+        pattern: &Value<'a>,
+        work: impl FnOnce(&mut Searcher, &mut super::Budget) -> Outcome<T>,
+    ) -> Outcome<T> {
+        if let Value::Object(_, id) = pattern
+            && let Object::Pattern(searcher) = &mut self.objects[id.0]
+        {
+            return work(searcher, &mut self.budget);
+        }
+        Err(pattern.mismatch("Pattern"))
+    }
+
+    /// What throwing an exception comes to.
+    pub fn fault(&mut self, exception: &Value<'a>) -> Outcome<Fault> {
+        let Exception { class, message } = self.exception(exception)?.clone();
+        let message = if message.is_null() { class.clone() } else { self.display(&message)? };
+        self.budget.scan(class.len() + message.len())?;
+        Ok(Fault::new(&class, &*message))
+    }
+
+    /// Writes through to the entry's map, unless the field has left it. Returns the old value.
+    pub fn set_entry(&mut self, entry: &Value<'a>, value: Value<'a>) -> Outcome<Value<'a>> {
+        let Entry { map, key, .. } = self.entry(entry)?.clone();
+        if self.get(map, &key)?.is_some() {
+            self.put(map, key, value.clone())?;
+        }
+        Ok(std::mem::replace(&mut self.entry(entry)?.value, value))
+    }
+}

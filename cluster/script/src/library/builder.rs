@@ -1,0 +1,79 @@
+//! `StringBuilder`.
+
+use super::text::{cut, units};
+use super::{Answer, Call, Table, void};
+use crate::data::{Object, Value};
+use crate::error::Outcome;
+
+/// The methods of a builder.
+pub const METHODS: Table = &[
+    ("append", 1, |c| append(c, c.this, &c.args[0])),
+    ("length", 0, |c| Ok(len(c)?.into())),
+    ("isEmpty", 0, |c| Ok(c.heap.builder(c.this)?.is_empty().into())),
+    ("insert", 2, |c| replace(c, c.args[0].int()?, c.args[0].int()?, &c.args[1])),
+    ("replace", 3, |c| replace_to_end(c, &c.args[2])),
+    ("delete", 2, |c| replace_to_end(c, &"".into())),
+    ("deleteCharAt", 1, |c| {
+        replace(c, c.args[0].int()?, c.args[0].int()?.saturating_add(1), &"".into())
+    }),
+    ("setLength", 1, |c| {
+        len(c).and_then(|len| replace(c, c.args[0].int()?, len, &"".into())).map(void)
+    }),
+    ("reverse", 0, |c| {
+        len(c)?;
+        let text = c.heap.builder(c.this)?;
+        *text = text.chars().rev().collect();
+        Ok(c.this.clone())
+    }),
+    ("charAt", 1, |c| as_string(c, super::text::char_at)),
+    ("indexOf", 1, |c| as_string(c, super::text::index_of)),
+    ("substring", 1, |c| as_string(c, super::text::substring)),
+    ("substring", 2, |c| as_string(c, super::text::substring)),
+];
+
+/// `new StringBuilder(...)`.
+pub const CONSTRUCTORS: Table = &[
+    ("new", 0, new),
+    ("new", 1, |c| match &c.args[0] {
+        // A capacity, which is only a hint.
+        Value::Number(..) => new(c),
+        text => new(c).and_then(|builder| append(c, &builder, text)),
+    }),
+];
+
+fn new<'a>(call: &mut Call<'_, 'a>) -> Answer<'a> {
+    call.heap.new_object(Object::Builder(String::new()))
+}
+
+/// The length, having paid for a pass over the content.
+fn len(call: &mut Call<'_, '_>) -> Outcome<i64> {
+    let text = call.heap.builder(call.this)?;
+    let (bytes, units) = (text.len(), units(text));
+    call.heap.budget.scan(bytes).map(|()| units as i64)
+}
+
+fn append<'a>(call: &mut Call<'_, 'a>, builder: &Value<'a>, value: &Value<'a>) -> Answer<'a> {
+    let text = call.heap.display(value)?;
+    call.heap.budget.allocate(text.len())?;
+    call.heap.builder(builder)?.push_str(&text);
+    Ok(builder.clone())
+}
+
+fn replace<'a>(call: &mut Call<'_, 'a>, begin: i64, end: i64, new: &Value<'a>) -> Answer<'a> {
+    let new = len(call).and_then(|_| call.heap.display(new))?;
+    call.heap.budget.allocate(new.len())?;
+    let text = call.heap.builder(call.this)?;
+    text.replace_range(cut(text, begin, end)?, &new);
+    Ok(call.this.clone())
+}
+
+/// As `replace`, for a range in the arguments that may run past the end.
+fn replace_to_end<'a>(call: &mut Call<'_, 'a>, new: &Value<'a>) -> Answer<'a> {
+    let end = call.args[1].int()?.min(len(call)?);
+    replace(call, call.args[0].int()?, end, new)
+}
+
+fn as_string<'a>(call: &mut Call<'_, 'a>, method: super::Builtin) -> Answer<'a> {
+    let this = &call.heap.display(call.this)?.into();
+    Call { heap: call.heap, run: call.run, this, args: call.args }.start(method)
+}

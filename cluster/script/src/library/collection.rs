@@ -1,0 +1,255 @@
+//! The methods that lists and sets share, iterators, and `Collections`.
+
+use super::{Answer, Call, Table, VARIADIC, list, map, stream, void};
+use crate::data::{Cursor, Heap, ListId, Object, Value};
+use crate::error::{Fault, ILLEGAL_STATE, NO_SUCH_ELEMENT, Outcome};
+use crate::eval;
+
+/// The methods of a list or a set.
+pub const METHODS: Table = &[
+    ("size", 0, |c| Ok(len(c)?.into())),
+    ("getLength", 0, |c| Ok(len(c)?.into())),
+    ("isEmpty", 0, |c| Ok((len(c)? == 0).into())),
+    ("contains", 1, |c| Ok(c.heap.position(c.this.collection()?, &c.args[0])?.is_some().into())),
+    ("containsAll", 1, |c| {
+        Ok(filter(c.heap, c.args[0].collection()?, c.this.collection()?, false)?.is_empty().into())
+    }),
+    ("add", 1, add),
+    ("addAll", 1, |c| c.items_of(&c.args[0]).and_then(|items| add_all(c, c.this, items))),
+    ("remove", 1, remove),
+    ("removeElement", 1, remove),
+    ("removeIf", 1, |c| retain(c, false)),
+    ("removeAll", 1, |c| retain(c, false)),
+    ("retainAll", 1, |c| retain(c, true)),
+    ("clear", 0, |c| {
+        let all = 0..len(c)?;
+        c.heap.splice(c.this.collection()?, all, Vec::new()).map(void)
+    }),
+    ("iterator", 0, |c| iterator(c, c.this)),
+    ("stream", 0, |c| stream::over(c, c.this.collection()?)),
+    ("toArray", VARIADIC, to_list),
+    ("toList", 0, to_list),
+    ("asList", 0, to_list),
+    ("toSet", 0, |c| to_set(c, false)),
+    ("clone", 0, |c| c.items().and_then(|items| collection_like(c.heap, c.this, items))),
+    ("join", 0, |c| join(c, "")),
+    ("join", 1, |c| join(c, c.args[0].text()?)),
+    ("first", 0, |c| end(c, |_| 0)),
+    ("getFirst", 0, |c| end(c, |_| 0)),
+    ("last", 0, |c| end(c, |len| len - 1)),
+    ("getLast", 0, |c| end(c, |len| len - 1)),
+    // The rest are Groovy's, and leave the receiver as it is.
+    ("plus", 1, |c| eval::add(c.heap, c.this, c.args[0].clone())),
+    ("minus", 1, |c| eval::subtract(c.heap, c.this, c.args[0].clone())),
+    ("intersect", 1, |c| {
+        let shared = filter(c.heap, c.this.collection()?, c.args[0].collection()?, true)?;
+        collection_like(c.heap, c.this, shared)
+    }),
+    ("disjoint", 1, disjoint),
+    ("reverse", 0, |c| c.items().and_then(|items| c.list(items.into_iter().rev().collect()))),
+    ("take", 1, |c| cut(c, |count, _| count).and_then(|(front, _)| c.list(front))),
+    ("drop", 1, |c| cut(c, |count, _| count).and_then(|(_, back)| c.list(back))),
+    ("takeRight", 1, |c| cut(c, |count, len| len - count).and_then(|(_, back)| c.list(back))),
+    ("dropRight", 1, |c| cut(c, |count, len| len - count).and_then(|(front, _)| c.list(front))),
+    ("flatten", 0, |c| {
+        let mut flat = Vec::new();
+        flatten(c.heap, c.this.collection()?, &mut flat, 0)?;
+        collection_like(c.heap, c.this, flat)
+    }),
+];
+
+/// The methods of an iterator.
+pub const ITERATOR: Table = &[
+    ("hasNext", 0, |c| c.heap.cursor(c.this).map(|it| (it.next < it.len).into())),
+    ("next", 0, next),
+    ("remove", 0, remove_last_seen),
+];
+
+/// The static side of `HashSet`.
+pub const HASH_SET: Table = &[
+    ("new", 0, |c| c.heap.new_set(Vec::new(), false)),
+    ("new", 1, |c| list::initial_items(c).and_then(|items| c.heap.new_set(items, false))),
+    ("of", VARIADIC, |c| c.heap.new_set(c.args.to_vec(), false)),
+];
+
+/// The static side of `TreeSet`.
+pub const TREE_SET: Table = &[
+    ("new", 0, |c| c.heap.new_set(Vec::new(), true)),
+    ("new", 1, |c| c.on_first(|c| to_set(c, true))),
+];
+
+/// The static methods of `Collections` that need no order.
+pub const COLLECTIONS: Table = &[
+    ("emptyList", 0, |c| c.list(Vec::new())),
+    ("emptySet", 0, |c| c.heap.new_set(Vec::new(), false)),
+    ("emptyMap", 0, map::of),
+    ("singletonList", 1, |c| c.list(c.args.to_vec())),
+    ("singleton", 1, |c| c.heap.new_set(c.args.to_vec(), false)),
+    ("singletonMap", 2, map::of),
+    // No other code sees a script's values, so there is nothing to protect them from.
+    ("unmodifiableList", 1, |c| Ok(c.args[0].list()?.into())),
+    ("unmodifiableSet", 1, |c| c.args[0].collection().map(|_| c.args[0].clone())),
+    ("unmodifiableMap", 1, |c| Ok(c.args[0].map()?.into())),
+    ("nCopies", 2, |c| {
+        let count = list::boundary_in(c.args[0].int()?, i32::MAX as usize)?;
+        c.heap.allocate_items(count)?;
+        c.list(vec![c.args[1].clone(); count])
+    }),
+    ("addAll", VARIADIC, |c| {
+        let to = c.args.first().unwrap_or(&Value::Null);
+        c.rest(1).and_then(|items| add_all(c, to, items))
+    }),
+    ("reverse", 1, |c| {
+        list::rearrange(c, &c.args[0], |_, items| Ok(items.into_iter().rev().collect()))
+    }),
+    ("swap", 3, |c| c.on_first(list::swap)),
+    ("disjoint", 2, |c| c.on_first(disjoint)),
+    ("frequency", 2, |c| c.on_first(super::closure::count)),
+];
+
+/// A set of `items` if `like` is a set, and otherwise a list.
+pub fn collection_like<'a>(
+    heap: &mut Heap<'a>,
+    like: &Value<'a>,
+    items: Vec<Value<'a>>,
+) -> Answer<'a> {
+    match like {
+        Value::Set(_) => heap.new_set(items, false),
+        _ => heap.new_list(items).map(Value::List),
+    }
+}
+
+/// The items of `list` that are in `other`, or with `shared` false those that are not.
+pub fn filter<'a>(
+    heap: &mut Heap<'a>,
+    list: ListId,
+    other: ListId,
+    shared: bool,
+) -> Outcome<Vec<Value<'a>>> {
+    let mut kept = Vec::new();
+    for item in heap.copy_items(list)? {
+        if heap.position(other, &item)?.is_some() == shared {
+            kept.push(item);
+        }
+    }
+    Ok(kept)
+}
+
+pub fn len(call: &mut Call<'_, '_>) -> Outcome<usize> {
+    call.heap.len(call.this.collection()?)
+}
+
+pub fn add<'a>(call: &mut Call<'_, 'a>) -> Answer<'a> {
+    Ok(call.heap.add(call.this.collection()?, call.args[0].clone())?.into())
+}
+
+/// Returns whether the collection grew.
+pub fn add_all<'a>(call: &mut Call<'_, 'a>, to: &Value<'a>, items: Vec<Value<'a>>) -> Answer<'a> {
+    let mut grew = false;
+    for item in items {
+        grew |= call.heap.add(to.collection()?, item)?;
+    }
+    Ok(grew.into())
+}
+
+/// Removes the first item that equals the argument, and returns whether there was one.
+pub fn remove<'a>(call: &mut Call<'_, 'a>) -> Answer<'a> {
+    let list = call.this.collection()?;
+    let Some(index) = call.heap.position(list, &call.args[0])? else { return Ok(false.into()) };
+    call.heap.splice(list, index..index + 1, Vec::new()).map(|()| true.into())
+}
+
+/// Keeps, or drops, the items that are in a collection or pass a test. Returns whether any went.
+fn retain<'a>(call: &mut Call<'_, 'a>, wanted: bool) -> Answer<'a> {
+    let mut keep = Vec::new();
+    for item in call.items()? {
+        let is_chosen = match &call.args[0] {
+            Value::List(other) | Value::Set(other) => call.heap.position(*other, &item)?.is_some(),
+            predicate => call.holds(predicate, &item)?,
+        };
+        keep.push(is_chosen == wanted);
+    }
+    Ok(call.heap.retain(call.this.collection()?, &keep)?.into())
+}
+
+pub fn to_list<'a>(call: &mut Call<'_, 'a>) -> Answer<'a> {
+    call.items().and_then(|items| call.list(items))
+}
+
+fn to_set<'a>(call: &mut Call<'_, 'a>, sorted: bool) -> Answer<'a> {
+    call.items().and_then(|items| call.heap.new_set(items, sorted))
+}
+
+fn join<'a>(call: &mut Call<'_, 'a>, separator: &str) -> Answer<'a> {
+    call.items().and_then(|items| call.heap.join(&items, separator)).map(Value::Text)
+}
+
+fn disjoint<'a>(call: &mut Call<'_, 'a>) -> Answer<'a> {
+    let (one, other) = (call.this.collection()?, call.args[0].collection()?);
+    Ok(filter(call.heap, one, other, true)?.is_empty().into())
+}
+
+/// The item at the position that `index` works out from the length, which is not 0.
+fn end<'a>(call: &mut Call<'_, 'a>, index: fn(usize) -> usize) -> Answer<'a> {
+    match len(call)? {
+        0 => Err(no_element()),
+        len => Ok(call.heap.item(call.this.collection()?, index(len))?.unwrap_or_default()),
+    }
+}
+
+pub fn no_element() -> Fault {
+    Fault::new(NO_SUCH_ELEMENT, "there is no element to take")
+}
+
+/// Cuts a copy in two, where `place` says for the argument, at most the length, and the length.
+fn cut<'a>(
+    call: &mut Call<'_, 'a>,
+    place: fn(usize, usize) -> usize,
+) -> Outcome<(Vec<Value<'a>>, Vec<Value<'a>>)> {
+    let mut front = call.items()?;
+    let count = call.args[0].int()?.clamp(0, front.len() as i64) as usize;
+    let back = front.split_off(place(count, front.len()));
+    Ok((front, back))
+}
+
+fn flatten<'a>(
+    heap: &mut Heap<'a>,
+    list: ListId,
+    flat: &mut Vec<Value<'a>>,
+    depth: usize,
+) -> Outcome<()> {
+    heap.budget.descend(depth)?;
+    for item in heap.copy_items(list)? {
+        match item {
+            Value::List(inner) | Value::Set(inner) => flatten(heap, inner, flat, depth + 1)?,
+            _ => heap.allocate_items(1).map(|()| flat.push(item))?,
+        }
+    }
+    Ok(())
+}
+
+pub fn iterator<'a>(call: &mut Call<'_, 'a>, over: &Value<'a>) -> Answer<'a> {
+    let list = over.collection()?;
+    let len = call.heap.len(list)?;
+    call.heap.new_object(Object::Cursor(Cursor { list, len, next: 0, can_remove: false }))
+}
+
+fn next<'a>(call: &mut Call<'_, 'a>) -> Answer<'a> {
+    let cursor = *call.heap.cursor(call.this)?;
+    call.heap.expect_len(cursor.list, cursor.len)?;
+    let item = call.heap.item(cursor.list, cursor.next)?.ok_or_else(no_element)?;
+    *call.heap.cursor(call.this)? = Cursor { next: cursor.next + 1, can_remove: true, ..cursor };
+    Ok(item)
+}
+
+fn remove_last_seen<'a>(call: &mut Call<'_, 'a>) -> Answer<'a> {
+    let Cursor { list, len, next, can_remove } = *call.heap.cursor(call.this)?;
+    if !can_remove {
+        return Err(Fault::new(ILLEGAL_STATE, "[remove] must follow [next]"));
+    }
+    call.heap.expect_len(list, len)?;
+    call.heap.splice(list, next - 1..next, Vec::new())?;
+    *call.heap.cursor(call.this)? =
+        Cursor { list, len: len - 1, next: next - 1, can_remove: false };
+    Ok(Value::Null)
+}

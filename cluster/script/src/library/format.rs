@@ -1,0 +1,141 @@
+//! `String.format`.
+
+use rust_decimal::{Decimal, RoundingStrategy};
+
+use super::text::{repeated, units};
+use super::{Answer, Call};
+use crate::data::{Kind, Value};
+use crate::error::{Fault, Outcome};
+
+const STEPS_PER_SPECIFIER: usize = 8;
+const MAX_PRECISION: usize = 1000;
+
+/// `%[argument$][flags][width][.precision]conversion`.
+struct Specifier<'f> {
+    argument: Option<usize>,
+    flags: &'f str,
+    width: usize,
+    precision: Option<usize>,
+    conversion: char,
+}
+
+/// Takes an optional locale, a format, and its arguments.
+pub fn format<'a>(call: &mut Call<'_, 'a>) -> Answer<'a> {
+    let first = usize::from(call.args.first().is_some_and(|it| it.kind() == Kind::Locale));
+    let mut rest = &**call.args.get(first).unwrap_or(&Value::Null).text()?;
+    let (args, mut in_turn, mut out) = (call.rest(first + 1)?, 1.., String::new());
+    while let Some((before, after)) = rest.split_once('%') {
+        call.heap.budget.spend(STEPS_PER_SPECIFIER)?;
+        out += before;
+        rest = after;
+        let specifier =
+            Specifier::parse(&mut rest).ok_or_else(|| Fault::illegal("the format is malformed"))?;
+        let text = match specifier.conversion {
+            '%' => "%".to_owned(),
+            'n' => "\n".to_owned(),
+            _ => {
+                let number = specifier.argument.or_else(|| in_turn.next());
+                let arg = number.and_then(|number| args.get(number.checked_sub(1)?));
+                specifier.convert(
+                    call,
+                    arg.ok_or_else(|| Fault::illegal("the format has too few arguments"))?,
+                )?
+            }
+        };
+        call.heap.budget.allocate(text.len())?;
+        out += &specifier.pad(call, text)?;
+    }
+    call.text(&(out + rest))
+}
+
+fn take<'f>(rest: &mut &'f str, wanted: &str) -> &'f str {
+    let taken;
+    (taken, *rest) = rest.split_at(rest.find(|char| !wanted.contains(char)).unwrap_or(rest.len()));
+    taken
+}
+
+impl<'f> Specifier<'f> {
+    fn parse(rest: &mut &'f str) -> Option<Self> {
+        let number =
+            |rest: &mut &str| take(rest, "0123456789").parse::<u32>().ok().map(|it| it as usize);
+        let mut after_argument = *rest;
+        let argument =
+            number(&mut after_argument).filter(|_| take(&mut after_argument, "$") == "$");
+        if argument.is_some() {
+            *rest = after_argument;
+        }
+        let (flags, width) = (take(rest, "-0,+ "), number(rest).unwrap_or(0));
+        let precision = match take(rest, ".") {
+            "" => None,
+            _ => Some(number(rest).filter(|digits| *digits <= MAX_PRECISION)?),
+        };
+        let mut chars = rest.chars();
+        let conversion = chars.next()?;
+        *rest = chars.as_str();
+        Some(Specifier { argument, flags, width, precision, conversion })
+    }
+
+    fn convert<'a>(&self, call: &mut Call<'_, 'a>, arg: &Value<'a>) -> Outcome<String> {
+        let text = match self.conversion.to_ascii_lowercase() {
+            'b' => (!matches!(arg, Value::Null | Value::Bool(false))).to_string(),
+            _ if arg.is_null() => "null".to_owned(),
+            's' | 'c' => {
+                call.heap.display(arg)?.chars().take(self.precision.unwrap_or(usize::MAX)).collect()
+            }
+            'd' => self.decorate(&arg.int()?.to_string()),
+            'x' => format!("{:x}", arg.int()?),
+            'o' => format!("{:o}", arg.int()?),
+            'f' => self.decorate(&self.fixed(call, arg)?),
+            other => {
+                return Err(Fault::illegal(format!("the conversion [%{other}] is not supported")));
+            }
+        };
+        Ok(if self.conversion.is_ascii_uppercase() { text.to_uppercase() } else { text })
+    }
+
+    /// Java rounds the number as it is printed, so 2.675 becomes 2.68 although it is a little less.
+    fn fixed<'a>(&self, call: &mut Call<'_, 'a>, arg: &Value<'a>) -> Outcome<String> {
+        let digits = self.precision.unwrap_or(6);
+        let decimal = match arg.kind() {
+            Kind::BigDecimal => *call.heap.decimal(arg)?,
+            _ => match Decimal::from_str_exact(&arg.float()?.to_string()) {
+                Ok(decimal) => decimal,
+                Err(_) => return Ok(format!("{:.digits$}", arg.float()?)),
+            },
+        };
+        let rounded =
+            decimal.round_dp_with_strategy(digits as u32, RoundingStrategy::MidpointAwayFromZero);
+        let point = if rounded.scale() == 0 && digits > 0 { "." } else { "" };
+        Ok(format!(
+            "{rounded}{point}{}",
+            "0".repeat(digits.saturating_sub(rounded.scale() as usize))
+        ))
+    }
+
+    /// Adds the sign and the separators that the flags ask for.
+    fn decorate(&self, mut number: &str) -> String {
+        let mut text = take(&mut number, "-").to_owned();
+        if text.is_empty() {
+            text.extend(self.flags.chars().find(|flag| matches!(flag, '+' | ' ')));
+        }
+        let whole = take(&mut number, "0123456789");
+        for (index, digit) in whole.char_indices() {
+            if index > 0 && (whole.len() - index).is_multiple_of(3) && self.flags.contains(',') {
+                text.push(',');
+            }
+            text.push(digit);
+        }
+        text + number
+    }
+
+    fn pad(&self, call: &mut Call<'_, '_>, mut text: String) -> Outcome<String> {
+        let (filler, place) = match self.flags {
+            flags if flags.contains('-') => (" ", text.len()),
+            flags if flags.contains('0') => ("0", usize::from(text.starts_with(['-', '+', ' ']))),
+            _ => (" ", 0),
+        };
+        let missing = self.width.saturating_sub(units(&text));
+        text.insert_str(place, &repeated(call, filler, missing as i64)?);
+        Ok(text)
+    }
+}

@@ -1,0 +1,356 @@
+//! The classes that name a point in time, and zones.
+
+use jiff::civil::{Date, DateTime, Time};
+use jiff::tz::Offset;
+use jiff::{SignedDuration, Timestamp};
+
+use super::{Answer, CONSTANT, Call, Table, amount, formatter};
+use crate::data::Kind::{self, Instant, LocalDate, LocalDateTime, OffsetDateTime, ZonedDateTime};
+use crate::data::{Object, Value, overflow};
+use crate::error::Outcome;
+use crate::time::{self, Moment, Style, Unit, Zone, out_of_range};
+
+/// What it costs to work out a moment.
+pub const CALENDAR_STEPS: usize = 4;
+/// What it costs to look up a zone's rules.
+const ZONE_STEPS: usize = 100;
+
+/// The methods of any date or time. Java gives each class only some of them.
+pub const METHODS: Table = &[
+    ("toEpochMilli", 0, millis),
+    ("getTime", 0, millis),
+    ("getMillis", 0, millis),
+    ("getEpochSecond", 0, |c| this(c)?.instant().and_then(|_| get(c, "INSTANT_SECONDS"))),
+    ("toEpochSecond", 0, |c| this(c)?.instant().and_then(|_| get(c, "INSTANT_SECONDS"))),
+    ("toEpochSecond", 1, |c| Ok(in_zone(c, Instant)?.get("INSTANT_SECONDS").into())),
+    ("toEpochDay", 0, |c| get(c, "EPOCH_DAY")),
+    ("get", 1, |c| get(c, c.args[0].constant(Kind::ChronoField)?)),
+    ("getLong", 1, |c| get(c, c.args[0].constant(Kind::ChronoField)?)),
+    ("getYear", 0, |c| get(c, "YEAR")),
+    ("getMonthValue", 0, |c| get(c, "MONTH_OF_YEAR")),
+    ("getMonth", 0, |c| named(c, "MONTH_OF_YEAR", Kind::Month, time::MONTHS)),
+    ("getDayOfWeek", 0, |c| named(c, "DAY_OF_WEEK", Kind::DayOfWeek, time::DAYS)),
+    ("getDayOfMonth", 0, |c| get(c, "DAY_OF_MONTH")),
+    ("getDayOfYear", 0, |c| get(c, "DAY_OF_YEAR")),
+    ("getHour", 0, |c| get(c, "HOUR_OF_DAY")),
+    ("getMinute", 0, |c| get(c, "MINUTE_OF_HOUR")),
+    ("getSecond", 0, |c| get(c, "SECOND_OF_MINUTE")),
+    ("getNano", 0, |c| get(c, "NANO_OF_SECOND")),
+    ("getZone", 0, |c| this(c).and_then(|it| new_zone(c, it.zone()))),
+    ("getOffset", 0, |c| this(c).and_then(|it| new_zone(c, Zone::fixed(it.at.offset())))),
+    ("isLeapYear", 0, |c| Ok(this(c)?.at.in_leap_year().into())),
+    ("lengthOfMonth", 0, |c| Ok(i64::from(this(c)?.at.days_in_month()).into())),
+    ("lengthOfYear", 0, |c| Ok(i64::from(this(c)?.at.days_in_year()).into())),
+    ("isBefore", 1, |c| Ok(c.heap.order(c.this, &c.args[0])?.is_lt().into())),
+    ("before", 1, |c| Ok(c.heap.order(c.this, &c.args[0])?.is_lt().into())),
+    ("isAfter", 1, |c| Ok(c.heap.order(c.this, &c.args[0])?.is_gt().into())),
+    ("after", 1, |c| Ok(c.heap.order(c.this, &c.args[0])?.is_gt().into())),
+    ("isEqual", 1, |c| Ok(c.heap.order(c.this, &c.args[0])?.is_eq().into())),
+    ("until", 2, |c| amount::between(c, &c.args[1], c.this, &c.args[0])),
+    ("plus", 1, |c| shift_by_amount(c, 1)),
+    ("minus", 1, |c| shift_by_amount(c, -1)),
+    ("plus", 2, |c| shift(c, amount::unit(&c.args[1])?, 1)),
+    ("minus", 2, |c| shift(c, amount::unit(&c.args[1])?, -1)),
+    ("plusNanos", 1, |c| shift(c, Unit::NANOS, 1)),
+    ("minusNanos", 1, |c| shift(c, Unit::NANOS, -1)),
+    ("plusMillis", 1, |c| shift(c, Unit::MILLIS, 1)),
+    ("minusMillis", 1, |c| shift(c, Unit::MILLIS, -1)),
+    ("plusSeconds", 1, |c| shift(c, Unit::SECONDS, 1)),
+    ("minusSeconds", 1, |c| shift(c, Unit::SECONDS, -1)),
+    ("plusMinutes", 1, |c| shift(c, Unit::MINUTES, 1)),
+    ("minusMinutes", 1, |c| shift(c, Unit::MINUTES, -1)),
+    ("plusHours", 1, |c| shift(c, Unit::HOURS, 1)),
+    ("minusHours", 1, |c| shift(c, Unit::HOURS, -1)),
+    ("plusDays", 1, |c| shift(c, Unit::DAYS, 1)),
+    ("minusDays", 1, |c| shift(c, Unit::DAYS, -1)),
+    ("plusWeeks", 1, |c| shift(c, Unit::WEEKS, 1)),
+    ("minusWeeks", 1, |c| shift(c, Unit::WEEKS, -1)),
+    ("plusMonths", 1, |c| shift(c, Unit::MONTHS, 1)),
+    ("minusMonths", 1, |c| shift(c, Unit::MONTHS, -1)),
+    ("plusYears", 1, |c| shift(c, Unit::YEARS, 1)),
+    ("minusYears", 1, |c| shift(c, Unit::YEARS, -1)),
+    ("with", 2, |c| with(c, c.args[0].constant(Kind::ChronoField)?)),
+    ("withYear", 1, |c| with(c, "YEAR")),
+    ("withMonth", 1, |c| with(c, "MONTH_OF_YEAR")),
+    ("withDayOfMonth", 1, |c| with(c, "DAY_OF_MONTH")),
+    ("withDayOfYear", 1, |c| with(c, "DAY_OF_YEAR")),
+    ("withHour", 1, |c| with(c, "HOUR_OF_DAY")),
+    ("withMinute", 1, |c| with(c, "MINUTE_OF_HOUR")),
+    ("withSecond", 1, |c| with(c, "SECOND_OF_MINUTE")),
+    ("withNano", 1, |c| with(c, "NANO_OF_SECOND")),
+    ("truncatedTo", 1, |c| amount::unit(&c.args[0])?.truncate(&this(c)?).and_then(|it| new(c, it))),
+    ("toInstant", 0, |c| from(c, Instant, c.this)),
+    ("toInstant", 1, |c| in_zone(c, Instant).and_then(|it| new(c, it))),
+    ("toLocalDate", 0, |c| from(c, LocalDate, c.this)),
+    ("toLocalDateTime", 0, |c| from(c, LocalDateTime, c.this)),
+    ("toOffsetDateTime", 0, |c| from(c, OffsetDateTime, c.this)),
+    ("toZonedDateTime", 0, |c| from(c, ZonedDateTime, c.this)),
+    ("atZone", 1, at_zone),
+    ("atZoneSameInstant", 1, at_zone),
+    ("withZoneSameInstant", 1, at_zone),
+    ("atOffset", 1, |c| in_zone(c, OffsetDateTime).and_then(|it| new(c, it))),
+    ("withOffsetSameInstant", 1, |c| in_zone(c, OffsetDateTime).and_then(|it| new(c, it))),
+    ("withZoneSameLocal", 1, |c| {
+        this(c).and_then(|it| of_clock(c, ZonedDateTime, it.at.datetime()))
+    }),
+    ("atStartOfDay", 0, |c| from(c, LocalDateTime, c.this)),
+    ("atStartOfDay", 1, at_zone),
+    ("atTime", 2, at_time),
+    ("atTime", 3, at_time),
+    ("format", 1, format),
+    ("format", 2, format),
+];
+
+/// The methods of a `DayOfWeek` or a `Month`.
+pub const CALENDAR_NAME: Table = &[
+    ("name", 0, |c| Ok(c.heap.display(c.this)?.into())),
+    ("ordinal", 0, |c| Ok(ordinal(c)?.into())),
+    ("getValue", 0, |c| Ok((ordinal(c)? + 1).into())),
+];
+
+/// The methods of a zone.
+pub const ZONE: Table = &[
+    ("getId", 0, |c| Ok(c.heap.display(c.this)?.into())),
+    ("getTotalSeconds", 0, |c| {
+        Ok(i64::from(c.heap.zone(c.this)?.rules.to_fixed_offset()?.seconds()).into())
+    }),
+];
+
+/// The static side of `ZoneId`, `ZoneOffset` and `TimeZone`.
+pub const ZONES: Table = &[
+    ("UTC", CONSTANT, |c| new_zone(c, Zone::UTC)),
+    ("systemDefault", 0, |c| new_zone(c, Zone { is_region: true, ..Zone::UTC })),
+    ("of", 1, zone_named),
+    ("getTimeZone", 1, zone_named),
+    ("ofHours", 1, |c| new_zone(c, Zone::fixed(Offset::from_hours(narrow(&c.args[0])?)?))),
+    ("ofTotalSeconds", 1, |c| new_zone(c, Zone::fixed(Offset::from_seconds(narrow(&c.args[0])?)?))),
+];
+
+/// The static methods of `System`. The clock stands still during a run.
+pub const SYSTEM: Table = &[
+    ("currentTimeMillis", 0, |c| Ok(c.run.now_ms.into())),
+    ("nanoTime", 0, |c| c.run.now_ms.checked_mul(1_000_000).map(Value::from).ok_or_else(overflow)),
+];
+
+/// The static side of `Date`.
+pub const DATE: Table = &[
+    ("new", 0, |c| now(c, Kind::Date)),
+    ("new", 1, |c| of_millis(c, Kind::Date, c.args[0].int()?, &Zone::UTC)),
+    ("from", 1, |c| from(c, Kind::Date, &c.args[0])),
+    ("parse", 2, |c| formatter::simple(c).and_then(|it| formatter::parse(c, &it, None))),
+];
+
+/// The static side of `Instant`.
+pub const INSTANT: Table = &[
+    ("EPOCH", CONSTANT, |c| of_millis(c, Instant, 0, &Zone::UTC)),
+    ("now", 0, |c| now(c, Instant)),
+    ("parse", 1, |c| parse(c, Instant)),
+    ("from", 1, |c| from(c, Instant, &c.args[0])),
+    ("ofEpochMilli", 1, |c| of_millis(c, Instant, c.args[0].int()?, &Zone::UTC)),
+    ("ofEpochSecond", 1, |c| of_seconds(c, Instant)),
+    ("ofEpochSecond", 2, |c| of_seconds(c, Instant)),
+];
+
+/// The static methods of `LocalDate`.
+pub const LOCAL_DATE: Table = &[
+    ("now", 0, |c| now(c, LocalDate)),
+    ("now", 1, |c| now(c, LocalDate)),
+    ("parse", 1, |c| parse(c, LocalDate)),
+    ("parse", 2, |c| parse(c, LocalDate)),
+    ("of", 3, |c| of(c, LocalDate)),
+    ("from", 1, |c| from(c, LocalDate, &c.args[0])),
+    ("ofInstant", 2, |c| of_instant(c, LocalDate)),
+    ("ofEpochDay", 1, |c| {
+        of_millis(c, LocalDate, c.args[0].int()?.saturating_mul(86_400_000), &Zone::UTC)
+    }),
+];
+
+/// The static methods of `LocalDateTime`.
+pub const LOCAL_DATE_TIME: Table = &[
+    ("now", 0, |c| now(c, LocalDateTime)),
+    ("now", 1, |c| now(c, LocalDateTime)),
+    ("parse", 1, |c| parse(c, LocalDateTime)),
+    ("parse", 2, |c| parse(c, LocalDateTime)),
+    ("of", 5, |c| of(c, LocalDateTime)),
+    ("of", 6, |c| of(c, LocalDateTime)),
+    ("of", 7, |c| of(c, LocalDateTime)),
+    ("from", 1, |c| from(c, LocalDateTime, &c.args[0])),
+    ("ofInstant", 2, |c| of_instant(c, LocalDateTime)),
+    ("ofEpochSecond", 3, |c| of_seconds(c, LocalDateTime)),
+];
+
+/// The static methods of `OffsetDateTime`.
+pub const OFFSET_DATE_TIME: Table = &[
+    ("now", 0, |c| now(c, OffsetDateTime)),
+    ("now", 1, |c| now(c, OffsetDateTime)),
+    ("parse", 1, |c| parse(c, OffsetDateTime)),
+    ("parse", 2, |c| parse(c, OffsetDateTime)),
+    ("of", 2, |c| of(c, OffsetDateTime)),
+    ("of", 8, |c| of(c, OffsetDateTime)),
+    ("from", 1, |c| from(c, OffsetDateTime, &c.args[0])),
+    ("ofInstant", 2, |c| of_instant(c, OffsetDateTime)),
+];
+
+/// The static methods of `ZonedDateTime`.
+pub const ZONED_DATE_TIME: Table = &[
+    ("now", 0, |c| now(c, ZonedDateTime)),
+    ("now", 1, |c| now(c, ZonedDateTime)),
+    ("parse", 1, |c| parse(c, ZonedDateTime)),
+    ("parse", 2, |c| parse(c, ZonedDateTime)),
+    ("of", 2, |c| of(c, ZonedDateTime)),
+    ("of", 8, |c| of(c, ZonedDateTime)),
+    ("from", 1, |c| from(c, ZonedDateTime, &c.args[0])),
+    ("ofInstant", 2, |c| of_instant(c, ZonedDateTime)),
+];
+
+pub fn new<'a>(call: &mut Call<'_, 'a>, moment: Moment) -> Answer<'a> {
+    call.heap.budget.spend(CALENDAR_STEPS)?;
+    call.heap.new_object(Object::Moment(moment))
+}
+
+fn new_zone<'a>(call: &mut Call<'_, 'a>, zone: Zone) -> Answer<'a> {
+    call.heap.new_object(Object::Zone(zone))
+}
+
+fn zone_named<'a>(call: &mut Call<'_, 'a>) -> Answer<'a> {
+    call.heap.budget.spend(ZONE_STEPS)?;
+    new_zone(call, Zone::named(call.args[0].text()?)?)
+}
+
+fn this(call: &mut Call<'_, '_>) -> Outcome<Moment> {
+    call.heap.moment(call.this).cloned()
+}
+
+/// The last argument, if it is no number, and otherwise UTC.
+fn zone(call: &mut Call<'_, '_>) -> Outcome<Zone> {
+    match call.args.last() {
+        None | Some(Value::Number(..)) => Ok(Zone::UTC),
+        Some(zone) => call.heap.zone(zone).cloned(),
+    }
+}
+
+fn narrow<T: TryFrom<i64>>(value: &Value<'_>) -> Outcome<T> {
+    T::try_from(value.int()?).map_err(|_| out_of_range())
+}
+
+fn now<'a>(call: &mut Call<'_, 'a>, kind: Kind) -> Answer<'a> {
+    zone(call).and_then(|zone| of_millis(call, kind, call.run.now_ms, &zone))
+}
+
+pub fn of_millis<'a>(call: &mut Call<'_, 'a>, kind: Kind, millis: i64, zone: &Zone) -> Answer<'a> {
+    new(call, Moment::of_instant(kind, Timestamp::from_millisecond(millis)?, zone)?)
+}
+
+fn of_seconds<'a>(call: &mut Call<'_, 'a>, kind: Kind) -> Answer<'a> {
+    let nanos = SignedDuration::from_nanos(call.args.get(1).map_or(Ok(0), Value::int)?);
+    let instant = Timestamp::from_second(call.args[0].int()?)?.checked_add(nanos)?;
+    Moment::of_instant(kind, instant, &zone(call)?).and_then(|moment| new(call, moment))
+}
+
+fn of_instant<'a>(call: &mut Call<'_, 'a>, kind: Kind) -> Answer<'a> {
+    let instant = call.heap.moment(&call.args[0])?.instant()?;
+    Moment::of_instant(kind, instant, &zone(call)?).and_then(|moment| new(call, moment))
+}
+
+fn of_clock<'a>(call: &mut Call<'_, 'a>, kind: Kind, clock: DateTime) -> Answer<'a> {
+    Moment::of_clock(kind, clock, &zone(call)?).and_then(|moment| new(call, moment))
+}
+
+/// From year, month, day and any further fields, or from a local date and time; and then a zone.
+fn of<'a>(call: &mut Call<'_, 'a>, kind: Kind) -> Answer<'a> {
+    let clock = match call.args {
+        [year, month, day, rest @ ..] => {
+            Date::new(narrow(year)?, narrow(month)?, narrow(day)?)?.to_datetime(time_of_day(rest)?)
+        }
+        _ => call.heap.moment(&call.args[0])?.at.datetime(),
+    };
+    of_clock(call, kind, clock)
+}
+
+fn time_of_day(args: &[Value<'_>]) -> Outcome<Time> {
+    let zero = Value::from(0_i64);
+    let [hour, minute, second, nanos] = [0, 1, 2, 3].map(|index| args.get(index).unwrap_or(&zero));
+    Ok(Time::new(narrow(hour)?, narrow(minute)?, narrow(second)?, narrow(nanos)?)?)
+}
+
+fn at_time<'a>(call: &mut Call<'_, 'a>) -> Answer<'a> {
+    let clock = this(call)?.at.date().to_datetime(time_of_day(call.args)?);
+    of_clock(call, LocalDateTime, clock)
+}
+
+fn parse<'a>(call: &mut Call<'_, 'a>, kind: Kind) -> Answer<'a> {
+    let formatter =
+        call.args.get(1).cloned().map_or_else(|| formatter::new(call, Style::Iso(kind)), Ok)?;
+    formatter::parse(call, &formatter, Some(kind))
+}
+
+/// Takes a formatter, or as in Groovy a pattern and perhaps a zone.
+fn format<'a>(call: &mut Call<'_, 'a>) -> Answer<'a> {
+    if call.args[0].kind() != Kind::String {
+        return formatter::format(call, &call.args[0], call.this);
+    }
+    let formatter = formatter::simple(call)?;
+    if let Some(zone) = call.args.get(1) {
+        call.heap.formatter(&formatter)?.zone = Some(call.heap.zone(zone)?.clone());
+    }
+    formatter::format(call, &formatter, call.this)
+}
+
+/// The parts of `moment` that `kind` has.
+fn from<'a>(call: &mut Call<'_, 'a>, kind: Kind, moment: &Value<'a>) -> Answer<'a> {
+    let moment = call.heap.moment(moment)?;
+    let is_local = matches!(kind, LocalDate | LocalDateTime);
+    let instant = if is_local { moment.at.timestamp() } else { moment.instant()? };
+    Moment::of_instant(kind, instant, &moment.zone()).and_then(|moment| new(call, moment))
+}
+
+/// The receiver in another zone. A local one keeps its clock, and any other its instant.
+fn in_zone(call: &mut Call<'_, '_>, kind: Kind) -> Outcome<Moment> {
+    let (moment, zone) = (this(call)?, call.heap.zone(&call.args[0])?);
+    match moment.is_local() {
+        true => Moment::of_clock(kind, moment.at.datetime(), zone),
+        false => Moment::of_instant(kind, moment.at.timestamp(), zone),
+    }
+}
+
+fn at_zone<'a>(call: &mut Call<'_, 'a>) -> Answer<'a> {
+    in_zone(call, ZonedDateTime).and_then(|moment| new(call, moment))
+}
+
+fn millis<'a>(call: &mut Call<'_, 'a>) -> Answer<'a> {
+    let millis = this(call)?.instant()?.as_nanosecond().div_euclid(1_000_000);
+    i64::try_from(millis).map(Value::from).map_err(|_| overflow())
+}
+
+fn get<'a>(call: &mut Call<'_, 'a>, field: &str) -> Answer<'a> {
+    Ok(this(call)?.get(field).into())
+}
+
+fn with<'a>(call: &mut Call<'_, 'a>, field: &str) -> Answer<'a> {
+    let value = call.args[call.args.len() - 1].int()?;
+    this(call)?.with(field, value).and_then(|moment| new(call, moment))
+}
+
+fn named<'a>(call: &mut Call<'_, 'a>, field: &str, kind: Kind, names: &'static str) -> Answer<'a> {
+    let name = names.split(' ').nth(this(call)?.get(field) as usize - 1);
+    Ok(Value::Enum(kind, name.expect("every day and month has a name")))
+}
+
+fn ordinal(call: &Call<'_, '_>) -> Outcome<usize> {
+    let names = if call.this.kind() == Kind::Month { time::MONTHS } else { time::DAYS };
+    let name = call.this.constant(call.this.kind())?;
+    Ok(names.split(' ').take_while(|known| *known != name).count())
+}
+
+fn shift<'a>(call: &mut Call<'_, 'a>, unit: Unit, sign: i64) -> Answer<'a> {
+    let span = unit.span(call.args[0].int()?.saturating_mul(sign))?;
+    this(call)?.plus(span).and_then(|moment| new(call, moment))
+}
+
+fn shift_by_amount<'a>(call: &mut Call<'_, 'a>, sign: i64) -> Answer<'a> {
+    let span = match call.args[0].kind() {
+        Kind::Period => *call.heap.period(&call.args[0])?,
+        _ => (*call.heap.duration(&call.args[0])?).try_into()?,
+    };
+    this(call)?.plus(span.checked_mul(sign)?).and_then(|moment| new(call, moment))
+}

@@ -1,0 +1,65 @@
+//! The methods of every value, of functions and of exceptions.
+
+use super::{Answer, Call, Table, VARIADIC, text};
+use crate::data::Value;
+use crate::error::{Fault, NULL_POINTER};
+
+/// The methods of every value but null.
+pub const METHODS: Table = &[
+    ("equals", 1, |c| Ok(c.heap.equals(c.this, &c.args[0])?.into())),
+    ("hashCode", 0, hash),
+    ("toString", 0, |c| Ok(c.heap.display(c.this)?.into())),
+    ("compareTo", 1, |c| Ok((c.heap.order(c.this, &c.args[0])? as i64).into())),
+    ("booleanValue", 0, |c| Ok(c.this.bool()?.into())),
+];
+
+/// The static methods of `Objects`.
+pub const OBJECTS: Table =
+    &[
+        ("equals", 2, |c| Ok(c.heap.equals(&c.args[0], &c.args[1])?.into())),
+        ("deepEquals", 2, |c| Ok(c.heap.equals(&c.args[0], &c.args[1])?.into())),
+        ("hashCode", 1, |c| c.on_first(hash)),
+        ("hash", VARIADIC, |c| {
+            let list = c.rest(0).and_then(|items| c.list(items))?;
+            Ok(i64::from(c.heap.hash(&list)?).into())
+        }),
+        ("isNull", 1, |c| Ok(c.args[0].is_null().into())),
+        ("nonNull", 1, |c| Ok((!c.args[0].is_null()).into())),
+        ("toString", 1, text::value_of),
+        ("toString", 2, |c| {
+            if c.args[0].is_null() { Ok(c.args[1].clone()) } else { text::value_of(c) }
+        }),
+        ("requireNonNull", 1, |c| required(&c.args[0], "a required value is null")),
+        ("requireNonNull", 2, |c| required(&c.args[0], c.args[1].text()?)),
+        ("requireNonNullElse", 2, |c| Ok(c.args[usize::from(c.args[0].is_null())].clone())),
+    ];
+
+/// The methods by which Java's functional interfaces and Groovy's closures are called.
+pub const FUNCTION: Table = &[
+    ("apply", VARIADIC, invoke),
+    ("accept", VARIADIC, invoke),
+    ("test", VARIADIC, invoke),
+    ("call", VARIADIC, invoke),
+    ("get", 0, invoke),
+    ("compare", 2, invoke),
+    ("negate", 0, |c| c.partial(1, |c| Ok((!c.holds(&c.args[0], &c.args[1])?).into()))),
+];
+
+/// The static methods of `Function`.
+pub const FUNCTIONS: Table = &[("identity", 0, |c| c.partial(1, |c| Ok(c.args[0].clone())))];
+
+/// The methods of what a `catch` takes.
+pub const EXCEPTION: Table =
+    &[("getMessage", 0, |c| Ok(c.heap.exception(c.this)?.message.clone()))];
+
+fn hash<'a>(call: &mut Call<'_, 'a>) -> Answer<'a> {
+    Ok(i64::from(call.heap.hash(call.this)?).into())
+}
+
+fn invoke<'a>(call: &mut Call<'_, 'a>) -> Answer<'a> {
+    call.apply(call.this, call.args)
+}
+
+pub fn required<'a>(value: &Value<'a>, message: &str) -> Answer<'a> {
+    if value.is_null() { Err(Fault::new(NULL_POINTER, message)) } else { Ok(value.clone()) }
+}

@@ -1,0 +1,61 @@
+//! `Optional`. One that holds null is empty.
+
+use super::collection::no_element;
+use super::{Answer, Call, Table, object};
+use crate::data::{Object, Value};
+
+/// The methods of an optional.
+pub const METHODS: Table = &[
+    ("isPresent", 0, |c| Ok((!content(c)?.is_null()).into())),
+    ("isEmpty", 0, |c| Ok(content(c)?.is_null().into())),
+    ("get", 0, get),
+    ("getAsInt", 0, get),
+    ("getAsLong", 0, get),
+    ("getAsDouble", 0, get),
+    ("orElse", 1, |c| or_else(c, |c| Ok(c.args[0].clone()))),
+    ("orElseGet", 1, |c| or_else(c, |c| c.apply(&c.args[0], &[]))),
+    ("orElseThrow", 0, get),
+    ("orElseThrow", 1, |c| {
+        or_else(c, |c| Err(c.apply(&c.args[0], &[]).and_then(|thrown| c.heap.fault(&thrown))?))
+    }),
+    ("ifPresent", 1, mapped),
+    ("map", 1, |c| mapped(c).and_then(|result| new(c, result))),
+    ("flatMap", 1, |c| if content(c)?.is_null() { Ok(c.this.clone()) } else { mapped(c) }),
+    ("filter", 1, |c| match content(c)? {
+        value if value.is_null() || c.holds(&c.args[0], &value)? => Ok(c.this.clone()),
+        _ => new(c, Value::Null),
+    }),
+];
+
+/// The static methods of `Optional`.
+pub const CONSTRUCTORS: Table = &[
+    ("empty", 0, |c| new(c, Value::Null)),
+    ("of", 1, |c| new(c, object::required(&c.args[0], "[Optional.of] cannot take null")?)),
+    ("ofNullable", 1, |c| new(c, c.args[0].clone())),
+];
+
+pub fn new<'a>(call: &mut Call<'_, 'a>, content: Value<'a>) -> Answer<'a> {
+    call.heap.new_object(Object::Optional(content))
+}
+
+fn content<'a>(call: &mut Call<'_, 'a>) -> Answer<'a> {
+    call.heap.optional(call.this).cloned()
+}
+
+fn get<'a>(call: &mut Call<'_, 'a>) -> Answer<'a> {
+    or_else(call, |_| Err(no_element()))
+}
+
+fn or_else<'a>(call: &mut Call<'_, 'a>, otherwise: super::Builtin) -> Answer<'a> {
+    match content(call)? {
+        Value::Null => otherwise(call),
+        value => Ok(value),
+    }
+}
+
+fn mapped<'a>(call: &mut Call<'_, 'a>) -> Answer<'a> {
+    match content(call)? {
+        Value::Null => Ok(Value::Null),
+        value => call.apply_to(&call.args[0], &value),
+    }
+}

@@ -1,0 +1,42 @@
+//! Randomness, all of it drawn from the run's seed.
+
+use rand::RngExt;
+
+use super::{Answer, Call, Table};
+use crate::data::{Kind, Value};
+use crate::error::Fault;
+
+/// `Math.random`.
+pub const MATH: Table = &[("random", 0, fraction)];
+
+/// `new Random()`. Every instance draws from the same source.
+pub const CONSTRUCTORS: Table = &[("new", 0, |_| Ok(Value::Enum(Kind::Random, "Random")))];
+
+/// The methods of a `Random`.
+pub const METHODS: Table = &[
+    ("nextDouble", 0, fraction),
+    ("nextFloat", 0, fraction),
+    ("nextBoolean", 0, |c| Ok(c.heap.rng.random::<bool>().into())),
+    ("nextLong", 0, |c| Ok(c.heap.rng.random::<i64>().into())),
+    ("nextInt", 0, |c| Ok(i64::from(c.heap.rng.random::<i32>()).into())),
+    ("nextInt", 1, |c| match c.args[0].int()? {
+        bound @ 1.. => Ok(c.heap.rng.random_range(0..bound).into()),
+        _ => Err(Fault::illegal("the bound must be positive")),
+    }),
+];
+
+/// The static methods of `UUID`. A UUID is its string.
+pub const UUID: Table = &[
+    ("randomUUID", 0, |c| {
+        let uuid = uuid::Builder::from_random_bytes(c.heap.rng.random()).into_uuid();
+        c.text(&uuid.to_string())
+    }),
+    ("fromString", 1, |c| match uuid::Uuid::try_parse(c.args[0].text()?) {
+        Ok(uuid) => c.text(&uuid.to_string()),
+        Err(_) => Err(Fault::illegal(format!("[{}] is not a UUID", &**c.args[0].text()?))),
+    }),
+];
+
+fn fraction<'a>(call: &mut Call<'_, 'a>) -> Answer<'a> {
+    Ok(call.heap.rng.random::<f64>().into())
+}

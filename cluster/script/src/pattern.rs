@@ -1,0 +1,260 @@
+//! Regular expressions whose every cost is paid from a budget.
+//!
+//! A lazy DFA finds where a match lies. It never backtracks, and says how many bytes it read and
+//! how much it built. Groups are found only when asked for, and only within the match.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use regex_automata::nfa::thompson::pikevm::{self, PikeVM};
+use regex_automata::nfa::thompson::{self, NFA, WhichCaptures};
+use regex_automata::{Anchored, Input, MatchKind, PatternID, hybrid};
+use regex_syntax::ast::{self, Ast, ClassSetItem};
+use regex_syntax::hir::{self, Hir, Look};
+
+use crate::data::Budget;
+use crate::error::{Fault, LIMIT_REACHED, Outcome, PATTERN_SYNTAX};
+use crate::limits::MAX_PATTERN_BYTES;
+
+/// The automata hold the pattern twice: as it is, and bound to the end of the text.
+const ANYWHERE: PatternID = PatternID::ZERO;
+const WHOLE: PatternID = PatternID::new_unchecked(1);
+
+// What each kind of work costs in steps.
+const COMPILE_STEPS: usize = 1000;
+const STEPS_PER_SOURCE_BYTE: usize = 16;
+const STEPS_PER_UNICODE_CLASS: usize = 2000;
+const FOLDED_CHARACTERS_PER_STEP: usize = 4;
+const SEARCH_STEPS: usize = 4;
+const SEARCHED_BYTES_PER_STEP: usize = 8;
+
+/// A compiled pattern, which threads may share.
+#[derive(Debug)]
+pub struct Pattern {
+    source: Box<str>,
+    bounds: hybrid::regex::Regex,
+    groups: PikeVM,
+}
+
+impl Pattern {
+    pub fn compile(source: &str, budget: &mut Budget) -> Outcome<Pattern> {
+        budget.spend(COMPILE_STEPS + source.len() * STEPS_PER_SOURCE_BYTE)?;
+        let hir = parse(&from_java(source), budget)?;
+        let whole = Hir::concat(vec![hir.clone(), Hir::look(Look::End)]);
+        let config = thompson::Config::new().nfa_size_limit(Some(MAX_PATTERN_BYTES / 2));
+        let forward = automaton(&[&hir, &whole], config.clone(), budget)?;
+        let backward =
+            automaton(&[&hir], config.reverse(true).which_captures(WhichCaptures::None), budget)?;
+        // A DFA that fills its cache gives up, rather than work on without a trace.
+        let config = hybrid::dfa::Config::new().minimum_cache_clear_count(Some(0));
+        let dfa = |config, nfa| hybrid::dfa::Builder::new().configure(config).build_from_nfa(nfa);
+        let bounds = hybrid::regex::Builder::new().build_from_dfas(
+            dfa(config.clone().starts_for_each_pattern(true), forward.clone())
+                .map_err(too_large)?,
+            dfa(config.match_kind(MatchKind::All), backward).map_err(too_large)?,
+        );
+        Ok(Pattern {
+            source: source.into(),
+            bounds,
+            groups: PikeVM::new_from_nfa(forward).map_err(too_large)?,
+        })
+    }
+
+    pub fn source(&self) -> &str {
+        &self.source
+    }
+}
+
+/// A pattern with the memory that one run's searches use.
+pub struct Searcher {
+    pattern: Arc<Pattern>,
+    bounds: hybrid::regex::Cache,
+    groups: Option<pikevm::Cache>,
+    paid_memory_bytes: usize,
+    paid_search_bytes: usize,
+}
+
+impl Searcher {
+    pub fn new(pattern: Arc<Pattern>, budget: &mut Budget) -> Outcome<Box<Self>> {
+        let bounds = pattern.bounds.create_cache();
+        let mut searcher =
+            Self { pattern, bounds, groups: None, paid_memory_bytes: 0, paid_search_bytes: 0 };
+        budget.allocate(size_of::<Self>())?;
+        searcher.pay(budget).map(|()| Box::new(searcher))
+    }
+
+    pub fn source(&self) -> &str {
+        self.pattern.source()
+    }
+
+    /// The first match at or after `from`, or with `whole` a match of all the rest.
+    pub fn find(
+        &mut self,
+        text: &str,
+        from: usize,
+        whole: bool,
+        budget: &mut Budget,
+    ) -> Outcome<Option<Range<usize>>> {
+        if from > text.len() {
+            return Ok(None);
+        }
+        let anchored = if whole { Anchored::Pattern(WHOLE) } else { Anchored::No };
+        let input = Input::new(text).range(from..).anchored(anchored);
+        let found = self.pattern.bounds.try_search(&mut self.bounds, &input);
+        self.pay(budget)?;
+        let too_complex = |_| Fault::new(LIMIT_REACHED, "the regular expression is too complex");
+        Ok(found.map_err(too_complex)?.map(|found| found.range()))
+    }
+
+    /// Where the groups of a match lie, beginning with the match itself.
+    pub fn groups(
+        &mut self,
+        text: &str,
+        found: Range<usize>,
+        whole: bool,
+        budget: &mut Budget,
+    ) -> Outcome<Vec<Option<Range<usize>>>> {
+        let engine = &self.pattern.groups;
+        let (states, slots) =
+            (engine.get_nfa().states().len(), engine.get_nfa().group_info().slot_len());
+        let table_bytes = states * slots * size_of::<usize>();
+        budget.scan((found.len() + 1).saturating_mul(table_bytes.max(states * 32)))?;
+        if self.groups.is_none() {
+            budget.allocate(2 * table_bytes)?;
+        }
+        let cache = self.groups.get_or_insert_with(|| engine.create_cache());
+        let anchored = Anchored::Pattern(if whole { WHOLE } else { ANYWHERE });
+        let mut captures = engine.create_captures();
+        engine.search(cache, &Input::new(text).range(found).anchored(anchored), &mut captures);
+        Ok(captures.iter().map(|span| span.map(|span| span.range())).collect())
+    }
+
+    /// How many groups there are, beside the match itself.
+    pub fn group_count(&self) -> usize {
+        self.pattern.groups.get_nfa().group_info().group_len(ANYWHERE) - 1
+    }
+
+    pub fn group_named(&self, name: &str) -> Option<usize> {
+        self.pattern.groups.get_nfa().group_info().to_index(ANYWHERE, name)
+    }
+
+    /// Pays for what the DFAs have read and built since the last time.
+    fn pay(&mut self, budget: &mut Budget) -> Outcome<()> {
+        let (forward, backward) = self.bounds.as_parts();
+        let searched = forward.search_total_len() + backward.search_total_len();
+        let searched =
+            searched.saturating_sub(std::mem::replace(&mut self.paid_search_bytes, searched));
+        let built = self.bounds.memory_usage();
+        let built = built.saturating_sub(std::mem::replace(&mut self.paid_memory_bytes, built));
+        budget.allocate(built)?;
+        budget.spend(SEARCH_STEPS + (searched + 2 * built) / SEARCHED_BYTES_PER_STEP)
+    }
+}
+
+fn automaton(hirs: &[&Hir], config: thompson::Config, budget: &mut Budget) -> Outcome<NFA> {
+    let nfa = thompson::Compiler::new().configure(config).build_many_from_hir(hirs);
+    // One that was given up had reached its limit.
+    let bytes = nfa.as_ref().map_or(MAX_PATTERN_BYTES / 2, NFA::memory_usage);
+    budget.spend(bytes / 4)?;
+    let nfa = nfa.map_err(too_large)?;
+    budget.allocate(bytes).map(|()| nfa)
+}
+
+fn too_large(_: impl std::error::Error) -> Fault {
+    Fault::new(LIMIT_REACHED, "the regular expression is too large")
+}
+
+fn parse(source: &str, budget: &mut Budget) -> Outcome<Hir> {
+    let invalid =
+        |cause: String| Fault::new(PATTERN_SYNTAX, format!("in a regular expression: {cause}"));
+    let mut parser =
+        ast::parse::ParserBuilder::new().nest_limit(crate::limits::MAX_DEPTH as u32).build();
+    let ast = parser.parse(source).map_err(|error| invalid(error.kind().to_string()))?;
+    ast::visit(&ast, ClassCosts { budget, folds_case: false })?;
+    let hir = hir::translate::Translator::new().translate(source, &ast);
+    hir.map_err(|error| invalid(error.kind().to_string()))
+}
+
+/// Pays in advance for wide classes, which without regard to case are walked character by character.
+struct ClassCosts<'b> {
+    budget: &'b mut Budget,
+    folds_case: bool,
+}
+
+impl ClassCosts<'_> {
+    fn pay(&mut self, steps: usize, width: usize) -> Outcome<()> {
+        self.budget.spend(steps + usize::from(self.folds_case) * width / FOLDED_CHARACTERS_PER_STEP)
+    }
+}
+
+impl ast::Visitor for ClassCosts<'_> {
+    type Output = ();
+    type Err = Fault;
+
+    fn finish(self) -> Outcome<()> {
+        Ok(())
+    }
+
+    fn visit_pre(&mut self, ast: &Ast) -> Outcome<()> {
+        let flags = match ast {
+            Ast::ClassUnicode(_) => return self.pay(STEPS_PER_UNICODE_CLASS, char::MAX as usize),
+            Ast::Flags(set) => Some(&set.flags),
+            Ast::Group(group) => group.flags(),
+            _ => None,
+        };
+        self.folds_case |=
+            flags.is_some_and(|it| it.flag_state(ast::Flag::CaseInsensitive) == Some(true));
+        Ok(())
+    }
+
+    fn visit_class_set_item_pre(&mut self, item: &ClassSetItem) -> Outcome<()> {
+        match item {
+            ClassSetItem::Unicode(_) => self.pay(STEPS_PER_UNICODE_CLASS, char::MAX as usize),
+            ClassSetItem::Range(range) => {
+                self.pay(0, range.end.c as usize - range.start.c as usize)
+            }
+            // A negated class is wide, and the class around it is folded again.
+            ClassSetItem::Bracketed(class) if class.negated => self.pay(0, char::MAX as usize),
+            ClassSetItem::Ascii(class) if class.negated => self.pay(0, char::MAX as usize),
+            _ => Ok(()),
+        }
+    }
+}
+
+/// Rewrites the escapes that mean something else in Java, where the short classes are ASCII.
+fn from_java(source: &str) -> String {
+    const POSIX: &str =
+        "Alnum Alpha ASCII Blank Cntrl Digit Graph Lower Print Punct Space Upper XDigit";
+    let (mut rewritten, mut rest) = (String::new(), source);
+    while let Some((before, after)) = rest.split_once('\\') {
+        rewritten += before;
+        let mut chars = after.chars();
+        let letter = chars.next();
+        rest = chars.as_str();
+        let posix = POSIX.split(' ').find_map(|name| {
+            Some((name, rest.strip_prefix('{')?.strip_prefix(name)?.strip_prefix('}')?))
+        });
+        match (letter, posix) {
+            (Some('d'), _) => rewritten += "[0-9]",
+            (Some('D'), _) => rewritten += "[^0-9]",
+            (Some('w'), _) => rewritten += "[[:word:]]",
+            (Some('W'), _) => rewritten += "[^[:word:]]",
+            (Some('s'), _) => rewritten += "[[:space:]]",
+            (Some('S'), _) => rewritten += "[^[:space:]]",
+            (Some(edge @ ('b' | 'B')), _) => rewritten += &format!(r"(?-u:\{edge})"),
+            (Some(plain @ ('<' | '>')), _) => rewritten.push(plain),
+            (Some('Q'), _) => {
+                let (quoted, after) = rest.split_once(r"\E").unwrap_or((rest, ""));
+                regex_syntax::escape_into(quoted, &mut rewritten);
+                rest = after;
+            }
+            (Some(letter @ ('p' | 'P')), Some((name, after))) => {
+                let not = if letter == 'P' { "^" } else { "" };
+                rewritten += &format!("[{not}[:{}:]]", name.to_lowercase());
+                rest = after;
+            }
+            _ => rewritten.extend(std::iter::once('\\').chain(letter)),
+        }
+    }
+    rewritten + rest
+}

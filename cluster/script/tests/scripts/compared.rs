@@ -1,0 +1,36 @@
+//! Scripts that were also run on OpenSearch 3.5. In `compared.txt` each is followed by what it
+//! leaves in `x`, or by how it fails, and where OpenSearch differs by its answer too. Functions
+//! come before a `¶`.
+
+use pawl_script::{Phase, Verdict};
+use serde_json::Value;
+
+use crate::run;
+
+const DOCUMENT: &str = r#"{"n":3,"price":12.5,"name":"Harbour Lamp","tags":["new","sale","sea"],
+    "nums":[3,1,4,1,5],"who":{"name":"Ada"},"stock":{"red":2,"blue":0},"at":"2024-01-31T22:15:00Z",
+    "lines":[{"sku":"b","qty":1,"cost":2.5},{"sku":"a","qty":4,"cost":120}]}"#;
+const PARAMS: &str = r#"{"sku":"a","more":["sea","tide"],"restock":{"red":1,"teal":6}}"#;
+
+fn result(line: &str) -> Value {
+    let (functions, body) = line.split_once(" ¶ ").unwrap_or(("", line));
+    let script = format!("{functions} def doc = ctx._source; def x; {body}; ctx._source.x = x");
+    match run(&script, DOCUMENT, PARAMS) {
+        Ok(Verdict::Index(json)) => serde_json::from_slice::<Value>(&json).unwrap()["x"].take(),
+        Ok(other) => panic!("{line}: {other:?}"),
+        Err(error) if error.phase == Phase::Compile => "compile error".into(),
+        Err(error) => error.class.into(),
+    }
+}
+
+#[test]
+fn each_script_gives_its_recorded_result() {
+    let lines: Vec<&str> = include_str!("compared.txt").lines().collect();
+    let cases = lines
+        .array_windows()
+        .filter_map(|[script, next]| Some((script, next.strip_prefix("  -> ")?)));
+    let checked = cases.map(|(script, expected)| {
+        assert_eq!(result(script), expected.parse().unwrap_or(Value::from(expected)), "{script}");
+    });
+    assert!(checked.count() > 190);
+}

@@ -1,0 +1,150 @@
+//! Receives the body of a request, within the limits on its size, its pace and the node's memory.
+
+use std::io::Read;
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use flate2::bufread::{MultiGzDecoder, ZlibDecoder};
+use http_body_util::BodyExt;
+use hyper::body::{Body, Incoming};
+use hyper::header::{CONTENT_ENCODING, EXPECT};
+use hyper::{HeaderMap, StatusCode};
+use pawl_cluster::Claim;
+use pawl_cluster::limits::BODY_BYTES;
+use tokio::time::{timeout, timeout_at};
+
+use super::Api;
+use super::error::{ApiError, Result};
+use super::patience::{MIN_BYTES_PER_SECOND, Patience};
+
+const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
+/// How long the rest of a refused body is still read.
+const DISCARD: Duration = Duration::from_secs(30);
+const INFLATED_CHUNK_BYTES: usize = 32 << 10;
+/// The most that deflate can shrink anything by.
+const MAX_COMPRESSION: usize = 1032;
+
+#[derive(Clone, Copy, Debug)]
+enum Encoding {
+    Gzip,
+    Deflate,
+}
+
+/// The whole body, inflated and without a byte order mark.
+pub(super) async fn read(
+    headers: &HeaderMap,
+    body: &mut Incoming,
+    claim: &Arc<Claim>,
+    api: &Api,
+) -> Result<Bytes> {
+    if body.is_end_stream() {
+        return Ok(Bytes::new());
+    }
+    let encoding = encoding(headers)?;
+    let mut bytes = receive(body, claim, api.settings.idle_timeout).await?;
+    if let Some(encoding) = encoding {
+        let (cost, claim) = (bytes.len() * MAX_COMPRESSION, claim.clone());
+        bytes = api.workers.run(cost, move || inflate(&bytes, encoding, &claim)).await?;
+    }
+    Ok(bytes.slice_ref(bytes.strip_prefix(BYTE_ORDER_MARK).unwrap_or(&bytes)))
+}
+
+/// Drops what is left of a refused body as it comes. Most clients read no answer until they have
+/// sent it all, and would take a closed connection for a reason to send it again.
+pub(super) fn discard(headers: &HeaderMap, mut body: Incoming) {
+    if !body.is_end_stream() && !headers.contains_key(EXPECT) {
+        tokio::spawn(timeout(
+            DISCARD,
+            async move { while let Some(Ok(_)) = body.frame().await {} },
+        ));
+    }
+}
+
+fn encoding(headers: &HeaderMap) -> Result<Option<Encoding>> {
+    let Some(given) = headers.get(CONTENT_ENCODING) else { return Ok(None) };
+    match &given.as_bytes().to_ascii_lowercase()[..] {
+        b"" | b"identity" => Ok(None),
+        b"gzip" | b"x-gzip" => Ok(Some(Encoding::Gzip)),
+        b"deflate" => Ok(Some(Encoding::Deflate)),
+        _ => Err(ApiError::unsupported(format!("Content-Encoding {given:?}"))),
+    }
+}
+
+async fn receive(body: &mut Incoming, claim: &Claim, idle: Duration) -> Result<Bytes> {
+    let max_bytes = match body.size_hint().exact() {
+        Some(declared) if declared > BODY_BYTES as u64 => return Err(too_large()),
+        declared => declared.map_or(BODY_BYTES, |bytes| bytes as usize),
+    };
+    let (mut buffer, mut patience) = (Buffer::new(max_bytes, claim), Patience::new(idle));
+    while let Some(frame) =
+        timeout_at(patience.deadline, body.frame()).await.map_err(|_| too_slow(idle))?
+    {
+        let frame = frame
+            .map_err(|error| ApiError::illegal(format!("cannot read the request body: {error}")))?;
+        let Ok(chunk) = frame.into_data() else { continue };
+        if chunk.len() == max_bytes {
+            claim.grow(chunk.len())?;
+            return Ok(chunk);
+        }
+        patience.earn(chunk.len());
+        buffer.push(&chunk)?;
+    }
+    Ok(buffer.bytes.into())
+}
+
+fn inflate(compressed: &[u8], encoding: Encoding, claim: &Claim) -> Result<Bytes> {
+    let mut decoder: Box<dyn Read> = match encoding {
+        Encoding::Gzip => Box::new(MultiGzDecoder::new(compressed)),
+        Encoding::Deflate => Box::new(ZlibDecoder::new(compressed)),
+    };
+    let (mut buffer, mut chunk) = (Buffer::new(BODY_BYTES, claim), [0; INFLATED_CHUNK_BYTES]);
+    loop {
+        match decoder.read(&mut chunk) {
+            Ok(0) => return Ok(buffer.bytes.into()),
+            Ok(length) => buffer.push(&chunk[..length])?,
+            Err(error) => {
+                let reason = format!("the body is not what its Content-Encoding says: {error}");
+                return Err(ApiError::bad("parse_exception", reason));
+            }
+        }
+    }
+}
+
+/// Grows with what has really come, so a client cannot take memory by merely announcing a body.
+struct Buffer<'a> {
+    bytes: Vec<u8>,
+    max_bytes: usize,
+    claim: &'a Claim,
+}
+
+impl<'a> Buffer<'a> {
+    fn new(max_bytes: usize, claim: &'a Claim) -> Self {
+        Self { bytes: Vec::new(), max_bytes, claim }
+    }
+
+    fn push(&mut self, chunk: &[u8]) -> Result<()> {
+        let (needed, capacity) = (self.bytes.len() + chunk.len(), self.bytes.capacity());
+        if needed > self.max_bytes {
+            return Err(too_large());
+        }
+        if needed > capacity {
+            let wanted = (2 * capacity).clamp(needed, self.max_bytes);
+            self.claim.grow(wanted - capacity)?;
+            self.bytes.reserve_exact(wanted - self.bytes.len());
+        }
+        self.bytes.extend_from_slice(chunk);
+        Ok(())
+    }
+}
+
+fn too_large() -> ApiError {
+    ApiError::too_long(format!("the request body is larger than the limit of {BODY_BYTES} bytes"))
+}
+
+fn too_slow(idle: Duration) -> ApiError {
+    let reason = format!(
+        "the request body stalled for {idle:?}, or came at less than {MIN_BYTES_PER_SECOND} bytes a second"
+    );
+    ApiError::new(StatusCode::REQUEST_TIMEOUT, "timeout_exception", reason)
+}

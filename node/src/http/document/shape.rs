@@ -1,0 +1,263 @@
+//! What an answer shows of a document: `_source`, its filters, `fields` and `stored_fields`.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use pawl_cluster::limits::PATTERN_BYTES;
+use serde_json::value::RawValue;
+
+use crate::http::Api;
+use crate::http::error::{ApiError, Result, brief};
+use crate::http::json::{self, Fields, Filter};
+use crate::http::params::{Params, split_list};
+
+const SOURCE: &str = "_source";
+/// Each has an older name too.
+const INCLUDES: [&str; 2] = ["_source_includes", "_source_include"];
+const EXCLUDES: [&str; 2] = ["_source_excludes", "_source_exclude"];
+const FIELDS: &str = "fields";
+const STORED_FIELDS: &str = "stored_fields";
+
+#[derive(Clone, Debug)]
+enum Source {
+    Nothing,
+    Whole,
+    Part(Arc<Filter>),
+}
+
+/// Fields whose values are listed beside the source, or in its place.
+#[derive(Debug)]
+struct Listed {
+    paths: BTreeSet<String>,
+    /// Whether only those count that the mapping marks with `store`.
+    only_stored: bool,
+}
+
+/// What was asked for. A part that is absent is left to a default.
+#[derive(Clone, Debug, Default)]
+pub(super) struct Shape {
+    source: Option<Source>,
+    listed: Option<Arc<Listed>>,
+}
+
+/// The two parts of an answer, as JSON.
+#[derive(Debug, Default)]
+pub(super) struct Shown {
+    pub source: Option<Bytes>,
+    pub fields: Option<Vec<u8>>,
+}
+
+impl Shape {
+    pub fn from_params(params: &mut Params<'_>) -> Result<Self> {
+        let mut either = |[name, old]: [&'static str; 2]| {
+            Ok::<_, ApiError>(params.list(name)?.or(params.list(old)?))
+        };
+        let (includes, excludes) = (either(INCLUDES)?, either(EXCLUDES)?);
+        let source = match params.text(SOURCE)?.as_deref() {
+            Some("false") => Some(Source::Nothing),
+            None if includes.is_none() && excludes.is_none() => None,
+            Some("true") | None => Some(part(includes, excludes)?),
+            Some(list) => Some(part(includes.or(Some(split_list(list))), excludes)?),
+        };
+        Ok(Self { source, listed: listed(params.list(FIELDS)?, params.list(STORED_FIELDS)?)? })
+    }
+
+    /// Takes its fields out of an action line, one of an mget's `docs`, or an update's body.
+    pub fn from_json(fields: &mut Fields<'_>) -> Result<Self> {
+        let mut take = |name: &str| {
+            let position = fields.iter().position(|(given, _)| given == name)?;
+            Some(fields.remove(position).1).filter(|value| !json::is_null(value))
+        };
+        let source = take(SOURCE).map(source_in).transpose()?;
+        let [plain, stored] =
+            [FIELDS, STORED_FIELDS].map(|name| take(name).map(|it| names(name, it)).transpose());
+        Ok(Self { source, listed: listed(plain?, stored?)? })
+    }
+
+    /// With what it leaves open taken from `default`.
+    pub fn or(self, default: &Self) -> Self {
+        Self {
+            source: self.source.or_else(|| default.source.clone()),
+            listed: self.listed.or_else(|| default.listed.clone()),
+        }
+    }
+
+    /// A read shows the whole source, unless it asks for something else.
+    pub fn or_whole(self) -> Self {
+        if self.source.is_none() && self.listed.is_none() {
+            return Self { source: Some(Source::Whole), listed: None };
+        }
+        self
+    }
+
+    pub fn shows_source(&self) -> bool {
+        !matches!(self.source(), Source::Nothing)
+    }
+
+    pub fn shows_anything(&self) -> bool {
+        self.shows_source() || self.listed.is_some()
+    }
+
+    /// About how much memory it takes, with the defaults that it shares with other items left out.
+    pub fn size_bytes(&self) -> usize {
+        let filter_bytes = match &self.source {
+            Some(Source::Part(filter)) if Arc::strong_count(filter) == 1 => filter.pattern_bytes(),
+            _ => 0,
+        };
+        let own = self.listed.iter().filter(|listed| Arc::strong_count(listed) == 1);
+        let path_bytes: usize =
+            own.flat_map(|listed| &listed.paths).map(|path| path.len() + 1).sum();
+        // At worst each pattern is one letter and a comma, and has a string to itself.
+        (filter_bytes + path_bytes) * size_of::<String>()
+    }
+
+    pub async fn show(
+        &self,
+        source: Option<&Bytes>,
+        index: &str,
+        doc_type: &str,
+        api: &Api,
+    ) -> Shown {
+        let Some(whole) = source else { return Shown::default() };
+        let source = match self.source() {
+            Source::Nothing => None,
+            Source::Whole => Some(whole.clone()),
+            Source::Part(filter) => {
+                let (filter, whole) = (filter.clone(), whole.clone());
+                Some(
+                    api.workers
+                        .run(filter.cost(whole.len()), move || filter.apply(&whole))
+                        .await
+                        .into(),
+                )
+            }
+        };
+        let Some(listed) = self.listed.clone() else { return Shown { source, fields: None } };
+        let mapping = api
+            .client
+            .catalog()
+            .index_named(index)
+            .filter(|_| listed.only_stored)
+            .map(|it| it.mapping.clone());
+        let (mapping, whole, doc_type) =
+            (mapping.unwrap_or_default(), whole.clone(), doc_type.to_owned());
+        let cost = (whole.len() + 2 * mapping.len()) * listed.paths.len();
+        Shown {
+            source,
+            fields: api.workers.run(cost, move || listed.list(&whole, &mapping, &doc_type)).await,
+        }
+    }
+
+    #[cfg(feature = "fuzzing")]
+    pub fn filter(&self) -> Option<&Filter> {
+        if let Source::Part(filter) = self.source() { Some(filter) } else { None }
+    }
+
+    fn source(&self) -> &Source {
+        match (&self.source, &self.listed) {
+            (Some(source), _) => source,
+            (None, Some(listed)) if listed.paths.contains(SOURCE) => &Source::Whole,
+            (None, _) => &Source::Nothing,
+        }
+    }
+}
+
+impl Listed {
+    /// An object with an array for each path that has values, if any has.
+    fn list(&self, source: &[u8], mapping: &[u8], doc_type: &str) -> Option<Vec<u8>> {
+        let mut out = Vec::new();
+        for path in
+            self.paths.iter().filter(|path| !self.only_stored || is_stored(path, mapping, doc_type))
+        {
+            let mut values = Vec::new();
+            json::values_at(source, path, &mut |value| {
+                values.push(if values.is_empty() { b'[' } else { b',' });
+                values.extend_from_slice(value);
+            });
+            if !values.is_empty() {
+                out.push(if out.is_empty() { b'{' } else { b',' });
+                serde_json::to_writer(&mut out, path).expect("a vector grows");
+                out.extend([&b":"[..], &values, b"]"].concat());
+            }
+        }
+        (!out.is_empty()).then(|| [out, b"}".into()].concat())
+    }
+}
+
+fn is_stored(path: &str, mapping: &[u8], doc_type: &str) -> bool {
+    let typeless = format!("properties.{}.store", path.replace('.', ".properties."));
+    let mut is_stored = false;
+    for path in [format!("{doc_type}.{typeless}"), typeless] {
+        json::values_at(mapping, &path, &mut |value| {
+            is_stored |= matches!(value, b"true" | b"\"true\"" | b"\"yes\"")
+        });
+    }
+    is_stored
+}
+
+fn part(includes: Option<Vec<String>>, excludes: Option<Vec<String>>) -> Result<Source> {
+    match (includes.unwrap_or_default(), excludes.unwrap_or_default()) {
+        (includes, excludes) if includes.is_empty() && excludes.is_empty() => Ok(Source::Whole),
+        (includes, excludes) => Ok(Source::Part(
+            Filter::of_source(includes, excludes).map_err(ApiError::illegal)?.into(),
+        )),
+    }
+}
+
+fn listed(plain: Option<Vec<String>>, stored: Option<Vec<String>>) -> Result<Option<Arc<Listed>>> {
+    let (paths, only_stored) = match (plain, stored) {
+        (None, None) => return Ok(None),
+        (Some(paths), None) => (paths, false),
+        (None, Some(paths)) => (paths, true),
+        (Some(_), Some(_)) => {
+            return Err(ApiError::invalid("give [fields] or [stored_fields], not both"));
+        }
+    };
+    ApiError::check_size(
+        "the list of fields",
+        paths.iter().map(|it| it.len() + 1).sum(),
+        PATTERN_BYTES,
+    )?;
+    Ok(Some(Arc::new(Listed { paths: paths.into_iter().collect(), only_stored })))
+}
+
+/// `_source` in JSON is a boolean, a pattern, an array of them, or an object with two of those.
+fn source_in(value: &RawValue) -> Result<Source> {
+    match value.get() {
+        "true" | "\"true\"" => return Ok(Source::Whole),
+        "false" | "\"false\"" => return Ok(Source::Nothing),
+        _ if !json::is_object(value) => return part(Some(names(SOURCE, value)?), None),
+        _ => {}
+    }
+    let (mut includes, mut excludes) = (None, None);
+    for (name, value) in json::fields(value.get()).map_err(unreadable)? {
+        match &*name {
+            "includes" | "include" => includes = Some(names(&name, value)?),
+            "excludes" | "exclude" => excludes = Some(names(&name, value)?),
+            // Pawl has no vectors to leave out.
+            "exclude_vectors" => {}
+            _ => {
+                return Err(unreadable(format!("[_source] has an unknown key [{}]", brief(&name))));
+            }
+        }
+    }
+    part(includes, excludes)
+}
+
+fn names(field: &str, value: &RawValue) -> Result<Vec<String>> {
+    let wrong =
+        |cause| unreadable(format!("[{field}] must be a string or an array of strings{cause}"));
+    let values = match value.get().starts_with('[') {
+        true => json::items(value, PATTERN_BYTES).map_err(|cause| wrong(format!(": {cause}")))?,
+        false => vec![value],
+    };
+    values
+        .into_iter()
+        .map(|value| serde_json::from_str(value.get()).map_err(|_| wrong(String::new())))
+        .collect()
+}
+
+fn unreadable(cause: String) -> ApiError {
+    ApiError::bad("parsing_exception", cause)
+}

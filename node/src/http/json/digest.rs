@@ -1,0 +1,82 @@
+//! A digest of what JSON says, however it is spelled.
+
+use sha2::{Digest, Sha256};
+
+use super::tokens::Tokens;
+use super::unquote;
+
+/// Feeds valid JSON to `hasher`. Spacing, escapes and the order of fields do not count.
+pub(in crate::http) fn digest(json: &[u8], hasher: &mut Sha256) {
+    value(&mut Tokens(json), hasher);
+}
+
+fn value(tokens: &mut Tokens<'_>, hasher: &mut Sha256) {
+    match tokens.peek() {
+        Some(b'{') => {
+            tokens.next();
+            let mut fields = Vec::new();
+            while tokens.has_more() {
+                let mut field = Sha256::new();
+                value(tokens, &mut field);
+                value(tokens, &mut field);
+                fields.push(field.finalize());
+            }
+            fields.sort_unstable();
+            start(hasher, b'{', fields.len());
+            fields.iter().for_each(|field| hasher.update(field));
+        }
+        Some(b'[') => {
+            tokens.next();
+            hasher.update("[");
+            while tokens.has_more() {
+                value(tokens, hasher);
+            }
+            hasher.update("]");
+        }
+        Some(b'"') => {
+            let text = unquote(tokens.value()).unwrap_or_default();
+            start(hasher, b'"', text.len());
+            hasher.update(&*text);
+        }
+        _ => {
+            let text = tokens.value();
+            // An integer is left as text, since two long ones could be the same float.
+            let is_fraction = text.iter().any(|byte| b".eE".contains(byte));
+            match is_fraction.then(|| serde_json::from_slice::<f64>(text).ok()).flatten() {
+                Some(float) => hasher.update([&b"."[..], &float.to_be_bytes()].concat()),
+                None => {
+                    start(hasher, b'#', text.len());
+                    hasher.update(text);
+                }
+            }
+        }
+    }
+}
+
+fn start(hasher: &mut Sha256, kind: u8, length: usize) {
+    hasher.update([kind]);
+    hasher.update((length as u64).to_be_bytes());
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn of(json: &str) -> String {
+        let mut hasher = Sha256::new();
+        digest(json.as_bytes(), &mut hasher);
+        format!("{:x}", hasher.finalize())
+    }
+
+    #[test]
+    fn only_what_the_text_says_counts() {
+        assert_eq!(
+            of(r#"{"a":[1.50,"é"],"b":true}"#),
+            of(r#"{ "b": true, "a": [15e-1, "\u00e9"] }"#)
+        );
+        let different =
+            ["[1,2]", "[2,1]", "[12]", "[[1],2]", r#"["1",2]"#, r#"{"1":2}"#, "[1.0,2]"];
+        let digests: std::collections::BTreeSet<_> = different.map(of).into();
+        assert_eq!(digests.len(), different.len());
+    }
+}

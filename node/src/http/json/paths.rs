@@ -1,0 +1,121 @@
+//! Matches the path to a field against many patterns at once, one name at a time.
+//!
+//! The patterns lie end to end, and a state has a bit for each place in them that the path so far
+//! could have reached. A byte moves a bit on by one place, and a wildcard lets it stay. So the work
+//! for a byte is fixed, and no pattern can make it backtrack.
+
+/// A path is matched as its names, each between these two bytes, which UTF-8 never has.
+const BEGIN: u8 = 0xFE;
+const END: u8 = 0xFF;
+
+/// What a pattern's wildcards mean.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Syntax {
+    /// `*` is any text, dots included.
+    Source,
+    /// `*` is any text within a name, and `**` is any number of names.
+    Answer,
+}
+
+/// Some of the places in the patterns.
+#[derive(Clone, Debug)]
+pub(super) struct State(Vec<u64>);
+
+impl State {
+    /// Whether no longer path can match.
+    pub fn is_dead(&self) -> bool {
+        self.0.iter().all(|word| *word == 0)
+    }
+}
+
+/// 64 places, with a bit for each.
+#[derive(Clone, Debug)]
+struct Word {
+    /// For each byte, the places that it leads on from.
+    leaves: [u64; 256],
+    stays_on_any: u64,
+    stays_in_name: u64,
+    first: u64,
+    last: u64,
+}
+
+#[derive(Debug, Default)]
+pub(super) struct Paths {
+    words: Vec<Word>,
+    places: usize,
+}
+
+impl Paths {
+    pub fn new(patterns: &[String], syntax: Syntax) -> Self {
+        let mut paths = Self::default();
+        for pattern in patterns {
+            paths.mark(|word| &mut word.first);
+            for name in pattern.split('.') {
+                paths.add_name(name, syntax);
+            }
+            paths.mark(|word| &mut word.last);
+            paths.places += 1;
+        }
+        paths
+    }
+
+    /// The state of the empty path.
+    pub fn start(&self) -> State {
+        State(self.words.iter().map(|word| word.first).collect())
+    }
+
+    /// The state of a path that goes on by a field. A dot in its name is as good as nesting.
+    pub fn enter(&self, state: &State, field: &str) -> State {
+        let mut state = state.clone();
+        for name in field.split('.') {
+            for byte in [BEGIN].into_iter().chain(name.bytes()).chain([END]) {
+                self.step(&mut state, byte);
+            }
+            // A pattern that matches a name's first part matches all that is inside it.
+            if self.matches(&state) {
+                break;
+            }
+        }
+        state
+    }
+
+    pub fn matches(&self, state: &State) -> bool {
+        self.words.iter().zip(&state.0).any(|(word, bits)| word.last & bits != 0)
+    }
+
+    fn step(&self, state: &mut State, byte: u8) {
+        let mut carry = 0;
+        for (word, bits) in self.words.iter().zip(&mut state.0) {
+            let stays = word.stays_on_any | if byte < BEGIN { word.stays_in_name } else { 0 };
+            let leaving = *bits & word.leaves[usize::from(byte)];
+            *bits = leaving << 1 | carry | *bits & stays;
+            carry = leaving >> (u64::BITS - 1);
+        }
+    }
+
+    fn add_name(&mut self, name: &str, syntax: Syntax) {
+        if syntax == Syntax::Answer && name == "**" {
+            return self.mark(|word| &mut word.stays_on_any);
+        }
+        for byte in [BEGIN].into_iter().chain(name.bytes()).chain([END]) {
+            match (byte, syntax) {
+                (b'*', Syntax::Source) => self.mark(|word| &mut word.stays_on_any),
+                (b'*', Syntax::Answer) => self.mark(|word| &mut word.stays_in_name),
+                _ => {
+                    self.mark(|word| &mut word.leaves[usize::from(byte)]);
+                    self.places += 1;
+                }
+            }
+        }
+    }
+
+    /// Sets the bit of the place that is being built.
+    fn mark(&mut self, mask: impl FnOnce(&mut Word) -> &mut u64) {
+        let (word, bit) = (self.places / 64, self.places % 64);
+        if word == self.words.len() {
+            let leaves = [0; 256];
+            self.words.push(Word { leaves, stays_on_any: 0, stays_in_name: 0, first: 0, last: 0 });
+        }
+        *mask(&mut self.words[word]) |= 1 << bit;
+    }
+}

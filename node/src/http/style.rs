@@ -1,0 +1,56 @@
+//! The parameters that any request may have, to say how its answer is written.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use pawl_cluster::Claim;
+use pawl_cluster::limits::ANSWER_BYTES;
+
+use super::Api;
+use super::error::{ApiError, Result};
+use super::json::{self, Filter};
+use super::params::Params;
+
+/// `pretty` may make an answer this many times as long, which is enough unless it is mostly deep
+/// brackets.
+const MAX_INDENTED_GROWTH: usize = 16;
+
+#[derive(Debug, Default)]
+pub(super) struct Style {
+    pretty: bool,
+    filter: Option<Filter>,
+}
+
+impl Style {
+    pub fn read(params: &mut Params<'_>) -> Result<Self> {
+        params.ignore(&["human", "error_trace"]);
+        let filter = params.list("filter_path")?.filter(|patterns| !patterns.is_empty());
+        Ok(Self {
+            pretty: params.flag("pretty")?.unwrap_or(false),
+            filter: filter.map(Filter::of_answer).transpose().map_err(ApiError::illegal)?,
+        })
+    }
+
+    /// An error is never filtered, or a client could not tell what it was.
+    pub fn for_error(self) -> Self {
+        Self { filter: None, ..self }
+    }
+
+    pub fn is_plain(&self) -> bool {
+        !self.pretty && self.filter.is_none()
+    }
+
+    /// The request has taken effect by now, so an answer with no room to be indented stays compact.
+    pub async fn apply(self, mut json: Bytes, claim: &Arc<Claim>, api: &Api) -> Bytes {
+        if let Some(filter) = self.filter {
+            json =
+                api.workers.run(filter.cost(json.len()), move || filter.apply(&json).into()).await;
+        }
+        let max_bytes = ANSWER_BYTES.min(MAX_INDENTED_GROWTH * json.len());
+        if self.pretty && claim.grow(max_bytes).is_ok() {
+            let indent = move || json::indent(&json, max_bytes).map_or(json, Bytes::from);
+            json = api.workers.run(max_bytes, indent).await;
+        }
+        json
+    }
+}

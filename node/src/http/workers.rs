@@ -1,0 +1,34 @@
+//! Keeps long computations off the thread that serves everyone.
+
+use std::sync::Arc;
+
+use tokio::sync::Semaphore;
+
+/// Work on this much text takes about a millisecond, and is not worth a change of thread.
+const INLINE_BYTES: usize = 128 << 10;
+
+/// No more computations run at once than there are cores, which also bounds their memory.
+pub(super) struct Workers(Arc<Semaphore>);
+
+impl Default for Workers {
+    fn default() -> Self {
+        Self(Arc::new(Semaphore::new(std::thread::available_parallelism().map_or(1, usize::from))))
+    }
+}
+
+impl Workers {
+    /// Does `work`, which costs about as much as parsing `bytes`.
+    pub async fn run<T: Send + 'static>(
+        &self,
+        bytes: usize,
+        work: impl FnOnce() -> T + Send + 'static,
+    ) -> T {
+        if bytes <= INLINE_BYTES { work() } else { Box::pin(self.elsewhere(work)).await }
+    }
+
+    async fn elsewhere<T: Send + 'static>(&self, work: impl FnOnce() -> T + Send + 'static) -> T {
+        let permit = self.0.clone().acquire_owned().await.expect("the semaphore stays open");
+        let done = tokio::task::spawn_blocking(move || (work(), permit).0);
+        done.await.expect("a panic ends the process")
+    }
+}

@@ -1,0 +1,40 @@
+//! What one bulk costs, by its size.
+
+use std::path::Path;
+use std::time::Instant;
+
+use anyhow::{Result, ensure};
+
+use super::growth::source;
+use crate::process::Cluster;
+
+const SIZES: [u64; 4] = [10_000, 50_000, 100_000, 200_000];
+const ROUNDS: usize = 5;
+
+/// Sends each bulk to a new cluster, so that the peak of the node's memory is that bulk's.
+pub async fn bulk(program: &Path) -> Result<()> {
+    for items in SIZES {
+        let lines =
+            (0..items).map(|id| format!("{{\"index\":{{\"_id\":{id}}}}}\n{}\n", source(id)));
+        let request = format!("POST /bulk/_bulk?filter_path=errors {}", lines.collect::<String>());
+        let (mut times, mut growths) = (Vec::new(), Vec::new());
+        for _ in 0..ROUNDS {
+            let cluster = Cluster::start(program, 3, &[]).await;
+            let mut http = cluster.client(0);
+            http.ask(r#"PUT /bulk {"settings":{"number_of_shards":3}}"#).await;
+            let (start, before) = (Instant::now(), cluster.peak_mib(0));
+            let answer = http.ask(&request).await;
+            times.push(start.elapsed().as_millis());
+            growths.push(cluster.peak_mib(0) - before);
+            ensure!(answer.json["errors"] == false, "{:.500}", answer.text);
+        }
+        times.sort();
+        growths.sort();
+        let (body_mib, median) = (request.len() as f64 / f64::from(1 << 20), ROUNDS / 2);
+        println!(
+            "{items} items, {body_mib:.1} MiB: {} ms, peak memory up by {} MiB",
+            times[median], growths[median]
+        );
+    }
+    Ok(())
+}

@@ -1,0 +1,141 @@
+//! How soon hostile requests are refused, and what they cost the node and its other clients.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, ensure};
+use bytes::Bytes;
+use futures::future::join_all;
+use tokio::io::AsyncWriteExt;
+use tokio::net::TcpStream;
+
+use super::Counting;
+use super::failover::checked;
+use crate::http::gzip;
+use crate::process::Cluster;
+
+const MIB: usize = 1 << 20;
+/// How many clients send each request at once, after one has sent it alone.
+const CROWD: usize = 32;
+const SHARDS: usize = 64;
+
+struct Attack {
+    name: &'static str,
+    /// Each client adds its number, which spreads them over the shards.
+    path: &'static str,
+    encoding: &'static str,
+    body: Bytes,
+}
+
+fn attacks() -> Vec<Attack> {
+    let plain =
+        |name, path, body: String| Attack { name, path, encoding: "identity", body: body.into() };
+    let script = |name, source: &str| {
+        plain(
+            name,
+            "/target/_update/",
+            format!(r#"{{"script":"{source}","upsert":{{}},"scripted_upsert":true}}"#),
+        )
+    };
+    vec![
+        plain("a body of 101 MiB", "/target/_doc/", " ".repeat(101 * MIB)),
+        plain(
+            "a document of 99 MiB",
+            "/target/_doc/",
+            format!(r#"{{"t":"{}"}}"#, "x".repeat(99 * MIB)),
+        ),
+        Attack {
+            name: "gzip of 10 GiB",
+            path: "/target/_doc/",
+            encoding: "gzip",
+            body: gzip(&vec![b' '; 10 * MIB]).repeat(1024).into(),
+        },
+        plain("JSON nested 1,000,000 deep", "/target/_doc/", r#"{"a":"#.repeat(1_000_000)),
+        plain(
+            "a bulk of 4,000,000 deletes",
+            "/target/_bulk?routing=",
+            "{\"delete\":{\"_id\":1}}\n".repeat(4_000_000),
+        ),
+        plain(
+            "an mget of 8,000,000 ids",
+            "/target/_mget?routing=",
+            format!(r#"{{"ids":[{}1]}}"#, "1,".repeat(8_000_000)),
+        ),
+        script("an endless loop", "while (true) {}"),
+        script("a string that doubles for ever", "def s = 'x'; while (true) s += s"),
+        script("endless recursion", "int f(int n) { f(n + 1) } f(0)"),
+        script(
+            "an endless search by pattern",
+            "def s = 'a'.repeat(9999); while (true) s ==~ /(a*)*b/",
+        ),
+    ]
+}
+
+/// Sends each to one of three nodes, while clients of that node increment a counter.
+pub async fn hostile(program: &Path) -> Result<()> {
+    let cluster = Cluster::start(program, 3, &[]).await;
+    let mut http = cluster.client(0);
+    http.ask(&format!(r#"PUT /target {{"settings":{{"number_of_shards":{SHARDS}}}}}"#)).await;
+    http.ask("PUT /counter").await;
+    let attacks = attacks();
+    let elections = cluster.count("raft", "elections_won").await;
+    let load = Counting::start(&cluster, "counter", &[0], 4);
+    for attack in attacks {
+        let alone = send(&cluster, &attack, 0).await;
+        let crowd = join_all((0..CROWD).map(|client| send(&cluster, &attack, client))).await;
+        let mut statuses = BTreeMap::<_, u32>::new();
+        crowd.iter().for_each(|(status, _)| *statuses.entry(status).or_default() += 1);
+        ensure!(alone.0 >= 400, "{} is refused", attack.name);
+        let slowest = crowd.iter().map(|(_, time)| time.as_millis()).max().unwrap_or(0);
+        println!(
+            "{}: {} in {} ms; {CROWD} at once: {statuses:?} within {slowest} ms; peak {} MiB; others' slowest so far {:.0?}",
+            attack.name,
+            alone.0,
+            alone.1.as_millis(),
+            cluster.peak_mib(0),
+            load.totals().slowest
+        );
+    }
+    let unread = unread_answers(&cluster).await?;
+    let totals = checked(&cluster, "counter", load).await?;
+    drop(unread);
+    let elections = cluster.count("raft", "elections_won").await - elections;
+    let peaks = [0, 1, 2].map(|node| cluster.peak_mib(node));
+    println!("peak memory {peaks:?} MiB; {elections} elections; other clients: {totals:?}");
+    Ok(())
+}
+
+/// The status, or 0 if there was none, and how long it took.
+async fn send(cluster: &Cluster, attack: &Attack, client: usize) -> (u16, Duration) {
+    let (mut http, path, start) =
+        (cluster.client(0), format!("{}{client}", attack.path), Instant::now());
+    let headers = [("content-encoding", attack.encoding)];
+    let answer = http.send_bytes("POST", &path, &headers, attack.body.clone()).await;
+    (answer.map_or(0, |answer| answer.status), start.elapsed())
+}
+
+/// Asks for 3 GiB of answers, and reads none.
+async fn unread_answers(cluster: &Cluster) -> Result<Vec<TcpStream>> {
+    cluster
+        .client(0)
+        .ask(&format!(r#"PUT /target/_doc/large {{"t":"{}"}}"#, "x".repeat(15 * MIB)))
+        .await;
+    let mut streams = Vec::new();
+    for _ in 0..200 {
+        let mut stream = TcpStream::connect(cluster.address(0)).await?;
+        stream.write_all(b"GET /target/_doc/large HTTP/1.1\r\n\r\n").await?;
+        streams.push(stream);
+    }
+    let (start, mut refused) = (Instant::now(), 0);
+    for stream in &streams {
+        let mut head = [0; 12];
+        stream.peek(&mut head).await?;
+        refused += usize::from(head.ends_with(b"429"));
+    }
+    println!(
+        "200 gets of 15 MiB that are never read: {refused} get 429, within {} ms",
+        start.elapsed().as_millis()
+    );
+    Ok(streams)
+}

@@ -1,0 +1,164 @@
+//! Encoded bodies, and clients that send too much or too slowly.
+
+use std::process::{Command, Stdio};
+use std::time::Duration;
+
+use pawl_tests::http::{Nodes, gzip};
+use pawl_tests::process::{Cluster, PATIENCE};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::TcpStream;
+use tokio::time::{sleep, timeout};
+
+use crate::PAWL;
+
+const MIB: usize = 1 << 20;
+
+async fn open(cluster: &Cluster, start: &str) -> TcpStream {
+    let mut stream = TcpStream::connect(cluster.address(0)).await.unwrap();
+    stream.write_all(start.as_bytes()).await.unwrap();
+    stream
+}
+
+/// All that the node sends before it closes the connection.
+async fn until_closed(mut stream: impl AsyncReadExt + Unpin) -> String {
+    let mut bytes = Vec::new();
+    timeout(PATIENCE, stream.read_to_end(&mut bytes)).await.expect("the node closes it").ok();
+    String::from_utf8_lossy(&bytes).into_owned()
+}
+
+#[tokio::test]
+async fn a_gzipped_body_is_read_up_to_the_limit_on_any_body() {
+    let cluster = Cluster::start(PAWL, 1, &[]).await;
+    let mut http = cluster.client(0);
+    let whole = gzip("\u{feff}{\"n\":1}".as_bytes());
+    for (encoding, body, status, words) in [
+        ("gzip", whole[..whole.len() - 4].to_vec(), 400, "Content-Encoding"),
+        ("gzip", b"{}".to_vec(), 400, "Content-Encoding"),
+        ("gzip", gzip(&vec![b' '; MIB]).repeat(101), 413, "104857600 bytes"),
+        ("br", whole.clone(), 400, "does not support"),
+        ("GZIP", whole, 201, r#""_version":1"#),
+    ] {
+        let headers = [("content-encoding", encoding)];
+        let answer = http.send_bytes("PUT", "/a/_doc/1", &headers, body.into()).await.unwrap();
+        assert!(answer.status == status && answer.text.contains(words), "{answer:?}");
+    }
+    assert_eq!(http.ask("GET /a/_source/1").await.text, r#"{"n":1}"#);
+}
+
+#[tokio::test]
+async fn a_client_that_sends_all_before_it_reads_still_sees_why_it_was_refused() {
+    let cluster = Cluster::start(PAWL, 1, &["--idle-timeout", "1s"]).await;
+    let chunk = format!("{MIB:x}\r\n{}\r\n", " ".repeat(MIB));
+    for (header, body) in [
+        (format!("content-length: {}", 110 * MIB), " ".repeat(110 * MIB)),
+        ("transfer-encoding: chunked".into(), chunk.repeat(110) + "0\r\n\r\n"),
+    ] {
+        let stream =
+            open(&cluster, &format!("PUT /a/_doc/1 HTTP/1.1\r\n{header}\r\n\r\n{body}")).await;
+        assert!(until_closed(stream).await.starts_with("HTTP/1.1 413"), "{header}");
+    }
+}
+
+#[tokio::test]
+async fn each_limit_on_a_request_is_named() {
+    let cluster = Cluster::start(PAWL, 1, &[]).await;
+    let long = |bytes| "x".repeat(bytes);
+    let script = |source: &str| format!(r#"POST /a/_update/1 {{"script":"{source}"}}"#);
+    let mut http = cluster.client(0);
+    http.ask("PUT /a/_doc/1 {}").await;
+    for (request, status, limit) in [
+        (
+            format!("POST /a/_bulk {}", "{\"delete\":{\"_id\":1}}\n".repeat(250_001)),
+            413,
+            "250000 items",
+        ),
+        (format!(r#"POST /a/_mget {{"ids":{:?}}}"#, vec![1; 250_001]), 400, "250000 items"),
+        (format!(r#"POST /a/_mget {{"ids":["{}"]}}"#, long(16 * MIB)), 400, "16777216"),
+        (
+            format!(r#"POST /a/_bulk {{"delete":{{"_id":"{}"}}}}"#, long(16 << 10)),
+            400,
+            "16384 bytes",
+        ),
+        (format!(r#"POST /a/_update/1 {{"doc":{{"t":"{}"}}}}"#, long(33 * MIB)), 400, "34603008"),
+        (format!("GET /a/_doc/1?_source={}", long(8 << 10)), 400, "8192 bytes"),
+        (format!("GET /a/_doc/1?filter_path={}", long(8 << 10)), 400, "8192 bytes"),
+        (format!("GET /a/_doc/1?fields={}", long(8 << 10)), 400, "8192"),
+        (format!("GET /a/_doc/1?routing={}", long(30 << 10)), 431, ""),
+        (format!("PUT /a/_doc/1 {}", r#"{"a":"#.repeat(101)), 400, "limit of 100"),
+        (script(&long((64 << 10) + 1)), 400, "65536"),
+        (script(&"(".repeat(101)), 400, "100"),
+        (script("ctx._source.n = 1; while (true) {}"), 400, "1000000 steps"),
+    ] {
+        let answer = http.ask(&request).await;
+        assert!(
+            answer.status == status && answer.text.contains(limit),
+            "{request:.60}: {:.300}",
+            answer.text
+        );
+    }
+    assert_eq!(http.ask("GET /a/_doc/1").await.json["_version"], 1);
+}
+
+#[tokio::test]
+async fn silent_and_slow_connections_are_closed() {
+    let cluster = Cluster::start(PAWL, 1, &["--idle-timeout", "500ms"]).await;
+    let put = "PUT /a/_doc/1 HTTP/1.1\r\ncontent-length: 1000000\r\n\r\n{";
+    for (sent, answer) in [
+        ("", ""),
+        ("GET / HT", ""),
+        ("GET / HTTP/1.1\r\n\r\n", "HTTP/1.1 200"),
+        (put, "HTTP/1.1 408"),
+    ] {
+        assert!(until_closed(open(&cluster, sent).await).await.starts_with(answer), "{sent}");
+    }
+
+    let (mut reader, mut writer) = open(&cluster, put).await.into_split();
+    tokio::spawn(async move {
+        while writer.write_all(b" ").await.is_ok() {
+            sleep(Duration::from_millis(50)).await;
+        }
+    });
+    let mut status = [0; 12];
+    timeout(PATIENCE, reader.read_exact(&mut status)).await.unwrap().unwrap();
+    assert_eq!(&status, b"HTTP/1.1 408");
+}
+
+#[tokio::test]
+async fn answers_that_are_not_read_hold_memory_only_up_to_a_limit_and_for_a_time() {
+    let cluster = Cluster::start(PAWL, 1, &["--idle-timeout", "10s"]).await;
+    let mut http = cluster.client(0);
+    http.ask(&format!(r#"PUT /a/_doc/large {{"t":"{}"}}"#, "x".repeat(15 * MIB))).await;
+    let (mut unread, mut status) = (Vec::new(), [0; 12]);
+    while &status != b"HTTP/1.1 429" {
+        assert!(unread.len() < 100, "the node keeps taking them");
+        let mut stream = open(&cluster, "GET /a/_doc/large HTTP/1.1\r\n\r\n").await;
+        stream.read_exact(&mut status).await.unwrap();
+        unread.push(stream);
+    }
+    assert_eq!(http.ask("PUT /a/_doc/small {}").await.status, 201);
+    let mut node = cluster.clients(PATIENCE);
+    timeout(PATIENCE, node.insist("HEAD /a/_doc/large", |it| it.status == 200)).await.unwrap();
+}
+
+#[tokio::test]
+async fn clients_cannot_take_all_of_the_files_that_a_node_may_open() {
+    let mut cluster = Cluster::start(PAWL, 1, &[]).await;
+    cluster.kill(0);
+    let node = cluster.command(0);
+    let mut limited = Command::new("sh");
+    limited.args(["-c", r#"ulimit -n 200 && exec "$@""#, "sh", PAWL]).args(node.get_args());
+    let mut process = limited.stdin(Stdio::piped()).stderr(Stdio::null()).spawn().unwrap();
+    let mut first = Nodes(vec![cluster.client(0)]);
+    timeout(PATIENCE, first.insist("PUT /a/_doc/1 {}", |it| it.status < 300)).await.unwrap();
+    let mut others = Vec::new();
+    for _ in 0..99 {
+        others.push(open(&cluster, "").await);
+    }
+    let refused = cluster.client(0).ask("GET /").await;
+    assert!(
+        refused.status == 429 && refused.text.contains("limit of 100 connections"),
+        "{refused:?}"
+    );
+    assert_eq!(first.0[0].ask("PUT /a/_doc/2 {}").await.status, 201);
+    process.kill().and_then(|()| process.wait()).unwrap();
+}
