@@ -1,0 +1,113 @@
+"""The same tests for whichever official Python client is installed."""
+
+import os
+import unittest
+import uuid
+
+try:
+    import opensearchpy as library
+    from opensearchpy import OpenSearch as Client
+    from opensearchpy import helpers
+
+    MAJOR = 7
+except ImportError:
+    import elasticsearch as library
+    from elasticsearch import Elasticsearch as Client
+    from elasticsearch import helpers
+
+    MAJOR = library.VERSION[0]
+
+URLS = os.environ["PAWL_URLS"].split(",")
+TYPED = MAJOR == 2
+
+
+class ClientTest(unittest.TestCase):
+    def setUp(self):
+        self.client = Client(URLS)
+        self.index = f"client-{uuid.uuid4()}"
+        self.place = {"index": self.index, **({"doc_type": "item"} if TYPED else {})}
+
+    def tearDown(self):
+        self.client.indices.delete(index=self.index)
+        self.client.transport.close()
+
+    def source(self, id):
+        return self.client.get(**self.place, id=id)["_source"]
+
+    def test_only_the_first_create_succeeds(self):
+        self.client.create(**self.place, id="ü/1", body={"owner": "a"})
+        with self.assertRaises(library.ConflictError):
+            self.client.create(**self.place, id="ü/1", body={"owner": "b"})
+        self.assertEqual(self.source("ü/1"), {"owner": "a"})
+
+    def test_compare_and_set_succeeds_once(self):
+        self.client.index(**self.place, id="1", body={"left": 2})
+        read = self.client.get(**self.place, id="1")
+        if TYPED:
+            unchanged = {"version": read["_version"]}
+        else:
+            unchanged = {
+                "if_seq_no": read["_seq_no"],
+                "if_primary_term": read["_primary_term"],
+            }
+        self.client.index(**self.place, id="1", body={"left": 1}, **unchanged)
+        with self.assertRaises(library.ConflictError):
+            self.client.index(**self.place, id="1", body={"left": 0}, **unchanged)
+        self.assertEqual(self.source("1"), {"left": 1})
+
+    def test_a_scripted_update_returns_the_new_source(self):
+        if TYPED:
+            script, asked = {"inline": "ctx._source.n += by"}, {"fields": "_source"}
+        else:
+            script, asked = {"source": "ctx._source.n += params.by"}, {}
+        body = {"script": {**script, "params": {"by": 5}}, "upsert": {"n": 1}}
+        if not TYPED:
+            body["_source"] = True
+        answers = [
+            self.client.update(**self.place, id="1", body=body, **asked) for _ in "ab"
+        ]
+        self.assertEqual([it["get"]["_source"]["n"] for it in answers], [1, 6])
+
+    def test_the_bulk_helper_counts_successes_and_reports_conflicts(self):
+        def action(op_type, id, **rest):
+            typed = {"_type": "item"} if TYPED else {}
+            return dict(_op_type=op_type, _index=self.index, _id=id, **typed, **rest)
+
+        actions = [action("create", n, _source={"n": n}) for n in range(1, 1201)]
+        actions += [action("update", 1, doc={"n": 0}), action("delete", 2)]
+        self.assertEqual(helpers.bulk(self.client, actions), (1202, []))
+        with self.assertRaises(helpers.BulkIndexError) as caught:
+            helpers.bulk(self.client, actions[2:3])
+        self.assertEqual(caught.exception.errors[0]["create"]["status"], 409)
+        docs = self.client.mget(**self.place, body={"ids": [1, 2, 1200]})["docs"]
+        sources = [doc.get("_source") for doc in docs]
+        self.assertEqual(sources, [{"n": 0}, None, {"n": 1200}])
+
+    def test_other_errors_have_their_own_types_too(self):
+        self.client.index(**self.place, id="1", body={})
+        self.assertFalse(self.client.exists(**self.place, id="2"))
+        with self.assertRaises(library.NotFoundError):
+            self.source("2")
+        with self.assertRaisesRegex(library.RequestError, "illegal_argument"):
+            self.client.update(**self.place, id="1", body={"script": "1 +"})
+
+    def test_a_sniffing_client_that_compresses_finds_every_node(self):
+        client = Client(URLS[:1], sniff_on_start=True, http_compress=True)
+        self.addCleanup(client.transport.close)
+        client.index(**self.place, id="1", body={"text": "long " * 1000})
+        self.assertEqual(len(self.source("1")["text"]), 5000)
+        names = {client.info()["name"] for _ in range(2 * len(URLS))}
+        self.assertEqual(len(names), len(URLS))
+
+    def test_a_mapping_can_be_extended_and_settings_read(self):
+        self.client.indices.create(index=self.index)
+        mapping = {"properties": {"n": {"type": "long"}}}
+        self.client.indices.put_mapping(**self.place, body=mapping)
+        stored = self.client.indices.get_mapping(index=self.index)[self.index]
+        self.assertEqual(stored["mappings"], {"item": mapping} if TYPED else mapping)
+        settings = self.client.indices.get_settings(index=self.index)[self.index]
+        self.assertEqual(settings["settings"]["index"]["number_of_shards"], "1")
+
+
+if __name__ == "__main__":
+    unittest.main(warnings="ignore")
