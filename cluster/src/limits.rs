@@ -16,7 +16,7 @@ pub const DOCUMENT_BYTES: usize = 16 * MIB;
 pub const UPDATE_BYTES: usize = 2 * DOCUMENT_BYTES + MIB;
 /// The body of an mget.
 pub const MULTI_GET_BYTES: usize = 16 * MIB;
-/// The action line of a bulk item.
+/// The action line of a bulk item, or one of the `docs` of an mget.
 pub const ACTION_LINE_BYTES: usize = 16 * KIB;
 /// The items of one bulk or mget.
 pub const ITEMS: usize = 250_000;
@@ -32,6 +32,8 @@ pub const LOCK_DOCUMENT_BYTES: usize = 64 * KIB;
 pub const ID_BYTES: usize = 512;
 /// The name of an index.
 pub const INDEX_NAME_BYTES: usize = 255;
+/// The settings that are given for one index.
+pub const INDEX_SETTINGS: usize = 1000;
 /// The dotted name of an index setting.
 pub const SETTING_NAME_BYTES: usize = 200;
 /// The documents in the answer to one bulk or mget.
@@ -62,12 +64,15 @@ pub const QUEUED_WRITE_BYTES: usize = 64 * MIB;
 
 // Batches and buffers. Work past these waits.
 
+/// Updates that return their documents, or parts of bulks with any, that one node has sent and not
+/// had answered. Such an answer cannot be refused, and its size is not known in advance.
+pub const RETURNING_PARTS: usize = 16;
 /// The operations in one part of a bulk.
 pub const PART_OPERATIONS: usize = 1000;
 /// The size at which a part of a bulk, or the answer to it, takes no further operation.
 pub const PART_BYTES: usize = 4 * MIB;
-/// The work, in script steps, after which no further write starts until all else has had its turn.
-/// Shards share one such allowance, and lock documents another.
+/// The work, in script steps, after which no further operation starts until all else has had its
+/// turn. All shards share one such allowance for reads and one for writes, and so do lock documents.
 pub const TURN_STEPS: u64 = 200_000;
 /// The size at which a batch for a replica takes no further entry.
 pub const BATCH_BYTES: usize = 512 * KIB;

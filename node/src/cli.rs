@@ -14,7 +14,7 @@ pub enum Command {
     /// Run a cluster on this machine, to try Pawl or to develop against it
     Dev(DevArgs),
     /// Run one node
-    Node(NodeArgs),
+    Node(Box<NodeArgs>),
     /// Let a stopped node lead again, after most of its cluster was lost for good
     Salvage(SalvageArgs),
 }

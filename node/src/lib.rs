@@ -42,7 +42,7 @@ pub fn main() -> ExitCode {
 fn run(command: Command) -> anyhow::Result<()> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let result = match command {
-        Command::Node(args) => runtime.block_on(node::run(args)),
+        Command::Node(args) => runtime.block_on(node::run(*args)),
         Command::Salvage(args) => runtime.block_on(salvage::run(args)),
         Command::Dev(args) => runtime.block_on(dev::run(args)),
     };

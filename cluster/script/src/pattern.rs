@@ -47,11 +47,12 @@ impl Pattern {
             automaton(&[&hir], config.reverse(true).which_captures(WhichCaptures::None), budget)?;
         // A DFA that fills its cache gives up, rather than work on without a trace.
         let config = hybrid::dfa::Config::new().minimum_cache_clear_count(Some(0));
-        let dfa = |config, nfa| hybrid::dfa::Builder::new().configure(config).build_from_nfa(nfa);
+        let dfa = |config, nfa| {
+            hybrid::dfa::Builder::new().configure(config).build_from_nfa(nfa).map_err(too_large)
+        };
         let bounds = hybrid::regex::Builder::new().build_from_dfas(
-            dfa(config.clone().starts_for_each_pattern(true), forward.clone())
-                .map_err(too_large)?,
-            dfa(config.match_kind(MatchKind::All), backward).map_err(too_large)?,
+            dfa(config.clone().starts_for_each_pattern(true), forward.clone())?,
+            dfa(config.match_kind(MatchKind::All), backward)?,
         );
         Ok(Pattern {
             source: source.into(),

@@ -53,12 +53,12 @@ impl Claim {
     }
 
     /// Whether more operations may be sent, which may be writes that return their documents.
-    pub(crate) fn check_room(&self, returns_written: impl FnOnce() -> bool) -> Result<(), Failure> {
+    pub(crate) fn check_room(&self, returns_written: bool) -> Result<(), Failure> {
         if self.answer_bytes.load(Relaxed) >= ANSWER_BYTES {
             return Err(Failure::AnswerTooLarge);
         }
         let is_overdrawn = self.pool.load(Relaxed) > IN_FLIGHT_BYTES;
-        if is_overdrawn && returns_written() { Err(Failure::NoMemory) } else { Ok(()) }
+        if is_overdrawn && returns_written { Err(Failure::NoMemory) } else { Ok(()) }
     }
 
     fn take(&self, bytes: usize) {
@@ -96,7 +96,7 @@ mod tests {
         large.grow(IN_FLIGHT_BYTES).unwrap();
         assert_eq!(other.add_outcomes(1 << 20, true), Err(Failure::NoMemory));
         assert_eq!(other.add_outcomes(1 << 20, false), Ok(()));
-        assert_eq!(other.check_room(|| true), Err(Failure::NoMemory));
-        assert_eq!(other.check_room(|| false), Ok(()));
+        assert_eq!(other.check_room(true), Err(Failure::NoMemory));
+        assert_eq!(other.check_room(false), Ok(()));
     }
 }

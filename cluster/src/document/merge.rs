@@ -34,7 +34,8 @@ pub(super) fn merge(
     let text = |bytes| str::from_utf8(bytes).map_err(Error::custom);
     let mut work = Work::default();
     let merged = work.merge(text(source)?, text(patch)?, 1);
-    *steps += (work.fields * STEPS_PER_FIELD + work.bytes / BYTES_PER_STEP) as u64;
+    *steps += (work.fields * STEPS_PER_FIELD + (work.bytes + work.compared_bytes) / BYTES_PER_STEP)
+        as u64;
     Ok(merged?.map(|text| Box::<str>::from(text).into_string().into_bytes()))
 }
 
@@ -91,14 +92,14 @@ impl Work {
 
     fn pair_fields<'a>(&mut self, old: &'a str, new: &'a str) -> Option<Pairs<'a>> {
         self.can_compare(old, new)?;
-        let (old, new) = (self.fields(old).ok()?, self.fields(new).ok()?);
+        let [old, new] = [old, new].map(|text| Work::default().fields(text).ok());
+        let (old, new) = (old?, new?);
         let pairs = old.iter().map(|(name, old)| Some((*old, *new.get(name)?)));
         (old.len() == new.len()).then(|| pairs.collect())?
     }
 
     fn pair_items<'a>(&mut self, old: &'a str, new: &'a str) -> Option<Pairs<'a>> {
         self.can_compare(old, new)?;
-        self.bytes += old.len() + new.len();
         let [old, new] = [old, new].map(|text| serde_json::from_str::<Vec<&RawValue>>(text).ok());
         let (old, new) = (old?, new?);
         (old.len() == new.len()).then(|| old.into_iter().zip(new).collect())

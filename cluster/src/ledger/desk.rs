@@ -27,7 +27,7 @@ use prost::Message;
 
 use super::sweeper::Sweeper;
 use super::waiting::{Held, Need, Progress, Waiting};
-use super::{Log, Logged, Requests, Rounds, Settled, View};
+use super::{Log, Logged, Requests, Rounds, Settled, Spent, View};
 use crate::counters::Counter;
 use crate::document::{self, Context, Decision};
 use crate::limits::{BACKLOG_BYTES, PART_BYTES, QUEUED_WRITE_BYTES, TURN_STEPS};
@@ -140,38 +140,37 @@ impl Desk {
             wrote: false,
             forward,
         };
-        if self.queued_ids.contains(&job.id()) {
+        // A sender that has to wait sends again, which must not make the queue longer still.
+        if !self.queued_ids.insert(job.id()) {
             return;
         }
         if reads || job.overloaded {
             self.prompt.push_back(job);
         } else {
-            self.queued_ids.insert(job.id());
             self.queued_bytes += job.bytes;
             self.writes.push_back(job);
         }
     }
 
     /// Runs queued operations for one turn. New entries are at the end of the log afterwards.
-    /// Writes run until `write_steps`, which other lanes add to as well, reaches the turn's limit.
+    /// Other lanes add to `spent` too.
     pub fn work(
         &mut self,
         place: &mut Workplace<'_>,
-        write_steps: &mut u64,
+        spent: &mut Spent,
         env: &mut Env,
     ) -> storage::Result<()> {
-        // These run no script, and have a share of their own so that writes cannot starve them.
-        let mut steps = 0;
         while let Some(mut job) = self.prompt.pop_front() {
-            if !self.run(&mut job, place, &mut steps, env)? {
+            if !self.run(&mut job, place, &mut spent.reads, env)? {
                 self.prompt.push_front(job);
                 break;
             }
+            self.queued_ids.remove(&job.id());
         }
         while place.has_room()
             && let Some(mut job) = self.writes.pop_front()
         {
-            if !self.run(&mut job, place, write_steps, env)? {
+            if !self.run(&mut job, place, &mut spent.writes, env)? {
                 self.writes.push_front(job);
                 break;
             }
@@ -270,15 +269,14 @@ impl Desk {
                 }
             };
             job.seen = job.seen.max(view.seen());
+            *steps += (view.read_bytes() / BYTES_PER_STEP) as u64;
             if !document::is_read(operation) {
                 self.requests.insert(&origin, number, decision.outcome.clone());
             }
             decision
         };
         let Decision { outcome, changes, docs_delta } = decision;
-        let outcome_bytes = outcome.encoded_len();
-        job.answer_bytes += outcome_bytes;
-        *steps += (outcome_bytes / BYTES_PER_STEP) as u64;
+        job.answer_bytes += outcome.encoded_len();
         job.outcomes.push(outcome);
         if changes.is_empty() {
             return Ok(());

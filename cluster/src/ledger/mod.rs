@@ -19,7 +19,7 @@ mod waiting;
 pub(crate) use desk::{Desk, Gate, Workplace, answer, decline};
 pub(crate) use log::{Arrival, Log, Logged};
 pub(crate) use requests::{Requests, Settled};
-pub(crate) use rota::Rota;
+pub(crate) use rota::{Rota, Spent};
 pub(crate) use rounds::Rounds;
 pub(crate) use view::View;
 pub(crate) use waiting::Progress;

@@ -6,26 +6,36 @@
 
 use crate::limits::TURN_STEPS;
 
+/// The steps that a turn has taken. Each kind has its own allowance, so neither starves the other.
+#[derive(Debug, Default)]
+pub(crate) struct Spent {
+    pub reads: u64,
+    pub writes: u64,
+}
+
+impl Spent {
+    fn has_room(&self) -> bool {
+        self.reads.max(self.writes) < TURN_STEPS
+    }
+}
+
 #[derive(Debug)]
 pub(crate) struct Rota<K> {
     turn: u64,
-    steps: u64,
-    /// The lane that last used the allowance up.
+    spent: Spent,
+    /// The lane that was first to use an allowance up, the last time that one was.
     last: Option<K>,
 }
 
 impl<K> Default for Rota<K> {
     fn default() -> Self {
-        Self { turn: 0, steps: 0, last: None }
+        Self { turn: 0, spent: Spent::default(), last: None }
     }
 }
 
 impl<K: Copy + Ord> Rota<K> {
     /// Puts lanes, which come in ascending order, in the order to serve them in.
-    pub fn order(&mut self, lanes: impl IntoIterator<Item = K>, turn: u64) -> Vec<K> {
-        if self.turn != turn {
-            (self.turn, self.steps) = (turn, 0);
-        }
+    pub fn order(&self, lanes: impl IntoIterator<Item = K>) -> Vec<K> {
         let mut lanes: Vec<K> = lanes.into_iter().collect();
         let served = lanes.partition_point(|lane| Some(*lane) <= self.last);
         lanes.rotate_left(served);
@@ -33,10 +43,13 @@ impl<K: Copy + Ord> Rota<K> {
     }
 
     /// Lets a lane work. It is given the steps that this turn has taken, and adds its own.
-    pub fn serve<T>(&mut self, lane: K, work: impl FnOnce(&mut u64) -> T) -> T {
-        let had_room = self.steps < TURN_STEPS;
-        let result = work(&mut self.steps);
-        if had_room && self.steps >= TURN_STEPS {
+    pub fn serve<T>(&mut self, lane: K, turn: u64, work: impl FnOnce(&mut Spent) -> T) -> T {
+        if self.turn != turn {
+            (self.turn, self.spent) = (turn, Spent::default());
+        }
+        let had_room = self.spent.has_room();
+        let result = work(&mut self.spent);
+        if had_room && !self.spent.has_room() {
             self.last = Some(lane);
         }
         result
@@ -51,10 +64,11 @@ mod tests {
     fn greedy_lanes_get_one_turn_each_however_often_a_turn_looks_at_them() {
         let (mut rota, mut served) = (Rota::default(), Vec::new());
         for turn in [1, 1, 2, 2, 3, 4] {
-            for lane in rota.order(['a', 'b', 'c'], turn) {
-                rota.serve(lane, |steps| {
-                    if *steps < TURN_STEPS {
-                        *steps += TURN_STEPS;
+            for lane in rota.order(['a', 'b', 'c']) {
+                rota.serve(lane, turn, |spent| {
+                    spent.reads += if lane == 'c' { TURN_STEPS } else { 0 };
+                    if spent.writes < TURN_STEPS {
+                        spent.writes += TURN_STEPS;
                         served.push((turn, lane));
                     }
                 });

@@ -14,11 +14,17 @@ pub(crate) struct View<'a> {
     log: &'a Log,
     rows: &'a dyn Rows,
     seen: SeqNo,
+    read_bytes: usize,
 }
 
 impl<'a> View<'a> {
     pub fn new(log: &'a Log, rows: &'a dyn Rows) -> Self {
-        Self { log, rows, seen: SeqNo(0) }
+        Self { log, rows, seen: SeqNo(0), read_bytes: 0 }
+    }
+
+    /// The size of all the values that it has read.
+    pub fn read_bytes(&self) -> usize {
+        self.read_bytes
     }
 
     /// What was read holds for good once the commit point is here.
@@ -37,6 +43,7 @@ impl<'a> View<'a> {
             }
             None => self.rows.get(key)?,
         };
+        self.read_bytes += value.as_ref().map_or(0, Bytes::len);
         value.map(storage::decode).transpose()
     }
 
@@ -54,6 +61,7 @@ impl<'a> View<'a> {
             .take(limit)
             .collect::<storage::Result<_>>()?;
         rows.extend(self.log.newest_in(keys).take(limit));
+        self.read_bytes += rows.iter().map(|(_, value)| value.len()).sum::<usize>();
         rows.sort();
         rows.truncate(limit);
         Ok(rows)

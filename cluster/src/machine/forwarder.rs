@@ -4,7 +4,8 @@
 //! an answer from the latest term that it was sent to counts: an earlier term's refusal says
 //! nothing of what the later attempt did.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, VecDeque};
+use std::sync::Arc;
 
 use pawl_proto::forward::Mode;
 use pawl_proto::peer_message::Kind;
@@ -14,7 +15,7 @@ use rand::seq::IndexedRandom;
 
 use super::{CallId, Copies, Env, Failure, Part, Reply, Source};
 use crate::document;
-use crate::limits::OPEN_PARTS;
+use crate::limits::{OPEN_PARTS, RETURNING_PARTS};
 use crate::meta::{Catalog, Consensus};
 use crate::timing::{ANSWER_GRACE, RESEND, RESEND_MAX, Ticks};
 
@@ -36,6 +37,19 @@ struct Open {
     copies: Copies,
     send_at: Ticks,
     patience: Ticks,
+    admission: Admission,
+}
+
+/// Whether a part may be sent.
+#[derive(Debug)]
+enum Admission {
+    Free,
+    /// It returns written documents, so it needs one of the [`RETURNING_PARTS`] slots.
+    Needed,
+    Queued,
+    Granted {
+        _slot: Arc<()>,
+    },
 }
 
 impl Open {
@@ -71,13 +85,18 @@ pub(super) struct Forwarder {
     next_number: u64,
     /// The parts to look at in this turn.
     due: Vec<(Lane, u64)>,
+    /// Each slot that is taken is a further reference to this.
+    slots: Arc<()>,
+    awaiting_slots: VecDeque<(Lane, u64)>,
 }
 
 impl Forwarder {
     pub fn submit(&mut self, call: CallId, part: Part, deadline: Ticks, env: &mut Env) {
         let key = (part.lane, self.next_number);
         self.next_number += part.operations.len().max(1) as u64;
+        let needs_slot = part.operations.iter().any(document::returns_written);
         let open = Open {
+            admission: if needs_slot { Admission::Needed } else { Admission::Free },
             call,
             part,
             outcomes: Vec::new(),
@@ -114,6 +133,10 @@ impl Forwarder {
         if open.part.operations.is_empty() {
             return open.close(None, env);
         }
+        // Its place in the queue was under its old number.
+        if matches!(open.admission, Admission::Queued) {
+            open.admission = Admission::Needed;
+        }
         let rest = (answer.lane, answer.number + answered as u64);
         self.open.insert(rest, Open { send_at: Ticks(0), patience: RESEND, ..open });
         self.due.push(rest);
@@ -133,11 +156,28 @@ impl Forwarder {
         if has_changed || env.is_tick {
             self.due = self.open.keys().copied().collect();
         }
-        for key in std::mem::take(&mut self.due) {
-            if let Err(failure) = self.attend(key, consensus, env)
-                && let Some(open) = self.open.remove(&key)
-            {
-                open.close(Some(failure), env);
+        loop {
+            for key in std::mem::take(&mut self.due) {
+                if let Err(failure) = self.attend(key, consensus, env)
+                    && let Some(open) = self.open.remove(&key)
+                {
+                    open.close(Some(failure), env);
+                }
+            }
+            self.grant_slots();
+            if self.due.is_empty() {
+                return;
+            }
+        }
+    }
+
+    fn grant_slots(&mut self) {
+        while Arc::strong_count(&self.slots) <= RETURNING_PARTS
+            && let Some(key) = self.awaiting_slots.pop_front()
+        {
+            if let Some(open) = self.open.get_mut(&key) {
+                open.admission = Admission::Granted { _slot: self.slots.clone() };
+                self.due.push(key);
             }
         }
     }
@@ -155,11 +195,23 @@ impl Forwarder {
             return Err(open.unless_written(Failure::NoIndex));
         }
         // A write that has been sent is seen through, short of the limit on its answer.
-        let is_new = open.target.is_none();
-        let returns_written =
-            || is_new && open.part.operations.iter().any(document::returns_written);
+        let returns_written = open.target.is_none() && !matches!(open.admission, Admission::Free);
         open.part.claim.check_room(returns_written).map_err(|it| open.unless_written(it))?;
         let route = route(open, consensus, env);
+        // Only a part that could be sent has a slot, so a shard that is down holds no other up.
+        match open.admission {
+            Admission::Needed if route.is_ok() => {
+                open.admission = Admission::Queued;
+                self.awaiting_slots.push_back((lane, number));
+                return Ok(());
+            }
+            Admission::Queued if env.now >= open.deadline => {
+                return Err(open.unless_written(Failure::Overloaded));
+            }
+            Admission::Queued => return Ok(()),
+            Admission::Granted { .. } if route.is_err() => open.admission = Admission::Needed,
+            _ => {}
+        }
         if open.target.is_none() && route.is_ok() {
             open.deadline = open.deadline.max(env.now + ANSWER_GRACE);
         }
@@ -247,8 +299,6 @@ fn any_copy(open: &Open, shard: &Shard, nodes: &[NodeId], env: &mut Env) -> Opti
 
 #[cfg(test)]
 mod tests {
-    use std::sync::Arc;
-
     use pawl_proto::{Boot, Operation};
 
     use super::*;

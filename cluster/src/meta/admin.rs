@@ -7,10 +7,11 @@ use pawl_proto::{
     Absent, Changed, Conflict, CreateIndex, IndexId, NodeId, NodeSet, Outcome, ReplaceMapping,
     Seal, Shard, Term, UpdateSettings,
 };
+use prost::Message;
 
 use super::catalog::Load;
 use super::{Catalog, members};
-use crate::limits::CLUSTER_SHARDS;
+use crate::limits::{CLUSTER_SHARDS, DEFINITION_BYTES, INDEX_SETTINGS};
 
 const NOT_FOUND: Reason = Reason::NotFound(Absent {});
 
@@ -94,7 +95,8 @@ fn replace_mapping(catalog: &mut Catalog, replace: ReplaceMapping) -> Result<(),
 
 fn update_settings(catalog: &mut Catalog, update: UpdateSettings) -> Result<(), Reason> {
     let UpdateSettings { index, names, mut values } = update;
-    let settings = &mut catalog.indices.get_mut(&index).ok_or(NOT_FOUND)?.settings;
+    let stored = &mut catalog.indices.get_mut(&index).ok_or(NOT_FOUND)?.settings;
+    let mut settings = stored.clone();
     for name in names {
         match name.as_str() {
             "number_of_replicas" => settings.replicas = values.replicas,
@@ -107,5 +109,10 @@ fn update_settings(catalog: &mut Catalog, update: UpdateSettings) -> Result<(), 
             None => settings.given.remove(&name),
         };
     }
+    if settings.given.len() > INDEX_SETTINGS || settings.encoded_len() > DEFINITION_BYTES {
+        let limits = format!("{INDEX_SETTINGS} settings, of {DEFINITION_BYTES} bytes in all");
+        return Err(Reason::Malformed(format!("an index may have {limits}")));
+    }
+    *stored = settings;
     Ok(())
 }

@@ -9,7 +9,7 @@ use pawl_proto::{Forward, IndexId, LockEntries, SeqNo, Term, command};
 
 use super::Consensus;
 use super::state::LockTable;
-use crate::ledger::{self, Desk, Gate, Log, Progress, Rota, Workplace};
+use crate::ledger::{self, Desk, Gate, Log, Progress, Rota, Spent, Workplace};
 use crate::limits::{BATCH_BYTES, LOCK_DOCUMENT_BYTES};
 use crate::machine::Env;
 use crate::storage;
@@ -57,9 +57,10 @@ impl LockDesks {
     pub fn advance(&mut self, consensus: &mut Consensus, env: &mut Env) -> storage::Result<()> {
         self.follow_reign(consensus);
         self.desks.retain(|index, _| consensus.state.catalog.index(*index).is_some());
-        for index in self.rota.order(self.desks.keys().copied(), env.turn) {
+        for index in self.rota.order(self.desks.keys().copied()) {
             let desk = self.desks.get_mut(&index).expect("it was just listed");
-            self.rota.serve(index, |steps| Self::decide(index, desk, consensus, steps, env))?;
+            self.rota
+                .serve(index, env.turn, |spent| Self::decide(index, desk, consensus, spent, env))?;
             // Raft drops proposals while it hands leadership over. They are tried again, in order.
             while desk.proposed < desk.log.end() {
                 let batch = desk.log.batch(desk.proposed..desk.log.end(), BATCH_BYTES);
@@ -78,7 +79,7 @@ impl LockDesks {
         index: IndexId,
         LockDesk { desk, log, .. }: &mut LockDesk,
         Consensus { state, rounds, .. }: &mut Consensus,
-        steps: &mut u64,
+        spent: &mut Spent,
         env: &mut Env,
     ) -> storage::Result<()> {
         let empty = LockTable::default();
@@ -95,7 +96,7 @@ impl LockDesks {
             max_source_bytes: LOCK_DOCUMENT_BYTES,
             gate: if env.peers.is_any_disk_full() { Gate::DiskFull } else { Gate::Open },
         };
-        desk.work(&mut place, steps, env)?;
+        desk.work(&mut place, spent, env)?;
         if env.is_tick {
             desk.tick(&mut place, env)?;
         }

@@ -10,7 +10,7 @@ use super::follower::{Follower, Round};
 use super::history;
 use super::in_sync::{Standing, Warden};
 use crate::counters::Counter;
-use crate::ledger::{Desk, Gate, Progress, Rounds, Workplace};
+use crate::ledger::{Desk, Gate, Progress, Rounds, Spent, Workplace};
 use crate::limits::DOCUMENT_BYTES;
 use crate::machine::Env;
 use crate::storage::{self, Store};
@@ -72,11 +72,11 @@ impl Primary {
         &mut self,
         copy: &mut ShardCopy,
         index: &Index,
-        steps: &mut u64,
+        spent: &mut Spent,
         env: &mut Env,
     ) -> storage::Result<bool> {
         copy.follow_disk(env);
-        self.decide(copy, index, steps, env)?;
+        self.decide(copy, index, spent, env)?;
         self.commit(copy, env);
         let is_new = self.rounds.is_wanted() && !self.rounds.is_under_way();
         if is_new {
@@ -106,7 +106,7 @@ impl Primary {
         &mut self,
         copy: &mut ShardCopy,
         index: &Index,
-        steps: &mut u64,
+        spent: &mut Spent,
         env: &mut Env,
     ) -> storage::Result<()> {
         let is_full = env.peers.is_disk_full(env.me)
@@ -121,7 +121,7 @@ impl Primary {
             max_source_bytes: DOCUMENT_BYTES,
             gate: if is_full { Gate::DiskFull } else { Gate::Open },
         };
-        self.desk.work(&mut place, steps, env)?;
+        self.desk.work(&mut place, spent, env)?;
         if env.is_tick {
             self.desk.tick(&mut place, env)?;
         }

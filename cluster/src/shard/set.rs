@@ -8,15 +8,15 @@ use pawl_proto::{
     Ack, CopyId, CopyStats, Forward, Lane, NodeId, PullRows, Replicate, Rows, SeqNo, Session,
     Shard, StoreId, peer_message, record,
 };
-use prost::Message;
+use pawl_script::limits::BYTES_PER_STEP;
 
 use super::StoredCopy;
 use super::copy::ShardCopy;
 use super::primary::Primary;
 use super::replica::Replica;
 use crate::document;
-use crate::ledger::{self, Rota, View};
-use crate::limits::PART_BYTES;
+use crate::ledger::{self, Rota, Spent, View};
+use crate::limits::{PART_BYTES, TURN_STEPS};
 use crate::machine::Env;
 use crate::meta::Catalog;
 use crate::storage::{self, Store};
@@ -113,9 +113,13 @@ impl Shards {
     }
 
     pub fn on_forward(&mut self, forward: Forward, env: &mut Env) -> storage::Result<()> {
-        match self.wake(forward.lane) {
+        self.wake(forward.lane);
+        match self.hosted.get_mut(&forward.lane) {
             Some(Hosted { copy, .. }) if forward.mode() == Mode::Local && copy.is_whole() => {
-                return read_local(copy, &forward, env);
+                let turn = env.turn;
+                return self
+                    .rota
+                    .serve(forward.lane, turn, |spent| read_local(copy, &forward, spent, env));
             }
             Some(Hosted { copy, role: Role::Primary(primary) })
                 if forward.term == copy.header.term =>
@@ -171,12 +175,13 @@ impl Shards {
             self.bound_retention(env.sizes.retained_bytes);
             self.active.extend(self.hosted.keys());
         }
-        for lane in self.rota.order(std::mem::take(&mut self.active), env.turn) {
+        for lane in self.rota.order(std::mem::take(&mut self.active)) {
             let Some(Hosted { copy, role }) = self.hosted.get_mut(&lane) else { continue };
             let is_busy = match role {
                 Role::Primary(primary) => {
                     let index = catalog.index(lane.index).expect("a copy goes with its index");
-                    self.rota.serve(lane, |steps| primary.advance(copy, index, steps, env))?
+                    self.rota
+                        .serve(lane, env.turn, |spent| primary.advance(copy, index, spent, env))?
                 }
                 Role::Replica(replica) => replica.advance(copy, env),
             };
@@ -225,19 +230,28 @@ impl Shards {
     }
 }
 
-/// Answers reads from one copy's newest state, without waiting for anything.
-fn read_local(copy: &ShardCopy, forward: &Forward, env: &mut Env) -> storage::Result<()> {
+/// Answers reads from one copy's newest state, without waiting for anything. If the turn has
+/// read too much already, the sender must ask again.
+fn read_local(
+    copy: &ShardCopy,
+    forward: &Forward,
+    spent: &mut Spent,
+    env: &mut Env,
+) -> storage::Result<()> {
+    if spent.reads >= TURN_STEPS {
+        ledger::decline(forward, env);
+        return Ok(());
+    }
     let rows = Store::new(&env.table, copy.header.store);
     let mut view = View::new(&copy.log, &rows);
-    let (mut outcomes, mut bytes) = (Vec::new(), 0);
+    let mut outcomes = Vec::new();
     for operation in &forward.operations {
-        let outcome = document::read(operation, &mut view)?;
-        bytes += outcome.encoded_len();
-        outcomes.push(outcome);
-        if bytes >= PART_BYTES {
+        outcomes.push(document::read(operation, &mut view)?);
+        if view.read_bytes() >= PART_BYTES {
             break;
         }
     }
+    spent.reads += (view.read_bytes() / BYTES_PER_STEP) as u64;
     env.send(forward.origin.node, peer_message::Kind::Answer(ledger::answer(forward, outcomes)));
     Ok(())
 }

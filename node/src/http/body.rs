@@ -18,9 +18,11 @@ use super::Api;
 use super::error::{ApiError, Result};
 use super::patience::{MIN_BYTES_PER_SECOND, Patience};
 
-const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
+pub(super) const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
 /// How long the rest of a refused body is still read.
 const DISCARD: Duration = Duration::from_secs(30);
+/// A buffer grows by doubling up to this, and then at once to all that it may need.
+const DOUBLED_BYTES: usize = 1 << 20;
 const INFLATED_CHUNK_BYTES: usize = 32 << 10;
 /// The most that deflate can shrink anything by.
 const MAX_COMPRESSION: usize = 1032;
@@ -111,7 +113,7 @@ fn inflate(compressed: &[u8], encoding: Encoding, claim: &Claim) -> Result<Bytes
     }
 }
 
-/// Grows with what has really come, so a client cannot take memory by merely announcing a body.
+/// Takes memory only as a body really comes, so that a client cannot take it by announcing one.
 struct Buffer<'a> {
     bytes: Vec<u8>,
     max_bytes: usize,
@@ -124,14 +126,15 @@ impl<'a> Buffer<'a> {
     }
 
     fn push(&mut self, chunk: &[u8]) -> Result<()> {
-        let (needed, capacity) = (self.bytes.len() + chunk.len(), self.bytes.capacity());
+        let needed = self.bytes.len() + chunk.len();
         if needed > self.max_bytes {
             return Err(too_large());
         }
-        if needed > capacity {
-            let wanted = (2 * capacity).clamp(needed, self.max_bytes);
-            self.claim.grow(wanted - capacity)?;
-            self.bytes.reserve_exact(wanted - self.bytes.len());
+        self.claim.grow(chunk.len())?;
+        // Each doubling would leave a copy behind, which the allocator is slow to give back. Room
+        // that is only reserved costs nothing until it is written to.
+        if needed > DOUBLED_BYTES {
+            self.bytes.reserve_exact(self.max_bytes - self.bytes.len());
         }
         self.bytes.extend_from_slice(chunk);
         Ok(())

@@ -101,7 +101,10 @@ pub(super) async fn update_settings(
     given.check_dynamic()?;
     change_each(api, names, lenient, timeout, |index, catalog| {
         let (mut names, values) = (given.names.clone(), given.values.clone());
-        names.retain(|name| !(preserves && settings::flat(index, catalog).contains_key(name)));
+        if preserves {
+            let existing = settings::flat(index, catalog);
+            names.retain(|name| !existing.contains_key(name));
+        }
         Change::UpdateSettings(UpdateSettings { index: index.id, names, values })
     })
     .await
@@ -228,10 +231,14 @@ async fn change_each(
             Err(_) if done > 0 => return Err(Failure::Unknown.into()),
             applied => applied?,
         };
-        // A change is refused only if someone else has just deleted the index, which is as if this
-        // had come first.
         all &= match applied.outcome.kind {
             Some(Kind::Changed(_)) => applied.acknowledged,
+            Some(Kind::Refused(refusal))
+                if !matches!(refusal.reason, Some(Reason::NotFound(_))) =>
+            {
+                return Err(if done > 0 { Failure::Unknown.into() } else { refusal.into() });
+            }
+            // Someone else has just deleted the index, which is as if this had come first.
             _ => api.client.catalog_for(&[&index.name], timeout).await.is_ok(),
         };
     }

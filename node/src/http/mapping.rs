@@ -1,5 +1,6 @@
 //! Reads and extends the mapping of an index, which is kept as it was given.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use pawl_cluster::Failure;
@@ -30,9 +31,9 @@ pub(super) async fn get(
 ) -> Result<Reply> {
     indices::describe(api, request, names, |index, _| {
         let mut mapping = of(index);
-        mapping.retain(|name, _| {
-            doc_type.is_none_or(|wanted| wanted.split(',').any(|it| it == name || it == "_all"))
-        });
+        if let Some(wanted) = own_type(doc_type, &mapping).filter(|it| *it != "_all") {
+            mapping.retain(|name, _| wanted.split(',').any(|it| it == name));
+        }
         json!({ "mappings": mapping })
     })
     .await
@@ -57,11 +58,14 @@ pub(super) async fn put(
     let catalog = api.client.catalog_for(&names.split(',').collect::<Vec<_>>(), timeout).await?;
     let indices = indices::select(&catalog, names, lenient)?;
     // No index is changed if the new fields do not fit another.
-    indices.iter().try_for_each(|index| extended(index, &given, doc_type).map(drop))?;
+    let addition = Arc::new(Addition { given, doc_type: doc_type.map(str::to_owned) });
+    for index in &indices {
+        addition.change(index, api).await?;
+    }
     let mut acknowledged = true;
     for (done, index) in indices.into_iter().enumerate() {
         let left = timeout.saturating_sub(start.elapsed());
-        acknowledged &= match extend(api, index.id, &given, doc_type, left).await {
+        acknowledged &= match extend(api, index.id, &addition, left).await {
             // The request as a whole can no longer be said not to have been applied.
             Err(_) if done > 0 => return Err(Failure::Unknown.into()),
             acknowledged => acknowledged?,
@@ -75,8 +79,7 @@ pub(super) async fn put(
 async fn extend(
     api: &Api,
     id: IndexId,
-    given: &Map<String, Value>,
-    doc_type: Option<&str>,
+    addition: &Arc<Addition>,
     timeout: Duration,
 ) -> Result<bool> {
     let start = Instant::now();
@@ -85,7 +88,7 @@ async fn extend(
         let catalog = api.client.status(left()).await?.catalog;
         // If someone has just deleted the index, it is as if this had come first.
         let Some(index) = catalog.index(id) else { return Ok(true) };
-        let change = Change::ReplaceMapping(extended(index, given, doc_type)?);
+        let change = Change::ReplaceMapping(addition.change(index, api).await?);
         let applied = api.client.change(change, left()).await?;
         match applied.outcome.kind {
             Some(Kind::Changed(_)) => return Ok(applied.acknowledged),
@@ -95,26 +98,40 @@ async fn extend(
     }
 }
 
-fn extended(
-    index: &Index,
-    given: &Map<String, Value>,
-    doc_type: Option<&str>,
-) -> Result<ReplaceMapping> {
-    let mut mapping = Value::Object(of(index));
-    // `_doc` is the type of a mapping that has none.
-    let doc_type = doc_type.filter(|name| *name != "_doc" || mapping.get("_doc").is_some());
-    merge(doc_type.iter().fold(&mut mapping, |mapping, name| &mut mapping[name]), given, "")?;
-    let new = mapping.to_string();
-    ApiError::check_size("the mapping", new.len(), DEFINITION_BYTES)?;
-    Ok(ReplaceMapping { index: index.id, old: index.mapping.clone(), new: new.into() })
+/// What a request adds to a mapping.
+struct Addition {
+    given: Map<String, Value>,
+    doc_type: Option<String>,
+}
+
+impl Addition {
+    async fn change(self: &Arc<Self>, index: &Index, api: &Api) -> Result<ReplaceMapping> {
+        let (addition, old) = (self.clone(), of(index));
+        let new = api.workers.run(DEFINITION_BYTES, move || addition.apply(old)).await?;
+        ApiError::check_size("the mapping", new.len(), DEFINITION_BYTES)?;
+        Ok(ReplaceMapping { index: index.id, old: index.mapping.clone(), new: new.into() })
+    }
+
+    fn apply(&self, mapping: Map<String, Value>) -> Result<String> {
+        let (doc_type, mut mapping) =
+            (own_type(self.doc_type.as_deref(), &mapping), Value::Object(mapping));
+        let part = doc_type.iter().fold(&mut mapping, |mapping, name| &mut mapping[name]);
+        merge(part, &self.given, &mut Vec::new())?;
+        Ok(mapping.to_string())
+    }
+}
+
+/// `_doc` is the type of a mapping that has none.
+fn own_type<'a>(doc_type: Option<&'a str>, mapping: &Map<String, Value>) -> Option<&'a str> {
+    doc_type.filter(|name| *name != "_doc" || mapping.contains_key("_doc"))
 }
 
 /// Adds new fields, and replaces the parameters that are given again.
-fn merge(old: &mut Value, new: &Map<String, Value>, path: &str) -> Result<()> {
+fn merge<'a>(old: &mut Value, new: &'a Map<String, Value>, path: &mut Vec<&'a str>) -> Result<()> {
     if !old.is_object() {
         *old = json!({});
     } else if !path.is_empty() && kind(old.get("type")) != kind(new.get("type")) {
-        let (from, to) = (kind(old.get("type")), kind(new.get("type")));
+        let (path, from, to) = (path.join("."), kind(old.get("type")), kind(new.get("type")));
         return Err(ApiError::illegal(format!(
             "mapper [{path}] cannot be changed from type [{from}] to [{to}]"
         )));
@@ -128,8 +145,9 @@ fn merge(old: &mut Value, new: &Map<String, Value>, path: &str) -> Result<()> {
             old[key] = json!({});
         }
         for (name, field) in object(value, key)? {
-            let path = if path.is_empty() { name.clone() } else { format!("{path}.{name}") };
-            merge(&mut old[key][name], object(field, &path)?, &path)?;
+            path.push(name);
+            merge(&mut old[key][name], object(field, name)?, path)?;
+            path.pop();
         }
     }
     Ok(())

@@ -3,9 +3,13 @@
 use std::borrow::Cow;
 
 use hyper::{Method, StatusCode};
+use pawl_cluster::limits::{
+    BODY_BYTES, DEFINITION_BYTES, DOCUMENT_BYTES, MULTI_GET_BYTES, UPDATE_BYTES,
+};
 use percent_encoding::percent_decode_str;
 use serde_json::json;
 
+use super::body::BYTE_ORDER_MARK;
 use super::document::{self, Url, Verb};
 use super::error::{ApiError, Result};
 use super::reply::Reply;
@@ -99,6 +103,28 @@ fn is_endpoint(segment: &str) -> bool {
         _nodes _percolate _pit _query _reindex _scripts _search _security _snapshot _source _stats \
         _tasks _template _termvectors _update _update_by_query _validate _warmer";
     segment.starts_with('_') && ENDPOINTS.split(' ').any(|endpoint| endpoint == segment)
+}
+
+/// Refuses a body that is announced as larger than its route takes, which spares receiving it.
+pub(super) fn check_announced(path: &str, bytes: usize) -> Result<()> {
+    use Resource::*;
+    // The limits do not count a byte order mark, and a body near one is judged when it is read.
+    if !(DEFINITION_BYTES + BYTE_ORDER_MARK.len() + 1..=BODY_BYTES).contains(&bytes) {
+        return Ok(());
+    }
+    let (what, limit) =
+        match resource(&segments(path)?.iter().map(AsRef::as_ref).collect::<Vec<_>>()) {
+            Some(Document(_) | Documents(_) | Create(_)) => ("the document", DOCUMENT_BYTES),
+            Some(Update(_)) => ("the update", UPDATE_BYTES),
+            Some(MultiGet(_)) => ("the mget", MULTI_GET_BYTES),
+            Some(Bulk(_)) | None => return Ok(()),
+            Some(_) => ("the body", DEFINITION_BYTES),
+        };
+    if bytes > limit + BYTE_ORDER_MARK.len() {
+        ApiError::check_size(what, bytes, limit)
+    } else {
+        Ok(())
+    }
 }
 
 pub(super) async fn dispatch(api: &Api, request: Request<'_>) -> Result<Reply> {

@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use hyper::StatusCode;
-use hyper::body::Incoming;
+use hyper::body::{Body, Incoming};
 use hyper::header::{CONNECTION, HeaderValue};
 use hyper::http::request::Parts;
 use hyper::server::conn::http1;
@@ -133,6 +133,10 @@ async fn handle(
     origin::check(&head.headers, api)?;
     let mut params = Params::from_query(&head.uri)?;
     *style = Style::read(&mut params)?;
+    routes::check_announced(
+        head.uri.path(),
+        body.size_hint().lower().try_into().unwrap_or(usize::MAX),
+    )?;
     let body = body::read(&head.headers, body, claim, api).await?;
     routes::dispatch(api, Request { head, params, body, claim }).await
 }

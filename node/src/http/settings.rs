@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use pawl_cluster::Catalog;
-use pawl_cluster::limits::{INDEX_SHARDS, SETTING_NAME_BYTES};
+use pawl_cluster::limits::{INDEX_SETTINGS, INDEX_SHARDS, SETTING_NAME_BYTES};
 use pawl_proto::{Index, Settings};
 use serde_json::{Map, Value};
 
@@ -47,6 +47,9 @@ impl Given {
     pub fn parse(settings: Map<String, Value>) -> Result<Self> {
         let mut flat = BTreeMap::new();
         flatten("", settings, &mut flat)?;
+        if flat.len() > INDEX_SETTINGS {
+            return Err(ApiError::illegal(format!("an index may have {INDEX_SETTINGS} settings")));
+        }
         let mut given = Self::default();
         for (name, value) in flat {
             if !KNOWN.contains(&name.as_str())
@@ -127,8 +130,10 @@ fn flatten(
                 continue;
             }
             Value::Null => None,
-            Value::String(text) => Some(text),
-            other => Some(other.to_string()),
+            Value::Array(items) => {
+                Some(Value::from_iter(items.into_iter().map(as_text)).to_string())
+            }
+            other => Some(as_text(other)),
         };
         let name = name.strip_prefix("index.").unwrap_or(&name);
 
@@ -137,6 +142,10 @@ fn flatten(
         }
     }
     Ok(())
+}
+
+fn as_text(value: Value) -> String {
+    if let Value::String(text) = value { text } else { value.to_string() }
 }
 
 /// An index's settings, by their names without `index.`.
@@ -178,12 +187,17 @@ impl View {
 
     /// As Elasticsearch shows them, with every number a string.
     pub fn of(&self, index: &Index, catalog: &Catalog) -> Value {
+        let mut shown: BTreeMap<_, _> = flat(index, catalog)
+            .into_iter()
+            .map(|(name, text)| (format!("index.{name}"), text))
+            .collect();
+        if let Some(wanted) = &self.wanted {
+            let all = serde_json::to_vec(&shown).expect("strings are JSON");
+            shown =
+                serde_json::from_slice(&wanted.apply(&all)).expect("a filter only drops fields");
+        }
         let mut settings = Value::Object(Map::new());
-        for (name, text) in flat(index, catalog) {
-            let name = format!("index.{name}");
-            if self.wanted.as_ref().is_some_and(|wanted| !wanted.keeps(&name)) {
-                continue;
-            }
+        for (name, text) in shown {
             let parts = name.splitn(if self.is_flat { 1 } else { usize::MAX }, '.');
             let place = parts.fold(&mut settings, |place, part| {
                 if !place.is_object() {
@@ -191,8 +205,7 @@ impl View {
                 }
                 &mut place[part]
             });
-            *place =
-                serde_json::from_str(&text).ok().filter(Value::is_array).unwrap_or(text.into());
+            *place = serde_json::from_str::<Vec<String>>(&text).map_or(text.into(), Value::from);
         }
         settings
     }

@@ -4,8 +4,27 @@ use std::sync::Arc;
 
 use tokio::sync::Semaphore;
 
-/// Work on this much text takes about a millisecond, and is not worth a change of thread.
-const INLINE_BYTES: usize = 128 << 10;
+/// Work on this much text takes well under a millisecond, and is not worth a change of thread.
+const INLINE_BYTES: usize = 32 << 10;
+/// Handling one item of a bulk or mget takes about as long as parsing this much.
+const ITEM_COST_BYTES: usize = 256;
+
+/// Breaks a long run of small computations up, so that heartbeats and other clients get a turn.
+#[derive(Default)]
+pub(super) struct Stint {
+    bytes: usize,
+}
+
+impl Stint {
+    /// Counts an item with this much text.
+    pub async fn count(&mut self, bytes: usize) {
+        self.bytes += ITEM_COST_BYTES + bytes;
+        if self.bytes > 2 * INLINE_BYTES {
+            self.bytes = 0;
+            tokio::task::yield_now().await;
+        }
+    }
+}
 
 /// No more computations run at once than there are cores, which also bounds their memory.
 pub(super) struct Workers(Arc<Semaphore>);

@@ -18,6 +18,7 @@ use crate::process::Cluster;
 const MIB: usize = 1 << 20;
 /// How many clients send each request at once, after one has sent it alone.
 const CROWD: usize = 32;
+const UNREAD: usize = 200;
 const SHARDS: usize = 64;
 
 struct Attack {
@@ -39,6 +40,7 @@ fn attacks() -> Vec<Attack> {
         )
     };
     vec![
+        plain("a bulk of 99 MiB on one line", "/target/_bulk?routing=", "x".repeat(99 * MIB)),
         plain("a body of 101 MiB", "/target/_doc/", " ".repeat(101 * MIB)),
         plain(
             "a document of 99 MiB",
@@ -97,9 +99,24 @@ pub async fn hostile(program: &Path) -> Result<()> {
             load.totals().slowest
         );
     }
-    let unread = unread_answers(&cluster).await?;
+    let large = format!(r#"PUT /target/_doc/large {{"t":"{}"}}"#, "x".repeat(15 * MIB));
+    cluster.client(0).ask(&large).await;
+    let update =
+        "POST /target/_update/large?_source HTTP/1.1\r\ncontent-length: 10\r\n\r\n{\"doc\":{}}";
+    for (name, request) in
+        [("gets", "GET /target/_doc/large HTTP/1.1\r\n\r\n"), ("updates", update)]
+    {
+        let start = Instant::now();
+        let refused = leave_unread(&cluster, request).await?;
+        println!(
+            "{UNREAD} {name} with answers of 15 MiB that are not read: {refused} get 429, within {} ms; peak {} MiB; others' slowest so far {:.0?}",
+            start.elapsed().as_millis(),
+            cluster.peak_mib(0),
+            load.totals().slowest
+        );
+    }
     let totals = checked(&cluster, "counter", load).await?;
-    drop(unread);
+
     let elections = cluster.count("raft", "elections_won").await - elections;
     let peaks = [0, 1, 2].map(|node| cluster.peak_mib(node));
     println!("peak memory {peaks:?} MiB; {elections} elections; other clients: {totals:?}");
@@ -115,27 +132,19 @@ async fn send(cluster: &Cluster, attack: &Attack, client: usize) -> (u16, Durati
     (answer.map_or(0, |answer| answer.status), start.elapsed())
 }
 
-/// Asks for 3 GiB of answers, and reads none.
-async fn unread_answers(cluster: &Cluster) -> Result<Vec<TcpStream>> {
-    cluster
-        .client(0)
-        .ask(&format!(r#"PUT /target/_doc/large {{"t":"{}"}}"#, "x".repeat(15 * MIB)))
-        .await;
+/// Sends a request on many connections and reads only the statuses. Returns how many are 429.
+async fn leave_unread(cluster: &Cluster, request: &str) -> Result<usize> {
     let mut streams = Vec::new();
-    for _ in 0..200 {
+    for _ in 0..UNREAD {
         let mut stream = TcpStream::connect(cluster.address(0)).await?;
-        stream.write_all(b"GET /target/_doc/large HTTP/1.1\r\n\r\n").await?;
+        stream.write_all(request.as_bytes()).await?;
         streams.push(stream);
     }
-    let (start, mut refused) = (Instant::now(), 0);
+    let mut refused = 0;
     for stream in &streams {
-        let mut head = [0; 12];
-        stream.peek(&mut head).await?;
-        refused += usize::from(head.ends_with(b"429"));
+        let mut status = [0; 12];
+        stream.peek(&mut status).await?;
+        refused += usize::from(status.ends_with(b"429"));
     }
-    println!(
-        "200 gets of 15 MiB that are never read: {refused} get 429, within {} ms",
-        start.elapsed().as_millis()
-    );
-    Ok(streams)
+    Ok(refused)
 }

@@ -85,3 +85,30 @@ async fn eighty_buyers_get_exactly_the_fifty_items_in_stock() {
     let last = cluster.client(1).ask("GET /stock/_doc/sku").await.json;
     assert_eq!((&last["_source"]["left"], &last["_version"]), (&0.into(), &51.into()));
 }
+
+#[tokio::test]
+async fn updates_that_return_their_source_each_see_their_own() {
+    let cluster = Cluster::start(PAWL, 3, &[]).await;
+    let request =
+        r#"POST /tickets/_update/1?_source=n {"script":"ctx._source.n++","upsert":{"n":1}}"#;
+    let take = async |mut http: pawl_tests::http::Http| {
+        http.ask(request).await.json["get"]["_source"]["n"].as_u64().unwrap()
+    };
+    let mut tickets = futures::future::join_all((0..200).map(|_| take(cluster.client(0)))).await;
+    tickets.sort();
+    assert!(tickets.into_iter().eq(1..=200));
+}
+
+#[tokio::test]
+async fn mappings_that_are_extended_at_once_lose_no_field() {
+    let cluster = Cluster::start(PAWL, 3, &[]).await;
+    cluster.client(0).ask("PUT /maps").await;
+    let add = async |field: usize| {
+        let request =
+            format!(r#"PUT /maps/_mapping {{"properties":{{"f{field}":{{"type":"long"}}}}}}"#);
+        assert_eq!(cluster.client(field % 3).ask(&request).await.status, 200);
+    };
+    futures::future::join_all((0..12).map(add)).await;
+    let mapping = cluster.client(1).ask("GET /maps/_mapping/_doc").await.json;
+    assert_eq!(mapping["maps"]["mappings"]["properties"].as_object().unwrap().len(), 12);
+}

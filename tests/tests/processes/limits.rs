@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use pawl_tests::http::{Nodes, gzip};
 use pawl_tests::process::{Cluster, PATIENCE};
+use serde_json::{Value, json};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 use tokio::time::{sleep, timeout};
@@ -85,6 +86,12 @@ async fn each_limit_on_a_request_is_named() {
         (format!("GET /a/_doc/1?fields={}", long(8 << 10)), 400, "8192"),
         (format!("GET /a/_doc/1?routing={}", long(30 << 10)), 431, ""),
         (format!("PUT /a/_doc/1 {}", r#"{"a":"#.repeat(101)), 400, "limit of 100"),
+        (format!(r#"PUT /a/_doc/1 {{"t":"{}"}}"#, long(50 * MIB)), 400, "16777216"),
+        (
+            r#"POST /a/_update/1 {"script":{"script":{"source":"1"}}}"#.into(),
+            400,
+            "must be a string",
+        ),
         (script(&long((64 << 10) + 1)), 400, "65536"),
         (script(&"(".repeat(101)), 400, "100"),
         (script("ctx._source.n = 1; while (true) {}"), 400, "1000000 steps"),
@@ -97,6 +104,22 @@ async fn each_limit_on_a_request_is_named() {
         );
     }
     assert_eq!(http.ask("GET /a/_doc/1").await.json["_version"], 1);
+}
+
+#[tokio::test]
+async fn settings_cannot_pile_up_past_their_limit_or_be_parsed_twice() {
+    let cluster = Cluster::start(PAWL, 1, &[]).await;
+    let mut http = cluster.client(0);
+    let text = r#"[{"$serde_json::private::RawValue":"1"}]"#;
+    http.ask(&format!("PUT /a {}", json!({"settings": {"analysis.x": text, "analysis.y": [1]}})))
+        .await;
+    let shown = http.ask("GET /a/_settings").await.json;
+    assert_eq!(shown["a"]["settings"]["index"]["analysis"], json!({"x": text, "y": ["1"]}));
+    for (batch, status) in [("p", 200), ("q", 400)] {
+        let settings: Value =
+            (0..600).map(|number| (format!("analysis.{batch}{number}"), 1)).collect();
+        assert_eq!(http.ask(&format!("PUT /a/_settings {settings}")).await.status, status);
+    }
 }
 
 #[tokio::test]

@@ -33,7 +33,16 @@ pub(super) fn is_done(response: &Response) -> bool {
     matches!(&response.result, Ok((outcome, _)) if matches!(outcome.kind, Some(Kind::Written(_))))
 }
 
+impl Hit {
+    pub fn source_bytes(&self) -> usize {
+        self.found.document.source().len()
+    }
+}
+
 impl Done {
+    pub fn source_bytes(&self) -> usize {
+        self.written.source().len()
+    }
     pub fn status(&self) -> StatusCode {
         match self.written.effect() {
             Effect::Created => StatusCode::CREATED,

@@ -1,7 +1,7 @@
 //! `_bulk`. The whole body is read before anything is written, so a malformed one writes nothing.
 
 use pawl_cluster::limits::ITEM_BYTES;
-use tokio::task::coop::consume_budget;
+
 use tokio::time::Instant;
 
 use super::actions::Actions;
@@ -16,9 +16,7 @@ use crate::http::error::{ApiError, Result};
 use crate::http::reply::{Listing, Reply};
 use crate::http::request::Request;
 use crate::http::scripts::Resolver;
-
-/// Each loop here yields now and then, or a large bulk would keep this thread from heartbeats and
-/// other clients.
+use crate::http::workers::Stint;
 pub(in crate::http) async fn bulk(
     api: &Api,
     mut request: Request<'_>,
@@ -36,7 +34,7 @@ pub(in crate::http) async fn bulk(
     }
     let (body, claim) = (request.required_body()?, request.claim);
     let mut scripts = Resolver::new(api, options.timeout, claim);
-    let (mut writes, mut operations) = (Vec::new(), Vec::new());
+    let (mut writes, mut operations, mut stint) = (Vec::new(), Vec::new(), Stint::default());
     for action in Actions::new(&body, &defaults) {
         let (mut write, source) = action?;
         // A script and its parameters are copied out of the body.
@@ -49,8 +47,8 @@ pub(in crate::http) async fn bulk(
                 + write.text_bytes()
                 + fault.as_ref().map_or(copied_bytes, ApiError::size_bytes),
         )?;
+        stint.count(write.text_bytes() + source.len()).await;
         writes.push((write, fault));
-        consume_budget().await;
     }
 
     let responses = api.client.run(operations, options, claim).await;
@@ -79,7 +77,9 @@ pub(in crate::http) async fn bulk(
                 }
             });
         });
-        consume_budget().await;
+        stint
+            .count(result.as_ref().map_or(0, |done| write.item.shape.cost(done.source_bytes())))
+            .await;
     }
     Ok(items.finish())
 }

@@ -1,8 +1,7 @@
 //! `_mget`.
 
-use pawl_cluster::limits::{ITEM_BYTES, ITEMS, MULTI_GET_BYTES};
-use serde_json::value::RawValue;
-use tokio::task::coop::consume_budget;
+use bytes::Bytes;
+use pawl_cluster::limits::{ACTION_LINE_BYTES, ITEM_BYTES, ITEMS, MULTI_GET_BYTES};
 
 use super::item::{Item, Url};
 use super::metadata::{Defaults, Metadata};
@@ -13,19 +12,29 @@ use crate::http::json::{self, Fields};
 use crate::http::params::Place;
 use crate::http::reply::{Listing, Reply};
 use crate::http::request::Request;
+use crate::http::workers::Stint;
 
-/// An element of one of the body's two arrays.
-enum Wanted<'a> {
-    Id(&'a RawValue),
-    Document(&'a RawValue),
+/// The JSON of an element of one of the body's two arrays.
+enum Wanted {
+    Id(Bytes),
+    Document(Bytes),
 }
 
-impl<'a> Wanted<'a> {
-    fn fields(self) -> Result<Fields<'a>> {
+impl Wanted {
+    fn fields(&self) -> std::result::Result<Fields<'_>, String> {
         match self {
-            Self::Id(id) => Ok(vec![("_id".into(), id)]),
-            Self::Document(document) => json::fields(document.get()).map_err(unreadable),
+            Self::Id(id) => {
+                Ok(vec![("_id".into(), serde_json::from_slice(id).map_err(|it| it.to_string())?)])
+            }
+            Self::Document(document) => {
+                json::fields(str::from_utf8(document).map_err(|it| it.to_string())?)
+            }
         }
+    }
+
+    fn bytes(&self) -> usize {
+        let (Self::Id(json) | Self::Document(json)) = self;
+        json.len()
     }
 }
 
@@ -38,17 +47,13 @@ pub(in crate::http) async fn multi_get(
     let defaults = Defaults::read(url, &mut request.params)?;
     request.params.finish()?;
     let (body, claim) = (request.body_within(MULTI_GET_BYTES, "the mget")?, request.claim);
-    let unchecked = body.clone();
-    api.workers
-        .run(body.len(), move || json::check_object(&unchecked, 0).map(drop))
-        .await
-        .map_err(unreadable)?;
-    let wanted = wanted(&body).map_err(unreadable)?;
+    let wanted = api.workers.run(body.len(), move || wanted(&body)).await.map_err(unreadable)?;
     claim.grow(wanted.len() * ITEM_BYTES)?;
-    let (mut items, mut operations) = (Vec::new(), Vec::new());
+    let (mut items, mut operations, mut stint) = (Vec::new(), Vec::new(), Stint::default());
     for (number, wanted) in wanted.into_iter().enumerate() {
+        let fields = wanted.fields().map_err(unreadable)?;
         let Metadata { address, shape, mut params } =
-            Metadata::read(wanted.fields()?, Place::Document(number), &defaults)?;
+            Metadata::read(fields, Place::Document(number), &defaults)?;
         let url = address.url();
         if let Some((name, _)) =
             [("index", url.index), ("id", url.id)].iter().find(|it| it.1.is_none())
@@ -59,7 +64,7 @@ pub(in crate::http) async fn multi_get(
         claim.grow(item.text_bytes() + operation.operation.routing().len())?;
         items.push(item);
         operations.push(operation);
-        consume_budget().await;
+        stint.count(wanted.bytes()).await;
     }
     if items.is_empty() {
         return Err(ApiError::invalid("no documents to get"));
@@ -69,6 +74,8 @@ pub(in crate::http) async fn multi_get(
     for (item, response) in items.into_iter().zip(api.client.run(operations, options, claim).await)
     {
         let result = item.found(response, api).await;
+        let hit = result.as_ref().ok().and_then(Option::as_ref);
+        stint.count(hit.map_or(0, |hit| item.shape.cost(hit.source_bytes()))).await;
         docs.push(|out| match result {
             Ok(found) => item.write_found(found.as_ref(), out),
             Err(error) => {
@@ -76,14 +83,13 @@ pub(in crate::http) async fn multi_get(
                 out.field("error", error.to_json_with_root());
             }
         });
-        consume_budget().await;
     }
     Ok(docs.finish())
 }
 
-fn wanted(body: &[u8]) -> std::result::Result<Vec<Wanted<'_>>, String> {
+fn wanted(body: &Bytes) -> std::result::Result<Vec<Wanted>, String> {
     let mut wanted = Vec::new();
-    for (name, list) in json::fields(str::from_utf8(body).map_err(|error| error.to_string())?)? {
+    for (name, list) in json::check_object(body, 0).and_then(json::fields)? {
         let kind = match &*name {
             "ids" => Wanted::Id,
             "docs" => Wanted::Document,
@@ -91,7 +97,12 @@ fn wanted(body: &[u8]) -> std::result::Result<Vec<Wanted<'_>>, String> {
         };
         let items = json::items(list, ITEMS - wanted.len())
             .map_err(|cause| format!("[{name}]: {cause}"))?;
-        wanted.extend(items.into_iter().map(kind));
+        if items.iter().any(|item| item.get().len() > ACTION_LINE_BYTES) {
+            return Err(format!(
+                "one of [{name}] is longer than the limit of {ACTION_LINE_BYTES} bytes"
+            ));
+        }
+        wanted.extend(items.into_iter().map(|item| kind(body.slice_ref(item.get().as_bytes()))));
     }
     Ok(wanted)
 }

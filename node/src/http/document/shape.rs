@@ -1,10 +1,10 @@
 //! What an answer shows of a document: `_source`, its filters, `fields` and `stored_fields`.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use bytes::Bytes;
-use pawl_cluster::limits::PATTERN_BYTES;
+use pawl_cluster::limits::{DEFINITION_BYTES, PATTERN_BYTES};
 use serde_json::value::RawValue;
 
 use crate::http::Api;
@@ -18,6 +18,8 @@ const INCLUDES: [&str; 2] = ["_source_includes", "_source_include"];
 const EXCLUDES: [&str; 2] = ["_source_excludes", "_source_exclude"];
 const FIELDS: &str = "fields";
 const STORED_FIELDS: &str = "stored_fields";
+/// Preparing to look for one field takes about as long as parsing this much.
+const PATH_COST_BYTES: usize = 64;
 
 #[derive(Clone, Debug)]
 enum Source {
@@ -112,6 +114,15 @@ impl Shape {
         (filter_bytes + path_bytes) * size_of::<String>()
     }
 
+    /// The work of showing a source, as so many bytes of parsing.
+    pub fn cost(&self, bytes: usize) -> usize {
+        let listing = self.listed.as_ref().map_or(0, |listed| match listed.only_stored {
+            true => bytes + DEFINITION_BYTES,
+            false => bytes + listed.paths.len() * PATH_COST_BYTES,
+        });
+        listing + if let Source::Part(filter) = self.source() { filter.cost(bytes) } else { bytes }
+    }
+
     pub async fn show(
         &self,
         source: Option<&Bytes>,
@@ -142,7 +153,7 @@ impl Shape {
             .map(|it| it.mapping.clone());
         let (mapping, whole, doc_type) =
             (mapping.unwrap_or_default(), whole.clone(), doc_type.to_owned());
-        let cost = (whole.len() + 2 * mapping.len()) * listed.paths.len();
+        let cost = whole.len() + mapping.len() + listed.paths.len() * PATH_COST_BYTES;
         Shown {
             source,
             fields: api.workers.run(cost, move || listed.list(&whole, &mapping, &doc_type)).await,
@@ -166,34 +177,36 @@ impl Shape {
 impl Listed {
     /// An object with an array for each path that has values, if any has.
     fn list(&self, source: &[u8], mapping: &[u8], doc_type: &str) -> Option<Vec<u8>> {
+        let stored = self.only_stored.then(|| self.stored(mapping, doc_type));
+        let mut arrays = BTreeMap::<&str, Vec<u8>>::new();
+        json::values_at(source, stored.as_ref().unwrap_or(&self.paths), |path, value| {
+            let array = arrays.entry(path).or_default();
+            array.push(if array.is_empty() { b'[' } else { b',' });
+            array.extend_from_slice(value);
+        });
         let mut out = Vec::new();
-        for path in
-            self.paths.iter().filter(|path| !self.only_stored || is_stored(path, mapping, doc_type))
-        {
-            let mut values = Vec::new();
-            json::values_at(source, path, &mut |value| {
-                values.push(if values.is_empty() { b'[' } else { b',' });
-                values.extend_from_slice(value);
-            });
-            if !values.is_empty() {
-                out.push(if out.is_empty() { b'{' } else { b',' });
-                serde_json::to_writer(&mut out, path).expect("a vector grows");
-                out.extend([&b":"[..], &values, b"]"].concat());
-            }
+        for (path, array) in arrays {
+            out.push(if out.is_empty() { b'{' } else { b',' });
+            serde_json::to_writer(&mut out, path).expect("a vector grows");
+            out.extend([&b":"[..], &array, b"]"].concat());
         }
         (!out.is_empty()).then(|| [out, b"}".into()].concat())
     }
-}
 
-fn is_stored(path: &str, mapping: &[u8], doc_type: &str) -> bool {
-    let typeless = format!("properties.{}.store", path.replace('.', ".properties."));
-    let mut is_stored = false;
-    for path in [format!("{doc_type}.{typeless}"), typeless] {
-        json::values_at(mapping, &path, &mut |value| {
-            is_stored |= matches!(value, b"true" | b"\"true\"" | b"\"yes\"")
+    /// Those of its paths that a mapping, with a type or without, marks with `store`.
+    fn stored(&self, mapping: &[u8], doc_type: &str) -> BTreeSet<String> {
+        let marks = |path: &String| {
+            let typeless = format!("properties.{}.store", path.replace('.', ".properties."));
+            [format!("{doc_type}.{typeless}"), typeless]
+        };
+        let (possible, mut present) =
+            (self.paths.iter().flat_map(marks).collect(), BTreeSet::new());
+        json::values_at(mapping, &possible, |mark, value| {
+            present.extend(matches!(value, b"true" | b"\"true\"" | b"\"yes\"").then_some(mark));
         });
+        let is_marked = |path: &&String| marks(path).iter().any(|mark| present.contains(&**mark));
+        self.paths.iter().filter(is_marked).cloned().collect()
     }
-    is_stored
 }
 
 fn part(includes: Option<Vec<String>>, excludes: Option<Vec<String>>) -> Result<Source> {

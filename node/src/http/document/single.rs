@@ -35,9 +35,6 @@ pub(in crate::http) async fn write(
         }
         _ => Default::default(),
     };
-    if key.is_some() && manner.names_script() {
-        return Err(ApiError::illegal("under an Idempotency-Key, the script must be in the body"));
-    }
     let mut write = Write::new(url, verb, shape, &mut request.params, key.map(str::to_owned))?;
     let body = match verb {
         Verb::Delete => request.finish_without_body().map(|()| Bytes::new())?,

@@ -41,6 +41,17 @@ impl Manner {
         })
     }
 
+    /// What it says, in words that must never change, since a digest of them is stored.
+    pub fn describe(&self) -> String {
+        let flags = [
+            ("doc_as_upsert", self.doc_as_upsert),
+            ("scripted_upsert", self.scripted_upsert),
+            ("detect_noop", self.detect_noop),
+        ];
+        let flags = flags.into_iter().filter_map(|(name, flag)| Some(format!("{name}={}&", flag?)));
+        flags.chain([self.script.describe()]).collect()
+    }
+
     pub fn names_script(&self) -> bool {
         self.script.is_named()
     }

@@ -116,9 +116,10 @@ impl Write {
             self.item.id = generate_id(self.idempotency_key.as_deref(), &api.client);
         }
         self.check_names()?;
-        let (verb, is_keyed) = (self.verb, self.idempotency_key.is_some());
+        let (verb, keyed) = (self.verb, self.idempotency_key.as_ref().map(|_| in_url.describe()));
         let parsed = api.workers.run(bytes.len(), move || {
-            Body::parse(verb, &bytes).map(|body| (body, is_keyed.then(|| digest(verb, &bytes))))
+            Body::parse(verb, &bytes)
+                .map(|body| (body, keyed.map(|in_url| digest(verb, &bytes, &in_url))))
         });
         let (body, digest) = parsed.await?;
         let action = match body {
@@ -178,10 +179,10 @@ impl Write {
 }
 
 /// Spacing and the order of fields do not count, since a replay may serialize anew.
-fn digest(verb: Verb, body: &[u8]) -> Sha256 {
+fn digest(verb: Verb, body: &[u8], in_url: &str) -> Sha256 {
     let mut hasher = Sha256::new_with_prefix(verb.name());
     json::digest(body, &mut hasher);
-    hasher
+    hasher.chain_update(in_url)
 }
 
 /// Stands for what the client asked for. It is stored, so it must never change for the same request.

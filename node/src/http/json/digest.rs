@@ -39,16 +39,15 @@ fn value(tokens: &mut Tokens<'_>, hasher: &mut Sha256) {
             hasher.update(&*text);
         }
         _ => {
-            let text = tokens.value();
-            // An integer is left as text, since two long ones could be the same float.
-            let is_fraction = text.iter().any(|byte| b".eE".contains(byte));
-            match is_fraction.then(|| serde_json::from_slice::<f64>(text).ok()).flatten() {
-                Some(float) => hasher.update([&b"."[..], &float.to_be_bytes()].concat()),
-                None => {
-                    start(hasher, b'#', text.len());
-                    hasher.update(text);
+            // No number is read as a float, in which two long ones could be the same.
+            let mut text = tokens.value();
+            if text.contains(&b'.') && !text.iter().any(|byte| b"eE".contains(byte)) {
+                while let [rest @ .., b'0'] = text {
+                    text = rest;
                 }
             }
+            start(hasher, b'#', text.len());
+            hasher.update(text);
         }
     }
 }
@@ -72,10 +71,11 @@ mod tests {
     fn only_what_the_text_says_counts() {
         assert_eq!(
             of(r#"{"a":[1.50,"é"],"b":true}"#),
-            of(r#"{ "b": true, "a": [15e-1, "\u00e9"] }"#)
+            of(r#"{ "b": true, "a": [1.5, "\u00e9"] }"#)
         );
         let different =
             ["[1,2]", "[2,1]", "[12]", "[[1],2]", r#"["1",2]"#, r#"{"1":2}"#, "[1.0,2]"];
+        assert_ne!(of("0.10000000000000000001"), of("0.10000000000000000002"));
         let digests: std::collections::BTreeSet<_> = different.map(of).into();
         assert_eq!(digests.len(), different.len());
     }

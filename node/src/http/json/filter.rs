@@ -51,11 +51,6 @@ impl Filter {
         walk.out
     }
 
-    /// Whether a value at this dotted path would be kept.
-    pub fn keeps(&self, path: &str) -> bool {
-        self.apply(serde_json::json!({ path: 0 }).to_string().as_bytes()) != b"{}"
-    }
-
     fn checked(self) -> Result<Self, String> {
         if self.pattern_bytes() > PATTERN_BYTES {
             return Err(format!("the patterns are longer than the limit of {PATTERN_BYTES} bytes"));

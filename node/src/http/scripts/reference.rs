@@ -42,7 +42,7 @@ impl ScriptRef {
     pub fn beside(fields: Fields<'_>) -> Result<Self> {
         let mut script = Self::default();
         let is_named = fields.iter().any(|(name, _)| name.starts_with("script"));
-        script.read(fields)?;
+        script.read(fields, true)?;
         if is_named && script.name.is_none() {
             return Err(ApiError::unreadable("a script needs one of [source], [id] and [file]"));
         }
@@ -52,8 +52,8 @@ impl ScriptRef {
     /// Reads the parameters of a URL that Elasticsearch 2 takes in place of those fields.
     pub fn in_url(params: &mut Params<'_>) -> Result<Self> {
         let mut script = Self::default();
-        let forms: [(_, fn(String) -> Name); 3] =
-            [("script", Name::Inline), ("script_id", Name::Stored), ("script_file", Name::File)];
+        let inline: fn(String) -> Name = Name::Inline;
+        let forms = [("script", inline), ("script_id", Name::Stored), ("script_file", Name::File)];
         for (param, name) in forms {
             if let Some(text) = params.text(param)?
                 && script.name.replace(name(text.into_owned())).is_some()
@@ -72,6 +72,16 @@ impl ScriptRef {
         Some(Self { name: Some(name.or(in_url.name)?), lang: lang.or(in_url.lang), params })
     }
 
+    /// Its language and name, in the manner of a query string.
+    pub fn describe(&self) -> String {
+        let name = self.name.iter().map(|name| match name {
+            Name::Inline(source) => format!("script={source}"),
+            Name::Stored(id) => format!("script_id={id}"),
+            Name::File(name) => format!("script_file={name}"),
+        });
+        self.lang.iter().map(|lang| format!("lang={lang}&")).chain(name).collect()
+    }
+
     pub fn is_named(&self) -> bool {
         self.name.is_some()
     }
@@ -84,15 +94,15 @@ impl ScriptRef {
         }
     }
 
-    fn read(&mut self, fields: Fields<'_>) -> Result<()> {
+    fn read(&mut self, fields: Fields<'_>, is_outermost: bool) -> Result<()> {
         for (field, value) in fields.into_iter().filter(|(_, value)| !json::is_null(value)) {
             let wrong = |expected: &str| {
                 ApiError::unreadable(format!("[script] field [{field}] must be {expected}"))
             };
             let text = || json::scalar(value).map(String::from).ok_or_else(|| wrong("a string"));
             let is_repeated = match &*field {
-                "script" if json::is_object(value) => {
-                    self.read(json::fields(value.get()).map_err(ApiError::unreadable)?)?;
+                "script" if is_outermost && json::is_object(value) => {
+                    self.read(json::fields(value.get()).map_err(ApiError::unreadable)?, false)?;
                     false
                 }
                 "script" | "source" | "inline" => {
