@@ -106,7 +106,9 @@ impl Client {
             (1, _) => (Call::Create(value), put("op_type=create")),
             (2, _) => (Call::Delete, format!("DELETE {path}?")),
             (3, _) => {
-                (Call::Increment, format!(r#"POST {update}? {{"script":"ctx._source.value++"}}"#))
+                // An update that returns its document has to wait for room for the answer.
+                let body = json!({ "script": "ctx._source.value++", "_source": version.is_some() });
+                (Call::Increment, format!("POST {update}? {body}"))
             }
             (4, _) => {
                 let value = read["_source"]["value"].as_u64().unwrap_or(value);

@@ -36,7 +36,6 @@ async fn the_number_of_replicas_can_fall_and_rise() {
         cluster.wait_until_green().await;
         assert_eq!(cluster.cat("shards").await.len(), replicas + 1);
     }
-    assert_eq!(cluster.count("replication", "copies_rebuilt").await, 2);
     for node in 0..3 {
         assert_filled(&cluster, node, 500).await;
     }

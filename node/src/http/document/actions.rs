@@ -37,9 +37,7 @@ impl<'a> Actions<'a> {
     fn item(&mut self, line: &[u8]) -> Result<(Write, &'a [u8])> {
         self.count += 1;
         if self.count > ITEMS {
-            return Err(ApiError::too_long(format!(
-                "the bulk has more than the limit of {ITEMS} items"
-            )));
+            return Err(too_many_items());
         }
         let number = self.line_number;
         let write = self.action(line, number)?;
@@ -85,6 +83,17 @@ impl<'a> Iterator for Actions<'a> {
     fn next(&mut self) -> Option<Self::Item> {
         self.line().map(|line| self.item(line))
     }
+}
+
+/// Refuses a body that has too many items whatever its lines say, which spares parsing them.
+pub(super) fn check_line_count(body: &[u8]) -> Result<()> {
+    let defaults = Defaults::default();
+    let mut actions = Actions::new(body, &defaults);
+    std::iter::from_fn(|| actions.line()).nth(2 * ITEMS).map_or(Ok(()), |_| Err(too_many_items()))
+}
+
+fn too_many_items() -> ApiError {
+    ApiError::too_long(format!("the bulk has more than the limit of {ITEMS} items"))
 }
 
 /// Runs all that reads the body of a bulk, with no cluster behind it.

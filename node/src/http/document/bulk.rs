@@ -1,10 +1,9 @@
 //! `_bulk`. The whole body is read before anything is written, so a malformed one writes nothing.
 
-use pawl_cluster::limits::ITEM_BYTES;
-
+use pawl_cluster::limits::{ITEM_BYTES, ITEMS};
 use tokio::time::Instant;
 
-use super::actions::Actions;
+use super::actions::{Actions, check_line_count};
 use super::item::Url;
 use super::metadata::Defaults;
 use super::options;
@@ -17,6 +16,7 @@ use crate::http::reply::{Listing, Reply};
 use crate::http::request::Request;
 use crate::http::scripts::Resolver;
 use crate::http::workers::Stint;
+
 pub(in crate::http) async fn bulk(
     api: &Api,
     mut request: Request<'_>,
@@ -33,6 +33,10 @@ pub(in crate::http) async fn bulk(
         ));
     }
     let (body, claim) = (request.required_body()?, request.claim);
+    if body.len() > 2 * ITEMS {
+        let body = body.clone();
+        api.workers.run(body.len(), move || check_line_count(&body)).await?;
+    }
     let mut scripts = Resolver::new(api, options.timeout, claim);
     let (mut writes, mut operations, mut stint) = (Vec::new(), Vec::new(), Stint::default());
     for action in Actions::new(&body, &defaults) {
