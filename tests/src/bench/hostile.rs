@@ -18,6 +18,8 @@ use crate::process::Cluster;
 const MIB: usize = 1 << 20;
 /// How many clients send each request at once, after one has sent it alone.
 const CROWD: usize = 32;
+/// Lets the node clear up after one crowd, so that the next request is really alone.
+const SETTLE: Duration = Duration::from_secs(2);
 const UNREAD: usize = 200;
 const SHARDS: usize = 64;
 
@@ -84,6 +86,7 @@ pub async fn hostile(program: &Path) -> Result<()> {
     let elections = cluster.count("raft", "elections_won").await;
     let load = Counting::start(&cluster, "counter", &[0], 4);
     for attack in attacks {
+        tokio::time::sleep(SETTLE).await;
         let alone = send(&cluster, &attack, 0).await;
         let crowd = join_all((0..CROWD).map(|client| send(&cluster, &attack, client))).await;
         let mut statuses = BTreeMap::<_, u32>::new();
