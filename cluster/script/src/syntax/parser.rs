@@ -30,7 +30,8 @@ const KEYWORDS: &[&str] = &[
     "while",
 ];
 
-/// A position in the tokens, and what is in scope there.
+/// A position in the tokens, and what is in scope there. The first error ends the parse and leaves
+/// the scope as it was at that place, perhaps within a lambda, so nothing may use it afterwards.
 pub struct Parser<'s> {
     /// Never empty: the last token is `End`.
     tokens: Vec<Token<'s>>,
@@ -158,9 +159,9 @@ impl<'s> Parser<'s> {
     /// Parses something whose declarations end with it.
     pub fn scoped<T>(&mut self, parse: impl FnOnce(&mut Self) -> Outcome<T>) -> Outcome<T> {
         let mark = self.scope.open();
-        let parsed = parse(self);
+        let parsed = parse(self)?;
         self.scope.close(mark);
-        parsed
+        Ok(parsed)
     }
 
     /// Items with commas between them, up to and including `close`.

@@ -2,7 +2,7 @@
 //! leaves in `x`, or by how it fails, and where OpenSearch differs by its answer too. Functions
 //! come before a `¶`.
 
-use pawl_script::{Phase, Verdict};
+use pawl_script::{Phase, Script, Verdict};
 use serde_json::Value;
 
 use crate::run;
@@ -33,4 +33,18 @@ fn each_script_gives_its_recorded_result() {
         assert_eq!(result(script), expected.parse().unwrap_or(Value::from(expected)), "{script}");
     });
     assert!(checked.count() > 190);
+}
+
+/// This puts an error at every place in the grammar, with a variable declared in each scope around.
+#[test]
+fn a_script_that_is_cut_short_anywhere_is_refused() {
+    for line in include_str!("compared.txt").lines().filter(|it| !it.starts_with([' ', '#'])) {
+        let (functions, body) = line.split_once(" ¶ ").unwrap_or(("", line));
+        let around = format!("{functions} def doc, x; if (true) {{ def inner; ");
+        for (end, _) in body.char_indices() {
+            let script = format!("{around}{}", &body[..end]);
+            let error = Script::compile(&script).err().unwrap_or_else(|| panic!("{script}"));
+            assert!(script.is_char_boundary(error.offset), "{script}");
+        }
+    }
 }

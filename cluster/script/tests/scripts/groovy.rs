@@ -68,7 +68,6 @@ fn strings_take_patterns_as_text_too() {
 
 #[test]
 fn an_import_is_accepted_and_adds_no_class() {
-    let script = "import java.util.*; import java.io.File\nctx._source.x = new HashSet([1, 1])";
-    assert_eq!(as_groovy(script), r#"{"x":[1]}"#);
+    leaves("import java.util.*; import java.io.File\nx = new HashSet([1, 1])", "[1]");
     assert!(Script::compile("import java.io.File; new File('x')").is_err());
 }
