@@ -28,7 +28,9 @@ pub fn main() -> ExitCode {
     let report = std::panic::take_hook();
     std::panic::set_hook(Box::new(move |panic| {
         report(panic);
-        std::process::abort();
+        if !pawl_cluster::script::shield::is_up() {
+            std::process::abort();
+        }
     }));
     match run(command) {
         Ok(()) => ExitCode::SUCCESS,

@@ -40,6 +40,7 @@ mod eval;
 mod library;
 pub mod limits;
 mod pattern;
+pub mod shield;
 mod syntax;
 mod time;
 

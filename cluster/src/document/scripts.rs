@@ -1,7 +1,7 @@
 //! The cache of compiled scripts.
 
 use lru::LruCache;
-use pawl_script::{Script, ScriptError};
+use pawl_script::{Phase, Script, ScriptError, shield};
 
 use crate::limits::CACHED_SCRIPT_BYTES;
 
@@ -33,7 +33,8 @@ impl Scripts {
             self.bytes -= SLOT_BYTES + oldest.size_bytes();
         }
         self.cache.try_get_or_insert_ref(source, || {
-            let script = Script::compile_counting(source, steps)?;
+            let script =
+                shield::around(Phase::Compile, || Script::compile_counting(source, steps))?;
             self.bytes += SLOT_BYTES + script.size_bytes();
             Ok(script)
         })

@@ -3,7 +3,7 @@
 use pawl_proto::refusal::Reason;
 use pawl_proto::update::Change;
 use pawl_proto::{Absent, Document, Operation, ScriptFailure, Update};
-use pawl_script::{Input, Phase, ScriptError, Verdict};
+use pawl_script::{Input, Phase, ScriptError, Verdict, shield};
 use rand::RngExt;
 
 use super::write::Intent;
@@ -51,7 +51,8 @@ pub(super) fn intent(
                 groovy: script.groovy,
                 seed: context.rng.random(),
             };
-            Ok(match compiled.run(&input, context.steps).map_err(failure)? {
+            let verdict = shield::around(Phase::Run, || compiled.run(&input, context.steps));
+            Ok(match verdict.map_err(failure)? {
                 Verdict::Index(source) => Intent::Store(source.into()),
                 Verdict::Delete if live.is_some() => Intent::Delete,
                 Verdict::Delete | Verdict::Noop => Intent::Keep,

@@ -31,7 +31,7 @@ const KEYWORDS: &[&str] = &[
 ];
 
 /// A position in the tokens, and what is in scope there. The first error ends the parse and leaves
-/// the scope as it was at that place, perhaps within a lambda, so nothing may use it afterwards.
+/// all of this as it was at that place, perhaps within a lambda, so no step undoes itself on error.
 pub struct Parser<'s> {
     /// Never empty: the last token is `End`.
     tokens: Vec<Token<'s>>,
@@ -151,9 +151,9 @@ impl<'s> Parser<'s> {
             return Err(nested_too_deeply().at(self.peek().offset));
         }
         self.depth += 1;
-        let parsed = parse(self);
+        let parsed = parse(self)?;
         self.depth -= 1;
-        parsed
+        Ok(parsed)
     }
 
     /// Parses something whose declarations end with it.

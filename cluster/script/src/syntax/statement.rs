@@ -51,9 +51,9 @@ impl Parser<'_> {
 
     fn loop_body(&mut self) -> Outcome<Stmt> {
         self.loops += 1;
-        let body = self.body();
+        let body = self.body()?;
         self.loops -= 1;
-        body
+        Ok(body)
     }
 
     /// `keyword (condition)`.

@@ -35,12 +35,13 @@ fn each_script_gives_its_recorded_result() {
     assert!(checked.count() > 190);
 }
 
-/// This puts an error at every place in the grammar, with a variable declared in each scope around.
+/// This puts an error at every place in the grammar, within a loop and a switch that have state.
 #[test]
 fn a_script_that_is_cut_short_anywhere_is_refused() {
     for line in include_str!("compared.txt").lines().filter(|it| !it.starts_with([' ', '#'])) {
         let (functions, body) = line.split_once(" ¶ ").unwrap_or(("", line));
-        let around = format!("{functions} def doc, x; if (true) {{ def inner; ");
+        let around =
+            format!("{functions} def doc, x; while (true) {{ def y; switch (y) {{ case 1: ");
         for (end, _) in body.char_indices() {
             let script = format!("{around}{}", &body[..end]);
             let error = Script::compile(&script).err().unwrap_or_else(|| panic!("{script}"));

@@ -4,7 +4,7 @@ mod reference;
 
 use hyper::StatusCode;
 use pawl_cluster::limits::{DEFINITION_BYTES, ID_BYTES};
-use pawl_cluster::script::Script;
+use pawl_cluster::script::{Phase, Script, shield};
 use pawl_proto::admin_request::Change;
 use pawl_proto::refusal::Reason;
 use pawl_proto::{ScriptFailure, StoredScript};
@@ -40,12 +40,11 @@ pub(super) async fn put(
     let lang = given_lang.unwrap_or_else(|| lang.unwrap_or("painless").to_owned());
     reference::check_lang(&lang)?;
     let text = source.clone();
-    api.workers.run(usize::MAX, move || Script::compile(&text).map(drop)).await.map_err(
-        |error| {
-            let (class, message, offset) = (error.class, error.message, error.offset as u64);
-            ApiError::script(ScriptFailure { while_compiling: true, class, message, offset })
-        },
-    )?;
+    let compile = move || shield::around(Phase::Compile, || Script::compile(&text).map(drop));
+    api.workers.run(usize::MAX, compile).await.map_err(|error| {
+        let (class, message, offset) = (error.class, error.message, error.offset as u64);
+        ApiError::script(ScriptFailure { while_compiling: true, class, message, offset })
+    })?;
     let change = Change::PutScript(StoredScript { id: id.to_owned(), lang, source });
     let acknowledged = acknowledged(api.client.change(change, timeout).await?, |_| None)?;
     Ok(Reply::ok(&json!({ "acknowledged": acknowledged })))
