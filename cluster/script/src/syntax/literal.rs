@@ -48,15 +48,15 @@ pub fn text(token: &str) -> Outcome<Box<str>> {
 /// `/source/flags`.
 pub fn pattern(token: &str, budget: &mut Budget) -> Outcome<Arc<Pattern>> {
     let (source, flags) = token[1..].rsplit_once('/').unwrap_or_default();
-    let mut source = source.to_owned();
-    for flag in flags.chars() {
-        match flag {
-            'l' => source = regex_syntax::escape(&source),
-            'i' | 'm' | 's' | 'x' | 'u' => {}
-            _ => return Err(Fault::illegal(format!("the regex flag [{flag}] is not supported"))),
-        }
+    if let Some(flag) = flags.chars().find(|flag| !"ilmsux".contains(*flag)) {
+        return Err(Fault::illegal(format!("the regex flag [{flag}] is not supported")));
     }
-    let inline: String = "imsx".chars().filter(|flag| flags.contains(*flag)).collect();
+    // As in Java, only case matters beside the literal flag.
+    let (mut source, effective) = match flags.contains('l') {
+        true => (regex_syntax::escape(source), "i"),
+        false => (source.to_owned(), "imsx"),
+    };
+    let inline: String = effective.chars().filter(|flag| flags.contains(*flag)).collect();
     if !inline.is_empty() {
         source.insert_str(0, &format!("(?{inline})"));
     }

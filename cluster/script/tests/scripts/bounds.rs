@@ -124,3 +124,8 @@ fn a_long_message_is_cut() {
     let error = fails(&format!("{BIG_STRING} assert false, s"), "assertion_error");
     assert_eq!(error.message.len(), MAX_MESSAGE_BYTES);
 }
+
+#[test]
+fn a_pattern_is_quoted_once_however_often_its_flag_is_given() {
+    crate::gives(&format!("'A (' ==~ /a (/ix{}", "l".repeat(100)), "true");
+}
