@@ -28,6 +28,8 @@ async fn a_cluster_of_one_grows_to_three_and_its_indices_get_copies() {
 async fn the_number_of_replicas_can_fall_and_rise() {
     let cluster = Cluster::start(PAWL, 3, &[]).await;
     fill(&cluster, 500).await;
+    // Until a tick moves the writes to the table, a new copy could catch up from the log instead.
+    tokio::time::sleep(std::time::Duration::from_secs(1)).await;
     for replicas in [0, 2] {
         cluster
             .client(1)
@@ -36,6 +38,7 @@ async fn the_number_of_replicas_can_fall_and_rise() {
         cluster.wait_until_green().await;
         assert_eq!(cluster.cat("shards").await.len(), replicas + 1);
     }
+    assert_eq!(cluster.count("replication", "copies_rebuilt").await, 2);
     for node in 0..3 {
         assert_filled(&cluster, node, 500).await;
     }
