@@ -2,12 +2,23 @@
 
 use std::error::Error;
 
-const FILES: [&str; 5] =
-    ["ids.proto", "document.proto", "metadata.proto", "storage.proto", "peer.proto"];
+const FILES: [&str; 6] =
+    ["ids.proto", "document.proto", "lease.proto", "metadata.proto", "storage.proto", "peer.proto"];
 
 /// The messages of `ids.proto`, which `src/ids.rs` implements as tuple structs.
-const IDS: [&str; 9] =
-    ["Boot", "ClusterId", "CopyId", "IndexId", "NodeId", "SeqNo", "StoreId", "Term", "Version"];
+const IDS: [&str; 11] = [
+    "Boot",
+    "ClusterId",
+    "CopyId",
+    "IndexId",
+    "NodeId",
+    "Place",
+    "SeqNo",
+    "StoreId",
+    "Term",
+    "Token",
+    "Version",
+];
 
 fn main() -> Result<(), Box<dyn Error>> {
     println!("cargo::rerun-if-changed=schema");
@@ -16,9 +27,10 @@ fn main() -> Result<(), Box<dyn Error>> {
     for id in IDS {
         config.extern_path(format!(".pawl.{id}"), format!("crate::{id}"));
     }
-    for ordered in [".pawl.Stamp", ".pawl.Lane"] {
+    for ordered in [".pawl.Stamp", ".pawl.Lane", ".pawl.Terms", ".pawl.Hold", ".pawl.Asker"] {
         config.type_attribute(ordered, "#[derive(PartialOrd, Ord)]");
     }
+    config.type_attribute(".pawl.Terms", "#[derive(Eq)]");
     config.compile_fds(protox::compile(FILES, ["schema"])?)?;
     Ok(())
 }

@@ -31,6 +31,8 @@ counters! {
     Writes => "documents.writes",
     /// Operations refused because their condition did not hold.
     Conflicts => "documents.conflicts",
+    /// Writes refused because their document had seen a higher fence.
+    StaleFences => "documents.stale_fences",
     /// Tombstones and idempotency keys purged.
     Purged => "documents.purged",
     /// Repeated idempotency keys that got their first answer.
@@ -55,6 +57,20 @@ counters! {
     CopiesRebuilt => "replication.copies_rebuilt",
     /// Copies here that were found damaged.
     CopiesLost => "replication.copies_lost",
+    /// Leases that this node's clients were given, or took again.
+    LocksGranted => "locks.granted",
+    /// Times that a client of this node took a place in the queue.
+    LockWaits => "locks.waits",
+    /// Requests that this node took out of the queue, because their time or their client was gone.
+    WaitersWithdrawn => "locks.withdrawn",
+    /// Grants that this node gave back, because their client was gone.
+    GrantsAbandoned => "locks.abandoned",
+    /// Times that this node, as Raft leader, had a lost node's waiters taken out of the queue.
+    Evictions => "locks.evictions",
+    /// Leases that ran out on this node's clock, as Raft leader.
+    LeasesExpired => "locks.leases_expired",
+    /// Lock documents that did.
+    LockDocumentsExpired => "locks.documents_expired",
     /// Times that this node became Raft leader.
     ElectionsWon => "raft.elections_won",
     /// Snapshots taken from the Raft leader.

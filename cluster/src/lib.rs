@@ -5,7 +5,7 @@
 //! node for things. Nothing here knows of HTTP.
 //!
 //! To read the code, start at `shard` for the replication protocol, `meta` for Raft, `document`
-//! for the rules of a write, and `machine` for how they fit together.
+//! for the rules of a write, `lease` for the lock service, and `machine` for how they fit together.
 
 mod client;
 mod config;
@@ -13,6 +13,7 @@ pub mod counters;
 mod document;
 mod engine;
 pub mod host;
+mod lease;
 mod ledger;
 pub mod limits;
 mod machine;
@@ -23,11 +24,12 @@ pub mod system;
 pub mod timing;
 mod transport;
 
-pub use client::{ActiveCopies, Claim, Client, Options, Request, Response};
+pub use client::{ActiveCopies, Claim, Client, Mode, Options, Request, Response, Wish};
 pub use config::{Config, Seeds};
 pub use document::shard_of;
 pub use engine::{Engine, Halt, salvage};
 pub use host::Host;
+pub use lease::{Grant, Listed, LockPage, LockQuery, LockState, Verdict};
 pub use machine::{Applied, Copies, Failure, Source};
 pub use meta::{Catalog, Color, CopyState, Salvage, SalvageError, Status};
 pub use pawl_script as script;

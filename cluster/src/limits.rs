@@ -28,8 +28,19 @@ pub const MERGED_FIELDS: usize = 500_000;
 pub const MERGED_BYTES: usize = 128 * MIB;
 /// The source of a lock document, which every node keeps in memory.
 pub const LOCK_DOCUMENT_BYTES: usize = 64 * KIB;
-/// A document's id, type, routing value or idempotency key, or the id of a stored script.
+/// A document's id, type, routing value or idempotency key, the id of a stored script, or the
+/// name or owner of a lock.
 pub const ID_BYTES: usize = 512;
+/// The body of a request of the lock service.
+pub const LOCK_REQUEST_BYTES: usize = 256 * KIB;
+/// The locks of one lease, with the ancestors of its tree locks.
+pub const LEASE_LOCKS: usize = 256;
+/// The locks on one page of a listing, and the holders and the waiters that are shown of each.
+pub const LISTED_LOCKS: usize = 1000;
+/// The holders and waiters at which a page takes no further lock, and a turn no further page.
+pub const LISTED_ROWS: usize = 10_000;
+/// The holders that a refusal names.
+pub const CONFLICT_HOLDERS: usize = 16;
 /// The name of an index.
 pub const INDEX_NAME_BYTES: usize = 255;
 /// The settings that are given for one index.
@@ -61,6 +72,16 @@ pub const ITEM_BYTES: usize = KIB;
 pub const OPEN_PARTS: usize = 16_384;
 /// Writes that wait at one primary for its log to drain.
 pub const QUEUED_WRITE_BYTES: usize = 64 * MIB;
+/// Requests of the lock service that one node has open, those that wait in a queue among them.
+pub const OPEN_LOCK_REQUESTS: usize = 2 * CONNECTIONS;
+/// The share of a node's connections that may wait for locks. Holders need the rest, to let go.
+pub const WAITING_CONNECTIONS_PERCENT: usize = 75;
+/// The leases and waiters of a cluster, which every node keeps in memory. Each node checks this as
+/// it applies a request, so it is part of the format, as is the next.
+pub const LOCK_TABLE_BYTES: usize = 192 * MIB;
+/// What a lease or a waiter counts for beside its owner, and each of its locks beside twice the
+/// name.
+pub const LOCK_ENTRY_BYTES: usize = 320;
 
 // Batches and buffers. Work past these waits.
 
@@ -94,6 +115,8 @@ pub const TABLE_CACHE_BYTES: u64 = 64 * MIB as u64;
 pub const RAFT_RETAINED_BYTES: usize = 4 * MIB;
 /// Rows that one entry purges, and that one step removes of a dropped copy.
 pub const PURGE_ROWS: usize = 4096;
+/// Leases that one tick ends.
+pub const EXPIRED_LEASES: usize = 2048;
 /// Compiled scripts that one node keeps.
 pub const CACHED_SCRIPT_BYTES: usize = 32 * MIB;
 /// Inputs that wait for the state machine.

@@ -1,5 +1,5 @@
 //! Every interval and deadline. No promise rests on any of them: they decide only how soon a
-//! fault is noticed.
+//! fault is noticed, and when a lease ends.
 
 use std::ops::{Add, Sub};
 use std::time::Duration;
@@ -86,6 +86,15 @@ pub const REBUILD_DELAY: Duration = Duration::from_secs(60);
 pub const GC_DELETES: Duration = Duration::from_secs(60);
 /// How long an idempotency key is remembered, unless the index says.
 pub const IDEMPOTENCY_WINDOW: Duration = Duration::from_secs(24 * 60 * 60);
+
+/// The time to live of a lease, unless the request says.
+pub const LEASE_TTL: Duration = Duration::from_secs(30);
+/// The longest time to live of a lease or a lock document.
+pub const LEASE_TTL_MAX: Duration = Duration::from_hours(7 * 24);
+/// The longest that one request may wait for a lock.
+pub const LOCK_WAIT_MAX: Duration = Duration::from_hours(24);
+/// What the leader adds to each time to live, in case its clock is faster than the holder's.
+pub const LEASE_MARGIN_PERCENT: u64 = 1;
 
 /// How long a client's connection may be silent, unless configured.
 pub const IDLE_TIMEOUT: Duration = Duration::from_secs(120);

@@ -38,6 +38,11 @@ id! {
     NodeId, "{:016x}"
 }
 id! {
+    /// A waiter's place in the one order in which all locks are served. Later waiters have higher
+    /// ones.
+    Place, "{}"
+}
+id! {
     /// A position in a log, counted from 0. As a *point* (the commit point, the applied point) it
     /// is the first position that is not included.
     SeqNo, "{}"
@@ -51,6 +56,11 @@ id! {
     Term, "{}"
 }
 id! {
+    /// Names a lease, and rises with every grant in a cluster. On a request about a document it is
+    /// a *fence*.
+    Token, "{}"
+}
+id! {
     /// The `_version` of a document.
     Version, "{}"
 }
@@ -61,6 +71,11 @@ impl SeqNo {
     pub fn next(self) -> Self {
         Self(self.0 + 1)
     }
+}
+
+impl Token {
+    /// The greatest whole number that JavaScript tells apart from the next.
+    pub const MAX: Self = Self((1 << 53) - 1);
 }
 
 impl Version {

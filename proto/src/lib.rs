@@ -10,7 +10,9 @@ mod schema {
     include!(concat!(env!("OUT_DIR"), "/pawl.rs"));
 }
 
-pub use ids::{Boot, ClusterId, CopyId, IndexId, NodeId, SeqNo, StoreId, Term, Version};
+pub use ids::{
+    Boot, ClusterId, CopyId, IndexId, NodeId, Place, SeqNo, StoreId, Term, Token, Version,
+};
 pub use schema::*;
 
 /// The format of the data folder, stamped on each journal segment.

@@ -224,9 +224,10 @@ impl Client {
 }
 
 /// A delete with an external version must leave its tombstone, in case the write that it overtook
-/// is still to come.
+/// is still to come. For the same reason a fence must leave its mark.
 fn makes_index(operation: &Operation) -> bool {
     match operation.action {
+        _ if operation.fence.is_some() => true,
         Some(Action::Index(_) | Action::Update(_)) => true,
         Some(Action::Delete(_)) => {
             matches!(operation.condition, Some(Condition::External(_) | Condition::ExternalGte(_)))

@@ -2,6 +2,7 @@
 
 mod claim;
 mod documents;
+mod locks;
 mod metadata;
 
 use std::sync::{Arc, Mutex, PoisonError};
@@ -15,6 +16,7 @@ use tokio::time::Instant;
 
 pub use claim::Claim;
 pub use documents::{ActiveCopies, Options, Request, Response};
+pub use locks::{Mode, Wish};
 
 use crate::counters::Counters;
 use crate::engine::Inbox;

@@ -3,7 +3,9 @@
 //! | key                          | value                                          |
 //! | ---------------------------- | ---------------------------------------------- |
 //! | `d` id type                  | `Document`                                     |
+//! | `f` id type                  | `Token`: the highest fence that it has seen    |
 //! | `r` id type idempotency-key  | `Receipt`                                      |
+//! | `t` id type                  | `Expiry`, only of a live lock document         |
 //! | `x` queue time key           | nothing: `key` is to be purged some time after |
 //!
 //! Each text but the last has a two-byte length before it. Numbers are big-endian.
@@ -16,7 +18,9 @@ use pawl_proto::Operation;
 use crate::limits::ID_BYTES;
 
 const DOCUMENT: u8 = b'd';
+const FENCE: u8 = b'f';
 const RECEIPT: u8 = b'r';
+const EXPIRY: u8 = b't';
 const DUE: u8 = b'x';
 const DUE_PREFIX_BYTES: usize = 10;
 
@@ -87,6 +91,19 @@ pub(crate) fn any_type(id: &str) -> Range<Bytes> {
     join(DOCUMENT, &[id], &[])..join(DOCUMENT, &[id], &[0xFF])
 }
 
+pub(crate) fn fence(doc_type: &str, id: &str) -> Bytes {
+    join(FENCE, &[id], doc_type.as_bytes())
+}
+
+pub(crate) fn expiry(doc_type: &str, id: &str) -> Bytes {
+    join(EXPIRY, &[id], doc_type.as_bytes())
+}
+
+/// The keys of all expiries.
+pub(crate) fn expiries() -> Range<Bytes> {
+    Bytes::from_static(&[EXPIRY])..Bytes::from_static(&[EXPIRY + 1])
+}
+
 pub(crate) fn receipt(doc_type: &str, id: &str, idempotency_key: &str) -> Bytes {
     join(RECEIPT, &[id, doc_type], idempotency_key.as_bytes())
 }
@@ -124,6 +141,8 @@ mod tests {
     fn the_layout_is_fixed() {
         assert_eq!(document("_doc", "7"), b"d\0\x017_doc"[..]);
         assert_eq!(receipt("t", "7", "k"), b"r\0\x017\0\x01tk"[..]);
+        assert_eq!(fence("t", "7"), b"f\0\x017t"[..]);
+        assert_eq!(expiry("lock", "7"), b"t\0\x017lock"[..]);
         let due = Due { queue: Queue::Receipts, at_ms: 258, row: "row".into() };
         assert_eq!(due.key(), b"x\x02\0\0\0\0\0\0\x01\x02row"[..]);
         assert_eq!(Due::from_key(&due.key()), Some(due));

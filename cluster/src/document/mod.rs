@@ -4,6 +4,8 @@
 //! [`decide`] turns one operation and the newest state into an outcome and the rows to change. It
 //! changes nothing itself: the caller logs the decision, and answers when that is safe.
 
+mod expiry;
+mod fence;
 pub(crate) mod key;
 mod merge;
 #[cfg(test)]
@@ -26,7 +28,24 @@ pub(crate) use scripts::Scripts;
 
 use crate::counters::{Counter, Counters};
 use crate::ledger::View;
+use crate::limits::{DOCUMENT_BYTES, LOCK_DOCUMENT_BYTES};
 use crate::storage::{self, decode};
+
+/// What a lane holds.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum LaneKind {
+    Shard,
+    LockDocuments,
+}
+
+impl LaneKind {
+    fn max_source_bytes(self) -> usize {
+        match self {
+            Self::Shard => DOCUMENT_BYTES,
+            Self::LockDocuments => LOCK_DOCUMENT_BYTES,
+        }
+    }
+}
 
 /// All that a decision depends on, beside the operation and the rows.
 pub(crate) struct Context<'a> {
@@ -34,7 +53,7 @@ pub(crate) struct Context<'a> {
     /// The stamp that a write would get.
     pub stamp: Stamp,
     pub now_ms: u64,
-    pub max_source_bytes: usize,
+    pub kind: LaneKind,
     pub scripts: &'a mut Scripts,
     pub rng: &'a mut Xoshiro256PlusPlus,
     /// The script steps taken so far.
@@ -57,9 +76,14 @@ impl Decision {
     }
 }
 
-/// Whether the operation only reads.
+/// Whether the operation leaves its document as it is, and so can be run any number of times.
 pub(crate) fn is_read(operation: &Operation) -> bool {
     matches!(operation.action, Some(Action::Get(_)))
+}
+
+/// Whether deciding the operation may change a row. A read with a fence may raise the mark.
+pub(crate) fn may_log(operation: &Operation) -> bool {
+    !is_read(operation) || operation.fence.is_some()
 }
 
 /// Whether the operation is a write whose outcome holds the document.
@@ -73,18 +97,21 @@ pub(crate) fn decide(
     view: &mut View<'_>,
     context: &mut Context<'_>,
 ) -> storage::Result<Decision> {
-    if is_read(operation) {
-        context.counters.count(Counter::Reads);
-        return read(operation, view).map(Decision::answer);
-    }
     if !key::fits(operation) {
         return Ok(Decision::answer(too_long()));
     }
-    context.counters.count(Counter::Writes);
-    match &operation.idempotency {
-        Some(idempotency) => receipt::write_once(operation, idempotency, view, context),
-        None => write::decide(operation, view, context),
-    }
+    let mut decision = if is_read(operation) {
+        context.counters.count(Counter::Reads);
+        Decision::answer(read(operation, view)?)
+    } else {
+        context.counters.count(Counter::Writes);
+        match &operation.idempotency {
+            Some(idempotency) => receipt::write_once(operation, idempotency, view, context)?,
+            None => write::decide(operation, view, context)?,
+        }
+    };
+    decision.changes.extend(fence::raise(operation, view)?);
+    Ok(decision)
 }
 
 /// Answers a read.

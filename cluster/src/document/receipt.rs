@@ -3,6 +3,7 @@
 
 use pawl_proto::outcome::Kind;
 use pawl_proto::refusal::Reason;
+use pawl_proto::written::Effect;
 use pawl_proto::{Absent, Idempotency, Operation, Receipt};
 use prost::Message;
 
@@ -12,7 +13,8 @@ use crate::counters::Counter;
 use crate::ledger::View;
 use crate::storage;
 
-/// Decides a write, unless its key has been seen.
+/// Decides a write, unless its key has been seen. A repeat gets its first answer even if its fence
+/// is stale by now, since a refusal would say that it was not applied.
 pub(super) fn write_once(
     operation: &Operation,
     idempotency: &Idempotency,
@@ -29,7 +31,7 @@ pub(super) fn write_once(
     }
     let mut decision = write::decide(operation, view, context)?;
     if let Some(Kind::Written(written)) = &decision.outcome.kind
-        && !decision.changes.is_empty()
+        && written.effect() != Effect::Noop
     {
         let at_ms = context.now_ms;
         let fingerprint = idempotency.fingerprint.clone();

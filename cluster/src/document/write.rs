@@ -9,7 +9,7 @@ use pawl_proto::{Absent, Change, Deletion, Document, Operation, TooLarge, Writte
 use prost::Message;
 
 use super::key::{self, Due, Queue};
-use super::{Context, Decision, update, version};
+use super::{Context, Decision, LaneKind, expiry, fence, update, version};
 use crate::counters::Counter;
 use crate::ledger::View;
 use crate::storage;
@@ -27,16 +27,27 @@ pub(super) fn decide(
     view: &mut View<'_>,
     context: &mut Context<'_>,
 ) -> storage::Result<Decision> {
+    if operation.ttl_ms.is_some() && context.kind != LaneKind::LockDocuments {
+        return Ok(Decision::answer(Reason::Malformed("only a lock document takes a ttl".into())));
+    }
+    if let Some(stale) = fence::refusal(operation, view)? {
+        context.counters.count(Counter::StaleFences);
+        return Ok(Decision::answer(stale));
+    }
     let key = key::document(&operation.doc_type, &operation.id);
     let stored: Option<Document> = view.decoded(&key)?;
     let write = Write { operation, key, stored: stored.as_ref() };
     let decided = write.intent(context).and_then(|intent| write.carry_out(intent, context));
-    Ok(decided.unwrap_or_else(|reason| {
+    let mut decision = decided.unwrap_or_else(|reason| {
         if matches!(reason, Reason::Conflict(_)) {
             context.counters.count(Counter::Conflicts);
         }
         Decision::answer(reason)
-    }))
+    });
+    if context.kind == LaneKind::LockDocuments {
+        decision.changes.extend(expiry::change(operation, &decision.outcome, view)?);
+    }
+    Ok(decision)
 }
 
 struct Write<'a> {
@@ -75,11 +86,11 @@ impl Write<'_> {
     }
 
     fn carry_out(&self, intent: Intent, context: &Context<'_>) -> Result<Decision, Reason> {
-        let was_live = self.live().is_some();
+        let (was_live, max_bytes) = (self.live().is_some(), context.kind.max_source_bytes());
         let (effect, source) = match intent {
             Intent::Keep => return Ok(Decision::answer(self.written(Effect::Noop, self.live()))),
-            Intent::Store(source) if source.len() > context.max_source_bytes => {
-                let (bytes, limit_bytes) = (source.len() as u64, context.max_source_bytes as u64);
+            Intent::Store(source) if source.len() > max_bytes => {
+                let (bytes, limit_bytes) = (source.len() as u64, max_bytes as u64);
                 return Err(Reason::TooLarge(TooLarge { bytes, limit_bytes }));
             }
             Intent::Store(source) if was_live => (Effect::Updated, Some(source)),

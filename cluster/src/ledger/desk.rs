@@ -29,7 +29,7 @@ use super::sweeper::Sweeper;
 use super::waiting::{Held, Need, Progress, Waiting};
 use super::{Log, Logged, Requests, Rounds, Settled, Spent, View};
 use crate::counters::Counter;
-use crate::document::{self, Context, Decision};
+use crate::document::{self, Context, Decision, LaneKind};
 use crate::limits::{BACKLOG_BYTES, PART_BYTES, QUEUED_WRITE_BYTES, TURN_STEPS};
 use crate::machine::Env;
 use crate::storage::{self, Rows};
@@ -54,7 +54,7 @@ pub(crate) struct Workplace<'a> {
     pub rounds: &'a mut Rounds,
     /// The term in the stamps of new entries.
     pub term: Term,
-    pub max_source_bytes: usize,
+    pub kind: LaneKind,
     pub gate: Gate,
 }
 
@@ -63,8 +63,31 @@ impl Workplace<'_> {
         Stamp { term: self.term, seq_no: self.log.end() }
     }
 
-    fn has_room(&self) -> bool {
+    pub fn has_room(&self) -> bool {
         self.log.backlog_bytes() < BACKLOG_BYTES
+    }
+
+    /// Decides an operation against the newest state, and returns how much of the log it saw.
+    fn decide(
+        &self,
+        operation: &Operation,
+        steps: &mut u64,
+        env: &mut Env,
+    ) -> storage::Result<(Decision, SeqNo)> {
+        let mut view = View::new(self.log, self.rows);
+        let mut context = Context {
+            index: self.index,
+            stamp: self.next_stamp(),
+            now_ms: env.wall_ms,
+            kind: self.kind,
+            scripts: &mut env.scripts,
+            rng: &mut env.rng,
+            steps,
+            counters: &env.counters,
+        };
+        let decision = document::decide(operation, &mut view, &mut context)?;
+        *steps += (view.read_bytes() / BYTES_PER_STEP) as u64;
+        Ok((decision, view.seen()))
     }
 }
 
@@ -129,10 +152,10 @@ impl Desk {
 
     /// Queues a part. The caller has checked that it is for this desk's term.
     pub fn submit(&mut self, forward: Forward) {
-        let reads = forward.operations.iter().all(document::is_read);
+        let may_log = forward.operations.iter().any(document::may_log);
         let job = Job {
             bytes: forward.encoded_len(),
-            overloaded: !reads && self.queued_bytes >= QUEUED_WRITE_BYTES,
+            overloaded: may_log && self.queued_bytes >= QUEUED_WRITE_BYTES,
             outcomes: Vec::with_capacity(forward.operations.len()),
             answer_bytes: 0,
             logged: 0,
@@ -144,7 +167,7 @@ impl Desk {
         if !self.queued_ids.insert(job.id()) {
             return;
         }
-        if reads || job.overloaded {
+        if !may_log || job.overloaded {
             self.prompt.push_back(job);
         } else {
             self.queued_bytes += job.bytes;
@@ -194,6 +217,25 @@ impl Desk {
             env.counters.add(Counter::Purged, changes.len() / 2);
             let entry = Entry { stamp: place.next_stamp(), changes, ..Entry::default() };
             place.log.offer(Logged::new(&entry));
+        }
+        Ok(())
+    }
+
+    /// Runs a write that the leader itself wants, and that nobody is told of.
+    pub fn run_own(
+        &mut self,
+        operation: &Operation,
+        place: &mut Workplace<'_>,
+        steps: &mut u64,
+        env: &mut Env,
+    ) -> storage::Result<()> {
+        *steps += STEPS_PER_OPERATION;
+        let (Decision { changes, docs_delta, .. }, _) = place.decide(operation, steps, env)?;
+        if !changes.is_empty() {
+            self.log(
+                Entry { stamp: place.next_stamp(), changes, docs_delta, replies: None },
+                place,
+            );
         }
         Ok(())
     }
@@ -251,25 +293,11 @@ impl Desk {
             job.seen = place.log.end();
             Decision::answer(first.clone())
         } else {
-            let mut view = View::new(place.log, place.rows);
-            let decision = match refusal(operation, job.overloaded, place.gate) {
-                Some(reason) => Decision::answer(reason),
-                None => {
-                    let mut context = Context {
-                        index: place.index,
-                        stamp: place.next_stamp(),
-                        now_ms: env.wall_ms,
-                        max_source_bytes: place.max_source_bytes,
-                        scripts: &mut env.scripts,
-                        rng: &mut env.rng,
-                        steps,
-                        counters: &env.counters,
-                    };
-                    document::decide(operation, &mut view, &mut context)?
-                }
+            let (decision, seen) = match refusal(operation, job.overloaded, place.gate) {
+                Some(reason) => (Decision::answer(reason), SeqNo(0)),
+                None => place.decide(operation, steps, env)?,
             };
-            job.seen = job.seen.max(view.seen());
-            *steps += (view.read_bytes() / BYTES_PER_STEP) as u64;
+            job.seen = job.seen.max(seen);
             if !document::is_read(operation) {
                 self.requests.insert(&origin, number, decision.outcome.clone());
             }
@@ -281,15 +309,19 @@ impl Desk {
         if changes.is_empty() {
             return Ok(());
         }
-        let replies = (job.logged..job.outcomes.len())
-            .map(|at| Reply { number: job.number(at), outcome: job.outcomes[at].clone() })
-            .collect();
-        self.sweeper.note(&changes);
-        let replies = Some(Replies { origin, replies });
-        let entry = Entry { stamp: place.next_stamp(), changes, docs_delta, replies };
-        place.log.offer(Logged::new(&entry));
+        // A read that raised a mark is simply run again, so its outcome need not be logged.
+        let replies = (!document::is_read(operation)).then(|| {
+            let reply = |at| Reply { number: job.number(at), outcome: job.outcomes[at].clone() };
+            Replies { origin, replies: (job.logged..job.outcomes.len()).map(reply).collect() }
+        });
+        self.log(Entry { stamp: place.next_stamp(), changes, docs_delta, replies }, place);
         (job.logged, job.seen, job.wrote) = (job.outcomes.len(), place.log.end(), true);
         Ok(())
+    }
+
+    fn log(&mut self, entry: Entry, place: &mut Workplace<'_>) {
+        self.sweeper.note(&entry.changes);
+        place.log.offer(Logged::new(&entry));
     }
 }
 

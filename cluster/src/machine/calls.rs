@@ -7,6 +7,7 @@ use pawl_proto::admin_request::Change;
 use pawl_proto::{Lane, NodeId, Operation, Outcome, Stats};
 
 use crate::Claim;
+use crate::lease::{Errand, LockPage, LockQuery, Verdict};
 use crate::meta::Status;
 use crate::timing::Ticks;
 
@@ -19,6 +20,8 @@ pub(crate) struct CallId(pub u64);
 pub(crate) enum Call {
     Run(Part, Ticks),
     Change(Change, Ticks),
+    Lease(Errand),
+    List(LockQuery, Ticks),
     FreshStatus(Ticks),
     LocalStatus,
     Survey,
@@ -36,6 +39,8 @@ pub(crate) enum Reply {
         leftover: Option<(Failure, Vec<Operation>)>,
     },
     Applied(Result<Applied, Failure>),
+    Decided(Result<Verdict, Failure>),
+    Listed(Result<LockPage, Failure>),
     Status(Result<Status, Failure>),
     Surveyed(BTreeMap<NodeId, Stats>),
     HandedOver,

@@ -17,7 +17,7 @@ use std::sync::Arc;
 
 use pawl_proto::peer_message::Kind;
 use pawl_proto::rejection::Cause;
-use pawl_proto::{Identity, NodeId, Profile, Stats, record};
+use pawl_proto::{Identity, NodeId, Profile, Stats, command, record};
 
 pub use calls::{Applied, Copies, Failure, Source};
 pub(crate) use calls::{Call, CallId, Part, Reply};
@@ -28,6 +28,7 @@ use self::forwarder::Forwarder;
 use self::settling::Settling;
 use self::survey::Surveys;
 use crate::counters::Counter;
+use crate::lease::{Clerk, Keeper, Listings};
 use crate::meta::{self, Admission, Catalog, Consensus, LockDesks, Planner, Proposals, RaftLog};
 use crate::shard::{Shards, StoredCopy};
 use crate::storage::{self, DiskEvent};
@@ -66,7 +67,10 @@ pub(crate) struct Machine {
     admission: Admission,
     planner: Planner,
     proposals: Proposals,
-    locks: LockDesks,
+    lock_documents: LockDesks,
+    clerk: Clerk,
+    keeper: Keeper,
+    listings: Listings,
     shards: Shards,
     forwarder: Forwarder,
     surveys: Surveys,
@@ -90,7 +94,10 @@ impl Machine {
             admission: Admission::new(profile, shards.lost(), contacts),
             planner: Planner::new(rebuild_delay),
             proposals: Proposals::default(),
-            locks: LockDesks::default(),
+            lock_documents: LockDesks::default(),
+            clerk: Clerk::default(),
+            keeper: Keeper::default(),
+            listings: Listings::default(),
             shards,
             forwarder: Forwarder::default(),
             surveys: Surveys::default(),
@@ -138,6 +145,7 @@ impl Machine {
                 self.consensus.on_reconnect(peer);
                 self.shards.on_reconnect(peer, self.env.now);
                 self.forwarder.on_reconnect(peer);
+                self.clerk.on_reconnect(peer);
             }
             Input::Contacts(contacts) => self.admission.contacts = contacts,
             Input::Gone(peer) => self.env.peers.on_gone(peer),
@@ -193,8 +201,19 @@ impl Machine {
             self.on_message(self.env.me, message)?;
         }
         self.surveys.advance(&mut self.env);
-        self.locks.advance(&mut self.consensus, &mut self.env)?;
+        self.advance_leases();
+        self.lock_documents.advance(&mut self.consensus, &mut self.env)?;
         self.shards.advance(&self.consensus.state.catalog, &mut self.env)
+    }
+
+    fn advance_leases(&mut self) {
+        let (consensus, env) = (&mut self.consensus, &mut self.env);
+        let events = consensus.state.leases.take_events();
+        self.keeper.advance(&events, consensus, env);
+        self.clerk.follow(events, &consensus.state.leases, env);
+        let leader = consensus.leader().filter(|(leader, _)| !env.peers.is_down(*leader));
+        self.clerk.advance(leader, |batch| consensus.propose(command::Kind::Leases(batch)), env);
+        self.listings.advance(consensus, env);
     }
 
     fn tick(&mut self) {
@@ -214,6 +233,10 @@ impl Machine {
         match call {
             Call::Run(part, timeout) => self.forwarder.submit(id, part, env.now + timeout, env),
             Call::Change(change, timeout) => self.proposals.change(id, change, env.now + timeout),
+            Call::Lease(errand) => self.clerk.submit(id, errand, env),
+            Call::List(query, timeout) => {
+                self.listings.ask(id, query, env.now + timeout, &mut self.consensus, env);
+            }
             Call::FreshStatus(timeout) => {
                 self.proposals.read(id, env.now + timeout, &mut self.consensus);
             }
@@ -243,7 +266,7 @@ impl Machine {
             }
             Kind::Rejection(_) => {}
             Kind::Forward(forward) if forward.lane.shard.is_none() => {
-                self.locks.on_forward(forward, &self.consensus, env);
+                self.lock_documents.on_forward(forward, &self.consensus, env)?;
             }
             Kind::Forward(forward) => self.shards.on_forward(forward, env)?,
             Kind::Answer(answer) => self.forwarder.on_answer(from, answer, env),

@@ -4,7 +4,9 @@
 //! [`Catalog`] of members, indices and scripts every other part reads. Commands come from clients
 //! ([`proposals`]), from nodes as they start ([`admission`]), from primaries, and from the leader,
 //! which plans [`placement`], keeps the [`voters`] in step with the members, and runs the
-//! operations on lock documents ([`locks`]).
+//! operations on lock documents ([`lock_documents`]).
+//!
+//! The state also holds the table of the [lock service](crate::lease).
 //!
 //! Shard writes do not pass through Raft, and go on while it elects.
 
@@ -14,7 +16,7 @@ mod catalog;
 mod consensus;
 mod election;
 mod health;
-mod locks;
+mod lock_documents;
 mod members;
 mod placement;
 mod proposals;
@@ -29,7 +31,7 @@ pub(crate) use admission::{Admission, Charter};
 pub use catalog::Catalog;
 pub(crate) use consensus::Consensus;
 pub use health::{Color, CopyState, Status};
-pub(crate) use locks::LockDesks;
+pub(crate) use lock_documents::LockDesks;
 pub(crate) use placement::Planner;
 pub(crate) use proposals::{Proposals, status};
 pub(crate) use raft_log::RaftLog;

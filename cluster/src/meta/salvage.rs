@@ -11,8 +11,7 @@ use super::{Consensus, RaftLog, State, members};
 use crate::storage::{self, StorageError};
 
 /// The lost nodes may have known of later terms, entries and copies than this one, and clients of
-/// later stamps. Every count jumps
-/// this far, so that theirs are outdated and none is used twice.
+/// later stamps and tokens. Every count jumps this far, so that theirs are outdated and none is used twice.
 const LEAP: u64 = 1 << 32;
 
 /// What a salvage does, or would do.
@@ -53,6 +52,7 @@ pub(crate) fn salvage(
 ) -> Result<(RaftRecord, Salvage), SalvageError> {
     let term = log.hard_state.term;
     let (mut state, position) = replay_all(log)?;
+    state.leases.skip_tokens(LEAP);
     let catalog = Arc::make_mut(&mut state.catalog);
     catalog.members.get_mut(&me).ok_or(SalvageError::NoCluster)?.leaving = false;
     for name in lost.iter().collect::<BTreeSet<_>>() {

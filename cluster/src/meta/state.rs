@@ -6,12 +6,13 @@ use std::sync::Arc;
 use bytes::Bytes;
 use pawl_proto::command::Kind;
 use pawl_proto::{
-    AdminRequest, Change, Command, Entry, IndexId, LockEntries, LockSnapshot, MetaSnapshot,
+    AdminRequest, Change, Command, Entry, IndexId, LockEntries, LockSnapshot, MetaSnapshot, Term,
 };
 use prost::{DecodeError, Message};
 use raft::eraftpb::{self, ConfState, EntryType};
 
 use super::{Catalog, admin, members, shards};
+use crate::lease::Leases;
 use crate::ledger::{Requests, Settled};
 
 /// The lock documents of one index.
@@ -28,6 +29,8 @@ pub(crate) struct State {
     pub catalog: Arc<Catalog>,
     /// Has a table only for indices that have had a lock document.
     pub locks: BTreeMap<IndexId, LockTable>,
+    /// The lock service's table.
+    pub leases: Leases,
     /// The outcomes of clients' changes to the catalog.
     pub requests: Requests,
     /// Counts the commands and snapshots that may have changed the catalog.
@@ -42,6 +45,9 @@ impl State {
         }
         match Command::decode(entry.data.clone())?.kind {
             Some(Kind::Locks(entries)) => return self.apply_locks(entries),
+            Some(Kind::Leases(requests)) => self.leases.apply(requests),
+            Some(Kind::Expire(expire)) => self.leases.expire(expire, Term(entry.term)),
+            Some(Kind::Evict(evict)) => self.leases.evict(evict),
             Some(Kind::Admin(request)) => self.apply_admin(entry.index, request),
             Some(Kind::Announce(announce)) => members::announce(self.catalog_mut(), announce),
             Some(Kind::Dismiss(node)) => members::dismiss(self.catalog_mut(), node),
@@ -112,7 +118,10 @@ impl State {
             rows: table.rows.iter().map(row).collect(),
         });
         let (locks, requests) = (locks.collect(), self.requests.to_replies());
-        MetaSnapshot { locks, requests, ..self.catalog.to_snapshot() }.encode_to_vec().into()
+        let leases = self.leases.to_snapshot();
+        MetaSnapshot { locks, leases, requests, ..self.catalog.to_snapshot() }
+            .encode_to_vec()
+            .into()
     }
 
     /// Replaces the state with an encoded one.
@@ -123,6 +132,7 @@ impl State {
             (index, LockTable { settled: Settled::from(&summary), rows: rows.collect() })
         };
         self.locks = std::mem::take(&mut snapshot.locks).into_iter().map(table).collect();
+        self.leases.restore(std::mem::take(&mut snapshot.leases));
         self.requests = Requests::default();
         self.requests.extend(&snapshot.requests);
         self.catalog = Arc::new(Catalog::from_snapshot(snapshot));

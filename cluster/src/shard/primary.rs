@@ -10,8 +10,8 @@ use super::follower::{Follower, Round};
 use super::history;
 use super::in_sync::{Standing, Warden};
 use crate::counters::Counter;
+use crate::document::LaneKind;
 use crate::ledger::{Desk, Gate, Progress, Rounds, Spent, Workplace};
-use crate::limits::DOCUMENT_BYTES;
 use crate::machine::Env;
 use crate::storage::{self, Store};
 use crate::timing::Ticks;
@@ -118,7 +118,7 @@ impl Primary {
             rows: &Store::new(&table, copy.header.store),
             rounds: &mut self.rounds,
             term: copy.header.term,
-            max_source_bytes: DOCUMENT_BYTES,
+            kind: LaneKind::Shard,
             gate: if is_full { Gate::DiskFull } else { Gate::Open },
         };
         self.desk.work(&mut place, spent, env)?;

@@ -8,9 +8,9 @@ use std::fmt::Display;
 
 use hyper::StatusCode;
 use pawl_cluster::Failure;
-use pawl_cluster::limits::DISK_RESERVE_BYTES;
+use pawl_cluster::limits::{DISK_RESERVE_BYTES, LOCK_TABLE_BYTES};
 use pawl_proto::refusal::Reason;
-use pawl_proto::{Refusal, ScriptFailure, TooLarge, Version};
+use pawl_proto::{Holder, LockConflict, Refusal, ScriptFailure, TooLarge, Version};
 use serde_json::{Map, Value, json};
 
 use super::reply::Reply;
@@ -25,6 +25,10 @@ const ERROR_BYTES: usize = 256;
 /// A user's text, short enough to quote.
 pub(super) fn brief(text: &str) -> Cow<'_, str> {
     shorten(text, QUOTED_BYTES)
+}
+
+pub(super) fn mode_name(shared: bool) -> &'static str {
+    if shared { "shared" } else { "exclusive" }
 }
 
 fn shorten(text: &str, max_bytes: usize) -> Cow<'_, str> {
@@ -125,6 +129,19 @@ impl ApiError {
     /// A script of an update could not be found, compiled or run.
     pub fn failed_script(cause: Self) -> Self {
         Self::illegal("failed to execute script").caused_by(cause)
+    }
+
+    fn lock_conflict(LockConflict { name, holders }: LockConflict) -> Self {
+        let reason = match holders.first() {
+            Some(holder) => format!("the lock [{name}] is held by [{}]", holder.owner),
+            None => "an earlier request is waiting for the lock".to_owned(),
+        };
+        let holders = holders.into_iter().map(|Holder { owner, shared, token, ttl_ms }| {
+            json!({ "owner": owner, "mode": mode_name(shared), "ttl_millis": ttl_ms, "token": token.0 })
+        });
+        Self::new(StatusCode::CONFLICT, "lock_conflict_exception", reason)
+            .with("name", name)
+            .with("holders", holders.collect::<Value>())
     }
 
     pub fn with(mut self, name: &str, value: impl Into<Value>) -> Self {
@@ -255,6 +272,26 @@ impl From<Refusal> for ApiError {
                 Self::invalid(format!("this would pass the limit of {limit} shards in a cluster"))
             }
             Reason::LastMember(_) => Self::illegal("the last node of a cluster cannot be removed"),
+            Reason::StaleFence(mark) => Self::new(
+                StatusCode::CONFLICT,
+                "stale_fence_exception",
+                format!("the fence is stale: the document has seen the fence [{mark}]"),
+            )
+            .with("current_fence", mark.0),
+            Reason::LockConflict(conflict) => Self::lock_conflict(conflict),
+            Reason::LockNotHeld(_) => Self::new(
+                StatusCode::CONFLICT,
+                "lock_not_held_exception",
+                "no such lease holds the lock: it has run out, was released, or never did",
+            ),
+            Reason::LocksFull(_) => Self::new(
+                StatusCode::TOO_MANY_REQUESTS,
+                "circuit_breaking_exception",
+                format!(
+                    "the cluster's leases and waiters have reached their limit of \
+                     {LOCK_TABLE_BYTES} bytes"
+                ),
+            ),
         }
     }
 }

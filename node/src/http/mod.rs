@@ -11,6 +11,7 @@ mod error;
 mod health;
 mod indices;
 mod json;
+mod locks;
 mod mapping;
 mod nodes;
 mod origin;
@@ -67,11 +68,13 @@ pub struct Api {
     client: Client,
     settings: Settings,
     workers: workers::Workers,
+    seats: locks::Seats,
 }
 
 impl Api {
     /// The API of the node that `client` belongs to.
     pub fn new(client: Client, settings: Settings) -> Self {
-        Self { client, settings, workers: Default::default() }
+        let seats = locks::Seats::among(settings.connections);
+        Self { client, settings, workers: Default::default(), seats }
     }
 }

@@ -1,14 +1,18 @@
-//! Named values from a query string or from a bulk item's action line.
+//! Named values from a query string, a bulk item's action line or a flat body.
 
 use std::borrow::Cow;
 use std::fmt;
+use std::ops::RangeInclusive;
 use std::str::FromStr;
 use std::time::Duration;
 
 use hyper::Uri;
+use pawl_cluster::timing::LEASE_TTL_MAX;
+use pawl_proto::Token;
 use percent_encoding::percent_decode_str;
 
-use super::error::{ApiError, Result};
+use super::error::{ApiError, Result, brief};
+use super::json::{self, Fields};
 
 /// How long a request waits, unless it says.
 const TIMEOUT: Duration = Duration::from_secs(60);
@@ -21,6 +25,7 @@ pub(super) enum Place<'a> {
     Query { path: &'a str },
     Line(usize),
     Document(usize),
+    Lock(usize),
 }
 
 impl fmt::Display for Place<'_> {
@@ -29,6 +34,7 @@ impl fmt::Display for Place<'_> {
             Self::Query { path } => write!(f, "request [{path}]"),
             Self::Line(line) => write!(f, "Action/metadata line [{line}]"),
             Self::Document(number) => write!(f, "doc [{number}]"),
+            Self::Lock(number) => write!(f, "lock [{number}]"),
         }
     }
 }
@@ -58,6 +64,26 @@ impl<'a> Params<'a> {
             Place::Query { path: uri.path() },
             form_urlencoded::parse(query.as_bytes()).collect(),
         ))
+    }
+
+    /// Adds the fields of a JSON object, which must be strings, numbers or booleans. A null is as
+    /// good as no field.
+    pub fn add_fields(&mut self, fields: Fields<'a>) -> Result<()> {
+        for (name, value) in fields.into_iter().filter(|(_, value)| !json::is_null(value)) {
+            let text = json::scalar(value).ok_or_else(|| {
+                let (place, name) = (self.place, brief(&name));
+                ApiError::illegal(format!("{place} needs a simple value for field [{name}]"))
+            })?;
+            self.left.push((name, text));
+        }
+        Ok(())
+    }
+
+    /// Adds a value, unless one was given under that name.
+    pub fn add_default(&mut self, name: &'static str, value: &'a str) {
+        if self.left.iter().all(|(given, _)| given != name) {
+            self.left.push((name.into(), value.into()));
+        }
     }
 
     pub fn text(&mut self, name: &'static str) -> Result<Option<Cow<'a, str>>> {
@@ -120,6 +146,31 @@ impl<'a> Params<'a> {
                 "Unknown value for {name}: [{text}]. Expected one of [{names}]"
             ))
         })
+    }
+
+    pub fn token(&mut self, name: &'static str) -> Result<Option<Token>> {
+        let parse = |text: &str| text.parse().ok().map(Token).filter(|token| *token <= Token::MAX);
+        self.parsed(name, "a token, which is a whole number below 2^53", parse)
+    }
+
+    /// The time to live of a lease or a lock document.
+    pub fn ttl_ms(&mut self) -> Result<Option<u64>> {
+        let ttl = self.duration_within("ttl", Duration::from_millis(1)..=LEASE_TTL_MAX)?;
+        Ok(ttl.map(|ttl| ttl.as_nanos().div_ceil(1_000_000) as u64))
+    }
+
+    pub fn duration_within(
+        &mut self,
+        name: &'static str,
+        allowed: RangeInclusive<Duration>,
+    ) -> Result<Option<Duration>> {
+        match self.duration(name)? {
+            Some(duration) if !allowed.contains(&duration) => {
+                let (least, hours) = (allowed.start().as_millis(), allowed.end().as_secs() / 3600);
+                Err(ApiError::illegal(format!("[{name}] must be from {least}ms to {hours}h")))
+            }
+            duration => Ok(duration),
+        }
     }
 
     pub fn timeout(&mut self) -> Result<Duration> {

@@ -140,6 +140,23 @@ impl Object<'_> {
         self
     }
 
+    /// An array with an object for each item.
+    pub fn objects<T>(
+        &mut self,
+        name: &'static str,
+        items: &[T],
+        fill: impl Fn(&T, &mut Object<'_>),
+    ) -> &mut Self {
+        let out = self.name(name);
+        out.push(b'[');
+        for (at, item) in items.iter().enumerate() {
+            out.extend((at > 0).then_some(b','));
+            Object::write(out, |object| fill(item, object));
+        }
+        out.push(b']');
+        self
+    }
+
     fn name(&mut self, name: &str) -> &mut Vec<u8> {
         let opening: &[u8] = if std::mem::take(&mut self.is_empty) { b"\"" } else { b",\"" };
         for piece in [opening, name.as_bytes(), b"\":"] {

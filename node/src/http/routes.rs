@@ -14,7 +14,7 @@ use super::document::{self, Url, Verb};
 use super::error::{ApiError, Result};
 use super::reply::Reply;
 use super::request::Request;
-use super::{Api, cat, health, indices, mapping, nodes, scripts};
+use super::{Api, cat, health, indices, locks, mapping, nodes, scripts};
 
 /// What a path names.
 #[derive(Debug, PartialEq, Eq)]
@@ -25,6 +25,8 @@ enum Resource<'a> {
     Nodes(&'a str),
     NodeStats(&'a str),
     Script(Option<&'a str>, &'a str),
+    Lock(Option<String>),
+    Renewal(Option<String>),
     Index(&'a str),
     DataStream(&'a str),
     Settings(&'a str, Option<&'a str>),
@@ -44,6 +46,8 @@ fn resource<'a>(segments: &[&'a str]) -> Option<Resource<'a>> {
     use Resource::*;
     let url = |index, doc_type, id| Url { index, doc_type, id };
     let is_type = |name: &str| name == "_doc" || !name.starts_with('_');
+    // The slashes in a lock's name need no escapes, but for one at its start.
+    let lock = |parts: &[&str]| (!parts.is_empty()).then(|| parts.join("/"));
     Some(match *segments {
         [] => Root,
         ["_cluster", "health"] => Health(None),
@@ -56,6 +60,8 @@ fn resource<'a>(segments: &[&'a str]) -> Option<Resource<'a>> {
         ["_nodes", nodes] | ["_nodes", nodes, "http" | "clear"] => Nodes(nodes),
         ["_scripts", id] => Script(None, id),
         ["_scripts", lang, id] => Script(Some(lang), id),
+        ["_lock", ref name @ .., "_renew"] => Renewal(lock(name)),
+        ["_lock", ref name @ ..] => Lock(lock(name)),
         ["_data_stream"] => DataStream("*"),
         ["_data_stream", name] => DataStream(name),
         ["_settings"] => Settings("_all", None),
@@ -147,6 +153,9 @@ pub(super) async fn dispatch(api: &Api, request: Request<'_>) -> Result<Reply> {
         (Document(url), "DELETE") => document::write(api, request, url, Verb::Delete).await,
         (Create(url), "PUT" | "POST") => document::write(api, request, url, Verb::Create).await,
         (Update(url), "POST") => document::write(api, request, url, Verb::Update).await,
+        (Lock(name), "PUT" | "POST") => locks::acquire(api, request, name.as_deref()).await,
+        (Lock(name), "DELETE") => locks::release(api, request, name.as_deref()).await,
+        (Renewal(name), "PUT" | "POST") => locks::renew(api, request, name.as_deref()).await,
         // The rest is boxed, so that the futures of the common requests stay small.
         (Bulk(url), "PUT" | "POST") => Box::pin(document::bulk(api, request, url)).await,
         (MultiGet(url), "GET" | "POST") => Box::pin(document::multi_get(api, request, url)).await,
@@ -171,6 +180,8 @@ async fn administer(
         (Script(_, id), "GET") => scripts::get(api, request, id).await,
         (Script(lang, id), "PUT" | "POST") => scripts::put(api, request, lang, id).await,
         (Script(_, id), "DELETE") => scripts::delete(api, request, id).await,
+        (Lock(Some(name)), "GET") => locks::get(api, request, &name).await,
+        (Lock(None), "GET") => locks::list(api, request).await,
         (Index(name), "PUT" | "POST") => indices::create(api, request, name).await,
         (Index(names), "DELETE") => indices::delete(api, request, names).await,
         (Index(names), "GET") => indices::get(api, request, names).await,

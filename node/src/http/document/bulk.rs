@@ -41,6 +41,7 @@ pub(in crate::http) async fn bulk(
     let (mut writes, mut operations, mut stint) = (Vec::new(), Vec::new(), Stint::default());
     for action in Actions::new(&body, &defaults) {
         let (mut write, source) = action?;
+        options::check_fence(write.fence, &options)?;
         // A script and its parameters are copied out of the body.
         let copied_bytes = if write.verb == Verb::Update { source.len() } else { 0 };
         let operation =

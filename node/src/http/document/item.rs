@@ -6,7 +6,7 @@ use std::sync::Arc;
 use pawl_cluster::Request;
 use pawl_cluster::limits::ID_BYTES;
 use pawl_proto::operation::{Action, Condition};
-use pawl_proto::{Get, Operation};
+use pawl_proto::{Get, Operation, Token};
 
 use super::condition::Given;
 use super::shape::Shape;
@@ -48,7 +48,11 @@ impl Item {
     /// Reads the parameters of a get.
     pub fn read(url: Url<'_>, shape: Shape, params: &mut Params<'_>) -> Result<(Self, Request)> {
         let (routing, given) = (routing(params)?, Given::for_read(params)?);
+        let (fence, any_type) = (params.token("fence")?, url.doc_type == Some(ANY_TYPE));
         params.finish()?;
+        if any_type && fence.is_some() {
+            return Err(ApiError::invalid("a read with a fence must name the document's type"));
+        }
         // Of whatever type it is, the version of a read must be the document's.
         let condition = given.condition(false)?.map(|condition| match condition {
             Condition::External(version) | Condition::ExternalGte(version) => {
@@ -57,8 +61,7 @@ impl Item {
             condition => condition,
         });
         let item = Self::new(url, condition, shape.or_whole())?;
-        let get = Get { any_type: url.doc_type == Some(ANY_TYPE) };
-        let request = item.request(routing, Action::Get(get))?;
+        let request = item.request(routing, fence, Action::Get(Get { any_type }))?;
         Ok((item, request))
     }
 
@@ -71,7 +74,12 @@ impl Item {
         self.doc_type.as_deref().unwrap_or(DEFAULT_TYPE)
     }
 
-    pub fn request(&self, routing: Option<String>, action: Action) -> Result<Request> {
+    pub fn request(
+        &self,
+        routing: Option<String>,
+        fence: Option<Token>,
+        action: Action,
+    ) -> Result<Request> {
         if self.id.is_empty() {
             return Err(ApiError::illegal("if _id is specified it must not be empty"));
         }
@@ -84,7 +92,8 @@ impl Item {
             routing,
             action: Some(action),
             condition: self.condition,
-            idempotency: None,
+            fence,
+            ..Operation::default()
         };
         Ok(Request { index: self.index.clone(), operation })
     }

@@ -4,24 +4,27 @@ use std::borrow::Cow;
 
 use super::item::{self, Url};
 use super::shape::Shape;
-use crate::http::error::{ApiError, Result, brief};
+use crate::http::error::Result;
 use crate::http::json::{self, Fields};
 use crate::http::params::{Params, Place};
 
 /// Names that Elasticsearch 2 also takes with an underscore before them.
-const OLD_NAMES: [&str; 4] = ["_version", "_version_type", "_routing", "_retry_on_conflict"];
+const OLD_NAMES: [&str; 5] =
+    ["_version", "_version_type", "_routing", "_retry_on_conflict", "_ttl"];
 
 /// What stands in for whatever an item leaves out.
 #[derive(Debug, Default)]
 pub(super) struct Defaults<'a> {
     url: Url<'a>,
     routing: Option<String>,
+    fence: Option<String>,
     shape: Shape,
 }
 
 impl<'a> Defaults<'a> {
     pub fn read(url: Url<'a>, params: &mut Params<'_>) -> Result<Self> {
-        Ok(Self { url, routing: item::routing(params)?, shape: Shape::from_params(params)? })
+        let fence = params.token("fence")?.map(|fence| fence.to_string());
+        Ok(Self { url, routing: item::routing(params)?, fence, shape: Shape::from_params(params)? })
     }
 }
 
@@ -44,22 +47,16 @@ impl<'a> Metadata<'a> {
         fields.retain(|(_, value)| !json::is_null(value));
         let is_typed =
             defaults.url.doc_type.is_some() || fields.iter().any(|(name, _)| name == "_type");
-        let mut values = Vec::with_capacity(fields.len());
-        for (name, value) in fields {
-            let wrong = || {
-                ApiError::illegal(format!(
-                    "{place} needs a simple value for field [{}]",
-                    brief(&name)
-                ))
-            };
-            let text = json::scalar(value).ok_or_else(wrong)?;
-            let old_name = OLD_NAMES.iter().find(|old| is_typed && **old == name);
-            values.push((old_name.map_or(name, |old| old[1..].into()), text));
+        for (name, _) in &mut fields {
+            if let Some(old) = OLD_NAMES.iter().find(|old| is_typed && *old == name) {
+                *name = old[1..].into();
+            }
         }
-        if values.iter().all(|(name, _)| name != "routing") {
-            values.extend(defaults.routing.as_deref().map(|it| ("routing".into(), it.into())));
+        let mut params = Params::new(place, Vec::with_capacity(fields.len()));
+        params.add_fields(fields)?;
+        for (name, default) in [("routing", &defaults.routing), ("fence", &defaults.fence)] {
+            default.iter().for_each(|value| params.add_default(name, value));
         }
-        let mut params = Params::new(place, values);
         let address = Address([
             params.text("_index")?.or(defaults.url.index.map(Cow::Borrowed)),
             params.text("_type")?.or(defaults.url.doc_type.map(Cow::Borrowed)),

@@ -61,6 +61,7 @@ pub(in crate::http) async fn multi_get(
             return Err(ApiError::invalid(format!("{name} is missing for doc {number}")));
         }
         let (item, operation) = Item::read(url, shape, &mut params)?;
+        options::check_fence(operation.operation.fence, &options)?;
         claim.grow(item.text_bytes() + operation.operation.routing().len())?;
         items.push(item);
         operations.push(operation);

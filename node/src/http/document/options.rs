@@ -1,6 +1,7 @@
 //! The parameters that say how a whole request is run.
 
 use pawl_cluster::{ActiveCopies, Options, Source};
+use pawl_proto::Token;
 
 use crate::http::error::{ApiError, Result};
 use crate::http::params::Params;
@@ -50,6 +51,18 @@ pub(super) fn for_reads(params: &mut Params<'_>) -> Result<Options> {
         Some(_) => Source::Primary,
     };
     Ok(Options { timeout: params.timeout()?, source, active_copies: ActiveCopies::Count(1) })
+}
+
+/// Refuses a fence beside either opt-out, whose answers come before a mark is safe.
+pub(super) fn check_fence(fence: Option<Token>, options: &Options) -> Result<()> {
+    let opt_out = match options.source {
+        _ if fence.is_none() => return Ok(()),
+        Source::Primary => return Ok(()),
+        Source::PrimaryAlone => "replication=async",
+        Source::Local => "preference=_local",
+        Source::Replica => "preference=_replica",
+    };
+    Err(ApiError::invalid(format!("a fence cannot be used with {opt_out}")))
 }
 
 pub(in crate::http) fn active_copies(params: &mut Params<'_>) -> Result<Option<ActiveCopies>> {

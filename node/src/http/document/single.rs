@@ -36,6 +36,7 @@ pub(in crate::http) async fn write(
         _ => Default::default(),
     };
     let mut write = Write::new(url, verb, shape, &mut request.params, key.map(str::to_owned))?;
+    options::check_fence(write.fence, &options)?;
     let body = match verb {
         Verb::Delete => request.finish_without_body().map(|()| Bytes::new())?,
         Verb::Update if manner.names_script() && !request.has_body() => Bytes::from_static(b"{}"),
@@ -74,6 +75,7 @@ async fn find(api: &Api, mut request: Request<'_>, url: Url<'_>) -> Result<(Item
     let options = options::for_reads(&mut request.params)?;
     let shape = Shape::from_params(&mut request.params)?;
     let (item, operation) = Item::read(url, shape, &mut request.params)?;
+    options::check_fence(operation.operation.fence, &options)?;
     request.finish_without_body()?;
     let hit = item.found(run(api, &request, operation, options).await, api).await?;
     Ok((item, hit))

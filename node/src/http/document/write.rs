@@ -5,7 +5,7 @@ use base64::prelude::BASE64_URL_SAFE_NO_PAD;
 use bytes::Bytes;
 use pawl_cluster::{Client, Request};
 use pawl_proto::operation::{Action, Condition};
-use pawl_proto::{Delete, Idempotency};
+use pawl_proto::{Delete, Idempotency, Token};
 use sha2::{Digest, Sha256};
 
 use super::condition::Given;
@@ -49,6 +49,8 @@ pub(super) struct Write {
     pub verb: Verb,
     has_id: bool,
     routing: Option<String>,
+    pub fence: Option<Token>,
+    ttl_ms: Option<u64>,
     idempotency_key: Option<String>,
 }
 
@@ -88,6 +90,8 @@ impl Write {
         params.number::<u32>("retry_on_conflict")?;
         super::options::refuse_ingest(params)?;
         let (routing, given) = (item::routing(params)?, Given::for_write(params)?);
+        let fence = params.token("fence")?;
+        let ttl_ms = if verb == Verb::Delete { None } else { params.ttl_ms()? };
         params.finish()?;
         if url.id.is_none() && matches!(verb, Verb::Update | Verb::Delete) {
             return Err(ApiError::invalid("id is missing"));
@@ -95,7 +99,7 @@ impl Write {
         let condition = given.condition(verb == Verb::Create || url.id.is_none())?;
         let shape = if verb == Verb::Update { shape } else { Shape::default() };
         let item = Item::new(url, condition, shape)?;
-        Ok(Self { item, verb, has_id: url.id.is_some(), routing, idempotency_key })
+        Ok(Self { item, verb, has_id: url.id.is_some(), routing, fence, ttl_ms, idempotency_key })
     }
 
     /// About how much memory its texts will take, in the request and in the answer.
@@ -127,11 +131,12 @@ impl Write {
             Body::Source(source) => Action::Index(source),
             Body::Update(body) => self.update(*body, in_url, scripts).await?,
         };
-        let mut request = self.item.request(self.routing.take(), action)?;
+        let mut request = self.item.request(self.routing.take(), self.fence, action)?;
+        request.operation.ttl_ms = self.ttl_ms;
         request.operation.idempotency =
             self.idempotency_key.take().zip(digest).map(|(key, digest)| Idempotency {
                 key,
-                fingerprint: fingerprint(digest, self.item.condition),
+                fingerprint: fingerprint(digest, self.item.condition, self.ttl_ms),
             });
         Ok(request)
     }
@@ -186,9 +191,11 @@ fn digest(verb: Verb, body: &[u8], in_url: &str) -> Sha256 {
 }
 
 /// Stands for what the client asked for. It is stored, so it must never change for the same request.
-fn fingerprint(digest: Sha256, condition: Option<Condition>) -> Bytes {
+/// The fence is no part of it: a repeat may come under a later lease.
+fn fingerprint(digest: Sha256, condition: Option<Condition>, ttl_ms: Option<u64>) -> Bytes {
     let mut encoded = Vec::new();
     condition.inspect(|it| it.encode(&mut encoded));
+    encoded.extend(ttl_ms.iter().flat_map(|ttl_ms| ttl_ms.to_be_bytes()));
     Bytes::copy_from_slice(&digest.chain_update(encoded).finalize()[..FINGERPRINT_BYTES])
 }
 

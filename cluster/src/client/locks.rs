@@ -1,0 +1,90 @@
+//! Requests of the lock service.
+//!
+//! Dropping one of these futures is how a client leaves: its place in the queue is given up, and so
+//! is a lease that it has not been told of.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use pawl_proto::lease_request::Action;
+use pawl_proto::{Acquire, Held, Hold, Terms};
+
+use super::{Client, Deadline};
+use crate::lease::{Errand, LockPage, LockQuery, Verdict};
+use crate::machine::{Call, Failure, Reply};
+use crate::timing::{ANSWER_GRACE, Ticks};
+
+/// How a lock is held. The stronger mode is the greater.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Mode {
+    /// Beside any number of other shared holders.
+    Shared,
+    /// Alone.
+    Exclusive,
+}
+
+/// A request for a lease.
+#[derive(Clone, Debug)]
+pub struct Wish {
+    /// Who asks. The same owner asking for the same locks renews the lease that it has.
+    pub owner: String,
+    /// The locks, all of which are granted or none.
+    pub locks: BTreeMap<String, Mode>,
+    /// How long the lease lasts after its grant, and after each renewal.
+    pub ttl_ms: u64,
+    /// How long to stand in the queue.
+    pub wait: Duration,
+}
+
+impl Client {
+    /// Asks for a lease. `timeout` is how long each step may wait for a Raft leader's word.
+    pub async fn acquire(&self, wish: Wish, timeout: Duration) -> Result<Verdict, Failure> {
+        let Wish { owner, locks, ttl_ms, wait } = wish;
+        let holds =
+            locks.into_iter().map(|(name, mode)| Hold { name, shared: mode == Mode::Shared });
+        let (terms, wait) = (Terms { owner, holds: holds.collect() }, Ticks::covering(wait));
+        let acquire = Acquire { terms, ttl_ms, may_wait: wait > Ticks(0) };
+        self.decide(Action::Acquire(acquire), wait, timeout).await
+    }
+
+    /// Starts a lease's time again.
+    pub async fn renew(&self, held: Held, timeout: Duration) -> Result<Verdict, Failure> {
+        self.decide(Action::Renew(held), Ticks(0), timeout).await
+    }
+
+    /// Ends a lease, with all its locks.
+    pub async fn release(&self, held: Held, timeout: Duration) -> Result<Verdict, Failure> {
+        self.decide(Action::Release(held), Ticks(0), timeout).await
+    }
+
+    /// Ends every lease that holds the lock `name`.
+    pub async fn force(&self, name: String, timeout: Duration) -> Result<Verdict, Failure> {
+        self.decide(Action::Force(name), Ticks(0), timeout).await
+    }
+
+    /// Some locks, with every grant and release that was committed before this call.
+    pub async fn locks(&self, query: LockQuery, timeout: Duration) -> Result<LockPage, Failure> {
+        let deadline = Deadline::after(timeout);
+        self.formed(deadline).await?;
+        match self.0.inbox.call(Call::List(query, deadline.ticks().max(ANSWER_GRACE))).await {
+            Some(Reply::Listed(result)) => result,
+            _ => Err(Failure::Stopping),
+        }
+    }
+
+    async fn decide(
+        &self,
+        action: Action,
+        wait: Ticks,
+        timeout: Duration,
+    ) -> Result<Verdict, Failure> {
+        self.formed(Deadline::after(timeout)).await?;
+        let (here, timeout) = (Arc::new(()), Ticks::covering(timeout).max(ANSWER_GRACE));
+        let errand = Errand { action, wait, timeout, presence: Arc::downgrade(&here) };
+        match self.0.inbox.call(Call::Lease(errand)).await {
+            Some(Reply::Decided(result)) => result,
+            _ => Err(Failure::Unknown),
+        }
+    }
+}
