@@ -15,10 +15,10 @@ use tokio::time::sleep;
 use crate::Rng;
 use crate::process::{Cluster, PATIENCE};
 use crate::proxy::Route;
-use crate::workload::{self, Client, History, Pace};
+use crate::workload::{self, Client, History, Pace, Role};
 
 const NODES: usize = 3;
-const CLIENTS: u64 = 9;
+const CLIENTS: [(Role, usize); 3] = [(Role::Writer, 9), (Role::Locker, 6), (Role::Watcher, 1)];
 const PACE: Pace = Pace { think_ms: 10, timeout_ms: 5000, lock_share: 0.25, roaming: 0.2 };
 
 /// Runs for about `duration`. The seed picks the faults and requests, but not their timing.
@@ -27,10 +27,11 @@ pub async fn run(program: &Path, duration: Duration, seed: u64) -> Result<()> {
     let mut cluster = Cluster::start_behind_proxies(program, NODES).await;
     workload::prepare(&mut cluster.clients(PATIENCE), 3, 2).await;
     let (history, stop) = (History::default(), Arc::new(AtomicBool::new(false)));
-    let clients = (0..CLIENTS).map(|_| {
+    let roles = CLIENTS.into_iter().flat_map(|(role, count)| std::iter::repeat_n(role, count));
+    let clients = roles.map(|role| {
         let (nodes, rng) =
             (cluster.clients(Duration::from_secs(8)), Rng::seed_from_u64(rng.random()));
-        tokio::spawn(Client::new(nodes, history.clone(), PACE, rng).run(stop.clone()))
+        tokio::spawn(Client::new(nodes, history.clone(), PACE, rng).run(role, stop.clone()))
     });
     let clients: Vec<_> = clients.collect();
     let (start, mut faults) = (Instant::now(), BTreeMap::<_, u64>::new());

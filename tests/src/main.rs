@@ -14,6 +14,9 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 enum Command {
     /// Run the simulator
     Sim {
+        /// What the clients do
+        #[arg(long, default_value = "documents")]
+        workload: sim::Workload,
         /// The first seed
         #[arg(long, default_value_t = 0)]
         seed: u64,
@@ -74,9 +77,9 @@ fn main() -> anyhow::Result<ExitCode> {
         tokio::runtime::Builder::new_current_thread().enable_all().build()?,
     );
     match Command::parse() {
-        Command::Sim { seed, seeds, jobs, max_failures } => {
+        Command::Sim { workload, seed, seeds, jobs, max_failures } => {
             let jobs = jobs.unwrap_or(std::thread::available_parallelism()?.get());
-            sim::swarm(seed..seed + seeds, jobs, max_failures).map(drop)
+            sim::swarm(workload, seed..seed + seeds, jobs, max_failures).map(drop)
         }
         Command::Chaos { seconds, seed } => {
             runtime.block_on(chaos::run(&program, Duration::from_secs(seconds), seed))

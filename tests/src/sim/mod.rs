@@ -15,6 +15,6 @@ mod run;
 mod swarm;
 
 pub use cluster::{Cluster, Ending, now};
-pub use plan::Plan;
+pub use plan::{Plan, Workload};
 pub use run::{Report, run};
 pub use swarm::swarm;

@@ -3,13 +3,14 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
+use pawl_cluster::counters::Counter;
 use rand::seq::{IndexedRandom, IteratorRandom};
 use rand::{RngExt, SeedableRng};
 use tokio::sync::mpsc::UnboundedSender;
 
 use super::cluster::{Life, name};
 use super::node::CONTACT;
-use super::{Cluster, Ending, Plan};
+use super::{Cluster, Ending, Plan, Workload};
 use crate::Rng;
 use crate::workload::INDICES;
 
@@ -17,7 +18,7 @@ use crate::workload::INDICES;
 pub(super) enum Fault {
     Crash,
     CrashAll,
-    /// Strikes each new primary soon after its promotion.
+    /// Strikes each new primary, or Raft leader, soon after its promotion.
     Hunt,
     Pause,
     Stop,
@@ -84,6 +85,9 @@ pub(super) struct Nemesis {
     later: Vec<(Duration, Later)>,
     /// Strikes left, the term that was last struck, and when to strike the next.
     hunt: (u32, u64, Option<Duration>),
+    /// By each machine, in its present run.
+    elections_won: Vec<u64>,
+    winner: Option<(u64, usize)>,
 }
 
 impl Nemesis {
@@ -104,6 +108,8 @@ impl Nemesis {
             start_at: vec![None; plan.nodes + plan.spares],
             later: Vec::new(),
             hunt: (0, 0, None),
+            elections_won: vec![0; plan.nodes + plan.spares],
+            winner: None,
         }
     }
 
@@ -121,6 +127,7 @@ impl Nemesis {
                 cluster.start(number);
             }
         }
+        self.follow_elections(cluster);
         self.go_on_hunting(cluster);
         if now >= self.strike_at {
             self.strike_at =
@@ -315,9 +322,11 @@ impl Nemesis {
 
     fn go_on_hunting(&mut self, cluster: &mut Cluster) {
         let (now, (left, last_term, strike_at)) = (cluster.sim.elapsed(), self.hunt);
-        let Some((term, primary)) = (left > 0).then(|| self.primary(0, cluster)).flatten() else {
-            return;
+        let quarry = || match self.plan.workload {
+            Workload::Documents => self.primary(0, cluster),
+            Workload::Locks => self.leader(),
         };
+        let Some((term, primary)) = (left > 0).then(quarry).flatten() else { return };
         match strike_at {
             None if term > last_term => {
                 self.hunt.2 = Some(now + Duration::from_millis(self.rng.random_range(0..300)))
@@ -333,12 +342,33 @@ impl Nemesis {
         }
     }
 
-    /// Half of all faults are aimed at a primary.
+    /// Half of all faults are aimed at a primary. Under the lock workload, half go to the Raft
+    /// leader first.
     fn victim(&mut self, cluster: &Cluster) -> usize {
+        if let Some((_, leader)) = self.leader()
+            && self.plan.workload == Workload::Locks
+            && self.rng.random()
+        {
+            return leader;
+        }
         let shard = self.rng.random_range(0..self.plan.shards);
         let primary = self.primary(shard as usize, cluster).filter(|_| self.rng.random());
         let any = *self.members.iter().choose(&mut self.rng).expect("there are members");
         primary.map_or(any, |(_, number)| number)
+    }
+
+    /// How many elections have been won, and the machine that won the last.
+    fn leader(&self) -> Option<(u64, usize)> {
+        self.winner.filter(|(_, number)| self.members.contains(number))
+    }
+
+    fn follow_elections(&mut self, cluster: &Cluster) {
+        for (number, node) in cluster.world.lock().nodes.iter().enumerate() {
+            let won = node.client.as_ref().map_or(0, |it| it.counters().get(Counter::ElectionsWon));
+            if won > std::mem::replace(&mut self.elections_won[number], won) {
+                self.winner = Some((self.winner.map_or(1, |(count, _)| count + 1), number));
+            }
+        }
     }
 
     /// The latest term of a shard that any node knows, and the machine of its primary.

@@ -6,12 +6,22 @@ use rand::{RngExt, SeedableRng};
 
 use super::nemesis::Fault;
 use crate::Rng;
-use crate::workload::Pace;
+use crate::workload::{Pace, Role};
+
+/// What the clients of a run are about.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+pub enum Workload {
+    /// Every operation on documents, with faults aimed at primaries.
+    Documents,
+    /// Leases and fences, with faults aimed at the Raft leader too.
+    Locks,
+}
 
 /// The shape of one run. Times are the longest of their kind.
 #[derive(Clone, Debug)]
 #[allow(missing_docs, reason = "each field is what its name says")]
 pub struct Plan {
+    pub workload: Workload,
     pub seed: u64,
     pub nodes: usize,
     /// Machines that may join.
@@ -26,7 +36,7 @@ pub struct Plan {
     pub disk_latency_ms: u64,
     /// How far a node's clock rate may be from the true one.
     pub drift: f64,
-    pub clients: usize,
+    pub clients: Vec<Role>,
     pub pace: Pace,
     pub safety_ms: u64,
     pub between_faults_ms: u64,
@@ -40,7 +50,7 @@ pub struct Plan {
 
 impl Plan {
     /// The plan of a seed.
-    pub fn new(seed: u64) -> Self {
+    pub fn new(workload: Workload, seed: u64) -> Self {
         fn pick<T: Copy>(rng: &mut Rng, choices: &[T]) -> T {
             *choices.choose(rng).expect("there are choices")
         }
@@ -50,6 +60,7 @@ impl Plan {
             faults.extend(std::iter::repeat_n(fault, weight * pick(rng, &[0, 0, 1, 1, 3])));
         }
         Self {
+            workload,
             seed,
             nodes: pick(rng, &[3, 3, 5]),
             spares: if faults.contains(&Fault::Join) { 2 } else { 0 },
@@ -67,14 +78,19 @@ impl Plan {
             network_latency_ms: pick(rng, &[20, 50, 150]),
             disk_latency_ms: pick(rng, &[1, 8, 25]),
             drift: pick(rng, &[0.0, 0.01, 0.2]),
-            clients: rng.random_range(3..=8),
+            clients: match (workload, rng.random_range(3..=8_usize)) {
+                (Workload::Documents, count) => vec![Role::Writer; count],
+                (Workload::Locks, count) => {
+                    [vec![Role::Locker; count + 2], vec![Role::Watcher]].concat()
+                }
+            },
             pace: Pace {
                 think_ms: pick(rng, &[10, 50]),
                 timeout_ms: pick(rng, &[300, 1500, 4000]),
                 lock_share: pick(rng, &[0.05, 0.25, 0.6]),
                 roaming: pick(rng, &[0.05, 0.5]),
             },
-            safety_ms: 10_000,
+            safety_ms: if workload == Workload::Locks { 30_000 } else { 10_000 },
             between_faults_ms: pick(rng, &[600, 1500, 3000]),
             fault_ms: pick(rng, &[400, 2500, 5000]),
             loss: pick(rng, &[0.0, 0.0, 0.003, 0.02]),

@@ -12,7 +12,7 @@ use rand::SeedableRng;
 use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
 
 use super::nemesis::Nemesis;
-use super::{Cluster, Plan};
+use super::{Cluster, Plan, Workload};
 use crate::Rng;
 use crate::http::{Answer, Nodes};
 use crate::workload::{self, Client, History};
@@ -33,12 +33,12 @@ pub struct Report {
 }
 
 /// Runs a seed, and holds what happened against every promise.
-pub fn run(seed: u64) -> Result<Report> {
-    let plan = Plan::new(seed);
+pub fn run(workload: Workload, seed: u64) -> Result<Report> {
+    let plan = Plan::new(workload, seed);
     tracing::info!("{plan:?}");
     let mut cluster = Cluster::new(&plan);
     let connect = cluster.connector(Duration::from_millis(plan.pace.timeout_ms + 3000));
-    let (history, stop) = (History::default(), Arc::new(AtomicBool::new(false)));
+    let (history, stop) = (History::with_drift(plan.drift), Arc::new(AtomicBool::new(false)));
     let (operator, orders) = unbounded_channel();
     let (is_prepared, expected_nodes) = (Rc::new(Cell::new(false)), Rc::new(Cell::new(0)));
     cluster.sim.client("clients", {
@@ -48,10 +48,11 @@ pub fn run(seed: u64) -> Result<Report> {
             let mut nodes = connect();
             workload::prepare(&mut nodes, plan.shards, plan.replicas).await;
             is_prepared.set(true);
-            let clients = (0..plan.clients as u64).map(|number| {
+            let clients = (0..).zip(&plan.clients).map(|(number, role)| {
                 let rng = Rng::seed_from_u64(plan.seed << 8 | number);
                 tokio::spawn(
-                    Client::new(connect(), history.clone(), plan.pace, rng).run(stop.clone()),
+                    Client::new(connect(), history.clone(), plan.pace, rng)
+                        .run(*role, stop.clone()),
                 )
             });
             let clients: Vec<_> = clients.collect();

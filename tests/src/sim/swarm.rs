@@ -7,6 +7,9 @@ use std::sync::Mutex;
 use std::time::Instant;
 
 use anyhow::{Result, anyhow, ensure};
+use clap::ValueEnum;
+
+use super::Workload;
 
 #[derive(Default)]
 struct Tally {
@@ -17,16 +20,22 @@ struct Tally {
 
 /// Runs seeds on `jobs` threads, and prints each failure and what the others reached. It gives up
 /// after `max_failures`. Returns the number of runs that reached each fault or path.
-pub fn swarm(seeds: Range<u64>, jobs: usize, max_failures: usize) -> Result<BTreeMap<String, u64>> {
+pub fn swarm(
+    workload: Workload,
+    seeds: Range<u64>,
+    jobs: usize,
+    max_failures: usize,
+) -> Result<BTreeMap<String, u64>> {
     let (start, queue, tally) =
         (Instant::now(), Mutex::new(seeds.clone()), Mutex::<Tally>::default());
+    let name = workload.to_possible_value().map(|it| it.get_name().to_owned()).unwrap_or_default();
     let next = || {
         let has_given_up = tally.lock().expect("no tally panics").failed.len() >= max_failures;
         queue.lock().expect("no queue panics").next().filter(|_| !has_given_up)
     };
     let work = || {
         while let Some(seed) = next() {
-            let result = catch_unwind(|| super::run(seed))
+            let result = catch_unwind(|| super::run(workload, seed))
                 .unwrap_or_else(|_| Err(anyhow!("a node panicked")));
             let mut tally = tally.lock().expect("no tally panics");
             match result {
@@ -44,7 +53,7 @@ pub fn swarm(seeds: Range<u64>, jobs: usize, max_failures: usize) -> Result<BTre
                 }
                 Err(error) => {
                     println!(
-                        "seed {seed} FAILED: {error:#}\nreplay: PAWL_LOG=info cargo run --release -p pawl-tests -- sim --seed {seed}"
+                        "seed {seed} FAILED: {error:#}\nreplay: PAWL_LOG=info cargo run --release -p pawl-tests -- sim --workload {name} --seed {seed}"
                     );
                     tally.failed.push(seed);
                 }

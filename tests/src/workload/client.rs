@@ -32,8 +32,19 @@ pub struct Pace {
     pub roaming: f64,
 }
 
+/// What a client does.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Role {
+    /// It reads and writes documents.
+    Writer,
+    /// It takes locks, and writes under them.
+    Locker,
+    /// It lists who holds them and who waits.
+    Watcher,
+}
+
 /// What an answer, or its absence, says of a write.
-enum Told {
+pub(super) enum Told {
     Definite(Value),
     Refused,
     Unknown,
@@ -43,9 +54,9 @@ enum Told {
 pub struct Client {
     nodes: Nodes,
     node: usize,
-    history: History,
-    pace: Pace,
-    rng: Rng,
+    pub(super) history: History,
+    pub(super) pace: Pace,
+    pub(super) rng: Rng,
     /// The last read of each register that is in use.
     reads: BTreeMap<String, Value>,
 }
@@ -64,20 +75,19 @@ impl Client {
     }
 
     /// Works until `stop` is set.
-    pub async fn run(mut self, stop: Arc<AtomicBool>) {
+    pub async fn run(mut self, role: Role, stop: Arc<AtomicBool>) {
         while !stop.load(Ordering::Relaxed) {
-            self.step().await;
+            match role {
+                Role::Writer => self.document_step(self.history.next_step()).await,
+                Role::Locker => self.lock_step(self.history.next_step()).await,
+                Role::Watcher => self.watch().await,
+            }
             let pause = self.rng.random_range(0..=self.pace.think_ms);
             tokio::time::sleep(Duration::from_millis(pause)).await;
         }
     }
 
-    async fn step(&mut self) {
-        let step = {
-            let mut record = self.history.record();
-            record.steps += 1;
-            record.steps
-        };
+    async fn document_step(&mut self, step: u64) {
         if self.rng.random_bool(self.pace.roaming) {
             self.roam();
         }
@@ -279,7 +289,7 @@ impl Client {
     }
 
     /// Sends a request whose path has a `?`, with the timeout added.
-    async fn send(&mut self, request: &str, headers: &[(&str, &str)]) -> Told {
+    pub(super) async fn send(&mut self, request: &str, headers: &[(&str, &str)]) -> Told {
         let request = request.replacen('?', &format!("?timeout={}ms&", self.pace.timeout_ms), 1);
         let (status, told) = match self.nodes.0[self.node].send(&request, headers).await {
             Ok(Answer { status, json, .. }) => (status, classify(status, json)),
@@ -311,11 +321,11 @@ impl Client {
         change(self.history.record().ledgers.entry(format!("/{index}/_doc/{id}")).or_default());
     }
 
-    fn surprise(&self, request: &str, json: &Value) {
+    pub(super) fn surprise(&self, request: &str, json: &Value) {
         self.history.record().surprises.push(format!("{request} -> {json}"));
     }
 
-    fn roam(&mut self) {
+    pub(super) fn roam(&mut self) {
         self.node = self.rng.random_range(0..self.nodes.0.len());
     }
 }

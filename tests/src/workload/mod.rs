@@ -4,18 +4,24 @@
 //! Two kinds of document are used, each as a shard document and as a lock document. A *register*
 //! takes every operation and condition, and its history must be linearizable. A *ledger* is only
 //! appended to, so its final content shows exactly which writes took effect, and how often.
+//!
+//! Other clients take [`locks`], and write under them.
 
 mod client;
 mod ledger;
+mod locks;
 mod register;
+mod span;
 
 use std::collections::BTreeMap;
-use std::sync::{Arc, Mutex, MutexGuard};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
 
 use anyhow::{Result, bail};
+use tokio::time::Instant;
 
-pub use client::{Client, Pace};
+pub use client::{Client, Pace, Role};
 
+use self::span::{Moment, Span};
 use crate::http::Nodes;
 
 /// The indices that [`prepare`] makes.
@@ -30,6 +36,7 @@ struct Record {
     steps: u64,
     registers: BTreeMap<String, register::History>,
     ledgers: BTreeMap<String, ledger::History>,
+    locks: locks::Record,
     /// Answers that no promise allows, whatever else happened.
     surprises: Vec<String>,
     /// How often each status came, with 0 for none.
@@ -37,18 +44,47 @@ struct Record {
 }
 
 /// The record, shared by the clients.
-#[derive(Clone, Debug, Default)]
-pub struct History(Arc<Mutex<Record>>);
+#[derive(Clone, Debug)]
+pub struct History {
+    record: Arc<Mutex<Record>>,
+    /// The first moment. It is read where the clients run, whose clock may be simulated.
+    epoch: Arc<OnceLock<Instant>>,
+    /// How much of its time to live a lease is sure to last.
+    lease_share: f64,
+}
+
+impl Default for History {
+    fn default() -> Self {
+        Self::with_drift(0.0)
+    }
+}
 
 impl History {
+    /// For nodes whose clocks may be faster than the clients' by the fraction `drift`. Up to 1%,
+    /// that must shorten no lease.
+    pub fn with_drift(drift: f64) -> Self {
+        let lease_share = (1.01 / (1.0 + drift)).min(1.0);
+        Self { record: Arc::default(), epoch: Arc::default(), lease_share }
+    }
+
     fn record(&self) -> MutexGuard<'_, Record> {
-        self.0.lock().expect("no client panics")
+        self.record.lock().expect("no client panics")
     }
 
     fn now(&self) -> i64 {
         let mut record = self.record();
         record.clock += 1;
         record.clock
+    }
+
+    fn next_step(&self) -> u64 {
+        let mut record = self.record();
+        record.steps += 1;
+        record.steps
+    }
+
+    fn moment(&self) -> Moment {
+        Moment { order: self.now(), at: self.epoch.get_or_init(Instant::now).elapsed() }
     }
 
     /// How often each status came, with 0 for a request that got no answer.
@@ -88,6 +124,7 @@ impl History {
                 }
             }
         }
+        locks::read_back(self, nodes).await;
     }
 
     /// Runs every checker. The error names the first promise that was broken.
@@ -104,7 +141,7 @@ impl History {
                 .check()
                 .map_err(|broken| anyhow::anyhow!("{broken}, in {path}:\n{register}"))?;
         }
-        Ok(())
+        record.locks.check(self.lease_share)
     }
 }
 

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use pawl_tests::bench::Counting;
 use pawl_tests::process::{Cluster, PATIENCE};
-use pawl_tests::workload::{self, Client, History, Pace};
+use pawl_tests::workload::{self, Client, History, Pace, Role};
 use pawl_tests::{Rng, chaos};
 use rand::SeedableRng;
 use rustix::process::Signal;
@@ -27,7 +27,8 @@ async fn killing_every_node_under_load_loses_nothing() {
     let client = |seed| {
         Client::new(cluster.clients(PATIENCE), history.clone(), pace, Rng::seed_from_u64(seed))
     };
-    let clients: Vec<_> = (0..8).map(|seed| tokio::spawn(client(seed).run(stop.clone()))).collect();
+    let clients: Vec<_> =
+        (0..8).map(|seed| tokio::spawn(client(seed).run(Role::Writer, stop.clone()))).collect();
     let load = Counting::start(&cluster, "counts", &[0, 1, 2], 4);
     for _ in 0..3 {
         load.wait_for(500).await;

@@ -1,7 +1,7 @@
 //! A fixed sample of the simulator's seeds.
 
 use pawl_cluster::counters::Counter;
-use pawl_tests::sim;
+use pawl_tests::sim::{self, Workload::*};
 
 const FAULTS_AND_ANSWERS: &str = "kills, power cuts, power cuts of the whole cluster, pauses, \
     crashes of one new primary after another, graceful stops, partitions of one node, \
@@ -21,24 +21,28 @@ const REGRESSIONS: &[(u64, &str)] = &[
 
 #[test]
 fn a_sample_of_seeds_keeps_every_promise_and_reaches_the_rare_paths() {
-    let reached = sim::swarm(0..120, 2, 1).unwrap();
+    let samples = [(Documents, 0..120), (Locks, 0..20)];
+    let reached = samples.map(|(workload, seeds)| sim::swarm(workload, seeds, 2, 1).unwrap());
     let counters = Counter::ALL.iter().map(|counter| counter.name());
     let expected = counters.chain(FAULTS_AND_ANSWERS.split(", "));
-    let missed: Vec<&str> =
-        expected.filter(|name| reached.get(*name).is_none_or(|runs| *runs == 0)).collect();
+    let is_missed =
+        |name: &&str| reached.iter().all(|it| it.get(*name).is_none_or(|runs| *runs == 0));
+    let missed: Vec<&str> = expected.filter(is_missed).collect();
     assert!(missed.is_empty(), "no run reached {missed:?}");
 }
 
 #[test]
 fn seeds_that_once_failed_pass() {
     for (seed, cause) in REGRESSIONS {
-        sim::run(*seed).unwrap_or_else(|error| panic!("seed {seed} ({cause}): {error:#}"));
+        sim::run(Documents, *seed)
+            .unwrap_or_else(|error| panic!("seed {seed} ({cause}): {error:#}"));
     }
 }
 
 #[test]
 fn the_same_seed_gives_the_same_run() {
-    let reports = [1, 2, 3, 1, 2, 3].map(|seed| sim::run(seed).unwrap());
-    assert!(reports[..3] == reports[3..]);
+    let runs = [(Documents, 1), (Documents, 2), (Documents, 3), (Locks, 1)];
+    let [reports, again] = [(); 2].map(|()| runs.map(|(it, seed)| sim::run(it, seed).unwrap()));
+    assert!(reports == again);
     assert!(reports[0] != reports[1]);
 }
