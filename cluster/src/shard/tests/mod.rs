@@ -2,6 +2,7 @@
 
 mod answers;
 mod failover;
+mod fences;
 mod in_sync;
 mod rebuild;
 mod rig;

@@ -6,7 +6,7 @@ use pawl_proto::peer_message::Kind;
 use super::rig::*;
 use crate::counters::Counter;
 
-/// A rig in which C has missed a write of `x`, the log has let go of it, and C has been told to
+/// A rig in which C has missed a write of `x` with fence 7, the log has let go of it, and C has been told to
 /// start over. Its link to A is cut, with its first pull on the wire.
 fn rebuilding() -> (Rig, Forward) {
     let mut rig = Rig::new(&[A, B, C]);
@@ -14,7 +14,7 @@ fn rebuilding() -> (Rig, Forward) {
     rig.lose_sight(A, C);
     rig.commit_proposals();
     rig.tell(&[A]);
-    let write = rig.send(A, vec![put("x")]);
+    let write = rig.send(A, vec![fenced(7, put("x"))]);
     rig.pass(2);
     rig.nodes[A].env.sizes.retained_bytes = usize::MAX;
     let heartbeat = pawl_proto::Heartbeat { hears_you: true, ..Default::default() };
@@ -41,7 +41,7 @@ fn is_rows(message: &Kind) -> bool {
 }
 
 #[test]
-fn request_ids_travel_with_a_rebuild() {
+fn request_ids_and_marks_travel_with_a_rebuild() {
     let (mut rig, write) = rebuilding();
     rig.mend(A, C);
     rig.commit_proposals();
@@ -49,6 +49,7 @@ fn request_ids_travel_with_a_rebuild() {
     rig.retry(C, &write);
     assert_eq!(rig.nodes[C].env.counters.get(Counter::CopiesRebuilt), 1);
     assert_eq!([rig.answer(&write), rig.ask(C, get("x"))], ["wrote 1", "found 1"]);
+    assert_eq!(rig.ask(C, fenced(6, put("x"))), "refused");
 }
 
 #[test]

@@ -344,3 +344,7 @@ pub fn delete(id: &str) -> Operation {
 pub fn when(condition: operation::Condition, operation: Operation) -> Operation {
     Operation { condition: Some(condition), ..operation }
 }
+
+pub fn fenced(fence: u64, operation: Operation) -> Operation {
+    Operation { fence: Some(Token(fence)), ..operation }
+}
