@@ -1,11 +1,15 @@
 //! The command line.
 
+use std::ffi::OsString;
 use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::{Args, Parser};
+use pawl_cluster::timing::LEASE_TTL_MAX;
 
 use crate::http::parse_duration;
+
+const YEAR: Duration = Duration::from_hours(365 * 24);
 
 /// A replicated document store that speaks the Elasticsearch API and makes concurrent writes safe.
 #[derive(Debug, Parser)]
@@ -17,6 +21,55 @@ pub enum Command {
     Node(Box<NodeArgs>),
     /// Let a stopped node lead again, after most of its cluster was lost for good
     Salvage(SalvageArgs),
+    /// Run a command while holding a lock, with its token in PAWL_FENCE
+    #[command(after_help = LOCK_STATUSES)]
+    Lock(LockArgs),
+    /// What `pawl lock` starts its command through
+    #[command(hide = true)]
+    Tether(TetherArgs),
+}
+
+const LOCK_STATUSES: &str = "\
+The exit status is the command's, or:
+   75  the lock was not free within --wait
+  124  the lease could not be renewed, so the command was stopped
+  125  the cluster could not be reached, or refused the request
+  126  the command could not be run
+  127  the command was not found";
+
+#[derive(Debug, Args)]
+pub struct LockArgs {
+    /// The nodes to ask
+    #[arg(long, value_name = "URL,...", value_delimiter = ',', value_parser = url)]
+    #[arg(env = "PAWL_URL", default_value = "http://127.0.0.1:9200")]
+    pub url: Vec<String>,
+    /// Hold the lock beside other shared holders
+    #[arg(long, short)]
+    pub shared: bool,
+    /// Take NAME as a path, and hold a shared lock on each of its ancestors
+    #[arg(long)]
+    pub tree: bool,
+    /// How long the lock outlives this process, if it dies or is cut off
+    #[arg(long, value_name = "TIME", default_value = "30s", value_parser = ttl)]
+    pub ttl: Duration,
+    /// How long to wait for the lock; 0 does not wait [default: for ever]
+    #[arg(long, short, value_name = "TIME", value_parser = wait)]
+    pub wait: Option<Duration>,
+    /// What listings show as the holder, before its process id [default: the host's name]
+    #[arg(long, value_name = "LABEL")]
+    pub owner: Option<String>,
+    /// The lock's name
+    pub name: String,
+    /// The command and its arguments
+    #[arg(required = true, trailing_var_arg = true)]
+    pub command: Vec<OsString>,
+}
+
+#[derive(Debug, Args)]
+pub struct TetherArgs {
+    pub parent: i32,
+    #[arg(required = true, last = true)]
+    pub command: Vec<OsString>,
 }
 
 #[derive(Debug, Args)]
@@ -117,16 +170,59 @@ fn address(text: &str) -> Result<String, &'static str> {
     }
 }
 
+/// A node's address, from its URL or from as little as its host.
+fn url(text: &str) -> Result<String, &'static str> {
+    let expected = "expected a URL such as http://127.0.0.1:9200";
+    let uri: hyper::Uri = text.trim().trim_end_matches('/').parse().map_err(|_| expected)?;
+    let is_plain = uri.scheme().is_none_or(|scheme| *scheme == hyper::http::uri::Scheme::HTTP)
+        && uri.path_and_query().is_none_or(|path| path == "/");
+    match uri.authority().filter(|authority| is_plain && !authority.as_str().contains('@')) {
+        Some(authority) if authority.as_str() == authority.host() => {
+            Ok(format!("{authority}:9200"))
+        }
+        Some(authority) if authority.port().is_some() => Ok(authority.to_string()),
+        _ => Err(expected),
+    }
+}
+
+/// A shorter lease could not be renewed through the slightest delay.
+fn ttl(text: &str) -> Result<Duration, &'static str> {
+    let allowed = Duration::from_secs(1)..=LEASE_TTL_MAX;
+    Some(duration(text)?).filter(|it| allowed.contains(it)).ok_or("expected from 1s to 7d")
+}
+
+fn wait(text: &str) -> Result<Duration, &'static str> {
+    Some(duration(text)?).filter(|it| *it <= YEAR).ok_or("expected at most 365d")
+}
+
 fn member(text: &str) -> Result<(String, String), &'static str> {
     let (member, at) = text.split_once('=').ok_or("expected NAME=HOST:PORT")?;
     Ok((name(member.trim())?, address(at)?))
 }
 
 fn idle_timeout(text: &str) -> Result<Duration, &'static str> {
-    let allowed = Duration::from_millis(1)..=Duration::from_hours(365 * 24);
+    let allowed = Duration::from_millis(1)..=YEAR;
     Some(duration(text)?).filter(|it| allowed.contains(it)).ok_or("expected from 1ms to 365d")
 }
 
 fn duration(text: &str) -> Result<Duration, &'static str> {
     parse_duration(text).ok_or("expected a number and a unit, such as 30s or 5m")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_url_may_leave_out_its_scheme_and_its_port() {
+        for text in ["http://db:9200", " http://db:9200/ ", "HTTP://db", "db:9200", "db"] {
+            assert_eq!(url(text).as_deref(), Ok("db:9200"), "{text}");
+        }
+        assert_eq!(url("http://[::1]:9201").as_deref(), Ok("[::1]:9201"));
+        for text in
+            ["", "https://db", "http://db/index", "http://me:secret@db", "db:port", "db:99999"]
+        {
+            assert!(url(text).is_err(), "{text}");
+        }
+    }
 }

@@ -3,6 +3,7 @@
 mod cli;
 mod dev;
 pub mod http;
+mod lock;
 mod node;
 mod salvage;
 mod signals;
@@ -32,23 +33,27 @@ pub fn main() -> ExitCode {
             std::process::abort();
         }
     }));
-    match run(command) {
-        Ok(()) => ExitCode::SUCCESS,
-        Err(error) => {
-            eprintln!("pawl: {error:#}");
-            ExitCode::FAILURE
-        }
-    }
+    run(command).unwrap_or_else(|error| {
+        eprintln!("pawl: {error:#}");
+        ExitCode::FAILURE
+    })
 }
 
-fn run(command: Command) -> anyhow::Result<()> {
+fn run(command: Command) -> anyhow::Result<ExitCode> {
+    match command {
+        Command::Node(args) => block_on(node::run(*args))??,
+        Command::Salvage(args) => block_on(salvage::run(args))??,
+        Command::Dev(args) => block_on(dev::run(args))??,
+        Command::Lock(args) => return Ok(block_on(lock::run(args))?),
+        Command::Tether(args) => return Ok(lock::tether(args)),
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+fn block_on<T>(work: impl Future<Output = T>) -> std::io::Result<T> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-    let result = match command {
-        Command::Node(args) => runtime.block_on(node::run(*args)),
-        Command::Salvage(args) => runtime.block_on(salvage::run(args)),
-        Command::Dev(args) => runtime.block_on(dev::run(args)),
-    };
+    let result = runtime.block_on(work);
     // A read of standard input cannot be cancelled, so it must not be waited for.
     runtime.shutdown_background();
-    result
+    Ok(result)
 }

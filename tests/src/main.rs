@@ -1,6 +1,7 @@
 //! The long runs: many seeds, chaos, and benchmarks. Given one of `pawl`'s own commands it is
 //! `pawl`, which is how the tests get a binary that is always freshly built.
 
+use std::ffi::OsString;
 use std::process::ExitCode;
 use std::time::Duration;
 
@@ -9,6 +10,8 @@ use pawl_tests::{bench, chaos, sim};
 
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+const PAWL_COMMANDS: [&str; 5] = ["dev", "lock", "node", "salvage", "tether"];
 
 #[derive(Debug, Parser)]
 enum Command {
@@ -59,10 +62,8 @@ enum Command {
 }
 
 fn main() -> anyhow::Result<ExitCode> {
-    if std::env::args_os()
-        .nth(1)
-        .is_some_and(|command| command == "node" || command == "dev" || command == "salvage")
-    {
+    let is_pawls = |word: OsString| PAWL_COMMANDS.iter().any(|command| word == *command);
+    if std::env::args_os().nth(1).is_some_and(is_pawls) {
         return Ok(pawldb::main());
     }
     let filter =

@@ -1,0 +1,49 @@
+//! The signals that are passed on to the command.
+
+use std::fs::File;
+use std::future::poll_fn;
+use std::io;
+use std::task::Poll;
+
+use rustix::process::{Signal, getpgrp};
+use rustix::termios::tcgetpgrp;
+use tokio::signal::unix::{self, SignalKind};
+
+use super::family;
+
+const RELAYED: [Signal; 6] =
+    [Signal::HUP, Signal::INT, Signal::QUIT, Signal::TERM, Signal::USR1, Signal::USR2];
+
+/// Catches them from the moment that it is made.
+pub struct Relay(Vec<(Signal, unix::Signal)>);
+
+impl Relay {
+    /// A signal that is ignored stays so, for the command too.
+    pub fn new() -> io::Result<Self> {
+        let catch =
+            |signal: Signal| Ok((signal, unix::signal(SignalKind::from_raw(signal.as_raw()))?));
+        let heeded = RELAYED.into_iter().filter(|signal| !family::ignores(*signal));
+        heeded.map(catch).collect::<io::Result<_>>().map(Self)
+    }
+
+    /// The next that the command has not had already. A terminal sends Ctrl-C and Ctrl-\ to its
+    /// whole foreground job, and many programs take a second one as an order not to clean up.
+    pub async fn next(&mut self) -> Signal {
+        loop {
+            let signal = poll_fn(|context| {
+                let caught = self.0.iter_mut().find_map(|(signal, stream)| {
+                    stream.poll_recv(context).is_ready().then_some(*signal)
+                });
+                caught.map_or(Poll::Pending, Poll::Ready)
+            });
+            let signal = signal.await;
+            if !([Signal::INT, Signal::QUIT].contains(&signal) && is_in_foreground()) {
+                return signal;
+            }
+        }
+    }
+}
+
+fn is_in_foreground() -> bool {
+    File::open("/dev/tty").is_ok_and(|terminal| tcgetpgrp(&terminal) == Ok(getpgrp()))
+}
