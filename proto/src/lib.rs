@@ -16,7 +16,10 @@ pub use ids::{
 pub use schema::*;
 
 /// The format of the data folder, stamped on each journal segment.
-pub const DISK_FORMAT: u32 = 1;
+pub const DISK_FORMAT: u32 = 2;
+
+/// The oldest that is still read. Each format since has only added fields.
+pub const OLDEST_DISK_FORMAT: u32 = 1;
 
 /// The format of the messages between nodes, stamped on each connection.
-pub const WIRE_FORMAT: u32 = 1;
+pub const WIRE_FORMAT: u32 = 2;

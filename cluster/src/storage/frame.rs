@@ -9,7 +9,7 @@
 //! a misplaced block nor a document that holds a frame can be taken for one.
 
 use bytes::Bytes;
-use pawl_proto::{DISK_FORMAT, Frame};
+use pawl_proto::{DISK_FORMAT, Frame, OLDEST_DISK_FORMAT};
 use prost::Message;
 
 use super::{Result, StorageError};
@@ -25,6 +25,8 @@ pub(super) struct Scan {
     pub length: usize,
     /// Whether anything follows it.
     pub is_torn: bool,
+    /// Whether an earlier release began the segment.
+    pub is_outdated: bool,
 }
 
 /// The bytes that append a frame to a segment of length `offset`.
@@ -52,9 +54,10 @@ pub(super) fn scan(segment: u64, bytes: &Bytes) -> Result<Scan> {
     if let Some([_, format, _]) = words(bytes, 0)
         && bytes.starts_with(&segment_header(format))
     {
-        if format != DISK_FORMAT {
+        if !(OLDEST_DISK_FORMAT..=DISK_FORMAT).contains(&format) {
             return Err(StorageError::UnknownFormat(format));
         }
+        scan.is_outdated = format < DISK_FORMAT;
         while let Some(payload) = payload_at(segment, bytes, scan.length.max(HEADER_BYTES)) {
             scan.length = scan.length.max(HEADER_BYTES) + HEADER_BYTES + payload.len();
             scan.payloads.push(payload);
@@ -146,6 +149,15 @@ mod tests {
     #[test]
     fn a_newer_format_is_named_and_not_taken_for_damage() {
         let error = scan(1, &segment_header(DISK_FORMAT + 1).into()).unwrap_err();
-        assert_eq!(error.to_string(), "the data has format 2, and this release reads 1");
+        assert_eq!(error.to_string(), "the data has format 3, and this release reads up to 2");
+    }
+
+    #[test]
+    fn an_older_format_is_read_whole() {
+        let (mut bytes, ends) = segment();
+        assert!(!scan(7, &bytes.clone().into()).unwrap().is_outdated);
+        bytes[..HEADER_BYTES].copy_from_slice(&segment_header(OLDEST_DISK_FORMAT));
+        let scan = scan(7, &bytes.into()).unwrap();
+        assert!(scan.is_outdated && !scan.is_torn && scan.payloads.len() == ends.len());
     }
 }

@@ -22,6 +22,7 @@ pub(crate) struct Journal {
     old: Range<u64>,
     length: u64,
     checkpoint_bytes: u64,
+    is_outdated: bool,
 }
 
 impl Journal {
@@ -33,7 +34,7 @@ impl Journal {
     ) -> Result<Self> {
         let numbers = segments.list()?;
         let first = numbers.first().copied().unwrap_or(FIRST_SEGMENT);
-        let (mut current, mut length) = (first, 0);
+        let (mut current, mut length, mut is_outdated) = (first, 0, false);
         for (expected, &number) in (first..).zip(&numbers) {
             let scan = frame::scan(number, &Bytes::from(segments.read(number)?))?;
             let is_last = Some(&number) == numbers.last();
@@ -49,7 +50,7 @@ impl Journal {
                 segments.remove(number)?;
                 break;
             }
-            (current, length) = (number, scan.length as u64);
+            (current, length, is_outdated) = (number, scan.length as u64, scan.is_outdated);
             for payload in scan.payloads {
                 // Copied, so that what stays in memory does not pin the whole segment.
                 let frame = Frame::decode(&payload[..]).map_err(StorageError::unintelligible)?;
@@ -57,7 +58,7 @@ impl Journal {
             }
         }
         segments.open(current, length)?;
-        Ok(Self { segments, old: first..current, length, checkpoint_bytes: 0 })
+        Ok(Self { segments, old: first..current, length, checkpoint_bytes: 0, is_outdated })
     }
 
     /// Makes records durable, all or none.
@@ -73,7 +74,7 @@ impl Journal {
 
     /// The next append must be a checkpoint.
     pub fn start_segment(&mut self) -> Result<()> {
-        (self.old.end, self.length) = (self.old.end + 1, 0);
+        (self.old.end, self.length, self.is_outdated) = (self.old.end + 1, 0, false);
         Ok(self.segments.open(self.old.end, 0)?)
     }
 
@@ -82,9 +83,10 @@ impl Journal {
     }
 
     /// A segment grows to twice its checkpoint at least, so that checkpoints take at most half of
-    /// all that is written.
+    /// all that is written. One of an older format ends at once, so that its release refuses the
+    /// folder rather than skip the fields that it does not know.
     pub fn is_segment_full(&self, segment_bytes: u64) -> bool {
-        self.length >= segment_bytes.max(2 * self.checkpoint_bytes)
+        self.is_outdated || self.length >= segment_bytes.max(2 * self.checkpoint_bytes)
     }
 
     pub fn free_bytes(&self) -> Result<u64> {

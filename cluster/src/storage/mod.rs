@@ -50,7 +50,7 @@ pub enum StorageError {
     #[error("a record cannot be understood: {0}")]
     Unintelligible(String),
     /// The data is another release's.
-    #[error("the data has format {0}, and this release reads {DISK_FORMAT}")]
+    #[error("the data has format {0}, and this release reads up to {DISK_FORMAT}")]
     UnknownFormat(u32),
 }
 

@@ -135,7 +135,7 @@ mod tests {
     #[tokio::test]
     async fn a_peer_of_another_format_or_protocol_is_named() {
         let newer = frame(&Hello { format: WIRE_FORMAT + 1, ..Hello::default() });
-        assert_eq!(greeting_error(&newer).await, "the peer speaks format 2, and this node 1");
+        assert_eq!(greeting_error(&newer).await, "the peer speaks format 3, and this node 2");
         assert!(greeting_error(b"HTTP/1.1 400").await.ends_with("this is no Pawl transport"));
     }
 }
