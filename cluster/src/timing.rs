@@ -98,6 +98,10 @@ pub const LEASE_MARGIN_PERCENT: u64 = 1;
 
 /// How long a client's connection may be silent, unless configured.
 pub const IDLE_TIMEOUT: Duration = Duration::from_secs(120);
+/// Before each of TCP's probes on a silent connection.
+pub const PROBE: Duration = Duration::from_secs(10);
+/// The connection is broken when so many go unanswered.
+pub const PROBES: u32 = 3;
 
 /// Between signs of life on a connection.
 pub const LINK_PING: Duration = Duration::from_millis(500);

@@ -4,6 +4,7 @@
 //! is a lease that it has not been told of.
 
 use std::collections::BTreeMap;
+use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -43,24 +44,24 @@ impl Client {
         let Wish { owner, locks, ttl_ms, wait } = wish;
         let holds =
             locks.into_iter().map(|(name, mode)| Hold { name, shared: mode == Mode::Shared });
-        let (terms, wait) = (Terms { owner, holds: holds.collect() }, Ticks::covering(wait));
-        let acquire = Acquire { terms, ttl_ms, may_wait: wait > Ticks(0) };
+        let terms = Terms { owner, holds: holds.collect() };
+        let acquire = Acquire { terms, ttl_ms, may_wait: !wait.is_zero() };
         self.decide(Action::Acquire(acquire), wait, timeout).await
     }
 
     /// Starts a lease's time again.
     pub async fn renew(&self, held: Held, timeout: Duration) -> Result<Verdict, Failure> {
-        self.decide(Action::Renew(held), Ticks(0), timeout).await
+        self.decide(Action::Renew(held), Duration::ZERO, timeout).await
     }
 
     /// Ends a lease, with all its locks.
     pub async fn release(&self, held: Held, timeout: Duration) -> Result<Verdict, Failure> {
-        self.decide(Action::Release(held), Ticks(0), timeout).await
+        self.decide(Action::Release(held), Duration::ZERO, timeout).await
     }
 
     /// Ends every lease that holds the lock `name`.
     pub async fn force(&self, name: String, timeout: Duration) -> Result<Verdict, Failure> {
-        self.decide(Action::Force(name), Ticks(0), timeout).await
+        self.decide(Action::Force(name), Duration::ZERO, timeout).await
     }
 
     /// Some locks, with every grant and release that was committed before this call.
@@ -76,13 +77,24 @@ impl Client {
     async fn decide(
         &self,
         action: Action,
-        wait: Ticks,
+        wait: Duration,
         timeout: Duration,
     ) -> Result<Verdict, Failure> {
         self.formed(Deadline::after(timeout)).await?;
         let (here, timeout) = (Arc::new(()), Ticks::covering(timeout).max(ANSWER_GRACE));
-        let errand = Errand { action, wait, timeout, presence: Arc::downgrade(&here) };
-        match self.0.inbox.call(Call::Lease(errand)).await {
+        let patient = (!wait.is_zero()).then(Arc::default);
+        let patience = patient.as_ref().map(Arc::downgrade).unwrap_or_default();
+        let errand = Errand { action, timeout, patience, presence: Arc::downgrade(&here) };
+        let mut reply = pin!(self.0.inbox.call(Call::Lease(errand)));
+        let in_time = match patient {
+            Some(_patient) => tokio::time::timeout(wait, &mut reply).await.ok(),
+            None => None,
+        };
+        let reply = match in_time {
+            Some(reply) => reply,
+            None => reply.await,
+        };
+        match reply {
             Some(Reply::Decided(result)) => result,
             _ => Err(Failure::Unknown),
         }

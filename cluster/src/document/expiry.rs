@@ -3,9 +3,10 @@
 //! It is a row beside the document that says how long, and not since when. The Raft leader starts
 //! a timer each time that it logs the row, and for every row when its term begins.
 
+use pawl_proto::operation::{Action, Condition};
 use pawl_proto::outcome::Kind;
 use pawl_proto::written::Effect;
-use pawl_proto::{Change, Expiry, Operation, Outcome};
+use pawl_proto::{Change, Delete, Document, Expiry, Operation, Outcome, Version};
 use prost::Message;
 
 use super::key;
@@ -30,4 +31,14 @@ pub(super) fn change(
             Change { key, value: Some(Expiry { doc_type, id, ttl_ms }.encode_to_vec().into()) }
         }),
     })
+}
+
+/// The delete that is due when the time of the row at `key` has passed.
+pub(crate) fn deletion(key: &[u8], view: &mut View<'_>) -> storage::Result<Operation> {
+    let Expiry { doc_type, id, .. } = view.decoded(key)?.expect("a timer goes with its row");
+    let document: Option<Document> = view.decoded(&key::document(&doc_type, &id))?;
+    // No version follows the last, so that one is kept.
+    let last = document.map(|document| document.version).filter(|it| *it == Version::MAX);
+    let (action, condition) = (Some(Action::Delete(Delete {})), last.map(Condition::ExternalGte));
+    Ok(Operation { doc_type, id, action, condition, ..Operation::default() })
 }

@@ -4,7 +4,7 @@
 //! [`decide`] turns one operation and the newest state into an outcome and the rows to change. It
 //! changes nothing itself: the caller logs the decision, and answers when that is safe.
 
-mod expiry;
+pub(crate) mod expiry;
 mod fence;
 pub(crate) mod key;
 mod merge;

@@ -16,10 +16,10 @@ use pawl_proto::lease_request::Action;
 use pawl_proto::outcome::Kind;
 use pawl_proto::{
     Acquire, Asker, LeaseRequest, LeaseRequests, NodeId, Origin, Outcome, Refusal, Term, Token,
-    refusal::Reason,
 };
 use prost::Message;
 
+use super::table::NOT_HELD;
 use super::{Event, Grant, Leases};
 use crate::counters::Counter;
 use crate::limits::{BATCH_BYTES, OPEN_LOCK_REQUESTS};
@@ -30,10 +30,10 @@ use crate::timing::{ANSWER_GRACE, RESEND, Ticks};
 #[derive(Debug)]
 pub(crate) struct Errand {
     pub action: Action,
-    /// How long it may stand in the queue.
-    pub wait: Ticks,
     /// How long it may go without a Raft leader's word.
     pub timeout: Ticks,
+    /// Lives for as long as it may stand in the queue. Ticks would overrun a long wait by minutes.
+    pub patience: Weak<()>,
     /// Lives for as long as the client listens.
     pub presence: Weak<()>,
 }
@@ -54,7 +54,7 @@ pub enum Verdict {
 struct Caller {
     call: CallId,
     presence: Weak<()>,
-    wait_until: Ticks,
+    patience: Weak<()>,
     timeout: Ticks,
     deadline: Ticks,
     /// Whether anything has been proposed for it, under any number.
@@ -94,11 +94,9 @@ impl Clerk {
         if self.open.len() + self.queued.len() >= OPEN_LOCK_REQUESTS {
             return env.reply(call, Reply::Decided(Err(Failure::Overloaded)));
         }
-        let Errand { action, wait, timeout, presence } = errand;
-        // The present tick may be all but over, so it does not count.
-        let wait_until = if wait == Ticks(0) { wait } else { env.now + Ticks(1) + wait };
+        let Errand { action, timeout, patience, presence } = errand;
         let deadline = env.now + timeout;
-        let caller = Caller { call, presence, wait_until, timeout, deadline, is_exposed: false };
+        let caller = Caller { call, presence, patience, timeout, deadline, is_exposed: false };
         self.start(action, Some(caller));
     }
 
@@ -183,10 +181,10 @@ impl Clerk {
             if let Some(caller) = open.caller.take_if(|caller| caller.is_lost(env.now)) {
                 caller.give_up(env);
                 // Only a lease that may have been won is worth following.
-                if open.sent_at.is_none() || !matches!(open.action.take(), Some(Action::Acquire(_)))
-                {
+                if open.sent_at.is_none() || !matches!(open.action, Some(Action::Acquire(_))) {
                     return false;
                 }
+                open.action = None;
             }
             if open.sent_at.is_none_or(|at| env.now - at >= RESEND) {
                 self.unsent.push(number);
@@ -207,7 +205,7 @@ impl Clerk {
             if let Some(caller) = queued.caller.take_if(|caller| caller.is_lost(env.now)) {
                 caller.give_up(env);
             }
-            let stays = queued.caller.as_ref().is_some_and(|caller| env.now < caller.wait_until);
+            let stays = queued.caller.as_ref().is_some_and(Caller::is_patient);
             if (is_stopping || !stays) && !queued.is_withdrawing {
                 queued.is_withdrawing = true;
                 leaving.push(number);
@@ -218,12 +216,14 @@ impl Clerk {
     }
 
     fn on_outcome(&mut self, number: u64, outcome: Outcome, leases: &Leases, env: &mut Env) {
-        if let Some(Queued { acquire, caller, .. }) = self.queued.remove(&number) {
+        if !matches!(outcome.kind, Some(Kind::Queued(_)))
+            && let Some(Queued { acquire, caller, .. }) = self.queued.remove(&number)
+        {
             return match (outcome.kind, caller) {
                 (Some(Kind::Held(token)), caller) => {
                     self.on_grant(token, acquire, caller, leases, env);
                 }
-                (Some(Kind::Refused(refusal)), Some(caller)) if env.now >= caller.wait_until => {
+                (Some(Kind::Refused(refusal)), Some(caller)) if !caller.is_patient() => {
                     caller.tell(Ok(Verdict::Refused(refusal)), env);
                 }
                 (_, Some(caller)) if env.peers.is_stopping(env.me) => {
@@ -238,10 +238,10 @@ impl Clerk {
         let acquire =
             action.and_then(|it| if let Action::Acquire(it) = it { Some(it) } else { None });
         let verdict = match outcome.kind {
-            Some(Kind::Held(token)) if is_renewal => leases.table.grant(token).map_or(
-                Verdict::Refused(Refusal { reason: Some(Reason::LockNotHeld(Default::default())) }),
-                Verdict::Held,
-            ),
+            Some(Kind::Held(token)) if is_renewal => match leases.table.grant(token) {
+                Some(grant) => Verdict::Held(grant),
+                None => Verdict::Refused(Refusal { reason: Some(NOT_HELD) }),
+            },
             Some(Kind::Held(token)) => return self.on_grant(token, acquire, caller, leases, env),
             Some(Kind::Queued(_)) => {
                 env.counters.count(Counter::LockWaits);
@@ -280,13 +280,20 @@ impl Clerk {
         }
     }
 
-    /// The snapshot has the outcomes of open requests, but does not say how a queued one left the
-    /// queue. If that was by a grant, asking again finds the lease.
+    /// The snapshot has the outcomes of open requests. A queued one is still in the queue, or is
+    /// named by the lease that it was granted, or else has nothing and can ask again.
     fn on_restored(&mut self, leases: &Leases, env: &mut Env) {
         let origin = self.origin(env);
         for number in self.open.keys().copied().collect::<Vec<_>>() {
             if let Some(outcome) = leases.outcome(&origin, number) {
                 self.on_outcome(number, outcome.clone(), leases, env);
+            }
+        }
+        for (token, lease) in &leases.table.leases {
+            for asker in &lease.askers {
+                if (asker.node, asker.boot) == (env.me, env.boot) {
+                    self.on_outcome(asker.number, Kind::Held(*token).into(), leases, env);
+                }
             }
         }
         for (number, queued) in take(&mut self.queued) {
@@ -300,7 +307,7 @@ impl Clerk {
 
     fn ask_again(&mut self, acquire: Option<Acquire>, caller: Option<Caller>, env: &Env) {
         if let Some((acquire, caller)) = acquire.zip(caller) {
-            let may_wait = env.now < caller.wait_until;
+            let may_wait = caller.is_patient();
             let caller = Caller { deadline: env.now + caller.timeout, ..caller };
             self.start(Action::Acquire(Acquire { may_wait, ..acquire }), Some(caller));
         }
@@ -310,6 +317,10 @@ impl Clerk {
 impl Caller {
     fn is_present(&self) -> bool {
         self.presence.strong_count() > 0
+    }
+
+    fn is_patient(&self) -> bool {
+        self.patience.strong_count() > 0
     }
 
     fn is_lost(&self, now: Ticks) -> bool {

@@ -18,7 +18,7 @@ use super::Event;
 use super::lock::{BACK, FRONT, Lock};
 use crate::limits::{CONFLICT_HOLDERS, LOCK_ENTRY_BYTES, LOCK_TABLE_BYTES};
 
-const NOT_HELD: Reason = Reason::LockNotHeld(Absent {});
+pub(super) const NOT_HELD: Reason = Reason::LockNotHeld(Absent {});
 
 /// A lease as its holder is told of it.
 #[derive(Clone, Debug, PartialEq)]
@@ -36,9 +36,11 @@ pub(super) struct Lease {
     pub terms: Arc<Terms>,
     pub ttl_ms: u64,
     pub renewals: u64,
-    /// The requests that were answered with this lease, less those that gave it back untold. An
-    /// owner's retry through another node may be using what its first try abandons.
+    /// The requests that were answered with this lease, renewals too, less those that gave it back
+    /// untold. An owner's retry through another node may be using what its first try abandons.
     takers: u64,
+    /// The requests that it was granted to from the queue, whose nodes may hear of it by snapshot.
+    pub askers: Vec<Asker>,
 }
 
 #[derive(Debug)]
@@ -96,7 +98,7 @@ impl Table {
         terms.holds.shrink_to_fit();
         let terms = Arc::new(terms);
         if !is_blocked {
-            return Ok(Kind::Held(self.begin(terms, ttl_ms, 1)));
+            return Ok(Kind::Held(self.begin(terms, ttl_ms, Vec::new())));
         }
         self.last_place.0 += 1;
         self.insert_waiter(self.last_place, Waiter { terms, ttl_ms, askers: [asker].into() });
@@ -161,7 +163,8 @@ impl Table {
     pub fn to_snapshot(&self) -> LeaseSnapshot {
         let leases = self.leases.iter().map(|(&token, lease)| {
             let Lease { ttl_ms, renewals, takers, .. } = *lease;
-            StoredLease { token, terms: Terms::clone(&lease.terms), ttl_ms, renewals, takers }
+            let (terms, askers) = (Terms::clone(&lease.terms), lease.askers.clone());
+            StoredLease { token, terms, ttl_ms, renewals, takers, askers }
         });
         let waiters = self.waiters.iter().map(|(&place, waiter)| StoredWaiter {
             place,
@@ -181,9 +184,12 @@ impl Table {
     pub fn from_snapshot(snapshot: LeaseSnapshot) -> Self {
         let LeaseSnapshot { last_token, last_place, leases, waiters, .. } = snapshot;
         let mut table = Self { last_token, last_place, ..Self::default() };
-        for StoredLease { token, mut terms, ttl_ms, renewals, takers } in leases {
+        for StoredLease { token, mut terms, ttl_ms, renewals, takers, askers } in leases {
             terms.holds.shrink_to_fit();
-            table.insert_lease(token, Lease { terms: terms.into(), ttl_ms, renewals, takers });
+            table.insert_lease(
+                token,
+                Lease { terms: terms.into(), ttl_ms, renewals, takers, askers },
+            );
         }
         for StoredWaiter { place, terms, ttl_ms, askers } in waiters {
             let askers = askers.into_iter().collect();
@@ -222,9 +228,10 @@ impl Table {
         Reason::LockConflict(conflict.unwrap_or_default())
     }
 
-    fn begin(&mut self, terms: Arc<Terms>, ttl_ms: u64, takers: u64) -> Token {
+    fn begin(&mut self, terms: Arc<Terms>, ttl_ms: u64, askers: Vec<Asker>) -> Token {
+        let takers = askers.len().max(1) as u64;
         self.last_token.0 += 1;
-        self.insert_lease(self.last_token, Lease { terms, ttl_ms, renewals: 0, takers });
+        self.insert_lease(self.last_token, Lease { terms, ttl_ms, renewals: 0, takers, askers });
         self.events.push(Event::Changed(self.last_token));
         self.last_token
     }
@@ -257,17 +264,22 @@ impl Table {
     /// Grants, in order, what has become possible because these terms have left these places. A
     /// grant makes no further one possible: as a holder it is in the way of the same requests.
     fn move_up(&mut self, gaps: &[(Place, Arc<Terms>)]) {
-        let mut candidates = BTreeSet::new();
+        // A lock's first gap uncovers all that its later ones do, so its queue is walked once.
+        let mut firsts = BTreeMap::<&Hold, Place>::new();
         for (place, terms) in gaps {
-            for Hold { name, shared } in &terms.holds {
-                let lock = self.locks.get(name).into_iter();
-                candidates.extend(lock.flat_map(|lock| lock.unblocked_by(*shared, *place)));
+            for hold in &terms.holds {
+                firsts.entry(hold).and_modify(|it| *it = *place.min(it)).or_insert(*place);
             }
+        }
+        let mut candidates = BTreeSet::new();
+        for (Hold { name, shared }, place) in firsts {
+            let lock = self.locks.get(name).into_iter();
+            candidates.extend(lock.flat_map(|lock| lock.unblocked_by(*shared, place)));
         }
         for place in candidates {
             if self.obstacle(&self.waiters[&place].terms, place).is_none() {
                 let Waiter { terms, ttl_ms, askers } = self.remove_waiter(place);
-                let token = self.begin(terms, ttl_ms, askers.len() as u64);
+                let token = self.begin(terms, ttl_ms, askers.iter().copied().collect());
                 let answer = |asker| Event::Answered(asker, Kind::Held(token).into());
                 self.events.extend(askers.into_iter().map(answer));
             }

@@ -249,8 +249,7 @@ fn route(
     let (catalog, part) = (&consensus.state.catalog, &open.part);
     let (Some(index), Some(shard)) = (catalog.index(part.lane.index), catalog.shard(part.lane))
     else {
-        let leader = consensus.leader().filter(|(leader, _)| !env.peers.is_down(*leader));
-        let (node, term) = leader.ok_or(Failure::NoLeader)?;
+        let (node, term) = consensus.live_leader(&env.peers).ok_or(Failure::NoLeader)?;
         let members = catalog.members.keys();
         open.check_active(members.filter(|member| !env.peers.is_down(**member)).count())?;
         let total = consensus.voter_count();

@@ -211,7 +211,7 @@ impl Machine {
         let events = consensus.state.leases.take_events();
         self.keeper.advance(&events, consensus, env);
         self.clerk.follow(events, &consensus.state.leases, env);
-        let leader = consensus.leader().filter(|(leader, _)| !env.peers.is_down(*leader));
+        let leader = consensus.live_leader(&env.peers);
         self.clerk.advance(leader, |batch| consensus.propose(command::Kind::Leases(batch)), env);
         self.listings.advance(consensus, env);
     }

@@ -16,7 +16,7 @@ use super::{RaftLog, State, raft_logger};
 use crate::counters::Counter;
 use crate::ledger::Rounds;
 use crate::limits::{BACKLOG_BYTES, BATCH_BYTES, WINDOW_BYTES};
-use crate::machine::Env;
+use crate::machine::{Env, Peers};
 use crate::storage::{self, StorageError, Ticket};
 use crate::timing::{ELECTION_MAX, ELECTION_MIN, HEARTBEAT, RETRY, Ticks};
 
@@ -102,6 +102,11 @@ impl Consensus {
     pub fn leader(&self) -> Option<(NodeId, Term)> {
         let raft = &self.node.raft;
         (raft.leader_id != raft::INVALID_ID).then(|| (NodeId(raft.leader_id), Term(raft.term)))
+    }
+
+    /// The leader, unless it is taken for down.
+    pub fn live_leader(&self, peers: &Peers) -> Option<(NodeId, Term)> {
+        self.leader().filter(|(leader, _)| !peers.is_down(*leader))
     }
 
     /// The term that this node leads, once it has applied all that earlier leaders committed.

@@ -7,13 +7,12 @@ use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
 
 use bytes::Bytes;
-use pawl_proto::operation::Action;
-use pawl_proto::{Delete, Expiry, Forward, IndexId, LockEntries, Operation, SeqNo, Term, command};
+use pawl_proto::{Expiry, Forward, IndexId, LockEntries, SeqNo, Term, command};
 
 use super::Consensus;
 use super::state::LockTable;
 use crate::counters::Counter;
-use crate::document::{LaneKind, key};
+use crate::document::{LaneKind, expiry, key};
 use crate::lease::Timers;
 use crate::ledger::{self, Desk, Gate, Log, Progress, Rota, Spent, View, Workplace};
 use crate::limits::{BATCH_BYTES, TURN_STEPS};
@@ -82,10 +81,7 @@ impl Expiries {
         while steps < TURN_STEPS && place.has_room() {
             let Some(key) = self.0.due(env.now).next().cloned() else { break };
             self.0.stop(&key);
-            let expiry = View::new(place.log, place.rows).decoded(&key)?;
-            let Expiry { doc_type, id, .. } = expiry.expect("a timer goes with its row");
-            let action = Some(Action::Delete(Delete {}));
-            let delete = Operation { doc_type, id, action, ..Operation::default() };
+            let delete = expiry::deletion(&key, &mut View::new(place.log, place.rows))?;
             desk.run_own(&delete, place, &mut steps, env)?;
             env.counters.count(Counter::LockDocumentsExpired);
         }
@@ -116,7 +112,9 @@ impl LockDesks {
         }
         let desk = match self.desks.entry(index) {
             Entry::Occupied(open) => open.into_mut(),
-            Entry::Vacant(free) => free.insert(LockDesk::new(state.locks.get(&index), env.now)?),
+            Entry::Vacant(free) => {
+                free.insert(LockDesk::new(state.lock_documents.get(&index), env.now)?)
+            }
         };
         desk.desk.submit(forward);
         Ok(())
@@ -151,7 +149,7 @@ impl LockDesks {
         env: &mut Env,
     ) -> storage::Result<()> {
         let empty = LockTable::default();
-        let table = state.locks.get(&index).unwrap_or(&empty);
+        let table = state.lock_documents.get(&index).unwrap_or(&empty);
         let commit = table.settled.applied;
         log.mark_applied(commit);
         log.trim(commit, 0);
@@ -182,7 +180,7 @@ impl LockDesks {
     fn follow_reign(&mut self, consensus: &Consensus, now: Ticks) -> storage::Result<()> {
         if self.reign != consensus.reign() {
             self.reign = consensus.reign();
-            let tables = consensus.state.locks.iter().filter(|_| self.reign.is_some());
+            let tables = consensus.state.lock_documents.iter().filter(|_| self.reign.is_some());
             let desks = tables.map(|(index, table)| Ok((*index, LockDesk::new(Some(table), now)?)));
             self.desks = desks.collect::<storage::Result<_>>()?;
         }

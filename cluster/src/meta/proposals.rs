@@ -121,7 +121,7 @@ fn is_acknowledged(changed: &Changed, catalog: &Catalog, env: &Env) -> bool {
 pub(crate) fn status(consensus: &Consensus, env: &Env) -> Status {
     let catalog = consensus.state.catalog.clone();
     let running = catalog.members.values().filter(|member| env.peers.is_running(&member.profile));
-    let locks = consensus.state.locks.iter();
+    let locks = consensus.state.lock_documents.iter();
     Status {
         running: running.map(|member| member.profile.id).collect(),
         leader: consensus.leader().map(|(leader, _)| leader),

@@ -11,7 +11,8 @@ use super::{Consensus, RaftLog, State, members};
 use crate::storage::{self, StorageError};
 
 /// The lost nodes may have known of later terms, entries and copies than this one, and clients of
-/// later stamps and tokens. Every count jumps this far, so that theirs are outdated and none is used twice.
+/// later stamps and tokens. Every count jumps this far, so that theirs are outdated and none is
+/// used twice.
 const LEAP: u64 = 1 << 32;
 
 /// What a salvage does, or would do.
@@ -65,7 +66,7 @@ pub(crate) fn salvage(
     let survivors = catalog.members.values().map(|member| member.profile.name.clone()).collect();
     let mut report = Salvage { position, survivors, ..Salvage::default() };
     for index in catalog.indices.values_mut() {
-        state.locks.entry(index.id).or_default().settled.applied.0 += LEAP;
+        state.lock_documents.entry(index.id).or_default().settled.applied.0 += LEAP;
         for (number, shard) in index.shards.iter_mut().enumerate() {
             if !keep_survivors(shard) {
                 let own = shard.assigned.iter().find(|placement| whole.contains(&placement.copy));

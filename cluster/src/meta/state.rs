@@ -28,7 +28,7 @@ pub(crate) struct LockTable {
 pub(crate) struct State {
     pub catalog: Arc<Catalog>,
     /// Has a table only for indices that have had a lock document.
-    pub locks: BTreeMap<IndexId, LockTable>,
+    pub lock_documents: BTreeMap<IndexId, LockTable>,
     /// The lock service's table.
     pub leases: Leases,
     /// The outcomes of clients' changes to the catalog.
@@ -72,7 +72,7 @@ impl State {
         }
         let outcome = admin::apply(self.catalog_mut(), raft_index, change);
         self.requests.insert(&origin, number, outcome);
-        self.locks.retain(|index, _| self.catalog.index(*index).is_some());
+        self.lock_documents.retain(|index, _| self.catalog.index(*index).is_some());
     }
 
     fn apply_locks(
@@ -82,7 +82,7 @@ impl State {
         if self.catalog.index(index).is_none() {
             return Ok(());
         }
-        let table = self.locks.entry(index).or_default();
+        let table = self.lock_documents.entry(index).or_default();
         for encoded in entries {
             let entry = Entry::decode(encoded)?;
             // The leader decided this against the state that all earlier entries leave. It is
@@ -112,7 +112,7 @@ impl State {
             key: key.clone(),
             value: Some(value.clone()),
         };
-        let locks = self.locks.iter().map(|(&index, table)| LockSnapshot {
+        let locks = self.lock_documents.iter().map(|(&index, table)| LockSnapshot {
             index,
             summary: table.settled.summary(),
             rows: table.rows.iter().map(row).collect(),
@@ -131,7 +131,7 @@ impl State {
             let rows = rows.into_iter().filter_map(|row: Change| Some((row.key, row.value?)));
             (index, LockTable { settled: Settled::from(&summary), rows: rows.collect() })
         };
-        self.locks = std::mem::take(&mut snapshot.locks).into_iter().map(table).collect();
+        self.lock_documents = std::mem::take(&mut snapshot.locks).into_iter().map(table).collect();
         self.leases.restore(std::mem::take(&mut snapshot.leases));
         self.requests = Requests::default();
         self.requests.extend(&snapshot.requests);

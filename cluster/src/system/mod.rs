@@ -10,6 +10,7 @@ use std::time::{Duration, SystemTime};
 
 use futures::FutureExt;
 use futures::future::BoxFuture;
+use socket2::{SockRef, TcpKeepalive};
 use tokio::net::{TcpListener, TcpStream};
 
 pub use files::SegmentFiles;
@@ -18,6 +19,7 @@ pub use table::FjallTable;
 
 use crate::host::{Clock, Host, Listener, Network, Stream, Workers};
 use crate::storage;
+use crate::timing::{PROBE, PROBES};
 
 /// The host of a node that keeps its data in `folder` and takes its peers on `listener`.
 #[allow(clippy::disallowed_methods, reason = "the one place where a node gets its seed")]
@@ -39,17 +41,20 @@ pub struct System;
 
 impl Network for System {
     fn connect<'a>(&'a self, address: &'a str) -> BoxFuture<'a, io::Result<Box<dyn Stream>>> {
-        async move { without_delay(TcpStream::connect(address).await?) }.boxed()
+        async move { tuned(TcpStream::connect(address).await?) }.boxed()
     }
 }
 
 impl Listener for TcpListener {
     fn accept(&mut self) -> BoxFuture<'_, io::Result<Box<dyn Stream>>> {
-        async move { without_delay(TcpListener::accept(self).await?.0) }.boxed()
+        async move { tuned(TcpListener::accept(self).await?.0) }.boxed()
     }
 }
 
-fn without_delay(stream: TcpStream) -> io::Result<Box<dyn Stream>> {
+/// A wait for a lock is silent at both ends, so only probes show that the other machine is gone.
+fn tuned(stream: TcpStream) -> io::Result<Box<dyn Stream>> {
+    let probes = TcpKeepalive::new().with_time(PROBE).with_interval(PROBE).with_retries(PROBES);
+    SockRef::from(&stream).set_tcp_keepalive(&probes)?;
     stream.set_nodelay(true)?;
     Ok(Box::new(stream))
 }

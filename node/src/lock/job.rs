@@ -22,7 +22,7 @@ const FENCE_VARIABLE: &str = "PAWL_FENCE";
 /// These three are as in a shell.
 const NOT_EXECUTABLE: u8 = 126;
 const NOT_FOUND: u8 = 127;
-const SIGNALLED: i32 = 128;
+pub const SIGNALLED: u8 = 128;
 /// A process may start another just as it is killed, so killing goes in rounds.
 const KILL_ROUNDS: usize = 100;
 const KILL_ROUND: Duration = Duration::from_millis(20);
@@ -94,8 +94,8 @@ impl Job {
         loop {
             match wait(WaitOptions::NOHANG) {
                 Ok(Some((pid, status))) if pid == self.pid => {
-                    let signalled = status.terminating_signal().map(|signal| SIGNALLED + signal);
-                    self.status = signalled.or(status.exit_status()).map(|code| code as u8);
+                    let signalled = status.terminating_signal().map(|it| SIGNALLED + it as u8);
+                    self.status = signalled.or(status.exit_status().map(|code| code as u8));
                 }
                 Ok(Some(_)) => {}
                 Ok(None) => return true,

@@ -92,13 +92,17 @@ impl Lease {
         self.token
     }
 
+    /// How long a process may take to end before it is killed.
+    pub fn time_to_stop(&self) -> Duration {
+        self.ttl.mul_f64(KILL_AT - TERMINATE_AT)
+    }
+
     /// Renews for as long as it can.
     pub async fn keep(&mut self) -> Loss {
         loop {
             sleep_until(self.at(RENEW_AT)).await;
             if let Err(cause) = self.renew(self.at(TERMINATE_AT)).await {
-                let grace = self.ttl.mul_f64(KILL_AT - TERMINATE_AT);
-                let kill_at = self.at(KILL_AT).min(Instant::now() + grace);
+                let kill_at = self.at(KILL_AT).min(Instant::now() + self.time_to_stop());
                 return Loss { cause: cause.context("cannot renew the lease"), kill_at };
             }
         }
@@ -106,10 +110,11 @@ impl Lease {
 
     pub async fn release(mut self) -> Result<()> {
         let until = Instant::now() + GRACE.min(self.ttl);
-        match self.ask(Method::DELETE, "/_lock", until).await? {
-            Answer { status: StatusCode::OK, .. }
-            | Answer { status: StatusCode::CONFLICT, is_repeat: true, .. } => Ok(()),
-            refusal => Err(anyhow!(refusal.reason())),
+        let answer = self.ask(Method::DELETE, "/_lock", until).await?;
+        match answer.status {
+            StatusCode::OK => Ok(()),
+            StatusCode::CONFLICT if self.nodes.has_repeated() => Ok(()),
+            _ => Err(anyhow!(answer.reason())),
         }
     }
 

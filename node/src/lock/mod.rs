@@ -6,10 +6,11 @@ mod lease;
 mod nodes;
 mod relay;
 
-use std::pin::pin;
 use std::process::ExitCode;
+use std::time::Duration;
 
 use anyhow::Result;
+use tokio::time::Instant;
 
 pub use job::tether;
 
@@ -55,18 +56,32 @@ async fn hold_and_run(args: LockArgs) -> Result<u8> {
 async fn supervise(args: &LockArgs, lease: &mut Lease) -> Result<Option<u8>> {
     let mut relay = Relay::new()?;
     let mut job = Job::start(&args.command, lease.token())?;
-    let mut kept = pin!(lease.keep());
-    loop {
+    let time_to_stop = lease.time_to_stop();
+    let loss = tokio::select! {
+        biased;
+        status = attend(&mut job, &mut relay, time_to_stop) => return Ok(Some(status)),
+        loss = lease.keep() => loss,
+    };
+    // The message comes second: standard error may be a pipe that nobody reads.
+    job.stop(loss.kill_at).await;
+    eprintln!("pawl: stopped the command: {:#}", loss.cause);
+    Ok(None)
+}
+
+/// Passes signals on until the command ends, and returns its status.
+///
+/// A shell that is cut short leaves its children at work, so those are stopped too. What a command
+/// leaves behind when it ends undisturbed, such as an agent or a server, is meant to stay.
+async fn attend(job: &mut Job, relay: &mut Relay, time_to_stop: Duration) -> u8 {
+    let status = loop {
         tokio::select! {
             biased;
-            status = job.wait() => return Ok(Some(status)),
-            loss = &mut kept => {
-                // The message comes second: standard error may be a pipe that nobody reads.
-                job.stop(loss.kill_at).await;
-                eprintln!("pawl: stopped the command: {:#}", loss.cause);
-                return Ok(None);
-            }
             signal = relay.next() => job.signal(signal),
+            status = job.wait() => break status,
         }
+    };
+    if relay.has_caught() || status > job::SIGNALLED {
+        job.stop(Instant::now() + time_to_stop).await;
     }
+    status
 }

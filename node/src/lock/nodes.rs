@@ -1,17 +1,20 @@
 //! Gets an answer from whichever of several nodes can give one.
 
+use std::cell::Cell;
+use std::io;
 use std::time::Duration;
 
 use anyhow::{Context, Error, Result, anyhow};
 use bytes::Bytes;
+use futures::stream::{FuturesUnordered, StreamExt};
 use http_body_util::{BodyExt, Full, Limited};
 use hyper::client::conn::http1;
 use hyper::header::{CONTENT_TYPE, HOST};
 use hyper::{Method, StatusCode};
 use hyper_util::rt::TokioIo;
+use pawl_cluster::host::{Network, Stream};
+use pawl_cluster::system::System;
 use serde_json::Value;
-use tokio::net::TcpStream;
-use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep, sleep_until};
 
 /// Before a node that has failed is asked again.
@@ -33,8 +36,6 @@ pub struct Answer {
     pub json: Value,
     /// When its request was sent.
     pub sent_at: Instant,
-    /// Whether any other request had been started, which may have been carried out.
-    pub is_repeat: bool,
 }
 
 impl Answer {
@@ -53,18 +54,19 @@ pub struct Nodes {
     addresses: Vec<String>,
     /// Whether any has ever taken a connection.
     has_connected: bool,
+    has_repeated: bool,
     last_failure: Option<Error>,
 }
 
 /// Why one request has no answer.
 enum Miss {
-    NoConnection(Error),
+    NoConnection(io::Error),
     NoAnswer(Error),
 }
 
 impl Nodes {
     pub fn new(addresses: Vec<String>) -> Self {
-        Self { addresses, has_connected: false, last_failure: None }
+        Self { addresses, has_connected: false, has_repeated: false, last_failure: None }
     }
 
     /// Asks one node, and one more after each failure and each `stagger` of silence, without giving
@@ -75,49 +77,54 @@ impl Nodes {
         question: impl Fn() -> Question,
         stagger: Duration,
     ) -> Result<Answer> {
-        let (mut tries, mut started, mut next_at) = (JoinSet::new(), 0, Instant::now());
-        let mut is_unreachable = vec![false; self.addresses.len()];
-        let try_at = |node: usize, address: String, delay: Duration| async move {
+        let (mut is_unreachable, sent) = (Vec::new(), Cell::new(0));
+        let try_at = async |node: usize, address: String, delay: Duration| {
             sleep(delay).await;
-            (node, TcpStream::connect(&address).await)
+            let tried = async {
+                let stream = System.connect(&address).await.map_err(Miss::NoConnection)?;
+                sent.set(sent.get() + 1);
+                exchange(stream, address, question()).await.map_err(Miss::NoAnswer)
+            };
+            (node, tried.await)
         };
-        let (mut dials, mut sent) = (JoinSet::new(), 0);
+        let (mut tries, mut next_at) = (FuturesUnordered::new(), Instant::now());
         self.last_failure = None;
         loop {
-            let (node, miss) = tokio::select! {
-                () = sleep_until(next_at), if started < self.addresses.len() => {
-                    dials.spawn(try_at(started, self.addresses[started].clone(), Duration::ZERO));
-                    (started, next_at) = (started + 1, Instant::now() + stagger);
+            let next = is_unreachable.len();
+            let (node, tried) = tokio::select! {
+                Some(tried) = tries.next() => tried,
+                () = sleep_until(next_at), if next < self.addresses.len() => {
+                    tries.push(try_at(next, self.addresses[next].clone(), Duration::ZERO));
+                    is_unreachable.push(false);
+                    next_at = Instant::now() + stagger;
                     continue;
                 }
-                Some(dialled) = dials.join_next() => match dialled? {
-                    (node, Err(error)) => (node, Miss::NoConnection(error.into())),
-                    (node, Ok(stream)) => {
-                        (self.has_connected, sent) = (true, sent + 1);
-                        let exchange = exchange(stream, self.addresses[node].clone(), question());
-                        tries.spawn(async move { (node, exchange.await) });
-                        continue;
-                    }
-                },
-                Some(tried) = tries.join_next() => match tried? {
-                    (node, Err(error)) => (node, Miss::NoAnswer(error)),
-                    (node, Ok(answer)) => {
-                        self.addresses.rotate_left(node);
-                        return Ok(Answer { is_repeat: sent > 1, ..answer });
-                    }
-                },
             };
-            is_unreachable[node] = matches!(miss, Miss::NoConnection(_));
-            let (Miss::NoConnection(error) | Miss::NoAnswer(error)) = miss;
+            self.has_connected |= sent.get() > 0;
+            is_unreachable[node] = matches!(tried, Err(Miss::NoConnection(_)));
+            let error = match tried {
+                Ok(answer) => {
+                    self.addresses.rotate_left(node);
+                    self.has_repeated = sent.get() > 1;
+                    return Ok(answer);
+                }
+                Err(Miss::NoConnection(error)) => error.into(),
+                Err(Miss::NoAnswer(error)) => error,
+            };
             self.last_failure = Some(error.context(format!("http://{}", self.addresses[node])));
-            if !self.has_connected && is_unreachable.iter().all(|it| *it) {
-                return Err(self
-                    .silence()
-                    .context("cannot reach the cluster; --url says where it is"));
+            if !self.has_connected && is_unreachable == vec![true; self.addresses.len()] {
+                let hint = "cannot reach the cluster; --url says where it is";
+                return Err(self.silence().context(hint));
             }
-            dials.spawn(try_at(node, self.addresses[node].clone(), PAUSE));
+            tries.push(try_at(node, self.addresses[node].clone(), PAUSE));
             next_at = Instant::now();
         }
+    }
+
+    /// Whether the last question was sent more than once, so that it may have been carried out
+    /// before its answer was made.
+    pub fn has_repeated(&self) -> bool {
+        self.has_repeated
     }
 
     /// What is known of why the last question has had no answer.
@@ -127,8 +134,7 @@ impl Nodes {
 }
 
 /// Dropping this closes the connection, which takes a waiter out of the queue.
-async fn exchange(stream: TcpStream, address: String, question: Question) -> Result<Answer> {
-    stream.set_nodelay(true)?;
+async fn exchange(stream: Box<dyn Stream>, address: String, question: Question) -> Result<Answer> {
     let (mut sender, connection) = http1::handshake(TokioIo::new(stream)).await?;
     let request = hyper::Request::builder().method(question.method).uri(question.path);
     let body = question.body.map(|body| Bytes::from(body.to_string())).unwrap_or_default();
@@ -141,12 +147,7 @@ async fn exchange(stream: TcpStream, address: String, question: Question) -> Res
         let (head, body) = sender.send_request(request).await?.into_parts();
         let body = Limited::new(body, ANSWER_BYTES).collect().await.map_err(Error::from_boxed);
         let json = serde_json::from_slice(&body.context("cannot read the answer")?.to_bytes());
-        anyhow::Ok(Answer {
-            status: head.status,
-            json: json.unwrap_or_default(),
-            sent_at,
-            is_repeat: false,
-        })
+        anyhow::Ok(Answer { status: head.status, json: json.unwrap_or_default(), sent_at })
     };
     // The connection ends when the sender is dropped, and its errors reach the sender.
     let answer = tokio::join!(receive, connection).0?;

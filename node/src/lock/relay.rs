@@ -15,7 +15,10 @@ const RELAYED: [Signal; 6] =
     [Signal::HUP, Signal::INT, Signal::QUIT, Signal::TERM, Signal::USR1, Signal::USR2];
 
 /// Catches them from the moment that it is made.
-pub struct Relay(Vec<(Signal, unix::Signal)>);
+pub struct Relay {
+    streams: Vec<(Signal, unix::Signal)>,
+    has_caught: bool,
+}
 
 impl Relay {
     /// A signal that is ignored stays so, for the command too.
@@ -23,7 +26,11 @@ impl Relay {
         let catch =
             |signal: Signal| Ok((signal, unix::signal(SignalKind::from_raw(signal.as_raw()))?));
         let heeded = RELAYED.into_iter().filter(|signal| !family::ignores(*signal));
-        heeded.map(catch).collect::<io::Result<_>>().map(Self)
+        Ok(Self { streams: heeded.map(catch).collect::<io::Result<_>>()?, has_caught: false })
+    }
+
+    pub fn has_caught(&self) -> bool {
+        self.has_caught
     }
 
     /// The next that the command has not had already. A terminal sends Ctrl-C and Ctrl-\ to its
@@ -31,12 +38,13 @@ impl Relay {
     pub async fn next(&mut self) -> Signal {
         loop {
             let signal = poll_fn(|context| {
-                let caught = self.0.iter_mut().find_map(|(signal, stream)| {
+                let caught = self.streams.iter_mut().find_map(|(signal, stream)| {
                     stream.poll_recv(context).is_ready().then_some(*signal)
                 });
                 caught.map_or(Poll::Pending, Poll::Ready)
             });
             let signal = signal.await;
+            self.has_caught = true;
             if !([Signal::INT, Signal::QUIT].contains(&signal) && is_in_foreground()) {
                 return signal;
             }

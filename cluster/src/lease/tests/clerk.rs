@@ -16,10 +16,10 @@ struct Desk {
     /// Proposed, and not yet committed.
     proposals: Vec<LeaseRequests>,
     client: Option<Arc<()>>,
+    patience: Option<Arc<()>>,
 }
 
 const ME: NodeId = NodeId(1);
-const WAIT: u64 = 10;
 const TIMEOUT: u64 = 100;
 
 impl Desk {
@@ -27,14 +27,19 @@ impl Desk {
     fn asking(is_held: bool, has_leader: bool) -> Self {
         let table = Arc::<MemoryTable>::default();
         let env = Env::new((ME, Boot(1)), 0, Sizes::default(), table, Arc::default());
-        let (service, clerk, client) = (Service::default(), Clerk::default(), Arc::new(()));
-        let (presence, client) = (Arc::downgrade(&client), Some(client));
-        let mut desk = Self { service, clerk, env, has_leader, proposals: Vec::new(), client };
+        let (service, clerk, proposals) = (Service::default(), Clerk::default(), Vec::new());
+        let (client, patience) = (Arc::new(()), Arc::new(()));
+        let errand = Errand {
+            action: wait("me: X"),
+            timeout: Ticks(TIMEOUT),
+            patience: Arc::downgrade(&patience),
+            presence: Arc::downgrade(&client),
+        };
+        let (client, patience) = (Some(client), Some(patience));
+        let mut desk = Self { service, clerk, env, has_leader, proposals, client, patience };
         if is_held {
             desk.service.apply(take("other: X"));
         }
-        let errand =
-            Errand { action: wait("me: X"), wait: Ticks(WAIT), timeout: Ticks(TIMEOUT), presence };
         desk.clerk.submit(CallId(0), errand, &mut desk.env);
         desk.turn();
         desk
@@ -87,8 +92,9 @@ impl Desk {
 #[test]
 fn a_waiter_is_refused_only_once_its_withdrawal_is_committed() {
     let mut desk = Desk::queued();
-    desk.pass(WAIT);
+    desk.pass(2 * TIMEOUT);
     assert!(desk.proposals.is_empty());
+    desk.patience = None;
     desk.pass(5);
     assert_eq!(desk.told(), "");
     desk.commit();
@@ -99,7 +105,8 @@ fn a_waiter_is_refused_only_once_its_withdrawal_is_committed() {
 #[test]
 fn a_grant_that_overtakes_the_withdrawal_stands() {
     let mut desk = Desk::queued();
-    desk.pass(WAIT + 1);
+    desk.patience = None;
+    desk.pass(1);
     desk.service.apply(release(1));
     desk.commit();
     assert_eq!((desk.told(), desk.service.holders()), ("held 2".into(), vec!["me"]));
@@ -156,13 +163,18 @@ fn a_waiter_that_was_evicted_asks_again() {
 }
 
 #[test]
-fn a_grant_that_comes_inside_a_snapshot_is_found() {
-    let mut desk = Desk::queued();
-    desk.service.apply(release(1));
-    desk.service.leases.take_events();
-    desk.service.leases.restore(desk.service.leases.to_snapshot());
-    desk.commit();
-    assert_eq!(desk.told(), "held 2");
+fn a_grant_that_comes_inside_a_snapshot_is_passed_on_or_given_back() {
+    for is_present in [true, false] {
+        let mut desk = Desk::queued();
+        desk.client.take_if(|_| !is_present);
+        desk.pass(1);
+        desk.service.apply(release(1));
+        desk.service.leases.take_events();
+        desk.service.leases.restore(desk.service.leases.to_snapshot());
+        desk.commit();
+        assert_eq!(desk.told() == "held 2", is_present);
+        assert_eq!(desk.service.holders() == ["me"], is_present);
+    }
 }
 
 #[test]
