@@ -127,8 +127,18 @@ impl Nodes {
 
     /// Sends a request to one node after another, until an answer is `good`.
     pub async fn insist(&mut self, request: &str, good: impl Fn(&Answer) -> bool) -> Answer {
+        self.insist_with(request, &[], good).await
+    }
+
+    /// The same, with headers.
+    pub async fn insist_with(
+        &mut self,
+        request: &str,
+        headers: &[(&str, &str)],
+        good: impl Fn(&Answer) -> bool,
+    ) -> Answer {
         loop {
-            match self.0[0].send(request, &[]).await {
+            match self.0[0].send(request, headers).await {
                 Ok(answer) if good(&answer) => return answer,
                 other => tracing::debug!("{request:.200}: {other:?}"),
             }

@@ -68,7 +68,21 @@ async fn documents() {
 #[tokio::test]
 async fn the_same_rules_hold_for_lock_documents() {
     let settings = "PUT /shop {\"settings\":{\"lock_documents\":true}}\n-> 200\n";
-    replay(&format!("{settings}{}", include_str!("transcripts/documents.txt"))).await;
+    for transcript in
+        [include_str!("transcripts/documents.txt"), include_str!("transcripts/fences.txt")]
+    {
+        replay(&format!("{settings}{transcript}")).await;
+    }
+}
+
+#[tokio::test]
+async fn the_lock_service() {
+    replay(include_str!("transcripts/locks.txt")).await;
+}
+
+#[tokio::test]
+async fn fences() {
+    replay(include_str!("transcripts/fences.txt")).await;
 }
 
 #[tokio::test]

@@ -1,6 +1,5 @@
 //! Encoded bodies, and clients that send too much or too slowly.
 
-use std::process::{Command, Stdio};
 use std::time::Duration;
 
 use pawl_tests::http::{Nodes, gzip};
@@ -166,11 +165,7 @@ async fn answers_that_are_not_read_hold_memory_only_up_to_a_limit_and_for_a_time
 #[tokio::test]
 async fn clients_cannot_take_all_of_the_files_that_a_node_may_open() {
     let mut cluster = Cluster::start(PAWL, 1, &[]).await;
-    cluster.kill(0);
-    let node = cluster.command(0);
-    let mut limited = Command::new("sh");
-    limited.args(["-c", r#"ulimit -n 200 && exec "$@""#, "sh", PAWL]).args(node.get_args());
-    let mut process = limited.stdin(Stdio::piped()).stderr(Stdio::null()).spawn().unwrap();
+    let _node = crate::restart_with_open_files(&mut cluster, 200).await;
     let mut first = Nodes(vec![cluster.client(0)]);
     timeout(PATIENCE, first.insist("PUT /a/_doc/1 {}", |it| it.status < 300)).await.unwrap();
     let mut others = Vec::new();
@@ -183,5 +178,4 @@ async fn clients_cannot_take_all_of_the_files_that_a_node_may_open() {
         "{refused:?}"
     );
     assert_eq!(first.0[0].ask("PUT /a/_doc/2 {}").await.status, 201);
-    process.kill().and_then(|()| process.wait()).unwrap();
 }

@@ -5,14 +5,38 @@ mod command;
 mod concurrency;
 mod disks;
 mod failures;
+mod fencing;
 mod limits;
+mod lock_command;
+mod locks;
 mod membership;
 
-use pawl_tests::process::Cluster;
+use std::process::Stdio;
+
+use pawl_tests::http::Answer;
+use pawl_tests::process::{Cluster, PATIENCE};
 use serde_json::json;
+use tokio::process::{Child, Command};
 
 /// A fresh build of `pawl`.
 const PAWL: &str = env!("CARGO_BIN_EXE_harness");
+
+/// Repeats a request until its answer is `good`.
+async fn until(cluster: &Cluster, request: &str, good: impl Fn(&Answer) -> bool) {
+    let mut nodes = cluster.clients(PATIENCE);
+    tokio::time::timeout(PATIENCE, nodes.insist(request, good)).await.expect(request);
+}
+
+/// Runs the first node again, with a limit on its open files, until the result is dropped.
+async fn restart_with_open_files(cluster: &mut Cluster, files: usize) -> Child {
+    cluster.kill(0);
+    let mut limited = Command::new("sh");
+    limited.args(["-c", &format!(r#"ulimit -n {files} && exec "$@""#), "sh", PAWL]);
+    limited.args(cluster.command(0).get_args()).stdin(Stdio::piped()).stderr(Stdio::null());
+    let process = limited.kill_on_drop(true).spawn().unwrap();
+    until(cluster, "GET /_cluster/health", |it| it.status == 200).await;
+    process
+}
 
 /// Writes `count` documents to the index `kept`.
 async fn fill(cluster: &Cluster, count: usize) {

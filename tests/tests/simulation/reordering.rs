@@ -9,7 +9,7 @@ use pawl_cluster::{ActiveCopies, Client, Options, Request, Source};
 use pawl_proto::operation::Action;
 use pawl_proto::outcome::Kind;
 use pawl_proto::{Document, Get, Operation};
-use pawl_tests::sim::{Cluster, Plan};
+use pawl_tests::sim::{Cluster, Plan, Workload};
 use tokio::time::sleep;
 
 const IDS: [&str; 2] = ["a", "b"];
@@ -44,7 +44,7 @@ async fn newest(node: &Client, id: &str) -> Option<Document> {
 }
 
 fn run(seed: u64) -> Run {
-    let mut plan = Plan::new(pawl_tests::sim::Workload::Documents, seed);
+    let mut plan = Plan::new(Workload::Documents, seed);
     (plan.nodes, plan.spares, plan.drift, plan.sizes) = (3, 0, 0.0, Default::default());
     (plan.step_ms, plan.network_latency_ms, plan.disk_latency_ms) = (1, 80, 2);
     let mut cluster = Cluster::new(&plan);
