@@ -59,6 +59,22 @@ enum Command {
     Bulk,
     /// Measure how soon hostile requests are refused, and what they cost other clients
     Hostile,
+    /// Measure lock cycles and hand-overs, beside etcd if it is given
+    Locks {
+        /// The client URLs of a running etcd cluster
+        #[arg(long, value_name = "URL,...", value_delimiter = ',')]
+        etcd: Vec<String>,
+        /// The length of each round
+        #[arg(long, default_value_t = 10)]
+        seconds: u64,
+    },
+    /// Measure what very many leases and waiters cost
+    Leases {
+        #[arg(long, default_value_t = 100_000)]
+        leases: usize,
+        #[arg(long, default_value_t = 10_000)]
+        waiters: usize,
+    },
 }
 
 fn main() -> anyhow::Result<ExitCode> {
@@ -92,6 +108,12 @@ fn main() -> anyhow::Result<ExitCode> {
         Command::Growth { documents } => runtime.block_on(bench::growth(&program, documents)),
         Command::Bulk => runtime.block_on(bench::bulk(&program)),
         Command::Hostile => runtime.block_on(bench::hostile(&program)),
+        Command::Locks { etcd, seconds } => {
+            runtime.block_on(bench::locks::race(&program, &etcd, Duration::from_secs(seconds)))
+        }
+        Command::Leases { leases, waiters } => {
+            runtime.block_on(bench::locks::crowd(&program, leases, waiters))
+        }
     }?;
     Ok(ExitCode::SUCCESS)
 }

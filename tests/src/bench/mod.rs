@@ -5,6 +5,7 @@ mod failover;
 mod growth;
 mod hostile;
 mod load;
+pub mod locks;
 
 pub use bulk::bulk;
 pub use failover::{failover, saturation};

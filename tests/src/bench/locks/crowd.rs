@@ -1,0 +1,124 @@
+//! What very many leases and waiters cost a cluster.
+
+use std::path::Path;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, ensure};
+use futures::future::try_join_all;
+use pawl_cluster::system::System;
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use tokio::task::JoinSet;
+use tokio::time::sleep;
+
+use super::{Locker, Owner};
+use crate::bench::Counting;
+use crate::bench::failover::checked;
+use crate::http::Http;
+use crate::process::{Cluster, PATIENCE};
+
+const NODES: [usize; 3] = [0, 1, 2];
+const HOLDERS: usize = 63;
+const TTL_SECONDS: u64 = 60;
+const RENEWING: Duration = Duration::from_secs(2 * TTL_SECONDS);
+
+/// Takes `leases` leases, puts `waiters` requests behind them, renews them for two of their
+/// lifetimes and lets them run out. Meanwhile a client writes to a shard, and is timed.
+///
+/// All waiters are at one node, which is the worst for its memory. Half wait for the same lock.
+pub async fn crowd(program: &Path, leases: usize, waiters: usize) -> Result<()> {
+    ensure!(waiters <= leases, "there are more waiters than leases");
+    let files = getrlimit(Resource::Nofile);
+    setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files })?;
+    let mut cluster = Cluster::start(program, NODES.len(), &[]).await;
+    cluster.client(0).ask("PUT /counter").await;
+    let (load, mut start) = (Counting::start(&cluster, "counter", &[0], 1), Instant::now());
+    load.wait_for(1).await;
+    let before = failovers(&cluster).await;
+    let mut report = |step: &str, cluster: &Cluster| {
+        let peaks = NODES.map(|node| cluster.peak_mib(node));
+        println!("{step}: {:.1?}; peak memory {peaks:?} MiB", start.elapsed());
+        start = Instant::now();
+    };
+
+    let take = async |number: usize| {
+        let (mut holder, mut tokens) = (owner(&cluster, number % NODES.len(), number), Vec::new());
+        for lock in (number..leases).step_by(HOLDERS) {
+            tokens.push(holder.acquire(&name(lock)).await?);
+        }
+        anyhow::Ok((holder, tokens))
+    };
+    let mut holders = try_join_all((0..HOLDERS).map(take)).await?;
+    report(&format!("took {leases} leases"), &cluster);
+
+    let mut queue = JoinSet::new();
+    for number in 0..waiters {
+        let mut waiter = owner(&cluster, 0, HOLDERS + number);
+        queue.spawn(async move {
+            let token = waiter.acquire(&name(if number % 2 == 0 { 0 } else { number })).await?;
+            waiter.release(token).await
+        });
+        // So as not to overrun the listening socket.
+        if number % 100 == 99 || number + 1 == waiters {
+            let asked_at = Instant::now();
+            while cluster.count("locks", "waits").await <= number as u64 {
+                ensure!(asked_at.elapsed() < PATIENCE, "{:?}", queue.try_join_next());
+            }
+        }
+    }
+    report(&format!("queued {waiters} waiters"), &cluster);
+
+    let end = Instant::now() + RENEWING;
+    let renew = async |(holder, tokens): &mut (Owner, Vec<String>)| {
+        let mut count = 0;
+        for token in tokens.iter().cycle().take_while(|_| Instant::now() < end) {
+            holder.ask(&format!("POST /_lock/_renew?token={token}")).await?;
+            count += 1;
+        }
+        anyhow::Ok(count)
+    };
+    let renewals: u64 = try_join_all(holders.iter_mut().map(renew)).await?.into_iter().sum();
+    ensure!(queue.try_join_next().is_none(), "a waiter has left the queue");
+    report(&format!("renewed {} leases a second", renewals / RENEWING.as_secs()), &cluster);
+    let mut changes = failovers(&cluster).await - before;
+
+    // The follower misses more than the leader's log keeps, and so is sent the whole table.
+    let follower = if cluster.leader().await == 1 { 2 } else { 1 };
+    let totals = checked(&cluster, "counter", load).await?;
+    cluster.kill(follower);
+    let mut renewer = holders.iter().map(|_| owner(&cluster, 0, 0)).collect::<Vec<_>>();
+    let renew_all = async |(renewer, (_, tokens)): (&mut Owner, &(Owner, Vec<String>))| {
+        for token in tokens.iter().chain(tokens).chain(tokens) {
+            renewer.ask(&format!("POST /_lock/_renew?token={token}")).await?;
+        }
+        anyhow::Ok(())
+    };
+    try_join_all(renewer.iter_mut().zip(&holders).map(renew_all)).await?;
+    let before = failovers(&cluster).await;
+    cluster.start_node(follower);
+    cluster.wait_until_green().await;
+    let snapshots = cluster.count("raft", "snapshots_installed").await;
+    report(&format!("killed a follower, which came back through {snapshots} snapshot"), &cluster);
+
+    queue.join_all().await.into_iter().collect::<Result<()>>()?;
+    while cluster.client(0).ask("GET /_lock?size=1").await.json["locks"][0].is_object() {
+        sleep(Duration::from_millis(100)).await;
+    }
+    report("the leases ran out, and each waiter had its turn", &cluster);
+    changes += failovers(&cluster).await - before;
+    println!("{changes} elections and promotions; writes beside the renewals: {totals:?}");
+    Ok(())
+}
+
+fn name(lock: usize) -> String {
+    format!("orders/2f1c9a7e-53b4-4d08-9c61-{lock:012}")
+}
+
+fn owner(cluster: &Cluster, node: usize, number: usize) -> Owner {
+    let http = Http::new(Arc::new(System), cluster.address(node).into(), 10 * PATIENCE);
+    Owner { http, name: format!("worker-{number}.example.com:4242"), ttl_seconds: TTL_SECONDS }
+}
+
+async fn failovers(cluster: &Cluster) -> u64 {
+    cluster.count("raft", "elections_won").await + cluster.count("replication", "promotions").await
+}
