@@ -25,7 +25,7 @@ const RENEWING: Duration = Duration::from_secs(2 * TTL_SECONDS);
 /// Takes `leases` leases, puts `waiters` requests behind them, renews them for two of their
 /// lifetimes and lets them run out. Meanwhile a client writes to a shard, and is timed.
 ///
-/// All waiters are at one node, which is the worst for its memory. Half wait for the same lock.
+/// The waiters are at two nodes, since the third is restarted. Half wait for the same lock.
 pub async fn crowd(program: &Path, leases: usize, waiters: usize) -> Result<()> {
     ensure!(waiters <= leases, "there are more waiters than leases");
     let files = getrlimit(Resource::Nofile);
@@ -51,9 +51,10 @@ pub async fn crowd(program: &Path, leases: usize, waiters: usize) -> Result<()> 
     let mut holders = try_join_all((0..HOLDERS).map(take)).await?;
     report(&format!("took {leases} leases"), &cluster);
 
-    let mut queue = JoinSet::new();
+    let follower = if cluster.leader().await == 1 { 2 } else { 1 };
+    let (staying, mut queue) = ([0, 3 - follower], JoinSet::new());
     for number in 0..waiters {
-        let mut waiter = owner(&cluster, 0, HOLDERS + number);
+        let mut waiter = owner(&cluster, staying[number / 2 % 2], HOLDERS + number);
         queue.spawn(async move {
             let token = waiter.acquire(&name(if number % 2 == 0 { 0 } else { number })).await?;
             waiter.release(token).await
@@ -83,7 +84,6 @@ pub async fn crowd(program: &Path, leases: usize, waiters: usize) -> Result<()> 
     let mut changes = failovers(&cluster).await - before;
 
     // The follower misses more than the leader's log keeps, and so is sent the whole table.
-    let follower = if cluster.leader().await == 1 { 2 } else { 1 };
     let totals = checked(&cluster, "counter", load).await?;
     cluster.kill(follower);
     let mut renewer = holders.iter().map(|_| owner(&cluster, 0, 0)).collect::<Vec<_>>();
