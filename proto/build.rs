@@ -2,13 +2,21 @@
 
 use std::error::Error;
 
-const FILES: [&str; 6] =
-    ["ids.proto", "document.proto", "lease.proto", "metadata.proto", "storage.proto", "peer.proto"];
+const FILES: [&str; 7] = [
+    "ids.proto",
+    "search.proto",
+    "document.proto",
+    "lease.proto",
+    "metadata.proto",
+    "storage.proto",
+    "peer.proto",
+];
 
 /// The messages of `ids.proto`, which `src/ids.rs` implements as tuple structs.
-const IDS: [&str; 11] = [
+const IDS: [&str; 12] = [
     "Boot",
     "ClusterId",
+    "ContextId",
     "CopyId",
     "IndexId",
     "NodeId",
@@ -31,6 +39,8 @@ fn main() -> Result<(), Box<dyn Error>> {
         config.type_attribute(ordered, "#[derive(PartialOrd, Ord)]");
     }
     config.type_attribute(".pawl.Terms", "#[derive(Eq)]");
+    // Rare and large, in messages that are common.
+    config.boxed(".pawl.Operation.action.search").boxed(".pawl.Outcome.kind.searched");
     config.compile_fds(protox::compile(FILES, ["schema"])?)?;
     Ok(())
 }

@@ -71,6 +71,14 @@ counters! {
     LeasesExpired => "locks.leases_expired",
     /// Lock documents that did.
     LockDocumentsExpired => "locks.documents_expired",
+    /// Queries run here, one for each shard.
+    Searches => "search.queries",
+    /// Documents put into a search index here.
+    DocumentsIndexed => "search.documents_indexed",
+    /// Merges of segments of a search index.
+    SegmentsMerged => "search.merges",
+    /// Views of scrolls and points in time that were left to expire.
+    ContextsExpired => "search.contexts_expired",
     /// Times that this node became Raft leader.
     ElectionsWon => "raft.elections_won",
     /// Snapshots taken from the Raft leader.

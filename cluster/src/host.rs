@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures::future::BoxFuture;
+use pawl_search::OwnedBytes;
 use tokio::io::{AsyncRead, AsyncWrite};
 
 use crate::storage::{Segments, Table};
@@ -21,7 +22,9 @@ pub struct Host {
     pub segments: Box<dyn Segments>,
     /// Holds the documents.
     pub table: Arc<dyn Table>,
-    /// Runs the two tasks that block on those.
+    /// Holds the search indices.
+    pub shelf: Arc<dyn Shelf>,
+    /// Runs the tasks that block on those.
     pub workers: Box<dyn Workers>,
     /// Seeds every random choice, ids among them. It must differ for each start of each node.
     pub seed: u64,
@@ -57,4 +60,22 @@ pub trait Clock: Send + Sync {
 pub trait Workers: Send {
     /// Runs a task to its end, where it holds up no other.
     fn spawn(&self, name: &str, task: BoxFuture<'static, ()>) -> io::Result<()>;
+
+    /// How many can compute at once.
+    fn cores(&self) -> usize;
+}
+
+/// Named files that are written once. Any of them may be lost or damaged between two starts.
+pub trait Shelf: Send + Sync {
+    /// Their names.
+    fn list(&self) -> io::Result<Vec<String>>;
+
+    /// The whole of one. It stays readable when the file is removed.
+    fn read(&self, name: &str) -> io::Result<OwnedBytes>;
+
+    /// Makes one, under a name that is not in use.
+    fn write(&self, name: &str, bytes: &[u8]) -> io::Result<()>;
+
+    /// Removes one.
+    fn remove(&self, name: &str) -> io::Result<()>;
 }

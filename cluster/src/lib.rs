@@ -5,13 +5,15 @@
 //! node for things. Nothing here knows of HTTP.
 //!
 //! To read the code, start at `shard` for the replication protocol, `meta` for Raft, `document`
-//! for the rules of a write, `lease` for the lock service, and `machine` for how they fit together.
+//! for the rules of a write, `lease` for the lock service, `finder` for search, and `machine` for
+//! how they fit together.
 
 mod client;
 mod config;
 pub mod counters;
 mod document;
 mod engine;
+mod finder;
 pub mod host;
 mod lease;
 mod ledger;
@@ -24,7 +26,10 @@ pub mod system;
 pub mod timing;
 mod transport;
 
-pub use client::{ActiveCopies, Claim, Client, Mode, Options, Request, Response, Wish};
+pub use client::{
+    ActiveCopies, Claim, Client, Found, Manner, Mode, Options, Place, Request, Response,
+    SearchError, Wish,
+};
 pub use config::{Config, Seeds};
 pub use document::shard_of;
 pub use engine::{Engine, Halt, salvage};
@@ -33,5 +38,6 @@ pub use lease::{Grant, Listed, LockPage, LockQuery, LockState, Verdict};
 pub use machine::{Applied, Copies, Failure, Source};
 pub use meta::{Catalog, Color, CopyState, Salvage, SalvageError, Status};
 pub use pawl_script as script;
+pub use pawl_search as search;
 #[cfg(feature = "fuzzing")]
 pub use transport::fuzz_frames;

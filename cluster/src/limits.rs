@@ -1,5 +1,5 @@
-//! Every limit on a size or a count. Those on time are in [`crate::timing`], and those inside a
-//! script in [`pawl_script::limits`].
+//! Every limit on a size or a count. Those on time are in [`crate::timing`], those inside a
+//! script in [`pawl_script::limits`], and those of a mapping or a query in [`pawl_search::limits`].
 
 const KIB: usize = 1024;
 const MIB: usize = 1024 * KIB;
@@ -51,6 +51,12 @@ pub const SETTING_NAME_BYTES: usize = 200;
 pub const ANSWER_BYTES: usize = 100 * MIB;
 /// An index's settings and mapping, or a request to store a script. Every node keeps those in memory.
 pub const DEFINITION_BYTES: usize = MIB;
+/// The body of a search, with what its terms lookups find.
+pub const SEARCH_BYTES: usize = 4 * MIB;
+/// The searches of one msearch, and the terms lookups of one search.
+pub const SEARCH_ITEMS: usize = 1000;
+/// The aliases of all indices.
+pub const ALIASES: usize = 10_000;
 /// Objects and arrays inside one another.
 pub const JSON_DEPTH: usize = 100;
 /// The shards of one index.
@@ -70,6 +76,12 @@ pub const SMALL_REQUEST_BYTES: usize = 8 * KIB;
 pub const ITEM_BYTES: usize = KIB;
 /// Document requests, and parts of bulks, that one node has open at a time.
 pub const OPEN_PARTS: usize = 16_384;
+/// Shards that are being searched on one node, or wait to be.
+pub const OPEN_SEARCHES: usize = 4096;
+/// Shards whose views one node keeps for scrolls and points in time.
+pub const CONTEXTS: usize = 2000;
+/// The queries of the scrolls that one node keeps.
+pub const CONTEXT_BYTES: usize = 64 * MIB;
 /// Writes that wait at one primary for its log to drain.
 pub const QUEUED_WRITE_BYTES: usize = 64 * MIB;
 /// Requests of the lock service that one node has open, those that wait in a queue among them.
@@ -117,6 +129,20 @@ pub const RAFT_RETAINED_BYTES: usize = 4 * MIB;
 pub const PURGE_ROWS: usize = 4096;
 /// Leases that one tick ends.
 pub const EXPIRED_LEASES: usize = 2048;
+/// Shards that one search asks at a time.
+pub const SEARCHED_LANES: usize = 32;
+/// The documents that come with the hits of all shards, before it is known which make the page.
+pub const INLINE_BYTES: usize = 256 * KIB;
+/// A page of more hits than this fetches its documents afterwards.
+pub const INLINE_HITS: usize = 50;
+/// The size at which a new segment of a search index takes no further document.
+pub const SEGMENT_SOURCE_BYTES: usize = 4 * MIB;
+/// The documents of such a segment.
+pub const SEGMENT_DOCUMENTS: usize = 16_384;
+/// A smaller segment stays in memory, since it is quicker to make again than to keep.
+pub const SEARCH_FILE_BYTES: usize = 32 * KIB;
+/// The keys of documents that wait to be indexed on one node. Past this, a scan finds them.
+pub const SEARCH_BACKLOG_BYTES: usize = 32 * MIB;
 /// Compiled scripts that one node keeps.
 pub const CACHED_SCRIPT_BYTES: usize = 32 * MIB;
 /// Inputs that wait for the state machine.
@@ -154,6 +180,12 @@ pub struct Sizes {
     pub feed_bytes: usize,
     /// See [`BATCH_BYTES`].
     pub batch_bytes: usize,
+    /// See [`SEGMENT_SOURCE_BYTES`].
+    pub segment_source_bytes: usize,
+    /// See [`SEARCH_BACKLOG_BYTES`].
+    pub search_backlog_bytes: usize,
+    /// See [`SEARCH_FILE_BYTES`].
+    pub search_file_bytes: usize,
 }
 
 impl Default for Sizes {
@@ -164,6 +196,9 @@ impl Default for Sizes {
             raft_retained_bytes: RAFT_RETAINED_BYTES,
             feed_bytes: FEED_BYTES,
             batch_bytes: BATCH_BYTES,
+            segment_source_bytes: SEGMENT_SOURCE_BYTES,
+            search_backlog_bytes: SEARCH_BACKLOG_BYTES,
+            search_file_bytes: SEARCH_FILE_BYTES,
         }
     }
 }

@@ -96,6 +96,19 @@ pub const LOCK_WAIT_MAX: Duration = Duration::from_hours(24);
 /// What the leader adds to each time to live, in case its clock is faster than the holder's.
 pub const LEASE_MARGIN_PERCENT: u64 = 1;
 
+/// How long a primary's writes wait to be indexed, if no search asks for them.
+pub const INDEX_DELAY: Duration = Duration::from_secs(1);
+/// How long a replica's do.
+pub const STANDBY_DELAY: Duration = Duration::from_secs(5);
+/// On a busy node, the indexing of replicas rests this many times as long as it works.
+pub const STANDBY_REST: u32 = 19;
+/// Before indexing is tried again, or new fields are proposed again.
+pub const INDEX_RETRY: Duration = Duration::from_secs(2);
+/// The longest that a scroll or a point in time is kept without being used.
+pub const KEEP_ALIVE_MAX: Duration = Duration::from_hours(24);
+/// Between looks for those that have expired.
+pub const CONTEXT_SWEEP: Duration = Duration::from_secs(1);
+
 /// How long a client's connection may be silent, unless configured.
 pub const IDLE_TIMEOUT: Duration = Duration::from_secs(120);
 /// Before each of TCP's probes on a silent connection.

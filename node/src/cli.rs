@@ -24,6 +24,10 @@ pub enum Command {
     /// Run a command while holding a lock, with its token in PAWL_FENCE
     #[command(after_help = LOCK_STATUSES)]
     Lock(LockArgs),
+    /// Copy indices from Elasticsearch, OpenSearch or an NDJSON file. Run it again to resume
+    Import(ImportArgs),
+    /// Write indices as NDJSON, which `pawl import` reads
+    Export(ExportArgs),
     /// What `pawl lock` starts its command through
     #[command(hide = true)]
     Tether(TetherArgs),
@@ -63,6 +67,47 @@ pub struct LockArgs {
     /// The command and its arguments
     #[arg(required = true, trailing_var_arg = true)]
     pub command: Vec<OsString>,
+}
+
+#[derive(Debug, Args)]
+pub struct ImportArgs {
+    /// A cluster, as in https://user:password@host:9200, or a file, or - for standard input
+    #[arg(env = "PAWL_SOURCE", hide_env_values = true)]
+    pub source: String,
+    /// Of a cluster, the indices to copy, with commas and wildcards [default: all but the system's].
+    /// For a file, the index that it all goes into
+    #[arg(long, short, value_name = "NAMES")]
+    pub index: Option<String>,
+    /// The nodes to write to
+    #[arg(long, value_name = "URL,...", value_delimiter = ',', value_parser = url)]
+    #[arg(env = "PAWL_URL", default_value = "http://127.0.0.1:9200")]
+    pub url: Vec<String>,
+    /// Import into an index that has documents already. Of two with one id, the higher version stays
+    #[arg(long)]
+    pub add: bool,
+    /// An API key for the source cluster, in its encoded form
+    #[arg(long, value_name = "KEY", env = "PAWL_SOURCE_API_KEY", hide_env_values = true)]
+    pub api_key: Option<String>,
+    /// A PEM file with the authority that has signed the source cluster's certificate
+    #[arg(long, value_name = "FILE")]
+    pub ca: Option<PathBuf>,
+}
+
+#[derive(Debug, Args)]
+pub struct ExportArgs {
+    /// The indices, with commas and wildcards
+    #[arg(default_value = "*")]
+    pub indices: String,
+    /// The file to write [default: standard output]
+    #[arg(long, short, value_name = "FILE")]
+    pub output: Option<PathBuf>,
+    /// The nodes to read from
+    #[arg(long, value_name = "URL,...", value_delimiter = ',', value_parser = url)]
+    #[arg(env = "PAWL_URL", default_value = "http://127.0.0.1:9200")]
+    pub url: Vec<String>,
+    /// The documents to read at a time, which must fit in 100 MiB
+    #[arg(long, default_value_t = 1000, value_parser = clap::value_parser!(u32).range(1..))]
+    pub page: u32,
 }
 
 #[derive(Debug, Args)]

@@ -7,6 +7,7 @@ mod lock;
 mod node;
 mod salvage;
 mod signals;
+mod transfer;
 
 use std::io::IsTerminal;
 use std::process::ExitCode;
@@ -44,6 +45,8 @@ fn run(command: Command) -> anyhow::Result<ExitCode> {
         Command::Node(args) => block_on(node::run(*args))??,
         Command::Salvage(args) => block_on(salvage::run(args))??,
         Command::Dev(args) => block_on(dev::run(args))??,
+        Command::Import(args) => transfer::import(args)?,
+        Command::Export(args) => transfer::export(&args)?,
         Command::Lock(args) => return Ok(block_on(lock::run(args))?),
         Command::Tether(args) => return Ok(lock::tether(args)),
     }

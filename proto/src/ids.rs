@@ -25,6 +25,10 @@ id! {
     ClusterId, "{:016x}"
 }
 id! {
+    /// Names a view of a search index that a node keeps for later requests. Drawn at random.
+    ContextId, "{}"
+}
+id! {
     /// Names one copy of one shard, and is never given out twice in a cluster.
     CopyId, "{}"
 }

@@ -11,7 +11,8 @@ mod schema {
 }
 
 pub use ids::{
-    Boot, ClusterId, CopyId, IndexId, NodeId, Place, SeqNo, StoreId, Term, Token, Version,
+    Boot, ClusterId, ContextId, CopyId, IndexId, NodeId, Place, SeqNo, StoreId, Term, Token,
+    Version,
 };
 pub use schema::*;
 

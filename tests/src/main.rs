@@ -11,7 +11,7 @@ use pawl_tests::{bench, chaos, sim};
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
-const PAWL_COMMANDS: [&str; 5] = ["dev", "lock", "node", "salvage", "tether"];
+const PAWL_COMMANDS: [&str; 7] = ["dev", "export", "import", "lock", "node", "salvage", "tether"];
 
 #[derive(Debug, Parser)]
 enum Command {

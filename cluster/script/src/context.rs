@@ -10,6 +10,7 @@ pub struct Context<'a> {
     pub params: MapId,
     metadata: [(&'static str, Value<'a>); 6],
     source_bytes: usize,
+    by_query: bool,
 }
 
 impl<'a> Context<'a> {
@@ -24,7 +25,13 @@ impl<'a> Context<'a> {
         let writable = [("_source", source.into()), ("op", op.into())];
         let fields = writable.into_iter().chain(metadata.clone());
         let ctx = heap.new_map(fields.map(|(name, value)| (name.into(), value)).collect())?;
-        Ok(Context { ctx, params, metadata, source_bytes: input.source.len() })
+        Ok(Context {
+            ctx,
+            params,
+            metadata,
+            source_bytes: input.source.len(),
+            by_query: input.by_query,
+        })
     }
 
     /// What the finished script asks for.
@@ -35,6 +42,9 @@ impl<'a> Context<'a> {
             "index" | "create" => self.source(heap).map(Verdict::Index),
             "delete" => Ok(Verdict::Delete),
             "noop" | "none" => Ok(Verdict::Noop),
+            other if self.by_query => Err(Fault::illegal(format!(
+                "Operation type [{other}] not allowed, only [noop, index, delete] are allowed"
+            ))),
             other => Err(Fault::illegal(format!(
                 "[ctx.op] must be index, create, delete, noop or none, not [{other}]"
             ))),
@@ -46,7 +56,19 @@ impl<'a> Context<'a> {
         for (name, before) in &self.metadata {
             let after = heap.get(self.ctx, name)?.unwrap_or_default();
             if !heap.equals(before, &after)? {
-                return Err(Fault::illegal(format!("[ctx.{name}] cannot be changed")));
+                return Err(Fault::illegal(match self.by_query {
+                    true => format!("Modifying [{name}] not allowed"),
+                    false => format!("[ctx.{name}] cannot be changed"),
+                }));
+            }
+        }
+        if self.by_query {
+            let is_own = |name: &str| {
+                ["_source", "op"].contains(&name) || self.metadata.iter().any(|it| it.0 == name)
+            };
+            if let Some(name) = heap.fields(self.ctx)?.keys().find(|name| !is_own(name)) {
+                let name: &str = name;
+                return Err(Fault::illegal(format!("Invalid fields added to context [{name}]")));
             }
         }
         Ok(())

@@ -26,6 +26,7 @@
 //!     now_ms: 0,
 //!     creating: false,
 //!     groovy: false,
+//!     by_query: false,
 //!     seed: [7; 32],
 //! };
 //! let verdict = script.run(&input, &mut 0)?;
@@ -129,6 +130,8 @@ pub struct Input<'a> {
     pub creating: bool,
     /// Whether any value may be a condition, as in Groovy. Otherwise only a boolean may.
     pub groovy: bool,
+    /// Whether this is for an update by query, in which `ctx` takes no other field.
+    pub by_query: bool,
     /// Decides `Math.random()` and its like.
     pub seed: [u8; 32],
 }

@@ -10,7 +10,7 @@ use futures::future::join_all;
 use pawl_proto::operation::{Action, Condition};
 use pawl_proto::outcome::Kind;
 use pawl_proto::refusal::Reason;
-use pawl_proto::{Index, Lane, Operation, Outcome, Refusal, Settings};
+use pawl_proto::{Index, Lane, Operation, Outcome, Refusal};
 use prost::Message;
 
 use super::{Claim, Client, Deadline};
@@ -22,8 +22,10 @@ use crate::timing::Ticks;
 /// An operation on a document of a named index.
 #[derive(Clone, Debug)]
 pub struct Request {
-    /// A valid index name.
+    /// A valid name of an index or an alias.
     pub index: Arc<str>,
+    /// Whether that must be an alias.
+    pub requires_alias: bool,
     /// What to do.
     pub operation: Operation,
 }
@@ -64,6 +66,8 @@ impl ActiveCopies {
 /// What came of a [`Request`].
 #[derive(Clone, Debug)]
 pub struct Response {
+    /// The index that was meant, if the request named an alias.
+    pub aliased: Option<Arc<str>>,
     /// Where the document lives, if its index exists.
     pub lane: Option<Lane>,
     /// The outcome, or why there is none.
@@ -92,7 +96,7 @@ impl Client {
         options: Options,
         claim: &Arc<Claim>,
     ) -> Vec<Response> {
-        let missing = Response { lane: None, result: Err(Failure::NoIndex) };
+        let missing = Response { aliased: None, lane: None, result: Err(Failure::NoIndex) };
         let mut responses = vec![missing; requests.len()];
         let mut left: Vec<Placed<Request>> = requests.into_iter().enumerate().collect();
         // This node may have gone by an index that was deleted since, and perhaps made again.
@@ -113,14 +117,29 @@ impl Client {
         let (catalog, unmade) = self.resolve(&requests, options.timeout).await;
         let mut left = Vec::new();
         let mut shares: BTreeMap<Lane, (&Index, Vec<Placed<Operation>>)> = BTreeMap::new();
-        for (place, Request { index, operation }) in requests {
-            let Some(index) = catalog.index_named(&index) else {
-                match unmade.get(&index).cloned() {
-                    Some(result) => responses[place] = Response { lane: None, result },
-                    None => left.push((place, Request { index, operation })),
+        let mut aliases: BTreeMap<usize, (Arc<str>, bool)> = BTreeMap::new();
+        for (place, mut request) in requests {
+            let index = match (target(&catalog, &mut request), unmade.get(&request.index)) {
+                (Ok(Some(index)), _) => index,
+                (Ok(None), None) => {
+                    left.push((place, request));
+                    continue;
                 }
-                continue;
+                (Err(result), _) => {
+                    responses[place] = Response { aliased: None, lane: None, result };
+                    continue;
+                }
+                (Ok(None), Some(result)) => {
+                    responses[place] =
+                        Response { aliased: None, lane: None, result: result.clone() };
+                    continue;
+                }
             };
+            let Request { index: name, requires_alias, operation } = request;
+            responses[place].aliased = (*name != index.name).then(|| {
+                aliases.insert(place, (name, requires_alias));
+                index.name.as_str().into()
+            });
             let routing = operation.routing.as_ref().unwrap_or(&operation.id);
             let lane = catalog.lane(index, &operation.doc_type, routing);
             responses[place].lane = Some(lane);
@@ -132,8 +151,11 @@ impl Client {
         });
         for (index, Ran { endings, homeless }) in join_all(runs).await {
             endings.into_iter().for_each(|(place, ending)| responses[place].result = ending);
-            let request = |operation| Request { index: index.name.as_str().into(), operation };
-            left.extend(homeless.into_iter().map(|(place, operation)| (place, request(operation))));
+            for (place, operation) in homeless {
+                let own = || (index.name.as_str().into(), false);
+                let (index, requires_alias) = aliases.remove(&place).unwrap_or_else(own);
+                left.push((place, Request { index, requires_alias, operation }));
+            }
         }
         left
     }
@@ -185,9 +207,10 @@ impl Client {
     ) -> (Arc<Catalog>, BTreeMap<Arc<str>, Ending>) {
         let (catalog, deadline) = (self.catalog(), Deadline::after(timeout));
         let mut missing: BTreeMap<&Arc<str>, bool> = BTreeMap::new();
-        for (_, Request { index, operation }) in requests {
-            if catalog.index_named(index).is_none() {
-                *missing.entry(index).or_default() |= makes_index(operation);
+        for (_, Request { index, requires_alias, operation }) in requests {
+            if (*requires_alias || catalog.index_named(index).is_none()) && !catalog.is_alias(index)
+            {
+                *missing.entry(index).or_default() |= makes_index(operation) && !requires_alias;
             }
         }
         if missing.is_empty() {
@@ -207,20 +230,48 @@ impl Client {
             let catalog = self.catalog_for(&[name], deadline.left()).await.map_err(Err)?;
             match catalog.index_named(name) {
                 Some(_) => return Ok(()),
+                None if catalog.is_alias(name) => return Ok(()),
                 None if !make => return Err(Err(Failure::NoIndex)),
                 None => {}
             }
-            let mapping = Bytes::from_static(b"{}");
-            let made = self.create_index(name, 1, Settings::default(), mapping, deadline.left());
+            let index =
+                Index { name: name.into(), mapping: Bytes::from_static(b"{}"), ..Index::default() };
+            let made = self.create_index(index, 1, deadline.left());
             // Whatever became of the index, the document was not written.
             let outcome = made.await.map_err(|_| Err(Failure::NoLeader))?.outcome;
             if let Some(Kind::Refused(Refusal { reason: Some(reason) })) = &outcome.kind
-                && !matches!(reason, Reason::IndexExists(_) | Reason::IndexSealing(_))
+                && !matches!(
+                    reason,
+                    Reason::IndexExists(_) | Reason::IndexSealing(_) | Reason::Misfit(_)
+                )
             {
                 return Err(Ok((outcome, Copies::default())));
             }
         }
     }
+}
+
+/// The index that a request is for, if there is one. An alias may give the request its routing.
+fn target<'a>(catalog: &'a Catalog, request: &mut Request) -> Result<Option<&'a Index>, Ending> {
+    let (name, operation) = (&*request.index, &mut request.operation);
+    if !catalog.is_alias(name) {
+        return if request.requires_alias {
+            Err(Err(Failure::NoAlias))
+        } else {
+            Ok(catalog.index_named(name))
+        };
+    }
+    let refuse = |reason| Ok((Reason::Malformed(reason).into(), Copies::default()));
+    let (index, alias) =
+        catalog.behind_alias(name, !crate::document::is_read(operation)).map_err(refuse)?;
+    if let Some(routing) = &alias.index_routing
+        && operation.routing.get_or_insert_with(|| routing.clone()) != routing
+    {
+        return Err(refuse(format!(
+            "alias [{name}] has the routing [{routing}], and the request another"
+        )));
+    }
+    Ok(catalog.index(index.id))
 }
 
 /// A delete with an external version must leave its tombstone, in case the write that it overtook
@@ -232,7 +283,7 @@ fn makes_index(operation: &Operation) -> bool {
         Some(Action::Delete(_)) => {
             matches!(operation.condition, Some(Condition::External(_) | Condition::ExternalGte(_)))
         }
-        Some(Action::Get(_)) | None => false,
+        Some(Action::Get(_) | Action::Search(_)) | None => false,
     }
 }
 

@@ -4,9 +4,8 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use bytes::Bytes;
 use pawl_proto::admin_request::Change;
-use pawl_proto::{CreateIndex, Index, IndexId, NodeId, Settings, Stats, StoredScript};
+use pawl_proto::{CreateIndex, Index, IndexId, NodeId, Stats, StoredScript};
 
 use super::{Client, Deadline};
 use crate::machine::{Applied, Call, Failure, Reply};
@@ -29,7 +28,9 @@ impl Client {
     ) -> Result<Arc<Catalog>, Failure> {
         let deadline = Deadline::after(timeout);
         self.status(timeout).await?;
-        let is_sealed = |catalog: &Catalog| !names.iter().any(|name| catalog.is_sealing(name));
+        let is_sealed = |catalog: &Catalog| {
+            !names.iter().any(|name| catalog.is_sealing(name) && !catalog.is_alias(name))
+        };
         self.catalog_where(is_sealed, deadline, Failure::Sealing).await
     }
 
@@ -51,22 +52,20 @@ impl Client {
         }
     }
 
-    /// Makes an index, with its copies on the nodes that are up.
+    /// Makes an index with the name, settings, mapping and aliases of `index`, and with its copies on
+    /// the nodes that are up.
     pub async fn create_index(
         &self,
-        name: &str,
+        index: Index,
         shards: u32,
-        settings: Settings,
-        mapping: Bytes,
         timeout: Duration,
     ) -> Result<Applied, Failure> {
         let deadline = Deadline::after(timeout);
-        self.catalog_for(&[name], timeout).await?;
+        self.catalog_for(&[&index.name], timeout).await?;
         let status = self.local_status().await?;
         let members = status.catalog.members.keys().copied();
         let avoid = members.filter(|node| !status.running.contains(node)).collect();
-        let (id, name, created_ms) = (IndexId(self.random()), name.to_owned(), self.wall_ms());
-        let index = Index { id, name, settings, mapping, created_ms, shards: Vec::new() };
+        let index = Index { id: IndexId(self.random()), created_ms: self.wall_ms(), ..index };
         self.change(Change::CreateIndex(CreateIndex { index, shards, avoid }), deadline.left())
             .await
     }

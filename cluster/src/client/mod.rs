@@ -4,6 +4,7 @@ mod claim;
 mod documents;
 mod locks;
 mod metadata;
+mod search;
 
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
@@ -17,6 +18,7 @@ use tokio::time::Instant;
 pub use claim::Claim;
 pub use documents::{ActiveCopies, Options, Request, Response};
 pub use locks::{Mode, Wish};
+pub use search::{Found, Manner, Place, SearchError};
 
 use crate::counters::Counters;
 use crate::engine::Inbox;
@@ -101,6 +103,11 @@ impl Client {
     /// Waits until the cluster has formed.
     async fn formed(&self, deadline: Deadline) -> Result<(), Failure> {
         self.catalog_where(Catalog::is_formed, deadline, Failure::NoLeader).await.map(drop)
+    }
+
+    /// Waits until the catalog meets a condition, or the node stops.
+    pub(crate) async fn catalog_changed(&self, is_met: impl Fn(&Catalog) -> bool) {
+        self.0.catalog.clone().wait_for(|it| is_met(it)).await.ok();
     }
 
     /// The first catalog from now on that meets a condition, or else `late`.

@@ -85,6 +85,21 @@ pub(crate) fn is_document(key: &[u8]) -> bool {
     key.first() == Some(&DOCUMENT)
 }
 
+/// The keys of all documents.
+pub(crate) fn documents() -> Range<Bytes> {
+    Bytes::from_static(&[DOCUMENT])..Bytes::from_static(&[DOCUMENT + 1])
+}
+
+/// A document's key as its search index has it.
+pub(crate) fn bare(key: &[u8]) -> &[u8] {
+    &key[1..]
+}
+
+pub(crate) fn id_and_type(key: &[u8]) -> Option<(&str, &str)> {
+    let (length, texts) = bare(key).split_first_chunk()?;
+    str::from_utf8(texts).ok()?.split_at_checked(u16::from_be_bytes(*length).into())
+}
+
 /// The keys of the documents with this id. Each is the range's start, and then the type.
 pub(crate) fn any_type(id: &str) -> Range<Bytes> {
     // No UTF-8 text holds the byte 0xFF.

@@ -20,7 +20,8 @@ mod write;
 use pawl_proto::operation::Action;
 use pawl_proto::outcome::Kind;
 use pawl_proto::refusal::Reason;
-use pawl_proto::{Absent, Change, Document, Found, Index, Operation, Outcome, Stamp};
+use pawl_proto::{Absent, Change, Document, Found, Index, Operation, Outcome, Search, Stamp};
+use pawl_search::Mapping;
 use rand::rngs::Xoshiro256PlusPlus;
 
 pub use routing::shard_of;
@@ -50,6 +51,7 @@ impl LaneKind {
 /// All that a decision depends on, beside the operation and the rows.
 pub(crate) struct Context<'a> {
     pub index: &'a Index,
+    pub mapping: &'a Mapping,
     /// The stamp that a write would get.
     pub stamp: Stamp,
     pub now_ms: u64,
@@ -78,7 +80,16 @@ impl Decision {
 
 /// Whether the operation leaves its document as it is, and so can be run any number of times.
 pub(crate) fn is_read(operation: &Operation) -> bool {
-    matches!(operation.action, Some(Action::Get(_)))
+    matches!(operation.action, Some(Action::Get(_) | Action::Search(_)))
+}
+
+/// The search that some operations are, if they are one.
+pub(crate) fn as_search(operations: &[Operation]) -> Option<&Search> {
+    if let [Operation { action: Some(Action::Search(search)), .. }] = operations {
+        Some(search)
+    } else {
+        None
+    }
 }
 
 /// Whether deciding the operation may change a row. A read with a fence may raise the mark.

@@ -49,6 +49,7 @@ pub(super) fn intent(
                 now_ms: context.now_ms,
                 creating: live.is_none(),
                 groovy: script.groovy,
+                by_query: script.by_query,
                 seed: context.rng.random(),
             };
             let verdict = shield::around(Phase::Run, || compiled.run(&input, context.steps));

@@ -81,11 +81,13 @@ impl Write<'_> {
                     (intent, _) => intent,
                 })
             }
-            Some(Action::Get(_)) | None => Err(Reason::Malformed("not a write".into())),
+            Some(Action::Get(_) | Action::Search(_)) | None => {
+                Err(Reason::Malformed("not a write".into()))
+            }
         }
     }
 
-    fn carry_out(&self, intent: Intent, context: &Context<'_>) -> Result<Decision, Reason> {
+    fn carry_out(&self, intent: Intent, context: &mut Context<'_>) -> Result<Decision, Reason> {
         let (was_live, max_bytes) = (self.live().is_some(), context.kind.max_source_bytes());
         let (effect, source) = match intent {
             Intent::Keep => return Ok(Decision::answer(self.written(Effect::Noop, self.live()))),
@@ -98,6 +100,13 @@ impl Write<'_> {
             Intent::Delete if was_live => (Effect::Deleted, None),
             Intent::Delete => (Effect::NotFound, None),
         };
+        if let Some(source) = source.as_ref().filter(|_| context.mapping.is_enforced()) {
+            *context.steps += (source.len() / pawl_script::limits::BYTES_PER_STEP) as u64;
+            context
+                .mapping
+                .check(&self.operation.doc_type, source)
+                .map_err(|it| Reason::Misfit(it.into()))?;
+        }
         let external = version::external(self.operation.condition).is_some();
         let document = Document {
             version: version::next(self.operation.condition, self.stored)?,

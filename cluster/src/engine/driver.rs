@@ -10,6 +10,7 @@ use tokio::sync::{mpsc, oneshot, watch};
 
 use super::{Delivery, Halt};
 use crate::counters::Counters;
+use crate::finder::Finder;
 use crate::host::{Clock, Workers};
 use crate::limits::{INBOX_INPUTS, Sizes};
 use crate::machine::{CallId, Effects, Input, Machine, Reply};
@@ -57,6 +58,7 @@ impl Disk {
 pub(super) struct Driver {
     machine: Machine,
     disk: Disk,
+    finder: Finder,
     transport: Transport,
     directory: Arc<Directory>,
     catalog: watch::Sender<Arc<Catalog>>,
@@ -68,12 +70,13 @@ impl Driver {
     pub fn new(
         machine: Machine,
         disk: Disk,
+        finder: Finder,
         transport: Transport,
         directory: Arc<Directory>,
         catalog: watch::Sender<Arc<Catalog>>,
     ) -> Self {
         let (callers, next_call) = (BTreeMap::new(), CallId(0));
-        Self { machine, disk, transport, directory, catalog, callers, next_call }
+        Self { machine, disk, finder, transport, directory, catalog, callers, next_call }
     }
 
     pub async fn run(
@@ -100,6 +103,10 @@ impl Driver {
                     self.machine.handle(Input::Tick)?;
                 }
                 Some(event) = self.disk.events.recv() => self.machine.handle(Input::Disk(event?))?,
+                answer = self.finder.next_answer() => {
+                    let (to, answer) = answer?;
+                    self.machine.handle(Input::Searched(to, answer))?;
+                }
                 Some(delivery) = inbox.recv() => self.deliver(delivery)?,
                 () = std::future::ready(()), if wants_another_turn => {}
             }
@@ -107,6 +114,10 @@ impl Driver {
             tokio::task::yield_now().await;
             while let Ok(event) = self.disk.events.try_recv() {
                 self.machine.handle(Input::Disk(event?))?;
+            }
+            while let Some(answer) = self.finder.next_answer().now_or_never() {
+                let (to, answer) = answer?;
+                self.machine.handle(Input::Searched(to, answer))?;
             }
             for delivery in std::iter::from_fn(|| inbox.try_recv().ok()).take(INBOX_INPUTS) {
                 self.deliver(delivery)?;
@@ -125,6 +136,7 @@ impl Driver {
         catalog.members.values().for_each(|member| self.directory.learn(&member.profile));
         self.transport.retain(|node| catalog.members.contains_key(&node));
         self.catalog.send_replace(catalog.clone());
+        self.finder.follow_catalog();
     }
 
     fn deliver(&mut self, delivery: Delivery) -> storage::Result<()> {
@@ -142,6 +154,7 @@ impl Driver {
     fn carry_out(&mut self, effects: Effects) {
         // Before any reply, so that a client finds the index that it has just made.
         self.publish();
+        effects.notices.into_iter().for_each(|notice| self.finder.take(notice));
         effects.journal.into_iter().for_each(|job| drop(self.disk.journal.send(job)));
         effects.table.into_iter().for_each(|job| drop(self.disk.table.send(job)));
         self.transport.send(effects.messages);

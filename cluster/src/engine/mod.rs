@@ -19,7 +19,8 @@ use self::driver::{Disk, Driver};
 use crate::client::Client;
 use crate::config::Config;
 use crate::counters::Counters;
-use crate::host::{Clock, Host, Listener, Network, Workers};
+use crate::finder::Finder;
+use crate::host::{Clock, Host, Listener, Network, Shelf, Workers};
 use crate::machine::{Env, Genesis, Machine};
 use crate::meta::{Catalog, Charter};
 use crate::storage::{Journal, Recovered, StorageError, Table};
@@ -53,7 +54,9 @@ pub struct Engine {
     listener: Box<dyn Listener>,
     clock: Arc<dyn Clock>,
     table: Arc<dyn Table>,
+    shelf: Arc<dyn Shelf>,
     workers: Box<dyn Workers>,
+    client: Client,
     rng: Xoshiro256PlusPlus,
     counters: Arc<Counters>,
     inbox: Inbox,
@@ -64,7 +67,7 @@ pub struct Engine {
 impl Engine {
     /// Replays the journal, and counts this start in it.
     pub async fn open(config: Config, host: Host) -> Result<(Self, Client), Halt> {
-        let Host { network, listener, clock, segments, table, workers, seed } = host;
+        let Host { network, listener, clock, segments, table, shelf, workers, seed } = host;
         let (mut rng, counters) =
             (Xoshiro256PlusPlus::seed_from_u64(seed), Arc::<Counters>::default());
         let mut recovered = Recovered::default();
@@ -108,7 +111,9 @@ impl Engine {
             listener,
             clock,
             table,
+            shelf,
             workers,
+            client: client.clone(),
             rng,
             counters,
             inbox,
@@ -155,6 +160,11 @@ impl Engine {
         let sizes = self.config.sizes;
         let me = (self.profile.id, self.profile.boot);
         let env = Env::new(me, self.rng.random(), sizes, self.table.clone(), self.counters.clone());
+        let stores = self.recovered.copies.values().filter(|it| it.is_whole()).map(|it| it.store());
+        let (table, workers) = (self.table.clone(), self.workers.as_ref());
+        let finder =
+            Finder::start(self.client, table, self.shelf, sizes, workers, &stores.collect())
+                .map_err(StorageError::from)?;
         let genesis = Genesis {
             profile: self.profile,
             raft: self.recovered.raft,
@@ -166,7 +176,8 @@ impl Engine {
         let disk =
             Disk::start(self.journal, self.table, sizes, self.counters, self.workers.as_ref())?;
         let transport = Transport::new(self.network.clone(), directory.clone(), self.inbox);
-        let mut driver = Driver::new(machine, disk, transport, directory.clone(), self.catalog);
+        let mut driver =
+            Driver::new(machine, disk, finder, transport, directory.clone(), self.catalog);
         driver.publish();
         tasks.extend(listen);
         tasks.spawn(transport::introduce(self.config, self.network, directory));

@@ -19,17 +19,20 @@ use pawl_proto::outcome::Kind;
 use pawl_proto::refusal::Reason;
 use pawl_proto::written::Effect;
 use pawl_proto::{
-    Absent, Answer, Boot, Entry, Forward, Index, NodeId, Operation, Outcome, Replies, Reply, SeqNo,
-    Stamp, Term, peer_message,
+    Absent, Answer, Boot, Entry, Forward, Index, NodeId, Operation, Outcome, Replies, Reply,
+    Search, SeqNo, Stamp, Term, peer_message,
 };
 use pawl_script::limits::BYTES_PER_STEP;
+use pawl_search::Mapping;
 use prost::Message;
 
 use super::sweeper::Sweeper;
-use super::waiting::{Held, Need, Progress, Waiting};
+use super::visibility::Visibility;
+use super::waiting::{Held, Need, Progress, Waiting, Withheld};
 use super::{Log, Logged, Requests, Rounds, Settled, Spent, View};
 use crate::counters::Counter;
 use crate::document::{self, Context, Decision, LaneKind};
+use crate::finder::Ask;
 use crate::limits::{BACKLOG_BYTES, PART_BYTES, QUEUED_WRITE_BYTES, TURN_STEPS};
 use crate::machine::Env;
 use crate::storage::{self, Rows};
@@ -49,6 +52,7 @@ pub(crate) enum Gate {
 /// The lane that a desk works on.
 pub(crate) struct Workplace<'a> {
     pub index: &'a Index,
+    pub mapping: &'a Mapping,
     pub log: &'a mut Log,
     pub rows: &'a dyn Rows,
     pub rounds: &'a mut Rounds,
@@ -77,6 +81,7 @@ impl Workplace<'_> {
         let mut view = View::new(self.log, self.rows);
         let mut context = Context {
             index: self.index,
+            mapping: self.mapping,
             stamp: self.next_stamp(),
             now_ms: env.wall_ms,
             kind: self.kind,
@@ -132,6 +137,7 @@ pub(crate) struct Desk {
     queued_bytes: usize,
     waiting: Waiting,
     sweeper: Sweeper,
+    visibility: Visibility,
 }
 
 impl Desk {
@@ -147,6 +153,7 @@ impl Desk {
             queued_bytes: 0,
             waiting: Waiting::default(),
             sweeper: Sweeper::default(),
+            visibility: Visibility::new(log.end()),
         }
     }
 
@@ -240,11 +247,15 @@ impl Desk {
         Ok(())
     }
 
-    /// Sends the answers that are safe.
-    pub fn release(&mut self, progress: Progress, env: &mut Env) {
-        self.waiting.release(progress, |held| {
-            env.send(held.to, peer_message::Kind::Answer(held.answer));
+    /// Sends the answers that are safe, and returns the searches that are.
+    #[must_use]
+    pub fn release(&mut self, progress: Progress, env: &mut Env) -> Vec<Ask> {
+        let mut asks = Vec::new();
+        self.waiting.release(progress, |held| match held.what {
+            Withheld::Answer(to, answer) => env.send(to, peer_message::Kind::Answer(answer)),
+            Withheld::Search(ask) => asks.push(*ask),
         });
+        asks
     }
 
     /// Runs a job until it is finished, which it returns, or until the turn is over.
@@ -255,6 +266,15 @@ impl Desk {
         steps: &mut u64,
         env: &mut Env,
     ) -> storage::Result<bool> {
+        if let Some(search) = document::as_search(&job.forward.operations) {
+            let (settings, end) = (&place.index.settings, place.log.end());
+            let (point, may_lag) =
+                self.visibility.demand(search.freshness(), settings, end, env.now);
+            let ask = Ask { point, may_lag, ..ask(&job.forward, search) };
+            let held = Held { what: Withheld::Search(ask.into()), since: env.now };
+            self.waiting.hold(held, Need::Round(place.rounds.join(), point));
+            return Ok(true);
+        }
         self.requests.advance(&job.forward.origin);
         if self.requests.is_closed(&job.forward.origin, job.forward.number) {
             return Ok(true);
@@ -267,6 +287,9 @@ impl Desk {
             *steps += STEPS_PER_OPERATION;
             self.run_next(job, place, steps, env)?;
         }
+        if job.forward.operations.iter().any(Operation::refresh) {
+            self.visibility.refresh(place.log.end(), env.now);
+        }
         let need = if job.forward.mode() == Mode::Async && job.outcomes.iter().all(took_effect) {
             Need::OwnDisk(job.seen)
         } else if job.wrote {
@@ -275,7 +298,10 @@ impl Desk {
             Need::Round(place.rounds.join(), job.seen)
         };
         let answer = answer(&job.forward, std::mem::take(&mut job.outcomes));
-        self.waiting.hold(Held { to: job.forward.origin.node, answer, since: env.now }, need);
+        self.waiting.hold(
+            Held { what: Withheld::Answer(job.forward.origin.node, answer), since: env.now },
+            need,
+        );
         Ok(true)
     }
 
@@ -345,6 +371,17 @@ fn took_effect(outcome: &Outcome) -> bool {
 pub(crate) fn answer(forward: &Forward, outcomes: Vec<Outcome>) -> Answer {
     let Forward { lane, term, origin, number, .. } = *forward;
     Answer { lane, term, boot: origin.boot, number, outcomes }
+}
+
+/// What a part asks of the finder, if it is about a view that is kept.
+pub(crate) fn ask_of_context(forward: &Forward) -> Option<Box<Ask>> {
+    let search = document::as_search(&forward.operations).filter(|it| it.context.is_some())?;
+    Some(ask(forward, search).into())
+}
+
+fn ask(forward: &Forward, search: &Search) -> Ask {
+    let (to, answer) = (forward.origin.node, answer(forward, Vec::new()));
+    Ask { to, answer, search: search.clone(), point: SeqNo(0), may_lag: false }
 }
 
 /// Tells the sender of a part that this node cannot serve it now.

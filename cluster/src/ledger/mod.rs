@@ -14,9 +14,10 @@ mod rota;
 mod rounds;
 mod sweeper;
 mod view;
+mod visibility;
 mod waiting;
 
-pub(crate) use desk::{Desk, Gate, Workplace, answer, decline};
+pub(crate) use desk::{Desk, Gate, Workplace, answer, ask_of_context, decline};
 pub(crate) use log::{Arrival, Log, Logged};
 pub(crate) use requests::{Requests, Settled};
 pub(crate) use rota::{Rota, Spent};

@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, VecDeque};
 
 use pawl_proto::{Answer, NodeId, SeqNo};
 
+use crate::finder::Ask;
 use crate::timing::{ANSWER_LIFE, Ticks};
 
 /// How far a lane has come.
@@ -29,9 +30,15 @@ pub(super) enum Need {
 
 #[derive(Debug)]
 pub(super) struct Held {
-    pub to: NodeId,
-    pub answer: Answer,
+    pub what: Withheld,
     pub since: Ticks,
+}
+
+#[derive(Debug)]
+pub(super) enum Withheld {
+    Answer(NodeId, Answer),
+    /// Its answer is worked out afterwards, from an index that holds only committed writes.
+    Search(Box<Ask>),
 }
 
 /// Answers that are not safe yet.

@@ -70,6 +70,8 @@ pub enum Source {
     Local,
     /// A copy other than the primary if there is one. The read may be stale or not yet safe.
     Replica,
+    /// The node that keeps a view of a search index.
+    Node(NodeId),
 }
 
 /// The copies behind an answer.
@@ -132,6 +134,17 @@ pub enum Failure {
     /// The index does not exist.
     #[error("no such index")]
     NoIndex,
+    /// Nothing was changed.
+    #[error("the name is not that of an alias")]
+    NoAlias,
+    /// No part of the result is given.
+    #[error(
+        "a shard did not answer the search in time; it may be busy, or still building its index"
+    )]
+    SearchTimedOut,
+    /// The search has to start again.
+    #[error("the node that kept the view of this scroll or point in time is down")]
+    ViewLost,
     /// Nothing was changed.
     #[error("this node has too many open requests")]
     Overloaded,

@@ -12,6 +12,7 @@ use super::disk::DiskQueue;
 use super::{CallId, Peers, Reply};
 use crate::counters::Counters;
 use crate::document::Scripts;
+use crate::finder::Notice;
 use crate::limits::Sizes;
 use crate::storage::{JournalJob, Table, TableJob};
 use crate::timing::Ticks;
@@ -23,6 +24,7 @@ pub(crate) struct Effects {
     pub journal: Vec<JournalJob>,
     pub table: Vec<TableJob>,
     pub replies: Vec<(CallId, Reply)>,
+    pub notices: Vec<Notice>,
     /// Work was left over, so the next turn should not wait for an input.
     pub wants_another_turn: bool,
 }
@@ -50,6 +52,7 @@ pub(crate) struct Env {
     loopback: Vec<Kind>,
     proposals: Vec<command::Kind>,
     replies: Vec<(CallId, Reply)>,
+    notices: Vec<Notice>,
 }
 
 impl Env {
@@ -79,6 +82,7 @@ impl Env {
             loopback: Vec::new(),
             proposals: Vec::new(),
             replies: Vec::new(),
+            notices: Vec::new(),
         }
     }
 
@@ -98,6 +102,10 @@ impl Env {
 
     pub fn reply(&mut self, call: CallId, reply: Reply) {
         self.replies.push((call, reply));
+    }
+
+    pub fn tell_finder(&mut self, notice: Notice) {
+        self.notices.push(notice);
     }
 
     pub(super) fn beat_all(&mut self) {
@@ -131,6 +139,7 @@ impl Env {
             journal,
             table,
             replies: take(&mut self.replies),
+            notices: take(&mut self.notices),
             wants_another_turn: self.wants_another_turn,
         }
     }

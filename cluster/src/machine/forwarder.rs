@@ -67,6 +67,10 @@ impl Open {
         self.part.operations.iter().all(document::is_read)
     }
 
+    fn searches(&self) -> bool {
+        document::as_search(&self.part.operations).is_some()
+    }
+
     /// A part that has been sent goes on, whatever has become of the copies since.
     fn check_active(&self, active: usize) -> Result<(), Failure> {
         let needed = self.part.active_copies;
@@ -189,7 +193,10 @@ impl Forwarder {
         consensus: &Consensus,
         env: &mut Env,
     ) -> Result<(), Failure> {
-        let oldest_open = self.open.range((lane, 0)..).next().map_or(0, |((_, first), _)| *first);
+        // A search may take long, and no outcome has to be remembered for its sake.
+        let mut earlier =
+            self.open.range((lane, 0)..(lane, number)).filter(|(_, it)| !it.searches());
+        let oldest_open = earlier.next().map_or(number, |((_, first), _)| *first);
         let Some(open) = self.open.get_mut(&(lane, number)) else { return Ok(()) };
         if consensus.state.catalog.index(lane.index).is_none() {
             return Err(open.unless_written(Failure::NoIndex));
@@ -198,6 +205,9 @@ impl Forwarder {
         let returns_written = open.target.is_none() && !matches!(open.admission, Admission::Free);
         open.part.claim.check_room(returns_written).map_err(|it| open.unless_written(it))?;
         let route = route(open, consensus, env);
+        if route == Err(Failure::ViewLost) {
+            return Err(Failure::ViewLost);
+        }
         // Only a part that could be sent has a slot, so a shard that is down holds no other up.
         match open.admission {
             Admission::Needed if route.is_ok() => {
@@ -216,7 +226,11 @@ impl Forwarder {
             open.deadline = open.deadline.max(env.now + ANSWER_GRACE);
         }
         if env.now >= open.deadline {
-            let silent = if lane.shard.is_some() { Failure::NoPrimary } else { Failure::NoLeader };
+            let silent = match lane.shard {
+                _ if open.searches() => Failure::SearchTimedOut,
+                Some(_) => Failure::NoPrimary,
+                None => Failure::NoLeader,
+            };
             return Err(open.unless_written(route.err().unwrap_or(silent)));
         }
         let Ok((target, mode, copies)) = route else { return Ok(()) };
@@ -247,6 +261,11 @@ fn route(
     env: &mut Env,
 ) -> Result<(Target, Mode, Copies), Failure> {
     let (catalog, part) = (&consensus.state.catalog, &open.part);
+    if let Source::Node(node) = part.source {
+        let is_lost = !catalog.members.contains_key(&node) || env.peers.is_down(node);
+        let route = (Target { node, term: Term(0) }, Mode::Local, Copies::default());
+        return if is_lost { Err(Failure::ViewLost) } else { Ok(route) };
+    }
     let (Some(index), Some(shard)) = (catalog.index(part.lane.index), catalog.shard(part.lane))
     else {
         let (node, term) = consensus.live_leader(&env.peers).ok_or(Failure::NoLeader)?;
@@ -269,8 +288,7 @@ fn route(
             (any_copy(open, shard, &nodes, env).ok_or(Failure::NoPrimary)?, Mode::Local)
         }
         _ if !has_primary(catalog, shard, env) => return Err(Failure::NoPrimary),
-
-        Source::Primary => (shard.primary.node, Mode::Safe),
+        Source::Primary | Source::Node(_) => (shard.primary.node, Mode::Safe),
         Source::PrimaryAlone => (shard.primary.node, Mode::Async),
     };
     open.check_active(copies.successful)?;

@@ -17,7 +17,7 @@ use std::sync::Arc;
 
 use pawl_proto::peer_message::Kind;
 use pawl_proto::rejection::Cause;
-use pawl_proto::{Identity, NodeId, Profile, Stats, command, record};
+use pawl_proto::{Answer, Identity, NodeId, Profile, Stats, command, record};
 
 pub use calls::{Applied, Copies, Failure, Source};
 pub(crate) use calls::{Call, CallId, Part, Reply};
@@ -28,7 +28,9 @@ use self::forwarder::Forwarder;
 use self::settling::Settling;
 use self::survey::Surveys;
 use crate::counters::Counter;
+use crate::finder::Notice;
 use crate::lease::{Clerk, Keeper, Listings};
+use crate::ledger;
 use crate::meta::{self, Admission, Catalog, Consensus, LockDesks, Planner, Proposals, RaftLog};
 use crate::shard::{Shards, StoredCopy};
 use crate::storage::{self, DiskEvent};
@@ -47,6 +49,8 @@ pub(crate) enum Input {
     /// Members that a node with no metadata can ask for admission.
     Contacts(Vec<NodeId>),
     Disk(DiskEvent),
+    /// The finder's answer to a search, for this node.
+    Searched(NodeId, Answer),
 }
 
 /// What a machine starts from.
@@ -147,6 +151,7 @@ impl Machine {
                 self.forwarder.on_reconnect(peer);
                 self.clerk.on_reconnect(peer);
             }
+            Input::Searched(to, answer) => self.env.send(to, Kind::Answer(answer)),
             Input::Contacts(contacts) => self.admission.contacts = contacts,
             Input::Gone(peer) => self.env.peers.on_gone(peer),
             Input::Disk(DiskEvent::Space { is_low }) => self.env.peers.own().disk_full = is_low,
@@ -265,6 +270,10 @@ impl Machine {
                 self.rejected = Some(rejection.cause());
             }
             Kind::Rejection(_) => {}
+            // A view that is kept depends on no copy and no role.
+            Kind::Forward(forward) if let Some(ask) = ledger::ask_of_context(&forward) => {
+                env.tell_finder(Notice::Ask(ask));
+            }
             Kind::Forward(forward) if forward.lane.shard.is_none() => {
                 self.lock_documents.on_forward(forward, &self.consensus, env)?;
             }

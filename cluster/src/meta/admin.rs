@@ -4,13 +4,13 @@ use pawl_proto::admin_request::Change;
 use pawl_proto::outcome::Kind;
 use pawl_proto::refusal::Reason;
 use pawl_proto::{
-    Absent, Changed, Conflict, CreateIndex, IndexId, NodeId, NodeSet, Outcome, ReplaceMapping,
-    Seal, Shard, Term, UpdateSettings,
+    Absent, Changed, Conflict, CreateIndex, Index, IndexId, Infer, NodeId, NodeSet, Outcome,
+    ReplaceMapping, Seal, Shard, Term, UpdateSettings,
 };
 use prost::Message;
 
 use super::catalog::Load;
-use super::{Catalog, members};
+use super::{Catalog, aliases, members};
 use crate::limits::{CLUSTER_SHARDS, DEFINITION_BYTES, INDEX_SETTINGS};
 
 const NOT_FOUND: Reason = Reason::NotFound(Absent {});
@@ -21,6 +21,8 @@ pub(super) fn apply(catalog: &mut Catalog, raft_index: u64, change: Option<Chang
         Some(Change::DeleteIndex(id)) => delete_index(catalog, id, raft_index),
         Some(Change::UpdateSettings(update)) => update_settings(catalog, update),
         Some(Change::ReplaceMapping(replace)) => replace_mapping(catalog, replace),
+        Some(Change::Infer(fields)) => infer(catalog, fields),
+        Some(Change::Aliases(changes)) => aliases::change(catalog, changes, raft_index),
         Some(Change::PutScript(script)) => {
             catalog.scripts.insert(script.id.clone(), script);
             Ok(())
@@ -48,8 +50,10 @@ fn create_index(catalog: &mut Catalog, create: CreateIndex) -> Result<(), Reason
     }
     let (mut load, copies) = (Load::of(catalog), catalog.copies_wanted(&index));
     index.shards = (0..shards).map(|_| new_shard(catalog, copies, &avoid, &mut load)).collect();
+    let id = index.id;
     catalog.insert_index(index);
-    Ok(())
+    catalog.gather_aliases();
+    catalog.check_aliases().inspect_err(|_| drop(remove_index(catalog, id)))
 }
 
 /// Puts a shard on the nodes with the least to do. Its copies are all empty, and so all in sync.
@@ -72,9 +76,20 @@ fn new_shard(catalog: &mut Catalog, copies: usize, avoid: &[NodeId], load: &mut 
     }
 }
 
-fn delete_index(catalog: &mut Catalog, id: IndexId, raft_index: u64) -> Result<(), Reason> {
-    let index = catalog.indices.remove(&id).ok_or(NOT_FOUND)?;
+fn remove_index(catalog: &mut Catalog, id: IndexId) -> Option<Index> {
+    let index = catalog.indices.remove(&id)?;
     catalog.names.remove(&index.name);
+    catalog.mappings.remove(&id);
+    catalog.gather_aliases();
+    Some(index)
+}
+
+pub(super) fn delete_index(
+    catalog: &mut Catalog,
+    id: IndexId,
+    raft_index: u64,
+) -> Result<(), Reason> {
+    let index = remove_index(catalog, id).ok_or(NOT_FOUND)?;
     let holders = |shard: &Shard| {
         let existing = shard.in_sync.iter().filter(|copy| shard.assigned.contains(copy));
         NodeSet { nodes: existing.map(|copy| copy.node).collect() }
@@ -90,6 +105,17 @@ fn replace_mapping(catalog: &mut Catalog, replace: ReplaceMapping) -> Result<(),
         return Err(Reason::Conflict(Conflict::default()));
     }
     *mapping = replace.new;
+    catalog.read_mapping(replace.index);
+    Ok(())
+}
+
+fn infer(catalog: &mut Catalog, Infer { index, known, fields }: Infer) -> Result<(), Reason> {
+    let inferred = &mut catalog.indices.get_mut(&index).ok_or(NOT_FOUND)?.inferred;
+    if inferred.len() != known as usize {
+        return Err(Reason::Conflict(Conflict::default()));
+    }
+    inferred.extend(fields);
+    catalog.read_mapping(index);
     Ok(())
 }
 
@@ -102,6 +128,7 @@ fn update_settings(catalog: &mut Catalog, update: UpdateSettings) -> Result<(), 
             "number_of_replicas" => settings.replicas = values.replicas,
             "gc_deletes" => settings.gc_deletes_ms = values.gc_deletes_ms,
             "idempotency_window" => settings.idempotency_window_ms = values.idempotency_window_ms,
+            "refresh_interval" => settings.refresh_interval_ms = values.refresh_interval_ms,
             _ => {}
         }
         match values.given.remove(&name) {
@@ -114,5 +141,6 @@ fn update_settings(catalog: &mut Catalog, update: UpdateSettings) -> Result<(), 
         return Err(Reason::Malformed(format!("an index may have {limits}")));
     }
     *stored = settings;
+    catalog.read_mapping(index);
     Ok(())
 }

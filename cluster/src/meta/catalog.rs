@@ -1,11 +1,13 @@
 //! Members, indices and stored scripts.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
 use pawl_proto::{
     ClusterId, CopyId, Index, IndexId, Lane, Member, MetaSnapshot, NodeId, Placement, Seal, Shard,
     StoredScript,
 };
+use pawl_search::Mapping;
 
 use crate::document::shard_of;
 use crate::limits::DEFAULT_COPIES;
@@ -28,6 +30,9 @@ pub struct Catalog {
     pub(super) removed: BTreeSet<NodeId>,
     pub(super) indices: BTreeMap<IndexId, Index>,
     pub(super) names: BTreeMap<String, IndexId>,
+    /// What `indices` says of aliases and mappings, ready for use.
+    pub(super) aliases: BTreeMap<String, Vec<IndexId>>,
+    pub(super) mappings: BTreeMap<IndexId, Arc<Mapping>>,
     pub(super) next_copy: CopyId,
 }
 
@@ -42,6 +47,16 @@ impl Catalog {
         self.indices.get(&id)
     }
 
+    /// The fields of an index. It stays the same `Arc` until they change.
+    pub fn mapping(&self, id: IndexId) -> Option<&Arc<Mapping>> {
+        self.mappings.get(&id)
+    }
+
+    /// An index with its fields.
+    pub fn mapped(&self, id: IndexId) -> Option<(&Index, &Mapping)> {
+        Some((self.index(id)?, self.mapping(id)?))
+    }
+
     /// The index with this name.
     pub fn index_named(&self, name: &str) -> Option<&Index> {
         self.index(*self.names.get(name)?)
@@ -54,7 +69,7 @@ impl Catalog {
 
     /// Whether a deleted index of this name may still be served by nodes that are cut off. Until
     /// that is ruled out, nobody is told that it is gone, and the name is not used again.
-    pub(crate) fn is_sealing(&self, name: &str) -> bool {
+    pub fn is_sealing(&self, name: &str) -> bool {
         self.seals.iter().any(|seal| seal.name == name)
     }
 
@@ -125,7 +140,16 @@ impl Catalog {
 
     pub(super) fn insert_index(&mut self, index: Index) {
         self.names.insert(index.name.clone(), index.id);
-        self.indices.insert(index.id, index);
+        let id = index.id;
+        self.indices.insert(id, index);
+        self.read_mapping(id);
+    }
+
+    /// Takes note of a change to an index's fields or settings.
+    pub(super) fn read_mapping(&mut self, id: IndexId) {
+        let Index { mapping, inferred, settings, .. } = &self.indices[&id];
+        let mapping = Mapping::new(mapping, inferred, pawl_search::Settings::of(&settings.given));
+        self.mappings.insert(id, mapping.into());
     }
 
     pub(super) fn to_snapshot(&self) -> MetaSnapshot {
@@ -156,6 +180,7 @@ impl Catalog {
             ..Self::default()
         };
         snapshot.indices.into_iter().for_each(|index| catalog.insert_index(index));
+        catalog.gather_aliases();
         catalog
     }
 }

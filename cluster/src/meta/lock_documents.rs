@@ -5,6 +5,7 @@
 
 use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
+use std::sync::Arc;
 
 use bytes::Bytes;
 use pawl_proto::{Expiry, Forward, IndexId, LockEntries, SeqNo, Term, command};
@@ -13,6 +14,7 @@ use super::Consensus;
 use super::state::LockTable;
 use crate::counters::Counter;
 use crate::document::{LaneKind, expiry, key};
+use crate::finder::Notice;
 use crate::lease::Timers;
 use crate::ledger::{self, Desk, Gate, Log, Progress, Rota, Spent, View, Workplace};
 use crate::limits::{BATCH_BYTES, TURN_STEPS};
@@ -31,6 +33,8 @@ struct LockDesk {
     log: Log,
     proposed: SeqNo,
     expiries: Expiries,
+    /// The point at which the finder was last given the rows.
+    shared: Option<SeqNo>,
 }
 
 impl LockDesk {
@@ -43,7 +47,13 @@ impl LockDesk {
         for (key, value) in rows.range(key::expiries()) {
             expiries.note(key, Some(value), now)?;
         }
-        Ok(Self { desk: Desk::new(settled, &log), proposed: log.end(), log, expiries })
+        Ok(Self {
+            desk: Desk::new(settled, &log),
+            proposed: log.end(),
+            log,
+            expiries,
+            shared: None,
+        })
     }
 }
 
@@ -143,7 +153,7 @@ impl LockDesks {
 
     fn decide(
         index: IndexId,
-        LockDesk { desk, log, expiries, .. }: &mut LockDesk,
+        LockDesk { desk, log, expiries, shared, .. }: &mut LockDesk,
         Consensus { state, rounds, .. }: &mut Consensus,
         spent: &mut Spent,
         env: &mut Env,
@@ -153,8 +163,10 @@ impl LockDesks {
         let commit = table.settled.applied;
         log.mark_applied(commit);
         log.trim(commit, 0);
+        let (index, mapping) = state.catalog.mapped(index).expect("a desk goes with its index");
         let mut place = Workplace {
-            index: state.catalog.index(index).expect("a desk goes with its index"),
+            index,
+            mapping,
             log,
             rows: &table.rows,
             rounds,
@@ -169,10 +181,17 @@ impl LockDesks {
             expiries.enforce(desk, &mut place, env)?;
             desk.tick(&mut place, env)?;
         }
-        desk.release(
-            Progress { commit, durable: commit, confirmed_round: rounds.confirmed() },
-            env,
-        );
+        let progress = Progress { commit, durable: commit, confirmed_round: rounds.confirmed() };
+        for ask in desk.release(progress, env) {
+            if shared.is_none_or(|point| point < ask.point) {
+                let rows =
+                    table.rows.range(key::documents()).map(|(key, row)| (key.clone(), row.clone()));
+                let (lane, rows) = (ask.answer.lane, Arc::new(rows.collect()));
+                env.tell_finder(Notice::Rows { lane, rows, point: commit });
+                *shared = Some(commit);
+            }
+            env.tell_finder(Notice::Ask(ask.into()));
+        }
         Ok(())
     }
 

@@ -12,6 +12,7 @@
 
 mod admin;
 mod admission;
+mod aliases;
 mod catalog;
 mod consensus;
 mod election;

@@ -14,6 +14,8 @@ use rand::RngExt;
 
 use super::{StoredCopy, history};
 use crate::counters::Counter;
+use crate::document::key;
+use crate::finder::Notice;
 use crate::ledger::{Log, Settled};
 use crate::machine::Env;
 use crate::storage::{self, Store, TableTicket, Ticket};
@@ -32,10 +34,15 @@ pub(super) struct ShardCopy {
     pub durable: SeqNo,
     /// Some copy may still need the entries from here on.
     pub retain_from: SeqNo,
+    /// A search waits for the table to come this far.
+    pub searched: SeqNo,
+    /// Whether the finder was last told that this copy leads, if it knows of it.
+    announced: Option<bool>,
     header_ticket: Ticket,
     /// Where the log's first gap will be on disk once each ticket is synced.
     syncing: VecDeque<(Ticket, SeqNo)>,
-    feeding: Option<TableTicket>,
+    /// With the keys of the documents among the rows.
+    feeding: Option<(TableTicket, Vec<Bytes>)>,
 }
 
 impl ShardCopy {
@@ -72,6 +79,8 @@ impl ShardCopy {
             commit: settled.applied,
             durable: log.end(),
             retain_from: SeqNo(0),
+            searched: SeqNo(0),
+            announced: None,
             log,
             settled,
             header_ticket: Ticket::default(),
@@ -100,6 +109,7 @@ impl ShardCopy {
 
     /// Forgets all entries and rows, to be rebuilt from `base`.
     pub fn start_over(&mut self, rebuild: u64, base: &Summary, env: &mut Env) {
+        env.tell_finder(Notice::Forget(self.header.lane));
         let old_store = self.header.store;
         let mut header = CopyHeader {
             store: StoreId(env.rng.random()),
@@ -130,13 +140,23 @@ impl ShardCopy {
         }
     }
 
+    /// Tells the finder of a whole copy, and of each change of its role.
+    pub fn announce(&mut self, leads: bool, env: &mut Env) {
+        if self.is_whole() && self.announced.replace(leads) != Some(leads) {
+            let (CopyHeader { lane, store, .. }, point) = (&self.header, self.log.applied());
+            env.tell_finder(Notice::Follow { lane: *lane, store: *store, point, leads });
+        }
+    }
+
     /// Takes note of what the journal and the table have finished.
-    pub fn follow_disk(&mut self, env: &Env) {
+    pub fn follow_disk(&mut self, env: &mut Env) {
         while let Some((_, point)) = self.syncing.pop_front_if(|(it, _)| env.disk.is_synced(*it)) {
             self.durable = self.durable.max(point);
         }
-        if self.feeding.take_if(|ticket| env.disk.is_written(*ticket)).is_some() {
-            self.log.mark_applied(self.settled.applied);
+        if let Some((_, keys)) = self.feeding.take_if(|(ticket, _)| env.disk.is_written(*ticket)) {
+            let (lane, point) = (self.header.lane, self.settled.applied);
+            self.log.mark_applied(point);
+            env.tell_finder(Notice::Written { lane, keys, point });
         }
         self.log.trim(self.retain_from, usize::MAX);
     }
@@ -154,9 +174,11 @@ impl ShardCopy {
     /// Hands the next committed entries to the table.
     ///
     /// A small backlog waits for the next tick, so that a hot document is written once for many
-    /// of its states.
+    /// of its states, unless a search waits for it.
     pub fn feed(&mut self, env: &mut Env) {
-        let is_worthwhile = env.is_tick || self.log.backlog_bytes() >= env.sizes.feed_bytes;
+        let is_worthwhile = env.is_tick
+            || self.log.backlog_bytes() >= env.sizes.feed_bytes
+            || self.settled.applied < self.searched;
         if self.feeding.is_some() || !self.has_feed() || !is_worthwhile {
             return;
         }
@@ -166,8 +188,9 @@ impl ShardCopy {
             self.settled.absorb(&logged.entry);
             rows.extend(logged.entry.changes.iter().map(|change| (&change.key, change)));
         }
+        let keys = rows.keys().copied().filter(|row| key::is_document(row)).cloned().collect();
         let rows = rows.into_values().cloned().collect();
-        self.feeding = Some(self.write_rows(rows, env));
+        self.feeding = Some((self.write_rows(rows, env), keys));
     }
 
     pub fn write_rows(&self, rows: Vec<Change>, env: &mut Env) -> TableTicket {

@@ -4,6 +4,7 @@ use pawl_proto::reconfigure::Step;
 use pawl_proto::{
     Ack, CopyId, Forward, Index, NodeId, PullRows, Reconfigure, Shard, Term, command,
 };
+use pawl_search::Mapping;
 
 use super::copy::ShardCopy;
 use super::follower::{Follower, Round};
@@ -11,6 +12,7 @@ use super::history;
 use super::in_sync::{Standing, Warden};
 use crate::counters::Counter;
 use crate::document::LaneKind;
+use crate::finder::Notice;
 use crate::ledger::{Desk, Gate, Progress, Rounds, Spent, Workplace};
 use crate::machine::Env;
 use crate::storage::{self, Store};
@@ -71,7 +73,7 @@ impl Primary {
     pub fn advance(
         &mut self,
         copy: &mut ShardCopy,
-        index: &Index,
+        index: (&Index, &Mapping),
         spent: &mut Spent,
         env: &mut Env,
     ) -> storage::Result<bool> {
@@ -105,7 +107,7 @@ impl Primary {
     fn decide(
         &mut self,
         copy: &mut ShardCopy,
-        index: &Index,
+        (index, mapping): (&Index, &Mapping),
         spent: &mut Spent,
         env: &mut Env,
     ) -> storage::Result<()> {
@@ -114,6 +116,7 @@ impl Primary {
         let (first_new, table) = (copy.log.end(), env.table.clone());
         let mut place = Workplace {
             index,
+            mapping,
             log: &mut copy.log,
             rows: &Store::new(&table, copy.header.store),
             rounds: &mut self.rounds,
@@ -144,7 +147,10 @@ impl Primary {
         copy.retain_from = existing.map(|follower| follower.durable).fold(copy.commit, Ord::min);
         let confirmed_round = self.rounds.confirmed();
         let progress = Progress { commit: copy.commit, durable: copy.durable, confirmed_round };
-        self.desk.release(progress, env);
+        for ask in self.desk.release(progress, env) {
+            copy.searched = copy.searched.max(ask.point);
+            env.tell_finder(Notice::Ask(ask.into()));
+        }
     }
 
     fn awaited(&self) -> impl Iterator<Item = &Follower> {

@@ -15,6 +15,7 @@ use super::copy::ShardCopy;
 use super::primary::Primary;
 use super::replica::Replica;
 use crate::document;
+use crate::finder::Notice;
 use crate::ledger::{self, Rota, Spent, View};
 use crate::limits::{PART_BYTES, TURN_STEPS};
 use crate::machine::Env;
@@ -95,6 +96,7 @@ impl Shards {
             let mut assigned = catalog.shard(*lane).into_iter().flat_map(|shard| &shard.assigned);
             let is_assigned = assigned.any(|placement| placement.copy == copy.header.copy);
             if !is_assigned {
+                env.tell_finder(Notice::Forget(*lane));
                 env.disk.journal(record::Kind::CopyDropped(copy.header.copy));
                 env.disk.purge_when_synced(copy.header.store);
             }
@@ -177,9 +179,10 @@ impl Shards {
         }
         for lane in self.rota.order(std::mem::take(&mut self.active)) {
             let Some(Hosted { copy, role }) = self.hosted.get_mut(&lane) else { continue };
+            copy.announce(matches!(role, Role::Primary(_)), env);
             let is_busy = match role {
                 Role::Primary(primary) => {
-                    let index = catalog.index(lane.index).expect("a copy goes with its index");
+                    let index = catalog.mapped(lane.index).expect("a copy goes with its index");
                     self.rota
                         .serve(lane, env.turn, |spent| primary.advance(copy, index, spent, env))?
                 }

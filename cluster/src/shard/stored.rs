@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use bytes::Bytes;
 use pawl_proto::copy_header::Contents;
-use pawl_proto::{CopyHeader, SeqNo};
+use pawl_proto::{CopyHeader, SeqNo, StoreId};
 use prost::DecodeError;
 
 use super::history;
@@ -20,6 +20,10 @@ pub(crate) struct StoredCopy {
 impl StoredCopy {
     pub fn is_whole(&self) -> bool {
         self.header.contents() == Contents::Whole
+    }
+
+    pub fn store(&self) -> StoreId {
+        self.header.store
     }
 
     pub fn replay_header(&mut self, header: CopyHeader) {

@@ -4,6 +4,7 @@
 //! lock        held by the running node
 //! journal/    Raft's log, the shards' logs, and whose folder this is
 //! table/      the documents
+//! search/     the search indices, which are made again from the table if they are lost
 //! damaged-N/  what was found damaged and set aside
 //! ```
 
@@ -81,6 +82,10 @@ impl DataFolder {
     /// The journal's files.
     pub fn journal(&self) -> io::Result<SegmentFiles> {
         SegmentFiles::new(self.path.join(JOURNAL))
+    }
+
+    pub(super) fn search(&self) -> PathBuf {
+        self.path.join("search")
     }
 
     pub(super) fn table(&self) -> PathBuf {

@@ -2,6 +2,7 @@
 
 mod files;
 mod folder;
+mod shelf;
 mod table;
 
 use std::io;
@@ -15,6 +16,7 @@ use tokio::net::{TcpListener, TcpStream};
 
 pub use files::SegmentFiles;
 pub use folder::{Damage, DataFolder, FolderError};
+pub use shelf::SearchFiles;
 pub use table::FjallTable;
 
 use crate::host::{Clock, Host, Listener, Network, Stream, Workers};
@@ -30,6 +32,7 @@ pub fn host(folder: &DataFolder, listener: TcpListener) -> storage::Result<Host>
         clock: Arc::new(System),
         segments: Box::new(folder.journal()?),
         table: Arc::new(FjallTable::open(&folder.table())?),
+        shelf: Arc::new(SearchFiles(folder.search())),
         workers: Box::new(System),
         seed: rand::random(),
     })
@@ -76,5 +79,9 @@ impl Workers for System {
     fn spawn(&self, name: &str, task: BoxFuture<'static, ()>) -> io::Result<()> {
         let thread = std::thread::Builder::new().name(name.into());
         thread.spawn(|| futures::executor::block_on(task)).map(drop)
+    }
+
+    fn cores(&self) -> usize {
+        std::thread::available_parallelism().map_or(1, usize::from)
     }
 }

@@ -14,7 +14,8 @@ use super::error::{ApiError, Result};
 use super::health::color_name;
 use super::reply::Reply;
 use super::request::Request;
-use super::{Api, indices, nodes};
+use super::selection::Selection;
+use super::{Api, nodes};
 
 /// How long to wait for a majority before showing what this node knows.
 const PATIENCE: Duration = Duration::from_secs(2);
@@ -45,7 +46,7 @@ pub(super) async fn get(
         Ok(status) => status,
         Err(_) => api.client.local_status().await?,
     };
-    let indices = indices::select(&status.catalog, names.unwrap_or("_all"), false)?;
+    let indices = Selection::default().indices(&status.catalog, names.unwrap_or("_all"))?;
     let table = match table {
         "indices" => index_table(&status, &indices, &copy_stats(api).await?),
         "shards" => shard_table(&status, &indices, &copy_stats(api).await?),

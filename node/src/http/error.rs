@@ -7,10 +7,11 @@ use std::borrow::Cow;
 use std::fmt::Display;
 
 use hyper::StatusCode;
-use pawl_cluster::Failure;
 use pawl_cluster::limits::{DISK_RESERVE_BYTES, LOCK_TABLE_BYTES};
+use pawl_cluster::{Failure, SearchError, search};
 use pawl_proto::refusal::Reason;
-use pawl_proto::{Holder, LockConflict, Refusal, ScriptFailure, TooLarge, Version};
+use pawl_proto::search_fault::Cause;
+use pawl_proto::{Holder, LockConflict, Refusal, ScriptFailure, SearchFault, TooLarge, Version};
 use serde_json::{Map, Value, json};
 
 use super::reply::Reply;
@@ -103,6 +104,14 @@ impl ApiError {
         .with("index_uuid", "_na_")
     }
 
+    pub fn aliases_missing(name: &str) -> Self {
+        Self::new(
+            StatusCode::NOT_FOUND,
+            "aliases_not_found_exception",
+            format!("aliases [{name}] missing"),
+        )
+    }
+
     /// A request that is too large as a whole.
     pub fn too_long(reason: impl Display) -> Self {
         Self::new(StatusCode::PAYLOAD_TOO_LARGE, "content_too_long_exception", reason)
@@ -159,6 +168,10 @@ impl ApiError {
         ERROR_BYTES + 2 * self.0.reason.len() + self.0.cause.as_ref().map_or(0, Self::size_bytes)
     }
 
+    pub fn reason(&self) -> &str {
+        &self.0.reason
+    }
+
     pub fn status(&self) -> StatusCode {
         self.0.status
     }
@@ -203,12 +216,18 @@ impl From<Failure> for ApiError {
             Failure::NoLeader => {
                 (StatusCode::SERVICE_UNAVAILABLE, "master_not_discovered_exception")
             }
-            Failure::NoPrimary | Failure::Sealing | Failure::TooFewCopies { .. } => {
+            Failure::NoPrimary
+            | Failure::SearchTimedOut
+            | Failure::Sealing
+            | Failure::TooFewCopies { .. } => {
                 (StatusCode::SERVICE_UNAVAILABLE, "unavailable_shards_exception")
             }
             Failure::AnswerTooLarge => (StatusCode::BAD_REQUEST, "illegal_argument_exception"),
             Failure::Stopping => (StatusCode::SERVICE_UNAVAILABLE, "node_closed_exception"),
-            Failure::NoIndex => (StatusCode::NOT_FOUND, "index_not_found_exception"),
+            Failure::ViewLost => (StatusCode::NOT_FOUND, "search_context_missing_exception"),
+            Failure::NoIndex | Failure::NoAlias => {
+                (StatusCode::NOT_FOUND, "index_not_found_exception")
+            }
             Failure::RequestTooLarge => return Self::too_long(failure),
             Failure::NoMemory => (StatusCode::TOO_MANY_REQUESTS, "circuit_breaking_exception"),
             Failure::Overloaded => {
@@ -219,6 +238,33 @@ impl From<Failure> for ApiError {
             }
         };
         Self::new(status, kind, failure)
+    }
+}
+
+impl From<SearchFault> for ApiError {
+    fn from(fault: SearchFault) -> Self {
+        let status = match fault.cause() {
+            Cause::Invalid => StatusCode::BAD_REQUEST,
+            Cause::ContextMissing => StatusCode::NOT_FOUND,
+            Cause::TooManyContexts | Cause::Overloaded => StatusCode::TOO_MANY_REQUESTS,
+            Cause::Broken => StatusCode::INTERNAL_SERVER_ERROR,
+        };
+        Self::new(status, fault.kind, fault.reason)
+    }
+}
+
+impl From<search::Error> for ApiError {
+    fn from(error: search::Error) -> Self {
+        SearchFault::from(error).into()
+    }
+}
+
+impl From<SearchError> for ApiError {
+    fn from(error: SearchError) -> Self {
+        match error {
+            SearchError::Failed(failure) => failure.into(),
+            SearchError::Refused(fault) => fault.into(),
+        }
     }
 }
 
@@ -266,6 +312,8 @@ impl From<Refusal> for ApiError {
                     DISK_RESERVE_BYTES >> 20
                 ),
             ),
+            Reason::Misfit(fault) => fault.into(),
+            Reason::AliasMissing(name) => Self::aliases_missing(&name),
             Reason::IndexSealing(_) => Failure::Sealing.into(),
             Reason::Malformed(reason) => Self::illegal(reason),
             Reason::TooManyShards(limit) => {

@@ -5,15 +5,16 @@ use std::time::Duration;
 
 use hyper::StatusCode;
 use pawl_cluster::{ActiveCopies, Color, CopyState, Status};
-use pawl_proto::Index;
-use serde_json::json;
+use pawl_proto::{Index, Shard};
+use serde_json::{Value, json};
 use tokio::time::{Instant, sleep};
 
 use super::error::Result;
 use super::nodes::CLUSTER_NAME;
 use super::reply::Reply;
 use super::request::Request;
-use super::{Api, document, indices};
+use super::selection::Selection;
+use super::{Api, document};
 
 const POLL_INTERVAL: Duration = Duration::from_millis(25);
 const COLORS: [(&str, Color); 3] =
@@ -31,32 +32,65 @@ struct Tally {
 }
 
 impl Tally {
-    fn new(status: &Status, names: &str) -> Self {
-        let (color, indices) = match indices::select(&status.catalog, names, false) {
-            Ok(indices) => (status.raft_color(), indices),
-            Err(_) => (Color::Red, Vec::new()),
-        };
-        let mut tally =
-            Self { color, primaries: 0, active: 0, relocating: 0, initializing: 0, unassigned: 0 };
-        indices.into_iter().for_each(|index| tally.add(status, index));
-        tally
+    fn of(color: Color) -> Self {
+        Self { color, primaries: 0, active: 0, relocating: 0, initializing: 0, unassigned: 0 }
     }
 
-    fn add(&mut self, status: &Status, index: &Index) {
-        let asked = status.catalog.copies_asked(index);
-        self.color = self.color.min(status.index_color(index));
-        for shard in &index.shards {
-            let states = shard.assigned.iter().map(|copy| status.copy_state(shard, copy));
-            let active = status.started(shard).min(asked);
-            let initializing =
-                states.filter(|it| *it == CopyState::Initializing).count().min(asked - active);
-            self.primaries += usize::from(status.is_serving(shard));
-            self.active += active;
-            self.relocating += shard.assigned.len().saturating_sub(asked);
-            self.initializing += initializing;
-            self.unassigned += asked - active - initializing;
-        }
+    fn new(status: &Status, names: &str) -> Self {
+        let Ok(indices) = Selection::default().indices(&status.catalog, names) else {
+            return Self::of(Color::Red);
+        };
+        indices
+            .into_iter()
+            .fold(Self::of(status.raft_color()), |tally, index| tally.with_index(status, index))
     }
+
+    fn with_index(mut self, status: &Status, index: &Index) -> Self {
+        self.color = self.color.min(status.index_color(index));
+        index.shards.iter().fold(self, |tally, shard| tally.with_shard(status, index, shard))
+    }
+
+    fn with_shard(mut self, status: &Status, index: &Index, shard: &Shard) -> Self {
+        let asked = status.catalog.copies_asked(index);
+        let states = shard.assigned.iter().map(|copy| status.copy_state(shard, copy));
+        let active = status.started(shard).min(asked);
+        let initializing =
+            states.filter(|it| *it == CopyState::Initializing).count().min(asked - active);
+        self.primaries += usize::from(status.is_serving(shard));
+        self.active += active;
+        self.relocating += shard.assigned.len().saturating_sub(asked);
+        self.initializing += initializing;
+        self.unassigned += asked - active - initializing;
+        self
+    }
+
+    /// Adds its counts to an object.
+    fn show(&self, mut shown: Value) -> Value {
+        shown["status"] = color_name(self.color).into();
+        shown["active_primary_shards"] = self.primaries.into();
+        shown["active_shards"] = self.active.into();
+        shown["relocating_shards"] = self.relocating.into();
+        shown["initializing_shards"] = self.initializing.into();
+        shown["unassigned_shards"] = self.unassigned.into();
+        shown
+    }
+}
+
+fn show_index(status: &Status, index: &Index, with_shards: bool) -> Value {
+    let replicas = status.catalog.copies_asked(index) - 1;
+    let mut shown =
+        json!({ "number_of_shards": index.shards.len(), "number_of_replicas": replicas });
+    for (number, shard) in index.shards.iter().enumerate().filter(|_| with_shards) {
+        let mut tally = Tally::of(Color::Green).with_shard(status, index, shard);
+        tally.color = match (tally.primaries, tally.active > replicas) {
+            (0, _) => Color::Red,
+            (_, false) => Color::Yellow,
+            (_, true) => Color::Green,
+        };
+        shown["shards"][number.to_string()] =
+            tally.show(json!({ "primary_active": tally.primaries > 0 }));
+    }
+    Tally::of(Color::Green).with_index(status, index).show(shown)
 }
 
 pub(super) async fn get(api: &Api, mut request: Request<'_>, names: Option<&str>) -> Result<Reply> {
@@ -68,14 +102,16 @@ pub(super) async fn get(api: &Api, mut request: Request<'_>, names: Option<&str>
     let active = document::active_copies(params)?;
     let none_relocating = params.flag("wait_for_no_relocating_shards")?.unwrap_or(false);
     let none_initializing = params.flag("wait_for_no_initializing_shards")?.unwrap_or(false);
+    let levels = [("cluster", None), ("indices", Some(false)), ("shards", Some(true))];
+    let level = params.choice("level", &levels)?.flatten();
     params.ignore(&["local", "wait_for_events", "expand_wildcards"]);
     request.finish_without_body()?;
     let names = names.unwrap_or("_all");
-    indices::select(&api.client.catalog(), names, true)?;
+    Selection { is_lenient: true, ..Selection::default() }.indices(&api.client.catalog(), names)?;
     let (status, is_met) = wait(api, timeout, |status| {
         let tally = Tally::new(status, names);
         let all = tally.active + tally.initializing + tally.unassigned;
-        indices::select(&status.catalog, names, false).is_ok()
+        Selection::default().indices(&status.catalog, names).is_ok()
             && color.is_none_or(|color| tally.color >= color)
             && nodes
                 .is_none_or(|(count, orders)| orders.contains(&status.running.len().cmp(&count)))
@@ -84,23 +120,27 @@ pub(super) async fn get(api: &Api, mut request: Request<'_>, names: Option<&str>
             && !(none_initializing && tally.initializing > 0)
     })
     .await?;
-    let Tally { color, primaries, active, relocating, initializing, unassigned } =
-        Tally::new(&status, names);
-    let all = active + initializing + unassigned;
-    let percent = if all == 0 { 100.0 } else { 100.0 * active as f64 / all as f64 };
-    let body = json!({
+    let tally = Tally::new(&status, names);
+    let all = tally.active + tally.initializing + tally.unassigned;
+    let percent = if all == 0 { 100.0 } else { 100.0 * tally.active as f64 / all as f64 };
+    let mut body = tally.show(json!({
         "cluster_name": CLUSTER_NAME,
-        "status": color_name(color),
+        "status": null,
         "timed_out": !is_met,
         "number_of_nodes": status.running.len(),
         "number_of_data_nodes": status.running.len(),
-        "active_primary_shards": primaries,
-        "active_shards": active,
-        "relocating_shards": relocating,
-        "initializing_shards": initializing,
-        "unassigned_shards": unassigned,
-        "active_shards_percent_as_number": percent,
-    });
+        "discovered_master": status.leader.is_some(),
+        "discovered_cluster_manager": status.leader.is_some(),
+    }));
+    // A change of metadata waits in no queue: it is proposed at once.
+    body["number_of_pending_tasks"] = 0.into();
+    body["active_shards_percent_as_number"] = percent.into();
+    if let Some(with_shards) = level {
+        let indices =
+            Selection::default().indices(&status.catalog, names).unwrap_or_default().into_iter();
+        body["indices"] =
+            indices.map(|it| (it.name.clone(), show_index(&status, it, with_shards))).collect();
+    }
     Ok(Reply::json(if is_met { StatusCode::OK } else { StatusCode::REQUEST_TIMEOUT }, &body))
 }
 

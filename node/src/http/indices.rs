@@ -13,10 +13,11 @@ use serde_json::{Map, Value, json};
 use super::error::{ApiError, Result};
 use super::reply::Reply;
 use super::request::Request;
+use super::selection::{self, Selection};
 use super::settings::{self, Given};
-use super::{Api, document, health, json, mapping};
+use super::{Api, aliases, document, health, json, mapping, search};
 
-/// A mapping is kept as it is given, with a type or without, so this has nothing to say.
+/// A mapping is taken with a type or without, so this has nothing to say.
 const INCLUDE_TYPE_NAME: &str = "include_type_name";
 const FORBIDDEN: &str = " \"*\\<|,>/?#:";
 
@@ -26,15 +27,14 @@ pub(super) async fn create(api: &Api, mut request: Request<'_>, name: &str) -> R
     request.params.ignore(&[INCLUDE_TYPE_NAME]);
     request.params.finish()?;
     check_name(name)?;
-    let (mut given, mut mapping) = (Given::default(), "{}".to_owned());
+    let (mut given, mut declared, mut aliases) = (Given::default(), Map::new(), Default::default());
     for (key, value) in if request.has_body() { definition(&request)? } else { Map::new() } {
         match (key.as_str(), value) {
             ("settings" | "mappings" | "aliases", Value::Null) => {}
             ("settings", Value::Object(settings)) => given = Given::parse(settings)?,
-            ("mappings", mappings @ Value::Object(_)) => mapping = mappings.to_string(),
-            ("aliases", Value::Object(aliases)) if aliases.is_empty() => {}
-            ("aliases", _) => return Err(ApiError::unsupported("aliases")),
-            ("settings" | "mappings", _) => {
+            ("mappings", Value::Object(mappings)) => declared = mappings,
+            ("aliases", Value::Object(given)) => aliases = aliases::read_all(given)?,
+            ("settings" | "mappings" | "aliases", _) => {
                 return Err(ApiError::bad(
                     "parse_exception",
                     format!("key [{key}] must be an object"),
@@ -48,9 +48,9 @@ pub(super) async fn create(api: &Api, mut request: Request<'_>, name: &str) -> R
             }
         }
     }
-    let shards = given.shards.unwrap_or(1);
-    let applied =
-        api.client.create_index(name, shards, given.values, mapping.into(), timeout).await?;
+    let index = Index { name: name.into(), settings: given.values, aliases, ..Index::default() };
+    let index = mapping::declare(api, index, declared).await?;
+    let applied = api.client.create_index(index, given.shards.unwrap_or(1), timeout).await?;
     let acknowledged = acknowledged(applied, |reason| {
         let Reason::IndexExists(id) = reason else { return None };
         let error = ApiError::bad(
@@ -74,12 +74,13 @@ pub(super) async fn create(api: &Api, mut request: Request<'_>, name: &str) -> R
 }
 
 pub(super) async fn delete(api: &Api, mut request: Request<'_>, names: &str) -> Result<Reply> {
-    let (timeout, lenient) = common_params(&mut request)?;
+    let (timeout, selection) = common_params(&mut request)?;
     request.finish_without_body()?;
-    if names.split(',').any(is_everything) {
+    if selection::split(names).any(|name| name == "_all" || name.trim_matches('*').is_empty()) {
         return Err(ApiError::illegal("Wildcard expressions or all indices are not allowed"));
     }
-    change_each(api, names, lenient, timeout, |index, _| Change::DeleteIndex(index.id)).await
+    let selection = Selection { takes_aliases: false, ..selection };
+    change_each(api, names, selection, timeout, |index, _| Change::DeleteIndex(index.id)).await
 }
 
 pub(super) async fn update_settings(
@@ -87,7 +88,7 @@ pub(super) async fn update_settings(
     mut request: Request<'_>,
     names: &str,
 ) -> Result<Reply> {
-    let (timeout, lenient) = common_params(&mut request)?;
+    let (timeout, selection) = common_params(&mut request)?;
     let preserves = request.params.flag("preserve_existing")?.unwrap_or(false);
     request.params.flag("flat_settings")?;
     request.params.finish()?;
@@ -99,7 +100,7 @@ pub(super) async fn update_settings(
     }
     let given = Given::parse(body)?;
     given.check_dynamic()?;
-    change_each(api, names, lenient, timeout, |index, catalog| {
+    change_each(api, names, selection, timeout, |index, catalog| {
         let (mut names, values) = (given.names.clone(), given.values.clone());
         if preserves {
             let existing = settings::flat(index, catalog);
@@ -112,8 +113,12 @@ pub(super) async fn update_settings(
 
 pub(super) async fn get(api: &Api, mut request: Request<'_>, names: &str) -> Result<Reply> {
     let view = settings::View::read(None, &mut request.params)?;
+    if request.head.method != hyper::Method::HEAD {
+        search::await_inference(api, names, request.claim).await;
+    }
     describe(api, request, names, |index, catalog| {
-        json!({ "aliases": {}, "mappings": mapping::of(index), "settings": view.of(index, catalog) })
+        let (aliases, mappings) = (aliases::show(index, |_| true), mapping::of(index, catalog));
+        json!({ "aliases": aliases, "mappings": mappings, "settings": view.of(index, catalog) })
     })
     .await
 }
@@ -136,48 +141,13 @@ pub(super) async fn describe(
     names: &str,
     show: impl Fn(&Index, &Catalog) -> Value,
 ) -> Result<Reply> {
-    let (timeout, lenient) = common_params(&mut request)?;
+    let (timeout, selection) = common_params(&mut request)?;
     request.finish_without_body()?;
-    let catalog = api.client.catalog_for(&names.split(',').collect::<Vec<_>>(), timeout).await?;
-    let indices = select(&catalog, names, lenient)?.into_iter();
+    let catalog = selection::fresh_catalog(api, names, timeout).await?;
+    // A test for existence has only the status to go by.
+    let allows_none = selection.allows_none && request.head.method != hyper::Method::HEAD;
+    let indices = Selection { allows_none, ..selection }.indices(&catalog, names)?.into_iter();
     Ok(Reply::ok(&indices.map(|index| (index.name.clone(), show(index, &catalog))).collect()))
-}
-
-/// Every acknowledged write can be read at once, so there is nothing to do but count the copies.
-pub(super) async fn refresh(api: &Api, mut request: Request<'_>, names: &str) -> Result<Reply> {
-    let (timeout, lenient) = common_params(&mut request)?;
-    request.finish_without_body()?;
-    api.client.catalog_for(&names.split(',').collect::<Vec<_>>(), timeout).await?;
-    let status = api.client.local_status().await?;
-    let (mut total, mut successful) = (0, 0);
-    for index in select(&status.catalog, names, lenient)? {
-        total += index.shards.len() * status.catalog.copies_asked(index);
-        successful += index.shards.iter().map(|shard| status.started(shard)).sum::<usize>();
-    }
-    Ok(Reply::ok(&json!({ "_shards": { "total": total, "successful": successful, "failed": 0 } })))
-}
-
-/// The indices that a list of names stands for. If `lenient`, missing ones are left out.
-pub(super) fn select<'a>(
-    catalog: &'a Catalog,
-    names: &str,
-    lenient: bool,
-) -> Result<Vec<&'a Index>> {
-    let names: Vec<&str> = names.split(',').collect();
-    for name in names.iter().filter(|name| !is_everything(name)) {
-        if name.contains('*') {
-            return Err(ApiError::unsupported(format!("wildcards in index names, as in [{name}]")));
-        }
-        if name.starts_with('_') {
-            check_name(name)?;
-        }
-        if !lenient && catalog.index_named(name).is_none() {
-            return Err(ApiError::no_index(name));
-        }
-    }
-    let is_named =
-        |index: &&Index| names.iter().any(|name| is_everything(name) || *name == index.name);
-    Ok(catalog.indices().filter(is_named).collect())
 }
 
 pub(super) fn check_name(name: &str) -> Result<()> {
@@ -219,13 +189,13 @@ pub(super) fn acknowledged(
 async fn change_each(
     api: &Api,
     names: &str,
-    lenient: bool,
+    selection: Selection,
     timeout: Duration,
     change: impl Fn(&Index, &Catalog) -> Change,
 ) -> Result<Reply> {
-    let catalog = api.client.catalog_for(&names.split(',').collect::<Vec<_>>(), timeout).await?;
+    let catalog = selection::fresh_catalog(api, names, timeout).await?;
     let mut all = true;
-    for (done, index) in select(&catalog, names, lenient)?.into_iter().enumerate() {
+    for (done, index) in selection.indices(&catalog, names)?.into_iter().enumerate() {
         let applied = match api.client.change(change(index, &catalog), timeout).await {
             // The request as a whole can no longer be said not to have been applied.
             Err(_) if done > 0 => return Err(Failure::Unknown.into()),
@@ -245,21 +215,14 @@ async fn change_each(
     Ok(Reply::ok(&json!({ "acknowledged": all })))
 }
 
-/// The timeout, and whether to leave missing indices out.
-pub(super) fn common_params(request: &mut Request<'_>) -> Result<(Duration, bool)> {
-    request.params.ignore(&["local", "expand_wildcards", "allow_no_indices", INCLUDE_TYPE_NAME]);
-    Ok((
-        request.params.admin_timeout()?,
-        request.params.flag("ignore_unavailable")?.unwrap_or(false),
-    ))
+/// The timeout, and how to read the names of the indices.
+pub(super) fn common_params(request: &mut Request<'_>) -> Result<(Duration, Selection)> {
+    request.params.ignore(&["local", INCLUDE_TYPE_NAME]);
+    Ok((request.params.admin_timeout()?, Selection::read(&mut request.params)?))
 }
 
 pub(super) fn definition(request: &Request<'_>) -> Result<Map<String, Value>> {
     let body = request.body_within(DEFINITION_BYTES, "the definition of the index")?;
     serde_json::from_str(json::check_object(&body, 0).map_err(ApiError::unreadable)?)
         .map_err(ApiError::unreadable)
-}
-
-fn is_everything(name: &str) -> bool {
-    name == "_all" || name == "*"
 }

@@ -1,10 +1,11 @@
-//! Reads and extends the mapping of an index, which is kept as it was given.
+//! Reads and extends the mapping of an index.
 
 use std::sync::Arc;
 use std::time::Duration;
 
-use pawl_cluster::Failure;
 use pawl_cluster::limits::DEFINITION_BYTES;
+use pawl_cluster::search::{Mapping, extend_mapping};
+use pawl_cluster::{Catalog, Failure};
 use pawl_proto::admin_request::Change;
 use pawl_proto::outcome::Kind;
 use pawl_proto::{Index, IndexId, ReplaceMapping};
@@ -14,13 +15,13 @@ use tokio::time::Instant;
 use super::error::{ApiError, Result};
 use super::reply::Reply;
 use super::request::Request;
-use super::{Api, indices};
+use super::{Api, indices, search, selection};
 
-/// The keys under which a field has further fields.
-const NESTING: [&str; 2] = ["properties", "fields"];
+type Object = Map<String, Value>;
 
-pub(super) fn of(index: &Index) -> Map<String, Value> {
-    serde_json::from_slice(&index.mapping).unwrap_or_default()
+/// The declared and the inferred fields.
+pub(super) fn of(index: &Index, catalog: &Catalog) -> Object {
+    catalog.mapping(index.id).map(|mapping| mapping.definition().clone()).unwrap_or_default()
 }
 
 pub(super) async fn get(
@@ -29,10 +30,17 @@ pub(super) async fn get(
     names: &str,
     doc_type: Option<&str>,
 ) -> Result<Reply> {
-    indices::describe(api, request, names, |index, _| {
-        let mut mapping = of(index);
-        if let Some(wanted) = own_type(doc_type, &mapping).filter(|it| *it != "_all") {
-            mapping.retain(|name, _| wanted.split(',').any(|it| it == name));
+    search::await_inference(api, names, request.claim).await;
+    indices::describe(api, request, names, |index, catalog| {
+        let mut mapping = of(index, catalog);
+        match doc_type.filter(|name| *name != "_all") {
+            // Inferred fields belong to no type.
+            Some(wanted) if mapping.contains_key("properties") && wanted != "_doc" => {
+                mapping = Object::from_iter([(wanted.into(), mapping.into())]);
+            }
+            Some("_doc") if !mapping.contains_key("_doc") => {}
+            Some(wanted) => mapping.retain(|name, _| wanted.split(',').any(|it| it == name)),
+            None => {}
         }
         json!({ "mappings": mapping })
     })
@@ -45,22 +53,26 @@ pub(super) async fn put(
     names: &str,
     doc_type: Option<&str>,
 ) -> Result<Reply> {
-    let (timeout, lenient) = indices::common_params(&mut request)?;
-    request.params.ignore(&["update_all_types", "write_index_only"]);
+    let (timeout, selection) = indices::common_params(&mut request)?;
+    request.params.ignore(&["update_all_types"]);
+    request.params.choice("write_index_only", &[("false", ())])?;
     request.params.finish()?;
     let mut given = indices::definition(&request)?;
-    if let Some(Value::Object(inner)) =
-        doc_type.filter(|_| given.len() == 1).and_then(|it| given.get(it))
-    {
-        given = inner.clone();
+    match given.get(doc_type.unwrap_or("_doc")).filter(|_| given.len() == 1) {
+        Some(Value::Object(inner)) if doc_type.is_some() => given = inner.clone(),
+        Some(_) => {
+            return Err(ApiError::illegal("Types cannot be provided in put mapping requests"));
+        }
+        None => {}
     }
     let start = Instant::now();
-    let catalog = api.client.catalog_for(&names.split(',').collect::<Vec<_>>(), timeout).await?;
-    let indices = indices::select(&catalog, names, lenient)?;
+    search::await_inference(api, names, request.claim).await;
+    let catalog = selection::fresh_catalog(api, names, timeout).await?;
+    let indices = selection.indices(&catalog, names)?;
     // No index is changed if the new fields do not fit another.
     let addition = Arc::new(Addition { given, doc_type: doc_type.map(str::to_owned) });
     for index in &indices {
-        addition.change(index, api).await?;
+        addition.change(index, &catalog, api).await?;
     }
     let mut acknowledged = true;
     for (done, index) in indices.into_iter().enumerate() {
@@ -72,6 +84,14 @@ pub(super) async fn put(
         };
     }
     Ok(Reply::ok(&json!({ "acknowledged": acknowledged })))
+}
+
+/// Gives a new index, which has its settings already, its declared fields.
+pub(super) async fn declare(api: &Api, index: Index, given: Object) -> Result<Index> {
+    let old = Mapping::new(b"{}", &[], pawl_cluster::search::Settings::of(&index.settings.given));
+    let (addition, empty) = (Addition { given, doc_type: None }, index.clone());
+    let mapping = api.workers.run(DEFINITION_BYTES, move || addition.apply(&empty, &old)).await?;
+    Ok(Index { mapping: mapping.into(), ..index })
 }
 
 /// A change is refused if another came first, and is then made again on top of that one. Returns
@@ -88,7 +108,7 @@ async fn extend(
         let catalog = api.client.status(left()).await?.catalog;
         // If someone has just deleted the index, it is as if this had come first.
         let Some(index) = catalog.index(id) else { return Ok(true) };
-        let change = Change::ReplaceMapping(addition.change(index, api).await?);
+        let change = Change::ReplaceMapping(addition.change(index, &catalog, api).await?);
         let applied = api.client.change(change, left()).await?;
         match applied.outcome.kind {
             Some(Kind::Changed(_)) => return Ok(applied.acknowledged),
@@ -100,65 +120,31 @@ async fn extend(
 
 /// What a request adds to a mapping.
 struct Addition {
-    given: Map<String, Value>,
+    given: Object,
     doc_type: Option<String>,
 }
 
 impl Addition {
-    async fn change(self: &Arc<Self>, index: &Index, api: &Api) -> Result<ReplaceMapping> {
-        let (addition, old) = (self.clone(), of(index));
-        let new = api.workers.run(DEFINITION_BYTES, move || addition.apply(old)).await?;
-        ApiError::check_size("the mapping", new.len(), DEFINITION_BYTES)?;
+    async fn change(
+        self: &Arc<Self>,
+        index: &Index,
+        catalog: &Catalog,
+        api: &Api,
+    ) -> Result<ReplaceMapping> {
+        let (addition, copy) = (self.clone(), index.clone());
+        let old = catalog.mapping(index.id).cloned().unwrap_or_default();
+        let new = api.workers.run(DEFINITION_BYTES, move || addition.apply(&copy, &old)).await?;
         Ok(ReplaceMapping { index: index.id, old: index.mapping.clone(), new: new.into() })
     }
 
-    fn apply(&self, mapping: Map<String, Value>) -> Result<String> {
-        let (doc_type, mut mapping) =
-            (own_type(self.doc_type.as_deref(), &mapping), Value::Object(mapping));
-        let part = doc_type.iter().fold(&mut mapping, |mapping, name| &mut mapping[name]);
-        merge(part, &self.given, &mut Vec::new())?;
-        Ok(mapping.to_string())
+    /// Returns the declared mapping that the index would then have.
+    fn apply(&self, index: &Index, old: &Mapping) -> Result<String> {
+        let mut declared = serde_json::from_slice(&index.mapping).unwrap_or_default();
+        extend_mapping(&mut declared, &self.given, self.doc_type.as_deref())?;
+        let declared = Value::Object(declared).to_string();
+        ApiError::check_size("the mapping", declared.len(), DEFINITION_BYTES)?;
+        Mapping::new(declared.as_bytes(), &index.inferred, old.settings().clone())
+            .check_after(old)?;
+        Ok(declared)
     }
-}
-
-/// `_doc` is the type of a mapping that has none.
-fn own_type<'a>(doc_type: Option<&'a str>, mapping: &Map<String, Value>) -> Option<&'a str> {
-    doc_type.filter(|name| *name != "_doc" || mapping.contains_key("_doc"))
-}
-
-/// Adds new fields, and replaces the parameters that are given again.
-fn merge<'a>(old: &mut Value, new: &'a Map<String, Value>, path: &mut Vec<&'a str>) -> Result<()> {
-    if !old.is_object() {
-        *old = json!({});
-    } else if !path.is_empty() && kind(old.get("type")) != kind(new.get("type")) {
-        let (path, from, to) = (path.join("."), kind(old.get("type")), kind(new.get("type")));
-        return Err(ApiError::illegal(format!(
-            "mapper [{path}] cannot be changed from type [{from}] to [{to}]"
-        )));
-    }
-    for (key, value) in new {
-        if !NESTING.contains(&key.as_str()) {
-            old[key] = value.clone();
-            continue;
-        }
-        if !old[key].is_object() {
-            old[key] = json!({});
-        }
-        for (name, field) in object(value, key)? {
-            path.push(name);
-            merge(&mut old[key][name], object(field, name)?, path)?;
-            path.pop();
-        }
-    }
-    Ok(())
-}
-
-fn kind(given: Option<&Value>) -> &str {
-    given.and_then(Value::as_str).unwrap_or("object")
-}
-
-fn object<'a>(value: &'a Value, name: &str) -> Result<&'a Map<String, Value>> {
-    let wrong =
-        || ApiError::bad("mapper_parsing_exception", format!("Expected map for property [{name}]"));
-    value.as_object().ok_or_else(wrong)
 }

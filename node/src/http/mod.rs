@@ -4,7 +4,9 @@
 //! the [`params`] that it knows, refuses any others, and only then acts. Whatever goes wrong
 //! becomes an [`error::ApiError`].
 
+mod aliases;
 mod body;
+mod by_query;
 mod cat;
 mod document;
 mod error;
@@ -21,6 +23,8 @@ mod reply;
 mod request;
 mod routes;
 mod scripts;
+mod search;
+mod selection;
 mod server;
 mod settings;
 mod style;
@@ -37,6 +41,7 @@ use pawl_cluster::timing::IDLE_TIMEOUT;
 pub use document::fuzz_bulk;
 pub(crate) use params::parse_duration;
 pub use server::serve;
+pub(crate) use settings::check_setting;
 
 /// How a node serves its clients.
 #[derive(Clone, Debug)]

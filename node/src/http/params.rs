@@ -10,6 +10,7 @@ use hyper::Uri;
 use pawl_cluster::timing::LEASE_TTL_MAX;
 use pawl_proto::Token;
 use percent_encoding::percent_decode_str;
+use serde_json::{Map, Value};
 
 use super::error::{ApiError, Result, brief};
 use super::json::{self, Fields};
@@ -22,10 +23,14 @@ const ADMIN_TIMEOUT: Duration = Duration::from_secs(30);
 /// Where the values come from, which an error names.
 #[derive(Clone, Copy, Debug)]
 pub(super) enum Place<'a> {
-    Query { path: &'a str },
+    Query {
+        path: &'a str,
+    },
     Line(usize),
     Document(usize),
     Lock(usize),
+    /// Some object in a body, in words.
+    Body(&'static str),
 }
 
 impl fmt::Display for Place<'_> {
@@ -34,6 +39,7 @@ impl fmt::Display for Place<'_> {
             Self::Query { path } => write!(f, "request [{path}]"),
             Self::Line(line) => write!(f, "Action/metadata line [{line}]"),
             Self::Document(number) => write!(f, "doc [{number}]"),
+            Self::Body(what) => f.write_str(what),
             Self::Lock(number) => write!(f, "lock [{number}]"),
         }
     }
@@ -70,13 +76,32 @@ impl<'a> Params<'a> {
     /// good as no field.
     pub fn add_fields(&mut self, fields: Fields<'a>) -> Result<()> {
         for (name, value) in fields.into_iter().filter(|(_, value)| !json::is_null(value)) {
-            let text = json::scalar(value).ok_or_else(|| {
-                let (place, name) = (self.place, brief(&name));
-                ApiError::illegal(format!("{place} needs a simple value for field [{name}]"))
-            })?;
+            let text = json::scalar(value).ok_or_else(|| self.not_simple(&name))?;
             self.left.push((name, text));
         }
         Ok(())
+    }
+
+    /// The same for an object that is parsed already.
+    pub fn add_values(&mut self, fields: &Map<String, Value>) -> Result<()> {
+        for (name, value) in fields {
+            let text = match value {
+                Value::Null => continue,
+                Value::String(text) => text.clone(),
+                Value::Bool(_) | Value::Number(_) => value.to_string(),
+                Value::Array(_) | Value::Object(_) => return Err(self.not_simple(name)),
+            };
+            self.left.push((name.clone().into(), text.into()));
+        }
+        Ok(())
+    }
+
+    fn not_simple(&self, name: &str) -> ApiError {
+        ApiError::illegal(format!(
+            "{} needs a simple value for field [{}]",
+            self.place,
+            brief(name)
+        ))
     }
 
     /// Adds a value, unless one was given under that name.
@@ -203,7 +228,7 @@ impl<'a> Params<'a> {
         Err(ApiError::illegal(reason))
     }
 
-    fn duration(&mut self, name: &'static str) -> Result<Option<Duration>> {
+    pub fn duration(&mut self, name: &'static str) -> Result<Option<Duration>> {
         self.parsed(name, "a number and a unit, such as 30s", parse_duration)
     }
 }

@@ -40,9 +40,7 @@ impl Reply {
     }
 
     pub fn object(status: StatusCode, fill: impl FnOnce(&mut Object<'_>)) -> Self {
-        let mut body = Vec::with_capacity(512);
-        Object::write(&mut body, fill);
-        Self::raw(status, body)
+        Self::raw(status, Object::bytes(fill))
     }
 
     pub fn text(text: String) -> Self {
@@ -118,6 +116,12 @@ pub(super) struct Object<'a> {
 }
 
 impl Object<'_> {
+    pub fn bytes(fill: impl FnOnce(&mut Object<'_>)) -> Vec<u8> {
+        let mut json = Vec::with_capacity(512);
+        Self::write(&mut json, fill);
+        json
+    }
+
     fn write(out: &mut Vec<u8>, fill: impl FnOnce(&mut Object<'_>)) {
         out.push(b'{');
         fill(&mut Object { out, is_empty: true });

@@ -4,7 +4,7 @@ use std::borrow::Cow;
 
 use hyper::{Method, StatusCode};
 use pawl_cluster::limits::{
-    BODY_BYTES, DEFINITION_BYTES, DOCUMENT_BYTES, MULTI_GET_BYTES, UPDATE_BYTES,
+    BODY_BYTES, DEFINITION_BYTES, DOCUMENT_BYTES, MULTI_GET_BYTES, SEARCH_BYTES, UPDATE_BYTES,
 };
 use percent_encoding::percent_decode_str;
 use serde_json::json;
@@ -14,7 +14,7 @@ use super::document::{self, Url, Verb};
 use super::error::{ApiError, Result};
 use super::reply::Reply;
 use super::request::Request;
-use super::{Api, cat, health, indices, locks, mapping, nodes, scripts};
+use super::{Api, aliases, by_query, cat, health, indices, locks, mapping, nodes, scripts, search};
 
 /// What a path names.
 #[derive(Debug, PartialEq, Eq)]
@@ -32,6 +32,15 @@ enum Resource<'a> {
     Settings(&'a str, Option<&'a str>),
     Mapping(&'a str, Option<&'a str>),
     Refresh(&'a str),
+    /// Indices, and the names of aliases.
+    Aliases(&'a str, Option<&'a str>),
+    Search(Url<'a>),
+    MultiSearch(Url<'a>),
+    Count(Url<'a>),
+    Scroll(Option<&'a str>),
+    PointInTime(Option<&'a str>),
+    UpdateByQuery(Url<'a>),
+    DeleteByQuery(Url<'a>),
     Bulk(Url<'a>),
     MultiGet(Url<'a>),
     /// Where a document with a generated id goes.
@@ -71,6 +80,14 @@ fn resource<'a>(segments: &[&'a str]) -> Option<Resource<'a>> {
         ["_refresh"] => Refresh("_all"),
         ["_bulk"] => Bulk(url(None, None, None)),
         ["_mget"] => MultiGet(url(None, None, None)),
+        ["_alias" | "_aliases"] => Aliases("_all", None),
+        ["_alias" | "_aliases", names] => Aliases("_all", Some(names)),
+        ["_search", "scroll"] => Scroll(None),
+        ["_search", "scroll", ids] => Scroll(Some(ids)),
+        ["_pit"] | ["_search", "point_in_time"] => PointInTime(None),
+        ["_search"] => Search(url(None, None, None)),
+        ["_msearch"] => MultiSearch(url(None, None, None)),
+        ["_count"] => Count(url(None, None, None)),
         [first, ..] if first != "_all" && is_endpoint(first) => return None,
 
         [indices] => Index(indices),
@@ -80,6 +97,15 @@ fn resource<'a>(segments: &[&'a str]) -> Option<Resource<'a>> {
         [indices, "_mapping" | "_mappings", kind] => Mapping(indices, Some(kind)),
         [indices, kind, "_mapping" | "_mappings"] if is_type(kind) => Mapping(indices, Some(kind)),
         [indices, "_refresh"] => Refresh(indices),
+        [indices, "_alias" | "_aliases"] => Aliases(indices, None),
+        [indices, "_alias" | "_aliases", names] => Aliases(indices, Some(names)),
+        [indices, "_pit"] | [indices, "_search", "point_in_time"] => PointInTime(Some(indices)),
+        [indices, verb] if let Some(resource) = by_search(verb) => {
+            resource(url(Some(indices), None, None))
+        }
+        [indices, kind, verb] if let Some(resource) = by_search(verb).filter(|_| is_type(kind)) => {
+            resource(url(Some(indices), Some(kind).filter(|kind| *kind != "_doc"), None))
+        }
         [index, "_bulk"] => Bulk(url(Some(index), None, None)),
         [index, "_mget"] => MultiGet(url(Some(index), None, None)),
         [index, "_doc"] => Documents(url(Some(index), None, None)),
@@ -98,6 +124,18 @@ fn resource<'a>(segments: &[&'a str]) -> Option<Resource<'a>> {
         [index, kind, id, "_create"] => Create(url(Some(index), Some(kind), Some(id))),
         [index, kind, id, "_update"] => Update(url(Some(index), Some(kind), Some(id))),
         [index, kind, id, "_source"] => Source(url(Some(index), Some(kind), Some(id))),
+        _ => return None,
+    })
+}
+
+/// The requests that find documents by a query, of some indices and perhaps of a type.
+fn by_search<'a>(verb: &str) -> Option<fn(Url<'a>) -> Resource<'a>> {
+    Some(match verb {
+        "_search" => Resource::Search,
+        "_msearch" => Resource::MultiSearch,
+        "_count" => Resource::Count,
+        "_update_by_query" => Resource::UpdateByQuery,
+        "_delete_by_query" => Resource::DeleteByQuery,
         _ => return None,
     })
 }
@@ -123,6 +161,9 @@ pub(super) fn check_announced(path: &str, bytes: usize) -> Result<()> {
             Some(Document(_) | Documents(_) | Create(_)) => ("the document", DOCUMENT_BYTES),
             Some(Update(_)) => ("the update", UPDATE_BYTES),
             Some(MultiGet(_)) => ("the mget", MULTI_GET_BYTES),
+            Some(Search(_) | MultiSearch(_) | Count(_) | UpdateByQuery(_) | DeleteByQuery(_)) => {
+                ("the search", SEARCH_BYTES)
+            }
             Some(Bulk(_)) | None => return Ok(()),
             Some(_) => ("the body", DEFINITION_BYTES),
         };
@@ -159,6 +200,7 @@ pub(super) async fn dispatch(api: &Api, request: Request<'_>) -> Result<Reply> {
         // The rest is boxed, so that the futures of the common requests stay small.
         (Bulk(url), "PUT" | "POST") => Box::pin(document::bulk(api, request, url)).await,
         (MultiGet(url), "GET" | "POST") => Box::pin(document::multi_get(api, request, url)).await,
+        (Search(url), "GET" | "POST") => Box::pin(search::search(api, request, url)).await,
         (resource, method) => Box::pin(administer(api, request, resource, method)).await,
     }
 }
@@ -196,7 +238,25 @@ async fn administer(
             indices::get_settings(api, request, names, wanted).await
         }
         (Settings(names, None), "PUT") => indices::update_settings(api, request, names).await,
-        (Refresh(names), "GET" | "POST") => indices::refresh(api, request, names).await,
+        (Refresh(names), "GET" | "POST") => search::refresh(api, request, names).await,
+        (Aliases(indices, names), "GET") => aliases::get(api, request, indices, names).await,
+        (Aliases("_all", None), "POST") => aliases::change(api, request).await,
+        (Aliases(indices, Some(names)), "PUT" | "POST") => {
+            aliases::change_one(api, request, "add", indices, names).await
+        }
+        (Aliases(indices, Some(names)), "DELETE") => {
+            aliases::change_one(api, request, "remove", indices, names).await
+        }
+        (Count(url), "GET" | "POST") => search::count(api, request, url).await,
+        (MultiSearch(url), "GET" | "POST") => search::multi_search(api, request, url).await,
+        (Scroll(id), "GET" | "POST") => search::next_page(api, request, id).await,
+        (Scroll(ids), "DELETE") => search::clear_scroll(api, request, ids).await,
+        (PointInTime(index @ Some(_)), "POST") => {
+            search::open_pit(api, request, Url { index, ..Url::default() }).await
+        }
+        (PointInTime(None), "DELETE") => search::close_pit(api, request).await,
+        (UpdateByQuery(url), "POST") => by_query::by_query(api, request, url, false).await,
+        (DeleteByQuery(url), "POST") => by_query::by_query(api, request, url, true).await,
         _ => {
             let (method, path) = (&request.head.method, request.head.uri.path());
             let reason = format!("Incorrect HTTP method for uri [{path}] and method [{method}]");

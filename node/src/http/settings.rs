@@ -13,25 +13,26 @@ use super::params::{Params, nearest, parse_duration, split_list};
 
 const SHARDS: &str = "number_of_shards";
 const LOCK_DOCUMENTS: &str = "lock_documents";
-const KNOWN: [&str; 5] =
-    [SHARDS, "number_of_replicas", "gc_deletes", "idempotency_window", LOCK_DOCUMENTS];
-/// Settings about search or about Lucene's files. They are kept as given and change nothing, so
-/// that an existing index definition can be used as it is.
-const INERT: [&str; 13] = [
-    "analysis",
-    "codec",
-    "mapping",
-    "max_ngram_diff",
+const KNOWN: [&str; 10] = [
+    SHARDS,
+    "number_of_replicas",
+    "gc_deletes",
+    "idempotency_window",
+    LOCK_DOCUMENTS,
+    "refresh_interval",
     "max_result_window",
     "max_terms_count",
-    "merge",
-    "number_of_routing_shards",
-    "query",
-    "refresh_interval",
-    "similarity",
-    "translog",
-    "unassigned",
+    "mapping.total_fields.limit",
+    "query.default_field",
 ];
+/// Settings about Lucene's files, or about what Pawl refuses where it is used, by their first names.
+/// They are kept as given and change nothing, so that an existing definition can be used as it is.
+const INERT: &str = "analysis codec highlight indexing mapping max_docvalue_fields_search \
+    max_inner_result_window max_ngram_diff max_rescore_window max_script_fields max_shingle_diff merge \
+    number_of_routing_shards queries query replication requests routing search similarity soft_deletes \
+    translog unassigned";
+/// What a cluster says of an index. A copy of the index gets its own.
+const DESCRIPTIVE: &str = "creation_date provided_name uuid version history resize";
 const MAX_REPLICAS: u32 = 1000;
 
 /// Settings as a request gives them.
@@ -52,9 +53,12 @@ impl Given {
         }
         let mut given = Self::default();
         for (name, value) in flat {
-            if !KNOWN.contains(&name.as_str())
-                && !INERT.contains(&name.split('.').next().unwrap_or(""))
-            {
+            let is_among =
+                |names: &str| names.split(' ').any(|it| name.split('.').next() == Some(it));
+            if is_among(DESCRIPTIVE) {
+                continue;
+            }
+            if !KNOWN.contains(&name.as_str()) && !is_among(INERT) {
                 let hint =
                     nearest(&name, &KNOWN).map(|known| format!("; did you mean [index.{known}]?"));
                 return Err(ApiError::unsupported(format!(
@@ -101,14 +105,22 @@ impl Given {
             "number_of_replicas" => self.values.replicas = Some(count(0, MAX_REPLICAS)?),
             "gc_deletes" => self.values.gc_deletes_ms = Some(millis()?),
             "idempotency_window" => self.values.idempotency_window_ms = Some(millis()?),
+            "refresh_interval" if value == "-1" => self.values.refresh_interval_ms = Some(u64::MAX),
+            "refresh_interval" => self.values.refresh_interval_ms = Some(millis()?),
             LOCK_DOCUMENTS => {
                 self.values.lock_documents =
                     value.parse().map_err(|_| refuse("true or false".into()))?;
             }
-            _ => {}
+            _ => pawl_cluster::search::Settings::default().set(name, value)?,
         }
         Ok(())
     }
+}
+
+/// Whether an index could be given this setting, and would keep it.
+pub(crate) fn check_setting(name: &str, value: &Value) -> std::result::Result<bool, String> {
+    let given = Given::parse(Map::from_iter([(name.into(), value.clone())]));
+    given.map(|given| !given.names.is_empty()).map_err(|error| error.reason().into())
 }
 
 /// Turns nested objects into dotted names, without `index.` before them.

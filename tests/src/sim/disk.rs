@@ -9,6 +9,8 @@ use std::time::Duration;
 use bytes::Bytes;
 use futures::FutureExt;
 use futures::future::BoxFuture;
+use pawl_cluster::host::Shelf;
+use pawl_cluster::search::OwnedBytes;
 use pawl_cluster::storage::{self, RowIter, Rows, Segments, StorageError, Table};
 use pawl_proto::Change;
 use rand::{RngExt, SeedableRng};
@@ -28,6 +30,8 @@ struct Platter {
     rows: BTreeMap<Bytes, Bytes>,
     /// How to undo each change of the table since its last sync.
     undo: Vec<Change>,
+    /// The search files, which are never synced.
+    shelf: BTreeMap<String, Vec<u8>>,
     rng: Rng,
     max_latency_ms: u64,
     is_full: bool,
@@ -47,6 +51,7 @@ impl Disk {
             open: 0,
             rows: BTreeMap::new(),
             undo: Vec::new(),
+            shelf: BTreeMap::new(),
             rng: Rng::seed_from_u64(seed),
             max_latency_ms,
             is_full: false,
@@ -67,9 +72,14 @@ impl Disk {
     }
 
     /// Loses the latest changes of the table, which a process buffers. With `power_fails`, the
-    /// journal's unsynced bytes are cut short or scrambled too.
+    /// journal's unsynced bytes are cut short or scrambled too, and so are some search files.
     pub fn crash(&self, power_fails: bool) {
         let disk = &mut *self.platter();
+        for file in disk.shelf.values_mut().filter(|_| power_fails) {
+            if disk.rng.random_ratio(1, 3) {
+                file.truncate(disk.rng.random_range(0..=file.len()));
+            }
+        }
         let kept = disk.rng.random_range(0..=disk.undo.len());
         for Change { key, value } in disk.undo.drain(kept..).rev() {
             put(&mut disk.rows, key, value);
@@ -227,5 +237,30 @@ impl Table for Disk {
             Ok(())
         }
         .boxed()
+    }
+}
+
+impl Shelf for Disk {
+    fn list(&self) -> io::Result<Vec<String>> {
+        Ok(self.platter().shelf.keys().cloned().collect())
+    }
+
+    fn read(&self, name: &str) -> io::Result<OwnedBytes> {
+        self.platter()
+            .shelf
+            .get(name)
+            .cloned()
+            .map(OwnedBytes::new)
+            .ok_or(io::ErrorKind::NotFound.into())
+    }
+
+    fn write(&self, name: &str, bytes: &[u8]) -> io::Result<()> {
+        let is_new = self.platter().shelf.insert(name.into(), bytes.into()).is_none();
+        assert!(is_new, "a search file is never written over");
+        Ok(())
+    }
+
+    fn remove(&self, name: &str) -> io::Result<()> {
+        self.platter().shelf.remove(name).map(drop).ok_or(io::ErrorKind::NotFound.into())
     }
 }

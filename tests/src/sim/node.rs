@@ -79,6 +79,7 @@ async fn serve(number: usize, plan: &Plan, world: &World, disk: &Disk) -> Result
         clock: Arc::new(clock),
         segments: Box::new(disk.clone()),
         table: Arc::new(disk.clone()),
+        shelf: Arc::new(disk.clone()),
         workers: Box::new(disk.clone()),
         seed,
     };
@@ -146,6 +147,10 @@ impl Workers for Disk {
         let disk = self.clone();
         tokio::spawn(hindered(task, move || disk.latency()));
         Ok(())
+    }
+
+    fn cores(&self) -> usize {
+        1
     }
 }
 

@@ -95,11 +95,13 @@ impl Client {
         let id = format!("{}-{}", step / STEPS_PER_GENERATION, self.rng.random_range(0..2));
         let (register, ledger, value) = (format!("r{id}"), format!("l{id}"), step * VALUE_SPACING);
         match self.rng.random_range(0..200) {
-            0..110 => self.use_register(index, &register, value).await,
+            0..96 => self.use_register(index, &register, value).await,
+            96..104 => self.find_register(index, &register).await,
+            104..110 => self.read_ledger(index, &ledger, true).await,
             110..140 => self.append(index, &ledger, value, false).await,
             140..146 => self.append(index, &ledger, value, true).await,
             146..160 => self.append_until_told(index, &ledger, value).await,
-            160..170 => self.read_ledger(index, &ledger).await,
+            160..170 => self.read_ledger(index, &ledger, false).await,
             170..188 => self.bulk(index, &ledger, value).await,
             188..197 => self.leave_litter(value).await,
             _ => self.delete_an_index(step).await,
@@ -195,11 +197,48 @@ impl Client {
         }
     }
 
-    async fn read_ledger(&mut self, index: &str, id: &str) {
+    /// A search must be as linearizable as a get.
+    async fn find_register(&mut self, index: &str, id: &str) {
+        let start = self.history.now();
+        let Some(found) = self.search(index, id).await else { return };
+        let (end, path) = (self.history.now(), format!("/{index}/_doc/{id}"));
+        self.history.record().registers.entry(path).or_default().push(
+            start,
+            end,
+            Call::Get,
+            Seen::read(&found),
+        );
+    }
+
+    /// Looks for one document, and words what it finds as a get would. Some of these searches have
+    /// to fetch their hit in a second step, and leave a scroll to expire.
+    async fn search(&mut self, index: &str, id: &str) -> Option<Value> {
+        let scroll = if self.rng.random_bool(0.3) { "scroll=2s&size=100" } else { "" };
+        let body = json!({ "query": { "ids": { "values": [id] } }, "version": true });
+        let request = format!("POST /{index}/_search?{scroll} {body}");
+        let Told::Definite(json) = self.send(&request, &[]).await else { return None };
+        match json["hits"]["hits"].as_array().map(Vec::as_slice) {
+            Some([]) => return Some(json!({ "found": false })),
+            Some([hit]) => {
+                return Some(
+                    json!({ "found": true, "_version": hit["_version"], "_source": hit["_source"] }),
+                );
+            }
+            None if json["error"]["type"] == "search_context_missing_exception" => {}
+            _ => self.surprise(&request, &json),
+        }
+        None
+    }
+
+    async fn read_ledger(&mut self, index: &str, id: &str, by_search: bool) {
         let mut acknowledged = 0;
         self.with_ledger(index, id, |ledger| acknowledged = ledger.highest_acknowledged());
         let request = format!("GET /{index}/_doc/{id}?");
-        let Told::Definite(json) = self.send(&request, &[]).await else { return };
+        let told = match by_search {
+            true => self.search(index, id).await.map_or(Told::Unknown, Told::Definite),
+            false => self.send(&request, &[]).await,
+        };
+        let Told::Definite(json) = told else { return };
         let entries = ledger::entries(&json);
         if !json["found"].is_boolean() || (entries.len() as u64) < acknowledged {
             self.surprise(

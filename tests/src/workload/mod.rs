@@ -11,6 +11,7 @@ mod client;
 mod ledger;
 mod locks;
 mod register;
+pub mod search;
 mod span;
 
 use std::collections::BTreeMap;
@@ -125,6 +126,12 @@ impl History {
             }
         }
         locks::read_back(self, nodes).await;
+        for index in ["docs", "locks"] {
+            let ids = paths.iter().filter_map(|path| path.strip_prefix(&format!("/{index}/_doc/")));
+            let compared =
+                search::agrees_with_get(nodes, index, ids.map(String::from).collect()).await;
+            self.record().surprises.extend(compared.err());
+        }
     }
 
     /// Runs every checker. The error names the first promise that was broken.

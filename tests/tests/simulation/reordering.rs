@@ -34,7 +34,11 @@ async fn newest(node: &Client, id: &str) -> Option<Document> {
     let options =
         Options { timeout: LIMIT, source: Source::Local, active_copies: ActiveCopies::Count(1) };
     let response = node
-        .run(vec![Request { index: "hot".into(), operation }], options, &node.claim())
+        .run(
+            vec![Request { index: "hot".into(), requires_alias: false, operation }],
+            options,
+            &node.claim(),
+        )
         .await
         .remove(0);
     match response.result.unwrap().0.kind {

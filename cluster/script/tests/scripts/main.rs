@@ -23,6 +23,7 @@ fn input<'a>(source: &'a str, params: &'a str) -> Input<'a> {
         version: Some(6),
         now_ms: 1234,
         creating: false,
+        by_query: false,
         groovy: false,
         seed: [1; 32],
     }

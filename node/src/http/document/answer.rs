@@ -8,7 +8,8 @@ use pawl_proto::refusal::Reason;
 use pawl_proto::written::Effect;
 use pawl_proto::{Current, Found, Lane, Refusal, Stamp, Written};
 
-use super::item::Item;
+use super::item::{Item, Url};
+use super::options::Refresh;
 use super::shape::Shown;
 use super::write::Verb;
 use crate::http::Api;
@@ -53,7 +54,7 @@ impl Done {
 }
 
 impl Item {
-    pub async fn done(&self, response: Response, api: &Api) -> Result<Done> {
+    pub async fn done(&mut self, response: Response, api: &Api) -> Result<Done> {
         let (Some(Kind::Written(written)), copies) = self.outcome(response)? else {
             return Err(Failure::Unknown.into());
         };
@@ -62,7 +63,7 @@ impl Item {
         Ok(Done { written, copies, shown })
     }
 
-    pub async fn found(&self, response: Response, api: &Api) -> Result<Option<Hit>> {
+    pub async fn found(&mut self, response: Response, api: &Api) -> Result<Option<Hit>> {
         let found = match self.outcome(response)?.0 {
             Some(Kind::Found(found)) => found,
             Some(Kind::Missing(_)) => return Ok(None),
@@ -80,7 +81,7 @@ impl Item {
         self.write_address_as(self.doc_type.as_deref(), out);
     }
 
-    pub fn write_done(&self, done: &Done, verb: Verb, refreshed: bool, out: &mut Object<'_>) {
+    pub fn write_done(&self, done: &Done, verb: Verb, refresh: Refresh, out: &mut Object<'_>) {
         let (written, effect) = (&done.written, done.written.effect());
         let result = match effect {
             Effect::Created => "created",
@@ -92,7 +93,7 @@ impl Item {
         self.write_address(out);
         out.field("_version", written.version.map_or(-1, |version| version.0.cast_signed()));
         out.field("result", result);
-        if refreshed && effect != Effect::Noop {
+        if refresh == Refresh::Forced && effect != Effect::Noop {
             out.field("forced_refresh", true);
         }
         let Copies { total, successful } =
@@ -114,7 +115,7 @@ impl Item {
             out.object("get", |get| {
                 write_stamp(written.stamp, get);
                 get.field("found", written.source.is_some());
-                write_shown(&done.shown, get);
+                done.shown.write(get);
             });
         }
     }
@@ -132,7 +133,7 @@ impl Item {
             out.field("_routing", routing);
         }
         out.field("found", true);
-        write_shown(shown, out);
+        shown.write(out);
     }
 
     fn write_address_as(&self, doc_type: Option<&str>, out: &mut Object<'_>) {
@@ -143,11 +144,25 @@ impl Item {
         out.field("_id", &self.id);
     }
 
-    fn outcome(&self, Response { lane, result }: Response) -> Result<(Option<Kind>, Copies)> {
+    /// From here on the item goes by the name of its index, rather than by an alias.
+    fn outcome(&mut self, response: Response) -> Result<(Option<Kind>, Copies)> {
+        let Response { aliased, lane, result } = response;
+        aliased.into_iter().for_each(|index| self.index = index);
         let error = match result.map(|(outcome, copies)| (outcome.kind, copies)) {
             Ok((Some(Kind::Refused(refusal)), _)) => self.refusal(refusal),
             Ok(answered) => return Ok(answered),
             Err(Failure::NoIndex) => return Err(ApiError::no_index(&self.index)),
+            Err(Failure::NoAlias) => {
+                let name = &self.index;
+                let why = format!(
+                    "{name}] and [require_alias] request flag is [true] and [{name}] is not an alias"
+                );
+                ApiError::new(
+                    StatusCode::NOT_FOUND,
+                    "index_not_found_exception",
+                    format!("no such index [{why}"),
+                )
+            }
             Err(failure) => failure.into(),
         };
         let error = error.with("index", &*self.index);
@@ -229,13 +244,17 @@ impl Item {
     }
 }
 
-fn write_shown(shown: &Shown, out: &mut Object<'_>) {
-    if let Some(source) = &shown.source {
-        out.raw("_source", source);
+/// Words why a write on the condition of a `stamp` was not done.
+pub(in crate::http) fn refusal(url: Url<'_>, stamp: Stamp, mut response: Response) -> ApiError {
+    // A document that is deleted has changed like any other.
+    if let Ok((outcome, _)) = &mut response.result
+        && let Some(Kind::Refused(Refusal { reason: Some(reason @ Reason::DocumentMissing(_)) })) =
+            &mut outcome.kind
+    {
+        *reason = Reason::Conflict(Default::default());
     }
-    if let Some(fields) = &shown.fields {
-        out.raw("fields", fields);
-    }
+    let item = Item::new(url, Some(Condition::Stamp(stamp)), Default::default());
+    item.and_then(|mut item| item.outcome(response)).err().unwrap_or(Failure::Unknown.into())
 }
 
 fn write_stamp(stamp: Option<Stamp>, out: &mut Object<'_>) {

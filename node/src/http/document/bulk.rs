@@ -26,6 +26,7 @@ pub(in crate::http) async fn bulk(
     let (options, refresh) = options::for_writes(&mut request.params)?;
     options::refuse_ingest(&mut request.params)?;
     let defaults = Defaults::read(url, &mut request.params)?;
+    let requires_alias = request.params.flag("require_alias")?;
     request.params.finish()?;
     if request.head.headers.contains_key(IDEMPOTENCY_KEY) {
         return Err(ApiError::illegal(
@@ -41,6 +42,7 @@ pub(in crate::http) async fn bulk(
     let (mut writes, mut operations, mut stint) = (Vec::new(), Vec::new(), Stint::default());
     for action in Actions::new(&body, &defaults) {
         let (mut write, source) = action?;
+        write.requires_alias = write.requires_alias.or(requires_alias);
         options::check_fence(write.fence, &options)?;
         // A script and its parameters are copied out of the body.
         let copied_bytes = if write.verb == Verb::Update { source.len() } else { 0 };
@@ -56,6 +58,7 @@ pub(in crate::http) async fn bulk(
         writes.push((write, fault));
     }
 
+    operations.iter_mut().for_each(|it| it.operation.refresh = refresh.is_asked().then_some(true));
     let responses = api.client.run(operations, options, claim).await;
     let has_errors =
         writes.len() > responses.len() || !responses.iter().all(super::answer::is_done);
@@ -63,7 +66,7 @@ pub(in crate::http) async fn bulk(
         out.field("took", start.elapsed().as_millis()).field("errors", has_errors);
     });
     let mut responses = responses.into_iter();
-    for (write, fault) in writes {
+    for (mut write, fault) in writes {
         let result = match fault {
             Some(fault) => Err(fault),
             None => {

@@ -14,7 +14,7 @@ use crate::http::error::{ApiError, Result};
 use crate::http::params::Params;
 
 /// The type of a document whose URL has none.
-pub(super) const DEFAULT_TYPE: &str = "_doc";
+pub(in crate::http) const DEFAULT_TYPE: &str = "_doc";
 /// In a read, the type that stands for any.
 const ANY_TYPE: &str = "_all";
 
@@ -95,11 +95,11 @@ impl Item {
             fence,
             ..Operation::default()
         };
-        Ok(Request { index: self.index.clone(), operation })
+        Ok(Request { index: self.index.clone(), requires_alias: false, operation })
     }
 }
 
-pub(super) fn check_length(what: &str, text: &str) -> Result<()> {
+pub(in crate::http) fn check_length(what: &str, text: &str) -> Result<()> {
     match text.len() {
         bytes if bytes > ID_BYTES => Err(ApiError::invalid(format!(
             "{what} is too long, must be no longer than {ID_BYTES} bytes but was: {bytes}"

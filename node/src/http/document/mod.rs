@@ -19,9 +19,11 @@ mod write;
 
 #[cfg(feature = "fuzzing")]
 pub use actions::fuzz_bulk;
+pub(super) use answer::refusal;
 pub(super) use bulk::bulk;
-pub(super) use item::Url;
+pub(super) use item::{DEFAULT_TYPE, Url, check_length};
 pub(super) use multi_get::multi_get;
-pub(super) use options::active_copies;
+pub(super) use options::{active_copies, for_writes as write_options, refuse_ingest};
+pub(super) use shape::{Shape, Shown};
 pub(super) use single::{get, source, write};
 pub(super) use write::Verb;

@@ -72,7 +72,8 @@ pub(in crate::http) async fn multi_get(
     }
 
     let mut docs = Listing::new("docs", |_| {});
-    for (item, response) in items.into_iter().zip(api.client.run(operations, options, claim).await)
+    for (mut item, response) in
+        items.into_iter().zip(api.client.run(operations, options, claim).await)
     {
         let result = item.found(response, api).await;
         let hit = result.as_ref().ok().and_then(Option::as_ref);

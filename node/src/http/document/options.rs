@@ -6,10 +6,24 @@ use pawl_proto::Token;
 use crate::http::error::{ApiError, Result};
 use crate::http::params::Params;
 
-/// How to run writes, and whether their answers should say that they were refreshed.
-pub(super) fn for_writes(params: &mut Params<'_>) -> Result<(Options, bool)> {
-    let refresh = [("true", true), ("false", false), ("wait_for", false), ("", true)];
-    let refresh = params.choice("refresh", &refresh)?.unwrap_or(false);
+/// Whether later searches must see a write. The two ways to ask differ only in what the answer says.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(in crate::http) enum Refresh {
+    No,
+    Forced,
+    Awaited,
+}
+
+impl Refresh {
+    pub fn is_asked(self) -> bool {
+        self != Self::No
+    }
+}
+
+pub(in crate::http) fn for_writes(params: &mut Params<'_>) -> Result<(Options, Refresh)> {
+    use Refresh::{Awaited, Forced, No};
+    let refresh = [("true", Forced), ("false", No), ("wait_for", Awaited), ("", Forced)];
+    let refresh = params.choice("refresh", &refresh)?.unwrap_or(No);
     let sources = [("sync", Source::Primary), ("async", Source::PrimaryAlone)];
     let source = params.choice("replication", &sources)?.unwrap_or_default();
     let levels = [
@@ -22,15 +36,13 @@ pub(super) fn for_writes(params: &mut Params<'_>) -> Result<(Options, bool)> {
     Ok((Options { timeout: params.timeout()?, source, active_copies }, refresh))
 }
 
-/// Takes the parameters about pipelines and aliases, with the values that ask for neither.
-pub(super) fn refuse_ingest(params: &mut Params<'_>) -> Result<()> {
+/// Takes the parameters about pipelines and data streams, with the values that ask for neither.
+pub(in crate::http) fn refuse_ingest(params: &mut Params<'_>) -> Result<()> {
     if params.text("pipeline")?.is_some_and(|name| name != "_none") {
         return Err(ApiError::unsupported("ingest pipelines"));
     }
-    for (name, what) in [("require_alias", "aliases"), ("require_data_stream", "data streams")] {
-        if params.flag(name)? == Some(true) {
-            return Err(ApiError::unsupported(what));
-        }
+    if params.flag("require_data_stream")? == Some(true) {
+        return Err(ApiError::unsupported("data streams"));
     }
     // No error quotes a whole source.
     params.flag("include_source_on_error").map(drop)
@@ -57,7 +69,7 @@ pub(super) fn for_reads(params: &mut Params<'_>) -> Result<Options> {
 pub(super) fn check_fence(fence: Option<Token>, options: &Options) -> Result<()> {
     let opt_out = match options.source {
         _ if fence.is_none() => return Ok(()),
-        Source::Primary => return Ok(()),
+        Source::Primary | Source::Node(_) => return Ok(()),
         Source::PrimaryAlone => "replication=async",
         Source::Local => "preference=_local",
         Source::Replica => "preference=_replica",

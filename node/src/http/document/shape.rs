@@ -11,6 +11,7 @@ use crate::http::Api;
 use crate::http::error::{ApiError, Result, brief};
 use crate::http::json::{self, Fields, Filter};
 use crate::http::params::{Params, split_list};
+use crate::http::reply::Object;
 
 const SOURCE: &str = "_source";
 /// Each has an older name too.
@@ -38,16 +39,27 @@ struct Listed {
 
 /// What was asked for. A part that is absent is left to a default.
 #[derive(Clone, Debug, Default)]
-pub(super) struct Shape {
+pub(in crate::http) struct Shape {
     source: Option<Source>,
     listed: Option<Arc<Listed>>,
 }
 
 /// The two parts of an answer, as JSON.
 #[derive(Debug, Default)]
-pub(super) struct Shown {
+pub(in crate::http) struct Shown {
     pub source: Option<Bytes>,
     pub fields: Option<Vec<u8>>,
+}
+
+impl Shown {
+    pub fn write(&self, out: &mut Object<'_>) {
+        if let Some(source) = &self.source {
+            out.raw("_source", source);
+        }
+        if let Some(fields) = &self.fields {
+            out.raw("fields", fields);
+        }
+    }
 }
 
 impl Shape {

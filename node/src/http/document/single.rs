@@ -43,7 +43,8 @@ pub(in crate::http) async fn write(
         _ => request.required_body()?,
     };
     let mut scripts = Resolver::new(api, options.timeout, request.claim);
-    let operation = write.request(body, manner, api, &mut scripts).await?;
+    let mut operation = write.request(body, manner, api, &mut scripts).await?;
+    operation.operation.refresh = refresh.is_asked().then_some(true);
     let done = write.item.done(run(api, &request, operation, options).await, api).await?;
     Ok(Reply::object(done.status(), |out| write.item.write_done(&done, verb, refresh, out)))
 }
@@ -74,7 +75,7 @@ pub(in crate::http) async fn source(
 async fn find(api: &Api, mut request: Request<'_>, url: Url<'_>) -> Result<(Item, Option<Hit>)> {
     let options = options::for_reads(&mut request.params)?;
     let shape = Shape::from_params(&mut request.params)?;
-    let (item, operation) = Item::read(url, shape, &mut request.params)?;
+    let (mut item, operation) = Item::read(url, shape, &mut request.params)?;
     options::check_fence(operation.operation.fence, &options)?;
     request.finish_without_body()?;
     let hit = item.found(run(api, &request, operation, options).await, api).await?;

@@ -51,6 +51,7 @@ pub(super) struct Write {
     routing: Option<String>,
     pub fence: Option<Token>,
     ttl_ms: Option<u64>,
+    pub requires_alias: Option<bool>,
     idempotency_key: Option<String>,
 }
 
@@ -92,6 +93,7 @@ impl Write {
         let (routing, given) = (item::routing(params)?, Given::for_write(params)?);
         let fence = params.token("fence")?;
         let ttl_ms = if verb == Verb::Delete { None } else { params.ttl_ms()? };
+        let requires_alias = params.flag("require_alias")?;
         params.finish()?;
         if url.id.is_none() && matches!(verb, Verb::Update | Verb::Delete) {
             return Err(ApiError::invalid("id is missing"));
@@ -99,7 +101,16 @@ impl Write {
         let condition = given.condition(verb == Verb::Create || url.id.is_none())?;
         let shape = if verb == Verb::Update { shape } else { Shape::default() };
         let item = Item::new(url, condition, shape)?;
-        Ok(Self { item, verb, has_id: url.id.is_some(), routing, fence, ttl_ms, idempotency_key })
+        Ok(Self {
+            item,
+            verb,
+            has_id: url.id.is_some(),
+            routing,
+            fence,
+            ttl_ms,
+            requires_alias,
+            idempotency_key,
+        })
     }
 
     /// About how much memory its texts will take, in the request and in the answer.
@@ -119,7 +130,7 @@ impl Write {
         if !self.has_id {
             self.item.id = generate_id(self.idempotency_key.as_deref(), &api.client);
         }
-        self.check_names()?;
+        self.check_names(&api.client)?;
         let (verb, keyed) = (self.verb, self.idempotency_key.as_ref().map(|_| in_url.describe()));
         let parsed = api.workers.run(bytes.len(), move || {
             Body::parse(verb, &bytes)
@@ -132,7 +143,8 @@ impl Write {
             Body::Update(body) => self.update(*body, in_url, scripts).await?,
         };
         let mut request = self.item.request(self.routing.take(), self.fence, action)?;
-        request.operation.ttl_ms = self.ttl_ms;
+        (request.operation.ttl_ms, request.requires_alias) =
+            (self.ttl_ms, self.requires_alias == Some(true));
         request.operation.idempotency =
             self.idempotency_key.take().zip(digest).map(|(key, digest)| Idempotency {
                 key,
@@ -141,8 +153,11 @@ impl Write {
         Ok(request)
     }
 
-    fn check_names(&self) -> Result<()> {
-        indices::check_name(&self.item.index)?;
+    fn check_names(&self, client: &Client) -> Result<()> {
+        // An alias may have capitals, which an index that is made by this write may not.
+        let name = &self.item.index;
+        indices::check_name(name)
+            .or_else(|it| if client.catalog().is_alias(name) { Ok(()) } else { Err(it) })?;
         if let Some(name) = &self.item.doc_type
             && name != DEFAULT_TYPE
             && (name.is_empty() || name.starts_with('_'))

@@ -2,8 +2,8 @@
 
 use sha2::{Digest, Sha256};
 
-use super::tokens::Tokens;
 use super::unquote;
+use pawl_cluster::search::tokens::Tokens;
 
 /// Feeds valid JSON to `hasher`. Spacing, escapes and the order of fields do not count.
 pub(in crate::http) fn digest(json: &[u8], hasher: &mut Sha256) {

@@ -3,8 +3,8 @@
 use pawl_cluster::limits::PATTERN_BYTES;
 
 use super::paths::{Paths, State, Syntax};
-use super::tokens::Tokens;
 use super::unquote;
+use pawl_cluster::search::tokens::Tokens;
 
 /// Preparing 64 bytes of patterns takes about as long as filtering this much.
 const SETUP_BYTES: usize = 512;

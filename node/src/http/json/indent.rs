@@ -1,6 +1,6 @@
 //! `pretty`.
 
-use super::tokens::{Token, Tokens};
+use pawl_cluster::search::tokens::{Token, Tokens};
 
 /// Lays JSON out as Elasticsearch does, or gives up when that passes `max_bytes`: deep nesting can
 /// make it a hundred times as long.

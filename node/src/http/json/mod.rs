@@ -6,7 +6,6 @@ mod digest;
 mod filter;
 mod indent;
 mod paths;
-mod tokens;
 mod values;
 
 use std::borrow::Cow;

@@ -3,8 +3,8 @@
 use std::collections::BTreeSet;
 use std::ops::Bound;
 
-use super::tokens::Tokens;
 use super::unquote;
+use pawl_cluster::search::tokens::Tokens;
 
 /// Gives `found` each string, number and boolean at one of the dotted `paths`, with that path.
 /// Arrays on the way are looked through.

@@ -39,15 +39,19 @@ pub(super) async fn put(
         .ok_or_else(|| ApiError::invalid("must specify source for stored script"))?;
     let lang = given_lang.unwrap_or_else(|| lang.unwrap_or("painless").to_owned());
     reference::check_lang(&lang)?;
-    let text = source.clone();
-    let compile = move || shield::around(Phase::Compile, || Script::compile(&text).map(drop));
-    api.workers.run(usize::MAX, compile).await.map_err(|error| {
-        let (class, message, offset) = (error.class, error.message, error.offset as u64);
-        ApiError::script(ScriptFailure { while_compiling: true, class, message, offset })
-    })?;
+    check(api, source.clone()).await?;
     let change = Change::PutScript(StoredScript { id: id.to_owned(), lang, source });
     let acknowledged = acknowledged(api.client.change(change, timeout).await?, |_| None)?;
     Ok(Reply::ok(&json!({ "acknowledged": acknowledged })))
+}
+
+/// Refuses a script that does not compile.
+pub(super) async fn check(api: &Api, source: String) -> Result<()> {
+    let compile = move || shield::around(Phase::Compile, || Script::compile(&source).map(drop));
+    api.workers.run(usize::MAX, compile).await.map_err(|error| {
+        let (class, message, offset) = (error.class, error.message, error.offset as u64);
+        ApiError::script(ScriptFailure { while_compiling: true, class, message, offset })
+    })
 }
 
 pub(super) async fn get(api: &Api, mut request: Request<'_>, id: &str) -> Result<Reply> {

@@ -160,7 +160,7 @@ impl<'a> Resolver<'a> {
         };
         ApiError::check_size("the script", source.len(), MAX_SOURCE_BYTES)?;
         let groovy = lang.or(script.lang).map_or(is_typed, |lang| lang == GROOVY);
-        Ok(Script { source, params: script.params.unwrap_or_default(), groovy })
+        Ok(Script { source, params: script.params.unwrap_or_default(), groovy, by_query: false })
     }
 
     async fn find(&mut self, name: Name) -> Result<Found> {

@@ -2,14 +2,18 @@
 
 /// A bracket, or a string, number or word. Commas and colons are left out.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Token<'a> {
+pub enum Token<'a> {
+    /// `{` or `[`.
     Open(u8),
+    /// `}` or `]`.
     Close(u8),
+    /// With its quotes, if it has any.
     Scalar(&'a [u8]),
 }
 
+/// The text that is left.
 #[derive(Debug)]
-pub(super) struct Tokens<'a>(pub &'a [u8]);
+pub struct Tokens<'a>(pub &'a [u8]);
 
 impl<'a> Tokens<'a> {
     /// The first byte of the next token.

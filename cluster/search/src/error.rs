@@ -1,0 +1,79 @@
+//! Why a search, a mapping or a document is refused.
+
+use std::fmt::Display;
+
+use pawl_proto::SearchFault;
+use pawl_proto::search_fault::Cause;
+
+/// The result of anything in this crate.
+pub type Result<T> = std::result::Result<T, Error>;
+
+/// What went wrong.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Error {
+    /// The client is at fault.
+    #[error("{reason}")]
+    Invalid {
+        /// The name of the exception that Elasticsearch has for it.
+        kind: &'static str,
+        /// The cause, in words.
+        reason: String,
+    },
+    /// A segment does not hold what was written to it.
+    #[error("the search index cannot be read: {0}")]
+    Broken(String),
+    /// Nobody waits for the answer any more.
+    #[error("the search was given up")]
+    Cancelled,
+}
+
+impl Error {
+    pub(crate) fn invalid(kind: &'static str, reason: impl Display) -> Self {
+        Self::Invalid { kind, reason: reason.to_string() }
+    }
+
+    /// A request that is not well formed.
+    pub(crate) fn parsing(reason: impl Display) -> Self {
+        Self::invalid("parsing_exception", reason)
+    }
+
+    pub(crate) fn illegal(reason: impl Display) -> Self {
+        Self::invalid("illegal_argument_exception", reason)
+    }
+
+    /// A query that does not fit the mapping.
+    pub(crate) fn misfit(reason: impl Display) -> Self {
+        Self::invalid("query_shard_exception", reason)
+    }
+
+    pub(crate) fn unsupported(what: impl Display) -> Self {
+        Self::illegal(format!("Pawl does not support {what}"))
+    }
+
+    pub(crate) fn broken(cause: impl Display) -> Self {
+        Self::Broken(cause.to_string())
+    }
+}
+
+impl From<std::io::Error> for Error {
+    fn from(error: std::io::Error) -> Self {
+        Self::broken(error)
+    }
+}
+
+impl From<tantivy::TantivyError> for Error {
+    fn from(error: tantivy::TantivyError) -> Self {
+        Self::broken(error)
+    }
+}
+
+impl From<Error> for SearchFault {
+    fn from(error: Error) -> Self {
+        let (cause, kind) = match error {
+            Error::Invalid { kind, .. } => (Cause::Invalid, kind),
+            Error::Broken(_) => (Cause::Broken, "corrupt_index_exception"),
+            Error::Cancelled => (Cause::Overloaded, "task_cancelled_exception"),
+        };
+        Self { cause: cause.into(), kind: kind.into(), reason: error.to_string() }
+    }
+}

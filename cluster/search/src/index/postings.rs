@@ -1,0 +1,74 @@
+//! Collects where each term of one field occurs, and writes that out in the order of the terms.
+
+use std::io;
+
+use indexmap::IndexSet;
+use tantivy::DocId;
+use tantivy::postings::FieldSerializer;
+
+#[derive(Clone, Copy, Default)]
+struct Occurrence {
+    term: u32,
+    doc: DocId,
+    position: u32,
+}
+
+#[derive(Default)]
+pub(super) struct Postings {
+    terms: IndexSet<Box<[u8]>, foldhash::fast::RandomState>,
+    /// In the order of documents and positions.
+    occurrences: Vec<Occurrence>,
+}
+
+impl Postings {
+    pub fn add(&mut self, term: &[u8], doc: DocId, position: u32) {
+        let known = self.terms.get_index_of(term);
+        let term = known.unwrap_or_else(|| self.terms.insert_full(term.into()).0) as u32;
+        self.occurrences.push(Occurrence { term, doc, position });
+    }
+
+    /// Each term is written with `prefix` before it.
+    pub fn write(
+        &self,
+        prefix: &[u8],
+        with_positions: bool,
+        out: &mut FieldSerializer<'_>,
+    ) -> io::Result<()> {
+        let (grouped, starts) = self.by_term();
+        let mut terms: Vec<(&[u8], usize)> =
+            self.terms.iter().map(AsRef::as_ref).zip(0..).collect();
+        terms.sort_unstable();
+        let (mut name, mut deltas) = (prefix.to_vec(), Vec::new());
+        for (term, number) in terms {
+            let documents =
+                || grouped[starts[number]..starts[number + 1]].chunk_by(|a, b| a.doc == b.doc);
+            name.truncate(prefix.len());
+            name.extend_from_slice(term);
+            out.new_term(&name, documents().count() as u32, with_positions)?;
+            for occurrences in documents() {
+                let mut last = 0;
+                let delta =
+                    |it: &Occurrence| it.position - std::mem::replace(&mut last, it.position);
+                deltas.clear();
+                deltas.extend(occurrences.iter().map(delta));
+                out.write_doc(occurrences[0].doc, deltas.len() as u32, &deltas);
+            }
+            out.close_term()?;
+        }
+        Ok(())
+    }
+
+    /// The occurrences, sorted by counting, and where those of each term start.
+    fn by_term(&self) -> (Vec<Occurrence>, Vec<usize>) {
+        let mut starts = vec![0; self.terms.len() + 1];
+        self.occurrences.iter().for_each(|it| starts[it.term as usize] += 1);
+        (1..starts.len()).for_each(|at| starts[at] += starts[at - 1]);
+        let mut grouped = vec![Occurrence::default(); self.occurrences.len()];
+        for occurrence in self.occurrences.iter().rev() {
+            let start = &mut starts[occurrence.term as usize];
+            *start -= 1;
+            grouped[*start] = *occurrence;
+        }
+        (grouped, starts)
+    }
+}

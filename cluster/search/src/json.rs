@@ -1,0 +1,118 @@
+//! Reads the objects of the DSL.
+
+use std::borrow::Cow;
+use std::str::FromStr;
+
+use serde_json::{Map, Value};
+
+use crate::{Error, Result};
+
+/// The fields of an object. Any that nobody has asked for at the end is an error, so that no option
+/// is ignored by oversight. A null is as good as no field.
+pub(crate) struct Options<'a> {
+    what: &'a str,
+    left: Vec<(&'a str, &'a Value)>,
+}
+
+impl<'a> Options<'a> {
+    /// `what` names the object in errors.
+    pub fn of(what: &'a str, value: &'a Value) -> Result<Self> {
+        let fields = object(what, value)?.iter().filter(|(_, value)| !value.is_null());
+        Ok(Self { what, left: fields.map(|(name, value)| (name.as_str(), value)).collect() })
+    }
+
+    /// A value that is not an object stands for the field `main`, as in `{"term":{"id":7}}`.
+    pub fn or_short(what: &'a str, main: &'a str, value: &'a Value) -> Result<Self> {
+        if value.is_object() {
+            return Self::of(what, value);
+        }
+        Ok(Self { what, left: vec![(main, value)] })
+    }
+
+    pub fn get(&mut self, name: &str) -> Option<&'a Value> {
+        Some(self.left.remove(self.left.iter().position(|(given, _)| *given == name)?).1)
+    }
+
+    pub fn required(&mut self, name: &str) -> Result<&'a Value> {
+        self.get(name).ok_or_else(|| Error::parsing(format!("[{}] needs [{name}]", self.what)))
+    }
+
+    pub fn text(&mut self, name: &str) -> Result<Option<Cow<'a, str>>> {
+        self.get(name).map(|value| text(name, value)).transpose()
+    }
+
+    pub fn required_text(&mut self, name: &str) -> Result<Cow<'a, str>> {
+        text(name, self.required(name)?)
+    }
+
+    /// A number or a boolean, which may be in quotes.
+    pub fn parsed<T: FromStr>(&mut self, name: &str) -> Result<Option<T>> {
+        let what = self.what;
+        let refuse =
+            |text: &str| Error::parsing(format!("[{what}] cannot take [{text}] for [{name}]"));
+        self.text(name)?.map(|text| text.parse().map_err(|_| refuse(&text))).transpose()
+    }
+
+    pub fn choice<T: Copy>(&mut self, name: &str, choices: &[(&str, T)]) -> Result<Option<T>> {
+        let Some(text) = self.text(name)? else { return Ok(None) };
+        let chosen = choices.iter().find(|(choice, _)| choice.eq_ignore_ascii_case(&text));
+        chosen.map(|(_, value)| Some(*value)).ok_or_else(|| {
+            let names: Vec<&str> = choices.iter().map(|(choice, _)| *choice).collect();
+            let (what, names) = (self.what, names.join(", "));
+            Error::unsupported(format!("[{text}] for [{name}] in [{what}]; it takes [{names}]"))
+        })
+    }
+
+    /// Accepts an option only with one of the values that ask for nothing.
+    pub fn only(&mut self, name: &str, values: &[&str]) -> Result<()> {
+        let choices: Vec<_> = values.iter().map(|value| (*value, ())).collect();
+        self.choice(name, &choices).map(drop)
+    }
+
+    /// Accepts options that can change no result.
+    pub fn ignore(&mut self, names: &[&str]) {
+        self.left.retain(|(name, _)| !names.contains(name));
+    }
+
+    /// What nobody has asked for.
+    pub fn rest(&mut self) -> Vec<(&'a str, &'a Value)> {
+        std::mem::take(&mut self.left)
+    }
+
+    pub fn finish(&self) -> Result<()> {
+        match self.left.first() {
+            Some((name, _)) => Err(Error::unsupported(format!("[{name}] in [{}]", self.what))),
+            None => Ok(()),
+        }
+    }
+}
+
+pub(crate) fn object<'a>(what: &str, value: &'a Value) -> Result<&'a Map<String, Value>> {
+    value.as_object().ok_or_else(|| Error::parsing(format!("[{what}] must be an object")))
+}
+
+/// The one field of an object such as `{"term":…}`.
+pub(crate) fn only_field<'a>(what: &str, value: &'a Value) -> Result<(&'a str, &'a Value)> {
+    let mut fields = object(what, value)?.iter();
+    match (fields.next(), fields.next()) {
+        (Some((name, value)), None) => Ok((name, value)),
+        (None, _) => Err(Error::parsing(format!("[{what}] is empty"))),
+        (Some((first, _)), Some((second, _))) => Err(Error::parsing(format!(
+            "[{what}] takes one field, and has both [{first}] and [{second}]"
+        ))),
+    }
+}
+
+/// A string, number or boolean.
+pub(crate) fn text<'a>(what: &str, value: &'a Value) -> Result<Cow<'a, str>> {
+    match value {
+        Value::String(text) => Ok(text.into()),
+        Value::Number(_) | Value::Bool(_) => Ok(value.to_string().into()),
+        _ => Err(Error::parsing(format!("[{what}] must be a string, a number or a boolean"))),
+    }
+}
+
+/// The items of an array, or any other value as the one item.
+pub(crate) fn list(value: &Value) -> &[Value] {
+    value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice)
+}

@@ -1,0 +1,39 @@
+//! Pawl's search: mappings, queries, and an index of one lane's documents. `docs/search.md` is its
+//! reference. It has no thread, clock or file, and knows nothing of replication.
+//!
+//! - A [`Mapping`] says what a document's values mean.
+//! - [`build`] turns documents into a [`Segment`], which is one immutable run of bytes in tantivy's
+//!   formats. A [`View`] is some segments, and which of their documents are current.
+//! - A [`Request`] is compiled against a mapping and run on a view. The answers of several lanes
+//!   are put together by its [`Sort`] and its [`Aggregations`].
+//!
+//! tantivy encodes, reads and merges the term dictionaries, postings, columns and stored documents.
+//! Its writer and its queries are not used: the one takes threads for each index, and the others
+//! need a schema that never changes.
+
+mod aggregation;
+mod analyzer;
+mod date;
+mod error;
+mod index;
+mod json;
+pub mod limits;
+mod mapping;
+mod query;
+mod request;
+mod run;
+mod scalar;
+mod sort;
+#[cfg(test)]
+mod tests;
+pub mod tokens;
+
+pub use aggregation::Aggregations;
+pub use error::{Error, Result};
+pub use index::{Built, Merge, Segment, View, build};
+pub use mapping::{Flaw, Mapping, Settings, extend_mapping};
+pub use query::{Lookup, matches_pattern};
+pub use request::Request;
+pub use sort::Sort;
+/// Bytes that may be mapped from a file.
+pub use tantivy::directory::OwnedBytes;

@@ -1,0 +1,122 @@
+//! A mapping as JSON: how more fields are added to it.
+
+use pawl_proto::InferredField;
+use pawl_proto::inferred_field::Type;
+use serde_json::{Map, Value, json};
+
+use crate::limits::FIELD_DEPTH;
+use crate::{Error, Result, date};
+
+type Object = Map<String, Value>;
+
+/// The keys that a mapping itself may have. Any other key with an object is the name of a type.
+const ROOT_KEYS: &str = "properties dynamic enabled date_detection numeric_detection \
+    dynamic_templates dynamic_date_formats runtime derived subobjects";
+
+/// Whether a mapping has a part for each type, as in Elasticsearch 6 and before.
+pub(super) fn is_typed(mapping: &Object) -> bool {
+    let is_type = |(name, value): (&String, &Value)| {
+        let is_own = name.starts_with('_') || ROOT_KEYS.split_whitespace().any(|key| key == name);
+        value.is_object() && (!is_own || name == "_doc" || name == "_default_")
+    };
+    !mapping.is_empty() && mapping.iter().all(is_type)
+}
+
+/// Adds the fields of `new` to a declared mapping, and replaces the options that are given again.
+/// `doc_type` is the type that they are given for.
+pub fn extend_mapping(mapping: &mut Object, new: &Object, doc_type: Option<&str>) -> Result<()> {
+    let own_type = match doc_type {
+        Some(name) if is_typed(mapping) || (mapping.is_empty() && name != "_doc") => {
+            Some(name.into())
+        }
+        None if is_typed(new) && mapping.is_empty() => {
+            return new.iter().try_for_each(|(name, part)| {
+                merge(inside(mapping, name), object(part, name)?, "")
+            });
+        }
+        None if is_typed(mapping) => mapping.keys().next().cloned(),
+        _ => None,
+    };
+    match own_type {
+        Some(name) => merge(inside(mapping, &name), new, ""),
+        None => merge(mapping, new, ""),
+    }
+}
+
+/// A name with dots becomes objects inside one another.
+fn merge(old: &mut Object, new: &Object, path: &str) -> Result<()> {
+    if !path.is_empty() && !old.is_empty() && type_of(old) != type_of(new) {
+        return Err(type_change(path, type_of(old), type_of(new)));
+    }
+    for (key, value) in new {
+        if key != "properties" && key != "fields" {
+            old.insert(key.clone(), value.clone());
+            continue;
+        }
+        for (name, field) in object(value, key)? {
+            let path = if path.is_empty() { name.clone() } else { format!("{path}.{name}") };
+            if path.split('.').count() > FIELD_DEPTH {
+                return Err(Error::illegal(format!(
+                    "Limit of mapping depth [{FIELD_DEPTH}] has been exceeded by [{path}]"
+                )));
+            }
+            let place =
+                name.split('.').fold(&mut *old, |outer, name| inside(inside(outer, key), name));
+            merge(place, object(field, name)?, &path)?;
+        }
+    }
+    Ok(())
+}
+
+/// Adds an inferred field, unless the mapping has something else in its way.
+pub(super) fn add_inferred(mapping: &mut Object, field: &InferredField) {
+    let mut place = match mapping.keys().next().cloned().filter(|_| is_typed(mapping)) {
+        Some(first_type) => inside(mapping, &first_type),
+        None => mapping,
+    };
+    for name in field.path.split('.') {
+        if type_of(place) != "object" {
+            return;
+        }
+        place = inside(inside(place, "properties"), name);
+    }
+    let (type_name, format) = match field.r#type() {
+        Type::Text => ("text", None),
+        Type::Long => ("long", None),
+        Type::Float => ("float", None),
+        Type::Boolean => ("boolean", None),
+        Type::Date => ("date", None),
+        Type::SlashedDate => ("date", Some(date::SLASHED)),
+    };
+    if place.is_empty() {
+        place.insert("type".into(), type_name.into());
+        place.extend(format.map(|format| ("format".into(), format.into())));
+    }
+    // It stays when the field is declared later, since clients have come to use it.
+    if type_name == "text" && type_of(place) == "text" {
+        let keyword = json!({ "type": "keyword", "ignore_above": 256 });
+        inside(place, "fields").entry("keyword").or_insert(keyword);
+    }
+}
+
+pub(super) fn type_of(field: &Object) -> &str {
+    field.get("type").and_then(Value::as_str).unwrap_or("object")
+}
+
+pub(super) fn type_change(path: &str, from: &str, to: &str) -> Error {
+    Error::illegal(format!("mapper [{path}] cannot be changed from type [{from}] to [{to}]"))
+}
+
+pub(super) fn object<'a>(value: &'a Value, name: &str) -> Result<&'a Object> {
+    let wrong = || format!("Expected map for property [{name}]");
+    value.as_object().ok_or_else(|| Error::invalid("mapper_parsing_exception", wrong()))
+}
+
+/// The object under a key, which is made if there is none.
+fn inside<'a>(outer: &'a mut Object, key: &str) -> &'a mut Object {
+    let value = outer.entry(key).or_insert(Value::Null);
+    if !value.is_object() {
+        *value = json!({});
+    }
+    value.as_object_mut().expect("it was just made one")
+}

@@ -1,0 +1,255 @@
+//! One field of a mapping, and what it makes of a value.
+
+use std::borrow::Cow;
+use std::net::IpAddr;
+
+use pawl_proto::Scalar;
+use serde_json::Value as Json;
+
+use super::Numeric;
+use crate::analyzer::{Analyzer, lowercase};
+use crate::date::Format;
+use crate::json::Options;
+use crate::limits::KEYWORD_BYTES;
+use crate::{Error, Result, scalar};
+
+/// The positions left empty between the values of a text field, so that no phrase spans two.
+const POSITION_GAP: u32 = 100;
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Kind {
+    Keyword {
+        lowercases: bool,
+    },
+    Text {
+        analyzer: Analyzer,
+        gap: u32,
+    },
+    Ip,
+    Number(Numeric),
+    /// Kept in the source only.
+    Opaque,
+}
+
+/// All that decides what is indexed for a value.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Recipe {
+    pub kind: Kind,
+    pub is_searchable: bool,
+    pub null_value: Option<String>,
+    ignore_above: Option<usize>,
+    coerces: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Field {
+    pub type_name: String,
+    pub recipe: Recipe,
+    pub search_analyzer: Option<Analyzer>,
+    /// Whether a match in a short text scores higher than one in a long text.
+    pub has_norms: bool,
+    /// Whether a value that does not fit refuses its document.
+    pub is_enforced: bool,
+    /// The multi-fields that take the same values, by their place in the mapping.
+    pub also: Vec<usize>,
+    pub is_multi_field: bool,
+}
+
+/// A value as the index takes it.
+#[derive(Debug, PartialEq, Eq)]
+pub(crate) enum Value<'a> {
+    Code(i64),
+    Term(Cow<'a, [u8]>),
+    Text(&'a str),
+    /// As good as a null.
+    Nothing,
+    /// Longer than `ignore_above`.
+    Ignored,
+}
+
+impl Kind {
+    pub const KEYWORD: Self = Self::Keyword { lowercases: false };
+    pub const LONG: Self = Self::Number(Numeric::Integer { bits: 64 });
+    pub const DOUBLE: Self = Self::Number(Numeric::Float { bits: 64 });
+
+    /// A type with its default options.
+    pub fn named(name: &str) -> Result<Self> {
+        Ok(match name {
+            "keyword" => Self::KEYWORD,
+            "text" | "string" => Self::Text { analyzer: Analyzer::Standard, gap: POSITION_GAP },
+            "ip" => Self::Ip,
+            "byte" => Self::Number(Numeric::Integer { bits: 8 }),
+            "short" => Self::Number(Numeric::Integer { bits: 16 }),
+            "integer" => Self::Number(Numeric::Integer { bits: 32 }),
+            "long" => Self::LONG,
+            "unsigned_long" => Self::Number(Numeric::Unsigned),
+            "half_float" => Self::Number(Numeric::Float { bits: 16 }),
+            "float" => Self::Number(Numeric::Float { bits: 32 }),
+            "double" => Self::DOUBLE,
+            "scaled_float" => Self::Number(Numeric::Scaled { factor: 1_f64.to_bits() }),
+            "boolean" => Self::Number(Numeric::Boolean),
+            "date" => Self::Number(Numeric::Date(Format::default())),
+            "binary" => Self::Opaque,
+            _ => return Err(Error::unsupported(format!("the field type [{name}]"))),
+        })
+    }
+
+    /// The term of a keyword, an address or a word that is not analyzed.
+    pub fn term<'a>(&self, text: &'a str) -> Result<Cow<'a, [u8]>> {
+        Ok(match self {
+            Self::Keyword { lowercases: true } => {
+                text.chars().map(lowercase).collect::<String>().into_bytes().into()
+            }
+            Self::Ip => {
+                let refuse = |_| Error::illegal(format!("'{text}' is not an IP string literal."));
+                ip_term(text.parse().map_err(refuse)?).into()
+            }
+            _ => text.as_bytes().into(),
+        })
+    }
+
+    /// A value that a request gives to sort or group by.
+    pub fn scalar(&self, text: &str) -> Result<Scalar> {
+        match self {
+            Self::Number(numeric) => numeric.encode(text, true).map(|code| numeric.decode(code)),
+            _ => self.term(text).map(|term| scalar::bytes(&term)),
+        }
+    }
+
+    /// How an answer shows such a value.
+    pub fn show(&self, value: &Scalar) -> Json {
+        if let Some(bytes) = scalar::as_bytes(value) {
+            return match <[u8; 16]>::try_from(bytes) {
+                Ok(address) if *self == Self::Ip => {
+                    IpAddr::from(address).to_canonical().to_string()
+                }
+                _ => String::from_utf8_lossy(bytes).into_owned(),
+            }
+            .into();
+        }
+        match (scalar::as_whole(value), scalar::as_real(value)) {
+            (Some(whole), _) => i64::try_from(whole).map_or((whole as u64).into(), Json::from),
+            (_, Some(f64::INFINITY)) => "Infinity".into(),
+            (_, Some(f64::NEG_INFINITY)) => "-Infinity".into(),
+            (_, real) => real.into(),
+        }
+    }
+}
+
+/// An IPv4 address counts as the IPv6 address that maps it.
+pub(crate) fn ip_term(address: IpAddr) -> Vec<u8> {
+    match address {
+        IpAddr::V4(address) => address.to_ipv6_mapped().octets().into(),
+        IpAddr::V6(address) => address.octets().into(),
+    }
+}
+
+impl Field {
+    pub fn new(type_name: &str, kind: Kind) -> Self {
+        let is_searchable = kind != Kind::Opaque;
+        Self {
+            type_name: type_name.into(),
+            recipe: Recipe {
+                kind,
+                is_searchable,
+                null_value: None,
+                ignore_above: None,
+                coerces: true,
+            },
+            search_analyzer: None,
+            has_norms: true,
+            is_enforced: true,
+            also: Vec::new(),
+            is_multi_field: false,
+        }
+    }
+
+    pub fn kind(&self) -> &Kind {
+        &self.recipe.kind
+    }
+
+    /// Takes one option of the field's definition, which is all that `options` holds.
+    pub(super) fn set(&mut self, options: &mut Options<'_>) -> Result<()> {
+        let Recipe { kind, null_value, ignore_above, coerces, .. } = &mut self.recipe;
+        // These decide only how Lucene lays its files out. `index` and `doc_values` are read together.
+        options.ignore(&[
+            "meta",
+            "store",
+            "eager_global_ordinals",
+            "term_vector",
+            "index_prefixes",
+        ]);
+        options.ignore(&[
+            "index_phrases",
+            "index",
+            "doc_values",
+            "precision_step",
+            "include_in_all",
+        ]);
+        options.only("boost", &["1", "1.0"])?;
+        options.only("similarity", &["BM25"])?;
+        if !matches!(kind, Kind::Text { .. }) {
+            *null_value = options.text("null_value")?.map(Cow::into_owned).or(null_value.take());
+        }
+        match kind {
+            Kind::Text { analyzer, gap } => {
+                *analyzer = options.choice("analyzer", Analyzer::NAMES)?.unwrap_or(*analyzer);
+                *gap = options.parsed("position_increment_gap")?.unwrap_or(*gap);
+                let search_analyzer = options.choice("search_analyzer", Analyzer::NAMES)?;
+                self.search_analyzer = search_analyzer.or(self.search_analyzer);
+                self.has_norms &= options.parsed("norms")?.unwrap_or(true);
+                options.only("fielddata", &["false"])?;
+                options.only("index_options", &["positions", "offsets"])?;
+            }
+            Kind::Keyword { lowercases } => {
+                *lowercases |= options.choice("normalizer", &[("lowercase", true)])?.is_some();
+                *ignore_above = options.parsed("ignore_above")?.or(*ignore_above);
+                options.ignore(&["norms", "index_options"]);
+                options.only("split_queries_on_whitespace", &["false"])?;
+            }
+            Kind::Number(Numeric::Date(format)) => {
+                if let Some(given) = options.text("format")? {
+                    *format = Format::new(&given)?;
+                }
+            }
+            Kind::Number(Numeric::Scaled { factor }) => {
+                match options.parsed::<f64>("scaling_factor")? {
+                    Some(given) if given > 0.0 && given.is_finite() => *factor = given.to_bits(),
+                    Some(_) => {
+                        return Err(Error::illegal("[scaling_factor] must be a positive number"));
+                    }
+                    None => {}
+                }
+            }
+            Kind::Number(_) | Kind::Ip | Kind::Opaque => {}
+        }
+        if matches!(kind, Kind::Number(_) | Kind::Ip) {
+            *coerces &= options.parsed("coerce")?.unwrap_or(true);
+            self.is_enforced &= !options.parsed("ignore_malformed")?.unwrap_or(false);
+        }
+        options.finish()
+    }
+
+    /// `text` is a string without its quotes, or a number or a boolean as it is spelt.
+    pub fn read<'a>(&self, text: &'a str, is_quoted: bool) -> Result<Value<'a>> {
+        let Recipe { kind, ignore_above, coerces, .. } = &self.recipe;
+        let is_over = |most: usize| text.len() > most && text.encode_utf16().count() > most;
+        match kind {
+            Kind::Opaque => Ok(Value::Nothing),
+            Kind::Text { .. } => Ok(Value::Text(text)),
+            Kind::Keyword { .. } if ignore_above.is_some_and(is_over) => Ok(Value::Ignored),
+            Kind::Keyword { .. } if text.len() > KEYWORD_BYTES => {
+                Err(Error::illegal(format!("a keyword may have {KEYWORD_BYTES} bytes")))
+            }
+            Kind::Keyword { .. } | Kind::Ip => kind.term(text).map(Value::Term),
+            Kind::Number(numeric @ (Numeric::Date(_) | Numeric::Boolean)) => {
+                numeric.encode(text, true).map(Value::Code)
+            }
+            Kind::Number(_) if is_quoted && !coerces => {
+                Err(Error::illegal("a number must not be in quotes where [coerce] is false"))
+            }
+            Kind::Number(_) if text.is_empty() => Ok(Value::Nothing),
+            Kind::Number(numeric) => numeric.encode(text, *coerces).map(Value::Code),
+        }
+    }
+}

@@ -1,0 +1,193 @@
+//! Reads the JSON of a mapping. It goes on past every flaw, so that all of them can be named, and so
+//! that a mapping which an older release has stored unchecked still opens.
+
+use serde_json::{Map, Value, json};
+
+use super::definition::{is_typed, object, type_of};
+use super::{Field, Flaw, Kind, Mapping, Node, Rule, Settings, parent, path_fault};
+use crate::json::Options;
+use crate::{Error, Result};
+
+type Object = Map<String, Value>;
+
+const RULES: &[(&str, Rule)] =
+    &[("true", Rule::Infer), ("false", Rule::Skip), ("strict", Rule::Strict)];
+
+struct Parser {
+    mapping: Mapping,
+    /// The keys that lead to what is being read.
+    place: Vec<String>,
+}
+
+pub(super) fn parse(definition: Object, settings: Settings) -> Mapping {
+    let mapping = Mapping {
+        nodes: Default::default(),
+        types: Default::default(),
+        detects_dates: true,
+        is_enforced: false,
+        inferred_count: 0,
+        definition: Object::new(),
+        flaws: Vec::new(),
+        settings,
+    };
+    let mut parser = Parser { mapping, place: Vec::new() };
+    if is_typed(&definition) {
+        parser.object("", &Object::new(), Rule::Infer);
+        for (name, part) in &definition {
+            parser.at(name, |parser| {
+                let rule = parser.object("", object(part, name)?, Rule::Infer);
+                parser.mapping.types.insert(name.clone(), rule);
+                Ok(())
+            });
+        }
+    } else {
+        parser.object("", &definition, Rule::Infer);
+    }
+    Mapping { definition, ..parser.mapping }
+}
+
+impl Parser {
+    /// Reads what is under a key, and notes its flaw if it has one.
+    fn at(&mut self, key: &str, read: impl FnOnce(&mut Self) -> Result<()>) {
+        self.place.push(key.into());
+        if let Err(error) = read(self) {
+            self.mapping.flaws.push(Flaw { place: self.place.clone(), error });
+        }
+        self.place.pop();
+    }
+
+    /// Gives `read` the options one by one, but for those that are `handled` elsewhere.
+    fn options(
+        &mut self,
+        path: &str,
+        definition: &Object,
+        handled: &[&str],
+        mut read: impl FnMut(&mut Options<'_>) -> Result<()>,
+    ) {
+        let what = if path.is_empty() { "mappings" } else { path };
+        for (key, value) in definition.iter().filter(|(key, _)| !handled.contains(&key.as_str())) {
+            self.at(key, |_| read(&mut Options::of(what, &json!({ key: value }))?));
+        }
+    }
+
+    fn object(&mut self, path: &str, definition: &Object, inherited: Rule) -> Rule {
+        let (mut rule, mut is_enabled, mut detects_dates) = (inherited, true, true);
+        self.options(path, definition, &["type", "properties"], |options| {
+            rule = options.choice("dynamic", RULES)?.unwrap_or(rule);
+            is_enabled &= options.parsed("enabled")?.unwrap_or(true);
+            if path.is_empty() {
+                detects_dates &= options.parsed("date_detection")?.unwrap_or(true);
+                root_option(options)?;
+            }
+            options.finish()
+        });
+        let rule = if is_enabled { rule } else { Rule::Disabled };
+        self.mapping.detects_dates &= detects_dates;
+        self.mapping.is_enforced |= rule == Rule::Strict || !path.is_empty();
+        self.mapping.nodes.entry(path.into()).or_insert(Node::Object { rule, is_enforced: true });
+        if is_enabled {
+            self.each(path, definition, "properties", |parser, path, inner| {
+                parser.property(path, inner, rule)
+            });
+        }
+        rule
+    }
+
+    /// Gives `read` the path and the definition of each field under `key`.
+    fn each(
+        &mut self,
+        path: &str,
+        definition: &Object,
+        key: &str,
+        mut read: impl FnMut(&mut Self, &str, &Object) -> Result<()>,
+    ) {
+        let Some(fields) = definition.get(key) else { return };
+        self.at(key, |parser| {
+            for (name, inner) in object(fields, key)? {
+                let path = if path.is_empty() { name.clone() } else { format!("{path}.{name}") };
+                parser.at(name, |parser| match path_fault(&path) {
+                    Some(fault) => Err(Error::illegal(format!("the field [{path}] {fault}"))),
+                    None => read(parser, &path, object(inner, name)?),
+                });
+            }
+            Ok(())
+        });
+    }
+
+    fn property(&mut self, path: &str, definition: &Object, rule: Rule) -> Result<()> {
+        if !self.mapping.nodes.contains_key(parent(path)) {
+            self.property(parent(path), &Object::new(), rule)?;
+        }
+        if let Some(known) = self.mapping.nodes.get(path).map(Node::type_name)
+            && known != type_name(definition)
+        {
+            return Err(super::definition::type_change(path, known, type_name(definition)));
+        }
+        match type_of(definition) {
+            "object" => drop(self.object(path, definition, rule)),
+            _ => drop(self.field(path, definition, false)?),
+        }
+        Ok(())
+    }
+
+    /// Returns the field's place.
+    fn field(&mut self, path: &str, definition: &Object, is_multi_field: bool) -> Result<usize> {
+        let name = type_name(definition);
+        let kind = Kind::named(name)
+            .map_err(|_| Error::unsupported(format!("the type [{name}] of the field [{path}]")));
+        let mut field =
+            Field { is_multi_field, ..Field::new(name, kind.clone().unwrap_or(Kind::Opaque)) };
+        let flaws = self.mapping.flaws.len();
+        if kind.is_ok() {
+            self.options(path, definition, &["type", "fields"], |options| field.set(options));
+        }
+        let is_off = |key| matches!(definition.get(key), Some(it) if it == false || it == "false" || it == "no");
+        // Elasticsearch searches the column of a field that is not indexed, where there is one.
+        let has_column = !is_off("doc_values") && !matches!(field.kind(), Kind::Text { .. });
+        field.recipe.is_searchable &=
+            (!is_off("index") || has_column) && self.mapping.flaws.len() == flaws;
+        field.is_enforced &= self.mapping.flaws.len() == flaws;
+        if !is_multi_field {
+            self.each(path, definition, "fields", |parser, path, inner| {
+                field.also.push(parser.field(path, inner, true)?);
+                Ok(())
+            });
+        }
+        let null_value = field.recipe.null_value.clone();
+        let fits = null_value.as_deref().map(|text| field.read(text, false).map(drop));
+        self.at("null_value", |_| fits.unwrap_or(Ok(())));
+        self.mapping.is_enforced = true;
+        let entry = self.mapping.nodes.entry(path.into());
+        let place = entry.index();
+        entry.or_insert(Node::Field(field));
+        kind.map(|_| place)
+    }
+}
+
+/// The `string` of Elasticsearch 2 is a keyword where it is not analyzed.
+fn type_name(definition: &Object) -> &str {
+    match type_of(definition) {
+        "string" if definition.get("index").is_some_and(|it| it == "not_analyzed") => "keyword",
+        "string" => "text",
+        name => name,
+    }
+}
+
+fn root_option(options: &mut Options<'_>) -> Result<()> {
+    options.ignore(&["_meta", "_all", "_field_names"]);
+    options.only("numeric_detection", &["false"])?;
+    for (key, option, usual) in [("_source", "enabled", "true"), ("_routing", "required", "false")]
+    {
+        if let Some(value) = options.get(key) {
+            let mut inner = Options::of(key, value)?;
+            inner.only(option, &[usual])?;
+            inner.finish()?;
+        }
+    }
+    match options.get("dynamic_templates") {
+        Some(templates) if *templates != json!([]) => {
+            Err(Error::unsupported("[dynamic_templates]"))
+        }
+        _ => Ok(()),
+    }
+}

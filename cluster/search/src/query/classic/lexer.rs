@@ -1,0 +1,110 @@
+//! The tokens of Lucene's query syntax.
+
+use std::ops::Bound;
+
+use crate::{Error, Result};
+
+#[derive(Clone, Debug, PartialEq)]
+pub(super) enum Token<'a> {
+    And,
+    Or,
+    /// `NOT`, `!` or `-`.
+    Not,
+    Plus,
+    Open,
+    Close,
+    Colon,
+    Boost(&'a str),
+    Tilde(&'a str),
+    /// With its backslashes still in it, as are the next two.
+    Word(&'a str),
+    Quoted(&'a str),
+    Range(Bound<&'a str>, Bound<&'a str>),
+}
+
+pub(super) fn tokens(text: &str) -> Result<Vec<Token<'_>>> {
+    let (mut tokens, mut rest) = (Vec::new(), text.trim_start());
+    while let Some(first) = rest.chars().next() {
+        let after = &rest[first.len_utf8()..];
+        let number = || after.split_at(end(after, |it| !it.is_ascii_digit() && it != '.'));
+        let (token, left) = match first {
+            '(' => (Token::Open, after),
+            ')' => (Token::Close, after),
+            ':' => (Token::Colon, after),
+            '+' | '-' | '!' if after.starts_with(char::is_whitespace) => {
+                (Token::Word(&rest[..1]), after)
+            }
+            '+' => (Token::Plus, after),
+            '-' | '!' => (Token::Not, after),
+            '^' => (Token::Boost(number().0), number().1),
+            '~' => (Token::Tilde(number().0), number().1),
+            '"' => quoted(after).map(|(text, left)| (Token::Quoted(text), left))?,
+            '[' | '{' => range(first, after)?,
+            ']' | '}' => return Err(fault(format!("[{first}] closes no range"))),
+            '/' => {
+                return Err(Error::unsupported(
+                    "regular expressions in a query; write \\/ for a slash",
+                ));
+            }
+            _ => match rest
+                .split_at(end(rest, |it| it.is_whitespace() || "!():^[]\"{}~/".contains(it)))
+            {
+                ("AND" | "&&", left) => (Token::And, left),
+                ("OR" | "||", left) => (Token::Or, left),
+                ("NOT", left) => (Token::Not, left),
+                (word, left) => (Token::Word(word), left),
+            },
+        };
+        tokens.push(token);
+        rest = left.trim_start();
+    }
+    Ok(tokens)
+}
+
+pub(super) fn fault(cause: impl std::fmt::Display) -> Error {
+    Error::invalid("parse_exception", format!("Failed to parse query: {cause}"))
+}
+
+/// Where the first character is that `stops` and has no backslash before it, or else the length.
+fn end(text: &str, stops: impl Fn(char) -> bool) -> usize {
+    let mut is_escaped = false;
+    let found = text.char_indices().find(|&(_, letter)| {
+        let is_end = !is_escaped && stops(letter);
+        is_escaped = !is_escaped && letter == '\\';
+        is_end
+    });
+    found.map_or(text.len(), |(at, _)| at)
+}
+
+/// The text up to a quote, and what follows that.
+fn quoted(text: &str) -> Result<(&str, &str)> {
+    let (inside, rest) = text.split_at(end(text, |letter| letter == '"'));
+    Ok((inside, rest.strip_prefix('"').ok_or_else(|| fault("a quote is not closed"))?))
+}
+
+fn range(opener: char, text: &str) -> Result<(Token<'_>, &str)> {
+    let malformed =
+        || fault("a range is written [low TO high], or with braces to leave an end out");
+    fn value(text: &str) -> Result<(Option<&str>, &str)> {
+        let text = text.trim_start();
+        match text.strip_prefix('"') {
+            Some(text) => quoted(text).map(|(value, rest)| (Some(value), rest)),
+            None => {
+                let (value, rest) =
+                    text.split_at(end(text, |it| it.is_whitespace() || "]}".contains(it)));
+                Ok((Some(value).filter(|value| *value != "*"), rest))
+            }
+        }
+    }
+    let bound = |value, is_closed| match value {
+        Some(value) if is_closed => Bound::Included(value),
+        Some(value) => Bound::Excluded(value),
+        None => Bound::Unbounded,
+    };
+    let (lower, rest) = value(text)?;
+    let (upper, rest) = value(rest.trim_start().strip_prefix("TO").ok_or_else(malformed)?)?;
+    let rest = rest.trim_start();
+    let after =
+        rest.strip_prefix([']', '}']).filter(|_| upper != Some("")).ok_or_else(malformed)?;
+    Ok((Token::Range(bound(lower, opener == '['), bound(upper, rest.starts_with(']'))), after))
+}

@@ -1,0 +1,216 @@
+//! The plan for a value, a range or a pattern on one field, by the field's type.
+
+use std::ops::Bound;
+
+use ipnet::IpNet;
+use regex::bytes::RegexBuilder;
+
+use super::{Compiler, Occur, Plan, Target, matches_pattern};
+use crate::index::code_term;
+use crate::limits::PATTERN_BYTES;
+use crate::mapping::{Calendar, Field, ID, INDEX, Kind, Span, ip_term};
+use crate::{Error, Result};
+
+/// A part of a wildcard pattern.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Piece {
+    Letter(char),
+    AnyLetter,
+    AnyText,
+}
+
+impl Piece {
+    /// Reads `*`, `?`, and a backslash before either.
+    pub fn read(pattern: &str) -> Vec<Self> {
+        let mut letters = pattern.chars();
+        let next = || match letters.next()? {
+            '*' => Some(Self::AnyText),
+            '?' => Some(Self::AnyLetter),
+            '\\' => Some(Self::Letter(letters.next().unwrap_or('\\'))),
+            letter => Some(Self::Letter(letter)),
+        };
+        std::iter::from_fn(next).collect()
+    }
+
+    pub fn prefix(text: &str) -> Vec<Self> {
+        text.chars().map(Self::Letter).chain([Self::AnyText]).collect()
+    }
+
+    pub fn letter(self) -> Option<char> {
+        if let Self::Letter(letter) = self { Some(letter) } else { None }
+    }
+}
+
+impl<'a> Compiler<'a> {
+    /// The field at `path`, if the mapping has one.
+    pub(super) fn searchable(&self, path: &str) -> Result<Option<&'a Field>> {
+        match self.mapping.field(path) {
+            Some(field) if !field.recipe.is_searchable => Err(Error::misfit(format!(
+                "Cannot search on field [{path}] of type [{}] since it is not indexed.",
+                field.type_name
+            ))),
+            field => Ok(field),
+        }
+    }
+
+    /// Any of some values, which are not analyzed.
+    pub(super) fn any_of(
+        &self,
+        path: &str,
+        values: &[impl AsRef<str>],
+        calendar: &Calendar,
+    ) -> Result<Plan> {
+        let mut values = values.iter().map(AsRef::as_ref);
+        let field = match path {
+            ID => return Ok(Plan::Ids(values.map(String::from).collect())),
+            INDEX => return Ok(Plan::all_if(values.any(|name| matches_pattern(name, self.index)))),
+            _ => self.searchable(path)?,
+        };
+        let Some(field) = field else { return Ok(Plan::Nothing) };
+        let (mut terms, mut plans) = (Vec::new(), Vec::new());
+        for value in values {
+            match field.kind() {
+                Kind::Number(numeric) => {
+                    match codes(path, numeric.span(value, calendar).map_err(on(path))?) {
+                        // Metadata has only a column.
+                        Plan::Codes { codes, .. }
+                            if codes.start() == codes.end() && !path.starts_with('_') =>
+                        {
+                            terms.push(code_term(*codes.start()).into());
+                        }
+                        Plan::Nothing => {}
+                        plan => plans.push(plan),
+                    }
+                }
+                Kind::Ip if value.contains('/') => {
+                    let wrong = |_| on(path)(Error::illegal(format!("[{value}] is no network")));
+                    let network: IpNet = value.parse().map_err(wrong)?;
+                    let [lower, upper] = [network.network(), network.broadcast()]
+                        .map(|it| Bound::Included(ip_term(it)));
+                    plans.push(Plan::Span {
+                        field: target(path, field),
+                        lower,
+                        upper,
+                        pattern: None,
+                    });
+                }
+                kind => terms.push(kind.term(value).map_err(on(path))?.into_owned()),
+            }
+        }
+        if plans.len() > crate::limits::CLAUSES {
+            return Err(Error::misfit(format!(
+                "[{path}] is given too many networks or spans of time"
+            )));
+        }
+        plans
+            .extend((!terms.is_empty()).then(|| Plan::Terms { field: target(path, field), terms }));
+        Ok(if plans.len() > 1 {
+            Plan::join(Occur::Should, plans).constant()
+        } else {
+            Plan::join(Occur::Should, plans)
+        })
+    }
+
+    pub(super) fn between(
+        &self,
+        path: &str,
+        lower: Bound<&str>,
+        upper: Bound<&str>,
+        calendar: &Calendar,
+    ) -> Result<Plan> {
+        let Some(field) = self.searchable(path)? else { return Ok(Plan::Nothing) };
+        if path == ID || path == INDEX {
+            return Err(Error::misfit(format!("Field [{path}] does not support range queries")));
+        }
+        let Kind::Number(numeric) = field.kind() else {
+            let term = |bound: Bound<&str>| match bound.map(|text| field.kind().term(text)) {
+                Bound::Included(term) => term.map(|term| Bound::Included(term.into_owned())),
+                Bound::Excluded(term) => term.map(|term| Bound::Excluded(term.into_owned())),
+                Bound::Unbounded => Ok(Bound::Unbounded),
+            };
+            let (lower, upper) = (term(lower).map_err(on(path))?, term(upper).map_err(on(path))?);
+            return Ok(Plan::Span { field: target(path, field), lower, upper, pattern: None });
+        };
+        let span = |text| numeric.span(text, calendar).map_err(on(path));
+        let least = match lower {
+            Bound::Included(text) => span(text)?.0,
+            Bound::Excluded(text) => span(text)?.1 + 1,
+            Bound::Unbounded => i128::MIN,
+        };
+        let most = match upper {
+            Bound::Included(text) => span(text)?.1,
+            Bound::Excluded(text) => span(text)?.0 - 1,
+            Bound::Unbounded => i128::MAX,
+        };
+        Ok(codes(path, (least, most)))
+    }
+
+    pub(super) fn like(&self, path: &str, pieces: &[Piece], ignores_case: bool) -> Result<Plan> {
+        if pieces.len() > PATTERN_BYTES {
+            return Err(Error::illegal(format!("a pattern may have {PATTERN_BYTES} characters")));
+        }
+        let Some(field) = self.searchable(path)? else { return Ok(Plan::Nothing) };
+        if path == ID || !matches!(field.kind(), Kind::Keyword { .. } | Kind::Text { .. }) {
+            return Err(Error::misfit(format!(
+                "Can only use prefix and wildcard queries on keyword and text fields - not on \
+                 [{path}] which is of type [{}]",
+                if path == ID { ID } else { &field.type_name }
+            )));
+        }
+        let ignores_case = ignores_case || *field.kind() == Kind::Keyword { lowercases: true };
+        let expression = pieces.iter().map(|piece| match piece {
+            Piece::Letter(letter) => regex::escape(letter.encode_utf8(&mut [0; 4])),
+            Piece::AnyLetter => ".".into(),
+            Piece::AnyText => ".*".into(),
+        });
+        let pattern = || {
+            let mut builder =
+                RegexBuilder::new(&format!("(?s)^{}$", expression.collect::<String>()));
+            builder.case_insensitive(ignores_case).build().map_err(Error::illegal)
+        };
+        if path == INDEX {
+            return Ok(Plan::all_if(pattern()?.is_match(self.index.as_bytes())));
+        }
+        let known =
+            if ignores_case { 0 } else { pieces.iter().map_while(|it| it.letter()).count() };
+        let start =
+            pieces[..known].iter().filter_map(|it| it.letter()).collect::<String>().into_bytes();
+        // No UTF-8 text holds the byte 0xFF.
+        let upper = Bound::Excluded([&start[..], &[0xFF]].concat());
+        let pattern = (pieces[known..] != [Piece::AnyText]).then(pattern).transpose()?;
+        Ok(Plan::Span { field: target(path, field), lower: Bound::Included(start), upper, pattern })
+    }
+
+    /// `pattern` may name an object, and may have wildcards.
+    pub(super) fn exists(&self, pattern: &str) -> Plan {
+        if pattern == INDEX {
+            return Plan::All;
+        }
+        if self.mapping.field(pattern).is_some() {
+            return Plan::Exists { path: pattern.into() };
+        }
+        let inside = format!("{pattern}.*");
+        let paths = self.mapping.fields().map(|(path, _)| path);
+        let named =
+            paths.filter(|path| matches_pattern(pattern, path) || matches_pattern(&inside, path));
+        Plan::join(Occur::Should, named.map(|path| Plan::Exists { path: path.into() })).constant()
+    }
+}
+
+fn target(path: &str, field: &Field) -> Target {
+    Target { path: path.into(), is_text: matches!(field.kind(), Kind::Text { .. }) }
+}
+
+fn codes(path: &str, (least, most): Span) -> Plan {
+    match (i64::try_from(least.max(i64::MIN.into())), i64::try_from(most.min(i64::MAX.into()))) {
+        (Ok(least), Ok(most)) if least <= most => {
+            Plan::Codes { path: path.into(), codes: least..=most }
+        }
+        _ => Plan::Nothing,
+    }
+}
+
+/// Says which field a value does not fit.
+fn on(path: &str) -> impl Fn(Error) -> Error {
+    move |cause| Error::misfit(format!("failed to create query on [{path}]: {cause}"))
+}

@@ -1,0 +1,107 @@
+//! A query as it is run: in terms of the index, with its text analyzed and its values encoded.
+
+use std::ops::{Bound, RangeInclusive};
+
+use regex::bytes::Regex;
+
+/// Which documents match, and how each scores. A leaf scores 1 unless it says otherwise.
+#[derive(Clone, Debug)]
+pub(crate) enum Plan {
+    All,
+    Nothing,
+    /// Any of these terms. For a number, a term is its code.
+    Terms {
+        field: Target,
+        terms: Vec<Vec<u8>>,
+    },
+    /// Any term between the bounds, that matches the pattern if there is one.
+    Span {
+        field: Target,
+        lower: Bound<Vec<u8>>,
+        upper: Bound<Vec<u8>>,
+        pattern: Option<Regex>,
+    },
+    Ids(Vec<String>),
+    /// Any code of a numeric field in a range.
+    Codes {
+        path: String,
+        codes: RangeInclusive<i64>,
+    },
+    Exists {
+        path: String,
+    },
+    /// One word of a text field, or several in a row, scored by BM25.
+    Words {
+        path: String,
+        words: Vec<String>,
+        slop: u32,
+        has_norms: bool,
+    },
+    Bool(Bool),
+    /// The best score of those that match, and `tie_breaker` times the others.
+    Best {
+        plans: Vec<Plan>,
+        tie_breaker: f32,
+    },
+    Boosted(Box<Plan>, f32),
+    /// Scores 1.
+    Constant(Box<Plan>),
+}
+
+/// Whose terms a leaf looks at.
+#[derive(Clone, Debug)]
+pub(crate) struct Target {
+    pub path: String,
+    pub is_text: bool,
+}
+
+/// How a clause counts.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Occur {
+    Must,
+    Filter,
+    Should,
+    MustNot,
+}
+
+/// With no clause that must match, every document that is not excluded does, at a score of 0.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Bool {
+    pub clauses: Vec<(Occur, Plan)>,
+    /// How many of the optional clauses must match. One must in any case, if they are all there is.
+    pub least: usize,
+}
+
+impl Bool {
+    pub fn count(&self, occur: Occur) -> usize {
+        self.clauses.iter().filter(|(it, _)| *it == occur).count()
+    }
+}
+
+impl Plan {
+    /// Clauses that all count alike. No clause matches nothing.
+    pub fn join(occur: Occur, plans: impl IntoIterator<Item = Self>) -> Self {
+        let mut clauses: Vec<_> = plans.into_iter().map(|plan| (occur, plan)).collect();
+        match (clauses.len(), occur) {
+            (0, _) => Self::Nothing,
+            (1, Occur::Must | Occur::Should) => clauses.remove(0).1,
+            _ => Self::Bool(Bool { clauses, least: 0 }),
+        }
+    }
+
+    pub fn best(mut plans: Vec<Self>, tie_breaker: f32) -> Self {
+        if plans.len() == 1 { plans.remove(0) } else { Self::Best { plans, tie_breaker } }
+    }
+
+    pub fn boosted(self, boost: f32) -> Self {
+        if boost == 1.0 { self } else { Self::Boosted(self.into(), boost) }
+    }
+
+    pub fn constant(self) -> Self {
+        Self::Constant(self.into())
+    }
+
+    pub fn all_if(condition: bool) -> Self {
+        if condition { Self::All } else { Self::Nothing }
+    }
+}

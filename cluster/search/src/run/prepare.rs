@@ -1,0 +1,281 @@
+//! From a plan to its matcher for one segment.
+
+use std::collections::BTreeMap;
+use std::ops::Bound;
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+
+use regex::bytes::Regex;
+use tantivy::InvertedIndexReader;
+use tantivy::postings::{SegmentPostings, TermInfo};
+use tantivy::schema::IndexRecordOption;
+
+use super::check_cancelled;
+use super::compound::Joined;
+use super::matcher::{Flat, Matcher, Test};
+use super::words::{Phrase, Scorer, Statistics, Word};
+use crate::index::{Column, key, term};
+use crate::mapping::TYPE;
+use crate::query::{Bool, Occur, Plan, Target};
+use crate::{Result, Segment, View};
+
+/// Remembers what scoring needs of the whole lane.
+pub(super) struct Preparer<'a> {
+    view: &'a View,
+    is_cancelled: &'a AtomicBool,
+    statistics: BTreeMap<String, Arc<Statistics>>,
+    rarities: BTreeMap<Vec<u8>, f32>,
+}
+
+impl<'a> Preparer<'a> {
+    pub fn new(view: &'a View, is_cancelled: &'a AtomicBool) -> Self {
+        Self { view, is_cancelled, statistics: BTreeMap::new(), rarities: BTreeMap::new() }
+    }
+
+    /// Without a `boost`, its scores are never asked for.
+    pub fn matcher(
+        &mut self,
+        plan: &Plan,
+        segment: &Segment,
+        boost: Option<f32>,
+    ) -> Result<Box<dyn Matcher>> {
+        let test = match plan {
+            Plan::Boosted(inner, by) => {
+                return self.matcher(inner, segment, boost.map(|it| it * by));
+            }
+            Plan::Bool(clauses) => return self.bool(clauses, segment, boost),
+            Plan::Best { plans, tie_breaker } => {
+                let inner = plans.iter().map(|plan| self.matcher(plan, segment, boost));
+                let inner = inner.collect::<Result<_>>()?;
+                return Ok(Box::new(Joined::new(
+                    Vec::new(),
+                    inner,
+                    Vec::new(),
+                    1,
+                    Some(*tie_breaker),
+                )));
+            }
+            Plan::Words { path, words, slop, has_norms } => {
+                let scorer = boost
+                    .map(|boost| self.scorer(path, words, boost, has_norms.then_some(segment)));
+                return words_matcher(segment, path, words, *slop, scorer.transpose()?);
+            }
+            Plan::All => Test::All,
+            Plan::Nothing => Test::NOTHING,
+            Plan::Constant(inner) => Test::Inner(self.matcher(inner, segment, None)?),
+            Plan::Terms { field, terms } => self.any_of(
+                segment,
+                reader(segment, field),
+                terms.iter().map(|it| term(&field.path, it)),
+            )?,
+            Plan::Ids(ids) => {
+                let mut types = Vec::new();
+                scan(&segment.terms, TYPE, [&Bound::Unbounded; 2], |name, _| {
+                    types.push(String::from_utf8_lossy(name).into_owned());
+                    Ok(())
+                })?;
+                let keys = types.iter().flat_map(|doc_type| ids.iter().map(|id| key(id, doc_type)));
+                self.any_of(segment, &segment.keys, keys)?
+            }
+            Plan::Span { field, lower, upper, pattern } => {
+                self.span(segment, field, [lower, upper], pattern.as_ref())?
+            }
+            Plan::Codes { path, codes } => match segment.column(path)? {
+                Column::Codes(column)
+                    if column.min_value() <= *codes.end()
+                        && *codes.start() <= column.max_value() =>
+                {
+                    Test::Codes { column, codes: codes.clone(), found: Vec::new() }
+                }
+                _ => Test::NOTHING,
+            },
+            Plan::Exists { path } => match segment.column(path)? {
+                Column::Codes(column) => Test::Present(column.index),
+                Column::Terms(column) => Test::Present(column.ords().index.clone()),
+                Column::Empty => Test::NOTHING,
+            },
+        };
+        Ok(Box::new(Flat { test, score: boost.unwrap_or(0.0) }))
+    }
+
+    fn bool(
+        &mut self,
+        plan: &Bool,
+        segment: &Segment,
+        boost: Option<f32>,
+    ) -> Result<Box<dyn Matcher>> {
+        let (mut required, mut optional, mut excluded) = (Vec::new(), Vec::new(), Vec::new());
+        for (occur, plan) in &plan.clauses {
+            match occur {
+                Occur::Must => required.push(self.matcher(plan, segment, boost)?),
+                Occur::Should => optional.push(self.matcher(plan, segment, boost)?),
+                Occur::MustNot => excluded.push(self.matcher(plan, segment, None)?),
+                Occur::Filter => {
+                    let test = Test::Inner(self.matcher(plan, segment, None)?);
+                    required.push(Box::new(Flat { test, score: 0.0 }));
+                }
+            }
+        }
+        let least = plan.least.max(usize::from(required.is_empty() && !optional.is_empty()));
+        Ok(Box::new(Joined::new(required, optional, excluded, least, None)))
+    }
+
+    fn any_of(
+        &self,
+        segment: &Segment,
+        reader: &InvertedIndexReader,
+        terms: impl Iterator<Item = Vec<u8>>,
+    ) -> Result<Test> {
+        let found = terms.filter_map(|term| reader.terms().get(term).transpose());
+        match &found.collect::<std::io::Result<Vec<TermInfo>>>()?[..] {
+            [] => Ok(Test::NOTHING),
+            [only] => Ok(Test::Postings(
+                reader.read_postings_from_terminfo(only, IndexRecordOption::Basic)?.into(),
+            )),
+            several => {
+                let mut union = Union::new(segment, reader);
+                several.iter().try_for_each(|found| union.add(found))?;
+                Ok(union.finish())
+            }
+        }
+    }
+
+    fn span(
+        &self,
+        segment: &Segment,
+        field: &Target,
+        bounds: [&Bound<Vec<u8>>; 2],
+        pattern: Option<&Regex>,
+    ) -> Result<Test> {
+        let mut union = Union::new(segment, reader(segment, field));
+        scan(union.reader, &field.path, bounds, |value, found| {
+            check_cancelled(self.is_cancelled)?;
+            if pattern.is_none_or(|pattern| pattern.is_match(value)) {
+                union.add(found)
+            } else {
+                Ok(())
+            }
+        })?;
+        Ok(union.finish())
+    }
+
+    /// `measured` is the segment whose texts' lengths count.
+    fn scorer(
+        &mut self,
+        path: &str,
+        words: &[String],
+        boost: f32,
+        measured: Option<&Segment>,
+    ) -> Result<Scorer> {
+        let segments = || self.view.parts.iter().map(|part| &part.segment);
+        if !self.statistics.contains_key(path) {
+            let all =
+                segments().map(|segment| segment.lengths(path)).collect::<Result<Vec<_>>>()?;
+            let (documents, words) =
+                all.iter().fold((0, 0), |sum, it| (sum.0 + it.documents, sum.1 + it.words));
+            self.statistics.insert(path.into(), Statistics::new(documents, words).into());
+        }
+        let (statistics, mut rarity) = (self.statistics[path].clone(), 0.0);
+        for term in words.iter().map(|word| term(path, word.as_bytes())) {
+            if !self.rarities.contains_key(&term) {
+                let mut having = 0;
+                for segment in segments() {
+                    having +=
+                        segment.words.terms().get(&term)?.map_or(0, |it| u64::from(it.doc_freq));
+                }
+                self.rarities.insert(term.clone(), statistics.rarity(having));
+            }
+            rarity += f64::from(self.rarities[&term]);
+        }
+        let lengths =
+            measured.map(|segment| segment.lengths(path)).transpose()?.unwrap_or_default();
+        Ok(Scorer { weight: boost * rarity as f32, statistics, lengths })
+    }
+}
+
+fn words_matcher(
+    segment: &Segment,
+    path: &str,
+    words: &[String],
+    slop: u32,
+    scorer: Option<Scorer>,
+) -> Result<Box<dyn Matcher>> {
+    let option = match (words, &scorer) {
+        ([_], None) => IndexRecordOption::Basic,
+        ([_], Some(_)) => IndexRecordOption::WithFreqs,
+        _ => IndexRecordOption::WithFreqsAndPositions,
+    };
+    let mut all: Vec<SegmentPostings> = Vec::new();
+    for word in words {
+        let Some(found) = segment.words.terms().get(term(path, word.as_bytes()))? else {
+            return Ok(Box::new(Flat { test: Test::NOTHING, score: 0.0 }));
+        };
+        all.push(segment.words.read_postings_from_terminfo(&found, option)?);
+    }
+    Ok(match (<[_; 1]>::try_from(all), scorer) {
+        (Ok([postings]), Some(scorer)) => Box::new(Word { postings, scorer }),
+        (Ok([postings]), None) => {
+            Box::new(Flat { test: Test::Postings(postings.into()), score: 0.0 })
+        }
+        (Err(all), scorer) => Box::new(Phrase::new(words, all, slop, scorer)),
+    })
+}
+
+fn reader<'a>(segment: &'a Segment, field: &Target) -> &'a InvertedIndexReader {
+    if field.is_text { &segment.words } else { &segment.terms }
+}
+
+/// Visits the terms of one path that lie between two bounds.
+fn scan(
+    reader: &InvertedIndexReader,
+    path: &str,
+    [lower, upper]: [&Bound<Vec<u8>>; 2],
+    mut visit: impl FnMut(&[u8], &TermInfo) -> Result<()>,
+) -> Result<()> {
+    let (prefix, range) = (term(path, &[]), reader.terms().range());
+    let range = match lower {
+        Bound::Included(value) => range.ge(term(path, value)),
+        Bound::Excluded(value) => range.gt(term(path, value)),
+        Bound::Unbounded => range.ge(&prefix),
+    };
+    let range = match upper {
+        Bound::Included(value) => range.le(term(path, value)),
+        Bound::Excluded(value) => range.lt(term(path, value)),
+        Bound::Unbounded => range,
+    };
+    let mut terms = range.into_stream()?;
+    while let Some((term, found)) = terms.next()
+        && let Some(value) = term.strip_prefix(&prefix[..])
+    {
+        visit(value, found)?;
+    }
+    Ok(())
+}
+
+/// The documents of any number of terms.
+struct Union<'a> {
+    reader: &'a InvertedIndexReader,
+    bits: Vec<u64>,
+    count: u32,
+}
+
+impl<'a> Union<'a> {
+    fn new(segment: &Segment, reader: &'a InvertedIndexReader) -> Self {
+        Self { reader, bits: vec![0; segment.documents() as usize / 64 + 1], count: 0 }
+    }
+
+    fn add(&mut self, term: &TermInfo) -> Result<()> {
+        let mut postings =
+            self.reader.read_block_postings_from_terminfo(term, IndexRecordOption::Basic)?;
+        while !postings.docs().is_empty() {
+            postings.docs().iter().for_each(|doc| self.bits[*doc as usize / 64] |= 1 << (doc % 64));
+            postings.advance();
+        }
+        self.count = self.count.saturating_add(term.doc_freq);
+        Ok(())
+    }
+
+    fn finish(self) -> Test {
+        Test::Bits { bits: self.bits, count: self.count }
+    }
+}

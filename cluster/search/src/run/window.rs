@@ -1,0 +1,74 @@
+//! A run of documents, and some of them as bits.
+
+use tantivy::DocId;
+
+/// The documents in a window. Their scores fit the fastest cache.
+pub(super) const WINDOW: usize = 2048;
+
+pub(super) type Scores = [f64; WINDOW];
+
+pub(super) fn new_scores() -> Box<Scores> {
+    Box::new([0.0; WINDOW])
+}
+
+/// Some documents of a window, by their places in it.
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct Mask([u64; WINDOW / 64]);
+
+impl Mask {
+    /// From a bit for each document of a segment, those of the window that starts at `base`.
+    pub fn of(bits: &[u64], base: DocId) -> Self {
+        let mut mask = Self::default();
+        mask.0
+            .iter_mut()
+            .zip(bits.iter().skip(base as usize / 64))
+            .for_each(|(to, from)| *to = *from);
+        mask
+    }
+
+    pub fn insert(&mut self, at: usize) {
+        self.0[at / 64] |= 1 << (at % 64);
+    }
+
+    pub fn count(&self) -> u32 {
+        self.0.iter().map(|word| word.count_ones()).sum()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.iter().all(|word| *word == 0)
+    }
+
+    /// The first from `at` on.
+    pub fn next(&self, at: usize) -> Option<usize> {
+        let first = self.0.get(at / 64)? >> (at % 64);
+        if first != 0 {
+            return Some(at + first.trailing_zeros() as usize);
+        }
+        let word = (at / 64 + 1..self.0.len()).find(|word| self.0[*word] != 0)?;
+        Some(64 * word + self.0[word].trailing_zeros() as usize)
+    }
+
+    /// Joins it with another, 64 documents at a time.
+    pub fn join(&mut self, other: &Self, join: impl Fn(u64, u64) -> u64) {
+        self.0.iter_mut().zip(other.0).for_each(|(word, other)| *word = join(*word, other));
+    }
+
+    pub fn each(&self, mut visit: impl FnMut(usize)) {
+        for (at, mut word) in self.0.into_iter().enumerate() {
+            while word != 0 {
+                visit(64 * at + word.trailing_zeros() as usize);
+                word &= word - 1;
+            }
+        }
+    }
+
+    pub fn retain(&mut self, mut keeps: impl FnMut(usize) -> bool) {
+        std::mem::take(self).each(|at| self.0[at / 64] |= u64::from(keeps(at)) << (at % 64));
+    }
+
+    /// Replaces what `docs` holds.
+    pub fn list(&self, base: DocId, docs: &mut Vec<DocId>) {
+        docs.clear();
+        self.each(|at| docs.push(base + at as DocId));
+    }
+}

@@ -1,0 +1,57 @@
+//! The values that hits are sorted by and buckets are named by, in a form that all lanes share.
+
+use std::cmp::Ordering;
+
+use bytes::Bytes;
+use pawl_proto::Scalar;
+use pawl_proto::scalar::Value;
+
+pub(crate) const MISSING: Scalar = Scalar { value: None };
+
+pub(crate) fn whole(number: i128) -> Scalar {
+    let value = i64::try_from(number).map_or(Value::Unsigned(number as u64), Value::Signed);
+    Scalar { value: Some(value) }
+}
+
+pub(crate) fn real(number: f64) -> Scalar {
+    Scalar { value: Some(Value::Real(number)) }
+}
+
+pub(crate) fn bytes(bytes: &[u8]) -> Scalar {
+    Scalar { value: Some(Value::Bytes(Bytes::copy_from_slice(bytes))) }
+}
+
+pub(crate) fn as_whole(scalar: &Scalar) -> Option<i128> {
+    match scalar.value {
+        Some(Value::Signed(number)) => Some(number.into()),
+        Some(Value::Unsigned(number)) => Some(number.into()),
+        _ => None,
+    }
+}
+
+pub(crate) fn as_real(scalar: &Scalar) -> Option<f64> {
+    match scalar.value {
+        Some(Value::Real(number)) => Some(number),
+        _ => as_whole(scalar).map(|number| number as f64),
+    }
+}
+
+pub(crate) fn as_bytes(scalar: &Scalar) -> Option<&[u8]> {
+    if let Some(Value::Bytes(bytes)) = &scalar.value { Some(bytes) } else { None }
+}
+
+/// A total order: numbers of any type by their value, then bytes, then what is missing.
+pub(crate) fn compare(left: &Scalar, right: &Scalar) -> Ordering {
+    if let (Some(left), Some(right)) = (as_bytes(left), as_bytes(right)) {
+        return left.cmp(right);
+    }
+    match (as_real(left), as_real(right)) {
+        // Whole numbers that round to one real are told apart by their exact values.
+        (Some(one), Some(other)) => one.total_cmp(&other).then_with(|| {
+            as_whole(left).unwrap_or(one as i128).cmp(&as_whole(right).unwrap_or(other as i128))
+        }),
+        (one, other) => {
+            (one.is_none(), left.value.is_none()).cmp(&(other.is_none(), right.value.is_none()))
+        }
+    }
+}

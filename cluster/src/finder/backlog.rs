@@ -1,0 +1,227 @@
+//! What lies between the machine, a lane's follower and the searches that wait for it.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use bytes::Bytes;
+use pawl_proto::SeqNo;
+use pawl_search::{Mapping, View};
+use tokio::sync::{Notify, watch};
+
+use super::Shared;
+use super::reading::Source;
+
+/// A lane's index, as searches see it.
+#[derive(Clone, Debug)]
+pub(super) struct Published {
+    pub view: View,
+    /// It has every entry below this, and perhaps later ones. All are committed.
+    pub point: SeqNo,
+    pub mapping: Arc<Mapping>,
+}
+
+/// What a follower has to do to come to `point`.
+#[derive(Debug)]
+pub(super) struct Work {
+    pub source: Source,
+    /// The documents that have changed, in the order of their writes.
+    pub keys: VecDeque<Bytes>,
+    /// It is not known which have, so all must be compared with the index.
+    pub needs_scan: bool,
+    pub point: SeqNo,
+}
+
+#[derive(Debug)]
+struct State {
+    work: Work,
+    bytes: usize,
+    leads: bool,
+    waiters: usize,
+    is_closed: bool,
+    /// What the searches that may lag are shown.
+    lagging: Option<Arc<Published>>,
+}
+
+pub(super) struct Backlog {
+    shared: Arc<Shared>,
+    state: Mutex<State>,
+    /// Wakes the follower.
+    news: Notify,
+    published: watch::Sender<Option<Arc<Published>>>,
+}
+
+/// A search that waits, and so makes the follower hurry.
+struct Waiter<'a>(&'a Backlog);
+
+impl Drop for Waiter<'_> {
+    fn drop(&mut self) {
+        self.0.state().waiters -= 1;
+    }
+}
+
+impl Backlog {
+    pub fn new(source: Source, point: SeqNo, shared: Arc<Shared>) -> Self {
+        let work = Work { source, keys: VecDeque::new(), needs_scan: true, point };
+        let state =
+            State { work, bytes: 0, leads: true, waiters: 0, is_closed: false, lagging: None };
+        Self {
+            shared,
+            state: state.into(),
+            news: Notify::new(),
+            published: watch::Sender::default(),
+        }
+    }
+
+    pub fn set_role(&self, leads: bool) {
+        let mut state = self.state();
+        (state.leads, state.lagging) = (leads, None);
+        self.news.notify_one();
+    }
+
+    /// When the node's backlogs are full, the keys are forgotten and a scan will find them. Replicas
+    /// leave most of the room to primaries.
+    pub fn add(&self, keys: &[Bytes], point: SeqNo) {
+        let (mut state, total) = (self.state(), &self.shared.pace.backlog_bytes);
+        let room = self.shared.sizes.search_backlog_bytes / if state.leads { 1 } else { 4 };
+        let bytes: usize = keys.iter().map(|key| size_of::<Bytes>() + key.len()).sum();
+        state.work.point = point;
+        if state.work.needs_scan || total.load(Relaxed) + bytes > room {
+            (state.work.keys, state.work.needs_scan) = (VecDeque::new(), true);
+            total.fetch_sub(std::mem::take(&mut state.bytes), Relaxed);
+        } else {
+            // Copied, so that a key does not pin the whole entry that it came in.
+            let mut copies = Bytes::from(keys.concat());
+            state.work.keys.extend(keys.iter().map(|key| copies.split_to(key.len())));
+            state.bytes += bytes;
+            total.fetch_add(bytes, Relaxed);
+        }
+        self.news.notify_one();
+    }
+
+    pub fn replace(&self, rows: Arc<BTreeMap<Bytes, Bytes>>, point: SeqNo) {
+        let work = &mut self.state().work;
+        (work.source, work.needs_scan, work.point) = (Source::Memory(rows), true, point);
+        self.news.notify_one();
+    }
+
+    pub fn close(&self) {
+        self.take();
+        self.state().is_closed = true;
+        self.published.send_replace(None);
+        self.news.notify_one();
+    }
+
+    /// Empties it.
+    pub fn take(&self) -> Work {
+        let mut state = self.state();
+        self.shared.pace.backlog_bytes.fetch_sub(std::mem::take(&mut state.bytes), Relaxed);
+        let work = &mut state.work;
+        let (keys, needs_scan) =
+            (std::mem::take(&mut work.keys), std::mem::take(&mut work.needs_scan));
+        Work { source: work.source.clone(), keys, needs_scan, point: work.point }
+    }
+
+    pub fn source(&self) -> Source {
+        self.state().work.source.clone()
+    }
+
+    pub fn publish(&self, published: Published) {
+        let state = self.state();
+        if !state.is_closed {
+            self.published.send_replace(Some(published.into()));
+        }
+    }
+
+    /// Whether the index is behind the table, or behind `mapping`.
+    pub fn is_behind(&self, mapping: &Arc<Mapping>) -> bool {
+        let point = self.state().work.point;
+        self.latest(point, mapping).is_none()
+    }
+
+    pub fn is_closed(&self) -> bool {
+        self.state().is_closed
+    }
+
+    pub fn leads(&self) -> bool {
+        self.state().leads
+    }
+
+    /// Whether a search waits, or a primary has enough for a whole segment.
+    pub fn is_urgent(&self) -> bool {
+        let state = self.state();
+        let is_large =
+            state.work.needs_scan || state.work.keys.len() >= crate::limits::SEGMENT_DOCUMENTS;
+        state.waiters > 0 || (state.leads && is_large)
+    }
+
+    /// Ends after any change. Only the follower may wait for it.
+    pub async fn news(&self) {
+        self.news.notified().await;
+    }
+
+    /// The index once it has come to `point`, and is in step with the index's `mapping`. There is
+    /// none if the copy goes first.
+    pub async fn reach(
+        &self,
+        point: SeqNo,
+        may_lag: bool,
+        mapping: impl Fn() -> Option<Arc<Mapping>>,
+    ) -> Option<Arc<Published>> {
+        let (mut changes, mut waiter) = (self.published.subscribe(), None);
+        let reached = loop {
+            let mapping = mapping().filter(|_| !self.is_closed())?;
+            if let Some(reached) =
+                self.lagging(point, may_lag, &mapping).or_else(|| self.latest(point, &mapping))
+            {
+                break reached;
+            }
+            waiter.get_or_insert_with(|| {
+                self.state().waiters += 1;
+                Waiter(self)
+            });
+            self.news.notify_one();
+            changes.changed().await.ok()?;
+        };
+        // Another search may have been shown more meanwhile, which none after it may lose.
+        let mut state = self.state();
+        if may_lag && state.lagging.as_ref().is_none_or(|last| last.point <= reached.point) {
+            state.lagging = Some(reached.clone());
+        } else if !may_lag {
+            state.lagging = None;
+        }
+        drop(state);
+        Some(reached)
+    }
+
+    fn latest(&self, point: SeqNo, mapping: &Arc<Mapping>) -> Option<Arc<Published>> {
+        self.published
+            .borrow()
+            .clone()
+            .filter(|it| it.point >= point && Arc::ptr_eq(&it.mapping, mapping))
+    }
+
+    fn lagging(
+        &self,
+        point: SeqNo,
+        may_lag: bool,
+        mapping: &Arc<Mapping>,
+    ) -> Option<Arc<Published>> {
+        let empty = || {
+            Published { view: View::default(), point: SeqNo(0), mapping: mapping.clone() }.into()
+        };
+        let last = may_lag.then(|| self.state().lagging.clone().unwrap_or_else(empty))?;
+        match Arc::ptr_eq(&last.mapping, mapping) {
+            _ if last.point < point => None,
+            true => Some(last),
+            false => last
+                .view
+                .fits(mapping)
+                .then(|| Published { mapping: mapping.clone(), ..(*last).clone() }.into()),
+        }
+    }
+
+    fn state(&self) -> MutexGuard<'_, State> {
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}

@@ -1,0 +1,101 @@
+//! The views that are kept for a later request: of a scroll, a point in time, or a search that has
+//! yet to fetch its documents.
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+use pawl_proto::{ContextId, Lane, Scroll};
+use tokio::time::{Instant, sleep};
+
+use super::Shared;
+use super::backlog::Published;
+use crate::counters::Counter;
+use crate::limits::{CONTEXT_BYTES, CONTEXTS};
+use crate::timing::{CONTEXT_SWEEP, KEEP_ALIVE_MAX};
+
+#[derive(Debug)]
+pub(super) struct Context {
+    lane: Lane,
+    pub published: Arc<Published>,
+    pub scroll: Option<Scroll>,
+    /// Only for one search, which the limit on searches bounds.
+    is_brief: bool,
+    until: Instant,
+}
+
+#[derive(Debug, Default)]
+pub(super) struct Contexts(Mutex<BTreeMap<ContextId, Context>>);
+
+impl Contexts {
+    /// Returns whether there was room.
+    pub fn open(
+        &self,
+        id: ContextId,
+        lane: Lane,
+        published: Arc<Published>,
+        keep: Duration,
+        is_brief: bool,
+    ) -> bool {
+        let mut all = self.all();
+        let has_room = is_brief || all.values().filter(|it| !it.is_brief).count() < CONTEXTS;
+        if has_room {
+            all.insert(
+                id,
+                Context { lane, published, scroll: None, is_brief, until: deadline(keep) },
+            );
+        }
+        has_room
+    }
+
+    /// What a context holds, if it is still there. It is kept for at least `keep` from now.
+    pub fn get(
+        &self,
+        id: ContextId,
+        lane: Lane,
+        keep: Duration,
+    ) -> Option<(Arc<Published>, Option<Scroll>)> {
+        let mut all = self.all();
+        let context = all.get_mut(&id).filter(|it| it.lane == lane && it.until > Instant::now())?;
+        context.until = context.until.max(deadline(keep));
+        Some((context.published.clone(), context.scroll.clone()))
+    }
+
+    /// Returns whether there was room.
+    pub fn set_scroll(&self, id: ContextId, scroll: Scroll) -> bool {
+        let mut all = self.all();
+        let others =
+            all.iter().filter(|(other, _)| **other != id).filter_map(|(_, it)| it.scroll.as_ref());
+        let has_room = others.chain([&scroll]).map(prost::Message::encoded_len).sum::<usize>()
+            <= CONTEXT_BYTES;
+        if let Some(context) = all.get_mut(&id).filter(|_| has_room) {
+            context.scroll = Some(scroll);
+        }
+        has_room
+    }
+
+    pub fn release(&self, id: ContextId) {
+        self.all().remove(&id);
+    }
+
+    fn all(&self) -> MutexGuard<'_, BTreeMap<ContextId, Context>> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+fn deadline(keep: Duration) -> Instant {
+    Instant::now() + keep.min(KEEP_ALIVE_MAX)
+}
+
+/// Drops the contexts whose time or index is gone. It never ends.
+pub(super) async fn expire(shared: Arc<Shared>) {
+    loop {
+        sleep(CONTEXT_SWEEP).await;
+        let (catalog, now) = (shared.client.catalog(), Instant::now());
+        let is_over = |_: &ContextId, it: &mut Context| {
+            it.until <= now || catalog.index(it.lane.index).is_none()
+        };
+        let count = shared.contexts.all().extract_if(.., is_over).count();
+        shared.client.counters().add(Counter::ContextsExpired, count);
+    }
+}

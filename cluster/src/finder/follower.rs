@@ -1,0 +1,323 @@
+//! The task that keeps one lane's index in step with its rows.
+//!
+//! It works in *rounds*. A round takes the whole backlog, indexes it a segment at a time, and only
+//! then publishes the view. So no search sees a document's old state hidden before its new one is in.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use futures::FutureExt;
+use futures::future::{BoxFuture, OptionFuture};
+use pawl_proto::admin_request::Change;
+use pawl_proto::{Infer, InferredField, Lane, SeqNo, Stored};
+use pawl_search::{Built, Error, Mapping, Merge, Segment, View};
+use tokio::time::sleep;
+
+use super::Shared;
+use super::backlog::{Backlog, Published};
+use super::files::Files;
+use super::reading::{Cursor, Source};
+use crate::counters::Counter;
+use crate::storage::{self, StorageError};
+use crate::timing::{INDEX_DELAY, INDEX_RETRY, STANDBY_DELAY};
+
+struct Follower {
+    lane: Lane,
+    backlog: Arc<Backlog>,
+    shared: Arc<Shared>,
+    files: Files,
+    view: View,
+    /// What all of the view's segments fit.
+    mapping: Arc<Mapping>,
+    /// How far the view has come, between rounds.
+    point: Option<SeqNo>,
+    cursor: Cursor,
+    merging: Option<(Merge, BoxFuture<'static, pawl_search::Result<Segment>>)>,
+    /// The segments that may have a file.
+    kept: BTreeSet<u64>,
+    next_name: u64,
+}
+
+/// Why a round was not finished.
+enum Stop {
+    Closed,
+    Failed(Error),
+    Halt(StorageError),
+}
+
+impl From<Error> for Stop {
+    fn from(error: Error) -> Self {
+        Self::Failed(error)
+    }
+}
+
+/// Runs until the backlog is closed, or the table fails.
+pub(super) async fn run(
+    lane: Lane,
+    backlog: Arc<Backlog>,
+    shared: Arc<Shared>,
+) -> storage::Result<()> {
+    let store = if let Source::Store(store) = backlog.source() { Some(store) } else { None };
+    let mut follower = Follower {
+        lane,
+        files: Files {
+            shelf: shared.shelf.clone(),
+            store,
+            least_bytes: shared.sizes.search_file_bytes,
+        },
+        backlog,
+        shared,
+        view: View::default(),
+        mapping: Arc::default(),
+        point: None,
+        cursor: Cursor::default(),
+        merging: None,
+        kept: BTreeSet::new(),
+        next_name: 0,
+    };
+    follower.load().await;
+    loop {
+        match follower.rest_and_round().await {
+            Ok(()) => {}
+            Err(Stop::Closed) => break,
+            Err(Stop::Halt(error)) => return Err(error),
+            Err(Stop::Failed(error)) => {
+                tracing::error!(?lane, %error, "indexing has failed, and starts again");
+                follower.clear().await;
+                follower.cursor.start_scan();
+                sleep(INDEX_RETRY).await;
+            }
+        }
+    }
+    follower.clear().await;
+    Ok(())
+}
+
+impl Follower {
+    async fn load(&mut self) {
+        let files = self.files.clone();
+        let segments = self.shared.merging.run(move || files.load()).await;
+        segments.unwrap_or_default().into_iter().for_each(|segment| self.view.push(segment));
+        self.kept = self.view.names().collect();
+        self.next_name = self.kept.last().map_or(0, |last| last + 1);
+    }
+
+    async fn clear(&mut self) {
+        OptionFuture::from(self.merging.take().map(|(_, merged)| merged)).await;
+        (self.view, self.point) = (View::default(), None);
+        self.remove_unused();
+    }
+
+    async fn rest_and_round(&mut self) -> Result<(), Stop> {
+        while self.point.is_some() && !self.backlog.is_behind(&self.current_mapping()?) {
+            self.await_news().await?;
+        }
+        // What comes in meanwhile makes for a larger segment, and a hot document is indexed once.
+        let delay = sleep(if self.backlog.leads() { INDEX_DELAY } else { STANDBY_DELAY });
+        let mut delay = std::pin::pin!(delay);
+        // A new follower has no use for keys until it has begun its scan.
+        while self.point.is_some() && !self.backlog.is_urgent() {
+            tokio::select! {
+                biased;
+                () = &mut delay => break,
+                news = self.await_news() => news?,
+            }
+        }
+        self.round().await
+    }
+
+    /// Finishes a merge, if that comes first.
+    async fn await_news(&mut self) -> Result<(), Stop> {
+        let (backlog, shared) = (self.backlog.clone(), self.shared.clone());
+        let is_merge_due = self.merging.is_none() && self.view.next_merge().is_some();
+        tokio::select! {
+            biased;
+            () = backlog.news() => {}
+            Some(merged) = OptionFuture::from(self.merging.as_mut().map(|(_, it)| it)) => {
+                self.finish_merge(merged)?;
+                self.publish();
+            }
+            turn = shared.pace.turn(), if is_merge_due => {
+                self.merge_as_standby().await?;
+                drop(turn);
+                self.publish();
+            }
+        }
+        if self.backlog.is_closed() { Err(Stop::Closed) } else { Ok(()) }
+    }
+
+    async fn round(&mut self) -> Result<(), Stop> {
+        let (work, shared) = (self.backlog.take(), self.shared.clone());
+        (self.point, self.cursor.keys) = (None, work.keys);
+        if work.needs_scan {
+            self.cursor.start_scan();
+        }
+        self.adopt_mapping().await?;
+        while !self.cursor.is_done() {
+            let turn = tokio::select! {
+                biased;
+                () = promoted(&self.backlog) => None,
+                turn = shared.pace.turn() => Some(turn),
+            };
+            self.step(work.source.clone()).await?;
+            if turn.is_some() {
+                self.merge_as_standby().await?;
+            }
+            self.tend_merges()?;
+            self.adopt_mapping().await?;
+        }
+        self.point = Some(work.point);
+        self.publish();
+        self.tend_merges()
+    }
+
+    /// Brings one batch of rows into the view.
+    async fn step(&mut self, source: Source) -> Result<(), Stop> {
+        let (mut cursor, mut view) = (std::mem::take(&mut self.cursor), self.view.clone());
+        let (table, bytes) = (self.shared.table.clone(), self.shared.sizes.segment_source_bytes);
+        let read = self.shared.indexing.run(move || match cursor.next(&source, &table, bytes) {
+            Ok(batch) => Ok(Ok((batch.settle(&mut view)?, cursor, view))),
+            Err(halt) => Ok(Err(halt)),
+        });
+        let documents;
+        (documents, self.cursor, self.view) = read.await?.map_err(Stop::Halt)?;
+        let documents: Arc<[Stored]> = documents.into();
+        while !documents.is_empty() {
+            let (documents, mapping) = (documents.clone(), self.mapping.clone());
+            let (count, files, name) = (documents.len(), self.files.clone(), self.new_name());
+            let built =
+                self.shared.indexing.run(move || match pawl_search::build(&documents, &mapping)? {
+                    Built::Segment(bytes) => files.keep(name, bytes).map(Ok),
+                    Built::NewFields(fields) => Ok(Err(fields)),
+                });
+            match built.await? {
+                Ok(segment) => {
+                    self.shared.client.counters().add(Counter::DocumentsIndexed, count);
+                    self.view.push(segment);
+                    break;
+                }
+                Err(fields) => self.infer(fields).await?,
+            }
+        }
+        Ok(())
+    }
+
+    /// Has Raft settle the types of new fields, since every lane of the index must agree on them.
+    async fn infer(&mut self, fields: Vec<InferredField>) -> Result<(), Stop> {
+        let infer =
+            Infer { index: self.lane.index, known: self.mapping.inferred_count() as u32, fields };
+        while Arc::ptr_eq(&self.mapping, &self.current_mapping()?) {
+            let (client, change) = (&self.shared.client, Change::Infer(infer.clone()));
+            let is_new = |catalog: &crate::Catalog| {
+                catalog.mapping(self.lane.index).is_none_or(|it| !Arc::ptr_eq(it, &self.mapping))
+            };
+            // The change may take long to be acknowledged, and that is of no interest here.
+            tokio::select! {
+                biased;
+                () = client.catalog_changed(is_new) => {}
+                _ = async { tokio::join!(client.change(change, INDEX_RETRY), sleep(INDEX_RETRY)) } => {}
+            }
+        }
+        self.adopt_mapping().await
+    }
+
+    fn current_mapping(&self) -> Result<Arc<Mapping>, Stop> {
+        let mapping = self.shared.client.catalog().mapping(self.lane.index).cloned();
+        mapping.filter(|_| !self.backlog.is_closed()).ok_or(Stop::Closed)
+    }
+
+    /// Segments that the index's mapping would make otherwise are dropped, and a scan finds their
+    /// documents missing.
+    async fn adopt_mapping(&mut self) -> Result<(), Stop> {
+        let mapping = self.current_mapping()?;
+        if !Arc::ptr_eq(&mapping, &self.mapping) && !self.view.fits(&mapping) {
+            if let Some((_, merged)) = &mut self.merging {
+                let merged = merged.await;
+                self.finish_merge(merged)?;
+            }
+            self.view.drop_misfits(&mapping);
+            self.cursor.start_scan();
+        }
+        self.mapping = mapping;
+        Ok(())
+    }
+
+    /// Finishes a merge that is done, and for a primary starts the next.
+    fn tend_merges(&mut self) -> Result<(), Stop> {
+        if let Some(merged) = self.merging.as_mut().and_then(|(_, merged)| merged.now_or_never()) {
+            self.finish_merge(merged)?;
+        }
+        self.remove_unused();
+        if self.backlog.leads() {
+            self.start_merge();
+        }
+        Ok(())
+    }
+
+    /// A replica's merge is part of its turn.
+    async fn merge_as_standby(&mut self) -> Result<(), Stop> {
+        self.start_merge();
+        tokio::select! {
+            biased;
+            () = promoted(&self.backlog) => Ok(()),
+            merged = OptionFuture::from(self.merging.as_mut().map(|(_, it)| it)) => {
+                merged.map_or(Ok(()), |merged| self.finish_merge(merged))
+            }
+        }
+    }
+
+    fn start_merge(&mut self) {
+        if self.merging.is_none()
+            && let Some(merge) = self.view.next_merge()
+        {
+            let (job, files, name) = (merge.clone(), self.files.clone(), self.new_name());
+            let merged = self.shared.merging.run(move || files.keep(name, job.run()?));
+            self.merging = Some((merge, merged.boxed()));
+        }
+    }
+
+    fn finish_merge(&mut self, merged: pawl_search::Result<Segment>) -> Result<(), Stop> {
+        let (merge, _) = self.merging.take().expect("its result has just come");
+        self.view.finish_merge(&merge, merged?);
+        self.shared.client.counters().count(Counter::SegmentsMerged);
+        self.tend_merges()
+    }
+
+    fn publish(&self) {
+        if let Some(point) = self.point {
+            self.backlog.publish(Published {
+                view: self.view.clone(),
+                point,
+                mapping: self.mapping.clone(),
+            });
+        }
+    }
+
+    fn new_name(&mut self) -> u64 {
+        self.next_name += 1;
+        self.kept.insert(self.next_name);
+        self.next_name
+    }
+
+    /// A view that a search still holds keeps its files' pages. While a merge runs, the name of its
+    /// result is in no view, so all has to wait.
+    fn remove_unused(&mut self) {
+        if self.merging.is_none() {
+            let used: BTreeSet<u64> = self.view.names().collect();
+            let unused: Vec<u64> = self.kept.extract_if(.., |name| !used.contains(name)).collect();
+            if !unused.is_empty() {
+                let files = self.files.clone();
+                self.shared
+                    .merging
+                    .start_job(move || unused.into_iter().for_each(|it| files.remove(it)));
+            }
+        }
+    }
+}
+
+/// Ends once a follower has no more reason to hold back.
+async fn promoted(backlog: &Backlog) {
+    while !backlog.leads() && !backlog.is_urgent() && !backlog.is_closed() {
+        backlog.news().await;
+    }
+}

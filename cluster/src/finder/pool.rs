@@ -1,0 +1,65 @@
+//! Threads for work that blocks.
+
+use std::io;
+use std::sync::Arc;
+
+use futures::FutureExt;
+use pawl_script::{Phase, shield};
+use pawl_search::Error;
+use tokio::sync::{Mutex, mpsc, oneshot};
+
+use crate::host::Workers;
+
+type Job = Box<dyn FnOnce() + Send>;
+
+/// Each task has at most one job in the queue, and the tasks are bounded.
+pub(super) struct Pool(mpsc::UnboundedSender<Job>);
+
+impl Pool {
+    pub fn start(name: &str, threads: usize, workers: &dyn Workers) -> io::Result<Self> {
+        let (sender, jobs) = mpsc::unbounded_channel::<Job>();
+        let jobs = Arc::new(Mutex::new(jobs));
+        for jobs in std::iter::repeat_n(jobs, threads) {
+            let work = async move {
+                loop {
+                    let Some(job) = jobs.lock().await.recv().await else { return };
+                    job();
+                }
+            };
+            workers.spawn(name, work.boxed())?;
+        }
+        Ok(Self(sender))
+    }
+
+    /// Queues `work` at once. It is left undone if the result is dropped before its turn.
+    ///
+    /// A panic fails only that work. Or else a search or a document that ended one node would be
+    /// taken to the next, and end them all.
+    pub fn run<T: Send + 'static, F>(
+        &self,
+        work: F,
+    ) -> impl Future<Output = Result<T, Error>> + use<T, F>
+    where
+        F: FnOnce() -> Result<T, Error> + Send + 'static,
+    {
+        let (sender, result) = oneshot::channel();
+        let job = move || {
+            if !sender.is_closed() {
+                let bug =
+                    |_| Error::Broken("Pawl has met a bug, which the node's log describes".into());
+                sender
+                    .send(
+                        shield::around(Phase::Run, || Ok(work())).unwrap_or_else(|it| Err(bug(it))),
+                    )
+                    .ok();
+            }
+        };
+        self.start_job(job);
+        result.map(|result| result.unwrap_or(Err(Error::Cancelled)))
+    }
+
+    /// Queues work that nobody waits for.
+    pub fn start_job(&self, job: impl FnOnce() + Send + 'static) {
+        self.0.send(Box::new(job)).ok();
+    }
+}

@@ -1,0 +1,105 @@
+//! Aliases: how they change, and which index a request about a document goes to.
+
+use pawl_proto::refusal::Reason;
+use pawl_proto::{Absent, Alias, AliasChange, AliasChanges, Index, SearchFault};
+
+use super::{Catalog, admin};
+use crate::limits::{ALIASES, DEFINITION_BYTES};
+
+impl Catalog {
+    /// The indices that have an alias of this name.
+    pub fn aliased<'a>(&'a self, name: &str) -> impl Iterator<Item = (&'a Index, &'a Alias)> {
+        let indices = self.aliases.get(name).into_iter().flatten().filter_map(|id| self.index(*id));
+        indices.filter_map(move |index| Some((index, index.aliases.get(name)?)))
+    }
+
+    /// Whether any index has an alias of this name.
+    pub fn is_alias(&self, name: &str) -> bool {
+        self.aliases.contains_key(name)
+    }
+
+    /// The one index that an alias stands for in a request about a document, or why there is none.
+    pub(crate) fn behind_alias(
+        &self,
+        name: &str,
+        is_write: bool,
+    ) -> Result<(&Index, &Alias), String> {
+        let all: Vec<_> = self.aliased(name).collect();
+        let chosen = all.iter().find(|(_, alias)| is_write && alias.is_write_index());
+        match (chosen, &all[..]) {
+            (Some(chosen), _) => Ok(*chosen),
+            (None, [only]) if !is_write || only.1.is_write_index.is_none() => Ok(*only),
+            _ if is_write => Err(format!(
+                "no write index is defined for alias [{name}]. The write index may be explicitly \
+                 disabled using is_write_index=false or the alias points to multiple indices without \
+                 one being designated as a write index"
+            )),
+            _ => Err(format!(
+                "alias [{name}] has more than one index associated with it [{}], can't execute a \
+                 single index op",
+                all.iter().map(|(index, _)| index.name.as_str()).collect::<Vec<_>>().join(", ")
+            )),
+        }
+    }
+
+    /// Works the indices of each alias out again.
+    pub(super) fn gather_aliases(&mut self) {
+        self.aliases.clear();
+        for index in self.indices.values() {
+            index
+                .aliases
+                .keys()
+                .for_each(|name| self.aliases.entry(name.clone()).or_default().push(index.id));
+        }
+    }
+
+    /// Refuses aliases that clash with an index or with each other.
+    pub(super) fn check_aliases(&self) -> Result<(), Reason> {
+        let clash = |kind: &str, reason| {
+            Err(Reason::Misfit(SearchFault { kind: kind.into(), reason, ..SearchFault::default() }))
+        };
+        for name in self.aliases.keys() {
+            if self.names.contains_key(name) {
+                let reason = format!("[{name}] cannot be the name of both an index and an alias");
+                return clash("invalid_alias_name_exception", reason);
+            }
+            if self.aliased(name).filter(|(_, alias)| alias.is_write_index()).count() > 1 {
+                return clash(
+                    "illegal_state_exception",
+                    format!("alias [{name}] has more than one write index"),
+                );
+            }
+        }
+        let all = || self.indices.values().flat_map(|index| index.aliases.values());
+        if all().count() > ALIASES
+            || all().map(prost::Message::encoded_len).sum::<usize>() > 16 * DEFINITION_BYTES
+        {
+            let limits = format!("{ALIASES} aliases, of {} bytes in all", 16 * DEFINITION_BYTES);
+            return Err(Reason::Malformed(format!("a cluster may have {limits}")));
+        }
+        Ok(())
+    }
+}
+
+pub(super) fn change(
+    catalog: &mut Catalog,
+    changes: AliasChanges,
+    raft_index: u64,
+) -> Result<(), Reason> {
+    let mut changed = catalog.clone();
+    for AliasChange { index: id, name, alias, must_exist } in changes.changes {
+        let index = changed.indices.get_mut(&id).ok_or(Reason::NotFound(Absent {}))?;
+        match (name, alias) {
+            (Some(name), Some(alias)) => drop(index.aliases.insert(name, alias)),
+            (Some(name), None) if index.aliases.remove(&name).is_none() && must_exist => {
+                return Err(Reason::AliasMissing(name));
+            }
+            (Some(_), None) => {}
+            (None, _) => admin::delete_index(&mut changed, id, raft_index)?,
+        }
+    }
+    changed.gather_aliases();
+    changed.check_aliases()?;
+    *catalog = changed;
+    Ok(())
+}

@@ -1,0 +1,39 @@
+//! The search files, in a folder, mapped into memory.
+
+use std::fs;
+use std::io;
+use std::path::{Path, PathBuf};
+
+use pawl_search::OwnedBytes;
+use tantivy::Directory;
+use tantivy::directory::MmapDirectory;
+
+use crate::host::Shelf;
+
+/// It may be deleted at any time.
+#[derive(Debug)]
+pub struct SearchFiles(pub PathBuf);
+
+impl Shelf for SearchFiles {
+    fn list(&self) -> io::Result<Vec<String>> {
+        fs::create_dir_all(&self.0)?;
+        fs::read_dir(&self.0)?
+            .map(|entry| Ok(entry?.file_name().to_string_lossy().into_owned()))
+            .collect()
+    }
+
+    fn read(&self, name: &str) -> io::Result<OwnedBytes> {
+        let folder = MmapDirectory::open(&self.0).map_err(io::Error::other)?;
+        folder.open_read(Path::new(name)).map_err(io::Error::other)?.read_bytes()
+    }
+
+    /// A file is never written over, since a search may have it mapped.
+    fn write(&self, name: &str, bytes: &[u8]) -> io::Result<()> {
+        fs::create_dir_all(&self.0)?;
+        io::Write::write_all(&mut fs::File::create_new(self.0.join(name))?, bytes)
+    }
+
+    fn remove(&self, name: &str) -> io::Result<()> {
+        fs::remove_file(self.0.join(name))
+    }
+}

@@ -1,0 +1,97 @@
+//! How the answer to a search is worded. A scroll keeps this for its later pages.
+
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value, json};
+
+use super::body::{self, Given};
+use crate::http::document::Shape;
+use crate::http::error::{ApiError, Result};
+use crate::http::json;
+use crate::http::params::{Params, split_list};
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub(super) struct Style {
+    /// Whether each hit has its `_type`, as in Elasticsearch 2.
+    pub is_typed: bool,
+    pub shows_version: bool,
+    pub shows_stamp: bool,
+    /// How far the matches are counted, if they are.
+    pub count_to: Option<u64>,
+    /// Whether the total is a number, rather than an object.
+    pub is_total_plain: bool,
+    pub has_typed_keys: bool,
+    /// Whether the request has a sort, whose values the hits then show.
+    pub is_sorted: bool,
+    /// Whether those end with the position, which makes them unique within a point in time.
+    pub shows_position: bool,
+    /// The first answer of Elasticsearch 2's scan has no hits.
+    pub skips_first_page: bool,
+    /// `_source` and the lists of fields, as a body has them.
+    shown: Map<String, Value>,
+}
+
+impl Style {
+    pub fn read(given: &mut Given, is_typed: bool, params: &mut Params<'_>) -> Result<Self> {
+        let mut own = given.take_simple(&["version", "seq_no_primary_term", "track_total_hits"])?;
+        let mut flag =
+            |name| Ok::<_, ApiError>(params.flag(name)?.or(own.flag(name)?).unwrap_or(false));
+        let (shows_version, shows_stamp) = (flag("version")?, flag("seq_no_primary_term")?);
+        let (has_typed_keys, is_total_plain) =
+            (flag("typed_keys")?, flag("rest_total_hits_as_int")? || is_typed);
+        let tracked = params.text("track_total_hits")?.map(String::from);
+        let tracked = tracked.or(own.text("track_total_hits")?.map(String::from));
+        let style = Self {
+            is_typed,
+            shows_version,
+            shows_stamp,
+            count_to: body::count_to(tracked.as_deref(), is_total_plain)?,
+            is_total_plain,
+            has_typed_keys,
+            shown: shown(given, is_typed, params)?,
+            ..Self::default()
+        };
+        style.shape().map(|_| style)
+    }
+
+    pub fn shape(&self) -> Result<Shape> {
+        let text = serde_json::to_string(&self.shown).expect("it came from JSON");
+        Ok(Shape::from_json(&mut json::fields(&text).map_err(ApiError::unreadable)?)?.or_whole())
+    }
+}
+
+fn shown(given: &mut Given, is_typed: bool, params: &mut Params<'_>) -> Result<Map<String, Value>> {
+    let names = ["_source", "fields", "stored_fields"];
+    let mut shown: Map<_, _> =
+        names.iter().filter_map(|name| given.0.shift_remove_entry(*name)).collect();
+    for name in ["fields", "stored_fields"] {
+        shown.extend(params.list(name)?.map(|fields| (name.into(), fields.into())));
+    }
+    let mut either = |[name, old]: [&'static str; 2]| {
+        Ok::<_, ApiError>(params.list(name)?.or(params.list(old)?))
+    };
+    let includes = either(["_source_includes", "_source_include"])?;
+    let excludes = either(["_source_excludes", "_source_exclude"])?;
+    let source = match params.text("_source")?.as_deref() {
+        Some("false") => Some(json!(false)),
+        None if includes.is_none() && excludes.is_none() => None,
+        list => {
+            let includes = includes.or(list.filter(|list| *list != "true").map(split_list));
+            Some(
+                json!({ "includes": includes.unwrap_or_default(), "excludes": excludes.unwrap_or_default() }),
+            )
+        }
+    };
+    shown.extend(source.map(|source| ("_source".into(), source)));
+    // Since Elasticsearch 7 these are values as they were indexed, which a source does not hold.
+    if !is_typed && shown.shift_remove("fields").is_some_and(|fields| fields != json!([])) {
+        return Err(ApiError::unsupported("[fields] in a search; use [_source]"));
+    }
+    // Clients send these empty.
+    for name in ["docvalue_fields", "script_fields"] {
+        if given.0.get(name).is_some_and(|it| *it == json!([]) || *it == json!({})) {
+            given.0.shift_remove(name);
+        }
+    }
+    Ok(shown)
+}

@@ -1,0 +1,53 @@
+//! The checker that a search index holds just what its documents' table does.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde_json::{Value, json};
+
+use crate::http::{Answer, Nodes};
+
+const PAGE: usize = 500;
+const FIELDS: [&str; 4] = ["_version", "_seq_no", "_primary_term", "_source"];
+
+/// Compares every hit of an index with a get, and so too the documents with the `known` ids, which
+/// may be deleted. Returns how many documents there are. Nobody may be writing.
+pub async fn agrees_with_get(
+    nodes: &mut Nodes,
+    index: &str,
+    mut known: BTreeSet<String>,
+) -> Result<usize, String> {
+    let (mut hits, mut after) = (BTreeMap::<String, Value>::new(), Value::Null);
+    let is_whole = |it: &Answer| it.status == 200 && !it.text.contains("\"error\"");
+    let total = loop {
+        let body =
+            json!({ "size": PAGE, "sort": "_id", "search_after": after, "track_total_hits": true });
+        let request =
+            format!("POST /{index}/_search?timeout=2s&version&seq_no_primary_term {body}");
+        let page = nodes.insist(&request, is_whole).await.json["hits"].take();
+        let Some(found @ [.., last]) = page["hits"].as_array().map(Vec::as_slice) else {
+            break page["total"]["value"].clone();
+        };
+        after = last["sort"].clone();
+        hits.extend(
+            found.iter().map(|hit| (hit["_id"].as_str().unwrap_or("").into(), hit.clone())),
+        );
+    };
+    if total != hits.len() {
+        return Err(format!(
+            "search counts {total} documents in {index}, and has {} ids",
+            hits.len()
+        ));
+    }
+    known.extend(hits.keys().cloned());
+    for ids in known.into_iter().collect::<Vec<_>>().chunks(PAGE) {
+        let request = format!("POST /{index}/_mget?timeout=2s {}", json!({ "ids": ids }));
+        let answer = nodes.insist(&request, is_whole).await.json;
+        for (position, id) in ids.iter().enumerate() {
+            let (got, found) = (&answer["docs"][position], hits.get(id).unwrap_or(&Value::Null));
+            if FIELDS.iter().any(|field| got[field] != found[field]) {
+                return Err(format!("a get of {index}/{id} has {got}, and search has {found}"));
+            }
+        }
+    }
+    Ok(hits.len())
+}
