@@ -9,6 +9,7 @@ pub mod chaos;
 pub mod http;
 pub mod process;
 pub mod proxy;
+pub mod search;
 pub mod sim;
 pub mod workload;
 

@@ -6,7 +6,7 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use clap::Parser;
-use pawl_tests::{bench, chaos, sim};
+use pawl_tests::{bench, chaos, search, sim};
 
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
@@ -68,6 +68,37 @@ enum Command {
         #[arg(long, default_value_t = 10)]
         seconds: u64,
     },
+    /// Hold the answers to generated searches against OpenSearch's
+    Compare {
+        /// A running OpenSearch, whose index pawl-corpus is replaced
+        #[arg(long, value_name = "URL")]
+        opensearch: String,
+        #[arg(long, default_value_t = 100_000)]
+        documents: u64,
+        #[arg(long, default_value_t = 500)]
+        searches: usize,
+        #[arg(long, default_value_t = 0)]
+        seed: u64,
+    },
+    /// Measure searches, beside OpenSearch if it is given
+    Search {
+        /// The nodes of a running OpenSearch, whose index pawl-corpus is replaced
+        #[arg(long, value_name = "URL,...", value_delimiter = ',')]
+        opensearch: Vec<String>,
+        #[arg(long, default_value_t = 1_000_000)]
+        documents: u64,
+        /// How long OpenSearch is warmed
+        #[arg(long, default_value_t = 300)]
+        warm_seconds: u64,
+    },
+    /// Import from OpenSearch, with a kill halfway, and compare every document
+    Migrate {
+        /// A running OpenSearch, whose index pawl-corpus is replaced
+        #[arg(long, value_name = "URL")]
+        opensearch: String,
+        #[arg(long, default_value_t = 1_000_000)]
+        documents: u64,
+    },
     /// Measure what very many leases and waiters cost
     Leases {
         #[arg(long, default_value_t = 100_000)]
@@ -110,6 +141,18 @@ fn main() -> anyhow::Result<ExitCode> {
         Command::Hostile => runtime.block_on(bench::hostile(&program)),
         Command::Locks { etcd, seconds } => {
             runtime.block_on(bench::locks::race(&program, &etcd, Duration::from_secs(seconds)))
+        }
+        Command::Compare { opensearch, documents, searches, seed } => {
+            runtime.block_on(search::compare(&program, &opensearch, documents, searches, seed))
+        }
+        Command::Search { opensearch, documents, warm_seconds } => runtime.block_on(search::race(
+            &program,
+            &opensearch,
+            documents,
+            Duration::from_secs(warm_seconds),
+        )),
+        Command::Migrate { opensearch, documents } => {
+            runtime.block_on(search::import(&program, &opensearch, documents))
         }
         Command::Leases { leases, waiters } => {
             runtime.block_on(bench::locks::crowd(&program, leases, waiters))

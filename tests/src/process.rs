@@ -179,13 +179,7 @@ impl Cluster {
 
     /// The most that a node has had resident, in MiB, where Linux says.
     pub fn peak_mib(&self, number: usize) -> u64 {
-        let status = self
-            .pid(number)
-            .and_then(|pid| std::fs::read_to_string(format!("/proc/{pid}/status")).ok());
-        let kib = status.and_then(|it| {
-            it.split_once("VmHWM:")?.1.split_whitespace().next()?.parse::<u64>().ok()
-        });
-        kib.unwrap_or(0) / 1024
+        self.pid(number).and_then(peak_mib).unwrap_or(0)
     }
 
     /// A node's data folder.
@@ -269,6 +263,12 @@ impl Cluster {
     fn log_path(&self, number: usize) -> PathBuf {
         self.folder.path().join(format!("n{number}.log"))
     }
+}
+
+/// The most that a process has had resident, in MiB, where Linux says.
+pub fn peak_mib(pid: u32) -> Option<u64> {
+    let status = std::fs::read_to_string(format!("/proc/{pid}/status")).ok()?;
+    Some(status.split_once("VmHWM:")?.1.split_whitespace().next()?.parse::<u64>().ok()? / 1024)
 }
 
 /// The number of the node with this name.

@@ -1,1 +1,239 @@
+//! Holds a view that is written, merged and searched against a plain map of its documents.
 
+use std::collections::BTreeMap;
+use std::ops::Bound;
+use std::sync::atomic::AtomicBool;
+
+use pawl_proto::{Hit, InferredField, Query, Question, SeqNo, Stamp, Stored, Term};
+use proptest::prelude::*;
+use proptest::test_runner::RngSeed;
+use serde_json::{Value, json};
+
+use crate::index::key;
+use crate::{Built, Mapping, Merge, OwnedBytes, Request, Segment, Settings, View, build};
+
+#[derive(Default)]
+struct Lane {
+    view: View,
+    declared: Value,
+    inferred: Vec<InferredField>,
+    documents: BTreeMap<Vec<u8>, Stored>,
+    writes: u64,
+    merge: Option<(Merge, Vec<u8>)>,
+}
+
+impl Lane {
+    fn mapping(&self) -> Mapping {
+        Mapping::new(self.declared.to_string().as_bytes(), &self.inferred, Settings::default())
+    }
+
+    fn segment(&mut self, bytes: Vec<u8>) -> Segment {
+        assert!(Segment::is_whole(&bytes));
+        self.writes += 1;
+        Segment::open(self.writes, &OwnedBytes::new(bytes)).unwrap()
+    }
+
+    /// Changes the documents, of which the view is not told. A null is a delete.
+    fn store(&mut self, changes: impl IntoIterator<Item = (usize, Value)>) -> Vec<Vec<u8>> {
+        let change = |(id, source): (usize, Value)| {
+            let (id, key) = (id.to_string(), key(&id.to_string(), "_doc"));
+            self.writes += 1;
+            self.documents.remove(&key);
+            if !source.is_null() {
+                let (seq_no, source) = (SeqNo(self.writes), source.to_string().into());
+                self.documents.insert(
+                    key.clone(),
+                    Stored { doc_type: "_doc".into(), id, seq_no, source, ..Stored::default() },
+                );
+            }
+            key
+        };
+        changes.into_iter().map(change).collect()
+    }
+
+    /// Tells the view of some keys, or without them of all documents.
+    fn index(&mut self, keys: Option<Vec<Vec<u8>>>) {
+        let stamp = |key: &Vec<u8>| {
+            self.documents.get(key).map(|it| Stamp { term: Term(0), seq_no: it.seq_no })
+        };
+        let all = || self.documents.keys().cloned().collect();
+        let rows =
+            keys.clone().unwrap_or_else(all).into_iter().map(|key| (key.clone(), stamp(&key)));
+        let mut rows: Vec<_> = rows.collect::<BTreeMap<_, _>>().into_iter().collect();
+        match keys {
+            Some(_) => self.view.update(&mut rows).unwrap(),
+            None => self.view.update_range(b"", Bound::Unbounded, &mut rows).unwrap(),
+        }
+        let lacking = rows.iter().filter(|(_, wanted)| wanted.is_some());
+        let lacking: Vec<Stored> = lacking.map(|(key, _)| self.documents[key].clone()).collect();
+        while !lacking.is_empty() {
+            match build(&lacking, &self.mapping()).unwrap() {
+                Built::NewFields(fields) => self.inferred.extend(fields),
+                Built::Segment(bytes) => {
+                    let segment = self.segment(bytes);
+                    return self.view.push(segment);
+                }
+            }
+        }
+    }
+
+    fn write(&mut self, changes: impl IntoIterator<Item = (usize, Value)>) {
+        let keys = self.store(changes);
+        self.index(Some(keys));
+    }
+
+    /// Finishes the merge that began before the last writes, and begins the next.
+    fn merge(&mut self) {
+        if let Some((merge, bytes)) = self.merge.take() {
+            let merged = self.segment(bytes);
+            self.view.finish_merge(&merge, merged);
+        }
+        self.merge = self.view.next_merge().map(|merge| (merge.clone(), merge.run().unwrap()));
+    }
+
+    fn page(&self, body: &Value, size: u32, count_to: u64, after: Option<Hit>) -> (Vec<Hit>, u64) {
+        let question = Question {
+            body: body.to_string().into(),
+            size,
+            count_to,
+            after,
+            ..Question::default()
+        };
+        let query = Query { question, ..Query::default() };
+        let searched =
+            Request::run(&query, "i", &self.mapping(), &self.view, &AtomicBool::new(false))
+                .unwrap();
+        (searched.hits, searched.total)
+    }
+
+    /// The sources of all hits, in pages of three.
+    fn all(&self, body: &Value) -> Vec<Value> {
+        let mut hits: Vec<Hit> = Vec::new();
+        while let (page, _) = self.page(body, 3, 0, hits.last().cloned())
+            && !page.is_empty()
+        {
+            hits.extend(page);
+        }
+        let stored =
+            self.view.fetch(hits.iter().map(|hit| hit.position), true, usize::MAX).unwrap();
+        stored.iter().map(|it| serde_json::from_slice(&it.source).unwrap()).collect()
+    }
+}
+
+fn config(cases: u32) -> ProptestConfig {
+    ProptestConfig {
+        cases,
+        rng_seed: RngSeed::Fixed(1),
+        failure_persistence: None,
+        ..ProptestConfig::default()
+    }
+}
+
+fn change() -> impl Strategy<Value = (usize, Value)> {
+    let fields = (prop::option::of(-3..4), prop::option::of("[a-c]{1,2}"));
+    (0..25_usize, prop::option::weighted(0.8, fields)).prop_map(|(id, fields)| {
+        (id, fields.map_or(Value::Null, |(n, k)| json!({ "id": id, "n": n, "k": k })))
+    })
+}
+
+proptest! {
+    #![proptest_config(config(20))]
+
+    #[test]
+    fn a_view_has_just_the_current_documents_through_merges_and_lost_notices(
+        batches in prop::collection::vec((prop::collection::vec(change(), 1..5), any::<bool>()), 1..30),
+    ) {
+        let declared = json!({ "properties": { "id": { "type": "long" }, "n": { "type": "long" }, "k": { "type": "keyword" } } });
+        let mut lane = Lane { declared, ..Lane::default() };
+        for (changes, is_told) in batches {
+            let keys = lane.store(changes);
+            lane.index(is_told.then_some(keys));
+            lane.merge();
+        }
+        let mut expected: Vec<Value> = lane.documents.values().map(|it| serde_json::from_slice(&it.source).unwrap()).collect();
+        expected.retain(|it| it["n"] != 0);
+        expected.sort_by_key(|it| {
+            let k = it["k"].as_str().unwrap_or("ba").to_owned();
+            (std::cmp::Reverse(k), it["n"].as_i64().unwrap_or(i64::MAX), it["id"].as_u64())
+        });
+        let sort = json!([{ "k": { "order": "desc", "missing": "ba" } }, "n", "id"]);
+        let body = json!({ "query": { "bool": { "must_not": { "term": { "n": 0 } } } }, "sort": sort });
+        prop_assert_eq!(lane.page(&body, 0, u64::MAX, None).1, expected.len() as u64);
+        prop_assert_eq!(lane.all(&body), expected);
+    }
+}
+
+proptest! {
+    #![proptest_config(config(2000))]
+
+    #[test]
+    fn no_text_of_a_query_panics(text in r#"([-+!(){}\[\]^"~*?:\\/ <>=|&é1]|AND |TO |_exists_|a){0,12}"#) {
+        for kind in ["query_string", "simple_query_string"] {
+            let body = json!({ "query": { kind: { "query": text, "fields": ["_type", "_seq_no"] } } });
+            let checked = Request::parse(body.to_string().as_bytes()).unwrap().check();
+            prop_assert!(matches!(checked, Ok(_) | Err(crate::Error::Invalid { .. })), "{checked:?}");
+        }
+    }
+}
+
+#[test]
+fn the_shortcuts_of_a_search_that_need_not_count_change_no_hit() {
+    let mut lane = Lane::default();
+    for first in (0..9000).step_by(3000) {
+        let text = |id: usize| {
+            [2, 3, 5, 7, 101]
+                .map(|it| format!("w{it} ").repeat(usize::from(id % it == 0) * (1 + id % 3)))
+                .concat()
+        };
+        lane.write(
+            (first..first + 3000).map(|id| (id, json!({ "text": text(id), "n": id % 4000 }))),
+        );
+    }
+    let words = json!({ "match": { "text": "w2 w7 w101" } });
+    for body in [
+        json!({}),
+        json!({ "query": words }),
+        json!({ "query": { "bool": { "must": { "match": { "text": "w3" } }, "should": words } } }),
+        json!({ "query": { "multi_match": { "query": "w5 w101", "tie_breaker": 0.5 } } }),
+        json!({ "query": words, "sort": [{ "n": "desc" }] }),
+        json!({ "query": words, "sort": "_doc" }),
+    ] {
+        let (all, _) = lane.page(&body, 9000, u64::MAX, None);
+        assert_eq!(lane.page(&body, 40, 0, None).0, all[..40], "{body}");
+        assert_eq!(
+            lane.page(&body, 40, 0, Some(all[2499].clone())).0,
+            all[2500..2540.min(all.len())],
+            "{body}"
+        );
+    }
+}
+
+#[test]
+fn a_segment_is_dropped_only_if_the_mapping_would_now_index_its_documents_otherwise() {
+    let with = |name: &str, field: Value| {
+        let mut declared =
+            json!({ "properties": { "title": { "type": "text" }, "rest": { "dynamic": false } } });
+        crate::extend_mapping(
+            declared.as_object_mut().unwrap(),
+            json!({ "properties": { name: field } }).as_object().unwrap(),
+            None,
+        )
+        .unwrap();
+        Lane { declared, ..Lane::default() }
+    };
+    let keyword = json!({ "type": "keyword" });
+    let mut lane = with("unused", keyword.clone());
+    lane.write([(1, json!({ "title": "A", "rest": { "later": "b" } }))]);
+    assert!(lane.view.fits(&with("other", keyword.clone()).mapping()));
+    assert!(!lane.view.fits(&with("rest.later", keyword.clone()).mapping()));
+    assert!(
+        !lane.view.fits(
+            &with("title", json!({ "type": "text", "fields": { "raw": keyword } })).mapping()
+        )
+    );
+    assert!(
+        !lane
+            .view
+            .fits(&with("title", json!({ "type": "text", "analyzer": "whitespace" })).mapping())
+    );
+}

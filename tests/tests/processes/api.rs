@@ -167,3 +167,8 @@ async fn a_bulk_of_many_parts_keeps_the_order_of_one_document() {
         (&false.into(), &2500.into())
     );
 }
+
+#[tokio::test]
+async fn search() {
+    replay(include_str!("transcripts/search.txt")).await;
+}

@@ -10,6 +10,8 @@ mod limits;
 mod lock_command;
 mod locks;
 mod membership;
+mod search;
+mod transfer;
 
 use std::process::Stdio;
 

@@ -119,7 +119,9 @@ impl Aggregation {
         let (method, unmapped) = match metrics.iter().find(|(known, _)| *known == method) {
             Some((_, metric)) if inner.is_empty() => (Method::Metric(*metric), Kind::DOUBLE),
             Some(_) => {
-                return Err(Error::parsing(format!("the metric [{name}] cannot hold aggregations")));
+                return Err(Error::parsing(format!(
+                    "the metric [{name}] cannot hold aggregations"
+                )));
             }
             None if method == "terms" => {
                 (Method::Terms(Terms::read(&mut options, inner, is_outermost)?), Kind::KEYWORD)

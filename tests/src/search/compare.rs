@@ -1,0 +1,96 @@
+//! Holds Pawl's answers against OpenSearch's.
+
+use std::path::Path;
+
+use anyhow::{Result, ensure};
+use rand::SeedableRng;
+use serde_json::Value;
+
+use super::{INDEX, JSON, connect, fill, queries};
+use crate::Rng;
+use crate::process::Cluster;
+
+/// Scores are floats, and sums are made in another order. Whole numbers must be equal.
+const TOLERANCE: f64 = 1e-6;
+
+/// Fails unless every search has the same hits, order, scores, counts and buckets in both.
+pub async fn compare(
+    program: &Path,
+    opensearch: &str,
+    documents: u64,
+    searches: usize,
+    seed: u64,
+) -> Result<()> {
+    let cluster = Cluster::start(program, 3, &[]).await;
+    let mut theirs = connect(opensearch);
+    fill(&mut theirs, documents, |_| 1).await?;
+    fill(&mut cluster.client(0), documents, |_| 1).await?;
+    let (mut rng, mut different, mut with_hits) = (Rng::seed_from_u64(seed), 0, 0);
+    for number in 0..searches {
+        let request = format!(
+            "POST /{INDEX}/_search?filter_path=hits,aggregations {}",
+            queries::search(&mut rng, number)
+        );
+        let ours = cluster.client(number % 3).ask(&request).await;
+        let theirs = theirs.send(&request, JSON).await.map_err(|it| anyhow::anyhow!("{it:?}"))?;
+        with_hits += usize::from(ours.json["hits"]["hits"][0].is_object());
+        let difference = match (ours.status, theirs.status) {
+            (200, 200) => difference(&ours.json, &theirs.json),
+            _ => {
+                Some(format!(": Pawl has {:.300}, and OpenSearch {:.300}", ours.text, theirs.text))
+            }
+        };
+        if let Some(difference) = difference {
+            println!("{request}\n  differs at {difference}");
+            different += 1;
+        }
+    }
+    println!("{} of {searches} searches agree; {with_hits} have hits", searches - different);
+    ensure!(different == 0, "{different} differ");
+    Ok(())
+}
+
+/// The path to the first difference, and the values there.
+fn difference(ours: &Value, theirs: &Value) -> Option<String> {
+    let at =
+        |step: String, ours, theirs| difference(ours, theirs).map(|rest| format!("/{step}{rest}"));
+    match (ours, theirs) {
+        (Value::Object(one), Value::Object(other)) => {
+            one.keys().chain(other.keys()).find_map(|key| at(key.clone(), &ours[key], &theirs[key]))
+        }
+        (Value::Array(one), Value::Array(other)) => (0..one.len().max(other.len()))
+            .find_map(|it| at(it.to_string(), &ours[it], &theirs[it])),
+        (Value::Number(one), Value::Number(other)) if one.is_f64() && other.is_f64() => {
+            let (one, other) = (one.as_f64()?, other.as_f64()?);
+            ((one - other).abs() > TOLERANCE * one.abs())
+                .then(|| format!(": Pawl has {one}, and OpenSearch {other}"))
+        }
+        _ => (ours != theirs).then(|| {
+            format!(
+                ": Pawl has {:.200}, and OpenSearch {:.200}",
+                ours.to_string(),
+                theirs.to_string()
+            )
+        }),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn only_the_last_digits_of_a_real_may_differ() {
+        assert_eq!(difference(&json!({ "a": [1, 0.1] }), &json!({ "a": [1, 0.100_000_01] })), None);
+        for other in [
+            json!({ "a": [1, 0.101] }),
+            json!({ "a": [1] }),
+            json!({ "a": [2, 0.1] }),
+            json!({ "a": [1, 0.1], "b": 0 }),
+        ] {
+            assert!(difference(&json!({ "a": [1, 0.1] }), &other).is_some(), "{other}");
+        }
+    }
+}

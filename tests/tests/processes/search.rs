@@ -1,0 +1,262 @@
+//! Search on real nodes: through failures, with its files lost, and as a queue of tasks.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use pawl_tests::http::Nodes;
+use pawl_tests::process::{Cluster, PATIENCE};
+use pawl_tests::workload::search::agrees_with_get;
+use serde_json::{Value, json};
+
+use crate::{PAWL, fill};
+
+async fn assert_agrees(cluster: &Cluster, known: usize, live: usize) {
+    let (mut nodes, ids) =
+        (cluster.clients(PATIENCE), (0..known).map(|id| id.to_string()).collect());
+    assert_eq!(
+        tokio::time::timeout(PATIENCE, agrees_with_get(&mut nodes, "kept", ids)).await,
+        Ok(Ok(live))
+    );
+}
+
+async fn count(nodes: &mut Nodes, index: &str, query: Value) -> Value {
+    let request = format!("POST /{index}/_count {}", json!({ "query": query }));
+    nodes.insist(&request, |it| it.status == 200).await.json["count"].take()
+}
+
+#[tokio::test]
+async fn search_agrees_with_get_after_its_files_are_deleted_damaged_or_out_of_date() {
+    let mut cluster = Cluster::start(PAWL, 3, &[]).await;
+    cluster
+        .client(0)
+        .ask(r#"PUT /kept {"settings":{"number_of_shards":3,"gc_deletes":"1ms"}}"#)
+        .await;
+    fill(&cluster, 6000).await;
+    assert_agrees(&cluster, 6000, 6000).await;
+    let files = |node| {
+        std::fs::read_dir(cluster.data(node).join("search")).unwrap().map(|it| it.unwrap().path())
+    };
+    let old: Vec<_> =
+        (0..3).flat_map(files).map(|path| (std::fs::read(&path).unwrap(), path)).collect();
+    assert!(old.len() >= 3);
+    let mut http = cluster.client(1);
+    let deleted =
+        http.ask(r#"POST /kept/_delete_by_query {"query":{"range":{"id":{"lt":500}}}}"#).await;
+    let updated = http
+        .ask(r#"POST /kept/_update_by_query?q=id:>=5800 {"script":"ctx._source.late = true"}"#)
+        .await;
+    assert_eq!((&deleted.json["deleted"], &updated.json["updated"]), (&json!(500), &json!(200)));
+    (0..3).for_each(|node| cluster.kill(node));
+    (0..3).for_each(|node| std::fs::remove_dir_all(cluster.data(node).join("search")).unwrap());
+    // The first node's stay deleted. The second gets its old ones, and the third damaged ones.
+    for (mut bytes, path) in old.into_iter().filter(|(_, path)| !path.starts_with(cluster.data(0)))
+    {
+        let middle = bytes.len() / 2;
+        bytes[middle] ^= u8::from(path.starts_with(cluster.data(2)));
+        std::fs::create_dir_all(path.parent().unwrap()).unwrap();
+        std::fs::write(path, bytes).unwrap();
+    }
+    (0..3).for_each(|node| cluster.start_node(node));
+    cluster.wait_until_green().await;
+    assert_agrees(&cluster, 6000, 5500).await;
+    // Each node's index is asked while another node is down.
+    for node in 0..3 {
+        cluster.kill(node);
+        assert_agrees(&cluster, 6000, 5500).await;
+        cluster.start_node(node);
+        cluster.wait_until_green().await;
+    }
+    assert!(cluster.log(2).contains("a search file is damaged"));
+}
+
+#[tokio::test]
+async fn a_refresh_holds_through_a_failover_and_a_search_never_lacks_a_shard() {
+    let mut cluster = Cluster::start(PAWL, 3, &[]).await;
+    let mut nodes = cluster.clients(PATIENCE);
+    nodes.0[0].ask(r#"PUT /slow {"settings":{"refresh_interval":"-1"}}"#).await;
+    nodes.0[0].ask(r#"PUT /lone {"settings":{"number_of_shards":3,"number_of_replicas":0}}"#).await;
+    nodes.0[1].ask("PUT /slow/_doc/1 {}").await;
+    assert_eq!(count(&mut nodes, "slow", json!({ "match_all": {} })).await, 0);
+    nodes.0[2].ask("PUT /slow/_doc/2?refresh=wait_for {}").await;
+    let primary = cluster.primary("slow").await;
+    let id = nodes.0[0].ask("POST /lone/_search?scroll=1m").await.json["_scroll_id"].take();
+    cluster.kill(primary);
+    assert_eq!(count(&mut nodes, "slow", json!({ "match_all": {} })).await, 2);
+    let mut survivor = cluster.client((primary + 1) % 3);
+    let partial = survivor.ask("GET /lone/_search?timeout=1s").await;
+    assert_eq!((partial.status, &partial.json["hits"]), (503, &Value::Null));
+    let scrolled =
+        survivor.ask(&format!("POST /_search/scroll {}", json!({ "scroll_id": id }))).await;
+    assert_eq!(
+        (scrolled.status, &scrolled.json["error"]["type"]),
+        (404, &json!("search_context_missing_exception"))
+    );
+}
+
+#[tokio::test]
+async fn six_workers_claim_each_task_once_while_a_node_is_killed() {
+    const TASKS: usize = 600;
+    let mut cluster = Cluster::start(PAWL, 3, &[]).await;
+    let mut nodes = cluster.clients(PATIENCE);
+    nodes.0[0].ask(r#"PUT /tasks {"settings":{"number_of_shards":3}}"#).await;
+    let task =
+        |id| format!("{{\"index\":{{\"_id\":{id}}}}}\n{{\"state\":\"open\",\"claims\":[]}}\n");
+    nodes.0[0]
+        .ask(&format!("POST /tasks/_bulk {}", (0..TASKS).map(task).collect::<String>()))
+        .await;
+    let open = json!({ "term": { "state": "open" } });
+    let work = |worker: usize| {
+        let (mut nodes, open) = (cluster.clients(PATIENCE), open.clone());
+        nodes.0.rotate_left(worker % 3);
+        tokio::spawn(async move {
+            let mut told = Vec::new();
+            for attempt in 0.. {
+                let claim = format!("{worker}-{attempt}");
+                let source = "ctx._source.state = 'taken'; ctx._source.claims.add(params.claim)";
+                let body = json!({ "query": open, "script": { "source": source, "params": { "claim": claim } } });
+                let request =
+                    format!("POST /tasks/_update_by_query?conflicts=retry&max_docs=10 {body}");
+                // With its own node dead, a worker cannot know what it has claimed.
+                let Ok(answer) = nodes.0[0].send(&request, &[]).await else {
+                    nodes.0.rotate_left(1);
+                    continue;
+                };
+                assert_eq!(answer.status, 200, "{}", answer.text);
+                told.push((claim, answer.json["updated"].as_u64().unwrap()));
+                if answer.json["updated"] != 10 {
+                    assert_eq!(
+                        count(&mut nodes, "tasks", open).await,
+                        0,
+                        "tasks remain after {}",
+                        answer.text
+                    );
+                    break;
+                }
+            }
+            told
+        })
+    };
+    let workers: Vec<_> = (0..6).map(work).collect();
+    let primary = cluster.primary("tasks").await;
+    while count(&mut nodes, "tasks", open.clone()).await.as_u64() > Some(500) {
+        tokio::time::sleep(Duration::from_millis(5)).await;
+    }
+    cluster.kill(primary);
+    assert_ne!(
+        count(&mut nodes, "tasks", open).await,
+        0,
+        "the node was killed while there was work"
+    );
+    let told = futures::future::try_join_all(workers).await.unwrap().concat();
+    let request = format!("POST /tasks/_mget {}", json!({ "ids": (0..TASKS).collect::<Vec<_>>() }));
+    let tasks = nodes.insist(&request, |it| it.status == 200).await.json["docs"].take();
+    let claims: Vec<&Value> =
+        tasks.as_array().unwrap().iter().map(|it| &it["_source"]["claims"]).collect();
+    assert!(claims.iter().all(|claims| claims.as_array().unwrap().len() == 1), "{claims:?}");
+    for (claim, updated) in told {
+        assert_eq!(claims.iter().filter(|claims| claims[0] == claim).count() as u64, updated);
+    }
+}
+
+#[tokio::test]
+async fn an_update_by_query_goes_on_when_its_views_are_lost() {
+    let mut cluster = Cluster::start(PAWL, 3, &[]).await;
+    let mut nodes = cluster.clients(PATIENCE);
+    nodes.0[0].ask(r#"PUT /kept {"settings":{"number_of_shards":3}}"#).await;
+    fill(&cluster, 600).await;
+    let mut http = cluster.client(0);
+    let request = r#"POST /kept/_update_by_query?scroll_size=20&requests_per_second=300&sort=id {"script":"ctx._source.id += 1000"}"#;
+    let update = tokio::spawn(async move { http.ask(request).await });
+    let moved = |least: u64| json!({ "range": { "id": { "gte": least } } });
+    while count(&mut nodes, "kept", moved(1000)).await == 0 {}
+    cluster.kill(1);
+    let answer = update.await.unwrap();
+    assert_eq!((answer.status, &answer.json["updated"]), (200, &json!(600)), "{}", answer.text);
+    assert_eq!(
+        [
+            count(&mut nodes, "kept", moved(1000)).await,
+            count(&mut nodes, "kept", moved(2000)).await
+        ],
+        [600, 0]
+    );
+}
+
+#[tokio::test]
+async fn a_scroll_and_a_point_in_time_keep_their_view_on_any_node_until_they_expire() {
+    let cluster = Cluster::start(PAWL, 3, &[]).await;
+    let mut nodes = cluster.clients(PATIENCE).0;
+    nodes[0].ask(r#"PUT /kept {"settings":{"number_of_shards":3}}"#).await;
+    fill(&cluster, 250).await;
+    let pit = json!({ "id": nodes[0].ask("POST /kept/_pit?keep_alive=1m").await.json["id"] });
+    let mut page = nodes[0].ask("POST /kept/_search?scroll=1m&size=100&sort=_doc").await.json;
+    nodes[1].ask(r#"POST /kept/_delete_by_query {"query":{"match_all":{}}}"#).await;
+    let ids = |page: &Value| {
+        page["hits"]["hits"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .map(|it| it["_source"]["id"].as_u64().unwrap())
+            .collect::<Vec<_>>()
+    };
+    let (mut scrolled, mut paged, mut after) = (Vec::new(), Vec::new(), Value::Null);
+    for node in &mut nodes {
+        scrolled.extend(ids(&page));
+        page = node
+            .ask(&format!("POST /_search/scroll {}", json!({ "scroll_id": page["_scroll_id"] })))
+            .await
+            .json;
+        // All hits have the same value, so only the position that is added tells them apart.
+        let body = json!({ "pit": pit, "size": 100, "sort": "pad.keyword", "search_after": after });
+        let answer = node.ask(&format!("POST /_search {body}")).await.json;
+        paged.extend(ids(&answer));
+        after = answer["hits"]["hits"][99]["sort"].clone();
+    }
+    for found in [scrolled, paged] {
+        assert_eq!((found.len(), found.into_iter().collect::<BTreeSet<_>>().len()), (250, 250));
+    }
+    assert_eq!(nodes[2].ask(&format!("DELETE /_pit {pit}")).await.json["num_freed"], 3);
+    let brief = nodes[0].ask("POST /kept/_pit?keep_alive=100ms").await.json;
+    crate::until(
+        &cluster,
+        &format!("POST /_search {}", json!({ "pit": { "id": brief["id"] } })),
+        |it| it.status == 404,
+    )
+    .await;
+}
+
+#[tokio::test]
+async fn scrolls_past_the_limit_are_refused_until_one_is_cleared() {
+    let cluster = Cluster::start(PAWL, 1, &[]).await;
+    let mut http = cluster.client(0);
+    http.ask(r#"PUT /wide {"settings":{"number_of_shards":50}}"#).await;
+    let mut last = Value::Null;
+    for _ in 0..pawl_cluster::limits::CONTEXTS / 50 {
+        last = http.ask("POST /wide/_pit?keep_alive=1h").await.json["id"].take();
+    }
+    let refused = http.ask("POST /wide/_search?scroll=1m").await;
+    assert!(refused.status == 429 && refused.text.contains("limit of 2000"), "{}", refused.text);
+    assert_eq!(http.ask("POST /wide/_search").await.status, 200);
+    http.ask(&format!("DELETE /_pit {}", json!({ "id": last }))).await;
+    assert_eq!(http.ask("POST /wide/_search?scroll=1m").await.status, 200);
+}
+
+#[tokio::test]
+async fn a_query_with_too_many_clauses_or_buckets_is_refused() {
+    let cluster = Cluster::start(PAWL, 1, &[]).await;
+    let mut http = cluster.client(0);
+    http.ask(&format!(
+        "PUT /many/_doc/1 {}",
+        json!({ "text": "a", "n": (0..66_000).collect::<Vec<_>>() })
+    ))
+    .await;
+    let words = |count| json!({ "query": { "match": { "text": "a ".repeat(count) } } });
+    let buckets =
+        |size| json!({ "size": 0, "aggs": { "n": { "terms": { "field": "n", "size": size } } } });
+    for (within, past, limit) in
+        [(words(1024), words(1025), "1024"), (buckets(65_535), buckets(65_536), "65535")]
+    {
+        assert_eq!(http.ask(&format!("POST /many/_search {within}")).await.status, 200);
+        let refused = http.ask(&format!("POST /many/_search {past}")).await;
+        assert!(refused.status == 400 && refused.text.contains(limit), "{:.300}", refused.text);
+    }
+}
