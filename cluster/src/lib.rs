@@ -27,7 +27,7 @@ pub mod timing;
 mod transport;
 
 pub use client::{
-    ActiveCopies, Claim, Client, Found, Manner, Mode, Options, Place, Request, Response,
+    ActiveCopies, Claim, Client, Found, Manner, Meant, Mode, Options, Place, Request, Response,
     SearchError, Wish,
 };
 pub use config::{Config, Seeds};

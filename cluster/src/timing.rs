@@ -106,6 +106,10 @@ pub const STANDBY_REST: u32 = 19;
 pub const INDEX_RETRY: Duration = Duration::from_secs(2);
 /// The longest that a scroll or a point in time is kept without being used.
 pub const KEEP_ALIVE_MAX: Duration = Duration::from_hours(24);
+/// The least that one is kept at first, since its first page has yet to be fetched from it.
+pub const KEEP_ALIVE_MIN: Duration = Duration::from_secs(1);
+/// The longest that a view waits for the fetch of an ordinary search.
+pub const BRIEF_CONTEXT: Duration = Duration::from_secs(60);
 /// Between looks for those that have expired.
 pub const CONTEXT_SWEEP: Duration = Duration::from_secs(1);
 

@@ -37,7 +37,8 @@ impl Error {
         Self::invalid("parsing_exception", reason)
     }
 
-    pub(crate) fn illegal(reason: impl Display) -> Self {
+    /// An `illegal_argument_exception`.
+    pub fn illegal(reason: impl Display) -> Self {
         Self::invalid("illegal_argument_exception", reason)
     }
 

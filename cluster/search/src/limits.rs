@@ -33,6 +33,8 @@ pub const DATE_BYTES: usize = 512;
 pub const CLAUSES: usize = 1024;
 /// Parentheses inside one another, in the text of a query.
 pub const QUERY_DEPTH: usize = 20;
+/// Changes between `+` and `|` in a `simple_query_string`, each of which nests what is before it.
+pub const OPERATOR_CHANGES: usize = 100;
 /// A wildcard pattern, or a prefix.
 pub const PATTERN_BYTES: usize = 1000;
 /// The keys of a sort.
@@ -43,6 +45,9 @@ pub const AGGREGATIONS: usize = 100;
 pub const BUCKETS: usize = 65_535;
 /// The buckets that one lane counts, before it picks the best.
 pub const COUNTED_BUCKETS: usize = 500_000;
+
+/// The sort values of one lane's hits, and the keys of the buckets of one aggregation in a segment.
+pub const VALUE_BYTES: usize = 64 << 20;
 
 /// Segments are not merged beyond this size, since a merge holds its result in memory.
 pub const SEGMENT_BYTES: usize = 64 << 20;

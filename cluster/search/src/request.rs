@@ -88,7 +88,7 @@ impl Request {
             post_filter,
             after: question.after.clone().or(after.transpose()?),
             keys,
-            tally: Tally::new(&request.aggregations, mapping, index)?,
+            tally: Tally::new(&request.aggregations, mapping, index, is_cancelled)?,
             with_scores: request.sort.needs_scores() || request.tracks_scores,
             rank: query.rank,
             size: question.size as usize,

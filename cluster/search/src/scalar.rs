@@ -6,6 +6,9 @@ use bytes::Bytes;
 use pawl_proto::Scalar;
 use pawl_proto::scalar::Value;
 
+use crate::limits::VALUE_BYTES;
+use crate::{Error, Result};
+
 pub(crate) const MISSING: Scalar = Scalar { value: None };
 
 pub(crate) fn whole(number: i128) -> Scalar {
@@ -19,6 +22,16 @@ pub(crate) fn real(number: f64) -> Scalar {
 
 pub(crate) fn bytes(bytes: &[u8]) -> Scalar {
     Scalar { value: Some(Value::Bytes(Bytes::copy_from_slice(bytes))) }
+}
+
+/// Refuses to hold more than the limit of these values.
+pub(crate) fn check_bytes(bytes: usize, what: &str) -> Result<()> {
+    if bytes > VALUE_BYTES {
+        return Err(Error::illegal(format!(
+            "the {what} of a shard have more than the limit of {VALUE_BYTES} bytes"
+        )));
+    }
+    Ok(())
 }
 
 pub(crate) fn as_whole(scalar: &Scalar) -> Option<i128> {

@@ -237,3 +237,43 @@ fn a_segment_is_dropped_only_if_the_mapping_would_now_index_its_documents_otherw
             .fits(&with("title", json!({ "type": "text", "analyzer": "whitespace" })).mapping())
     );
 }
+
+#[test]
+fn a_search_that_would_take_too_much_is_refused_before_it_does() {
+    let mut lane = Lane::default();
+    lane.write(
+        (0..100).map(|id| {
+            (id, json!({ "v": (0..if id == 0 { 30_000 } else { 1 }).collect::<Vec<_>>() }))
+        }),
+    );
+    let simple = |text: String| json!({ "query": { "simple_query_string": { "query": text, "fields": ["none*"] } } });
+    let terms = json!({ "field": "v" });
+    let huge = json!({ "unmapped_type": "keyword", "missing": "x".repeat(1 << 20) });
+    for (body, limit) in [
+        (simple("a+a|".repeat(100_000)), "100 times"),
+        (simple("a ".repeat(100_000)), "1024 clauses"),
+        (simple("(".repeat(1 << 20)), "20 deep"),
+        (
+            json!({ "aggs": { "a": { "terms": terms, "aggs": { "b": { "terms": terms } } } } }),
+            "500000",
+        ),
+        (json!({ "sort": { "none": huge } }), "sort values"),
+    ] {
+        let question = Question { body: body.to_string().into(), size: 100, ..Question::default() };
+        let query = Query { question, ..Query::default() };
+        let run = Request::run(&query, "i", &lane.mapping(), &lane.view, &AtomicBool::new(false));
+        assert!(run.is_err_and(|error| error.to_string().contains(limit)), "{limit}");
+    }
+}
+
+#[test]
+fn a_field_that_can_have_no_place_in_the_mapping_is_left_out() {
+    for (declared, name, inferred) in
+        [(json!({ "type": "keyword" }), "a".into(), 1), (json!({}), "é.".repeat(1 << 20) + "a", 0)]
+    {
+        let mut lane = Lane { declared, ..Lane::default() };
+        lane.write([(1, json!({ name: 1 }))]);
+        let ignored = json!({ "query": { "exists": { "field": "_ignored" } } });
+        assert_eq!((lane.all(&ignored).len(), lane.inferred.len()), (1, inferred));
+    }
+}

@@ -10,7 +10,7 @@ use futures::future::join_all;
 use pawl_proto::operation::{Action, Condition};
 use pawl_proto::outcome::Kind;
 use pawl_proto::refusal::Reason;
-use pawl_proto::{Index, Lane, Operation, Outcome, Refusal};
+use pawl_proto::{Index, IndexId, Lane, Operation, Outcome, Refusal};
 use prost::Message;
 
 use super::{Claim, Client, Deadline};
@@ -24,10 +24,21 @@ use crate::timing::Ticks;
 pub struct Request {
     /// A valid name of an index or an alias.
     pub index: Arc<str>,
-    /// Whether that must be an alias.
-    pub requires_alias: bool,
+    /// What that must stand for.
+    pub meant: Meant,
     /// What to do.
     pub operation: Operation,
+}
+
+/// What the name in a [`Request`] must stand for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Meant {
+    /// Whatever has the name. A write makes an index if nothing does.
+    Any,
+    /// An alias.
+    Alias,
+    /// This index, and no later one of its name.
+    Index(IndexId),
 }
 
 /// How to run operations.
@@ -117,7 +128,8 @@ impl Client {
         let (catalog, unmade) = self.resolve(&requests, options.timeout).await;
         let mut left = Vec::new();
         let mut shares: BTreeMap<Lane, (&Index, Vec<Placed<Operation>>)> = BTreeMap::new();
-        let mut aliases: BTreeMap<usize, (Arc<str>, bool)> = BTreeMap::new();
+        // How those requests named their index that did not simply give its own name.
+        let mut given: BTreeMap<usize, (Arc<str>, Meant)> = BTreeMap::new();
         for (place, mut request) in requests {
             let index = match (target(&catalog, &mut request), unmade.get(&request.index)) {
                 (Ok(Some(index)), _) => index,
@@ -135,11 +147,11 @@ impl Client {
                     continue;
                 }
             };
-            let Request { index: name, requires_alias, operation } = request;
-            responses[place].aliased = (*name != index.name).then(|| {
-                aliases.insert(place, (name, requires_alias));
-                index.name.as_str().into()
-            });
+            let Request { index: name, meant, operation } = request;
+            responses[place].aliased = (*name != index.name).then(|| index.name.as_str().into());
+            if responses[place].aliased.is_some() || meant != Meant::Any {
+                given.insert(place, (name, meant));
+            }
             let routing = operation.routing.as_ref().unwrap_or(&operation.id);
             let lane = catalog.lane(index, &operation.doc_type, routing);
             responses[place].lane = Some(lane);
@@ -152,9 +164,9 @@ impl Client {
         for (index, Ran { endings, homeless }) in join_all(runs).await {
             endings.into_iter().for_each(|(place, ending)| responses[place].result = ending);
             for (place, operation) in homeless {
-                let own = || (index.name.as_str().into(), false);
-                let (index, requires_alias) = aliases.remove(&place).unwrap_or_else(own);
-                left.push((place, Request { index, requires_alias, operation }));
+                let own = || (index.name.as_str().into(), Meant::Any);
+                let (index, meant) = given.remove(&place).unwrap_or_else(own);
+                left.push((place, Request { index, meant, operation }));
             }
         }
         left
@@ -207,10 +219,15 @@ impl Client {
     ) -> (Arc<Catalog>, BTreeMap<Arc<str>, Ending>) {
         let (catalog, deadline) = (self.catalog(), Deadline::after(timeout));
         let mut missing: BTreeMap<&Arc<str>, bool> = BTreeMap::new();
-        for (_, Request { index, requires_alias, operation }) in requests {
-            if (*requires_alias || catalog.index_named(index).is_none()) && !catalog.is_alias(index)
-            {
-                *missing.entry(index).or_default() |= makes_index(operation) && !requires_alias;
+        for (_, Request { index, meant, operation }) in requests {
+            let is_missing = match meant {
+                Meant::Any => catalog.index_named(index).is_none() && !catalog.is_alias(index),
+                Meant::Alias => !catalog.is_alias(index),
+                Meant::Index(_) => false,
+            };
+            if is_missing {
+                *missing.entry(index).or_default() |=
+                    makes_index(operation) && *meant == Meant::Any;
             }
         }
         if missing.is_empty() {
@@ -254,8 +271,12 @@ impl Client {
 /// The index that a request is for, if there is one. An alias may give the request its routing.
 fn target<'a>(catalog: &'a Catalog, request: &mut Request) -> Result<Option<&'a Index>, Ending> {
     let (name, operation) = (&*request.index, &mut request.operation);
+    if let Meant::Index(id) = request.meant {
+        let index = catalog.index_named(name).filter(|index| index.id == id);
+        return index.map(Some).ok_or(Err(Failure::NoIndex));
+    }
     if !catalog.is_alias(name) {
-        return if request.requires_alias {
+        return if request.meant == Meant::Alias {
             Err(Err(Failure::NoAlias))
         } else {
             Ok(catalog.index_named(name))

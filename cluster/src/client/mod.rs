@@ -16,7 +16,7 @@ use tokio::sync::watch;
 use tokio::time::Instant;
 
 pub use claim::Claim;
-pub use documents::{ActiveCopies, Options, Request, Response};
+pub use documents::{ActiveCopies, Meant, Options, Request, Response};
 pub use locks::{Mode, Wish};
 pub use search::{Found, Manner, Place, SearchError};
 

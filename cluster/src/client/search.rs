@@ -122,7 +122,12 @@ impl Client {
             match run.search(places, &question, sort, from).await {
                 // A node has failed between the two steps.
                 Err(error)
-                    if error.is_view_lost() && places.iter().all(|place| place.kept.is_none()) => {}
+                    if error.is_view_lost() && places.iter().all(|place| place.kept.is_none()) =>
+                {
+                    if run.deadline.left().is_zero() {
+                        return Err(SearchError::Failed(Failure::SearchTimedOut));
+                    }
+                }
                 result => return result,
             }
         }

@@ -12,14 +12,14 @@ use super::Shared;
 use super::backlog::Published;
 use crate::counters::Counter;
 use crate::limits::{CONTEXT_BYTES, CONTEXTS};
-use crate::timing::{CONTEXT_SWEEP, KEEP_ALIVE_MAX};
+use crate::timing::{BRIEF_CONTEXT, CONTEXT_SWEEP, KEEP_ALIVE_MAX, KEEP_ALIVE_MIN};
 
 #[derive(Debug)]
 pub(super) struct Context {
     lane: Lane,
     pub published: Arc<Published>,
     pub scroll: Option<Scroll>,
-    /// Only for one search, which the limit on searches bounds.
+    /// Only for one search, which starts again if it is gone.
     is_brief: bool,
     until: Instant,
 }
@@ -38,7 +38,15 @@ impl Contexts {
         is_brief: bool,
     ) -> bool {
         let mut all = self.all();
-        let has_room = is_brief || all.values().filter(|it| !it.is_brief).count() < CONTEXTS;
+        let alike = || all.iter().filter(|(_, it)| it.is_brief == is_brief);
+        let mut has_room = alike().count() < CONTEXTS;
+        // Those of clients that have hung up are the ones that pile up.
+        if is_brief && !has_room {
+            let oldest = alike().min_by_key(|(_, it)| it.until).map(|(id, _)| *id);
+            has_room = oldest.and_then(|id| all.remove(&id)).is_some();
+        }
+        let most = if is_brief { BRIEF_CONTEXT } else { KEEP_ALIVE_MAX };
+        let keep = keep.clamp(KEEP_ALIVE_MIN, most);
         if has_room {
             all.insert(
                 id,
@@ -61,14 +69,16 @@ impl Contexts {
         Some((context.published.clone(), context.scroll.clone()))
     }
 
-    /// Returns whether there was room.
+    /// Returns whether there was room. One that was sent twice and comes late changes nothing.
     pub fn set_scroll(&self, id: ContextId, scroll: Scroll) -> bool {
         let mut all = self.all();
         let others =
             all.iter().filter(|(other, _)| **other != id).filter_map(|(_, it)| it.scroll.as_ref());
         let has_room = others.chain([&scroll]).map(prost::Message::encoded_len).sum::<usize>()
             <= CONTEXT_BYTES;
-        if let Some(context) = all.get_mut(&id).filter(|_| has_room) {
+        if let Some(context) = all.get_mut(&id).filter(|_| has_room)
+            && context.scroll.as_ref().is_none_or(|known| known.pages < scroll.pages)
+        {
             context.scroll = Some(scroll);
         }
         has_room

@@ -8,12 +8,13 @@ use pawl_proto::search::Step;
 use pawl_proto::search_fault::Cause;
 use pawl_proto::{Answer, ContextId, Lane, NodeId, Query, Search, SearchFault, Searched, outcome};
 use pawl_search::Request;
+use prost::Message;
 use tokio::time::timeout;
 
 use super::backlog::{Backlog, Published};
 use super::{Ask, Shared};
 use crate::counters::Counter;
-use crate::limits::{CONTEXT_BYTES, CONTEXTS, PART_BYTES};
+use crate::limits::{ANSWER_BYTES, CONTEXT_BYTES, CONTEXTS, PART_BYTES};
 
 /// Stops a query when nobody waits for it any more.
 #[derive(Default)]
@@ -122,6 +123,11 @@ async fn query(
     let run = move || {
         let (Published { view, mapping, .. }, question) = (&*published, &query.question);
         let mut searched = Request::run(&query, &index, mapping, view, &is_cancelled)?;
+        if searched.encoded_len() > ANSWER_BYTES {
+            return Err(pawl_search::Error::illegal(format!(
+                "the hits and buckets of a shard have more than the limit of {ANSWER_BYTES} bytes"
+            )));
+        }
         let positions =
             searched.hits.iter().map(|hit| hit.position).filter(|_| question.inline_bytes > 0);
         let inline =

@@ -139,9 +139,10 @@ fn add_changes(
 ) -> Result<()> {
     let selection =
         Selection { takes_aliases: false, allows_none: verb == "remove", ..Selection::default() };
-    let indices =
-        selection.indices(catalog, &names(&mut options, ["index", "indices"])?.join(","))?;
+    let named = names(&mut options, ["index", "indices"])?.join(",");
+    let indices = selection.indices(catalog, &named)?;
     let names = if verb == "remove_index" {
+        super::selection::refuse_all(&named)?;
         Vec::new()
     } else {
         names(&mut options, ["alias", "aliases"])?

@@ -76,9 +76,7 @@ pub(super) async fn create(api: &Api, mut request: Request<'_>, name: &str) -> R
 pub(super) async fn delete(api: &Api, mut request: Request<'_>, names: &str) -> Result<Reply> {
     let (timeout, selection) = common_params(&mut request)?;
     request.finish_without_body()?;
-    if selection::split(names).any(|name| name == "_all" || name.trim_matches('*').is_empty()) {
-        return Err(ApiError::illegal("Wildcard expressions or all indices are not allowed"));
-    }
+    selection::refuse_all(names)?;
     let selection = Selection { takes_aliases: false, ..selection };
     change_each(api, names, selection, timeout, |index, _| Change::DeleteIndex(index.id)).await
 }

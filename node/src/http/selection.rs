@@ -143,3 +143,12 @@ pub(super) async fn fresh_catalog(
 pub(super) fn split(names: &str) -> impl Iterator<Item = &str> {
     names.split(',').map(str::trim).filter(|name| !name.is_empty())
 }
+
+/// No request deletes every index, unless it names them.
+pub(super) fn refuse_all(names: &str) -> Result<()> {
+    let is_all = |name: &str| name == "_all" || name.trim_matches('*').is_empty();
+    if split(names).next().is_none() || split(names).any(is_all) {
+        return Err(ApiError::illegal("Wildcard expressions or all indices are not allowed"));
+    }
+    Ok(())
+}

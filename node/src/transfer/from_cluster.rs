@@ -59,7 +59,7 @@ pub(super) fn import(args: &ImportArgs, target: &Remote) -> Result<()> {
     }
     ensure!(
         faulty.is_empty(),
-        "these indices differ from their sources, and have no aliases yet: {}",
+        "these indices differ from their sources, and have no aliases yet: {}. If documents were deleted from a source meanwhile, delete its copy here and import it again",
         faulty.join(", ")
     );
     Progress::close(&complete, target)

@@ -25,7 +25,7 @@ impl Batch {
             "_id": id,
             "routing": routing,
             "version": version.unwrap_or(1),
-            "version_type": "external",
+            "version_type": "external_gte",
         }});
         self.0.push(format!("{action}\n{}\n", one_line(source.get())));
     }
@@ -38,8 +38,7 @@ impl Batch {
         self.0.len() >= 1000 || self.0.iter().map(String::len).sum::<usize>() >= BULK_BYTES
     }
 
-    /// Adds to `refused` those that the cluster will not have. One that it has already, at this
-    /// version or a later one, is as good as written.
+    /// Adds to `refused` those that the cluster will not have, or has at a later version.
     pub fn load(self, target: &Remote, refused: &mut u64) -> Result<()> {
         let mut items = self.0.into_iter().peekable();
         while items.peek().is_some() {
@@ -66,7 +65,7 @@ fn load_bulk(mut items: Vec<String>, target: &Remote, refused: &mut u64) -> Resu
         items.retain(|_| {
             let result = results.next().expect("their numbers are equal");
             match result["status"].as_u64().unwrap_or(0) as u16 {
-                200 | 201 | 409 => {}
+                200 | 201 => {}
                 status if is_passing(status) => cause = &result["error"]["reason"],
                 _ => {
                     *refused += 1;

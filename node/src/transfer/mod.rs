@@ -1,6 +1,6 @@
 //! `pawl import` and `pawl export`. Both are clients, and speak only HTTP.
 //!
-//! A document is written with its version as an external one. So writing it again changes nothing,
+//! A document is written with its version as an external one. So writing it again does no harm,
 //! and an import that is interrupted can go on from any earlier [`progress`].
 
 mod definition;

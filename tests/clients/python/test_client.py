@@ -83,6 +83,25 @@ class ClientTest(unittest.TestCase):
         sources = [doc.get("_source") for doc in docs]
         self.assertEqual(sources, [{"n": 0}, None, {"n": 1200}])
 
+    def test_the_scan_and_reindex_helpers_reach_every_document(self):
+        copy = f"{self.index}-copy"
+        typed = {"_type": "item"} if TYPED else {}
+        self.client.indices.create(
+            index=self.index, body={"settings": {"number_of_shards": 3}}
+        )
+        sources = {str(n): {"n": n} for n in range(2500)}
+        helpers.bulk(
+            self.client,
+            [dict(it, _index=self.index, _id=id, **typed) for id, it in sources.items()],
+        )
+        low = {"query": {"range": {"n": {"lt": 1200}}}}
+        found = helpers.scan(self.client, index=self.index, query=low)
+        self.assertEqual(sorted(it["_source"]["n"] for it in found), list(range(1200)))
+        self.assertEqual(helpers.reindex(self.client, self.index, copy)[0], 2500)
+        copied = helpers.scan(self.client, index=copy)
+        self.assertEqual({it["_id"]: it["_source"] for it in copied}, sources)
+        self.client.indices.delete(index=copy)
+
     def test_other_errors_have_their_own_types_too(self):
         self.client.index(**self.place, id="1", body={})
         self.assertFalse(self.client.exists(**self.place, id="2"))

@@ -260,3 +260,64 @@ async fn a_query_with_too_many_clauses_or_buckets_is_refused() {
         assert!(refused.status == 400 && refused.text.contains(limit), "{:.300}", refused.text);
     }
 }
+
+#[tokio::test]
+async fn a_delete_by_query_leaves_a_later_index_of_the_same_name_alone() {
+    let cluster = Cluster::start(PAWL, 1, &[]).await;
+    let (mut nodes, mut http) = (cluster.clients(PATIENCE), cluster.client(0));
+    let load = |k: &str| {
+        let document = |id| format!("{{\"index\":{{\"_id\":{id}}}}}\n{{\"k\":\"{k}\"}}\n");
+        format!("POST /q/_bulk {}", (0..2).map(document).collect::<String>())
+    };
+    nodes.0[0].ask(&load("old")).await;
+    let request = "POST /q/_delete_by_query?q=k:old&scroll_size=1&requests_per_second=0.3";
+    let delete = tokio::spawn(async move { http.ask(request).await });
+    while count(&mut nodes, "q", json!({ "match_all": {} })).await == 2 {}
+    // The next page is read before the pause.
+    tokio::time::sleep(Duration::from_millis(500)).await;
+    nodes.0[0].ask("DELETE /q").await;
+    nodes.0[0].ask(&load("new")).await;
+    delete.await.unwrap();
+    assert_eq!(count(&mut nodes, "q", json!({ "match_all": {} })).await, 2);
+}
+
+#[tokio::test]
+async fn a_claim_looks_again_when_others_took_all_that_it_had_found() {
+    let cluster = Cluster::start(PAWL, 1, &[]).await;
+    let (mut other, mut http) = (cluster.client(0), cluster.client(0));
+    http.ask("PUT /jobs/_doc/0 {}").await;
+    let churning = async {
+        for job in 0..50 {
+            let next = job + 1;
+            let lines = format!(
+                "{{\"index\":{{\"_id\":{next}}}}}\n{{}}\n{{\"delete\":{{\"_id\":{job}}}}}\n"
+            );
+            other.ask(&format!("POST /jobs/_bulk {lines}")).await;
+        }
+    };
+    let claiming = async {
+        for _ in 0..5 {
+            let answer = http.ask("POST /jobs/_update_by_query?conflicts=retry&max_docs=1").await;
+            assert_eq!(answer.json["updated"], 1, "{}", answer.text);
+        }
+    };
+    tokio::join!(churning, claiming);
+}
+
+#[tokio::test]
+async fn an_update_by_query_does_not_retry_for_as_long_as_others_write() {
+    let cluster = Cluster::start(PAWL, 1, &[]).await;
+    let mut http = cluster.client(0);
+    http.ask("PUT /hot/_doc/1 {}").await;
+    let rewrite = async |mut http: pawl_tests::http::Http| loop {
+        http.ask("PUT /hot/_doc/1 {}").await;
+    };
+    tokio::select! {
+        _ = futures::future::join_all((0..4).map(|_| rewrite(cluster.client(0)))) => {}
+        answer = http.ask("POST /hot/_update_by_query?conflicts=retry&timeout=300ms") => {
+            let counts = (&answer.json["updated"], &answer.json["version_conflicts"]);
+            let (written, given_up) = ((200, (&json!(1), &json!(0))), (409, (&json!(0), &json!(1))));
+            assert!([written, given_up].contains(&(answer.status, counts)), "{}", answer.text);
+        }
+    }
+}

@@ -57,7 +57,10 @@ async fn an_index_arrives_whole_from_a_cluster_and_through_a_file() {
         let (is_done, said) = run(&["import", origin], &target).await;
         assert!(!is_done && said.contains("--add"), "{said}");
         assert!(run(&["import", origin, "--add"], &target).await.0);
-        to.ask("DELETE /shop").await;
+        to.ask(r#"PUT /shop/item/b {"text":"later"}"#).await;
+        let (is_done, said) = run(&["import", origin, "--add"], &target).await;
+        assert!(!is_done && said.contains("\"b\" is refused"), "{said}");
+        to.ask("DELETE /shop,.pawl-import").await;
     }
 }
 

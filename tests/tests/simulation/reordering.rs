@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use std::rc::Rc;
 use std::time::Duration;
 
-use pawl_cluster::{ActiveCopies, Client, Options, Request, Source};
+use pawl_cluster::{ActiveCopies, Client, Meant, Options, Request, Source};
 use pawl_proto::operation::Action;
 use pawl_proto::outcome::Kind;
 use pawl_proto::{Document, Get, Operation};
@@ -35,7 +35,7 @@ async fn newest(node: &Client, id: &str) -> Option<Document> {
         Options { timeout: LIMIT, source: Source::Local, active_copies: ActiveCopies::Count(1) };
     let response = node
         .run(
-            vec![Request { index: "hot".into(), requires_alias: false, operation }],
+            vec![Request { index: "hot".into(), meant: Meant::Any, operation }],
             options,
             &node.claim(),
         )

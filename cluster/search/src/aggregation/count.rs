@@ -4,6 +4,7 @@
 //! given a window's documents at once, each with the number of the outer bucket that it fell into.
 
 use std::borrow::Cow;
+use std::sync::atomic::AtomicBool;
 
 use indexmap::IndexSet;
 use pawl_proto::{Bucket, Partial, Scalar};
@@ -14,18 +15,31 @@ use super::merge::{NOTHING, count_buckets, merge};
 use super::show::too_many_buckets;
 use super::{Aggregation, Aggregations, Terms};
 use crate::index::Column;
-use crate::limits::COUNTED_BUCKETS;
+use crate::limits::{COUNTED_BUCKETS, VALUE_BYTES};
 use crate::mapping::{INDEX, Kind};
+use crate::run::check_cancelled;
 use crate::{Mapping, Result, Segment, scalar};
 
 /// Up to this many codes, an outermost aggregation has a count for each and needs no hashing.
 const DENSE_CODES: u64 = 1 << 16;
+
+/// An inner aggregation is given no more documents at once.
+const BATCH: usize = 4096;
 
 /// The aggregations of one lane, and their results over the segments so far.
 pub(crate) struct Tally<'a> {
     aggregations: &'a Aggregations,
     bound: Vec<Bound<'a>>,
     partials: Vec<Partial>,
+    meter: Meter<'a>,
+}
+
+/// Stops the counting in good time: each value of a document is paired with each of its others, so
+/// even one document may be too much.
+struct Meter<'a> {
+    /// Those of all aggregations, in the segment that is being counted.
+    buckets: usize,
+    is_cancelled: &'a AtomicBool,
 }
 
 /// An aggregation, with its values read as the field's type has them.
@@ -79,11 +93,17 @@ enum Buckets {
 }
 
 impl<'a> Tally<'a> {
-    pub fn new(aggregations: &'a Aggregations, mapping: &'a Mapping, index: &str) -> Result<Self> {
+    pub fn new(
+        aggregations: &'a Aggregations,
+        mapping: &'a Mapping,
+        index: &str,
+        is_cancelled: &'a AtomicBool,
+    ) -> Result<Self> {
         Ok(Self {
             aggregations,
             bound: Bound::all(aggregations, mapping, index)?,
             partials: Vec::new(),
+            meter: Meter { buckets: 0, is_cancelled },
         })
     }
 
@@ -91,8 +111,13 @@ impl<'a> Tally<'a> {
         self.bound.is_empty()
     }
 
-    pub fn enter(&self, segment: &Segment) -> Result<Counters> {
-        Counters::new(&self.bound, segment, true)
+    pub fn enter(&mut self, segment: &Segment) -> Result<Counters> {
+        self.meter.buckets = 0;
+        Counters::new(&self.bound, segment, true, &mut self.meter)
+    }
+
+    pub fn count(&mut self, counters: &mut Counters, docs: &[DocId]) -> Result<()> {
+        counters.count(docs, &vec![0; docs.len()], &mut self.meter)
     }
 
     pub fn take(&mut self, counters: Counters) -> Result<()> {
@@ -147,20 +172,22 @@ impl<'a> Bound<'a> {
 }
 
 impl Counters {
-    fn new(bound: &[Bound<'_>], segment: &Segment, is_outermost: bool) -> Result<Self> {
+    fn new(
+        bound: &[Bound<'_>],
+        segment: &Segment,
+        is_outermost: bool,
+        meter: &mut Meter<'_>,
+    ) -> Result<Self> {
         bound
             .iter()
-            .map(|it| Counter::new(it, segment, is_outermost))
+            .map(|it| Counter::new(it, segment, is_outermost, meter))
             .collect::<Result<_>>()
             .map(Self)
     }
 
-    pub fn count(&mut self, docs: &[DocId]) -> Result<()> {
-        self.count_within(docs, &vec![0; docs.len()])
-    }
-
-    fn count_within(&mut self, docs: &[DocId], outer: &[u32]) -> Result<()> {
-        self.0.iter_mut().try_for_each(|counter| counter.count(docs, outer))
+    fn count(&mut self, docs: &[DocId], outer: &[u32], meter: &mut Meter<'_>) -> Result<()> {
+        check_cancelled(meter.is_cancelled)?;
+        self.0.iter_mut().try_for_each(|counter| counter.count(docs, outer, meter))
     }
 
     /// The results of all, for each of `count` outer buckets.
@@ -177,7 +204,12 @@ impl Counters {
 }
 
 impl Counter {
-    fn new(bound: &Bound<'_>, segment: &Segment, is_outermost: bool) -> Result<Self> {
+    fn new(
+        bound: &Bound<'_>,
+        segment: &Segment,
+        is_outermost: bool,
+        meter: &mut Meter<'_>,
+    ) -> Result<Self> {
         let column = segment.column(&bound.aggregation.path)?;
         let Some(terms) = bound.aggregation.terms() else {
             let missing = bound.missing.as_ref().and_then(scalar::as_real).unwrap_or(0.0);
@@ -202,24 +234,29 @@ impl Counter {
             };
         if terms.min_count == 0 {
             let docs: Vec<DocId> = (0..segment.documents()).collect();
-            values(&column, &docs, false, |_, code| _ = buckets.number(0, code, &mut counts));
+            values(&column, &docs, false, |_, code| {
+                buckets.number(0, code, &mut counts, meter).map(drop)
+            })?;
         }
-        let state =
-            State::Terms { buckets, counts, inner: Counters::new(&bound.inner, segment, false)? };
+        let state = State::Terms {
+            buckets,
+            counts,
+            inner: Counters::new(&bound.inner, segment, false, meter)?,
+        };
         Ok(Self { column, has_missing: bound.missing.is_some(), state })
     }
 
-    fn count(&mut self, docs: &[DocId], outer: &[u32]) -> Result<()> {
+    fn count(&mut self, docs: &[DocId], outer: &[u32], meter: &mut Meter<'_>) -> Result<()> {
         let (buckets, counts, inner) = match &mut self.state {
             State::Terms { buckets, counts, inner } => (buckets, counts, inner),
             State::Metric { kind: Kind::Number(numeric), missing, totals } => {
                 let needed = outer.iter().max().map_or(0, |last| *last as usize + 1);
                 totals.resize(needed.max(totals.len()), Total { partial: NOTHING, lost: 0.0 });
-                values(&self.column, docs, self.has_missing, |at, code| {
+                return values(&self.column, docs, self.has_missing, |at, code| {
                     totals[outer[at] as usize]
                         .add(code.map_or(*missing, |code| numeric.to_real(code)));
+                    Ok(())
                 });
-                return Ok(());
             }
             State::Metric { .. } => return Ok(()),
         };
@@ -228,18 +265,21 @@ impl Counter {
         values(&self.column, docs, self.has_missing, |at, code| {
             // A document counts once in a bucket, however often it has the value.
             if last.replace((at, code)) != Some((at, code)) {
-                let number = buckets.number(outer[at], code, counts);
+                let number = buckets.number(outer[at], code, counts, meter)?;
                 counts[number] += 1;
                 if has_inner {
                     inner_docs.push(docs[at]);
                     numbers.push(number as u32);
+                    if numbers.len() == BATCH {
+                        inner.count(&inner_docs, &numbers, meter)?;
+                        inner_docs.clear();
+                        numbers.clear();
+                    }
                 }
             }
-        });
-        if counts.len() > COUNTED_BUCKETS {
-            return Err(too_many_buckets(COUNTED_BUCKETS));
-        }
-        inner.count_within(&inner_docs, &numbers)
+            Ok(())
+        })?;
+        inner.count(&inner_docs, &numbers, meter)
     }
 
     /// Its result for each of `count` outer buckets.
@@ -295,15 +335,26 @@ impl Total {
 
 impl Buckets {
     /// `counts` gets a place for each bucket.
-    fn number(&mut self, outer: u32, code: Option<i64>, counts: &mut Vec<u64>) -> usize {
-        match self {
+    #[inline]
+    fn number(
+        &mut self,
+        outer: u32,
+        code: Option<i64>,
+        counts: &mut Vec<u64>,
+        meter: &mut Meter<'_>,
+    ) -> Result<usize> {
+        Ok(match self {
             Self::Dense { least } => code.map_or(0, |code| code.abs_diff(*least) as usize + 1),
             Self::Sparse(known) => {
                 let (number, is_new) = known.insert_full((outer, code));
                 counts.extend(is_new.then_some(0));
+                meter.buckets += usize::from(is_new);
+                if meter.buckets > COUNTED_BUCKETS {
+                    return Err(too_many_buckets(COUNTED_BUCKETS));
+                }
                 number
             }
-        }
+        })
     }
 
     fn get(&self, number: usize) -> (u32, Option<i64>) {
@@ -322,36 +373,40 @@ fn values(
     column: &Column,
     docs: &[DocId],
     with_missing: bool,
-    mut visit: impl FnMut(usize, Option<i64>),
-) {
+    mut visit: impl FnMut(usize, Option<i64>) -> Result<()>,
+) -> Result<()> {
     fn of<T: Ord + Copy + Default + std::fmt::Debug + Send + Sync + 'static>(
         column: &columnar::Column<T>,
         docs: &[DocId],
         with_missing: bool,
-        mut visit: impl FnMut(usize, Option<T>),
-    ) {
+        mut visit: impl FnMut(usize, Option<T>) -> Result<()>,
+    ) -> Result<()> {
         let mut values = vec![T::default(); docs.len()];
         if column.get_cardinality() == Cardinality::Full {
             column.values.get_vals(docs, &mut values);
-            return values.into_iter().enumerate().for_each(|(at, value)| visit(at, Some(value)));
+            return values
+                .into_iter()
+                .enumerate()
+                .try_for_each(|(at, value)| visit(at, Some(value)));
         }
         for (at, doc) in docs.iter().enumerate() {
             values.clear();
             values.extend(column.values_for_doc(*doc));
             values.sort_unstable();
-            values.iter().for_each(|value| visit(at, Some(*value)));
+            values.iter().try_for_each(|value| visit(at, Some(*value)))?;
             if values.is_empty() && with_missing {
-                visit(at, None);
+                visit(at, None)?;
             }
         }
+        Ok(())
     }
     match column {
         Column::Codes(codes) => of(codes, docs, with_missing, visit),
         Column::Terms(terms) => {
             of(terms.ords(), docs, with_missing, |at, ord| visit(at, ord.map(u64::cast_signed)))
         }
-        Column::Empty if with_missing => (0..docs.len()).for_each(|at| visit(at, None)),
-        Column::Empty => {}
+        Column::Empty if with_missing => (0..docs.len()).try_for_each(|at| visit(at, None)),
+        Column::Empty => Ok(()),
     }
 }
 
@@ -361,9 +416,12 @@ fn keys(column: &Column, kind: &Kind, codes: &[i64]) -> Result<Vec<Scalar>> {
     match (column, kind) {
         (Column::Terms(terms), _) => {
             let ords: Vec<u64> = codes.iter().map(|ord| ord.cast_unsigned()).collect();
-            terms
-                .dictionary()
-                .sorted_ords_to_term_cb(&ords, |term| keys.push(scalar::bytes(term)))?;
+            let mut bytes = 0;
+            terms.dictionary().sorted_ords_to_term_cb(&ords, |term| {
+                bytes += term.len();
+                keys.extend((bytes <= VALUE_BYTES).then(|| scalar::bytes(term)));
+            })?;
+            scalar::check_bytes(bytes, "keys of the buckets")?;
         }
         (_, Kind::Number(numeric)) => keys.extend(codes.iter().map(|code| numeric.decode(*code))),
         _ => {}

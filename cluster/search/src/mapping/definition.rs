@@ -70,7 +70,9 @@ fn merge(old: &mut Object, new: &Object, path: &str) -> Result<()> {
 
 /// Adds an inferred field, unless the mapping has something else in its way.
 pub(super) fn add_inferred(mapping: &mut Object, field: &InferredField) {
-    let mut place = match mapping.keys().next().cloned().filter(|_| is_typed(mapping)) {
+    let is_enabled = |part: &Value| part["enabled"] != false && part["enabled"] != "false";
+    let first_type = mapping.iter().find(|(_, part)| is_enabled(part)).map(|(name, _)| name);
+    let mut place = match first_type.cloned().filter(|_| is_typed(mapping)) {
         Some(first_type) => inside(mapping, &first_type),
         None => mapping,
     };

@@ -11,7 +11,7 @@ mod parse;
 mod settings;
 mod walk;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::hash::Hash;
 use std::sync::LazyLock;
 
@@ -80,6 +80,8 @@ pub struct Mapping {
     /// Whether any document could be refused.
     is_enforced: bool,
     inferred_count: usize,
+    /// Inferred fields that something declared is in the way of. Inferring them again is no use.
+    unplaced: BTreeSet<String>,
     definition: Map<String, Json>,
     flaws: Vec<Flaw>,
     settings: Settings,
@@ -105,7 +107,14 @@ impl Mapping {
             let (Node::Object { is_enforced, .. } | Node::Field(Field { is_enforced, .. })) = node;
             *is_enforced &= declared.nodes.contains_key(path);
         }
-        Self { is_enforced: declared.is_enforced, inferred_count: inferred.len(), ..whole }
+        let paths = inferred.iter().map(|field| &field.path);
+        let unplaced = paths.filter(|path| whole.field(path).is_none()).cloned().collect();
+        Self {
+            is_enforced: declared.is_enforced,
+            inferred_count: inferred.len(),
+            unplaced,
+            ..whole
+        }
     }
 
     /// The declared and the inferred fields together, as a client is shown them.

@@ -26,6 +26,7 @@ pub(super) fn parse(definition: Object, settings: Settings) -> Mapping {
         detects_dates: true,
         is_enforced: false,
         inferred_count: 0,
+        unplaced: Default::default(),
         definition: Object::new(),
         flaws: Vec::new(),
         settings,
@@ -72,7 +73,8 @@ impl Parser {
 
     fn object(&mut self, path: &str, definition: &Object, inherited: Rule) -> Rule {
         let (mut rule, mut is_enabled, mut detects_dates) = (inherited, true, true);
-        self.options(path, definition, &["type", "properties"], |options| {
+        self.options(path, definition, &["properties"], |options| {
+            options.only("type", &["object"])?;
             rule = options.choice("dynamic", RULES)?.unwrap_or(rule);
             is_enabled &= options.parsed("enabled")?.unwrap_or(true);
             if path.is_empty() {

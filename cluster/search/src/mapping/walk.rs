@@ -6,9 +6,10 @@ use std::sync::LazyLock;
 use jiff::tz::TimeZone;
 use pawl_proto::inferred_field::Type;
 
-use super::{Field, Kind, Mapping, Node, Rule, Value, parent, path_fault};
+use super::{Field, Kind, Mapping, Node, Rule, Value, path_fault};
 use crate::Error;
 use crate::date::{End, Format};
+use crate::limits::PATH_BYTES;
 use crate::tokens::Tokens;
 
 /// An error quotes no more of a value than this.
@@ -98,7 +99,10 @@ impl Walk<'_> {
             let name = unquote(walk.tokens.value());
             walk.path.extend((outside > 0).then_some('.'));
             // An empty name at the top must not be taken for the document itself.
-            walk.path += if name.is_empty() { " " } else { &name };
+            let name = if name.is_empty() { " " } else { &name };
+            // No field has a path that is too long, so the rest of it makes no difference.
+            let room = (PATH_BYTES + 1).saturating_sub(walk.path.len());
+            walk.path += &name[..name.ceil_char_boundary(room)];
             match walk.mapping.nodes.get_full(&walk.path) {
                 Some((place, _, Node::Object { .. })) => walk.object(place),
                 Some((place, _, Node::Field(field))) if !field.is_multi_field => {
@@ -141,8 +145,8 @@ impl Walk<'_> {
     /// Takes a value whose path the mapping does not have.
     fn unknown(&mut self) {
         let nodes = &self.mapping.nodes;
-        let mut ancestors = std::iter::successors(Some(parent(&self.path)), |it| Some(parent(it)));
-        let place = ancestors.find_map(|path| nodes.get_index_of(path)).expect("the root is known");
+        let ancestors = self.path.match_indices('.').map(|(end, _)| &self.path[..end]);
+        let place = ancestors.map_while(|path| nodes.get_index_of(path)).last().unwrap_or(0);
         match self.rule(place) {
             None => self.misfit(place, "an object was not expected"),
             Some(Rule::Strict) => {
@@ -183,6 +187,7 @@ impl Walk<'_> {
                 Event::Misfit { place: None, path, refusal: None }
             } else if self.mapping.cost(path) + usize::from(kind == Type::Text)
                 > self.mapping.room()
+                || self.mapping.unplaced.contains(path)
             {
                 Event::Misfit { place: Some(outer), path, refusal: None }
             } else {

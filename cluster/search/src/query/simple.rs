@@ -4,13 +4,16 @@ use super::leaves::Piece;
 use super::text::{Fields, Manner};
 use super::{Bool, Compiler, Occur, Plan};
 use crate::json::Options;
-use crate::limits::QUERY_DEPTH;
+use crate::limits::{OPERATOR_CHANGES, QUERY_DEPTH};
 use crate::{Error, Result};
 
 struct Parser<'a, 'c> {
     compiler: &'a mut Compiler<'c>,
     fields: Fields,
     manner: Manner,
+    operator_changes: usize,
+    /// Parentheses that are never closed. Finding that out takes a look at all the rest.
+    unclosed: usize,
 }
 
 /// What has been read so far. Operators bind from left to right, with no precedence.
@@ -24,14 +27,21 @@ struct Tree {
 }
 
 impl Tree {
-    fn add(&mut self, plan: Plan, default: Occur) {
+    fn add(&mut self, plan: Plan, default: Occur, changes: &mut usize) -> Result<()> {
         if !self.clauses.is_empty() {
             let occur = self.next.unwrap_or(default);
             if let Some(before) = self.joined.replace(occur).filter(|before| *before != occur) {
+                *changes += 1;
+                if *changes > OPERATOR_CHANGES {
+                    return Err(Error::illegal(format!(
+                        "a query may change between [+] and [|] {OPERATOR_CHANGES} times"
+                    )));
+                }
                 self.clauses = vec![Plan::join(before, std::mem::take(&mut self.clauses))];
             }
         }
         self.clauses.push(plan);
+        Ok(())
     }
 }
 
@@ -46,7 +56,8 @@ impl Compiler<'_> {
             return Ok(Plan::All);
         }
         manner.tie_breaker = 1.0;
-        let mut parser = Parser { compiler: self, fields, manner };
+        let mut parser =
+            Parser { compiler: self, fields, manner, operator_changes: 0, unclosed: 0 };
         let plan = parser.group(&text, 0)?.unwrap_or(Plan::Nothing);
         Ok(parser.manner.least.apply(plan))
     }
@@ -72,14 +83,17 @@ impl Parser<'_, '_> {
                     }
                     (None, after)
                 }
-                '(' if depth == QUERY_DEPTH => {
+                '(' if depth + self.unclosed >= QUERY_DEPTH => {
                     return Err(Error::illegal(format!(
                         "parentheses may be nested {QUERY_DEPTH} deep"
                     )));
                 }
                 '(' => match closed(after, Some('('), ')') {
                     Some((inside, rest)) => (Some(self.group(inside, depth + 1)?), rest),
-                    None => (None, after),
+                    None => {
+                        self.unclosed += 1;
+                        (None, after)
+                    }
                 },
                 '"' => match closed(after, None, '"') {
                     Some((inside, rest)) => {
@@ -96,7 +110,8 @@ impl Parser<'_, '_> {
                     Plan::Bool(Bool { clauses, least: 0 })
                 };
                 if let Some(plan) = plan {
-                    tree.add(if is_negated { negate(plan) } else { plan }, self.manner.operator);
+                    let plan = if is_negated { negate(plan) } else { plan };
+                    tree.add(plan, self.manner.operator, &mut self.operator_changes)?;
                 }
                 tree.next = None;
             }

@@ -118,6 +118,9 @@ impl Compiler<'_> {
         manner: &Manner,
         mut plan: impl FnMut(&mut Self, &str) -> Result<Option<Plan>>,
     ) -> Result<Option<Plan>> {
+        if fields.is_empty() {
+            self.count_clause()?;
+        }
         let mut plans = Vec::new();
         for (path, boost) in fields {
             plans.extend(manner.excuse(plan(self, path))?.map(|plan| plan.boosted(*boost)));

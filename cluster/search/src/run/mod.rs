@@ -39,7 +39,7 @@ pub(crate) struct Job<'a> {
     pub is_cancelled: &'a AtomicBool,
 }
 
-fn check_cancelled(is_cancelled: &AtomicBool) -> Result<()> {
+pub(crate) fn check_cancelled(is_cancelled: &AtomicBool) -> Result<()> {
     if is_cancelled.load(Ordering::Relaxed) { Err(Error::Cancelled) } else { Ok(()) }
 }
 
@@ -75,7 +75,7 @@ impl Job<'_> {
                 matcher.run(base, &mut mask, with_scores.then_some(&mut *scores));
                 if aggregates {
                     mask.list(base, &mut docs);
-                    counter.count(&docs)?;
+                    tally.count(&mut counter, &docs)?;
                 }
                 post_filter.iter_mut().for_each(|filter| filter.run(base, &mut mask, None));
                 total += u64::from(mask.count());

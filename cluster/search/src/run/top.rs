@@ -6,10 +6,11 @@
 use std::ops::Range;
 
 use pawl_proto::Hit;
+use pawl_proto::scalar::Value;
 use tantivy::DocId;
 
 use crate::sort::{Keys, Rank, Ranker};
-use crate::{Result, Segment};
+use crate::{Result, Segment, scalar};
 
 /// The best hits of the segments so far, in order.
 pub(super) struct Top<'a> {
@@ -59,24 +60,30 @@ impl<'a> Top<'a> {
 
     pub fn take(&mut self, mut best: Best<'_>) -> Result<()> {
         best.cut();
+        let mut bytes = 0;
         for (row, score) in &best.rows {
             let sort = best.rankers.iter().zip(row).map(|(ranker, rank)| ranker.value_of(*rank));
             let (position, score) = (row[row.len() - 1] as u64, self.with_scores.then_some(*score));
-            self.hits.push(Hit {
-                sort: sort.collect::<Result<_>>()?,
-                position,
-                score,
-                stored: None,
-            });
+            let hit = Hit { sort: sort.collect::<Result<_>>()?, position, score, stored: None };
+            bytes += sort_bytes(&hit);
+            scalar::check_bytes(bytes, "sort values")?;
+            self.hits.push(hit);
         }
         self.hits.sort_by(|one, other| self.keys.sort.compare(one, other));
         self.hits.truncate(self.size);
-        Ok(())
+        scalar::check_bytes(self.hits.iter().map(sort_bytes).sum(), "sort values")
     }
 
     pub fn finish(self) -> Vec<Hit> {
         self.hits
     }
+}
+
+fn sort_bytes(hit: &Hit) -> usize {
+    hit.sort
+        .iter()
+        .map(|it| if let Some(Value::Bytes(bytes)) = &it.value { bytes.len() } else { 0 })
+        .sum()
 }
 
 impl Best<'_> {

@@ -27,7 +27,7 @@ const KEEP_ALIVE: Duration = Duration::from_secs(300);
 pub(super) struct Match {
     pub index: Arc<str>,
     pub stored: Stored,
-    lane: Lane,
+    pub lane: Lane,
 }
 
 type Name = (Lane, String, String);
@@ -130,6 +130,13 @@ impl<'a> Matches<'a> {
             }
         }
         Ok(VecDeque::new())
+    }
+
+    /// Goes back to the first page, of new views.
+    pub fn start_again(&mut self) {
+        self.release();
+        (self.question.after, self.question.count_to) = (None, u64::MAX);
+        (self.total, self.is_exhausted) = (None, false);
     }
 
     /// Those of some documents that match now, in their present states and their old order.

@@ -10,7 +10,7 @@ use std::collections::VecDeque;
 use std::time::Duration;
 
 use hyper::StatusCode;
-use pawl_cluster::Response;
+use pawl_cluster::{Meant, Response};
 use pawl_proto::operation::Condition;
 use pawl_proto::outcome::Kind;
 use pawl_proto::refusal::Reason;
@@ -45,6 +45,8 @@ struct Run<'a> {
     api: &'a Api,
     order: Order,
     progress: Progress,
+    /// When the conflicts began that no write has succeeded since.
+    stuck_since: Option<Instant>,
 }
 
 pub(super) async fn by_query(
@@ -56,7 +58,7 @@ pub(super) async fn by_query(
     let start = Instant::now();
     let (order, scope, given) = Order::read(api, &mut request, url, deletes).await?;
     let mut matches = Matches::open(api, scope, given, &order, request.claim).await?;
-    let mut run = Run { api, order, progress: Progress::default() };
+    let mut run = Run { api, order, progress: Progress::default(), stuck_since: None };
     let ended = run.work(&mut matches).await;
     let total = matches.total().min(run.order.max_docs as u64);
     let Run { order, mut progress, .. } = run;
@@ -108,12 +110,23 @@ pub(super) async fn by_query(
 impl Run<'_> {
     async fn work(&mut self, matches: &mut Matches<'_>) -> Result<()> {
         let mut due = Instant::now();
+        let mut retries_before = 0;
         while self.wanted() > 0 && self.progress.failures.is_empty() {
             let mut page = matches.next_page().await?;
             if page.is_empty() {
-                break;
+                // Others took all that matched, and in that time more may have come.
+                let was_outrun =
+                    self.wanted() == self.order.max_docs && self.progress.retries > retries_before;
+                if !was_outrun {
+                    break;
+                }
+                retries_before = self.progress.retries;
+                matches.start_again();
+                continue;
             }
-            self.progress.throttled += due.saturating_duration_since(Instant::now());
+            let pause = due.saturating_duration_since(Instant::now());
+            self.progress.throttled += pause;
+            self.stuck_since = self.stuck_since.map(|since| since + pause);
             sleep_until(due).await;
             due = Instant::now() + self.order.pause_after(page.len());
             self.progress.batches += 1;
@@ -147,6 +160,8 @@ impl Run<'_> {
         let responses =
             self.api.client.run(requests, self.order.options, &self.api.client.claim()).await;
         let (mut changed, mut broken_script) = (VecDeque::new(), None);
+        let stuck_since = *self.stuck_since.get_or_insert_with(Instant::now);
+        let may_retry = stuck_since.elapsed() <= self.order.options.timeout;
         for (found, response) in batch.into_iter().zip(responses) {
             let progress = &mut self.progress;
             match response.result.as_ref().map(|(outcome, _)| &outcome.kind) {
@@ -157,13 +172,14 @@ impl Run<'_> {
                         Effect::Created | Effect::Updated => &mut progress.updated,
                     } += 1;
                     matches.note_written(&found);
+                    self.stuck_since = None;
                 }
                 Ok(Some(Kind::Refused(Refusal {
                     reason: Some(Reason::Conflict(_) | Reason::DocumentMissing(_)),
                 }))) => match self.order.conflicts {
-                    Conflicts::Retry => changed.push_back(found),
+                    Conflicts::Retry if may_retry => changed.push_back(found),
                     Conflicts::Proceed => progress.conflicts += 1,
-                    Conflicts::Abort => {
+                    Conflicts::Abort | Conflicts::Retry => {
                         progress.conflicts += 1;
                         progress.failures.push(failure(&found, response));
                     }
@@ -180,7 +196,7 @@ impl Run<'_> {
         broken_script.map_or(Ok(changed), Err)
     }
 
-    fn request(&self, Match { index, stored, .. }: &Match) -> pawl_cluster::Request {
+    fn request(&self, Match { index, stored, lane }: &Match) -> pawl_cluster::Request {
         let operation = Operation {
             doc_type: stored.doc_type.clone(),
             id: stored.id.clone(),
@@ -190,7 +206,7 @@ impl Run<'_> {
             refresh: self.order.refreshes.then_some(true),
             ..Operation::default()
         };
-        pawl_cluster::Request { index: index.clone(), requires_alias: false, operation }
+        pawl_cluster::Request { index: index.clone(), meant: Meant::Index(lane.index), operation }
     }
 }
 

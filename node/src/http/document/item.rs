@@ -3,8 +3,8 @@
 use std::borrow::Cow;
 use std::sync::Arc;
 
-use pawl_cluster::Request;
 use pawl_cluster::limits::ID_BYTES;
+use pawl_cluster::{Meant, Request};
 use pawl_proto::operation::{Action, Condition};
 use pawl_proto::{Get, Operation, Token};
 
@@ -95,7 +95,7 @@ impl Item {
             fence,
             ..Operation::default()
         };
-        Ok(Request { index: self.index.clone(), requires_alias: false, operation })
+        Ok(Request { index: self.index.clone(), meant: Meant::Any, operation })
     }
 }
 

@@ -3,7 +3,7 @@
 use base64::Engine;
 use base64::prelude::BASE64_URL_SAFE_NO_PAD;
 use bytes::Bytes;
-use pawl_cluster::{Client, Request};
+use pawl_cluster::{Client, Meant, Request};
 use pawl_proto::operation::{Action, Condition};
 use pawl_proto::{Delete, Idempotency, Token};
 use sha2::{Digest, Sha256};
@@ -143,8 +143,10 @@ impl Write {
             Body::Update(body) => self.update(*body, in_url, scripts).await?,
         };
         let mut request = self.item.request(self.routing.take(), self.fence, action)?;
-        (request.operation.ttl_ms, request.requires_alias) =
-            (self.ttl_ms, self.requires_alias == Some(true));
+        request.operation.ttl_ms = self.ttl_ms;
+        if self.requires_alias == Some(true) {
+            request.meant = Meant::Alias;
+        }
         request.operation.idempotency =
             self.idempotency_key.take().zip(digest).map(|(key, digest)| Idempotency {
                 key,

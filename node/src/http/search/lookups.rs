@@ -7,7 +7,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use pawl_cluster::limits::{SEARCH_BYTES, SEARCH_ITEMS};
 use pawl_cluster::search::Lookup;
-use pawl_cluster::{ActiveCopies, Claim, Failure, Options, Request, Source};
+use pawl_cluster::{ActiveCopies, Claim, Failure, Meant, Options, Request, Source};
 use pawl_proto::operation::Action;
 use pawl_proto::outcome::Kind;
 use pawl_proto::{Get, Operation};
@@ -30,7 +30,7 @@ pub(super) async fn find(
         let (doc_type, action) =
             (doc_type.unwrap_or(DEFAULT_TYPE.into()), Some(Action::Get(Get::default())));
         let operation = Operation { doc_type, id, routing, action, ..Operation::default() };
-        Request { index: index.into(), requires_alias: false, operation }
+        Request { index: index.into(), meant: Meant::Any, operation }
     };
     let options =
         Options { timeout, source: Source::Primary, active_copies: ActiveCopies::Count(1) };

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use hyper::StatusCode;
 use pawl_cluster::search::Request as Search;
-use pawl_cluster::{Claim, Found, Manner, Place};
+use pawl_cluster::{Claim, Failure, Found, Manner, Place, SearchError};
 use pawl_proto::search::Freshness;
 use pawl_proto::{Hit, Question, Scroll};
 use serde_json::{Map, Value, json};
@@ -47,6 +47,7 @@ pub(super) async fn start(
         total: found.total,
         filters: found.places.iter().map(|place| place.filters.clone()).collect(),
         style: serde_json::to_vec(page.style).expect("a style is JSON").into(),
+        pages: 0,
     };
     let places: Vec<Place> =
         found.places.iter().map(|it| Place { filters: Default::default(), ..it.clone() }).collect();
@@ -115,13 +116,19 @@ async fn turn(
         ..Hit::default()
     });
     scroll.question.after = last.or(scroll.question.after);
-    let first = found.places.first().cloned();
+    scroll.pages += 1;
+    let places = found.places.clone();
     let json = page.write(found, api, claim).await?;
-    if let Some(first) = first {
-        // It has a claim of its own, since the page may have used all of the request's.
-        api.client.bookmark(&first, Some(scroll), manner, &api.client.claim()).await?;
+    let Some(first) = places.first() else { return Ok(json) };
+    // It has a claim of its own, since the page may have used all of the request's.
+    match api.client.bookmark(first, Some(scroll), manner, &api.client.claim()).await {
+        // The scroll may have moved, and a client that asked again would then miss this page.
+        Err(SearchError::Failed(_)) => {
+            api.client.release_later(places);
+            Err(Failure::ViewLost.into())
+        }
+        stored => Ok(stored.map(|_| json)?),
     }
-    Ok(json)
 }
 
 pub(in crate::http) async fn clear_scroll(
