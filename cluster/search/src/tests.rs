@@ -200,11 +200,7 @@ fn the_shortcuts_of_a_search_that_need_not_count_change_no_hit() {
     ] {
         let (all, _) = lane.page(&body, 9000, u64::MAX, None);
         assert_eq!(lane.page(&body, 40, 0, None).0, all[..40], "{body}");
-        assert_eq!(
-            lane.page(&body, 40, 0, Some(all[2499].clone())).0,
-            all[2500..2540.min(all.len())],
-            "{body}"
-        );
+        assert_eq!(lane.page(&body, 40, 0, Some(all[1499].clone())).0, all[1500..1540], "{body}");
     }
 }
 

@@ -14,8 +14,16 @@ use super::Workload;
 #[derive(Default)]
 struct Tally {
     /// For each fault or path: how often it was reached, and in how many runs.
-    reached: BTreeMap<String, (u64, u64)>,
+    reached: BTreeMap<String, Reach>,
     failed: Vec<u64>,
+}
+
+/// How often a fault or a path was reached.
+#[derive(Default)]
+struct Reach {
+    times: u64,
+    runs: u64,
+    first_seed: Option<u64>,
 }
 
 /// Runs seeds on `jobs` threads, and prints each failure and what the others reached. It gives up
@@ -47,8 +55,12 @@ pub fn swarm(
                         .into_iter()
                         .map(|(status, count)| (format!("status {status:03}"), count));
                     for (name, count) in reached.chain(answers) {
-                        let (total, runs) = tally.reached.entry(name).or_default();
-                        (*total, *runs) = (*total + count, *runs + u64::from(count > 0));
+                        let reach = tally.reached.entry(name).or_default();
+                        reach.times += count;
+                        if count > 0 {
+                            reach.runs += 1;
+                            reach.first_seed = Some(reach.first_seed.unwrap_or(seed).min(seed));
+                        }
                     }
                 }
                 Err(error) => {
@@ -63,8 +75,11 @@ pub fn swarm(
     std::thread::scope(|scope| (0..jobs).for_each(|_| drop(scope.spawn(work))));
     let Tally { reached, failed } = tally.into_inner().expect("no tally panics");
     ensure!(failed.is_empty(), "these seeds failed: {failed:?}");
-    println!("{:<44} {:>12} {:>8}", "reached", "times", "runs");
-    reached.iter().for_each(|(name, (total, runs))| println!("{name:<44} {total:>12} {runs:>8}"));
+    println!("{:<44} {:>12} {:>8} {:>10}", "reached", "times", "runs", "first seed");
+    for (name, Reach { times, runs, first_seed }) in &reached {
+        let first_seed = first_seed.map(|seed| seed.to_string()).unwrap_or_default();
+        println!("{name:<44} {times:>12} {runs:>8} {first_seed:>10}");
+    }
     println!("seeds {seeds:?} kept every promise, in {:.0?}", start.elapsed());
-    Ok(reached.into_iter().map(|(name, (_, runs))| (name, runs)).collect())
+    Ok(reached.into_iter().map(|(name, reach)| (name, reach.runs)).collect())
 }

@@ -43,7 +43,7 @@ async fn search_agrees_with_get_after_its_files_are_deleted_damaged_or_out_of_da
     let deleted =
         http.ask(r#"POST /kept/_delete_by_query {"query":{"range":{"id":{"lt":500}}}}"#).await;
     let updated = http
-        .ask(r#"POST /kept/_update_by_query?q=id:>=5800 {"script":"ctx._source.late = true"}"#)
+        .ask(r#"POST /kept/_update_by_query?q=id:%3E%3D5800 {"script":"ctx._source.late = true"}"#)
         .await;
     assert_eq!((&deleted.json["deleted"], &updated.json["updated"]), (&json!(500), &json!(200)));
     (0..3).for_each(|node| cluster.kill(node));

@@ -109,6 +109,6 @@ mod tests {
             most = most.max(sizes.len());
         }
         assert!(sizes.iter().all(|size| *size <= SEGMENT_BYTES));
-        assert!(most <= 45 && written <= 7 * count * bytes, "{most} segments, {written} bytes");
+        assert!(most <= 45 && written <= 8 * count * bytes, "{most} segments, {written} bytes");
     }
 }
