@@ -82,7 +82,7 @@ pub struct ImportArgs {
     #[arg(long, value_name = "URL,...", value_delimiter = ',', value_parser = url)]
     #[arg(env = "PAWL_URL", default_value = "http://127.0.0.1:9200")]
     pub url: Vec<String>,
-    /// Import into an index that has documents already. Of two with one id, the higher version stays
+    /// Import into an index that has documents already. A later version there is kept, and named
     #[arg(long)]
     pub add: bool,
     /// An API key for the source cluster, in its encoded form

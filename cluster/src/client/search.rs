@@ -54,6 +54,8 @@ pub struct Manner {
 pub struct Found {
     /// In order, each with its document.
     pub hits: Vec<Hit>,
+    /// The best score, also before `from`, where the order shows it.
+    pub max_score: Option<f32>,
     /// The matches, as far as they were counted.
     pub total: u64,
     /// For each lane.
@@ -205,6 +207,8 @@ impl Run<'_> {
         }
         found.hits.sort_by(|one, other| sort.compare(one, other));
         found.hits.truncate(question.size as usize);
+        let best = found.hits.first().filter(|_| sort.starts_with_relevance());
+        found.max_score = best.and_then(|hit| hit.score);
         found.hits.drain(..from.min(found.hits.len()));
         let fetched = self.fetch(&mut found, question.with_sources).await;
         if fetched.is_err() || self.manner.keep_alive.is_none() {

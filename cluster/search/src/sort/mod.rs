@@ -173,6 +173,11 @@ impl Sort {
         matches!(self.keys[..], [Key { by: By::Score, is_descending: true, .. }])
     }
 
+    /// Whether the best score comes first, whatever breaks a tie.
+    pub fn starts_with_relevance(&self) -> bool {
+        matches!(self.keys[..], [Key { by: By::Score, is_descending: true, .. }, ..])
+    }
+
     /// Whether its last key is the position, so that no two hits have the same values.
     pub fn ends_with_position(&self) -> bool {
         self.keys.last().is_some_and(|key| key.by == By::Position)

@@ -58,8 +58,7 @@ impl Page<'_> {
             write_shards(&found.places, out);
             out.object("hits", |out| {
                 self.write_total(out);
-                let best = rows.first().filter(|_| self.request.sort.is_by_relevance());
-                out.field("max_score", best.and_then(|row| row.hit.score));
+                out.field("max_score", found.max_score);
                 out.objects("hits", &rows, |row, out| self.write_hit(row, out));
             });
             if let Some(json) = &aggregations {
