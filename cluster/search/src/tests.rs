@@ -182,7 +182,9 @@ fn the_shortcuts_of_a_search_that_need_not_count_change_no_hit() {
     for first in (0..9000).step_by(3000) {
         let text = |id: usize| {
             [2, 3, 5, 7, 101]
-                .map(|it| format!("w{it} ").repeat(usize::from(id % it == 0) * (1 + id % 3)))
+                .map(|it| {
+                    format!("w{it} ").repeat(usize::from(id.is_multiple_of(it)) * (1 + id % 3))
+                })
                 .concat()
         };
         lane.write(

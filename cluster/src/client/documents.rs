@@ -138,7 +138,7 @@ impl Client {
                     continue;
                 }
                 (Err(result), _) => {
-                    responses[place] = Response { aliased: None, lane: None, result };
+                    responses[place] = Response { aliased: None, lane: None, result: *result };
                     continue;
                 }
                 (Ok(None), Some(result)) => {
@@ -269,20 +269,23 @@ impl Client {
 }
 
 /// The index that a request is for, if there is one. An alias may give the request its routing.
-fn target<'a>(catalog: &'a Catalog, request: &mut Request) -> Result<Option<&'a Index>, Ending> {
+fn target<'a>(
+    catalog: &'a Catalog,
+    request: &mut Request,
+) -> Result<Option<&'a Index>, Box<Ending>> {
     let (name, operation) = (&*request.index, &mut request.operation);
     if let Meant::Index(id) = request.meant {
         let index = catalog.index_named(name).filter(|index| index.id == id);
-        return index.map(Some).ok_or(Err(Failure::NoIndex));
+        return index.map(Some).ok_or_else(|| Err(Failure::NoIndex).into());
     }
     if !catalog.is_alias(name) {
         return if request.meant == Meant::Alias {
-            Err(Err(Failure::NoAlias))
+            Err(Err(Failure::NoAlias).into())
         } else {
             Ok(catalog.index_named(name))
         };
     }
-    let refuse = |reason| Ok((Reason::Malformed(reason).into(), Copies::default()));
+    let refuse = |reason| Box::new(Ok((Reason::Malformed(reason).into(), Copies::default())));
     let (index, alias) =
         catalog.behind_alias(name, !crate::document::is_read(operation)).map_err(refuse)?;
     if let Some(routing) = &alias.index_routing

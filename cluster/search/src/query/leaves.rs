@@ -8,7 +8,7 @@ use regex::bytes::RegexBuilder;
 use super::{Compiler, Occur, Plan, Target, matches_pattern};
 use crate::index::code_term;
 use crate::limits::PATTERN_BYTES;
-use crate::mapping::{Calendar, Field, ID, INDEX, Kind, Span, ip_term};
+use crate::mapping::{Calendar, Field, ID, INDEX, Kind, Numeric, Span, ip_term};
 use crate::{Error, Result};
 
 /// A part of a wildcard pattern.
@@ -67,6 +67,14 @@ impl<'a> Compiler<'a> {
             _ => self.searchable(path)?,
         };
         let Some(field) = field else { return Ok(Plan::Nothing) };
+        if let Kind::Number(numeric @ Numeric::Boolean) = field.kind() {
+            let mut span = (i128::MAX, i128::MIN);
+            for value in values {
+                let (code, _) = numeric.span(value, calendar).map_err(on(path))?;
+                span = (span.0.min(code), span.1.max(code));
+            }
+            return Ok(truth(path, span));
+        }
         let (mut terms, mut plans) = (Vec::new(), Vec::new());
         for value in values {
             match field.kind() {
@@ -142,7 +150,8 @@ impl<'a> Compiler<'a> {
             Bound::Excluded(text) => span(text)?.0 - 1,
             Bound::Unbounded => i128::MAX,
         };
-        Ok(codes(path, (least, most)))
+        let plan = if matches!(numeric, Numeric::Boolean) { truth } else { codes };
+        Ok(plan(path, (least, most)))
     }
 
     pub(super) fn like(&self, path: &str, pieces: &[Piece], ignores_case: bool) -> Result<Plan> {
@@ -199,6 +208,15 @@ impl<'a> Compiler<'a> {
 
 fn target(path: &str, field: &Field) -> Target {
     Target { path: path.into(), is_text: matches!(field.kind(), Kind::Text { .. }) }
+}
+
+/// The values of a boolean field whose codes are in a span.
+fn truth(path: &str, (least, most): (i128, i128)) -> Plan {
+    match [0, 1].map(|code| (least..=most).contains(&code)) {
+        [false, false] => Plan::Nothing,
+        [true, true] => Plan::Exists { path: path.into() },
+        [_, value] => Plan::Truth { path: path.into(), value },
+    }
 }
 
 fn codes(path: &str, (least, most): Span) -> Plan {

@@ -27,6 +27,11 @@ pub(crate) enum Plan {
         path: String,
         codes: RangeInclusive<i64>,
     },
+    /// One value of a boolean field, which scores by its rarity as a word does.
+    Truth {
+        path: String,
+        value: bool,
+    },
     Exists {
         path: String,
     },

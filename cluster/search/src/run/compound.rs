@@ -121,12 +121,11 @@ impl Matcher for Joined {
     /// they need only look at the matches of the others. Those are the common words.
     fn could_beat(&mut self, floor: f32) -> bool {
         let mut sum: f64 = self.required.iter().map(|matcher| matcher.ceiling()).sum();
-        let is_idle = |matcher: &&Box<dyn Matcher>| {
+        let idle = self.optional.iter().rev().take_while(|matcher| {
             sum += matcher.ceiling();
             sum as f32 <= floor
-        };
-        self.essential =
-            self.optional.len() - self.optional.iter().rev().take_while(is_idle).count();
+        });
+        self.essential = self.optional.len() - idle.count();
         self.ceiling() as f32 > floor
     }
 

@@ -13,8 +13,8 @@ use tantivy::schema::IndexRecordOption;
 use super::check_cancelled;
 use super::compound::Joined;
 use super::matcher::{Flat, Matcher, Test};
-use super::words::{Phrase, Scorer, Statistics, Word};
-use crate::index::{Column, key, term};
+use super::words::{Phrase, Scorer, Statistics, Word, plain_score};
+use crate::index::{Column, Part, code_term, key, term};
 use crate::mapping::TYPE;
 use crate::query::{Bool, Occur, Plan, Target};
 use crate::{Result, Segment, View};
@@ -60,6 +60,7 @@ impl<'a> Preparer<'a> {
                     .map(|boost| self.scorer(path, words, boost, has_norms.then_some(segment)));
                 return words_matcher(segment, path, words, *slop, scorer.transpose()?);
             }
+            Plan::Truth { path, value } => return self.truth(segment, path, *value, boost),
             Plan::All => Test::All,
             Plan::Nothing => Test::NOTHING,
             Plan::Constant(inner) => Test::Inner(self.matcher(inner, segment, None)?),
@@ -120,6 +121,30 @@ impl<'a> Preparer<'a> {
         Ok(Box::new(Joined::new(required, optional, excluded, least, None)))
     }
 
+    fn truth(
+        &mut self,
+        segment: &Segment,
+        path: &str,
+        value: bool,
+        boost: Option<f32>,
+    ) -> Result<Box<dyn Matcher>> {
+        let [own, other] = [value, !value].map(|it| term(path, &code_term(it.into())));
+        if boost.is_some() && !self.rarities.contains_key(&own) {
+            let having = self.having(&own, |it| &it.terms)?;
+            let all = having + self.having(&other, |it| &it.terms)?;
+            self.rarities.insert(own.clone(), Statistics::new(all, all).rarity(having));
+        }
+        let score = boost.map_or(0.0, |boost| plain_score(boost * self.rarities[&own]));
+        let test = self.any_of(segment, &segment.terms, std::iter::once(own))?;
+        Ok(Box::new(Flat { test, score }))
+    }
+
+    /// How many documents of the whole lane have a term.
+    fn having(&self, term: &[u8], reader: fn(&Segment) -> &InvertedIndexReader) -> Result<u64> {
+        let count = |part: &Part| reader(&part.segment).terms().get(term);
+        self.view.parts.iter().map(|it| Ok(count(it)?.map_or(0, |it| u64::from(it.doc_freq)))).sum()
+    }
+
     fn any_of(
         &self,
         segment: &Segment,
@@ -178,11 +203,7 @@ impl<'a> Preparer<'a> {
         let (statistics, mut rarity) = (self.statistics[path].clone(), 0.0);
         for term in words.iter().map(|word| term(path, word.as_bytes())) {
             if !self.rarities.contains_key(&term) {
-                let mut having = 0;
-                for segment in segments() {
-                    having +=
-                        segment.words.terms().get(&term)?.map_or(0, |it| u64::from(it.doc_freq));
-                }
+                let having = self.having(&term, |it| &it.words)?;
                 self.rarities.insert(term.clone(), statistics.rarity(having));
             }
             rarity += f64::from(self.rarities[&term]);

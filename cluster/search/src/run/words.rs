@@ -37,6 +37,11 @@ impl Statistics {
     }
 }
 
+/// The score of one occurrence in a text of the average length.
+pub(super) fn plain_score(weight: f32) -> f32 {
+    weight - weight / (1.0 + 1.0 / K1)
+}
+
 pub(super) struct Scorer {
     pub weight: f32,
     pub statistics: Arc<Statistics>,
