@@ -7,6 +7,7 @@ use std::time::Duration;
 use clap::{Args, Parser};
 use pawl_cluster::timing::LEASE_TTL_MAX;
 
+use crate::bench::Load;
 use crate::http::parse_duration;
 
 const YEAR: Duration = Duration::from_hours(365 * 24);
@@ -28,6 +29,8 @@ pub enum Command {
     Import(ImportArgs),
     /// Write indices as NDJSON, which `pawl import` reads
     Export(ExportArgs),
+    /// Measure a cluster of Pawl, Elasticsearch or OpenSearch, in indices of its own
+    Bench(BenchArgs),
     /// What `pawl lock` starts its command through
     #[command(hide = true)]
     Tether(TetherArgs),
@@ -108,6 +111,45 @@ pub struct ExportArgs {
     /// The documents to read at a time, which must fit in 100 MiB
     #[arg(long, default_value_t = 1000, value_parser = clap::value_parser!(u32).range(1..))]
     pub page: u32,
+}
+
+#[derive(Debug, Args)]
+pub struct BenchArgs {
+    /// The nodes to spread the load over, as in https://user:password@host:9200
+    #[arg(value_name = "URL,...", value_delimiter = ',', env = "PAWL_URL", hide_env_values = true)]
+    #[arg(default_value = "http://127.0.0.1:9200")]
+    pub url: Vec<String>,
+    /// The loads to run, one after the other
+    #[arg(long, value_name = "LOAD,...", value_delimiter = ',')]
+    #[arg(default_value = "index,index-alone,get,hot-counter,lock-cycle,bulk,bulk-stored")]
+    pub loads: Vec<Load>,
+    /// The seconds that each load runs before it is measured
+    #[arg(long, value_name = "SECONDS", default_value_t = 20)]
+    pub warm: u32,
+    /// How often each load is measured. The median round is shown
+    #[arg(long, default_value_t = 3, value_parser = clap::value_parser!(u16).range(1..))]
+    pub rounds: u16,
+    /// The length of a round
+    #[arg(long, default_value_t = 10, value_parser = clap::value_parser!(u32).range(1..))]
+    pub seconds: u32,
+    /// The connections to all nodes together [default: the load's own]
+    #[arg(long, value_parser = clap::value_parser!(u32).range(1..=100_000))]
+    pub connections: Option<u32>,
+    /// The documents to store before each load [default: 10000 if it needs any]
+    #[arg(long, value_parser = clap::value_parser!(u64).range(1..=1 << 40))]
+    pub documents: Option<u64>,
+    /// Leave the indices, whose names begin with pawl-bench, and use those that were left
+    #[arg(long)]
+    pub keep: bool,
+    /// Print a line of JSON for each load
+    #[arg(long)]
+    pub json: bool,
+    /// An API key, in its encoded form
+    #[arg(long, value_name = "KEY", env = "PAWL_API_KEY", hide_env_values = true)]
+    pub api_key: Option<String>,
+    /// A PEM file with the authority that has signed the cluster's certificate
+    #[arg(long, value_name = "FILE")]
+    pub ca: Option<PathBuf>,
 }
 
 #[derive(Debug, Args)]

@@ -1,10 +1,13 @@
 //! The `pawl` command, and the Elasticsearch HTTP API in front of [`pawl_cluster`].
 
+pub mod bench;
 mod cli;
 mod dev;
 pub mod http;
 mod lock;
 mod node;
+mod progress;
+mod remote;
 mod salvage;
 mod signals;
 mod transfer;
@@ -47,6 +50,7 @@ fn run(command: Command) -> anyhow::Result<ExitCode> {
         Command::Dev(args) => block_on(dev::run(args))??,
         Command::Import(args) => transfer::import(args)?,
         Command::Export(args) => transfer::export(&args)?,
+        Command::Bench(args) => block_on(bench::run(args))??,
         Command::Lock(args) => return Ok(block_on(lock::run(args))?),
         Command::Tether(args) => return Ok(lock::tether(args)),
     }

@@ -11,7 +11,8 @@ use pawl_tests::{bench, chaos, search, sim};
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
-const PAWL_COMMANDS: [&str; 7] = ["dev", "export", "import", "lock", "node", "salvage", "tether"];
+const PAWL_COMMANDS: [&str; 8] =
+    ["bench", "dev", "export", "import", "lock", "node", "salvage", "tether"];
 
 #[derive(Debug, Parser)]
 enum Command {

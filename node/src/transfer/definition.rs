@@ -4,9 +4,9 @@ use anyhow::{Context, Result};
 use pawl_cluster::search::{Flaw, Mapping, Settings};
 use serde_json::{Map, Value, json};
 
-use super::remote::{Remote, escape};
 use super::say;
 use crate::http::check_setting;
+use crate::remote::{Remote, escape};
 
 type Object = Map<String, Value>;
 

@@ -7,9 +7,10 @@ use std::path::Path;
 use anyhow::{Context, Result};
 use serde_json::json;
 
-use super::remote::{Remote, escape};
-use super::{bar, one_line, say, scroll};
+use super::{one_line, say, scroll};
 use crate::cli::ExportArgs;
+use crate::progress::bar;
+use crate::remote::{Remote, escape};
 
 /// A file gets its name only when it is complete.
 pub fn export(args: &ExportArgs) -> Result<()> {

@@ -11,9 +11,10 @@ use serde_json::{Map, Value, json};
 
 use super::loader::Batch;
 use super::progress::Progress;
-use super::remote::{PAUSES, Remote, escape};
-use super::{bar, definition, say, scroll};
+use super::{definition, say, scroll};
 use crate::cli::ImportArgs;
+use crate::progress::bar;
+use crate::remote::{Endpoint, PAUSES, Remote, escape};
 
 /// The pages that are tried, each after a failure with the one before. Documents may be large.
 const PAGES: [usize; 4] = [1000, 100, 10, 1];
@@ -27,7 +28,8 @@ struct Copy<'a> {
 }
 
 pub(super) fn import(args: &ImportArgs, target: &Remote) -> Result<()> {
-    let (source, in_url) = Remote::at(&args.source, args.api_key.as_deref(), args.ca.as_deref())?;
+    let source = Endpoint::new(&args.source, args.api_key.as_deref(), args.ca.as_deref())?;
+    let (in_url, source) = (source.indices.clone(), Remote::new(vec![source])?);
     let (theirs, ours) = (
         source.greet().context("cannot read from the source")?,
         target.greet().context("cannot reach Pawl")?,

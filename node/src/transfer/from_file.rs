@@ -19,9 +19,10 @@ use sha2::{Digest, Sha256};
 
 use super::loader::Batch;
 use super::progress::Progress;
-use super::remote::Remote;
-use super::{Document, bar, definition, say};
+use super::{Document, definition, say};
 use crate::cli::ImportArgs;
+use crate::progress::bar;
+use crate::remote::Remote;
 
 /// What tells the kinds of line apart.
 #[derive(Deserialize)]
@@ -145,7 +146,7 @@ impl Import<'_> {
         let (mut complete, mut faulty) = (Vec::new(), Vec::new());
         for (index, Filled { progress, definition, .. }) in self.indices {
             self.target
-                .ask("POST", &format!("/{}/_refresh", super::remote::escape(&index)), "")?
+                .ask("POST", &format!("/{}/_refresh", crate::remote::escape(&index)), "")?
                 .success()?;
             let (Progress { documents, refused, .. }, ours) =
                 (&progress, self.target.count(&index)?);

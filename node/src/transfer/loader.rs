@@ -3,8 +3,8 @@
 use anyhow::{Context, Result, bail};
 use serde_json::{Value, json};
 
-use super::remote::{PAUSES, Remote, is_passing};
 use super::{Document, one_line, say};
+use crate::remote::{PAUSES, Remote, is_passing};
 
 /// The size at which a bulk takes no further document.
 const BULK_BYTES: usize = 8 << 20;

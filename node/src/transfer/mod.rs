@@ -9,20 +9,18 @@ mod from_cluster;
 mod from_file;
 mod loader;
 mod progress;
-mod remote;
 mod scroll;
 
 use std::borrow::Cow;
 
 use anyhow::Result;
-use indicatif::{ProgressBar, ProgressStyle};
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
 pub use export::export;
 
-use self::remote::Remote;
 use crate::cli::ImportArgs;
+use crate::remote::{Remote, printable};
 
 /// A hit of a search, and a line of an export.
 #[derive(Debug, Deserialize, Serialize)]
@@ -54,19 +52,6 @@ pub fn import(args: ImportArgs) -> Result<()> {
 /// JSON on one line. A line break can stand only between its tokens, where a space does as well.
 fn one_line(json: &str) -> Cow<'_, str> {
     if json.contains(['\n', '\r']) { json.replace(['\n', '\r'], " ").into() } else { json.into() }
-}
-
-/// It shows only on a terminal. `unit` is how indicatif writes a position and a length.
-fn bar(title: &str, length: u64, unit: &str) -> ProgressBar {
-    let style = ProgressStyle::with_template(&format!("{{msg}} {{wide_bar}} {unit}, {{eta}} left"));
-    ProgressBar::new(length)
-        .with_style(style.expect("the template is valid"))
-        .with_message(printable(title))
-}
-
-/// Text from elsewhere must not steer the terminal.
-fn printable(text: &str) -> String {
-    text.chars().map(|it| if it.is_control() { '\u{fffd}' } else { it }).collect()
 }
 
 fn say(index: &str, text: impl std::fmt::Display) {

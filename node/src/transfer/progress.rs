@@ -7,7 +7,7 @@ use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use super::remote::{Remote, escape};
+use crate::remote::{Remote, escape};
 
 /// It is there only while some import is unfinished.
 pub(super) const INDEX: &str = ".pawl-import";

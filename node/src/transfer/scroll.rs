@@ -7,7 +7,7 @@ use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
 use super::Document;
-use super::remote::{Remote, escape};
+use crate::remote::{Remote, escape};
 
 const KEEP_ALIVE: &str = "10m";
 

@@ -1,0 +1,83 @@
+//! A cluster that any thread can ask, and wait for.
+
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::{Mutex, PoisonError};
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail, ensure};
+use serde_json::Value;
+use tokio::runtime::{self, Runtime};
+
+use super::{Answer, Connection, Endpoint, escape};
+
+/// A request that may be repeated is, after each of these pauses.
+pub const PAUSES: [Duration; 6] = {
+    let second = Duration::from_secs;
+    [Duration::from_millis(100), second(1), second(2), second(4), second(8), second(16)]
+};
+
+pub struct Remote {
+    runtime: Runtime,
+    /// With their idle connections.
+    nodes: Vec<(Endpoint, Mutex<Vec<Connection>>)>,
+    current: AtomicUsize,
+}
+
+impl Remote {
+    pub fn new(nodes: Vec<Endpoint>) -> Result<Self> {
+        ensure!(!nodes.is_empty(), "no node is named");
+        Ok(Self {
+            runtime: runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build()?,
+            nodes: nodes.into_iter().map(|node| (node, Mutex::default())).collect(),
+            current: 0.into(),
+        })
+    }
+
+    /// Pawl's nodes, by their addresses.
+    pub fn local(addresses: &[String]) -> Result<Self> {
+        Self::new(addresses.iter().map(|it| Endpoint::new(it, None, None)).collect::<Result<_>>()?)
+    }
+
+    /// Sends a request that may be repeated, until it has an answer that is not a passing fault.
+    pub fn ask(&self, method: &str, path: &str, body: &str) -> Result<Answer> {
+        for pause in PAUSES {
+            match self.ask_once(method, path, body) {
+                Ok(answer) if !is_passing(answer.status) => return Ok(answer),
+                _ => std::thread::sleep(pause),
+            }
+        }
+        self.ask_once(method, path, body)
+    }
+
+    /// After a failure, the next request goes to the next node.
+    pub fn ask_once(&self, method: &str, path: &str, body: &str) -> Result<Answer> {
+        let (node, idle) = &self.nodes[self.current.load(Relaxed) % self.nodes.len()];
+        let idle = || idle.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut connection = idle().pop().unwrap_or_else(|| Connection::to(node));
+        let answer = self.runtime.block_on(connection.ask(method, path, body.to_owned()));
+        idle().push(connection);
+        self.current.fetch_add(answer.is_err().into(), Relaxed);
+        answer
+    }
+
+    /// What it says of itself. A wrong address fails here, at once.
+    pub fn greet(&self) -> Result<Value> {
+        let mut answers = self.nodes.iter().map(|_| self.ask_once("GET", "/", ""));
+        let first = answers.next().expect("there is a node");
+        match first.or_else(|error| answers.find(Result::is_ok).unwrap_or(Err(error)))?.json()? {
+            about if about["version"]["number"].is_string() => Ok(about),
+            _ => bail!("{} is not Elasticsearch, OpenSearch or Pawl", self.nodes[0].0),
+        }
+    }
+
+    pub fn count(&self, index: &str) -> Result<u64> {
+        let answer = self.ask("GET", &format!("/{}/_count", escape(index)), "")?.json()?;
+        ensure!(answer["_shards"]["failed"] == 0, "some shards of {index} could not be counted");
+        answer["count"].as_u64().context("the answer has no count")
+    }
+}
+
+/// Whether a request with this status may succeed if it is sent again.
+pub fn is_passing(status: u16) -> bool {
+    matches!(status, 429 | 500 | 502..=504)
+}

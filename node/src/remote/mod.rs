@@ -1,0 +1,50 @@
+//! The client's side of HTTP, for the commands that talk to a cluster, be it Pawl or another.
+
+mod blocking;
+mod connection;
+mod endpoint;
+
+use anyhow::{Context, Result, ensure};
+use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
+use serde_json::Value;
+
+pub use self::blocking::{PAUSES, Remote, is_passing};
+pub use self::connection::Connection;
+pub use self::endpoint::Endpoint;
+
+pub struct Answer {
+    pub status: u16,
+    pub text: String,
+}
+
+impl Answer {
+    pub fn is_success(&self) -> bool {
+        (200..300).contains(&self.status)
+    }
+
+    /// Its text, if it is a success.
+    pub fn success(self) -> Result<String> {
+        ensure!(self.is_success(), "{} {}", self.status, self.reason());
+        Ok(self.text)
+    }
+
+    pub fn json(self) -> Result<Value> {
+        serde_json::from_str(&self.success()?).context("the answer is not JSON")
+    }
+
+    pub fn reason(&self) -> String {
+        let json: Value = serde_json::from_str(&self.text).unwrap_or_default();
+        let reason = json.pointer("/error/root_cause/0/reason").and_then(Value::as_str);
+        printable(reason.unwrap_or(&self.text[..self.text.floor_char_boundary(500)]))
+    }
+}
+
+/// A name as a part of a path.
+pub fn escape(name: &str) -> String {
+    utf8_percent_encode(name, NON_ALPHANUMERIC).to_string()
+}
+
+/// Text from elsewhere must not steer the terminal.
+pub fn printable(text: &str) -> String {
+    text.chars().map(|it| if it.is_control() { '\u{fffd}' } else { it }).collect()
+}
