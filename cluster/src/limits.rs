@@ -119,13 +119,19 @@ pub const FEED_BYTES: usize = MIB;
 pub const RETAINED_BYTES: usize = 64 * MIB;
 /// The size at which the journal starts a new segment and frees the old ones.
 pub const SEGMENT_BYTES: u64 = 32 * MIB as u64;
-/// Rows that the table holds in memory before it writes a file.
-pub const TABLE_MEMORY_BYTES: u64 = 32 * MIB as u64;
+/// Rows that the table holds in memory. As a rule a new journal segment has it write them first.
+pub const TABLE_MEMORY_BYTES: usize = 48 * MIB;
+/// The files of such rows that are merged at once. Writes wait when as many again are left over.
+pub const TABLE_FRESH_FILES: u8 = 12;
+/// The size at which a merge starts another file.
+pub const TABLE_FILE_BYTES: u64 = 32 * MIB as u64;
+/// The rows that are written anew at once, to free the files that they share with a dropped copy.
+pub const TABLE_REWRITE_BYTES: u64 = DISK_RESERVE_BYTES / 2;
 /// The table's cache of blocks.
 pub const TABLE_CACHE_BYTES: u64 = 64 * MIB as u64;
 /// Applied Raft entries kept for followers that are behind.
 pub const RAFT_RETAINED_BYTES: usize = 4 * MIB;
-/// Rows that one entry purges, and that one step removes of a dropped copy.
+/// Rows that one entry purges.
 pub const PURGE_ROWS: usize = 4096;
 /// Leases that one tick ends.
 pub const EXPIRED_LEASES: usize = 2048;

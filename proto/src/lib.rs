@@ -19,7 +19,7 @@ pub use schema::*;
 /// The format of the data folder, stamped on each journal segment.
 pub const DISK_FORMAT: u32 = 2;
 
-/// The oldest that is still read. Each format since has only added fields.
+/// The oldest that is still read. Its journal only lacks fields, and its table is converted.
 pub const OLDEST_DISK_FORMAT: u32 = 1;
 
 /// The format of the messages between nodes, stamped on each connection.

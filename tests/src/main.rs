@@ -56,6 +56,25 @@ enum Command {
         #[arg(long, default_value_t = 1_000_000)]
         documents: u64,
     },
+    /// Measure gets, writes and memory with a tenth of the documents and with all, and a restart
+    Scale {
+        #[arg(long, default_value_t = 10_000_000)]
+        documents: u64,
+    },
+    /// Watch disk and memory while the same documents are overwritten
+    Overwrites {
+        #[arg(long, default_value_t = 100_000)]
+        documents: u64,
+        #[arg(long, default_value_t = 10)]
+        minutes: u32,
+    },
+    /// Measure what an empty cluster costs, and one with many idle shards
+    Idle {
+        #[arg(long, default_value_t = 1000)]
+        shards: u32,
+    },
+    /// Measure throughput with ten times the usual connections
+    Overload,
     /// Measure how the time and memory of one bulk grow with its size
     Bulk,
     /// Measure how soon hostile requests are refused, and what they cost other clients
@@ -138,6 +157,12 @@ fn main() -> anyhow::Result<ExitCode> {
             runtime.block_on(bench::saturation(&program, Duration::from_secs(seconds)))
         }
         Command::Growth { documents } => runtime.block_on(bench::growth(&program, documents)),
+        Command::Scale { documents } => runtime.block_on(bench::scale(&program, documents)),
+        Command::Overwrites { documents, minutes } => {
+            runtime.block_on(bench::overwrites(&program, documents, minutes))
+        }
+        Command::Idle { shards } => runtime.block_on(bench::idle(&program, shards)),
+        Command::Overload => runtime.block_on(bench::overload(&program)),
         Command::Bulk => runtime.block_on(bench::bulk(&program)),
         Command::Hostile => runtime.block_on(bench::hostile(&program)),
         Command::Locks { etcd, seconds } => {

@@ -1,7 +1,7 @@
 //! A cluster of real processes, on loopback and in a temporary folder.
 
 use std::collections::BTreeSet;
-use std::fs::File;
+use std::fs::{File, read_dir, read_to_string};
 use std::net::TcpListener;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
@@ -182,6 +182,21 @@ impl Cluster {
         self.pid(number).and_then(peak_mib).unwrap_or(0)
     }
 
+    /// What a node has resident now, in MiB, where Linux says.
+    pub fn resident_mib(&self, number: usize) -> u64 {
+        self.pid(number).and_then(|pid| status_mib(pid, "VmRSS:")).unwrap_or(0)
+    }
+
+    /// How long a node's threads have run, where Linux says.
+    pub fn cpu_time(&self, number: usize) -> Duration {
+        let threads = self.pid(number).and_then(|it| read_dir(format!("/proc/{it}/task")).ok());
+        let nanos = threads.into_iter().flatten().filter_map(|thread| {
+            let figures = read_to_string(thread.ok()?.path().join("schedstat")).ok()?;
+            figures.split_whitespace().next()?.parse::<u64>().ok()
+        });
+        Duration::from_nanos(nanos.sum())
+    }
+
     /// A node's data folder.
     pub fn data(&self, number: usize) -> PathBuf {
         self.folder.path().join(format!("n{number}"))
@@ -189,7 +204,7 @@ impl Cluster {
 
     /// What a node has logged.
     pub fn log(&self, number: usize) -> String {
-        std::fs::read_to_string(self.log_path(number)).unwrap_or_default()
+        read_to_string(self.log_path(number)).unwrap_or_default()
     }
 
     /// A node's HTTP address.
@@ -267,8 +282,12 @@ impl Cluster {
 
 /// The most that a process has had resident, in MiB, where Linux says.
 pub fn peak_mib(pid: u32) -> Option<u64> {
-    let status = std::fs::read_to_string(format!("/proc/{pid}/status")).ok()?;
-    Some(status.split_once("VmHWM:")?.1.split_whitespace().next()?.parse::<u64>().ok()? / 1024)
+    status_mib(pid, "VmHWM:")
+}
+
+fn status_mib(pid: u32, label: &str) -> Option<u64> {
+    let status = read_to_string(format!("/proc/{pid}/status")).ok()?;
+    Some(status.split_once(label)?.1.split_whitespace().next()?.parse::<u64>().ok()? / 1024)
 }
 
 /// The number of the node with this name.

@@ -4,7 +4,8 @@
 ///
 /// This is Elasticsearch 2's function, and part of the disk format.
 pub fn shard_of(routing: &str, shards: u32) -> u32 {
-    let utf16: Vec<u8> = routing.encode_utf16().flat_map(u16::to_le_bytes).collect();
+    let mut utf16 = Vec::with_capacity(2 * routing.len());
+    routing.encode_utf16().for_each(|unit| utf16.extend(unit.to_le_bytes()));
     let hash = murmur3::murmur3_32_of_slice(&utf16, 0).cast_signed();
     hash.rem_euclid(shards.cast_signed()).cast_unsigned()
 }

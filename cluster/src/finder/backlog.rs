@@ -147,6 +147,10 @@ impl Backlog {
         self.state().leads
     }
 
+    pub fn is_awaited(&self) -> bool {
+        self.state().waiters > 0
+    }
+
     /// Whether a search waits, or a primary has enough for a whole segment.
     pub fn is_urgent(&self) -> bool {
         let state = self.state();

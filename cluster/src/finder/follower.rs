@@ -76,6 +76,7 @@ pub(super) async fn run(
         next_name: 0,
     };
     follower.load().await;
+    follower.await_need().await;
     loop {
         match follower.rest_and_round().await {
             Ok(()) => {}
@@ -100,6 +101,16 @@ impl Follower {
         segments.unwrap_or_default().into_iter().for_each(|segment| self.view.push(segment));
         self.kept = self.view.names().collect();
         self.next_name = self.kept.last().map_or(0, |last| last + 1);
+    }
+
+    /// An index whose mapping is disabled is a plain store, until it is searched for the first time.
+    async fn await_need(&mut self) {
+        while self.kept.is_empty()
+            && self.current_mapping().is_ok_and(|mapping| mapping.is_disabled())
+            && !self.backlog.is_awaited()
+        {
+            self.backlog.news().await;
+        }
     }
 
     async fn clear(&mut self) {

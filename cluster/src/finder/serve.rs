@@ -75,6 +75,10 @@ async fn search(ask: &Ask, backlog: Option<&Backlog>, shared: &Shared) -> Option
             };
             shared.client.catalog_changed(knows_enough).await;
             let mapping = || shared.client.catalog().mapping(lane.index).cloned();
+            // A refresh has been noted, and there are no fields to find: let a search wait instead.
+            if search.step.is_none() && search.keep_alive_ms.is_none() && mapping()?.is_disabled() {
+                return Some(Searched::default());
+            }
             (backlog?.reach(*point, *may_lag, mapping).await?, None)
         }
     };

@@ -144,7 +144,7 @@ impl Desk {
     /// A desk that knows the outcome of every request in the lane so far.
     pub fn new(settled: &Settled, log: &Log) -> Self {
         let mut requests = settled.requests.clone();
-        requests.extend(log.range(settled.applied..).filter_map(|it| it.entry.replies.as_ref()));
+        requests.extend(log.since(settled.applied).filter_map(|it| it.entry.replies.as_ref()));
         Self {
             requests,
             prompt: VecDeque::new(),

@@ -1,9 +1,11 @@
 //! A lane's entries in memory, and the newest value of each row that they touch.
 
-use std::collections::{BTreeMap, btree_map};
-use std::ops::{Range, RangeBounds};
+use std::collections::{BTreeMap, VecDeque, vec_deque};
+use std::ops::Range;
 
 use bytes::Bytes;
+use foldhash::fast::RandomState;
+use indexmap::{IndexMap, map};
 use pawl_proto::{Entry, SeqNo, Stamp};
 use prost::{DecodeError, Message};
 
@@ -52,8 +54,10 @@ struct Newest {
 /// Entries below `applied` are in the rows, and are kept only for copies that are behind.
 #[derive(Debug, Default)]
 pub(crate) struct Log {
-    entries: BTreeMap<SeqNo, Logged>,
-    newest: BTreeMap<Bytes, Newest>,
+    /// From the start to the first gap.
+    run: VecDeque<Logged>,
+    early: BTreeMap<SeqNo, Logged>,
+    newest: IndexMap<Bytes, Newest, RandomState>,
     applied: SeqNo,
     end: SeqNo,
     backlog_bytes: usize,
@@ -63,17 +67,12 @@ pub(crate) struct Log {
 impl Log {
     /// A log of `entries` over rows that reflect everything below `applied`.
     pub fn new(applied: SeqNo, mut entries: BTreeMap<SeqNo, Logged>) -> Self {
+        let mut log = Self { applied, end: applied, ..Self::default() };
         let backlog = entries.split_off(&applied);
-        let positions = (0..applied.0).rev().map(SeqNo);
-        let retained: BTreeMap<SeqNo, Logged> =
-            positions.map_while(|seq_no| entries.remove_entry(&seq_no)).collect();
-        let mut log = Self {
-            retained_bytes: retained.values().map(|logged| logged.encoded.len()).sum(),
-            entries: retained,
-            applied,
-            end: applied,
-            ..Self::default()
-        };
+        for logged in (0..applied.0).rev().map_while(|seq_no| entries.remove(&SeqNo(seq_no))) {
+            log.retained_bytes += logged.encoded.len();
+            log.run.push_front(logged);
+        }
         for logged in backlog.into_values() {
             log.offer(logged);
         }
@@ -82,7 +81,7 @@ impl Log {
 
     /// The first entry that is still held.
     pub fn start(&self) -> SeqNo {
-        self.entries.keys().next().map_or(self.applied, |first| self.applied.min(*first))
+        SeqNo(self.end.0 - self.run.len() as u64)
     }
 
     pub fn applied(&self) -> SeqNo {
@@ -105,7 +104,7 @@ impl Log {
     /// Logs an entry, in whatever order it arrives.
     pub fn offer(&mut self, logged: Logged) -> Arrival {
         let stamp = logged.entry.stamp;
-        if stamp.seq_no < self.applied || self.entries.contains_key(&stamp.seq_no) {
+        if stamp.seq_no < self.end || self.early.contains_key(&stamp.seq_no) {
             return Arrival::Repeat;
         }
         let mut arrival = Arrival::Newest;
@@ -114,19 +113,25 @@ impl Log {
             match self.newest.entry(change.key.clone()) {
                 // A stale write is dropped: version 3 before version 2 leaves version 3. It stays
                 // in the log, where a truncation may make it the newest again.
-                btree_map::Entry::Occupied(held) if held.get().stamp > stamp => {
+                map::Entry::Occupied(held) if held.get().stamp > stamp => {
                     if key::is_document(&change.key) {
                         arrival = Arrival::Stale;
                     }
                 }
-                btree_map::Entry::Occupied(mut held) => *held.get_mut() = newest,
-                btree_map::Entry::Vacant(free) => drop(free.insert(newest)),
+                map::Entry::Occupied(mut held) => *held.get_mut() = newest,
+                map::Entry::Vacant(free) => drop(free.insert(newest)),
             }
         }
         self.backlog_bytes += logged.encoded.len();
-        self.entries.insert(stamp.seq_no, logged);
-        while self.entries.contains_key(&self.end) {
+        if stamp.seq_no > self.end {
+            self.early.insert(stamp.seq_no, logged);
+            return arrival;
+        }
+        let mut next = Some(logged);
+        while let Some(logged) = next {
+            self.run.push_back(logged);
             self.end = self.end.next();
+            next = self.early.remove(&self.end);
         }
         arrival
     }
@@ -136,14 +141,21 @@ impl Log {
         self.newest.get(key).map(|newest| (newest.stamp.seq_no, newest.value.as_ref()))
     }
 
-    /// The rows in a range that entries not applied yet leave with a value.
-    pub fn newest_in(&self, keys: &Range<Bytes>) -> impl Iterator<Item = (Bytes, Bytes)> {
-        let rows = self.newest.range(keys.clone());
-        rows.filter_map(|(key, newest)| Some((key.clone(), newest.value.clone()?)))
+    /// The rows that entries not applied yet have changed, in no order, each with its value.
+    pub fn all_newest(&self) -> impl ExactSizeIterator<Item = (&Bytes, Option<&Bytes>)> {
+        self.newest.iter().map(|(key, newest)| (key, newest.value.as_ref()))
     }
 
-    pub fn range(&self, positions: impl RangeBounds<SeqNo>) -> impl Iterator<Item = &Logged> {
-        self.entries.range(positions).map(|(_, logged)| logged)
+    /// The entries from a position on, those beyond the first gap too.
+    pub fn since(&self, position: SeqNo) -> impl Iterator<Item = &Logged> {
+        let early = self.early.range(position..).map(|(_, logged)| logged);
+        self.range(position..self.end).chain(early)
+    }
+
+    /// Those of a range that are held, and lie before the first gap.
+    pub fn range(&self, positions: Range<SeqNo>) -> vec_deque::Iter<'_, Logged> {
+        let end = self.place(positions.end);
+        self.run.range(self.place(positions.start).min(end)..end)
     }
 
     /// The first entries of a range: at least one, and no more once they reach `bytes`.
@@ -159,14 +171,14 @@ impl Log {
     /// Notes that the rows now reflect every entry below `applied`.
     pub fn mark_applied(&mut self, applied: SeqNo) {
         assert!(self.applied <= applied && applied <= self.end, "only a gapless log is applied");
-        for (seq_no, logged) in self.entries.range(self.applied..applied) {
+        for logged in self.run.range(self.place(self.applied)..self.place(applied)) {
             self.backlog_bytes -= logged.encoded.len();
             self.retained_bytes += logged.encoded.len();
             for change in &logged.entry.changes {
-                if let btree_map::Entry::Occupied(held) = self.newest.entry(change.key.clone())
-                    && held.get().stamp.seq_no == *seq_no
+                if let Some((place, _, held)) = self.newest.get_full(&change.key)
+                    && held.stamp == logged.entry.stamp
                 {
-                    held.remove();
+                    self.newest.swap_remove_index(place);
                 }
             }
         }
@@ -175,24 +187,36 @@ impl Log {
 
     /// Lets go of applied entries that are below `needed`, or are the oldest beyond `max_bytes`.
     pub fn trim(&mut self, needed: SeqNo, max_bytes: usize) {
-        while let Some(first) = self.entries.first_entry()
-            && *first.key() < self.applied
-            && (*first.key() < needed || self.retained_bytes > max_bytes)
+        while self.start() < self.applied
+            && (self.start() < needed || self.retained_bytes > max_bytes)
+            && let Some(first) = self.run.pop_front()
         {
-            self.retained_bytes -= first.remove().encoded.len();
+            self.retained_bytes -= first.encoded.len();
+        }
+        // A lane that has fallen idle keeps no room for its last burst.
+        if self.run.is_empty() && self.newest.is_empty() {
+            (self.run, self.newest) = Default::default();
         }
     }
 
     /// Drops the entries that do not survive, works the newest values out again, and returns how
     /// many it dropped.
     pub fn truncate(&mut self, survives: impl Fn(Stamp) -> bool) -> usize {
-        let dropped = self.range(self.applied..).filter(|it| !survives(it.entry.stamp)).count();
+        let dropped = self.since(self.applied).filter(|it| !survives(it.entry.stamp)).count();
         if dropped > 0 {
-            let mut entries = std::mem::take(&mut self.entries);
-            entries.retain(|seq_no, it| *seq_no < self.applied || survives(it.entry.stamp));
-            *self = Self::new(self.applied, entries);
+            let Self { run, early, applied, .. } = std::mem::take(self);
+            let entries = run.into_iter().chain(early.into_values());
+            let kept = entries
+                .filter(|it| it.entry.stamp.seq_no < applied || survives(it.entry.stamp))
+                .map(|it| (it.entry.stamp.seq_no, it));
+            *self = Self::new(applied, kept.collect());
         }
         dropped
+    }
+
+    /// Where in the run a position is, or the nearer end of it.
+    fn place(&self, position: SeqNo) -> usize {
+        position.min(self.end).0.saturating_sub(self.start().0) as usize
     }
 }
 

@@ -9,6 +9,9 @@ use prost::Message;
 use super::Log;
 use crate::storage::{self, Rows};
 
+/// A scan goes past every row that is not applied yet, and each counts as this much reading.
+const SKIPPED_ROW_BYTES: usize = 16;
+
 /// Reads the rows as the log leaves them, pending writes included.
 pub(crate) struct View<'a> {
     log: &'a Log,
@@ -60,10 +63,13 @@ impl<'a> View<'a> {
             .filter(|row| !matches!(row, Ok((key, _)) if self.log.newest(key).is_some()))
             .take(limit)
             .collect::<storage::Result<_>>()?;
-        rows.extend(self.log.newest_in(keys).take(limit));
-        self.read_bytes += rows.iter().map(|(_, value)| value.len()).sum::<usize>();
+        let pending = self.log.all_newest();
+        self.read_bytes += pending.len() * SKIPPED_ROW_BYTES;
+        let pending = pending.filter(|(key, _)| keys.contains(*key));
+        rows.extend(pending.filter_map(|(key, value)| Some((key.clone(), value?.clone()))));
         rows.sort();
         rows.truncate(limit);
+        self.read_bytes += rows.iter().map(|(_, value)| value.len()).sum::<usize>();
         Ok(rows)
     }
 }

@@ -2,6 +2,7 @@
 //! commits to the state.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::ops::Range;
 
 use bytes::Bytes;
 use pawl_proto::{Command, NodeId, RaftRecord, Term, command, peer_message, record};
@@ -47,6 +48,8 @@ pub(crate) struct Consensus {
     /// The latest read-index of each node that has come here, as its boot and round.
     reads_seen: BTreeMap<u64, (u64, u64)>,
     timer: ElectionTimer,
+    /// The latest entries in a row whose commit no follower waits to hear of.
+    quiet: Range<u64>,
 }
 
 impl Consensus {
@@ -83,6 +86,7 @@ impl Consensus {
             unsynced: VecDeque::new(),
             vote_ticket: Ticket::default(),
             reads_seen: BTreeMap::new(),
+            quiet: 0..0,
         };
         consensus.advance(env)?;
         Ok(consensus)
@@ -165,6 +169,7 @@ impl Consensus {
             MessageType::MsgReadIndex => self.is_new_read(&message),
             _ => true,
         };
+        self.choose_how_to_commit();
         if is_safe && let Err(error) = self.node.step(message) {
             tracing::debug!(%from, %error, "raft did not take a message");
         }
@@ -181,6 +186,18 @@ impl Consensus {
         self.node.propose(Vec::new(), Command::from(command).encode_to_vec()).is_ok()
     }
 
+    /// The same for a leader that answers the client itself. The followers hear of the commit with
+    /// the next entry or heartbeat, which spares half of all messages.
+    pub fn propose_quietly(&mut self, command: command::Kind) -> bool {
+        let index = self.node.raft.raft_log.last_index() + 1;
+        let is_proposed = self.propose(command);
+        if is_proposed {
+            self.quiet =
+                (if self.quiet.end == index { self.quiet.start } else { index })..index + 1;
+        }
+        is_proposed
+    }
+
     /// Whether [`Self::advance`] has something to do now.
     pub fn has_work(&self) -> bool {
         self.node.has_ready() || (self.leader().is_some() && self.is_round_due())
@@ -189,6 +206,7 @@ impl Consensus {
     /// Carries out all that raft has decided.
     pub fn advance(&mut self, env: &mut Env) -> storage::Result<()> {
         self.start_read(env);
+        self.choose_how_to_commit();
         loop {
             while let Some(step) = self.unsynced.pop_front_if(|it| env.disk.is_synced(it.ticket)) {
                 self.node.on_persist_ready(step.number);
@@ -227,6 +245,12 @@ impl Consensus {
     /// look for entries that the snapshot has replaced, and panic.
     fn is_installing(&self) -> bool {
         self.node.raft.raft_log.applied < self.node.store().base_index()
+    }
+
+    fn choose_how_to_commit(&mut self) {
+        let log = &self.node.raft.raft_log;
+        let open = [log.committed + 1, log.last_index()];
+        self.node.skip_bcast_commit(open.iter().all(|index| self.quiet.contains(index)));
     }
 
     /// A read-index that came twice would be a reused context.

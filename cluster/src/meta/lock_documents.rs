@@ -73,8 +73,7 @@ impl Expiries {
 
     /// Takes note of the entries from `first` on.
     fn follow(&mut self, log: &Log, first: SeqNo, now: Ticks) -> storage::Result<()> {
-        let (changes, keys) =
-            (log.range(first..).flat_map(|it| &it.entry.changes), key::expiries());
+        let (changes, keys) = (log.since(first).flat_map(|it| &it.entry.changes), key::expiries());
         let mut expiries = changes.filter(|change| keys.contains(&change.key));
         expiries.try_for_each(|change| self.note(&change.key, change.value.as_ref(), now))
     }
@@ -142,7 +141,8 @@ impl LockDesks {
                 let batch = desk.log.batch(desk.proposed..desk.log.end(), BATCH_BYTES);
                 let entries: Vec<_> = batch.map(|logged| logged.encoded.clone()).collect();
                 let proposed = SeqNo(desk.proposed.0 + entries.len() as u64);
-                if !consensus.propose(command::Kind::Locks(LockEntries { index, entries })) {
+                if !consensus.propose_quietly(command::Kind::Locks(LockEntries { index, entries }))
+                {
                     break;
                 }
                 desk.proposed = proposed;

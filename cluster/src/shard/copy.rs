@@ -4,6 +4,8 @@
 use std::collections::{BTreeMap, VecDeque};
 
 use bytes::Bytes;
+use foldhash::fast::RandomState;
+use indexmap::IndexMap;
 use pawl_proto::copy_header::Contents;
 use pawl_proto::record::Kind;
 use pawl_proto::{
@@ -182,7 +184,7 @@ impl ShardCopy {
         if self.feeding.is_some() || !self.has_feed() || !is_worthwhile {
             return;
         }
-        let mut rows: BTreeMap<&Bytes, &Change> = BTreeMap::new();
+        let mut rows: IndexMap<&Bytes, &Change, RandomState> = IndexMap::default();
         let positions = self.settled.applied..self.commit.min(self.durable);
         for logged in self.log.batch(positions, 4 * env.sizes.feed_bytes) {
             self.settled.absorb(&logged.entry);
@@ -202,7 +204,7 @@ impl ShardCopy {
         if self.is_whole() {
             self.header.watermark = self.header.watermark.max(self.log.applied());
         }
-        let entries = self.log.range(self.log.applied()..).map(|it| it.encoded.clone()).collect();
+        let entries = self.log.since(self.log.applied()).map(|it| it.encoded.clone()).collect();
         env.disk.journal(Kind::CopyHeader(self.header.clone()));
         env.disk.journal(Kind::CopyEntries(CopyEntries { copy: self.header.copy, entries }));
     }

@@ -128,7 +128,7 @@ impl Primary {
         if env.is_tick {
             self.desk.tick(&mut place, env)?;
         }
-        let entries = copy.log.range(first_new..).map(|logged| logged.encoded.clone()).collect();
+        let entries = copy.log.since(first_new).map(|logged| logged.encoded.clone()).collect();
         copy.journal(entries, env);
         Ok(())
     }

@@ -34,6 +34,11 @@ impl Table for MemoryTable {
         Ok(())
     }
 
+    fn discard(&self, keys: Range<Bytes>) -> Result<()> {
+        self.0.lock().unwrap().retain(|key, _| !keys.contains(key));
+        Ok(())
+    }
+
     fn sync(&self) -> BoxFuture<'_, Result<()>> {
         std::future::ready(Ok(())).boxed()
     }

@@ -75,11 +75,14 @@ pub trait Rows {
     fn range(&self, keys: Range<Bytes>) -> RowIter<'_>;
 }
 
-/// An ordered map on disk, with one writer. Keys that begin with `0xFF` are its own.
+/// An ordered map on disk, with one writer.
 pub trait Table: Rows + Send + Sync {
     /// Makes changes to distinct keys. A reader may see some before others. A crash may lose
     /// changes that were not synced, but only the latest ones.
     fn write(&self, changes: Vec<Change>) -> Result<()>;
+
+    /// Says that nobody will use these keys again, so their rows may go at any time.
+    fn discard(&self, keys: Range<Bytes>) -> Result<()>;
 
     /// Makes all changes so far durable.
     fn sync(&self) -> BoxFuture<'_, Result<()>>;

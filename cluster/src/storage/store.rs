@@ -17,7 +17,6 @@ use prost::Message;
 
 use super::{Result, RowIter, Rows, StorageError, Table, decode};
 use crate::document::key;
-use crate::limits::PURGE_ROWS;
 
 const SUMMARY: u8 = 0;
 const ROW: u8 = 1;
@@ -60,15 +59,11 @@ impl<'a> Store<'a> {
         self.table.write(rows)
     }
 
-    /// Removes some rows from `from` on, and returns where to go on unless they were the last.
-    pub fn purge(&self, from: Bytes) -> Result<Option<Bytes>> {
-        let rows = self.range(key::onwards(from)).take(PURGE_ROWS + 1);
-        let mut keys: Vec<Bytes> = rows.map(|row| Ok(row?.0)).collect::<Result<_>>()?;
-        let next = if keys.len() > PURGE_ROWS { keys.pop() } else { None };
-        let summary = next.is_none().then(|| self.key(SUMMARY, &[]));
-        let keys = keys.iter().map(|key| self.key(ROW, key)).chain(summary);
-        self.table.write(keys.map(|key| Change { key, value: None }).collect())?;
-        Ok(next)
+    /// Gives all its rows up. If a restart finds some of them still there, it does this again.
+    pub fn purge(&self) -> Result<()> {
+        let Range { start, end } = key::onwards(Bytes::new());
+        self.table.discard(self.key(ROW, &start)..self.key(ROW, &end))?;
+        self.table.write(vec![Change { key: self.key(SUMMARY, &[]), value: None }])
     }
 
     fn key(&self, kind: u8, key: &[u8]) -> Bytes {
@@ -100,7 +95,7 @@ mod tests {
         whole.write(vec![row("a".into())], &Summary::default()).unwrap();
         table.write(vec![row(torn.key(ROW, b"a"))]).unwrap();
         assert_eq!(Store::all(&table).unwrap(), [whole.id, torn.id].into());
-        assert_eq!(torn.purge(Bytes::new()).unwrap(), None);
+        torn.purge().unwrap();
         assert_eq!(Store::all(&table).unwrap(), [whole.id].into());
     }
 }

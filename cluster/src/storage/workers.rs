@@ -1,9 +1,7 @@
 //! The two tasks that write to the disk, so that the state machine never waits for it.
 
-use std::collections::VecDeque;
 use std::sync::Arc;
 
-use bytes::Bytes;
 use pawl_proto::{Change, Record, StoreId, Summary};
 use tokio::sync::mpsc::UnboundedReceiver;
 
@@ -89,33 +87,24 @@ pub(crate) async fn run_journal(
     Ok(())
 }
 
-/// Writes rows, and between writes removes those of dropped copies a few at a time.
+/// Does the table's jobs in order.
 pub(crate) async fn run_table(
     table: Arc<dyn Table>,
     mut jobs: UnboundedReceiver<TableJob>,
     report: impl Fn(DiskEvent),
 ) -> Result<()> {
-    let mut purges: VecDeque<(StoreId, Bytes)> = VecDeque::new();
-    loop {
-        let job = if purges.is_empty() { jobs.recv().await } else { jobs.try_recv().ok() };
+    while let Some(job) = jobs.recv().await {
         match job {
-            Some(TableJob::Write { ticket, store, rows, summary }) => {
+            TableJob::Write { ticket, store, rows, summary } => {
                 Store::new(&table, store).write(rows, &summary)?;
                 report(DiskEvent::Written(ticket));
             }
-            Some(TableJob::Sync(ticket)) => {
+            TableJob::Sync(ticket) => {
                 table.sync().await?;
                 report(DiskEvent::Written(ticket));
             }
-            Some(TableJob::Purge(store)) => purges.push_back((store, Bytes::new())),
-            None if jobs.is_closed() => return Ok(()),
-            None => {
-                if let Some((store, from)) = purges.pop_front()
-                    && let Some(next) = Store::new(&table, store).purge(from)?
-                {
-                    purges.push_front((store, next));
-                }
-            }
+            TableJob::Purge(store) => Store::new(&table, store).purge()?,
         }
     }
+    Ok(())
 }

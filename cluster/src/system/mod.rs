@@ -1,4 +1,4 @@
-//! The real world: TCP, the system's clock, threads, files and fjall.
+//! The real world: TCP, the system's clock, threads and files.
 
 mod files;
 mod folder;
@@ -17,7 +17,7 @@ use tokio::net::{TcpListener, TcpStream};
 pub use files::SegmentFiles;
 pub use folder::{Damage, DataFolder, FolderError};
 pub use shelf::SearchFiles;
-pub use table::FjallTable;
+pub use table::TableFiles;
 
 use crate::host::{Clock, Host, Listener, Network, Stream, Workers};
 use crate::storage;
@@ -31,7 +31,7 @@ pub fn host(folder: &DataFolder, listener: TcpListener) -> storage::Result<Host>
         listener: Box::new(listener),
         clock: Arc::new(System),
         segments: Box::new(folder.journal()?),
-        table: Arc::new(FjallTable::open(&folder.table())?),
+        table: Arc::new(TableFiles::open(&folder.table())?),
         shelf: Arc::new(SearchFiles(folder.search())),
         workers: Box::new(System),
         seed: rand::random(),

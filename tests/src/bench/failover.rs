@@ -81,12 +81,7 @@ pub async fn saturation(program: &Path, duration: Duration) -> Result<()> {
     cluster.client(0).ask("PUT /busy").await;
     let load = Counting::start(&cluster, "busy", &NODES, CLIENTS_PER_NODE);
     load.wait_for(100).await;
-    let changes = async || {
-        let [promotions, removals] =
-            ["promotions", "copies_caught_up"].map(|it| cluster.count("replication", it));
-        [cluster.count("raft", "elections_won").await, promotions.await, removals.await]
-    };
-    let before = changes().await;
+    let before = Upsets::count(&cluster).await;
     for _ in 0..std::thread::available_parallelism()?.get() {
         std::thread::spawn(|| {
             while !DONE.load(Ordering::Relaxed) {
@@ -98,12 +93,26 @@ pub async fn saturation(program: &Path, duration: Duration) -> Result<()> {
     DONE.store(true, Ordering::Relaxed);
     let totals = checked(&cluster, "busy", load).await?;
     cluster.wait_until_green().await;
-    let after = changes().await;
-    let [elections, promotions, removals] = [0, 1, 2].map(|it| after[it] - before[it]);
-    println!(
-        "{duration:?} saturated: {elections} elections, {promotions} promotions, {removals} copies put out of sync; {totals:?}"
-    );
+    println!("{duration:?} saturated: {}; {totals:?}", before.since(&cluster).await);
     Ok(())
+}
+
+/// What a cluster that is only busy should be spared.
+pub(super) struct Upsets([u64; 3]);
+
+impl Upsets {
+    pub async fn count(cluster: &Cluster) -> Self {
+        let [promotions, removals] =
+            ["promotions", "copies_caught_up"].map(|it| cluster.count("replication", it));
+        Self([cluster.count("raft", "elections_won").await, promotions.await, removals.await])
+    }
+
+    /// Words those that have come since.
+    pub async fn since(&self, cluster: &Cluster) -> String {
+        let now = Self::count(cluster).await;
+        let [elections, promotions, removals] = [0, 1, 2].map(|it| now.0[it] - self.0[it]);
+        format!("{elections} elections, {promotions} promotions, {removals} copies put out of sync")
+    }
 }
 
 /// Ends a load, and checks the counter against it.

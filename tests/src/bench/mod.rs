@@ -6,9 +6,14 @@ mod growth;
 mod hostile;
 mod load;
 pub mod locks;
+mod overload;
+mod scale;
+mod subject;
 
 pub use bulk::bulk;
 pub use failover::{failover, saturation};
 pub use growth::growth;
 pub use hostile::hostile;
 pub use load::{Counting, Totals};
+pub use overload::overload;
+pub use scale::{idle, overwrites, scale};

@@ -230,6 +230,11 @@ impl Table for Disk {
         Ok(())
     }
 
+    fn discard(&self, keys: Range<Bytes>) -> storage::Result<()> {
+        let keys = self.range(keys).map(|row| Ok(Change { key: row?.0, value: None }));
+        Table::write(self, keys.collect::<storage::Result<_>>()?)
+    }
+
     fn sync(&self) -> BoxFuture<'_, storage::Result<()>> {
         async {
             self.wait_for_sync().await?;

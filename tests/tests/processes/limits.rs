@@ -2,7 +2,8 @@
 
 use std::time::Duration;
 
-use pawl_tests::http::{Nodes, gzip};
+use futures::future::join_all;
+use pawl_tests::http::{Answer, Nodes, gzip};
 use pawl_tests::process::{Cluster, PATIENCE};
 use serde_json::{Value, json};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
@@ -160,6 +161,31 @@ async fn answers_that_are_not_read_hold_memory_only_up_to_a_limit_and_for_a_time
     assert_eq!(http.ask("PUT /a/_doc/small {}").await.status, 201);
     let mut node = cluster.clients(PATIENCE);
     timeout(PATIENCE, node.insist("HEAD /a/_doc/large", |it| it.status == 200)).await.unwrap();
+}
+
+/// Each update is large and slow, so they arrive faster than the primary can run them.
+#[tokio::test]
+async fn writes_past_the_queue_of_a_primary_get_429_and_are_not_applied() {
+    let cluster = Cluster::start(PAWL, 3, &[]).await;
+    cluster.client(0).ask(r#"PUT /a/_doc/1?wait_for_active_shards=all {"n":0}"#).await;
+    let primary = cluster.primary("a").await;
+    let source = "for (int i = 0; i < 20000; i++) {} ctx._source.n++";
+    let script = json!({ "source": source, "params": { "ballast": "x".repeat(MIB) } });
+    let request = format!("POST /a/_update/1 {}", json!({ "script": script }));
+    let send = async |_| cluster.client(primary).ask(&request).await;
+    let mut answers: Vec<Answer> = Vec::new();
+    while answers.iter().all(|answer| answer.status == 200) {
+        assert!(answers.len() < 1000, "the queue never fills");
+        answers.extend(join_all((0..100).map(send)).await);
+    }
+    let (done, refused): (Vec<_>, Vec<_>) = answers.iter().partition(|it| it.status == 200);
+    assert!(
+        refused.iter().all(|it| it.status == 429 && it.text.contains("writes waiting")),
+        "{refused:?}"
+    );
+    let document = cluster.client(0).ask("GET /a/_doc/1").await.json;
+    assert_eq!(document["_source"]["n"], done.len());
+    assert_eq!(document["_primary_term"], 1);
 }
 
 #[tokio::test]

@@ -1,6 +1,7 @@
 //! Tests on real processes, real sockets and real disks.
 
 mod api;
+mod bench;
 mod command;
 mod concurrency;
 mod disks;

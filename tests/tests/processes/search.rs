@@ -25,6 +25,20 @@ async fn count(nodes: &mut Nodes, index: &str, query: Value) -> Value {
 }
 
 #[tokio::test]
+async fn an_index_with_a_disabled_mapping_is_indexed_from_its_first_search_on() {
+    let cluster = Cluster::start(PAWL, 3, &[]).await;
+    let mut http = cluster.client(0);
+    http.ask(r#"PUT /kept {"settings":{"refresh_interval":-1},"mappings":{"enabled":false}}"#)
+        .await;
+    for count in [100, 200] {
+        fill(&cluster, count).await;
+        assert_eq!(http.ask("POST /kept/_refresh").await.status, 200);
+        assert_eq!(cluster.count("search", "documents_indexed").await == 0, count == 100);
+        assert_agrees(&cluster, count, count).await;
+    }
+}
+
+#[tokio::test]
 async fn search_agrees_with_get_after_its_files_are_deleted_damaged_or_out_of_date() {
     let mut cluster = Cluster::start(PAWL, 3, &[]).await;
     cluster

@@ -2,7 +2,7 @@
 
 use bytes::Bytes;
 use pawl_cluster::storage::{Rows, Segments, Table};
-use pawl_cluster::system::{FjallTable, SegmentFiles};
+use pawl_cluster::system::{SegmentFiles, TableFiles};
 use pawl_proto::Change;
 use pawl_tests::sim::disk::Disk;
 
@@ -46,7 +46,7 @@ async fn check_segments<S: Segments>(open: impl Fn() -> S) {
 #[tokio::test]
 async fn the_real_disk_keeps_what_was_synced() {
     let folder = tempfile::tempdir().unwrap();
-    check_table(|| FjallTable::open(&folder.path().join("table")).unwrap()).await;
+    check_table(|| TableFiles::open(&folder.path().join("table")).unwrap()).await;
     check_segments(|| SegmentFiles::new(folder.path().join("journal")).unwrap()).await;
 }
 

@@ -132,6 +132,12 @@ impl Mapping {
         &self.settings
     }
 
+    /// Whether it is switched off as a whole, so that no document has any field.
+    pub fn is_disabled(&self) -> bool {
+        let is_off = |node: &Node| matches!(node, Node::Object { rule: Rule::Disabled, .. });
+        self.nodes.values().all(is_off) && self.types.values().all(|rule| *rule == Rule::Disabled)
+    }
+
     /// How many inferred fields it was made with.
     pub fn inferred_count(&self) -> usize {
         self.inferred_count

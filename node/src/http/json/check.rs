@@ -1,11 +1,13 @@
 //! Checks JSON from clients.
 
+use std::borrow::Cow;
 use std::collections::BTreeSet;
 use std::fmt;
 
 use pawl_cluster::limits::JSON_DEPTH;
 use serde::Deserializer;
 use serde::de::{DeserializeSeed, Error, MapAccess, SeqAccess, Visitor};
+use smallvec::SmallVec;
 
 use super::Text;
 use crate::http::error::brief;
@@ -38,6 +40,27 @@ fn check(bytes: &[u8], check: Check) -> Result<&str, String> {
             _ => error.to_string(),
         }
     })
+}
+
+/// The names of one object. The first few are quicker to go through than to keep in order.
+#[derive(Default)]
+struct Names<'a> {
+    first: SmallVec<[Cow<'a, str>; 16]>,
+    rest: BTreeSet<Cow<'a, str>>,
+}
+
+impl<'a> Names<'a> {
+    /// Returns the name if it is there already.
+    fn add(&mut self, name: Cow<'a, str>) -> Option<Cow<'a, str>> {
+        if self.first.contains(&name) {
+            Some(name)
+        } else if self.first.len() < self.first.inline_size() {
+            self.first.push(name);
+            None
+        } else {
+            self.rest.replace(name)
+        }
+    }
 }
 
 #[derive(Clone, Copy)]
@@ -86,10 +109,10 @@ impl<'de> Visitor<'de> for Check {
     }
 
     fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<(), A::Error> {
-        let (inside, mut names) = (self.inside()?, BTreeSet::new());
+        let (inside, mut names) = (self.inside()?, Names::default());
         while let Some(Text(name)) = map.next_key()? {
             self.name(&name).map_err(A::Error::custom)?;
-            if let Some(name) = names.replace(name) {
+            if let Some(name) = names.add(name) {
                 return Err(A::Error::custom(format_args!("Duplicate field '{}'", brief(&name))));
             }
             map.next_value_seed(inside)?;
@@ -143,6 +166,15 @@ mod tests {
             (br#"{"a":"#, "EOF while parsing a value at line 1 column 5"),
         ] {
             assert_eq!(check_object(json, 0).unwrap_err(), error);
+        }
+    }
+
+    #[test]
+    fn a_repeat_is_found_among_any_number_of_fields() {
+        let fields: String = (0..40).map(|field| format!(r#""{field}":0,"#)).collect();
+        for last in 0..=40 {
+            let json = format!(r#"{{{fields}"{last}":0}}"#);
+            assert_eq!(check_object(json.as_bytes(), 0).is_ok(), last == 40);
         }
     }
 

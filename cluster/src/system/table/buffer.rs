@@ -1,0 +1,69 @@
+//! The table's latest changes, in the order of their keys.
+
+use std::collections::BTreeMap;
+use std::ops::{Bound, Range};
+
+use bytes::Bytes;
+use pawl_proto::Change;
+use smallvec::SmallVec;
+
+/// Most keys lie in the map's own nodes, so that a search follows few pointers.
+type Key = SmallVec<[u8; 48]>;
+/// There is none where the row is removed.
+type Value = Option<Bytes>;
+
+/// What a row takes in a node that is two thirds full.
+const ROW_BYTES: usize = size_of::<(Key, Value)>() * 3 / 2;
+
+#[derive(Debug, Default)]
+pub(super) struct Buffer {
+    rows: BTreeMap<Key, Value>,
+    size_bytes: usize,
+}
+
+impl Buffer {
+    pub fn is_empty(&self) -> bool {
+        self.rows.is_empty()
+    }
+
+    pub fn size_bytes(&self) -> usize {
+        self.size_bytes
+    }
+
+    /// The row's value, if it has changed.
+    pub fn get(&self, key: &[u8]) -> Option<Value> {
+        self.rows.get(key).cloned()
+    }
+
+    pub fn rows(&self) -> impl Iterator<Item = (&[u8], Value)> {
+        self.rows.iter().map(|(key, value)| (&key[..], value.clone()))
+    }
+
+    pub fn range(&self, keys: &Range<Bytes>) -> impl Iterator<Item = Change> {
+        let bounds = (Bound::Included(&keys.start[..]), Bound::Excluded(&keys.end[..]));
+        let rows = self.rows.range::<[u8], _>(bounds);
+        rows.map(|(key, value)| Change { key: Bytes::copy_from_slice(key), value: value.clone() })
+    }
+
+    /// The value is copied, or a small row would pin the whole frame that it came in.
+    pub fn put(&mut self, Change { key, value }: &Change) {
+        self.size_bytes += size_bytes(key, value);
+        let value = value.as_deref().map(Bytes::copy_from_slice);
+        if let Some(old) = self.rows.insert(Key::from_slice(key), value) {
+            self.size_bytes -= size_bytes(key, &old);
+        }
+    }
+
+    /// Forgets the changes in a range, and returns them.
+    pub fn remove(&mut self, keys: &Range<Bytes>) -> Vec<(Key, Value)> {
+        let keys = Key::from_slice(&keys.start)..Key::from_slice(&keys.end);
+        let removed: Vec<(Key, Value)> = self.rows.extract_if(keys, |_, _| true).collect();
+        self.size_bytes -= removed.iter().map(|(key, value)| size_bytes(key, value)).sum::<usize>();
+        removed
+    }
+}
+
+fn size_bytes(key: &[u8], value: &Value) -> usize {
+    let spilled = if key.len() > Key::new().inline_size() { key.len() } else { 0 };
+    ROW_BYTES + spilled + value.as_ref().map_or(0, Bytes::len)
+}

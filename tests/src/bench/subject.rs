@@ -1,0 +1,54 @@
+//! Three nodes under the loads of `pawl bench`.
+
+use std::path::{Path, PathBuf};
+use std::process::Stdio;
+
+use anyhow::{Result, ensure};
+use pawldb::bench::Figures;
+use tokio::process::Command;
+
+use crate::process::Cluster;
+
+pub(super) const NODES: [usize; 3] = [0, 1, 2];
+
+pub(super) struct Subject {
+    pub cluster: Cluster,
+    program: PathBuf,
+}
+
+impl Subject {
+    pub async fn start(program: &Path) -> Self {
+        Self { cluster: Cluster::start(program, NODES.len(), &[]).await, program: program.into() }
+    }
+
+    /// Runs one load, and prints its figures.
+    pub async fn bench(&self, load: &str, flags: &str) -> Result<Figures> {
+        let mut command = Command::new(&self.program);
+        command.args(["bench", "--json", "--loads", load]).args(flags.split_whitespace());
+        command.arg(NODES.map(|node| self.cluster.address(node)).join(","));
+        let output = command.stdout(Stdio::piped()).spawn()?.wait_with_output().await?;
+        ensure!(output.status.success(), "the load {load} has failed");
+        let figures: Figures = serde_json::from_slice(&output.stdout)?;
+        println!("{}", figures.row());
+        Ok(figures)
+    }
+
+    /// What each node has resident now, and has had at most.
+    pub fn memory(&self) -> String {
+        let now = NODES.map(|node| self.cluster.resident_mib(node));
+        format!("{now:?} MiB resident, at most {:?}", NODES.map(|it| self.cluster.peak_mib(it)))
+    }
+
+    /// The size of each node's data folder, in MiB.
+    pub fn disk_mib(&self) -> [u64; 3] {
+        NODES.map(|node| size_bytes(&self.cluster.data(node)) >> 20)
+    }
+}
+
+/// A file that is removed meanwhile counts for nothing.
+fn size_bytes(path: &Path) -> u64 {
+    match path.read_dir() {
+        Ok(entries) => entries.flatten().map(|entry| size_bytes(&entry.path())).sum(),
+        Err(_) => path.metadata().map_or(0, |file| file.len()),
+    }
+}
