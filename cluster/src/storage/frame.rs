@@ -1,7 +1,7 @@
 //! The bytes of a journal segment. Numbers are little-endian, and checksums are CRC-32.
 //!
 //! ```text
-//! segment = "PAWL" format:u32 checksum:u32 frame*
+//! segment = "PAWL" format:u32 checksum:u32 frame* zero*
 //! frame   = length:u32 payload-checksum:u32 header-checksum:u32 payload
 //! ```
 //!
@@ -23,7 +23,7 @@ pub(super) struct Scan {
     pub payloads: Vec<Bytes>,
     /// Where the last whole frame ends.
     pub length: usize,
-    /// Whether anything follows it.
+    /// Whether anything but zeros follows it.
     pub is_torn: bool,
     /// Whether an earlier release began the segment.
     pub is_outdated: bool,
@@ -65,11 +65,12 @@ pub(super) fn scan(segment: u64, bytes: &Bytes) -> Result<Scan> {
     }
     // The segment's header is written with its first frame, so the two are torn together.
     let first_later = scan.length.max(HEADER_BYTES) + 1;
-    if (first_later..bytes.len()).any(|offset| payload_at(segment, bytes, offset).is_some()) {
+    let written = bytes.iter().rposition(|byte| *byte != 0).map_or(0, |last| last + 1);
+    if (first_later..written).any(|offset| payload_at(segment, bytes, offset).is_some()) {
         let place = format!("segment {segment} fails its checksum at byte {}", scan.length);
         return Err(StorageError::JournalDamaged(place));
     }
-    scan.is_torn = scan.length < bytes.len();
+    scan.is_torn = scan.length < written;
     Ok(scan)
 }
 
@@ -125,6 +126,16 @@ mod tests {
             assert_eq!(scan.payloads.len(), ends.iter().filter(|end| **end <= cut).count());
             assert_eq!(scan.is_torn, cut != 0 && !ends.contains(&cut));
         }
+    }
+
+    #[test]
+    fn zeros_after_the_last_frame_are_no_tear_and_zeros_before_it_are_damage() {
+        let (mut bytes, ends) = segment();
+        bytes.extend([0; 100]);
+        let whole = scan(7, &bytes.clone().into()).unwrap();
+        assert!(!whole.is_torn && whole.length == ends[2]);
+        bytes[ends[0]..ends[1]].fill(0);
+        assert!(matches!(scan(7, &bytes.into()), Err(StorageError::JournalDamaged(_))));
     }
 
     #[test]

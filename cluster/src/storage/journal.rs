@@ -36,9 +36,10 @@ impl Journal {
         let first = numbers.first().copied().unwrap_or(FIRST_SEGMENT);
         let (mut current, mut length, mut is_outdated) = (first, 0, false);
         for (expected, &number) in (first..).zip(&numbers) {
-            let scan = frame::scan(number, &Bytes::from(segments.read(number)?))?;
+            let bytes = Bytes::from(segments.read(number)?);
+            let scan = frame::scan(number, &bytes)?;
             let is_last = Some(&number) == numbers.last();
-            let is_unfinished = scan.is_torn || scan.payloads.is_empty();
+            let is_unfinished = scan.length < bytes.len() || scan.payloads.is_empty();
             let is_headless = scan.payloads.is_empty() && number == first && first != FIRST_SEGMENT;
             if number != expected || (is_unfinished && !is_last) || is_headless {
                 return Err(StorageError::JournalDamaged(format!(

@@ -93,7 +93,7 @@ pub trait Segments: Send {
     /// Their numbers, in order.
     fn list(&self) -> io::Result<Vec<u64>>;
 
-    /// The whole of one.
+    /// The whole of one. Zeros may follow what was appended to the one that was opened last.
     fn read(&self, number: u64) -> io::Result<Vec<u8>>;
 
     /// Makes a segment the one that is appended to, after creating it or cutting it to `length`.

@@ -1,12 +1,17 @@
 //! The journal's segments as files in one folder.
+//!
+//! A sync takes half as long when the file has not grown, since only its data must be written. So
+//! small appends go into zeros that were written ahead of them.
 
 use std::fs::{self, File, OpenOptions};
-use std::io::{self, Write};
+use std::io;
+use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
 use futures::FutureExt;
 use futures::future::BoxFuture;
 
+use crate::limits::JOURNAL_PADDING_BYTES;
 use crate::storage::Segments;
 
 const EXTENSION: &str = ".segment";
@@ -15,7 +20,34 @@ const EXTENSION: &str = ".segment";
 #[derive(Debug)]
 pub struct SegmentFiles {
     folder: PathBuf,
-    open: Option<File>,
+    open: Option<OpenSegment>,
+}
+
+#[derive(Debug)]
+struct OpenSegment {
+    file: File,
+    length: u64,
+    /// Where the zeros end, if there are any left.
+    padded_length: u64,
+}
+
+impl OpenSegment {
+    fn append(&mut self, bytes: &[u8]) -> io::Result<()> {
+        self.file.write_all_at(bytes, self.length)?;
+        self.length += bytes.len() as u64;
+        // Large appends would gain little, and be written twice.
+        if self.length > self.padded_length && bytes.len() <= JOURNAL_PADDING_BYTES / 16 {
+            self.file.write_all_at(&vec![0; JOURNAL_PADDING_BYTES], self.length)?;
+            self.padded_length = self.length + JOURNAL_PADDING_BYTES as u64;
+        }
+        self.file.sync_data()
+    }
+
+    /// Drops all that follows its length, and makes the rest durable.
+    fn cut(&self) -> io::Result<()> {
+        self.file.set_len(self.length)?;
+        self.file.sync_all()
+    }
 }
 
 impl SegmentFiles {
@@ -49,18 +81,18 @@ impl Segments for SegmentFiles {
     }
 
     fn open(&mut self, number: u64, length: u64) -> io::Result<()> {
-        let file = OpenOptions::new().create(true).append(true).open(self.path(number))?;
-        file.set_len(length)?;
+        self.open.take().map_or(Ok(()), |last| last.cut())?;
+        let path = self.path(number);
+        let file = OpenOptions::new().create(true).truncate(false).write(true).open(path)?;
         // What a killed process left unsynced must be durable before a frame follows it, or a
         // power cut could leave a hole that looks like damage.
-        file.sync_all()?;
-        self.open = Some(file);
+        self.open.insert(OpenSegment { file, length, padded_length: length }).cut()?;
         sync_folder(&self.folder)
     }
 
     fn append<'a>(&'a mut self, bytes: &'a [u8]) -> BoxFuture<'a, io::Result<()>> {
-        let file = self.open.as_mut().expect("a segment is opened before it is appended to");
-        std::future::ready(file.write_all(bytes).and_then(|()| file.sync_data())).boxed()
+        let open = self.open.as_mut().expect("a segment is opened before it is appended to");
+        std::future::ready(open.append(bytes)).boxed()
     }
 
     fn remove(&mut self, number: u64) -> io::Result<()> {

@@ -39,7 +39,8 @@ async fn check_segments<S: Segments>(open: impl Fn() -> S) {
     assert_eq!(segments.list().unwrap(), [9, 10]);
     segments.open(10, 4).unwrap();
     segments.append(b"!").await.unwrap();
-    assert_eq!([9, 10].map(|number| open().read(number).unwrap()), [&b"abcdef"[..], b"abcd!"]);
+    let [old, last] = [9, 10].map(|it| String::from_utf8(open().read(it).unwrap()).unwrap());
+    assert_eq!([&old, last.trim_end_matches('\0')], ["abcdef", "abcd!"]);
     assert!(segments.read(11).is_err() && segments.free_bytes().unwrap() > 0);
 }
 
