@@ -9,7 +9,8 @@ use std::sync::atomic::AtomicBool;
 use indexmap::IndexSet;
 use pawl_proto::{Bucket, Partial, Scalar};
 use tantivy::DocId;
-use tantivy::columnar::{self, Cardinality};
+use tantivy::columnar::column_index::Set;
+use tantivy::columnar::{self, Cardinality, ColumnIndex};
 
 use super::merge::{NOTHING, count_buckets, merge};
 use super::show::too_many_buckets;
@@ -388,6 +389,18 @@ fn values(
                 .into_iter()
                 .enumerate()
                 .try_for_each(|(at, value)| visit(at, Some(value)));
+        }
+        if let ColumnIndex::Optional(index) = &column.index
+            && column.values.num_vals() > 0
+        {
+            let rows: Vec<Option<u32>> =
+                docs.iter().map(|doc| index.rank_if_exists(*doc)).collect();
+            let filled: Vec<u32> = rows.iter().map(|row| row.unwrap_or(0)).collect();
+            column.values.get_vals(&filled, &mut values);
+            let found = rows.iter().zip(values).map(|(row, value)| row.map(|_| value)).enumerate();
+            return found
+                .filter(|(_, value)| value.is_some() || with_missing)
+                .try_for_each(|(at, value)| visit(at, value));
         }
         for (at, doc) in docs.iter().enumerate() {
             values.clear();

@@ -26,15 +26,36 @@ pub(super) fn merge(sums: &mut Vec<Partial>, parts: Vec<Partial>) {
             (sum.count + part.count, sum.sum + part.sum, sum.other + part.other);
         (sum.min, sum.max) = (sum.min.min(part.min), sum.max.max(part.max));
         sum.error = if sum.error < 0 || part.error < 0 { -1 } else { sum.error + part.error };
-        sum.buckets.extend(part.buckets);
-        sum.buckets.sort_by(by_key);
-        sum.buckets.dedup_by(|later, earlier| {
-            let is_same = by_key(later, earlier).is_eq();
-            if is_same {
-                earlier.count += later.count;
-                merge(&mut earlier.inner, std::mem::take(&mut later.inner));
+        add_buckets(&mut sum.buckets, part.buckets);
+    }
+}
+
+/// `sums` are in the order of their keys. As a rule so are `parts`, and most keys are known.
+fn add_buckets(sums: &mut Vec<Bucket>, parts: Vec<Bucket>) {
+    let add = |sum: &mut Bucket, part: &mut Bucket| {
+        sum.count += part.count;
+        merge(&mut sum.inner, std::mem::take(&mut part.inner));
+    };
+    let (mut at, mut new) = (0, Vec::new());
+    for mut part in parts {
+        let order = loop {
+            match sums.get(at).map(|sum| by_key(sum, &part)) {
+                Some(Ordering::Less) => at += 1,
+                order => break order,
             }
-            is_same
+        };
+        if order == Some(Ordering::Equal) {
+            add(&mut sums[at], &mut part);
+            at += 1;
+        } else {
+            new.push(part);
+        }
+    }
+    if !new.is_empty() {
+        sums.append(&mut new);
+        sums.sort_by(by_key);
+        sums.dedup_by(|later, earlier| {
+            by_key(later, earlier).is_eq().then(|| add(earlier, later)).is_some()
         });
     }
 }

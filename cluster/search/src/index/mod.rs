@@ -20,6 +20,7 @@ mod bundle;
 mod merge;
 mod postings;
 mod segment;
+mod sketch;
 mod view;
 
 use std::sync::LazyLock;
@@ -31,6 +32,7 @@ pub use builder::{Built, build};
 pub use merge::Merge;
 pub use segment::Segment;
 pub(crate) use segment::{Column, Lengths};
+pub(crate) use sketch::Sketch;
 pub(crate) use view::Part;
 pub use view::View;
 

@@ -13,7 +13,7 @@ use tantivy::store::StoreReader;
 use tantivy::{DocId, InvertedIndexReader, SegmentReader};
 
 use super::bundle::{Basis, Bundle};
-use super::{KEYS, TERMS, WORDS};
+use super::{KEYS, Sketch, TERMS, WORDS};
 use crate::mapping::{SEQ_NO, TERM};
 use crate::{Error, Mapping, Result};
 
@@ -50,6 +50,7 @@ pub struct Segment {
     stamps: [columnar::Column<i64>; 2],
     columns: Mutex<BTreeMap<String, Column>>,
     lengths: Mutex<BTreeMap<String, Arc<Lengths>>>,
+    sketches: Mutex<BTreeMap<String, Option<Arc<Sketch>>>>,
 }
 
 impl fmt::Debug for Segment {
@@ -88,6 +89,7 @@ impl Segment {
             columnar,
             columns: Mutex::default(),
             lengths: Mutex::default(),
+            sketches: Mutex::default(),
         })
     }
 
@@ -137,6 +139,12 @@ impl Segment {
             columns.insert(path.into(), column.clone());
         }
         Ok(column)
+    }
+
+    /// That of a path's `column`, which is made when it is first needed.
+    pub(crate) fn sketch(&self, path: &str, column: &columnar::Column<i64>) -> Option<Arc<Sketch>> {
+        let mut known = self.sketches.lock().unwrap_or_else(PoisonError::into_inner);
+        known.entry(path.into()).or_insert_with(|| Sketch::of(column).map(Arc::new)).clone()
     }
 
     pub(crate) fn lengths(&self, path: &str) -> Result<Arc<Lengths>> {

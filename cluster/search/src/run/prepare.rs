@@ -12,7 +12,7 @@ use tantivy::schema::IndexRecordOption;
 
 use super::check_cancelled;
 use super::compound::Joined;
-use super::matcher::{Flat, Matcher, Test};
+use super::matcher::{Codes, Flat, Matcher, Test};
 use super::words::{Phrase, Scorer, Statistics, Word, plain_score};
 use crate::index::{Column, Part, code_term, key, term};
 use crate::mapping::TYPE;
@@ -55,6 +55,10 @@ impl<'a> Preparer<'a> {
                     Some(*tie_breaker),
                 )));
             }
+            Plan::Words { path, words, .. } if words.len() == 1 && boost.is_none() => {
+                let word = term(path, words[0].as_bytes());
+                self.any_of(segment, &segment.words, std::iter::once(word))?
+            }
             Plan::Words { path, words, slop, has_norms } => {
                 let scorer = boost
                     .map(|boost| self.scorer(path, words, boost, has_norms.then_some(segment)));
@@ -86,7 +90,8 @@ impl<'a> Preparer<'a> {
                     if column.min_value() <= *codes.end()
                         && *codes.start() <= column.max_value() =>
                 {
-                    Test::Codes { column, codes: codes.clone(), found: Vec::new() }
+                    let sketch = segment.sketch(path, &column);
+                    Test::Codes(Codes { column, sketch, codes: codes.clone() })
                 }
                 _ => Test::NOTHING,
             },
@@ -155,7 +160,7 @@ impl<'a> Preparer<'a> {
         match &found.collect::<std::io::Result<Vec<TermInfo>>>()?[..] {
             [] => Ok(Test::NOTHING),
             [only] => Ok(Test::Postings(
-                reader.read_postings_from_terminfo(only, IndexRecordOption::Basic)?.into(),
+                reader.read_block_postings_from_terminfo(only, IndexRecordOption::Basic)?.into(),
             )),
             several => {
                 let mut union = Union::new(segment, reader);
@@ -221,9 +226,8 @@ fn words_matcher(
     slop: u32,
     scorer: Option<Scorer>,
 ) -> Result<Box<dyn Matcher>> {
-    let option = match (words, &scorer) {
-        ([_], None) => IndexRecordOption::Basic,
-        ([_], Some(_)) => IndexRecordOption::WithFreqs,
+    let option = match words {
+        [_] => IndexRecordOption::WithFreqs,
         _ => IndexRecordOption::WithFreqsAndPositions,
     };
     let mut all: Vec<SegmentPostings> = Vec::new();
@@ -233,12 +237,9 @@ fn words_matcher(
         };
         all.push(segment.words.read_postings_from_terminfo(&found, option)?);
     }
-    Ok(match (<[_; 1]>::try_from(all), scorer) {
-        (Ok([postings]), Some(scorer)) => Box::new(Word { postings, scorer }),
-        (Ok([postings]), None) => {
-            Box::new(Flat { test: Test::Postings(postings.into()), score: 0.0 })
-        }
-        (Err(all), scorer) => Box::new(Phrase::new(words, all, slop, scorer)),
+    Ok(match scorer {
+        Some(scorer) if all.len() == 1 => Box::new(Word { postings: all.remove(0), scorer }),
+        scorer => Box::new(Phrase::new(words, all, slop, scorer)),
     })
 }
 

@@ -53,6 +53,16 @@ impl Mask {
         self.0.iter_mut().zip(other.0).for_each(|(word, other)| *word = join(*word, other));
     }
 
+    /// Takes for each 64 documents those that surely match and those that may, and returns its own
+    /// that surely do and that are in doubt.
+    pub fn sift(&self, words: impl Iterator<Item = (u64, u64)>) -> (Self, Self) {
+        let mut sifted = (Self::default(), Self::default());
+        for (at, (own, (sure, possible))) in self.0.iter().zip(words).enumerate() {
+            (sifted.0.0[at], sifted.1.0[at]) = (own & sure, own & possible & !sure);
+        }
+        sifted
+    }
+
     pub fn each(&self, mut visit: impl FnMut(usize)) {
         for (at, mut word) in self.0.into_iter().enumerate() {
             while word != 0 {
