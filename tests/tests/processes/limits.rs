@@ -163,26 +163,26 @@ async fn answers_that_are_not_read_hold_memory_only_up_to_a_limit_and_for_a_time
     timeout(PATIENCE, node.insist("HEAD /a/_doc/large", |it| it.status == 200)).await.unwrap();
 }
 
-/// Each update is large and slow, so they arrive faster than the primary can run them.
+/// A bulk of slow updates holds the primary up, and large updates queue behind it.
 #[tokio::test]
 async fn writes_past_the_queue_of_a_primary_get_429_and_are_not_applied() {
     let cluster = Cluster::start(PAWL, 3, &[]).await;
     cluster.client(0).ask(r#"PUT /a/_doc/1?wait_for_active_shards=all {"n":0}"#).await;
     let primary = cluster.primary("a").await;
-    let source = "for (int i = 0; i < 20000; i++) {} ctx._source.n++";
-    let script = json!({ "source": source, "params": { "ballast": "x".repeat(MIB) } });
-    let request = format!("POST /a/_update/1 {}", json!({ "script": script }));
-    let send = async |_| cluster.client(primary).ask(&request).await;
-    let mut answers: Vec<Answer> = Vec::new();
+    let slow = "{\"update\":{\"_id\":1}}\n{\"script\":\"for (int i = 0; i < 40000; i++) {}\"}\n";
+    let script = json!({ "source": "ctx._source.n++", "params": { "pad": "x".repeat(12 * MIB) } });
+    let large = format!("POST /a/_update/1 {}", json!({ "script": script }));
+    let send = async |request: &str| cluster.client(primary).ask(request).await;
+    let (mut answers, mut items): (Vec<Answer>, usize) = (Vec::new(), 100);
     while answers.iter().all(|answer| answer.status == 200) {
-        assert!(answers.len() < 1000, "the queue never fills");
-        answers.extend(join_all((0..100).map(send)).await);
+        assert!(items < 20_000, "the queue never fills");
+        let bulk = format!("POST /a/_bulk {}", slow.repeat(items));
+        answers.extend(tokio::join!(send(&bulk), join_all([&*large; 8].map(send))).1);
+        items *= 2;
     }
     let (done, refused): (Vec<_>, Vec<_>) = answers.iter().partition(|it| it.status == 200);
-    assert!(
-        refused.iter().all(|it| it.status == 429 && it.text.contains("writes waiting")),
-        "{refused:?}"
-    );
+    let names_queue = |it: &&Answer| it.status == 429 && it.text.contains("writes waiting");
+    assert!(refused.iter().all(names_queue), "{refused:?}");
     let document = cluster.client(0).ask("GET /a/_doc/1").await.json;
     assert_eq!(document["_source"]["n"], done.len());
     assert_eq!(document["_primary_term"], 1);
