@@ -19,7 +19,9 @@ JSON = {"content-type": "application/json", "accept": "application/json"}
 
 
 @contextmanager
-def locked(client: Elasticsearch, accounts: list[str], ttl: str = "30s") -> Iterator[int]:
+def locked(
+    client: Elasticsearch, accounts: list[str], ttl: str = "30s"
+) -> Iterator[int]:
     """Holds the locks of all these accounts, and gives their token."""
     locks = [f"{INDEX}/{account}" for account in accounts]
     # The owner is this one attempt, so a request that the client resends gets the same lease.
@@ -33,10 +35,14 @@ def locked(client: Elasticsearch, accounts: list[str], ttl: str = "30s") -> Iter
             client.perform_request("DELETE", "/_lock", params={"token": token})
 
 
-def fenced(client: Elasticsearch, token: int, account: str, new: dict[str, int] | None) -> Any:
+def fenced(
+    client: Elasticsearch, token: int, account: str, new: dict[str, int] | None
+) -> Any:
     """Reads an account, or writes it. The client's get() and index() know of no fence."""
     method, path = "GET" if new is None else "PUT", f"/{INDEX}/_doc/{account}"
-    return client.perform_request(method, path, params={"fence": token}, headers=JSON, body=new)
+    return client.perform_request(
+        method, path, params={"fence": token}, headers=JSON, body=new
+    )
 
 
 def transfer(client: Elasticsearch, payer: str, payee: str, amount: int) -> None:
@@ -66,7 +72,9 @@ def main(urls: list[str]) -> None:
         except ConflictError as error:
             was_refused = error.error == "stale_fence_exception"
 
-    balances = [client.get_source(index=INDEX, id=account)["balance"] for account in ACCOUNTS]
+    balances = [
+        client.get_source(index=INDEX, id=account)["balance"] for account in ACCOUNTS
+    ]
     client.indices.delete(index=INDEX)
     print(f"balances {balances}, late write refused: {was_refused}")
     assert (balances, was_refused) == ([90, 110, 100], True)

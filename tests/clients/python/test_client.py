@@ -92,7 +92,10 @@ class ClientTest(unittest.TestCase):
         sources = {str(n): {"n": n} for n in range(2500)}
         helpers.bulk(
             self.client,
-            [dict(it, _index=self.index, _id=id, **typed) for id, it in sources.items()],
+            [
+                dict(it, _index=self.index, _id=id, **typed)
+                for id, it in sources.items()
+            ],
         )
         low = {"query": {"range": {"n": {"lt": 1200}}}}
         found = helpers.scan(self.client, index=self.index, query=low)

@@ -12,7 +12,7 @@ from elasticsearch.dsl import Date, Document, Integer, Keyword, Text, connection
 class Order(Document):
     title = Text(fields={"raw": Keyword()})
     state = Keyword()
-    items = Integer()
+    units = Integer()
     placed = Date()
 
     class Index:
@@ -30,7 +30,7 @@ class DocumentTest(unittest.TestCase):
                 meta={"id": n},
                 title=f"{'Red' if n % 2 else 'Blue'} lamp {n}",
                 state="open" if n <= 15 else "paid",
-                items=n,
+                units=n,
                 placed=datetime(2024, 5, n, tzinfo=timezone.utc),
             ).save()
 
@@ -50,15 +50,15 @@ class DocumentTest(unittest.TestCase):
 
     def test_a_search_filters_sorts_and_aggregates(self):
         search = Order.search().query("match", title="red").filter("term", state="open")
-        search.aggs.metric("items", "sum", field="items")
+        search.aggs.metric("units", "sum", field="units")
         answer = search.sort("-placed")[:3].execute()
         self.assertEqual([it.meta.id for it in answer], ["15", "13", "11"])
         self.assertIsInstance(answer[0], Order)
-        self.assertEqual((search.count(), answer.aggregations["items"].value), (8, 64))
+        self.assertEqual((search.count(), answer.aggregations["units"].value), (8, 64))
 
     def test_all_are_reached_by_a_scroll_and_by_a_point_in_time(self):
         for orders in Order.search().scan(), Order.search().iterate():
-            self.assertEqual(sorted(it.items for it in orders), list(range(1, 21)))
+            self.assertEqual(sorted(it.units for it in orders), list(range(1, 21)))
 
     def test_a_search_deletes_what_it_finds(self):
         self.assertEqual(Order.search().query("term", state="paid").delete().deleted, 5)

@@ -88,6 +88,9 @@ impl Order {
         params.ignore(&["slices", "scroll", "search_timeout"]);
         params.finish()?;
         let script = given.0.shift_remove("script").filter(|_| !deletes);
+        // Python's DSL adds this to every search. A filter would cut the documents short.
+        let wholes = [json!(true), json!({ "exclude_vectors": false })];
+        given.0.retain(|key, value| key != "_source" || !wholes.contains(value));
         if let Some(key) = given.0.keys().find(|key| !["query", "sort"].contains(&key.as_str())) {
             return Err(ApiError::illegal(format!("{key} is not supported in this context")));
         }
