@@ -66,7 +66,9 @@ pub(super) fn scan(segment: u64, bytes: &Bytes) -> Result<Scan> {
     // The segment's header is written with its first frame, so the two are torn together.
     let first_later = scan.length.max(HEADER_BYTES) + 1;
     let written = bytes.iter().rposition(|byte| *byte != 0).map_or(0, |last| last + 1);
-    if (first_later..written).any(|offset| payload_at(segment, bytes, offset).is_some()) {
+    // At a few offsets, the zeros that a tear has left spell an empty frame.
+    let mut later = (first_later..written).filter(|offset| words(bytes, *offset) != Some([0; 3]));
+    if later.any(|offset| payload_at(segment, bytes, offset).is_some()) {
         let place = format!("segment {segment} fails its checksum at byte {}", scan.length);
         return Err(StorageError::JournalDamaged(place));
     }
@@ -136,6 +138,17 @@ mod tests {
         assert!(!whole.is_torn && whole.length == ends[2]);
         bytes[ends[0]..ends[1]].fill(0);
         assert!(matches!(scan(7, &bytes.into()), Err(StorageError::JournalDamaged(_))));
+    }
+
+    #[test]
+    fn zeros_within_a_torn_frame_are_not_taken_for_a_later_one() {
+        let (segment, offset) = (545, 3_759_455);
+        assert_eq!(frame_header(segment, offset as u64, 0, 0), [0; HEADER_BYTES]);
+        let mut bytes = encode(segment, 0, &Frame::default());
+        bytes.resize(offset + HEADER_BYTES, 0);
+        bytes.push(1);
+        let scan = scan(segment, &bytes.into()).unwrap();
+        assert!(scan.is_torn && scan.payloads.len() == 1);
     }
 
     #[test]

@@ -5,6 +5,7 @@
 
 use std::fs::{self, File, OpenOptions};
 use std::io;
+use std::io::ErrorKind::{QuotaExceeded, StorageFull};
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
@@ -37,7 +38,11 @@ impl OpenSegment {
         self.length += bytes.len() as u64;
         // Large appends would gain little, and be written twice.
         if self.length > self.padded_length && bytes.len() <= JOURNAL_PADDING_BYTES / 16 {
-            self.file.write_all_at(&vec![0; JOURNAL_PADDING_BYTES], self.length)?;
+            match self.file.write_all_at(&vec![0; JOURNAL_PADDING_BYTES], self.length) {
+                // The append itself has found room, and may be a delete that makes more.
+                Err(error) if matches!(error.kind(), StorageFull | QuotaExceeded) => {}
+                padded => padded?,
+            }
             self.padded_length = self.length + JOURNAL_PADDING_BYTES as u64;
         }
         self.file.sync_data()

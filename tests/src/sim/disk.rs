@@ -72,7 +72,7 @@ impl Disk {
     }
 
     /// Loses the latest changes of the table, which a process buffers. With `power_fails`, the
-    /// journal's unsynced bytes are cut short or scrambled too, and so are some search files.
+    /// journal's unsynced bytes are cut short, zeroed or scrambled too, and some search files cut.
     pub fn crash(&self, power_fails: bool) {
         let disk = &mut *self.platter();
         for file in disk.shelf.values_mut().filter(|_| power_fails) {
@@ -86,7 +86,12 @@ impl Disk {
         }
         for file in disk.files.values_mut().filter(|it| power_fails && it.synced < it.bytes.len()) {
             let at = disk.rng.random_range(file.synced..file.bytes.len());
+            // What was written into padding leaves zeros where it is lost.
+            let was_padded = at % 2 == 0;
             match disk.rng.random_range(0..4) {
+                0 if was_padded => file.bytes[file.synced..].fill(0),
+                1 if was_padded => file.bytes[at..].fill(0),
+                2 if was_padded => file.bytes[file.synced..=at].fill(0),
                 0 => file.bytes.truncate(file.synced),
                 1 => file.bytes.truncate(at),
                 2 => file.bytes[at] ^= 0xFF,
