@@ -151,6 +151,9 @@ pub const SEGMENT_DOCUMENTS: usize = 16_384;
 pub const SEARCH_FILE_BYTES: usize = 32 * KIB;
 /// The keys of documents that wait to be indexed on one node. Past this, a scan finds them.
 pub const SEARCH_BACKLOG_BYTES: usize = 32 * MIB;
+/// The documents that wait to be indexed for one node's primaries. Past this they are read from the
+/// table, and a search may see a write without an earlier one that was made while it waited.
+pub const SEARCH_CARRIED_BYTES: usize = 8 * MIB;
 /// Compiled scripts that one node keeps.
 pub const CACHED_SCRIPT_BYTES: usize = 32 * MIB;
 /// Inputs that wait for the state machine.
@@ -192,6 +195,8 @@ pub struct Sizes {
     pub segment_source_bytes: usize,
     /// See [`SEARCH_BACKLOG_BYTES`].
     pub search_backlog_bytes: usize,
+    /// See [`SEARCH_CARRIED_BYTES`].
+    pub search_carried_bytes: usize,
     /// See [`SEARCH_FILE_BYTES`].
     pub search_file_bytes: usize,
 }
@@ -206,6 +211,7 @@ impl Default for Sizes {
             batch_bytes: BATCH_BYTES,
             segment_source_bytes: SEGMENT_SOURCE_BYTES,
             search_backlog_bytes: SEARCH_BACKLOG_BYTES,
+            search_carried_bytes: SEARCH_CARRIED_BYTES,
             search_file_bytes: SEARCH_FILE_BYTES,
         }
     }

@@ -5,18 +5,20 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use bytes::Bytes;
-use pawl_proto::SeqNo;
+use pawl_proto::{Change, SeqNo};
 use pawl_search::{Mapping, View};
 use tokio::sync::{Notify, watch};
 
 use super::Shared;
+use super::carried::Carried;
 use super::reading::Source;
 
 /// A lane's index, as searches see it.
 #[derive(Clone, Debug)]
 pub(super) struct Published {
     pub view: View,
-    /// It has every entry below this, and perhaps later ones. All are committed.
+    /// It has every entry below this. It has later ones, all committed, only if the follower was a
+    /// replica's or had fallen far behind.
     pub point: SeqNo,
     pub mapping: Arc<Mapping>,
 }
@@ -27,7 +29,9 @@ pub(super) struct Work {
     pub source: Source,
     /// The documents that have changed, in the order of their writes.
     pub keys: VecDeque<Bytes>,
-    /// It is not known which have, so all must be compared with the index.
+    /// Their rows at `point`, if the copy has led and the node has had room all along.
+    pub carried: Option<Carried>,
+    /// It is not known which have changed, so all must be compared with the index.
     pub needs_scan: bool,
     pub point: SeqNo,
 }
@@ -36,6 +40,8 @@ pub(super) struct Work {
 struct State {
     work: Work,
     bytes: usize,
+    /// The table has no entry from here on.
+    horizon: SeqNo,
     leads: bool,
     waiters: usize,
     is_closed: bool,
@@ -62,9 +68,16 @@ impl Drop for Waiter<'_> {
 
 impl Backlog {
     pub fn new(source: Source, point: SeqNo, shared: Arc<Shared>) -> Self {
-        let work = Work { source, keys: VecDeque::new(), needs_scan: true, point };
-        let state =
-            State { work, bytes: 0, leads: true, waiters: 0, is_closed: false, lagging: None };
+        let work = Work { source, keys: VecDeque::new(), carried: None, needs_scan: true, point };
+        let state = State {
+            work,
+            bytes: 0,
+            horizon: point,
+            leads: true,
+            waiters: 0,
+            is_closed: false,
+            lagging: None,
+        };
         Self {
             shared,
             state: state.into(),
@@ -79,12 +92,18 @@ impl Backlog {
         self.news.notify_one();
     }
 
+    pub fn set_horizon(&self, horizon: SeqNo) {
+        self.state().horizon = horizon;
+    }
+
     /// When the node's backlogs are full, the keys are forgotten and a scan will find them. Replicas
     /// leave most of the room to primaries.
-    pub fn add(&self, keys: &[Bytes], point: SeqNo) {
+    pub fn add(&self, changes: &[Change], point: SeqNo) {
         let (mut state, total) = (self.state(), &self.shared.pace.backlog_bytes);
         let room = self.shared.sizes.search_backlog_bytes / if state.leads { 1 } else { 4 };
+        let keys: Vec<&[u8]> = changes.iter().map(|change| &*change.key).collect();
         let bytes: usize = keys.iter().map(|key| size_of::<Bytes>() + key.len()).sum();
+        let carried = state.work.carried.take().filter(|_| state.leads);
         state.work.point = point;
         if state.work.needs_scan || total.load(Relaxed) + bytes > room {
             (state.work.keys, state.work.needs_scan) = (VecDeque::new(), true);
@@ -93,6 +112,7 @@ impl Backlog {
             // Copied, so that a key does not pin the whole entry that it came in.
             let mut copies = Bytes::from(keys.concat());
             state.work.keys.extend(keys.iter().map(|key| copies.split_to(key.len())));
+            state.work.carried = carried.and_then(|carried| carried.with(changes));
             state.bytes += bytes;
             total.fetch_add(bytes, Relaxed);
         }
@@ -119,7 +139,23 @@ impl Backlog {
         let work = &mut state.work;
         let (keys, needs_scan) =
             (std::mem::take(&mut work.keys), std::mem::take(&mut work.needs_scan));
-        Work { source: work.source.clone(), keys, needs_scan, point: work.point }
+        let carried = work.carried.replace(Carried::new(&self.shared.room));
+        Work { source: work.source.clone(), keys, carried, needs_scan, point: work.point }
+    }
+
+    /// Whatever has been read so far was written below this.
+    pub fn horizon(&self) -> SeqNo {
+        self.state().horizon
+    }
+
+    /// Whether it holds every change below `point` that has not been taken.
+    pub fn has_reached(&self, point: SeqNo) -> bool {
+        self.state().work.point >= point
+    }
+
+    /// Whether its work can be done without the table.
+    pub fn is_carried(&self) -> bool {
+        self.state().work.carried.is_some()
     }
 
     pub fn source(&self) -> Source {

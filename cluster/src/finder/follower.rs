@@ -1,7 +1,15 @@
 //! The task that keeps one lane's index in step with its rows.
 //!
-//! It works in *rounds*. A round takes the whole backlog, indexes it a segment at a time, and only
-//! then publishes the view. So no search sees a document's old state hidden before its new one is in.
+//! It works in *rounds*, and publishes the view only at the end of one. A *pass* of a round takes the
+//! whole backlog, and indexes it a segment at a time.
+//!
+//! A search should see the lane as it was at one point. A pass over [carried](super::carried) rows
+//! gives that. One that reads the table may pick up some later writes and miss others, so a second
+//! pass follows, over the rows that were carried meanwhile. If there was no room for them, the view is
+//! published as it is: to try again could keep searches waiting for as long as the writes go on.
+//!
+//! A replica carries no rows. None of its uneven views is ever shown, since a new primary's searches
+//! wait for the end of the log that it took over.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -31,6 +39,8 @@ struct Follower {
     mapping: Arc<Mapping>,
     /// How far the view has come, between rounds.
     point: Option<SeqNo>,
+    /// What it has from the table was written below this.
+    horizon: SeqNo,
     cursor: Cursor,
     merging: Option<(Merge, BoxFuture<'static, pawl_search::Result<Segment>>)>,
     /// The segments that may have a file.
@@ -70,6 +80,7 @@ pub(super) async fn run(
         view: View::default(),
         mapping: Arc::default(),
         point: None,
+        horizon: SeqNo(0),
         cursor: Cursor::default(),
         merging: None,
         kept: BTreeSet::new(),
@@ -158,8 +169,26 @@ impl Follower {
     }
 
     async fn round(&mut self) -> Result<(), Stop> {
+        self.point = None;
+        let point = loop {
+            let point = self.pass().await?;
+            // So the next pass, in this round or a later one, takes no document back in time.
+            while !self.backlog.has_reached(self.horizon) {
+                self.await_news().await?;
+            }
+            if point >= self.horizon || !self.backlog.is_carried() {
+                break point;
+            }
+        };
+        self.point = Some(point);
+        self.publish();
+        self.tend_merges()
+    }
+
+    /// Returns the point that the view has come to.
+    async fn pass(&mut self) -> Result<SeqNo, Stop> {
         let (work, shared) = (self.backlog.take(), self.shared.clone());
-        (self.point, self.cursor.keys) = (None, work.keys);
+        (self.cursor.keys, self.cursor.carried) = (work.keys, work.carried);
         if work.needs_scan {
             self.cursor.start_scan();
         }
@@ -177,13 +206,13 @@ impl Follower {
             self.tend_merges()?;
             self.adopt_mapping().await?;
         }
-        self.point = Some(work.point);
-        self.publish();
-        self.tend_merges()
+        self.cursor.carried = None;
+        Ok(work.point)
     }
 
     /// Brings one batch of rows into the view.
     async fn step(&mut self, source: Source) -> Result<(), Stop> {
+        let needs_source = self.cursor.needs_source();
         let (mut cursor, mut view) = (std::mem::take(&mut self.cursor), self.view.clone());
         let (table, bytes) = (self.shared.table.clone(), self.shared.sizes.segment_source_bytes);
         let read = self.shared.indexing.run(move || match cursor.next(&source, &table, bytes) {
@@ -192,6 +221,9 @@ impl Follower {
         });
         let documents;
         (documents, self.cursor, self.view) = read.await?.map_err(Stop::Halt)?;
+        if needs_source {
+            self.horizon = self.backlog.horizon();
+        }
         let documents: Arc<[Stored]> = documents.into();
         while !documents.is_empty() {
             let (documents, mapping) = (documents.clone(), self.mapping.clone());

@@ -3,15 +3,16 @@
 //! An index is derived from the document table and holds no write back. The machine sends
 //! [`Notice`]s, and hears only answers in return:
 //!
-//! - Each whole copy has a [`follower`], which is told the keys that have reached the table, and
-//!   indexes what it finds there. A primary's follower keeps up. A replica's takes only spare time,
-//!   so that a failover has little left to do.
+//! - Each whole copy has a [`follower`], which is told the documents that have reached the table,
+//!   and indexes them. A primary's follower keeps up. A replica's takes only spare time, so that a
+//!   failover has little left to do.
 //! - A search comes to the primary like any read. Once it is safe to answer, the machine passes it
 //!   on with the point that the index must have reached, and it is [`serve`]d when that is so.
 //!
 //! Lock documents have a follower on the Raft leader, which reads them from memory.
 
 mod backlog;
+mod carried;
 mod contexts;
 mod files;
 mod follower;
@@ -28,7 +29,8 @@ use std::sync::atomic::Ordering::Relaxed;
 use bytes::Bytes;
 use futures::FutureExt;
 use pawl_proto::search_fault::Cause;
-use pawl_proto::{Answer, Boot, Lane, NodeId, Search, SeqNo, StoreId};
+use pawl_proto::{Answer, Boot, Change, Lane, NodeId, Search, SeqNo, StoreId};
+use tokio::sync::Semaphore;
 use tokio::task::JoinSet;
 
 use self::backlog::Backlog;
@@ -51,10 +53,15 @@ pub(crate) enum Notice {
         point: SeqNo,
         leads: bool,
     },
-    /// Its table has come to `point`, by changes to these documents.
+    /// Its table is being brought to `point`, and may have any of the rows already.
+    Feeding {
+        lane: Lane,
+        point: SeqNo,
+    },
+    /// Its table has come to `point`, by these changes to documents.
     Written {
         lane: Lane,
-        keys: Vec<Bytes>,
+        changes: Vec<Change>,
         point: SeqNo,
     },
     /// The copy is gone, or is being rebuilt.
@@ -92,6 +99,8 @@ struct Shared {
     indexing: Pool,
     merging: Pool,
     pace: Pace,
+    /// The bytes that are left for [`carried`] rows.
+    room: Arc<Semaphore>,
     contexts: Contexts,
 }
 
@@ -124,6 +133,7 @@ impl Finder {
             indexing: Pool::start("index", cores.div_ceil(2), workers)?,
             merging: Pool::start("merge", cores.div_ceil(4), workers)?,
             pace: Pace::default(),
+            room: Semaphore::new(sizes.search_carried_bytes).into(),
             contexts: Contexts::default(),
         });
         let mut tasks = JoinSet::new();
@@ -132,15 +142,18 @@ impl Finder {
     }
 
     /// This must come before the table is given the same turn's jobs: a copy's rows may be purged
-    /// only once nothing more will be published from them.
+    /// only once nothing more will be published from them, and written only once that is expected.
     pub fn take(&mut self, notice: Notice) {
         match notice {
             Notice::Follow { lane, store, point, leads } => {
                 self.backlog(lane, Source::Store(store), point).set_role(leads);
             }
-            Notice::Written { lane, keys, point } => {
+            Notice::Feeding { lane, point } => {
+                self.lanes.get(&lane).inspect(|backlog| backlog.set_horizon(point));
+            }
+            Notice::Written { lane, changes, point } => {
                 self.shared.pace.activity.fetch_add(1, Relaxed);
-                self.lanes.get(&lane).inspect(|backlog| backlog.add(&keys, point));
+                self.lanes.get(&lane).inspect(|backlog| backlog.add(&changes, point));
             }
             Notice::Forget(lane) => drop(self.lanes.remove(&lane).inspect(|it| it.close())),
             Notice::Rows { lane, rows, point } => {

@@ -1,7 +1,8 @@
 //! Reads a lane's rows, and finds out which of them the index lacks.
 //!
-//! The rows may be newer than the point that the follower is coming to, and may change while they
-//! are read. That does no harm: all of them are committed, and each later change is announced.
+//! The table's rows may be newer than the point that the follower is coming to, and may change while
+//! they are read. All of them are committed, and each later change is announced, so the follower can
+//! even that out.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::ops::Bound;
@@ -11,6 +12,7 @@ use bytes::Bytes;
 use pawl_proto::{Document, Stamp, StoreId, Stored};
 use pawl_search::View;
 
+use super::carried::Carried;
 use crate::document::key;
 use crate::limits::SEGMENT_DOCUMENTS;
 use crate::storage::{self, Rows, Store, Table, decode};
@@ -31,6 +33,8 @@ pub(super) struct Cursor {
     /// All documents from this key on.
     pub scan_from: Option<Bytes>,
     pub keys: VecDeque<Bytes>,
+    /// The rows of those keys, unless they have to be looked up in the source.
+    pub carried: Option<Carried>,
 }
 
 /// Some rows in the order of their keys, each with its document unless that is deleted.
@@ -45,9 +49,14 @@ impl Cursor {
         self.scan_from.is_none() && self.keys.is_empty()
     }
 
+    /// Whether the next batch comes from the source.
+    pub fn needs_source(&self) -> bool {
+        self.scan_from.is_some() || self.carried.is_none()
+    }
+
     pub fn start_scan(&mut self) {
         // It begins after those keys were written, and so finds their changes too.
-        *self = Self { scan_from: Some(key::documents().start), keys: VecDeque::new() };
+        *self = Self { scan_from: Some(key::documents().start), ..Self::default() };
     }
 
     /// Takes rows until they reach `bytes`.
@@ -82,6 +91,7 @@ impl Cursor {
     }
 
     fn look_up(&mut self, table: &dyn Rows, bytes: usize) -> storage::Result<Batch> {
+        let table = self.carried.as_ref().map_or(table, |carried| carried.rows());
         let (mut rows, mut seen, mut read_bytes) = (Vec::new(), BTreeSet::new(), 0);
         while read_bytes < bytes
             && rows.len() < SEGMENT_DOCUMENTS

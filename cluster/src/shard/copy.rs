@@ -43,8 +43,8 @@ pub(super) struct ShardCopy {
     header_ticket: Ticket,
     /// Where the log's first gap will be on disk once each ticket is synced.
     syncing: VecDeque<(Ticket, SeqNo)>,
-    /// With the keys of the documents among the rows.
-    feeding: Option<(TableTicket, Vec<Bytes>)>,
+    /// With the documents among the rows.
+    feeding: Option<(TableTicket, Vec<Change>)>,
 }
 
 impl ShardCopy {
@@ -147,6 +147,7 @@ impl ShardCopy {
         if self.is_whole() && self.announced.replace(leads) != Some(leads) {
             let (CopyHeader { lane, store, .. }, point) = (&self.header, self.log.applied());
             env.tell_finder(Notice::Follow { lane: *lane, store: *store, point, leads });
+            env.tell_finder(Notice::Feeding { lane: *lane, point: self.settled.applied });
         }
     }
 
@@ -155,10 +156,11 @@ impl ShardCopy {
         while let Some((_, point)) = self.syncing.pop_front_if(|(it, _)| env.disk.is_synced(*it)) {
             self.durable = self.durable.max(point);
         }
-        if let Some((_, keys)) = self.feeding.take_if(|(ticket, _)| env.disk.is_written(*ticket)) {
+        if let Some((_, changes)) = self.feeding.take_if(|(ticket, _)| env.disk.is_written(*ticket))
+        {
             let (lane, point) = (self.header.lane, self.settled.applied);
             self.log.mark_applied(point);
-            env.tell_finder(Notice::Written { lane, keys, point });
+            env.tell_finder(Notice::Written { lane, changes, point });
         }
         self.log.trim(self.retain_from, usize::MAX);
     }
@@ -190,9 +192,10 @@ impl ShardCopy {
             self.settled.absorb(&logged.entry);
             rows.extend(logged.entry.changes.iter().map(|change| (&change.key, change)));
         }
-        let keys = rows.keys().copied().filter(|row| key::is_document(row)).cloned().collect();
-        let rows = rows.into_values().cloned().collect();
-        self.feeding = Some((self.write_rows(rows, env), keys));
+        let rows: Vec<Change> = rows.into_values().cloned().collect();
+        let documents = rows.iter().filter(|row| key::is_document(&row.key)).cloned().collect();
+        env.tell_finder(Notice::Feeding { lane: self.header.lane, point: self.settled.applied });
+        self.feeding = Some((self.write_rows(rows, env), documents));
     }
 
     pub fn write_rows(&self, rows: Vec<Change>, env: &mut Env) -> TableTicket {

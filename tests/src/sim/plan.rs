@@ -74,6 +74,7 @@ impl Plan {
                 batch_bytes: pick(rng, &[1, 600, 1 << 20]),
                 segment_source_bytes: [100, 1000, 1 << 20][seed as usize % 3],
                 search_backlog_bytes: [0, 600, 1 << 20, 1 << 20][seed as usize % 4],
+                search_carried_bytes: [0, 1000, 1 << 20][seed as usize / 3 % 3],
                 search_file_bytes: 0,
             },
             rebuild_delay_ms: pick(rng, &[500, 2000, 60_000]),

@@ -335,3 +335,29 @@ async fn an_update_by_query_does_not_retry_for_as_long_as_others_write() {
         }
     }
 }
+
+#[tokio::test]
+async fn a_search_sees_a_shard_at_one_instant_while_it_is_written() {
+    let cluster = Cluster::start(PAWL, 1, &[]).await;
+    let mut writer = cluster.client(0);
+    writer.ask(r#"PUT /laps {"settings":{"number_of_shards":1}}"#).await;
+    let mut run = async |laps: std::ops::Range<u64>| {
+        for (lap, id) in laps.flat_map(|lap| (0..10).map(move |id| (lap, id))) {
+            let answer = writer.ask(&format!(r#"PUT /laps/_doc/{id} {{"lap":{lap}}}"#)).await;
+            assert!(answer.status < 300, "{}", answer.text);
+        }
+    };
+    let watch = async |mut http: pawl_tests::http::Http| loop {
+        let answer = http.ask(r#"POST /laps/_search {"sort":"_id"}"#).await;
+        let hits = answer.json["hits"]["hits"].as_array().expect(&answer.text);
+        let laps: Vec<u64> = hits.iter().map(|it| it["_source"]["lap"].as_u64().unwrap()).collect();
+        // At any instant the first few documents are one lap ahead of the others.
+        let is_an_instant = laps.is_sorted_by(|one, next| one >= next) && laps[0] <= laps[9] + 1;
+        assert!(is_an_instant, "{laps:?}");
+    };
+    run(0..1).await;
+    tokio::select! {
+        () = run(1..100) => {}
+        _ = futures::future::join_all((0..3).map(|_| watch(cluster.client(0)))) => {}
+    }
+}
