@@ -6,22 +6,13 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use bytes::Bytes;
 use pawl_proto::{Change, SeqNo};
-use pawl_search::{Mapping, View};
+use pawl_search::Mapping;
 use tokio::sync::{Notify, watch};
 
 use super::Shared;
 use super::carried::Carried;
 use super::reading::Source;
-
-/// A lane's index, as searches see it.
-#[derive(Clone, Debug)]
-pub(super) struct Published {
-    pub view: View,
-    /// It has every entry below this. It has later ones, all committed, only if the follower was a
-    /// replica's or had fallen far behind.
-    pub point: SeqNo,
-    pub mapping: Arc<Mapping>,
-}
+use super::views::{Published, Views};
 
 /// What a follower has to do to come to `point`.
 #[derive(Debug)]
@@ -45,8 +36,7 @@ struct State {
     leads: bool,
     waiters: usize,
     is_closed: bool,
-    /// What the searches that may lag are shown.
-    lagging: Option<Arc<Published>>,
+    views: Views,
 }
 
 pub(super) struct Backlog {
@@ -54,7 +44,8 @@ pub(super) struct Backlog {
     state: Mutex<State>,
     /// Wakes the follower.
     news: Notify,
-    published: watch::Sender<Option<Arc<Published>>>,
+    /// Wakes the searches.
+    changed: watch::Sender<()>,
 }
 
 /// A search that waits, and so makes the follower hurry.
@@ -76,19 +67,16 @@ impl Backlog {
             leads: true,
             waiters: 0,
             is_closed: false,
-            lagging: None,
+            views: Views::default(),
         };
-        Self {
-            shared,
-            state: state.into(),
-            news: Notify::new(),
-            published: watch::Sender::default(),
-        }
+        Self { shared, state: state.into(), news: Notify::new(), changed: watch::Sender::default() }
     }
 
     pub fn set_role(&self, leads: bool) {
         let mut state = self.state();
-        (state.leads, state.lagging) = (leads, None);
+        state.leads = leads;
+        state.views.forget_lagging();
+        self.changed.send_replace(());
         self.news.notify_one();
     }
 
@@ -127,8 +115,9 @@ impl Backlog {
 
     pub fn close(&self) {
         self.take();
-        self.state().is_closed = true;
-        self.published.send_replace(None);
+        let mut state = self.state();
+        (state.is_closed, state.views) = (true, Views::default());
+        self.changed.send_replace(());
         self.news.notify_one();
     }
 
@@ -163,16 +152,17 @@ impl Backlog {
     }
 
     pub fn publish(&self, published: Published) {
-        let state = self.state();
+        let mut state = self.state();
         if !state.is_closed {
-            self.published.send_replace(Some(published.into()));
+            state.views.latest = Some(published.into());
+            self.changed.send_replace(());
         }
     }
 
     /// Whether the index is behind the table, or behind `mapping`.
     pub fn is_behind(&self, mapping: &Arc<Mapping>) -> bool {
-        let point = self.state().work.point;
-        self.latest(point, mapping).is_none()
+        let state = self.state();
+        state.views.latest_at(state.work.point, mapping).is_none()
     }
 
     pub fn is_closed(&self) -> bool {
@@ -201,63 +191,31 @@ impl Backlog {
     }
 
     /// The index once it has come to `point`, and is in step with the index's `mapping`. There is
-    /// none if the copy goes first.
+    /// none if the copy goes first, or stops leading.
     pub async fn reach(
         &self,
         point: SeqNo,
         may_lag: bool,
         mapping: impl Fn() -> Option<Arc<Mapping>>,
     ) -> Option<Arc<Published>> {
-        let (mut changes, mut waiter) = (self.published.subscribe(), None);
-        let reached = loop {
-            let mapping = mapping().filter(|_| !self.is_closed())?;
-            if let Some(reached) =
-                self.lagging(point, may_lag, &mapping).or_else(|| self.latest(point, &mapping))
+        let (mut changes, mut waiter) = (self.changed.subscribe(), None);
+        loop {
+            let mapping = mapping()?;
             {
-                break reached;
+                let mut state = self.state();
+                if state.is_closed || !state.leads {
+                    return None;
+                }
+                if let Some(shown) = state.views.show(point, may_lag, &mapping) {
+                    return Some(shown);
+                }
+                waiter.get_or_insert_with(|| {
+                    state.waiters += 1;
+                    Waiter(self)
+                });
             }
-            waiter.get_or_insert_with(|| {
-                self.state().waiters += 1;
-                Waiter(self)
-            });
             self.news.notify_one();
             changes.changed().await.ok()?;
-        };
-        // Another search may have been shown more meanwhile, which none after it may lose.
-        let mut state = self.state();
-        if may_lag && state.lagging.as_ref().is_none_or(|last| last.point <= reached.point) {
-            state.lagging = Some(reached.clone());
-        } else if !may_lag {
-            state.lagging = None;
-        }
-        drop(state);
-        Some(reached)
-    }
-
-    fn latest(&self, point: SeqNo, mapping: &Arc<Mapping>) -> Option<Arc<Published>> {
-        self.published
-            .borrow()
-            .clone()
-            .filter(|it| it.point >= point && Arc::ptr_eq(&it.mapping, mapping))
-    }
-
-    fn lagging(
-        &self,
-        point: SeqNo,
-        may_lag: bool,
-        mapping: &Arc<Mapping>,
-    ) -> Option<Arc<Published>> {
-        let empty = || {
-            Published { view: View::default(), point: SeqNo(0), mapping: mapping.clone() }.into()
-        };
-        let last = may_lag.then(|| self.state().lagging.clone().unwrap_or_else(empty))?;
-        match Arc::ptr_eq(&last.mapping, mapping) {
-            _ if last.point < point => None,
-            true => Some(last),
-            false => last
-                .view
-                .fits(mapping)
-                .then(|| Published { mapping: mapping.clone(), ..(*last).clone() }.into()),
         }
     }
 

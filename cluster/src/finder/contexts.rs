@@ -9,7 +9,7 @@ use pawl_proto::{ContextId, Lane, Scroll};
 use tokio::time::{Instant, sleep};
 
 use super::Shared;
-use super::backlog::Published;
+use super::views::Published;
 use crate::counters::Counter;
 use crate::limits::{CONTEXT_BYTES, CONTEXTS};
 use crate::timing::{BRIEF_CONTEXT, CONTEXT_SWEEP, KEEP_ALIVE_MAX, KEEP_ALIVE_MIN};

@@ -8,8 +8,8 @@
 //! pass follows, over the rows that were carried meanwhile. If there was no room for them, the view is
 //! published as it is: to try again could keep searches waiting for as long as the writes go on.
 //!
-//! A replica carries no rows. None of its uneven views is ever shown, since a new primary's searches
-//! wait for the end of the log that it took over.
+//! A replica carries no rows. None of its uneven views is ever shown: a copy turns its waiting searches
+//! away when it stops leading, and a new primary's wait for the end of the log that it took over.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -22,9 +22,10 @@ use pawl_search::{Built, Error, Mapping, Merge, Segment, View};
 use tokio::time::sleep;
 
 use super::Shared;
-use super::backlog::{Backlog, Published};
+use super::backlog::Backlog;
 use super::files::Files;
 use super::reading::{Cursor, Source};
+use super::views::Published;
 use crate::counters::Counter;
 use crate::storage::{self, StorageError};
 use crate::timing::{INDEX_DELAY, INDEX_RETRY, STANDBY_DELAY};
@@ -331,6 +332,7 @@ impl Follower {
             self.backlog.publish(Published {
                 view: self.view.clone(),
                 point,
+                is_uneven: point < self.horizon,
                 mapping: self.mapping.clone(),
             });
         }

@@ -20,6 +20,7 @@ mod pace;
 mod pool;
 mod reading;
 mod serve;
+mod views;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io;

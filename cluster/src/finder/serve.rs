@@ -11,7 +11,8 @@ use pawl_search::Request;
 use prost::Message;
 use tokio::time::timeout;
 
-use super::backlog::{Backlog, Published};
+use super::backlog::Backlog;
+use super::views::Published;
 use super::{Ask, Shared};
 use crate::counters::Counter;
 use crate::limits::{ANSWER_BYTES, CONTEXT_BYTES, CONTEXTS, PART_BYTES};
