@@ -137,11 +137,24 @@ impl Nodes {
         headers: &[(&str, &str)],
         good: impl Fn(&Answer) -> bool,
     ) -> Answer {
+        self.insist_noting_doubt(request, headers, good).await.0
+    }
+
+    /// The same, and whether an earlier attempt's outcome is unknown.
+    pub async fn insist_noting_doubt(
+        &mut self,
+        request: &str,
+        headers: &[(&str, &str)],
+        good: impl Fn(&Answer) -> bool,
+    ) -> (Answer, bool) {
+        let mut has_doubt = false;
         loop {
-            match self.0[0].send(request, headers).await {
-                Ok(answer) if good(&answer) => return answer,
-                other => tracing::debug!("{request:.200}: {other:?}"),
-            }
+            let attempt = match self.0[0].send(request, headers).await {
+                Ok(answer) if good(&answer) => return (answer, has_doubt),
+                other => other,
+            };
+            tracing::debug!("{request:.200}: {attempt:?}");
+            has_doubt |= matches!(attempt, Ok(Answer { status: 500, .. }) | Err(Silence::Lost(_)));
             self.0.rotate_left(1);
             tokio::time::sleep(Duration::from_millis(50)).await;
         }

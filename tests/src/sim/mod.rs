@@ -10,6 +10,7 @@ pub mod disk;
 mod nemesis;
 mod network;
 mod node;
+mod operator;
 mod plan;
 mod run;
 mod swarm;

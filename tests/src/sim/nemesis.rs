@@ -10,9 +10,9 @@ use tokio::sync::mpsc::UnboundedSender;
 
 use super::cluster::{Life, name};
 use super::node::CONTACT;
+use super::operator::Order;
 use super::{Cluster, Ending, Plan, Workload};
 use crate::Rng;
-use crate::workload::INDICES;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Fault {
@@ -69,8 +69,8 @@ enum Later {
 pub(super) struct Nemesis {
     plan: Plan,
     rng: Rng,
-    /// Takes requests that an operator repeats until they succeed.
-    operator: Option<UnboundedSender<String>>,
+    /// Takes orders, which it repeats until they succeed.
+    operator: Option<UnboundedSender<Order>>,
     /// The machines that should end up as members.
     pub members: BTreeSet<usize>,
     pub replicas: u32,
@@ -91,7 +91,7 @@ pub(super) struct Nemesis {
 }
 
 impl Nemesis {
-    pub fn new(plan: &Plan, cluster: &Cluster, operator: UnboundedSender<String>) -> Self {
+    pub fn new(plan: &Plan, cluster: &Cluster, operator: UnboundedSender<Order>) -> Self {
         let mut state = cluster.world.lock();
         (state.loss, state.duplication) = (plan.loss, plan.duplication);
         Self {
@@ -157,8 +157,8 @@ impl Nemesis {
         self.operator = None;
     }
 
-    fn order(&self, request: String) {
-        self.operator.iter().for_each(|operator| drop(operator.send(request.clone())));
+    fn order(&self, order: Order) {
+        self.operator.as_ref().and_then(|operator| operator.send(order).ok());
     }
 
     /// Returns what it did, unless the fault cannot strike now.
@@ -229,11 +229,7 @@ impl Nemesis {
             Fault::ChangeReplicas if !self.has_lost_data => {
                 (self.replicas, self.may_lose_data) =
                     ((self.replicas + self.rng.random_range(1..=2)) % 3, false);
-                let request = format!(
-                    r#"PUT /{INDICES}/_settings?timeout=2s {{"number_of_replicas":{}}}"#,
-                    self.replicas
-                );
-                self.order(request);
+                self.order(Order::SetReplicas(self.replicas));
                 "changes of number_of_replicas"
             }
             Fault::Join | Fault::Remove | Fault::ChangeReplicas => return None,
@@ -288,7 +284,7 @@ impl Nemesis {
     fn remove(&mut self, victim: usize) {
         (self.has_removed, self.may_lose_data, self.has_lost_data) = (true, false, true);
         self.members.remove(&victim);
-        self.order(format!("DELETE /_nodes/{}?timeout=2s", name(victim)));
+        self.order(Order::Remove(name(victim)));
     }
 
     fn crash(&mut self, victim: usize, cluster: &mut Cluster) -> &'static str {

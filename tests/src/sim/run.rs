@@ -9,9 +9,10 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
 use rand::SeedableRng;
-use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
+use tokio::sync::mpsc::unbounded_channel;
 
 use super::nemesis::Nemesis;
+use super::operator::{Doubts, operate};
 use super::{Cluster, Plan, Workload};
 use crate::Rng;
 use crate::http::{Answer, Nodes};
@@ -39,11 +40,12 @@ pub fn run(workload: Workload, seed: u64) -> Result<Report> {
     let mut cluster = Cluster::new(&plan);
     let connect = cluster.connector(Duration::from_millis(plan.pace.timeout_ms + 3000));
     let (history, stop) = (History::with_drift(plan.drift), Arc::new(AtomicBool::new(false)));
-    let (operator, orders) = unbounded_channel();
+    let ((operator, orders), doubts) = (unbounded_channel(), Doubts::default());
     let (is_prepared, expected_nodes) = (Rc::new(Cell::new(false)), Rc::new(Cell::new(0)));
     cluster.sim.client("clients", {
         let (plan, history, stop) = (plan.clone(), history.clone(), stop.clone());
         let (is_prepared, expected_nodes) = (is_prepared.clone(), expected_nodes.clone());
+        let doubts = doubts.clone();
         async move {
             let mut nodes = connect();
             workload::prepare(&mut nodes, plan.shards, plan.replicas).await;
@@ -56,7 +58,7 @@ pub fn run(workload: Workload, seed: u64) -> Result<Report> {
                 )
             });
             let clients: Vec<_> = clients.collect();
-            operate(&mut nodes, orders).await;
+            operate(&mut nodes, orders, doubts).await;
             futures::future::try_join_all(clients).await?;
             demand_service(&mut nodes, expected_nodes.get()).await;
             history.read_back(&mut nodes).await;
@@ -82,7 +84,7 @@ pub fn run(workload: Workload, seed: u64) -> Result<Report> {
     for step in 0_u64.. {
         nemesis.heal(&mut cluster);
         let has_served = cluster.step()?;
-        if has_served && step % 20 == 0 && are_copies_equal(&cluster, &nemesis, plan.shards) {
+        if has_served && step % 20 == 0 && are_copies_equal(&cluster, &nemesis, &doubts) {
             break;
         }
         if cluster.sim.elapsed() > healed_at + HEALING_LIMIT {
@@ -111,13 +113,6 @@ pub fn run(workload: Workload, seed: u64) -> Result<Report> {
         statuses: history.statuses(),
         history: history.transcript(),
     })
-}
-
-/// Repeats each order until it is carried out. Removing a node that is gone gives a 404.
-async fn operate(nodes: &mut Nodes, mut orders: UnboundedReceiver<String>) {
-    while let Some(order) = orders.recv().await {
-        nodes.insist(&order, |answer| answer.status == 200 || answer.status == 404).await;
-    }
 }
 
 /// Waits until the cluster is green with all its nodes, and takes a write to every lane.
@@ -153,14 +148,32 @@ async fn demand_service(nodes: &mut Nodes, expected: usize) {
 }
 
 /// Whether each shard's rows, tombstones and request ids stand on exactly as many disks as it has
-/// copies. One that differs, or that was dropped and not purged, is the odd one out. Beside
-/// the `shards` of `docs` there is one of `brief`.
-fn are_copies_equal(cluster: &Cluster, nemesis: &Nemesis, shards: u32) -> bool {
+/// copies. One that differs, or that was dropped and not purged, is the odd one out.
+fn are_copies_equal(cluster: &Cluster, nemesis: &Nemesis, doubts: &Doubts) -> bool {
+    let Some(mut wanted) = copies_of_shards(cluster, nemesis, doubts) else { return false };
     let state = cluster.world.lock();
     let mut contents: BTreeMap<_, u32> = BTreeMap::new();
     for store in nemesis.members.iter().flat_map(|number| state.nodes[*number].disk.stores()) {
         *contents.entry(store).or_default() += 1;
     }
-    (1..=shards as usize + 1).contains(&contents.len())
-        && contents.values().all(|count| *count == nemesis.replicas + 1)
+    !contents.is_empty()
+        && contents.values().all(|count| {
+            wanted.iter().position(|it| it == count).map(|at| wanted.swap_remove(at)).is_some()
+        })
+}
+
+/// How many copies each shard that can have rows should have. There is no answer if an index has
+/// neither the replicas that were last ordered nor a number that is in doubt.
+fn copies_of_shards(cluster: &Cluster, nemesis: &Nemesis, doubts: &Doubts) -> Option<Vec<u32>> {
+    let catalog = cluster.world.lock().nodes[*nemesis.members.first()?].client.as_ref()?.catalog();
+    let mut copies = Vec::new();
+    for name in workload::INDICES.split(',') {
+        let index = catalog.index_named(name)?;
+        let is_ordered = |it: &u32| *it == nemesis.replicas || doubts.borrow().contains(it);
+        let replicas = index.settings.replicas.filter(is_ordered)?;
+        if !index.settings.lock_documents {
+            copies.extend(index.shards.iter().map(|_| replicas + 1));
+        }
+    }
+    Some(copies)
 }

@@ -1,7 +1,7 @@
 //! A fixed sample of the simulator's seeds.
 
 use pawl_cluster::counters::Counter;
-use pawl_tests::sim::{self, Workload::*};
+use pawl_tests::sim::{self, Workload, Workload::*};
 
 const FAULTS_AND_ANSWERS: &str = "kills, power cuts, power cuts of the whole cluster, pauses, \
     crashes of one new primary after another, graceful stops, partitions of one node, \
@@ -12,11 +12,22 @@ const FAULTS_AND_ANSWERS: &str = "kills, power cuts, power cuts of the whole clu
 
 /// Seeds that once failed, with what they showed. A change to the nodes or the workload may make
 /// one take another course.
-const REGRESSIONS: &[(u64, &str)] = &[
-    (27, "a paused node turned a replacement away, since it still thought the old one up"),
-    (160, "a crash in a dropped copy's first batch left rows that nothing purged"),
-    (4493, "an idle replica never heard the last commit point, so its table stayed behind"),
-    (5263, "raft panicked on a heartbeat for the member that a wiped node had been"),
+const REGRESSIONS: &[(Workload, u64, &str)] = &[
+    (
+        Documents,
+        27,
+        "a paused node turned a replacement away, since it still thought the old one up",
+    ),
+    (Documents, 160, "a crash in a dropped copy's first batch left rows that nothing purged"),
+    (
+        Documents,
+        4493,
+        "an idle replica never heard the last commit point, so its table stayed behind",
+    ),
+    (Documents, 5263, "raft panicked on a heartbeat for the member that a wiped node had been"),
+    (Locks, 1506, "a change of settings that got a 500 took effect after a later one"),
+    (Locks, 3600, "the same, before the faults were over"),
+    (Locks, 4484, "the same, after a lost connection"),
 ];
 
 #[test]
@@ -34,8 +45,8 @@ fn a_sample_of_seeds_keeps_every_promise_and_reaches_the_rare_paths() {
 
 #[test]
 fn seeds_that_once_failed_pass() {
-    for (seed, cause) in REGRESSIONS {
-        sim::run(Documents, *seed)
+    for (workload, seed, cause) in REGRESSIONS {
+        sim::run(*workload, *seed)
             .unwrap_or_else(|error| panic!("seed {seed} ({cause}): {error:#}"));
     }
 }
