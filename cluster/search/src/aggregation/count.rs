@@ -235,7 +235,7 @@ impl Counter {
             };
         if terms.min_count == 0 {
             let docs: Vec<DocId> = (0..segment.documents()).collect();
-            values(&column, &docs, false, |_, code| {
+            values(&column, &docs, false, Repeats::Once, |_, code| {
                 buckets.number(0, code, &mut counts, meter).map(drop)
             })?;
         }
@@ -253,7 +253,7 @@ impl Counter {
             State::Metric { kind: Kind::Number(numeric), missing, totals } => {
                 let needed = outer.iter().max().map_or(0, |last| *last as usize + 1);
                 totals.resize(needed.max(totals.len()), Total { partial: NOTHING, lost: 0.0 });
-                return values(&self.column, docs, self.has_missing, |at, code| {
+                return values(&self.column, docs, self.has_missing, Repeats::Each, |at, code| {
                     totals[outer[at] as usize]
                         .add(code.map_or(*missing, |code| numeric.to_real(code)));
                     Ok(())
@@ -261,21 +261,26 @@ impl Counter {
             }
             State::Metric { .. } => return Ok(()),
         };
-        let (mut inner_docs, mut numbers, mut last) = (Vec::new(), Vec::new(), None);
         let has_inner = !inner.0.is_empty();
-        values(&self.column, docs, self.has_missing, |at, code| {
-            // A document counts once in a bucket, however often it has the value.
-            if last.replace((at, code)) != Some((at, code)) {
-                let number = buckets.number(outer[at], code, counts, meter)?;
-                counts[number] += 1;
-                if has_inner {
-                    inner_docs.push(docs[at]);
-                    numbers.push(number as u32);
-                    if numbers.len() == BATCH {
-                        inner.count(&inner_docs, &numbers, meter)?;
-                        inner_docs.clear();
-                        numbers.clear();
-                    }
+        // The commonest kind gets a loop of its own, which has no calls in it.
+        if !has_inner && let Buckets::Dense { least } = *buckets {
+            let counts = counts.as_mut_slice();
+            return values(&self.column, docs, self.has_missing, Repeats::Once, |_, code| {
+                counts[dense_number(least, code)] += 1;
+                Ok(())
+            });
+        }
+        let (mut inner_docs, mut numbers) = (Vec::new(), Vec::new());
+        values(&self.column, docs, self.has_missing, Repeats::Once, |at, code| {
+            let number = buckets.number(outer[at], code, counts, meter)?;
+            counts[number] += 1;
+            if has_inner {
+                inner_docs.push(docs[at]);
+                numbers.push(number as u32);
+                if numbers.len() == BATCH {
+                    inner.count(&inner_docs, &numbers, meter)?;
+                    inner_docs.clear();
+                    numbers.clear();
                 }
             }
             Ok(())
@@ -345,7 +350,7 @@ impl Buckets {
         meter: &mut Meter<'_>,
     ) -> Result<usize> {
         Ok(match self {
-            Self::Dense { least } => code.map_or(0, |code| code.abs_diff(*least) as usize + 1),
+            Self::Dense { least } => dense_number(*least, code),
             Self::Sparse(known) => {
                 let (number, is_new) = known.insert_full((outer, code));
                 counts.extend(is_new.then_some(0));
@@ -368,18 +373,31 @@ impl Buckets {
     }
 }
 
+fn dense_number(least: i64, code: Option<i64>) -> usize {
+    code.map_or(0, |code| code.abs_diff(least) as usize + 1)
+}
+
+/// How often a value counts that a document has several times: once in a bucket, each time in a sum.
+#[derive(Clone, Copy, PartialEq)]
+enum Repeats {
+    Once,
+    Each,
+}
+
 /// Visits the codes or ordinals of each document in rising order, with the document's place in
 /// `docs`. One that has none is visited once with none, if `with_missing`.
 fn values(
     column: &Column,
     docs: &[DocId],
     with_missing: bool,
+    repeats: Repeats,
     mut visit: impl FnMut(usize, Option<i64>) -> Result<()>,
 ) -> Result<()> {
     fn of<T: Ord + Copy + Default + std::fmt::Debug + Send + Sync + 'static>(
         column: &columnar::Column<T>,
         docs: &[DocId],
         with_missing: bool,
+        repeats: Repeats,
         mut visit: impl FnMut(usize, Option<T>) -> Result<()>,
     ) -> Result<()> {
         let mut values = vec![T::default(); docs.len()];
@@ -406,6 +424,9 @@ fn values(
             values.clear();
             values.extend(column.values_for_doc(*doc));
             values.sort_unstable();
+            if repeats == Repeats::Once {
+                values.dedup();
+            }
             values.iter().try_for_each(|value| visit(at, Some(*value)))?;
             if values.is_empty() && with_missing {
                 visit(at, None)?;
@@ -414,10 +435,10 @@ fn values(
         Ok(())
     }
     match column {
-        Column::Codes(codes) => of(codes, docs, with_missing, visit),
-        Column::Terms(terms) => {
-            of(terms.ords(), docs, with_missing, |at, ord| visit(at, ord.map(u64::cast_signed)))
-        }
+        Column::Codes(codes) => of(codes, docs, with_missing, repeats, visit),
+        Column::Terms(terms) => of(terms.ords(), docs, with_missing, repeats, |at, ord| {
+            visit(at, ord.map(u64::cast_signed))
+        }),
         Column::Empty if with_missing => (0..docs.len()).try_for_each(|at| visit(at, None)),
         Column::Empty => Ok(()),
     }
