@@ -19,6 +19,7 @@ use clap::Parser;
 use tracing_subscriber::EnvFilter;
 
 use crate::cli::Command;
+pub use crate::remote::reusable;
 
 /// The variable that says what to log, in the syntax of [`EnvFilter`].
 const LOG_VARIABLE: &str = "PAWL_LOG";

@@ -94,9 +94,7 @@ impl Http {
     }
 
     async fn connection(&mut self) -> Result<SendRequest<Full<Bytes>>> {
-        if let Some(mut sender) = self.sender.take()
-            && sender.ready().await.is_ok()
-        {
+        if let Some(sender) = pawldb::reusable(self.sender.take()).await {
             return Ok(sender);
         }
         let stream = self.network.connect(&self.address).await?;

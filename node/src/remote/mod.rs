@@ -9,7 +9,7 @@ use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::Value;
 
 pub use self::blocking::{PAUSES, Remote, is_passing};
-pub use self::connection::Connection;
+pub use self::connection::{Connection, reusable};
 pub use self::endpoint::Endpoint;
 
 pub struct Answer {
