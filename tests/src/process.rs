@@ -187,6 +187,11 @@ impl Cluster {
         self.pid(number).and_then(|pid| status_mib(pid, "VmRSS:")).unwrap_or(0)
     }
 
+    /// How much of that is pages of mapped files, which the kernel takes back when it needs them.
+    pub fn mapped_mib(&self, number: usize) -> u64 {
+        self.pid(number).and_then(|pid| status_mib(pid, "RssFile:")).unwrap_or(0)
+    }
+
     /// How long a node's threads have run, where Linux says.
     pub fn cpu_time(&self, number: usize) -> Duration {
         let threads = self.pid(number).and_then(|it| read_dir(format!("/proc/{it}/task")).ok());

@@ -36,7 +36,9 @@ impl Subject {
     /// What each node has resident now, and has had at most.
     pub fn memory(&self) -> String {
         let now = NODES.map(|node| self.cluster.resident_mib(node));
-        format!("{now:?} MiB resident, at most {:?}", NODES.map(|it| self.cluster.peak_mib(it)))
+        let mapped = NODES.map(|node| self.cluster.mapped_mib(node));
+        let peak = NODES.map(|node| self.cluster.peak_mib(node));
+        format!("{now:?} MiB resident, of which {mapped:?} mapped; at most {peak:?}")
     }
 
     /// The size of each node's data folder, in MiB.
