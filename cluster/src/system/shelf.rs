@@ -1,7 +1,7 @@
 //! The search files, in a folder, mapped into memory.
 
 use std::fs;
-use std::io;
+use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
 use pawl_search::OwnedBytes;
@@ -9,6 +9,10 @@ use tantivy::Directory;
 use tantivy::directory::MmapDirectory;
 
 use crate::host::Shelf;
+
+/// Linux caches a file in pieces as large as its writes, and maps a whole piece when a byte of it is
+/// read. After one large write, merely opening a segment would make 2 MiB of it resident.
+const WRITE_BYTES: usize = 64 << 10;
 
 /// It may be deleted at any time.
 #[derive(Debug)]
@@ -30,7 +34,8 @@ impl Shelf for SearchFiles {
     /// A file is never written over, since a search may have it mapped.
     fn write(&self, name: &str, bytes: &[u8]) -> io::Result<()> {
         fs::create_dir_all(&self.0)?;
-        io::Write::write_all(&mut fs::File::create_new(self.0.join(name))?, bytes)
+        let mut file = fs::File::create_new(self.0.join(name))?;
+        bytes.chunks(WRITE_BYTES).try_for_each(|chunk| file.write_all(chunk))
     }
 
     fn remove(&self, name: &str) -> io::Result<()> {
