@@ -12,6 +12,8 @@ use crate::remote::{Answer, Connection, Endpoint, printable};
 const SHARDS: u64 = 3;
 const COPIES: u64 = 3;
 const STOCKING_BULKS: usize = 6;
+/// The fewest documents that a cluster is expected to index before a refresh times out.
+const INDEXED_IN_A_REFRESH: u64 = 100_000;
 
 pub(super) struct Target {
     pub nodes: Vec<Endpoint>,
@@ -76,7 +78,15 @@ impl Target {
         };
         let bulks = stream::iter((1..=documents).step_by(BULK_DOCUMENTS as usize).enumerate());
         bulks.map(store).buffer_unordered(STOCKING_BULKS).try_collect::<()>().await?;
-        self.refresh(index).await
+        // Pawl stores documents faster than it indexes them, and may be minutes behind by now.
+        let refresh = format!("/{index}/_refresh");
+        let mut answer = self.ask("POST", &refresh, "").await?;
+        for _ in 0..documents / INDEXED_IN_A_REFRESH {
+            if answer.status == 503 {
+                answer = self.ask("POST", &refresh, "").await?;
+            }
+        }
+        answer.success().map(drop)
     }
 
     pub async fn refresh(&self, index: &str) -> Result<()> {
