@@ -45,11 +45,17 @@ impl Planner {
             let is_done =
                 |node: &NodeId| members::is_drained(catalog, *node) && !voters.contains(node);
             commands.extend(catalog.members.keys().copied().filter(is_done).map(Kind::Dismiss));
-            let sealed = catalog.seals.iter().filter(|seal| is_sealed(seal, catalog, &env.peers));
-            commands.extend(sealed.map(|seal| Kind::Sealed(seal.raft_index)));
+            commands.extend(sealed(catalog, &env.peers).into_iter().map(Kind::Sealed));
             commands.into_iter().for_each(|command| env.propose(command));
         }
     }
+}
+
+/// The Raft indices of the deletions that are sealed. One entry may have deleted several indices.
+fn sealed(catalog: &Catalog, peers: &Peers) -> Vec<u64> {
+    let entries = catalog.seals.chunk_by(|one, other| one.raft_index == other.raft_index);
+    let sealed = entries.filter(|seals| seals.iter().all(|seal| is_sealed(seal, catalog, peers)));
+    sealed.map(|seals| seals[0].raft_index).collect()
 }
 
 /// Whether each shard of a deleted index has lost an in-sync copy for good. No primary can answer
@@ -232,5 +238,28 @@ impl<'a> Plan<'a> {
         self.load.move_copy(None, Some(node));
         *self.recoveries.entry(node).or_default() += 1;
         Step::Assign(node)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use pawl_proto::{Boot, Member, NodeSet};
+
+    use super::*;
+
+    #[test]
+    fn indices_that_were_deleted_together_are_sealed_only_together() {
+        let (silent, gone) = (NodeId(2), NodeId(3));
+        let seal = |raft_index, node| Seal {
+            raft_index,
+            holders: vec![NodeSet { nodes: vec![node] }],
+            ..Seal::default()
+        };
+        let catalog = Catalog {
+            members: [(silent, Member::default())].into(),
+            seals: vec![seal(7, gone), seal(7, silent), seal(8, gone)],
+            ..Catalog::default()
+        };
+        assert_eq!(sealed(&catalog, &Peers::new(NodeId(1), Boot(1))), [8]);
     }
 }
