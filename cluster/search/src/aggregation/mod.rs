@@ -3,6 +3,7 @@
 //! Each segment is [`count`]ed into a tree of `Partial`s. Those of segments, and then those of
 //! lanes, are [`merge`]d by one rule, and the result is [`show`]n.
 
+mod column;
 mod count;
 mod merge;
 mod show;
