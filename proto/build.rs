@@ -2,8 +2,10 @@
 
 use std::error::Error;
 
-const FILES: [&str; 7] = [
+const FILES: [&str; 9] = [
     "ids.proto",
+    "account.proto",
+    "backup.proto",
     "search.proto",
     "document.proto",
     "lease.proto",
@@ -41,6 +43,7 @@ fn main() -> Result<(), Box<dyn Error>> {
     config.type_attribute(".pawl.Terms", "#[derive(Eq)]");
     // Rare and large, in messages that are common.
     config.boxed(".pawl.Operation.action.search").boxed(".pawl.Outcome.kind.searched");
+    config.boxed(".pawl.Operation.action.restore").boxed(".pawl.Outcome.kind.page");
     config.compile_fds(protox::compile(FILES, ["schema"])?)?;
     Ok(())
 }

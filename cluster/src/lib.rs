@@ -27,16 +27,19 @@ pub mod timing;
 mod transport;
 
 pub use client::{
-    ActiveCopies, Claim, Client, Found, Manner, Meant, Mode, Options, Place, Request, Response,
-    SearchError, Wish,
+    ActiveCopies, Claim, Client, Found, Manner, Meant, Mode, Options, Place, Request, Requester,
+    Response, SearchError, Wish,
 };
 pub use config::{Config, Seeds};
 pub use document::shard_of;
 pub use engine::{Engine, Halt, salvage};
 pub use host::Host;
-pub use lease::{Grant, Listed, LockPage, LockQuery, LockState, Verdict};
+pub use lease::{Census, Grant, Listed, LockPage, LockQuery, LockState, Verdict};
 pub use machine::{Applied, Copies, Failure, Source};
-pub use meta::{Catalog, Color, CopyState, Salvage, SalvageError, Status};
+pub use meta::{
+    Catalog, Color, Concern, CopyState, Object, Rights, Salvage, SalvageError, Status,
+    begin_restore, built_in_role,
+};
 pub use pawl_script as script;
 pub use pawl_search as search;
 #[cfg(feature = "fuzzing")]

@@ -57,10 +57,20 @@ pub const SEARCH_BYTES: usize = 4 * MIB;
 pub const SEARCH_ITEMS: usize = 1000;
 /// The aliases of all indices.
 pub const ALIASES: usize = 10_000;
+/// The users, roles and API keys of a cluster, which every node keeps in memory.
+pub const ACCOUNT_BYTES: usize = 8 * MIB;
+/// The body of a request that makes or changes one of those.
+pub const ACCOUNT_REQUEST_BYTES: usize = 16 * KIB;
 /// Objects and arrays inside one another.
 pub const JSON_DEPTH: usize = 100;
 /// The shards of one index.
 pub const INDEX_SHARDS: u32 = 1024;
+/// The replicas that an index may ask for.
+pub const INDEX_REPLICAS: u32 = 1000;
+/// The fields of an object that makes up a request, such as an update's. None has nearly so many.
+pub const REQUEST_FIELDS: usize = 64;
+/// A transfer that stays below this rate is given up, as a silent one is.
+pub const MIN_BYTES_PER_SECOND: u32 = 1024;
 /// The shards of all indices.
 pub const CLUSTER_SHARDS: usize = 10_000;
 
@@ -86,6 +96,8 @@ pub const CONTEXT_BYTES: usize = 64 * MIB;
 pub const QUEUED_WRITE_BYTES: usize = 64 * MIB;
 /// Requests of the lock service that one node has open, those that wait in a queue among them.
 pub const OPEN_LOCK_REQUESTS: usize = 2 * CONNECTIONS;
+/// Requests on one node that wait for their password to be hashed.
+pub const PASSWORD_CHECKS: usize = 1024;
 /// The share of a node's connections that may wait for locks. Holders need the rest, to let go.
 pub const WAITING_CONNECTIONS_PERCENT: usize = 75;
 /// The leases and waiters of a cluster, which every node keeps in memory. Each node checks this as
@@ -156,6 +168,8 @@ pub const SEARCH_BACKLOG_BYTES: usize = 32 * MIB;
 pub const SEARCH_CARRIED_BYTES: usize = 8 * MIB;
 /// Compiled scripts that one node keeps.
 pub const CACHED_SCRIPT_BYTES: usize = 32 * MIB;
+/// The documents whose conflicts one node counts.
+pub const CONTENDED_DOCUMENTS: usize = 32;
 /// Inputs that wait for the state machine.
 pub const INBOX_INPUTS: usize = 4096;
 /// Messages that wait for one connection. Further ones are dropped, and sent again by their owner.
@@ -169,6 +183,9 @@ pub const HELLO_BYTES: usize = 4 * KIB;
 
 /// Connections to each peer for documents, beside the one for heartbeats and Raft.
 pub const DATA_LINKS: usize = 2;
+/// Incoming connections whose peer has yet to say who it is. Any more are closed, or strangers could
+/// use up the files that a node may open.
+pub const UNGREETED_CONNECTIONS: usize = 128;
 /// Members that vote in Raft. The rest only learn.
 pub const VOTERS: usize = 5;
 /// Copies of a shard when the index does not say.

@@ -77,9 +77,19 @@ pub const ANSWER_GRACE: Ticks = millis(1000);
 pub const SURVEY: Ticks = millis(2000);
 /// Between looks at the free disk space.
 pub const SPACE_CHECK: Ticks = millis(250);
+/// Conflicts are counted in spans of this length, of which the last two are shown.
+pub const CONTENTION_SPAN: Ticks = millis(300_000);
+/// How long a lane keeps its log for a backup that has read a page of it.
+pub const DUMP_PATIENCE: Ticks = millis(30_000);
 /// How long a stopping node tries to hand its roles over.
 pub const HANDOVER: Ticks = millis(5000);
 
+/// How long a stopping node waits for its open requests.
+pub const DRAIN: Duration = Duration::from_secs(15);
+/// How long a request waits, unless it says.
+pub const REQUEST_TIMEOUT: Duration = Duration::from_secs(60);
+/// And a request about the cluster or an index.
+pub const ADMIN_TIMEOUT: Duration = Duration::from_secs(30);
 /// How long a node is down before its copies are rebuilt elsewhere, unless configured.
 pub const REBUILD_DELAY: Duration = Duration::from_secs(60);
 /// How long a tombstone is kept, unless the index says.

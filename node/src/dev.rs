@@ -1,18 +1,20 @@
 //! `pawl dev`: a cluster of real processes on this machine.
 
+use std::collections::BTreeMap;
 use std::net::{Ipv4Addr, SocketAddr, TcpListener};
 use std::process::{ExitStatus, Stdio};
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 use pawl_cluster::system::DataFolder;
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
-use tokio::net::TcpStream;
+use rustix::process::{Pid, Signal, kill_process};
+use tokio::io::{AsyncBufReadExt, BufReader};
 use tokio::process::{ChildStdin, Command};
+use tokio::sync::mpsc::{UnboundedSender, unbounded_channel};
 use tokio::task::JoinSet;
 
-use crate::LOG_VARIABLE;
-use crate::cli::DevArgs;
+use crate::cli::{DevArgs, config};
+use crate::remote::{Connection, Endpoint};
 use crate::signals::StopSignals;
 
 const TRANSPORT_OFFSET: u16 = 100;
@@ -27,8 +29,8 @@ struct Plan {
 /// however it ends.
 #[derive(Default)]
 struct Nodes {
-    inputs: Vec<ChildStdin>,
-    pids: Vec<u32>,
+    /// By name.
+    running: BTreeMap<String, (Pid, ChildStdin)>,
     exits: JoinSet<(String, std::io::Result<ExitStatus>)>,
 }
 
@@ -48,7 +50,7 @@ pub async fn run(args: DevArgs) -> Result<()> {
         result = supervise(&args, &plans, &mut nodes) => result,
         () = signals.next() => Ok(()),
     };
-    nodes.inputs.clear();
+    nodes.running.clear();
     nodes.exits.join_all().await;
     result
 }
@@ -70,12 +72,10 @@ fn plans(args: &DevArgs) -> Result<Vec<Plan>> {
     (0..args.nodes).map(plan).collect()
 }
 
-/// Starts the nodes, and reports on them until none is left.
+/// Starts the nodes, and then reports on them and takes the page's orders until none is left.
 async fn supervise(args: &DevArgs, plans: &[Plan], nodes: &mut Nodes) -> Result<()> {
-    for plan in plans {
-        start(args, plan, plans, nodes)
-            .with_context(|| format!("cannot start node {}", plan.name))?;
-    }
+    let (sender, mut orders) = unbounded_channel();
+    plans.iter().try_for_each(|plan| start(args, plan, plans, nodes, sender.clone()))?;
     let ready = async {
         for plan in plans {
             while !is_ready(plan.http, plans.len()).await.unwrap_or(false) {
@@ -84,51 +84,86 @@ async fn supervise(args: &DevArgs, plans: &[Plan], nodes: &mut Nodes) -> Result<
         }
     };
     tokio::select! {
-        () = ready => greet(args, plans, &nodes.pids),
+        () = ready => greet(args, plans, nodes),
         Some(exit) = nodes.exits.join_next() => bail!("node {} did not start", exit?.0),
     }
-    while let Some(exit) = nodes.exits.join_next().await {
-        let (name, status) = exit?;
-        println!("Node {name} has stopped ({}); {} still run.", status?, nodes.exits.len());
+    while !nodes.running.is_empty() {
+        let order = tokio::select! {
+            biased;
+            Some(exit) = nodes.exits.join_next() => {
+                let (name, status) = exit?;
+                nodes.running.remove(&name);
+                println!("Node {name} has stopped ({}); {} still run.", status?, nodes.running.len());
+                continue;
+            }
+            Some(order) = orders.recv() => order,
+        };
+        let (verb, name) = order.split_once(' ').unwrap_or_default();
+        match (verb, nodes.running.get(name), plans.iter().find(|plan| plan.name == name)) {
+            ("kill", Some((pid, _)), _) => drop(kill_process(*pid, Signal::KILL)),
+            ("start", None, Some(plan)) => {
+                start(args, plan, plans, nodes, sender.clone())?;
+                println!("Node {name} has started again, as process {}.", nodes.running[name].0);
+            }
+            _ => {}
+        }
     }
     bail!("every node has stopped")
 }
 
-fn start(args: &DevArgs, plan: &Plan, all: &[Plan], nodes: &mut Nodes) -> Result<()> {
+fn start(
+    args: &DevArgs,
+    plan: &Plan,
+    all: &[Plan],
+    nodes: &mut Nodes,
+    orders: UnboundedSender<String>,
+) -> Result<()> {
     let members: Vec<String> =
         all.iter().map(|it| format!("{}={}", it.name, it.transport)).collect();
     let mut command = Command::new(std::env::current_exe()?);
-    command.args(["node", "--supervised", "--name", &plan.name]);
+    command.args(["node", "--supervised", "--dev", "--name", &plan.name]);
     command.args(["--http", &plan.http.to_string(), "--transport", &plan.transport.to_string()]);
     command.args(["--initial-cluster", &members.join(",")]);
     command.arg("--data").arg(args.data.join(&plan.name));
     if let Some(scripts) = &args.scripts {
         command.arg("--scripts").arg(scripts);
     }
-    command.env(LOG_VARIABLE, std::env::var_os(LOG_VARIABLE).unwrap_or_else(|| "warn".into()));
+    // The settings of a real node on this machine must not draw these into its cluster.
+    for variable in config::node_variables().iter().filter(|it| !it.starts_with("PAWL_LOG")) {
+        command.env_remove(variable);
+    }
+    command.env("PAWL_LOG", std::env::var_os("PAWL_LOG").unwrap_or_else(|| "warn".into()));
     // In a group of its own, so that Ctrl-C reaches only this process.
-    let mut child = command.stdin(Stdio::piped()).process_group(0).spawn()?;
-    nodes.inputs.extend(child.stdin.take());
-    nodes.pids.extend(child.id());
+    let spawned = command.stdin(Stdio::piped()).stdout(Stdio::piped()).process_group(0).spawn();
+    let mut child = spawned.with_context(|| format!("cannot start node {}", plan.name))?;
+    let pid =
+        child.id().and_then(|id| Pid::from_raw(id.cast_signed())).expect("it was just started");
+    let (input, output) = child.stdin.take().zip(child.stdout.take()).expect("both are piped");
+    nodes.running.insert(plan.name.clone(), (pid, input));
     let name = plan.name.clone();
-    nodes.exits.spawn(async move { (name, child.wait().await) });
+    nodes.exits.spawn(async move {
+        let mut lines = BufReader::new(output).lines();
+        while let Ok(Some(order)) = lines.next_line().await {
+            orders.send(order).ok();
+        }
+        (name, child.wait().await)
+    });
     Ok(())
 }
 
-async fn is_ready(http: SocketAddr, nodes: usize) -> std::io::Result<bool> {
-    let mut stream = TcpStream::connect(http).await?;
-    let request =
-        format!("GET /_cluster/health?wait_for_nodes={nodes}&timeout=1s HTTP/1.0\r\n\r\n");
-    stream.write_all(request.as_bytes()).await?;
-    let mut answer = String::new();
-    stream.read_to_string(&mut answer).await?;
-    Ok(answer.split(' ').nth(1) == Some("200"))
+/// A cluster that has been given users says no more than that it wants a password.
+async fn is_ready(http: SocketAddr, nodes: usize) -> Result<bool> {
+    let mut node = Connection::to(&Endpoint::new(&http.to_string(), None, None)?);
+    let health = format!("/_cluster/health?wait_for_nodes={nodes}&timeout=1s");
+    Ok(matches!(node.ask("GET", &health, "").await?.status, 200 | 401))
 }
 
-fn greet(args: &DevArgs, plans: &[Plan], pids: &[u32]) {
+fn greet(args: &DevArgs, plans: &[Plan], nodes: &Nodes) {
     println!("Pawl is running, with its data in {}. Ctrl-C stops it.\n", args.data.display());
-    for (plan, pid) in plans.iter().zip(pids) {
-        println!("  {}  http://{}  pid {pid}", plan.name, plan.http);
+    for plan in plans {
+        println!("  {}  http://{}  pid {}", plan.name, plan.http, nodes.running[&plan.name].0);
     }
-    println!("\nTry:\n\n  curl -XPUT {}/stock/_doc/sku-1 -d '{{\"left\":50}}'\n", plans[0].http);
+    let first = plans[0].http;
+    println!("\nWatch it at {first}/_ui, and try:\n");
+    println!("  curl -XPUT {first}/stock/_doc/sku-1 -d '{{\"left\":50}}'\n");
 }

@@ -1,35 +1,33 @@
 //! The `pawl` command, and the Elasticsearch HTTP API in front of [`pawl_cluster`].
 
+mod backup;
 pub mod bench;
+mod certs;
 mod cli;
+mod columns;
 mod dev;
 pub mod http;
 mod lock;
+mod logging;
 mod node;
 mod progress;
 mod remote;
 mod salvage;
+mod security;
 mod signals;
+mod status;
+mod tls;
 mod transfer;
 
-use std::io::IsTerminal;
 use std::process::ExitCode;
 
-use clap::Parser;
-use tracing_subscriber::EnvFilter;
+use clap::CommandFactory;
 
 use crate::cli::Command;
-pub use crate::remote::reusable;
-
-/// The variable that says what to log, in the syntax of [`EnvFilter`].
-const LOG_VARIABLE: &str = "PAWL_LOG";
+pub use crate::remote::{Endpoint, reusable};
 
 /// Runs the command that the process was started with.
 pub fn main() -> ExitCode {
-    let command = Command::parse();
-    let filter = EnvFilter::try_from_env(LOG_VARIABLE).unwrap_or_else(|_| "warn,pawl=info".into());
-    let logger = tracing_subscriber::fmt().with_env_filter(filter).with_target(false);
-    logger.with_writer(std::io::stderr).with_ansi(std::io::stderr().is_terminal()).init();
     // A broken invariant in any task ends the node. Half a node could keep the others waiting.
     let report = std::panic::take_hook();
     std::panic::set_hook(Box::new(move |panic| {
@@ -38,15 +36,26 @@ pub fn main() -> ExitCode {
             std::process::abort();
         }
     }));
-    run(command).unwrap_or_else(|error| {
+    cli::config::parse().and_then(run).unwrap_or_else(|error| {
         eprintln!("pawl: {error:#}");
         ExitCode::FAILURE
     })
 }
 
 fn run(command: Command) -> anyhow::Result<ExitCode> {
+    match &command {
+        Command::Node(args) => logging::start(&args.log, args.log_format),
+        _ => logging::start(logging::USUAL, logging::Format::Text),
+    }
     match command {
         Command::Node(args) => block_on(node::run(*args))??,
+        Command::Certs(args) => certs::run(&args)?,
+        Command::Status(args) => return status::run(&args),
+        Command::Backup(args) => backup::take(&args)?,
+        Command::Restore(args) => backup::restore(&args)?,
+        Command::Completions { shell } => {
+            clap_complete::generate(shell, &mut Command::command(), "pawl", &mut std::io::stdout());
+        }
         Command::Salvage(args) => block_on(salvage::run(args))??,
         Command::Dev(args) => block_on(dev::run(args))??,
         Command::Import(args) => transfer::import(args)?,

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::os::unix::process::CommandExt;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
+use pawl_cluster::host::Listener;
 use pawl_cluster::limits::{CONNECTIONS, Sizes};
 use pawl_cluster::storage::StorageError;
 use pawl_cluster::system::{self, Damage, DataFolder};
@@ -12,8 +13,9 @@ use pawl_proto::Profile;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::net::TcpListener;
 
-use crate::cli::NodeArgs;
+use crate::cli::{NodeArgs, config};
 use crate::http::{self, Api, Settings};
+use crate::security::{self, Security};
 use crate::signals::StopSignals;
 
 pub async fn run(args: NodeArgs) -> Result<()> {
@@ -23,10 +25,12 @@ pub async fn run(args: NodeArgs) -> Result<()> {
         std::fs::read_dir(scripts)
             .with_context(|| format!("cannot read --scripts {}", scripts.display()))?;
     }
+    config::warn_of_misspelt_variables();
+    let security = Security::read(&args)?;
     let about_folder = || format!("cannot use the data folder {}", args.data.display());
     let folder = DataFolder::lock(&args.data).with_context(about_folder)?;
-    let (clients, http_address) = bind("--http", &args.http, args.insecure).await?;
-    let (peers, transport_address) = bind("--transport", &args.transport, args.insecure).await?;
+    let (clients, http_address) = bind("--http", &args.http, &security).await?;
+    let (peers, transport_address) = bind("--transport", &args.transport, &security).await?;
     ensure!(
         args.advertise_transport.is_some() || !peers.local_addr()?.ip().is_unspecified(),
         "other nodes cannot dial --transport {}; give one that they can, or --advertise-transport",
@@ -42,22 +46,36 @@ pub async fn run(args: NodeArgs) -> Result<()> {
         rebuild_delay: args.rebuild_delay,
         sizes: Sizes::default(),
     };
-    let opened = async { Engine::open(config, system::host(&folder, peers)?).await }.await;
+    let Security { tls, admin_password, .. } = security;
+    tls.as_ref().map_or(Ok(()), |tls| tls.check_own(&config.transport_address))?;
+    let opened = async {
+        let host = system::host(&folder, peers)?;
+        Engine::open(config, if let Some(tls) = &tls { tls.secure_peers(host) } else { host }).await
+    };
     let (engine, client) =
-        opened.map_err(|halt| heal(halt, &folder, &seeds)).with_context(about_folder)?;
+        opened.await.map_err(|halt| heal(halt, &folder, &seeds)).with_context(about_folder)?;
     let Profile { id, name, http_address, .. } = client.profile();
-    tracing::info!(%id, "node {name} serves http://{http_address}");
+    let scheme = if tls.is_some() { "https" } else { "http" };
+    tracing::info!(%id, "node {name} serves {scheme}://{http_address}");
 
     let settings = Settings {
         scripts: args.scripts.clone(),
         is_local: clients.local_addr()?.ip().is_loopback(),
         idle_timeout: args.idle_timeout,
         connections,
+        is_closed: admin_password.is_some(),
+        is_dev: args.dev,
+    };
+    if let Some(password) = admin_password {
+        tokio::spawn(security::make_admin(client.clone(), password, args.reset_admin));
+    }
+    let clients: Box<dyn Listener> = match &tls {
+        Some(tls) => tls.secure_clients(Box::new(clients)),
+        None => Box::new(clients),
     };
     let api = Api::new(client.clone(), settings);
     let (stop, stopped) = tokio::sync::oneshot::channel::<()>();
-    let serving =
-        tokio::spawn(http::serve(Box::new(clients), api, async { stopped.await.unwrap_or(()) }));
+    let serving = tokio::spawn(http::serve(clients, api, async { stopped.await.unwrap_or(()) }));
     let stopping = async {
         signals.next().await;
         tracing::info!("stopping: handing over, and finishing open requests");
@@ -107,13 +125,14 @@ fn allow_connections() -> usize {
 }
 
 /// Listens on an address, and returns it with the port that was picked if it gave 0.
-async fn bind(flag: &str, address: &str, insecure: bool) -> Result<(TcpListener, String)> {
+async fn bind(flag: &str, address: &str, security: &Security) -> Result<(TcpListener, String)> {
     let about = || format!("cannot listen on {flag} {address}");
     let mut places = tokio::net::lookup_host(address).await.with_context(about)?;
-    ensure!(
-        insecure || places.all(|place| place.ip().is_loopback()),
-        "{flag} {address} is not on loopback, and Pawl has no access control; --insecure allows it"
-    );
+    if !places.all(|place| place.ip().is_loopback()) {
+        security
+            .check_exposure()
+            .with_context(|| format!("{flag} {address} is not on loopback"))?;
+    }
     let listener = TcpListener::bind(address).await.with_context(about)?;
     let host = address.rsplit_once(':').map_or(address, |(host, _)| host);
     let address = format!("{host}:{}", listener.local_addr()?.port());

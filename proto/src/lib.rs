@@ -24,3 +24,6 @@ pub const OLDEST_DISK_FORMAT: u32 = 1;
 
 /// The format of the messages between nodes, stamped on each connection.
 pub const WIRE_FORMAT: u32 = 2;
+
+/// The format of a backup, stamped on its manifest.
+pub const BACKUP_FORMAT: u32 = 1;

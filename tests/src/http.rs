@@ -5,6 +5,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
 use bytes::Bytes;
 use flate2::Compression;
 use flate2::write::GzEncoder;
@@ -23,6 +25,8 @@ pub struct Answer {
     pub json: Value,
     /// The body as it came.
     pub text: String,
+    /// Its headers.
+    pub headers: hyper::HeaderMap,
 }
 
 /// Why there is no answer.
@@ -39,13 +43,19 @@ pub struct Http {
     network: Arc<dyn Network>,
     address: String,
     patience: Duration,
+    authorization: Option<String>,
     sender: Option<SendRequest<Full<Bytes>>>,
 }
 
 impl Http {
     /// A client that gives up on a request after `patience`.
     pub fn new(network: Arc<dyn Network>, address: String, patience: Duration) -> Self {
-        Self { network, address, patience, sender: None }
+        Self { network, address, patience, authorization: None, sender: None }
+    }
+
+    /// Sends this `Authorization` header from now on, or none.
+    pub fn authorized(self, authorization: Option<String>) -> Self {
+        Self { authorization, ..self }
     }
 
     /// Sends `METHOD /path [body]`, and panics if there is no answer.
@@ -78,15 +88,18 @@ impl Http {
         if headers.iter().all(|(name, _)| *name != "host") {
             builder = builder.header("host", &self.address);
         }
+        if let Some(authorization) = &self.authorization {
+            builder = builder.header("authorization", authorization);
+        }
         let builder = headers.iter().fold(builder, |it, (name, value)| it.header(*name, *value));
         let request = builder.body(Full::new(body)).expect("a test sends valid HTTP");
         let patience = self.patience;
         let mut sender = within(patience, self.connection()).await.map_err(Silence::NotSent)?;
         let exchange = async {
-            let response = sender.send_request(request).await?;
-            let status = response.status().as_u16();
-            let text = String::from_utf8(response.collect().await?.to_bytes().into())?;
-            Ok(Answer { status, json: serde_json::from_str(&text).unwrap_or_default(), text })
+            let (head, body) = sender.send_request(request).await?.into_parts();
+            let text = String::from_utf8(body.collect().await?.to_bytes().into())?;
+            let json = serde_json::from_str(&text).unwrap_or_default();
+            Ok(Answer { status: head.status.as_u16(), json, text, headers: head.headers })
         };
         let answer = within(patience, exchange).await.map_err(Silence::Lost)?;
         self.sender = Some(sender);
@@ -102,6 +115,11 @@ impl Http {
         tokio::spawn(connection);
         Ok(sender)
     }
+}
+
+/// The `Authorization` header of a user.
+pub fn basic(user: &str, password: &str) -> Option<String> {
+    Some(format!("Basic {}", BASE64_STANDARD.encode(format!("{user}:{password}"))))
 }
 
 /// A body for `Content-Encoding: gzip`.

@@ -10,6 +10,7 @@ pub mod http;
 pub mod process;
 pub mod proxy;
 pub mod search;
+pub mod secrets;
 pub mod sim;
 pub mod workload;
 

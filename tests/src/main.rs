@@ -11,8 +11,21 @@ use pawl_tests::{bench, chaos, search, sim};
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
-const PAWL_COMMANDS: [&str; 8] =
-    ["bench", "dev", "export", "import", "lock", "node", "salvage", "tether"];
+const PAWL_COMMANDS: [&str; 13] = [
+    "backup",
+    "bench",
+    "certs",
+    "completions",
+    "dev",
+    "export",
+    "import",
+    "lock",
+    "node",
+    "restore",
+    "salvage",
+    "status",
+    "tether",
+];
 
 #[derive(Debug, Parser)]
 enum Command {
@@ -75,6 +88,13 @@ enum Command {
     },
     /// Measure throughput with ten times the usual connections
     Overload,
+    /// Measure single writes with TLS and a password, and without
+    Security,
+    /// Back a cluster up under load and through a failover, restore it and compare every document
+    Backups {
+        #[arg(long, default_value_t = 1_000_000)]
+        documents: u64,
+    },
     /// Measure how the time and memory of one bulk grow with its size
     Bulk,
     /// Measure how soon hostile requests are refused, and what they cost other clients
@@ -163,6 +183,8 @@ fn main() -> anyhow::Result<ExitCode> {
         }
         Command::Idle { shards } => runtime.block_on(bench::idle(&program, shards)),
         Command::Overload => runtime.block_on(bench::overload(&program)),
+        Command::Security => runtime.block_on(bench::security(&program)),
+        Command::Backups { documents } => runtime.block_on(bench::backup(&program, documents)),
         Command::Bulk => runtime.block_on(bench::bulk(&program)),
         Command::Hostile => runtime.block_on(bench::hostile(&program)),
         Command::Locks { etcd, seconds } => {

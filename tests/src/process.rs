@@ -8,14 +8,14 @@ use std::process::{Child, Command, Stdio};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use pawl_cluster::host::Network;
 use pawl_cluster::system::System;
 use rustix::process::{Pid, Signal, kill_process};
 use serde_json::Value;
 use tempfile::TempDir;
 
-use crate::http::{Http, Nodes};
+use crate::http::{Http, Nodes, basic};
 use crate::proxy::{Proxies, Route};
+use crate::secrets::{PASSWORD, Secrets};
 
 /// How long a test waits before it calls something stuck. No test is about this time.
 pub const PATIENCE: Duration = Duration::from_secs(90);
@@ -54,17 +54,29 @@ pub struct Cluster {
     nodes: Vec<Node>,
     flags: Vec<String>,
     proxies: Option<Proxies>,
+    secrets: Option<Secrets>,
 }
 
 impl Cluster {
     /// Starts `nodes` nodes of `program` with extra `flags`, and waits until they are green.
     pub async fn start(program: impl AsRef<Path>, nodes: usize, flags: &[&str]) -> Self {
-        Self::launch(program.as_ref(), nodes, flags, None).await
+        Self::launch(program.as_ref(), nodes, flags, None, None).await
     }
 
     /// Starts nodes that reach each other through proxies, and so can be [cut](Self::cut) off.
     pub async fn start_behind_proxies(program: impl AsRef<Path>, nodes: usize) -> Self {
-        Self::launch(program.as_ref(), nodes, &[], Some(Proxies::default())).await
+        Self::launch(program.as_ref(), nodes, &[], Some(Proxies::default()), None).await
+    }
+
+    /// Starts nodes with TLS and credentials. Its clients act as `admin`.
+    pub async fn start_secure(program: impl AsRef<Path>, nodes: usize, flags: &[&str]) -> Self {
+        Self::launch(program.as_ref(), nodes, flags, None, Some(Secrets::make(program.as_ref())))
+            .await
+    }
+
+    /// Those of a secure cluster.
+    pub fn secrets(&self) -> &Secrets {
+        self.secrets.as_ref().expect("the cluster is secure")
     }
 
     async fn launch(
@@ -72,10 +84,12 @@ impl Cluster {
         nodes: usize,
         flags: &[&str],
         proxies: Option<Proxies>,
+        secrets: Option<Secrets>,
     ) -> Self {
         let mut cluster = Self {
             program: program.to_owned(),
             proxies,
+            secrets,
             folder: TempDir::with_prefix("pawl-").expect("a temporary folder"),
             initial: nodes,
             nodes: Vec::new(),
@@ -117,6 +131,7 @@ impl Cluster {
         } else {
             command.args(["--join", &self.nodes[0].advertised]);
         }
+        command.args(self.secrets.iter().flat_map(Secrets::flags));
         command.stdin(Stdio::piped());
         command
     }
@@ -151,6 +166,12 @@ impl Cluster {
             process.kill().and_then(|()| process.wait()).expect("the node ends");
         }
         self.proxies.iter().for_each(|proxies| proxies.set_running(number, false));
+    }
+
+    /// No node starts before the last is dead.
+    pub fn kill_and_restart_all(&mut self) {
+        (0..self.nodes.len()).for_each(|node| self.kill(node));
+        (0..self.nodes.len()).for_each(|node| self.start_node(node));
     }
 
     /// Waits until a node has ended by itself, and returns whether it did so without an error.
@@ -219,13 +240,26 @@ impl Cluster {
 
     /// A client for one node.
     pub fn client(&self, number: usize) -> Http {
-        client(self.address(number))
+        self.client_with(number, PATIENCE)
     }
 
     /// A client for each node, running or not.
     pub fn clients(&self, patience: Duration) -> Nodes {
-        let addresses: Vec<String> = self.nodes.iter().map(|node| node.http.clone()).collect();
-        Nodes::new(&(Arc::new(System) as Arc<dyn Network>), &addresses, patience)
+        Nodes((0..self.nodes.len()).map(|number| self.client_with(number, patience)).collect())
+    }
+
+    /// One of `pawl`'s commands, told where the nodes are.
+    pub fn tool(&self, args: &[&str]) -> tokio::process::Command {
+        let mut command = tokio::process::Command::new(&self.program);
+        let start = self
+            .secrets
+            .as_ref()
+            .map_or("http://".into(), |_| format!("https://admin:{PASSWORD}@"));
+        let urls: Vec<String> =
+            self.nodes.iter().map(|node| format!("{start}{}", node.http)).collect();
+        command.envs(self.secrets.iter().map(|it| ("PAWL_CA", it.authority())));
+        command.args(args).env("PAWL_URL", urls.join(",")).kill_on_drop(true);
+        command
     }
 
     /// Waits until each running node sees the others, and every copy in sync.
@@ -278,6 +312,16 @@ impl Cluster {
             .flatten()
             .filter_map(|(_, node)| node[section][name].as_u64())
             .sum()
+    }
+
+    fn client_with(&self, number: usize, patience: Duration) -> Http {
+        let address = self.address(number).to_owned();
+        match &self.secrets {
+            Some(secrets) => {
+                Http::new(secrets.network(), address, patience).authorized(basic("admin", PASSWORD))
+            }
+            None => Http::new(Arc::new(System), address, patience),
+        }
     }
 
     fn log_path(&self, number: usize) -> PathBuf {

@@ -91,10 +91,10 @@ type Ending = Result<(Outcome, Copies), Failure>;
 
 /// What came of the operations for one lane.
 #[derive(Default)]
-struct Ran {
-    endings: Vec<Placed<Ending>>,
+pub(super) struct Ran {
+    pub endings: Vec<Placed<Ending>>,
     /// Those that did not run, since their index had been deleted.
-    homeless: Vec<Placed<Operation>>,
+    pub homeless: Vec<Placed<Operation>>,
 }
 
 impl Client {
@@ -131,7 +131,9 @@ impl Client {
         // How those requests named their index that did not simply give its own name.
         let mut given: BTreeMap<usize, (Arc<str>, Meant)> = BTreeMap::new();
         for (place, mut request) in requests {
-            let index = match (target(&catalog, &mut request), unmade.get(&request.index)) {
+            let allowed = self.check_request(&catalog, &request).map_err(|it| Box::new(Err(it)));
+            let target = allowed.and_then(|()| target(&catalog, &mut request));
+            let index = match (target, unmade.get(&request.index)) {
                 (Ok(Some(index)), _) => index,
                 (Ok(None), None) => {
                     left.push((place, request));
@@ -173,7 +175,7 @@ impl Client {
     }
 
     /// Runs one lane's operations, one part at a time so that they keep their order.
-    async fn run_share(
+    pub(super) async fn run_share(
         &self,
         lane: Lane,
         share: Vec<Placed<Operation>>,
@@ -184,10 +186,9 @@ impl Client {
         let (mut ran, mut rest) = (Ran::default(), share.into_iter());
         while rest.len() > 0 {
             let (places, operations): (Vec<usize>, Vec<Operation>) = next_part(&mut rest).unzip();
-            let call = Call::Run(
-                Part { lane, operations, source, active_copies, claim: claim.clone() },
-                Ticks::covering(timeout),
-            );
+            let (claim, opaque_id) = (claim.clone(), self.opaque_id());
+            let part = Part { lane, operations, source, active_copies, claim, opaque_id };
+            let call = Call::Run(part, Ticks::covering(timeout));
             let (outcomes, copies, leftover) = match self.0.inbox.call(call).await {
                 Some(Reply::Ran { outcomes, copies, leftover }) => (outcomes, copies, leftover),
                 _ => (Vec::new(), Copies::default(), Some((Failure::Unknown, Vec::new()))),
@@ -219,15 +220,16 @@ impl Client {
     ) -> (Arc<Catalog>, BTreeMap<Arc<str>, Ending>) {
         let (catalog, deadline) = (self.catalog(), Deadline::after(timeout));
         let mut missing: BTreeMap<&Arc<str>, bool> = BTreeMap::new();
-        for (_, Request { index, meant, operation }) in requests {
+        for (_, request @ Request { index, meant, operation }) in requests {
             let is_missing = match meant {
                 Meant::Any => catalog.index_named(index).is_none() && !catalog.is_alias(index),
                 Meant::Alias => !catalog.is_alias(index),
                 Meant::Index(_) => false,
             };
             if is_missing {
-                *missing.entry(index).or_default() |=
-                    makes_index(operation) && *meant == Meant::Any;
+                *missing.entry(index).or_default() |= makes_index(operation)
+                    && *meant == Meant::Any
+                    && self.check_request(&catalog, request).is_ok();
             }
         }
         if missing.is_empty() {
@@ -307,7 +309,9 @@ fn makes_index(operation: &Operation) -> bool {
         Some(Action::Delete(_)) => {
             matches!(operation.condition, Some(Condition::External(_) | Condition::ExternalGte(_)))
         }
-        Some(Action::Get(_) | Action::Search(_)) | None => false,
+        Some(Action::Get(_) | Action::Search(_) | Action::Dump(_) | Action::Restore(_)) | None => {
+            false
+        }
     }
 }
 

@@ -9,11 +9,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use pawl_proto::lease_request::Action;
-use pawl_proto::{Acquire, Held, Hold, Terms};
+use pawl_proto::{Acquire, Force, Held, Hold, Level, Terms};
+use tokio::time::Instant;
 
 use super::{Client, Deadline};
 use crate::lease::{Errand, LockPage, LockQuery, Verdict};
 use crate::machine::{Call, Failure, Reply};
+use crate::meta::{Object, covers};
 use crate::timing::{ANSWER_GRACE, Ticks};
 
 /// How a lock is held. The stronger mode is the greater.
@@ -45,27 +47,44 @@ impl Client {
         let holds =
             locks.into_iter().map(|(name, mode)| Hold { name, shared: mode == Mode::Shared });
         let terms = Terms { owner, holds: holds.collect() };
-        let acquire = Acquire { terms, ttl_ms, may_wait: !wait.is_zero() };
-        self.decide(Action::Acquire(acquire), wait, timeout).await
+        if self.lock_patterns(Level::Write).is_some_and(|it| !covers(&it, &terms.holds)) {
+            return Err(Failure::Forbidden);
+        }
+        let (start, may_wait) = (Instant::now(), !wait.is_zero());
+        let verdict =
+            self.decide(Action::Acquire(Acquire { terms, ttl_ms, may_wait }), wait, timeout).await;
+        if may_wait {
+            self.counters().lock_wait.observe(start.elapsed().as_secs_f64());
+        }
+        verdict
     }
 
     /// Starts a lease's time again.
     pub async fn renew(&self, held: Held, timeout: Duration) -> Result<Verdict, Failure> {
+        let held = Held { within: self.lock_patterns(Level::Write), ..held };
         self.decide(Action::Renew(held), Duration::ZERO, timeout).await
     }
 
     /// Ends a lease, with all its locks.
     pub async fn release(&self, held: Held, timeout: Duration) -> Result<Verdict, Failure> {
+        let held = Held { within: self.lock_patterns(Level::Write), ..held };
         self.decide(Action::Release(held), Duration::ZERO, timeout).await
     }
 
     /// Ends every lease that holds the lock `name`.
     pub async fn force(&self, name: String, timeout: Duration) -> Result<Verdict, Failure> {
-        self.decide(Action::Force(name), Duration::ZERO, timeout).await
+        self.check(Object::Lock(&name), Level::Admin)?;
+        let within = self.lock_patterns(Level::Admin);
+        self.decide(Action::Force(Force { name, within }), Duration::ZERO, timeout).await
     }
 
     /// Some locks, with every grant and release that was committed before this call.
     pub async fn locks(&self, query: LockQuery, timeout: Duration) -> Result<LockPage, Failure> {
+        let object = match &query {
+            LockQuery::Named(name) => Object::Lock(name),
+            LockQuery::Page { prefix, .. } => Object::LocksUnder(prefix),
+        };
+        self.check(object, Level::Read)?;
         let deadline = Deadline::after(timeout);
         self.formed(deadline).await?;
         match self.0.inbox.call(Call::List(query, deadline.ticks().max(ANSWER_GRACE))).await {

@@ -82,8 +82,18 @@ impl Client {
 
     /// The statistics of the members that answer in time.
     pub async fn survey(&self) -> Result<BTreeMap<NodeId, Stats>, Failure> {
+        self.survey_of(self.catalog().members.keys().copied().collect()).await
+    }
+
+    /// Those of this node.
+    pub async fn stats(&self) -> Result<Stats, Failure> {
+        let mut survey = self.survey_of(vec![self.profile().id]).await?;
+        survey.remove(&self.profile().id).ok_or(Failure::Stopping)
+    }
+
+    async fn survey_of(&self, nodes: Vec<NodeId>) -> Result<BTreeMap<NodeId, Stats>, Failure> {
         self.catalog().cluster.ok_or(Failure::NoLeader)?;
-        match self.0.inbox.call(Call::Survey).await {
+        match self.0.inbox.call(Call::Survey(nodes)).await {
             Some(Reply::Surveyed(stats)) => Ok(stats),
             _ => Err(Failure::Stopping),
         }

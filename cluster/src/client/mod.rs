@@ -1,9 +1,11 @@
 //! What a node offers to the code that serves its users.
 
+mod backup;
 mod claim;
 mod documents;
 mod locks;
 mod metadata;
+mod requester;
 mod search;
 
 use std::sync::{Arc, Mutex, PoisonError};
@@ -18,6 +20,7 @@ use tokio::time::Instant;
 pub use claim::Claim;
 pub use documents::{ActiveCopies, Meant, Options, Request, Response};
 pub use locks::{Mode, Wish};
+pub use requester::Requester;
 pub use search::{Found, Manner, Place, SearchError};
 
 use crate::counters::Counters;
@@ -39,7 +42,7 @@ struct Shared {
 
 /// A handle to the local node, through which the whole cluster is reached.
 #[derive(Clone)]
-pub struct Client(Arc<Shared>);
+pub struct Client(Arc<Shared>, Option<Arc<Requester>>);
 
 impl Client {
     pub(crate) fn new(
@@ -51,15 +54,8 @@ impl Client {
         seed: u64,
     ) -> Self {
         let rng = Mutex::new(Xoshiro256PlusPlus::seed_from_u64(seed));
-        Self(Arc::new(Shared {
-            profile,
-            inbox,
-            catalog,
-            clock,
-            counters,
-            rng,
-            pool: Default::default(),
-        }))
+        let pool = Default::default();
+        Self(Arc::new(Shared { profile, inbox, catalog, clock, counters, rng, pool }), None)
     }
 
     /// An empty share of the node's memory, for one request.
@@ -98,6 +94,16 @@ impl Client {
         if self.catalog().cluster.is_some() {
             self.0.inbox.call(Call::HandOver).await;
         }
+    }
+
+    /// The local node's catalog, as soon as it meets a condition that only a Raft leader can bring
+    /// about.
+    pub async fn catalog_when(
+        &self,
+        is_met: impl Fn(&Catalog) -> bool,
+        timeout: Duration,
+    ) -> Result<Arc<Catalog>, Failure> {
+        self.catalog_where(is_met, Deadline::after(timeout), Failure::NoLeader).await
     }
 
     /// Waits until the cluster has formed.

@@ -333,6 +333,7 @@ impl Run<'_> {
     }
 
     async fn step(self, place: &Place, step: Option<Step>, inferred: u32) -> Result<Searched> {
+        self.client.check_lane(place.lane).map_err(SearchError::Failed)?;
         let patience = self.deadline.ticks().max(ANSWER_GRACE);
         let search = Search {
             freshness: self.manner.freshness.into(),
@@ -351,6 +352,7 @@ impl Run<'_> {
             source: place.kept.map_or(Source::Primary, |(node, _)| Source::Node(node)),
             active_copies: 1,
             claim: self.claim.clone(),
+            opaque_id: self.client.opaque_id(),
         };
         let failure = match self.client.0.inbox.call(Call::Run(part, self.deadline.ticks())).await {
             Some(Reply::Ran { leftover: Some((failure, _)), .. }) => failure,

@@ -13,7 +13,8 @@
 use std::ops::Range;
 
 use bytes::{BufMut, Bytes};
-use pawl_proto::Operation;
+use pawl_proto::row::Kind;
+use pawl_proto::{Operation, Row};
 
 use crate::limits::ID_BYTES;
 
@@ -96,8 +97,8 @@ pub(crate) fn bare(key: &[u8]) -> &[u8] {
 }
 
 pub(crate) fn id_and_type(key: &[u8]) -> Option<(&str, &str)> {
-    let (length, texts) = bare(key).split_first_chunk()?;
-    str::from_utf8(texts).ok()?.split_at_checked(u16::from_be_bytes(*length).into())
+    let (id, doc_type) = split_text(bare(key))?;
+    Some((id, str::from_utf8(doc_type).ok()?))
 }
 
 /// The keys of the documents with this id. Each is the range's start, and then the type.
@@ -123,9 +124,61 @@ pub(crate) fn receipt(doc_type: &str, id: &str, idempotency_key: &str) -> Bytes 
     join(RECEIPT, &[id, doc_type], idempotency_key.as_bytes())
 }
 
+/// The keys that a backup holds, from `start` on, if that could be one of them. The purge queues
+/// follow from those rows.
+pub(super) fn backed_up(start: Bytes) -> Option<Range<Bytes>> {
+    let keys = start..Bytes::from_static(&[DUE]);
+    (keys.start.len() <= 4 * ID_BYTES && !keys.is_empty()).then_some(keys)
+}
+
+/// A row as a backup has it, which does not depend on this layout.
+pub(super) fn to_row(key: &[u8], value: Option<Bytes>) -> Option<Row> {
+    let kind = match *key.first()? {
+        DOCUMENT => Kind::Document,
+        FENCE => Kind::Token,
+        RECEIPT => Kind::Receipt,
+        EXPIRY => Kind::Expiry,
+        _ => return None,
+    };
+    let (id, rest) = split_text(bare(key))?;
+    let (doc_type, idempotency_key) = match kind {
+        Kind::Receipt => {
+            let (doc_type, last) = split_text(rest)?;
+            (doc_type, Some(str::from_utf8(last).ok()?.into()))
+        }
+        _ => (str::from_utf8(rest).ok()?, None),
+    };
+    Some(Row {
+        kind: kind.into(),
+        doc_type: doc_type.into(),
+        id: id.into(),
+        idempotency_key,
+        value,
+    })
+}
+
+/// There is none if a text is too long.
+pub(super) fn of_row(row: &Row) -> Option<Bytes> {
+    let (doc_type, id, idempotency_key) = (&row.doc_type, &row.id, row.idempotency_key());
+    let fits = id.len().max(doc_type.len()).max(idempotency_key.len()) <= ID_BYTES;
+    fits.then(|| match row.kind() {
+        Kind::Document => document(doc_type, id),
+        Kind::Token => fence(doc_type, id),
+        Kind::Receipt => receipt(doc_type, id, idempotency_key),
+        Kind::Expiry => expiry(doc_type, id),
+    })
+}
+
 /// Every key from `start` on.
 pub(crate) fn onwards(start: Bytes) -> Range<Bytes> {
     start..Bytes::from_static(&[0xFF])
+}
+
+/// A text with its length before it, and what follows.
+fn split_text(bytes: &[u8]) -> Option<(&str, &[u8])> {
+    let (length, rest) = bytes.split_first_chunk()?;
+    let (text, rest) = rest.split_at_checked(u16::from_be_bytes(*length).into())?;
+    Some((str::from_utf8(text).ok()?, rest))
 }
 
 fn join(kind: u8, texts: &[&str], last: &[u8]) -> Bytes {

@@ -4,6 +4,7 @@
 //! [`decide`] turns one operation and the newest state into an outcome and the rows to change. It
 //! changes nothing itself: the caller logs the decision, and answers when that is safe.
 
+mod dump;
 pub(crate) mod expiry;
 mod fence;
 pub(crate) mod key;
@@ -11,6 +12,7 @@ mod merge;
 #[cfg(test)]
 mod properties;
 mod receipt;
+mod restore;
 mod routing;
 mod scripts;
 mod update;
@@ -80,7 +82,7 @@ impl Decision {
 
 /// Whether the operation leaves its document as it is, and so can be run any number of times.
 pub(crate) fn is_read(operation: &Operation) -> bool {
-    matches!(operation.action, Some(Action::Get(_) | Action::Search(_)))
+    matches!(operation.action, Some(Action::Get(_) | Action::Search(_) | Action::Dump(_)))
 }
 
 /// The search that some operations are, if they are one.
@@ -108,8 +110,11 @@ pub(crate) fn decide(
     view: &mut View<'_>,
     context: &mut Context<'_>,
 ) -> storage::Result<Decision> {
-    if !key::fits(operation) {
-        return Ok(Decision::answer(too_long()));
+    match &operation.action {
+        Some(Action::Dump(dump)) => return dump::page(dump, view).map(Decision::answer),
+        Some(Action::Restore(row)) => return restore::decide(row, view, context),
+        _ if !key::fits(operation) => return Ok(Decision::answer(too_long())),
+        _ => {}
     }
     let mut decision = if is_read(operation) {
         context.counters.count(Counter::Reads);

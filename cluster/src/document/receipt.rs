@@ -1,10 +1,11 @@
 //! Idempotency keys. A key's receipt is a row of the same entry as its write, so the two survive
 //! or vanish together.
 
+use bytes::Bytes;
 use pawl_proto::outcome::Kind;
 use pawl_proto::refusal::Reason;
 use pawl_proto::written::Effect;
-use pawl_proto::{Absent, Idempotency, Operation, Receipt};
+use pawl_proto::{Absent, Change, Idempotency, Operation, Receipt};
 use prost::Message;
 
 use super::key::{self, Due, Queue};
@@ -33,12 +34,16 @@ pub(super) fn write_once(
     if let Some(Kind::Written(written)) = &decision.outcome.kind
         && written.effect() != Effect::Noop
     {
-        let at_ms = context.now_ms;
         let fingerprint = idempotency.fingerprint.clone();
-        let receipt = Receipt { fingerprint, written: written.clone(), at_ms };
-        let due = Due { queue: Queue::Receipts, at_ms, row: key.clone() };
-        let value = receipt.encode_to_vec().into();
-        decision.changes.extend(write::replace_row(key, value, None, Some(due)));
+        let receipt = Receipt { fingerprint, written: written.clone(), at_ms: context.now_ms };
+        decision.changes.extend(replace(key, None, Some(&receipt)));
     }
     Ok(decision)
+}
+
+/// The changes that put one receipt in the place of another.
+pub(super) fn replace(key: Bytes, old: Option<&Receipt>, new: Option<&Receipt>) -> Vec<Change> {
+    let due = |it: &Receipt| Due { queue: Queue::Receipts, at_ms: it.at_ms, row: key.clone() };
+    let value = new.map(|receipt| receipt.encode_to_vec().into());
+    write::replace_row(key.clone(), value, old.map(due), new.map(due))
 }

@@ -41,6 +41,7 @@ pub(super) fn decide(
     let mut decision = decided.unwrap_or_else(|reason| {
         if matches!(reason, Reason::Conflict(_)) {
             context.counters.count(Counter::Conflicts);
+            context.counters.contention.note(context.index.id, &operation.doc_type, &operation.id);
         }
         Decision::answer(reason)
     });
@@ -81,9 +82,8 @@ impl Write<'_> {
                     (intent, _) => intent,
                 })
             }
-            Some(Action::Get(_) | Action::Search(_)) | None => {
-                Err(Reason::Malformed("not a write".into()))
-            }
+            Some(Action::Get(_) | Action::Search(_) | Action::Dump(_) | Action::Restore(_))
+            | None => Err(Reason::Malformed("not a client's write".into())),
         }
     }
 
@@ -118,18 +118,8 @@ impl Write<'_> {
         Ok(Decision {
             outcome: self.written(effect, Some(&document)).into(),
             docs_delta: i32::from(document.source.is_some()) - i32::from(was_live),
-            changes: self.changes(&document),
+            changes: replace_document(self.key.clone(), self.stored, Some(&document)),
         })
-    }
-
-    fn changes(&self, document: &Document) -> Vec<Change> {
-        let due = |document: &Document| {
-            let Deletion { at_ms, external } = document.deletion?;
-            let queue = if external { Queue::ExternalTombstones } else { Queue::Tombstones };
-            Some(Due { queue, at_ms, row: self.key.clone() })
-        };
-        let value = document.encode_to_vec().into();
-        replace_row(self.key.clone(), value, self.stored.and_then(due), due(document))
     }
 
     fn written(&self, effect: Effect, document: Option<&Document>) -> Kind {
@@ -143,15 +133,29 @@ impl Write<'_> {
     }
 }
 
+/// The changes that put a document or a tombstone in the place of another.
+pub(super) fn replace_document(
+    key: Bytes,
+    old: Option<&Document>,
+    new: Option<&Document>,
+) -> Vec<Change> {
+    let [old_due, new_due] = [old, new].map(|document| {
+        let Deletion { at_ms, external } = document?.deletion?;
+        let queue = if external { Queue::ExternalTombstones } else { Queue::Tombstones };
+        Some(Due { queue, at_ms, row: key.clone() })
+    });
+    replace_row(key, new.map(|document| document.encode_to_vec().into()), old_due, new_due)
+}
+
 /// The changes that give a row a new value, and move it from its old place in the purge queues to
 /// its new one.
 pub(super) fn replace_row(
     key: Bytes,
-    value: Bytes,
+    value: Option<Bytes>,
     old: Option<Due>,
     new: Option<Due>,
 ) -> Vec<Change> {
-    let mut changes = vec![Change { key, value: Some(value) }];
+    let mut changes = vec![Change { key, value }];
     if old != new {
         changes.extend(old.map(|due| Change { key: due.key(), value: None }));
         changes.extend(new.map(|due| Change { key: due.key(), value: Some(Bytes::new()) }));

@@ -51,6 +51,17 @@ pub(crate) enum Event {
     Restored,
 }
 
+/// How much the lock service holds.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Census {
+    /// The leases that are held.
+    pub leases: usize,
+    /// The places in the queue.
+    pub waiters: usize,
+    /// The highest token so far.
+    pub last_token: Token,
+}
+
 /// The service's part of the Raft state.
 #[derive(Debug, Default)]
 pub(crate) struct Leases {
@@ -90,6 +101,10 @@ impl Leases {
         self.table.skip_tokens(count);
     }
 
+    pub fn census(&self) -> Census {
+        self.table.census()
+    }
+
     pub fn take_events(&mut self) -> Vec<Event> {
         std::mem::take(&mut self.table.events)
     }
@@ -117,7 +132,7 @@ impl Leases {
             Action::Acquire(acquire) => table.acquire(asker, acquire),
             Action::Renew(held) => table.renew(&held).map(Kind::Held),
             Action::Release(held) => table.release(&held).map(Kind::Released),
-            Action::Force(name) => table.force(&name).map(Kind::Released),
+            Action::Force(force) => table.force(&force).map(Kind::Released),
             Action::Abandon(token) => Ok(Kind::Released(table.abandon(token))),
             Action::Withdraw(number) => {
                 table.withdraw(&[Asker { number, ..asker }]);

@@ -10,13 +10,14 @@ use std::sync::Arc;
 use pawl_proto::outcome::Kind;
 use pawl_proto::refusal::Reason;
 use pawl_proto::{
-    Absent, Acquire, Asker, Boot, Held, Hold, Holder, Lapse, LeaseSnapshot, LockConflict, NodeId,
-    Place, StoredLease, StoredWaiter, Terms, Token,
+    Absent, Acquire, Asker, Boot, Force, Held, Hold, Holder, Lapse, LeaseSnapshot, LockConflict,
+    Names, NodeId, Place, StoredLease, StoredWaiter, Terms, Token,
 };
 
-use super::Event;
 use super::lock::{BACK, FRONT, Lock};
+use super::{Census, Event};
 use crate::limits::{CONFLICT_HOLDERS, LOCK_ENTRY_BYTES, LOCK_TABLE_BYTES};
+use crate::meta::covers;
 
 pub(super) const NOT_HELD: Reason = Reason::LockNotHeld(Absent {});
 
@@ -114,9 +115,10 @@ impl Table {
         self.find(held).map(|token| self.end(&[token]))
     }
 
-    pub fn force(&mut self, name: &str) -> Result<u64, Reason> {
+    pub fn force(&mut self, Force { name, within }: &Force) -> Result<u64, Reason> {
         let holders = self.locks.get(name).into_iter().flat_map(|lock| &lock.holders);
         let holders: Vec<Token> = holders.copied().collect();
+        holders.iter().try_for_each(|token| check_rights(within, &self.leases[token].terms))?;
         if holders.is_empty() { Err(NOT_HELD) } else { Ok(self.end(&holders)) }
     }
 
@@ -160,6 +162,14 @@ impl Table {
         self.last_token.0 += count;
     }
 
+    pub fn census(&self) -> Census {
+        Census {
+            leases: self.leases.len(),
+            waiters: self.waiters.len(),
+            last_token: self.last_token,
+        }
+    }
+
     pub fn to_snapshot(&self) -> LeaseSnapshot {
         let leases = self.leases.iter().map(|(&token, lease)| {
             let Lease { ttl_ms, renewals, takers, .. } = *lease;
@@ -198,8 +208,11 @@ impl Table {
         table
     }
 
-    fn find(&self, Held { token, name }: &Held) -> Result<Token, Reason> {
-        let holds = &self.leases.get(token).ok_or(NOT_HELD)?.terms.holds;
+    fn find(&self, Held { token, name, within }: &Held) -> Result<Token, Reason> {
+        let terms = &self.leases.get(token).ok_or(NOT_HELD)?.terms;
+        // Tokens are easy to guess, so having one proves nothing.
+        check_rights(within, terms)?;
+        let holds = &terms.holds;
         let is_named = name.as_ref().is_none_or(|name| holds.iter().any(|it| it.name == *name));
         if is_named { Ok(*token) } else { Err(NOT_HELD) }
     }
@@ -334,6 +347,11 @@ impl Table {
         self.standings.remove(terms);
         self.bytes -= size_bytes(terms);
     }
+}
+
+fn check_rights(within: &Option<Names>, terms: &Terms) -> Result<(), Reason> {
+    let is_covered = within.as_ref().is_none_or(|patterns| covers(patterns, &terms.holds));
+    is_covered.then_some(()).ok_or(Reason::Forbidden(Absent {}))
 }
 
 /// A name is kept twice: in the terms, and as the key of its lock.

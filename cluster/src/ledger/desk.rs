@@ -36,7 +36,7 @@ use crate::finder::Ask;
 use crate::limits::{BACKLOG_BYTES, PART_BYTES, QUEUED_WRITE_BYTES, TURN_STEPS};
 use crate::machine::Env;
 use crate::storage::{self, Rows};
-use crate::timing::RESEND;
+use crate::timing::{DUMP_PATIENCE, RESEND, Ticks};
 
 /// An operation with no script takes about as long as this many steps of one.
 const STEPS_PER_OPERATION: u64 = 50;
@@ -138,6 +138,8 @@ pub(crate) struct Desk {
     waiting: Waiting,
     sweeper: Sweeper,
     visibility: Visibility,
+    /// When a backup last read a page that was not the last.
+    dumped_at: Option<Ticks>,
 }
 
 impl Desk {
@@ -154,6 +156,7 @@ impl Desk {
             waiting: Waiting::default(),
             sweeper: Sweeper::default(),
             visibility: Visibility::new(log.end()),
+            dumped_at: None,
         }
     }
 
@@ -247,6 +250,12 @@ impl Desk {
         Ok(())
     }
 
+    /// From where the log should be kept, as far as there is room, if a backup is reading the lane.
+    /// Its next page begins with the entries since its last.
+    pub fn needed_by_backups(&self, now: Ticks) -> Option<SeqNo> {
+        self.dumped_at.filter(|at| now - *at < DUMP_PATIENCE).map(|_| SeqNo(0))
+    }
+
     /// Sends the answers that are safe, and returns the searches that are.
     #[must_use]
     pub fn release(&mut self, progress: Progress, env: &mut Env) -> Vec<Ask> {
@@ -330,6 +339,9 @@ impl Desk {
             decision
         };
         let Decision { outcome, changes, docs_delta } = decision;
+        if matches!(&outcome.kind, Some(Kind::Page(page)) if page.next.is_some()) {
+            self.dumped_at = Some(env.now);
+        }
         job.answer_bytes += outcome.encoded_len();
         job.outcomes.push(outcome);
         if changes.is_empty() {
@@ -355,7 +367,9 @@ impl Desk {
 fn refusal(operation: &Operation, overloaded: bool, gate: Gate) -> Option<Reason> {
     match operation.action {
         _ if overloaded => Some(Reason::Overloaded(Absent {})),
-        Some(Action::Index(_) | Action::Update(_)) if gate == Gate::DiskFull => {
+        Some(Action::Index(_) | Action::Update(_) | Action::Restore(_))
+            if gate == Gate::DiskFull =>
+        {
             Some(Reason::DiskFull(Absent {}))
         }
         _ => None,

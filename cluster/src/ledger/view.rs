@@ -3,6 +3,7 @@
 use std::ops::Range;
 
 use bytes::Bytes;
+use itertools::Itertools;
 use pawl_proto::SeqNo;
 use prost::Message;
 
@@ -56,20 +57,31 @@ impl<'a> View<'a> {
         keys: &Range<Bytes>,
         limit: usize,
     ) -> storage::Result<Vec<(Bytes, Bytes)>> {
+        self.range(keys).take(limit).collect()
+    }
+
+    /// The rows of a range, in order.
+    pub fn range(
+        &mut self,
+        keys: &Range<Bytes>,
+    ) -> impl Iterator<Item = storage::Result<(Bytes, Bytes)>> {
+        let log = self.whole_log();
+        self.read_bytes += log.all_newest().len() * SKIPPED_ROW_BYTES;
+        let pending = log.all_newest().filter(|(key, _)| keys.contains(*key));
+        let pending = pending.filter_map(|(key, value)| Some((key.clone(), value?.clone())));
+        let applied = self.rows.range(keys.clone());
+        applied
+            .filter(|row| !matches!(row, Ok((key, _)) if log.newest(key).is_some()))
+            .merge_by(pending.sorted().map(Ok), |one, other| match (one, other) {
+                (Ok(one), Ok(other)) => one.0 < other.0,
+                _ => true,
+            })
+            .inspect(|row| self.read_bytes += row.as_ref().map_or(0, |(_, value)| value.len()))
+    }
+
+    /// The log, all of which the reader then relies on.
+    pub fn whole_log(&mut self) -> &'a Log {
         self.seen = self.log.end();
-        let mut rows: Vec<(Bytes, Bytes)> = self
-            .rows
-            .range(keys.clone())
-            .filter(|row| !matches!(row, Ok((key, _)) if self.log.newest(key).is_some()))
-            .take(limit)
-            .collect::<storage::Result<_>>()?;
-        let pending = self.log.all_newest();
-        self.read_bytes += pending.len() * SKIPPED_ROW_BYTES;
-        let pending = pending.filter(|(key, _)| keys.contains(*key));
-        rows.extend(pending.filter_map(|(key, value)| Some((key.clone(), value?.clone()))));
-        rows.sort();
-        rows.truncate(limit);
-        self.read_bytes += rows.iter().map(|(_, value)| value.len()).sum::<usize>();
-        Ok(rows)
+        self.log
     }
 }

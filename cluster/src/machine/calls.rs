@@ -24,7 +24,7 @@ pub(crate) enum Call {
     List(LockQuery, Ticks),
     FreshStatus(Ticks),
     LocalStatus,
-    Survey,
+    Survey(Vec<NodeId>),
     /// The node is about to stop.
     HandOver,
 }
@@ -56,6 +56,7 @@ pub(crate) struct Part {
     pub active_copies: usize,
     /// Shared by all parts of the request.
     pub claim: Arc<Claim>,
+    pub opaque_id: Option<String>,
 }
 
 /// Who answers, and when.
@@ -137,6 +138,12 @@ pub enum Failure {
     /// Nothing was changed.
     #[error("the name is not that of an alias")]
     NoAlias,
+    /// Nothing was changed.
+    #[error("the caller's roles do not allow this on an index or a lock that it reaches")]
+    Forbidden,
+    /// Nothing was changed.
+    #[error("a restore has begun and not ended; if it was interrupted, run it again")]
+    Restoring,
     /// No part of the result is given.
     #[error(
         "a shard did not answer the search in time; it may be busy, or still building its index"

@@ -248,6 +248,7 @@ impl Forwarder {
             number,
             operations: open.part.operations.clone(),
             mode: mode.into(),
+            opaque_id: open.part.opaque_id.clone(),
         };
         env.send(target.node, Kind::Forward(forward));
         Ok(())
@@ -335,6 +336,7 @@ mod tests {
             source: Source::Primary,
             active_copies: 1,
             claim: Arc::default(),
+            opaque_id: None,
         };
         forwarder.submit(CallId(1), part, Ticks(10), &mut env);
         forwarder.open.get_mut(&(lane, 0)).unwrap().target =

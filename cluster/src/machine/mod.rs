@@ -17,7 +17,7 @@ use std::sync::Arc;
 
 use pawl_proto::peer_message::Kind;
 use pawl_proto::rejection::Cause;
-use pawl_proto::{Answer, Identity, NodeId, Profile, Stats, command, record};
+use pawl_proto::{Answer, Forward, Identity, NodeId, Profile, command, record};
 
 pub use calls::{Applied, Copies, Failure, Source};
 pub(crate) use calls::{Call, CallId, Part, Reply};
@@ -27,14 +27,13 @@ pub(crate) use peers::Peers;
 use self::forwarder::Forwarder;
 use self::settling::Settling;
 use self::survey::Surveys;
-use crate::counters::Counter;
 use crate::finder::Notice;
 use crate::lease::{Clerk, Keeper, Listings};
 use crate::ledger;
 use crate::meta::{self, Admission, Catalog, Consensus, LockDesks, Planner, Proposals, RaftLog};
 use crate::shard::{Shards, StoredCopy};
 use crate::storage::{self, DiskEvent};
-use crate::timing::{HANDOVER, HEARTBEAT, Ticks};
+use crate::timing::{CONTENTION_SPAN, HANDOVER, HEARTBEAT, Ticks};
 
 /// Something that happened.
 #[derive(Debug)]
@@ -229,6 +228,9 @@ impl Machine {
         if env.now.is_every(HEARTBEAT) {
             env.beat_all();
         }
+        if env.now.is_every(CONTENTION_SPAN) {
+            env.counters.contention.start_span();
+        }
         self.consensus.tick(env);
         self.admission.tick(&self.consensus.state.catalog, env);
     }
@@ -253,12 +255,18 @@ impl Machine {
                 env.beat_all();
                 self.hand_over = Some((id, env.now + HANDOVER));
             }
-            Call::Survey => self.surveys.start(id, &self.consensus.state.catalog, env),
+            Call::Survey(nodes) => self.surveys.start(id, nodes, env),
         }
     }
 
     fn on_message(&mut self, from: NodeId, message: Kind) -> storage::Result<()> {
         let (catalog, env) = (&self.consensus.state.catalog, &mut self.env);
+        if let Kind::Forward(Forward { opaque_id: Some(opaque_id), lane, operations, .. }) =
+            &message
+        {
+            let (index, count) = (catalog.index(lane.index).map(|it| &it.name), operations.len());
+            tracing::debug!(opaque_id, %from, index, lane.shard, count, "took operations");
+        }
         match message {
             Kind::Raft(encoded) => self.consensus.on_message(from, &encoded),
             Kind::Heartbeat(_) if catalog.was_removed(from) => {
@@ -284,11 +292,7 @@ impl Machine {
             Kind::PullRows(pull) => self.shards.on_pull(pull),
             Kind::Rows(rows) => self.shards.on_rows(rows, env),
             Kind::StatsRequest(request) => {
-                let counters =
-                    Counter::ALL.iter().map(|it| (it.name().into(), env.counters.get(*it)));
-                let stats =
-                    Stats { request, counters: counters.collect(), copies: self.shards.stats() };
-                env.send(from, Kind::Stats(stats));
+                env.send(from, Kind::Stats(survey::own_stats(request, &self.shards, env)));
             }
             Kind::Stats(stats) => self.surveys.on_stats(from, stats),
         }

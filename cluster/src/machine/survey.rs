@@ -1,4 +1,4 @@
-//! Collects statistics from every member.
+//! Collects statistics from members.
 
 use std::collections::BTreeMap;
 
@@ -6,7 +6,8 @@ use pawl_proto::peer_message::Kind;
 use pawl_proto::{NodeId, Stats};
 
 use super::{CallId, Env, Reply};
-use crate::meta::Catalog;
+use crate::counters::Counter;
+use crate::shard::Shards;
 use crate::timing::{SURVEY, Ticks};
 
 #[derive(Debug)]
@@ -21,9 +22,8 @@ struct Survey {
 pub(super) struct Surveys(BTreeMap<CallId, Survey>);
 
 impl Surveys {
-    pub fn start(&mut self, call: CallId, catalog: &Catalog, env: &mut Env) {
-        let nodes: Vec<NodeId> =
-            catalog.members.keys().copied().filter(|node| !env.peers.is_down(*node)).collect();
+    pub fn start(&mut self, call: CallId, mut nodes: Vec<NodeId>, env: &mut Env) {
+        nodes.retain(|node| !env.peers.is_down(*node));
         nodes.iter().for_each(|node| env.send(*node, Kind::StatsRequest(call.0)));
         let deadline = env.now + SURVEY;
         self.0.insert(call, Survey { asked: nodes.len(), answers: BTreeMap::new(), deadline });
@@ -43,5 +43,17 @@ impl Surveys {
         for (call, survey) in self.0.extract_if(.., is_over) {
             env.reply(call, Reply::Surveyed(survey.answers));
         }
+    }
+}
+
+/// This node's answer to a survey.
+pub(super) fn own_stats(request: u64, shards: &Shards, env: &Env) -> Stats {
+    let counters = Counter::ALL.iter().map(|it| (it.name().into(), env.counters.get(*it)));
+    Stats {
+        request,
+        counters: counters.collect(),
+        copies: shards.stats(),
+        contended: env.counters.contention.worst(),
+        disk_full: env.peers.is_disk_full(env.me),
     }
 }

@@ -5,17 +5,23 @@ use pawl_proto::outcome::Kind;
 use pawl_proto::refusal::Reason;
 use pawl_proto::{
     Absent, Changed, Conflict, CreateIndex, Index, IndexId, Infer, NodeId, NodeSet, Outcome,
-    ReplaceMapping, Seal, Shard, Term, UpdateSettings,
+    ReplaceMapping, Seal, Shard, UpdateSettings,
 };
 use prost::Message;
 
-use super::catalog::Load;
-use super::{Catalog, aliases, members};
+use super::catalog::{FIRST_TERM, Load};
+use super::{Catalog, accounts, aliases, members, restore};
+use crate::lease::Leases;
 use crate::limits::{CLUSTER_SHARDS, DEFINITION_BYTES, INDEX_SETTINGS};
 
-const NOT_FOUND: Reason = Reason::NotFound(Absent {});
+pub(super) const NOT_FOUND: Reason = Reason::NotFound(Absent {});
 
-pub(super) fn apply(catalog: &mut Catalog, raft_index: u64, change: Option<Change>) -> Outcome {
+pub(super) fn apply(
+    catalog: &mut Catalog,
+    leases: &mut Leases,
+    raft_index: u64,
+    change: Option<Change>,
+) -> Outcome {
     let result = match change {
         Some(Change::CreateIndex(create)) => create_index(catalog, create),
         Some(Change::DeleteIndex(id)) => delete_index(catalog, id, raft_index),
@@ -29,6 +35,9 @@ pub(super) fn apply(catalog: &mut Catalog, raft_index: u64, change: Option<Chang
         }
         Some(Change::DeleteScript(id)) => catalog.scripts.remove(&id).map(drop).ok_or(NOT_FOUND),
         Some(Change::RemoveMember(remove)) => members::remove(catalog, remove),
+        Some(Change::Account(change)) => accounts::change(catalog, change),
+        Some(Change::BeginRestore(begin)) => restore::begin(catalog, leases, begin, raft_index),
+        Some(Change::EndRestore(end)) => restore::end(catalog, end),
         None => Err(Reason::Malformed("no change is named".into())),
     };
     result.map_or_else(Outcome::from, |()| Kind::Changed(Changed { raft_index }).into())
@@ -50,6 +59,7 @@ fn create_index(catalog: &mut Catalog, create: CreateIndex) -> Result<(), Reason
     }
     let (mut load, copies) = (Load::of(catalog), catalog.copies_wanted(&index));
     index.shards = (0..shards).map(|_| new_shard(catalog, copies, &avoid, &mut load)).collect();
+    index.first_term = catalog.first_term;
     let id = index.id;
     catalog.insert_index(index);
     catalog.gather_aliases();
@@ -67,7 +77,7 @@ fn new_shard(catalog: &mut Catalog, copies: usize, avoid: &[NodeId], load: &mut 
     let assigned: Vec<_> = nodes.iter().map(|node| catalog.place(*node)).collect();
     Shard {
         config: 1,
-        term: Term(1),
+        term: catalog.first_term.unwrap_or(FIRST_TERM),
         primary: assigned[0],
         primary_boot: catalog.members[&nodes[0]].profile.boot,
         in_sync: assigned.clone(),

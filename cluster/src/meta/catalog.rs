@@ -1,16 +1,19 @@
-//! Members, indices and stored scripts.
+//! Members, indices, stored scripts and accounts.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use pawl_proto::{
-    ClusterId, CopyId, Index, IndexId, Lane, Member, MetaSnapshot, NodeId, Placement, Seal, Shard,
-    StoredScript,
+    Accounts, ClusterId, CopyId, Index, IndexId, Lane, Member, MetaSnapshot, NodeId, Placement,
+    Seal, Shard, StoredScript, Term,
 };
 use pawl_search::Mapping;
 
 use crate::document::shard_of;
 use crate::limits::DEFAULT_COPIES;
+
+/// Where the terms of an index begin, unless its cluster was restored.
+pub(super) const FIRST_TERM: Term = Term(1);
 
 /// The metadata as of one point in the Raft log.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -26,6 +29,12 @@ pub struct Catalog {
     pub scripts: BTreeMap<String, StoredScript>,
     /// Types whose documents are lock documents in every index.
     pub lock_types: Vec<String>,
+    /// Who may use the cluster.
+    pub accounts: Arc<Accounts>,
+    /// Whether a restore has begun and not ended, so that the indices are incomplete.
+    pub is_restoring: bool,
+    /// Where the terms of new indices begin, if the cluster was restored.
+    pub first_term: Option<Term>,
     pub(super) seals: Vec<Seal>,
     pub(super) removed: BTreeSet<NodeId>,
     pub(super) indices: BTreeMap<IndexId, Index>,
@@ -99,6 +108,11 @@ impl Catalog {
         })
     }
 
+    /// The highest term in any stamp.
+    pub fn last_term(&self) -> Term {
+        self.shards().map(|(.., it)| it.term).fold(self.first_term.unwrap_or(FIRST_TERM), Ord::max)
+    }
+
     /// Whether a shard's primary still exists in the run that was promoted, and has not resigned.
     pub(crate) fn is_primary_current(&self, shard: &Shard) -> bool {
         let member = self.members.get(&shard.primary.node);
@@ -163,6 +177,9 @@ impl Catalog {
             next_copy: self.next_copy,
             lock_types: self.lock_types.clone(),
             seals: self.seals.clone(),
+            accounts: Accounts::clone(&self.accounts),
+            is_restoring: self.is_restoring,
+            first_term: self.first_term,
             ..MetaSnapshot::default()
         }
     }
@@ -175,6 +192,9 @@ impl Catalog {
             scripts: snapshot.scripts.into_iter().map(|it| (it.id.clone(), it)).collect(),
             lock_types: snapshot.lock_types,
             seals: snapshot.seals,
+            accounts: snapshot.accounts.into(),
+            is_restoring: snapshot.is_restoring,
+            first_term: snapshot.first_term,
             removed: snapshot.removed.into_iter().collect(),
             next_copy: snapshot.next_copy,
             ..Self::default()

@@ -55,10 +55,7 @@ pub(crate) struct Consensus {
 impl Consensus {
     /// Starts from a replayed log, and applies what it knows to be committed.
     pub fn open(mut log: RaftLog, env: &mut Env) -> storage::Result<Self> {
-        let mut state = State::default();
-        if let Some(snapshot) = log.installed.take() {
-            state.restore(&snapshot).map_err(StorageError::unintelligible)?;
-        }
+        let state = State::from_snapshot_of(&mut log)?;
         let config = Config {
             id: env.me.0,
             applied: log.base_index(),

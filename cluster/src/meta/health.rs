@@ -6,6 +6,7 @@ use std::sync::Arc;
 use pawl_proto::{Index, IndexId, NodeId, Placement, Shard};
 
 use super::Catalog;
+use crate::lease::Census;
 use crate::limits::VOTERS;
 
 /// Health, in Elasticsearch's terms. A greater one is healthier.
@@ -30,6 +31,27 @@ pub enum CopyState {
     Down,
 }
 
+/// A reason why the cluster is not green.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Concern<'a> {
+    /// This node knows of no Raft leader.
+    NoLeader,
+    /// The initial member of this name has not joined.
+    Awaited(&'a str),
+    /// A restore has begun and not ended.
+    Restoring,
+    /// A member has joined, and cannot help to promote a copy yet.
+    AwaitsVote(NodeId),
+    /// An index asks for this many copies, which is more than there are nodes.
+    TooFewNodes(&'a Index, usize),
+    /// The shard with this number has no primary that can commit.
+    NoPrimary(&'a Index, usize),
+    /// A copy of that shard is not started.
+    Copy(&'a Index, usize, NodeId, CopyState),
+    /// That shard waits to be given another copy.
+    Unassigned(&'a Index, usize),
+}
+
 /// The catalog, with what one node knows of who is up.
 #[derive(Clone, Debug)]
 pub struct Status {
@@ -43,6 +65,8 @@ pub struct Status {
     pub running: BTreeSet<NodeId>,
     /// How many live lock documents each index has, if it ever had one.
     pub lock_documents: BTreeMap<IndexId, u64>,
+    /// What the lock service holds.
+    pub leases: Census,
 }
 
 impl Status {
@@ -57,14 +81,47 @@ impl Status {
     /// Yellow while a node that has joined still awaits its vote: its copies may be in sync, but
     /// it could not yet help to promote them.
     pub fn raft_color(&self) -> Color {
-        let awaits_vote = |node| self.running.contains(&node) && !self.voters.contains(&node);
-        match self.catalog.is_formed() {
+        match self.catalog.is_formed() && !self.catalog.is_restoring && self.leader.is_some() {
             false => Color::Red,
-            true if self.voters.len() < VOTERS && self.catalog.staying().any(awaits_vote) => {
-                Color::Yellow
-            }
+            true if self.awaiting_votes().next().is_some() => Color::Yellow,
             true => Color::Green,
         }
+    }
+
+    /// All that keeps Raft or one of these indices from being green, the worst first.
+    pub fn concerns<'a>(&'a self, indices: &[&'a Index]) -> Vec<Concern<'a>> {
+        let mut red = Vec::from_iter(self.leader.is_none().then_some(Concern::NoLeader));
+        red.extend(self.catalog.awaited.iter().map(|name| Concern::Awaited(name)));
+        red.extend(self.catalog.is_restoring.then_some(Concern::Restoring));
+        let mut yellow: Vec<_> = self.awaiting_votes().map(Concern::AwaitsVote).collect();
+        for index in indices {
+            let (asked, wanted) =
+                (self.catalog.copies_asked(index), self.catalog.copies_wanted(index));
+            let is_short = |shard| self.started(shard) < asked;
+            if asked > wanted && index.shards.iter().any(is_short) {
+                yellow.push(Concern::TooFewNodes(index, asked));
+            }
+            for (number, shard) in index.shards.iter().enumerate() {
+                red.extend((!self.is_serving(shard)).then_some(Concern::NoPrimary(index, number)));
+                if is_short(shard) {
+                    let states =
+                        shard.assigned.iter().map(|it| (it.node, self.copy_state(shard, it)));
+                    let idle = states.filter(|(_, state)| *state != CopyState::Started);
+                    yellow.extend(
+                        idle.map(|(node, state)| Concern::Copy(index, number, node, state)),
+                    );
+                    let lacks_one = shard.assigned.len() < wanted;
+                    yellow.extend(lacks_one.then_some(Concern::Unassigned(index, number)));
+                }
+            }
+        }
+        [red, yellow].concat()
+    }
+
+    fn awaiting_votes(&self) -> impl Iterator<Item = NodeId> {
+        self.catalog.staying().filter(|node| {
+            self.voters.len() < VOTERS && self.running.contains(node) && !self.voters.contains(node)
+        })
     }
 
     /// The health of one index.

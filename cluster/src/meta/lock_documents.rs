@@ -11,20 +11,17 @@ use bytes::Bytes;
 use pawl_proto::{Expiry, Forward, IndexId, LockEntries, SeqNo, Term, command};
 
 use super::Consensus;
+use super::catalog::FIRST_TERM;
 use super::state::LockTable;
 use crate::counters::Counter;
 use crate::document::{LaneKind, expiry, key};
 use crate::finder::Notice;
 use crate::lease::Timers;
 use crate::ledger::{self, Desk, Gate, Log, Progress, Rota, Spent, View, Workplace};
-use crate::limits::{BATCH_BYTES, TURN_STEPS};
+use crate::limits::{BACKLOG_BYTES, BATCH_BYTES, TURN_STEPS};
 use crate::machine::Env;
 use crate::storage;
 use crate::timing::Ticks;
-
-/// A lock document's state is seen only once it is committed, so its sequence number alone never
-/// repeats, and every stamp can have the same term.
-const STAMP_TERM: Term = Term(1);
 
 #[derive(Debug)]
 struct LockDesk {
@@ -162,7 +159,7 @@ impl LockDesks {
         let table = state.lock_documents.get(&index).unwrap_or(&empty);
         let commit = table.settled.applied;
         log.mark_applied(commit);
-        log.trim(commit, 0);
+        log.trim(desk.needed_by_backups(env.now).unwrap_or(commit), BACKLOG_BYTES);
         let (index, mapping) = state.catalog.mapped(index).expect("a desk goes with its index");
         let mut place = Workplace {
             index,
@@ -170,14 +167,17 @@ impl LockDesks {
             log,
             rows: &table.rows,
             rounds,
-            term: STAMP_TERM,
+            // A lock document's state is seen only once it is committed, so its sequence number
+            // alone never repeats, and every stamp can have the same term.
+            term: index.first_term.unwrap_or(FIRST_TERM),
             kind: LaneKind::LockDocuments,
             gate: if env.peers.is_any_disk_full() { Gate::DiskFull } else { Gate::Open },
         };
         let first_new = place.log.end();
         desk.work(&mut place, spent, env)?;
         expiries.follow(place.log, first_new, env.now)?;
-        if env.is_tick {
+        // In a restore, a later page may yet bring a newer state of a document that is due.
+        if env.is_tick && !state.catalog.is_restoring {
             expiries.enforce(desk, &mut place, env)?;
             desk.tick(&mut place, env)?;
         }

@@ -1,7 +1,7 @@
 //! Metadata and lock documents, in one Raft group.
 //!
 //! [`consensus`] wraps the raft crate. What it commits is applied to the [`state`], whose
-//! [`Catalog`] of members, indices and scripts every other part reads. Commands come from clients
+//! [`Catalog`] of members, indices and accounts every other part reads. Commands come from clients
 //! ([`proposals`]), from nodes as they start ([`admission`]), from primaries, and from the leader,
 //! which plans [`placement`], keeps the [`voters`] in step with the members, and runs the
 //! operations on lock documents ([`lock_documents`]).
@@ -10,6 +10,7 @@
 //!
 //! Shard writes do not pass through Raft, and go on while it elects.
 
+mod accounts;
 mod admin;
 mod admission;
 mod aliases;
@@ -23,6 +24,8 @@ mod placement;
 mod proposals;
 mod raft_log;
 mod raft_logger;
+mod restore;
+mod rights;
 mod salvage;
 mod shards;
 mod state;
@@ -31,11 +34,14 @@ mod voters;
 pub(crate) use admission::{Admission, Charter};
 pub use catalog::Catalog;
 pub(crate) use consensus::Consensus;
-pub use health::{Color, CopyState, Status};
+pub use health::{Color, Concern, CopyState, Status};
 pub(crate) use lock_documents::LockDesks;
 pub(crate) use placement::Planner;
 pub(crate) use proposals::{Proposals, status};
 pub(crate) use raft_log::RaftLog;
+pub use restore::begin_restore;
+pub(crate) use rights::covers;
+pub use rights::{Object, Rights, built_in_role};
 pub(crate) use salvage::salvage;
 pub use salvage::{Salvage, SalvageError};
 pub(crate) use state::State;

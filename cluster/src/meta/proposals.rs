@@ -127,6 +127,7 @@ pub(crate) fn status(consensus: &Consensus, env: &Env) -> Status {
         leader: consensus.leader().map(|(leader, _)| leader),
         voters: consensus.voters(),
         lock_documents: locks.map(|(index, table)| (*index, table.settled.docs)).collect(),
+        leases: consensus.state.leases.census(),
         catalog,
     }
 }

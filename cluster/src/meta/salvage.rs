@@ -90,10 +90,7 @@ fn keep_survivors(shard: &mut Shard) -> bool {
 
 /// Applies the whole log. An entry that this node does not know to be committed may well be.
 fn replay_all(mut log: RaftLog) -> storage::Result<(State, (u64, u64))> {
-    let mut state = State::default();
-    if let Some(snapshot) = log.installed.take() {
-        state.restore(&snapshot).map_err(StorageError::unintelligible)?;
-    }
+    let mut state = State::from_snapshot_of(&mut log)?;
     let mut position = (log.term(log.base_index()).unwrap_or(0), log.base_index());
     for entry in log.after(log.base_index()) {
         state.apply(entry).map_err(StorageError::unintelligible)?;

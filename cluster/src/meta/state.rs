@@ -11,9 +11,10 @@ use pawl_proto::{
 use prost::{DecodeError, Message};
 use raft::eraftpb::{self, ConfState, EntryType};
 
-use super::{Catalog, admin, members, shards};
+use super::{Catalog, RaftLog, admin, members, shards};
 use crate::lease::Leases;
 use crate::ledger::{Requests, Settled};
+use crate::storage::{self, StorageError};
 
 /// The lock documents of one index.
 #[derive(Debug, Default)]
@@ -38,6 +39,15 @@ pub(crate) struct State {
 }
 
 impl State {
+    /// Takes the snapshot that a replayed log begins with, if it has one.
+    pub fn from_snapshot_of(log: &mut RaftLog) -> storage::Result<Self> {
+        let mut state = Self::default();
+        if let Some(snapshot) = log.installed.take() {
+            state.restore(&snapshot).map_err(StorageError::unintelligible)?;
+        }
+        Ok(state)
+    }
+
     /// Applies a committed entry, if it is a command.
     pub fn apply(&mut self, entry: &eraftpb::Entry) -> Result<(), DecodeError> {
         if entry.entry_type != EntryType::EntryNormal {
@@ -70,7 +80,9 @@ impl State {
         {
             return;
         }
-        let outcome = admin::apply(self.catalog_mut(), raft_index, change);
+        self.revision += 1;
+        let catalog = Arc::make_mut(&mut self.catalog);
+        let outcome = admin::apply(catalog, &mut self.leases, raft_index, change);
         self.requests.insert(&origin, number, outcome);
         self.lock_documents.retain(|index, _| self.catalog.index(*index).is_some());
     }

@@ -216,6 +216,7 @@ impl ShardCopy {
         let pending = self.log.range(self.settled.applied..self.log.end());
         let delta = pending.map(|logged| i64::from(logged.entry.docs_delta)).sum();
         let docs = self.settled.docs.saturating_add_signed(delta);
-        CopyStats { copy: self.header.copy, docs, durable: self.durable, commit: self.commit }
+        let (copy, durable, commit) = (self.header.copy, self.durable, self.commit);
+        CopyStats { copy, docs, durable, commit, lags: Vec::new() }
     }
 }

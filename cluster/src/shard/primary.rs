@@ -2,7 +2,7 @@
 
 use pawl_proto::reconfigure::Step;
 use pawl_proto::{
-    Ack, CopyId, Forward, Index, NodeId, PullRows, Reconfigure, Shard, Term, command,
+    Ack, CopyId, Forward, Index, Lag, NodeId, PullRows, Reconfigure, Shard, Term, command,
 };
 use pawl_search::Mapping;
 
@@ -34,6 +34,7 @@ impl Primary {
     pub fn promote(copy: &mut ShardCopy, term: Term, env: &mut Env) -> Self {
         assert!(copy.is_whole(), "only an in-sync copy is promoted, and that is whole");
         let gap = copy.log.end();
+        env.counters.add(Counter::Failovers, (!copy.header.history.is_empty()).into());
         copy.enter_term(term, history::extended(&copy.header.history, term, gap), env);
         env.counters.count(Counter::Promotions);
         Self {
@@ -67,6 +68,14 @@ impl Primary {
     pub fn on_reconnect(&mut self, node: NodeId, now: Ticks) {
         let there = self.followers.iter_mut().filter(|follower| follower.placement.node == node);
         there.for_each(|follower| follower.rewind(now));
+    }
+
+    pub fn lags(&self, copy: &ShardCopy) -> Vec<Lag> {
+        let lag = |follower: &Follower| Lag {
+            copy: follower.placement.copy,
+            entries: copy.log.end().0.saturating_sub(follower.durable.0),
+        };
+        self.followers.iter().map(lag).collect()
     }
 
     /// Does what has become possible, and returns whether there is more to do without being told.
@@ -144,7 +153,8 @@ impl Primary {
         let round = self.awaited().map(|follower| follower.round).fold(u64::MAX, Ord::min);
         self.rounds.confirm(round);
         let existing = self.followers.iter().filter(|follower| follower.exists);
-        copy.retain_from = existing.map(|follower| follower.durable).fold(copy.commit, Ord::min);
+        let needed = self.desk.needed_by_backups(env.now).unwrap_or(copy.commit);
+        copy.retain_from = existing.map(|follower| follower.durable).fold(needed, Ord::min);
         let confirmed_round = self.rounds.confirmed();
         let progress = Progress { commit: copy.commit, durable: copy.durable, confirmed_round };
         for ask in self.desk.release(progress, env) {

@@ -206,7 +206,11 @@ impl Shards {
     }
 
     pub fn stats(&self) -> Vec<CopyStats> {
-        self.copies().map(ShardCopy::stats).collect()
+        let stats = |Hosted { copy, role }: &Hosted| match role {
+            Role::Primary(primary) => CopyStats { lags: primary.lags(copy), ..copy.stats() },
+            Role::Replica(_) => copy.stats(),
+        };
+        self.hosted.values().map(stats).collect()
     }
 
     /// Shares the memory for applied entries among the copies that keep some.

@@ -45,18 +45,24 @@ pub(super) fn encode(segment: u64, offset: u64, frame: &Frame) -> Vec<u8> {
     bytes
 }
 
+/// The format that a segment begins with, if its header is whole.
+pub(crate) fn format_of(bytes: &[u8]) -> Result<Option<u32>> {
+    let format = words(bytes, 0).map(|[_, format, _]| format);
+    match format.filter(|format| bytes.starts_with(&segment_header(*format))) {
+        Some(format) if !(OLDEST_DISK_FORMAT..=DISK_FORMAT).contains(&format) => {
+            Err(StorageError::UnknownFormat(format))
+        }
+        format => Ok(format),
+    }
+}
+
 /// Reads a segment.
 ///
 /// Each frame is synced before the next is written, so a crash can tear only the last. A bad
 /// frame with a good one after it is therefore damage.
 pub(super) fn scan(segment: u64, bytes: &Bytes) -> Result<Scan> {
     let mut scan = Scan::default();
-    if let Some([_, format, _]) = words(bytes, 0)
-        && bytes.starts_with(&segment_header(format))
-    {
-        if !(OLDEST_DISK_FORMAT..=DISK_FORMAT).contains(&format) {
-            return Err(StorageError::UnknownFormat(format));
-        }
+    if let Some(format) = format_of(bytes)? {
         scan.is_outdated = format < DISK_FORMAT;
         while let Some(payload) = payload_at(segment, bytes, scan.length.max(HEADER_BYTES)) {
             scan.length = scan.length.max(HEADER_BYTES) + HEADER_BYTES + payload.len();

@@ -23,6 +23,7 @@ use futures::future::BoxFuture;
 use pawl_proto::{Change, DISK_FORMAT};
 use prost::Message;
 
+pub(crate) use frame::format_of;
 pub(crate) use journal::Journal;
 #[cfg(test)]
 pub(crate) use memory::MemoryTable;

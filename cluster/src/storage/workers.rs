@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use pawl_proto::{Change, Record, StoreId, Summary};
 use tokio::sync::mpsc::UnboundedReceiver;
+use tokio::time::Instant;
 
 use super::{Journal, Result, Store, Table};
 use crate::counters::{Counter, Counters};
@@ -66,7 +67,9 @@ pub(crate) async fn run_journal(
                         journal.start_segment()?;
                         counters.count(Counter::Checkpoints);
                     }
+                    let start = Instant::now();
                     journal.append(records).await?;
+                    counters.sync_time.observe(start.elapsed().as_secs_f64());
                     counters.count(Counter::Syncs);
                     let is_segment_full = journal.is_segment_full(segment_bytes);
                     report(DiskEvent::Synced { ticket, is_segment_full });

@@ -4,8 +4,8 @@
 //! small appends go into zeros that were written ahead of them.
 
 use std::fs::{self, File, OpenOptions};
-use std::io;
 use std::io::ErrorKind::{QuotaExceeded, StorageFull};
+use std::io::{self, Read};
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
@@ -13,9 +13,11 @@ use futures::FutureExt;
 use futures::future::BoxFuture;
 
 use crate::limits::JOURNAL_PADDING_BYTES;
-use crate::storage::Segments;
+use crate::storage::{self, Segments};
 
 const EXTENSION: &str = ".segment";
+/// The start of a segment that is sure to hold its format.
+const STAMP_BYTES: u64 = 512;
 
 /// Files named by their numbers.
 #[derive(Debug)]
@@ -61,6 +63,16 @@ impl SegmentFiles {
         fs::create_dir_all(&folder)?;
         folder.parent().map_or(Ok(()), sync_folder)?;
         Ok(Self { folder, open: None })
+    }
+
+    /// Refuses a journal that this release cannot read, and changes nothing.
+    pub(super) fn check_format(&self) -> storage::Result<()> {
+        for number in self.list()? {
+            let mut start = Vec::new();
+            File::open(self.path(number))?.take(STAMP_BYTES).read_to_end(&mut start)?;
+            storage::format_of(&start)?;
+        }
+        Ok(())
     }
 
     fn path(&self, number: u64) -> PathBuf {

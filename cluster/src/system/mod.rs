@@ -26,11 +26,14 @@ use crate::timing::{PROBE, PROBES};
 /// The host of a node that keeps its data in `folder` and takes its peers on `listener`.
 #[allow(clippy::disallowed_methods, reason = "the one place where a node gets its seed")]
 pub fn host(folder: &DataFolder, listener: TcpListener) -> storage::Result<Host> {
+    let segments = folder.journal()?;
+    // First, or a table of a newer format could be taken for a damaged one, and be set aside.
+    segments.check_format()?;
     Ok(Host {
         network: Arc::new(System),
         listener: Box::new(listener),
         clock: Arc::new(System),
-        segments: Box::new(folder.journal()?),
+        segments: Box::new(segments),
         table: Arc::new(TableFiles::open(&folder.table())?),
         shelf: Arc::new(SearchFiles(folder.search())),
         workers: Box::new(System),

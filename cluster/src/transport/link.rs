@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 
 use bytes::Bytes;
 use pawl_proto::{Envelope, NodeId};
-use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
+use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 use tokio::time::{sleep, timeout};
 
@@ -117,7 +117,7 @@ impl Dialler {
     async fn write(&mut self, mut writer: impl AsyncWrite + Unpin, first: Bytes) -> io::Result<()> {
         let mut next = Some(first);
         while let Some(frame) = next {
-            writer.write_all(&frame).await?;
+            wire::send(&mut writer, &frame).await?;
             let ping = |_| Some(Bytes::from_static(&EMPTY_FRAME));
             next = timeout(LINK_PING, self.next_frame()).await.unwrap_or_else(ping);
         }

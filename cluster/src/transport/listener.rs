@@ -4,7 +4,7 @@ use std::io;
 use std::sync::Arc;
 
 use pawl_proto::Envelope;
-use tokio::io::AsyncWriteExt;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep};
 
@@ -12,7 +12,7 @@ use super::Directory;
 use super::wire::{self, EMPTY_FRAME, Greeted};
 use crate::engine::Inbox;
 use crate::host::{Listener, Stream};
-use crate::limits::FRAME_BYTES;
+use crate::limits::{FRAME_BYTES, UNGREETED_CONNECTIONS};
 use crate::machine::Input;
 use crate::timing::{LINK_PING, REDIAL_MAX};
 
@@ -22,13 +22,15 @@ pub(crate) async fn listen(
     directory: Arc<Directory>,
     inbox: Inbox,
 ) {
-    let mut connections = JoinSet::new();
+    let (mut connections, seats) =
+        (JoinSet::new(), Arc::new(Semaphore::new(UNGREETED_CONNECTIONS)));
     loop {
         match listener.accept().await {
             Ok(stream) => {
+                let Ok(seat) = seats.clone().try_acquire_owned() else { continue };
                 let (directory, inbox) = (directory.clone(), inbox.clone());
                 connections.spawn(async move {
-                    if let Err(error) = receive(stream, &directory, &inbox).await {
+                    if let Err(error) = receive(stream, seat, &directory, &inbox).await {
                         tracing::debug!(%error, "an incoming connection ended");
                     }
                 });
@@ -42,9 +44,15 @@ pub(crate) async fn listen(
     }
 }
 
-async fn receive(stream: Box<dyn Stream>, directory: &Directory, inbox: &Inbox) -> io::Result<()> {
+async fn receive(
+    stream: Box<dyn Stream>,
+    seat: OwnedSemaphorePermit,
+    directory: &Directory,
+    inbox: &Inbox,
+) -> io::Result<()> {
     let own = directory.hello();
     let Greeted { mut stream, mut frames, peer } = wire::greet(stream, &own).await?;
+    drop(seat);
     // A node without a cluster only wanted the greeting, and one of another gets no more.
     if peer.cluster.is_none() || peer.cluster != own.cluster || peer.profile.id == own.profile.id {
         return Ok(());
@@ -61,7 +69,7 @@ async fn receive(stream: Box<dyn Stream>, directory: &Directory, inbox: &Inbox) 
         }
         frames.fill(&mut stream).await?;
         if answered_at.elapsed() >= LINK_PING / 2 {
-            stream.write_all(&EMPTY_FRAME).await?;
+            wire::send(&mut stream, &EMPTY_FRAME).await?;
             answered_at = Instant::now();
         }
     }

@@ -7,7 +7,7 @@ use std::io::{self, ErrorKind};
 use bytes::{Buf, BufMut, Bytes, BytesMut};
 use pawl_proto::{Hello, WIRE_FORMAT};
 use prost::Message;
-use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt};
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::time::timeout;
 
 use crate::host::{Network, Stream};
@@ -26,6 +26,12 @@ pub(super) fn frame(message: &impl Message) -> Bytes {
     frame.put_u32(length.try_into().unwrap_or(u32::MAX));
     message.encode(&mut frame).expect("a vector grows");
     frame.into()
+}
+
+/// TLS keeps what the socket has no room for, until it is flushed.
+pub(super) async fn send(stream: &mut (impl AsyncWrite + Unpin), frame: &[u8]) -> io::Result<()> {
+    stream.write_all(frame).await?;
+    stream.flush().await
 }
 
 /// Bytes that were read and are not yet a whole frame.
@@ -72,7 +78,8 @@ pub(super) async fn dial(network: &dyn Network, address: &str, own: &Hello) -> i
 }
 
 pub(super) async fn greet(mut stream: Box<dyn Stream>, own: &Hello) -> io::Result<Greeted> {
-    stream.write_all(&frame(own)).await?;
+    // With TLS, the first write waits for the peer's part of the handshake.
+    timeout(LINK_DEADLINE, send(&mut stream, &frame(own))).await??;
     let mut frames = Frames::default();
     let peer: Hello = loop {
         match frames.next(HELLO_BYTES)? {

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use hyper::StatusCode;
 use pawl_cluster::Catalog;
 use pawl_cluster::limits::ALIASES;
-use pawl_cluster::search::{self, matches_pattern};
+use pawl_cluster::search;
 use pawl_proto::admin_request::Change;
 use pawl_proto::refusal::Reason;
 use pawl_proto::{Alias, AliasChange, AliasChanges, Index};
@@ -15,8 +15,8 @@ use super::error::{ApiError, Result};
 use super::params::{Params, Place};
 use super::reply::Reply;
 use super::request::Request;
-use super::selection::{self, Selection};
-use super::{Api, indices};
+use super::selection::{self, Selection, fits, is_pattern};
+use super::{Api, access, indices};
 
 type Object = Map<String, Value>;
 
@@ -30,7 +30,7 @@ pub(super) async fn get(
     request.finish_without_body()?;
     let catalog = selection::fresh_catalog(api, indices, timeout).await?;
     let (indices, patterns) = (
-        selection.indices(&catalog, indices)?,
+        selection.indices(api, &catalog, indices)?,
         selection::split(names.unwrap_or("*")).collect::<Vec<_>>(),
     );
     let mut shown = Object::new();
@@ -119,7 +119,7 @@ async fn apply(api: &Api, mut request: Request<'_>, actions: &[Value]) -> Result
                 "an action must have one of [add], [remove] and [remove_index]",
             ));
         };
-        add_changes(verb, object(verb, options)?.clone(), &catalog, &mut changes)?;
+        add_changes(api, verb, object(verb, options)?.clone(), &catalog, &mut changes)?;
     }
     if changes.is_empty() {
         return Err(ApiError::aliases_missing("none of those named"));
@@ -132,6 +132,7 @@ async fn apply(api: &Api, mut request: Request<'_>, actions: &[Value]) -> Result
 }
 
 fn add_changes(
+    api: &Api,
     verb: &str,
     mut options: Object,
     catalog: &Catalog,
@@ -140,7 +141,7 @@ fn add_changes(
     let selection =
         Selection { takes_aliases: false, allows_none: verb == "remove", ..Selection::default() };
     let named = names(&mut options, ["index", "indices"])?.join(",");
-    let indices = selection.indices(catalog, &named)?;
+    let indices = selection.indices(api, catalog, &named)?;
     let names = if verb == "remove_index" {
         super::selection::refuse_all(&named)?;
         Vec::new()
@@ -154,7 +155,9 @@ fn add_changes(
             |name, alias, must_exist| AliasChange { index: index.id, name, alias, must_exist };
         match verb {
             "add" => {
-                names.iter().try_for_each(|name| check_name(name))?;
+                names
+                    .iter()
+                    .try_for_each(|name| check_name(name).and(access::check_name(api, name)))?;
                 changes.extend(
                     names.iter().map(|name| change(Some(name.clone()), Some(alias.clone()), false)),
                 );
@@ -239,12 +242,4 @@ fn check_name(name: &str) -> Result<()> {
 
 fn object<'a>(what: &str, value: &'a Value) -> Result<&'a Object> {
     value.as_object().ok_or_else(|| ApiError::unreadable(format!("{what} must be an object")))
-}
-
-fn is_pattern(name: &str) -> bool {
-    name == "_all" || name.contains('*')
-}
-
-fn fits(pattern: &str, name: &str) -> bool {
-    pattern == "_all" || matches_pattern(pattern, name)
 }

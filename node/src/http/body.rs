@@ -11,12 +11,16 @@ use hyper::body::{Body, Incoming};
 use hyper::header::{CONTENT_ENCODING, EXPECT};
 use hyper::{HeaderMap, StatusCode};
 use pawl_cluster::Claim;
-use pawl_cluster::limits::BODY_BYTES;
+use pawl_cluster::limits::{
+    BODY_BYTES, DEFINITION_BYTES, DOCUMENT_BYTES, MIN_BYTES_PER_SECOND, MULTI_GET_BYTES,
+    SEARCH_BYTES, UPDATE_BYTES,
+};
 use tokio::time::{timeout, timeout_at};
 
 use super::Api;
 use super::error::{ApiError, Result};
-use super::patience::{MIN_BYTES_PER_SECOND, Patience};
+use super::patience::Patience;
+use super::resource::Resource;
 
 pub(super) const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
 /// How long the rest of a refused body is still read.
@@ -31,6 +35,28 @@ const MAX_COMPRESSION: usize = 1032;
 enum Encoding {
     Gzip,
     Deflate,
+}
+
+/// Refuses a body that is announced as larger than its route takes, which spares receiving it.
+pub(super) fn check_announced(resource: &Resource<'_>, body: &Incoming) -> Result<()> {
+    use Resource::*;
+    let (what, limit) = match resource {
+        Document(_) | Documents(_) | Create(_) => ("the document", DOCUMENT_BYTES),
+        Update(_) => ("the update", UPDATE_BYTES),
+        MultiGet(_) => ("the mget", MULTI_GET_BYTES),
+        Search(_) | MultiSearch(_) | Count(_) | UpdateByQuery(_) | DeleteByQuery(_) => {
+            ("the search", SEARCH_BYTES)
+        }
+        Bulk(_) | Restore(_) => return Ok(()),
+        _ => ("the body", DEFINITION_BYTES),
+    };
+    // The limits do not count a byte order mark, and a body near one is judged when it is read.
+    match body.size_hint().lower().try_into().unwrap_or(usize::MAX) {
+        bytes if bytes > limit + BYTE_ORDER_MARK.len() && bytes <= BODY_BYTES => {
+            ApiError::check_size(what, bytes, limit)
+        }
+        _ => Ok(()),
+    }
 }
 
 /// The whole body, inflated and without a byte order mark.

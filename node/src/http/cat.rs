@@ -15,10 +15,10 @@ use super::health::color_name;
 use super::reply::Reply;
 use super::request::Request;
 use super::selection::Selection;
-use super::{Api, nodes};
+use super::{Api, nodes, overview};
 
 /// How long to wait for a majority before showing what this node knows.
-const PATIENCE: Duration = Duration::from_secs(2);
+pub(super) const PATIENCE: Duration = Duration::from_secs(2);
 
 struct Table {
     columns: &'static [&'static str],
@@ -46,7 +46,7 @@ pub(super) async fn get(
         Ok(status) => status,
         Err(_) => api.client.local_status().await?,
     };
-    let indices = Selection::default().indices(&status.catalog, names.unwrap_or("_all"))?;
+    let indices = Selection::default().indices(api, &status.catalog, names.unwrap_or("_all"))?;
     let table = match table {
         "indices" => index_table(&status, &indices, &copy_stats(api).await?),
         "shards" => shard_table(&status, &indices, &copy_stats(api).await?),
@@ -79,9 +79,6 @@ async fn copy_stats(api: &Api) -> Result<BTreeMap<CopyId, CopyStats>> {
 
 fn index_table(status: &Status, indices: &[&Index], stats: &BTreeMap<CopyId, CopyStats>) -> Table {
     let row = |index: &&Index| {
-        let locks = status.lock_documents.get(&index.id).copied().unwrap_or(0);
-        let docs: Option<u64> =
-            index.shards.iter().map(|shard| Some(stats.get(&shard.primary.copy)?.docs)).sum();
         vec![
             cell(color_name(status.index_color(index))),
             cell("open"),
@@ -89,7 +86,7 @@ fn index_table(status: &Status, indices: &[&Index], stats: &BTreeMap<CopyId, Cop
             cell(index.id),
             cell(index.shards.len()),
             cell(status.catalog.copies_asked(index) - 1),
-            docs.and_then(|docs| cell(docs + locks)),
+            overview::documents(status, index, stats).and_then(cell),
         ]
     };
     let columns = &["health", "status", "index", "uuid", "pri", "rep", "docs.count"];
@@ -138,18 +135,13 @@ fn node_table(status: &Status) -> Table {
     members.sort_by_key(|member| &member.profile.name);
     let rows = members.into_iter().map(|member| {
         let node = &member.profile;
-        let state = match status.running.contains(&node.id) {
-            true if member.leaving => "leaving",
-            true => "up",
-            false => "down",
-        };
         vec![
             cell(node.id),
             cell(nodes::host(node)),
             cell(&node.http_address),
             cell(if status.voters.contains(&node.id) { "dm" } else { "d" }),
             cell(if status.leader == Some(node.id) { "*" } else { "-" }),
-            cell(state),
+            cell(nodes::state(status, member)),
             cell(&node.name),
         ]
     });
@@ -179,12 +171,6 @@ impl Table {
             .iter()
             .map(|row| picked.iter().map(|&it| row[it].as_deref().unwrap_or("")).collect());
         let lines: Vec<Vec<&str>> = header.into_iter().chain(rows).collect();
-        let width = |column: usize| lines.iter().map(|line| line[column].chars().count()).max();
-        let widths: Vec<usize> = (0..picked.len()).filter_map(width).collect();
-        let padded = lines.iter().map(|line| {
-            let cells = line.iter().zip(&widths).map(|(cell, width)| format!("{cell:width$} "));
-            cells.collect::<String>().trim_end().to_owned() + "\n"
-        });
-        padded.collect()
+        crate::columns::align(&lines, " ")
     }
 }

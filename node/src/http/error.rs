@@ -83,9 +83,18 @@ impl ApiError {
         Self::bad("x_content_parse_exception", reason)
     }
 
+    /// A body that is JSON, but not of the right shape.
+    pub fn misshapen(reason: impl Display) -> Self {
+        Self::bad("parsing_exception", reason)
+    }
+
     /// Something that Elasticsearch has and Pawl does not.
     pub fn unsupported(what: impl Display) -> Self {
         Self::illegal(format!("Pawl does not support {what}"))
+    }
+
+    pub fn forbidden(reason: impl Display) -> Self {
+        Self::new(StatusCode::FORBIDDEN, "security_exception", reason)
     }
 
     pub fn not_found(reason: impl Display) -> Self {
@@ -223,11 +232,13 @@ impl From<Failure> for ApiError {
                 (StatusCode::SERVICE_UNAVAILABLE, "unavailable_shards_exception")
             }
             Failure::AnswerTooLarge => (StatusCode::BAD_REQUEST, "illegal_argument_exception"),
+            Failure::Restoring => (StatusCode::SERVICE_UNAVAILABLE, "cluster_block_exception"),
             Failure::Stopping => (StatusCode::SERVICE_UNAVAILABLE, "node_closed_exception"),
             Failure::ViewLost => (StatusCode::NOT_FOUND, "search_context_missing_exception"),
             Failure::NoIndex | Failure::NoAlias => {
                 (StatusCode::NOT_FOUND, "index_not_found_exception")
             }
+            Failure::Forbidden => return Self::forbidden(failure),
             Failure::RequestTooLarge => return Self::too_long(failure),
             Failure::NoMemory => (StatusCode::TOO_MANY_REQUESTS, "circuit_breaking_exception"),
             Failure::Overloaded => {
@@ -331,6 +342,12 @@ impl From<Refusal> for ApiError {
                 StatusCode::CONFLICT,
                 "lock_not_held_exception",
                 "no such lease holds the lock: it has run out, was released, or never did",
+            ),
+            Reason::Forbidden(_) => Failure::Forbidden.into(),
+            Reason::BookmarkLost(_) => Self::new(
+                StatusCode::GONE,
+                "bookmark_lost_exception",
+                "the shard's log no longer reaches back to the last page",
             ),
             Reason::LocksFull(_) => Self::new(
                 StatusCode::TOO_MANY_REQUESTS,

@@ -14,7 +14,7 @@ use super::nodes::CLUSTER_NAME;
 use super::reply::Reply;
 use super::request::Request;
 use super::selection::Selection;
-use super::{Api, document};
+use super::{Api, concerns, document};
 
 const POLL_INTERVAL: Duration = Duration::from_millis(25);
 const COLORS: [(&str, Color); 3] =
@@ -36,8 +36,8 @@ impl Tally {
         Self { color, primaries: 0, active: 0, relocating: 0, initializing: 0, unassigned: 0 }
     }
 
-    fn new(status: &Status, names: &str) -> Self {
-        let Ok(indices) = Selection::default().indices(&status.catalog, names) else {
+    fn new(api: &Api, status: &Status, names: &str) -> Self {
+        let Ok(indices) = Selection::default().indices(api, &status.catalog, names) else {
             return Self::of(Color::Red);
         };
         indices
@@ -107,20 +107,31 @@ pub(super) async fn get(api: &Api, mut request: Request<'_>, names: Option<&str>
     params.ignore(&["local", "wait_for_events", "expand_wildcards"]);
     request.finish_without_body()?;
     let names = names.unwrap_or("_all");
-    Selection { is_lenient: true, ..Selection::default() }.indices(&api.client.catalog(), names)?;
-    let (status, is_met) = wait(api, timeout, |status| {
-        let tally = Tally::new(status, names);
+    Selection { is_lenient: true, ..Selection::default() }.indices(
+        api,
+        &api.client.catalog(),
+        names,
+    )?;
+    let waited = wait(api, timeout, |status| {
+        let tally = Tally::new(api, status, names);
         let all = tally.active + tally.initializing + tally.unassigned;
-        Selection::default().indices(&status.catalog, names).is_ok()
+        Selection::default().indices(api, &status.catalog, names).is_ok()
             && color.is_none_or(|color| tally.color >= color)
             && nodes
                 .is_none_or(|(count, orders)| orders.contains(&status.running.len().cmp(&count)))
             && active.is_none_or(|active: ActiveCopies| tally.active >= active.count(all))
             && !(none_relocating && tally.relocating > 0)
             && !(none_initializing && tally.initializing > 0)
-    })
-    .await?;
-    let tally = Tally::new(&status, names);
+    });
+    let (status, is_met) = match waited.await {
+        Ok(waited) => waited,
+        // Without a majority, what this node knows is all that can be said.
+        Err(error) => {
+            let status = api.client.local_status().await.map_err(|_| error.clone())?;
+            return Err(error.with("reasons", concerns::words(&status, &[])));
+        }
+    };
+    let tally = Tally::new(api, &status, names);
     let all = tally.active + tally.initializing + tally.unassigned;
     let percent = if all == 0 { 100.0 } else { 100.0 * tally.active as f64 / all as f64 };
     let mut body = tally.show(json!({
@@ -135,11 +146,19 @@ pub(super) async fn get(api: &Api, mut request: Request<'_>, names: Option<&str>
     // A change of metadata waits in no queue: it is proposed at once.
     body["number_of_pending_tasks"] = 0.into();
     body["active_shards_percent_as_number"] = percent.into();
+    let indices = Selection::default().indices(api, &status.catalog, names);
+    if tally.color != Color::Green {
+        body["reasons"] = match &indices {
+            Ok(indices) => concerns::words(&status, indices).into(),
+            Err(error) => json!([error.reason()]),
+        };
+    }
     if let Some(with_shards) = level {
-        let indices =
-            Selection::default().indices(&status.catalog, names).unwrap_or_default().into_iter();
-        body["indices"] =
-            indices.map(|it| (it.name.clone(), show_index(&status, it, with_shards))).collect();
+        body["indices"] = indices
+            .into_iter()
+            .flatten()
+            .map(|it| (it.name.clone(), show_index(&status, it, with_shards)))
+            .collect();
     }
     Ok(Reply::json(if is_met { StatusCode::OK } else { StatusCode::REQUEST_TIMEOUT }, &body))
 }

@@ -1,5 +1,6 @@
 //! Making, reading, changing and deleting indices.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use pawl_cluster::limits::{DEFINITION_BYTES, INDEX_NAME_BYTES};
@@ -15,7 +16,7 @@ use super::reply::Reply;
 use super::request::Request;
 use super::selection::{self, Selection};
 use super::settings::{self, Given};
-use super::{Api, aliases, document, health, json, mapping, search};
+use super::{Api, access, aliases, document, health, json, mapping, search};
 
 /// A mapping is taken with a type or without, so this has nothing to say.
 const INCLUDE_TYPE_NAME: &str = "include_type_name";
@@ -26,8 +27,9 @@ pub(super) async fn create(api: &Api, mut request: Request<'_>, name: &str) -> R
     let active = document::active_copies(&mut request.params)?.unwrap_or(ActiveCopies::Count(1));
     request.params.ignore(&[INCLUDE_TYPE_NAME]);
     request.params.finish()?;
+    access::check_name(api, name)?;
     check_name(name)?;
-    let (mut given, mut declared, mut aliases) = (Given::default(), Map::new(), Default::default());
+    let (mut given, mut declared, mut aliases) = (Given::default(), Map::new(), BTreeMap::new());
     for (key, value) in if request.has_body() { definition(&request)? } else { Map::new() } {
         match (key.as_str(), value) {
             ("settings" | "mappings" | "aliases", Value::Null) => {}
@@ -48,6 +50,7 @@ pub(super) async fn create(api: &Api, mut request: Request<'_>, name: &str) -> R
             }
         }
     }
+    aliases.keys().try_for_each(|alias| access::check_name(api, alias))?;
     let index = Index { name: name.into(), settings: given.values, aliases, ..Index::default() };
     let index = mapping::declare(api, index, declared).await?;
     let applied = api.client.create_index(index, given.shards.unwrap_or(1), timeout).await?;
@@ -144,7 +147,7 @@ pub(super) async fn describe(
     let catalog = selection::fresh_catalog(api, names, timeout).await?;
     // A test for existence has only the status to go by.
     let allows_none = selection.allows_none && request.head.method != hyper::Method::HEAD;
-    let indices = Selection { allows_none, ..selection }.indices(&catalog, names)?.into_iter();
+    let indices = Selection { allows_none, ..selection }.indices(api, &catalog, names)?.into_iter();
     Ok(Reply::ok(&indices.map(|index| (index.name.clone(), show(index, &catalog))).collect()))
 }
 
@@ -193,7 +196,7 @@ async fn change_each(
 ) -> Result<Reply> {
     let catalog = selection::fresh_catalog(api, names, timeout).await?;
     let mut all = true;
-    for (done, index) in selection.indices(&catalog, names)?.into_iter().enumerate() {
+    for (done, index) in selection.indices(api, &catalog, names)?.into_iter().enumerate() {
         let applied = match api.client.change(change(index, &catalog), timeout).await {
             // The request as a whole can no longer be said not to have been applied.
             Err(_) if done > 0 => return Err(Failure::Unknown.into()),

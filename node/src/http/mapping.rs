@@ -68,7 +68,7 @@ pub(super) async fn put(
     let start = Instant::now();
     search::await_inference(api, names, request.claim).await;
     let catalog = selection::fresh_catalog(api, names, timeout).await?;
-    let indices = selection.indices(&catalog, names)?;
+    let indices = selection.indices(api, &catalog, names)?;
     // No index is changed if the new fields do not fit another.
     let addition = Arc::new(Addition { given, doc_type: doc_type.map(str::to_owned) });
     for index in &indices {

@@ -1,26 +1,35 @@
 //! The Elasticsearch HTTP API.
 //!
-//! [`server`] takes connections, and [`routes`] picks the handler for a request. A handler reads
-//! the [`params`] that it knows, refuses any others, and only then acts. Whatever goes wrong
-//! becomes an [`error::ApiError`].
+//! [`server`] takes connections, and [`exchange`] sees each request through: [`access`] says who has
+//! sent it and whether they may, and [`routes`] picks its handler. A handler reads the [`params`]
+//! that it knows, refuses any others, and only then acts. Whatever goes wrong becomes an
+//! [`error::ApiError`].
 
+mod access;
+mod accounts;
 mod aliases;
+mod backup;
 mod body;
 mod by_query;
 mod cat;
+mod concerns;
 mod document;
 mod error;
+mod exchange;
 mod health;
 mod indices;
 mod json;
 mod locks;
 mod mapping;
+mod metrics;
 mod nodes;
 mod origin;
+mod overview;
 mod params;
 mod patience;
 mod reply;
 mod request;
+mod resource;
 mod routes;
 mod scripts;
 mod search;
@@ -28,18 +37,23 @@ mod selection;
 mod server;
 mod settings;
 mod style;
+mod ui;
 mod workers;
 
+use std::ops::Deref;
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::Duration;
 
 use pawl_cluster::Client;
 use pawl_cluster::limits::CONNECTIONS;
 use pawl_cluster::timing::IDLE_TIMEOUT;
+use pawl_proto::Level;
 
+pub(crate) use access::{check_password, hash_password};
 #[cfg(feature = "fuzzing")]
 pub use document::fuzz_bulk;
-pub(crate) use params::parse_duration;
+pub(crate) use params::{nearest, parse_duration};
 pub use server::serve;
 pub(crate) use settings::check_setting;
 
@@ -55,6 +69,10 @@ pub struct Settings {
     pub idle_timeout: Duration,
     /// How many connections may be open.
     pub connections: usize,
+    /// Whether it takes no request without credentials, even before the cluster has a user.
+    pub is_closed: bool,
+    /// Whether `pawl dev` reads its standard output, for nodes to kill and to start.
+    pub is_dev: bool,
 }
 
 impl Default for Settings {
@@ -64,22 +82,49 @@ impl Default for Settings {
             is_local: false,
             idle_timeout: IDLE_TIMEOUT,
             connections: CONNECTIONS,
+            is_closed: false,
+            is_dev: false,
         }
     }
 }
 
-/// What the handlers work with.
+/// What the handlers work with. Each request has its own, which acts for the caller.
 pub struct Api {
     client: Client,
+    caller: access::Caller,
+    /// What the request needs on each index that it names. One about the cluster sees all names.
+    index_level: Option<Level>,
+    shared: Arc<Shared>,
+}
+
+/// What all requests on a node share.
+#[doc(hidden)]
+pub struct Shared {
     settings: Settings,
     workers: workers::Workers,
     seats: locks::Seats,
+    passwords: access::Passwords,
+    traffic: metrics::Traffic,
 }
 
 impl Api {
     /// The API of the node that `client` belongs to.
     pub fn new(client: Client, settings: Settings) -> Self {
-        let seats = locks::Seats::among(settings.connections);
-        Self { client, settings, workers: Default::default(), seats }
+        let shared = Shared {
+            seats: locks::Seats::among(settings.connections),
+            settings,
+            workers: Default::default(),
+            passwords: Default::default(),
+            traffic: Default::default(),
+        };
+        Self { client, caller: access::Caller::Anyone, index_level: None, shared: shared.into() }
+    }
+}
+
+impl Deref for Api {
+    type Target = Shared;
+
+    fn deref(&self) -> &Shared {
+        &self.shared
     }
 }

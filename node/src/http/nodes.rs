@@ -146,3 +146,11 @@ fn describe(profile: &Profile) -> Value {
 pub(super) fn host(profile: &Profile) -> &str {
     profile.transport_address.rsplit_once(':').map_or("", |(host, _)| host)
 }
+
+pub(super) fn state(status: &Status, member: &Member) -> &'static str {
+    match status.running.contains(&member.profile.id) {
+        true if member.leaving => "leaving",
+        true => "up",
+        false => "down",
+    }
+}

@@ -3,27 +3,35 @@
 
 use std::net::IpAddr;
 
-use hyper::header::{HOST, ORIGIN};
+use hyper::header::{HOST, HeaderName, ORIGIN};
+use hyper::http::request::Parts;
 use hyper::http::uri::Authority;
-use hyper::{HeaderMap, StatusCode};
 
-use super::Api;
 use super::error::{ApiError, Result};
+use super::{Api, access};
 
-pub(super) fn check(headers: &HeaderMap, api: &Api) -> Result<()> {
+/// A browser says with this where a request comes from, also for a link or an image.
+const FETCH_SITE: HeaderName = HeaderName::from_static("sec-fetch-site");
+
+pub(super) fn check(Parts { headers, uri, .. }: &Parts, api: &Api) -> Result<()> {
     let text = |name| headers.get(name).map(|value| value.to_str().unwrap_or("?"));
-    let refuse = |reason| Err(ApiError::new(StatusCode::FORBIDDEN, "security_exception", reason));
+    let refuse = |reason: String| Err(ApiError::forbidden(reason));
     let host = text(HOST);
     if let Some(origin) = text(ORIGIN)
         && (host.is_none() || origin.split_once("://").map(|(_, authority)| authority) != host)
     {
         return refuse(format!("requests from the origin [{origin}] are not allowed"));
     }
+    // The browser would add the credentials that it has been given for this node.
+    if text(FETCH_SITE).is_some_and(|site| site.ends_with("-site")) && uri.path() != "/_ui" {
+        return refuse("requests from the pages of other sites are not allowed".into());
+    }
     match host {
         Some(host)
             if api.settings.is_local
                 && host != api.client.profile().http_address
-                && !is_local(host) =>
+                && !is_local(host)
+                && !access::is_closed(api, &api.client.catalog()) =>
         {
             refuse(format!(
                 "this node listens on loopback, and does not answer for the host [{host}]"

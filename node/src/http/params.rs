@@ -7,18 +7,13 @@ use std::str::FromStr;
 use std::time::Duration;
 
 use hyper::Uri;
-use pawl_cluster::timing::LEASE_TTL_MAX;
+use pawl_cluster::timing::{ADMIN_TIMEOUT, LEASE_TTL_MAX, REQUEST_TIMEOUT};
 use pawl_proto::Token;
 use percent_encoding::percent_decode_str;
 use serde_json::{Map, Value};
 
 use super::error::{ApiError, Result, brief};
 use super::json::{self, Fields};
-
-/// How long a request waits, unless it says.
-const TIMEOUT: Duration = Duration::from_secs(60);
-/// And a request about the cluster or an index.
-const ADMIN_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// Where the values come from, which an error names.
 #[derive(Clone, Copy, Debug)]
@@ -111,6 +106,11 @@ impl<'a> Params<'a> {
         }
     }
 
+    /// A value, which is still left to be taken.
+    pub fn peek(&self, name: &str) -> Option<&str> {
+        self.left.iter().find(|(given, _)| given == name).map(|(_, value)| value.as_ref())
+    }
+
     pub fn text(&mut self, name: &'static str) -> Result<Option<Cow<'a, str>>> {
         let mut values =
             self.left.extract_if(.., |(given, _)| given == name).map(|(_, value)| value);
@@ -199,7 +199,7 @@ impl<'a> Params<'a> {
     }
 
     pub fn timeout(&mut self) -> Result<Duration> {
-        Ok(self.duration("timeout")?.unwrap_or(TIMEOUT))
+        Ok(self.duration("timeout")?.unwrap_or(REQUEST_TIMEOUT))
     }
 
     /// Elasticsearch times the way to its master apart. Here it is all one wait.
@@ -238,7 +238,7 @@ pub(super) fn split_list(text: &str) -> Vec<String> {
 }
 
 /// The known name that `name` is most like, if it is much like any.
-pub(super) fn nearest<'a>(name: &str, known: &[&'a str]) -> Option<&'a str> {
+pub(crate) fn nearest<'a>(name: &str, known: &[&'a str]) -> Option<&'a str> {
     let candidates = known.iter().filter(|known| name.len() <= 2 * known.len());
     let scored =
         candidates.map(|known| (strsim::normalized_damerau_levenshtein(name, known), *known));

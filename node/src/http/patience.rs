@@ -6,11 +6,9 @@ use std::task::{Context, Poll};
 use std::time::Duration;
 
 use pawl_cluster::host::Stream;
+use pawl_cluster::limits::MIN_BYTES_PER_SECOND;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::time::{Instant, Sleep, sleep_until};
-
-/// A transfer that stays below this rate is given up, as a silent one is.
-pub(super) const MIN_BYTES_PER_SECOND: u32 = 1024;
 
 /// The deadline of one transfer. Bytes put it off, but never by more than the idle timeout.
 #[derive(Clone, Copy, Debug)]

@@ -5,7 +5,10 @@ use std::sync::Arc;
 use bytes::Bytes;
 use http_body_util::Full;
 use hyper::StatusCode;
-use hyper::header::{CONTENT_TYPE, HeaderName, HeaderValue, X_CONTENT_TYPE_OPTIONS};
+use hyper::header::{
+    CONTENT_SECURITY_POLICY, CONTENT_TYPE, HeaderName, HeaderValue, WWW_AUTHENTICATE,
+    X_CONTENT_TYPE_OPTIONS,
+};
 use pawl_cluster::Claim;
 use serde::Serialize;
 
@@ -16,6 +19,9 @@ pub(super) type HttpResponse = hyper::Response<Full<Bytes>>;
 
 const JSON: &str = "application/json";
 const TEXT: &str = "text/plain; charset=UTF-8";
+/// A page runs only this node's own script, talks to nothing else, and cannot be framed.
+const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; \
+    connect-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'";
 /// Elastic's clients refuse a server that does not send this.
 const PRODUCT: HeaderName = HeaderName::from_static("x-elastic-product");
 
@@ -44,7 +50,15 @@ impl Reply {
     }
 
     pub fn text(text: String) -> Self {
-        Self { status: StatusCode::OK, content_type: TEXT, body: text.into() }
+        Self::typed(TEXT, text)
+    }
+
+    pub fn typed(content_type: &'static str, body: impl Into<Bytes>) -> Self {
+        Self { status: StatusCode::OK, content_type, body: body.into() }
+    }
+
+    pub fn status(&self) -> StatusCode {
+        self.status
     }
 
     pub async fn styled(mut self, style: Style, claim: &Arc<Claim>, api: &Api) -> Self {
@@ -65,8 +79,14 @@ impl Reply {
         let headers = response.headers_mut();
         headers.insert(CONTENT_TYPE, HeaderValue::from_static(self.content_type));
         headers.insert(PRODUCT, HeaderValue::from_static("Elasticsearch"));
-        if self.content_type == TEXT {
+        if self.content_type != JSON {
             headers.insert(X_CONTENT_TYPE_OPTIONS, HeaderValue::from_static("nosniff"));
+            headers.insert(CONTENT_SECURITY_POLICY, HeaderValue::from_static(POLICY));
+        }
+        if self.status == StatusCode::UNAUTHORIZED {
+            for challenge in [r#"Basic realm="Pawl", charset="UTF-8""#, "ApiKey"] {
+                headers.append(WWW_AUTHENTICATE, HeaderValue::from_static(challenge));
+            }
         }
         response
     }

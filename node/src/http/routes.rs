@@ -1,203 +1,48 @@
-//! Which handler serves which URL.
-
-use std::borrow::Cow;
+//! Which handler serves which request.
 
 use hyper::{Method, StatusCode};
-use pawl_cluster::limits::{
-    BODY_BYTES, DEFINITION_BYTES, DOCUMENT_BYTES, MULTI_GET_BYTES, SEARCH_BYTES, UPDATE_BYTES,
-};
-use percent_encoding::percent_decode_str;
 use serde_json::json;
 
-use super::body::BYTE_ORDER_MARK;
 use super::document::{self, Url, Verb};
 use super::error::{ApiError, Result};
 use super::reply::Reply;
 use super::request::Request;
-use super::{Api, aliases, by_query, cat, health, indices, locks, mapping, nodes, scripts, search};
+use super::resource::Resource;
+use super::{
+    Api, accounts, aliases, backup, by_query, cat, health, indices, locks, mapping, metrics, nodes,
+    overview, scripts, search, ui,
+};
 
-/// What a path names.
-#[derive(Debug, PartialEq, Eq)]
-enum Resource<'a> {
-    Root,
-    Health(Option<&'a str>),
-    Cat(&'a str, Option<&'a str>),
-    Nodes(&'a str),
-    NodeStats(&'a str),
-    Script(Option<&'a str>, &'a str),
-    Lock(Option<String>),
-    Renewal(Option<String>),
-    Index(&'a str),
-    DataStream(&'a str),
-    Settings(&'a str, Option<&'a str>),
-    Mapping(&'a str, Option<&'a str>),
-    Refresh(&'a str),
-    /// Indices, and the names of aliases.
-    Aliases(&'a str, Option<&'a str>),
-    Search(Url<'a>),
-    MultiSearch(Url<'a>),
-    Count(Url<'a>),
-    Scroll(Option<&'a str>),
-    PointInTime(Option<&'a str>),
-    UpdateByQuery(Url<'a>),
-    DeleteByQuery(Url<'a>),
-    Bulk(Url<'a>),
-    MultiGet(Url<'a>),
-    /// Where a document with a generated id goes.
-    Documents(Url<'a>),
-    Document(Url<'a>),
-    Create(Url<'a>),
-    Update(Url<'a>),
-    Source(Url<'a>),
+/// hyper leaves the body out of an answer to HEAD.
+pub(super) fn verb(method: &Method) -> &str {
+    if method == Method::HEAD { "GET" } else { method.as_str() }
 }
 
-fn resource<'a>(segments: &[&'a str]) -> Option<Resource<'a>> {
+pub(super) async fn dispatch(
+    api: &Api,
+    request: Request<'_>,
+    resource: Resource<'_>,
+) -> Result<Reply> {
     use Resource::*;
-    let url = |index, doc_type, id| Url { index, doc_type, id };
-    let is_type = |name: &str| name == "_doc" || !name.starts_with('_');
-    // The slashes in a lock's name need no escapes, but for one at its start.
-    let lock = |parts: &[&str]| (!parts.is_empty()).then(|| parts.join("/"));
-    Some(match *segments {
-        [] => Root,
-        ["_cluster", "health"] => Health(None),
-        ["_cluster", "health", indices] => Health(Some(indices)),
-        ["_cat", table] => Cat(table, None),
-        ["_cat", table, indices] => Cat(table, Some(indices)),
-        ["_nodes", "stats"] => NodeStats("_all"),
-        ["_nodes", nodes, "stats"] => NodeStats(nodes),
-        ["_nodes"] | ["_nodes", "http"] => Nodes("_all"),
-        ["_nodes", nodes] | ["_nodes", nodes, "http" | "clear"] => Nodes(nodes),
-        ["_scripts", id] => Script(None, id),
-        ["_scripts", lang, id] => Script(Some(lang), id),
-        ["_lock", ref name @ .., "_renew"] => Renewal(lock(name)),
-        ["_lock", ref name @ ..] => Lock(lock(name)),
-        ["_data_stream"] => DataStream("*"),
-        ["_data_stream", name] => DataStream(name),
-        ["_settings"] => Settings("_all", None),
-        ["_settings", wanted] => Settings("_all", Some(wanted)),
-        ["_mapping" | "_mappings"] => Mapping("_all", None),
-        ["_mapping", kind] => Mapping("_all", Some(kind)),
-        ["_refresh"] => Refresh("_all"),
-        ["_bulk"] => Bulk(url(None, None, None)),
-        ["_mget"] => MultiGet(url(None, None, None)),
-        ["_alias" | "_aliases"] => Aliases("_all", None),
-        ["_alias" | "_aliases", names] => Aliases("_all", Some(names)),
-        ["_search", "scroll"] => Scroll(None),
-        ["_search", "scroll", ids] => Scroll(Some(ids)),
-        ["_pit"] | ["_search", "point_in_time"] => PointInTime(None),
-        ["_search"] => Search(url(None, None, None)),
-        ["_msearch"] => MultiSearch(url(None, None, None)),
-        ["_count"] => Count(url(None, None, None)),
-        [first, ..] if first != "_all" && is_endpoint(first) => return None,
-
-        [indices] => Index(indices),
-        [indices, "_settings"] => Settings(indices, None),
-        [indices, "_settings", wanted] => Settings(indices, Some(wanted)),
-        [indices, "_mapping" | "_mappings"] => Mapping(indices, None),
-        [indices, "_mapping" | "_mappings", kind] => Mapping(indices, Some(kind)),
-        [indices, kind, "_mapping" | "_mappings"] if is_type(kind) => Mapping(indices, Some(kind)),
-        [indices, "_refresh"] => Refresh(indices),
-        [indices, "_alias" | "_aliases"] => Aliases(indices, None),
-        [indices, "_alias" | "_aliases", names] => Aliases(indices, Some(names)),
-        [indices, "_pit"] | [indices, "_search", "point_in_time"] => PointInTime(Some(indices)),
-        [indices, verb] if let Some(resource) = by_search(verb) => {
-            resource(url(Some(indices), None, None))
-        }
-        [indices, kind, verb] if let Some(resource) = by_search(verb).filter(|_| is_type(kind)) => {
-            resource(url(Some(indices), Some(kind).filter(|kind| *kind != "_doc"), None))
-        }
-        [index, "_bulk"] => Bulk(url(Some(index), None, None)),
-        [index, "_mget"] => MultiGet(url(Some(index), None, None)),
-        [index, "_doc"] => Documents(url(Some(index), None, None)),
-        [index, kind, "_bulk"] if is_type(kind) => Bulk(url(Some(index), Some(kind), None)),
-        [index, kind, "_mget"] if is_type(kind) => MultiGet(url(Some(index), Some(kind), None)),
-        // These would otherwise be read as ids, and a search stored as a document.
-        [_, kind, id] if is_type(kind) && is_endpoint(id) => return None,
-        [index, "_doc", id] => Document(url(Some(index), None, Some(id))),
-        [index, "_create", id] => Create(url(Some(index), None, Some(id))),
-        [index, "_update", id] => Update(url(Some(index), None, Some(id))),
-        [index, "_source", id] => Source(url(Some(index), None, Some(id))),
-
-        [_, kind, ..] if !is_type(kind) && kind != "_all" => return None,
-        [index, kind] => Documents(url(Some(index), Some(kind), None)),
-        [index, kind, id] => Document(url(Some(index), Some(kind), Some(id))),
-        [index, kind, id, "_create"] => Create(url(Some(index), Some(kind), Some(id))),
-        [index, kind, id, "_update"] => Update(url(Some(index), Some(kind), Some(id))),
-        [index, kind, id, "_source"] => Source(url(Some(index), Some(kind), Some(id))),
-        _ => return None,
-    })
-}
-
-/// The requests that find documents by a query, of some indices and perhaps of a type.
-fn by_search<'a>(verb: &str) -> Option<fn(Url<'a>) -> Resource<'a>> {
-    Some(match verb {
-        "_search" => Resource::Search,
-        "_msearch" => Resource::MultiSearch,
-        "_count" => Resource::Count,
-        "_update_by_query" => Resource::UpdateByQuery,
-        "_delete_by_query" => Resource::DeleteByQuery,
-        _ => return None,
-    })
-}
-
-/// Whether a segment is one of Elasticsearch's words, rather than a name.
-fn is_endpoint(segment: &str) -> bool {
-    const ENDPOINTS: &str = "_alias _aliases _analyze _cat _cluster _count _create _data_stream \
-        _delete_by_query _flush _index_template _ingest _mapping _mappings _msearch _mtermvectors \
-        _nodes _percolate _pit _query _reindex _scripts _search _security _snapshot _source _stats \
-        _tasks _template _termvectors _update _update_by_query _validate _warmer";
-    segment.starts_with('_') && ENDPOINTS.split(' ').any(|endpoint| endpoint == segment)
-}
-
-/// Refuses a body that is announced as larger than its route takes, which spares receiving it.
-pub(super) fn check_announced(path: &str, bytes: usize) -> Result<()> {
-    use Resource::*;
-    // The limits do not count a byte order mark, and a body near one is judged when it is read.
-    if !(DEFINITION_BYTES + BYTE_ORDER_MARK.len() + 1..=BODY_BYTES).contains(&bytes) {
-        return Ok(());
-    }
-    let (what, limit) =
-        match resource(&segments(path)?.iter().map(AsRef::as_ref).collect::<Vec<_>>()) {
-            Some(Document(_) | Documents(_) | Create(_)) => ("the document", DOCUMENT_BYTES),
-            Some(Update(_)) => ("the update", UPDATE_BYTES),
-            Some(MultiGet(_)) => ("the mget", MULTI_GET_BYTES),
-            Some(Search(_) | MultiSearch(_) | Count(_) | UpdateByQuery(_) | DeleteByQuery(_)) => {
-                ("the search", SEARCH_BYTES)
-            }
-            Some(Bulk(_)) | None => return Ok(()),
-            Some(_) => ("the body", DEFINITION_BYTES),
-        };
-    if bytes > limit + BYTE_ORDER_MARK.len() {
-        ApiError::check_size(what, bytes, limit)
-    } else {
-        Ok(())
-    }
-}
-
-pub(super) async fn dispatch(api: &Api, request: Request<'_>) -> Result<Reply> {
-    use Resource::*;
-    let (method, path) = (&request.head.method, request.head.uri.path());
-    let segments = segments(path)?;
-    let Some(resource) = resource(&segments.iter().map(AsRef::as_ref).collect::<Vec<_>>()) else {
-        return Err(ApiError::illegal(format!(
-            "no handler found for uri [{path}] and method [{method}]"
-        )));
-    };
-    // hyper leaves the body out of an answer to HEAD.
-    let method = if method == Method::HEAD { "GET" } else { method.as_str() };
+    let method = verb(&request.head.method);
+    let write = |request, url, verb| Box::pin(document::write(api, request, url, verb));
     match (resource, method) {
         (Document(url), "GET") => document::get(api, request, url).await,
-        (Source(url), "GET") => document::source(api, request, url).await,
+        // The rest is boxed, so that the future that every request copies stays small.
+        (Source(url), "GET") => Box::pin(document::source(api, request, url)).await,
         (Document(url), "PUT" | "POST") | (Documents(url), "POST") => {
-            document::write(api, request, url, Verb::Index).await
+            write(request, url, Verb::Index).await
         }
-        (Document(url), "DELETE") => document::write(api, request, url, Verb::Delete).await,
-        (Create(url), "PUT" | "POST") => document::write(api, request, url, Verb::Create).await,
-        (Update(url), "POST") => document::write(api, request, url, Verb::Update).await,
-        (Lock(name), "PUT" | "POST") => locks::acquire(api, request, name.as_deref()).await,
-        (Lock(name), "DELETE") => locks::release(api, request, name.as_deref()).await,
-        (Renewal(name), "PUT" | "POST") => locks::renew(api, request, name.as_deref()).await,
-        // The rest is boxed, so that the futures of the common requests stay small.
+        (Document(url), "DELETE") => write(request, url, Verb::Delete).await,
+        (Create(url), "PUT" | "POST") => write(request, url, Verb::Create).await,
+        (Update(url), "POST") => write(request, url, Verb::Update).await,
+        (Lock(name), "PUT" | "POST") => {
+            Box::pin(locks::acquire(api, request, name.as_deref())).await
+        }
+        (Lock(name), "DELETE") => Box::pin(locks::release(api, request, name.as_deref())).await,
+        (Renewal(name), "PUT" | "POST") => {
+            Box::pin(locks::renew(api, request, name.as_deref())).await
+        }
         (Bulk(url), "PUT" | "POST") => Box::pin(document::bulk(api, request, url)).await,
         (MultiGet(url), "GET" | "POST") => Box::pin(document::multi_get(api, request, url)).await,
         (Search(url), "GET" | "POST") => Box::pin(search::search(api, request, url)).await,
@@ -257,25 +102,30 @@ async fn administer(
         (PointInTime(None), "DELETE") => search::close_pit(api, request).await,
         (UpdateByQuery(url), "POST") => by_query::by_query(api, request, url, false).await,
         (DeleteByQuery(url), "POST") => by_query::by_query(api, request, url, true).await,
+        (Metrics, "GET") => metrics::get(api, request).await,
+        (Overview, "GET") => overview::get(api, request).await,
+        (Page(file), "GET") => ui::get(request, file),
+        (DevNode(name, order), "POST") => ui::order(api, request, name, order),
+        (OwnAccount, "GET") => accounts::users::get_own(api, request),
+        (User(names), "GET") => accounts::users::get(api, request, names).await,
+        (User(Some(name)), "PUT" | "POST") => accounts::users::put(api, request, name).await,
+        (User(Some(name)), "DELETE") => accounts::users::delete(api, request, name).await,
+        (Password(name), "PUT" | "POST") => accounts::users::set_password(api, request, name).await,
+        (Role(names), "GET") => accounts::roles::get(api, request, names).await,
+        (Role(Some(name)), "PUT" | "POST") => accounts::roles::put(api, request, name).await,
+        (Role(Some(name)), "DELETE") => accounts::roles::delete(api, request, name).await,
+        (ApiKeys, "GET") => accounts::keys::list(api, request).await,
+        (ApiKeys, "PUT" | "POST") => accounts::keys::create(api, request).await,
+        (ApiKeys, "DELETE") => accounts::keys::invalidate(api, request).await,
+        (Backup(None), "GET") => backup::metadata(api, request).await,
+        (Backup(Some(lane)), "POST") => backup::read_page(api, request, lane).await,
+        (Restore(None), "PUT") => backup::begin_restore(api, request).await,
+        (Restore(Some(lane)), "POST") => backup::write_page(api, request, lane).await,
+        (Restore(None), "POST") => backup::end_restore(api, request).await,
         _ => {
             let (method, path) = (&request.head.method, request.head.uri.path());
             let reason = format!("Incorrect HTTP method for uri [{path}] and method [{method}]");
             Err(ApiError::new(StatusCode::METHOD_NOT_ALLOWED, "illegal_argument_exception", reason))
         }
     }
-}
-
-/// Splits before it decodes, so that an id may hold a slash.
-fn segments(path: &str) -> Result<Vec<Cow<'_, str>>> {
-    let segments = path.split_terminator('/').skip(1).map(|segment| {
-        match percent_decode_str(segment).decode_utf8() {
-            // An empty variable in a client's template must not shift the others into its place.
-            Ok(segment) if segment.is_empty() => {
-                Err(format!("the path [{path}] has an empty part"))
-            }
-            Ok(segment) => Ok(segment),
-            Err(_) => Err(format!("[{segment}] in the path is not UTF-8")),
-        }
-    });
-    segments.map(|segment| segment.map_err(ApiError::illegal)).collect()
 }

@@ -4,13 +4,13 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use pawl_cluster::Catalog;
 use pawl_cluster::search::matches_pattern;
+use pawl_cluster::{Catalog, Object};
 use pawl_proto::{Alias, Index};
 
 use super::error::{ApiError, Result};
 use super::params::Params;
-use super::{Api, indices};
+use super::{Api, access, indices};
 
 /// How to read such a list.
 #[derive(Clone, Copy, Debug)]
@@ -55,12 +55,25 @@ impl Selection {
         })
     }
 
-    pub fn indices<'a>(self, catalog: &'a Catalog, names: &str) -> Result<Vec<&'a Index>> {
-        Ok(self.select(catalog, names)?.into_iter().map(|selected| selected.index).collect())
+    pub fn indices<'a>(
+        self,
+        api: &Api,
+        catalog: &'a Catalog,
+        names: &str,
+    ) -> Result<Vec<&'a Index>> {
+        Ok(self.select(api, catalog, names)?.into_iter().map(|selected| selected.index).collect())
     }
 
     /// In the order of their names. After a pattern, a name with `-` before it takes indices out.
-    pub fn select<'a>(self, catalog: &'a Catalog, names: &str) -> Result<Vec<Selected<'a>>> {
+    ///
+    /// A pattern stands only for what the caller has a right to. A name beyond that is refused,
+    /// whether or not it exists.
+    pub fn select<'a>(
+        self,
+        api: &Api,
+        catalog: &'a Catalog,
+        names: &str,
+    ) -> Result<Vec<Selected<'a>>> {
         let mut found = BTreeMap::<&str, (&Index, Vec<Option<&Alias>>)>::new();
         let mut has_pattern = false;
         for name in split(names) {
@@ -68,10 +81,17 @@ impl Selection {
                 found.retain(|name, _| !matches_pattern(pattern, name));
                 continue;
             }
-            let is_pattern = name == "_all" || name.contains('*');
+            let is_pattern = is_pattern(name);
             has_pattern |= is_pattern;
-            let named =
-                if is_pattern { self.matching(catalog, name) } else { self.named(catalog, name)? };
+            let named = if is_pattern {
+                let mut matching = self.matching(catalog, name);
+                matching.retain(|(index, _)| access::reaches(api, catalog, &index.name));
+                matching
+            } else if access::reaches(api, catalog, name) {
+                self.named(catalog, name)?
+            } else {
+                return Err(access::denial(api, Object::Index(name)));
+            };
             if named.is_empty() && !(if is_pattern { self.allows_none } else { self.is_lenient }) {
                 return Err(ApiError::no_index(name));
             }
@@ -94,8 +114,7 @@ impl Selection {
         catalog: &'a Catalog,
         pattern: &str,
     ) -> Vec<(&'a Index, Option<&'a Alias>)> {
-        let fits =
-            |name: &str| self.expands && (pattern == "_all" || matches_pattern(pattern, name));
+        let fits = |name: &str| self.expands && fits(pattern, name);
         let ways = catalog.indices().flat_map(|index| {
             let aliases = index.aliases.iter().filter(|(name, _)| self.takes_aliases && fits(name));
             let own = fits(&index.name).then_some(None);
@@ -142,6 +161,14 @@ pub(super) async fn fresh_catalog(
 
 pub(super) fn split(names: &str) -> impl Iterator<Item = &str> {
     names.split(',').map(str::trim).filter(|name| !name.is_empty())
+}
+
+pub(super) fn is_pattern(name: &str) -> bool {
+    name == "_all" || name.contains('*')
+}
+
+pub(super) fn fits(pattern: &str, name: &str) -> bool {
+    pattern == "_all" || matches_pattern(pattern, name)
 }
 
 /// No request deletes every index, unless it names them.

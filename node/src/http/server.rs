@@ -7,34 +7,28 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use hyper::StatusCode;
-use hyper::body::{Body, Incoming};
+use hyper::body::Incoming;
 use hyper::header::{CONNECTION, HeaderValue};
-use hyper::http::request::Parts;
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::server::graceful::GracefulShutdown;
-use pawl_cluster::Claim;
 use pawl_cluster::host::{Listener, Stream};
 use pawl_cluster::limits::HEAD_BYTES;
+use pawl_cluster::timing::DRAIN;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::time::{sleep, timeout};
 
-use super::error::{ApiError, Result};
-use super::params::Params;
+use super::error::ApiError;
 use super::patience::Impatient;
 use super::reply::{HttpResponse, Reply};
-use super::request::Request;
-use super::style::Style;
-use super::{Api, body, origin, routes};
+use super::{Api, exchange};
 
 /// Before accepting again after a failure, such as running out of file descriptors.
 const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
 /// How long a stopping node keeps idle connections. A busy client sends its next request within
 /// this time and is told to close, rather than racing with the close.
 const LINGER: Duration = Duration::from_millis(250);
-/// How long a stopping node waits for its open requests.
-const DRAIN: Duration = Duration::from_secs(15);
 
 /// Connections past the limit that are being told so. Any more are closed without a word.
 const REFUSALS: usize = 64;
@@ -103,40 +97,11 @@ async fn refuse(stream: Box<dyn Stream>, limit: usize, _seat: OwnedSemaphorePerm
 async fn respond(
     shared: Arc<(Api, AtomicBool)>,
     request: hyper::Request<Incoming>,
-) -> std::result::Result<HttpResponse, Infallible> {
+) -> Result<HttpResponse, Infallible> {
     let (api, is_stopping) = &*shared;
-    let ((head, mut body), claim) = (request.into_parts(), api.client.claim());
-    let mut style = Style::default();
-    let (reply, style) = match handle(api, &head, &mut body, &claim, &mut style).await {
-        Ok(reply) => (reply, style),
-        Err(error) => {
-            body::discard(&head.headers, body);
-            (error.into(), style.for_error())
-        }
-    };
-    let reply =
-        if style.is_plain() { reply } else { Box::pin(reply.styled(style, &claim, api)).await };
-    let mut response = reply.holding(claim).into_response();
+    let mut response = exchange::answer(api, request).await;
     if is_stopping.load(Ordering::Relaxed) {
         response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
     }
     Ok(response)
-}
-
-async fn handle(
-    api: &Api,
-    head: &Parts,
-    body: &mut Incoming,
-    claim: &Arc<Claim>,
-    style: &mut Style,
-) -> Result<Reply> {
-    origin::check(&head.headers, api)?;
-    let mut params = Params::from_query(&head.uri)?;
-    *style = Style::read(&mut params)?;
-    routes::check_announced(
-        head.uri.path(),
-        body.size_hint().lower().try_into().unwrap_or(usize::MAX),
-    )?;
-    let body = body::read(&head.headers, body, claim, api).await?;
-    routes::dispatch(api, Request { head, params, body, claim }).await
 }

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use pawl_cluster::Catalog;
-use pawl_cluster::limits::{INDEX_SETTINGS, INDEX_SHARDS, SETTING_NAME_BYTES};
+use pawl_cluster::limits::{INDEX_REPLICAS, INDEX_SETTINGS, INDEX_SHARDS, SETTING_NAME_BYTES};
 use pawl_proto::{Index, Settings};
 use serde_json::{Map, Value};
 
@@ -33,7 +33,6 @@ const INERT: &str = "analysis codec highlight indexing mapping max_docvalue_fiel
     translog unassigned";
 /// What a cluster says of an index. A copy of the index gets its own.
 const DESCRIPTIVE: &str = "creation_date provided_name uuid version history resize";
-const MAX_REPLICAS: u32 = 1000;
 
 /// Settings as a request gives them.
 #[derive(Debug, Default)]
@@ -102,7 +101,7 @@ impl Given {
         };
         match name {
             SHARDS => self.shards = Some(count(1, INDEX_SHARDS)?),
-            "number_of_replicas" => self.values.replicas = Some(count(0, MAX_REPLICAS)?),
+            "number_of_replicas" => self.values.replicas = Some(count(0, INDEX_REPLICAS)?),
             "gc_deletes" => self.values.gc_deletes_ms = Some(millis()?),
             "idempotency_window" => self.values.idempotency_window_ms = Some(millis()?),
             "refresh_interval" if value == "-1" => self.values.refresh_interval_ms = Some(u64::MAX),

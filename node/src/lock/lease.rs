@@ -29,7 +29,6 @@ const STAGGER: Duration = Duration::from_secs(1);
 /// How long the cluster may take to say no once the wait is over, or to take a release.
 const GRACE: Duration = Duration::from_secs(10);
 
-#[derive(Debug)]
 pub struct Lease {
     nodes: Nodes,
     token: Token,

@@ -36,7 +36,7 @@ pub async fn run(args: LockArgs) -> ExitCode {
 }
 
 async fn hold_and_run(args: LockArgs) -> Result<u8> {
-    let mut lease = match Lease::take(Nodes::new(args.url.clone()), &args).await? {
+    let mut lease = match Lease::take(Nodes::new(args.cluster.endpoints()?), &args).await? {
         Taken::Held(lease) => lease,
         Taken::Busy(reason) => {
             eprintln!("pawl: {reason}");

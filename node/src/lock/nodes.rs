@@ -7,15 +7,15 @@ use std::time::Duration;
 use anyhow::{Context, Error, Result, anyhow};
 use bytes::Bytes;
 use futures::stream::{FuturesUnordered, StreamExt};
-use http_body_util::{BodyExt, Full, Limited};
+use http_body_util::{BodyExt, Limited};
 use hyper::client::conn::http1;
-use hyper::header::{CONTENT_TYPE, HOST};
 use hyper::{Method, StatusCode};
 use hyper_util::rt::TokioIo;
-use pawl_cluster::host::{Network, Stream};
-use pawl_cluster::system::System;
+use pawl_cluster::host::Stream;
 use serde_json::Value;
 use tokio::time::{Instant, sleep, sleep_until};
+
+use crate::remote::{Endpoint, printable};
 
 /// Before a node that has failed is asked again.
 const PAUSE: Duration = Duration::from_millis(200);
@@ -42,16 +42,15 @@ impl Answer {
     /// Why it is no success, fit for a terminal.
     pub fn reason(&self) -> String {
         match self.json["error"]["reason"].as_str() {
-            Some(reason) => reason.escape_debug().collect(),
+            Some(reason) => printable(reason),
             None => format!("the answer, {}, is not that of a Pawl node", self.status),
         }
     }
 }
 
-#[derive(Debug)]
 pub struct Nodes {
     /// The one that answered last comes first.
-    addresses: Vec<String>,
+    addresses: Vec<Endpoint>,
     /// Whether any has ever taken a connection.
     has_connected: bool,
     has_repeated: bool,
@@ -65,7 +64,7 @@ enum Miss {
 }
 
 impl Nodes {
-    pub fn new(addresses: Vec<String>) -> Self {
+    pub fn new(addresses: Vec<Endpoint>) -> Self {
         Self { addresses, has_connected: false, has_repeated: false, last_failure: None }
     }
 
@@ -78,10 +77,10 @@ impl Nodes {
         stagger: Duration,
     ) -> Result<Answer> {
         let (mut is_unreachable, sent) = (Vec::new(), Cell::new(0));
-        let try_at = async |node: usize, address: String, delay: Duration| {
+        let try_at = async |node: usize, address: Endpoint, delay: Duration| {
             sleep(delay).await;
             let tried = async {
-                let stream = System.connect(&address).await.map_err(Miss::NoConnection)?;
+                let stream = address.connect().await.map_err(Miss::NoConnection)?;
                 sent.set(sent.get() + 1);
                 exchange(stream, address, question()).await.map_err(Miss::NoAnswer)
             };
@@ -111,7 +110,7 @@ impl Nodes {
                 Err(Miss::NoConnection(error)) => error.into(),
                 Err(Miss::NoAnswer(error)) => error,
             };
-            self.last_failure = Some(error.context(format!("http://{}", self.addresses[node])));
+            self.last_failure = Some(error.context(self.addresses[node].to_string()));
             if !self.has_connected && is_unreachable == vec![true; self.addresses.len()] {
                 let hint = "cannot reach the cluster; --url says where it is";
                 return Err(self.silence().context(hint));
@@ -134,14 +133,14 @@ impl Nodes {
 }
 
 /// Dropping this closes the connection, which takes a waiter out of the queue.
-async fn exchange(stream: Box<dyn Stream>, address: String, question: Question) -> Result<Answer> {
+async fn exchange(
+    stream: Box<dyn Stream>,
+    address: Endpoint,
+    question: Question,
+) -> Result<Answer> {
     let (mut sender, connection) = http1::handshake(TokioIo::new(stream)).await?;
-    let request = hyper::Request::builder().method(question.method).uri(question.path);
     let body = question.body.map(|body| Bytes::from(body.to_string())).unwrap_or_default();
-    let request = request
-        .header(HOST, address)
-        .header(CONTENT_TYPE, "application/json")
-        .body(Full::new(body))?;
+    let request = address.request(question.method.as_str(), &question.path, body)?;
     let sent_at = Instant::now();
     let receive = async move {
         let (head, body) = sender.send_request(request).await?.into_parts();

@@ -5,10 +5,11 @@ use std::sync::{Mutex, PoisonError};
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
+use bytes::Bytes;
 use serde_json::Value;
 use tokio::runtime::{self, Runtime};
 
-use super::{Answer, Connection, Endpoint, escape};
+use super::{Answer, Binary, Connection, Endpoint, escape};
 
 /// A request that may be repeated is, after each of these pauses.
 pub const PAUSES: [Duration; 6] = {
@@ -33,30 +34,41 @@ impl Remote {
         })
     }
 
-    /// Pawl's nodes, by their addresses.
-    pub fn local(addresses: &[String]) -> Result<Self> {
-        Self::new(addresses.iter().map(|it| Endpoint::new(it, None, None)).collect::<Result<_>>()?)
-    }
-
     /// Sends a request that may be repeated, until it has an answer that is not a passing fault.
     pub fn ask(&self, method: &str, path: &str, body: &str) -> Result<Answer> {
+        self.fetch(method, path, body.to_owned().into(), has_passing_fault)?.try_into()
+    }
+
+    pub fn ask_once(&self, method: &str, path: &str, body: &str) -> Result<Answer> {
+        self.fetch(method, path, body.to_owned().into(), |_| false)?.try_into()
+    }
+
+    /// Sends a request, and again after each of the [`PAUSES`] for as long as `repeats` says.
+    pub fn fetch(
+        &self,
+        method: &str,
+        path: &str,
+        body: Bytes,
+        repeats: fn(&Result<Binary>) -> bool,
+    ) -> Result<Binary> {
         for pause in PAUSES {
-            match self.ask_once(method, path, body) {
-                Ok(answer) if !is_passing(answer.status) => return Ok(answer),
-                _ => std::thread::sleep(pause),
+            match self.fetch_once(method, path, body.clone()) {
+                answer if repeats(&answer) => std::thread::sleep(pause),
+                answer => return answer,
             }
         }
-        self.ask_once(method, path, body)
+        self.fetch_once(method, path, body)
     }
 
     /// After a failure, the next request goes to the next node.
-    pub fn ask_once(&self, method: &str, path: &str, body: &str) -> Result<Answer> {
-        let (node, idle) = &self.nodes[self.current.load(Relaxed) % self.nodes.len()];
+    fn fetch_once(&self, method: &str, path: &str, body: Bytes) -> Result<Binary> {
+        let current = self.current.load(Relaxed);
+        let (node, idle) = &self.nodes[current % self.nodes.len()];
         let idle = || idle.lock().unwrap_or_else(PoisonError::into_inner);
         let mut connection = idle().pop().unwrap_or_else(|| Connection::to(node));
-        let answer = self.runtime.block_on(connection.ask(method, path, body.to_owned()));
+        let answer = self.runtime.block_on(connection.fetch(method, path, body));
         idle().push(connection);
-        self.current.fetch_add(answer.is_err().into(), Relaxed);
+        self.current.fetch_max(current + usize::from(answer.is_err()), Relaxed);
         answer
     }
 
@@ -80,4 +92,9 @@ impl Remote {
 /// Whether a request with this status may succeed if it is sent again.
 pub fn is_passing(status: u16) -> bool {
     matches!(status, 429 | 500 | 502..=504)
+}
+
+/// The same, or whether there is no answer at all.
+pub fn has_passing_fault(answer: &Result<Binary>) -> bool {
+    answer.as_ref().map_or(true, |answer| is_passing(answer.status))
 }

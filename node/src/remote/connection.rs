@@ -6,14 +6,10 @@ use anyhow::{Context, Error, Result};
 use bytes::Bytes;
 use http_body_util::{BodyExt, Full, Limited};
 use hyper::client::conn::http1::{self, SendRequest};
-use hyper::header::{AUTHORIZATION, CONTENT_TYPE, HOST, HeaderValue};
 use hyper_util::rt::TokioIo;
-use pawl_cluster::host::{Network, Stream};
-use pawl_cluster::system::System;
 use tokio::time::timeout;
-use tokio_rustls::TlsConnector;
 
-use super::{Answer, Endpoint};
+use super::{Answer, Binary, Endpoint};
 
 const TIMEOUT: Duration = Duration::from_secs(180);
 /// How long a connection may take to come free after an answer.
@@ -37,39 +33,31 @@ impl Connection {
         path: &str,
         body: impl Into<Bytes>,
     ) -> Result<Answer> {
-        let answer = timeout(TIMEOUT, self.exchange(method, path, body.into())).await;
+        self.fetch(method, path, body.into()).await?.try_into()
+    }
+
+    pub async fn fetch(&mut self, method: &str, path: &str, body: Bytes) -> Result<Binary> {
+        let answer = timeout(TIMEOUT, self.exchange(method, path, body)).await;
         answer
             .map_err(Error::from)
             .flatten()
             .with_context(|| format!("no answer from {}", self.endpoint))
     }
 
-    async fn exchange(&mut self, method: &str, path: &str, body: Bytes) -> Result<Answer> {
-        let kind = if path.contains("_bulk") { "application/x-ndjson" } else { "application/json" };
-        let request = hyper::Request::builder().method(method).uri(path);
-        let mut request = request.body(Full::new(body))?;
-        let headers = request.headers_mut();
-        headers.insert(HOST, self.endpoint.host.clone());
-        headers.insert(CONTENT_TYPE, HeaderValue::from_static(kind));
-        headers.extend(self.endpoint.authorization.clone().map(|it| (AUTHORIZATION, it)));
+    async fn exchange(&mut self, method: &str, path: &str, body: Bytes) -> Result<Binary> {
+        let request = self.endpoint.request(method, path, body)?;
         let mut sender = self.sender().await?;
         let (head, body) = sender.send_request(request).await?.into_parts();
         let body = Limited::new(body, ANSWER_BYTES).collect().await.map_err(Error::from_boxed)?;
         self.sender = Some(sender);
-        Ok(Answer {
-            status: head.status.as_u16(),
-            text: String::from_utf8(body.to_bytes().into())?,
-        })
+        Ok(Binary { status: head.status.as_u16(), bytes: body.to_bytes() })
     }
 
     async fn sender(&mut self) -> Result<SendRequest<Full<Bytes>>> {
         if let Some(sender) = reusable(self.sender.take()).await {
             return Ok(sender);
         }
-        let mut stream: Box<dyn Stream> = System.connect(&self.endpoint.address).await?;
-        if let Some((name, config)) = self.endpoint.tls.clone() {
-            stream = Box::new(Box::pin(TlsConnector::from(config).connect(name, stream)).await?);
-        }
+        let stream = self.endpoint.connect().await?;
         let (sender, connection) = http1::handshake(TokioIo::new(stream)).await?;
         // It ends when the sender is dropped, and its errors reach the sender.
         tokio::spawn(connection);

@@ -1,29 +1,36 @@
 //! Where a node is, and how to be let in.
 
-use std::fmt;
 use std::path::Path;
 use std::sync::Arc;
+use std::{fmt, io};
 
 use anyhow::{Context, Result, ensure};
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
-use hyper::Uri;
-use hyper::header::HeaderValue;
+use bytes::Bytes;
+use http_body_util::Full;
+use hyper::header::{ACCEPT, AUTHORIZATION, CONTENT_TYPE, HOST, HeaderValue};
+use hyper::{Request, Uri};
+use pawl_cluster::host::{Network, Stream};
+use pawl_cluster::system::System;
 use percent_encoding::percent_decode_str;
-use rustls::pki_types::pem::PemObject;
-use rustls::pki_types::{CertificateDer, ServerName};
-use rustls::{ClientConfig, RootCertStore};
+use rustls::ClientConfig;
+use rustls::pki_types::ServerName;
+use tokio_rustls::TlsConnector;
 
+use crate::tls;
+
+const PORT: u16 = 9200;
 const EXPECTED: &str = "expected a URL such as http://127.0.0.1:9200 or https://user:password@host";
 
 /// It is shown without its credentials.
 #[derive(Clone)]
 pub struct Endpoint {
     /// With its port.
-    pub(super) address: String,
-    pub(super) host: HeaderValue,
-    pub(super) authorization: Option<HeaderValue>,
-    pub(super) tls: Option<(ServerName<'static>, Arc<ClientConfig>)>,
+    address: String,
+    host: HeaderValue,
+    authorization: Option<HeaderValue>,
+    tls: Option<(ServerName<'static>, Arc<ClientConfig>)>,
     /// The indices that the URL's path names.
     pub indices: Option<String>,
 }
@@ -32,9 +39,57 @@ impl Endpoint {
     /// A bare host has Elasticsearch's port. Without `authority_file`, the public authorities are
     /// trusted.
     pub fn new(url: &str, api_key: Option<&str>, authority_file: Option<&Path>) -> Result<Self> {
+        Self::with_port(url, None, api_key, authority_file)
+    }
+
+    /// Pawl's nodes, whose port is 9200 unless a URL says. Credentials in one URL serve all.
+    pub fn of_pawl(
+        urls: &[String],
+        api_key: Option<&str>,
+        authority_file: Option<&Path>,
+    ) -> Result<Vec<Self>> {
+        let node = |url: &String| Self::with_port(url, Some(PORT), api_key, authority_file);
+        let mut nodes: Vec<Self> = urls.iter().map(node).collect::<Result<_>>().context("--url")?;
+        let shared = nodes.iter().find_map(|node| node.authorization.clone());
+        for node in &mut nodes {
+            ensure!(node.indices.is_none(), "--url: give {node} without a path");
+            node.authorization = node.authorization.take().or(shared.clone());
+        }
+        Ok(nodes)
+    }
+
+    /// With TLS, if the URL asks for it.
+    pub async fn connect(&self) -> io::Result<Box<dyn Stream>> {
+        let stream = System.connect(&self.address).await?;
+        let Some((name, config)) = self.tls.clone() else { return Ok(stream) };
+        Ok(Box::new(Box::pin(TlsConnector::from(config).connect(name, stream)).await?))
+    }
+
+    pub(crate) fn request(
+        &self,
+        method: &str,
+        path: &str,
+        body: Bytes,
+    ) -> Result<Request<Full<Bytes>>> {
+        let kind = if path.contains("_bulk") { "application/x-ndjson" } else { "application/json" };
+        let mut request = Request::builder().method(method).uri(path).body(Full::new(body))?;
+        let headers = request.headers_mut();
+        headers.insert(HOST, self.host.clone());
+        headers.insert(CONTENT_TYPE, HeaderValue::from_static(kind));
+        headers.insert(ACCEPT, HeaderValue::from_static("application/json"));
+        headers.extend(self.authorization.clone().map(|it| (AUTHORIZATION, it)));
+        Ok(request)
+    }
+
+    fn with_port(
+        url: &str,
+        port: Option<u16>,
+        api_key: Option<&str>,
+        authority_file: Option<&Path>,
+    ) -> Result<Self> {
         let (url, default_port) = match url.trim() {
-            bare if !bare.contains("://") => (format!("http://{bare}"), Some(9200)),
-            url => (url.to_owned(), None),
+            bare if !bare.contains("://") => (format!("http://{bare}"), Some(PORT)),
+            url => (url.to_owned(), port),
         };
         let uri: Uri = url.parse().context(EXPECTED)?;
         let is_secure = uri.scheme_str() == Some("https");
@@ -52,7 +107,7 @@ impl Endpoint {
             .or(credentials.map(|who| format!("Basic {}", basic(who))));
         let tls = is_secure.then(|| {
             let name = authority.host().trim_matches(['[', ']']).to_owned();
-            anyhow::Ok((name.try_into().context(EXPECTED)?, client_config(authority_file)?))
+            anyhow::Ok((name.try_into().context(EXPECTED)?, tls::client(authority_file)?))
         });
         let indices = percent_decode_str(uri.path().trim_matches('/')).decode_utf8_lossy();
         Ok(Self {
@@ -77,25 +132,6 @@ impl fmt::Display for Endpoint {
     }
 }
 
-fn client_config(authority_file: Option<&Path>) -> Result<Arc<ClientConfig>> {
-    let mut roots = RootCertStore::empty();
-    match authority_file {
-        Some(path) => {
-            let about = || format!("cannot read {}", path.display());
-            for certificate in CertificateDer::pem_file_iter(path).with_context(about)? {
-                roots.add(certificate.with_context(about)?).with_context(about)?;
-            }
-            ensure!(!roots.is_empty(), "{} holds no PEM certificate", path.display());
-        }
-        None => roots.extend(webpki_roots::TLS_SERVER_ROOTS.iter().cloned()),
-    }
-    #[allow(deprecated, reason = "it lacks post-quantum key exchange, but needs only a C compiler")]
-    let provider = Arc::new(rustls::crypto::ring::default_provider());
-    let config =
-        ClientConfig::builder_with_provider(provider).with_safe_default_protocol_versions();
-    Ok(config?.with_root_certificates(roots).with_no_client_auth().into())
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -113,6 +149,17 @@ mod tests {
         let endpoint = Endpoint::new("http://me:p%40ss@db1:1/a,b*", None, None).unwrap();
         assert_eq!(endpoint.authorization.unwrap(), "Basic bWU6cEBzcw==");
         assert_eq!(endpoint.indices.as_deref(), Some("a,b*"));
+    }
+
+    #[test]
+    fn a_url_of_pawl_may_leave_out_its_scheme_its_port_and_its_credentials() {
+        let urls = ["http://db:9200", " http://me:pw@db:9200/ ", "HTTP://db", "db:9200", "db"];
+        for node in Endpoint::of_pawl(&urls.map(String::from), None, None).unwrap() {
+            assert!(node.to_string() == "http://db:9200" && node.authorization.is_some());
+        }
+        for url in ["", "http://db/index", "db:port", "db:99999"] {
+            assert!(Endpoint::of_pawl(&[url.into()], None, None).is_err(), "{url}");
+        }
     }
 
     #[test]

@@ -4,17 +4,42 @@ mod blocking;
 mod connection;
 mod endpoint;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
+use bytes::Bytes;
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::Value;
 
-pub use self::blocking::{PAUSES, Remote, is_passing};
+pub use self::blocking::{PAUSES, Remote, has_passing_fault, is_passing};
 pub use self::connection::{Connection, reusable};
 pub use self::endpoint::Endpoint;
 
 pub struct Answer {
     pub status: u16,
     pub text: String,
+}
+
+/// An answer that need not be text.
+pub struct Binary {
+    pub status: u16,
+    pub bytes: Bytes,
+}
+
+impl Binary {
+    /// Its bytes, if it is a success.
+    pub fn success(self) -> Result<Bytes> {
+        match self.status {
+            200 => Ok(self.bytes),
+            status => bail!("{status} {}", Answer::try_from(self)?.reason()),
+        }
+    }
+}
+
+impl TryFrom<Binary> for Answer {
+    type Error = anyhow::Error;
+
+    fn try_from(Binary { status, bytes }: Binary) -> Result<Self> {
+        Ok(Self { status, text: String::from_utf8(bytes.into())? })
+    }
 }
 
 impl Answer {

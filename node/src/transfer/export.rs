@@ -27,7 +27,7 @@ pub fn export(args: &ExportArgs) -> Result<()> {
 }
 
 fn write(args: &ExportArgs, out: impl Write) -> Result<()> {
-    let (cluster, mut out) = (Remote::local(&args.url)?, BufWriter::new(out));
+    let (cluster, mut out) = (Remote::new(args.cluster.endpoints()?)?, BufWriter::new(out));
     cluster.greet().context("cannot reach Pawl")?;
     for (index, definition) in scroll::definitions(&cluster, &args.indices)? {
         writeln!(out, "{}", json!({ "_index": index, "_definition": definition }))?;

@@ -20,7 +20,7 @@ use serde_json::value::RawValue;
 pub use export::export;
 
 use crate::cli::ImportArgs;
-use crate::remote::{Remote, printable};
+use crate::remote::{Endpoint, Remote, printable};
 
 /// A hit of a search, and a line of an export.
 #[derive(Debug, Deserialize, Serialize)]
@@ -42,7 +42,11 @@ struct Document<'a> {
 }
 
 pub fn import(args: ImportArgs) -> Result<()> {
-    let target = Remote::local(&args.url)?;
+    let target = Remote::new(Endpoint::of_pawl(
+        &args.url,
+        args.to_api_key.as_deref(),
+        args.to_ca.as_deref(),
+    )?)?;
     match args.source.trim().split_once("://") {
         Some(_) => from_cluster::import(&args, &target),
         None => from_file::import(&args, &target),

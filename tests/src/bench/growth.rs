@@ -81,7 +81,7 @@ pub async fn growth(program: &Path, documents: u64) -> Result<()> {
 }
 
 /// Ids start at 2, since the load counts in document 1.
-fn batches(documents: u64) -> impl Iterator<Item = std::ops::Range<u64>> {
+pub(super) fn batches(documents: u64) -> impl Iterator<Item = std::ops::Range<u64>> {
     (2..documents + 2)
         .step_by(BATCH as usize)
         .map(move |first| first..(first + BATCH).min(documents + 2))

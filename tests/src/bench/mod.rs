@@ -1,5 +1,6 @@
 //! Measurements on real processes. They print what they measure, and fail only if data is wrong.
 
+mod backup;
 mod bulk;
 mod failover;
 mod growth;
@@ -8,8 +9,10 @@ mod load;
 pub mod locks;
 mod overload;
 mod scale;
+mod security;
 mod subject;
 
+pub use backup::backup;
 pub use bulk::bulk;
 pub use failover::{failover, saturation};
 pub use growth::growth;
@@ -17,3 +20,4 @@ pub use hostile::hostile;
 pub use load::{Counting, Totals};
 pub use overload::overload;
 pub use scale::{idle, overwrites, scale};
+pub use security::security;

@@ -7,17 +7,18 @@ use anyhow::Result;
 use super::failover::Upsets;
 use super::subject::Subject;
 
-const LOADS: [(&str, u32); 5] =
-    [("index", 63), ("get", 63), ("hot-counter", 63), ("lock-cycle", 30), ("bulk-stored", 6)];
+const LOADS: [&str; 5] = ["index", "get", "hot-counter", "lock-cycle", "bulk-stored"];
+const FLAGS: &str = "--warm 2 --seconds 3";
 
 /// Runs each load with its usual connections, and with three and ten times as many.
 pub async fn overload(program: &Path) -> Result<()> {
     let subject = Subject::start(program).await;
     let before = Upsets::count(&subject.cluster).await;
-    for (load, usual) in LOADS {
-        let mut rates = Vec::new();
-        for connections in [usual, 3 * usual, 10 * usual] {
-            let flags = format!("--warm 2 --seconds 3 --connections {connections}");
+    for load in LOADS {
+        let usual = subject.bench(load, FLAGS).await?;
+        let mut rates = vec![usual.per_second];
+        for times in [3, 10] {
+            let flags = format!("{FLAGS} --connections {}", times * usual.connections);
             rates.push(subject.bench(load, &flags).await?.per_second);
         }
         let peak = rates.iter().copied().fold(0.0, f64::max);

@@ -1,11 +1,10 @@
 //! Three nodes under the loads of `pawl bench`.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::process::Stdio;
 
 use anyhow::{Result, ensure};
 use pawldb::bench::Figures;
-use tokio::process::Command;
 
 use crate::process::Cluster;
 
@@ -13,19 +12,17 @@ pub(super) const NODES: [usize; 3] = [0, 1, 2];
 
 pub(super) struct Subject {
     pub cluster: Cluster,
-    program: PathBuf,
 }
 
 impl Subject {
     pub async fn start(program: &Path) -> Self {
-        Self { cluster: Cluster::start(program, NODES.len(), &[]).await, program: program.into() }
+        Self { cluster: Cluster::start(program, NODES.len(), &[]).await }
     }
 
     /// Runs one load, and prints its figures.
     pub async fn bench(&self, load: &str, flags: &str) -> Result<Figures> {
-        let mut command = Command::new(&self.program);
-        command.args(["bench", "--json", "--loads", load]).args(flags.split_whitespace());
-        command.arg(NODES.map(|node| self.cluster.address(node)).join(","));
+        let mut command = self.cluster.tool(&["bench", "--json", "--loads", load]);
+        command.args(flags.split_whitespace());
         let output = command.stdout(Stdio::piped()).spawn()?.wait_with_output().await?;
         ensure!(output.status.success(), "the load {load} has failed");
         let figures: Figures = serde_json::from_slice(&output.stdout)?;

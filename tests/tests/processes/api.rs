@@ -1,63 +1,15 @@
-//! The HTTP API. Most cases are transcripts, whose lines are:
-//!
-//! ```text
-//! # what the next lines show
-//! METHOD /path [body]     a request, in whose body ⏎ is a newline
-//! + name: value           a header for it
-//! -> status [json]        its answer: objects may hold more, and "~text" is a string with that in it
-//! => status json          its answer, exactly
-//! ```
-//!
-//! Each request goes to the next node.
+//! The HTTP API. Most cases are [transcripts](crate::transcript).
 
 use pawl_tests::process::Cluster;
-use serde_json::Value;
 
 use crate::PAWL;
-
-fn matches(expected: &Value, actual: &Value) -> bool {
-    match (expected, actual) {
-        (Value::Object(fields), Value::Object(_)) => {
-            fields.iter().all(|(name, value)| matches(value, &actual[name]))
-        }
-        (Value::Array(expected), Value::Array(actual)) => {
-            expected.len() == actual.len()
-                && expected.iter().zip(actual).all(|(one, other)| matches(one, other))
-        }
-        (Value::String(pattern), Value::String(text)) if pattern.starts_with('~') => {
-            text.contains(&pattern[1..])
-        }
-        _ => expected == actual,
-    }
-}
+use crate::transcript::replay_on;
 
 async fn replay(transcript: &str) {
     let scripts = tempfile::tempdir().unwrap();
     std::fs::write(scripts.path().join("take.groovy"), "ctx._source.holders += who\r\n").unwrap();
     let cluster = Cluster::start(PAWL, 3, &["--scripts", scripts.path().to_str().unwrap()]).await;
-    let (mut request, mut headers, mut wrong) = (String::new(), Vec::new(), Vec::new());
-    let mut nodes = (0..3).cycle();
-    for line in transcript.lines().filter(|line| !line.is_empty() && !line.starts_with('#')) {
-        if let Some(header) = line.strip_prefix("+ ") {
-            headers.extend(header.split_once(": "));
-        } else if let Some((arrow @ ("->" | "=>"), expected)) = line.split_once(' ') {
-            let fits = if arrow == "=>" { Value::eq } else { matches };
-            let (status, json) = expected.split_at(3);
-            let answer =
-                cluster.client(nodes.next().unwrap()).send(&request, &headers).await.unwrap();
-            if answer.status.to_string() != status
-                || !(json.is_empty() || fits(&json.parse().unwrap(), &answer.json))
-            {
-                wrong.push(format!(
-                    "{request}\n  expected {expected}\n  got      {} {}",
-                    answer.status, answer.text
-                ));
-            }
-        } else {
-            (request, headers) = (line.replace('⏎', "\n").replace('␍', "\r"), Vec::new());
-        }
-    }
-    assert!(wrong.is_empty(), "{}", wrong.join("\n"));
+    replay_on(&cluster, transcript).await;
 }
 
 #[tokio::test]
@@ -78,6 +30,11 @@ async fn the_same_rules_hold_for_lock_documents() {
 #[tokio::test]
 async fn the_lock_service() {
     replay(include_str!("transcripts/locks.txt")).await;
+}
+
+#[tokio::test]
+async fn users_and_their_roles() {
+    replay(include_str!("transcripts/accounts.txt")).await;
 }
 
 #[tokio::test]

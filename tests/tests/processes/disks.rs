@@ -106,3 +106,19 @@ async fn a_damaged_table_is_never_served_and_is_rebuilt_from_peers() {
     assert!(cluster.log(1).contains("the document table is damaged"));
     assert_eq!(cluster.count("replication", "copies_rebuilt").await, 1);
 }
+
+#[tokio::test]
+async fn a_folder_of_a_newer_format_is_refused_and_left_as_it_is() {
+    let mut cluster = Cluster::start(PAWL, 3, &[]).await;
+    cluster.kill(1);
+    edit_journal(&cluster, 1, |bytes| {
+        bytes[4..8].copy_from_slice(&99u32.to_le_bytes());
+        let checksum = crc32fast::hash(&bytes[..8]);
+        bytes[8..12].copy_from_slice(&checksum.to_le_bytes());
+    });
+    std::fs::write(cluster.data(1).join("table/current"), "as a later release writes it").unwrap();
+    cluster.start_node(1);
+    assert!(!cluster.wait_for_exit(1).await);
+    assert!(cluster.log(1).contains("the data has format 99, and this release reads up to"));
+    assert!(!cluster.data(1).join("damaged-1").exists());
+}

@@ -140,8 +140,7 @@ async fn idempotency_keys_and_external_tombstones_outlive_purges_and_restarts() 
     // An index that sets gc_deletes purges even these.
     cluster.client(0).ask(r#"PUT /brief {"settings":{"gc_deletes":"1ms"}}"#).await;
     cluster.client(0).ask("DELETE /brief/_doc/1?version=9&version_type=external").await;
-    (0..3).for_each(|node| cluster.kill(node));
-    (0..3).for_each(|node| cluster.start_node(node));
+    cluster.kill_and_restart_all();
     cluster.wait_until_green().await;
     let late = |index| format!("PUT /{index}/_doc/1?version=8&version_type=external {{}}");
     cluster.clients(PATIENCE).insist(&late("brief"), |it| it.status == 201).await;

@@ -123,8 +123,7 @@ async fn a_mark_outlives_its_tombstone_every_node_and_every_copy_that_it_was_mad
         let probe = format!("PUT {document}?version=9 {{}}");
         until(&cluster, &probe, |it| it.status == 409 && it.json["error"]["deleted"] != true).await;
     }
-    (0..3).for_each(|node| cluster.kill(node));
-    (0..3).for_each(|node| cluster.start_node(node));
+    cluster.kill_and_restart_all();
     cluster.wait_until_green().await;
     let newcomer = cluster.reserve();
     cluster.start_node(newcomer);

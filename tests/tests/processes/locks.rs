@@ -96,8 +96,7 @@ async fn a_waiter_keeps_its_place_through_a_failover_and_a_lease_outlives_every_
     assert_eq!(release(&cluster, follower, first).await, ["second"]);
     let second = granted(waiter).await;
 
-    (0..3).for_each(|node| cluster.kill(node));
-    (0..3).for_each(|node| cluster.start_node(node));
+    cluster.kill_and_restart_all();
     cluster.wait_until_green().await;
     assert_eq!(hold(&cluster, 0, "second").await, second);
     assert!(release(&cluster, 1, second).await.is_empty());

@@ -1,17 +1,23 @@
 //! Tests on real processes, real sockets and real disks.
 
 mod api;
+mod backup;
 mod bench;
 mod command;
 mod concurrency;
+mod config;
 mod disks;
 mod failures;
 mod fencing;
+mod fixtures;
 mod limits;
 mod lock_command;
 mod locks;
 mod membership;
+mod monitoring;
 mod search;
+mod security;
+mod transcript;
 mod transfer;
 
 use std::process::Stdio;
@@ -28,6 +34,26 @@ const PAWL: &str = env!("CARGO_BIN_EXE_harness");
 async fn until(cluster: &Cluster, request: &str, good: impl Fn(&Answer) -> bool) {
     let mut nodes = cluster.clients(PATIENCE);
     tokio::time::timeout(PATIENCE, nodes.insist(request, good)).await.expect(request);
+}
+
+/// Runs a command to its end, and returns its status and all that it has printed.
+async fn run(command: &mut Command) -> (i32, String) {
+    let output =
+        tokio::time::timeout(PATIENCE, command.kill_on_drop(true).output()).await.unwrap().unwrap();
+    (
+        output.status.code().unwrap(),
+        String::from_utf8([output.stdout, output.stderr].concat()).unwrap(),
+    )
+}
+
+/// Waits until a node has logged some text.
+async fn logged(cluster: &Cluster, node: usize, text: &str) {
+    let wait = async {
+        while !cluster.log(node).contains(text) {
+            tokio::time::sleep(std::time::Duration::from_millis(20)).await;
+        }
+    };
+    tokio::time::timeout(PATIENCE, wait).await.expect(text);
 }
 
 /// Runs the first node again, with a limit on its open files, until the result is dropped.

@@ -4,7 +4,6 @@ use std::process::Stdio;
 
 use pawl_tests::process::Cluster;
 use serde_json::{Value, json};
-use tokio::process::Command;
 
 use crate::{PAWL, fill};
 
@@ -12,16 +11,10 @@ const DOCUMENTS: &str = "GET /shop/_search?sort=_id&version&filter_path=hits.hit
 const DEFINITION: &str =
     "GET /shop?filter_path=*.aliases,*.mappings,*.settings.index.number_of_shards";
 
-fn pawl(arguments: &[&str], cluster: &Cluster) -> Command {
-    let mut command = Command::new(PAWL);
-    command.args(arguments).args(["--url", cluster.address(0)]).kill_on_drop(true);
-    command
-}
-
 /// Whether it succeeded, and what it said.
 async fn run(arguments: &[&str], cluster: &Cluster) -> (bool, String) {
-    let output = pawl(arguments, cluster).output().await.unwrap();
-    (output.status.success(), String::from_utf8(output.stderr).unwrap())
+    let (status, said) = crate::run(&mut cluster.tool(arguments)).await;
+    (status == 0, said)
 }
 
 async fn pair() -> (Cluster, Cluster) {
@@ -69,7 +62,7 @@ async fn an_import_that_is_killed_goes_on_where_it_was() {
     let (source, target) = pair().await;
     fill(&source, 12_000).await;
     let url = format!("http://{}", source.address(0));
-    let mut first = pawl(&["import", &url], &target).stderr(Stdio::null()).spawn().unwrap();
+    let mut first = target.tool(&["import", &url]).stderr(Stdio::null()).spawn().unwrap();
     while target.count("documents", "writes").await < 4000 {}
     first.kill().await.unwrap();
     source.client(0).ask(r#"PUT /kept/_doc/0 {"id":0,"changed":true}"#).await;

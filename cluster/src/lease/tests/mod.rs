@@ -27,11 +27,11 @@ fn wait(text: &str) -> Action {
 }
 
 fn release(token: u64) -> Action {
-    Action::Release(Held { token: Token(token), name: None })
+    Action::Release(Held { token: Token(token), ..Held::default() })
 }
 
 fn renew(token: u64) -> Action {
-    Action::Renew(Held { token: Token(token), name: None })
+    Action::Renew(Held { token: Token(token), ..Held::default() })
 }
 
 fn word(outcome: &Outcome) -> String {

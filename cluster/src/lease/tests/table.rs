@@ -25,7 +25,7 @@ fn a_waiter_for_several_locks_holds_none_and_is_passed_on_none() {
         (take("a: Y"), "held 1"),
         (wait("b: X Y"), "queued 1"),
         (wait("c: X"), "queued 2"),
-        (Action::Force("x".into()), "refused"),
+        (Action::Force(pawl_proto::Force { name: "x".into(), within: None }), "refused"),
         (Action::Withdraw(2), "#2 conflict, #3 held 2, released 0"),
     ]);
 }
@@ -56,12 +56,14 @@ fn a_grant_is_given_back_only_if_nobody_was_told_of_it() {
 
 #[test]
 fn a_token_works_only_on_the_locks_of_its_lease_and_force_ends_whole_leases() {
-    let named = |name: &str| Action::Release(Held { token: Token(1), name: Some(name.into()) });
+    let named = |name: &str| {
+        Action::Release(Held { token: Token(1), name: Some(name.into()), within: None })
+    };
     Service::default().expect([
         (take("a: x Y"), "held 1"),
         (take("b: x"), "held 2"),
         (named("z"), "refused"),
-        (Action::Force("x".into()), "released 2"),
+        (Action::Force(pawl_proto::Force { name: "x".into(), within: None }), "released 2"),
         (named("y"), "refused"),
         (take("c: X Y"), "held 3"),
     ]);

@@ -47,11 +47,12 @@ pub(in crate::http) async fn multi_get(
     let defaults = Defaults::read(url, &mut request.params)?;
     request.params.finish()?;
     let (body, claim) = (request.body_within(MULTI_GET_BYTES, "the mget")?, request.claim);
-    let wanted = api.workers.run(body.len(), move || wanted(&body)).await.map_err(unreadable)?;
+    let wanted =
+        api.workers.run(body.len(), move || wanted(&body)).await.map_err(ApiError::misshapen)?;
     claim.grow(wanted.len() * ITEM_BYTES)?;
     let (mut items, mut operations, mut stint) = (Vec::new(), Vec::new(), Stint::default());
     for (number, wanted) in wanted.into_iter().enumerate() {
-        let fields = wanted.fields().map_err(unreadable)?;
+        let fields = wanted.fields().map_err(ApiError::misshapen)?;
         let Metadata { address, shape, mut params } =
             Metadata::read(fields, Place::Document(number), &defaults)?;
         let url = address.url();
@@ -107,8 +108,4 @@ fn wanted(body: &Bytes) -> std::result::Result<Vec<Wanted>, String> {
         wanted.extend(items.into_iter().map(|item| kind(body.slice_ref(item.get().as_bytes()))));
     }
     Ok(wanted)
-}
-
-fn unreadable(cause: String) -> ApiError {
-    ApiError::bad("parsing_exception", cause)
 }

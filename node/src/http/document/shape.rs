@@ -256,14 +256,17 @@ fn source_in(value: &RawValue) -> Result<Source> {
         _ => {}
     }
     let (mut includes, mut excludes) = (None, None);
-    for (name, value) in json::fields(value.get()).map_err(unreadable)? {
+    for (name, value) in json::fields(value.get()).map_err(ApiError::misshapen)? {
         match &*name {
             "includes" | "include" => includes = Some(names(&name, value)?),
             "excludes" | "exclude" => excludes = Some(names(&name, value)?),
             // Pawl has no vectors to leave out.
             "exclude_vectors" => {}
             _ => {
-                return Err(unreadable(format!("[_source] has an unknown key [{}]", brief(&name))));
+                return Err(ApiError::misshapen(format!(
+                    "[_source] has an unknown key [{}]",
+                    brief(&name)
+                )));
             }
         }
     }
@@ -271,8 +274,9 @@ fn source_in(value: &RawValue) -> Result<Source> {
 }
 
 fn names(field: &str, value: &RawValue) -> Result<Vec<String>> {
-    let wrong =
-        |cause| unreadable(format!("[{field}] must be a string or an array of strings{cause}"));
+    let wrong = |cause| {
+        ApiError::misshapen(format!("[{field}] must be a string or an array of strings{cause}"))
+    };
     let values = match value.get().starts_with('[') {
         true => json::items(value, PATTERN_BYTES).map_err(|cause| wrong(format!(": {cause}")))?,
         false => vec![value],
@@ -281,8 +285,4 @@ fn names(field: &str, value: &RawValue) -> Result<Vec<String>> {
         .into_iter()
         .map(|value| serde_json::from_str(value.get()).map_err(|_| wrong(String::new())))
         .collect()
-}
-
-fn unreadable(cause: String) -> ApiError {
-    ApiError::bad("parsing_exception", cause)
 }

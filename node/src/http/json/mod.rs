@@ -11,6 +11,7 @@ mod values;
 use std::borrow::Cow;
 use std::fmt;
 
+use pawl_cluster::limits::REQUEST_FIELDS;
 use serde::de::{Error, MapAccess, SeqAccess, Visitor};
 use serde::{Deserialize, Deserializer};
 use serde_json::value::RawValue;
@@ -20,9 +21,6 @@ pub(super) use digest::digest;
 pub(super) use filter::Filter;
 pub(super) use indent::indent;
 pub(super) use values::values_at;
-
-/// No object that makes up a request has nearly this many fields.
-const MAX_FIELDS: usize = 64;
 
 /// The fields of an object in their order, with their values as text.
 pub(super) type Fields<'a> = Vec<(Cow<'a, str>, &'a RawValue)>;
@@ -76,8 +74,8 @@ impl<'de> Visitor<'de> for ListFields {
     fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Self::Value, A::Error> {
         let mut fields = Vec::new();
         while let Some((Text(name), value)) = map.next_entry()? {
-            if fields.len() == MAX_FIELDS {
-                return Err(Error::custom(format_args!("more than {MAX_FIELDS} fields")));
+            if fields.len() == REQUEST_FIELDS {
+                return Err(Error::custom(format_args!("more than {REQUEST_FIELDS} fields")));
             }
             fields.push((name, value));
         }

@@ -72,7 +72,7 @@ pub(super) async fn renew(api: &Api, request: Request<'_>, name: Option<&str>) -
     params.finish()?;
     let name = name.map(wish::name).transpose()?;
     let token = token.ok_or_else(|| ApiError::invalid("token is missing"))?;
-    let held = Held { token, name: name.map(str::to_owned) };
+    let held = Held { token, name: name.map(str::to_owned), within: None };
     answer::verdict(api.client.renew(held, timeout).await?, name)
 }
 
@@ -86,7 +86,9 @@ pub(super) async fn release(api: &Api, request: Request<'_>, name: Option<&str>)
     let verdict = match (token, name.map(str::to_owned)) {
         (_, Some(name)) if force => api.client.force(name, timeout).await?,
         (_, None) if force => return Err(ApiError::invalid("force needs the name of a lock")),
-        (Some(token), name) => api.client.release(Held { token, name }, timeout).await?,
+        (Some(token), name) => {
+            api.client.release(Held { token, name, within: None }, timeout).await?
+        }
         (None, _) => {
             return Err(ApiError::invalid("token is missing; force=true breaks any holder"));
         }

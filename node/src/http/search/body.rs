@@ -174,10 +174,7 @@ impl Body {
         style.shows_position = style.is_sorted && pit.is_some();
         if let Some(key) = given.0.keys().find(|key| !search::Request::KEYS.contains(&key.as_str()))
         {
-            return Err(ApiError::bad(
-                "parsing_exception",
-                format!("Pawl does not support [{key}] in a search"),
-            ));
+            return Err(ApiError::misshapen(format!("Pawl does not support [{key}] in a search")));
         }
         Ok(Self {
             question: Question::default(),

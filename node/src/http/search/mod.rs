@@ -90,10 +90,7 @@ pub(super) async fn count(api: &Api, mut request: Request<'_>, url: Url<'_>) -> 
     given.take_query_string(params)?;
     params.finish()?;
     if let Some(key) = given.0.keys().find(|key| *key != "query") {
-        return Err(ApiError::bad(
-            "parsing_exception",
-            format!("request does not support [{key}]"),
-        ));
+        return Err(ApiError::misshapen(format!("request does not support [{key}]")));
     }
     let (_, places) = scope.resolve(api, timeout).await?;
     let mut question = pawl_proto::Question { count_to: u64::MAX, ..given.into_question(api) };
@@ -113,7 +110,7 @@ pub(super) async fn refresh(api: &Api, mut request: Request<'_>, names: &str) ->
     settle(api, Scope::of(names, selection), timeout, request.claim).await?;
     let status = api.client.local_status().await?;
     let (mut total, mut successful) = (0, 0);
-    for index in selection.indices(&status.catalog, names)? {
+    for index in selection.indices(api, &status.catalog, names)? {
         total += index.shards.len() * status.catalog.copies_asked(index);
         successful += index.shards.iter().map(|shard| status.started(shard)).sum::<usize>();
     }

@@ -58,7 +58,7 @@ impl<'a> Scope<'a> {
             status = api.client.local_status().await?;
         }
         let mut places = Vec::new();
-        for selected in self.selection.select(&status.catalog, self.names)? {
+        for selected in self.selection.select(api, &status.catalog, self.names)? {
             let (index, filters) = (selected.index, self.filters(&selected));
             let count = index.shards.len() as u32;
             let routed = self.routed(&selected, count);

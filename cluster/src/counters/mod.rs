@@ -1,13 +1,25 @@
-//! Counts of what a node has done since it started.
+//! Counts and times of what a node has done since it started.
+
+mod contention;
 
 use std::sync::atomic::{AtomicU64, Ordering};
 
+use prometheus::{Histogram, HistogramOpts};
+
+use self::contention::Contention;
+
+/// The upper bounds of the buckets of every histogram of times.
+pub const BUCKET_SECONDS: [f64; 16] = [
+    0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 15.0,
+    60.0,
+];
+
 macro_rules! counters {
-    ($($(#[$doc:meta])* $variant:ident => $name:literal,)*) => {
+    ($(#[doc = $doc:literal] $variant:ident => $name:literal,)*) => {
         /// Something that is counted.
         #[derive(Clone, Copy, Debug, PartialEq, Eq)]
         pub enum Counter {
-            $($(#[$doc])* $variant,)*
+            $(#[doc = $doc] $variant,)*
         }
 
         impl Counter {
@@ -18,6 +30,13 @@ macro_rules! counters {
             pub fn name(self) -> &'static str {
                 match self {
                     $(Self::$variant => $name,)*
+                }
+            }
+
+            /// What it counts, in a sentence.
+            pub fn help(self) -> &'static str {
+                match self {
+                    $(Self::$variant => $doc.trim(),)*
                 }
             }
         }
@@ -49,6 +68,8 @@ counters! {
     EntriesTruncated => "replication.entries_truncated",
     /// Times that a copy here became primary.
     Promotions => "replication.promotions",
+    /// Times that a copy here took over from an earlier primary.
+    Failovers => "replication.failovers",
     /// Times that a primary here said that it cannot commit.
     Resignations => "replication.resignations",
     /// Copies that a primary here brought into the in-sync set.
@@ -69,7 +90,7 @@ counters! {
     Evictions => "locks.evictions",
     /// Leases that ran out on this node's clock, as Raft leader.
     LeasesExpired => "locks.leases_expired",
-    /// Lock documents that did.
+    /// Lock documents that ran out on this node's clock, as Raft leader.
     LockDocumentsExpired => "locks.documents_expired",
     /// Queries run here, one for each shard.
     Searches => "search.queries",
@@ -92,17 +113,48 @@ counters! {
 }
 
 /// A value for each [`Counter`], shared by a node's tasks.
-#[derive(Debug, Default)]
-pub struct Counters([AtomicU64; Counter::ALL.len()]);
+#[derive(Debug)]
+pub struct Counters {
+    counts: [AtomicU64; Counter::ALL.len()],
+    pub(crate) sync_time: Histogram,
+    pub(crate) lock_wait: Histogram,
+    pub(crate) contention: Contention,
+}
+
+impl Default for Counters {
+    fn default() -> Self {
+        let histogram = |name, help| {
+            Histogram::with_opts(HistogramOpts::new(name, help).buckets(BUCKET_SECONDS.into()))
+                .expect("the name and the buckets are valid")
+        };
+        Self {
+            counts: std::array::from_fn(|_| AtomicU64::default()),
+            sync_time: histogram(
+                "journal_sync_duration_seconds",
+                "How long the journal took to write and sync a batch.",
+            ),
+            lock_wait: histogram(
+                "locks_wait_duration_seconds",
+                "How long this node's clients waited for a lock, whether or not they got it.",
+            ),
+            contention: Contention::default(),
+        }
+    }
+}
 
 impl Counters {
     /// The count so far.
     pub fn get(&self, counter: Counter) -> u64 {
-        self.0[counter as usize].load(Ordering::Relaxed)
+        self.counts[counter as usize].load(Ordering::Relaxed)
+    }
+
+    /// The times that are measured.
+    pub fn histograms(&self) -> [&Histogram; 2] {
+        [&self.sync_time, &self.lock_wait]
     }
 
     pub(crate) fn add(&self, counter: Counter, amount: usize) {
-        self.0[counter as usize].fetch_add(amount as u64, Ordering::Relaxed);
+        self.counts[counter as usize].fetch_add(amount as u64, Ordering::Relaxed);
     }
 
     pub(crate) fn count(&self, counter: Counter) {

@@ -1,0 +1,74 @@
+//! Applies changes to users, roles and API keys.
+
+use pawl_proto::account_change::Step;
+use pawl_proto::refusal::Reason;
+use pawl_proto::{AccountChange, Accounts, Conflict, Level, User, UserChange};
+use prost::Message;
+
+use super::admin::NOT_FOUND;
+use super::{Catalog, Object, Rights, built_in_role};
+use crate::limits::ACCOUNT_BYTES;
+
+pub(super) fn change(
+    catalog: &mut Catalog,
+    AccountChange { name, step }: AccountChange,
+) -> Result<(), Reason> {
+    let mut accounts = Accounts::clone(&catalog.accounts);
+    let Accounts { users, roles, keys } = &mut accounts;
+    match step.ok_or(NOT_FOUND)? {
+        Step::FirstUser(_) if !users.is_empty() => {
+            return Err(Reason::Conflict(Conflict::default()));
+        }
+        Step::FirstUser(user) => drop(users.insert(name, user)),
+        Step::PutUser(UserChange { password, roles }) => {
+            let old = users.remove(&name);
+            let password = password.or(old.clone().map(|it| it.password)).ok_or(NOT_FOUND)?;
+            let roles = roles.map(|it| it.names).or(old.map(|it| it.roles)).ok_or(NOT_FOUND)?;
+            users.insert(name, User { password, roles });
+        }
+        Step::PutRole(_) | Step::DeleteRole(_) if built_in_role(&name).is_some() => {
+            return Err(Reason::Malformed(format!(
+                "the role [{name}] is built in, and cannot change"
+            )));
+        }
+        Step::PutRole(role) => drop(roles.insert(name, role)),
+        Step::PutKey(key) => {
+            keys.retain(|_, old| old.expires_ms.is_none_or(|at_ms| at_ms > key.created_ms));
+            keys.insert(name, key);
+        }
+        Step::DeleteUser(_) => drop(users.remove(&name).ok_or(NOT_FOUND)?),
+        Step::DeleteRole(_) => drop(roles.remove(&name).ok_or(NOT_FOUND)?),
+        Step::DeleteKey(_) => drop(keys.remove(&name).ok_or(NOT_FOUND)?),
+    }
+    replace(catalog, accounts)
+}
+
+/// Refuses accounts that would open a closed cluster, or leave nobody to manage it.
+pub(super) fn replace(catalog: &mut Catalog, accounts: Accounts) -> Result<(), Reason> {
+    let refuse = |reason| Err(Reason::Malformed(reason));
+    let Accounts { users, roles, keys } = &accounts;
+    let of_users = users.iter().map(|(name, user)| (name, &user.roles));
+    for (holder, names) in of_users.chain(keys.values().map(|key| (&key.name, &key.roles))) {
+        if let Some(role) =
+            names.iter().find(|it| !roles.contains_key(*it) && built_in_role(it).is_none())
+        {
+            return refuse(format!(
+                "[{holder}] would have the role [{role}], which would not exist"
+            ));
+        }
+    }
+    let is_admin = |user: &User| {
+        Rights::of_roles(&user.roles, &accounts).allows(Object::Cluster, Level::Admin)
+    };
+    let is_open = users.is_empty() && keys.is_empty() && catalog.accounts.users.is_empty();
+    if !is_open && !users.values().any(is_admin) {
+        return refuse(
+            "there must be a user who may manage the cluster, as the role [admin] may".into(),
+        );
+    }
+    if accounts.encoded_len() > ACCOUNT_BYTES {
+        return refuse(format!("users, roles and API keys may have {ACCOUNT_BYTES} bytes in all"));
+    }
+    catalog.accounts = accounts.into();
+    Ok(())
+}

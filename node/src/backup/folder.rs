@@ -1,0 +1,151 @@
+//! A backup's files. This is the backup format.
+//!
+//! | file                   | holds                                                        |
+//! | ---------------------- | ------------------------------------------------------------ |
+//! | `manifest.json`        | the format, and the SHA-256 of each other file               |
+//! | `metadata`             | one `BackupMetadata`                                         |
+//! | `INDEXID-SHARD.pages`  | a `Page` after another; `SHARD` is a number or `locks`       |
+//!
+//! Each message has its length before it, as a big-endian `u32`. The manifest is written last, so a
+//! folder without one is no backup.
+
+use std::collections::BTreeMap;
+use std::fs::{self, DirBuilder, File};
+use std::io::{BufRead, BufReader, Read, Write};
+use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
+use std::path::Path;
+
+use anyhow::{Context, Result, ensure};
+use bytes::Bytes;
+use pawl_cluster::limits::BODY_BYTES;
+use pawl_proto::{BACKUP_FORMAT, Lane};
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use sha2::{Digest, Sha256};
+
+pub(super) const METADATA: &str = "metadata";
+const MANIFEST: &str = "manifest.json";
+
+pub(super) fn file_of(lane: Lane) -> String {
+    format!("{}-{}.pages", lane.index, super::part_name(lane))
+}
+
+/// Makes the folder, unless it is there and empty. It will hold the hashes of passwords.
+pub(super) fn create(folder: &Path) -> Result<()> {
+    DirBuilder::new().recursive(true).mode(0o700).create(folder)?;
+    ensure!(folder.read_dir()?.next().is_none(), "it is not empty");
+    Ok(())
+}
+
+pub(super) struct Writer {
+    name: String,
+    file: File,
+    hasher: Sha256,
+}
+
+impl Writer {
+    /// Replaces any file of that name.
+    pub fn create(folder: &Path, name: &str) -> Result<Self> {
+        let file = File::options()
+            .write(true)
+            .create(true)
+            .truncate(true)
+            .mode(0o600)
+            .open(folder.join(name));
+        Ok(Self {
+            name: name.into(),
+            file: file.with_context(|| format!("cannot write {name}"))?,
+            hasher: Sha256::new(),
+        })
+    }
+
+    pub fn push(&mut self, message: &[u8]) -> Result<()> {
+        for bytes in [&u32::try_from(message.len())?.to_be_bytes(), message] {
+            self.hasher.update(bytes);
+            self.file.write_all(bytes).with_context(|| format!("cannot write {}", self.name))?;
+        }
+        Ok(())
+    }
+
+    /// Returns its name and its checksum.
+    pub fn finish(self) -> Result<(String, String)> {
+        self.file.sync_all().with_context(|| format!("cannot write {}", self.name))?;
+        Ok((self.name, hex(self.hasher)))
+    }
+}
+
+#[derive(Deserialize, Serialize)]
+pub(super) struct Manifest {
+    format: u32,
+    sha256: BTreeMap<String, String>,
+}
+
+impl Manifest {
+    /// Makes the folder a backup.
+    pub fn write(folder: &Path, sha256: BTreeMap<String, String>) -> Result<()> {
+        let (partial, folder_file) =
+            (folder.join(MANIFEST).with_extension("partial"), File::open(folder)?);
+        fs::write(
+            &partial,
+            serde_json::to_string_pretty(&Self { format: BACKUP_FORMAT, sha256 })? + "\n",
+        )?;
+        File::open(&partial)?.sync_all().and_then(|()| folder_file.sync_all())?;
+        fs::rename(partial, folder.join(MANIFEST))?;
+        Ok(folder_file.sync_all().and_then(|()| File::open(folder.join(".."))?.sync_all())?)
+    }
+
+    pub fn read(folder: &Path) -> Result<Self> {
+        ensure!(folder.is_dir(), "there is no such folder");
+        ensure!(
+            folder.join(MANIFEST).exists(),
+            "it has no {MANIFEST}, so it is no backup, or one that did not finish"
+        );
+        let damaged = || format!("{MANIFEST} is damaged");
+        let json: Value =
+            serde_json::from_slice(&fs::read(folder.join(MANIFEST))?).with_context(damaged)?;
+        let format = json["format"].as_u64().with_context(damaged)?;
+        ensure!(
+            format == u64::from(BACKUP_FORMAT),
+            "it has format {format}, and this release reads {BACKUP_FORMAT}"
+        );
+        serde_json::from_value(json).with_context(damaged)
+    }
+
+    /// Hands out each message of a file, and fails at the end if the file is not as it was written.
+    pub fn each(
+        &self,
+        folder: &Path,
+        name: &str,
+        mut take: impl FnMut(Bytes) -> Result<()>,
+    ) -> Result<()> {
+        let expected = self.sha256.get(name).with_context(|| format!("{MANIFEST} lacks {name}"))?;
+        let file = File::open(folder.join(name)).with_context(|| format!("cannot read {name}"))?;
+        let (mut file, mut hasher) = (BufReader::new(file), Sha256::new());
+        while let Some(message) =
+            next_message(&mut file, &mut hasher).with_context(|| format!("{name} is damaged"))?
+        {
+            take(message)?;
+        }
+        ensure!(hex(hasher) == *expected, "{name} is damaged: it fails its checksum");
+        Ok(())
+    }
+}
+
+fn next_message(file: &mut BufReader<File>, hasher: &mut Sha256) -> Result<Option<Bytes>> {
+    if file.fill_buf()?.is_empty() {
+        return Ok(None);
+    }
+    let mut length = [0; 4];
+    file.read_exact(&mut length)?;
+    let bytes = u32::from_be_bytes(length) as usize;
+    ensure!(bytes <= BODY_BYTES, "a message claims {bytes} bytes");
+    let mut message = vec![0; bytes];
+    file.read_exact(&mut message).context("it is cut short")?;
+    hasher.update(length);
+    hasher.update(&message);
+    Ok(Some(message.into()))
+}
+
+fn hex(hasher: Sha256) -> String {
+    hasher.finalize().iter().map(|byte| format!("{byte:02x}")).collect()
+}

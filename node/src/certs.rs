@@ -1,0 +1,110 @@
+//! `pawl certs`: an authority for one cluster, and a certificate for each of its nodes.
+
+use std::fs::{self, File};
+use std::io::Write;
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::Path;
+
+use anyhow::{Context, Result, ensure};
+use rcgen::ExtendedKeyUsagePurpose::{ClientAuth, ServerAuth};
+use rcgen::KeyUsagePurpose::{CrlSign, DigitalSignature, KeyCertSign};
+use rcgen::{
+    BasicConstraints, Certificate, CertificateParams, DistinguishedName, DnType, IsCa, Issuer,
+    KeyPair,
+};
+use rustls::pki_types::ServerName;
+use time::{Duration, OffsetDateTime};
+
+use crate::cli::CertsArgs;
+
+const AUTHORITY: &str = "ca";
+const AUTHORITY_DAYS: u16 = 20 * 365;
+/// Each certificate is valid for these too, so that a node can be asked from its own machine.
+const LOOPBACK: [&str; 3] = ["localhost", "127.0.0.1", "::1"];
+
+pub fn run(CertsArgs { nodes, out, days, renew }: &CertsArgs) -> Result<()> {
+    for (at, (name, hosts)) in nodes.iter().enumerate() {
+        ensure!(
+            !name.eq_ignore_ascii_case(AUTHORITY),
+            "{name}.crt is the authority's; name the node otherwise"
+        );
+        ensure!(nodes[..at].iter().all(|(other, _)| other != name), "{name} is named twice");
+        let path = out.join(format!("{name}.crt"));
+        ensure!(*renew || !path.exists(), "{} exists; --renew replaces it", path.display());
+        for host in hosts {
+            ServerName::try_from(host.as_str())
+                .with_context(|| format!("{host:?} is no host name or address"))?;
+        }
+    }
+    fs::create_dir_all(out).with_context(|| format!("cannot make {}", out.display()))?;
+    let authority = authority(out)?;
+    for (name, hosts) in nodes {
+        let others = LOOPBACK.into_iter().filter(|it| !hosts.iter().any(|host| host == it));
+        let mut params =
+            params(name, hosts.iter().cloned().chain(others.map(String::from)).collect(), *days)?;
+        (params.key_usages, params.extended_key_usages) =
+            (vec![DigitalSignature], vec![ServerAuth, ClientAuth]);
+        params.use_authority_key_identifier_extension = true;
+        let key = KeyPair::generate()?;
+        save(out, name, &params.signed_by(&key, &authority)?, &key)?;
+        println!(
+            "{}.crt and .key: for {}, until {}",
+            out.join(name).display(),
+            hosts.join(", "),
+            params.not_after.date()
+        );
+    }
+    Ok(())
+}
+
+/// The one in the folder, which is made if there is none.
+fn authority(folder: &Path) -> Result<Issuer<'static, KeyPair>> {
+    let [certificate, key] = ["crt", "key"].map(|it| folder.join(AUTHORITY).with_extension(it));
+    if !certificate.exists() && !key.exists() {
+        let mut params = params(
+            &format!("Pawl authority {:08x}", rand::random::<u32>()),
+            Vec::new(),
+            AUTHORITY_DAYS,
+        )?;
+        (params.is_ca, params.key_usages) =
+            (IsCa::Ca(BasicConstraints::Constrained(0)), vec![KeyCertSign, CrlSign]);
+        let pair = KeyPair::generate()?;
+        save(folder, AUTHORITY, &params.self_signed(&pair)?, &pair)?;
+        println!("{}: the authority, for every node and client", certificate.display());
+        println!(
+            "{}: its key, which no node needs; whoever has it can join the cluster",
+            key.display()
+        );
+    }
+    let read = |path: &Path| {
+        fs::read_to_string(path).with_context(|| format!("cannot read {}", path.display()))
+    };
+    let pair = KeyPair::from_pem(&read(&key)?)
+        .ok()
+        .with_context(|| format!("{} holds no PEM key", key.display()))?;
+    Issuer::from_ca_cert_pem(&read(&certificate)?, pair)
+        .with_context(|| format!("cannot use {}", certificate.display()))
+}
+
+/// Valid from yesterday, in case another machine's clock is behind.
+fn params(name: &str, hosts: Vec<String>, days: u16) -> Result<CertificateParams> {
+    let (mut params, now) = (CertificateParams::new(hosts)?, OffsetDateTime::now_utc());
+    (params.not_before, params.not_after) =
+        (now - Duration::DAY, now + Duration::days(days.into()));
+    params.distinguished_name = DistinguishedName::new();
+    params.distinguished_name.push(DnType::CommonName, name);
+    Ok(params)
+}
+
+/// Only its owner can read the key.
+fn save(folder: &Path, name: &str, certificate: &Certificate, key: &KeyPair) -> Result<()> {
+    for (extension, pem, mode) in
+        [("key", key.serialize_pem(), 0o600), ("crt", certificate.pem(), 0o644)]
+    {
+        let path = folder.join(format!("{name}.{extension}"));
+        let file = File::options().write(true).create(true).truncate(true).mode(mode).open(&path);
+        let written = file.and_then(|mut file| file.write_all(pem.as_bytes()));
+        written.with_context(|| format!("cannot write {}", path.display()))?;
+    }
+    Ok(())
+}

@@ -1,0 +1,99 @@
+//! Passwords and API keys, as Elasticsearch's clients send them.
+
+use std::fmt;
+
+use base64::Engine;
+use base64::prelude::{BASE64_STANDARD_NO_PAD, BASE64_URL_SAFE_NO_PAD};
+use bytes::Bytes;
+use hyper::header::AUTHORIZATION;
+use hyper::{HeaderMap, StatusCode};
+use pawl_cluster::Rights;
+use pawl_proto::Accounts;
+use sha2::{Digest, Sha256};
+
+use super::passwords::random_bytes;
+use crate::http::Api;
+use crate::http::error::{ApiError, Result};
+
+/// Who has sent a request.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(in crate::http) enum Caller {
+    /// The cluster is open.
+    Anyone,
+    User(String),
+    /// By its id.
+    Key(String),
+}
+
+impl fmt::Display for Caller {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Anyone => f.write_str("the caller"),
+            Self::User(name) => write!(f, "the user [{name}]"),
+            Self::Key(id) => write!(f, "the API key [{id}]"),
+        }
+    }
+}
+
+/// Who a request says that it is from. It cannot be printed, and so cannot be logged.
+pub(super) struct Credentials {
+    is_key: bool,
+    name: String,
+    secret: Vec<u8>,
+}
+
+impl Credentials {
+    pub fn read(headers: &HeaderMap) -> Result<Self> {
+        let header = headers
+            .get(AUTHORIZATION)
+            .ok_or_else(|| refusal("missing authentication credentials"))?;
+        header.to_str().ok().and_then(Self::parse).ok_or_else(|| {
+            refusal("the Authorization header must be Basic or ApiKey, with name:secret in base64")
+        })
+    }
+
+    fn parse(header: &str) -> Option<Self> {
+        let (scheme, encoded) = header.split_once(' ')?;
+        let is_key = scheme.eq_ignore_ascii_case("ApiKey");
+        let mut name = BASE64_STANDARD_NO_PAD.decode(encoded.trim().trim_end_matches('=')).ok()?;
+        let secret = name.split_off(memchr::memchr(b':', &name)? + 1);
+        name.pop();
+        let name = String::from_utf8(name).ok()?;
+        (is_key || scheme.eq_ignore_ascii_case("Basic")).then_some(Self { is_key, name, secret })
+    }
+
+    /// The refusal does not say which part was wrong.
+    pub async fn verify(self, api: &Api, accounts: &Accounts) -> Result<(Caller, Rights)> {
+        let Self { is_key, name, secret } = self;
+        if is_key {
+            // The time of a comparison tells only of the hash, which is no way to the secret.
+            let key = accounts.keys.get(&name).filter(|key| key.hash == Sha256::digest(secret)[..]);
+            return match key.ok_or_else(|| refusal("unable to authenticate with this API key"))? {
+                key if key.expires_ms.is_some_and(|at_ms| at_ms <= api.client.wall_ms()) => {
+                    Err(refusal("the API key has expired"))
+                }
+                key => Ok((Caller::Key(name), Rights::of_key(key, accounts))),
+            };
+        }
+        let user = accounts.users.get(&name);
+        let is_right = api.passwords.verify(&name, user.map(|it| &it.password), secret).await?;
+        match user {
+            Some(user) if is_right => {
+                Ok((Caller::User(name), Rights::of_roles(&user.roles, accounts)))
+            }
+            _ => Err(refusal("unable to authenticate with this name and password")),
+        }
+    }
+}
+
+/// The id and the secret of a new API key, and the hash that is kept of it.
+pub(in crate::http) fn new_key() -> (String, String, Bytes) {
+    let id = BASE64_URL_SAFE_NO_PAD.encode(random_bytes::<15>());
+    let secret = BASE64_URL_SAFE_NO_PAD.encode(random_bytes::<24>());
+    let hash = Sha256::digest(&secret).to_vec().into();
+    (id, secret, hash)
+}
+
+fn refusal(reason: &str) -> ApiError {
+    ApiError::new(StatusCode::UNAUTHORIZED, "security_exception", reason)
+}

@@ -1,0 +1,197 @@
+//! This node's figures, for Prometheus.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use hyper::header::ACCEPT;
+use hyper::http::request::Parts;
+use hyper::{Method, StatusCode};
+use pawl_cluster::counters::{BUCKET_SECONDS, Counter};
+use pawl_cluster::{Color, Status};
+use pawl_proto::{CopyId, CopyStats, Stats};
+use prometheus::core::Collector;
+use prometheus::{
+    HistogramOpts, HistogramVec, IntCounter, IntCounterVec, IntGaugeVec, Opts, Registry,
+    TEXT_FORMAT, TextEncoder,
+};
+
+use super::Api;
+use super::error::Result;
+use super::health::color_name;
+use super::reply::Reply;
+use super::request::Request;
+use super::resource::Resource;
+
+const VALID: &str = "the names of metrics are valid and distinct";
+
+/// A kind of request. There are few, so that no client can make up new series.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Route(&'static str);
+
+impl Default for Route {
+    fn default() -> Self {
+        Self("other")
+    }
+}
+
+impl Route {
+    pub fn of(resource: &Resource<'_>, verb: &str) -> Self {
+        use Resource::*;
+        Self(match (resource, verb) {
+            (Document(_) | Source(_), "GET") => "get",
+            (Document(_), "DELETE") => "delete",
+            (Document(_) | Documents(_) | Create(_), _) => "index",
+            (Update(_), _) => "update",
+            (Bulk(_), _) => "bulk",
+            (MultiGet(_), _) => "mget",
+            (Search(_) | MultiSearch(_) | Count(_) | Scroll(_) | PointInTime(_), _) => "search",
+            (UpdateByQuery(_) | DeleteByQuery(_), _) => "by_query",
+            (Lock(_) | Renewal(_), _) => "lock",
+            _ => return Self::default(),
+        })
+    }
+}
+
+/// The requests that this node has answered.
+pub(super) struct Traffic {
+    counts: IntCounterVec,
+    times: HistogramVec,
+}
+
+impl Default for Traffic {
+    fn default() -> Self {
+        let counts = Opts::new("http_requests_total", "Requests that this node has answered.");
+        let times = HistogramOpts::new(
+            "http_request_duration_seconds",
+            "From a request's head to its answer.",
+        );
+        Self {
+            counts: IntCounterVec::new(counts, &["route", "status"]).expect(VALID),
+            times: HistogramVec::new(times.buckets(BUCKET_SECONDS.into()), &["route"])
+                .expect(VALID),
+        }
+    }
+}
+
+impl Traffic {
+    pub fn note(&self, Route(route): Route, status: StatusCode, time: Duration) {
+        self.counts.with_label_values(&[route, status.as_str()]).inc();
+        self.times.with_label_values(&[route]).observe(time.as_secs_f64());
+    }
+}
+
+/// Whether a request for `/metrics` means these, and not an index of that name. Prometheus asks for
+/// text, and Elasticsearch's clients for JSON. Anyone else gets the index if there is one.
+pub(super) fn is_scrape(head: &Parts, api: &Api) -> bool {
+    let accepted = head.headers.get(ACCEPT).and_then(|it| it.to_str().ok()).unwrap_or("");
+    let catalog = api.client.catalog();
+    let is_index = catalog.index_named("metrics").is_some() || catalog.is_alias("metrics");
+    head.method == Method::GET
+        && !accepted.contains("json")
+        && (accepted.contains("text/plain") || !is_index)
+}
+
+pub(super) async fn get(api: &Api, mut request: Request<'_>) -> Result<Reply> {
+    request.finish_without_body()?;
+    let (stats, status) = (api.client.stats().await?, api.client.local_status().await?);
+    let (scrape, counters) = (
+        Scrape(Registry::new_custom(Some("pawl".into()), None).expect(VALID)),
+        api.client.counters(),
+    );
+    scrape.add(api.traffic.counts.clone());
+    scrape.add(api.traffic.times.clone());
+    counters.histograms().into_iter().for_each(|histogram| drop(scrape.add(histogram.clone())));
+    for counter in Counter::ALL {
+        let name = format!("{}_total", counter.name().replace('.', "_"));
+        scrape
+            .add(IntCounter::new(name, counter.help()).expect(VALID))
+            .inc_by(counters.get(*counter));
+    }
+    scrape.add_cluster(api, &status, &stats);
+    scrape.add_shards(&status, &stats);
+    Ok(Reply::typed(TEXT_FORMAT, TextEncoder.encode_to_string(&scrape.0.gather()).expect(VALID)))
+}
+
+struct Scrape(Registry);
+
+impl Scrape {
+    fn add<C: Collector + Clone + 'static>(&self, collector: C) -> C {
+        self.0.register(Box::new(collector.clone())).expect(VALID);
+        collector
+    }
+
+    /// Returns what sets a value for some labels.
+    fn gauge<const N: usize>(
+        &self,
+        name: &str,
+        help: &str,
+        labels: [&str; N],
+    ) -> impl Fn([&str; N], u64) {
+        let gauges = self.add(IntGaugeVec::new(Opts::new(name, help), &labels).expect(VALID));
+        move |labels, value| gauges.with_label_values(&labels).set(value.cast_signed())
+    }
+
+    fn add_cluster(&self, api: &Api, status: &Status, stats: &Stats) {
+        let (own, members) = (api.client.profile(), status.catalog.members.len());
+        let info = self.gauge("node_info", "This node's name and release.", ["name", "version"]);
+        info([&own.name, env!("CARGO_PKG_VERSION")], 1);
+        let health =
+            self.gauge("cluster_health", "1 for the colour that this node sees.", ["status"]);
+        for color in [Color::Green, Color::Yellow, Color::Red] {
+            health([color_name(color)], (color == status.color()).into());
+        }
+        for (name, help, value) in [
+            ("cluster_members", "The nodes of the cluster, up or down.", members),
+            ("cluster_members_up", "The nodes that this one sees up.", status.running.len()),
+            (
+                "raft_has_leader",
+                "1 if this node knows of a Raft leader.",
+                status.leader.is_some().into(),
+            ),
+            (
+                "raft_is_leader",
+                "1 if this node leads Raft.",
+                (status.leader == Some(own.id)).into(),
+            ),
+            (
+                "disk_full",
+                "1 if this node takes no documents for lack of space.",
+                stats.disk_full.into(),
+            ),
+            ("locks_leases", "The leases that are held in the cluster.", status.leases.leases),
+            (
+                "locks_waiters",
+                "The requests in the cluster that wait for locks.",
+                status.leases.waiters,
+            ),
+        ] {
+            self.gauge(name, help, [])([], value as u64);
+        }
+    }
+
+    fn add_shards(&self, status: &Status, stats: &Stats) {
+        let documents = self.gauge(
+            "shard_documents",
+            "The documents of a primary on this node.",
+            ["index", "shard"],
+        );
+        let lag = self.gauge(
+            "replication_lag_writes",
+            "The writes of a primary on this node that another copy has not acknowledged.",
+            ["index", "shard", "replica"],
+        );
+        let copies: BTreeMap<CopyId, &CopyStats> =
+            stats.copies.iter().map(|it| (it.copy, it)).collect();
+        for (lane, index, shard) in status.catalog.shards() {
+            let Some(primary) = copies.get(&shard.primary.copy) else { continue };
+            let number = lane.shard().to_string();
+            documents([&index.name, &number], primary.docs);
+            for behind in &primary.lags {
+                let copy = shard.assigned.iter().find(|it| it.copy == behind.copy);
+                if let Some(member) = copy.and_then(|it| status.catalog.members.get(&it.node)) {
+                    lag([&index.name, &number, &member.profile.name], behind.entries);
+                }
+            }
+        }
+    }
+}

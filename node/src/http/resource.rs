@@ -1,0 +1,193 @@
+//! What a path names.
+
+use std::borrow::Cow;
+
+use pawl_proto::{IndexId, Lane};
+use percent_encoding::percent_decode_str;
+
+use super::document::Url;
+use super::error::{ApiError, Result};
+
+#[derive(Debug, PartialEq, Eq)]
+pub(super) enum Resource<'a> {
+    Root,
+    Health(Option<&'a str>),
+    Cat(&'a str, Option<&'a str>),
+    Nodes(&'a str),
+    NodeStats(&'a str),
+    Script(Option<&'a str>, &'a str),
+    Lock(Option<String>),
+    Renewal(Option<String>),
+    Index(&'a str),
+    DataStream(&'a str),
+    Settings(&'a str, Option<&'a str>),
+    Mapping(&'a str, Option<&'a str>),
+    Refresh(&'a str),
+    /// Indices, and the names of aliases.
+    Aliases(&'a str, Option<&'a str>),
+    Search(Url<'a>),
+    MultiSearch(Url<'a>),
+    Count(Url<'a>),
+    Scroll(Option<&'a str>),
+    PointInTime(Option<&'a str>),
+    UpdateByQuery(Url<'a>),
+    DeleteByQuery(Url<'a>),
+    Bulk(Url<'a>),
+    MultiGet(Url<'a>),
+    /// Where a document with a generated id goes.
+    Documents(Url<'a>),
+    Document(Url<'a>),
+    Create(Url<'a>),
+    Update(Url<'a>),
+    Source(Url<'a>),
+    Metrics,
+    Overview,
+    /// A file of the page for people.
+    Page(&'a str),
+    /// A node of `pawl dev`, and what is to be done to it.
+    DevNode(&'a str, &'a str),
+    OwnAccount,
+    User(Option<&'a str>),
+    /// Without a name, the caller's own.
+    Password(Option<&'a str>),
+    Role(Option<&'a str>),
+    ApiKeys,
+    Backup(Option<Lane>),
+    Restore(Option<Lane>),
+}
+
+pub(super) fn resource<'a>(segments: &[&'a str]) -> Option<Resource<'a>> {
+    use Resource::*;
+    let url = |index, doc_type, id| Url { index, doc_type, id };
+    let is_type = |name: &str| name == "_doc" || !name.starts_with('_');
+    // The slashes in a lock's name need no escapes, but for one at its start.
+    let lock = |parts: &[&str]| (!parts.is_empty()).then(|| parts.join("/"));
+    Some(match *segments {
+        [] => Root,
+        ["_cluster", "health"] => Health(None),
+        ["_cluster", "health", indices] => Health(Some(indices)),
+        ["_cat", table] => Cat(table, None),
+        ["_cat", table, indices] => Cat(table, Some(indices)),
+        ["_nodes", "stats"] => NodeStats("_all"),
+        ["_nodes", nodes, "stats"] => NodeStats(nodes),
+        ["_nodes"] | ["_nodes", "http"] => Nodes("_all"),
+        ["_nodes", nodes] | ["_nodes", nodes, "http" | "clear"] => Nodes(nodes),
+        ["_scripts", id] => Script(None, id),
+        ["_scripts", lang, id] => Script(Some(lang), id),
+        ["_lock", ref name @ .., "_renew"] => Renewal(lock(name)),
+        ["_lock", ref name @ ..] => Lock(lock(name)),
+        ["_data_stream"] => DataStream("*"),
+        ["_data_stream", name] => DataStream(name),
+        ["_settings"] => Settings("_all", None),
+        ["_settings", wanted] => Settings("_all", Some(wanted)),
+        ["_mapping" | "_mappings"] => Mapping("_all", None),
+        ["_mapping", kind] => Mapping("_all", Some(kind)),
+        ["_refresh"] => Refresh("_all"),
+        ["_bulk"] => Bulk(url(None, None, None)),
+        ["_mget"] => MultiGet(url(None, None, None)),
+        ["_alias" | "_aliases"] => Aliases("_all", None),
+        ["_alias" | "_aliases", names] => Aliases("_all", Some(names)),
+        ["_search", "scroll"] => Scroll(None),
+        ["_search", "scroll", ids] => Scroll(Some(ids)),
+        ["_pit"] | ["_search", "point_in_time"] => PointInTime(None),
+        ["_search"] => Search(url(None, None, None)),
+        ["_msearch"] => MultiSearch(url(None, None, None)),
+        ["_count"] => Count(url(None, None, None)),
+        ["_metrics"] => Metrics,
+        ["_overview"] => Overview,
+        ["_ui"] => Page("index.html"),
+        ["_ui", file] => Page(file),
+        ["_dev", node, order] => DevNode(node, order),
+        ["_security", "_authenticate"] => OwnAccount,
+        ["_security", "user"] => User(None),
+        ["_security", "user", "_password"] => Password(None),
+        ["_security", "user", names] => User(Some(names)),
+        ["_security", "user", name, "_password"] => Password(Some(name)),
+        ["_security", "role"] => Role(None),
+        ["_security", "role", names] => Role(Some(names)),
+        ["_security", "api_key"] => ApiKeys,
+        ["_backup"] => Backup(None),
+        ["_backup", index, shard] => Backup(Some(lane(index, shard)?)),
+        ["_restore"] => Restore(None),
+        ["_restore", index, shard] => Restore(Some(lane(index, shard)?)),
+        [first, ..] if first != "_all" && is_endpoint(first) => return None,
+
+        [indices] => Index(indices),
+        [indices, "_settings"] => Settings(indices, None),
+        [indices, "_settings", wanted] => Settings(indices, Some(wanted)),
+        [indices, "_mapping" | "_mappings"] => Mapping(indices, None),
+        [indices, "_mapping" | "_mappings", kind] => Mapping(indices, Some(kind)),
+        [indices, kind, "_mapping" | "_mappings"] if is_type(kind) => Mapping(indices, Some(kind)),
+        [indices, "_refresh"] => Refresh(indices),
+        [indices, "_alias" | "_aliases"] => Aliases(indices, None),
+        [indices, "_alias" | "_aliases", names] => Aliases(indices, Some(names)),
+        [indices, "_pit"] | [indices, "_search", "point_in_time"] => PointInTime(Some(indices)),
+        [indices, verb] if let Some(resource) = by_search(verb) => {
+            resource(url(Some(indices), None, None))
+        }
+        [indices, kind, verb] if let Some(resource) = by_search(verb).filter(|_| is_type(kind)) => {
+            resource(url(Some(indices), Some(kind).filter(|kind| *kind != "_doc"), None))
+        }
+        [index, "_bulk"] => Bulk(url(Some(index), None, None)),
+        [index, "_mget"] => MultiGet(url(Some(index), None, None)),
+        [index, "_doc"] => Documents(url(Some(index), None, None)),
+        [index, kind, "_bulk"] if is_type(kind) => Bulk(url(Some(index), Some(kind), None)),
+        [index, kind, "_mget"] if is_type(kind) => MultiGet(url(Some(index), Some(kind), None)),
+        // These would otherwise be read as ids, and a search stored as a document.
+        [_, kind, id] if is_type(kind) && is_endpoint(id) => return None,
+        [index, "_doc", id] => Document(url(Some(index), None, Some(id))),
+        [index, "_create", id] => Create(url(Some(index), None, Some(id))),
+        [index, "_update", id] => Update(url(Some(index), None, Some(id))),
+        [index, "_source", id] => Source(url(Some(index), None, Some(id))),
+
+        [_, kind, ..] if !is_type(kind) && kind != "_all" => return None,
+        [index, kind] => Documents(url(Some(index), Some(kind), None)),
+        [index, kind, id] => Document(url(Some(index), Some(kind), Some(id))),
+        [index, kind, id, "_create"] => Create(url(Some(index), Some(kind), Some(id))),
+        [index, kind, id, "_update"] => Update(url(Some(index), Some(kind), Some(id))),
+        [index, kind, id, "_source"] => Source(url(Some(index), Some(kind), Some(id))),
+        _ => return None,
+    })
+}
+
+/// An index's id, and the number of a shard or `locks`.
+fn lane(index: &str, shard: &str) -> Option<Lane> {
+    let shard = (shard != "locks").then(|| shard.parse()).transpose().ok()?;
+    Some(Lane { index: IndexId(u64::from_str_radix(index, 16).ok()?), shard })
+}
+
+/// The requests that find documents by a query, of some indices and perhaps of a type.
+fn by_search<'a>(verb: &str) -> Option<fn(Url<'a>) -> Resource<'a>> {
+    Some(match verb {
+        "_search" => Resource::Search,
+        "_msearch" => Resource::MultiSearch,
+        "_count" => Resource::Count,
+        "_update_by_query" => Resource::UpdateByQuery,
+        "_delete_by_query" => Resource::DeleteByQuery,
+        _ => return None,
+    })
+}
+
+/// Whether a segment is one of Elasticsearch's words, rather than a name.
+fn is_endpoint(segment: &str) -> bool {
+    const ENDPOINTS: &str = "_alias _aliases _analyze _cat _cluster _count _create _data_stream \
+        _delete_by_query _flush _index_template _ingest _mapping _mappings _msearch _mtermvectors \
+        _nodes _percolate _pit _query _reindex _scripts _search _security _snapshot _source _stats \
+        _tasks _template _termvectors _update _update_by_query _validate _warmer";
+    segment.starts_with('_') && ENDPOINTS.split(' ').any(|endpoint| endpoint == segment)
+}
+
+/// Splits before it decodes, so that an id may hold a slash.
+pub(super) fn segments(path: &str) -> Result<Vec<Cow<'_, str>>> {
+    let segments = path.split_terminator('/').skip(1).map(|segment| {
+        match percent_decode_str(segment).decode_utf8() {
+            // An empty variable in a client's template must not shift the others into its place.
+            Ok(segment) if segment.is_empty() => {
+                Err(format!("the path [{path}] has an empty part"))
+            }
+            Ok(segment) => Ok(segment),
+            Err(_) => Err(format!("[{segment}] in the path is not UTF-8")),
+        }
+    });
+    segments.map(|segment| segment.map_err(ApiError::illegal)).collect()
+}

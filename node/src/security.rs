@@ -1,0 +1,93 @@
+//! What a node is given to protect itself, and the cluster's first user.
+
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow, ensure};
+use pawl_cluster::{Catalog, Client};
+use pawl_proto::account_change::Step;
+use pawl_proto::admin_request::Change;
+use pawl_proto::outcome::Kind;
+use pawl_proto::{AccountChange, Names, User, UserChange};
+
+use crate::cli::NodeArgs;
+use crate::http::{check_password, hash_password};
+use crate::tls::Tls;
+
+/// There is no flag for this, since anyone on the machine can read a command line.
+pub const PASSWORD_VARIABLE: &str = "PAWL_ADMIN_PASSWORD";
+/// The name of the first user, and of its role.
+const ADMIN: &str = "admin";
+const PATIENCE: Duration = Duration::from_secs(5);
+
+pub struct Security {
+    pub tls: Option<Tls>,
+    pub admin_password: Option<String>,
+    is_waived: bool,
+}
+
+impl Security {
+    pub fn read(args: &NodeArgs) -> Result<Self> {
+        let admin_password = match &args.admin_password_file {
+            Some(path) => {
+                let text = std::fs::read_to_string(path);
+                let text = text.with_context(|| format!("cannot read {}", path.display()))?;
+                Some(text.trim_start_matches('\u{feff}').trim_end_matches(['\r', '\n']).to_owned())
+            }
+            None => std::env::var_os(PASSWORD_VARIABLE)
+                .map(|it| it.into_string().map_err(|_| anyhow!("{PASSWORD_VARIABLE} is not UTF-8")))
+                .transpose()?,
+        };
+        if let Some(password) = &admin_password {
+            check_password(password).map_err(|cause| anyhow!("the password for admin: {cause}"))?;
+        }
+        ensure!(
+            admin_password.is_some() || !args.reset_admin,
+            "--reset-admin needs --admin-password-file"
+        );
+        Ok(Self { tls: Tls::read(args)?, admin_password, is_waived: args.insecure })
+    }
+
+    /// Refuses to listen on a network without all of it.
+    pub fn check_exposure(&self) -> Result<()> {
+        let lacks = [
+            self.tls.is_none().then_some("TLS (--tls-cert, from `pawl certs`)"),
+            self.admin_password.is_none().then_some("credentials (--admin-password-file)"),
+        ];
+        let lacks: Vec<&str> = lacks.into_iter().flatten().collect();
+        ensure!(
+            lacks.is_empty() || self.is_waived,
+            "that needs {}, or --insecure",
+            lacks.join(" and ")
+        );
+        Ok(())
+    }
+}
+
+/// Makes the user `admin` if the cluster has none at all, or with `resets` in any case.
+pub async fn make_admin(client: Client, password: String, resets: bool) {
+    while client.catalog_when(Catalog::is_formed, PATIENCE).await.is_err() {}
+    if !resets && !client.catalog().accounts.users.is_empty() {
+        return;
+    }
+    let hashed = tokio::task::spawn_blocking(move || hash_password(&password));
+    let (password, roles) =
+        (hashed.await.expect("a panic ends the process"), vec![ADMIN.to_owned()]);
+    let step = match resets {
+        true => Step::PutUser(UserChange {
+            password: Some(password),
+            roles: Some(Names { names: roles }),
+        }),
+        false => Step::FirstUser(User { password, roles }),
+    };
+    let change = Change::Account(AccountChange { name: ADMIN.into(), step: Some(step) });
+    loop {
+        match client.change(change.clone(), PATIENCE).await.map(|applied| applied.outcome.kind) {
+            Ok(Some(Kind::Changed(_))) => {
+                return tracing::info!("the user {ADMIN} has this node's password");
+            }
+            // Another node has come first.
+            Ok(_) => return,
+            Err(_) => tokio::time::sleep(PATIENCE / 10).await,
+        }
+    }
+}

@@ -1,0 +1,80 @@
+//! A connection that finishes its handshake when it is first used. So a peer that is slow with it
+//! holds up no other, and falls under the deadlines of any silent connection.
+
+use std::io::{self, IoSlice};
+use std::pin::Pin;
+use std::task::{Context, Poll, ready};
+
+use pawl_cluster::host::Stream;
+use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+use tokio_rustls::Accept;
+use tokio_rustls::server::TlsStream;
+
+type Plain = Box<dyn Stream>;
+
+/// It has neither part if the handshake has failed.
+pub(super) struct Accepted {
+    handshake: Option<Box<Accept<Plain>>>,
+    stream: Option<TlsStream<Plain>>,
+}
+
+impl Accepted {
+    pub fn new(handshake: Accept<Plain>) -> Self {
+        Self { handshake: Some(handshake.into()), stream: None }
+    }
+
+    fn poll_open(
+        &mut self,
+        context: &mut Context<'_>,
+    ) -> Poll<io::Result<Pin<&mut TlsStream<Plain>>>> {
+        if let Some(handshake) = &mut self.handshake {
+            let result = ready!(Pin::new(handshake.as_mut()).poll(context));
+            self.handshake = None;
+            self.stream = Some(
+                result.inspect_err(|error| tracing::debug!(%error, "a TLS handshake failed"))?,
+            );
+        }
+        Poll::Ready(self.stream.as_mut().map(Pin::new).ok_or(io::ErrorKind::NotConnected.into()))
+    }
+}
+
+impl AsyncRead for Accepted {
+    fn poll_read(
+        mut self: Pin<&mut Self>,
+        context: &mut Context<'_>,
+        buffer: &mut ReadBuf<'_>,
+    ) -> Poll<io::Result<()>> {
+        ready!(self.poll_open(context))?.poll_read(context, buffer)
+    }
+}
+
+impl AsyncWrite for Accepted {
+    fn poll_write(
+        mut self: Pin<&mut Self>,
+        context: &mut Context<'_>,
+        bytes: &[u8],
+    ) -> Poll<io::Result<usize>> {
+        ready!(self.poll_open(context))?.poll_write(context, bytes)
+    }
+
+    fn poll_write_vectored(
+        mut self: Pin<&mut Self>,
+        context: &mut Context<'_>,
+        slices: &[IoSlice<'_>],
+    ) -> Poll<io::Result<usize>> {
+        ready!(self.poll_open(context))?.poll_write_vectored(context, slices)
+    }
+
+    fn is_write_vectored(&self) -> bool {
+        true
+    }
+
+    /// Before the handshake has ended, nothing has been written.
+    fn poll_flush(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
+        self.stream.as_mut().map_or(Poll::Ready(Ok(())), |it| Pin::new(it).poll_flush(context))
+    }
+
+    fn poll_shutdown(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
+        self.stream.as_mut().map_or(Poll::Ready(Ok(())), |it| Pin::new(it).poll_shutdown(context))
+    }
+}

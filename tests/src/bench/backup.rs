@@ -1,0 +1,135 @@
+//! A cluster is backed up under load and through a failover, and restored into a smaller one.
+
+use std::path::Path;
+use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, ensure};
+use serde_json::json;
+use tokio::process::Command;
+use tokio::task::JoinSet;
+use tokio::time::sleep;
+
+use super::growth::{batches, source};
+use crate::http::Http;
+use crate::process::{Cluster, peak_mib};
+
+const WRITERS: usize = 8;
+
+/// Every document must come back at its version, and each shard as it was at one moment.
+pub async fn backup(program: &Path, documents: u64) -> Result<()> {
+    let mut old = Cluster::start(program, 3, &[]).await;
+    let (mut http, temporary) = (old.client(0), tempfile::tempdir()?);
+    http.ask(r#"PUT /big {"settings":{"number_of_shards":3},"mappings":{"enabled":false}}"#).await;
+    for ids in batches(documents) {
+        let action = |id| json!({ "index": { "_id": id, "version": version(id), "version_type": "external" } });
+        let lines: String = ids.map(|id| format!("{}\n{}\n", action(id), source(id))).collect();
+        let answer = http.ask(&format!("POST /big/_bulk {lines}")).await;
+        ensure!(answer.json["errors"] == false, "{:.500}", answer.text);
+    }
+    let (victim, mut writers) = (old.primary("big").await, JoinSet::new());
+    let acknowledged: [Arc<AtomicU64>; WRITERS] = Default::default();
+    for (writer, count) in acknowledged.iter().enumerate() {
+        writers.spawn(write_pairs(old.client((victim + 1) % 3), writer, count.clone()));
+    }
+    let counts = || acknowledged.each_ref().map(|count| count.load(Relaxed));
+    while counts().contains(&0) {
+        sleep(Duration::from_millis(10)).await;
+    }
+
+    let (before, folder) = (counts(), temporary.path().to_str().context("a path is text")?);
+    let backing_up = measure("backup", old.tool(&["backup", folder]));
+    let failover = async {
+        while !temporary
+            .path()
+            .read_dir()?
+            .flatten()
+            .any(|it| it.metadata().is_ok_and(|it| it.len() > 1 << 20))
+        {
+            sleep(Duration::from_millis(1)).await;
+        }
+        old.kill(victim);
+        anyhow::Ok(())
+    };
+    tokio::try_join!(backing_up, failover)?;
+    ensure!(writers.try_join_next().is_none(), "a writer has failed");
+    let meanwhile = 2 * (counts().iter().sum::<u64>() - before.iter().sum::<u64>());
+    let peaks = [0, 1, 2].map(|node| old.peak_mib(node));
+    println!("{meanwhile} writes meanwhile, and a node killed; nodes peak at {peaks:?} MiB");
+    drop((writers, old));
+
+    let new = Cluster::start(program, 2, &[]).await;
+    measure("restore", new.tool(&["restore", folder])).await?;
+    println!("nodes peak at {:?} MiB", [0, 1].map(|node| new.peak_mib(node)));
+    compare(new.client(1), documents, before).await
+}
+
+fn version(id: u64) -> u64 {
+    id % 1000 + 1
+}
+
+/// The URLs of two documents of one shard, of which a backup reads one first and the other last.
+fn pair(writer: usize) -> [String; 2] {
+    [char::from(b'a' + writer as u8).into(), format!("the-last-of-all-{writer}")]
+        .map(|id: String| format!("/big/_doc/{id}?routing={writer}"))
+}
+
+/// At any moment, the first of the pair has the version of the second, or the next.
+async fn write_pairs(mut http: Http, writer: usize, acknowledged: Arc<AtomicU64>) {
+    loop {
+        for url in pair(writer) {
+            let answer = http.ask(&format!("PUT {url} {}", source(0))).await;
+            assert!(answer.status < 300, "{}", answer.text);
+        }
+        acknowledged.fetch_add(1, Relaxed);
+    }
+}
+
+async fn measure(name: &str, mut command: Command) -> Result<()> {
+    let (start, mut child, mut peak) = (Instant::now(), command.spawn()?, 0);
+    let status = loop {
+        peak = child.id().and_then(peak_mib).unwrap_or(peak);
+        if let Ok(status) = tokio::time::timeout(Duration::from_millis(10), child.wait()).await {
+            break status?;
+        }
+    };
+    ensure!(status.success(), "the {name} has failed");
+    println!("{name}: {:.1?}, in {peak} MiB", start.elapsed());
+    Ok(())
+}
+
+async fn compare(mut http: Http, documents: u64, before: [u64; WRITERS]) -> Result<()> {
+    for (writer, before) in before.into_iter().enumerate() {
+        let mut versions = Vec::new();
+        for url in pair(writer) {
+            versions.push(
+                http.ask(&format!("GET {url}")).await.json["_version"].as_u64().context(url)?,
+            );
+        }
+        ensure!(
+            versions[1] >= before,
+            "writer {writer} had come to {before}, and is at {versions:?}"
+        );
+        ensure!(
+            (versions[1]..=versions[1] + 1).contains(&versions[0]),
+            "no moment had {versions:?}"
+        );
+    }
+    for ids in batches(documents) {
+        let wanted = json!({ "ids": ids.clone().collect::<Vec<_>>() });
+        let found = http.ask(&format!("POST /big/_mget {wanted}")).await.json;
+        for (position, id) in ids.enumerate() {
+            let found = &found["docs"][position];
+            ensure!(
+                found["_source"] == source(id) && found["_version"] == version(id),
+                "{id} is {found}"
+            );
+        }
+    }
+    let counted = http.ask("GET /_overview").await.json["indices"][0]["documents"].clone();
+    ensure!(counted == documents + 2 * WRITERS as u64, "the index has {counted} documents");
+    println!("all {counted} documents are as they should be");
+    Ok(())
+}

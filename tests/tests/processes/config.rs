@@ -1,0 +1,78 @@
+//! A node's settings, from flags, variables and a file.
+
+use std::process::Stdio;
+
+use tokio::io::{AsyncBufReadExt, BufReader};
+use tokio::process::Command;
+
+use crate::{PAWL, run};
+
+fn node(folder: &tempfile::TempDir, settings: &str) -> Command {
+    std::fs::write(folder.path().join("pawl.toml"), settings).unwrap();
+    let mut node = Command::new(PAWL);
+    node.current_dir(folder).arg("node").env("PAWL_CONFIG", "pawl.toml").kill_on_drop(true);
+    node
+}
+
+#[tokio::test]
+async fn a_flag_holds_over_a_variable_and_that_over_the_file() {
+    let settings = "\u{feff}data = 'd'\r\nname = 'file'\nhttp = '127.0.0.1:0'\ntransport = '127.0.0.1:0'\n\
+        log-format = 'json'\nlock_types = ['a', 'b']\ninsecure = false\n";
+    for (variable, flags, name) in [
+        ("PAWL_NAMES", &[][..], "file"),
+        ("PAWL_NAME", &[], "variable"),
+        ("PAWL_NAME", &["--name", "flag"], "flag"),
+    ] {
+        let folder = tempfile::tempdir().unwrap();
+        let mut node = node(&folder, settings)
+            .env(variable, "variable")
+            .args(flags)
+            .stderr(Stdio::piped())
+            .spawn()
+            .unwrap();
+        let (mut lines, mut log) =
+            (BufReader::new(node.stderr.take().unwrap()).lines(), String::new());
+        while !log.contains("serves") {
+            log += &lines.next_line().await.unwrap().expect(&log);
+        }
+        assert!(log.contains(&format!(r#""message":"node {name} serves"#)), "{log}");
+        assert_eq!(log.contains("did you mean PAWL_NAME?"), variable == "PAWL_NAMES");
+    }
+}
+
+#[tokio::test]
+async fn a_fault_in_the_file_is_named() {
+    for (settings, reason) in [
+        (
+            "rebuild_dealy = '5m'",
+            r#"pawl.toml: there is no key "rebuild_dealy"; did you mean rebuild_delay?"#,
+        ),
+        ("[server]\nport = 1", r#"there is no key "server""#),
+        ("config = 'other.toml'", "there is no key"),
+        ("\npassword = hunter2", "pawl.toml: line 2:"),
+        ("insecure = 'yes'", "insecure takes true or false"),
+        ("http = 9200", "http takes a string"),
+        ("data = 'd'\nrebuild_delay = '5'", "expected a number and a unit"),
+        ("data = 'd'\nlog = 'pawl=loud'", "--log"),
+        (
+            "data = 'd'\ninitial_cluster = { a = '127.0.0.1:1', b = '127.0.0.1:2' }",
+            "does not list this node",
+        ),
+        (
+            "data = 'd'\ninitial_cluster = ['n0=127.0.0.1:1']\njoin = '127.0.0.1:2'",
+            "cannot be used with",
+        ),
+        ("", "--data"),
+    ] {
+        let (status, said) = run(&mut node(&tempfile::tempdir().unwrap(), settings)).await;
+        assert!(status != 0 && said.contains(reason) && !said.contains("hunter2"), "{said}");
+    }
+}
+
+#[tokio::test]
+async fn completions_know_the_flags() {
+    for shell in ["bash", "zsh", "fish"] {
+        let (status, script) = run(Command::new(PAWL).args(["completions", shell])).await;
+        assert!(status == 0 && script.contains("initial-cluster"), "{shell}");
+    }
+}

@@ -1,0 +1,89 @@
+//! Data folders and backups that releases have written. Every later release must open them, so a
+//! fixture is never made again: a new format adds one.
+
+use std::path::{Path, PathBuf};
+
+use pawl_proto::{BACKUP_FORMAT, DISK_FORMAT};
+use pawl_tests::process::Cluster;
+use tokio::process::Command;
+
+use crate::transcript::replay_on;
+use crate::{PAWL, run};
+
+const KEPT: &str = include_str!("../../fixtures/kept.txt");
+
+fn fixture(kind: &str, format: u32) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join(format!("fixtures/{kind}-{format}.tar.gz"))
+}
+
+async fn unpack(archive: &Path, folder: &Path) {
+    std::fs::create_dir_all(folder).unwrap();
+    assert_eq!(
+        run(Command::new("tar").arg("-xzf").arg(archive).current_dir(folder)).await,
+        (0, "".into())
+    );
+}
+
+#[tokio::test]
+async fn the_data_folder_of_each_format_opens_whole() {
+    for format in 2..=DISK_FORMAT {
+        let mut cluster = Cluster::start(PAWL, 1, &[]).await;
+        cluster.kill(0);
+        std::fs::remove_dir_all(cluster.data(0)).unwrap();
+        unpack(&fixture("data", format), &cluster.data(0)).await;
+        cluster.start_node(0);
+        crate::until(&cluster, "GET /_cluster/health", |it| it.status == 401).await;
+        replay_on(&cluster, KEPT).await;
+        replay_on(&cluster, "@ keeper:kept-for-good\nPOST /_lock/report/_renew?token=1\n-> 200")
+            .await;
+    }
+}
+
+#[tokio::test]
+async fn the_backup_of_each_format_is_restored_whole() {
+    for format in 1..=BACKUP_FORMAT {
+        let (cluster, folder) = (Cluster::start(PAWL, 2, &[]).await, tempfile::tempdir().unwrap());
+        unpack(&fixture("backup", format), folder.path()).await;
+        let (status, said) = run(cluster.tool(&["restore"]).arg(folder.path())).await;
+        assert_eq!(status, 0, "{said}");
+        replay_on(&cluster, KEPT).await;
+    }
+}
+
+/// The first half of the writes is in the table's files and Raft's snapshot, and the rest in the journal.
+#[tokio::test]
+#[ignore = "it writes the fixtures of formats that have none yet"]
+async fn write_missing_fixtures() {
+    let (mut cluster, backup) = (Cluster::start(PAWL, 1, &[]).await, tempfile::tempdir().unwrap());
+    let written = include_str!("../../fixtures/written.txt");
+    let (early, late) = written.split_at(written.find("GET /stock/_doc/fenced").unwrap());
+    replay_on(&cluster, early).await;
+    let (mut http, padding) = (cluster.client(0), "x".repeat(100_000));
+    http.ask(r#"PUT /padding {"mappings":{"enabled":false}}"#).await;
+    while cluster.data(0).join("journal/000000000001.segment").exists() {
+        http.ask(&format!(r#"PUT /padding/_doc/1 {{"text":"{padding}"}}"#)).await;
+    }
+    http.ask("DELETE /padding").await;
+    replay_on(&cluster, late).await;
+    let url = format!("http://keeper:kept-for-good@{}", cluster.address(0));
+    assert_eq!(run(cluster.tool(&["backup", "--url", &url]).arg(backup.path())).await.0, 0);
+    cluster.kill(0);
+    for (archive, folder) in [
+        (fixture("data", DISK_FORMAT), cluster.data(0)),
+        (fixture("backup", BACKUP_FORMAT), backup.path().into()),
+    ] {
+        if !archive.exists() {
+            let mut tar = Command::new("tar");
+            assert_eq!(
+                run(tar
+                    .args(["--numeric-owner", "-czf"])
+                    .arg(archive)
+                    .arg(".")
+                    .current_dir(folder))
+                .await
+                .0,
+                0
+            );
+        }
+    }
+}

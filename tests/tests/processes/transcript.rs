@@ -1,0 +1,64 @@
+//! Runs transcripts, whose lines are:
+//!
+//! ```text
+//! # what the next lines show
+//! @ name:password         who sends the next requests; `@` alone is nobody
+//! METHOD /path [body]     a request, in whose body ⏎ is a newline
+//! + name: value           a header for it
+//! -> status [json]        its answer: objects may hold more, and "~text" is a string with that in it
+//! => status json          its answer, exactly
+//! ```
+//!
+//! Each request goes to the next node.
+
+use pawl_tests::http::basic;
+use pawl_tests::process::{Cluster, PATIENCE};
+use serde_json::Value;
+
+fn matches(expected: &Value, actual: &Value) -> bool {
+    match (expected, actual) {
+        (Value::Object(fields), Value::Object(_)) => {
+            fields.iter().all(|(name, value)| matches(value, &actual[name]))
+        }
+        (Value::Array(expected), Value::Array(actual)) => {
+            expected.len() == actual.len()
+                && expected.iter().zip(actual).all(|(one, other)| matches(one, other))
+        }
+        (Value::String(pattern), Value::String(text)) if pattern.starts_with('~') => {
+            text.contains(&pattern[1..])
+        }
+        _ => expected == actual,
+    }
+}
+
+pub async fn replay_on(cluster: &Cluster, transcript: &str) {
+    let (mut request, mut headers, mut wrong) = (String::new(), Vec::new(), Vec::new());
+    let (mut nodes, mut user) = ((0..cluster.clients(PATIENCE).0.len()).cycle(), None);
+    for line in transcript.lines().filter(|line| !line.is_empty() && !line.starts_with('#')) {
+        if let Some(who) = line.strip_prefix('@') {
+            user = who.trim().split_once(':').and_then(|(name, password)| basic(name, password));
+        } else if let Some(header) = line.strip_prefix("+ ") {
+            headers.extend(header.split_once(": "));
+        } else if let Some((arrow @ ("->" | "=>"), expected)) = line.split_once(' ') {
+            let fits = if arrow == "=>" { Value::eq } else { matches };
+            let (status, json) = expected.split_at(3);
+            let answer = cluster
+                .client(nodes.next().unwrap())
+                .authorized(user.clone())
+                .send(&request, &headers)
+                .await
+                .unwrap();
+            if answer.status.to_string() != status
+                || !(json.is_empty() || fits(&json.parse().unwrap(), &answer.json))
+            {
+                wrong.push(format!(
+                    "{request}\n  expected {expected}\n  got      {} {}",
+                    answer.status, answer.text
+                ));
+            }
+        } else {
+            (request, headers) = (line.replace('⏎', "\n").replace('␍', "\r"), Vec::new());
+        }
+    }
+    assert!(wrong.is_empty(), "{}", wrong.join("\n"));
+}
