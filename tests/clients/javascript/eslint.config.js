@@ -1,3 +1,7 @@
 import js from '@eslint/js';
+import globals from 'globals';
 
-export default [js.configs.recommended];
+export default [
+  js.configs.recommended,
+  { files: ['page.js'], languageOptions: { globals: globals.browser } },
+];
