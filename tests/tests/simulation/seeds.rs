@@ -33,7 +33,7 @@ const REGRESSIONS: &[(Workload, u64, &str)] = &[
 #[test]
 fn a_sample_of_seeds_keeps_every_promise_and_reaches_the_rare_paths() {
     // A primary resigns in only one run of some hundred.
-    let samples = [(Documents, 0..120), (Documents, 400..401), (Locks, 0..20)];
+    let samples = [(Documents, 0..120), (Documents, 469..470), (Locks, 0..20)];
     let reached = samples.map(|(workload, seeds)| sim::swarm(workload, seeds, 2, 1).unwrap());
     let counters = Counter::ALL.iter().map(|counter| counter.name());
     let expected = counters.chain(FAULTS_AND_ANSWERS.split(", "));
