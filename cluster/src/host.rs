@@ -25,7 +25,7 @@ pub struct Host {
     /// Holds the search indices.
     pub shelf: Arc<dyn Shelf>,
     /// Runs the tasks that block on those.
-    pub workers: Box<dyn Workers>,
+    pub workers: Arc<dyn Workers>,
     /// Seeds every random choice, ids among them. It must differ for each start of each node.
     pub seed: u64,
 }
@@ -57,9 +57,12 @@ pub trait Clock: Send + Sync {
 }
 
 /// Runs tasks that block.
-pub trait Workers: Send {
+pub trait Workers: Send + Sync {
     /// Runs a task to its end, where it holds up no other.
     fn spawn(&self, name: &str, task: BoxFuture<'static, ()>) -> io::Result<()>;
+
+    /// Does one long computation, where it holds up no task.
+    fn compute(&self, work: Box<dyn FnOnce() + Send>);
 
     /// How many can compute at once.
     fn cores(&self) -> usize;

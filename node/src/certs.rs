@@ -58,6 +58,7 @@ pub fn run(CertsArgs { nodes, out, days, renew }: &CertsArgs) -> Result<()> {
 }
 
 /// The one in the folder, which is made if there is none.
+#[allow(clippy::disallowed_methods, reason = "no node runs this")]
 fn authority(folder: &Path) -> Result<Issuer<'static, KeyPair>> {
     let [certificate, key] = ["crt", "key"].map(|it| folder.join(AUTHORITY).with_extension(it));
     if !certificate.exists() && !key.exists() {

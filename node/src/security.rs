@@ -69,9 +69,8 @@ pub async fn make_admin(client: Client, password: String, resets: bool) {
     if !resets && !client.catalog().accounts.users.is_empty() {
         return;
     }
-    let hashed = tokio::task::spawn_blocking(move || hash_password(&password));
-    let (password, roles) =
-        (hashed.await.expect("a panic ends the process"), vec![ADMIN.to_owned()]);
+    let password = client.compute(move || hash_password(&password)).await;
+    let roles = vec![ADMIN.to_owned()];
     let step = match resets {
         true => Step::PutUser(UserChange {
             password: Some(password),

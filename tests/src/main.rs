@@ -46,6 +46,9 @@ enum Command {
         /// How many may fail before it gives up
         #[arg(long, default_value_t = 10)]
         max_failures: usize,
+        /// Run each seed twice, and fail it if the runs differ
+        #[arg(long)]
+        replay: bool,
     },
     /// Kill, pause, partition and wipe real nodes under the simulator's workload
     Chaos {
@@ -165,9 +168,9 @@ fn main() -> anyhow::Result<ExitCode> {
         tokio::runtime::Builder::new_current_thread().enable_all().build()?,
     );
     match Command::parse() {
-        Command::Sim { workload, seed, seeds, jobs, max_failures } => {
+        Command::Sim { workload, seed, seeds, jobs, max_failures, replay } => {
             let jobs = jobs.unwrap_or(std::thread::available_parallelism()?.get());
-            sim::swarm(workload, seed..seed + seeds, jobs, max_failures).map(drop)
+            sim::swarm(workload, seed..seed + seeds, jobs, max_failures, replay).map(drop)
         }
         Command::Chaos { seconds, seed } => {
             runtime.block_on(chaos::run(&program, Duration::from_secs(seconds), seed))

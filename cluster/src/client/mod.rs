@@ -14,7 +14,7 @@ use std::time::Duration;
 use pawl_proto::Profile;
 use rand::rngs::Xoshiro256PlusPlus;
 use rand::{RngExt, SeedableRng};
-use tokio::sync::watch;
+use tokio::sync::{oneshot, watch};
 use tokio::time::Instant;
 
 pub use claim::Claim;
@@ -25,7 +25,7 @@ pub use search::{Found, Manner, Place, SearchError};
 
 use crate::counters::Counters;
 use crate::engine::Inbox;
-use crate::host::Clock;
+use crate::host::{Clock, Workers};
 use crate::machine::{Call, Failure};
 use crate::meta::Catalog;
 use crate::timing::Ticks;
@@ -35,6 +35,7 @@ struct Shared {
     inbox: Inbox,
     catalog: watch::Receiver<Arc<Catalog>>,
     clock: Arc<dyn Clock>,
+    workers: Arc<dyn Workers>,
     counters: Arc<Counters>,
     rng: Mutex<Xoshiro256PlusPlus>,
     pool: claim::Pool,
@@ -50,12 +51,16 @@ impl Client {
         inbox: Inbox,
         catalog: watch::Receiver<Arc<Catalog>>,
         clock: Arc<dyn Clock>,
+        workers: Arc<dyn Workers>,
         counters: Arc<Counters>,
         seed: u64,
     ) -> Self {
         let rng = Mutex::new(Xoshiro256PlusPlus::seed_from_u64(seed));
         let pool = Default::default();
-        Self(Arc::new(Shared { profile, inbox, catalog, clock, counters, rng, pool }), None)
+        Self(
+            Arc::new(Shared { profile, inbox, catalog, clock, workers, counters, rng, pool }),
+            None,
+        )
     }
 
     /// An empty share of the node's memory, for one request.
@@ -86,6 +91,18 @@ impl Client {
     /// Bits for an id. They are no secret.
     pub fn random(&self) -> u64 {
         self.0.rng.lock().unwrap_or_else(PoisonError::into_inner).random()
+    }
+
+    /// How many computations the local node can do at once.
+    pub fn cores(&self) -> usize {
+        self.0.workers.cores()
+    }
+
+    /// Does `work` where it holds up no task. Once begun, it goes on even if this is dropped.
+    pub async fn compute<T: Send + 'static>(&self, work: impl FnOnce() -> T + Send + 'static) -> T {
+        let (sender, result) = oneshot::channel();
+        self.0.workers.compute(Box::new(move || drop(sender.send(work()))));
+        result.await.expect("a panic ends the process")
     }
 
     /// Has other nodes take over this one's primaries and Raft leadership, before it stops. It

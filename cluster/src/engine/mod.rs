@@ -55,7 +55,7 @@ pub struct Engine {
     clock: Arc<dyn Clock>,
     table: Arc<dyn Table>,
     shelf: Arc<dyn Shelf>,
-    workers: Box<dyn Workers>,
+    workers: Arc<dyn Workers>,
     client: Client,
     rng: Xoshiro256PlusPlus,
     counters: Arc<Counters>,
@@ -99,6 +99,7 @@ impl Engine {
             inbox.clone(),
             catalog.subscribe(),
             clock.clone(),
+            workers.clone(),
             counters.clone(),
             rng.random(),
         );

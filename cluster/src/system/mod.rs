@@ -36,7 +36,7 @@ pub fn host(folder: &DataFolder, listener: TcpListener) -> storage::Result<Host>
         segments: Box::new(segments),
         table: Arc::new(TableFiles::open(&folder.table())?),
         shelf: Arc::new(SearchFiles(folder.search())),
-        workers: Box::new(System),
+        workers: Arc::new(System),
         seed: rand::random(),
     })
 }
@@ -78,10 +78,15 @@ impl Clock for System {
     }
 }
 
+#[allow(clippy::disallowed_methods, reason = "the one place where a node gets its threads")]
 impl Workers for System {
     fn spawn(&self, name: &str, task: BoxFuture<'static, ()>) -> io::Result<()> {
         let thread = std::thread::Builder::new().name(name.into());
         thread.spawn(|| futures::executor::block_on(task)).map(drop)
+    }
+
+    fn compute(&self, work: Box<dyn FnOnce() + Send>) {
+        tokio::task::spawn_blocking(work);
     }
 
     fn cores(&self) -> usize {

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use pawl_cluster::Client;
 use tokio::sync::Semaphore;
 
 /// Work on this much text takes well under a millisecond, and is not worth a change of thread.
@@ -27,15 +28,16 @@ impl Stint {
 }
 
 /// No more computations run at once than there are cores, which also bounds their memory.
-pub(super) struct Workers(Arc<Semaphore>);
-
-impl Default for Workers {
-    fn default() -> Self {
-        Self(Arc::new(Semaphore::new(std::thread::available_parallelism().map_or(1, usize::from))))
-    }
+pub(super) struct Workers {
+    client: Client,
+    cores: Arc<Semaphore>,
 }
 
 impl Workers {
+    pub fn new(client: Client) -> Self {
+        Self { cores: Semaphore::new(client.cores()).into(), client }
+    }
+
     /// Does `work`, which costs about as much as parsing `bytes`.
     pub async fn run<T: Send + 'static>(
         &self,
@@ -46,8 +48,7 @@ impl Workers {
     }
 
     async fn elsewhere<T: Send + 'static>(&self, work: impl FnOnce() -> T + Send + 'static) -> T {
-        let permit = self.0.clone().acquire_owned().await.expect("the semaphore stays open");
-        let done = tokio::task::spawn_blocking(move || (work(), permit).0);
-        done.await.expect("a panic ends the process")
+        let permit = self.cores.clone().acquire_owned().await.expect("the semaphore stays open");
+        self.client.compute(move || (work(), permit).0).await
     }
 }

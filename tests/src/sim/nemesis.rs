@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use pawl_cluster::counters::Counter;
+use pawl_cluster::timing::{RESIGN, SILENCE, TICK};
 use rand::seq::{IndexedRandom, IteratorRandom};
 use rand::{RngExt, SeedableRng};
 use tokio::sync::mpsc::UnboundedSender;
@@ -26,6 +27,8 @@ pub(super) enum Fault {
     Split,
     CutLink,
     CutOneWay,
+    /// Cuts a primary off from its replicas and from no other node, for long enough that it resigns.
+    Strand,
     FailSync,
     FillDisk,
     LoseDisk,
@@ -48,6 +51,7 @@ impl Fault {
         (Self::Split, 1),
         (Self::CutLink, 2),
         (Self::CutOneWay, 2),
+        (Self::Strand, 2),
         (Self::FailSync, 1),
         (Self::FillDisk, 1),
         (Self::LoseDisk, 1),
@@ -64,6 +68,13 @@ impl Fault {
 enum Later {
     Repair(usize, usize),
     EmptyDisk(usize),
+}
+
+/// The machines of a shard's in-sync copies.
+struct Copies {
+    term: u64,
+    primary: usize,
+    replicas: Vec<usize>,
 }
 
 pub(super) struct Nemesis {
@@ -191,18 +202,31 @@ impl Nemesis {
                 "graceful stops"
             }
             Fault::Isolate => {
-                self.cut(&[victim], &others, false, cluster, "partitions of one node")
+                self.cut(&[victim], &others, false, until, cluster);
+                "partitions of one node"
             }
             Fault::Split => {
                 let rest: Vec<usize> = others.into_iter().filter(|it| *it != other).collect();
-                self.cut(&[victim, other], &rest, false, cluster, "partitions of two nodes")
+                self.cut(&[victim, other], &rest, false, until, cluster);
+                "partitions of two nodes"
             }
-            Fault::CutLink => self.cut(&[victim], &[other], false, cluster, "partial partitions"),
+            Fault::CutLink => {
+                self.cut(&[victim], &[other], false, until, cluster);
+                "partial partitions"
+            }
             Fault::CutOneWay => {
                 let (one, rest) = ([victim], if self.rng.random() { others } else { vec![other] });
                 let (from, to) =
                     if self.rng.random() { (&one[..], &rest[..]) } else { (&rest[..], &one[..]) };
-                self.cut(from, to, true, cluster, "one-way partitions")
+                self.cut(from, to, true, until, cluster);
+                "one-way partitions"
+            }
+            Fault::Strand => {
+                let shard = self.rng.random_range(0..self.plan.shards);
+                let Copies { primary, replicas, .. } = self.copies(shard as usize, cluster)?;
+                let until = until + TICK * (SILENCE + RESIGN).0 as u32;
+                self.cut(&[primary], &replicas, false, until, cluster);
+                "primaries cut from their replicas"
             }
             Fault::FailSync => {
                 disk.fail_next_sync(true);
@@ -302,10 +326,9 @@ impl Nemesis {
         from: &[usize],
         to: &[usize],
         one_way: bool,
+        until: Duration,
         cluster: &Cluster,
-        done: &'static str,
-    ) -> &'static str {
-        let until = self.until(cluster);
+    ) {
         for (&a, &b) in from.iter().flat_map(|a| to.iter().map(move |b| (a, b))) {
             match one_way {
                 true => cluster.sim.partition_oneway(name(a), name(b)),
@@ -313,13 +336,12 @@ impl Nemesis {
             }
             self.later.push((until, Later::Repair(a, b)));
         }
-        done
     }
 
     fn go_on_hunting(&mut self, cluster: &mut Cluster) {
         let (now, (left, last_term, strike_at)) = (cluster.sim.elapsed(), self.hunt);
         let quarry = || match self.plan.workload {
-            Workload::Documents => self.primary(0, cluster),
+            Workload::Documents => self.copies(0, cluster).map(|it| (it.term, it.primary)),
             Workload::Locks => self.leader(),
         };
         let Some((term, primary)) = (left > 0).then(quarry).flatten() else { return };
@@ -348,9 +370,9 @@ impl Nemesis {
             return leader;
         }
         let shard = self.rng.random_range(0..self.plan.shards);
-        let primary = self.primary(shard as usize, cluster).filter(|_| self.rng.random());
+        let copies = self.copies(shard as usize, cluster).filter(|_| self.rng.random());
         let any = *self.members.iter().choose(&mut self.rng).expect("there are members");
-        primary.map_or(any, |(_, number)| number)
+        copies.map_or(any, |it| it.primary)
     }
 
     /// How many elections have been won, and the machine that won the last.
@@ -367,15 +389,17 @@ impl Nemesis {
         }
     }
 
-    /// The latest term of a shard that any node knows, and the machine of its primary.
-    fn primary(&self, shard: usize, cluster: &Cluster) -> Option<(u64, usize)> {
+    /// Those of the latest term that any node knows.
+    fn copies(&self, shard: usize, cluster: &Cluster) -> Option<Copies> {
         let known = cluster.clients().into_iter().filter_map(|client| {
             let catalog = client.catalog();
             let shard = &catalog.index_named("docs")?.shards[shard];
-            let name = &catalog.members.get(&shard.primary.node)?.profile.name;
-            Some((shard.term.0, name[1..].parse().ok()?))
+            let machine = |node| catalog.members.get(&node)?.profile.name[1..].parse().ok();
+            let replicas = shard.in_sync.iter().filter(|it| **it != shard.primary);
+            let replicas = replicas.filter_map(|it| machine(it.node)).collect();
+            Some(Copies { term: shard.term.0, primary: machine(shard.primary.node)?, replicas })
         });
-        known.max().filter(|(_, number)| self.members.contains(number))
+        known.max_by_key(|it| it.term).filter(|it| self.members.contains(&it.primary))
     }
 
     fn until(&mut self, cluster: &Cluster) -> Duration {

@@ -80,7 +80,7 @@ async fn serve(number: usize, plan: &Plan, world: &World, disk: &Disk) -> Result
         segments: Box::new(disk.clone()),
         table: Arc::new(disk.clone()),
         shelf: Arc::new(disk.clone()),
-        workers: Box::new(disk.clone()),
+        workers: Arc::new(disk.clone()),
         seed,
     };
     let clients = bind(HTTP_PORT).await;
@@ -147,6 +147,10 @@ impl Workers for Disk {
         let disk = self.clone();
         tokio::spawn(hindered(task, move || disk.latency()));
         Ok(())
+    }
+
+    fn compute(&self, work: Box<dyn FnOnce() + Send>) {
+        tokio::spawn(sleep(self.latency()).map(|()| work()));
     }
 
     fn cores(&self) -> usize {

@@ -27,12 +27,14 @@ struct Reach {
 }
 
 /// Runs seeds on `jobs` threads, and prints each failure and what the others reached. It gives up
-/// after `max_failures`. Returns the number of runs that reached each fault or path.
+/// after `max_failures`. With `replays`, a seed also fails unless a second run is the same as the
+/// first. Returns the number of runs that reached each fault or path.
 pub fn swarm(
     workload: Workload,
     seeds: Range<u64>,
     jobs: usize,
     max_failures: usize,
+    replays: bool,
 ) -> Result<BTreeMap<String, u64>> {
     let (start, queue, tally) =
         (Instant::now(), Mutex::new(seeds.clone()), Mutex::<Tally>::default());
@@ -41,10 +43,15 @@ pub fn swarm(
         let has_given_up = tally.lock().expect("no tally panics").failed.len() >= max_failures;
         queue.lock().expect("no queue panics").next().filter(|_| !has_given_up)
     };
+    let run = |seed| {
+        let report = super::run(workload, seed)?;
+        ensure!(!replays || super::run(workload, seed)? == report, "a replay took another course");
+        Ok(report)
+    };
     let work = || {
         while let Some(seed) = next() {
-            let result = catch_unwind(|| super::run(workload, seed))
-                .unwrap_or_else(|_| Err(anyhow!("a node panicked")));
+            let result =
+                catch_unwind(|| run(seed)).unwrap_or_else(|_| Err(anyhow!("a node panicked")));
             let mut tally = tally.lock().expect("no tally panics");
             match result {
                 Ok(report) => {

@@ -5,7 +5,8 @@ use pawl_tests::sim::{self, Workload, Workload::*};
 
 const FAULTS_AND_ANSWERS: &str = "kills, power cuts, power cuts of the whole cluster, pauses, \
     crashes of one new primary after another, graceful stops, partitions of one node, \
-    partitions of two nodes, partial partitions, one-way partitions, frames lost, frames delayed, \
+    partitions of two nodes, partial partitions, one-way partitions, \
+    primaries cut from their replicas, frames lost, frames delayed, \
     frames duplicated, nodes stopped by a failed sync, full disks, lost disks, damaged tables, \
     damaged journals noticed, joins, removals of a running node, removals of a dead node, \
     changes of number_of_replicas, status 404, status 409, status 429, status 500, status 503";
@@ -32,9 +33,9 @@ const REGRESSIONS: &[(Workload, u64, &str)] = &[
 
 #[test]
 fn a_sample_of_seeds_keeps_every_promise_and_reaches_the_rare_paths() {
-    // A primary resigns in only one run of some hundred.
-    let samples = [(Documents, 0..120), (Documents, 469..470), (Locks, 0..20)];
-    let reached = samples.map(|(workload, seeds)| sim::swarm(workload, seeds, 2, 1).unwrap());
+    let samples = [(Documents, 0..120), (Locks, 0..20)];
+    let reached =
+        samples.map(|(workload, seeds)| sim::swarm(workload, seeds, 2, 1, false).unwrap());
     let counters = Counter::ALL.iter().map(|counter| counter.name());
     let expected = counters.chain(FAULTS_AND_ANSWERS.split(", "));
     let is_missed =
@@ -53,8 +54,8 @@ fn seeds_that_once_failed_pass() {
 
 #[test]
 fn the_same_seed_gives_the_same_run() {
-    let runs = [(Documents, 1), (Documents, 2), (Documents, 3), (Locks, 1)];
-    let [reports, again] = [(); 2].map(|()| runs.map(|(it, seed)| sim::run(it, seed).unwrap()));
-    assert!(reports == again);
-    assert!(reports[0] != reports[1]);
+    // Side by side, so that whatever depends on the machine's timing has cause to differ.
+    sim::swarm(Documents, 120..136, 4, 1, true).unwrap();
+    sim::swarm(Locks, 20..22, 2, 1, true).unwrap();
+    assert!(sim::run(Documents, 1).unwrap() != sim::run(Documents, 2).unwrap());
 }

@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use hyper::StatusCode;
+use pawl_cluster::Client;
 use pawl_cluster::limits::PASSWORD_CHECKS;
 use pawl_proto::PasswordHash;
 use ring::pbkdf2::{self, PBKDF2_HMAC_SHA256};
@@ -44,6 +45,7 @@ pub(super) fn random_bytes<const N: usize>() -> [u8; N] {
 }
 
 pub(in crate::http) struct Passwords {
+    client: Client,
     /// For each user, the stored hash and a quick digest of the password that has matched it.
     passed: Mutex<BTreeMap<String, (Bytes, Output<Sha256>)>>,
     /// One hash at a time, so that they take no more than a core.
@@ -52,17 +54,15 @@ pub(in crate::http) struct Passwords {
     warned_at: Mutex<Option<Instant>>,
 }
 
-impl Default for Passwords {
-    fn default() -> Self {
-        let (turn, queue) = (Semaphore::new(1).into(), Semaphore::new(PASSWORD_CHECKS));
-        Self { passed: Mutex::default(), turn, queue, warned_at: Mutex::default() }
-    }
-}
-
 impl Passwords {
+    pub fn new(client: Client) -> Self {
+        let (turn, queue) = (Semaphore::new(1).into(), Semaphore::new(PASSWORD_CHECKS));
+        Self { client, passed: Mutex::default(), turn, queue, warned_at: Mutex::default() }
+    }
+
     pub async fn hash(&self, password: String) -> Result<PasswordHash> {
         let turn = self.await_turn().await?;
-        Ok(slowly(turn, move || hash_password(&password)).await)
+        Ok(self.slowly(turn, move || hash_password(&password)).await)
     }
 
     /// It takes as long to refuse a user who does not exist, and so has nothing `stored`.
@@ -92,7 +92,7 @@ impl Passwords {
         let turn = self.await_turn().await?;
         // A client's connections all begin at once, with the same password.
         let is_right =
-            recall() == Some(true) || slowly(turn, move || matches(&stored, &password)).await;
+            recall() == Some(true) || self.slowly(turn, move || matches(&stored, &password)).await;
         match is_right {
             true => drop(lock(&self.passed).insert(user.into(), (hash, digest))),
             false => self.warn(loggable),
@@ -116,14 +116,15 @@ impl Passwords {
             tracing::warn!(user, "a password was refused");
         }
     }
-}
 
-/// The turn ends with the work, even if the caller has hung up.
-async fn slowly<T: Send + 'static>(
-    turn: OwnedSemaphorePermit,
-    work: impl FnOnce() -> T + Send + 'static,
-) -> T {
-    tokio::task::spawn_blocking(move || (work(), turn).0).await.expect("a panic ends the process")
+    /// The turn ends with the work, even if the caller has hung up.
+    async fn slowly<T: Send + 'static>(
+        &self,
+        turn: OwnedSemaphorePermit,
+        work: impl FnOnce() -> T + Send + 'static,
+    ) -> T {
+        self.client.compute(move || (work(), turn).0).await
+    }
 }
 
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
