@@ -9,6 +9,7 @@
 
 mod desk;
 mod log;
+mod outcomes;
 mod requests;
 mod rota;
 mod rounds;

@@ -8,69 +8,84 @@ use std::collections::BTreeMap;
 
 use pawl_proto::{Boot, Entry, NodeId, Origin, Outcome, Replies, Reply, SeqNo, Summary};
 
-#[derive(Clone, Debug, Default, PartialEq)]
+use super::outcomes::Outcomes;
+
+#[derive(Clone, Debug, Default)]
 struct Sender {
     boot: Boot,
     oldest_open: u64,
-    outcomes: BTreeMap<u64, Outcome>,
+    outcomes: Outcomes,
+}
+
+impl Sender {
+    fn is_done_with(&self, boot: Boot, number: u64) -> bool {
+        (boot, number) < (self.boot, self.oldest_open)
+    }
+
+    fn insert(&mut self, boot: Boot, number: u64, outcome: Outcome) {
+        if !self.is_done_with(boot, number) {
+            self.outcomes.insert(number, outcome);
+        }
+    }
 }
 
 /// The outcomes that may still be asked for.
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default)]
 pub(crate) struct Requests(BTreeMap<NodeId, Sender>);
 
 impl Requests {
     /// Takes note of a sender's mark.
     pub fn advance(&mut self, origin: &Origin) {
+        self.advanced(origin);
+    }
+
+    /// How many outcomes it holds.
+    pub fn count(&self) -> usize {
+        self.0.values().map(|sender| sender.outcomes.len()).sum()
+    }
+
+    /// Whether the sender is done with this request. It may have run before, so it must not now.
+    pub fn is_closed(&self, origin: &Origin, number: u64) -> bool {
+        self.0.get(&origin.node).is_some_and(|sender| sender.is_done_with(origin.boot, number))
+    }
+
+    pub fn get(&self, origin: &Origin, number: u64) -> Option<&Outcome> {
+        let sender = self.0.get(&origin.node).filter(|sender| sender.boot == origin.boot)?;
+        sender.outcomes.get(number)
+    }
+
+    pub fn insert(&mut self, origin: &Origin, number: u64, outcome: Outcome) {
+        self.advanced(origin).insert(origin.boot, number, outcome);
+    }
+
+    pub fn extend<'a>(&mut self, all: impl IntoIterator<Item = &'a Replies>) {
+        for Replies { origin, replies } in all {
+            let sender = self.advanced(origin);
+            for Reply { number, outcome } in replies {
+                sender.insert(origin.boot, *number, outcome.clone());
+            }
+        }
+    }
+
+    pub fn to_replies(&self) -> Vec<Replies> {
+        let reply = |(number, outcome): (u64, &Outcome)| Reply { number, outcome: outcome.clone() };
+        let senders = self.0.iter().map(|(&node, sender)| Replies {
+            origin: Origin { node, boot: sender.boot, oldest_open: sender.oldest_open },
+            replies: sender.outcomes.iter().map(reply).collect(),
+        });
+        senders.collect()
+    }
+
+    fn advanced(&mut self, origin: &Origin) -> &mut Sender {
         let sender = self.0.entry(origin.node).or_default();
         if origin.boot > sender.boot {
             *sender = Sender { boot: origin.boot, ..Sender::default() };
         }
         if origin.boot == sender.boot && origin.oldest_open > sender.oldest_open {
             sender.oldest_open = origin.oldest_open;
-            while let Some(oldest) = sender.outcomes.first_entry()
-                && *oldest.key() < origin.oldest_open
-            {
-                oldest.remove();
-            }
+            sender.outcomes.forget_below(origin.oldest_open);
         }
-    }
-
-    /// Whether the sender is done with this request. It may have run before, so it must not now.
-    pub fn is_closed(&self, origin: &Origin, number: u64) -> bool {
-        let sender = self.0.get(&origin.node);
-        sender.is_some_and(|sender| (origin.boot, number) < (sender.boot, sender.oldest_open))
-    }
-
-    pub fn get(&self, origin: &Origin, number: u64) -> Option<&Outcome> {
-        let sender = self.0.get(&origin.node).filter(|sender| sender.boot == origin.boot)?;
-        sender.outcomes.get(&number)
-    }
-
-    pub fn insert(&mut self, origin: &Origin, number: u64, outcome: Outcome) {
-        self.advance(origin);
-        if !self.is_closed(origin, number) {
-            self.0.entry(origin.node).or_default().outcomes.insert(number, outcome);
-        }
-    }
-
-    pub fn extend<'a>(&mut self, all: impl IntoIterator<Item = &'a Replies>) {
-        for Replies { origin, replies } in all {
-            self.advance(origin);
-            for Reply { number, outcome } in replies {
-                self.insert(origin, *number, outcome.clone());
-            }
-        }
-    }
-
-    pub fn to_replies(&self) -> Vec<Replies> {
-        let reply =
-            |(&number, outcome): (&u64, &Outcome)| Reply { number, outcome: outcome.clone() };
-        let senders = self.0.iter().map(|(&node, sender)| Replies {
-            origin: Origin { node, boot: sender.boot, oldest_open: sender.oldest_open },
-            replies: sender.outcomes.iter().map(reply).collect(),
-        });
-        senders.collect()
+        sender
     }
 }
 
@@ -137,6 +152,8 @@ mod tests {
     fn a_summary_carries_outcomes_and_marks() {
         let mut settled = Settled::default();
         settled.requests.insert(&origin(3, 4), 5, Outcome::default());
-        assert_eq!(Settled::from(&settled.summary()).requests, settled.requests);
+        let requests = Settled::from(&settled.summary()).requests;
+        assert!(requests.get(&origin(3, 0), 5).is_some());
+        assert_eq!([3, 4].map(|number| requests.is_closed(&origin(3, 0), number)), [true, false]);
     }
 }
