@@ -5,8 +5,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures::future::BoxFuture;
-use pawl_search::OwnedBytes;
+use pawl_search::{OwnedBytes, Pieces};
 use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::sync::oneshot;
 
 use crate::storage::{Segments, Table};
 
@@ -68,6 +69,15 @@ pub trait Workers: Send + Sync {
     fn cores(&self) -> usize;
 }
 
+impl dyn Workers {
+    /// Computes `work` and gives its result. Once begun, it goes on even if this is dropped.
+    pub async fn run<T: Send + 'static>(&self, work: impl FnOnce() -> T + Send + 'static) -> T {
+        let (sender, result) = oneshot::channel();
+        self.compute(Box::new(move || drop(sender.send(work()))));
+        result.await.expect("a panic ends the process")
+    }
+}
+
 /// Named files that are written once. Any of them may be lost or damaged between two starts.
 pub trait Shelf: Send + Sync {
     /// Their names.
@@ -77,7 +87,7 @@ pub trait Shelf: Send + Sync {
     fn read(&self, name: &str) -> io::Result<OwnedBytes>;
 
     /// Makes one, under a name that is not in use.
-    fn write(&self, name: &str, bytes: &[u8]) -> io::Result<()>;
+    fn write(&self, name: &str, bytes: &Pieces) -> io::Result<()>;
 
     /// Removes one.
     fn remove(&self, name: &str) -> io::Result<()>;

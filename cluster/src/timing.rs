@@ -65,6 +65,8 @@ pub const RETRY: Ticks = millis(250);
 pub const RESEND: Ticks = millis(1000);
 /// The wait doubles with each resend, up to this.
 pub const RESEND_MAX: Ticks = millis(4000);
+/// The longest that committed entries wait for more, before they go to the table.
+pub const FEED_PATIENCE: Ticks = millis(500);
 /// A copy that owes an acknowledgement and makes no progress for this long has failed.
 pub const STALL: Ticks = millis(8000);
 /// A primary that has been unable to commit for this long resigns.
@@ -110,6 +112,8 @@ pub const LEASE_MARGIN_PERCENT: u64 = 1;
 pub const INDEX_DELAY: Duration = Duration::from_secs(1);
 /// How long a replica's do.
 pub const STANDBY_DELAY: Duration = Duration::from_secs(5);
+/// The least time between two bookmarks of a search index.
+pub const BOOKMARK_PAUSE: Duration = Duration::from_secs(1);
 /// On a busy node, the indexing of replicas rests this many times as long as it works.
 pub const STANDBY_REST: u32 = 19;
 /// Before indexing is tried again, or new fields are proposed again.

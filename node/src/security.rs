@@ -69,7 +69,7 @@ pub async fn make_admin(client: Client, password: String, resets: bool) {
     if !resets && !client.catalog().accounts.users.is_empty() {
         return;
     }
-    let password = client.compute(move || hash_password(&password)).await;
+    let password = client.workers().run(move || hash_password(&password)).await;
     let roles = vec![ADMIN.to_owned()];
     let step = match resets {
         true => Step::PutUser(UserChange {

@@ -10,7 +10,7 @@ use proptest::test_runner::RngSeed;
 use serde_json::{Value, json};
 
 use crate::index::key;
-use crate::{Built, Mapping, Merge, OwnedBytes, Request, Segment, Settings, View, build};
+use crate::{Built, Mapping, Merge, Pieces, Request, Segment, Settings, View, build};
 
 #[derive(Default)]
 struct Lane {
@@ -19,7 +19,7 @@ struct Lane {
     inferred: Vec<InferredField>,
     documents: BTreeMap<Vec<u8>, Stored>,
     writes: u64,
-    merge: Option<(Merge, Vec<u8>)>,
+    merge: Option<(Merge, Pieces)>,
 }
 
 impl Lane {
@@ -27,10 +27,11 @@ impl Lane {
         Mapping::new(self.declared.to_string().as_bytes(), &self.inferred, Settings::default())
     }
 
-    fn segment(&mut self, bytes: Vec<u8>) -> Segment {
+    fn segment(&mut self, bytes: Pieces) -> Segment {
+        let bytes = bytes.joined();
         assert!(Segment::is_whole(&bytes));
         self.writes += 1;
-        Segment::open(self.writes, &OwnedBytes::new(bytes)).unwrap()
+        Segment::open(self.writes, &bytes).unwrap()
     }
 
     /// Changes the documents, of which the view is not told. A null is a delete.

@@ -14,7 +14,7 @@ use std::time::Duration;
 use pawl_proto::Profile;
 use rand::rngs::Xoshiro256PlusPlus;
 use rand::{RngExt, SeedableRng};
-use tokio::sync::{oneshot, watch};
+use tokio::sync::watch;
 use tokio::time::Instant;
 
 pub use claim::Claim;
@@ -93,16 +93,9 @@ impl Client {
         self.0.rng.lock().unwrap_or_else(PoisonError::into_inner).random()
     }
 
-    /// How many computations the local node can do at once.
-    pub fn cores(&self) -> usize {
-        self.0.workers.cores()
-    }
-
-    /// Does `work` where it holds up no task. Once begun, it goes on even if this is dropped.
-    pub async fn compute<T: Send + 'static>(&self, work: impl FnOnce() -> T + Send + 'static) -> T {
-        let (sender, result) = oneshot::channel();
-        self.0.workers.compute(Box::new(move || drop(sender.send(work()))));
-        result.await.expect("a panic ends the process")
+    /// Where the local node does long computations.
+    pub fn workers(&self) -> Arc<dyn Workers> {
+        self.0.workers.clone()
     }
 
     /// Has other nodes take over this one's primaries and Raft leadership, before it stops. It

@@ -94,6 +94,8 @@ counters! {
     LockDocumentsExpired => "locks.documents_expired",
     /// Queries run here, one for each shard.
     Searches => "search.queries",
+    /// Search indices here that went on from their bookmark at a start.
+    IndicesResumed => "search.indices_resumed",
     /// Documents put into a search index here.
     DocumentsIndexed => "search.documents_indexed",
     /// Merges of segments of a search index.

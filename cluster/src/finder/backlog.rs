@@ -59,7 +59,7 @@ impl Drop for Waiter<'_> {
 
 impl Backlog {
     pub fn new(source: Source, point: SeqNo, shared: Arc<Shared>) -> Self {
-        let work = Work { source, keys: VecDeque::new(), carried: None, needs_scan: true, point };
+        let work = Work { source, keys: VecDeque::new(), carried: None, needs_scan: false, point };
         let state = State {
             work,
             bytes: 0,
@@ -94,8 +94,7 @@ impl Backlog {
         let carried = state.work.carried.take().filter(|_| state.leads);
         state.work.point = point;
         if state.work.needs_scan || total.load(Relaxed) + bytes > room {
-            (state.work.keys, state.work.needs_scan) = (VecDeque::new(), true);
-            total.fetch_sub(std::mem::take(&mut state.bytes), Relaxed);
+            self.forget_keys(&mut state);
         } else {
             // Copied, so that a key does not pin the whole entry that it came in.
             let mut copies = Bytes::from(keys.concat());
@@ -105,6 +104,11 @@ impl Backlog {
             total.fetch_add(bytes, Relaxed);
         }
         self.news.notify_one();
+    }
+
+    /// Says that the index may lack changes from before the backlog began.
+    pub fn demand_scan(&self) {
+        self.forget_keys(&mut self.state());
     }
 
     pub fn replace(&self, rows: Arc<BTreeMap<Bytes, Bytes>>, point: SeqNo) {
@@ -217,6 +221,11 @@ impl Backlog {
             self.news.notify_one();
             changes.changed().await.ok()?;
         }
+    }
+
+    fn forget_keys(&self, state: &mut State) {
+        (state.work.keys, state.work.needs_scan) = (VecDeque::new(), true);
+        self.shared.pace.backlog_bytes.fetch_sub(std::mem::take(&mut state.bytes), Relaxed);
     }
 
     fn state(&self) -> MutexGuard<'_, State> {

@@ -1,4 +1,4 @@
-//! The files of one copy's segments, named `STORE-NUMBER`.
+//! The files of one copy's segments and of its bookmark, named `STORE-NUMBER`.
 //!
 //! They only spare a restart the work of indexing. None is synced, and one that is missing or
 //! damaged is simply done without.
@@ -6,10 +6,13 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use pawl_proto::StoreId;
-use pawl_search::{OwnedBytes, Result, Segment};
+use pawl_proto::{SeqNo, StoreId};
+use pawl_search::{Bookmark, Pieces, Result, Segment, View};
 
 use crate::host::Shelf;
+
+/// No segment has this number.
+const BOOKMARK: u64 = 0;
 
 #[derive(Clone)]
 pub(super) struct Files {
@@ -25,7 +28,7 @@ impl Files {
     pub fn load(&self) -> Result<Vec<Segment>> {
         let mut segments = Vec::new();
         for (name, store, number) in list(self.shelf.as_ref())? {
-            if Some(store) != self.store {
+            if Some(store) != self.store || number == BOOKMARK {
                 continue;
             }
             // Checked through a mapping of its own, whose pages then need not stay in memory.
@@ -45,12 +48,33 @@ impl Files {
         Ok(segments)
     }
 
-    pub fn keep(&self, number: u64, bytes: Vec<u8>) -> Result<Segment> {
-        let Some(name) = self.name(number).filter(|_| bytes.len() >= self.least_bytes) else {
-            return Segment::open(number, &OwnedBytes::new(bytes));
+    pub fn keep(&self, number: u64, bytes: Pieces) -> Result<Segment> {
+        let Some(name) = self.name(number).filter(|_| bytes.size_bytes() >= self.least_bytes)
+        else {
+            return Segment::open(number, &bytes.joined());
         };
         self.shelf.write(&name, &bytes).inspect_err(|_| self.remove(number))?;
         Segment::open(number, &self.shelf.read(&name)?)
+    }
+
+    /// Whether a view is worth a bookmark. One with no file is quick to make again.
+    pub fn has_any_of(&self, view: &View) -> bool {
+        self.store.is_some() && view.largest_bytes() >= self.least_bytes.max(1)
+    }
+
+    pub fn bookmark(&self) -> Option<Bookmark> {
+        Bookmark::read(&self.shelf.read(&self.name(BOOKMARK)?).ok()?)
+    }
+
+    /// If that fails, the next start takes longer.
+    pub fn keep_bookmark(&self, view: &View, point: SeqNo, horizon: SeqNo) {
+        let bytes = Bookmark::write(view, point, horizon, self.least_bytes);
+        self.remove_bookmark();
+        self.name(BOOKMARK).inspect(|name| drop(self.shelf.write(name, &bytes)));
+    }
+
+    pub fn remove_bookmark(&self) {
+        self.remove(BOOKMARK);
     }
 
     /// A file that stays is found to be of no use at the next start.

@@ -11,7 +11,7 @@
 //! A replica carries no rows. None of its uneven views is ever shown: a copy turns its waiting searches
 //! away when it stops leading, and a new primary's wait for the end of the log that it took over.
 
-use std::collections::BTreeSet;
+use std::ops::Range;
 use std::sync::Arc;
 
 use futures::FutureExt;
@@ -22,8 +22,8 @@ use pawl_search::{Built, Error, Mapping, Merge, Segment, View};
 use tokio::time::sleep;
 
 use super::Shared;
+use super::archive::Archive;
 use super::backlog::Backlog;
-use super::files::Files;
 use super::reading::{Cursor, Source};
 use super::views::Published;
 use crate::counters::Counter;
@@ -34,7 +34,7 @@ struct Follower {
     lane: Lane,
     backlog: Arc<Backlog>,
     shared: Arc<Shared>,
-    files: Files,
+    archive: Archive,
     view: View,
     /// What all of the view's segments fit.
     mapping: Arc<Mapping>,
@@ -44,9 +44,6 @@ struct Follower {
     horizon: SeqNo,
     cursor: Cursor,
     merging: Option<(Merge, BoxFuture<'static, pawl_search::Result<Segment>>)>,
-    /// The segments that may have a file.
-    kept: BTreeSet<u64>,
-    next_name: u64,
 }
 
 /// Why a round was not finished.
@@ -62,20 +59,17 @@ impl From<Error> for Stop {
     }
 }
 
-/// Runs until the backlog is closed, or the table fails.
+/// Runs until the backlog is closed, or the table fails. The backlog begins with `pending`.
 pub(super) async fn run(
     lane: Lane,
+    pending: Range<SeqNo>,
     backlog: Arc<Backlog>,
     shared: Arc<Shared>,
 ) -> storage::Result<()> {
     let store = if let Source::Store(store) = backlog.source() { Some(store) } else { None };
     let mut follower = Follower {
         lane,
-        files: Files {
-            shelf: shared.shelf.clone(),
-            store,
-            least_bytes: shared.sizes.search_file_bytes,
-        },
+        archive: Archive::new(store, shared.clone()),
         backlog,
         shared,
         view: View::default(),
@@ -84,10 +78,8 @@ pub(super) async fn run(
         horizon: SeqNo(0),
         cursor: Cursor::default(),
         merging: None,
-        kept: BTreeSet::new(),
-        next_name: 0,
     };
-    follower.load().await;
+    follower.load(pending).await;
     follower.await_need().await;
     loop {
         match follower.rest_and_round().await {
@@ -107,17 +99,20 @@ pub(super) async fn run(
 }
 
 impl Follower {
-    async fn load(&mut self) {
-        let files = self.files.clone();
-        let segments = self.shared.merging.run(move || files.load()).await;
-        segments.unwrap_or_default().into_iter().for_each(|segment| self.view.push(segment));
-        self.kept = self.view.names().collect();
-        self.next_name = self.kept.last().map_or(0, |last| last + 1);
+    async fn load(&mut self, pending: Range<SeqNo>) {
+        let horizon;
+        (self.view, horizon) = self.archive.load(pending).await;
+        let Some(horizon) = horizon else { return self.backlog.demand_scan() };
+        self.shared.client.counters().count(Counter::IndicesResumed);
+        // Until then the table is behind the view, and would take its documents back in time.
+        while !self.backlog.has_reached(horizon) && !self.backlog.is_closed() {
+            self.backlog.news().await;
+        }
     }
 
     /// An index whose mapping is disabled is a plain store, until it is searched for the first time.
     async fn await_need(&mut self) {
-        while self.kept.is_empty()
+        while self.view.names().next().is_none()
             && self.current_mapping().is_ok_and(|mapping| mapping.is_disabled())
             && !self.backlog.is_awaited()
         {
@@ -128,6 +123,7 @@ impl Follower {
     async fn clear(&mut self) {
         OptionFuture::from(self.merging.take().map(|(_, merged)| merged)).await;
         (self.view, self.point) = (View::default(), None);
+        self.archive.drop_bookmark().await;
         self.remove_unused();
     }
 
@@ -160,6 +156,7 @@ impl Follower {
                 self.finish_merge(merged)?;
                 self.publish();
             }
+            () = self.archive.bookmark_due(), if self.point.is_some() => self.bookmark().await,
             turn = shared.pace.turn(), if is_merge_due => {
                 self.merge_as_standby().await?;
                 drop(turn);
@@ -183,7 +180,11 @@ impl Follower {
         };
         self.point = Some(point);
         self.publish();
-        self.tend_merges()
+        self.tend_merges()?;
+        if self.archive.is_bookmark_due() {
+            self.bookmark().await;
+        }
+        Ok(())
     }
 
     /// Returns the point that the view has come to.
@@ -228,7 +229,8 @@ impl Follower {
         let documents: Arc<[Stored]> = documents.into();
         while !documents.is_empty() {
             let (documents, mapping) = (documents.clone(), self.mapping.clone());
-            let (count, files, name) = (documents.len(), self.files.clone(), self.new_name());
+            let (count, files, name) =
+                (documents.len(), self.archive.files(), self.archive.new_name());
             let built =
                 self.shared.indexing.run(move || match pawl_search::build(&documents, &mapping)? {
                     Built::Segment(bytes) => files.keep(name, bytes).map(Ok),
@@ -314,7 +316,7 @@ impl Follower {
         if self.merging.is_none()
             && let Some(merge) = self.view.next_merge()
         {
-            let (job, files, name) = (merge.clone(), self.files.clone(), self.new_name());
+            let (job, files, name) = (merge.clone(), self.archive.files(), self.archive.new_name());
             let merged = self.shared.merging.run(move || files.keep(name, job.run()?));
             self.merging = Some((merge, merged.boxed()));
         }
@@ -327,8 +329,9 @@ impl Follower {
         self.tend_merges()
     }
 
-    fn publish(&self) {
+    fn publish(&mut self) {
         if let Some(point) = self.point {
+            self.archive.note_change(&self.view);
             self.backlog.publish(Published {
                 view: self.view.clone(),
                 point,
@@ -338,24 +341,17 @@ impl Follower {
         }
     }
 
-    fn new_name(&mut self) -> u64 {
-        self.next_name += 1;
-        self.kept.insert(self.next_name);
-        self.next_name
+    async fn bookmark(&mut self) {
+        if let Some(point) = self.point {
+            self.archive.bookmark(&self.view, point, self.horizon.max(point)).await;
+            self.remove_unused();
+        }
     }
 
-    /// A view that a search still holds keeps its files' pages. While a merge runs, the name of its
-    /// result is in no view, so all has to wait.
+    /// While a merge runs, the name of its result is in no view, so all has to wait.
     fn remove_unused(&mut self) {
         if self.merging.is_none() {
-            let used: BTreeSet<u64> = self.view.names().collect();
-            let unused: Vec<u64> = self.kept.extract_if(.., |name| !used.contains(name)).collect();
-            if !unused.is_empty() {
-                let files = self.files.clone();
-                self.shared
-                    .merging
-                    .start_job(move || unused.into_iter().for_each(|it| files.remove(it)));
-            }
+            self.archive.remove_all_but(&self.view);
         }
     }
 }

@@ -11,6 +11,7 @@
 //!
 //! Lock documents have a follower on the Raft leader, which reads them from memory.
 
+mod archive;
 mod backlog;
 mod carried;
 mod contexts;
@@ -24,6 +25,7 @@ mod views;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io;
+use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -47,11 +49,12 @@ use crate::storage::{self, Table};
 /// What the machine tells the finder.
 #[derive(Debug)]
 pub(crate) enum Notice {
-    /// A copy is whole, or has a new role. Its table has every entry below `point`.
+    /// A copy is whole, or has a new role. Its table has every entry below `pending`, which its log
+    /// holds.
     Follow {
         lane: Lane,
         store: StoreId,
-        point: SeqNo,
+        pending: Range<SeqNo>,
         leads: bool,
     },
     /// Its table is being brought to `point`, and may have any of the rows already.
@@ -146,8 +149,8 @@ impl Finder {
     /// only once nothing more will be published from them, and written only once that is expected.
     pub fn take(&mut self, notice: Notice) {
         match notice {
-            Notice::Follow { lane, store, point, leads } => {
-                self.backlog(lane, Source::Store(store), point).set_role(leads);
+            Notice::Follow { lane, store, pending, leads } => {
+                self.backlog(lane, Source::Store(store), pending).set_role(leads);
             }
             Notice::Feeding { lane, point } => {
                 self.lanes.get(&lane).inspect(|backlog| backlog.set_horizon(point));
@@ -158,7 +161,7 @@ impl Finder {
             }
             Notice::Forget(lane) => drop(self.lanes.remove(&lane).inspect(|it| it.close())),
             Notice::Rows { lane, rows, point } => {
-                self.backlog(lane, Source::Memory(rows.clone()), point).replace(rows, point);
+                self.backlog(lane, Source::Memory(rows.clone()), point..point).replace(rows, point);
             }
             Notice::Ask(ask) => self.ask(*ask),
         }
@@ -183,10 +186,10 @@ impl Finder {
         }
     }
 
-    fn backlog(&mut self, lane: Lane, source: Source, point: SeqNo) -> &Backlog {
+    fn backlog(&mut self, lane: Lane, source: Source, pending: Range<SeqNo>) -> &Backlog {
         self.lanes.entry(lane).or_insert_with(|| {
-            let backlog = Arc::new(Backlog::new(source, point, self.shared.clone()));
-            let follow = follower::run(lane, backlog.clone(), self.shared.clone());
+            let backlog = Arc::new(Backlog::new(source, pending.start, self.shared.clone()));
+            let follow = follower::run(lane, pending, backlog.clone(), self.shared.clone());
             self.tasks.spawn(follow.map(|ended| ended.map(|()| None)));
             backlog
         })

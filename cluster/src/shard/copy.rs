@@ -21,6 +21,12 @@ use crate::finder::Notice;
 use crate::ledger::{Log, Settled};
 use crate::machine::Env;
 use crate::storage::{self, Store, TableTicket, Ticket};
+use crate::timing::FEED_PATIENCE;
+
+/// One feed takes at most this many times `feed_bytes` of the log.
+const FEED_BATCHES: usize = 4;
+/// The log that a feed should take for each outcome in its summary.
+const FEED_BYTES_PER_OUTCOME: usize = 512;
 
 /// One copy of a shard. Its points are in this order: `log.applied() <= settled.applied <=
 /// durable <= log.end()`, and `settled.applied <= commit`.
@@ -145,9 +151,10 @@ impl ShardCopy {
     /// Tells the finder of a whole copy, and of each change of its role.
     pub fn announce(&mut self, leads: bool, env: &mut Env) {
         if self.is_whole() && self.announced.replace(leads) != Some(leads) {
-            let (CopyHeader { lane, store, .. }, point) = (&self.header, self.log.applied());
-            env.tell_finder(Notice::Follow { lane: *lane, store: *store, point, leads });
-            env.tell_finder(Notice::Feeding { lane: *lane, point: self.settled.applied });
+            let CopyHeader { lane, store, .. } = self.header;
+            let pending = self.log.applied()..self.log.end();
+            env.tell_finder(Notice::Follow { lane, store, pending, leads });
+            env.tell_finder(Notice::Feeding { lane, point: self.settled.applied });
         }
     }
 
@@ -176,19 +183,13 @@ impl ShardCopy {
     }
 
     /// Hands the next committed entries to the table.
-    ///
-    /// A small backlog waits for the next tick, so that a hot document is written once for many
-    /// of its states, unless a search waits for it.
     pub fn feed(&mut self, env: &mut Env) {
-        let is_worthwhile = env.is_tick
-            || self.log.backlog_bytes() >= env.sizes.feed_bytes
-            || self.settled.applied < self.searched;
-        if self.feeding.is_some() || !self.has_feed() || !is_worthwhile {
+        if self.feeding.is_some() || !self.has_feed() || !self.is_feed_worthwhile(env) {
             return;
         }
         let mut rows: IndexMap<&Bytes, &Change, RandomState> = IndexMap::default();
         let positions = self.settled.applied..self.commit.min(self.durable);
-        for logged in self.log.batch(positions, 4 * env.sizes.feed_bytes) {
+        for logged in self.log.batch(positions, FEED_BATCHES * env.sizes.feed_bytes) {
             self.settled.absorb(&logged.entry);
             rows.extend(logged.entry.changes.iter().map(|change| (&change.key, change)));
         }
@@ -196,6 +197,19 @@ impl ShardCopy {
         let documents = rows.iter().filter(|row| key::is_document(&row.key)).cloned().collect();
         env.tell_finder(Notice::Feeding { lane: self.header.lane, point: self.settled.applied });
         self.feeding = Some((self.write_rows(rows, env), documents));
+    }
+
+    /// A small backlog waits for the next tick, so that a hot document is written once for many of
+    /// its states. It waits longer while many requests are open, since each feed writes all their
+    /// outcomes, and its cost would grow with the number of clients. A search waits for neither.
+    fn is_feed_worthwhile(&self, env: &Env) -> bool {
+        let (bytes, feed_bytes) = (self.log.backlog_bytes(), env.sizes.feed_bytes);
+        let outweighs_summary =
+            || self.settled.requests.count() * FEED_BYTES_PER_OUTCOME <= feed_bytes / 4 + bytes;
+        self.settled.applied < self.searched
+            || bytes >= FEED_BATCHES * feed_bytes
+            || (env.is_tick && env.now.is_every(FEED_PATIENCE))
+            || ((env.is_tick || bytes >= feed_bytes) && outweighs_summary())
     }
 
     pub fn write_rows(&self, rows: Vec<Change>, env: &mut Env) -> TableTicket {

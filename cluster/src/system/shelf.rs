@@ -4,7 +4,7 @@ use std::fs;
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
-use pawl_search::OwnedBytes;
+use pawl_search::{OwnedBytes, Pieces};
 use tantivy::Directory;
 use tantivy::directory::MmapDirectory;
 
@@ -32,10 +32,11 @@ impl Shelf for SearchFiles {
     }
 
     /// A file is never written over, since a search may have it mapped.
-    fn write(&self, name: &str, bytes: &[u8]) -> io::Result<()> {
+    fn write(&self, name: &str, bytes: &Pieces) -> io::Result<()> {
         fs::create_dir_all(&self.0)?;
         let mut file = fs::File::create_new(self.0.join(name))?;
-        bytes.chunks(WRITE_BYTES).try_for_each(|chunk| file.write_all(chunk))
+        let mut chunks = bytes.slices().flat_map(|piece| piece.chunks(WRITE_BYTES));
+        chunks.try_for_each(|chunk| file.write_all(chunk))
     }
 
     fn remove(&self, name: &str) -> io::Result<()> {

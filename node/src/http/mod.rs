@@ -113,8 +113,8 @@ impl Api {
         let shared = Shared {
             seats: locks::Seats::among(settings.connections),
             settings,
-            workers: workers::Workers::new(client.clone()),
-            passwords: access::Passwords::new(client.clone()),
+            workers: workers::Workers::new(client.workers()),
+            passwords: access::Passwords::new(client.workers()),
             traffic: Default::default(),
         };
         Self { client, caller: access::Caller::Anyone, index_level: None, shared: shared.into() }

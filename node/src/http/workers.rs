@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use pawl_cluster::Client;
+use pawl_cluster::host;
 use tokio::sync::Semaphore;
 
 /// Work on this much text takes well under a millisecond, and is not worth a change of thread.
@@ -29,13 +29,13 @@ impl Stint {
 
 /// No more computations run at once than there are cores, which also bounds their memory.
 pub(super) struct Workers {
-    client: Client,
+    threads: Arc<dyn host::Workers>,
     cores: Arc<Semaphore>,
 }
 
 impl Workers {
-    pub fn new(client: Client) -> Self {
-        Self { cores: Semaphore::new(client.cores()).into(), client }
+    pub fn new(threads: Arc<dyn host::Workers>) -> Self {
+        Self { cores: Semaphore::new(threads.cores()).into(), threads }
     }
 
     /// Does `work`, which costs about as much as parsing `bytes`.
@@ -49,6 +49,6 @@ impl Workers {
 
     async fn elsewhere<T: Send + 'static>(&self, work: impl FnOnce() -> T + Send + 'static) -> T {
         let permit = self.cores.clone().acquire_owned().await.expect("the semaphore stays open");
-        self.client.compute(move || (work(), permit).0).await
+        self.threads.run(move || (work(), permit).0).await
     }
 }

@@ -10,7 +10,7 @@ use bytes::Bytes;
 use futures::FutureExt;
 use futures::future::BoxFuture;
 use pawl_cluster::host::Shelf;
-use pawl_cluster::search::OwnedBytes;
+use pawl_cluster::search::{OwnedBytes, Pieces};
 use pawl_cluster::storage::{self, RowIter, Rows, Segments, StorageError, Table};
 use pawl_proto::Change;
 use rand::{RngExt, SeedableRng};
@@ -264,8 +264,8 @@ impl Shelf for Disk {
             .ok_or(io::ErrorKind::NotFound.into())
     }
 
-    fn write(&self, name: &str, bytes: &[u8]) -> io::Result<()> {
-        let is_new = self.platter().shelf.insert(name.into(), bytes.into()).is_none();
+    fn write(&self, name: &str, bytes: &Pieces) -> io::Result<()> {
+        let is_new = self.platter().shelf.insert(name.into(), bytes.joined().to_vec()).is_none();
         assert!(is_new, "a search file is never written over");
         Ok(())
     }

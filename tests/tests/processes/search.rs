@@ -39,6 +39,24 @@ async fn an_index_with_a_disabled_mapping_is_indexed_from_its_first_search_on() 
 }
 
 #[tokio::test]
+async fn a_restart_goes_on_from_the_bookmark_and_takes_in_the_writes_after_it() {
+    let mut cluster = Cluster::start(PAWL, 1, &[]).await;
+    let mut http = cluster.client(0);
+    fill(&cluster, 6000).await;
+    assert_agrees(&cluster, 6000, 6000).await;
+    // A bookmark follows its round, so it is written by the time that a second one answers.
+    http.ask("DELETE /kept/_doc/0").await;
+    assert_agrees(&cluster, 6000, 5999).await;
+    http.ask("DELETE /kept/_doc/1").await;
+    http.ask(r#"PUT /kept/_doc/2 {"id":2}"#).await;
+    http.ask(r#"PUT /kept/_doc/6000 {"id":6000}"#).await;
+    cluster.kill_and_restart_all();
+    cluster.wait_until_green().await;
+    assert_agrees(&cluster, 6001, 5999).await;
+    assert_eq!(cluster.count("search", "indices_resumed").await, 1);
+}
+
+#[tokio::test]
 async fn search_agrees_with_get_after_its_files_are_deleted_damaged_or_out_of_date() {
     let mut cluster = Cluster::start(PAWL, 3, &[]).await;
     cluster

@@ -13,6 +13,7 @@ use tantivy::index::SegmentComponent;
 use tantivy::postings::InvertedIndexSerializer;
 use tantivy::store::StoreWriter;
 
+use super::Pieces;
 use super::bundle::Bundle;
 use super::postings::Postings;
 use super::{KEYS, TERMS, WORDS, code_term, key, settings, term};
@@ -27,7 +28,7 @@ const LAST_POSITION: u32 = i32::MAX as u32;
 #[derive(Debug)]
 pub enum Built {
     /// The bytes of a segment.
-    Segment(Vec<u8>),
+    Segment(Pieces),
     /// The documents have fields that the mapping must first be given, in this order.
     NewFields(Vec<InferredField>),
 }

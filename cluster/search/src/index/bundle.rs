@@ -1,4 +1,4 @@
-//! tantivy's files for one segment, in memory, and packed into one run of bytes.
+//! tantivy's files for one segment, in memory, and packed into one file.
 //!
 //! ```text
 //! length, SegmentHeader | the files, in the order of their names | CRC-32 of all before it
@@ -17,33 +17,24 @@ use tantivy::directory::{
     AntiCallToken, FileHandle, OwnedBytes, TerminatingWrite, WatchCallback, WatchHandle, WritePtr,
 };
 
-use super::{FORMAT, SCHEMA, settings};
+use super::{FORMAT, Pieces, SCHEMA, seal, settings};
 use crate::{Error, Result};
-
-const CHECKSUM_BYTES: usize = 4;
 
 /// For each part of a mapping that a segment depends on, by its path, a digest of that part.
 pub(super) type Basis = BTreeMap<String, u32>;
 
 #[derive(Clone, Debug, Default)]
-pub(super) struct Bundle(Arc<Mutex<BTreeMap<String, OwnedBytes>>>);
+pub(super) struct Bundle(Arc<Mutex<BTreeMap<String, Pieces>>>);
 
 impl Bundle {
-    /// Takes the files out, each as soon as it is copied.
-    pub fn pack(&self, documents: u32, basis: Basis) -> Vec<u8> {
+    /// Takes the files out.
+    pub fn pack(&self, documents: u32, basis: Basis) -> Pieces {
         let files = std::mem::take(&mut *self.files());
-        let lengths = files.iter().map(|(name, file)| (name.clone(), file.len() as u64)).collect();
-        let header = SegmentHeader { format: FORMAT, documents, basis, files: lengths };
-        let mut packed = header.encode_length_delimited_to_vec();
-        packed.reserve_exact(files.values().map(|file| file.len()).sum::<usize>() + CHECKSUM_BYTES);
-        files.into_values().for_each(|file| packed.extend_from_slice(&file));
-        packed.extend(crc32fast::hash(&packed).to_le_bytes());
-        packed
-    }
-
-    pub fn is_whole(packed: &[u8]) -> bool {
-        let split = packed.split_last_chunk::<CHECKSUM_BYTES>();
-        split.is_some_and(|(rest, checksum)| crc32fast::hash(rest).to_le_bytes() == *checksum)
+        let lengths = files.iter().map(|(name, file)| (name.clone(), file.size_bytes() as u64));
+        let header = SegmentHeader { format: FORMAT, documents, basis, files: lengths.collect() };
+        let mut packed = Pieces::from(header.encode_length_delimited_to_vec());
+        files.into_values().for_each(|file| packed.append(file));
+        seal::add(packed)
     }
 
     pub fn unpack(packed: &OwnedBytes) -> Result<(tantivy::Segment, Basis)> {
@@ -56,7 +47,7 @@ impl Bundle {
         for (name, length) in header.files {
             let end = start.checked_add(length as usize).filter(|end| *end <= packed.len());
             let end = end.ok_or_else(|| Error::broken("a segment is cut short"))?;
-            bundle.files().insert(name, packed.slice(start..end));
+            bundle.files().insert(name, packed.slice(start..end).into());
             start = end;
         }
         Ok((bundle.segment(header.documents)?, header.basis))
@@ -68,12 +59,12 @@ impl Bundle {
         Ok(index.new_segment().with_max_doc(documents))
     }
 
-    fn files(&self) -> MutexGuard<'_, BTreeMap<String, OwnedBytes>> {
+    fn files(&self) -> MutexGuard<'_, BTreeMap<String, Pieces>> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     fn get(&self, path: &Path) -> std::result::Result<OwnedBytes, OpenReadError> {
-        let file = self.files().get(&name(path)).cloned();
+        let file = self.files().get(&name(path)).map(Pieces::joined);
         file.ok_or_else(|| OpenReadError::FileDoesNotExist(path.into()))
     }
 }
@@ -97,14 +88,14 @@ impl Directory for Bundle {
     }
 
     fn exists(&self, path: &Path) -> std::result::Result<bool, OpenReadError> {
-        Ok(self.get(path).is_ok())
+        Ok(self.files().contains_key(&name(path)))
     }
 
     fn open_write(&self, path: &Path) -> std::result::Result<WritePtr, OpenWriteError> {
         Ok(BufWriter::new(Box::new(NewFile {
             bundle: self.clone(),
             name: name(path),
-            bytes: Vec::new(),
+            bytes: Pieces::default(),
         })))
     }
 
@@ -129,7 +120,7 @@ impl Directory for Bundle {
 struct NewFile {
     bundle: Bundle,
     name: String,
-    bytes: Vec<u8>,
+    bytes: Pieces,
 }
 
 impl Write for NewFile {
@@ -144,8 +135,7 @@ impl Write for NewFile {
 
 impl TerminatingWrite for NewFile {
     fn terminate_ref(&mut self, _: AntiCallToken) -> io::Result<()> {
-        let bytes = OwnedBytes::new(std::mem::take(&mut self.bytes));
-        self.bundle.files().insert(self.name.clone(), bytes);
+        self.bundle.files().insert(self.name.clone(), std::mem::take(&mut self.bytes));
         Ok(())
     }
 }

@@ -10,7 +10,7 @@ use tantivy::fastfield::{AliveBitSet, write_alive_bitset};
 use tantivy::indexer::merge_filtered_segments;
 
 use super::bundle::Bundle;
-use super::{Part, Segment, View, settings};
+use super::{Part, Pieces, Segment, View, settings};
 use crate::Result;
 use crate::limits::SEGMENT_BYTES;
 
@@ -56,7 +56,7 @@ impl View {
 
 impl Merge {
     /// Returns the bytes of the new segment.
-    pub fn run(&self) -> Result<Vec<u8>> {
+    pub fn run(&self) -> Result<Pieces> {
         let segments: Vec<_> = self.0.iter().map(|part| part.segment.files.clone()).collect();
         let alive = self.0.iter().map(alive_set).collect::<Result<_>>()?;
         let bundle = Bundle::default();

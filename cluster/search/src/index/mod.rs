@@ -13,12 +13,15 @@
 //!
 //! A segment never changes, and says nothing of which documents are current. A [`View`] works that
 //! out by comparing stamps with the table's. So any set of whole segments is a sound start, and
-//! nothing has to be synced or written in order.
+//! nothing has to be synced or written in order. A [`Bookmark`] only spares that comparison.
 
+mod bookmark;
 mod builder;
 mod bundle;
 mod merge;
+mod pieces;
 mod postings;
+mod seal;
 mod segment;
 mod sketch;
 mod view;
@@ -28,8 +31,10 @@ use std::sync::LazyLock;
 use tantivy::IndexSettings;
 use tantivy::schema::{Field, IndexRecordOption, Schema, TextFieldIndexing, TextOptions};
 
+pub use bookmark::Bookmark;
 pub use builder::{Built, build};
 pub use merge::Merge;
+pub use pieces::Pieces;
 pub use segment::Segment;
 pub(crate) use segment::{Column, Lengths};
 pub(crate) use sketch::Sketch;

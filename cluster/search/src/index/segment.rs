@@ -13,7 +13,7 @@ use tantivy::store::StoreReader;
 use tantivy::{DocId, InvertedIndexReader, SegmentReader};
 
 use super::bundle::{Basis, Bundle};
-use super::{KEYS, Sketch, TERMS, WORDS};
+use super::{KEYS, Sketch, TERMS, WORDS, seal};
 use crate::mapping::{SEQ_NO, TERM};
 use crate::{Error, Mapping, Result};
 
@@ -39,7 +39,7 @@ pub(crate) struct Lengths {
 /// Some documents, indexed.
 pub struct Segment {
     name: u64,
-    size_bytes: usize,
+    bytes: OwnedBytes,
     pub(super) basis: Basis,
     pub(super) files: tantivy::Segment,
     reader: SegmentReader,
@@ -62,7 +62,7 @@ impl fmt::Debug for Segment {
 impl Segment {
     /// Whether bytes from a disk are a segment as it was written. Only such may be opened.
     pub fn is_whole(bytes: &[u8]) -> bool {
-        Bundle::is_whole(bytes)
+        seal::check(bytes).is_some()
     }
 
     /// `name` is the caller's, for finding its file again.
@@ -78,7 +78,7 @@ impl Segment {
         };
         Ok(Self {
             name,
-            size_bytes: bytes.len(),
+            bytes: bytes.clone(),
             basis,
             files,
             keys: reader.inverted_index(KEYS)?,
@@ -104,7 +104,11 @@ impl Segment {
     }
 
     pub(super) fn size_bytes(&self) -> usize {
-        self.size_bytes
+        self.bytes.len()
+    }
+
+    pub(super) fn bytes(&self) -> &[u8] {
+        &self.bytes
     }
 
     /// Current or not.

@@ -78,6 +78,11 @@ impl View {
         self.parts.iter().map(|part| part.segment.name())
     }
 
+    /// The size of its largest segment.
+    pub fn largest_bytes(&self) -> usize {
+        self.parts.iter().map(|part| part.segment.size_bytes()).max().unwrap_or(0)
+    }
+
     /// Whether it holds just what `mapping` would make of its documents.
     pub fn fits(&self, mapping: &Mapping) -> bool {
         self.parts.iter().all(|part| part.segment.fits(mapping))

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use hyper::StatusCode;
-use pawl_cluster::Client;
+use pawl_cluster::host::Workers;
 use pawl_cluster::limits::PASSWORD_CHECKS;
 use pawl_proto::PasswordHash;
 use ring::pbkdf2::{self, PBKDF2_HMAC_SHA256};
@@ -45,7 +45,7 @@ pub(super) fn random_bytes<const N: usize>() -> [u8; N] {
 }
 
 pub(in crate::http) struct Passwords {
-    client: Client,
+    workers: Arc<dyn Workers>,
     /// For each user, the stored hash and a quick digest of the password that has matched it.
     passed: Mutex<BTreeMap<String, (Bytes, Output<Sha256>)>>,
     /// One hash at a time, so that they take no more than a core.
@@ -55,9 +55,9 @@ pub(in crate::http) struct Passwords {
 }
 
 impl Passwords {
-    pub fn new(client: Client) -> Self {
+    pub fn new(workers: Arc<dyn Workers>) -> Self {
         let (turn, queue) = (Semaphore::new(1).into(), Semaphore::new(PASSWORD_CHECKS));
-        Self { client, passed: Mutex::default(), turn, queue, warned_at: Mutex::default() }
+        Self { workers, passed: Mutex::default(), turn, queue, warned_at: Mutex::default() }
     }
 
     pub async fn hash(&self, password: String) -> Result<PasswordHash> {
@@ -123,7 +123,7 @@ impl Passwords {
         turn: OwnedSemaphorePermit,
         work: impl FnOnce() -> T + Send + 'static,
     ) -> T {
-        self.client.compute(move || (work(), turn).0).await
+        self.workers.run(move || (work(), turn).0).await
     }
 }
 
@@ -140,12 +140,13 @@ fn matches(PasswordHash { iterations, salt, hash }: &PasswordHash, password: &[u
 #[cfg(test)]
 mod tests {
     use futures::FutureExt;
+    use pawl_cluster::system::System;
 
     use super::*;
 
     #[tokio::test]
     async fn only_a_password_that_has_matched_this_hash_passes_without_its_turn() {
-        let (passwords, stored) = (Passwords::default(), hash_password("right!"));
+        let (passwords, stored) = (Passwords::new(Arc::new(System)), hash_password("right!"));
         let changed = PasswordHash { hash: vec![1; 32].into(), ..stored.clone() };
         let verify = |stored, password: &str| passwords.verify("u", stored, password.into());
         assert!(verify(Some(&stored), "right!").await.unwrap());
