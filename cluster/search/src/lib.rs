@@ -30,7 +30,7 @@ pub mod tokens;
 
 pub use aggregation::Aggregations;
 pub use error::{Error, Result};
-pub use index::{Bookmark, Built, Merge, Pieces, Segment, View, build};
+pub use index::{Bookmark, Built, Merge, Pieces, Reach, Segment, View, build};
 pub use mapping::{Flaw, Mapping, Settings, extend_mapping};
 pub use query::{Lookup, matches_pattern};
 pub use request::Request;

@@ -9,7 +9,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use pawl_proto::{SeqNo, StoreId};
-use pawl_search::View;
+use pawl_search::{Reach, View};
 use tokio::time::{Instant, sleep_until};
 
 use super::Shared;
@@ -43,18 +43,17 @@ impl Archive {
         }
     }
 
-    /// The view to begin with, where the log has `pending` for the table. It comes with its horizon
+    /// The view to begin with, where the log has `pending` for the table. It comes with its reach
     /// if it lacks only writes among those, and else it must be compared with the table.
-    pub async fn load(&mut self, pending: Range<SeqNo>) -> (View, Option<SeqNo>) {
+    pub async fn load(&mut self, pending: Range<SeqNo>) -> (View, Option<Reach>) {
         let files = self.files();
         let loaded = self.shared.merging.run(move || {
             let mut all = View::default();
             files.load()?.into_iter().for_each(|segment| all.push(segment));
             // One that reaches past the log has writes that a damaged journal has lost.
-            let bookmark = files.bookmark();
-            let fitting =
-                bookmark.filter(|it| pending.start <= it.point() && it.horizon() <= pending.end);
-            let resumed = fitting.and_then(|it| Some((it.view(&all)?, it.horizon())));
+            let fits = |it: Reach| pending.start <= it.point && it.horizon <= pending.end;
+            let fitting = files.bookmark().filter(|it| fits(it.reach()));
+            let resumed = fitting.and_then(|it| Some((it.view(&all)?, it.reach())));
             if resumed.is_none() {
                 files.remove_bookmark();
             }
@@ -64,7 +63,7 @@ impl Archive {
         self.marked = resumed.iter().flat_map(|(view, _)| view.names()).collect();
         self.kept = all.names().chain(self.marked.iter().copied()).collect();
         self.last_name = self.kept.last().copied().unwrap_or(0);
-        resumed.map_or((all, None), |(view, horizon)| (view, Some(horizon)))
+        resumed.map_or((all, None), |(view, reach)| (view, Some(reach)))
     }
 
     pub fn files(&self) -> Files {
@@ -96,13 +95,13 @@ impl Archive {
         }
     }
 
-    /// Notes a view that has every write below `point`, and none from `horizon` on.
-    pub async fn bookmark(&mut self, view: &View, point: SeqNo, horizon: SeqNo) {
+    /// This must not be cancelled: the bookmark would be written all the same, and its files go.
+    pub async fn bookmark(&mut self, view: &View, reach: Reach) {
         if !self.files.has_any_of(view) {
             return self.drop_bookmark().await;
         }
         let (files, marked) = (self.files(), view.clone());
-        self.run(move || files.keep_bookmark(&marked, point, horizon)).await;
+        self.run(move || files.keep_bookmark(&marked, reach)).await;
         (self.marked, self.is_outdated) = (view.names().collect(), false);
         self.next_bookmark = Instant::now() + BOOKMARK_PAUSE;
     }
@@ -128,9 +127,8 @@ impl Archive {
         }
     }
 
-    /// Among the searches, whose work is brief, since the follower waits for it.
     async fn run(&self, work: impl FnOnce() + Send + 'static) {
-        let done = self.shared.searching.run(|| {
+        let done = self.shared.indexing.run(|| {
             work();
             Ok(())
         });

@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use bytes::Bytes;
-use pawl_proto::{Change, SeqNo};
+use pawl_proto::{Change, SeqNo, Term, TermStart};
 use pawl_search::Mapping;
 use tokio::sync::{Notify, watch};
 
@@ -13,6 +13,7 @@ use super::Shared;
 use super::carried::Carried;
 use super::reading::Source;
 use super::views::{Published, Views};
+use crate::shard::term_below;
 
 /// What a follower has to do to come to `point`.
 #[derive(Debug)]
@@ -33,6 +34,7 @@ struct State {
     bytes: usize,
     /// The table has no entry from here on.
     horizon: SeqNo,
+    history: Vec<TermStart>,
     leads: bool,
     waiters: usize,
     is_closed: bool,
@@ -64,6 +66,7 @@ impl Backlog {
             work,
             bytes: 0,
             horizon: point,
+            history: Vec::new(),
             leads: true,
             waiters: 0,
             is_closed: false,
@@ -72,9 +75,9 @@ impl Backlog {
         Self { shared, state: state.into(), news: Notify::new(), changed: watch::Sender::default() }
     }
 
-    pub fn set_role(&self, leads: bool) {
+    pub fn set_role(&self, history: Vec<TermStart>, leads: bool) {
         let mut state = self.state();
-        state.leads = leads;
+        (state.history, state.leads) = (history, leads);
         state.views.forget_lagging();
         self.changed.send_replace(());
         self.news.notify_one();
@@ -139,6 +142,11 @@ impl Backlog {
     /// Whatever has been read so far was written below this.
     pub fn horizon(&self) -> SeqNo {
         self.state().horizon
+    }
+
+    /// The term of the copy's last entry below `point`.
+    pub fn term_below(&self, point: SeqNo) -> Option<Term> {
+        term_below(&self.state().history, point)
     }
 
     /// Whether it holds every change below `point` that has not been taken.

@@ -6,8 +6,8 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use pawl_proto::{SeqNo, StoreId};
-use pawl_search::{Bookmark, Pieces, Result, Segment, View};
+use pawl_proto::StoreId;
+use pawl_search::{Bookmark, Pieces, Reach, Result, Segment, View};
 
 use crate::host::Shelf;
 
@@ -67,8 +67,8 @@ impl Files {
     }
 
     /// If that fails, the next start takes longer.
-    pub fn keep_bookmark(&self, view: &View, point: SeqNo, horizon: SeqNo) {
-        let bytes = Bookmark::write(view, point, horizon, self.least_bytes);
+    pub fn keep_bookmark(&self, view: &View, reach: Reach) {
+        let bytes = Bookmark::write(view, reach, self.least_bytes);
         self.remove_bookmark();
         self.name(BOOKMARK).inspect(|name| drop(self.shelf.write(name, &bytes)));
     }

@@ -18,7 +18,7 @@ use futures::FutureExt;
 use futures::future::{BoxFuture, OptionFuture};
 use pawl_proto::admin_request::Change;
 use pawl_proto::{Infer, InferredField, Lane, SeqNo, Stored};
-use pawl_search::{Built, Error, Mapping, Merge, Segment, View};
+use pawl_search::{Built, Error, Mapping, Merge, Reach, Segment, View};
 use tokio::time::sleep;
 
 use super::Shared;
@@ -100,13 +100,15 @@ pub(super) async fn run(
 
 impl Follower {
     async fn load(&mut self, pending: Range<SeqNo>) {
-        let horizon;
-        (self.view, horizon) = self.archive.load(pending).await;
-        let Some(horizon) = horizon else { return self.backlog.demand_scan() };
-        self.shared.client.counters().count(Counter::IndicesResumed);
-        // Until then the table is behind the view, and would take its documents back in time.
-        while !self.backlog.has_reached(horizon) && !self.backlog.is_closed() {
-            self.backlog.news().await;
+        let reach;
+        (self.view, reach) = self.archive.load(pending).await;
+        if let Some(reach) = reach
+            && await_table(&self.backlog, reach).await
+        {
+            self.shared.client.counters().count(Counter::IndicesResumed);
+        } else {
+            self.archive.drop_bookmark().await;
+            self.backlog.demand_scan();
         }
     }
 
@@ -130,6 +132,7 @@ impl Follower {
     async fn rest_and_round(&mut self) -> Result<(), Stop> {
         while self.point.is_some() && !self.backlog.is_behind(&self.current_mapping()?) {
             self.await_news().await?;
+            self.bookmark_if_due().await;
         }
         // What comes in meanwhile makes for a larger segment, and a hot document is indexed once.
         let delay = sleep(if self.backlog.leads() { INDEX_DELAY } else { STANDBY_DELAY });
@@ -141,6 +144,7 @@ impl Follower {
                 () = &mut delay => break,
                 news = self.await_news() => news?,
             }
+            self.bookmark_if_due().await;
         }
         self.round().await
     }
@@ -156,7 +160,7 @@ impl Follower {
                 self.finish_merge(merged)?;
                 self.publish();
             }
-            () = self.archive.bookmark_due(), if self.point.is_some() => self.bookmark().await,
+            () = self.archive.bookmark_due(), if self.point.is_some() => {}
             turn = shared.pace.turn(), if is_merge_due => {
                 self.merge_as_standby().await?;
                 drop(turn);
@@ -181,9 +185,7 @@ impl Follower {
         self.point = Some(point);
         self.publish();
         self.tend_merges()?;
-        if self.archive.is_bookmark_due() {
-            self.bookmark().await;
-        }
+        self.bookmark_if_due().await;
         Ok(())
     }
 
@@ -282,6 +284,8 @@ impl Follower {
                 self.finish_merge(merged)?;
             }
             self.view.drop_misfits(&mapping);
+            // A start would go back to it, and throw away what has been indexed anew.
+            self.archive.drop_bookmark().await;
             self.cursor.start_scan();
         }
         self.mapping = mapping;
@@ -341,9 +345,11 @@ impl Follower {
         }
     }
 
-    async fn bookmark(&mut self) {
-        if let Some(point) = self.point {
-            self.archive.bookmark(&self.view, point, self.horizon.max(point)).await;
+    async fn bookmark_if_due(&mut self) {
+        if let Some(point) = self.point.filter(|_| self.archive.is_bookmark_due()) {
+            let horizon = self.horizon.max(point);
+            let reach = Reach { point, horizon, term: self.backlog.term_below(horizon) };
+            self.archive.bookmark(&self.view, reach).await;
             self.remove_unused();
         }
     }
@@ -354,6 +360,18 @@ impl Follower {
             self.archive.remove_all_but(&self.view);
         }
     }
+}
+
+/// Waits until the table is no longer behind a resumed view, whose documents it would take back
+/// in time. Returns whether it came there by the view's own writes, which a salvage may disown.
+async fn await_table(backlog: &Backlog, reach: Reach) -> bool {
+    while backlog.term_below(reach.horizon) == reach.term && !backlog.is_closed() {
+        if backlog.has_reached(reach.horizon) {
+            return true;
+        }
+        backlog.news().await;
+    }
+    false
 }
 
 /// Ends once a follower has no more reason to hold back.

@@ -32,7 +32,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use bytes::Bytes;
 use futures::FutureExt;
 use pawl_proto::search_fault::Cause;
-use pawl_proto::{Answer, Boot, Change, Lane, NodeId, Search, SeqNo, StoreId};
+use pawl_proto::{Answer, Boot, Change, Lane, NodeId, Search, SeqNo, StoreId, TermStart};
 use tokio::sync::Semaphore;
 use tokio::task::JoinSet;
 
@@ -49,12 +49,13 @@ use crate::storage::{self, Table};
 /// What the machine tells the finder.
 #[derive(Debug)]
 pub(crate) enum Notice {
-    /// A copy is whole, or has a new role. Its table has every entry below `pending`, which its log
-    /// holds.
+    /// A copy is whole, or has a new role or term. Its table has every entry below `pending`, which
+    /// its log holds.
     Follow {
         lane: Lane,
         store: StoreId,
         pending: Range<SeqNo>,
+        history: Vec<TermStart>,
         leads: bool,
     },
     /// Its table is being brought to `point`, and may have any of the rows already.
@@ -149,8 +150,8 @@ impl Finder {
     /// only once nothing more will be published from them, and written only once that is expected.
     pub fn take(&mut self, notice: Notice) {
         match notice {
-            Notice::Follow { lane, store, pending, leads } => {
-                self.backlog(lane, Source::Store(store), pending).set_role(leads);
+            Notice::Follow { lane, store, pending, history, leads } => {
+                self.backlog(lane, Source::Store(store), pending).set_role(history, leads);
             }
             Notice::Feeding { lane, point } => {
                 self.lanes.get(&lane).inspect(|backlog| backlog.set_horizon(point));

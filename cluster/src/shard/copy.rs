@@ -42,9 +42,9 @@ pub(super) struct ShardCopy {
     pub durable: SeqNo,
     /// Some copy may still need the entries from here on.
     pub retain_from: SeqNo,
-    /// A search waits for the table to come this far.
-    pub searched: SeqNo,
-    /// Whether the finder was last told that this copy leads, if it knows of it.
+    /// A search or a rebuild waits for the table to come this far.
+    pub awaited: SeqNo,
+    /// Whether the finder was last told that this copy leads, if it was told in this term.
     announced: Option<bool>,
     header_ticket: Ticket,
     /// Where the log's first gap will be on disk once each ticket is synced.
@@ -87,7 +87,7 @@ impl ShardCopy {
             commit: settled.applied,
             durable: log.end(),
             retain_from: SeqNo(0),
-            searched: SeqNo(0),
+            awaited: SeqNo(0),
             announced: None,
             log,
             settled,
@@ -105,14 +105,24 @@ impl ShardCopy {
     ///
     /// Entries above the commit point that it owns must stay. This copy's idea of that point may
     /// be behind, and if the new primary fails too they may be the last of an acknowledged write.
+    ///
+    /// Only after a salvage can it disown what the table has. Then the copy must be rebuilt.
     pub fn enter_term(&mut self, term: Term, history: Vec<TermStart>, env: &mut Env) {
+        let last_term = |history| history::term_below(history, self.settled.applied);
+        let is_table_disowned = last_term(&self.header.history) != last_term(&history);
         let dropped = self.log.truncate(|stamp| history::owns(&history, stamp));
         env.counters.add(Counter::EntriesTruncated, dropped);
         let end = self.log.end();
         self.durable = self.durable.min(end);
         self.syncing.iter_mut().for_each(|(_, point)| *point = end.min(*point));
         (self.header.term, self.header.history, self.header.rebuild) = (term, history, 0);
-        self.write_header(env);
+        self.announced = None;
+        if is_table_disowned {
+            tracing::warn!(copy = %self.header.copy, "a shard goes on without writes of this copy");
+            self.start_over(0, &Summary::default(), env);
+        } else {
+            self.write_header(env);
+        }
     }
 
     /// Forgets all entries and rows, to be rebuilt from `base`.
@@ -148,12 +158,13 @@ impl ShardCopy {
         }
     }
 
-    /// Tells the finder of a whole copy, and of each change of its role.
+    /// Tells the finder of a whole copy, and of each change of its role or term.
     pub fn announce(&mut self, leads: bool, env: &mut Env) {
         if self.is_whole() && self.announced.replace(leads) != Some(leads) {
             let CopyHeader { lane, store, .. } = self.header;
             let pending = self.log.applied()..self.log.end();
-            env.tell_finder(Notice::Follow { lane, store, pending, leads });
+            let history = self.header.history.clone();
+            env.tell_finder(Notice::Follow { lane, store, pending, history, leads });
             env.tell_finder(Notice::Feeding { lane, point: self.settled.applied });
         }
     }
@@ -201,12 +212,12 @@ impl ShardCopy {
 
     /// A small backlog waits for the next tick, so that a hot document is written once for many of
     /// its states. It waits longer while many requests are open, since each feed writes all their
-    /// outcomes, and its cost would grow with the number of clients. A search waits for neither.
+    /// outcomes, and its cost would grow with the number of clients. One that is awaited goes now.
     fn is_feed_worthwhile(&self, env: &Env) -> bool {
         let (bytes, feed_bytes) = (self.log.backlog_bytes(), env.sizes.feed_bytes);
         let outweighs_summary =
             || self.settled.requests.count() * FEED_BYTES_PER_OUTCOME <= feed_bytes / 4 + bytes;
-        self.settled.applied < self.searched
+        self.settled.applied < self.awaited
             || bytes >= FEED_BATCHES * feed_bytes
             || (env.is_tick && env.now.is_every(FEED_PATIENCE))
             || ((env.is_tick || bytes >= feed_bytes) && outweighs_summary())

@@ -96,8 +96,9 @@ impl Follower {
         while self.in_flight.pop_front_if(|(end, _)| *end <= self.durable).is_some() {}
     }
 
-    pub fn on_pull(&mut self, pull: PullRows, copy: &ShardCopy) {
+    pub fn on_pull(&mut self, pull: PullRows, copy: &mut ShardCopy) {
         if pull.session == self.session(copy) {
+            copy.awaited = copy.awaited.max(pull.applied);
             self.pull = Some(pull);
         }
     }

@@ -4,8 +4,13 @@ use pawl_proto::{SeqNo, Stamp, Term, TermStart};
 
 /// Whether an entry belongs to the log: its term must be the history's term at its position.
 pub(super) fn owns(history: &[TermStart], stamp: Stamp) -> bool {
-    let begun = history.partition_point(|term| term.start <= stamp.seq_no);
-    history[..begun].last().is_some_and(|owner| owner.term == stamp.term)
+    term_below(history, SeqNo(stamp.seq_no.0.saturating_add(1))) == Some(stamp.term)
+}
+
+/// The term of the last entry below `point`. Two logs that agree on it agree on all below `point`.
+pub(crate) fn term_below(history: &[TermStart], point: SeqNo) -> Option<Term> {
+    let begun = history.partition_point(|term| term.start < point);
+    history[..begun].last().map(|owner| owner.term)
 }
 
 /// The history of a new primary whose log has its first gap at `gap`.

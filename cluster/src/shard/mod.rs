@@ -38,5 +38,6 @@ mod stored;
 #[cfg(test)]
 mod tests;
 
+pub(crate) use history::term_below;
 pub(crate) use set::Shards;
 pub(crate) use stored::StoredCopy;

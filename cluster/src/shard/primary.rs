@@ -59,7 +59,7 @@ impl Primary {
         }
     }
 
-    pub fn on_pull(&mut self, copy: &ShardCopy, pull: PullRows) {
+    pub fn on_pull(&mut self, copy: &mut ShardCopy, pull: PullRows) {
         if let Some(follower) = self.follower(pull.session.copy) {
             follower.on_pull(pull, copy);
         }
@@ -158,7 +158,7 @@ impl Primary {
         let confirmed_round = self.rounds.confirmed();
         let progress = Progress { commit: copy.commit, durable: copy.durable, confirmed_round };
         for ask in self.desk.release(progress, env) {
-            copy.searched = copy.searched.max(ask.point);
+            copy.awaited = copy.awaited.max(ask.point);
             env.tell_finder(Notice::Ask(ask.into()));
         }
     }

@@ -75,7 +75,7 @@ impl Plan {
                 segment_source_bytes: [100, 1000, 1 << 20][seed as usize % 3],
                 search_backlog_bytes: [0, 600, 1 << 20, 1 << 20][seed as usize % 4],
                 search_carried_bytes: [0, 1000, 1 << 20][seed as usize / 3 % 3],
-                search_file_bytes: 0,
+                search_file_bytes: [0, 0, 3000, 0, 6000][seed as usize % 5],
             },
             rebuild_delay_ms: pick(rng, &[500, 2000, 60_000]),
             step_ms: 5,

@@ -1,6 +1,7 @@
 //! Search on real nodes: through failures, with its files lost, and as a queue of tasks.
 
 use std::collections::BTreeSet;
+use std::process::Command;
 use std::time::Duration;
 
 use pawl_tests::http::Nodes;
@@ -54,6 +55,37 @@ async fn a_restart_goes_on_from_the_bookmark_and_takes_in_the_writes_after_it() 
     cluster.wait_until_green().await;
     assert_agrees(&cluster, 6001, 5999).await;
     assert_eq!(cluster.count("search", "indices_resumed").await, 1);
+}
+
+#[tokio::test]
+async fn a_bookmark_of_another_terms_writes_is_not_trusted() {
+    let mut cluster = Cluster::start(PAWL, 1, &[]).await;
+    let (data, fork) = (cluster.data(0), cluster.data(0).with_extension("fork"));
+    fill(&cluster, 6000).await;
+    cluster.kill(0);
+    assert!(Command::new("cp").arg("-R").args([&data, &fork]).status().unwrap().success());
+    // Each folder deletes another document at the same position, the second in a later term.
+    for (starts, id) in [(1, 0), (2, 1)] {
+        for _ in 0..starts {
+            cluster.kill_and_restart_all();
+            cluster.wait_until_green().await;
+            assert_agrees(&cluster, 6000, 6000).await;
+        }
+        cluster.client(0).ask(&format!("DELETE /kept/_doc/{id}")).await;
+        assert_agrees(&cluster, 6000, 5999).await;
+        // Bookmarks are a second apart.
+        tokio::time::sleep(Duration::from_millis(1500)).await;
+        cluster.kill(0);
+        let swap = data.with_extension("swap");
+        for (from, to) in [(&data, &swap), (&fork, &data), (&swap, &fork)] {
+            std::fs::rename(from, to).unwrap();
+        }
+    }
+    std::fs::remove_dir_all(data.join("search")).unwrap();
+    std::fs::rename(fork.join("search"), data.join("search")).unwrap();
+    cluster.start_node(0);
+    cluster.wait_until_green().await;
+    assert_agrees(&cluster, 6000, 5999).await;
 }
 
 #[tokio::test]

@@ -5,7 +5,7 @@
 //! SearchBookmark | CRC-32 of it
 //! ```
 
-use pawl_proto::{MarkedSegment, SearchBookmark, SeqNo};
+use pawl_proto::{MarkedSegment, SearchBookmark, SeqNo, Term};
 use prost::Message;
 use tantivy::directory::OwnedBytes;
 
@@ -15,10 +15,20 @@ use super::{FORMAT, Part, Pieces, Segment, View, seal};
 #[derive(Debug)]
 pub struct Bookmark(SearchBookmark);
 
+/// Which writes of a log a view reflects.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Reach {
+    /// It has every write below this.
+    pub point: SeqNo,
+    /// It has none from here on.
+    pub horizon: SeqNo,
+    /// The term of the last entry below the horizon, which tells that log from any other.
+    pub term: Option<Term>,
+}
+
 impl Bookmark {
-    /// The bytes of one for a view that has every write below `point`, and none from `horizon` on.
-    /// Segments of less than `least_bytes` have no file, so they go in whole.
-    pub fn write(view: &View, point: SeqNo, horizon: SeqNo, least_bytes: usize) -> Pieces {
+    /// The bytes of one. Segments of less than `least_bytes` have no file, so they go in whole.
+    pub fn write(view: &View, reach: Reach, least_bytes: usize) -> Pieces {
         let mark = |Part { segment, alive, live_count }: &Part| MarkedSegment {
             name: segment.name(),
             checksum: seal::of(segment.bytes()),
@@ -26,7 +36,8 @@ impl Bookmark {
             contents: (segment.size_bytes() < least_bytes).then(|| segment.bytes().to_vec().into()),
         };
         let segments = view.parts.iter().map(mark).collect();
-        let bookmark = SearchBookmark { format: FORMAT, point, horizon, segments };
+        let Reach { point, horizon, term } = reach;
+        let bookmark = SearchBookmark { format: FORMAT, point, horizon, term, segments };
         seal::add(bookmark.encode_to_vec().into())
     }
 
@@ -36,14 +47,9 @@ impl Bookmark {
         (bookmark.format == FORMAT).then_some(Self(bookmark))
     }
 
-    /// The view had every write below this.
-    pub fn point(&self) -> SeqNo {
-        self.0.point
-    }
-
-    /// It had none from here on.
-    pub fn horizon(&self) -> SeqNo {
-        self.0.horizon
+    /// How far the view had come.
+    pub fn reach(&self) -> Reach {
+        Reach { point: self.0.point, horizon: self.0.horizon, term: self.0.term }
     }
 
     /// The view, if `files` still has all the segments that it needs.
@@ -93,7 +99,7 @@ mod tests {
     }
 
     fn marked(view: &View, least_bytes: usize) -> Bookmark {
-        Bookmark::read(&Bookmark::write(view, SeqNo(3), SeqNo(4), least_bytes).joined()).unwrap()
+        Bookmark::read(&Bookmark::write(view, Reach::default(), least_bytes).joined()).unwrap()
     }
 
     fn current(view: &View) -> Vec<(u64, Vec<u64>, u32)> {
@@ -119,7 +125,7 @@ mod tests {
 
     #[test]
     fn any_damage_is_noticed() {
-        let bytes = Bookmark::write(&view(&[&["a"]]), SeqNo(1), SeqNo(1), 0).joined();
+        let bytes = Bookmark::write(&view(&[&["a"]]), Reach::default(), 0).joined();
         for at in 0..bytes.len() {
             let mut flipped = bytes.to_vec();
             flipped[at] ^= 1;

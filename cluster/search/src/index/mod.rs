@@ -31,7 +31,7 @@ use std::sync::LazyLock;
 use tantivy::IndexSettings;
 use tantivy::schema::{Field, IndexRecordOption, Schema, TextFieldIndexing, TextOptions};
 
-pub use bookmark::Bookmark;
+pub use bookmark::{Bookmark, Reach};
 pub use builder::{Built, build};
 pub use merge::Merge;
 pub use pieces::Pieces;

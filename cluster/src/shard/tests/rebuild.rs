@@ -1,7 +1,8 @@
 //! A copy that the log no longer reaches.
 
-use pawl_proto::Forward;
 use pawl_proto::peer_message::Kind;
+use pawl_proto::reconfigure::Step;
+use pawl_proto::{Forward, InSync};
 
 use super::rig::*;
 use crate::counters::Counter;
@@ -93,4 +94,22 @@ fn a_rebuild_that_a_crash_cuts_short_gives_the_copy_up() {
     let (mut rig, _) = rebuilding();
     rig.restart(C);
     assert_eq!(rig.shard().assigned, [A, B].map(placement));
+}
+
+#[test]
+fn a_copy_whose_table_is_ahead_of_a_salvaged_primary_is_rebuilt() {
+    let mut rig = Rig::new(&[A, B, C]);
+    rig.ask(A, put("kept"));
+    rig.lose_sight(A, B);
+    rig.commit_proposals();
+    rig.tell(&[A]);
+    rig.send(A, vec![put("disowned"), put("disowned")]);
+    rig.pass(2);
+    assert_eq!(rig.peek(C, "disowned"), "found 2");
+    rig.cut(A, C);
+    // As a salvage does, declare the stale copy to be in sync.
+    rig.reconfigure(Step::InSync(InSync { copies: [A, B].map(placement).into(), resigned: false }));
+    rig.promote(B);
+    rig.pass(10);
+    assert_eq!([rig.peek(C, "kept"), rig.peek(C, "disowned")], ["found 1", "missing"]);
 }
