@@ -8,21 +8,31 @@ use super::failover::Upsets;
 use super::subject::Subject;
 
 const LOADS: [&str; 5] = ["index", "get", "hot-counter", "lock-cycle", "bulk-stored"];
-const FLAGS: &str = "--warm 2 --seconds 3";
+/// Long enough for a crowd's bulks, of which one takes about a second.
+const FLAGS: &str = "--warm 2 --rounds 1 --seconds 8";
+const ROUNDS: usize = 3;
 
-/// Runs each load with its usual connections, and with three and ten times as many.
+/// Runs each load with its usual connections, and with three and ten times as many. The three take
+/// turns, so that a machine whose speed drifts favours none of them.
 pub async fn overload(program: &Path) -> Result<()> {
     let subject = Subject::start(program).await;
     let before = Upsets::count(&subject.cluster).await;
     for load in LOADS {
-        let usual = subject.bench(load, FLAGS).await?;
-        let mut rates = vec![usual.per_second];
-        for times in [3, 10] {
-            let flags = format!("{FLAGS} --connections {}", times * usual.connections);
-            rates.push(subject.bench(load, &flags).await?.per_second);
+        let mut rates = [[0.0; ROUNDS]; 3];
+        for round in 0..ROUNDS {
+            let usual = subject.bench(load, FLAGS).await?;
+            rates[0][round] = usual.per_second;
+            for (rates, times) in rates[1..].iter_mut().zip([3, 10]) {
+                let flags = format!("{FLAGS} --connections {}", times * usual.connections);
+                rates[round] = subject.bench(load, &flags).await?.per_second;
+            }
         }
-        let peak = rates.iter().copied().fold(0.0, f64::max);
-        println!("{load} keeps {:.0}% of its peak", 100.0 * rates[2] / peak);
+        let medians = rates.map(|mut rates| {
+            rates.sort_by(f64::total_cmp);
+            rates[ROUNDS / 2]
+        });
+        let peak = medians.into_iter().fold(0.0, f64::max);
+        println!("{load}: {medians:.0?} a second; keeps {:.0}%", 100.0 * medians[2] / peak);
     }
     println!("{}; {}", before.since(&subject.cluster).await, subject.memory());
     Ok(())
