@@ -50,4 +50,4 @@ pub const COUNTED_BUCKETS: usize = 500_000;
 pub const VALUE_BYTES: usize = 64 << 20;
 
 /// Segments are not merged beyond this size, since a merge holds its result in memory.
-pub const SEGMENT_BYTES: usize = 64 << 20;
+pub const SEGMENT_BYTES: usize = 32 << 20;
