@@ -64,15 +64,16 @@ async fn a_bookmark_of_another_terms_writes_is_not_trusted() {
     fill(&cluster, 6000).await;
     cluster.kill(0);
     assert!(Command::new("cp").arg("-R").args([&data, &fork]).status().unwrap().success());
-    // Each folder deletes another document at the same position, the second in a later term.
-    for (starts, id) in [(1, 0), (2, 1)] {
+    // Each folder adds another document at the same position, the second in a later term. The first
+    // one's log never names the second one's document, so no replay of it would hide that.
+    for (starts, id) in [(1, 6000), (2, 6001)] {
         for _ in 0..starts {
             cluster.kill_and_restart_all();
             cluster.wait_until_green().await;
             assert_agrees(&cluster, 6000, 6000).await;
         }
-        cluster.client(0).ask(&format!("DELETE /kept/_doc/{id}")).await;
-        assert_agrees(&cluster, 6000, 5999).await;
+        cluster.client(0).ask(&format!(r#"PUT /kept/_doc/{id} {{"id":{id}}}"#)).await;
+        assert_agrees(&cluster, 6002, 6001).await;
         // Bookmarks are a second apart.
         tokio::time::sleep(Duration::from_millis(1500)).await;
         cluster.kill(0);
@@ -85,7 +86,7 @@ async fn a_bookmark_of_another_terms_writes_is_not_trusted() {
     std::fs::rename(fork.join("search"), data.join("search")).unwrap();
     cluster.start_node(0);
     cluster.wait_until_green().await;
-    assert_agrees(&cluster, 6000, 5999).await;
+    assert_agrees(&cluster, 6002, 6001).await;
 }
 
 #[tokio::test]
