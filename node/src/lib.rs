@@ -1,5 +1,6 @@
 //! The `pawl` command, and the Elasticsearch HTTP API in front of [`pawl_cluster`].
 
+mod address;
 mod backup;
 pub mod bench;
 mod certs;

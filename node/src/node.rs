@@ -134,8 +134,7 @@ async fn bind(flag: &str, address: &str, security: &Security) -> Result<(TcpList
             .with_context(|| format!("{flag} {address} is not on loopback"))?;
     }
     let listener = TcpListener::bind(address).await.with_context(about)?;
-    let host = address.rsplit_once(':').map_or(address, |(host, _)| host);
-    let address = format!("{host}:{}", listener.local_addr()?.port());
+    let address = format!("{}:{}", crate::address::host(address), listener.local_addr()?.port());
     Ok((listener, address))
 }
 

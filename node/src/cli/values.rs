@@ -60,7 +60,7 @@ pub(super) fn hosts(text: &str) -> Result<(String, Vec<String>), &'static str> {
     let host = |text: &str| {
         let bare =
             text.parse::<std::net::IpAddr>().is_ok() || !text.contains(':') || text.ends_with(']');
-        let host = if bare { text } else { text.rsplit_once(':').map_or(text, |(host, _)| host) };
+        let host = if bare { text } else { crate::address::host(text) };
         host.trim_matches(['[', ']']).to_owned()
     };
     Ok((name(node.trim())?, hosts.split(',').map(str::trim).map(host).collect()))

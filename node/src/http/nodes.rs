@@ -144,7 +144,7 @@ fn describe(profile: &Profile) -> Value {
 }
 
 pub(super) fn host(profile: &Profile) -> &str {
-    profile.transport_address.rsplit_once(':').map_or("", |(host, _)| host)
+    crate::address::host(&profile.transport_address)
 }
 
 pub(super) fn state(status: &Status, member: &Member) -> &'static str {

@@ -140,7 +140,7 @@ impl Listener for Taker {
 }
 
 fn server_name(address: &str) -> io::Result<ServerName<'static>> {
-    let host = address.rsplit_once(':').map_or(address, |(host, _)| host);
+    let host = crate::address::host(address);
     host.trim_matches(['[', ']']).to_owned().try_into().map_err(io::Error::other)
 }
 
