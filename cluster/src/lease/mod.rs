@@ -26,7 +26,8 @@ mod timers;
 use pawl_proto::lease_request::Action;
 use pawl_proto::outcome::Kind;
 use pawl_proto::{
-    Asker, Evict, Expire, LeaseRequest, LeaseRequests, LeaseSnapshot, Origin, Outcome, Term, Token,
+    Asker, Boot, Evict, Expire, LeaseRequest, LeaseRequests, LeaseSnapshot, NodeId, Origin,
+    Outcome, Term, Token,
 };
 
 pub use clerk::Verdict;
@@ -49,6 +50,17 @@ pub(crate) enum Event {
     Changed(Token),
     /// A snapshot has replaced the table, in place of any number of other events.
     Restored,
+}
+
+impl Event {
+    /// Whether the clerk or the keeper of this run of a node would act on it.
+    pub fn concerns(&self, run: (NodeId, Boot), is_reigning: bool) -> bool {
+        match self {
+            Self::Answered(asker, _) => (asker.node, asker.boot) == run,
+            Self::Changed(_) => is_reigning,
+            Self::Restored => true,
+        }
+    }
 }
 
 /// How much the lock service holds.
@@ -113,13 +125,12 @@ impl Leases {
         LeaseSnapshot { requests: self.requests.to_replies(), ..self.table.to_snapshot() }
     }
 
-    pub fn restore(&mut self, snapshot: LeaseSnapshot) {
-        self.requests = Requests::default();
-        self.requests.extend(&snapshot.requests);
-        let earlier = self.take_events();
-        self.table = Table::from_snapshot(snapshot);
-        self.table.events = earlier;
-        self.table.events.push(Event::Restored);
+    pub fn from_snapshot(snapshot: LeaseSnapshot) -> Self {
+        let mut requests = Requests::default();
+        requests.extend(&snapshot.requests);
+        let mut table = Table::from_snapshot(snapshot);
+        table.events.push(Event::Restored);
+        Self { table, requests }
     }
 
     fn outcome(&self, origin: &Origin, number: u64) -> Option<&Outcome> {

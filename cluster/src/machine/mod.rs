@@ -212,7 +212,7 @@ impl Machine {
 
     fn advance_leases(&mut self) {
         let (consensus, env) = (&mut self.consensus, &mut self.env);
-        let events = consensus.state.leases.take_events();
+        let events = consensus.take_lease_events();
         self.keeper.advance(&events, consensus, env);
         self.clerk.follow(events, &consensus.state.leases, env);
         let leader = consensus.live_leader(&env.peers);

@@ -15,6 +15,7 @@ use super::raft_log::{decode, encode};
 use super::voters::{self, Duty};
 use super::{RaftLog, State, raft_logger};
 use crate::counters::Counter;
+use crate::lease::Event;
 use crate::ledger::Rounds;
 use crate::limits::{BACKLOG_BYTES, BATCH_BYTES, WINDOW_BYTES};
 use crate::machine::{Env, Peers};
@@ -33,6 +34,8 @@ struct Unsynced {
 pub(crate) struct Consensus {
     node: RawNode<RaftLog>,
     pub state: State,
+    /// What the lock service's parts on this node have yet to act on.
+    lease_events: Vec<Event>,
     /// A round here is a read-index. Once it is confirmed, the state has every command that was
     /// committed before it began.
     pub rounds: Rounds,
@@ -76,6 +79,7 @@ impl Consensus {
             node: RawNode::new(&config, log, &raft_logger::logger())
                 .map_err(StorageError::unintelligible)?,
             state,
+            lease_events: Vec::new(),
             rounds: Rounds::default(),
             reads: VecDeque::new(),
             read_at: Ticks(0),
@@ -131,6 +135,10 @@ impl Consensus {
 
     pub fn voter_count(&self) -> usize {
         self.node.store().conf_state.voters.len()
+    }
+
+    pub fn take_lease_events(&mut self) -> Vec<Event> {
+        std::mem::take(&mut self.lease_events)
     }
 
     pub fn tick(&mut self, env: &mut Env) {
@@ -305,7 +313,7 @@ impl Consensus {
         self.node.advance_append_async(ready);
         self.send(early, env);
         for entry in committed {
-            self.apply(&entry)?;
+            self.apply(&entry, env)?;
         }
         Ok(())
     }
@@ -324,7 +332,8 @@ impl Consensus {
             env.counters.count(Counter::SnapshotsInstalled);
         }
         if let Some(data) = log.installed.take() {
-            self.state.restore(&data).map_err(StorageError::unintelligible)?;
+            let events = self.state.restore(&data).map_err(StorageError::unintelligible)?;
+            self.lease_events.extend(events);
         }
         log.append(ready.take_entries());
         if let Some(hard_state) = ready.hs() {
@@ -341,7 +350,7 @@ impl Consensus {
         Ok(Ticket::default())
     }
 
-    fn apply(&mut self, entry: &Entry) -> storage::Result<()> {
+    fn apply(&mut self, entry: &Entry, env: &Env) -> storage::Result<()> {
         (self.applied, self.applied_term) = (entry.index, entry.term);
         if entry.entry_type == EntryType::EntryConfChange {
             let change: ConfChange = decode(&entry.data).map_err(StorageError::unintelligible)?;
@@ -358,7 +367,12 @@ impl Consensus {
                 raft.become_follower(raft.term, raft::INVALID_ID);
             }
         }
-        self.state.apply(entry).map_err(StorageError::unintelligible)
+        let events = self.state.apply(entry).map_err(StorageError::unintelligible)?;
+        // A node that starts or catches up applies a million requests in one turn. Were all their
+        // events kept until its end, they would take several times the memory of the table.
+        let (run, is_reigning) = ((env.me, env.boot), self.reign().is_some());
+        self.lease_events.extend(events.into_iter().filter(|it| it.concerns(run, is_reigning)));
+        Ok(())
     }
 
     fn send(&mut self, messages: Vec<Message>, env: &mut Env) {

@@ -12,7 +12,7 @@ use prost::{DecodeError, Message};
 use raft::eraftpb::{self, ConfState, EntryType};
 
 use super::{Catalog, RaftLog, admin, members, shards};
-use crate::lease::Leases;
+use crate::lease::{Event, Leases};
 use crate::ledger::{Requests, Settled};
 use crate::storage::{self, StorageError};
 
@@ -48,13 +48,13 @@ impl State {
         Ok(state)
     }
 
-    /// Applies a committed entry, if it is a command.
-    pub fn apply(&mut self, entry: &eraftpb::Entry) -> Result<(), DecodeError> {
+    /// Applies a committed entry, if it is a command, and returns what it has done to the leases.
+    pub fn apply(&mut self, entry: &eraftpb::Entry) -> Result<Vec<Event>, DecodeError> {
         if entry.entry_type != EntryType::EntryNormal {
-            return Ok(());
+            return Ok(Vec::new());
         }
         match Command::decode(entry.data.clone())?.kind {
-            Some(Kind::Locks(entries)) => return self.apply_locks(entries),
+            Some(Kind::Locks(entries)) => self.apply_locks(entries)?,
             Some(Kind::Leases(requests)) => self.leases.apply(requests),
             Some(Kind::Expire(expire)) => self.leases.expire(expire, Term(entry.term)),
             Some(Kind::Evict(evict)) => self.leases.evict(evict),
@@ -65,7 +65,7 @@ impl State {
             Some(Kind::Sealed(at)) => self.catalog_mut().seals.retain(|seal| seal.raft_index != at),
             None => {}
         }
-        Ok(())
+        Ok(self.leases.take_events())
     }
 
     /// Takes a committed change of Raft's voters.
@@ -136,19 +136,19 @@ impl State {
             .into()
     }
 
-    /// Replaces the state with an encoded one.
-    pub fn restore(&mut self, encoded: &[u8]) -> Result<(), DecodeError> {
+    /// Replaces the state with an encoded one. After an error it is empty, and the node must stop.
+    pub fn restore(&mut self, encoded: &[u8]) -> Result<Vec<Event>, DecodeError> {
+        // The old tables go first, or the node would need room for both.
+        *self = Self { revision: self.revision + 1, ..Self::default() };
         let mut snapshot = MetaSnapshot::decode(encoded)?;
         let table = |LockSnapshot { index, summary, rows }| {
             let rows = rows.into_iter().filter_map(|row: Change| Some((row.key, row.value?)));
             (index, LockTable { settled: Settled::from(&summary), rows: rows.collect() })
         };
         self.lock_documents = std::mem::take(&mut snapshot.locks).into_iter().map(table).collect();
-        self.leases.restore(std::mem::take(&mut snapshot.leases));
-        self.requests = Requests::default();
+        self.leases = Leases::from_snapshot(std::mem::take(&mut snapshot.leases));
         self.requests.extend(&snapshot.requests);
         self.catalog = Arc::new(Catalog::from_snapshot(snapshot));
-        self.revision += 1;
-        Ok(())
+        Ok(self.leases.take_events())
     }
 }

@@ -169,8 +169,7 @@ fn a_grant_that_comes_inside_a_snapshot_is_passed_on_or_given_back() {
         desk.client.take_if(|_| !is_present);
         desk.pass(1);
         desk.service.apply(release(1));
-        desk.service.leases.take_events();
-        desk.service.leases.restore(desk.service.leases.to_snapshot());
+        desk.service.leases = Leases::from_snapshot(desk.service.leases.to_snapshot());
         desk.commit();
         assert_eq!(desk.told() == "held 2", is_present);
         assert_eq!(desk.service.holders() == ["me"], is_present);

@@ -2,6 +2,7 @@
 
 mod clerk;
 mod model;
+mod replay;
 mod table;
 
 use pawl_proto::lease_request::Action;

@@ -57,7 +57,7 @@ proptest! {
                 6 if !model.waiters.is_empty() => {
                     service.apply(Action::Withdraw(model.waiters.remove(pick(model.waiters.len())).0));
                 }
-                _ => service.leases.restore(service.leases.to_snapshot()),
+                _ => service.leases = Leases::from_snapshot(service.leases.to_snapshot()),
             }
             model.serve();
             let table = &service.leases.table;

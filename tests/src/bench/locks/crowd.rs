@@ -1,11 +1,13 @@
 //! What very many leases and waiters cost a cluster.
 
+use std::fs::read_dir;
 use std::path::Path;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use futures::future::try_join_all;
+use pawl_cluster::limits::SEGMENT_BYTES;
 use pawl_cluster::system::System;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::task::JoinSet;
@@ -79,8 +81,20 @@ pub async fn crowd(program: &Path, leases: usize, waiters: usize) -> Result<()> 
         anyhow::Ok(count)
     };
     let renewals: u64 = try_join_all(holders.iter_mut().map(renew)).await?.into_iter().sum();
-    ensure!(queue.try_join_next().is_none(), "a waiter has left the queue");
     report(&format!("renewed {} leases a second", renewals / RENEWING.as_secs()), &cluster);
+
+    // A restart costs most when the journal is about to start anew, and all of it is replayed.
+    let mut turns = (0..leases.div_ceil(HOLDERS)).cycle();
+    while !is_nearly_full(&cluster.data(follower).join("journal"))? {
+        let turn = turns.next().context("there are no leases")?;
+        let renew = async |(holder, tokens): &mut (Owner, Vec<String>)| {
+            let Some(token) = tokens.get(turn) else { return Ok(()) };
+            holder.ask(&format!("POST /_lock/_renew?token={token}")).await.map(drop)
+        };
+        try_join_all(holders.iter_mut().map(renew)).await?;
+    }
+    ensure!(queue.try_join_next().is_none(), "a waiter has left the queue");
+    report("renewed until a follower's journal was nearly full", &cluster);
     let mut changes = failovers(&cluster).await - before;
 
     // The follower misses more than the leader's log keeps, and so is sent the whole table.
@@ -94,11 +108,11 @@ pub async fn crowd(program: &Path, leases: usize, waiters: usize) -> Result<()> 
         anyhow::Ok(())
     };
     try_join_all(renewer.iter_mut().zip(&holders).map(renew_all)).await?;
-    let before = failovers(&cluster).await;
+    let (before, earlier) = (failovers(&cluster).await, snapshots(&cluster).await);
     cluster.start_node(follower);
     cluster.wait_until_green().await;
-    let snapshots = cluster.count("raft", "snapshots_installed").await;
-    report(&format!("killed a follower, which came back through {snapshots} snapshot"), &cluster);
+    let installed = snapshots(&cluster).await - earlier;
+    report(&format!("killed it, and it came back through {installed} snapshot"), &cluster);
 
     queue.join_all().await.into_iter().collect::<Result<()>>()?;
     while cluster.client(0).ask("GET /_lock?size=1").await.json["locks"][0].is_object() {
@@ -117,6 +131,16 @@ fn name(lock: usize) -> String {
 fn owner(cluster: &Cluster, node: usize, number: usize) -> Owner {
     let http = Http::new(Arc::new(System), cluster.address(node).into(), 10 * PATIENCE);
     Owner { http, name: format!("worker-{number}.example.com:4242"), ttl_seconds: TTL_SECONDS }
+}
+
+fn is_nearly_full(journal: &Path) -> Result<bool> {
+    // A file that cannot be looked at has just been removed.
+    let sizes = read_dir(journal)?.filter_map(|file| Some(file.ok()?.metadata().ok()?.len()));
+    Ok(matches!(sizes.collect::<Vec<_>>()[..], [bytes] if bytes >= SEGMENT_BYTES / 100 * 95))
+}
+
+async fn snapshots(cluster: &Cluster) -> u64 {
+    cluster.count("raft", "snapshots_installed").await
 }
 
 async fn failovers(cluster: &Cluster) -> u64 {

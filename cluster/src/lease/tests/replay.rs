@@ -1,0 +1,51 @@
+use std::sync::Arc;
+
+use prost::Message as _;
+use protobuf::Message as _;
+use raft::eraftpb::{Entry, HardState};
+
+use super::*;
+use crate::limits::Sizes;
+use crate::machine::Env;
+use crate::meta::{Consensus, RaftLog};
+use crate::storage::MemoryTable;
+
+const ME: NodeId = NodeId(1);
+
+/// Starts a node in its second boot, from a log in which each of these runs has asked one thing.
+fn start(requests: Vec<(NodeId, u64, Action)>) -> Consensus {
+    let commit = 1 + requests.len() as u64;
+    let entries = requests.into_iter().zip(2..).map(|((node, boot, action), index)| {
+        let origin = Origin { node, boot: Boot(boot), oldest_open: index };
+        let requests = vec![LeaseRequest { number: index, action: Some(action) }];
+        let command = Command::from(command::Kind::Leases(LeaseRequests { origin, requests }));
+        let data = command.encode_to_vec().into();
+        Entry { index, term: 1, data, ..Entry::default() }.write_to_bytes().unwrap().into()
+    });
+    let hard_state = HardState { term: 1, commit, ..HardState::default() };
+    let record = RaftRecord {
+        entries: entries.collect(),
+        hard_state: Some(hard_state.write_to_bytes().unwrap().into()),
+        ..Consensus::genesis(ME, 1, 1, MetaSnapshot::default().encode_to_vec().into())
+    };
+    let mut log = RaftLog::default();
+    log.replay(&record).unwrap();
+    let table = Arc::<MemoryTable>::default();
+    let mut env = Env::new((ME, Boot(2)), 0, Sizes::default(), table, Arc::default());
+    Consensus::open(log, &mut env).unwrap()
+}
+
+#[test]
+fn a_follower_keeps_no_events_but_the_answers_to_its_own_run() {
+    let mut requests = vec![(STRANGER, 2, take("other: X"))];
+    requests.extend((0..100).flat_map(|_| [(STRANGER, 2, renew(1)), (ME, 1, renew(1))]));
+    requests.push((ME, 2, take("me: Y")));
+    let mut consensus = start(requests);
+    assert_eq!(consensus.state.leases.table.leases[&Token(1)].renewals, 200);
+    let asker = Asker { node: ME, boot: Boot(2), number: consensus.applied() };
+    assert_eq!(
+        consensus.take_lease_events(),
+        [Event::Answered(asker, Kind::Held(Token(2)).into())]
+    );
+    assert_eq!(consensus.state.leases.take_events(), []);
+}
