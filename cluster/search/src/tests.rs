@@ -4,13 +4,15 @@ use std::collections::BTreeMap;
 use std::ops::Bound;
 use std::sync::atomic::AtomicBool;
 
-use pawl_proto::{Hit, InferredField, Query, Question, SeqNo, Stamp, Stored, Term};
+use pawl_proto::{
+    Bucket, Hit, InferredField, Query, Question, Searched, SeqNo, Stamp, Stored, Term,
+};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 use serde_json::{Value, json};
 
 use crate::index::key;
-use crate::{Built, Mapping, Merge, Pieces, Request, Segment, Settings, View, build};
+use crate::{Built, Mapping, Merge, Pieces, Request, Segment, Settings, View, build, scalar};
 
 #[derive(Default)]
 struct Lane {
@@ -92,7 +94,7 @@ impl Lane {
         self.merge = self.view.next_merge().map(|merge| (merge.clone(), merge.run().unwrap()));
     }
 
-    fn page(&self, body: &Value, size: u32, count_to: u64, after: Option<Hit>) -> (Vec<Hit>, u64) {
+    fn search(&self, body: &Value, size: u32, count_to: u64, after: Option<Hit>) -> Searched {
         let question = Question {
             body: body.to_string().into(),
             size,
@@ -101,10 +103,22 @@ impl Lane {
             ..Question::default()
         };
         let query = Query { question, ..Query::default() };
-        let searched =
-            Request::run(&query, "i", &self.mapping(), &self.view, &AtomicBool::new(false))
-                .unwrap();
+        Request::run(&query, "i", &self.mapping(), &self.view, &AtomicBool::new(false)).unwrap()
+    }
+
+    fn page(&self, body: &Value, size: u32, count_to: u64, after: Option<Hit>) -> (Vec<Hit>, u64) {
+        let searched = self.search(body, size, count_to, after);
         (searched.hits, searched.total)
+    }
+
+    /// The keys and counts of a terms aggregation, in the order of the keys.
+    fn buckets(&self, aggregation: Value) -> Vec<(Value, u64)> {
+        let mut searched = self.search(&json!({ "aggs": { "a": aggregation } }), 0, 0, None);
+        let bucket = |Bucket { key, count, .. }| match scalar::as_bytes(&key) {
+            Some(term) => (json!(str::from_utf8(term).unwrap()), count),
+            None => (json!(scalar::as_whole(&key).unwrap() as i64), count),
+        };
+        searched.aggregations.pop().into_iter().flat_map(|it| it.buckets).map(bucket).collect()
     }
 
     /// The sources of all hits, in pages of three.
@@ -162,6 +176,33 @@ proptest! {
         prop_assert_eq!(lane.page(&body, 0, u64::MAX, None).1, expected.len() as u64);
         prop_assert_eq!(lane.all(&body), expected);
     }
+
+    #[test]
+    fn buckets_count_each_current_document_once_over_all_segments(
+        batches in prop::collection::vec(prop::collection::vec(change(), 1..12), 1..20),
+    ) {
+        let declared = json!({ "properties": { "n": { "type": "long" }, "k": { "type": "keyword" } } });
+        let mut lane = Lane { declared, ..Lane::default() };
+        for changes in batches {
+            lane.write(changes);
+            lane.merge();
+        }
+        let sources: Vec<Value> = lane.documents.values().map(|it| serde_json::from_slice(&it.source).unwrap()).collect();
+        for (field, missing, excluded) in [("k", json!("b"), json!("a")), ("n", json!(1), json!(-2))] {
+            for missing in [None, Some(&missing)] {
+                let values = sources.iter().filter_map(|it| Some(&it[field]).filter(|it| !it.is_null()).or(missing));
+                let mut values: Vec<&Value> = values.filter(|it| **it != excluded).collect();
+                values.sort_by_key(|it| (it.as_i64(), it.as_str()));
+                let expected: Vec<_> = values.chunk_by(|a, b| a == b).map(|it| (it[0].clone(), it.len() as u64)).collect();
+                let mut terms = json!({ "field": field, "exclude": [excluded] });
+                missing.inspect(|it| terms["missing"] = (*it).clone());
+                // Only the first is counted by labels.
+                prop_assert_eq!(&lane.buckets(json!({ "terms": terms })), &expected);
+                let inner = json!({ "m": { "max": { "field": "n" } } });
+                prop_assert_eq!(&lane.buckets(json!({ "terms": terms, "aggs": inner })), &expected);
+            }
+        }
+    }
 }
 
 proptest! {
@@ -196,6 +237,9 @@ fn the_shortcuts_of_a_search_that_need_not_count_change_no_hit() {
     for body in [
         json!({}),
         json!({ "query": words }),
+        json!({ "query": { "match": { "text": "w2 w3 w5 w7" } } }),
+        json!({ "query": { "match": { "text": { "query": "w2 w3 w5", "minimum_should_match": 2 } } } }),
+        json!({ "query": { "bool": { "should": [words, { "range": { "n": { "gt": 3000, "boost": 0.1 } } }] } } }),
         json!({ "query": { "bool": { "must": { "match": { "text": "w3" } }, "should": words } } }),
         json!({ "query": { "multi_match": { "query": "w5 w101", "tie_breaker": 0.5 } } }),
         json!({ "query": words, "sort": [{ "n": "desc" }] }),
@@ -204,6 +248,21 @@ fn the_shortcuts_of_a_search_that_need_not_count_change_no_hit() {
         let (all, _) = lane.page(&body, 9000, u64::MAX, None);
         assert_eq!(lane.page(&body, 40, 0, None).0, all[..40], "{body}");
         assert_eq!(lane.page(&body, 40, 0, Some(all[1499].clone())).0, all[1500..1540], "{body}");
+    }
+}
+
+#[test]
+fn values_are_counted_apart_at_the_widest_span_that_labels_can_hold_and_past_it() {
+    for last in (65_530..65_535).chain([i64::MAX]) {
+        let mut lane = Lane::default();
+        lane.write(
+            [json!(-3), json!(last), json!(last), Value::Null]
+                .map(|n| json!({ "n": n }))
+                .into_iter()
+                .enumerate(),
+        );
+        let expected = [(json!(-3), 1), (json!(last), 2)];
+        assert_eq!(lane.buckets(json!({ "terms": { "field": "n" } })), expected);
     }
 }
 

@@ -1,10 +1,10 @@
 //! Reads the values of a column, for many documents at once.
 
-use pawl_proto::Scalar;
 use tantivy::DocId;
 use tantivy::columnar::column_index::Set;
 use tantivy::columnar::{self, Cardinality, ColumnIndex};
 
+use super::merge::Key;
 use crate::index::Column;
 use crate::limits::VALUE_BYTES;
 use crate::mapping::Kind;
@@ -77,21 +77,29 @@ pub(super) fn values(
     }
 }
 
-/// The values of some codes or ordinals, which are in rising order.
-pub(super) fn keys(column: &Column, kind: &Kind, codes: &[i64]) -> Result<Vec<Scalar>> {
-    let mut keys = Vec::with_capacity(codes.len());
+/// Visits the values of some codes or ordinals, which are in rising order.
+pub(super) fn keys(
+    column: &Column,
+    kind: &Kind,
+    codes: impl Iterator<Item = i64>,
+    mut visit: impl FnMut(Key<'_>),
+) -> Result<()> {
     match (column, kind) {
         (Column::Terms(terms), _) => {
-            let ords: Vec<u64> = codes.iter().map(|ord| ord.cast_unsigned()).collect();
+            let ords: Vec<u64> = codes.map(i64::cast_unsigned).collect();
             let mut bytes = 0;
             terms.dictionary().sorted_ords_to_term_cb(&ords, |term| {
                 bytes += term.len();
-                keys.extend((bytes <= VALUE_BYTES).then(|| scalar::bytes(term)));
+                if bytes <= VALUE_BYTES {
+                    visit(Key::Term(term));
+                }
             })?;
             scalar::check_bytes(bytes, "keys of the buckets")?;
         }
-        (_, Kind::Number(numeric)) => keys.extend(codes.iter().map(|code| numeric.decode(*code))),
+        (_, Kind::Number(numeric)) => {
+            codes.for_each(|code| visit(Key::Value(numeric.decode(code))));
+        }
         _ => {}
     }
-    Ok(keys)
+    Ok(())
 }

@@ -4,17 +4,18 @@
 //! given a window's documents at once, each with the number of the outer bucket that it fell into.
 
 use std::borrow::Cow;
+use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
 use indexmap::IndexSet;
-use pawl_proto::{Bucket, Partial, Scalar};
+use pawl_proto::{Partial, Scalar};
 use tantivy::DocId;
 
 use super::column::{Repeats, keys, values};
-use super::merge::{NOTHING, count_buckets, merge};
+use super::merge::{Adder, Key, NOTHING, add, count_buckets};
 use super::show::too_many_buckets;
 use super::{Aggregation, Aggregations, Terms};
-use crate::index::Column;
+use crate::index::{Column, Labels, label};
 use crate::limits::COUNTED_BUCKETS;
 use crate::mapping::{INDEX, Kind};
 use crate::run::check_cancelled;
@@ -85,9 +86,10 @@ struct Total {
 
 /// Numbers the buckets. A bucket is an outer one and a code, or no code for a missing value.
 enum Buckets {
-    /// By the distance from the least code, after the one for a missing value.
+    /// By their [`label`], which the segment may have ready for each document.
     Dense {
         least: i64,
+        labels: Option<Arc<Labels>>,
     },
     Sparse(IndexSet<(u32, Option<i64>), foldhash::fast::RandomState>),
 }
@@ -121,7 +123,12 @@ impl<'a> Tally<'a> {
     }
 
     pub fn take(&mut self, counters: Counters) -> Result<()> {
-        merge(&mut self.partials, counters.finish(&self.bound, 1)?.remove(0));
+        self.partials.resize(self.bound.len(), NOTHING);
+        for ((counter, bound), sum) in
+            counters.0.into_iter().zip(&self.bound).zip(&mut self.partials)
+        {
+            counter.finish(bound, std::slice::from_mut(sum))?;
+        }
         if count_buckets(&self.partials) > COUNTED_BUCKETS {
             Err(too_many_buckets(COUNTED_BUCKETS))
         } else {
@@ -164,9 +171,8 @@ impl<'a> Bound<'a> {
         aggregations.0.iter().map(bind).collect()
     }
 
-    fn admits(&self, key: &Scalar) -> bool {
-        let has =
-            |values: &Vec<Scalar>| values.binary_search_by(|it| scalar::compare(it, key)).is_ok();
+    fn admits(&self, key: &Key<'_>) -> bool {
+        let has = |values: &Vec<Scalar>| values.binary_search_by(|it| key.locate(it)).is_ok();
         self.include.as_ref().is_none_or(has) && !has(&self.exclude)
     }
 }
@@ -194,10 +200,9 @@ impl Counters {
     fn finish(self, bound: &[Bound<'_>], count: usize) -> Result<Vec<Vec<Partial>>> {
         let mut results = vec![Vec::new(); count];
         for (counter, bound) in self.0.into_iter().zip(bound) {
-            results
-                .iter_mut()
-                .zip(counter.finish(bound, count)?)
-                .for_each(|(all, it)| all.push(it));
+            let mut sums = vec![NOTHING; count];
+            counter.finish(bound, &mut sums)?;
+            results.iter_mut().zip(sums).for_each(|(all, sum)| all.push(sum));
         }
         Ok(results)
     }
@@ -220,17 +225,14 @@ impl Counter {
             };
             return Ok(Self { column, has_missing: bound.missing.is_some(), state });
         };
-        let (least, spread) = match &column {
-            Column::Codes(codes) => {
-                (codes.min_value(), codes.max_value().abs_diff(codes.min_value()))
-            }
-            Column::Terms(terms) => (0, terms.num_terms() as u64),
-            Column::Empty => (0, 0),
-        };
+        let (least, spread) = column.span();
         let (mut buckets, mut counts) =
-            match is_outermost && spread < DENSE_CODES && terms.min_count > 0 {
-                true => (Buckets::Dense { least }, vec![0; spread as usize + 2]),
-                false => (Buckets::Sparse(IndexSet::default()), Vec::new()),
+            if is_outermost && spread < DENSE_CODES && terms.min_count > 0 {
+                let path = bound.inner.is_empty().then_some(&bound.aggregation.path);
+                let labels = path.and_then(|path| segment.labels(path, &column));
+                (Buckets::Dense { least, labels }, vec![0; spread as usize + 2])
+            } else {
+                (Buckets::Sparse(IndexSet::default()), Vec::new())
             };
         if terms.min_count == 0 {
             let docs: Vec<DocId> = (0..segment.documents()).collect();
@@ -262,10 +264,15 @@ impl Counter {
         };
         let has_inner = !inner.0.is_empty();
         // The commonest kind gets a loop of its own, which has no calls in it.
-        if !has_inner && let Buckets::Dense { least } = *buckets {
+        if !has_inner && let Buckets::Dense { least, ref labels } = *buckets {
             let counts = counts.as_mut_slice();
+            if let Some(labels) = labels {
+                // Those without a value are counted too, and left out at the end if unwanted.
+                docs.iter().for_each(|doc| counts[labels.get(*doc)] += 1);
+                return Ok(());
+            }
             return values(&self.column, docs, self.has_missing, Repeats::Once, |_, code| {
-                counts[dense_number(least, code)] += 1;
+                counts[label(least, code)] += 1;
                 Ok(())
             });
         }
@@ -287,43 +294,42 @@ impl Counter {
         inner.count(&inner_docs, &numbers, meter)
     }
 
-    /// Its result for each of `count` outer buckets.
-    fn finish(self, bound: &Bound<'_>, count: usize) -> Result<Vec<Partial>> {
-        let mut results = vec![NOTHING; count];
+    /// Adds its result for each outer bucket to that bucket's sum.
+    fn finish(self, bound: &Bound<'_>, sums: &mut [Partial]) -> Result<()> {
         let (buckets, counts, inner) = match self.state {
             State::Terms { buckets, counts, inner } => (buckets, counts, inner),
             State::Metric { totals, .. } => {
-                results.iter_mut().zip(totals).for_each(|(result, total)| *result = total.partial);
-                return Ok(results);
+                sums.iter_mut().zip(totals).for_each(|(sum, total)| add(sum, total.partial));
+                return Ok(());
             }
         };
         let keeps_empty = matches!(bound.aggregation.terms(), Some(Terms { min_count: 0, .. }));
         let mut inner =
             inner.finish(&bound.inner, if bound.inner.is_empty() { 0 } else { counts.len() })?;
-        let used = (0..counts.len()).filter(|number| counts[*number] > 0 || keeps_empty);
-        let mut used: Vec<_> = used.map(|number| (buckets.get(number), number)).collect();
-        // Those for a missing value come last, as the keys below do.
-        used.sort_unstable_by_key(|((_, code), _)| (code.is_none(), *code));
-        let codes: Vec<i64> = used.iter().filter_map(|((_, code), _)| *code).collect();
-        let keys = keys(&self.column, &bound.kind, &codes)?
-            .into_iter()
-            .chain(bound.missing.iter().cloned().cycle());
-        for (((outer, code), number), key) in
-            used.into_iter().zip(keys).filter(|(_, key)| bound.admits(key))
-        {
-            let inner = inner.get_mut(number).map(std::mem::take).unwrap_or_default();
-            let (bucket, result) =
-                (Bucket { key, count: counts[number], inner }, &mut results[outer as usize]);
-            if code.is_some() {
-                result.buckets.push(bucket);
-            } else {
-                // Its key may be one that documents have, too.
-                let mut sum = vec![std::mem::take(result)];
-                merge(&mut sum, vec![Partial { buckets: vec![bucket], ..NOTHING }]);
-                *result = sum.remove(0);
+        let (mut coded, mut missing) = (Vec::new(), Vec::new());
+        for number in (0..counts.len()).filter(|number| counts[*number] > 0 || keeps_empty) {
+            match buckets.get(number) {
+                (_, Some(code)) => coded.push((code, number)),
+                (_, None) => missing.push(number),
             }
         }
-        Ok(results)
+        coded.sort_unstable();
+        let mut adders: Vec<Adder<'_>> = sums.iter_mut().map(Adder::new).collect();
+        let mut add = |number: usize, key: Key<'_>| {
+            if bound.admits(&key) {
+                let inner = inner.get_mut(number).map(std::mem::take).unwrap_or_default();
+                adders[buckets.get(number).0 as usize].add(key, counts[number], inner);
+            }
+        };
+        let mut numbers = coded.iter().map(|(_, number)| *number);
+        keys(&self.column, &bound.kind, coded.iter().map(|(code, _)| *code), |key| {
+            add(numbers.next().expect("there is a key for each code"), key);
+        })?;
+        if let Some(value) = &bound.missing {
+            missing.into_iter().for_each(|number| add(number, Key::Value(value.clone())));
+        }
+        adders.into_iter().for_each(Adder::finish);
+        Ok(())
     }
 }
 
@@ -349,7 +355,7 @@ impl Buckets {
         meter: &mut Meter<'_>,
     ) -> Result<usize> {
         Ok(match self {
-            Self::Dense { least } => dense_number(*least, code),
+            Self::Dense { least, .. } => label(*least, code),
             Self::Sparse(known) => {
                 let (number, is_new) = known.insert_full((outer, code));
                 counts.extend(is_new.then_some(0));
@@ -364,14 +370,10 @@ impl Buckets {
 
     fn get(&self, number: usize) -> (u32, Option<i64>) {
         match self {
-            Self::Dense { least } => {
+            Self::Dense { least, .. } => {
                 (0, number.checked_sub(1).map(|distance| least + distance as i64))
             }
             Self::Sparse(known) => known[number],
         }
     }
-}
-
-fn dense_number(least: i64, code: Option<i64>) -> usize {
-    code.map_or(0, |code| code.abs_diff(least) as usize + 1)
 }

@@ -2,7 +2,7 @@
 
 use std::cmp::Ordering;
 
-use pawl_proto::{Bucket, Partial};
+use pawl_proto::{Bucket, Partial, Scalar};
 
 use super::{Aggregations, Metric, OrderBy, Terms};
 use crate::scalar;
@@ -18,45 +18,97 @@ pub(super) const NOTHING: Partial = Partial {
     error: 0,
 };
 
+/// The key of a bucket. A term is copied only if its bucket is a new one.
+pub(super) enum Key<'a> {
+    Term(&'a [u8]),
+    Value(Scalar),
+}
+
+/// Adds buckets to sums that are in the order of their keys. As a rule the buckets come in that
+/// order too, and most of their keys are known.
+pub(super) struct Adder<'a> {
+    sums: &'a mut Vec<Bucket>,
+    at: usize,
+    new: Vec<Bucket>,
+}
+
 /// Adds the results of some aggregations on other documents.
 pub(super) fn merge(sums: &mut Vec<Partial>, parts: Vec<Partial>) {
     sums.resize(sums.len().max(parts.len()), NOTHING);
-    for (sum, part) in sums.iter_mut().zip(parts) {
-        (sum.count, sum.sum, sum.other) =
-            (sum.count + part.count, sum.sum + part.sum, sum.other + part.other);
-        (sum.min, sum.max) = (sum.min.min(part.min), sum.max.max(part.max));
-        sum.error = if sum.error < 0 || part.error < 0 { -1 } else { sum.error + part.error };
-        add_buckets(&mut sum.buckets, part.buckets);
+    sums.iter_mut().zip(parts).for_each(|(sum, part)| add(sum, part));
+}
+
+/// The same for one aggregation.
+pub(super) fn add(sum: &mut Partial, part: Partial) {
+    (sum.count, sum.sum, sum.other) =
+        (sum.count + part.count, sum.sum + part.sum, sum.other + part.other);
+    (sum.min, sum.max) = (sum.min.min(part.min), sum.max.max(part.max));
+    sum.error = if sum.error < 0 || part.error < 0 { -1 } else { sum.error + part.error };
+    let mut adder = Adder::new(sum);
+    for Bucket { key, count, inner } in part.buckets {
+        adder.add(Key::Value(key), count, inner);
+    }
+    adder.finish();
+}
+
+impl Key<'_> {
+    /// Where `value` lies as seen from this key.
+    pub fn locate(&self, value: &Scalar) -> Ordering {
+        match (self, scalar::as_bytes(value)) {
+            (Self::Term(term), Some(bytes)) => bytes.cmp(term),
+            (Self::Term(term), None) => scalar::compare(value, &scalar::bytes(term)),
+            (Self::Value(own), _) => scalar::compare(value, own),
+        }
+    }
+
+    fn into_scalar(self) -> Scalar {
+        match self {
+            Self::Term(term) => scalar::bytes(term),
+            Self::Value(value) => value,
+        }
     }
 }
 
-/// `sums` are in the order of their keys. As a rule so are `parts`, and most keys are known.
-fn add_buckets(sums: &mut Vec<Bucket>, parts: Vec<Bucket>) {
-    let add = |sum: &mut Bucket, part: &mut Bucket| {
-        sum.count += part.count;
-        merge(&mut sum.inner, std::mem::take(&mut part.inner));
-    };
-    let (mut at, mut new) = (0, Vec::new());
-    for mut part in parts {
-        let order = loop {
-            match sums.get(at).map(|sum| by_key(sum, &part)) {
-                Some(Ordering::Less) => at += 1,
-                order => break order,
-            }
-        };
-        if order == Some(Ordering::Equal) {
-            add(&mut sums[at], &mut part);
-            at += 1;
-        } else {
-            new.push(part);
-        }
+impl<'a> Adder<'a> {
+    pub fn new(sum: &'a mut Partial) -> Self {
+        Self { sums: &mut sum.buckets, at: 0, new: Vec::new() }
     }
-    if !new.is_empty() {
-        sums.append(&mut new);
-        sums.sort_by(by_key);
-        sums.dedup_by(|later, earlier| {
-            by_key(later, earlier).is_eq().then(|| add(earlier, later)).is_some()
+
+    pub fn add(&mut self, key: Key<'_>, count: u64, inner: Vec<Partial>) {
+        while let Some(sum) = self.sums.get_mut(self.at) {
+            let order = key.locate(&sum.key);
+            if order.is_gt() {
+                break;
+            }
+            self.at += 1;
+            if order.is_eq() {
+                return add_to_bucket(sum, count, inner);
+            }
+        }
+        self.new.push(Bucket { key: key.into_scalar(), count, inner });
+    }
+
+    /// Puts the new buckets in their places. One that came out of order may not be new after all.
+    pub fn finish(mut self) {
+        if self.new.is_empty() {
+            return;
+        }
+        self.sums.append(&mut self.new);
+        self.sums.sort_by(by_key);
+        self.sums.dedup_by(|later, earlier| {
+            let is_same = by_key(later, earlier).is_eq();
+            if is_same {
+                add_to_bucket(earlier, later.count, std::mem::take(&mut later.inner));
+            }
+            is_same
         });
+    }
+}
+
+fn add_to_bucket(sum: &mut Bucket, count: u64, inner: Vec<Partial>) {
+    sum.count += count;
+    if !inner.is_empty() {
+        merge(&mut sum.inner, inner);
     }
 }
 

@@ -18,6 +18,7 @@
 mod bookmark;
 mod builder;
 mod bundle;
+mod labels;
 mod merge;
 mod pieces;
 mod postings;
@@ -33,6 +34,7 @@ use tantivy::schema::{Field, IndexRecordOption, Schema, TextFieldIndexing, TextO
 
 pub use bookmark::{Bookmark, Reach};
 pub use builder::{Built, build};
+pub(crate) use labels::{Labels, label};
 pub use merge::Merge;
 pub use pieces::Pieces;
 pub use segment::Segment;

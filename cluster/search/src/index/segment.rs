@@ -13,7 +13,7 @@ use tantivy::store::StoreReader;
 use tantivy::{DocId, InvertedIndexReader, SegmentReader};
 
 use super::bundle::{Basis, Bundle};
-use super::{KEYS, Sketch, TERMS, WORDS, seal};
+use super::{KEYS, Labels, Sketch, TERMS, WORDS, seal};
 use crate::mapping::{SEQ_NO, TERM};
 use crate::{Error, Mapping, Result};
 
@@ -24,6 +24,19 @@ pub(crate) enum Column {
     Terms(BytesColumn),
     /// No document of the segment has one.
     Empty,
+}
+
+impl Column {
+    /// No code or ordinal is below the one, or further above it than the other.
+    pub fn span(&self) -> (i64, u64) {
+        match self {
+            Self::Codes(codes) => {
+                (codes.min_value(), codes.max_value().abs_diff(codes.min_value()))
+            }
+            Self::Terms(terms) => (0, terms.num_terms() as u64),
+            Self::Empty => (0, 0),
+        }
+    }
 }
 
 /// What scoring must know of a text field.
@@ -51,6 +64,7 @@ pub struct Segment {
     columns: Mutex<BTreeMap<String, Column>>,
     lengths: Mutex<BTreeMap<String, Arc<Lengths>>>,
     sketches: Mutex<BTreeMap<String, Option<Arc<Sketch>>>>,
+    labels: Mutex<BTreeMap<String, Option<Arc<Labels>>>>,
 }
 
 impl fmt::Debug for Segment {
@@ -90,6 +104,7 @@ impl Segment {
             columns: Mutex::default(),
             lengths: Mutex::default(),
             sketches: Mutex::default(),
+            labels: Mutex::default(),
         })
     }
 
@@ -149,6 +164,15 @@ impl Segment {
     pub(crate) fn sketch(&self, path: &str, column: &columnar::Column<i64>) -> Option<Arc<Sketch>> {
         let mut known = self.sketches.lock().unwrap_or_else(PoisonError::into_inner);
         known.entry(path.into()).or_insert_with(|| Sketch::of(column).map(Arc::new)).clone()
+    }
+
+    /// Those of a path's `column`, which are made when they are first needed.
+    pub(crate) fn labels(&self, path: &str, column: &Column) -> Option<Arc<Labels>> {
+        if matches!(column, Column::Empty) {
+            return None;
+        }
+        let mut known = self.labels.lock().unwrap_or_else(PoisonError::into_inner);
+        known.entry(path.into()).or_insert_with(|| Labels::of(column).map(Arc::new)).clone()
     }
 
     pub(crate) fn lengths(&self, path: &str) -> Result<Arc<Lengths>> {

@@ -17,6 +17,7 @@ pub(super) struct Joined {
     least: usize,
     /// How many of them, from the first, it takes one of to beat the floor.
     essential: usize,
+    floor: f32,
     /// If set, only the best of them counts in full, and the others by this.
     tie_breaker: Option<f32>,
     scratch: Option<Box<Scratch>>,
@@ -41,6 +42,7 @@ impl Joined {
         optional.sort_by(|one, other| other.ceiling().total_cmp(&one.ceiling()));
         Self {
             essential: optional.len(),
+            floor: f32::NEG_INFINITY,
             required,
             optional,
             excluded,
@@ -84,12 +86,17 @@ impl Matcher for Joined {
             best.fill(0.0);
         }
         let mut any = Mask::default();
-        for (number, matcher) in self.optional.iter_mut().enumerate() {
+        for number in 0..self.optional.len() {
             if number == self.essential {
                 *mask = any;
             }
+            if let Some(scores) = scores.as_ref().filter(|_| number >= self.essential) {
+                // Few of those that are left could reach the floor even with all further clauses.
+                let rest: f64 = self.optional[number..].iter().map(|it| it.ceiling()).sum();
+                mask.retain(|at| (scores[at] + rest) as f32 > self.floor);
+            }
             let mut found = *mask;
-            matcher.run(base, &mut found, is_scored.then_some(&mut **own));
+            self.optional[number].run(base, &mut found, is_scored.then_some(&mut **own));
             any.join(&found, |any, found| any | found);
             if self.least > 1 {
                 found.each(|at| matches[at] += 1);
@@ -103,7 +110,7 @@ impl Matcher for Joined {
         }
         match self.least {
             0 => {}
-            1 => *mask = any,
+            1 => mask.join(&any, |mask, any| mask & any),
             least => mask.retain(|at| usize::from(matches[at]) >= least),
         }
         if let (Some(scores), Some(tie_breaker)) = (scores, self.tie_breaker) {
@@ -125,7 +132,7 @@ impl Matcher for Joined {
             sum += matcher.ceiling();
             sum as f32 <= floor
         });
-        self.essential = self.optional.len() - idle.count();
+        (self.essential, self.floor) = (self.optional.len() - idle.count(), floor);
         self.ceiling() as f32 > floor
     }
 

@@ -65,11 +65,11 @@ impl Job<'_> {
             for base in (0..segment.documents()).step_by(WINDOW) {
                 check_cancelled(self.is_cancelled)?;
                 let has_hope = best.has_hope(base..base + WINDOW as u32);
-                if !needs_all(total) {
-                    let floor = best.score_to_beat();
-                    if !has_hope || floor.is_some_and(|floor| !matcher.could_beat(floor)) {
-                        continue;
-                    }
+                let floor = best.score_to_beat();
+                if !needs_all(total)
+                    && (!has_hope || floor.is_some_and(|floor| !matcher.could_beat(floor)))
+                {
+                    continue;
                 }
                 let mut mask = Mask::of(&part.alive, base);
                 matcher.run(base, &mut mask, with_scores.then_some(&mut *scores));
@@ -80,6 +80,9 @@ impl Job<'_> {
                 post_filter.iter_mut().for_each(|filter| filter.run(base, &mut mask, None));
                 total += u64::from(mask.count());
                 if has_hope {
+                    if let Some(floor) = floor {
+                        mask.retain(|at| scores[at] as f32 >= floor);
+                    }
                     mask.list(base, &mut docs);
                     best.offer(&docs, |doc| scores[(doc - base) as usize] as f32);
                 }

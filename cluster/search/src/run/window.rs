@@ -73,7 +73,14 @@ impl Mask {
     }
 
     pub fn retain(&mut self, mut keeps: impl FnMut(usize) -> bool) {
-        std::mem::take(self).each(|at| self.0[at / 64] |= u64::from(keeps(at)) << (at % 64));
+        for (at, word) in self.0.iter_mut().enumerate() {
+            let mut rest = std::mem::take(word);
+            while rest != 0 {
+                let bit = rest.trailing_zeros();
+                *word |= u64::from(keeps(64 * at + bit as usize)) << bit;
+                rest &= rest - 1;
+            }
+        }
     }
 
     /// Replaces what `docs` holds.
