@@ -252,6 +252,17 @@ fn the_shortcuts_of_a_search_that_need_not_count_change_no_hit() {
 }
 
 #[test]
+fn the_largest_boost_puts_its_matches_first() {
+    let mut lane = Lane::default();
+    lane.write((0..3).map(|id| (id, json!({ "text": "rare" }))));
+    lane.write((3..100).map(|id| (id, json!({ "text": "other" }))));
+    let rare = json!({ "match": { "text": { "query": "rare", "boost": 3e38 } } });
+    let should = json!([rare, { "match": { "text": "other" } }]);
+    let all = lane.all(&json!({ "query": { "bool": { "should": should } } }));
+    assert_eq!((all.len(), all.iter().position(|it| it["text"] == "other")), (100, Some(3)));
+}
+
+#[test]
 fn values_are_counted_apart_at_the_widest_span_that_labels_can_hold_and_past_it() {
     for last in (65_530..65_535).chain([i64::MAX]) {
         let mut lane = Lane::default();

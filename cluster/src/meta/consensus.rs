@@ -68,6 +68,7 @@ impl Consensus {
             max_size_per_msg: BATCH_BYTES as u64,
             max_inflight_msgs: 8 * WINDOW_BYTES / BATCH_BYTES,
             max_uncommitted_size: 4 * BACKLOG_BYTES as u64,
+            max_committed_size_per_ready: env.sizes.batch_bytes as u64,
             check_quorum: true,
             pre_vote: true,
             ..Config::default()

@@ -77,6 +77,11 @@ impl RaftLog {
             self.bytes -= size(&oldest);
             self.base = (oldest.index, oldest.term);
         }
+        // A replay holds many times more, and a ring in use touches all the room that it has.
+        let most = max_bytes / ENTRY_OVERHEAD_BYTES;
+        if self.entries.capacity() > 4 * self.entries.len().max(most) {
+            self.entries.shrink_to(most);
+        }
     }
 
     pub(super) fn after(&self, index: u64) -> impl Iterator<Item = &Entry> {
@@ -163,4 +168,18 @@ pub(super) fn encode(message: &impl Message) -> Bytes {
 
 pub(super) fn decode<M: Message>(encoded: &Bytes) -> ProtobufResult<M> {
     M::parse_from_carllerche_bytes(encoded)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_room_that_a_replay_took_is_given_back() {
+        let mut log = RaftLog::default();
+        log.append((1..=10_000).map(|index| Entry { index, ..Entry::default() }).collect());
+        log.compact(10_000, 100 * ENTRY_OVERHEAD_BYTES);
+        assert!(log.after(log.base_index()).map(|entry| entry.index).eq(9901..=10_000));
+        assert!(log.entries.capacity() <= 400);
+    }
 }

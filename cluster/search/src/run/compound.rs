@@ -12,6 +12,8 @@ pub(super) struct Joined {
     required: Matchers,
     /// In the order of their ceilings, the highest first.
     optional: Matchers,
+    /// For each of those, the sum of its ceiling and of all after it.
+    rests: Vec<f64>,
     excluded: Matchers,
     /// How many of the optional ones must match.
     least: usize,
@@ -40,7 +42,10 @@ impl Joined {
         required.sort_by_key(|matcher| matcher.cost());
         optional.retain(|matcher| matcher.cost() > 0);
         optional.sort_by(|one, other| other.ceiling().total_cmp(&one.ceiling()));
+        let mut rests: Vec<f64> = optional.iter().map(|matcher| matcher.ceiling()).collect();
+        (1..rests.len()).rev().for_each(|at| rests[at - 1] += rests[at]);
         Self {
+            rests,
             essential: optional.len(),
             floor: f32::NEG_INFINITY,
             required,
@@ -86,17 +91,19 @@ impl Matcher for Joined {
             best.fill(0.0);
         }
         let mut any = Mask::default();
-        for number in 0..self.optional.len() {
+        for (number, matcher) in self.optional.iter_mut().enumerate() {
             if number == self.essential {
                 *mask = any;
             }
             if let Some(scores) = scores.as_ref().filter(|_| number >= self.essential) {
                 // Few of those that are left could reach the floor even with all further clauses.
-                let rest: f64 = self.optional[number..].iter().map(|it| it.ceiling()).sum();
-                mask.retain(|at| (scores[at] + rest) as f32 > self.floor);
+                mask.retain(|at| (scores[at] + self.rests[number]) as f32 > self.floor);
+                if mask.is_empty() {
+                    return;
+                }
             }
             let mut found = *mask;
-            self.optional[number].run(base, &mut found, is_scored.then_some(&mut **own));
+            matcher.run(base, &mut found, is_scored.then_some(&mut **own));
             any.join(&found, |any, found| any | found);
             if self.least > 1 {
                 found.each(|at| matches[at] += 1);
@@ -127,12 +134,9 @@ impl Matcher for Joined {
     /// Clauses whose ceilings add up to no more than the floor cannot make a hit by themselves, so
     /// they need only look at the matches of the others. Those are the common words.
     fn could_beat(&mut self, floor: f32) -> bool {
-        let mut sum: f64 = self.required.iter().map(|matcher| matcher.ceiling()).sum();
-        let idle = self.optional.iter().rev().take_while(|matcher| {
-            sum += matcher.ceiling();
-            sum as f32 <= floor
-        });
-        (self.essential, self.floor) = (self.optional.len() - idle.count(), floor);
+        let required: f64 = self.required.iter().map(|matcher| matcher.ceiling()).sum();
+        self.essential = self.rests.partition_point(|rest| (required + rest) as f32 > floor);
+        self.floor = floor;
         self.ceiling() as f32 > floor
     }
 

@@ -41,7 +41,7 @@ impl<'a> Preparer<'a> {
     ) -> Result<Box<dyn Matcher>> {
         let test = match plan {
             Plan::Boosted(inner, by) => {
-                return self.matcher(inner, segment, boost.map(|it| it * by));
+                return self.matcher(inner, segment, boost.map(|it| times(it, *by)));
             }
             Plan::Bool(clauses) => return self.bool(clauses, segment, boost),
             Plan::Best { plans, tie_breaker } => {
@@ -139,7 +139,7 @@ impl<'a> Preparer<'a> {
             let all = having + self.having(&other, |it| &it.terms)?;
             self.rarities.insert(own.clone(), Statistics::new(all, all).rarity(having));
         }
-        let score = boost.map_or(0.0, |boost| plain_score(boost * self.rarities[&own]));
+        let score = boost.map_or(0.0, |boost| plain_score(times(boost, self.rarities[&own])));
         let test = self.any_of(segment, &segment.terms, std::iter::once(own))?;
         Ok(Box::new(Flat { test, score }))
     }
@@ -215,8 +215,13 @@ impl<'a> Preparer<'a> {
         }
         let lengths =
             measured.map(|segment| segment.lengths(path)).transpose()?.unwrap_or_default();
-        Ok(Scorer { weight: boost * rarity as f32, statistics, lengths })
+        Ok(Scorer { weight: times(boost, rarity as f32), statistics, lengths })
     }
+}
+
+/// An infinite weight would give scores that are not numbers, and have no order.
+fn times(weight: f32, factor: f32) -> f32 {
+    (weight * factor).min(f32::MAX)
 }
 
 fn words_matcher(

@@ -5,7 +5,7 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use futures::future::try_join_all;
 use pawl_cluster::limits::SEGMENT_BYTES;
 use pawl_cluster::system::System;
@@ -83,18 +83,10 @@ pub async fn crowd(program: &Path, leases: usize, waiters: usize) -> Result<()> 
     let renewals: u64 = try_join_all(holders.iter_mut().map(renew)).await?.into_iter().sum();
     report(&format!("renewed {} leases a second", renewals / RENEWING.as_secs()), &cluster);
 
-    // A restart costs most when the journal is about to start anew, and all of it is replayed.
-    let mut turns = (0..leases.div_ceil(HOLDERS)).cycle();
-    while !is_nearly_full(&cluster.data(follower).join("journal"))? {
-        let turn = turns.next().context("there are no leases")?;
-        let renew = async |(holder, tokens): &mut (Owner, Vec<String>)| {
-            let Some(token) = tokens.get(turn) else { return Ok(()) };
-            holder.ask(&format!("POST /_lock/_renew?token={token}")).await.map(drop)
-        };
-        try_join_all(holders.iter_mut().map(renew)).await?;
-    }
+    let journal = cluster.data(follower).join("journal");
+    fill_journal(&journal, &mut holders).await?;
     ensure!(queue.try_join_next().is_none(), "a waiter has left the queue");
-    report("renewed until a follower's journal was nearly full", &cluster);
+    report("renewed on, to fill a follower's journal", &cluster);
     let mut changes = failovers(&cluster).await - before;
 
     // The follower misses more than the leader's log keeps, and so is sent the whole table.
@@ -108,11 +100,13 @@ pub async fn crowd(program: &Path, leases: usize, waiters: usize) -> Result<()> 
         anyhow::Ok(())
     };
     try_join_all(renewer.iter_mut().zip(&holders).map(renew_all)).await?;
+    let journal_mib = file_sizes(&journal)?.iter().sum::<u64>() >> 20;
+    report(&format!("killed it at {journal_mib} MiB, and renewed without it"), &cluster);
     let (before, earlier) = (failovers(&cluster).await, snapshots(&cluster).await);
     cluster.start_node(follower);
     cluster.wait_until_green().await;
     let installed = snapshots(&cluster).await - earlier;
-    report(&format!("killed it, and it came back through {installed} snapshot"), &cluster);
+    report(&format!("it came back through {installed} snapshot"), &cluster);
 
     queue.join_all().await.into_iter().collect::<Result<()>>()?;
     while cluster.client(0).ask("GET /_lock?size=1").await.json["locks"][0].is_object() {
@@ -133,10 +127,26 @@ fn owner(cluster: &Cluster, node: usize, number: usize) -> Owner {
     Owner { http, name: format!("worker-{number}.example.com:4242"), ttl_seconds: TTL_SECONDS }
 }
 
-fn is_nearly_full(journal: &Path) -> Result<bool> {
-    // A file that cannot be looked at has just been removed.
-    let sizes = read_dir(journal)?.filter_map(|file| Some(file.ok()?.metadata().ok()?.len()));
-    Ok(matches!(sizes.collect::<Vec<_>>()[..], [bytes] if bytes >= SEGMENT_BYTES / 100 * 95))
+/// Renews until a journal is about to start anew, which is when a restart has the most to replay.
+async fn fill_journal(journal: &Path, holders: &mut [(Owner, Vec<String>)]) -> Result<()> {
+    let start = Instant::now();
+    for turn in (0..holders[0].1.len()).cycle() {
+        if matches!(file_sizes(journal)?[..], [bytes] if bytes >= SEGMENT_BYTES / 100 * 95) {
+            break;
+        }
+        ensure!(start.elapsed() < 5 * PATIENCE, "the journal does not fill");
+        let renew = async |(holder, tokens): &mut (Owner, Vec<String>)| {
+            let Some(token) = tokens.get(turn) else { return Ok(()) };
+            holder.ask(&format!("POST /_lock/_renew?token={token}")).await.map(drop)
+        };
+        try_join_all(holders.iter_mut().map(renew)).await?;
+    }
+    Ok(())
+}
+
+/// A file that cannot be looked at has just been removed.
+fn file_sizes(folder: &Path) -> Result<Vec<u64>> {
+    Ok(read_dir(folder)?.filter_map(|file| Some(file.ok()?.metadata().ok()?.len())).collect())
 }
 
 async fn snapshots(cluster: &Cluster) -> u64 {
