@@ -129,10 +129,13 @@ pub const CONTEXT_SWEEP: Duration = Duration::from_secs(1);
 
 /// How long a client's connection may be silent, unless configured.
 pub const IDLE_TIMEOUT: Duration = Duration::from_secs(120);
-/// Before each of TCP's probes on a silent connection.
+/// Before TCP probes a silent connection.
 pub const PROBE: Duration = Duration::from_secs(10);
-/// The connection is broken when so many go unanswered.
-pub const PROBES: u32 = 3;
+/// Before it repeats a probe that got no answer.
+pub const PROBE_RETRY: Duration = Duration::from_secs(3);
+/// The connection is broken when so many in a row get none. Probes are lost even on loopback, some
+/// in a hundred when both ends send thousands at once, and each break costs a waiter its place.
+pub const PROBES: u32 = 10;
 
 /// Between signs of life on a connection.
 pub const LINK_PING: Duration = Duration::from_millis(500);

@@ -21,7 +21,7 @@ pub use table::TableFiles;
 
 use crate::host::{Clock, Host, Listener, Network, Stream, Workers};
 use crate::storage;
-use crate::timing::{PROBE, PROBES};
+use crate::timing::{PROBE, PROBE_RETRY, PROBES};
 
 /// The host of a node that keeps its data in `folder` and takes its peers on `listener`.
 #[allow(clippy::disallowed_methods, reason = "the one place where a node gets its seed")]
@@ -59,7 +59,8 @@ impl Listener for TcpListener {
 
 /// A wait for a lock is silent at both ends, so only probes show that the other machine is gone.
 fn tuned(stream: TcpStream) -> io::Result<Box<dyn Stream>> {
-    let probes = TcpKeepalive::new().with_time(PROBE).with_interval(PROBE).with_retries(PROBES);
+    let probes =
+        TcpKeepalive::new().with_time(PROBE).with_interval(PROBE_RETRY).with_retries(PROBES);
     SockRef::from(&stream).set_tcp_keepalive(&probes)?;
     stream.set_nodelay(true)?;
     Ok(Box::new(stream))
@@ -91,5 +92,23 @@ impl Workers for System {
 
     fn cores(&self) -> usize {
         std::thread::available_parallelism().map_or(1, usize::from)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn a_connection_outlasts_nine_lost_probes_and_a_dead_one_ends_in_40_seconds() {
+        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let stream = TcpStream::connect(listener.local_addr().unwrap()).await.unwrap();
+        let socket = SockRef::from(&stream).try_clone().unwrap();
+        let _stream = tuned(stream).unwrap();
+        let probes = socket.tcp_keepalive_retries().unwrap();
+        let silence = socket.tcp_keepalive_time().unwrap()
+            + probes * socket.tcp_keepalive_interval().unwrap();
+        assert!(socket.keepalive().unwrap() && probes > 9);
+        assert_eq!(silence, Duration::from_secs(40));
     }
 }

@@ -85,7 +85,8 @@ pub async fn crowd(program: &Path, leases: usize, waiters: usize) -> Result<()> 
 
     let journal = cluster.data(follower).join("journal");
     fill_journal(&journal, &mut holders).await?;
-    ensure!(queue.try_join_next().is_none(), "a waiter has left the queue");
+    let early = queue.try_join_next();
+    ensure!(early.is_none(), "a waiter has left the queue: {early:?}");
     report("renewed on, to fill a follower's journal", &cluster);
     let mut changes = failovers(&cluster).await - before;
 
