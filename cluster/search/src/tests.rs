@@ -252,6 +252,22 @@ fn the_shortcuts_of_a_search_that_need_not_count_change_no_hit() {
 }
 
 #[test]
+fn a_word_is_found_among_few_candidates_and_many_wherever_its_blocks_end() {
+    let (mut lane, count) = (Lane::default(), 5120);
+    let steps = [1, 2, 20, 40, 41, 5000];
+    let text =
+        |id: usize| steps.map(|it| format!("w{it} ").repeat(usize::from(id.is_multiple_of(it))));
+    lane.write((0..count).map(|id| (id, json!({ "text": text(id).concat() }))));
+    for (one, other) in steps.into_iter().flat_map(|one| steps.map(|other| (one, other))) {
+        let query = json!({ "query": format!("w{one} w{other}"), "operator": "and" });
+        let (_, total) =
+            lane.page(&json!({ "query": { "match": { "text": query } } }), 1, u64::MAX, None);
+        let expected = (0..count).filter(|id| id.is_multiple_of(one) && id.is_multiple_of(other));
+        assert_eq!(total, expected.count() as u64, "{query}");
+    }
+}
+
+#[test]
 fn the_largest_boost_puts_its_matches_first() {
     let mut lane = Lane::default();
     lane.write((0..3).map(|id| (id, json!({ "text": "rare" }))));

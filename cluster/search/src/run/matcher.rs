@@ -3,15 +3,12 @@
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 
+use tantivy::DocId;
 use tantivy::columnar::{Column, ColumnIndex};
-use tantivy::postings::{BlockSegmentPostings, SegmentPostings};
-use tantivy::{DocId, DocSet};
+use tantivy::postings::BlockSegmentPostings;
 
 use super::window::{Mask, Scores, WINDOW};
 use crate::index::Sketch;
-
-/// With fewer candidates than one in so many, a column is read for each rather than scanned.
-const SPARSE: usize = 8;
 
 pub(super) trait Matcher {
     /// Strikes out of `mask` the documents that do not match, and sets the scores of the others.
@@ -68,7 +65,7 @@ impl Codes {
         if let Some(sketch) = sketch {
             (*mask, doubtful) = doubtful.sift(sketch.words(base, codes));
         }
-        if (doubtful.count() as usize) < WINDOW / SPARSE {
+        if doubtful.is_sparse() {
             doubtful
                 .retain(|at| column.values_for_doc(base + at as u32).any(|it| codes.contains(&it)));
         } else {
@@ -121,26 +118,4 @@ fn intersect_blocks(postings: &mut BlockSegmentPostings, base: DocId, mask: &mut
         places.take_while(|at| *at < WINDOW).for_each(|at| found.insert(at));
     }
     mask.join(&found, |mask, found| mask & found);
-}
-
-/// Keeps in `mask` the documents of `postings`, and calls `found` while it stands on each. Either
-/// side skips ahead to the other.
-pub(super) fn intersect(
-    postings: &mut SegmentPostings,
-    base: DocId,
-    mask: &mut Mask,
-    mut found: impl FnMut(&mut SegmentPostings, usize),
-) {
-    let (candidates, mut doc) = (std::mem::take(mask), postings.doc());
-    while let Some(at) = candidates.next(doc.saturating_sub(base) as usize) {
-        let candidate = base + at as DocId;
-        if doc < candidate {
-            doc = postings.seek(candidate);
-        }
-        if doc == candidate {
-            mask.insert(at);
-            found(postings, at);
-            doc = postings.advance();
-        }
-    }
 }

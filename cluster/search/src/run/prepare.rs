@@ -7,7 +7,7 @@ use std::sync::atomic::AtomicBool;
 
 use regex::bytes::Regex;
 use tantivy::InvertedIndexReader;
-use tantivy::postings::{SegmentPostings, TermInfo};
+use tantivy::postings::TermInfo;
 use tantivy::schema::IndexRecordOption;
 
 use super::check_cancelled;
@@ -231,20 +231,24 @@ fn words_matcher(
     slop: u32,
     scorer: Option<Scorer>,
 ) -> Result<Box<dyn Matcher>> {
-    let option = match words {
-        [_] => IndexRecordOption::WithFreqs,
-        _ => IndexRecordOption::WithFreqsAndPositions,
-    };
-    let mut all: Vec<SegmentPostings> = Vec::new();
+    let mut found = Vec::new();
     for word in words {
-        let Some(found) = segment.words.terms().get(term(path, word.as_bytes()))? else {
-            return Ok(Box::new(Flat { test: Test::NOTHING, score: 0.0 }));
-        };
-        all.push(segment.words.read_postings_from_terminfo(&found, option)?);
+        match segment.words.terms().get(term(path, word.as_bytes()))? {
+            Some(info) => found.push(info),
+            None => return Ok(Box::new(Flat { test: Test::NOTHING, score: 0.0 })),
+        }
     }
-    Ok(match scorer {
-        Some(scorer) if all.len() == 1 => Box::new(Word { postings: all.remove(0), scorer }),
-        scorer => Box::new(Phrase::new(words, all, slop, scorer)),
+    Ok(match (&found[..], scorer) {
+        ([only], Some(scorer)) => {
+            let option = IndexRecordOption::WithFreqs;
+            let postings = segment.words.read_block_postings_from_terminfo(only, option)?;
+            Box::new(Word { postings, scorer })
+        }
+        (_, scorer) => {
+            let option = IndexRecordOption::WithFreqsAndPositions;
+            let all = found.iter().map(|it| segment.words.read_postings_from_terminfo(it, option));
+            Box::new(Phrase::new(words, all.collect::<std::io::Result<_>>()?, slop, scorer))
+        }
     })
 }
 

@@ -5,6 +5,9 @@ use tantivy::DocId;
 /// The documents in a window. Their scores fit the fastest cache.
 pub(super) const WINDOW: usize = 2048;
 
+/// Fewer documents than one in so many are sparse.
+const SPARSE: usize = 8;
+
 pub(super) type Scores = [f64; WINDOW];
 
 pub(super) fn new_scores() -> Box<Scores> {
@@ -28,6 +31,15 @@ impl Mask {
 
     pub fn insert(&mut self, at: usize) {
         self.0[at / 64] |= 1 << (at % 64);
+    }
+
+    pub fn contains(&self, at: usize) -> bool {
+        self.0[at / 64] >> (at % 64) & 1 == 1
+    }
+
+    /// Whether it is quicker to look each of its documents up than to scan the window.
+    pub fn is_sparse(&self) -> bool {
+        (self.count() as usize) < WINDOW / SPARSE
     }
 
     pub fn count(&self) -> u32 {

@@ -3,11 +3,11 @@
 use std::sync::Arc;
 
 use tantivy::fieldnorm::FieldNormReader;
-use tantivy::postings::{Postings, SegmentPostings};
+use tantivy::postings::{BlockSegmentPostings, Postings, SegmentPostings};
 use tantivy::{DocId, DocSet};
 
-use super::matcher::{Matcher, intersect};
-use super::window::{Mask, Scores};
+use super::matcher::Matcher;
+use super::window::{Mask, Scores, WINDOW};
 use crate::index::Lengths;
 
 const K1: f32 = 1.2;
@@ -58,18 +58,35 @@ impl Scorer {
 }
 
 pub(super) struct Word {
-    pub postings: SegmentPostings,
+    pub postings: BlockSegmentPostings,
     pub scorer: Scorer,
 }
 
 impl Matcher for Word {
-    fn run(&mut self, base: DocId, mask: &mut Mask, scores: Option<&mut Scores>) {
-        let Some(scores) = scores else {
-            return intersect(&mut self.postings, base, mask, |_, _| {});
-        };
-        intersect(&mut self.postings, base, mask, |postings, at| {
-            scores[at] = self.scorer.score(base + at as DocId, postings.term_freq() as f32);
-        });
+    /// The candidates and the word's documents each skip ahead to the other. Among many candidates,
+    /// the rest of a block is gone through once it is unpacked.
+    fn run(&mut self, base: DocId, mask: &mut Mask, mut scores: Option<&mut Scores>) {
+        let (candidates, mut from) = (std::mem::take(mask), 0);
+        let is_sparse = candidates.is_sparse();
+        while let Some(candidate) = candidates.next(from) {
+            let first = self.postings.seek(base + candidate as DocId);
+            let end = if is_sparse { 0 } else { self.postings.block_len() };
+            for number in first..end.max(first + 1) {
+                // Past the last document, this is a number beyond any window.
+                let doc = self.postings.doc(number);
+                let at = (doc - base) as usize;
+                if at >= WINDOW {
+                    return;
+                }
+                from = at + 1;
+                if candidates.contains(at) {
+                    mask.insert(at);
+                    if let Some(scores) = &mut scores {
+                        scores[at] = self.scorer.score(doc, self.postings.freq(number) as f32);
+                    }
+                }
+            }
+        }
     }
 
     fn ceiling(&self) -> f64 {
@@ -77,7 +94,7 @@ impl Matcher for Word {
     }
 
     fn cost(&self) -> u32 {
-        self.postings.size_hint()
+        self.postings.doc_freq()
     }
 }
 
