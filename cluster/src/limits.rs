@@ -119,7 +119,7 @@ pub const PART_BYTES: usize = 4 * MIB;
 /// The work, in script steps, after which no further operation starts until all else has had its
 /// turn. All shards share one such allowance for reads and one for writes, and so do lock documents.
 pub const TURN_STEPS: u64 = 200_000;
-/// The size at which a batch for a replica takes no further entry.
+/// The size at which a batch takes no further entry: for a replica, or of Raft entries to apply.
 pub const BATCH_BYTES: usize = 512 * KIB;
 /// Entries sent to one replica and not yet acknowledged.
 pub const WINDOW_BYTES: usize = 4 * MIB;

@@ -279,6 +279,15 @@ fn the_largest_boost_puts_its_matches_first() {
 }
 
 #[test]
+fn scores_that_add_up_past_the_largest_number_stay_at_it() {
+    let mut lane = Lane::default();
+    lane.write([(0, json!({ "text": "any" }))]);
+    let large = json!({ "constant_score": { "filter": { "match_all": {} }, "boost": 3e38 } });
+    let body = json!({ "query": { "bool": { "should": [large, large] } } });
+    assert_eq!(lane.page(&body, 1, 0, None).0[0].score, Some(f32::MAX));
+}
+
+#[test]
 fn values_are_counted_apart_at_the_widest_span_that_labels_can_hold_and_past_it() {
     for last in (65_530..65_535).chain([i64::MAX]) {
         let mut lane = Lane::default();

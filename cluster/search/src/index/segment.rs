@@ -182,6 +182,7 @@ impl Segment {
         }
         let Column::Codes(column) = self.column(path)? else { return Ok(Arc::default()) };
         let mut lengths = Lengths::default();
+        lengths.norms.reserve_exact(self.documents() as usize);
         for words in (0..self.documents()).map(|doc| column.first(doc).unwrap_or(0) as u32) {
             lengths.norms.push(FieldNormReader::fieldnorm_to_id(words));
             lengths.documents += u64::from(words > 0);

@@ -84,7 +84,8 @@ impl Job<'_> {
                         mask.retain(|at| scores[at] as f32 >= floor);
                     }
                     mask.list(base, &mut docs);
-                    best.offer(&docs, |doc| scores[(doc - base) as usize] as f32);
+                    // A sum of the largest weights would be infinite, which JSON cannot say.
+                    best.offer(&docs, |doc| (scores[(doc - base) as usize] as f32).min(f32::MAX));
                 }
             }
             top.take(best)?;
