@@ -1,6 +1,10 @@
 //! Every limit on a size or a count. Those on time are in [`crate::timing`], those inside a
 //! script in [`pawl_script::limits`], and those of a mapping or a query in [`pawl_search::limits`].
 
+use std::time::Duration;
+
+use crate::timing::SCRUB_PAUSE;
+
 const KIB: usize = 1024;
 const MIB: usize = 1024 * KIB;
 
@@ -92,7 +96,10 @@ pub const OPEN_SEARCHES: usize = 4096;
 pub const CONTEXTS: usize = 2000;
 /// The queries of the scrolls that one node keeps.
 pub const CONTEXT_BYTES: usize = 64 * MIB;
-/// Writes that wait at one primary for its log to drain.
+/// The lock documents of all indices, with their tombstones, fence marks and idempotency keys. Every
+/// node keeps them in memory.
+pub const LOCK_DOCUMENTS_BYTES: usize = 64 * MIB;
+/// Writes that wait at all the primaries of one node for their logs to drain.
 pub const QUEUED_WRITE_BYTES: usize = 64 * MIB;
 /// Requests of the lock service that one node has open, those that wait in a queue among them.
 pub const OPEN_LOCK_REQUESTS: usize = 2 * CONNECTIONS;
@@ -125,6 +132,8 @@ pub const BATCH_BYTES: usize = 512 * KIB;
 pub const WINDOW_BYTES: usize = 4 * MIB;
 /// Entries of one lane that are not in the table yet. New writes wait past this.
 pub const BACKLOG_BYTES: usize = 16 * MIB;
+/// The same for all the copies on one node.
+pub const NODE_BACKLOG_BYTES: usize = 128 * MIB;
 /// The size at which a batch of rows for the table, or for a rebuild, takes no further row.
 pub const FEED_BYTES: usize = MIB;
 /// Applied entries that one node keeps in memory for copies that are behind.
@@ -143,6 +152,8 @@ pub const TABLE_FILE_BYTES: u64 = 32 * MIB as u64;
 pub const TABLE_REWRITE_BYTES: u64 = DISK_RESERVE_BYTES / 2;
 /// The table's cache of blocks.
 pub const TABLE_CACHE_BYTES: u64 = 64 * MIB as u64;
+/// What the scrubber reads in a second of the table and the journal, and again of the search files.
+pub const SCRUB_BYTES_PER_SECOND: u64 = 4 * MIB as u64;
 /// Applied Raft entries kept for followers that are behind.
 pub const RAFT_RETAINED_BYTES: usize = 4 * MIB;
 /// Rows that one entry purges.
@@ -216,6 +227,14 @@ pub struct Sizes {
     pub search_carried_bytes: usize,
     /// See [`SEARCH_FILE_BYTES`].
     pub search_file_bytes: usize,
+    /// See [`SCRUB_PAUSE`].
+    pub scrub_pause: Duration,
+    /// See [`LOCK_DOCUMENTS_BYTES`].
+    pub lock_documents_bytes: usize,
+    /// See [`NODE_BACKLOG_BYTES`].
+    pub node_backlog_bytes: usize,
+    /// See [`QUEUED_WRITE_BYTES`].
+    pub queued_write_bytes: usize,
 }
 
 impl Default for Sizes {
@@ -230,6 +249,10 @@ impl Default for Sizes {
             search_backlog_bytes: SEARCH_BACKLOG_BYTES,
             search_carried_bytes: SEARCH_CARRIED_BYTES,
             search_file_bytes: SEARCH_FILE_BYTES,
+            scrub_pause: SCRUB_PAUSE,
+            lock_documents_bytes: LOCK_DOCUMENTS_BYTES,
+            node_backlog_bytes: NODE_BACKLOG_BYTES,
+            queued_write_bytes: QUEUED_WRITE_BYTES,
         }
     }
 }

@@ -99,6 +99,12 @@ pub const GC_DELETES: Duration = Duration::from_secs(60);
 /// How long an idempotency key is remembered, unless the index says.
 pub const IDEMPOTENCY_WINDOW: Duration = Duration::from_secs(24 * 60 * 60);
 
+/// The scrubber rests this long after a start, and between two passes over the files.
+pub const SCRUB_PAUSE: Duration = Duration::from_secs(20);
+/// A lone node with an empty data folder listens this long before it founds a cluster, in case the
+/// members of an existing one are dialling it.
+pub const FOUNDING_DELAY: Duration = Duration::from_millis(600);
+
 /// The time to live of a lease, unless the request says.
 pub const LEASE_TTL: Duration = Duration::from_secs(30);
 /// The longest time to live of a lease or a lock document.

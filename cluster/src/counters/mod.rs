@@ -100,6 +100,10 @@ counters! {
     DocumentsIndexed => "search.documents_indexed",
     /// Merges of segments of a search index.
     SegmentsMerged => "search.merges",
+    /// Search files that failed a checksum, and were made again from the table.
+    SearchFilesDamaged => "search.files_damaged",
+    /// Bytes of search files that the scrubber has checked.
+    SearchBytesScrubbed => "scrub.search_bytes",
     /// Views of scrolls and points in time that were left to expire.
     ContextsExpired => "search.contexts_expired",
     /// Times that this node became Raft leader.

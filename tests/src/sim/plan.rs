@@ -1,5 +1,7 @@
 //! All that a seed decides before a run starts.
 
+use std::time::Duration;
+
 use pawl_cluster::limits::Sizes;
 use rand::seq::IndexedRandom;
 use rand::{RngExt, SeedableRng};
@@ -76,6 +78,8 @@ impl Plan {
                 search_backlog_bytes: [0, 600, 1 << 20, 1 << 20][seed as usize % 4],
                 search_carried_bytes: [0, 1000, 1 << 20][seed as usize / 3 % 3],
                 search_file_bytes: [0, 0, 3000, 0, 6000][seed as usize % 5],
+                scrub_pause: Duration::from_millis([500, 3000, 20_000][seed as usize / 5 % 3]),
+                ..Sizes::default()
             },
             rebuild_delay_ms: pick(rng, &[500, 2000, 60_000]),
             step_ms: 5,
