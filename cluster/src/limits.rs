@@ -101,6 +101,10 @@ pub const CONTEXT_BYTES: usize = 64 * MIB;
 pub const LOCK_DOCUMENTS_BYTES: usize = 64 * MIB;
 /// Writes that wait at all the primaries of one node for their logs to drain.
 pub const QUEUED_WRITE_BYTES: usize = 64 * MIB;
+/// Reads, and writes that are to be rejected, that wait at all the primaries of one node.
+pub const QUEUED_READ_BYTES: usize = 64 * MIB;
+/// Answers that wait for a commit or a round at all the primaries of one node.
+pub const HELD_ANSWER_BYTES: usize = 128 * MIB;
 /// Requests of the lock service that one node has open, those that wait in a queue among them.
 pub const OPEN_LOCK_REQUESTS: usize = 2 * CONNECTIONS;
 /// Requests on one node that wait for their password to be hashed.

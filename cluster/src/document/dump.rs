@@ -48,6 +48,12 @@ pub(super) fn page(Dump { after, bytes }: &Dump, view: &mut View<'_>) -> storage
             }
         };
     }
+    // Such a row is no damage, but a backup without it would be incomplete.
+    let unread = if next.is_none() { view.scan(&key::after_queues(), 1)? } else { Vec::new() };
+    let mut keys = rows.keys().chain(unread.iter().map(|(key, _)| key));
+    if let Some(prefix) = keys.find_map(|key| key::unknown_prefix(key)) {
+        return Ok(Reason::UnknownRowPrefix(prefix.into()).into());
+    }
     let rows = rows.into_iter().map(|(key, value)| key::to_row(&key, value)).collect::<Option<_>>();
     let rows = rows.ok_or_else(|| StorageError::TableDamaged("a key is malformed".into()))?;
     Ok(Kind::Page(Page { rows, next: next.map(|key| Bookmark { key, point }) }.into()).into())
@@ -125,6 +131,18 @@ mod tests {
         }
         lane.log.trim(SeqNo(u64::MAX), 0);
         assert!(lane.page(next).is_none());
+    }
+
+    #[test]
+    fn a_row_of_an_unknown_kind_refuses_the_backup_and_is_no_damage() {
+        for prefix in *b"agz" {
+            let mut lane = Lane::default();
+            lane.write(1, Some(1));
+            lane.table.insert(vec![prefix, 0, 0].into(), Bytes::new());
+            let outcome =
+                page(&Dump { after: None, bytes: 1000 }, &mut View::new(&lane.log, &lane.table));
+            assert_eq!(outcome.unwrap(), Reason::UnknownRowPrefix(prefix.into()).into());
+        }
     }
 
     proptest! {

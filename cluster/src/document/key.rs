@@ -86,6 +86,24 @@ pub(crate) fn is_document(key: &[u8]) -> bool {
     key.first() == Some(&DOCUMENT)
 }
 
+pub(crate) fn is_fence(key: &[u8]) -> bool {
+    key.first() == Some(&FENCE)
+}
+
+pub(crate) fn is_expiry(key: &[u8]) -> bool {
+    key.first() == Some(&EXPIRY)
+}
+
+/// The first byte of a key, if it is none of this layout's.
+pub(super) fn unknown_prefix(key: &[u8]) -> Option<u8> {
+    key.first().copied().filter(|it| ![DOCUMENT, FENCE, RECEIPT, EXPIRY, DUE].contains(it))
+}
+
+/// The keys after the purge queues. This layout has none there.
+pub(super) fn after_queues() -> Range<Bytes> {
+    onwards(Bytes::from_static(&[DUE + 1]))
+}
+
 /// The keys of all documents.
 pub(crate) fn documents() -> Range<Bytes> {
     Bytes::from_static(&[DOCUMENT])..Bytes::from_static(&[DOCUMENT + 1])

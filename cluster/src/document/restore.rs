@@ -19,6 +19,10 @@ pub(super) fn decide(
     view: &mut View<'_>,
     context: &Context<'_>,
 ) -> storage::Result<Decision> {
+    if row::Kind::try_from(row.kind).is_err() {
+        let reason = "the backup has a kind of row that this release does not know";
+        return Ok(Decision::answer(Reason::Malformed(reason.into())));
+    }
     let Some(key) = key::of_row(row) else { return Ok(malformed()) };
     let plain = |key| (vec![Change { key, value: row.value.clone() }], 0);
     let decided = match row.kind() {

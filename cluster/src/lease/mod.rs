@@ -108,6 +108,16 @@ impl Leases {
         self.table.evict(node, boot);
     }
 
+    /// The nodes that may have open requests.
+    pub fn senders(&self) -> impl Iterator<Item = NodeId> {
+        self.requests.senders()
+    }
+
+    /// Drops the outcomes of a removed node, and runs none of its requests from now on.
+    pub fn forget(&mut self, node: NodeId) {
+        self.requests.close_all(node);
+    }
+
     /// Leaves out tokens that may have been given by nodes that this one will not hear from again.
     pub fn skip_tokens(&mut self, count: u64) {
         self.table.skip_tokens(count);

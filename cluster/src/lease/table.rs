@@ -81,6 +81,7 @@ impl Table {
     }
 
     pub fn acquire(&mut self, asker: Asker, acquire: Acquire) -> Result<Kind, Reason> {
+        self.assert_consistent();
         let Acquire { mut terms, ttl_ms, may_wait } = acquire;
         match self.standings.get(&terms).copied() {
             Some(Standing::Holding(token)) => return Ok(Kind::Held(self.extend(token, ttl_ms))),
@@ -150,6 +151,7 @@ impl Table {
             }
         }
         self.move_up(&gaps);
+        self.assert_consistent();
     }
 
     pub fn evict(&mut self, node: NodeId, boot: Boot) {
@@ -205,7 +207,21 @@ impl Table {
             let askers = askers.into_iter().collect();
             table.insert_waiter(place, Waiter { terms: terms.into(), ttl_ms, askers });
         }
+        // The assertions are about this table's own steps, and not about what it was given.
+        table.last_token = table.leases.keys().copied().fold(last_token, Ord::max);
+        table.last_place = table.waiters.keys().copied().fold(last_place, Ord::max);
         table
+    }
+
+    /// Checks what can be checked without a walk over the table.
+    fn assert_consistent(&self) {
+        let count = self.leases.len() + self.waiters.len();
+        assert!(self.standings.len() <= count, "terms stand only for a lease or a waiter");
+        let last = self.waiters.last_key_value();
+        assert!(last.is_none_or(|(place, _)| *place <= self.last_place), "places only rise");
+        assert!(self.askers.is_empty() || !self.waiters.is_empty(), "an asker has its waiter");
+        assert!(self.locks.is_empty() || count > 0, "a lock is held or waited for");
+        assert!(self.bytes >= count * LOCK_ENTRY_BYTES, "every lease and waiter is counted");
     }
 
     fn find(&self, Held { token, name, within }: &Held) -> Result<Token, Reason> {
@@ -242,6 +258,12 @@ impl Table {
     }
 
     fn begin(&mut self, terms: Arc<Terms>, ttl_ms: u64, askers: Vec<Asker>) -> Token {
+        for Hold { name, shared } in &terms.holds {
+            let lock = self.locks.get(name);
+            assert!(lock.is_none_or(|it| it.admits(*shared, FRONT)), "only readers share a lock");
+        }
+        let newest = self.leases.last_key_value();
+        assert!(newest.is_none_or(|(token, _)| *token <= self.last_token), "tokens only rise");
         let takers = askers.len().max(1) as u64;
         self.last_token.0 += 1;
         self.insert_lease(self.last_token, Lease { terms, ttl_ms, renewals: 0, takers, askers });
@@ -271,6 +293,7 @@ impl Table {
         let gaps: Vec<_> = tokens.iter().map(|it| (FRONT, self.remove_lease(*it).terms)).collect();
         self.events.extend(tokens.iter().copied().map(Event::Changed));
         self.move_up(&gaps);
+        self.assert_consistent();
         tokens.len() as u64
     }
 

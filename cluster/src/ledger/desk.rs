@@ -10,97 +10,47 @@
 //!
 //! The exception is a refusal that comes before a write in the same part. It is logged with that
 //! write, or a retry would decide it again, after the write and so out of order.
+//!
+//! The outcomes of a removed node are dropped by an entry, and none of its requests runs from then
+//! on. Every later desk knows of the removal too, since its term began later in the Raft log.
 
 use std::collections::{BTreeSet, VecDeque};
 
 use pawl_proto::forward::Mode;
+use pawl_proto::limit_reached::Limit;
 use pawl_proto::operation::Action;
 use pawl_proto::outcome::Kind;
 use pawl_proto::refusal::Reason;
 use pawl_proto::written::Effect;
 use pawl_proto::{
-    Absent, Answer, Boot, Entry, Forward, Index, NodeId, Operation, Outcome, Replies, Reply,
-    Search, SeqNo, Stamp, Term, peer_message,
+    Absent, Answer, Boot, Entry, Forward, NodeId, Operation, Outcome, Replies, Reply, Search,
+    SeqNo, peer_message,
 };
-use pawl_script::limits::BYTES_PER_STEP;
-use pawl_search::Mapping;
 use prost::Message;
 
 use super::sweeper::Sweeper;
 use super::visibility::Visibility;
 use super::waiting::{Held, Need, Progress, Waiting, Withheld};
-use super::{Log, Logged, Requests, Rounds, Settled, Spent, View};
+use super::workplace::limit_reached;
+use super::{Budgets, Gate, Log, Requests, Settled, Spent, Usage, View, Workplace};
 use crate::counters::Counter;
-use crate::document::{self, Context, Decision, LaneKind};
+use crate::document::{self, Decision};
 use crate::finder::Ask;
-use crate::limits::{BACKLOG_BYTES, PART_BYTES, QUEUED_WRITE_BYTES, TURN_STEPS};
+use crate::limits::{HELD_ANSWER_BYTES, PART_BYTES, QUEUED_READ_BYTES, TURN_STEPS};
 use crate::machine::Env;
-use crate::storage::{self, Rows};
+use crate::storage;
 use crate::timing::{DUMP_PATIENCE, RESEND, Ticks};
 
 /// An operation with no script takes about as long as this many steps of one.
 const STEPS_PER_OPERATION: u64 = 50;
 
-/// Whether the disks behind a lane have room.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Gate {
-    Open,
-    /// Only deletes are taken, since they are how a client makes room.
-    DiskFull,
-}
-
-/// The lane that a desk works on.
-pub(crate) struct Workplace<'a> {
-    pub index: &'a Index,
-    pub mapping: &'a Mapping,
-    pub log: &'a mut Log,
-    pub rows: &'a dyn Rows,
-    pub rounds: &'a mut Rounds,
-    /// The term in the stamps of new entries.
-    pub term: Term,
-    pub kind: LaneKind,
-    pub gate: Gate,
-}
-
-impl Workplace<'_> {
-    fn next_stamp(&self) -> Stamp {
-        Stamp { term: self.term, seq_no: self.log.end() }
-    }
-
-    pub fn has_room(&self) -> bool {
-        self.log.backlog_bytes() < BACKLOG_BYTES
-    }
-
-    /// Decides an operation against the newest state, and returns how much of the log it saw.
-    fn decide(
-        &self,
-        operation: &Operation,
-        steps: &mut u64,
-        env: &mut Env,
-    ) -> storage::Result<(Decision, SeqNo)> {
-        let mut view = View::new(self.log, self.rows);
-        let mut context = Context {
-            index: self.index,
-            mapping: self.mapping,
-            stamp: self.next_stamp(),
-            now_ms: env.wall_ms,
-            kind: self.kind,
-            scripts: &mut env.scripts,
-            rng: &mut env.rng,
-            steps,
-            counters: &env.counters,
-        };
-        let decision = document::decide(operation, &mut view, &mut context)?;
-        *steps += (view.read_bytes() / BYTES_PER_STEP) as u64;
-        Ok((decision, view.seen()))
-    }
-}
-
 /// A forwarded part, and how far it has been run.
 #[derive(Debug)]
 struct Job {
     forward: Forward,
+    /// About how much memory it takes.
     bytes: usize,
+    may_log: bool,
     /// It found the queue full: what has not run before is refused.
     overloaded: bool,
     outcomes: Vec<Outcome>,
@@ -120,6 +70,20 @@ impl Job {
         self.forward.number.saturating_add(position as u64)
     }
 
+    fn needs_log(&self) -> bool {
+        self.may_log && !self.overloaded
+    }
+
+    /// Gives the job up because of a limit. Reads can be told so at once. A write cannot, since an
+    /// earlier attempt may have run, so its sender is left to send it again, as is a search's.
+    fn shed(&self, reason: Reason, env: &mut Env) {
+        let Forward { origin, operations, .. } = &self.forward;
+        if !self.may_log && document::as_search(operations).is_none() {
+            let refusals = answer(&self.forward, vec![reason.into(); operations.len()]);
+            env.send(origin.node, peer_message::Kind::Answer(refusals));
+        }
+    }
+
     /// An answer that grows large is cut short, and the sender asks for the rest.
     fn is_done(&self) -> bool {
         self.outcomes.len() == self.forward.operations.len() || self.answer_bytes >= PART_BYTES
@@ -134,8 +98,11 @@ pub(crate) struct Desk {
     prompt: VecDeque<Job>,
     writes: VecDeque<Job>,
     queued_ids: BTreeSet<(NodeId, Boot, u64)>,
-    queued_bytes: usize,
+    prompt_usage: Usage,
+    writes_usage: Usage,
     waiting: Waiting,
+    /// Whether the last turn left jobs queued because too many answers were held.
+    awaits_release: bool,
     sweeper: Sweeper,
     visibility: Visibility,
     /// When a backup last read a page that was not the last.
@@ -144,16 +111,18 @@ pub(crate) struct Desk {
 
 impl Desk {
     /// A desk that knows the outcome of every request in the lane so far.
-    pub fn new(settled: &Settled, log: &Log) -> Self {
+    pub fn new(settled: &Settled, log: &Log, budgets: &Budgets) -> Self {
         let mut requests = settled.requests.clone();
-        requests.extend(log.since(settled.applied).filter_map(|it| it.entry.replies.as_ref()));
+        log.since(settled.applied).for_each(|logged| requests.absorb(&logged.entry));
         Self {
             requests,
             prompt: VecDeque::new(),
             writes: VecDeque::new(),
             queued_ids: BTreeSet::new(),
-            queued_bytes: 0,
-            waiting: Waiting::default(),
+            prompt_usage: budgets.queued_reads.join(),
+            writes_usage: budgets.queued_writes.join(),
+            waiting: Waiting::new(budgets.held_answers.join()),
+            awaits_release: false,
             sweeper: Sweeper::default(),
             visibility: Visibility::new(log.end()),
             dumped_at: None,
@@ -161,11 +130,13 @@ impl Desk {
     }
 
     /// Queues a part. The caller has checked that it is for this desk's term.
-    pub fn submit(&mut self, forward: Forward) {
+    pub fn submit(&mut self, forward: Forward, env: &mut Env) {
         let may_log = forward.operations.iter().any(document::may_log);
+        let bytes = size_of::<Job>() + size_of_val(&*forward.operations) + forward.encoded_len();
         let job = Job {
-            bytes: forward.encoded_len(),
-            overloaded: may_log && self.queued_bytes >= QUEUED_WRITE_BYTES,
+            bytes,
+            may_log,
+            overloaded: may_log && !self.writes_usage.admits(bytes, env.sizes.queued_write_bytes),
             outcomes: Vec::with_capacity(forward.operations.len()),
             answer_bytes: 0,
             logged: 0,
@@ -177,11 +148,15 @@ impl Desk {
         if !self.queued_ids.insert(job.id()) {
             return;
         }
-        if !may_log || job.overloaded {
+        if job.needs_log() {
+            self.writes_usage.add(bytes);
+            self.writes.push_back(job);
+        } else if self.prompt_usage.admits(bytes, QUEUED_READ_BYTES) {
+            self.prompt_usage.add(bytes);
             self.prompt.push_back(job);
         } else {
-            self.queued_bytes += job.bytes;
-            self.writes.push_back(job);
+            self.queued_ids.remove(&job.id());
+            job.shed(limit_reached(Limit::QueuedReads, QUEUED_READ_BYTES), env);
         }
     }
 
@@ -193,12 +168,14 @@ impl Desk {
         spent: &mut Spent,
         env: &mut Env,
     ) -> storage::Result<()> {
+        self.awaits_release = false;
         while let Some(mut job) = self.prompt.pop_front() {
             if !self.run(&mut job, place, &mut spent.reads, env)? {
                 self.prompt.push_front(job);
                 break;
             }
             self.queued_ids.remove(&job.id());
+            self.prompt_usage.subtract(job.bytes);
         }
         while place.has_room()
             && let Some(mut job) = self.writes.pop_front()
@@ -208,25 +185,29 @@ impl Desk {
                 break;
             }
             self.queued_ids.remove(&job.id());
-            self.queued_bytes -= job.bytes;
+            self.writes_usage.subtract(job.bytes);
         }
         Ok(())
     }
 
-    /// Purges what is due, and forgets answers that nobody waits for.
+    /// Purges what is due, and forgets removed nodes and answers that nobody waits for.
     pub fn tick(&mut self, place: &mut Workplace<'_>, env: &Env) -> storage::Result<()> {
         if env.now.is_every(RESEND) {
             self.waiting.expire(env.now);
         }
-        if !place.has_room() {
+        // A purge can be a large entry.
+        if !place.has_room() || place.backlog.is_node_exhausted() {
             return Ok(());
         }
+        let forgotten: Vec<NodeId> =
+            self.requests.senders().filter(|node| place.catalog.was_removed(*node)).collect();
         let mut view = View::new(place.log, place.rows);
         let changes = self.sweeper.sweep(&mut view, &place.index.settings, env.wall_ms)?;
-        if !changes.is_empty() {
+        if !changes.is_empty() || !forgotten.is_empty() {
             env.counters.add(Counter::Purged, changes.len() / 2);
-            let entry = Entry { stamp: place.next_stamp(), changes, ..Entry::default() };
-            place.log.offer(Logged::new(&entry));
+            let entry = Entry { stamp: place.next_stamp(), changes, forgotten, ..Entry::default() };
+            self.requests.absorb(&entry);
+            place.append(&entry)?;
         }
         Ok(())
     }
@@ -242,10 +223,8 @@ impl Desk {
         *steps += STEPS_PER_OPERATION;
         let (Decision { changes, docs_delta, .. }, _) = place.decide(operation, steps, env)?;
         if !changes.is_empty() {
-            self.log(
-                Entry { stamp: place.next_stamp(), changes, docs_delta, replies: None },
-                place,
-            );
+            let stamp = place.next_stamp();
+            self.log(&Entry { stamp, changes, docs_delta, ..Entry::default() }, place)?;
         }
         Ok(())
     }
@@ -264,10 +243,11 @@ impl Desk {
             Withheld::Answer(to, answer) => env.send(to, peer_message::Kind::Answer(answer)),
             Withheld::Search(ask) => asks.push(*ask),
         });
+        env.wants_another_turn |= self.awaits_release && self.waiting.has_room();
         asks
     }
 
-    /// Runs a job until it is finished, which it returns, or until the turn is over.
+    /// Runs a job until it is finished, which it returns, or until the turn or the room is used up.
     fn run(
         &mut self,
         job: &mut Job,
@@ -275,13 +255,21 @@ impl Desk {
         steps: &mut u64,
         env: &mut Env,
     ) -> storage::Result<bool> {
+        // Its outcomes may be forgotten, so this could be a repeat of a write that has run.
+        if place.catalog.was_removed(job.forward.origin.node) {
+            return Ok(true);
+        }
+        if !self.waiting.has_room() {
+            self.awaits_release = true;
+            return Ok(false);
+        }
         if let Some(search) = document::as_search(&job.forward.operations) {
             let (settings, end) = (&place.index.settings, place.log.end());
             let (point, may_lag) =
                 self.visibility.demand(search.freshness(), settings, end, env.now);
             let ask = Ask { point, may_lag, ..ask(&job.forward, search) };
-            let held = Held { what: Withheld::Search(ask.into()), since: env.now };
-            self.waiting.hold(held, Need::Round(place.rounds.join(), point));
+            let need = Need::Round(place.rounds.join(), point);
+            self.hold(job, Withheld::Search(ask.into()), job.bytes, need, env);
             return Ok(true);
         }
         self.requests.advance(&job.forward.origin);
@@ -289,6 +277,9 @@ impl Desk {
             return Ok(true);
         }
         while !job.is_done() {
+            if job.needs_log() && !place.has_room() {
+                return Ok(false);
+            }
             if *steps >= TURN_STEPS {
                 env.wants_another_turn = true;
                 return Ok(false);
@@ -307,11 +298,17 @@ impl Desk {
             Need::Round(place.rounds.join(), job.seen)
         };
         let answer = answer(&job.forward, std::mem::take(&mut job.outcomes));
-        self.waiting.hold(
-            Held { what: Withheld::Answer(job.forward.origin.node, answer), since: env.now },
-            need,
-        );
+        let bytes = size_of::<Held>() + size_of_val(&*answer.outcomes) + job.answer_bytes;
+        self.hold(job, Withheld::Answer(job.forward.origin.node, answer), bytes, need, env);
         Ok(true)
+    }
+
+    fn hold(&mut self, job: &Job, what: Withheld, bytes: usize, need: Need, env: &mut Env) {
+        if self.waiting.admits(bytes) {
+            self.waiting.hold(Held { what, bytes, since: env.now }, need);
+        } else {
+            job.shed(limit_reached(Limit::HeldAnswers, HELD_ANSWER_BYTES), env);
+        }
     }
 
     fn run_next(
@@ -328,10 +325,13 @@ impl Desk {
             job.seen = place.log.end();
             Decision::answer(first.clone())
         } else {
-            let (decision, seen) = match refusal(operation, job.overloaded, place.gate) {
+            let (mut decision, seen) = match refusal(operation, job.overloaded, place.gate, env) {
                 Some(reason) => (Decision::answer(reason), SeqNo(0)),
                 None => place.decide(operation, steps, env)?,
             };
+            if let Some(reason) = place.exceeded_limit(&decision, env)? {
+                decision = Decision::answer(reason);
+            }
             job.seen = job.seen.max(seen);
             if !document::is_read(operation) {
                 self.requests.insert(&origin, number, decision.outcome.clone());
@@ -352,21 +352,22 @@ impl Desk {
             let reply = |at| Reply { number: job.number(at), outcome: job.outcomes[at].clone() };
             Replies { origin, replies: (job.logged..job.outcomes.len()).map(reply).collect() }
         });
-        self.log(Entry { stamp: place.next_stamp(), changes, docs_delta, replies }, place);
+        let stamp = place.next_stamp();
+        self.log(&Entry { stamp, changes, docs_delta, replies, forgotten: Vec::new() }, place)?;
         (job.logged, job.seen, job.wrote) = (job.outcomes.len(), place.log.end(), true);
         Ok(())
     }
 
-    fn log(&mut self, entry: Entry, place: &mut Workplace<'_>) {
+    fn log(&mut self, entry: &Entry, place: &mut Workplace<'_>) -> storage::Result<()> {
         self.sweeper.note(&entry.changes);
-        place.log.offer(Logged::new(&entry));
+        place.append(entry)
     }
 }
 
 /// Why an operation is turned away before its document is looked at, if it is.
-fn refusal(operation: &Operation, overloaded: bool, gate: Gate) -> Option<Reason> {
+fn refusal(operation: &Operation, overloaded: bool, gate: Gate, env: &Env) -> Option<Reason> {
     match operation.action {
-        _ if overloaded => Some(Reason::Overloaded(Absent {})),
+        _ if overloaded => Some(limit_reached(Limit::QueuedWrites, env.sizes.queued_write_bytes)),
         Some(Action::Index(_) | Action::Update(_) | Action::Restore(_))
             if gate == Gate::DiskFull =>
         {

@@ -76,6 +76,7 @@ impl Log {
         for logged in backlog.into_values() {
             log.offer(logged);
         }
+        log.assert_consistent();
         log
     }
 
@@ -103,6 +104,7 @@ impl Log {
 
     /// Logs an entry, in whatever order it arrives.
     pub fn offer(&mut self, logged: Logged) -> Arrival {
+        assert!(self.applied <= self.end, "only entries before the first gap are applied");
         let stamp = logged.entry.stamp;
         if stamp.seq_no < self.end || self.early.contains_key(&stamp.seq_no) {
             return Arrival::Repeat;
@@ -129,6 +131,7 @@ impl Log {
         }
         let mut next = Some(logged);
         while let Some(logged) = next {
+            assert_eq!(logged.entry.stamp.seq_no, self.end, "the run has no gap");
             self.run.push_back(logged);
             self.end = self.end.next();
             next = self.early.remove(&self.end);
@@ -183,6 +186,7 @@ impl Log {
             }
         }
         self.applied = applied;
+        self.assert_consistent();
     }
 
     /// Lets go of applied entries that are below `needed`, or are the oldest beyond `max_bytes`.
@@ -193,6 +197,7 @@ impl Log {
         {
             self.retained_bytes -= first.encoded.len();
         }
+        self.assert_consistent();
         // A lane that has fallen idle keeps no room for its last burst.
         if self.run.is_empty() && self.newest.is_empty() {
             (self.run, self.newest) = Default::default();
@@ -204,14 +209,33 @@ impl Log {
     pub fn truncate(&mut self, survives: impl Fn(Stamp) -> bool) -> usize {
         let dropped = self.since(self.applied).filter(|it| !survives(it.entry.stamp)).count();
         if dropped > 0 {
+            let old_end = self.end;
             let Self { run, early, applied, .. } = std::mem::take(self);
             let entries = run.into_iter().chain(early.into_values());
             let kept = entries
                 .filter(|it| it.entry.stamp.seq_no < applied || survives(it.entry.stamp))
                 .map(|it| (it.entry.stamp.seq_no, it));
             *self = Self::new(applied, kept.collect());
+            assert!(self.end <= old_end, "a truncation fills no gap");
         }
         dropped
+    }
+
+    /// Checks what can be checked without a walk over the entries.
+    fn assert_consistent(&self) {
+        assert!(
+            self.start() <= self.applied && self.applied <= self.end,
+            "the points are in order"
+        );
+        let first_early = self.early.first_key_value();
+        assert!(first_early.is_none_or(|(at, _)| *at > self.end), "early arrivals follow a gap");
+        if self.start() == self.applied {
+            assert_eq!(self.retained_bytes, 0, "only applied entries count as retained");
+        }
+        if self.applied == self.end && self.early.is_empty() {
+            assert_eq!(self.backlog_bytes, 0, "only unapplied entries count as backlog");
+            assert!(self.newest.is_empty(), "no applied value hides the rows");
+        }
     }
 
     /// Where in the run a position is, or the nearer end of it.
@@ -272,6 +296,15 @@ mod tests {
         let entries = [0, 2, 3, 4].map(|seq_no| (SeqNo(seq_no), write(seq_no, "a")));
         let log = Log::new(SeqNo(4), entries.into());
         assert_eq!((log.start(), log.end()), (SeqNo(2), SeqNo(5)));
+    }
+
+    #[test]
+    #[should_panic(expected = "no applied value hides the rows")]
+    fn a_value_that_outlives_its_entry_stops_the_node() {
+        let mut log = Log::default();
+        log.offer(write(0, "a"));
+        log.newest[0].stamp.term = Term(2);
+        log.mark_applied(SeqNo(1));
     }
 
     proptest! {

@@ -7,9 +7,11 @@
 //! until it is safe. The two kinds of lane differ only in how an entry becomes committed and how
 //! a round is confirmed.
 
+mod budget;
 mod desk;
 mod log;
 mod outcomes;
+mod quota;
 mod requests;
 mod rota;
 mod rounds;
@@ -17,11 +19,15 @@ mod sweeper;
 mod view;
 mod visibility;
 mod waiting;
+mod workplace;
 
-pub(crate) use desk::{Desk, Gate, Workplace, answer, ask_of_context, decline};
+pub(crate) use budget::{Allowance, Budget, Budgets, Usage};
+pub(crate) use desk::{Desk, answer, ask_of_context, decline};
 pub(crate) use log::{Arrival, Log, Logged};
+pub(crate) use quota::Quota;
 pub(crate) use requests::{Requests, Settled};
 pub(crate) use rota::{Rota, Spent};
 pub(crate) use rounds::Rounds;
 pub(crate) use view::View;
 pub(crate) use waiting::Progress;
+pub(crate) use workplace::{Gate, Workplace};

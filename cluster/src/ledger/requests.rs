@@ -10,6 +10,9 @@ use pawl_proto::{Boot, Entry, NodeId, Origin, Outcome, Replies, Reply, SeqNo, Su
 
 use super::outcomes::Outcomes;
 
+/// Later than any run of a node.
+const LAST_BOOT: Boot = Boot(u64::MAX);
+
 #[derive(Clone, Debug, Default)]
 struct Sender {
     boot: Boot,
@@ -67,6 +70,24 @@ impl Requests {
         }
     }
 
+    /// Takes note of an entry's outcomes, and drops those of the nodes that it forgets.
+    pub fn absorb(&mut self, entry: &Entry) {
+        self.extend(&entry.replies);
+        for node in &entry.forgotten {
+            self.0.remove(node);
+        }
+    }
+
+    /// Drops a node's outcomes, and keeps only a mark that closes all its requests.
+    pub fn close_all(&mut self, node: NodeId) {
+        self.advance(&Origin { node, boot: LAST_BOOT, oldest_open: u64::MAX });
+    }
+
+    /// The nodes that it knows of and that may have open requests.
+    pub fn senders(&self) -> impl Iterator<Item = NodeId> {
+        self.0.iter().filter(|(_, sender)| sender.boot != LAST_BOOT).map(|(node, _)| *node)
+    }
+
     pub fn to_replies(&self) -> Vec<Replies> {
         let reply = |(number, outcome): (u64, &Outcome)| Reply { number, outcome: outcome.clone() };
         let senders = self.0.iter().map(|(&node, sender)| Replies {
@@ -103,7 +124,7 @@ impl Settled {
         assert_eq!(entry.stamp.seq_no, self.applied, "entries are applied in order");
         self.applied = self.applied.next();
         self.docs = self.docs.saturating_add_signed(entry.docs_delta.into());
-        self.requests.extend(&entry.replies);
+        self.requests.absorb(entry);
     }
 
     pub fn summary(&self) -> Summary {

@@ -5,7 +5,9 @@ use std::collections::{BTreeMap, VecDeque};
 
 use pawl_proto::{Answer, NodeId, SeqNo};
 
+use super::Usage;
 use crate::finder::Ask;
+use crate::limits::HELD_ANSWER_BYTES;
 use crate::timing::{ANSWER_LIFE, Ticks};
 
 /// How far a lane has come.
@@ -31,6 +33,8 @@ pub(super) enum Need {
 #[derive(Debug)]
 pub(super) struct Held {
     pub what: Withheld,
+    /// About how much memory it takes.
+    pub bytes: usize,
     pub since: Ticks,
 }
 
@@ -42,15 +46,35 @@ pub(super) enum Withheld {
 }
 
 /// Answers that are not safe yet.
-#[derive(Debug, Default)]
+#[derive(Debug)]
 pub(super) struct Waiting {
+    usage: Usage,
     for_round: VecDeque<(u64, SeqNo, Held)>,
     for_commit: BTreeMap<SeqNo, Vec<Held>>,
     for_disk: BTreeMap<SeqNo, Vec<Held>>,
 }
 
 impl Waiting {
+    pub fn new(usage: Usage) -> Self {
+        Self {
+            usage,
+            for_round: VecDeque::new(),
+            for_commit: BTreeMap::new(),
+            for_disk: BTreeMap::new(),
+        }
+    }
+
+    /// Whether the node's limit on held answers lets this lane work out another.
+    pub fn has_room(&self) -> bool {
+        self.admits(0)
+    }
+
+    pub fn admits(&self, bytes: usize) -> bool {
+        self.usage.admits(bytes, HELD_ANSWER_BYTES)
+    }
+
     pub fn hold(&mut self, held: Held, need: Need) {
+        self.usage.add(held.bytes);
         match need {
             Need::Commit(point) => self.for_commit.entry(point).or_default().push(held),
             Need::Round(round, point) => self.for_round.push_back((round, point, held)),
@@ -60,13 +84,17 @@ impl Waiting {
 
     /// Hands out the answers that have become safe.
     pub fn release(&mut self, progress: Progress, mut send: impl FnMut(Held)) {
+        let mut send = |held: Held| {
+            self.usage.subtract(held.bytes);
+            send(held);
+        };
         while let Some((_, seen, held)) =
             self.for_round.pop_front_if(|(round, ..)| *round <= progress.confirmed_round)
         {
             if seen <= progress.commit {
                 send(held);
             } else {
-                self.hold(held, Need::Commit(seen));
+                self.for_commit.entry(seen).or_default().push(held);
             }
         }
         for (waiting, reached) in
@@ -80,13 +108,19 @@ impl Waiting {
         }
     }
 
-    /// Drops old answers, which bounds this queue while the lane is stuck.
+    /// Drops old answers, whose requests have come again or been given up.
     pub fn expire(&mut self, now: Ticks) {
-        let is_fresh = |held: &Held| now - held.since < ANSWER_LIFE;
+        let mut is_fresh = |held: &Held| {
+            let is_fresh = now - held.since < ANSWER_LIFE;
+            if !is_fresh {
+                self.usage.subtract(held.bytes);
+            }
+            is_fresh
+        };
         self.for_round.retain(|(.., held)| is_fresh(held));
         for waiting in [&mut self.for_commit, &mut self.for_disk] {
             waiting.retain(|_, all| {
-                all.retain(is_fresh);
+                all.retain(&mut is_fresh);
                 !all.is_empty()
             });
         }

@@ -13,6 +13,7 @@ use super::{CallId, Peers, Reply};
 use crate::counters::Counters;
 use crate::document::Scripts;
 use crate::finder::Notice;
+use crate::ledger::Budgets;
 use crate::limits::Sizes;
 use crate::storage::{JournalJob, Table, TableJob};
 use crate::timing::Ticks;
@@ -42,6 +43,7 @@ pub(crate) struct Env {
     pub wall_ms: u64,
     pub wants_another_turn: bool,
     pub sizes: Sizes,
+    pub budgets: Budgets,
     pub rng: Xoshiro256PlusPlus,
     pub counters: Arc<Counters>,
     pub table: Arc<dyn Table>,
@@ -72,6 +74,7 @@ impl Env {
             wall_ms: 0,
             wants_another_turn: false,
             sizes,
+            budgets: Budgets::default(),
             rng: Xoshiro256PlusPlus::seed_from_u64(seed),
             counters,
             table,

@@ -232,6 +232,7 @@ impl Machine {
             env.counters.contention.start_span();
         }
         self.consensus.tick(env);
+        meta::forget_removed_nodes(&self.consensus, env);
         self.admission.tick(&self.consensus.state.catalog, env);
     }
 

@@ -17,7 +17,7 @@ use crate::counters::Counter;
 use crate::document::{LaneKind, expiry, key};
 use crate::finder::Notice;
 use crate::lease::Timers;
-use crate::ledger::{self, Desk, Gate, Log, Progress, Rota, Spent, View, Workplace};
+use crate::ledger::{self, Desk, Gate, Log, Progress, Quota, Rota, Spent, Usage, View, Workplace};
 use crate::limits::{BACKLOG_BYTES, BATCH_BYTES, TURN_STEPS};
 use crate::machine::Env;
 use crate::storage;
@@ -28,6 +28,8 @@ struct LockDesk {
     desk: Desk,
     /// The entries that are decided and not yet applied.
     log: Log,
+    backlog: Usage,
+    quota: Quota,
     proposed: SeqNo,
     expiries: Expiries,
     /// The point at which the finder was last given the rows.
@@ -36,16 +38,18 @@ struct LockDesk {
 
 impl LockDesk {
     /// Every document that has a `ttl` gets all of it anew.
-    fn new(table: Option<&LockTable>, now: Ticks) -> storage::Result<Self> {
+    fn new(table: Option<&LockTable>, env: &Env) -> storage::Result<Self> {
         let empty = LockTable::default();
         let LockTable { settled, rows } = table.unwrap_or(&empty);
         let log = Log::new(settled.applied, BTreeMap::new());
         let mut expiries = Expiries::default();
         for (key, value) in rows.range(key::expiries()) {
-            expiries.note(key, Some(value), now)?;
+            expiries.note(key, Some(value), env.now)?;
         }
         Ok(Self {
-            desk: Desk::new(settled, &log),
+            desk: Desk::new(settled, &log, &env.budgets),
+            backlog: env.budgets.backlog.join(),
+            quota: Quota::new(rows, &env.budgets.lock_documents, env.sizes.lock_documents_bytes),
             proposed: log.end(),
             log,
             expiries,
@@ -110,7 +114,7 @@ impl LockDesks {
         consensus: &Consensus,
         env: &mut Env,
     ) -> storage::Result<()> {
-        self.follow_reign(consensus, env.now)?;
+        self.follow_reign(consensus, env)?;
         let (index, state) = (forward.lane.index, &consensus.state);
         if self.reign != Some(forward.term) || state.catalog.index(index).is_none() {
             ledger::decline(&forward, env);
@@ -119,15 +123,15 @@ impl LockDesks {
         let desk = match self.desks.entry(index) {
             Entry::Occupied(open) => open.into_mut(),
             Entry::Vacant(free) => {
-                free.insert(LockDesk::new(state.lock_documents.get(&index), env.now)?)
+                free.insert(LockDesk::new(state.lock_documents.get(&index), env)?)
             }
         };
-        desk.desk.submit(forward);
+        desk.desk.submit(forward, env);
         Ok(())
     }
 
     pub fn advance(&mut self, consensus: &mut Consensus, env: &mut Env) -> storage::Result<()> {
-        self.follow_reign(consensus, env.now)?;
+        self.follow_reign(consensus, env)?;
         self.desks.retain(|index, _| consensus.state.catalog.index(*index).is_some());
         for index in self.rota.order(self.desks.keys().copied()) {
             let desk = self.desks.get_mut(&index).expect("it was just listed");
@@ -150,7 +154,7 @@ impl LockDesks {
 
     fn decide(
         index: IndexId,
-        LockDesk { desk, log, expiries, shared, .. }: &mut LockDesk,
+        LockDesk { desk, log, backlog, quota, expiries, shared, .. }: &mut LockDesk,
         Consensus { state, rounds, .. }: &mut Consensus,
         spent: &mut Spent,
         env: &mut Env,
@@ -162,6 +166,7 @@ impl LockDesks {
         log.trim(desk.needed_by_backups(env.now).unwrap_or(commit), BACKLOG_BYTES);
         let (index, mapping) = state.catalog.mapped(index).expect("a desk goes with its index");
         let mut place = Workplace {
+            catalog: &state.catalog,
             index,
             mapping,
             log,
@@ -172,6 +177,8 @@ impl LockDesks {
             term: index.first_term.unwrap_or(FIRST_TERM),
             kind: LaneKind::LockDocuments,
             gate: if env.peers.is_any_disk_full() { Gate::DiskFull } else { Gate::Open },
+            backlog: backlog.allowance(env.sizes.node_backlog_bytes),
+            quota: Some(quota),
         };
         let first_new = place.log.end();
         desk.work(&mut place, spent, env)?;
@@ -181,6 +188,7 @@ impl LockDesks {
             expiries.enforce(desk, &mut place, env)?;
             desk.tick(&mut place, env)?;
         }
+        backlog.set(log.backlog_bytes());
         let progress = Progress { commit, durable: commit, confirmed_round: rounds.confirmed() };
         for ask in desk.release(progress, env) {
             if shared.is_none_or(|point| point < ask.point) {
@@ -196,11 +204,11 @@ impl LockDesks {
     }
 
     /// What a desk has decided and not answered dies with its term.
-    fn follow_reign(&mut self, consensus: &Consensus, now: Ticks) -> storage::Result<()> {
+    fn follow_reign(&mut self, consensus: &Consensus, env: &Env) -> storage::Result<()> {
         if self.reign != consensus.reign() {
             self.reign = consensus.reign();
             let tables = consensus.state.lock_documents.iter().filter(|_| self.reign.is_some());
-            let desks = tables.map(|(index, table)| Ok((*index, LockDesk::new(Some(table), now)?)));
+            let desks = tables.map(|(index, table)| Ok((*index, LockDesk::new(Some(table), env)?)));
             self.desks = desks.collect::<storage::Result<_>>()?;
         }
         Ok(())

@@ -1,16 +1,17 @@
 //! The state machine that Raft replicates.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use bytes::Bytes;
 use pawl_proto::command::Kind;
 use pawl_proto::{
-    AdminRequest, Change, Command, Entry, IndexId, LockEntries, LockSnapshot, MetaSnapshot, Term,
+    AdminRequest, Change, Entry, IndexId, LockEntries, LockSnapshot, MetaSnapshot, NodeId, Term,
 };
 use prost::{DecodeError, Message};
-use raft::eraftpb::{self, ConfState, EntryType};
+use raft::eraftpb::{self, ConfState};
 
+use super::commands::{self, CommandError};
 use super::{Catalog, RaftLog, admin, members, shards};
 use crate::lease::{Event, Leases};
 use crate::ledger::{Requests, Settled};
@@ -49,11 +50,8 @@ impl State {
     }
 
     /// Applies a committed entry, if it is a command, and returns what it has done to the leases.
-    pub fn apply(&mut self, entry: &eraftpb::Entry) -> Result<Vec<Event>, DecodeError> {
-        if entry.entry_type != EntryType::EntryNormal {
-            return Ok(Vec::new());
-        }
-        match Command::decode(entry.data.clone())?.kind {
+    pub fn apply(&mut self, entry: &eraftpb::Entry) -> Result<Vec<Event>, CommandError> {
+        match commands::decode(entry)? {
             Some(Kind::Locks(entries)) => self.apply_locks(entries)?,
             Some(Kind::Leases(requests)) => self.leases.apply(requests),
             Some(Kind::Expire(expire)) => self.leases.expire(expire, Term(entry.term)),
@@ -63,7 +61,8 @@ impl State {
             Some(Kind::Dismiss(node)) => members::dismiss(self.catalog_mut(), node),
             Some(Kind::Reconfigure(change)) => shards::reconfigure(self.catalog_mut(), change),
             Some(Kind::Sealed(at)) => self.catalog_mut().seals.retain(|seal| seal.raft_index != at),
-            None => {}
+            Some(Kind::Forget(node)) => self.forget(node),
+            None => return Ok(Vec::new()),
         }
         Ok(self.leases.take_events())
     }
@@ -71,6 +70,19 @@ impl State {
     /// Takes a committed change of Raft's voters.
     pub fn apply_voters(&mut self, conf: &ConfState) {
         members::seat(self.catalog_mut(), conf);
+    }
+
+    /// The removed nodes that are not forgotten yet.
+    pub fn removed_senders(&self) -> BTreeSet<NodeId> {
+        let senders = self.requests.senders().chain(self.leases.senders());
+        senders.filter(|node| self.catalog.was_removed(*node)).collect()
+    }
+
+    fn forget(&mut self, node: NodeId) {
+        if self.catalog.was_removed(node) {
+            self.requests.close_all(node);
+            self.leases.forget(node);
+        }
     }
 
     fn apply_admin(&mut self, raft_index: u64, request: AdminRequest) {

@@ -1,10 +1,7 @@
 //! The copy that decides: it runs operations, sends their results, and works out the commit point.
 
 use pawl_proto::reconfigure::Step;
-use pawl_proto::{
-    Ack, CopyId, Forward, Index, Lag, NodeId, PullRows, Reconfigure, Shard, Term, command,
-};
-use pawl_search::Mapping;
+use pawl_proto::{Ack, CopyId, Forward, Lag, NodeId, PullRows, Reconfigure, Shard, Term, command};
 
 use super::copy::ShardCopy;
 use super::follower::{Follower, Round};
@@ -13,8 +10,9 @@ use super::in_sync::{Standing, Warden};
 use crate::counters::Counter;
 use crate::document::LaneKind;
 use crate::finder::Notice;
-use crate::ledger::{Desk, Gate, Progress, Rounds, Spent, Workplace};
+use crate::ledger::{Allowance, Desk, Gate, Progress, Rounds, Spent, Workplace};
 use crate::machine::Env;
+use crate::meta::Catalog;
 use crate::storage::{self, Store};
 use crate::timing::Ticks;
 
@@ -38,7 +36,7 @@ impl Primary {
         copy.enter_term(term, history::extended(&copy.header.history, term, gap), env);
         env.counters.count(Counter::Promotions);
         Self {
-            desk: Desk::new(&copy.settled, &copy.log),
+            desk: Desk::new(&copy.settled, &copy.log, &env.budgets),
             rounds: Rounds::default(),
             followers: Vec::new(),
             warden: Warden::new(gap),
@@ -49,8 +47,8 @@ impl Primary {
         self.warden.configure(shard, floor, &mut self.followers, env);
     }
 
-    pub fn submit(&mut self, forward: Forward) {
-        self.desk.submit(forward);
+    pub fn submit(&mut self, forward: Forward, env: &mut Env) {
+        self.desk.submit(forward, env);
     }
 
     pub fn on_ack(&mut self, copy: &ShardCopy, ack: &Ack, now: Ticks) {
@@ -82,12 +80,13 @@ impl Primary {
     pub fn advance(
         &mut self,
         copy: &mut ShardCopy,
-        index: (&Index, &Mapping),
+        catalog: &Catalog,
+        backlog: Allowance,
         spent: &mut Spent,
         env: &mut Env,
     ) -> storage::Result<bool> {
         copy.follow_disk(env);
-        self.decide(copy, index, spent, env)?;
+        self.decide(copy, catalog, backlog, spent, env)?;
         self.commit(copy, env);
         let is_new = self.rounds.is_wanted() && !self.rounds.is_under_way();
         if is_new {
@@ -116,14 +115,18 @@ impl Primary {
     fn decide(
         &mut self,
         copy: &mut ShardCopy,
-        (index, mapping): (&Index, &Mapping),
+        catalog: &Catalog,
+        backlog: Allowance,
         spent: &mut Spent,
         env: &mut Env,
     ) -> storage::Result<()> {
         let is_full = env.peers.is_disk_full(env.me)
             || self.awaited().any(|follower| env.peers.is_disk_full(follower.placement.node));
         let (first_new, table) = (copy.log.end(), env.table.clone());
+        let (index, mapping) =
+            catalog.mapped(copy.header.lane.index).expect("a copy goes with its index");
         let mut place = Workplace {
+            catalog,
             index,
             mapping,
             log: &mut copy.log,
@@ -132,6 +135,8 @@ impl Primary {
             term: copy.header.term,
             kind: LaneKind::Shard,
             gate: if is_full { Gate::DiskFull } else { Gate::Open },
+            backlog,
+            quota: None,
         };
         self.desk.work(&mut place, spent, env)?;
         if env.is_tick {

@@ -8,7 +8,7 @@ use pawl_proto::{Ack, CopyHeader, NodeId, Replicate, Rows, Session};
 use super::copy::ShardCopy;
 use super::rebuild::Rebuild;
 use crate::counters::Counter;
-use crate::ledger::{Arrival, Logged};
+use crate::ledger::{Allowance, Arrival, Logged};
 use crate::limits::BACKLOG_BYTES;
 use crate::machine::Env;
 
@@ -92,7 +92,7 @@ impl Replica {
     }
 
     /// Does what has become possible, and returns whether it waits for the disk.
-    pub fn advance(&mut self, copy: &mut ShardCopy, env: &mut Env) -> bool {
+    pub fn advance(&mut self, copy: &mut ShardCopy, backlog: Allowance, env: &mut Env) -> bool {
         copy.follow_disk(env);
         match (self.rebuild.take(), self.primary) {
             (Some(rebuild), Some(primary)) => self.rebuild = rebuild.advance(copy, primary, env),
@@ -103,11 +103,11 @@ impl Replica {
                 }
             }
         }
-        self.acknowledge(copy, env);
+        self.acknowledge(copy, backlog, env);
         copy.awaits_disk(env) || self.rebuild.is_some()
     }
 
-    fn acknowledge(&mut self, copy: &ShardCopy, env: &mut Env) {
+    fn acknowledge(&mut self, copy: &ShardCopy, backlog: Allowance, env: &mut Env) {
         let Some(primary) = self.primary.filter(|_| copy.is_header_durable(env)) else { return };
         let ack = Ack {
             session: session(&copy.header),
@@ -115,7 +115,7 @@ impl Replica {
             round: self.round,
             commit: copy.commit,
             condition: self.condition(copy).into(),
-            congested: copy.has_feed() && copy.log.backlog_bytes() > 2 * BACKLOG_BYTES,
+            congested: is_congested(copy, backlog),
         };
         // A new round or commit point is no news unless someone asks: it rides on the next ack.
         let is_news = self
@@ -134,6 +134,18 @@ impl Replica {
             None => Condition::Broken,
         }
     }
+}
+
+/// Whether the primary should send no more entries for now.
+///
+/// Entries that wait for another copy are bounded by their primary's node, and pausing for them
+/// would make this copy look as stalled as the one at fault. So they count only once the primaries
+/// of many nodes have added up to too much here. Entries beyond a gap never count alone, since
+/// only further entries can fill the gap.
+fn is_congested(copy: &ShardCopy, backlog: Allowance) -> bool {
+    let is_full = copy.log.backlog_bytes() > backlog.lane_bytes.min(2 * BACKLOG_BYTES);
+    let has_unapplied = copy.log.applied() < copy.log.end();
+    is_full && (copy.has_feed() || (backlog.is_node_exhausted() && has_unapplied))
 }
 
 /// The session that a copy is in.

@@ -16,7 +16,7 @@ use super::primary::Primary;
 use super::replica::Replica;
 use crate::document;
 use crate::finder::Notice;
-use crate::ledger::{self, Rota, Spent, View};
+use crate::ledger::{self, Rota, Spent, Usage, View};
 use crate::limits::{PART_BYTES, TURN_STEPS};
 use crate::machine::Env;
 use crate::meta::Catalog;
@@ -33,15 +33,17 @@ enum Role {
 struct Hosted {
     copy: ShardCopy,
     role: Role,
-}
-
-impl From<ShardCopy> for Hosted {
-    fn from(copy: ShardCopy) -> Self {
-        Self { copy, role: Role::Replica(Box::default()) }
-    }
+    /// The copy's part of the node's backlog, as of its last turn.
+    backlog: Usage,
 }
 
 impl Hosted {
+    fn new(copy: ShardCopy, env: &Env) -> Self {
+        let mut backlog = env.budgets.backlog.join();
+        backlog.set(copy.log.backlog_bytes());
+        Self { copy, role: Role::Replica(Box::default()), backlog }
+    }
+
     /// Takes the role that the metadata gives this copy.
     fn configure(&mut self, shard: &Shard, floor: usize, env: &mut Env) {
         let header = &self.copy.header;
@@ -76,7 +78,7 @@ impl Shards {
         let mut shards = Self::default();
         for stored in stored {
             let copy = ShardCopy::open(stored, env)?;
-            shards.hosted.insert(copy.header.lane, copy.into());
+            shards.hosted.insert(copy.header.lane, Hosted::new(copy, env));
         }
         let owned: BTreeSet<StoreId> = shards.copies().map(|copy| copy.header.store).collect();
         for store in Store::all(&env.table)? {
@@ -104,7 +106,7 @@ impl Shards {
         });
         for (lane, index, shard) in catalog.shards() {
             let Some(mine) = shard.assigned.iter().find(|it| it.node == env.me) else { continue };
-            let create = || ShardCopy::create(mine.copy, lane, env).into();
+            let create = || Hosted::new(ShardCopy::create(mine.copy, lane, env), env);
             self.hosted.entry(lane).or_insert_with(create).configure(
                 shard,
                 catalog.floor(index),
@@ -123,10 +125,10 @@ impl Shards {
                     .rota
                     .serve(forward.lane, turn, |spent| read_local(copy, &forward, spent, env));
             }
-            Some(Hosted { copy, role: Role::Primary(primary) })
+            Some(Hosted { copy, role: Role::Primary(primary), .. })
                 if forward.term == copy.header.term =>
             {
-                primary.submit(forward);
+                primary.submit(forward, env);
             }
             _ => ledger::decline(&forward, env),
         }
@@ -134,7 +136,7 @@ impl Shards {
     }
 
     pub fn on_replicate(&mut self, from: NodeId, message: Replicate, env: &mut Env) {
-        let Some(Hosted { copy, role }) = self.addressed(message.session) else { return };
+        let Some(Hosted { copy, role, .. }) = self.addressed(message.session) else { return };
         if let Some(replica) = Replica::open(copy, &message, env) {
             *role = Role::Replica(Box::new(replica));
         }
@@ -144,7 +146,7 @@ impl Shards {
     }
 
     pub fn on_rows(&mut self, rows: Rows, env: &mut Env) {
-        if let Some(Hosted { copy, role: Role::Replica(replica) }) =
+        if let Some(Hosted { copy, role: Role::Replica(replica), .. }) =
             self.addressed(rows.pull.session)
         {
             replica.on_rows(copy, rows, env);
@@ -152,13 +154,16 @@ impl Shards {
     }
 
     pub fn on_ack(&mut self, ack: &Ack, now: Ticks) {
-        if let Some(Hosted { copy, role: Role::Primary(primary) }) = self.wake(ack.session.lane) {
+        if let Some(Hosted { copy, role: Role::Primary(primary), .. }) = self.wake(ack.session.lane)
+        {
             primary.on_ack(copy, ack, now);
         }
     }
 
     pub fn on_pull(&mut self, pull: PullRows) {
-        if let Some(Hosted { copy, role: Role::Primary(primary) }) = self.wake(pull.session.lane) {
+        if let Some(Hosted { copy, role: Role::Primary(primary), .. }) =
+            self.wake(pull.session.lane)
+        {
             primary.on_pull(copy, pull);
         }
     }
@@ -178,16 +183,16 @@ impl Shards {
             self.active.extend(self.hosted.keys());
         }
         for lane in self.rota.order(std::mem::take(&mut self.active)) {
-            let Some(Hosted { copy, role }) = self.hosted.get_mut(&lane) else { continue };
+            let Some(Hosted { copy, role, backlog }) = self.hosted.get_mut(&lane) else { continue };
             copy.announce(matches!(role, Role::Primary(_)), env);
+            let allowance = backlog.allowance(env.sizes.node_backlog_bytes);
             let is_busy = match role {
-                Role::Primary(primary) => {
-                    let index = catalog.mapped(lane.index).expect("a copy goes with its index");
-                    self.rota
-                        .serve(lane, env.turn, |spent| primary.advance(copy, index, spent, env))?
-                }
-                Role::Replica(replica) => replica.advance(copy, env),
+                Role::Primary(primary) => self.rota.serve(lane, env.turn, |spent| {
+                    primary.advance(copy, catalog, allowance, spent, env)
+                })?,
+                Role::Replica(replica) => replica.advance(copy, allowance, env),
             };
+            backlog.set(copy.log.backlog_bytes());
             if is_busy {
                 self.active.insert(lane);
             }
@@ -206,7 +211,7 @@ impl Shards {
     }
 
     pub fn stats(&self) -> Vec<CopyStats> {
-        let stats = |Hosted { copy, role }: &Hosted| match role {
+        let stats = |Hosted { copy, role, .. }: &Hosted| match role {
             Role::Primary(primary) => CopyStats { lags: primary.lags(copy), ..copy.stats() },
             Role::Replica(_) => copy.stats(),
         };

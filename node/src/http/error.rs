@@ -9,9 +9,12 @@ use std::fmt::Display;
 use hyper::StatusCode;
 use pawl_cluster::limits::{DISK_RESERVE_BYTES, LOCK_TABLE_BYTES};
 use pawl_cluster::{Failure, SearchError, search};
+use pawl_proto::limit_reached::Limit;
 use pawl_proto::refusal::Reason;
 use pawl_proto::search_fault::Cause;
-use pawl_proto::{Holder, LockConflict, Refusal, ScriptFailure, SearchFault, TooLarge, Version};
+use pawl_proto::{
+    Holder, LimitReached, LockConflict, Refusal, ScriptFailure, SearchFault, TooLarge, Version,
+};
 use serde_json::{Map, Value, json};
 
 use super::reply::Reply;
@@ -160,6 +163,29 @@ impl ApiError {
         Self::new(StatusCode::CONFLICT, "lock_conflict_exception", reason)
             .with("name", name)
             .with("holders", holders.collect::<Value>())
+    }
+
+    fn limit_reached(reached: LimitReached) -> Self {
+        const QUEUE: &str = "es_rejected_execution_exception";
+        let (kind, what, advice) = match reached.limit() {
+            Limit::QueuedWrites => (QUEUE, "the writes waiting on the primary's node", ""),
+            Limit::QueuedReads => (QUEUE, "the reads waiting on the primary's node", ""),
+            Limit::HeldAnswers => {
+                (QUEUE, "the answers that wait for replicas on the primary's node", "")
+            }
+            Limit::NodeBacklog => (QUEUE, "the unapplied writes on the primary's node", ""),
+            Limit::LockDocuments => (
+                "circuit_breaking_exception",
+                "the lock documents of all indices",
+                "; tombstones, fence marks and idempotency keys count too; delete lock documents \
+                 to make room",
+            ),
+        };
+        let limit_bytes = reached.limit_bytes;
+        let reason = format!("{what} have reached their limit of {limit_bytes} bytes{advice}");
+        Self::new(StatusCode::TOO_MANY_REQUESTS, kind, reason)
+            .with("limit", reached.limit().as_str_name().to_lowercase())
+            .with("bytes_limit", limit_bytes)
     }
 
     pub fn with(mut self, name: &str, value: impl Into<Value>) -> Self {
@@ -314,6 +340,11 @@ impl From<Refusal> for ApiError {
                 "es_rejected_execution_exception",
                 "the primary has too many writes waiting",
             ),
+            Reason::LimitReached(reached) => Self::limit_reached(reached),
+            Reason::UnknownRowPrefix(prefix) => Self::illegal(format!(
+                "the shard has a kind of row that this release cannot back up (key prefix \
+                 {prefix:#04x}); a newer release probably wrote it, so take the backup with that"
+            )),
             Reason::DiskFull(_) => Self::new(
                 StatusCode::TOO_MANY_REQUESTS,
                 "cluster_block_exception",

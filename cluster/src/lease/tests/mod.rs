@@ -1,6 +1,7 @@
 //! The table and a clerk, with Raft in the test's hands.
 
 mod clerk;
+mod invariants;
 mod model;
 mod replay;
 mod table;

@@ -1,0 +1,247 @@
+//! The Raft state and the lock documents, on a leader that is the only voter.
+
+use std::sync::Arc;
+
+use pawl_proto::limit_reached::Limit;
+use pawl_proto::operation::Action;
+use pawl_proto::refusal::Reason;
+use pawl_proto::*;
+use prost::Message;
+use prost::encoding::bytes::encode as encode_field;
+
+use super::{Consensus, LockDesks, RaftLog, State, forget_removed_nodes};
+use crate::limits::Sizes;
+use crate::machine::Env;
+use crate::storage::{DiskEvent, JournalJob, MemoryTable};
+use crate::timing::Ticks;
+
+const ME: NodeId = NodeId(1);
+const SENDER: Origin = Origin { node: NodeId(2), boot: Boot(1), oldest_open: 0 };
+const LIMIT: usize = 10_000;
+
+struct Leader {
+    env: Env,
+    consensus: Consensus,
+    desks: LockDesks,
+    next_number: u64,
+    answers: Vec<Outcome>,
+}
+
+impl Leader {
+    /// With the indices 1 and 2.
+    fn new() -> Self {
+        let index = |id: u64| Index { id: IndexId(id), name: id.to_string(), ..Index::default() };
+        let member = |id: NodeId| Member {
+            profile: Profile { id, name: id.to_string(), ..Profile::default() },
+            leaving: id != ME,
+        };
+        let snapshot = MetaSnapshot {
+            members: vec![member(ME), member(SENDER.node)],
+            indices: vec![index(1), index(2)],
+            ..MetaSnapshot::default()
+        };
+        Self::open(snapshot.encode_to_vec().into(), LIMIT)
+    }
+
+    fn open(snapshot: bytes::Bytes, lock_documents_bytes: usize) -> Self {
+        let mut log = RaftLog::default();
+        log.replay(&Consensus::genesis(ME, 1, 1, snapshot)).unwrap();
+        let sizes = Sizes { lock_documents_bytes, ..Sizes::default() };
+        let mut env =
+            Env::new((ME, Boot(1)), 0, sizes, Arc::<MemoryTable>::default(), Arc::default());
+        let consensus = Consensus::open(log, &mut env).unwrap();
+        let mut leader = Self {
+            env,
+            consensus,
+            desks: LockDesks::default(),
+            next_number: 0,
+            answers: Vec::new(),
+        };
+        leader.pass(50);
+        assert!(leader.consensus.reign().is_some());
+        leader
+    }
+
+    fn pass(&mut self, ticks: u64) {
+        for _ in 0..ticks {
+            (self.env.now, self.env.is_tick) = (self.env.now + Ticks(1), true);
+            self.consensus.tick(&mut self.env);
+            forget_removed_nodes(&self.consensus, &mut self.env);
+            self.settle();
+        }
+    }
+
+    fn settle(&mut self) {
+        let Self { env, consensus, desks, answers, .. } = self;
+        for _ in 0..5 {
+            for command in env.take_proposals() {
+                consensus.propose(command);
+            }
+            consensus.advance(env).unwrap();
+            desks.advance(consensus, env).unwrap();
+            env.is_tick = false;
+            let effects = env.take_effects();
+            for job in effects.journal {
+                if let JournalJob::Append { ticket, .. } = job {
+                    env.disk.on_event(DiskEvent::Synced { ticket, is_segment_full: false });
+                }
+            }
+            for (_, message) in effects.messages {
+                if let peer_message::Kind::Answer(answer) = message {
+                    answers.extend(answer.outcomes);
+                }
+            }
+        }
+    }
+
+    fn commit(&mut self, command: command::Kind) {
+        self.env.propose(command);
+        self.settle();
+    }
+
+    /// Runs operations as one part, and says of each whether it was admitted.
+    fn run(&mut self, index: u64, operations: Vec<Operation>) -> Vec<bool> {
+        let number = self.next_number;
+        self.next_number += operations.len() as u64;
+        let forward = Forward {
+            lane: Lane { index: IndexId(index), shard: None },
+            term: self.consensus.reign().unwrap(),
+            origin: SENDER,
+            number,
+            operations,
+            ..Forward::default()
+        };
+        self.desks.on_forward(forward, &self.consensus, &mut self.env).unwrap();
+        self.settle();
+        let is_admitted = |outcome: Outcome| match outcome.kind {
+            Some(outcome::Kind::Refused(Refusal { reason: Some(Reason::LimitReached(it)) })) => {
+                assert_eq!(it.limit(), Limit::LockDocuments);
+                false
+            }
+            Some(outcome::Kind::Refused(refusal)) => panic!("{refusal:?}"),
+            _ => true,
+        };
+        self.answers.drain(..).map(is_admitted).collect()
+    }
+
+    /// The same state after a restart, with another limit.
+    fn reopened(&self, lock_documents_bytes: usize) -> Self {
+        let reopened = Self::open(self.consensus.state.encode(), lock_documents_bytes);
+        Self { next_number: self.next_number, ..reopened }
+    }
+}
+
+fn operation(id: &str, action: Action) -> Operation {
+    Operation { id: id.into(), action: Some(action), ..Operation::default() }
+}
+
+fn put(id: &str, bytes: usize) -> Operation {
+    operation(id, Action::Index(format!(r#"{{"a":"{}"}}"#, "x".repeat(bytes)).into()))
+}
+
+fn delete(id: &str) -> Operation {
+    operation(id, Action::Delete(Delete {}))
+}
+
+#[test]
+fn lock_documents_are_limited_across_indices_before_they_are_applied() {
+    let mut leader = Leader::new();
+    assert_eq!(leader.run(1, vec![put("a", 4000)]), [true]);
+    assert_eq!(leader.run(2, vec![put("b", 4000), put("c", 4000)]), [true, false]);
+    assert_eq!(leader.run(1, vec![delete("a")]), [true]);
+    assert_eq!(leader.run(2, vec![put("c", 4000)]), [true]);
+    let counted = leader.env.budgets.lock_documents.total();
+    assert_eq!(leader.reopened(LIMIT).env.budgets.lock_documents.total(), counted);
+}
+
+#[test]
+fn past_the_limit_only_what_does_not_grow_lock_documents_goes_on() {
+    let mut leader = Leader::new();
+    let renewal = Operation { ttl_ms: Some(60_000), ..put("leased", 10) };
+    leader.run(1, vec![renewal.clone(), put("tiny", 0), put("other", 0)]);
+    let mut leader = leader.reopened(100);
+    let fenced_read =
+        Operation { fence: Some(Token(1)), ..operation("new", Action::Get(Get::default())) };
+    let keyed = Operation { idempotency: Some(Idempotency::default()), ..put("other", 0) };
+    let growing = vec![put("other", 1), delete("absent"), fenced_read, keyed];
+    assert_eq!(leader.run(1, growing), [false; 4]);
+    assert_eq!(leader.run(1, vec![delete("tiny"), put("tiny", 0)]), [true, false]);
+    // Its version passes 127, and so takes another byte.
+    assert_eq!(leader.run(1, vec![Operation { ttl_ms: Some(100), ..renewal }; 200]), [true; 200]);
+    leader.pass(10);
+    assert_eq!(leader.consensus.state.lock_documents[&IndexId(1)].settled.docs, 1);
+}
+
+#[test]
+fn purged_tombstones_make_room_and_a_restore_is_limited_too() {
+    let mut leader = Leader::new();
+    let admitted = leader.run(1, (0..30).map(|id| delete(&id.to_string())).collect());
+    assert!(admitted[0] && !admitted[29]);
+    let document =
+        Document { source: Some(format!("{{{}}}", " ".repeat(999)).into()), ..Document::default() };
+    let row = Row { value: Some(document.encode_to_vec().into()), ..Row::default() };
+    let restore = operation("", Action::Restore(row.into()));
+    assert_eq!(leader.run(2, vec![restore.clone()]), [false]);
+    leader.env.wall_ms = 60_000;
+    leader.pass(2);
+    assert_eq!(leader.run(2, vec![restore]), [true]);
+}
+
+#[test]
+fn a_removed_node_is_forgotten_and_its_late_requests_do_not_run() {
+    let change = Some(admin_request::Change::PutScript(StoredScript::default()));
+    let put_script = command::Kind::Admin(AdminRequest { origin: SENDER, number: 0, change });
+    let action = Some(lease_request::Action::Acquire(Acquire::default()));
+    let requests = vec![LeaseRequest { number: 0, action }];
+    let acquire = command::Kind::Leases(LeaseRequests { origin: SENDER, requests });
+    let outcomes = |leader: &Leader| {
+        let snapshot = MetaSnapshot::decode(leader.consensus.state.encode()).unwrap();
+        [&snapshot.requests, &snapshot.leases.requests, &snapshot.locks[0].summary.requests]
+            .map(|senders| senders.iter().map(|it| it.replies.len()).sum::<usize>())
+    };
+    let mut leader = Leader::new();
+    leader.commit(put_script.clone());
+    leader.commit(acquire.clone());
+    leader.run(1, vec![put("a", 0)]);
+    leader.pass(25);
+    assert_eq!(outcomes(&leader), [1; 3]);
+    leader.commit(command::Kind::Dismiss(SENDER.node));
+    leader.pass(25);
+    assert_eq!(outcomes(&leader), [0; 3]);
+    let mut leader = Leader { next_number: 0, ..leader.reopened(LIMIT) };
+    let before = leader.consensus.state.encode();
+    leader.commit(put_script);
+    leader.commit(acquire);
+    leader.run(1, vec![put("a", 0)]);
+    assert_eq!(leader.consensus.state.encode(), before);
+}
+
+/// A message with one more field.
+fn with_field(message: &impl Message, tag: u32, field: Vec<u8>) -> Vec<u8> {
+    let mut encoded = message.encode_to_vec();
+    encode_field(tag, &field, &mut encoded);
+    encoded
+}
+
+#[test]
+fn an_unknown_command_is_an_error_at_any_depth_and_an_empty_entry_is_not() {
+    let apply = |data: Vec<u8>| {
+        let entry = raft::eraftpb::Entry { index: 7, data: data.into(), ..Default::default() };
+        State::default().apply(&entry).map(drop).map_err(|error| error.to_string())
+    };
+    let command = |tag, field| with_field(&(), tag, field);
+    let leases = |request| command(7, with_field(&LeaseRequests::default(), 2, request));
+    let admin = |tag, field| command(2, with_field(&AdminRequest::default(), tag, field));
+    for (data, what) in [
+        (command(99, vec![]), "a command"),
+        (admin(99, vec![]), "a change of metadata"),
+        (admin(12, with_field(&AccountChange::default(), 99, vec![])), "a change of an account"),
+        (command(3, with_field(&Reconfigure::default(), 99, vec![])), "a change of a shard"),
+        (leases(with_field(&LeaseRequest::default(), 99, vec![])), "a lease request"),
+    ] {
+        let error = apply(data).unwrap_err();
+        assert!(error.starts_with(&format!("Raft entry 7 holds {what} that")), "{error}");
+    }
+    assert_eq!(apply(Vec::new()), Ok(()));
+    assert_eq!(apply(leases(LeaseRequest::default().encode_to_vec())), Ok(()));
+}
