@@ -2,7 +2,7 @@
 
 use std::error::Error;
 
-const FILES: [&str; 9] = [
+const FILES: [&str; 10] = [
     "ids.proto",
     "account.proto",
     "backup.proto",
@@ -11,6 +11,7 @@ const FILES: [&str; 9] = [
     "lease.proto",
     "metadata.proto",
     "storage.proto",
+    "table.proto",
     "peer.proto",
 ];
 
@@ -37,7 +38,14 @@ fn main() -> Result<(), Box<dyn Error>> {
     for id in IDS {
         config.extern_path(format!(".pawl.{id}"), format!("crate::{id}"));
     }
-    for ordered in [".pawl.Stamp", ".pawl.Lane", ".pawl.Terms", ".pawl.Hold", ".pawl.Asker"] {
+    for ordered in [
+        ".pawl.Stamp",
+        ".pawl.Lane",
+        ".pawl.Terms",
+        ".pawl.Hold",
+        ".pawl.Asker",
+        ".pawl.RaftPosition",
+    ] {
         config.type_attribute(ordered, "#[derive(PartialOrd, Ord)]");
     }
     config.type_attribute(".pawl.Terms", "#[derive(Eq)]");

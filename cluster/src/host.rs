@@ -9,7 +9,7 @@ use pawl_search::{OwnedBytes, Pieces};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::sync::oneshot;
 
-use crate::storage::{Segments, Table};
+use crate::storage::Folder;
 
 /// All that a node takes from its surroundings.
 pub struct Host {
@@ -20,9 +20,9 @@ pub struct Host {
     /// Tells the time.
     pub clock: Arc<dyn Clock>,
     /// Holds the journal.
-    pub segments: Box<dyn Segments>,
+    pub journal: Arc<dyn Folder>,
     /// Holds the documents.
-    pub table: Arc<dyn Table>,
+    pub table: Arc<dyn Folder>,
     /// Holds the search indices.
     pub shelf: Arc<dyn Shelf>,
     /// Runs the tasks that block on those.

@@ -148,14 +148,24 @@ pub const SEGMENT_BYTES: u64 = 32 * MIB as u64;
 pub const JOURNAL_PADDING_BYTES: usize = 512 * KIB;
 /// Rows that the table holds in memory. As a rule a new journal segment has it write them first.
 pub const TABLE_MEMORY_BYTES: usize = 48 * MIB;
-/// The files of such rows that are merged at once. Writes wait when as many again are left over.
-pub const TABLE_FRESH_FILES: u8 = 12;
-/// The size at which a merge starts another file.
-pub const TABLE_FILE_BYTES: u64 = 32 * MIB as u64;
-/// The rows that are written anew at once, to free the files that they share with a dropped copy.
-pub const TABLE_REWRITE_BYTES: u64 = DISK_RESERVE_BYTES / 2;
+/// The runs of one size that the table merges at once.
+pub const TABLE_MERGED_RUNS: usize = 6;
+/// With this many runs, a flush waits for merges.
+pub const TABLE_RUNS: usize = 48;
+/// The size at which the table starts another file. A merge needs room for one for each run.
+pub const TABLE_FILE_BYTES: u64 = 8 * MIB as u64;
+/// The values that are compressed together, and so the most that one flipped bit can damage.
+pub const TABLE_BLOCK_BYTES: usize = 4 * KIB;
 /// The table's cache of blocks.
-pub const TABLE_CACHE_BYTES: u64 = 64 * MIB as u64;
+pub const TABLE_CACHE_BYTES: usize = 64 * MIB;
+/// The files that the table keeps open.
+pub const TABLE_OPEN_FILES: usize = 128;
+/// The damaged rows that one node keeps track of. Further ones are found again later.
+pub const DAMAGE_REPORTS: usize = 4096;
+/// The damaged rows that one node asks other copies for in one tick.
+pub const REPAIRS_PER_TICK: usize = 32;
+/// The faults of copies that one heartbeat lists.
+pub const HEARTBEAT_FAULTS: usize = 256;
 /// What the scrubber reads in a second of the table and the journal, and again of the search files.
 pub const SCRUB_BYTES_PER_SECOND: u64 = 4 * MIB as u64;
 /// Applied Raft entries kept for followers that are behind.
@@ -215,6 +225,16 @@ pub const DISK_RESERVE_BYTES: u64 = 256 * MIB as u64;
 pub struct Sizes {
     /// See [`SEGMENT_BYTES`].
     pub segment_bytes: u64,
+    /// See [`JOURNAL_PADDING_BYTES`].
+    pub journal_padding_bytes: usize,
+    /// See [`TABLE_MEMORY_BYTES`].
+    pub table_memory_bytes: usize,
+    /// See [`TABLE_FILE_BYTES`].
+    pub table_file_bytes: u64,
+    /// See [`TABLE_BLOCK_BYTES`].
+    pub table_block_bytes: usize,
+    /// See [`TABLE_CACHE_BYTES`].
+    pub table_cache_bytes: usize,
     /// See [`RETAINED_BYTES`].
     pub retained_bytes: usize,
     /// See [`RAFT_RETAINED_BYTES`].
@@ -245,6 +265,11 @@ impl Default for Sizes {
     fn default() -> Self {
         Self {
             segment_bytes: SEGMENT_BYTES,
+            journal_padding_bytes: JOURNAL_PADDING_BYTES,
+            table_memory_bytes: TABLE_MEMORY_BYTES,
+            table_file_bytes: TABLE_FILE_BYTES,
+            table_block_bytes: TABLE_BLOCK_BYTES,
+            table_cache_bytes: TABLE_CACHE_BYTES,
             retained_bytes: RETAINED_BYTES,
             raft_retained_bytes: RAFT_RETAINED_BYTES,
             feed_bytes: FEED_BYTES,

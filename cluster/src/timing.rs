@@ -77,8 +77,20 @@ pub const ANSWER_LIFE: Ticks = millis(10_000);
 pub const ANSWER_GRACE: Ticks = millis(1000);
 /// How long statistics wait for a node.
 pub const SURVEY: Ticks = millis(2000);
-/// Between looks at the free disk space.
-pub const SPACE_CHECK: Ticks = millis(250);
+/// Between looks at the free disk space, steps of the scrubber, and retries on a full disk.
+pub const DISK_PULSE: Ticks = millis(250);
+/// A disk is stalled when a write to the journal has waited this long for its sync.
+pub const JOURNAL_STALL: Ticks = millis(3000);
+/// And when the table has finished none of its writes for this long.
+pub const TABLE_STALL: Ticks = millis(15_000);
+/// It counts as sound again once it has kept within half of those times for this long.
+pub const DISK_RECOVERY: Ticks = millis(3000);
+/// Between flushes of the table, however little it has buffered. Deletes free space only after one.
+pub const TABLE_FLUSH: Ticks = millis(5000);
+/// A table that has had no flush for this long is idle, and is merged for less gain.
+pub const TABLE_IDLE: Ticks = millis(7000);
+/// Between requests for a row that no other copy had when it was last asked for.
+pub const LOST_ROW_RETRY: Ticks = millis(5000);
 /// Conflicts are counted in spans of this length, of which the last two are shown.
 pub const CONTENTION_SPAN: Ticks = millis(300_000);
 /// How long a lane keeps its log for a backup that has read a page of it.
@@ -99,6 +111,8 @@ pub const GC_DELETES: Duration = Duration::from_secs(60);
 /// How long an idempotency key is remembered, unless the index says.
 pub const IDEMPOTENCY_WINDOW: Duration = Duration::from_secs(24 * 60 * 60);
 
+/// Between attempts to start on a full disk.
+pub const START_RETRY: Duration = Duration::from_secs(2);
 /// The scrubber rests this long after a start, and between two passes over the files.
 pub const SCRUB_PAUSE: Duration = Duration::from_secs(20);
 /// A lone node with an empty data folder listens this long before it founds a cluster, in case the

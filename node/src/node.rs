@@ -49,7 +49,7 @@ pub async fn run(args: NodeArgs) -> Result<()> {
     let Security { tls, admin_password, .. } = security;
     tls.as_ref().map_or(Ok(()), |tls| tls.check_own(&config.transport_address))?;
     let opened = async {
-        let host = system::host(&folder, peers)?;
+        let host = system::host(&folder, peers).await?;
         Engine::open(config, if let Some(tls) = &tls { tls.secure_peers(host) } else { host }).await
     };
     let (engine, client) =
@@ -143,7 +143,11 @@ async fn bind(flag: &str, address: &str, security: &Security) -> Result<(TcpList
 fn heal(halt: Halt, folder: &DataFolder, seeds: &Seeds) -> anyhow::Error {
     let damage = match &halt {
         Halt::Storage(StorageError::JournalDamaged(_)) => Damage::Journal,
-        Halt::Storage(StorageError::TableDamaged(_)) => Damage::Table,
+        Halt::Storage(StorageError::OldTableDamaged(_)) => Damage::Table,
+        Halt::OutdatedBoot => {
+            tracing::warn!("{halt}");
+            return anyhow!("{halt}, and that failed: {}", restart());
+        }
         _ => return halt.into(),
     };
     if matches!(seeds, Seeds::Alone) {
@@ -151,18 +155,23 @@ fn heal(halt: Halt, folder: &DataFolder, seeds: &Seeds) -> anyhow::Error {
             "{halt}; if the cluster has other nodes, start with --join to rebuild from them"
         );
     }
-    let restart = || -> std::io::Result<std::convert::Infallible> {
-        let place = folder.set_aside(damage)?;
-        tracing::error!(
-            "{halt}; moved it to {}, and rebuilding from the other nodes",
-            place.display()
-        );
-        Err(std::process::Command::new(std::env::current_exe()?)
-            .args(std::env::args_os().skip(1))
-            .exec())
+    let error = match folder.set_aside(damage) {
+        Ok(place) => {
+            let place = place.display();
+            tracing::error!("{halt}; moved it to {place}, and rebuilding from the other nodes");
+            restart()
+        }
+        Err(error) => error,
     };
-    let Err(error) = restart();
     anyhow!("{halt}, and starting again without it failed: {error}")
+}
+
+/// Replaces the process with a new start of itself. It returns only if that fails.
+fn restart() -> std::io::Error {
+    match std::env::current_exe() {
+        Ok(program) => std::process::Command::new(program).args(std::env::args_os().skip(1)).exec(),
+        Err(error) => error,
+    }
 }
 
 async fn end_of_input() {

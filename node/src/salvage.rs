@@ -1,4 +1,4 @@
-//! `pawl salvage`: the last resort, when a majority is gone for good.
+//! `pawl salvage`: the last resort, when a majority, or every sound copy of a shard, is gone for good.
 
 use anyhow::{Context, Result, ensure};
 use pawl_cluster::Salvage;
@@ -10,10 +10,10 @@ pub async fn run(args: SalvageArgs) -> Result<()> {
     let salvage = async {
         ensure!(args.data.is_dir(), "there is no such folder");
         let folder = DataFolder::lock(&args.data)?;
-        Ok(pawl_cluster::salvage(Box::new(folder.journal()?), &args.lost, args.yes).await?)
+        Ok(pawl_cluster::salvage(folder.journal()?, &args.lost, args.yes).await?)
     };
     let about = || format!("cannot salvage the data folder {}", args.data.display());
-    let Salvage { position: (term, index), survivors, stale, lost } =
+    let Salvage { position: (term, index), survivors, stale, lost, is_journal_cut, .. } =
         salvage.await.with_context(about)?;
     println!("The cluster goes on with: {}.", survivors.join(", "));
     if survivors.len() > 1 {
@@ -23,8 +23,16 @@ pub async fn run(args: SalvageArgs) -> Result<()> {
         );
     }
     println!("Any write that only the lost nodes had is gone, even if it was acknowledged.");
+    if is_journal_cut {
+        println!(
+            "The journal is damaged, and the writes after the damage are given up. Its files are kept."
+        );
+    }
     if !stale.is_empty() {
-        println!("These shards go on from a copy that was behind: {}.", stale.join(", "));
+        println!(
+            "These shards go on from a copy that was behind or incomplete: {}.",
+            stale.join(", ")
+        );
     }
     if !lost.is_empty() {
         println!("These shards have no usable copy, and stay red: {}.", lost.join(", "));

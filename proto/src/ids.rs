@@ -17,7 +17,7 @@ macro_rules! id {
 }
 
 id! {
-    /// Counts the starts of one node.
+    /// Names one run of a node, and rises with each start.
     Boot, "{}"
 }
 id! {

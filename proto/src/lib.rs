@@ -17,13 +17,13 @@ pub use ids::{
 pub use schema::*;
 
 /// The format of the data folder, stamped on each journal segment.
-pub const DISK_FORMAT: u32 = 2;
+pub const DISK_FORMAT: u32 = 3;
 
 /// The oldest that is still read. Its journal only lacks fields, and its table is converted.
-pub const OLDEST_DISK_FORMAT: u32 = 1;
+pub const OLDEST_DISK_FORMAT: u32 = 2;
 
 /// The format of the messages between nodes, stamped on each connection.
-pub const WIRE_FORMAT: u32 = 2;
+pub const WIRE_FORMAT: u32 = 3;
 
 /// The format of a backup, stamped on its manifest.
 pub const BACKUP_FORMAT: u32 = 1;

@@ -78,6 +78,10 @@ counters! {
     CopiesRebuilt => "replication.copies_rebuilt",
     /// Copies here that were found damaged.
     CopiesLost => "replication.copies_lost",
+    /// Copies that came back from a restart without entries that they had confirmed to a primary here.
+    CopiesFoundShort => "replication.copies_found_short",
+    /// Promotions that a copy here passed on, since another had a longer log.
+    PromotionsYielded => "replication.promotions_yielded",
     /// Leases that this node's clients were given, or took again.
     LocksGranted => "locks.granted",
     /// Times that a client of this node took a place in the queue.
@@ -110,12 +114,40 @@ counters! {
     ElectionsWon => "raft.elections_won",
     /// Snapshots taken from the Raft leader.
     SnapshotsInstalled => "raft.snapshots_installed",
+    /// Votes that this node neither gave nor asked for, since it may have lost them or entries.
+    VotesWithheld => "raft.votes_withheld",
     /// Syncs of the journal.
     Syncs => "journal.syncs",
     /// New segments of the journal.
     Checkpoints => "journal.checkpoints",
     /// Unfinished writes cut from the journal's end.
     TornTailsCut => "journal.torn_tails_cut",
+    /// Damaged files of the journal that were repaired or replaced.
+    JournalFilesRepaired => "journal.files_repaired",
+    /// Times that the table wrote its buffer to files.
+    TableFlushes => "table.flushes",
+    /// Merges of the table's runs.
+    TableMerges => "table.merges",
+    /// Times that a merge of the table had to wait for room.
+    MergesPostponed => "table.merges_postponed",
+    /// Rows that failed their checksum.
+    RowsDamaged => "table.rows_damaged",
+    /// Damaged rows that were replaced from another copy.
+    RowsRepaired => "table.rows_repaired",
+    /// Damaged rows that no other copy had intact.
+    RowsLost => "table.rows_lost",
+    /// Damaged keys or manifests that were restored from their second copy.
+    TableMetadataRepaired => "table.metadata_repaired",
+    /// Ranges of the table whose keys were unreadable in both copies.
+    TableHolesFound => "table.holes_found",
+    /// Bytes of the journal and the table that the scrubber has checked.
+    BytesScrubbed => "scrub.bytes",
+    /// Passes that the scrubber has finished over the journal and the table.
+    ScrubPasses => "scrub.passes",
+    /// Writes to the journal or the table that found the disk full, and were tried again.
+    WritesOutOfSpace => "disk.writes_out_of_space",
+    /// Times that this node found its disk slow or hung.
+    DiskStalls => "disk.stalls",
 }
 
 /// A value for each [`Counter`], shared by a node's tasks.

@@ -55,7 +55,7 @@ pub(super) fn page(Dump { after, bytes }: &Dump, view: &mut View<'_>) -> storage
         return Ok(Reason::UnknownRowPrefix(prefix.into()).into());
     }
     let rows = rows.into_iter().map(|(key, value)| key::to_row(&key, value)).collect::<Option<_>>();
-    let rows = rows.ok_or_else(|| StorageError::TableDamaged("a key is malformed".into()))?;
+    let rows = rows.ok_or_else(|| StorageError::unintelligible("a key is malformed"))?;
     Ok(Kind::Page(Page { rows, next: next.map(|key| Bookmark { key, point }) }.into()).into())
 }
 

@@ -187,6 +187,16 @@ pub(super) fn of_row(row: &Row) -> Option<Bytes> {
     })
 }
 
+/// Names a row in an error message.
+pub(crate) fn describe(key: &[u8]) -> String {
+    match (key.first(), key.get(1..).and_then(split_text)) {
+        (Some(&DOCUMENT), Some((id, _))) => format!("document [{id}]"),
+        (Some(&RECEIPT), Some((id, _))) => format!("an idempotency key of document [{id}]"),
+        (Some(&FENCE), Some((id, _))) => format!("the fence of document [{id}]"),
+        _ => "an internal row".into(),
+    }
+}
+
 /// Every key from `start` on.
 pub(crate) fn onwards(start: Bytes) -> Range<Bytes> {
     start..Bytes::from_static(&[0xFF])

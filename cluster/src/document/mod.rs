@@ -4,6 +4,7 @@
 //! [`decide`] turns one operation and the newest state into an outcome and the rows to change. It
 //! changes nothing itself: the caller logs the decision, and answers when that is safe.
 
+mod damage;
 mod dump;
 pub(crate) mod expiry;
 mod fence;
@@ -26,6 +27,7 @@ use pawl_proto::{Absent, Change, Document, Found, Index, Operation, Outcome, Sea
 use pawl_search::Mapping;
 use rand::rngs::Xoshiro256PlusPlus;
 
+pub(crate) use damage::refuse_if_lost;
 pub use routing::shard_of;
 pub(crate) use scripts::Scripts;
 

@@ -9,10 +9,10 @@ use pawl_proto::{Absent, Change, Deletion, Document, Operation, TooLarge, Writte
 use prost::Message;
 
 use super::key::{self, Due, Queue};
-use super::{Context, Decision, LaneKind, expiry, fence, update, version};
+use super::{Context, Decision, LaneKind, damage, expiry, fence, update, version};
 use crate::counters::Counter;
 use crate::ledger::View;
-use crate::storage;
+use crate::storage::{self, StorageError};
 
 /// What a write wants the document to become.
 #[derive(Debug, PartialEq, Eq)]
@@ -35,7 +35,12 @@ pub(super) fn decide(
         return Ok(Decision::answer(stale));
     }
     let key = key::document(&operation.doc_type, &operation.id);
-    let stored: Option<Document> = view.decoded(&key)?;
+    let stored: Option<Document> = match view.decoded(&key) {
+        Err(StorageError::Damaged(damage)) if damage::can_replace(operation, &damage) => {
+            Some(damage::stand_in(&key, context.stamp, view)?)
+        }
+        stored => stored?,
+    };
     let write = Write { operation, key, stored: stored.as_ref() };
     let decided = write.intent(context).and_then(|intent| write.carry_out(intent, context));
     let mut decision = decided.unwrap_or_else(|reason| {

@@ -1,59 +1,22 @@
 //! The one task that owns the state machine: it feeds it inputs and carries out its effects.
 
 use std::collections::BTreeMap;
-
 use std::sync::Arc;
 
 use futures::FutureExt;
 use pawl_proto::rejection::Cause;
 use tokio::sync::{mpsc, oneshot, watch};
 
+use super::disk::Disk;
 use super::{Delivery, Halt};
-use crate::counters::Counters;
 use crate::finder::Finder;
-use crate::host::{Clock, Workers};
-use crate::limits::{INBOX_INPUTS, Sizes};
+use crate::host::Clock;
+use crate::limits::INBOX_INPUTS;
 use crate::machine::{CallId, Effects, Input, Machine, Reply};
 use crate::meta::Catalog;
-use crate::storage::{self, DiskEvent, Journal, JournalJob, Table, TableJob};
+use crate::storage;
 use crate::timing::TICK;
 use crate::transport::{Directory, Transport};
-
-/// The queues to and from the disk's two workers. The machine bounds what is in them.
-pub(super) struct Disk {
-    journal: mpsc::UnboundedSender<JournalJob>,
-    table: mpsc::UnboundedSender<TableJob>,
-    events: mpsc::UnboundedReceiver<storage::Result<DiskEvent>>,
-}
-
-impl Disk {
-    pub fn start(
-        journal: Journal,
-        table: Arc<dyn Table>,
-        sizes: Sizes,
-        counters: Arc<Counters>,
-        workers: &dyn Workers,
-    ) -> storage::Result<Self> {
-        let (sender, events) = mpsc::unbounded_channel();
-        let report = |sender: mpsc::UnboundedSender<_>| move |event| drop(sender.send(Ok(event)));
-        let spawn = |name, work: futures::future::BoxFuture<'static, storage::Result<()>>| {
-            let sender = sender.clone();
-            let report_failure = move |result: storage::Result<()>| {
-                drop(result.map_err(|error| sender.send(Err(error))))
-            };
-            workers.spawn(name, work.map(report_failure).boxed())
-        };
-        let (journal_jobs, jobs) = mpsc::unbounded_channel();
-        let report_sync = report(sender.clone());
-        spawn(
-            "journal",
-            storage::run_journal(journal, jobs, sizes.segment_bytes, counters, report_sync).boxed(),
-        )?;
-        let (table_jobs, jobs) = mpsc::unbounded_channel();
-        spawn("table", storage::run_table(table, jobs, report(sender.clone())).boxed())?;
-        Ok(Self { journal: journal_jobs, table: table_jobs, events })
-    }
-}
 
 pub(super) struct Driver {
     machine: Machine,
@@ -93,6 +56,7 @@ impl Driver {
                 Some(Cause::Removed) if self.machine.is_leaving() => return Ok(()),
                 Some(Cause::Removed) => return Err(Halt::Removed),
                 Some(Cause::NameInUse) => return Err(Halt::NameInUse),
+                None if self.machine.must_restart() => return Err(Halt::OutdatedBoot),
                 None => {}
             }
             tokio::select! {
@@ -101,6 +65,7 @@ impl Driver {
                     // Counted from now: ticks that a pause swallowed are not made up for.
                     tick = clock.sleep(TICK);
                     self.machine.handle(Input::Tick)?;
+                    self.disk.tick(self.machine.now());
                 }
                 Some(event) = self.disk.events.recv() => self.machine.handle(Input::Disk(event?))?,
                 answer = self.finder.next_answer() => {
@@ -150,13 +115,11 @@ impl Driver {
         })
     }
 
-    /// A worker that takes no more jobs has failed, and its error is on its way here.
     fn carry_out(&mut self, effects: Effects) {
         // Before any reply, so that a client finds the index that it has just made.
         self.publish();
         effects.notices.into_iter().for_each(|notice| self.finder.take(notice));
-        effects.journal.into_iter().for_each(|job| drop(self.disk.journal.send(job)));
-        effects.table.into_iter().for_each(|job| drop(self.disk.table.send(job)));
+        self.disk.submit(effects.disk);
         self.transport.send(effects.messages);
         for (call, reply) in effects.replies {
             if let Some(caller) = self.callers.remove(&call) {

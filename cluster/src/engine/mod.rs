@@ -1,12 +1,13 @@
 //! Starts a node, and connects its state machine to the host.
 
+mod disk;
 mod driver;
 mod inbox;
 mod salvage;
 
 use std::sync::Arc;
 
-use pawl_proto::{Boot, ClusterId, Identity, NodeId, Profile, record};
+use pawl_proto::{Boot, ClusterId, Frame, Identity, NodeId, Profile, record};
 use rand::rngs::Xoshiro256PlusPlus;
 use rand::{RngExt, SeedableRng};
 use tokio::sync::{mpsc, watch};
@@ -15,7 +16,8 @@ use tokio::task::JoinSet;
 pub(crate) use inbox::{Delivery, Inbox};
 pub use salvage::salvage;
 
-use self::driver::{Disk, Driver};
+use self::disk::Disk;
+use self::driver::Driver;
 use crate::client::Client;
 use crate::config::Config;
 use crate::counters::Counters;
@@ -23,8 +25,10 @@ use crate::finder::Finder;
 use crate::host::{Clock, Host, Listener, Network, Shelf, Workers};
 use crate::machine::{Env, Genesis, Machine};
 use crate::meta::{Catalog, Charter};
-use crate::storage::{Journal, Recovered, StorageError, Table};
-use crate::timing::Ticks;
+use crate::storage::{
+    self, Journal, OnGap, Recovered, Replay, StorageError, Table, is_out_of_space,
+};
+use crate::timing::{START_RETRY, Ticks};
 use crate::transport::{self, Directory, Discovery, Transport};
 
 /// Why a node cannot go on.
@@ -42,6 +46,9 @@ pub enum Halt {
     /// A running member has this node's name.
     #[error("a running member of the cluster already has this node's name")]
     NameInUse,
+    /// The cluster knows of a later run of this node. The next start gets a number above that.
+    #[error("the journal had lost the node's last start, so the node must start again")]
+    OutdatedBoot,
 }
 
 /// A node that has read its disk and is ready to run.
@@ -53,7 +60,7 @@ pub struct Engine {
     network: Arc<dyn Network>,
     listener: Box<dyn Listener>,
     clock: Arc<dyn Clock>,
-    table: Arc<dyn Table>,
+    table: Arc<Table>,
     shelf: Arc<dyn Shelf>,
     workers: Arc<dyn Workers>,
     client: Client,
@@ -67,21 +74,28 @@ pub struct Engine {
 impl Engine {
     /// Replays the journal, and counts this start in it.
     pub async fn open(config: Config, host: Host) -> Result<(Self, Client), Halt> {
-        let Host { network, listener, clock, segments, table, shelf, workers, seed } = host;
+        let Host { network, listener, clock, journal, table, shelf, workers, seed } = host;
         let (mut rng, counters) =
             (Xoshiro256PlusPlus::seed_from_u64(seed), Arc::<Counters>::default());
-        let mut recovered = Recovered::default();
-        let mut journal = Journal::open(segments, &counters, |record| recovered.replay(record))?;
+        let replay = Replay::read(journal.as_ref(), OnGap::Fail)?;
+        let mut recovered = Recovered::of(&replay)?;
+        let table = Arc::new(Table::open(table, config.sizes, counters.clone()).await?);
+        // Such a node must neither found a cluster nor take its rows for leftovers.
+        if recovered.raft.is_empty() && table.has_files().await {
+            let cause = "it is empty, and the table is not".to_owned();
+            return Err(StorageError::JournalDamaged(cause).into());
+        }
+        let mut next_boot = |last| next_boot(last, clock.wall_ms(), rng.random());
         let identity = match recovered.identity.take() {
             Some(last) if last.name != config.name => {
                 return Err(Halt::AnotherNodesFolder(last.name));
             }
-            Some(last) => Identity { boot: Boot(last.boot.0 + 1), ..last },
+            Some(last) => Identity { boot: next_boot(last.boot), ..last },
             // Raft keeps the id 0 for "nobody".
             None => Identity {
+                boot: next_boot(Boot(0)),
                 node: NodeId(rng.random_range(1..=u64::MAX)),
                 name: config.name.clone(),
-                boot: Boot(1),
             },
         };
         let profile = Profile {
@@ -91,7 +105,14 @@ impl Engine {
             transport_address: config.transport_address.clone(),
             http_address: config.http_address.clone(),
         };
-        journal.append(vec![record::Kind::Identity(identity).into()]).await?;
+        let padding_bytes = config.sizes.journal_padding_bytes;
+        let mut journal = loop {
+            let opened = Journal::open(journal.clone(), &replay, padding_bytes, &counters).await;
+            if let Some(journal) = unless_full(opened, clock.as_ref()).await? {
+                break journal;
+            }
+        };
+        append(&mut journal, record::Kind::Identity(identity), clock.as_ref()).await?;
         let (inbox, deliveries) = Inbox::new();
         let catalog = watch::Sender::default();
         let client = Client::new(
@@ -124,6 +145,11 @@ impl Engine {
         Ok((engine, client))
     }
 
+    /// The node's table, for tests that compare the copies on several nodes.
+    pub fn table(&self) -> Arc<Table> {
+        self.table.clone()
+    }
+
     /// Runs the node until it has left its cluster or cannot go on. To stop it, drop this: a node
     /// that ends at any moment loses nothing.
     pub async fn run(mut self) -> Result<(), Halt> {
@@ -141,7 +167,7 @@ impl Engine {
                     let charter =
                         Charter { cluster, awaited, lock_types: self.config.lock_types.clone() };
                     let genesis = record::Kind::Raft(charter.genesis(&self.profile));
-                    self.journal.append(vec![genesis.clone().into()]).await?;
+                    append(&mut self.journal, genesis.clone(), self.clock.as_ref()).await?;
                     self.recovered.replay(genesis.into())?;
                     tracing::info!(%cluster, "founded a cluster");
                 }
@@ -183,5 +209,39 @@ impl Engine {
         tasks.extend(listen);
         tasks.spawn(transport::introduce(self.config, self.network, directory));
         driver.run(self.deliveries, self.clock).await
+    }
+}
+
+/// A number for this run that no earlier one has had, even one that the journal has lost. The clock
+/// makes it the highest too, as a rule; where it does not, see [`Halt::OutdatedBoot`].
+fn next_boot(last: Boot, wall_ms: u64, random: u8) -> Boot {
+    Boot((last.0 + 1).max(wall_ms << u8::BITS) + u64::from(random))
+}
+
+async fn append(
+    journal: &mut Journal,
+    record: record::Kind,
+    clock: &dyn Clock,
+) -> storage::Result<()> {
+    let frame = Frame { records: vec![record.into()] };
+    while unless_full(journal.append(&frame).await.map_err(StorageError::Io), clock)
+        .await?
+        .is_none()
+    {}
+    Ok(())
+}
+
+/// A node that starts on a full disk waits for room. This returns `None` after such a wait.
+async fn unless_full<T>(
+    result: storage::Result<T>,
+    clock: &dyn Clock,
+) -> storage::Result<Option<T>> {
+    match result {
+        Err(StorageError::Io(error)) if is_out_of_space(&error) => {
+            tracing::warn!("the disk is full; the node starts once there is room");
+            clock.sleep(START_RETRY).await;
+            Ok(None)
+        }
+        result => result.map(Some),
     }
 }

@@ -1,26 +1,32 @@
 //! Salvages a cluster from the journal of one stopped node.
 
-use pawl_proto::record;
+use std::sync::Arc;
+
+use pawl_proto::{Frame, record};
 
 use crate::counters::Counters;
 use crate::meta::{self, Salvage, SalvageError};
-use crate::storage::{Journal, Recovered, Segments};
+use crate::storage::{Folder, Journal, OnGap, Recovered, Replay, StorageError};
 
-/// Rewrites a node's metadata so that it can lead without the members named in `lost`. Unless
-/// `write` is set, it only says what that would do.
+/// Rewrites a node's metadata so that it can lead without the members named in `lost`, and from
+/// whatever is left of its own copies. Unless `write` is set, it only says what that would do.
 pub async fn salvage(
-    segments: Box<dyn Segments>,
+    journal: Arc<dyn Folder>,
     lost: &[String],
     write: bool,
 ) -> Result<Salvage, SalvageError> {
-    let mut recovered = Recovered::default();
-    let mut journal =
-        Journal::open(segments, &Counters::default(), |record| recovered.replay(record))?;
-    let me = recovered.identity.ok_or(SalvageError::NoCluster)?.node;
-    let whole = recovered.copies.iter().filter(|(_, copy)| copy.is_whole()).map(|(id, _)| *id);
-    let (record, report) = meta::salvage(me, recovered.raft, lost, &whole.collect())?;
+    let replay = Replay::read(journal.as_ref(), OnGap::Cut)?;
+    let Recovered { identity, raft, copies } = Recovered::of(&replay)?;
+    let me = identity.ok_or(SalvageError::NoCluster)?.node;
+    let held = copies.iter().map(|(id, copy)| (*id, copy.is_whole())).collect();
+    let (record, mut report) = meta::salvage(me, raft, lost, &held)?;
+    report.is_journal_cut = replay.is_cut();
     if write {
-        journal.append(vec![record::Kind::Raft(record).into()]).await?;
+        let revived =
+            report.revived.iter().map(|copy| record::Kind::CopyHeader(copies[copy].revived()));
+        let records = revived.chain([record::Kind::Raft(record)]).map(Into::into).collect();
+        let mut journal = Journal::open(journal, &replay, 0, &Counters::default()).await?;
+        journal.append(&Frame { records }).await.map_err(StorageError::Io)?;
     }
     Ok(report)
 }

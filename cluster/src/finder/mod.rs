@@ -96,7 +96,7 @@ pub(crate) struct Ask {
 /// What all of the finder's tasks work with.
 struct Shared {
     client: Client,
-    table: Arc<dyn Table>,
+    table: Arc<Table>,
     shelf: Arc<dyn Shelf>,
     sizes: Sizes,
     /// Apart, so that no search waits for an index that it does not need, and no index for a merge.
@@ -121,7 +121,7 @@ impl Finder {
     /// The files of all stores but the `kept` ones are removed.
     pub fn start(
         client: Client,
-        table: Arc<dyn Table>,
+        table: Arc<Table>,
         shelf: Arc<dyn Shelf>,
         sizes: Sizes,
         workers: &dyn Workers,

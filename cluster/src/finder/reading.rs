@@ -60,12 +60,7 @@ impl Cursor {
     }
 
     /// Takes rows until they reach `bytes`.
-    pub fn next(
-        &mut self,
-        source: &Source,
-        table: &Arc<dyn Table>,
-        bytes: usize,
-    ) -> storage::Result<Batch> {
+    pub fn next(&mut self, source: &Source, table: &Table, bytes: usize) -> storage::Result<Batch> {
         let rows: &dyn Rows = match source {
             Source::Store(store) => &Store::new(table, *store),
             Source::Memory(rows) => &**rows,

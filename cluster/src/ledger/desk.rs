@@ -285,7 +285,14 @@ impl Desk {
                 return Ok(false);
             }
             *steps += STEPS_PER_OPERATION;
-            self.run_next(job, place, steps, env)?;
+            // A row is being repaired. The answer ends before it, and the sender asks for the rest.
+            if storage::catch_damage(self.run_next(job, place, steps, env))?.is_err() {
+                break;
+            }
+        }
+        if job.outcomes.is_empty() {
+            decline(&job.forward, env);
+            return Ok(true);
         }
         if job.forward.operations.iter().any(Operation::refresh) {
             self.visibility.refresh(place.log.end(), env.now);

@@ -6,7 +6,7 @@
 
 use std::collections::BTreeMap;
 
-use pawl_proto::{Boot, Entry, NodeId, Origin, Outcome, Replies, Reply, SeqNo, Summary};
+use pawl_proto::{Boot, Entry, NodeId, Origin, Outcome, Replies, Reply, SeqNo, Summary, Term};
 
 use super::outcomes::Outcomes;
 
@@ -116,19 +116,28 @@ impl Requests {
 pub(crate) struct Settled {
     pub applied: SeqNo,
     pub docs: u64,
+    /// That of the last entry, unless an earlier release applied it.
+    pub last_term: Option<Term>,
     pub requests: Requests,
 }
 
 impl Settled {
     pub fn absorb(&mut self, entry: &Entry) {
         assert_eq!(entry.stamp.seq_no, self.applied, "entries are applied in order");
-        self.applied = self.applied.next();
+        assert!(self.last_term <= Some(entry.stamp.term), "terms never fall along a log");
+        (self.applied, self.last_term) = (self.applied.next(), Some(entry.stamp.term));
         self.docs = self.docs.saturating_add_signed(entry.docs_delta.into());
         self.requests.absorb(entry);
     }
 
     pub fn summary(&self) -> Summary {
-        Summary { applied: self.applied, docs: self.docs, requests: self.requests.to_replies() }
+        Summary {
+            applied: self.applied,
+            docs: self.docs,
+            requests: self.requests.to_replies(),
+            last_term: self.last_term,
+            is_partial: None,
+        }
     }
 }
 
@@ -136,7 +145,12 @@ impl From<&Summary> for Settled {
     fn from(summary: &Summary) -> Self {
         let mut requests = Requests::default();
         requests.extend(&summary.requests);
-        Self { applied: summary.applied, docs: summary.docs, requests }
+        Self {
+            applied: summary.applied,
+            docs: summary.docs,
+            requests,
+            last_term: summary.last_term,
+        }
     }
 }
 

@@ -38,7 +38,9 @@ impl Sweeper {
             if !is_due(*oldest_ms) {
                 continue;
             }
-            let rows = view.scan(&Due::since(queue, *oldest_ms), PURGE_ROWS)?;
+            let rows = view.scan(&Due::since(queue, *oldest_ms), PURGE_ROWS);
+            // A queue with a hole in it waits for the copy to be rebuilt.
+            let Ok(rows) = storage::catch_damage(rows)? else { continue };
             let more = rows.len() == PURGE_ROWS;
             let mut dues = rows.iter().filter_map(|(key, _)| Due::from_key(key)).peekable();
             while let Some(due) = dues.next_if(|due| is_due(due.at_ms)) {

@@ -96,7 +96,8 @@ impl Workplace<'_> {
             steps,
             counters: &env.counters,
         };
-        let decision = document::decide(operation, &mut view, &mut context)?;
+        let decision = document::decide(operation, &mut view, &mut context);
+        let decision = document::refuse_if_lost(decision, Decision::answer)?;
         *steps += (view.read_bytes() / BYTES_PER_STEP) as u64;
         Ok((decision, view.seen()))
     }

@@ -5,19 +5,34 @@
 use std::collections::VecDeque;
 use std::mem::{replace, take};
 
-use pawl_proto::{Change, Record, StoreId, Summary, record};
+use bytes::Bytes;
+use pawl_proto::{Record, StoreId, Summary, record};
 
-use crate::storage::{DiskEvent, JournalJob, TableJob, TableTicket, Ticket};
-use crate::timing::{SPACE_CHECK, Ticks};
+use super::stall::StallDetector;
+use crate::meta::CapturedState;
+use crate::storage::{DiskEvent, JournalJob, MaintenanceJob, TableJob, TableTicket, Ticket, Value};
+use crate::timing::{DISK_PULSE, TABLE_FLUSH, Ticks};
 
-#[derive(Debug, Default, PartialEq)]
+/// An idle journal is replaced once it has this fraction of a full segment.
+const IDLE_SEGMENT_DIVISOR: u64 = 32;
+
+/// How far the latest checkpoint has come.
+#[derive(Debug, Default)]
 enum Checkpoint {
     #[default]
-    NotDue,
-    Due,
-    /// The old segments can go once the new one is synced, and the table has synced all that the
-    /// new one leaves out.
-    Writing(Ticket, TableTicket),
+    Done,
+    /// It waits for its frame to be synced, and for the table to flush all that the frame leaves out.
+    Writing(Ticket, TableTicket, Box<CapturedState>),
+    /// Its snapshot is being stored, and the old segments removed.
+    Finishing,
+}
+
+/// The jobs of one turn.
+#[derive(Debug, Default)]
+pub(crate) struct DiskJobs {
+    pub journal: Vec<JournalJob>,
+    pub table: Vec<TableJob>,
+    pub maintenance: Vec<MaintenanceJob>,
 }
 
 /// Jobs for the journal and the table.
@@ -30,12 +45,15 @@ pub(crate) struct DiskQueue {
     synced: Ticket,
     table_issued: TableTicket,
     table_written: TableTicket,
-    journal_jobs: Vec<JournalJob>,
-    table_jobs: Vec<TableJob>,
+    /// Whether the table has been written to since its last sync was asked for.
+    is_table_dirty: bool,
+    jobs: DiskJobs,
     purges: VecDeque<(Ticket, StoreId)>,
     checkpoint: Checkpoint,
-    issued_at_last_tick: Ticket,
-    sealed: Ticket,
+    is_checkpoint_wanted: bool,
+    /// What a checkpoint would free.
+    reclaimable_bytes: u64,
+    stall: StallDetector,
 }
 
 impl DiskQueue {
@@ -52,7 +70,7 @@ impl DiskQueue {
 
     /// A ticket that is synced when every record so far is.
     pub fn barrier(&mut self) -> Ticket {
-        self.must_sync = !self.records.is_empty();
+        self.must_sync |= !self.records.is_empty();
         Ticket(self.issued.0 + u64::from(self.must_sync))
     }
 
@@ -64,17 +82,25 @@ impl DiskQueue {
     pub fn write_rows(
         &mut self,
         store: StoreId,
-        rows: Vec<Change>,
+        rows: Vec<(Bytes, Value)>,
         summary: Summary,
     ) -> TableTicket {
         self.table_issued.0 += 1;
-        self.table_jobs.push(TableJob::Write { ticket: self.table_issued, store, rows, summary });
+        self.is_table_dirty = true;
+        self.jobs.table.push(TableJob::Write { ticket: self.table_issued, store, rows, summary });
         self.table_issued
+    }
+
+    /// Replaces a damaged row, if the value matches its checksum.
+    pub fn repair_row(&mut self, store: StoreId, key: Bytes, value: Bytes) {
+        self.is_table_dirty = true;
+        self.jobs.table.push(TableJob::Repair { store, key, value });
     }
 
     pub fn sync_table(&mut self) -> TableTicket {
         self.table_issued.0 += 1;
-        self.table_jobs.push(TableJob::Sync(self.table_issued));
+        self.is_table_dirty = false;
+        self.jobs.table.push(TableJob::Sync(self.table_issued));
         self.table_issued
     }
 
@@ -88,70 +114,106 @@ impl DiskQueue {
         self.purges.push_back((ticket, store));
     }
 
-    pub fn on_event(&mut self, event: DiskEvent) {
-        match event {
-            DiskEvent::Synced { ticket, is_segment_full } => {
-                self.synced = ticket;
-                if is_segment_full && self.checkpoint == Checkpoint::NotDue {
-                    self.checkpoint = Checkpoint::Due;
-                }
+    pub fn in_background(&mut self, job: MaintenanceJob) {
+        self.jobs.maintenance.push(job);
+    }
+
+    pub fn on_event(&mut self, event: &DiskEvent) {
+        match *event {
+            DiskEvent::Synced { ticket, reclaimable_bytes } => {
+                assert!(
+                    self.synced < ticket && ticket <= self.issued,
+                    "the journal works in order"
+                );
+                (self.synced, self.reclaimable_bytes) = (ticket, reclaimable_bytes);
             }
-            DiskEvent::Written(ticket) => self.table_written = ticket,
-            DiskEvent::Space { .. } => {}
+            DiskEvent::Written(ticket) => {
+                assert!(
+                    self.table_written < ticket && ticket <= self.table_issued,
+                    "the table works in order"
+                );
+                self.table_written = ticket;
+            }
+            DiskEvent::CheckpointNeeded => self.is_checkpoint_wanted = true,
+            DiskEvent::CheckpointFinished => {
+                assert!(
+                    matches!(self.checkpoint, Checkpoint::Finishing),
+                    "one checkpoint at a time"
+                );
+                (self.checkpoint, self.reclaimable_bytes) = (Checkpoint::Done, 0);
+            }
+            DiskEvent::Space { .. } | DiskEvent::SnapshotEncoded(_) => {}
         }
     }
 
-    pub(super) fn tick(&mut self, now: Ticks) {
-        if now.is_every(SPACE_CHECK) {
-            self.journal_jobs.push(JournalJob::CheckSpace);
+    /// Whether the disk is slow or hung.
+    pub(super) fn is_stalled(&self) -> bool {
+        self.stall.is_stalled()
+    }
+
+    pub(super) fn tick(&mut self, now: Ticks, segment_bytes: u64, is_low_on_space: bool) {
+        let table = (self.table_written < self.table_issued).then_some(self.table_written);
+        self.stall.tick(now, self.synced..self.issued, table);
+        // A node that has given up its work writes nothing, and would never see its disk recover.
+        if self.is_stalled() && self.synced == self.issued && now.is_every(DISK_PULSE) {
+            self.must_sync = true;
         }
-        // A damaged last frame looks like one that was never finished, and would be cut in
-        // silence. So when the journal falls idle, an empty frame becomes the last.
-        let is_idle = self.issued == replace(&mut self.issued_at_last_tick, self.issued);
-        if is_idle && self.sealed < self.issued && !self.must_sync {
-            self.issued.0 += 1;
-            let (ticket, records) = (self.issued, Vec::new());
-            self.journal_jobs.push(JournalJob::Append { ticket, records, starts_segment: false });
-            self.sealed = self.issued;
+
+        // Deletes free no space until they are flushed, and the journal keeps what they deleted
+        // until it is replaced. Neither may wait for further writes.
+        if now.is_every(TABLE_FLUSH) && matches!(self.checkpoint, Checkpoint::Done) {
+            let is_worthwhile = self.reclaimable_bytes >= segment_bytes / IDLE_SEGMENT_DIVISOR;
+            if is_worthwhile && (is_low_on_space || !self.is_table_dirty) {
+                self.is_checkpoint_wanted = true;
+            } else if self.is_table_dirty {
+                self.sync_table();
+            }
         }
     }
 
-    pub(super) fn is_checkpoint_due(&self) -> bool {
-        self.checkpoint == Checkpoint::Due
+    pub(super) fn is_checkpoint_due(&self, segment_bytes: u64) -> bool {
+        matches!(self.checkpoint, Checkpoint::Done)
+            && (self.is_checkpoint_wanted || self.reclaimable_bytes >= segment_bytes)
     }
 
     /// The records from here to the end of the turn are the first frame of a new segment.
-    pub(super) fn begin_checkpoint(&mut self) {
+    pub(super) fn begin_checkpoint(&mut self, state: CapturedState) {
         self.barrier();
         self.close_batch();
-        self.starts_segment = true;
-        self.checkpoint = Checkpoint::Writing(Ticket(self.issued.0 + 1), self.sync_table());
+        (self.starts_segment, self.is_checkpoint_wanted) = (true, false);
+        let writing =
+            Checkpoint::Writing(Ticket(self.issued.0 + 1), self.sync_table(), state.into());
+        assert!(
+            matches!(replace(&mut self.checkpoint, writing), Checkpoint::Done),
+            "one checkpoint at a time"
+        );
     }
 
-    pub(super) fn take_jobs(&mut self) -> (Vec<JournalJob>, Vec<TableJob>) {
+    pub(super) fn take_jobs(&mut self) -> DiskJobs {
         self.close_batch();
+        assert!(!self.starts_segment, "a checkpoint is journalled in the turn that begins it");
         while let Some((_, store)) = self.purges.pop_front_if(|(it, _)| *it <= self.synced) {
-            self.table_jobs.push(TableJob::Purge(store));
+            self.jobs.table.push(TableJob::Purge(store));
         }
-        if let Checkpoint::Writing(ticket, table_ticket) = self.checkpoint
-            && self.is_synced(ticket)
-            && self.is_written(table_ticket)
-        {
-            self.journal_jobs.push(JournalJob::FreeOldSegments);
-            self.checkpoint = Checkpoint::NotDue;
-        }
-        (take(&mut self.journal_jobs), take(&mut self.table_jobs))
+        self.checkpoint = match take(&mut self.checkpoint) {
+            Checkpoint::Writing(ticket, table_ticket, state)
+                if self.is_synced(ticket) && self.is_written(table_ticket) =>
+            {
+                self.in_background(MaintenanceJob::FinishCheckpoint(state));
+                Checkpoint::Finishing
+            }
+            unchanged => unchanged,
+        };
+        take(&mut self.jobs)
     }
 
     fn close_batch(&mut self) {
         if take(&mut self.must_sync) {
             self.issued.0 += 1;
-            let (records, starts_segment) =
-                (take(&mut self.records), take(&mut self.starts_segment));
-            self.journal_jobs.push(JournalJob::Append {
+            self.jobs.journal.push(JournalJob {
                 ticket: self.issued,
-                records,
-                starts_segment,
+                records: take(&mut self.records),
+                starts_segment: take(&mut self.starts_segment),
             });
         }
     }

@@ -8,22 +8,21 @@ use pawl_proto::{Boot, Heartbeat, NodeId, command};
 use rand::SeedableRng;
 use rand::rngs::Xoshiro256PlusPlus;
 
-use super::disk::DiskQueue;
+use super::disk::{DiskJobs, DiskQueue};
 use super::{CallId, Peers, Reply};
 use crate::counters::Counters;
 use crate::document::Scripts;
 use crate::finder::Notice;
 use crate::ledger::Budgets;
 use crate::limits::Sizes;
-use crate::storage::{JournalJob, Table, TableJob};
+use crate::storage::Table;
 use crate::timing::Ticks;
 
 /// What a turn leaves for the engine to do.
 #[derive(Debug, Default)]
 pub(crate) struct Effects {
     pub messages: Vec<(NodeId, Kind)>,
-    pub journal: Vec<JournalJob>,
-    pub table: Vec<TableJob>,
+    pub disk: DiskJobs,
     pub replies: Vec<(CallId, Reply)>,
     pub notices: Vec<Notice>,
     /// Work was left over, so the next turn should not wait for an input.
@@ -46,7 +45,7 @@ pub(crate) struct Env {
     pub budgets: Budgets,
     pub rng: Xoshiro256PlusPlus,
     pub counters: Arc<Counters>,
-    pub table: Arc<dyn Table>,
+    pub table: Arc<Table>,
     pub scripts: Scripts,
     pub peers: Peers,
     pub disk: DiskQueue,
@@ -62,7 +61,7 @@ impl Env {
         (me, boot): (NodeId, Boot),
         seed: u64,
         sizes: Sizes,
-        table: Arc<dyn Table>,
+        table: Arc<Table>,
         counters: Arc<Counters>,
     ) -> Self {
         Self {
@@ -111,7 +110,7 @@ impl Env {
         self.notices.push(notice);
     }
 
-    pub(super) fn beat_all(&mut self) {
+    pub fn beat_all(&mut self) {
         self.messages.extend(self.peers.heartbeats().map(|(to, beat)| (to, Kind::Heartbeat(beat))));
     }
 
@@ -136,11 +135,9 @@ impl Env {
     /// Ends the turn.
     pub fn take_effects(&mut self) -> Effects {
         self.turn += 1;
-        let (journal, table) = self.disk.take_jobs();
         Effects {
             messages: take(&mut self.messages),
-            journal,
-            table,
+            disk: self.disk.take_jobs(),
             replies: take(&mut self.replies),
             notices: take(&mut self.notices),
             wants_another_turn: self.wants_another_turn,

@@ -123,7 +123,7 @@ impl Forwarder {
         let is_expected = |open: &&mut Open| open.target == target && answer.boot == env.boot;
         let Some(open) = self.open.get_mut(&key).filter(is_expected) else { return };
         if answer.outcomes.is_empty() {
-            // One of the two is behind with the metadata, and will not be for long.
+            // One of the two is behind with the metadata, or a row is being repaired.
             (open.send_at, open.patience) = (env.now + Ticks(1), RESEND);
             return;
         }
@@ -321,12 +321,12 @@ mod tests {
 
     use super::*;
     use crate::limits::Sizes;
-    use crate::storage::MemoryTable;
+    use crate::storage::memory_table;
 
     /// A refusal from term 1 must not stand for an attempt that term 2 may have applied.
     #[test]
     fn only_the_latest_term_that_was_tried_is_believed() {
-        let (me, primary, table) = (NodeId(1), NodeId(2), Arc::<MemoryTable>::default());
+        let (me, primary, table) = (NodeId(1), NodeId(2), memory_table());
         let mut env = Env::new((me, Boot(1)), 0, Sizes::default(), table, Arc::default());
         let (lane, operations) = (Lane::default(), vec![Operation::default()]);
         let mut forwarder = Forwarder::default();

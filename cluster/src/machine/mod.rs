@@ -11,28 +11,31 @@ mod env;
 mod forwarder;
 mod peers;
 mod settling;
+mod stall;
 mod survey;
 
 use std::sync::Arc;
 
 use pawl_proto::peer_message::Kind;
 use pawl_proto::rejection::Cause;
-use pawl_proto::{Answer, Forward, Identity, NodeId, Profile, command, record};
+use pawl_proto::{Answer, Boot, Forward, Heartbeat, Identity, NodeId, Profile, command, record};
 
 pub use calls::{Applied, Copies, Failure, Source};
 pub(crate) use calls::{Call, CallId, Part, Reply};
+pub(crate) use disk::DiskJobs;
 pub(crate) use env::{Effects, Env};
 pub(crate) use peers::Peers;
 
 use self::forwarder::Forwarder;
 use self::settling::Settling;
 use self::survey::Surveys;
+use crate::counters::Counter;
 use crate::finder::Notice;
 use crate::lease::{Clerk, Keeper, Listings};
 use crate::ledger;
 use crate::meta::{self, Admission, Catalog, Consensus, LockDesks, Planner, Proposals, RaftLog};
 use crate::shard::{Shards, StoredCopy};
-use crate::storage::{self, DiskEvent};
+use crate::storage::{self, DiskEvent, Ticket};
 use crate::timing::{CONTENTION_SPAN, HANDOVER, HEARTBEAT, Ticks};
 
 /// Something that happened.
@@ -85,16 +88,19 @@ pub(crate) struct Machine {
     is_leaving: bool,
     /// Who waits for this node to hand its roles over, and until when.
     hand_over: Option<(CallId, Ticks)>,
+    /// The record of a later run of this node than the journal knew of, if the cluster knows one.
+    later_boot: Option<Ticket>,
 }
 
 impl Machine {
     pub fn new(genesis: Genesis, mut env: Env) -> storage::Result<Self> {
         let Genesis { profile, raft, copies, contacts, rebuild_delay } = genesis;
         let shards = Shards::open(copies, &mut env)?;
+        env.peers.report(false, shards.faults());
         Ok(Self {
             name: profile.name.clone(),
             consensus: Consensus::open(raft, &mut env)?,
-            admission: Admission::new(profile, shards.lost(), contacts),
+            admission: Admission::new(profile, contacts),
             planner: Planner::new(rebuild_delay),
             proposals: Proposals::default(),
             lock_documents: LockDesks::default(),
@@ -109,6 +115,7 @@ impl Machine {
             rejected: None,
             is_leaving: false,
             hand_over: None,
+            later_boot: None,
             env,
         })
     }
@@ -120,6 +127,15 @@ impl Machine {
     /// Why the cluster will not have this node, if it will not.
     pub fn rejection(&self) -> Option<Cause> {
         self.rejected.or(self.catalog().was_removed(self.env.me).then_some(Cause::Removed))
+    }
+
+    /// Whether this run cannot take part, and the next one will.
+    pub fn must_restart(&self) -> bool {
+        self.later_boot.is_some_and(|ticket| self.env.disk.is_synced(ticket))
+    }
+
+    pub fn now(&self) -> Ticks {
+        self.env.now
     }
 
     pub fn is_leaving(&self) -> bool {
@@ -141,7 +157,7 @@ impl Machine {
     /// Takes an input. Most of what follows from it happens in the next turn.
     pub fn handle(&mut self, input: Input) -> storage::Result<()> {
         match input {
-            Input::Tick => self.tick(),
+            Input::Tick => self.tick()?,
             Input::Call(id, call) => self.on_call(id, call),
             Input::Message(from, message) => self.on_message(from, message)?,
             Input::Reconnected(peer) => {
@@ -154,7 +170,10 @@ impl Machine {
             Input::Contacts(contacts) => self.admission.contacts = contacts,
             Input::Gone(peer) => self.env.peers.on_gone(peer),
             Input::Disk(DiskEvent::Space { is_low }) => self.env.peers.own().disk_full = is_low,
-            Input::Disk(event) => self.env.disk.on_event(event),
+            Input::Disk(DiskEvent::SnapshotEncoded(snapshot)) => {
+                self.consensus.offer_snapshot(snapshot, self.env.now);
+            }
+            Input::Disk(event) => self.env.disk.on_event(&event),
         }
         Ok(())
     }
@@ -175,7 +194,10 @@ impl Machine {
             self.hand_over = None;
             self.env.reply(call, Reply::HandedOver);
         }
-        if self.env.disk.is_checkpoint_due() {
+        self.env.peers.own().raft = self.consensus.status();
+        if self.env.disk.is_checkpoint_due(self.env.sizes.segment_bytes)
+            && self.later_boot.is_none()
+        {
             self.checkpoint();
         }
         Ok(self.env.take_effects())
@@ -220,12 +242,23 @@ impl Machine {
         self.listings.advance(consensus, env);
     }
 
-    fn tick(&mut self) {
-        let env = &mut self.env;
+    fn tick(&mut self) -> storage::Result<()> {
+        let (catalog, env) = (&self.consensus.state.catalog, &mut self.env);
         (env.now, env.is_tick) = (env.now + Ticks(1), true);
         env.peers.tick(env.now);
-        env.disk.tick(env.now);
-        if env.now.is_every(HEARTBEAT) {
+        let was_stalled = env.disk.is_stalled();
+        env.disk.tick(env.now, env.sizes.segment_bytes, env.peers.is_disk_full(env.me));
+        match (was_stalled, env.disk.is_stalled()) {
+            (false, true) => {
+                tracing::error!("the disk is slow or hung; giving up primaries and the Raft lead");
+                env.counters.count(Counter::DiskStalls);
+            }
+            (true, false) => tracing::warn!("the disk responds again; rejoining"),
+            _ => {}
+        }
+        self.shards.tick(catalog, env)?;
+        let is_news = env.peers.report(env.disk.is_stalled(), self.shards.faults());
+        if is_news || env.now.is_every(HEARTBEAT) {
             env.beat_all();
         }
         if env.now.is_every(CONTENTION_SPAN) {
@@ -234,6 +267,32 @@ impl Machine {
         self.consensus.tick(env);
         meta::forget_removed_nodes(&self.consensus, env);
         self.admission.tick(&self.consensus.state.catalog, env);
+        let known = self.catalog().members.get(&self.env.me).map(|member| member.profile.boot);
+        self.note_own_boot(known.unwrap_or_default());
+        Ok(())
+    }
+
+    fn on_heartbeat(&mut self, from: NodeId, heartbeat: Heartbeat) {
+        self.note_own_boot(heartbeat.your_boot);
+        let (boot, is_current, raft) =
+            (heartbeat.boot, heartbeat.your_boot == self.env.boot, heartbeat.raft);
+        self.env.on_heartbeat(from, heartbeat);
+        if is_current && self.env.peers.boot(from) == boot {
+            self.consensus.on_status(from, boot, raft, &self.env.peers);
+        }
+    }
+
+    /// The cluster ignores all but the latest run of a node. It can know of a later one than this
+    /// only if the journal has lost that run, and the clock has gone back too.
+    fn note_own_boot(&mut self, known: Boot) {
+        if known > self.env.boot && self.later_boot.is_none() {
+            self.later_boot = Some(self.journal_identity(known));
+        }
+    }
+
+    fn journal_identity(&mut self, boot: Boot) -> Ticket {
+        let identity = Identity { node: self.env.me, name: self.name.clone(), boot };
+        self.env.disk.journal(record::Kind::Identity(identity))
     }
 
     fn on_call(&mut self, id: CallId, call: Call) {
@@ -269,11 +328,11 @@ impl Machine {
             tracing::debug!(opaque_id, %from, index, lane.shard, count, "took operations");
         }
         match message {
-            Kind::Raft(encoded) => self.consensus.on_message(from, &encoded),
+            Kind::Raft(message) => self.consensus.on_message(from, &message, env),
             Kind::Heartbeat(_) if catalog.was_removed(from) => {
                 Admission::reject(from, Cause::Removed, env);
             }
-            Kind::Heartbeat(heartbeat) => env.on_heartbeat(from, heartbeat),
+            Kind::Heartbeat(heartbeat) => self.on_heartbeat(from, heartbeat),
             Kind::Announce(announce) => Admission::on_announce(announce, catalog, env),
             Kind::Rejection(rejection) if self.admission.is_final(&rejection, env) => {
                 self.rejected = Some(rejection.cause());
@@ -289,9 +348,13 @@ impl Machine {
             Kind::Forward(forward) => self.shards.on_forward(forward, env)?,
             Kind::Answer(answer) => self.forwarder.on_answer(from, answer, env),
             Kind::Replicate(replicate) => self.shards.on_replicate(from, replicate, env),
-            Kind::Ack(ack) => self.shards.on_ack(&ack, env.now),
+            Kind::Ack(ack) => self.shards.on_ack(&ack, env),
             Kind::PullRows(pull) => self.shards.on_pull(pull),
             Kind::Rows(rows) => self.shards.on_rows(rows, env),
+            Kind::LogQuery(query) => self.shards.on_log_query(from, query, env),
+            Kind::LogReport(report) => self.shards.on_log_report(report),
+            Kind::RowRequest(request) => self.shards.on_row_request(from, request, env)?,
+            Kind::RowReply(reply) => self.shards.on_row_reply(reply, env),
             Kind::StatsRequest(request) => {
                 env.send(from, Kind::Stats(survey::own_stats(request, &self.shards, env)));
             }
@@ -302,11 +365,9 @@ impl Machine {
 
     /// Starts a new journal segment with all that the old ones still mean.
     fn checkpoint(&mut self) {
-        let env = &mut self.env;
-        env.disk.begin_checkpoint();
-        let identity = Identity { node: env.me, name: self.name.clone(), boot: env.boot };
-        env.disk.journal(record::Kind::Identity(identity));
-        env.disk.journal(record::Kind::Raft(self.consensus.checkpoint()));
-        self.shards.checkpoint(env);
+        self.env.disk.begin_checkpoint(self.consensus.capture_state());
+        self.journal_identity(self.env.boot);
+        self.env.disk.journal(record::Kind::Raft(self.consensus.checkpoint()));
+        self.shards.checkpoint(&mut self.env);
     }
 }

@@ -3,7 +3,7 @@
 
 use std::collections::BTreeMap;
 
-use pawl_proto::{Boot, Heartbeat, NodeId, Profile};
+use pawl_proto::{Boot, CopyFault, Heartbeat, NodeId, Placement, Profile, copy_fault};
 
 use crate::timing::{SILENCE, Ticks};
 
@@ -43,7 +43,7 @@ impl Peers {
         Self { me, own, others: BTreeMap::new(), now: Ticks(0), revision: 0 }
     }
 
-    /// Rises when a peer goes up or down, restarts or begins to stop.
+    /// Rises when a peer goes up or down, restarts, begins to stop, or reports on its disk or copies.
     pub fn revision(&self) -> u64 {
         self.revision
     }
@@ -64,7 +64,12 @@ impl Peers {
 
     /// Whether this very run of a node is up.
     pub fn is_running(&self, profile: &Profile) -> bool {
-        self.is_up(profile.id) && self.last(profile.id).boot == profile.boot
+        self.is_up(profile.id) && self.boot(profile.id) == profile.boot
+    }
+
+    /// The latest run of a node that has been heard from.
+    pub fn boot(&self, node: NodeId) -> Boot {
+        self.last(node).map(|beat| beat.boot).unwrap_or_default()
     }
 
     pub fn up_for(&self, node: NodeId) -> Ticks {
@@ -76,11 +81,33 @@ impl Peers {
     }
 
     pub fn is_stopping(&self, node: NodeId) -> bool {
-        self.last(node).stopping
+        self.last(node).is_some_and(|beat| beat.stopping)
     }
 
     pub fn is_disk_full(&self, node: NodeId) -> bool {
-        self.last(node).disk_full && self.is_up(node)
+        self.last(node).is_some_and(|beat| beat.disk_full) && self.is_up(node)
+    }
+
+    /// Whether a node that is up says that its disk is slow or hung.
+    pub fn is_disk_stalled(&self, node: NodeId) -> bool {
+        self.last(node).is_some_and(|beat| beat.disk_stalled) && self.is_up(node)
+    }
+
+    /// What a node says is wrong with its copies.
+    pub fn faults(&self, node: NodeId) -> &[CopyFault] {
+        self.last(node).map_or(&[], |beat| &beat.faults)
+    }
+
+    pub fn fault(&self, copy: Placement) -> Option<copy_fault::Kind> {
+        self.faults(copy.node).iter().find(|fault| fault.copy == copy.copy).map(CopyFault::kind)
+    }
+
+    /// Changes what this node says of its disk and its copies, and returns whether that is news.
+    pub fn report(&mut self, disk_stalled: bool, faults: Vec<CopyFault>) -> bool {
+        let is_news = (self.own.disk_stalled, &self.own.faults) != (disk_stalled, &faults);
+        (self.own.disk_stalled, self.own.faults) = (disk_stalled, faults);
+        self.revision += u64::from(is_news);
+        is_news
     }
 
     pub fn is_any_disk_full(&self) -> bool {
@@ -88,7 +115,7 @@ impl Peers {
     }
 
     pub fn settled_index(&self, node: NodeId) -> u64 {
-        self.last(node).settled_index
+        self.last(node).map_or(0, |beat| beat.settled_index)
     }
 
     /// What this node says of itself.
@@ -124,7 +151,7 @@ impl Peers {
     pub(super) fn heartbeats(&self) -> impl Iterator<Item = (NodeId, Heartbeat)> {
         self.others.iter().map(|(node, peer)| {
             let hears_you = peer.heard_at.is_some_and(|at| self.now - at < SILENCE);
-            (*node, Heartbeat { hears_you, ..self.own })
+            (*node, Heartbeat { hears_you, your_boot: peer.last.boot, ..self.own.clone() })
         })
     }
 
@@ -133,16 +160,19 @@ impl Peers {
         let peer = self.others.get_mut(&from).filter(|peer| beat.boot >= peer.last.boot)?;
         let has_restarted = beat.boot > peer.last.boot;
         let is_new = has_restarted || peer.heard_at.is_none_or(|at| self.now - at >= SILENCE);
-        self.revision += u64::from(has_restarted || beat.stopping != peer.last.stopping);
+        let has_news = (beat.stopping, beat.disk_stalled, &beat.faults)
+            != (peer.last.stopping, peer.last.disk_stalled, &peer.last.faults);
+        self.revision += u64::from(has_restarted || has_news);
+        let (hears_me, your_boot) = (beat.hears_you, beat.boot);
         (peer.last, peer.heard_at, peer.is_gone) = (beat, Some(self.now), false);
         if has_restarted {
             peer.verdict_at = self.now;
         }
-        if beat.hears_you {
+        if hears_me {
             peer.mutual_at = self.now;
             self.judge(from, Verdict::Up);
         }
-        is_new.then_some(Heartbeat { hears_you: true, ..self.own })
+        is_new.then(|| Heartbeat { hears_you: true, your_boot, ..self.own.clone() })
     }
 
     pub fn on_gone(&mut self, node: NodeId) {
@@ -171,8 +201,11 @@ impl Peers {
         }
     }
 
-    fn last(&self, node: NodeId) -> Heartbeat {
-        let other = || self.others.get(&node).map(|peer| peer.last).unwrap_or_default();
-        if node == self.me { self.own } else { other() }
+    fn last(&self, node: NodeId) -> Option<&Heartbeat> {
+        if node == self.me {
+            Some(&self.own)
+        } else {
+            self.others.get(&node).map(|peer| &peer.last)
+        }
     }
 }

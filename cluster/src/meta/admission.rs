@@ -2,9 +2,7 @@
 
 use pawl_proto::peer_message::Kind;
 use pawl_proto::rejection::Cause;
-use pawl_proto::{
-    Announce, ClusterId, CopyId, Member, NodeId, Profile, RaftRecord, Rejection, command,
-};
+use pawl_proto::{Announce, ClusterId, Member, NodeId, Profile, RaftRecord, Rejection, command};
 use prost::Message;
 
 use super::{Catalog, Consensus};
@@ -46,8 +44,8 @@ pub(crate) struct Admission {
 }
 
 impl Admission {
-    pub fn new(profile: Profile, lost: Vec<CopyId>, contacts: Vec<NodeId>) -> Self {
-        Self { announce: Announce { profile, lost, replaces: None }, contacts, refused_at: None }
+    pub fn new(profile: Profile, contacts: Vec<NodeId>) -> Self {
+        Self { announce: Announce { profile, ..Announce::default() }, contacts, refused_at: None }
     }
 
     pub fn tick(&self, catalog: &Catalog, env: &mut Env) {

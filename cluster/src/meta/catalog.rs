@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use pawl_proto::{
-    Accounts, ClusterId, CopyId, Index, IndexId, Lane, Member, MetaSnapshot, NodeId, Placement,
-    Seal, Shard, StoredScript, Term,
+    Accounts, Boot, ClusterId, CopyId, Index, IndexId, Lane, Member, MetaSnapshot, NodeId,
+    Placement, Seal, Shard, StoredScript, Term,
 };
 use pawl_search::Mapping;
 
@@ -115,10 +115,15 @@ impl Catalog {
 
     /// Whether a shard's primary still exists in the run that was promoted, and has not resigned.
     pub(crate) fn is_primary_current(&self, shard: &Shard) -> bool {
-        let member = self.members.get(&shard.primary.node);
-        member.is_some_and(|member| member.profile.boot == shard.primary_boot)
+        self.has_admitted(shard.primary.node, shard.primary_boot)
             && shard.assigned.contains(&shard.primary)
             && !shard.resigned
+    }
+
+    /// Whether this run of a node is known. A node whose own catalog says so has all the metadata
+    /// that was committed before it started.
+    pub(crate) fn has_admitted(&self, node: NodeId, boot: Boot) -> bool {
+        self.members.get(&node).is_some_and(|member| member.profile.boot == boot)
     }
 
     /// The copies that an index asks for, which may be more than there are nodes.

@@ -2,24 +2,29 @@
 //! commits to the state.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::mem::replace;
 use std::ops::Range;
 
 use bytes::Bytes;
-use pawl_proto::{Command, NodeId, RaftRecord, Term, command, peer_message, record};
+use pawl_proto::{
+    Boot, Command, NodeId, RaftMessage, RaftPosition, RaftRecord, RaftStatus, Term, command,
+    peer_message, record,
+};
 use prost::Message as _;
 use raft::eraftpb::{ConfChange, ConfState, Entry, EntryType, Message, MessageType, Snapshot};
 use raft::{Config, RawNode, Ready, SnapshotStatus, StateRole};
 
 use super::election::ElectionTimer;
 use super::raft_log::{decode, encode};
+use super::vote_guard::VoteGuard;
 use super::voters::{self, Duty};
-use super::{RaftLog, State, raft_logger};
+use super::{CapturedState, RaftLog, State, raft_logger};
 use crate::counters::Counter;
 use crate::lease::Event;
 use crate::ledger::Rounds;
 use crate::limits::{BACKLOG_BYTES, BATCH_BYTES, WINDOW_BYTES};
 use crate::machine::{Env, Peers};
-use crate::storage::{self, StorageError, Ticket};
+use crate::storage::{self, MaintenanceJob, StorageError, Ticket};
 use crate::timing::{ELECTION_MAX, ELECTION_MIN, HEARTBEAT, RETRY, Ticks};
 
 /// A step of raft's that is not on disk yet, and the messages that must wait until it is.
@@ -51,6 +56,12 @@ pub(crate) struct Consensus {
     /// The latest read-index of each node that has come here, as its boot and round.
     reads_seen: BTreeMap<u64, (u64, u64)>,
     timer: ElectionTimer,
+    guard: VoteGuard,
+    /// The run of each peer that raft's knowledge of its log refers to.
+    boots: BTreeMap<NodeId, Boot>,
+    /// Whether a snapshot for followers is being encoded, and when the last one was ready.
+    is_encoding_snapshot: bool,
+    snapshot_at: Ticks,
     /// The latest entries in a row whose commit no follower waits to hear of.
     quiet: Range<u64>,
 }
@@ -89,6 +100,10 @@ impl Consensus {
             vote_ticket: Ticket::default(),
             reads_seen: BTreeMap::new(),
             quiet: 0..0,
+            guard: VoteGuard::default(),
+            boots: BTreeMap::new(),
+            is_encoding_snapshot: false,
+            snapshot_at: Ticks(0),
         };
         consensus.advance(env)?;
         Ok(consensus)
@@ -143,18 +158,24 @@ impl Consensus {
     }
 
     pub fn tick(&mut self, env: &mut Env) {
-        if self.is_installing() {
+        self.review_guard(&env.peers);
+        if self.is_installing() || !self.guard.is_informed() {
             return;
         }
         self.timer.before_tick(&mut self.node.raft, env);
         self.node.tick();
-        if env.now.is_every(ELECTION_MIN) {
+        if env.now - self.snapshot_at >= ELECTION_MIN {
             self.node.mut_store().offered = None;
         }
-        if self.reign().is_some() && self.node.raft.lead_transferee.is_none() {
+        // A leader whose disk hangs may never apply an entry of its term, and must still hand over.
+        let is_stalled =
+            self.node.raft.state == StateRole::Leader && env.peers.is_disk_stalled(env.me);
+        if (self.reign().is_some() || is_stalled) && self.node.raft.lead_transferee.is_none() {
             match voters::next_duty(&self.node.raft, &self.state.catalog, &env.peers) {
                 Some(Duty::HandOver(heir)) => self.node.transfer_leader(heir.0),
-                Some(Duty::Change(change_type, node)) if !self.node.raft.has_pending_conf() => {
+                Some(Duty::Change(change_type, node))
+                    if !self.node.raft.has_pending_conf() && !is_stalled =>
+                {
                     let change = ConfChange { change_type, node_id: node.0, ..Default::default() };
                     // One that is dropped is still the duty at the next tick.
                     self.node.propose_conf_change(Vec::new(), change).ok();
@@ -164,13 +185,45 @@ impl Consensus {
         }
     }
 
-    pub fn on_message(&mut self, from: NodeId, encoded: &Bytes) {
-        let Ok(message) = decode::<Message>(encoded) else {
+    /// What this node's heartbeats say of its part in Raft.
+    pub fn status(&self) -> RaftStatus {
+        let (raft, log) = (&self.node.raft, &self.node.raft.raft_log);
+        let (index, term) = log.commit_info();
+        let last = RaftPosition { term: log.last_term(), index: log.last_index() };
+        RaftStatus {
+            term: raft.term,
+            committed: RaftPosition { term, index },
+            last: raft.promotable().then_some(last),
+        }
+    }
+
+    /// Takes what a member's heartbeat says, if the member knew of this run when it sent it.
+    pub fn on_status(&mut self, from: NodeId, boot: Boot, status: RaftStatus, peers: &Peers) {
+        self.note_boot(from, boot);
+        self.guard.on_status(from, status);
+        self.review_guard(peers);
+    }
+
+    pub fn on_message(&mut self, from: NodeId, message: &RaftMessage, env: &Env) {
+        if !self.note_boot(from, message.from_boot) || !self.guard.is_informed() {
+            return;
+        }
+        let is_for_this_run = message.to_boot == env.boot;
+        let Ok(mut message) = decode::<Message>(&message.encoded) else {
             return tracing::warn!(%from, "a Raft message does not decode");
         };
+        // A heartbeat's commit index rests on what the follower has acknowledged, which an earlier
+        // run may have done for entries that this one lacks.
+        if message.msg_type == MessageType::MsgHeartbeat && !is_for_this_run {
+            message.commit = 0;
+        }
         let is_safe = match message.msg_type {
             // Raft does not check, and panics on a heartbeat that was meant for a longer log.
             _ if message.to != self.node.raft.id => false,
+            // No voter's log is empty, unless its journal has lost everything.
+            _ if is_vote_request(&message) => {
+                !self.node.store().is_empty() && self.allows_vote(&message, env)
+            }
             MessageType::MsgTimeoutNow => !self.is_installing(),
             MessageType::MsgReadIndex => self.is_new_read(&message),
             _ => true,
@@ -179,6 +232,14 @@ impl Consensus {
         if is_safe && let Err(error) = self.node.step(message) {
             tracing::debug!(%from, %error, "raft did not take a message");
         }
+    }
+
+    /// Takes the snapshot that was asked for, for followers that the log no longer reaches.
+    pub fn offer_snapshot(&mut self, snapshot: Snapshot, now: Ticks) {
+        (self.is_encoding_snapshot, self.snapshot_at) = (false, now);
+        let log = self.node.mut_store();
+        log.offered = Some(snapshot);
+        log.wants_snapshot.set(false);
     }
 
     /// Entries that were on their way to `peer` may be lost.
@@ -228,23 +289,74 @@ impl Consensus {
         while let Some((round, _)) = self.reads.pop_front_if(|(_, index)| *index <= self.applied) {
             self.rounds.confirm(round);
         }
-        if self.node.store().wants_snapshot.take() {
-            let snapshot = self.node.store().snapshot_at(self.applied, self.state.encode());
-            self.node.mut_store().offered = Some(snapshot);
+        if self.node.store().wants_snapshot.take() && !replace(&mut self.is_encoding_snapshot, true)
+        {
+            env.disk.in_background(MaintenanceJob::EncodeSnapshot(self.capture_state().into()));
         }
-        self.node.mut_store().compact(self.applied, env.sizes.raft_retained_bytes);
+        // A snapshot is of no use once the entries after it are gone.
+        if !self.is_encoding_snapshot {
+            let offered = self.node.store().offered.as_ref().map(|it| it.get_metadata().index);
+            let needed = offered.unwrap_or(self.applied).min(self.applied);
+            self.node.mut_store().compact(needed, env.sizes.raft_retained_bytes);
+        }
         Ok(())
     }
 
-    /// The state and the rest of the log, as a record that stands for all before it.
+    /// The state as of the applied entries.
+    pub fn capture_state(&self) -> CapturedState {
+        CapturedState {
+            metadata: self.node.store().metadata_at(self.applied),
+            state: self.state.to_snapshot(),
+        }
+    }
+
+    /// The rest of the log. With the captured state, it stands for all earlier records.
     pub fn checkpoint(&self) -> RaftRecord {
         let log = self.node.store();
-        let snapshot = || encode(&log.snapshot_at(self.applied, self.state.encode()));
         RaftRecord {
-            snapshot: (self.applied > 0).then(snapshot),
+            snapshot: None,
             entries: log.after(self.applied).map(encode).collect(),
             hard_state: Some(encode(&log.hard_state)),
         }
+    }
+
+    fn review_guard(&mut self, peers: &Peers) {
+        let raft = &mut self.node.raft;
+        if let Some(term) = self.guard.review(NodeId(raft.id), &self.state.catalog, peers)
+            && term > raft.term
+        {
+            raft.become_follower(term, raft::INVALID_ID);
+        }
+    }
+
+    /// Whether this node may give, or ask for, the vote that a request is about.
+    fn allows_vote(&self, request: &Message, env: &Env) -> bool {
+        let last = RaftPosition { term: request.log_term, index: request.index };
+        let is_allowed = self.guard.allows_vote(request.term, last, &env.peers);
+        env.counters.add(Counter::VotesWithheld, (!is_allowed).into());
+        is_allowed
+    }
+
+    /// Forgets what a peer has acknowledged when it restarts, since its disk may have lost that.
+    /// Returns whether `boot` is its latest run.
+    fn note_boot(&mut self, peer: NodeId, boot: Boot) -> bool {
+        let known = self.boots.entry(peer).or_default();
+        if boot <= *known {
+            return boot == *known;
+        }
+        *known = boot;
+        let raft = &mut self.node.raft;
+        let next_index = raft.raft_log.last_index() + 1;
+        if let Some(progress) = raft.mut_prs().get_mut(peer.0) {
+            progress.become_probe();
+            (progress.matched, progress.next_idx) = (0, next_index);
+        }
+        let unsent =
+            self.unsynced.iter_mut().map(|step| &mut step.messages).chain([&mut raft.msgs]);
+        for messages in unsent {
+            messages.retain(|it| it.to != peer.0 || it.msg_type != MessageType::MsgHeartbeat);
+        }
+        true
     }
 
     /// Whether a snapshot is on its way to the disk. Standing for election now would make raft
@@ -264,7 +376,7 @@ impl Consensus {
         let context = message.entries.first().and_then(|entry| read_context(&entry.data));
         context.is_some_and(|[node, boot, round]| {
             let latest = self.reads_seen.entry(node).or_default();
-            std::mem::replace(latest, (boot, round).max(*latest)) < (boot, round)
+            replace(latest, (boot, round).max(*latest)) < (boot, round)
         })
     }
 
@@ -336,8 +448,20 @@ impl Consensus {
             let events = self.state.restore(&data).map_err(StorageError::unintelligible)?;
             self.lease_events.extend(events);
         }
+        let first = ready.entries().first().map(|entry| entry.index);
+        assert!(
+            first.is_none_or(|first| first > log.hard_state.commit),
+            "no committed entry is replaced"
+        );
         log.append(ready.take_entries());
         if let Some(hard_state) = ready.hs() {
+            let old = &log.hard_state;
+            assert!(
+                hard_state.term >= old.term && hard_state.commit >= old.commit,
+                "term and commit never fall"
+            );
+            let keeps_vote = [hard_state.vote, raft::INVALID_ID].contains(&old.vote);
+            assert!(hard_state.term > old.term || keeps_vote, "one vote in a term");
             log.hard_state = hard_state.clone();
         }
         if ready.must_sync() {
@@ -352,6 +476,8 @@ impl Consensus {
     }
 
     fn apply(&mut self, entry: &Entry, env: &Env) -> storage::Result<()> {
+        assert_eq!(entry.index, self.applied + 1, "entries are applied in order");
+        assert!(entry.term >= self.applied_term, "terms never fall along the log");
         (self.applied, self.applied_term) = (entry.index, entry.term);
         if entry.entry_type == EntryType::EntryConfChange {
             let change: ConfChange = decode(&entry.data).map_err(StorageError::unintelligible)?;
@@ -378,13 +504,23 @@ impl Consensus {
 
     fn send(&mut self, messages: Vec<Message>, env: &mut Env) {
         for message in messages {
-            env.send(NodeId(message.to), peer_message::Kind::Raft(encode(&message)));
+            if is_vote_request(&message) && !self.allows_vote(&message, env) {
+                continue;
+            }
+            let to = NodeId(message.to);
+            let to_boot = self.boots.get(&to).copied().unwrap_or_default();
+            let tagged = RaftMessage { encoded: encode(&message), from_boot: env.boot, to_boot };
+            env.send(to, peer_message::Kind::Raft(tagged));
             if message.msg_type == MessageType::MsgSnapshot {
                 // If it is lost, the follower refuses the next entries and gets another.
                 self.node.report_snapshot(message.to, SnapshotStatus::Finish);
             }
         }
     }
+}
+
+fn is_vote_request(message: &Message) -> bool {
+    matches!(message.msg_type, MessageType::MsgRequestVote | MessageType::MsgRequestPreVote)
 }
 
 /// The node, boot and round of a read-index.

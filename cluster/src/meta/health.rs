@@ -3,7 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use pawl_proto::{Index, IndexId, NodeId, Placement, Shard};
+use pawl_proto::copy_fault::Kind as Fault;
+use pawl_proto::{CopyId, Index, IndexId, NodeId, Placement, Shard};
 
 use super::Catalog;
 use crate::lease::Census;
@@ -14,7 +15,7 @@ use crate::limits::VOTERS;
 pub enum Color {
     /// Some shard cannot serve.
     Red,
-    /// Every shard can serve, but some lack a copy.
+    /// Every shard can serve, but some lack a copy or have damage, or a disk is stalled.
     Yellow,
     /// Every copy is in sync.
     Green,
@@ -50,6 +51,10 @@ pub enum Concern<'a> {
     Copy(&'a Index, usize, NodeId, CopyState),
     /// That shard waits to be given another copy.
     Unassigned(&'a Index, usize),
+    /// A copy of that shard has a fault.
+    Fault(&'a Index, usize, NodeId, Fault),
+    /// A member's disk is slow or hung.
+    DiskStalled(NodeId),
 }
 
 /// The catalog, with what one node knows of who is up.
@@ -63,6 +68,10 @@ pub struct Status {
     pub voters: BTreeSet<NodeId>,
     /// The members that are up, in the run that the catalog knows.
     pub running: BTreeSet<NodeId>,
+    /// Those of them whose disk is slow or hung.
+    pub stalled: BTreeSet<NodeId>,
+    /// What those members say is wrong with their copies.
+    pub faults: BTreeMap<CopyId, Fault>,
     /// How many live lock documents each index has, if it ever had one.
     pub lock_documents: BTreeMap<IndexId, u64>,
     /// What the lock service holds.
@@ -79,11 +88,12 @@ impl Status {
     }
 
     /// Yellow while a node that has joined still awaits its vote: its copies may be in sync, but
-    /// it could not yet help to promote them.
+    /// it could not yet help to promote them. Nor can one whose disk is stalled.
     pub fn raft_color(&self) -> Color {
         match self.catalog.is_formed() && !self.catalog.is_restoring && self.leader.is_some() {
             false => Color::Red,
             true if self.awaiting_votes().next().is_some() => Color::Yellow,
+            true if !self.stalled.is_empty() => Color::Yellow,
             true => Color::Green,
         }
     }
@@ -93,7 +103,8 @@ impl Status {
         let mut red = Vec::from_iter(self.leader.is_none().then_some(Concern::NoLeader));
         red.extend(self.catalog.awaited.iter().map(|name| Concern::Awaited(name)));
         red.extend(self.catalog.is_restoring.then_some(Concern::Restoring));
-        let mut yellow: Vec<_> = self.awaiting_votes().map(Concern::AwaitsVote).collect();
+        let mut yellow: Vec<_> = self.stalled.iter().copied().map(Concern::DiskStalled).collect();
+        yellow.extend(self.awaiting_votes().map(Concern::AwaitsVote));
         for index in indices {
             let (asked, wanted) =
                 (self.catalog.copies_asked(index), self.catalog.copies_wanted(index));
@@ -103,6 +114,9 @@ impl Status {
             }
             for (number, shard) in index.shards.iter().enumerate() {
                 red.extend((!self.is_serving(shard)).then_some(Concern::NoPrimary(index, number)));
+                let faults =
+                    self.faults_of(shard).map(|(node, it)| Concern::Fault(index, number, node, it));
+                (if self.is_serving(shard) { &mut yellow } else { &mut red }).extend(faults);
                 if is_short(shard) {
                     let states =
                         shard.assigned.iter().map(|it| (it.node, self.copy_state(shard, it)));
@@ -129,6 +143,7 @@ impl Status {
         let color = |shard: &Shard| match self.started(shard) {
             _ if !self.is_serving(shard) => Color::Red,
             started if started < self.catalog.copies_asked(index) => Color::Yellow,
+            _ if self.faults_of(shard).next().is_some() => Color::Yellow,
             _ => Color::Green,
         };
         index.shards.iter().map(color).fold(Color::Green, Ord::min)
@@ -136,12 +151,31 @@ impl Status {
 
     /// Whether a shard has a primary that can commit.
     pub fn is_serving(&self, shard: &Shard) -> bool {
-        self.catalog.is_primary_current(shard) && self.running.contains(&shard.primary.node)
+        self.catalog.is_primary_current(shard)
+            && self.running.contains(&shard.primary.node)
+            && self.is_trusted(&shard.primary)
+    }
+
+    /// Whether a copy is not in doubt of lacking entries.
+    fn is_trusted(&self, copy: &Placement) -> bool {
+        self.faults.get(&copy.copy).is_none_or(|fault| *fault < Fault::Unverified)
+    }
+
+    /// The faults of a shard's copies, except that one outside the in-sync set is behind.
+    fn faults_of(&self, shard: &Shard) -> impl Iterator<Item = (NodeId, Fault)> {
+        shard.assigned.iter().filter_map(|copy| {
+            let fault = *self.faults.get(&copy.copy)?;
+            let is_behind = matches!(fault, Fault::Unverified | Fault::Incomplete);
+            (!is_behind || shard.in_sync.contains(copy)).then_some((copy.node, fault))
+        })
     }
 
     /// What a copy is doing.
     pub fn copy_state(&self, shard: &Shard, copy: &Placement) -> CopyState {
-        match (self.running.contains(&copy.node), shard.in_sync.contains(copy)) {
+        match (
+            self.running.contains(&copy.node),
+            shard.in_sync.contains(copy) && self.is_trusted(copy),
+        ) {
             (true, true) => CopyState::Started,
             (true, false) => CopyState::Initializing,
             (false, _) => CopyState::Down,

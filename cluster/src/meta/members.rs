@@ -7,8 +7,7 @@ use raft::eraftpb::ConfState;
 use super::Catalog;
 use crate::limits::VOTERS;
 
-/// Records a node's run. Its lost copies go in the same step, so that no promotion can name this
-/// boot and a copy that it does not have.
+/// Records a node's run.
 pub(super) fn announce(catalog: &mut Catalog, announce: Announce) {
     let Announce { profile, lost, replaces } = announce;
     let known = catalog.members.get(&profile.id);

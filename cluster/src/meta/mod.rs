@@ -30,9 +30,11 @@ mod restore;
 mod rights;
 mod salvage;
 mod shards;
+mod snapshot;
 mod state;
 #[cfg(test)]
 mod state_tests;
+mod vote_guard;
 mod voters;
 
 pub(crate) use admission::{Admission, Charter};
@@ -47,6 +49,7 @@ pub(crate) use removed_nodes::forget_removed_nodes;
 pub use restore::begin_restore;
 pub(crate) use rights::covers;
 pub use rights::{Object, Rights, built_in_role};
-pub(crate) use salvage::salvage;
 pub use salvage::{Salvage, SalvageError};
+pub(crate) use salvage::{is_salvage_between, salvage};
+pub(crate) use snapshot::CapturedState;
 pub(crate) use state::State;

@@ -6,6 +6,7 @@
 use std::collections::BTreeMap;
 
 use pawl_proto::command::Kind;
+use pawl_proto::copy_fault::Kind as Fault;
 use pawl_proto::reconfigure::Step;
 use pawl_proto::{Index, NodeId, Placement, Promote, Reconfigure, Seal, Shard};
 
@@ -115,18 +116,24 @@ impl<'a> Plan<'a> {
         commands.collect()
     }
 
-    /// Replaces a primary that is gone, has restarted, has resigned or is stopping.
+    /// Replaces a primary that cannot serve, or that another copy would serve better than.
     fn fail_over(&mut self, shard: &Shard) -> Option<Step> {
-        let node = shard.primary.node;
-        let boot = self.catalog.members.get(&node).map(|member| member.profile.boot);
-        let is_gone = !shard.assigned.contains(&shard.primary)
-            || boot != Some(shard.primary_boot)
-            || self.peers.is_down(node);
-        if !is_gone && !shard.resigned && !self.peers.is_stopping(node) {
+        let (primary, fault) = (shard.primary, self.peers.fault(shard.primary));
+        let is_gone = !shard.assigned.contains(&primary)
+            || !self.catalog.has_admitted(primary.node, shard.primary_boot)
+            || self.peers.is_down(primary.node)
+            || fault >= Some(Fault::Incomplete);
+        let is_impaired = shard.resigned
+            || self.peers.is_stopping(primary.node)
+            || self.peers.is_disk_stalled(primary.node)
+            || fault == Some(Fault::Hole);
+        if !is_gone && !is_impaired {
             return None;
         }
-        let others = |it: &Placement| is_gone || *it != shard.primary;
-        let heir = self.least_busy(self.sound(shard).into_iter().filter(others))?;
+        let others = |it: &Placement| is_gone || *it != primary;
+        let sound = self.least_busy(self.sound(shard).into_iter().filter(others));
+        // A slow disk, or a copy that can serve most of its rows, is better than no primary.
+        let heir = sound.or_else(|| self.least_busy(self.promotable(shard)).filter(|_| is_gone))?;
         Some(self.promote(shard, heir))
     }
 
@@ -146,7 +153,10 @@ impl<'a> Plan<'a> {
             return None;
         }
         let mut sound = self.sound(shard);
-        sound.retain(|placement| self.is_keeper(placement.node));
+        // A copy with damage may need the spare one for its repair.
+        sound.retain(|copy| {
+            self.is_keeper(copy.node) && self.peers.fault(*copy) != Some(Fault::DamagedRows)
+        });
         let is_spare = |it: &&Placement| {
             if sound.len() >= wanted {
                 !self.is_keeper(it.node) || self.peers.is_down(it.node)
@@ -189,8 +199,13 @@ impl<'a> Plan<'a> {
 
     /// Whether work may be moved just to even the load.
     fn is_calm(&self) -> bool {
-        let is_steady =
-            |node: &NodeId| self.is_serving(*node) && self.peers.up_for(*node) >= STEADY;
+        let is_steady = |node: &NodeId| {
+            let is_sound = self.peers.faults(*node).iter().all(|fault| fault.kind() < Fault::Hole);
+            is_sound
+                && !self.peers.is_disk_stalled(*node)
+                && self.is_serving(*node)
+                && self.peers.up_for(*node) >= STEADY
+        };
         self.recoveries.is_empty() && self.catalog.members.keys().all(is_steady)
     }
 
@@ -207,9 +222,20 @@ impl<'a> Plan<'a> {
     }
 
     /// The copies that could be primary now.
+    fn promotable(&self, shard: &Shard) -> impl Iterator<Item = Placement> {
+        shard.in_sync.iter().copied().filter(|copy| {
+            shard.assigned.contains(copy)
+                && self.is_serving(copy.node)
+                && self.peers.fault(*copy) < Some(Fault::Incomplete)
+        })
+    }
+
+    /// Those of them that would serve well.
     fn sound(&self, shard: &Shard) -> Vec<Placement> {
-        let is_sound = |it: &Placement| shard.assigned.contains(it) && self.is_serving(it.node);
-        shard.in_sync.iter().copied().filter(is_sound).collect()
+        let is_sound = |copy: &Placement| {
+            !self.peers.is_disk_stalled(copy.node) && self.peers.fault(*copy) != Some(Fault::Hole)
+        };
+        self.promotable(shard).filter(is_sound).collect()
     }
 
     /// The nodes that could take a new copy of a shard.
@@ -217,13 +243,16 @@ impl<'a> Plan<'a> {
         self.catalog.staying().filter(move |node| {
             self.is_serving(*node)
                 && !self.peers.is_disk_full(*node)
+                && !self.peers.is_disk_stalled(*node)
                 && self.recoveries.get(node).is_none_or(|count| *count < RECOVERIES_PER_NODE)
                 && shard.assigned.iter().all(|placement| placement.node != *node)
         })
     }
 
     fn least_busy(&self, copies: impl Iterator<Item = Placement>) -> Option<Placement> {
-        copies.min_by_key(|it| (!self.is_keeper(it.node), self.load.primaries(it.node)))
+        copies.min_by_key(|it| {
+            (self.peers.fault(*it), !self.is_keeper(it.node), self.load.primaries(it.node))
+        })
     }
 
     fn promote(&mut self, shard: &Shard, heir: Placement) -> Step {

@@ -1,6 +1,6 @@
 //! Sees this node's clients' requests for the metadata through: changes, and fresh reads.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use pawl_proto::admin_request::Change;
 use pawl_proto::outcome::Kind;
@@ -113,7 +113,8 @@ impl Proposal {
 /// Whether every member that is up has acted on a change, and any index that it deleted is sealed.
 fn is_acknowledged(changed: &Changed, catalog: &Catalog, env: &Env) -> bool {
     let has_acted = |node: &NodeId| env.peers.settled_index(*node) >= changed.raft_index;
-    catalog.members.keys().all(|node| has_acted(node) || env.peers.is_down(*node))
+    let is_excused = |node: &NodeId| env.peers.is_down(*node) || env.peers.is_disk_stalled(*node);
+    catalog.members.keys().all(|node| has_acted(node) || is_excused(node))
         && catalog.seals.iter().all(|seal| seal.raft_index != changed.raft_index)
 }
 
@@ -122,8 +123,12 @@ pub(crate) fn status(consensus: &Consensus, env: &Env) -> Status {
     let catalog = consensus.state.catalog.clone();
     let running = catalog.members.values().filter(|member| env.peers.is_running(&member.profile));
     let locks = consensus.state.lock_documents.iter();
+    let running: BTreeSet<NodeId> = running.map(|member| member.profile.id).collect();
+    let faults = running.iter().flat_map(|node| env.peers.faults(*node));
     Status {
-        running: running.map(|member| member.profile.id).collect(),
+        stalled: running.iter().copied().filter(|node| env.peers.is_disk_stalled(*node)).collect(),
+        faults: faults.map(|fault| (fault.copy, fault.kind())).collect(),
+        running,
         leader: consensus.leader().map(|(leader, _)| leader),
         voters: consensus.voters(),
         lock_documents: locks.map(|(index, table)| (*index, table.settled.docs)).collect(),

@@ -6,8 +6,10 @@ use std::collections::VecDeque;
 use bytes::Bytes;
 use pawl_proto::RaftRecord;
 use protobuf::{Message, ProtobufResult};
-use raft::eraftpb::{ConfState, Entry, HardState, Snapshot};
+use raft::eraftpb::{ConfState, Entry, HardState, Snapshot, SnapshotMetadata};
 use raft::{GetEntriesContext, RaftState, Storage, StorageError};
+
+use crate::storage;
 
 /// What an entry takes in memory beside its data.
 const ENTRY_OVERHEAD_BYTES: usize = size_of::<Entry>();
@@ -35,15 +37,29 @@ impl RaftLog {
     }
 
     /// Takes a record of the journal.
-    pub fn replay(&mut self, record: &RaftRecord) -> ProtobufResult<()> {
+    pub fn replay(&mut self, record: &RaftRecord) -> storage::Result<()> {
+        let unintelligible = storage::StorageError::unintelligible;
         if let Some(snapshot) = &record.snapshot {
-            self.install(&decode(snapshot)?);
+            self.install(&decode(snapshot).map_err(unintelligible)?);
         }
-        self.append(record.entries.iter().map(decode).collect::<ProtobufResult<_>>()?);
+        let entries = record.entries.iter().map(decode).collect::<ProtobufResult<_>>();
+        let entries: Vec<Entry> = entries.map_err(unintelligible)?;
+        if entries
+            .first()
+            .is_some_and(|first| first.index <= self.base.0 || first.index > self.last() + 1)
+        {
+            return Err(lacks_entries());
+        }
+        self.append(entries);
         if let Some(hard_state) = &record.hard_state {
-            self.hard_state = decode(hard_state)?;
+            self.hard_state = decode(hard_state).map_err(unintelligible)?;
         }
         Ok(())
+    }
+
+    /// Refuses a replayed log that Raft could not start from.
+    pub fn check_replayed(&self) -> storage::Result<()> {
+        if self.hard_state.commit <= self.last() { Ok(()) } else { Err(lacks_entries()) }
     }
 
     pub(super) fn base_index(&self) -> u64 {
@@ -62,6 +78,10 @@ impl RaftLog {
     pub(super) fn append(&mut self, entries: Vec<Entry>) {
         let Some(first) = entries.first().map(|entry| entry.index) else { return };
         assert!(self.base.0 < first && first <= self.last() + 1, "the Raft log has no gaps");
+        assert!(
+            entries.iter().map(|entry| entry.index).eq(first..first + entries.len() as u64),
+            "entries come in order"
+        );
         while let Some(replaced) = self.entries.pop_back_if(|entry| entry.index >= first) {
             self.bytes -= size(&replaced);
         }
@@ -88,14 +108,12 @@ impl RaftLog {
         self.entries.range((index - self.base.0) as usize..)
     }
 
-    /// A snapshot of `data`, which is the state after the entry at `applied`.
-    pub(super) fn snapshot_at(&self, applied: u64, data: Bytes) -> Snapshot {
-        let mut snapshot = Snapshot { data, ..Snapshot::default() };
-        let metadata = snapshot.mut_metadata();
-        metadata.index = applied;
-        metadata.term = self.term(applied).expect("the last applied entry is not forgotten");
+    /// What describes a snapshot of the state after the entry at `applied`.
+    pub(super) fn metadata_at(&self, applied: u64) -> SnapshotMetadata {
+        let term = self.term(applied).expect("the last applied entry is not forgotten");
+        let mut metadata = SnapshotMetadata { index: applied, term, ..Default::default() };
         metadata.set_conf_state(self.conf_state.clone());
-        snapshot
+        metadata
     }
 
     fn last(&self) -> u64 {
@@ -156,6 +174,10 @@ impl Storage for RaftLog {
         self.wants_snapshot.set(self.wants_snapshot.get() || usable.is_none());
         usable.cloned().ok_or(StorageError::SnapshotTemporarilyUnavailable.into())
     }
+}
+
+fn lacks_entries() -> storage::StorageError {
+    storage::StorageError::JournalDamaged("entries are missing from the Raft log".into())
 }
 
 fn size(entry: &Entry) -> usize {

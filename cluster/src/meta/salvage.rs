@@ -1,10 +1,10 @@
 //! The last resort, for when a majority of the voters is gone for good: one survivor's metadata is
 //! declared to be the cluster's, and that survivor its only voter.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use pawl_proto::{CopyId, NodeId, RaftRecord, Shard, Term};
+use pawl_proto::{CopyId, NodeId, Placement, RaftRecord, Shard, Term};
 use raft::Storage;
 
 use super::{Consensus, RaftLog, State, members};
@@ -15,6 +15,11 @@ use crate::storage::{self, StorageError};
 /// used twice.
 const LEAP: u64 = 1 << 32;
 
+/// Whether a salvage lies between two terms of a shard. No number of failovers comes near its leap.
+pub(crate) fn is_salvage_between(earlier: Term, later: Term) -> bool {
+    later.0.saturating_sub(earlier.0) >= LEAP / 2
+}
+
 /// What a salvage does, or would do.
 #[derive(Debug, Default)]
 pub struct Salvage {
@@ -23,11 +28,15 @@ pub struct Salvage {
     pub position: (u64, u64),
     /// The members that are kept.
     pub survivors: Vec<String>,
-    /// Shards that go on from this node's copy although it was not in sync, and so may lack
-    /// acknowledged writes.
+    /// Shards that go on from this node's copy although it was not in sync or is incomplete, and so
+    /// may lack acknowledged writes.
     pub stale: Vec<String>,
     /// Shards that stay red, since no survivor has an in-sync copy and this node has none at all.
     pub lost: Vec<String>,
+    /// Whether the journal is damaged, and ends at the damage from now on.
+    pub is_journal_cut: bool,
+    /// The incomplete copies that are to count as whole.
+    pub(crate) revived: Vec<CopyId>,
 }
 
 /// Why there can be no salvage.
@@ -44,12 +53,13 @@ pub enum SalvageError {
     NotAMember(String),
 }
 
-/// The record that starts Raft anew without the `lost` members. `whole` are this node's copies.
+/// The record that starts Raft anew without the `lost` members. `held` are this node's copies,
+/// each with whether it is whole.
 pub(crate) fn salvage(
     me: NodeId,
     log: RaftLog,
     lost: &[String],
-    whole: &BTreeSet<CopyId>,
+    held: &BTreeMap<CopyId, bool>,
 ) -> Result<(RaftRecord, Salvage), SalvageError> {
     let term = log.hard_state.term;
     let (mut state, position) = replay_all(log)?;
@@ -68,9 +78,13 @@ pub(crate) fn salvage(
     for index in catalog.indices.values_mut() {
         state.lock_documents.entry(index.id).or_default().settled.applied.0 += LEAP;
         for (number, shard) in index.shards.iter_mut().enumerate() {
-            if !keep_survivors(shard) {
-                let own = shard.assigned.iter().find(|placement| whole.contains(&placement.copy));
-                shard.in_sync.extend(own);
+            keep_survivors(shard);
+            let is_incomplete = |copy: &Placement| held.get(&copy.copy) == Some(&false);
+            if shard.in_sync.iter().all(is_incomplete) {
+                let own =
+                    shard.assigned.iter().find(|placement| held.contains_key(&placement.copy));
+                shard.in_sync = own.into_iter().copied().collect();
+                report.revived.extend(own.filter(|own| is_incomplete(own)).map(|own| own.copy));
                 let list = if own.is_some() { &mut report.stale } else { &mut report.lost };
                 list.push(format!("[{}][{number}]", index.name));
             }
@@ -79,13 +93,11 @@ pub(crate) fn salvage(
     Ok((Consensus::genesis(me, position.1 + LEAP, term + LEAP, state.encode()), report))
 }
 
-/// Makes a shard wait for a promotion among its surviving in-sync copies, and returns whether it
-/// has any.
-fn keep_survivors(shard: &mut Shard) -> bool {
+/// Makes a shard wait for a promotion among its surviving in-sync copies.
+fn keep_survivors(shard: &mut Shard) {
     shard.in_sync.retain(|placement| shard.assigned.contains(placement));
     (shard.term, shard.config) = (Term(shard.term.0 + LEAP), shard.config + LEAP);
     shard.primary_boot = Default::default();
-    !shard.in_sync.is_empty()
 }
 
 /// Applies the whole log. An entry that this node does not know to be committed may well be.

@@ -132,6 +132,11 @@ impl State {
     }
 
     pub fn encode(&self) -> Bytes {
+        self.to_snapshot().encode_to_vec().into()
+    }
+
+    /// Copies no document: the result shares them with the state.
+    pub fn to_snapshot(&self) -> MetaSnapshot {
         let row = |(key, value): (&Bytes, &Bytes)| Change {
             key: key.clone(),
             value: Some(value.clone()),
@@ -144,8 +149,6 @@ impl State {
         let (locks, requests) = (locks.collect(), self.requests.to_replies());
         let leases = self.leases.to_snapshot();
         MetaSnapshot { locks, leases, requests, ..self.catalog.to_snapshot() }
-            .encode_to_vec()
-            .into()
     }
 
     /// Replaces the state with an encoded one. After an error it is empty, and the node must stop.

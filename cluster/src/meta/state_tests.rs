@@ -12,7 +12,7 @@ use prost::encoding::bytes::encode as encode_field;
 use super::{Consensus, LockDesks, RaftLog, State, forget_removed_nodes};
 use crate::limits::Sizes;
 use crate::machine::Env;
-use crate::storage::{DiskEvent, JournalJob, MemoryTable};
+use crate::storage::{DiskEvent, JournalJob, memory_table};
 use crate::timing::Ticks;
 
 const ME: NodeId = NodeId(1);
@@ -47,8 +47,7 @@ impl Leader {
         let mut log = RaftLog::default();
         log.replay(&Consensus::genesis(ME, 1, 1, snapshot)).unwrap();
         let sizes = Sizes { lock_documents_bytes, ..Sizes::default() };
-        let mut env =
-            Env::new((ME, Boot(1)), 0, sizes, Arc::<MemoryTable>::default(), Arc::default());
+        let mut env = Env::new((ME, Boot(1)), 0, sizes, memory_table(), Arc::default());
         let consensus = Consensus::open(log, &mut env).unwrap();
         let mut leader = Self {
             env,
@@ -81,10 +80,8 @@ impl Leader {
             desks.advance(consensus, env).unwrap();
             env.is_tick = false;
             let effects = env.take_effects();
-            for job in effects.journal {
-                if let JournalJob::Append { ticket, .. } = job {
-                    env.disk.on_event(DiskEvent::Synced { ticket, is_segment_full: false });
-                }
+            for JournalJob { ticket, .. } in effects.disk.journal {
+                env.disk.on_event(&DiskEvent::Synced { ticket, reclaimable_bytes: 0 });
             }
             for (_, message) in effects.messages {
                 if let peer_message::Kind::Answer(answer) = message {

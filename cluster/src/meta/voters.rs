@@ -21,8 +21,12 @@ pub(super) fn next_duty(raft: &Raft<RaftLog>, catalog: &Catalog, peers: &Peers) 
     let learners = || conf.learners.iter().copied().map(NodeId);
     let is_staying = |node: &NodeId| catalog.staying().any(|staying| staying == *node);
     let matched = |node: &NodeId| raft.prs().get(node.0).map_or(0, |progress| progress.matched);
-    let is_fit =
-        |node: &NodeId| is_staying(node) && peers.is_up(*node) && !peers.is_stopping(*node);
+    let is_fit = |node: &NodeId| {
+        is_staying(node)
+            && peers.is_up(*node)
+            && !peers.is_stopping(*node)
+            && !peers.is_disk_stalled(*node)
+    };
     let me = NodeId(raft.id);
 
     if !is_fit(&me)

@@ -9,8 +9,8 @@ use indexmap::IndexMap;
 use pawl_proto::copy_header::Contents;
 use pawl_proto::record::Kind;
 use pawl_proto::{
-    Change, CopyEntries, CopyHeader, CopyId, CopyStats, Lane, SeqNo, StoreId, Summary, Term,
-    TermStart,
+    Boot, Change, CopyEntries, CopyHeader, CopyId, CopyStats, Lane, LogQuery, LogReport,
+    PreviousStore, SeqNo, StoreId, Summary, Term, TermStart,
 };
 use rand::RngExt;
 
@@ -20,7 +20,8 @@ use crate::document::key;
 use crate::finder::Notice;
 use crate::ledger::{Log, Settled};
 use crate::machine::Env;
-use crate::storage::{self, Store, TableTicket, Ticket};
+use crate::meta::is_salvage_between;
+use crate::storage::{self, Store, TableTicket, Ticket, Value, catch_damage};
 use crate::timing::FEED_PATIENCE;
 
 /// One feed takes at most this many times `feed_bytes` of the log.
@@ -44,6 +45,11 @@ pub(super) struct ShardCopy {
     pub retain_from: SeqNo,
     /// A search or a rebuild waits for the table to come this far.
     pub awaited: SeqNo,
+    /// Whether it is known to have lost nothing in a restart: it was made in this run, or has since
+    /// held every committed entry.
+    pub is_verified: bool,
+    /// Whether a rebuild has yet to bring some of its rows.
+    pub is_partial: bool,
     /// Whether the finder was last told that this copy leads, if it was told in this term.
     announced: Option<bool>,
     header_ticket: Ticket,
@@ -63,20 +69,45 @@ impl ShardCopy {
         copy
     }
 
-    /// Puts a copy together from the journal and the table.
+    /// Puts a copy together from the journal and the table, and checks each against the other.
     pub fn open(stored: StoredCopy, env: &mut Env) -> storage::Result<Self> {
-        let summary = Store::new(&env.table, stored.header.store).summary()?.unwrap_or_default();
-        let log = Log::new(summary.applied, stored.entries);
-        let mut copy = Self::new(stored.header, log, Settled::from(&summary));
-        let is_damaged = copy.is_whole() && copy.log.end() < copy.header.watermark;
+        let StoredCopy { mut header, mut entries } = stored;
+        let summary = catch_damage(Store::new(&env.table, header.store).summary())?;
+        let is_unreadable = summary.is_err();
+        let summary = summary.unwrap_or_default().unwrap_or_default();
+
+        // If the table has entries of a term that the history lacks, the journal has lost its end.
+        // Only the term of the last of them is known.
+        let last_term = history::term_below(&header.history, summary.applied);
+        let unknown_term = summary.last_term.filter(|term| Some(*term) != last_term);
+        if let Some(term) = unknown_term {
+            header.history.retain(|earlier| earlier.term < term);
+            header.history = history::extended(
+                &header.history,
+                term,
+                SeqNo(summary.applied.0.saturating_sub(1)),
+            );
+            header.term = header.term.max(term);
+            entries.clear();
+        }
+
+        let mut copy =
+            Self::new(header, Log::new(summary.applied, entries), Settled::from(&summary));
+        let has_lost_data = is_unreadable
+            || unknown_term.is_some()
+            || summary.is_partial()
+            || copy.log.end() < copy.header.watermark;
+        let is_damaged = copy.is_whole() && has_lost_data && !copy.header.is_salvaged();
         if is_damaged {
-            tracing::error!(copy = %copy.header.copy, "the table has lost rows of a shard copy");
+            tracing::error!(copy = %copy.header.copy, "a shard copy has lost data, and must be rebuilt");
             env.counters.count(Counter::CopiesLost);
         }
         // Nobody knows how far an unfinished rebuild had come.
         if is_damaged || copy.header.contents() == Contents::Rebuilding {
             copy.header.set_contents(Contents::Lost);
             copy.write_header(env);
+        } else if copy.header.is_salvaged() {
+            copy.write_rows(Vec::new(), env);
         }
         Ok(copy)
     }
@@ -88,6 +119,8 @@ impl ShardCopy {
             durable: log.end(),
             retain_from: SeqNo(0),
             awaited: SeqNo(0),
+            is_verified: false,
+            is_partial: false,
             announced: None,
             log,
             settled,
@@ -101,6 +134,36 @@ impl ShardCopy {
         self.header.contents() == Contents::Whole
     }
 
+    /// Whether it has all that it knows to be committed.
+    pub fn is_complete(&self) -> bool {
+        self.is_whole() && self.commit <= self.log.end()
+    }
+
+    /// What a candidate is told of this copy.
+    pub fn report(&self, query: LogQuery, boot: Boot) -> LogReport {
+        LogReport {
+            query,
+            boot,
+            log_term: history::log_term(&self.header.history, self.log.end()),
+            end: self.log.end(),
+            commit: self.commit.max(self.header.watermark),
+            is_complete: self.is_complete(),
+            is_verified: self.is_verified,
+        }
+    }
+
+    /// Whether taking a history would drop committed entries without a salvage. Then more than one
+    /// disk has failed, and this copy may have the last of some acknowledged writes.
+    pub fn conflicts_with(&self, term: Term, history: &[TermStart]) -> bool {
+        self.is_whole()
+            && self.differs_below(self.commit.min(self.log.end()), history)
+            && !is_salvage_between(self.header.term, term)
+    }
+
+    fn differs_below(&self, point: SeqNo, history: &[TermStart]) -> bool {
+        history::term_below(&self.header.history, point) != history::term_below(history, point)
+    }
+
     /// Takes a new term and its history, and drops the entries that the history disowns.
     ///
     /// Entries above the commit point that it owns must stay. This copy's idea of that point may
@@ -108,8 +171,14 @@ impl ShardCopy {
     ///
     /// Only after a salvage can it disown what the table has. Then the copy must be rebuilt.
     pub fn enter_term(&mut self, term: Term, history: Vec<TermStart>, env: &mut Env) {
-        let last_term = |history| history::term_below(history, self.settled.applied);
-        let is_table_disowned = last_term(&self.header.history) != last_term(&history);
+        assert!(term > self.header.term, "a copy's term only rises");
+        assert!(!self.conflicts_with(term, &history), "no committed entry is dropped");
+        if self.differs_below(self.settled.applied, &history) {
+            tracing::warn!(copy = %self.header.copy, "applied entries conflict with the new primary's history");
+            self.start_over(0, &Summary::default(), env);
+        } else if is_salvage_between(self.header.term, term) {
+            self.commit = self.settled.applied;
+        }
         let dropped = self.log.truncate(|stamp| history::owns(&history, stamp));
         env.counters.add(Counter::EntriesTruncated, dropped);
         let end = self.log.end();
@@ -117,28 +186,52 @@ impl ShardCopy {
         self.syncing.iter_mut().for_each(|(_, point)| *point = end.min(*point));
         (self.header.term, self.header.history, self.header.rebuild) = (term, history, 0);
         self.announced = None;
-        if is_table_disowned {
-            tracing::warn!(copy = %self.header.copy, "a shard goes on without writes of this copy");
-            self.start_over(0, &Summary::default(), env);
-        } else {
-            self.write_header(env);
-        }
+        self.write_header(env);
     }
 
-    /// Forgets all entries and rows, to be rebuilt from `base`.
+    /// Starts from an empty store, to be rebuilt from `base`. The old store stays until the rebuild
+    /// is done, for repairs and for a salvage.
     pub fn start_over(&mut self, rebuild: u64, base: &Summary, env: &mut Env) {
         env.tell_finder(Notice::Forget(self.header.lane));
-        let old_store = self.header.store;
+        let old = self.header.clone();
         let mut header = CopyHeader {
             store: StoreId(env.rng.random()),
             rebuild,
             watermark: SeqNo(0),
-            ..self.header.clone()
+            ..old.clone()
         };
         header.set_contents(Contents::Rebuilding);
+        header.previous.get_or_insert(PreviousStore { store: old.store, history: old.history });
         *self = Self::new(header, Log::new(base.applied, BTreeMap::new()), Settled::from(base));
+        self.is_partial = true;
         self.write_header(env);
-        env.disk.purge_when_synced(old_store);
+        // The old store is then that of an earlier attempt.
+        if old.previous.is_some() {
+            env.disk.purge_when_synced(old.store);
+        }
+    }
+
+    /// Journals the header without the store from before the rebuild, and purges that.
+    pub fn give_up_previous_store(&mut self, env: &mut Env) {
+        let previous = self.header.previous.take();
+        self.write_header(env);
+        previous.into_iter().for_each(|previous| env.disk.purge_when_synced(previous.store));
+    }
+
+    /// The stores that it keeps rows in.
+    pub fn stores(&self) -> impl Iterator<Item = StoreId> {
+        self.header.previous.iter().map(|previous| previous.store).chain([self.header.store])
+    }
+
+    pub fn assert_consistent(&self) {
+        let applied = self.settled.applied;
+        assert!(self.log.applied() <= applied, "the log forgets only what the table was given");
+        assert!(
+            applied <= self.durable && applied <= self.commit,
+            "only durable, committed entries are applied"
+        );
+        assert!(self.durable <= self.log.end(), "only entries of the log are durable");
+        assert!(!self.is_whole() || !self.is_partial, "a whole copy has all its rows");
     }
 
     pub fn write_header(&mut self, env: &mut Env) {
@@ -204,8 +297,10 @@ impl ShardCopy {
             self.settled.absorb(&logged.entry);
             rows.extend(logged.entry.changes.iter().map(|change| (&change.key, change)));
         }
-        let rows: Vec<Change> = rows.into_values().cloned().collect();
-        let documents = rows.iter().filter(|row| key::is_document(&row.key)).cloned().collect();
+        let documents = rows.values().filter(|row| key::is_document(&row.key));
+        let documents = documents.map(|row| (*row).clone()).collect();
+        let rows =
+            rows.into_values().map(|row| (row.key.clone(), row.value.clone().into())).collect();
         env.tell_finder(Notice::Feeding { lane: self.header.lane, point: self.settled.applied });
         self.feeding = Some((self.write_rows(rows, env), documents));
     }
@@ -223,14 +318,18 @@ impl ShardCopy {
             || ((env.is_tick || bytes >= feed_bytes) && outweighs_summary())
     }
 
-    pub fn write_rows(&self, rows: Vec<Change>, env: &mut Env) -> TableTicket {
-        env.disk.write_rows(self.header.store, rows, self.settled.summary())
+    pub fn write_rows(&self, rows: Vec<(Bytes, Value)>, env: &mut Env) -> TableTicket {
+        let summary =
+            Summary { is_partial: self.is_partial.then_some(true), ..self.settled.summary() };
+        env.disk.write_rows(self.header.store, rows, summary)
     }
 
     /// Writes again all that the journal has for this copy and the table does not.
     pub fn checkpoint(&mut self, env: &mut Env) {
         if self.is_whole() {
             self.header.watermark = self.header.watermark.max(self.log.applied());
+            // The checkpoint flushes the summary that a salvaged copy wrote at its start.
+            self.header.is_salvaged = None;
         }
         let entries = self.log.since(self.log.applied()).map(|it| it.encoded.clone()).collect();
         env.disk.journal(Kind::CopyHeader(self.header.clone()));

@@ -4,12 +4,14 @@ use std::collections::VecDeque;
 
 use bytes::Bytes;
 use pawl_proto::ack::Condition;
+use pawl_proto::copy_fault::Kind as Fault;
 use pawl_proto::peer_message::Kind;
-use pawl_proto::{Ack, Opening, Placement, PullRows, Replicate, SeqNo, Session, Summary};
+use pawl_proto::{Ack, Boot, Opening, Placement, PullRows, Replicate, SeqNo, Session, Summary};
 
 use super::copy::ShardCopy;
 use super::in_sync::Standing;
 use super::rebuild;
+use crate::counters::Counter;
 use crate::limits::WINDOW_BYTES;
 use crate::machine::Env;
 use crate::storage;
@@ -29,6 +31,10 @@ pub(super) struct Follower {
     pub standing: Standing,
     /// False for a copy that is still counted as in sync, but is known to exist no more.
     pub exists: bool,
+    /// The run of its node that all below refers to.
+    boot: Boot,
+    /// What an earlier run had acknowledged, until this one has answered.
+    confirmed_earlier: SeqNo,
     /// It has acknowledged every entry below this, in this session.
     pub durable: SeqNo,
     /// The latest round that it has confirmed.
@@ -39,6 +45,7 @@ pub(super) struct Follower {
     /// Unknown until the first ack of this session.
     condition: Option<Condition>,
     congested: bool,
+    has_hole: bool,
     sent: SeqNo,
     sent_commit: SeqNo,
     /// The commit point that it last said it knows. Its table goes no further.
@@ -58,12 +65,15 @@ impl Follower {
             placement,
             standing: Standing::Outside,
             exists: true,
+            boot: Boot(0),
+            confirmed_earlier: SeqNo(0),
             durable: SeqNo(0),
             round: 0,
             rebuild: 0,
             base: None,
             condition: None,
             congested: false,
+            has_hole: false,
             sent: SeqNo(0),
             sent_commit: SeqNo(0),
             known_commit: SeqNo(0),
@@ -75,10 +85,34 @@ impl Follower {
         }
     }
 
-    pub fn on_ack(&mut self, ack: &Ack, copy: &ShardCopy, now: Ticks) {
-        if ack.session != self.session(copy) || ack.durable > copy.log.end() {
+    /// Forgets all that it has acknowledged if its node has restarted, since its disk may have too.
+    fn note_boot(&mut self, boot: Boot, now: Ticks) {
+        if boot > self.boot {
+            let confirmed_earlier = self.confirmed_earlier.max(self.durable);
+            *self = Self { confirmed_earlier, boot, base: self.base.take(), ..self.anew(now) };
+        }
+    }
+
+    /// The same copy, with nothing known of its log.
+    fn anew(&self, now: Ticks) -> Self {
+        let Self { standing, exists, boot, rebuild, .. } = *self;
+        Self { standing, exists, boot, rebuild, ..Self::new(self.placement, now) }
+    }
+
+    pub fn on_ack(&mut self, ack: &Ack, copy: &ShardCopy, env: &Env) {
+        let now = env.now;
+        self.note_boot(ack.boot, now);
+        if ack.session != self.session(copy)
+            || ack.boot != self.boot
+            || ack.durable > copy.log.end()
+        {
             return;
         }
+        if ack.durable < std::mem::take(&mut self.confirmed_earlier) {
+            tracing::warn!(copy = %self.placement.copy, "a copy has come back with less than it had confirmed");
+            env.counters.count(Counter::CopiesFoundShort);
+        }
+        self.has_hole |= ack.has_hole;
         if self.condition.is_none() || ack.durable > self.durable {
             (self.progress_at, self.resend_at) = (now, now + RESEND);
         } else if ack.round > self.round && ack.durable == copy.log.end() {
@@ -109,6 +143,11 @@ impl Follower {
         self.in_flight.clear();
     }
 
+    /// How far it could serve the shard from its own disk.
+    pub fn confirmed(&self) -> SeqNo {
+        if self.condition == Some(Condition::Whole) { self.durable } else { SeqNo(0) }
+    }
+
     /// Whether it is whole, and has been sent all but the last batch or so.
     pub fn is_nearly_current(&self, copy: &ShardCopy) -> bool {
         self.condition == Some(Condition::Whole) && self.sent >= copy.commit
@@ -120,6 +159,14 @@ impl Follower {
             || env.peers.is_down(self.placement.node)
             || env.now - self.progress_at >= STALL
             || self.is_out_of_reach(copy)
+    }
+
+    /// Whether it should be outside the in-sync set if the set can do without it, though it responds.
+    pub fn is_impaired(&self, copy: &ShardCopy, env: &Env) -> bool {
+        let is_stalled = |node| env.peers.is_disk_stalled(node);
+        self.condition == Some(Condition::Rebuilding)
+            || (self.has_hole && !has_hole(copy, env))
+            || (is_stalled(self.placement.node) && !is_stalled(env.me))
     }
 
     /// Whether the log cannot bring it up to date.
@@ -138,13 +185,18 @@ impl Follower {
             self.progress_at = env.now;
             return Ok(());
         }
-        // A copy that the set counts on is never wiped: it may be promoted at any moment.
-        if self.is_out_of_reach(copy) && self.standing == Standing::Outside {
+        self.note_boot(env.peers.boot(self.placement.node), env.now);
+        // One that is out of reach lacks committed entries, and could not lead even if it is still
+        // listed as in sync. One with a hole could, so it must leave the set first.
+        let must_fill_hole =
+            self.has_hole && self.standing == Standing::Outside && !has_hole(copy, env);
+        if self.is_out_of_reach(copy) || must_fill_hole {
             self.order_rebuild(copy, env.now);
         }
         if let Some(pull) = self.pull.take_if(|pull| pull.applied <= copy.log.applied()) {
-            let rows = rebuild::read_chunk(copy, pull, env)?;
-            env.send(self.placement.node, Kind::Rows(rows));
+            if let Some(rows) = rebuild::read_chunk(copy, pull, env)? {
+                env.send(self.placement.node, Kind::Rows(rows));
+            }
             self.progress_at = env.now;
         }
         let owes = self.condition != Some(Condition::Whole)
@@ -177,7 +229,7 @@ impl Follower {
             rebuild: self.rebuild + 1,
             durable: base.applied,
             base: Some(base),
-            ..Self::new(self.placement, now)
+            ..self.anew(now)
         };
     }
 
@@ -213,6 +265,7 @@ impl Follower {
             retain_from: copy.retain_from,
             round: round.latest,
             confirm_now,
+            boot: self.boot,
         };
         env.send(self.placement.node, Kind::Replicate(message));
         self.sent_commit = copy.commit;
@@ -226,4 +279,9 @@ impl Follower {
         let (lane, term) = (copy.header.lane, copy.header.term);
         Session { lane, copy: self.placement.copy, term, rebuild: self.rebuild }
     }
+}
+
+/// Whether the primary's own table has a hole, so that nothing can be rebuilt from it.
+fn has_hole(copy: &ShardCopy, env: &Env) -> bool {
+    env.peers.fault(Placement { copy: copy.header.copy, node: env.me }) == Some(Fault::Hole)
 }

@@ -22,6 +22,12 @@ pub(super) fn extended(history: &[TermStart], term: Term, gap: SeqNo) -> Vec<Ter
     kept.chain([TermStart { term, start: gap }]).collect()
 }
 
+/// The latest term whose start a log reaches. Of two logs, the one with the later term is further,
+/// however long the other is: it has all that was committed before that term.
+pub(super) fn log_term(history: &[TermStart], end: SeqNo) -> Term {
+    term_below(history, end.next()).unwrap_or_default()
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

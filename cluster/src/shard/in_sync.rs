@@ -43,6 +43,10 @@ impl Warden {
         Self { shard: Shard::default(), floor: 1, term_start, ask_at: Ticks(0), stuck_since: None }
     }
 
+    pub fn term_start(&self) -> SeqNo {
+        self.term_start
+    }
+
     pub fn config(&self) -> u64 {
         self.shard.config
     }
@@ -94,27 +98,35 @@ impl Warden {
         copy: &ShardCopy,
         env: &Env,
     ) -> Option<InSync> {
-        let is_settled =
-            |it: &Follower| it.standing == Standing::Inside && !it.has_failed(copy, env);
+        let is_settled = |it: &Follower| {
+            it.standing == Standing::Inside
+                && !it.has_failed(copy, env)
+                && !it.is_impaired(copy, env)
+        };
         if followers.iter().all(is_settled) && !self.shard.resigned {
             self.stuck_since = None;
             return None;
         }
         let mut sound = vec![self.shard.primary];
-        let mut failed = Vec::new();
+        let (mut impaired, mut failed) = (Vec::new(), Vec::new());
         let (mut is_recovering, mut has_proposal) = (false, false);
         for follower in followers {
             let has_failed = follower.has_failed(copy, env);
-            follower.standing = self.next_standing(follower, has_failed, copy);
+            let is_unfit = has_failed || follower.is_impaired(copy, env);
+            follower.standing = self.next_standing(follower, is_unfit, copy);
             has_proposal |= follower.standing == Standing::Proposed;
             match follower.standing {
                 Standing::Inside if has_failed => failed.push(follower.placement),
-                Standing::Inside | Standing::Proposed if !has_failed => {
+                Standing::Inside if is_unfit => impaired.push(follower.placement),
+                Standing::Inside | Standing::Proposed if !is_unfit => {
                     sound.push(follower.placement);
                 }
                 _ => is_recovering |= !has_failed,
             }
         }
+        // An impaired copy that the floor needs still lets the shard commit, if slowly or later.
+        impaired.truncate(self.floor.saturating_sub(sound.len()));
+        sound.extend(impaired);
         let wanted = self.wanted(sound, failed, is_recovering, env.now);
         let is_as_wanted = wanted.resigned == self.shard.resigned
             && wanted.copies.len() == self.shard.in_sync.len()
@@ -128,12 +140,12 @@ impl Warden {
         Some(wanted)
     }
 
-    fn next_standing(&self, follower: &Follower, has_failed: bool, copy: &ShardCopy) -> Standing {
+    fn next_standing(&self, follower: &Follower, is_unfit: bool, copy: &ShardCopy) -> Standing {
         match follower.standing {
-            Standing::Outside | Standing::Closing if has_failed => Standing::Outside,
+            Standing::Outside | Standing::Closing if is_unfit => Standing::Outside,
             Standing::Outside if !follower.is_nearly_current(copy) => Standing::Outside,
             Standing::Outside | Standing::Closing => {
-                let has_all = follower.durable >= copy.commit.max(self.term_start);
+                let has_all = follower.confirmed() >= copy.commit.max(self.term_start);
                 if has_all { Standing::Proposed } else { Standing::Closing }
             }
             standing @ (Standing::Proposed | Standing::Inside) => standing,

@@ -25,13 +25,25 @@
 //! The primary has Raft remove a failed copy from the in-sync set, and only then stops waiting for
 //! it. When the copy returns it gets the entries that it missed, or where those are gone it is
 //! [`rebuild`]t from the primary's table. The rules for the set are in [`in_sync`].
+//!
+//! # A faulty disk
+//!
+//! A copy's disk may lose what it has confirmed, which shows after a restart. So acknowledgements
+//! name the run of their node, and the primary forgets those of earlier runs. A restarted copy takes
+//! no entries until its node has current metadata, and leads only after it has been compared with
+//! others, as a [`candidate`]. No copy drops an entry that it knows to be committed, except after a
+//! salvage. Damaged rows are [`repair`]ed one by one.
 
+mod candidate;
 mod copy;
 mod follower;
 mod history;
+mod hosted;
 mod in_sync;
+mod leftovers;
 mod primary;
 mod rebuild;
+mod repair;
 mod replica;
 mod set;
 mod stored;

@@ -30,7 +30,10 @@ impl Primary {
     /// Promotes a copy. It keeps its log up to the first gap, which holds every committed entry,
     /// and its term begins there. Entries beyond the gap cannot have been acknowledged.
     pub fn promote(copy: &mut ShardCopy, term: Term, env: &mut Env) -> Self {
-        assert!(copy.is_whole(), "only an in-sync copy is promoted, and that is whole");
+        assert!(
+            copy.is_verified && copy.is_complete(),
+            "only a copy with every committed entry leads"
+        );
         let gap = copy.log.end();
         env.counters.add(Counter::Failovers, (!copy.header.history.is_empty()).into());
         copy.enter_term(term, history::extended(&copy.header.history, term, gap), env);
@@ -51,9 +54,9 @@ impl Primary {
         self.desk.submit(forward, env);
     }
 
-    pub fn on_ack(&mut self, copy: &ShardCopy, ack: &Ack, now: Ticks) {
+    pub fn on_ack(&mut self, copy: &ShardCopy, ack: &Ack, env: &Env) {
         if let Some(follower) = self.follower(ack.session.copy) {
-            follower.on_ack(ack, copy, now);
+            follower.on_ack(ack, copy, env);
         }
     }
 
@@ -85,6 +88,8 @@ impl Primary {
         spent: &mut Spent,
         env: &mut Env,
     ) -> storage::Result<bool> {
+        assert!(copy.is_complete(), "a primary has every committed entry");
+        assert_eq!(copy.log.since(copy.log.end()).count(), 0, "a primary's log has no gap");
         copy.follow_disk(env);
         self.decide(copy, catalog, backlog, spent, env)?;
         self.commit(copy, env);
@@ -153,8 +158,15 @@ impl Primary {
         if !copy.is_header_durable(env) {
             return;
         }
-        let lowest = self.awaited().map(|follower| follower.durable).fold(copy.durable, Ord::min);
-        copy.commit = copy.commit.max(lowest);
+
+        // Nothing counts as committed in this term before every copy has reached its start. Else a
+        // copy with a committed entry could seem to have an older log than one without it, as in
+        // figure 8 of the Raft paper.
+        let lowest = self.awaited().map(Follower::confirmed).fold(copy.durable, Ord::min);
+        if lowest >= self.warden.term_start() {
+            copy.commit = copy.commit.max(lowest);
+        }
+
         let round = self.awaited().map(|follower| follower.round).fold(u64::MAX, Ord::min);
         self.rounds.confirm(round);
         let existing = self.followers.iter().filter(|follower| follower.exists);

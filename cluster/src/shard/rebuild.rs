@@ -13,14 +13,14 @@
 use bytes::Bytes;
 use pawl_proto::copy_header::Contents;
 use pawl_proto::peer_message::Kind;
-use pawl_proto::{Change, NodeId, PullRows, Rows, SeqNo};
+use pawl_proto::{Change, DamagedRow, NodeId, PullRows, Rows, SeqNo};
 
 use super::copy::ShardCopy;
 use super::replica::session;
 use crate::counters::Counter;
 use crate::document::key;
 use crate::machine::Env;
-use crate::storage::{self, Rows as _, Store, TableTicket};
+use crate::storage::{self, Damage, Extent, Rows as _, Store, TableTicket, Value, catch_damage};
 use crate::timing::{RESEND, Ticks};
 
 /// The receiving side.
@@ -59,8 +59,12 @@ impl Rebuild {
     pub fn on_rows(&mut self, copy: &ShardCopy, rows: Rows, env: &mut Env) {
         if matches!(&self.stage, Stage::Pulling { pull, .. } if *pull == rows.pull) {
             self.horizon = self.horizon.max(rows.horizon);
-            self.stage =
-                Stage::Writing { ticket: copy.write_rows(rows.rows, env), next: rows.next };
+            let sound = rows.rows.into_iter().map(|row| (row.key, row.value.into()));
+            let lost = rows.lost.into_iter().map(|DamagedRow { key, checksum }| {
+                (key, Value::Damaged { checksum, remains: Bytes::new() })
+            });
+            let ticket = copy.write_rows(sound.chain(lost).collect(), env);
+            self.stage = Stage::Writing { ticket, next: rows.next };
         }
     }
 
@@ -72,6 +76,12 @@ impl Rebuild {
         match &mut self.stage {
             Stage::Writing { ticket, .. } | Stage::Syncing { ticket, .. }
                 if !env.disk.is_written(*ticket) => {}
+            // The shard has a primary, so the old store is the first thing to make room with.
+            Stage::Writing { next: Some(_), .. } if env.peers.is_disk_full(env.me) => {
+                if copy.header.previous.is_some() {
+                    copy.give_up_previous_store(env);
+                }
+            }
             Stage::Writing { next: Some(from), .. } => {
                 let (session, applied) = (session(&copy.header), copy.settled.applied);
                 let pull = PullRows { session, from: from.clone(), applied };
@@ -83,6 +93,8 @@ impl Rebuild {
                 *sent_at = env.now;
             }
             Stage::Writing { next: None, .. } if copy.settled.applied >= self.horizon => {
+                copy.is_partial = false;
+                copy.write_rows(Vec::new(), env);
                 let (ticket, applied) = (env.disk.sync_table(), copy.settled.applied);
                 self.stage = Stage::Syncing { ticket, applied };
             }
@@ -90,7 +102,7 @@ impl Rebuild {
             Stage::Syncing { applied, .. } => {
                 copy.header.watermark = *applied;
                 copy.header.set_contents(Contents::Whole);
-                copy.write_header(env);
+                copy.give_up_previous_store(env);
                 env.counters.count(Counter::CopiesRebuilt);
                 return None;
             }
@@ -99,18 +111,34 @@ impl Rebuild {
     }
 }
 
-/// The sending side: reads the chunk that was asked for.
-pub(super) fn read_chunk(copy: &ShardCopy, pull: PullRows, env: &Env) -> storage::Result<Rows> {
+/// The sending side: reads the chunk that was asked for. It ends before damage that may yet be
+/// repaired, and there is none if that comes first. The receiver then asks again.
+pub(super) fn read_chunk(
+    copy: &ShardCopy,
+    pull: PullRows,
+    env: &Env,
+) -> storage::Result<Option<Rows>> {
     assert!(copy.log.applied() >= pull.applied, "a chunk is no older than its receiver");
-    let (mut rows, mut bytes, mut next) = (Vec::new(), 0, None);
-    for row in Store::new(&env.table, copy.header.store).range(key::onwards(pull.from.clone())) {
-        let (key, value) = row?;
-        if bytes >= env.sizes.feed_bytes {
-            next = Some(key);
-            break;
+    let keys = key::onwards(pull.from.clone());
+    let mut chunk = Rows { pull, horizon: copy.settled.applied, ..Rows::default() };
+    let mut bytes = 0;
+    for row in Store::new(&env.table, copy.header.store).range(keys) {
+        match catch_damage(row)? {
+            Ok((key, value)) if bytes < env.sizes.feed_bytes => {
+                bytes += key.len() + value.len();
+                chunk.rows.push(Change { key, value: Some(value) });
+            }
+            Err(Damage { key, extent: Extent::Row(checksum), is_lost: true })
+                if bytes < env.sizes.feed_bytes =>
+            {
+                bytes += key.len();
+                chunk.lost.push(DamagedRow { key, checksum });
+            }
+            Ok((key, _)) | Err(Damage { key, .. }) => {
+                chunk.next = Some(key);
+                break;
+            }
         }
-        bytes += key.len() + value.len();
-        rows.push(Change { key, value: Some(value) });
     }
-    Ok(Rows { pull, rows, horizon: copy.settled.applied, next })
+    Ok((bytes > 0 || chunk.next.is_none()).then_some(chunk))
 }

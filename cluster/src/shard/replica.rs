@@ -1,11 +1,11 @@
 //! A copy that is not the primary: it logs what arrives, and says how far its disk has come.
 
 use pawl_proto::ack::Condition;
-use pawl_proto::copy_header::Contents;
 use pawl_proto::peer_message::Kind;
-use pawl_proto::{Ack, CopyHeader, NodeId, Replicate, Rows, Session};
+use pawl_proto::{Ack, CopyHeader, NodeId, Replicate, Rows, SeqNo, Session};
 
 use super::copy::ShardCopy;
+use super::history;
 use super::rebuild::Rebuild;
 use crate::counters::Counter;
 use crate::ledger::{Allowance, Arrival, Logged};
@@ -21,25 +21,37 @@ pub(super) struct Replica {
     must_ack: bool,
     last_ack: Option<Ack>,
     rebuild: Option<Rebuild>,
+    /// The copy is verified once its disk has come this far.
+    verified_at: Option<SeqNo>,
+    /// Whether the latest primary lacks entries that this copy knows to be committed.
+    is_conflicting: bool,
 }
 
 impl Replica {
     /// Joins the later session that a message opens, if it does.
-    pub fn open(copy: &mut ShardCopy, message: &Replicate, env: &mut Env) -> Option<Self> {
+    fn open(&mut self, copy: &mut ShardCopy, message: &Replicate, env: &mut Env) {
         let Session { term, rebuild, .. } = message.session;
-        let opening = message.opening.as_ref()?;
         let is_later = (term, rebuild) > (copy.header.term, copy.header.rebuild);
-        if !is_later || copy.header.contents() == Contents::Lost {
-            return None;
-        }
+        let Some(opening) = message.opening.as_ref().filter(|_| is_later) else { return };
         if term > copy.header.term {
+            if copy.conflicts_with(term, &opening.history) {
+                if !self.is_conflicting {
+                    tracing::error!(copy = %copy.header.copy, "the new primary lacks committed entries; keeping this copy as it is");
+                }
+                *self = Self { is_conflicting: true, ..Self::default() };
+                return;
+            }
             copy.enter_term(term, opening.history.clone(), env);
         }
         let rebuild = opening.base.as_ref().map(|base| {
             copy.start_over(rebuild, base, env);
             Rebuild::default()
         });
-        Some(Self { rebuild, ..Self::default() })
+        *self = Self { rebuild, ..Self::default() };
+    }
+
+    pub fn is_conflicting(&self) -> bool {
+        self.is_conflicting
     }
 
     pub fn on_replicate(
@@ -49,10 +61,8 @@ impl Replica {
         message: Replicate,
         env: &mut Env,
     ) {
-        if message.session.term < copy.header.term {
-            env.counters.count(Counter::OldTermsRefused);
-        }
-        if message.session != session(&copy.header) || copy.header.contents() == Contents::Lost {
+        self.open(copy, &message, env);
+        if message.session != session(&copy.header) {
             return;
         }
         self.primary = Some(from);
@@ -63,12 +73,22 @@ impl Replica {
         }
         copy.commit = copy.commit.max(message.commit);
         copy.retain_from = message.retain_from;
+        // The primary now counts only what this run acknowledges. So whatever an earlier run helped
+        // to commit lies below its commit point, or before its term.
+        if message.boot == env.boot {
+            let term_start = copy.header.history.last().map(|term| term.start).unwrap_or_default();
+            self.verified_at.get_or_insert(message.commit.max(term_start));
+        }
         let mut fresh = Vec::with_capacity(message.entries.len());
         for encoded in message.entries {
             let Ok(logged) = Logged::decode(encoded.clone()) else {
                 tracing::warn!(%from, "a primary sent an entry that does not decode");
                 break;
             };
+            if !history::owns(&copy.header.history, logged.entry.stamp) {
+                tracing::warn!(%from, "a primary sent an entry that its own history disowns");
+                break;
+            }
             match copy.log.offer(logged) {
                 Arrival::Newest => fresh.push(encoded),
                 Arrival::Stale => {
@@ -92,7 +112,13 @@ impl Replica {
     }
 
     /// Does what has become possible, and returns whether it waits for the disk.
-    pub fn advance(&mut self, copy: &mut ShardCopy, backlog: Allowance, env: &mut Env) -> bool {
+    pub fn advance(
+        &mut self,
+        copy: &mut ShardCopy,
+        backlog: Allowance,
+        has_hole: bool,
+        env: &mut Env,
+    ) -> bool {
         copy.follow_disk(env);
         match (self.rebuild.take(), self.primary) {
             (Some(rebuild), Some(primary)) => self.rebuild = rebuild.advance(copy, primary, env),
@@ -103,11 +129,13 @@ impl Replica {
                 }
             }
         }
-        self.acknowledge(copy, backlog, env);
+        copy.is_verified |=
+            copy.is_whole() && self.verified_at.is_some_and(|at| copy.durable >= at);
+        self.acknowledge(copy, backlog, has_hole && copy.is_whole(), env);
         copy.awaits_disk(env) || self.rebuild.is_some()
     }
 
-    fn acknowledge(&mut self, copy: &ShardCopy, backlog: Allowance, env: &mut Env) {
+    fn acknowledge(&mut self, copy: &ShardCopy, backlog: Allowance, has_hole: bool, env: &mut Env) {
         let Some(primary) = self.primary.filter(|_| copy.is_header_durable(env)) else { return };
         let ack = Ack {
             session: session(&copy.header),
@@ -116,6 +144,8 @@ impl Replica {
             commit: copy.commit,
             condition: self.condition(copy).into(),
             congested: is_congested(copy, backlog),
+            boot: env.boot,
+            has_hole,
         };
         // A new round or commit point is no news unless someone asks: it rides on the next ack.
         let is_news = self

@@ -2,64 +2,25 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use pawl_proto::copy_header::Contents;
 use pawl_proto::forward::Mode;
 use pawl_proto::{
-    Ack, CopyId, CopyStats, Forward, Lane, NodeId, PullRows, Replicate, Rows, SeqNo, Session,
-    Shard, StoreId, peer_message, record,
+    Ack, CopyFault, CopyId, CopyStats, Forward, Lane, LogQuery, LogReport, NodeId, PullRows,
+    Replicate, RowReply, RowRequest, Rows, SeqNo, peer_message, record,
 };
 use pawl_script::limits::BYTES_PER_STEP;
 
-use super::StoredCopy;
 use super::copy::ShardCopy;
-use super::primary::Primary;
-use super::replica::Replica;
+use super::hosted::{Hosted, Role};
+use super::leftovers::Leftovers;
+use super::{StoredCopy, repair};
 use crate::document;
 use crate::finder::Notice;
-use crate::ledger::{self, Rota, Spent, Usage, View};
-use crate::limits::{PART_BYTES, TURN_STEPS};
+use crate::ledger::{self, Rota, Spent, View};
+use crate::limits::{HEARTBEAT_FAULTS, PART_BYTES, REPAIRS_PER_TICK, TURN_STEPS};
 use crate::machine::Env;
 use crate::meta::Catalog;
-use crate::storage::{self, Store};
+use crate::storage::{self, Store, catch_damage};
 use crate::timing::Ticks;
-
-#[derive(Debug)]
-enum Role {
-    Primary(Box<Primary>),
-    Replica(Box<Replica>),
-}
-
-#[derive(Debug)]
-struct Hosted {
-    copy: ShardCopy,
-    role: Role,
-    /// The copy's part of the node's backlog, as of its last turn.
-    backlog: Usage,
-}
-
-impl Hosted {
-    fn new(copy: ShardCopy, env: &Env) -> Self {
-        let mut backlog = env.budgets.backlog.join();
-        backlog.set(copy.log.backlog_bytes());
-        Self { copy, role: Role::Replica(Box::default()), backlog }
-    }
-
-    /// Takes the role that the metadata gives this copy.
-    fn configure(&mut self, shard: &Shard, floor: usize, env: &mut Env) {
-        let header = &self.copy.header;
-        if shard.term > header.term {
-            if shard.primary.copy == header.copy && shard.primary_boot == env.boot {
-                let primary = Primary::promote(&mut self.copy, shard.term, env);
-                self.role = Role::Primary(Box::new(primary));
-            } else if matches!(self.role, Role::Primary(_)) {
-                self.role = Role::Replica(Box::default());
-            }
-        }
-        if let Role::Primary(primary) = &mut self.role {
-            primary.configure(shard, floor, env);
-        }
-    }
-}
 
 /// The shard copies of this node.
 #[derive(Debug, Default)]
@@ -68,6 +29,10 @@ pub(crate) struct Shards {
     /// The copies to look at in this turn. An idle one costs nothing between ticks.
     active: BTreeSet<Lane>,
     rota: Rota<Lane>,
+    /// Whether the catalog knows this run. Until then it may lack terms and copies that an earlier
+    /// run knew of.
+    is_admitted: bool,
+    leftovers: Option<Leftovers>,
 }
 
 impl Shards {
@@ -80,12 +45,8 @@ impl Shards {
             let copy = ShardCopy::open(stored, env)?;
             shards.hosted.insert(copy.header.lane, Hosted::new(copy, env));
         }
-        let owned: BTreeSet<StoreId> = shards.copies().map(|copy| copy.header.store).collect();
-        for store in Store::all(&env.table)? {
-            if !owned.contains(&store) {
-                env.disk.purge_when_synced(store);
-            }
-        }
+        let owned = shards.copies().flat_map(ShardCopy::stores).collect();
+        shards.leftovers = Some(Leftovers::find(&owned, env)?);
         Ok(shards)
     }
 
@@ -100,13 +61,18 @@ impl Shards {
             if !is_assigned {
                 env.tell_finder(Notice::Forget(*lane));
                 env.disk.journal(record::Kind::CopyDropped(copy.header.copy));
-                env.disk.purge_when_synced(copy.header.store);
+                copy.stores().for_each(|store| env.disk.purge_when_synced(store));
             }
             is_assigned
         });
         for (lane, index, shard) in catalog.shards() {
             let Some(mine) = shard.assigned.iter().find(|it| it.node == env.me) else { continue };
-            let create = || Hosted::new(ShardCopy::create(mine.copy, lane, env), env);
+            let create = || {
+                let mut copy = ShardCopy::create(mine.copy, lane, env);
+                // One that was assigned before this run may have had entries, and lost them all.
+                copy.is_verified = self.is_admitted;
+                Hosted::new(copy, env)
+            };
             self.hosted.entry(lane).or_insert_with(create).configure(
                 shard,
                 catalog.floor(index),
@@ -114,6 +80,7 @@ impl Shards {
             );
             self.active.insert(lane);
         }
+        self.is_admitted = catalog.has_admitted(env.me, env.boot);
     }
 
     pub fn on_forward(&mut self, forward: Forward, env: &mut Env) -> storage::Result<()> {
@@ -136,27 +103,59 @@ impl Shards {
     }
 
     pub fn on_replicate(&mut self, from: NodeId, message: Replicate, env: &mut Env) {
-        let Some(Hosted { copy, role, .. }) = self.addressed(message.session) else { return };
-        if let Some(replica) = Replica::open(copy, &message, env) {
-            *role = Role::Replica(Box::new(replica));
+        if self.is_admitted
+            && let Some(hosted) = self.addressed(message.session.lane, message.session.copy)
+        {
+            hosted.on_replicate(from, message, env);
         }
-        if let Role::Replica(replica) = role {
-            replica.on_replicate(copy, from, message, env);
+    }
+
+    pub fn on_log_query(&mut self, from: NodeId, query: LogQuery, env: &mut Env) {
+        if let Some(hosted) = self.addressed(query.lane, query.copy) {
+            hosted.note_term(query.term);
+            env.send(from, peer_message::Kind::LogReport(hosted.copy.report(query, env.boot)));
+        }
+    }
+
+    pub fn on_log_report(&mut self, report: LogReport) {
+        if let Some(Hosted { role: Role::Candidate(candidate), .. }) = self.wake(report.query.lane)
+        {
+            candidate.on_report(report);
+        }
+    }
+
+    pub fn on_row_request(
+        &mut self,
+        from: NodeId,
+        request: RowRequest,
+        env: &mut Env,
+    ) -> storage::Result<()> {
+        if let Some(hosted) = self.addressed(request.lane, request.copy)
+            && let Some(reply) = repair::reply(&hosted.copy, request, env)?
+        {
+            env.send(from, peer_message::Kind::RowReply(reply));
+        }
+        Ok(())
+    }
+
+    pub fn on_row_reply(&mut self, reply: RowReply, env: &mut Env) {
+        if let Some(Hosted { copy, repairs, .. }) = self.hosted.get_mut(&reply.request.lane) {
+            repairs.on_reply(copy, reply, env);
         }
     }
 
     pub fn on_rows(&mut self, rows: Rows, env: &mut Env) {
         if let Some(Hosted { copy, role: Role::Replica(replica), .. }) =
-            self.addressed(rows.pull.session)
+            self.addressed(rows.pull.session.lane, rows.pull.session.copy)
         {
             replica.on_rows(copy, rows, env);
         }
     }
 
-    pub fn on_ack(&mut self, ack: &Ack, now: Ticks) {
+    pub fn on_ack(&mut self, ack: &Ack, env: &Env) {
         if let Some(Hosted { copy, role: Role::Primary(primary), .. }) = self.wake(ack.session.lane)
         {
-            primary.on_ack(copy, ack, now);
+            primary.on_ack(copy, ack, env);
         }
     }
 
@@ -177,23 +176,32 @@ impl Shards {
         }
     }
 
+    /// Attends to damage and leftovers.
+    pub fn tick(&mut self, catalog: &Catalog, env: &mut Env) -> storage::Result<()> {
+        let has_damage = env.table.has_damage();
+        let mut budget = REPAIRS_PER_TICK;
+        for (lane, Hosted { copy, repairs, .. }) in &mut self.hosted {
+            // An old catalog may lack the copies that could help.
+            if (has_damage || repairs.fault().is_some())
+                && let Some(shard) = catalog.shard(*lane).filter(|_| self.is_admitted)
+            {
+                repairs.tick(copy, shard, &mut budget, env)?;
+            }
+        }
+        if let Some(leftovers) = self.leftovers.take_if(|_| Leftovers::can_go(catalog, env)) {
+            leftovers.remove(env);
+        }
+        Ok(())
+    }
+
     pub fn advance(&mut self, catalog: &Catalog, env: &mut Env) -> storage::Result<()> {
         if env.is_tick {
             self.bound_retention(env.sizes.retained_bytes);
             self.active.extend(self.hosted.keys());
         }
         for lane in self.rota.order(std::mem::take(&mut self.active)) {
-            let Some(Hosted { copy, role, backlog }) = self.hosted.get_mut(&lane) else { continue };
-            copy.announce(matches!(role, Role::Primary(_)), env);
-            let allowance = backlog.allowance(env.sizes.node_backlog_bytes);
-            let is_busy = match role {
-                Role::Primary(primary) => self.rota.serve(lane, env.turn, |spent| {
-                    primary.advance(copy, catalog, allowance, spent, env)
-                })?,
-                Role::Replica(replica) => replica.advance(copy, allowance, env),
-            };
-            backlog.set(copy.log.backlog_bytes());
-            if is_busy {
+            let Some(hosted) = self.hosted.get_mut(&lane) else { continue };
+            if self.rota.serve(lane, env.turn, |spent| hosted.advance(catalog, spent, env))? {
                 self.active.insert(lane);
             }
         }
@@ -204,16 +212,20 @@ impl Shards {
         self.hosted.values_mut().for_each(|hosted| hosted.copy.checkpoint(env));
     }
 
-    /// The copies that this node was given and no longer has.
-    pub fn lost(&self) -> Vec<CopyId> {
-        let lost = self.copies().filter(|copy| copy.header.contents() == Contents::Lost);
-        lost.map(|copy| copy.header.copy).collect()
+    /// What this node's heartbeats say of its copies.
+    pub fn faults(&self) -> Vec<CopyFault> {
+        let fault =
+            |it: &Hosted| Some(CopyFault { copy: it.copy.header.copy, kind: it.fault()?.into() });
+        let mut faults: Vec<CopyFault> = self.hosted.values().filter_map(fault).collect();
+        faults.sort_by_key(|fault| std::cmp::Reverse(fault.kind));
+        faults.truncate(HEARTBEAT_FAULTS);
+        faults
     }
 
     pub fn stats(&self) -> Vec<CopyStats> {
         let stats = |Hosted { copy, role, .. }: &Hosted| match role {
             Role::Primary(primary) => CopyStats { lags: primary.lags(copy), ..copy.stats() },
-            Role::Replica(_) => copy.stats(),
+            Role::Candidate(_) | Role::Replica(_) => copy.stats(),
         };
         self.hosted.values().map(stats).collect()
     }
@@ -237,8 +249,8 @@ impl Shards {
         Some(hosted)
     }
 
-    fn addressed(&mut self, session: Session) -> Option<&mut Hosted> {
-        self.wake(session.lane).filter(|hosted| hosted.copy.header.copy == session.copy)
+    fn addressed(&mut self, lane: Lane, copy: CopyId) -> Option<&mut Hosted> {
+        self.wake(lane).filter(|hosted| hosted.copy.header.copy == copy)
     }
 }
 
@@ -258,7 +270,10 @@ fn read_local(
     let mut view = View::new(&copy.log, &rows);
     let mut outcomes = Vec::new();
     for operation in &forward.operations {
-        outcomes.push(document::read(operation, &mut view)?);
+        let outcome = document::refuse_if_lost(document::read(operation, &mut view), Into::into);
+        // The sender asks again for a row that is being repaired.
+        let Ok(outcome) = catch_damage(outcome)? else { break };
+        outcomes.push(outcome);
         if view.read_bytes() >= PART_BYTES {
             break;
         }

@@ -26,6 +26,18 @@ impl StoredCopy {
         self.header.store
     }
 
+    /// The header with which a salvage makes an incomplete copy count as whole. What the copy held
+    /// before an unfinished rebuild is older than what it has now, but has no rows missing.
+    pub fn revived(&self) -> CopyHeader {
+        let mut header =
+            CopyHeader { watermark: SeqNo(0), is_salvaged: Some(true), ..self.header.clone() };
+        header.set_contents(Contents::Whole);
+        if let Some(previous) = header.previous.take() {
+            (header.store, header.history) = (previous.store, previous.history);
+        }
+        header
+    }
+
     pub fn replay_header(&mut self, header: CopyHeader) {
         if header.store != self.header.store {
             self.entries.clear();

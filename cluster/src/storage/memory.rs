@@ -1,45 +1,107 @@
-//! A table for unit tests.
+//! A folder for unit tests. It never loses anything; the simulator's does.
 
 use std::collections::BTreeMap;
-use std::ops::Range;
-use std::sync::Mutex;
+use std::io::{self, ErrorKind};
+use std::sync::{Arc, Mutex};
 
-use bytes::Bytes;
 use futures::FutureExt;
-use futures::future::BoxFuture;
-use pawl_proto::Change;
+use futures::future::{BoxFuture, ready};
 
-use super::{Result, RowIter, Rows, Table};
+use super::{File, Folder, Table};
+use crate::limits::Sizes;
 
 #[derive(Default)]
-pub(crate) struct MemoryTable(Mutex<BTreeMap<Bytes, Bytes>>);
+pub(crate) struct MemoryFolder(pub Mutex<BTreeMap<String, Arc<MemoryFile>>>);
 
-impl Rows for MemoryTable {
-    fn get(&self, key: &[u8]) -> Result<Option<Bytes>> {
-        Rows::get(&*self.0.lock().unwrap(), key)
+#[derive(Default)]
+pub(crate) struct MemoryFile(pub Mutex<Vec<u8>>);
+
+impl MemoryFolder {
+    pub fn table(self: &Arc<Self>) -> Arc<Table> {
+        let table = Table::open(self.clone(), Sizes::default(), Arc::default());
+        Arc::new(table.now_or_never().unwrap().unwrap())
     }
 
-    fn range(&self, keys: Range<Bytes>) -> RowIter<'_> {
-        Box::new(Rows::range(&*self.0.lock().unwrap(), keys).collect::<Vec<_>>().into_iter())
+    /// Flips a bit wherever a file holds these bytes, and returns in how many places.
+    pub fn damage(&self, pattern: &[u8]) -> usize {
+        let mut places = 0;
+        for file in self.0.lock().unwrap().values() {
+            let mut bytes = file.0.lock().unwrap();
+            while let Some(at) = bytes.windows(pattern.len()).position(|it| it == pattern) {
+                bytes[at] ^= 1;
+                places += 1;
+            }
+        }
+        places
     }
 }
 
-impl Table for MemoryTable {
-    fn write(&self, changes: Vec<Change>) -> Result<()> {
-        let mut rows = self.0.lock().unwrap();
-        for Change { key, value } in changes {
-            rows.remove(&key);
-            rows.extend(value.map(|value| (key, value)));
-        }
+/// An empty table.
+pub(crate) fn memory_table() -> Arc<Table> {
+    Arc::<MemoryFolder>::default().table()
+}
+
+impl Folder for MemoryFolder {
+    fn list(&self) -> io::Result<Vec<String>> {
+        Ok(self.0.lock().unwrap().keys().cloned().collect())
+    }
+
+    fn open(&self, name: &str) -> io::Result<Arc<dyn File>> {
+        Ok(self.0.lock().unwrap().get(name).ok_or(ErrorKind::NotFound)?.clone())
+    }
+
+    fn create(&self, name: &str) -> io::Result<Arc<dyn File>> {
+        Ok(self.0.lock().unwrap().entry(name.into()).or_default().clone())
+    }
+
+    fn remove(&self, name: &str) -> io::Result<()> {
+        self.0.lock().unwrap().remove(name).map(drop).ok_or(ErrorKind::NotFound.into())
+    }
+
+    fn rename(&self, from: &str, to: &str) -> io::Result<()> {
+        let mut files = self.0.lock().unwrap();
+        let file = files.remove(from).ok_or(ErrorKind::NotFound)?;
+        files.insert(to.into(), file);
         Ok(())
     }
 
-    fn discard(&self, keys: Range<Bytes>) -> Result<()> {
-        self.0.lock().unwrap().retain(|key, _| !keys.contains(key));
+    fn sync(&self) -> BoxFuture<'_, io::Result<()>> {
+        ready(Ok(())).boxed()
+    }
+
+    fn free_bytes(&self) -> io::Result<u64> {
+        Ok(u64::MAX)
+    }
+}
+
+impl File for MemoryFile {
+    fn length(&self) -> io::Result<u64> {
+        Ok(self.0.lock().unwrap().len() as u64)
+    }
+
+    fn read(&self, offset: u64, length: usize) -> io::Result<Vec<u8>> {
+        let bytes = self.0.lock().unwrap();
+        let read = bytes.get(offset as usize..offset as usize + length);
+        Ok(read.ok_or(ErrorKind::UnexpectedEof)?.to_vec())
+    }
+
+    fn evict(&self, _: u64, _: usize) {}
+
+    fn write(&self, offset: u64, written: &[u8]) -> io::Result<()> {
+        let mut bytes = self.0.lock().unwrap();
+        let end = offset as usize + written.len();
+        let length = bytes.len().max(end);
+        bytes.resize(length, 0);
+        bytes[offset as usize..end].copy_from_slice(written);
         Ok(())
     }
 
-    fn sync(&self) -> BoxFuture<'_, Result<()>> {
-        std::future::ready(Ok(())).boxed()
+    fn truncate(&self, length: u64) -> io::Result<()> {
+        self.0.lock().unwrap().resize(length as usize, 0);
+        Ok(())
+    }
+
+    fn sync(&self) -> BoxFuture<'_, io::Result<()>> {
+        ready(Ok(())).boxed()
     }
 }

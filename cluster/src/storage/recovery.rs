@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use pawl_proto::record::Kind;
 use pawl_proto::{CopyId, Identity, Record};
 
-use super::{Result, StorageError};
+use super::{Replay, Result, StorageError};
 use crate::meta::RaftLog;
 use crate::shard::StoredCopy;
 
@@ -19,15 +19,20 @@ pub(crate) struct Recovered {
 }
 
 impl Recovered {
+    pub fn of(journal: &Replay) -> Result<Self> {
+        let mut recovered = Self::default();
+        journal.for_each(|record| recovered.replay(record))?;
+        recovered.raft.check_replayed()?;
+        Ok(recovered)
+    }
+
     pub fn replay(&mut self, record: Record) -> Result<()> {
         match record
             .kind
             .ok_or_else(|| StorageError::unintelligible("a record of an unknown kind"))?
         {
             Kind::Identity(identity) => self.identity = Some(identity),
-            Kind::Raft(record) => {
-                self.raft.replay(&record).map_err(StorageError::unintelligible)?
-            }
+            Kind::Raft(record) => self.raft.replay(&record)?,
             Kind::CopyHeader(header) => {
                 self.copies.entry(header.copy).or_default().replay_header(header)
             }

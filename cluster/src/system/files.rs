@@ -1,129 +1,103 @@
-//! The journal's segments as files in one folder.
-//!
-//! A sync takes half as long when the file has not grown, since only its data must be written. So
-//! small appends go into zeros that were written ahead of them.
+//! Folders and files on the real file system.
 
-use std::fs::{self, File, OpenOptions};
-use std::io::ErrorKind::{QuotaExceeded, StorageFull};
-use std::io::{self, Read};
+use std::fs::{self, OpenOptions};
+use std::io;
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use futures::FutureExt;
 use futures::future::BoxFuture;
 
-use crate::limits::JOURNAL_PADDING_BYTES;
-use crate::storage::{self, Segments};
+use crate::storage::{File, Folder};
 
-const EXTENSION: &str = ".segment";
-/// The start of a segment that is sure to hold its format.
-const STAMP_BYTES: u64 = 512;
-
-/// Files named by their numbers.
+/// A directory. Its calls block, syncs too, so they belong on a worker's thread.
 #[derive(Debug)]
-pub struct SegmentFiles {
-    folder: PathBuf,
-    open: Option<OpenSegment>,
-}
+pub struct Directory(PathBuf);
 
-#[derive(Debug)]
-struct OpenSegment {
-    file: File,
-    length: u64,
-    /// Where the zeros end, if there are any left.
-    padded_length: u64,
-}
-
-impl OpenSegment {
-    fn append(&mut self, bytes: &[u8]) -> io::Result<()> {
-        self.file.write_all_at(bytes, self.length)?;
-        self.length += bytes.len() as u64;
-        // Large appends would gain little, and be written twice.
-        if self.length > self.padded_length && bytes.len() <= JOURNAL_PADDING_BYTES / 16 {
-            match self.file.write_all_at(&vec![0; JOURNAL_PADDING_BYTES], self.length) {
-                // The append itself has found room, and may be a delete that makes more.
-                Err(error) if matches!(error.kind(), StorageFull | QuotaExceeded) => {}
-                padded => padded?,
-            }
-            self.padded_length = self.length + JOURNAL_PADDING_BYTES as u64;
-        }
-        self.file.sync_data()
+impl Directory {
+    /// Uses the directory at `path`, and makes it if need be.
+    pub fn new(path: PathBuf) -> io::Result<Self> {
+        fs::create_dir_all(&path)?;
+        path.parent().map_or(Ok(()), sync_folder)?;
+        Ok(Self(path))
     }
 
-    /// Drops all that follows its length, and makes the rest durable.
-    fn cut(&self) -> io::Result<()> {
-        self.file.set_len(self.length)?;
-        self.file.sync_all()
+    fn open_file(&self, name: &str, creates: bool) -> io::Result<Arc<dyn File>> {
+        let mut options = OpenOptions::new();
+        Ok(Arc::new(options.read(true).write(true).create(creates).open(self.0.join(name))?))
     }
 }
 
-impl SegmentFiles {
-    /// Uses `folder`, and makes it if need be.
-    pub fn new(folder: PathBuf) -> io::Result<Self> {
-        fs::create_dir_all(&folder)?;
-        folder.parent().map_or(Ok(()), sync_folder)?;
-        Ok(Self { folder, open: None })
+impl Folder for Directory {
+    fn list(&self) -> io::Result<Vec<String>> {
+        let entries = fs::read_dir(&self.0)?;
+        entries.map(|entry| Ok(entry?.file_name().to_string_lossy().into_owned())).collect()
     }
 
-    /// Refuses a journal that this release cannot read, and changes nothing.
-    pub(super) fn check_format(&self) -> storage::Result<()> {
-        for number in self.list()? {
-            let mut start = Vec::new();
-            File::open(self.path(number))?.take(STAMP_BYTES).read_to_end(&mut start)?;
-            storage::format_of(&start)?;
-        }
-        Ok(())
+    fn open(&self, name: &str) -> io::Result<Arc<dyn File>> {
+        self.open_file(name, false)
     }
 
-    fn path(&self, number: u64) -> PathBuf {
-        self.folder.join(format!("{number:012}{EXTENSION}"))
-    }
-}
-
-impl Segments for SegmentFiles {
-    fn list(&self) -> io::Result<Vec<u64>> {
-        let mut numbers = Vec::new();
-        for entry in fs::read_dir(&self.folder)? {
-            let name = entry?.file_name();
-            numbers.extend(
-                name.to_str().and_then(|it| it.strip_suffix(EXTENSION)?.parse::<u64>().ok()),
-            );
-        }
-        numbers.sort_unstable();
-        Ok(numbers)
+    fn create(&self, name: &str) -> io::Result<Arc<dyn File>> {
+        self.open_file(name, true)
     }
 
-    fn read(&self, number: u64) -> io::Result<Vec<u8>> {
-        fs::read(self.path(number))
+    fn remove(&self, name: &str) -> io::Result<()> {
+        fs::remove_file(self.0.join(name))
     }
 
-    fn open(&mut self, number: u64, length: u64) -> io::Result<()> {
-        self.open.take().map_or(Ok(()), |last| last.cut())?;
-        let path = self.path(number);
-        let file = OpenOptions::new().create(true).truncate(false).write(true).open(path)?;
-        // What a killed process left unsynced must be durable before a frame follows it, or a
-        // power cut could leave a hole that looks like damage.
-        self.open.insert(OpenSegment { file, length, padded_length: length }).cut()?;
-        sync_folder(&self.folder)
+    fn rename(&self, from: &str, to: &str) -> io::Result<()> {
+        fs::rename(self.0.join(from), self.0.join(to))
     }
 
-    fn append<'a>(&'a mut self, bytes: &'a [u8]) -> BoxFuture<'a, io::Result<()>> {
-        let open = self.open.as_mut().expect("a segment is opened before it is appended to");
-        std::future::ready(open.append(bytes)).boxed()
-    }
-
-    fn remove(&mut self, number: u64) -> io::Result<()> {
-        fs::remove_file(self.path(number))?;
-        sync_folder(&self.folder)
+    fn sync(&self) -> BoxFuture<'_, io::Result<()>> {
+        async { sync_folder(&self.0) }.boxed()
     }
 
     fn free_bytes(&self) -> io::Result<u64> {
-        let disk = rustix::fs::statvfs(&self.folder)?;
+        let disk = rustix::fs::statvfs(&self.0)?;
         Ok(disk.f_bavail.saturating_mul(disk.f_frsize))
+    }
+}
+
+impl File for fs::File {
+    fn length(&self) -> io::Result<u64> {
+        Ok(self.metadata()?.len())
+    }
+
+    fn read(&self, offset: u64, length: usize) -> io::Result<Vec<u8>> {
+        let mut bytes = vec![0; length];
+        self.read_exact_at(&mut bytes, offset)?;
+        Ok(bytes)
+    }
+
+    /// Linux drops only whole pages, so the range is widened to them. Elsewhere the scrubber checks
+    /// what the cache holds, until that is evicted.
+    fn evict(&self, offset: u64, length: usize) {
+        const PAGE_BYTES: u64 = 4096;
+        let start = offset - offset % PAGE_BYTES;
+        let length = (offset + length as u64).next_multiple_of(PAGE_BYTES) - start;
+        #[cfg(target_os = "linux")]
+        if let Some(length) = std::num::NonZeroU64::new(length) {
+            rustix::fs::fadvise(self, start, Some(length), rustix::fs::Advice::DontNeed).ok();
+        }
+    }
+
+    fn write(&self, offset: u64, bytes: &[u8]) -> io::Result<()> {
+        self.write_all_at(bytes, offset)
+    }
+
+    fn truncate(&self, length: u64) -> io::Result<()> {
+        self.set_len(length)
+    }
+
+    fn sync(&self) -> BoxFuture<'_, io::Result<()>> {
+        async { self.sync_data() }.boxed()
     }
 }
 
 /// Makes the names in a folder durable.
 pub(super) fn sync_folder(folder: &Path) -> io::Result<()> {
-    File::open(folder)?.sync_all()
+    fs::File::open(folder)?.sync_all()
 }

@@ -11,8 +11,10 @@
 use std::fs::{self, File, TryLockError};
 use std::io;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
-use super::files::{SegmentFiles, sync_folder};
+use super::files::{Directory, sync_folder};
+use crate::storage::Folder;
 
 const JOURNAL: &str = "journal";
 const TABLE: &str = "table";
@@ -31,7 +33,7 @@ pub enum FolderError {
 /// What is damaged.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Damage {
-    /// The node stays the member that it is, and its copies are rebuilt.
+    /// A table of the last format. The node stays the member that it is, and its copies are rebuilt.
     Table,
     /// The node may have forgotten a vote or a promise, so it must join as a new member.
     Journal,
@@ -63,7 +65,7 @@ impl DataFolder {
         let place = self.asides().find(|place| !place.exists()).expect("some number is free");
         fs::create_dir(&place)?;
         let parts: &[&str] = if damage == Damage::Journal { &[TABLE, JOURNAL] } else { &[TABLE] };
-        for part in parts {
+        for part in parts.iter().filter(|part| self.path.join(part).exists()) {
             fs::rename(self.path.join(part), place.join(part))?;
         }
         sync_folder(&self.path)?;
@@ -80,8 +82,8 @@ impl DataFolder {
     }
 
     /// The journal's files.
-    pub fn journal(&self) -> io::Result<SegmentFiles> {
-        SegmentFiles::new(self.path.join(JOURNAL))
+    pub fn journal(&self) -> io::Result<Arc<dyn Folder>> {
+        Ok(Arc::new(Directory::new(self.path.join(JOURNAL))?))
     }
 
     pub(super) fn search(&self) -> PathBuf {

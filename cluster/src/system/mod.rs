@@ -3,7 +3,7 @@
 mod files;
 mod folder;
 mod shelf;
-mod table;
+mod upgrade;
 
 use std::io;
 use std::sync::Arc;
@@ -14,27 +14,27 @@ use futures::future::BoxFuture;
 use socket2::{SockRef, TcpKeepalive};
 use tokio::net::{TcpListener, TcpStream};
 
-pub use files::SegmentFiles;
+pub use files::Directory;
 pub use folder::{Damage, DataFolder, FolderError};
 pub use shelf::SearchFiles;
-pub use table::TableFiles;
 
 use crate::host::{Clock, Host, Listener, Network, Stream, Workers};
-use crate::storage;
+use crate::storage::{self, Journal};
 use crate::timing::{PROBE, PROBE_RETRY, PROBES};
 
 /// The host of a node that keeps its data in `folder` and takes its peers on `listener`.
 #[allow(clippy::disallowed_methods, reason = "the one place where a node gets its seed")]
-pub fn host(folder: &DataFolder, listener: TcpListener) -> storage::Result<Host> {
-    let segments = folder.journal()?;
-    // First, or a table of a newer format could be taken for a damaged one, and be set aside.
-    segments.check_format()?;
+pub async fn host(folder: &DataFolder, listener: TcpListener) -> storage::Result<Host> {
+    let journal = folder.journal()?;
+    // First, so that nothing is written to the folder of a later release.
+    Journal::check_format(journal.as_ref())?;
+    upgrade::if_outdated(&folder.table(), &journal).await?;
     Ok(Host {
         network: Arc::new(System),
         listener: Box::new(listener),
         clock: Arc::new(System),
-        segments: Box::new(segments),
-        table: Arc::new(TableFiles::open(&folder.table())?),
+        journal,
+        table: Arc::new(Directory::new(folder.table())?),
         shelf: Arc::new(SearchFiles(folder.search())),
         workers: Arc::new(System),
         seed: rand::random(),

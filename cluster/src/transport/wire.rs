@@ -111,8 +111,8 @@ pub fn fuzz_frames(bytes: &[u8]) {
             assert_eq!(frame(&envelope).len(), LENGTH_BYTES + envelope.encoded_len());
             for message in envelope.messages {
                 match message.kind {
-                    Some(Kind::Raft(encoded)) => {
-                        drop(raft::eraftpb::Message::parse_from_bytes(&encoded))
+                    Some(Kind::Raft(message)) => {
+                        drop(raft::eraftpb::Message::parse_from_bytes(&message.encoded))
                     }
                     Some(Kind::Replicate(batch)) => {
                         batch.entries.into_iter().for_each(|it| drop(pawl_proto::Entry::decode(it)))
@@ -142,7 +142,7 @@ mod tests {
     #[tokio::test]
     async fn a_peer_of_another_format_or_protocol_is_named() {
         let newer = frame(&Hello { format: WIRE_FORMAT + 1, ..Hello::default() });
-        assert_eq!(greeting_error(&newer).await, "the peer speaks format 3, and this node 2");
+        assert_eq!(greeting_error(&newer).await, "the peer speaks format 4, and this node 3");
         assert!(greeting_error(b"HTTP/1.1 400").await.ends_with("this is no Pawl transport"));
     }
 }

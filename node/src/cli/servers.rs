@@ -31,8 +31,8 @@ pub struct SalvageArgs {
     /// The data folder of one surviving node, which must be stopped
     #[arg(long, value_name = "DIR")]
     pub data: PathBuf,
-    /// The nodes that will never come back
-    #[arg(long, value_name = "NAME,...", value_delimiter = ',', required = true)]
+    /// The nodes that will never come back, if any
+    #[arg(long, value_name = "NAME,...", value_delimiter = ',')]
     pub lost: Vec<String>,
     /// Do it. Without this, only say what would be lost
     #[arg(long)]

@@ -1,6 +1,7 @@
 //! Says why the cluster is not green.
 
 use pawl_cluster::{Concern, CopyState, Status};
+use pawl_proto::copy_fault::Kind as Fault;
 use pawl_proto::{Index, NodeId};
 
 /// A node that is down may have thousands of copies.
@@ -40,8 +41,28 @@ fn word(status: &Status, concern: Concern<'_>) -> String {
                 if state == CopyState::Down { "which is down" } else { "which is catching up" };
             format!("[{}][{shard}] has a copy on {}, {state}", index.name, name(&node))
         }
+        Concern::DiskStalled(node) => format!("the disk of {} is slow or hung", name(&node)),
+        Concern::Fault(index, shard, node, fault) => {
+            format!("[{}][{shard}] has a copy on {} {}", index.name, name(&node), word_fault(fault))
+        }
         Concern::Unassigned(index, shard) => {
             format!("[{}][{shard}] waits for another copy", index.name)
         }
+    }
+}
+
+fn word_fault(fault: Fault) -> &'static str {
+    match fault {
+        Fault::DamagedRows => "with damaged documents, which are being repaired",
+        Fault::LostRows => {
+            "with documents that are damaged on every copy; the node's log names them"
+        }
+        Fault::Hole => "with a range of documents that cannot be read",
+        Fault::Unverified => {
+            "that has restarted, and waits to be compared with the other in-sync copies; \
+             if their nodes are gone for good, remove them"
+        }
+        Fault::Incomplete => "that has lost acknowledged writes, and waits to be rebuilt",
+        Fault::Conflicting => "with acknowledged writes that the primary lacks; see `pawl salvage`",
     }
 }

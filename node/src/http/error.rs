@@ -345,6 +345,9 @@ impl From<Refusal> for ApiError {
                 "the shard has a kind of row that this release cannot back up (key prefix \
                  {prefix:#04x}); a newer release probably wrote it, so take the backup with that"
             )),
+            Reason::Damaged(reason) => {
+                Self::new(StatusCode::INTERNAL_SERVER_ERROR, "document_damaged_exception", reason)
+            }
             Reason::DiskFull(_) => Self::new(
                 StatusCode::TOO_MANY_REQUESTS,
                 "cluster_block_exception",

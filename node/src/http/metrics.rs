@@ -8,6 +8,7 @@ use hyper::http::request::Parts;
 use hyper::{Method, StatusCode};
 use pawl_cluster::counters::{BUCKET_SECONDS, Counter};
 use pawl_cluster::{Color, Status};
+use pawl_proto::copy_fault::Kind as Fault;
 use pawl_proto::{CopyId, CopyStats, Stats};
 use prometheus::core::Collector;
 use prometheus::{
@@ -140,6 +141,10 @@ impl Scrape {
         for color in [Color::Green, Color::Yellow, Color::Red] {
             health([color_name(color)], (color == status.color()).into());
         }
+        let is_damaged = |copy: &CopyStats| {
+            let fault = status.faults.get(&copy.copy);
+            fault.is_some_and(|fault| !matches!(fault, Fault::Unverified | Fault::Incomplete))
+        };
         for (name, help, value) in [
             ("cluster_members", "The nodes of the cluster, up or down.", members),
             ("cluster_members_up", "The nodes that this one sees up.", status.running.len()),
@@ -157,6 +162,16 @@ impl Scrape {
                 "disk_full",
                 "1 if this node takes no documents for lack of space.",
                 stats.disk_full.into(),
+            ),
+            (
+                "disk_stalled",
+                "1 if this node finds its disk slow or hung.",
+                status.stalled.contains(&own.id).into(),
+            ),
+            (
+                "copies_damaged",
+                "The copies on this node with damage that has not been repaired.",
+                stats.copies.iter().filter(|it| is_damaged(it)).count(),
             ),
             ("locks_leases", "The leases that are held in the cluster.", status.leases.leases),
             (

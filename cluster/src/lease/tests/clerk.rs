@@ -4,7 +4,7 @@ use super::*;
 use crate::lease::{Clerk, Errand, Verdict};
 use crate::limits::Sizes;
 use crate::machine::{CallId, Env, Reply};
-use crate::storage::MemoryTable;
+use crate::storage::memory_table;
 use crate::timing::Ticks;
 
 /// One node's clerk, with one client.
@@ -25,7 +25,7 @@ const TIMEOUT: u64 = 100;
 impl Desk {
     /// The client asks for `X`, which another holds under token 1 if `is_held`.
     fn asking(is_held: bool, has_leader: bool) -> Self {
-        let table = Arc::<MemoryTable>::default();
+        let table = memory_table();
         let env = Env::new((ME, Boot(1)), 0, Sizes::default(), table, Arc::default());
         let (service, clerk, proposals) = (Service::default(), Clerk::default(), Vec::new());
         let (client, patience) = (Arc::new(()), Arc::new(()));

@@ -8,7 +8,7 @@ use super::*;
 use crate::limits::Sizes;
 use crate::machine::Env;
 use crate::meta::{Consensus, RaftLog};
-use crate::storage::MemoryTable;
+use crate::storage::memory_table;
 
 const ME: NodeId = NodeId(1);
 
@@ -30,7 +30,7 @@ fn start(requests: Vec<(NodeId, u64, Action)>) -> Consensus {
     };
     let mut log = RaftLog::default();
     log.replay(&record).unwrap();
-    let table = Arc::<MemoryTable>::default();
+    let table = memory_table();
     let mut env = Env::new((ME, Boot(2)), 0, Sizes::default(), table, Arc::default());
     Consensus::open(log, &mut env).unwrap()
 }

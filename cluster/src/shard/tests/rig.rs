@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
+use futures::executor::block_on;
 use pawl_proto::peer_message::Kind;
 use pawl_proto::reconfigure::Step;
 use pawl_proto::*;
@@ -12,7 +13,7 @@ use crate::limits::Sizes;
 use crate::machine::Env;
 use crate::meta::{Catalog, State};
 use crate::shard::Shards;
-use crate::storage::{DiskEvent, JournalJob, MemoryTable, Recovered, Store, Table, TableJob};
+use crate::storage::{DiskEvent, JournalJob, MemoryFolder, Recovered, Store, Table, TableJob};
 use crate::timing::Ticks;
 
 pub const A: usize = 0;
@@ -25,7 +26,10 @@ pub struct Node {
     pub env: Env,
     pub shards: Shards,
     catalog: Arc<Catalog>,
-    journal: Vec<Record>,
+    /// Holds the table.
+    pub folder: Arc<MemoryFolder>,
+    /// What is durable.
+    pub journal: Vec<Record>,
     unsynced: Vec<JournalJob>,
     /// While this is set, nothing that it journals becomes durable.
     pub is_disk_stalled: bool,
@@ -49,7 +53,7 @@ pub fn placement(node: usize) -> Placement {
     Placement { copy: CopyId(node as u64 + 1), node: NodeId(node as u64 + 1) }
 }
 
-fn new_env(node: usize, boot: u64, table: Arc<dyn Table>) -> Env {
+fn new_env(node: usize, boot: u64, table: Arc<Table>) -> Env {
     // Every row is a chunk of its own, and every entry a batch.
     let sizes = Sizes { feed_bytes: 1, batch_bytes: 1, ..Sizes::default() };
     let mut env = Env::new((placement(node).node, Boot(boot)), boot, sizes, table, Arc::default());
@@ -78,8 +82,9 @@ impl Rig {
         };
         let mut state = State::default();
         state.restore(&snapshot.encode_to_vec()).unwrap();
-        let node = |node| Node {
-            env: new_env(node, 1, Arc::<MemoryTable>::default()),
+        let node = |(node, folder): (usize, Arc<MemoryFolder>)| Node {
+            env: new_env(node, 1, folder.table()),
+            folder,
             shards: Shards::default(),
             catalog: state.catalog.clone(),
             journal: Vec::new(),
@@ -87,7 +92,7 @@ impl Rig {
             is_disk_stalled: false,
         };
         let mut rig = Self {
-            nodes: [A, B, C].map(node).into(),
+            nodes: [A, B, C].map(|it| node((it, Arc::default()))).into(),
             state,
             cuts: BTreeSet::new(),
             wire: Vec::new(),
@@ -96,6 +101,12 @@ impl Rig {
             next_number: 0,
             oldest_open: 0,
         };
+        // The nodes are members before the index is made.
+        let mut members = State::default();
+        members.restore(&MetaSnapshot { indices: Vec::new(), ..snapshot }.encode_to_vec()).unwrap();
+        rig.nodes
+            .iter_mut()
+            .for_each(|node| node.shards.configure(&members.catalog, &mut node.env));
         rig.tell(&[A, B, C]);
         rig
     }
@@ -169,25 +180,32 @@ impl Rig {
         self.pass(30);
     }
 
-    /// Cuts the power, and starts the node again with the metadata that it had.
+    /// Cuts the power, starts the node again, and lets it catch up with the metadata.
     pub fn restart(&mut self, number: usize) {
+        self.restart_uninformed(number);
+        self.tell(&[number]);
+    }
+
+    /// The same, but the node has only the metadata that it had before.
+    pub fn restart_uninformed(&mut self, number: usize) {
         let node = &mut self.nodes[number];
         let mut recovered = Recovered::default();
         node.journal.iter().for_each(|record| recovered.replay(record.clone()).unwrap());
-        node.env = new_env(number, node.env.boot.0 + 1, node.env.table.clone());
+        node.env = new_env(number, node.env.boot.0 + 1, node.folder.table());
         node.shards = Shards::open(recovered.copies.into_values(), &mut node.env).unwrap();
         node.shards.configure(&node.catalog, &mut node.env);
         (node.unsynced, node.is_disk_stalled) = (Vec::new(), false);
         let profile = profile(number, node.env.boot.0);
-        let lost = node.shards.lost();
-        self.commit(command::Kind::Announce(Announce { profile, lost, replaces: None }));
+        self.commit(command::Kind::Announce(Announce { profile, ..Announce::default() }));
     }
 
     /// Lets ticks pass.
     pub fn pass(&mut self, ticks: u64) {
         for _ in 0..ticks {
-            for Node { env, .. } in &mut self.nodes {
+            for Node { env, shards, catalog, .. } in &mut self.nodes {
                 (env.now, env.is_tick) = (env.now + Ticks(1), true);
+                shards.tick(catalog, env).unwrap();
+                env.peers.report(false, shards.faults());
             }
             self.settle();
         }
@@ -269,16 +287,20 @@ impl Rig {
         let Node { env, shards, .. } = &mut self.nodes[to];
         match message {
             Kind::Replicate(it) => shards.on_replicate(placement(from).node, it, env),
-            Kind::Ack(it) => shards.on_ack(&it, env.now),
+            Kind::Ack(it) => shards.on_ack(&it, env),
             Kind::PullRows(it) => shards.on_pull(it),
             Kind::Rows(it) => shards.on_rows(it, env),
+            Kind::LogQuery(it) => shards.on_log_query(placement(from).node, it, env),
+            Kind::LogReport(it) => shards.on_log_report(it),
+            Kind::RowRequest(it) => shards.on_row_request(placement(from).node, it, env).unwrap(),
+            Kind::RowReply(it) => shards.on_row_reply(it, env),
             other => panic!("a shard sent {other:?}"),
         }
     }
 
     /// Returns whether the node's disk did anything.
     fn turn(&mut self, number: usize) -> bool {
-        let Node { env, shards, catalog, journal, unsynced, is_disk_stalled } =
+        let Node { env, shards, catalog, journal, unsynced, is_disk_stalled, .. } =
             &mut self.nodes[number];
         shards.advance(catalog, env).unwrap();
         env.is_tick = false;
@@ -295,21 +317,27 @@ impl Rig {
                 message => self.wire.push((number, to.0 as usize - 1, message)),
             }
         }
-        unsynced.extend(effects.journal);
+        unsynced.extend(effects.disk.journal);
         let syncs: Vec<_> = unsynced.extract_if(.., |_| !*is_disk_stalled).collect();
-        let is_busy = !syncs.is_empty() || !effects.table.is_empty();
-        for job in syncs {
-            if let JournalJob::Append { ticket, records, .. } = job {
-                journal.extend(records);
-                env.disk.on_event(DiskEvent::Synced { ticket, is_segment_full: false });
-            }
+        let is_busy = !syncs.is_empty() || !effects.disk.table.is_empty();
+        for JournalJob { ticket, records, .. } in syncs {
+            journal.extend(records);
+            env.disk.on_event(&DiskEvent::Synced { ticket, reclaimable_bytes: 0 });
         }
-        for job in effects.table {
-            if let TableJob::Write { store, rows, summary, .. } = &job {
-                Store::new(&env.table, *store).write(rows.clone(), summary).unwrap();
-            }
-            if let TableJob::Write { ticket, .. } | TableJob::Sync(ticket) = job {
-                env.disk.on_event(DiskEvent::Written(ticket));
+        for job in effects.disk.table {
+            match job {
+                TableJob::Write { ticket, store, rows, summary } => {
+                    Store::new(&env.table, store).write(rows, &summary);
+                    env.disk.on_event(&DiskEvent::Written(ticket));
+                }
+                TableJob::Sync(ticket) => {
+                    block_on(env.table.flush()).unwrap();
+                    env.disk.on_event(&DiskEvent::Written(ticket));
+                }
+                TableJob::Repair { store, key, value } => {
+                    Store::new(&env.table, store).repair(&key, value).unwrap()
+                }
+                TableJob::Purge(store) => block_on(Store::purge(&env.table, &[store])).unwrap(),
             }
         }
         is_busy

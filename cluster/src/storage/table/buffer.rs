@@ -4,13 +4,12 @@ use std::collections::BTreeMap;
 use std::ops::{Bound, Range};
 
 use bytes::Bytes;
-use pawl_proto::Change;
 use smallvec::SmallVec;
+
+use super::Value;
 
 /// Most keys lie in the map's own nodes, so that a search follows few pointers.
 type Key = SmallVec<[u8; 48]>;
-/// There is none where the row is removed.
-type Value = Option<Bytes>;
 
 /// What a row takes in a node that is two thirds full.
 const ROW_BYTES: usize = size_of::<(Key, Value)>() * 3 / 2;
@@ -35,26 +34,24 @@ impl Buffer {
         self.rows.get(key).cloned()
     }
 
-    pub fn rows(&self) -> impl Iterator<Item = (&[u8], Value)> {
-        self.rows.iter().map(|(key, value)| (&key[..], value.clone()))
-    }
-
-    pub fn range(&self, keys: &Range<Bytes>) -> impl Iterator<Item = Change> {
+    pub fn range(&self, keys: &Range<Bytes>) -> impl Iterator<Item = (&[u8], &Value)> {
         let bounds = (Bound::Included(&keys.start[..]), Bound::Excluded(&keys.end[..]));
-        let rows = self.rows.range::<[u8], _>(bounds);
-        rows.map(|(key, value)| Change { key: Bytes::copy_from_slice(key), value: value.clone() })
+        self.rows.range::<[u8], _>(bounds).map(|(key, value)| (&key[..], value))
     }
 
     /// The value is copied, or a small row would pin the whole frame that it came in.
-    pub fn put(&mut self, Change { key, value }: &Change) {
+    pub fn put(&mut self, key: &[u8], value: &Value) {
         self.size_bytes += size_bytes(key, value);
-        let value = value.as_deref().map(Bytes::copy_from_slice);
+        let value = match value {
+            Value::Present(bytes) => Value::Present(Bytes::copy_from_slice(bytes)),
+            other => other.clone(),
+        };
         if let Some(old) = self.rows.insert(Key::from_slice(key), value) {
             self.size_bytes -= size_bytes(key, &old);
         }
     }
 
-    /// Forgets the changes in a range, and returns them.
+    /// Forgets the changes in a range. It returns them, to be freed outside the buffer's lock.
     pub fn remove(&mut self, keys: &Range<Bytes>) -> Vec<(Key, Value)> {
         let keys = Key::from_slice(&keys.start)..Key::from_slice(&keys.end);
         let removed: Vec<(Key, Value)> = self.rows.extract_if(keys, |_, _| true).collect();
@@ -65,5 +62,5 @@ impl Buffer {
 
 fn size_bytes(key: &[u8], value: &Value) -> usize {
     let spilled = if key.len() > Key::new().inline_size() { key.len() } else { 0 };
-    ROW_BYTES + spilled + value.as_ref().map_or(0, Bytes::len)
+    ROW_BYTES + spilled + value.bytes().len()
 }

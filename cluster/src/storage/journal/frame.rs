@@ -8,23 +8,28 @@
 //! A frame's header checksum also covers the segment's number and the frame's offset. So neither
 //! a misplaced block nor a document that holds a frame can be taken for one.
 
-use bytes::Bytes;
+use std::ops::Range;
+
 use pawl_proto::{DISK_FORMAT, Frame, OLDEST_DISK_FORMAT};
 use prost::Message;
 
-use super::{Result, StorageError};
+use crate::storage::{Result, StorageError};
 
 const MAGIC: [u8; 4] = *b"PAWL";
 const HEADER_BYTES: usize = 12;
 
-/// The frames of a segment, up to the first that is not whole.
+/// The frames of a segment, up to the first that neither of its copies has whole.
 #[derive(Debug, Default)]
 pub(super) struct Scan {
-    pub payloads: Vec<Bytes>,
-    /// Where the last whole frame ends.
-    pub length: usize,
-    /// Whether anything but zeros follows it.
+    /// What both copies should hold.
+    pub bytes: Vec<u8>,
+    /// Where the payloads are in that.
+    pub payloads: Vec<Range<usize>>,
+    /// Whether anything but zeros follows the last whole frame.
     pub is_torn: bool,
+    /// Whether a whole frame does. Each frame is synced before the next is written, so a crash can
+    /// tear only the last, and this is damage.
+    pub has_gap: bool,
     /// Whether an earlier release began the segment.
     pub is_outdated: bool,
 }
@@ -46,7 +51,7 @@ pub(super) fn encode(segment: u64, offset: u64, frame: &Frame) -> Vec<u8> {
 }
 
 /// The format that a segment begins with, if its header is whole.
-pub(crate) fn format_of(bytes: &[u8]) -> Result<Option<u32>> {
+pub(super) fn format_of(bytes: &[u8]) -> Result<Option<u32>> {
     let format = words(bytes, 0).map(|[_, format, _]| format);
     match format.filter(|format| bytes.starts_with(&segment_header(*format))) {
         Some(format) if !(OLDEST_DISK_FORMAT..=DISK_FORMAT).contains(&format) => {
@@ -56,39 +61,44 @@ pub(crate) fn format_of(bytes: &[u8]) -> Result<Option<u32>> {
     }
 }
 
-/// Reads a segment.
-///
-/// Each frame is synced before the next is written, so a crash can tear only the last. A bad
-/// frame with a good one after it is therefore damage.
-pub(super) fn scan(segment: u64, bytes: &Bytes) -> Result<Scan> {
-    let mut scan = Scan::default();
-    if let Some(format) = format_of(bytes)? {
-        scan.is_outdated = format < DISK_FORMAT;
-        while let Some(payload) = payload_at(segment, bytes, scan.length.max(HEADER_BYTES)) {
-            scan.length = scan.length.max(HEADER_BYTES) + HEADER_BYTES + payload.len();
-            scan.payloads.push(payload);
-        }
+/// Reads a segment, and takes each frame from whichever copy has it whole.
+pub(super) fn scan(segment: u64, copies: &[Vec<u8>; 2]) -> Result<Scan> {
+    let format = format_of(&copies[0])?.or(format_of(&copies[1])?);
+    // Frames vouch for themselves, so a segment whose header is damaged is still read.
+    let mut scan = Scan {
+        bytes: segment_header(format.unwrap_or(DISK_FORMAT)),
+        is_outdated: format.is_some_and(|format| format < DISK_FORMAT),
+        ..Scan::default()
+    };
+    while let Some(frame) = copies.iter().find_map(|copy| frame_at(segment, copy, scan.bytes.len()))
+    {
+        scan.payloads.push(scan.bytes.len() + HEADER_BYTES..scan.bytes.len() + frame.len());
+        scan.bytes.extend_from_slice(frame);
     }
+    let first_later = scan.bytes.len() + 1;
     // The segment's header is written with its first frame, so the two are torn together.
-    let first_later = scan.length.max(HEADER_BYTES) + 1;
-    let written = bytes.iter().rposition(|byte| *byte != 0).map_or(0, |last| last + 1);
-    // At a few offsets, the zeros that a tear has left spell an empty frame.
-    let mut later = (first_later..written).filter(|offset| words(bytes, *offset) != Some([0; 3]));
-    if later.any(|offset| payload_at(segment, bytes, offset).is_some()) {
-        let place = format!("segment {segment} fails its checksum at byte {}", scan.length);
-        return Err(StorageError::JournalDamaged(place));
+    if scan.payloads.is_empty() {
+        (scan.bytes, scan.is_outdated) = (Vec::new(), false);
     }
-    scan.is_torn = scan.length < written;
+    for copy in copies {
+        let written = copy.iter().rposition(|byte| *byte != 0).map_or(0, |last| last + 1);
+        // At a few offsets, the zeros that a tear has left spell an empty frame.
+        let mut later =
+            (first_later..written).filter(|offset| words(copy, *offset) != Some([0; 3]));
+        scan.has_gap |= later.any(|offset| frame_at(segment, copy, offset).is_some());
+        scan.is_torn |= scan.bytes.len() < written;
+    }
     Ok(scan)
 }
 
-fn payload_at(segment: u64, bytes: &Bytes, offset: usize) -> Option<Bytes> {
+/// The frame at an offset, with its header, if it is whole.
+fn frame_at(segment: u64, bytes: &[u8], offset: usize) -> Option<&[u8]> {
     let [length, checksum, _] = words(bytes, offset)?;
-    let start = offset + HEADER_BYTES;
-    let payload = bytes.get(start..start + length as usize)?;
-    let is_whole = bytes[offset..start] == frame_header(segment, offset as u64, length, checksum)
+    let frame = bytes.get(offset..offset + HEADER_BYTES + length as usize)?;
+    let (header, payload) = frame.split_at(HEADER_BYTES);
+    let is_whole = header == frame_header(segment, offset as u64, length, checksum)
         && crc32fast::hash(payload) == checksum;
-    is_whole.then(|| bytes.slice_ref(payload))
+    is_whole.then_some(frame)
 }
 
 fn segment_header(format: u32) -> Vec<u8> {
@@ -126,24 +136,28 @@ mod tests {
         (bytes, ends)
     }
 
+    fn scan_alone(segment: u64, bytes: &[u8]) -> Scan {
+        scan(segment, &[bytes.to_vec(), Vec::new()]).unwrap()
+    }
+
     #[test]
     fn a_segment_cut_anywhere_keeps_its_whole_frames() {
         let (bytes, ends) = segment();
         for cut in 0..=bytes.len() {
-            let scan = scan(7, &bytes[..cut].to_vec().into()).unwrap();
+            let scan = scan_alone(7, &bytes[..cut]);
             assert_eq!(scan.payloads.len(), ends.iter().filter(|end| **end <= cut).count());
-            assert_eq!(scan.is_torn, cut != 0 && !ends.contains(&cut));
+            assert_eq!((scan.is_torn, scan.has_gap), (cut != 0 && !ends.contains(&cut), false));
         }
     }
 
     #[test]
-    fn zeros_after_the_last_frame_are_no_tear_and_zeros_before_it_are_damage() {
+    fn zeros_after_the_last_frame_are_no_tear_and_zeros_before_it_are_a_gap() {
         let (mut bytes, ends) = segment();
         bytes.extend([0; 100]);
-        let whole = scan(7, &bytes.clone().into()).unwrap();
-        assert!(!whole.is_torn && whole.length == ends[2]);
+        let whole = scan_alone(7, &bytes);
+        assert!(!whole.is_torn && whole.bytes.len() == ends[2]);
         bytes[ends[0]..ends[1]].fill(0);
-        assert!(matches!(scan(7, &bytes.into()), Err(StorageError::JournalDamaged(_))));
+        assert!(scan_alone(7, &bytes).has_gap);
     }
 
     #[test]
@@ -153,41 +167,44 @@ mod tests {
         let mut bytes = encode(segment, 0, &Frame::default());
         bytes.resize(offset + HEADER_BYTES, 0);
         bytes.push(1);
-        let scan = scan(segment, &bytes.into()).unwrap();
-        assert!(scan.is_torn && scan.payloads.len() == 1);
+        let scan = scan_alone(segment, &bytes);
+        assert!(scan.is_torn && !scan.has_gap && scan.payloads.len() == 1);
     }
 
     #[test]
-    fn a_flipped_bit_before_the_last_frame_is_damage() {
+    fn two_copies_that_are_damaged_in_different_frames_give_the_whole_segment() {
         let (bytes, ends) = segment();
-        for at in 0..bytes.len() {
-            let mut flipped = bytes.clone();
-            flipped[at] ^= 0x10;
-            match scan(7, &flipped.into()) {
-                Err(StorageError::JournalDamaged(_)) => assert!(at < ends[1]),
-                Ok(scan) => assert!(at >= ends[1] && scan.is_torn && scan.payloads.len() == 2),
-                Err(error) => panic!("{error}"),
+        let frame_of = |at: usize| ends.partition_point(|end| *end <= at);
+        for (one, other) in itertools::iproduct!(0..bytes.len(), HEADER_BYTES..bytes.len()) {
+            let mut copies = [bytes.clone(), bytes.clone()];
+            copies[0][one] ^= 0x10;
+            copies[1][other] ^= 0x10;
+            let scan = scan(7, &copies).unwrap();
+            if one < HEADER_BYTES || frame_of(one) != frame_of(other) {
+                assert!(scan.bytes == bytes && !scan.is_torn);
+            } else {
+                assert_eq!((scan.payloads.len(), scan.has_gap), (frame_of(one), frame_of(one) < 2));
             }
         }
     }
 
     #[test]
     fn frames_of_another_segment_are_not_taken() {
-        assert!(scan(8, &segment().0.into()).unwrap().payloads.is_empty());
+        assert!(scan_alone(8, &segment().0).payloads.is_empty());
     }
 
     #[test]
     fn a_newer_format_is_named_and_not_taken_for_damage() {
-        let error = scan(1, &segment_header(DISK_FORMAT + 1).into()).unwrap_err();
-        assert_eq!(error.to_string(), "the data has format 3, and this release reads up to 2");
+        let error = scan(1, &[segment_header(99), Vec::new()]).unwrap_err();
+        assert_eq!(error.to_string(), "the data has format 99, and this release reads 2 to 3");
     }
 
     #[test]
     fn an_older_format_is_read_whole() {
         let (mut bytes, ends) = segment();
-        assert!(!scan(7, &bytes.clone().into()).unwrap().is_outdated);
+        assert!(!scan_alone(7, &bytes).is_outdated);
         bytes[..HEADER_BYTES].copy_from_slice(&segment_header(OLDEST_DISK_FORMAT));
-        let scan = scan(7, &bytes.into()).unwrap();
+        let scan = scan_alone(7, &bytes);
         assert!(scan.is_outdated && !scan.is_torn && scan.payloads.len() == ends.len());
     }
 }

@@ -1,0 +1,56 @@
+//! Operations on rows that are damaged on every copy.
+//!
+//! Any operation that needs such a row is refused by name. The exception is an index or a delete
+//! without a condition, which does not depend on what the document was, and so ends the damage.
+
+use bytes::Bytes;
+use pawl_proto::operation::Action;
+use pawl_proto::refusal::Reason;
+use pawl_proto::{Deletion, Document, Operation, Stamp, Version};
+
+use super::key::{Due, Queue};
+use crate::ledger::View;
+use crate::storage::{self, Damage, StorageError};
+
+/// Turns a lost row into a refusal. Damage that may yet be repaired stays an error.
+pub(crate) fn refuse_if_lost<T>(
+    result: storage::Result<T>,
+    refusal: impl FnOnce(Reason) -> T,
+) -> storage::Result<T> {
+    match result {
+        Err(StorageError::Damaged(damage)) if damage.is_lost => {
+            Ok(refusal(Reason::Damaged(damage.to_string())))
+        }
+        result => result,
+    }
+}
+
+/// In a hole it is not even known whether there was a document, so the count would go wrong.
+pub(super) fn can_replace(operation: &Operation, damage: &Damage) -> bool {
+    damage.is_lost
+        && !damage.is_hole()
+        && operation.condition.is_none()
+        && matches!(operation.action, Some(Action::Index(_) | Action::Delete(_)))
+}
+
+/// What a lost document is taken to have been, by a write with this stamp.
+///
+/// No document has had more writes than its shard, so versions that were counted go on rising. A
+/// tombstone has a place in a purge queue, which must go with it, or it would purge the new document.
+pub(super) fn stand_in(
+    key: &Bytes,
+    stamp: Stamp,
+    view: &mut View<'_>,
+) -> storage::Result<Document> {
+    let mut deletion = None;
+    for queue in [Queue::Tombstones, Queue::ExternalTombstones] {
+        for row in view.range(&Due::since(queue, 0)) {
+            if let Some(due) = Due::from_key(&row?.0).filter(|due| due.row == key) {
+                let external = queue == Queue::ExternalTombstones;
+                deletion = Some(Deletion { at_ms: due.at_ms, external });
+            }
+        }
+    }
+    let source = deletion.is_none().then(Bytes::new);
+    Ok(Document { version: Version(stamp.seq_no.0), stamp, source, routing: None, deletion })
+}

@@ -1,0 +1,98 @@
+//! Starts the disk's workers, and connects them to the driver.
+
+use std::io;
+use std::sync::Arc;
+
+use futures::FutureExt;
+use futures::future::BoxFuture;
+use tokio::sync::{mpsc, watch};
+
+use crate::counters::Counters;
+use crate::host::Workers;
+use crate::limits::Sizes;
+use crate::machine::DiskJobs;
+use crate::storage::{
+    self, DiskEvent, Journal, JournalJob, Maintenance, MaintenanceJob, StorageError, Table,
+    TableJob,
+};
+use crate::timing::{DISK_PULSE, Ticks};
+
+/// The queues to and from the workers. The machine bounds what is in them.
+pub(super) struct Disk {
+    journal: mpsc::UnboundedSender<JournalJob>,
+    table: mpsc::UnboundedSender<TableJob>,
+    maintenance: mpsc::UnboundedSender<MaintenanceJob>,
+    pulse: watch::Sender<Ticks>,
+    pub events: mpsc::UnboundedReceiver<storage::Result<DiskEvent>>,
+}
+
+impl Disk {
+    pub fn start(
+        journal: Journal,
+        table: Arc<Table>,
+        sizes: Sizes,
+        counters: Arc<Counters>,
+        workers: &dyn Workers,
+    ) -> storage::Result<Self> {
+        let (sender, events) = mpsc::unbounded_channel();
+        let reporter = || {
+            let sender = sender.clone();
+            move |event| drop(sender.send(Ok(event)))
+        };
+        // However a worker ends, the node stops at once. It must not go on without one.
+        let spawn = |name: &'static str, work: BoxFuture<'static, io::Result<()>>| {
+            let sender = sender.clone();
+            let report_end = move |result: io::Result<()>| {
+                let error = result
+                    .err()
+                    .unwrap_or(io::Error::other(format!("the {name} worker has ended")));
+                sender.send(Err(StorageError::Io(error))).ok();
+            };
+            workers.spawn(name, work.map(report_end).boxed())
+        };
+        let pulse = watch::Sender::default();
+        let files = journal.files();
+
+        let (journal_jobs, jobs) = mpsc::unbounded_channel();
+        let work =
+            storage::run_journal(journal, jobs, pulse.subscribe(), counters.clone(), reporter());
+        spawn("journal", work.boxed())?;
+
+        let (table_jobs, jobs) = mpsc::unbounded_channel();
+        let work = storage::run_table(
+            table.clone(),
+            jobs,
+            pulse.subscribe(),
+            counters.clone(),
+            reporter(),
+        );
+        spawn("table", work.boxed())?;
+
+        let (maintenance_jobs, jobs) = mpsc::unbounded_channel();
+        let maintenance =
+            Maintenance::new(files.clone(), table, Ticks::covering(sizes.scrub_pause), counters);
+        spawn("maintenance", maintenance.run(jobs, pulse.subscribe(), reporter()).boxed())?;
+
+        spawn("space", storage::watch_space(files, pulse.subscribe(), reporter()).boxed())?;
+        Ok(Self {
+            journal: journal_jobs,
+            table: table_jobs,
+            maintenance: maintenance_jobs,
+            pulse,
+            events,
+        })
+    }
+
+    /// A worker that takes no more jobs has failed, and its error is on its way to the driver.
+    pub fn submit(&self, jobs: DiskJobs) {
+        jobs.journal.into_iter().for_each(|job| drop(self.journal.send(job)));
+        jobs.table.into_iter().for_each(|job| drop(self.table.send(job)));
+        jobs.maintenance.into_iter().for_each(|job| drop(self.maintenance.send(job)));
+    }
+
+    pub fn tick(&self, now: Ticks) {
+        if now.is_every(DISK_PULSE) {
+            self.pulse.send_replace(now);
+        }
+    }
+}

@@ -1,0 +1,75 @@
+//! Times the node's own disk. A node whose syncs hang still answers heartbeats, so no peer can tell.
+
+use std::ops::Range;
+
+use crate::storage::{TableTicket, Ticket};
+use crate::timing::{DISK_RECOVERY, JOURNAL_STALL, TABLE_STALL, Ticks};
+
+#[derive(Debug, Default)]
+pub(super) struct StallDetector {
+    /// A write to the journal that is being timed, and when it was first seen open.
+    journal: Option<(Ticket, Ticks)>,
+    /// How far the table had come when it was first seen there with work to do.
+    table: Option<(TableTicket, Ticks)>,
+    /// While the disk counts as stalled: when it was last seen to be slow.
+    slow_at: Option<Ticks>,
+}
+
+impl StallDetector {
+    pub fn is_stalled(&self) -> bool {
+        self.slow_at.is_some()
+    }
+
+    /// `journal` runs from the last ticket that is synced to the last that is issued. `table` is the
+    /// last that is written, if more are open.
+    pub fn tick(&mut self, now: Ticks, journal: Range<Ticket>, table: Option<TableTicket>) {
+        let timed = self.journal.filter(|(ticket, _)| *ticket > journal.start);
+        self.journal = timed.or((!journal.is_empty()).then_some((journal.end, now)));
+        let unmoved = self.table.filter(|(ticket, _)| Some(*ticket) == table);
+        self.table = unmoved.or(table.map(|ticket| (ticket, now)));
+
+        // A disk must do better to recover than to stay sound, or one near the limit would flap.
+        let divisor = if self.is_stalled() { 2 } else { 1 };
+        let exceeds = |since: Ticks, limit: Ticks| (now - since).0 >= limit.0 / divisor;
+        let is_slow = self.journal.is_some_and(|(_, since)| exceeds(since, JOURNAL_STALL))
+            || self.table.is_some_and(|(_, since)| exceeds(since, TABLE_STALL));
+        self.slow_at =
+            if is_slow { Some(now) } else { self.slow_at.filter(|at| now - *at < DISK_RECOVERY) };
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Whether the disk counts as stalled after each of these phases of syncs that take some ticks.
+    fn verdicts<const N: usize>(sync_ticks: [u64; N]) -> [bool; N] {
+        let (mut detector, mut now, mut synced) = (StallDetector::default(), 0, 0);
+        sync_ticks.map(|sync_ticks| {
+            for _ in 0..300 / sync_ticks {
+                for _ in 0..sync_ticks {
+                    now += 1;
+                    detector.tick(Ticks(now), Ticket(synced)..Ticket(synced + 1), None);
+                }
+                synced += 1;
+            }
+            detector.is_stalled()
+        })
+    }
+
+    #[test]
+    fn a_disk_is_stalled_past_the_limit_and_recovers_only_well_below_it() {
+        assert_eq!(verdicts([1, 50, 70, 50, 20]), [false, false, true, true, false]);
+    }
+
+    #[test]
+    fn a_table_that_makes_no_progress_is_a_stall_and_a_busy_one_is_not() {
+        for (step, is_stalled) in [(0, true), (1, false)] {
+            let mut detector = StallDetector::default();
+            for now in 0..=TABLE_STALL.0 {
+                detector.tick(Ticks(now), Ticket(0)..Ticket(0), Some(TableTicket(now * step)));
+            }
+            assert_eq!(detector.is_stalled(), is_stalled);
+        }
+    }
+}

@@ -1,0 +1,38 @@
+//! Rows and files that the table had at the start, and that no copy owns.
+//!
+//! As a rule a crash left them, between dropping a copy and purging it. But if the journal or the
+//! table's manifest has lost its latest state, they may be the last of some shard. So they stay
+//! until every shard is served from a sound copy.
+
+use std::collections::BTreeSet;
+
+use pawl_proto::StoreId;
+use pawl_proto::copy_fault::Kind as Fault;
+
+use crate::machine::Env;
+use crate::meta::Catalog;
+use crate::storage::{self, MaintenanceJob, Store};
+
+#[derive(Debug)]
+pub(super) struct Leftovers(BTreeSet<StoreId>);
+
+impl Leftovers {
+    pub fn find(owned: &BTreeSet<StoreId>, env: &Env) -> storage::Result<Self> {
+        Ok(Self(&Store::all(&env.table)? - owned))
+    }
+
+    pub fn can_go(catalog: &Catalog, env: &Env) -> bool {
+        catalog.has_admitted(env.me, env.boot)
+            && catalog.shards().all(|(.., shard)| {
+                let member = catalog.members.get(&shard.primary.node);
+                catalog.is_primary_current(shard)
+                    && member.is_some_and(|member| env.peers.is_running(&member.profile))
+                    && env.peers.fault(shard.primary) < Some(Fault::Hole)
+            })
+    }
+
+    pub fn remove(self, env: &mut Env) {
+        self.0.into_iter().for_each(|store| env.disk.purge_when_synced(store));
+        env.disk.in_background(MaintenanceJob::RemoveUnlistedFiles);
+    }
+}

@@ -1,0 +1,158 @@
+//! Builds a table file in memory.
+//!
+//! ```text
+//! file     = metadata padding value-block* padding metadata
+//! metadata = key-block* index
+//! ```
+//!
+//! The metadata is stored twice, at both ends, so one fault damages either one copy of it or some
+//! values, and the key of every damaged row stays known. Checksums form a tree: the manifest has
+//! the index's, the index has each key block's, and a key block has each value's. So old or
+//! misplaced bytes are caught like flipped ones.
+
+use std::ops::Range;
+
+use bytes::Bytes;
+use pawl_proto::stored_row::Value as StoredValue;
+use pawl_proto::{
+    BlockLocation, KeyBlock, StoredRow, TableFileIndex, TableFileInfo, TableSection, ValueBlock,
+    ValueLocation,
+};
+use prost::Message;
+
+use super::filter::{self, KeyHash};
+use super::value::checksum;
+use super::{MIRRORED_PREFIX, Value, keys};
+use crate::storage::folder::PAGE_BYTES;
+
+/// A value up to this size lies in the key block, and so is stored twice.
+const INLINE_BYTES: usize = 48;
+/// What a row takes in a key block beside its key and an inline value, roughly.
+const ROW_OVERHEAD_BYTES: usize = 24;
+
+/// A file that is ready to be written.
+pub(super) struct BuiltFile {
+    /// Without its number.
+    pub info: TableFileInfo,
+    pub keys: Range<Bytes>,
+    pub metadata: Vec<u8>,
+    pub values: Vec<u8>,
+}
+
+#[derive(Default)]
+pub(super) struct FileBuilder {
+    /// The size of a value block. A key block is twice as large.
+    block_bytes: usize,
+    metadata: Vec<u8>,
+    values: Vec<u8>,
+    sections: Vec<TableSection>,
+    key_block: KeyBlock,
+    key_block_bytes: usize,
+    row_bytes: usize,
+    value_block: Vec<u8>,
+}
+
+impl FileBuilder {
+    pub fn new(block_bytes: usize) -> Self {
+        Self { block_bytes, ..Self::default() }
+    }
+
+    /// About how large the file would be now.
+    pub fn size_bytes(&self) -> u64 {
+        (2 * self.metadata.len() + self.values.len()) as u64
+    }
+
+    /// Adds a row whose key is above all so far.
+    pub fn add(&mut self, key: Bytes, value: &Value) {
+        assert!(self.key_block.rows.last().is_none_or(|last| last.key < key), "keys rise");
+        self.key_block_bytes += key.len() + ROW_OVERHEAD_BYTES;
+        self.row_bytes += key.len() + value.bytes().len();
+        let value = match value {
+            Value::Removed => None,
+            Value::Present(bytes)
+                if bytes.len() <= INLINE_BYTES || key.first() == Some(&MIRRORED_PREFIX) =>
+            {
+                self.key_block_bytes += bytes.len();
+                Some(StoredValue::Inline(bytes.clone()))
+            }
+            Value::Present(bytes) => Some(self.add_value(bytes, checksum(bytes))),
+            Value::Damaged { checksum, remains } => Some(self.add_value(remains, *checksum)),
+        };
+        self.key_block.rows.push(StoredRow { key, value });
+        if self.key_block_bytes >= 2 * self.block_bytes {
+            self.finish_section();
+        }
+    }
+
+    /// The file, unless it has no rows.
+    pub fn finish(mut self) -> Option<BuiltFile> {
+        self.finish_section();
+        let keys =
+            self.sections.first()?.keys.start.clone()..self.sections.last()?.keys.end.clone();
+        let index = TableFileIndex { sections: std::mem::take(&mut self.sections) };
+        let index = self.add_metadata(&index.encode_to_vec());
+        let info = TableFileInfo {
+            number: 0,
+            metadata_bytes: self.metadata.len() as u64,
+            value_bytes: self.values.len() as u64,
+            index,
+        };
+        Some(BuiltFile { info, keys, metadata: self.metadata, values: self.values })
+    }
+
+    fn add_value(&mut self, bytes: &[u8], checksum: u64) -> StoredValue {
+        if !self.value_block.is_empty() && self.value_block.len() + bytes.len() > self.block_bytes {
+            self.finish_value_block();
+        }
+        let location = ValueLocation {
+            checksum,
+            block: self.key_block.value_blocks.len() as u32,
+            offset: self.value_block.len() as u32,
+            length: bytes.len() as u32,
+        };
+        self.value_block.extend_from_slice(bytes);
+        StoredValue::Located(location)
+    }
+
+    fn finish_value_block(&mut self) {
+        let compressed = lz4_flex::compress(&self.value_block);
+        let is_smaller = compressed.len() < self.value_block.len();
+        let stored = if is_smaller { &compressed } else { &self.value_block };
+        self.key_block.value_blocks.push(ValueBlock {
+            offset: self.values.len() as u64,
+            length: stored.len() as u32,
+            uncompressed_length: self.value_block.len() as u32,
+        });
+        self.values.extend_from_slice(stored);
+        self.value_block.clear();
+    }
+
+    fn finish_section(&mut self) {
+        let rows = &self.key_block.rows;
+        let (Some(first), Some(last)) = (rows.first(), rows.last()) else { return };
+        // Copied, since the manifest keeps them and they may point into a large block.
+        let keys = keys::encode(&(Bytes::copy_from_slice(&first.key)..keys::after(&last.key)));
+        let filter = filter::build(rows.iter().map(|row| KeyHash::of(&row.key)));
+        self.finish_value_block();
+        let encoded = std::mem::take(&mut self.key_block).encode_to_vec();
+        let block = self.add_metadata(&lz4_flex::compress_prepend_size(&encoded));
+        self.sections.push(TableSection { keys, filter, block, row_bytes: self.row_bytes as u64 });
+        (self.key_block_bytes, self.row_bytes) = (0, 0);
+    }
+
+    fn add_metadata(&mut self, block: &[u8]) -> BlockLocation {
+        let offset = self.metadata.len() as u64;
+        self.metadata.extend_from_slice(block);
+        BlockLocation { offset, length: block.len() as u32, checksum: checksum(block) }
+    }
+}
+
+/// Where the values start in a file.
+pub(super) fn values_offset(info: &TableFileInfo) -> u64 {
+    info.metadata_bytes.next_multiple_of(PAGE_BYTES as u64)
+}
+
+/// Where the two copies of the metadata start.
+pub(super) fn metadata_offsets(info: &TableFileInfo) -> [u64; 2] {
+    [0, (values_offset(info) + info.value_bytes).next_multiple_of(PAGE_BYTES as u64)]
+}

@@ -1,0 +1,219 @@
+//! The set of files that make up the table, and the one way to change it.
+//!
+//! A change first writes and syncs its new files, then replaces the manifest, and only then lets
+//! go of the files that it has made obsolete. A crash at any point leaves the old table or the new
+//! one, and perhaps files that neither lists.
+
+use std::collections::BTreeMap;
+use std::io;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, Mutex};
+
+use pawl_proto::{TableFileInfo, TableManifest, TableRun, TableSlice};
+
+use super::builder::{BuiltFile, metadata_offsets, values_offset};
+use super::cache::{Cache, file_name, file_number};
+use super::file::TableFile;
+use super::keys;
+use super::manifest::ManifestFiles;
+use super::run::{Run, Slice};
+use crate::counters::Counter;
+use crate::storage::folder::remove_if_present;
+use crate::storage::{Folder, Result, StorageError, lock};
+
+/// The runs at one moment, the newest first. A reader's files stay for as long as it holds this.
+pub(super) type Runs = Arc<[Run]>;
+
+pub(super) struct Files {
+    cache: Arc<Cache>,
+    runs: Mutex<Runs>,
+    /// Numbers both files and runs.
+    next_number: AtomicU64,
+    state: tokio::sync::Mutex<State>,
+}
+
+struct State {
+    manifest: ManifestFiles,
+    generation: u64,
+    /// Files that the manifest no longer lists, and that a reader may still be using.
+    obsolete: Vec<Arc<TableFile>>,
+    /// Files of a change whose manifest failed, and may have reached the disk all the same.
+    abandoned: Vec<Arc<TableFile>>,
+    /// Files that the manifest did not list at the start. As a rule a crash left them, but if the
+    /// manifest was lost or is an old one, they may be the last copy of their rows.
+    unlisted: Vec<u64>,
+}
+
+impl Files {
+    pub async fn open(cache: Arc<Cache>) -> Result<Self> {
+        let (manifest_files, manifest) = ManifestFiles::open(cache.folder.clone()).await?;
+        let manifest = manifest.unwrap_or_default();
+        let mut unlisted: Vec<u64> =
+            cache.folder.list()?.iter().filter_map(|name| file_number(name)).collect();
+        let mut next_number =
+            unlisted.iter().map(|number| number + 1).fold(manifest.next_file, Ord::max);
+
+        let file =
+            |info: TableFileInfo| (info.number, Arc::new(TableFile::new(info, cache.clone())));
+        let listed: BTreeMap<u64, Arc<TableFile>> = manifest.files.into_iter().map(file).collect();
+        unlisted.retain(|number| !listed.contains_key(number));
+        let slice = |slice: &TableSlice| {
+            Some(Slice { file: listed.get(&slice.file)?.clone(), keys: keys::decode(&slice.keys) })
+        };
+        let mut runs = Vec::new();
+        for TableRun { slices, holes } in &manifest.runs {
+            let slices = slices.iter().map(slice).collect::<Option<_>>();
+            let slices =
+                slices.ok_or_else(|| StorageError::unintelligible("a run of an unlisted file"))?;
+            runs.push(Run {
+                id: next_number,
+                slices,
+                holes: holes.iter().map(keys::decode).collect(),
+            });
+            next_number += 1;
+        }
+        let state = State {
+            manifest: manifest_files,
+            generation: manifest.generation,
+            obsolete: Vec::new(),
+            abandoned: Vec::new(),
+            unlisted,
+        };
+        Ok(Self {
+            cache,
+            runs: Mutex::new(runs.into()),
+            next_number: next_number.into(),
+            state: state.into(),
+        })
+    }
+
+    pub fn runs(&self) -> Runs {
+        lock(&self.runs).clone()
+    }
+
+    pub fn folder(&self) -> &dyn Folder {
+        self.cache.folder.as_ref()
+    }
+
+    pub fn new_number(&self) -> u64 {
+        self.next_number.fetch_add(1, Ordering::Relaxed)
+    }
+
+    /// Writes a file, which is no part of the table until it is committed.
+    pub async fn write(&self, built: BuiltFile) -> io::Result<Slice> {
+        let info = TableFileInfo { number: self.new_number(), ..built.info };
+        let written = async {
+            let file = self.folder().create(&file_name(info.number))?;
+            let [first, second] = metadata_offsets(&info);
+            file.write(first, &built.metadata)?;
+            file.write(values_offset(&info), &built.values)?;
+            file.write(second, &built.metadata)?;
+            file.sync().await
+        };
+        let written = written.await;
+        let slice =
+            Slice { file: Arc::new(TableFile::new(info, self.cache.clone())), keys: built.keys };
+        if written.is_err() {
+            self.remove(&slice.file)?;
+        }
+        written.map(|()| slice)
+    }
+
+    /// Changes the runs, durably. `new` are the files that the change adds.
+    pub async fn commit(
+        &self,
+        new: &[Slice],
+        change: impl FnOnce(&mut Vec<Run>),
+    ) -> io::Result<()> {
+        let state = &mut *self.state.lock().await;
+        let mut runs = self.runs().to_vec();
+        let before = files_of(&runs);
+        change(&mut runs);
+        runs.retain(|run| !run.is_empty());
+        let after = files_of(&runs);
+
+        state.generation += 1;
+        let manifest = TableManifest {
+            generation: state.generation,
+            next_file: self.next_number.load(Ordering::Relaxed),
+            files: after.values().map(|file| file.info).collect(),
+            runs: runs.iter().map(encode).collect(),
+        };
+        let written = async {
+            // The names of the new files must be durable before a manifest that lists them is.
+            self.folder().sync().await?;
+            state.manifest.write(&manifest).await
+        };
+        if let Err(error) = written.await {
+            state.abandoned.extend(new.iter().map(|slice| slice.file.clone()));
+            return Err(error);
+        }
+
+        *lock(&self.runs) = runs.into();
+        state.obsolete.append(&mut state.abandoned);
+        let dropped = before.into_iter().filter(|(number, _)| !after.contains_key(number));
+        state.obsolete.extend(dropped.map(|(_, file)| file));
+        Ok(())
+    }
+
+    /// Removes the obsolete files that no reader uses any more.
+    pub async fn remove_obsolete(&self) -> io::Result<()> {
+        if !self.state.lock().await.abandoned.is_empty() {
+            self.commit(&[], |_| {}).await?;
+        }
+        let obsolete = &mut self.state.lock().await.obsolete;
+        let mut unused = obsolete.extract_if(.., |file| Arc::strong_count(file) == 1);
+        unused.try_for_each(|file| self.remove(&file))
+    }
+
+    /// Removes a file that no manifest lists. One whose keys could not be read is kept under
+    /// another name, since no merge has copied the values that belong to them.
+    pub fn remove(&self, file: &TableFile) -> io::Result<()> {
+        let name = file_name(file.info.number);
+        self.cache.close(file.info.number);
+        if file.has_hole() && self.folder().rename(&name, &format!("{name}.damaged")).is_ok() {
+            tracing::warn!("kept the damaged table file {name} as {name}.damaged");
+        }
+        remove_if_present(self.folder(), &name)
+    }
+
+    pub async fn has_unlisted(&self) -> bool {
+        !self.state.lock().await.unlisted.is_empty()
+    }
+
+    pub async fn remove_unlisted(&self) -> io::Result<()> {
+        let unlisted = std::mem::take(&mut self.state.lock().await.unlisted);
+        unlisted
+            .into_iter()
+            .try_for_each(|number| remove_if_present(self.folder(), &file_name(number)))
+    }
+
+    pub async fn scrub_manifest(&self) -> io::Result<()> {
+        if self.state.lock().await.manifest.scrub().await? {
+            tracing::warn!("restored a damaged copy of the table's manifest");
+            self.cache.counters.count(Counter::TableMetadataRepaired);
+        }
+        Ok(())
+    }
+}
+
+/// The files of some runs, by number.
+pub(super) fn files_of(runs: &[Run]) -> BTreeMap<u64, Arc<TableFile>> {
+    let slices = runs.iter().flat_map(|run| &run.slices);
+    slices.map(|slice| (slice.file.info.number, slice.file.clone())).collect()
+}
+
+fn encode(run: &Run) -> TableRun {
+    assert!(
+        run.slices.is_sorted_by(|one, next| one.keys.end <= next.keys.start),
+        "a run is sorted"
+    );
+    let slice = |slice: &Slice| TableSlice {
+        file: slice.file.info.number,
+        keys: keys::encode(&slice.keys),
+    };
+    TableRun {
+        slices: run.slices.iter().map(slice).collect(),
+        holes: run.holes.iter().map(keys::encode).collect(),
+    }
+}

@@ -1,0 +1,90 @@
+//! Stores the list of the table's files.
+//!
+//! There are two copies, each a checksum and then a `TableManifest`. They are overwritten one after
+//! the other, so a crash leaves at least one whole, and the newest whole one counts.
+
+use std::io;
+use std::sync::Arc;
+
+use pawl_proto::TableManifest;
+use prost::Message;
+
+use super::value::checksum;
+use crate::storage::folder::{read_all, write_all};
+use crate::storage::{Folder, is_out_of_space};
+
+const NAMES: [&str; 2] = ["manifest-1", "manifest-2"];
+
+pub(super) struct ManifestFiles {
+    folder: Arc<dyn Folder>,
+    /// The current manifest, as it is stored.
+    stored: Vec<u8>,
+    /// The copy to overwrite first. The other is known to be whole.
+    first: usize,
+}
+
+impl ManifestFiles {
+    /// Reads the newest manifest, if either copy is whole, and makes it durable: a process that was
+    /// killed may have left it unsynced.
+    pub async fn open(folder: Arc<dyn Folder>) -> io::Result<(Self, Option<TableManifest>)> {
+        let mut files = Self { folder, stored: Vec::new(), first: 0 };
+        let mut newest: Option<TableManifest> = None;
+        for (copy, name) in NAMES.into_iter().enumerate() {
+            let stored = read_all(files.folder.as_ref(), name)?;
+            if let Some(manifest) = decode(&stored)
+                && newest.as_ref().is_none_or(|newest| newest.generation < manifest.generation)
+            {
+                (newest, files.stored, files.first) = (Some(manifest), stored, 1 - copy);
+            }
+        }
+        if newest.is_some() {
+            files.folder.open(NAMES[1 - files.first])?.sync().await?;
+            files.write_spare().await?;
+        }
+        Ok((files, newest))
+    }
+
+    /// Replaces the manifest. After an error, a restart may find either the old one or the new.
+    pub async fn write(&mut self, manifest: &TableManifest) -> io::Result<()> {
+        let encoded = manifest.encode_to_vec();
+        let stored = [&checksum(&encoded).to_le_bytes(), &encoded[..]].concat();
+        write_all(self.folder.as_ref(), NAMES[self.first], &stored).await?;
+        let is_first_ever = self.stored.is_empty();
+        (self.stored, self.first) = (stored, 1 - self.first);
+        if is_first_ever {
+            self.folder.sync().await?;
+        }
+        self.write_spare().await
+    }
+
+    /// Rewrites a copy that is damaged, and returns whether there was one.
+    pub async fn scrub(&mut self) -> io::Result<bool> {
+        let mut was_damaged = false;
+        for copy in [self.first, 1 - self.first] {
+            if let Ok(file) = self.folder.open(NAMES[copy]) {
+                file.evict(0, self.stored.len());
+            }
+            if read_all(self.folder.as_ref(), NAMES[copy])? != self.stored {
+                (self.first, was_damaged) = (copy, true);
+                write_all(self.folder.as_ref(), NAMES[copy], &self.stored).await?;
+                self.folder.sync().await?;
+            }
+        }
+        Ok(was_damaged)
+    }
+
+    /// Brings the other copy up to date. A full disk leaves that to the next write or scrub.
+    async fn write_spare(&mut self) -> io::Result<()> {
+        let written = async {
+            write_all(self.folder.as_ref(), NAMES[self.first], &self.stored).await?;
+            self.folder.sync().await
+        };
+        written.await.or_else(|error| if is_out_of_space(&error) { Ok(()) } else { Err(error) })
+    }
+}
+
+fn decode(stored: &[u8]) -> Option<TableManifest> {
+    let (expected, encoded) = stored.split_first_chunk()?;
+    (u64::from_le_bytes(*expected) == checksum(encoded))
+        .then(|| TableManifest::decode(encoded).ok())?
+}

@@ -1,0 +1,87 @@
+//! Reads the table's files in the background, so that damage is found while other copies are sound.
+
+use std::io;
+use std::ops::Range;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use pawl_proto::TableSection;
+
+use super::file::{RowRef, Source, TableFile, ValueReader};
+use super::run::Run;
+use super::{Table, Value, keys};
+
+/// One pass over the table. It takes the files in the order of their numbers, and leaves those that
+/// are written after its start to the next pass.
+#[derive(Debug)]
+pub struct TableScrub {
+    /// The file to go on with, if it still exists.
+    file: u64,
+    /// The next section in it.
+    section: usize,
+    end: u64,
+}
+
+impl TableScrub {
+    /// Starts a pass, and checks the manifest.
+    pub async fn start(table: &Table) -> io::Result<Self> {
+        table.files.scrub_manifest().await?;
+        for hole in table.files.runs().iter().flat_map(|run| &run.holes) {
+            table.note_hole(hole.clone(), &hole.start);
+        }
+        Ok(Self { file: 0, section: 0, end: table.files.new_number() })
+    }
+
+    /// Checks one section, and returns how many bytes that took, or `None` at the end of the pass.
+    pub async fn step(&mut self, table: &Table) -> io::Result<Option<u64>> {
+        let runs = table.files.runs();
+        let files = runs.iter().flat_map(|run| &run.slices).map(|slice| &slice.file);
+        let unchecked = files.filter(|file| (self.file..self.end).contains(&file.info.number));
+        let Some(file) = unchecked.min_by_key(|file| file.info.number) else { return Ok(None) };
+        if file.info.number != self.file {
+            (self.file, self.section) = (file.info.number, 0);
+        }
+        let sections = file.sections()?;
+        if let Some(section) = sections.unwrap_or_default().get(self.section) {
+            self.section += 1;
+            return check_section(table, &runs, file, section).await.map(Some);
+        }
+        if sections.is_none() {
+            note_hole(table, &runs, file, &keys::ALL);
+        }
+        file.scrub_metadata(&file.info.index).await?;
+        (self.file, self.section) = (self.file + 1, 0);
+        Ok(Some(2 * u64::from(file.info.index.length)))
+    }
+}
+
+async fn check_section(
+    table: &Table,
+    runs: &[Run],
+    file: &Arc<TableFile>,
+    section: &TableSection,
+) -> io::Result<u64> {
+    file.scrub_metadata(&section.block).await?;
+    let key_bytes = 2 * u64::from(section.block.length);
+    let Some(block) = file.key_block(section, Source::File)? else {
+        note_hole(table, runs, file, &keys::decode(&section.keys));
+        return Ok(key_bytes);
+    };
+    let mut reader = ValueReader::new(Source::Device);
+    for position in 0..block.rows.len() {
+        let row = RowRef { file: file.clone(), block: block.clone(), position };
+        if let Value::Damaged { .. } = reader.read(&row)? {
+            // The lookup reports the damage, unless a newer row has made this one garbage.
+            table.lookup(row.key())?.ok();
+        }
+    }
+    Ok(key_bytes + block.value_blocks.iter().map(|block| u64::from(block.length)).sum::<u64>())
+}
+
+/// Reports the parts of an unreadable range that are still in use.
+fn note_hole(table: &Table, runs: &[Run], file: &Arc<TableFile>, hole: &Range<Bytes>) {
+    let slices = runs.iter().flat_map(|run| run.slices_in(hole));
+    for slice in slices.filter(|slice| Arc::ptr_eq(&slice.file, file)) {
+        table.note_hole(slice.keys.clone(), &slice.keys.start);
+    }
+}

@@ -1,0 +1,40 @@
+//! What the table holds under a key.
+
+use bytes::Bytes;
+use xxhash_rust::xxh3::xxh3_64;
+
+/// The state of a row.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Value {
+    /// It has this value.
+    Present(Bytes),
+    /// It is removed. The marker hides the row's older values until a merge drops them.
+    Removed,
+    /// Its value does not match its checksum.
+    Damaged {
+        /// Identifies the right value, which any other copy of the row can supply.
+        checksum: u64,
+        /// What was read in its place. Merges keep it, since it may be all that is left.
+        remains: Bytes,
+    },
+}
+
+impl Value {
+    pub(super) fn bytes(&self) -> &[u8] {
+        match self {
+            Self::Present(bytes) | Self::Damaged { remains: bytes, .. } => bytes,
+            Self::Removed => &[],
+        }
+    }
+}
+
+impl From<Option<Bytes>> for Value {
+    fn from(value: Option<Bytes>) -> Self {
+        value.map_or(Self::Removed, Self::Present)
+    }
+}
+
+/// The checksum of a value or a block.
+pub(crate) fn checksum(bytes: &[u8]) -> u64 {
+    xxh3_64(bytes)
+}

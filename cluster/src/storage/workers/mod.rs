@@ -1,0 +1,62 @@
+//! The tasks that write to the disk, so that the state machine never waits for it.
+//!
+//! None of them gives up for lack of space. It waits for the next [`Pulse`] and tries again. Any
+//! other error ends the task, and with it the node: after a failed sync, nobody knows what is on
+//! the disk.
+
+mod journal;
+mod maintenance;
+mod scrubber;
+mod space;
+mod table;
+
+use std::io;
+
+use tokio::sync::watch;
+
+pub(crate) use journal::{JournalJob, Ticket, run_journal};
+pub(crate) use maintenance::{Maintenance, MaintenanceJob};
+pub(crate) use space::watch_space;
+pub(crate) use table::{TableJob, TableTicket, run_table};
+
+use super::is_out_of_space;
+use crate::counters::{Counter, Counters};
+use crate::timing::Ticks;
+
+/// What the workers report. Each ticket stands for all before it.
+#[derive(Debug)]
+pub(crate) enum DiskEvent {
+    /// With the bytes that a checkpoint would free.
+    Synced {
+        ticket: Ticket,
+        reclaimable_bytes: u64,
+    },
+    Written(TableTicket),
+    Space {
+        is_low: bool,
+    },
+    /// A file of the journal is damaged or missing, and a checkpoint would replace it.
+    CheckpointNeeded,
+    CheckpointFinished,
+    SnapshotEncoded(raft::eraftpb::Snapshot),
+}
+
+/// The workers' clock: the state machine's time, every [`crate::timing::DISK_PULSE`].
+pub(crate) type Pulse = watch::Receiver<Ticks>;
+
+/// Waits for the next pulse, and returns its time. It fails once the node has stopped.
+async fn next_pulse(pulse: &mut Pulse) -> io::Result<Ticks> {
+    pulse.changed().await.map_err(io::Error::other)?;
+    Ok(*pulse.borrow())
+}
+
+/// Turns a failure for lack of space into `None`.
+fn unless_full<T>(result: io::Result<T>, counters: &Counters) -> io::Result<Option<T>> {
+    match result {
+        Err(error) if is_out_of_space(&error) => {
+            counters.count(Counter::WritesOutOfSpace);
+            Ok(None)
+        }
+        result => result.map(Some),
+    }
+}

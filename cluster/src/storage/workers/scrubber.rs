@@ -1,0 +1,79 @@
+//! Paces the passes over the journal and the table.
+
+use std::io;
+
+use crate::counters::{Counter, Counters};
+use crate::limits::SCRUB_BYTES_PER_SECOND;
+use crate::storage::{JournalFiles, JournalScrub, Table, TableScrub};
+use crate::timing::{DISK_PULSE, TICK, Ticks};
+
+const BYTES_PER_PULSE: u64 = SCRUB_BYTES_PER_SECOND * DISK_PULSE.0 * TICK.as_millis() as u64 / 1000;
+
+enum Stage {
+    RestingUntil(Ticks),
+    Journal(JournalScrub),
+    Table(TableScrub),
+}
+
+pub(super) struct Scrubber {
+    stage: Stage,
+    pause: Ticks,
+    /// What earlier pulses have read beyond their share.
+    debt_bytes: u64,
+}
+
+/// What a pulse has found in the journal. Damage in the table goes on the table's own list.
+#[derive(Debug, Default)]
+pub(super) struct Findings {
+    pub is_damaged: bool,
+    pub lacks_mirror: bool,
+}
+
+impl Scrubber {
+    pub fn new(pause: Ticks) -> Self {
+        Self { stage: Stage::RestingUntil(pause), pause, debt_bytes: 0 }
+    }
+
+    /// Reads one pulse's share.
+    pub async fn advance(
+        &mut self,
+        now: Ticks,
+        journal: &JournalFiles,
+        table: &Table,
+        counters: &Counters,
+    ) -> io::Result<Findings> {
+        self.debt_bytes = self.debt_bytes.saturating_sub(BYTES_PER_PULSE);
+        let mut findings = Findings::default();
+        while self.debt_bytes < BYTES_PER_PULSE {
+            let read_bytes = match &mut self.stage {
+                Stage::RestingUntil(until) if now < *until => break,
+                Stage::RestingUntil(_) => None,
+                Stage::Journal(scrub) => {
+                    let read_bytes = scrub.step(journal)?;
+                    if let Some(name) = scrub.damaged.take() {
+                        tracing::warn!("{name} of the journal is damaged; replacing it");
+                        counters.count(Counter::JournalFilesRepaired);
+                        findings.is_damaged = true;
+                    }
+                    findings.lacks_mirror |= std::mem::take(&mut scrub.lacks_mirror);
+                    read_bytes
+                }
+                Stage::Table(scrub) => scrub.step(table).await?,
+            };
+            if let Some(read_bytes) = read_bytes {
+                counters.add(Counter::BytesScrubbed, read_bytes as usize);
+                self.debt_bytes += read_bytes;
+                continue;
+            }
+            self.stage = match self.stage {
+                Stage::RestingUntil(_) => Stage::Journal(JournalScrub::start(journal)),
+                Stage::Journal(_) => Stage::Table(TableScrub::start(table).await?),
+                Stage::Table(_) => {
+                    counters.count(Counter::ScrubPasses);
+                    Stage::RestingUntil(now + self.pause)
+                }
+            };
+        }
+        Ok(findings)
+    }
+}

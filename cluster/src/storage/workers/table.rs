@@ -1,0 +1,118 @@
+//! Writes to the table.
+
+use std::collections::VecDeque;
+use std::io;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use pawl_proto::{StoreId, Summary};
+use tokio::sync::mpsc::UnboundedReceiver;
+
+use super::{DiskEvent, Pulse, next_pulse, unless_full};
+use crate::counters::Counters;
+use crate::storage::{Store, Table, Value};
+
+/// A place in the table's order of work.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct TableTicket(pub u64);
+
+#[derive(Debug)]
+pub(crate) enum TableJob {
+    Write {
+        ticket: TableTicket,
+        store: StoreId,
+        rows: Vec<(Bytes, Value)>,
+        summary: Summary,
+    },
+    /// Replaces a damaged row, if the value matches its checksum.
+    Repair {
+        store: StoreId,
+        key: Bytes,
+        value: Bytes,
+    },
+    Sync(TableTicket),
+    Purge(StoreId),
+}
+
+/// Does the table's jobs in order.
+pub(crate) async fn run_table(
+    table: Arc<Table>,
+    jobs: UnboundedReceiver<TableJob>,
+    pulse: Pulse,
+    counters: Arc<Counters>,
+    report: impl Fn(DiskEvent),
+) -> io::Result<()> {
+    let mut worker = Worker { table, jobs, queued: VecDeque::new(), pulse, counters };
+    while let Some(job) = worker.next_job().await {
+        match job {
+            TableJob::Write { ticket, store, rows, summary } => {
+                Store::new(&worker.table, store).write(rows, &summary);
+                if worker.table.is_buffer_full() {
+                    worker.flush().await?;
+                }
+                report(DiskEvent::Written(ticket));
+            }
+            TableJob::Repair { store, key, value } => {
+                Store::new(&worker.table, store).repair(&key, value)?
+            }
+            TableJob::Sync(ticket) => {
+                worker.flush().await?;
+                report(DiskEvent::Written(ticket));
+            }
+            TableJob::Purge(store) => worker.purge(store).await?,
+        }
+    }
+    Ok(())
+}
+
+struct Worker {
+    table: Arc<Table>,
+    jobs: UnboundedReceiver<TableJob>,
+    /// Jobs that were taken from the channel to be looked at.
+    queued: VecDeque<TableJob>,
+    pulse: Pulse,
+    counters: Arc<Counters>,
+}
+
+impl Worker {
+    async fn next_job(&mut self) -> Option<TableJob> {
+        match self.queued.pop_front() {
+            None => self.jobs.recv().await,
+            queued => queued,
+        }
+    }
+
+    fn look_ahead(&mut self) {
+        self.queued.extend(std::iter::from_fn(|| self.jobs.try_recv().ok()));
+    }
+
+    async fn flush(&mut self) -> io::Result<()> {
+        while unless_full(self.table.flush().await, &self.counters)?.is_none() {
+            // A purge that waits its turn may be what makes room. It runs again in its turn, for
+            // the sake of the writes before it.
+            self.look_ahead();
+            let purged: Vec<StoreId> = self.queued.iter().filter_map(purged_store).collect();
+            unless_full(Store::purge(&self.table, &purged).await, &self.counters)?;
+            next_pulse(&mut self.pulse).await?;
+        }
+        Ok(())
+    }
+
+    /// Purges that follow one another share one change of the table's files.
+    async fn purge(&mut self, first: StoreId) -> io::Result<()> {
+        self.look_ahead();
+        let mut stores = vec![first];
+        while let Some(store) = self.queued.front().and_then(purged_store) {
+            stores.push(store);
+            self.queued.pop_front();
+        }
+        while unless_full(Store::purge(&self.table, &stores).await, &self.counters)?.is_none() {
+            next_pulse(&mut self.pulse).await?;
+        }
+        Ok(())
+    }
+}
+
+fn purged_store(job: &TableJob) -> Option<StoreId> {
+    if let TableJob::Purge(store) = job { Some(*store) } else { None }
+}
