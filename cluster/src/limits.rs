@@ -193,6 +193,10 @@ pub const LINK_QUEUE_BYTES: usize = 128 * MIB;
 pub const FRAME_BYTES: usize = 1024 * MIB;
 /// The first frame of a connection, before the peer is known to be a Pawl node.
 pub const HELLO_BYTES: usize = 4 * KIB;
+/// The profiles of other members in that frame.
+pub const HELLO_PROFILE_BYTES: usize = 2 * KIB;
+/// A connection gives its buffer up after a larger frame than this.
+pub const KEPT_FRAME_BYTES: usize = 2 * DOCUMENT_BYTES;
 
 // The cluster.
 
@@ -201,6 +205,13 @@ pub const DATA_LINKS: usize = 2;
 /// Incoming connections whose peer has yet to say who it is. Any more are closed, or strangers could
 /// use up the files that a node may open.
 pub const UNGREETED_CONNECTIONS: usize = 128;
+/// Members of other clusters that a node remembers to have been dialled by.
+pub const CALLERS: usize = 8;
+/// The open files that clients cannot take: about 160 for the storage, 192 for connections that
+/// are not greeted yet or are being rejected, and six for each peer.
+pub const RESERVED_FILES: u64 = 512;
+/// A node does not start with a lower limit on its open files.
+pub const MIN_OPEN_FILES: u64 = RESERVED_FILES + 128;
 /// Members that vote in Raft. The rest only learn.
 pub const VOTERS: usize = 5;
 /// Copies of a shard when the index does not say.

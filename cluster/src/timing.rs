@@ -104,6 +104,10 @@ pub const SCRUB_PAUSE: Duration = Duration::from_secs(20);
 /// A lone node with an empty data folder listens this long before it founds a cluster, in case the
 /// members of an existing one are dialling it.
 pub const FOUNDING_DELAY: Duration = Duration::from_millis(600);
+/// Before a node says what it is waiting for, or looks for other members to ask for admission.
+pub const DISCOVERY_PATIENCE: Duration = Duration::from_secs(5);
+/// Between greetings to the seeds, while some member cannot be reached.
+pub const SEED_RETRY: Duration = Duration::from_millis(500);
 
 /// The time to live of a lease, unless the request says.
 pub const LEASE_TTL: Duration = Duration::from_secs(30);

@@ -11,6 +11,7 @@ pub mod http;
 mod lock;
 mod logging;
 mod node;
+mod open_files;
 mod progress;
 mod remote;
 mod salvage;

@@ -5,22 +5,23 @@ use std::os::unix::process::CommandExt;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use pawl_cluster::host::Listener;
-use pawl_cluster::limits::{CONNECTIONS, Sizes};
+use pawl_cluster::limits::Sizes;
 use pawl_cluster::storage::StorageError;
 use pawl_cluster::system::{self, Damage, DataFolder};
 use pawl_cluster::{Client, Config, Engine, Halt, Seeds};
 use pawl_proto::Profile;
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::net::TcpListener;
 
 use crate::cli::{NodeArgs, config};
 use crate::http::{self, Api, Settings};
+use crate::open_files;
 use crate::security::{self, Security};
 use crate::signals::StopSignals;
 
 pub async fn run(args: NodeArgs) -> Result<()> {
     let mut signals = StopSignals::new()?;
-    let (seeds, connections) = (seeds(&args)?, allow_connections());
+    let seeds = seeds(&args)?;
+    let connections = open_files::allow_connections()?;
     if let Some(scripts) = &args.scripts {
         std::fs::read_dir(scripts)
             .with_context(|| format!("cannot read --scripts {}", scripts.display()))?;
@@ -91,6 +92,7 @@ pub async fn run(args: NodeArgs) -> Result<()> {
                 tracing::info!("this node has left its cluster");
                 Ok(())
             }
+            Err(halt @ Halt::FoundedByMistake(_)) => Err(rejoin(&halt, &folder)),
             Err(halt) => Err(heal(halt, &folder, &seeds)),
         },
         () = stopping => Ok(()),
@@ -113,15 +115,6 @@ fn seeds(args: &NodeArgs) -> Result<Seeds> {
         None if members.len() <= 1 => Seeds::Alone,
         None => Seeds::Initial(members),
     })
-}
-
-/// Raises the limit on open files as far as it goes, and returns how many clients may connect.
-/// They get at most half, or they could keep the storage from opening a file and so stop the node.
-fn allow_connections() -> usize {
-    let limit = getrlimit(Resource::Nofile);
-    setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit }).ok();
-    let files = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
-    (files / 2).min(CONNECTIONS as u64) as usize
 }
 
 /// Listens on an address, and returns it with the port that was picked if it gave 0.
@@ -163,6 +156,23 @@ fn heal(halt: Halt, folder: &DataFolder, seeds: &Seeds) -> anyhow::Error {
     };
     let Err(error) = restart();
     anyhow!("{halt}, and starting again without it failed: {error}")
+}
+
+/// Sets aside an empty cluster that this node founded by mistake, and starts the process again. A
+/// folder whose journal was set aside founds no cluster. It returns only if that fails.
+fn rejoin(halt: &Halt, folder: &DataFolder) -> anyhow::Error {
+    let restart = || -> std::io::Result<std::convert::Infallible> {
+        let place = folder.set_aside(Damage::Journal)?;
+        tracing::warn!(
+            "{halt}; moved this node's own cluster, which holds no client data, to {}, and joining \
+             the other",
+            place.display()
+        );
+        let arguments = std::env::args_os().skip(1);
+        Err(std::process::Command::new(std::env::current_exe()?).args(arguments).exec())
+    };
+    let Err(error) = restart();
+    anyhow!("{halt}, and starting again to join it failed: {error}")
 }
 
 async fn end_of_input() {

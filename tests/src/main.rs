@@ -149,6 +149,12 @@ enum Command {
         #[arg(long, default_value_t = 10_000)]
         waiters: usize,
     },
+    /// Measure what lock documents cost at their limit, and a node that gets them as a snapshot
+    LockDocuments {
+        /// The size of each
+        #[arg(long, default_value_t = 60_000)]
+        bytes: usize,
+    },
 }
 
 fn main() -> anyhow::Result<ExitCode> {
@@ -207,6 +213,9 @@ fn main() -> anyhow::Result<ExitCode> {
         }
         Command::Leases { leases, waiters } => {
             runtime.block_on(bench::locks::crowd(&program, leases, waiters))
+        }
+        Command::LockDocuments { bytes } => {
+            runtime.block_on(bench::locks::documents(&program, bytes))
         }
     }?;
     Ok(ExitCode::SUCCESS)

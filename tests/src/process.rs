@@ -114,6 +114,19 @@ impl Cluster {
         self.nodes.len() - 1
     }
 
+    /// Gives a stopped node another transport address.
+    pub fn move_node(&mut self, number: usize) {
+        assert!(!self.is_running(number) && self.proxies.is_none());
+        let address = format!("127.0.0.1:{}", free_port());
+        self.nodes[number].advertised.clone_from(&address);
+        self.nodes[number].transport = address;
+    }
+
+    /// Where a node's peers dial it.
+    pub fn transport_address(&self, number: usize) -> &str {
+        &self.nodes[number].advertised
+    }
+
     /// The command that runs a node. It is the same for every start.
     pub fn command(&self, number: usize) -> Command {
         let (node, mut command) = (&self.nodes[number], Command::new(&self.program));

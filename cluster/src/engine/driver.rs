@@ -132,8 +132,7 @@ impl Driver {
         if Arc::ptr_eq(catalog, &self.catalog.borrow()) {
             return;
         }
-        self.directory.set_member_of(cluster);
-        catalog.members.values().for_each(|member| self.directory.learn(&member.profile));
+        self.directory.set_member_of(cluster, catalog.members.values().map(|it| &it.profile));
         self.transport.retain(|node| catalog.members.contains_key(&node));
         self.catalog.send_replace(catalog.clone());
         self.finder.follow_catalog();

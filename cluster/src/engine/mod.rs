@@ -25,7 +25,7 @@ use crate::machine::{Env, Genesis, Machine};
 use crate::meta::{Catalog, Charter};
 use crate::storage::{Journal, Recovered, StorageError, Table};
 use crate::timing::Ticks;
-use crate::transport::{self, Directory, Discovery, Transport};
+use crate::transport::{self, Conflict, Directory, Discovery, Transport};
 
 /// Why a node cannot go on.
 #[derive(Debug, thiserror::Error)]
@@ -42,6 +42,24 @@ pub enum Halt {
     /// A running member has this node's name.
     #[error("a running member of the cluster already has this node's name")]
     NameInUse,
+    /// This node founded a cluster in the place of a member of the cluster of the node named here.
+    /// Its own holds no client data, so it can set that aside and join.
+    #[error("{0} is in another cluster, which has a member with this node's name and address")]
+    FoundedByMistake(String),
+    /// The same, but clients have stored data in its own cluster.
+    #[error(
+        "{0} is in another running cluster, which has a member with this node's name and address; \
+         this node probably lost its disk and founded a second cluster, which now holds client \
+         data; nothing was erased; to rejoin, move the data folder away and start this node \
+         again; to read that data, start a node on the moved folder with another --transport"
+    )]
+    SecondCluster(String),
+}
+
+impl From<Conflict> for Halt {
+    fn from(Conflict { caller, has_client_data }: Conflict) -> Self {
+        if has_client_data { Self::SecondCluster(caller) } else { Self::FoundedByMistake(caller) }
+    }
 }
 
 /// A node that has read its disk and is ready to run.
@@ -176,12 +194,18 @@ impl Engine {
         let machine = Machine::new(genesis, env)?;
         let disk =
             Disk::start(self.journal, self.table, sizes, self.counters, self.workers.as_ref())?;
-        let transport = Transport::new(self.network.clone(), directory.clone(), self.inbox);
+        let transport = Transport::new(self.network.clone(), directory.clone(), self.inbox.clone());
         let mut driver =
             Driver::new(machine, disk, finder, transport, directory.clone(), self.catalog);
         driver.publish();
         tasks.extend(listen);
-        tasks.spawn(transport::introduce(self.config, self.network, directory));
-        driver.run(self.deliveries, self.clock).await
+        tasks.spawn(transport::introduce(self.config, self.network.clone(), directory.clone()));
+        let conflict = transport::await_conflict(self.network.as_ref(), &directory, &self.inbox);
+        tokio::select! {
+            // The conflict comes first, so that no write is acknowledged after it has seen none.
+            biased;
+            conflict = conflict => Err(conflict.into()),
+            ended = driver.run(self.deliveries, self.clock) => ended,
+        }
     }
 }

@@ -3,10 +3,13 @@
 //! An empty data folder may mean a new cluster or a lost disk, and the flags are the same. So only
 //! the first of the initial members by name may found the cluster, and only after *every* other
 //! one has said that it is in none. Everyone else joins, always as a new member.
+//!
+//! A node that has no seeds has nobody to ask. It listens for a moment instead, and joins the
+//! cluster of any member that dials it in search of its [predecessor](super::predecessor).
 
+use std::collections::BTreeSet;
 use std::io;
 use std::sync::Arc;
-use std::time::Duration;
 
 use futures::future::join_all;
 use pawl_proto::{ClusterId, Hello, NodeId, Profile};
@@ -17,10 +20,7 @@ use crate::config::{Config, Seeds};
 use crate::engine::Inbox;
 use crate::host::Network;
 use crate::machine::Input;
-use crate::timing::TICK;
-
-/// Before a node says what it is waiting for, or looks for other members to ask.
-const PATIENCE: Duration = Duration::from_secs(5);
+use crate::timing::{DISCOVERY_PATIENCE, FOUNDING_DELAY, SEED_RETRY, TICK};
 
 #[derive(Debug)]
 pub(crate) enum Discovery {
@@ -40,15 +40,20 @@ pub(crate) async fn discover(
     network: &dyn Network,
     directory: &Directory,
 ) -> Discovery {
-    let others = other_seeds(config);
-    let is_founder = config.may_found
+    let is_alone = matches!(config.seeds, Seeds::Alone);
+    let may_found = config.may_found
         && match &config.seeds {
             Seeds::Alone => true,
             Seeds::Initial(members) => members.keys().next() == Some(&config.name),
             Seeds::Join(_) => false,
         };
-    let mut complain_at = Instant::now() + PATIENCE;
+    let found_at = is_alone.then(|| Instant::now() + FOUNDING_DELAY);
+    let mut complain_at = Instant::now() + DISCOVERY_PATIENCE;
     loop {
+        let callers = if is_alone { directory.callers() } else { Vec::new() };
+        let is_founder = may_found && callers.is_empty();
+        let mut others = other_seeds(config);
+        others.extend(callers.iter().map(|it| (it.name.as_str(), it.transport_address.as_str())));
         let answers = greet_all(&others, network, directory).await;
         let members = || answers.iter().flatten().filter(|hello| hello.is_member);
         if let Some(cluster) = members().find_map(|hello| hello.cluster) {
@@ -70,12 +75,18 @@ pub(crate) async fn discover(
             Some(format!("{name} at {address} ({obstacle})"))
         });
         let obstacles: Vec<String> = obstacles.collect();
-        if is_founder && obstacles.is_empty() {
+        if is_founder && obstacles.is_empty() && found_at.is_none_or(|at| Instant::now() >= at) {
             return Discovery::Found { awaited: others.iter().map(|it| it.0.to_owned()).collect() };
         }
         if Instant::now() >= complain_at {
-            tracing::warn!("waiting for {}", obstacles.join(", "));
-            complain_at = Instant::now() + PATIENCE;
+            if obstacles.is_empty() {
+                tracing::warn!(
+                    "waiting for a member of this node's cluster to call; or use --join"
+                );
+            } else {
+                tracing::warn!("waiting for {}", obstacles.join(", "));
+            }
+            complain_at = Instant::now() + DISCOVERY_PATIENCE;
         }
         sleep(TICK).await;
     }
@@ -91,10 +102,11 @@ pub(crate) async fn persevere(
 ) {
     let config = Config { may_found: false, ..config };
     loop {
-        sleep(PATIENCE).await;
-        if directory.hello().is_member {
+        sleep(DISCOVERY_PATIENCE).await;
+        if directory.is_member() {
             return;
         }
+        tracing::warn!("waiting to be admitted, which needs a majority of the cluster's voters");
         directory.set_goal(None);
         if let Discovery::Join { cluster, contacts } =
             discover(&config, network.as_ref(), &directory).await
@@ -105,21 +117,31 @@ pub(crate) async fn persevere(
     }
 }
 
-/// Swaps addresses with the seeds once, so that a cluster whose members all moved finds itself.
+/// Swaps addresses with the seeds at the start, and again whenever some member cannot be reached,
+/// so that a cluster whose members all moved finds itself in whatever order they start.
 pub(crate) async fn introduce(
     config: Config,
     network: Arc<dyn Network>,
     directory: Arc<Directory>,
 ) {
-    let own = directory.hello().cluster;
-    for hello in
-        greet_all(&other_seeds(&config), network.as_ref(), &directory).await.iter().flatten()
-    {
-        if hello.cluster.is_some_and(|cluster| Some(cluster) != own) {
-            let Profile { name, transport_address, .. } = &hello.profile;
-            tracing::warn!(
-                "{name} at {transport_address} is in another cluster than this data folder"
-            );
+    let seeds = other_seeds(&config);
+    let mut warned = BTreeSet::new();
+    while !seeds.is_empty() {
+        let answers = greet_all(&seeds, network.as_ref(), &directory).await;
+        let own = directory.hello().cluster;
+        for (seed, hello) in seeds.iter().zip(answers) {
+            let Ok(hello) = hello else { continue };
+            directory.learn_reached(&hello);
+            if hello.cluster.is_some() && hello.cluster != own && warned.insert(seed) {
+                let Profile { name, transport_address, .. } = &hello.profile;
+                tracing::warn!(
+                    "{name} at {transport_address} is in another cluster than this data folder"
+                );
+            }
+        }
+        sleep(SEED_RETRY).await;
+        while directory.reaches_all_members() {
+            sleep(SEED_RETRY).await;
         }
     }
 }

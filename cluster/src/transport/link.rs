@@ -106,6 +106,8 @@ impl Dialler {
 
     /// Sends until the link is dropped or the connection fails.
     async fn converse(&mut self, greeted: Greeted, first: Bytes) -> io::Result<()> {
+        let directory = self.directory.clone();
+        let _connected = directory.connected(self.peer);
         let (reader, writer) = tokio::io::split(greeted.stream);
         tokio::select! {
             biased;

@@ -53,12 +53,17 @@ async fn receive(
     let own = directory.hello();
     let Greeted { mut stream, mut frames, peer } = wire::greet(stream, &own).await?;
     drop(seat);
+    directory.note_caller(&peer);
     // A node without a cluster only wanted the greeting, and one of another gets no more.
     if peer.cluster.is_none() || peer.cluster != own.cluster || peer.profile.id == own.profile.id {
         return Ok(());
     }
     let from = peer.profile.id;
     directory.learn(&peer.profile);
+    // A member that greets its seed sends nothing more, and must not cause anything to be resent.
+    if frames.is_empty() {
+        frames.fill(&mut stream).await?;
+    }
     inbox.send(Input::Reconnected(from)).await;
     let mut answered_at = Instant::now();
     loop {

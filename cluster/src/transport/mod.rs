@@ -9,6 +9,7 @@ mod directory;
 mod discovery;
 mod link;
 mod listener;
+mod predecessor;
 mod wire;
 
 #[cfg(feature = "fuzzing")]
@@ -24,6 +25,7 @@ use tokio::task::JoinSet;
 pub(crate) use directory::Directory;
 pub(crate) use discovery::{Discovery, discover, introduce, persevere};
 pub(crate) use listener::listen;
+pub(crate) use predecessor::{Conflict, await_conflict};
 
 use self::link::Link;
 use crate::engine::Inbox;

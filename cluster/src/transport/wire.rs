@@ -11,7 +11,7 @@ use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::time::timeout;
 
 use crate::host::{Network, Stream};
-use crate::limits::HELLO_BYTES;
+use crate::limits::{HELLO_BYTES, KEPT_FRAME_BYTES};
 use crate::timing::LINK_DEADLINE;
 
 const LENGTH_BYTES: usize = 4;
@@ -39,6 +39,10 @@ pub(super) async fn send(stream: &mut (impl AsyncWrite + Unpin), frame: &[u8]) -
 pub(super) struct Frames(BytesMut);
 
 impl Frames {
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
     /// Reads some more. One lost segment can hang a stream for ever, so silence is an error.
     pub async fn fill(&mut self, stream: &mut (impl AsyncRead + Unpin)) -> io::Result<()> {
         if self.0.capacity() - self.0.len() < READ_BYTES / 8 {
@@ -62,7 +66,12 @@ impl Frames {
             return Ok(None);
         }
         self.0.advance(LENGTH_BYTES);
-        Ok(Some(M::decode(self.0.split_to(length).freeze())?))
+        let frame = self.0.split_to(length).freeze();
+        // Otherwise the memory of one Raft snapshot would be held for as long as the connection.
+        if length > KEPT_FRAME_BYTES {
+            self.0 = BytesMut::from(&self.0[..]);
+        }
+        Ok(Some(M::decode(frame)?))
     }
 }
 
@@ -131,7 +140,22 @@ fn invalid(cause: String) -> io::Error {
 
 #[cfg(test)]
 mod tests {
+    use pawl_proto::Envelope;
+    use pawl_proto::peer_message::Kind;
+
     use super::*;
+    use crate::limits::{FRAME_BYTES, LOCK_DOCUMENTS_BYTES};
+
+    #[test]
+    fn a_snapshot_of_full_lock_documents_fits_a_frame_and_its_buffer_is_not_kept() {
+        let message = Kind::Raft(vec![0; 2 * LOCK_DOCUMENTS_BYTES].into());
+        let mut frames = Frames(frame(&Envelope { messages: vec![message.into()] }).into());
+        frames.0.extend_from_slice(&EMPTY_FRAME);
+        let mut envelope: Envelope = frames.next(FRAME_BYTES).unwrap().unwrap();
+        let Some(Kind::Raft(snapshot)) = envelope.messages.remove(0).kind else { panic!() };
+        assert!(snapshot.is_unique());
+        assert_eq!(frames.next(0).unwrap(), Some(Envelope::default()));
+    }
 
     async fn greeting_error(bytes: &[u8]) -> String {
         let (near, mut far) = tokio::io::duplex(HELLO_BYTES);

@@ -1,5 +1,6 @@
-//! Encoded bodies, and clients that send too much or too slowly.
+//! Encoded bodies, clients that send too much or too slowly, and the limits of a node.
 
+use std::process::Stdio;
 use std::time::Duration;
 
 use futures::future::join_all;
@@ -8,6 +9,7 @@ use pawl_tests::process::{Cluster, PATIENCE};
 use serde_json::{Value, json};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
+use tokio::process::Command;
 use tokio::time::{sleep, timeout};
 
 use crate::PAWL;
@@ -191,17 +193,65 @@ async fn writes_past_the_queue_of_a_primary_get_429_and_are_not_applied() {
 #[tokio::test]
 async fn clients_cannot_take_all_of_the_files_that_a_node_may_open() {
     let mut cluster = Cluster::start(PAWL, 1, &[]).await;
-    let _node = crate::restart_with_open_files(&mut cluster, 200).await;
+    let _node = crate::restart_with_open_files(&mut cluster, 640).await;
     let mut first = Nodes(vec![cluster.client(0)]);
     timeout(PATIENCE, first.insist("PUT /a/_doc/1 {}", |it| it.status < 300)).await.unwrap();
     let mut others = Vec::new();
-    for _ in 0..99 {
+    for _ in 0..127 {
         others.push(open(&cluster, "").await);
     }
     let refused = cluster.client(0).ask("GET /").await;
     assert!(
-        refused.status == 429 && refused.text.contains("limit of 100 connections"),
+        refused.status == 429 && refused.text.contains("limit of 128 connections"),
         "{refused:?}"
     );
     assert_eq!(first.0[0].ask("PUT /a/_doc/2 {}").await.status, 201);
+}
+
+#[tokio::test]
+async fn a_low_hard_limit_on_open_files_is_refused_and_a_low_soft_one_is_raised() {
+    let mut cluster = Cluster::start(PAWL, 1, &[]).await;
+    cluster.kill(0);
+    let limited = |ulimit: &str| {
+        let mut command = Command::new("sh");
+        command.args(["-c", &format!(r#"ulimit {ulimit} && exec "$@""#), "sh", PAWL]);
+        command.args(cluster.command(0).get_args()).kill_on_drop(true);
+        command
+    };
+    let (status, said) = crate::run(limited("-n 64").stdin(Stdio::null())).await;
+    assert_eq!(status, 1, "{said}");
+    assert!(said.contains("open files is 64, and a node needs at least 640"), "{said}");
+    assert!(said.contains("ulimit -n"), "{said}");
+    let _node = limited("-S -n 64").stdin(Stdio::piped()).stderr(Stdio::null()).spawn().unwrap();
+    crate::until(&cluster, "PUT /a/_doc/1 {}", |it| it.status < 300).await;
+}
+
+#[tokio::test]
+async fn lock_documents_past_their_limit_get_429_and_still_reach_a_new_node() {
+    let mut cluster = Cluster::start(PAWL, 1, &[]).await;
+    let mut http = cluster.client(0);
+    let body = json!({ "pad": "x".repeat(60_000) });
+    let put = |id: usize| format!("PUT /{}/lock/{id} {body}", ["a", "b"][id % 2]);
+    let mut taken = 0;
+    let refused = loop {
+        let answer = http.ask(&put(taken)).await;
+        if answer.status != 201 {
+            break answer;
+        }
+        taken += 1;
+        assert!(taken * 60_000 <= 64 * MIB, "the node keeps taking them");
+    };
+    assert!(taken * 60_000 > 63 * MIB, "{refused:?}");
+    assert_eq!(refused.status, 429);
+    assert!(refused.text.contains("lock documents") && refused.text.contains("67108864 bytes"));
+    assert_eq!(http.ask("PUT /a/_doc/ordinary {}").await.status, 201);
+    assert_eq!(http.ask(&put(0)).await.status, 200);
+    assert_eq!(http.ask("PUT /a/lock/0 {}").await.status, 200);
+    assert_eq!(http.ask("DELETE /b/lock/1").await.status, 200);
+    assert_eq!(http.ask(&put(taken)).await.status, 201);
+
+    let joiner = cluster.reserve();
+    cluster.start_node(joiner);
+    cluster.wait_until_green().await;
+    assert!(cluster.count("raft", "snapshots_installed").await > 0);
 }

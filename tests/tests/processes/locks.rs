@@ -165,16 +165,16 @@ async fn each_limit_on_a_lease_is_named() {
 #[tokio::test]
 async fn waiters_cannot_take_the_connections_that_a_holder_needs_to_let_go() {
     let mut cluster = Cluster::start(PAWL, 1, &[]).await;
-    let _node = crate::restart_with_open_files(&mut cluster, 200).await;
+    let _node = crate::restart_with_open_files(&mut cluster, 640).await;
     let first = hold(&cluster, 0, "first").await;
     let mut waiters = Vec::new();
-    for number in 0..75 {
+    for number in 0..96 {
         waiters.push(wait(&cluster, 0, &number.to_string(), "shared").await);
     }
     let refused = cluster.client(0).ask(&acquire("more", "shared", "1h")).await;
-    assert!(refused.status == 429 && refused.text.contains("limit of 75 requests"), "{refused:?}");
+    assert!(refused.status == 429 && refused.text.contains("limit of 96 requests"), "{refused:?}");
     let elsewhere = r#"POST /_lock/free {"owner":"more","wait":"1h"}"#;
     assert_eq!(cluster.client(0).ask(elsewhere).await.status, 200);
-    assert_eq!(release(&cluster, 0, first).await.len(), 75);
+    assert_eq!(release(&cluster, 0, first).await.len(), 96);
     timeout(PATIENCE, futures::future::join_all(waiters.into_iter().map(granted))).await.unwrap();
 }

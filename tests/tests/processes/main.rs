@@ -10,6 +10,7 @@ mod disks;
 mod failures;
 mod fencing;
 mod fixtures;
+mod founding;
 mod limits;
 mod lock_command;
 mod locks;
@@ -65,6 +66,18 @@ async fn restart_with_open_files(cluster: &mut Cluster, files: usize) -> Child {
     let process = limited.kill_on_drop(true).spawn().unwrap();
     until(cluster, "GET /_cluster/health", |it| it.status == 200).await;
     process
+}
+
+/// A cluster that n0 founded alone, and that the others joined. Its index `kept` has 100 documents.
+async fn grown_cluster(nodes: usize) -> Cluster {
+    let mut cluster = Cluster::start(PAWL, 1, &[]).await;
+    fill(&cluster, 100).await;
+    for _ in 1..nodes {
+        let node = cluster.reserve();
+        cluster.start_node(node);
+    }
+    cluster.wait_until_green().await;
+    cluster
 }
 
 /// Writes `count` documents to the index `kept`.

@@ -1,6 +1,8 @@
 //! Nodes that come and go.
 
+use pawl_tests::http::Nodes;
 use pawl_tests::process::{Cluster, PATIENCE};
+use serde_json::Value;
 
 use crate::{PAWL, assert_filled, fill};
 
@@ -56,6 +58,26 @@ async fn the_founder_with_an_empty_folder_is_a_new_member_of_the_old_cluster() {
     let after = cluster.cat("nodes").await;
     assert_eq!([0, 1, 2].map(|node| after[node]["id"] == before[node]["id"]), [false, true, true]);
     assert_filled(&cluster, 0, 500).await;
+}
+
+/// The seed has missed writes, so the others must also find each other to elect a leader.
+#[tokio::test]
+async fn a_cluster_whose_addresses_all_changed_forms_again_when_its_seed_starts_last() {
+    let mut cluster = crate::grown_cluster(5).await;
+    let has_five_voters = |nodes: &[Value]| nodes.iter().all(|it| it["node.role"] == "dm");
+    while !has_five_voters(&cluster.cat("nodes").await) {}
+    cluster.kill(0);
+    crate::until(&cluster, "PUT /fs/lock/held {}", |it| it.status < 300).await;
+    (0..5).for_each(|node| cluster.kill(node));
+    (0..5).for_each(|node| cluster.move_node(node));
+    for node in 1..5 {
+        cluster.start_node(node);
+        let mut http = Nodes(vec![cluster.client(node)]);
+        http.insist("GET /_nodes/stats", |it| it.status == 200).await;
+    }
+    cluster.start_node(0);
+    crate::until(&cluster, "HEAD /fs/lock/held", |it| it.status == 200).await;
+    cluster.wait_until_green().await;
 }
 
 #[tokio::test]

@@ -1,11 +1,13 @@
 //! Measurements of the lock service.
 
 mod crowd;
+mod documents;
 mod etcd;
 mod race;
 
 use anyhow::{Context, Result, ensure};
 pub use crowd::crowd;
+pub use documents::documents;
 pub use race::race;
 
 use crate::http::Http;

@@ -1,0 +1,74 @@
+//! What lock documents at their limit cost a cluster.
+
+use std::path::Path;
+use std::time::Instant;
+
+use anyhow::{Result, ensure};
+use pawl_cluster::limits::LOCK_DOCUMENTS_BYTES;
+use serde_json::json;
+
+use crate::bench::Counting;
+use crate::bench::failover::{Upsets, checked};
+use crate::http::Http;
+use crate::process::Cluster;
+
+/// The documents of one bulk take about this much, and are at most as many as the next.
+const BULK_BYTES: usize = 1 << 20;
+const BULK_ITEMS: usize = 1000;
+
+/// Writes lock documents of about `bytes` each until they are rejected, overwrites them all twice,
+/// and adds a node, which gets them as a Raft snapshot. Meanwhile a client writes to a shard, and
+/// is timed.
+pub async fn documents(program: &Path, bytes: usize) -> Result<()> {
+    let mut cluster = Cluster::start(program, 3, &[]).await;
+    let mut http = cluster.client(0);
+    http.ask("PUT /counter").await;
+    http.ask(r#"PUT /held {"settings":{"index.lock_documents":true}}"#).await;
+    cluster.wait_until_green().await;
+    let load = Counting::start(&cluster, "counter", &[0], 1);
+    load.wait_for(1).await;
+    let before = Upsets::count(&cluster).await;
+    let mut start = Instant::now();
+    let mut report = |step: &str, cluster: &Cluster, nodes: usize| {
+        let peaks: Vec<u64> = (0..nodes).map(|node| cluster.peak_mib(node)).collect();
+        println!("{step}: {:.1?}; peak memory {peaks:?} MiB", start.elapsed());
+        start = Instant::now();
+    };
+
+    let count = write_until_rejected(&mut http, bytes).await?;
+    report(&format!("wrote {count} lock documents of {bytes} bytes, up to 429"), &cluster, 3);
+    for _ in 0..2 {
+        ensure!(write_until_rejected(&mut http, bytes).await? == count, "an overwrite is rejected");
+    }
+    report("overwrote them twice", &cluster, 3);
+
+    let earlier = cluster.count("raft", "snapshots_installed").await;
+    let joiner = cluster.reserve();
+    cluster.start_node(joiner);
+    cluster.wait_until_green().await;
+    let installed = cluster.count("raft", "snapshots_installed").await - earlier;
+    ensure!(installed > 0, "the new node got no snapshot");
+    report(&format!("a fourth node joined through {installed} snapshot"), &cluster, 4);
+
+    let totals = checked(&cluster, "counter", load).await?;
+    println!("{}; writes to a shard meanwhile: {totals:?}", before.since(&cluster).await);
+    Ok(())
+}
+
+/// Writes the documents 0, 1, 2 and so on, and returns the first that gets 429.
+async fn write_until_rejected(http: &mut Http, bytes: usize) -> Result<usize> {
+    let source = json!({ "pad": "x".repeat(bytes) });
+    let items = (BULK_BYTES / bytes.max(1)).clamp(1, BULK_ITEMS);
+    for first in (0..=LOCK_DOCUMENTS_BYTES / bytes.max(1)).step_by(items) {
+        let line = |id| format!("{{\"index\":{{\"_id\":\"{id:08}\"}}}}\n{source}\n");
+        let lines: String = (first..first + items).map(line).collect();
+        let answer = http.ask(&format!("POST /held/_bulk {lines}")).await;
+        for position in 0..items {
+            match answer.json["items"][position]["index"]["status"].as_u64() {
+                Some(429) => return Ok(first + position),
+                status => ensure!(matches!(status, Some(200 | 201)), "{:.500}", answer.text),
+            }
+        }
+    }
+    anyhow::bail!("the cluster took more lock documents than their limit")
+}
