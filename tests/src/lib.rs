@@ -6,6 +6,7 @@
 
 pub mod bench;
 pub mod chaos;
+pub mod disks;
 pub mod http;
 pub mod process;
 pub mod proxy;

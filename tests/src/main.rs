@@ -62,6 +62,18 @@ enum Command {
         #[arg(long, default_value_t = 5, value_parser = clap::value_parser!(u16).range(1..))]
         rounds: u16,
     },
+    /// Fill small disks until 429, delete half, and measure how soon writes resume
+    FullDisks {
+        /// The sizes to try. Each of the three disks is a tmpfs, and so takes this much memory
+        #[arg(long, value_name = "MIB,...", value_delimiter = ',')]
+        #[arg(default_value = "500,690,1100,2000")]
+        mib: Vec<u64>,
+    },
+    /// Measure how long writes stall when a node's syncs block
+    HungDisks {
+        #[arg(long, default_value_t = 5, value_parser = clap::value_parser!(u16).range(1..))]
+        rounds: u16,
+    },
     /// Count failovers while every core is busy
     Saturation {
         #[arg(long, default_value_t = 600)]
@@ -176,6 +188,10 @@ fn main() -> anyhow::Result<ExitCode> {
             runtime.block_on(chaos::run(&program, Duration::from_secs(seconds), seed))
         }
         Command::Failover { rounds } => runtime.block_on(bench::failover(&program, rounds.into())),
+        Command::FullDisks { mib } => runtime.block_on(bench::disks::full(&program, &mib)),
+        Command::HungDisks { rounds } => {
+            runtime.block_on(bench::disks::hung(&program, rounds.into()))
+        }
         Command::Saturation { seconds } => {
             runtime.block_on(bench::saturation(&program, Duration::from_secs(seconds)))
         }

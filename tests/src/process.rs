@@ -46,6 +46,18 @@ struct Node {
     process: Option<Child>,
 }
 
+/// Given a node's data folder, makes a command that prepares the node's environment and then
+/// replaces itself with the program and arguments that are appended to it.
+pub type Launcher = Box<dyn Fn(&Path) -> Command + Send + Sync>;
+
+/// How a cluster differs from the usual one.
+#[derive(Default)]
+struct Extras {
+    proxies: Option<Proxies>,
+    secrets: Option<Secrets>,
+    launcher: Option<Launcher>,
+}
+
 /// Nodes that end with this value, or with this process.
 pub struct Cluster {
     program: PathBuf,
@@ -55,23 +67,31 @@ pub struct Cluster {
     flags: Vec<String>,
     proxies: Option<Proxies>,
     secrets: Option<Secrets>,
+    launcher: Option<Launcher>,
 }
 
 impl Cluster {
     /// Starts `nodes` nodes of `program` with extra `flags`, and waits until they are green.
     pub async fn start(program: impl AsRef<Path>, nodes: usize, flags: &[&str]) -> Self {
-        Self::launch(program.as_ref(), nodes, flags, None, None).await
+        Self::launch(program.as_ref(), nodes, flags, Extras::default()).await
     }
 
     /// Starts nodes that reach each other through proxies, and so can be [cut](Self::cut) off.
     pub async fn start_behind_proxies(program: impl AsRef<Path>, nodes: usize) -> Self {
-        Self::launch(program.as_ref(), nodes, &[], Some(Proxies::default()), None).await
+        let extras = Extras { proxies: Some(Proxies::default()), ..Extras::default() };
+        Self::launch(program.as_ref(), nodes, &[], extras).await
+    }
+
+    /// Starts each node through a launcher, now and at every restart.
+    pub async fn start_through(launcher: Launcher, program: impl AsRef<Path>, nodes: usize) -> Self {
+        let extras = Extras { launcher: Some(launcher), ..Extras::default() };
+        Self::launch(program.as_ref(), nodes, &[], extras).await
     }
 
     /// Starts nodes with TLS and credentials. Its clients act as `admin`.
     pub async fn start_secure(program: impl AsRef<Path>, nodes: usize, flags: &[&str]) -> Self {
-        Self::launch(program.as_ref(), nodes, flags, None, Some(Secrets::make(program.as_ref())))
-            .await
+        let extras = Extras { secrets: Some(Secrets::make(program.as_ref())), ..Extras::default() };
+        Self::launch(program.as_ref(), nodes, flags, extras).await
     }
 
     /// Those of a secure cluster.
@@ -83,13 +103,14 @@ impl Cluster {
         program: &Path,
         nodes: usize,
         flags: &[&str],
-        proxies: Option<Proxies>,
-        secrets: Option<Secrets>,
+        extras: Extras,
     ) -> Self {
+        let Extras { proxies, secrets, launcher } = extras;
         let mut cluster = Self {
             program: program.to_owned(),
             proxies,
             secrets,
+            launcher,
             folder: TempDir::with_prefix("pawl-").expect("a temporary folder"),
             initial: nodes,
             nodes: Vec::new(),
@@ -116,7 +137,15 @@ impl Cluster {
 
     /// The command that runs a node. It is the same for every start.
     pub fn command(&self, number: usize) -> Command {
-        let (node, mut command) = (&self.nodes[number], Command::new(&self.program));
+        let node = &self.nodes[number];
+        let mut command = match &self.launcher {
+            Some(launcher) => {
+                let mut command = launcher(&self.data(number));
+                command.arg(&self.program);
+                command
+            }
+            None => Command::new(&self.program),
+        };
         command.args(["node", "--supervised", "--name", &format!("n{number}")]).args(&self.flags);
         command
             .args(["--http", &node.http, "--transport", &node.transport])
@@ -186,6 +215,27 @@ impl Cluster {
             }
         };
         tokio::time::timeout(PATIENCE, exit).await.expect("the node ends")
+    }
+
+    /// Stops a node with SIGTERM, starts it again, and waits until the cluster is green.
+    pub async fn restart_gracefully(&mut self, number: usize) {
+        self.signal(number, Signal::TERM);
+        assert!(self.wait_for_exit(number).await, "n{number} stops cleanly");
+        self.start_node(number);
+        self.wait_until_green().await;
+    }
+
+    /// The first node that has ended by itself, if any has.
+    pub fn exited_node(&mut self) -> Option<usize> {
+        self.nodes.iter_mut().position(|node| {
+            let process = node.process.as_mut();
+            process.is_some_and(|it| it.try_wait().expect("the node can be waited for").is_some())
+        })
+    }
+
+    /// How often a node has started, including the times that it has restarted itself.
+    pub fn starts(&self, number: usize) -> usize {
+        self.log(number).matches(&format!("node n{number} serves ")).count()
     }
 
     /// Whether a node was started and has not been stopped.

@@ -2,6 +2,7 @@
 
 mod backup;
 mod bulk;
+pub mod disks;
 mod failover;
 mod growth;
 mod hostile;

@@ -1,0 +1,98 @@
+//! Nodes on small disks, which are filled and then half emptied.
+//!
+//! Each disk is a tmpfs in its node's own mount namespace, and ends with the node. Without root this
+//! needs a kernel that allows user namespaces.
+
+use std::path::Path;
+use std::process::Command;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, bail, ensure};
+use tempfile::TempDir;
+use tokio::time::sleep;
+
+use super::{DOCUMENT_BYTES, Documents};
+use crate::process::Cluster;
+
+const BULK_DOCUMENTS: usize = 50;
+/// A merge that is under way may cause a shorter run of 429s.
+const FULL_AFTER: Duration = Duration::from_secs(3);
+const RETRY_PAUSE: Duration = Duration::from_millis(100);
+
+/// What a cluster did with its small disks.
+#[derive(Debug)]
+pub struct Outcome {
+    /// The documents that it took before it was full.
+    pub documents: usize,
+    /// From the last delete to the first write that was taken.
+    pub resumed_after: Duration,
+}
+
+/// Fills disks of `mib` until writes get 429, and deletes every second document. It fails if a node
+/// exits, if writes do not resume within `limit`, or if a document that was kept cannot be read.
+pub async fn fill_and_free(
+    program: impl AsRef<Path>,
+    nodes: usize,
+    mib: u64,
+    limit: Duration,
+) -> Result<Outcome> {
+    let probe = TempDir::with_prefix("pawl-")?;
+    let mounted = on_tmpfs(probe.path(), mib).arg("true").output().context("cannot run unshare")?;
+    ensure!(
+        mounted.status.success(),
+        "cannot mount a tmpfs, which needs root or user namespaces: {}",
+        String::from_utf8_lossy(&mounted.stderr)
+    );
+    let launcher = Box::new(move |data: &Path| on_tmpfs(data, mib));
+    let mut cluster = Cluster::start_through(launcher, program, nodes).await;
+    let outcome = exercise(&cluster, nodes, mib, limit).await;
+    if outcome.is_err() {
+        // A node closes its connections a moment before it exits.
+        sleep(Duration::from_secs(1)).await;
+    }
+    if let Some(node) = cluster.exited_node().or((0..nodes).find(|it| cluster.starts(*it) > 1)) {
+        bail!("n{node} exited ({outcome:?}). Its log:\n{}", cluster.log(node));
+    }
+    outcome.with_context(|| format!("the log of n0:\n{}", cluster.log(0)))
+}
+
+fn on_tmpfs(folder: &Path, mib: u64) -> Command {
+    let script = format!(r#"mkdir -p "$0" && mount -t tmpfs -o size={mib}m tmpfs "$0" && exec "$@""#);
+    let mut command = Command::new("unshare");
+    command.args((!rustix::process::geteuid().is_root()).then_some("--map-root-user"));
+    command.args(["--mount", "sh", "-c", &script]).arg(folder);
+    command
+}
+
+async fn exercise(cluster: &Cluster, nodes: usize, mib: u64, limit: Duration) -> Result<Outcome> {
+    let mut index = Documents::create(cluster.client(0), "large").await?;
+    let mut last_taken = Instant::now();
+    while last_taken.elapsed() < FULL_AFTER {
+        match index.add(BULK_DOCUMENTS).await.context("while the disks were filled")? {
+            0 => sleep(RETRY_PAUSE).await,
+            _ => last_taken = Instant::now(),
+        }
+        ensure!(index.count() * DOCUMENT_BYTES <= (mib as usize) << 20, "the disks have no limit");
+    }
+    let documents = index.count();
+    ensure!(documents >= BULK_DOCUMENTS, "the disks took only {documents} documents");
+
+    index.delete_every(2).await.context("while the disks were full")?;
+    let deleted_at = Instant::now();
+    let mut resumed_after = None;
+    // One write could fit into space that was never used. These need that of deleted documents.
+    let goal = index.count() + documents / 8;
+    while index.count() < goal {
+        ensure!(deleted_at.elapsed() < limit, "writes still get 429, {limit:?} after the deletes");
+        match index.add(BULK_DOCUMENTS).await.context("after the deletes")? {
+            0 => sleep(RETRY_PAUSE).await,
+            _ => resumed_after = resumed_after.or(Some(deleted_at.elapsed())),
+        }
+    }
+
+    cluster.wait_until_green().await;
+    for node in 0..nodes {
+        index.check(cluster.client(node)).await.with_context(|| format!("on n{node}"))?;
+    }
+    Ok(Outcome { documents, resumed_after: resumed_after.expect("a write was taken") })
+}

@@ -1,0 +1,79 @@
+//! Three nodes whose syncs can be blocked, by a preloaded library that `cc` compiles.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, bail, ensure};
+use tempfile::TempDir;
+
+use crate::http::Nodes;
+use crate::process::Cluster;
+
+const NODES: usize = 3;
+/// Primaries are spread evenly, so one of these has its primary on each node.
+const INDICES: [&str; NODES] = ["a", "b", "c"];
+
+/// Starts the nodes, with an index for each to be the primary of.
+pub async fn start(program: impl AsRef<Path>) -> Result<Cluster> {
+    let folder = TempDir::with_prefix("pawl-")?;
+    fs::write(folder.path().join("block_syncs.c"), include_str!("block_syncs.c"))?;
+    let compiled = Command::new("cc")
+        .args(["-shared", "-fPIC", "-o", "block_syncs.so", "block_syncs.c"])
+        .current_dir(&folder)
+        .status();
+    ensure!(compiled.context("cannot run cc")?.success(), "cc cannot compile block_syncs.c");
+    let launcher = move |data: &Path| {
+        let mut command = Command::new("env");
+        command.env("LD_PRELOAD", folder.path().join("block_syncs.so"));
+        command.env("BLOCK_SYNCS_WHILE", flag_file(data));
+        command
+    };
+    let cluster = Cluster::start_through(Box::new(launcher), program, NODES).await;
+    for index in INDICES {
+        let created = cluster.client(0).ask(&format!("PUT /{index}/_doc/first {{}}")).await;
+        ensure!(created.status == 201, "cannot create an index: {}", created.text);
+    }
+    cluster.wait_until_green().await;
+    Ok(cluster)
+}
+
+/// An index, and the node with its primary, which is the Raft leader if `leads` and otherwise not.
+pub async fn find_primary(cluster: &Cluster, leads: bool) -> Result<(&'static str, usize)> {
+    let leader = cluster.leader().await;
+    for index in INDICES {
+        let primary = cluster.primary(index).await;
+        if leads == (primary == leader) {
+            return Ok((index, primary));
+        }
+    }
+    bail!("the primaries are not spread over the nodes")
+}
+
+/// Makes a node's syncs wait, and returns clients for the other nodes.
+pub fn block_syncs(cluster: &Cluster, node: usize) -> Result<Nodes> {
+    fs::write(flag_file(&cluster.data(node)), "")?;
+    Ok(Nodes((0..NODES).filter(|it| *it != node).map(|it| cluster.client(it)).collect()))
+}
+
+/// Lets the waiting syncs, and all later ones, return.
+pub fn unblock_syncs(cluster: &Cluster, node: usize) -> Result<()> {
+    Ok(fs::remove_file(flag_file(&cluster.data(node)))?)
+}
+
+/// Writes a document right after a node was blocked, and returns how long that took.
+pub async fn time_write(nodes: &mut Nodes, index: &str, limit: Duration) -> Result<Duration> {
+    let start = Instant::now();
+    let request = format!("PUT /{index}/_doc/second?timeout=1s {{}}");
+    let written = tokio::time::timeout(limit, nodes.insist(&request, |it| it.status < 300)).await;
+    written.with_context(|| format!("writes did not resume within {limit:?}"))?;
+    let stall = start.elapsed();
+    // No node can tell a hung disk from a busy one so soon.
+    ensure!(stall > Duration::from_millis(500), "the write took {stall:?}, so no sync was blocked");
+    Ok(stall)
+}
+
+fn flag_file(data: &Path) -> PathBuf {
+    data.with_extension("blocked")
+}

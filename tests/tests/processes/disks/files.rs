@@ -1,0 +1,40 @@
+//! Finds and edits a node's files, with no knowledge of their format.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use pawl_tests::process::Cluster;
+
+/// In the order in which they were written.
+pub fn journal_segments(cluster: &Cluster, node: usize) -> Vec<PathBuf> {
+    let mut files = files_under(&cluster.data(node).join("journal"));
+    files.retain(|path| path.extension().is_none_or(|it| it != "index"));
+    files.sort();
+    files
+}
+
+pub fn table_files(cluster: &Cluster, node: usize) -> Vec<PathBuf> {
+    files_under(&cluster.data(node).join("table"))
+}
+
+pub fn table_bytes(cluster: &Cluster, node: usize) -> usize {
+    let files = table_files(cluster, node);
+    files.iter().filter_map(|path| path.metadata().ok()).map(|it| it.len() as usize).sum()
+}
+
+/// Whether any of the files has `text`. A running node may have removed some of them.
+pub fn any_contains(files: &[PathBuf], text: &str) -> bool {
+    let mut contents = files.iter().filter_map(|path| fs::read(path).ok());
+    contents.any(|bytes| memchr::memmem::find(&bytes, text.as_bytes()).is_some())
+}
+
+pub fn edit_file(path: &Path, edit: impl FnOnce(&mut Vec<u8>)) {
+    let mut bytes = fs::read(path).unwrap();
+    edit(&mut bytes);
+    fs::write(path, bytes).unwrap();
+}
+
+fn files_under(folder: &Path) -> Vec<PathBuf> {
+    let paths = fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path());
+    paths.flat_map(|path| if path.is_dir() { files_under(&path) } else { vec![path] }).collect()
+}

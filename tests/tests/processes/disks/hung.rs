@@ -1,0 +1,74 @@
+//! Disks whose syncs do not return.
+
+use std::time::Duration;
+
+use pawl_tests::disks::hung;
+use pawl_tests::http::Nodes;
+use pawl_tests::process::Cluster;
+use serde_json::json;
+use tokio::time::{sleep, timeout};
+
+use crate::{PAWL, logged};
+
+/// How soon the other nodes must have taken over.
+const FAILOVER_LIMIT: Duration = Duration::from_secs(8);
+
+/// The fault is reported for as long as it lasts, and then the node rejoins with what it missed.
+async fn assert_reported_until_it_ends(cluster: &mut Cluster, others: &mut Nodes, victim: usize, index: &str) {
+    logged(cluster, victim, "slow or hung").await;
+    let log = cluster.log(victim);
+    assert!(log.lines().any(|line| line.contains("slow or hung") && line.contains("disk")));
+    for _ in 0..10 {
+        let health = others.insist("GET /_cluster/health", |it| it.status == 200).await;
+        assert_ne!(health.json["status"], "green");
+        sleep(Duration::from_millis(300)).await;
+    }
+
+    hung::unblock_syncs(cluster, victim).unwrap();
+    cluster.wait_until_green().await;
+    for id in ["first", "second"] {
+        let request = format!("GET /{index}/_doc/{id}?preference=_local");
+        assert_eq!(cluster.client(victim).ask(&request).await.status, 200);
+    }
+    assert_eq!((cluster.exited_node(), cluster.starts(victim)), (None, 1));
+}
+
+#[tokio::test]
+async fn a_primary_whose_syncs_block_is_replaced_and_rejoins() {
+    let mut cluster = hung::start(PAWL).await.unwrap();
+    let (index, victim) = hung::find_primary(&cluster, false).await.unwrap();
+    let mut others = hung::block_syncs(&cluster, victim).unwrap();
+    hung::time_write(&mut others, index, FAILOVER_LIMIT).await.unwrap();
+    assert_eq!(others.0[0].ask(&format!("GET /{index}/_doc/first")).await.status, 200);
+    assert_reported_until_it_ends(&mut cluster, &mut others, victim, index).await;
+}
+
+#[tokio::test]
+async fn a_raft_leader_whose_syncs_block_is_replaced_and_rejoins() {
+    let mut cluster = hung::start(PAWL).await.unwrap();
+    let (index, victim) = hung::find_primary(&cluster, true).await.unwrap();
+    let mut others = hung::block_syncs(&cluster, victim).unwrap();
+    hung::time_write(&mut others, index, FAILOVER_LIMIT).await.unwrap();
+    assert_ne!(cluster.leader().await, victim);
+    assert_reported_until_it_ends(&mut cluster, &mut others, victim, index).await;
+}
+
+#[tokio::test]
+async fn a_lease_expires_while_the_syncs_of_the_leader_that_granted_it_block() {
+    let cluster = hung::start(PAWL).await.unwrap();
+    let leader = cluster.leader().await;
+    let ttl = Duration::from_secs(2);
+    let acquire = |owner: &str| {
+        let body = json!({ "owner": owner, "ttl": format!("{}s", ttl.as_secs()) });
+        format!("POST /_lock/job?timeout=1s {body}")
+    };
+    let granted = cluster.client(leader).ask(&acquire("first")).await;
+    assert!(granted.json["token"].is_u64(), "{}", granted.text);
+
+    let mut others = hung::block_syncs(&cluster, leader).unwrap();
+    let request = acquire("second");
+    // A new leader starts the lease's time afresh.
+    let granted = others.insist(&request, |it| it.status < 300);
+    timeout(FAILOVER_LIMIT + ttl, granted).await.expect("the lease expires");
+    logged(&cluster, leader, "slow or hung").await;
+}

@@ -1,0 +1,184 @@
+//! Bits that flip in the files of the document table.
+
+use std::ops::Range;
+use std::time::{Duration, Instant};
+
+use pawl_tests::Rng;
+use pawl_tests::disks::Documents;
+use pawl_tests::http::{Answer, Nodes};
+use pawl_tests::process::{Cluster, PATIENCE};
+use rand::{RngExt, SeedableRng};
+use serde_json::{Value, json};
+
+use super::files::{any_contains, edit_file, journal_segments, table_files};
+use crate::PAWL;
+
+const NODES: Range<usize> = 0..3;
+const IDS: Range<u64> = 0..30;
+/// How long a read may fail while its document is being repaired.
+const REPAIR_LIMIT: Duration = Duration::from_secs(30);
+
+fn random_text(seed: u64, letters: Range<char>, length: usize) -> String {
+    let mut rng = Rng::seed_from_u64(seed);
+    (0..length).map(|_| rng.random_range(letters.clone())).collect()
+}
+
+/// Text that is in one document alone. No other text is in capitals, so compression leaves it as it is.
+fn marker(id: u64) -> String {
+    random_text(id, 'A'..'Z', 16)
+}
+
+/// It is larger than a block of the table, so a damaged marker is in no other document's block.
+fn source(id: u64) -> Value {
+    let [before, after] = [2 * id, 2 * id + 1].map(|seed| random_text(seed, 'a'..'z', 4500));
+    json!({ "text": format!("{before}{}{after}", marker(id)) })
+}
+
+async fn write_documents(cluster: &Cluster, index: &str, replicas: usize, ids: Range<u64>) {
+    let mut http = cluster.client(0);
+    let body = json!({
+        "settings": { "number_of_replicas": replicas },
+        "mappings": { "enabled": false },
+    });
+    assert_eq!(http.ask(&format!("PUT /{index} {body}")).await.status, 200);
+    for id in ids {
+        assert_eq!(http.ask(&format!("PUT /{index}/_doc/{id} {}", source(id))).await.status, 201);
+    }
+}
+
+/// Flips one bit of each given document in the given node's table, while all nodes are down and so
+/// have nothing cached. Before that it writes until no journal has the documents either.
+async fn flip_bits(cluster: &mut Cluster, targets: &[(usize, u64)]) {
+    let mut filler = Documents::create(cluster.client(0), "filler").await.unwrap();
+    for &(node, id) in targets {
+        while any_contains(&journal_segments(cluster, node), &marker(id)) {
+            assert!(filler.count() < 5000, "the journal of n{node} keeps document {id}");
+            filler.add(100).await.unwrap();
+        }
+    }
+    NODES.for_each(|node| cluster.kill(node));
+    for &(node, id) in targets {
+        let mut flipped = 0;
+        for path in table_files(cluster, node) {
+            edit_file(&path, |bytes| {
+                if let Some(at) = memchr::memmem::find(bytes, marker(id).as_bytes()) {
+                    bytes[at + 8] ^= 1;
+                    flipped += 1;
+                }
+            });
+        }
+        assert!(flipped > 0, "the table of n{node} does not show document {id}");
+    }
+    NODES.for_each(|node| cluster.start_node(node));
+    cluster.clients(PATIENCE).insist("GET /_cluster/health", |it| it.status == 200).await;
+}
+
+/// Repeats a request to one node until its answer is `good`, and fails with the last if none is.
+async fn ask_until(cluster: &Cluster, node: usize, request: &str, good: fn(&Answer) -> bool) -> Answer {
+    let deadline = Instant::now() + REPAIR_LIMIT;
+    let is_last = |answer: &Answer| good(answer) || Instant::now() > deadline;
+    let mut node = Nodes(vec![cluster.client(node)]);
+    let answer = tokio::time::timeout(PATIENCE, node.insist(request, is_last)).await.expect(request);
+    assert!(good(&answer), "{request:.100} -> {:.500}", answer.text);
+    answer
+}
+
+/// Reads documents through a node: from the primary, and from the node's own copy if it has one.
+async fn assert_served(cluster: &Cluster, node: usize, index: &str, ids: impl Iterator<Item = u64>) {
+    for id in ids {
+        for preference in ["&preference=_local", ""] {
+            let request = format!("GET /{index}/_source/{id}?timeout=2s{preference}");
+            let answer = ask_until(cluster, node, &request, |it| it.status < 500).await;
+            assert!(answer.json == source(id), "n{node}: {request} -> {:.200}", answer.text);
+        }
+    }
+}
+
+/// Waits until the sound bytes are back in a node's files.
+async fn assert_repaired(cluster: &Cluster, node: usize, id: u64) {
+    let start = Instant::now();
+    while !any_contains(&table_files(cluster, node), &marker(id)) {
+        assert!(start.elapsed() < PATIENCE, "n{node} has not repaired document {id}");
+        tokio::time::sleep(Duration::from_millis(500)).await;
+    }
+}
+
+/// Each node has started once at first, and once after the bits were flipped.
+fn assert_none_restarted(cluster: &mut Cluster) {
+    assert_eq!(cluster.exited_node(), None);
+    NODES.for_each(|node| assert_eq!(cluster.starts(node), 2, "n{node} restarted itself"));
+}
+
+#[tokio::test]
+async fn a_flipped_bit_on_each_node_in_different_documents_loses_nothing() {
+    let mut cluster = Cluster::start(PAWL, NODES.len(), &[]).await;
+    write_documents(&cluster, "kept", 2, IDS).await;
+    let targets = [(0, 5), (1, 15), (2, 25)];
+    flip_bits(&mut cluster, &targets).await;
+
+    for node in NODES {
+        assert_served(&cluster, node, "kept", IDS).await;
+    }
+    for (node, id) in targets {
+        assert_repaired(&cluster, node, id).await;
+    }
+    cluster.wait_until_green().await;
+    assert_none_restarted(&mut cluster);
+
+    // A node that stops hands its primaries over, so other copies serve.
+    for node in NODES {
+        cluster.restart_gracefully(node).await;
+        assert_served(&cluster, node, "kept", IDS).await;
+    }
+}
+
+#[tokio::test]
+async fn a_flipped_bit_in_one_index_leaves_an_index_without_replicas_whole() {
+    let mut cluster = Cluster::start(PAWL, NODES.len(), &[]).await;
+    let single_ids = 100..110;
+    write_documents(&cluster, "single", 0, single_ids.clone()).await;
+    write_documents(&cluster, "kept", 2, IDS).await;
+    let node = cluster.primary("single").await;
+    flip_bits(&mut cluster, &[(node, 15)]).await;
+
+    assert_served(&cluster, node, "kept", IDS).await;
+    assert_served(&cluster, node, "single", single_ids).await;
+    assert_repaired(&cluster, node, 15).await;
+    cluster.wait_until_green().await;
+    assert_none_restarted(&mut cluster);
+}
+
+#[tokio::test]
+async fn a_document_that_is_damaged_on_every_copy_fails_by_name_until_it_is_replaced() {
+    let mut cluster = Cluster::start(PAWL, NODES.len(), &[]).await;
+    write_documents(&cluster, "kept", 2, 1000..1030).await;
+    let [rewritten, deleted] = [1010, 1020];
+    let targets: Vec<_> = NODES.flat_map(|node| [(node, rewritten), (node, deleted)]).collect();
+    flip_bits(&mut cluster, &targets).await;
+
+    for &(node, id) in &targets {
+        let request = format!("GET /kept/_doc/{id}?timeout=5s");
+        let is_damaged = |it: &Answer| it.json["error"]["type"] == "document_damaged_exception";
+        let answer = ask_until(&cluster, node, &request, is_damaged).await;
+        assert_eq!(answer.status, 500);
+        let reason = answer.json["error"]["reason"].as_str().unwrap();
+        assert!(reason.contains(&id.to_string()), "{reason}");
+    }
+    for node in NODES {
+        let others = (1000..1030).filter(|id| ![rewritten, deleted].contains(id));
+        assert_served(&cluster, node, "kept", others).await;
+    }
+
+    let mut http = cluster.client(0);
+    let answer = http.ask(&format!("PUT /kept/_doc/{rewritten} {}", source(rewritten))).await;
+    assert!(answer.status < 300, "{}", answer.text);
+    let answer = http.ask(&format!("DELETE /kept/_doc/{deleted}")).await;
+    assert!(answer.status < 300, "{}", answer.text);
+    for node in NODES {
+        let request = format!("GET /kept/_doc/{deleted}?preference=_local");
+        ask_until(&cluster, node, &request, |it| it.json["found"] == false).await;
+        assert_served(&cluster, node, "kept", (1000..1030).filter(|id| *id != deleted)).await;
+    }
+    cluster.wait_until_green().await;
+    assert_none_restarted(&mut cluster);
+}
