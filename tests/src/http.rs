@@ -16,6 +16,8 @@ use hyper_util::rt::TokioIo;
 use pawl_cluster::host::Network;
 use serde_json::Value;
 
+const PROTOBUF: &str = "application/x-protobuf";
+
 /// An answer.
 #[derive(Debug)]
 pub struct Answer {
@@ -23,8 +25,10 @@ pub struct Answer {
     pub status: u16,
     /// The body as JSON, or null.
     pub json: Value,
-    /// The body as it came.
+    /// The body as text. It is empty if the body is protobuf.
     pub text: String,
+    /// The body as it came.
+    pub bytes: Bytes,
     /// Its headers.
     pub headers: hyper::HeaderMap,
 }
@@ -97,9 +101,11 @@ impl Http {
         let mut sender = within(patience, self.connection()).await.map_err(Silence::NotSent)?;
         let exchange = async {
             let (head, body) = sender.send_request(request).await?.into_parts();
-            let text = String::from_utf8(body.collect().await?.to_bytes().into())?;
+            let bytes = body.collect().await?.to_bytes();
+            let is_binary = head.headers.get("content-type").is_some_and(|it| it == PROTOBUF);
+            let text = if is_binary { "" } else { str::from_utf8(&bytes)? }.to_owned();
             let json = serde_json::from_str(&text).unwrap_or_default();
-            Ok(Answer { status: head.status.as_u16(), json, text, headers: head.headers })
+            Ok(Answer { status: head.status.as_u16(), json, text, bytes, headers: head.headers })
         };
         let answer = within(patience, exchange).await.map_err(Silence::Lost)?;
         self.sender = Some(sender);

@@ -83,7 +83,11 @@ impl Cluster {
     }
 
     /// Starts each node through a launcher, now and at every restart.
-    pub async fn start_through(launcher: Launcher, program: impl AsRef<Path>, nodes: usize) -> Self {
+    pub async fn start_through(
+        launcher: Launcher,
+        program: impl AsRef<Path>,
+        nodes: usize,
+    ) -> Self {
         let extras = Extras { launcher: Some(launcher), ..Extras::default() };
         Self::launch(program.as_ref(), nodes, &[], extras).await
     }
@@ -99,12 +103,7 @@ impl Cluster {
         self.secrets.as_ref().expect("the cluster is secure")
     }
 
-    async fn launch(
-        program: &Path,
-        nodes: usize,
-        flags: &[&str],
-        extras: Extras,
-    ) -> Self {
+    async fn launch(program: &Path, nodes: usize, flags: &[&str], extras: Extras) -> Self {
         let Extras { proxies, secrets, launcher } = extras;
         let mut cluster = Self {
             program: program.to_owned(),

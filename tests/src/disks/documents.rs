@@ -28,7 +28,8 @@ pub struct Documents {
 impl Documents {
     /// Creates the index, with one shard and no search index.
     pub async fn create(mut http: Http, index: &str) -> Result<Self> {
-        let created = http.ask(&format!(r#"PUT /{index} {{"mappings":{{"enabled":false}}}}"#)).await;
+        let created =
+            http.ask(&format!(r#"PUT /{index} {{"mappings":{{"enabled":false}}}}"#)).await;
         ensure!(created.status == 200, "cannot create [{index}]: {}", created.text);
         let pool = Alphanumeric.sample_string(&mut Rng::seed_from_u64(0), POOL_BYTES);
         Ok(Self { http, index: index.into(), pool, next_id: 0, ids: Vec::new() })
@@ -43,7 +44,8 @@ impl Documents {
     pub async fn add(&mut self, count: usize) -> Result<usize> {
         let ids = self.next_id..self.next_id + count;
         self.next_id = ids.end;
-        let item = |id| format!("{{\"index\":{{\"_id\":{id}}}}}\n{{\"text\":\"{}\"}}\n", self.text(id));
+        let item =
+            |id| format!("{{\"index\":{{\"_id\":{id}}}}}\n{{\"text\":\"{}\"}}\n", self.text(id));
         let statuses = self.bulk(ids.clone().map(item).collect(), &[201, 429]).await?;
         let before = self.count();
         self.ids.extend(ids.zip(statuses).filter(|(_, status)| *status == 201).map(|(id, _)| id));
@@ -66,7 +68,8 @@ impl Documents {
     pub async fn check(&self, mut http: Http) -> Result<()> {
         for ids in self.ids.chunks(READ_AT_ONCE) {
             let body = json!({ "ids": ids });
-            let answer = http.ask(&format!("POST /{}/_mget?preference=_local {body}", self.index)).await;
+            let answer =
+                http.ask(&format!("POST /{}/_mget?preference=_local {body}", self.index)).await;
             for (position, id) in ids.iter().enumerate() {
                 let found = &answer.json["docs"][position];
                 let is_intact = found["_source"]["text"] == self.text(*id);

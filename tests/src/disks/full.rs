@@ -57,7 +57,8 @@ pub async fn fill_and_free(
 }
 
 fn on_tmpfs(folder: &Path, mib: u64) -> Command {
-    let script = format!(r#"mkdir -p "$0" && mount -t tmpfs -o size={mib}m tmpfs "$0" && exec "$@""#);
+    let script =
+        format!(r#"mkdir -p "$0" && mount -t tmpfs -o size={mib}m tmpfs "$0" && exec "$@""#);
     let mut command = Command::new("unshare");
     command.args((!rustix::process::geteuid().is_root()).then_some("--map-root-user"));
     command.args(["--mount", "sh", "-c", &script]).arg(folder);

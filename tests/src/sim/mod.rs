@@ -3,7 +3,7 @@
 //! One seed picks a [`Plan`]: the cluster, the workload, the timing and how often each fault
 //! strikes. [`run`] has a safety phase, in which the nemesis does its worst, and then a healed
 //! phase, in which the cluster must turn green, serve every document and end with equal copies.
-//! The same seed gives the same run.
+//! Some runs then restore a backup into a second cluster, under the same faults. The same seed gives the same run.
 
 mod cluster;
 pub mod disk;
@@ -12,10 +12,11 @@ mod network;
 mod node;
 mod operator;
 mod plan;
+mod restore;
 mod run;
 mod swarm;
 
 pub use cluster::{Cluster, Ending, now};
-pub use plan::{Plan, Workload};
+pub use plan::{Backups, Plan, Workload};
 pub use run::{Report, run};
 pub use swarm::swarm;

@@ -19,6 +19,17 @@ pub enum Workload {
     Locks,
 }
 
+/// What a run does about backups. Most do less than all, which keeps a seed cheap.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Backups {
+    /// It takes none.
+    None,
+    /// A further client takes one after another.
+    Taken,
+    /// The last of those is also restored into a new cluster.
+    Restored,
+}
+
 /// The shape of one run. Times are the longest of their kind.
 #[derive(Clone, Debug)]
 #[allow(missing_docs, reason = "each field is what its name says")]
@@ -40,6 +51,9 @@ pub struct Plan {
     pub drift: f64,
     pub clients: Vec<Role>,
     pub pace: Pace,
+    /// Whether a further client updates and deletes by query.
+    pub writes_by_query: bool,
+    pub backups: Backups,
     pub safety_ms: u64,
     pub between_faults_ms: u64,
     pub fault_ms: u64,
@@ -103,6 +117,12 @@ impl Plan {
             fault_ms: pick(rng, &[400, 2500, 5000]),
             loss: pick(rng, &[0.0, 0.0, 0.003, 0.02]),
             duplication: pick(rng, &[0.0, 0.02, 0.2]),
+            writes_by_query: workload == Workload::Documents && rng.random_ratio(1, 3),
+            backups: match (workload, rng.random_range(0..8)) {
+                (Workload::Documents, 0) => Backups::Restored,
+                (Workload::Documents, 1..4) => Backups::Taken,
+                _ => Backups::None,
+            },
             faults,
         }
     }

@@ -13,19 +13,19 @@ use tokio::sync::mpsc::unbounded_channel;
 
 use super::nemesis::Nemesis;
 use super::operator::{Doubts, operate};
-use super::{Cluster, Plan, Workload};
+use super::{Backups, Cluster, Plan, Workload, restore};
 use crate::Rng;
 use crate::http::{Answer, Nodes};
-use crate::workload::{self, Client, History};
+use crate::workload::{self, Client, History, backup, by_query};
 
-const START_LIMIT: Duration = Duration::from_secs(30);
+pub(super) const START_LIMIT: Duration = Duration::from_secs(30);
 /// For the healed cluster to turn green, serve, and have equal copies.
-const HEALING_LIMIT: Duration = Duration::from_secs(120);
+pub(super) const HEALING_LIMIT: Duration = Duration::from_secs(120);
 
 /// What a run that passed has reached.
 #[derive(Debug, PartialEq, Eq)]
 pub struct Report {
-    /// Faults that struck, and the nodes' counters.
+    /// Faults that struck, cases of the workload, and the nodes' counters.
     pub reached: BTreeMap<&'static str, u64>,
     /// How often clients got each status, with 0 for none.
     pub statuses: BTreeMap<u16, u64>,
@@ -42,24 +42,31 @@ pub fn run(workload: Workload, seed: u64) -> Result<Report> {
     let (history, stop) = (History::with_drift(plan.drift), Arc::new(AtomicBool::new(false)));
     let ((operator, orders), doubts) = (unbounded_channel(), Doubts::default());
     let (is_prepared, expected_nodes) = (Rc::new(Cell::new(false)), Rc::new(Cell::new(0)));
+    let last_backup = Rc::new(Cell::new(None));
     cluster.sim.client("clients", {
         let (plan, history, stop) = (plan.clone(), history.clone(), stop.clone());
         let (is_prepared, expected_nodes) = (is_prepared.clone(), expected_nodes.clone());
-        let doubts = doubts.clone();
+        let (doubts, last_backup) = (doubts.clone(), last_backup.clone());
         async move {
             let mut nodes = connect();
             workload::prepare(&mut nodes, plan.shards, plan.replicas).await;
             is_prepared.set(true);
-            let clients = (0..).zip(&plan.clients).map(|(number, role)| {
-                let rng = Rng::seed_from_u64(plan.seed << 8 | number);
-                tokio::spawn(
-                    Client::new(connect(), history.clone(), plan.pace, rng)
-                        .run(*role, stop.clone()),
-                )
+            let mut rngs = (0..).map(|number| Rng::seed_from_u64(plan.seed << 8 | number));
+            let mut rng = || rngs.next().expect("the range has no end");
+            let mut client = || Client::new(connect(), history.clone(), plan.pace, rng());
+            let run = |role: &_| tokio::spawn(client().run(*role, stop.clone()));
+            let mut clients: Vec<_> = plan.clients.iter().map(run).collect();
+            if plan.writes_by_query {
+                clients.push(tokio::spawn(by_query::run(client(), client(), stop.clone())));
+            }
+            let backups = (plan.backups != Backups::None).then(|| {
+                tokio::spawn(backup::take_repeatedly(connect(), history.clone(), rng(), stop))
             });
-            let clients: Vec<_> = clients.collect();
             operate(&mut nodes, orders, doubts).await;
             futures::future::try_join_all(clients).await?;
+            if let Some(backups) = backups {
+                last_backup.set(Some(backups.await?));
+            }
             demand_service(&mut nodes, expected_nodes.get()).await;
             history.read_back(&mut nodes).await;
             Ok(())
@@ -108,11 +115,13 @@ pub fn run(workload: Workload, seed: u64) -> Result<Report> {
         }
     }
     history.check().context("a promise was broken")?;
-    Ok(Report {
-        reached: cluster.reached(),
-        statuses: history.statuses(),
-        history: history.transcript(),
-    })
+    let mut reached = cluster.reached();
+    reached.extend(history.reached());
+    drop(cluster);
+    if let Some(backup) = last_backup.take().filter(|_| plan.backups == Backups::Restored) {
+        reached.extend(restore::run(&plan, backup).context("in the restored cluster")?);
+    }
+    Ok(Report { reached, statuses: history.statuses(), history: history.transcript() })
 }
 
 /// Waits until the cluster is green with all its nodes, and takes a write to every lane.

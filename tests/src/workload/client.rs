@@ -339,6 +339,11 @@ impl Client {
             Err(Silence::Lost(_)) => (0, Told::Unknown),
         };
         *self.history.record().statuses.entry(status).or_default() += 1;
+        if let Told::Definite(json) = &told
+            && !request.contains("replication=async")
+        {
+            self.history.note_acknowledged(json);
+        }
         told
     }
 

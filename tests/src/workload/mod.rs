@@ -5,8 +5,11 @@
 //! takes every operation and condition, and its history must be linearizable. A *ledger* is only
 //! appended to, so its final content shows exactly which writes took effect, and how often.
 //!
-//! Other clients take [`locks`], and write under them.
+//! Other clients take [`locks`], and write under them. In the simulator, one more updates and
+//! deletes [`by_query`], and one takes [`backup`]s.
 
+pub mod backup;
+pub mod by_query;
 mod client;
 mod ledger;
 mod locks;
@@ -18,12 +21,13 @@ use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
 
 use anyhow::{Result, bail};
+use serde_json::{Value, json};
 use tokio::time::Instant;
 
 pub use client::{Client, Pace, Role};
 
 use self::span::{Moment, Span};
-use crate::http::Nodes;
+use crate::http::{Answer, Nodes};
 
 /// The indices that [`prepare`] makes.
 pub const INDICES: &str = "docs,locks,brief";
@@ -38,6 +42,12 @@ struct Record {
     registers: BTreeMap<String, register::History>,
     ledgers: BTreeMap<String, ledger::History>,
     locks: locks::Record,
+    by_query: Vec<by_query::Round>,
+    backups: Vec<backup::Taken>,
+    /// The highest version of each document that a write was acknowledged with.
+    acknowledged: BTreeMap<String, u64>,
+    /// How often each case of the workload was reached.
+    reached: BTreeMap<&'static str, u64>,
     /// Answers that no promise allows, whatever else happened.
     surprises: Vec<String>,
     /// How often each status came, with 0 for none.
@@ -93,6 +103,30 @@ impl History {
         self.record().statuses.clone()
     }
 
+    /// How often each case of backups, restores and requests by query was reached.
+    pub fn reached(&self) -> BTreeMap<&'static str, u64> {
+        self.record().reached.clone()
+    }
+
+    fn count(&self, case: &'static str, times: u64) {
+        *self.record().reached.entry(case).or_default() += times;
+    }
+
+    /// Notes the version in the answer to a write, or in those to the items of a bulk.
+    fn note_acknowledged(&self, answer: &Value) {
+        let items = answer["items"].as_array().into_iter().flatten();
+        let items = items.filter_map(|item| item.as_object()?.values().next());
+        for written in items.chain([answer]).filter(|it| it["result"].is_string()) {
+            if let (Some(index), Some(id), Some(version)) =
+                (written["_index"].as_str(), written["_id"].as_str(), written["_version"].as_u64())
+            {
+                let mut record = self.record();
+                let highest = record.acknowledged.entry(path(index, id)).or_default();
+                *highest = version.max(*highest);
+            }
+        }
+    }
+
     /// The whole record as text, to compare two runs.
     pub fn transcript(&self) -> String {
         format!("{:?}", self.record())
@@ -105,27 +139,20 @@ impl History {
             (record.registers.keys().cloned().collect(), record.ledgers.keys().cloned().collect())
         };
         let paths: Vec<&String> = registers.iter().chain(&ledgers).collect();
-        for paths in paths.chunks(500) {
-            let address = |path: &&String| {
-                let (index, id) = path[1..].split_once("/_doc/").expect("a path names a document");
-                serde_json::json!({ "_index": index, "_id": id })
-            };
-            let body = serde_json::json!({ "docs": paths.iter().map(address).collect::<Vec<_>>() });
-            let start = self.now();
-            let is_whole =
-                |it: &crate::http::Answer| it.status == 200 && !it.text.contains("\"error\"");
-            let answer = nodes.insist(&format!("POST /_mget?timeout=2s {body}"), is_whole).await;
-            let (end, mut record) = (self.now(), self.record());
-            for (position, path) in paths.iter().enumerate() {
-                let found = &answer.json["docs"][position];
-                if let Some(register) = record.registers.get_mut(*path) {
-                    register.push(start, end, register::Call::Get, register::Seen::read(found));
-                } else if let Some(ledger) = record.ledgers.get_mut(*path) {
-                    ledger.last = ledger::entries(found);
-                }
+        let start = self.now();
+        let documents = get_all(nodes, &paths).await;
+        let end = self.now();
+        for (path, found) in paths.iter().zip(&documents) {
+            let mut record = self.record();
+            if let Some(register) = record.registers.get_mut(*path) {
+                register.push(start, end, register::Call::Get, register::Seen::read(found));
+            } else if let Some(ledger) = record.ledgers.get_mut(*path) {
+                ledger.last = ledger::entries(found);
             }
         }
         locks::read_back(self, nodes).await;
+        by_query::read_back(self, nodes).await;
+        backup::read_back(self, nodes).await;
         for index in ["docs", "locks"] {
             let ids = paths.iter().filter_map(|path| path.strip_prefix(&format!("/{index}/_doc/")));
             let compared =
@@ -148,8 +175,40 @@ impl History {
                 .check()
                 .map_err(|broken| anyhow::anyhow!("{broken}, in {path}:\n{register}"))?;
         }
+        for round in &record.by_query {
+            round.check().map_err(|broken| anyhow::anyhow!("{broken}, in {round:?}"))?;
+        }
+        for (number, backup) in record.backups.iter().enumerate() {
+            backup.check().map_err(|broken| anyhow::anyhow!("{broken}, in backup {number}"))?;
+        }
         record.locks.check(self.lease_share)
     }
+}
+
+/// What the record calls a document.
+fn path(index: &str, id: &str) -> String {
+    format!("/{index}/_doc/{id}")
+}
+
+/// Whether a search or an mget succeeded in all its parts.
+fn is_whole(answer: &Answer) -> bool {
+    answer.status == 200 && !answer.text.contains("\"error\"")
+}
+
+/// Gets documents by their paths, and repeats the request until it has an answer for each.
+async fn get_all(nodes: &mut Nodes, paths: &[&String]) -> Vec<Value> {
+    let address = |path: &&String| {
+        let (index, id) = path[1..].split_once("/_doc/").expect("a path names a document");
+        json!({ "_index": index, "_id": id })
+    };
+    let mut documents = Vec::new();
+    for paths in paths.chunks(500) {
+        let body = json!({ "docs": paths.iter().map(address).collect::<Vec<_>>() });
+        let mut answer = nodes.insist(&format!("POST /_mget?timeout=2s {body}"), is_whole).await;
+        documents.append(answer.json["docs"].as_array_mut().expect("an mget lists documents"));
+    }
+    assert_eq!(documents.len(), paths.len(), "an mget answers for each document");
+    documents
 }
 
 /// Makes the indices, and waits until they are green.

@@ -4,7 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::{Value, json};
 
-use crate::http::{Answer, Nodes};
+use super::is_whole;
+use crate::http::Nodes;
 
 const PAGE: usize = 500;
 const FIELDS: [&str; 4] = ["_version", "_seq_no", "_primary_term", "_source"];
@@ -14,10 +15,19 @@ const FIELDS: [&str; 4] = ["_version", "_seq_no", "_primary_term", "_source"];
 pub async fn agrees_with_get(
     nodes: &mut Nodes,
     index: &str,
-    mut known: BTreeSet<String>,
+    known: BTreeSet<String>,
 ) -> Result<usize, String> {
+    let hits = hits(nodes, index).await?;
+    compare_with_get(nodes, index, &hits, known).await?;
+    Ok(hits.len())
+}
+
+/// Every hit of an index, by its id.
+pub(super) async fn hits(
+    nodes: &mut Nodes,
+    index: &str,
+) -> Result<BTreeMap<String, Value>, String> {
     let (mut hits, mut after) = (BTreeMap::<String, Value>::new(), Value::Null);
-    let is_whole = |it: &Answer| it.status == 200 && !it.text.contains("\"error\"");
     let total = loop {
         let body =
             json!({ "size": PAGE, "sort": "_id", "search_after": after, "track_total_hits": true });
@@ -38,6 +48,15 @@ pub async fn agrees_with_get(
             hits.len()
         ));
     }
+    Ok(hits)
+}
+
+pub(super) async fn compare_with_get(
+    nodes: &mut Nodes,
+    index: &str,
+    hits: &BTreeMap<String, Value>,
+    mut known: BTreeSet<String>,
+) -> Result<(), String> {
     known.extend(hits.keys().cloned());
     for ids in known.into_iter().collect::<Vec<_>>().chunks(PAGE) {
         let request = format!("POST /{index}/_mget?timeout=2s {}", json!({ "ids": ids }));
@@ -49,5 +68,5 @@ pub async fn agrees_with_get(
             }
         }
     }
-    Ok(hits.len())
+    Ok(())
 }

@@ -11,6 +11,12 @@ const FAULTS_AND_ANSWERS: &str = "kills, power cuts, power cuts of the whole clu
     damaged journals noticed, joins, removals of a running node, removals of a dead node, \
     changes of number_of_replicas, status 404, status 409, status 429, status 500, status 503";
 
+const WORKLOAD_CASES: &str = "backups, backup pages after the first of a shard, \
+    backups during which a write was acknowledged, backup pages requested again, \
+    restores, restores begun again, faults during restores, documents restored, \
+    documents updated by query, documents deleted by query, conflicts in requests by query, \
+    requests by query with an unknown outcome";
+
 /// Seeds that once failed, with what they showed. A change to the nodes or the workload may make
 /// one take another course.
 const REGRESSIONS: &[(Workload, u64, &str)] = &[
@@ -37,7 +43,7 @@ fn a_sample_of_seeds_keeps_every_promise_and_reaches_the_rare_paths() {
     let reached =
         samples.map(|(workload, seeds)| sim::swarm(workload, seeds, 2, 1, false).unwrap());
     let counters = Counter::ALL.iter().map(|counter| counter.name());
-    let expected = counters.chain(FAULTS_AND_ANSWERS.split(", "));
+    let expected = counters.chain(FAULTS_AND_ANSWERS.split(", ")).chain(WORKLOAD_CASES.split(", "));
     let is_missed =
         |name: &&str| reached.iter().all(|it| it.get(*name).is_none_or(|runs| *runs == 0));
     let missed: Vec<&str> = expected.filter(is_missed).collect();

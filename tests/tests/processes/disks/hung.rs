@@ -14,7 +14,12 @@ use crate::{PAWL, logged};
 const FAILOVER_LIMIT: Duration = Duration::from_secs(8);
 
 /// The fault is reported for as long as it lasts, and then the node rejoins with what it missed.
-async fn assert_reported_until_it_ends(cluster: &mut Cluster, others: &mut Nodes, victim: usize, index: &str) {
+async fn assert_reported_until_it_ends(
+    cluster: &mut Cluster,
+    others: &mut Nodes,
+    victim: usize,
+    index: &str,
+) {
     logged(cluster, victim, "slow or hung").await;
     let log = cluster.log(victim);
     assert!(log.lines().any(|line| line.contains("slow or hung") && line.contains("disk")));

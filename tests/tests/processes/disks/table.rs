@@ -74,17 +74,28 @@ async fn flip_bits(cluster: &mut Cluster, targets: &[(usize, u64)]) {
 }
 
 /// Repeats a request to one node until its answer is `good`, and fails with the last if none is.
-async fn ask_until(cluster: &Cluster, node: usize, request: &str, good: fn(&Answer) -> bool) -> Answer {
+async fn ask_until(
+    cluster: &Cluster,
+    node: usize,
+    request: &str,
+    good: fn(&Answer) -> bool,
+) -> Answer {
     let deadline = Instant::now() + REPAIR_LIMIT;
     let is_last = |answer: &Answer| good(answer) || Instant::now() > deadline;
     let mut node = Nodes(vec![cluster.client(node)]);
-    let answer = tokio::time::timeout(PATIENCE, node.insist(request, is_last)).await.expect(request);
+    let answer =
+        tokio::time::timeout(PATIENCE, node.insist(request, is_last)).await.expect(request);
     assert!(good(&answer), "{request:.100} -> {:.500}", answer.text);
     answer
 }
 
 /// Reads documents through a node: from the primary, and from the node's own copy if it has one.
-async fn assert_served(cluster: &Cluster, node: usize, index: &str, ids: impl Iterator<Item = u64>) {
+async fn assert_served(
+    cluster: &Cluster,
+    node: usize,
+    index: &str,
+    ids: impl Iterator<Item = u64>,
+) {
     for id in ids {
         for preference in ["&preference=_local", ""] {
             let request = format!("GET /{index}/_source/{id}?timeout=2s{preference}");

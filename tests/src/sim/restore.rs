@@ -1,0 +1,81 @@
+//! Restores a run's backup into a new cluster, under the faults of that run.
+
+use std::cell::Cell;
+use std::collections::BTreeMap;
+use std::rc::Rc;
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+use pawl_cluster::counters::Counter;
+use tokio::sync::mpsc::unbounded_channel;
+
+use super::nemesis::{Fault, Nemesis};
+use super::operator::{Doubts, operate};
+use super::run::{HEALING_LIMIT, START_LIMIT};
+use super::{Cluster, Plan};
+use crate::workload::backup::{self, Backup};
+
+/// Faults strike until the restore has ended, or for this long.
+const FAULT_LIMIT: Duration = Duration::from_secs(5);
+const CLIENT_PATIENCE: Duration = Duration::from_secs(5);
+
+/// Fails unless the new cluster ends with exactly the backup's content. Returns what it reached.
+pub(super) fn run(source: &Plan, backup: Backup) -> Result<BTreeMap<&'static str, u64>> {
+    tracing::info!("restoring the last backup into a new cluster");
+    let mut plan = Plan { seed: !source.seed, replicas: backup.replicas(), ..source.clone() };
+    // An index's settings cannot be changed while it is being restored.
+    plan.faults.retain(|fault| *fault != Fault::ChangeReplicas);
+    let mut cluster = Cluster::new(&plan);
+    let connect = cluster.connector(CLIENT_PATIENCE);
+    let mut nodes = connect();
+    let started = format!("GET /_cluster/health?wait_for_nodes={}&timeout=1s", plan.nodes);
+    cluster.drive("start", START_LIMIT, async move {
+        nodes.insist(&started, |it| it.status == 200).await;
+    })?;
+
+    let (operator, orders) = unbounded_channel();
+    let (attempts, documents) = (Rc::new(Cell::new(0)), Rc::new(Cell::new(0)));
+    cluster.sim.client("restore", {
+        let (attempts, documents) = (attempts.clone(), documents.clone());
+        async move {
+            let (mut nodes, mut operator_nodes) = (connect(), connect());
+            let restore = async { attempts.set(backup::restore(&mut nodes, &backup).await) };
+            tokio::join!(biased; restore, operate(&mut operator_nodes, orders, Doubts::default()));
+            documents.set(backup::check_restored(&mut nodes, &backup).await?);
+            Ok(())
+        }
+    });
+
+    let mut nemesis = Nemesis::new(&plan, &cluster, operator);
+    let healed_at = cluster.sim.elapsed() + FAULT_LIMIT;
+    while attempts.get() == 0 && cluster.sim.elapsed() < healed_at {
+        nemesis.act(&mut cluster);
+        cluster.step()?;
+    }
+    nemesis.dismiss_operator();
+    loop {
+        nemesis.heal(&mut cluster);
+        if cluster.step()? {
+            break;
+        }
+        let stage = if attempts.get() == 0 { "end the restore" } else { "serve" };
+        ensure!(
+            cluster.sim.elapsed() < healed_at + HEALING_LIMIT,
+            "the healed cluster did not {stage}"
+        );
+    }
+    Ok(BTreeMap::from([
+        ("restores", 1),
+        ("restores begun again", attempts.get() - 1),
+        ("faults during restores", count_faults(&cluster)),
+        ("documents restored", documents.get()),
+    ]))
+}
+
+/// Faults of single frames are left out, since they would outnumber the rest.
+fn count_faults(cluster: &Cluster) -> u64 {
+    let is_fault = |name: &str| {
+        !name.starts_with("frames") && Counter::ALL.iter().all(|counter| counter.name() != name)
+    };
+    cluster.reached().into_iter().filter(|(name, _)| is_fault(name)).map(|(_, times)| times).sum()
+}

@@ -1,0 +1,168 @@
+//! Backups that are taken while the other clients write, and the restore of one.
+//!
+//! `pawl backup` and `pawl restore` use threads and files, and so cannot run in the simulator. These
+//! clients send the same requests, with much smaller pages.
+
+mod check;
+mod restore;
+mod take;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use bytes::Bytes;
+use pawl_proto::{BACKUP_FORMAT, BackupMetadata, Document, Page, row};
+use prost::Message;
+use rand::RngExt;
+use rand::seq::IndexedRandom;
+use serde_json::{Value, json};
+use tokio::time::sleep;
+
+pub(super) use self::check::Taken;
+pub use self::restore::{check_restored, restore};
+use super::register::{Call, Seen};
+use super::{History, get_all, ledger, path};
+use crate::Rng;
+use crate::http::{Answer, Nodes, Silence};
+
+/// The others' tombstones and keys are purged soon, so a restored copy would not stay the same.
+const INDICES: [&str; 2] = ["docs", "locks"];
+const PAUSE_MS: u64 = 3000;
+const RETRY_PAUSE: Duration = Duration::from_millis(50);
+
+/// What `pawl backup` would write to its files.
+#[derive(Debug)]
+pub struct Backup {
+    metadata: BackupMetadata,
+    parts: Vec<Part>,
+}
+
+/// One shard, or the lock documents of one index.
+#[derive(Debug)]
+struct Part {
+    index: String,
+    /// What follows the index's id in a URL.
+    name: String,
+    pages: Vec<Page>,
+}
+
+/// A row's kind, id and idempotency key.
+type RowKey = (row::Kind, String, Option<String>);
+
+impl Backup {
+    /// The fewest replicas that any of its indices has.
+    pub fn replicas(&self) -> u32 {
+        self.metadata.indices.iter().filter_map(|it| it.settings.replicas).min().unwrap_or(0)
+    }
+}
+
+impl Part {
+    /// What the pages add up to.
+    fn rows(&self) -> BTreeMap<RowKey, Bytes> {
+        let mut rows = BTreeMap::new();
+        for row in self.pages.iter().flat_map(|page| &page.rows) {
+            let key = (row.kind(), row.id.clone(), row.idempotency_key.clone());
+            match &row.value {
+                Some(value) => rows.insert(key, value.clone()),
+                None => rows.remove(&key),
+            };
+        }
+        rows
+    }
+
+    /// Its documents and tombstones, by id.
+    fn documents(&self) -> impl Iterator<Item = (String, Document)> + use<> {
+        let rows = self.rows().into_iter().filter(|((kind, ..), _)| *kind == row::Kind::Document);
+        rows.map(|((_, id, _), value)| (id, Document::decode(value).expect("a document decodes")))
+    }
+}
+
+/// Takes backups until `stop` is set, and returns the last. It takes one at least.
+pub async fn take_repeatedly(
+    mut nodes: Nodes,
+    history: History,
+    mut rng: Rng,
+    stop: Arc<AtomicBool>,
+) -> Backup {
+    let mut last = None;
+    loop {
+        sleep(Duration::from_millis(rng.random_range(0..PAUSE_MS))).await;
+        if let Some(backup) = last.filter(|_| stop.load(Ordering::Relaxed)) {
+            return backup;
+        }
+        let first_node = rng.random_range(0..nodes.0.len());
+        nodes.0.rotate_left(first_node);
+        let page_bytes = *[200, 600, 3000].choose(&mut rng).expect("there are sizes");
+        let acknowledged = history.record().acknowledged.clone();
+        let start = history.now();
+        let backup = take::take(&mut nodes, &history, page_bytes).await;
+        history.count("backups", 1);
+        let met_writes = history.record().acknowledged != acknowledged;
+        history.count("backups during which a write was acknowledged", met_writes.into());
+        record_as_reads(&history, &backup, start);
+        history.record().backups.push(Taken::new(&backup, acknowledged));
+        last = Some(backup);
+    }
+}
+
+/// Reads the final state of every document that is in a backup.
+pub(super) async fn read_back(history: &History, nodes: &mut Nodes) {
+    let mut backups = std::mem::take(&mut history.record().backups);
+    let mut paths: Vec<&String> = backups.iter().flat_map(|it| it.documents.keys()).collect();
+    paths.sort();
+    paths.dedup();
+    let found = get_all(nodes, &paths).await;
+    let found: BTreeMap<String, Value> = paths.into_iter().cloned().zip(found).collect();
+    for (path, document) in backups.iter_mut().flat_map(|it| &mut it.documents) {
+        document.last = check::State::read(&found[path]);
+    }
+    history.record().backups = backups;
+}
+
+/// A backup counts as a get of each register and ledger in it, which lasted from `start` until now.
+/// So their checkers find any content that was never written, or that a failover undid.
+fn record_as_reads(history: &History, backup: &Backup, start: i64) {
+    let end = history.now();
+    let mut record = history.record();
+    for part in &backup.parts {
+        for (id, document) in part.documents() {
+            let found = json!({ "_version": document.version.0, "_source": source(&document) });
+            let path = path(&part.index, &id);
+            if id.starts_with('r') {
+                record.registers.entry(path).or_default().push(
+                    start,
+                    end,
+                    Call::Get,
+                    Seen::read(&found),
+                );
+            } else if id.starts_with('l') {
+                record.ledgers.entry(path).or_default().reads.push(ledger::entries(&found));
+            }
+        }
+    }
+}
+
+/// Null for a tombstone.
+fn source(document: &Document) -> Value {
+    let parse = |source: &Bytes| serde_json::from_slice(source).expect("a source is JSON");
+    document.source.as_ref().map(parse).unwrap_or_default()
+}
+
+/// Sends a request to the first node. Unless it succeeds, the next request goes to another.
+async fn send(
+    nodes: &mut Nodes,
+    method: &str,
+    path: &str,
+    body: &impl Message,
+) -> Result<Answer, Silence> {
+    let url = format!("{path}?format={BACKUP_FORMAT}&timeout=2s");
+    let result = nodes.0[0].send_bytes(method, &url, &[], body.encode_to_vec().into()).await;
+    if !matches!(result, Ok(Answer { status: 200, .. })) {
+        tracing::debug!("{method} {url}: {result:?}");
+        nodes.0.rotate_left(1);
+        sleep(RETRY_PAUSE).await;
+    }
+    result
+}

@@ -1,0 +1,115 @@
+//! The requests that restore a backup, and the check that a cluster then holds exactly its content.
+
+use std::collections::BTreeMap;
+
+use bytes::Bytes;
+use pawl_proto::{Document, EndRestore, Stamp, Term, row};
+use prost::Message;
+use serde_json::{Value, json};
+
+use super::{Backup, INDICES, Part, RowKey, send, source, take};
+use crate::http::{Answer, Nodes, Silence};
+use crate::workload::{History, search};
+
+/// Restores into an empty cluster. After any failure it starts again, as the manual tells an
+/// operator to. Returns how many attempts that took.
+pub async fn restore(nodes: &mut Nodes, backup: &Backup) -> u64 {
+    let mut may_have_ended = false;
+    for attempt in 1.. {
+        let begun = match send_once(nodes, "PUT", "/_restore", &backup.metadata).await {
+            Some(Answer { status: 200, json, .. }) => json,
+            Some(it) if may_have_ended && it.text.contains("without indices") => {
+                return attempt - 1;
+            }
+            _ => continue,
+        };
+        if write_pages(nodes, backup, &begun).await.is_none() {
+            continue;
+        }
+        let first_term = Term(begun["first_term"].as_u64().expect("a restore has a first term"));
+        let end = EndRestore { first_term, accounts: backup.metadata.accounts.clone() };
+        if send_once(nodes, "POST", "/_restore", &end).await.is_some_and(|it| it.status == 200) {
+            return attempt;
+        }
+        may_have_ended = true;
+    }
+    unreachable!("the attempts have no end")
+}
+
+async fn write_pages(nodes: &mut Nodes, backup: &Backup, begun: &Value) -> Option<()> {
+    for part in &backup.parts {
+        let path = format!("/_restore/{}/{}", begun["ids"][&part.index].as_str()?, part.name);
+        for page in &part.pages {
+            send_once(nodes, "POST", &path, page).await.filter(|it| it.status == 200)?;
+        }
+    }
+    Some(())
+}
+
+/// Repeats a request only while it is known to have had no effect.
+async fn send_once(
+    nodes: &mut Nodes,
+    method: &str,
+    path: &str,
+    body: &impl Message,
+) -> Option<Answer> {
+    loop {
+        match send(nodes, method, path, body).await {
+            Ok(Answer { status: 429 | 503, .. }) | Err(Silence::NotSent(_)) => {}
+            result => return result.ok(),
+        }
+    }
+}
+
+/// Compares a cluster with the backup that it was restored from: by a backup of its own, which also
+/// shows tombstones and idempotency keys, and by search and get. Returns how many documents it has.
+pub async fn check_restored(nodes: &mut Nodes, backup: &Backup) -> Result<u64, String> {
+    let history = History::default();
+    let again = take::take(nodes, &history, 1 << 20).await;
+    history.check().map_err(|error| error.to_string())?;
+    let [expected, actual] = [backup, &again].map(contents);
+    if let Some(key) =
+        expected.keys().chain(actual.keys()).find(|it| expected.get(it) != actual.get(it))
+    {
+        let [expected, actual] = [expected.get(key), actual.get(key)];
+        return Err(format!(
+            "{key:?} is {expected:?} in the backup, and was restored as {actual:?}"
+        ));
+    }
+
+    let mut total = 0;
+    for index in INDICES {
+        let parts = backup.parts.iter().filter(|part| part.index == index);
+        let live = parts.flat_map(Part::documents).filter(|(_, it)| it.source.is_some());
+        let expected: BTreeMap<_, _> =
+            live.map(|(id, it)| (id, json!([it.version.0, source(&it)]))).collect();
+        let hits = search::hits(nodes, index).await?;
+        let actual: BTreeMap<_, _> = hits
+            .iter()
+            .map(|(id, hit)| (id.clone(), json!([hit["_version"], hit["_source"]])))
+            .collect();
+        if actual != expected {
+            return Err(format!(
+                "the backup has {expected:?} in {index}, and search has {actual:?}"
+            ));
+        }
+        search::compare_with_get(nodes, index, &hits, expected.into_keys().collect()).await?;
+        total += hits.len() as u64;
+    }
+    Ok(total)
+}
+
+/// Every row by its index and shard, without the stamps, which a restore replaces.
+fn contents(backup: &Backup) -> BTreeMap<(&str, &str, RowKey), Bytes> {
+    let mut contents = BTreeMap::new();
+    for part in &backup.parts {
+        for (key, mut value) in part.rows() {
+            if key.0 == row::Kind::Document {
+                let document = Document::decode(value).expect("a document decodes");
+                value = Document { stamp: Stamp::default(), ..document }.encode_to_vec().into();
+            }
+            contents.insert((part.index.as_str(), part.name.as_str(), key), value);
+        }
+    }
+    contents
+}
