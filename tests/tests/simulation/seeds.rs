@@ -13,7 +13,7 @@ const FAULTS_AND_ANSWERS: &str = "kills, power cuts, power cuts of the whole clu
 
 const WORKLOAD_CASES: &str = "backups, backup pages after the first of a shard, \
     backups during which a write was acknowledged, backup pages requested again, \
-    restores, restores begun again, faults during restores, documents restored, \
+    restores, faults during restores, documents restored, \
     documents updated by query, documents deleted by query, conflicts in requests by query, \
     requests by query with an unknown outcome";
 

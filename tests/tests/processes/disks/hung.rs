@@ -58,22 +58,19 @@ async fn a_raft_leader_whose_syncs_block_is_replaced_and_rejoins() {
     assert_reported_until_it_ends(&mut cluster, &mut others, victim, index).await;
 }
 
+/// The followers can commit the grant by themselves, but only a leader that has applied it times it.
 #[tokio::test]
-async fn a_lease_expires_while_the_syncs_of_the_leader_that_granted_it_block() {
+async fn a_lease_expires_although_the_syncs_of_the_raft_leader_block() {
     let cluster = hung::start(PAWL).await.unwrap();
     let leader = cluster.leader().await;
-    let ttl = Duration::from_secs(2);
-    let acquire = |owner: &str| {
-        let body = json!({ "owner": owner, "ttl": format!("{}s", ttl.as_secs()) });
-        format!("POST /_lock/job?timeout=1s {body}")
-    };
-    let granted = cluster.client(leader).ask(&acquire("first")).await;
-    assert!(granted.json["token"].is_u64(), "{}", granted.text);
-
     let mut others = hung::block_syncs(&cluster, leader).unwrap();
-    let request = acquire("second");
+    let ttl = Duration::from_secs(2);
     // A new leader starts the lease's time afresh.
-    let granted = others.insist(&request, |it| it.status < 300);
-    timeout(FAILOVER_LIMIT + ttl, granted).await.expect("the lease expires");
+    for (owner, limit) in [("first", FAILOVER_LIMIT), ("second", FAILOVER_LIMIT + ttl)] {
+        let body = json!({ "owner": owner, "ttl": format!("{}s", ttl.as_secs()) });
+        let request = format!("POST /_lock/job?timeout=1s {body}");
+        let granted = timeout(limit, others.insist(&request, |it| it.status < 300)).await;
+        assert!(granted.is_ok(), "the {owner} owner did not get the lock within {limit:?}");
+    }
     logged(&cluster, leader, "slow or hung").await;
 }

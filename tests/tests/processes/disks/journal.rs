@@ -1,6 +1,7 @@
 //! Journals that are torn, damaged or cut short.
 
 use pawl_tests::process::Cluster;
+use rustix::process::Signal;
 use serde_json::json;
 
 use super::files::{edit_file, journal_segments};
@@ -76,7 +77,12 @@ async fn a_replica_that_lost_the_end_of_its_journal_costs_no_acknowledged_write(
         cluster.start_node(damaged);
         cluster.wait_until_green().await;
         cluster.restart_gracefully(sound).await;
-        cluster.restart_gracefully(primary).await;
+        cluster.signal(primary, Signal::TERM);
+        assert!(cluster.wait_for_exit(primary).await);
+        // The damaged node may be the primary now, and the other copies would follow its log.
+        assert_filled(&cluster, damaged, WRITES).await;
+        cluster.start_node(primary);
+        cluster.wait_until_green().await;
 
         for node in 0..3 {
             assert_filled(&cluster, node, WRITES).await;
