@@ -9,12 +9,11 @@ use std::time::Duration;
 use bytes::Bytes;
 use futures::FutureExt;
 use futures::future::BoxFuture;
-use pawl_cluster::host::Shelf;
-use pawl_cluster::search::{OwnedBytes, Pieces};
 use pawl_cluster::storage::{self, RowIter, Rows, Segments, StorageError, Table};
 use pawl_proto::Change;
 use rand::{RngExt, SeedableRng};
 
+use super::shelf::SimShelf;
 use crate::Rng;
 
 #[derive(Debug, Default)]
@@ -30,8 +29,7 @@ struct Platter {
     rows: BTreeMap<Bytes, Bytes>,
     /// How to undo each change of the table since its last sync.
     undo: Vec<Change>,
-    /// The search files, which are never synced.
-    shelf: BTreeMap<String, Vec<u8>>,
+    shelf: SimShelf,
     rng: Rng,
     max_latency_ms: u64,
     is_full: bool,
@@ -51,7 +49,7 @@ impl Disk {
             open: 0,
             rows: BTreeMap::new(),
             undo: Vec::new(),
-            shelf: BTreeMap::new(),
+            shelf: SimShelf::new(seed),
             rng: Rng::seed_from_u64(seed),
             max_latency_ms,
             is_full: false,
@@ -62,6 +60,10 @@ impl Disk {
 
     fn platter(&self) -> MutexGuard<'_, Platter> {
         self.0.lock().expect("nothing panics on the disk")
+    }
+
+    pub(super) fn shelf(&self) -> SimShelf {
+        self.platter().shelf.clone()
     }
 
     /// How long the next operation takes.
@@ -75,10 +77,8 @@ impl Disk {
     /// journal's unsynced bytes are cut short, zeroed or scrambled too, and some search files cut.
     pub fn crash(&self, power_fails: bool) {
         let disk = &mut *self.platter();
-        for file in disk.shelf.values_mut().filter(|_| power_fails) {
-            if disk.rng.random_ratio(1, 3) {
-                file.truncate(disk.rng.random_range(0..=file.len()));
-            }
+        if power_fails {
+            disk.shelf.lose_power();
         }
         let kept = disk.rng.random_range(0..=disk.undo.len());
         for Change { key, value } in disk.undo.drain(kept..).rev() {
@@ -247,30 +247,5 @@ impl Table for Disk {
             Ok(())
         }
         .boxed()
-    }
-}
-
-impl Shelf for Disk {
-    fn list(&self) -> io::Result<Vec<String>> {
-        Ok(self.platter().shelf.keys().cloned().collect())
-    }
-
-    fn read(&self, name: &str) -> io::Result<OwnedBytes> {
-        self.platter()
-            .shelf
-            .get(name)
-            .cloned()
-            .map(OwnedBytes::new)
-            .ok_or(io::ErrorKind::NotFound.into())
-    }
-
-    fn write(&self, name: &str, bytes: &Pieces) -> io::Result<()> {
-        let is_new = self.platter().shelf.insert(name.into(), bytes.joined().to_vec()).is_none();
-        assert!(is_new, "a search file is never written over");
-        Ok(())
-    }
-
-    fn remove(&self, name: &str) -> io::Result<()> {
-        self.platter().shelf.remove(name).map(drop).ok_or(io::ErrorKind::NotFound.into())
     }
 }

@@ -79,7 +79,7 @@ async fn serve(number: usize, plan: &Plan, world: &World, disk: &Disk) -> Result
         clock: Arc::new(clock),
         segments: Box::new(disk.clone()),
         table: Arc::new(disk.clone()),
-        shelf: Arc::new(disk.clone()),
+        shelf: Arc::new(disk.shelf()),
         workers: Arc::new(disk.clone()),
         seed,
     };
