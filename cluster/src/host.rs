@@ -1,11 +1,12 @@
 //! The world outside a node, behind traits, so that the simulator runs the code that ships.
 
 use std::io;
+use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
 use futures::future::BoxFuture;
-use pawl_search::{OwnedBytes, Pieces};
+use pawl_search::Pieces;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::sync::oneshot;
 
@@ -78,16 +79,25 @@ impl dyn Workers {
     }
 }
 
-/// Named files that are written once. Any of them may be lost or damaged between two starts.
+/// Named files that are written once. Any of them may be lost or damaged at any time.
 pub trait Shelf: Send + Sync {
     /// Their names.
     fn list(&self) -> io::Result<Vec<String>>;
 
-    /// The whole of one. It stays readable when the file is removed.
-    fn read(&self, name: &str) -> io::Result<OwnedBytes>;
+    /// The size of one.
+    fn size_bytes(&self, name: &str) -> io::Result<usize>;
 
-    /// Makes one, under a name that is not in use.
+    /// The whole of one.
+    fn read(&self, name: &str) -> io::Result<Vec<u8>>;
+
+    /// Exactly these bytes of one.
+    fn read_range(&self, name: &str, range: Range<usize>) -> io::Result<Vec<u8>>;
+
+    /// Makes one, under a name that is not in use. A failure leaves nothing behind.
     fn write(&self, name: &str, bytes: &Pieces) -> io::Result<()>;
+
+    /// The space that is left on their disk.
+    fn free_bytes(&self) -> io::Result<u64>;
 
     /// Removes one.
     fn remove(&self, name: &str) -> io::Result<()>;

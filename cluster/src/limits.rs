@@ -177,6 +177,10 @@ pub const SEARCH_BACKLOG_BYTES: usize = 32 * MIB;
 /// The documents that wait to be indexed for one node's primaries. Past this they are read from the
 /// table, and a search may see a write without an earlier one that was made while it waited.
 pub const SEARCH_CARRIED_BYTES: usize = 8 * MIB;
+/// One node's cache of what it has read from search files and verified.
+pub const SEARCH_CACHE_BYTES: usize = 128 * MIB;
+/// The segments that one node keeps in memory because its disk has no room for them.
+pub const SEARCH_UNWRITTEN_BYTES: usize = 64 * MIB;
 /// Compiled scripts that one node keeps.
 pub const CACHED_SCRIPT_BYTES: usize = 32 * MIB;
 /// The documents whose conflicts one node counts.
@@ -227,6 +231,8 @@ pub struct Sizes {
     pub search_carried_bytes: usize,
     /// See [`SEARCH_FILE_BYTES`].
     pub search_file_bytes: usize,
+    /// See [`SEARCH_UNWRITTEN_BYTES`].
+    pub search_unwritten_bytes: usize,
     /// See [`SCRUB_PAUSE`].
     pub scrub_pause: Duration,
     /// See [`LOCK_DOCUMENTS_BYTES`].
@@ -249,6 +255,7 @@ impl Default for Sizes {
             search_backlog_bytes: SEARCH_BACKLOG_BYTES,
             search_carried_bytes: SEARCH_CARRIED_BYTES,
             search_file_bytes: SEARCH_FILE_BYTES,
+            search_unwritten_bytes: SEARCH_UNWRITTEN_BYTES,
             scrub_pause: SCRUB_PAUSE,
             lock_documents_bytes: LOCK_DOCUMENTS_BYTES,
             node_backlog_bytes: NODE_BACKLOG_BYTES,

@@ -122,8 +122,16 @@ pub const STANDBY_DELAY: Duration = Duration::from_secs(5);
 pub const BOOKMARK_PAUSE: Duration = Duration::from_secs(1);
 /// On a busy node, the indexing of replicas rests this many times as long as it works.
 pub const STANDBY_REST: u32 = 19;
+/// That rest ends when the node has had no write or search for this long.
+pub const STANDBY_QUIET: Duration = Duration::from_secs(1);
+/// A copy that has had no write for this long rewrites segments with few deleted documents too.
+pub const RECLAIM_DELAY: Duration = Duration::from_secs(5);
+/// Between looks at the disk space that is left for search files.
+pub const SEARCH_SPACE_CHECK: Duration = Duration::from_secs(1);
 /// Before indexing is tried again, or new fields are proposed again.
 pub const INDEX_RETRY: Duration = Duration::from_secs(2);
+/// A search of an index that cannot catch up is told the reason this long before its timeout.
+pub const STALL_NOTICE: Duration = Duration::from_millis(500);
 /// The longest that a scroll or a point in time is kept without being used.
 pub const KEEP_ALIVE_MAX: Duration = Duration::from_hours(24);
 /// The least that one is kept at first, since its first page has yet to be fetched from it.

@@ -2,12 +2,12 @@
 //! reference. It has no thread, clock or file, and knows nothing of replication.
 //!
 //! - A [`Mapping`] says what a document's values mean.
-//! - [`build`] turns documents into a [`Segment`], which is one immutable run of bytes in tantivy's
-//!   formats. A [`View`] is some segments, and which of their documents are current.
+//! - [`build`] turns documents into a [`Segment`], which is one immutable run of bytes with a
+//!   checksum for each block. A [`View`] is some segments, and which of their documents are current.
 //! - A [`Request`] is compiled against a mapping and run on a view. The answers of several lanes
 //!   are put together by its [`Sort`] and its [`Aggregations`].
 //!
-//! tantivy encodes, reads and merges the term dictionaries, postings, columns and stored documents.
+//! tantivy encodes and reads the postings, columns and stored documents, and merges the last two.
 //! Its writer and its queries are not used: the one takes threads for each index, and the others
 //! need a schema that never changes.
 
@@ -30,10 +30,10 @@ pub mod tokens;
 
 pub use aggregation::Aggregations;
 pub use error::{Error, Result};
-pub use index::{Bookmark, Built, Merge, Pieces, Reach, Segment, View, build};
+pub use index::{Bookmark, Built, Cache, File, Merge, Pieces, Reach, Segment, View, build};
 pub use mapping::{Flaw, Mapping, Settings, extend_mapping};
 pub use query::{Lookup, matches_pattern};
 pub use request::Request;
 pub use sort::Sort;
-/// Bytes that may be mapped from a file.
+/// Bytes that are cheap to clone and to slice.
 pub use tantivy::directory::OwnedBytes;

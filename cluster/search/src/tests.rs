@@ -1,7 +1,10 @@
 //! Holds a view that is written, merged and searched against a plain map of its documents.
 
+mod damage;
+
 use std::collections::BTreeMap;
 use std::ops::Bound;
+use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
 use pawl_proto::{
@@ -11,8 +14,11 @@ use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 use serde_json::{Value, json};
 
+pub(crate) use self::damage::DiskFile;
 use crate::index::key;
-use crate::{Built, Mapping, Merge, Pieces, Request, Segment, Settings, View, build, scalar};
+use crate::{
+    Built, Cache, Mapping, Merge, Pieces, Request, Segment, Settings, View, build, scalar,
+};
 
 #[derive(Default)]
 struct Lane {
@@ -22,6 +28,9 @@ struct Lane {
     documents: BTreeMap<Vec<u8>, Stored>,
     writes: u64,
     merge: Option<(Merge, Pieces)>,
+    cache: Option<Cache>,
+    /// Of every segment that it has made.
+    files: Vec<Arc<DiskFile>>,
 }
 
 impl Lane {
@@ -30,10 +39,11 @@ impl Lane {
     }
 
     fn segment(&mut self, bytes: Pieces) -> Segment {
-        let bytes = bytes.joined();
-        assert!(Segment::is_whole(&bytes));
+        let file = Arc::new(DiskFile::new(&bytes));
         self.writes += 1;
-        Segment::open(self.writes, &bytes).unwrap()
+        self.files.push(file.clone());
+        Segment::open(self.writes, file, self.cache.get_or_insert_with(|| Cache::new(1 << 20)))
+            .unwrap()
     }
 
     /// Changes the documents, of which the view is not told. A null is a delete.
@@ -91,7 +101,12 @@ impl Lane {
             let merged = self.segment(bytes);
             self.view.finish_merge(&merge, merged);
         }
-        self.merge = self.view.next_merge().map(|merge| (merge.clone(), merge.run().unwrap()));
+        let reclaim = || self.view.rewrites().find(|it| it.drops_more_than(33));
+        self.merge = self
+            .view
+            .next_merge()
+            .or_else(reclaim)
+            .map(|merge| (merge.clone(), merge.run().unwrap()));
     }
 
     fn search(&self, body: &Value, size: u32, count_to: u64, after: Option<Hit>) -> Searched {

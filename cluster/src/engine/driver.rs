@@ -103,8 +103,7 @@ impl Driver {
                     self.machine.handle(Input::Tick)?;
                 }
                 Some(event) = self.disk.events.recv() => self.machine.handle(Input::Disk(event?))?,
-                answer = self.finder.next_answer() => {
-                    let (to, answer) = answer?;
+                (to, answer) = self.finder.next_answer() => {
                     self.machine.handle(Input::Searched(to, answer))?;
                 }
                 Some(delivery) = inbox.recv() => self.deliver(delivery)?,
@@ -115,8 +114,7 @@ impl Driver {
             while let Ok(event) = self.disk.events.try_recv() {
                 self.machine.handle(Input::Disk(event?))?;
             }
-            while let Some(answer) = self.finder.next_answer().now_or_never() {
-                let (to, answer) = answer?;
+            while let Some((to, answer)) = self.finder.next_answer().now_or_never() {
                 self.machine.handle(Input::Searched(to, answer))?;
             }
             for delivery in std::iter::from_fn(|| inbox.try_recv().ok()).take(INBOX_INPUTS) {

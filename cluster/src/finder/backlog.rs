@@ -8,6 +8,7 @@ use bytes::Bytes;
 use pawl_proto::{Change, SeqNo, Term, TermStart};
 use pawl_search::Mapping;
 use tokio::sync::{Notify, watch};
+use tokio::time::Instant;
 
 use super::Shared;
 use super::carried::Carried;
@@ -39,13 +40,17 @@ struct State {
     waiters: usize,
     is_closed: bool,
     views: Views,
+    last_write: Instant,
+    /// Why the follower cannot catch up.
+    stall: Option<String>,
+    is_bookmark_damaged: bool,
 }
 
 pub(super) struct Backlog {
     shared: Arc<Shared>,
     state: Mutex<State>,
     /// Wakes the follower.
-    news: Notify,
+    news: Arc<Notify>,
     /// Wakes the searches.
     changed: watch::Sender<()>,
 }
@@ -71,8 +76,16 @@ impl Backlog {
             waiters: 0,
             is_closed: false,
             views: Views::default(),
+            last_write: Instant::now(),
+            stall: None,
+            is_bookmark_damaged: false,
         };
-        Self { shared, state: state.into(), news: Notify::new(), changed: watch::Sender::default() }
+        Self {
+            shared,
+            state: state.into(),
+            news: Arc::default(),
+            changed: watch::Sender::default(),
+        }
     }
 
     pub fn set_role(&self, history: Vec<TermStart>, leads: bool) {
@@ -96,6 +109,9 @@ impl Backlog {
         let bytes: usize = keys.iter().map(|key| size_of::<Bytes>() + key.len()).sum();
         let carried = state.work.carried.take().filter(|_| state.leads);
         state.work.point = point;
+        if !changes.is_empty() {
+            state.last_write = Instant::now();
+        }
         if state.work.needs_scan || total.load(Relaxed) + bytes > room {
             self.forget_keys(&mut state);
         } else {
@@ -112,6 +128,18 @@ impl Backlog {
     /// Says that the index may lack changes from before the backlog began.
     pub fn demand_scan(&self) {
         self.forget_keys(&mut self.state());
+    }
+
+    /// Adds the keys of documents that were taken but not indexed. Their rows are read from the table.
+    pub fn put_back(&self, keys: Vec<Bytes>) {
+        let mut state = self.state();
+        let bytes: usize = keys.iter().map(|key| size_of::<Bytes>() + key.len()).sum();
+        if !state.is_closed {
+            state.work.keys = keys.into_iter().chain(state.work.keys.drain(..)).collect();
+            state.work.carried = None;
+            state.bytes += bytes;
+            self.shared.pace.backlog_bytes.fetch_add(bytes, Relaxed);
+        }
     }
 
     pub fn replace(&self, rows: Arc<BTreeMap<Bytes, Bytes>>, point: SeqNo) {
@@ -166,12 +194,47 @@ impl Backlog {
     pub fn publish(&self, published: Published) {
         let mut state = self.state();
         if !state.is_closed {
-            state.views.latest = Some(published.into());
+            state.views.publish(published);
             self.changed.send_replace(());
         }
     }
 
-    /// Whether the index is behind the table, or behind `mapping`.
+    /// Drops the published views, so that their files can be removed.
+    pub fn withdraw(&self) {
+        self.state().views = Views::default();
+    }
+
+    pub fn latest(&self) -> Option<Arc<Published>> {
+        self.state().views.latest.clone()
+    }
+
+    /// Says why the follower cannot catch up, or that it can. Returns whether that is a change.
+    pub fn set_stall(&self, reason: Option<String>) -> bool {
+        let stall = &mut self.state().stall;
+        std::mem::replace(stall, reason) != *stall
+    }
+
+    pub fn stall(&self) -> Option<String> {
+        self.state().stall.clone()
+    }
+
+    pub fn report_damaged_bookmark(&self) {
+        self.state().is_bookmark_damaged = true;
+        self.news.notify_one();
+    }
+
+    /// Whether that has been reported since the last call.
+    pub fn take_damaged_bookmark(&self) -> bool {
+        std::mem::take(&mut self.state().is_bookmark_damaged)
+    }
+
+    /// When the last document was written. There is no such time while it holds work.
+    pub fn idle_since(&self) -> Option<Instant> {
+        let state = self.state();
+        (state.work.keys.is_empty() && !state.work.needs_scan).then_some(state.last_write)
+    }
+
+    /// Whether the index is behind the table, or behind `mapping`, or damaged.
     pub fn is_behind(&self, mapping: &Arc<Mapping>) -> bool {
         let state = self.state();
         state.views.latest_at(state.work.point, mapping).is_none()
@@ -200,6 +263,11 @@ impl Backlog {
     /// Ends after any change. Only the follower may wait for it.
     pub async fn news(&self) {
         self.news.notified().await;
+    }
+
+    /// A handle that ends [`Self::news`].
+    pub fn waker(&self) -> Arc<Notify> {
+        self.news.clone()
     }
 
     /// The index once it has come to `point`, and is in step with the index's `mapping`. There is

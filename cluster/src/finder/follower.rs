@@ -10,24 +10,30 @@
 //!
 //! A replica carries no rows. None of its uneven views is ever shown: a copy turns its waiting searches
 //! away when it stops leading, and a new primary's wait for the end of the log that it took over.
+//!
+//! A damaged segment is dropped, and a scan finds its documents missing. When the disk has no room for
+//! a new segment, rounds go on but only hide what has changed, so that merges can free the space of
+//! deleted documents. Such a view is incomplete, and is not published until the [`Shortage`] is over.
 
 use std::ops::Range;
 use std::sync::Arc;
 
 use futures::FutureExt;
-use futures::future::{BoxFuture, OptionFuture};
 use pawl_proto::admin_request::Change;
 use pawl_proto::{Infer, InferredField, Lane, SeqNo, Stored};
-use pawl_search::{Built, Error, Mapping, Merge, Reach, Segment, View};
-use tokio::time::sleep;
+use pawl_search::{Built, Error, Mapping, Reach, View};
+use tokio::time::{Instant, sleep, sleep_until};
 
 use super::Shared;
 use super::archive::Archive;
 use super::backlog::Backlog;
+use super::merger::{Merged, Merger};
+use super::pace::Turn;
 use super::reading::{Cursor, Source};
+use super::shortage::Shortage;
+use super::space::{NoRoom, Purpose};
 use super::views::Published;
 use crate::counters::Counter;
-use crate::storage::{self, StorageError};
 use crate::timing::{INDEX_DELAY, INDEX_RETRY, STANDBY_DELAY};
 
 struct Follower {
@@ -43,14 +49,18 @@ struct Follower {
     /// What it has from the table was written below this.
     horizon: SeqNo,
     cursor: Cursor,
-    merging: Option<(Merge, BoxFuture<'static, pawl_search::Result<Segment>>)>,
+    round_start: Instant,
+    merger: Merger,
+    /// While there is one, the view lacks documents.
+    shortage: Option<Shortage>,
+    /// A disk that damages every file must not keep a core busy.
+    next_repair: Instant,
 }
 
 /// Why a round was not finished.
 enum Stop {
     Closed,
     Failed(Error),
-    Halt(StorageError),
 }
 
 impl From<Error> for Stop {
@@ -59,17 +69,18 @@ impl From<Error> for Stop {
     }
 }
 
-/// Runs until the backlog is closed, or the table fails. The backlog begins with `pending`.
+/// Runs until the backlog is closed. The backlog begins with `pending`.
 pub(super) async fn run(
     lane: Lane,
     pending: Range<SeqNo>,
     backlog: Arc<Backlog>,
     shared: Arc<Shared>,
-) -> storage::Result<()> {
+) {
     let store = if let Source::Store(store) = backlog.source() { Some(store) } else { None };
     let mut follower = Follower {
         lane,
-        archive: Archive::new(store, shared.clone()),
+        archive: Archive::new(store, backlog.waker(), shared.clone()),
+        merger: Merger::new(shared.clone()),
         backlog,
         shared,
         view: View::default(),
@@ -77,7 +88,9 @@ pub(super) async fn run(
         point: None,
         horizon: SeqNo(0),
         cursor: Cursor::default(),
-        merging: None,
+        round_start: Instant::now(),
+        shortage: None,
+        next_repair: Instant::now(),
     };
     follower.load(pending).await;
     follower.await_need().await;
@@ -85,7 +98,6 @@ pub(super) async fn run(
         match follower.rest_and_round().await {
             Ok(()) => {}
             Err(Stop::Closed) => break,
-            Err(Stop::Halt(error)) => return Err(error),
             Err(Stop::Failed(error)) => {
                 tracing::error!(?lane, %error, "indexing has failed, and starts again");
                 follower.clear().await;
@@ -95,7 +107,6 @@ pub(super) async fn run(
         }
     }
     follower.clear().await;
-    Ok(())
 }
 
 impl Follower {
@@ -123,13 +134,14 @@ impl Follower {
     }
 
     async fn clear(&mut self) {
-        OptionFuture::from(self.merging.take().map(|(_, merged)| merged)).await;
+        self.merger.finish().await;
         (self.view, self.point) = (View::default(), None);
         self.archive.drop_bookmark().await;
         self.remove_unused();
     }
 
     async fn rest_and_round(&mut self) -> Result<(), Stop> {
+        self.await_room_or_work().await?;
         while self.point.is_some() && !self.backlog.is_behind(&self.current_mapping()?) {
             self.await_news().await?;
             self.bookmark_if_due().await;
@@ -149,19 +161,52 @@ impl Follower {
         self.round().await
     }
 
+    /// During a shortage, waits until it may be over or there are documents to hide.
+    async fn await_room_or_work(&mut self) -> Result<(), Stop> {
+        let mut next_round = Instant::now() + INDEX_DELAY;
+        while let Some(shortage) = &self.shortage {
+            if shortage.may_be_over(self.purpose(), &self.shared.files.space) {
+                match self.shortage.take().and_then(Shortage::into_keys) {
+                    Some(keys) => self.backlog.put_back(keys),
+                    None => self.backlog.demand_scan(),
+                }
+            } else if Instant::now() < next_round {
+                self.await_news_until(next_round).await?;
+            } else if self.backlog.idle_since().is_none() || self.view.is_damaged() {
+                break;
+            } else {
+                next_round = Instant::now() + INDEX_DELAY;
+            }
+        }
+        Ok(())
+    }
+
+    fn purpose(&self) -> Purpose {
+        if self.backlog.is_awaited() { Purpose::Urgent } else { Purpose::Background }
+    }
+
+    async fn await_news_until(&mut self, deadline: Instant) -> Result<(), Stop> {
+        tokio::select! {
+            biased;
+            () = sleep_until(deadline) => Ok(()),
+            news = self.await_news() => news,
+        }
+    }
+
     /// Finishes a merge, if that comes first.
     async fn await_news(&mut self) -> Result<(), Stop> {
         let (backlog, shared) = (self.backlog.clone(), self.shared.clone());
-        let is_merge_due = self.merging.is_none() && self.view.next_merge().is_some();
+        let next_merge =
+            self.merger.next_start(&self.view, self.archive.files(), self.idle_since());
         tokio::select! {
             biased;
             () = backlog.news() => {}
-            Some(merged) = OptionFuture::from(self.merging.as_mut().map(|(_, it)| it)) => {
+            Some(merged) = self.merger.finish() => {
                 self.finish_merge(merged)?;
                 self.publish();
             }
             () = self.archive.bookmark_due(), if self.point.is_some() => {}
-            turn = shared.pace.turn(), if is_merge_due => {
+            turn = merge_turn(&shared, next_merge) => {
                 self.merge_as_standby().await?;
                 drop(turn);
                 self.publish();
@@ -172,17 +217,18 @@ impl Follower {
 
     async fn round(&mut self) -> Result<(), Stop> {
         self.point = None;
+        self.round_start = Instant::now();
         let point = loop {
             let point = self.pass().await?;
             // So the next pass, in this round or a later one, takes no document back in time.
             while !self.backlog.has_reached(self.horizon) {
                 self.await_news().await?;
             }
-            if point >= self.horizon || !self.backlog.is_carried() {
+            if point >= self.horizon || !self.backlog.is_carried() || self.shortage.is_some() {
                 break point;
             }
         };
-        self.point = Some(point);
+        self.point = self.shortage.is_none().then_some(point);
         self.publish();
         self.tend_merges()?;
         self.bookmark_if_due().await;
@@ -196,57 +242,122 @@ impl Follower {
         if work.needs_scan {
             self.cursor.start_scan();
         }
+        self.drop_damaged().await?;
         self.adopt_mapping().await?;
         while !self.cursor.is_done() {
             let turn = tokio::select! {
                 biased;
                 () = promoted(&self.backlog) => None,
-                turn = shared.pace.turn() => Some(turn),
+                turn = standby_turn(&shared) => Some(turn),
             };
-            self.step(work.source.clone()).await?;
+            match self.read_batch(work.source.clone()).await? {
+                Some(documents) => self.index(documents.into()).await?,
+                None => {
+                    drop(turn);
+                    self.pause_until(Instant::now() + INDEX_RETRY).await?;
+                    continue;
+                }
+            }
             if turn.is_some() {
                 self.merge_as_standby().await?;
             }
+            drop(turn);
             self.tend_merges()?;
+            self.drop_damaged().await?;
             self.adopt_mapping().await?;
         }
         self.cursor.carried = None;
         Ok(work.point)
     }
 
-    /// Brings one batch of rows into the view.
-    async fn step(&mut self, source: Source) -> Result<(), Stop> {
+    async fn pause_until(&mut self, deadline: Instant) -> Result<(), Stop> {
+        while Instant::now() < deadline {
+            self.await_news_until(deadline).await?;
+        }
+        Ok(())
+    }
+
+    /// Hides what the next batch of rows has replaced, and returns the documents that the view lacks.
+    /// There are none if the table cannot be read now.
+    async fn read_batch(&mut self, source: Source) -> Result<Option<Vec<Stored>>, Stop> {
         let needs_source = self.cursor.needs_source();
         let (mut cursor, mut view) = (std::mem::take(&mut self.cursor), self.view.clone());
         let (table, bytes) = (self.shared.table.clone(), self.shared.sizes.segment_source_bytes);
         let read = self.shared.indexing.run(move || match cursor.next(&source, &table, bytes) {
-            Ok(batch) => Ok(Ok((batch.settle(&mut view)?, cursor, view))),
-            Err(halt) => Ok(Err(halt)),
+            Ok(batch) => Ok((Ok(batch.settle(&mut view)?), cursor, view)),
+            Err(error) => Ok((Err(error), cursor, view)),
         });
         let documents;
-        (documents, self.cursor, self.view) = read.await?.map_err(Stop::Halt)?;
+        (documents, self.cursor, self.view) = match read.await {
+            Err(_) if self.view.is_damaged() => {
+                self.cursor.start_scan();
+                return Ok(Some(Vec::new()));
+            }
+            read => read?,
+        };
         if needs_source {
             self.horizon = self.backlog.horizon();
         }
-        let documents: Arc<[Stored]> = documents.into();
-        while !documents.is_empty() {
+        Ok(documents.inspect_err(|error| self.report_stall(error.to_string())).ok())
+    }
+
+    /// Adds a segment with these documents to the view, unless there is a shortage.
+    async fn index(&mut self, documents: Arc<[Stored]>) -> Result<(), Stop> {
+        while !documents.is_empty() && self.shortage.is_none() {
             let (documents, mapping) = (documents.clone(), self.mapping.clone());
-            let (count, files, name) =
-                (documents.len(), self.archive.files(), self.archive.new_name());
+            let count = documents.len();
+            let files = self.archive.files().clone();
+            let name = self.archive.new_name();
+            let purpose = self.purpose();
             let built =
                 self.shared.indexing.run(move || match pawl_search::build(&documents, &mapping)? {
-                    Built::Segment(bytes) => files.keep(name, bytes).map(Ok),
+                    Built::Segment(bytes) => files.keep(name, &bytes, purpose).map(Ok),
                     Built::NewFields(fields) => Ok(Err(fields)),
                 });
             match built.await? {
-                Ok(segment) => {
+                Ok(Ok(segment)) => {
                     self.shared.client.counters().add(Counter::DocumentsIndexed, count);
-                    self.view.push(segment);
+                    self.view.push(self.archive.adopt(segment));
                     break;
                 }
+                Ok(Err(no_room)) => self.begin_shortage(purpose, no_room).await,
                 Err(fields) => self.infer(fields).await?,
             }
         }
+        if let Some(shortage) = self.shortage.as_mut().filter(|_| !documents.is_empty()) {
+            shortage.leave_out(&documents, &self.shared.left_out);
+        }
+        Ok(())
+    }
+
+    /// Neither the published view nor the bookmark will be replaced soon, so they give up their files.
+    async fn begin_shortage(&mut self, purpose: Purpose, no_room: NoRoom) {
+        self.shortage = Some(Shortage::new(purpose, no_room.bytes, self.round_start.elapsed()));
+        self.report_stall(no_room.reason);
+        self.backlog.withdraw();
+        self.archive.drop_bookmark().await;
+    }
+
+    fn report_stall(&self, reason: String) {
+        if self.backlog.set_stall(Some(reason.clone())) {
+            tracing::warn!(lane = ?self.lane, reason, "indexing has stalled, and will be retried");
+        }
+    }
+
+    /// Damaged segments are dropped, and a scan finds their documents missing.
+    async fn drop_damaged(&mut self) -> Result<(), Stop> {
+        if !self.view.is_damaged() {
+            return Ok(());
+        }
+        self.pause_until(self.next_repair).await?;
+        // One fault often damages several files, and one scan repairs all that are known.
+        for segment in self.view.segments().cloned() {
+            self.shared.indexing.run(move || segment.verify_all()).await.ok();
+        }
+        self.view.drop_damaged();
+        self.archive.drop_bookmark().await;
+        self.cursor.start_scan();
+        self.next_repair = Instant::now() + INDEX_RETRY;
         Ok(())
     }
 
@@ -279,8 +390,7 @@ impl Follower {
     async fn adopt_mapping(&mut self) -> Result<(), Stop> {
         let mapping = self.current_mapping()?;
         if !Arc::ptr_eq(&mapping, &self.mapping) && !self.view.fits(&mapping) {
-            if let Some((_, merged)) = &mut self.merging {
-                let merged = merged.await;
+            if let Some(merged) = self.merger.finish().await {
                 self.finish_merge(merged)?;
             }
             self.view.drop_misfits(&mapping);
@@ -294,7 +404,7 @@ impl Follower {
 
     /// Finishes a merge that is done, and for a primary starts the next.
     fn tend_merges(&mut self) -> Result<(), Stop> {
-        if let Some(merged) = self.merging.as_mut().and_then(|(_, merged)| merged.now_or_never()) {
+        if let Some(merged) = self.merger.finish().now_or_never().flatten() {
             self.finish_merge(merged)?;
         }
         self.remove_unused();
@@ -310,31 +420,36 @@ impl Follower {
         tokio::select! {
             biased;
             () = promoted(&self.backlog) => Ok(()),
-            merged = OptionFuture::from(self.merging.as_mut().map(|(_, it)| it)) => {
+            merged = self.merger.finish() => {
                 merged.map_or(Ok(()), |merged| self.finish_merge(merged))
             }
         }
     }
 
     fn start_merge(&mut self) {
-        if self.merging.is_none()
-            && let Some(merge) = self.view.next_merge()
-        {
-            let (job, files, name) = (merge.clone(), self.archive.files(), self.archive.new_name());
-            let merged = self.shared.merging.run(move || files.keep(name, job.run()?));
-            self.merging = Some((merge, merged.boxed()));
-        }
+        let idle_since = self.idle_since();
+        self.merger.start(&self.view, &mut self.archive, idle_since);
     }
 
-    fn finish_merge(&mut self, merged: pawl_search::Result<Segment>) -> Result<(), Stop> {
-        let (merge, _) = self.merging.take().expect("its result has just come");
-        self.view.finish_merge(&merge, merged?);
-        self.shared.client.counters().count(Counter::SegmentsMerged);
+    /// When the last document was written, if the view has taken in all writes.
+    fn idle_since(&self) -> Option<Instant> {
+        self.backlog.idle_since().filter(|_| self.cursor.is_done())
+    }
+
+    fn finish_merge(&mut self, merged: Merged) -> Result<(), Stop> {
+        if let Some((merge, segment)) = merged? {
+            self.view.finish_merge(&merge, self.archive.adopt(segment));
+            self.shared.client.counters().count(Counter::SegmentsMerged);
+        }
         self.tend_merges()
     }
 
     fn publish(&mut self) {
         if let Some(point) = self.point {
+            assert!(self.shortage.is_none(), "a view that lacks documents is not published");
+            if self.backlog.set_stall(None) {
+                tracing::info!(lane = ?self.lane, "indexing has caught up");
+            }
             self.archive.note_change(&self.view);
             self.backlog.publish(Published {
                 view: self.view.clone(),
@@ -346,6 +461,9 @@ impl Follower {
     }
 
     async fn bookmark_if_due(&mut self) {
+        if self.backlog.take_damaged_bookmark() {
+            self.archive.replace_damaged_bookmark().await;
+        }
         if let Some(point) = self.point.filter(|_| self.archive.is_bookmark_due()) {
             let horizon = self.horizon.max(point);
             let reach = Reach { point, horizon, term: self.backlog.term_below(horizon) };
@@ -354,12 +472,23 @@ impl Follower {
         }
     }
 
-    /// While a merge runs, the name of its result is in no view, so all has to wait.
     fn remove_unused(&mut self) {
-        if self.merging.is_none() {
-            self.archive.remove_all_but(&self.view);
-        }
+        self.archive.remove_all_but(&self.view);
     }
+}
+
+/// Replicas do not hold back while the disk is nearly full, since their merges free space.
+async fn standby_turn(shared: &Shared) -> Turn<'_> {
+    shared.pace.turn(|| shared.files.space.is_low()).await
+}
+
+/// The first turn from `start` on.
+async fn merge_turn(shared: &Shared, start: Option<Instant>) -> Turn<'_> {
+    match start {
+        Some(start) => sleep_until(start).await,
+        None => std::future::pending().await,
+    }
+    standby_turn(shared).await
 }
 
 /// Waits until the table is no longer behind a resumed view, whose documents it would take back

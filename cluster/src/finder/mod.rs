@@ -10,6 +10,16 @@
 //!   on with the point that the index must have reached, and it is [`serve`]d when that is so.
 //!
 //! Lock documents have a follower on the Raft leader, which reads them from memory.
+//!
+//! No fault of a disk stops the finder, or changes an answer:
+//!
+//! | fault                    | what happens                                                        |
+//! | ------------------------ | ------------------------------------------------------------------- |
+//! | a search file is damaged | A read or the [`scrubber`] finds it. Its documents are indexed again. |
+//! | the disk is full         | Indexing stops short of it, as [`space`] describes. Merges free room. |
+//! | a table read fails       | It is retried.                                                      |
+//!
+//! Searches wait meanwhile. One that runs out of time is told the reason.
 
 mod archive;
 mod backlog;
@@ -17,10 +27,15 @@ mod carried;
 mod contexts;
 mod files;
 mod follower;
+mod merger;
 mod pace;
 mod pool;
 mod reading;
+mod scrubber;
+mod segment_file;
 mod serve;
+mod shortage;
+mod space;
 mod views;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -33,18 +48,23 @@ use bytes::Bytes;
 use futures::FutureExt;
 use pawl_proto::search_fault::Cause;
 use pawl_proto::{Answer, Boot, Change, Lane, NodeId, Search, SeqNo, StoreId, TermStart};
+use pawl_search::Cache;
 use tokio::sync::Semaphore;
 use tokio::task::JoinSet;
 
 use self::backlog::Backlog;
 use self::contexts::Contexts;
+use self::files::FileStore;
 use self::pace::Pace;
 use self::pool::Pool;
 use self::reading::Source;
+use self::scrubber::Scrubber;
+use self::shortage::KeyBudget;
+use self::space::Space;
 use crate::Client;
 use crate::host::{Shelf, Workers};
-use crate::limits::{OPEN_SEARCHES, Sizes};
-use crate::storage::{self, Table};
+use crate::limits::{OPEN_SEARCHES, SEARCH_CACHE_BYTES, Sizes};
+use crate::storage::Table;
 
 /// What the machine tells the finder.
 #[derive(Debug)]
@@ -97,7 +117,7 @@ pub(crate) struct Ask {
 struct Shared {
     client: Client,
     table: Arc<dyn Table>,
-    shelf: Arc<dyn Shelf>,
+    files: Arc<FileStore>,
     sizes: Sizes,
     /// Apart, so that no search waits for an index that it does not need, and no index for a merge.
     searching: Pool,
@@ -106,7 +126,9 @@ struct Shared {
     pace: Pace,
     /// The bytes that are left for [`carried`] rows.
     room: Arc<Semaphore>,
+    left_out: KeyBudget,
     contexts: Contexts,
+    scrubber: Scrubber,
 }
 
 pub(crate) struct Finder {
@@ -114,7 +136,7 @@ pub(crate) struct Finder {
     lanes: BTreeMap<Lane, Arc<Backlog>>,
     /// The asks that are being served. A sender that has to wait sends again.
     open: BTreeSet<(NodeId, Boot, u64)>,
-    tasks: JoinSet<storage::Result<Option<(NodeId, Answer)>>>,
+    tasks: JoinSet<Option<(NodeId, Answer)>>,
 }
 
 impl Finder {
@@ -129,20 +151,36 @@ impl Finder {
     ) -> io::Result<Self> {
         files::sweep(shelf.as_ref(), kept);
         let cores = workers.cores();
+        let indexing = Pool::start("index", cores.div_ceil(2), workers)?;
+        let files = Arc::new(FileStore {
+            space: Space::new(shelf.clone(), sizes.search_unwritten_bytes),
+            shelf,
+            cache: Cache::new(SEARCH_CACHE_BYTES),
+            least_bytes: sizes.search_file_bytes,
+            client: client.clone(),
+            removing: indexing.clone(),
+        });
         let shared = Arc::new(Shared {
             client,
             table,
-            shelf,
+            files,
             sizes,
             searching: Pool::start("search", cores, workers)?,
-            indexing: Pool::start("index", cores.div_ceil(2), workers)?,
+            indexing,
             merging: Pool::start("merge", cores.div_ceil(4), workers)?,
             pace: Pace::default(),
             room: Semaphore::new(sizes.search_carried_bytes).into(),
+            left_out: KeyBudget {
+                used_bytes: Arc::default(),
+                max_bytes: sizes.search_backlog_bytes / 4,
+            },
             contexts: Contexts::default(),
+            scrubber: Scrubber::default(),
         });
         let mut tasks = JoinSet::new();
-        tasks.spawn(contexts::expire(shared.clone()).map(|()| Ok(None)));
+        tasks.spawn(contexts::expire(shared.clone()).map(|()| None));
+        tasks.spawn(space::monitor(shared.clone()).map(|()| None));
+        tasks.spawn(scrubber::run(shared.clone()).map(|()| None));
         Ok(Self { shared, lanes: BTreeMap::new(), open: BTreeSet::new(), tasks })
     }
 
@@ -176,13 +214,13 @@ impl Finder {
         self.lanes.extract_if(.., is_gone).for_each(|(_, backlog)| backlog.close());
     }
 
-    /// The next answer, and who it is for. It fails if the table does.
-    pub async fn next_answer(&mut self) -> storage::Result<(NodeId, Answer)> {
+    /// The next answer, and who it is for.
+    pub async fn next_answer(&mut self) -> (NodeId, Answer) {
         loop {
             let ended = self.tasks.join_next().await.expect("one task never ends");
-            if let Some((to, answer)) = ended.expect("a panic ends the node")? {
+            if let Some((to, answer)) = ended.expect("a panic ends the node") {
                 self.open.remove(&(to, answer.boot, answer.number));
-                return Ok((to, answer));
+                return (to, answer);
             }
         }
     }
@@ -191,7 +229,8 @@ impl Finder {
         self.lanes.entry(lane).or_insert_with(|| {
             let backlog = Arc::new(Backlog::new(source, pending.start, self.shared.clone()));
             let follow = follower::run(lane, pending, backlog.clone(), self.shared.clone());
-            self.tasks.spawn(follow.map(|ended| ended.map(|()| None)));
+            self.tasks.spawn(follow.map(|()| None));
+            self.shared.scrubber.add(lane, &backlog);
             backlog
         })
     }
@@ -206,14 +245,14 @@ impl Finder {
                 format!("a node has reached its limit of {OPEN_SEARCHES} shards being searched");
             let refusal =
                 serve::refusal(Cause::Overloaded, "es_rejected_execution_exception", reason);
-            self.tasks.spawn(std::future::ready(Ok(Some(serve::answer(
+            self.tasks.spawn(std::future::ready(Some(serve::answer(
                 ask.to,
                 ask.answer,
                 Some(refusal),
-            )))));
+            ))));
             return;
         }
         let backlog = self.lanes.get(&ask.answer.lane).cloned();
-        self.tasks.spawn(serve::serve(ask, backlog, self.shared.clone()).map(|it| Ok(Some(it))));
+        self.tasks.spawn(serve::serve(ask, backlog, self.shared.clone()).map(Some));
     }
 }

@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicU64, AtomicUsize};
 use tokio::sync::{Mutex, MutexGuard};
 use tokio::time::{Instant, sleep_until};
 
-use crate::timing::STANDBY_REST;
+use crate::timing::{STANDBY_QUIET, STANDBY_REST};
 
 /// What the followers of a node share out among them.
 #[derive(Debug, Default)]
@@ -33,14 +33,17 @@ pub(super) struct Turn<'a> {
 }
 
 impl Pace {
-    /// Waits as long as the last turn took, or many times that if the node has had other work since
-    /// that began.
-    pub async fn turn(&self) -> Turn<'_> {
+    /// Waits as long as the last turn took, or many times that while the node has other work. It does
+    /// not wait once it `is_urgent`.
+    pub async fn turn(&self, is_urgent: impl Fn() -> bool) -> Turn<'_> {
         let last = self.last.lock().await;
-        if let Some(Stint { start, end, activity }) = *last {
+        if let Some(Stint { start, end, mut activity }) = last.filter(|_| !is_urgent()) {
             sleep_until(end + (end - start)).await;
-            if self.activity.load(Relaxed) != activity {
-                sleep_until(end + (end - start) * STANDBY_REST).await;
+            let rested = end + (end - start) * STANDBY_REST;
+            while self.activity.load(Relaxed) != activity && Instant::now() < rested && !is_urgent()
+            {
+                activity = self.activity.load(Relaxed);
+                sleep_until(rested.min(Instant::now() + STANDBY_QUIET)).await;
             }
         }
         Turn { last, start: Instant::now(), activity: self.activity.load(Relaxed) }

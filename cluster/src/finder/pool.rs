@@ -12,7 +12,12 @@ use crate::host::Workers;
 
 type Job = Box<dyn FnOnce() + Send>;
 
-/// Each task has at most one job in the queue, and the tasks are bounded.
+/// Each task has at most one job in the queue, and the tasks are bounded. The removals of files come
+/// on top of that.
+///
+/// A thread ends only when the last handle is dropped, so that no job can come any more. A panic outside
+/// of [`Pool::run`] ends the node.
+#[derive(Clone)]
 pub(super) struct Pool(mpsc::UnboundedSender<Job>);
 
 impl Pool {

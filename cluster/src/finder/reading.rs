@@ -59,7 +59,7 @@ impl Cursor {
         *self = Self { scan_from: Some(key::documents().start), ..Self::default() };
     }
 
-    /// Takes rows until they reach `bytes`.
+    /// Takes rows until they reach `bytes`. After a failure the same rows are still to be read.
     pub fn next(
         &mut self,
         source: &Source,
@@ -70,7 +70,7 @@ impl Cursor {
             Source::Store(store) => &Store::new(table, *store),
             Source::Memory(rows) => &**rows,
         };
-        match self.scan_from.take() {
+        match self.scan_from.clone() {
             Some(from) => self.scan(rows, from, SCAN_FACTOR * bytes),
             None => self.look_up(rows, bytes),
         }
@@ -78,31 +78,36 @@ impl Cursor {
 
     fn scan(&mut self, table: &dyn Rows, from: Bytes, bytes: usize) -> storage::Result<Batch> {
         let (mut rows, mut read_bytes) = (Vec::new(), 0);
+        let mut rest = None;
         for row in table.range(from.clone()..key::documents().end) {
             let (key, value) = row?;
             if read_bytes >= bytes || rows.len() >= SCAN_FACTOR * SEGMENT_DOCUMENTS {
-                self.scan_from = Some(key);
+                rest = Some(key);
                 break;
             }
             read_bytes += value.len();
             rows.push((key, live(value)?));
         }
-        Ok(Batch { rows, range: Some((from, self.scan_from.clone())) })
+        self.scan_from.clone_from(&rest);
+        Ok(Batch { rows, range: Some((from, rest)) })
     }
 
     fn look_up(&mut self, table: &dyn Rows, bytes: usize) -> storage::Result<Batch> {
         let table = self.carried.as_ref().map_or(table, |carried| carried.rows());
         let (mut rows, mut seen, mut read_bytes) = (Vec::new(), BTreeSet::new(), 0);
+        let mut taken = 0;
         while read_bytes < bytes
             && rows.len() < SEGMENT_DOCUMENTS
-            && let Some(key) = self.keys.pop_front()
+            && let Some(key) = self.keys.get(taken)
         {
+            taken += 1;
             if seen.insert(key.clone()) {
-                let value = table.get(&key)?;
+                let value = table.get(key)?;
                 read_bytes += value.as_ref().map_or(0, Bytes::len);
-                rows.push((key, value.map(live).transpose()?.flatten()));
+                rows.push((key.clone(), value.map(live).transpose()?.flatten()));
             }
         }
+        self.keys.drain(..taken);
         rows.sort_unstable_by(|one, other| one.0.cmp(&other.0));
         Ok(Batch { rows, range: None })
     }

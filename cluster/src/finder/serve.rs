@@ -9,13 +9,14 @@ use pawl_proto::search_fault::Cause;
 use pawl_proto::{Answer, ContextId, Lane, NodeId, Query, Search, SearchFault, Searched, outcome};
 use pawl_search::Request;
 use prost::Message;
-use tokio::time::timeout;
+use tokio::time::{sleep, timeout};
 
 use super::backlog::Backlog;
 use super::views::Published;
 use super::{Ask, Shared};
 use crate::counters::Counter;
 use crate::limits::{ANSWER_BYTES, CONTEXT_BYTES, CONTEXTS, PART_BYTES};
+use crate::timing::STALL_NOTICE;
 
 /// Stops a query when nobody waits for it any more.
 #[derive(Default)]
@@ -59,14 +60,7 @@ async fn search(ask: &Ask, backlog: Option<&Backlog>, shared: &Shared) -> Option
     let (published, scroll) = match search.context {
         Some(id) => match shared.contexts.get(id, lane, keep) {
             Some(context) => context,
-            None => {
-                let reason = format!("No search context found for id [{id}]");
-                return Some(refusal(
-                    Cause::ContextMissing,
-                    "search_context_missing_exception",
-                    reason,
-                ));
-            }
+            None => return Some(context_missing(id, "")),
         },
         None => {
             let knows_enough = |catalog: &crate::Catalog| {
@@ -80,7 +74,12 @@ async fn search(ask: &Ask, backlog: Option<&Backlog>, shared: &Shared) -> Option
             if search.step.is_none() && search.keep_alive_ms.is_none() && mapping()?.is_disabled() {
                 return Some(Searched::default());
             }
-            (backlog?.reach(*point, *may_lag, mapping).await?, None)
+            let backlog = backlog?;
+            tokio::select! {
+                biased;
+                published = backlog.reach(*point, *may_lag, mapping) => (published?, None),
+                refusal = stalled(backlog, search) => return Some(refusal),
+            }
         }
     };
     let searched = match (search.step.clone(), search.context) {
@@ -107,12 +106,26 @@ async fn search(ask: &Ask, backlog: Option<&Backlog>, shared: &Shared) -> Option
         }
         _ => Ok(Searched { scroll, ..Searched::default() }),
     };
+    // Not even a success is passed on, so no answer relies on every read error having been noticed.
+    if published.view.is_damaged() && !matches!(search.step, Some(Step::Release(_))) {
+        let id = search.context?;
+        shared.contexts.release(id);
+        return Some(context_missing(id, ", because one of its search files was damaged"));
+    }
     let inferred = published.mapping.inferred_count() as u32;
     let searched = match searched {
         Ok(searched) => keep_view(searched, search, lane, published, shared),
         Err(error) => Searched { fault: Some(error.into()), ..Searched::default() },
     };
     Some(Searched { inferred, ..searched })
+}
+
+/// Ends if the index is stalled shortly before the search's sender stops waiting for the answer.
+async fn stalled(backlog: &Backlog, search: &Search) -> Searched {
+    sleep(Duration::from_millis(search.timeout_ms).saturating_sub(STALL_NOTICE)).await;
+    let Some(reason) = backlog.stall() else { return std::future::pending().await };
+    let reason = format!("the search index of a shard cannot catch up: {reason}");
+    refusal(Cause::Stalled, "no_shard_available_action_exception", reason)
 }
 
 async fn query(
@@ -163,6 +176,11 @@ fn keep_view(
         true => Searched { context: Some(id), ..searched },
         false => no_room(),
     }
+}
+
+fn context_missing(id: ContextId, cause: &str) -> Searched {
+    let reason = format!("No search context found for id [{id}]{cause}");
+    refusal(Cause::ContextMissing, "search_context_missing_exception", reason)
 }
 
 fn no_room() -> Searched {

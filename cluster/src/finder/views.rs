@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use pawl_proto::SeqNo;
-use pawl_search::{Mapping, View};
+use pawl_search::{Mapping, Segment, View};
 
 /// A lane's index, as searches see it.
 #[derive(Clone, Debug)]
@@ -25,7 +25,7 @@ pub(super) struct Views {
 }
 
 impl Views {
-    /// A view that has come to `point` and is in step with `mapping`, if there is one yet.
+    /// An undamaged view that has come to `point` and is in step with `mapping`, if there is one yet.
     pub fn show(
         &mut self,
         point: SeqNo,
@@ -39,17 +39,27 @@ impl Views {
         Some(shown)
     }
 
+    /// The lagging view is given up rather than keep files that the latest has no use for.
+    pub fn publish(&mut self, latest: Published) {
+        let is_obsolete = |segment: &Arc<Segment>| {
+            !segment.is_in_memory() && latest.view.names().all(|name| name != segment.name())
+        };
+        self.lagging.take_if(|it| it.view.segments().any(is_obsolete));
+        self.latest = Some(latest.into());
+    }
+
     pub fn forget_lagging(&mut self) {
         self.lagging = None;
     }
 
     pub fn latest_at(&self, point: SeqNo, mapping: &Arc<Mapping>) -> Option<&Arc<Published>> {
-        self.latest.as_ref().filter(|it| it.point >= point && Arc::ptr_eq(&it.mapping, mapping))
+        let latest = self.latest.as_ref().filter(|it| !it.view.is_damaged());
+        latest.filter(|it| it.point >= point && Arc::ptr_eq(&it.mapping, mapping))
     }
 
     fn lagging_at(&self, point: SeqNo, mapping: &Arc<Mapping>) -> Option<Arc<Published>> {
         let (view, reached) = match &self.lagging {
-            Some(last) if last.point < point => return None,
+            Some(last) if last.point < point || last.view.is_damaged() => return None,
             Some(last) if Arc::ptr_eq(&last.mapping, mapping) => return Some(last.clone()),
             Some(last) if last.view.fits(mapping) => (last.view.clone(), last.point),
             None if point == SeqNo(0) => (View::default(), point),
@@ -72,8 +82,7 @@ mod tests {
     impl Lane {
         fn publish(&mut self, point: u64, is_uneven: bool) {
             let (view, mapping) = (View::default(), self.mapping.clone());
-            self.views.latest =
-                Some(Published { view, point: SeqNo(point), is_uneven, mapping }.into());
+            self.views.publish(Published { view, point: SeqNo(point), is_uneven, mapping });
         }
 
         fn show(&mut self, point: u64, may_lag: bool) -> Option<u64> {

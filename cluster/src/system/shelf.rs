@@ -1,18 +1,17 @@
-//! The search files, in a folder, mapped into memory.
+//! The search files, in a directory.
+//!
+//! They are not mapped into memory, where a read error or a truncation would kill the process. Nor are
+//! they held open: a node may have more of them than it can open, and most reads end at its cache.
 
 use std::fs;
 use std::io::{self, Write};
-use std::path::{Path, PathBuf};
+use std::ops::Range;
+use std::os::unix::fs::FileExt;
+use std::path::PathBuf;
 
-use pawl_search::{OwnedBytes, Pieces};
-use tantivy::Directory;
-use tantivy::directory::MmapDirectory;
+use pawl_search::Pieces;
 
 use crate::host::Shelf;
-
-/// Linux caches a file in pieces as large as its writes, and maps a whole piece when a byte of it is
-/// read. After one large write, merely opening a segment would make 2 MiB of it resident.
-const WRITE_BYTES: usize = 64 << 10;
 
 /// It may be deleted at any time.
 #[derive(Debug)]
@@ -26,20 +25,53 @@ impl Shelf for SearchFiles {
             .collect()
     }
 
-    fn read(&self, name: &str) -> io::Result<OwnedBytes> {
-        let folder = MmapDirectory::open(&self.0).map_err(io::Error::other)?;
-        folder.open_read(Path::new(name)).map_err(io::Error::other)?.read_bytes()
+    fn size_bytes(&self, name: &str) -> io::Result<usize> {
+        fs::metadata(self.0.join(name))?.len().try_into().map_err(io::Error::other)
     }
 
-    /// A file is never written over, since a search may have it mapped.
+    fn read(&self, name: &str) -> io::Result<Vec<u8>> {
+        fs::read(self.0.join(name))
+    }
+
+    fn read_range(&self, name: &str, range: Range<usize>) -> io::Result<Vec<u8>> {
+        let mut bytes = vec![0; range.len()];
+        fs::File::open(self.0.join(name))?.read_exact_at(&mut bytes, range.start as u64)?;
+        Ok(bytes)
+    }
+
+    /// A file gets its name once it is whole, so that a kill leaves none that looks damaged.
     fn write(&self, name: &str, bytes: &Pieces) -> io::Result<()> {
         fs::create_dir_all(&self.0)?;
-        let mut file = fs::File::create_new(self.0.join(name))?;
-        let mut chunks = bytes.slices().flat_map(|piece| piece.chunks(WRITE_BYTES));
-        chunks.try_for_each(|chunk| file.write_all(chunk))
+        let partial = self.0.join(format!("{name}.partial"));
+        let write = || {
+            let mut file = fs::File::create(&partial)?;
+            bytes.slices().try_for_each(|piece| file.write_all(piece))?;
+            fs::rename(&partial, self.0.join(name))
+        };
+        write().inspect_err(|_| drop(fs::remove_file(&partial)))
+    }
+
+    fn free_bytes(&self) -> io::Result<u64> {
+        let disk = rustix::fs::statvfs(&self.0)?;
+        Ok(disk.f_bavail.saturating_mul(disk.f_frsize))
     }
 
     fn remove(&self, name: &str) -> io::Result<()> {
         fs::remove_file(self.0.join(name))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_failed_write_leaves_nothing_behind() {
+        let directory = tempfile::tempdir().unwrap();
+        let shelf = SearchFiles(directory.path().into());
+        // No file can be renamed to the name of a directory.
+        fs::create_dir(directory.path().join("taken")).unwrap();
+        assert!(shelf.write("taken", &vec![1, 2, 3].into()).is_err());
+        assert_eq!(shelf.list().unwrap(), ["taken"]);
     }
 }

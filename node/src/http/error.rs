@@ -259,6 +259,7 @@ impl From<SearchFault> for ApiError {
             Cause::ContextMissing => StatusCode::NOT_FOUND,
             Cause::TooManyContexts | Cause::Overloaded => StatusCode::TOO_MANY_REQUESTS,
             Cause::Broken => StatusCode::INTERNAL_SERVER_ERROR,
+            Cause::Stalled => StatusCode::SERVICE_UNAVAILABLE,
         };
         Self::new(status, fault.kind, fault.reason)
     }

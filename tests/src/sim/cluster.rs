@@ -189,6 +189,11 @@ impl Cluster {
             .collect()
     }
 
+    /// A machine's disk.
+    pub fn disk(&self, number: usize) -> Disk {
+        self.world.lock().nodes[number].disk.clone()
+    }
+
     /// Runs `work` on a host of its own, and the cluster beside it, for at most `limit`.
     pub fn drive(
         &mut self,

@@ -62,7 +62,8 @@ impl Disk {
         self.0.lock().expect("nothing panics on the disk")
     }
 
-    pub(super) fn shelf(&self) -> SimShelf {
+    /// Its search files.
+    pub fn shelf(&self) -> SimShelf {
         self.platter().shelf.clone()
     }
 
@@ -102,6 +103,7 @@ impl Disk {
 
     pub(super) fn set_full(&self, is_full: bool) {
         self.platter().is_full = is_full;
+        self.shelf().set_full(is_full);
     }
 
     pub(super) fn fail_next_sync(&self, fails: bool) {

@@ -13,7 +13,7 @@ mod node;
 mod operator;
 mod plan;
 mod run;
-mod shelf;
+pub mod shelf;
 mod swarm;
 
 pub use cluster::{Cluster, Ending, now};

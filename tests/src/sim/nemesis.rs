@@ -34,6 +34,7 @@ pub(super) enum Fault {
     LoseDisk,
     DamageTable,
     DamageJournal,
+    DamageSearchFiles,
     Join,
     Remove,
     RemoveDead,
@@ -57,6 +58,7 @@ impl Fault {
         (Self::LoseDisk, 1),
         (Self::DamageTable, 1),
         (Self::DamageJournal, 1),
+        (Self::DamageSearchFiles, 2),
         (Self::Join, 2),
         (Self::Remove, 2),
         (Self::RemoveDead, 2),
@@ -236,6 +238,9 @@ impl Nemesis {
                 disk.set_full(true);
                 self.later.push((until, Later::EmptyDisk(victim)));
                 "full disks"
+            }
+            Fault::DamageSearchFiles => {
+                disk.shelf().damage_some().then_some("damaged search files")?
             }
             Fault::LoseDisk | Fault::DamageTable | Fault::DamageJournal | Fault::RemoveDead => {
                 return self.destroy(fault, victim, cluster);

@@ -78,6 +78,7 @@ impl Plan {
                 search_backlog_bytes: [0, 600, 1 << 20, 1 << 20][seed as usize % 4],
                 search_carried_bytes: [0, 1000, 1 << 20][seed as usize / 3 % 3],
                 search_file_bytes: [0, 0, 3000, 0, 6000][seed as usize % 5],
+                search_unwritten_bytes: [0, 1 << 20][seed as usize / 7 % 2],
                 scrub_pause: Duration::from_millis([500, 3000, 20_000][seed as usize / 5 % 3]),
                 ..Sizes::default()
             },

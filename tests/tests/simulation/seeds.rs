@@ -8,6 +8,7 @@ const FAULTS_AND_ANSWERS: &str = "kills, power cuts, power cuts of the whole clu
     partitions of two nodes, partial partitions, one-way partitions, \
     primaries cut from their replicas, frames lost, frames delayed, \
     frames duplicated, nodes stopped by a failed sync, full disks, lost disks, damaged tables, \
+    damaged search files, \
     damaged journals noticed, joins, removals of a running node, removals of a dead node, \
     changes of number_of_replicas, status 404, status 409, status 429, status 500, status 503";
 

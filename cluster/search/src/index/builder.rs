@@ -84,7 +84,7 @@ pub fn build(documents: &[Stored], mapping: &Mapping) -> Result<Built> {
     columns.terminate()?;
     builder.write_postings(InvertedIndexSerializer::open(&segment)?)?;
     let basis = builder.used().map(|(path, _)| (path.into(), mapping.digest(path))).collect();
-    Ok(Built::Segment(bundle.pack(builder.doc, basis)))
+    Ok(Built::Segment(bundle.pack(builder.doc, basis)?))
 }
 
 impl<'a> Builder<'a> {

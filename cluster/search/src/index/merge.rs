@@ -3,34 +3,38 @@
 //! Only neighbours are merged, so documents stay in the order in which they were written.
 
 use std::ops::Range;
+use std::sync::Arc;
 
-use tantivy::BitSet;
 use tantivy::directory::OwnedBytes;
 use tantivy::fastfield::{AliveBitSet, write_alive_bitset};
 use tantivy::indexer::merge_filtered_segments;
+use tantivy::postings::InvertedIndexSerializer;
+use tantivy::{BitSet, DocId};
 
 use super::bundle::Bundle;
-use super::{Part, Pieces, Segment, View, settings};
-use crate::Result;
+use super::{Cache, Inverted, KEYS, Part, Pieces, Segment, TERMS, View, WORDS, inverted, settings};
 use crate::limits::SEGMENT_BYTES;
+use crate::{Error, Result};
 
 /// How many segments are merged at once, unless that would make one too large.
 const WIDTH: usize = 8;
+/// A merge reads each block once, in order. Its own cache keeps it from evicting what searches use.
+const CACHE_BYTES: usize = 1 << 20;
 
 /// Some segments that are to become one, as they were when that was decided.
 #[derive(Clone, Debug)]
 pub struct Merge(Vec<Part>);
 
 impl View {
-    /// The cheapest merge that is worth its cost, if any is.
+    /// The cheapest merge of several segments that is worth its cost.
     pub fn next_merge(&self) -> Option<Merge> {
-        let live_bytes = |part: &Part| {
-            part.segment.size_bytes() * part.live_count as usize / part.segment.documents() as usize
-        };
-        let is_wasteful = |part: &Part| 3 * part.live_count < 2 * part.segment.documents();
-        let run = pick(&self.parts.iter().map(live_bytes).collect::<Vec<_>>());
-        let run = run.or(self.parts.iter().position(is_wasteful).map(|at| at..at + 1))?;
+        let run = pick(&self.parts.iter().map(live_bytes).collect::<Vec<_>>())?;
         Some(Merge(self.parts[run].to_vec()))
+    }
+
+    /// For each segment the merge that writes it again, with only its current documents.
+    pub fn rewrites(&self) -> impl Iterator<Item = Merge> {
+        self.parts.iter().map(|part| Merge(vec![part.clone()]))
     }
 
     /// Puts the result of a merge in the place of its segments. What has been hidden in those
@@ -55,15 +59,69 @@ impl View {
 }
 
 impl Merge {
+    /// The segments that it reads.
+    pub fn inputs(&self) -> impl Iterator<Item = &Arc<Segment>> {
+        self.0.iter().map(|part| &part.segment)
+    }
+
+    /// About the size of its result.
+    pub fn estimated_bytes(&self) -> usize {
+        self.0.iter().map(live_bytes).sum()
+    }
+
+    /// Whether more than `percent` of its segments' documents are no longer current.
+    pub fn drops_more_than(&self, percent: u64) -> bool {
+        let all: u64 = self.inputs().map(|segment| u64::from(segment.documents())).sum();
+        let live: u64 = self.0.iter().map(|part| u64::from(part.live_count)).sum();
+        100 * (all - live) > percent * all
+    }
+
+    /// Whether a read of any of its segments has failed.
+    pub fn is_damaged(&self) -> bool {
+        self.inputs().any(|segment| segment.damage().is_some())
+    }
+
     /// Returns the bytes of the new segment.
     pub fn run(&self) -> Result<Pieces> {
-        let segments: Vec<_> = self.0.iter().map(|part| part.segment.files.clone()).collect();
+        let cache = Cache::new(CACHE_BYTES);
+        let inputs = self.inputs().map(|it| it.with_cache(&cache)).collect::<Result<Vec<_>>>()?;
+        let files: Vec<_> = inputs.iter().map(|segment| segment.files.clone()).collect();
         let alive = self.0.iter().map(alive_set).collect::<Result<_>>()?;
         let bundle = Bundle::default();
-        merge_filtered_segments(&segments, settings(), alive, bundle.clone())?;
-        let basis = self.0.iter().flat_map(|part| part.segment.basis.clone()).collect();
-        Ok(bundle.pack(self.0.iter().map(|part| part.live_count).sum(), basis))
+        // tantivy sees no terms, so this merges only the columns and the stored documents.
+        merge_filtered_segments(&files, settings(), alive, bundle.clone())?;
+        self.merge_postings(&inputs, &bundle)?;
+        // The result gets new checksums, so this does not rely on tantivy to pass every error on.
+        if let Some(damage) = self.inputs().find_map(|segment| segment.damage()) {
+            return Err(Error::broken(damage));
+        }
+        let basis = self.inputs().flat_map(|segment| segment.basis.clone()).collect();
+        bundle.pack(self.0.iter().map(|part| part.live_count).sum(), basis)
     }
+
+    fn merge_postings(&self, inputs: &[Segment], bundle: &Bundle) -> Result<()> {
+        let mut unused = 0..;
+        let renumber = |part: &Part| {
+            let docs = 0..part.segment.documents();
+            docs.map(|doc| part.is_alive(doc).then(|| unused.next()).flatten()).collect()
+        };
+        let numbers: Vec<Vec<Option<DocId>>> = self.0.iter().map(renumber).collect();
+        let mut serializer = InvertedIndexSerializer::open(&bundle.segment(0)?)?;
+        let fields: [(_, fn(&Segment) -> &Inverted); 3] =
+            [(KEYS, |it| &it.keys), (TERMS, |it| &it.terms), (WORDS, |it| &it.words)];
+        for (field, of) in fields {
+            let inputs: Vec<_> =
+                inputs.iter().map(of).zip(numbers.iter().map(Vec::as_slice)).collect();
+            let mut out = serializer.new_field(field, 0, None)?;
+            inverted::merge(&inputs, field == WORDS, &mut out)?;
+            out.close()?;
+        }
+        Ok(serializer.close()?)
+    }
+}
+
+fn live_bytes(part: &Part) -> usize {
+    part.segment.size_bytes() * part.live_count as usize / part.segment.documents() as usize
 }
 
 fn alive_set(part: &Part) -> Result<Option<AliveBitSet>> {

@@ -14,10 +14,20 @@
 //! A segment never changes, and says nothing of which documents are current. A [`View`] works that
 //! out by comparing stamps with the table's. So any set of whole segments is a sound start, and
 //! nothing has to be synced or written in order. A [`Bookmark`] only spares that comparison.
+//!
+//! A file may be damaged at any time, so it is never mapped. Every read goes through [`checked`],
+//! which verifies the blocks that it touches, and what has passed is kept in a [`Cache`]. A read that
+//! fails marks its segment as damaged. The owner of the view then drops that segment, and the same
+//! comparison finds its documents missing.
 
 mod bookmark;
 mod builder;
 mod bundle;
+mod cache;
+mod checked;
+mod dictionary;
+mod filter;
+mod inverted;
 mod labels;
 mod merge;
 mod pieces;
@@ -34,6 +44,9 @@ use tantivy::schema::{Field, IndexRecordOption, Schema, TextFieldIndexing, TextO
 
 pub use bookmark::{Bookmark, Reach};
 pub use builder::{Built, build};
+pub use cache::Cache;
+pub use checked::File;
+pub(crate) use inverted::Inverted;
 pub(crate) use labels::{Labels, label};
 pub use merge::Merge;
 pub use pieces::Pieces;
@@ -45,11 +58,12 @@ pub use view::View;
 
 /// A file of another format is dropped, and its documents are indexed again. So this must also rise
 /// when an analyzer changes.
-const FORMAT: u32 = 1;
+const FORMAT: u32 = 2;
 
 const KEYS: Field = Field::from_field_id(0);
 const TERMS: Field = Field::from_field_id(1);
 const WORDS: Field = Field::from_field_id(2);
+const FIELDS: [Field; 3] = [KEYS, TERMS, WORDS];
 
 /// Small enough that a hit costs little to unpack.
 const STORE_BLOCK_BYTES: usize = 8 << 10;

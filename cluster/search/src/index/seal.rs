@@ -1,4 +1,4 @@
-//! The CRC-32 that ends every search file.
+//! The CRC-32 that ends a bookmark, and the trailer of a segment's file.
 
 use super::Pieces;
 

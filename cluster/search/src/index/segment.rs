@@ -2,20 +2,26 @@
 
 use std::collections::BTreeMap;
 use std::fmt;
+use std::ops::Range;
 use std::sync::{Arc, Mutex, PoisonError};
 
 use pawl_proto::{SeqNo, Stamp, Term};
 use tantivy::columnar::{self, BytesColumn, ColumnarReader, DynamicColumn};
-use tantivy::directory::OwnedBytes;
+use tantivy::directory::{FileSlice, OwnedBytes};
 use tantivy::fieldnorm::FieldNormReader;
 use tantivy::index::SegmentComponent;
 use tantivy::store::StoreReader;
-use tantivy::{DocId, InvertedIndexReader, SegmentReader};
+use tantivy::{DocId, HasLen, SegmentReader};
 
 use super::bundle::{Basis, Bundle};
-use super::{KEYS, Labels, Sketch, TERMS, WORDS, seal};
+use super::cache::{CachedFile, Item};
+use super::checked::{BLOCK_BYTES, CheckedFile};
+use super::filter::KeyFilter;
+use super::{Cache, File, Inverted, KEYS, Labels, Sketch, TERMS, WORDS};
 use crate::mapping::{SEQ_NO, TERM};
 use crate::{Error, Mapping, Result};
+
+const CHUNK_BYTES: usize = 64 * BLOCK_BYTES;
 
 /// The values of one field, by document.
 #[derive(Clone)]
@@ -49,19 +55,29 @@ pub(crate) struct Lengths {
     pub words: u64,
 }
 
+/// The stamp of each document.
+pub(super) struct Stamps([columnar::Column<i64>; 2]);
+
+impl Stamps {
+    pub fn get(&self, doc: DocId) -> Stamp {
+        let [term, seq_no] = self.0.each_ref().map(|it| it.first(doc).unwrap_or(0).cast_unsigned());
+        Stamp { term: Term(term), seq_no: SeqNo(seq_no) }
+    }
+}
+
 /// Some documents, indexed.
 pub struct Segment {
     name: u64,
-    bytes: OwnedBytes,
+    file: Arc<CachedFile>,
     pub(super) basis: Basis,
     pub(super) files: tantivy::Segment,
     reader: SegmentReader,
-    pub(crate) keys: Arc<InvertedIndexReader>,
-    pub(crate) terms: Arc<InvertedIndexReader>,
-    pub(crate) words: Arc<InvertedIndexReader>,
+    pub(crate) keys: Inverted,
+    pub(crate) terms: Inverted,
+    pub(crate) words: Inverted,
     columnar: ColumnarReader,
-    stamps: [columnar::Column<i64>; 2],
-    columns: Mutex<BTreeMap<String, Column>>,
+    key_filter: FileSlice,
+    first_seq_no: SeqNo,
     lengths: Mutex<BTreeMap<String, Arc<Lengths>>>,
     sketches: Mutex<BTreeMap<String, Option<Arc<Sketch>>>>,
     labels: Mutex<BTreeMap<String, Option<Arc<Labels>>>>,
@@ -74,34 +90,46 @@ impl fmt::Debug for Segment {
 }
 
 impl Segment {
-    /// Whether bytes from a disk are a segment as it was written. Only such may be opened.
-    pub fn is_whole(bytes: &[u8]) -> bool {
-        seal::check(bytes).is_some()
+    /// `name` is the caller's, for finding its file again. Only a few blocks are read.
+    pub fn open(name: u64, file: Arc<dyn File>, cache: &Cache) -> Result<Self> {
+        Self::open_checked(name, CheckedFile::open(file)?.into(), cache)
     }
 
-    /// `name` is the caller's, for finding its file again.
-    pub fn open(name: u64, bytes: &OwnedBytes) -> Result<Self> {
-        let (files, basis) = Bundle::unpack(bytes)?;
+    /// Whether a file that cannot be opened is of an earlier format, rather than damaged.
+    pub fn is_outdated(file: &dyn File) -> bool {
+        Bundle::is_outdated(file)
+    }
+
+    /// The same segment, read through another cache. Damage that either finds marks both.
+    pub(super) fn with_cache(&self, cache: &Cache) -> Result<Self> {
+        Self::open_checked(self.name, self.file.checked.clone(), cache)
+    }
+
+    fn open_checked(name: u64, checked: Arc<CheckedFile>, cache: &Cache) -> Result<Self> {
+        let file = Arc::new(CachedFile::new(checked, cache));
+        let (bundle, header) = Bundle::unpack(&file)?;
+        let files = bundle.segment(header.documents)?;
         let reader = SegmentReader::open(&files)?;
         let columnar = ColumnarReader::open(
             files.open_read(SegmentComponent::FastFields).map_err(Error::broken)?,
         )?;
-        let codes = |path| match open_column(&columnar, path)? {
-            Column::Codes(codes) => Ok(codes),
-            _ => Err(Error::broken("a segment has no stamps")),
+        let inverted = |field| {
+            let (dictionary, postings) = (bundle.dictionary(field)?, reader.inverted_index(field)?);
+            Ok::<_, Error>(Inverted { dictionary, postings })
         };
+        let (seq_nos, _) = open_column(&columnar, SEQ_NO)?;
         Ok(Self {
             name,
-            bytes: bytes.clone(),
-            basis,
+            file,
+            basis: header.basis,
             files,
-            keys: reader.inverted_index(KEYS)?,
-            terms: reader.inverted_index(TERMS)?,
-            words: reader.inverted_index(WORDS)?,
+            keys: inverted(KEYS)?,
+            terms: inverted(TERMS)?,
+            words: inverted(WORDS)?,
             reader,
-            stamps: [codes(TERM)?, codes(SEQ_NO)?],
             columnar,
-            columns: Mutex::default(),
+            key_filter: bundle.key_filter()?,
+            first_seq_no: SeqNo(seq_nos.span().0.cast_unsigned()),
             lengths: Mutex::default(),
             sketches: Mutex::default(),
             labels: Mutex::default(),
@@ -115,15 +143,46 @@ impl Segment {
 
     /// The lowest sequence number in it, by which segments are put in the order of their writes.
     pub fn first_seq_no(&self) -> SeqNo {
-        SeqNo(self.stamps[1].min_value().cast_unsigned())
+        self.first_seq_no
     }
 
-    pub(super) fn size_bytes(&self) -> usize {
-        self.bytes.len()
+    /// The size of its file.
+    pub fn size_bytes(&self) -> usize {
+        self.file.checked.size_bytes()
     }
 
-    pub(super) fn bytes(&self) -> &[u8] {
-        &self.bytes
+    /// Whether it has no file on a disk.
+    pub fn is_in_memory(&self) -> bool {
+        self.file.checked.is_in_memory()
+    }
+
+    /// Why a read of its file has failed, if one has.
+    pub fn damage(&self) -> Option<&str> {
+        self.file.checked.damage()
+    }
+
+    /// Reads a range of its file, bypassing the cache, and marks it as damaged if that fails.
+    pub fn verify(&self, range: Range<usize>) -> Result<()> {
+        Ok(self.file.checked.read(range).map(drop)?)
+    }
+
+    /// The same for all of its file.
+    pub fn verify_all(&self) -> Result<()> {
+        self.chunks().try_for_each(|chunk| self.verify(chunk))
+    }
+
+    /// Ranges that cover its file, each small enough to be verified at once.
+    pub fn chunks(&self) -> impl Iterator<Item = Range<usize>> + use<> {
+        let size = self.size_bytes();
+        (0..size).step_by(CHUNK_BYTES).map(move |start| start..size.min(start + CHUNK_BYTES))
+    }
+
+    pub(super) fn checksum(&self) -> u32 {
+        self.file.checked.checksum()
+    }
+
+    pub(super) fn bytes_in_memory(&self) -> Option<OwnedBytes> {
+        self.is_in_memory().then(|| self.file.checked.read(0..self.size_bytes()).ok())?
     }
 
     /// Current or not.
@@ -136,10 +195,16 @@ impl Segment {
         self.basis.iter().all(|(path, digest)| mapping.digest(path) == *digest)
     }
 
-    pub(super) fn stamp(&self, doc: DocId) -> Stamp {
-        let [term, seq_no] =
-            self.stamps.each_ref().map(|it| it.first(doc).unwrap_or(0).cast_unsigned());
-        Stamp { term: Term(term), seq_no: SeqNo(seq_no) }
+    pub(super) fn stamps(&self) -> Result<Stamps> {
+        let codes = |path| match self.column(path)? {
+            Column::Codes(codes) => Ok(codes),
+            _ => Err(Error::broken("a segment has no stamps")),
+        };
+        Ok(Stamps([codes(TERM)?, codes(SEQ_NO)?]))
+    }
+
+    pub(super) fn key_filter(&self) -> Result<KeyFilter> {
+        Ok(KeyFilter(self.key_filter.read_bytes()?))
     }
 
     /// It keeps the block that it has read last.
@@ -148,16 +213,12 @@ impl Segment {
     }
 
     pub(crate) fn column(&self, path: &str) -> Result<Column> {
-        let mut columns = self.columns.lock().unwrap_or_else(PoisonError::into_inner);
-        if let Some(column) = columns.get(path) {
-            return Ok(column.clone());
-        }
-        let column = open_column(&self.columnar, path)?;
-        // A client can name any number of fields that do not exist.
-        if !matches!(column, Column::Empty) {
-            columns.insert(path.into(), column.clone());
-        }
-        Ok(column)
+        self.file.get_or_load(Item::Column(path.into()), || {
+            let (column, bytes) = open_column(&self.columnar, path)?;
+            // A column that was read from a disk keeps the whole of its first and last block.
+            let read_bytes = if self.is_in_memory() { 0 } else { bytes + BLOCK_BYTES };
+            Ok((column, 2 * path.len() + read_bytes))
+        })
     }
 
     /// That of a path's `column`, which is made when it is first needed.
@@ -192,13 +253,18 @@ impl Segment {
     }
 }
 
-fn open_column(columnar: &ColumnarReader, path: &str) -> Result<Column> {
-    match columnar.read_columns(path)?.first().map(|handle| handle.open()).transpose()? {
-        Some(DynamicColumn::I64(codes)) => Ok(Column::Codes(codes)),
-        Some(DynamicColumn::Bytes(terms)) => Ok(Column::Terms(terms)),
-        None => Ok(Column::Empty),
-        Some(other) => {
-            Err(Error::broken(format!("[{path}] has a column of type {}", other.column_type())))
+/// Returns it with its size.
+fn open_column(columnar: &ColumnarReader, path: &str) -> Result<(Column, usize)> {
+    let Some(handle) = columnar.read_columns(path)?.into_iter().next() else {
+        return Ok((Column::Empty, 0));
+    };
+    let column = match handle.open()? {
+        DynamicColumn::I64(codes) => Column::Codes(codes),
+        DynamicColumn::Bytes(terms) => Column::Terms(terms),
+        other => {
+            let kind = other.column_type();
+            return Err(Error::broken(format!("[{path}] has a column of type {kind}")));
         }
-    }
+    };
+    Ok((column, handle.file_slice().len()))
 }

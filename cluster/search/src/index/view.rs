@@ -1,6 +1,6 @@
 //! Which documents of which segments are current.
 
-use std::ops::Bound;
+use std::ops::{Bound, RangeBounds};
 use std::sync::Arc;
 
 use pawl_proto::{Stamp, Stored};
@@ -11,6 +11,8 @@ use tantivy::schema::IndexRecordOption;
 use tantivy::store::StoreReader;
 
 use super::Segment;
+use super::filter::KeyHash;
+use super::segment::Stamps;
 use crate::{Error, Mapping, Result};
 
 /// A segment, with a bit for each of its documents that is set while that is current.
@@ -42,14 +44,20 @@ impl Part {
 
     /// Hides all documents under a key but the one with the `wanted` stamp, which is then wanted no
     /// more.
-    fn settle(&mut self, key: &TermInfo, wanted: &mut Option<Stamp>) -> Result<()> {
-        let mut postings =
-            self.segment.keys.read_block_postings_from_terminfo(key, IndexRecordOption::Basic)?;
+    fn settle(
+        &mut self,
+        key: &TermInfo,
+        stamps: &Stamps,
+        wanted: &mut Option<Stamp>,
+    ) -> Result<()> {
+        let mut postings = self
+            .segment
+            .keys
+            .postings
+            .read_block_postings_from_terminfo(key, IndexRecordOption::Basic)?;
         while !postings.docs().is_empty() {
             for &doc in postings.docs() {
-                if self.is_alive(doc)
-                    && wanted.take_if(|it| *it == self.segment.stamp(doc)).is_none()
-                {
+                if self.is_alive(doc) && wanted.take_if(|it| *it == stamps.get(doc)).is_none() {
                     self.hide(doc);
                 }
             }
@@ -78,9 +86,19 @@ impl View {
         self.parts.iter().map(|part| part.segment.name())
     }
 
-    /// The size of its largest segment.
-    pub fn largest_bytes(&self) -> usize {
-        self.parts.iter().map(|part| part.segment.size_bytes()).max().unwrap_or(0)
+    /// Its segments, oldest first.
+    pub fn segments(&self) -> impl Iterator<Item = &Arc<Segment>> {
+        self.parts.iter().map(|part| &part.segment)
+    }
+
+    /// Whether a read of any of its segments has failed.
+    pub fn is_damaged(&self) -> bool {
+        self.segments().any(|segment| segment.damage().is_some())
+    }
+
+    /// Drops those segments. Their documents must be indexed again.
+    pub fn drop_damaged(&mut self) {
+        self.parts.retain(|part| part.segment.damage().is_none());
     }
 
     /// Whether it holds just what `mapping` would make of its documents.
@@ -96,10 +114,19 @@ impl View {
     /// Takes the stamps that some documents have now, or none if they are deleted. It hides every
     /// other state of them, and clears each stamp that it has: those left are yet to be indexed.
     pub fn update(&mut self, rows: &mut [(impl AsRef<[u8]>, Option<Stamp>)]) -> Result<()> {
+        let hashes: Vec<KeyHash> = rows.iter().map(|(key, _)| KeyHash::of(key.as_ref())).collect();
         for part in &mut self.parts {
-            for (key, wanted) in &mut *rows {
-                if let Some(found) = part.segment.keys.terms().get(key)? {
-                    part.settle(&found, wanted)?;
+            let filter = part.segment.key_filter()?;
+            let mut stamps = None;
+            for ((key, wanted), hash) in rows.iter_mut().zip(&hashes) {
+                if filter.may_have(*hash)
+                    && let Some(found) = part.segment.keys.dictionary.get(key.as_ref())?
+                {
+                    let stamps = match &mut stamps {
+                        Some(stamps) => stamps,
+                        unread => unread.insert(part.segment.stamps()?),
+                    };
+                    part.settle(&found, stamps, wanted)?;
                 }
             }
         }
@@ -117,17 +144,15 @@ impl View {
     ) -> Result<()> {
         for part in &mut self.parts {
             let segment = part.segment.clone();
-            let keys = segment.keys.terms().range().ge(from);
-            let keys = match to {
-                Bound::Included(to) => keys.le(to),
-                Bound::Excluded(to) => keys.lt(to),
-                Bound::Unbounded => keys,
-            };
-            let (mut keys, mut at) = (keys.into_stream()?, 0);
-            while let Some((key, found)) = keys.next() {
+            let stamps = segment.stamps()?;
+            let (mut keys, mut at) = (segment.keys.dictionary.seek(from)?, 0);
+            while let Some((key, found)) = keys.current()
+                && RangeBounds::<[u8]>::contains(&(Bound::Unbounded, to), key)
+            {
                 at += rows[at..].partition_point(|(row, _)| row.as_ref() < key);
                 let row = rows.get_mut(at).filter(|(row, _)| row.as_ref() == key);
-                part.settle(found, row.map_or(&mut None, |(_, wanted)| wanted))?;
+                part.settle(found, &stamps, row.map_or(&mut None, |(_, wanted)| wanted))?;
+                keys.advance()?;
             }
         }
         self.parts.retain(|part| part.live_count > 0);

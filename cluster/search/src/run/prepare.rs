@@ -1,12 +1,11 @@
 //! From a plan to its matcher for one segment.
 
 use std::collections::BTreeMap;
-use std::ops::Bound;
+use std::ops::{Bound, RangeBounds};
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
 use regex::bytes::Regex;
-use tantivy::InvertedIndexReader;
 use tantivy::postings::TermInfo;
 use tantivy::schema::IndexRecordOption;
 
@@ -14,7 +13,7 @@ use super::check_cancelled;
 use super::compound::Joined;
 use super::matcher::{Codes, Flat, Matcher, Test};
 use super::words::{Phrase, Scorer, Statistics, Word, plain_score};
-use crate::index::{Column, Part, code_term, key, term};
+use crate::index::{Column, Inverted, Part, code_term, key, term};
 use crate::mapping::TYPE;
 use crate::query::{Bool, Occur, Plan, Target};
 use crate::{Result, Segment, View};
@@ -145,22 +144,25 @@ impl<'a> Preparer<'a> {
     }
 
     /// How many documents of the whole lane have a term.
-    fn having(&self, term: &[u8], reader: fn(&Segment) -> &InvertedIndexReader) -> Result<u64> {
-        let count = |part: &Part| reader(&part.segment).terms().get(term);
+    fn having(&self, term: &[u8], reader: fn(&Segment) -> &Inverted) -> Result<u64> {
+        let count = |part: &Part| reader(&part.segment).dictionary.get(term);
         self.view.parts.iter().map(|it| Ok(count(it)?.map_or(0, |it| u64::from(it.doc_freq)))).sum()
     }
 
     fn any_of(
         &self,
         segment: &Segment,
-        reader: &InvertedIndexReader,
+        reader: &Inverted,
         terms: impl Iterator<Item = Vec<u8>>,
     ) -> Result<Test> {
-        let found = terms.filter_map(|term| reader.terms().get(term).transpose());
+        let found = terms.filter_map(|term| reader.dictionary.get(&term).transpose());
         match &found.collect::<std::io::Result<Vec<TermInfo>>>()?[..] {
             [] => Ok(Test::NOTHING),
             [only] => Ok(Test::Postings(
-                reader.read_block_postings_from_terminfo(only, IndexRecordOption::Basic)?.into(),
+                reader
+                    .postings
+                    .read_block_postings_from_terminfo(only, IndexRecordOption::Basic)?
+                    .into(),
             )),
             several => {
                 let mut union = Union::new(segment, reader);
@@ -233,7 +235,7 @@ fn words_matcher(
 ) -> Result<Box<dyn Matcher>> {
     let mut found = Vec::new();
     for word in words {
-        match segment.words.terms().get(term(path, word.as_bytes()))? {
+        match segment.words.dictionary.get(&term(path, word.as_bytes()))? {
             Some(info) => found.push(info),
             None => return Ok(Box::new(Flat { test: Test::NOTHING, score: 0.0 })),
         }
@@ -241,63 +243,66 @@ fn words_matcher(
     Ok(match (&found[..], scorer) {
         ([only], Some(scorer)) => {
             let option = IndexRecordOption::WithFreqs;
-            let postings = segment.words.read_block_postings_from_terminfo(only, option)?;
+            let postings =
+                segment.words.postings.read_block_postings_from_terminfo(only, option)?;
             Box::new(Word { postings, scorer })
         }
         (_, scorer) => {
             let option = IndexRecordOption::WithFreqsAndPositions;
-            let all = found.iter().map(|it| segment.words.read_postings_from_terminfo(it, option));
+            let all = found
+                .iter()
+                .map(|it| segment.words.postings.read_postings_from_terminfo(it, option));
             Box::new(Phrase::new(words, all.collect::<std::io::Result<_>>()?, slop, scorer))
         }
     })
 }
 
-fn reader<'a>(segment: &'a Segment, field: &Target) -> &'a InvertedIndexReader {
+fn reader<'a>(segment: &'a Segment, field: &Target) -> &'a Inverted {
     if field.is_text { &segment.words } else { &segment.terms }
 }
 
 /// Visits the terms of one path that lie between two bounds.
 fn scan(
-    reader: &InvertedIndexReader,
+    reader: &Inverted,
     path: &str,
     [lower, upper]: [&Bound<Vec<u8>>; 2],
     mut visit: impl FnMut(&[u8], &TermInfo) -> Result<()>,
 ) -> Result<()> {
-    let (prefix, range) = (term(path, &[]), reader.terms().range());
-    let range = match lower {
-        Bound::Included(value) => range.ge(term(path, value)),
-        Bound::Excluded(value) => range.gt(term(path, value)),
-        Bound::Unbounded => range.ge(&prefix),
-    };
-    let range = match upper {
-        Bound::Included(value) => range.le(term(path, value)),
-        Bound::Excluded(value) => range.lt(term(path, value)),
-        Bound::Unbounded => range,
-    };
-    let mut terms = range.into_stream()?;
-    while let Some((term, found)) = terms.next()
+    let prefix = term(path, &[]);
+    let mut terms = reader.dictionary.seek(&match lower {
+        Bound::Included(value) => term(path, value),
+        // The least value that is above it.
+        Bound::Excluded(value) => [term(path, value), vec![0]].concat(),
+        Bound::Unbounded => prefix.clone(),
+    })?;
+    let wanted = (Bound::Unbounded, upper.as_ref().map(Vec::as_slice));
+    while let Some((term, found)) = terms.current()
         && let Some(value) = term.strip_prefix(&prefix[..])
+        && RangeBounds::<[u8]>::contains(&wanted, value)
     {
         visit(value, found)?;
+        terms.advance()?;
     }
     Ok(())
 }
 
 /// The documents of any number of terms.
 struct Union<'a> {
-    reader: &'a InvertedIndexReader,
+    reader: &'a Inverted,
     bits: Vec<u64>,
     count: u32,
 }
 
 impl<'a> Union<'a> {
-    fn new(segment: &Segment, reader: &'a InvertedIndexReader) -> Self {
+    fn new(segment: &Segment, reader: &'a Inverted) -> Self {
         Self { reader, bits: vec![0; segment.documents() as usize / 64 + 1], count: 0 }
     }
 
     fn add(&mut self, term: &TermInfo) -> Result<()> {
-        let mut postings =
-            self.reader.read_block_postings_from_terminfo(term, IndexRecordOption::Basic)?;
+        let mut postings = self
+            .reader
+            .postings
+            .read_block_postings_from_terminfo(term, IndexRecordOption::Basic)?;
         while !postings.docs().is_empty() {
             postings.docs().iter().for_each(|doc| self.bits[*doc as usize / 64] |= 1 << (doc % 64));
             postings.advance();

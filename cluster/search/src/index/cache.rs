@@ -1,0 +1,142 @@
+//! A bounded cache of verified blocks and opened columns, shared by the segments of a node.
+
+use std::any::Any;
+use std::collections::BTreeSet;
+use std::fmt::{self, Debug};
+use std::io;
+use std::ops::Range;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use lru::LruCache;
+use tantivy::HasLen;
+use tantivy::directory::{FileHandle, OwnedBytes};
+
+use super::checked::CheckedFile;
+
+/// What an entry costs beside its contents.
+const ENTRY_BYTES: usize = 256;
+
+/// What has been read from search files. The least recently used entries are evicted first.
+#[derive(Clone)]
+pub struct Cache(Arc<Mutex<Entries>>);
+
+struct Entries {
+    capacity_bytes: usize,
+    used_bytes: usize,
+    last_file: u64,
+    values: LruCache<Key, (Arc<dyn Any + Send + Sync>, usize)>,
+    /// The same keys, ordered so that those of one file can be found.
+    keys: BTreeSet<Key>,
+}
+
+/// A file's number in the cache, and a part of that file.
+type Key = (u64, Item);
+
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(super) enum Item {
+    /// From one offset up to another.
+    Blocks(usize, usize),
+    Column(String),
+}
+
+impl Cache {
+    /// An empty one.
+    pub fn new(capacity_bytes: usize) -> Self {
+        let (values, keys) = (LruCache::unbounded(), BTreeSet::new());
+        let entries = Entries { capacity_bytes, used_bytes: 0, last_file: 0, values, keys };
+        Self(Arc::new(entries.into()))
+    }
+
+    /// The size of its entries.
+    pub fn used_bytes(&self) -> usize {
+        self.entries().used_bytes
+    }
+
+    fn entries(&self) -> MutexGuard<'_, Entries> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl Entries {
+    fn insert(&mut self, key: Key, value: Arc<dyn Any + Send + Sync>, bytes: usize) {
+        // One entry must not evict most of the others.
+        if bytes > self.capacity_bytes / 2 || !self.keys.insert(key.clone()) {
+            return;
+        }
+        self.values.put(key, (value, bytes));
+        self.used_bytes += bytes;
+        while self.used_bytes > self.capacity_bytes {
+            let (key, (_, bytes)) = self.values.pop_lru().expect("only entries use bytes");
+            self.keys.remove(&key);
+            self.used_bytes -= bytes;
+        }
+    }
+
+    fn remove_file(&mut self, file: u64) {
+        let first = |file| (file, Item::Blocks(0, 0));
+        for key in self.keys.extract_if(first(file)..first(file + 1), |_| true) {
+            let (_, bytes) = self.values.pop(&key).expect("each key has a value");
+            self.used_bytes -= bytes;
+        }
+    }
+}
+
+/// A file that is read through a cache. Its entries are removed when it is dropped.
+pub(super) struct CachedFile {
+    pub checked: Arc<CheckedFile>,
+    cache: Cache,
+    number: u64,
+}
+
+impl CachedFile {
+    pub fn new(checked: Arc<CheckedFile>, cache: &Cache) -> Self {
+        let mut entries = cache.entries();
+        entries.last_file += 1;
+        Self { checked, cache: cache.clone(), number: entries.last_file }
+    }
+
+    /// `load` returns the value and its size. It runs without the cache's lock.
+    pub fn get_or_load<T: Any + Clone + Send + Sync, E>(
+        &self,
+        item: Item,
+        load: impl FnOnce() -> Result<(T, usize), E>,
+    ) -> Result<T, E> {
+        let key = (self.number, item);
+        if let Some((value, _)) = self.cache.entries().values.get(&key) {
+            return Ok(value.downcast_ref::<T>().expect("an item has one type").clone());
+        }
+        let (value, bytes) = load()?;
+        self.cache.entries().insert(key, Arc::new(value.clone()), bytes + ENTRY_BYTES);
+        Ok(value)
+    }
+}
+
+impl Drop for CachedFile {
+    fn drop(&mut self) {
+        self.cache.entries().remove_file(self.number);
+    }
+}
+
+impl Debug for CachedFile {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.checked.fmt(f)
+    }
+}
+
+impl HasLen for CachedFile {
+    fn len(&self) -> usize {
+        self.checked.content_bytes()
+    }
+}
+
+impl FileHandle for CachedFile {
+    fn read_bytes(&self, range: Range<usize>) -> io::Result<OwnedBytes> {
+        if self.checked.is_in_memory() {
+            return self.checked.read(range);
+        }
+        let blocks = self.checked.blocks_around(&range);
+        let load = || self.checked.read(blocks.clone()).map(|bytes| (bytes, blocks.len()));
+        let bytes = self.get_or_load(Item::Blocks(blocks.start, blocks.end), load)?;
+        Ok(bytes.slice(range.start - blocks.start..range.end - blocks.start))
+    }
+}

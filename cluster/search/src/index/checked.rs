@@ -1,0 +1,186 @@
+//! A segment's file, no byte of which is returned before its checksum has been verified.
+//!
+//! ```text
+//! contents | CRC-32 of each block of them | their length, as a u64 | CRC-32 of those two
+//! ```
+//!
+//! The trailer is read once and stays in memory. So a block that is later replaced, even by a valid
+//! block of another file, does not pass.
+
+use std::fmt::{self, Debug};
+use std::io;
+use std::ops::Range;
+use std::sync::{Arc, OnceLock};
+
+use tantivy::HasLen;
+use tantivy::directory::{FileHandle, OwnedBytes};
+
+use super::{Pieces, seal};
+
+/// The unit of reading and of verification.
+pub(super) const BLOCK_BYTES: usize = 4 << 10;
+const CHECKSUM_BYTES: usize = size_of::<u32>();
+/// The length of the contents, and the trailer's own checksum.
+const FOOTER_BYTES: usize = size_of::<u64>() + CHECKSUM_BYTES;
+
+/// An open file. Any read may fail, or return other bytes than were written.
+pub trait File: Send + Sync {
+    /// Its size when it was opened.
+    fn size_bytes(&self) -> usize;
+
+    /// Exactly the bytes of `range`, which lies within that size.
+    fn read(&self, range: Range<usize>) -> io::Result<OwnedBytes>;
+
+    /// Bytes that are in memory are neither verified nor cached.
+    fn is_in_memory(&self) -> bool {
+        false
+    }
+
+    /// Is called when a read first fails, after the segment has been marked as damaged.
+    fn report_damage(&self, _reason: &str) {}
+}
+
+impl File for OwnedBytes {
+    fn size_bytes(&self) -> usize {
+        self.len()
+    }
+
+    fn read(&self, range: Range<usize>) -> io::Result<OwnedBytes> {
+        Ok(self.slice(range))
+    }
+
+    fn is_in_memory(&self) -> bool {
+        true
+    }
+}
+
+/// Appends the trailer.
+pub(super) fn add_checksums(mut contents: Pieces) -> Pieces {
+    let mut trailer = Vec::new();
+    let mut block = crc32fast::Hasher::new();
+    let mut length = 0;
+    for mut piece in contents.slices() {
+        while !piece.is_empty() {
+            let (head, rest) = piece.split_at(piece.len().min(BLOCK_BYTES - length % BLOCK_BYTES));
+            block.update(head);
+            length += head.len();
+            piece = rest;
+            if length % BLOCK_BYTES == 0 {
+                trailer.extend(std::mem::take(&mut block).finalize().to_le_bytes());
+            }
+        }
+    }
+    if length % BLOCK_BYTES != 0 {
+        trailer.extend(block.finalize().to_le_bytes());
+    }
+    trailer.extend((length as u64).to_le_bytes());
+    contents.append(seal::add(trailer.into()));
+    contents
+}
+
+pub(super) struct CheckedFile {
+    file: Arc<dyn File>,
+    content_bytes: usize,
+    trailer: Vec<u8>,
+    /// Why a read first failed.
+    damage: OnceLock<String>,
+}
+
+impl Debug for CheckedFile {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "CheckedFile({} bytes)", self.size_bytes())
+    }
+}
+
+impl CheckedFile {
+    pub fn open(file: Arc<dyn File>) -> io::Result<Self> {
+        let damaged = || invalid("the checksums at the end of the file are damaged".into());
+        let size = file.size_bytes();
+        let footer = file.read(size.saturating_sub(FOOTER_BYTES)..size)?;
+        let length = u64::from_le_bytes(*footer.first_chunk().ok_or_else(damaged)?);
+        let fits = |length: &usize| {
+            let checksums = length.div_ceil(BLOCK_BYTES) * CHECKSUM_BYTES;
+            size.checked_sub(*length) == Some(checksums + FOOTER_BYTES)
+        };
+        let content_bytes = usize::try_from(length).ok().filter(fits).ok_or_else(damaged)?;
+        let trailer = file.read(content_bytes..size)?.to_vec();
+        seal::check(&trailer).ok_or_else(damaged)?;
+        Ok(Self { file, content_bytes, trailer, damage: OnceLock::new() })
+    }
+
+    pub fn content_bytes(&self) -> usize {
+        self.content_bytes
+    }
+
+    pub fn size_bytes(&self) -> usize {
+        self.content_bytes + self.trailer.len()
+    }
+
+    /// Identifies the contents.
+    pub fn checksum(&self) -> u32 {
+        seal::of(&self.trailer)
+    }
+
+    pub fn is_in_memory(&self) -> bool {
+        self.file.is_in_memory()
+    }
+
+    pub fn damage(&self) -> Option<&str> {
+        self.damage.get().map(String::as_str)
+    }
+
+    /// The whole blocks that cover `range`. The trailer counts as a part of the last one.
+    pub fn blocks_around(&self, range: &Range<usize>) -> Range<usize> {
+        let start = range.start.min(self.content_bytes) / BLOCK_BYTES * BLOCK_BYTES;
+        let end = range.end.next_multiple_of(BLOCK_BYTES);
+        start..if end >= self.content_bytes { self.size_bytes() } else { end }
+    }
+
+    /// A failure marks the file as damaged. Its other blocks stay readable.
+    pub fn read(&self, range: Range<usize>) -> io::Result<OwnedBytes> {
+        assert!(range.start <= range.end && range.end <= self.size_bytes(), "a read is in bounds");
+        if self.is_in_memory() {
+            return self.file.read(range);
+        }
+        let blocks = self.blocks_around(&range);
+        let bytes = self.read_blocks(blocks.clone()).inspect_err(|error| {
+            if self.damage.set(error.to_string()).is_ok() {
+                self.file.report_damage(&error.to_string());
+            }
+        })?;
+        Ok(bytes.slice(range.start - blocks.start..range.end - blocks.start))
+    }
+
+    fn read_blocks(&self, blocks: Range<usize>) -> io::Result<OwnedBytes> {
+        let bytes = self.file.read(blocks.clone())?;
+        assert_eq!(bytes.len(), blocks.len(), "a short read is an error");
+        let (contents, trailer) = bytes.split_at(blocks.end.min(self.content_bytes) - blocks.start);
+        let (checksums, _) = self.trailer.as_chunks::<CHECKSUM_BYTES>();
+        for (number, block) in (blocks.start / BLOCK_BYTES..).zip(contents.chunks(BLOCK_BYTES)) {
+            if crc32fast::hash(block) != u32::from_le_bytes(checksums[number]) {
+                let offset = number * BLOCK_BYTES;
+                return Err(invalid(format!("the block at byte {offset} fails its checksum")));
+            }
+        }
+        if !trailer.is_empty() && trailer != self.trailer {
+            return Err(invalid("the checksums at the end of the file have changed".into()));
+        }
+        Ok(bytes)
+    }
+}
+
+fn invalid(reason: String) -> io::Error {
+    io::Error::new(io::ErrorKind::InvalidData, reason)
+}
+
+impl HasLen for CheckedFile {
+    fn len(&self) -> usize {
+        self.content_bytes
+    }
+}
+
+impl FileHandle for CheckedFile {
+    fn read_bytes(&self, range: Range<usize>) -> io::Result<OwnedBytes> {
+        self.read(range)
+    }
+}

@@ -1,0 +1,312 @@
+//! A term dictionary that is read one page at a time.
+//!
+//! tantivy's own is an FST, which has to be read, and so verified, whole. It is converted to this
+//! format when a segment is written. Both the index and each page are a [`List`]:
+//!
+//! | list  | an item's key                     | its value                                       |
+//! | ----- | --------------------------------- | ----------------------------------------------- |
+//! | index | a lower bound of a page's terms   | the page's start and end                        |
+//! | page  | the first of a run of a few terms | where its postings and positions start, entries |
+//!
+//! An entry has the length of the prefix that it shares with the term before it, the rest of the
+//! term, its number of documents, and the lengths of its postings and positions. Numbers are varints.
+
+use std::io::{self, Write};
+use std::ops::Range;
+
+use tantivy::directory::{FileSlice, OwnedBytes};
+use tantivy::postings::TermInfo;
+
+use super::Pieces;
+
+/// A page ends once it has this size.
+const PAGE_BYTES: usize = 2 << 10;
+/// The most terms that a lookup decodes.
+const RUN_TERMS: usize = 16;
+const OFFSET_BYTES: usize = size_of::<u32>();
+
+#[derive(Clone)]
+pub(crate) struct Dictionary {
+    pub(super) index: FileSlice,
+    pub(super) pages: FileSlice,
+}
+
+impl Dictionary {
+    pub fn get(&self, term: &[u8]) -> io::Result<Option<TermInfo>> {
+        let cursor = self.seek(term)?;
+        Ok(cursor.current().filter(|(found, _)| *found == term).map(|(_, info)| info.clone()))
+    }
+
+    /// A cursor at the first term that is not below `term`.
+    pub fn seek(&self, term: &[u8]) -> io::Result<Cursor<'_>> {
+        let index = List::open(self.index.read_bytes()?)?;
+        let mut cursor = Cursor {
+            pages: &self.pages,
+            next_page: index.floor(term)?,
+            index,
+            page: List { bytes: OwnedBytes::empty(), offsets: 0, count: 0 },
+            next_run: 0,
+            entries: 0..0,
+            term: Vec::new(),
+            info: TermInfo::default(),
+            is_done: false,
+        };
+        if cursor.open_page()? {
+            cursor.next_run = cursor.page.floor(term)?;
+        }
+        cursor.advance()?;
+        while cursor.current().is_some_and(|(found, _)| found < term) {
+            cursor.advance()?;
+        }
+        Ok(cursor)
+    }
+}
+
+/// Goes through terms in order.
+pub(crate) struct Cursor<'a> {
+    pages: &'a FileSlice,
+    index: List,
+    next_page: usize,
+    page: List,
+    next_run: usize,
+    /// The rest of the current run, within the page.
+    entries: Range<usize>,
+    term: Vec<u8>,
+    info: TermInfo,
+    is_done: bool,
+}
+
+impl Cursor<'_> {
+    pub fn current(&self) -> Option<(&[u8], &TermInfo)> {
+        (!self.is_done).then_some((&self.term, &self.info))
+    }
+
+    pub fn advance(&mut self) -> io::Result<()> {
+        if self.entries.is_empty() && !self.open_run()? {
+            self.is_done = true;
+            return Ok(());
+        }
+        let mut rest = &self.page.bytes[self.entries.clone()];
+        self.term.truncate(take_number(&mut rest)?);
+        self.term.extend_from_slice(take_bytes(&mut rest)?);
+        self.info.doc_freq = take_number(&mut rest)? as u32;
+        for range in [&mut self.info.postings_range, &mut self.info.positions_range] {
+            *range = range.end..range.end + take_number(&mut rest)?;
+        }
+        self.entries.start = self.entries.end - rest.len();
+        Ok(())
+    }
+
+    /// Returns whether there is another.
+    fn open_run(&mut self) -> io::Result<bool> {
+        if self.next_run == self.page.count && !self.open_page()? {
+            return Ok(false);
+        }
+        let item = self.page.item(self.next_run)?;
+        let mut rest = &self.page.bytes[item.clone()];
+        take_bytes(&mut rest)?.clone_into(&mut self.term);
+        self.info.postings_range.end = take_number(&mut rest)?;
+        self.info.positions_range.end = take_number(&mut rest)?;
+        self.entries = item.end - rest.len()..item.end;
+        self.next_run += 1;
+        Ok(true)
+    }
+
+    /// Returns whether there is another.
+    fn open_page(&mut self) -> io::Result<bool> {
+        if self.next_page == self.index.count {
+            return Ok(false);
+        }
+        let mut rest = &self.index.bytes[self.index.item(self.next_page)?];
+        take_bytes(&mut rest)?;
+        let page = take_number(&mut rest)?..take_number(&mut rest)?;
+        self.page = List::open(self.pages.read_bytes_slice(page)?)?;
+        self.next_page += 1;
+        self.next_run = 0;
+        Ok(true)
+    }
+}
+
+/// Items in the order of their keys, which are searched where they lie.
+///
+/// ```text
+/// for each item: length, key, value | where each starts, and the last ends, as u32 | their count
+/// ```
+struct List {
+    bytes: OwnedBytes,
+    offsets: usize,
+    count: usize,
+}
+
+impl List {
+    fn open(bytes: OwnedBytes) -> io::Result<Self> {
+        let count = u32::from_le_bytes(*bytes.last_chunk().ok_or_else(malformed)?) as usize;
+        let offsets = bytes.len().checked_sub((count + 2) * OFFSET_BYTES).ok_or_else(malformed)?;
+        Ok(Self { bytes, offsets, count })
+    }
+
+    fn item(&self, at: usize) -> io::Result<Range<usize>> {
+        let (offsets, _) = self.bytes[self.offsets..].as_chunks::<OFFSET_BYTES>();
+        let start = u32::from_le_bytes(offsets[at]) as usize;
+        let end = u32::from_le_bytes(offsets[at + 1]) as usize;
+        if start <= end && end <= self.offsets { Ok(start..end) } else { Err(malformed()) }
+    }
+
+    /// The last item whose key is not above `key`, or else the first.
+    fn floor(&self, key: &[u8]) -> io::Result<usize> {
+        let (mut low, mut high) = (0, self.count);
+        while high - low > 1 {
+            let middle = low.midpoint(high);
+            if take_bytes(&mut &self.bytes[self.item(middle)?])? <= key {
+                low = middle;
+            } else {
+                high = middle;
+            }
+        }
+        Ok(low)
+    }
+}
+
+#[derive(Default)]
+struct ListWriter {
+    bytes: Vec<u8>,
+    starts: Vec<usize>,
+}
+
+impl ListWriter {
+    /// Begins an item. More of its value may be appended to `bytes`.
+    fn push(&mut self, key: &[u8], numbers: [usize; 2]) {
+        self.starts.push(self.bytes.len());
+        put_bytes(&mut self.bytes, key);
+        numbers.into_iter().for_each(|number| put_number(&mut self.bytes, number));
+    }
+
+    fn finish(mut self) -> Vec<u8> {
+        for number in self.starts.iter().copied().chain([self.bytes.len(), self.starts.len()]) {
+            self.bytes.extend(u32::try_from(number).expect("a list is below 4 GiB").to_le_bytes());
+        }
+        self.bytes
+    }
+}
+
+#[derive(Default)]
+pub(super) struct DictionaryWriter {
+    index: ListWriter,
+    pages: Pieces,
+    pages_bytes: usize,
+    page: ListWriter,
+    /// The current page's key in the index.
+    lower_bound: Vec<u8>,
+    page_terms: usize,
+    last_term: Vec<u8>,
+    /// Where the last term's postings and positions end.
+    last_ends: [usize; 2],
+}
+
+impl DictionaryWriter {
+    /// Terms must come in order.
+    pub fn push(&mut self, term: &[u8], info: &TermInfo) {
+        let mut shared = term.iter().zip(&self.last_term).take_while(|(a, b)| a == b).count();
+        let starts = [info.postings_range.start, info.positions_range.start];
+        if self.page_terms == 0 {
+            term[..term.len().min(shared + 1)].clone_into(&mut self.lower_bound);
+        }
+        if self.page_terms.is_multiple_of(RUN_TERMS) {
+            self.page.push(term, starts);
+            shared = term.len();
+        } else {
+            assert_eq!(starts, self.last_ends, "a term's postings follow those of the one before");
+        }
+        let entry = &mut self.page.bytes;
+        put_number(entry, shared);
+        put_bytes(entry, &term[shared..]);
+        put_number(entry, info.doc_freq as usize);
+        put_number(entry, info.postings_range.len());
+        put_number(entry, info.positions_range.len());
+        term.clone_into(&mut self.last_term);
+        self.last_ends = [info.postings_range.end, info.positions_range.end];
+        self.page_terms += 1;
+        if self.page.bytes.len() >= PAGE_BYTES {
+            self.close_page();
+        }
+    }
+
+    /// Returns the index and the pages.
+    pub fn finish(mut self) -> (Pieces, Pieces) {
+        if self.page_terms > 0 {
+            self.close_page();
+        }
+        (self.index.finish().into(), self.pages)
+    }
+
+    fn close_page(&mut self) {
+        let page = std::mem::take(&mut self.page).finish();
+        self.pages.write_all(&page).expect("pieces grow");
+        self.index.push(&self.lower_bound, [self.pages_bytes, self.pages_bytes + page.len()]);
+        self.pages_bytes += page.len();
+        self.page_terms = 0;
+    }
+}
+
+fn put_number(out: &mut Vec<u8>, number: usize) {
+    prost::encode_length_delimiter(number, out).expect("a vector grows");
+}
+
+fn put_bytes(out: &mut Vec<u8>, bytes: &[u8]) {
+    put_number(out, bytes.len());
+    out.extend_from_slice(bytes);
+}
+
+fn take_number(rest: &mut &[u8]) -> io::Result<usize> {
+    prost::decode_length_delimiter(rest).map_err(|_| malformed())
+}
+
+fn take_bytes<'a>(rest: &mut &'a [u8]) -> io::Result<&'a [u8]> {
+    let length = take_number(rest)?;
+    rest.split_off(..length).ok_or_else(malformed)
+}
+
+fn malformed() -> io::Error {
+    io::Error::new(io::ErrorKind::InvalidData, "a term dictionary is malformed")
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeMap;
+
+    use super::*;
+
+    #[test]
+    fn every_term_and_every_gap_is_found_across_runs_and_pages() {
+        for count in [0, 1, RUN_TERMS, RUN_TERMS + 1, 3000] {
+            // Some terms are prefixes of others, one is empty, and a few are larger than a page.
+            let term = |at: usize| match at {
+                0 => Vec::new(),
+                _ if at.is_multiple_of(701) => format!("{at}{}", "x".repeat(PAGE_BYTES)).into(),
+                _ => (2 * at).to_string().into(),
+            };
+            let mut expected: BTreeMap<Vec<u8>, TermInfo> =
+                (0..count).map(|at| (term(at), TermInfo::default())).collect();
+            let mut writer = DictionaryWriter::default();
+            for (at, (term, info)) in expected.iter_mut().enumerate() {
+                info.doc_freq = at as u32 + 1;
+                info.postings_range = at * at..(at + 1) * (at + 1);
+                info.positions_range = 3 * at..3 * at + 3;
+                writer.push(term, info);
+            }
+            let (index, pages) = writer.finish();
+            let [index, pages] = [index, pages].map(|it| FileSlice::from(it.joined().to_vec()));
+            let dictionary = Dictionary { index, pages };
+            let gaps = (0..2 * count + 2).map(|at| at.to_string().into_bytes());
+            for probe in gaps.chain(expected.keys().cloned()).chain([vec![0xFF]]) {
+                assert_eq!(dictionary.get(&probe).unwrap().as_ref(), expected.get(&probe));
+                let mut cursor = dictionary.seek(&probe).unwrap();
+                let mut following = expected.range(probe..).map(|(term, info)| (&term[..], info));
+                for _ in 0..3 {
+                    assert_eq!(cursor.current(), following.next());
+                    cursor.advance().unwrap();
+                }
+            }
+        }
+    }
+}

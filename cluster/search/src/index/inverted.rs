@@ -1,0 +1,66 @@
+//! The terms of one field with their postings, and how those of several segments are merged.
+
+use std::sync::Arc;
+
+use tantivy::postings::{FieldSerializer, Postings};
+use tantivy::schema::IndexRecordOption;
+use tantivy::{DocId, DocSet, InvertedIndexReader, TERMINATED};
+
+use super::dictionary::{Cursor, Dictionary};
+use crate::Result;
+
+pub(crate) struct Inverted {
+    pub dictionary: Dictionary,
+    /// Its own dictionary is empty.
+    pub postings: Arc<InvertedIndexReader>,
+}
+
+/// Each input comes with the new number of each of its documents, unless that is left out.
+pub(super) fn merge(
+    inputs: &[(&Inverted, &[Option<DocId>])],
+    with_positions: bool,
+    out: &mut FieldSerializer<'_>,
+) -> Result<()> {
+    let option = match with_positions {
+        true => IndexRecordOption::WithFreqsAndPositions,
+        false => IndexRecordOption::Basic,
+    };
+    let cursors = inputs.iter().map(|(input, _)| input.dictionary.seek(&[]));
+    let mut cursors = cursors.collect::<std::io::Result<Vec<Cursor<'_>>>>()?;
+    let mut term = Vec::new();
+    // The term's documents, each with the range of `deltas` that has its positions.
+    let mut documents = Vec::new();
+    let mut deltas = Vec::new();
+    let mut positions = Vec::new();
+    while let Some(least) = cursors.iter().filter_map(|it| Some(it.current()?.0)).min() {
+        least.clone_into(&mut term);
+        documents.clear();
+        deltas.clear();
+        for (cursor, (input, numbers)) in cursors.iter_mut().zip(inputs) {
+            let Some((_, info)) = cursor.current().filter(|(it, _)| *it == term) else { continue };
+            let mut postings = input.postings.read_postings_from_terminfo(info, option)?;
+            while postings.doc() != TERMINATED {
+                if let Some(doc) = numbers[postings.doc() as usize] {
+                    let start = deltas.len();
+                    if with_positions {
+                        postings.positions(&mut positions);
+                        let mut last = 0;
+                        let delta = |it: &u32| it - std::mem::replace(&mut last, *it);
+                        deltas.extend(positions.iter().map(delta));
+                    }
+                    documents.push((doc, start..deltas.len()));
+                }
+                postings.advance();
+            }
+            cursor.advance()?;
+        }
+        if !documents.is_empty() {
+            out.new_term(&term, documents.len() as u32, with_positions)?;
+            for (doc, range) in &documents {
+                out.write_doc(*doc, range.len() as u32, &deltas[range.clone()]);
+            }
+            out.close_term()?;
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,145 @@
+//! Decides whether there is room for a new segment, on the disk or else in memory.
+//!
+//! A node rejects documents once less than [`DISK_RESERVE_BYTES`] is free. The journal and the table
+//! need that reserve too, so how far a segment may go into it depends on its [`Purpose`].
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicU64, AtomicUsize};
+
+use pawl_search::limits::SEGMENT_BYTES;
+use tokio::time::sleep;
+
+use super::Shared;
+use crate::host::Shelf;
+use crate::limits::DISK_RESERVE_BYTES;
+use crate::timing::SEARCH_SPACE_CHECK;
+
+/// Why a segment is made. Each may use more room than the one before.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Purpose {
+    /// No search waits for it. It stays clear of the reserve, so it never makes a node reject writes.
+    Background,
+    /// It replaces files of about its own size.
+    Merge,
+    /// A search waits for it, or it replaces segments that are in memory.
+    Urgent,
+    /// It replaces a larger file. If it goes to memory, it makes room even on a disk that has none.
+    Reclaim,
+}
+
+impl Purpose {
+    /// The disk space that must be left after it.
+    fn floor_bytes(self) -> u64 {
+        match self {
+            Self::Background => DISK_RESERVE_BYTES + DISK_RESERVE_BYTES / 16,
+            Self::Merge | Self::Urgent => DISK_RESERVE_BYTES / 2,
+            Self::Reclaim => DISK_RESERVE_BYTES / 4,
+        }
+    }
+}
+
+/// A segment was not kept.
+pub(super) struct NoRoom {
+    pub bytes: usize,
+    pub reason: String,
+}
+
+/// Bytes that count towards a total until this is dropped.
+pub(super) struct Reservation {
+    total: Arc<AtomicUsize>,
+    bytes: usize,
+}
+
+impl Reservation {
+    /// There is none unless the total with it `fits`.
+    pub fn new(
+        total: &Arc<AtomicUsize>,
+        bytes: usize,
+        fits: impl Fn(usize) -> bool,
+    ) -> Option<Self> {
+        let add = |total: usize| Some(total + bytes).filter(|total| fits(*total));
+        total.fetch_update(Relaxed, Relaxed, add).ok()?;
+        Some(Self { total: total.clone(), bytes })
+    }
+}
+
+impl Drop for Reservation {
+    fn drop(&mut self) {
+        self.total.fetch_sub(self.bytes, Relaxed);
+    }
+}
+
+pub(super) struct Space {
+    shelf: Arc<dyn Shelf>,
+    /// As it was last measured.
+    free_bytes: AtomicU64,
+    /// Of the files that are being written.
+    writing_bytes: Arc<AtomicUsize>,
+    unwritten_bytes: Arc<AtomicUsize>,
+    max_unwritten_bytes: usize,
+}
+
+impl Space {
+    pub fn new(shelf: Arc<dyn Shelf>, max_unwritten_bytes: usize) -> Self {
+        Self {
+            shelf,
+            free_bytes: u64::MAX.into(),
+            writing_bytes: Arc::default(),
+            unwritten_bytes: Arc::default(),
+            max_unwritten_bytes,
+        }
+    }
+
+    /// Whether the node rejects documents, or is close to that.
+    pub fn is_low(&self) -> bool {
+        !self.fits_disk(Purpose::Background, 0)
+    }
+
+    /// Whether a reservation is likely to succeed. This does not touch the disk.
+    pub fn has_room(&self, purpose: Purpose, bytes: usize) -> bool {
+        self.fits_disk(purpose, self.writing_bytes.load(Relaxed) + bytes)
+            || self.fits_memory(purpose, self.unwritten_bytes.load(Relaxed) + bytes)
+    }
+
+    /// Measures the disk, which blocks. The result is to be held until the file is written.
+    pub fn reserve_disk(&self, purpose: Purpose, bytes: usize) -> Option<Reservation> {
+        self.measure();
+        Reservation::new(&self.writing_bytes, bytes, |total| self.fits_disk(purpose, total))
+    }
+
+    /// The result is to be held for as long as the segment.
+    pub fn reserve_memory(&self, purpose: Purpose, bytes: usize) -> Option<Reservation> {
+        Reservation::new(&self.unwritten_bytes, bytes, |total| self.fits_memory(purpose, total))
+    }
+
+    fn fits_disk(&self, purpose: Purpose, bytes: usize) -> bool {
+        self.free_bytes.load(Relaxed) >= purpose.floor_bytes() + bytes as u64
+    }
+
+    fn fits_memory(&self, purpose: Purpose, bytes: usize) -> bool {
+        match purpose {
+            Purpose::Background | Purpose::Merge => false,
+            Purpose::Urgent => bytes <= self.max_unwritten_bytes,
+            Purpose::Reclaim => bytes <= self.max_unwritten_bytes + SEGMENT_BYTES,
+        }
+    }
+
+    /// If the disk does not say, the next write finds out.
+    fn measure(&self) {
+        self.free_bytes.store(self.shelf.free_bytes().unwrap_or(u64::MAX), Relaxed);
+    }
+}
+
+/// Keeps the measurement fresh while nothing is written. It never ends.
+pub(super) async fn monitor(shared: Arc<Shared>) {
+    loop {
+        let files = shared.files.clone();
+        let measured = shared.indexing.run(move || {
+            files.space.measure();
+            Ok(())
+        });
+        measured.await.ok();
+        sleep(SEARCH_SPACE_CHECK).await;
+    }
+}
