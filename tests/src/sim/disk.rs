@@ -35,6 +35,7 @@ struct Platter {
     is_full: bool,
     fails_next_sync: bool,
     is_table_damaged: bool,
+    unreadable_text: Option<&'static str>,
 }
 
 /// One node's disk. It outlives the node's crashes.
@@ -55,6 +56,7 @@ impl Disk {
             is_full: false,
             fails_next_sync: false,
             is_table_damaged: false,
+            unreadable_text: None,
         })))
     }
 
@@ -113,6 +115,20 @@ impl Disk {
     /// Makes every read of the table fail its checksum.
     pub(super) fn damage_table(&self) {
         self.platter().is_table_damaged = true;
+    }
+
+    /// Makes reads fail for just the rows whose values hold this text.
+    pub fn fail_reads_of_rows_with(&self, text: Option<&'static str>) {
+        self.platter().unreadable_text = text;
+    }
+
+    fn check_row(&self, value: Bytes) -> storage::Result<Bytes> {
+        match self.platter().unreadable_text {
+            Some(text) if String::from_utf8_lossy(&value).contains(text) => {
+                Err(StorageError::TableDamaged("a simulated row is damaged".into()))
+            }
+            _ => Ok(value),
+        }
     }
 
     /// Flips a bit early in the journal, if there is enough after it to show that it is no torn
@@ -215,7 +231,8 @@ impl Segments for Disk {
 
 impl Rows for Disk {
     fn get(&self, key: &[u8]) -> storage::Result<Option<Bytes>> {
-        Ok(self.readable()?.rows.get(key).cloned())
+        let value = self.readable()?.rows.get(key).cloned();
+        value.map(|value| self.check_row(value)).transpose()
     }
 
     fn range(&self, keys: Range<Bytes>) -> RowIter<'_> {
@@ -223,7 +240,10 @@ impl Rows for Disk {
             Ok(disk) => Rows::range(&disk.rows, keys).collect(),
             Err(error) => vec![Err(error)],
         };
-        Box::new(rows.into_iter())
+        Box::new(
+            rows.into_iter()
+                .map(|row| row.and_then(|(key, value)| Ok((key, self.check_row(value)?)))),
+        )
     }
 }
 

@@ -16,6 +16,7 @@ mod locks;
 mod membership;
 mod monitoring;
 mod search;
+mod search_files;
 mod security;
 mod transcript;
 mod transfer;

@@ -1,5 +1,6 @@
 //! Tests in the simulator.
 
 mod reordering;
+mod search_files;
 mod seeds;
 mod storage;
