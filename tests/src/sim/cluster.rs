@@ -6,9 +6,11 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, SystemTime};
 
 use anyhow::{Result, anyhow};
+use bytes::Bytes;
 use pawl_cluster::Client;
 use pawl_cluster::counters::{Counter, Counters};
 use pawl_cluster::host::Network;
+use pawl_cluster::storage::{Rows, Table};
 use rand::{RngExt, SeedableRng};
 use tokio::sync::Notify;
 
@@ -52,16 +54,28 @@ pub enum Ending {
 pub(super) struct Node {
     pub life: Life,
     pub disk: Disk,
-    /// Done when the host is torn down, since until then its workers may still write.
-    pub sets_table_aside: bool,
     pub paused_until: Duration,
     pub client: Option<Client>,
+    pub table: Option<Arc<Table>>,
     /// Sockets up to this one were opened to the member that the node was before it lost its disk.
     pub wiped_at_socket: u64,
     /// Stands for SIGTERM.
     pub stop: Arc<Notify>,
     /// Its sockets, by serial number, while it is being torn down.
     pub abandoned: BTreeMap<u64, turmoil::net::TcpStream>,
+}
+
+impl Node {
+    /// The summary and rows of each store that has rows, without the store's id. There is no answer
+    /// while the node is down, or cannot read them all.
+    pub fn stores(&self) -> Option<Vec<Vec<(Bytes, Bytes)>>> {
+        let mut stores: BTreeMap<Bytes, Vec<(Bytes, Bytes)>> = BTreeMap::new();
+        for row in self.table.as_ref()?.range(Bytes::new()..Bytes::from_static(&[0xFF])) {
+            let (key, value) = row.ok()?;
+            stores.entry(key.slice(1..9)).or_default().push((key.slice(9..), value));
+        }
+        Some(stores.into_values().filter(|rows| rows.len() > 1).collect())
+    }
 }
 
 /// What the hosts and the nemesis share.
@@ -88,10 +102,10 @@ impl State {
     }
 
     /// Notes a node's new run, and returns its stop signal.
-    pub fn attach(&mut self, number: usize, client: Client) -> Arc<Notify> {
+    pub fn attach(&mut self, number: usize, client: Client, table: Arc<Table>) -> Arc<Notify> {
         self.counters.push(client.counters().clone());
         let node = &mut self.nodes[number];
-        (node.client, node.stop) = (Some(client), Arc::default());
+        (node.client, node.table, node.stop) = (Some(client), Some(table), Arc::default());
         node.stop.clone()
     }
 
@@ -146,7 +160,7 @@ impl Cluster {
             life: if number < plan.nodes { Life::Running } else { Life::Ended },
             disk: Disk::new(rng.random(), plan.disk_latency_ms),
             wiped_at_socket: 0,
-            sets_table_aside: false,
+            table: None,
             paused_until: Duration::ZERO,
             client: None,
             stop: Arc::default(),
@@ -187,6 +201,11 @@ impl Cluster {
             .filter(|it| it.life == Life::Running)
             .filter_map(|it| it.client.clone())
             .collect()
+    }
+
+    /// A machine's disk.
+    pub fn disk(&self, number: usize) -> Disk {
+        self.world.lock().nodes[number].disk.clone()
     }
 
     /// Runs `work` on a host of its own, and the cluster beside it, for at most `limit`.
@@ -240,11 +259,10 @@ impl Cluster {
         self.sim.crash(name(number));
         self.is_hosted[number] = false;
         let node = &mut self.world.lock().nodes[number];
-        node.disk.crash(ending == Ending::PowerCut);
-        if std::mem::take(&mut node.sets_table_aside) {
-            node.disk.wipe_table();
+        if ending == Ending::PowerCut {
+            node.disk.lose_power();
         }
-        (node.client, node.paused_until) = (None, Duration::ZERO);
+        (node.client, node.table, node.paused_until) = (None, None, Duration::ZERO);
     }
 
     /// Starts a node, if it is stopped.

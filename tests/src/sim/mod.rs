@@ -13,7 +13,10 @@ mod node;
 mod operator;
 mod plan;
 mod restore;
+mod rollback;
+mod rot;
 mod run;
+pub mod shelf;
 mod swarm;
 
 pub use cluster::{Cluster, Ending, now};

@@ -4,14 +4,17 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use pawl_cluster::counters::Counter;
-use pawl_cluster::timing::{RESIGN, SILENCE, TICK};
+use pawl_cluster::timing::{JOURNAL_STALL, RESIGN, SILENCE, TICK};
 use rand::seq::{IndexedRandom, IteratorRandom};
 use rand::{RngExt, SeedableRng};
 use tokio::sync::mpsc::UnboundedSender;
 
 use super::cluster::{Life, name};
+use super::disk::{Harm, Part, Speed};
 use super::node::CONTACT;
 use super::operator::Order;
+use super::rollback::Rollback;
+use super::rot::Rot;
 use super::{Cluster, Ending, Plan, Workload};
 use crate::Rng;
 
@@ -30,10 +33,21 @@ pub(super) enum Fault {
     /// Cuts a primary off from its replicas and from no other node, for long enough that it resigns.
     Strand,
     FailSync,
+    CutPowerAtCall,
     FillDisk,
+    /// Makes a disk slow, or hang.
+    StallDisk,
     LoseDisk,
+    /// Destroys a file of a table, or its manifest.
+    LoseTableFile,
+    /// Damages both copies of a journal.
+    LoseJournal,
+    /// Damages rows, on any number of disks.
     DamageTable,
+    /// Damages one of the two copies of a journal.
     DamageJournal,
+    RollBackDisk,
+    DamageSearchFiles,
     Join,
     Remove,
     RemoveDead,
@@ -53,10 +67,16 @@ impl Fault {
         (Self::CutOneWay, 2),
         (Self::Strand, 2),
         (Self::FailSync, 1),
-        (Self::FillDisk, 1),
+        (Self::CutPowerAtCall, 2),
+        (Self::FillDisk, 2),
+        (Self::StallDisk, 2),
         (Self::LoseDisk, 1),
-        (Self::DamageTable, 1),
-        (Self::DamageJournal, 1),
+        (Self::LoseTableFile, 1),
+        (Self::LoseJournal, 1),
+        (Self::DamageTable, 5),
+        (Self::DamageJournal, 2),
+        (Self::RollBackDisk, 4),
+        (Self::DamageSearchFiles, 2),
         (Self::Join, 2),
         (Self::Remove, 2),
         (Self::RemoveDead, 2),
@@ -68,6 +88,7 @@ impl Fault {
 enum Later {
     Repair(usize, usize),
     EmptyDisk(usize),
+    SpeedUpDisk(usize),
 }
 
 /// The machines of a shard's in-sync copies.
@@ -91,6 +112,12 @@ pub(super) struct Nemesis {
     may_lose_data: bool,
     has_lost_data: bool,
     has_removed: bool,
+    /// Whether the run's one loss is damage to rows, which may then go on.
+    is_rotting: bool,
+    rot: Rot,
+    rollback: Option<Rollback>,
+    /// The machines that have been told to stop.
+    stopped: BTreeSet<usize>,
     strike_at: Duration,
     start_at: Vec<Option<Duration>>,
     later: Vec<(Duration, Later)>,
@@ -115,6 +142,10 @@ impl Nemesis {
             may_lose_data: plan.replicas == 2,
             has_lost_data: false,
             has_removed: false,
+            is_rotting: false,
+            rot: Rot::default(),
+            rollback: None,
+            stopped: BTreeSet::new(),
             strike_at: cluster.sim.elapsed() + Duration::from_millis(300),
             start_at: vec![None; plan.nodes + plan.spares],
             later: Vec::new(),
@@ -127,6 +158,10 @@ impl Nemesis {
     /// Does what is due in the safety phase.
     pub fn act(&mut self, cluster: &mut Cluster) {
         let now = cluster.sim.elapsed();
+        if self.rollback.as_ref().is_some_and(|rollback| rollback.is_due(now)) {
+            self.undo_faults(cluster);
+            return self.advance_rollback(cluster);
+        }
         for (_, later) in self.later.extract_if(.., |(at, _)| *at <= now) {
             undo(later, cluster);
         }
@@ -154,13 +189,32 @@ impl Nemesis {
 
     /// Undoes every fault, and keeps the members running.
     pub fn heal(&mut self, cluster: &mut Cluster) {
-        self.later.drain(..).for_each(|(_, later)| undo(later, cluster));
+        self.undo_faults(cluster);
         {
             let state = &mut *cluster.world.lock();
             (state.loss, state.duplication) = (0.0, 0.0);
-            state.nodes.iter().for_each(|node| node.disk.fail_next_sync(false));
         }
-        self.members.iter().for_each(|number| cluster.start(*number));
+        self.advance_rollback(cluster);
+        if self.rollback.is_none() {
+            self.members.iter().for_each(|number| cluster.start(*number));
+        }
+    }
+
+    fn undo_faults(&mut self, cluster: &Cluster) {
+        self.later.drain(..).for_each(|(_, later)| undo(later, cluster));
+        for node in &mut cluster.world.lock().nodes {
+            node.disk.fail_next_sync(false);
+            node.paused_until = Duration::ZERO;
+            if !node.disk.is_power_cut() {
+                node.disk.cut_power_after(None);
+            }
+        }
+    }
+
+    fn advance_rollback(&mut self, cluster: &mut Cluster) {
+        let rollback = self.rollback.take();
+        self.rollback = rollback
+            .and_then(|it| it.advance(&self.members, &self.stopped, cluster, &mut self.rng));
     }
 
     /// Says that there will be no more orders.
@@ -199,6 +253,7 @@ impl Nemesis {
             }
             Fault::Stop => {
                 cluster.world.lock().nodes[victim].stop.notify_one();
+                self.stopped.insert(victim);
                 "graceful stops"
             }
             Fault::Isolate => {
@@ -232,12 +287,47 @@ impl Nemesis {
                 disk.fail_next_sync(true);
                 "failed syncs"
             }
+            Fault::CutPowerAtCall => {
+                disk.cut_power_after(Some(self.rng.random_range(0..40)));
+                return None;
+            }
             Fault::FillDisk => {
-                disk.set_full(true);
+                // The last is below the reserve, and yet enough for any write.
+                let choices = [0, 300, 3000, 30_000, 100 << 20];
+                let spared =
+                    if self.rot.has_struck_journal(victim) { choices.len() - 1 } else { 0 };
+                disk.set_free_bytes(choices[spared..].choose(&mut self.rng).copied());
+                disk.shelf().set_full(true);
                 self.later.push((until, Later::EmptyDisk(victim)));
                 "full disks"
             }
-            Fault::LoseDisk | Fault::DamageTable | Fault::DamageJournal | Fault::RemoveDead => {
+            Fault::StallDisk => {
+                let until = until + TICK * self.rng.random_range(0..2 * JOURNAL_STALL.0) as u32;
+                self.later.push((until, Later::SpeedUpDisk(victim)));
+                let slow = Speed::Slow(Duration::from_millis(self.rng.random_range(200..4000)));
+                let (speed, done) =
+                    *[(Speed::Hung, "hung disks"), (slow, "slow disks")].choose(&mut self.rng)?;
+                disk.set_speed(speed);
+                done
+            }
+            Fault::DamageJournal if disk.folder(Part::Journal).free_bytes().ok()? == u64::MAX => {
+                self.rot.strike_journal(victim, &disk, &mut self.rng)?
+            }
+            Fault::DamageTable if self.may_lose_data || self.is_rotting => {
+                let done = self.rot.strike_table(victim, &disk, &mut self.rng)?;
+                (self.may_lose_data, self.has_lost_data, self.is_rotting) = (false, true, true);
+                // Damage seldom comes alone.
+                self.rot.strike_table(other, &cluster.disk(other), &mut self.rng).unwrap_or(done)
+            }
+            Fault::RollBackDisk if self.may_lose_data && victim < self.plan.nodes => {
+                (self.may_lose_data, self.has_lost_data) = (false, true);
+                self.rollback = Some(Rollback::Pending { victim, image: disk.image(), at: until });
+                return None;
+            }
+            Fault::DamageSearchFiles => {
+                disk.shelf().damage_some().then_some("damaged search files")?
+            }
+            Fault::LoseDisk | Fault::LoseTableFile | Fault::LoseJournal | Fault::RemoveDead => {
                 return self.destroy(fault, victim, cluster);
             }
             Fault::Join if self.next_spare < self.start_at.len() => {
@@ -256,7 +346,12 @@ impl Nemesis {
                 self.order(Order::SetReplicas(self.replicas));
                 "changes of number_of_replicas"
             }
-            Fault::Join | Fault::Remove | Fault::ChangeReplicas => return None,
+            Fault::Join
+            | Fault::Remove
+            | Fault::ChangeReplicas
+            | Fault::DamageJournal
+            | Fault::DamageTable
+            | Fault::RollBackDisk => return None,
         })
     }
 
@@ -271,7 +366,7 @@ impl Nemesis {
             return None;
         }
         (self.may_lose_data, self.has_lost_data) = (false, true);
-        if fault != Fault::DamageTable {
+        if fault != Fault::LoseTableFile || self.rng.random() {
             cluster.end(victim, Ending::PowerCut);
         }
         if fault == Fault::RemoveDead {
@@ -279,13 +374,25 @@ impl Nemesis {
             return Some("removals of a dead node");
         }
         let state = &mut *cluster.world.lock();
-        state.is_damage_expected = fault != Fault::LoseDisk;
+        state.is_damage_expected = fault == Fault::LoseJournal;
         let disk = state.nodes[victim].disk.clone();
         match fault {
-            Fault::DamageJournal => disk.damage_journal().then_some("damaged journals"),
-            Fault::DamageTable => {
-                disk.damage_table();
-                Some("damaged tables")
+            Fault::LoseJournal => {
+                // This is in the header of each file's first frame.
+                let names = disk.folder(Part::Journal).list().ok()?;
+                names.iter().for_each(|name| disk.harm(Part::Journal, name, 16, Harm::Flip));
+                Some("damage to both copies of a journal")
+            }
+            Fault::LoseTableFile => {
+                let names = disk.files(Part::Table).into_keys();
+                let (manifests, rows): (Vec<_>, Vec<_>) =
+                    names.partition(|it| it.starts_with("manifest"));
+                let (names, done) = match self.rng.random_ratio(1, 4) {
+                    true => (manifests, "lost manifests"),
+                    false => (vec![rows.choose(&mut self.rng)?.clone()], "lost table files"),
+                };
+                names.iter().for_each(|name| disk.harm(Part::Table, name, 0, Harm::Truncate));
+                Some(done)
             }
             _ => {
                 state.wipe(victim);
@@ -410,6 +517,10 @@ impl Nemesis {
 fn undo(later: Later, cluster: &Cluster) {
     match later {
         Later::Repair(a, b) => cluster.sim.repair(name(a), name(b)),
-        Later::EmptyDisk(number) => cluster.world.lock().nodes[number].disk.set_full(false),
+        Later::EmptyDisk(number) => {
+            cluster.disk(number).set_free_bytes(None);
+            cluster.disk(number).shelf().set_full(false);
+        }
+        Later::SpeedUpDisk(number) => cluster.disk(number).set_speed(Speed::Normal),
     }
 }

@@ -17,7 +17,7 @@ use turmoil::net::TcpListener;
 
 use super::Plan;
 use super::cluster::{Life, State, World, http_address, name};
-use super::disk::Disk;
+use super::disk::{Disk, Part};
 use super::network::{SimListener, SimNetwork, Undertaker};
 
 pub(super) const HTTP_PORT: u16 = 9200;
@@ -44,11 +44,16 @@ fn conclude(ending: Result<(), Halt>, number: usize, state: &mut State) -> turmo
     match ending {
         Ok(()) => {}
         Err(Halt::Removed) => state.nodes[number].life = Life::Left,
-        Err(Halt::Storage(StorageError::Io(_))) => state.count("nodes stopped by a failed sync"),
-        // As `pawl node` does, the damaged part is set aside.
-        Err(Halt::Storage(StorageError::TableDamaged(_))) if state.is_damage_expected => {
-            state.nodes[number].sets_table_aside = true
+        Err(Halt::OutdatedBoot) => state.count("restarts for an outdated boot"),
+        Err(Halt::Storage(StorageError::Io(error))) if error.to_string().contains("simulated") => {
+            let is_power_cut = state.nodes[number].disk.is_power_cut();
+            state.count(if is_power_cut {
+                "power cuts at a system call"
+            } else {
+                "nodes stopped by a failed sync"
+            });
         }
+        // As `pawl node` does, the damaged data is set aside.
         Err(Halt::Storage(StorageError::JournalDamaged(_))) if state.is_damage_expected => {
             state.count("damaged journals noticed");
             state.wipe(number);
@@ -77,15 +82,15 @@ async fn serve(number: usize, plan: &Plan, world: &World, disk: &Disk) -> Result
         network: Arc::new(SimNetwork { world: world.clone(), from: Some(number) }),
         listener: bind(TRANSPORT_PORT).await,
         clock: Arc::new(clock),
-        segments: Box::new(disk.clone()),
-        table: Arc::new(disk.clone()),
-        shelf: Arc::new(disk.clone()),
+        journal: disk.folder(Part::Journal),
+        table: disk.folder(Part::Table),
+        shelf: Arc::new(disk.shelf()),
         workers: Arc::new(disk.clone()),
         seed,
     };
     let clients = bind(HTTP_PORT).await;
     let (engine, client) = Engine::open(config(number, plan), host).await?;
-    let stop = world.lock().attach(number, client.clone());
+    let stop = world.lock().attach(number, client.clone(), engine.table());
     let (stop_serving, stopped) = tokio::sync::oneshot::channel::<()>();
     let serving = tokio::spawn(http::serve(
         clients,

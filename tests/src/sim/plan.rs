@@ -84,6 +84,11 @@ impl Plan {
             replicas: pick(rng, &[2, 2, 2, 2, 1]),
             sizes: Sizes {
                 segment_bytes: pick(rng, &[4000, 30_000, 1 << 20]),
+                journal_padding_bytes: pick(rng, &[0, 8000]),
+                table_memory_bytes: pick(rng, &[3000, 1 << 20]),
+                table_file_bytes: pick(rng, &[1500, 1 << 20]),
+                table_block_bytes: pick(rng, &[100, 4096]),
+                table_cache_bytes: pick(rng, &[0, 5000, 1 << 20]),
                 retained_bytes: pick(rng, &[0, 3000, 1 << 20]),
                 raft_retained_bytes: pick(rng, &[0, 5000, 1 << 20]),
                 feed_bytes: pick(rng, &[500, 2000, 1 << 20]),
@@ -92,6 +97,7 @@ impl Plan {
                 search_backlog_bytes: [0, 600, 1 << 20, 1 << 20][seed as usize % 4],
                 search_carried_bytes: [0, 1000, 1 << 20][seed as usize / 3 % 3],
                 search_file_bytes: [0, 0, 3000, 0, 6000][seed as usize % 5],
+                search_unwritten_bytes: [0, 1 << 20][seed as usize / 7 % 2],
                 scrub_pause: Duration::from_millis([500, 3000, 20_000][seed as usize / 5 % 3]),
                 ..Sizes::default()
             },

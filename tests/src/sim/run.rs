@@ -8,6 +8,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
+use pawl_cluster::counters::Counter;
 use rand::SeedableRng;
 use tokio::sync::mpsc::unbounded_channel;
 
@@ -100,9 +101,9 @@ pub fn run(workload: Workload, seed: u64) -> Result<Report> {
             tracing::info!("the catalogs: {catalogs:?}");
             if has_served {
                 for (number, node) in cluster.world.lock().nodes.iter().enumerate() {
-                    node.disk
-                        .stores()
+                    node.stores()
                         .iter()
+                        .flatten()
                         .for_each(|rows| tracing::info!("n{number} stores {rows:?}"));
                 }
                 history.check()?;
@@ -116,6 +117,8 @@ pub fn run(workload: Workload, seed: u64) -> Result<Report> {
     }
     history.check().context("a promise was broken")?;
     let mut reached = cluster.reached();
+    // No fault damages a row on every copy.
+    anyhow::ensure!(reached[Counter::RowsLost.name()] == 0, "a node took a row for lost");
     reached.extend(history.reached());
     drop(cluster);
     if let Some(backup) = last_backup.take().filter(|_| plan.backups == Backups::Restored) {
@@ -162,8 +165,9 @@ fn are_copies_equal(cluster: &Cluster, nemesis: &Nemesis, doubts: &Doubts) -> bo
     let Some(mut wanted) = copies_of_shards(cluster, nemesis, doubts) else { return false };
     let state = cluster.world.lock();
     let mut contents: BTreeMap<_, u32> = BTreeMap::new();
-    for store in nemesis.members.iter().flat_map(|number| state.nodes[*number].disk.stores()) {
-        *contents.entry(store).or_default() += 1;
+    for number in &nemesis.members {
+        let Some(stores) = state.nodes[*number].stores() else { return false };
+        stores.into_iter().for_each(|store| *contents.entry(store).or_default() += 1);
     }
     !contents.is_empty()
         && contents.values().all(|count| {

@@ -1,0 +1,179 @@
+//! The calls that the storage code makes on a simulated disk.
+
+use std::io::{self, ErrorKind};
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::FutureExt;
+use futures::future::BoxFuture;
+use pawl_cluster::storage::{File, Folder};
+use tokio::time::sleep;
+
+use super::volatile::{FileChange, NameChange, SharedInode};
+use super::{Device, Disk, PAGE_BYTES, Part, Speed};
+
+/// Linux's `EIO`.
+const BAD_SECTOR: i32 = 5;
+
+pub(super) struct SimFolder {
+    pub disk: Disk,
+    pub part: Part,
+}
+
+struct SimFile {
+    disk: Disk,
+    inode: SharedInode,
+}
+
+impl Device {
+    /// Counts a call that changes something, and fails it if the power has gone.
+    fn begin_call(&mut self) -> io::Result<()> {
+        if self.calls_until_power_cut == Some(0) {
+            return Err(io::Error::other("the simulated power has failed"));
+        }
+        self.calls += 1;
+        self.calls_until_power_cut = self.calls_until_power_cut.map(|calls| calls - 1);
+        Ok(())
+    }
+}
+
+impl Disk {
+    /// Takes the time of a sync. One that fails may have written anything.
+    async fn wait_for_sync(&self) -> io::Result<()> {
+        self.device().begin_call()?;
+        let slowness =
+            if let Speed::Slow(time) = self.device().speed { time } else { Duration::ZERO };
+        let latency = self.latency() + slowness;
+        if !latency.is_zero() {
+            sleep(latency).await;
+        }
+        while self.device().speed == Speed::Hung {
+            sleep(Duration::from_millis(50)).await;
+        }
+        match std::mem::take(&mut self.device().fails_next_sync) {
+            true => Err(io::Error::other("the simulated sync failed")),
+            false => Ok(()),
+        }
+    }
+}
+
+impl SimFolder {
+    fn inode(&self, name: &str) -> io::Result<SharedInode> {
+        self.disk
+            .device()
+            .folder(self.part)
+            .current
+            .get(name)
+            .cloned()
+            .ok_or(ErrorKind::NotFound.into())
+    }
+
+    fn change(&self, removed: Option<&str>, added: Option<(&str, SharedInode)>) -> io::Result<()> {
+        let mut device = self.disk.device();
+        device.begin_call()?;
+        let (removed, added) =
+            (removed.map(String::from), added.map(|(name, it)| (name.into(), it)));
+        device.folder(self.part).change(NameChange { removed, added });
+        Ok(())
+    }
+}
+
+impl Folder for SimFolder {
+    fn list(&self) -> io::Result<Vec<String>> {
+        Ok(self.disk.device().folder(self.part).current.keys().cloned().collect())
+    }
+
+    fn open(&self, name: &str) -> io::Result<Arc<dyn File>> {
+        Ok(Arc::new(SimFile { disk: self.disk.clone(), inode: self.inode(name)? }))
+    }
+
+    fn create(&self, name: &str) -> io::Result<Arc<dyn File>> {
+        if self.inode(name).is_err() {
+            if self.free_bytes()? == 0 {
+                return Err(ErrorKind::StorageFull.into());
+            }
+            self.change(None, Some((name, SharedInode::default())))?;
+        }
+        self.open(name)
+    }
+
+    fn remove(&self, name: &str) -> io::Result<()> {
+        self.inode(name)?;
+        self.change(Some(name), None)
+    }
+
+    fn rename(&self, from: &str, to: &str) -> io::Result<()> {
+        self.change(Some(from), Some((to, self.inode(from)?)))
+    }
+
+    fn sync(&self) -> BoxFuture<'_, io::Result<()>> {
+        async {
+            let changes = self.disk.device().folder(self.part).changes();
+            self.disk.wait_for_sync().await?;
+            self.disk.device().folder(self.part).sync(changes);
+            Ok(())
+        }
+        .boxed()
+    }
+
+    fn free_bytes(&self) -> io::Result<u64> {
+        Ok(self.disk.device().free_bytes())
+    }
+}
+
+impl File for SimFile {
+    fn length(&self) -> io::Result<u64> {
+        Ok(self.inode.lock().bytes.current.len() as u64)
+    }
+
+    fn read(&self, offset: u64, length: usize) -> io::Result<Vec<u8>> {
+        let (start, end) = (offset as usize, offset as usize + length);
+        let garbled = self.disk.device().garbled_text;
+        let inode = self.inode.lock();
+        if inode.bad_pages.range(start / PAGE_BYTES..end.div_ceil(PAGE_BYTES)).next().is_some() {
+            return Err(io::Error::from_raw_os_error(BAD_SECTOR));
+        }
+        let mut bytes =
+            inode.bytes.current.get(start..end).ok_or(ErrorKind::UnexpectedEof)?.to_vec();
+        if let Some(at) = garbled.and_then(|text| super::position(&bytes, text)) {
+            bytes[at] ^= 1;
+        }
+        Ok(bytes)
+    }
+
+    fn evict(&self, _: u64, _: usize) {}
+
+    /// A write that runs out of space fills what there is.
+    fn write(&self, offset: u64, bytes: &[u8]) -> io::Result<()> {
+        let mut device = self.disk.device();
+        device.begin_call()?;
+        let free_bytes = device.free_bytes();
+        let inode = &mut *self.inode.lock();
+        let max_length = (inode.bytes.current.len() as u64).saturating_add(free_bytes);
+        let fitting = &bytes[..max_length.saturating_sub(offset).min(bytes.len() as u64) as usize];
+        if !fitting.is_empty() {
+            let (start, end) = (offset as usize, offset as usize + fitting.len());
+            inode
+                .bad_pages
+                .retain(|page| !(start / PAGE_BYTES..end.div_ceil(PAGE_BYTES)).contains(page));
+            inode.bytes.change(FileChange::Write(start, fitting.to_vec()));
+        }
+        if fitting.len() < bytes.len() { Err(ErrorKind::StorageFull.into()) } else { Ok(()) }
+    }
+
+    fn truncate(&self, length: u64) -> io::Result<()> {
+        self.disk.device().begin_call()?;
+        self.inode.lock().bytes.change(FileChange::Truncate(length as usize));
+        Ok(())
+    }
+
+    fn sync(&self) -> BoxFuture<'_, io::Result<()>> {
+        async {
+            let changes = self.inode.lock().bytes.changes();
+            self.disk.wait_for_sync().await?;
+            self.inode.lock().bytes.sync(changes);
+            Ok(())
+        }
+        .boxed()
+    }
+}

@@ -1,0 +1,109 @@
+//! Damages stored bytes on many disks, but leaves every row and record a sound copy somewhere. So
+//! the cluster must lose nothing.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use bytes::Bytes;
+use futures::FutureExt;
+use pawl_cluster::limits::Sizes;
+use pawl_cluster::storage::{Rows, StorageError, Table};
+use rand::RngExt;
+use rand::seq::{IndexedRandom, IteratorRandom};
+
+use super::disk::{Disk, Harm, Part};
+use crate::Rng;
+
+/// The kind of a row and the id of its store, which differs from copy to copy.
+const STORE_PREFIX_BYTES: usize = 9;
+const ATTEMPTS: usize = 8;
+
+/// What has been damaged so far in a run.
+#[derive(Debug, Default)]
+pub(super) struct Rot {
+    /// The one machine on which each row may be damaged.
+    rows: BTreeMap<Bytes, usize>,
+    /// Each machine's files of the journal that have been damaged, or whose mirror has.
+    journal_files: BTreeSet<(usize, String)>,
+}
+
+impl Rot {
+    /// Damages a file of the table, if it finds a place that spares the rows damaged elsewhere.
+    pub fn strike_table(
+        &mut self,
+        machine: usize,
+        disk: &Disk,
+        rng: &mut Rng,
+    ) -> Option<&'static str> {
+        let mut files = disk.files(Part::Table);
+        files.retain(|name, _| name.ends_with(".rows"));
+        for _ in 0..ATTEMPTS {
+            let (name, bytes) = files.iter().choose(rng)?;
+            // Most of a small file is padding.
+            let at = (0..bytes.len()).filter(|at| bytes[*at] != 0).choose(rng)?;
+            let harm = *[Harm::Flip, Harm::Flip, Harm::Zero, Harm::BadSector, Harm::Truncate]
+                .choose(rng)?;
+            let trial = disk.duplicate(0);
+            trial.harm(Part::Table, name, at, harm);
+            let Some(rows) = damaged_rows(&trial) else { continue };
+            if rows.iter().all(|row| self.rows.get(row).is_none_or(|owner| *owner == machine)) {
+                self.rows.extend(rows.into_iter().map(|row| (row, machine)));
+                disk.harm(Part::Table, name, at, harm);
+                let machines: BTreeSet<_> = self.rows.values().collect();
+                return Some(if machines.len() > 1 {
+                    "damage to the tables of several nodes"
+                } else {
+                    "damage to one table"
+                });
+            }
+        }
+        None
+    }
+
+    /// Damages a file of the journal or its mirror, where the other has the same bytes durably.
+    pub fn strike_journal(
+        &mut self,
+        machine: usize,
+        disk: &Disk,
+        rng: &mut Rng,
+    ) -> Option<&'static str> {
+        let files = disk.files(Part::Journal);
+        let mirrors = files
+            .iter()
+            .filter_map(|(name, bytes)| Some((name.strip_suffix(".mirror")?, name, bytes)));
+        let (name, mirror_name, mirror) =
+            mirrors.filter(|(name, ..)| files.contains_key(*name)).choose(rng)?;
+        let at = (0..mirror.len()).choose(rng)?;
+        if !self.journal_files.insert((machine, name.into())) {
+            return None;
+        }
+        match rng.random() {
+            true => disk.harm(Part::Journal, name, at, Harm::Flip),
+            false => {
+                let harm =
+                    *[Harm::Flip, Harm::Zero, Harm::BadSector, Harm::Truncate].choose(rng)?;
+                disk.harm(Part::Journal, mirror_name, at, harm);
+            }
+        }
+        Some("damage to one copy of a journal")
+    }
+
+    /// Whether a machine's journal may depend on its mirror, which a full disk would cost it.
+    pub fn has_struck_journal(&self, machine: usize) -> bool {
+        self.journal_files.iter().any(|(struck, _)| *struck == machine)
+    }
+}
+
+/// The keys of the rows that the table on a disk cannot read, unless it has a hole.
+fn damaged_rows(disk: &Disk) -> Option<Vec<Bytes>> {
+    let table = Table::open(disk.folder(Part::Table), Sizes::default(), Arc::default());
+    let table = table.now_or_never().expect("the disk takes no time").expect("the table opens");
+    let errors = table.range(Bytes::new()..Bytes::from_static(&[0xFF])).filter_map(Result::err);
+    let key = |error| match error {
+        StorageError::Damaged(damage) if !damage.is_hole() => {
+            Some(damage.key.slice(STORE_PREFIX_BYTES..))
+        }
+        _ => None,
+    };
+    errors.map(key).collect()
+}
