@@ -158,7 +158,7 @@ impl Consensus {
     }
 
     pub fn tick(&mut self, env: &mut Env) {
-        self.review_guard(&env.peers);
+        self.guard.review(env.me, &self.state.catalog, &env.peers);
         if self.is_installing() || !self.guard.is_informed() {
             return;
         }
@@ -201,7 +201,13 @@ impl Consensus {
     pub fn on_status(&mut self, from: NodeId, boot: Boot, status: RaftStatus, peers: &Peers) {
         self.note_boot(from, boot);
         self.guard.on_status(from, status);
-        self.review_guard(peers);
+        let raft = &mut self.node.raft;
+        self.guard.review(NodeId(raft.id), &self.state.catalog, peers);
+        // At any time, not only after a start. A guard drops requests for old terms in silence, so
+        // their sender would not learn of a later one.
+        if status.term > raft.term {
+            raft.become_follower(status.term, raft::INVALID_ID);
+        }
     }
 
     pub fn on_message(&mut self, from: NodeId, message: &RaftMessage, env: &Env) {
@@ -317,15 +323,6 @@ impl Consensus {
             snapshot: None,
             entries: log.after(self.applied).map(encode).collect(),
             hard_state: Some(encode(&log.hard_state)),
-        }
-    }
-
-    fn review_guard(&mut self, peers: &Peers) {
-        let raft = &mut self.node.raft;
-        if let Some(term) = self.guard.review(NodeId(raft.id), &self.state.catalog, peers)
-            && term > raft.term
-        {
-            raft.become_follower(term, raft::INVALID_ID);
         }
     }
 

@@ -26,6 +26,8 @@ mod proposals;
 mod raft_log;
 mod raft_logger;
 mod removed_nodes;
+#[cfg(test)]
+mod restart_tests;
 mod restore;
 mod rights;
 mod salvage;

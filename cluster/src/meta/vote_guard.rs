@@ -50,13 +50,10 @@ impl VoteGuard {
         self.is_informed
     }
 
-    /// Returns the term to move to, at the moment when the node has heard enough.
-    pub fn review(&mut self, me: NodeId, catalog: &Catalog, peers: &Peers) -> Option<u64> {
-        let is_settled =
-            |node: &NodeId| *node == me || self.heard.contains_key(node) || peers.is_down(*node);
-        let is_due = !self.is_informed && catalog.members.keys().all(is_settled);
-        self.is_informed |= is_due;
-        is_due.then_some(self.term)
+    /// Looks at whether it has heard enough by now.
+    pub fn review(&mut self, me: NodeId, catalog: &Catalog, peers: &Peers) {
+        let is_settled = |node: &NodeId| *node == me || self.heard.contains_key(node) || peers.is_down(*node);
+        self.is_informed = self.is_informed || catalog.members.keys().all(is_settled);
     }
 
     /// Whether this node may support a candidate for `term` whose log ends at `last`.

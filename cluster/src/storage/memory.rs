@@ -22,6 +22,13 @@ impl MemoryFolder {
         Arc::new(table.now_or_never().unwrap().unwrap())
     }
 
+    pub fn duplicate(&self) -> Arc<Self> {
+        let copy = |(name, file): (&String, &Arc<MemoryFile>)| {
+            (name.clone(), Arc::new(MemoryFile(file.0.lock().unwrap().clone().into())))
+        };
+        Arc::new(Self(Mutex::new(self.0.lock().unwrap().iter().map(copy).collect())))
+    }
+
     /// Flips a bit wherever a file holds these bytes, and returns in how many places.
     pub fn damage(&self, pattern: &[u8]) -> usize {
         let mut places = 0;

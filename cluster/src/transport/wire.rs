@@ -148,12 +148,13 @@ mod tests {
 
     #[test]
     fn a_snapshot_of_full_lock_documents_fits_a_frame_and_its_buffer_is_not_kept() {
-        let message = Kind::Raft(vec![0; 2 * LOCK_DOCUMENTS_BYTES].into());
+        let encoded = vec![0; 2 * LOCK_DOCUMENTS_BYTES].into();
+        let message = Kind::Raft(pawl_proto::RaftMessage { encoded, ..Default::default() });
         let mut frames = Frames(frame(&Envelope { messages: vec![message.into()] }).into());
         frames.0.extend_from_slice(&EMPTY_FRAME);
         let mut envelope: Envelope = frames.next(FRAME_BYTES).unwrap().unwrap();
         let Some(Kind::Raft(snapshot)) = envelope.messages.remove(0).kind else { panic!() };
-        assert!(snapshot.is_unique());
+        assert!(snapshot.encoded.is_unique());
         assert_eq!(frames.next(0).unwrap(), Some(Envelope::default()));
     }
 

@@ -55,6 +55,8 @@ pub(super) struct Node {
     pub life: Life,
     pub disk: Disk,
     pub paused_until: Duration,
+    /// How far its wall clock is behind, from its next start on.
+    pub clock_behind: Duration,
     pub client: Option<Client>,
     pub table: Option<Arc<Table>>,
     /// Sockets up to this one were opened to the member that the node was before it lost its disk.
@@ -161,6 +163,7 @@ impl Cluster {
             disk: Disk::new(rng.random(), plan.disk_latency_ms),
             wiped_at_socket: 0,
             table: None,
+            clock_behind: Duration::ZERO,
             paused_until: Duration::ZERO,
             client: None,
             stop: Arc::default(),
@@ -206,6 +209,11 @@ impl Cluster {
     /// A machine's disk.
     pub fn disk(&self, number: usize) -> Disk {
         self.world.lock().nodes[number].disk.clone()
+    }
+
+    /// Sets a machine's wall clock back, as of its next start.
+    pub fn set_clock_back(&self, number: usize, by: Duration) {
+        self.world.lock().nodes[number].clock_behind += by;
     }
 
     /// Runs `work` on a host of its own, and the cluster beside it, for at most `limit`.

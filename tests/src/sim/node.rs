@@ -68,13 +68,14 @@ async fn serve(number: usize, plan: &Plan, world: &World, disk: &Disk) -> Result
         let listener = TcpListener::bind(("0.0.0.0", port)).await.expect("a free port");
         Box::new(SimListener { listener, world: world.clone(), node: number })
     };
+    let behind_ms = world.lock().nodes[number].clock_behind.as_millis() as i64;
     let (seed, clock) = {
         let rng = &mut world.lock().rng;
         (
             rng.random(),
             Drifting {
                 rate: rng.random_range(1.0 - plan.drift..=1.0 + plan.drift),
-                skew_ms: rng.random_range(0..2000),
+                skew_ms: rng.random_range(0..2000) - behind_ms,
             },
         )
     };
@@ -166,12 +167,12 @@ impl Workers for Disk {
 /// A clock that runs at its own rate, and is set wrong anew at each start.
 struct Drifting {
     rate: f64,
-    skew_ms: u64,
+    skew_ms: i64,
 }
 
 impl Clock for Drifting {
     fn wall_ms(&self) -> u64 {
-        turmoil::since_epoch().unwrap_or_default().as_millis() as u64 + self.skew_ms
+        (turmoil::since_epoch().unwrap_or_default().as_millis() as u64).saturating_add_signed(self.skew_ms)
     }
 
     fn sleep(&self, duration: Duration) -> BoxFuture<'static, ()> {

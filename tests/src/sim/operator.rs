@@ -41,3 +41,41 @@ pub(super) async fn operate(
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use tokio::sync::mpsc::unbounded_channel;
+    use tokio::time::sleep;
+
+    use super::*;
+    use crate::sim::disk::Speed;
+    use crate::sim::{Cluster, Plan, Workload};
+
+    /// The check of the copies at a run's end must allow for such a change taking effect late.
+    #[test]
+    fn a_change_of_settings_whose_outcome_was_unknown_stays_in_doubt() {
+        let limit = Duration::from_secs(60);
+        let mut cluster = Cluster::new(&Plan { nodes: 3, spares: 0, ..Plan::new(Workload::Locks, 0) });
+        let connect = cluster.connector(limit);
+        let mut nodes = connect();
+        cluster.drive("start", limit, async move { crate::workload::prepare(&mut nodes, 1, 2).await }).unwrap();
+        let disks = [0, 1, 2].map(|number| cluster.disk(number));
+        disks.iter().for_each(|disk| disk.set_speed(Speed::Hung));
+        let ((operator, orders), doubts) = (unbounded_channel(), Doubts::default());
+        [1, 0].into_iter().for_each(|replicas| drop(operator.send(Order::SetReplicas(replicas))));
+        drop(operator);
+        let noted = doubts.clone();
+        let work = async move {
+            let recover = async {
+                sleep(Duration::from_millis(2800)).await;
+                disks.iter().for_each(|disk| disk.set_speed(Speed::Normal));
+            };
+            let mut nodes = connect();
+            tokio::join!(operate(&mut nodes, orders, noted), recover);
+        };
+        cluster.drive("operator", limit, work).unwrap();
+        assert_eq!(*doubts.borrow(), [1].into());
+    }
+}

@@ -7,4 +7,6 @@ mod fences;
 mod in_sync;
 mod rebuild;
 mod removed_nodes;
+mod repair;
+mod restarts;
 mod rig;

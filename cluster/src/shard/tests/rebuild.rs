@@ -1,8 +1,7 @@
 //! A copy that the log no longer reaches.
 
 use pawl_proto::peer_message::Kind;
-use pawl_proto::reconfigure::Step;
-use pawl_proto::{Forward, InSync};
+use pawl_proto::Forward;
 
 use super::rig::*;
 use crate::counters::Counter;
@@ -90,10 +89,26 @@ fn a_rebuild_that_a_new_term_cuts_short_starts_again() {
 }
 
 #[test]
-fn a_rebuild_that_a_crash_cuts_short_gives_the_copy_up() {
+fn a_rebuild_that_a_crash_cuts_short_starts_again() {
     let (mut rig, _) = rebuilding();
     rig.restart(C);
-    assert_eq!(rig.shard().assigned, [A, B].map(placement));
+    assert_eq!(rig.fault(C), Some(Fault::Incomplete));
+    rig.regain_sight(A, C);
+    assert_eq!((rig.peek(C, "x"), rig.fault(C)), ("found 1".into(), None));
+}
+
+#[test]
+fn a_table_that_goes_back_into_its_rebuild_is_not_taken_for_whole() {
+    let (mut rig, _) = rebuilding();
+    carry(&mut rig, is_pull);
+    carry(&mut rig, is_rows);
+    rig.flush(C);
+    let partial = rig.nodes[C].folder.duplicate();
+    rig.mend(A, C);
+    assert_eq!(rig.nodes[C].env.counters.get(Counter::CopiesRebuilt), 1);
+    rig.nodes[C].folder = partial;
+    rig.restart(C);
+    assert_eq!(rig.fault(C), Some(Fault::Incomplete));
 }
 
 #[test]
@@ -107,8 +122,7 @@ fn a_copy_whose_table_is_ahead_of_a_salvaged_primary_is_rebuilt() {
     rig.pass(2);
     assert_eq!(rig.peek(C, "disowned"), "found 2");
     rig.cut(A, C);
-    // As a salvage does, declare the stale copy to be in sync.
-    rig.reconfigure(Step::InSync(InSync { copies: [A, B].map(placement).into(), resigned: false }));
+    rig.salvage(&[A, B]);
     rig.promote(B);
     rig.pass(10);
     assert_eq!([rig.peek(C, "kept"), rig.peek(C, "disowned")], ["found 1", "missing"]);

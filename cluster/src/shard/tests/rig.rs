@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use futures::executor::block_on;
+pub use pawl_proto::copy_fault::Kind as Fault;
 use pawl_proto::peer_message::Kind;
 use pawl_proto::reconfigure::Step;
 use pawl_proto::*;
@@ -138,20 +139,55 @@ impl Rig {
 
     /// Commits a promotion, and tells only the new primary.
     pub fn promote(&mut self, node: usize) {
+        self.promote_unsettled(node);
+        self.settle();
+    }
+
+    /// The same, but nothing follows from it yet.
+    pub fn promote_unsettled(&mut self, node: usize) {
         self.reconfigure(Step::Promote(Promote {
             copy: placement(node).copy,
             boot: self.nodes[node].env.boot,
         }));
-        self.tell(&[node]);
+        self.show_catalog(node);
     }
 
     /// Shows these nodes the metadata.
     pub fn tell(&mut self, nodes: &[usize]) {
-        for &node in nodes {
-            let Node { env, shards, catalog, .. } = &mut self.nodes[node];
-            *catalog = self.state.catalog.clone();
-            shards.configure(catalog, env);
-        }
+        nodes.iter().for_each(|node| self.show_catalog(*node));
+        self.settle();
+    }
+
+    fn show_catalog(&mut self, node: usize) {
+        let Node { env, shards, catalog, .. } = &mut self.nodes[node];
+        *catalog = self.state.catalog.clone();
+        shards.configure(catalog, env);
+    }
+
+    /// Does to the shard what a salvage does that keeps these copies.
+    pub fn salvage(&mut self, in_sync: &[usize]) {
+        let mut snapshot = self.state.to_snapshot();
+        let shard = &mut snapshot.indices[0].shards[0];
+        shard.term.0 += 1 << 32;
+        shard.in_sync = in_sync.iter().copied().map(placement).collect();
+        self.state.restore(&snapshot.encode_to_vec()).unwrap();
+    }
+
+    /// What a node's heartbeats say of its copy.
+    pub fn fault(&self, node: usize) -> Option<Fault> {
+        self.nodes[node].shards.faults().first().map(CopyFault::kind)
+    }
+
+    pub fn flush(&self, node: usize) {
+        block_on(self.nodes[node].env.table.flush()).unwrap();
+    }
+
+    /// Replaces a node's journal with a checkpoint.
+    pub fn checkpoint(&mut self, node: usize) {
+        self.flush(node);
+        let Node { env, shards, journal, .. } = &mut self.nodes[node];
+        journal.clear();
+        shards.checkpoint(env);
         self.settle();
     }
 
@@ -172,10 +208,16 @@ impl Rig {
         self.pass(1);
     }
 
-    pub fn regain_sight(&mut self, one: usize, other: usize) {
+    /// Gives `one` a heartbeat of `other`.
+    pub fn hear(&mut self, one: usize, other: usize) {
         let heartbeat =
             Heartbeat { boot: self.nodes[other].env.boot, hears_you: true, ..Heartbeat::default() };
         self.nodes[one].env.peers.on_heartbeat(placement(other).node, heartbeat);
+        self.settle();
+    }
+
+    pub fn regain_sight(&mut self, one: usize, other: usize) {
+        self.hear(one, other);
         self.mend(one, other);
         self.pass(30);
     }
@@ -241,6 +283,7 @@ impl Rig {
             outcome::Kind::Written(written) => format!("wrote {}", written.version.unwrap()),
             outcome::Kind::Found(found) => format!("found {}", found.document.version),
             outcome::Kind::Missing(_) => "missing".to_owned(),
+            outcome::Kind::Refused(Refusal { reason: Some(refusal::Reason::Damaged(what)) }) => what.clone(),
             _ => "refused".to_owned(),
         };
         let words =
@@ -299,7 +342,7 @@ impl Rig {
     }
 
     /// Returns whether the node's disk did anything.
-    fn turn(&mut self, number: usize) -> bool {
+    pub fn turn(&mut self, number: usize) -> bool {
         let Node { env, shards, catalog, journal, unsynced, is_disk_stalled, .. } =
             &mut self.nodes[number];
         shards.advance(catalog, env).unwrap();
