@@ -183,7 +183,7 @@ async fn writes_past_the_queue_of_a_primary_get_429_and_are_not_applied() {
         items *= 2;
     }
     let (done, refused): (Vec<_>, Vec<_>) = answers.iter().partition(|it| it.status == 200);
-    let names_queue = |it: &&Answer| it.status == 429 && it.text.contains("writes waiting");
+    let names_queue = |it: &&Answer| it.status == 429 && it.text.contains("queued_writes");
     assert!(refused.iter().all(names_queue), "{refused:?}");
     let document = cluster.client(0).ask("GET /a/_doc/1").await.json;
     assert_eq!(document["_source"]["n"], done.len());

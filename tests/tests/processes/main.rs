@@ -16,6 +16,7 @@ mod lock_command;
 mod locks;
 mod membership;
 mod monitoring;
+mod releases;
 mod search;
 mod security;
 mod transcript;
