@@ -201,6 +201,7 @@ impl Follower {
         tokio::select! {
             biased;
             () = backlog.news() => {}
+            () = shared.files.space.became_low() => {}
             Some(merged) = self.merger.finish() => {
                 self.finish_merge(merged)?;
                 self.publish();
@@ -351,7 +352,8 @@ impl Follower {
         }
         self.pause_until(self.next_repair).await?;
         // One fault often damages several files, and one scan repairs all that are known.
-        for segment in self.view.segments().cloned() {
+        for segment in self.view.segments() {
+            let segment = segment.clone();
             self.shared.indexing.run(move || segment.verify_all()).await.ok();
         }
         self.view.drop_damaged();

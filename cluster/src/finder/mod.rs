@@ -13,11 +13,11 @@
 //!
 //! No fault of a disk stops the finder, or changes an answer:
 //!
-//! | fault                    | what happens                                                        |
-//! | ------------------------ | ------------------------------------------------------------------- |
+//! | fault                    | what happens                                                          |
+//! | ------------------------ | --------------------------------------------------------------------- |
 //! | a search file is damaged | A read or the [`scrubber`] finds it. Its documents are indexed again. |
 //! | the disk is full         | Indexing stops short of it, as [`space`] describes. Merges free room. |
-//! | a table read fails       | It is retried.                                                      |
+//! | a table read fails       | It is retried.                                                        |
 //!
 //! Searches wait meanwhile. One that runs out of time is told the reason.
 

@@ -56,3 +56,40 @@ impl Drop for Turn<'_> {
             Some(Stint { start: self.start, end: Instant::now(), activity: self.activity });
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use tokio::time::sleep;
+
+    use super::*;
+
+    /// The seconds that the second turn waits after one of 2 s, on a node that is busy for so long.
+    async fn rest(busy_seconds: u64, is_urgent: bool) -> u64 {
+        let pace = Pace::default();
+        let other_work = async {
+            for _ in 0..2 * busy_seconds {
+                sleep(Duration::from_millis(499)).await;
+                pace.activity.fetch_add(1, Relaxed);
+            }
+        };
+        let turns = async {
+            let first = pace.turn(|| is_urgent).await;
+            sleep(Duration::from_secs(2)).await;
+            drop(first);
+            let start = Instant::now();
+            drop(pace.turn(|| is_urgent).await);
+            start.elapsed().as_secs()
+        };
+        tokio::join!(turns, other_work).0
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_replica_rests_long_only_while_the_node_is_busy_and_nothing_is_urgent() {
+        assert_eq!(rest(0, false).await, 2);
+        assert_eq!(rest(100, false).await, 2 * u64::from(STANDBY_REST));
+        assert_eq!(rest(10, false).await, 9);
+        assert_eq!(rest(100, true).await, 0);
+    }
+}

@@ -8,6 +8,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicU64, AtomicUsize};
 
 use pawl_search::limits::SEGMENT_BYTES;
+use tokio::sync::Notify;
 use tokio::time::sleep;
 
 use super::Shared;
@@ -78,6 +79,7 @@ pub(super) struct Space {
     writing_bytes: Arc<AtomicUsize>,
     unwritten_bytes: Arc<AtomicUsize>,
     max_unwritten_bytes: usize,
+    became_low: Notify,
 }
 
 impl Space {
@@ -88,12 +90,18 @@ impl Space {
             writing_bytes: Arc::default(),
             unwritten_bytes: Arc::default(),
             max_unwritten_bytes,
+            became_low: Notify::new(),
         }
     }
 
     /// Whether the node rejects documents, or is close to that.
     pub fn is_low(&self) -> bool {
         !self.fits_disk(Purpose::Background, 0)
+    }
+
+    /// Ends the next time that this begins.
+    pub async fn became_low(&self) {
+        self.became_low.notified().await;
     }
 
     /// Whether a reservation is likely to succeed. This does not touch the disk.
@@ -127,7 +135,12 @@ impl Space {
 
     /// If the disk does not say, the next write finds out.
     fn measure(&self) {
-        self.free_bytes.store(self.shelf.free_bytes().unwrap_or(u64::MAX), Relaxed);
+        let free_bytes = self.shelf.free_bytes().unwrap_or(u64::MAX);
+        let was_low = self.is_low();
+        self.free_bytes.store(free_bytes, Relaxed);
+        if self.is_low() && !was_low {
+            self.became_low.notify_waiters();
+        }
     }
 }
 

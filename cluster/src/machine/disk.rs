@@ -10,7 +10,9 @@ use pawl_proto::{Record, StoreId, Summary, record};
 
 use super::stall::StallDetector;
 use crate::meta::CapturedState;
-use crate::storage::{DiskEvent, JournalJob, MaintenanceJob, TableJob, TableTicket, Ticket, Value};
+use crate::storage::{
+    DiskEvent, JournalJob, JournalSize, MaintenanceJob, TableJob, TableTicket, Ticket, Value,
+};
 use crate::timing::{DISK_PULSE, TABLE_FLUSH, Ticks};
 
 /// An idle journal is replaced once it has this fraction of a full segment.
@@ -51,8 +53,9 @@ pub(crate) struct DiskQueue {
     purges: VecDeque<(Ticket, StoreId)>,
     checkpoint: Checkpoint,
     is_checkpoint_wanted: bool,
-    /// What a checkpoint would free.
-    reclaimable_bytes: u64,
+    size: JournalSize,
+    /// The table's last job when the latest checkpoint began.
+    table_at_checkpoint: TableTicket,
     stall: StallDetector,
 }
 
@@ -120,12 +123,12 @@ impl DiskQueue {
 
     pub fn on_event(&mut self, event: &DiskEvent) {
         match *event {
-            DiskEvent::Synced { ticket, reclaimable_bytes } => {
+            DiskEvent::Synced { ticket, size } => {
                 assert!(
                     self.synced < ticket && ticket <= self.issued,
                     "the journal works in order"
                 );
-                (self.synced, self.reclaimable_bytes) = (ticket, reclaimable_bytes);
+                (self.synced, self.size) = (ticket, size);
             }
             DiskEvent::Written(ticket) => {
                 assert!(
@@ -140,7 +143,9 @@ impl DiskQueue {
                     matches!(self.checkpoint, Checkpoint::Finishing),
                     "one checkpoint at a time"
                 );
-                (self.checkpoint, self.reclaimable_bytes) = (Checkpoint::Done, 0);
+                self.checkpoint = Checkpoint::Done;
+                // Until the next sync says how much has followed the checkpoint.
+                self.size.segment_bytes = self.size.checkpoint_bytes;
             }
             DiskEvent::Space { .. } | DiskEvent::SnapshotEncoded(_) => {}
         }
@@ -162,7 +167,10 @@ impl DiskQueue {
         // Deletes free no space until they are flushed, and the journal keeps what they deleted
         // until it is replaced. Neither may wait for further writes.
         if now.is_every(TABLE_FLUSH) && matches!(self.checkpoint, Checkpoint::Done) {
-            let is_worthwhile = self.reclaimable_bytes >= segment_bytes / IDLE_SEGMENT_DIVISOR;
+            let least_bytes =
+                (segment_bytes / IDLE_SEGMENT_DIVISOR).max(2 * self.size.snapshot_bytes);
+            let is_worthwhile = self.size.segment_bytes >= least_bytes
+                && self.table_issued > self.table_at_checkpoint;
             if is_worthwhile && (is_low_on_space || !self.is_table_dirty) {
                 self.is_checkpoint_wanted = true;
             } else if self.is_table_dirty {
@@ -172,8 +180,10 @@ impl DiskQueue {
     }
 
     pub(super) fn is_checkpoint_due(&self, segment_bytes: u64) -> bool {
-        matches!(self.checkpoint, Checkpoint::Done)
-            && (self.is_checkpoint_wanted || self.reclaimable_bytes >= segment_bytes)
+        // Checkpoints take at most half of all that a busy journal writes.
+        let cost_bytes = self.size.checkpoint_bytes + self.size.snapshot_bytes;
+        let is_full = self.size.segment_bytes >= segment_bytes.max(2 * cost_bytes);
+        matches!(self.checkpoint, Checkpoint::Done) && (self.is_checkpoint_wanted || is_full)
     }
 
     /// The records from here to the end of the turn are the first frame of a new segment.
@@ -181,8 +191,9 @@ impl DiskQueue {
         self.barrier();
         self.close_batch();
         (self.starts_segment, self.is_checkpoint_wanted) = (true, false);
+        self.table_at_checkpoint = self.sync_table();
         let writing =
-            Checkpoint::Writing(Ticket(self.issued.0 + 1), self.sync_table(), state.into());
+            Checkpoint::Writing(Ticket(self.issued.0 + 1), self.table_at_checkpoint, state.into());
         assert!(
             matches!(replace(&mut self.checkpoint, writing), Checkpoint::Done),
             "one checkpoint at a time"

@@ -30,10 +30,16 @@ struct Voter {
 impl Voter {
     fn new() -> Self {
         let member = |id: NodeId| Member {
-            profile: Profile { id, name: id.0.to_string(), transport_address: id.0.to_string(), ..Profile::default() },
+            profile: Profile {
+                id,
+                name: id.0.to_string(),
+                transport_address: id.0.to_string(),
+                ..Profile::default()
+            },
             leaving: false,
         };
-        let state = MetaSnapshot { members: [ME, B, C].map(member).into(), ..MetaSnapshot::default() };
+        let state =
+            MetaSnapshot { members: [ME, B, C].map(member).into(), ..MetaSnapshot::default() };
         let mut record = Consensus::genesis(ME, OWN.index, OWN.term, state.encode_to_vec().into());
         let mut snapshot: Snapshot = decode(record.snapshot.as_ref().unwrap()).unwrap();
         snapshot.mut_metadata().set_conf_state(ConfState::from(([ME.0, B.0, C.0], [])));
@@ -53,7 +59,10 @@ impl Voter {
     }
 
     fn hear(&mut self, from: NodeId, term: u64, committed: RaftPosition, last: RaftPosition) {
-        self.env.peers.on_heartbeat(from, Heartbeat { boot: Boot(1), hears_you: true, ..Heartbeat::default() });
+        self.env.peers.on_heartbeat(
+            from,
+            Heartbeat { boot: Boot(1), hears_you: true, ..Heartbeat::default() },
+        );
         let status = RaftStatus { term, committed, last: Some(last) };
         self.consensus.on_status(from, Boot(1), status, &self.env.peers);
     }
@@ -65,7 +74,7 @@ impl Voter {
             self.consensus.advance(&mut self.env).unwrap();
             let effects = self.env.take_effects();
             for JournalJob { ticket, .. } in effects.disk.journal {
-                self.env.disk.on_event(&DiskEvent::Synced { ticket, reclaimable_bytes: 0 });
+                self.env.disk.on_event(&DiskEvent::Synced { ticket, size: Default::default() });
             }
             for (_, message) in effects.messages {
                 let Kind::Raft(message) = message else { panic!("Raft sent {message:?}") };
@@ -95,7 +104,11 @@ impl Voter {
     }
 
     fn votes_for(&mut self, term: u64, last: RaftPosition) -> bool {
-        let request = Message { log_term: last.term, index: last.index, ..message(MessageType::MsgRequestVote, C, term) };
+        let request = Message {
+            log_term: last.term,
+            index: last.index,
+            ..message(MessageType::MsgRequestVote, C, term)
+        };
         self.take(&request).iter().any(|answer| !answer.reject)
     }
 }
@@ -126,8 +139,10 @@ fn it_gives_no_vote_in_a_term_that_it_may_have_voted_in() {
 #[test]
 fn it_helps_no_leader_of_a_term_before_the_highest_that_it_has_heard_of() {
     let entries = vec![eraftpb::Entry { term: 2, index: 11, ..Default::default() }].into();
-    let append = Message { log_term: 2, index: 10, entries, ..message(MessageType::MsgAppend, C, 2) };
-    let acknowledges = |voter: &mut Voter| voter.take(&append).iter().any(|answer| answer.index == 11);
+    let append =
+        Message { log_term: 2, index: 10, entries, ..message(MessageType::MsgAppend, C, 2) };
+    let acknowledges =
+        |voter: &mut Voter| voter.take(&append).iter().any(|answer| answer.index == 11);
     let mut voter = Voter::informed();
     voter.hear(B, 3, OWN, OWN);
     assert!(!acknowledges(&mut voter) && acknowledges(&mut Voter::informed()));
@@ -172,8 +187,12 @@ fn a_leader_sends_a_restarted_follower_what_it_had_acknowledged_and_lost() {
     voter.take(&acknowledgement);
     assert!(voter.consensus.reign().is_some());
 
-    let probe = voter.take_between(Boot(2), BOOT, &message(MessageType::MsgHeartbeatResponse, B, 3));
-    assert_eq!(probe.iter().map(|it| (it.msg_type, it.index)).collect::<Vec<_>>(), [(MessageType::MsgAppend, 11)]);
+    let probe =
+        voter.take_between(Boot(2), BOOT, &message(MessageType::MsgHeartbeatResponse, B, 3));
+    assert_eq!(
+        probe.iter().map(|it| (it.msg_type, it.index)).collect::<Vec<_>>(),
+        [(MessageType::MsgAppend, 11)]
+    );
     // It is late, and from the earlier run.
     voter.take(&acknowledgement);
     let rejection = Message { reject: true, reject_hint: 10, log_term: 2, ..acknowledgement };
@@ -187,7 +206,11 @@ fn a_wiped_node_replaces_its_namesake_at_the_same_address_at_once() {
     let Voter { mut env, consensus } = Voter::informed();
     let catalog = &consensus.state.catalog;
     for (address, proposals) in [("2", 1), ("elsewhere", 0)] {
-        let profile = Profile { id: NodeId(9), transport_address: address.into(), ..catalog.members[&B].profile.clone() };
+        let profile = Profile {
+            id: NodeId(9),
+            transport_address: address.into(),
+            ..catalog.members[&B].profile.clone()
+        };
         Admission::on_announce(Announce { profile, ..Announce::default() }, catalog, &mut env);
         assert_eq!(env.take_proposals().len(), proposals);
     }

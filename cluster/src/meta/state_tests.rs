@@ -81,7 +81,7 @@ impl Leader {
             env.is_tick = false;
             let effects = env.take_effects();
             for JournalJob { ticket, .. } in effects.disk.journal {
-                env.disk.on_event(&DiskEvent::Synced { ticket, reclaimable_bytes: 0 });
+                env.disk.on_event(&DiskEvent::Synced { ticket, size: Default::default() });
             }
             for (_, message) in effects.messages {
                 if let peer_message::Kind::Answer(answer) = message {

@@ -52,7 +52,8 @@ impl VoteGuard {
 
     /// Looks at whether it has heard enough by now.
     pub fn review(&mut self, me: NodeId, catalog: &Catalog, peers: &Peers) {
-        let is_settled = |node: &NodeId| *node == me || self.heard.contains_key(node) || peers.is_down(*node);
+        let is_settled =
+            |node: &NodeId| *node == me || self.heard.contains_key(node) || peers.is_down(*node);
         self.is_informed = self.is_informed || catalog.members.keys().all(is_settled);
     }
 

@@ -110,6 +110,10 @@ impl Hosted {
         }
 
         let copy = &mut self.copy;
+        // The damage was in the store that a rebuild has replaced.
+        if !copy.is_whole() {
+            self.repairs = Repairs::default();
+        }
         copy.announce(matches!(self.role, Role::Primary(_)), env);
         let allowance = self.backlog.allowance(env.sizes.node_backlog_bytes);
         let is_busy = match &mut self.role {

@@ -131,7 +131,7 @@ impl Replica {
         }
         copy.is_verified |=
             copy.is_whole() && self.verified_at.is_some_and(|at| copy.durable >= at);
-        self.acknowledge(copy, backlog, has_hole && copy.is_whole(), env);
+        self.acknowledge(copy, backlog, has_hole, env);
         copy.awaits_disk(env) || self.rebuild.is_some()
     }
 

@@ -28,7 +28,7 @@ use pawl_proto::{DISK_FORMAT, OLDEST_DISK_FORMAT};
 use prost::Message;
 
 pub use folder::{File, Folder, is_out_of_space};
-pub use journal::{Journal, JournalFiles, JournalScrub, OnGap, Replay};
+pub use journal::{Journal, JournalFiles, JournalScrub, JournalSize, OnGap, Replay};
 #[cfg(test)]
 pub(crate) use memory::{MemoryFolder, memory_table};
 pub(crate) use recovery::Recovered;

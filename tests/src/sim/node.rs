@@ -172,7 +172,8 @@ struct Drifting {
 
 impl Clock for Drifting {
     fn wall_ms(&self) -> u64 {
-        (turmoil::since_epoch().unwrap_or_default().as_millis() as u64).saturating_add_signed(self.skew_ms)
+        (turmoil::since_epoch().unwrap_or_default().as_millis() as u64)
+            .saturating_add_signed(self.skew_ms)
     }
 
     fn sleep(&self, duration: Duration) -> BoxFuture<'static, ()> {

@@ -57,10 +57,13 @@ mod tests {
     #[test]
     fn a_change_of_settings_whose_outcome_was_unknown_stays_in_doubt() {
         let limit = Duration::from_secs(60);
-        let mut cluster = Cluster::new(&Plan { nodes: 3, spares: 0, ..Plan::new(Workload::Locks, 0) });
+        let mut cluster =
+            Cluster::new(&Plan { nodes: 3, spares: 0, ..Plan::new(Workload::Locks, 0) });
         let connect = cluster.connector(limit);
         let mut nodes = connect();
-        cluster.drive("start", limit, async move { crate::workload::prepare(&mut nodes, 1, 2).await }).unwrap();
+        cluster
+            .drive("start", limit, async move { crate::workload::prepare(&mut nodes, 1, 2).await })
+            .unwrap();
         let disks = [0, 1, 2].map(|number| cluster.disk(number));
         disks.iter().for_each(|disk| disk.set_speed(Speed::Hung));
         let ((operator, orders), doubts) = (unbounded_channel(), Doubts::default());

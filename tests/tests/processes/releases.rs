@@ -52,7 +52,9 @@ async fn a_node_stops_at_a_raft_command_that_it_does_not_know() {
     let proposal = RaftMessage { kind: PROPOSE, to: hello.profile.id.0, entries };
     let profile = Profile { id: NodeId(1), ..Profile::default() };
     send(&mut stream, &Hello { profile, ..hello }).await;
-    let messages = vec![Kind::Raft(proposal.encode_to_vec().into()).into()];
+    let tagged =
+        pawl_proto::RaftMessage { encoded: proposal.encode_to_vec().into(), ..Default::default() };
+    let messages = vec![Kind::Raft(tagged).into()];
     send(&mut stream, &Envelope { messages }).await;
     assert!(!cluster.wait_for_exit(0).await);
     assert!(cluster.log(0).contains("holds a command that this release does not know"));

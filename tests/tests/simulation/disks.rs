@@ -34,7 +34,8 @@ impl Scene {
     fn salvage(&mut self, node: usize) -> pawl_cluster::Salvage {
         self.cluster.end(node, Ending::Kill);
         let disk = self.cluster.disk(node).duplicate(0);
-        let report = block_on(pawl_cluster::salvage(disk.folder(Part::Journal), &[], true)).unwrap();
+        let report =
+            block_on(pawl_cluster::salvage(disk.folder(Part::Journal), &[], true)).unwrap();
         self.cluster.disk(node).roll_back(Part::Journal, &disk.image());
         self.cluster.start(node);
         report
@@ -89,9 +90,14 @@ fn a_sole_copy_that_has_lost_writes_stays_red_and_keeps_its_files_until_it_is_sa
     scene.cluster.start(0);
     scene.wait(10);
     let (color, reasons) = scene.health();
-    assert!(color == "red" && reasons.contains("[docs][0] has a copy on n0 that has lost"), "{reasons}");
+    assert!(
+        color == "red" && reasons.contains("[docs][0] has a copy on n0 that has lost"),
+        "{reasons}"
+    );
     assert_eq!(scene.ask("GET /docs/_doc/1?timeout=1s").status, 503);
-    assert!(disk.folder(Part::Table).open("000000009999.rows").is_ok() && unlisted.length().is_ok());
+    assert!(
+        disk.folder(Part::Table).open("000000009999.rows").is_ok() && unlisted.length().is_ok()
+    );
 
     assert_eq!(scene.salvage(0).stale, ["[docs][0]"]);
     scene.wait_until_green();
@@ -120,10 +126,14 @@ fn a_node_whose_journal_is_gone_neither_founds_a_cluster_nor_erases_its_table() 
     scene.write_segments();
     scene.cluster.end(0, Ending::Kill);
     let disk = scene.cluster.disk(0);
-    disk.files(Part::Journal).keys().for_each(|name| disk.harm(Part::Journal, name, 0, Harm::Remove));
+    disk.files(Part::Journal)
+        .keys()
+        .for_each(|name| disk.harm(Part::Journal, name, 0, Harm::Remove));
     let table = disk.files(Part::Table);
     scene.cluster.start(0);
-    let waited = scene.cluster.drive("wait", Duration::from_secs(9), async { tokio::time::sleep(Duration::from_secs(5)).await });
+    let waited = scene.cluster.drive("wait", Duration::from_secs(9), async {
+        tokio::time::sleep(Duration::from_secs(5)).await
+    });
     assert!(waited.unwrap_err().to_string().contains("it is empty, and the table is not"));
     assert!(disk.files(Part::Table) == table);
 }
@@ -155,17 +165,25 @@ fn a_disk_without_a_free_byte_stops_no_node_and_no_shard() {
 
 #[test]
 fn whichever_disk_is_hung_or_slow_writes_go_on_and_its_node_rejoins() {
-    for (node, speed) in itertools::iproduct!(0..3, [Speed::Hung, Speed::Slow(Duration::from_secs(4))]) {
+    for (node, speed) in
+        itertools::iproduct!(0..3, [Speed::Hung, Speed::Slow(Duration::from_secs(4))])
+    {
         let mut scene = Scene::new(3, Sizes::default());
         scene.wait_until_green();
         scene.cluster.disk(node).set_speed(speed);
         // Both a shard and Raft, within the time that a request may take here.
         for request in ["PUT /docs/_doc/a?timeout=6s {}", "PUT /other?timeout=6s"] {
-            let answer = scene.run(async move |mut nodes| nodes.0[(node + 1) % 3].ask(request).await);
+            let answer =
+                scene.run(async move |mut nodes| nodes.0[(node + 1) % 3].ask(request).await);
             assert!(answer.status < 300 && answer.json["acknowledged"] != false, "{}", answer.text);
         }
-        let health = scene.run(async move |mut nodes| nodes.0[(node + 1) % 3].ask("GET /_cluster/health").await);
-        assert!(health.text.contains(&format!("the disk of n{node} is slow or hung")), "{}", health.text);
+        let health = scene
+            .run(async move |mut nodes| nodes.0[(node + 1) % 3].ask("GET /_cluster/health").await);
+        assert!(
+            health.text.contains(&format!("the disk of n{node} is slow or hung")),
+            "{}",
+            health.text
+        );
         scene.cluster.disk(node).set_speed(Speed::Normal);
         scene.wait_until_green();
         scene.assert_finds(1);
@@ -174,7 +192,8 @@ fn whichever_disk_is_hung_or_slow_writes_go_on_and_its_node_rejoins() {
 
 #[test]
 fn the_scrubber_replaces_a_journal_that_is_damaged_in_both_copies_while_the_node_runs() {
-    let mut scene = Scene::new(1, Sizes { scrub_pause: Duration::from_secs(1), ..Sizes::default() });
+    let mut scene =
+        Scene::new(1, Sizes { scrub_pause: Duration::from_secs(1), ..Sizes::default() });
     (0..3).for_each(|id| scene.write(id..id + 1));
     scene.wait(1);
     assert_eq!(scene.cluster.disk(0).flip_text(Part::Journal, &Scene::padding(1)[..40]), 2);
@@ -202,7 +221,15 @@ fn rows_that_a_crash_left_of_a_dropped_copy_are_purged() {
         scene.wait(3);
         let is_deleted = scene.ask("GET /docs").status == 404;
         has_crashed_between |= is_deleted && had_rows;
-        assert!(!is_deleted || disk.folder(Part::Table).list().unwrap().iter().all(|name| !name.ends_with(".rows")));
+        assert!(
+            !is_deleted
+                || disk
+                    .folder(Part::Table)
+                    .list()
+                    .unwrap()
+                    .iter()
+                    .all(|name| !name.ends_with(".rows"))
+        );
     }
     assert!(has_crashed_between);
 }

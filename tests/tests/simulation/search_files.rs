@@ -1,112 +1,16 @@
 //! Search files that are damaged, have no room, or hold deleted documents, and nothing else goes wrong.
 
-use std::cell::RefCell;
-use std::ops::Range;
-use std::rc::Rc;
 use std::time::Duration;
 
 use pawl_cluster::counters::Counter;
 use pawl_cluster::host::Shelf;
 use pawl_cluster::limits::{DISK_RESERVE_BYTES, SCRUB_BYTES_PER_SECOND, Sizes};
-use pawl_tests::Rng;
-use pawl_tests::http::{Answer, Nodes};
-use pawl_tests::sim::shelf::{Damage, SimShelf};
-use pawl_tests::sim::{Cluster, Ending, Plan, Workload};
-use pawl_tests::workload::search::agrees_with_get;
-use rand::SeedableRng;
-use rand::distr::{Alphanumeric, SampleString};
+use pawl_tests::sim::shelf::Damage;
 use serde_json::json;
 
-const LIMIT: Duration = Duration::from_secs(120);
+use crate::scene::{BATCH, Scene};
+
 const NEVER: Duration = Duration::from_hours(24);
-/// So many documents make a segment that is large enough for a file.
-const BATCH: usize = 50;
-
-/// A cluster with the index `docs`, which has one shard and a copy on every node.
-struct Scene {
-    cluster: Cluster,
-    steps: usize,
-}
-
-impl Scene {
-    fn new(nodes: usize, sizes: Sizes) -> Self {
-        let mut plan = Plan::new(Workload::Documents, 0);
-        (plan.nodes, plan.spares, plan.drift, plan.sizes) = (nodes, 0, 0.0, sizes);
-        (plan.network_latency_ms, plan.disk_latency_ms) = (5, 1);
-        let mut scene = Self { cluster: Cluster::new(&plan), steps: 0 };
-        let index = json!({
-            "settings": { "number_of_shards": 1, "number_of_replicas": nodes - 1 },
-            "mappings": { "properties": { "pad": { "type": "keyword", "ignore_above": 1 } } },
-        });
-        scene.insist(format!("PUT /docs {index}"));
-        scene
-    }
-
-    fn run<T: 'static>(&mut self, work: impl AsyncFnOnce(Nodes) -> T + 'static) -> T {
-        let nodes = self.cluster.connector(LIMIT)();
-        let result = Rc::new(RefCell::new(None));
-        let slot = result.clone();
-        self.steps += 1;
-        let work = async move { drop(slot.replace(Some(work(nodes).await))) };
-        self.cluster.drive(&format!("step{}", self.steps), LIMIT, work).unwrap();
-        result.take().unwrap()
-    }
-
-    fn ask(&mut self, request: &'static str) -> Answer {
-        self.run(async |mut nodes| nodes.0[0].ask(request).await)
-    }
-
-    fn insist(&mut self, request: String) -> Answer {
-        self.run(async move |mut nodes| nodes.insist(&request, |it| it.status == 200).await)
-    }
-
-    fn wait(&mut self, seconds: u64) {
-        self.run(async move |_| tokio::time::sleep(Duration::from_secs(seconds)).await);
-    }
-
-    fn bulk(&mut self, lines: String) {
-        assert_eq!(self.insist(format!("POST /docs/_bulk {lines}")).json["errors"], false);
-    }
-
-    /// Each document has 1,000 bytes that do not compress.
-    fn write(&mut self, ids: Range<usize>) {
-        let line = |id| {
-            let pad = Alphanumeric.sample_string(&mut Rng::seed_from_u64(id as u64), 1000);
-            format!("{}\n{}\n", json!({ "index": { "_id": id } }), json!({ "pad": pad }))
-        };
-        self.bulk(ids.map(line).collect());
-    }
-
-    fn delete(&mut self, ids: impl Iterator<Item = usize>) {
-        self.bulk(ids.map(|id| format!("{}\n", json!({ "delete": { "_id": id } }))).collect());
-    }
-
-    /// Writes three batches, each of which becomes a segment.
-    fn write_segments(&mut self) {
-        for batch in 0..3 {
-            self.write(batch * BATCH..(batch + 1) * BATCH);
-            self.wait(7);
-        }
-    }
-
-    fn assert_finds(&mut self, documents: usize) {
-        let check = async |mut nodes| agrees_with_get(&mut nodes, "docs", [].into()).await;
-        assert_eq!(self.run(check), Ok(documents));
-    }
-
-    fn count(&self, counter: Counter) -> u64 {
-        self.cluster.reached()[counter.name()]
-    }
-
-    fn shelf(&self, node: usize) -> SimShelf {
-        self.cluster.disk(node).shelf()
-    }
-
-    fn restart(&mut self) {
-        self.cluster.end(0, Ending::Kill);
-        self.cluster.start(0);
-    }
-}
 
 fn scrubbing(scrub_pause: Duration) -> Sizes {
     Sizes { scrub_pause, ..Sizes::default() }
@@ -230,6 +134,19 @@ fn every_copy_gives_back_the_space_of_deleted_documents_and_indices() {
     scene.insist("DELETE /docs".into());
     scene.wait(5);
     assert!((0..3).all(|node| scene.shelf(node).used_bytes() == 0));
+}
+
+#[test]
+fn one_deleted_document_is_worth_a_rewrite_once_the_disk_is_nearly_full() {
+    let mut scene = Scene::new(1, scrubbing(NEVER));
+    scene.write(0..BATCH);
+    scene.wait(3);
+    scene.delete(0..1);
+    scene.wait(20);
+    assert_eq!(scene.count(Counter::SegmentsMerged), 0);
+    scene.shelf(0).set_capacity(DISK_RESERVE_BYTES);
+    scene.wait(5);
+    assert_eq!(scene.count(Counter::SegmentsMerged), 1);
 }
 
 #[test]

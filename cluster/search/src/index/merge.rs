@@ -12,7 +12,7 @@ use tantivy::postings::InvertedIndexSerializer;
 use tantivy::{BitSet, DocId};
 
 use super::bundle::Bundle;
-use super::{Cache, Inverted, KEYS, Part, Pieces, Segment, TERMS, View, WORDS, inverted, settings};
+use super::{Cache, FIELDS, Part, Pieces, Segment, View, WORDS, inverted, settings};
 use crate::limits::SEGMENT_BYTES;
 use crate::{Error, Result};
 
@@ -107,11 +107,9 @@ impl Merge {
         };
         let numbers: Vec<Vec<Option<DocId>>> = self.0.iter().map(renumber).collect();
         let mut serializer = InvertedIndexSerializer::open(&bundle.segment(0)?)?;
-        let fields: [(_, fn(&Segment) -> &Inverted); 3] =
-            [(KEYS, |it| &it.keys), (TERMS, |it| &it.terms), (WORDS, |it| &it.words)];
-        for (field, of) in fields {
-            let inputs: Vec<_> =
-                inputs.iter().map(of).zip(numbers.iter().map(Vec::as_slice)).collect();
+        for field in FIELDS {
+            let inverted = inputs.iter().map(|segment| segment.inverted(field));
+            let inputs: Vec<_> = inverted.zip(numbers.iter().map(Vec::as_slice)).collect();
             let mut out = serializer.new_field(field, 0, None)?;
             inverted::merge(&inputs, field == WORDS, &mut out)?;
             out.close()?;

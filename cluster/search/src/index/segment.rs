@@ -10,6 +10,7 @@ use tantivy::columnar::{self, BytesColumn, ColumnarReader, DynamicColumn};
 use tantivy::directory::{FileSlice, OwnedBytes};
 use tantivy::fieldnorm::FieldNormReader;
 use tantivy::index::SegmentComponent;
+use tantivy::schema::Field;
 use tantivy::store::StoreReader;
 use tantivy::{DocId, HasLen, SegmentReader};
 
@@ -193,6 +194,10 @@ impl Segment {
     /// Whether it holds just what `mapping` would make of its documents.
     pub(super) fn fits(&self, mapping: &Mapping) -> bool {
         self.basis.iter().all(|(path, digest)| mapping.digest(path) == *digest)
+    }
+
+    pub(super) fn inverted(&self, field: Field) -> &Inverted {
+        [&self.keys, &self.terms, &self.words][field.field_id() as usize]
     }
 
     pub(super) fn stamps(&self) -> Result<Stamps> {

@@ -1,7 +1,7 @@
 //! A copy that the log no longer reaches.
 
-use pawl_proto::peer_message::Kind;
 use pawl_proto::Forward;
+use pawl_proto::peer_message::Kind;
 
 use super::rig::*;
 use crate::counters::Counter;

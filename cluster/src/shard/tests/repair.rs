@@ -8,7 +8,9 @@ use crate::counters::Counter;
 
 /// Too long to be stored with its key, and with nothing for compression to take out.
 fn source(id: &str) -> String {
-    format!(r#"{{"{id}-marker":"0123456789 abcdefghijklmnopqrstuvwxyz ABCDEFGHIJKLMNOPQRSTUVWXYZ"}}"#)
+    format!(
+        r#"{{"{id}-marker":"0123456789 abcdefghijklmnopqrstuvwxyz ABCDEFGHIJKLMNOPQRSTUVWXYZ"}}"#
+    )
 }
 
 /// Every copy has these documents in files, and none in its log.
@@ -42,7 +44,10 @@ fn each_copy_repairs_its_own_damaged_row_from_the_others() {
         assert_eq!(["x", "y", "z"].map(|id| rig.peek(node, id)), ["found 1"; 3]);
         assert_eq!(rig.fault(node), None);
     }
-    assert_eq!((count(&rig, Counter::RowsRepaired), count(&rig, Counter::CopiesRebuilt)), ([1; 3], [0; 3]));
+    assert_eq!(
+        (count(&rig, Counter::RowsRepaired), count(&rig, Counter::CopiesRebuilt)),
+        ([1; 3], [0; 3])
+    );
 }
 
 #[test]
@@ -85,7 +90,10 @@ fn a_row_that_is_damaged_everywhere_fails_by_name_until_it_is_overwritten() {
     assert_eq!(rig.fault(A), Some(Fault::LostRows));
     assert_eq!(rig.ask(A, put("x")), "wrote 3");
     rig.pass(3);
-    assert_eq!([A, B, C].map(|node| (rig.peek(node, "x"), rig.fault(node))), [(); 3].map(|()| ("found 3".into(), None)));
+    assert_eq!(
+        [A, B, C].map(|node| (rig.peek(node, "x"), rig.fault(node))),
+        [(); 3].map(|()| ("found 3".into(), None))
+    );
     assert_eq!(rig.nodes[A].shards.stats()[0].docs, 2);
 }
 
@@ -119,7 +127,10 @@ fn a_rebuild_carries_a_lost_row_as_lost() {
     let mut rig = with_lost_row();
     lose_table(&mut rig);
     rig.regain_sight(A, C);
-    assert_eq!((count(&rig, Counter::CopiesRebuilt), rig.peek(C, "y")), ([0, 0, 1], "found 1".into()));
+    assert_eq!(
+        (count(&rig, Counter::CopiesRebuilt), rig.peek(C, "y")),
+        ([0, 0, 1], "found 1".into())
+    );
     rig.peek(C, "x");
     rig.pass(3);
     assert!(rig.peek(C, "x").starts_with("document [x] is damaged"));
@@ -164,5 +175,8 @@ fn a_copy_with_a_hole_leaves_the_set_before_it_is_rebuilt() {
     rig.commit_proposals();
     rig.tell(&[A]);
     rig.pass(3);
-    assert_eq!((rig.fault(C), rig.peek(C, "x"), count(&rig, Counter::CopiesRebuilt)), (None, "found 1".into(), [0, 0, 1]));
+    assert_eq!(
+        (rig.fault(C), rig.peek(C, "x"), count(&rig, Counter::CopiesRebuilt)),
+        (None, "found 1".into(), [0, 0, 1])
+    );
 }

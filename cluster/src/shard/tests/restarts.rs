@@ -181,7 +181,10 @@ fn a_longer_log_of_an_earlier_term_is_not_the_further_one() {
     rig.commit_proposals();
     rig.tell(&[A, B, C]);
     let primary = rig.shard().primary.node.0 as usize - 1;
-    assert_eq!([rig.ask(primary, get("x")), rig.ask(primary, get("never committed"))], ["found 1", "missing"]);
+    assert_eq!(
+        [rig.ask(primary, get("x")), rig.ask(primary, get("never committed"))],
+        ["found 1", "missing"]
+    );
 }
 
 #[test]

@@ -283,7 +283,9 @@ impl Rig {
             outcome::Kind::Written(written) => format!("wrote {}", written.version.unwrap()),
             outcome::Kind::Found(found) => format!("found {}", found.document.version),
             outcome::Kind::Missing(_) => "missing".to_owned(),
-            outcome::Kind::Refused(Refusal { reason: Some(refusal::Reason::Damaged(what)) }) => what.clone(),
+            outcome::Kind::Refused(Refusal { reason: Some(refusal::Reason::Damaged(what)) }) => {
+                what.clone()
+            }
             _ => "refused".to_owned(),
         };
         let words =
@@ -365,7 +367,7 @@ impl Rig {
         let is_busy = !syncs.is_empty() || !effects.disk.table.is_empty();
         for JournalJob { ticket, records, .. } in syncs {
             journal.extend(records);
-            env.disk.on_event(&DiskEvent::Synced { ticket, reclaimable_bytes: 0 });
+            env.disk.on_event(&DiskEvent::Synced { ticket, size: Default::default() });
         }
         for job in effects.disk.table {
             match job {

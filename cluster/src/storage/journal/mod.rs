@@ -66,6 +66,17 @@ impl Written {
     }
 }
 
+/// What a checkpoint would free, and what the last one cost. Mirrors are not counted.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct JournalSize {
+    /// All segments.
+    pub segment_bytes: u64,
+    /// The first frame of the current one.
+    pub checkpoint_bytes: u64,
+    /// The snapshot.
+    pub snapshot_bytes: u64,
+}
+
 /// The journal's files, as background work sees them.
 pub struct JournalFiles {
     folder: Arc<dyn Folder>,
@@ -162,19 +173,17 @@ impl Journal {
         Ok(())
     }
 
-    /// The bytes that a checkpoint would free, or 0 if it is not worth its cost: checkpoints take at
-    /// most half of all that is written.
-    pub fn reclaimable_bytes(&self) -> u64 {
+    /// How large it is now.
+    pub fn size(&self) -> JournalSize {
         let written = lock(&self.files.written);
         let bytes_of = |kind| {
-            written
-                .iter()
-                .filter(|(pair, _)| pair.kind == kind)
-                .map(|(_, it)| it.length)
-                .sum::<u64>()
+            written.iter().filter(|(pair, _)| pair.kind == kind).map(|(_, it)| it.length).sum()
         };
-        let bytes = bytes_of(Kind::Segment);
-        if bytes >= 2 * (self.checkpoint_bytes + bytes_of(Kind::Snapshot)) { bytes } else { 0 }
+        JournalSize {
+            segment_bytes: bytes_of(Kind::Segment),
+            checkpoint_bytes: self.checkpoint_bytes,
+            snapshot_bytes: bytes_of(Kind::Snapshot),
+        }
     }
 }
 

@@ -51,7 +51,7 @@ pub(crate) async fn run_journal(
             }
             counters.sync_time.observe(start.elapsed().as_secs_f64());
             counters.count(Counter::Syncs);
-            report(DiskEvent::Synced { ticket, reclaimable_bytes: journal.reclaimable_bytes() });
+            report(DiskEvent::Synced { ticket, size: journal.size() });
         }
     }
     Ok(())

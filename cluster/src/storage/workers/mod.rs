@@ -19,17 +19,16 @@ pub(crate) use maintenance::{Maintenance, MaintenanceJob};
 pub(crate) use space::watch_space;
 pub(crate) use table::{TableJob, TableTicket, run_table};
 
-use super::is_out_of_space;
+use super::{JournalSize, is_out_of_space};
 use crate::counters::{Counter, Counters};
 use crate::timing::Ticks;
 
 /// What the workers report. Each ticket stands for all before it.
 #[derive(Debug)]
 pub(crate) enum DiskEvent {
-    /// With the bytes that a checkpoint would free.
     Synced {
         ticket: Ticket,
-        reclaimable_bytes: u64,
+        size: JournalSize,
     },
     Written(TableTicket),
     Space {

@@ -49,6 +49,8 @@ fn a_power_cut_keeps_what_was_synced_and_any_part_of_the_rest() {
         let bytes = folder.open("synced").unwrap().read(0, 3).unwrap();
         (String::from_utf8(bytes).unwrap(), folder.open("unsynced").is_ok())
     });
-    let expected = ["a..", "a.c", "ab.", "abc"].into_iter().flat_map(|it| [(it.into(), false), (it.into(), true)]);
+    let expected = ["a..", "a.c", "ab.", "abc"]
+        .into_iter()
+        .flat_map(|it| [(it.into(), false), (it.into(), true)]);
     assert_eq!(outcomes.collect::<BTreeSet<_>>(), expected.collect());
 }

@@ -3,7 +3,9 @@
 use std::io;
 
 use pawl_cluster::counters::Counters;
-use pawl_cluster::storage::{self, Journal, JournalScrub, OnGap, Replay, StorageError, is_out_of_space};
+use pawl_cluster::storage::{
+    self, Journal, JournalScrub, OnGap, Replay, StorageError, is_out_of_space,
+};
 use pawl_proto::record::Kind;
 use pawl_proto::{CopyEntries, CopyId, Frame};
 use pawl_tests::sim::disk::{Disk, Harm, Part};
@@ -45,11 +47,15 @@ fn fill(disk: &Disk, durable: &mut u64) -> storage::Result<Journal> {
             with_room(disk, || now(journal.start_segment()))?;
         }
         let entries = vec![vec![number as u8; 500].into()];
-        let frame = Frame { records: vec![Kind::CopyEntries(CopyEntries { copy: CopyId(number), entries }).into()] };
+        let frame = Frame {
+            records: vec![Kind::CopyEntries(CopyEntries { copy: CopyId(number), entries }).into()],
+        };
         with_room(disk, || now(journal.append(&frame)))?;
         *durable = number + 1;
         if is_checkpoint {
-            with_room(disk, || now(journal.files().finish_checkpoint(Kind::CopyDropped(CopyId(number)).into())))?;
+            with_room(disk, || {
+                now(journal.files().finish_checkpoint(Kind::CopyDropped(CopyId(number)).into()))
+            })?;
         }
     }
     now(journal.files().sync_mirror())?;
@@ -93,7 +99,10 @@ fn a_power_cut_at_any_call_loses_no_acknowledged_record_even_during_recovery() {
             }
             disk.lose_power();
             let (_, found) = open(&disk.duplicate(0), OnGap::Fail).unwrap();
-            assert!([durable, durable + 1].contains(&found) || (seed % 3 == 0 && found > durable), "{found} of {durable} after {calls} calls");
+            assert!(
+                [durable, durable + 1].contains(&found) || (seed % 3 == 0 && found > durable),
+                "{found} of {durable} after {calls} calls"
+            );
             durable = found;
         }
         let journal = fill(&disk, &mut durable).unwrap();
@@ -133,7 +142,8 @@ fn any_damage_to_one_file_is_found_by_the_scrubber_and_repaired_by_a_start() {
 #[test]
 fn a_frame_that_both_copies_have_lost_is_refused_and_a_salvage_keeps_the_files() {
     let (disk, _) = filled();
-    let segments: Vec<_> = disk.files(Part::Journal).into_keys().filter(|it| it.contains("segment")).collect();
+    let segments: Vec<_> =
+        disk.files(Part::Journal).into_keys().filter(|it| it.contains("segment")).collect();
     segments.iter().for_each(|name| disk.harm(Part::Journal, name, 1300, Harm::Flip));
     let damaged = disk.files(Part::Journal);
     assert!(matches!(open(&disk, OnGap::Fail), Err(StorageError::JournalDamaged(_))));

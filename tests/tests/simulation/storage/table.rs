@@ -8,7 +8,9 @@ use std::sync::Arc;
 use bytes::Bytes;
 use pawl_cluster::counters::{Counter, Counters};
 use pawl_cluster::limits::Sizes;
-use pawl_cluster::storage::{Damage, Rows, StorageError, Table, TableScrub, Urgency, Value, is_out_of_space};
+use pawl_cluster::storage::{
+    Damage, Rows, StorageError, Table, TableScrub, Urgency, Value, is_out_of_space,
+};
 use pawl_tests::Rng;
 use pawl_tests::sim::disk::{Disk, Harm, Part};
 use rand::{RngExt, SeedableRng};
@@ -35,7 +37,12 @@ struct Bench {
 }
 
 fn open(disk: &Disk, counters: Arc<Counters>) -> Result<Table, StorageError> {
-    let sizes = Sizes { table_file_bytes: 2500, table_block_bytes: 200, table_cache_bytes: 20_000, ..Sizes::default() };
+    let sizes = Sizes {
+        table_file_bytes: 2500,
+        table_block_bytes: 200,
+        table_cache_bytes: 20_000,
+        ..Sizes::default()
+    };
     now(Table::open(disk.folder(Part::Table), sizes, counters))
 }
 
@@ -43,7 +50,14 @@ impl Bench {
     fn new(seed: u64, disk: Disk) -> Self {
         let counters = Arc::<Counters>::default();
         let table = open(&disk, counters.clone()).unwrap();
-        Self { disk, table, counters, rng: Rng::seed_from_u64(seed), newest: Model::new(), durable: vec![Model::new()] }
+        Self {
+            disk,
+            table,
+            counters,
+            rng: Rng::seed_from_u64(seed),
+            newest: Model::new(),
+            durable: vec![Model::new()],
+        }
     }
 
     /// A table of several runs.
@@ -123,7 +137,9 @@ impl Bench {
 
     /// Checks that no lookup or scan gives a wrong answer, and returns the damage that lookups met.
     fn check(&self) -> Vec<Damage> {
-        let damage = |error| if let StorageError::Damaged(damage) = error { damage } else { panic!("{error}") };
+        let damage = |error| {
+            if let StorageError::Damaged(damage) = error { damage } else { panic!("{error}") }
+        };
         let mut failed = Vec::new();
         for key in (0..KEYS).map(key) {
             match self.table.get(&key) {
@@ -135,7 +151,9 @@ impl Bench {
         for row in self.table.range(ALL) {
             match row.map_err(damage) {
                 Ok((key, value)) => {
-                    assert!(last.replace(key.clone()) < Some(key.clone()) && self.newest[&key] == value);
+                    assert!(
+                        last.replace(key.clone()) < Some(key.clone()) && self.newest[&key] == value
+                    );
                     unseen.remove(&key);
                 }
                 Err(damage) => unseen.retain(|key, _| !damage.keys().contains(key)),
@@ -206,7 +224,8 @@ fn running_out_of_space_at_any_point_changes_nothing_and_leaves_no_file_behind()
             assert_eq!(bench.check(), []);
         }
         let crashed = bench.disk.duplicate(0);
-        let found: Model = open(&crashed, Arc::default()).unwrap().range(ALL).map(Result::unwrap).collect();
+        let found: Model =
+            open(&crashed, Arc::default()).unwrap().range(ALL).map(Result::unwrap).collect();
         assert!(bench.durable.contains(&found), "seed {seed}");
         bench.disk.set_free_bytes(None);
         bench.discard(ALL).unwrap();
@@ -231,7 +250,9 @@ fn removed_rows_give_their_space_back_with_a_fraction_of_it_free() {
     bench.flush().unwrap();
     bench.disk.set_free_bytes(Some(0));
     bench.merge(Urgency::LowOnSpace);
-    assert!(bench.table.size_bytes() > full_bytes && bench.counters.get(Counter::MergesPostponed) > 0);
+    assert!(
+        bench.table.size_bytes() > full_bytes && bench.counters.get(Counter::MergesPostponed) > 0
+    );
     bench.disk.set_free_bytes(Some(bench.disk.used_bytes() / 10));
     bench.merge(Urgency::LowOnSpace);
     assert!(bench.table.size_bytes() < full_bytes * 52 / 100);
@@ -244,7 +265,8 @@ fn damage_at_any_place_costs_only_some_values_and_is_found_and_repaired() {
     let (mut repaired_rows, mut repaired_metadata) = (0, 0);
     for (name, bytes) in sound.disk.files(Part::Table) {
         let places = (0..bytes.len()).filter(|at| bytes[*at] != 0).step_by(29);
-        let harms = [Harm::Flip, Harm::Flip, Harm::Zero, Harm::Flip, Harm::BadSector, Harm::Truncate];
+        let harms =
+            [Harm::Flip, Harm::Flip, Harm::Zero, Harm::Flip, Harm::BadSector, Harm::Truncate];
         for (at, harm) in places.zip(harms.into_iter().cycle()) {
             // Then both copies of the keys are gone.
             if harm == Harm::Truncate && at < 4096 && name.ends_with(".rows") {
@@ -255,7 +277,9 @@ fn damage_at_any_place_costs_only_some_values_and_is_found_and_repaired() {
             bench.scrub();
             let found = bench.table.damage(&ALL);
             assert_eq!(bench.check(), found, "{harm:?} at {at} of {name}");
-            assert!(found.iter().all(|it| !it.is_hole()) && (harm != Harm::Flip || found.len() <= 4));
+            assert!(
+                found.iter().all(|it| !it.is_hole()) && (harm != Harm::Flip || found.len() <= 4)
+            );
 
             // The damage survives a merge as damage.
             if at % 2 == 0 {
@@ -315,7 +339,9 @@ fn a_read_that_fails_once_does_not_make_a_merge_lose_the_row() {
 fn files_whose_manifests_are_lost_stay_until_they_are_given_up() {
     let mut bench = Bench::filled(4);
     let files = bench.row_files();
-    ["manifest-1", "manifest-2"].iter().for_each(|name| bench.disk.harm(Part::Table, name, 9, Harm::Flip));
+    ["manifest-1", "manifest-2"]
+        .iter()
+        .for_each(|name| bench.disk.harm(Part::Table, name, 9, Harm::Flip));
     for _restart in 0..2 {
         bench = bench.reopened();
         bench.write(10);
