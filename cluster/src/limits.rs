@@ -144,6 +144,8 @@ pub const FEED_BYTES: usize = MIB;
 pub const RETAINED_BYTES: usize = 64 * MIB;
 /// The size at which the journal starts a new segment and frees the old ones.
 pub const SEGMENT_BYTES: u64 = 32 * MIB as u64;
+/// The size at which a frame of the journal takes no further record.
+pub const JOURNAL_FRAME_BYTES: usize = 64 * MIB;
 /// The zeros that are written ahead of the journal's end.
 pub const JOURNAL_PADDING_BYTES: usize = 512 * KIB;
 /// Rows that the table holds in memory. As a rule a new journal segment has it write them first.

@@ -111,6 +111,11 @@ impl DiskQueue {
         ticket <= self.table_written
     }
 
+    /// Removes a store's rows, before any later write.
+    pub fn purge(&mut self, store: StoreId) {
+        self.jobs.table.push(TableJob::Purge(store));
+    }
+
     /// Removes a store's rows, once the records that disown it are durable.
     pub fn purge_when_synced(&mut self, store: StoreId) {
         let ticket = self.barrier();
@@ -204,7 +209,7 @@ impl DiskQueue {
         self.close_batch();
         assert!(!self.starts_segment, "a checkpoint is journalled in the turn that begins it");
         while let Some((_, store)) = self.purges.pop_front_if(|(it, _)| *it <= self.synced) {
-            self.jobs.table.push(TableJob::Purge(store));
+            self.purge(store);
         }
         self.checkpoint = match take(&mut self.checkpoint) {
             Checkpoint::Writing(ticket, table_ticket, state)

@@ -62,7 +62,7 @@ pub(super) struct ShardCopy {
 impl ShardCopy {
     /// A new, empty copy.
     pub fn create(copy: CopyId, lane: Lane, env: &mut Env) -> Self {
-        let store = StoreId(env.rng.random());
+        let store = new_store(env);
         let header = CopyHeader { copy, lane, store, ..CopyHeader::default() };
         let mut copy = Self::new(header, Log::default(), Settled::default());
         copy.write_header(env);
@@ -194,12 +194,8 @@ impl ShardCopy {
     pub fn start_over(&mut self, rebuild: u64, base: &Summary, env: &mut Env) {
         env.tell_finder(Notice::Forget(self.header.lane));
         let old = self.header.clone();
-        let mut header = CopyHeader {
-            store: StoreId(env.rng.random()),
-            rebuild,
-            watermark: SeqNo(0),
-            ..old.clone()
-        };
+        let mut header =
+            CopyHeader { store: new_store(env), rebuild, watermark: SeqNo(0), ..old.clone() };
         header.set_contents(Contents::Rebuilding);
         header.previous.get_or_insert(PreviousStore { store: old.store, history: old.history });
         *self = Self::new(header, Log::new(base.applied, BTreeMap::new()), Settled::from(base));
@@ -343,4 +339,13 @@ impl ShardCopy {
         let (copy, durable, commit) = (self.header.copy, self.durable, self.commit);
         CopyStats { copy, docs, durable, commit, lags: Vec::new() }
     }
+}
+
+/// An empty store. A hole in the table may span its keys, and must not count as the store's.
+fn new_store(env: &mut Env) -> StoreId {
+    let store = StoreId(env.rng.random());
+    if env.table.has_damage() {
+        env.disk.purge(store);
+    }
+    store
 }

@@ -21,10 +21,16 @@ fn only_an_in_sync_copy_in_its_present_run_is_promoted() {
 fn a_restarted_primary_needs_a_new_term_which_disowns_what_its_disk_lost() {
     let mut rig = Rig::new(&[A, B, C]);
     rig.nodes[A].is_disk_stalled = true;
+    rig.cut(A, C);
     rig.send(A, vec![put("lost")]);
     rig.restart(A);
     assert_eq!([rig.ask(A, put("x")), rig.peek(B, "lost")], ["", "found 1"]);
+    // B's log is the longest, so A leads only if it does not hear of that.
+    rig.wire.clear();
+    rig.mend(A, C);
+    rig.cut(A, B);
     rig.promote(A);
+    rig.mend(A, B);
     assert_eq!(rig.ask(A, put("x")), "wrote 1");
     assert_eq!([rig.peek(B, "lost"), rig.peek(B, "x")], ["missing", "found 1"]);
 }

@@ -32,8 +32,11 @@ fn a_primary_sends_a_restarted_copy_what_its_disk_has_lost() {
 #[test]
 fn a_restarted_copy_is_verified_only_once_it_has_every_committed_entry() {
     let mut rig = with_short_copy();
-    rig.nodes[B].is_disk_stalled = true;
-    rig.regain_sight(A, B);
+    rig.hear(A, B);
+    rig.pass(1);
+    let (.., probe) = rig.wire.pop().unwrap();
+    rig.hand(A, B, probe);
+    rig.settle();
     assert_eq!(rig.fault(B), Some(Fault::Unverified));
 }
 
@@ -64,6 +67,7 @@ fn an_acknowledgement_of_an_earlier_run_commits_nothing() {
     rig.nodes[B].journal.truncate(kept);
     rig.restart(B);
     rig.hear(A, B);
+    rig.pass(1);
     rig.hand(B, A, late_ack);
     rig.settle();
     assert_eq!(rig.answer(&write), "waiting");

@@ -44,7 +44,7 @@ pub(super) fn encode(segment: u64, offset: u64, frame: &Frame) -> Vec<u8> {
     bytes.extend([0; HEADER_BYTES]);
     frame.encode(&mut bytes).expect("a vector grows");
     let payload = &bytes[start + HEADER_BYTES..];
-    let length = payload.len().try_into().expect("a node's backlog is far below 4 GiB");
+    let length = payload.len().try_into().expect("no record comes near 4 GiB");
     let header = frame_header(segment, offset + start as u64, length, crc32fast::hash(payload));
     bytes[start..start + HEADER_BYTES].copy_from_slice(&header);
     bytes

@@ -4,11 +4,13 @@ use std::io;
 use std::sync::Arc;
 
 use pawl_proto::{Frame, Record};
+use prost::Message;
 use tokio::sync::mpsc::UnboundedReceiver;
 use tokio::time::Instant;
 
 use super::{DiskEvent, Pulse, next_pulse, unless_full};
 use crate::counters::{Counter, Counters};
+use crate::limits::JOURNAL_FRAME_BYTES;
 use crate::storage::Journal;
 
 /// A place in the journal's order of work.
@@ -33,11 +35,10 @@ pub(crate) async fn run_journal(
     let mut queued = Vec::new();
     while jobs.recv_many(&mut queued, usize::MAX).await > 0 {
         let mut queued = queued.drain(..).peekable();
-        while let Some(JournalJob { mut ticket, records, starts_segment }) = queued.next() {
-            let mut frame = Frame { records };
+        while let Some(JournalJob { mut ticket, mut records, starts_segment }) = queued.next() {
             while let Some(later) = queued.next_if(|job| !job.starts_segment) {
                 ticket = later.ticket;
-                frame.records.extend(later.records);
+                records.extend(later.records);
             }
             if starts_segment {
                 while unless_full(journal.start_segment().await, &counters)?.is_none() {
@@ -46,8 +47,10 @@ pub(crate) async fn run_journal(
                 counters.count(Counter::Checkpoints);
             }
             let start = Instant::now();
-            while unless_full(journal.append(&frame).await, &counters)?.is_none() {
-                next_pulse(&mut pulse).await?;
+            for frame in frames(records, JOURNAL_FRAME_BYTES) {
+                while unless_full(journal.append(&frame).await, &counters)?.is_none() {
+                    next_pulse(&mut pulse).await?;
+                }
             }
             counters.sync_time.observe(start.elapsed().as_secs_f64());
             counters.count(Counter::Syncs);
@@ -55,4 +58,37 @@ pub(crate) async fn run_journal(
         }
     }
     Ok(())
+}
+
+/// At least one frame, and as a rule just one. A crash may keep only the first few, which is safe
+/// because no record depends on a later one.
+fn frames(records: Vec<Record>, frame_bytes: usize) -> Vec<Frame> {
+    let mut frames = Vec::new();
+    let (mut frame, mut bytes) = (Frame::default(), 0);
+    for record in records {
+        if bytes >= frame_bytes {
+            frames.push(std::mem::take(&mut frame));
+            bytes = 0;
+        }
+        bytes += record.encoded_len();
+        frame.records.push(record);
+    }
+    frames.push(frame);
+    frames
+}
+
+#[cfg(test)]
+mod tests {
+    use pawl_proto::{CopyId, record};
+
+    use super::*;
+
+    #[test]
+    fn a_large_batch_is_split_between_records() {
+        let records: Vec<Record> =
+            (1..=5).map(|copy| record::Kind::CopyDropped(CopyId(copy)).into()).collect();
+        let split = frames(records.clone(), 2 * records[0].encoded_len());
+        assert!(split.iter().map(|frame| &frame.records[..]).eq(records.chunks(2)));
+        assert_eq!(frames(Vec::new(), 1), [Frame::default()]);
+    }
 }
