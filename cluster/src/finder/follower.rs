@@ -134,7 +134,7 @@ impl Follower {
     }
 
     async fn clear(&mut self) {
-        self.merger.finish().await;
+        self.merger.abandon();
         (self.view, self.point) = (View::default(), None);
         self.archive.drop_bookmark().await;
         self.remove_unused();
@@ -319,6 +319,7 @@ impl Follower {
                 Ok(Ok(segment)) => {
                     self.shared.client.counters().add(Counter::DocumentsIndexed, count);
                     self.view.push(self.archive.adopt(segment));
+                    self.end_stall();
                     break;
                 }
                 Ok(Err(no_room)) => self.begin_shortage(purpose, no_room).await,
@@ -342,6 +343,12 @@ impl Follower {
     fn report_stall(&self, reason: String) {
         if self.backlog.set_stall(Some(reason.clone())) {
             tracing::warn!(lane = ?self.lane, reason, "indexing has stalled, and will be retried");
+        }
+    }
+
+    fn end_stall(&self) {
+        if self.backlog.set_stall(None) {
+            tracing::info!(lane = ?self.lane, "indexing has resumed");
         }
     }
 
@@ -449,9 +456,7 @@ impl Follower {
     fn publish(&mut self) {
         if let Some(point) = self.point {
             assert!(self.shortage.is_none(), "a view that lacks documents is not published");
-            if self.backlog.set_stall(None) {
-                tracing::info!(lane = ?self.lane, "indexing has caught up");
-            }
+            self.end_stall();
             self.archive.note_change(&self.view);
             self.backlog.publish(Published {
                 view: self.view.clone(),

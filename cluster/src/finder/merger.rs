@@ -88,6 +88,11 @@ impl Merger {
         Some(merged)
     }
 
+    /// Gives up the merge that is running. Its file is removed when it ends.
+    pub fn abandon(&mut self) {
+        self.running = None;
+    }
+
     /// The merges that are worth their cost, the most useful first.
     fn candidates(
         &self,
