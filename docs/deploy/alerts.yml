@@ -15,11 +15,26 @@ groups:
         expr: pawl_cluster_health{status="yellow"} == 1
         for: 10m
         labels: { severity: warning }
-        annotations: { summary: "A copy is missing. `pawl status` says which." }
+        annotations: { summary: "A copy is missing or damaged. `pawl status` says which." }
       - alert: PawlDiskFull
         expr: pawl_disk_full == 1
         labels: { severity: critical }
         annotations: { summary: "{{ $labels.instance }} takes no documents." }
+      - alert: PawlDiskStalled
+        expr: pawl_disk_stalled == 1
+        labels: { severity: critical }
+        annotations: { summary: "The disk of {{ $labels.instance }} is slow or hung." }
+      - alert: PawlDiskDamagesData
+        expr: >
+          increase(pawl_table_rows_repaired_total[1h]) + increase(pawl_table_metadata_repaired_total[1h])
+          + increase(pawl_table_holes_found_total[1h]) + increase(pawl_journal_files_repaired_total[1h]) > 0
+        labels: { severity: warning }
+        annotations: { summary: "{{ $labels.instance }} has repaired damage. Its disk may be failing." }
+      - alert: PawlDamageNotRepaired
+        expr: pawl_copies_damaged > 0
+        for: 5m
+        labels: { severity: critical }
+        annotations: { summary: "{{ $labels.instance }} has damage that it cannot repair. Its log says what." }
       - alert: PawlWritesInDoubt
         # The series begins with the first such answer, which `increase` would miss.
         expr: >
