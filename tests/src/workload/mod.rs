@@ -32,6 +32,9 @@ use crate::http::{Answer, Nodes};
 /// The indices that [`prepare`] makes.
 pub const INDICES: &str = "docs,locks,brief";
 
+/// For each document, the sequence number of each version that a write was acknowledged with.
+type Acknowledged = BTreeMap<String, BTreeMap<u64, u64>>;
+
 /// What the clients have seen.
 #[derive(Debug, Default)]
 struct Record {
@@ -44,8 +47,7 @@ struct Record {
     locks: locks::Record,
     by_query: Vec<by_query::Round>,
     backups: Vec<backup::Taken>,
-    /// The highest version of each document that a write was acknowledged with.
-    acknowledged: BTreeMap<String, u64>,
+    acknowledged: Acknowledged,
     /// How often each case of the workload was reached.
     reached: BTreeMap<&'static str, u64>,
     /// Answers that no promise allows, whatever else happened.
@@ -117,12 +119,12 @@ impl History {
         let items = answer["items"].as_array().into_iter().flatten();
         let items = items.filter_map(|item| item.as_object()?.values().next());
         for written in items.chain([answer]).filter(|it| it["result"].is_string()) {
-            if let (Some(index), Some(id), Some(version)) =
-                (written["_index"].as_str(), written["_id"].as_str(), written["_version"].as_u64())
+            if let [Some(index), Some(id)] = ["_index", "_id"].map(|key| written[key].as_str())
+                && let Some(version) = written["_version"].as_u64()
+                && let Some(seq_no) = written["_seq_no"].as_u64()
             {
                 let mut record = self.record();
-                let highest = record.acknowledged.entry(path(index, id)).or_default();
-                *highest = version.max(*highest);
+                record.acknowledged.entry(path(index, id)).or_default().insert(version, seq_no);
             }
         }
     }
@@ -179,7 +181,9 @@ impl History {
             round.check().map_err(|broken| anyhow::anyhow!("{broken}, in {round:?}"))?;
         }
         for (number, backup) in record.backups.iter().enumerate() {
-            backup.check().map_err(|broken| anyhow::anyhow!("{broken}, in backup {number}"))?;
+            backup
+                .check(&record.acknowledged)
+                .map_err(|broken| anyhow::anyhow!("{broken}, in backup {number}"))?;
         }
         record.locks.check(self.lease_share)
     }

@@ -102,7 +102,7 @@ pub async fn take_repeatedly(
         let met_writes = history.record().acknowledged != acknowledged;
         history.count("backups during which a write was acknowledged", met_writes.into());
         record_as_reads(&history, &backup, start);
-        history.record().backups.push(Taken::new(&backup, acknowledged));
+        history.record().backups.push(Taken::new(&backup, &acknowledged));
         last = Some(backup);
     }
 }
