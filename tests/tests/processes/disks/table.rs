@@ -1,6 +1,6 @@
 //! Bits that flip in the files of the document table.
 
-use std::ops::Range;
+use std::ops::{Range, RangeInclusive};
 use std::time::{Duration, Instant};
 
 use pawl_tests::Rng;
@@ -18,19 +18,19 @@ const IDS: Range<u64> = 0..30;
 /// How long a read may fail while its document is being repaired.
 const REPAIR_LIMIT: Duration = Duration::from_secs(30);
 
-fn random_text(seed: u64, letters: Range<char>, length: usize) -> String {
+fn random_text(seed: u64, letters: RangeInclusive<char>, length: usize) -> String {
     let mut rng = Rng::seed_from_u64(seed);
     (0..length).map(|_| rng.random_range(letters.clone())).collect()
 }
 
 /// Text that is in one document alone. No other text is in capitals, so compression leaves it as it is.
 fn marker(id: u64) -> String {
-    random_text(id, 'A'..'Z', 16)
+    random_text(id, 'A'..='Z', 16)
 }
 
 /// It is larger than a block of the table, so a damaged marker is in no other document's block.
 fn source(id: u64) -> Value {
-    let [before, after] = [2 * id, 2 * id + 1].map(|seed| random_text(seed, 'a'..'z', 4500));
+    let [before, after] = [2 * id, 2 * id + 1].map(|seed| random_text(seed, 'a'..='z', 4500));
     json!({ "text": format!("{before}{}{after}", marker(id)) })
 }
 
