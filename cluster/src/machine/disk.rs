@@ -4,6 +4,7 @@
 
 use std::collections::VecDeque;
 use std::mem::{replace, take};
+use std::ops::Range;
 
 use bytes::Bytes;
 use pawl_proto::{Record, StoreId, Summary, record};
@@ -114,6 +115,16 @@ impl DiskQueue {
     /// Removes a store's rows, before any later write.
     pub fn purge(&mut self, store: StoreId) {
         self.jobs.table.push(TableJob::Purge(store));
+    }
+
+    /// Removes ranges of keys that belong to no store, before any later write.
+    pub fn discard(&mut self, ranges: Vec<Range<Bytes>>) {
+        self.jobs.table.push(TableJob::Discard(ranges));
+    }
+
+    /// The stores that have been given up, and wait for that to be durable.
+    pub fn pending_purges(&self) -> impl Iterator<Item = StoreId> {
+        self.purges.iter().map(|(_, store)| *store)
     }
 
     /// Removes a store's rows, once the records that disown it are durable.

@@ -36,3 +36,13 @@ impl Leftovers {
         env.disk.in_background(MaintenanceJob::RemoveUnlistedFiles);
     }
 }
+
+/// Ends the holes that remain between the stores once the damaged ones have been replaced. The
+/// [`Leftovers`] must be gone, since they lie there too.
+pub(super) fn discard_unowned_holes(mut owned: BTreeSet<StoreId>, env: &mut Env) {
+    owned.extend(env.disk.pending_purges());
+    let holes = Store::holes_outside(&env.table, &owned);
+    if !holes.is_empty() {
+        env.disk.discard(holes);
+    }
+}

@@ -11,7 +11,7 @@ use pawl_script::limits::BYTES_PER_STEP;
 
 use super::copy::ShardCopy;
 use super::hosted::{Hosted, Role};
-use super::leftovers::Leftovers;
+use super::leftovers::{self, Leftovers};
 use super::{StoredCopy, repair};
 use crate::document;
 use crate::finder::Notice;
@@ -20,7 +20,7 @@ use crate::limits::{HEARTBEAT_FAULTS, PART_BYTES, REPAIRS_PER_TICK, TURN_STEPS};
 use crate::machine::Env;
 use crate::meta::Catalog;
 use crate::storage::{self, Store, catch_damage};
-use crate::timing::Ticks;
+use crate::timing::{RESEND, Ticks};
 
 /// The shard copies of this node.
 #[derive(Debug, Default)]
@@ -190,6 +190,9 @@ impl Shards {
         }
         if let Some(leftovers) = self.leftovers.take_if(|_| Leftovers::can_go(catalog, env)) {
             leftovers.remove(env);
+        }
+        if has_damage && self.leftovers.is_none() && env.now.is_every(RESEND) {
+            leftovers::discard_unowned_holes(self.copies().flat_map(ShardCopy::stores).collect(), env);
         }
         Ok(())
     }

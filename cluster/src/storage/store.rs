@@ -64,6 +64,19 @@ impl<'a> Store<'a> {
         table.discard(&stores.iter().flat_map(keys).collect::<Vec<_>>()).await
     }
 
+    /// The parts of the table's holes that lie in none of these stores.
+    pub fn holes_outside(table: &Table, stores: &BTreeSet<StoreId>) -> Vec<Range<Bytes>> {
+        let mut gaps = Vec::new();
+        let mut start = Bytes::new();
+        for (kind, id) in itertools::iproduct!([SUMMARY, ROW], stores) {
+            let keys = Store::new(table, *id).keys(kind);
+            gaps.push(std::mem::replace(&mut start, keys.end)..keys.start);
+        }
+        gaps.push(key::onwards(start));
+        let damage = gaps.iter().flat_map(|gap| table.damage(gap));
+        damage.filter(Damage::is_hole).map(|hole| hole.keys()).collect()
+    }
+
     pub fn summary(&self) -> Result<Option<Summary>> {
         self.table.get(&self.key(SUMMARY, &[]))?.map(decode).transpose()
     }

@@ -72,8 +72,10 @@ fn a_copy_is_whole_only_when_it_has_applied_all_that_its_chunks_reflect() {
     let (mut rig, _) = rebuilding();
     rig.ask(A, put("x"));
     rig.pass(2);
-    carry(&mut rig, is_pull);
-    carry(&mut rig, is_rows);
+    for _ in 0..10 {
+        carry(&mut rig, is_pull);
+        carry(&mut rig, is_rows);
+    }
     assert_eq!(rig.nodes[C].env.counters.get(Counter::CopiesRebuilt), 0);
     rig.mend(A, C);
     rig.pass(2);

@@ -176,4 +176,6 @@ fn a_copy_with_a_hole_leaves_the_set_before_it_is_rebuilt() {
         (rig.fault(C), rig.peek(C, "x"), count(&rig, Counter::CopiesRebuilt)),
         (None, "found 1".into(), [0, 0, 1])
     );
+    rig.pass(20);
+    assert!(!rig.nodes[C].env.table.has_damage(), "no part of the hole is left between the stores");
 }

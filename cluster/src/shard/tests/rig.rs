@@ -382,6 +382,7 @@ impl Rig {
                 TableJob::Repair { store, key, value } => {
                     Store::new(&env.table, store).repair(&key, value).unwrap()
                 }
+                TableJob::Discard(ranges) => block_on(env.table.discard(&ranges)).unwrap(),
                 TableJob::Purge(store) => block_on(Store::purge(&env.table, &[store])).unwrap(),
             }
         }

@@ -2,6 +2,7 @@
 
 use std::collections::VecDeque;
 use std::io;
+use std::ops::Range;
 use std::sync::Arc;
 
 use bytes::Bytes;
@@ -32,6 +33,8 @@ pub(crate) enum TableJob {
     },
     Sync(TableTicket),
     Purge(StoreId),
+    /// Removes ranges of keys that belong to no store.
+    Discard(Vec<Range<Bytes>>),
 }
 
 /// Does the table's jobs in order.
@@ -60,6 +63,8 @@ pub(crate) async fn run_table(
                 report(DiskEvent::Written(ticket));
             }
             TableJob::Purge(store) => worker.purge(store).await?,
+            // It is asked for again if it finds no room.
+            TableJob::Discard(ranges) => drop(unless_full(worker.table.discard(&ranges).await, &worker.counters)?),
         }
     }
     Ok(())
