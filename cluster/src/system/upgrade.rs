@@ -110,3 +110,22 @@ fn old_error(error: lsm_tree::Error) -> StorageError {
         error => StorageError::OldTableDamaged(error.to_string()),
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Format 2 left a tombstone for the summary of each copy that it dropped.
+    #[test]
+    fn a_table_whose_rows_were_all_removed_is_converted() {
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join("table");
+        let old = Config::new(&path, Default::default(), Default::default()).open().unwrap();
+        old.remove("summary", 0);
+        old.flush_active_memtable(0).unwrap();
+        drop(old);
+        let journal: Arc<dyn Folder> =
+            Arc::new(Directory::new(folder.path().join("journal")).unwrap());
+        futures::executor::block_on(if_outdated(&path, &journal)).unwrap();
+    }
+}

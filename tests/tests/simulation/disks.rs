@@ -233,3 +233,128 @@ fn rows_that_a_crash_left_of_a_dropped_copy_are_purged() {
     }
     assert!(has_crashed_between);
 }
+
+impl Scene {
+    /// Whether a node's table has the content of a document.
+    fn table_holds(&self, node: usize, id: usize) -> bool {
+        let text = &Self::padding(id).into_bytes()[..40];
+        let files = self.cluster.disk(node).files(Part::Table);
+        files.values().any(|bytes| bytes.windows(text.len()).any(|window| window == text))
+    }
+
+    /// Makes the index `other` with one document, and waits until that is flushed.
+    fn write_other(&mut self, replicas: usize, id: usize) {
+        let settings = format!(r#"{{"number_of_shards":1,"number_of_replicas":{replicas}}}"#);
+        self.insist(format!(r#"PUT /other {{"settings":{settings}}}"#));
+        self.wait_until_green();
+        let request = format!(r#"PUT /other/_doc/1 {{"pad":"{}"}}"#, Self::padding(id));
+        assert_eq!(self.run(async move |mut nodes| nodes.0[0].ask(&request).await).status, 201);
+        self.wait(12);
+    }
+}
+
+#[test]
+fn a_sole_copy_that_the_journal_forgot_is_neither_served_empty_nor_erased() {
+    let mut scene = Scene::new(3, Sizes::default());
+    scene.wait_until_green();
+    let images = [0, 1, 2].map(|node| scene.cluster.disk(node).image());
+    scene.write_other(0, 7);
+    let holder = (0..3).find(|node| scene.table_holds(*node, 7)).unwrap();
+    scene.cluster.end(holder, Ending::PowerCut);
+    scene.cluster.disk(holder).roll_back(Part::Journal, &images[holder]);
+    scene.cluster.start(holder);
+    scene.wait(20);
+    let status = scene.ask("GET /other/_doc/1?timeout=1s").status;
+    let (is_kept, health) = (scene.table_holds(holder, 7), scene.health());
+    assert!(status != 404 && is_kept, "status {status}, rows kept: {is_kept}, {health:?}");
+}
+
+#[test]
+fn a_copy_that_is_down_is_kept_while_it_has_the_last_sound_value_of_a_row() {
+    let mut scene = Scene::new(3, small_segments());
+    scene.write_other(1, 7);
+    let holders: Vec<usize> = (0..3).filter(|node| scene.table_holds(*node, 7)).collect();
+    let [damaged, down] = holders[..] else { panic!("{holders:?}") };
+    // Enough for the journals to be replaced, and a restart for the log in memory.
+    scene.write_segments();
+    scene.cluster.end(damaged, Ending::Kill);
+    scene.cluster.start(damaged);
+    scene.wait(12);
+    scene.wait_until_green();
+    scene.cluster.end(down, Ending::Kill);
+    assert!(scene.cluster.disk(damaged).flip_text(Part::Table, &Scene::padding(7)[..40]) > 0);
+    assert!(scene.table_holds(down, 7));
+    scene.wait(75);
+    scene.cluster.start(down);
+    scene.wait(20);
+    let answer = scene.ask("GET /other/_doc/1?timeout=1s");
+    assert_eq!(answer.status, 200, "{}; kept: {}", answer.text, scene.table_holds(down, 7));
+}
+
+#[test]
+fn one_salvage_is_enough_when_the_table_knows_a_term_after_the_gap() {
+    let mut scene = Scene::new(1, Sizes::default());
+    (0..2).for_each(|id| scene.write(id..id + 1));
+    scene.restart();
+    scene.wait_until_green();
+    scene.write(2..3);
+    scene.wait(7);
+    scene.cluster.end(0, Ending::Kill);
+    assert_eq!(scene.cluster.disk(0).flip_text(Part::Journal, &Scene::padding(1)[..40]), 2);
+    let report = scene.salvage(0);
+    scene.wait(20);
+    let (color, reasons) = scene.health();
+    assert_eq!(color, "green", "{reasons} after {report:?}");
+}
+
+#[test]
+fn a_salvage_names_or_keeps_an_index_that_was_made_after_the_gap() {
+    let mut scene = Scene::new(1, Sizes::default());
+    (0..2).for_each(|id| scene.write(id..id + 1));
+    scene.write_other(0, 7);
+    assert!(scene.table_holds(0, 7));
+    scene.cluster.end(0, Ending::Kill);
+    assert_eq!(scene.cluster.disk(0).flip_text(Part::Journal, &Scene::padding(1)[..40]), 2);
+    let report = scene.salvage(0);
+    scene.wait(20);
+    assert!(scene.table_holds(0, 7) || !report.lost.is_empty(), "{report:?}");
+}
+
+#[test]
+fn a_salvage_revives_a_shard_whose_copies_have_all_lost_writes() {
+    let mut scene = Scene::new(3, small_segments());
+    scene.write(0..50);
+    scene.wait(7);
+    let images = [0, 1, 2].map(|node| scene.cluster.disk(node).image());
+    scene.write(50..100);
+    scene.wait(12);
+    (0..3).for_each(|node| scene.cluster.end(node, Ending::PowerCut));
+    for (node, image) in images.iter().enumerate() {
+        scene.cluster.disk(node).roll_back(Part::Table, image);
+        scene.cluster.start(node);
+    }
+    scene.wait(10);
+    assert_eq!(scene.health().0, "red");
+    (1..3).for_each(|node| scene.cluster.end(node, Ending::Kill));
+    let report = scene.salvage(0);
+    (1..3).for_each(|node| scene.cluster.start(node));
+    scene.wait(30);
+    let (color, reasons) = scene.health();
+    assert_eq!(color, "green", "{reasons} after {report:?}");
+}
+
+#[test]
+fn a_salvage_of_one_cut_journal_erases_no_index_on_the_sound_nodes() {
+    let mut scene = Scene::new(3, Sizes::default());
+    scene.wait_until_green();
+    (0..2).for_each(|id| scene.write(id..id + 1));
+    scene.write_other(2, 7);
+    assert!((0..3).all(|node| scene.table_holds(node, 7)));
+    (0..3).for_each(|node| scene.cluster.end(node, Ending::Kill));
+    assert_eq!(scene.cluster.disk(0).flip_text(Part::Journal, &Scene::padding(1)[..40]), 2);
+    let report = scene.salvage(0);
+    (1..3).for_each(|node| scene.cluster.start(node));
+    scene.wait(30);
+    let status = scene.ask("GET /other/_doc/1?timeout=1s").status;
+    assert!((0..3).any(|node| scene.table_holds(node, 7)), "status {status} after {report:?}");
+}

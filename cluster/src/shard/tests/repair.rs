@@ -177,3 +177,52 @@ fn a_copy_with_a_hole_leaves_the_set_before_it_is_rebuilt() {
         (None, "found 1".into(), [0, 0, 1])
     );
 }
+
+#[test]
+fn the_version_of_a_restored_document_rises_when_it_is_lost_and_overwritten() {
+    use pawl_proto::{Document, Row};
+    use prost::Message;
+
+    let mut rig = Rig::new(&[A, B, C]);
+    let document =
+        Document { version: Version(50), source: Some(source("x").into()), ..Document::default() };
+    let row =
+        Row { id: "x".into(), value: Some(document.encode_to_vec().into()), ..Row::default() };
+    // The rig has no word for the outcome of a restore.
+    rig.send(A, vec![Operation { action: Some(Action::Restore(row.into())), ..put("x") }]);
+    assert_eq!(rig.ask(A, get("x")), "found 50");
+    rig.pass(2);
+    for node in [A, B, C] {
+        rig.flush(node);
+        damage(&rig, node, "x");
+    }
+    rig.peek(A, "x");
+    rig.pass(3);
+    let answer = rig.ask(A, put("x"));
+    assert!(answer.strip_prefix("wrote ").unwrap().parse::<u64>().unwrap() > 50, "{answer}");
+}
+
+#[test]
+fn a_row_under_a_merged_hole_fails_by_name_when_every_copy_has_a_hole() {
+    let mut rig = stored(&["a", "x", "b", "c", "d", "x"]);
+    for (node, file) in [(A, 5), (B, 0), (C, 0)] {
+        let files = rig.nodes[node].folder.0.lock().unwrap();
+        files.values().nth(file).unwrap().0.lock().unwrap().clear();
+    }
+    for _ in 0..3 {
+        let step = rig.nodes[A].env.table.merge_step(crate::storage::Urgency::Busy);
+        futures::executor::block_on(step).unwrap();
+    }
+    [B, C].into_iter().for_each(|node| drop(rig.peek(node, "a")));
+    rig.pass(3);
+    for node in [B, C] {
+        let (boot, faults) = (rig.nodes[node].env.boot, rig.nodes[node].shards.faults());
+        let beat = pawl_proto::Heartbeat { boot, faults, hears_you: true, ..Default::default() };
+        rig.nodes[A].env.peers.on_heartbeat(placement(node).node, beat);
+    }
+    rig.pass(200);
+    assert_eq!([A, B, C].map(|node| rig.fault(node)), [Some(Fault::Hole); 3]);
+    assert!(rig.ask(A, get("e")).contains("is damaged"));
+    let answer = rig.ask(A, get("x"));
+    assert!(answer.contains("is damaged") || answer == "found 2", "{answer:?}");
+}

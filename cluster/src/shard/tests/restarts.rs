@@ -241,3 +241,61 @@ fn a_copy_whose_table_knows_a_term_that_its_journal_has_lost_is_rebuilt() {
     rig.regain_sight(B, C);
     assert_eq!((rig.peek(C, "x"), rig.fault(C)), ("found 1".into(), None));
 }
+
+/// B leads a new term and commits `x` and `y`. C's table keeps them, and its journal forgets the term.
+fn forget_a_term(rig: &mut Rig) {
+    let kept = rig.nodes[C].journal.len();
+    rig.promote(B);
+    rig.lose_sight(B, A);
+    rig.commit_proposals();
+    rig.tell(&[B]);
+    assert_eq!([rig.ask(B, put("x")), rig.ask(B, put("y"))], ["wrote 1"; 2]);
+    rig.pass(2);
+    rig.flush(C);
+    rig.nodes[C].journal.truncate(kept);
+    rig.restart(C);
+    assert_eq!(rig.fault(C), Some(Fault::Incomplete));
+    rig.regain_sight(B, C);
+}
+
+#[test]
+fn a_copy_that_forgot_a_term_does_not_spread_a_guessed_history() {
+    let mut rig = Rig::new(&[A, B, C]);
+    [B, C].into_iter().for_each(|node| rig.cut(A, node));
+    rig.send(A, vec![put("never committed")]);
+    forget_a_term(&mut rig);
+    assert_eq!((rig.fault(C), rig.in_sync()), (None, [B, C].into()));
+    for node in [C, B] {
+        rig.promote(node);
+        rig.tell(&[B, C]);
+        rig.pass(3);
+    }
+    rig.wire.clear();
+    rig.tell(&[A]);
+    rig.mend(A, C);
+    rig.regain_sight(B, A);
+    rig.commit_proposals();
+    assert_eq!(rig.in_sync(), [A, B, C].into());
+    rig.promote(A);
+    rig.pass(3);
+    assert_eq!([rig.ask(A, get("x")), rig.ask(A, get("never committed"))], ["found 1", "missing"]);
+}
+
+#[test]
+fn a_copy_that_forgot_a_term_is_rebuilt_though_it_was_rebuilt_in_the_term_before() {
+    let mut rig = Rig::new(&[A, B, C]);
+    rig.ask(A, put("w"));
+    rig.pass(2);
+    rig.checkpoint(C);
+    rig.nodes[C].folder = Default::default();
+    rig.restart(C);
+    rig.regain_sight(A, C);
+    assert_eq!(rig.fault(C), None);
+    forget_a_term(&mut rig);
+    for _ in 0..20 {
+        rig.commit_proposals();
+        rig.tell(&[B, C]);
+        rig.pass(100);
+    }
+    assert_eq!(rig.fault(C), None);
+}

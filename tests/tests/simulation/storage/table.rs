@@ -352,3 +352,29 @@ fn files_whose_manifests_are_lost_stay_until_they_are_given_up() {
     now(bench.table.remove_unlisted_files()).unwrap();
     assert_eq!(bench.row_files(), [""; 0]);
 }
+
+#[test]
+fn reads_that_fail_for_two_pulses_do_not_make_a_merge_lose_the_row() {
+    let mut bench = Bench::filled(3);
+    bench.put(key(0), Some("this value is too long to be stored together with its key".into()));
+    bench.flush().unwrap();
+    bench.disk.garble_reads_of(Some("too long"));
+    bench.merge(Urgency::LowOnSpace);
+    bench.disk.garble_reads_of(None);
+    assert_eq!(bench.reopened().check(), []);
+}
+
+#[test]
+fn the_scrubber_notices_a_file_whose_keys_survive_only_in_memory() {
+    let bench = Bench::filled(1);
+    bench.check();
+    let name = bench.row_files().pop().unwrap();
+    // The last byte of each copy of the file's index.
+    let last = bench.disk.files(Part::Table)[&name].len() - 1;
+    [last % 4096, last]
+        .into_iter()
+        .for_each(|at| bench.disk.harm(Part::Table, &name, at, Harm::Flip));
+    bench.scrub();
+    let failed = bench.reopened().check().len();
+    assert!(bench.table.has_damage() || failed == 0, "{failed} keys fail after a restart");
+}
