@@ -37,8 +37,8 @@ pub use host::Host;
 pub use lease::{Census, Grant, Listed, LockPage, LockQuery, LockState, Verdict};
 pub use machine::{Applied, Copies, Failure, Source};
 pub use meta::{
-    Catalog, Color, Concern, CopyState, Object, Rights, Salvage, SalvageError, Status,
-    begin_restore, built_in_role,
+    Catalog, Color, Concern, CopyState, Object, Rights, Salvage, SalvageError, SalvageOrder,
+    Status, begin_restore, built_in_role,
 };
 pub use pawl_script as script;
 pub use pawl_search as search;

@@ -154,6 +154,8 @@ pub const TABLE_MEMORY_BYTES: usize = 48 * MIB;
 pub const TABLE_MERGED_RUNS: usize = 6;
 /// With this many runs, a flush waits for merges.
 pub const TABLE_RUNS: usize = 48;
+/// The times, a pulse apart, that a merge reads a damaged row again before it copies it as damaged.
+pub const MERGE_READ_ATTEMPTS: u32 = 20;
 /// The size at which the table starts another file. A merge needs room for one for each run.
 pub const TABLE_FILE_BYTES: u64 = 8 * MIB as u64;
 /// The values that are compressed together, and so the most that one flipped bit can damage.

@@ -53,6 +53,9 @@ pub const HEARTBEAT: Ticks = millis(100);
 pub const SILENCE: Ticks = millis(1500);
 /// A peer that has been up for this long may be given work just to even the load.
 pub const STEADY: Ticks = millis(5000);
+/// A restarted node waits this much longer for a silent member before it takes part in Raft. The
+/// member may need [`LINK_DEADLINE`] to notice that its connection to the last run is dead.
+pub const REJOIN_PATIENCE: Ticks = millis(3000);
 /// The shortest Raft election timeout.
 pub const ELECTION_MIN: Ticks = millis(1000);
 /// The bound on Raft's election timeouts.

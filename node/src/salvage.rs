@@ -1,8 +1,8 @@
 //! `pawl salvage`: the last resort, when a majority, or every sound copy of a shard, is gone for good.
 
 use anyhow::{Context, Result, ensure};
-use pawl_cluster::Salvage;
 use pawl_cluster::system::DataFolder;
+use pawl_cluster::{Salvage, SalvageOrder};
 
 use crate::cli::SalvageArgs;
 
@@ -10,11 +10,24 @@ pub async fn run(args: SalvageArgs) -> Result<()> {
     let salvage = async {
         ensure!(args.data.is_dir(), "there is no such folder");
         let folder = DataFolder::lock(&args.data)?;
-        Ok(pawl_cluster::salvage(folder.journal()?, &args.lost, args.yes).await?)
+        let order = SalvageOrder {
+            lost: args.lost.clone(),
+            uses_incomplete: args.use_incomplete,
+            writes: false,
+        };
+        let report = pawl_cluster::salvage(folder.journal()?, &order).await?;
+        if args.yes {
+            let place = folder.keep_before_salvage()?;
+            pawl_cluster::salvage(folder.journal()?, &SalvageOrder { writes: true, ..order })
+                .await?;
+            println!("The data as it was is kept in {}.", place.display());
+        }
+        Ok(report)
     };
     let about = || format!("cannot salvage the data folder {}", args.data.display());
-    let Salvage { position: (term, index), survivors, stale, lost, is_journal_cut, .. } =
-        salvage.await.with_context(about)?;
+    let Salvage {
+        position: (term, index), survivors, stale, lost, incomplete, is_journal_cut, ..
+    } = salvage.await.with_context(about)?;
     println!("The cluster goes on with: {}.", survivors.join(", "));
     if survivors.len() > 1 {
         println!(
@@ -25,13 +38,20 @@ pub async fn run(args: SalvageArgs) -> Result<()> {
     println!("Any write that only the lost nodes had is gone, even if it was acknowledged.");
     if is_journal_cut {
         println!(
-            "The journal is damaged, and the writes after the damage are given up. Its files are kept."
+            "The journal is damaged, and all that came after the damage is given up, even new indices."
         );
     }
     if !stale.is_empty() {
         println!(
             "These shards go on from a copy that was behind or incomplete: {}.",
             stale.join(", ")
+        );
+    }
+    if !incomplete.is_empty() {
+        println!(
+            "These shards are incomplete here, and are left to other nodes' copies: {}. \
+             If those are incomplete too, add --use-incomplete.",
+            incomplete.join(", ")
         );
     }
     if !lost.is_empty() {

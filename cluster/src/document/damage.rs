@@ -6,8 +6,9 @@
 use bytes::Bytes;
 use pawl_proto::operation::Action;
 use pawl_proto::refusal::Reason;
-use pawl_proto::{Deletion, Document, Operation, Stamp, Version};
+use pawl_proto::{Deletion, Document, Operation, Version};
 
+use super::Context;
 use super::key::{Due, Queue};
 use crate::ledger::View;
 use crate::storage::{self, Damage, StorageError};
@@ -33,13 +34,14 @@ pub(super) fn can_replace(operation: &Operation, damage: &Damage) -> bool {
         && matches!(operation.action, Some(Action::Index(_) | Action::Delete(_)))
 }
 
-/// What a lost document is taken to have been, by a write with this stamp.
+/// What a lost document is taken to have been.
 ///
-/// No document has had more writes than its shard, so versions that were counted go on rising. A
+/// Its version is above any that was counted: no document has had more writes than its shard, nor,
+/// if it was restored from another cluster, more than one for each microsecond since 1970. A
 /// tombstone has a place in a purge queue, which must go with it, or it would purge the new document.
 pub(super) fn stand_in(
     key: &Bytes,
-    stamp: Stamp,
+    context: &Context<'_>,
     view: &mut View<'_>,
 ) -> storage::Result<Document> {
     let mut deletion = None;
@@ -52,5 +54,6 @@ pub(super) fn stand_in(
         }
     }
     let source = deletion.is_none().then(Bytes::new);
-    Ok(Document { version: Version(stamp.seq_no.0), stamp, source, routing: None, deletion })
+    let version = Version(context.stamp.seq_no.0.max(context.now_ms.saturating_mul(1000)));
+    Ok(Document { version, stamp: context.stamp, source, routing: None, deletion })
 }

@@ -37,7 +37,7 @@ pub(super) fn decide(
     let key = key::document(&operation.doc_type, &operation.id);
     let stored: Option<Document> = match view.decoded(&key) {
         Err(StorageError::Damaged(damage)) if damage::can_replace(operation, &damage) => {
-            Some(damage::stand_in(&key, context.stamp, view)?)
+            Some(damage::stand_in(&key, context, view)?)
         }
         stored => stored?,
     };

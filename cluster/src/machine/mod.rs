@@ -212,7 +212,7 @@ impl Machine {
         if state.revision != self.seen.0 {
             env.peers.track(state.catalog.members.keys().copied());
             self.is_leaving |= state.catalog.members.get(&env.me).is_some_and(|me| me.leaving);
-            self.shards.configure(&state.catalog, env);
+            self.shards.configure(&state.catalog, env)?;
             self.settling.note(self.consensus.applied(), env);
         }
         let revisions = (state.revision, env.peers.revision());

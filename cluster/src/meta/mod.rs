@@ -51,7 +51,7 @@ pub(crate) use removed_nodes::forget_removed_nodes;
 pub use restore::begin_restore;
 pub(crate) use rights::covers;
 pub use rights::{Object, Rights, built_in_role};
-pub use salvage::{Salvage, SalvageError};
+pub use salvage::{Salvage, SalvageError, SalvageOrder};
 pub(crate) use salvage::{is_salvage_between, salvage};
 pub(crate) use snapshot::CapturedState;
 pub(crate) use state::State;

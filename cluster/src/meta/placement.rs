@@ -161,7 +161,8 @@ impl<'a> Plan<'a> {
             if sound.len() >= wanted {
                 !self.is_keeper(it.node) || self.peers.is_down(it.node)
             } else {
-                !self.is_keeper(it.node) && !shard.in_sync.contains(it)
+                // One that is merely down stays, since the new copy may need it for a repair.
+                self.catalog.staying().all(|node| node != it.node) && !shard.in_sync.contains(it)
             }
         };
         let busiest = || {

@@ -12,7 +12,7 @@ use super::{Admission, Consensus, RaftLog};
 use crate::limits::Sizes;
 use crate::machine::Env;
 use crate::storage::{DiskEvent, JournalJob, memory_table};
-use crate::timing::Ticks;
+use crate::timing::{REJOIN_PATIENCE, SILENCE, Ticks};
 
 const ME: NodeId = NodeId(1);
 const B: NodeId = NodeId(2);
@@ -123,6 +123,19 @@ fn it_takes_no_part_until_every_member_is_heard_or_down() {
     voter.hear(C, OWN.term, OWN, OWN);
     assert!(!voter.votes_for(3, OWN) && voter.pass(40).is_empty());
     voter.env.peers.on_gone(B);
+    voter.pass(1);
+    assert!(voter.votes_for(3, OWN));
+}
+
+/// B may be up, and still be sending to a connection that died with the last run.
+#[test]
+fn it_waits_for_a_silent_member_until_that_must_have_dialled_again() {
+    let mut voter = Voter::new();
+    voter.hear(C, OWN.term, OWN, OWN);
+    voter.env.peers.tick(SILENCE);
+    voter.pass(1);
+    assert!(voter.env.peers.is_down(B) && !voter.votes_for(3, OWN));
+    voter.env.peers.tick(SILENCE + REJOIN_PATIENCE);
     voter.pass(1);
     assert!(voter.votes_for(3, OWN));
 }

@@ -20,6 +20,17 @@ pub(crate) fn is_salvage_between(earlier: Term, later: Term) -> bool {
     later.0.saturating_sub(earlier.0) >= LEAP / 2
 }
 
+/// What the operator has asked of a salvage.
+#[derive(Clone, Debug, Default)]
+pub struct SalvageOrder {
+    /// The members that will never come back.
+    pub lost: Vec<String>,
+    /// Go on from this node's incomplete copies even where other survivors have in-sync copies.
+    pub uses_incomplete: bool,
+    /// Do it, rather than only say what it would do.
+    pub writes: bool,
+}
+
 /// What a salvage does, or would do.
 #[derive(Debug, Default)]
 pub struct Salvage {
@@ -33,6 +44,8 @@ pub struct Salvage {
     pub stale: Vec<String>,
     /// Shards that stay red, since no survivor has an in-sync copy and this node has none at all.
     pub lost: Vec<String>,
+    /// Shards whose copy here is incomplete, and which are left to other survivors' copies.
+    pub incomplete: Vec<String>,
     /// Whether the journal is damaged, and ends at the damage from now on.
     pub is_journal_cut: bool,
     /// The incomplete copies that are to count as whole.
@@ -51,14 +64,20 @@ pub enum SalvageError {
     /// A name that was given as lost is not that of another member.
     #[error("{0} is not another member of its cluster")]
     NotAMember(String),
+    /// The metadata before the damage may lack whole indices, which the others would then drop.
+    #[error(
+        "its journal is damaged, so it would undo what the other members know; start it with \
+         --join to rebuild it from them, salvage one of them, or name them all in --lost"
+    )]
+    OthersKnowMore,
 }
 
-/// The record that starts Raft anew without the `lost` members. `held` are this node's copies,
-/// each with whether it is whole.
+/// The record that starts Raft anew without the lost members. `held` are this node's copies, each
+/// with whether it is known to be whole.
 pub(crate) fn salvage(
     me: NodeId,
     log: RaftLog,
-    lost: &[String],
+    order: &SalvageOrder,
     held: &BTreeMap<CopyId, bool>,
 ) -> Result<(RaftRecord, Salvage), SalvageError> {
     let term = log.hard_state.term;
@@ -66,7 +85,7 @@ pub(crate) fn salvage(
     state.leases.skip_tokens(LEAP);
     let catalog = Arc::make_mut(&mut state.catalog);
     catalog.members.get_mut(&me).ok_or(SalvageError::NoCluster)?.leaving = false;
-    for name in lost.iter().collect::<BTreeSet<_>>() {
+    for name in order.lost.iter().collect::<BTreeSet<_>>() {
         let node =
             catalog.member_named(name).map(|member| member.profile.id).filter(|id| *id != me);
         members::expel(catalog, node.ok_or_else(|| SalvageError::NotAMember(name.clone()))?);
@@ -80,13 +99,16 @@ pub(crate) fn salvage(
         for (number, shard) in index.shards.iter_mut().enumerate() {
             keep_survivors(shard);
             let is_incomplete = |copy: &Placement| held.get(&copy.copy) == Some(&false);
-            if shard.in_sync.iter().all(is_incomplete) {
-                let own =
-                    shard.assigned.iter().find(|placement| held.contains_key(&placement.copy));
+            let name = format!("[{}][{number}]", index.name);
+            let own = shard.assigned.iter().find(|placement| held.contains_key(&placement.copy));
+            let has_others = !shard.in_sync.iter().all(is_incomplete);
+            let is_own_incomplete = own.is_some_and(is_incomplete);
+            if !has_others || (is_own_incomplete && order.uses_incomplete) {
                 shard.in_sync = own.into_iter().copied().collect();
-                report.revived.extend(own.filter(|own| is_incomplete(own)).map(|own| own.copy));
-                let list = if own.is_some() { &mut report.stale } else { &mut report.lost };
-                list.push(format!("[{}][{number}]", index.name));
+                report.revived.extend(own.filter(|_| is_own_incomplete).map(|own| own.copy));
+                (if own.is_some() { &mut report.stale } else { &mut report.lost }).push(name);
+            } else if is_own_incomplete {
+                report.incomplete.push(name);
             }
         }
     }

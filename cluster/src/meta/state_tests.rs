@@ -56,7 +56,7 @@ impl Leader {
             next_number: 0,
             answers: Vec::new(),
         };
-        leader.pass(50);
+        leader.pass(100);
         assert!(leader.consensus.reign().is_some());
         leader
     }
@@ -64,6 +64,7 @@ impl Leader {
     fn pass(&mut self, ticks: u64) {
         for _ in 0..ticks {
             (self.env.now, self.env.is_tick) = (self.env.now + Ticks(1), true);
+            self.env.peers.tick(self.env.now);
             self.consensus.tick(&mut self.env);
             forget_removed_nodes(&self.consensus, &mut self.env);
             self.settle();

@@ -22,6 +22,7 @@ use pawl_proto::{NodeId, RaftPosition, RaftStatus};
 
 use super::Catalog;
 use crate::machine::Peers;
+use crate::timing::REJOIN_PATIENCE;
 
 #[derive(Debug, Default)]
 pub(super) struct VoteGuard {
@@ -52,8 +53,9 @@ impl VoteGuard {
 
     /// Looks at whether it has heard enough by now.
     pub fn review(&mut self, me: NodeId, catalog: &Catalog, peers: &Peers) {
+        let is_away = |node| peers.is_gone(node) || peers.down_for(node) >= Some(REJOIN_PATIENCE);
         let is_settled =
-            |node: &NodeId| *node == me || self.heard.contains_key(node) || peers.is_down(*node);
+            |node: &NodeId| *node == me || self.heard.contains_key(node) || is_away(*node);
         self.is_informed = self.is_informed || catalog.members.keys().all(is_settled);
     }
 

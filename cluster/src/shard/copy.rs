@@ -60,13 +60,18 @@ pub(super) struct ShardCopy {
 }
 
 impl ShardCopy {
-    /// A new, empty copy.
-    pub fn create(copy: CopyId, lane: Lane, env: &mut Env) -> Self {
-        let store = new_store(env);
-        let header = CopyHeader { copy, lane, store, ..CopyHeader::default() };
-        let mut copy = Self::new(header, Log::default(), Settled::default());
+    /// A copy that the journal does not have. `is_new` says that it was assigned during this run.
+    /// Any other may have existed before and been forgotten, so its store is looked for.
+    pub fn create(copy: CopyId, lane: Lane, is_new: bool, env: &mut Env) -> storage::Result<Self> {
+        let header = CopyHeader { copy, lane, store: StoreId(copy.0), ..CopyHeader::default() };
+        let mut copy = if is_new {
+            clear_of_holes(header.store, env);
+            Self { is_verified: true, ..Self::new(header, Log::default(), Settled::default()) }
+        } else {
+            Self::open(StoredCopy { header, entries: BTreeMap::new() }, env)?
+        };
         copy.write_header(env);
-        copy
+        Ok(copy)
     }
 
     /// Puts a copy together from the journal and the table, and checks each against the other.
@@ -77,18 +82,16 @@ impl ShardCopy {
         let summary = summary.unwrap_or_default().unwrap_or_default();
 
         // If the table has entries of a term that the history lacks, the journal has lost its end.
-        // Only the term of the last of them is known.
         let last_term = history::term_below(&header.history, summary.applied);
         let unknown_term = summary.last_term.filter(|term| Some(*term) != last_term);
         if let Some(term) = unknown_term {
-            header.history.retain(|earlier| earlier.term < term);
-            header.history = history::extended(
-                &header.history,
-                term,
-                SeqNo(summary.applied.0.saturating_sub(1)),
-            );
-            header.term = header.term.max(term);
             entries.clear();
+            // A salvage must go on without the true history. This one disowns every entry of another
+            // term, so no other copy keeps an entry that this one may lack.
+            if header.is_salvaged() {
+                header.history = vec![TermStart { term, start: SeqNo(0) }];
+                (header.term, header.rebuild) = (header.term.max(term), 0);
+            }
         }
 
         let mut copy =
@@ -107,6 +110,7 @@ impl ShardCopy {
             copy.header.set_contents(Contents::Lost);
             copy.write_header(env);
         } else if copy.header.is_salvaged() {
+            copy.write_header(env);
             copy.write_rows(Vec::new(), env);
         }
         Ok(copy)
@@ -193,9 +197,12 @@ impl ShardCopy {
     /// is done, for repairs and for a salvage.
     pub fn start_over(&mut self, rebuild: u64, base: &Summary, env: &mut Env) {
         env.tell_finder(Notice::Forget(self.header.lane));
+        // Copy ids, which name first stores, never reach the upper half.
+        let store = StoreId(env.rng.random_range(1 << 63..=u64::MAX));
+        clear_of_holes(store, env);
         let old = self.header.clone();
         let mut header =
-            CopyHeader { store: new_store(env), rebuild, watermark: SeqNo(0), ..old.clone() };
+            CopyHeader { store, rebuild, watermark: SeqNo(0), is_salvaged: None, ..old.clone() };
         header.set_contents(Contents::Rebuilding);
         header.previous.get_or_insert(PreviousStore { store: old.store, history: old.history });
         *self = Self::new(header, Log::new(base.applied, BTreeMap::new()), Settled::from(base));
@@ -320,6 +327,16 @@ impl ShardCopy {
         env.disk.write_rows(self.header.store, rows, summary)
     }
 
+    /// Writes the summary again from memory, if a hole hides it. The next start needs it.
+    pub fn restore_summary(&self, env: &mut Env) -> storage::Result<()> {
+        if catch_damage(Store::new(&env.table, self.header.store).summary())?.is_err()
+            && self.is_whole()
+        {
+            self.write_rows(Vec::new(), env);
+        }
+        Ok(())
+    }
+
     /// Writes again all that the journal has for this copy and the table does not.
     pub fn checkpoint(&mut self, env: &mut Env) {
         if self.is_whole() {
@@ -341,11 +358,9 @@ impl ShardCopy {
     }
 }
 
-/// An empty store. A hole in the table may span its keys, and must not count as the store's.
-fn new_store(env: &mut Env) -> StoreId {
-    let store = StoreId(env.rng.random());
+/// A hole in the table may span the keys of a new store, and must not count as the store's.
+fn clear_of_holes(store: StoreId, env: &mut Env) {
     if env.table.has_damage() {
         env.disk.purge(store);
     }
-    store
 }

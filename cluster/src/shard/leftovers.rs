@@ -13,12 +13,13 @@ use crate::machine::Env;
 use crate::meta::Catalog;
 use crate::storage::{self, MaintenanceJob, Store};
 
+/// Every store that the table had at the start.
 #[derive(Debug)]
 pub(super) struct Leftovers(BTreeSet<StoreId>);
 
 impl Leftovers {
-    pub fn find(owned: &BTreeSet<StoreId>, env: &Env) -> storage::Result<Self> {
-        Ok(Self(&Store::all(&env.table)? - owned))
+    pub fn find(env: &Env) -> storage::Result<Self> {
+        Store::all(&env.table).map(Self)
     }
 
     pub fn can_go(catalog: &Catalog, env: &Env) -> bool {
@@ -31,8 +32,8 @@ impl Leftovers {
             })
     }
 
-    pub fn remove(self, env: &mut Env) {
-        self.0.into_iter().for_each(|store| env.disk.purge_when_synced(store));
+    pub fn remove(self, owned: &BTreeSet<StoreId>, env: &mut Env) {
+        self.0.difference(owned).for_each(|store| env.disk.purge_when_synced(*store));
         env.disk.in_background(MaintenanceJob::RemoveUnlistedFiles);
     }
 }

@@ -1,11 +1,12 @@
 //! All the copies on one node: which exist, in what role, and which message goes to which.
 
+use std::collections::btree_map::Entry;
 use std::collections::{BTreeMap, BTreeSet};
 
 use pawl_proto::forward::Mode;
 use pawl_proto::{
     Ack, CopyFault, CopyId, CopyStats, Forward, Lane, LogQuery, LogReport, NodeId, PullRows,
-    Replicate, RowReply, RowRequest, Rows, SeqNo, peer_message, record,
+    Replicate, RowReply, RowRequest, Rows, SeqNo, StoreId, peer_message, record,
 };
 use pawl_script::limits::BYTES_PER_STEP;
 
@@ -45,8 +46,7 @@ impl Shards {
             let copy = ShardCopy::open(stored, env)?;
             shards.hosted.insert(copy.header.lane, Hosted::new(copy, env));
         }
-        let owned = shards.copies().flat_map(ShardCopy::stores).collect();
-        shards.leftovers = Some(Leftovers::find(&owned, env)?);
+        shards.leftovers = Some(Leftovers::find(env)?);
         Ok(shards)
     }
 
@@ -54,7 +54,7 @@ impl Shards {
     ///
     /// The Raft log and the copies share one journal, so after a restart the metadata is never
     /// older than a copy: one that it does not list is really unassigned.
-    pub fn configure(&mut self, catalog: &Catalog, env: &mut Env) {
+    pub fn configure(&mut self, catalog: &Catalog, env: &mut Env) -> storage::Result<()> {
         self.hosted.retain(|lane, Hosted { copy, .. }| {
             let mut assigned = catalog.shard(*lane).into_iter().flat_map(|shard| &shard.assigned);
             let is_assigned = assigned.any(|placement| placement.copy == copy.header.copy);
@@ -67,20 +67,18 @@ impl Shards {
         });
         for (lane, index, shard) in catalog.shards() {
             let Some(mine) = shard.assigned.iter().find(|it| it.node == env.me) else { continue };
-            let create = || {
-                let mut copy = ShardCopy::create(mine.copy, lane, env);
-                // One that was assigned before this run may have had entries, and lost them all.
-                copy.is_verified = self.is_admitted;
-                Hosted::new(copy, env)
+            let hosted = match self.hosted.entry(lane) {
+                Entry::Occupied(hosted) => hosted.into_mut(),
+                Entry::Vacant(free) => {
+                    let copy = ShardCopy::create(mine.copy, lane, self.is_admitted, env)?;
+                    free.insert(Hosted::new(copy, env))
+                }
             };
-            self.hosted.entry(lane).or_insert_with(create).configure(
-                shard,
-                catalog.floor(index),
-                env,
-            );
+            hosted.configure(shard, catalog.floor(index), env);
             self.active.insert(lane);
         }
         self.is_admitted = catalog.has_admitted(env.me, env.boot);
+        Ok(())
     }
 
     pub fn on_forward(&mut self, forward: Forward, env: &mut Env) -> storage::Result<()> {
@@ -189,10 +187,13 @@ impl Shards {
             }
         }
         if let Some(leftovers) = self.leftovers.take_if(|_| Leftovers::can_go(catalog, env)) {
-            leftovers.remove(env);
+            leftovers.remove(&self.stores(), env);
         }
-        if has_damage && self.leftovers.is_none() && env.now.is_every(RESEND) {
-            leftovers::discard_unowned_holes(self.copies().flat_map(ShardCopy::stores).collect(), env);
+        if has_damage && env.now.is_every(RESEND) {
+            self.copies().try_for_each(|copy| copy.restore_summary(env))?;
+            if self.leftovers.is_none() {
+                leftovers::discard_unowned_holes(self.stores(), env);
+            }
         }
         Ok(())
     }
@@ -244,6 +245,10 @@ impl Shards {
 
     fn copies(&self) -> impl Iterator<Item = &ShardCopy> {
         self.hosted.values().map(|hosted| &hosted.copy)
+    }
+
+    fn stores(&self) -> BTreeSet<StoreId> {
+        self.copies().flat_map(ShardCopy::stores).collect()
     }
 
     fn wake(&mut self, lane: Lane) -> Option<&mut Hosted> {

@@ -6,6 +6,7 @@
 //! table/      the documents
 //! search/     the search indices, which are made again from the table if they are lost
 //! damaged-N/  what was found damaged and set aside
+//! before-salvage-N/
 //! ```
 
 use std::fs::{self, File, TryLockError};
@@ -72,6 +73,18 @@ impl DataFolder {
         Ok(place)
     }
 
+    /// Keeps the journal and the table as they are now, and returns where. That takes little space,
+    /// since the table's files never change, and are linked rather than copied.
+    pub fn keep_before_salvage(&self) -> io::Result<PathBuf> {
+        let mut places = (1..).map(|number| self.path.join(format!("before-salvage-{number}")));
+        let place = places.find(|place| !place.exists()).expect("some number is free");
+        for part in [JOURNAL, TABLE].into_iter().filter(|part| self.path.join(part).exists()) {
+            keep(&self.path.join(part), &place.join(part))?;
+        }
+        sync_folder(&self.path)?;
+        Ok(place)
+    }
+
     /// Whether a journal was ever set aside, which shows that the node has had a cluster.
     pub fn has_damaged_journal(&self) -> bool {
         self.asides().take_while(|place| place.exists()).any(|place| place.join(JOURNAL).exists())
@@ -92,5 +105,42 @@ impl DataFolder {
 
     pub(super) fn table(&self) -> PathBuf {
         self.path.join(TABLE)
+    }
+}
+
+fn keep(from: &Path, to: &Path) -> io::Result<()> {
+    fs::create_dir_all(to)?;
+    for entry in fs::read_dir(from)? {
+        let (from, to) = entry.map(|entry| (entry.path(), to.join(entry.file_name())))?;
+        if from.is_dir() {
+            keep(&from, &to)?;
+        } else if from.extension().is_some_and(|extension| extension == "rows") {
+            fs::hard_link(&from, &to)?;
+        } else {
+            fs::copy(&from, &to)?;
+            File::open(&to)?.sync_all()?;
+        }
+    }
+    sync_folder(to)?;
+    to.parent().map_or(Ok(()), sync_folder)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn what_is_kept_before_a_salvage_outlasts_every_later_change() {
+        let path = tempfile::tempdir().unwrap();
+        let folder = DataFolder::lock(path.path()).unwrap();
+        let names = ["journal/1.segment", "table/manifest-1", "table/1.rows"];
+        for name in names {
+            fs::create_dir_all(path.path().join(name).parent().unwrap()).unwrap();
+            fs::write(path.path().join(name), name).unwrap();
+        }
+        let kept = folder.keep_before_salvage().unwrap();
+        names[..2].iter().for_each(|name| fs::write(path.path().join(name), "").unwrap());
+        fs::remove_file(path.path().join(names[2])).unwrap();
+        assert_eq!(names.map(|name| fs::read_to_string(kept.join(name)).unwrap()), names);
     }
 }

@@ -1,7 +1,7 @@
 //! Converts the table of disk format 2, which was a tree of the lsm-tree crate.
 //!
 //! The new table's files are written beside the old ones. The conversion takes effect when the old
-//! tree's `current` file is removed, and a start after a crash before that begins it anew.
+//! tree's folder is renamed, and a start after a crash before that begins it anew.
 
 use std::fs;
 use std::io::{self, ErrorKind};
@@ -17,33 +17,49 @@ use super::files::{Directory, sync_folder};
 use crate::counters::Counters;
 use crate::limits::Sizes;
 use crate::storage::{Folder, Journal, OnGap, Replay, Result, StorageError, Table, Value};
+use crate::timing::START_RETRY;
 
 /// Names the old tree's manifest.
 const CURRENT: &str = "current";
-/// Holds the old tree's rows. It is removed last.
+/// Holds the old tree's rows.
 const TABLES: &str = "tables";
+/// Its name once they are converted. It is removed last.
+const CONVERTED: &str = "converted";
 
 /// Converts the table in `path`, if it has the old format.
 pub(super) async fn if_outdated(path: &Path, journal: &Arc<dyn Folder>) -> Result<()> {
-    if path.join(CURRENT).try_exists()? {
+    if path.join(TABLES).try_exists()? {
         tracing::info!("converting the document table from format 2");
         remove_files(path, is_new)?;
-        if let Err(error) = copy(path).await {
+        let old_bytes = size_bytes(&path.join(TABLES))?;
+        wait_for_room(old_bytes, journal.as_ref()).await?;
+        if old_bytes > 0
+            && let Err(error) = copy(path).await
+        {
             remove_files(path, is_new)?;
             return Err(error);
         }
         stamp(journal).await?;
-        fs::remove_file(path.join(CURRENT))?;
+        fs::rename(path.join(TABLES), path.join(CONVERTED))?;
         sync_folder(path)?;
     }
-    if path.join(TABLES).try_exists()? {
-        // If nothing was converted, `current` was lost rather than removed, and the rows must stay.
-        let is_converted = Directory::new(path.into())?.list()?.iter().any(|name| is_new(name));
-        if !is_converted && fs::read_dir(path.join(TABLES))?.next().is_some() {
-            return Err(StorageError::OldTableDamaged("the list of its files is missing".into()));
-        }
-        remove_files(path, |name| !is_new(name) && name != TABLES)?;
-        fs::remove_dir_all(path.join(TABLES))?;
+    if path.join(CONVERTED).try_exists()? {
+        remove_files(path, |name| !is_new(name))?;
+        fs::remove_dir_all(path.join(CONVERTED))?;
+    }
+    Ok(())
+}
+
+fn size_bytes(path: &Path) -> io::Result<u64> {
+    fs::read_dir(path)?.map(|entry| Ok(entry?.metadata()?.len())).sum()
+}
+
+/// The new table stores its keys twice, so that of small documents is larger than the old.
+async fn wait_for_room(old_bytes: u64, folder: &dyn Folder) -> io::Result<()> {
+    let needed_bytes = 2 * old_bytes;
+    while folder.free_bytes()? < needed_bytes {
+        tracing::warn!(needed_bytes, "waiting for enough free disk space to convert the table");
+        tokio::time::sleep(START_RETRY).await;
     }
     Ok(())
 }
@@ -88,7 +104,8 @@ fn remove_files(path: &Path, is_wanted: impl Fn(&str) -> bool) -> io::Result<()>
 
 /// lsm-tree notes its manifest's number and checksum in `current`, and never compares the checksum.
 fn check_manifest(path: &Path) -> Result<()> {
-    if let Some((number, rest)) = fs::read(path.join(CURRENT))?.split_first_chunk() {
+    let current = fs::read(path.join(CURRENT)).map_err(|error| old_error(error.into()))?;
+    if let Some((number, rest)) = current.split_first_chunk() {
         let manifest = fs::read(path.join(format!("v{}", u64::from_le_bytes(*number))));
         let manifest = manifest.map_err(|error| old_error(error.into()))?;
         if rest.starts_with(&xxh3_128(&manifest).to_le_bytes()) {
@@ -127,5 +144,6 @@ mod tests {
         let journal: Arc<dyn Folder> =
             Arc::new(Directory::new(folder.path().join("journal")).unwrap());
         futures::executor::block_on(if_outdated(&path, &journal)).unwrap();
+        assert_eq!(fs::read_dir(&path).unwrap().count(), 0);
     }
 }

@@ -34,6 +34,9 @@ pub struct SalvageArgs {
     /// The nodes that will never come back, if any
     #[arg(long, value_name = "NAME,...", value_delimiter = ',')]
     pub lost: Vec<String>,
+    /// Go on from this node's incomplete copies, and rebuild the other nodes' copies from them
+    #[arg(long)]
+    pub use_incomplete: bool,
     /// Do it. Without this, only say what would be lost
     #[arg(long)]
     pub yes: bool,

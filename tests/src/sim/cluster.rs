@@ -10,7 +10,7 @@ use bytes::Bytes;
 use pawl_cluster::Client;
 use pawl_cluster::counters::{Counter, Counters};
 use pawl_cluster::host::Network;
-use pawl_cluster::storage::{Rows, Table};
+use pawl_cluster::storage::{Rows, StorageError, Table};
 use rand::{RngExt, SeedableRng};
 use tokio::sync::Notify;
 
@@ -73,7 +73,11 @@ impl Node {
     pub fn stores(&self) -> Option<Vec<Vec<(Bytes, Bytes)>>> {
         let mut stores: BTreeMap<Bytes, Vec<(Bytes, Bytes)>> = BTreeMap::new();
         for row in self.table.as_ref()?.range(Bytes::new()..Bytes::from_static(&[0xFF])) {
-            let (key, value) = row.ok()?;
+            let (key, value) = match row {
+                // A summary that was written again is read in spite of the hole around it.
+                Err(StorageError::Damaged(hole)) if hole.keys().end.first() == Some(&0) => continue,
+                row => row.inspect_err(|error| tracing::debug!("{error:?}")).ok()?,
+            };
             stores.entry(key.slice(1..9)).or_default().push((key.slice(9..), value));
         }
         Some(stores.into_values().filter(|rows| rows.len() > 1).collect())

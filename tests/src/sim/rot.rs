@@ -74,6 +74,10 @@ impl Rot {
         let (name, mirror_name, mirror) =
             mirrors.filter(|(name, ..)| files.contains_key(*name)).choose(rng)?;
         let at = (0..mirror.len()).choose(rng)?;
+        // A mirror that is behind may end in a torn frame.
+        if files[name].strip_prefix(&mirror[..])?.iter().any(|byte| *byte != 0) {
+            return None;
+        }
         if !self.journal_files.insert((machine, name.into())) {
             return None;
         }

@@ -5,6 +5,7 @@ use std::time::Duration;
 use futures::executor::block_on;
 use pawl_cluster::counters::Counter;
 use pawl_cluster::limits::Sizes;
+use pawl_cluster::{Salvage, SalvageError, SalvageOrder};
 use pawl_tests::sim::Ending;
 use pawl_tests::sim::disk::{Harm, Part, Speed};
 
@@ -31,14 +32,18 @@ impl Scene {
         catalog.members[&node].profile.name[1..].parse().unwrap()
     }
 
-    fn salvage(&mut self, node: usize) -> pawl_cluster::Salvage {
+    fn try_salvage(&mut self, node: usize, uses_incomplete: bool) -> Result<Salvage, SalvageError> {
         self.cluster.end(node, Ending::Kill);
         let disk = self.cluster.disk(node).duplicate(0);
-        let report =
-            block_on(pawl_cluster::salvage(disk.folder(Part::Journal), &[], true)).unwrap();
+        let order = SalvageOrder { lost: Vec::new(), uses_incomplete, writes: true };
+        let report = block_on(pawl_cluster::salvage(disk.folder(Part::Journal), &order))?;
         self.cluster.disk(node).roll_back(Part::Journal, &disk.image());
         self.cluster.start(node);
-        report
+        Ok(report)
+    }
+
+    fn salvage(&mut self, node: usize) -> Salvage {
+        self.try_salvage(node, false).unwrap()
     }
 }
 
@@ -115,7 +120,7 @@ fn a_salvage_goes_on_from_what_precedes_a_gap_in_the_journal() {
     scene.cluster.end(0, Ending::Kill);
     assert_eq!(scene.cluster.disk(0).flip_text(Part::Journal, &Scene::padding(1)[..40]), 2);
     let report = scene.salvage(0);
-    assert!(report.is_journal_cut);
+    assert!(report.is_journal_cut && report.stale == ["[docs][0]"]);
     scene.wait_until_green();
     scene.assert_finds(1);
 }
@@ -308,19 +313,6 @@ fn one_salvage_is_enough_when_the_table_knows_a_term_after_the_gap() {
 }
 
 #[test]
-fn a_salvage_names_or_keeps_an_index_that_was_made_after_the_gap() {
-    let mut scene = Scene::new(1, Sizes::default());
-    (0..2).for_each(|id| scene.write(id..id + 1));
-    scene.write_other(0, 7);
-    assert!(scene.table_holds(0, 7));
-    scene.cluster.end(0, Ending::Kill);
-    assert_eq!(scene.cluster.disk(0).flip_text(Part::Journal, &Scene::padding(1)[..40]), 2);
-    let report = scene.salvage(0);
-    scene.wait(20);
-    assert!(scene.table_holds(0, 7) || !report.lost.is_empty(), "{report:?}");
-}
-
-#[test]
 fn a_salvage_revives_a_shard_whose_copies_have_all_lost_writes() {
     let mut scene = Scene::new(3, small_segments());
     scene.write(0..50);
@@ -336,15 +328,15 @@ fn a_salvage_revives_a_shard_whose_copies_have_all_lost_writes() {
     scene.wait(10);
     assert_eq!(scene.health().0, "red");
     (1..3).for_each(|node| scene.cluster.end(node, Ending::Kill));
-    let report = scene.salvage(0);
+    assert_eq!(scene.salvage(0).incomplete, ["[docs][0]"]);
+    assert_eq!(scene.try_salvage(0, true).unwrap().stale, ["[docs][0]"]);
     (1..3).for_each(|node| scene.cluster.start(node));
-    scene.wait(30);
-    let (color, reasons) = scene.health();
-    assert_eq!(color, "green", "{reasons} after {report:?}");
+    scene.wait_until_green();
+    scene.assert_finds(50);
 }
 
 #[test]
-fn a_salvage_of_one_cut_journal_erases_no_index_on_the_sound_nodes() {
+fn a_damaged_journal_is_not_salvaged_over_the_metadata_of_sound_nodes() {
     let mut scene = Scene::new(3, Sizes::default());
     scene.wait_until_green();
     (0..2).for_each(|id| scene.write(id..id + 1));
@@ -352,9 +344,5 @@ fn a_salvage_of_one_cut_journal_erases_no_index_on_the_sound_nodes() {
     assert!((0..3).all(|node| scene.table_holds(node, 7)));
     (0..3).for_each(|node| scene.cluster.end(node, Ending::Kill));
     assert_eq!(scene.cluster.disk(0).flip_text(Part::Journal, &Scene::padding(1)[..40]), 2);
-    let report = scene.salvage(0);
-    (1..3).for_each(|node| scene.cluster.start(node));
-    scene.wait(30);
-    let status = scene.ask("GET /other/_doc/1?timeout=1s").status;
-    assert!((0..3).any(|node| scene.table_holds(node, 7)), "status {status} after {report:?}");
+    assert!(matches!(scene.try_salvage(0, false), Err(SalvageError::OthersKnowMore)));
 }

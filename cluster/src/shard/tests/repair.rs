@@ -1,7 +1,8 @@
 //! Rows that fail their checksum.
 
 use pawl_proto::operation::{Action, Condition};
-use pawl_proto::{Operation, Version};
+use pawl_proto::{Document, Operation, Row, Version};
+use prost::Message;
 
 use super::rig::*;
 use crate::counters::Counter;
@@ -182,9 +183,6 @@ fn a_copy_with_a_hole_leaves_the_set_before_it_is_rebuilt() {
 
 #[test]
 fn the_version_of_a_restored_document_rises_when_it_is_lost_and_overwritten() {
-    use pawl_proto::{Document, Row};
-    use prost::Message;
-
     let mut rig = Rig::new(&[A, B, C]);
     let document =
         Document { version: Version(50), source: Some(source("x").into()), ..Document::default() };
@@ -200,6 +198,7 @@ fn the_version_of_a_restored_document_rises_when_it_is_lost_and_overwritten() {
     }
     rig.peek(A, "x");
     rig.pass(3);
+    rig.nodes[A].env.wall_ms = 1_700_000_000_000;
     let answer = rig.ask(A, put("x"));
     assert!(answer.strip_prefix("wrote ").unwrap().parse::<u64>().unwrap() > 50, "{answer}");
 }
@@ -211,7 +210,7 @@ fn a_row_under_a_merged_hole_fails_by_name_when_every_copy_has_a_hole() {
         let files = rig.nodes[node].folder.0.lock().unwrap();
         files.values().nth(file).unwrap().0.lock().unwrap().clear();
     }
-    for _ in 0..3 {
+    for _ in 0..=crate::limits::MERGE_READ_ATTEMPTS {
         let step = rig.nodes[A].env.table.merge_step(crate::storage::Urgency::Busy);
         futures::executor::block_on(step).unwrap();
     }

@@ -107,7 +107,7 @@ impl Rig {
         members.restore(&MetaSnapshot { indices: Vec::new(), ..snapshot }.encode_to_vec()).unwrap();
         rig.nodes
             .iter_mut()
-            .for_each(|node| node.shards.configure(&members.catalog, &mut node.env));
+            .for_each(|node| node.shards.configure(&members.catalog, &mut node.env).unwrap());
         rig.tell(&[A, B, C]);
         rig
     }
@@ -161,7 +161,7 @@ impl Rig {
     fn show_catalog(&mut self, node: usize) {
         let Node { env, shards, catalog, .. } = &mut self.nodes[node];
         *catalog = self.state.catalog.clone();
-        shards.configure(catalog, env);
+        shards.configure(catalog, env).unwrap();
     }
 
     /// Does to the shard what a salvage does that keeps these copies.
@@ -235,7 +235,7 @@ impl Rig {
         node.journal.iter().for_each(|record| recovered.replay(record.clone()).unwrap());
         node.env = new_env(number, node.env.boot.0 + 1, node.folder.table());
         node.shards = Shards::open(recovered.copies.into_values(), &mut node.env).unwrap();
-        node.shards.configure(&node.catalog, &mut node.env);
+        node.shards.configure(&node.catalog, &mut node.env).unwrap();
         (node.unsynced, node.is_disk_stalled) = (Vec::new(), false);
         let profile = profile(number, node.env.boot.0);
         self.commit(command::Kind::Announce(Announce { profile, ..Announce::default() }));

@@ -64,6 +64,16 @@ impl FileBuilder {
 
     /// Adds a row whose key is above all so far.
     pub fn add(&mut self, key: Bytes, value: &Value) {
+        self.add_row(key, value, None);
+    }
+
+    /// The same for a row that lies under a hole.
+    pub fn add_doubtful(&mut self, key: Bytes, value: &Value) {
+        self.add_row(key, value, Some(true));
+    }
+
+    fn add_row(&mut self, key: Bytes, value: &Value, is_doubtful: Option<bool>) {
+        let is_damaged = matches!(value, Value::Damaged { .. }).then_some(true);
         assert!(self.key_block.rows.last().is_none_or(|last| last.key < key), "keys rise");
         self.key_block_bytes += key.len() + ROW_OVERHEAD_BYTES;
         self.row_bytes += key.len() + value.bytes().len();
@@ -78,7 +88,7 @@ impl FileBuilder {
             Value::Present(bytes) => Some(self.add_value(bytes, checksum(bytes))),
             Value::Damaged { checksum, remains } => Some(self.add_value(remains, *checksum)),
         };
-        self.key_block.rows.push(StoredRow { key, value });
+        self.key_block.rows.push(StoredRow { key, value, is_damaged, is_doubtful });
         if self.key_block_bytes >= 2 * self.block_bytes {
             self.finish_section();
         }

@@ -33,8 +33,8 @@ pub(super) struct TableFile {
     pub info: TableFileInfo,
     cache: Arc<Cache>,
     index: OnceLock<TableFileIndex>,
-    /// Whether both copies of some of its metadata have been unreadable.
-    has_hole: AtomicBool,
+    /// Whether it may hold bytes that nothing else has, and that a merge could not copy.
+    must_be_kept: AtomicBool,
 }
 
 /// A row whose value has not been read yet.
@@ -53,7 +53,7 @@ pub(super) struct ValueReader {
 
 impl TableFile {
     pub fn new(info: TableFileInfo, cache: Arc<Cache>) -> Self {
-        Self { info, cache, index: OnceLock::new(), has_hole: AtomicBool::new(false) }
+        Self { info, cache, index: OnceLock::new(), must_be_kept: AtomicBool::new(false) }
     }
 
     /// Without the padding.
@@ -61,8 +61,18 @@ impl TableFile {
         2 * self.info.metadata_bytes + self.info.value_bytes
     }
 
-    pub fn has_hole(&self) -> bool {
-        self.has_hole.load(Ordering::Relaxed)
+    pub fn must_be_kept(&self) -> bool {
+        self.must_be_kept.load(Ordering::Relaxed)
+    }
+
+    /// Has the file renamed, rather than removed, when it is no longer in use.
+    pub fn keep(&self) {
+        self.must_be_kept.store(true, Ordering::Relaxed);
+    }
+
+    /// Makes the next read open the file again, and so notice if it is gone.
+    pub fn close(&self) {
+        self.cache.close(self.info.number);
     }
 
     /// The sections, unless both copies of the index are damaged.
@@ -101,27 +111,33 @@ impl TableFile {
         Ok(Some(block))
     }
 
-    /// Checks both copies of a block of metadata, and restores a damaged one from the other.
-    pub async fn scrub_metadata(&self, location: &BlockLocation) -> io::Result<()> {
-        let [first, second] = metadata_offsets(&self.info);
-        let copies = (
-            self.metadata_copy(first, location, Source::Device)?,
-            self.metadata_copy(second, location, Source::Device)?,
-        );
-        let (bytes, damaged) = match copies {
-            (Some(bytes), None) => (bytes, second),
-            (None, Some(bytes)) => (bytes, first),
-            (Some(_), Some(_)) | (None, None) => return Ok(()),
+    /// Checks both copies of a block of metadata, and restores a damaged one from the other. If both
+    /// are damaged, the index is restored from memory. Returns whether the disk has the block now.
+    pub async fn scrub_metadata(&self, location: &BlockLocation) -> io::Result<bool> {
+        let (mut sound, mut damaged) = (None, Vec::new());
+        for start in metadata_offsets(&self.info) {
+            match self.metadata_copy(start, location, Source::Device)? {
+                Some(bytes) => sound = Some(bytes),
+                None => damaged.push(start),
+            }
+        }
+        if damaged.is_empty() {
+            return Ok(true);
+        }
+        let index = || {
+            self.index.get().filter(|_| *location == self.info.index).map(Message::encode_to_vec)
         };
-        let handle = self.cache.handle(self.info.number)?;
-        handle.write(damaged + location.offset, &bytes)?;
+        let handle = unless_damaged(self.cache.handle(self.info.number))?;
+        let Some((bytes, handle)) = sound.or_else(index).zip(handle) else {
+            // Or a cached block would hide the hole until a restart.
+            self.cache.remove((self.info.number, location.offset));
+            return Ok(false);
+        };
+        damaged.iter().try_for_each(|start| handle.write(start + location.offset, &bytes))?;
         handle.sync().await?;
-        tracing::warn!(
-            file = self.info.number,
-            "restored damaged keys of a table file from their second copy"
-        );
+        tracing::warn!(file = self.info.number, "restored damaged keys of a table file");
         self.cache.counters.count(Counter::TableMetadataRepaired);
-        Ok(())
+        Ok(true)
     }
 
     fn metadata(&self, location: &BlockLocation) -> io::Result<Option<Vec<u8>>> {
@@ -130,7 +146,7 @@ impl TableFile {
                 return Ok(Some(bytes));
             }
         }
-        self.has_hole.store(true, Ordering::Relaxed);
+        self.keep();
         Ok(None)
     }
 

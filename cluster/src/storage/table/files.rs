@@ -166,12 +166,12 @@ impl Files {
         unused.try_for_each(|file| self.remove(&file))
     }
 
-    /// Removes a file that no manifest lists. One whose keys could not be read is kept under
-    /// another name, since no merge has copied the values that belong to them.
+    /// Removes a file that no manifest lists. One that could not be read in full is kept under
+    /// another name.
     pub fn remove(&self, file: &TableFile) -> io::Result<()> {
         let name = file_name(file.info.number);
         self.cache.close(file.info.number);
-        if file.has_hole() && self.folder().rename(&name, &format!("{name}.damaged")).is_ok() {
+        if file.must_be_kept() && self.folder().rename(&name, &format!("{name}.damaged")).is_ok() {
             tracing::warn!("kept the damaged table file {name} as {name}.damaged");
         }
         remove_if_present(self.folder(), &name)

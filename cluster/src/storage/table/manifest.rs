@@ -40,6 +40,8 @@ impl ManifestFiles {
         if newest.is_some() {
             files.folder.open(NAMES[1 - files.first])?.sync().await?;
             files.write_spare().await?;
+        } else {
+            files.set_aside()?;
         }
         Ok((files, newest))
     }
@@ -59,6 +61,9 @@ impl ManifestFiles {
 
     /// Rewrites a copy that is damaged, and returns whether there was one.
     pub async fn scrub(&mut self) -> io::Result<bool> {
+        if self.stored.is_empty() {
+            return Ok(false);
+        }
         let mut was_damaged = false;
         for copy in [self.first, 1 - self.first] {
             if let Ok(file) = self.folder.open(NAMES[copy]) {
@@ -71,6 +76,18 @@ impl ManifestFiles {
             }
         }
         Ok(was_damaged)
+    }
+
+    /// Keeps copies that fail their checksum, since nothing else says how the files fit together.
+    /// A crash during the very first write leaves just one, which is of no use.
+    fn set_aside(&self) -> io::Result<()> {
+        let names = self.folder.list()?;
+        if NAMES.iter().all(|name| names.iter().any(|it| it == name)) {
+            NAMES
+                .iter()
+                .try_for_each(|name| self.folder.rename(name, &format!("{name}.damaged")))?;
+        }
+        Ok(())
     }
 
     /// Brings the other copy up to date. A full disk leaves that to the next write or scrub.

@@ -8,17 +8,19 @@
 use std::collections::BTreeMap;
 use std::io;
 use std::ops::Range;
+use std::sync::Arc;
 
 use bytes::Bytes;
 
 use super::builder::{BuiltFile, FileBuilder};
-use super::file::{RowRef, Source, ValueReader};
+use super::file::{RowRef, Source, TableFile, ValueReader};
 use super::policy::{self, Urgency};
 use super::run::Run;
 use super::scan::{Scanned, scan};
 use super::value::checksum;
 use super::{Table, Value, keys};
 use crate::counters::Counter;
+use crate::limits::MERGE_READ_ATTEMPTS;
 
 /// The merges that are under way.
 #[derive(Default)]
@@ -37,8 +39,8 @@ struct Merge {
     from: Bytes,
     /// No run is older than its inputs, so a removed row has nothing left to hide.
     is_bottom: bool,
-    /// The last attempt at this step met damage.
-    has_met_damage: bool,
+    /// The attempts at this step that have met new damage.
+    failed_attempts: u32,
 }
 
 /// The result of one step, not yet written.
@@ -46,7 +48,10 @@ struct Step {
     keys: Range<Bytes>,
     file: Option<BuiltFile>,
     holes: Vec<Range<Bytes>>,
+    /// Whether it met damage that no earlier merge had copied.
     has_met_damage: bool,
+    /// The files with rows that it could copy only as damaged.
+    damaged_files: Vec<Arc<TableFile>>,
 }
 
 impl Merges {
@@ -71,10 +76,12 @@ impl Merges {
 
         let step = merge.build(&inputs, table)?;
         drop(inputs);
-        // A read can fail once and then succeed. Only what fails twice is copied as damaged.
-        if step.has_met_damage && !std::mem::replace(&mut merge.has_met_damage, true) {
+        // A read can fail for a while and then succeed, and a repair may be on its way.
+        merge.failed_attempts += u32::from(step.has_met_damage);
+        if step.has_met_damage && merge.failed_attempts < MERGE_READ_ATTEMPTS {
             return Ok(false);
         }
+        step.damaged_files.into_iter().for_each(|file| file.keep());
 
         let slice = match step.file {
             Some(file) => Some(table.files.write(file).await?),
@@ -92,7 +99,7 @@ impl Merges {
         };
         table.files.commit(slice.as_slice(), change).await?;
 
-        (merge.from, merge.has_met_damage) = (step.keys.end, false);
+        (merge.from, merge.failed_attempts) = (step.keys.end, 0);
         if merge.from == keys::ALL.end {
             self.stack.pop();
             table.counters.count(Counter::TableMerges);
@@ -125,7 +132,7 @@ impl Merges {
             output: table.files.new_number(),
             from: keys::ALL.start,
             is_bottom: count == runs.len(),
-            has_met_damage: false,
+            failed_attempts: 0,
         });
         Ok(())
     }
@@ -157,6 +164,7 @@ impl Merge {
         let mut readers = ValueReaders::default();
         let mut holes: Vec<Range<Bytes>> = Vec::new();
         let mut has_met_damage = false;
+        let mut damaged_files = Vec::new();
         let mut last_key = None;
         for scanned in scan(inputs, &keys, Source::File) {
             if builder.size_bytes() >= table.sizes.table_file_bytes {
@@ -164,40 +172,46 @@ impl Merge {
                     last_key.map(|key: Bytes| keys::after(&key)).expect("a full file has rows");
                 break;
             }
-            let (row, value) = match scanned? {
+            match scanned? {
                 Scanned::Hole(hole) => {
                     table.note_hole(hole.clone(), &hole.start);
+                    let mut copied = inputs.iter().flat_map(|run| &run.holes);
+                    has_met_damage |=
+                        !copied.any(|it| it.start <= hole.start && hole.end <= it.end);
                     holes.push(hole);
-                    has_met_damage = true;
-                    continue;
                 }
-                Scanned::Doubtful(row) if row.is_removed() => continue,
-                // In the output it would count as newer than the hole. It must never be served, but
-                // its bytes are kept, under a checksum that they do not match.
+                Scanned::Doubtful(row) if row.is_removed() => {}
                 Scanned::Doubtful(row) => {
-                    let remains = Bytes::copy_from_slice(readers.of(&row).read(&row)?.bytes());
-                    let value = Value::Damaged { checksum: !checksum(&remains), remains };
-                    (row, value)
+                    builder.add_doubtful(row.key().clone(), &readers.of(&row).read(&row)?);
+                    last_key = Some(row.key().clone());
                 }
+                // A marker in a hole stays, as the one thing that is known of its key.
+                Scanned::Row(row)
+                    if row.is_removed()
+                        && self.is_bottom
+                        && !holes.iter().any(|it| it.contains(row.key())) => {}
                 Scanned::Row(row) => {
-                    let value = readers.of(&row).read(&row)?;
-                    (row, value)
+                    let mut value = readers.of(&row).read(&row)?;
+                    if let Value::Damaged { checksum: wanted, .. } = value {
+                        match table.lookup(row.key())? {
+                            Ok(Some(repaired)) if checksum(&repaired) == wanted => {
+                                value = Value::Present(repaired)
+                            }
+                            Err(_) if !row.row().is_damaged() => {
+                                has_met_damage = true;
+                                damaged_files.push(row.file.clone());
+                            }
+                            // A newer row has replaced it, or its file was kept the first time.
+                            Ok(_) | Err(_) => {}
+                        }
+                    }
+                    builder.add(row.key().clone(), &value);
+                    last_key = Some(row.key().clone());
                 }
-            };
-            let is_in_hole = || holes.iter().any(|hole| hole.contains(row.key()));
-            match &value {
-                Value::Removed if self.is_bottom && !is_in_hole() => continue,
-                Value::Damaged { checksum, .. } => {
-                    table.note_row(row.key(), *checksum);
-                    has_met_damage = true;
-                }
-                Value::Present(_) | Value::Removed => {}
             }
-            builder.add(row.key().clone(), &value);
-            last_key = Some(row.key().clone());
         }
         let holes = holes.iter().filter_map(|hole| keys::intersection(hole, &keys)).collect();
-        Ok(Step { keys, file: builder.finish(), holes, has_met_damage })
+        Ok(Step { keys, file: builder.finish(), holes, has_met_damage, damaged_files })
     }
 }
 

@@ -97,6 +97,7 @@ impl Slice {
             );
         };
         let position = block.rows.binary_search_by(|row| row.key[..].cmp(key)).ok();
+        let position = position.filter(|position| !block.rows[*position].is_doubtful());
         Ok(position.map(|position| Found::Row(RowRef { file: self.file.clone(), block, position })))
     }
 }

@@ -55,7 +55,8 @@ pub(super) fn scan(
         Found::Row(row) => {
             last_key = Some(row.key().clone());
             holes.retain(|(end, _)| row.key() < end);
-            let is_doubtful = holes.iter().any(|(_, hole_age)| *hole_age < age);
+            let is_doubtful =
+                row.row().is_doubtful() || holes.iter().any(|(_, hole_age)| *hole_age < age);
             Some(if is_doubtful { Scanned::Doubtful(row) } else { Scanned::Row(row) })
         }
     })

@@ -41,15 +41,17 @@ impl TableScrub {
         if file.info.number != self.file {
             (self.file, self.section) = (file.info.number, 0);
         }
+        if self.section == 0 {
+            file.close();
+        }
         let sections = file.sections()?;
         if let Some(section) = sections.unwrap_or_default().get(self.section) {
             self.section += 1;
             return check_section(table, &runs, file, section).await.map(Some);
         }
-        if sections.is_none() {
+        if !file.scrub_metadata(&file.info.index).await? {
             note_hole(table, &runs, file, &keys::ALL);
         }
-        file.scrub_metadata(&file.info.index).await?;
         (self.file, self.section) = (self.file + 1, 0);
         Ok(Some(2 * u64::from(file.info.index.length)))
     }

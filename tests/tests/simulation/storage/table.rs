@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use pawl_cluster::counters::{Counter, Counters};
-use pawl_cluster::limits::Sizes;
+use pawl_cluster::limits::{MERGE_READ_ATTEMPTS, Sizes};
 use pawl_cluster::storage::{
     Damage, Rows, StorageError, Table, TableScrub, Urgency, Value, is_out_of_space,
 };
@@ -125,9 +125,9 @@ impl Bench {
         }
     }
 
-    /// Merges until nothing more is worth it. A step that meets damage is given up once.
+    /// Merges until nothing more is worth it. A step that meets damage is tried many times.
     fn merge(&self, urgency: Urgency) {
-        while (0..2).any(|_| now(self.table.merge_step(urgency)).unwrap()) {}
+        while (0..MERGE_READ_ATTEMPTS).any(|_| now(self.table.merge_step(urgency)).unwrap()) {}
     }
 
     fn scrub(&self) {
@@ -282,7 +282,7 @@ fn damage_at_any_place_costs_only_some_values_and_is_found_and_repaired() {
             );
 
             // The damage survives a merge as damage.
-            if at % 2 == 0 {
+            if at % 5 == 0 {
                 bench.merge(Urgency::LowOnSpace);
                 assert_eq!(bench.reopened().check(), found);
             }
@@ -324,12 +324,16 @@ fn a_lost_file_is_a_hole_that_never_shows_older_rows_until_it_is_discarded() {
 }
 
 #[test]
-fn a_read_that_fails_once_does_not_make_a_merge_lose_the_row() {
+fn a_read_that_fails_for_a_while_does_not_make_a_merge_lose_the_row() {
     let mut bench = Bench::filled(3);
     bench.put(key(0), Some("this value is too long to be stored together with its key".into()));
     bench.flush().unwrap();
     bench.disk.garble_reads_of(Some("too long"));
-    assert!(!now(bench.table.merge_step(Urgency::LowOnSpace)).unwrap() && bench.table.has_damage());
+    for _ in 1..MERGE_READ_ATTEMPTS {
+        assert!(
+            !now(bench.table.merge_step(Urgency::LowOnSpace)).unwrap() && bench.table.has_damage()
+        );
+    }
     bench.disk.garble_reads_of(None);
     bench.merge(Urgency::LowOnSpace);
     assert_eq!((bench.reopened().check(), bench.counters.get(Counter::TableMerges)), (vec![], 1));
@@ -354,14 +358,21 @@ fn files_whose_manifests_are_lost_stay_until_they_are_given_up() {
 }
 
 #[test]
-fn reads_that_fail_for_two_pulses_do_not_make_a_merge_lose_the_row() {
+fn a_merge_that_gives_up_on_a_row_keeps_the_file_that_had_it() {
     let mut bench = Bench::filled(3);
     bench.put(key(0), Some("this value is too long to be stored together with its key".into()));
     bench.flush().unwrap();
+    let name = bench.row_files().pop().unwrap();
+    let sound = bench.disk.files(Part::Table)[&name].clone();
     bench.disk.garble_reads_of(Some("too long"));
-    bench.merge(Urgency::LowOnSpace);
-    bench.disk.garble_reads_of(None);
-    assert_eq!(bench.reopened().check(), []);
+    for _ in 0..3 {
+        bench.merge(Urgency::LowOnSpace);
+        (1..KEYS).for_each(|number| bench.put(key(number), None));
+        bench.flush().unwrap();
+    }
+    let mut kept = bench.disk.files(Part::Table);
+    kept.retain(|name, _| name.ends_with(".damaged"));
+    assert!(kept == [(format!("{name}.damaged"), sound)].into());
 }
 
 #[test]
