@@ -65,7 +65,7 @@ pub(crate) async fn run_table(
             TableJob::Purge(store) => worker.purge(store).await?,
             // It is asked for again if it finds no room.
             TableJob::Discard(ranges) => {
-                drop(unless_full(worker.table.discard(&ranges).await, &worker.counters)?)
+                unless_full(worker.table.discard(&ranges).await, &worker.counters)?;
             }
         }
     }

@@ -8,7 +8,7 @@ use pawl_tests::process::Cluster;
 /// In the order in which they were written.
 pub fn journal_segments(cluster: &Cluster, node: usize) -> Vec<PathBuf> {
     let mut files = files_under(&cluster.data(node).join("journal"));
-    files.retain(|path| path.extension().is_none_or(|it| it != "index"));
+    files.retain(|path| path.extension().is_some_and(|it| it == "segment"));
     files.sort();
     files
 }

@@ -7,9 +7,23 @@ use serde_json::json;
 use super::files::{edit_file, journal_segments};
 use crate::{PAWL, assert_filled, fill};
 
-/// Edits a node's latest segment.
-fn edit_journal(cluster: &Cluster, node: usize, edit: impl FnOnce(&mut Vec<u8>)) {
-    edit_file(journal_segments(cluster, node).last().unwrap(), edit);
+/// Edits a node's latest segment, and its mirror in the same way.
+fn edit_journal(cluster: &Cluster, node: usize, edit: impl Fn(&mut Vec<u8>)) {
+    let segment = journal_segments(cluster, node).pop().unwrap();
+    let mirror = segment.with_extension("segment.mirror");
+    [segment, mirror].iter().filter(|path| path.exists()).for_each(|path| edit_file(path, &edit));
+}
+
+#[tokio::test]
+async fn a_lone_node_repairs_its_journal_from_the_mirror() {
+    let mut cluster = Cluster::start(PAWL, 1, &[]).await;
+    fill(&cluster, 100).await;
+    cluster.kill(0);
+    edit_file(&journal_segments(&cluster, 0)[0], |bytes| bytes[30..].fill(0));
+    cluster.start_node(0);
+    cluster.wait_until_green().await;
+    assert_eq!(cluster.count("journal", "files_repaired").await, 1);
+    assert_filled(&cluster, 0, 100).await;
 }
 
 #[tokio::test]
@@ -99,9 +113,10 @@ async fn a_folder_of_a_newer_format_is_refused_and_left_as_it_is() {
         let checksum = crc32fast::hash(&bytes[..8]);
         bytes[8..12].copy_from_slice(&checksum.to_le_bytes());
     });
-    std::fs::write(cluster.data(1).join("table/current"), "as a later release writes it").unwrap();
+    std::fs::write(cluster.data(1).join("table/manifest-1"), "as a later release writes it")
+        .unwrap();
     cluster.start_node(1);
     assert!(!cluster.wait_for_exit(1).await);
-    assert!(cluster.log(1).contains("the data has format 99, and this release reads up to"));
+    assert!(cluster.log(1).contains("the data has format 99, and this release reads 2 to 3"));
     assert!(!cluster.data(1).join("damaged-1").exists());
 }
