@@ -238,8 +238,8 @@ impl Engine {
 
 /// A number for this run that no earlier one has had, even one that the journal has lost. The clock
 /// makes it the highest too, as a rule; where it does not, see [`Halt::OutdatedBoot`].
-fn next_boot(last: Boot, wall_ms: u64, random: u8) -> Boot {
-    Boot((last.0 + 1).max(wall_ms << u8::BITS) + u64::from(random))
+fn next_boot(last: Boot, wall_ms: u64, random: u16) -> Boot {
+    Boot((last.0 + 1).max(wall_ms << u16::BITS) + u64::from(random))
 }
 
 async fn append(

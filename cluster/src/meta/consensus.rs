@@ -27,6 +27,9 @@ use crate::machine::{Env, Peers};
 use crate::storage::{self, MaintenanceJob, StorageError, Ticket};
 use crate::timing::{ELECTION_MAX, ELECTION_MIN, HEARTBEAT, RETRY, Ticks};
 
+/// The unsynced steps whose messages a node with a stalled disk keeps.
+const STALLED_STEPS: usize = 64;
+
 /// A step of raft's that is not on disk yet, and the messages that must wait until it is.
 #[derive(Debug)]
 struct Unsynced {
@@ -51,6 +54,8 @@ pub(crate) struct Consensus {
     applied: u64,
     applied_term: u64,
     unsynced: VecDeque<Unsynced>,
+    /// What has been journalled since the disk stalled, if it has.
+    stalled_bytes: usize,
     /// The last change of term or vote.
     vote_ticket: Ticket,
     /// The latest read-index of each node that has come here, as its boot and round.
@@ -97,6 +102,7 @@ impl Consensus {
             read_at: Ticks(0),
             read_from: None,
             unsynced: VecDeque::new(),
+            stalled_bytes: 0,
             vote_ticket: Ticket::default(),
             reads_seen: BTreeMap::new(),
             quiet: 0..0,
@@ -223,6 +229,9 @@ impl Consensus {
         if message.msg_type == MessageType::MsgHeartbeat && !is_for_this_run {
             message.commit = 0;
         }
+        if message.msg_type == MessageType::MsgAppend && env.peers.is_disk_stalled(env.me) {
+            skip_committed(&mut message, self.node.raft.raft_log.committed);
+        }
         let is_safe = match message.msg_type {
             // Raft does not check, and panics on a heartbeat that was meant for a longer log.
             _ if message.to != self.node.raft.id => false,
@@ -285,6 +294,9 @@ impl Consensus {
                 self.node.on_persist_ready(step.number);
                 self.send(step.messages, env);
             }
+            if env.peers.is_disk_stalled(env.me) && self.node.raft.state == StateRole::Follower {
+                self.follow_without_disk(env);
+            }
             self.node.advance_apply_to(self.applied.min(self.node.raft.raft_log.persisted));
             if !self.node.has_ready() {
                 break;
@@ -323,6 +335,30 @@ impl Consensus {
             snapshot: None,
             entries: log.after(self.applied).map(encode).collect(),
             hard_state: Some(encode(&log.hard_state)),
+        }
+    }
+
+    /// Lets a follower whose disk is stalled go on applying what the others commit, so that it still
+    /// routes its clients' requests. Its votes and acknowledgements wait for the disk as always, and
+    /// it cannot lead before a vote of its own is synced, which comes after all of this.
+    fn follow_without_disk(&mut self, env: &mut Env) {
+        use MessageType::{MsgHeartbeatResponse, MsgPropose, MsgReadIndex};
+        let promises_nothing = |message: &mut Message| {
+            matches!(message.msg_type, MsgHeartbeatResponse | MsgPropose | MsgReadIndex)
+        };
+        // Past the limit it falls silent, and then the leader sends no further entries.
+        if let Some(last) = self.unsynced.back().filter(|_| self.stalled_bytes < BACKLOG_BYTES) {
+            self.node.on_persist_ready(last.number);
+            let steps = self.unsynced.iter_mut();
+            let free =
+                steps.flat_map(|step| step.messages.extract_if(.., promises_nothing)).collect();
+            self.send(free, env);
+        }
+        // Or the queue would grow for as long as the disk hangs. Raft repeats what goes unanswered.
+        while self.unsynced.len() > STALLED_STEPS {
+            let dropped = self.unsynced.pop_front().expect("the queue is not empty");
+            let next = &mut self.unsynced[0];
+            next.ticket = next.ticket.max(dropped.ticket);
         }
     }
 
@@ -461,6 +497,8 @@ impl Consensus {
             assert!(hard_state.term > old.term || keeps_vote, "one vote in a term");
             log.hard_state = hard_state.clone();
         }
+        let is_stalled = env.peers.is_disk_stalled(env.me);
+        self.stalled_bytes = if is_stalled { self.stalled_bytes + record.encoded_len() } else { 0 };
         if ready.must_sync() {
             return Ok(env.disk.journal(record::Kind::Raft(record)));
         }
@@ -514,6 +552,17 @@ impl Consensus {
             }
         }
     }
+}
+
+/// A leader that hears no acknowledgement sends the same entries again, with any new ones after them.
+/// Raft would ignore all of such a message once its first entry is committed here.
+fn skip_committed(append: &mut Message, committed: u64) {
+    let mut entries = append.take_entries().into_vec();
+    let known = entries.partition_point(|entry| entry.index <= committed);
+    if let Some(last) = entries.drain(..known).next_back() {
+        (append.index, append.log_term) = (last.index, last.term);
+    }
+    append.set_entries(entries.into());
 }
 
 fn is_vote_request(message: &Message) -> bool {

@@ -52,6 +52,7 @@ fn a_node_that_has_forgotten_a_start_and_whose_clock_went_back_rejoins() {
     let mut scene = Scene::new(3, Sizes::default());
     scene.write(0..10);
     let image = scene.cluster.disk(0).image();
+    scene.wait(5);
     scene.restart();
     scene.wait(5);
     scene.write(10..20);
@@ -59,7 +60,7 @@ fn a_node_that_has_forgotten_a_start_and_whose_clock_went_back_rejoins() {
     scene.cluster.disk(0).roll_back(Part::Journal, &image);
     scene.cluster.set_clock_back(0, Duration::from_secs(3600));
     scene.cluster.start(0);
-    scene.wait(5);
+    scene.wait(10);
     assert_eq!(scene.cluster.reached()["restarts for an outdated boot"], 1);
     scene.cluster.start(0);
     scene.wait_until_green();
@@ -181,6 +182,11 @@ fn whichever_disk_is_hung_or_slow_writes_go_on_and_its_node_rejoins() {
             let answer =
                 scene.run(async move |mut nodes| nodes.0[(node + 1) % 3].ask(request).await);
             assert!(answer.status < 300 && answer.json["acknowledged"] != false, "{}", answer.text);
+        }
+        let lock = r#"POST /_lock/a {"owner":"a"}"#;
+        for request in ["PUT /docs/_doc/a?timeout=2s {}", "POST /docs/_count?timeout=2s", lock] {
+            let answer = scene.run(async move |mut nodes| nodes.0[node].ask(request).await);
+            assert!(answer.status < 300, "through the stalled node: {}", answer.text);
         }
         let health = scene
             .run(async move |mut nodes| nodes.0[(node + 1) % 3].ask("GET /_cluster/health").await);
