@@ -199,13 +199,17 @@ fn a_new_primary_commits_nothing_until_every_copy_has_reached_its_term() {
     rig.wire.clear();
     rig.cut(B, C);
     rig.promote(B);
-    // The opening, its acknowledgement, the first entry, and the acknowledgement of that.
-    for _ in 0..4 {
+    // The opening, its acknowledgement, and the first entry.
+    for _ in 0..3 {
         let (from, to, message) = rig.wire.remove(0);
         rig.wire.clear();
         rig.hand(from, to, message);
         rig.settle();
     }
+    let (.., ack) = rig.wire.pop().unwrap();
+    assert!(matches!(&ack, Kind::Ack(ack) if ack.durable == SeqNo(1)));
+    rig.hand(C, B, ack);
+    rig.settle();
     let [b, c] = [B, C].map(|node| rig.nodes[node].shards.stats().remove(0));
     assert_eq!((c.durable, b.commit), (SeqNo(1), SeqNo(0)));
 }
