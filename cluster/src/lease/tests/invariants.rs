@@ -30,3 +30,11 @@ fn a_snapshot_whose_counter_is_behind_its_leases_repeats_no_token() {
     service.leases = Leases::from_snapshot(snapshot);
     assert_eq!(service.ask(take("two: B")), "held 2");
 }
+
+#[test]
+fn a_snapshot_without_leases_repeats_no_token() {
+    let mut service = Service::default();
+    service.expect([(take("one: A"), "held 1"), (release(1), "released 1")]);
+    service.leases = Leases::from_snapshot(service.leases.to_snapshot());
+    assert_eq!(service.ask(take("two: A")), "held 2");
+}

@@ -57,6 +57,7 @@ fn a_retry_at_a_new_primary_gets_the_first_answer_from_the_log_or_the_table() {
         let mut rig = Rig::new(&[A, B, C]);
         let write = rig.send(A, vec![put("x")]);
         rig.pass(ticks_to_apply);
+        rig.flush(B);
         rig.restart(B);
         rig.promote(B);
         rig.retry(B, &write);

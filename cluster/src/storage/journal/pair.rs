@@ -2,6 +2,8 @@
 
 use std::io;
 
+use itertools::Itertools;
+
 use super::frame::{self, Scan};
 use crate::storage::folder::{PAGE_BYTES, read_all, remove_if_present, unless_damaged, write_all};
 use crate::storage::{Folder, Result, is_out_of_space};
@@ -36,7 +38,8 @@ pub(super) struct Pair {
 pub(super) struct Contents {
     pub pair: Pair,
     pub scan: Scan,
-    copies: [Vec<u8>; 2],
+    /// The pages in which each of the two files differs from that.
+    wrong_pages: [Vec<usize>; 2],
 }
 
 impl Pair {
@@ -73,7 +76,13 @@ impl Pair {
     pub fn read(self, folder: &dyn Folder) -> Result<Contents> {
         let [file, mirror] = self.names();
         let copies = [read_all(folder, &file)?, read_all(folder, &mirror)?];
-        Ok(Contents { pair: self, scan: frame::scan(self.number, &copies)?, copies })
+        let scan = frame::scan(self.number, &copies)?;
+        let wrong_pages = copies.map(|found| {
+            let mut found = found.chunks(PAGE_BYTES);
+            let is_wrong = |page: &[u8]| found.next().is_none_or(|found| !found.starts_with(page));
+            scan.bytes.chunks(PAGE_BYTES).positions(is_wrong).collect()
+        });
+        Ok(Contents { pair: self, scan, wrong_pages })
     }
 
     pub fn remove(self, folder: &dyn Folder) -> io::Result<()> {
@@ -96,7 +105,7 @@ impl Contents {
     /// Whether the file itself lacks something that its mirror has. A mirror that is merely behind
     /// is the rule after a power cut.
     pub fn is_file_damaged(&self) -> bool {
-        !self.copies[0].starts_with(&self.scan.bytes)
+        !self.wrong_pages[0].is_empty()
     }
 
     /// Makes both files hold the whole frames and nothing else, durably. Even a sound file is
@@ -104,8 +113,8 @@ impl Contents {
     /// Returns whether there was room for the mirror.
     pub async fn restore(&self, folder: &dyn Folder) -> io::Result<bool> {
         let [file, mirror] = self.pair.names();
-        self.restore_copy(folder, &file, &self.copies[0]).await?;
-        match self.restore_copy(folder, &mirror, &self.copies[1]).await {
+        self.restore_copy(folder, &file, &self.wrong_pages[0]).await?;
+        match self.restore_copy(folder, &mirror, &self.wrong_pages[1]).await {
             Err(error) if is_out_of_space(&error) => {
                 remove_if_present(folder, &mirror).map(|()| false)
             }
@@ -114,12 +123,16 @@ impl Contents {
     }
 
     /// Sound pages are left alone, since each may hold the only copy of some frame.
-    async fn restore_copy(&self, folder: &dyn Folder, name: &str, found: &[u8]) -> io::Result<()> {
+    async fn restore_copy(
+        &self,
+        folder: &dyn Folder,
+        name: &str,
+        pages: &[usize],
+    ) -> io::Result<()> {
         let file = folder.create(name)?;
-        for (offset, page) in (0..).step_by(PAGE_BYTES).zip(self.scan.bytes.chunks(PAGE_BYTES)) {
-            if found.get(offset..offset + page.len()) != Some(page) {
-                file.write(offset as u64, page)?;
-            }
+        for offset in pages.iter().map(|page| page * PAGE_BYTES) {
+            let end = self.scan.bytes.len().min(offset + PAGE_BYTES);
+            file.write(offset as u64, &self.scan.bytes[offset..end])?;
         }
         file.truncate(self.scan.bytes.len() as u64)?;
         file.sync().await

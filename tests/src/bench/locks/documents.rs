@@ -52,6 +52,13 @@ pub async fn documents(program: &Path, bytes: usize) -> Result<()> {
 
     let totals = checked(&cluster, "counter", load).await?;
     println!("{}; writes to a shard meanwhile: {totals:?}", before.since(&cluster).await);
+
+    for node in 0..4 {
+        cluster.kill(node);
+        cluster.start_node(node);
+    }
+    cluster.wait_until_green().await;
+    report("all were killed and started again", &cluster, 4);
     Ok(())
 }
 
