@@ -16,18 +16,18 @@ pub async fn run(args: SalvageArgs) -> Result<()> {
             writes: false,
         };
         let report = pawl_cluster::salvage(folder.journal()?, &order).await?;
+        let kept = args.yes.then(|| folder.keep_before_salvage()).transpose()?;
         if args.yes {
-            let place = folder.keep_before_salvage()?;
             pawl_cluster::salvage(folder.journal()?, &SalvageOrder { writes: true, ..order })
                 .await?;
-            println!("The data as it was is kept in {}.", place.display());
         }
-        Ok(report)
+        Ok((report, kept))
     };
     let about = || format!("cannot salvage the data folder {}", args.data.display());
+    let (report, kept) = salvage.await.with_context(about)?;
     let Salvage {
         position: (term, index), survivors, stale, lost, incomplete, is_journal_cut, ..
-    } = salvage.await.with_context(about)?;
+    } = report;
     println!("The cluster goes on with: {}.", survivors.join(", "));
     if survivors.len() > 1 {
         println!(
@@ -57,11 +57,13 @@ pub async fn run(args: SalvageArgs) -> Result<()> {
     if !lost.is_empty() {
         println!("These shards have no usable copy, and stay red: {}.", lost.join(", "));
     }
-    match args.yes {
-        true => println!(
-            "Done. Start the survivors as before, and never the lost nodes with their old data."
+    match kept {
+        Some(place) => println!(
+            "Done. Start the survivors as before, and never the lost nodes with their old data. \
+             The data as it was is kept in {}.",
+            place.display()
         ),
-        false => println!("Nothing was changed. To do this, add --yes."),
+        None => println!("Nothing was changed. To do this, add --yes."),
     }
     Ok(())
 }
