@@ -115,9 +115,15 @@ impl State {
         node.stop.clone()
     }
 
-    /// Empties a node's disk. Its frames go too, since it will be another member.
+    /// Empties a node's disk.
     pub fn wipe(&mut self, number: usize) {
         self.nodes[number].disk.wipe();
+        self.forget_frames(number);
+    }
+
+    /// For a node that will be another member. A frame of the old one must not arrive again on a
+    /// connection of the new, which TCP could never do.
+    pub fn forget_frames(&mut self, number: usize) {
         self.nodes[number].wiped_at_socket = self.sockets;
         self.echoes.retain(|(from, to), _| *from != number && *to != number);
     }

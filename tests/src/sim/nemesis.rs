@@ -381,6 +381,10 @@ impl Nemesis {
                 // This is in the header of each file's first frame.
                 let names = disk.folder(Part::Journal).list().ok()?;
                 names.iter().for_each(|name| disk.harm(Part::Journal, name, 16, Harm::Flip));
+                // A joiner's journal may be a single frame, which then looks torn and not damaged.
+                if victim >= self.plan.nodes {
+                    state.forget_frames(victim);
+                }
                 Some("damage to both copies of a journal")
             }
             Fault::LoseTableFile => {
