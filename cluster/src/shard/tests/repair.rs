@@ -29,6 +29,17 @@ fn damage(rig: &Rig, node: usize, id: &str) {
     assert_eq!(rig.nodes[node].folder.damage(format!("{id}-marker").as_bytes()), 1);
 }
 
+/// Damages a row that was just written on every copy, and lets the primary find that out.
+fn lose_everywhere(rig: &mut Rig, id: &str) {
+    rig.pass(2);
+    for node in [A, B, C] {
+        rig.flush(node);
+        damage(rig, node, id);
+    }
+    rig.peek(A, id);
+    rig.pass(3);
+}
+
 fn count(rig: &Rig, counter: Counter) -> [u64; 3] {
     [A, B, C].map(|node| rig.nodes[node].env.counters.get(counter))
 }
@@ -99,13 +110,7 @@ fn a_row_that_is_damaged_everywhere_fails_by_name_until_it_is_overwritten() {
 fn a_lost_tombstone_does_not_purge_the_document_that_replaces_it() {
     let mut rig = Rig::new(&[A, B, C]);
     rig.ask(A, Operation { routing: Some(source("x")), ..delete("x") });
-    rig.pass(2);
-    for node in [A, B, C] {
-        rig.flush(node);
-        damage(&rig, node, "x");
-    }
-    rig.peek(A, "x");
-    rig.pass(3);
+    lose_everywhere(&mut rig, "x");
     assert_eq!(rig.ask(A, put("x")), "wrote 2");
     rig.nodes[A].env.wall_ms = u64::MAX / 2;
     rig.pass(3);
@@ -191,13 +196,7 @@ fn the_version_of_a_restored_document_rises_when_it_is_lost_and_overwritten() {
     // The rig has no word for the outcome of a restore.
     rig.send(A, vec![Operation { action: Some(Action::Restore(row.into())), ..put("x") }]);
     assert_eq!(rig.ask(A, get("x")), "found 50");
-    rig.pass(2);
-    for node in [A, B, C] {
-        rig.flush(node);
-        damage(&rig, node, "x");
-    }
-    rig.peek(A, "x");
-    rig.pass(3);
+    lose_everywhere(&mut rig, "x");
     rig.nodes[A].env.wall_ms = 1_700_000_000_000;
     let answer = rig.ask(A, put("x"));
     assert!(answer.strip_prefix("wrote ").unwrap().parse::<u64>().unwrap() > 50, "{answer}");

@@ -20,6 +20,13 @@ fn with_short_copy() -> Rig {
     rig
 }
 
+/// Carries A's latest message across the cut.
+fn carry_last_to_b(rig: &mut Rig) {
+    let (.., message) = rig.wire.pop().unwrap();
+    rig.hand(A, B, message);
+    rig.settle();
+}
+
 #[test]
 fn a_primary_sends_a_restarted_copy_what_its_disk_has_lost() {
     let mut rig = with_short_copy();
@@ -34,9 +41,7 @@ fn a_restarted_copy_is_verified_only_once_it_has_every_committed_entry() {
     let mut rig = with_short_copy();
     rig.hear(A, B);
     rig.pass(1);
-    let (.., probe) = rig.wire.pop().unwrap();
-    rig.hand(A, B, probe);
-    rig.settle();
+    carry_last_to_b(&mut rig);
     assert_eq!(rig.fault(B), Some(Fault::Unverified));
 }
 
@@ -47,9 +52,7 @@ fn a_message_for_an_earlier_run_verifies_nothing() {
     rig.cut(A, B);
     rig.send(A, vec![get("x")]);
     rig.restart(B);
-    let (.., round) = rig.wire.pop().unwrap();
-    rig.hand(A, B, round);
-    rig.settle();
+    carry_last_to_b(&mut rig);
     assert_eq!(rig.fault(B), Some(Fault::Unverified));
 }
 
