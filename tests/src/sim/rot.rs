@@ -16,7 +16,7 @@ use crate::Rng;
 
 /// The kind of a row and the id of its store, which differs from copy to copy.
 const STORE_PREFIX_BYTES: usize = 9;
-const ATTEMPTS: usize = 8;
+const ATTEMPTS: usize = 16;
 
 /// What has been damaged so far in a run.
 #[derive(Debug, Default)]
@@ -37,6 +37,9 @@ impl Rot {
     ) -> Option<&'static str> {
         let mut files = disk.files(Part::Table);
         files.retain(|name, _| name.ends_with(".rows"));
+        // Most of a file's bytes are keys and small values. They are stored twice, so damage to them
+        // costs no row.
+        let must_hit_rows = rng.random_ratio(2, 3);
         for _ in 0..ATTEMPTS {
             let (name, bytes) = files.iter().choose(rng)?;
             // Most of a small file is padding.
@@ -46,6 +49,9 @@ impl Rot {
             let trial = disk.duplicate(0);
             trial.harm(Part::Table, name, at, harm);
             let Some(rows) = damaged_rows(&trial) else { continue };
+            if must_hit_rows && rows.is_empty() {
+                continue;
+            }
             if rows.iter().all(|row| self.rows.get(row).is_none_or(|owner| *owner == machine)) {
                 self.rows.extend(rows.into_iter().map(|row| (row, machine)));
                 disk.harm(Part::Table, name, at, harm);

@@ -81,12 +81,12 @@ pub fn swarm(
     };
     std::thread::scope(|scope| (0..jobs).for_each(|_| drop(scope.spawn(work))));
     let Tally { reached, failed } = tally.into_inner().expect("no tally panics");
-    ensure!(failed.is_empty(), "these seeds failed: {failed:?}");
     println!("{:<44} {:>12} {:>8} {:>10}", "reached", "times", "runs", "first seed");
     for (name, Reach { times, runs, first_seed }) in &reached {
         let first_seed = first_seed.map(|seed| seed.to_string()).unwrap_or_default();
         println!("{name:<44} {times:>12} {runs:>8} {first_seed:>10}");
     }
+    ensure!(failed.is_empty(), "these seeds failed: {failed:?}");
     println!("seeds {seeds:?} kept every promise, in {:.0?}", start.elapsed());
     Ok(reached.into_iter().map(|(name, reach)| (name, reach.runs)).collect())
 }

@@ -111,7 +111,7 @@ impl Client {
     async fn use_register(&mut self, index: &str, id: &str, value: u64) {
         let (path, update) = (format!("/{index}/_doc/{id}"), format!("/{index}/_update/{id}"));
         let read = self.reads.get(&path).cloned().unwrap_or_default();
-        let (version, body) = (read["_version"].as_u64(), json!({ "value": value }));
+        let (version, body) = (read["_version"].as_u64(), self.document(value));
         let put = |query: &str| format!("PUT {path}?{query} {body}");
         let (call, request) = match (self.rng.random_range(0..14), version) {
             (0, _) => (Call::Put(value), put("")),
@@ -167,6 +167,15 @@ impl Client {
         };
         let end = self.history.now();
         self.history.record().registers.entry(path).or_default().push(start, end, call, seen);
+    }
+
+    /// Half of the documents are padded, because the table stores small and large values
+    /// differently.
+    fn document(&mut self, value: u64) -> Value {
+        match self.rng.random() {
+            true => json!({ "value": value, "padding": format!("{value:064}") }),
+            false => json!({ "value": value }),
+        }
     }
 
     async fn append(&mut self, index: &str, id: &str, entry: u64, is_async: bool) {
@@ -255,7 +264,7 @@ impl Client {
             json!({ "update": { "_id": format!("b{entry}") } }),
             json!({ "doc": { "value": 1 } }),
             json!({ "create": { "_id": format!("b{entry}") } }),
-            json!({}),
+            self.document(entry),
             json!({ "update": { "_id": id } }),
             appending(entry),
             json!({ "update": { "_id": id } }),

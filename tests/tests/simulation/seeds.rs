@@ -9,7 +9,7 @@ const FAULTS_AND_ANSWERS: &str = "kills, power cuts, power cuts of the whole clu
     primaries cut from their replicas, frames lost, frames delayed, \
     frames duplicated, nodes stopped by a failed sync, full disks, lost disks, hung disks, slow disks, \
     power cuts at a system call, lost table files, lost manifests, damage to one table, \
-    damage to one copy of a journal, \
+    damage to the tables of several nodes, damage to one copy of a journal, \
     journal tails silently lost, tables silently rolled back, disks silently rolled back, \
     damaged search files, \
     damaged journals noticed, joins, removals of a running node, removals of a dead node, \
