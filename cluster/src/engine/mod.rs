@@ -5,6 +5,7 @@ mod driver;
 mod inbox;
 mod salvage;
 
+use std::io;
 use std::sync::Arc;
 
 use pawl_proto::{Boot, ClusterId, Frame, Identity, NodeId, Profile, record};
@@ -125,9 +126,9 @@ impl Engine {
         };
         let padding_bytes = config.sizes.journal_padding_bytes;
         let mut journal = loop {
-            let opened = Journal::open(journal.clone(), &replay, padding_bytes, &counters).await;
-            if let Some(journal) = unless_full(opened, clock.as_ref()).await? {
-                break journal;
+            match Journal::open(journal.clone(), &replay, padding_bytes, &counters).await {
+                Err(StorageError::Io(error)) => wait_for_room(error, clock.as_ref()).await?,
+                opened => break opened?,
             }
         };
         append(&mut journal, record::Kind::Identity(identity), clock.as_ref()).await?;
@@ -248,24 +249,18 @@ async fn append(
     clock: &dyn Clock,
 ) -> storage::Result<()> {
     let frame = Frame { records: vec![record.into()] };
-    while unless_full(journal.append(&frame).await.map_err(StorageError::Io), clock)
-        .await?
-        .is_none()
-    {}
+    while let Err(error) = journal.append(&frame).await {
+        wait_for_room(error, clock).await?;
+    }
     Ok(())
 }
 
-/// A node that starts on a full disk waits for room. This returns `None` after such a wait.
-async fn unless_full<T>(
-    result: storage::Result<T>,
-    clock: &dyn Clock,
-) -> storage::Result<Option<T>> {
-    match result {
-        Err(StorageError::Io(error)) if is_out_of_space(&error) => {
-            tracing::warn!("the disk is full; the node starts once there is room");
-            clock.sleep(START_RETRY).await;
-            Ok(None)
-        }
-        result => result.map(Some),
+/// Pauses before a retry if a write failed for lack of space, and returns any other error.
+async fn wait_for_room(error: io::Error, clock: &dyn Clock) -> storage::Result<()> {
+    if !is_out_of_space(&error) {
+        return Err(StorageError::Io(error));
     }
+    tracing::warn!("the disk is full; the node starts once there is room");
+    clock.sleep(START_RETRY).await;
+    Ok(())
 }

@@ -8,7 +8,7 @@ use futures::future::BoxFuture;
 use rustix::io::Errno;
 
 /// The unit in which a disk loses or damages data. Two copies of anything never share a page.
-pub(super) const PAGE_BYTES: usize = 4096;
+pub(crate) const PAGE_BYTES: usize = 4096;
 
 /// A directory without subdirectories. A power cut may undo any change to it since its last sync.
 pub trait Folder: Send + Sync {

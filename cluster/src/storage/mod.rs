@@ -27,6 +27,7 @@ use bytes::Bytes;
 use pawl_proto::{DISK_FORMAT, OLDEST_DISK_FORMAT};
 use prost::Message;
 
+pub(crate) use folder::PAGE_BYTES;
 pub use folder::{File, Folder, is_out_of_space};
 pub use journal::{Journal, JournalFiles, JournalScrub, JournalSize, OnGap, Replay};
 #[cfg(test)]

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use futures::FutureExt;
 use futures::future::BoxFuture;
 
-use crate::storage::{File, Folder};
+use crate::storage::{File, Folder, PAGE_BYTES};
 
 /// A directory. Its calls block, syncs too, so they belong on a worker's thread.
 #[derive(Debug)]
@@ -75,9 +75,8 @@ impl File for fs::File {
     /// Linux drops only whole pages, so the range is widened to them. Elsewhere the scrubber checks
     /// what the cache holds, until that is evicted.
     fn evict(&self, offset: u64, length: usize) {
-        const PAGE_BYTES: u64 = 4096;
-        let start = offset - offset % PAGE_BYTES;
-        let length = (offset + length as u64).next_multiple_of(PAGE_BYTES) - start;
+        let start = offset - offset % PAGE_BYTES as u64;
+        let length = (offset + length as u64).next_multiple_of(PAGE_BYTES as u64) - start;
         #[cfg(target_os = "linux")]
         if let Some(length) = std::num::NonZeroU64::new(length) {
             rustix::fs::fadvise(self, start, Some(length), rustix::fs::Advice::DontNeed).ok();

@@ -8,12 +8,13 @@
 use std::collections::BTreeMap;
 use std::io;
 use std::ops::Range;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
 use bytes::Bytes;
 
 use super::builder::{BuiltFile, FileBuilder};
 use super::file::{RowRef, Source, TableFile, ValueReader};
+use super::files::Runs;
 use super::policy::{self, Urgency};
 use super::run::Run;
 use super::scan::{Scanned, scan};
@@ -27,8 +28,9 @@ use crate::limits::MERGE_READ_ATTEMPTS;
 pub(super) struct Merges {
     /// Each is of newer runs than the one before it.
     stack: Vec<Merge>,
-    /// The latest estimate of the share of garbage, until the runs change.
-    garbage_share: Option<(Vec<(u64, usize)>, f64)>,
+    /// The latest estimate of the share of garbage, and the runs that it is for. The reference is
+    /// weak, so that it keeps none of their files.
+    garbage_share: Option<(Weak<[Run]>, f64)>,
 }
 
 struct Merge {
@@ -104,7 +106,6 @@ impl Merges {
             self.stack.pop();
             table.counters.count(Counter::TableMerges);
         }
-        table.files.remove_obsolete().await?;
         Ok(true)
     }
 
@@ -137,19 +138,14 @@ impl Merges {
         Ok(())
     }
 
-    fn garbage_share(&mut self, runs: &[Run]) -> io::Result<f64> {
-        let shape: Vec<(u64, usize)> = runs.iter().map(|run| (run.id, run.slices.len())).collect();
-        let share = match self.garbage_share.take() {
-            Some((estimated, share)) if estimated == shape => share,
+    fn garbage_share(&mut self, runs: &Runs) -> io::Result<f64> {
+        let current = Arc::downgrade(runs);
+        let share = match &self.garbage_share {
+            Some((estimated, share)) if estimated.ptr_eq(&current) => *share,
             _ => policy::garbage_share(runs)?,
         };
-        self.garbage_share = Some((shape, share));
+        self.garbage_share = Some((current, share));
         Ok(share)
-    }
-
-    /// Rows have become garbage without a new run.
-    pub fn forget_estimate(&mut self) {
-        self.garbage_share = None;
     }
 }
 

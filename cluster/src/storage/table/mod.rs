@@ -133,12 +133,11 @@ impl Table {
     /// once, and the rest of the space comes back with a merge.
     pub async fn discard(&self, ranges: &[Range<Bytes>]) -> io::Result<()> {
         // A step of a merge that is under way would bring the rows back.
-        let mut merges = self.merges.lock().await;
+        let _merges = self.merges.lock().await;
         let is_stored = |keys| self.files.runs().iter().any(|run| run.overlaps(keys));
         if ranges.iter().any(is_stored) {
             let cut = |run: &mut Run| ranges.iter().for_each(|keys| run.cut(keys));
             self.files.commit(&[], |runs| runs.iter_mut().for_each(cut)).await?;
-            merges.forget_estimate();
         }
         for keys in ranges {
             let buffered = self.buffer_mut().remove(keys);
@@ -174,7 +173,8 @@ impl Table {
         Ok(())
     }
 
-    /// Takes one step of a merge, if one is due and has room. Returns whether it did.
+    /// Removes the files that earlier steps have replaced, and takes one step of a merge, if one is
+    /// due and has room. Returns whether it did.
     pub async fn merge_step(&self, urgency: Urgency) -> io::Result<bool> {
         self.files.remove_obsolete().await?;
         self.merges.lock().await.step(self, urgency).await
