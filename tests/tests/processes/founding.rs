@@ -75,6 +75,8 @@ async fn a_second_cluster_that_has_grown_goes_on() {
     cluster.wait_until_green().await;
     (1..3).for_each(|node| cluster.start_node(node));
     logged(&cluster, 0, "stop that cluster, or stop this node").await;
+    assert!(!cluster.data(0).join("damaged-1").exists());
+    assert_eq!(cluster.client(0).ask("GET /kept").await.status, 404);
     assert_eq!(cluster.client(0).ask("PUT /new/_doc/1 {}").await.status, 201);
 }
 
