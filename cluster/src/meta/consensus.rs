@@ -16,6 +16,7 @@ use raft::{Config, RawNode, Ready, SnapshotStatus, StateRole};
 
 use super::election::ElectionTimer;
 use super::raft_log::{decode, encode};
+use super::unsynced::{self, Step, UnsyncedSteps};
 use super::vote_guard::VoteGuard;
 use super::voters::{self, Duty};
 use super::{CapturedState, RaftLog, State, raft_logger};
@@ -26,17 +27,6 @@ use crate::limits::{BACKLOG_BYTES, BATCH_BYTES, WINDOW_BYTES};
 use crate::machine::{Env, Peers};
 use crate::storage::{self, MaintenanceJob, StorageError, Ticket};
 use crate::timing::{ELECTION_MAX, ELECTION_MIN, HEARTBEAT, RETRY, Ticks};
-
-/// The unsynced steps whose messages a node with a stalled disk keeps.
-const STALLED_STEPS: usize = 64;
-
-/// A step of raft's that is not on disk yet, and the messages that must wait until it is.
-#[derive(Debug)]
-struct Unsynced {
-    ticket: Ticket,
-    number: u64,
-    messages: Vec<Message>,
-}
 
 /// This node's part in the Raft group.
 pub(crate) struct Consensus {
@@ -53,9 +43,7 @@ pub(crate) struct Consensus {
     read_from: Option<(NodeId, Term)>,
     applied: u64,
     applied_term: u64,
-    unsynced: VecDeque<Unsynced>,
-    /// What has been journalled since the disk stalled, if it has.
-    stalled_bytes: usize,
+    unsynced: UnsyncedSteps,
     /// The last change of term or vote.
     vote_ticket: Ticket,
     /// The latest read-index of each node that has come here, as its boot and round.
@@ -101,8 +89,7 @@ impl Consensus {
             reads: VecDeque::new(),
             read_at: Ticks(0),
             read_from: None,
-            unsynced: VecDeque::new(),
-            stalled_bytes: 0,
+            unsynced: UnsyncedSteps::default(),
             vote_ticket: Ticket::default(),
             reads_seen: BTreeMap::new(),
             quiet: 0..0,
@@ -221,6 +208,7 @@ impl Consensus {
             return;
         }
         let is_for_this_run = message.to_boot == env.boot;
+        let is_receipt = message.is_receipt;
         let Ok(mut message) = decode::<Message>(&message.encoded) else {
             return tracing::warn!(%from, "a Raft message does not decode");
         };
@@ -229,8 +217,8 @@ impl Consensus {
         if message.msg_type == MessageType::MsgHeartbeat && !is_for_this_run {
             message.commit = 0;
         }
-        if message.msg_type == MessageType::MsgAppend && env.peers.is_disk_stalled(env.me) {
-            skip_committed(&mut message, self.node.raft.raft_log.committed);
+        if is_receipt {
+            return unsynced::take_receipt(&mut self.node.raft, &message);
         }
         let is_safe = match message.msg_type {
             // Raft does not check, and panics on a heartbeat that was meant for a longer log.
@@ -290,12 +278,9 @@ impl Consensus {
         self.start_read(env);
         self.choose_how_to_commit();
         loop {
-            while let Some(step) = self.unsynced.pop_front_if(|it| env.disk.is_synced(it.ticket)) {
+            while let Some(step) = self.unsynced.pop(|ticket| env.disk.is_synced(ticket)) {
                 self.node.on_persist_ready(step.number);
                 self.send(step.messages, env);
-            }
-            if env.peers.is_disk_stalled(env.me) && self.node.raft.state == StateRole::Follower {
-                self.follow_without_disk(env);
             }
             self.node.advance_apply_to(self.applied.min(self.node.raft.raft_log.persisted));
             if !self.node.has_ready() {
@@ -338,28 +323,16 @@ impl Consensus {
         }
     }
 
-    /// Lets a follower whose disk is stalled go on applying what the others commit, so that it still
-    /// routes its clients' requests. Its votes and acknowledgements wait for the disk as always, and
-    /// it cannot lead before a vote of its own is synced, which comes after all of this.
-    fn follow_without_disk(&mut self, env: &mut Env) {
-        use MessageType::{MsgHeartbeatResponse, MsgPropose, MsgReadIndex};
-        let promises_nothing = |message: &mut Message| {
-            matches!(message.msg_type, MsgHeartbeatResponse | MsgPropose | MsgReadIndex)
-        };
-        // Past the limit it falls silent, and then the leader sends no further entries.
-        if let Some(last) = self.unsynced.back().filter(|_| self.stalled_bytes < BACKLOG_BYTES) {
-            self.node.on_persist_ready(last.number);
-            let steps = self.unsynced.iter_mut();
-            let free =
-                steps.flat_map(|step| step.messages.extract_if(.., promises_nothing)).collect();
-            self.send(free, env);
+    /// Sends what need not wait of a stalled follower's step, and has raft apply entries as if the
+    /// step were durable. See [`unsynced`].
+    fn follow_without_disk(&mut self, step: &mut Step, env: &mut Env) {
+        self.node.on_persist_ready(step.number);
+        if let Some(last) = step.messages.iter().rfind(|it| unsynced::is_acknowledgement(it)) {
+            let receipt = RaftMessage { is_receipt: true, ..self.tagged(last, env) };
+            env.send(NodeId(last.to), peer_message::Kind::Raft(receipt));
         }
-        // Or the queue would grow for as long as the disk hangs. Raft repeats what goes unanswered.
-        while self.unsynced.len() > STALLED_STEPS {
-            let dropped = self.unsynced.pop_front().expect("the queue is not empty");
-            let next = &mut self.unsynced[0];
-            next.ticket = next.ticket.max(dropped.ticket);
-        }
+        let free = step.messages.extract_if(.., |it| unsynced::promises_nothing(it)).collect();
+        self.send(free, env);
     }
 
     /// Whether this node may give, or ask for, the vote that a request is about.
@@ -384,9 +357,7 @@ impl Consensus {
             progress.become_probe();
             (progress.matched, progress.next_idx) = (0, next_index);
         }
-        let unsent =
-            self.unsynced.iter_mut().map(|step| &mut step.messages).chain([&mut raft.msgs]);
-        for messages in unsent {
+        for messages in self.unsynced.messages_mut().chain([&mut raft.msgs]) {
             messages.retain(|it| it.to != peer.0 || it.msg_type != MessageType::MsgHeartbeat);
         }
         true
@@ -444,28 +415,34 @@ impl Consensus {
         let stored = &self.node.store().hard_state;
         let has_voted =
             ready.hs().is_some_and(|new| (new.term, new.vote) != (stored.term, stored.vote));
-        let ticket = self.store(&mut ready, env)?;
+        let mut step = self.store(&mut ready, env)?;
         if has_voted {
-            self.vote_ticket = ticket;
+            self.vote_ticket = step.ticket;
         }
-        let (mut early, mut messages) = (ready.take_messages(), ready.take_persisted_messages());
+        let mut early = ready.take_messages();
         // A leader sends without waiting for its disk. But a sole voter leads before its vote is
         // there, and after a crash could fill the same term with other entries.
         if !env.disk.is_synced(self.vote_ticket) {
-            messages.append(&mut early);
+            step.messages.append(&mut early);
         }
         let committed = ready.take_committed_entries();
-        self.unsynced.push_back(Unsynced { ticket, number: ready.number(), messages });
         self.node.advance_append_async(ready);
         self.send(early, env);
+        let is_stalled = env.peers.is_disk_stalled(env.me);
+        // Past the limit a follower falls silent, and then the leader sends no further entries.
+        let has_room = self.unsynced.bytes() < BACKLOG_BYTES;
+        if is_stalled && has_room && self.node.raft.state == StateRole::Follower {
+            self.follow_without_disk(&mut step, env);
+        }
+        self.unsynced.push(step, is_stalled);
         for entry in committed {
             self.apply(&entry, env)?;
         }
         Ok(())
     }
 
-    /// Stores what a step has changed, and returns what its messages must wait for.
-    fn store(&mut self, ready: &mut Ready, env: &mut Env) -> storage::Result<Ticket> {
+    /// Stores what a step has changed, and returns the step with the messages that must wait.
+    fn store(&mut self, ready: &mut Ready, env: &mut Env) -> storage::Result<Step> {
         let (log, snapshot) = (self.node.mut_store(), ready.snapshot());
         let record = RaftRecord {
             snapshot: (!snapshot.is_empty()).then(|| encode(snapshot)),
@@ -497,17 +474,21 @@ impl Consensus {
             assert!(hard_state.term > old.term || keeps_vote, "one vote in a term");
             log.hard_state = hard_state.clone();
         }
-        let is_stalled = env.peers.is_disk_stalled(env.me);
-        self.stalled_bytes = if is_stalled { self.stalled_bytes + record.encoded_len() } else { 0 };
+        let bytes = record.encoded_len();
+        let mut ticket = Ticket::default();
         if ready.must_sync() {
-            return Ok(env.disk.journal(record::Kind::Raft(record)));
-        }
-        if record.hard_state.is_some() {
+            ticket = env.disk.journal(record::Kind::Raft(record));
+        } else if record.hard_state.is_some() {
             // Only the commit index moved. That is worth no sync of its own, but it must not come
             // after the records that follow from it.
             env.disk.journal_later(record::Kind::Raft(record));
         }
-        Ok(Ticket::default())
+        Ok(Step {
+            ticket,
+            number: ready.number(),
+            bytes,
+            messages: ready.take_persisted_messages(),
+        })
     }
 
     fn apply(&mut self, entry: &Entry, env: &Env) -> storage::Result<()> {
@@ -542,27 +523,18 @@ impl Consensus {
             if is_vote_request(&message) && !self.allows_vote(&message, env) {
                 continue;
             }
-            let to = NodeId(message.to);
-            let to_boot = self.boots.get(&to).copied().unwrap_or_default();
-            let tagged = RaftMessage { encoded: encode(&message), from_boot: env.boot, to_boot };
-            env.send(to, peer_message::Kind::Raft(tagged));
+            env.send(NodeId(message.to), peer_message::Kind::Raft(self.tagged(&message, env)));
             if message.msg_type == MessageType::MsgSnapshot {
                 // If it is lost, the follower refuses the next entries and gets another.
                 self.node.report_snapshot(message.to, SnapshotStatus::Finish);
             }
         }
     }
-}
 
-/// A leader that hears no acknowledgement sends the same entries again, with any new ones after them.
-/// Raft would ignore all of such a message once its first entry is committed here.
-fn skip_committed(append: &mut Message, committed: u64) {
-    let mut entries = append.take_entries().into_vec();
-    let known = entries.partition_point(|entry| entry.index <= committed);
-    if let Some(last) = entries.drain(..known).next_back() {
-        (append.index, append.log_term) = (last.index, last.term);
+    fn tagged(&self, message: &Message, env: &Env) -> RaftMessage {
+        let to_boot = self.boots.get(&NodeId(message.to)).copied().unwrap_or_default();
+        RaftMessage { encoded: encode(message), from_boot: env.boot, to_boot, is_receipt: false }
     }
-    append.set_entries(entries.into());
 }
 
 fn is_vote_request(message: &Message) -> bool {

@@ -33,9 +33,12 @@ mod rights;
 mod salvage;
 mod shards;
 mod snapshot;
+#[cfg(test)]
+mod stall_tests;
 mod state;
 #[cfg(test)]
 mod state_tests;
+mod unsynced;
 mod vote_guard;
 mod voters;
 

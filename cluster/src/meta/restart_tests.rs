@@ -94,7 +94,8 @@ impl Voter {
     }
 
     fn take_between(&mut self, from_boot: Boot, to_boot: Boot, message: &Message) -> Vec<Message> {
-        let tagged = RaftMessage { encoded: encode(message), from_boot, to_boot };
+        let tagged =
+            RaftMessage { encoded: encode(message), from_boot, to_boot, is_receipt: false };
         self.consensus.on_message(NodeId(message.from), &tagged, &self.env);
         self.settle()
     }
