@@ -108,3 +108,24 @@ pub(super) fn take_receipt(raft: &mut Raft<RaftLog>, receipt: &Message) {
         raft.send_append(receipt.from);
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// A step that stores nothing may still acknowledge the entries of those before it.
+    #[test]
+    fn a_step_waits_for_the_disk_writes_of_the_steps_that_it_has_absorbed() {
+        let mut queue = UnsyncedSteps::default();
+        let step = |number, ticket| Step { ticket, number, bytes: 1, messages: Vec::new() };
+        (1..=100).for_each(|number| queue.push(step(number, Ticket(number)), true));
+        queue.push(step(101, Ticket::default()), true);
+        let mut last_released = |synced| {
+            let released = std::iter::from_fn(|| queue.pop(|ticket| ticket <= Ticket(synced)));
+            released.last().map(|step| step.number)
+        };
+        assert_eq!(last_released(99), Some(STALLED_STEPS as u64 - 1));
+        assert_eq!(last_released(100), Some(101));
+        assert_eq!(queue.bytes(), 0);
+    }
+}
