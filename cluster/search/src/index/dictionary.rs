@@ -1,6 +1,6 @@
 //! A term dictionary that is read one page at a time.
 //!
-//! tantivy's own is an FST, which has to be read, and so verified, whole. It is converted to this
+//! Only the pages that are read have to be verified. tantivy's own dictionary is converted to this
 //! format when a segment is written. Both the index and each page are a [`List`]:
 //!
 //! | list  | an item's key                     | its value                                       |
