@@ -3,14 +3,7 @@
 use pawl_tests::process::Cluster;
 
 use crate::PAWL;
-use crate::transcript::replay_on;
-
-async fn replay(transcript: &str) {
-    let scripts = tempfile::tempdir().unwrap();
-    std::fs::write(scripts.path().join("take.groovy"), "ctx._source.holders += who\r\n").unwrap();
-    let cluster = Cluster::start(PAWL, 3, &["--scripts", scripts.path().to_str().unwrap()]).await;
-    replay_on(&cluster, transcript).await;
-}
+use crate::transcript::replay;
 
 #[tokio::test]
 async fn documents() {

@@ -15,6 +15,8 @@ use pawl_tests::http::basic;
 use pawl_tests::process::{Cluster, PATIENCE};
 use serde_json::Value;
 
+use crate::PAWL;
+
 fn matches(expected: &Value, actual: &Value) -> bool {
     match (expected, actual) {
         (Value::Object(fields), Value::Object(_)) => {
@@ -29,6 +31,14 @@ fn matches(expected: &Value, actual: &Value) -> bool {
         }
         _ => expected == actual,
     }
+}
+
+/// Replays a transcript on a new cluster.
+pub async fn replay(transcript: &str) {
+    let scripts = tempfile::tempdir().unwrap();
+    std::fs::write(scripts.path().join("take.groovy"), "ctx._source.holders += who\r\n").unwrap();
+    let cluster = Cluster::start(PAWL, 3, &["--scripts", scripts.path().to_str().unwrap()]).await;
+    replay_on(&cluster, transcript).await;
 }
 
 pub async fn replay_on(cluster: &Cluster, transcript: &str) {

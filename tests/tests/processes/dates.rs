@@ -1,0 +1,1 @@
+//! Dates and words, as mappings, queries and scripts read them.

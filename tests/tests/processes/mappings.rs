@@ -1,0 +1,1 @@
+//! Field types, mapping options and index settings.

@@ -1,0 +1,1 @@
+//! Parameters and query options: each is honoured or refused by name.
