@@ -132,7 +132,10 @@ impl Client {
         let mut given: BTreeMap<usize, (Arc<str>, Meant)> = BTreeMap::new();
         for (place, mut request) in requests {
             let allowed = self.check_request(&catalog, &request).map_err(|it| Box::new(Err(it)));
-            let target = allowed.and_then(|()| target(&catalog, &mut request));
+            let target = allowed.and_then(|()| target(&catalog, &mut request)).and_then(|index| {
+                index.map_or(Ok(()), |index| check_routing(&catalog, index, &request.operation))?;
+                Ok(index)
+            });
             let index = match (target, unmade.get(&request.index)) {
                 (Ok(Some(index)), _) => index,
                 (Ok(None), None) => {
@@ -298,6 +301,22 @@ fn target<'a>(
         )));
     }
     Ok(catalog.index(index.id))
+}
+
+/// Refuses an operation without a routing value, if the index's mapping requires one.
+fn check_routing(
+    catalog: &Catalog,
+    index: &Index,
+    operation: &Operation,
+) -> Result<(), Box<Ending>> {
+    let is_required =
+        || catalog.mapping(index.id).is_some_and(|it| it.requires_routing(&operation.doc_type));
+    if operation.routing.is_some() || !is_required() {
+        return Ok(());
+    }
+    let reason = format!("routing is required for [{}]/[{}]", index.name, operation.id);
+    let error = pawl_search::Error::Invalid { kind: "routing_missing_exception", reason };
+    Err(Box::new(Ok((Reason::Misfit(error.into()).into(), Copies::default()))))
 }
 
 /// A delete with an external version must leave its tombstone, in case the write that it overtook

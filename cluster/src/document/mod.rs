@@ -23,9 +23,10 @@ mod write;
 use pawl_proto::operation::Action;
 use pawl_proto::outcome::Kind;
 use pawl_proto::refusal::Reason;
-use pawl_proto::{Absent, Change, Document, Found, Index, Operation, Outcome, Search, Stamp};
+use pawl_proto::{
+    Absent, Change, Document, Found, Index, InferredField, Operation, Outcome, Search, Stamp,
+};
 use pawl_search::Mapping;
-use rand::rngs::Xoshiro256PlusPlus;
 
 pub(crate) use damage::refuse_if_lost;
 pub use routing::shard_of;
@@ -52,33 +53,53 @@ impl LaneKind {
     }
 }
 
+/// Who wants an operation.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Author {
+    Client,
+    /// The lane's leader, for a lock document whose time has passed.
+    Leader,
+}
+
+/// What a script can read beside its document and its parameters.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct ScriptInputs {
+    /// Unix time.
+    pub now_ms: u64,
+    /// For its random numbers.
+    pub seed: [u8; 32],
+}
+
 /// All that a decision depends on, beside the operation and the rows.
 pub(crate) struct Context<'a> {
     pub index: &'a Index,
     pub mapping: &'a Mapping,
     /// The stamp that a write would get.
     pub stamp: Stamp,
+    pub author: Author,
     pub now_ms: u64,
     pub kind: LaneKind,
     pub scripts: &'a mut Scripts,
-    pub rng: &'a mut Xoshiro256PlusPlus,
+    pub inputs: ScriptInputs,
     /// The script steps taken so far.
     pub steps: &'a mut u64,
     pub counters: &'a Counters,
 }
 
 /// What an operation comes to.
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub(crate) struct Decision {
     pub outcome: Outcome,
     pub changes: Vec<Change>,
     pub docs_delta: i32,
+    /// If there are any, the rest is void. The write is decided again once the mapping has them.
+    pub missing_fields: Vec<InferredField>,
 }
 
 impl Decision {
     /// An answer that changes nothing.
     pub fn answer(outcome: impl Into<Outcome>) -> Self {
-        Self { outcome: outcome.into(), changes: Vec::new(), docs_delta: 0 }
+        Self { outcome: outcome.into(), ..Self::default() }
     }
 }
 
@@ -122,11 +143,15 @@ pub(crate) fn decide(
         context.counters.count(Counter::Reads);
         Decision::answer(read(operation, view)?)
     } else {
-        context.counters.count(Counter::Writes);
-        match &operation.idempotency {
+        let decision = match &operation.idempotency {
             Some(idempotency) => receipt::write_once(operation, idempotency, view, context)?,
             None => write::decide(operation, view, context)?,
+        };
+        if !decision.missing_fields.is_empty() {
+            return Ok(decision);
         }
+        context.counters.count(Counter::Writes);
+        decision
     };
     decision.changes.extend(fence::raise(operation, view)?);
     Ok(decision)

@@ -53,6 +53,7 @@ pub(super) fn decide(
         outcome,
         changes,
         docs_delta,
+        ..Decision::default()
     }))
 }
 

@@ -4,7 +4,6 @@ use pawl_proto::refusal::Reason;
 use pawl_proto::update::Change;
 use pawl_proto::{Absent, Document, Operation, ScriptFailure, Update};
 use pawl_script::{Input, Phase, ScriptError, Verdict, shield};
-use rand::RngExt;
 
 use super::write::Intent;
 use super::{Context, merge};
@@ -46,11 +45,11 @@ pub(super) fn intent(
                 id: &operation.id,
                 routing: operation.routing.as_deref(),
                 version: live.map(|document| document.version.0),
-                now_ms: context.now_ms,
+                now_ms: context.inputs.now_ms,
                 creating: live.is_none(),
                 groovy: script.groovy,
                 by_query: script.by_query,
-                seed: context.rng.random(),
+                seed: context.inputs.seed,
             };
             let verdict = shield::around(Phase::Run, || compiled.run(&input, context.steps));
             Ok(match verdict.map_err(failure)? {

@@ -5,14 +5,19 @@ use pawl_proto::operation::Action;
 use pawl_proto::outcome::Kind;
 use pawl_proto::refusal::Reason;
 use pawl_proto::written::Effect;
-use pawl_proto::{Absent, Change, Deletion, Document, Operation, TooLarge, Written};
+use pawl_proto::{Absent, Change, Deletion, Document, InferredField, Operation, TooLarge, Written};
+use pawl_script::limits::BYTES_PER_STEP;
+use pawl_search::Candidate;
 use prost::Message;
 
 use super::key::{self, Due, Queue};
-use super::{Context, Decision, LaneKind, damage, expiry, fence, update, version};
+use super::{Author, Context, Decision, LaneKind, damage, expiry, fence, update, version};
 use crate::counters::Counter;
 use crate::ledger::View;
 use crate::storage::{self, StorageError};
+
+/// Building a mapping takes about as long as this many steps of a script for each of its fields.
+const STEPS_PER_FIELD: u64 = 100;
 
 /// What a write wants the document to become.
 #[derive(Debug, PartialEq, Eq)]
@@ -29,6 +34,9 @@ pub(super) fn decide(
 ) -> storage::Result<Decision> {
     if operation.ttl_ms.is_some() && context.kind != LaneKind::LockDocuments {
         return Ok(Decision::answer(Reason::Malformed("only a lock document takes a ttl".into())));
+    }
+    if context.author == Author::Client && context.index.settings.blocks_writes() {
+        return Ok(Decision::answer(Reason::WriteBlocked(context.index.name.clone())));
     }
     if let Some(stale) = fence::refusal(operation, view)? {
         context.counters.count(Counter::StaleFences);
@@ -105,16 +113,17 @@ impl Write<'_> {
             Intent::Delete if was_live => (Effect::Deleted, None),
             Intent::Delete => (Effect::NotFound, None),
         };
+        let version = version::next(self.operation.condition, self.stored)?;
+        // This comes after every other check, so that a write which is refused decides no type.
         if let Some(source) = source.as_ref().filter(|_| context.mapping.is_enforced()) {
-            *context.steps += (source.len() / pawl_script::limits::BYTES_PER_STEP) as u64;
-            context
-                .mapping
-                .check(&self.operation.doc_type, source)
-                .map_err(|it| Reason::Misfit(it.into()))?;
+            let missing_fields = self.check_mapping(source, context)?;
+            if !missing_fields.is_empty() {
+                return Ok(Decision { missing_fields, ..Decision::default() });
+            }
         }
         let external = version::external(self.operation.condition).is_some();
         let document = Document {
-            version: version::next(self.operation.condition, self.stored)?,
+            version,
             stamp: context.stamp,
             routing: self.operation.routing.clone(),
             deletion: source.is_none().then_some(Deletion { at_ms: context.now_ms, external }),
@@ -124,7 +133,24 @@ impl Write<'_> {
             outcome: self.written(effect, Some(&document)).into(),
             docs_delta: i32::from(document.source.is_some()) - i32::from(was_live),
             changes: replace_document(self.key.clone(), self.stored, Some(&document)),
+            missing_fields: Vec::new(),
         })
+    }
+
+    fn check_mapping(
+        &self,
+        source: &[u8],
+        context: &mut Context<'_>,
+    ) -> Result<Vec<InferredField>, Reason> {
+        let previous = self.live().and_then(|live| live.source.as_deref());
+        let candidate = Candidate { doc_type: &self.operation.doc_type, source, previous };
+        let checked = context.mapping.check(candidate);
+        *context.steps += (source.len() / BYTES_PER_STEP) as u64;
+        // Unless the document simply fits, the check may have built a whole new mapping.
+        if !checked.as_ref().is_ok_and(Vec::is_empty) {
+            *context.steps += STEPS_PER_FIELD * context.mapping.size() as u64;
+        }
+        checked.map_err(|it| Reason::Misfit(it.into()))
     }
 
     fn written(&self, effect: Effect, document: Option<&Document>) -> Kind {

@@ -23,20 +23,22 @@ use pawl_proto::outcome::Kind;
 use pawl_proto::refusal::Reason;
 use pawl_proto::written::Effect;
 use pawl_proto::{
-    Absent, Answer, Boot, Entry, Forward, NodeId, Operation, Outcome, Replies, Reply, Search,
-    SeqNo, peer_message,
+    Absent, Answer, Boot, Entry, Forward, InferredField, NodeId, Operation, Outcome, Replies,
+    Reply, Search, SeqNo, peer_message,
 };
 use prost::Message;
+use rand::RngExt;
 
+use super::job::{AwaitingFields, Job};
 use super::sweeper::Sweeper;
 use super::visibility::Visibility;
 use super::waiting::{Held, Need, Progress, Waiting, Withheld};
 use super::workplace::limit_reached;
 use super::{Budgets, Gate, Log, Requests, Settled, Spent, Usage, View, Workplace};
 use crate::counters::Counter;
-use crate::document::{self, Decision};
+use crate::document::{self, Author, Decision, ScriptInputs};
 use crate::finder::Ask;
-use crate::limits::{HELD_ANSWER_BYTES, PART_BYTES, QUEUED_READ_BYTES, TURN_STEPS};
+use crate::limits::{HELD_ANSWER_BYTES, QUEUED_READ_BYTES, TURN_STEPS};
 use crate::machine::Env;
 use crate::storage;
 use crate::timing::{DUMP_PATIENCE, RESEND, Ticks};
@@ -44,50 +46,13 @@ use crate::timing::{DUMP_PATIENCE, RESEND, Ticks};
 /// An operation with no script takes about as long as this many steps of one.
 const STEPS_PER_OPERATION: u64 = 50;
 
-/// A forwarded part, and how far it has been run.
-#[derive(Debug)]
-struct Job {
-    forward: Forward,
-    /// About how much memory it takes.
-    bytes: usize,
-    may_log: bool,
-    /// It found the queue full: what has not run before is refused.
-    overloaded: bool,
-    outcomes: Vec<Outcome>,
-    answer_bytes: usize,
-    /// The first outcomes, which are known to be in an entry.
-    logged: usize,
-    seen: SeqNo,
-    wrote: bool,
-}
-
-impl Job {
-    fn id(&self) -> (NodeId, Boot, u64) {
-        (self.forward.origin.node, self.forward.origin.boot, self.forward.number)
-    }
-
-    fn number(&self, position: usize) -> u64 {
-        self.forward.number.saturating_add(position as u64)
-    }
-
-    fn needs_log(&self) -> bool {
-        self.may_log && !self.overloaded
-    }
-
-    /// Gives the job up because of a limit. Reads can be told so at once. A write cannot, since an
-    /// earlier attempt may have run, so its sender is left to send it again, as is a search's.
-    fn shed(&self, reason: Reason, env: &mut Env) {
-        let Forward { origin, operations, .. } = &self.forward;
-        if !self.may_log && document::as_search(operations).is_none() {
-            let refusals = answer(&self.forward, vec![reason.into(); operations.len()]);
-            env.send(origin.node, peer_message::Kind::Answer(refusals));
-        }
-    }
-
-    /// An answer that grows large is cut short, and the sender asks for the rest.
-    fn is_done(&self) -> bool {
-        self.outcomes.len() == self.forward.operations.len() || self.answer_bytes >= PART_BYTES
-    }
+/// Why a job has stopped running.
+enum Pause {
+    Finished,
+    /// The turn or the room in the log is used up.
+    Yielded,
+    /// Its next write needs these fields in the mapping.
+    NeedsFields(Vec<InferredField>),
 }
 
 /// Queues, decides and answers.
@@ -97,6 +62,7 @@ pub(crate) struct Desk {
     /// Jobs that log nothing, and so never wait for room in the log.
     prompt: VecDeque<Job>,
     writes: VecDeque<Job>,
+    awaiting_fields: AwaitingFields,
     queued_ids: BTreeSet<(NodeId, Boot, u64)>,
     prompt_usage: Usage,
     writes_usage: Usage,
@@ -118,6 +84,7 @@ impl Desk {
             requests,
             prompt: VecDeque::new(),
             writes: VecDeque::new(),
+            awaiting_fields: AwaitingFields::default(),
             queued_ids: BTreeSet::new(),
             prompt_usage: budgets.queued_reads.join(),
             writes_usage: budgets.queued_writes.join(),
@@ -131,19 +98,10 @@ impl Desk {
 
     /// Queues a part. The caller has checked that it is for this desk's term.
     pub fn submit(&mut self, forward: Forward, env: &mut Env) {
-        let may_log = forward.operations.iter().any(document::may_log);
-        let bytes = size_of::<Job>() + size_of_val(&*forward.operations) + forward.encoded_len();
-        let job = Job {
-            bytes,
-            may_log,
-            overloaded: may_log && !self.writes_usage.admits(bytes, env.sizes.queued_write_bytes),
-            outcomes: Vec::with_capacity(forward.operations.len()),
-            answer_bytes: 0,
-            logged: 0,
-            seen: SeqNo(0),
-            wrote: false,
-            forward,
-        };
+        let mut job = Job::new(forward);
+        let bytes = job.bytes;
+        job.overloaded =
+            job.may_log && !self.writes_usage.admits(bytes, env.sizes.queued_write_bytes);
         // A sender that has to wait sends again, which must not make the queue longer still.
         if !self.queued_ids.insert(job.id()) {
             return;
@@ -156,7 +114,7 @@ impl Desk {
             self.prompt.push_back(job);
         } else {
             self.queued_ids.remove(&job.id());
-            job.shed(limit_reached(Limit::QueuedReads, QUEUED_READ_BYTES), env);
+            shed(&job, limit_reached(Limit::QueuedReads, QUEUED_READ_BYTES), env);
         }
     }
 
@@ -170,19 +128,33 @@ impl Desk {
     ) -> storage::Result<()> {
         self.awaits_release = false;
         while let Some(mut job) = self.prompt.pop_front() {
-            if !self.run(&mut job, place, &mut spent.reads, env)? {
-                self.prompt.push_front(job);
-                break;
+            match self.run(&mut job, place, &mut spent.reads, env)? {
+                Pause::Finished => {}
+                Pause::Yielded => {
+                    self.prompt.push_front(job);
+                    break;
+                }
+                Pause::NeedsFields(_) => unreachable!("these jobs store no document"),
             }
             self.queued_ids.remove(&job.id());
             self.prompt_usage.subtract(job.bytes);
         }
+        for job in self.awaiting_fields.take_ready(place.index, env.now).into_iter().rev() {
+            self.writes.push_front(job);
+        }
         while place.has_room()
             && let Some(mut job) = self.writes.pop_front()
         {
-            if !self.run(&mut job, place, &mut spent.writes, env)? {
-                self.writes.push_front(job);
-                break;
+            match self.run(&mut job, place, &mut spent.writes, env)? {
+                Pause::Finished => {}
+                Pause::Yielded => {
+                    self.writes.push_front(job);
+                    break;
+                }
+                Pause::NeedsFields(fields) => {
+                    self.awaiting_fields.push(job, fields, place.index, env);
+                    continue;
+                }
             }
             self.queued_ids.remove(&job.id());
             self.writes_usage.subtract(job.bytes);
@@ -221,7 +193,8 @@ impl Desk {
         env: &mut Env,
     ) -> storage::Result<()> {
         *steps += STEPS_PER_OPERATION;
-        let (Decision { changes, docs_delta, .. }, _) = place.decide(operation, steps, env)?;
+        let (Decision { changes, docs_delta, .. }, _) =
+            place.decide(operation, Author::Leader, ScriptInputs::default(), steps, env)?;
         if !changes.is_empty() {
             let stamp = place.next_stamp();
             self.log(&Entry { stamp, changes, docs_delta, ..Entry::default() }, place)?;
@@ -247,21 +220,21 @@ impl Desk {
         asks
     }
 
-    /// Runs a job until it is finished, which it returns, or until the turn or the room is used up.
+    /// Runs a job as far as it can go now.
     fn run(
         &mut self,
         job: &mut Job,
         place: &mut Workplace<'_>,
         steps: &mut u64,
         env: &mut Env,
-    ) -> storage::Result<bool> {
+    ) -> storage::Result<Pause> {
         // Its outcomes may be forgotten, so this could be a repeat of a write that has run.
         if place.catalog.was_removed(job.forward.origin.node) {
-            return Ok(true);
+            return Ok(Pause::Finished);
         }
         if !self.waiting.has_room() {
             self.awaits_release = true;
-            return Ok(false);
+            return Ok(Pause::Yielded);
         }
         if let Some(search) = document::as_search(&job.forward.operations) {
             let (settings, end) = (&place.index.settings, place.log.end());
@@ -270,29 +243,31 @@ impl Desk {
             let ask = Ask { point, may_lag, ..ask(&job.forward, search) };
             let need = Need::Round(place.rounds.join(), point);
             self.hold(job, Withheld::Search(ask.into()), job.bytes, need, env);
-            return Ok(true);
+            return Ok(Pause::Finished);
         }
         self.requests.advance(&job.forward.origin);
         if self.requests.is_closed(&job.forward.origin, job.forward.number) {
-            return Ok(true);
+            return Ok(Pause::Finished);
         }
         while !job.is_done() {
             if job.needs_log() && !place.has_room() {
-                return Ok(false);
+                return Ok(Pause::Yielded);
             }
             if *steps >= TURN_STEPS {
                 env.wants_another_turn = true;
-                return Ok(false);
+                return Ok(Pause::Yielded);
             }
             *steps += STEPS_PER_OPERATION;
-            // A row is being repaired. The answer ends before it, and the sender asks for the rest.
-            if storage::catch_damage(self.run_next(job, place, steps, env))?.is_err() {
-                break;
+            match storage::catch_damage(self.run_next(job, place, steps, env))? {
+                Ok(fields) if fields.is_empty() => {}
+                Ok(fields) => return Ok(Pause::NeedsFields(fields)),
+                // A row is being repaired. The answer ends before it, and the sender asks for the rest.
+                Err(_) => break,
             }
         }
         if job.outcomes.is_empty() {
             decline(&job.forward, env);
-            return Ok(true);
+            return Ok(Pause::Finished);
         }
         if job.forward.operations.iter().any(Operation::refresh) {
             self.visibility.refresh(place.log.end(), env.now);
@@ -307,26 +282,31 @@ impl Desk {
         let answer = answer(&job.forward, std::mem::take(&mut job.outcomes));
         let bytes = size_of::<Held>() + size_of_val(&*answer.outcomes) + job.answer_bytes;
         self.hold(job, Withheld::Answer(job.forward.origin.node, answer), bytes, need, env);
-        Ok(true)
+        Ok(Pause::Finished)
     }
 
     fn hold(&mut self, job: &Job, what: Withheld, bytes: usize, need: Need, env: &mut Env) {
         if self.waiting.admits(bytes) {
             self.waiting.hold(Held { what, bytes, since: env.now }, need);
         } else {
-            job.shed(limit_reached(Limit::HeldAnswers, HELD_ANSWER_BYTES), env);
+            shed(job, limit_reached(Limit::HeldAnswers, HELD_ANSWER_BYTES), env);
         }
     }
 
+    /// Runs the job's next operation, unless that first needs the fields which this returns.
     fn run_next(
         &mut self,
         job: &mut Job,
         place: &mut Workplace<'_>,
         steps: &mut u64,
         env: &mut Env,
-    ) -> storage::Result<()> {
+    ) -> storage::Result<Vec<InferredField>> {
         let (origin, number) = (job.forward.origin, job.number(job.outcomes.len()));
         let operation = &job.forward.operations[job.outcomes.len()];
+        let inputs = job.script_inputs.take().unwrap_or_else(|| match operation.action {
+            Some(Action::Update(_)) => ScriptInputs { now_ms: env.wall_ms, seed: env.rng.random() },
+            _ => ScriptInputs::default(),
+        });
         let decision = if let Some(first) = self.requests.get(&origin, number) {
             env.counters.count(Counter::RetriesReplayed);
             job.seen = place.log.end();
@@ -334,8 +314,12 @@ impl Desk {
         } else {
             let (mut decision, seen) = match refusal(operation, job.overloaded, place.gate, env) {
                 Some(reason) => (Decision::answer(reason), SeqNo(0)),
-                None => place.decide(operation, steps, env)?,
+                None => place.decide(operation, Author::Client, inputs, steps, env)?,
             };
+            if !decision.missing_fields.is_empty() {
+                job.script_inputs = Some(inputs);
+                return Ok(decision.missing_fields);
+            }
             if let Some(reason) = place.exceeded_limit(&decision, env)? {
                 decision = Decision::answer(reason);
             }
@@ -345,14 +329,14 @@ impl Desk {
             }
             decision
         };
-        let Decision { outcome, changes, docs_delta } = decision;
+        let Decision { outcome, changes, docs_delta, .. } = decision;
         if matches!(&outcome.kind, Some(Kind::Page(page)) if page.next.is_some()) {
             self.dumped_at = Some(env.now);
         }
         job.answer_bytes += outcome.encoded_len();
         job.outcomes.push(outcome);
         if changes.is_empty() {
-            return Ok(());
+            return Ok(Vec::new());
         }
         // A read that raised a mark is simply run again, so its outcome need not be logged.
         let replies = (!document::is_read(operation)).then(|| {
@@ -362,12 +346,22 @@ impl Desk {
         let stamp = place.next_stamp();
         self.log(&Entry { stamp, changes, docs_delta, replies, forgotten: Vec::new() }, place)?;
         (job.logged, job.seen, job.wrote) = (job.outcomes.len(), place.log.end(), true);
-        Ok(())
+        Ok(Vec::new())
     }
 
     fn log(&mut self, entry: &Entry, place: &mut Workplace<'_>) -> storage::Result<()> {
         self.sweeper.note(&entry.changes);
         place.append(entry)
+    }
+}
+
+/// Gives a job up because of a limit. Reads can be told so at once. A write cannot, since an
+/// earlier attempt may have run, so its sender is left to send it again, as is a search's.
+fn shed(job: &Job, reason: Reason, env: &mut Env) {
+    let Forward { origin, operations, .. } = &job.forward;
+    if !job.may_log && document::as_search(operations).is_none() {
+        let refusals = answer(&job.forward, vec![reason.into(); operations.len()]);
+        env.send(origin.node, peer_message::Kind::Answer(refusals));
     }
 }
 

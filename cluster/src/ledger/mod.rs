@@ -9,6 +9,7 @@
 
 mod budget;
 mod desk;
+mod job;
 mod log;
 mod outcomes;
 mod quota;

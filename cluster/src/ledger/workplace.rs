@@ -8,7 +8,7 @@ use pawl_search::Mapping;
 use prost::Message;
 
 use super::{Allowance, Log, Logged, Quota, Rounds, View, quota};
-use crate::document::{self, Context, Decision, LaneKind};
+use crate::document::{self, Author, Context, Decision, LaneKind, ScriptInputs};
 use crate::limits::BACKLOG_BYTES;
 use crate::machine::Env;
 use crate::meta::Catalog;
@@ -81,6 +81,8 @@ impl Workplace<'_> {
     pub(super) fn decide(
         &self,
         operation: &Operation,
+        author: Author,
+        inputs: ScriptInputs,
         steps: &mut u64,
         env: &mut Env,
     ) -> storage::Result<(Decision, SeqNo)> {
@@ -89,10 +91,11 @@ impl Workplace<'_> {
             index: self.index,
             mapping: self.mapping,
             stamp: self.next_stamp(),
+            author,
             now_ms: env.wall_ms,
             kind: self.kind,
             scripts: &mut env.scripts,
-            rng: &mut env.rng,
+            inputs,
             steps,
             counters: &env.counters,
         };

@@ -110,8 +110,9 @@ pub(super) fn delete_index(
 }
 
 fn replace_mapping(catalog: &mut Catalog, replace: ReplaceMapping) -> Result<(), Reason> {
-    let mapping = &mut catalog.indices.get_mut(&replace.index).ok_or(NOT_FOUND)?.mapping;
-    if *mapping != replace.old {
+    let Index { mapping, inferred, .. } =
+        catalog.indices.get_mut(&replace.index).ok_or(NOT_FOUND)?;
+    if *mapping != replace.old || replace.inferred.is_some_and(|it| it as usize != inferred.len()) {
         return Err(Reason::Conflict(Conflict::default()));
     }
     *mapping = replace.new;
@@ -119,7 +120,10 @@ fn replace_mapping(catalog: &mut Catalog, replace: ReplaceMapping) -> Result<(),
     Ok(())
 }
 
-fn infer(catalog: &mut Catalog, Infer { index, known, fields }: Infer) -> Result<(), Reason> {
+pub(super) fn infer(
+    catalog: &mut Catalog,
+    Infer { index, known, fields }: Infer,
+) -> Result<(), Reason> {
     let inferred = &mut catalog.indices.get_mut(&index).ok_or(NOT_FOUND)?.inferred;
     if inferred.len() != known as usize {
         return Err(Reason::Conflict(Conflict::default()));
@@ -139,6 +143,7 @@ fn update_settings(catalog: &mut Catalog, update: UpdateSettings) -> Result<(), 
             "gc_deletes" => settings.gc_deletes_ms = values.gc_deletes_ms,
             "idempotency_window" => settings.idempotency_window_ms = values.idempotency_window_ms,
             "refresh_interval" => settings.refresh_interval_ms = values.refresh_interval_ms,
+            "blocks.write" => settings.blocks_writes = values.blocks_writes,
             _ => {}
         }
         match values.given.remove(&name) {

@@ -62,6 +62,8 @@ impl State {
             Some(Kind::Reconfigure(change)) => shards::reconfigure(self.catalog_mut(), change),
             Some(Kind::Sealed(at)) => self.catalog_mut().seals.retain(|seal| seal.raft_index != at),
             Some(Kind::Forget(node)) => self.forget(node),
+            // After a conflict, the proposer decides its write again.
+            Some(Kind::Infer(fields)) => drop(admin::infer(self.catalog_mut(), fields)),
             None => return Ok(Vec::new()),
         }
         Ok(self.leases.take_events())

@@ -358,6 +358,11 @@ impl From<Refusal> for ApiError {
                     DISK_RESERVE_BYTES >> 20
                 ),
             ),
+            Reason::WriteBlocked(index) => Self::new(
+                StatusCode::FORBIDDEN,
+                "cluster_block_exception",
+                format!("index [{index}] blocked by: [FORBIDDEN/8/index write (api)];"),
+            ),
             Reason::Misfit(fault) => fault.into(),
             Reason::AliasMissing(name) => Self::aliases_missing(&name),
             Reason::IndexSealing(_) => Failure::Sealing.into(),

@@ -15,7 +15,7 @@ use tokio::time::Instant;
 use super::error::{ApiError, Result};
 use super::reply::Reply;
 use super::request::Request;
-use super::{Api, indices, search, selection};
+use super::{Api, indices, selection};
 
 type Object = Map<String, Value>;
 
@@ -30,7 +30,6 @@ pub(super) async fn get(
     names: &str,
     doc_type: Option<&str>,
 ) -> Result<Reply> {
-    search::await_inference(api, names, request.claim).await;
     indices::describe(api, request, names, |index, catalog| {
         let mut mapping = of(index, catalog);
         match doc_type.filter(|name| *name != "_all") {
@@ -66,7 +65,6 @@ pub(super) async fn put(
         None => {}
     }
     let start = Instant::now();
-    search::await_inference(api, names, request.claim).await;
     let catalog = selection::fresh_catalog(api, names, timeout).await?;
     let indices = selection.indices(api, &catalog, names)?;
     // No index is changed if the new fields do not fit another.
@@ -90,7 +88,8 @@ pub(super) async fn put(
 pub(super) async fn declare(api: &Api, index: Index, given: Object) -> Result<Index> {
     let old = Mapping::new(b"{}", &[], pawl_cluster::search::Settings::of(&index.settings.given));
     let (addition, empty) = (Addition { given, doc_type: None }, index.clone());
-    let mapping = api.workers.run(DEFINITION_BYTES, move || addition.apply(&empty, &old)).await?;
+    let apply = move || addition.apply(&empty, &old).map(|(declared, _)| declared);
+    let mapping = api.workers.run(DEFINITION_BYTES, apply).await?;
     Ok(Index { mapping: mapping.into(), ..index })
 }
 
@@ -133,18 +132,27 @@ impl Addition {
     ) -> Result<ReplaceMapping> {
         let (addition, copy) = (self.clone(), index.clone());
         let old = catalog.mapping(index.id).cloned().unwrap_or_default();
-        let new = api.workers.run(DEFINITION_BYTES, move || addition.apply(&copy, &old)).await?;
-        Ok(ReplaceMapping { index: index.id, old: index.mapping.clone(), new: new.into() })
+        let apply = move || -> Result<String> {
+            let (declared, mapping) = addition.apply(&copy, &old)?;
+            mapping.check_routing_after(&old)?;
+            Ok(declared)
+        };
+        Ok(ReplaceMapping {
+            index: index.id,
+            old: index.mapping.clone(),
+            new: api.workers.run(DEFINITION_BYTES, apply).await?.into(),
+            inferred: Some(index.inferred.len() as u32),
+        })
     }
 
-    /// Returns the declared mapping that the index would then have.
-    fn apply(&self, index: &Index, old: &Mapping) -> Result<String> {
+    /// Returns the declared fields that the index would then have, and its whole mapping.
+    fn apply(&self, index: &Index, old: &Mapping) -> Result<(String, Mapping)> {
         let mut declared = serde_json::from_slice(&index.mapping).unwrap_or_default();
         extend_mapping(&mut declared, &self.given, self.doc_type.as_deref())?;
         let declared = Value::Object(declared).to_string();
         ApiError::check_size("the mapping", declared.len(), DEFINITION_BYTES)?;
-        Mapping::new(declared.as_bytes(), &index.inferred, old.settings().clone())
-            .check_after(old)?;
-        Ok(declared)
+        let mapping = Mapping::new(declared.as_bytes(), &index.inferred, old.settings().clone());
+        mapping.check_after(old)?;
+        Ok((declared, mapping))
     }
 }

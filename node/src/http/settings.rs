@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use pawl_cluster::Catalog;
 use pawl_cluster::limits::{INDEX_REPLICAS, INDEX_SETTINGS, INDEX_SHARDS, SETTING_NAME_BYTES};
+use pawl_cluster::search::matches_pattern;
 use pawl_proto::{Index, Settings};
 use serde_json::{Map, Value};
 
@@ -13,7 +14,7 @@ use super::params::{Params, nearest, parse_duration, split_list};
 
 const SHARDS: &str = "number_of_shards";
 const LOCK_DOCUMENTS: &str = "lock_documents";
-const KNOWN: [&str; 10] = [
+const KNOWN: [&str; 13] = [
     SHARDS,
     "number_of_replicas",
     "gc_deletes",
@@ -23,14 +24,32 @@ const KNOWN: [&str; 10] = [
     "max_result_window",
     "max_terms_count",
     "mapping.total_fields.limit",
+    "mapping.coerce",
+    "mapping.ignore_malformed",
+    "blocks.write",
     "query.default_field",
 ];
-/// Settings about Lucene's files, or about what Pawl refuses where it is used, by their first names.
-/// They are kept as given and change nothing, so that an existing definition can be used as it is.
-const INERT: &str = "analysis codec highlight indexing mapping max_docvalue_fields_search \
-    max_inner_result_window max_ngram_diff max_rescore_window max_script_fields max_shingle_diff merge \
-    number_of_routing_shards queries query replication requests routing search similarity soft_deletes \
-    translog unassigned";
+/// Settings that can change no result. They tune Lucene's files and caches, or concern a feature
+/// that Pawl refuses where it is used. They are kept as given, so that an existing definition can be
+/// used as it is.
+const INERT: &str = "analysis.* codec codec.* highlight.* mapping.nested_fields.limit \
+    mapping.nested_objects.limit max_docvalue_fields_search max_inner_result_window max_ngram_diff \
+    max_rescore_window max_script_fields max_shingle_diff merge.* number_of_routing_shards \
+    queries.cache.enabled replication.type requests.cache.enable \
+    routing.allocation.include._tier_preference search.concurrent_segment_search.* search.idle.after \
+    similarity.* soft_deletes.* translog.*";
+/// Settings that Pawl does not act on. Each is accepted as null, and with those values that ask for
+/// what Pawl does anyway.
+const UNSUPPORTED: &[(&str, &[&str])] = &[
+    ("blocks.*", &["false"]),
+    ("indexing.*", &["-1"]),
+    ("mapping.depth.limit", &["20"]),
+    ("mapping.*", &[]),
+    ("query.*", &[]),
+    ("routing.*", &["all", "-1", ""]),
+    ("search.*", &["-1"]),
+    ("unassigned.*", &[]),
+];
 /// What a cluster says of an index. A copy of the index gets its own.
 const DESCRIPTIVE: &str = "creation_date provided_name uuid version history resize";
 
@@ -52,19 +71,10 @@ impl Given {
         }
         let mut given = Self::default();
         for (name, value) in flat {
-            let is_among =
-                |names: &str| names.split(' ').any(|it| name.split('.').next() == Some(it));
-            if is_among(DESCRIPTIVE) {
+            if DESCRIPTIVE.split(' ').any(|it| name.split('.').next() == Some(it)) {
                 continue;
             }
-            if !KNOWN.contains(&name.as_str()) && !is_among(INERT) {
-                let hint =
-                    nearest(&name, &KNOWN).map(|known| format!("; did you mean [index.{known}]?"));
-                return Err(ApiError::unsupported(format!(
-                    "the setting [index.{name}]{}",
-                    hint.unwrap_or_default()
-                )));
-            }
+            check_supported(&name, value.as_deref())?;
             if let Some(value) = value {
                 given.set(&name, &value)?;
                 given.values.given.insert(name.clone(), value);
@@ -99,6 +109,7 @@ impl Given {
             let millis = parse_duration(value).map(|duration| duration.as_millis() as u64);
             millis.ok_or_else(|| refuse("a number and a unit, such as 60s".into()))
         };
+        let flag = || value.parse().map_err(|_| refuse("true or false".into()));
         match name {
             SHARDS => self.shards = Some(count(1, INDEX_SHARDS)?),
             "number_of_replicas" => self.values.replicas = Some(count(0, INDEX_REPLICAS)?),
@@ -106,14 +117,28 @@ impl Given {
             "idempotency_window" => self.values.idempotency_window_ms = Some(millis()?),
             "refresh_interval" if value == "-1" => self.values.refresh_interval_ms = Some(u64::MAX),
             "refresh_interval" => self.values.refresh_interval_ms = Some(millis()?),
-            LOCK_DOCUMENTS => {
-                self.values.lock_documents =
-                    value.parse().map_err(|_| refuse("true or false".into()))?;
-            }
+            LOCK_DOCUMENTS => self.values.lock_documents = flag()?,
+            "blocks.write" => self.values.blocks_writes = Some(flag()?),
             _ => pawl_cluster::search::Settings::default().set(name, value)?,
         }
         Ok(())
     }
+}
+
+/// Refuses a setting that would be acknowledged and then not have its effect.
+fn check_supported(name: &str, value: Option<&str>) -> Result<()> {
+    let is_named = |pattern: &str| matches_pattern(pattern, name);
+    let asks_for_nothing = |(pattern, usual): &(&str, &[&str])| {
+        is_named(pattern) && value.is_none_or(|value| usual.contains(&value))
+    };
+    if KNOWN.contains(&name)
+        || INERT.split(' ').any(is_named)
+        || UNSUPPORTED.iter().any(asks_for_nothing)
+    {
+        return Ok(());
+    }
+    let hint = nearest(name, &KNOWN).map(|known| format!("; did you mean [index.{known}]?"));
+    Err(ApiError::unsupported(format!("the setting [index.{name}]{}", hint.unwrap_or_default())))
 }
 
 /// Whether an index could be given this setting, and would keep it.

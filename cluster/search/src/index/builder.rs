@@ -29,7 +29,8 @@ const LAST_POSITION: u32 = i32::MAX as u32;
 pub enum Built {
     /// The bytes of a segment.
     Segment(Pieces),
-    /// The documents have fields that the mapping must first be given, in this order.
+    /// The documents have fields that the mapping must first be given, in this order. A write has
+    /// its fields before it is stored, so these were stored when the mapping inferred none.
     NewFields(Vec<InferredField>),
 }
 
@@ -141,14 +142,15 @@ impl<'a> Builder<'a> {
                         .insert(path[..path.floor_char_boundary(crate::limits::PATH_BYTES)].into());
                 }
             }
-            Event::New { path, kind } if self.room > 0 => {
-                let cost = self.mapping.cost(path) + usize::from(kind == Type::Text);
-                if cost <= self.room && self.new_fields.iter().all(|known| known.path != path) {
+            Event::New(field) => {
+                let cost =
+                    self.mapping.cost(&field.path) + usize::from(field.r#type() == Type::Text);
+                if cost <= self.room && self.new_fields.iter().all(|known| known.path != field.path)
+                {
                     self.room -= cost;
-                    self.new_fields.push(InferredField { path: path.into(), r#type: kind.into() });
+                    self.new_fields.push(field);
                 }
             }
-            Event::New { .. } => {}
         }
     }
 

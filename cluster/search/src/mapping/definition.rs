@@ -68,14 +68,27 @@ fn merge(old: &mut Object, new: &Object, path: &str) -> Result<()> {
     Ok(())
 }
 
-/// Adds an inferred field, unless the mapping has something else in its way.
-pub(super) fn add_inferred(mapping: &mut Object, field: &InferredField) {
+/// Adds inferred fields, each unless the mapping has something else in its way.
+pub(super) fn add_inferred<'a>(
+    mapping: &mut Object,
+    fields: impl Iterator<Item = &'a InferredField>,
+) {
+    // Inferred fields belong to no type. Their objects inherit `dynamic` from the one that lists
+    // them, so that should be a type which infers fields itself.
     let is_enabled = |part: &Value| part["enabled"] != false && part["enabled"] != "false";
-    let first_type = mapping.iter().find(|(_, part)| is_enabled(part)).map(|(name, _)| name);
-    let mut place = match first_type.cloned().filter(|_| is_typed(mapping)) {
-        Some(first_type) => inside(mapping, &first_type),
+    let is_dynamic = |part: &Value| part.get("dynamic").is_none_or(|it| it == true || it == "true");
+    let enabled = mapping.iter().filter(|(_, part)| is_enabled(part));
+    let host = enabled.min_by_key(|(_, part)| !is_dynamic(part)).map(|(name, _)| name);
+    let root = match host.cloned().filter(|_| is_typed(mapping)) {
+        Some(host) => inside(mapping, &host),
         None => mapping,
     };
+    // An object shows its type only as long as it has no fields.
+    let (objects, values): (Vec<_>, Vec<_>) = fields.partition(|it| it.r#type() == Type::Object);
+    values.into_iter().chain(objects).for_each(|field| add_field(root, field));
+}
+
+fn add_field(mut place: &mut Object, field: &InferredField) {
     for name in field.path.split('.') {
         if type_of(place) != "object" {
             return;
@@ -84,10 +97,12 @@ pub(super) fn add_inferred(mapping: &mut Object, field: &InferredField) {
     }
     let (type_name, format) = match field.r#type() {
         Type::Text => ("text", None),
-        Type::Long => ("long", None),
+        Type::Long | Type::LargeLong => ("long", None),
+        Type::Double => ("double", None),
+        Type::Object => ("object", None),
         Type::Float => ("float", None),
         Type::Boolean => ("boolean", None),
-        Type::Date => ("date", None),
+        Type::Date => ("date", field.format.as_deref()),
         Type::SlashedDate => ("date", Some(date::SLASHED)),
     };
     if place.is_empty() {

@@ -4,9 +4,10 @@ use std::borrow::Cow;
 use std::net::IpAddr;
 
 use pawl_proto::Scalar;
+use pawl_proto::inferred_field::Type;
 use serde_json::Value as Json;
 
-use super::Numeric;
+use super::{Numeric, Settings};
 use crate::analyzer::{Analyzer, lowercase};
 use crate::date::Format;
 use crate::json::Options;
@@ -15,6 +16,9 @@ use crate::{Error, Result, scalar};
 
 /// The positions left empty between the values of a text field, so that no phrase spans two.
 const POSITION_GAP: u32 = 100;
+/// The type of a field that stores any value and refuses every search. An import gives it to a
+/// field whose mapping it cannot reproduce.
+const UNSEARCHABLE: &str = "unsearchable";
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Kind {
@@ -50,6 +54,10 @@ pub(crate) struct Field {
     pub has_norms: bool,
     /// Whether a value that does not fit refuses its document.
     pub is_enforced: bool,
+    /// What it was inferred as, unless it is declared.
+    pub inferred: Option<Type>,
+    /// For the type `unsearchable`, the reason that a search is given.
+    pub unsearchable: Option<String>,
     /// The multi-fields that take the same values, by their place in the mapping.
     pub also: Vec<usize>,
     pub is_multi_field: bool,
@@ -89,7 +97,7 @@ impl Kind {
             "scaled_float" => Self::Number(Numeric::Scaled { factor: 1_f64.to_bits() }),
             "boolean" => Self::Number(Numeric::Boolean),
             "date" => Self::Number(Numeric::Date(Format::default())),
-            "binary" => Self::Opaque,
+            "binary" | UNSEARCHABLE => Self::Opaque,
             _ => return Err(Error::unsupported(format!("the field type [{name}]"))),
         })
     }
@@ -159,6 +167,8 @@ impl Field {
             search_analyzer: None,
             has_norms: true,
             is_enforced: true,
+            inferred: None,
+            unsearchable: (type_name == UNSEARCHABLE).then(|| "its mapping says so".into()),
             also: Vec::new(),
             is_multi_field: false,
         }
@@ -168,24 +178,24 @@ impl Field {
         &self.recipe.kind
     }
 
+    /// Takes the defaults that an index sets for its fields.
+    pub(super) fn set_defaults(&mut self, settings: &Settings) {
+        if matches!(self.kind(), Kind::Number(_) | Kind::Ip) {
+            self.recipe.coerces = settings.coerces;
+            self.is_enforced = !settings.ignores_malformed;
+        }
+    }
+
     /// Takes one option of the field's definition, which is all that `options` holds.
     pub(super) fn set(&mut self, options: &mut Options<'_>) -> Result<()> {
         let Recipe { kind, null_value, ignore_above, coerces, .. } = &mut self.recipe;
-        // These decide only how Lucene lays its files out. `index` and `doc_values` are read together.
-        options.ignore(&[
-            "meta",
-            "store",
-            "eager_global_ordinals",
-            "term_vector",
-            "index_prefixes",
-        ]);
-        options.ignore(&[
-            "index_phrases",
-            "index",
-            "doc_values",
-            "precision_step",
-            "include_in_all",
-        ]);
+        // Writes and reads of a source look `store` up. `meta` is the user's own.
+        options.ignore(&["store", "meta"]);
+        // These decide only how Lucene lays its files out.
+        options.ignore(&["eager_global_ordinals", "term_vector", "precision_step"]);
+        options.ignore(&["index_prefixes", "index_phrases"]);
+        // The parser reads these together, or in `check_exactness`.
+        options.ignore(&["index", "doc_values", "include_in_all"]);
         options.only("boost", &["1", "1.0"])?;
         options.only("similarity", &["BM25"])?;
         if !matches!(kind, Kind::Text { .. }) {
@@ -221,13 +231,41 @@ impl Field {
                     None => {}
                 }
             }
+            Kind::Opaque if let Some(reason) = &mut self.unsearchable => {
+                *reason = options.text("reason")?.map_or(std::mem::take(reason), Cow::into_owned);
+            }
             Kind::Number(_) | Kind::Ip | Kind::Opaque => {}
         }
         if matches!(kind, Kind::Number(_) | Kind::Ip) {
-            *coerces &= options.parsed("coerce")?.unwrap_or(true);
-            self.is_enforced &= !options.parsed("ignore_malformed")?.unwrap_or(false);
+            *coerces = options.parsed("coerce")?.unwrap_or(*coerces);
+            self.is_enforced = !options.parsed("ignore_malformed")?.unwrap_or(!self.is_enforced);
         }
         options.finish()
+    }
+
+    /// Refuses one option if it would give other results in Elasticsearch. Unlike an option that
+    /// [`set`](Self::set) refuses, it leaves a stored field usable.
+    pub(super) fn check_exactness(&self, options: &mut Options<'_>) -> Result<()> {
+        options.only("index", &["true", "false", "analyzed", "not_analyzed", "no"])?;
+        options.only("doc_values", &["true", "false"])?;
+        options.only("include_in_all", &["true"])?;
+        if matches!(self.kind(), Kind::Keyword { .. }) {
+            options.only("norms", &["false"])?;
+            options.only("index_options", &["docs"])?;
+        }
+        Ok(())
+    }
+
+    /// Whether [`read`](Self::read) takes every text, so that a check need not call it.
+    pub(super) fn takes_any_text(&self) -> bool {
+        match self.kind() {
+            Kind::Text { .. } | Kind::Opaque => true,
+            // A UTF-16 unit takes at most three bytes of UTF-8.
+            Kind::Keyword { .. } => {
+                self.recipe.ignore_above.is_some_and(|it| it <= KEYWORD_BYTES / 3)
+            }
+            Kind::Ip | Kind::Number(_) => false,
+        }
     }
 
     /// `text` is a string without its quotes, or a number or a boolean as it is spelt.

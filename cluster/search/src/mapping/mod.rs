@@ -1,14 +1,18 @@
 //! What the values of a document mean.
 //!
-//! A mapping has *declared* fields, which a client gave and every write is checked against, and
-//! *inferred* ones, which the indexer found. A value that does not fit one of those is only left
-//! out of the index.
+//! A mapping has *declared* fields, which a client gave, and [*inferred*](infer) ones, which took
+//! their type from their first value. Every write is [checked](check) against both. A value that
+//! was stored before its field had a type may not fit, and is then left out of the index.
 
+mod check;
 mod definition;
 mod field;
+mod infer;
 mod numeric;
 mod parse;
 mod settings;
+#[cfg(test)]
+mod tests;
 mod walk;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -17,14 +21,17 @@ use std::sync::LazyLock;
 
 use indexmap::IndexMap;
 use pawl_proto::InferredField;
+use pawl_proto::inferred_field::Type;
 use serde_json::{Map, Value as Json};
 
+pub use check::Candidate;
 pub use definition::extend_mapping;
 pub(crate) use field::{Field, Kind, Value, ip_term};
 pub(crate) use numeric::{Calendar, Numeric, Span, real_code};
 pub use settings::Settings;
 pub(crate) use walk::Event;
 
+use self::infer::DateDetection;
 use crate::limits::{FIELD_DEPTH, PATH_BYTES};
 use crate::{Error, Result};
 
@@ -56,7 +63,7 @@ enum Rule {
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 enum Node {
-    Object { rule: Rule, is_enforced: bool },
+    Object { rule: Rule, is_declared: bool },
     Field(Field),
 }
 
@@ -76,10 +83,14 @@ pub struct Mapping {
     nodes: IndexMap<String, Node, foldhash::fast::FixedState>,
     /// The document's own rule, for each type of a typed mapping.
     types: BTreeMap<String, Rule>,
-    detects_dates: bool,
+    /// The types whose documents need a routing value. An empty name stands for all of them.
+    routed_types: BTreeSet<String>,
+    dates: DateDetection,
     /// Whether any document could be refused.
     is_enforced: bool,
-    inferred_count: usize,
+    /// What it was made from.
+    declared: Vec<u8>,
+    inferred: Vec<InferredField>,
     /// Inferred fields that something declared is in the way of. Inferring them again is no use.
     unplaced: BTreeSet<String>,
     definition: Map<String, Json>,
@@ -96,25 +107,28 @@ impl Default for Mapping {
 impl Mapping {
     /// `declared` is a JSON object. A field with a [flaw](Self::flaws) cannot be searched.
     pub fn new(declared: &[u8], inferred: &[InferredField], settings: Settings) -> Self {
-        let declared = parse::parse(serde_json::from_slice(declared).unwrap_or_default(), settings);
+        let own = parse::parse(serde_json::from_slice(declared).unwrap_or_default(), settings);
+        let declared = declared.to_vec();
         if inferred.is_empty() {
-            return declared;
+            return Self { declared, ..own };
         }
-        let mut definition = declared.definition.clone();
-        inferred.iter().for_each(|field| definition::add_inferred(&mut definition, field));
-        let mut whole = parse::parse(definition, declared.settings);
-        for (path, node) in &mut whole.nodes {
-            let (Node::Object { is_enforced, .. } | Node::Field(Field { is_enforced, .. })) = node;
-            *is_enforced &= declared.nodes.contains_key(path);
+        let current = infer::current(inferred);
+        let mut definition = own.definition;
+        definition::add_inferred(&mut definition, current.values().copied());
+        let mut whole = parse::parse(definition, own.settings);
+        for (path, node) in whole.nodes.iter_mut().filter(|(it, _)| !own.nodes.contains_key(*it)) {
+            match node {
+                Node::Object { is_declared, .. } => *is_declared = false,
+                Node::Field(field) => {
+                    // The `.keyword` of a text has no entry of its own.
+                    let entry = current.get(path.as_str()).filter(|_| !field.is_multi_field);
+                    field.inferred = Some(entry.map_or(Type::Text, |entry| entry.r#type()));
+                }
+            }
         }
-        let paths = inferred.iter().map(|field| &field.path);
-        let unplaced = paths.filter(|path| whole.field(path).is_none()).cloned().collect();
-        Self {
-            is_enforced: declared.is_enforced,
-            inferred_count: inferred.len(),
-            unplaced,
-            ..whole
-        }
+        let paths = current.keys().filter(|path| !whole.nodes.contains_key(**path));
+        let unplaced = paths.map(ToString::to_string).collect();
+        Self { declared, inferred: inferred.to_vec(), unplaced, ..whole }
     }
 
     /// The declared and the inferred fields together, as a client is shown them.
@@ -138,9 +152,14 @@ impl Mapping {
         self.nodes.values().all(is_off) && self.types.values().all(|rule| *rule == Rule::Disabled)
     }
 
-    /// How many inferred fields it was made with.
+    /// How many fields and objects it has.
+    pub fn size(&self) -> usize {
+        self.nodes.len() - 1
+    }
+
+    /// How many inferred fields it was made with. A field that was widened counts twice.
     pub fn inferred_count(&self) -> usize {
-        self.inferred_count
+        self.inferred.len()
     }
 
     /// Refuses to take the place of `old` if it has a new flaw, gives a field another type, or has
@@ -155,32 +174,58 @@ impl Mapping {
                 return Err(definition::type_change(path, from, to));
             }
         }
-        let limit = self.settings.fields;
-        if self.nodes.len() > old.nodes.len().max(limit + 1) {
-            return Err(Error::illegal(format!(
-                "Limit of total fields [{limit}] has been exceeded"
-            )));
+        self.check_size_after(old)
+    }
+
+    fn check_size_after(&self, old: &Self) -> Result<()> {
+        if self.size() > old.size().max(self.settings.fields) {
+            return Err(self.too_many_fields());
         }
         Ok(())
     }
 
-    /// Whether [`check`](Self::check) has anything to do.
-    pub fn is_enforced(&self) -> bool {
-        self.is_enforced
+    fn too_many_fields(&self) -> Error {
+        let limit = self.settings.fields;
+        Error::illegal(format!("Limit of total fields [{limit}] has been exceeded"))
     }
 
-    /// Refuses a document that does not fit the declared fields. `source` is a JSON object.
-    pub fn check(&self, doc_type: &str, source: &[u8]) -> Result<()> {
-        if !self.is_enforced {
-            return Ok(());
+    /// Refuses to take the place of `old` if it changes whether documents need a routing value,
+    /// since those that are stored without one could no longer be reached.
+    pub fn check_routing_after(&self, old: &Self) -> Result<()> {
+        let types = old.types.keys().map(String::as_str);
+        let mut known = types.chain(old.types.is_empty().then_some(""));
+        if known.any(|name| self.requires_routing(name) != old.requires_routing(name)) {
+            return Err(Error::illegal("Cannot update parameter [required] of [_routing]"));
         }
-        let mut refusal = None;
-        self.walk(doc_type, source, true, &mut |event| {
-            if let Event::Misfit { refusal: Some(error), .. } = event {
-                refusal.get_or_insert(error);
-            }
-        });
-        refusal.map_or(Ok(()), Err)
+        Ok(())
+    }
+
+    /// Whether every request for a document of this type must give a routing value.
+    pub fn requires_routing(&self, doc_type: &str) -> bool {
+        let own = if self.types.contains_key(doc_type) { doc_type } else { "_default_" };
+        self.routed_types.contains(own) || self.routed_types.contains("")
+    }
+
+    /// Refuses a path that is, or lies inside, a field of the type `unsearchable`.
+    pub fn check_searchable(&self, path: &str) -> Result<()> {
+        let reason = |outer| Some((outer, self.field(outer)?.unsearchable.as_ref()?));
+        ancestors(path).find_map(reason).map_or(Ok(()), |(outer, reason)| {
+            Err(Error::misfit(format!("The field [{outer}] cannot be searched: {reason}")))
+        })
+    }
+
+    /// The paths of the fields of the type `unsearchable`.
+    pub fn unsearchable(&self) -> impl Iterator<Item = &str> {
+        self.fields().filter(|(_, field)| field.unsearchable.is_some()).map(|(path, _)| path)
+    }
+
+    /// The object with `enabled: false` that a path is, or lies inside. The document itself has an
+    /// empty path.
+    pub fn disabled_object<'a>(&self, path: &'a str) -> Option<&'a str> {
+        let is_disabled = |outer: &&str| {
+            matches!(self.nodes.get(*outer), Some(Node::Object { rule: Rule::Disabled, .. }))
+        };
+        ancestors(path).find(is_disabled).filter(|_| !METADATA.contains_key(path))
     }
 
     /// The field with this path, be it declared, inferred or metadata.
@@ -242,13 +287,12 @@ impl Mapping {
 
     /// The nodes that a new field may still add.
     pub(crate) fn room(&self) -> usize {
-        (self.settings.fields + 1).saturating_sub(self.nodes.len())
+        self.settings.fields.saturating_sub(self.size())
     }
 
     /// How many nodes a new field at `path` adds, with the objects on the way to it.
     pub(crate) fn cost(&self, path: &str) -> usize {
-        let ancestors = std::iter::successors(Some(path), |path| Some(parent(path)));
-        ancestors.take_while(|path| !self.nodes.contains_key(*path)).count()
+        ancestors(path).take_while(|path| !self.nodes.contains_key(*path)).count()
     }
 }
 
@@ -263,6 +307,11 @@ impl Node {
 
 fn parent(path: &str) -> &str {
     path.rsplit_once('.').map_or("", |(parent, _)| parent)
+}
+
+/// A path, and then the paths of the objects around it, ending with the document's empty one.
+fn ancestors(path: &str) -> impl Iterator<Item = &str> {
+    std::iter::successors(Some(path), |path| (!path.is_empty()).then(|| parent(path)))
 }
 
 /// Why no field can have this path, if none can.

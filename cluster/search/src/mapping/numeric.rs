@@ -58,7 +58,7 @@ impl Numeric {
                     Err(out_of_range())
                 };
             }
-            Self::Scaled { factor } => (real(text)? * f64::from_bits(*factor)).round() as i128,
+            Self::Scaled { factor } => scaled(text, *factor)?,
             Self::Integer { .. } | Self::Unsigned => match whole_span(text)? {
                 (above, below) if above != below && !coerces => {
                     return Err(Error::illegal(format!("Value [{text}] has a decimal part")));
@@ -89,7 +89,7 @@ impl Numeric {
                 whole_span(text).map(|(above, below)| (above - self.bias(), below - self.bias()))
             }
             Self::Float { bits } => Ok(self.span_of(&scalar::real(rounded(real(text)?, *bits)))),
-            Self::Scaled { .. } => Ok(self.span_of(&scalar::real(real(text)?))),
+            Self::Scaled { factor } => scaled(text, *factor).map(|code| (code, code)),
         }
     }
 
@@ -165,6 +165,13 @@ fn whole_span(text: &str) -> Result<Span> {
 fn around(number: f64) -> Span {
     let number = number.clamp(-1e20, 1e20);
     (number.ceil() as i128, number.floor() as i128)
+}
+
+/// The nearest whole number of parts. As in Java, a half goes up also below zero.
+fn scaled(text: &str, factor: u64) -> Result<i128> {
+    let parts = real(text)? * f64::from_bits(factor);
+    let (above, below) = around(parts);
+    Ok(if parts - parts.floor() >= 0.5 { above } else { below })
 }
 
 fn rounded(number: f64, bits: u32) -> f64 {

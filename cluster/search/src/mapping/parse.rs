@@ -17,24 +17,29 @@ struct Parser {
     mapping: Mapping,
     /// The keys that lead to what is being read.
     place: Vec<String>,
+    /// The type that is being read, which is empty in a typeless mapping.
+    doc_type: String,
 }
 
 pub(super) fn parse(definition: Object, settings: Settings) -> Mapping {
     let mapping = Mapping {
         nodes: Default::default(),
         types: Default::default(),
-        detects_dates: true,
+        routed_types: Default::default(),
+        dates: Default::default(),
         is_enforced: false,
-        inferred_count: 0,
+        declared: Vec::new(),
+        inferred: Vec::new(),
         unplaced: Default::default(),
         definition: Object::new(),
         flaws: Vec::new(),
         settings,
     };
-    let mut parser = Parser { mapping, place: Vec::new() };
+    let mut parser = Parser { mapping, place: Vec::new(), doc_type: String::new() };
     if is_typed(&definition) {
         parser.object("", &Object::new(), Rule::Infer);
         for (name, part) in &definition {
+            parser.doc_type.clone_from(name);
             parser.at(name, |parser| {
                 let rule = parser.object("", object(part, name)?, Rule::Infer);
                 parser.mapping.types.insert(name.clone(), rule);
@@ -63,30 +68,28 @@ impl Parser {
         path: &str,
         definition: &Object,
         handled: &[&str],
-        mut read: impl FnMut(&mut Options<'_>) -> Result<()>,
+        mut read: impl FnMut(&mut Self, &mut Options<'_>) -> Result<()>,
     ) {
         let what = if path.is_empty() { "mappings" } else { path };
         for (key, value) in definition.iter().filter(|(key, _)| !handled.contains(&key.as_str())) {
-            self.at(key, |_| read(&mut Options::of(what, &json!({ key: value }))?));
+            self.at(key, |parser| read(parser, &mut Options::of(what, &json!({ key: value }))?));
         }
     }
 
     fn object(&mut self, path: &str, definition: &Object, inherited: Rule) -> Rule {
-        let (mut rule, mut is_enabled, mut detects_dates) = (inherited, true, true);
-        self.options(path, definition, &["properties"], |options| {
+        let (mut rule, mut is_enabled) = (inherited, true);
+        self.options(path, definition, &["properties"], |parser, options| {
             options.only("type", &["object"])?;
             rule = options.choice("dynamic", RULES)?.unwrap_or(rule);
             is_enabled &= options.parsed("enabled")?.unwrap_or(true);
             if path.is_empty() {
-                detects_dates &= options.parsed("date_detection")?.unwrap_or(true);
-                root_option(options)?;
+                parser.root_option(options)?;
             }
             options.finish()
         });
         let rule = if is_enabled { rule } else { Rule::Disabled };
-        self.mapping.detects_dates &= detects_dates;
-        self.mapping.is_enforced |= rule == Rule::Strict || !path.is_empty();
-        self.mapping.nodes.entry(path.into()).or_insert(Node::Object { rule, is_enforced: true });
+        self.mapping.is_enforced |= matches!(rule, Rule::Infer | Rule::Strict) || !path.is_empty();
+        self.mapping.nodes.entry(path.into()).or_insert(Node::Object { rule, is_declared: true });
         if is_enabled {
             self.each(path, definition, "properties", |parser, path, inner| {
                 parser.property(path, inner, rule)
@@ -139,9 +142,10 @@ impl Parser {
             .map_err(|_| Error::unsupported(format!("the type [{name}] of the field [{path}]")));
         let mut field =
             Field { is_multi_field, ..Field::new(name, kind.clone().unwrap_or(Kind::Opaque)) };
+        field.set_defaults(&self.mapping.settings);
         let flaws = self.mapping.flaws.len();
         if kind.is_ok() {
-            self.options(path, definition, &["type", "fields"], |options| field.set(options));
+            self.options(path, definition, &["type", "fields"], |_, options| field.set(options));
         }
         let is_off = |key| matches!(definition.get(key), Some(it) if it == false || it == "false" || it == "no");
         // Elasticsearch searches the column of a field that is not indexed, where there is one.
@@ -149,20 +153,64 @@ impl Parser {
         field.recipe.is_searchable &=
             (!is_off("index") || has_column) && self.mapping.flaws.len() == flaws;
         field.is_enforced &= self.mapping.flaws.len() == flaws;
-        if !is_multi_field {
-            self.each(path, definition, "fields", |parser, path, inner| {
-                field.also.push(parser.field(path, inner, true)?);
-                Ok(())
-            });
+        if kind.is_ok() {
+            self.options(path, definition, &[], |_, options| field.check_exactness(options));
         }
+        if name == "scaled_float" && definition.get("scaling_factor").is_none_or(Value::is_null) {
+            let reason = format!("the field [{path}] needs a [scaling_factor]");
+            self.at("scaling_factor", |_| Err(Error::invalid("mapper_parsing_exception", reason)));
+        }
+        self.each(path, definition, "fields", |parser, path, inner| {
+            if is_multi_field {
+                return Err(Error::unsupported(format!(
+                    "[{path}], a multi-field of a multi-field"
+                )));
+            }
+            field.also.push(parser.field(path, inner, true)?);
+            Ok(())
+        });
         let null_value = field.recipe.null_value.clone();
         let fits = null_value.as_deref().map(|text| field.read(text, false).map(drop));
         self.at("null_value", |_| fits.unwrap_or(Ok(())));
         self.mapping.is_enforced = true;
         let entry = self.mapping.nodes.entry(path.into());
-        let place = entry.index();
-        entry.or_insert(Node::Field(field));
+        let (place, recipe) = (entry.index(), field.recipe.clone());
+        // All types of an index share a field, so the first one's definition holds.
+        if matches!(entry.or_insert(Node::Field(field)), Node::Field(it) if it.recipe != recipe) {
+            let reason = format!("the field [{path}] has other options in another type");
+            self.at("type", |_| Err(Error::illegal(reason)));
+        }
         kind.map(|_| place)
+    }
+
+    fn root_option(&mut self, options: &mut Options<'_>) -> Result<()> {
+        // `_field_names` only chooses how Lucene answers `exists`.
+        options.ignore(&["_meta", "_field_names"]);
+        options.only("numeric_detection", &["false"])?;
+        self.mapping.dates.is_off |= options.parsed("date_detection")? == Some(false);
+        if let Some(formats) = options.get("dynamic_date_formats") {
+            self.mapping.dates.set_formats(formats)?;
+        }
+        for key in ["_source", "_all", "_routing"] {
+            let Some(value) = options.get(key) else { continue };
+            let mut inner = Options::of(key, value)?;
+            match key {
+                "_source" => inner.only("enabled", &["true"])?,
+                // With or without it, a query that names no field searches all of them.
+                "_all" => inner.only("enabled", &["true", "false"])?,
+                _ if inner.parsed("required")? == Some(true) => {
+                    self.mapping.routed_types.insert(self.doc_type.clone());
+                }
+                _ => {}
+            }
+            inner.finish()?;
+        }
+        match options.get("dynamic_templates") {
+            Some(templates) if *templates != json!([]) => {
+                Err(Error::unsupported("[dynamic_templates]"))
+            }
+            _ => Ok(()),
+        }
     }
 }
 
@@ -172,24 +220,5 @@ fn type_name(definition: &Object) -> &str {
         "string" if definition.get("index").is_some_and(|it| it == "not_analyzed") => "keyword",
         "string" => "text",
         name => name,
-    }
-}
-
-fn root_option(options: &mut Options<'_>) -> Result<()> {
-    options.ignore(&["_meta", "_all", "_field_names"]);
-    options.only("numeric_detection", &["false"])?;
-    for (key, option, usual) in [("_source", "enabled", "true"), ("_routing", "required", "false")]
-    {
-        if let Some(value) = options.get(key) {
-            let mut inner = Options::of(key, value)?;
-            inner.only(option, &[usual])?;
-            inner.finish()?;
-        }
-    }
-    match options.get("dynamic_templates") {
-        Some(templates) if *templates != json!([]) => {
-            Err(Error::unsupported("[dynamic_templates]"))
-        }
-        _ => Ok(()),
     }
 }

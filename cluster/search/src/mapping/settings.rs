@@ -6,17 +6,18 @@ use crate::limits::{FIELDS, FIELDS_MAX, RESULT_WINDOW, RESULT_WINDOW_MAX, TERMS,
 use crate::{Error, Result};
 
 /// Settings that would change what is indexed or how it scores, by the starts of their names.
-const UNSUPPORTED: [&str; 7] = [
+const UNSUPPORTED: [&str; 8] = [
     "analysis.analyzer.default",
     "analysis.analyzer.standard.",
     "analysis.analyzer.whitespace.",
+    "analysis.analyzer.simple.",
+    "analysis.analyzer.keyword.",
     "analysis.normalizer.lowercase.",
     "similarity.default",
-    "mapping.ignore_malformed",
-    "mapping.coerce",
+    "similarity.BM25.",
 ];
 
-/// The limits that an index has chosen, and its default fields.
+/// The limits that an index has chosen, and its defaults for fields and queries.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Settings {
     /// `max_result_window`.
@@ -25,12 +26,22 @@ pub struct Settings {
     pub(crate) fields: usize,
     /// Where the text of a query looks if it names no field.
     pub(crate) default_fields: Vec<String>,
+    /// `mapping.coerce`.
+    pub(super) coerces: bool,
+    /// `mapping.ignore_malformed`.
+    pub(super) ignores_malformed: bool,
 }
 
 impl Default for Settings {
     fn default() -> Self {
-        let default_fields = vec!["*".into()];
-        Self { result_window: RESULT_WINDOW, terms: TERMS, fields: FIELDS, default_fields }
+        Self {
+            result_window: RESULT_WINDOW,
+            terms: TERMS,
+            fields: FIELDS,
+            default_fields: vec!["*".into()],
+            coerces: true,
+            ignores_malformed: false,
+        }
     }
 }
 
@@ -44,17 +55,22 @@ impl Settings {
 
     /// Takes a setting if it is one of search's, unless its value is wrong.
     pub fn set(&mut self, name: &str, value: &str) -> Result<()> {
-        let count = |most: usize| {
-            value.parse().ok().filter(|count| (1..=most).contains(count)).ok_or_else(|| {
-                Error::illegal(format!(
-                    "Failed to parse value [{value}] for setting [index.{name}], must be from 1 to {most}"
-                ))
-            })
+        let refuse = |expected: &str| {
+            Error::illegal(format!(
+                "Failed to parse value [{value}] for setting [index.{name}], must be {expected}"
+            ))
         };
+        let count = |most: usize| {
+            let count = value.parse().ok().filter(|count| (1..=most).contains(count));
+            count.ok_or_else(|| refuse(&format!("from 1 to {most}")))
+        };
+        let flag = || value.parse().map_err(|_| refuse("true or false"));
         match name {
             "max_result_window" => self.result_window = count(RESULT_WINDOW_MAX)?,
             "max_terms_count" => self.terms = count(TERMS_MAX)?,
             "mapping.total_fields.limit" => self.fields = count(FIELDS_MAX)?,
+            "mapping.coerce" => self.coerces = flag()?,
+            "mapping.ignore_malformed" => self.ignores_malformed = flag()?,
             "query.default_field" => {
                 self.default_fields = serde_json::from_str(value).unwrap_or(vec![value.into()]);
             }

@@ -1,24 +1,17 @@
 //! Goes through a document once, and says what its mapping makes of each value.
 
 use std::borrow::Cow;
-use std::sync::LazyLock;
 
-use jiff::tz::TimeZone;
+use pawl_proto::InferredField;
 use pawl_proto::inferred_field::Type;
 
-use super::{Field, Kind, Mapping, Node, Rule, Value, path_fault};
+use super::{Field, Kind, Mapping, Node, Rule, Value, infer, path_fault};
 use crate::Error;
-use crate::date::{End, Format};
 use crate::limits::PATH_BYTES;
 use crate::tokens::Tokens;
 
 /// An error quotes no more of a value than this.
 const PREVIEW_BYTES: usize = 100;
-
-static DATES: LazyLock<[(Type, Format); 2]> = LazyLock::new(|| {
-    [(Type::Date, "strict_date_optional_time"), (Type::SlashedDate, "yyyy/MM/dd[ HH:mm:ss]")]
-        .map(|(kind, format)| (kind, Format::new(format).expect("the format is supported")))
-});
 
 /// `place` is that of the field or the object which has decided it.
 #[derive(Debug)]
@@ -32,17 +25,24 @@ pub(crate) enum Event<'a> {
     Misfit {
         place: Option<usize>,
         path: &'a str,
-        refusal: Option<Error>,
+        refusal: Option<Refusal<'a>>,
     },
     /// A value is left out, as the mapping asks.
     Skipped {
         place: usize,
     },
-    /// A value whose field could be inferred.
-    New {
-        path: &'a str,
-        kind: Type,
-    },
+    /// A value whose field must first be inferred or widened.
+    New(InferredField),
+}
+
+/// Why a value refuses its document.
+#[derive(Debug)]
+pub(crate) struct Refusal<'a> {
+    pub error: Error,
+    /// As it is spelt in the source.
+    pub value: &'a [u8],
+    /// Whether it is a declared part of the mapping that refuses it.
+    pub is_declared: bool,
 }
 
 struct Walk<'a> {
@@ -51,11 +51,14 @@ struct Walk<'a> {
     path: String,
     root_rule: Option<Rule>,
     only_checks: bool,
+    /// How many values have had no field so far.
+    new_values: usize,
     found: &'a mut dyn FnMut(Event<'_>),
 }
 
 impl Mapping {
-    /// With `only_checks`, nothing is told but what might refuse the document.
+    /// With `only_checks`, values that can neither refuse the document nor change the mapping
+    /// may go unreported.
     pub(crate) fn walk(
         &self,
         doc_type: &str,
@@ -65,7 +68,8 @@ impl Mapping {
     ) {
         let root_rule = self.types.get(doc_type).or(self.types.get("_default_")).copied();
         let (tokens, path) = (Tokens(source), String::new());
-        Walk { mapping: self, tokens, path, root_rule, only_checks, found }.object(0);
+        Walk { mapping: self, tokens, path, root_rule, only_checks, new_values: 0, found }
+            .object(0);
     }
 }
 
@@ -119,6 +123,7 @@ impl Walk<'_> {
             _ if *field.kind() == Kind::Opaque => self.skip(place),
             Some(b'[') => self.items(|walk| walk.field(place, field)),
             Some(b'{') => self.misfit(place, "an object was not expected"),
+            _ if self.only_checks && self.takes_any_text(field) => drop(self.tokens.value()),
             _ => {
                 let token = self.tokens.value();
                 let text = (token != b"null").then(|| unquote(token));
@@ -129,13 +134,22 @@ impl Walk<'_> {
         }
     }
 
+    fn takes_any_text(&self, field: &Field) -> bool {
+        let takes = |place: &usize| matches!(&self.mapping.nodes[*place], Node::Field(it) if it.takes_any_text());
+        field.takes_any_text() && field.also.iter().all(takes)
+    }
+
     fn value(&mut self, place: usize, text: Option<&str>, token: &[u8]) {
         let Node::Field(field) = &self.mapping.nodes[place] else { return };
-        if self.only_checks && !field.is_enforced {
-            return;
-        }
         let text = text.or(field.recipe.null_value.as_deref());
-        match text.map_or(Ok(Value::Nothing), |text| field.read(text, token.starts_with(b"\""))) {
+        let read = match field.inferred.zip(text).map(|(kind, text)| infer::widening(kind, text)) {
+            Some(Ok(Some(wider))) => {
+                return (self.found)(Event::New(infer::field(self.mapping.path(place), wider)));
+            }
+            Some(Err(cause)) => Err(cause),
+            _ => text.map_or(Ok(Value::Nothing), |it| field.read(it, token.starts_with(b"\""))),
+        };
+        match read {
             Ok(Value::Ignored) => self.leave_out(place, None),
             Ok(value) => (self.found)(Event::Value { place, field, value }),
             Err(cause) => self.leave_out(place, self.refusal(place, token, &cause.to_string())),
@@ -148,6 +162,9 @@ impl Walk<'_> {
         let ancestors = self.path.match_indices('.').map(|(end, _)| &self.path[..end]);
         let place = ancestors.map_while(|path| nodes.get_index_of(path)).last().unwrap_or(0);
         match self.rule(place) {
+            None if matches!(&nodes[place], Node::Field(it) if *it.kind() == Kind::Opaque) => {
+                self.skip(place);
+            }
             None => self.misfit(place, "an object was not expected"),
             Some(Rule::Strict) => {
                 let (path, outer) = (&self.path, self.mapping.path(place));
@@ -156,44 +173,59 @@ impl Walk<'_> {
                 let reason = format!(
                     "mapping set to strict, dynamic introduction of [{name}] within [{outer}] is not allowed"
                 );
-                let refusal = Some(Error::invalid("strict_dynamic_mapping_exception", reason));
-                self.tokens.value();
+                let error = Error::invalid("strict_dynamic_mapping_exception", reason);
+                let refusal =
+                    Some(Refusal { error, value: self.tokens.value(), is_declared: true });
                 (self.found)(Event::Misfit { place: Some(place), path, refusal });
             }
-            Some(Rule::Infer) if !self.only_checks => self.infer(place),
+            Some(Rule::Infer) => self.infer(place),
             Some(_) => self.skip(place),
         }
     }
 
     fn infer(&mut self, outer: usize) {
-        let first = self.tokens.peek();
-        match first {
-            Some(b'{') => return self.fields(),
-            Some(b'[') => return self.items(|walk| walk.infer(outer)),
-            _ => {}
-        }
-        let (text, path) = (unquote(self.tokens.value()), self.path.as_str());
-        let kind = match first {
-            Some(b'n') => return,
-            Some(b't' | b'f') => Type::Boolean,
-            Some(b'"') => {
-                date_type(&text).filter(|_| self.mapping.detects_dates).unwrap_or(Type::Text)
+        match self.tokens.peek() {
+            Some(b'n') => drop(self.tokens.value()),
+            Some(b'[') => self.items(|walk| walk.infer(outer)),
+            Some(b'{') => {
+                // An object is implied by its fields, and needs an entry only if it has none.
+                let before = self.new_values;
+                self.fields();
+                if self.new_values == before {
+                    self.add(outer, infer::field(&self.path, Type::Object), b"{}");
+                }
             }
-            _ if text.parse::<i64>().is_ok() => Type::Long,
-            _ => Type::Float,
+            _ => {
+                let token = self.tokens.value();
+                let field = infer::first(&self.path, token, &unquote(token), &self.mapping.dates);
+                self.add(outer, field, token);
+            }
+        }
+    }
+
+    /// Asks for a new field inside the object at `outer`, unless the mapping can have no such field.
+    fn add(&mut self, outer: usize, field: InferredField, value: &[u8]) {
+        self.new_values += 1;
+        let (mapping, path) = (self.mapping, self.path.as_str());
+        let is_text = field.r#type() == Type::Text;
+        let fault =
+            path_fault(path).or_else(|| path_fault(&format!("{path}.keyword")).filter(|_| is_text));
+        let refuse = |fault: &str| {
+            let name = &path[..path.floor_char_boundary(PREVIEW_BYTES)];
+            Error::invalid("mapper_parsing_exception", format!("the field [{name}] {fault}"))
         };
-        (self.found)(
-            if path_fault(path).is_some() || path_fault(&format!("{path}.keyword")).is_some() {
-                Event::Misfit { place: None, path, refusal: None }
-            } else if self.mapping.cost(path) + usize::from(kind == Type::Text)
-                > self.mapping.room()
-                || self.mapping.unplaced.contains(path)
-            {
-                Event::Misfit { place: Some(outer), path, refusal: None }
-            } else {
-                Event::New { path, kind }
-            },
-        );
+        let (place, error) = match fault {
+            Some(fault) => (None, refuse(&fault)),
+            None if mapping.cost(path) + usize::from(is_text) > mapping.room() => {
+                (Some(outer), mapping.too_many_fields())
+            }
+            None if mapping.unplaced.contains(path) => {
+                (Some(outer), refuse("conflicts with a part of the mapping"))
+            }
+            None => return (self.found)(Event::New(field)),
+        };
+        let refusal = Some(Refusal { error, value, is_declared: false });
+        (self.found)(Event::Misfit { place, path, refusal });
     }
 
     fn skip(&mut self, place: usize) {
@@ -209,13 +241,16 @@ impl Walk<'_> {
         (self.found)(Event::Misfit { place, path, refusal });
     }
 
-    fn leave_out(&mut self, place: usize, refusal: Option<Error>) {
+    fn leave_out(&mut self, place: usize, refusal: Option<Refusal<'_>>) {
         (self.found)(Event::Misfit { place: Some(place), path: self.mapping.path(place), refusal });
     }
 
-    fn refusal(&self, place: usize, token: &[u8], cause: &str) -> Option<Error> {
+    fn refusal<'a>(&self, place: usize, token: &'a [u8], cause: &str) -> Option<Refusal<'a>> {
         let (path, node) = self.mapping.nodes.get_index(place)?;
-        let (Node::Object { is_enforced, .. } | Node::Field(Field { is_enforced, .. })) = node;
+        let (is_enforced, is_declared) = match node {
+            Node::Object { is_declared, .. } => (true, *is_declared),
+            Node::Field(field) => (field.is_enforced, field.inferred.is_none()),
+        };
         is_enforced.then(|| {
             let preview = String::from_utf8_lossy(&token[..token.len().min(PREVIEW_BYTES)]);
             let cause = &cause[..cause.floor_char_boundary(3 * PREVIEW_BYTES)];
@@ -223,20 +258,17 @@ impl Walk<'_> {
                 "failed to parse field [{path}] of type [{}] with the value {preview}: {cause}",
                 node.type_name()
             );
-            Error::invalid("mapper_parsing_exception", reason)
+            Refusal {
+                error: Error::invalid("mapper_parsing_exception", reason),
+                value: token,
+                is_declared,
+            }
         })
     }
 }
 
-/// A year alone, or with its month, is more often some other thing.
-fn date_type(text: &str) -> Option<Type> {
-    let has_day = text.matches(['-', '/']).count() >= 2;
-    let fits = |format: &Format| has_day && format.read(text, End::First, &TimeZone::UTC).is_ok();
-    DATES.iter().find(|(_, format)| fits(format)).map(|(kind, _)| *kind)
-}
-
 /// The text of a string, or a number or a word as it is spelt.
-fn unquote(token: &[u8]) -> Cow<'_, str> {
+pub(super) fn unquote(token: &[u8]) -> Cow<'_, str> {
     match token {
         [b'"', inner @ .., b'"'] if !inner.contains(&b'\\') => String::from_utf8_lossy(inner),
         [b'"', ..] => serde_json::from_slice::<String>(token).unwrap_or_default().into(),
