@@ -25,6 +25,7 @@ pub mod storage;
 pub mod system;
 pub mod timing;
 mod transport;
+mod wall_clock;
 
 pub use client::{
     ActiveCopies, Claim, Client, Found, Manner, Meant, Mode, Options, Place, Request, Requester,

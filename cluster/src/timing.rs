@@ -98,6 +98,10 @@ pub const LOST_ROW_RETRY: Ticks = millis(5000);
 pub const CONTENTION_SPAN: Ticks = millis(300_000);
 /// How long a lane keeps its log for a backup that has read a page of it.
 pub const DUMP_PATIENCE: Ticks = millis(30_000);
+/// Between warnings that a node's wall clock is wrong.
+pub const CLOCK_WARNING: Ticks = millis(60_000);
+/// A lane with rows that wait to be purged logs its retention clock at least this often.
+pub const RETENTION_RECORD: Ticks = millis(300_000);
 /// How long a stopping node tries to hand its roles over.
 pub const HANDOVER: Ticks = millis(5000);
 
@@ -113,6 +117,9 @@ pub const REBUILD_DELAY: Duration = Duration::from_secs(60);
 pub const GC_DELETES: Duration = Duration::from_secs(60);
 /// How long an idempotency key is remembered, unless the index says.
 pub const IDEMPOTENCY_WINDOW: Duration = Duration::from_secs(24 * 60 * 60);
+
+/// A wall clock that is further than this from the other members' clocks is taken to be wrong.
+pub const CLOCK_TOLERANCE: Duration = Duration::from_secs(5);
 
 /// Between attempts to start on a full disk.
 pub const START_RETRY: Duration = Duration::from_secs(2);

@@ -8,6 +8,7 @@ mod metadata;
 mod requester;
 mod search;
 
+use std::ops::RangeInclusive;
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
@@ -25,16 +26,17 @@ pub use search::{Found, Manner, Place, SearchError};
 
 use crate::counters::Counters;
 use crate::engine::Inbox;
-use crate::host::{Clock, Workers};
+use crate::host::Workers;
 use crate::machine::{Call, Failure};
 use crate::meta::Catalog;
 use crate::timing::Ticks;
+use crate::wall_clock::WallClock;
 
 struct Shared {
     profile: Profile,
     inbox: Inbox,
     catalog: watch::Receiver<Arc<Catalog>>,
-    clock: Arc<dyn Clock>,
+    clock: WallClock,
     workers: Arc<dyn Workers>,
     counters: Arc<Counters>,
     rng: Mutex<Xoshiro256PlusPlus>,
@@ -50,7 +52,7 @@ impl Client {
         profile: Profile,
         inbox: Inbox,
         catalog: watch::Receiver<Arc<Catalog>>,
-        clock: Arc<dyn Clock>,
+        clock: WallClock,
         workers: Arc<dyn Workers>,
         counters: Arc<Counters>,
         seed: u64,
@@ -83,9 +85,15 @@ impl Client {
         self.0.catalog.borrow().clone()
     }
 
-    /// Unix time on the local node.
+    /// Unix time on the local node, or on the other members if they outvote its clock.
     pub fn wall_ms(&self) -> u64 {
-        self.0.clock.wall_ms()
+        self.0.clock.now_ms()
+    }
+
+    /// The earliest and the latest that Unix time may be. They differ if two members' clocks
+    /// disagree and there is no third.
+    pub fn possible_wall_ms(&self) -> RangeInclusive<u64> {
+        self.0.clock.possible_ms()
     }
 
     /// Bits for an id. They are no secret.

@@ -77,7 +77,10 @@ pub(crate) struct Context<'a> {
     /// The stamp that a write would get.
     pub stamp: Stamp,
     pub author: Author,
+    /// Unix time.
     pub now_ms: u64,
+    /// The lane's retention clock, which dates tombstones and idempotency keys.
+    pub retention_ms: u64,
     pub kind: LaneKind,
     pub scripts: &'a mut Scripts,
     pub inputs: ScriptInputs,

@@ -35,7 +35,8 @@ pub(super) fn write_once(
         && written.effect() != Effect::Noop
     {
         let fingerprint = idempotency.fingerprint.clone();
-        let receipt = Receipt { fingerprint, written: written.clone(), at_ms: context.now_ms };
+        let receipt =
+            Receipt { fingerprint, written: written.clone(), at_ms: context.retention_ms };
         decision.changes.extend(replace(key, None, Some(&receipt)));
     }
     Ok(decision)

@@ -126,7 +126,9 @@ impl Write<'_> {
             version,
             stamp: context.stamp,
             routing: self.operation.routing.clone(),
-            deletion: source.is_none().then_some(Deletion { at_ms: context.now_ms, external }),
+            deletion: source
+                .is_none()
+                .then_some(Deletion { at_ms: context.retention_ms, external }),
             source,
         };
         Ok(Decision {

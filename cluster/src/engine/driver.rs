@@ -17,6 +17,7 @@ use crate::meta::Catalog;
 use crate::storage;
 use crate::timing::TICK;
 use crate::transport::{Directory, Transport};
+use crate::wall_clock::PeerClocks;
 
 pub(super) struct Driver {
     machine: Machine,
@@ -25,6 +26,7 @@ pub(super) struct Driver {
     transport: Transport,
     directory: Arc<Directory>,
     catalog: watch::Sender<Arc<Catalog>>,
+    peer_clocks: watch::Sender<PeerClocks>,
     callers: BTreeMap<CallId, oneshot::Sender<Reply>>,
     next_call: CallId,
 }
@@ -37,9 +39,20 @@ impl Driver {
         transport: Transport,
         directory: Arc<Directory>,
         catalog: watch::Sender<Arc<Catalog>>,
+        peer_clocks: watch::Sender<PeerClocks>,
     ) -> Self {
         let (callers, next_call) = (BTreeMap::new(), CallId(0));
-        Self { machine, disk, finder, transport, directory, catalog, callers, next_call }
+        Self {
+            machine,
+            disk,
+            finder,
+            transport,
+            directory,
+            catalog,
+            peer_clocks,
+            callers,
+            next_call,
+        }
     }
 
     pub async fn run(
@@ -64,6 +77,7 @@ impl Driver {
                 () = &mut tick => {
                     // Counted from now: ticks that a pause swallowed are not made up for.
                     tick = clock.sleep(TICK);
+                    self.peer_clocks.send_replace(self.machine.peer_clocks().clone());
                     self.machine.handle(Input::Tick)?;
                     self.disk.tick(self.machine.now());
                 }

@@ -31,6 +31,7 @@ use crate::storage::{
 };
 use crate::timing::{START_RETRY, Ticks};
 use crate::transport::{self, Conflict, Directory, Discovery, Transport};
+use crate::wall_clock::{PeerClocks, WallClock};
 
 /// Why a node cannot go on.
 #[derive(Debug, thiserror::Error)]
@@ -88,6 +89,7 @@ pub struct Engine {
     inbox: Inbox,
     deliveries: mpsc::Receiver<Delivery>,
     catalog: watch::Sender<Arc<Catalog>>,
+    peer_clocks: watch::Sender<PeerClocks>,
 }
 
 impl Engine {
@@ -134,11 +136,12 @@ impl Engine {
         append(&mut journal, record::Kind::Identity(identity), clock.as_ref()).await?;
         let (inbox, deliveries) = Inbox::new();
         let catalog = watch::Sender::default();
+        let peer_clocks = watch::Sender::default();
         let client = Client::new(
             profile.clone(),
             inbox.clone(),
             catalog.subscribe(),
-            clock.clone(),
+            WallClock::new(clock.clone(), peer_clocks.subscribe()),
             workers.clone(),
             counters.clone(),
             rng.random(),
@@ -160,6 +163,7 @@ impl Engine {
             inbox,
             deliveries,
             catalog,
+            peer_clocks,
         };
         Ok((engine, client))
     }
@@ -222,8 +226,15 @@ impl Engine {
         let disk =
             Disk::start(self.journal, self.table, sizes, self.counters, self.workers.as_ref())?;
         let transport = Transport::new(self.network.clone(), directory.clone(), self.inbox.clone());
-        let mut driver =
-            Driver::new(machine, disk, finder, transport, directory.clone(), self.catalog);
+        let mut driver = Driver::new(
+            machine,
+            disk,
+            finder,
+            transport,
+            directory.clone(),
+            self.catalog,
+            self.peer_clocks,
+        );
         driver.publish();
         tasks.extend(listen);
         tasks.spawn(transport::introduce(self.config, self.network.clone(), directory.clone()));

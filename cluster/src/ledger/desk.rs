@@ -30,7 +30,8 @@ use prost::Message;
 use rand::RngExt;
 
 use super::job::{AwaitingFields, Job};
-use super::sweeper::Sweeper;
+use super::retention::RetentionClock;
+use super::sweeper::{self, Sweeper};
 use super::visibility::Visibility;
 use super::waiting::{Held, Need, Progress, Waiting, Withheld};
 use super::workplace::limit_reached;
@@ -70,6 +71,7 @@ pub(crate) struct Desk {
     /// Whether the last turn left jobs queued because too many answers were held.
     awaits_release: bool,
     sweeper: Sweeper,
+    retention: RetentionClock,
     visibility: Visibility,
     /// When a backup last read a page that was not the last.
     dumped_at: Option<Ticks>,
@@ -80,7 +82,9 @@ impl Desk {
     pub fn new(settled: &Settled, log: &Log, budgets: &Budgets) -> Self {
         let mut requests = settled.requests.clone();
         log.since(settled.applied).for_each(|logged| requests.absorb(&logged.entry));
+        let readings = log.since(settled.applied).filter_map(|logged| logged.entry.retention_ms);
         Self {
+            retention: RetentionClock::new(readings.last().or(settled.retention_ms)),
             requests,
             prompt: VecDeque::new(),
             writes: VecDeque::new(),
@@ -127,6 +131,8 @@ impl Desk {
         env: &mut Env,
     ) -> storage::Result<()> {
         self.awaits_release = false;
+        let queues = sweeper::purged_queues(&place.index.settings);
+        self.retention.start(queues, &mut View::new(place.log, place.rows), env)?;
         while let Some(mut job) = self.prompt.pop_front() {
             match self.run(&mut job, place, &mut spent.reads, env)? {
                 Pause::Finished => {}
@@ -174,12 +180,15 @@ impl Desk {
         let forgotten: Vec<NodeId> =
             self.requests.senders().filter(|node| place.catalog.was_removed(*node)).collect();
         let mut view = View::new(place.log, place.rows);
-        let changes = self.sweeper.sweep(&mut view, &place.index.settings, env.wall_ms)?;
-        if !changes.is_empty() || !forgotten.is_empty() {
+        let settings = &place.index.settings;
+        let changes = self.sweeper.sweep(&mut view, settings, &self.retention, env.now)?;
+        let records_clock =
+            self.retention.needs_recording(env.now) && self.sweeper.has_waiting_rows(settings);
+        if !changes.is_empty() || !forgotten.is_empty() || records_clock {
             env.counters.add(Counter::Purged, changes.len() / 2);
-            let entry = Entry { stamp: place.next_stamp(), changes, forgotten, ..Entry::default() };
+            let entry = Entry { changes, forgotten, ..Entry::default() };
             self.requests.absorb(&entry);
-            place.append(&entry)?;
+            self.log(entry, place, env)?;
         }
         Ok(())
     }
@@ -193,11 +202,17 @@ impl Desk {
         env: &mut Env,
     ) -> storage::Result<()> {
         *steps += STEPS_PER_OPERATION;
-        let (Decision { changes, docs_delta, .. }, _) =
-            place.decide(operation, Author::Leader, ScriptInputs::default(), steps, env)?;
+        let retention_ms = self.retention.reading_ms(env.now);
+        let (Decision { changes, docs_delta, .. }, _) = place.decide(
+            operation,
+            Author::Leader,
+            ScriptInputs::default(),
+            retention_ms,
+            steps,
+            env,
+        )?;
         if !changes.is_empty() {
-            let stamp = place.next_stamp();
-            self.log(&Entry { stamp, changes, docs_delta, ..Entry::default() }, place)?;
+            self.log(Entry { changes, docs_delta, ..Entry::default() }, place, env)?;
         }
         Ok(())
     }
@@ -314,7 +329,14 @@ impl Desk {
         } else {
             let (mut decision, seen) = match refusal(operation, job.overloaded, place.gate, env) {
                 Some(reason) => (Decision::answer(reason), SeqNo(0)),
-                None => place.decide(operation, Author::Client, inputs, steps, env)?,
+                None => place.decide(
+                    operation,
+                    Author::Client,
+                    inputs,
+                    self.retention.reading_ms(env.now),
+                    steps,
+                    env,
+                )?,
             };
             if !decision.missing_fields.is_empty() {
                 job.script_inputs = Some(inputs);
@@ -343,15 +365,22 @@ impl Desk {
             let reply = |at| Reply { number: job.number(at), outcome: job.outcomes[at].clone() };
             Replies { origin, replies: (job.logged..job.outcomes.len()).map(reply).collect() }
         });
-        let stamp = place.next_stamp();
-        self.log(&Entry { stamp, changes, docs_delta, replies, forgotten: Vec::new() }, place)?;
+        self.log(Entry { changes, docs_delta, replies, ..Entry::default() }, place, env)?;
         (job.logged, job.seen, job.wrote) = (job.outcomes.len(), place.log.end(), true);
         Ok(Vec::new())
     }
 
-    fn log(&mut self, entry: &Entry, place: &mut Workplace<'_>) -> storage::Result<()> {
+    /// Gives an entry its stamp and its time, and appends it.
+    fn log(
+        &mut self,
+        mut entry: Entry,
+        place: &mut Workplace<'_>,
+        env: &Env,
+    ) -> storage::Result<()> {
+        entry.stamp = place.next_stamp();
+        entry.retention_ms = Some(self.retention.record(env.now));
         self.sweeper.note(&entry.changes);
-        place.append(entry)
+        place.append(&entry)
     }
 }
 

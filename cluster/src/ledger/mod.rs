@@ -14,6 +14,7 @@ mod log;
 mod outcomes;
 mod quota;
 mod requests;
+mod retention;
 mod rota;
 mod rounds;
 mod sweeper;

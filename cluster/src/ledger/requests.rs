@@ -119,6 +119,8 @@ pub(crate) struct Settled {
     /// That of the last entry, unless an earlier release applied it.
     pub last_term: Option<Term>,
     pub requests: Requests,
+    /// The last reading of the retention clock that an entry has recorded.
+    pub retention_ms: Option<u64>,
 }
 
 impl Settled {
@@ -128,6 +130,7 @@ impl Settled {
         (self.applied, self.last_term) = (self.applied.next(), Some(entry.stamp.term));
         self.docs = self.docs.saturating_add_signed(entry.docs_delta.into());
         self.requests.absorb(entry);
+        self.retention_ms = entry.retention_ms.or(self.retention_ms);
     }
 
     pub fn summary(&self) -> Summary {
@@ -137,6 +140,7 @@ impl Settled {
             requests: self.requests.to_replies(),
             last_term: self.last_term,
             is_partial: None,
+            retention_ms: self.retention_ms,
         }
     }
 }
@@ -150,6 +154,7 @@ impl From<&Summary> for Settled {
             docs: summary.docs,
             requests,
             last_term: summary.last_term,
+            retention_ms: summary.retention_ms,
         }
     }
 }

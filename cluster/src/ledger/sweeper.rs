@@ -1,13 +1,15 @@
 //! Finds the tombstones and idempotency keys that have been kept long enough. Only a lane's leader
-//! looks at a clock for this: its decision is an entry, so every copy purges at the same point.
+//! looks at the [retention clock](super::retention): its decision is an entry, so every copy purges
+//! at the same point.
 
 use pawl_proto::{Change, Settings};
 
 use super::View;
+use super::retention::RetentionClock;
 use crate::document::key::{Due, Queue};
 use crate::limits::PURGE_ROWS;
 use crate::storage;
-use crate::timing::{GC_DELETES, IDEMPOTENCY_WINDOW};
+use crate::timing::{GC_DELETES, IDEMPOTENCY_WINDOW, Ticks};
 
 /// For each queue, a time that nothing in it is older than. It spares an idle lane every scan.
 #[derive(Debug, Default)]
@@ -23,17 +25,23 @@ impl Sweeper {
         }
     }
 
+    /// Whether a row may be waiting for its time.
+    pub fn has_waiting_rows(&self, settings: &Settings) -> bool {
+        purged_queues(settings).any(|queue| self.0[queue as usize] != u64::MAX)
+    }
+
     /// The changes that purge what is due: two for each row. The caller must log them.
     pub fn sweep(
         &mut self,
         view: &mut View<'_>,
         settings: &Settings,
-        now_ms: u64,
+        clock: &RetentionClock,
+        now: Ticks,
     ) -> storage::Result<Vec<Change>> {
         let mut changes = Vec::new();
         for queue in Queue::ALL {
             let Some(kept_ms) = kept_ms(queue, settings) else { continue };
-            let is_due = |at_ms: u64| at_ms.saturating_add(kept_ms) <= now_ms;
+            let is_due = |at_ms: u64| clock.has_passed(kept_ms, at_ms, now);
             let oldest_ms = &mut self.0[queue as usize];
             if !is_due(*oldest_ms) {
                 continue;
@@ -55,6 +63,11 @@ impl Sweeper {
         }
         Ok(changes)
     }
+}
+
+/// The queues whose rows are not kept for good.
+pub(super) fn purged_queues(settings: &Settings) -> impl Iterator<Item = Queue> {
+    Queue::ALL.into_iter().filter(|queue| kept_ms(*queue, settings).is_some())
 }
 
 /// How long a queue's rows are kept, unless that is for good.

@@ -83,6 +83,7 @@ impl Workplace<'_> {
         operation: &Operation,
         author: Author,
         inputs: ScriptInputs,
+        retention_ms: u64,
         steps: &mut u64,
         env: &mut Env,
     ) -> storage::Result<(Decision, SeqNo)> {
@@ -93,6 +94,7 @@ impl Workplace<'_> {
             stamp: self.next_stamp(),
             author,
             now_ms: env.wall_ms,
+            retention_ms,
             kind: self.kind,
             scripts: &mut env.scripts,
             inputs,

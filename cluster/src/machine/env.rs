@@ -38,7 +38,7 @@ pub(crate) struct Env {
     pub turn: u64,
     /// Whether time has just moved on.
     pub is_tick: bool,
-    /// Unix time, for what users see and for purges. Nothing else may depend on it.
+    /// [Unix time](crate::wall_clock), for what users see. Nothing else may depend on it.
     pub wall_ms: u64,
     pub wants_another_turn: bool,
     pub sizes: Sizes,

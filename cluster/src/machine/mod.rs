@@ -36,7 +36,8 @@ use crate::ledger;
 use crate::meta::{self, Admission, Catalog, Consensus, LockDesks, Planner, Proposals, RaftLog};
 use crate::shard::{Shards, StoredCopy};
 use crate::storage::{self, DiskEvent, Ticket};
-use crate::timing::{CONTENTION_SPAN, HANDOVER, HEARTBEAT, Ticks};
+use crate::timing::{CLOCK_WARNING, CONTENTION_SPAN, HANDOVER, HEARTBEAT, Ticks};
+use crate::wall_clock::PeerClocks;
 
 /// Something that happened.
 #[derive(Debug)]
@@ -90,6 +91,7 @@ pub(crate) struct Machine {
     hand_over: Option<(CallId, Ticks)>,
     /// The record of a later run of this node than the journal knew of, if the cluster knows one.
     later_boot: Option<Ticket>,
+    peer_clocks: PeerClocks,
 }
 
 impl Machine {
@@ -116,6 +118,7 @@ impl Machine {
             is_leaving: false,
             hand_over: None,
             later_boot: None,
+            peer_clocks: PeerClocks::default(),
             env,
         })
     }
@@ -136,6 +139,10 @@ impl Machine {
 
     pub fn now(&self) -> Ticks {
         self.env.now
+    }
+
+    pub fn peer_clocks(&self) -> &PeerClocks {
+        &self.peer_clocks
     }
 
     pub fn is_leaving(&self) -> bool {
@@ -178,9 +185,10 @@ impl Machine {
         Ok(())
     }
 
-    /// Does all that the inputs so far make possible. `wall_ms` is Unix time.
+    /// Does all that the inputs so far make possible. `wall_ms` is this node's wall clock.
     pub fn turn(&mut self, wall_ms: u64) -> storage::Result<Effects> {
-        (self.env.wall_ms, self.env.wants_another_turn) = (wall_ms, false);
+        self.env.wants_another_turn = false;
+        self.follow_clocks(wall_ms);
         loop {
             self.advance()?;
             self.env.is_tick = false;
@@ -201,6 +209,23 @@ impl Machine {
             self.checkpoint();
         }
         Ok(self.env.take_effects())
+    }
+
+    fn follow_clocks(&mut self, own_ms: u64) {
+        self.env.peers.own().wall_ms = Some(own_ms);
+        if self.env.is_tick {
+            self.peer_clocks = self.env.peers.clocks();
+            if let Some(others_ms) = self.peer_clocks.objection(own_ms)
+                && self.env.now.is_every(CLOCK_WARNING)
+            {
+                tracing::warn!(
+                    own_ms,
+                    others_ms,
+                    "this node's clock differs from the other members'"
+                );
+            }
+        }
+        self.env.wall_ms = self.peer_clocks.corrected(own_ms);
     }
 
     fn advance(&mut self) -> storage::Result<()> {

@@ -5,7 +5,8 @@ use std::collections::BTreeMap;
 
 use pawl_proto::{Boot, CopyFault, Heartbeat, NodeId, Placement, Profile, copy_fault};
 
-use crate::timing::{SILENCE, Ticks};
+use crate::timing::{SILENCE, TICK, Ticks};
+use crate::wall_clock::PeerClocks;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Verdict {
@@ -116,6 +117,15 @@ impl Peers {
 
     pub fn settled_index(&self, node: NodeId) -> u64 {
         self.last(node).map_or(0, |beat| beat.settled_index)
+    }
+
+    /// The wall clocks of the members that were heard lately, each moved on by the time since.
+    pub fn clocks(&self) -> PeerClocks {
+        let reading_ms = |peer: &Peer| {
+            let age = Some(self.now - peer.heard_at?).filter(|age| *age < SILENCE)?;
+            Some(peer.last.wall_ms?.saturating_add(age.0 * TICK.as_millis() as u64))
+        };
+        PeerClocks::new(self.others.values().filter_map(reading_ms).collect())
     }
 
     /// What this node says of itself.

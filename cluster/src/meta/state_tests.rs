@@ -13,7 +13,7 @@ use super::{Consensus, LockDesks, RaftLog, State, forget_removed_nodes};
 use crate::limits::Sizes;
 use crate::machine::Env;
 use crate::storage::{DiskEvent, JournalJob, memory_table};
-use crate::timing::Ticks;
+use crate::timing::{GC_DELETES, Ticks};
 
 const ME: NodeId = NodeId(1);
 const SENDER: Origin = Origin { node: NodeId(2), boot: Boot(1), oldest_open: 0 };
@@ -180,7 +180,7 @@ fn purged_tombstones_make_room_and_a_restore_is_limited_too() {
     let row = Row { value: Some(document.encode_to_vec().into()), ..Row::default() };
     let restore = operation("", Action::Restore(row.into()));
     assert_eq!(leader.run(2, vec![restore.clone()]), [false]);
-    leader.env.wall_ms = 60_000;
+    leader.env.now = leader.env.now + Ticks::covering(GC_DELETES);
     leader.pass(2);
     assert_eq!(leader.run(2, vec![restore]), [true]);
 }

@@ -2,6 +2,7 @@
 
 use std::cell::Cell;
 use std::collections::BTreeMap;
+use std::sync::atomic::{AtomicI64, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, SystemTime};
 
@@ -55,8 +56,8 @@ pub(super) struct Node {
     pub life: Life,
     pub disk: Disk,
     pub paused_until: Duration,
-    /// How far its wall clock is behind, from its next start on.
-    pub clock_behind: Duration,
+    /// How far its wall clock is ahead, in milliseconds.
+    pub clock_error_ms: Arc<AtomicI64>,
     pub client: Option<Client>,
     pub table: Option<Arc<Table>>,
     /// Sockets up to this one were opened to the member that the node was before it lost its disk.
@@ -173,7 +174,7 @@ impl Cluster {
             disk: Disk::new(rng.random(), plan.disk_latency_ms),
             wiped_at_socket: 0,
             table: None,
-            clock_behind: Duration::ZERO,
+            clock_error_ms: Arc::default(),
             paused_until: Duration::ZERO,
             client: None,
             stop: Arc::default(),
@@ -221,9 +222,9 @@ impl Cluster {
         self.world.lock().nodes[number].disk.clone()
     }
 
-    /// Sets a machine's wall clock back, as of its next start.
-    pub fn set_clock_back(&self, number: usize, by: Duration) {
-        self.world.lock().nodes[number].clock_behind += by;
+    /// Makes a machine's wall clock jump forwards, or with a negative number back.
+    pub fn move_clock(&self, number: usize, by_ms: i64) {
+        self.world.lock().nodes[number].clock_error_ms.fetch_add(by_ms, Ordering::Relaxed);
     }
 
     /// Runs `work` on a host of its own, and the cluster beside it, for at most `limit`.

@@ -48,6 +48,8 @@ pub(super) enum Fault {
     DamageJournal,
     RollBackDisk,
     DamageSearchFiles,
+    /// Moves the wall clock of one node, or of all, by up to years.
+    JumpClock,
     Join,
     Remove,
     RemoveDead,
@@ -77,6 +79,7 @@ impl Fault {
         (Self::DamageJournal, 2),
         (Self::RollBackDisk, 4),
         (Self::DamageSearchFiles, 2),
+        (Self::JumpClock, 2),
         (Self::Join, 2),
         (Self::Remove, 2),
         (Self::RemoveDead, 2),
@@ -89,6 +92,7 @@ enum Later {
     Repair(usize, usize),
     EmptyDisk(usize),
     SpeedUpDisk(usize),
+    MoveClock(usize, i64),
 }
 
 /// The machines of a shard's in-sync copies.
@@ -327,6 +331,17 @@ impl Nemesis {
             Fault::DamageSearchFiles => {
                 disk.shelf().damage_some().then_some("damaged search files")?
             }
+            Fault::JumpClock => {
+                let hours = *[1, 25, 24 * 400].choose(&mut self.rng)?;
+                let by_ms = 3_600_000 * if self.rng.random() { hours } else { -hours };
+                // One wrong clock is outvoted, so only all of them show that purges use none.
+                let is_one: bool = self.rng.random();
+                for number in self.members.iter().copied().filter(|it| !is_one || *it == victim) {
+                    cluster.move_clock(number, by_ms);
+                    self.later.push((until, Later::MoveClock(number, -by_ms)));
+                }
+                if is_one { "jumps of one wall clock" } else { "jumps of all wall clocks" }
+            }
             Fault::LoseDisk | Fault::LoseTableFile | Fault::LoseJournal | Fault::RemoveDead => {
                 return self.destroy(fault, victim, cluster);
             }
@@ -526,5 +541,6 @@ fn undo(later: Later, cluster: &Cluster) {
             cluster.disk(number).shelf().set_full(false);
         }
         Later::SpeedUpDisk(number) => cluster.disk(number).set_speed(Speed::Normal),
+        Later::MoveClock(number, by_ms) => cluster.move_clock(number, by_ms),
     }
 }

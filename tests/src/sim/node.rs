@@ -3,6 +3,7 @@
 use std::io;
 use std::pin::pin;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicI64, Ordering};
 use std::time::Duration;
 
 use futures::FutureExt;
@@ -68,14 +69,15 @@ async fn serve(number: usize, plan: &Plan, world: &World, disk: &Disk) -> Result
         let listener = TcpListener::bind(("0.0.0.0", port)).await.expect("a free port");
         Box::new(SimListener { listener, world: world.clone(), node: number })
     };
-    let behind_ms = world.lock().nodes[number].clock_behind.as_millis() as i64;
+    let error_ms = world.lock().nodes[number].clock_error_ms.clone();
     let (seed, clock) = {
         let rng = &mut world.lock().rng;
         (
             rng.random(),
             Drifting {
                 rate: rng.random_range(1.0 - plan.drift..=1.0 + plan.drift),
-                skew_ms: rng.random_range(0..2000) - behind_ms,
+                skew_ms: rng.random_range(0..2000),
+                error_ms,
             },
         )
     };
@@ -168,12 +170,14 @@ impl Workers for Disk {
 struct Drifting {
     rate: f64,
     skew_ms: i64,
+    /// What its jumps add up to.
+    error_ms: Arc<AtomicI64>,
 }
 
 impl Clock for Drifting {
     fn wall_ms(&self) -> u64 {
         (turmoil::since_epoch().unwrap_or_default().as_millis() as u64)
-            .saturating_add_signed(self.skew_ms)
+            .saturating_add_signed(self.skew_ms + self.error_ms.load(Ordering::Relaxed))
     }
 
     fn sleep(&self, duration: Duration) -> BoxFuture<'static, ()> {

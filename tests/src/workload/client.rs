@@ -94,7 +94,7 @@ impl Client {
         let index = if self.rng.random_bool(self.pace.lock_share) { "locks" } else { "docs" };
         let id = format!("{}-{}", step / STEPS_PER_GENERATION, self.rng.random_range(0..2));
         let (register, ledger, value) = (format!("r{id}"), format!("l{id}"), step * VALUE_SPACING);
-        match self.rng.random_range(0..200) {
+        match self.rng.random_range(0..208) {
             0..96 => self.use_register(index, &register, value).await,
             96..104 => self.find_register(index, &register).await,
             104..110 => self.read_ledger(index, &ledger, true).await,
@@ -104,6 +104,7 @@ impl Client {
             160..170 => self.read_ledger(index, &ledger, false).await,
             170..188 => self.bulk(index, &ledger, value).await,
             188..197 => self.leave_litter(value).await,
+            197..205 => self.write_field(index, step).await,
             _ => self.delete_an_index(step).await,
         }
     }

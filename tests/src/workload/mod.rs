@@ -5,12 +5,15 @@
 //! takes every operation and condition, and its history must be linearizable. A *ledger* is only
 //! appended to, so its final content shows exactly which writes took effect, and how often.
 //!
+//! They also race to decide the types of new [`fields`].
+//!
 //! Other clients take [`locks`], and write under them. In the simulator, one more updates and
 //! deletes [`by_query`], and one takes [`backup`]s.
 
 pub mod backup;
 pub mod by_query;
 mod client;
+mod fields;
 mod ledger;
 mod locks;
 mod register;
@@ -44,6 +47,7 @@ struct Record {
     steps: u64,
     registers: BTreeMap<String, register::History>,
     ledgers: BTreeMap<String, ledger::History>,
+    fields: fields::Record,
     locks: locks::Record,
     by_query: Vec<by_query::Round>,
     backups: Vec<backup::Taken>,
@@ -152,6 +156,7 @@ impl History {
                 ledger.last = ledger::entries(found);
             }
         }
+        fields::read_back(self, nodes).await;
         locks::read_back(self, nodes).await;
         by_query::read_back(self, nodes).await;
         backup::read_back(self, nodes).await;

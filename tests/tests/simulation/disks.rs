@@ -58,7 +58,7 @@ fn a_node_that_has_forgotten_a_start_and_whose_clock_went_back_rejoins() {
     scene.write(10..20);
     scene.cluster.end(0, Ending::PowerCut);
     scene.cluster.disk(0).roll_back(Part::Journal, &image);
-    scene.cluster.set_clock_back(0, Duration::from_secs(3600));
+    scene.cluster.move_clock(0, -3_600_000);
     scene.cluster.start(0);
     scene.wait(10);
     assert_eq!(scene.cluster.reached()["restarts for an outdated boot"], 1);

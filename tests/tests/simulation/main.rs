@@ -1,5 +1,6 @@
 //! Tests in the simulator.
 
+mod clocks;
 mod disks;
 mod reordering;
 mod scene;

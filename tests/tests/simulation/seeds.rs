@@ -11,7 +11,7 @@ const FAULTS_AND_ANSWERS: &str = "kills, power cuts, power cuts of the whole clu
     power cuts at a system call, lost table files, lost manifests, damage to one table, \
     damage to the tables of several nodes, damage to one copy of a journal, \
     journal tails silently lost, tables silently rolled back, disks silently rolled back, \
-    damaged search files, \
+    damaged search files, jumps of one wall clock, jumps of all wall clocks, \
     damaged journals noticed, joins, removals of a running node, removals of a dead node, \
     changes of number_of_replicas, status 404, status 409, status 429, status 500, status 503";
 
@@ -19,7 +19,8 @@ const WORKLOAD_CASES: &str = "backups, backup pages after the first of a shard, 
     backups during which a write was acknowledged, backup pages requested again, \
     restores, faults during restores, documents restored, \
     documents updated by query, documents deleted by query, conflicts in requests by query, \
-    requests by query with an unknown outcome";
+    requests by query with an unknown outcome, \
+    values refused by an inferred field, inferred fields widened";
 
 /// No fault in a run damages a row on every copy, and a resignation is too rare for a sample.
 /// Directed tests reach both.

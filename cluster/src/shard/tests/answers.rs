@@ -95,18 +95,3 @@ fn a_retried_bulk_does_not_run_a_refused_item_after_the_one_that_followed_it() {
     rig.retry(B, &bulk);
     assert_eq!(rig.answer(&bulk), "refused, wrote 1");
 }
-
-#[test]
-fn a_tombstone_is_purged_after_a_minute_unless_its_version_is_external() {
-    let mut rig = Rig::new(&[A, B, C]);
-    let external = |version| Condition::External(Version(version));
-    rig.send(A, vec![delete("early"), delete("late"), when(external(7), delete("mirror"))]);
-    rig.nodes[A].env.wall_ms = 59_999;
-    rig.pass(2);
-    assert_eq!(rig.ask(A, put("early")), "wrote 2");
-    rig.nodes[A].env.wall_ms = u64::MAX / 2;
-    rig.pass(2);
-    rig.promote(B);
-    assert_eq!([rig.ask(B, put("late")), rig.ask(B, get("early"))], ["wrote 1", "found 2"]);
-    assert_eq!(rig.ask(B, when(external(6), put("mirror"))), "refused");
-}

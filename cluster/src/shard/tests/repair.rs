@@ -6,6 +6,7 @@ use prost::Message;
 
 use super::rig::*;
 use crate::counters::Counter;
+use crate::timing::GC_DELETES;
 
 /// Too long to be stored with its key, and with nothing for compression to take out.
 fn source(id: &str) -> String {
@@ -112,7 +113,7 @@ fn a_lost_tombstone_does_not_purge_the_document_that_replaces_it() {
     rig.ask(A, Operation { routing: Some(source("x")), ..delete("x") });
     lose_everywhere(&mut rig, "x");
     assert_eq!(rig.ask(A, put("x")), "wrote 2");
-    rig.nodes[A].env.wall_ms = u64::MAX / 2;
+    rig.skip(GC_DELETES);
     rig.pass(3);
     assert_eq!((rig.ask(A, get("x")), rig.nodes[A].shards.stats()[0].docs), ("found 2".into(), 1));
 }

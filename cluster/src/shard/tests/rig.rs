@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
+use std::time::Duration;
 
 use futures::executor::block_on;
 pub use pawl_proto::copy_fault::Kind as Fault;
@@ -44,6 +45,7 @@ pub struct Rig {
     pub wire: Vec<(usize, usize, Kind)>,
     /// What primaries have asked of Raft, which does nothing until it is told to.
     pub proposals: Vec<Reconfigure>,
+    pub proposed_fields: Vec<Infer>,
     answers: BTreeMap<u64, Vec<Outcome>>,
     next_number: u64,
     /// The mark that the client's requests carry.
@@ -63,8 +65,12 @@ fn new_env(node: usize, boot: u64, table: Arc<Table>) -> Env {
 }
 
 impl Rig {
-    /// Three copies, with the primary on A.
+    /// Three copies, with the primary on A. No write waits for new fields.
     pub fn new(in_sync: &[usize]) -> Self {
+        Self::with_mapping(in_sync, r#"{"enabled":false}"#)
+    }
+
+    pub fn with_mapping(in_sync: &[usize], mapping: &'static str) -> Self {
         let shard = Shard {
             config: 1,
             term: Term(1),
@@ -75,7 +81,12 @@ impl Rig {
             resigned: false,
         };
         let member = |node| Member { profile: profile(node, 1), leaving: false };
-        let index = Index { id: LANE.index, shards: vec![shard], ..Index::default() };
+        let index = Index {
+            id: LANE.index,
+            shards: vec![shard],
+            mapping: mapping.into(),
+            ..Index::default()
+        };
         let snapshot = MetaSnapshot {
             members: [A, B, C].map(member).into(),
             indices: vec![index],
@@ -98,6 +109,7 @@ impl Rig {
             cuts: BTreeSet::new(),
             wire: Vec::new(),
             proposals: Vec::new(),
+            proposed_fields: Vec::new(),
             answers: BTreeMap::new(),
             next_number: 0,
             oldest_open: 0,
@@ -253,6 +265,12 @@ impl Rig {
         }
     }
 
+    /// Lets a long time pass in one tick.
+    pub fn skip(&mut self, time: Duration) {
+        self.nodes.iter_mut().for_each(|node| node.env.now = node.env.now + Ticks::covering(time));
+        self.pass(1);
+    }
+
     /// Sends operations to a node, for the term that it last heard of. Returns the attempt.
     pub fn send(&mut self, node: usize, operations: Vec<Operation>) -> Forward {
         let origin = Origin { node: CLIENT, boot: Boot(1), oldest_open: self.oldest_open };
@@ -350,10 +368,11 @@ impl Rig {
         shards.advance(catalog, env).unwrap();
         env.is_tick = false;
         for proposal in env.take_proposals() {
-            let command::Kind::Reconfigure(change) = proposal else {
-                panic!("a shard proposed {proposal:?}")
-            };
-            self.proposals.push(change);
+            match proposal {
+                command::Kind::Reconfigure(change) => self.proposals.push(change),
+                command::Kind::Infer(fields) => self.proposed_fields.push(fields),
+                other => panic!("a shard proposed {other:?}"),
+            }
         }
         let effects = env.take_effects();
         for (to, message) in effects.messages {
@@ -408,7 +427,11 @@ pub fn get(id: &str) -> Operation {
 }
 
 pub fn put(id: &str) -> Operation {
-    operation(id, operation::Action::Index("{}".into()))
+    store(id, "{}")
+}
+
+pub fn store(id: &str, source: &'static str) -> Operation {
+    operation(id, operation::Action::Index(source.into()))
 }
 
 pub fn delete(id: &str) -> Operation {
