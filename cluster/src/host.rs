@@ -54,6 +54,9 @@ pub trait Clock: Send + Sync {
     /// Unix time. It may jump.
     fn wall_ms(&self) -> u64;
 
+    /// Milliseconds since some fixed moment. They never jump, and go on while the process is paused.
+    fn monotonic_ms(&self) -> u64;
+
     /// Ends when `duration` has passed on this node's clock.
     fn sleep(&self, duration: Duration) -> BoxFuture<'static, ()>;
 }

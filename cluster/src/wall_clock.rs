@@ -3,14 +3,32 @@
 //! Heartbeats carry their sender's wall clock. A node goes by its own as long as that agrees with
 //! the others, and by theirs if it is the odd one out. This is the time of `now` in a query, of
 //! `ctx._now` and of API keys. Purges and leases use no wall clock at all.
+//!
+//! A peer's clock is kept as its distance from the local monotonic clock, so that what is known of
+//! it stays true while this process is paused.
 
+use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 
+use pawl_proto::NodeId;
 use tokio::sync::watch;
 
 use crate::host::Clock;
-use crate::timing::CLOCK_TOLERANCE;
+use crate::timing::{CLOCK_TOLERANCE, SILENCE, Ticks};
+
+/// This node's own two clocks at one moment.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Reading {
+    pub wall_ms: u64,
+    pub monotonic_ms: u64,
+}
+
+impl Reading {
+    pub fn of(clock: &dyn Clock) -> Self {
+        Self { wall_ms: clock.wall_ms(), monotonic_ms: clock.monotonic_ms() }
+    }
+}
 
 /// A node's wall clock, checked against those of the other members.
 pub(crate) struct WallClock {
@@ -24,47 +42,83 @@ impl WallClock {
     }
 
     pub fn now_ms(&self) -> u64 {
-        self.peers.borrow().corrected(self.own.wall_ms())
+        self.peers.borrow().corrected(Reading::of(&*self.own))
     }
 
     pub fn possible_ms(&self) -> RangeInclusive<u64> {
-        self.peers.borrow().possible(self.own.wall_ms())
+        self.peers.borrow().possible(Reading::of(&*self.own))
     }
 }
 
-/// What the clocks of the other running members said at the last tick.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+/// How far each peer's wall clock is ahead of the local monotonic clock.
+///
+/// A heartbeat that was delayed makes that seem less than it is, and nothing makes it seem more. So
+/// the highest value of the last two periods holds.
+#[derive(Debug, Default)]
+pub(crate) struct ClockOffsets {
+    current: BTreeMap<NodeId, i128>,
+    previous: BTreeMap<NodeId, i128>,
+}
+
+impl ClockOffsets {
+    /// Takes the wall clocks in the heartbeats of the last tick.
+    pub fn update(
+        &mut self,
+        heard: impl Iterator<Item = (NodeId, u64)>,
+        monotonic_ms: u64,
+        now: Ticks,
+    ) -> PeerClocks {
+        if now.is_every(SILENCE) {
+            self.previous = std::mem::take(&mut self.current);
+        }
+        for (node, wall_ms) in heard {
+            raise(&mut self.current, node, i128::from(wall_ms) - i128::from(monotonic_ms));
+        }
+        let mut highest = self.previous.clone();
+        self.current.iter().for_each(|(node, offset)| raise(&mut highest, *node, *offset));
+        PeerClocks::new(highest.into_values().collect())
+    }
+}
+
+fn raise(offsets: &mut BTreeMap<NodeId, i128>, node: NodeId, offset: i128) {
+    offsets.entry(node).and_modify(|known| *known = offset.max(*known)).or_insert(offset);
+}
+
+/// What the clocks of the other running members say.
+#[derive(Clone, Debug, Default)]
 pub(crate) struct PeerClocks {
-    /// The middle reading, or the two middle ones.
-    middle: Option<RangeInclusive<u64>>,
+    /// The middle one of their offsets twice, or the two middle ones.
+    middle: Option<[i128; 2]>,
     /// Whether there are enough of them to outvote this node.
     can_outvote: bool,
 }
 
 impl PeerClocks {
-    pub fn new(mut readings_ms: Vec<u64>) -> Self {
-        readings_ms.sort_unstable();
-        let count = readings_ms.len();
-        let middle = (count > 0).then(|| readings_ms[(count - 1) / 2]..=readings_ms[count / 2]);
+    fn new(mut offsets: Vec<i128>) -> Self {
+        offsets.sort_unstable();
+        let count = offsets.len();
+        let middle = (count > 0).then(|| [offsets[(count - 1) / 2], offsets[count / 2]]);
         Self { middle, can_outvote: count >= 2 }
     }
 
-    /// The time that this node goes by, where its own clock says `own_ms`.
-    pub fn corrected(&self, own_ms: u64) -> u64 {
-        self.objection(own_ms).filter(|_| self.can_outvote).unwrap_or(own_ms)
+    /// The time that this node goes by.
+    pub fn corrected(&self, own: Reading) -> u64 {
+        self.objection(own).filter(|_| self.can_outvote).unwrap_or(own.wall_ms)
     }
 
     /// The times that it may be. They are more than one if two clocks disagree and there is no third.
-    fn possible(&self, own_ms: u64) -> RangeInclusive<u64> {
-        let (one, other) = (self.corrected(own_ms), self.objection(own_ms).unwrap_or(own_ms));
+    fn possible(&self, own: Reading) -> RangeInclusive<u64> {
+        let (one, other) = (self.corrected(own), self.objection(own).unwrap_or(own.wall_ms));
         one.min(other)..=one.max(other)
     }
 
-    /// What the others say the time is, if that is not about `own_ms`.
-    pub fn objection(&self, own_ms: u64) -> Option<u64> {
-        let middle = self.middle.as_ref()?;
-        let nearest = own_ms.clamp(*middle.start(), *middle.end());
-        (u128::from(nearest.abs_diff(own_ms)) > CLOCK_TOLERANCE.as_millis()).then_some(nearest)
+    /// What the others say the time is, if that is not about what this node's clock says.
+    pub fn objection(&self, own: Reading) -> Option<u64> {
+        let wall_ms =
+            |offset: i128| (i128::from(own.monotonic_ms) + offset).clamp(0, u64::MAX.into()) as u64;
+        let [earlier, later] = self.middle?.map(wall_ms);
+        let nearest = own.wall_ms.clamp(earlier, later);
+        (u128::from(nearest.abs_diff(own.wall_ms)) > CLOCK_TOLERANCE.as_millis()).then_some(nearest)
     }
 }
 
@@ -74,21 +128,41 @@ mod tests {
 
     const NOW: u64 = 1_000_000;
 
+    fn at(wall_ms: u64) -> Reading {
+        Reading { wall_ms, monotonic_ms: 0 }
+    }
+
+    fn peers(wall_ms: &[u64]) -> PeerClocks {
+        PeerClocks::new(wall_ms.iter().copied().map(i128::from).collect())
+    }
+
     #[test]
     fn one_wrong_clock_among_three_or_more_changes_the_time_of_no_node() {
         for wrong in [0, 2 * NOW, u64::MAX] {
             for sound in 2..6 {
-                assert_eq!(PeerClocks::new(vec![NOW; sound]).possible(wrong), NOW..=NOW);
-                let others = PeerClocks::new([vec![wrong], vec![NOW; sound - 1]].concat());
-                assert_eq!(others.possible(NOW + 7), NOW + 7..=NOW + 7);
+                assert_eq!(peers(&vec![NOW; sound]).possible(at(wrong)), NOW..=NOW);
+                let others = peers(&[vec![wrong], vec![NOW; sound - 1]].concat());
+                assert_eq!(others.possible(at(NOW + 7)), NOW + 7..=NOW + 7);
             }
         }
     }
 
     #[test]
     fn of_two_clocks_either_may_be_right() {
-        let other = PeerClocks::new(vec![NOW]);
-        assert_eq!((other.corrected(5), other.possible(5)), (5, 5..=NOW));
-        assert_eq!(PeerClocks::default().possible(5), 5..=5);
+        let other = peers(&[NOW]);
+        assert_eq!((other.corrected(at(5)), other.possible(at(5))), (5, 5..=NOW));
+        assert_eq!(peers(&[]).possible(at(5)), 5..=5);
+    }
+
+    #[test]
+    fn heartbeats_that_waited_during_a_pause_do_not_outvote_the_local_clock() {
+        let heard = || [1, 2].into_iter().map(|node| (NodeId(node), NOW));
+        let after = Reading { wall_ms: NOW + 60_000, monotonic_ms: 60_000 };
+        for tick in 0..2 * SILENCE.0 {
+            let mut offsets = ClockOffsets::default();
+            assert_eq!(offsets.update(heard(), 0, Ticks(tick)).objection(after), None);
+            let clocks = offsets.update(heard(), after.monotonic_ms, Ticks(tick + 1));
+            assert_eq!(clocks.objection(after), None);
+        }
     }
 }

@@ -377,12 +377,8 @@ fn a_search_that_would_take_too_much_is_refused_before_it_does() {
 
 #[test]
 fn a_field_that_can_have_no_place_in_the_mapping_is_left_out() {
-    for (declared, name, inferred) in
-        [(json!({ "type": "keyword" }), "a".into(), 1), (json!({}), "é.".repeat(1 << 20) + "a", 0)]
-    {
-        let mut lane = Lane { declared, ..Lane::default() };
-        lane.write([(1, json!({ name: 1 }))]);
-        let ignored = json!({ "query": { "exists": { "field": "_ignored" } } });
-        assert_eq!((lane.all(&ignored).len(), lane.inferred.len()), (1, inferred));
-    }
+    let mut lane = Lane { declared: json!({}), ..Lane::default() };
+    lane.write([(1, json!({ "é.".repeat(1 << 20) + "a": 1 }))]);
+    let ignored = json!({ "query": { "exists": { "field": "_ignored" } } });
+    assert_eq!((lane.all(&ignored).len(), lane.inferred.len()), (1, 0));
 }

@@ -16,8 +16,8 @@ use crate::counters::Counter;
 use crate::ledger::View;
 use crate::storage::{self, StorageError};
 
-/// Building a mapping takes about as long as this many steps of a script for each of its fields.
-const STEPS_PER_FIELD: u64 = 100;
+/// Copying a mapping takes about as long as this many steps of a script for each of its fields.
+const STEPS_PER_FIELD: u64 = 5;
 
 /// What a write wants the document to become.
 #[derive(Debug, PartialEq, Eq)]
@@ -148,7 +148,7 @@ impl Write<'_> {
         let candidate = Candidate { doc_type: &self.operation.doc_type, source, previous };
         let checked = context.mapping.check(candidate);
         *context.steps += (source.len() / BYTES_PER_STEP) as u64;
-        // Unless the document simply fits, the check may have built a whole new mapping.
+        // Unless the document simply fits, the check may have copied the mapping.
         if !checked.as_ref().is_ok_and(Vec::is_empty) {
             *context.steps += STEPS_PER_FIELD * context.mapping.size() as u64;
         }

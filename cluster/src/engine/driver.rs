@@ -17,7 +17,7 @@ use crate::meta::Catalog;
 use crate::storage;
 use crate::timing::TICK;
 use crate::transport::{Directory, Transport};
-use crate::wall_clock::PeerClocks;
+use crate::wall_clock::{PeerClocks, Reading};
 
 pub(super) struct Driver {
     machine: Machine,
@@ -62,7 +62,7 @@ impl Driver {
     ) -> Result<(), Halt> {
         let mut tick = clock.sleep(TICK);
         loop {
-            let effects = self.machine.turn(clock.wall_ms())?;
+            let effects = self.machine.turn(Reading::of(&*clock))?;
             let wants_another_turn = effects.wants_another_turn;
             self.carry_out(effects);
             match self.machine.rejection() {

@@ -52,7 +52,7 @@ enum Pause {
     Finished,
     /// The turn or the room in the log is used up.
     Yielded,
-    /// Its next write needs these fields in the mapping.
+    /// Its next write needs these fields in the mapping, or with none waits behind one that does.
     NeedsFields(Vec<InferredField>),
 }
 
@@ -158,13 +158,14 @@ impl Desk {
                     break;
                 }
                 Pause::NeedsFields(fields) => {
-                    self.awaiting_fields.push(job, fields, place.index, env);
+                    self.awaiting_fields.push(job, fields, place.mapping);
                     continue;
                 }
             }
             self.queued_ids.remove(&job.id());
             self.writes_usage.subtract(job.bytes);
         }
+        self.awaiting_fields.propose(place.index, env);
         Ok(())
     }
 
@@ -273,6 +274,9 @@ impl Desk {
                 return Ok(Pause::Yielded);
             }
             *steps += STEPS_PER_OPERATION;
+            if job.needs_log() && self.awaiting_fields.holds_up(job.next_operation()) {
+                return Ok(Pause::NeedsFields(Vec::new()));
+            }
             match storage::catch_damage(self.run_next(job, place, steps, env))? {
                 Ok(fields) if fields.is_empty() => {}
                 Ok(fields) => return Ok(Pause::NeedsFields(fields)),

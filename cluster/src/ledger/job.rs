@@ -1,9 +1,15 @@
 //! The forwarded parts that a desk has accepted, and those among them that wait for the mapping.
 
-use pawl_proto::{Boot, Forward, Index, Infer, InferredField, NodeId, Outcome, SeqNo, command};
+use std::collections::BTreeSet;
+
+use bytes::Bytes;
+use pawl_proto::{
+    Boot, Forward, Index, Infer, InferredField, NodeId, Operation, Outcome, SeqNo, command,
+};
+use pawl_search::Mapping;
 use prost::Message;
 
-use crate::document::{self, ScriptInputs};
+use crate::document::{self, ScriptInputs, key};
 use crate::limits::PART_BYTES;
 use crate::machine::Env;
 use crate::timing::{RESEND, Ticks};
@@ -55,6 +61,10 @@ impl Job {
         self.forward.number.saturating_add(position as u64)
     }
 
+    pub fn next_operation(&self) -> &Operation {
+        &self.forward.operations[self.outcomes.len()]
+    }
+
     pub fn needs_log(&self) -> bool {
         self.may_log && !self.overloaded
     }
@@ -71,35 +81,70 @@ impl Job {
 ///
 /// All shards of an index must agree on a field's type, so Raft decides it before the write is
 /// logged. The proposal holds only if no other was applied first. Either way the list of inferred
-/// fields grows, and the write is then decided again. Other jobs go on meanwhile.
+/// fields grows, and the write is then decided again.
+///
+/// Other jobs go on meanwhile, but not on the same document. They would change what the write
+/// stores, so that it might need other fields each time.
 #[derive(Debug, Default)]
 pub(super) struct AwaitingFields {
-    jobs: Vec<Job>,
-    /// How many inferred fields the index had when the first of them stopped.
-    known: usize,
-    deadline: Ticks,
+    /// In their order, each with whether it needs fields itself.
+    jobs: Vec<(Job, bool)>,
+    /// The keys of the documents whose writes need fields.
+    documents: BTreeSet<Bytes>,
+    /// The fields to propose at the end of this turn.
+    batch: Vec<InferredField>,
+    /// How many inferred fields the open proposal knew of, and when it is taken for lost.
+    proposal: Option<(usize, Ticks)>,
 }
 
 impl AwaitingFields {
-    pub fn push(&mut self, job: Job, fields: Vec<InferredField>, index: &Index, env: &mut Env) {
-        // A second proposal against the same list could not succeed too.
-        if self.jobs.is_empty() {
-            (self.known, self.deadline) = (index.inferred.len(), env.now + RESEND);
-            let infer = Infer { index: index.id, known: self.known as u32, fields };
-            env.propose(command::Kind::Infer(infer));
-        }
-        self.jobs.push(job);
+    /// Whether an operation must wait behind a write to its document.
+    pub fn holds_up(&self, operation: &Operation) -> bool {
+        !self.documents.is_empty()
+            && key::fits(operation)
+            && self.documents.contains(&document_key(operation))
     }
 
-    /// Takes the jobs out if the list has grown or their time is up. The proposal may have been
-    /// lost. The sender then asks for the rest of its part, which proposes the fields again.
-    pub fn take_ready(&mut self, index: &Index, now: Ticks) -> Vec<Job> {
-        if index.inferred.len() == self.known {
-            if now < self.deadline {
-                return Vec::new();
+    /// Takes a job whose next operation needs `fields`, or with none is held up.
+    pub fn push(&mut self, job: Job, fields: Vec<InferredField>, mapping: &Mapping) {
+        let needs_fields = !fields.is_empty();
+        if needs_fields {
+            self.documents.insert(document_key(job.next_operation()));
+            // A second proposal against the same list could not succeed too.
+            let fits = || self.batch.is_empty() || mapping.can_add_together(&self.batch, &fields);
+            if self.proposal.is_none() && fits() {
+                self.batch.extend(fields);
             }
-            self.jobs.iter_mut().for_each(|job| job.is_cut_short = true);
         }
-        std::mem::take(&mut self.jobs)
+        self.jobs.push((job, needs_fields));
     }
+
+    pub fn propose(&mut self, index: &Index, env: &mut Env) {
+        if !self.batch.is_empty() {
+            let (known, fields) = (index.inferred.len(), std::mem::take(&mut self.batch));
+            self.proposal = Some((known, env.now + RESEND));
+            env.propose(command::Kind::Infer(Infer {
+                index: index.id,
+                known: known as u32,
+                fields,
+            }));
+        }
+    }
+
+    /// Takes the jobs out if the list has grown, or if the proposal seems lost. In that case each
+    /// sender asks for the rest of its part, which proposes the fields again.
+    pub fn take_ready(&mut self, index: &Index, now: Ticks) -> Vec<Job> {
+        let Some((known, deadline)) = self.proposal else { return Vec::new() };
+        let has_grown = index.inferred.len() != known;
+        if !has_grown && now < deadline {
+            return Vec::new();
+        }
+        let jobs = std::mem::take(self).jobs.into_iter();
+        jobs.map(|(job, needs_fields)| Job { is_cut_short: needs_fields && !has_grown, ..job })
+            .collect()
+    }
+}
+
+fn document_key(operation: &Operation) -> Bytes {
+    key::document(&operation.doc_type, &operation.id)
 }

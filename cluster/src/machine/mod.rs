@@ -37,7 +37,7 @@ use crate::meta::{self, Admission, Catalog, Consensus, LockDesks, Planner, Propo
 use crate::shard::{Shards, StoredCopy};
 use crate::storage::{self, DiskEvent, Ticket};
 use crate::timing::{CLOCK_WARNING, CONTENTION_SPAN, HANDOVER, HEARTBEAT, Ticks};
-use crate::wall_clock::PeerClocks;
+use crate::wall_clock::{ClockOffsets, PeerClocks, Reading};
 
 /// Something that happened.
 #[derive(Debug)]
@@ -91,6 +91,7 @@ pub(crate) struct Machine {
     hand_over: Option<(CallId, Ticks)>,
     /// The record of a later run of this node than the journal knew of, if the cluster knows one.
     later_boot: Option<Ticket>,
+    clock_offsets: ClockOffsets,
     peer_clocks: PeerClocks,
 }
 
@@ -118,6 +119,7 @@ impl Machine {
             is_leaving: false,
             hand_over: None,
             later_boot: None,
+            clock_offsets: ClockOffsets::default(),
             peer_clocks: PeerClocks::default(),
             env,
         })
@@ -185,10 +187,10 @@ impl Machine {
         Ok(())
     }
 
-    /// Does all that the inputs so far make possible. `wall_ms` is this node's wall clock.
-    pub fn turn(&mut self, wall_ms: u64) -> storage::Result<Effects> {
+    /// Does all that the inputs so far make possible.
+    pub fn turn(&mut self, time: Reading) -> storage::Result<Effects> {
         self.env.wants_another_turn = false;
-        self.follow_clocks(wall_ms);
+        self.follow_clocks(time);
         loop {
             self.advance()?;
             self.env.is_tick = false;
@@ -211,21 +213,22 @@ impl Machine {
         Ok(self.env.take_effects())
     }
 
-    fn follow_clocks(&mut self, own_ms: u64) {
-        self.env.peers.own().wall_ms = Some(own_ms);
+    fn follow_clocks(&mut self, own: Reading) {
+        self.env.peers.own().wall_ms = Some(own.wall_ms);
         if self.env.is_tick {
-            self.peer_clocks = self.env.peers.clocks();
-            if let Some(others_ms) = self.peer_clocks.objection(own_ms)
+            let heard = self.env.peers.fresh_clocks();
+            self.peer_clocks = self.clock_offsets.update(heard, own.monotonic_ms, self.env.now);
+            if let Some(others_ms) = self.peer_clocks.objection(own)
                 && self.env.now.is_every(CLOCK_WARNING)
             {
                 tracing::warn!(
-                    own_ms,
+                    own_ms = own.wall_ms,
                     others_ms,
                     "this node's clock differs from the other members'"
                 );
             }
         }
-        self.env.wall_ms = self.peer_clocks.corrected(own_ms);
+        self.env.wall_ms = self.peer_clocks.corrected(own);
     }
 
     fn advance(&mut self) -> storage::Result<()> {

@@ -5,8 +5,7 @@ use std::collections::BTreeMap;
 
 use pawl_proto::{Boot, CopyFault, Heartbeat, NodeId, Placement, Profile, copy_fault};
 
-use crate::timing::{SILENCE, TICK, Ticks};
-use crate::wall_clock::PeerClocks;
+use crate::timing::{SILENCE, Ticks};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Verdict {
@@ -119,13 +118,11 @@ impl Peers {
         self.last(node).map_or(0, |beat| beat.settled_index)
     }
 
-    /// The wall clocks of the members that were heard lately, each moved on by the time since.
-    pub fn clocks(&self) -> PeerClocks {
-        let reading_ms = |peer: &Peer| {
-            let age = Some(self.now - peer.heard_at?).filter(|age| *age < SILENCE)?;
-            Some(peer.last.wall_ms?.saturating_add(age.0 * TICK.as_millis() as u64))
-        };
-        PeerClocks::new(self.others.values().filter_map(reading_ms).collect())
+    /// The wall clocks in the heartbeats that have come since the last tick.
+    pub fn fresh_clocks(&self) -> impl Iterator<Item = (NodeId, u64)> {
+        let is_fresh = |peer: &Peer| peer.heard_at.is_some_and(|at| self.now - at <= Ticks(1));
+        let fresh = self.others.iter().filter(move |(_, peer)| is_fresh(peer));
+        fresh.filter_map(|(node, peer)| Some((*node, peer.last.wall_ms?)))
     }
 
     /// What this node says of itself.

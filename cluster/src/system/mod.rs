@@ -6,8 +6,8 @@ mod shelf;
 mod upgrade;
 
 use std::io;
-use std::sync::Arc;
-use std::time::{Duration, SystemTime};
+use std::sync::{Arc, LazyLock};
+use std::time::{Duration, Instant, SystemTime};
 
 use futures::FutureExt;
 use futures::future::BoxFuture;
@@ -72,6 +72,12 @@ impl Clock for System {
         SystemTime::now()
             .duration_since(SystemTime::UNIX_EPOCH)
             .map_or(0, |it| it.as_millis() as u64)
+    }
+
+    #[allow(clippy::disallowed_methods, reason = "the one place where a node reads the time")]
+    fn monotonic_ms(&self) -> u64 {
+        static START: LazyLock<Instant> = LazyLock::new(Instant::now);
+        START.elapsed().as_millis() as u64
     }
 
     fn sleep(&self, duration: Duration) -> BoxFuture<'static, ()> {

@@ -21,7 +21,7 @@ type Object = Map<String, Value>;
 
 /// The declared and the inferred fields.
 pub(super) fn of(index: &Index, catalog: &Catalog) -> Object {
-    catalog.mapping(index.id).map(|mapping| mapping.definition().clone()).unwrap_or_default()
+    catalog.mapping(index.id).map(|mapping| mapping.definition()).unwrap_or_default()
 }
 
 pub(super) async fn get(

@@ -180,6 +180,10 @@ impl Clock for Drifting {
             .saturating_add_signed(self.skew_ms + self.error_ms.load(Ordering::Relaxed))
     }
 
+    fn monotonic_ms(&self) -> u64 {
+        turmoil::sim_elapsed().unwrap_or_default().mul_f64(self.rate).as_millis() as u64
+    }
+
     fn sleep(&self, duration: Duration) -> BoxFuture<'static, ()> {
         sleep(duration.div_f64(self.rate)).boxed()
     }

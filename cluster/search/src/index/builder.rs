@@ -1,6 +1,7 @@
 //! Turns documents into a segment.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::ops::ControlFlow;
 
 use pawl_proto::inferred_field::Type;
 use pawl_proto::{InferredField, Stored};
@@ -107,7 +108,10 @@ impl<'a> Builder<'a> {
     /// Returns the fields that had a value which was left out.
     fn add(&mut self, document: &Stored) -> Vec<String> {
         let (mapping, doc) = (self.mapping, self.doc);
-        mapping.walk(&document.doc_type, &document.source, false, &mut |event| self.take(event));
+        mapping.walk(&document.doc_type, &document.source, false, &mut |event| {
+            self.take(event);
+            ControlFlow::Continue(())
+        });
         for place in std::mem::take(&mut self.texts) {
             let (words, _) = self.slot(place).text.take().unwrap_or_default();
             self.columns.record_numerical(doc, mapping.path(place), i64::from(words));

@@ -1,14 +1,15 @@
 //! Decides whether a document may be written, and which fields the mapping must be given first.
 
+use std::borrow::Cow;
 use std::collections::BTreeSet;
 use std::hash::BuildHasher;
+use std::ops::ControlFlow;
 
 use foldhash::fast::FixedState;
-use indexmap::IndexMap;
 use pawl_proto::InferredField;
 
 use super::walk::unquote;
-use super::{Event, Mapping};
+use super::{Event, Mapping, ancestors};
 use crate::Result;
 use crate::tokens::{Token, Tokens};
 
@@ -35,41 +36,54 @@ impl Mapping {
     /// The document is checked against the mapping that those fields would make, so a document
     /// that is refused never decides a type.
     pub fn check(&self, candidate: Candidate<'_>) -> Result<Vec<InferredField>> {
-        let mut added = self.missing_fields(candidate)?;
-        while !added.is_empty() {
-            let inferred = [&self.inferred[..], &added].concat();
-            let extended = Self::new(&self.declared, &inferred, self.settings.clone());
-            extended.check_size_after(self)?;
-            let more = extended.missing_fields(candidate)?;
-            if more.is_empty() {
-                break;
+        let (mut mapping, mut added) = (Cow::Borrowed(self), Vec::new());
+        loop {
+            let missing = mapping.missing_fields(candidate)?;
+            if missing.is_empty() {
+                return Ok(added);
             }
-            added.extend(more);
+            missing.iter().for_each(|field| mapping.to_mut().add_inferred(field));
+            mapping.check_size_after(self)?;
+            added.extend(missing);
         }
-        Ok(added)
+    }
+
+    /// Whether two writes can have their fields added at once: neither's fields touch the other's,
+    /// and there is surely room for all. Each has passed its [`check`](Self::check) by itself.
+    pub fn can_add_together(&self, one: &[InferredField], other: &[InferredField]) -> bool {
+        let is_inside = |inner: &[InferredField], outer: &[InferredField]| {
+            let paths: BTreeSet<&str> = outer.iter().map(|field| field.path.as_str()).collect();
+            inner.iter().any(|field| ancestors(&field.path).any(|path| paths.contains(path)))
+        };
+        // A text also has its `.keyword`.
+        let cost: usize = one.iter().chain(other).map(|field| self.cost(&field.path) + 1).sum();
+        cost <= self.room() && !is_inside(one, other) && !is_inside(other, one)
     }
 
     fn missing_fields(&self, candidate: Candidate<'_>) -> Result<Vec<InferredField>> {
-        let mut missing = IndexMap::new();
+        let mut missing = Vec::new();
         let mut error = None;
         let mut stored_misfits = None;
-        self.walk(candidate.doc_type, candidate.source, true, &mut |event| match event {
-            _ if error.is_some() => {}
-            // Past this many, the limit on fields refuses the document.
-            Event::New(field) if missing.len() <= self.settings.fields => {
-                missing.entry(field.path.clone()).or_insert(field);
-            }
-            // A document may hold a value from before its field was inferred. That value stays,
-            // and must not block updates of the document's other fields.
-            Event::Misfit { path, refusal: Some(refusal), .. } => {
-                let stored = stored_misfits.get_or_insert_with(|| self.stored_misfits(candidate));
-                if refusal.is_declared || !stored.contains(&digest(path, refusal.value)) {
-                    error = Some(refusal.error);
+        self.walk(candidate.doc_type, candidate.source, true, &mut |event| {
+            match event {
+                Event::New(field) => missing.push(field),
+                // A document may hold a value from before its field was inferred. That value stays,
+                // and must not block updates of the document's other fields.
+                Event::Misfit { path, refusal: Some(refusal), .. } => {
+                    if refusal.is_declared
+                        || !stored_misfits
+                            .get_or_insert_with(|| self.stored_misfits(candidate))
+                            .contains(&digest(path, refusal.value))
+                    {
+                        error.get_or_insert(refusal.error);
+                        return ControlFlow::Break(());
+                    }
                 }
+                _ => {}
             }
-            _ => {}
+            ControlFlow::Continue(())
         });
-        error.map_or_else(|| Ok(missing.into_values().collect()), Err)
+        error.map_or(Ok(missing), Err)
     }
 
     /// The digests of the values that do not fit in the source that is being replaced.
@@ -79,6 +93,7 @@ impl Mapping {
             if let Event::Misfit { path, refusal: Some(refusal), .. } = event {
                 digests.insert(digest(path, refusal.value));
             }
+            ControlFlow::Continue(())
         });
         digests
     }

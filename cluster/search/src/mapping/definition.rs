@@ -4,8 +4,9 @@ use pawl_proto::InferredField;
 use pawl_proto::inferred_field::Type;
 use serde_json::{Map, Value, json};
 
+use super::infer;
 use crate::limits::FIELD_DEPTH;
-use crate::{Error, Result, date};
+use crate::{Error, Result};
 
 type Object = Map<String, Value>;
 
@@ -68,18 +69,16 @@ fn merge(old: &mut Object, new: &Object, path: &str) -> Result<()> {
     Ok(())
 }
 
-/// Adds inferred fields, each unless the mapping has something else in its way.
+/// Adds inferred fields to the JSON of the declared ones.
 pub(super) fn add_inferred<'a>(
     mapping: &mut Object,
     fields: impl Iterator<Item = &'a InferredField>,
 ) {
-    // Inferred fields belong to no type. Their objects inherit `dynamic` from the one that lists
-    // them, so that should be a type which infers fields itself.
-    let is_enabled = |part: &Value| part["enabled"] != false && part["enabled"] != "false";
+    // Inferred fields belong to no type. They are shown under one that could have inferred them.
+    let is_disabled = |part: &Value| part["enabled"] == false || part["enabled"] == "false";
     let is_dynamic = |part: &Value| part.get("dynamic").is_none_or(|it| it == true || it == "true");
-    let enabled = mapping.iter().filter(|(_, part)| is_enabled(part));
-    let host = enabled.min_by_key(|(_, part)| !is_dynamic(part)).map(|(name, _)| name);
-    let root = match host.cloned().filter(|_| is_typed(mapping)) {
+    let host = mapping.iter().min_by_key(|(_, part)| (is_disabled(part), !is_dynamic(part)));
+    let root = match host.map(|(name, _)| name.clone()).filter(|_| is_typed(mapping)) {
         Some(host) => inside(mapping, &host),
         None => mapping,
     };
@@ -88,30 +87,16 @@ pub(super) fn add_inferred<'a>(
     values.into_iter().chain(objects).for_each(|field| add_field(root, field));
 }
 
-fn add_field(mut place: &mut Object, field: &InferredField) {
-    for name in field.path.split('.') {
-        if type_of(place) != "object" {
-            return;
-        }
-        place = inside(inside(place, "properties"), name);
-    }
-    let (type_name, format) = match field.r#type() {
-        Type::Text => ("text", None),
-        Type::Long | Type::LargeLong => ("long", None),
-        Type::Double => ("double", None),
-        Type::Object => ("object", None),
-        Type::Float => ("float", None),
-        Type::Boolean => ("boolean", None),
-        Type::Date => ("date", field.format.as_deref()),
-        Type::SlashedDate => ("date", Some(date::SLASHED)),
-    };
+fn add_field(root: &mut Object, field: &InferredField) {
+    let names = field.path.split('.');
+    let place = names.fold(root, |outer, name| inside(inside(outer, "properties"), name));
+    let (type_name, format) = infer::declaration(field);
     if place.is_empty() {
         place.insert("type".into(), type_name.into());
         place.extend(format.map(|format| ("format".into(), format.into())));
     }
-    // It stays when the field is declared later, since clients have come to use it.
     if type_name == "text" && type_of(place) == "text" {
-        let keyword = json!({ "type": "keyword", "ignore_above": 256 });
+        let keyword = json!({ "type": "keyword", "ignore_above": infer::KEYWORD_LENGTH });
         inside(place, "fields").entry("keyword").or_insert(keyword);
     }
 }

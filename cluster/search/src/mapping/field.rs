@@ -9,7 +9,7 @@ use serde_json::Value as Json;
 
 use super::{Numeric, Settings};
 use crate::analyzer::{Analyzer, lowercase};
-use crate::date::Format;
+use crate::date::{self, Format};
 use crate::json::Options;
 use crate::limits::KEYWORD_BYTES;
 use crate::{Error, Result, scalar};
@@ -41,8 +41,9 @@ pub(crate) struct Recipe {
     pub kind: Kind,
     pub is_searchable: bool,
     pub null_value: Option<String>,
-    ignore_above: Option<usize>,
-    coerces: bool,
+    pub ignore_above: Option<usize>,
+    /// Whether a number in quotes, or a fraction in an integer, is left out of the index.
+    omits_coerced: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -54,6 +55,10 @@ pub(crate) struct Field {
     pub has_norms: bool,
     /// Whether a value that does not fit refuses its document.
     pub is_enforced: bool,
+    /// Whether a number in quotes, or a fraction in an integer, fits.
+    pub(super) coerces: bool,
+    /// For a date, the text of its format.
+    pub(super) date_format: Cow<'static, str>,
     /// What it was inferred as, unless it is declared.
     pub inferred: Option<Type>,
     /// For the type `unsearchable`, the reason that a search is given.
@@ -162,11 +167,13 @@ impl Field {
                 is_searchable,
                 null_value: None,
                 ignore_above: None,
-                coerces: true,
+                omits_coerced: false,
             },
             search_analyzer: None,
             has_norms: true,
             is_enforced: true,
+            coerces: true,
+            date_format: if type_name == "date" { date::DEFAULT } else { "" }.into(),
             inferred: None,
             unsearchable: (type_name == UNSEARCHABLE).then(|| "its mapping says so".into()),
             also: Vec::new(),
@@ -181,14 +188,31 @@ impl Field {
     /// Takes the defaults that an index sets for its fields.
     pub(super) fn set_defaults(&mut self, settings: &Settings) {
         if matches!(self.kind(), Kind::Number(_) | Kind::Ip) {
-            self.recipe.coerces = settings.coerces;
-            self.is_enforced = !settings.ignores_malformed;
+            self.set_strictness(settings.coerces, settings.ignores_malformed);
         }
+    }
+
+    /// Turning `coerce` off refuses later writes. It must not hide the values that were accepted
+    /// before, so it changes the index only where misfits are accepted and left out.
+    fn set_strictness(&mut self, coerces: bool, ignores_malformed: bool) {
+        (self.coerces, self.is_enforced) = (coerces, !ignores_malformed);
+        self.recipe.omits_coerced = !coerces && ignores_malformed;
+    }
+
+    pub(super) fn set_date_format(&mut self, format: &str) -> Result<()> {
+        self.recipe.kind = Kind::Number(Numeric::Date(Format::new(format)?));
+        self.date_format = format.to_owned().into();
+        Ok(())
+    }
+
+    /// The alternatives in its date format.
+    pub(super) fn date_formats(&self) -> impl Iterator<Item = &str> {
+        self.date_format.split("||").map(str::trim).filter(|it| !it.is_empty())
     }
 
     /// Takes one option of the field's definition, which is all that `options` holds.
     pub(super) fn set(&mut self, options: &mut Options<'_>) -> Result<()> {
-        let Recipe { kind, null_value, ignore_above, coerces, .. } = &mut self.recipe;
+        let Recipe { kind, null_value, ignore_above, .. } = &mut self.recipe;
         // Writes and reads of a source look `store` up. `meta` is the user's own.
         options.ignore(&["store", "meta"]);
         // These decide only how Lucene lays its files out.
@@ -217,9 +241,9 @@ impl Field {
                 options.ignore(&["norms", "index_options"]);
                 options.only("split_queries_on_whitespace", &["false"])?;
             }
-            Kind::Number(Numeric::Date(format)) => {
-                if let Some(given) = options.text("format")? {
-                    *format = Format::new(&given)?;
+            Kind::Number(Numeric::Date(_)) => {
+                if let Some(format) = options.text("format")? {
+                    self.set_date_format(&format)?;
                 }
             }
             Kind::Number(Numeric::Scaled { factor }) => {
@@ -236,9 +260,11 @@ impl Field {
             }
             Kind::Number(_) | Kind::Ip | Kind::Opaque => {}
         }
-        if matches!(kind, Kind::Number(_) | Kind::Ip) {
-            *coerces = options.parsed("coerce")?.unwrap_or(*coerces);
-            self.is_enforced = !options.parsed("ignore_malformed")?.unwrap_or(!self.is_enforced);
+        if matches!(self.kind(), Kind::Number(_) | Kind::Ip) {
+            let coerces = options.parsed("coerce")?.unwrap_or(self.coerces);
+            let ignores_malformed =
+                options.parsed("ignore_malformed")?.unwrap_or(!self.is_enforced);
+            self.set_strictness(coerces, ignores_malformed);
         }
         options.finish()
     }
@@ -246,8 +272,11 @@ impl Field {
     /// Refuses one option if it would give other results in Elasticsearch. Unlike an option that
     /// [`set`](Self::set) refuses, it leaves a stored field usable.
     pub(super) fn check_exactness(&self, options: &mut Options<'_>) -> Result<()> {
-        options.only("index", &["true", "false", "analyzed", "not_analyzed", "no"])?;
-        options.only("doc_values", &["true", "false"])?;
+        let analysis =
+            if matches!(self.kind(), Kind::Text { .. }) { "analyzed" } else { "not_analyzed" };
+        options.only("index", &["true", "false", "no", analysis])?;
+        let has_column = !matches!(self.kind(), Kind::Text { .. } | Kind::Opaque);
+        options.only("doc_values", if has_column { &["true", "false"] } else { &["false"] })?;
         options.only("include_in_all", &["true"])?;
         if matches!(self.kind(), Kind::Keyword { .. }) {
             options.only("norms", &["false"])?;
@@ -269,8 +298,9 @@ impl Field {
     }
 
     /// `text` is a string without its quotes, or a number or a boolean as it is spelt.
-    pub fn read<'a>(&self, text: &'a str, is_quoted: bool) -> Result<Value<'a>> {
-        let Recipe { kind, ignore_above, coerces, .. } = &self.recipe;
+    pub fn read<'a>(&self, text: &'a str, is_quoted: bool, is_stored: bool) -> Result<Value<'a>> {
+        let Recipe { kind, ignore_above, omits_coerced, .. } = &self.recipe;
+        let coerces = if is_stored { !omits_coerced } else { self.coerces };
         let is_over = |most: usize| text.len() > most && text.encode_utf16().count() > most;
         match kind {
             Kind::Opaque => Ok(Value::Nothing),
@@ -287,7 +317,7 @@ impl Field {
                 Err(Error::illegal("a number must not be in quotes where [coerce] is false"))
             }
             Kind::Number(_) if text.is_empty() => Ok(Value::Nothing),
-            Kind::Number(numeric) => numeric.encode(text, *coerces).map(Value::Code),
+            Kind::Number(numeric) => numeric.encode(text, coerces).map(Value::Code),
         }
     }
 }

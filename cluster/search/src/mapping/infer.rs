@@ -11,15 +11,19 @@
 
 use std::sync::LazyLock;
 
-use indexmap::IndexMap;
 use jiff::tz::TimeZone;
 use pawl_proto::InferredField;
 use pawl_proto::inferred_field::Type;
 use serde_json::Value as Json;
 
-use crate::date::{End, Format};
+use super::numeric::whole_span;
+use super::{Field, Kind, Mapping, Node, Rule, parent};
+use crate::date::{self, End, Format};
 use crate::json::{list, text};
 use crate::{Error, Result};
+
+/// The `ignore_above` of the `.keyword` that an inferred text gets.
+pub(super) const KEYWORD_LENGTH: usize = 256;
 
 /// The formats in which a string is taken for a date, unless the mapping names its own.
 static DEFAULT_DATES: LazyLock<[(Type, Format); 2]> = LazyLock::new(|| {
@@ -89,38 +93,117 @@ pub(super) fn first(path: &str, token: &[u8], text: &str, dates: &DateDetection)
 }
 
 /// The type that an inferred field must change to before it can take a value, if it must.
-pub(super) fn widening(inferred: Type, text: &str) -> Result<Option<Type>> {
+///
+/// A value that `is_stored` cannot be refused any more. Where a field has both kinds, it is better to
+/// round the large integers than to lose the fractions.
+pub(super) fn widening(inferred: Type, text: &str, is_stored: bool) -> Result<Option<Type>> {
     if !matches!(inferred, Type::Long | Type::LargeLong | Type::Double) {
         return Ok(None);
     }
-    let text = text.trim();
-    let needed = match text.parse::<i64>() {
-        Ok(whole) if whole as f64 as i128 != i128::from(whole) => Type::LargeLong,
-        Err(_) if text.parse::<f64>().is_ok_and(|it| it.fract().abs() > 0.0) => Type::Double,
+    let needed = match whole_span(text) {
+        Ok((above, below)) if above != below => Type::Double,
+        Ok((whole, _)) if whole as f64 as i128 != whole && i64::try_from(whole).is_ok() => {
+            Type::LargeLong
+        }
         _ => return Ok(None),
     };
     match (inferred, needed) {
         (Type::Long, _) => Ok(Some(needed)),
-        (Type::Double, Type::LargeLong) => Err(Error::illegal(
-            "the field holds fractions, and a [double] would round this integer",
-        )),
+        (Type::LargeLong, Type::Double) if is_stored => Ok(Some(needed)),
         (Type::LargeLong, Type::Double) => Err(Error::illegal(
             "the field cannot be widened for a fraction, since a [double] would round the large \
              integers that it holds",
+        )),
+        (Type::Double, Type::LargeLong) if !is_stored => Err(Error::illegal(
+            "the field holds fractions, and a [double] would round this integer",
         )),
         _ => Ok(None),
     }
 }
 
-/// The current type of each field, from the list of all that were inferred or widened.
-pub(super) fn current(history: &[InferredField]) -> IndexMap<&str, &InferredField> {
-    let mut fields = IndexMap::new();
-    for field in history {
-        let known = fields.entry(field.path.as_str()).or_insert(field);
-        if known.r#type() == Type::Long && matches!(field.r#type(), Type::Double | Type::LargeLong)
-        {
-            *known = field;
+/// The name of an inferred type in a mapping, and its date format unless that is the default.
+pub(super) fn declaration(field: &InferredField) -> (&'static str, Option<&str>) {
+    match field.r#type() {
+        Type::Text => ("text", None),
+        Type::Long | Type::LargeLong => ("long", None),
+        Type::Float => ("float", None),
+        Type::Double => ("double", None),
+        Type::Boolean => ("boolean", None),
+        Type::Date => ("date", field.format.as_deref()),
+        Type::SlashedDate => ("date", Some(date::SLASHED)),
+        Type::Object => ("object", None),
+    }
+}
+
+impl Mapping {
+    /// Adds or widens an inferred field, unless the mapping has something else in its way.
+    pub(super) fn add_inferred(&mut self, inferred: &InferredField) {
+        self.inferred.push(inferred.clone());
+        let (path, kind) = (inferred.path.as_str(), inferred.r#type());
+        let may_take_path = match self.nodes.get(path) {
+            None if kind == Type::Object => {
+                self.add_object(path);
+                false
+            }
+            None => self.add_object(parent(path)).is_some(),
+            Some(Node::Field(known)) => matches!(
+                (known.inferred, kind),
+                (Some(Type::Long), Type::LargeLong)
+                    | (Some(Type::Long | Type::LargeLong), Type::Double)
+            ),
+            Some(Node::Object { .. }) => false,
+        };
+        if may_take_path {
+            let (name, format) = declaration(inferred);
+            let mut field = Field::new(name, Kind::named(name).expect("it is a built-in type"));
+            field.set_defaults(&self.settings);
+            // A format that a later release no longer reads leaves the field unsearchable.
+            field.recipe.is_searchable = format.is_none_or(|it| field.set_date_format(it).is_ok());
+            self.nodes.insert(path.into(), Node::Field(Field { inferred: Some(kind), ..field }));
+        }
+        // It stays when the field is declared later, since clients have come to use it.
+        if kind == Type::Text {
+            self.add_keyword(path);
         }
     }
-    fields
+
+    /// Adds an object and those around it, as far as they are missing. Returns its rule and whether
+    /// it follows the root, unless a field or a disabled object is in the way.
+    fn add_object(&mut self, path: &str) -> Option<(Rule, bool)> {
+        match self.nodes.get(path) {
+            Some(Node::Field(_) | Node::Object { rule: Rule::Disabled, .. }) => None,
+            Some(Node::Object { rule, follows_root, .. }) => Some((*rule, *follows_root)),
+            None => {
+                let (rule, follows_root) = self.add_object(parent(path))?;
+                self.nodes
+                    .insert(path.into(), Node::Object { rule, is_declared: false, follows_root });
+                Some((rule, follows_root))
+            }
+        }
+    }
+
+    fn add_keyword(&mut self, path: &str) {
+        let (inner, place) = (format!("{path}.keyword"), self.nodes.len());
+        if !self.nodes.contains_key(&inner)
+            && let Some(Node::Field(text)) = self.nodes.get_mut(path)
+            && text.type_name == "text"
+            && !text.is_multi_field
+        {
+            text.also.push(place);
+            let mut keyword = Field::new("keyword", Kind::KEYWORD);
+            keyword.recipe.ignore_above = Some(KEYWORD_LENGTH);
+            let keyword = Field { inferred: Some(Type::Text), is_multi_field: true, ..keyword };
+            self.nodes.insert(inner, Node::Field(keyword));
+        }
+    }
+
+    /// The inferred fields that have a place in the mapping, each with its present type.
+    pub(super) fn current_inferred(&self) -> impl Iterator<Item = &InferredField> {
+        let is_current = |entry: &&InferredField| match self.nodes.get(&entry.path) {
+            Some(Node::Field(field)) => field.inferred.is_none_or(|kind| kind == entry.r#type()),
+            Some(Node::Object { .. }) => entry.r#type() == Type::Object,
+            None => false,
+        };
+        self.inferred.iter().filter(is_current)
+    }
 }

@@ -15,13 +15,12 @@ mod settings;
 mod tests;
 mod walk;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::hash::Hash;
-use std::sync::LazyLock;
+use std::sync::{Arc, LazyLock};
 
 use indexmap::IndexMap;
 use pawl_proto::InferredField;
-use pawl_proto::inferred_field::Type;
 use serde_json::{Map, Value as Json};
 
 pub use check::Candidate;
@@ -63,8 +62,28 @@ enum Rule {
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 enum Node {
-    Object { rule: Rule, is_declared: bool },
+    Object {
+        rule: Rule,
+        is_declared: bool,
+        /// Whether it is the document, or is inferred with no declared object around it. Its rule
+        /// is then that of the document's type.
+        follows_root: bool,
+    },
     Field(Field),
+}
+
+/// The options at the top of a mapping, or of one type in a typed mapping.
+#[derive(Clone, Debug, PartialEq, Eq)]
+struct Root {
+    rule: Rule,
+    requires_routing: bool,
+    dates: DateDetection,
+}
+
+impl Default for Root {
+    fn default() -> Self {
+        Self { rule: Rule::Infer, requires_routing: false, dates: DateDetection::default() }
+    }
 }
 
 /// A part of a declared mapping that is wrong, or that Pawl does not support.
@@ -81,19 +100,14 @@ pub struct Flaw {
 pub struct Mapping {
     /// By their dotted paths. The first is the document itself, with an empty one.
     nodes: IndexMap<String, Node, foldhash::fast::FixedState>,
-    /// The document's own rule, for each type of a typed mapping.
-    types: BTreeMap<String, Rule>,
-    /// The types whose documents need a routing value. An empty name stands for all of them.
-    routed_types: BTreeSet<String>,
-    dates: DateDetection,
+    /// For each type of a typed mapping.
+    types: BTreeMap<String, Root>,
+    /// For any other type.
+    root: Root,
     /// Whether any document could be refused.
     is_enforced: bool,
-    /// What it was made from.
-    declared: Vec<u8>,
+    declared: Arc<Map<String, Json>>,
     inferred: Vec<InferredField>,
-    /// Inferred fields that something declared is in the way of. Inferring them again is no use.
-    unplaced: BTreeSet<String>,
-    definition: Map<String, Json>,
     flaws: Vec<Flaw>,
     settings: Settings,
 }
@@ -107,33 +121,17 @@ impl Default for Mapping {
 impl Mapping {
     /// `declared` is a JSON object. A field with a [flaw](Self::flaws) cannot be searched.
     pub fn new(declared: &[u8], inferred: &[InferredField], settings: Settings) -> Self {
-        let own = parse::parse(serde_json::from_slice(declared).unwrap_or_default(), settings);
-        let declared = declared.to_vec();
-        if inferred.is_empty() {
-            return Self { declared, ..own };
-        }
-        let current = infer::current(inferred);
-        let mut definition = own.definition;
-        definition::add_inferred(&mut definition, current.values().copied());
-        let mut whole = parse::parse(definition, own.settings);
-        for (path, node) in whole.nodes.iter_mut().filter(|(it, _)| !own.nodes.contains_key(*it)) {
-            match node {
-                Node::Object { is_declared, .. } => *is_declared = false,
-                Node::Field(field) => {
-                    // The `.keyword` of a text has no entry of its own.
-                    let entry = current.get(path.as_str()).filter(|_| !field.is_multi_field);
-                    field.inferred = Some(entry.map_or(Type::Text, |entry| entry.r#type()));
-                }
-            }
-        }
-        let paths = current.keys().filter(|path| !whole.nodes.contains_key(**path));
-        let unplaced = paths.map(ToString::to_string).collect();
-        Self { declared, inferred: inferred.to_vec(), unplaced, ..whole }
+        let mut mapping =
+            parse::parse(serde_json::from_slice(declared).unwrap_or_default(), settings);
+        inferred.iter().for_each(|field| mapping.add_inferred(field));
+        mapping
     }
 
     /// The declared and the inferred fields together, as a client is shown them.
-    pub fn definition(&self) -> &Map<String, Json> {
-        &self.definition
+    pub fn definition(&self) -> Map<String, Json> {
+        let mut definition = Map::clone(&self.declared);
+        definition::add_inferred(&mut definition, self.current_inferred());
+        definition
     }
 
     /// What is wrong with the declared fields.
@@ -149,7 +147,7 @@ impl Mapping {
     /// Whether it is switched off as a whole, so that no document has any field.
     pub fn is_disabled(&self) -> bool {
         let is_off = |node: &Node| matches!(node, Node::Object { rule: Rule::Disabled, .. });
-        self.nodes.values().all(is_off) && self.types.values().all(|rule| *rule == Rule::Disabled)
+        self.nodes.values().all(is_off) && self.types.values().all(|it| it.rule == Rule::Disabled)
     }
 
     /// How many fields and objects it has.
@@ -162,8 +160,8 @@ impl Mapping {
         self.inferred.len()
     }
 
-    /// Refuses to take the place of `old` if it has a new flaw, gives a field another type, or has
-    /// grown past the limit.
+    /// Refuses to take the place of `old` if it has a new flaw, gives a field another type, could
+    /// no longer read a stored date, or has grown past the limit.
     pub fn check_after(&self, old: &Self) -> Result<()> {
         if let Some(flaw) = self.flaws.iter().find(|flaw| !old.flaws.contains(flaw)) {
             return Err(flaw.error.clone());
@@ -172,6 +170,14 @@ impl Mapping {
             let from = before.type_name();
             if let Some(to) = self.nodes.get(path).map(Node::type_name).filter(|to| *to != from) {
                 return Err(definition::type_change(path, from, to));
+            }
+            if let (Node::Field(before), Some(now)) = (before, self.field(path))
+                && let Some(lost) =
+                    before.date_formats().find(|it| now.date_formats().all(|kept| kept != *it))
+            {
+                return Err(Error::illegal(format!(
+                    "the [format] of [{path}] must keep [{lost}], since stored values may have it"
+                )));
             }
         }
         self.check_size_after(old)
@@ -202,8 +208,11 @@ impl Mapping {
 
     /// Whether every request for a document of this type must give a routing value.
     pub fn requires_routing(&self, doc_type: &str) -> bool {
-        let own = if self.types.contains_key(doc_type) { doc_type } else { "_default_" };
-        self.routed_types.contains(own) || self.routed_types.contains("")
+        self.root(doc_type).requires_routing
+    }
+
+    fn root(&self, doc_type: &str) -> &Root {
+        self.types.get(doc_type).or(self.types.get("_default_")).unwrap_or(&self.root)
     }
 
     /// Refuses a path that is, or lies inside, a field of the type `unsearchable`.
@@ -276,7 +285,8 @@ impl Mapping {
                 field.also.iter().for_each(|place| self.path(*place).hash(&mut hasher));
             }
             Some(Node::Object { rule, .. }) => {
-                (rule, &self.types, self.settings.fields).hash(&mut hasher);
+                (rule, self.settings.fields).hash(&mut hasher);
+                self.types.iter().for_each(|(name, root)| (name, root.rule).hash(&mut hasher));
                 let is_inside = |inner: &&String| parent(inner) == path;
                 self.nodes.keys().filter(is_inside).for_each(|inner| inner.hash(&mut hasher));
             }

@@ -154,9 +154,17 @@ fn real(text: &str) -> Result<f64> {
     })
 }
 
-fn whole_span(text: &str) -> Result<Span> {
-    match text.trim().parse::<i128>() {
-        Ok(whole) if whole.unsigned_abs() <= u64::MAX.into() => Ok((whole, whole)),
+/// The whole numbers around a number. Plain decimals are read exactly, however many digits they have.
+pub(super) fn whole_span(text: &str) -> Result<Span> {
+    let (whole, fraction) = text.trim().split_once('.').unwrap_or((text.trim(), ""));
+    match whole.parse::<i128>() {
+        Ok(value)
+            if value.unsigned_abs() <= u64::MAX.into()
+                && fraction.bytes().all(|it| it.is_ascii_digit()) =>
+        {
+            let rest = i128::from(fraction.bytes().any(|digit| digit != b'0'));
+            Ok(if whole.starts_with('-') { (value, value - rest) } else { (value + rest, value) })
+        }
         _ => real(text).map(around),
     }
 }

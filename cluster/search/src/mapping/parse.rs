@@ -4,7 +4,7 @@
 use serde_json::{Map, Value, json};
 
 use super::definition::{is_typed, object, type_of};
-use super::{Field, Flaw, Kind, Mapping, Node, Rule, Settings, parent, path_fault};
+use super::{Field, Flaw, Kind, Mapping, Node, Root, Rule, Settings, parent, path_fault};
 use crate::json::Options;
 use crate::{Error, Result};
 
@@ -17,39 +17,40 @@ struct Parser {
     mapping: Mapping,
     /// The keys that lead to what is being read.
     place: Vec<String>,
-    /// The type that is being read, which is empty in a typeless mapping.
-    doc_type: String,
+    /// Of the type that is being read.
+    root: Root,
 }
 
 pub(super) fn parse(definition: Object, settings: Settings) -> Mapping {
     let mapping = Mapping {
         nodes: Default::default(),
         types: Default::default(),
-        routed_types: Default::default(),
-        dates: Default::default(),
+        root: Root::default(),
         is_enforced: false,
-        declared: Vec::new(),
+        declared: Default::default(),
         inferred: Vec::new(),
-        unplaced: Default::default(),
-        definition: Object::new(),
         flaws: Vec::new(),
         settings,
     };
-    let mut parser = Parser { mapping, place: Vec::new(), doc_type: String::new() };
+    let mut parser = Parser { mapping, place: Vec::new(), root: Root::default() };
     if is_typed(&definition) {
         parser.object("", &Object::new(), Rule::Infer);
-        for (name, part) in &definition {
-            parser.doc_type.clone_from(name);
+        // The other types take routing and date detection from `_default_`.
+        let (default, others): (Vec<_>, Vec<_>) =
+            definition.iter().partition(|(name, _)| *name == "_default_");
+        for (name, part) in default.into_iter().chain(others) {
+            parser.root = parser.mapping.root("_default_").clone();
             parser.at(name, |parser| {
                 let rule = parser.object("", object(part, name)?, Rule::Infer);
-                parser.mapping.types.insert(name.clone(), rule);
+                parser.mapping.types.insert(name.clone(), Root { rule, ..parser.root.clone() });
                 Ok(())
             });
         }
     } else {
-        parser.object("", &definition, Rule::Infer);
+        let rule = parser.object("", &definition, Rule::Infer);
+        parser.mapping.root = Root { rule, ..parser.root };
     }
-    Mapping { definition, ..parser.mapping }
+    Mapping { declared: definition.into(), ..parser.mapping }
 }
 
 impl Parser {
@@ -89,7 +90,11 @@ impl Parser {
         });
         let rule = if is_enabled { rule } else { Rule::Disabled };
         self.mapping.is_enforced |= matches!(rule, Rule::Infer | Rule::Strict) || !path.is_empty();
-        self.mapping.nodes.entry(path.into()).or_insert(Node::Object { rule, is_declared: true });
+        self.mapping.nodes.entry(path.into()).or_insert(Node::Object {
+            rule,
+            is_declared: true,
+            follows_root: path.is_empty(),
+        });
         if is_enabled {
             self.each(path, definition, "properties", |parser, path, inner| {
                 parser.property(path, inner, rule)
@@ -170,7 +175,7 @@ impl Parser {
             Ok(())
         });
         let null_value = field.recipe.null_value.clone();
-        let fits = null_value.as_deref().map(|text| field.read(text, false).map(drop));
+        let fits = null_value.as_deref().map(|text| field.read(text, false, false).map(drop));
         self.at("null_value", |_| fits.unwrap_or(Ok(())));
         self.mapping.is_enforced = true;
         let entry = self.mapping.nodes.entry(path.into());
@@ -187,9 +192,11 @@ impl Parser {
         // `_field_names` only chooses how Lucene answers `exists`.
         options.ignore(&["_meta", "_field_names"]);
         options.only("numeric_detection", &["false"])?;
-        self.mapping.dates.is_off |= options.parsed("date_detection")? == Some(false);
+        if let Some(detects) = options.parsed::<bool>("date_detection")? {
+            self.root.dates.is_off = !detects;
+        }
         if let Some(formats) = options.get("dynamic_date_formats") {
-            self.mapping.dates.set_formats(formats)?;
+            self.root.dates.set_formats(formats)?;
         }
         for key in ["_source", "_all", "_routing"] {
             let Some(value) = options.get(key) else { continue };
@@ -198,10 +205,7 @@ impl Parser {
                 "_source" => inner.only("enabled", &["true"])?,
                 // With or without it, a query that names no field searches all of them.
                 "_all" => inner.only("enabled", &["true", "false"])?,
-                _ if inner.parsed("required")? == Some(true) => {
-                    self.mapping.routed_types.insert(self.doc_type.clone());
-                }
-                _ => {}
+                _ => self.root.requires_routing = inner.parsed("required")?.unwrap_or(false),
             }
             inner.finish()?;
         }

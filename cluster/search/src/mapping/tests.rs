@@ -1,9 +1,15 @@
 //! What a write does to a mapping, and what a mapping may ask for.
 
+use std::ops::ControlFlow;
+
 use pawl_proto::InferredField;
+use proptest::prelude::*;
+use proptest::sample::select;
+use proptest::test_runner::{Config, RngSeed};
 use serde_json::{Value as Json, json};
 
-use super::{Candidate, Mapping, Settings};
+use super::{Candidate, Event, Mapping, Settings};
+use crate::date;
 
 /// An index that infers fields as a primary does.
 struct Index {
@@ -34,7 +40,7 @@ impl Index {
     }
 
     fn field(&self, name: &str) -> Json {
-        Json::from(self.mapping().definition().clone())["properties"][name].take()
+        Json::from(self.mapping().definition())["properties"][name].take()
     }
 }
 
@@ -97,6 +103,8 @@ fn a_fraction_widens_an_inferred_long_and_no_number_is_rounded() {
         (["20", "20.0", "1e2"], "long", [true; 3]),
         (["20", "0.5", large], "double", [true, true, false]),
         (["20", large, "0.5"], "long", [true, true, false]),
+        (["20", "9007199254740993.0", "-0.5"], "long", [true, true, false]),
+        (["20", "4503599627370497.5", "3"], "double", [true; 3]),
     ] {
         assert_eq!(after(&values), (kind.into(), accepted.into()), "{values:?}");
     }
@@ -154,10 +162,97 @@ fn a_mapping_can_name_its_own_date_formats() {
 }
 
 #[test]
-fn a_strict_type_does_not_limit_the_fields_that_another_infers() {
-    let mut index = Index::new(json!({ "one": { "dynamic": "strict" }, "_doc": {} }));
-    index.write(r#"{"o":{"a":1}}"#).unwrap();
-    index.write(r#"{"o":{"b":1}}"#).unwrap();
+fn each_type_infers_by_its_own_options() {
+    let other = json!({ "dynamic": "strict", "dynamic_date_formats": "MM/dd/yyyy" });
+    let mut index =
+        Index::new(json!({ "_doc": { "dynamic_date_formats": "dd/MM/yyyy" }, "other": other }));
+    index.write(r#"{"at":"01/02/2031"}"#).unwrap();
+    assert!(index.mapping().field("at").unwrap().date_formats().eq(["dd/MM/yyyy"]));
+    for other in
+        [json!({ "dynamic": "strict" }), json!({ "dynamic": false }), json!({ "enabled": false })]
+    {
+        let mut index = Index::new(json!({ "other": other }));
+        index.write(r#"{"o":{"a":1}}"#).unwrap();
+        index.write(r#"{"o":{"b":1}}"#).unwrap();
+        assert!(index.mapping().field("o.b").is_some());
+        let candidate =
+            Candidate { doc_type: "other", source: br#"{"o":{"c":1}}"#, previous: None };
+        assert_eq!(
+            index.mapping().check(candidate).ok(),
+            (other["dynamic"] != "strict").then(Vec::new)
+        );
+    }
+}
+
+#[test]
+fn a_date_format_can_only_be_extended() {
+    let mut index = Index::new(json!({}));
+    index.write(r#"{"at":"2031/07/04"}"#).unwrap();
+    let before = index.mapping();
+    index.declared = json!({ "properties": { "at": { "type": "date" } } });
+    assert!(index.mapping().check_after(&before).unwrap_err().to_string().contains("must keep"));
+    index.declared["properties"]["at"]["format"] = format!("{}||dd.MM.yy", date::SLASHED).into();
+    assert_eq!(index.mapping().check_after(&before), Ok(()));
+}
+
+#[test]
+fn two_writes_share_a_change_only_if_their_fields_are_apart_and_all_fit() {
+    let mut index = Index::new(json!({}));
+    index.settings.fields = 6;
+    let mapping = index.mapping();
+    let fields = |source: &str| {
+        mapping
+            .check(Candidate { doc_type: "_doc", source: source.as_bytes(), previous: None })
+            .unwrap()
+    };
+    for (other, is_shared) in [
+        (r#"{"o":{"b":1}}"#, true),
+        (r#"{"o":{"a":"x"}}"#, false),
+        (r#"{"o":1}"#, false),
+        (r#"{"o":{"a":{"b":1}}}"#, false),
+        (r#"{"b":"x","c":"x","d":1}"#, false),
+    ] {
+        assert_eq!(
+            mapping.can_add_together(&fields(r#"{"o":{"a":1}}"#), &fields(other)),
+            is_shared,
+            "{other}"
+        );
+    }
+}
+
+/// What is indexed for stored values, once the mapping has all that they ask for.
+fn indexed(index: &mut Index, source: &str) -> usize {
+    loop {
+        let (mut values, known) = (0, index.inferred.len());
+        index.mapping().walk("_doc", source.as_bytes(), false, &mut |event| {
+            match event {
+                Event::New(field) => index.inferred.push(field),
+                Event::Value { .. } => values += 1,
+                _ => {}
+            }
+            ControlFlow::Continue(())
+        });
+        if index.inferred.len() == known {
+            return values;
+        }
+    }
+}
+
+#[test]
+fn stored_numbers_stay_searchable_when_new_ones_like_them_would_be_refused() {
+    for source in [
+        r#"{"a":[1,1.5,9007199254740993]}"#,
+        r#"{"a":[1,9007199254740993,1.5]}"#,
+        r#"{"a":[1,"2",0.5]}"#,
+    ] {
+        let mut index = Index::new(json!({}));
+        index.settings.set("mapping.coerce", "false").unwrap();
+        assert_eq!(
+            (indexed(&mut index, source), index.field("a")["type"].clone()),
+            (3, json!("double"))
+        );
+        index.write(source).unwrap_err();
+    }
 }
 
 #[test]
@@ -185,6 +280,7 @@ fn an_option_that_would_not_have_its_effect_is_refused_and_leaves_a_stored_field
         (json!({ "type": "keyword", "index_options": "freqs" }), "index_options"),
         (json!({ "type": "keyword", "index": "never" }), "index"),
         (json!({ "type": "string", "include_in_all": false }), "include_in_all"),
+        (json!({ "type": "text", "index": "not_analyzed" }), "index"),
         (json!({ "type": "scaled_float" }), "scaling_factor"),
         (json!({ "type": "text", "fields": nested }), "a.b.c"),
     ] {
@@ -197,4 +293,49 @@ fn an_option_that_would_not_have_its_effect_is_refused_and_leaves_a_stored_field
         |analyzer| json!({ "properties": { "a": { "type": "text", "analyzer": analyzer } } });
     let typed = Index::new(json!({ "one": text("simple"), "two": text("keyword") })).mapping();
     assert!(typed.flaws()[0].error.to_string().contains("another type"));
+}
+
+fn documents() -> impl Strategy<Value = Json> {
+    let scalars = [
+        json!(1),
+        json!(0.5),
+        json!(i64::MAX),
+        json!("x"),
+        json!("2031-07"),
+        json!(true),
+        Json::Null,
+    ];
+    let object = |values| {
+        let name = select(vec!["a", "b", "a.b", "a.keyword", "b.", ""]);
+        prop::collection::vec((name, values), 0..3).prop_map(Json::from_iter)
+    };
+    let value = select(scalars.to_vec()).prop_recursive(3, 8, 3, move |inner| {
+        prop_oneof![object(inner.clone()), prop::collection::vec(inner, 0..3).prop_map(Json::from)]
+    });
+    object(value.boxed())
+}
+
+proptest! {
+    #![proptest_config(Config { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() })]
+
+    #[test]
+    fn every_accepted_document_is_indexed_whole_whatever_is_written_later(
+        declared in select(vec![
+            json!({}),
+            json!({ "other": { "enabled": false } }),
+            json!({ "properties": { "a": { "type": "text", "fields": { "b.a": { "type": "keyword" } } } } }),
+            json!({ "properties": { "a": { "dynamic": "strict", "properties": { "b": { "dynamic": true } } } } }),
+        ]),
+        documents in prop::collection::vec(documents(), 1..8),
+    ) {
+        let mut index = Index::new(declared);
+        let sources = documents.iter().map(Json::to_string);
+        let accepted: Vec<String> = sources.filter(|source| index.write(source).is_ok()).collect();
+        for source in accepted {
+            index.mapping().walk("_doc", source.as_bytes(), false, &mut |event| {
+                assert!(matches!(event, Event::Value { .. }), "{event:?} in {source}");
+                ControlFlow::Continue(())
+            });
+        }
+    }
 }

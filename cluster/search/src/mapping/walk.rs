@@ -1,11 +1,14 @@
 //! Goes through a document once, and says what its mapping makes of each value.
 
 use std::borrow::Cow;
+use std::ops::ControlFlow;
 
+use foldhash::fast::FixedState;
+use indexmap::IndexSet;
 use pawl_proto::InferredField;
 use pawl_proto::inferred_field::Type;
 
-use super::{Field, Kind, Mapping, Node, Rule, Value, infer, path_fault};
+use super::{Field, Kind, Mapping, Node, Root, Rule, Value, infer, parent, path_fault};
 use crate::Error;
 use crate::limits::PATH_BYTES;
 use crate::tokens::Tokens;
@@ -49,34 +52,60 @@ struct Walk<'a> {
     mapping: &'a Mapping,
     tokens: Tokens<'a>,
     path: String,
-    root_rule: Option<Rule>,
+    root: &'a Root,
     only_checks: bool,
     /// How many values have had no field so far.
     new_values: usize,
-    found: &'a mut dyn FnMut(Event<'_>),
+    /// The fields that have been asked for. Their further values say nothing new.
+    asked_for: IndexSet<String, FixedState>,
+    found: &'a mut dyn FnMut(Event<'_>) -> ControlFlow<()>,
 }
 
 impl Mapping {
-    /// With `only_checks`, values that can neither refuse the document nor change the mapping
-    /// may go unreported.
+    /// Reports what the mapping makes of each value, until `found` breaks off.
+    ///
+    /// `only_checks` is for a document that is not stored yet. Values that can neither refuse it nor
+    /// change the mapping may then go unreported.
     pub(crate) fn walk(
         &self,
         doc_type: &str,
         source: &[u8],
         only_checks: bool,
-        found: &mut dyn FnMut(Event<'_>),
+        found: &mut dyn FnMut(Event<'_>) -> ControlFlow<()>,
     ) {
-        let root_rule = self.types.get(doc_type).or(self.types.get("_default_")).copied();
-        let (tokens, path) = (Tokens(source), String::new());
-        Walk { mapping: self, tokens, path, root_rule, only_checks, new_values: 0, found }
-            .object(0);
+        let mut walk = Walk {
+            mapping: self,
+            tokens: Tokens(source),
+            path: String::new(),
+            root: self.root(doc_type),
+            only_checks,
+            new_values: 0,
+            asked_for: IndexSet::default(),
+            found,
+        };
+        walk.object(0);
     }
 }
 
 impl Walk<'_> {
     fn rule(&self, place: usize) -> Option<Rule> {
-        let Node::Object { rule, .. } = self.mapping.nodes[place] else { return None };
-        Some(self.root_rule.filter(|_| place == 0).unwrap_or(rule))
+        let Node::Object { rule, follows_root, .. } = self.mapping.nodes[place] else {
+            return None;
+        };
+        Some(if follows_root { self.root.rule } else { rule })
+    }
+
+    fn report(&mut self, event: Event<'_>) {
+        if (self.found)(event).is_break() {
+            self.tokens = Tokens(&[]);
+        }
+    }
+
+    /// Reports a value at the current path that has no field.
+    fn report_unmapped(&mut self, place: Option<usize>, refusal: Refusal<'_>) {
+        let path = std::mem::take(&mut self.path);
+        self.report(Event::Misfit { place, path: &path, refusal: Some(refusal) });
+        self.path = path;
     }
 
     /// Takes a value for the object at `place`.
@@ -142,16 +171,19 @@ impl Walk<'_> {
     fn value(&mut self, place: usize, text: Option<&str>, token: &[u8]) {
         let Node::Field(field) = &self.mapping.nodes[place] else { return };
         let text = text.or(field.recipe.null_value.as_deref());
-        let read = match field.inferred.zip(text).map(|(kind, text)| infer::widening(kind, text)) {
-            Some(Ok(Some(wider))) => {
-                return (self.found)(Event::New(infer::field(self.mapping.path(place), wider)));
-            }
+        let is_stored = !self.only_checks;
+        // A value that was accepted as malformed widens nothing.
+        let widening = |(kind, text)| infer::widening(kind, text, is_stored && field.is_enforced);
+        let read = match field.inferred.zip(text).map(widening) {
+            Some(Ok(Some(wider))) => return self.ask_for(infer::field(&self.path, wider)),
             Some(Err(cause)) => Err(cause),
-            _ => text.map_or(Ok(Value::Nothing), |it| field.read(it, token.starts_with(b"\""))),
+            _ => text.map_or(Ok(Value::Nothing), |it| {
+                field.read(it, token.starts_with(b"\""), is_stored)
+            }),
         };
         match read {
             Ok(Value::Ignored) => self.leave_out(place, None),
-            Ok(value) => (self.found)(Event::Value { place, field, value }),
+            Ok(value) => self.report(Event::Value { place, field, value }),
             Err(cause) => self.leave_out(place, self.refusal(place, token, &cause.to_string())),
         }
     }
@@ -174,11 +206,19 @@ impl Walk<'_> {
                     "mapping set to strict, dynamic introduction of [{name}] within [{outer}] is not allowed"
                 );
                 let error = Error::invalid("strict_dynamic_mapping_exception", reason);
-                let refusal =
-                    Some(Refusal { error, value: self.tokens.value(), is_declared: true });
-                (self.found)(Event::Misfit { place: Some(place), path, refusal });
+                let value = self.tokens.value();
+                self.report_unmapped(Some(place), Refusal { error, value, is_declared: true });
             }
-            Some(Rule::Infer) => self.infer(place),
+            Some(Rule::Infer) => {
+                let before = self.new_values;
+                self.infer(place);
+                // A name with dots implies objects, even if its value is null.
+                let around = parent(&self.path).len();
+                if self.new_values == before && around > self.mapping.path(place).len() {
+                    self.path.truncate(around);
+                    self.add(place, infer::field(&self.path, Type::Object), b"{}");
+                }
+            }
             Some(_) => self.skip(place),
         }
     }
@@ -195,9 +235,13 @@ impl Walk<'_> {
                     self.add(outer, infer::field(&self.path, Type::Object), b"{}");
                 }
             }
+            _ if self.asked_for.contains(&self.path) => {
+                self.tokens.value();
+                self.new_values += 1;
+            }
             _ => {
                 let token = self.tokens.value();
-                let field = infer::first(&self.path, token, &unquote(token), &self.mapping.dates);
+                let field = infer::first(&self.path, token, &unquote(token), &self.root.dates);
                 self.add(outer, field, token);
             }
         }
@@ -208,29 +252,32 @@ impl Walk<'_> {
         self.new_values += 1;
         let (mapping, path) = (self.mapping, self.path.as_str());
         let is_text = field.r#type() == Type::Text;
-        let fault =
-            path_fault(path).or_else(|| path_fault(&format!("{path}.keyword")).filter(|_| is_text));
-        let refuse = |fault: &str| {
+        let (place, error) = if let Some(fault) = path_fault(path) {
             let name = &path[..path.floor_char_boundary(PREVIEW_BYTES)];
-            Error::invalid("mapper_parsing_exception", format!("the field [{name}] {fault}"))
+            (
+                None,
+                Error::invalid("mapper_parsing_exception", format!("the field [{name}] {fault}")),
+            )
+        } else if mapping.cost(path) + usize::from(is_text) > mapping.room() {
+            (Some(outer), mapping.too_many_fields())
+        } else {
+            return self.ask_for(field);
         };
-        let (place, error) = match fault {
-            Some(fault) => (None, refuse(&fault)),
-            None if mapping.cost(path) + usize::from(is_text) > mapping.room() => {
-                (Some(outer), mapping.too_many_fields())
-            }
-            None if mapping.unplaced.contains(path) => {
-                (Some(outer), refuse("conflicts with a part of the mapping"))
-            }
-            None => return (self.found)(Event::New(field)),
-        };
-        let refusal = Some(Refusal { error, value, is_declared: false });
-        (self.found)(Event::Misfit { place, path, refusal });
+        self.report_unmapped(place, Refusal { error, value, is_declared: false });
+    }
+
+    fn ask_for(&mut self, field: InferredField) {
+        // No mapping takes more fields than its limit, so this many are enough to refuse a write.
+        if self.asked_for.len() <= self.mapping.settings.fields
+            && self.asked_for.insert(field.path.clone())
+        {
+            self.report(Event::New(field));
+        }
     }
 
     fn skip(&mut self, place: usize) {
         self.tokens.value();
-        (self.found)(Event::Skipped { place });
+        self.report(Event::Skipped { place });
     }
 
     fn misfit(&mut self, place: usize, cause: &str) {
@@ -238,11 +285,11 @@ impl Walk<'_> {
         let (path, refusal) = (self.mapping.path(place), self.refusal(place, token, cause));
         // The path of an object stays one, whatever fields are added to it.
         let place = self.rule(place).is_none().then_some(place);
-        (self.found)(Event::Misfit { place, path, refusal });
+        self.report(Event::Misfit { place, path, refusal });
     }
 
     fn leave_out(&mut self, place: usize, refusal: Option<Refusal<'_>>) {
-        (self.found)(Event::Misfit { place: Some(place), path: self.mapping.path(place), refusal });
+        self.report(Event::Misfit { place: Some(place), path: self.mapping.path(place), refusal });
     }
 
     fn refusal<'a>(&self, place: usize, token: &'a [u8], cause: &str) -> Option<Refusal<'a>> {

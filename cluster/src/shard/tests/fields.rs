@@ -1,8 +1,8 @@
 //! A write waits until Raft has decided the types of its new fields.
 
-use pawl_proto::operation::Action;
+use pawl_proto::operation::{Action, Condition};
 use pawl_proto::{
-    Infer, InferredField, Operation, Script, Update, command, inferred_field, update,
+    Absent, Infer, InferredField, Operation, Script, Update, command, inferred_field, update,
 };
 
 use super::rig::*;
@@ -63,4 +63,24 @@ fn a_script_that_names_a_field_after_the_time_adds_one_field() {
     rig.nodes[A].env.wall_ms += 5;
     commit_fields(&mut rig);
     assert_eq!(rig.answer(&write), "wrote 2");
+}
+
+#[test]
+fn a_document_does_not_change_while_a_write_to_it_waits_for_fields() {
+    let mut rig = Rig::with_mapping(&[A, B, C], "{}");
+    let create = |source| when(Condition::Absent(Absent {}), store("a", source));
+    let [first, second] = [r#"{"n":1}"#, "{}"].map(|source| rig.send(A, vec![create(source)]));
+    assert_eq!(rig.answer(&second), "waiting");
+    commit_fields(&mut rig);
+    assert_eq!([rig.answer(&first), rig.answer(&second)], ["wrote 1", "refused"]);
+}
+
+#[test]
+fn the_writes_that_have_waited_for_one_proposal_share_the_next() {
+    let mut rig = Rig::with_mapping(&[A, B, C], "{}");
+    let sources = [r#"{"a":1}"#, r#"{"b":1}"#, r#"{"c":1}"#, r#"{"b":"x"}"#];
+    let writes = sources.map(|source| rig.send(A, vec![store(source, source)]));
+    commit_fields(&mut rig);
+    commit_fields(&mut rig);
+    assert_eq!(writes.map(|it| rig.answer(&it)), ["wrote 1", "wrote 1", "wrote 1", "refused"]);
 }
