@@ -2,10 +2,10 @@
 
 use std::fs::{self, File};
 use std::io::Write;
-use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
+use pawl_cluster::system::private;
 use rcgen::ExtendedKeyUsagePurpose::{ClientAuth, ServerAuth};
 use rcgen::KeyUsagePurpose::{CrlSign, DigitalSignature, KeyCertSign};
 use rcgen::{
@@ -99,11 +99,9 @@ fn params(name: &str, hosts: Vec<String>, days: u16) -> Result<CertificateParams
 
 /// Only its owner can read the key.
 fn save(folder: &Path, name: &str, certificate: &Certificate, key: &KeyPair) -> Result<()> {
-    for (extension, pem, mode) in
-        [("key", key.serialize_pem(), 0o600), ("crt", certificate.pem(), 0o644)]
-    {
+    for (extension, pem) in [("key", key.serialize_pem()), ("crt", certificate.pem())] {
         let path = folder.join(format!("{name}.{extension}"));
-        let file = File::options().write(true).create(true).truncate(true).mode(mode).open(&path);
+        let file = if extension == "key" { private::create_file(&path) } else { File::create(&path) };
         let written = file.and_then(|mut file| file.write_all(pem.as_bytes()));
         written.with_context(|| format!("cannot write {}", path.display()))?;
     }

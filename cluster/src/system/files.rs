@@ -1,6 +1,6 @@
 //! Folders and files on the real file system.
 
-use std::fs::{self, OpenOptions};
+use std::fs;
 use std::io;
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
@@ -9,6 +9,7 @@ use std::sync::Arc;
 use futures::FutureExt;
 use futures::future::BoxFuture;
 
+use super::private;
 use crate::storage::{File, Folder, PAGE_BYTES};
 
 /// A directory. Its calls block, syncs too, so they belong on a worker's thread.
@@ -18,13 +19,13 @@ pub struct Directory(PathBuf);
 impl Directory {
     /// Uses the directory at `path`, and makes it if need be.
     pub fn new(path: PathBuf) -> io::Result<Self> {
-        fs::create_dir_all(&path)?;
+        private::create_dir(&path)?;
         path.parent().map_or(Ok(()), sync_folder)?;
         Ok(Self(path))
     }
 
     fn open_file(&self, name: &str, creates: bool) -> io::Result<Arc<dyn File>> {
-        let mut options = OpenOptions::new();
+        let mut options = private::options();
         Ok(Arc::new(options.read(true).write(true).create(creates).open(self.0.join(name))?))
     }
 }

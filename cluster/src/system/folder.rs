@@ -11,14 +11,20 @@
 
 use std::fs::{self, File, TryLockError};
 use std::io;
+use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use super::files::{Directory, sync_folder};
+use super::private;
 use crate::storage::Folder;
 
 const JOURNAL: &str = "journal";
 const TABLE: &str = "table";
+const SEARCH: &str = "search";
+const LOCK: &str = "lock";
+/// The mode bit of a directory that is shared by design, such as `/tmp`.
+const STICKY: u32 = 0o1000;
 
 /// Why a data folder cannot be used.
 #[derive(Debug, thiserror::Error)]
@@ -48,14 +54,17 @@ pub struct DataFolder {
 }
 
 impl DataFolder {
-    /// Takes the folder at `path`, and makes it if need be.
+    /// Takes the folder at `path`, creates it if need be, and makes it private to its owner.
     pub fn lock(path: &Path) -> Result<Self, FolderError> {
-        fs::create_dir_all(path)?;
+        private::create_dir(path)?;
         let path = path.canonicalize()?;
         path.parent().map_or(Ok(()), sync_folder)?;
-        let lock = File::create(path.join("lock"))?;
+        let lock = private::options().write(true).create(true).open(path.join(LOCK))?;
         match lock.try_lock() {
-            Ok(()) => Ok(Self { path, _lock: lock }),
+            Ok(()) => {
+                make_private(&path)?;
+                Ok(Self { path, _lock: lock })
+            }
             Err(TryLockError::WouldBlock) => Err(FolderError::InUse),
             Err(TryLockError::Error(error)) => Err(error.into()),
         }
@@ -64,7 +73,7 @@ impl DataFolder {
     /// Moves damaged data out of the way, and returns where to. Nothing is deleted.
     pub fn set_aside(&self, damage: Damage) -> io::Result<PathBuf> {
         let place = self.asides().find(|place| !place.exists()).expect("some number is free");
-        fs::create_dir(&place)?;
+        private::create_dir(&place)?;
         let parts: &[&str] = if damage == Damage::Journal { &[TABLE, JOURNAL] } else { &[TABLE] };
         for part in parts.iter().filter(|part| self.path.join(part).exists()) {
             fs::rename(self.path.join(part), place.join(part))?;
@@ -100,7 +109,7 @@ impl DataFolder {
     }
 
     pub(super) fn search(&self) -> PathBuf {
-        self.path.join("search")
+        self.path.join(SEARCH)
     }
 
     pub(super) fn table(&self) -> PathBuf {
@@ -108,8 +117,38 @@ impl DataFolder {
     }
 }
 
+/// Restricts Pawl's own entries, and the directory itself unless it also has other uses. A failure
+/// is only logged, since a mounted volume may belong to another user or have no modes.
+fn make_private(path: &Path) -> io::Result<()> {
+    let warn = |path: &Path, result: io::Result<()>| {
+        if let Err(error) = result {
+            tracing::warn!("cannot make {} private to its owner: {error}", path.display());
+        }
+    };
+    let mut is_shared = path.metadata()?.permissions().mode() & STICKY != 0;
+    for entry in fs::read_dir(path)? {
+        let entry = entry?;
+        match entry.file_name().to_str() {
+            Some(name) if is_own(name) => warn(&entry.path(), private::restrict_tree(&entry.path())),
+            Some("lost+found") => {}
+            _ => is_shared = true,
+        }
+    }
+    if !is_shared {
+        warn(path, private::restrict(path));
+    }
+    Ok(())
+}
+
+/// Whether Pawl gives an entry this name. The nodes of `pawl dev` are `n0`, `n1` and so on.
+fn is_own(name: &str) -> bool {
+    let is_numbered = |prefix| name.strip_prefix(prefix).is_some_and(|it| it.parse::<u32>().is_ok());
+    [JOURNAL, TABLE, SEARCH, LOCK].contains(&name)
+        || ["damaged-", "before-salvage-", "n"].into_iter().any(is_numbered)
+}
+
 fn keep(from: &Path, to: &Path) -> io::Result<()> {
-    fs::create_dir_all(to)?;
+    private::create_dir(to)?;
     for entry in fs::read_dir(from)? {
         let (from, to) = entry.map(|entry| (entry.path(), to.join(entry.file_name())))?;
         if from.is_dir() {

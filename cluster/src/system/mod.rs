@@ -2,6 +2,7 @@
 
 mod files;
 mod folder;
+pub mod private;
 mod shelf;
 mod upgrade;
 

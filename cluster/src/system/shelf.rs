@@ -11,6 +11,7 @@ use std::path::PathBuf;
 
 use pawl_search::Pieces;
 
+use super::private;
 use crate::host::Shelf;
 
 /// It may be deleted at any time.
@@ -19,7 +20,7 @@ pub struct SearchFiles(pub PathBuf);
 
 impl Shelf for SearchFiles {
     fn list(&self) -> io::Result<Vec<String>> {
-        fs::create_dir_all(&self.0)?;
+        private::create_dir(&self.0)?;
         fs::read_dir(&self.0)?
             .map(|entry| Ok(entry?.file_name().to_string_lossy().into_owned()))
             .collect()
@@ -41,10 +42,10 @@ impl Shelf for SearchFiles {
 
     /// A file gets its name once it is whole, so that a kill leaves none that looks damaged.
     fn write(&self, name: &str, bytes: &Pieces) -> io::Result<()> {
-        fs::create_dir_all(&self.0)?;
+        private::create_dir(&self.0)?;
         let partial = self.0.join(format!("{name}.partial"));
         let write = || {
-            let mut file = fs::File::create(&partial)?;
+            let mut file = private::create_file(&partial)?;
             bytes.slices().try_for_each(|piece| file.write_all(piece))?;
             fs::rename(&partial, self.0.join(name))
         };

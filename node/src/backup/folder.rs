@@ -10,14 +10,14 @@
 //! folder without one is no backup.
 
 use std::collections::BTreeMap;
-use std::fs::{self, DirBuilder, File};
+use std::fs::{self, File};
 use std::io::{BufRead, BufReader, Read, Write};
-use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
 use bytes::Bytes;
 use pawl_cluster::limits::BODY_BYTES;
+use pawl_cluster::system::private;
 use pawl_proto::{BACKUP_FORMAT, Lane};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -32,8 +32,10 @@ pub(super) fn file_of(lane: Lane) -> String {
 
 /// Makes the folder, unless it is there and empty. It will hold the hashes of passwords.
 pub(super) fn create(folder: &Path) -> Result<()> {
-    DirBuilder::new().recursive(true).mode(0o700).create(folder)?;
+    private::create_dir(folder)?;
     ensure!(folder.read_dir()?.next().is_none(), "it is not empty");
+    // A mount point may belong to another user. The files are private in any case.
+    private::restrict(folder).ok();
     Ok(())
 }
 
@@ -46,12 +48,7 @@ pub(super) struct Writer {
 impl Writer {
     /// Replaces any file of that name.
     pub fn create(folder: &Path, name: &str) -> Result<Self> {
-        let file = File::options()
-            .write(true)
-            .create(true)
-            .truncate(true)
-            .mode(0o600)
-            .open(folder.join(name));
+        let file = private::create_file(&folder.join(name));
         Ok(Self {
             name: name.into(),
             file: file.with_context(|| format!("cannot write {name}"))?,
@@ -85,11 +82,9 @@ impl Manifest {
     pub fn write(folder: &Path, sha256: BTreeMap<String, String>) -> Result<()> {
         let (partial, folder_file) =
             (folder.join(MANIFEST).with_extension("partial"), File::open(folder)?);
-        fs::write(
-            &partial,
-            serde_json::to_string_pretty(&Self { format: BACKUP_FORMAT, sha256 })? + "\n",
-        )?;
-        File::open(&partial)?.sync_all().and_then(|()| folder_file.sync_all())?;
+        let mut file = private::create_file(&partial)?;
+        writeln!(file, "{}", serde_json::to_string_pretty(&Self { format: BACKUP_FORMAT, sha256 })?)?;
+        file.sync_all().and_then(|()| folder_file.sync_all())?;
         fs::rename(partial, folder.join(MANIFEST))?;
         Ok(folder_file.sync_all().and_then(|()| File::open(folder.join(".."))?.sync_all())?)
     }
