@@ -32,7 +32,7 @@ pub use client::{
     Response, SearchError, Wish,
 };
 pub use config::{Config, Seeds};
-pub use document::shard_of;
+pub use document::{row_key, shard_of};
 pub use engine::{Engine, Halt, salvage};
 pub use host::Host;
 pub use lease::{Census, Grant, Listed, LockPage, LockQuery, LockState, Verdict};

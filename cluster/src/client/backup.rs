@@ -1,4 +1,4 @@
-//! Reads and writes whole lanes, for backups.
+//! Reads and writes the rows of a lane, for backups, exports and imports.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -25,6 +25,11 @@ impl Client {
         })
     }
 
+    /// Requires `read` on the lane's index, as an export has, or else `admin` on the cluster.
+    pub fn check_dump(&self, lane: Lane) -> Result<(), Failure> {
+        self.check_lane(lane).or_else(|_| self.check(Object::Cluster, Level::Admin))
+    }
+
     /// Reads a page of a lane.
     pub async fn dump(
         &self,
@@ -33,7 +38,9 @@ impl Client {
         timeout: Duration,
         claim: &Arc<Claim>,
     ) -> Result<Outcome, Failure> {
-        let mut outcomes = self.run_on(lane, vec![Action::Dump(dump)], timeout, claim).await?;
+        self.check_dump(lane)?;
+        let operation = Operation { action: Some(Action::Dump(dump)), ..Operation::default() };
+        let mut outcomes = self.run_on(lane, vec![operation], timeout, claim).await?;
         Ok(outcomes.pop().expect("each operation has an outcome"))
     }
 
@@ -45,20 +52,33 @@ impl Client {
         timeout: Duration,
         claim: &Arc<Claim>,
     ) -> Result<Vec<Outcome>, Failure> {
-        let actions = rows.into_iter().map(|row| Action::Restore(row.into())).collect();
-        self.run_on(lane, actions, timeout, claim).await
+        self.check(Object::Cluster, Level::Admin)?;
+        self.run_on(lane, rows.into_iter().map(restoring).collect(), timeout, claim).await
+    }
+
+    /// Adds imported rows to a lane that is in use. No row replaces a newer one.
+    pub async fn merge_rows(
+        &self,
+        lane: Lane,
+        rows: Vec<Row>,
+        timeout: Duration,
+        claim: &Arc<Claim>,
+    ) -> Result<Vec<Outcome>, Failure> {
+        let catalog = self.catalog();
+        let index = catalog.index(lane.index).ok_or(Failure::NoIndex)?;
+        self.check(Object::Index(&index.name), Level::Admin)?;
+        let merging = |row| Operation { merge: Some(true), ..restoring(row) };
+        self.run_on(lane, rows.into_iter().map(merging).collect(), timeout, claim).await
     }
 
     async fn run_on(
         &self,
         lane: Lane,
-        actions: Vec<Action>,
+        operations: Vec<Operation>,
         timeout: Duration,
         claim: &Arc<Claim>,
     ) -> Result<Vec<Outcome>, Failure> {
-        self.check(Object::Cluster, Level::Admin)?;
-        let operation = |action| Operation { action: Some(action), ..Operation::default() };
-        let operations = actions.into_iter().map(operation).enumerate().collect();
+        let operations = operations.into_iter().enumerate().collect();
         let options =
             Options { timeout, source: Source::Primary, active_copies: ActiveCopies::Count(1) };
         let ran = self.run_share(lane, operations, 1, claim, options).await;
@@ -67,4 +87,8 @@ impl Client {
         }
         ran.endings.into_iter().map(|(_, ending)| Ok(ending?.0)).collect()
     }
+}
+
+fn restoring(row: Row) -> Operation {
+    Operation { action: Some(Action::Restore(row.into())), ..Operation::default() }
 }

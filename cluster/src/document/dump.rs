@@ -12,12 +12,18 @@ use std::collections::BTreeMap;
 use bytes::Bytes;
 use pawl_proto::outcome::Kind;
 use pawl_proto::refusal::Reason;
-use pawl_proto::{Absent, Bookmark, Dump, Outcome, Page};
+use pawl_proto::{Absent, Bookmark, Dump, Outcome, Page, Row};
 
 use super::key;
 use crate::ledger::View;
 use crate::limits::PART_BYTES;
 use crate::storage::{self, StorageError};
+
+/// The key by which pages order their rows, or `None` if the row is malformed. A row whose key is
+/// not above all those of earlier pages replaces an earlier row.
+pub fn row_key(row: &Row) -> Option<Bytes> {
+    key::of_row(row)
+}
 
 pub(super) fn page(Dump { after, bytes }: &Dump, view: &mut View<'_>) -> storage::Result<Outcome> {
     let (log, max_bytes) = (view.whole_log(), (*bytes as usize).clamp(1, PART_BYTES));

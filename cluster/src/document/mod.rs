@@ -8,6 +8,7 @@ mod damage;
 mod dump;
 pub(crate) mod expiry;
 mod fence;
+mod import;
 pub(crate) mod key;
 mod merge;
 #[cfg(test)]
@@ -29,6 +30,7 @@ use pawl_proto::{
 use pawl_search::Mapping;
 
 pub(crate) use damage::refuse_if_lost;
+pub use dump::row_key;
 pub use routing::shard_of;
 pub(crate) use scripts::Scripts;
 
@@ -138,6 +140,9 @@ pub(crate) fn decide(
 ) -> storage::Result<Decision> {
     match &operation.action {
         Some(Action::Dump(dump)) => return dump::page(dump, view).map(Decision::answer),
+        Some(Action::Restore(row)) if operation.merge() => {
+            return import::decide(row, view, context);
+        }
         Some(Action::Restore(row)) => return restore::decide(row, view, context),
         _ if !key::fits(operation) => return Ok(Decision::answer(too_long())),
         _ => {}

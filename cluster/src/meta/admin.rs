@@ -38,6 +38,10 @@ pub(super) fn apply(
         Some(Change::Account(change)) => accounts::change(catalog, change),
         Some(Change::BeginRestore(begin)) => restore::begin(catalog, leases, begin, raft_index),
         Some(Change::EndRestore(end)) => restore::end(catalog, end),
+        Some(Change::RaiseTokens(token)) => {
+            leases.skip_tokens(token.0.saturating_sub(leases.census().last_token.0));
+            Ok(())
+        }
         None => Err(Reason::Malformed("no change is named".into())),
     };
     result.map_or_else(Outcome::from, |()| Kind::Changed(Changed { raft_index }).into())

@@ -1,9 +1,10 @@
-//! What `pawl backup` and `pawl restore` ask of a node. The bodies are protobuf.
+//! What `pawl backup`, `pawl restore` and `pawl export` ask of a node. The bodies are protobuf.
 
 use std::time::Duration;
 
 use futures::{StreamExt, TryStreamExt, stream};
 use pawl_cluster::limits::ITEM_BYTES;
+use pawl_cluster::timing::REQUEST_TIMEOUT;
 use pawl_proto::admin_request::Change;
 use pawl_proto::outcome::Kind;
 use pawl_proto::{BACKUP_FORMAT, BackupMetadata, EndRestore, Index, Lane, Page};
@@ -29,7 +30,18 @@ pub(super) async fn metadata(api: &Api, mut request: Request<'_>) -> Result<Repl
     Ok(Reply::typed(PROTOBUF, metadata.encode_to_vec()))
 }
 
+/// The metadata of a lane's index, for an export.
+pub(super) async fn describe(api: &Api, mut request: Request<'_>, lane: Lane) -> Result<Reply> {
+    authorize(api, lane).await?;
+    let ((), timeout) = read(&mut request)?;
+    let catalog = api.client.status(timeout).await?.catalog;
+    let index =
+        catalog.index(lane.index).ok_or_else(|| ApiError::no_index(&lane.index.to_string()))?;
+    Ok(Reply::typed(PROTOBUF, Index { shards: Vec::new(), ..index.clone() }.encode_to_vec()))
+}
+
 pub(super) async fn read_page(api: &Api, mut request: Request<'_>, lane: Lane) -> Result<Reply> {
+    authorize(api, lane).await?;
     let (dump, timeout) = read(&mut request)?;
     check_lane(api, lane, timeout).await?;
     match api.client.dump(lane, dump, timeout, request.claim).await?.kind {
@@ -97,7 +109,7 @@ pub(super) async fn end_restore(api: &Api, mut request: Request<'_>) -> Result<R
     Ok(Reply::ok(&json!({ "acknowledged": acknowledged })))
 }
 
-fn read<M: Message + Default>(request: &mut Request<'_>) -> Result<(M, Duration)> {
+pub(super) fn read<M: Message + Default>(request: &mut Request<'_>) -> Result<(M, Duration)> {
     if request.params.number("format")? != Some(BACKUP_FORMAT) {
         return Err(ApiError::illegal(format!(
             "this node's backups have format {BACKUP_FORMAT}; use the `pawl` of its release"
@@ -106,6 +118,14 @@ fn read<M: Message + Default>(request: &mut Request<'_>) -> Result<(M, Duration)
     let timeout = request.params.timeout()?;
     request.params.finish()?;
     Ok((M::decode(request.body.clone()).map_err(ApiError::unreadable)?, timeout))
+}
+
+async fn authorize(api: &Api, lane: Lane) -> Result<()> {
+    if api.client.catalog().index(lane.index).is_none() {
+        // This node may be behind, and privileges go by the name of the index.
+        api.client.status(REQUEST_TIMEOUT).await?;
+    }
+    Ok(api.client.check_dump(lane)?)
 }
 
 /// That a lane does not exist is said only after a fresh look.

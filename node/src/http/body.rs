@@ -47,7 +47,7 @@ pub(super) fn check_announced(resource: &Resource<'_>, body: &Incoming) -> Resul
         Search(_) | MultiSearch(_) | Count(_) | UpdateByQuery(_) | DeleteByQuery(_) => {
             ("the search", SEARCH_BYTES)
         }
-        Bulk(_) | Restore(_) => return Ok(()),
+        Bulk(_) | Restore(_) | Import(_) => return Ok(()),
         _ => ("the body", DEFINITION_BYTES),
     };
     // The limits do not count a byte order mark, and a body near one is judged when it is read.

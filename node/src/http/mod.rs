@@ -17,6 +17,7 @@ mod document;
 mod error;
 mod exchange;
 mod health;
+mod import;
 mod indices;
 mod json;
 mod locks;
@@ -38,6 +39,7 @@ mod server;
 mod settings;
 mod style;
 mod ui;
+pub(crate) mod validate;
 mod workers;
 
 use std::ops::Deref;

@@ -54,6 +54,7 @@ pub(super) enum Resource<'a> {
     ApiKeys,
     Backup(Option<Lane>),
     Restore(Option<Lane>),
+    Import(&'a str),
 }
 
 pub(super) fn resource<'a>(segments: &[&'a str]) -> Option<Resource<'a>> {
@@ -128,6 +129,7 @@ pub(super) fn resource<'a>(segments: &[&'a str]) -> Option<Resource<'a>> {
         [indices, kind, verb] if let Some(resource) = by_search(verb).filter(|_| is_type(kind)) => {
             resource(url(Some(indices), Some(kind).filter(|kind| *kind != "_doc"), None))
         }
+        [index, "_import"] => Import(index),
         [index, "_bulk"] => Bulk(url(Some(index), None, None)),
         [index, "_mget"] => MultiGet(url(Some(index), None, None)),
         [index, "_doc"] => Documents(url(Some(index), None, None)),

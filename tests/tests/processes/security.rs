@@ -15,7 +15,7 @@ use tokio::process::Command;
 use crate::{PAWL, logged, run};
 
 /// The paths of every route, by the least that a GET and any other method need.
-const ROUTES: [(&str, &str, &str); 9] = [
+const ROUTES: [(&str, &str, &str); 10] = [
     ("login", "login", "/ /_security/_authenticate /_security/user/_password"),
     (
         "cluster read",
@@ -52,6 +52,7 @@ const ROUTES: [(&str, &str, &str); 9] = [
         /_aliases /i/_alias/a",
     ),
     ("indices read", "cluster admin", "/i/_source/1 /i/t/1/_source /_data_stream /_data_stream/i"),
+    ("indices admin", "indices admin", "/i/_import"),
     ("locks read", "locks write", "/_lock /_lock/l"),
 ];
 

@@ -9,6 +9,9 @@ use crate::http::resource::Resource::{self, *};
 pub(super) fn of(resource: &Resource<'_>, verb: &str) -> Option<(Object<'static>, Level)> {
     Some(match (resource, verb) {
         (Root | OwnAccount | Password(None), _) => return None,
+        // The handler asks for `read` on the index, or else `admin` on the cluster.
+        (Backup(Some(_)), "GET" | "POST") => return None,
+        (Import(_), _) => (Object::SomeIndex, Level::Admin),
 
         (Document(_) | Source(_) | Index(_) | DataStream(_), "GET")
         | (Mapping(..) | Settings(..) | Aliases(..), "GET")

@@ -1,0 +1,30 @@
+//! The API's own checks, for `pawl import` to run before it sends anything. An error is the reason
+//! that a request would be given.
+
+use pawl_cluster::limits::DOCUMENT_BYTES;
+use serde_json::{Map, Value};
+
+use super::error::ApiError;
+use super::{aliases, indices, json};
+
+pub(crate) fn index_name(name: &str) -> Result<(), String> {
+    indices::check_name(name).map_err(reason)
+}
+
+pub(crate) fn alias(name: &str, options: &Value) -> Result<(), String> {
+    aliases::read_all(Map::from_iter([(name.into(), options.clone())])).map(drop).map_err(reason)
+}
+
+pub(crate) fn object(text: &str) -> Result<(), String> {
+    json::check_object(text.as_bytes(), 0).map(drop)
+}
+
+/// Checks all that does not depend on the mapping.
+pub(crate) fn source(source: &str) -> Result<(), String> {
+    ApiError::check_size("the document", source.len(), DOCUMENT_BYTES).map_err(reason)?;
+    json::check_document(source.as_bytes()).map(drop)
+}
+
+fn reason(error: ApiError) -> String {
+    error.reason().into()
+}
