@@ -101,7 +101,8 @@ fn params(name: &str, hosts: Vec<String>, days: u16) -> Result<CertificateParams
 fn save(folder: &Path, name: &str, certificate: &Certificate, key: &KeyPair) -> Result<()> {
     for (extension, pem) in [("key", key.serialize_pem()), ("crt", certificate.pem())] {
         let path = folder.join(format!("{name}.{extension}"));
-        let file = if extension == "key" { private::create_file(&path) } else { File::create(&path) };
+        let file =
+            if extension == "key" { private::create_file(&path) } else { File::create(&path) };
         let written = file.and_then(|mut file| file.write_all(pem.as_bytes()));
         written.with_context(|| format!("cannot write {}", path.display()))?;
     }

@@ -129,7 +129,9 @@ fn make_private(path: &Path) -> io::Result<()> {
     for entry in fs::read_dir(path)? {
         let entry = entry?;
         match entry.file_name().to_str() {
-            Some(name) if is_own(name) => warn(&entry.path(), private::restrict_tree(&entry.path())),
+            Some(name) if is_own(name) => {
+                warn(&entry.path(), private::restrict_tree(&entry.path()))
+            }
             Some("lost+found") => {}
             _ => is_shared = true,
         }
@@ -142,7 +144,8 @@ fn make_private(path: &Path) -> io::Result<()> {
 
 /// Whether Pawl gives an entry this name. The nodes of `pawl dev` are `n0`, `n1` and so on.
 fn is_own(name: &str) -> bool {
-    let is_numbered = |prefix| name.strip_prefix(prefix).is_some_and(|it| it.parse::<u32>().is_ok());
+    let is_numbered =
+        |prefix| name.strip_prefix(prefix).is_some_and(|it| it.parse::<u32>().is_ok());
     [JOURNAL, TABLE, SEARCH, LOCK].contains(&name)
         || ["damaged-", "before-salvage-", "n"].into_iter().any(is_numbered)
 }

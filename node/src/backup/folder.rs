@@ -83,7 +83,11 @@ impl Manifest {
         let (partial, folder_file) =
             (folder.join(MANIFEST).with_extension("partial"), File::open(folder)?);
         let mut file = private::create_file(&partial)?;
-        writeln!(file, "{}", serde_json::to_string_pretty(&Self { format: BACKUP_FORMAT, sha256 })?)?;
+        writeln!(
+            file,
+            "{}",
+            serde_json::to_string_pretty(&Self { format: BACKUP_FORMAT, sha256 })?
+        )?;
         file.sync_all().and_then(|()| folder_file.sync_all())?;
         fs::rename(partial, folder.join(MANIFEST))?;
         Ok(folder_file.sync_all().and_then(|()| File::open(folder.join(".."))?.sync_all())?)

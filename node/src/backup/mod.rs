@@ -4,6 +4,7 @@
 //! documents, the pages that add up to it at one committed point.
 
 mod folder;
+pub(crate) mod pages;
 mod restore;
 mod take;
 
@@ -28,7 +29,7 @@ fn part_name(lane: Lane) -> String {
     lane.shard.map_or("locks".into(), |shard| shard.to_string())
 }
 
-fn url(path: &str) -> String {
+pub(crate) fn url(path: &str) -> String {
     format!("{path}?format={BACKUP_FORMAT}")
 }
 

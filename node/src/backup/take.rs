@@ -3,20 +3,18 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 use indicatif::ProgressBar;
-use pawl_cluster::limits::{BODY_BYTES, FEED_BYTES};
-use pawl_proto::{BackupMetadata, Dump, Index, IndexId, Lane, Page, row};
+use pawl_cluster::limits::BODY_BYTES;
+use pawl_proto::{BackupMetadata, Index, IndexId, Lane, row};
 use prost::Message;
 
 use super::folder::{self, METADATA, Manifest, Writer};
-use super::{in_parallel, lanes, part_name, url};
+use super::{in_parallel, lanes, pages, part_name, url};
 use crate::cli::BackupArgs;
 use crate::progress::bar;
 use crate::remote::{Remote, has_passing_fault, printable};
 
-/// How often a lane is begun, if its log keeps leaving the backup behind.
-const LANE_TRIES: usize = 5;
 /// How often the backup goes on to the indices that were made meanwhile, such as for an alias that
 /// has moved. Any that are made later still are left out.
 const ROUNDS: usize = 3;
@@ -84,28 +82,17 @@ fn copy_lane(
     lane: Lane,
     bar: &ProgressBar,
 ) -> Result<(String, String)> {
-    let path = url(&format!("/_backup/{}/{}", lane.index, part_name(lane)));
-    for _ in 0..LANE_TRIES {
-        let (mut file, mut after) = (Writer::create(folder, &folder::file_of(lane))?, None);
-        loop {
-            let dump = Dump { after, bytes: FEED_BYTES as u64 }.encode_to_vec();
-            let encoded = match cluster.fetch("POST", &path, dump.into(), has_passing_fault)? {
-                answer if answer.status == 410 => break,
-                answer if answer.status == 404 && is_deleted(cluster, lane.index)? => {
-                    return file.finish();
-                }
-                answer => answer.success()?,
-            };
-            file.push(&encoded)?;
-            let Page { rows, next } = Page::decode(encoded)?;
-            bar.inc(rows.iter().filter(|it| it.kind() == row::Kind::Document).count() as u64);
-            after = next;
-            if after.is_none() {
-                return file.finish();
-            }
-        }
+    let begin = || Writer::create(folder, &folder::file_of(lane));
+    let (file, error) = pages::read(cluster, lane, begin, |file, encoded, rows| {
+        bar.inc(rows.iter().filter(|it| it.kind() == row::Kind::Document).count() as u64);
+        file.push(encoded)
+    })?;
+    if let Some(error) = error
+        && !(error.status == 404 && is_deleted(cluster, lane.index)?)
+    {
+        error.success()?;
     }
-    bail!("it is written faster than it can be read, or keeps losing its primary")
+    file.finish()
 }
 
 fn is_deleted(cluster: &Remote, index: IndexId) -> Result<bool> {

@@ -109,6 +109,18 @@ pub struct ImportArgs {
     /// Import into an index that has documents already. A later version there is kept, and named
     #[arg(long)]
     pub add: bool,
+    /// Only check, and list what would change. Exits with 0 if the import would go ahead
+    #[arg(long)]
+    pub dry_run: bool,
+    /// Import despite the listed changes. A query on a field that Pawl cannot index is then a 400
+    #[arg(long)]
+    pub allow_changes: bool,
+    /// Do not refresh the source cluster: it has been refreshed since its last write
+    #[arg(long)]
+    pub refreshed: bool,
+    /// Store every document as `_doc`, whatever its `_type`
+    #[arg(long)]
+    pub drop_types: bool,
     /// An API key for the source cluster, in its encoded form
     #[arg(long, value_name = "KEY", env = "PAWL_SOURCE_API_KEY", hide_env_values = true)]
     pub api_key: Option<String>,
@@ -127,9 +139,9 @@ pub struct ExportArgs {
     pub output: Option<PathBuf>,
     #[command(flatten)]
     pub cluster: ClusterArgs,
-    /// The documents to read at a time, which must fit in 100 MiB
-    #[arg(long, default_value_t = 1000, value_parser = clap::value_parser!(u32).range(1..))]
-    pub page: u32,
+    /// Has no effect: pages are limited by their size in bytes
+    #[arg(long, hide = true)]
+    pub page: Option<u32>,
 }
 
 #[derive(Args)]

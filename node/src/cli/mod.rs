@@ -34,7 +34,7 @@ pub enum Command {
     /// Run a command while holding a lock, with its token in PAWL_FENCE
     #[command(after_help = LOCK_STATUSES)]
     Lock(LockArgs),
-    /// Copy indices from Elasticsearch, OpenSearch or an NDJSON file. Run it again to resume
+    /// Copy indices from Elasticsearch, OpenSearch, Pawl or a JSON file. Run it again to resume
     Import(ImportArgs),
     /// Write indices as NDJSON, which `pawl import` reads
     Export(ExportArgs),

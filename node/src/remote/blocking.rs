@@ -74,7 +74,17 @@ impl Remote {
 
     /// What it says of itself. A wrong address fails here, at once.
     pub fn greet(&self) -> Result<Value> {
-        let mut answers = self.nodes.iter().map(|_| self.ask_once("GET", "/", ""));
+        self.greet_while(|_| false)
+    }
+
+    /// The same, and waits for a cluster that answers but is busy.
+    pub fn greet_patiently(&self) -> Result<Value> {
+        self.greet_while(|answer| answer.is_ok() && has_passing_fault(answer))
+    }
+
+    fn greet_while(&self, repeats: fn(&Result<Binary>) -> bool) -> Result<Value> {
+        let ask = |_| Answer::try_from(self.fetch("GET", "/", Bytes::new(), repeats)?);
+        let mut answers = self.nodes.iter().map(ask);
         let first = answers.next().expect("there is a node");
         match first.or_else(|error| answers.find(Result::is_ok).unwrap_or(Err(error)))?.json()? {
             about if about["version"]["number"].is_string() => Ok(about),
@@ -82,10 +92,26 @@ impl Remote {
         }
     }
 
+    pub fn refresh(&self, index: &str) -> Result<()> {
+        self.ask_all_shards("POST", &format!("/{}/_refresh", escape(index)), "").map(drop)
+    }
+
     pub fn count(&self, index: &str) -> Result<u64> {
-        let answer = self.ask("GET", &format!("/{}/_count", escape(index)), "")?.json()?;
-        ensure!(answer["_shards"]["failed"] == 0, "some shards of {index} could not be counted");
+        let answer = self.ask_all_shards("GET", &format!("/{}/_count", escape(index)), "")?;
         answer["count"].as_u64().context("the answer has no count")
+    }
+
+    /// Like [`ask`](Self::ask), and also repeats a request on which some shards have failed.
+    pub fn ask_all_shards(&self, method: &str, path: &str, body: &str) -> Result<Value> {
+        let mut pauses = PAUSES.into_iter();
+        loop {
+            let answer = self.ask(method, path, body)?.json()?;
+            if answer["_shards"]["failed"].as_u64().unwrap_or(0) == 0 {
+                return Ok(answer);
+            }
+            let cause = &answer["_shards"]["failures"][0]["reason"];
+            std::thread::sleep(pauses.next().with_context(|| format!("shards failed: {cause}"))?);
+        }
     }
 }
 

@@ -31,7 +31,9 @@ pub struct Endpoint {
     host: HeaderValue,
     authorization: Option<HeaderValue>,
     tls: Option<(ServerName<'static>, Arc<ClientConfig>)>,
-    /// The indices that the URL's path names.
+    /// What comes before the path of every request, as for a cluster behind a reverse proxy.
+    prefix: String,
+    /// The rest of the URL's path, still escaped. It may name indices.
     pub indices: Option<String>,
 }
 
@@ -58,6 +60,14 @@ impl Endpoint {
         Ok(nodes)
     }
 
+    /// The same node, with the first `segments` of the URL's path as a prefix of every request.
+    pub fn with_prefix(&self, segments: usize) -> Self {
+        let mut rest = self.indices.iter().flat_map(|path| path.split('/'));
+        let prefix = rest.by_ref().take(segments).flat_map(|segment| ["/", segment]).collect();
+        let rest = rest.collect::<Vec<_>>().join("/");
+        Self { prefix, indices: (!rest.is_empty()).then_some(rest), ..self.clone() }
+    }
+
     /// With TLS, if the URL asks for it.
     pub async fn connect(&self) -> io::Result<Box<dyn Stream>> {
         let stream = System.connect(&self.address).await?;
@@ -71,8 +81,10 @@ impl Endpoint {
         path: &str,
         body: Bytes,
     ) -> Result<Request<Full<Bytes>>> {
-        let kind = if path.contains("_bulk") { "application/x-ndjson" } else { "application/json" };
-        let mut request = Request::builder().method(method).uri(path).body(Full::new(body))?;
+        let is_bulk = path.split('?').next().is_some_and(|path| path.ends_with("/_bulk"));
+        let kind = if is_bulk { "application/x-ndjson" } else { "application/json" };
+        let uri = format!("{}{path}", self.prefix);
+        let mut request = Request::builder().method(method).uri(uri).body(Full::new(body))?;
         let headers = request.headers_mut();
         headers.insert(HOST, self.host.clone());
         headers.insert(CONTENT_TYPE, HeaderValue::from_static(kind));
@@ -109,7 +121,7 @@ impl Endpoint {
             let name = authority.host().trim_matches(['[', ']']).to_owned();
             anyhow::Ok((name.try_into().context(EXPECTED)?, tls::client(authority_file)?))
         });
-        let indices = percent_decode_str(uri.path().trim_matches('/')).decode_utf8_lossy();
+        let indices = uri.path().trim_matches('/');
         Ok(Self {
             address: format!(
                 "{}:{}",
@@ -121,6 +133,7 @@ impl Endpoint {
                 .map(|it| it.parse().context("the API key is not in its encoded form"))
                 .transpose()?,
             tls: tls.transpose()?,
+            prefix: String::new(),
             indices: (!indices.is_empty()).then(|| indices.into()),
         })
     }
@@ -128,7 +141,8 @@ impl Endpoint {
 
 impl fmt::Display for Endpoint {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "http{}://{}", if self.tls.is_some() { "s" } else { "" }, self.address)
+        let scheme = if self.tls.is_some() { "https" } else { "http" };
+        write!(f, "{scheme}://{}{}", self.address, self.prefix)
     }
 }
 

@@ -1,25 +1,36 @@
-//! Writes indices as NDJSON: for each its definition, and then its documents.
+//! Writes indices as NDJSON: all their definitions, and then for each its records and an end line.
+//! So an import can tell a file that was cut short, wherever the cut is.
 
 use std::fs::File;
 use std::io::{BufWriter, Write};
+use std::os::fd::AsFd;
 use std::path::Path;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
+use pawl_cluster::system::private;
 use serde_json::json;
 
-use super::{one_line, say, scroll};
+use super::record::{Record, one_line};
+use super::report::say;
+use super::selection::{Patterns, SYSTEM_NOTICE, Selection};
+use super::snapshot::PawlIndex;
 use crate::cli::ExportArgs;
 use crate::progress::bar;
-use crate::remote::{Remote, escape};
+use crate::remote::Remote;
 
-/// A file gets its name only when it is complete.
+/// A file gets its name only when it is complete. Only its owner can read it.
 pub fn export(args: &ExportArgs) -> Result<()> {
     let Some(path) = args.output.as_ref().filter(|path| *path != Path::new("-")) else {
-        return write(args, std::io::stdout().lock());
+        let stdout = File::from(std::io::stdout().as_fd().try_clone_to_owned()?);
+        // A shell has made this file, which may not be ours to change.
+        if stdout.metadata()?.is_file() {
+            private::restrict_file(&stdout).ok();
+        }
+        return write(args, stdout);
     };
     let partial = path.with_added_extension("partial");
-    let file =
-        File::create(&partial).with_context(|| format!("cannot write {}", partial.display()))?;
+    let file = private::create_file(&partial)
+        .with_context(|| format!("cannot write {}", partial.display()))?;
     write(args, &file)
         .and_then(|()| Ok(file.sync_all()?))
         .inspect_err(|_| drop(std::fs::remove_file(&partial)))?;
@@ -27,23 +38,52 @@ pub fn export(args: &ExportArgs) -> Result<()> {
 }
 
 fn write(args: &ExportArgs, out: impl Write) -> Result<()> {
-    let (cluster, mut out) = (Remote::new(args.cluster.endpoints()?)?, BufWriter::new(out));
-    cluster.greet().context("cannot reach Pawl")?;
-    for (index, definition) in scroll::definitions(&cluster, &args.indices)? {
-        writeln!(out, "{}", json!({ "_index": index, "_definition": definition }))?;
-        cluster.ask("POST", &format!("/{}/_refresh", escape(&index)), "")?.success()?;
-        let bar = bar(&index, cluster.count(&index)?, "{human_pos} of {human_len}");
-        let body = json!({ "size": args.page, "sort": "_doc", "version": true });
-        let written = scroll::each_page(&cluster, &index, "", &body, |documents| {
-            for document in documents {
-                writeln!(out, "{}", one_line(&serde_json::to_string(document)?))?;
-            }
-            bar.inc(documents.len() as u64);
-            Ok(())
-        });
-        written.with_context(|| format!("cannot export {index}"))?;
-        say(&index, format!("{} documents", bar.position()));
-        bar.finish_and_clear();
+    let cluster = Remote::new(args.cluster.endpoints()?)?;
+    let about = cluster.greet().context("cannot reach Pawl")?;
+    ensure!(
+        about["version"]["product"] == "pawl",
+        "only a Pawl cluster can be exported; `pawl import URL` copies from others"
+    );
+    let Selection { definitions, system, .. } =
+        Selection::read(&cluster, &Patterns::new(&args.indices))?;
+    system.iter().for_each(|name| say(name, SYSTEM_NOTICE));
+    ensure!(!definitions.is_empty(), "no index matches {}", args.indices);
+    let mut out = BufWriter::new(out);
+    let mut indices = Vec::new();
+    for (name, mut definition) in definitions {
+        let index = PawlIndex::new(&cluster, &name, &definition["settings"])?;
+        index.complete(&mut definition).with_context(|| format!("cannot export {name}"))?;
+        writeln!(
+            out,
+            "{}",
+            json!({ "_index": name, "_definition": definition, "_has_end": true })
+        )?;
+        indices.push((name, index));
+    }
+    for (name, index) in &indices {
+        let written =
+            cluster.count(name).and_then(|count| write_index(name, index, count, &mut out));
+        written.with_context(|| format!("cannot export {name}"))?;
     }
     Ok(out.flush()?)
+}
+
+fn write_index(name: &str, index: &PawlIndex<'_>, count: u64, out: &mut impl Write) -> Result<()> {
+    let bar = bar(name, count, "{human_pos} of {human_len}");
+    for shard in index.shards() {
+        index.read(shard, None, |record| {
+            let line = match record {
+                Record::Document(document) => {
+                    bar.inc(1);
+                    serde_json::to_string(&document)?
+                }
+                Record::State(state) => json!({ "_index": name, "_state": state }).to_string(),
+            };
+            Ok(writeln!(out, "{}", one_line(&line))?)
+        })?;
+    }
+    writeln!(out, "{}", json!({ "_index": name, "_end": true }))?;
+    say(name, format!("{} documents", bar.position()));
+    bar.finish_and_clear();
+    Ok(())
 }

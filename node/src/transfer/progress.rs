@@ -3,58 +3,72 @@
 
 use std::collections::BTreeMap;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
+use super::loader::Batch;
 use crate::remote::{Remote, escape};
 
 /// It is there only while some import is unfinished.
 pub(super) const INDEX: &str = ".pawl-import";
 
 #[derive(Debug, Default, Deserialize, Serialize)]
+#[serde(default)]
 pub(super) struct Progress {
     /// The UUID of the index that is filled.
     #[serde(skip)]
     id: String,
     /// What it is filled from.
     source: String,
+    /// Makes this import's idempotency keys differ from those of any other.
+    pub nonce: u64,
     /// For each shard of the source the last `_seq_no` that is done, or for a file the last line.
     pub positions: BTreeMap<u32, u64>,
     /// The documents up to there.
     pub documents: u64,
     /// Those of them that were refused.
     pub refused: u64,
+    /// With `--add`, the last `_seq_no` that each shard here had before the import.
+    pub baseline: BTreeMap<u32, u64>,
 }
 
 impl Progress {
-    /// An index with other documents in it is refused, unless `may_add`.
-    pub fn open(target: &Remote, index: &str, source: &str, may_add: bool) -> Result<Self> {
+    /// That of an unfinished import from `source` into an index that exists, and whether there is one.
+    #[allow(clippy::disallowed_methods, reason = "no node runs this")]
+    fn load(target: &Remote, index: &str, source: &str) -> Result<(Self, bool)> {
         let settings = target.ask("GET", &format!("/{}/_settings", escape(index)), "")?.json()?;
-        let id = settings[index]["settings"]["index"]["uuid"]
-            .as_str()
-            .context("the index has no UUID")?
-            .into();
+        let id = settings[index]["settings"]["index"]["uuid"].as_str();
+        let id: String = id.context("the index has no UUID")?.into();
         let answer = target.ask("GET", &format!("/{INDEX}/_source/{id}"), "")?;
-        let earlier = if answer.status == 404 {
-            None
-        } else {
-            Some(serde_json::from_str::<Self>(&answer.success()?)?)
-        };
-        if let Some(earlier) = earlier.filter(|earlier| earlier.source == source) {
-            return Ok(Self { id, ..earlier });
+        if answer.status != 404 {
+            let earlier: Self = serde_json::from_str(&answer.success()?)?;
+            if earlier.source == source {
+                return Ok((Self { id, ..earlier }, true));
+            }
         }
-        ensure!(
-            may_add || target.count(index)? == 0,
-            "{index} has documents already; --add imports into it all the same"
-        );
-        target.ask(
-            "PUT",
-            &format!("/{INDEX}"),
-            &json!({ "mappings": { "enabled": false } }).to_string(),
-        )?;
-        let progress = Self { id, source: source.into(), ..Self::default() };
-        progress.save(target).map(|()| progress)
+        Ok((Self { id, source: source.into(), nonce: rand::random(), ..Self::default() }, false))
+    }
+
+    pub fn exists(target: &Remote, index: &str, source: &str) -> Result<bool> {
+        Ok(Self::load(target, index, source)?.1)
+    }
+
+    /// Resumes an import, or records a new one.
+    pub fn open(target: &Remote, index: &str, source: &str) -> Result<Self> {
+        let (progress, exists) = Self::load(target, index, source)?;
+        if !exists {
+            let definition = json!({ "mappings": { "enabled": false } }).to_string();
+            target.ask("PUT", &format!("/{INDEX}"), &definition)?;
+            progress.save(target)?;
+        }
+        Ok(progress)
+    }
+
+    /// Writes a batch, and counts its documents. The caller saves the new position.
+    pub fn write(&mut self, target: &Remote, index: &str, batch: Batch) -> Result<()> {
+        self.documents += batch.documents();
+        batch.load(target, index, &mut self.refused)
     }
 
     pub fn save(&self, target: &Remote) -> Result<()> {
@@ -66,10 +80,10 @@ impl Progress {
 
     /// So that the next run looks at every document again.
     pub fn rewind(self, target: &Remote) -> Result<()> {
-        Self { id: self.id, source: self.source, ..Self::default() }.save(target)
+        Self { positions: BTreeMap::new(), documents: 0, refused: 0, ..self }.save(target)
     }
 
-    /// Forgets some imports that are complete.
+    /// Forgets some imports, which can then no longer be resumed.
     pub fn close(all: &[Self], target: &Remote) -> Result<()> {
         for progress in all {
             target.ask("DELETE", &format!("/{INDEX}/_doc/{}", progress.id), "")?;

@@ -1,0 +1,138 @@
+//! Imports from a running cluster: checks its indices, and then has each one copied.
+
+mod copy;
+mod resources;
+mod scroll;
+mod source;
+
+use anyhow::{Context, Result, ensure};
+use serde_json::Value;
+
+use self::copy::IndexCopy;
+use self::source::Source;
+use super::completion;
+use super::definition::{mapping, settings};
+use super::plan::{Plan, aliases};
+use super::record::Record;
+use super::report::{Report, Severity};
+use super::selection::{SYSTEM_NOTICE, Selection};
+use super::snapshot::PawlIndex;
+use crate::cli::ImportArgs;
+use crate::remote::{Remote, escape};
+
+const LEAVE_OUT: &str = "or leave it out, as in --index '*,-name'";
+
+pub(super) fn import(args: &ImportArgs, target: &Remote, target_uuid: &Value) -> Result<()> {
+    let source = Source::open(args)?;
+    ensure!(
+        source.about["cluster_uuid"] != *target_uuid,
+        "the source is the cluster that --url names"
+    );
+    let mut report = Report::default();
+    let mut selection = Selection::read(&source.remote, &source.patterns)?;
+    resources::check(&source, target, &mut selection, &mut report)?;
+    for name in &selection.system {
+        report.add(Severity::Notice, name, SYSTEM_NOTICE);
+    }
+    for name in &selection.data_streams {
+        let message = format!(
+            "Pawl has no data streams. Import its backing indices by their names, {LEAVE_OUT}"
+        );
+        report.add(Severity::Loss, name, message);
+    }
+    if selection.definitions.is_empty() {
+        report.add(Severity::Error, "the source", "it has no index to import");
+    }
+    let mut copies = Vec::new();
+    for (index, definition) in selection.definitions {
+        let copy = check_index(args, &source, target, &index, definition, &mut report);
+        copies.extend(copy.with_context(|| format!("cannot check {index}"))?);
+    }
+    let source_aliases = source.remote.ask("GET", "/_alias", "")?.json().unwrap_or_default();
+    let mut plans: Vec<&mut Plan> = copies.iter_mut().map(|copy| &mut copy.plan).collect();
+    aliases::check(&mut plans, target, &source_aliases, &mut report)?;
+    if !report.decide(args)? {
+        return Ok(());
+    }
+    let loaded = copies.into_iter().map(|copy| {
+        let index = copy.plan.index.clone();
+        copy.run(args).with_context(|| format!("cannot import {index}"))
+    });
+    completion::finish(target, loaded.collect::<Result<_>>()?, &report)
+}
+
+/// Returns nothing for an index whose documents cannot be read.
+fn check_index<'a>(
+    args: &ImportArgs,
+    source: &'a Source,
+    target: &'a Remote,
+    index: &str,
+    mut definition: Value,
+    report: &mut Report,
+) -> Result<Option<IndexCopy<'a>>> {
+    let count = source.remote.ask("GET", &format!("/{}/_count", escape(index)), "")?;
+    let obstacle = match count.status {
+        _ if count.text.contains("index_closed_exception") => Some("it is closed. Open it".into()),
+        403 => Some(format!("{}. Import as a user who may read it", count.reason())),
+        _ if !mapping::keeps_whole_source(&definition["mappings"]) => {
+            Some("its `_source` is disabled or lacks fields. Load it from the original data".into())
+        }
+        _ => count.success().map(|_| None)?,
+    };
+    if let Some(obstacle) = obstacle {
+        report.add(Severity::Loss, index, format!("{obstacle}, {LEAVE_OUT}"));
+        return Ok(None);
+    }
+    if !args.refreshed
+        && let Err(error) = source.remote.refresh(index)
+    {
+        let message = "it cannot be refreshed, so its latest writes may be missed. Import as a user who \
+                       may refresh it, or have it refreshed and add --refreshed. The source says";
+        report.add_item(Severity::Loss, index, message, format!("{error:#}"));
+    }
+    let drops_types = args.drop_types || !source.has_types();
+    let pawl =
+        source.is_pawl().then(|| PawlIndex::new(&source.remote, index, &definition["settings"]));
+    let pawl = pawl.transpose()?;
+    pawl.iter().try_for_each(|pawl| pawl.complete(&mut definition))?;
+    let plan = Plan::new(target, index, &definition, drops_types, report)?;
+    let settings = settings::flatten(&definition["settings"]);
+    let setting = |name| settings.get(name).and_then(Value::as_str).unwrap_or_default();
+    let origin = format!("{} {}", source.about["cluster_uuid"], setting("uuid"));
+    if !args.add {
+        plan.check_is_empty(target, &origin, report)?;
+    }
+    let mut shards = setting("number_of_shards").parse().context("it has no number of shards")?;
+    let mut rows = None;
+    if let Some(pawl) = pawl {
+        rows = check_rows(pawl, &plan, drops_types, report)?;
+        // A search shows the lock documents as one shard more.
+        shards += u32::from(rows.is_none());
+    }
+    Ok(Some(IndexCopy { source: &source.remote, target, plan, origin, shards, drops_types, rows }))
+}
+
+/// Returns the index if the state beside its documents can be read.
+fn check_rows<'a>(
+    index: PawlIndex<'a>,
+    plan: &Plan,
+    drops_types: bool,
+    report: &mut Report,
+) -> Result<Option<PawlIndex<'a>>> {
+    if let Err(error) = index.check_access() {
+        let message = "its tombstones, fence marks, idempotency keys and ttls cannot be read. Import as \
+                       a user with `admin` on the source cluster. The source says";
+        report.add_item(Severity::Change, &plan.index, message, format!("{error:#}"));
+        return Ok(None);
+    }
+    index.read(None, None, |mut record| {
+        if drops_types {
+            record.drop_type();
+        }
+        if let Record::Document(document) = record {
+            plan.check_ttl(&document, report);
+        }
+        Ok(())
+    })?;
+    Ok(Some(index))
+}

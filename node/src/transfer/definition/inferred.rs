@@ -1,0 +1,40 @@
+//! Keeps the inferred number fields of a Pawl index inferred in its copy.
+//!
+//! A mapping shows them like declared ones. But a fraction widens an inferred `long`, and is
+//! truncated in a declared one. So a definition lists them under [`KEY`], by path and type.
+
+use pawl_proto::inferred_field::Type;
+use pawl_proto::{Index, InferredField};
+use serde_json::{Value, json};
+
+use super::tree;
+use crate::transfer::Object;
+
+pub(in crate::transfer) const KEY: &str = "inferred";
+
+pub(in crate::transfer) fn list(index: &Index) -> Value {
+    let parts = tree::parts(&serde_json::from_slice(&index.mapping).unwrap_or_default());
+    let declared: Vec<_> = parts.iter().flat_map(|(_, part)| tree::descendants(part, "")).collect();
+    let numbers = index.inferred.iter().filter(|field| shown_as(field.r#type()).is_some());
+    let numbers = numbers.filter(|field| declared.iter().all(|(path, _)| *path != field.path));
+    // The entry that has widened a field comes later, and replaces its first.
+    numbers.map(|field| (field.path.clone(), field.r#type().as_str_name())).collect()
+}
+
+/// Removes the listed fields from a mapping and returns them, unless someone has edited them.
+pub(in crate::transfer) fn take(mapping: &mut Object, listed: &Value) -> Vec<InferredField> {
+    let take = |(path, name): (&String, &Value)| {
+        let kind = Type::from_str_name(name.as_str()?)?;
+        let field = InferredField { path: path.clone(), r#type: kind.into(), format: None };
+        tree::remove(mapping, path, &json!({ "type": shown_as(kind)? })).then_some(field)
+    };
+    listed.as_object().into_iter().flatten().filter_map(take).collect()
+}
+
+fn shown_as(kind: Type) -> Option<&'static str> {
+    match kind {
+        Type::Long | Type::LargeLong => Some("long"),
+        Type::Double => Some("double"),
+        _ => None,
+    }
+}

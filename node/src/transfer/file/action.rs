@@ -1,0 +1,120 @@
+//! The action line of a file in bulk format.
+
+use anyhow::{Context, Result, bail, ensure};
+use indexmap::IndexMap;
+use serde_json::value::RawValue;
+use serde_json::{Value, json};
+
+use crate::transfer::Object;
+use crate::transfer::record::{DEFAULT_TYPE, id_text};
+
+const VERBS: [&str; 4] = ["index", "create", "update", "delete"];
+/// The keys that are passed on. Old versions write them with an underscore before.
+const OPTIONS: [&str; 9] = [
+    "routing",
+    "version",
+    "version_type",
+    "if_seq_no",
+    "if_primary_term",
+    "retry_on_conflict",
+    "idempotency_key",
+    "fence",
+    "ttl",
+];
+/// Other keys by which an action is known.
+const UNSUPPORTED: [&str; 6] =
+    ["pipeline", "parent", "op_type", "require_alias", "require_data_stream", "dynamic_templates"];
+
+#[derive(Debug)]
+pub(super) struct Action {
+    pub verb: &'static str,
+    pub index: Option<String>,
+    pub doc_type: Option<String>,
+    pub id: Option<String>,
+    options: Object,
+}
+
+/// How much a line looks like an action.
+#[derive(Debug, PartialEq, Eq)]
+pub(super) enum Likeness {
+    None,
+    /// Such as `{"index":{}}`, which could also be a document.
+    Possible,
+    /// It names an index, a type or an id.
+    Certain,
+}
+
+impl Action {
+    pub fn likeness(fields: &IndexMap<String, &RawValue>) -> Likeness {
+        let Some((_, metadata)) = verb_and_metadata(fields) else { return Likeness::None };
+        let is_option = |key: &String| {
+            key.starts_with('_')
+                || OPTIONS.contains(&key.as_str())
+                || UNSUPPORTED.contains(&key.as_str())
+        };
+        if ["_index", "_type", "_id"].iter().any(|key| metadata.contains_key(*key)) {
+            // A document may hold such an object beside its other fields.
+            if fields.len() == 1 { Likeness::Certain } else { Likeness::Possible }
+        } else if fields.len() == 1 && metadata.keys().all(is_option) {
+            Likeness::Possible
+        } else {
+            Likeness::None
+        }
+    }
+
+    pub fn parse(fields: &IndexMap<String, &RawValue>) -> Result<Self> {
+        let (verb, mut metadata) = verb_and_metadata(fields).filter(|_| fields.len() == 1).context(
+            "the file is in bulk format, so this must be one index, create, update or delete action",
+        )?;
+        metadata.retain(|_, value| !value.is_null());
+        let mut text = |key| match metadata.shift_remove(key) {
+            Some(Value::String(text)) => Ok(Some(text)),
+            Some(_) => bail!("its {key} must be a string"),
+            None => Ok(None),
+        };
+        let (index, doc_type) = (text("_index")?, text("_type")?);
+        let id = id_text(&metadata.shift_remove("_id").unwrap_or_default())?;
+        ensure!(id.is_some() || matches!(verb, "index" | "create"), "the {verb} action has no _id");
+        let mut options = Object::new();
+        for (key, value) in metadata {
+            let name = key.trim_start_matches('_');
+            ensure!(
+                OPTIONS.contains(&name),
+                "Pawl does not support [{key}] in an action; remove it"
+            );
+            ensure!(!value.is_object() && !value.is_array(), "its {key} must be a single value");
+            options.insert(name.into(), value);
+        }
+        Ok(Self { verb, index, doc_type, id, options })
+    }
+
+    pub fn has_body(&self) -> bool {
+        self.verb != "delete"
+    }
+
+    pub fn has_routing(&self) -> bool {
+        self.options.contains_key("routing")
+    }
+
+    pub fn type_name(&self) -> &str {
+        self.doc_type.as_deref().unwrap_or(DEFAULT_TYPE)
+    }
+
+    /// The line to send. It gets `idempotency_key` if applying it twice would fail or do harm.
+    pub fn to_json(&self, idempotency_key: &str) -> Value {
+        let mut metadata = self.options.clone();
+        let has_condition = ["version", "if_seq_no"].iter().any(|key| metadata.contains_key(*key));
+        if has_condition || matches!(self.verb, "create" | "update") {
+            metadata.entry("idempotency_key").or_insert(idempotency_key.into());
+        }
+        metadata
+            .insert("_type".into(), json!(self.doc_type.as_ref().filter(|it| *it != DEFAULT_TYPE)));
+        metadata.insert("_id".into(), json!(self.id));
+        json!({ self.verb: metadata })
+    }
+}
+
+fn verb_and_metadata(fields: &IndexMap<String, &RawValue>) -> Option<(&'static str, Object)> {
+    let (name, metadata) = fields.first()?;
+    Some((VERBS.into_iter().find(|verb| verb == name)?, serde_json::from_str(metadata.get()).ok()?))
+}

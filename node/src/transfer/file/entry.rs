@@ -1,0 +1,160 @@
+//! What the lines of a file mean. `docs/moving.md` lists their forms.
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use base64::Engine;
+use base64::prelude::BASE64_URL_SAFE_NO_PAD;
+use indexmap::IndexMap;
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+use serde_json::value::RawValue;
+use sha2::{Digest, Sha256};
+
+use super::action::{Action, Likeness};
+use super::input::Input;
+use crate::cli::ImportArgs;
+use crate::http::validate;
+use crate::transfer::record::{Document, Record, id_text};
+
+type Fields<'a> = IndexMap<String, &'a RawValue>;
+
+/// The keys that a line may have among the fields of its source.
+const METADATA: [&str; 4] = ["_index", "_id", "_routing", "_version"];
+
+pub(super) enum Entry<'a> {
+    Definition {
+        definition: Value,
+        /// Whether an [`Entry::End`] must follow, as in an export.
+        has_end: bool,
+        is_renamed: bool,
+    },
+    /// A document among these has an id.
+    Record(Record<'a>),
+    /// With an id, and its source or update if it has one.
+    Action(Action, Option<&'a str>),
+    End,
+}
+
+/// Gives `take` each entry, with the index that it goes into and the number of its last line.
+pub(super) fn each(
+    input: &Input,
+    args: &ImportArgs,
+    title: &str,
+    take: impl FnMut(&str, u64, Entry<'_>) -> Result<()>,
+) -> Result<()> {
+    let mut parser = Parser { args, take, is_bulk: None, pending: None };
+    input.each(title, |number, line| parser.line(number, line))?;
+    ensure!(
+        parser.pending.is_none(),
+        "{} ends with an action that has no line after it",
+        input.name
+    );
+    Ok(())
+}
+
+struct Parser<'a, F> {
+    args: &'a ImportArgs,
+    take: F,
+    /// The first document or action decides.
+    is_bulk: Option<bool>,
+    /// An action that awaits its second line.
+    pending: Option<Action>,
+}
+
+impl<F: FnMut(&str, u64, Entry<'_>) -> Result<()>> Parser<'_, F> {
+    fn line(&mut self, number: u64, line: &str) -> Result<()> {
+        ensure!(line.starts_with('{'), "it is not a JSON object");
+        let fields: Fields<'_> = serde_json::from_str(line).map_err(|error| match error.is_eof() {
+            true => anyhow!("its JSON object does not end. The file is cut short, or has objects of several lines, which `jq -c .` joins"),
+            false => validate::object(line).err().map_or(error.into(), |cause| anyhow!(cause)),
+        })?;
+        let likeness = Action::likeness(&fields);
+        if let Some(mut action) = self.pending.take() {
+            ensure!(
+                likeness != Likeness::Certain,
+                "it is an action, but the action before it has no source"
+            );
+            if action.id.is_none() {
+                (action.verb, action.id) = ("index", Some(generated_id(number, line)));
+            }
+            return self.emit(action.index.take(), number, Entry::Action(action, Some(line)));
+        }
+        let index: Option<String> = field(&fields, "_index")?;
+        let is_about_index = |key| index.is_some() && fields.len() == 2 && fields.contains_key(key);
+        if let Some(definition) = field(&fields, "_definition")? {
+            let has_end = field(&fields, "_has_end")?.unwrap_or(false);
+            let is_renamed =
+                index.is_some() && self.args.index.is_some() && index != self.args.index;
+            return self.emit(index, number, Entry::Definition { definition, has_end, is_renamed });
+        }
+        if is_about_index("_end") {
+            return self.emit(index, number, Entry::End);
+        }
+        if is_about_index("_state") {
+            let state = field(&fields, "_state")?.context("its _state is null")?;
+            return self.emit(index, number, Entry::Record(Record::State(state)));
+        }
+        if *self.is_bulk.get_or_insert(likeness != Likeness::None) {
+            let mut action = Action::parse(&fields)?;
+            if !action.has_body() {
+                return self.emit(action.index.take(), number, Entry::Action(action, None));
+            }
+            self.pending = Some(action);
+            return Ok(());
+        }
+        if likeness == Likeness::Certain {
+            bail!(
+                "it is a bulk action, but the file began with a document. Import the two parts separately"
+            );
+        }
+        self.document(number, line, fields)
+    }
+
+    fn document(&mut self, number: u64, line: &str, mut fields: Fields<'_>) -> Result<()> {
+        let without_metadata;
+        let mut document = if fields.contains_key("_source") {
+            serde_json::from_str(line)?
+        } else {
+            let mut document = Document {
+                index: field(&fields, "_index")?,
+                doc_type: None,
+                id: id_text(&field(&fields, "_id")?.unwrap_or_default())?,
+                routing: field(&fields, "_routing")?,
+                version: field(&fields, "_version")?,
+                ttl_ms: None,
+                sort: Value::Null,
+                source: serde_json::from_str(line)?,
+            };
+            if METADATA.iter().any(|key| fields.contains_key(*key)) {
+                // `fields` would have dropped one of two equal keys.
+                validate::object(line).map_err(|cause| anyhow!(cause))?;
+                fields.retain(|key, _| !METADATA.contains(&key.as_str()));
+                without_metadata = serde_json::value::to_raw_value(&fields)?;
+                document.source = &without_metadata;
+            }
+            document
+        };
+        document.id.get_or_insert_with(|| generated_id(number, line));
+        self.emit(document.index.take(), number, Entry::Record(Record::Document(document)))
+    }
+
+    fn emit(&mut self, index: Option<String>, number: u64, mut entry: Entry<'_>) -> Result<()> {
+        match &mut entry {
+            Entry::Record(record) if self.args.drop_types => record.drop_type(),
+            Entry::Action(action, _) if self.args.drop_types => action.doc_type = None,
+            _ => {}
+        }
+        let index = self.args.index.as_ref().or(index.as_ref());
+        (self.take)(index.context("it has no _index; name one with --index")?, number, entry)
+    }
+}
+
+fn field<T: DeserializeOwned>(fields: &Fields<'_>, key: &str) -> Result<Option<T>> {
+    let parse = |raw: &&RawValue| serde_json::from_str(raw.get());
+    fields.get(key).map_or(Ok(None), parse).with_context(|| format!("its {key} is not valid"))
+}
+
+/// The same line gets the same id in every run.
+fn generated_id(number: u64, line: &str) -> String {
+    let digest = Sha256::new_with_prefix(number.to_be_bytes()).chain_update(line).finalize();
+    BASE64_URL_SAFE_NO_PAD.encode(&digest[..15])
+}

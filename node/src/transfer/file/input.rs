@@ -1,0 +1,156 @@
+//! A file or standard input, as a sequence of JSON texts that can be read more than once.
+
+use std::fs::File;
+use std::io::{self, BufRead, BufReader, Read, Seek};
+
+use anyhow::{Context, Result, bail, ensure};
+use flate2::bufread::MultiGzDecoder;
+use pawl_cluster::limits::BODY_BYTES;
+use serde::Deserializer;
+use serde::de::{Error, SeqAccess, Visitor};
+use serde_json::value::RawValue;
+use sha2::{Digest, Sha256};
+
+use crate::progress::bar;
+
+const BYTE_ORDER_MARK: char = '\u{feff}';
+const GZIP: &[u8] = b"\x1f\x8b";
+/// How the files begin that must be converted first.
+const FOREIGN: [(&[u8], &str); 6] = [
+    (b"\xff\xfe", "UTF-16 text; convert it to UTF-8"),
+    (b"\xfe\xff", "UTF-16 text; convert it to UTF-8"),
+    (b"\x28\xb5\x2f\xfd", "compressed with zstd; decompress it"),
+    (b"\xfd7zXZ", "compressed with xz; decompress it"),
+    (b"BZh", "compressed with bzip2; decompress it"),
+    (b"PK\x03\x04", "a zip archive; extract it"),
+];
+
+pub(super) struct Input {
+    pub name: String,
+    file: File,
+    /// Tells this input from any other, for resuming.
+    pub origin: String,
+    /// The size and time of the file when it was opened.
+    stamp: String,
+}
+
+impl Input {
+    /// A pipe can be read only once, so it is copied to a temporary file.
+    pub fn open(path: &str) -> Result<Self> {
+        if path == "-" {
+            return Self::spool("standard input", io::stdin());
+        }
+        let file = File::open(path).with_context(|| format!("cannot read {path}"))?;
+        let metadata = file.metadata()?;
+        ensure!(!metadata.is_dir(), "{path} is a directory. If it is a backup, use `pawl restore`");
+        if !metadata.is_file() {
+            return Self::spool(path, file);
+        }
+        let stamp = stamp(&file)?;
+        Ok(Self { name: path.into(), file, origin: stamp.clone(), stamp })
+    }
+
+    fn spool(name: &str, mut pipe: impl Read) -> Result<Self> {
+        let about =
+            || format!("cannot copy {name} to a temporary file; TMPDIR chooses its directory");
+        let mut file = tempfile::tempfile().with_context(about)?;
+        io::copy(&mut pipe, &mut file).with_context(about)?;
+        file.rewind()?;
+        let mut hasher = Sha256::new();
+        io::copy(&mut file, &mut hasher)?;
+        Ok(Self {
+            name: name.into(),
+            origin: format!("{:x}", hasher.finalize()),
+            stamp: stamp(&file)?,
+            file,
+        })
+    }
+
+    /// Gives `take` each line that is not blank, or each item if the input is one JSON array, with
+    /// its number. `title` is that of the progress bar.
+    pub fn each(&self, title: &str, mut take: impl FnMut(u64, &str) -> Result<()>) -> Result<()> {
+        (&self.file).rewind()?;
+        let bar = bar(title, self.file.metadata()?.len(), "{bytes} of {total_bytes}");
+        let mut reader: Box<dyn BufRead> = Box::new(BufReader::new(bar.wrap_read(&self.file)));
+        if reader.fill_buf()?.starts_with(GZIP) {
+            reader = Box::new(BufReader::new(MultiGzDecoder::new(reader)));
+        }
+        let start = reader.fill_buf().with_context(|| format!("cannot read {}", self.name))?;
+        if let Some((_, what)) = FOREIGN.iter().find(|(magic, _)| start.starts_with(magic)) {
+            bail!("{} is {what} first", self.name);
+        }
+        let text = start.strip_prefix("\u{feff}".as_bytes()).unwrap_or(start);
+        if text.trim_ascii_start().starts_with(b"[") {
+            let mark = start.len() - text.len();
+            reader.consume(mark);
+            self.each_item(reader, &mut take)?;
+        } else {
+            self.each_line(reader, &mut take)?;
+        }
+        bar.finish_and_clear();
+        ensure!(stamp(&self.file)? == self.stamp, "{} changed while it was read", self.name);
+        Ok(())
+    }
+
+    fn each_line(&self, mut reader: impl BufRead, take: Take<'_>) -> Result<()> {
+        let mut line = String::new();
+        for number in 1.. {
+            line.clear();
+            let about = || format!("line {number} of {}", self.name);
+            match (&mut reader).take(BODY_BYTES as u64).read_line(&mut line).with_context(about)? {
+                0 => break,
+                BODY_BYTES => bail!("{} is longer than {BODY_BYTES} bytes", about()),
+                _ => {}
+            }
+            let text = line.trim_start_matches(BYTE_ORDER_MARK).trim();
+            if !text.is_empty() {
+                take(number, text).with_context(about)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn each_item(&self, reader: impl Read, take: Take<'_>) -> Result<()> {
+        let mut parser = serde_json::Deserializer::from_reader(reader);
+        let mut failure = None;
+        let parsed = parser.deserialize_seq(Items { take, failure: &mut failure });
+        match failure {
+            Some((number, error)) => Err(error.context(format!("item {number} of {}", self.name))),
+            None => parsed.and_then(|()| parser.end()).with_context(|| {
+                format!("{} starts with `[`, but is not one JSON array", self.name)
+            }),
+        }
+    }
+}
+
+fn stamp(file: &File) -> Result<String> {
+    let metadata = file.metadata()?;
+    Ok(format!("{} bytes, {:?}", metadata.len(), metadata.modified()?))
+}
+
+type Take<'a> = &'a mut dyn FnMut(u64, &str) -> Result<()>;
+
+/// Hands out the items of an array as they are parsed, so that it need not fit in memory.
+struct Items<'a, 'b> {
+    take: Take<'a>,
+    failure: &'b mut Option<(u64, anyhow::Error)>,
+}
+
+impl<'de> Visitor<'de> for Items<'_, '_> {
+    type Value = ();
+
+    fn expecting(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str("a JSON array")
+    }
+
+    fn visit_seq<A: SeqAccess<'de>>(self, mut items: A) -> Result<(), A::Error> {
+        for number in 1.. {
+            let Some(item) = items.next_element::<Box<RawValue>>()? else { break };
+            if let Err(error) = (self.take)(number, item.get()) {
+                *self.failure = Some((number, error));
+                return Err(A::Error::custom("an item was refused"));
+            }
+        }
+        Ok(())
+    }
+}

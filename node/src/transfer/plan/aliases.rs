@@ -1,0 +1,101 @@
+//! The aliases of imported indices. An import never changes what an existing alias stands for,
+//! except to bring it closer to the source's.
+
+use anyhow::{Context, Result};
+use serde_json::Value;
+
+use super::Plan;
+use crate::http::validate;
+use crate::remote::{Remote, escape};
+use crate::transfer::definition::settings::is_in;
+use crate::transfer::report::{Report, Severity};
+
+/// Removes from the plans the aliases that cannot be added. `in_source` is the source's answer to
+/// `GET /_alias`, or null.
+pub(in crate::transfer) fn check(
+    plans: &mut [&mut Plan],
+    target: &Remote,
+    in_source: &Value,
+    report: &mut Report,
+) -> Result<()> {
+    if plans.iter().all(|plan| plan.aliases.is_empty()) {
+        return Ok(());
+    }
+    let here = target.ask("GET", "/_alias", "")?.json().context("cannot read Pawl's aliases")?;
+    let here = here.as_object().cloned().unwrap_or_default();
+    let planned: Vec<_> = plans.iter().map(|it| (it.index.clone(), it.aliases.clone())).collect();
+    let has_in_source = |index: &str, name: &str| {
+        in_source[index]["aliases"].get(name).is_some()
+            || planned.iter().any(|(it, aliases)| it == index && aliases.contains_key(name))
+    };
+    let obstacle = |index: &str, name: &str, options: &Value| {
+        if here.contains_key(name) || planned.iter().any(|(it, _)| it == name) {
+            return Some("an index has that name".into());
+        }
+        let mut holders =
+            here.iter().filter_map(|(it, about)| Some((it, about["aliases"].get(name)?)));
+        let conflict =
+            holders.find(
+                |(it, own)| if *it == index { *own != options } else { !has_in_source(it, name) },
+            );
+        let conflict =
+            conflict.map(|(it, _)| format!("Pawl has it on [{it}]. Change it after the import"));
+        conflict.or_else(|| validate::alias(name, options).err())
+    };
+    for Plan { index, aliases, unsearchable, .. } in plans.iter_mut().map(|plan| &mut **plan) {
+        aliases.retain(|name, options| {
+            if let Some(reason) = obstacle(index, name, options) {
+                report.add(
+                    Severity::Change,
+                    index,
+                    format!("the alias [{name}] would be left out: {reason}"),
+                );
+                return false;
+            }
+            for path in unsearchable.iter().filter(|path| mentions(&options["filter"], path)) {
+                let message = format!(
+                    "a search through the alias [{name}] would be a 400, since it filters on"
+                );
+                report.add_item(Severity::Change, index, message, path);
+            }
+            true
+        });
+    }
+    Ok(())
+}
+
+/// Whether a query names a field, or one inside it.
+fn mentions(query: &Value, path: &str) -> bool {
+    let mentioned_by = |(key, value): (&String, &Value)| match (key.as_str(), value.as_str()) {
+        ("field" | "default_field", Some(name)) => is_in(name, path),
+        ("query", Some(text)) => text.contains(&format!("{path}:")),
+        ("fields", None) if value.is_array() => {
+            let names = value.as_array().into_iter().flatten().filter_map(Value::as_str);
+            names.filter_map(|it| it.split('^').next()).any(|name| is_in(name, path))
+        }
+        _ => is_in(key, path) || mentions(value, path),
+    };
+    match query {
+        Value::Object(object) => object.iter().any(mentioned_by),
+        Value::Array(items) => items.iter().any(|item| mentions(item, path)),
+        _ => false,
+    }
+}
+
+impl Plan {
+    /// For a copy under another name: clients of an alias must not be led to it.
+    pub fn drop_aliases(&mut self, report: &mut Report) {
+        for (name, _) in std::mem::take(&mut self.aliases) {
+            report.add_item(Severity::Notice, &self.index, "a renamed copy gets no aliases", name);
+        }
+    }
+
+    pub fn add_aliases(&self, target: &Remote) -> Result<()> {
+        for (name, options) in &self.aliases {
+            let path = format!("/{}/_alias/{}", escape(&self.index), escape(name));
+            let added = target.ask("PUT", &path, &options.to_string())?.success();
+            added.with_context(|| format!("cannot give {} the alias {name:?}", self.index))?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,207 @@
+//! What an import will do to one index of the target. Making a plan writes nothing.
+
+pub(super) mod aliases;
+mod create;
+mod documents;
+
+use anyhow::{Context, Result};
+use pawl_cluster::search::{self, Mapping, extend_mapping};
+use pawl_proto::InferredField;
+use serde_json::{Value, json};
+
+use super::Object;
+use super::definition::settings::{self, is_in};
+use super::definition::{inferred, mapping, tree};
+use super::progress::{self, Progress};
+use super::report::{Report, Severity};
+use crate::http::validate;
+use crate::remote::{Remote, escape};
+
+#[derive(Default)]
+pub(super) struct Plan {
+    pub index: String,
+    exists: bool,
+    /// Those that the index has, or will be created with.
+    settings: Object,
+    /// What is added to the mapping, for each type if it has types.
+    additions: Vec<(Option<String>, Object)>,
+    /// The declared fields with those additions, as JSON.
+    declared: String,
+    /// The fields that a new index gets as inferred ones.
+    inferred: Vec<InferredField>,
+    /// The fields that the documents which have been checked will add.
+    expected: Vec<InferredField>,
+    /// All those fields together.
+    mapping: Mapping,
+    /// The paths of the fields that the import makes unsearchable.
+    unsearchable: Vec<String>,
+    aliases: Object,
+    lock_types: Vec<String>,
+}
+
+impl Plan {
+    /// `definition` is what `GET /index` shows in the source, or null if there is none.
+    pub fn new(
+        target: &Remote,
+        index: &str,
+        definition: &Value,
+        drops_types: bool,
+        report: &mut Report,
+    ) -> Result<Self> {
+        let aliases = definition["aliases"].as_object().cloned().unwrap_or_default();
+        let mut plan = Self { index: index.into(), aliases, ..Self::default() };
+        if let Err(reason) = validate::index_name(index) {
+            report.add(Severity::Error, index, reason);
+            return Ok(plan);
+        }
+        let existing = plan.inspect_target(target, report)?;
+        plan.exists = existing.is_some();
+        let given = settings::translate(&definition["settings"], index, report);
+        plan.settings =
+            existing.as_ref().map_or(given.kept.clone(), |it| settings::flatten(&it["settings"]));
+        for (name, _) in given.kept.iter().filter(|(name, it)| plan.settings.get(*name) != Some(it))
+        {
+            report.add_item(Severity::Notice, index, "it exists, and keeps its own settings", name);
+        }
+        if plan.is_set("blocks.write") {
+            report.add(
+                Severity::Error,
+                index,
+                "it is read-only here. Set index.blocks.write to false",
+            );
+        }
+        let old = existing.and_then(|it| it["mappings"].as_object().cloned()).unwrap_or_default();
+        let mut parts = definition["mappings"].as_object().map(tree::parts).unwrap_or_default();
+        if drops_types {
+            parts.retain(|(name, _)| name.as_deref() != Some("_default_"));
+            parts.iter_mut().for_each(|(name, _)| *name = None);
+        }
+        for (doc_type, part) in parts {
+            let mut translated = mapping::translate(part, &given.unsupported);
+            if !plan.exists {
+                plan.inferred
+                    .extend(inferred::take(&mut translated.mapping, &definition[inferred::KEY]));
+            }
+            plan.add_part(doc_type, translated, &old, report);
+        }
+        if let Err(error) = plan.build_mapping(old) {
+            let message = format!("{error}. Create the index first, with a mapping of your choice");
+            report.add(Severity::Error, index, message);
+        }
+        Ok(plan)
+    }
+
+    /// Checks the user's privileges, and returns the index's definition if it exists.
+    fn inspect_target(&mut self, target: &Remote, report: &mut Report) -> Result<Option<Value>> {
+        let index = self.index.as_str();
+        for name in [index, progress::INDEX] {
+            let answer = target.ask("GET", &format!("/{}/_import", escape(name)), "")?;
+            if answer.status == 403 {
+                report.add(Severity::Error, name, "an import needs the privilege `admin` on it");
+                return Ok(None);
+            }
+            let about =
+                answer.json().context("the target cannot import; use the `pawl` of its release")?;
+            self.lock_types = serde_json::from_value(about["lock_types"].clone())?;
+        }
+        let answer = target.ask("GET", &format!("/{}?flat_settings=true", escape(index)), "")?;
+        if answer.status == 404 {
+            return Ok(None);
+        }
+        let existing = answer.json()?.get(index).cloned();
+        if existing.is_none() {
+            report.add(
+                Severity::Error,
+                index,
+                "it is an alias in Pawl, and an import needs an index",
+            );
+        }
+        Ok(existing)
+    }
+
+    /// The fields that an existing index maps itself stay as they are, and the others are added.
+    fn add_part(
+        &mut self,
+        doc_type: Option<String>,
+        translated: mapping::Translated,
+        old: &Object,
+        report: &mut Report,
+    ) {
+        let index = self.index.as_str();
+        let mut overridden = Vec::new();
+        let mut old_parts = tree::parts(old);
+        let same_type = old_parts.iter().position(|(name, _)| *name == doc_type).unwrap_or(0);
+        let (_, old_part) = old_parts.swap_remove(same_type);
+        let mut addition = match old.is_empty() {
+            true => translated.mapping.clone(),
+            false => tree::missing(&old_part, &translated.mapping, "", &mut overridden),
+        };
+        if self.exists {
+            // Whether routing is required cannot be changed.
+            addition.shift_remove("_routing");
+            let is_kept = |key: &String, value| {
+                addition.contains_key(key) || old_part.get(key) == Some(value)
+            };
+            let options = translated.mapping.iter().filter(|(key, _)| *key != "properties");
+            for (key, _) in options.filter(|(key, value)| !is_kept(key, *value)) {
+                if old_part.contains_key(key) || key == "_meta" {
+                    overridden.push(key.clone());
+                } else {
+                    let message = "it exists without these options of the source's mapping. Create it with them";
+                    report.add_item(Severity::Change, index, message, key);
+                }
+            }
+        }
+        for path in &overridden {
+            report.add_item(
+                Severity::Notice,
+                index,
+                "it exists, and keeps its own mapping for",
+                path,
+            );
+        }
+        for (path, reason) in translated.unsearchable {
+            if !overridden.iter().any(|it| is_in(&path, it)) {
+                report.add_item(Severity::Field, index, reason, &path);
+                self.unsearchable.push(path);
+            }
+        }
+        translated.changes.iter().for_each(|change| report.add(Severity::Change, index, change));
+        if !addition.is_empty() {
+            self.additions.push((doc_type, addition));
+        }
+    }
+
+    /// Applies the additions to the declared fields, and fails if Pawl will not accept the result.
+    fn build_mapping(&mut self, mut declared: Object) -> search::Result<()> {
+        let text = |value: &Value| value.as_str().map_or_else(|| value.to_string(), String::from);
+        let settings = self.settings.iter().map(|(name, value)| (name.clone(), text(value)));
+        let settings = search::Settings::of(&settings.collect());
+        let old = Mapping::new(json!(declared).to_string().as_bytes(), &[], settings.clone());
+        for (doc_type, addition) in &self.additions {
+            extend_mapping(&mut declared, addition, doc_type.as_deref())?;
+        }
+        self.declared = json!(declared).to_string();
+        self.mapping = Mapping::new(self.declared.as_bytes(), &self.inferred, settings);
+        self.mapping.check_after(&old)
+    }
+
+    /// An index with documents is refused, unless they are from an unfinished import of `origin`.
+    pub fn check_is_empty(&self, target: &Remote, origin: &str, report: &mut Report) -> Result<()> {
+        let index = self.index.as_str();
+        if self.exists && target.count(index)? > 0 && !Progress::exists(target, index, origin)? {
+            let message = "it has documents already. Delete it, or import into it with --add";
+            report.add(Severity::Error, index, message);
+        }
+        Ok(())
+    }
+
+    pub fn shards(&self) -> u32 {
+        let given = self.settings.get("number_of_shards");
+        given.and_then(|it| it.to_string().trim_matches('"').parse().ok()).unwrap_or(1)
+    }
+
+    fn is_set(&self, setting: &str) -> bool {
+        self.settings.get(setting).is_some_and(|it| *it == true || *it == "true")
+    }
+}

@@ -1,0 +1,123 @@
+//! What an import or an export moves: documents, and the state that Pawl keeps beside them.
+
+use std::borrow::Cow;
+
+use anyhow::{Context, Result, bail};
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
+use pawl_proto::{ImportedRow, Row, row};
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use serde_json::value::RawValue;
+
+pub(super) const DEFAULT_TYPE: &str = "_doc";
+
+/// A hit of a search, and a line of an export.
+#[derive(Debug, Deserialize, Serialize)]
+pub(super) struct Document<'a> {
+    #[serde(rename = "_index")]
+    pub index: Option<String>,
+    #[serde(rename = "_type", skip_serializing_if = "Option::is_none")]
+    pub doc_type: Option<String>,
+    #[serde(rename = "_id", default, deserialize_with = "read_id")]
+    pub id: Option<String>,
+    #[serde(rename = "_routing", skip_serializing_if = "Option::is_none")]
+    pub routing: Option<String>,
+    #[serde(rename = "_version")]
+    pub version: Option<u64>,
+    /// Only of a lock document.
+    #[serde(rename = "_ttl_ms", skip_serializing_if = "Option::is_none")]
+    pub ttl_ms: Option<u64>,
+    /// Only of a hit.
+    #[serde(default, skip_serializing)]
+    pub sort: Value,
+    #[serde(rename = "_source", borrow)]
+    pub source: &'a RawValue,
+}
+
+impl Document<'_> {
+    pub fn type_name(&self) -> &str {
+        self.doc_type.as_deref().unwrap_or(DEFAULT_TYPE)
+    }
+}
+
+fn read_id<'de, D: serde::Deserializer<'de>>(input: D) -> Result<Option<String>, D::Error> {
+    id_text(&Value::deserialize(input)?).map_err(serde::de::Error::custom)
+}
+
+/// Files give an id as a string or as an integer.
+pub(super) fn id_text(id: &Value) -> Result<Option<String>> {
+    match id {
+        Value::Null => Ok(None),
+        Value::String(text) => Ok(Some(text.clone())),
+        Value::Number(number) if !number.is_f64() => Ok(Some(number.to_string())),
+        other => {
+            bail!("its _id must be a string or a 64-bit integer, not {:.80}", other.to_string())
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub(super) enum StateKind {
+    Tombstone,
+    FenceMark,
+    IdempotencyKey,
+}
+
+/// A stored row that is not a live document, as an export writes it.
+#[derive(Debug, Deserialize, Serialize)]
+pub(super) struct State {
+    pub kind: StateKind,
+    #[serde(rename = "type")]
+    pub doc_type: String,
+    pub id: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub key: Option<String>,
+    /// The source's shard that held it. Absent: it was with the lock documents.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub shard: Option<u32>,
+    /// The number of shards in the source.
+    pub shards: u32,
+    /// The row's protobuf message, in base64.
+    pub value: String,
+}
+
+impl State {
+    pub fn to_row(&self) -> Result<ImportedRow> {
+        let kind = match self.kind {
+            StateKind::Tombstone => row::Kind::Document,
+            StateKind::FenceMark => row::Kind::Token,
+            StateKind::IdempotencyKey => row::Kind::Receipt,
+        };
+        let value = BASE64_STANDARD.decode(&self.value).context("its value is not base64")?;
+        let row = Row {
+            kind: kind.into(),
+            doc_type: self.doc_type.clone(),
+            id: self.id.clone(),
+            idempotency_key: self.key.clone(),
+            value: Some(value.into()),
+        };
+        Ok(ImportedRow { row, shard: self.shard, shards: self.shards })
+    }
+}
+
+#[derive(Debug)]
+pub(super) enum Record<'a> {
+    Document(Document<'a>),
+    State(State),
+}
+
+impl Record<'_> {
+    pub fn drop_type(&mut self) {
+        match self {
+            Self::Document(document) => document.doc_type = None,
+            Self::State(state) => state.doc_type = DEFAULT_TYPE.into(),
+        }
+    }
+}
+
+/// JSON on one line. A line break can stand only between its tokens, where a space does as well.
+pub(super) fn one_line(json: &str) -> Cow<'_, str> {
+    if json.contains(['\n', '\r']) { json.replace(['\n', '\r'], " ").into() } else { json.into() }
+}

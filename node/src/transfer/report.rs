@@ -1,0 +1,154 @@
+//! The list of all that an import would change, and the decision whether it goes ahead.
+
+use std::collections::BTreeMap;
+use std::fmt::Display;
+use std::io::Write;
+
+use anyhow::{Result, ensure};
+
+use crate::cli::ImportArgs;
+use crate::remote::printable;
+
+/// A line names this many indices, fields or documents, and counts the rest.
+const NAMED: usize = 12;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Severity {
+    /// The import cannot go ahead.
+    Error,
+    /// Data would not arrive. With `--allow-changes` the rest is imported, and the import fails.
+    Loss,
+    /// A field cannot be indexed as in the source.
+    Field,
+    /// Any other request would get a different result.
+    Change,
+    /// Worth knowing, but no reason to stop.
+    Notice,
+}
+
+impl Severity {
+    fn heading(self) -> &'static str {
+        match self {
+            Self::Error => "Fix these first:",
+            Self::Loss => "Data would be missing:",
+            Self::Field => {
+                "Pawl cannot index these fields as the source does. To map them differently, \
+                 create the index first. With --allow-changes they are stored, and a query on one \
+                 is a 400:"
+            }
+            Self::Change => "Other results would change:",
+            Self::Notice => "Notices:",
+        }
+    }
+}
+
+#[derive(Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+struct Names {
+    first: Vec<String>,
+    more: u64,
+}
+
+impl Names {
+    fn add(&mut self, name: String) {
+        match self.first.len() {
+            _ if self.first.contains(&name) => {}
+            NAMED => self.more += 1,
+            _ => self.first.push(name),
+        }
+    }
+}
+
+impl Display for Names {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(&self.first.join(", "))?;
+        if self.more > 0 { write!(f, " and {} more", self.more) } else { Ok(()) }
+    }
+}
+
+/// For each severity, message and subject (usually an index), the items that it is about.
+#[derive(Debug, Default)]
+pub(super) struct Report(BTreeMap<(Severity, String, String), Names>);
+
+impl Report {
+    pub fn add(&mut self, severity: Severity, subject: &str, message: impl Display) {
+        self.entry(severity, subject, message);
+    }
+
+    /// Items with the same message are listed on one line.
+    pub fn add_item(
+        &mut self,
+        severity: Severity,
+        subject: &str,
+        message: impl Display,
+        item: impl Display,
+    ) {
+        self.entry(severity, subject, message).add(item.to_string());
+    }
+
+    fn entry(&mut self, severity: Severity, subject: &str, message: impl Display) -> &mut Names {
+        self.0.entry((severity, message.to_string(), subject.into())).or_default()
+    }
+
+    /// The subjects of which some data will not arrive.
+    pub fn losses(&self) -> impl Iterator<Item = &str> {
+        self.0.keys().filter(|key| key.0 == Severity::Loss).map(|key| key.2.as_str())
+    }
+
+    /// Prints the list. Fails if it stops the import, and else returns whether to write.
+    pub fn decide(&self, args: &ImportArgs) -> Result<bool> {
+        let mut out: Box<dyn Write> =
+            if args.dry_run { Box::new(std::io::stdout()) } else { Box::new(std::io::stderr()) };
+        self.lines().iter().try_for_each(|line| writeln!(out, "{}", printable(line)))?;
+        let worst = self.0.keys().next().map_or(Severity::Notice, |key| key.0);
+        ensure!(worst != Severity::Error, "nothing was written");
+        ensure!(
+            worst == Severity::Notice || args.allow_changes,
+            "nothing was written. Resolve these points, or accept them with --allow-changes"
+        );
+        if args.dry_run {
+            ensure!(worst != Severity::Loss, "nothing was written. The import would be incomplete");
+            writeln!(out, "The import would go ahead. Nothing was written.")?;
+        }
+        Ok(!args.dry_run)
+    }
+
+    /// Subjects with the same findings share a line.
+    pub fn lines(&self) -> Vec<String> {
+        let mut merged: BTreeMap<_, Names> = BTreeMap::new();
+        for ((severity, message, subject), items) in &self.0 {
+            merged.entry((*severity, message, items)).or_default().add(subject.clone());
+        }
+        let mut lines = Vec::new();
+        let mut last = None;
+        for ((severity, message, items), subjects) in merged {
+            if last.replace(severity) != Some(severity) {
+                lines.push(severity.heading().into());
+            }
+            let colon = if items.first.is_empty() { "" } else { ": " };
+            lines.push(format!("  {subjects}: {message}{colon}{items}"));
+        }
+        lines
+    }
+}
+
+/// Prints a line about an index while the work goes on.
+pub(super) fn say(index: &str, text: impl Display) {
+    eprintln!("{}", printable(&format!("{index}: {text}")));
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn many_indices_with_the_same_findings_take_one_line() {
+        let mut report = Report::default();
+        for day in 10..40 {
+            for field in ["from", "to"] {
+                report.add_item(Severity::Change, &format!("d{day}"), "no shapes", field);
+            }
+        }
+        let indices = "d10, d11, d12, d13, d14, d15, d16, d17, d18, d19, d20, d21 and 18 more";
+        assert_eq!(report.lines()[1..], [format!("  {indices}: no shapes: from, to")]);
+    }
+}

@@ -1,0 +1,127 @@
+//! Which indices of a cluster a list of names and patterns selects.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use anyhow::{Context, Result, ensure};
+use pawl_cluster::search::matches_pattern;
+use serde_json::Value;
+
+use super::progress;
+use crate::remote::{Remote, escape};
+
+/// Names and patterns. One with `-` before it excludes.
+pub(super) struct Patterns(Vec<String>);
+
+impl Patterns {
+    pub fn new(list: &str) -> Self {
+        let names = list.split(',').map(str::trim).filter(|name| !name.is_empty());
+        let names: Vec<String> =
+            names.map(|it| if it == "_all" { "*" } else { it }.into()).collect();
+        Self(if names.is_empty() { vec!["*".into()] } else { names })
+    }
+
+    /// Whether they stand for the whole cluster, perhaps with exceptions.
+    pub fn is_everything(&self) -> bool {
+        self.included().any(|it| it == "*")
+    }
+
+    pub fn selects(&self, name: &str) -> bool {
+        self.included().any(|it| matches_pattern(it, name)) && !self.excludes(name)
+    }
+
+    /// Whether these patterns and another one can match the same name.
+    pub fn overlaps(&self, pattern: &str) -> bool {
+        let starts = |it: &'_ str| it.split('*').next().unwrap_or_default().to_owned();
+        let ends = |it: &'_ str| it.rsplit('*').next().unwrap_or_default().to_owned();
+        let overlaps = |own: &str| match (own.contains('*'), pattern.contains('*')) {
+            (true, true) => {
+                (starts(own).starts_with(&starts(pattern))
+                    || starts(pattern).starts_with(&starts(own)))
+                    && (ends(own).ends_with(&ends(pattern)) || ends(pattern).ends_with(&ends(own)))
+            }
+            _ => matches_pattern(own, pattern) || matches_pattern(pattern, own),
+        };
+        self.included().any(overlaps) && !self.excludes(pattern)
+    }
+
+    /// A name with a dot before it belongs to the system, and `*` alone does not select it.
+    pub fn skips_as_system(&self, name: &str) -> bool {
+        name.starts_with('.')
+            && !self.included().any(|it| it.starts_with('.') && matches_pattern(it, name))
+    }
+
+    fn included(&self) -> impl Iterator<Item = &str> {
+        self.0.iter().map(String::as_str).filter(|it| !it.starts_with('-'))
+    }
+
+    fn excludes(&self, name: &str) -> bool {
+        self.0.iter().filter_map(|it| it.strip_prefix('-')).any(|it| matches_pattern(it, name))
+    }
+}
+
+#[derive(Default)]
+pub(super) struct Selection {
+    /// What `GET /index?flat_settings` shows for each. Hidden and closed indices are among them.
+    pub definitions: BTreeMap<String, Value>,
+    pub data_streams: BTreeSet<String>,
+    /// Indices and data streams that matched, and were skipped as the system's own.
+    pub system: BTreeSet<String>,
+}
+
+pub(super) const SYSTEM_NOTICE: &str = "skipped, since their names start with a dot";
+
+impl Selection {
+    pub fn read(cluster: &Remote, patterns: &Patterns) -> Result<Self> {
+        let path = patterns.0.iter().map(|name| escape(name)).collect::<Vec<_>>().join(",");
+        let answer =
+            cluster.ask("GET", &format!("/{path}?flat_settings=true&expand_wildcards=all"), "");
+        let all = answer?.json().context("cannot read the indices")?;
+        let all: BTreeMap<String, Value> = serde_json::from_value(all)?;
+        ensure!(!all.is_empty(), "no index matches {}", patterns.0.join(","));
+        let mut selection = Self::default();
+        for (name, definition) in all {
+            match definition["data_stream"].as_str() {
+                // A backing index can be selected by its own name.
+                Some(stream) if patterns.skips_as_system(&name) => {
+                    selection.add_stream(stream, patterns)
+                }
+                _ if !patterns.skips_as_system(&name) => {
+                    drop(selection.definitions.insert(name, definition))
+                }
+                _ if name == progress::INDEX => {}
+                _ => drop(selection.system.insert(name)),
+            }
+        }
+        Ok(selection)
+    }
+
+    pub fn add_stream(&mut self, name: &str, patterns: &Patterns) {
+        if patterns.skips_as_system(name) {
+            self.system.insert(name.into());
+        } else if !patterns.excludes(name) {
+            self.data_streams.insert(name.into());
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn patterns_overlap_if_one_name_can_match_both() {
+        let patterns = Patterns::new("cart-*, users, -cart-old*");
+        for (other, expected) in [
+            ("*", true),
+            ("cart-2*", true),
+            ("*-eu", true),
+            ("use*", true),
+            ("cart-7", true),
+            ("cart-old-*", false),
+            ("users-*", false),
+            ("log*", false),
+        ] {
+            assert_eq!(patterns.overlaps(other), expected, "{other}");
+        }
+    }
+}

@@ -1,0 +1,147 @@
+//! Imports of files in each format, tidy or not.
+
+use std::process::Stdio;
+
+use pawl_tests::http::gzip;
+use pawl_tests::process::Cluster;
+use serde_json::json;
+
+use super::{expect, get, index_names, prepare, run, run_piped};
+use crate::PAWL;
+
+async fn import(cluster: &Cluster, bytes: impl AsRef<[u8]>, flags: &[&str]) -> (bool, String) {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&file, bytes).unwrap();
+    run(&[&["import", file.path().to_str().unwrap()], flags].concat(), cluster).await
+}
+
+#[tokio::test]
+async fn the_same_documents_arrive_from_every_form() {
+    let cluster = Cluster::start(PAWL, 1, &[]).await;
+    let lines = "\u{feff}{\"n\":1}\r\n\r\n{\"n\":1}\r\n{\"_id\":7,\"_source\":{\"n\":2.50}}";
+    let array = "\u{feff} [\n {\"n\":\n1},\n {\"n\":1},\n {\"n\":2.50, \"_id\":\"7\"}\n]\n";
+    let bulk = "{\"index\":{}}\n{\"n\":1}\n{\"create\":{}}\n{\"n\":1}\n{\"index\":{\"_id\":7}}\n{\"n\":2.50}";
+    for (number, text) in [lines, array, bulk].into_iter().enumerate() {
+        let [plain, packed] = ["plain", "packed"].map(|name| format!("{name}{number}"));
+        expect(import(&cluster, text, &["-i", &plain]).await, true, &["3 documents here"]);
+        let piped =
+            run_piped(&["import", "-", "-i", &packed], &gzip(text.as_bytes()), &cluster).await;
+        expect(piped, true, &["3 documents here"]);
+        for index in [plain, packed] {
+            let source = cluster.client(0).ask(&format!("GET /{index}/_source/7")).await;
+            assert_eq!(source.text, r#"{"n":2.50}"#);
+        }
+    }
+}
+
+#[tokio::test]
+async fn a_faulty_file_is_explained_and_nothing_is_written() {
+    let cluster = Cluster::start(PAWL, 1, &[]).await;
+    let packed = gzip("{\"n\":1}\n".repeat(50).as_bytes());
+    let faults: [(&[u8], &[&str]); 17] = [
+        (b"", &["is empty"]),
+        (b"{}\n{\n \"n\": 1\n}", &["line 2", "jq -c"]),
+        (b"{}\nn,m\n", &["line 2", "not a JSON object"]),
+        (b"{}\n{/* c */}", &["line 2", "no comments"]),
+        (b"[{}, 5]", &["item 2", "not a JSON object"]),
+        (b"[{}]\n[{}]", &["not one JSON array"]),
+        (b"\xff\xfe{\0}\0", &["UTF-16"]),
+        (b"PK\x03\x04", &["zip archive"]),
+        (&packed[..packed.len() - 6], &["line 51"]),
+        (b"{\"_id\":{\"$oid\":\"1\"}}", &["_id must be a string"]),
+        (b"{\"_id\":1}\n{}\n{\"_id\":\"1\",\"n\":2}", &["same id", "lines 1 and 3"]),
+        (b"{\"n\":1}\n{\"_id\":\"x\",\"n\":\"one\"}", &["\"x\" on line 2", "field [n]"]),
+        (b"{}\n{\"delete\":{\"_id\":1}}", &["line 2", "bulk action"]),
+        (b"{\"index\":{}}\n{}\n{\"n\":1}", &["line 3", "bulk format"]),
+        (b"{\"index\":{\"_id\":1}}\n{\"index\":{\"_id\":2}}\n{}", &["line 2", "has no source"]),
+        (b"{\"index\":{\"_id\":1}}\n", &["no line after it"]),
+        (b"{\"index\":{\"pipeline\":\"p\"}}\n{}", &["line 1", "[pipeline]"]),
+    ];
+    for (bytes, texts) in faults {
+        expect(import(&cluster, bytes, &["-i", "i"]).await, false, texts);
+    }
+    expect(import(&cluster, "{}", &[]).await, false, &["--index"]);
+    expect(import(&cluster, "{}", &["-i", "Upper"]).await, false, &["must be lowercase"]);
+    expect(import(&cluster, "{}", &["-i", "i", "--dry-run"]).await, true, &["would go ahead"]);
+    assert_eq!(index_names(&cluster).await, [""; 0]);
+}
+
+#[tokio::test]
+async fn an_import_that_may_skip_documents_still_fails() {
+    let cluster = Cluster::start(PAWL, 1, &[]).await;
+    prepare(&cluster, &[r#"PUT /i {"mappings":{"properties":{"n":{"type":"long"}}}}"#]).await;
+    let misfit = "{\"n\":1}\n{\"_id\":\"x\",\"n\":\"one\"}";
+    expect(
+        import(&cluster, misfit, &["-i", "i", "--allow-changes"]).await,
+        false,
+        &["\"x\" is refused"],
+    );
+    assert_eq!(get(&cluster, "/i/_count").await["count"], 1);
+    let twins = "{\"_id\":1}\n{\"_id\":1}";
+    expect(
+        import(&cluster, twins, &["-i", "i", "--add", "--allow-changes"]).await,
+        false,
+        &["same id"],
+    );
+}
+
+#[tokio::test]
+async fn a_bulk_file_is_applied_in_order() {
+    let cluster = Cluster::start(PAWL, 1, &[]).await;
+    let bulk = r#"{"create":{"_index":"a","_id":"1"}}
+        {"n":1}
+        {"index":{"_index":"b","_type":"item","_id":"2","_routing":"r"}}
+        {"n":2}
+        {"update":{"_index":"a","_id":"1"}}
+        {"script":"ctx._source.n *= 10"}
+        {"index":{"_index":"a","_id":"3"}}
+        {}
+        {"delete":{"_index":"a","_id":"3"}}
+        {"delete":{"_index":"a","_id":"never"}}
+        {"update":{"_index":"a","_id":"1"}}
+        {"doc":{"m":5}}"#;
+    expect(
+        import(&cluster, bulk, &[]).await,
+        true,
+        &["a: 6 of the file's 6 actions written", "--drop-types"],
+    );
+    assert_eq!(get(&cluster, "/a/_source/1").await, json!({ "n": 10, "m": 5 }));
+    assert_eq!(get(&cluster, "/a/_count").await["count"], 1);
+    assert_eq!(get(&cluster, "/b/item/2?routing=r").await["_routing"], "r");
+    let missing = "{\"update\":{\"_id\":\"9\"}}\n{\"doc\":{}}";
+    expect(import(&cluster, missing, &["-i", "a", "--add"]).await, false, &["\"9\" is refused"]);
+}
+
+#[tokio::test]
+async fn a_bulk_file_that_is_resumed_applies_each_update_once() {
+    let (cluster, file) =
+        (Cluster::start(PAWL, 1, &[]).await, tempfile::NamedTempFile::new().unwrap());
+    let update = |number: u32| {
+        let action = json!({ "update": { "_id": number % 500 } });
+        format!("{action}\n{}\n", json!({ "script": "ctx._source.n++", "upsert": { "n": 1 } }))
+    };
+    std::fs::write(&file, (0..5000).map(update).collect::<String>()).unwrap();
+    let arguments = ["import", file.path().to_str().unwrap(), "-i", "i"];
+    let mut first = cluster.tool(&arguments).stderr(Stdio::null()).spawn().unwrap();
+    while cluster.count("documents", "writes").await < 700 {}
+    first.kill().await.unwrap();
+    expect(run(&arguments, &cluster).await, true, &["going on after"]);
+    assert_eq!(get(&cluster, "/i/_count?q=n:10").await["count"], 500);
+}
+
+#[tokio::test]
+async fn an_export_without_end_lines_or_state_still_imports() {
+    let cluster = Cluster::start(PAWL, 1, &[]).await;
+    let definition = json!({
+        "aliases": { "all": {} },
+        "mappings": { "properties": { "n": { "type": "long" } } },
+        "settings": { "index.number_of_replicas": "0", "index.number_of_shards": "2", "index.uuid": "1f" },
+    });
+    let lines = ["a", "b"].map(|index| {
+        let document = json!({ "_index": index, "_id": "1", "_version": 4, "_source": { "n": 1 } });
+        format!("{}\n{document}\n", json!({ "_index": index, "_definition": definition }))
+    });
+    expect(import(&cluster, lines.concat(), &[]).await, true, &[]);
+    assert_eq!(get(&cluster, "/b/_doc/1").await["_version"], 4);
+    assert_eq!(get(&cluster, "/all/_count").await["count"], 2);
+}

@@ -1,0 +1,305 @@
+//! Imports from mocks of Elasticsearch 6, 7 and 8.
+
+use pawl_tests::process::Cluster;
+use serde_json::{Value, json};
+
+use super::mock::Mock;
+use super::{expect, get, index_names, prepare, run};
+use crate::PAWL;
+
+/// An index of which Pawl can index `code`, `name` and `note`, and no other field.
+async fn catalog() -> String {
+    let definition = json!({
+        "settings": {
+            "index.analysis.normalizer.folded.filter": ["asciifolding"],
+            "index.default_pipeline": "enrich",
+        },
+        "aliases": { "located": { "filter": { "exists": { "field": "place" } } } },
+        "mappings": {
+            "dynamic_templates": [{ "strings": { "mapping": { "type": "keyword" } } }],
+            "runtime": { "weekday": { "type": "keyword" } },
+            "properties": {
+                "code": { "type": "keyword" },
+                "place": { "type": "geo_point" },
+                "story": { "type": "text", "analyzer": "german" },
+                "brand": { "type": "keyword", "normalizer": "folded" },
+                "name": { "type": "text", "copy_to": "everything" },
+                "everything": { "type": "text" },
+                "note": { "type": "text", "fields": { "hint": { "type": "completion" } } },
+            },
+        },
+    });
+    let mut mock = Mock::new("8.11.0");
+    let sources = [r#"{"code":"1","place":{"lat":1,"lon":2},"name":"lamp"}"#, r#"{"code":"2"}"#];
+    mock.add("goods", definition, &sources);
+    let template = |name, pattern, is_managed| {
+        let template = json!({ "index_patterns": [pattern], "_meta": { "managed": is_managed } });
+        json!({ "name": name, "index_template": template })
+    };
+    let templates = [template("yearly", "goods-*", false), template("builtin", "logs-*-*", true)];
+    let scripts = json!({ "metadata": { "stored_scripts": { "restock": { "source": "1" } } } });
+    mock.fixed.extend([
+        ("/_index_template", (200, json!({ "index_templates": templates }))),
+        ("/_template", (200, json!({ "legacy": { "index_patterns": ["go*"] } }))),
+        ("/_ingest/pipeline", (200, json!({ "geocode": {} }))),
+        ("/_cluster/state/metadata", (200, scripts)),
+    ]);
+    mock.serve().await
+}
+
+const AFFECTED: [&str; 6] = ["place", "story", "brand", "everything", "note.hint", "weekday"];
+
+#[tokio::test]
+async fn all_that_would_change_is_listed_and_nothing_is_written() {
+    let (cluster, url) = (Cluster::start(PAWL, 1, &[]).await, catalog().await);
+    let others =
+        ["dynamic_templates", "enrich", "[located]", "yearly", "legacy", "geocode", "restock"];
+    let listed = [&AFFECTED[..], &others, &["--allow-changes"]].concat();
+    for flags in [&[][..], &["--dry-run"]] {
+        let said =
+            expect(run(&[&["import", &url], flags].concat(), &cluster).await, false, &listed);
+        assert!(!said.contains("builtin") && said.lines().count() < 20, "{said}");
+    }
+    expect(run(&["import", &url, "--dry-run", "--allow-changes"], &cluster).await, true, &listed);
+    assert_eq!(index_names(&cluster).await, [""; 0]);
+}
+
+#[tokio::test]
+async fn accepted_changes_keep_the_documents_and_the_other_fields() {
+    let (cluster, url) = (Cluster::start(PAWL, 1, &[]).await, catalog().await);
+    let own = r#"PUT /goods {"mappings":{"properties":{"story":{"type":"text"}}}}"#;
+    prepare(&cluster, &[own]).await;
+    let said = expect(
+        run(&["import", &url, "--allow-changes"], &cluster).await,
+        true,
+        &["own mapping for: story"],
+    );
+    assert!(!said.contains("german"), "{said}");
+    let fields = get(&cluster, "/goods/_mapping").await["goods"]["mappings"]["properties"].take();
+    assert_eq!(
+        fields["place"],
+        json!({ "type": "unsearchable", "reason": "[type: geo_point] is not supported" })
+    );
+    assert_eq!(
+        [&fields["story"], &fields["code"]],
+        [&json!({ "type": "text" }), &json!({ "type": "keyword" })]
+    );
+    assert_eq!(get(&cluster, "/goods/_source/0").await["place"], json!({ "lat": 1, "lon": 2 }));
+    assert_eq!(get(&cluster, "/goods/_count?q=name:lamp").await["count"], 1);
+}
+
+#[tokio::test]
+async fn a_query_on_an_affected_field_is_refused_and_deletes_nothing() {
+    let (cluster, url) = (Cluster::start(PAWL, 1, &[]).await, catalog().await);
+    expect(run(&["import", &url, "--allow-changes"], &cluster).await, true, &[]);
+    let mut http = cluster.client(0);
+    for field in AFFECTED {
+        let query =
+            json!({ "query": { "bool": { "must_not": { "exists": { "field": field } } } } });
+        for route in ["_search", "_delete_by_query"] {
+            let answer = http.ask(&format!("POST /goods/{route} {query}")).await;
+            assert!(
+                answer.status == 400 && answer.text.contains(&format!("[{field}]")),
+                "{}",
+                answer.text
+            );
+        }
+    }
+    assert_eq!(http.ask("GET /located/_count").await.status, 400);
+    assert_eq!(get(&cluster, "/goods/_count").await["count"], 2);
+}
+
+#[tokio::test]
+async fn settings_of_operation_are_left_out_and_a_default_analyzer_is_not() {
+    let mut mock = Mock::new("7.17.0");
+    let settings = json!({
+        "index.blocks.write": "true",
+        "index.lifecycle.name": "monthly",
+        "index.routing.allocation.require.box": "warm",
+        "index.search.slowlog.threshold.query.warn": "2s",
+        "index.max_result_window": "50",
+    });
+    mock.add(
+        "calm",
+        json!({ "settings": settings, "mappings": { "_routing": { "required": true } } }),
+        &[],
+    );
+    mock.add("frozen", json!({ "settings": settings }), &["{}"]);
+    let mappings = json!({ "properties": { "title": { "type": "text" } } });
+    let stemming = json!({ "index.analysis.analyzer.default.type": "english" });
+    mock.add("stemmed", json!({ "settings": stemming, "mappings": mappings }), &[]);
+    let (cluster, url) = (Cluster::start(PAWL, 1, &[]).await, mock.serve().await);
+    expect(run(&["import", &url], &cluster).await, false, &["[analysis.analyzer.default]: title"]);
+    expect(
+        run(&["import", &url, "-i", "calm,frozen"], &cluster).await,
+        true,
+        &["blocks.write", "lifecycle.name"],
+    );
+    let mut http = cluster.client(0);
+    assert_eq!(http.ask("PUT /frozen/_doc/new {}").await.status, 201);
+    assert_eq!(http.ask("GET /frozen/_search?size=51").await.status, 400);
+    assert_eq!(get(&cluster, "/calm").await["calm"]["mappings"]["_routing"]["required"], true);
+}
+
+#[tokio::test]
+async fn no_index_is_skipped_in_silence() {
+    let mut mock = Mock::new("8.11.0");
+    let hidden = json!({ "index.hidden": "true" });
+    for name in ["plain", "shut", ".internal"] {
+        mock.add(name, json!({}), &["{}"]);
+    }
+    mock.add("tucked", json!({ "settings": hidden }), &["{}"]);
+    mock.add("pruned", json!({ "mappings": { "_source": { "enabled": false } } }), &[]);
+    mock.add(".ds-clicks-1", json!({ "settings": hidden, "data_stream": "clicks" }), &["{}"]);
+    mock.fixed
+        .insert("/shut/_count", (400, json!({ "error": { "type": "index_closed_exception" } })));
+    let (cluster, url) = (Cluster::start(PAWL, 1, &[]).await, mock.serve().await);
+    let listed = [
+        "shut: it is closed",
+        "tucked: it is hidden",
+        "pruned: its `_source`",
+        "clicks: Pawl has no data streams",
+        ".internal: skipped",
+    ];
+    expect(run(&["import", &url], &cluster).await, false, &listed);
+    assert_eq!(index_names(&cluster).await, [""; 0]);
+    let rest = "*,-shut,-tucked,-pruned,-clicks";
+    expect(run(&["import", &url, "-i", rest, "--dry-run"], &cluster).await, true, &[]);
+    expect(
+        run(&["import", &url, "--allow-changes"], &cluster).await,
+        false,
+        &["no aliases: clicks, pruned, shut"],
+    );
+    expect(
+        run(&["import", &url, "--allow-changes", "-i", ".ds-clicks-1"], &cluster).await,
+        true,
+        &[],
+    );
+    assert_eq!(get(&cluster, "/plain,tucked,.ds-clicks-1/_count").await["count"], 3);
+}
+
+#[tokio::test]
+async fn a_source_that_cannot_be_refreshed_is_imported_only_on_the_users_word() {
+    let mut mock = Mock::new("7.17.0");
+    mock.add("i", json!({ "aliases": { "a": {} } }), &["{}"]);
+    mock.fixed.insert("/i/_refresh", (403, json!({ "error": "no permissions" })));
+    let (cluster, url) = (Cluster::start(PAWL, 1, &[]).await, mock.serve().await);
+    expect(run(&["import", &url], &cluster).await, false, &["cannot be refreshed", "--refreshed"]);
+    assert_eq!(index_names(&cluster).await, [""; 0]);
+    expect(run(&["import", &url, "--allow-changes"], &cluster).await, false, &["no aliases: i"]);
+    expect(run(&["import", &url, "--refreshed"], &cluster).await, true, &[]);
+    assert_eq!(get(&cluster, "/a/_count").await["count"], 1);
+}
+
+#[tokio::test]
+async fn a_document_has_the_address_that_it_had_in_its_version() {
+    let cluster = Cluster::start(PAWL, 1, &[]).await;
+    let fields = json!({ "dynamic": "strict", "properties": { "n": { "type": "byte" } } });
+    let typed = json!({ "doc": fields });
+    for (version, index, mappings, flag, address) in [
+        ("6.0.0", "six", &typed, None, "doc"),
+        ("6.8.0", "dropped", &typed, Some("--drop-types"), "_doc"),
+        ("7.10.2", "seven", &fields, None, "_doc"),
+    ] {
+        let mut mock = Mock::new(version);
+        mock.add(index, json!({ "mappings": mappings }), &[r#"{"n":1}"#]).doc_type = Some("doc");
+        let url = mock.serve().await;
+        expect(
+            run(&Vec::from_iter(["import", &url].into_iter().chain(flag)), &cluster).await,
+            true,
+            &[],
+        );
+        let mut http = cluster.client(0);
+        assert_eq!(http.ask(&format!("PUT /{index}/{address}/0/_create {{}}")).await.status, 409);
+        assert_eq!(
+            http.ask(&format!(r#"PUT /{index}/{address}/1 {{"other":1}}"#)).await.status,
+            400
+        );
+    }
+    let mut mock = Mock::new("6.8.0");
+    mock.add(
+        "thin",
+        json!({ "mappings": { "doc": { "_source": { "excludes": ["n"] } } } }),
+        &["{}"],
+    );
+    expect(run(&["import", &mock.serve().await], &cluster).await, false, &["thin: its `_source`"]);
+    expect(
+        run(&["import", &Mock::new("5.6.0").serve().await], &cluster).await,
+        false,
+        &["needs 6 or later"],
+    );
+}
+
+#[tokio::test]
+async fn a_path_is_a_prefix_if_the_cluster_answers_there() {
+    let mut mock = Mock::new("8.11.0");
+    mock.prefix = "/proxy/search";
+    for name in ["a", "b", "c"] {
+        mock.add(name, json!({}), &["{}"]);
+    }
+    let (cluster, url) = (Cluster::start(PAWL, 1, &[]).await, mock.serve().await);
+    expect(run(&["import", &format!("{url}/"), "--index", "a"], &cluster).await, true, &[]);
+    expect(run(&["import", &format!("{url}/b")], &cluster).await, true, &[]);
+    expect(
+        run(&["import", &format!("{url}/b"), "--index", "c"], &cluster).await,
+        false,
+        &["path must lead to the cluster"],
+    );
+    assert_eq!(index_names(&cluster).await, ["a", "b"]);
+    expect(run(&["import", &url, "--add"], &cluster).await, true, &["c: 1 documents here"]);
+}
+
+#[tokio::test]
+async fn a_busy_source_loses_and_repeats_no_page() {
+    let mut mock = Mock::new("7.17.0");
+    (mock.busy_every, mock.page_limit) = (Some(3), Some(10));
+    mock.add("i", json!({}), &["{}"; 200]);
+    let (cluster, url) = (Cluster::start(PAWL, 1, &[]).await, mock.serve().await);
+    expect(
+        run(&["import", &url], &cluster).await,
+        true,
+        &["200 documents here, and 200 in the source"],
+    );
+    // Each write takes a sequence number, so a page that was written twice would show.
+    let newest = get(&cluster, "/i/_search?sort=_seq_no:desc&size=1").await;
+    assert_eq!(newest["hits"]["hits"][0]["sort"], json!([199]));
+}
+
+#[tokio::test]
+async fn a_document_that_cannot_be_taken_is_named_and_the_others_arrive() {
+    let mut mock = Mock::new("7.17.0");
+    let commented = "{/* why */\"url\":\"http://a/*b*/#c\" // end\n}";
+    mock.add(
+        "i",
+        json!({ "aliases": { "a": {} } }),
+        &["{}", commented, r#"{"n":01}"#, r#"{"n":1,"n":2}"#, "{}"],
+    );
+    let (cluster, url) = (Cluster::start(PAWL, 1, &[]).await, mock.serve().await);
+    expect(
+        run(&["import", &url], &cluster).await,
+        false,
+        &[r#""2" cannot be read"#, r#""3" is refused"#],
+    );
+    assert_eq!(get(&cluster, "/i/_source/1").await, json!({ "url": "http://a/*b*/#c" }));
+    assert_eq!(get(&cluster, "/i/_count").await["count"], 3);
+    assert_eq!(get(&cluster, "/i").await["i"]["aliases"], json!({}));
+}
+
+#[tokio::test]
+async fn documents_that_were_there_before_do_not_hide_missing_ones() {
+    let mut mock = Mock::new("7.17.0");
+    mock.add("i", json!({}), &["{}"; 2]);
+    mock.fixed.insert("/i/_count", (200, json!({ "count": 3, "_shards": Value::Null })));
+    let (cluster, url) = (Cluster::start(PAWL, 1, &[]).await, mock.serve().await);
+    prepare(&cluster, &["PUT /i/_doc/x {}", "PUT /i/_doc/y {}", "PUT /i/_doc/0 {}"]).await;
+    let counts = "2 documents here beside 2 that were there before, and 3 in the source";
+    expect(run(&["import", &url, "--add"], &cluster).await, false, &[counts]);
+}
+
+#[tokio::test]
+async fn a_source_that_is_down_is_named_without_its_password() {
+    let cluster = Cluster::start(PAWL, 1, &[]).await;
+    let nobody = format!("http://user:secret@127.0.0.1:{}", pawl_tests::process::free_port());
+    let said = expect(run(&["import", &nobody], &cluster).await, false, &["no answer from"]);
+    assert!(!said.contains("secret"), "{said}");
+}

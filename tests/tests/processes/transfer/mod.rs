@@ -1,0 +1,52 @@
+//! `pawl import` and `pawl export`.
+
+mod between_clusters;
+mod files;
+mod from_elasticsearch;
+mod mock;
+mod permissions;
+
+use std::process::Stdio;
+
+use pawl_tests::process::Cluster;
+use serde_json::Value;
+use tokio::io::AsyncWriteExt;
+
+/// Whether it succeeded, and what it said.
+async fn run(arguments: &[&str], cluster: &Cluster) -> (bool, String) {
+    let (status, said) = crate::run(&mut cluster.tool(arguments)).await;
+    (status == 0, said)
+}
+
+/// The same, with `input` on a pipe as its standard input.
+async fn run_piped(arguments: &[&str], input: &[u8], cluster: &Cluster) -> (bool, String) {
+    let mut command = cluster.tool(arguments);
+    let mut child = command.stdin(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
+    child.stdin.take().unwrap().write_all(input).await.unwrap();
+    let output = child.wait_with_output().await.unwrap();
+    (output.status.success(), String::from_utf8(output.stderr).unwrap())
+}
+
+/// Checks whether a command succeeded, and that it said each of `texts`.
+#[track_caller]
+fn expect((is_done, said): (bool, String), should_succeed: bool, texts: &[&str]) -> String {
+    assert_eq!(is_done, should_succeed, "{said}");
+    texts.iter().for_each(|text| assert!(said.contains(text), "{text} is not in:\n{said}"));
+    said
+}
+
+/// Sends requests that must succeed.
+async fn prepare(cluster: &Cluster, requests: &[&str]) {
+    for request in requests {
+        let answer = cluster.client(0).ask(request).await;
+        assert!(answer.json["error"].is_null(), "{request}: {}", answer.text);
+    }
+}
+
+async fn get(cluster: &Cluster, path: &str) -> Value {
+    cluster.client(0).ask(&format!("GET {path}")).await.json
+}
+
+async fn index_names(cluster: &Cluster) -> Vec<String> {
+    get(cluster, "/_alias").await.as_object().unwrap().keys().cloned().collect()
+}
