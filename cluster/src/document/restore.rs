@@ -1,12 +1,13 @@
 //! Puts a row of a backup into a lane.
 //!
-//! A document keeps its version and gets a new stamp. A row is checked first, since one that did not
-//! decode would later be taken for damage to the table.
+//! A document keeps its version and gets a new stamp. A tombstone or an idempotency key starts its
+//! time again, since its date is on another lane's clock. A row is checked first, since one that did
+//! not decode would later be taken for damage to the table.
 
 use bytes::Bytes;
 use pawl_proto::outcome::Kind;
 use pawl_proto::refusal::Reason;
-use pawl_proto::{Change, Document, Expiry, Receipt, Row, Token, Version, Written, row};
+use pawl_proto::{Change, Deletion, Document, Expiry, Receipt, Row, Token, Version, Written, row};
 use prost::Message;
 use serde_json::value::RawValue;
 
@@ -24,12 +25,16 @@ pub(super) fn decide(
         return Ok(Decision::answer(Reason::Malformed(reason.into())));
     }
     let Some(key) = key::of_row(row) else { return Ok(malformed()) };
+    let at_ms = context.retention_ms;
     let plain = |key| (vec![Change { key, value: row.value.clone() }], 0);
     let decided = match row.kind() {
         row::Kind::Document => {
             let old: Option<Document> = view.decoded(&key)?;
             checked(row, |it| is_sound(it, context.kind)).map(|new| {
-                let new = new.map(|document| Document { stamp: context.stamp, ..document });
+                let new = new.map(|document| {
+                    let deletion = document.deletion.map(|it| Deletion { at_ms, ..it });
+                    Document { stamp: context.stamp, deletion, ..document }
+                });
                 let live =
                     |it: &Option<Document>| it.as_ref().is_some_and(|it| it.source.is_some());
                 let docs_delta = i32::from(live(&new)) - i32::from(live(&old));
@@ -38,7 +43,10 @@ pub(super) fn decide(
         }
         row::Kind::Receipt => {
             let old: Option<Receipt> = view.decoded(&key)?;
-            checked(row, |_| true).map(|new| (receipt::replace(key, old.as_ref(), new.as_ref()), 0))
+            checked(row, |_| true).map(|new| {
+                let new = new.map(|receipt| Receipt { at_ms, ..receipt });
+                (receipt::replace(key, old.as_ref(), new.as_ref()), 0)
+            })
         }
         row::Kind::Token => checked(row, |mark: &Token| *mark <= Token::MAX).map(|_| plain(key)),
         row::Kind::Expiry => {

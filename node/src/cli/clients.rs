@@ -139,9 +139,6 @@ pub struct ExportArgs {
     pub output: Option<PathBuf>,
     #[command(flatten)]
     pub cluster: ClusterArgs,
-    /// Has no effect: pages are limited by their size in bytes
-    #[arg(long, hide = true)]
-    pub page: Option<u32>,
 }
 
 #[derive(Args)]

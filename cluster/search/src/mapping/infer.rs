@@ -17,7 +17,7 @@ use pawl_proto::inferred_field::Type;
 use serde_json::Value as Json;
 
 use super::numeric::whole_span;
-use super::{Field, Kind, Mapping, Node, Rule, parent};
+use super::{Field, Kind, Mapping, Node, Rule, parent, path_fault};
 use crate::date::{self, End, Format};
 use crate::json::{list, text};
 use crate::{Error, Result};
@@ -141,6 +141,8 @@ impl Mapping {
         self.inferred.push(inferred.clone());
         let (path, kind) = (inferred.path.as_str(), inferred.r#type());
         let may_take_path = match self.nodes.get(path) {
+            // An import or a restore can list any path.
+            None if path_fault(path).is_some() => false,
             None if kind == Type::Object => {
                 self.add_object(path);
                 false

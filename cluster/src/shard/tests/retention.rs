@@ -2,8 +2,9 @@
 
 use std::time::Duration;
 
-use pawl_proto::Version;
-use pawl_proto::operation::Condition;
+use pawl_proto::operation::{Action, Condition};
+use pawl_proto::{Deletion, Document, Idempotency, Operation, Row, Version};
+use prost::Message;
 
 use super::rig::*;
 use crate::timing::{GC_DELETES, IDEMPOTENCY_WINDOW, RETENTION_RECORD, TICK};
@@ -59,7 +60,25 @@ fn an_idle_shard_logs_its_clock_only_while_a_row_waits() {
     };
     let period = TICK * RETENTION_RECORD.0 as u32;
     assert_eq!(entries_in(&mut rig, IDEMPOTENCY_WINDOW * 2), 0);
-    let idempotency = Some(pawl_proto::Idempotency { key: "k".into(), ..Default::default() });
-    rig.ask(A, pawl_proto::Operation { idempotency, ..put("a") });
+    let idempotency = Some(Idempotency { key: "k".into(), ..Default::default() });
+    rig.ask(A, Operation { idempotency, ..put("a") });
     assert_eq!([period / 2, period].map(|time| entries_in(&mut rig, time)), [0, 1]);
+}
+
+#[test]
+fn a_restored_tombstone_is_kept_for_its_whole_time_whatever_its_date() {
+    let mut rig = Rig::new(&[A, B, C]);
+    rig.skip(GC_DELETES * 2);
+    let restore = |id: &str, at_ms| {
+        let deletion = Some(Deletion { at_ms, external: false });
+        let tombstone = Document { version: Version(5), deletion, ..Document::default() };
+        let row =
+            Row { id: id.into(), value: Some(tombstone.encode_to_vec().into()), ..Row::default() };
+        Operation { action: Some(Action::Restore(row.into())), ..put("") }
+    };
+    rig.send(A, vec![restore("past", 0), restore("future", u64::MAX)]);
+    rig.skip(GC_DELETES - MOMENT);
+    assert_eq!(rig.ask(A, put("past")), "wrote 6");
+    rig.skip(MOMENT * 2);
+    assert_eq!(rig.ask(A, put("future")), "wrote 1");
 }
