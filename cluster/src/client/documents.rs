@@ -280,8 +280,7 @@ fn target<'a>(
 ) -> Result<Option<&'a Index>, Box<Ending>> {
     let (name, operation) = (&*request.index, &mut request.operation);
     if let Meant::Index(id) = request.meant {
-        let index = catalog.index_named(name).filter(|index| index.id == id);
-        return index.map(Some).ok_or_else(|| Err(Failure::NoIndex).into());
+        return catalog.index(id).map(Some).ok_or_else(|| Err(Failure::NoIndex).into());
     }
     if !catalog.is_alias(name) {
         return if request.meant == Meant::Alias {

@@ -331,7 +331,7 @@ impl Desk {
             job.seen = place.log.end();
             Decision::answer(first.clone())
         } else {
-            let (mut decision, seen) = match refusal(operation, job.overloaded, place.gate, env) {
+            let (mut decision, seen) = match refusal(operation, job.overloaded, place.gate(), env) {
                 Some(reason) => (Decision::answer(reason), SeqNo(0)),
                 None => place.decide(
                     operation,

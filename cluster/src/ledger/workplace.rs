@@ -45,6 +45,10 @@ impl Workplace<'_> {
         Stamp { term: self.term, seq_no: self.log.end() }
     }
 
+    pub(super) fn gate(&self) -> Gate {
+        if self.index.id == Catalog::INTERNAL_INDEX { Gate::Open } else { self.gate }
+    }
+
     pub fn has_room(&self) -> bool {
         self.log.backlog_bytes() < BACKLOG_BYTES.min(self.backlog.lane_bytes)
     }
@@ -62,7 +66,9 @@ impl Workplace<'_> {
         if self.backlog.item_bytes.is_some_and(|limit| entry_bytes() > limit) {
             return Ok(Some(limit_reached(Limit::NodeBacklog, env.sizes.node_backlog_bytes)));
         }
-        let Some(quota) = &self.quota else { return Ok(None) };
+        // The internal index has a fixed number of lock documents.
+        let is_limited = self.index.id != Catalog::INTERNAL_INDEX;
+        let Some(quota) = self.quota.as_ref().filter(|_| is_limited) else { return Ok(None) };
         let is_admitted = quota.admits(quota::growth(changes, self.log, self.rows)?, *docs_delta);
         Ok((!is_admitted).then(|| limit_reached(Limit::LockDocuments, quota.limit_bytes)))
     }

@@ -46,6 +46,12 @@ pub struct Catalog {
 }
 
 impl Catalog {
+    /// The index in which the nodes keep their own records. Only this id finds it: it is in no
+    /// listing or backup. It takes writes on a full disk, so that a recorded delete can make room.
+    pub const INTERNAL_INDEX: IndexId = IndexId(u64::from_be_bytes(*b"internal"));
+    /// The type of the lock documents in that index. Clients cannot write it.
+    pub const INTERNAL_LOCK_TYPE: &str = "_lock";
+
     /// Whether the cluster is ready for its first index.
     pub fn is_formed(&self) -> bool {
         self.cluster.is_some() && self.awaited.is_empty()
@@ -89,8 +95,9 @@ impl Catalog {
 
     /// The lane that holds a document. `routing` is its id, unless the request gives another.
     pub fn lane(&self, index: &Index, doc_type: &str, routing: &str) -> Lane {
-        let is_lock =
-            index.settings.lock_documents || self.lock_types.iter().any(|it| it == doc_type);
+        let is_lock = index.settings.lock_documents
+            || self.lock_types.iter().any(|it| it == doc_type)
+            || doc_type == Self::INTERNAL_LOCK_TYPE;
         let shard = (!is_lock).then(|| shard_of(routing, index.shards.len() as u32));
         Lane { index: index.id, shard }
     }
@@ -158,7 +165,9 @@ impl Catalog {
     }
 
     pub(super) fn insert_index(&mut self, index: Index) {
-        self.names.insert(index.name.clone(), index.id);
+        if index.id != Self::INTERNAL_INDEX {
+            self.names.insert(index.name.clone(), index.id);
+        }
         let id = index.id;
         self.indices.insert(id, index);
         self.read_mapping(id);

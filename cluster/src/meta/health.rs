@@ -88,13 +88,15 @@ impl Status {
     }
 
     /// Yellow while a node that has joined still awaits its vote: its copies may be in sync, but
-    /// it could not yet help to promote them. Nor can one whose disk is stalled.
+    /// it could not yet help to promote them. Nor can one whose disk is stalled. Also yellow while the
+    /// internal index lacks a copy, so that a rolling restart waits for it.
     pub fn raft_color(&self) -> Color {
+        let internal = self.catalog.index(Catalog::INTERNAL_INDEX);
         match self.catalog.is_formed() && !self.catalog.is_restoring && self.leader.is_some() {
             false => Color::Red,
             true if self.awaiting_votes().next().is_some() => Color::Yellow,
             true if !self.stalled.is_empty() => Color::Yellow,
-            true => Color::Green,
+            true => internal.map_or(Color::Green, |it| self.index_color(it).max(Color::Yellow)),
         }
     }
 
@@ -105,7 +107,7 @@ impl Status {
         red.extend(self.catalog.is_restoring.then_some(Concern::Restoring));
         let mut yellow: Vec<_> = self.stalled.iter().copied().map(Concern::DiskStalled).collect();
         yellow.extend(self.awaiting_votes().map(Concern::AwaitsVote));
-        for index in indices {
+        for index in indices.iter().copied().chain(self.catalog.index(Catalog::INTERNAL_INDEX)) {
             let (asked, wanted) =
                 (self.catalog.copies_asked(index), self.catalog.copies_wanted(index));
             let is_short = |shard| self.started(shard) < asked;
