@@ -38,7 +38,9 @@ mod selection;
 mod server;
 mod settings;
 mod style;
+mod tasks;
 mod ui;
+mod unsupported;
 pub(crate) mod validate;
 mod workers;
 
@@ -48,15 +50,15 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use pawl_cluster::Client;
+use pawl_cluster::host::Listener;
 use pawl_cluster::limits::CONNECTIONS;
 use pawl_cluster::timing::IDLE_TIMEOUT;
-use pawl_proto::Level;
+use pawl_proto::{Accounts, Level};
 
 pub(crate) use access::{check_password, hash_password};
 #[cfg(feature = "fuzzing")]
 pub use document::fuzz_bulk;
 pub(crate) use params::{nearest, parse_duration};
-pub use server::serve;
 pub(crate) use settings::check_setting;
 
 /// How a node serves its clients.
@@ -91,9 +93,12 @@ impl Default for Settings {
 }
 
 /// What the handlers work with. Each request has its own, which acts for the caller.
+#[derive(Clone)]
 pub struct Api {
     client: Client,
     caller: access::Caller,
+    /// The accounts that the caller's credentials were checked against.
+    accounts: Arc<Accounts>,
     /// What the request needs on each index that it names. One about the cluster sees all names.
     index_level: Option<Level>,
     shared: Arc<Shared>,
@@ -107,6 +112,7 @@ pub struct Shared {
     seats: locks::Seats,
     passwords: access::Passwords,
     traffic: metrics::Traffic,
+    tasks: tasks::LocalTasks,
 }
 
 impl Api {
@@ -118,9 +124,22 @@ impl Api {
             workers: workers::Workers::new(client.workers()),
             passwords: access::Passwords::new(client.workers()),
             traffic: Default::default(),
+            tasks: Default::default(),
         };
-        Self { client, caller: access::Caller::Anyone, index_level: None, shared: shared.into() }
+        Self {
+            client,
+            caller: access::Caller::Anyone,
+            accounts: Arc::default(),
+            index_level: None,
+            shared: shared.into(),
+        }
     }
+}
+
+/// Serves until `stop` ends. Then it finishes the open requests, and stops the tasks that remain.
+pub async fn serve(listener: Box<dyn Listener>, api: Api, stop: impl Future<Output = ()>) {
+    server::serve(listener, api.clone(), stop).await;
+    api.tasks.stop_all().await;
 }
 
 impl Deref for Api {

@@ -7,6 +7,7 @@ use percent_encoding::percent_decode_str;
 
 use super::document::Url;
 use super::error::{ApiError, Result};
+use super::unsupported::{self, Feature};
 
 #[derive(Debug, PartialEq, Eq)]
 pub(super) enum Resource<'a> {
@@ -55,9 +56,19 @@ pub(super) enum Resource<'a> {
     Backup(Option<Lane>),
     Restore(Option<Lane>),
     Import(&'a str),
+    /// One task, or all.
+    Tasks(Option<&'a str>),
+    CancelTasks(Option<&'a str>),
+    /// A route that Pawl does not have.
+    Unsupported(Feature<'a>),
 }
 
 pub(super) fn resource<'a>(segments: &[&'a str]) -> Option<Resource<'a>> {
+    let served = if unsupported::resembles_served(segments) { None } else { served(segments) };
+    served.or_else(|| unsupported::feature(segments).map(Resource::Unsupported))
+}
+
+fn served<'a>(segments: &[&'a str]) -> Option<Resource<'a>> {
     use Resource::*;
     let url = |index, doc_type, id| Url { index, doc_type, id };
     let is_type = |name: &str| name == "_doc" || !name.starts_with('_');
@@ -77,7 +88,7 @@ pub(super) fn resource<'a>(segments: &[&'a str]) -> Option<Resource<'a>> {
         ["_scripts", lang, id] => Script(Some(lang), id),
         ["_lock", ref name @ .., "_renew"] => Renewal(lock(name)),
         ["_lock", ref name @ ..] => Lock(lock(name)),
-        ["_data_stream"] => DataStream("*"),
+        ["_data_stream"] | ["_data_stream", "_all"] => DataStream("*"),
         ["_data_stream", name] => DataStream(name),
         ["_settings"] => Settings("_all", None),
         ["_settings", wanted] => Settings("_all", Some(wanted)),
@@ -111,7 +122,11 @@ pub(super) fn resource<'a>(segments: &[&'a str]) -> Option<Resource<'a>> {
         ["_backup", index, shard] => Backup(Some(lane(index, shard)?)),
         ["_restore"] => Restore(None),
         ["_restore", index, shard] => Restore(Some(lane(index, shard)?)),
-        [first, ..] if first != "_all" && is_endpoint(first) => return None,
+        ["_tasks"] => Tasks(None),
+        ["_tasks", "_cancel"] => CancelTasks(None),
+        ["_tasks", id] => Tasks(Some(id)),
+        ["_tasks", id, "_cancel"] => CancelTasks(Some(id)),
+        [first, ..] if unsupported::is_reserved(first) => return None,
 
         [indices] => Index(indices),
         [indices, "_settings"] => Settings(indices, None),
@@ -136,7 +151,7 @@ pub(super) fn resource<'a>(segments: &[&'a str]) -> Option<Resource<'a>> {
         [index, kind, "_bulk"] if is_type(kind) => Bulk(url(Some(index), Some(kind), None)),
         [index, kind, "_mget"] if is_type(kind) => MultiGet(url(Some(index), Some(kind), None)),
         // These would otherwise be read as ids, and a search stored as a document.
-        [_, kind, id] if is_type(kind) && is_endpoint(id) => return None,
+        [_, kind, id] if is_type(kind) && unsupported::is_endpoint(id) => return None,
         [index, "_doc", id] => Document(url(Some(index), None, Some(id))),
         [index, "_create", id] => Create(url(Some(index), None, Some(id))),
         [index, "_update", id] => Update(url(Some(index), None, Some(id))),
@@ -168,15 +183,6 @@ fn by_search<'a>(verb: &str) -> Option<fn(Url<'a>) -> Resource<'a>> {
         "_delete_by_query" => Resource::DeleteByQuery,
         _ => return None,
     })
-}
-
-/// Whether a segment is one of Elasticsearch's words, rather than a name.
-fn is_endpoint(segment: &str) -> bool {
-    const ENDPOINTS: &str = "_alias _aliases _analyze _cat _cluster _count _create _data_stream \
-        _delete_by_query _flush _index_template _ingest _mapping _mappings _msearch _mtermvectors \
-        _nodes _percolate _pit _query _reindex _scripts _search _security _snapshot _source _stats \
-        _tasks _template _termvectors _update _update_by_query _validate _warmer";
-    segment.starts_with('_') && ENDPOINTS.split(' ').any(|endpoint| endpoint == segment)
 }
 
 /// Splits before it decodes, so that an id may hold a slash.

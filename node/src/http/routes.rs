@@ -10,7 +10,7 @@ use super::request::Request;
 use super::resource::Resource;
 use super::{
     Api, accounts, aliases, backup, by_query, cat, health, indices, locks, mapping, metrics, nodes,
-    overview, scripts, search, ui,
+    overview, scripts, search, tasks, ui, unsupported,
 };
 
 /// hyper leaves the body out of an answer to HEAD.
@@ -58,6 +58,10 @@ async fn administer(
 ) -> Result<Reply> {
     use Resource::*;
     match (resource, method) {
+        (Unsupported(feature), _) => Err(feature.refusal(request.head)),
+        (Nodes(which), "GET" | "POST") if unsupported::is_node_api(which) => {
+            Err(unsupported::route(request.head))
+        }
         (Root, "GET") => nodes::root(api, request),
         (Health(indices), "GET") => health::get(api, request, indices).await,
         (Cat(table, indices), "GET") => cat::get(api, request, table, indices).await,
@@ -102,6 +106,9 @@ async fn administer(
         (PointInTime(None), "DELETE") => search::close_pit(api, request).await,
         (UpdateByQuery(url), "POST") => by_query::by_query(api, request, url, false).await,
         (DeleteByQuery(url), "POST") => by_query::by_query(api, request, url, true).await,
+        (Tasks(None), "GET") => tasks::list(api, request).await,
+        (Tasks(Some(id)), "GET") => tasks::get(api, request, id).await,
+        (CancelTasks(id), "POST") => tasks::cancel(api, request, id).await,
         (Metrics, "GET") => metrics::get(api, request).await,
         (Overview, "GET") => overview::get(api, request).await,
         (Page(file), "GET") => ui::get(request, file),
@@ -125,6 +132,13 @@ async fn administer(
         (Restore(None), "PUT") => backup::begin_restore(api, request).await,
         (Restore(Some(lane)), "POST") => backup::write_page(api, request, lane).await,
         (Restore(None), "POST") => backup::end_restore(api, request).await,
+        // Elasticsearch or OpenSearch has these methods too.
+        (DataStream(_), "PUT" | "DELETE")
+        | (Role(None), "POST" | "DELETE")
+        | (Aliases(_, None), "PUT" | "POST") => Err(unsupported::route(request.head)),
+        (Documents(_), _) if request.head.method == Method::HEAD => {
+            Err(unsupported::route(request.head))
+        }
         _ => {
             let (method, path) = (&request.head.method, request.head.uri.path());
             let reason = format!("Incorrect HTTP method for uri [{path}] and method [{method}]");

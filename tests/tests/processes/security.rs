@@ -16,7 +16,12 @@ use crate::{PAWL, logged, run};
 
 /// The paths of every route, by the least that a GET and any other method need.
 const ROUTES: [(&str, &str, &str); 10] = [
-    ("login", "login", "/ /_security/_authenticate /_security/user/_password"),
+    (
+        "login",
+        "login",
+        "/ /_security/_authenticate /_security/user/_password /_tasks /_tasks/a:1 /_tasks/_cancel \
+        /_tasks/a:1/_cancel /_ilm/policy/p",
+    ),
     (
         "cluster read",
         "cluster admin",

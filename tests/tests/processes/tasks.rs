@@ -1,1 +1,363 @@
 //! Update and delete by query as tasks, and routes that Pawl does not serve.
+
+use std::collections::BTreeSet;
+
+use futures::StreamExt;
+use pawl_tests::http::{Http, basic};
+use pawl_tests::process::Cluster;
+use rustix::process::Signal;
+use serde_json::{Value, json};
+
+use crate::transcript::replay;
+use crate::{PAWL, until};
+
+const INCREMENT: &str = r#"{"script":"ctx._source.n++"}"#;
+/// One document, and then a pause that outlasts any test.
+const PAUSED: &str = "scroll_size=1&requests_per_second=0.0001";
+
+/// Writes documents with `n` 0 to the index `items`.
+async fn fill(cluster: &Cluster, count: usize) {
+    let lines: String =
+        (0..count).map(|id| format!("{{\"index\":{{\"_id\":{id}}}}}\n{{\"n\":0}}\n")).collect();
+    let answer = cluster.client(0).ask(&format!("POST /items/_bulk {lines}")).await;
+    assert_eq!(answer.json["errors"], false);
+}
+
+/// The ids of the documents that were incremented. None may have been twice.
+async fn incremented(client: &mut Http) -> BTreeSet<String> {
+    let found = client.ask("GET /items/_search?q=n:%3E0&size=10000").await.json;
+    let hits = found["hits"]["hits"].as_array().unwrap();
+    assert!(hits.iter().all(|hit| hit["_source"]["n"] == 1), "{found}");
+    hits.iter().map(|hit| hit["_id"].as_str().unwrap().to_owned()).collect()
+}
+
+fn increment(params: &str) -> String {
+    format!("POST /items/_update_by_query?{params} {INCREMENT}")
+}
+
+async fn start(client: &mut Http, params: &str) -> String {
+    let answer = client.ask(&increment(&format!("wait_for_completion=false&{params}"))).await;
+    answer.json["task"].as_str().expect(&answer.text).to_owned()
+}
+
+/// Starts a task, and waits until it has written one document and paused.
+async fn start_paused(cluster: &Cluster, client: &mut Http) -> String {
+    let task = start(client, PAUSED).await;
+    let request = format!("GET /_tasks/{task}");
+    until(cluster, &request, |it| it.json["task"]["status"]["updated"] == 1).await;
+    task
+}
+
+async fn result(client: &mut Http, task: &str) -> Value {
+    let answer = client.ask(&format!("GET /_tasks/{task}?wait_for_completion&timeout=80s")).await;
+    assert_eq!(answer.json["completed"], true, "{}", answer.text);
+    answer.json
+}
+
+async fn listed(client: &mut Http, params: &str) -> Vec<String> {
+    let answer = client.ask(&format!("GET /_tasks?group_by=parents&{params}")).await;
+    answer.json["tasks"].as_object().expect(&answer.text).keys().cloned().collect()
+}
+
+async fn until_one_is_listed(cluster: &Cluster) {
+    until(cluster, "GET /_tasks?group_by=none", |it| it.json["tasks"][0].is_object()).await;
+}
+
+#[tokio::test]
+async fn parameters_and_idempotency_keys() {
+    replay(include_str!("transcripts/tasks.txt")).await;
+}
+
+#[tokio::test]
+async fn a_request_goes_on_when_its_client_hangs_up_and_a_repeat_attaches_to_it() {
+    let cluster = Cluster::start(PAWL, 3, &[]).await;
+    fill(&cluster, 40).await;
+    let request = increment("scroll_size=2&requests_per_second=10");
+    let key = [("idempotency-key", "k")];
+    let mut first = cluster.client(0);
+    tokio::select! {
+        _ = first.send(&request, &key) => {}
+        () = until_one_is_listed(&cluster) => {}
+    }
+    drop(first);
+    let repeat = cluster.client(1).send(&request, &key).await.unwrap();
+    assert_eq!((repeat.status, &repeat.json["updated"]), (200, &json!(40)));
+    assert_eq!(incremented(&mut cluster.client(2)).await.len(), 40);
+
+    let request = increment("scroll_size=2&wait_for_completion=false");
+    let task = cluster.client(2).send(&request, &key).await.unwrap().json["task"].clone();
+    assert_eq!(
+        result(&mut cluster.client(0), task.as_str().unwrap()).await["response"],
+        repeat.json
+    );
+
+    let mut second = cluster.client(0);
+    tokio::select! {
+        _ = second.ask("POST /items/_delete_by_query?q=*&scroll_size=2&requests_per_second=10") => {}
+        () = until_one_is_listed(&cluster) => {}
+    }
+    drop(second);
+    let tasks = listed(&mut cluster.client(1), "include_completed&actions=*/delete/*").await;
+    assert_eq!(result(&mut cluster.client(1), &tasks[0]).await["response"]["deleted"], 40);
+}
+
+#[tokio::test]
+async fn concurrent_requests_under_one_key_are_applied_once() {
+    let cluster = Cluster::start(PAWL, 3, &[]).await;
+    fill(&cluster, 30).await;
+    let send = async |node: usize| {
+        let request = increment("scroll_size=5");
+        cluster.client(node % 3).send(&request, &[("idempotency-key", "k")]).await.unwrap().json
+    };
+    let answers = futures::future::join_all((0..9).map(send)).await;
+    assert!(answers.iter().all(|it| it["updated"] == 30 && *it == answers[0]), "{answers:?}");
+    assert_eq!(incremented(&mut cluster.client(0)).await.len(), 30);
+    assert_eq!(listed(&mut cluster.client(0), "").await, [""; 0]);
+}
+
+#[tokio::test]
+async fn any_node_shows_and_cancels_a_task_and_its_result_survives_a_restart() {
+    let mut cluster = Cluster::start(PAWL, 3, &[]).await;
+    fill(&cluster, 5).await;
+    let task = start_paused(&cluster, &mut cluster.client(0)).await;
+    let (node, number) = task.split_once(':').unwrap();
+    let mut other = cluster.client(1);
+    let nodes = other.ask("GET /_tasks?detailed&actions=*byquery").await.json["nodes"].clone();
+    assert_eq!(nodes[node]["name"], "n0");
+    let shown = &nodes[node]["tasks"][&task];
+    assert_eq!(shown["id"].to_string(), number);
+    assert_eq!(shown["action"], "indices:data/write/update/byquery");
+    assert_eq!(shown["description"], "update-by-query [items]");
+    assert_eq!(shown["status"]["total"], 5);
+    for filter in ["actions=*reindex", "nodes=_local", "nodes=n2", "parent_task_id=ab:1"] {
+        assert_eq!(listed(&mut other, filter).await, [""; 0], "{filter}");
+    }
+    let waited = other.ask(&format!("GET /_tasks/{task}?wait_for_completion&timeout=10ms")).await;
+    assert_eq!(waited.status, 408);
+
+    let cancel = format!("POST /_tasks/{task}/_cancel");
+    assert_eq!(other.ask(&cancel).await.json["nodes"][node]["tasks"][&task]["cancelled"], true);
+    let ended = result(&mut cluster.client(2), &task).await;
+    assert_eq!(ended["response"]["canceled"], "by user request");
+    assert_eq!(ended["response"]["updated"], 1);
+    assert_eq!(incremented(&mut other).await.len(), 1);
+    assert!(other.ask(&cancel).await.json["node_failures"].is_array());
+    assert_eq!(listed(&mut other, "").await, [""; 0]);
+
+    cluster.kill_and_restart_all();
+    cluster.wait_until_green().await;
+    assert_eq!(result(&mut cluster.client(0), &task).await, ended);
+}
+
+/// Checks that a failed task's report covers exactly the documents that were changed.
+async fn assert_truthful(client: &mut Http, report: &Value) {
+    assert_eq!(report["error"]["type"], "task_interrupted_exception", "{report}");
+    let groups = report["error"]["unknown_writes"].as_array().unwrap();
+    let mut changed = incremented(client).await;
+    for id in groups.iter().flat_map(|group| group["ids"].as_array().unwrap()) {
+        changed.remove(id.as_str().unwrap());
+    }
+    assert_eq!(report["response"]["updated"], changed.len(), "{report}");
+}
+
+#[tokio::test]
+async fn a_task_whose_node_is_killed_is_reported_with_what_it_did_and_is_not_run_again() {
+    let mut cluster = Cluster::start(PAWL, 3, &[]).await;
+    fill(&cluster, 5000).await;
+    let key = [("idempotency-key", "k")];
+    let request = increment("scroll_size=2&wait_for_completion=false");
+    let task = cluster.client(0).send(&request, &key).await.unwrap().json["task"].clone();
+    let task = task.as_str().unwrap();
+    let has_begun = |status: &Value| status["updated"].as_u64() > Some(0);
+    until(&cluster, &format!("GET /_tasks/{task}"), |it| has_begun(&it.json["task"]["status"]))
+        .await;
+    cluster.kill(0);
+
+    let mut other = cluster.client(1);
+    let report = result(&mut other, task).await;
+    assert_eq!(report["error"]["unknown_writes"][0]["ids"].as_array().unwrap().len(), 2);
+    let repeat = other.send(&increment("scroll_size=2"), &key).await.unwrap();
+    assert_eq!((repeat.status, &repeat.json["error"]), (500, &report["error"]));
+    assert_truthful(&mut other, &report).await;
+}
+
+#[tokio::test]
+async fn a_task_that_was_reported_as_failed_does_not_go_on_when_its_node_wakes() {
+    let cluster = Cluster::start(PAWL, 3, &[]).await;
+    fill(&cluster, 5000).await;
+    let mut waiting = cluster.client(0);
+    let pause = async {
+        until_one_is_listed(&cluster).await;
+        let task = listed(&mut cluster.client(1), "").await.remove(0);
+        cluster.signal(0, Signal::STOP);
+        let report = result(&mut cluster.client(1), &task).await;
+        cluster.signal(0, Signal::CONT);
+        report
+    };
+    let request = increment("scroll_size=2");
+    let (answer, report) = tokio::join!(waiting.ask(&request), pause);
+    assert_eq!(answer.status, 500, "{}", answer.text);
+    assert_truthful(&mut cluster.client(1), &report).await;
+}
+
+#[tokio::test]
+async fn a_restart_ends_a_task_with_exact_counts() {
+    let mut cluster = Cluster::start(PAWL, 1, &[]).await;
+    fill(&cluster, 5).await;
+    let task = start_paused(&cluster, &mut cluster.client(0)).await;
+    cluster.restart_gracefully(0).await;
+    let report = result(&mut cluster.client(0), &task).await;
+    assert_eq!(report["error"]["type"], "node_closed_exception");
+    assert_eq!(report["response"]["updated"], 1);
+
+    let task = start_paused(&cluster, &mut cluster.client(0)).await;
+    cluster.kill_and_restart_all();
+    cluster.wait_until_green().await;
+    assert_eq!(listed(&mut cluster.client(0), "").await, [""; 0]);
+    let report = result(&mut cluster.client(0), &task).await;
+    assert_eq!(report["error"]["unknown_writes"], json!([]));
+    assert_eq!(report["response"]["updated"], 1);
+}
+
+async fn add_user(cluster: &Cluster, name: &str, role: Value) -> Http {
+    let user = json!({ "password": "secret", "roles": [name] });
+    for (kind, body) in [("role", role), ("user", user)] {
+        let answer = cluster.client(0).ask(&format!("PUT /_security/{kind}/{name} {body}")).await;
+        assert_eq!(answer.status, 200, "{}", answer.text);
+    }
+    cluster.client(0).authorized(basic(name, "secret"))
+}
+
+fn writer() -> Value {
+    json!({ "indices": [{ "names": ["items"], "privileges": ["write"] }] })
+}
+
+#[tokio::test]
+async fn a_task_stops_when_its_credentials_are_revoked_or_lose_the_privilege() {
+    let cluster = Cluster::start_secure(PAWL, 1, &[]).await;
+    fill(&cluster, 5).await;
+    let mut admin = cluster.client(0);
+    let key = admin.ask(r#"POST /_security/api_key {"name":"k","roles":["write"]}"#).await.json;
+    let header = format!("ApiKey {}", key["encoded"].as_str().unwrap());
+    let reader = json!({ "indices": [{ "names": ["items"], "privileges": ["read"] }] });
+    let cases = [
+        (
+            cluster.client(0).authorized(Some(header)),
+            r#"DELETE /_security/api_key {"name":"k"}"#.to_owned(),
+        ),
+        (add_user(&cluster, "ann", writer()).await, format!("PUT /_security/role/ann {reader}")),
+        (add_user(&cluster, "bo", writer()).await, "DELETE /_security/user/bo".to_owned()),
+        (
+            add_user(&cluster, "cy", writer()).await,
+            r#"POST /_security/user/cy/_password {"password":"another"}"#.to_owned(),
+        ),
+    ];
+    for (mut client, revocation) in cases {
+        let task = start_paused(&cluster, &mut client).await;
+        assert_eq!(admin.ask(&revocation).await.status, 200, "{revocation}");
+        let report = result(&mut admin, &task).await;
+        assert_eq!(report["error"]["type"], "security_exception", "{revocation}");
+        assert_eq!(report["response"]["updated"], 1, "{revocation}");
+    }
+}
+
+#[tokio::test]
+async fn the_tasks_of_others_take_a_cluster_privilege() {
+    let cluster = Cluster::start_secure(PAWL, 1, &[]).await;
+    fill(&cluster, 5).await;
+    let mut ann = add_user(&cluster, "ann", writer()).await;
+    let mut bo = add_user(&cluster, "bo", writer()).await;
+    let mut monitor = add_user(&cluster, "monitor-user", json!({ "cluster": ["monitor"] })).await;
+    let task = start_paused(&cluster, &mut ann).await;
+    let (get, cancel) = (format!("GET /_tasks/{task}"), format!("POST /_tasks/{task}/_cancel"));
+    for (client, statuses, visible) in [(&mut bo, [404, 404], 0), (&mut monitor, [200, 403], 1)] {
+        assert_eq!([client.ask(&get).await.status, client.ask(&cancel).await.status], statuses);
+        assert_eq!(listed(client, "").await.len(), visible);
+        assert_eq!(client.ask("POST /_tasks/_cancel").await.json, json!({ "nodes": {} }));
+    }
+    assert_eq!(ann.ask(&get).await.json["task"]["cancelled"], false);
+    assert_eq!(ann.ask(&cancel).await.status, 200);
+    assert_eq!(result(&mut ann, &task).await["task"]["cancelled"], true);
+
+    let task = start_paused(&cluster, &mut bo).await;
+    cluster.client(0).ask("POST /_tasks/_cancel?actions=*byquery").await;
+    assert_eq!(result(&mut bo, &task).await["task"]["cancelled"], true);
+
+    let key = [("idempotency-key", "k")];
+    assert_eq!(ann.send(&increment(""), &key).await.unwrap().status, 200);
+    assert_eq!(bo.send(&increment(""), &key).await.unwrap().status, 422);
+}
+
+async fn start_many(cluster: &Cluster, count: usize, params: &str) {
+    let request = increment(params);
+    let start = |_| until(cluster, &request, |answer| answer.status == 200);
+    futures::stream::iter(0..count).for_each_concurrent(16, start).await;
+}
+
+#[tokio::test]
+async fn running_tasks_and_kept_results_are_bounded() {
+    let cluster = Cluster::start(PAWL, 1, &[]).await;
+    fill(&cluster, 2).await;
+    let mut client = cluster.client(0);
+    let keyed = async || {
+        let request = increment("q=n:0");
+        cluster.client(0).send(&request, &[("idempotency-key", "k")]).await.unwrap().json
+    };
+    let first_answer = keyed().await;
+    let oldest = start(&mut client, "q=n:0").await;
+    result(&mut client, &oldest).await;
+
+    let paused = format!("wait_for_completion=false&conflicts=proceed&{PAUSED}");
+    start_many(&cluster, 256, &paused).await;
+    let refused = client.ask(&increment(&paused)).await;
+    assert_eq!(refused.status, 429);
+    assert!(refused.text.contains("limit of 256 running tasks"), "{}", refused.text);
+    assert_eq!(client.ask(&increment("conflicts=retry&max_docs=1")).await.json["updated"], 1);
+    client.ask("POST /_tasks/_cancel?wait_for_completion&timeout=80s").await;
+
+    start_many(&cluster, 1024 - 256 - 1, "wait_for_completion=false&max_docs=0").await;
+    let newest = start(&mut client, "q=n:0").await;
+    assert_eq!(result(&mut client, &newest).await["response"]["updated"], 0);
+    assert_eq!(listed(&mut client, "include_completed").await.len(), 1024);
+    assert_eq!(client.ask(&format!("GET /_tasks/{oldest}")).await.status, 404);
+    assert_eq!((&first_answer["updated"], keyed().await), (&json!(2), first_answer.clone()));
+}
+
+#[tokio::test]
+async fn an_unsupported_route_says_so_and_is_not_taken_for_a_document() {
+    const ANY_METHOD: &str = "/_ilm/policy/p /_ilm/status /_license /_xpack /_template/t \
+        /_component_template/t /_snapshot/r/s /_reindex /_flush /_stats/docs /_cluster/settings \
+        /_cat /_cat/ml/data_frame/analytics /_plugins/_ism/policies/p /_search/template /_search/pipeline/p \
+        /_resolve/index/i /_health_report /_mapping/field/f /_nodes/stats/jvm /_nodes/n0/hot_threads \
+        /_scripts/painless/_execute /_scripts/s/update /_security/user/_has_privileges \
+        /_security/oauth2/token /_data_stream/_stats /_update_by_query/a:1/_rethrottle /_future/x/y \
+        /_all/_stats /items/_close /items/_block/write /items/_explain/1 /items/_future \
+        /items/_settings,_mappings /items/_search/template /items/ingestion/_pause \
+        /items/t/_mpercolate /items/t/_search_shards /items/t/1/_explain /items/t/_validate/query";
+    const ONE_METHOD: [&str; 8] = [
+        "GET /_nodes/hot_threads",
+        "GET /_nodes/os,jvm",
+        "POST /_nodes/reload_secure_settings",
+        "PUT /_data_stream/d",
+        "DELETE /_data_stream/d",
+        "POST /_security/role",
+        "PUT /items/_alias",
+        "HEAD /items/t",
+    ];
+    let cluster = Cluster::start(PAWL, 1, &[]).await;
+    fill(&cluster, 1).await;
+    let methods = ["GET", "HEAD", "PUT", "POST", "DELETE"];
+    let all = ANY_METHOD.split(' ').flat_map(|path| methods.map(|it| format!("{it} {path}")));
+    let mut client = cluster.client(0);
+    for request in all.chain(ONE_METHOD.map(String::from)) {
+        let answer = client.ask(&request).await;
+        let says_so = request.starts_with("HEAD") || answer.text.contains("Pawl does not support");
+        assert!(answer.status == 400 && says_so, "{request}: {} {}", answer.status, answer.text);
+    }
+    assert_eq!(
+        client.ask("GET /_ilm/policy/p").await.json["error"]["reason"],
+        "Pawl does not support lifecycle management: [GET /_ilm/policy/p]"
+    );
+    assert_eq!(client.ask("GET /_all/_count").await.json["count"], 1);
+    assert_eq!(client.ask("PUT /items/_doc/_underscored {}").await.status, 201);
+}

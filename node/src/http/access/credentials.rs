@@ -8,7 +8,8 @@ use bytes::Bytes;
 use hyper::header::AUTHORIZATION;
 use hyper::{HeaderMap, StatusCode};
 use pawl_cluster::Rights;
-use pawl_proto::Accounts;
+use pawl_proto::{Accounts, ApiKey};
+use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
 use super::passwords::random_bytes;
@@ -16,13 +17,31 @@ use crate::http::Api;
 use crate::http::error::{ApiError, Result};
 
 /// Who has sent a request.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub(in crate::http) enum Caller {
     /// The cluster is open.
     Anyone,
     User(String),
     /// By its id.
     Key(String),
+}
+
+impl Caller {
+    /// Its rights under `accounts`, if the credentials that it was admitted with are still valid.
+    pub(super) fn current_rights(&self, api: &Api, accounts: &Accounts) -> Option<Rights> {
+        match self {
+            Self::Anyone => None,
+            Self::User(name) => {
+                let (user, admitted) = (accounts.users.get(name)?, api.accounts.users.get(name)?);
+                let is_same_password = user.password == admitted.password;
+                is_same_password.then(|| Rights::of_roles(&user.roles, accounts))
+            }
+            Self::Key(id) => {
+                let key = accounts.keys.get(id).filter(|key| !has_expired(key, api))?;
+                Some(Rights::of_key(key, accounts))
+            }
+        }
+    }
 }
 
 impl fmt::Display for Caller {
@@ -69,9 +88,7 @@ impl Credentials {
             // The time of a comparison tells only of the hash, which is no way to the secret.
             let key = accounts.keys.get(&name).filter(|key| key.hash == Sha256::digest(secret)[..]);
             return match key.ok_or_else(|| refusal("unable to authenticate with this API key"))? {
-                key if key.expires_ms.is_some_and(|at_ms| at_ms <= api.client.wall_ms()) => {
-                    Err(refusal("the API key has expired"))
-                }
+                key if has_expired(key, api) => Err(refusal("the API key has expired")),
                 key => Ok((Caller::Key(name), Rights::of_key(key, accounts))),
             };
         }
@@ -92,6 +109,10 @@ pub(in crate::http) fn new_key() -> (String, String, Bytes) {
     let secret = BASE64_URL_SAFE_NO_PAD.encode(random_bytes::<24>());
     let hash = Sha256::digest(&secret).to_vec().into();
     (id, secret, hash)
+}
+
+fn has_expired(key: &ApiKey, api: &Api) -> bool {
+    key.expires_ms.is_some_and(|at_ms| at_ms <= api.client.wall_ms())
 }
 
 fn refusal(reason: &str) -> ApiError {

@@ -55,6 +55,7 @@ pub(super) async fn admit(
     let api = Api {
         client: api.client.acting_for(Requester { rights, opaque_id }),
         caller,
+        accounts: catalog.accounts.clone(),
         index_level: need
             .filter(|(object, _)| *object == Object::SomeIndex)
             .map(|(_, level)| level),
@@ -77,6 +78,27 @@ async fn identify(api: &Api, head: &Parts, catalog: &Catalog) -> Result<(Caller,
     }
     let (caller, rights) = Credentials::read(&head.headers)?.verify(api, &catalog.accounts).await?;
     Ok((caller, Some(rights)))
+}
+
+/// Refuses a caller that was admitted earlier, if its credentials have been revoked since or it may
+/// no longer write to all these indices.
+pub(super) fn check_still_writable(api: &Api, indices: &[String]) -> Result<()> {
+    let catalog = api.client.catalog();
+    if !is_closed(api, &catalog) {
+        return Ok(());
+    }
+    let rights = api.caller.current_rights(api, &catalog.accounts).ok_or_else(|| {
+        ApiError::forbidden(format!("the credentials of {} are no longer valid", api.caller))
+    })?;
+    let mut objects = indices.iter().map(|name| Object::Index(name));
+    let denied = objects.find(|object| !rights.allows(*object, Level::Write));
+    denied.map_or(Ok(()), |object| Err(lack(api, object, Level::Write)))
+}
+
+/// Refuses a caller that lacks a level on the cluster.
+pub(super) fn check_cluster(api: &Api, level: Level) -> Result<()> {
+    let is_allowed = api.client.allows(Object::Cluster, level);
+    is_allowed.then_some(()).ok_or_else(|| lack(api, Object::Cluster, level))
 }
 
 /// Whether requests need credentials.

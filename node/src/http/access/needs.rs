@@ -8,7 +8,9 @@ use crate::http::resource::Resource::{self, *};
 /// With none, any user or key will do.
 pub(super) fn of(resource: &Resource<'_>, verb: &str) -> Option<(Object<'static>, Level)> {
     Some(match (resource, verb) {
-        (Root | OwnAccount | Password(None), _) => return None,
+        (Root | OwnAccount | Password(None) | Unsupported(_), _) => return None,
+        // The handlers check the rights on other callers' tasks.
+        (Tasks(_) | CancelTasks(_), _) => return None,
         // The handler asks for `read` on the index, or else `admin` on the cluster.
         (Backup(Some(_)), "GET" | "POST") => return None,
         (Import(_), _) => (Object::SomeIndex, Level::Admin),

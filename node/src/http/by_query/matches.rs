@@ -15,6 +15,7 @@ use serde_json::{Value, json};
 
 use super::order::{Conflicts, Order};
 use crate::http::Api;
+use crate::http::document::DEFAULT_TYPE;
 use crate::http::error::Result;
 use crate::http::search::body::{self, Given};
 use crate::http::search::scope::Scope;
@@ -47,6 +48,11 @@ pub(super) struct Matches<'a> {
 }
 
 impl Match {
+    /// Its type, unless it is typeless.
+    pub fn doc_type(&self) -> Option<&str> {
+        Some(self.stored.doc_type.as_str()).filter(|name| *name != DEFAULT_TYPE)
+    }
+
     fn name(&self) -> Name {
         (self.lane, self.stored.doc_type.clone(), self.stored.id.clone())
     }
@@ -60,7 +66,7 @@ impl<'a> Matches<'a> {
         order: &Order,
         claim: &'a Arc<Claim>,
     ) -> Result<Self> {
-        let timeout = order.options.timeout;
+        let timeout = order.search_timeout;
         let (catalog, places) = scope.resolve(api, timeout).await?;
         // A page beyond `max_docs` is of use only where others take some of it first.
         let size = order.page.min(order.max_docs.saturating_mul(10).max(1));
@@ -87,6 +93,13 @@ impl<'a> Matches<'a> {
             is_exhausted: false,
             written,
         })
+    }
+
+    /// The indices that the query covers.
+    pub fn index_names(&self) -> Vec<String> {
+        let catalog = self.api.client.catalog();
+        let ids: BTreeSet<_> = self.places.iter().map(|place| place.lane.index).collect();
+        ids.into_iter().filter_map(|id| Some(catalog.index(id)?.name.clone())).collect()
     }
 
     /// How many matched at the start.
@@ -186,7 +199,6 @@ impl<'a> Matches<'a> {
     }
 }
 
-/// Also when the client hangs up.
 impl Drop for Matches<'_> {
     fn drop(&mut self) {
         self.release();

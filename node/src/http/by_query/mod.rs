@@ -1,13 +1,15 @@
 //! `_update_by_query` and `_delete_by_query`.
 //!
 //! The [`matches`] of the query are read a page at a time, and each is written on the condition that
-//! it has not changed since. So a document is only ever written in a state that matched.
+//! it has not changed since. So a document is only ever written in a state that matched. Each request
+//! runs as a [task](super::tasks).
 
 mod matches;
 mod order;
+mod progress;
 
 use std::collections::VecDeque;
-use std::time::Duration;
+use std::sync::Arc;
 
 use hyper::StatusCode;
 use pawl_cluster::{Meant, Response};
@@ -17,33 +19,22 @@ use pawl_proto::refusal::Reason;
 use pawl_proto::written::Effect;
 use pawl_proto::{Operation, Refusal, Stamp};
 use serde_json::{Value, json};
-use tokio::time::{Instant, sleep_until};
+use tokio::time::Instant;
 
 use self::matches::{Match, Matches};
 use self::order::{Conflicts, Order};
+use self::progress::Progress;
 use super::Api;
-use super::document::{self, DEFAULT_TYPE, Url};
+use super::document::{self, Url};
 use super::error::{ApiError, Result};
 use super::reply::Reply;
 use super::request::Request;
-
-/// What has been done so far.
-#[derive(Debug, Default)]
-struct Progress {
-    updated: usize,
-    deleted: usize,
-    noops: usize,
-    conflicts: usize,
-    /// The conflicts that were tested against the query again.
-    retries: usize,
-    batches: usize,
-    throttled: Duration,
-    failures: Vec<(StatusCode, Value)>,
-}
+use super::tasks::{self, Detached, InFlight, Spec, Start, Stop, Target, Task};
 
 struct Run<'a> {
     api: &'a Api,
-    order: Order,
+    task: &'a Task<'a>,
+    order: &'a Order,
     progress: Progress,
     /// When the conflicts began that no write has succeeded since.
     stuck_since: Option<Instant>,
@@ -51,72 +42,59 @@ struct Run<'a> {
 
 pub(super) async fn by_query(
     api: &Api,
-    mut request: Request<'_>,
+    request: Request<'_>,
     url: Url<'_>,
     deletes: bool,
 ) -> Result<Reply> {
+    let target = Target {
+        names: url.index.unwrap_or("_all").into(),
+        doc_type: url.doc_type.map(String::from),
+    };
+    tasks::detach(api, request, |detached| handle(detached, target, deletes)).await
+}
+
+async fn handle(detached: Arc<Detached>, target: Target, deletes: bool) -> Result<Reply> {
     let start = Instant::now();
+    let api = &detached.api;
+    let mut request = detached.request();
+    let url = Url { index: Some(&target.names), doc_type: target.doc_type.as_deref(), id: None };
     let (order, scope, given) = Order::read(api, &mut request, url, deletes).await?;
     let mut matches = Matches::open(api, scope, given, &order, request.claim).await?;
-    let mut run = Run { api, order, progress: Progress::default(), stuck_since: None };
-    let ended = run.work(&mut matches).await;
-    let total = matches.total().min(run.order.max_docs as u64);
-    let Run { order, mut progress, .. } = run;
-    match &ended {
-        Err(error) if progress.updated + progress.deleted == 0 && progress.failures.is_empty() => {
-            return Err(error.clone());
-        }
-        Err(error) => progress.failures.push((
-            error.status(),
-            json!({ "status": error.status().as_u16(), "cause": error.to_json() }),
-        )),
-        Ok(()) => {}
-    }
-    let Progress { updated, deleted, noops, conflicts, retries, batches, throttled, failures } =
-        progress;
-    // Clients resend on 429 and 503, which would run a script twice on what is done.
-    let is_resent =
-        |status: &StatusCode| matches!(status.as_u16(), 429 | 503) && updated + deleted > 0;
-    let statuses = failures
-        .iter()
-        .map(|(it, _)| if is_resent(it) { StatusCode::INTERNAL_SERVER_ERROR } else { *it });
-    let unknown = failures.iter().any(|(status, _)| *status == StatusCode::INTERNAL_SERVER_ERROR);
-    let status = if unknown {
-        StatusCode::INTERNAL_SERVER_ERROR
-    } else {
-        statuses.max().unwrap_or(StatusCode::OK)
+    let (action, name) = match deletes {
+        true => ("indices:data/write/delete/byquery", "delete-by-query"),
+        false => ("indices:data/write/update/byquery", "update-by-query"),
     };
-    Ok(Reply::object(status, |out| {
-        out.field("took", start.elapsed().as_millis())
-            .field("timed_out", false)
-            .field("total", total);
-        if !deletes {
-            out.field("updated", updated);
-        }
-        out.field("deleted", deleted)
-            .field("batches", batches)
-            .field("version_conflicts", conflicts);
-        out.field("noops", noops).field("retries", json!({ "bulk": retries, "search": 0 }));
-        out.field("throttled_millis", throttled.as_millis())
-            .field("requests_per_second", order.rate.unwrap_or(-1.0));
-        out.field("throttled_until_millis", 0);
-        out.field("failures", failures.iter().map(|(_, failure)| failure).collect::<Vec<_>>());
-        if let Err(error) = &ended {
-            out.field("error", error.to_json_with_root()).field("status", status.as_u16());
-        }
-    }))
+    let spec = Spec {
+        action,
+        description: format!("{name} [{}]", target.names),
+        target,
+        written_indices: matches.index_names(),
+        status: Progress::default().status(&order),
+        client_waits: order.client_waits,
+    };
+    let task = match tasks::start(&detached, &spec).await? {
+        Start::New(task) => task,
+        Start::Repeat(reply) => return Ok(reply),
+    };
+    let mut run =
+        Run { api, task: &task, order: &order, progress: Progress::default(), stuck_since: None };
+    let ended = task.supervise(run.work(&mut matches)).await;
+    drop(matches);
+    let progress = Progress { is_cancelled: matches!(ended, Err(Stop::Cancelled)), ..run.progress };
+    Ok(task.finish(progress.status(&order), progress.outcome(&order, ended, start.elapsed())).await)
 }
 
 impl Run<'_> {
-    async fn work(&mut self, matches: &mut Matches<'_>) -> Result<()> {
+    async fn work(&mut self, matches: &mut Matches<'_>) -> std::result::Result<(), Stop> {
         let mut due = Instant::now();
         let mut retries_before = 0;
         while self.wanted() > 0 && self.progress.failures.is_empty() {
             let mut page = matches.next_page().await?;
+            self.progress.total = matches.total().min(self.order.max_docs as u64);
             if page.is_empty() {
                 // Others took all that matched, and in that time more may have come.
-                let was_outrun =
-                    self.wanted() == self.order.max_docs && self.progress.retries > retries_before;
+                let was_outrun = self.progress.written() + self.progress.noops == 0
+                    && self.progress.retries > retries_before;
                 if !was_outrun {
                     break;
                 }
@@ -124,16 +102,12 @@ impl Run<'_> {
                 matches.start_again();
                 continue;
             }
-            let pause = due.saturating_duration_since(Instant::now());
-            self.progress.throttled += pause;
-            self.stuck_since = self.stuck_since.map(|since| since + pause);
-            sleep_until(due).await;
+            self.throttle(due).await?;
             due = Instant::now() + self.order.pause_after(page.len());
             self.progress.batches += 1;
             while !page.is_empty() && self.wanted() > 0 && self.progress.failures.is_empty() {
-                let changed = self
-                    .write(page.drain(..page.len().min(self.wanted())).collect(), matches)
-                    .await?;
+                let batch = self.next_batch(&mut page).await?;
+                let changed = self.write(batch, matches).await?;
                 // Whoever changed those is likely to be changing their neighbours, too.
                 if !changed.is_empty() {
                     self.progress.retries += changed.len();
@@ -144,10 +118,32 @@ impl Run<'_> {
         Ok(())
     }
 
-    /// How many more successes it takes to reach `max_docs`.
+    /// How many more writes it takes to reach `max_docs`. Documents that a script skips do not count.
     fn wanted(&self) -> usize {
-        let Progress { updated, deleted, noops, .. } = self.progress;
-        self.order.max_docs - (updated + deleted + noops)
+        self.order.max_docs - self.progress.written()
+    }
+
+    async fn throttle(&mut self, due: Instant) -> std::result::Result<(), Stop> {
+        let start = Instant::now();
+        if due <= start {
+            return Ok(());
+        }
+        let resumed = self.task.pause_until(due, self.progress.status(self.order)).await;
+        self.progress.throttled += start.elapsed().min(due - start);
+        self.stuck_since = self.stuck_since.map(|since| since + start.elapsed());
+        resumed
+    }
+
+    /// Takes the documents to write next from a page, once the task's checkpoint lists them.
+    async fn next_batch(
+        &mut self,
+        page: &mut VecDeque<Match>,
+    ) -> std::result::Result<Vec<Match>, Stop> {
+        let mut in_flight = InFlight::default();
+        let fits = |it: &&Match| in_flight.try_add(&it.index, it.doc_type(), &it.stored.id);
+        let count = page.iter().take(self.wanted()).take_while(fits).count();
+        self.task.checkpoint(self.progress.status(self.order), in_flight).await?;
+        Ok(page.drain(..count).collect())
     }
 
     /// Returns those that have changed, and are to be tested again.
@@ -210,9 +206,9 @@ impl Run<'_> {
     }
 }
 
-fn failure(Match { index, stored, .. }: &Match, response: Response) -> (StatusCode, Value) {
-    let doc_type = Some(stored.doc_type.as_str()).filter(|name| *name != DEFAULT_TYPE);
-    let url = Url { index: Some(index), doc_type, id: Some(&stored.id) };
+fn failure(found: &Match, response: Response) -> (StatusCode, Value) {
+    let Match { index, stored, .. } = found;
+    let url = Url { index: Some(index), doc_type: found.doc_type(), id: Some(&stored.id) };
     let error =
         document::refusal(url, Stamp { term: stored.term, seq_no: stored.seq_no }, response);
     let status = error.status();

@@ -1,5 +1,6 @@
 //! What a request by query is to do, from its body and its parameters.
 
+use std::num::NonZeroU32;
 use std::time::Duration;
 
 use pawl_cluster::Options;
@@ -38,7 +39,9 @@ pub(super) struct Order {
     /// Documents a second.
     pub rate: Option<f64>,
     pub options: Options,
+    pub search_timeout: Duration,
     pub refreshes: bool,
+    pub client_waits: bool,
 }
 
 impl Order {
@@ -49,28 +52,19 @@ impl Order {
         url: Url<'a>,
         deletes: bool,
     ) -> Result<(Self, Scope<'a>, Given)> {
+        if request.has_body() && request.params.peek("source").is_some() {
+            return Err(ApiError::illegal("a request cannot have both a body and [source]"));
+        }
         let mut given = Given::of(api, request).await?;
+        check_one_query(request, &given)?;
         let (params, mut own) =
             (&mut request.params, given.take_simple(&["conflicts", "max_docs", "size"])?);
         given.take_query_string(params)?;
         given.take_sort(params)?;
         let (scope, (options, refresh)) =
             (Scope::read(url, params)?, document::write_options(params)?);
-        let conflicts = match params
-            .text("conflicts")?
-            .map(String::from)
-            .or(own.text("conflicts")?.map(String::from))
-            .as_deref()
-        {
-            Some("abort") | None => Conflicts::Abort,
-            Some("proceed") => Conflicts::Proceed,
-            Some("retry") => Conflicts::Retry,
-            Some(other) => {
-                return Err(ApiError::illegal(format!(
-                    "conflicts may only be \"proceed\", \"abort\" or \"retry\" but was [{other}]"
-                )));
-            }
-        };
+        let conflicts =
+            take_conflicts(params)?.or(take_conflicts(&mut own)?).unwrap_or(Conflicts::Abort);
         let max_docs = max_docs([take_limits(&mut own)?, take_limits(params)?].concat())?;
         let page = body::count(params, "scroll_size")?.unwrap_or(PAGE);
         if page == 0 {
@@ -79,15 +73,17 @@ impl Order {
         let rate = params.parsed("requests_per_second", "a number above 0, or -1", |text| {
             text.parse().ok().filter(|rate: &f64| *rate > 0.0 || *rate == -1.0)
         })?;
-        if params.flag("wait_for_completion")? == Some(false) {
-            return Err(ApiError::unsupported("tasks, and so not [wait_for_completion=false]"));
-        }
+        let client_waits = params.flag("wait_for_completion")?.unwrap_or(true);
+        let search_timeout = params.duration("search_timeout")?.unwrap_or(options.timeout);
         body::accept_idle_options(params)?;
         document::refuse_ingest(params)?;
-        // All shards are worked on at once, whatever the slices.
-        params.ignore(&["slices", "scroll", "search_timeout"]);
+        // Neither changes a result: all shards are worked on at once, and a lost view is taken again.
+        params.parsed("slices", "a number above 0, or auto", |text| {
+            (text == "auto" || text.parse::<NonZeroU32>().is_ok()).then_some(())
+        })?;
+        params.duration("scroll")?;
         params.finish()?;
-        let script = given.0.shift_remove("script").filter(|_| !deletes);
+        let script = if deletes { None } else { given.0.shift_remove("script") };
         // Python's DSL adds this to every search. A filter would cut the documents short.
         let wholes = [json!(true), json!({ "exclude_vectors": false })];
         given.0.retain(|key, value| key != "_source" || !wholes.contains(value));
@@ -109,9 +105,22 @@ impl Order {
                 update(Change::Script(Script { by_query: true, ..script }))
             }
         };
-        let (rate, refreshes) =
-            (rate.filter(|rate| *rate > 0.0 && rate.is_finite()), refresh.is_asked());
-        Ok((Self { action, conflicts, max_docs, page, rate, options, refreshes }, scope, given))
+        let order = Self {
+            action,
+            conflicts,
+            max_docs,
+            page,
+            rate: rate.filter(|rate| *rate > 0.0 && rate.is_finite()),
+            options,
+            search_timeout,
+            refreshes: refresh.is_asked(),
+            client_waits,
+        };
+        Ok((order, scope, given))
+    }
+
+    pub fn deletes(&self) -> bool {
+        matches!(self.action, Action::Delete(_))
     }
 
     /// How long a batch must take, to keep to the rate.
@@ -123,6 +132,34 @@ impl Order {
 
 fn update(change: Change) -> Action {
     Action::Update(Update { change: Some(change), ..Update::default() })
+}
+
+/// Refuses the two ways in which the body's `query` would be dropped, and other documents written.
+fn check_one_query(request: &Request<'_>, given: &Given) -> Result<()> {
+    if given.0.contains_key("query") {
+        return match request.params.peek("q") {
+            Some(_) => Err(ApiError::illegal("a request cannot have both [q] and a [query]")),
+            None => Ok(()),
+        };
+    }
+    // `Given` has no fields that are null.
+    let fields = str::from_utf8(&request.body).ok().and_then(|body| json::fields(body).ok());
+    match fields.iter().flatten().any(|(name, _)| name == "query") {
+        true => Err(ApiError::misshapen("[query] must not be null")),
+        false => Ok(()),
+    }
+}
+
+fn take_conflicts(params: &mut Params<'_>) -> Result<Option<Conflicts>> {
+    match params.text("conflicts")?.as_deref() {
+        None => Ok(None),
+        Some("abort") => Ok(Some(Conflicts::Abort)),
+        Some("proceed") => Ok(Some(Conflicts::Proceed)),
+        Some("retry") => Ok(Some(Conflicts::Retry)),
+        Some(other) => Err(ApiError::illegal(format!(
+            "conflicts may only be \"proceed\", \"abort\" or \"retry\" but was [{other}]"
+        ))),
+    }
 }
 
 /// `size` is the older name of `max_docs`.

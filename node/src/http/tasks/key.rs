@@ -1,0 +1,64 @@
+//! A task's `Idempotency-Key`.
+
+use base64::Engine;
+use base64::prelude::BASE64_URL_SAFE_NO_PAD;
+use bytes::Bytes;
+use pawl_proto::Idempotency;
+use serde_json::json;
+use sha2::{Digest, Sha256};
+
+use super::detached::Detached;
+use crate::http::error::{ApiError, Result};
+use crate::http::{document, json};
+
+/// Parameters that say how to wait and how fast to work, which a repeat may change.
+const PACING: [&str; 4] = ["wait_for_completion", "timeout", "requests_per_second", "refresh"];
+
+pub(super) struct Key {
+    /// A digest of the key and its scope.
+    name: String,
+    fingerprint: Bytes,
+}
+
+impl Key {
+    /// The request's key, if it has one. The handler must have checked that the body is JSON.
+    ///
+    /// Like that of a document, the key of a request to one index ends with the index. Any other is
+    /// scoped by the text that names the indices, since those may change between repeats.
+    pub fn read(detached: &Detached, action: &str, target: &Target) -> Result<Option<Self>> {
+        let Some(key) = detached.head.headers.get("idempotency-key") else { return Ok(None) };
+        let key = str::from_utf8(key.as_bytes()).ok().filter(|key| !key.is_empty());
+        let key = key.ok_or_else(|| {
+            ApiError::illegal("the Idempotency-Key header must be UTF-8 and not empty")
+        })?;
+        document::check_length("idempotency key", key)?;
+        let api = &detached.api;
+        let index_id = api.client.catalog().index_named(&target.names).map(|index| index.id.0);
+        let name = Sha256::digest(json!([target.names, index_id, key]).to_string());
+
+        let mut params: Vec<_> = detached.params.iter().collect();
+        params.retain(|(name, _)| !PACING.contains(&name.as_str()));
+        params.sort();
+        let head = json!([action, target.doc_type, params, api.caller]);
+        let mut fingerprint = Sha256::new_with_prefix(head.to_string());
+        json::digest(&detached.body, &mut fingerprint);
+        Ok(Some(Self {
+            name: BASE64_URL_SAFE_NO_PAD.encode(name),
+            fingerprint: fingerprint.finalize().to_vec().into(),
+        }))
+    }
+
+    /// The name of the stored value that says which task is this attempt. There is a further attempt
+    /// only after one that failed and changed nothing.
+    pub fn attempt(&self, number: u64) -> Idempotency {
+        let key = format!("{}/{number}", self.name);
+        Idempotency { key, fingerprint: self.fingerprint.clone() }
+    }
+}
+
+/// What a request names in its path.
+#[derive(Clone, Debug)]
+pub(in crate::http) struct Target {
+    pub names: String,
+    pub doc_type: Option<String>,
+}

@@ -1,0 +1,82 @@
+//! Tasks in the shapes of Elasticsearch's answers.
+
+use pawl_cluster::Catalog;
+use serde_json::{Map, Value, json};
+
+use super::record::Record;
+
+#[derive(Clone, Copy, Debug)]
+pub(super) enum GroupBy {
+    Nodes,
+    Parents,
+    None,
+}
+
+/// The answer to `GET /_tasks/{id}`.
+pub(super) fn result(record: &Record) -> Value {
+    let mut body = json!({ "completed": record.outcome.is_some(), "task": info(record, true) });
+    if let Some(outcome) = &record.outcome {
+        for (name, value) in [("response", &outcome.response), ("error", &outcome.error)] {
+            if let Some(value) = value {
+                body[name] = value.clone();
+            }
+        }
+    }
+    body
+}
+
+pub(super) fn listing(
+    catalog: &Catalog,
+    records: &[Record],
+    group_by: GroupBy,
+    is_detailed: bool,
+) -> Value {
+    let tasks = records.iter().map(|record| (record.id, info(record, is_detailed)));
+    match group_by {
+        GroupBy::None => json!({ "tasks": tasks.map(|(_, task)| task).collect::<Value>() }),
+        GroupBy::Parents => {
+            json!({ "tasks": tasks.map(|(id, task)| (id.to_string(), task)).collect::<Value>() })
+        }
+        GroupBy::Nodes => {
+            let mut nodes = Map::new();
+            for (id, task) in tasks {
+                let node = nodes.entry(id.node().to_string()).or_insert_with(|| {
+                    let Some(member) = catalog.members.get(&id.node()) else { return json!({}) };
+                    let address = &member.profile.transport_address;
+                    json!({
+                        "name": member.profile.name,
+                        "transport_address": address,
+                        "host": crate::address::host(address),
+                        "ip": address,
+                    })
+                });
+                node["tasks"][id.to_string()] = task;
+            }
+            json!({ "nodes": nodes })
+        }
+    }
+}
+
+fn info(record: &Record, is_detailed: bool) -> Value {
+    let headers: Map<_, _> =
+        record.opaque_id.iter().map(|id| ("X-Opaque-Id".into(), id.as_str().into())).collect();
+    let mut info = json!({
+        "node": record.id.node().to_string(),
+        "id": record.id.number,
+        "type": "transport",
+        "action": record.action,
+        "start_time_in_millis": record.started_ms,
+        "running_time_in_nanos": record.running_ms.saturating_mul(1_000_000),
+        "cancellable": true,
+        "cancelled": record.is_cancelled,
+        "headers": headers,
+    });
+    if is_detailed {
+        info["status"] = record.status.clone();
+        info["description"] = record.description.as_str().into();
+    }
+    if record.outcome.is_some() {
+        info["completed"] = true.into();
+    }
+    info
+}

@@ -1,0 +1,60 @@
+//! Chooses the slot for a new record. The write that takes it is conditional, so a choice may be stale.
+
+use std::cmp::Reverse;
+use std::collections::BTreeSet;
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+use pawl_cluster::Client;
+use pawl_proto::Stamp;
+
+use super::limits::SLOTS;
+use super::store::{Entry, has_restarted};
+
+/// A slot, with the stamp of the record to replace unless it is empty.
+pub(super) type Vacancy = (u64, Option<Stamp>);
+
+/// The slots that this node last saw empty. Trying them first saves reading all records.
+#[derive(Default)]
+pub(super) struct Slots(Mutex<BTreeSet<u64>>);
+
+impl Slots {
+    /// A slot that is likely to be empty.
+    pub fn guess(&self, client: &Client) -> Vacancy {
+        (self.take_empty(client).unwrap_or_else(|| client.random() % SLOTS), None)
+    }
+
+    /// An empty slot, or else a result of the caller that has the most, so that one busy caller does
+    /// not displace the results of the others. Answered ones go first, and then the oldest. `None` if
+    /// every slot has a running task.
+    pub fn choose(&self, client: &Client, taken: &[Entry]) -> Option<Vacancy> {
+        let used: BTreeSet<u64> = taken.iter().map(|it| it.record.id.slot()).collect();
+        *self.empty() = (0..SLOTS).filter(|slot| !used.contains(slot)).collect();
+        if let Some(slot) = self.take_empty(client) {
+            return Some((slot, None));
+        }
+        let catalog = client.catalog();
+        let has_ended =
+            |it: &&Entry| it.record.outcome.is_some() || has_restarted(&catalog, &it.record);
+        let mut ended: Vec<&Entry> = taken.iter().filter(has_ended).collect();
+        ended.sort_by_key(|it| (&it.record.owner, !it.record.is_answered, it.stamp.seq_no));
+        let by_owner = ended.chunk_by(|a, b| a.record.owner == b.record.owner);
+        let largest = by_owner.max_by_key(|owned| (owned.len(), Reverse(owned[0].stamp.seq_no)))?;
+        Some((largest[0].record.id.slot(), Some(largest[0].stamp)))
+    }
+
+    pub fn note_empty(&self, slot: u64) {
+        self.empty().insert(slot);
+    }
+
+    /// A random one, so that two nodes rarely try the same.
+    fn take_empty(&self, client: &Client) -> Option<u64> {
+        let mut empty = self.empty();
+        let position = (client.random() as usize).checked_rem(empty.len())?;
+        let slot = *empty.iter().nth(position)?;
+        empty.take(&slot)
+    }
+
+    fn empty(&self) -> MutexGuard<'_, BTreeSet<u64>> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}

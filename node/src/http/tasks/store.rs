@@ -1,0 +1,276 @@
+//! Task data in the internal index.
+//!
+//! Records are lock documents in a fixed number of slots. That bounds them, lets one multi-get list
+//! them, and has the Raft leader time their `ttl`.
+//!
+//! Idempotency keys cannot be dropped to make room, so they are kept elsewhere: as write-once values
+//! on the index's shard. Each is the stored answer of a keyed update to one shared document, so it
+//! lasts exactly as long as any other idempotency key.
+
+use std::time::Duration;
+
+use bytes::Bytes;
+use hyper::StatusCode;
+use pawl_cluster::{
+    ActiveCopies, Catalog, Client, Failure, Meant, Options, Request, Requester, Source,
+};
+use pawl_proto::admin_request::Change;
+use pawl_proto::operation::{Action, Condition};
+use pawl_proto::outcome::Kind;
+use pawl_proto::refusal::Reason;
+use pawl_proto::written::Effect;
+use pawl_proto::{
+    Absent, CreateIndex, Delete, Get, Idempotency, Index, Operation, Refusal, Stamp, Update, update,
+};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use serde_json::{Value, json};
+
+use super::limits::{ANSWERED_TTL, RESULT_TTL, SLOTS};
+use super::record::{Record, TaskId};
+use crate::http::Api;
+use crate::http::document::DEFAULT_TYPE;
+use crate::http::error::ApiError;
+
+const INDEX_NAME: &str = "_tasks";
+const VALUES_ID: &str = "values";
+
+#[derive(Debug)]
+pub(super) enum StoreError {
+    /// The write may yet be applied.
+    Unknown,
+    Rejected(ApiError),
+}
+
+type Result<T> = std::result::Result<T, StoreError>;
+
+/// A record as it was read.
+#[derive(Clone, Debug)]
+pub(super) struct Entry {
+    pub record: Record,
+    pub stamp: Stamp,
+}
+
+pub(super) struct Store {
+    client: Client,
+    timeout: Duration,
+}
+
+impl Store {
+    pub fn new(api: &Api, timeout: Duration) -> Self {
+        Self { client: api.client.acting_for(Requester::default()), timeout }
+    }
+
+    /// Creates the index, unless it exists.
+    pub async fn create(&self) -> Result<()> {
+        if self.exists().await? {
+            return Ok(());
+        }
+        let status = self.client.local_status().await?;
+        let members = status.catalog.members.keys().copied();
+        let avoid = members.filter(|node| !status.running.contains(node)).collect();
+        let index = Index {
+            id: Catalog::INTERNAL_INDEX,
+            name: INDEX_NAME.into(),
+            mapping: Bytes::from_static(br#"{"dynamic":false}"#),
+            created_ms: self.client.wall_ms(),
+            ..Index::default()
+        };
+        let change = Change::CreateIndex(CreateIndex { index, shards: 1, avoid });
+        // Whatever becomes of the index, no record was written.
+        let applied = self.client.change(change, self.timeout).await;
+        match applied.map_err(|_| Failure::NoLeader)?.outcome.kind {
+            Some(Kind::Refused(Refusal { reason: Some(Reason::IndexExists(_)) }))
+            | Some(Kind::Changed(_)) => Ok(()),
+            other => Err(unexpected(other)),
+        }
+    }
+
+    pub async fn get(&self, id: TaskId) -> Result<Option<Entry>> {
+        Ok(self.read([id.slot()]).await?.pop().filter(|entry| entry.record.id == id))
+    }
+
+    pub async fn all(&self) -> Result<Vec<Entry>> {
+        self.read(0..SLOTS).await
+    }
+
+    /// Stores a record if its slot has the `expected` stamp, or is empty. Returns the new stamp, or
+    /// `None` for a conflict.
+    pub async fn put(&self, record: &Record, expected: Option<Stamp>) -> Result<Option<Stamp>> {
+        let source = json!(record).to_string().into();
+        let operation = on_slot(record.id.slot(), Action::Index(source));
+        let ttl = if record.is_answered { ANSWERED_TTL } else { RESULT_TTL };
+        self.write(Operation { ttl_ms: Some(ttl.as_millis() as u64), ..operation }, expected).await
+    }
+
+    /// Deletes a record, on the same terms.
+    pub async fn delete(&self, id: TaskId, expected: Stamp) -> Result<Option<Stamp>> {
+        self.write(on_slot(id.slot(), Action::Delete(Delete {})), Some(expected)).await
+    }
+
+    /// Sets a value unless it has been set, and returns the one that holds. It is an error if that
+    /// has another fingerprint.
+    pub async fn set_once<T: Serialize + DeserializeOwned>(
+        &self,
+        name: Idempotency,
+        value: &T,
+    ) -> Result<T> {
+        // As a string, so that the update replaces the last value and does not merge with it.
+        let source = Bytes::from(json!({ "value": json!(value).to_string() }).to_string());
+        let update = Update {
+            change: Some(update::Change::Doc(source.clone())),
+            upsert: Some(source),
+            ..Update::default()
+        };
+        self.update_values(name, update).await?.ok_or(StoreError::Unknown)
+    }
+
+    /// Reads such a value, with an update that changes nothing and so is not remembered itself.
+    pub async fn value<T: DeserializeOwned>(&self, name: Idempotency) -> Result<Option<T>> {
+        if !self.exists().await? {
+            return Ok(None);
+        }
+        let change = Some(update::Change::Doc("{}".into()));
+        self.update_values(name, Update { change, detect_noop: true, ..Update::default() }).await
+    }
+
+    /// Keeps the final record of a task with an idempotency key for as long as the key.
+    pub async fn archive(&self, record: &Record) -> Result<()> {
+        self.set_once(archive_name(record.id), record).await.map(drop)
+    }
+
+    pub async fn archived(&self, id: TaskId) -> Result<Option<Record>> {
+        self.value(archive_name(id)).await
+    }
+
+    async fn exists(&self) -> Result<bool> {
+        let has_index = |catalog: &Catalog| catalog.index(Catalog::INTERNAL_INDEX).is_some();
+        Ok(has_index(&self.client.catalog())
+            || has_index(&self.client.status(self.timeout).await?.catalog))
+    }
+
+    async fn read(&self, slots: impl IntoIterator<Item = u64>) -> Result<Vec<Entry>> {
+        let get = |slot| on_slot(slot, Action::Get(Get::default()));
+        let operations: Vec<Operation> = slots.into_iter().map(get).collect();
+        if !self.exists().await? {
+            return Ok(Vec::new());
+        }
+        let mut entries = Vec::new();
+        for kind in self.run(operations).await? {
+            match kind {
+                Some(Kind::Found(found)) => {
+                    let record = serde_json::from_slice(found.document.source())?;
+                    entries.push(Entry { record, stamp: found.document.stamp });
+                }
+                Some(Kind::Missing(_)) => {}
+                other => return Err(unexpected(other)),
+            }
+        }
+        Ok(entries)
+    }
+
+    async fn write(&self, operation: Operation, expected: Option<Stamp>) -> Result<Option<Stamp>> {
+        let condition = Some(expected.map_or(Condition::Absent(Absent {}), Condition::Stamp));
+        match self.run(vec![Operation { condition, ..operation }]).await?.pop().flatten() {
+            Some(Kind::Written(written)) => Ok(written.stamp),
+            Some(Kind::Refused(Refusal { reason: Some(Reason::Conflict(_)) })) => Ok(None),
+            other => Err(unexpected(other)),
+        }
+    }
+
+    async fn update_values<T: DeserializeOwned>(
+        &self,
+        name: Idempotency,
+        update: Update,
+    ) -> Result<Option<T>> {
+        let operation = Operation {
+            doc_type: DEFAULT_TYPE.into(),
+            id: VALUES_ID.into(),
+            action: Some(Action::Update(Update { return_source: true, ..update })),
+            idempotency: Some(name),
+            ..Operation::default()
+        };
+        match self.run(vec![operation]).await?.pop().flatten() {
+            Some(Kind::Written(written)) if written.effect() == Effect::Noop => Ok(None),
+            Some(Kind::Written(written)) => {
+                let source: Value = serde_json::from_slice(written.source())?;
+                Ok(serde_json::from_str(source["value"].as_str().unwrap_or_default())?)
+            }
+            Some(Kind::Refused(Refusal { reason: Some(Reason::DocumentMissing(_)) })) => Ok(None),
+            Some(Kind::Refused(Refusal { reason: Some(Reason::IdempotencyKeyReused(_)) })) => {
+                Err(StoreError::Rejected(ApiError::new(
+                    StatusCode::UNPROCESSABLE_ENTITY,
+                    "idempotency_key_reused_exception",
+                    "this idempotency key was used for another request, or by another caller",
+                )))
+            }
+            other => Err(unexpected(other)),
+        }
+    }
+
+    async fn run(&self, operations: Vec<Operation>) -> Result<Vec<Option<Kind>>> {
+        let meant = Meant::Index(Catalog::INTERNAL_INDEX);
+        let request = |operation| Request { index: INDEX_NAME.into(), meant, operation };
+        let options = Options {
+            timeout: self.timeout,
+            source: Source::Primary,
+            active_copies: ActiveCopies::Count(1),
+        };
+        let requests = operations.into_iter().map(request).collect();
+        let responses = self.client.run(requests, options, &self.client.claim()).await;
+        responses.into_iter().map(|response| Ok(response.result?.0.kind)).collect()
+    }
+}
+
+/// Whether the task's node has started again since, so that the task is certainly not running.
+pub(super) fn has_restarted(catalog: &Catalog, record: &Record) -> bool {
+    catalog.members.get(&record.id.node()).is_some_and(|it| it.profile.boot.0 > record.boot)
+}
+
+fn on_slot(slot: u64, action: Action) -> Operation {
+    Operation {
+        doc_type: Catalog::INTERNAL_LOCK_TYPE.into(),
+        id: slot.to_string(),
+        action: Some(action),
+        ..Operation::default()
+    }
+}
+
+fn archive_name(id: TaskId) -> Idempotency {
+    Idempotency { key: id.to_string(), fingerprint: Bytes::new() }
+}
+
+fn unexpected(kind: Option<Kind>) -> StoreError {
+    match kind {
+        Some(Kind::Refused(refusal)) => StoreError::Rejected(refusal.into()),
+        _ => StoreError::Unknown,
+    }
+}
+
+impl From<Failure> for StoreError {
+    fn from(failure: Failure) -> Self {
+        if failure == Failure::Unknown { Self::Unknown } else { Self::Rejected(failure.into()) }
+    }
+}
+
+impl From<serde_json::Error> for StoreError {
+    fn from(error: serde_json::Error) -> Self {
+        let reason = format!("cannot read a task's record: {error}");
+        let status = StatusCode::INTERNAL_SERVER_ERROR;
+        Self::Rejected(ApiError::new(status, "illegal_state_exception", reason))
+    }
+}
+
+/// An unknown outcome here says nothing about the client's documents, so it is not a 500.
+impl From<StoreError> for ApiError {
+    fn from(error: StoreError) -> Self {
+        match error {
+            StoreError::Rejected(error) => error,
+            StoreError::Unknown => Self::new(
+                StatusCode::SERVICE_UNAVAILABLE,
+                "unavailable_shards_exception",
+                "the task's record could not be updated in time",
+            ),
+        }
+    }
+}
