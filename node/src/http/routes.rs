@@ -122,6 +122,10 @@ async fn administer(
         (Role(Some(name)), "PUT" | "POST") => accounts::roles::put(api, request, name).await,
         (Role(Some(name)), "DELETE") => accounts::roles::delete(api, request, name).await,
         (ApiKeys, "GET") => accounts::keys::list(api, request).await,
+        // A repeat would make a second key, since the secret of the first is not kept.
+        (ApiKeys, "PUT" | "POST") if request.head.headers.contains_key("idempotency-key") => {
+            Err(ApiError::unsupported("an Idempotency-Key on the creation of an API key"))
+        }
         (ApiKeys, "PUT" | "POST") => accounts::keys::create(api, request).await,
         (ApiKeys, "DELETE") => accounts::keys::invalidate(api, request).await,
         (Backup(None), "GET") => backup::metadata(api, request).await,
@@ -134,6 +138,7 @@ async fn administer(
         (Restore(None), "POST") => backup::end_restore(api, request).await,
         // Elasticsearch or OpenSearch has these methods too.
         (DataStream(_), "PUT" | "DELETE")
+        | (Cat("count", _), "POST")
         | (Role(None), "POST" | "DELETE")
         | (Aliases(_, None), "PUT" | "POST") => Err(unsupported::route(request.head)),
         (Documents(_), _) if request.head.method == Method::HEAD => {

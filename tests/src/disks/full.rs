@@ -56,7 +56,8 @@ pub async fn fill_and_free(
     outcome.with_context(|| format!("the log of n0:\n{}", cluster.log(0)))
 }
 
-fn on_tmpfs(folder: &Path, mib: u64) -> Command {
+/// A [launcher](crate::process::Launcher)'s command, which mounts a disk of `mib` on `folder`.
+pub fn on_tmpfs(folder: &Path, mib: u64) -> Command {
     let script =
         format!(r#"mkdir -p "$0" && mount -t tmpfs -o size={mib}m tmpfs "$0" && exec "$@""#);
     let mut command = Command::new("unshare");

@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 
 use futures::StreamExt;
+use pawl_tests::disks::full::on_tmpfs;
 use pawl_tests::http::{Http, basic};
 use pawl_tests::process::Cluster;
 use rustix::process::Signal;
@@ -217,6 +218,28 @@ async fn a_restart_ends_a_task_with_exact_counts() {
     let report = result(&mut cluster.client(0), &task).await;
     assert_eq!(report["error"]["unknown_writes"], json!([]));
     assert_eq!(report["response"]["updated"], 1);
+}
+
+#[tokio::test]
+async fn a_recorded_delete_works_on_a_full_disk() {
+    let cluster = Cluster::start_through(Box::new(|data| on_tmpfs(data, 300)), PAWL, 1).await;
+    fill(&cluster, 5).await;
+    // The disk is mounted only in the node's own namespace. This leaves less than the reserve.
+    let data = format!("/proc/{}/root{}", cluster.pid(0).unwrap(), cluster.data(0).display());
+    std::fs::write(format!("{data}/ballast"), vec![0; 60 << 20]).unwrap();
+    until(&cluster, r#"PUT /items/_doc/0 {"n":0}"#, |answer| answer.status == 429).await;
+
+    let mut client = cluster.client(0);
+    let key = [("idempotency-key", "k")];
+    assert_eq!(client.send(&increment(""), &key).await.unwrap().status, 429);
+    let delete = "POST /items/_delete_by_query?q=*&max_docs=2&wait_for_completion=false";
+    let started = client.send(delete, &[("idempotency-key", "d")]).await.unwrap();
+    let task = started.json["task"].as_str().expect(&started.text);
+    assert_eq!(result(&mut client, task).await["response"]["deleted"], 2);
+
+    std::fs::remove_file(format!("{data}/ballast")).unwrap();
+    until(&cluster, "PUT /other/_doc/0 {}", |answer| answer.status == 201).await;
+    assert_eq!(client.send(&increment(""), &key).await.unwrap().json["updated"], 3);
 }
 
 async fn add_user(cluster: &Cluster, name: &str, role: Value) -> Http {

@@ -71,6 +71,7 @@ async fn handle(detached: Arc<Detached>, target: Target, deletes: bool) -> Resul
         written_indices: matches.index_names(),
         status: Progress::default().status(&order),
         client_waits: order.client_waits,
+        timeout: order.options.timeout,
     };
     let task = match tasks::start(&detached, &spec).await? {
         Start::New(task) => task,

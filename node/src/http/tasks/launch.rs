@@ -1,7 +1,6 @@
 //! Starts a task, or attaches the request to the task that has its idempotency key.
 
 use pawl_cluster::Failure;
-use pawl_cluster::timing::REQUEST_TIMEOUT;
 use serde_json::json;
 
 use super::detached::Detached;
@@ -38,7 +37,7 @@ pub(in crate::http) async fn start<'a>(
 }
 
 async fn start_once<'a>(detached: &'a Detached, spec: &'a Spec, key: &Key) -> Result<Start<'a>> {
-    let store = Store::new(&detached.api, REQUEST_TIMEOUT);
+    let store = Store::new(&detached.api, spec.timeout);
     let mut attempt = 0;
     loop {
         let earlier = match store.value(key.attempt(attempt)).await? {
@@ -71,7 +70,7 @@ async fn start_once<'a>(detached: &'a Detached, spec: &'a Spec, key: &Key) -> Re
 
 /// The answer of an earlier task with the same key. `None` if that failed and changed nothing.
 async fn attach(detached: &Detached, spec: &Spec, id: TaskId) -> Result<Option<Reply>> {
-    let observer = Observer::new(&detached.api, REQUEST_TIMEOUT);
+    let observer = Observer::new(&detached.api, spec.timeout);
     let found = match spec.client_waits {
         false => observer.find(id).await?,
         true => tokio::select! {

@@ -28,6 +28,8 @@ pub const POLL: Duration = Duration::from_millis(100);
 pub const SILENCE_WHILE_DOWN: Duration = Duration::from_secs(5);
 /// The same for a task whose node is up.
 pub const SILENCE_WHILE_UP: Duration = Duration::from_secs(20);
+/// However short a request's timeout, updates of its record wait this long, to outlast an election.
+pub const MIN_STORE_TIMEOUT: Duration = Duration::from_secs(5);
 /// How long a finished task's answer waits for its record to be updated.
 pub const ANSWER_DELAY: Duration = Duration::from_secs(2);
 /// How long a stopping node waits for its tasks to record what they did.

@@ -1,9 +1,9 @@
 //! A task, on the node that runs it.
 
 use std::pin::pin;
+use std::time::Duration;
 
 use pawl_cluster::Failure;
-use pawl_cluster::timing::REQUEST_TIMEOUT;
 use pawl_proto::Stamp;
 use serde_json::Value;
 use tokio::sync::{Mutex, OwnedSemaphorePermit, oneshot, watch};
@@ -11,7 +11,7 @@ use tokio::time::{Instant, sleep, timeout, timeout_at};
 
 use super::detached::Detached;
 use super::key::Target;
-use super::limits::{ANSWER_DELAY, HEARTBEAT, RECORD_DELAY, SLOTS};
+use super::limits::{ANSWER_DELAY, HEARTBEAT, MIN_STORE_TIMEOUT, RECORD_DELAY, SLOTS};
 use super::local::too_many;
 use super::record::{InFlight, Outcome, Record, TaskId, interrupted};
 use super::store::{Store, StoreError};
@@ -33,6 +33,8 @@ pub(in crate::http) struct Spec {
     /// The counts at the start, as an object.
     pub status: Value,
     pub client_waits: bool,
+    /// How long each step may wait for the cluster.
+    pub timeout: Duration,
 }
 
 /// Why a task ends early.
@@ -97,7 +99,7 @@ impl<'a> Task<'a> {
             detached,
             spec,
             has_key,
-            store: Store::new(api, REQUEST_TIMEOUT),
+            store: Store::new(api, spec.timeout.max(MIN_STORE_TIMEOUT)),
             started,
             state: Mutex::new(State { record, stored: None, paused_until: started }),
             stop: watch::Sender::new(None),
