@@ -18,9 +18,9 @@ use pawl_proto::admin_request::Change;
 use pawl_proto::operation::{Action, Condition};
 use pawl_proto::outcome::Kind;
 use pawl_proto::refusal::Reason;
-use pawl_proto::written::Effect;
 use pawl_proto::{
-    Absent, CreateIndex, Delete, Get, Idempotency, Index, Operation, Refusal, Stamp, Update, update,
+    Absent, CreateIndex, Delete, Get, Idempotency, Index, Operation, Refusal, Script, Stamp,
+    Update, update,
 };
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -125,13 +125,14 @@ impl Store {
         self.update_values(name, update).await?.ok_or(StoreError::Unknown)
     }
 
-    /// Reads such a value, with an update that changes nothing and so is not remembered itself.
+    /// Reads such a value, with an update that always fails and so is not remembered itself.
     pub async fn value<T: DeserializeOwned>(&self, name: Idempotency) -> Result<Option<T>> {
         if !self.exists().await? {
             return Ok(None);
         }
-        let change = Some(update::Change::Doc("{}".into()));
-        self.update_values(name, Update { change, detect_noop: true, ..Update::default() }).await
+        let script = Script { source: "assert false".into(), ..Script::default() };
+        let change = Some(update::Change::Script(script));
+        self.update_values(name, Update { change, ..Update::default() }).await
     }
 
     /// Keeps the final record of a task with an idempotency key for as long as the key.
@@ -191,12 +192,13 @@ impl Store {
             ..Operation::default()
         };
         match self.run(vec![operation]).await?.pop().flatten() {
-            Some(Kind::Written(written)) if written.effect() == Effect::Noop => Ok(None),
             Some(Kind::Written(written)) => {
                 let source: Value = serde_json::from_slice(written.source())?;
                 Ok(serde_json::from_str(source["value"].as_str().unwrap_or_default())?)
             }
-            Some(Kind::Refused(Refusal { reason: Some(Reason::DocumentMissing(_)) })) => Ok(None),
+            Some(Kind::Refused(Refusal {
+                reason: Some(Reason::DocumentMissing(_) | Reason::ScriptFailed(_)),
+            })) => Ok(None),
             Some(Kind::Refused(Refusal { reason: Some(Reason::IdempotencyKeyReused(_)) })) => {
                 Err(StoreError::Rejected(ApiError::new(
                     StatusCode::UNPROCESSABLE_ENTITY,
