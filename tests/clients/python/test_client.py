@@ -40,6 +40,16 @@ class ClientTest(unittest.TestCase):
             self.client.create(**self.place, id="ü/1", body={"owner": "b"})
         self.assertEqual(self.source("ü/1"), {"owner": "a"})
 
+    @unittest.skipIf(TYPED, "this client has no tasks.get")
+    def test_a_delete_by_query_runs_as_a_task(self):
+        self.client.index(**self.place, id="1", body={"left": 0})
+        task = self.client.delete_by_query(
+            **self.place, body={"query": {"match_all": {}}}, wait_for_completion=False
+        )["task"]
+        result = self.client.tasks.get(task_id=task, wait_for_completion=True)
+        self.assertEqual(result["response"]["deleted"], 1)
+        self.assertEqual(self.client.tasks.list(actions="*byquery")["nodes"], {})
+
     def test_compare_and_set_succeeds_once(self):
         self.client.index(**self.place, id="1", body={"left": 2})
         read = self.client.get(**self.place, id="1")

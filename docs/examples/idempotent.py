@@ -1,0 +1,72 @@
+"""Makes the writes of elasticsearch-py 8 and 9 safe to resend. Copy this file, and use:
+
+    client = Elasticsearch(urls, transport_class=IdempotentTransport)
+
+Each write and each bulk item gets an idempotency key, unless it has one. The request
+is resent with the same keys until its outcome is known.
+"""
+
+import json
+import re
+import time
+import uuid
+from typing import Any
+
+import elastic_transport as et
+
+RESEND_SECONDS = 120
+WRITE = re.compile(r"/_(doc|create|update|update_by_query|delete_by_query)(/|$)")
+
+
+class OutcomeUnknownError(Exception):
+    """The write may have been applied. The same call again would get new keys."""
+
+
+class IdempotentTransport(et.Transport):
+    def perform_request(self, method: str, target: str, **request: Any) -> Any:
+        path = target.partition("?")[0]
+        headers = request["headers"] = et.HttpHeaders(request.get("headers"))
+        if method not in ("GET", "HEAD") and WRITE.search(path):
+            headers.setdefault("idempotency-key", str(uuid.uuid4()))
+        elif path.endswith("/_bulk"):
+            body = self.serializers.dumps(request["body"], headers["content-type"])
+            request["body"] = add_keys(body)
+        else:
+            return super().perform_request(method, target, **request)
+
+        deadline, pause = time.monotonic() + RESEND_SECONDS, 0.05
+        while True:
+            failure: object
+            try:
+                response = super().perform_request(method, target, **request)
+                if not (failure := unsettled(response.meta.status, response.body)):
+                    return response
+            except (et.ConnectionError, et.ConnectionTimeout) as error:
+                failure = error
+            if time.monotonic() > deadline:
+                raise OutcomeUnknownError(f"{method} {path}: {failure}")
+            time.sleep(pause)
+            pause = min(2 * pause, 2)
+
+
+def add_keys(bulk: bytes) -> bytes:
+    lines, keyed = filter(bytes.strip, bulk.split(b"\n")), []
+    for line in lines:
+        action = json.loads(line)
+        for metadata in action.values():
+            metadata.setdefault("idempotency_key", str(uuid.uuid4()))
+        keyed.append(json.dumps(action).encode())
+        if "delete" not in action:
+            keyed.append(next(lines, b""))
+    return b"\n".join(keyed) + b"\n"
+
+
+def unsettled(status: int | None, body: Any) -> object:
+    """The reason to resend, if any. A 429 or 503 says nothing of earlier attempts."""
+    body = body if isinstance(body, dict) else {}
+    error = body.get("error")
+    kind = error.get("type") if isinstance(error, dict) else None
+    if status in (429, 502, 503, 504) or kind == "write_outcome_unknown_exception":
+        return error or status
+    items = (result for item in body.get("items", []) for result in item.values())
+    return next(filter(None, (unsettled(it.get("status"), it) for it in items)), None)
