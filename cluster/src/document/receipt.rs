@@ -1,11 +1,17 @@
 //! Idempotency keys. A key's receipt is a row of the same entry as its write, so the two survive
 //! or vanish together.
+//!
+//! A refusal or a `noop` has no receipt, and a repeat is decided anew. The exception is one that a
+//! later item of the same bulk follows with a write to the same document. If the bulk were sent
+//! again, that write would not be repeated, and the earlier item would take effect after it.
+
+use std::collections::BTreeSet;
 
 use bytes::Bytes;
 use pawl_proto::outcome::Kind;
 use pawl_proto::refusal::Reason;
 use pawl_proto::written::Effect;
-use pawl_proto::{Absent, Change, Idempotency, Operation, Receipt};
+use pawl_proto::{Absent, Change, Idempotency, Operation, Outcome, Receipt, Refusal};
 use prost::Message;
 
 use super::key::{self, Due, Queue};
@@ -28,18 +34,71 @@ pub(super) fn write_once(
             return Ok(Decision::answer(Reason::IdempotencyKeyReused(Absent {})));
         }
         context.counters.count(Counter::KeysReplayed);
-        return Ok(Decision::answer(Kind::Written(receipt.written)));
+        let first = receipt.refusal.map_or(Kind::Written(receipt.written), Kind::Refused);
+        return Ok(Decision::answer(first));
     }
     let mut decision = write::decide(operation, view, context)?;
     if let Some(Kind::Written(written)) = &decision.outcome.kind
         && written.effect() != Effect::Noop
     {
         let fingerprint = idempotency.fingerprint.clone();
-        let receipt =
-            Receipt { fingerprint, written: written.clone(), at_ms: context.retention_ms };
+        let receipt = Receipt {
+            fingerprint,
+            written: written.clone(),
+            at_ms: context.retention_ms,
+            refusal: None,
+        };
         decision.changes.extend(replace(key, None, Some(&receipt)));
     }
     Ok(decision)
+}
+
+/// Whether an operation has a key, and an outcome that leaves no receipt though it follows from the
+/// document or the request itself.
+pub(crate) fn lacks_receipt(operation: &Operation, outcome: &Outcome) -> bool {
+    operation.idempotency.is_some()
+        && match &outcome.kind {
+            Some(Kind::Written(written)) => written.effect() == Effect::Noop,
+            Some(Kind::Refused(Refusal { reason: Some(reason) })) => matches!(
+                reason,
+                Reason::Conflict(_)
+                    | Reason::DocumentMissing(_)
+                    | Reason::ScriptFailed(_)
+                    | Reason::Misfit(_)
+            ),
+            _ => false,
+        }
+}
+
+/// The receipts to log with a write, for earlier operations on its document that [lack](lacks_receipt)
+/// one.
+pub(crate) fn receipts_before<'a>(
+    write: &Operation,
+    earlier: impl Iterator<Item = (&'a Operation, &'a Outcome)>,
+    view: &mut View<'_>,
+    at_ms: u64,
+) -> storage::Result<Vec<Change>> {
+    let mut keys: BTreeSet<&str> = write.idempotency.iter().map(|it| it.key.as_str()).collect();
+    let mut changes = Vec::new();
+    for (operation, outcome) in earlier {
+        let Some(idempotency) = operation.idempotency.as_ref().filter(|it| keys.insert(&it.key))
+        else {
+            continue;
+        };
+        let key = key::receipt(&operation.doc_type, &operation.id, &idempotency.key);
+        if view.decoded::<Receipt>(&key)?.is_some() {
+            continue;
+        }
+        let mut receipt =
+            Receipt { fingerprint: idempotency.fingerprint.clone(), at_ms, ..Receipt::default() };
+        match outcome.kind.clone() {
+            Some(Kind::Written(written)) => receipt.written = written,
+            Some(Kind::Refused(refusal)) => receipt.refusal = Some(refusal),
+            _ => continue,
+        }
+        changes.extend(replace(key, None, Some(&receipt)));
+    }
+    Ok(changes)
 }
 
 /// The changes that put one receipt in the place of another.

@@ -14,6 +14,7 @@ use super::key::{self, Due, Queue};
 use super::{Author, Context, Decision, LaneKind, damage, expiry, fence, update, version};
 use crate::counters::Counter;
 use crate::ledger::View;
+use crate::meta::Catalog;
 use crate::storage::{self, StorageError};
 
 /// Copying a mapping takes about as long as this many steps of a script for each of its fields.
@@ -52,7 +53,7 @@ pub(super) fn decide(
     let write = Write { operation, key, stored: stored.as_ref() };
     let decided = write.intent(context).and_then(|intent| write.carry_out(intent, context));
     let mut decision = decided.unwrap_or_else(|reason| {
-        if matches!(reason, Reason::Conflict(_)) {
+        if matches!(reason, Reason::Conflict(_)) && context.index.id != Catalog::INTERNAL_INDEX {
             context.counters.count(Counter::Conflicts);
             context.counters.contention.note(context.index.id, &operation.doc_type, &operation.id);
         }

@@ -26,7 +26,6 @@ use pawl_proto::{
     Absent, Answer, Boot, Entry, Forward, InferredField, NodeId, Operation, Outcome, Replies,
     Reply, Search, SeqNo, peer_message,
 };
-use prost::Message;
 use rand::RngExt;
 
 use super::job::{AwaitingFields, Job};
@@ -331,20 +330,26 @@ impl Desk {
             job.seen = place.log.end();
             Decision::answer(first.clone())
         } else {
+            let retention_ms = self.retention.reading_ms(env.now);
             let (mut decision, seen) = match refusal(operation, job.overloaded, place.gate(), env) {
                 Some(reason) => (Decision::answer(reason), SeqNo(0)),
-                None => place.decide(
-                    operation,
-                    Author::Client,
-                    inputs,
-                    self.retention.reading_ms(env.now),
-                    steps,
-                    env,
-                )?,
+                None => {
+                    place.decide(operation, Author::Client, inputs, retention_ms, steps, env)?
+                }
             };
             if !decision.missing_fields.is_empty() {
                 job.script_inputs = Some(inputs);
                 return Ok(decision.missing_fields);
+            }
+            if !decision.changes.is_empty() && changes_document(&decision.outcome) {
+                let (earlier, view) =
+                    (job.earlier_without_receipt(), &mut View::new(place.log, place.rows));
+                decision.changes.extend(document::receipts_before(
+                    operation,
+                    earlier,
+                    view,
+                    retention_ms,
+                )?);
             }
             if let Some(reason) = place.exceeded_limit(&decision, env)? {
                 decision = Decision::answer(reason);
@@ -359,13 +364,14 @@ impl Desk {
         if matches!(&outcome.kind, Some(Kind::Page(page)) if page.next.is_some()) {
             self.dumped_at = Some(env.now);
         }
-        job.answer_bytes += outcome.encoded_len();
-        job.outcomes.push(outcome);
+        let is_read = document::is_read(operation);
+        let is_applied = !changes.is_empty() && changes_document(&outcome);
+        job.push(outcome, is_applied);
         if changes.is_empty() {
             return Ok(Vec::new());
         }
         // A read that raised a mark is simply run again, so its outcome need not be logged.
-        let replies = (!document::is_read(operation)).then(|| {
+        let replies = (!is_read).then(|| {
             let reply = |at| Reply { number: job.number(at), outcome: job.outcomes[at].clone() };
             Replies { origin, replies: (job.logged..job.outcomes.len()).map(reply).collect() }
         });
@@ -409,6 +415,11 @@ fn refusal(operation: &Operation, overloaded: bool, gate: Gate, env: &Env) -> Op
         }
         _ => None,
     }
+}
+
+/// A delete that finds nothing counts, since it leaves a tombstone.
+fn changes_document(outcome: &Outcome) -> bool {
+    matches!(&outcome.kind, Some(Kind::Written(written)) if written.effect() != Effect::Noop)
 }
 
 fn took_effect(outcome: &Outcome) -> bool {

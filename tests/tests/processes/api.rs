@@ -122,3 +122,8 @@ async fn a_bulk_of_many_parts_keeps_the_order_of_one_document() {
 async fn search() {
     replay(include_str!("transcripts/search.txt")).await;
 }
+
+#[tokio::test]
+async fn resent_bulks() {
+    replay(include_str!("transcripts/resends.txt")).await;
+}

@@ -112,7 +112,7 @@ pub(in crate::http) fn new_key() -> (String, String, Bytes) {
 }
 
 fn has_expired(key: &ApiKey, api: &Api) -> bool {
-    key.expires_ms.is_some_and(|at_ms| at_ms <= api.client.wall_ms())
+    key.expires_ms.is_some_and(|at_ms| at_ms <= *api.client.possible_wall_ms().start())
 }
 
 fn refusal(reason: &str) -> ApiError {
