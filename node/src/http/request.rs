@@ -3,8 +3,10 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
+use hyper::header::{ACCEPT, CONTENT_TYPE};
 use hyper::http::request::Parts;
 use pawl_cluster::Claim;
+use tokio::sync::watch;
 
 use super::error::{ApiError, Result};
 use super::params::Params;
@@ -17,7 +19,31 @@ pub(super) struct Request<'a> {
     pub claim: &'a Arc<Claim>,
 }
 
+/// In the extensions of a request: whether its client has closed the connection, or only its own
+/// sending side. A server cannot tell the two apart.
+#[derive(Clone, Debug)]
+pub(super) struct EndOfInput(pub watch::Receiver<bool>);
+
+impl EndOfInput {
+    /// Returns when the client of the request with this head has stopped sending.
+    pub async fn wait(head: &Parts) {
+        match head.extensions.get::<Self>().cloned() {
+            Some(Self(mut has_ended)) => drop(has_ended.wait_for(|has_ended| *has_ended).await),
+            None => std::future::pending().await,
+        }
+    }
+}
+
 impl Request<'_> {
+    /// Whether the client asks for the answers of Elasticsearch 7, which always have a `_type`.
+    pub fn is_compatible_with_7(&self) -> bool {
+        let headers = &self.head.headers;
+        let media_types = headers.get_all(ACCEPT).iter().chain(headers.get(CONTENT_TYPE));
+        let mut parameters =
+            media_types.filter_map(|it| it.to_str().ok()).flat_map(|it| it.split([';', ',']));
+        parameters.any(|parameter| parameter.trim().eq_ignore_ascii_case("compatible-with=7"))
+    }
+
     pub fn has_body(&self) -> bool {
         !self.body.trim_ascii().is_empty()
     }

@@ -86,7 +86,7 @@ async fn each_limit_on_a_request_is_named() {
         (format!("GET /a/_doc/1?_source={}", long(8 << 10)), 400, "8192 bytes"),
         (format!("GET /a/_doc/1?filter_path={}", long(8 << 10)), 400, "8192 bytes"),
         (format!("GET /a/_doc/1?fields={}", long(8 << 10)), 400, "8192"),
-        (format!("GET /a/_doc/1?routing={}", long(30 << 10)), 431, ""),
+        (format!("GET /a/_doc/1?routing={}", long(30 << 10)), 431, "24576 bytes"),
         (format!("PUT /a/_doc/1 {}", r#"{"a":"#.repeat(101)), 400, "limit of 100"),
         (format!(r#"PUT /a/_doc/1 {{"t":"{}"}}"#, long(50 * MIB)), 400, "16777216"),
         (

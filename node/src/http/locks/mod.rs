@@ -19,7 +19,7 @@ use super::Api;
 use super::error::{ApiError, Result};
 use super::json::{self, Fields};
 use super::reply::Reply;
-use super::request::Request;
+use super::request::{EndOfInput, Request};
 
 /// The connections that may wait for locks. If all could, no holder could connect to let go.
 #[derive(Debug)]
@@ -47,7 +47,7 @@ impl Seats {
 }
 
 pub(super) async fn acquire(api: &Api, request: Request<'_>, name: Option<&str>) -> Result<Reply> {
-    let Request { mut params, body, claim, .. } = request;
+    let Request { head, mut params, body, claim, .. } = request;
     let (name, timeout) = (name.map(wish::name).transpose()?, params.timeout()?);
     let mut wish = wish::read(name, fields(&body)?, &mut params)?;
     claim.grow(wish.locks.keys().map(|name| ITEM_BYTES / 4 + 3 * name.len()).sum())?;
@@ -57,7 +57,19 @@ pub(super) async fn acquire(api: &Api, request: Request<'_>, name: Option<&str>)
         // It may not need one.
         wish.wait = Duration::ZERO;
     }
-    match api.client.acquire(wish, timeout).await? {
+    let waits = !wish.wait.is_zero();
+    // Dropping the call withdraws the waiter, so that no lease goes to a client that has left.
+    let verdict = tokio::select! {
+        biased;
+        verdict = api.client.acquire(wish, timeout) => verdict?,
+        () = EndOfInput::wait(head), if waits => {
+            return Err(ApiError::illegal(
+                "the request was withdrawn: a client that waits for a lock must keep its \
+                 connection open in both directions",
+            ));
+        }
+    };
+    match verdict {
         Verdict::Refused(Refusal { reason: Some(Reason::LockConflict(_)) }) if has_no_seat => {
             Err(api.seats.refusal())
         }

@@ -1,5 +1,9 @@
 //! Connections: taking them, and letting them finish.
 
+mod connection;
+mod framing;
+mod head;
+
 use std::convert::Infallible;
 use std::pin::pin;
 use std::sync::Arc;
@@ -19,6 +23,7 @@ use pawl_cluster::timing::DRAIN;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::time::{sleep, timeout};
 
+use self::connection::{Connection, Progress};
 use super::error::ApiError;
 use super::patience::Impatient;
 use super::reply::{HttpResponse, Reply};
@@ -50,9 +55,11 @@ pub async fn serve(mut listener: Box<dyn Listener>, api: Api, stop: impl Future<
         };
         match accepted.map(|stream| (stream, seats.clone().try_acquire_owned())) {
             Ok((stream, Ok(seat))) => {
-                let shared = shared.clone();
-                let service = service_fn(move |request| respond(shared.clone(), request));
-                let stream = TokioIo::new(Impatient::new(stream, idle));
+                let (shared, progress) = (shared.clone(), Arc::<Progress>::default());
+                let stream = Connection::new(Impatient::new(stream, idle), progress.clone(), idle);
+                let stream = TokioIo::new(stream);
+                let service =
+                    service_fn(move |request| respond(shared.clone(), progress.clone(), request));
                 let connection = connections.watch(builder(idle).serve_connection(stream, service));
                 tokio::spawn(async move { (connection.await, seat) });
             }
@@ -87,6 +94,7 @@ async fn refuse(stream: Box<dyn Stream>, limit: usize, _seat: OwnedSemaphorePerm
             ApiError::new(StatusCode::TOO_MANY_REQUESTS, "es_rejected_execution_exception", reason);
         Ok::<_, Infallible>(Reply::from(error).into_response())
     });
+    let stream = Connection::new(stream, Arc::default(), REFUSAL_TIMEOUT);
     builder(REFUSAL_TIMEOUT)
         .keep_alive(false)
         .serve_connection(TokioIo::new(stream), service)
@@ -96,10 +104,16 @@ async fn refuse(stream: Box<dyn Stream>, limit: usize, _seat: OwnedSemaphorePerm
 
 async fn respond(
     shared: Arc<(Api, AtomicBool)>,
-    request: hyper::Request<Incoming>,
+    progress: Arc<Progress>,
+    mut request: hyper::Request<Incoming>,
 ) -> Result<HttpResponse, Infallible> {
     let (api, is_stopping) = &*shared;
-    let mut response = exchange::answer(api, request).await;
+    request.extensions_mut().insert(progress.end_of_input());
+    let mut response = match progress.rejection() {
+        Some(error) => Reply::from(error.clone()).into_response(),
+        None => exchange::answer(api, request).await,
+    };
+    progress.note_answered();
     if is_stopping.load(Ordering::Relaxed) {
         response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
     }

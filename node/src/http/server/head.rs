@@ -1,0 +1,172 @@
+//! Checks the head of a request before hyper parses it.
+//!
+//! hyper answers a malformed head with an empty body, and counts a raw `<`, `>` or `"` in a URL as
+//! malformed, though curl sends them and Elasticsearch takes them. So this makes every check that
+//! hyper makes, names the fault, and percent-encodes those bytes.
+
+use std::fmt::Display;
+
+use httparse::{EMPTY_HEADER, Header, Status};
+use hyper::{StatusCode, Uri};
+use pawl_cluster::limits::HEAD_BYTES;
+use percent_encoding::percent_encode_byte;
+
+use super::framing::Framing;
+use crate::http::error::{ApiError, Result, brief};
+
+/// hyper's own limit.
+const HEADERS: usize = 100;
+/// The bytes that hyper refuses in a path or in a query.
+const ESCAPED: &[u8] = b"\"<>`";
+/// The first byte of a TLS handshake.
+const TLS_HANDSHAKE: u8 = 0x16;
+
+/// A complete head that hyper will accept.
+#[derive(Debug)]
+pub(super) struct Head {
+    /// How many bytes of the input it takes up.
+    pub length: usize,
+    /// What to give hyper in their place, if the URL had to be encoded.
+    pub rewritten: Option<Vec<u8>>,
+    pub body: Framing,
+}
+
+/// Returns nothing if the head is not complete yet.
+pub(super) fn parse(input: &[u8]) -> Result<Option<Head>> {
+    let mut headers = [EMPTY_HEADER; HEADERS];
+    let mut request = httparse::Request::new(&mut headers);
+    let length = match request.parse(input) {
+        Ok(Status::Complete(length)) => length,
+        Ok(Status::Partial) => return check_length(input.len() + 1).map(|()| None),
+        Err(error) => return Err(parse_error(error, request.method.is_some(), input)),
+    };
+    let url = request.path.unwrap_or_default();
+    let encoded = encode(url);
+    let valid = encoded.as_deref().unwrap_or(url);
+    check_length(length - url.len() + valid.len())?;
+    if url.contains('#') {
+        return Err(malformed("the URL has a raw [#]; write it as %23"));
+    }
+    Uri::try_from(valid).map_err(|error| malformed(format!("the URL is not valid: {error}")))?;
+    let rewritten = encoded.map(|encoded| {
+        // The first space ends the method.
+        let start = memchr::memchr(b' ', input).map_or(0, |space| space + 1);
+        [&input[..start], encoded.as_bytes(), &input[start + url.len()..length]].concat()
+    });
+    let body = framing(request.headers, request.version == Some(1))?;
+    Ok(Some(Head { length, rewritten, body }))
+}
+
+pub(super) fn malformed(cause: impl Display) -> ApiError {
+    ApiError::illegal(format!("malformed HTTP request: {cause}"))
+}
+
+/// The URL with the [`ESCAPED`] bytes encoded, if it has any.
+fn encode(url: &str) -> Option<String> {
+    url.bytes().any(|byte| ESCAPED.contains(&byte)).then(|| {
+        let mut encoded = String::new();
+        for letter in url.chars() {
+            match u8::try_from(letter) {
+                Ok(byte) if ESCAPED.contains(&byte) => encoded += percent_encode_byte(byte),
+                _ => encoded.push(letter),
+            }
+        }
+        encoded
+    })
+}
+
+fn check_length(bytes: usize) -> Result<()> {
+    if bytes > HEAD_BYTES {
+        return Err(too_large(format!(
+            "the request line and headers are longer than the limit of {HEAD_BYTES} bytes"
+        )));
+    }
+    Ok(())
+}
+
+fn too_large(reason: String) -> ApiError {
+    let status = StatusCode::REQUEST_HEADER_FIELDS_TOO_LARGE;
+    ApiError::new(status, "too_long_http_header_exception", reason)
+}
+
+fn parse_error(error: httparse::Error, has_method: bool, input: &[u8]) -> ApiError {
+    use httparse::Error::{
+        HeaderName, HeaderValue, NewLine, Status, Token, TooManyHeaders, Version,
+    };
+    malformed(match error {
+        TooManyHeaders => {
+            return too_large(format!("the request has more than the limit of {HEADERS} headers"));
+        }
+        Token if input.first() == Some(&TLS_HANDSHAKE) => {
+            "this is a TLS handshake, and the port serves plain HTTP"
+        }
+        Token if has_method => {
+            "the URL is empty, has a control character or is not UTF-8, or no HTTP version follows it"
+        }
+        Token | Status => "it does not begin with a method such as GET",
+        Version => {
+            "the request line must end with HTTP/1.1 or HTTP/1.0; write a space in the URL as %20"
+        }
+        NewLine => "a line does not end where it should",
+        HeaderName => "the name of a header has an invalid character, or no colon after it",
+        HeaderValue => "the value of a header has a control character",
+    })
+}
+
+fn framing(headers: &[Header<'_>], is_http_11: bool) -> Result<Framing> {
+    let (mut length, mut is_chunked) = (None, false);
+    for Header { name, value } in headers {
+        let text = || String::from_utf8_lossy(value);
+        if name.eq_ignore_ascii_case("content-length") {
+            let given = Some(text())
+                .filter(|text| text.bytes().all(|byte| byte.is_ascii_digit()))
+                .and_then(|digits| digits.parse::<i64>().ok())
+                .ok_or_else(|| {
+                    malformed(format!("the Content-Length [{}] is not valid", brief(&text())))
+                })?;
+            if length.replace(given).is_some_and(|earlier| earlier != given) {
+                return Err(malformed("it has two different Content-Length headers"));
+            }
+        } else if name.eq_ignore_ascii_case("transfer-encoding") {
+            if !is_http_11 {
+                return Err(malformed("HTTP/1.0 has no Transfer-Encoding"));
+            }
+            if !value.eq_ignore_ascii_case(b"chunked") {
+                let what = format!("the Transfer-Encoding [{}]", brief(&text()));
+                return Err(ApiError::unsupported(what));
+            }
+            is_chunked = true;
+        }
+    }
+    Ok(if is_chunked {
+        Framing::CHUNKED
+    } else {
+        Framing::sized(length.unwrap_or(0).cast_unsigned())
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_printable_byte_but_the_fragment_sign_is_taken_in_a_path_and_a_query() {
+        for letter in ('!'..='~').chain(['é']).filter(|letter| *letter != '#') {
+            let input = format!("\r\nGET /a{letter}?q={letter} HTTP/1.1\r\n\r\nnext");
+            let head = parse(input.as_bytes()).unwrap().unwrap();
+            assert_eq!(&input[head.length..], "next");
+            let given = head.rewritten.unwrap_or_else(|| input[..head.length].into());
+            let decoded = percent_encoding::percent_decode(&given).decode_utf8().unwrap();
+            assert_eq!(decoded, input[..head.length]);
+        }
+    }
+
+    #[test]
+    fn the_limit_counts_the_url_as_it_is_encoded() {
+        let head = |url: String| parse(format!("GET /{url} HTTP/1.1\r\n\r\n").as_bytes());
+        assert!(head("a".repeat(HEAD_BYTES - 18)).is_ok_and(|head| head.is_some()));
+        for url in ["a".repeat(HEAD_BYTES - 17), "<".repeat(HEAD_BYTES / 3)] {
+            assert_eq!(head(url).unwrap_err().status(), 431);
+        }
+    }
+}
