@@ -2,7 +2,7 @@
 
 use pawl_proto::operation::Condition;
 use pawl_proto::refusal::Reason;
-use pawl_proto::{Absent, Conflict, Current, Document, Version};
+use pawl_proto::{Absent, Conflict, Current, Document, ExternalCreate, Version};
 
 /// Checks a condition against the document or tombstone that is stored.
 pub(super) fn check(condition: Option<Condition>, stored: Option<&Document>) -> Result<(), Reason> {
@@ -14,6 +14,9 @@ pub(super) fn check(condition: Option<Condition>, stored: Option<&Document>) -> 
         Some(Condition::Version(expected)) => version == Some(expected),
         Some(Condition::External(given)) => version.is_none_or(|version| given > version),
         Some(Condition::ExternalGte(given)) => version.is_none_or(|version| given >= version),
+        Some(Condition::ExternalCreate(ExternalCreate { version: given, allows_equal })) => {
+            live.is_none() && version.is_none_or(|it| given > it || (allows_equal && given == it))
+        }
         Some(Condition::Stamp(expected)) => live.is_some_and(|live| live.stamp == expected),
     };
     if holds { Ok(()) } else { Err(conflict(stored)) }
@@ -33,6 +36,7 @@ pub(super) fn next(
 pub(super) fn external(condition: Option<Condition>) -> Option<Version> {
     match condition {
         Some(Condition::External(given) | Condition::ExternalGte(given)) => Some(given),
+        Some(Condition::ExternalCreate(create)) => Some(create.version),
         _ => None,
     }
 }
@@ -89,6 +93,18 @@ mod tests {
         assert_eq!(versions(Some(Condition::External(Version(5)))), [Some(5), None, None]);
         assert_eq!(versions(Some(Condition::ExternalGte(Version(5)))), [Some(5); 3]);
         assert_eq!(versions(Some(Condition::ExternalGte(Version(4)))), [Some(4), None, None]);
+    }
+
+    #[test]
+    fn an_external_create_needs_no_live_document_and_a_version_above_the_tombstone() {
+        let create = |version, allows_equal| {
+            let create = ExternalCreate { version: Version(version), allows_equal };
+            versions(Some(Condition::ExternalCreate(create)))
+        };
+        assert_eq!(create(9, false), [Some(9), Some(9), None]);
+        assert_eq!(create(5, false), [Some(5), None, None]);
+        assert_eq!(create(5, true), [Some(5), Some(5), None]);
+        assert_eq!(create(4, true), [Some(4), None, None]);
     }
 
     #[test]

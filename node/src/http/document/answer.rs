@@ -6,7 +6,7 @@ use pawl_proto::operation::Condition;
 use pawl_proto::outcome::Kind;
 use pawl_proto::refusal::Reason;
 use pawl_proto::written::Effect;
-use pawl_proto::{Current, Found, Lane, Refusal, Stamp, Written};
+use pawl_proto::{Current, ExternalCreate, Found, Lane, Refusal, Stamp, Written};
 
 use super::item::{Item, Url};
 use super::options::Refresh;
@@ -195,7 +195,16 @@ impl Item {
         let version = current.map_or(-1, |current| current.version.0.cast_signed());
         let live = current.filter(|current| !current.deleted).map(|current| current.stamp);
         let detail = match (self.condition, self.doc_type.is_some()) {
-            (Some(Condition::Absent(_)) | None, true) => {
+            // As in Elasticsearch 2, a version that is too low is reported first.
+            (
+                Some(Condition::ExternalCreate(ExternalCreate { version: given, allows_equal })),
+                _,
+            ) if current
+                .is_some_and(|it| given < it.version || (given == it.version && !allows_equal)) =>
+            {
+                format!("current [{version}], provided [{given}]")
+            }
+            (Some(Condition::Absent(_)) | None, true) | (Some(Condition::ExternalCreate(_)), _) => {
                 let kind = "document_already_exists_exception";
                 return self.error(StatusCode::CONFLICT, kind, "document already exists");
             }
