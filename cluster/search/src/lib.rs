@@ -31,7 +31,7 @@ pub mod tokens;
 pub use aggregation::Aggregations;
 pub use error::{Error, Result};
 pub use index::{Bookmark, Built, Cache, File, Merge, Pieces, Reach, Segment, View, build};
-pub use mapping::{Candidate, Flaw, Mapping, Settings, extend_mapping};
+pub use mapping::{Candidate, Flaw, Mapping, Settings, extend_mapping, is_typed_mapping};
 pub use query::{Lookup, matches_pattern};
 pub use request::Request;
 pub use sort::Sort;

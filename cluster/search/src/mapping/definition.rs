@@ -15,7 +15,7 @@ const ROOT_KEYS: &str = "properties dynamic enabled date_detection numeric_detec
     dynamic_templates dynamic_date_formats runtime derived subobjects";
 
 /// Whether a mapping has a part for each type, as in Elasticsearch 6 and before.
-pub(super) fn is_typed(mapping: &Object) -> bool {
+pub fn is_typed(mapping: &Object) -> bool {
     let is_type = |(name, value): (&String, &Value)| {
         let is_own = name.starts_with('_') || ROOT_KEYS.split_whitespace().any(|key| key == name);
         value.is_object() && (!is_own || name == "_doc" || name == "_default_")

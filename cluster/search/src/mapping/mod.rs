@@ -24,7 +24,7 @@ use pawl_proto::InferredField;
 use serde_json::{Map, Value as Json};
 
 pub use check::Candidate;
-pub use definition::extend_mapping;
+pub use definition::{extend_mapping, is_typed as is_typed_mapping};
 pub(crate) use field::{Field, Kind, Value, ip_term};
 pub(crate) use numeric::{Calendar, Numeric, Span, real_code};
 pub use settings::Settings;
