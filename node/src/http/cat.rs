@@ -37,7 +37,9 @@ pub(super) async fn get(
         .unwrap_or(false);
     let (with_header, picked) = (params.flag("v")?.unwrap_or(false), params.text("h")?);
     let timeout = params.admin_timeout()?.min(PATIENCE);
-    params.ignore(&["local", "bytes", "expand_wildcards"]);
+    let selection = Selection::read_wildcards(params)?;
+    // The answer is at least as fresh as a local one, and no column is a size.
+    params.ignore(&["local", "bytes"]);
     request.finish_without_body()?;
     if !matches!((table, names), ("nodes", None) | ("indices" | "shards", _)) {
         return Err(ApiError::unsupported(format!("[{}]", request.head.uri.path())));
@@ -46,7 +48,7 @@ pub(super) async fn get(
         Ok(status) => status,
         Err(_) => api.client.local_status().await?,
     };
-    let indices = Selection::default().indices(api, &status.catalog, names.unwrap_or("_all"))?;
+    let indices = selection.indices(api, &status.catalog, names.unwrap_or("_all"))?;
     let table = match table {
         "indices" => index_table(&status, &indices, &copy_stats(api).await?),
         "shards" => shard_table(&status, &indices, &copy_stats(api).await?),

@@ -36,8 +36,8 @@ impl Tally {
         Self { color, primaries: 0, active: 0, relocating: 0, initializing: 0, unassigned: 0 }
     }
 
-    fn new(api: &Api, status: &Status, names: &str) -> Self {
-        let Ok(indices) = Selection::default().indices(api, &status.catalog, names) else {
+    fn new(api: &Api, status: &Status, selection: Selection, names: &str) -> Self {
+        let Ok(indices) = selection.indices(api, &status.catalog, names) else {
             return Self::of(Color::Red);
         };
         indices
@@ -104,18 +104,16 @@ pub(super) async fn get(api: &Api, mut request: Request<'_>, names: Option<&str>
     let none_initializing = params.flag("wait_for_no_initializing_shards")?.unwrap_or(false);
     let levels = [("cluster", None), ("indices", Some(false)), ("shards", Some(true))];
     let level = params.choice("level", &levels)?.flatten();
-    params.ignore(&["local", "wait_for_events", "expand_wildcards"]);
+    let selection = Selection::read_wildcards(params)?;
+    // The answer is at least as fresh as a local one, and follows every change made before it.
+    params.ignore(&["local", "wait_for_events"]);
     request.finish_without_body()?;
     let names = names.unwrap_or("_all");
-    Selection { is_lenient: true, ..Selection::default() }.indices(
-        api,
-        &api.client.catalog(),
-        names,
-    )?;
+    Selection { is_lenient: true, ..selection }.indices(api, &api.client.catalog(), names)?;
     let waited = wait(api, timeout, |status| {
-        let tally = Tally::new(api, status, names);
+        let tally = Tally::new(api, status, selection, names);
         let all = tally.active + tally.initializing + tally.unassigned;
-        Selection::default().indices(api, &status.catalog, names).is_ok()
+        selection.indices(api, &status.catalog, names).is_ok()
             && color.is_none_or(|color| tally.color >= color)
             && nodes
                 .is_none_or(|(count, orders)| orders.contains(&status.running.len().cmp(&count)))
@@ -131,7 +129,7 @@ pub(super) async fn get(api: &Api, mut request: Request<'_>, names: Option<&str>
             return Err(error.with("reasons", concerns::words(&status, &[])));
         }
     };
-    let tally = Tally::new(api, &status, names);
+    let tally = Tally::new(api, &status, selection, names);
     let all = tally.active + tally.initializing + tally.unassigned;
     let percent = if all == 0 { 100.0 } else { 100.0 * tally.active as f64 / all as f64 };
     let mut body = tally.show(json!({
@@ -146,7 +144,7 @@ pub(super) async fn get(api: &Api, mut request: Request<'_>, names: Option<&str>
     // A change of metadata waits in no queue: it is proposed at once.
     body["number_of_pending_tasks"] = 0.into();
     body["active_shards_percent_as_number"] = percent.into();
-    let indices = Selection::default().indices(api, &status.catalog, names);
+    let indices = selection.indices(api, &status.catalog, names);
     if tally.color != Color::Green {
         body["reasons"] = match &indices {
             Ok(indices) => concerns::words(&status, indices).into(),

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use pawl_cluster::limits::{DEFINITION_BYTES, INDEX_NAME_BYTES};
+use pawl_cluster::search::is_typed_mapping;
 use pawl_cluster::{ActiveCopies, Applied, Catalog, Failure, Status};
 use pawl_proto::admin_request::Change;
 use pawl_proto::outcome::Kind;
@@ -18,7 +19,7 @@ use super::selection::{self, Selection};
 use super::settings::{self, Given};
 use super::{Api, access, aliases, document, health, json, mapping, search};
 
-/// A mapping is taken with a type or without, so this has nothing to say.
+/// It matters only where a mapping is shown. One that is given may have a type or not.
 const INCLUDE_TYPE_NAME: &str = "include_type_name";
 const FORBIDDEN: &str = " \"*\\<|,>/?#:";
 
@@ -142,13 +143,43 @@ pub(super) async fn describe(
     names: &str,
     show: impl Fn(&Index, &Catalog) -> Value,
 ) -> Result<Reply> {
+    let includes_type = request.params.flag(INCLUDE_TYPE_NAME)?;
     let (timeout, selection) = common_params(&mut request)?;
     request.finish_without_body()?;
     let catalog = selection::fresh_catalog(api, names, timeout).await?;
     // A test for existence has only the status to go by.
     let allows_none = selection.allows_none && request.head.method != hyper::Method::HEAD;
     let indices = Selection { allows_none, ..selection }.indices(api, &catalog, names)?.into_iter();
-    Ok(Reply::ok(&indices.map(|index| (index.name.clone(), show(index, &catalog))).collect()))
+    let entry = |index: &Index| {
+        let mut shown = show(index, &catalog);
+        if let (Some(includes), Some(Value::Object(mapping))) =
+            (includes_type, shown.get_mut("mappings"))
+        {
+            apply_include_type_name(mapping, includes)?;
+        }
+        Ok((index.name.clone(), shown))
+    };
+    Ok(Reply::ok(&indices.map(entry).collect::<Result<_>>()?))
+}
+
+/// Puts a typeless mapping under `_doc`, or takes a typed one out of its type.
+fn apply_include_type_name(mapping: &mut Map<String, Value>, includes: bool) -> Result<()> {
+    match (includes, is_typed_mapping(mapping)) {
+        (true, false) if !mapping.is_empty() => {
+            let typeless = std::mem::take(mapping);
+            mapping.insert(document::DEFAULT_TYPE.into(), typeless.into());
+        }
+        (false, true) if mapping.len() > 1 => {
+            return Err(ApiError::illegal(
+                "[include_type_name] cannot be false for an index with several types",
+            ));
+        }
+        (false, true) => {
+            *mapping = mapping.values().find_map(Value::as_object).cloned().unwrap_or_default();
+        }
+        _ => {}
+    }
+    Ok(())
 }
 
 pub(super) fn check_name(name: &str) -> Result<()> {

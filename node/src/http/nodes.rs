@@ -1,7 +1,8 @@
 //! `/` and `_nodes`: who the nodes are, what they have done, and removing one.
 
 use hyper::StatusCode;
-use pawl_cluster::{Catalog, Status};
+use pawl_cluster::Status;
+use pawl_cluster::search::matches_pattern;
 use pawl_proto::admin_request::Change;
 use pawl_proto::{Member, NodeId, Profile, RemoveMember, Stats};
 use serde_json::{Map, Value, json};
@@ -14,6 +15,10 @@ use super::{Api, health, indices};
 pub(super) const CLUSTER_NAME: &str = "pawl";
 /// What clients are told, since they pick their behaviour by it.
 const ELASTICSEARCH_VERSION: &str = "8.15.0";
+/// What Elasticsearch serves under `/_nodes/`, where the name of a node may also stand.
+const UNSUPPORTED: &str = "hot_threads hotthreads usage stats info reload_secure_settings shutdown \
+    settings os process jvm thread_pool transport http plugins ingest indices aggregations network \
+    remote_cluster_server search_pipelines";
 
 pub(super) fn root(api: &Api, mut request: Request<'_>) -> Result<Reply> {
     request.finish_without_body()?;
@@ -37,14 +42,14 @@ pub(super) async fn info(api: &Api, mut request: Request<'_>, which: &str) -> Re
     let status = api.client.local_status().await?;
     let running =
         |profile: &Profile| status.running.contains(&profile.id).then(|| describe(profile));
-    Ok(listing(api, &status.catalog, which, running))
+    listing(api, &status, which, running)
 }
 
 pub(super) async fn stats(api: &Api, mut request: Request<'_>, which: &str) -> Result<Reply> {
     request.params.admin_timeout()?;
     request.finish_without_body()?;
     let survey = api.client.survey().await?;
-    Ok(listing(api, &api.client.catalog(), which, |profile| {
+    listing(api, &api.client.local_status().await?, which, |profile| {
         let Stats { counters, copies, .. } = survey.get(&profile.id)?;
         let mut node = describe(profile);
         node["indices"] =
@@ -57,7 +62,7 @@ pub(super) async fn stats(api: &Api, mut request: Request<'_>, which: &str) -> R
             }
         }
         Some(node)
-    }))
+    })
 }
 
 /// Removes a node. One that is up first hands over its copies, and then stops by itself.
@@ -105,26 +110,43 @@ fn check_nothing_is_lost(status: &Status, node: NodeId, name: &str) -> Result<()
 /// The nodes that `which` names, as `describe` shows them. It returns nothing for one that is down.
 fn listing(
     api: &Api,
-    catalog: &Catalog,
+    status: &Status,
     which: &str,
     describe: impl Fn(&Profile) -> Option<Value>,
-) -> Reply {
-    let is_picked = |member: &&Member| {
-        which.split(',').any(|name| match name {
-            "_all" | "*" => true,
-            "_local" => member.profile.id == api.client.profile().id,
-            name => is_named(member, name),
-        })
+) -> Result<Reply> {
+    let names: Vec<&str> = which.split(',').map(str::trim).collect();
+    let members = || status.catalog.members.values();
+    let selects = |name: &str, member: &Member| match name {
+        "_all" => true,
+        "_local" => member.profile.id == api.client.profile().id,
+        "_master" | "_cluster_manager" => status.leader == Some(member.profile.id),
+        _ => {
+            let texts = [&member.profile.name, host(&member.profile)];
+            is_named(member, name) || texts.iter().any(|text| matches_pattern(name, text))
+        }
     };
-    let picked: Vec<&Profile> =
-        catalog.members.values().filter(is_picked).map(|it| &it.profile).collect();
+    let is_unsupported = |name: &str| match name {
+        "_all" | "_local" | "_master" | "_cluster_manager" => false,
+        _ if members().any(|member| selects(name, member)) => false,
+        // Such as `_shutdown` and `data:true`.
+        _ => {
+            name.starts_with('_')
+                || name.contains(':')
+                || UNSUPPORTED.split(' ').any(|it| it == name)
+        }
+    };
+    if let Some(name) = names.iter().find(|name| is_unsupported(name)) {
+        return Err(ApiError::unsupported(format!("[{name}] under [/_nodes]")));
+    }
+    let picked = members().filter(|member| names.iter().any(|name| selects(name, member)));
+    let picked: Vec<&Profile> = picked.map(|member| &member.profile).collect();
     let nodes: Map<String, Value> = picked
         .iter()
         .filter_map(|profile| Some((profile.id.to_string(), describe(profile)?)))
         .collect();
     let (total, successful) = (picked.len(), nodes.len());
     let counts = json!({ "total": total, "successful": successful, "failed": total - successful });
-    Reply::ok(&json!({ "_nodes": counts, "cluster_name": CLUSTER_NAME, "nodes": nodes }))
+    Ok(Reply::ok(&json!({ "_nodes": counts, "cluster_name": CLUSTER_NAME, "nodes": nodes })))
 }
 
 fn is_named(member: &Member, name: &str) -> bool {

@@ -39,20 +39,31 @@ impl Default for Selection {
 
 impl Selection {
     pub fn read(params: &mut Params<'_>) -> Result<Self> {
-        let states = params.list("expand_wildcards")?.unwrap_or(vec!["open".into()]);
-        if let Some(state) = states
-            .iter()
-            .find(|it| !["all", "open", "closed", "hidden", "none"].contains(&it.as_str()))
-        {
-            return Err(ApiError::illegal(format!("No valid expand wildcard value [{state}]")));
-        }
+        let selection = Self::read_wildcards(params)?;
+        // No index is frozen.
         params.flag("ignore_throttled")?;
         Ok(Self {
             is_lenient: params.flag("ignore_unavailable")?.unwrap_or(false),
             allows_none: params.flag("allow_no_indices")?.unwrap_or(true),
-            expands: states.iter().any(|state| state == "all" || state == "open"),
-            takes_aliases: true,
+            ..selection
         })
+    }
+
+    /// The default, but for `expand_wildcards`.
+    pub fn read_wildcards(params: &mut Params<'_>) -> Result<Self> {
+        let mut expands = false;
+        for state in params.list("expand_wildcards")?.unwrap_or(vec!["open".into()]) {
+            match state.as_str() {
+                "all" | "open" => expands = true,
+                "none" => expands = false,
+                "closed" | "hidden" => {}
+                _ => {
+                    let reason = format!("No valid expand wildcard value [{state}]");
+                    return Err(ApiError::illegal(reason));
+                }
+            }
+        }
+        Ok(Self { expands, ..Self::default() })
     }
 
     pub fn indices<'a>(
