@@ -23,6 +23,8 @@ use super::patience::Patience;
 use super::resource::Resource;
 
 pub(super) const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
+/// Neither JSON nor protobuf can begin with these bytes.
+const GZIP_MAGIC: &[u8] = &[0x1F, 0x8B];
 /// How long the rest of a refused body is still read.
 const DISCARD: Duration = Duration::from_secs(30);
 /// A buffer grows by doubling up to this, and then at once to all that it may need.
@@ -71,6 +73,13 @@ pub(super) async fn read(
     }
     let encoding = encoding(headers)?;
     let mut bytes = receive(body, claim, api.settings.idle_timeout).await?;
+    if encoding.is_none() && bytes.starts_with(GZIP_MAGIC) {
+        return Err(ApiError::bad(
+            "parse_exception",
+            "the body is compressed with gzip: send the header [Content-Encoding: gzip] with it, \
+             or decompress it",
+        ));
+    }
     if let Some(encoding) = encoding {
         let (cost, claim) = (bytes.len() * MAX_COMPRESSION, claim.clone());
         bytes = api.workers.run(cost, move || inflate(&bytes, encoding, &claim)).await?;

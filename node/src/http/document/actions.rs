@@ -52,16 +52,28 @@ impl<'a> Actions<'a> {
         let malformed = |cause: String| {
             ApiError::illegal(format!("Malformed action/metadata line [{number}], {cause}"))
         };
+        let unreadable = |cause: String| {
+            // The start shows the layout, and the whole of a very long line would take too long.
+            let start = &line[..line.len().min(ACTION_LINE_BYTES)];
+            let layout = json::layout_fault(start, start.len() == line.len());
+            malformed(layout.map_or(cause, String::from))
+        };
         if line.len() > ACTION_LINE_BYTES {
-            return Err(malformed(format!(
+            return Err(unreadable(format!(
                 "it is longer than the limit of {ACTION_LINE_BYTES} bytes"
             )));
         }
-        let fields = json::check_object(line, 0).and_then(json::fields).map_err(malformed)?;
+        let fields = json::check_object(line, 0).and_then(json::fields).map_err(unreadable)?;
         let (name, metadata) = match &fields[..] {
             [action] => action,
             [] => return Err(malformed("expected FIELD_NAME but found [END_OBJECT]".into())),
-            _ => return Err(malformed(format!("expected one action but found {}", fields.len()))),
+            _ => {
+                return Err(malformed(format!(
+                    "expected one action but found {}; each document needs a line such as \
+                     {{\"index\":{{}}}} before it",
+                    fields.len()
+                )));
+            }
         };
         let verb = Verb::ALL.into_iter().find(|verb| verb.name() == name).ok_or_else(|| {
             malformed(format!(

@@ -5,6 +5,7 @@ mod check;
 mod digest;
 mod filter;
 mod indent;
+mod ndjson;
 mod paths;
 mod values;
 
@@ -20,6 +21,7 @@ pub(super) use check::{check_document, check_object};
 pub(super) use digest::digest;
 pub(super) use filter::Filter;
 pub(super) use indent::indent;
+pub(super) use ndjson::layout_fault;
 pub(super) use values::values_at;
 
 /// The fields of an object in their order, with their values as text.
