@@ -53,6 +53,15 @@ impl<'a> Options<'a> {
         self.text(name)?.map(|text| text.parse().map_err(|_| refuse(&text))).transpose()
     }
 
+    /// A boolean. With `allows_legacy`, it may be any [`legacy_boolean`].
+    pub fn flag(&mut self, name: &str, allows_legacy: bool) -> Result<Option<bool>> {
+        let given = self.left.iter().find(|(given, _)| allows_legacy && *given == name);
+        match given.and_then(|(_, value)| legacy_boolean(&text(name, value).ok()?)) {
+            Some(flag) => Ok(self.get(name).map(|_| flag)),
+            None => self.parsed(name),
+        }
+    }
+
     pub fn choice<T: Copy>(&mut self, name: &str, choices: &[(&str, T)]) -> Result<Option<T>> {
         let Some(text) = self.text(name)? else { return Ok(None) };
         let chosen = choices.iter().find(|(choice, _)| choice.eq_ignore_ascii_case(&text));
@@ -84,6 +93,15 @@ impl<'a> Options<'a> {
             Some((name, _)) => Err(Error::unsupported(format!("[{name}] in [{}]", self.what))),
             None => Ok(()),
         }
+    }
+}
+
+/// Reads a boolean in any of the spellings that Elasticsearch 2 documents.
+pub fn legacy_boolean(text: &str) -> Option<bool> {
+    match text {
+        "true" | "1" | "on" | "yes" => Some(true),
+        "false" | "0" | "off" | "no" => Some(false),
+        _ => None,
     }
 }
 

@@ -31,9 +31,10 @@ pub mod tokens;
 pub use aggregation::Aggregations;
 pub use error::{Error, Result};
 pub use index::{Bookmark, Built, Cache, File, Merge, Pieces, Reach, Segment, View, build};
+pub use json::legacy_boolean;
 pub use mapping::{Candidate, Flaw, Mapping, Settings, extend_mapping, is_typed_mapping};
 pub use query::{Lookup, matches_pattern};
-pub use request::Request;
+pub use request::{Dependencies, Request};
 pub use sort::Sort;
 /// Bytes that are cheap to clone and to slice.
 pub use tantivy::directory::OwnedBytes;

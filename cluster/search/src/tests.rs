@@ -1,6 +1,7 @@
 //! Holds a view that is written, merged and searched against a plain map of its documents.
 
 mod damage;
+mod options;
 
 use std::collections::BTreeMap;
 use std::ops::Bound;
@@ -227,7 +228,7 @@ proptest! {
     fn no_text_of_a_query_panics(text in r#"([-+!(){}\[\]^"~*?:\\/ <>=|&é1]|AND |TO |_exists_|a){0,12}"#) {
         for kind in ["query_string", "simple_query_string"] {
             let body = json!({ "query": { kind: { "query": text, "fields": ["_type", "_seq_no"] } } });
-            let checked = Request::parse(body.to_string().as_bytes()).unwrap().check();
+            let checked = Request::parse(body.to_string().as_bytes()).unwrap().check(false);
             prop_assert!(matches!(checked, Ok(_) | Err(crate::Error::Invalid { .. })), "{checked:?}");
         }
     }

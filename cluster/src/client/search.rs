@@ -14,8 +14,8 @@ use pawl_proto::outcome::Kind;
 use pawl_proto::search::{Freshness, Step};
 use pawl_proto::search_fault::Cause;
 use pawl_proto::{
-    ContextId, Fetch, Hit, IndexId, Lane, NodeId, Operation, Partial, Query, Question, Scroll,
-    Search, SearchFault, Searched,
+    ContextId, Fetch, FieldStatistics, Hit, IndexId, Lane, NodeId, Operation, Partial, Query,
+    Question, Scroll, Search, SearchFault, Searched,
 };
 use pawl_search::Sort;
 
@@ -54,10 +54,12 @@ pub struct Manner {
 pub struct Found {
     /// In order, each with its document.
     pub hits: Vec<Hit>,
-    /// The best score, also before `from`, where the order shows it.
+    /// The best score, also before `from`, where the order shows it or scores are tracked.
     pub max_score: Option<f32>,
     /// The matches, as far as they were counted.
     pub total: u64,
+    /// Whether any lane had more matches than `terminate_after` allows.
+    pub terminated_early: bool,
     /// For each lane.
     pub aggregations: Vec<Vec<Partial>>,
     /// Those that were searched, with the views that are now kept.
@@ -94,6 +96,11 @@ type Result<T> = std::result::Result<T, SearchError>;
 
 fn rank(hit: &Hit) -> usize {
     (hit.position >> 32) as usize
+}
+
+fn query_step(question: &Question, places: &[Place], rank: usize) -> Option<Step> {
+    let filters = places[rank].filters.clone();
+    Some(Step::Query(Query { question: question.clone(), rank: rank as u32, filters }))
 }
 
 /// One search, through all its steps.
@@ -133,6 +140,32 @@ impl Client {
                 result => return result,
             }
         }
+    }
+
+    /// Sums the lanes' statistics for the terms that a question scores by. With those in the
+    /// question, a document's score does not depend on which lane has it.
+    pub async fn global_statistics(
+        &self,
+        places: &[Place],
+        question: &Question,
+        timeout: Duration,
+        claim: &Arc<Claim>,
+    ) -> Result<BTreeMap<String, FieldStatistics>> {
+        let question = Question { wants_statistics: Some(true), ..question.clone() };
+        let manner = Manner { freshness: Freshness::Usual, keep_alive: None, timeout };
+        let step = |rank| query_step(&question, places, rank);
+        let (_, answers) = self.run_of(manner, claim).all(places, step).await?;
+        let mut sums = BTreeMap::<String, FieldStatistics>::new();
+        for (path, field) in answers.into_iter().flat_map(|searched| searched.statistics) {
+            let sum = sums.entry(path).or_default();
+            sum.documents = sum.documents.saturating_add(field.documents);
+            sum.words = sum.words.saturating_add(field.words);
+            for (term, documents) in field.terms {
+                let sum = sum.terms.entry(term).or_default();
+                *sum = sum.saturating_add(documents);
+            }
+        }
+        Ok(sums)
     }
 
     /// Waits until the lanes' indices have every write, and so their mappings every field. With a
@@ -194,13 +227,11 @@ impl Run<'_> {
         sort: &Sort,
         from: usize,
     ) -> Result<Found> {
-        let query = |rank: usize| {
-            let filters = places[rank].filters.clone();
-            Some(Step::Query(Query { question: question.clone(), rank: rank as u32, filters }))
-        };
-        let (kept, answers) = self.all(places, query).await?;
+        let (kept, answers) = self.all(places, |rank| query_step(question, places, rank)).await?;
+        let max_score = answers.iter().filter_map(|it| it.max_score).reduce(f32::max);
         let mut found = Found { places: kept, ..Found::default() };
         for (rank, searched) in answers.into_iter().enumerate() {
+            found.terminated_early |= searched.terminated_early();
             found.hits.extend(searched.hits.into_iter().filter(|hit| self::rank(hit) == rank));
             found.total += searched.total;
             found.aggregations.push(searched.aggregations);
@@ -208,7 +239,7 @@ impl Run<'_> {
         found.hits.sort_by(|one, other| sort.compare(one, other));
         found.hits.truncate(question.size as usize);
         let best = found.hits.first().filter(|_| sort.starts_with_relevance());
-        found.max_score = best.and_then(|hit| hit.score);
+        found.max_score = best.and_then(|hit| hit.score).or(max_score);
         found.hits.drain(..from.min(found.hits.len()));
         let fetched = self.fetch(&mut found, question.with_sources).await;
         if fetched.is_err() || self.manner.keep_alive.is_none() {

@@ -6,7 +6,9 @@ use std::time::Duration;
 
 use pawl_proto::search::Step;
 use pawl_proto::search_fault::Cause;
-use pawl_proto::{Answer, ContextId, Lane, NodeId, Query, Search, SearchFault, Searched, outcome};
+use pawl_proto::{
+    AliasNames, Answer, ContextId, Lane, NodeId, Query, Search, SearchFault, Searched, outcome,
+};
 use pawl_search::Request;
 use prost::Message;
 use tokio::time::{sleep, timeout};
@@ -129,13 +131,20 @@ async fn stalled(backlog: &Backlog, search: &Search) -> Searched {
 }
 
 async fn query(
-    query: Query,
+    mut query: Query,
     lane: Lane,
     published: Arc<Published>,
     shared: &Shared,
 ) -> Option<pawl_search::Result<Searched>> {
-    let (index, cancel) =
-        (shared.client.catalog().index(lane.index)?.name.clone(), Cancel::default());
+    let catalog = shared.client.catalog();
+    let index = catalog.index(lane.index)?;
+    // The sender adds the aliases only for the request's own query, not for the filter of an alias.
+    if str::from_utf8(&query.filters).is_ok_and(|filters| filters.contains("_index")) {
+        let names = || AliasNames { names: index.aliases.keys().cloned().collect() };
+        query.question.aliases.entry(index.name.clone()).or_insert_with(names);
+    }
+    let index = index.name.clone();
+    let cancel = Cancel::default();
     let is_cancelled = cancel.0.clone();
     shared.client.counters().count(Counter::Searches);
     let run = move || {

@@ -77,9 +77,22 @@ async fn handle(
     let opaque_id = opaque_id(head).map(String::from);
     ApiError::check_size("X-Opaque-Id", opaque_id.as_ref().map_or(0, String::len), ID_BYTES)?;
     let api = &access::admit(api, head, &params, &resource, opaque_id).await?;
+    params.allows_legacy_booleans = is_typed(&resource);
     body::check_announced(&resource, body)?;
     let body = body::read(&head.headers, body, claim, api).await?;
     routes::dispatch(api, Request { head, params, body, claim }, resource).await
+}
+
+/// Whether the URL names a type.
+fn is_typed(resource: &Resource<'_>) -> bool {
+    use Resource::*;
+    match resource {
+        Document(url) | Documents(url) | Create(url) | Update(url) | Source(url) | Bulk(url)
+        | MultiGet(url) | Search(url) | MultiSearch(url) | Count(url) | UpdateByQuery(url)
+        | DeleteByQuery(url) => url.doc_type.is_some(),
+        Mapping(_, doc_type) => doc_type.is_some(),
+        _ => false,
+    }
 }
 
 fn opaque_id(head: &Parts) -> Option<std::borrow::Cow<'_, str>> {

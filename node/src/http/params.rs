@@ -7,6 +7,7 @@ use std::str::FromStr;
 use std::time::Duration;
 
 use hyper::Uri;
+use pawl_cluster::search::legacy_boolean;
 use pawl_cluster::timing::{ADMIN_TIMEOUT, LEASE_TTL_MAX, REQUEST_TIMEOUT};
 use pawl_proto::Token;
 use percent_encoding::percent_decode_str;
@@ -48,11 +49,13 @@ pub(super) struct Params<'a> {
     left: Vec<(Cow<'a, str>, Cow<'a, str>)>,
     /// The names that were asked for in vain, to suggest one.
     known: Vec<&'static str>,
+    /// Whether a boolean may also be spelt as in Elasticsearch 2, such as `1` or `off`.
+    pub allows_legacy_booleans: bool,
 }
 
 impl<'a> Params<'a> {
     pub fn new(place: Place<'a>, values: Vec<(Cow<'a, str>, Cow<'a, str>)>) -> Self {
-        Self { place, left: values, known: Vec::new() }
+        Self { place, left: values, known: Vec::new(), allows_legacy_booleans: false }
     }
 
     pub fn from_query(uri: &'a Uri) -> Result<Self> {
@@ -151,8 +154,20 @@ impl<'a> Params<'a> {
         Ok(self.text(name)?.as_deref().map(split_list))
     }
 
+    /// Turns a legacy spelling of a boolean into `true` or `false`, where those are allowed. It is
+    /// for a value that may be a boolean or something else.
+    pub fn normalize_boolean(&mut self, name: &str) {
+        let allowed = self.allows_legacy_booleans;
+        for (_, value) in self.left.iter_mut().filter(|(given, _)| allowed && given == name) {
+            if let Some(flag) = legacy_boolean(value) {
+                *value = flag.to_string().into();
+            }
+        }
+    }
+
     /// A name with no value is true.
     pub fn flag(&mut self, name: &'static str) -> Result<Option<bool>> {
+        self.normalize_boolean(name);
         self.choice(name, &[("true", true), ("false", false), ("", true)])
     }
 

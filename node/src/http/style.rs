@@ -23,10 +23,15 @@ pub(super) struct Style {
 
 impl Style {
     pub fn read(params: &mut Params<'_>) -> Result<Self> {
+        // These would only add fields: numbers with units beside the plain ones, and a stack trace.
         params.ignore(&["human", "error_trace"]);
+        // The dialect of the request is not known yet.
+        params.allows_legacy_booleans = true;
+        let pretty = params.flag("pretty")?.unwrap_or(false);
+        params.allows_legacy_booleans = false;
         let filter = params.list("filter_path")?.filter(|patterns| !patterns.is_empty());
         Ok(Self {
-            pretty: params.flag("pretty")?.unwrap_or(false),
+            pretty,
             filter: filter.map(Filter::of_answer).transpose().map_err(ApiError::illegal)?,
         })
     }

@@ -153,14 +153,16 @@ impl<'a> Bound<'a> {
                 aggregation.missing.as_deref()
             };
             let sorted = |texts: &Vec<String>| {
-                let mut values =
-                    texts.iter().map(|text| kind.scalar(text)).collect::<Result<Vec<_>>>()?;
+                let mut values = texts
+                    .iter()
+                    .map(|text| aggregation.value(&kind, text))
+                    .collect::<Result<Vec<_>>>()?;
                 values.sort_by(scalar::compare);
                 Ok::<_, crate::Error>(values)
             };
             Ok(Self {
                 aggregation,
-                missing: missing.map(|text| kind.scalar(text)).transpose()?,
+                missing: missing.map(|text| aggregation.value(&kind, text)).transpose()?,
                 include: terms.and_then(|terms| terms.include.as_ref()).map(sorted).transpose()?,
                 exclude: terms.map_or(Ok(Vec::new()), |terms| sorted(&terms.exclude))?,
                 inner: terms

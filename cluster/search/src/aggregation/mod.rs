@@ -10,6 +10,7 @@ mod show;
 
 use std::borrow::Cow;
 
+use pawl_proto::Scalar;
 use serde_json::Value;
 
 pub(crate) use count::Tally;
@@ -17,7 +18,8 @@ pub(crate) use count::Tally;
 use crate::date::Format;
 use crate::json::{self, Options};
 use crate::limits::{AGGREGATIONS, BUCKETS};
-use crate::mapping::Kind;
+use crate::mapping::{Kind, Numeric};
+use crate::sort::check_format;
 use crate::{Error, Mapping, Result};
 
 /// Unless asked otherwise, a lane sends at least this many buckets of an outermost aggregation. So
@@ -37,6 +39,8 @@ struct Aggregation {
     missing: Option<String>,
     /// The field's type in an index that does not have it.
     unmapped: Kind,
+    /// Whether the request gave that as its `value_type`.
+    has_value_type: bool,
     /// How its dates are shown.
     format: Option<Format>,
     method: Method,
@@ -129,7 +133,9 @@ impl Aggregation {
             }
             None => return Err(Error::unsupported(format!("the aggregation [{method}]"))),
         };
-        let unmapped = match options.text("value_type")?.as_deref() {
+        let value_type = options.text("value_type")?;
+        let has_value_type = value_type.is_some();
+        let unmapped = match value_type.as_deref() {
             None => unmapped,
             Some("string") => Kind::KEYWORD,
             Some("number" | "numeric") => Kind::DOUBLE,
@@ -141,7 +147,16 @@ impl Aggregation {
         let path = path.ok_or_else(|| {
             Error::illegal("Required one of fields [field, script], but none were specified.")
         })?;
-        Ok(Self { name: name.into(), meta, path: path.into(), missing, unmapped, format, method })
+        Ok(Self {
+            name: name.into(),
+            meta,
+            path: path.into(),
+            missing,
+            unmapped,
+            has_value_type,
+            format,
+            method,
+        })
     }
 
     fn terms(&self) -> Option<&Terms> {
@@ -151,8 +166,10 @@ impl Aggregation {
     /// The field's type in the first of these that has it.
     fn kind<'a>(&'a self, mappings: &[&'a Mapping]) -> Result<Cow<'a, Kind>> {
         let known = mappings.iter().find_map(|mapping| mapping.column(&self.path).transpose());
-        let kind = known.transpose()?.unwrap_or(&self.unmapped);
-        let is_date = matches!(kind, Kind::Number(crate::mapping::Numeric::Date(_)));
+        let known = known.transpose()?;
+        check_format(self.format.as_ref(), known, &self.path)?;
+        let kind = known.unwrap_or(&self.unmapped);
+        let is_number = |kind: &Kind| matches!(kind, Kind::Number(_));
         match (&self.method, kind) {
             (Method::Metric(_), Kind::Keyword { .. } | Kind::Ip | Kind::Text { .. }) => {
                 Err(Error::illegal(format!(
@@ -160,10 +177,26 @@ impl Aggregation {
                     self.path, self.name
                 )))
             }
-            _ if self.format.is_some() && !is_date && *kind != self.unmapped => {
-                Err(Error::unsupported(format!("a [format] for [{}], which is no date", self.path)))
+            _ if self.has_value_type && is_number(kind) != is_number(&self.unmapped) => {
+                Err(Error::unsupported(format!(
+                    "a [value_type] that is not the type of the field [{}]",
+                    self.path
+                )))
             }
             _ => Ok(Cow::Borrowed(kind)),
+        }
+    }
+
+    /// Reads a value of `missing`, `include` or `exclude`, for a field of this kind.
+    fn value(&self, kind: &Kind, text: &str) -> Result<Scalar> {
+        match (kind, &self.format, &self.method) {
+            (Kind::Number(Numeric::Date(_)), Some(format), _) => {
+                Kind::Number(Numeric::Date(format.clone())).scalar(text)
+            }
+            (Kind::Number(Numeric::Date(_) | Numeric::Boolean), ..) => kind.scalar(text),
+            // A metric works in doubles, so the field's type must not round the value.
+            (Kind::Number(_), _, Method::Metric(_)) => Kind::DOUBLE.scalar(text),
+            _ => kind.scalar(text),
         }
     }
 }
@@ -203,10 +236,13 @@ impl Terms {
             None => Ok(None),
         };
         let (include, exclude) = (values("include")?, values("exclude")?.unwrap_or_default());
+        // These choose among algorithms that give the same buckets.
         options.ignore(&["execution_hint", "collect_mode"]);
         options.only("show_term_doc_count_error", &["false"])?;
         options.only("shard_min_doc_count", &["0"])?;
-        let lane_size = options.parsed("shard_size")?.unwrap_or(usual).max(size);
+        // Java's builder sends -1 for the default.
+        let asked = options.parsed::<i64>("shard_size")?.and_then(|it| usize::try_from(it).ok());
+        let lane_size = asked.unwrap_or(usual).max(size);
         Ok(Self { size, lane_size, min_count, order, include, exclude, inner })
     }
 }

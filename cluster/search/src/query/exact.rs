@@ -41,7 +41,7 @@ impl Compiler<'_> {
             Some(value) => value,
             None => options.required_text("value")?,
         };
-        let ignores_case = options.parsed("case_insensitive")?.unwrap_or(false);
+        let ignores_case = self.flag(options, "case_insensitive")?.unwrap_or(false);
         options.only("rewrite", &["constant_score", "constant_score_blended"])?;
         match (name, self.searchable(path)?) {
             ("prefix", _) => self.like(path, &Piece::prefix(&value), ignores_case),
@@ -55,7 +55,7 @@ impl Compiler<'_> {
                 let (path, has_norms) = (path.into(), field.has_norms);
                 Ok(Plan::Words { path, words: vec![value.into()], slop: 0, has_norms })
             }
-            _ => self.any_of(path, &[value], &Calendar::at(self.now_ms)),
+            _ => self.any_of(path, &[value], &Calendar::at(self.question.now_ms)),
         }
     }
 
@@ -68,7 +68,7 @@ impl Compiler<'_> {
             Value::Array(values) => values,
             Value::Object(_) => {
                 let lookup = lookup(given)?;
-                let Some(json) = self.found.get(&lookup.key) else {
+                let Some(json) = self.question.lookups.get(&lookup.key) else {
                     self.wanted.push(lookup);
                     return Ok(Plan::Nothing);
                 };
@@ -100,15 +100,16 @@ impl Compiler<'_> {
         }
         let texts: Vec<Cow<'_, str>> =
             values.iter().map(|it| json::text(path, it)).collect::<Result<_>>()?;
-        self.any_of(path, &texts, &Calendar::at(self.now_ms))
+        self.any_of(path, &texts, &Calendar::at(self.question.now_ms))
     }
 
     pub(super) fn range_query(&self, path: &str, options: &mut Options<'_>) -> Result<Plan> {
-        let lower = bound(options, ["gt", "gte", "from", "include_lower"])?;
-        let upper = bound(options, ["lt", "lte", "to", "include_upper"])?;
+        let lower = self.bound(options, ["gt", "gte", "from", "include_lower"])?;
+        let upper = self.bound(options, ["lt", "lte", "to", "include_upper"])?;
         let mut calendar = self.calendar(options)?;
         calendar.format = options.text("format")?.map(|format| Format::new(&format)).transpose()?;
-        options.only("relation", &["intersects"])?;
+        // These differ only for a field whose values are ranges, which Pawl does not have.
+        options.only("relation", &["intersects", "contains", "within"])?;
         self.between(
             path,
             lower.as_ref().map(AsRef::as_ref),
@@ -118,30 +119,37 @@ impl Compiler<'_> {
     }
 
     pub(super) fn calendar(&self, options: &mut Options<'_>) -> Result<Calendar> {
-        let mut calendar = Calendar::at(self.now_ms);
+        let mut calendar = Calendar::at(self.question.now_ms);
         if let Some(name) = options.text("time_zone")? {
             calendar.zone = date::zone(&name)?;
         }
         Ok(calendar)
     }
-}
 
-fn bound<'a>(
-    options: &mut Options<'a>,
-    [open, closed, old, includes]: [&str; 4],
-) -> Result<Bound<Cow<'a, str>>> {
-    let includes = options.parsed(includes)?.unwrap_or(true);
-    let given = [
-        options.text(open)?.map(Bound::Excluded),
-        options.text(closed)?.map(Bound::Included),
-        options.text(old)?.map(if includes { Bound::Included } else { Bound::Excluded }),
-    ];
-    let mut given = given.into_iter().flatten();
-    match (given.next(), given.next()) {
-        (bound, None) => Ok(bound.unwrap_or(Bound::Unbounded)),
-        _ => Err(Error::parsing(format!(
-            "[range] takes only one of [{open}], [{closed}] and [{old}]"
-        ))),
+    fn bound<'a>(
+        &self,
+        options: &mut Options<'a>,
+        [open, closed, old, includes_name]: [&str; 4],
+    ) -> Result<Bound<Cow<'a, str>>> {
+        let includes = self.flag(options, includes_name)?;
+        let old_bound = if includes == Some(false) { Bound::Excluded } else { Bound::Included };
+        let given = [
+            options.text(open)?.map(Bound::Excluded),
+            options.text(closed)?.map(Bound::Included),
+            options.text(old)?.map(old_bound),
+        ];
+        let mut given = given.into_iter().flatten();
+        let contradiction = |name| {
+            Err(Error::parsing(format!("[{includes_name}] contradicts [{name}] in [range]")))
+        };
+        match (given.next(), given.next(), includes) {
+            (Some(Bound::Excluded(_)), None, Some(true)) => contradiction(open),
+            (Some(Bound::Included(_)), None, Some(false)) => contradiction(closed),
+            (bound, None, _) => Ok(bound.unwrap_or(Bound::Unbounded)),
+            _ => Err(Error::parsing(format!(
+                "[range] takes only one of [{open}], [{closed}] and [{old}]"
+            ))),
+        }
     }
 }
 

@@ -7,6 +7,7 @@ use regex::bytes::RegexBuilder;
 
 use super::{Compiler, Occur, Plan, Target, matches_pattern};
 use crate::index::code_term;
+use crate::json::legacy_boolean;
 use crate::limits::PATTERN_BYTES;
 use crate::mapping::{Calendar, Field, ID, INDEX, Kind, Numeric, Span, ip_term};
 use crate::{Error, Result};
@@ -41,18 +42,7 @@ impl Piece {
     }
 }
 
-impl<'a> Compiler<'a> {
-    /// The field at `path`, if the mapping has one.
-    pub(super) fn searchable(&self, path: &str) -> Result<Option<&'a Field>> {
-        match self.mapping.field(path) {
-            Some(field) if !field.recipe.is_searchable => Err(Error::misfit(format!(
-                "Cannot search on field [{path}] of type [{}] since it is not indexed.",
-                field.type_name
-            ))),
-            field => Ok(field),
-        }
-    }
-
+impl Compiler<'_> {
     /// Any of some values, which are not analyzed.
     pub(super) fn any_of(
         &self,
@@ -63,14 +53,23 @@ impl<'a> Compiler<'a> {
         let mut values = values.iter().map(AsRef::as_ref);
         let field = match path {
             ID => return Ok(Plan::Ids(values.map(String::from).collect())),
-            INDEX => return Ok(Plan::all_if(values.any(|name| matches_pattern(name, self.index)))),
+            INDEX => {
+                let names: Vec<&str> = self.index_names().collect();
+                let is_named = |value: &str| {
+                    value == "_all" || names.iter().any(|name| matches_pattern(value, name))
+                };
+                return Ok(Plan::all_if(values.any(is_named)));
+            }
             _ => self.searchable(path)?,
         };
         let Some(field) = field else { return Ok(Plan::Nothing) };
         if let Kind::Number(numeric @ Numeric::Boolean) = field.kind() {
             let mut span = (i128::MAX, i128::MIN);
             for value in values {
-                let (code, _) = numeric.span(value, calendar).map_err(on(path))?;
+                let code = match legacy_boolean(value).filter(|_| self.question.is_typed()) {
+                    Some(value) => value.into(),
+                    None => numeric.span(value, calendar).map_err(on(path))?.0,
+                };
                 span = (span.0.min(code), span.1.max(code));
             }
             return Ok(truth(path, span));
@@ -178,7 +177,9 @@ impl<'a> Compiler<'a> {
             builder.case_insensitive(ignores_case).build().map_err(Error::illegal)
         };
         if path == INDEX {
-            return Ok(Plan::all_if(pattern()?.is_match(self.index.as_bytes())));
+            let pattern = pattern()?;
+            let is_named = self.index_names().any(|name| pattern.is_match(name.as_bytes()));
+            return Ok(Plan::all_if(is_named));
         }
         let known =
             if ignores_case { 0 } else { pieces.iter().map_while(|it| it.letter()).count() };
@@ -188,21 +189,6 @@ impl<'a> Compiler<'a> {
         let upper = Bound::Excluded([&start[..], &[0xFF]].concat());
         let pattern = (pieces[known..] != [Piece::AnyText]).then(pattern).transpose()?;
         Ok(Plan::Span { field: target(path, field), lower: Bound::Included(start), upper, pattern })
-    }
-
-    /// `pattern` may name an object, and may have wildcards.
-    pub(super) fn exists(&self, pattern: &str) -> Plan {
-        if pattern == INDEX {
-            return Plan::All;
-        }
-        if self.mapping.field(pattern).is_some() {
-            return Plan::Exists { path: pattern.into() };
-        }
-        let inside = format!("{pattern}.*");
-        let paths = self.mapping.fields().map(|(path, _)| path);
-        let named =
-            paths.filter(|path| matches_pattern(pattern, path) || matches_pattern(&inside, path));
-        Plan::join(Occur::Should, named.map(|path| Plan::Exists { path: path.into() })).constant()
     }
 }
 

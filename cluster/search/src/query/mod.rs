@@ -5,15 +5,16 @@
 
 mod classic;
 mod exact;
+mod fields;
 mod least;
 mod leaves;
 mod plan;
 mod simple;
 mod text;
 
-use std::collections::BTreeMap;
+use std::cell::Cell;
 
-use bytes::Bytes;
+use pawl_proto::Question;
 use serde_json::Value;
 
 pub use exact::Lookup;
@@ -27,22 +28,18 @@ use crate::{Error, Mapping, Result};
 pub(crate) struct Compiler<'a> {
     pub mapping: &'a Mapping,
     pub index: &'a str,
-    pub now_ms: u64,
-    /// What the terms lookups have found.
-    pub found: &'a BTreeMap<String, Bytes>,
-    /// The lookups that are not among those.
+    question: &'a Question,
+    /// The terms lookups whose values the question does not have.
     pub wanted: Vec<Lookup>,
+    /// Whether any clause is on `_index`.
+    pub queries_index: Cell<bool>,
     clauses: usize,
 }
 
 impl<'a> Compiler<'a> {
-    pub fn new(
-        mapping: &'a Mapping,
-        index: &'a str,
-        now_ms: u64,
-        found: &'a BTreeMap<String, Bytes>,
-    ) -> Self {
-        Self { mapping, index, now_ms, found, wanted: Vec::new(), clauses: 0 }
+    pub fn new(mapping: &'a Mapping, index: &'a str, question: &'a Question) -> Self {
+        let queries_index = Cell::new(false);
+        Self { mapping, index, question, wanted: Vec::new(), queries_index, clauses: 0 }
     }
 
     pub fn compile(&mut self, query: &Value) -> Result<Plan> {
@@ -69,7 +66,7 @@ impl<'a> Compiler<'a> {
             "match_none" => Plan::Nothing,
             "ids" => self.ids(&mut options)?,
             "terms" => self.terms(&mut options)?,
-            "exists" => self.exists(&options.required_text("field")?),
+            "exists" => self.exists(&options.required_text("field")?)?,
             "multi_match" => self.multi_match(&mut options)?,
             "query_string" => self.query_string(&mut options)?,
             "simple_query_string" => self.simple_query_string(&mut options)?,
@@ -118,12 +115,18 @@ impl<'a> Compiler<'a> {
             }
         }
         options.only("adjust_pure_negative", &["true"])?;
+        // BM25 has no coordination factor to disable.
+        self.flag(options, "disable_coord")?;
         let least = least::Least::read(options)?;
         Ok(if clauses.is_empty() {
             Plan::All
         } else {
             least.apply(Plan::Bool(Bool { clauses, least: 0 }))
         })
+    }
+
+    fn flag(&self, options: &mut Options<'_>, name: &str) -> Result<Option<bool>> {
+        options.flag(name, self.question.is_typed())
     }
 
     fn count_clause(&mut self) -> Result<()> {

@@ -1,7 +1,7 @@
 //! `simple_query_string`, whose syntax has no errors: whatever makes no sense is left out.
 
-use super::leaves::Piece;
-use super::text::{Fields, Manner};
+use super::fields::Fields;
+use super::text::Manner;
 use super::{Bool, Compiler, Occur, Plan};
 use crate::json::Options;
 use crate::limits::{OPERATOR_CHANGES, QUERY_DEPTH};
@@ -49,9 +49,9 @@ impl Compiler<'_> {
     pub(super) fn simple_query_string(&mut self, options: &mut Options<'_>) -> Result<Plan> {
         let (text, mut manner) =
             (options.required_text("query")?, self.manner("default_operator", options)?);
-        let fields = self.fields(options, &mut manner)?;
+        let fields = self.fields(options, &mut manner)?.fields;
         options.only("flags", &["ALL", "-1"])?;
-        options.ignore(&["analyze_wildcard"]);
+        manner.analyzes_prefixes = self.flag(options, "analyze_wildcard")?.unwrap_or(false);
         if text.trim() == "*" {
             return Ok(Plan::All);
         }
@@ -150,10 +150,11 @@ impl Parser<'_, '_> {
         }
         let manner = &self.manner;
         let plan = self.compiler.across(&self.fields, manner, |compiler, path| match is_prefix {
-            true => compiler.pattern_in(path, &Piece::prefix(&word[..word.len() - 1]), manner),
+            true => compiler.prefix_in(path, &word[..word.len() - 1], manner),
             false => compiler.text_in(path, &word, None, manner),
         });
-        Ok((plan?, letters.as_str()))
+        // Unlike in `query_string`, a prefix that has no word is kept, and matches nothing.
+        Ok((plan?.or(is_prefix.then_some(Plan::Nothing)), letters.as_str()))
     }
 }
 

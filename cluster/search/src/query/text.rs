@@ -1,18 +1,16 @@
 //! Full-text queries: `match`, `match_phrase` and `multi_match`, and what the two query languages
 //! share with them.
 
+use super::fields::{Fields, QueryFields};
 use super::least::Least;
 use super::leaves::Piece;
-use super::{Compiler, Occur, Plan, matches_pattern, parse_boost};
+use super::{Compiler, Occur, Plan};
 use crate::analyzer::{Analyzer, lowercase};
-use crate::json::{self, Options};
+use crate::json::Options;
 use crate::mapping::{Calendar, Kind};
 use crate::{Error, Result};
 
 const OPERATORS: &[(&str, Occur)] = &[("or", Occur::Should), ("and", Occur::Must)];
-
-/// Fields by their paths, each with its boost.
-pub(super) type Fields = Vec<(String, f32)>;
 
 /// How text is looked for.
 pub(super) struct Manner {
@@ -21,24 +19,28 @@ pub(super) struct Manner {
     pub calendar: Calendar,
     /// What the fields that score less than the best count for.
     pub tie_breaker: f32,
+    /// `analyze_wildcard`.
+    pub analyzes_prefixes: bool,
     /// Whether a value that does not fit a field's type is only no match.
     is_lenient: Option<bool>,
-    analyzer: Option<Analyzer>,
+    /// In place of the field's own, also for a field that is no text.
+    pub analyzer: Option<Analyzer>,
 }
 
 impl Compiler<'_> {
     /// `operator` is the name of that option in this query.
     pub(super) fn manner(&self, operator: &str, options: &mut Options<'_>) -> Result<Manner> {
-        options.only("fuzziness", &["0"])?;
-        // These matter only beside fuzziness or synonyms, or for how fast a query runs.
+        // These matter only for a fuzzy word or a synonym. A query that has either is refused.
         options.ignore(&["fuzzy_transpositions", "fuzzy_prefix_length", "fuzzy_max_expansions"]);
-        options.ignore(&["prefix_length", "max_expansions", "auto_generate_synonyms_phrase_query"]);
+        options.ignore(&["fuzzy_rewrite", "prefix_length", "max_expansions"]);
+        options.ignore(&["auto_generate_synonyms_phrase_query"]);
         Ok(Manner {
             operator: options.choice(operator, OPERATORS)?.unwrap_or(Occur::Should),
             least: Least::read(options)?,
             calendar: self.calendar(options)?,
             tie_breaker: 0.0,
-            is_lenient: options.parsed("lenient")?,
+            analyzes_prefixes: false,
+            is_lenient: self.flag(options, "lenient")?,
             analyzer: options.choice("analyzer", Analyzer::NAMES)?,
         })
     }
@@ -50,6 +52,10 @@ impl Compiler<'_> {
         options: &mut Options<'_>,
     ) -> Result<Plan> {
         let (text, manner) = (options.required_text("query")?, self.manner("operator", options)?);
+        options.only("fuzziness", &["0"])?;
+        // Elasticsearch 2 has a `type` in `match`.
+        let is_phrase = is_phrase
+            || options.choice("type", &[("boolean", false), ("phrase", true)])? == Some(true);
         let slop = if is_phrase { Some(options.parsed("slop")?.unwrap_or(0)) } else { None };
         let plan = self.text_in(path, &text, slop, &manner)?;
         Ok(plan.map_or(without_words(options)?, |plan| manner.least.apply(plan)))
@@ -58,57 +64,25 @@ impl Compiler<'_> {
     pub(super) fn multi_match(&mut self, options: &mut Options<'_>) -> Result<Plan> {
         let (text, mut manner) =
             (options.required_text("query")?, self.manner("operator", options)?);
+        options.only("fuzziness", &["0"])?;
         let is_phrase = read_type(&mut manner, options)?;
         let slop = Some(options.parsed("slop")?.unwrap_or(0)).filter(|_| is_phrase);
-        let fields = self.fields(options, &mut manner)?;
+        let fields = self.fields(options, &mut manner)?.fields;
         let plan = self.across(&fields, &manner, |compiler, path| {
             Ok(compiler.text_in(path, &text, slop, &manner)?.map(|plan| manner.least.apply(plan)))
         });
         Ok(plan?.unwrap_or(without_words(options)?))
     }
 
-    /// The fields that a query names, or else the default ones of the index.
-    pub(super) fn fields(&self, options: &mut Options<'_>, manner: &mut Manner) -> Result<Fields> {
-        let given = options.get("fields").or(options.get("default_field")).map(json::list);
-        let names =
-            given.unwrap_or_default().iter().map(|name| Ok(json::text("fields", name)?.into()));
-        let mut names: Vec<String> = names.collect::<Result<_>>()?;
-        if names.is_empty() {
-            names.clone_from(&self.mapping.settings().default_fields);
-        }
-        let mut fields = Fields::new();
-        for name in &names {
-            let (pattern, boost) = name.split_once('^').unwrap_or((name, "1"));
-            if pattern == "*" || pattern == "_all" {
-                manner.is_lenient.get_or_insert(true);
-            }
-            let boost = parse_boost(boost)?;
-            for (path, _) in self.expand(pattern) {
-                match fields.iter_mut().find(|(known, _)| *known == path) {
-                    Some((_, known)) => *known *= boost,
-                    None => fields.push((path, boost)),
-                }
-            }
-            if fields.len().max(names.len()) > crate::limits::CLAUSES {
-                return Err(Error::illegal(format!(
-                    "a query may look at {} fields",
-                    crate::limits::CLAUSES
-                )));
-            }
-        }
+    /// Reads the fields of a query. One that looks at all fields is lenient by default.
+    pub(super) fn fields(
+        &self,
+        options: &mut Options<'_>,
+        manner: &mut Manner,
+    ) -> Result<QueryFields> {
+        let fields = self.query_fields(options)?;
+        manner.is_lenient = manner.is_lenient.or(Some(fields.is_all));
         Ok(fields)
-    }
-
-    /// The fields that a name stands for, which may have wildcards.
-    pub(super) fn expand(&self, pattern: &str) -> Fields {
-        let pattern = if pattern == "_all" { "*" } else { pattern };
-        if !pattern.contains('*') {
-            return vec![(pattern.into(), 1.0)];
-        }
-        let fields = self.mapping.fields();
-        let named = fields
-            .filter(|(path, field)| field.recipe.is_searchable && matches_pattern(pattern, path));
-        named.map(|(path, _)| (path.into(), 1.0)).collect()
     }
 
     /// The best of what `plan` makes of each field. There is none if the text has no word in any.
@@ -136,28 +110,70 @@ impl Compiler<'_> {
         slop: Option<u32>,
         manner: &Manner,
     ) -> Result<Option<Plan>> {
-        let field = match self.searchable(path) {
-            Ok(Some(field)) if matches!(field.kind(), Kind::Text { .. }) => field,
+        let Some(analyzer) = self.analyzer(path, manner).or(manner.analyzer) else {
+            self.count_clause()?;
+            return manner.excuse(self.word_in(path, text, manner).map(Some));
+        };
+        let words = self.analyze(text, analyzer)?;
+        let plan = match (self.searchable(path), slop) {
+            (Err(error), _) => Err(error),
+            _ if words.is_empty() => return Ok(None),
+            (Ok(Some(field)), Some(slop)) if matches!(field.kind(), Kind::Text { .. }) => {
+                Ok(Plan::Words { path: path.into(), words, slop, has_norms: field.has_norms })
+            }
+            (Ok(Some(field)), Some(_)) if words.len() > 1 => Err(Error::misfit(format!(
+                "[{path}] is of type [{}], so it has no positions to match a phrase by",
+                field.type_name
+            ))),
             _ => {
-                self.count_clause()?;
-                return manner.excuse(self.any_of(path, &[text], &manner.calendar).map(Some));
+                let plans = words.iter().map(|word| self.word_in(path, word, manner));
+                plans.collect::<Result<Vec<_>>>().map(|plans| Plan::join(manner.operator, plans))
             }
         };
+        manner.excuse(plan.map(Some))
+    }
+
+    /// Splits a text into words, each of which counts as a clause.
+    fn analyze(&mut self, text: &str, analyzer: Analyzer) -> Result<Vec<String>> {
         let (mut words, mut counted) = (Vec::new(), Ok(()));
-        self.analyzer(path, manner).unwrap_or(Analyzer::Keyword).split(text, |word| {
+        analyzer.split(text, |word| {
             if counted.is_ok() {
                 counted = self.count_clause();
                 words.push(word.to_owned());
             }
         });
-        counted?;
-        let has_norms = field.has_norms;
-        let plan =
-            |words| Plan::Words { path: path.into(), words, slop: slop.unwrap_or(0), has_norms };
-        Ok((!words.is_empty()).then(|| match slop {
-            Some(_) => plan(words),
-            None => Plan::join(manner.operator, words.into_iter().map(|word| plan(vec![word]))),
-        }))
+        counted.map(|()| words)
+    }
+
+    /// One word or value, which is not analyzed any further.
+    pub(super) fn word_in(&self, path: &str, word: &str, manner: &Manner) -> Result<Plan> {
+        match self.searchable(path)? {
+            Some(field) if matches!(field.kind(), Kind::Text { .. }) => {
+                let (path, has_norms) = (path.into(), field.has_norms);
+                Ok(Plan::Words { path, words: vec![word.into()], slop: 0, has_norms })
+            }
+            _ => self.any_of(path, &[word], &manner.calendar),
+        }
+    }
+
+    /// A word that ends with `*`. With `analyze_wildcard` it is split as the field's text is, and
+    /// only the last word is a prefix. There is then no plan if it has no word.
+    pub(super) fn prefix_in(
+        &mut self,
+        path: &str,
+        prefix: &str,
+        manner: &Manner,
+    ) -> Result<Option<Plan>> {
+        let Some(analyzer) = self.analyzer(path, manner).filter(|_| manner.analyzes_prefixes)
+        else {
+            return self.pattern_in(path, &Piece::prefix(prefix), manner);
+        };
+        self.searchable(path)?;
+        let words = self.analyze(prefix, analyzer)?;
+        let Some((last, others)) = words.split_last() else { return Ok(None) };
+        let others = others.iter().map(|word| self.word_in(path, word, manner));
+        let plans = others.chain([self.like(path, &Piece::prefix(last), false)]);
+        Ok(Some(Plan::join(manner.operator, plans.collect::<Result<Vec<_>>>()?)))
     }
 
     /// A pattern from the text of a query, which is put in lower case where the field's words are.
@@ -202,6 +218,7 @@ pub(super) fn read_type(manner: &mut Manner, options: &mut Options<'_>) -> Resul
     let types =
         [("best_fields", (0.0, false)), ("most_fields", (1.0, false)), ("phrase", (0.0, true))];
     let (tie_breaker, is_phrase) = options.choice("type", &types)?.unwrap_or_default();
+    options.only("use_dis_max", &["true"])?;
     manner.tie_breaker = options.parsed("tie_breaker")?.unwrap_or(tie_breaker);
     if !(0.0..=1.0).contains(&manner.tie_breaker) {
         return Err(Error::illegal("[tie_breaker] must be from 0 to 1"));

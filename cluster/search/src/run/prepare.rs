@@ -12,23 +12,24 @@ use tantivy::schema::IndexRecordOption;
 use super::check_cancelled;
 use super::compound::Joined;
 use super::matcher::{Codes, Flat, Matcher, Test};
+use super::statistics::{Counts, boolean_term};
 use super::words::{Phrase, Scorer, Statistics, Word, plain_score};
-use crate::index::{Column, Inverted, Part, code_term, key, term};
+use crate::index::{Column, Inverted, key, term};
 use crate::mapping::TYPE;
 use crate::query::{Bool, Occur, Plan, Target};
-use crate::{Result, Segment, View};
+use crate::{Result, Segment};
 
 /// Remembers what scoring needs of the whole lane.
 pub(super) struct Preparer<'a> {
-    view: &'a View,
+    counts: Counts<'a>,
     is_cancelled: &'a AtomicBool,
     statistics: BTreeMap<String, Arc<Statistics>>,
     rarities: BTreeMap<Vec<u8>, f32>,
 }
 
 impl<'a> Preparer<'a> {
-    pub fn new(view: &'a View, is_cancelled: &'a AtomicBool) -> Self {
-        Self { view, is_cancelled, statistics: BTreeMap::new(), rarities: BTreeMap::new() }
+    pub fn new(counts: Counts<'a>, is_cancelled: &'a AtomicBool) -> Self {
+        Self { counts, is_cancelled, statistics: BTreeMap::new(), rarities: BTreeMap::new() }
     }
 
     /// Without a `boost`, its scores are never asked for.
@@ -132,21 +133,15 @@ impl<'a> Preparer<'a> {
         value: bool,
         boost: Option<f32>,
     ) -> Result<Box<dyn Matcher>> {
-        let [own, other] = [value, !value].map(|it| term(path, &code_term(it.into())));
+        let own = boolean_term(path, value);
         if boost.is_some() && !self.rarities.contains_key(&own) {
-            let having = self.having(&own, |it| &it.terms)?;
-            let all = having + self.having(&other, |it| &it.terms)?;
+            let having = self.counts.boolean(path, value)?;
+            let all = having + self.counts.boolean(path, !value)?;
             self.rarities.insert(own.clone(), Statistics::new(all, all).rarity(having));
         }
         let score = boost.map_or(0.0, |boost| plain_score(times(boost, self.rarities[&own])));
         let test = self.any_of(segment, &segment.terms, std::iter::once(own))?;
         Ok(Box::new(Flat { test, score }))
-    }
-
-    /// How many documents of the whole lane have a term.
-    fn having(&self, term: &[u8], reader: fn(&Segment) -> &Inverted) -> Result<u64> {
-        let count = |part: &Part| reader(&part.segment).dictionary.get(term);
-        self.view.parts.iter().map(|it| Ok(count(it)?.map_or(0, |it| u64::from(it.doc_freq)))).sum()
     }
 
     fn any_of(
@@ -199,18 +194,15 @@ impl<'a> Preparer<'a> {
         boost: f32,
         measured: Option<&Segment>,
     ) -> Result<Scorer> {
-        let segments = || self.view.parts.iter().map(|part| &part.segment);
         if !self.statistics.contains_key(path) {
-            let all =
-                segments().map(|segment| segment.lengths(path)).collect::<Result<Vec<_>>>()?;
-            let (documents, words) =
-                all.iter().fold((0, 0), |sum, it| (sum.0 + it.documents, sum.1 + it.words));
+            let (documents, words) = self.counts.text_field(path)?;
             self.statistics.insert(path.into(), Statistics::new(documents, words).into());
         }
         let (statistics, mut rarity) = (self.statistics[path].clone(), 0.0);
-        for term in words.iter().map(|word| term(path, word.as_bytes())) {
+        for word in words {
+            let term = term(path, word.as_bytes());
             if !self.rarities.contains_key(&term) {
-                let having = self.having(&term, |it| &it.words)?;
+                let having = self.counts.word(path, word)?;
                 self.rarities.insert(term.clone(), statistics.rarity(having));
             }
             rarity += f64::from(self.rarities[&term]);

@@ -60,6 +60,12 @@ impl Mask {
         Some(64 * word + self.0[word].trailing_zeros() as usize)
     }
 
+    /// The one that has `count` others before it.
+    pub fn nth(&self, count: u64) -> Option<usize> {
+        let mut places = std::iter::successors(self.next(0), |at| self.next(at + 1));
+        places.nth(count.try_into().ok()?)
+    }
+
     /// Joins it with another, 64 documents at a time.
     pub fn join(&mut self, other: &Self, join: impl Fn(u64, u64) -> u64) {
         self.0.iter_mut().zip(other.0).for_each(|(word, other)| *word = join(*word, other));

@@ -101,8 +101,9 @@ impl Key {
         };
         let unmapped =
             || Error::misfit(format!("No mapping found for [{path}] in order to sort on"));
-        let kind = mapping.column(path)?.or(self.unmapped.as_ref()).ok_or_else(unmapped)?;
-        Ok(Cow::Borrowed(kind))
+        let mapped = mapping.column(path)?;
+        check_format(self.format.as_ref(), mapped, path)?;
+        Ok(Cow::Borrowed(mapped.or(self.unmapped.as_ref()).ok_or_else(unmapped)?))
     }
 
     /// Whether a missing value is below all others, whatever the direction.
@@ -120,14 +121,13 @@ impl Key {
     fn read(&self, kind: &Kind, given: &Value) -> Result<Scalar> {
         let number =
             given.as_i64().map(i128::from).or(given.as_u64().map(i128::from)).map(scalar::whole);
+        if let Kind::Number(numeric) = kind
+            && let Some(missing) = rounded_missing_value(numeric, given)
+        {
+            return Ok(missing);
+        }
         match (kind, given) {
             (_, Value::Null) => Ok(scalar::MISSING),
-            (Kind::Number(Numeric::Float { .. }), _) if given == "Infinity" => {
-                Ok(scalar::real(f64::INFINITY))
-            }
-            (Kind::Number(Numeric::Float { .. }), _) if given == "-Infinity" => {
-                Ok(scalar::real(f64::NEG_INFINITY))
-            }
             (Kind::Number(date @ Numeric::Date(_)), Value::String(text)) => {
                 let calendar = Calendar { format: self.format.clone(), ..Calendar::at(0) };
                 // A missing date is shown as a number, in quotes if there is a format.
@@ -147,6 +147,32 @@ impl Key {
             _ => kind.scalar(&json::text("search_after", given)?),
         }
     }
+}
+
+/// Refuses a `format` for a mapped field that is no date.
+pub(crate) fn check_format(format: Option<&Format>, kind: Option<&Kind>, path: &str) -> Result<()> {
+    match (format, kind) {
+        (None, _) | (_, None | Some(Kind::Number(Numeric::Date(_)))) => Ok(()),
+        _ => Err(Error::unsupported(format!("a [format] for [{path}], which is no date"))),
+    }
+}
+
+/// A missing number sorts as an extreme of its type, such as 2^63 - 1. A client that reads JSON
+/// numbers as doubles sends that back rounded, and so just outside the type's range. The extremes
+/// of a float come back as the strings `Infinity` and `-Infinity`.
+fn rounded_missing_value(numeric: &Numeric, given: &Value) -> Option<Scalar> {
+    let text = json::text("search_after", given).ok()?;
+    let (least, most) = numeric.extremes();
+    let extremes = [least, most].map(|code| numeric.decode(code));
+    if let [Some(least), Some(most)] = extremes.each_ref().map(scalar::as_whole)
+        && text.parse().is_ok_and(|exact: i128| (least..=most).contains(&exact))
+    {
+        return None;
+    }
+    let rounded: f64 = text.parse().ok()?;
+    // serde_json may read a number one unit in the last place off.
+    let is_near = |real: f64| (rounded.next_down()..=rounded.next_up()).contains(&real);
+    extremes.into_iter().find(|extreme| scalar::as_real(extreme).is_some_and(is_near))
 }
 
 impl Sort {

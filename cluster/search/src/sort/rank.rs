@@ -163,7 +163,12 @@ impl<'a> Ranker<'a> {
         Ok(self.directed(match (&self.source, scalar::as_bytes(value)) {
             (Source::Scores, _) => among(&SCORE),
             (Source::Positions(_), _) => among(&POSITION),
-            (Source::Codes(_, numeric), _) => among(numeric),
+            (Source::Codes(_, numeric), _) => {
+                // The value of a scaled extreme does not convert back to its code exactly.
+                let (least, most) = numeric.extremes();
+                let extreme = [least, most].into_iter().find(|it| numeric.decode(*it) == *value);
+                extreme.map_or_else(|| among(numeric), exact)
+            }
             (Source::Terms(..), None) if value.value.is_none() => self.missing,
             (Source::Terms(..), None) => 1 - FAR,
             (Source::Terms(column, missing), Some(term)) => {

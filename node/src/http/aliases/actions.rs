@@ -149,7 +149,8 @@ fn read(mut options: Object) -> Result<Alias> {
     let filter = options.remove("filter").filter(|it| !it.is_null() && *it != json!({}));
     if let Some(filter) = &filter
         && !search::Request::parse(json!({ "query": filter }).to_string().as_bytes())?
-            .check()?
+            .check(false)?
+            .lookups
             .is_empty()
     {
         return Err(ApiError::unsupported("a terms lookup in the filter of an alias"));

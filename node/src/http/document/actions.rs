@@ -114,7 +114,7 @@ pub fn fuzz_bulk(body: &[u8]) {
     use sha2::Digest;
     let (body, defaults) = (bytes::Bytes::copy_from_slice(body), Defaults::default());
     for (write, source) in Actions::new(&body, &defaults).map_while(Result::ok) {
-        if super::write::Body::parse(write.verb, &body.slice_ref(source)).is_ok()
+        if super::write::Body::parse(write.verb, &body.slice_ref(source), false).is_ok()
             && !source.is_empty()
         {
             json::digest(source, &mut sha2::Sha256::new());

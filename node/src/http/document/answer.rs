@@ -8,7 +8,7 @@ use pawl_proto::refusal::Reason;
 use pawl_proto::written::Effect;
 use pawl_proto::{Current, ExternalCreate, Found, Lane, Refusal, Stamp, Written};
 
-use super::item::{Item, Url};
+use super::item::{DEFAULT_TYPE, Item, Url};
 use super::options::Refresh;
 use super::shape::Shown;
 use super::write::Verb;
@@ -78,7 +78,7 @@ impl Item {
 
     /// The fields that say which document an answer is about.
     pub fn write_address(&self, out: &mut Object<'_>) {
-        self.write_address_as(self.doc_type.as_deref(), out);
+        self.write_address_as(self.type_name(), out);
     }
 
     pub fn write_done(&self, done: &Done, verb: Verb, refresh: Refresh, out: &mut Object<'_>) {
@@ -126,7 +126,7 @@ impl Item {
             out.field("found", false);
             return;
         };
-        self.write_address_as(self.doc_type.is_some().then_some(doc_type), out);
+        self.write_address_as(doc_type, out);
         out.field("_version", document.version.0);
         write_stamp(Some(document.stamp), out);
         if let Some(routing) = &document.routing {
@@ -136,9 +136,9 @@ impl Item {
         shown.write(out);
     }
 
-    fn write_address_as(&self, doc_type: Option<&str>, out: &mut Object<'_>) {
+    fn write_address_as(&self, doc_type: &str, out: &mut Object<'_>) {
         out.field("_index", &*self.index);
-        if let Some(doc_type) = doc_type {
+        if self.doc_type.is_some() || self.shows_type || doc_type != DEFAULT_TYPE {
             out.field("_type", doc_type);
         }
         out.field("_id", &self.id);

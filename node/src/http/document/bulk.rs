@@ -23,9 +23,11 @@ pub(in crate::http) async fn bulk(
     url: Url<'_>,
 ) -> Result<Reply> {
     let start = Instant::now();
+    let defaults = Defaults::read(url, &mut request.params)?;
+    // The items may be typed although the URL is not.
+    request.params.allows_legacy_booleans = true;
     let (options, refresh) = options::for_writes(&mut request.params)?;
     options::refuse_ingest(&mut request.params)?;
-    let defaults = Defaults::read(url, &mut request.params)?;
     let requires_alias = request.params.flag("require_alias")?;
     request.params.finish()?;
     if request.head.headers.contains_key(IDEMPOTENCY_KEY) {
@@ -38,10 +40,12 @@ pub(in crate::http) async fn bulk(
         let body = body.clone();
         api.workers.run(body.len(), move || check_line_count(&body)).await?;
     }
+    let shows_type = request.is_compatible_with_7();
     let mut scripts = Resolver::new(api, options.timeout, claim);
     let (mut writes, mut operations, mut stint) = (Vec::new(), Vec::new(), Stint::default());
     for action in Actions::new(&body, &defaults) {
         let (mut write, source) = action?;
+        write.item.shows_type = shows_type;
         write.requires_alias = write.requires_alias.or(requires_alias);
         options::check_fence(write.fence, &options)?;
         // A script and its parameters are copied out of the body.

@@ -1,7 +1,7 @@
 //! The parameters that put a condition on a document.
 
 use pawl_proto::operation::Condition;
-use pawl_proto::{Absent, SeqNo, Stamp, Term, Version};
+use pawl_proto::{Absent, ExternalCreate, SeqNo, Stamp, Term, Version};
 
 use crate::http::error::{ApiError, Result};
 use crate::http::params::Params;
@@ -19,6 +19,25 @@ const VERSION_TYPES: &[(&str, VersionType)] = &[
     ("external_gt", VersionType::External),
     ("external_gte", VersionType::ExternalGte),
 ];
+
+// Java's clients send these in place of a version or a sequence number.
+/// No condition.
+const MATCH_ANY: i64 = -3;
+/// The document must not exist.
+const MATCH_DELETED: i64 = -4;
+const UNASSIGNED_SEQ_NO: &str = "-2";
+
+/// What a request does to its document.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Purpose {
+    Index,
+    /// The document must not exist. Elasticsearch 2 takes an external version with that.
+    Create {
+        takes_external: bool,
+    },
+    /// A read, an update or a delete.
+    Other,
+}
 
 /// The parameters as given, which may not go together.
 #[derive(Clone, Copy, Debug)]
@@ -42,15 +61,28 @@ impl Given {
     }
 
     pub fn for_write(params: &mut Params<'_>) -> Result<Self> {
+        let seq_no = |text: &str| match text {
+            UNASSIGNED_SEQ_NO => Some(None),
+            _ => text.parse().ok().map(Some),
+        };
         Ok(Self {
-            if_seq_no: params.number("if_seq_no")?,
+            if_seq_no: params.parsed("if_seq_no", "a whole number in range", seq_no)?.flatten(),
             if_primary_term: params.number("if_primary_term")?,
             ..Self::for_read(params)?
         })
     }
 
-    /// The one condition that they come to. `creates` says that the document must not exist.
-    pub fn condition(self, creates: bool) -> Result<Option<Condition>> {
+    /// The one condition that they come to.
+    pub fn condition(mut self, purpose: Purpose) -> Result<Option<Condition>> {
+        let mut creates = matches!(purpose, Purpose::Create { .. });
+        match (self.version_type, self.version) {
+            (VersionType::Internal, Some(MATCH_ANY)) => self.version = None,
+            (VersionType::Internal, Some(MATCH_DELETED)) if purpose != Purpose::Other => {
+                self.version = None;
+                creates = true;
+            }
+            _ => {}
+        }
         let refuse = |reason: &str| Err(ApiError::invalid(reason));
         match (self.versioned()?, self.stamped()?) {
             (Some(_), Some(_)) => refuse("compare and write operations can not use versioning"),
@@ -59,6 +91,12 @@ impl Given {
             }
             (Some(Condition::Version(_)), None) if creates => {
                 refuse("create operations do not support explicit versions. use index instead")
+            }
+            (Some(Condition::External(version) | Condition::ExternalGte(version)), None)
+                if purpose == (Purpose::Create { takes_external: true }) =>
+            {
+                let allows_equal = self.version_type == VersionType::ExternalGte;
+                Ok(Some(Condition::ExternalCreate(ExternalCreate { version, allows_equal })))
             }
             (Some(_), None) if creates => {
                 refuse("create operations only support internal versioning. use index instead")

@@ -8,7 +8,7 @@ use pawl_cluster::{Meant, Request};
 use pawl_proto::operation::{Action, Condition};
 use pawl_proto::{Get, Operation, Token};
 
-use super::condition::Given;
+use super::condition::{Given, Purpose};
 use super::shape::Shape;
 use crate::http::error::{ApiError, Result};
 use crate::http::params::Params;
@@ -33,6 +33,8 @@ pub(super) struct Item {
     pub index: Arc<str>,
     /// Present in the typed dialect.
     pub doc_type: Option<String>,
+    /// Whether the answer has a `_type` even if the request names none.
+    pub shows_type: bool,
     pub id: String,
     pub condition: Option<Condition>,
     pub shape: Shape,
@@ -42,7 +44,7 @@ impl Item {
     pub fn new(url: Url<'_>, condition: Option<Condition>, shape: Shape) -> Result<Self> {
         let index = url.index.ok_or_else(|| ApiError::invalid("index is missing"))?.into();
         let (doc_type, id) = (url.doc_type.map(str::to_owned), url.id.unwrap_or("").to_owned());
-        Ok(Self { index, doc_type, id, condition, shape })
+        Ok(Self { index, doc_type, shows_type: false, id, condition, shape })
     }
 
     /// Reads the parameters of a get.
@@ -54,7 +56,7 @@ impl Item {
             return Err(ApiError::invalid("a read with a fence must name the document's type"));
         }
         // Of whatever type it is, the version of a read must be the document's.
-        let condition = given.condition(false)?.map(|condition| match condition {
+        let condition = given.condition(Purpose::Other)?.map(|condition| match condition {
             Condition::External(version) | Condition::ExternalGte(version) => {
                 Condition::Version(version)
             }

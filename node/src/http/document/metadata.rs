@@ -43,16 +43,17 @@ impl<'a> Metadata<'a> {
         place: Place<'a>,
         defaults: &'a Defaults<'_>,
     ) -> Result<Self> {
-        let shape = Shape::from_json(&mut fields)?.or(&defaults.shape);
         fields.retain(|(_, value)| !json::is_null(value));
         let is_typed =
             defaults.url.doc_type.is_some() || fields.iter().any(|(name, _)| name == "_type");
+        let shape = Shape::from_json(&mut fields, is_typed)?.or(&defaults.shape);
         for (name, _) in &mut fields {
             if let Some(old) = OLD_NAMES.iter().find(|old| is_typed && *old == name) {
                 *name = old[1..].into();
             }
         }
         let mut params = Params::new(place, Vec::with_capacity(fields.len()));
+        params.allows_legacy_booleans = is_typed;
         params.add_fields(fields)?;
         for (name, default) in [("routing", &defaults.routing), ("fence", &defaults.fence)] {
             default.iter().for_each(|value| params.add_default(name, value));

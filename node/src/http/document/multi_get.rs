@@ -1,7 +1,14 @@
 //! `_mget`.
 
+use std::sync::Arc;
+
 use bytes::Bytes;
 use pawl_cluster::limits::{ACTION_LINE_BYTES, ITEM_BYTES, ITEMS, MULTI_GET_BYTES};
+use pawl_cluster::{Claim, Options, Response};
+use pawl_proto::Get;
+use pawl_proto::operation::Action;
+use pawl_proto::outcome::Kind;
+use tokio::time::Instant;
 
 use super::item::{Item, Url};
 use super::metadata::{Defaults, Metadata};
@@ -43,8 +50,11 @@ pub(in crate::http) async fn multi_get(
     mut request: Request<'_>,
     url: Url<'_>,
 ) -> Result<Reply> {
-    let options = options::for_reads(&mut request.params)?;
     let defaults = Defaults::read(url, &mut request.params)?;
+    // The items may be typed although the URL is not.
+    request.params.allows_legacy_booleans = true;
+    let (options, refreshes) = options::for_reads(&mut request.params)?;
+    let shows_type = request.is_compatible_with_7();
     request.params.finish()?;
     let (body, claim) = (request.body_within(MULTI_GET_BYTES, "the mget")?, request.claim);
     let wanted =
@@ -61,7 +71,9 @@ pub(in crate::http) async fn multi_get(
         {
             return Err(ApiError::invalid(format!("{name} is missing for doc {number}")));
         }
-        let (item, operation) = Item::read(url, shape, &mut params)?;
+        let (mut item, mut operation) = Item::read(url, shape, &mut params)?;
+        item.shows_type = shows_type;
+        operation.operation.refresh = refreshes.then_some(true);
         options::check_fence(operation.operation.fence, &options)?;
         claim.grow(item.text_bytes() + operation.operation.routing().len())?;
         items.push(item);
@@ -72,10 +84,9 @@ pub(in crate::http) async fn multi_get(
         return Err(ApiError::invalid("no documents to get"));
     }
 
+    let responses = read_all(api, &items, operations, options, claim).await?;
     let mut docs = Listing::new("docs", |_| {});
-    for (mut item, response) in
-        items.into_iter().zip(api.client.run(operations, options, claim).await)
-    {
+    for (mut item, response) in items.into_iter().zip(responses) {
         let result = item.found(response, api).await;
         let hit = result.as_ref().ok().and_then(Option::as_ref);
         stint.count(hit.map_or(0, |hit| item.shape.cost(hit.source_bytes()))).await;
@@ -88,6 +99,38 @@ pub(in crate::http) async fn multi_get(
         });
     }
     Ok(docs.finish())
+}
+
+/// An item that names no type is looked for as a `_doc`, and failing that under any type. One with
+/// a fence is not, since a fence belongs to one document.
+async fn read_all(
+    api: &Api,
+    items: &[Item],
+    requests: Vec<pawl_cluster::Request>,
+    options: Options,
+    claim: &Arc<Claim>,
+) -> Result<Vec<Response>> {
+    let start = Instant::now();
+    let operations = requests.iter().map(|request| &request.operation).enumerate();
+    let untyped = operations.filter(|(at, it)| items[*at].doc_type.is_none() && it.fence.is_none());
+    let mut untyped: Vec<_> = untyped.map(|(at, it)| (at, it.routing.clone())).collect();
+    let mut responses = api.client.run(requests, options, claim).await;
+    untyped.retain(|(at, _)| {
+        matches!(&responses[*at].result, Ok((it, _)) if matches!(it.kind, Some(Kind::Missing(_))))
+    });
+    if untyped.is_empty() {
+        return Ok(responses);
+    }
+    let any_type = |(at, routing): &mut (usize, Option<String>)| {
+        items[*at].request(routing.take(), None, Action::Get(Get { any_type: true }))
+    };
+    let requests = untyped.iter_mut().map(any_type).collect::<Result<_>>()?;
+    let options = Options { timeout: options.timeout.saturating_sub(start.elapsed()), ..options };
+    let found = api.client.run(requests, options, claim).await;
+    for ((at, _), response) in untyped.into_iter().zip(found) {
+        responses[at] = response;
+    }
+    Ok(responses)
 }
 
 fn wanted(body: &Bytes) -> std::result::Result<Vec<Wanted>, String> {

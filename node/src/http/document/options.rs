@@ -23,6 +23,7 @@ impl Refresh {
 pub(in crate::http) fn for_writes(params: &mut Params<'_>) -> Result<(Options, Refresh)> {
     use Refresh::{Awaited, Forced, No};
     let refresh = [("true", Forced), ("false", No), ("wait_for", Awaited), ("", Forced)];
+    params.normalize_boolean("refresh");
     let refresh = params.choice("refresh", &refresh)?.unwrap_or(No);
     let sources = [("sync", Source::Primary), ("async", Source::PrimaryAlone)];
     let source = params.choice("replication", &sources)?.unwrap_or_default();
@@ -48,10 +49,11 @@ pub(in crate::http) fn refuse_ingest(params: &mut Params<'_>) -> Result<()> {
     params.flag("include_source_on_error").map(drop)
 }
 
-pub(super) fn for_reads(params: &mut Params<'_>) -> Result<Options> {
+/// Also returns whether later searches must see all that the read could, which is `refresh`.
+pub(super) fn for_reads(params: &mut Params<'_>) -> Result<(Options, bool)> {
     // Every read is fresh already.
     params.flag("realtime")?;
-    params.flag("refresh")?;
+    let refreshes = params.flag("refresh")?.unwrap_or(false);
     let source = match params.text("preference")?.as_deref() {
         Some("_local") => Source::Local,
         Some("_replica" | "_replica_first") => Source::Replica,
@@ -62,7 +64,10 @@ pub(super) fn for_reads(params: &mut Params<'_>) -> Result<Options> {
         // Any other text asks for the same copy each time, which the primary is.
         Some(_) => Source::Primary,
     };
-    Ok(Options { timeout: params.timeout()?, source, active_copies: ActiveCopies::Count(1) })
+    // Only the primary can refresh.
+    let source = if refreshes { Source::Primary } else { source };
+    let active_copies = ActiveCopies::Count(1);
+    Ok((Options { timeout: params.timeout()?, source, active_copies }, refreshes))
 }
 
 /// Refuses a fence beside either opt-out, whose answers come before a mark is safe.

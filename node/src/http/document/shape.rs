@@ -5,6 +5,8 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use pawl_cluster::limits::{DEFINITION_BYTES, PATTERN_BYTES};
+use pawl_cluster::search::{legacy_boolean, matches_pattern};
+use serde_json::Value;
 use serde_json::value::RawValue;
 
 use crate::http::Api;
@@ -68,6 +70,7 @@ impl Shape {
             Ok::<_, ApiError>(params.list(name)?.or(params.list(old)?))
         };
         let (includes, excludes) = (either(INCLUDES)?, either(EXCLUDES)?);
+        params.normalize_boolean(SOURCE);
         let source = match params.text(SOURCE)?.as_deref() {
             Some("false") => Some(Source::Nothing),
             None if includes.is_none() && excludes.is_none() => None,
@@ -78,12 +81,12 @@ impl Shape {
     }
 
     /// Takes its fields out of an action line, one of an mget's `docs`, or an update's body.
-    pub fn from_json(fields: &mut Fields<'_>) -> Result<Self> {
+    pub fn from_json(fields: &mut Fields<'_>, is_typed: bool) -> Result<Self> {
         let mut take = |name: &str| {
             let position = fields.iter().position(|(given, _)| given == name)?;
             Some(fields.remove(position).1).filter(|value| !json::is_null(value))
         };
-        let source = take(SOURCE).map(source_in).transpose()?;
+        let source = take(SOURCE).map(|value| source_in(value, is_typed)).transpose()?;
         let [plain, stored] =
             [FIELDS, STORED_FIELDS].map(|name| take(name).map(|it| names(name, it)).transpose());
         Ok(Self { source, listed: listed(plain?, stored?)? })
@@ -128,7 +131,7 @@ impl Shape {
 
     /// The work of showing a source, as so many bytes of parsing.
     pub fn cost(&self, bytes: usize) -> usize {
-        let listing = self.listed.as_ref().map_or(0, |listed| match listed.only_stored {
+        let listing = self.listed.as_ref().map_or(0, |listed| match listed.needs_mapping() {
             true => bytes + DEFINITION_BYTES,
             false => bytes + listed.paths.len() * PATH_COST_BYTES,
         });
@@ -161,7 +164,7 @@ impl Shape {
             .client
             .catalog()
             .index_named(index)
-            .filter(|_| listed.only_stored)
+            .filter(|_| listed.needs_mapping())
             .map(|it| it.mapping.clone());
         let (mapping, whole, doc_type) =
             (mapping.unwrap_or_default(), whole.clone(), doc_type.to_owned());
@@ -187,9 +190,14 @@ impl Shape {
 }
 
 impl Listed {
+    /// A pattern stands only for stored fields, also in `fields`.
+    fn needs_mapping(&self) -> bool {
+        self.only_stored || self.paths.iter().any(|path| path.contains('*'))
+    }
+
     /// An object with an array for each path that has values, if any has.
     fn list(&self, source: &[u8], mapping: &[u8], doc_type: &str) -> Option<Vec<u8>> {
-        let stored = self.only_stored.then(|| self.stored(mapping, doc_type));
+        let stored = self.needs_mapping().then(|| self.resolve(mapping, doc_type));
         let mut arrays = BTreeMap::<&str, Vec<u8>>::new();
         json::values_at(source, stored.as_ref().unwrap_or(&self.paths), |path, value| {
             let array = arrays.entry(path).or_default();
@@ -205,19 +213,27 @@ impl Listed {
         (!out.is_empty()).then(|| [out, b"}".into()].concat())
     }
 
-    /// Those of its paths that a mapping, with a type or without, marks with `store`.
-    fn stored(&self, mapping: &[u8], doc_type: &str) -> BTreeSet<String> {
-        let marks = |path: &String| {
-            let typeless = format!("properties.{}.store", path.replace('.', ".properties."));
-            [format!("{doc_type}.{typeless}"), typeless]
-        };
-        let (possible, mut present) =
-            (self.paths.iter().flat_map(marks).collect(), BTreeSet::new());
-        json::values_at(mapping, &possible, |mark, value| {
-            present.extend(matches!(value, b"true" | b"\"true\"" | b"\"yes\"").then_some(mark));
-        });
-        let is_marked = |path: &&String| marks(path).iter().any(|mark| present.contains(&**mark));
-        self.paths.iter().filter(is_marked).cloned().collect()
+    /// The paths to list, by a mapping that has types or has none.
+    fn resolve(&self, mapping: &[u8], doc_type: &str) -> BTreeSet<String> {
+        let mapping: Value = serde_json::from_slice(mapping).unwrap_or_default();
+        let mut paths = BTreeSet::new();
+        add_stored_paths(&mapping, "", &mut paths);
+        add_stored_paths(&mapping[doc_type], "", &mut paths);
+        paths.retain(|path| self.paths.iter().any(|pattern| matches_pattern(pattern, path)));
+        paths.extend(self.paths.iter().filter(|_| !self.only_stored).cloned());
+        paths
+    }
+}
+
+/// Adds the fields inside an object's mapping that are marked with `store`.
+fn add_stored_paths(object: &Value, prefix: &str, paths: &mut BTreeSet<String>) {
+    for (name, field) in object["properties"].as_object().into_iter().flatten() {
+        if field["store"] == true || field["store"] == "true" || field["store"] == "yes" {
+            paths.insert(format!("{prefix}{name}"));
+        }
+        if field.get("properties").is_some() {
+            add_stored_paths(field, &format!("{prefix}{name}."), paths);
+        }
     }
 }
 
@@ -248,12 +264,13 @@ fn listed(plain: Option<Vec<String>>, stored: Option<Vec<String>>) -> Result<Opt
 }
 
 /// `_source` in JSON is a boolean, a pattern, an array of them, or an object with two of those.
-fn source_in(value: &RawValue) -> Result<Source> {
-    match value.get() {
-        "true" | "\"true\"" => return Ok(Source::Whole),
-        "false" | "\"false\"" => return Ok(Source::Nothing),
-        _ if !json::is_object(value) => return part(Some(names(SOURCE, value)?), None),
-        _ => {}
+fn source_in(value: &RawValue, is_typed: bool) -> Result<Source> {
+    let flag = |text: &str| if is_typed { legacy_boolean(text) } else { text.parse().ok() };
+    match json::scalar(value).as_deref().and_then(flag) {
+        Some(true) => return Ok(Source::Whole),
+        Some(false) => return Ok(Source::Nothing),
+        None if !json::is_object(value) => return part(Some(names(SOURCE, value)?), None),
+        None => {}
     }
     let (mut includes, mut excludes) = (None, None);
     for (name, value) in json::fields(value.get()).map_err(ApiError::misshapen)? {

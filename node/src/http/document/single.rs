@@ -36,6 +36,7 @@ pub(in crate::http) async fn write(
         _ => Default::default(),
     };
     let mut write = Write::new(url, verb, shape, &mut request.params, key.map(str::to_owned))?;
+    write.item.shows_type = request.is_compatible_with_7();
     options::check_fence(write.fence, &options)?;
     let body = match verb {
         Verb::Delete => request.finish_without_body().map(|()| Bytes::new())?,
@@ -73,9 +74,11 @@ pub(in crate::http) async fn source(
 }
 
 async fn find(api: &Api, mut request: Request<'_>, url: Url<'_>) -> Result<(Item, Option<Hit>)> {
-    let options = options::for_reads(&mut request.params)?;
+    let (options, refreshes) = options::for_reads(&mut request.params)?;
     let shape = Shape::from_params(&mut request.params)?;
-    let (mut item, operation) = Item::read(url, shape, &mut request.params)?;
+    let (mut item, mut operation) = Item::read(url, shape, &mut request.params)?;
+    item.shows_type = request.is_compatible_with_7();
+    operation.operation.refresh = refreshes.then_some(true);
     options::check_fence(operation.operation.fence, &options)?;
     request.finish_without_body()?;
     let hit = item.found(run(api, &request, operation, options).await, api).await?;

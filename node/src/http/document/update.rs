@@ -68,12 +68,12 @@ pub(super) struct Body {
 }
 
 impl Body {
-    pub fn parse(body: &Bytes) -> Result<Self> {
+    pub fn parse(body: &Bytes, is_typed: bool) -> Result<Self> {
         ApiError::check_size("the update", body.len(), UPDATE_BYTES)?;
         let mut fields = json::check_object(body, WRAPPING)
             .and_then(json::fields)
             .map_err(ApiError::unreadable)?;
-        let shape = Shape::from_json(&mut fields)?;
+        let shape = Shape::from_json(&mut fields, is_typed)?;
         let (mut doc, mut upsert, mut script, mut scalars) =
             (None, None, Fields::new(), Vec::new());
         for (name, value) in fields.into_iter().filter(|(_, value)| !json::is_null(value)) {
@@ -88,6 +88,7 @@ impl Body {
             }
         }
         let mut scalars = Params::new(Place::Document(0), scalars);
+        scalars.allows_legacy_booleans = is_typed;
         let manner = Manner { script: ScriptRef::beside(script)?, ..Manner::read(&mut scalars)? };
         Ok(Self { doc, upsert, manner, shape, given: Given::for_write(&mut scalars)? })
     }

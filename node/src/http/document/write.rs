@@ -8,7 +8,7 @@ use pawl_proto::operation::{Action, Condition};
 use pawl_proto::{Delete, Idempotency, Token};
 use sha2::{Digest, Sha256};
 
-use super::condition::Given;
+use super::condition::{Given, Purpose};
 use super::item::{self, DEFAULT_TYPE, Item, Url};
 use super::shape::Shape;
 use super::source;
@@ -64,10 +64,10 @@ pub(super) enum Body {
 }
 
 impl Body {
-    pub fn parse(verb: Verb, bytes: &Bytes) -> Result<Self> {
+    pub fn parse(verb: Verb, bytes: &Bytes, is_typed: bool) -> Result<Self> {
         Ok(match verb {
             Verb::Index | Verb::Create => Self::Source(source::check(bytes.clone())?),
-            Verb::Update => Self::Update(update::Body::parse(bytes)?.into()),
+            Verb::Update => Self::Update(update::Body::parse(bytes, is_typed)?.into()),
             Verb::Delete => Self::None,
         })
     }
@@ -82,9 +82,10 @@ impl Write {
         params: &mut Params<'_>,
         idempotency_key: Option<String>,
     ) -> Result<Self> {
-        let op_types = [("index", verb), ("create", Verb::Create)];
+        let op_types = [("create", Verb::Create), ("index", Verb::Index)];
         let verb = match verb {
-            Verb::Index | Verb::Create => params.choice("op_type", &op_types)?.unwrap_or(verb),
+            Verb::Index => params.choice("op_type", &op_types)?.unwrap_or(verb),
+            Verb::Create => params.choice("op_type", &op_types[..1])?.unwrap_or(verb),
             Verb::Update | Verb::Delete => verb,
         };
         // An update is atomic on the primary, so there is never a conflict to retry.
@@ -98,7 +99,12 @@ impl Write {
         if url.id.is_none() && matches!(verb, Verb::Update | Verb::Delete) {
             return Err(ApiError::invalid("id is missing"));
         }
-        let condition = given.condition(verb == Verb::Create || url.id.is_none())?;
+        let condition = given.condition(match verb {
+            _ if url.id.is_none() => Purpose::Create { takes_external: false },
+            Verb::Create => Purpose::Create { takes_external: url.doc_type.is_some() },
+            Verb::Index => Purpose::Index,
+            Verb::Update | Verb::Delete => Purpose::Other,
+        })?;
         let shape = if verb == Verb::Update { shape } else { Shape::default() };
         let item = Item::new(url, condition, shape)?;
         Ok(Self {
@@ -132,8 +138,9 @@ impl Write {
         }
         self.check_names(&api.client)?;
         let (verb, keyed) = (self.verb, self.idempotency_key.as_ref().map(|_| in_url.describe()));
+        let is_typed = self.item.doc_type.is_some();
         let parsed = api.workers.run(bytes.len(), move || {
-            Body::parse(verb, &bytes)
+            Body::parse(verb, &bytes, is_typed)
                 .map(|body| (body, keyed.map(|in_url| digest(verb, &bytes, &in_url))))
         });
         let (body, digest) = parsed.await?;
@@ -181,7 +188,7 @@ impl Write {
     ) -> Result<Action> {
         let item = &mut self.item;
         item.shape = body.shape.clone().or(&item.shape);
-        item.condition = match (item.condition, body.given.condition(false)?) {
+        item.condition = match (item.condition, body.given.condition(Purpose::Other)?) {
             (Some(one), Some(other)) if one != other => {
                 return Err(ApiError::invalid(
                     "the parameters and the body give different conditions",

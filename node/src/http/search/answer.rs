@@ -55,6 +55,7 @@ impl Page<'_> {
                 out.field(name, id);
             }
             out.field("took", self.start.elapsed().as_millis()).field("timed_out", false);
+            write_terminated_early(self.request, &found, out);
             write_shards(&found.places, out);
             out.object("hits", |out| {
                 self.write_total(out);
@@ -115,7 +116,7 @@ impl Page<'_> {
     ) {
         let (style, sort) = (self.style, &self.request.sort);
         out.field("_index", &index.name);
-        if style.is_typed || stored.doc_type != DEFAULT_TYPE {
+        if style.is_typed || style.shows_type || stored.doc_type != DEFAULT_TYPE {
             out.field("_type", &stored.doc_type);
         }
         out.field("_id", &stored.id);
@@ -140,6 +141,12 @@ impl Page<'_> {
             );
             out.field("sort", values);
         }
+    }
+}
+
+pub(super) fn write_terminated_early(request: &Request, found: &Found, out: &mut Object<'_>) {
+    if request.may_terminate_early() {
+        out.field("terminated_early", found.terminated_early);
     }
 }
 

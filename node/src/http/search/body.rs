@@ -9,7 +9,7 @@ use pawl_cluster::limits::SEARCH_BYTES;
 use pawl_cluster::search::{self, limits::RESULT_WINDOW_MAX};
 use pawl_cluster::timing::KEEP_ALIVE_MAX;
 use pawl_cluster::{Catalog, Claim, Place};
-use pawl_proto::Question;
+use pawl_proto::{AliasNames, Question};
 use serde_json::{Map, Value, json};
 
 use super::lookups;
@@ -24,6 +24,22 @@ const TREE_FACTOR: usize = 32;
 const SIZE: usize = 10;
 const COUNT_TO: u64 = 10_000;
 
+/// The values of `search_type`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum SearchType {
+    QueryThenFetch,
+    DfsQueryThenFetch,
+    Scan,
+    Count,
+}
+
+const SEARCH_TYPES: &[(&str, SearchType)] = &[
+    ("query_then_fetch", SearchType::QueryThenFetch),
+    ("dfs_query_then_fetch", SearchType::DfsQueryThenFetch),
+    ("scan", SearchType::Scan),
+    ("count", SearchType::Count),
+];
+
 /// The fields of a body that have not been read yet.
 #[derive(Debug, Default)]
 pub(in crate::http) struct Given(pub Map<String, Value>);
@@ -33,12 +49,10 @@ impl Given {
     pub async fn of(api: &Api, request: &mut Request<'_>) -> Result<Self> {
         request.params.ignore(&["source_content_type"]);
         let in_url = request.params.text("source")?.map(|text| Bytes::from(text.into_owned()));
-        Self::parse(
-            api,
-            in_url.filter(|_| !request.has_body()).unwrap_or(request.body.clone()),
-            request.claim,
-        )
-        .await
+        if in_url.is_some() && request.has_body() {
+            return Err(ApiError::illegal("give a body or the parameter [source], not both"));
+        }
+        Self::parse(api, in_url.unwrap_or(request.body.clone()), request.claim).await
     }
 
     pub async fn parse(api: &Api, body: Bytes, claim: &Claim) -> Result<Self> {
@@ -54,17 +68,31 @@ impl Given {
         Ok(Self(fields))
     }
 
-    /// `q=` takes the place of the body's query.
+    /// Makes `q=` and its options the query, which the body must not have too.
     pub fn take_query_string(&mut self, params: &mut Params<'_>) -> Result<()> {
         let mut query = Map::new();
         let same = ["default_operator", "analyzer", "analyze_wildcard", "lenient"]
             .map(|name| (name, name));
+        let has_q = params.peek("q").is_some();
+        ["analyze_wildcard", "lenient"].iter().for_each(|name| params.normalize_boolean(name));
         for (param, option) in [("q", "query"), ("df", "default_field")].into_iter().chain(same) {
-            query.extend(params.text(param)?.map(|text| (option.into(), text.into())));
+            let Some(text) = params.text(param)? else { continue };
+            if !has_q {
+                return Err(ApiError::illegal(format!("the parameter [{param}] needs [q]")));
+            }
+            query.insert(option.into(), text.into());
         }
-        if query.contains_key("query") {
-            self.0.insert("query".into(), json!({ "query_string": query }));
+        if has_q && self.0.insert("query".into(), json!({ "query_string": query })).is_some() {
+            return Err(ApiError::illegal("give a [query] or the parameter [q], not both"));
         }
+        Ok(())
+    }
+
+    /// Puts `terminate_after`, from the parameters or the body, where the lanes read it.
+    pub fn take_terminate_after(&mut self, params: &mut Params<'_>) -> Result<()> {
+        const NAME: &str = "terminate_after";
+        let in_body = count(&mut self.take_simple(&[NAME])?, NAME)?;
+        self.0.extend(count(params, NAME)?.or(in_body).map(|limit| (NAME.into(), limit.into())));
         Ok(())
     }
 
@@ -72,7 +100,11 @@ impl Given {
     pub fn take_sort(&mut self, params: &mut Params<'_>) -> Result<()> {
         for key in params.list("sort")?.unwrap_or_default() {
             self.add_sort(match key.rsplit_once(':') {
-                Some((name, order @ ("asc" | "desc"))) => json!({ name: order }),
+                Some((name, order))
+                    if ["asc", "desc"].iter().any(|it| it.eq_ignore_ascii_case(order)) =>
+                {
+                    json!({ name: order })
+                }
                 _ => key.into(),
             });
         }
@@ -112,32 +144,43 @@ pub(super) struct Body {
     /// Of its scroll, or of its point in time.
     pub keep_alive: Option<Duration>,
     pub pit: Option<String>,
+    /// Whether scores go by the statistics of all shards: `dfs_query_then_fetch`.
+    pub scores_globally: bool,
     given: Given,
     size: usize,
 }
 
 impl Body {
     pub fn read(mut given: Given, is_typed: bool, params: &mut Params<'_>) -> Result<Self> {
+        params.allows_legacy_booleans = is_typed;
+        // As in Elasticsearch, only a search lets `q=` replace the query of its body.
+        if params.peek("q").is_some() {
+            given.0.shift_remove("query");
+        }
         given.take_query_string(params)?;
         given.take_sort(params)?;
-        given.0.extend(params.flag("track_scores")?.map(|it| ("track_scores".into(), it.into())));
+        given.take_terminate_after(params)?;
         let mut own = given.take_simple(&[
             "from",
             "size",
             "timeout",
             "explain",
             "profile",
-            "terminate_after",
+            "track_scores",
         ])?;
+        own.allows_legacy_booleans = is_typed;
+        let tracks_scores = params.flag("track_scores")?.or(own.flag("track_scores")?);
+        given.0.extend(tracks_scores.map(|it| ("track_scores".into(), it.into())));
         let [from, size] = ["from", "size"]
             .map(|name| Ok::<_, ApiError>(count(params, name)?.or(count(&mut own, name)?)));
         let (from, mut size) = (from?.unwrap_or(0), size?.unwrap_or(SIZE));
         accept_idle_options(params)?;
         accept_idle_options(&mut own)?;
-        let kinds = [("query_then_fetch", None), ("scan", Some(true)), ("count", Some(false))];
-        let old_kind = params.choice("search_type", &kinds)?.flatten();
-        size = if old_kind == Some(false) { 0 } else { size };
-        let mut style = Style::read(&mut given, is_typed || old_kind.is_some(), params)?;
+        let search_type =
+            params.choice("search_type", SEARCH_TYPES)?.unwrap_or(SearchType::QueryThenFetch);
+        size = if search_type == SearchType::Count { 0 } else { size };
+        let is_typed = is_typed || matches!(search_type, SearchType::Scan | SearchType::Count);
+        let mut style = Style::read(&mut given, is_typed, params)?;
         let timeout = match params.duration("timeout")? {
             Some(timeout) => timeout,
             None => own.timeout()?,
@@ -165,7 +208,10 @@ impl Body {
         if keep_alive.is_some() {
             style.count_to = Some(u64::MAX);
         }
-        if old_kind == Some(true) {
+        if search_type == SearchType::Scan {
+            if keep_alive.is_none() {
+                return Err(ApiError::invalid("[search_type=scan] needs [scroll]"));
+            }
             style.skips_first_page = true;
             given.0.insert("sort".into(), "_doc".into());
         }
@@ -183,6 +229,7 @@ impl Body {
             timeout,
             keep_alive,
             pit,
+            scores_globally: search_type == SearchType::DfsQueryThenFetch && size > 0,
             given,
             size,
         })
@@ -202,24 +249,33 @@ impl Body {
             size: if self.size == 0 { 0 } else { (self.from + self.size) as u32 },
             count_to: self.style.count_to.map_or(0, |most| most.max(1)),
             with_sources: self.style.shape()?.shows_anything(),
+            is_typed: self.style.is_typed.then_some(true),
             ..std::mem::take(&mut self.given).into_question(api)
         };
         prepare(&mut self.question, api, self.timeout, claim).await
     }
 }
 
-/// Checks a question, and adds what its terms lookups find.
+/// Checks a question, and adds what its terms lookups find and the aliases that it may name.
 pub(in crate::http) async fn prepare(
     question: &mut Question,
     api: &Api,
     timeout: Duration,
     claim: &Arc<Claim>,
 ) -> Result<search::Request> {
-    let body = question.body.clone();
-    let check =
-        move || search::Request::parse(&body).and_then(|request| Ok((request.check()?, request)));
-    let (wanted, request) = api.workers.run(question.body.len(), check).await?;
-    question.lookups = lookups::find(wanted, api, timeout, claim).await?;
+    let (body, is_typed) = (question.body.clone(), question.is_typed());
+    let check = move || {
+        search::Request::parse(&body).and_then(|request| Ok((request.check(is_typed)?, request)))
+    };
+    let (dependencies, request) = api.workers.run(question.body.len(), check).await?;
+    if dependencies.needs_aliases {
+        for index in api.client.catalog().indices().filter(|index| !index.aliases.is_empty()) {
+            let names: Vec<String> = index.aliases.keys().cloned().collect();
+            claim.grow(names.iter().map(|name| size_of::<String>() + name.len()).sum())?;
+            question.aliases.insert(index.name.clone(), AliasNames { names });
+        }
+    }
+    question.lookups = lookups::find(dependencies.lookups, api, timeout, claim).await?;
     Ok(request)
 }
 
@@ -274,10 +330,14 @@ pub(in crate::http) fn keep_alive(
 
 /// Takes the options that ask for nothing with these values, or that only tune Elasticsearch.
 pub(in crate::http) fn accept_idle_options(params: &mut Params<'_>) -> Result<()> {
-    for (name, idle) in [("explain", "false"), ("profile", "false"), ("terminate_after", "0")] {
-        if params.text(name)?.is_some_and(|value| value != idle) {
+    for name in ["explain", "profile"] {
+        if params.flag(name)? == Some(true) {
             return Err(ApiError::unsupported(format!("[{name}] in a search")));
         }
+    }
+    // A search and a count have taken it by now.
+    if count(params, "terminate_after")?.is_some_and(|limit| limit > 0) {
+        return Err(ApiError::unsupported("[terminate_after] in this request"));
     }
     params.ignore(&[
         "request_cache",

@@ -19,6 +19,7 @@ use std::time::Duration;
 
 use hyper::StatusCode;
 use pawl_cluster::{Claim, Manner};
+use pawl_proto::Question;
 use pawl_proto::search::Freshness;
 use serde_json::json;
 use tokio::time::Instant;
@@ -43,7 +44,8 @@ const INFERENCE_WAIT: Duration = Duration::from_secs(2);
 
 pub(super) async fn search(api: &Api, mut request: Request<'_>, url: Url<'_>) -> Result<Reply> {
     let given = Given::of(api, &mut request).await?;
-    let json = run(api, url, given, &mut request.params, request.claim).await?;
+    let shows_type = request.is_compatible_with_7();
+    let json = run(api, url, given, &mut request.params, shows_type, request.claim).await?;
     Ok(Reply::raw(StatusCode::OK, json))
 }
 
@@ -53,23 +55,35 @@ async fn run(
     url: Url<'_>,
     given: Given,
     params: &mut Params<'_>,
+    shows_type: bool,
     claim: &Arc<Claim>,
 ) -> Result<Vec<u8>> {
     let start = Instant::now();
     let (scope, mut body) =
         (Scope::read(url, params)?, Body::read(given, url.doc_type.is_some(), params)?);
     params.finish()?;
+    body.style.shows_type = shows_type;
     let mut manner =
         Manner { freshness: Freshness::Usual, keep_alive: body.keep_alive, timeout: body.timeout };
     let (catalog, places) = match &body.pit {
         Some(_) if url.index.is_some() => {
             return Err(ApiError::invalid("[indices] cannot be used with point in time"));
         }
+        Some(_) if scope.limits_shards() => {
+            return Err(ApiError::invalid(
+                "[routing] and [preference=_shards] cannot be used with point in time",
+            ));
+        }
         Some(id) => (api.client.catalog(), ids::decode(id)?),
         None => scope.resolve(api, body.timeout).await?,
     };
     body.check_window(&catalog, &places)?;
     let request = body.prepare(api, claim).await?;
+    if body.scores_globally && places.len() > 1 {
+        let left = body.timeout.saturating_sub(start.elapsed());
+        body.question.statistics =
+            api.client.global_statistics(&places, &body.question, left, claim).await?;
+    }
     manner.timeout = manner.timeout.saturating_sub(start.elapsed());
     let found =
         api.client.search(&places, &body.question, &request.sort, body.from, manner, claim).await?;
@@ -88,16 +102,20 @@ pub(super) async fn count(api: &Api, mut request: Request<'_>, url: Url<'_>) -> 
     let params = &mut request.params;
     let (scope, timeout) = (Scope::read(url, params)?, params.timeout()?);
     given.take_query_string(params)?;
-    params.finish()?;
     if let Some(key) = given.0.keys().find(|key| *key != "query") {
         return Err(ApiError::misshapen(format!("request does not support [{key}]")));
     }
+    given.take_terminate_after(params)?;
+    params.finish()?;
     let (_, places) = scope.resolve(api, timeout).await?;
-    let mut question = pawl_proto::Question { count_to: u64::MAX, ..given.into_question(api) };
-    let sort = body::prepare(&mut question, api, timeout, request.claim).await?.sort;
+    let is_typed = url.doc_type.map(|_| true);
+    let mut question = Question { count_to: u64::MAX, is_typed, ..given.into_question(api) };
+    let search = body::prepare(&mut question, api, timeout, request.claim).await?;
     let manner = Manner { freshness: Freshness::Usual, keep_alive: None, timeout };
-    let found = api.client.search(&places, &question, &sort, 0, manner, request.claim).await?;
+    let found =
+        api.client.search(&places, &question, &search.sort, 0, manner, request.claim).await?;
     Ok(Reply::object(StatusCode::OK, |out| {
+        answer::write_terminated_early(&search, &found, out);
         answer::write_shards(&places, out.field("count", found.total))
     }))
 }

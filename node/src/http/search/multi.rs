@@ -11,12 +11,12 @@ use serde_json::{Value, json};
 use tokio::time::Instant;
 
 use super::body::Given;
-use crate::http::Api;
 use crate::http::document::Url;
 use crate::http::error::{ApiError, Result};
 use crate::http::params::{Params, Place};
 use crate::http::reply::{Object, Reply};
 use crate::http::request::Request;
+use crate::http::{Api, json};
 
 /// The searches of one request that run at a time.
 const AT_ONCE: usize = 8;
@@ -55,10 +55,15 @@ pub(in crate::http) async fn multi_search(
         return Err(ApiError::illegal(format!("an msearch may have {SEARCH_ITEMS} searches")));
     }
     if lines.len() % 2 == 1 {
-        return Err(ApiError::illegal("the last header of the msearch has no body after it"));
+        let first = lines[0].clone();
+        let layout = api.workers.run(first.len(), move || json::layout_fault(&first, true)).await;
+        return Err(ApiError::illegal(
+            layout.unwrap_or("the last header of the msearch has no body after it"),
+        ));
     }
-    let searches: Vec<_> =
-        lines.chunks(2).map(|pair| one(api, url, pair, &inherited, request.claim)).collect();
+    let shows_type = request.is_compatible_with_7();
+    let one = |pair| one(api, url, pair, &inherited, shows_type, request.claim);
+    let searches: Vec<_> = lines.chunks(2).map(one).collect();
     let answers: Vec<Result<Vec<u8>>> = stream::iter(searches).buffered(AT_ONCE).collect().await;
     let with_status = |answer: Result<Vec<u8>>| match answer {
         Ok(json) => [&json[..json.len() - 1], br#","status":200}"#].concat(),
@@ -82,6 +87,7 @@ async fn one(
     url: Url<'_>,
     pair: &[Bytes],
     inherited: &[(&'static str, String)],
+    shows_type: bool,
     claim: &Arc<Claim>,
 ) -> Result<Vec<u8>> {
     let Given(mut header) = Given::parse(api, pair[0].clone(), claim).await?;
@@ -92,15 +98,23 @@ async fn one(
             *value = names.join(",").into();
         }
     }
+    // An empty list of names leaves the choice to the URL.
+    header.retain(|_, value| value != "");
     let mut params = Params::new(Place::Body("the header of a search"), Vec::new());
     params.add_values(&header)?;
     inherited.iter().for_each(|(name, value)| params.add_default(name, value));
-    let (index, doc_type) =
-        (params.text("index")?.or(params.text("indices")?), params.text("type")?);
+    let mut either = |name, other| match (params.text(name)?, params.text(other)?) {
+        (Some(_), Some(_)) => {
+            Err(ApiError::illegal(format!("give [{name}] or [{other}], not both")))
+        }
+        (one, other) => Ok(one.or(other)),
+    };
+    let (index, doc_type) = (either("index", "indices")?, either("type", "types")?);
     let url = Url {
         index: index.as_deref().or(url.index),
         doc_type: doc_type.as_deref().or(url.doc_type),
         id: None,
     };
-    super::run(api, url, Given::parse(api, pair[1].clone(), claim).await?, &mut params, claim).await
+    let given = Given::parse(api, pair[1].clone(), claim).await?;
+    super::run(api, url, given, &mut params, shows_type, claim).await
 }

@@ -30,8 +30,8 @@ impl<'a> Scope<'a> {
     }
 
     pub fn read(url: Url<'a>, params: &mut Params<'_>) -> Result<Self> {
-        // Only primaries search. That is all that any other preference could ask for, and more.
         let preference = params.text("preference")?;
+        preference.as_deref().map_or(Ok(()), check_preference)?;
         let shards =
             preference.as_deref().and_then(|it| it.split('|').next()?.strip_prefix("_shards:"));
         let shards = shards
@@ -44,6 +44,11 @@ impl<'a> Scope<'a> {
                 .map_err(|_| ApiError::illegal("[_shards:] takes the numbers of shards"))?,
             ..Self::of(url.index.unwrap_or("_all"), Selection::read(params)?)
         })
+    }
+
+    /// Whether the request asks for only some of the shards.
+    pub fn limits_shards(&self) -> bool {
+        !self.routing.is_empty() || self.shards.is_some()
     }
 
     /// Goes by a fresh look at the metadata, so that no index, alias or lock document is missed.
@@ -103,4 +108,19 @@ impl<'a> Scope<'a> {
             filters => Value::from(filters).to_string().into(),
         }
     }
+}
+
+/// Only primaries search, and they have all that any other copy has. So a preference for a copy
+/// changes no result, but one that rules out nodes cannot be met.
+fn check_preference(preference: &str) -> Result<()> {
+    const COPIES: [&str; 5] =
+        ["_local", "_primary", "_primary_first", "_replica", "_replica_first"];
+    let copy = match preference.strip_prefix("_shards:") {
+        Some(rest) => rest.split_once('|').map_or("", |(_, copy)| copy),
+        None => preference,
+    };
+    if copy.starts_with('_') && !COPIES.contains(&copy) && !copy.starts_with("_prefer_node") {
+        return Err(ApiError::unsupported(format!("the preference [{copy}]")));
+    }
+    Ok(())
 }

@@ -12,8 +12,10 @@ use crate::http::params::{Params, split_list};
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub(super) struct Style {
-    /// Whether each hit has its `_type`, as in Elasticsearch 2.
+    /// Whether the request is one of Elasticsearch 2's.
     pub is_typed: bool,
+    /// Whether each hit has its `_type` all the same.
+    pub shows_type: bool,
     pub shows_version: bool,
     pub shows_stamp: bool,
     /// How far the matches are counted, if they are.
@@ -34,6 +36,7 @@ pub(super) struct Style {
 impl Style {
     pub fn read(given: &mut Given, is_typed: bool, params: &mut Params<'_>) -> Result<Self> {
         let mut own = given.take_simple(&["version", "seq_no_primary_term", "track_total_hits"])?;
+        own.allows_legacy_booleans = is_typed;
         let mut flag =
             |name| Ok::<_, ApiError>(params.flag(name)?.or(own.flag(name)?).unwrap_or(false));
         let (shows_version, shows_stamp) = (flag("version")?, flag("seq_no_primary_term")?);
@@ -56,7 +59,8 @@ impl Style {
 
     pub fn shape(&self) -> Result<Shape> {
         let text = serde_json::to_string(&self.shown).expect("it came from JSON");
-        Ok(Shape::from_json(&mut json::fields(&text).map_err(ApiError::unreadable)?)?.or_whole())
+        let mut fields = json::fields(&text).map_err(ApiError::unreadable)?;
+        Ok(Shape::from_json(&mut fields, self.is_typed)?.or_whole())
     }
 }
 
@@ -72,6 +76,7 @@ fn shown(given: &mut Given, is_typed: bool, params: &mut Params<'_>) -> Result<M
     };
     let includes = either(["_source_includes", "_source_include"])?;
     let excludes = either(["_source_excludes", "_source_exclude"])?;
+    params.normalize_boolean("_source");
     let source = match params.text("_source")?.as_deref() {
         Some("false") => Some(json!(false)),
         None if includes.is_none() && excludes.is_none() => None,

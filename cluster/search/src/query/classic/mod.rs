@@ -8,12 +8,14 @@ mod lexer;
 use std::ops::Bound;
 
 use self::lexer::{Token, fault};
+use super::fields::{Fields, QueryFields};
 use super::leaves::Piece;
-use super::text::{Fields, Manner, read_type};
+use super::text::{Manner, read_type};
 use super::{Bool, Compiler, Occur, Plan, parse_boost};
 use crate::analyzer::{Analyzer, lowercase};
 use crate::json::Options;
 use crate::limits::QUERY_DEPTH;
+use crate::mapping::{Field, Kind};
 use crate::{Error, Result};
 
 /// Where a clause looks.
@@ -31,6 +33,8 @@ struct Parser<'a, 'c> {
     manner: Manner,
     phrase_slop: u32,
     allows_leading_wildcard: bool,
+    /// Whether each word is analyzed by itself, as before Elasticsearch 6.
+    splits_on_whitespace: bool,
 }
 
 impl Compiler<'_> {
@@ -40,24 +44,22 @@ impl Compiler<'_> {
         if read_type(&mut manner, options)? {
             return Err(Error::unsupported("the type [phrase] in [query_string]"));
         }
-        let fields = self.fields(options, &mut manner)?;
-        let scope = if fields == self.expand("*") {
-            Scope::Everywhere(fields)
-        } else {
-            Scope::Fields(fields)
-        };
+        let QueryFields { fields, is_all } = self.fields(options, &mut manner)?;
+        let scope = if is_all { Scope::Everywhere(fields) } else { Scope::Fields(fields) };
+        manner.analyzes_prefixes = self.flag(options, "analyze_wildcard")?.unwrap_or(false);
         options.only("escape", &["false"])?;
-        options.ignore(&[
-            "analyze_wildcard",
-            "max_determinized_states",
-            "enable_position_increments",
-        ]);
+        options.only("auto_generate_phrase_queries", &["false"])?;
+        options.only("rewrite", &["constant_score", "constant_score_blended"])?;
+        // These matter only for a fuzzy word or a regular expression, which are refused, or for a
+        // stop word, which no analyzer here has.
+        options.ignore(&["fuzziness", "max_determinized_states", "enable_position_increments"]);
         let mut parser = Parser {
-            compiler: self,
             tokens: &lexer::tokens(&text)?,
             manner,
             phrase_slop: options.parsed("phrase_slop")?.unwrap_or(0),
-            allows_leading_wildcard: options.parsed("allow_leading_wildcard")?.unwrap_or(true),
+            allows_leading_wildcard: self.flag(options, "allow_leading_wildcard")?.unwrap_or(true),
+            splits_on_whitespace: self.flag(options, "split_on_whitespace")?.unwrap_or(false),
+            compiler: self,
         };
         let plan = if parser.tokens.is_empty() { None } else { parser.clauses(&scope, 0)? };
         if !parser.tokens.is_empty() {
@@ -123,6 +125,9 @@ impl<'a> Parser<'a, '_> {
     /// The next words, if there are several that no operator or field claims. They are analyzed as
     /// one text, so that a keyword may hold a space.
     fn plain_words(&self) -> Option<Vec<String>> {
+        if self.splits_on_whitespace {
+            return None;
+        }
         let is_claimed = |at: usize| {
             use Token::{And, Boost, Colon, Or, Tilde};
             matches!(
@@ -172,7 +177,8 @@ impl<'a> Parser<'a, '_> {
                 let slop = slop.and_then(|slop| slop.parse::<f32>().ok()).map(|slop| slop as u32);
                 self.text(scope, &unescape(text), Some(slop.unwrap_or(self.phrase_slop)))?
             }
-            (Token::Word(word), None | Some("0")) => self.word(scope, word)?,
+            (Token::Word(word), None) => self.word(scope, word)?,
+            (Token::Word(word), Some("0")) => self.exact_word(scope, word)?,
             (_, Some(_)) => {
                 return Err(Error::unsupported("fuzzy matching, as with [~] after a word"));
             }
@@ -205,7 +211,7 @@ impl<'a> Parser<'a, '_> {
             Scope::Everywhere(_) if word == "*" => Ok(Some(Plan::All)),
             Scope::Fields(fields) if word == "*" => {
                 self.compiler
-                    .across(fields, &self.manner, |compiler, path| Ok(Some(compiler.exists(path))))
+                    .across(fields, &self.manner, |compiler, path| compiler.exists(path).map(Some))
             }
             Scope::Fields(fields) | Scope::Everywhere(fields) if !is_plain(&pieces) => {
                 if !self.allows_leading_wildcard && !is_plain(&pieces[..1]) {
@@ -214,18 +220,38 @@ impl<'a> Parser<'a, '_> {
                     ));
                 }
                 let manner = &self.manner;
-                self.compiler.across(fields, manner, |compiler, path| {
-                    compiler.pattern_in(path, &pieces, manner)
+                let prefix: Option<String> = pieces
+                    .strip_suffix(&[Piece::AnyText])
+                    .and_then(|start| start.iter().map(|piece| piece.letter()).collect());
+                self.compiler.across(fields, manner, |compiler, path| match &prefix {
+                    Some(prefix) => compiler.prefix_in(path, prefix, manner),
+                    None => compiler.pattern_in(path, &pieces, manner),
                 })
             }
             _ => self.text(scope, &unescape(word), None),
         }
     }
 
+    /// `word~0`. As with any fuzzy word, its case is normalized but it is not split.
+    fn exact_word(&mut self, scope: &Scope, word: &str) -> Result<Option<Plan>> {
+        let has_wildcard = Piece::read(word).iter().any(|piece| piece.letter().is_none());
+        match scope {
+            Scope::Fields(fields) | Scope::Everywhere(fields) if !has_wildcard => {
+                let manner = &self.manner;
+                self.compiler.across(fields, manner, |compiler, path| {
+                    compiler.count_clause()?;
+                    let word = normalize(word, compiler, path, manner);
+                    compiler.word_in(path, &word, manner).map(Some)
+                })
+            }
+            _ => self.word(scope, word),
+        }
+    }
+
     fn text(&mut self, scope: &Scope, text: &str, slop: Option<u32>) -> Result<Option<Plan>> {
         let (Scope::Fields(fields) | Scope::Everywhere(fields)) = scope else {
             self.compiler.count_clause()?;
-            return Ok(Some(self.compiler.exists(text)));
+            return self.compiler.exists(text).map(Some);
         };
         let manner = &self.manner;
         self.compiler
@@ -244,17 +270,21 @@ impl<'a> Parser<'a, '_> {
         let manner = &self.manner;
         self.compiler.across(fields, manner, |compiler, path| {
             compiler.count_clause()?;
-            let lowercases = compiler.analyzer(path, manner).is_some_and(Analyzer::lowercases);
-            let read = |text| {
-                unescape(text)
-                    .chars()
-                    .map(|it| if lowercases { lowercase(it) } else { it })
-                    .collect::<String>()
-            };
+            let read = |text| normalize(text, compiler, path, manner);
             let [lower, upper] = [lower, upper].map(|bound| bound.map(read));
             let [lower, upper] = [&lower, &upper].map(|bound| bound.as_ref().map(String::as_str));
             compiler.between(path, lower, upper, &manner.calendar).map(Some)
         })
+    }
+}
+
+/// Unescapes a value that is not analyzed, and puts it in lower case if analyzing it would.
+fn normalize(text: &str, compiler: &Compiler<'_>, path: &str, manner: &Manner) -> String {
+    let is_keyword = |field: &Field| matches!(field.kind(), Kind::Keyword { .. });
+    let forced = manner.analyzer.filter(|_| compiler.mapping.field(path).is_some_and(is_keyword));
+    match compiler.analyzer(path, manner).or(forced).is_some_and(Analyzer::lowercases) {
+        true => unescape(text).chars().map(lowercase).collect(),
+        false => unescape(text),
     }
 }
 

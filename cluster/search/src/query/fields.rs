@@ -1,0 +1,96 @@
+//! Resolves the field names and patterns of a query against the mapping.
+
+use indexmap::IndexMap;
+
+use super::{Compiler, Occur, Plan, matches_pattern, parse_boost};
+use crate::json::{self, Options};
+use crate::limits::CLAUSES;
+use crate::mapping::{Field, INDEX};
+use crate::{Error, Result};
+
+/// Fields by their paths, each with its boost.
+pub(super) type Fields = Vec<(String, f32)>;
+
+/// Where a full-text query looks.
+pub(super) struct QueryFields {
+    pub fields: Fields,
+    /// Whether one of the names was `*` or `_all`.
+    pub is_all: bool,
+}
+
+impl<'a> Compiler<'a> {
+    /// The field at `path`, if the mapping has one.
+    pub(super) fn searchable(&self, path: &str) -> Result<Option<&'a Field>> {
+        match self.mapping.field(path) {
+            Some(field) if !field.recipe.is_searchable => Err(Error::misfit(format!(
+                "Cannot search on field [{path}] of type [{}] since it is not indexed.",
+                field.type_name
+            ))),
+            field => Ok(field),
+        }
+    }
+
+    /// The fields that a query names, or else the default ones of the index. Any number may be
+    /// returned: each counts as a clause only when a word is looked for in it.
+    pub(super) fn query_fields(&self, options: &mut Options<'_>) -> Result<QueryFields> {
+        let [listed, default] = ["fields", "default_field"]
+            .map(|name| options.get(name).map(json::list).unwrap_or_default());
+        if !listed.is_empty() && !default.is_empty() {
+            return Err(Error::parsing("give [fields] or [default_field], not both"));
+        }
+        let names = listed.iter().chain(default).map(|name| Ok(json::text("fields", name)?.into()));
+        let mut names: Vec<String> = names.collect::<Result<_>>()?;
+        if names.is_empty() {
+            names.clone_from(&self.mapping.settings().default_fields);
+        }
+        if names.len() > CLAUSES {
+            return Err(Error::illegal(format!("a query may name {CLAUSES} fields")));
+        }
+        let mut boosts = IndexMap::<String, f32, foldhash::fast::FixedState>::default();
+        let mut is_all = false;
+        for name in &names {
+            let (pattern, boost) = name.split_once('^').unwrap_or((name, "1"));
+            let boost = parse_boost(boost)?;
+            is_all |= pattern == "*" || pattern == "_all";
+            for (path, _) in self.expand(pattern) {
+                *boosts.entry(path).or_insert(1.0) *= boost;
+            }
+        }
+        Ok(QueryFields { fields: boosts.into_iter().collect(), is_all })
+    }
+
+    /// The fields that a name stands for, which may have wildcards.
+    pub(super) fn expand(&self, pattern: &str) -> Fields {
+        let pattern = if pattern == "_all" { "*" } else { pattern };
+        if !pattern.contains('*') {
+            return vec![(pattern.into(), 1.0)];
+        }
+        let fields = self.mapping.fields();
+        let named = fields
+            .filter(|(path, field)| field.recipe.is_searchable && matches_pattern(pattern, path));
+        named.map(|(path, _)| (path.into(), 1.0)).collect()
+    }
+
+    /// `pattern` may name an object, and may have wildcards.
+    pub(super) fn exists(&self, pattern: &str) -> Result<Plan> {
+        if pattern == INDEX {
+            return Ok(Plan::All);
+        }
+        if self.mapping.field(pattern).is_some() {
+            return Ok(Plan::Exists { path: pattern.into() });
+        }
+        let inside = format!("{pattern}.*");
+        let paths = self.mapping.fields().map(|(path, _)| path);
+        let named =
+            paths.filter(|path| matches_pattern(pattern, path) || matches_pattern(&inside, path));
+        let plans = named.map(|path| Plan::Exists { path: path.into() });
+        Ok(Plan::join(Occur::Should, plans).constant())
+    }
+
+    /// The values that `_index` matches: the name of the index and those of its aliases.
+    pub(super) fn index_names(&self) -> impl Iterator<Item = &str> {
+        self.queries_index.set(true);
+        let aliases = self.question.aliases.get(self.index).into_iter().flat_map(|it| &it.names);
+        aliases.map(String::as_str).chain([self.index])
+    }
+}
