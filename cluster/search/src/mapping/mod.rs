@@ -237,6 +237,12 @@ impl Mapping {
         ancestors(path).find(is_disabled).filter(|_| !METADATA.contains_key(path))
     }
 
+    /// The paths of the objects with `enabled: false`.
+    pub(crate) fn disabled_objects(&self) -> impl Iterator<Item = &str> {
+        let is_disabled = |node: &Node| matches!(node, Node::Object { rule: Rule::Disabled, .. });
+        self.nodes.iter().filter(move |(_, node)| is_disabled(node)).map(|(path, _)| path.as_str())
+    }
+
     /// The field with this path, be it declared, inferred or metadata.
     pub(crate) fn field(&self, path: &str) -> Option<&Field> {
         match self.nodes.get(path) {
