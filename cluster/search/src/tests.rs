@@ -2,6 +2,7 @@
 
 mod damage;
 mod options;
+mod unindexed;
 
 use std::collections::BTreeMap;
 use std::ops::Bound;

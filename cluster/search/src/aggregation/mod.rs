@@ -165,6 +165,7 @@ impl Aggregation {
 
     /// The field's type in the first of these that has it.
     fn kind<'a>(&'a self, mappings: &[&'a Mapping]) -> Result<Cow<'a, Kind>> {
+        mappings.iter().try_for_each(|mapping| mapping.check_searchable(&self.path))?;
         let known = mappings.iter().find_map(|mapping| mapping.column(&self.path).transpose());
         let known = known.transpose()?;
         check_format(self.format.as_ref(), known, &self.path)?;

@@ -1,4 +1,8 @@
 //! Resolves the field names and patterns of a query against the mapping.
+//!
+//! A field that the mapping lacks matches nothing, so under `must_not` it matches everything. Where
+//! documents may well have the field, that would be a wrong answer. So no query may reach an
+//! `unsearchable` field, and the query of an update or a delete may not name a disabled object.
 
 use indexmap::IndexMap;
 
@@ -21,6 +25,7 @@ pub(super) struct QueryFields {
 impl<'a> Compiler<'a> {
     /// The field at `path`, if the mapping has one.
     pub(super) fn searchable(&self, path: &str) -> Result<Option<&'a Field>> {
+        self.check_indexed(path)?;
         match self.mapping.field(path) {
             Some(field) if !field.recipe.is_searchable => Err(Error::misfit(format!(
                 "Cannot search on field [{path}] of type [{}] since it is not indexed.",
@@ -28,6 +33,41 @@ impl<'a> Compiler<'a> {
             ))),
             field => Ok(field),
         }
+    }
+
+    /// Its errors are of a kind that `lenient` does not suppress.
+    fn check_indexed(&self, path: &str) -> Result<()> {
+        self.mapping.check_searchable(path).map_err(Error::illegal)?;
+        let disabled = self.question.is_for_write().then(|| self.mapping.disabled_object(path));
+        let what = match disabled.flatten() {
+            None => return Ok(()),
+            Some("") => "the mapping of the index".to_owned(),
+            Some(object) => format!("the object [{object}]"),
+        };
+        Err(Error::illegal(format!(
+            "An update or a delete by query cannot search [{path}]: {what} has [enabled: false], \
+             so the query cannot tell which documents have it"
+        )))
+    }
+
+    /// The paths that [`check_indexed`](Self::check_indexed) refuses and a pattern reaches. What lies
+    /// inside them is not known, so it is enough that the pattern could match something there.
+    fn unindexed(&self, pattern: &str) -> impl Iterator<Item = &str> {
+        let start = pattern.split('*').next().unwrap_or_default();
+        let is_reached = move |path: &&str| match path.strip_prefix(start) {
+            Some(_) => true,
+            None => {
+                path.is_empty() || start.strip_prefix(path).is_some_and(|it| it.starts_with('.'))
+            }
+        };
+        // A pattern for any field does not name a disabled object.
+        let is_named = move |path: &&str| match start {
+            "" => pattern != "*" && matches_pattern(pattern, path),
+            _ => is_reached(path),
+        };
+        let disabled = self.question.is_for_write().then(|| self.mapping.disabled_objects());
+        let disabled = disabled.into_iter().flatten().filter(is_named);
+        self.mapping.unsearchable().filter(is_reached).chain(disabled)
     }
 
     /// The fields that a query names, or else the default ones of the index. Any number may be
@@ -59,7 +99,8 @@ impl<'a> Compiler<'a> {
         Ok(QueryFields { fields: boosts.into_iter().collect(), is_all })
     }
 
-    /// The fields that a name stands for, which may have wildcards.
+    /// The fields that a name stands for, which may have wildcards. Those that cannot be searched
+    /// come first, and refuse the query only if it looks for something in them.
     pub(super) fn expand(&self, pattern: &str) -> Fields {
         let pattern = if pattern == "_all" { "*" } else { pattern };
         if !pattern.contains('*') {
@@ -68,7 +109,8 @@ impl<'a> Compiler<'a> {
         let fields = self.mapping.fields();
         let named = fields
             .filter(|(path, field)| field.recipe.is_searchable && matches_pattern(pattern, path));
-        named.map(|(path, _)| (path.into(), 1.0)).collect()
+        let paths = self.unindexed(pattern).chain(named.map(|(path, _)| path));
+        paths.map(|path| (path.into(), 1.0)).collect()
     }
 
     /// `pattern` may name an object, and may have wildcards.
@@ -76,10 +118,15 @@ impl<'a> Compiler<'a> {
         if pattern == INDEX {
             return Ok(Plan::All);
         }
+        if !pattern.contains('*') {
+            self.check_indexed(pattern)?;
+        }
         if self.mapping.field(pattern).is_some() {
             return Ok(Plan::Exists { path: pattern.into() });
         }
         let inside = format!("{pattern}.*");
+        let widest = if pattern.contains('*') { pattern } else { &inside };
+        self.unindexed(widest).try_for_each(|path| self.check_indexed(path))?;
         let paths = self.mapping.fields().map(|(path, _)| path);
         let named =
             paths.filter(|path| matches_pattern(pattern, path) || matches_pattern(&inside, path));

@@ -101,6 +101,7 @@ impl Key {
         };
         let unmapped =
             || Error::misfit(format!("No mapping found for [{path}] in order to sort on"));
+        mapping.check_searchable(path)?;
         let mapped = mapping.column(path)?;
         check_format(self.format.as_ref(), mapped, path)?;
         Ok(Cow::Borrowed(mapped.or(self.unmapped.as_ref()).ok_or_else(unmapped)?))

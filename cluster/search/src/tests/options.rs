@@ -9,7 +9,7 @@ use super::Lane;
 use crate::{Request, Result};
 
 /// A lane whose documents have the ids 0, 1 and so on.
-fn lane(properties: Value, documents: Value) -> Lane {
+pub(super) fn lane(properties: Value, documents: Value) -> Lane {
     let mut lane = Lane { declared: json!({ "properties": properties }), ..Lane::default() };
     lane.write(documents.as_array().unwrap().iter().cloned().enumerate());
     lane
@@ -44,7 +44,7 @@ fn ids_of(lane: &Lane, searched: &Searched) -> Vec<usize> {
 }
 
 /// The ids of the matches in rising order, or the reason for the refusal.
-fn find_with(
+pub(super) fn find_with(
     lane: &Lane,
     query: &Value,
     question: Question,
@@ -54,12 +54,12 @@ fn find_with(
 }
 
 #[track_caller]
-fn assert_finds(lane: &Lane, query: Value, ids: &[usize]) {
+pub(super) fn assert_finds(lane: &Lane, query: Value, ids: &[usize]) {
     assert_eq!(find_with(lane, &query, Question::default()).as_deref(), Ok(ids), "{query}");
 }
 
 #[track_caller]
-fn assert_refuses(lane: &Lane, body: Value, words: &str) {
+pub(super) fn assert_refuses(lane: &Lane, body: Value, words: &str) {
     let error = run(lane, &body, Question::default()).expect_err(&body.to_string()).to_string();
     assert!(error.contains(words), "{body}: {error}");
 }
