@@ -12,6 +12,9 @@ use crate::limits::CLAUSES;
 use crate::mapping::{Field, INDEX};
 use crate::{Error, Result};
 
+/// Metadata that some version of Elasticsearch has for every document, and Pawl does not index.
+const UNSUPPORTED_METADATA: [&str; 4] = ["_all", "_field_names", "_uid", "_version"];
+
 /// Fields by their paths, each with its boost.
 pub(super) type Fields = Vec<(String, f32)>;
 
@@ -38,6 +41,13 @@ impl<'a> Compiler<'a> {
     /// Its errors are of a kind that `lenient` does not suppress.
     fn check_indexed(&self, path: &str) -> Result<()> {
         self.mapping.check_searchable(path).map_err(Error::illegal)?;
+        // The mapping is not known while a query is only being checked.
+        if UNSUPPORTED_METADATA.contains(&path)
+            && !self.index.is_empty()
+            && self.mapping.field(path).is_none()
+        {
+            return Err(Error::unsupported(format!("this query on the field [{path}]")));
+        }
         let disabled = self.question.is_for_write().then(|| self.mapping.disabled_object(path));
         let what = match disabled.flatten() {
             None => return Ok(()),
@@ -119,7 +129,7 @@ impl<'a> Compiler<'a> {
             return Ok(Plan::All);
         }
         if !pattern.contains('*') {
-            self.check_indexed(pattern)?;
+            self.searchable(pattern)?;
         }
         if self.mapping.field(pattern).is_some() {
             return Ok(Plan::Exists { path: pattern.into() });

@@ -150,7 +150,10 @@ impl Parser<'_, '_> {
         }
         let manner = &self.manner;
         let plan = self.compiler.across(&self.fields, manner, |compiler, path| match is_prefix {
-            true => compiler.prefix_in(path, &word[..word.len() - 1], manner),
+            true => {
+                let analyzer = compiler.string_analyzer(path, manner);
+                compiler.prefix_in(path, &word[..word.len() - 1], analyzer, manner)
+            }
             false => compiler.text_in(path, &word, None, manner),
         });
         // Unlike in `query_string`, a prefix that has no word is kept, and matches nothing.

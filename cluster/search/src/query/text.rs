@@ -162,11 +162,11 @@ impl Compiler<'_> {
         &mut self,
         path: &str,
         prefix: &str,
+        analyzer: Option<Analyzer>,
         manner: &Manner,
     ) -> Result<Option<Plan>> {
-        let Some(analyzer) = self.analyzer(path, manner).filter(|_| manner.analyzes_prefixes)
-        else {
-            return self.pattern_in(path, &Piece::prefix(prefix), manner);
+        let Some(analyzer) = analyzer.filter(|_| manner.analyzes_prefixes) else {
+            return self.pattern_in(path, &Piece::prefix(prefix), analyzer);
         };
         self.searchable(path)?;
         let words = self.analyze(prefix, analyzer)?;
@@ -176,17 +176,17 @@ impl Compiler<'_> {
         Ok(Some(Plan::join(manner.operator, plans.collect::<Result<Vec<_>>>()?)))
     }
 
-    /// A pattern from the text of a query, which is put in lower case where the field's words are.
+    /// A pattern from the text of a query, which is put in lower case if `analyzer` would.
     pub(super) fn pattern_in(
         &mut self,
         path: &str,
         pieces: &[Piece],
-        manner: &Manner,
+        analyzer: Option<Analyzer>,
     ) -> Result<Option<Plan>> {
         self.count_clause()?;
         let lower =
             |piece: &Piece| piece.letter().map_or(*piece, |it| Piece::Letter(lowercase(it)));
-        match self.analyzer(path, manner).is_some_and(Analyzer::lowercases) {
+        match analyzer.is_some_and(Analyzer::lowercases) {
             true => self.like(path, &pieces.iter().map(lower).collect::<Vec<_>>(), false).map(Some),
             false => self.like(path, pieces, false).map(Some),
         }
@@ -197,6 +197,14 @@ impl Compiler<'_> {
         let field = self.mapping.field(path)?;
         let Kind::Text { analyzer, .. } = field.kind() else { return None };
         Some(manner.analyzer.or(field.search_analyzer).unwrap_or(*analyzer))
+    }
+
+    /// The same, or for a keyword the analyzer that the query names.
+    pub(super) fn string_analyzer(&self, path: &str, manner: &Manner) -> Option<Analyzer> {
+        match self.mapping.field(path)?.kind() {
+            Kind::Keyword { .. } => manner.analyzer,
+            _ => self.analyzer(path, manner),
+        }
     }
 }
 

@@ -126,6 +126,8 @@ fn an_analyzer_in_a_query_applies_to_any_type_of_field() {
     let text = json!({ "query": "North-East", "analyzer": "standard" });
     assert_finds(&lane, json!({ "match": { "bin": text } }), &[0, 2]);
     assert_refuses(&lane, json!({ "query": { "match_phrase": { "bin": text } } }), "positions");
+    let prefix = json!({ "query": "NOR*", "fields": ["bin"], "analyzer": "standard" });
+    assert_finds(&lane, json!({ "simple_query_string": prefix }), &[0]);
     let numbers = json!({ "query": "2 7", "analyzer": "whitespace" });
     assert_finds(&lane, json!({ "match": { "stock": numbers } }), &[1]);
 }
@@ -180,6 +182,8 @@ fn an_option_that_cannot_be_honoured_is_named() {
     let terms = |options: Value| json!({ "aggs": { "a": { "terms": options } } });
     for (body, name) in [
         (json!({ "query": range }), "[include_lower]"),
+        (json!({ "query": { "match": { "_all": "bolt" } } }), "[_all]"),
+        (json!({ "query": { "term": { "_uid": "part#1" } } }), "[_uid]"),
         (json!({ "sort": { "stock": { "format": "yyyy" } } }), "[format]"),
         (terms(json!({ "field": "bin", "format": "yyyy" })), "[format]"),
         (terms(json!({ "field": "stock", "value_type": "string" })), "[value_type]"),

@@ -112,3 +112,9 @@ fn a_write_to_a_disabled_index_may_only_query_its_metadata() {
         Ok(vec![0, 1])
     );
 }
+
+#[test]
+fn exists_is_refused_for_a_field_that_is_only_stored() {
+    let lane = lane(json!({ "photo": { "type": "binary" } }), json!([{ "photo": "YQ==" }]));
+    assert_refuses(&lane, json!({ "query": { "exists": { "field": "photo" } } }), "[photo]");
+}

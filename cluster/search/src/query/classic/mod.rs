@@ -15,7 +15,6 @@ use super::{Bool, Compiler, Occur, Plan, parse_boost};
 use crate::analyzer::{Analyzer, lowercase};
 use crate::json::Options;
 use crate::limits::QUERY_DEPTH;
-use crate::mapping::{Field, Kind};
 use crate::{Error, Result};
 
 /// Where a clause looks.
@@ -223,9 +222,12 @@ impl<'a> Parser<'a, '_> {
                 let prefix: Option<String> = pieces
                     .strip_suffix(&[Piece::AnyText])
                     .and_then(|start| start.iter().map(|piece| piece.letter()).collect());
-                self.compiler.across(fields, manner, |compiler, path| match &prefix {
-                    Some(prefix) => compiler.prefix_in(path, prefix, manner),
-                    None => compiler.pattern_in(path, &pieces, manner),
+                self.compiler.across(fields, manner, |compiler, path| {
+                    let analyzer = compiler.analyzer(path, manner);
+                    match &prefix {
+                        Some(prefix) => compiler.prefix_in(path, prefix, analyzer, manner),
+                        None => compiler.pattern_in(path, &pieces, analyzer),
+                    }
                 })
             }
             _ => self.text(scope, &unescape(word), None),
@@ -280,9 +282,7 @@ impl<'a> Parser<'a, '_> {
 
 /// Unescapes a value that is not analyzed, and puts it in lower case if analyzing it would.
 fn normalize(text: &str, compiler: &Compiler<'_>, path: &str, manner: &Manner) -> String {
-    let is_keyword = |field: &Field| matches!(field.kind(), Kind::Keyword { .. });
-    let forced = manner.analyzer.filter(|_| compiler.mapping.field(path).is_some_and(is_keyword));
-    match compiler.analyzer(path, manner).or(forced).is_some_and(Analyzer::lowercases) {
+    match compiler.string_analyzer(path, manner).is_some_and(Analyzer::lowercases) {
         true => unescape(text).chars().map(lowercase).collect(),
         false => unescape(text),
     }
