@@ -1,1 +1,8 @@
 //! Dates and words, as mappings, queries and scripts read them.
+
+use crate::transcript::replay;
+
+#[tokio::test]
+async fn dates_and_words_are_read_as_in_elasticsearch() {
+    replay(include_str!("transcripts/dates.txt")).await;
+}

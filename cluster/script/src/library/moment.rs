@@ -1,8 +1,8 @@
 //! The classes that name a point in time, and zones.
 
 use jiff::civil::{Date, DateTime, Time};
-use jiff::tz::Offset;
 use jiff::{SignedDuration, Timestamp};
+use pawl_date::Standard;
 
 use super::{Answer, CONSTANT, Call, Table, amount, formatter};
 use crate::data::Kind::{self, Instant, LocalDate, LocalDateTime, OffsetDateTime, ZonedDateTime};
@@ -112,18 +112,18 @@ pub const CALENDAR_NAME: Table = &[
 pub const ZONE: Table = &[
     ("getId", 0, |c| Ok(c.heap.display(c.this)?.into())),
     ("getTotalSeconds", 0, |c| {
-        Ok(i64::from(c.heap.zone(c.this)?.rules.to_fixed_offset()?.seconds()).into())
+        Ok(i64::from(c.heap.zone(c.this)?.rules().to_fixed_offset()?.seconds()).into())
     }),
 ];
 
 /// The static side of `ZoneId`, `ZoneOffset` and `TimeZone`.
 pub const ZONES: Table = &[
     ("UTC", CONSTANT, |c| new_zone(c, Zone::UTC)),
-    ("systemDefault", 0, |c| new_zone(c, Zone { is_region: true, ..Zone::UTC })),
-    ("of", 1, zone_named),
-    ("getTimeZone", 1, zone_named),
-    ("ofHours", 1, |c| new_zone(c, Zone::fixed(Offset::from_hours(narrow(&c.args[0])?)?))),
-    ("ofTotalSeconds", 1, |c| new_zone(c, Zone::fixed(Offset::from_seconds(narrow(&c.args[0])?)?))),
+    ("systemDefault", 0, |c| new_zone(c, Zone::NAMED_UTC)),
+    ("of", 1, |c| zone_named(c, Zone::named)),
+    ("getTimeZone", 1, |c| zone_named(c, Zone::named_legacy)),
+    ("ofHours", 1, |c| new_zone(c, Zone::of_seconds(c.args[0].int()?.saturating_mul(3600))?)),
+    ("ofTotalSeconds", 1, |c| new_zone(c, Zone::of_seconds(c.args[0].int()?)?)),
 ];
 
 /// The static methods of `System`. The clock stands still during a run.
@@ -212,9 +212,12 @@ fn new_zone<'a>(call: &mut Call<'_, 'a>, zone: Zone) -> Answer<'a> {
     call.heap.new_object(Object::Zone(zone))
 }
 
-fn zone_named<'a>(call: &mut Call<'_, 'a>) -> Answer<'a> {
+fn zone_named<'a>(
+    call: &mut Call<'_, 'a>,
+    find: fn(&str) -> pawl_date::Result<Zone>,
+) -> Answer<'a> {
     call.heap.budget.spend(ZONE_STEPS)?;
-    new_zone(call, Zone::named(call.args[0].text()?)?)
+    new_zone(call, find(call.args[0].text()?)?)
 }
 
 fn this(call: &mut Call<'_, '_>) -> Outcome<Moment> {
@@ -279,8 +282,14 @@ fn at_time<'a>(call: &mut Call<'_, 'a>) -> Answer<'a> {
 }
 
 fn parse<'a>(call: &mut Call<'_, 'a>, kind: Kind) -> Answer<'a> {
-    let formatter =
-        call.args.get(1).cloned().map_or_else(|| formatter::new(call, Style::Iso(kind)), Ok)?;
+    let iso = Style::Standard(match kind {
+        Instant => Standard::IsoInstant,
+        LocalDate => Standard::IsoLocalDate,
+        LocalDateTime => Standard::IsoLocalDateTime,
+        OffsetDateTime => Standard::IsoOffsetDateTime,
+        _ => Standard::IsoZonedDateTime,
+    });
+    let formatter = call.args.get(1).cloned().map_or_else(|| formatter::new(call, iso), Ok)?;
     formatter::parse(call, &formatter, Some(kind))
 }
 
@@ -289,7 +298,10 @@ fn format<'a>(call: &mut Call<'_, 'a>) -> Answer<'a> {
     if call.args[0].kind() != Kind::String {
         return formatter::format(call, &call.args[0], call.this);
     }
-    let formatter = formatter::simple(call)?;
+    let formatter = match call.this.kind() {
+        Kind::Date => formatter::simple(call)?,
+        _ => formatter::of_pattern(call)?,
+    };
     if let Some(zone) = call.args.get(1) {
         call.heap.formatter(&formatter)?.zone = Some(call.heap.zone(zone)?.clone());
     }

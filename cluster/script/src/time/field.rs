@@ -22,7 +22,10 @@ impl Moment {
     pub fn with(&self, field: &str, value: i64) -> Outcome<Moment> {
         let (old, unit) = self.locate(field);
         let clock = self.at.datetime().checked_add(unit.span(value.saturating_sub(old))?)?;
-        let moved = self.moved(self.at.with().date(clock.date()).time(clock.time()).build()?)?;
+        let moved = match field {
+            "INSTANT_SECONDS" => self.plus(unit.span(value.saturating_sub(old))?)?,
+            _ => self.with_clock(clock)?,
+        };
         // A value out of range has carried over into the next field. The clock alone is asked too,
         // since the zone may have moved a valid time out of a gap.
         let unzoned = Moment::of_clock(Kind::LocalDateTime, clock, &self.zone())?;

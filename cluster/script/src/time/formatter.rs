@@ -1,15 +1,12 @@
 //! Moments to text and back.
 
-use jiff::civil::{Date, Time};
-use jiff::fmt::strtime::{self, BrokenDownTime};
-use jiff::fmt::temporal::{Pieces, TimeZoneAnnotationKind};
 use jiff::tz::Offset;
+use pawl_date::{Locale, Pattern, SimpleOptions, SimplePattern, Standard, Temporal};
 
-use super::moment::Precision;
-use super::pattern::to_strftime;
-use super::{Moment, Zone};
+use super::moment::timestamp;
+use super::{Moment, Zone, class_of};
 use crate::data::{Kind, Text};
-use crate::error::{DATE_TIME_PARSE, Fault, Outcome};
+use crate::error::{DATE_TIME_PARSE, Fault, ILLEGAL_ARGUMENT, LIMIT_REACHED, Outcome};
 
 /// A `DateTimeFormatter` or a `SimpleDateFormat`.
 #[derive(Clone)]
@@ -17,145 +14,144 @@ pub struct Formatter<'a> {
     pub style: Style<'a>,
     /// Where moments are shown, and where a text without an offset is taken to be.
     pub zone: Option<Zone>,
+    pub locale: Locale,
+    /// Whether a `SimpleDateFormat` takes fields that are out of range.
+    pub is_lenient: bool,
 }
 
-/// The layout of a text.
+/// The layout of a text. A pattern is compiled at each use, so it takes no memory of its own.
 #[derive(Clone)]
 pub enum Style<'a> {
-    /// ISO 8601, with the parts that this kind has.
-    Iso(Kind),
+    Standard(Standard),
     Pattern(Text<'a>),
-    /// A pattern of `SimpleDateFormat`, which reads a `Date` and takes a missing time as midnight.
+    /// A pattern of `SimpleDateFormat`.
     Simple(Text<'a>),
-}
-
-/// What a text said.
-struct Parts {
-    date: Date,
-    time: Option<Time>,
-    offset: Option<Offset>,
-    region: Option<Zone>,
 }
 
 impl<'a> Formatter<'a> {
     pub fn new(style: Style<'a>) -> Outcome<Self> {
-        if let Style::Pattern(pattern) | Style::Simple(pattern) = &style {
-            to_strftime(pattern, false)?;
-        }
-        let zone = matches!(style, Style::Simple(_)).then_some(Zone::UTC);
-        Ok(Formatter { style, zone })
+        let locale = Locale::English;
+        let checked = match &style {
+            Style::Standard(_) => Ok(()),
+            Style::Pattern(pattern) => Pattern::new(pattern, locale).map(drop),
+            Style::Simple(pattern) => SimplePattern::new(pattern, locale).map(drop),
+        };
+        checked
+            .map_err(|error| Fault::new(class_of(&error, ILLEGAL_ARGUMENT), error.to_string()))?;
+        Ok(Formatter { style, zone: None, locale, is_lenient: true })
     }
 
     /// How many bytes of pattern each use has to read.
     pub fn pattern_bytes(&self) -> usize {
         match &self.style {
-            Style::Iso(_) => 0,
+            Style::Standard(_) => 0,
             Style::Pattern(pattern) | Style::Simple(pattern) => pattern.len(),
         }
     }
 
     pub fn format(&self, moment: &Moment) -> Outcome<String> {
-        let moment = match &self.zone {
-            Some(zone) if !moment.is_local() => {
-                &Moment::of_instant(Kind::ZonedDateTime, moment.instant()?, zone)?
-            }
-            _ => moment,
-        };
-        let clock = moment.clock(Precision::Shortest);
         Ok(match &self.style {
-            Style::Iso(Kind::Instant) => {
+            Style::Standard(Standard::IsoInstant) => {
                 Moment::of_instant(Kind::Instant, moment.instant()?, &Zone::UTC)?.to_string()
             }
-            Style::Iso(Kind::LocalDate) => moment.at.date().to_string(),
-            Style::Iso(kind) if *kind == Kind::LocalDateTime || moment.is_local() => clock,
-            Style::Iso(Kind::OffsetDateTime) => clock + &moment.offset(),
-            Style::Iso(_) => clock + &moment.offset() + &moment.region(),
-            Style::Pattern(pattern) | Style::Simple(pattern) => {
-                strtime::format(to_strftime(pattern, moment.at.offset().is_zero())?, &moment.at)?
+            Style::Standard(standard) => standard.print(&self.temporal(moment))?,
+            Style::Pattern(pattern) => {
+                Pattern::new(pattern, self.locale)?.print(&self.temporal(moment))?
+            }
+            Style::Simple(pattern) => {
+                let instant = Offset::UTC.to_datetime(moment.instant()?).into();
+                let zone = self.zone.clone().unwrap_or(Zone::NAMED_UTC);
+                SimplePattern::new(pattern, self.locale)?.print(instant, &zone)?
             }
         })
+    }
+
+    /// The parts that Java's class for `moment` has, in this formatter's zone.
+    fn temporal(&self, moment: &Moment) -> Temporal {
+        if moment.is_local() {
+            let local = pawl_date::DateTime::from(moment.at.datetime());
+            let time = (moment.kind == Kind::LocalDateTime).then(|| local.nano_of_day());
+            return Temporal {
+                date: Some(local.date()),
+                time,
+                offset: None,
+                zone: self.zone.clone(),
+            };
+        }
+        let instant = Offset::UTC.to_datetime(moment.at.timestamp()).into();
+        match (&self.zone, moment.kind) {
+            (Some(zone), _) => Temporal::of_instant(instant, zone),
+            (None, Kind::OffsetDateTime) => {
+                Temporal { zone: None, ..Temporal::of_instant(instant, &moment.zone()) }
+            }
+            (None, _) => Temporal::of_instant(instant, &moment.zone()),
+        }
     }
 
     /// Reads a moment of the `wanted` kind, or else of the fullest kind that the text allows.
-    pub fn parse(&self, text: &str, wanted: Option<Kind>) -> Outcome<Moment> {
-        let read = || {
-            let mut parts = self.parts(text)?;
-            parts.region = parts.region.or(self.zone.clone().filter(|_| parts.offset.is_none()));
-            let kind = match self.style {
-                Style::Simple(_) => {
-                    parts.time.get_or_insert_default();
-                    Kind::Date
-                }
-                _ => wanted.unwrap_or(parts.fullest()),
-            };
-            parts.into_moment(kind)
+    /// A `SimpleDateFormat` reads a `Date`, and takes on a zone that the text names.
+    pub fn parse(&mut self, text: &str, wanted: Option<Kind>, now_ms: i64) -> Outcome<Moment> {
+        let fault = |class, cause: &dyn std::fmt::Display| {
+            Fault::new(class, format!("cannot read [{text}] as a date: {cause}"))
         };
-        read().map_err(|fault: Fault| {
-            Fault::new(
-                DATE_TIME_PARSE,
-                format!("cannot read [{text}] as a date: {}", fault.message()),
-            )
-        })
-    }
-
-    fn parts(&self, text: &str) -> Outcome<Parts> {
-        match &self.style {
-            Style::Iso(kind) => Parts::of_iso(text, *kind),
-            Style::Pattern(pattern) | Style::Simple(pattern) => Parts::of_pattern(text, pattern),
+        let rejected = |error| fault(class_of(&error, DATE_TIME_PARSE), &error);
+        let (mut parsed, wanted) = match &self.style {
+            Style::Standard(standard) => (standard.parse(text).map_err(rejected)?, wanted),
+            Style::Pattern(pattern) => {
+                (Pattern::new(pattern, self.locale)?.parse(text).map_err(rejected)?, wanted)
+            }
+            Style::Simple(pattern) => {
+                let zone = self.zone.clone().unwrap_or(Zone::NAMED_UTC);
+                let mut options = SimpleOptions { zone, is_lenient: self.is_lenient, now_ms };
+                let instant = SimplePattern::new(pattern, self.locale)?.parse(text, &mut options);
+                self.zone = Some(options.zone);
+                (Temporal::of_instant(instant.map_err(rejected)?, &Zone::UTC), Some(Kind::Date))
+            }
+        };
+        parsed.zone = parsed.zone.or(self.zone.clone());
+        let kind = wanted.unwrap_or(match (parsed.time, parsed.instant()) {
+            (None, _) => Kind::LocalDate,
+            (_, None) => Kind::LocalDateTime,
+            _ => Kind::ZonedDateTime,
+        });
+        if let Some(part) = missing_part(&parsed, kind) {
+            // Java's `DateTimeFormatter.parse` would return the fields that there are.
+            let class = if wanted.is_some() { DATE_TIME_PARSE } else { LIMIT_REACHED };
+            return Err(fault(class, &format_args!("it has no {part}")));
         }
+        // Java has more years, so this must not be caught as a text that is no date.
+        to_moment(&parsed, kind).map_err(|cause| fault(LIMIT_REACHED, &cause.message()))
     }
 }
 
-impl Parts {
-    fn of_iso(text: &str, kind: Kind) -> Outcome<Parts> {
-        let pieces = Pieces::parse(text)?;
-        let region = pieces.time_zone_annotation().map(|annotation| match annotation.kind() {
-            TimeZoneAnnotationKind::Named(name) => Zone::named(name.as_str()),
-            _ => Err(Fault::illegal("only a region may stand in brackets")),
-        });
-        let (time, offset) = (pieces.time(), pieces.to_numeric_offset());
-        match kind {
-            Kind::LocalDate if time.is_some() => Err(Fault::illegal("it has a time of day")),
-            Kind::LocalDateTime if offset.is_some() => Err(Fault::illegal("it has an offset")),
-            _ => Ok(Parts { date: pieces.date(), time, offset, region: region.transpose()? }),
+fn missing_part(parsed: &Temporal, kind: Kind) -> Option<&'static str> {
+    match kind {
+        _ if parsed.date.is_none() => Some("complete date"),
+        Kind::LocalDate => None,
+        _ if parsed.time.is_none() => Some("complete time of day"),
+        Kind::LocalDateTime => None,
+        Kind::OffsetDateTime if parsed.offset.is_none() => {
+            (!parsed.zone.as_ref().is_some_and(Zone::is_offset)).then_some("offset")
         }
+        _ => parsed.instant().is_none().then_some("offset or zone"),
     }
+}
 
-    fn of_pattern(text: &str, pattern: &str) -> Outcome<Parts> {
-        let (numeric, lettered) = (to_strftime(pattern, false)?, to_strftime(pattern, true)?);
-        let (parsed, offset) = match BrokenDownTime::parse(&lettered, text) {
-            Ok(parsed) if lettered != numeric => (parsed, Some(Offset::UTC)),
-            _ => BrokenDownTime::parse(&numeric, text).map(|parsed| (parsed, None))?,
-        };
-        Ok(Parts {
-            date: parsed.to_date()?,
-            time: parsed.hour().map(|_| parsed.to_time()).transpose()?,
-            offset: offset.or(parsed.offset()),
-            region: parsed.iana_time_zone().map(Zone::named).transpose()?,
-        })
-    }
-
-    fn fullest(&self) -> Kind {
-        match self.time {
-            None => Kind::LocalDate,
-            Some(_) if self.offset.is_none() && self.region.is_none() => Kind::LocalDateTime,
-            Some(_) => Kind::ZonedDateTime,
+/// `parsed` has every part that `kind` needs.
+fn to_moment(parsed: &Temporal, kind: Kind) -> Outcome<Moment> {
+    match (kind, parsed.instant(), parsed.date) {
+        (Kind::LocalDate | Kind::LocalDateTime, _, Some(date)) => {
+            Moment::of_clock(kind, date.at(parsed.time.unwrap_or(0)).try_into()?, &Zone::UTC)
         }
-    }
-
-    fn into_moment(self, kind: Kind) -> Outcome<Moment> {
-        let clock = self.date.to_datetime(self.time.unwrap_or_default());
-        match (kind, self.offset, self.region) {
-            (Kind::LocalDate, ..) => Moment::of_clock(kind, clock, &Zone::UTC),
-            _ if self.time.is_none() => Err(Fault::illegal("it has no time of day")),
-            (Kind::LocalDateTime, ..) => Moment::of_clock(kind, clock, &Zone::UTC),
-            (_, Some(offset), region) => Moment::of_instant(
-                kind,
-                offset.to_timestamp(clock)?,
-                &region.unwrap_or(Zone::fixed(offset)),
-            ),
-            (_, None, Some(region)) => Moment::of_clock(kind, clock, &region),
-            (_, None, None) => Err(Fault::illegal("it has no offset or zone")),
+        (_, Some(instant), _) => {
+            let zone = match (&parsed.zone, parsed.offset) {
+                (Some(zone), offset) if kind != Kind::OffsetDateTime || offset.is_none() => {
+                    zone.clone()
+                }
+                (_, offset) => Zone::of_seconds(offset.unwrap_or(0))?,
+            };
+            Moment::of_instant(kind, timestamp(instant)?, &zone)
         }
+        _ => unreachable!("the parts have been checked"),
     }
 }

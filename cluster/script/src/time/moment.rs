@@ -3,6 +3,7 @@
 use std::fmt;
 
 use jiff::civil::DateTime;
+use jiff::tz::{Offset, TimeZone};
 use jiff::{Span, Timestamp, Zoned};
 
 use super::Zone;
@@ -14,18 +15,16 @@ use crate::error::{DATE_TIME, Fault, Outcome};
 pub struct Moment {
     pub kind: Kind,
     pub at: Zoned,
-    is_region: bool,
+    zone: Zone,
 }
 
 /// How much of the time of day is printed.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Precision {
+enum Precision {
     /// Seconds unless they are zero, and a fraction in groups of three digits.
     Minutes,
     /// Seconds, and a fraction in groups of three digits.
     Seconds,
-    /// Seconds, and as short a fraction as will do.
-    Shortest,
     /// At least three digits of a fraction.
     Milliseconds,
 }
@@ -33,16 +32,16 @@ pub(super) enum Precision {
 impl Moment {
     /// What `instant` is in `zone`, as far as `kind` goes.
     pub fn of_instant(kind: Kind, instant: Timestamp, zone: &Zone) -> Outcome<Moment> {
-        let at = instant.to_zoned(zone.rules.clone());
+        let at = instant.to_zoned(zone.rules().clone());
         let zone = match kind {
             Kind::LocalDate | Kind::LocalDateTime => {
                 return Moment::of_clock(kind, at.datetime(), zone);
             }
-            Kind::ZonedDateTime => return Ok(Moment { kind, at, is_region: zone.is_region }),
+            Kind::ZonedDateTime => return Ok(Moment { kind, at, zone: zone.clone() }),
             Kind::OffsetDateTime => Zone::fixed(at.offset()),
             _ => Zone::UTC,
         };
-        Ok(Moment { kind, at: instant.to_zoned(zone.rules), is_region: false })
+        Ok(Moment { kind, at: instant.to_zoned(zone.rules().clone()), zone })
     }
 
     /// The moment at which clocks in `zone` show `clock`.
@@ -50,13 +49,13 @@ impl Moment {
         let clock = match kind {
             Kind::LocalDate => clock.start_of_day(),
             Kind::LocalDateTime => clock,
-            _ => return Moment::of_instant(kind, zone.rules.to_timestamp(clock)?, zone),
+            _ => return Moment::of_instant(kind, zone.rules().to_timestamp(clock)?, zone),
         };
-        Ok(Moment { kind, at: clock.to_zoned(Zone::UTC.rules)?, is_region: false })
+        Ok(Moment { kind, at: clock.to_zoned(TimeZone::UTC)?, zone: Zone::UTC })
     }
 
     pub fn zone(&self) -> Zone {
-        Zone { rules: self.at.time_zone().clone(), is_region: self.is_region }
+        self.zone.clone()
     }
 
     /// Fails for a local date or time, which is a different instant in each zone.
@@ -72,35 +71,51 @@ impl Moment {
     }
 
     /// The same kind of moment in the same zone, at another time.
-    pub fn moved(&self, at: Zoned) -> Outcome<Moment> {
+    fn moved(&self, at: Zoned) -> Outcome<Moment> {
         if self.kind == Kind::LocalDate && at.time() != self.at.time() {
             return Err(Fault::new(DATE_TIME, "a [LocalDate] has no time of day"));
         }
-        Ok(Moment { kind: self.kind, at, is_region: self.is_region })
+        Ok(Moment { kind: self.kind, at, zone: self.zone() })
     }
 
+    /// The same kind of moment in the same zone, at another local time. It keeps its offset if that
+    /// time occurs twice.
+    pub fn with_clock(&self, clock: DateTime) -> Outcome<Moment> {
+        let instant = self.zone.to_instant(clock.into(), Some(self.at.offset().seconds().into()));
+        self.moved(timestamp(instant)?.to_zoned(self.at.time_zone().clone()))
+    }
+
+    /// Days and longer units move the local time, and shorter ones the instant.
     pub fn plus(&self, span: Span) -> Outcome<Moment> {
-        self.moved(self.at.checked_add(span)?)
+        let days =
+            span.hours(0).minutes(0).seconds(0).milliseconds(0).microseconds(0).nanoseconds(0);
+        let rest = span.years(0).months(0).weeks(0).days(0);
+        let moved = self.with_clock(self.at.datetime().checked_add(days)?)?;
+        self.moved(moved.at.checked_add(rest)?)
     }
 
     /// As Elasticsearch writes it into a document.
     pub fn to_stored(&self) -> String {
         match self.kind {
-            Kind::LocalDate => self.at.date().to_string(),
+            Kind::LocalDate => self.date(),
             _ => self.clock(Precision::Milliseconds) + &self.offset(),
         }
     }
 
+    fn date(&self) -> String {
+        let (sign, year) = (if self.at.year() < 0 { "-" } else { "" }, self.at.year().abs());
+        format!("{sign}{year:04}-{:02}-{:02}", self.at.month(), self.at.day())
+    }
+
     /// The date and the time of day.
-    pub(super) fn clock(&self, precision: Precision) -> String {
+    fn clock(&self, precision: Precision) -> String {
         let (at, fraction) = (&self.at, format!("{:09}", self.at.subsec_nanosecond()));
         let needed = fraction.trim_end_matches('0').len();
         let digits = match precision {
             Precision::Minutes | Precision::Seconds => needed.next_multiple_of(3),
-            Precision::Shortest => needed,
             Precision::Milliseconds => needed.max(3),
         };
-        let minutes = format!("{}T{:02}:{:02}", at.date(), at.hour(), at.minute());
+        let minutes = format!("{}T{:02}:{:02}", self.date(), at.hour(), at.minute());
         match digits {
             0 if precision == Precision::Minutes && at.second() == 0 => minutes,
             0 => format!("{minutes}:{:02}", at.second()),
@@ -108,13 +123,17 @@ impl Moment {
         }
     }
 
-    pub(super) fn offset(&self) -> String {
+    fn offset(&self) -> String {
         Zone::fixed(self.at.offset()).to_string()
     }
 
-    pub(super) fn region(&self) -> String {
-        if self.is_region { format!("[{}]", self.zone()) } else { String::new() }
+    fn region(&self) -> String {
+        if self.zone.is_offset() { String::new() } else { format!("[{}]", self.zone) }
     }
+}
+
+pub(super) fn timestamp(instant: pawl_date::DateTime) -> Outcome<Timestamp> {
+    Ok(Offset::UTC.to_timestamp(instant.try_into()?)?)
 }
 
 /// Java's `toString`.
@@ -123,7 +142,7 @@ impl fmt::Display for Moment {
         match self.kind {
             Kind::Date => self.at.strftime("%a %b %d %H:%M:%S UTC %Y").fmt(f),
             Kind::Instant => write!(f, "{}Z", self.clock(Precision::Seconds)),
-            Kind::LocalDate => self.at.date().fmt(f),
+            Kind::LocalDate => f.write_str(&self.date()),
             Kind::LocalDateTime => f.write_str(&self.clock(Precision::Minutes)),
             _ => write!(f, "{}{}{}", self.clock(Precision::Minutes), self.offset(), self.region()),
         }

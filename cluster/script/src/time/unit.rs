@@ -1,6 +1,7 @@
 //! `ChronoUnit`.
 
-use jiff::{RoundMode, SignedDuration, Span, ZonedRound};
+use jiff::civil::DateTimeRound;
+use jiff::{RoundMode, SignedDuration, Span};
 
 use super::{Moment, out_of_range};
 use crate::error::{DATE_TIME, Fault, Outcome};
@@ -88,7 +89,8 @@ impl Unit {
 
     /// The start of the unit in which `moment` lies.
     pub fn truncate(self, moment: &Moment) -> Outcome<Moment> {
-        moment.moved(moment.at.round(ZonedRound::new().smallest(self.0).mode(RoundMode::Floor))?)
+        let floor = DateTimeRound::new().smallest(self.0).mode(RoundMode::Floor);
+        moment.with_clock(moment.at.datetime().round(floor)?)
     }
 }
 

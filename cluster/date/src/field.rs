@@ -1,0 +1,205 @@
+//! The fields of a date and time that patterns name.
+
+use std::ops::RangeInclusive;
+
+use crate::calendar::{Date, MAX_YEAR, NANOS_PER_MILLI, NANOS_PER_SECOND, Weeks};
+use crate::{Error, Result};
+
+/// The modified Julian day of 1970-01-01.
+pub(crate) const EPOCH_JULIAN_DAY: i64 = 40_587;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Field {
+    Era,
+    Year,
+    YearOfEra,
+    Quarter,
+    Month,
+    DayOfMonth,
+    DayOfYear,
+    ModifiedJulianDay,
+    WeekBasedYear,
+    WeekOfYear,
+    WeekOfMonth,
+    /// Days 1 to 7 of a month are its first such week.
+    AlignedWeekOfMonth,
+    /// Monday is 1.
+    DayOfWeek,
+    /// The locale's first day of the week is 1.
+    LocalDayOfWeek,
+    AmPm,
+    HourOfDay,
+    ClockHourOfDay,
+    HourOfAmPm,
+    ClockHourOfAmPm,
+    Minute,
+    Second,
+    Milli,
+    Nano,
+    MilliOfDay,
+    NanoOfDay,
+    OffsetSeconds,
+}
+
+use Field::*;
+
+impl Field {
+    const ALL: [Self; 26] = [
+        Era,
+        Year,
+        YearOfEra,
+        Quarter,
+        Month,
+        DayOfMonth,
+        DayOfYear,
+        ModifiedJulianDay,
+        WeekBasedYear,
+        WeekOfYear,
+        WeekOfMonth,
+        AlignedWeekOfMonth,
+        DayOfWeek,
+        LocalDayOfWeek,
+        AmPm,
+        HourOfDay,
+        ClockHourOfDay,
+        HourOfAmPm,
+        ClockHourOfAmPm,
+        Minute,
+        Second,
+        Milli,
+        Nano,
+        MilliOfDay,
+        NanoOfDay,
+        OffsetSeconds,
+    ];
+
+    pub fn is_of_date(self) -> bool {
+        (self as u8) < AmPm as u8
+    }
+
+    pub fn range(self) -> RangeInclusive<i64> {
+        match self {
+            Era | AmPm => 0..=1,
+            Year | WeekBasedYear => -MAX_YEAR..=MAX_YEAR,
+            YearOfEra => 1..=MAX_YEAR,
+            Quarter => 1..=4,
+            Month | ClockHourOfAmPm => 1..=12,
+            DayOfMonth => 1..=31,
+            DayOfYear => 1..=366,
+            ModifiedJulianDay => -365 * MAX_YEAR..=365 * MAX_YEAR,
+            WeekOfYear => 1..=53,
+            WeekOfMonth => 0..=6,
+            AlignedWeekOfMonth => 1..=5,
+            DayOfWeek | LocalDayOfWeek => 1..=7,
+            HourOfDay => 0..=23,
+            ClockHourOfDay => 1..=24,
+            HourOfAmPm => 0..=11,
+            Minute | Second => 0..=59,
+            Milli => 0..=999,
+            Nano => 0..=NANOS_PER_SECOND - 1,
+            MilliOfDay => 0..=86_400_000 - 1,
+            NanoOfDay => 0..=86_400 * NANOS_PER_SECOND - 1,
+            OffsetSeconds => -18 * 3600..=18 * 3600,
+        }
+    }
+
+    pub fn check(self, value: i64) -> Result<i64> {
+        match self.range().contains(&value) {
+            true => Ok(value),
+            false => Err(Error::invalid(format!("{value} is not a valid {self:?}"))),
+        }
+    }
+
+    /// Its value on `date`, if it is a field of a date.
+    pub fn of_date(self, date: Date, weeks: Weeks) -> Option<i64> {
+        let (year, month, day) = date.parts();
+        Some(match self {
+            Era => (year >= 1).into(),
+            Year => year,
+            YearOfEra => year.max(1 - year),
+            Quarter => (month + 2) / 3,
+            Month => month,
+            DayOfMonth => day,
+            DayOfYear => date.0 - Date::first_of_month(year, 1).0 + 1,
+            ModifiedJulianDay => date.0 + EPOCH_JULIAN_DAY,
+            WeekBasedYear => weeks.year_and_week(date).0,
+            WeekOfYear => weeks.year_and_week(date).1,
+            WeekOfMonth => weeks.number(date.plus_days(1 - day), date),
+            AlignedWeekOfMonth => (day + 6) / 7,
+            DayOfWeek => date.weekday(),
+            LocalDayOfWeek => weeks.position(date.weekday()),
+            _ => return None,
+        })
+    }
+
+    /// Its value at a time of day, if it is a field of one.
+    pub fn of_time(self, nano_of_day: i64) -> Option<i64> {
+        let (seconds, nanos) = (nano_of_day / NANOS_PER_SECOND, nano_of_day % NANOS_PER_SECOND);
+        let hour = seconds / 3600;
+        Some(match self {
+            AmPm => hour / 12,
+            HourOfDay => hour,
+            ClockHourOfDay => (hour + 23) % 24 + 1,
+            HourOfAmPm => hour % 12,
+            ClockHourOfAmPm => (hour + 11) % 12 + 1,
+            Minute => seconds / 60 % 60,
+            Second => seconds % 60,
+            Milli => nanos / NANOS_PER_MILLI,
+            Nano => nanos,
+            MilliOfDay => nano_of_day / NANOS_PER_MILLI,
+            NanoOfDay => nano_of_day,
+            _ => return None,
+        })
+    }
+}
+
+/// The values that a text has given to fields.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Fields {
+    /// One bit for each field that has a value. Restoring it undoes later calls of `set`.
+    pub present: u32,
+    values: [i64; Field::ALL.len()],
+}
+
+impl Fields {
+    pub fn has(&self, field: Field) -> bool {
+        self.present & 1 << field as u32 != 0
+    }
+
+    pub fn get(&self, field: Field) -> Option<i64> {
+        self.has(field).then(|| self.values[field as usize])
+    }
+
+    /// Fails if the field has a value that is out of its range.
+    pub fn checked(&self, field: Field) -> Result<Option<i64>> {
+        self.get(field).map(|value| field.check(value)).transpose()
+    }
+
+    /// Returns false, and changes nothing, if the field has another value.
+    pub fn set(&mut self, field: Field, value: i64) -> bool {
+        if !self.has(field) {
+            self.present |= 1 << field as u32;
+            self.values[field as usize] = value;
+        }
+        self.values[field as usize] == value
+    }
+
+    pub fn remove(&mut self, field: Field) -> Option<i64> {
+        let value = self.get(field);
+        self.present &= !(1 << field as u32);
+        value
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = (Field, i64)> {
+        let mut left = self.present;
+        std::iter::from_fn(move || {
+            let index = left.trailing_zeros() as usize;
+            left &= left.checked_sub(1)?;
+            Some((Field::ALL[index], self.values[index]))
+        })
+    }
+}
+
+pub(crate) fn nano_of_day(hour: i64, minute: i64, second: i64, nano: i64) -> i64 {
+    (hour * 3600 + minute * 60 + second) * NANOS_PER_SECOND + nano
+}

@@ -1,0 +1,85 @@
+//! Fills in the fields that a text leaves out, to make an instant.
+//!
+//! OpenSearch silently drops a field that Java cannot combine with the others: the time in
+//! `yyyy-MM-dd hh:mm`, or the month and day in `YYYY-MM-dd`. Here such a field counts if its meaning
+//! is plain, and otherwise the text is rejected.
+
+use super::Round;
+use crate::calendar::{Date, DateTime, Weeks};
+use crate::field::Field::{self, *};
+use crate::field::{Fields, nano_of_day};
+use crate::pattern::Resolved;
+use crate::{Error, Result, Zone};
+
+/// `is_custom` is false for a built-in format.
+pub(super) fn instant(
+    parsed: &Resolved,
+    is_custom: bool,
+    round: Round,
+    default_zone: &Zone,
+) -> Result<DateTime> {
+    let fields = &parsed.fields;
+    let is_given = |field: &Field| fields.has(*field);
+    let date = match parsed.date {
+        Some(date) => date,
+        None if parsed.time.is_some()
+            || [Year, YearOfEra, WeekBasedYear, Month].iter().any(is_given) =>
+        {
+            date(fields, is_custom)?
+        }
+        None => return Err(Error::invalid("it has no year, month or time of day")),
+    };
+    let or_default = |field: Field| {
+        let default = if round == Round::Up { *field.range().end() } else { 0 };
+        fields.get(field).unwrap_or(default)
+    };
+    let hour = or_default(if fields.has(HourOfAmPm) && !fields.has(HourOfDay) {
+        HourOfAmPm
+    } else {
+        HourOfDay
+    });
+    let local =
+        date.at(nano_of_day(hour, or_default(Minute), or_default(Second), or_default(Nano)));
+    match (&parsed.zone, fields.get(OffsetSeconds)) {
+        // OpenSearch reads the text in UTC first, so it prefers that offset in an overlap.
+        (None, None) => Ok(default_zone.to_instant(local, Some(0))),
+        (None, Some(offset)) => Ok(local.plus_seconds(-offset)),
+        (Some(zone), offset) => {
+            let instant = zone.to_instant(local, None);
+            match offset.is_none_or(|offset| local.plus_seconds(-offset) == instant) {
+                true => Ok(instant),
+                false => Err(Error::unsupported("a zone together with a different offset")),
+            }
+        }
+    }
+}
+
+fn date(fields: &Fields, is_custom: bool) -> Result<Date> {
+    // Without a week, `YYYY` is the common mistake for `yyyy`.
+    let is_week_date = fields.has(WeekOfYear) || !is_custom;
+    let week_year = fields.checked(WeekBasedYear)?;
+    let year = fields.get(Year).or(fields.get(YearOfEra)).or(week_year.filter(|_| !is_week_date));
+    let (month, day) = (fields.get(Month), fields.get(DayOfMonth));
+    let date = match (year, month.zip(day), fields.get(DayOfYear), week_year) {
+        (Some(year), Some((month, day)), ..) => {
+            return Date::new(year, month, day).ok_or(Error::NO_SUCH_DATE);
+        }
+        (Some(year), _, Some(day), _) => {
+            return Date::of_year_day(year, day).ok_or(Error::NO_SUCH_DATE);
+        }
+        (.., Some(year)) if is_week_date => {
+            let week = fields.checked(WeekOfYear)?.unwrap_or(1);
+            Weeks::ISO.start(Date::first_of_month(year, 1), week)
+        }
+        _ => Date::new(year.unwrap_or(1970), month.unwrap_or(1), day.unwrap_or(1))
+            .ok_or(Error::NO_SUCH_DATE)?,
+    };
+    let unused = [Quarter, WeekOfYear, WeekOfMonth, AlignedWeekOfMonth, DayOfYear];
+    let differs = |field: &&Field| {
+        fields.has(**field) && fields.get(**field) != field.of_date(date, Weeks::ISO)
+    };
+    match unused.iter().find(differs) {
+        Some(field) => Err(Error::unsupported(format!("finding a date from this {field:?}"))),
+        None => Ok(date),
+    }
+}

@@ -1,0 +1,53 @@
+//! The formats that count from the Unix epoch.
+
+use super::Round;
+use crate::calendar::NANOS_PER_MILLI;
+
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Epoch {
+    Seconds,
+    Millis,
+    Micros,
+}
+
+impl Epoch {
+    /// How many digits of a fraction it takes to count nanoseconds.
+    fn fraction_digits(self) -> u32 {
+        match self {
+            Self::Seconds => 9,
+            Self::Millis => 6,
+            Self::Micros => 3,
+        }
+    }
+
+    /// Returns milliseconds, rounded down. Rounding up fills in a missing fraction.
+    pub fn parse(self, text: &str, round: Round) -> Option<i64> {
+        let unsigned = text.strip_prefix('-').unwrap_or(text);
+        let (whole, fraction) = unsigned.split_once('.').unwrap_or((unsigned, ""));
+        if !whole.bytes().chain(fraction.bytes()).all(|byte| byte.is_ascii_digit()) {
+            return None;
+        }
+        let unit = 10_i128.pow(self.fraction_digits());
+        let scale =
+            10_i128.pow(self.fraction_digits().checked_sub(fraction.len().try_into().ok()?)?);
+        let magnitude = i128::from(whole.parse::<i64>().ok().filter(|_| whole.len() <= 19)?) * unit
+            + fraction.parse::<i128>().unwrap_or(0) * scale;
+        let mut nanos = if text.starts_with('-') { -magnitude } else { magnitude };
+        if round == Round::Up && !text.contains('.') {
+            nanos += unit - 1;
+        }
+        nanos.div_euclid(NANOS_PER_MILLI.into()).try_into().ok()
+    }
+
+    pub fn print(self, millis: i64) -> String {
+        match self {
+            Self::Seconds => {
+                let (sign, size) = (if millis < 0 { "-" } else { "" }, millis.unsigned_abs());
+                let fraction = format!(".{:03}", size % 1000);
+                format!("{sign}{}{}", size / 1000, fraction.trim_end_matches(['0', '.']))
+            }
+            Self::Millis => millis.to_string(),
+            Self::Micros => (i128::from(millis) * 1000).to_string(),
+        }
+    }
+}

@@ -1,0 +1,124 @@
+//! The `format` of a mapping or a query.
+
+mod builtin;
+mod defaults;
+mod epoch;
+mod math;
+
+use std::ops::Range;
+
+use self::epoch::Epoch;
+use crate::calendar::DateTime;
+use crate::{Error, Pattern, Result, Temporal, Zone};
+
+/// The years 0 to 9999, in seconds since the epoch, with a day to spare for any zone.
+const FOUR_DIGIT_YEARS: Range<i64> = -62_167_305_600..253_402_387_200;
+
+/// Which end is meant of the time that a date stands for, such as the day in `2024-05-22`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Round {
+    /// The first millisecond, as in a document, `gte` and `lt`.
+    Down,
+    /// The last millisecond, as in `lte` and `gt`.
+    Up,
+}
+
+/// Built-in names and patterns, joined by `||`. Any of them is parsed, and the first is printed.
+#[derive(Clone, Debug)]
+pub struct Format {
+    /// Never empty.
+    alternatives: Vec<Alternative>,
+}
+
+#[derive(Clone, Debug)]
+enum Alternative {
+    Epoch(Epoch),
+    Builtin(&'static builtin::Builtin),
+    Custom(Pattern),
+}
+
+impl Format {
+    /// Compiles a format.
+    pub fn new(format: &str) -> Result<Self> {
+        // Elasticsearch 6 marked Java's patterns with an 8, to tell them from Joda's.
+        let parts = format.strip_prefix('8').unwrap_or(format).split("||");
+        let alternatives = parts.map(|part| Alternative::new(part.trim_matches(|it| it <= ' ')));
+        Ok(Self { alternatives: alternatives.collect::<Result<_>>()? })
+    }
+
+    /// Returns milliseconds since the Unix epoch. `zone` applies if the text has none.
+    pub fn parse(&self, text: &str, round: Round, zone: &Zone) -> Result<i64> {
+        if text.is_empty() {
+            return Err(Error::invalid("it is empty"));
+        }
+        let mut error = Error::MISMATCH;
+        for alternative in &self.alternatives {
+            let (patterns, is_custom) = match alternative {
+                Alternative::Epoch(epoch) => match epoch.parse(text, round) {
+                    Some(millis) => return Ok(millis),
+                    None => continue,
+                },
+                Alternative::Builtin(builtin) => (&*builtin.parsers, false),
+                Alternative::Custom(pattern) => (std::slice::from_ref(pattern), true),
+            };
+            for pattern in patterns {
+                match pattern.resolve(text) {
+                    Ok(parsed) => {
+                        let instant = defaults::instant(&parsed, is_custom, round, zone)?;
+                        // `-86400000` is the day before the epoch, rather than a distant year.
+                        let is_distant = !FOUR_DIGIT_YEARS.contains(&instant.seconds);
+                        let count = is_distant.then(|| self.parse_epoch(text, round)).flatten();
+                        return count.map_or_else(|| instant.to_millis(), Ok);
+                    }
+                    Err(cause) if error == Error::MISMATCH => error = cause,
+                    Err(_) => {}
+                }
+            }
+        }
+        Err(error)
+    }
+
+    fn parse_epoch(&self, text: &str, round: Round) -> Option<i64> {
+        self.alternatives.iter().find_map(|alternative| match alternative {
+            Alternative::Epoch(epoch) => epoch.parse(text, round),
+            _ => None,
+        })
+    }
+
+    /// Like `parse`, for a date of a query, which may have date math such as `now-1d/d`.
+    pub fn evaluate(&self, text: &str, round: Round, zone: &Zone, now_ms: i64) -> Result<i64> {
+        let (anchor, math) = match (text.strip_prefix("now"), text.split_once("||")) {
+            (Some(math), _) => (now_ms, math),
+            (None, Some((date, math))) => (self.parse(date, Round::Down, zone)?, math),
+            (None, None) => return self.parse(text, round, zone),
+        };
+        math::apply(DateTime::from_millis(anchor), math, round, zone)?.to_millis()
+    }
+
+    /// Prints a time in UTC. Returns `None` if it does not fit the format, as the year 10000 does
+    /// not fit `basic_date`.
+    pub fn print(&self, millis: i64) -> Option<String> {
+        let pattern = match &self.alternatives[0] {
+            Alternative::Epoch(epoch) => return Some(epoch.print(millis)),
+            Alternative::Builtin(builtin) => &builtin.printer,
+            Alternative::Custom(pattern) => pattern,
+        };
+        pattern.print(&Temporal::of_instant(DateTime::from_millis(millis), &Zone::UTC)).ok()
+    }
+}
+
+impl Alternative {
+    fn new(name: &str) -> Result<Self> {
+        match name {
+            "" => Err(Error::invalid("a pattern is empty")),
+            "epoch_second" => Ok(Self::Epoch(Epoch::Seconds)),
+            "epoch_millis" => Ok(Self::Epoch(Epoch::Millis)),
+            "epoch_micros" => Ok(Self::Epoch(Epoch::Micros)),
+            "rfc3339_lenient" => Err(Error::unsupported(format!("the date format [{name}]"))),
+            _ => match builtin::named(name) {
+                Some(builtin) => Ok(Self::Builtin(builtin)),
+                None => Pattern::strict(name).map(Self::Custom),
+            },
+        }
+    }
+}

@@ -1,0 +1,117 @@
+//! Java's `DateTimeFormatter`.
+//!
+//! `compile` turns a pattern into items. Parsing has Java's two phases: `parse` collects the values
+//! of fields from a text, and `resolve` checks them and combines them into a date and a time.
+
+mod compile;
+mod item;
+mod parse;
+mod print;
+mod resolve;
+mod standard;
+
+pub(crate) use compile::{Token, tokens};
+pub(crate) use resolve::{Resolution, Resolved};
+pub use standard::Standard;
+
+use self::item::Item;
+use crate::calendar::{Date, DateTime};
+use crate::field::Field;
+use crate::{Error, Locale, Result, Zone};
+
+/// A compiled pattern, such as `yyyy-MM-dd[ HH:mm]`.
+#[derive(Clone, Debug)]
+pub struct Pattern {
+    items: Vec<Item>,
+    locale: Locale,
+    resolution: Resolution,
+    ignores_case: bool,
+}
+
+/// What is printed or was parsed. Any part may be missing.
+#[derive(Clone, Debug, Default)]
+pub struct Temporal {
+    /// The local date.
+    pub date: Option<Date>,
+    /// The local time, in nanoseconds since midnight.
+    pub time: Option<i64>,
+    /// The offset from UTC, in seconds.
+    pub offset: Option<i64>,
+    /// The zone.
+    pub zone: Option<Zone>,
+}
+
+impl Temporal {
+    /// All the parts of an instant in a zone.
+    pub fn of_instant(instant: DateTime, zone: &Zone) -> Self {
+        let offset = zone.offset_at(instant);
+        let local = instant.plus_seconds(offset);
+        Self {
+            date: Some(local.date()),
+            time: Some(local.nano_of_day()),
+            offset: Some(offset),
+            zone: Some(zone.clone()),
+        }
+    }
+
+    /// The instant, given a date, a time, and an offset or else a zone.
+    pub fn instant(&self) -> Option<DateTime> {
+        let local = self.date?.at(self.time?);
+        match self.offset {
+            Some(offset) => Some(local.plus_seconds(-offset)),
+            None => Some(self.zone.as_ref()?.to_instant(local, None)),
+        }
+    }
+}
+
+impl Pattern {
+    /// Java's `DateTimeFormatter.ofPattern`.
+    pub fn new(pattern: &str, locale: Locale) -> Result<Self> {
+        let items = compile::items(tokens(pattern), locale, false)?;
+        Ok(Self { items, locale, resolution: Resolution::Smart, ignores_case: false })
+    }
+
+    /// A pattern of a mapping or a query.
+    pub(crate) fn strict(pattern: &str) -> Result<Self> {
+        Ok(Self { resolution: Resolution::Strict, ..Self::new(pattern, Locale::Root)? })
+    }
+
+    /// A pattern in this crate's source, in which a letter may be followed by its least and
+    /// greatest width, as in `d{1,2}`. `S{0,9}` includes its decimal point.
+    pub(crate) fn builtin(pattern: &str, ignores_case: bool) -> Self {
+        let items = compile::items(tokens(pattern), Locale::Root, true);
+        let items = items.expect("built-in patterns are valid");
+        Self { items, locale: Locale::Root, resolution: Resolution::Strict, ignores_case }
+    }
+
+    /// Parses all of `text`.
+    pub fn parse(&self, text: &str) -> Result<Temporal> {
+        let Resolved { date, time, fields, zone, name_offset } = self.resolve(text)?;
+        let mut offset = fields.get(Field::OffsetSeconds);
+        // A name such as `EST` says which of two equal local times is meant.
+        if let (Some(date), Some(time), Some(zone), None) = (date, time, &zone, offset) {
+            let (before, after) = zone.offsets(date.at(time));
+            offset = name_offset.filter(|offset| after < before && *offset == after);
+        }
+        Ok(Temporal { date, time, offset, zone })
+    }
+
+    pub(crate) fn resolve(&self, text: &str) -> Result<Resolved> {
+        let mut parsed = Resolved::default();
+        let parser = parse::Parser { locale: self.locale, ignores_case: self.ignores_case };
+        if parser.items(&self.items, text, &mut parsed) != Some("") {
+            return Err(Error::MISMATCH);
+        }
+        parsed.resolve(self.resolution, self.locale.weeks())?;
+        Ok(parsed)
+    }
+
+    /// Fails if `temporal` lacks a part that the pattern needs outside its optional sections.
+    pub fn print(&self, temporal: &Temporal) -> Result<String> {
+        let mut out = String::new();
+        match print::items(&self.items, temporal, self.locale, &mut out)? {
+            true => Ok(out),
+            false => Err(Error::invalid("the value lacks a field that the pattern prints")),
+        }
+    }
+}

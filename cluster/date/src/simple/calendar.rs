@@ -1,0 +1,62 @@
+//! Java's `GregorianCalendar`, which is Julian before 15 October 1582.
+
+use crate::calendar::{Date, DateTime, Weeks};
+use crate::field::Field::{self, *};
+use crate::{Error, Result, Zone};
+
+/// 1582-10-15.
+const FIRST_GREGORIAN_DAY: Date = Date(-141_427);
+/// 1 March of the Julian year 0. Counted from March, a year ends with its leap day.
+const JULIAN_ORIGIN: i64 = -719_470;
+const DAYS_PER_FOUR_YEARS: i64 = 1461;
+
+/// A month or day that is out of range carries over.
+pub(super) fn date(year: i64, month: i64, day: i64) -> Date {
+    let gregorian = Date::first_of_month(year, month).plus_days(day - 1);
+    let months = year * 12 + month - 3;
+    let (year, month) = (months.div_euclid(12), months.rem_euclid(12));
+    let days = (year * DAYS_PER_FOUR_YEARS).div_euclid(4) + (153 * month + 2) / 5 + day - 1;
+    if gregorian >= FIRST_GREGORIAN_DAY { gregorian } else { Date(JULIAN_ORIGIN + days) }
+}
+
+fn julian_parts(date: Date) -> (i64, i64, i64) {
+    let quarter_days = 4 * (date.0 - JULIAN_ORIGIN) + 3;
+    let year = quarter_days.div_euclid(DAYS_PER_FOUR_YEARS);
+    let day_of_year = quarter_days.rem_euclid(DAYS_PER_FOUR_YEARS) / 4;
+    let month = (5 * day_of_year + 2) / 153;
+    (year + (month + 2) / 12, (month + 2) % 12 + 1, day_of_year - (153 * month + 2) / 5 + 1)
+}
+
+/// The value of a field at a local time.
+pub(super) fn value(field: Field, local: DateTime, weeks: Weeks) -> Result<i64> {
+    let day = local.date();
+    let (year, month, day_of_month) =
+        if day >= FIRST_GREGORIAN_DAY { day.parts() } else { julian_parts(day) };
+    Ok(match field {
+        Era => (year >= 1).into(),
+        YearOfEra => year.max(1 - year),
+        Month => month,
+        DayOfMonth => day_of_month,
+        DayOfYear => day.0 - date(year, 1, 1).0 + 1,
+        WeekBasedYear | WeekOfYear | WeekOfMonth | AlignedWeekOfMonth if year <= 1583 => {
+            return Err(weeks_unsupported());
+        }
+        _ => field.of_date(day, weeks).or(field.of_time(local.nano_of_day())).unwrap_or_default(),
+    })
+}
+
+pub(super) fn weeks_unsupported() -> Error {
+    Error::unsupported("counting weeks before 1584 with SimpleDateFormat")
+}
+
+/// Java's old classes know no transition before 1900, and so give other offsets than the new ones.
+pub(super) fn check_zone(zone: &Zone, time: DateTime) -> Result<()> {
+    let start = Date::first_of_month(1900, 1).plus_days(1).at(0);
+    let has_transitions = || zone.rules().following(jiff::Timestamp::MIN).next().is_some();
+    match time < start && has_transitions() {
+        true => {
+            Err(Error::unsupported(format!("the zone [{zone}] before 1900 in SimpleDateFormat")))
+        }
+        false => Ok(()),
+    }
+}

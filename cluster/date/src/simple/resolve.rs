@@ -1,0 +1,134 @@
+//! Combines parsed fields into an instant, as Java's `Calendar` does.
+
+use super::parse::Parsed;
+use super::{SimpleOptions, calendar};
+use crate::calendar::{Date, DateTime, NANOS_PER_MILLI, Weeks};
+use crate::field::Field::{self, *};
+use crate::{Error, Result};
+
+pub(super) fn instant(parsed: &Parsed, weeks: Weeks, options: &SimpleOptions) -> Result<DateTime> {
+    let in_century = |century| Resolver { parsed, weeks, century }.instant(options);
+    if !parsed.has_short_year {
+        return in_century(0);
+    }
+    let now = DateTime::from_millis(options.now_ms);
+    let (year, month, day) = now.date().parts();
+    let start = Date::first_of_month(year - 80, month).plus_days(day - 1).at(now.nano_of_day());
+    let (century, first_year) = ((year - 80) / 100 * 100, (year - 80) % 100);
+    let years = parsed.fields.iter().rfind(|(field, _)| matches!(field, YearOfEra | WeekBasedYear));
+    let short_year = years.map_or(0, |(_, year)| *year);
+    if short_year < first_year || short_year == first_year && in_century(century)? < start {
+        in_century(century + 100)
+    } else {
+        in_century(century)
+    }
+}
+
+struct Resolver<'a> {
+    parsed: &'a Parsed,
+    weeks: Weeks,
+    /// What is added to the year.
+    century: i64,
+}
+
+impl Resolver<'_> {
+    /// When the field was last given. `None` is less than any position.
+    fn position(&self, field: Field) -> Option<usize> {
+        self.parsed.fields.iter().rposition(|(given, _)| *given == field)
+    }
+
+    /// When the later of two fields was given, if both were.
+    fn position_of_both(&self, one: Field, other: Field) -> Option<usize> {
+        Some(self.position(one)?.max(self.position(other)?))
+    }
+
+    fn get(&self, field: Field) -> Option<i64> {
+        let value = self.parsed.fields[self.position(field)?].1;
+        let is_year = matches!(field, YearOfEra | WeekBasedYear);
+        Some(if is_year && (0..100).contains(&value) { value + self.century } else { value })
+    }
+
+    fn instant(&self, options: &SimpleOptions) -> Result<DateTime> {
+        let or_zero = |field| self.get(field).unwrap_or(0);
+        let is_24_hour = self.position(HourOfDay).is_some()
+            && self.position(HourOfDay) > self.position_of_both(HourOfAmPm, AmPm);
+        let hour =
+            if is_24_hour { or_zero(HourOfDay) } else { or_zero(HourOfAmPm) + 12 * or_zero(AmPm) };
+        let seconds = hour * 3600 + or_zero(Minute) * 60 + or_zero(Second);
+        let local = self.date()?.at(or_zero(Milli) * NANOS_PER_MILLI).plus_seconds(seconds);
+        let (instant, shown) = match self.get(OffsetSeconds) {
+            Some(offset) => (local.plus_seconds(-offset), local),
+            None => {
+                let zone = &options.zone;
+                calendar::check_zone(zone, local)?;
+                // Unlike `java.time`, this takes the later instant in an overlap.
+                let instant = zone.to_instant(local, Some(zone.offsets(local).1));
+                (instant, instant.plus_seconds(zone.offset_at(instant)))
+            }
+        };
+        if !options.is_lenient {
+            if self.position(WeekBasedYear).is_some() && self.position(Month).is_some() {
+                return Err(Error::unsupported("checking a month against the week-based year [Y]"));
+            }
+            for (field, _) in self.parsed.fields.iter().filter(|it| it.0 != OffsetSeconds) {
+                if self.get(*field) != Some(calendar::value(*field, shown, self.weeks)?) {
+                    return Err(Error::invalid(format!(
+                        "its {field:?} is not valid for that date"
+                    )));
+                }
+            }
+        }
+        Ok(instant)
+    }
+
+    fn date(&self) -> Result<Date> {
+        let or_first = |field| self.get(field).unwrap_or(1);
+        let is_week_date = self.position(WeekBasedYear) > self.position(YearOfEra);
+        let year = self.get(if is_week_date { WeekBasedYear } else { YearOfEra }).unwrap_or(1970);
+        let year = if self.get(Era) == Some(0) { 1 - year } else { year };
+        let first_of_month = calendar::date(year, or_first(Month), 1);
+        let weekday = || match self.get(DayOfWeek) {
+            _ if year <= 1583 => Err(calendar::weeks_unsupported()),
+            None => Ok(self.weeks.weekday(1)),
+            Some(weekday @ 1..=7) => Ok(weekday),
+            Some(_) => Err(Error::unsupported("a day of the week outside 1 to 7")),
+        };
+        Ok(match if is_week_date { WeekOfYear } else { self.deciding_field() } {
+            DayOfYear => calendar::date(year, 1, or_first(DayOfYear)),
+            WeekOfYear => {
+                let start = self.weeks.start(calendar::date(year, 1, 1), or_first(WeekOfYear));
+                start.next_or_same(weekday()?)
+            }
+            WeekOfMonth => {
+                self.weeks.start(first_of_month, or_first(WeekOfMonth)).next_or_same(weekday()?)
+            }
+            // A negative week counts from the end of the month.
+            AlignedWeekOfMonth => match or_first(AlignedWeekOfMonth) {
+                week @ ..0 => calendar::date(year, or_first(Month) + 1, 1 + 7 * week),
+                week => first_of_month.plus_days(7 * (week - 1)),
+            }
+            .next_or_same(weekday()?),
+            _ => calendar::date(year, or_first(Month), or_first(DayOfMonth)),
+        })
+    }
+
+    /// Of the ways to give a day, the complete one that was given last, or else an incomplete one.
+    fn deciding_field(&self) -> Field {
+        let latest = |positions: &[(Field, Option<usize>)]| {
+            let given = positions.iter().filter(|(_, position)| position.is_some());
+            given.max_by_key(|(field, position)| (*position, self.position(*field))).map(|it| it.0)
+        };
+        let alone = |field| (field, self.position(field));
+        let with_weekday = |field| (field, self.position_of_both(field, DayOfWeek));
+        let complete = [
+            alone(DayOfMonth),
+            alone(DayOfYear),
+            with_weekday(WeekOfMonth),
+            with_weekday(AlignedWeekOfMonth),
+            with_weekday(WeekOfYear),
+        ];
+        let aligned = self.position(AlignedWeekOfMonth).max(self.position(DayOfWeek));
+        let incomplete = [alone(WeekOfMonth), (AlignedWeekOfMonth, aligned), alone(WeekOfYear)];
+        latest(&complete).or(latest(&incomplete)).unwrap_or(DayOfMonth)
+    }
+}

@@ -1,0 +1,209 @@
+//! Time zones: their ids, and conversion between instants and local times.
+
+use std::fmt;
+
+use jiff::Timestamp;
+use jiff::tz::{AmbiguousOffset, Offset, TimeZone, TimeZoneDatabase};
+
+use crate::calendar::{DAYS_PER_CYCLE, DateTime, SECONDS_PER_DAY};
+use crate::field::Field;
+use crate::offset::OffsetStyle;
+use crate::{Error, Result};
+
+/// What may stand before an offset in an id.
+const PREFIXES: [&str; 3] = ["UTC", "GMT", "UT"];
+/// No region has a longer id.
+const MAX_ID_BYTES: usize = 40;
+
+/// A region such as `Europe/Oslo`, or a fixed offset. It is displayed as its id.
+#[derive(Clone, Debug)]
+pub struct Zone {
+    rules: TimeZone,
+    id: Id,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Id {
+    /// `Z` or `+08:00`.
+    Offset,
+    /// `UTC` or `GMT+08:00`.
+    Prefixed(&'static str),
+    Region,
+}
+
+impl Zone {
+    /// The offset `Z`.
+    pub const UTC: Self = Self { rules: TimeZone::UTC, id: Id::Offset };
+    /// The zone whose id is `UTC`.
+    pub const NAMED_UTC: Self = Self { rules: TimeZone::UTC, id: Id::Prefixed("UTC") };
+
+    /// A fixed offset.
+    pub fn fixed(offset: Offset) -> Self {
+        Self { rules: TimeZone::fixed(offset), id: Id::Offset }
+    }
+
+    /// A fixed offset of at most 18 hours.
+    pub fn of_seconds(seconds: i64) -> Result<Self> {
+        let offset = Offset::from_seconds(Field::OffsetSeconds.check(seconds)? as i32);
+        offset.map(Self::fixed).map_err(|_| Error::OUT_OF_RANGE)
+    }
+
+    /// Java's `ZoneId.of`: `Z`, `+8`, `+0800`, `UTC+08:00`, `GMT-3` or a region.
+    pub fn named(id: &str) -> Result<Self> {
+        let (kind, offset) = split_prefix(id);
+        let zone = match offset {
+            "Z" if kind == Id::Offset => Some(Self::UTC),
+            "" if kind != Id::Offset => Self::with_id(0, kind),
+            _ if offset.starts_with(['+', '-']) => {
+                let hour = OffsetStyle { pads_hour: false, ..OffsetStyle::new("", 1, 1) };
+                let styles = [hour, OffsetStyle::new("", 2, 3), OffsetStyle::ID];
+                let seconds = styles.iter().find_map(|style| whole(style.parse(offset)));
+                seconds.and_then(|seconds| Self::with_id(seconds, kind))
+            }
+            _ => Self::region(id),
+        };
+        zone.ok_or_else(|| Error::invalid(format!("unknown time zone [{id}]")))
+    }
+
+    /// Java's `TimeZone.getTimeZone`: `GMT+8`, `GMT+8:30` or a region. Java takes any other id for
+    /// GMT, even `+08:00`, which is rejected here.
+    pub fn named_legacy(id: &str) -> Result<Self> {
+        let zone = match split_prefix(id) {
+            (kind @ Id::Prefixed("UTC" | "GMT"), "") => Self::with_id(0, kind),
+            (kind @ Id::Prefixed("GMT"), offset) if offset.starts_with(['+', '-']) => {
+                let colon = OffsetStyle { pads_hour: false, ..OffsetStyle::new(":", 1, 2) };
+                let seconds = whole(colon.parse(offset))
+                    .or_else(|| whole(OffsetStyle::new("", 2, 2).parse(offset)));
+                seconds.and_then(|seconds| Self::with_id(seconds, kind))
+            }
+            _ => Self::region(id).filter(|zone| zone.rules.iana_name() == Some(id)),
+        };
+        zone.ok_or_else(|| Error::unsupported(format!("the time zone [{id}]")))
+    }
+
+    /// Reads the longest id at the start of `text`, and returns the rest of the text.
+    pub(crate) fn parse(text: &str) -> Option<(Self, &str)> {
+        if text == "Z" {
+            return Some((Self::UTC, ""));
+        }
+        let (kind, rest) = split_prefix(text);
+        match (kind, OffsetStyle::ID.parse(rest)) {
+            (_, Some((seconds, rest))) => Some((Self::with_id(seconds, kind)?, rest)),
+            (Id::Prefixed(_), None) if !text.starts_with("GMT0") => {
+                Some((Self::with_id(0, kind)?, rest))
+            }
+            _ => Self::parse_region(text).or_else(|| Some((Self::UTC, text.strip_prefix('Z')?))),
+        }
+    }
+
+    fn parse_region(text: &str) -> Option<(Self, &str)> {
+        if !text.starts_with(|first: char| first.is_ascii_uppercase()) {
+            return None;
+        }
+        let is_of_id = |byte: &u8| byte.is_ascii_alphanumeric() || b"/_+-".contains(byte);
+        let longest = text.bytes().take(MAX_ID_BYTES).take_while(is_of_id).count();
+        (2..=longest).rev().map(|end| text.split_at(end)).find_map(|(id, rest)| {
+            // Java leaves out the ids that are easily taken for the names of zones with summer time.
+            let zone = Self::region(id).filter(|_| !["EST", "MST", "HST"].contains(&id))?;
+            (zone.rules.iana_name() == Some(id)).then_some((zone, rest))
+        })
+    }
+
+    fn with_id(seconds: i64, id: Id) -> Option<Self> {
+        Some(Self { id, ..Self::of_seconds(seconds).ok()? })
+    }
+
+    /// Case is ignored.
+    pub(crate) fn region(id: &str) -> Option<Self> {
+        let rules = TimeZoneDatabase::bundled().get(id).ok().filter(|it| !it.is_unknown())?;
+        Some(Self { rules, id: Id::Region })
+    }
+
+    /// Its rules.
+    pub fn rules(&self) -> &TimeZone {
+        &self.rules
+    }
+
+    /// Whether it is a bare offset, which Java calls a `ZoneOffset`.
+    pub fn is_offset(&self) -> bool {
+        self.id == Id::Offset
+    }
+
+    pub(crate) fn is_region(&self) -> bool {
+        self.id == Id::Region
+    }
+
+    /// The offset in seconds at an instant.
+    pub(crate) fn offset_at(&self, instant: DateTime) -> i64 {
+        self.rules.to_offset(timestamp(instant)).seconds().into()
+    }
+
+    /// The instant of a local time. A time in a gap moves forward by the length of the gap. Of the
+    /// two instants in an overlap, it is the one with the `preferred` offset, or else the earlier.
+    pub fn to_instant(&self, local: DateTime, preferred: Option<i64>) -> DateTime {
+        let offset = match self.offsets(local) {
+            (before, after) if after < before && preferred == Some(after) => after,
+            (before, _) => before,
+        };
+        local.plus_seconds(-offset)
+    }
+
+    /// The offsets before and after the transition that skips or repeats a local time. They are
+    /// equal for any other time.
+    pub(crate) fn offsets(&self, local: DateTime) -> (i64, i64) {
+        let (before, after) = match self.rules.to_fixed_offset() {
+            Ok(offset) => (offset, offset),
+            Err(_) => {
+                let local = Offset::UTC.to_datetime(timestamp(local));
+                match self.rules.to_ambiguous_timestamp(local).offset() {
+                    AmbiguousOffset::Unambiguous { offset } => (offset, offset),
+                    AmbiguousOffset::Gap { before, after }
+                    | AmbiguousOffset::Fold { before, after } => (before, after),
+                }
+            }
+        };
+        (before.seconds().into(), after.seconds().into())
+    }
+}
+
+/// A time within the range of `jiff` at which every zone has the same rules as at `time`.
+pub(crate) fn timestamp(time: DateTime) -> Timestamp {
+    const CYCLE: i64 = DAYS_PER_CYCLE * SECONDS_PER_DAY;
+    let seconds = match time.seconds {
+        late if late > 2 * CYCLE => CYCLE + late % CYCLE,
+        early => early.max(-2 * CYCLE),
+    };
+    Timestamp::from_second(seconds).expect("it is within 800 years of 1970")
+}
+
+fn split_prefix(id: &str) -> (Id, &str) {
+    let prefixed = PREFIXES.iter().find_map(|it| Some((Id::Prefixed(it), id.strip_prefix(it)?)));
+    prefixed.unwrap_or((Id::Offset, id))
+}
+
+fn whole(parsed: Option<(i64, &str)>) -> Option<i64> {
+    parsed.filter(|(_, rest)| rest.is_empty()).map(|(seconds, _)| seconds)
+}
+
+impl From<TimeZone> for Zone {
+    fn from(rules: TimeZone) -> Self {
+        Self { id: if rules.iana_name().is_some() { Id::Region } else { Id::Offset }, rules }
+    }
+}
+
+impl fmt::Display for Zone {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let offset = || OffsetStyle::ID.print(self.offset_at(DateTime::from_millis(0)));
+        match self.id {
+            Id::Offset => f.write_str(offset().as_deref().unwrap_or("Z")),
+            Id::Prefixed(prefix) => write!(f, "{prefix}{}", offset().unwrap_or_default()),
+            Id::Region => f.write_str(self.rules.iana_name().unwrap_or_default()),
+        }
+    }
+}
+
+impl PartialEq for Zone {
+    fn eq(&self, other: &Self) -> bool {
+        self.to_string() == other.to_string()
+    }
+}

@@ -1,0 +1,79 @@
+//! The short names of zones, such as `PDT`.
+//!
+//! Java takes its names from the Unicode locale data, which Pawl does not have. Only the common
+//! names on which that data agrees with the time zone database are supported.
+
+use crate::calendar::{Date, DateTime};
+use crate::locale::strip_prefix;
+use crate::zone::timestamp;
+use crate::{Error, Result, Zone};
+
+/// A name, its offset in hours, and the region that Java reads it as.
+const NAMES: &[(&str, i64, &str)] = &[
+    ("UTC", 0, "UTC"),
+    ("GMT", 0, "GMT"),
+    ("EST", -5, "America/New_York"),
+    ("EDT", -4, "America/New_York"),
+    ("CST", -6, "America/Chicago"),
+    ("CDT", -5, "America/Chicago"),
+    ("MST", -7, "America/Denver"),
+    ("MDT", -6, "America/Denver"),
+    ("PST", -8, "America/Los_Angeles"),
+    ("PDT", -7, "America/Los_Angeles"),
+    ("AKST", -9, "America/Juneau"),
+    ("AKDT", -8, "America/Juneau"),
+    ("HST", -10, "Pacific/Honolulu"),
+    ("WEST", 1, "Atlantic/Canary"),
+    ("WET", 0, "Atlantic/Canary"),
+    ("CEST", 2, "Europe/Paris"),
+    ("CET", 1, "Europe/Paris"),
+    ("JST", 9, "Asia/Tokyo"),
+    ("KST", 9, "Asia/Seoul"),
+    ("AEST", 10, "Australia/Sydney"),
+    ("AEDT", 11, "Australia/Sydney"),
+];
+
+/// Names that are printed but not parsed. Several regions share each, and which one Java picks
+/// depends on its version.
+const PRINTED_ONLY: &[&str] = &["BST", "IST", "EET", "EEST", "MSK", "HKT", "NZST", "NZDT", "SAST"];
+
+/// A name that a text gave.
+#[derive(Debug)]
+pub(crate) struct ZoneName {
+    pub name: &'static str,
+    pub offset: i64,
+    pub zone: Zone,
+}
+
+/// Reads a name at the start of `text`, and returns the rest of the text.
+pub(crate) fn parse(text: &str, ignore_case: bool) -> Option<(ZoneName, &str)> {
+    NAMES.iter().find_map(|&(name, hours, region)| {
+        let rest = strip_prefix(text, name, ignore_case)?;
+        Some((ZoneName { name, offset: hours * 3600, zone: Zone::region(region)? }, rest))
+    })
+}
+
+/// The name of a zone at an instant. A zone that is not a region is named by its id.
+pub(crate) fn print(zone: &Zone, instant: DateTime, is_full: bool) -> Result<String> {
+    let id = zone.to_string();
+    let has_name = zone.is_region() || is_full && ["UTC", "GMT"].contains(&&*id);
+    if !has_name {
+        return Ok(id);
+    }
+    let info = zone.rules().to_offset_info(timestamp(instant));
+    let name = info.abbreviation();
+    let is_known = NAMES.iter().any(|it| it.0 == name) || PRINTED_ONLY.contains(&name);
+    // Java gives a region its present names at all times.
+    match is_known && present_names(zone).iter().any(|it| it.0 == name) && !is_full {
+        true => Ok(name.into()),
+        false => Err(Error::unsupported(format!("printing this name of the time zone [{id}]"))),
+    }
+}
+
+/// The names and offsets of a zone in winter and in summer, under its latest rules.
+pub(crate) fn present_names(zone: &Zone) -> [(String, i64); 2] {
+    [1, 7].map(|month| {
+        let info = zone.rules().to_offset_info(timestamp(Date::first_of_month(2100, month).at(0)));
+        (info.abbreviation().to_owned(), info.offset().seconds().into())
+    })
+}

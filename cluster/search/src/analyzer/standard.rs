@@ -1,0 +1,260 @@
+//! Lucene's standard tokenizer.
+//!
+//! It follows the word boundaries of Unicode's UAX #29, and also keeps emoji sequences and runs of
+//! Southeast Asian scripts together. At each position the longest match of any rule is a token. If
+//! there is none, one character is skipped. A match looks at most `WORD_CHARS` UTF-16 units ahead.
+
+use super::class::*;
+use crate::limits::WORD_CHARS;
+
+const JOINER: char = '\u{200D}';
+const TEXT_SELECTOR: char = '\u{FE0E}';
+const EMOJI_SELECTOR: char = '\u{FE0F}';
+const KEYCAP: char = '\u{20E3}';
+const CANCEL_TAG: char = '\u{E007F}';
+
+const STARTS_WORD: Class = LETTER | NUMBER | KATAKANA;
+const STARTS_OTHER: Class =
+    IDEOGRAPH | SOUTHEAST_ASIAN | EMOJI | SKIN_TONE | REGIONAL_INDICATOR | KEY;
+
+pub(super) fn split(text: &str, mut found: impl FnMut(&str)) {
+    let classes = Classes::new();
+    let (mut connectors, mut joiners) = (Prefix::default(), Prefix::default());
+    let mut rest = text;
+    while let Some(first) = rest.chars().next() {
+        let class = classes.of(first);
+        if class == 0 {
+            rest = &rest[first.len_utf8()..];
+            continue;
+        }
+        let mut length = plain_word(rest).unwrap_or(0);
+        if length == 0 {
+            let is_connector = |char| classes.of(char) & (CONNECTOR | EXTEND) != 0;
+            let starts_word = class & STARTS_WORD != 0
+                || class & CONNECTOR != 0
+                    && connectors.leads_to(rest, is_connector, STARTS_WORD, classes);
+            if starts_word {
+                length = longest(rest, Word::Start, classes);
+            }
+            let starts_other = class & STARTS_OTHER != 0
+                || first == JOINER && joiners.leads_to(rest, |it| it == JOINER, EMOJI, classes);
+            if starts_other {
+                length = length.max(longest(rest, Other::Start, classes));
+            }
+        }
+        if length > 0 {
+            found(&rest[..length]);
+        }
+        rest = &rest[length.max(first.len_utf8())..];
+    }
+}
+
+/// The common case: ASCII letters and digits that nothing after them can extend. Returns their length.
+fn plain_word(text: &str) -> Option<usize> {
+    let length = text.bytes().take(WORD_CHARS).take_while(u8::is_ascii_alphanumeric).count();
+    let is_complete = match &text.as_bytes()[length..] {
+        [b'.' | b',' | b':' | b';' | b'\'', after @ ..] => matches!(after, [] | [b' ', ..]),
+        [next, ..] => next.is_ascii() && *next != b'_',
+        [] => true,
+    };
+    is_complete.then_some(length)
+}
+
+/// A run of characters that belong to a token only if the right character follows. Remembering its
+/// end keeps the time for a long run linear.
+#[derive(Default)]
+struct Prefix {
+    /// The bytes of text after the run that was last measured.
+    bytes_after: Option<usize>,
+    /// A token can start where at most this many bytes are left.
+    max_bytes_left: usize,
+}
+
+impl Prefix {
+    /// Whether the run at the start of `text` is followed closely enough by a `wanted` character.
+    fn leads_to(
+        &mut self,
+        text: &str,
+        is_of_run: impl Fn(char) -> bool,
+        wanted: Class,
+        classes: Classes,
+    ) -> bool {
+        if self.bytes_after.is_none_or(|after| text.len() <= after) {
+            let after = text.trim_start_matches(is_of_run);
+            let next = after.chars().next().filter(|next| classes.of(*next) & wanted != 0);
+            self.bytes_after = Some(after.len());
+            self.max_bytes_left = next.map_or(0, |next| {
+                let run = text[..text.len() - after.len()].chars().rev();
+                let mut units = next.len_utf16();
+                let within_reach = run.take_while(|char| {
+                    units += char.len_utf16();
+                    units <= WORD_CHARS
+                });
+                after.len() + within_reach.map(char::len_utf8).sum::<usize>()
+            });
+        }
+        text.len() <= self.max_bytes_left
+    }
+}
+
+/// A state of a finite automaton.
+trait State: Copy {
+    fn next(self, char: char, class: Class) -> Option<Self>;
+    /// Whether a token may end here.
+    fn is_final(self) -> bool;
+}
+
+/// The bytes in the longest match at the start of `text`, or 0.
+fn longest(text: &str, mut state: impl State, classes: Classes) -> usize {
+    let (mut length, mut units) = (0, 0);
+    for (at, char) in text.char_indices() {
+        units += char.len_utf16();
+        match state.next(char, classes.of(char)) {
+            Some(next) if units <= WORD_CHARS => state = next,
+            _ => break,
+        }
+        if state.is_final() {
+            length = at + char.len_utf8();
+        }
+    }
+    length
+}
+
+/// Words and numbers. A state is named for what was last read.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Word {
+    Start,
+    Letter,
+    Hebrew,
+    Number,
+    Katakana,
+    Connector,
+    MidLetter,
+    MidNumber,
+    /// A `"` after a Hebrew letter, which another must follow.
+    HebrewDoubleQuote,
+    /// A Hebrew letter with its `'`, or two with their `"`.
+    HebrewQuoted,
+}
+
+impl State for Word {
+    fn next(self, char: char, class: Class) -> Option<Self> {
+        let is = |wanted: Class| class & wanted != 0;
+        Some(match self {
+            _ if is(EXTEND) => self,
+            Self::MidLetter => is(LETTER).then_some(Self::Letter)?,
+            Self::MidNumber => is(NUMBER).then_some(Self::Number)?,
+            Self::HebrewDoubleQuote => is(HEBREW).then_some(Self::HebrewQuoted)?,
+            Self::Start if is(CONNECTOR) => Self::Start,
+            _ if is(CONNECTOR) => Self::Connector,
+            Self::Start | Self::Connector | Self::Katakana if is(KATAKANA) => Self::Katakana,
+            Self::Katakana => return None,
+            _ if is(HEBREW) => Self::Hebrew,
+            _ if is(LETTER) => Self::Letter,
+            _ if is(NUMBER) => Self::Number,
+            Self::Hebrew if char == '\'' => Self::HebrewQuoted,
+            Self::Hebrew if char == '"' => Self::HebrewDoubleQuote,
+            Self::Letter | Self::Hebrew if is(MID_LETTER) => Self::MidLetter,
+            Self::Number if is(MID_NUMBER) => Self::MidNumber,
+            _ => return None,
+        })
+    }
+
+    fn is_final(self) -> bool {
+        !matches!(self, Self::Start | Self::MidLetter | Self::MidNumber | Self::HebrewDoubleQuote)
+    }
+}
+
+/// Every other kind of token. A state is named for what was last read.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Other {
+    Start,
+    /// A character that only its marks may follow: an ideograph, or the end of a flag.
+    Single,
+    SoutheastAsian,
+    HalfFlag,
+    /// A key, with a keycap if `is_complete`.
+    Key {
+        is_complete: bool,
+    },
+    /// The emoji selector after a key.
+    KeySelector,
+    Keycap,
+    /// A joiner that an emoji must follow.
+    Joiner {
+        takes_skin_tone: bool,
+        is_first: bool,
+    },
+    /// An emoji or a lone skin tone, with its marks.
+    Emoji {
+        is_skin_tone: bool,
+        is_first: bool,
+        ends_with_joiner: bool,
+    },
+    EmojiSelector {
+        is_first: bool,
+    },
+    Tag,
+    CancelTag,
+}
+
+impl State for Other {
+    fn next(self, char: char, class: Class) -> Option<Self> {
+        let is = |wanted: Class| class & wanted != 0;
+        let is_mark = is(EXTEND) && !matches!(char, TEXT_SELECTOR | EMOJI_SELECTOR);
+        let is_tag = ('\u{E0020}'..CANCEL_TAG).contains(&char);
+        let emoji = |is_first| Self::Emoji {
+            is_skin_tone: is(SKIN_TONE),
+            is_first,
+            ends_with_joiner: false,
+        };
+        Some(match self {
+            Self::Start if is(IDEOGRAPH) && !is(EMOJI) => Self::Single,
+            Self::Start if is(SOUTHEAST_ASIAN) => Self::SoutheastAsian,
+            Self::Start if is(REGIONAL_INDICATOR) => Self::HalfFlag,
+            Self::Start if is(KEY) => Self::Key { is_complete: false },
+            Self::Start if is(EMOJI | SKIN_TONE) => emoji(true),
+            Self::Start if char == JOINER => {
+                Self::Joiner { takes_skin_tone: false, is_first: true }
+            }
+            Self::Single | Self::SoutheastAsian | Self::HalfFlag if is(EXTEND) => self,
+            Self::SoutheastAsian if is(SOUTHEAST_ASIAN) => self,
+            Self::HalfFlag if is(REGIONAL_INDICATOR) => Self::Single,
+            Self::Key { .. } if char == KEYCAP => Self::Key { is_complete: true },
+            Self::Key { .. } if char == EMOJI_SELECTOR => Self::KeySelector,
+            Self::KeySelector if char == KEYCAP => Self::Keycap,
+            Self::Key { .. } | Self::Keycap if is_mark => self,
+            Self::Joiner { is_first, .. } if char == JOINER => {
+                Self::Joiner { takes_skin_tone: false, is_first }
+            }
+            Self::Joiner { takes_skin_tone, is_first }
+                if is(EMOJI) || takes_skin_tone && is(SKIN_TONE) =>
+            {
+                emoji(is_first)
+            }
+            Self::Emoji { is_skin_tone, is_first, .. } if is_mark => {
+                Self::Emoji { is_skin_tone, is_first, ends_with_joiner: char == JOINER }
+            }
+            Self::Emoji { ends_with_joiner: true, .. } if is(EMOJI) => emoji(false),
+            Self::Emoji { is_skin_tone: false, is_first, .. } if char == EMOJI_SELECTOR => {
+                Self::EmojiSelector { is_first }
+            }
+            Self::EmojiSelector { .. } if char == JOINER => {
+                Self::Joiner { takes_skin_tone: true, is_first: false }
+            }
+            Self::EmojiSelector { is_first: true } | Self::Tag if is_tag => Self::Tag,
+            Self::Tag if char == CANCEL_TAG => Self::CancelTag,
+            _ => return None,
+        })
+    }
+
+    fn is_final(self) -> bool {
+        match self {
+            Self::Key { is_complete } => is_complete,
+            Self::Start | Self::HalfFlag | Self::KeySelector | Self::Joiner { .. } | Self::Tag => {
+                false
+            }
+            _ => true,
+        }
+    }
+}

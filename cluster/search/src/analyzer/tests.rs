@@ -1,0 +1,61 @@
+//! The analyzers against the tokens that OpenSearch gave. `tests/recorded/compare` records them.
+
+use std::path::PathBuf;
+
+use serde_json::Value;
+
+use super::*;
+
+fn words(analyzer: Analyzer, text: &str) -> Vec<String> {
+    let mut words = Vec::new();
+    analyzer.split(text, |word| words.push(word.to_owned()));
+    words
+}
+
+#[test]
+fn tokens_are_those_that_opensearch_gave() {
+    let sample = concat!(env!("CARGO_MANIFEST_DIR"), "/../../tests/recorded/sample");
+    let directory = PathBuf::from(std::env::var_os("PAWL_RECORDING").unwrap_or(sample.into()));
+    let recording = std::fs::read_to_string(directory.join("words.jsonl")).unwrap();
+    let (mut cases, mut different) = (0, 0);
+    for line in recording.lines() {
+        let case: Value = serde_json::from_str(line).unwrap();
+        let (name, text) = (case["analyzer"].as_str().unwrap(), case["text"].as_str().unwrap());
+        let ours = match Analyzer::NAMES.iter().find(|(known, _)| *known == name) {
+            Some((_, analyzer)) => words(*analyzer, text),
+            None => vec![text.chars().map(lowercase).collect()],
+        };
+        let theirs: Vec<String> = serde_json::from_value(case["tokens"].clone()).unwrap();
+        cases += 1;
+        if ours != theirs {
+            let same = ours.iter().zip(&theirs).take_while(|(one, other)| one == other).count();
+            let [ours, theirs] = [ours, theirs].map(|tokens| {
+                tokens
+                    .iter()
+                    .skip(same)
+                    .take(3)
+                    .flat_map(|it| it.escape_default().chain(['|']))
+                    .collect::<String>()
+            });
+            let text = text.escape_default().to_string();
+            println!("{name} {text:.200}\n  Pawl {ours:.200}\n  OpenSearch {theirs:.200}");
+            different += 1;
+        }
+    }
+    println!("words: {} of {cases} agree", cases - different);
+    assert!(cases > 0 && different == 0);
+}
+
+#[test]
+fn a_long_word_is_cut_into_pieces() {
+    for analyzer in [Analyzer::Standard, Analyzer::Simple] {
+        let pieces = words(analyzer, &"É".repeat(WORD_CHARS + 1));
+        assert_eq!(pieces, ["é".repeat(WORD_CHARS), "é".into()]);
+    }
+}
+
+#[test]
+fn only_the_end_of_a_long_run_of_connectors_joins_a_word() {
+    let text = "_".repeat(100_000) + "ab";
+    assert_eq!(words(Analyzer::Standard, &text), ["_".repeat(WORD_CHARS - 1) + "a", "b".into()]);
+}
