@@ -103,9 +103,9 @@ def custom_format(rng: Random) -> str:
         parts.append(
             rng.choice([dates.pattern(rng, dates.DATES), "epoch_millis", "date_time"])
         )
-    # OpenSearch would read a number as a time of day in `gte`, and as an epoch count in `lte`.
+    # OpenSearch would read a number by these letters in `gte`, and as an epoch count in `lte`.
     if "epoch_millis" in parts:
-        parts = [it for it in parts if not it.startswith(("A", "N"))]
+        parts = [it for it in parts if not it.startswith(("A", "N", "g"))]
     return rng.choice(["||", " || "]).join(parts)
 
 

@@ -40,7 +40,7 @@ pub(super) fn instant(
     });
     let local =
         date.at(nano_of_day(hour, or_default(Minute), or_default(Second), or_default(Nano)));
-    match (&parsed.zone, fields.get(OffsetSeconds)) {
+    match (&parsed.zone, fields.checked(OffsetSeconds)?) {
         // OpenSearch reads the text in UTC first, so it prefers that offset in an overlap.
         (None, None) => Ok(default_zone.to_instant(local, Some(0))),
         (None, Some(offset)) => Ok(local.plus_seconds(-offset)),

@@ -47,6 +47,8 @@ impl Resolved {
         for (field, value) in fields.iter() {
             let actual = match field {
                 _ if field.is_of_date() => self.date.and_then(|date| field.of_date(date, weeks)),
+                // Java checks an offset only when it makes an instant of it.
+                OffsetSeconds if self.date.is_none() || self.time.is_none() => None,
                 AmPm | HourOfAmPm => {
                     field.check(value)?;
                     self.time.and_then(|time| field.of_time(time))

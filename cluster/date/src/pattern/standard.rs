@@ -36,18 +36,26 @@ impl Standard {
         let parser = PARSERS[self as usize].get_or_init(|| match self {
             Self::Rfc1123DateTime => Pattern {
                 resolution: Resolution::Smart,
-                ..Pattern::builtin("[EEE, ]d{1,2} MMM u{1,9} H{1,2}:m{1,2}[:s{1,2}] X", true)
+                ..Pattern::builtin(
+                    "[EEE, ]d{1,9} MMM u{1,9} H{1,9}:m{1,9}[:s{1,9}] [XXXX][X]",
+                    true,
+                )
             },
             Self::BasicIsoDate => Pattern::builtin("u{4,4}MMdd[XXXX][X]", true),
             _ => self.pattern(),
         });
+        if self == Self::BasicIsoDate && text.starts_with('-') {
+            return Err(Error::MISMATCH);
+        }
         if self != Self::Rfc1123DateTime {
             return parser.parse(text);
         }
         // It has `GMT` where the pattern has `Z`.
         match text.to_ascii_uppercase() {
             text if text.contains('Z') => Err(Error::MISMATCH),
-            text => parser.parse(&text.replace("GMT", "Z")),
+            text => parser.parse(&text.replace("GMT", "Z")).and_then(|parsed| {
+                if parsed.offset.is_some() { Ok(parsed) } else { Err(Error::MISMATCH) }
+            }),
         }
     }
 
