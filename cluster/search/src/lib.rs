@@ -32,7 +32,7 @@ pub use aggregation::Aggregations;
 pub use error::{Error, Result};
 pub use index::{Bookmark, Built, Cache, File, Merge, Pieces, Reach, Segment, View, build};
 pub use json::legacy_boolean;
-pub use mapping::{Candidate, Flaw, Mapping, Settings, extend_mapping, is_typed_mapping};
+pub use mapping::{Candidate, DOC_TYPE, Flaw, Mapping, Settings, extend_mapping, is_typed_mapping};
 pub use query::{Lookup, matches_pattern};
 pub use request::{Dependencies, Request};
 pub use sort::Sort;

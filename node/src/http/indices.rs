@@ -115,9 +115,6 @@ pub(super) async fn update_settings(
 
 pub(super) async fn get(api: &Api, mut request: Request<'_>, names: &str) -> Result<Reply> {
     let view = settings::View::read(None, &mut request.params)?;
-    if request.head.method != hyper::Method::HEAD {
-        search::await_inference(api, names, request.claim).await;
-    }
     describe(api, request, names, |index, catalog| {
         let (aliases, mappings) = (aliases::show(index, |_| true), mapping::of(index, catalog));
         json!({ "aliases": aliases, "mappings": mappings, "settings": view.of(index, catalog) })

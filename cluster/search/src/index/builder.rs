@@ -19,7 +19,7 @@ use super::bundle::Bundle;
 use super::postings::Postings;
 use super::{KEYS, TERMS, WORDS, code_term, key, settings, term};
 use crate::limits::IGNORED_FIELDS;
-use crate::mapping::{Event, ID, IGNORED, Kind, ROUTING, SEQ_NO, TERM, TYPE, Value};
+use crate::mapping::{Event, ID, IGNORED, Kind, ROUTING, SEQ_NO, TERM, Value};
 use crate::{Mapping, Result};
 
 /// Where tantivy's positions end.
@@ -85,7 +85,8 @@ pub fn build(documents: &[Stored], mapping: &Mapping) -> Result<Built> {
     builder.columns.serialize(builder.doc, None, &mut columns)?;
     columns.terminate()?;
     builder.write_postings(InvertedIndexSerializer::open(&segment)?)?;
-    let basis = builder.used().map(|(path, _)| (path.into(), mapping.digest(path))).collect();
+    let paths = builder.used().map(|(path, _)| path).chain([mapping.type_path()]);
+    let basis = paths.map(|path| (path.into(), mapping.digest(path))).collect();
     Ok(Built::Segment(bundle.pack(builder.doc, basis)?))
 }
 
@@ -121,7 +122,7 @@ impl<'a> Builder<'a> {
         self.columns.record_numerical(doc, SEQ_NO, document.seq_no.0.cast_signed());
         self.columns.record_numerical(doc, TERM, document.term.0.cast_signed());
         let ignored: Vec<String> = std::mem::take(&mut self.ignored).into_iter().collect();
-        let keywords = [(TYPE, &document.doc_type)].into_iter();
+        let keywords = [(mapping.type_path(), &document.doc_type)].into_iter();
         let keywords = keywords.chain(document.routing.iter().map(|routing| (ROUTING, routing)));
         for (path, value) in keywords.chain(ignored.iter().map(|path| (IGNORED, path))) {
             self.metadata.entry(path).or_default().add(value.as_bytes(), doc, 0);

@@ -58,7 +58,7 @@ pub use view::View;
 
 /// A file of another format is dropped, and its documents are indexed again. So this must also rise
 /// when an analyzer changes.
-const FORMAT: u32 = 2;
+const FORMAT: u32 = 3;
 
 const KEYS: Field = Field::from_field_id(0);
 const TERMS: Field = Field::from_field_id(1);

@@ -19,7 +19,7 @@ use super::cache::{CachedFile, Item};
 use super::checked::{BLOCK_BYTES, CheckedFile};
 use super::filter::KeyFilter;
 use super::{Cache, File, Inverted, KEYS, Labels, Sketch, TERMS, WORDS};
-use crate::mapping::{SEQ_NO, TERM};
+use crate::mapping::{DOC_TYPE, SEQ_NO, TERM, TYPE};
 use crate::{Error, Mapping, Result};
 
 const CHUNK_BYTES: usize = 64 * BLOCK_BYTES;
@@ -196,6 +196,11 @@ impl Segment {
         self.basis.iter().all(|(path, digest)| mapping.digest(path) == *digest)
     }
 
+    /// The path under which the documents' types are indexed.
+    pub(crate) fn type_path(&self) -> &'static str {
+        if self.basis.contains_key(DOC_TYPE) { DOC_TYPE } else { TYPE }
+    }
+
     pub(super) fn inverted(&self, field: Field) -> &Inverted {
         [&self.keys, &self.terms, &self.words][field.field_id() as usize]
     }
@@ -218,6 +223,7 @@ impl Segment {
     }
 
     pub(crate) fn column(&self, path: &str) -> Result<Column> {
+        let path = if path == DOC_TYPE { self.type_path() } else { path };
         self.file.get_or_load(Item::Column(path.into()), || {
             let (column, bytes) = open_column(&self.columnar, path)?;
             // A column that was read from a disk keeps the whole of its first and last block.

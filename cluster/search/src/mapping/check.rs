@@ -67,10 +67,10 @@ impl Mapping {
         self.walk(candidate.doc_type, candidate.source, true, &mut |event| {
             match event {
                 Event::New(field) => missing.push(field),
-                // A document may hold a value from before its field was inferred. That value stays,
+                // A document may hold a value from before its field had its type. That value stays,
                 // and must not block updates of the document's other fields.
                 Event::Misfit { path, refusal: Some(refusal), .. } => {
-                    if refusal.is_declared
+                    if !refusal.may_stay
                         || !stored_misfits
                             .get_or_insert_with(|| self.stored_misfits(candidate))
                             .contains(&digest(path, refusal.value))

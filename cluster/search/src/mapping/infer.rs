@@ -177,8 +177,7 @@ impl Mapping {
             Some(Node::Object { rule, follows_root, .. }) => Some((*rule, *follows_root)),
             None => {
                 let (rule, follows_root) = self.add_object(parent(path))?;
-                self.nodes
-                    .insert(path.into(), Node::Object { rule, is_declared: false, follows_root });
+                self.nodes.insert(path.into(), Node::Object { rule, follows_root });
                 Some((rule, follows_root))
             }
         }

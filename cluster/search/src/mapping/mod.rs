@@ -36,7 +36,11 @@ use crate::{Error, Result};
 
 pub(crate) const ID: &str = "_id";
 pub(crate) const INDEX: &str = "_index";
+/// A document's type, unless the documents have a field of this name, as they may since
+/// Elasticsearch 8.
 pub(crate) const TYPE: &str = "_type";
+/// A document's type in any index, for a `terms` query or a sort.
+pub const DOC_TYPE: &str = "_doc_type";
 pub(crate) const ROUTING: &str = "_routing";
 pub(crate) const IGNORED: &str = "_ignored";
 pub(crate) const SEQ_NO: &str = "_seq_no";
@@ -44,8 +48,8 @@ pub(crate) const TERM: &str = "_primary_term";
 
 /// The fields that every document has.
 static METADATA: LazyLock<BTreeMap<&str, Field>> = LazyLock::new(|| {
-    let keywords =
-        [ID, INDEX, TYPE, ROUTING, IGNORED].map(|it| (it, Field::new("keyword", Kind::KEYWORD)));
+    let keywords = [ID, INDEX, TYPE, DOC_TYPE, ROUTING, IGNORED]
+        .map(|it| (it, Field::new("keyword", Kind::KEYWORD)));
     let numbers = [SEQ_NO, TERM].map(|name| (name, Field::new("long", Kind::LONG)));
     keywords.into_iter().chain(numbers).collect()
 });
@@ -64,7 +68,6 @@ enum Rule {
 enum Node {
     Object {
         rule: Rule,
-        is_declared: bool,
         /// Whether it is the document, or is inferred with no declared object around it. Its rule
         /// is then that of the document's type.
         follows_root: bool,
@@ -247,8 +250,14 @@ impl Mapping {
     pub(crate) fn field(&self, path: &str) -> Option<&Field> {
         match self.nodes.get(path) {
             Some(Node::Field(field)) => Some(field),
-            _ => METADATA.get(path),
+            Some(Node::Object { .. }) => None,
+            None => METADATA.get(path),
         }
+    }
+
+    /// The path under which the documents' types are indexed.
+    pub(crate) fn type_path(&self) -> &'static str {
+        if self.nodes.contains_key(TYPE) { DOC_TYPE } else { TYPE }
     }
 
     /// The type of a field to sort or group by, if the mapping has it.
@@ -338,7 +347,11 @@ fn path_fault(path: &str) -> Option<String> {
         format!("is longer than {PATH_BYTES} bytes or deeper than {FIELD_DEPTH} levels")
     } else if path.contains(['\0', '\u{1}']) {
         "has a control character".into()
-    } else if path.split('.').next().is_some_and(|first| METADATA.contains_key(first)) {
+    } else if path
+        .split('.')
+        .next()
+        .is_some_and(|first| first != TYPE && METADATA.contains_key(first))
+    {
         "is a metadata field".into()
     } else {
         return None;

@@ -90,11 +90,10 @@ impl Parser {
         });
         let rule = if is_enabled { rule } else { Rule::Disabled };
         self.mapping.is_enforced |= matches!(rule, Rule::Infer | Rule::Strict) || !path.is_empty();
-        self.mapping.nodes.entry(path.into()).or_insert(Node::Object {
-            rule,
-            is_declared: true,
-            follows_root: path.is_empty(),
-        });
+        self.mapping
+            .nodes
+            .entry(path.into())
+            .or_insert(Node::Object { rule, follows_root: path.is_empty() });
         if is_enabled {
             self.each(path, definition, "properties", |parser, path, inner| {
                 parser.property(path, inner, rule)

@@ -44,8 +44,8 @@ pub(crate) struct Refusal<'a> {
     pub error: Error,
     /// As it is spelt in the source.
     pub value: &'a [u8],
-    /// Whether it is a declared part of the mapping that refuses it.
-    pub is_declared: bool,
+    /// Whether it is let through if the stored document has it already. Only `strict` says no.
+    pub may_stay: bool,
 }
 
 struct Walk<'a> {
@@ -207,7 +207,7 @@ impl Walk<'_> {
                 );
                 let error = Error::invalid("strict_dynamic_mapping_exception", reason);
                 let value = self.tokens.value();
-                self.report_unmapped(Some(place), Refusal { error, value, is_declared: true });
+                self.report_unmapped(Some(place), Refusal { error, value, may_stay: false });
             }
             Some(Rule::Infer) => {
                 let before = self.new_values;
@@ -263,7 +263,7 @@ impl Walk<'_> {
         } else {
             return self.ask_for(field);
         };
-        self.report_unmapped(place, Refusal { error, value, is_declared: false });
+        self.report_unmapped(place, Refusal { error, value, may_stay: true });
     }
 
     fn ask_for(&mut self, field: InferredField) {
@@ -294,10 +294,7 @@ impl Walk<'_> {
 
     fn refusal<'a>(&self, place: usize, token: &'a [u8], cause: &str) -> Option<Refusal<'a>> {
         let (path, node) = self.mapping.nodes.get_index(place)?;
-        let (is_enforced, is_declared) = match node {
-            Node::Object { is_declared, .. } => (true, *is_declared),
-            Node::Field(field) => (field.is_enforced, field.inferred.is_none()),
-        };
+        let is_enforced = !matches!(node, Node::Field(field) if !field.is_enforced);
         is_enforced.then(|| {
             let preview = String::from_utf8_lossy(&token[..token.len().min(PREVIEW_BYTES)]);
             let cause = &cause[..cause.floor_char_boundary(3 * PREVIEW_BYTES)];
@@ -308,7 +305,7 @@ impl Walk<'_> {
             Refusal {
                 error: Error::invalid("mapper_parsing_exception", reason),
                 value: token,
-                is_declared,
+                may_stay: true,
             }
         })
     }

@@ -9,7 +9,7 @@ use super::leaves::Piece;
 use super::{Compiler, Occur, Plan};
 use crate::date::{self, Format};
 use crate::json::{self, Options};
-use crate::mapping::{Calendar, ID, Kind, TYPE};
+use crate::mapping::{Calendar, DOC_TYPE, ID, Kind};
 use crate::{Error, Result};
 
 /// A `terms` query's order to take its values from a document.
@@ -83,12 +83,15 @@ impl Compiler<'_> {
     pub(super) fn ids(&self, options: &mut Options<'_>) -> Result<Plan> {
         let ids = self.listed(ID, options.get("values").map(json::list).unwrap_or_default())?;
         Ok(match options.get("type").map(json::list).filter(|types| !types.is_empty()) {
-            Some(types) => Plan::join(Occur::Filter, [ids, self.listed(TYPE, types)?]).constant(),
+            Some(types) => {
+                Plan::join(Occur::Filter, [ids, self.listed(DOC_TYPE, types)?]).constant()
+            }
             None => ids,
         })
     }
 
     fn listed(&self, path: &str, values: &[Value]) -> Result<Plan> {
+        let path = if path == DOC_TYPE { self.mapping.type_path() } else { path };
         let (count, limit) = (values.len(), self.mapping.settings().terms);
         // Which index is asked is not known while a query is only being checked.
         if count > limit && !self.index.is_empty() && path != ID {

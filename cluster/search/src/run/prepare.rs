@@ -15,7 +15,6 @@ use super::matcher::{Codes, Flat, Matcher, Test};
 use super::statistics::{Counts, boolean_term};
 use super::words::{Phrase, Scorer, Statistics, Word, plain_score};
 use crate::index::{Column, Inverted, key, term};
-use crate::mapping::TYPE;
 use crate::query::{Bool, Occur, Plan, Target};
 use crate::{Result, Segment};
 
@@ -75,7 +74,7 @@ impl<'a> Preparer<'a> {
             )?,
             Plan::Ids(ids) => {
                 let mut types = Vec::new();
-                scan(&segment.terms, TYPE, [&Bound::Unbounded; 2], |name, _| {
+                scan(&segment.terms, segment.type_path(), [&Bound::Unbounded; 2], |name, _| {
                     types.push(String::from_utf8_lossy(name).into_owned());
                     Ok(())
                 })?;

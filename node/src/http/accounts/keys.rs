@@ -54,8 +54,12 @@ pub(in crate::http) async fn create(api: &Api, mut request: Request<'_>) -> Resu
         parse_duration(&it)
             .ok_or_else(|| ApiError::illegal("[expiration] takes a number and a unit, such as 90d"))
     });
-    let (created_ms, accounts) = (api.client.wall_ms(), super::fresh(api, timeout).await?);
-    let expires_ms = life.transpose()?.map(|life| created_ms + life.as_millis() as u64);
+    // Keys that expired before `created_ms` are dropped. If clocks disagree, both times err on the
+    // side of keeping a key.
+    let (created_ms, latest_ms) = api.client.possible_wall_ms().into_inner();
+    let expires_ms =
+        life.transpose()?.map(|life| latest_ms.saturating_add(life.as_millis() as u64));
+    let accounts = super::fresh(api, timeout).await?;
     let roles = match (roles, &api.caller) {
         (_, Caller::Anyone) => {
             return Err(ApiError::illegal("the cluster is open; make a user before a key"));

@@ -7,6 +7,7 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
 use std::time::Duration;
 
+use pawl_cluster::search::DOC_TYPE;
 use pawl_cluster::search::Sort;
 use pawl_cluster::{Claim, Failure, Found, Manner, Place};
 use pawl_proto::search::Freshness;
@@ -75,9 +76,13 @@ impl<'a> Matches<'a> {
             key != "sort" || ![json!("_doc"), json!(["_doc"])].contains(value)
         });
         let written = given.0.contains_key("sort").then(BTreeSet::new);
-        ["_id", "_type", "_index"].into_iter().for_each(|key| given.add_sort(key.into()));
-        let mut question =
-            Question { size: size as u32, count_to: u64::MAX, ..given.into_question(api) };
+        ["_id", DOC_TYPE, "_index"].into_iter().for_each(|key| given.add_sort(key.into()));
+        let mut question = Question {
+            size: size as u32,
+            count_to: u64::MAX,
+            is_for_write: Some(true),
+            ..given.into_question(api)
+        };
         let sort = body::prepare(&mut question, api, timeout, claim).await?.sort;
         let freshness =
             if order.conflicts == Conflicts::Retry { Freshness::Refresh } else { Freshness::Usual };

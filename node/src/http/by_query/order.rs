@@ -52,11 +52,8 @@ impl Order {
         url: Url<'a>,
         deletes: bool,
     ) -> Result<(Self, Scope<'a>, Given)> {
-        if request.has_body() && request.params.peek("source").is_some() {
-            return Err(ApiError::illegal("a request cannot have both a body and [source]"));
-        }
         let mut given = Given::of(api, request).await?;
-        check_one_query(request, &given)?;
+        check_query_not_null(request, &given)?;
         let (params, mut own) =
             (&mut request.params, given.take_simple(&["conflicts", "max_docs", "size"])?);
         given.take_query_string(params)?;
@@ -134,13 +131,10 @@ fn update(change: Change) -> Action {
     Action::Update(Update { change: Some(change), ..Update::default() })
 }
 
-/// Refuses the two ways in which the body's `query` would be dropped, and other documents written.
-fn check_one_query(request: &Request<'_>, given: &Given) -> Result<()> {
+/// A null would count as no query, and every document would be written.
+fn check_query_not_null(request: &Request<'_>, given: &Given) -> Result<()> {
     if given.0.contains_key("query") {
-        return match request.params.peek("q") {
-            Some(_) => Err(ApiError::illegal("a request cannot have both [q] and a [query]")),
-            None => Ok(()),
-        };
+        return Ok(());
     }
     // `Given` has no fields that are null.
     let fields = str::from_utf8(&request.body).ok().and_then(|body| json::fields(body).ok());

@@ -15,7 +15,6 @@ mod scroll;
 mod style;
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use hyper::StatusCode;
 use pawl_cluster::{Claim, Manner};
@@ -36,11 +35,7 @@ use super::error::{ApiError, Result};
 use super::params::Params;
 use super::reply::Reply;
 use super::request::Request;
-use super::selection::Selection;
 use super::{Api, indices};
-
-/// How long a look at a mapping waits for the fields of the latest writes.
-const INFERENCE_WAIT: Duration = Duration::from_secs(2);
 
 pub(super) async fn search(api: &Api, mut request: Request<'_>, url: Url<'_>) -> Result<Reply> {
     let given = Given::of(api, &mut request).await?;
@@ -125,7 +120,9 @@ pub(super) async fn count(api: &Api, mut request: Request<'_>, url: Url<'_>) -> 
 pub(super) async fn refresh(api: &Api, mut request: Request<'_>, names: &str) -> Result<Reply> {
     let (timeout, selection) = indices::common_params(&mut request)?;
     request.finish_without_body()?;
-    settle(api, Scope::of(names, selection), timeout, request.claim).await?;
+    let (_, places) = Scope::of(names, selection).resolve(api, timeout).await?;
+    let manner = Manner { freshness: Freshness::Refresh, keep_alive: None, timeout };
+    api.client.settle(&places, manner, request.claim).await?;
     let status = api.client.local_status().await?;
     let (mut total, mut successful) = (0, 0);
     for index in selection.indices(api, &status.catalog, names)? {
@@ -133,18 +130,4 @@ pub(super) async fn refresh(api: &Api, mut request: Request<'_>, names: &str) ->
         successful += index.shards.iter().map(|shard| status.started(shard)).sum::<usize>();
     }
     Ok(Reply::ok(&json!({ "_shards": { "total": total, "successful": successful, "failed": 0 } })))
-}
-
-/// Gives the fields of the latest writes time to reach the mappings. A mapping must also be readable
-/// while a shard is down, so this never fails.
-pub(super) async fn await_inference(api: &Api, names: &str, claim: &Arc<Claim>) {
-    let scope = Scope::of(names, Selection { is_lenient: true, ..Selection::default() });
-    settle(api, scope, INFERENCE_WAIT, claim).await.ok();
-}
-
-async fn settle(api: &Api, scope: Scope<'_>, timeout: Duration, claim: &Arc<Claim>) -> Result<()> {
-    let (_, places) = scope.resolve(api, timeout).await?;
-    let manner = Manner { freshness: Freshness::Refresh, keep_alive: None, timeout };
-    api.client.settle(&places, manner, claim).await?;
-    Ok(())
 }

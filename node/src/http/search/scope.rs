@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
+use pawl_cluster::search::DOC_TYPE;
 use pawl_cluster::{Catalog, Place, shard_of};
 use pawl_proto::{Alias, Lane};
 use serde_json::{Value, json};
@@ -102,7 +103,7 @@ impl<'a> Scope<'a> {
         let aliases = of_aliases
             .filter(|all| !all.is_empty())
             .map(|all| json!({ "bool": { "should": all } }));
-        let types = (!self.types.is_empty()).then(|| json!({ "terms": { "_type": self.types } }));
+        let types = (!self.types.is_empty()).then(|| json!({ "terms": { DOC_TYPE: self.types } }));
         match aliases.into_iter().chain(types).collect::<Vec<Value>>() {
             none if none.is_empty() => bytes::Bytes::new(),
             filters => Value::from(filters).to_string().into(),
