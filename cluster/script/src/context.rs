@@ -1,6 +1,6 @@
 //! `ctx` and `params`: what a script is given, and what is read back when it ends.
 
-use crate::data::{Fields, Heap, MapId, Value};
+use crate::data::{Heap, MapId, Order, Value};
 use crate::error::{Fault, Outcome};
 use crate::{Input, Verdict};
 
@@ -15,16 +15,17 @@ pub struct Context<'a> {
 
 impl<'a> Context<'a> {
     pub fn new(heap: &mut Heap<'a>, input: &Input<'a>) -> Outcome<Self> {
-        let source = heap.read_object(input.source)?;
+        // Elasticsearch keeps the order of fields only for a document that `_update` has fetched.
+        let order = if input.creating || input.by_query { Order::Hash } else { Order::Insertion };
+        let source = heap.read_object(input.source, order)?;
         let params = match input.params {
-            [] => heap.new_map(Fields::new())?,
-            json => heap.read_object(json)?,
+            [] => heap.new_map(Order::Hash)?,
+            json => heap.read_object(json, Order::Hash)?,
         };
         let metadata = metadata(input);
         let op = if input.creating { "create" } else { "index" };
         let writable = [("_source", source.into()), ("op", op.into())];
-        let fields = writable.into_iter().chain(metadata.clone());
-        let ctx = heap.new_map(fields.map(|(name, value)| (name.into(), value)).collect())?;
+        let ctx = heap.new_record(writable.into_iter().chain(metadata.clone()))?;
         Ok(Context {
             ctx,
             params,
@@ -66,9 +67,13 @@ impl<'a> Context<'a> {
             let is_own = |name: &str| {
                 ["_source", "op"].contains(&name) || self.metadata.iter().any(|it| it.0 == name)
             };
-            if let Some(name) = heap.fields(self.ctx)?.keys().find(|name| !is_own(name)) {
-                let name: &str = name;
-                return Err(Fault::illegal(format!("Invalid fields added to context [{name}]")));
+            for (key, _) in heap.copy_stored_fields(self.ctx)? {
+                let name: &str = &heap.display(&key)?;
+                if !is_own(name) {
+                    return Err(Fault::illegal(format!(
+                        "Invalid fields added to context [{name}]"
+                    )));
+                }
             }
         }
         Ok(())

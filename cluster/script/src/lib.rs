@@ -51,6 +51,7 @@ use error::Fault;
 
 pub use error::{Phase, ScriptError};
 use limits::{MAX_MEMORY_BYTES, MAX_PATTERN_BYTES};
+use syntax::Dialect;
 use syntax::ast::Program;
 
 /// The densest scripts have a node of the tree for each byte.
@@ -59,32 +60,42 @@ const TREE_BYTES_PER_BYTE: usize = 64;
 /// A compiled script. It keeps nothing between runs, and threads may share it.
 #[derive(Debug)]
 pub struct Script {
-    program: Program,
+    painless: Result<Program, ScriptError>,
+    /// Present only if Groovy reads the source differently.
+    groovy: Option<Result<Program, ScriptError>>,
     size_bytes: usize,
 }
 
 impl Script {
-    /// Checks `source` and prepares it to run.
+    /// Checks `source` and prepares it to run. It fails if the source is neither Painless nor
+    /// Groovy. One that is only valid in the other language fails when it is run.
     pub fn compile(source: &str) -> Result<Script, ScriptError> {
         Script::compile_counting(source, &mut 0)
     }
 
     /// As `compile`. Adds the work, in steps of a run, to `steps`, also when it fails.
     pub fn compile_counting(source: &str, steps: &mut u64) -> Result<Script, ScriptError> {
-        let mut budget = Budget::new(MAX_PATTERN_BYTES, 0);
-        let program = syntax::parse(source, &mut budget);
-        *steps = steps.saturating_add(budget.steps());
-        let program = program.map_err(|fault| fault.during(Phase::Compile))?;
-        Ok(Script {
-            program,
-            size_bytes: source.len() * TREE_BYTES_PER_BYTE + budget.memory_bytes(),
-        })
+        let mut size_bytes = 0;
+        let mut parse = |dialect: &Dialect| {
+            let mut budget = Budget::new(MAX_PATTERN_BYTES, 0);
+            let program = syntax::parse(source, dialect, &mut budget);
+            *steps = steps.saturating_add(budget.steps());
+            size_bytes += source.len() * TREE_BYTES_PER_BYTE + budget.memory_bytes();
+            program.map_err(|fault| fault.during(Phase::Compile))
+        };
+        let dialect = Dialect::new(false);
+        let painless = parse(&dialect);
+        let groovy = dialect.mattered().then(|| parse(&Dialect::new(true)));
+        match (painless, groovy) {
+            (Err(error), None | Some(Err(_))) => Err(error),
+            (painless, groovy) => Ok(Script { painless, groovy, size_bytes }),
+        }
     }
 
     /// Runs the script on one document. Adds the steps that it took to `steps`, also when it fails.
     pub fn run(&self, input: &Input<'_>, steps: &mut u64) -> Result<Verdict, ScriptError> {
         let budget = Budget::new(MAX_MEMORY_BYTES, input.source.len() + input.params.len());
-        let mut heap = Heap::new(budget, input.seed);
+        let mut heap = Heap::new(budget, input.seed, input.groovy);
         let verdict = self.run_in(&mut heap, input);
         *steps = steps.saturating_add(heap.budget.steps());
         verdict
@@ -100,9 +111,11 @@ impl Script {
         heap: &mut Heap<'a>,
         input: &Input<'a>,
     ) -> Result<Verdict, ScriptError> {
+        let program = self.groovy.as_ref().filter(|_| input.groovy).unwrap_or(&self.painless);
+        let program = program.as_ref().map_err(ScriptError::clone)?;
         let running = |fault: Fault| fault.during(Phase::Run);
         let context = Context::new(heap, input).map_err(running)?;
-        eval::run(&self.program, heap, &context, input).map_err(running)?;
+        eval::run(program, heap, &context, input).map_err(running)?;
         context.verdict(heap).map_err(|fault| fault.during(Phase::Store))
     }
 }
@@ -128,7 +141,7 @@ pub struct Input<'a> {
     pub now_ms: u64,
     /// Whether this is a scripted upsert, in which `ctx.op` starts as `create`.
     pub creating: bool,
-    /// Whether any value may be a condition, as in Groovy. Otherwise only a boolean may.
+    /// Whether the script is Groovy. Otherwise it is Painless.
     pub groovy: bool,
     /// Whether this is for an update by query, in which `ctx` takes no other field.
     pub by_query: bool,

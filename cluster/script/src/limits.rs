@@ -25,5 +25,8 @@ pub const MAX_MEMORY_BYTES: usize = 64 << 20;
 /// What the regular expressions of one script may take when compiled, and so in a cache.
 pub const MAX_PATTERN_BYTES: usize = 1 << 20;
 
+/// The most digits of a `BigDecimal`, and its largest scale. Any `double` fits exactly.
+pub const MAX_DECIMAL_DIGITS: usize = 1100;
+
 /// The longest error message. A script can put a whole document in one, so longer ones are cut.
 pub const MAX_MESSAGE_BYTES: usize = 4 << 10;

@@ -1,13 +1,23 @@
 //! Values as Java's `toString` shows them.
 
-use super::{Heap, Kind, ListId, MapId, Object, ObjectId, Text, Value};
+use jiff::{SignedDuration, Span};
+
+use super::{Heap, Kind, ListId, MapId, Number, Object, ObjectId, Text, Value};
 use crate::error::Outcome;
 
-/// What it costs to print a date or a decimal.
+/// What it costs to print a date.
 pub(super) const FORMAT_STEPS: usize = 8;
 
 impl<'a> Heap<'a> {
     pub fn display(&mut self, value: &Value<'a>) -> Outcome<Text<'a>> {
+        match value {
+            Value::Text(text) => Ok(text.clone()),
+            _ => self.print(std::slice::from_ref(value), "", false),
+        }
+    }
+
+    /// As `display`, except that Groovy shows a map as `[key:value]`.
+    pub fn show(&mut self, value: &Value<'a>) -> Outcome<Text<'a>> {
         match value {
             Value::Text(text) => Ok(text.clone()),
             _ => self.join(std::slice::from_ref(value), ""),
@@ -16,7 +26,11 @@ impl<'a> Heap<'a> {
 
     /// Shows `values` one after another, with `separator` between them.
     pub fn join(&mut self, values: &[Value<'a>], separator: &str) -> Outcome<Text<'a>> {
-        let mut printer = Printer { heap: self, text: String::new() };
+        self.print(values, separator, self.groovy)
+    }
+
+    fn print(&mut self, values: &[Value<'a>], separator: &str, groovy: bool) -> Outcome<Text<'a>> {
+        let mut printer = Printer { heap: self, text: String::new(), groovy };
         printer.values(values, separator, 0)?;
         Ok(Text::Shared(printer.text.into()))
     }
@@ -25,6 +39,7 @@ impl<'a> Heap<'a> {
 struct Printer<'h, 'a> {
     heap: &'h mut Heap<'a>,
     text: String,
+    groovy: bool,
 }
 
 impl<'a> Printer<'_, 'a> {
@@ -47,7 +62,12 @@ impl<'a> Printer<'_, 'a> {
         match value {
             Value::Null => self.push("null"),
             Value::Bool(truth) => self.push(&truth.to_string()),
+            Value::Number(char @ Number::Char(_), _) => self.push(&char.character()?.to_string()),
             Value::Number(number, _) => self.push(&number.to_string()),
+            Value::Decimal(decimal) => {
+                self.heap.charge_decimal(decimal)?;
+                self.push(&decimal.to_string())
+            }
             Value::Text(text) => self.push(text),
             Value::Opaque(json) => self.push(json),
             Value::Enum(_, name) => self.push(name),
@@ -60,19 +80,30 @@ impl<'a> Printer<'_, 'a> {
     fn object(&mut self, kind: Kind, id: ObjectId, depth: usize) -> Outcome<()> {
         self.heap.budget.descend(depth)?;
         let (opening, inside, closing) = match self.heap.object(id) {
-            Object::Entry(entry) => (format!("{}=", &*entry.key), entry.value.clone(), ""),
+            Object::Entry(entry) => {
+                let field = [entry.key.clone(), entry.value.clone()];
+                // Groovy leaves an entry to Java, and with it the maps inside.
+                let groovy = std::mem::take(&mut self.groovy);
+                self.values(&field, "=", depth + 1)?;
+                self.groovy = groovy;
+                return Ok(());
+            }
             Object::Exception(it) => (format!("{}: ", &*it.class), it.message.clone(), ""),
-            Object::Optional(Value::Null) => return self.push("Optional.empty"),
-            Object::Optional(value) => ("Optional[".into(), value.clone(), "]"),
+            Object::Optional(it) => {
+                let class = it.element.primitive().map(|it| format!("{it:?}")).unwrap_or_default();
+                match it.content.clone() {
+                    Value::Null => return self.push(&format!("Optional{class}.empty")),
+                    content => (format!("Optional{class}["), content, "]"),
+                }
+            }
             object => {
                 let text = match object {
                     Object::Builder(text) => text.clone(),
-                    Object::Decimal(decimal) => decimal.to_string(),
-                    Object::Duration(duration) => duration.to_string(),
+                    Object::Duration(duration) => duration_text(*duration),
                     Object::Moment(moment) => moment.to_string(),
                     Object::Pattern(searcher) => searcher.source().to_owned(),
                     Object::Period(period) if period.is_zero() => "P0D".into(),
-                    Object::Period(period) => period.to_string(),
+                    Object::Period(period) => period_text(period),
                     Object::Zone(zone) => zone.to_string(),
                     _ => kind.to_string(),
                 };
@@ -95,11 +126,32 @@ impl<'a> Printer<'_, 'a> {
 
     fn map(&mut self, map: MapId, depth: usize) -> Outcome<()> {
         self.heap.budget.descend(depth)?;
-        self.push("{")?;
-        for (index, (key, value)) in self.heap.copy_fields(map)?.into_iter().enumerate() {
+        let fields = self.heap.copy_fields(map)?;
+        let [opening, between, closing] = match self.groovy {
+            true if fields.is_empty() => ["[:", "", "]"],
+            true => ["[", ":", "]"],
+            false => ["{", "=", "}"],
+        };
+        self.push(opening)?;
+        for (index, field) in fields.into_iter().enumerate() {
             self.push(if index == 0 { "" } else { ", " })?;
-            self.values(&[key.into(), value], "=", depth + 1)?;
+            self.values(&<[_; 2]>::from(field), between, depth + 1)?;
         }
-        self.push("}")
+        self.push(closing)
     }
+}
+
+/// Java gives each part its own sign: `PT-1H-30M`.
+fn duration_text(duration: SignedDuration) -> String {
+    let sign = if duration.is_negative() { "-" } else { "" };
+    let parts = duration.to_string();
+    let parts = parts.trim_start_matches(['-', 'P', 'T']).split_inclusive(['H', 'M']);
+    parts.fold("PT".into(), |text, part| text + sign + part)
+}
+
+fn period_text(period: &Span) -> String {
+    let days = period.get_weeks() * 7 + period.get_days();
+    let parts = [(period.get_years().into(), 'Y'), (period.get_months(), 'M'), (days, 'D')];
+    let parts = parts.into_iter().filter(|(count, _)| *count != 0);
+    parts.fold("P".into(), |text, (count, unit)| format!("{text}{count}{unit}"))
 }

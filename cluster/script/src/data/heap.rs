@@ -10,7 +10,8 @@ use rand::rngs::Xoshiro256PlusPlus;
 
 use super::list::List;
 use super::map::Map;
-use super::{Budget, Object, Text, Value};
+use super::value::DIGIT_COST;
+use super::{Budget, Decimal, Object, Text, Value};
 use crate::error::Outcome;
 
 pub(super) const ITEM_BYTES: usize = size_of::<Value>();
@@ -19,9 +20,14 @@ pub(super) const FIELD_BYTES: usize = size_of::<(Text, Value, u64, usize)>();
 /// The two reference counts in front of a shared string.
 const TEXT_HEADER_BYTES: usize = size_of::<[usize; 2]>();
 
+/// `ctx`, `params`, the document and a few objects in them.
+const TYPICAL_MAPS: usize = 6;
+
 /// The arena, and the budget that pays for it.
 pub struct Heap<'a> {
     pub budget: Budget,
+    /// Whether values convert, compare and print as in Groovy rather than as in Painless.
+    pub groovy: bool,
     pub rng: Xoshiro256PlusPlus,
     /// The patterns in use by their source, so that a loop prepares each only once.
     pub patterns: BTreeMap<Box<str>, Value<'a>>,
@@ -31,13 +37,14 @@ pub struct Heap<'a> {
 }
 
 impl<'a> Heap<'a> {
-    pub fn new(budget: Budget, seed: [u8; 32]) -> Self {
+    pub fn new(budget: Budget, seed: [u8; 32], groovy: bool) -> Self {
         Heap {
             budget,
+            groovy,
             rng: SeedableRng::from_seed(seed),
             patterns: BTreeMap::new(),
             lists: Vec::new(),
-            maps: Vec::new(),
+            maps: Vec::with_capacity(TYPICAL_MAPS),
             objects: Vec::new(),
         }
     }
@@ -45,6 +52,17 @@ impl<'a> Heap<'a> {
     pub fn new_text(&mut self, text: &str) -> Outcome<Text<'a>> {
         self.budget.allocate(TEXT_HEADER_BYTES + text.len())?;
         Ok(Text::Shared(text.into()))
+    }
+
+    pub fn new_decimal(&mut self, decimal: Decimal) -> Outcome<Value<'a>> {
+        self.charge_decimal(&decimal)?;
+        self.budget.allocate(TEXT_HEADER_BYTES + size_of::<Decimal>() + decimal.size())?;
+        Ok(Value::Decimal(decimal.into()))
+    }
+
+    /// Charges for one operation on a `BigDecimal`.
+    pub fn charge_decimal(&mut self, decimal: &Decimal) -> Outcome<()> {
+        self.budget.scan(decimal.size() * DIGIT_COST)
     }
 
     /// Charges for copying or moving `count` items.

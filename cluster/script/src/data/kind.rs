@@ -7,7 +7,12 @@ use std::fmt;
 pub enum Kind {
     Null,
     Boolean,
+    Byte,
+    Short,
+    Char,
+    Int,
     Long,
+    Float,
     Double,
     String,
     List,
@@ -22,6 +27,7 @@ pub enum Kind {
     Function,
     Iterator,
     Matcher,
+    NumberFormat,
     Optional,
     Pattern,
     Random,
@@ -48,6 +54,15 @@ pub enum Kind {
 }
 
 impl Kind {
+    pub const NUMBERS: &[Kind] = &[
+        Kind::Byte,
+        Kind::Short,
+        Kind::Int,
+        Kind::Long,
+        Kind::Float,
+        Kind::Double,
+        Kind::BigDecimal,
+    ];
     pub const COLLECTIONS: &[Kind] = &[Kind::List, Kind::Set];
     /// The kinds that name a point in time.
     pub const MOMENTS: &[Kind] = &[
@@ -63,10 +78,15 @@ impl Kind {
 impl fmt::Display for Kind {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Kind::Null => f.write_str("null"),
-            Kind::Boolean => f.write_str("boolean"),
-            Kind::Long => f.write_str("long"),
-            Kind::Double => f.write_str("double"),
+            Kind::Null
+            | Kind::Boolean
+            | Kind::Byte
+            | Kind::Short
+            | Kind::Char
+            | Kind::Int
+            | Kind::Long
+            | Kind::Float
+            | Kind::Double => f.write_str(&format!("{self:?}").to_lowercase()),
             Kind::HugeNumber => f.write_str("number beyond 64 bits"),
             Kind::BrokenString => f.write_str("String that is not Unicode"),
             Kind::Entry => f.write_str("Map.Entry"),

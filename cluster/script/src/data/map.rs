@@ -1,144 +1,268 @@
-//! Maps. Their keys are strings, as in JSON, so 7 and '7' are one key.
+//! Maps. A set is the keys of a map, as in Java.
+
+use std::cmp::Ordering;
 
 use indexmap::IndexMap;
 
+use super::hash_order::HashOrder;
 use super::heap::FIELD_BYTES;
-use super::{Heap, Text, Value};
+use super::key::{FieldName, Key};
+use super::{Heap, Value};
 use crate::error::Outcome;
 
-/// A map's contents, in order.
-pub type Fields<'a> = IndexMap<Text<'a>, Value<'a>>;
+/// A map's contents, in the order in which they are stored.
+pub(super) type Fields<'a> = IndexMap<Key<'a>, Value<'a>>;
 
 /// A map in the arena.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct MapId(usize);
 
-#[derive(Default)]
+/// The order in which a script sees the keys of a map or the items of a set.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Order {
+    /// `LinkedHashMap`.
+    Insertion,
+    /// `HashMap`. Its fields are still stored in the order of insertion.
+    Hash,
+    /// `TreeMap`.
+    Sorted,
+}
+
 pub(super) struct Map<'a> {
     /// The JSON text, until the script first looks inside.
     unread: Option<&'a str>,
     fields: Fields<'a>,
-    /// Whether it is in the order of its keys, rather than of insertion.
-    sorted: bool,
+    order: Order,
+    hash_order: HashOrder,
 }
 
 impl<'a> Heap<'a> {
-    pub fn new_map(&mut self, fields: Fields<'a>) -> Outcome<MapId> {
+    pub fn new_map(&mut self, order: Order) -> Outcome<MapId> {
+        self.add_map(None, order)
+    }
+
+    /// A map whose hash table starts with at least this many buckets.
+    pub fn new_sized_map(&mut self, order: Order, buckets: usize) -> Outcome<MapId> {
+        let map = self.new_map(order)?;
+        self.maps[map.0].hash_order = HashOrder::with_buckets(buckets);
+        Ok(map)
+    }
+
+    /// A `HashMap` of fields that have different names.
+    pub fn new_record(
+        &mut self,
+        fields: impl Iterator<Item = (&'a str, Value<'a>)>,
+    ) -> Outcome<MapId> {
+        let fields: Fields = fields.map(|(name, value)| (Key::Text(name.into()), value)).collect();
         self.budget.allocate(fields.len() * FIELD_BYTES)?;
-        self.add_map(Map { fields, ..Map::default() })
+        let map = self.new_map(Order::Hash)?;
+        self.fill(map, fields);
+        Ok(map)
     }
 
-    pub fn new_sorted_map(&mut self) -> Outcome<MapId> {
-        self.add_map(Map { sorted: true, ..Map::default() })
-    }
-
-    pub(super) fn new_unread_map(&mut self, json: &'a str) -> Outcome<MapId> {
-        self.add_map(Map { unread: Some(json), ..Map::default() })
-    }
-
-    fn add_map(&mut self, map: Map<'a>) -> Outcome<MapId> {
+    pub(super) fn add_map(&mut self, unread: Option<&'a str>, order: Order) -> Outcome<MapId> {
         self.budget.allocate(size_of::<Map>())?;
-        self.maps.push(map);
+        let (fields, hash_order) = Default::default();
+        self.maps.push(Map { unread, fields, order, hash_order });
         Ok(MapId(self.maps.len() - 1))
+    }
+
+    fn fill(&mut self, map: MapId, fields: Fields<'a>) {
+        let map = &mut self.maps[map.0];
+        if !fields.is_empty() {
+            map.hash_order.grow_for(fields.len());
+        }
+        (map.unread, map.fields) = (None, fields);
     }
 
     pub(super) fn unread_map(&self, map: MapId) -> Option<&'a str> {
         self.maps[map.0].unread
     }
 
-    pub fn fields(&mut self, map: MapId) -> Outcome<&Fields<'a>> {
-        Ok(self.fields_mut(map)?)
+    pub fn map_order(&self, map: MapId) -> Order {
+        self.maps[map.0].order
     }
 
-    pub(super) fn fields_mut(&mut self, map: MapId) -> Outcome<&mut Fields<'a>> {
+    /// The map, with its JSON text read.
+    fn opened(&mut self, map: MapId) -> Outcome<&mut Map<'a>> {
         if let Some(json) = self.unread_map(map) {
-            self.maps[map.0] = Map { fields: self.read_fields(json)?, ..Map::default() };
+            let fields = self.read_fields(json, self.map_order(map))?;
+            self.fill(map, fields);
         }
-        Ok(&mut self.maps[map.0].fields)
+        Ok(&mut self.maps[map.0])
     }
 
-    /// The field in position `index`, for walks that need the heap between one field and the next.
-    pub fn field(&mut self, map: MapId, index: usize) -> Outcome<Option<(Text<'a>, Value<'a>)>> {
-        Ok(self.fields(map)?.get_index(index).map(|(key, value)| (key.clone(), value.clone())))
+    pub fn map_len(&mut self, map: MapId) -> Outcome<usize> {
+        Ok(self.opened(map)?.fields.len())
     }
 
-    pub fn copy_fields(&mut self, map: MapId) -> Outcome<Vec<(Text<'a>, Value<'a>)>> {
-        let len = self.fields(map)?.len();
+    /// The field at `position` in the order of storage.
+    pub fn stored_field(
+        &mut self,
+        map: MapId,
+        position: usize,
+    ) -> Outcome<Option<(Value<'a>, Value<'a>)>> {
+        let field = self.opened(map)?.fields.get_index(position);
+        Ok(field.map(|(key, value)| (key.value(), value.clone())))
+    }
+
+    /// The field that a script sees at `index` when it iterates.
+    pub fn field(&mut self, map: MapId, index: usize) -> Outcome<Option<(Value<'a>, Value<'a>)>> {
+        let position = self.position_at(map, index)?;
+        self.stored_field(map, position)
+    }
+
+    /// Translates from the order of iteration to that of storage.
+    fn position_at(&mut self, map: MapId, index: usize) -> Outcome<usize> {
+        let len = self.map_len(map)?;
+        if self.map_order(map) != Order::Hash || len < 2 || index >= len {
+            return Ok(index);
+        }
+        if self.maps[map.0].hash_order.position(index).is_none() {
+            let keys: Vec<_> = self.maps[map.0].fields.keys().map(Key::value).collect();
+            let hashes = keys.iter().map(|key| self.hash(key)).collect::<Outcome<Vec<_>>>()?;
+            self.maps[map.0].hash_order.arrange(&hashes);
+        }
+        Ok(self.maps[map.0].hash_order.position(index).unwrap_or(index))
+    }
+
+    /// The fields in the order of iteration.
+    pub fn copy_fields(&mut self, map: MapId) -> Outcome<Vec<(Value<'a>, Value<'a>)>> {
+        let len = self.map_len(map)?;
         self.budget.scan(len * FIELD_BYTES)?;
-        Ok(self.fields(map)?.iter().map(|(key, value)| (key.clone(), value.clone())).collect())
+        (0..len).filter_map(|index| self.field(map, index).transpose()).collect()
     }
 
-    /// The key that `value` stands for.
-    pub fn key(&mut self, value: &Value<'a>) -> Outcome<Text<'a>> {
-        match value {
-            Value::Null | Value::List(_) | Value::Set(_) | Value::Map(_) => {
-                Err(value.mismatch("String"))
-            }
-            _ => self.display(value),
-        }
+    /// The fields in the order of storage, for work whose result does not depend on the order.
+    pub fn copy_stored_fields(&mut self, map: MapId) -> Outcome<Vec<(Value<'a>, Value<'a>)>> {
+        let len = self.map_len(map)?;
+        self.budget.scan(len * FIELD_BYTES)?;
+        (0..len).filter_map(|index| self.stored_field(map, index).transpose()).collect()
     }
 
     pub fn get(&mut self, map: MapId, key: &str) -> Outcome<Option<Value<'a>>> {
         self.budget.scan(key.len())?;
-        Ok(self.fields(map)?.get(key).cloned())
+        Ok(self.opened(map)?.fields.get(&FieldName(key)).cloned())
     }
 
-    /// As `get`, for any value. Null can be looked for, although it cannot be a key.
+    /// As `get`, for a key of any type.
     pub fn lookup(&mut self, map: MapId, key: &Value<'a>) -> Outcome<Option<Value<'a>>> {
-        let Some(index) = self.position_of_key(map, key)? else { return Ok(None) };
-        Ok(Some(self.fields(map)?[index].clone()))
+        Ok(self.find(map, key)?.map(|position| self.maps[map.0].fields[position].clone()))
     }
 
-    pub(super) fn position_of_key(
-        &mut self,
-        map: MapId,
-        key: &Value<'a>,
-    ) -> Outcome<Option<usize>> {
-        if key.is_null() {
-            return Ok(None);
+    fn find(&mut self, map: MapId, key: &Value<'a>) -> Outcome<Option<usize>> {
+        if self.map_order(map) == Order::Sorted {
+            return Ok(self.bisect(map, key)?.ok());
         }
         let key = self.key(key)?;
-        self.budget.scan(key.len())?;
-        Ok(self.fields(map)?.get_index_of(&*key))
+        Ok(self.opened(map)?.fields.get_index_of(&key))
+    }
+
+    /// Where `wanted` is in a sorted map, or else where it belongs.
+    fn bisect(&mut self, map: MapId, wanted: &Value<'a>) -> Outcome<Result<usize, usize>> {
+        let mut range = 0..self.map_len(map)?;
+        while !range.is_empty() {
+            let middle = range.start.midpoint(range.end);
+            let (key, _) = self.stored_field(map, middle)?.unwrap_or_default();
+            match self.order(&key, wanted)? {
+                Ordering::Less => range.start = middle + 1,
+                Ordering::Equal => return Ok(Ok(middle)),
+                Ordering::Greater => range.end = middle,
+            }
+        }
+        Ok(Err(range.start))
     }
 
     /// Returns the value that was replaced. A field that exists keeps its position.
     pub fn put(
         &mut self,
         map: MapId,
-        key: Text<'a>,
+        key: &Value<'a>,
         value: Value<'a>,
     ) -> Outcome<Option<Value<'a>>> {
-        self.budget.scan(key.len())?;
-        let previous = if self.maps[map.0].sorted {
-            let len = self.fields(map)?.len();
-            self.budget.scan(key.len() * (len + 1).ilog2() as usize)?;
-            let order = |a: &Text<'a>, _: &_, b: &Text<'a>, _: &_| str::cmp(a, b);
-            let (index, previous) = self.fields_mut(map)?.insert_sorted_by(key, value, order);
-            self.budget.scan(if previous.is_none() { (len - index) * FIELD_BYTES } else { 0 })?;
-            previous
-        } else {
-            self.fields_mut(map)?.insert(key, value)
+        self.insert(map, key, value, HashOrder::append)
+    }
+
+    /// As `put`, for `compute`, `merge` and their like, which order a `HashMap` differently.
+    pub fn put_computed(&mut self, map: MapId, key: &Value<'a>, value: Value<'a>) -> Outcome<()> {
+        self.insert(map, key, value, HashOrder::prepend).map(drop)
+    }
+
+    /// Grows a hash table as Java does at the start of `compute`, `merge` and their like.
+    pub fn prepare_to_compute(&mut self, map: MapId) -> Outcome<()> {
+        self.opened(map).map(|map| map.hash_order.grow_for(map.fields.len()))
+    }
+
+    fn insert(
+        &mut self,
+        map: MapId,
+        key: &Value<'a>,
+        value: Value<'a>,
+        record: fn(&mut HashOrder, usize),
+    ) -> Outcome<Option<Value<'a>>> {
+        let (len, order, stored_key) = (self.map_len(map)?, self.map_order(map), self.key(key)?);
+        let bytes = FIELD_BYTES + stored_key.extra_bytes();
+        let place = if order == Order::Sorted { Some(self.bisect(map, key)?) } else { None };
+        let Map { fields, hash_order, .. } = &mut self.maps[map.0];
+        let previous = match place {
+            None => fields.insert(stored_key, value),
+            Some(Ok(position)) => Some(std::mem::replace(&mut fields[position], value)),
+            Some(Err(position)) => {
+                self.budget.scan((len - position) * FIELD_BYTES)?;
+                fields.insert_before(position, stored_key, value).1
+            }
         };
         if previous.is_none() {
-            self.budget.allocate(FIELD_BYTES)?;
+            if order == Order::Hash {
+                record(hash_order, len + 1);
+            }
+            self.budget.allocate(bytes)?;
         }
         Ok(previous)
     }
 
     pub fn put_all(&mut self, into: MapId, from: MapId) -> Outcome<()> {
         let fields = self.copy_fields(from)?;
-        fields.into_iter().try_for_each(|(key, value)| self.put(into, key, value).map(drop))
+        self.opened(into)?.hash_order.reserve(fields.len());
+        fields.into_iter().try_for_each(|(key, value)| self.put(into, &key, value).map(drop))
     }
 
     pub fn remove(&mut self, map: MapId, key: &Value<'a>) -> Outcome<Option<Value<'a>>> {
-        let Some(index) = self.position_of_key(map, key)? else { return Ok(None) };
-        let moved = self.fields(map)?.len() - index;
-        self.budget.scan(moved * FIELD_BYTES)?;
-        Ok(self.fields_mut(map)?.shift_remove_index(index).map(|(_, value)| value))
+        self.find(map, key)?.map_or(Ok(None), |position| self.remove_position(map, position))
     }
 
-    pub fn clear(&mut self, map: MapId) {
-        self.maps[map.0] = Map { sorted: self.maps[map.0].sorted, ..Map::default() };
+    /// Removes the field that a script sees at `index`.
+    pub(super) fn remove_field(&mut self, map: MapId, index: usize) -> Outcome<()> {
+        let position = self.position_at(map, index)?;
+        self.remove_position(map, position).map(drop)
+    }
+
+    fn remove_position(&mut self, map: MapId, position: usize) -> Outcome<Option<Value<'a>>> {
+        let Map { fields, hash_order, .. } = &mut self.maps[map.0];
+        let moved = fields.len() - position;
+        self.budget.scan(moved * FIELD_BYTES + hash_order.tracked() * size_of::<usize>())?;
+        hash_order.remove(position);
+        Ok(fields.shift_remove_index(position).map(|(_, value)| value))
+    }
+
+    /// Keeps the fields for which `keep`, which is in the order of iteration, has true.
+    pub(super) fn retain_fields(&mut self, map: MapId, keep: &[bool]) -> Outcome<()> {
+        self.budget.scan(keep.len() * FIELD_BYTES)?;
+        let mut by_position = vec![false; keep.len()];
+        for index in (0..keep.len()).filter(|index| keep[*index]) {
+            by_position[self.position_at(map, index)?] = true;
+        }
+        let Map { fields, hash_order, .. } = self.opened(map)?;
+        let mut verdicts = by_position.iter();
+        fields.retain(|_, _| verdicts.next() == Some(&true));
+        hash_order.retain(&by_position);
+        Ok(())
+    }
+
+    pub fn clear(&mut self, map: MapId) -> Outcome<()> {
+        let map = self.opened(map)?;
+        map.fields = Fields::new();
+        map.hash_order.retain(&[]);
+        Ok(())
     }
 }

@@ -1,15 +1,36 @@
-//! Arithmetic that fails rather than wraps or truncates.
+//! Java's primitive numbers. Arithmetic follows Java's promotion rules, but never wraps.
 
 use std::cmp::Ordering;
 use std::fmt;
+use std::str::FromStr;
 
 use crate::error::{ARITHMETIC, Fault, Outcome};
 
-/// Every number has 64 bits, whatever type it was declared with.
-#[derive(Clone, Copy, Debug, PartialEq)]
+/// A number of one of Java's primitive types.
+#[derive(Clone, Copy, Debug)]
 pub enum Number {
-    Int(i64),
-    Float(f64),
+    Byte(i8),
+    Short(i16),
+    Char(u16),
+    Int(i32),
+    Long(i64),
+    Float(f32),
+    Double(f64),
+    /// The `double` that Painless's `Math.max`, `min` and `abs` return for integers. It computes
+    /// and prints as a `double`, but is stored with all its digits and without `.0`.
+    WholeDouble(i64),
+}
+
+/// The numeric types, in the order of promotion.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Primitive {
+    Byte,
+    Short,
+    Char,
+    Int,
+    Long,
+    Float,
+    Double,
 }
 
 /// The operators that apply to integers and floats alike.
@@ -22,72 +43,197 @@ pub enum Arithmetic {
     Remainder,
 }
 
-impl Number {
-    pub fn float(self) -> f64 {
+impl Primitive {
+    /// The type in which Java computes with operands of these two types.
+    pub fn promote(self, other: Primitive) -> Primitive {
+        self.max(other).max(Primitive::Int)
+    }
+
+    pub fn is_integral(self) -> bool {
+        self <= Primitive::Long
+    }
+
+    pub fn bits(self) -> u32 {
         match self {
-            Number::Int(int) => int as f64,
-            Number::Float(float) => float,
+            Primitive::Byte => 8,
+            Primitive::Short | Primitive::Char => 16,
+            Primitive::Int | Primitive::Float => 32,
+            Primitive::Long | Primitive::Double => 64,
+        }
+    }
+}
+
+impl Number {
+    /// An `int` if the value fits in one and otherwise a `long`, as a JSON integer is read.
+    pub fn int_or_long(value: i64) -> Number {
+        i32::try_from(value).map_or(Number::Long(value), Number::Int)
+    }
+
+    pub fn primitive(self) -> Primitive {
+        match self {
+            Number::Byte(_) => Primitive::Byte,
+            Number::Short(_) => Primitive::Short,
+            Number::Char(_) => Primitive::Char,
+            Number::Int(_) => Primitive::Int,
+            Number::Long(_) => Primitive::Long,
+            Number::Float(_) => Primitive::Float,
+            Number::Double(_) | Number::WholeDouble(_) => Primitive::Double,
         }
     }
 
-    /// Two integers give an integer; a float on either side gives a float.
-    pub fn apply(self, op: Arithmetic, other: Number) -> Outcome<Number> {
-        if matches!(op, Arithmetic::Divide | Arithmetic::Remainder) && other.float() == 0.0 {
-            return Err(Fault::new(ARITHMETIC, "/ by zero"));
+    /// The value, unless it is held in floating point.
+    pub fn integer(self) -> Option<i64> {
+        match self {
+            Number::Byte(value) => Some(value.into()),
+            Number::Short(value) => Some(value.into()),
+            Number::Char(value) => Some(value.into()),
+            Number::Int(value) => Some(value.into()),
+            Number::Long(value) | Number::WholeDouble(value) => Some(value),
+            Number::Float(_) | Number::Double(_) => None,
         }
+    }
+
+    /// The value, if a `long` can hold it exactly.
+    pub fn whole(self) -> Option<i64> {
+        self.integer().or_else(|| {
+            let value = self.double();
+            let fits = (i64::MIN as f64..-(i64::MIN as f64)).contains(&value);
+            (fits && value.fract() == 0.0).then_some(value as i64)
+        })
+    }
+
+    pub fn double(self) -> f64 {
+        match self {
+            Number::Float(value) => value.into(),
+            Number::Double(value) => value,
+            _ => self.long() as f64,
+        }
+    }
+
+    /// An integer is rounded once, and not by way of a `double`.
+    fn single(self) -> f32 {
+        if self.primitive().is_integral() { self.long() as f32 } else { self.double() as f32 }
+    }
+
+    /// Java's cast to `long`.
+    pub fn long(self) -> i64 {
+        match self {
+            Number::Float(value) => value as i64,
+            Number::Double(value) => value as i64,
+            _ => self.integer().unwrap_or_default(),
+        }
+    }
+
+    /// Java's cast, which may drop bits and fractions.
+    pub fn cast(self, to: Primitive) -> Number {
+        let int = || match self.primitive().is_integral() {
+            true => self.long() as i32,
+            false => self.double() as i32,
+        };
+        match to {
+            Primitive::Byte => Number::Byte(int() as i8),
+            Primitive::Short => Number::Short(int() as i16),
+            Primitive::Char => Number::Char(int() as u16),
+            Primitive::Int => Number::Int(int()),
+            Primitive::Long => Number::Long(self.long()),
+            Primitive::Float => Number::Float(self.single()),
+            Primitive::Double => Number::Double(self.double()),
+        }
+    }
+
+    /// As `cast`, but `None` where an integer type would wrap or drop a fraction.
+    pub fn convert(self, to: Primitive) -> Option<Number> {
+        let converted = self.cast(to);
+        (!to.is_integral() || converted.integer() == self.whole()).then_some(converted)
+    }
+
+    /// An `int` result that needs more than 32 bits is a `long`. Beyond 64 bits it is an error.
+    #[inline]
+    pub fn apply(self, op: Arithmetic, other: Number) -> Outcome<Number> {
         match (self, other) {
             (Number::Int(a), Number::Int(b)) => {
-                op.on_ints(a, b).map(Number::Int).ok_or_else(overflow)
+                op.on_longs(a.into(), b.into()).map(Number::int_or_long)
             }
-            _ => Ok(Number::Float(op.on_floats(self.float(), other.float()))),
+            (Number::Long(a), Number::Int(b)) => op.on_longs(a, b.into()).map(Number::Long),
+            _ => self.apply_promoted(op, other),
         }
+    }
+
+    fn apply_promoted(self, op: Arithmetic, other: Number) -> Outcome<Number> {
+        Ok(match self.primitive().promote(other.primitive()) {
+            Primitive::Double => Number::Double(op.on_doubles(self.double(), other.double())),
+            // A `double` has enough digits that rounding twice gives the same `float`.
+            Primitive::Float => {
+                Number::Float(op.on_doubles(self.single().into(), other.single().into()) as f32)
+            }
+            Primitive::Long => Number::Long(op.on_longs(self.long(), other.long())?),
+            _ => Number::int_or_long(op.on_longs(self.long(), other.long())?),
+        })
     }
 
     pub fn negate(self) -> Outcome<Number> {
-        match self {
-            Number::Int(int) => int.checked_neg().map(Number::Int).ok_or_else(overflow),
-            Number::Float(float) => Ok(Number::Float(-float)),
-        }
+        self.apply(Arithmetic::Multiply, Number::Int(-1))
     }
 
     /// The order that `<` and `==` see, in which NaN has no place.
     pub fn compare(self, other: Number) -> Option<Ordering> {
-        match (self, other) {
-            (Number::Int(a), Number::Int(b)) => Some(a.cmp(&b)),
-            _ => self.float().partial_cmp(&other.float()),
+        if let (Number::Int(a), Number::Int(b)) = (self, other) {
+            return Some(a.cmp(&b));
+        }
+        match self.primitive().promote(other.primitive()) {
+            Primitive::Double => self.double().partial_cmp(&other.double()),
+            Primitive::Float => self.single().partial_cmp(&other.single()),
+            _ => Some(self.long().cmp(&other.long())),
         }
     }
 
     /// The order for sorting. Unlike `compare` it is transitive, also where several integers round
     /// to one float.
     pub fn total_order(self, other: Number) -> Ordering {
-        let whole = |number| match number {
-            Number::Int(int) => i128::from(int),
-            Number::Float(float) => float as i128,
-        };
+        let whole = |number: Number| number.integer().map_or(number.double() as i128, i128::from);
         // The sign of a NaN depends on the processor, so it must not decide anything.
-        let float = |number: Number| Some(number.float()).filter(|f| !f.is_nan());
+        let float = |number: Number| Some(number.double()).filter(|f| !f.is_nan());
         let by_float = match (float(self), float(other)) {
             (Some(a), Some(b)) => a.total_cmp(&b),
             (a, b) => a.is_none().cmp(&b.is_none()),
         };
         by_float.then_with(|| whole(self).cmp(&whole(other)))
     }
+
+    /// The bits by which Java's `equals` and `hashCode` tell numbers of one type apart.
+    pub fn to_bits(self) -> i64 {
+        match self {
+            Number::Float(value) if value.is_nan() => 0x7fc0_0000,
+            Number::Float(value) => value.to_bits().into(),
+            _ if self.primitive().is_integral() => self.long(),
+            _ if self.double().is_nan() => 0x7ff8 << 48,
+            _ => self.double().to_bits().cast_signed(),
+        }
+    }
+
+    /// The character that a `char` stands for. Half a surrogate pair is an error.
+    pub fn character(self) -> Outcome<char> {
+        let code = self.long();
+        let char = u32::try_from(code).ok().and_then(char::from_u32);
+        char.ok_or_else(|| Fault::illegal(format!("the code [{code}] is not a whole character")))
+    }
 }
 
 impl Arithmetic {
-    fn on_ints(self, a: i64, b: i64) -> Option<i64> {
+    fn on_longs(self, a: i64, b: i64) -> Outcome<i64> {
         match self {
             Arithmetic::Add => a.checked_add(b),
             Arithmetic::Subtract => a.checked_sub(b),
             Arithmetic::Multiply => a.checked_mul(b),
+            _ if b == 0 => return Err(division_by_zero()),
             Arithmetic::Divide => a.checked_div(b),
             // The least integer modulo -1 is 0, although the quotient overflows.
             Arithmetic::Remainder => Some(a.wrapping_rem(b)),
         }
+        .ok_or_else(overflow)
     }
 
-    fn on_floats(self, a: f64, b: f64) -> f64 {
+    fn on_doubles(self, a: f64, b: f64) -> f64 {
         match self {
             Arithmetic::Add => a + b,
             Arithmetic::Subtract => a - b,
@@ -103,19 +249,52 @@ pub fn overflow() -> Fault {
     Fault::new(ARITHMETIC, "long overflow: the result does not fit in 64 bits")
 }
 
-/// Prints as Java does. For a finite number, that is also valid JSON.
+pub fn division_by_zero() -> Fault {
+    Fault::new(ARITHMETIC, "/ by zero")
+}
+
+/// Prints as Java does, but a `char` as its code. For a finite number, that is also valid JSON.
 impl fmt::Display for Number {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match *self {
-            Number::Int(int) => write!(f, "{int}"),
-            Number::Float(f64::INFINITY) => f.write_str("Infinity"),
-            Number::Float(f64::NEG_INFINITY) => f.write_str("-Infinity"),
-            Number::Float(x) if x.is_nan() => f.write_str("NaN"),
-            Number::Float(x) if x == 0.0 || (1e-3..1e7).contains(&x.abs()) => write!(f, "{x:?}"),
-            Number::Float(x) => match format!("{x:E}") {
-                text if text.contains('.') => f.write_str(&text),
-                text => f.write_str(&text.replace('E', ".0E")),
-            },
+        match (*self, self.double()) {
+            _ if self.primitive().is_integral() => write!(f, "{}", self.long()),
+            (_, f64::INFINITY) => f.write_str("Infinity"),
+            (_, f64::NEG_INFINITY) => f.write_str("-Infinity"),
+            (_, value) if value.is_nan() => f.write_str("NaN"),
+            (Number::Float(value), _) => write_float(f, &scientific(value, f32::DIGITS)),
+            (_, value) => write_float(f, &scientific(value, f64::DIGITS)),
         }
+    }
+}
+
+/// The digits that Java prints, as `d.dddEn`: as few as identify the value but at least two, and of
+/// those the closest. Rust's choice differs for one digit, and where two choices are equally close,
+/// which takes more than `safe_digits`.
+fn scientific<F: fmt::UpperExp + FromStr + PartialEq>(value: F, safe_digits: u32) -> String {
+    let shortest = format!("{value:E}");
+    let digits = shortest.bytes().take_while(|it| *it != b'E').filter(u8::is_ascii_digit).count();
+    if (2..=safe_digits as usize).contains(&digits) {
+        return shortest;
+    }
+    let closest = format!("{value:.*E}", digits.max(2) - 1);
+    if digits == 1 || closest.parse().ok() == Some(value) { closest } else { shortest }
+}
+
+/// Java writes an exponent only outside the range from 0.001 to 10 million.
+fn write_float(f: &mut fmt::Formatter<'_>, scientific: &str) -> fmt::Result {
+    let (mantissa, exponent) = scientific.split_once('E').ok_or(fmt::Error)?;
+    let (first, rest) = mantissa.split_once('.').ok_or(fmt::Error)?;
+    let rest = rest.trim_end_matches('0');
+    match exponent.parse::<isize>().map_err(|_| fmt::Error)? {
+        exponent @ 0..7 => {
+            let width = exponent.unsigned_abs();
+            let (whole, fraction) = rest.split_at(width.min(rest.len()));
+            write!(f, "{first}{whole:0<width$}.{fraction:0<1}")
+        }
+        exponent @ -3..0 => {
+            let ((sign, first), width) = (first.split_at(first.len() - 1), exponent.unsigned_abs());
+            write!(f, "{sign}0.{first:0>width$}{rest}")
+        }
+        _ => f.write_str(scientific),
     }
 }

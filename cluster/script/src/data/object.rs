@@ -4,9 +4,8 @@ use std::ops::Range;
 use std::rc::Rc;
 
 use jiff::{SignedDuration, Span};
-use rust_decimal::Decimal;
 
-use super::{Heap, Kind, ListId, MapId, Text, Type, Value};
+use super::{Heap, Kind, ListId, MapId, NumberFormat, Text, Type, Value};
 use crate::error::{Fault, Outcome};
 use crate::eval::Function;
 use crate::pattern::Searcher;
@@ -20,7 +19,7 @@ pub struct ObjectId(usize);
 #[derive(Clone)]
 pub struct Entry<'a> {
     pub map: MapId,
-    pub key: Text<'a>,
+    pub key: Value<'a>,
     pub value: Value<'a>,
 }
 
@@ -57,6 +56,16 @@ pub struct Matcher<'a> {
 pub struct Stream<'a> {
     pub source: ListId,
     pub stages: Rc<[Stage<'a>]>,
+    /// The type of the items that come out: a primitive for `IntStream` and its like, else `def`.
+    pub element: Type,
+}
+
+/// An `Optional`, which is empty if it holds null.
+#[derive(Clone)]
+pub struct Optional<'a> {
+    pub content: Value<'a>,
+    /// A primitive for `OptionalInt` and its like, else `def`.
+    pub element: Type,
 }
 
 /// One step of a stream.
@@ -92,7 +101,6 @@ macro_rules! objects {
 objects! {
     Builder(String) => builder, "StringBuilder";
     Cursor(Cursor) => cursor, "Iterator";
-    Decimal(Decimal) => decimal, "BigDecimal";
     Duration(SignedDuration) => duration, "Duration";
     Entry(Entry<'a>) => entry, "Map.Entry";
     Exception(Exception<'a>) => exception, "Exception";
@@ -100,7 +108,8 @@ objects! {
     Function(Function<'a>) => function, "Function";
     Matcher(Matcher<'a>) => matcher, "Matcher";
     Moment(Moment) => moment, "date or time";
-    Optional(Value<'a>) => optional, "Optional";
+    NumberFormat(Box<NumberFormat>) => number_format, "NumberFormat";
+    Optional(Optional<'a>) => optional, "Optional";
     Pattern(Box<Searcher>) => pattern, "Pattern";
     Period(Span) => period, "Period";
     Stream(Stream<'a>) => stream, "Stream";
@@ -112,7 +121,6 @@ impl<'a> Heap<'a> {
         let kind = match &object {
             Object::Builder(_) => Kind::StringBuilder,
             Object::Cursor(_) => Kind::Iterator,
-            Object::Decimal(_) => Kind::BigDecimal,
             Object::Duration(_) => Kind::Duration,
             Object::Entry(_) => Kind::Entry,
             Object::Exception(_) => Kind::Exception,
@@ -120,6 +128,7 @@ impl<'a> Heap<'a> {
             Object::Function(_) => Kind::Function,
             Object::Matcher(_) => Kind::Matcher,
             Object::Moment(moment) => moment.kind,
+            Object::NumberFormat(_) => Kind::NumberFormat,
             Object::Optional(_) => Kind::Optional,
             Object::Pattern(_) => Kind::Pattern,
             Object::Period(_) => Kind::Period,
@@ -160,8 +169,8 @@ impl<'a> Heap<'a> {
     /// Writes through to the entry's map, unless the field has left it. Returns the old value.
     pub fn set_entry(&mut self, entry: &Value<'a>, value: Value<'a>) -> Outcome<Value<'a>> {
         let Entry { map, key, .. } = self.entry(entry)?.clone();
-        if self.get(map, &key)?.is_some() {
-            self.put(map, key, value.clone())?;
+        if self.lookup(map, &key)?.is_some() {
+            self.put(map, &key, value.clone())?;
         }
         Ok(std::mem::replace(&mut self.entry(entry)?.value, value))
     }

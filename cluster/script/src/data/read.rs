@@ -11,7 +11,9 @@ use serde_json::Deserializer;
 use serde_json::value::RawValue;
 
 use super::heap::{FIELD_BYTES, ITEM_BYTES};
-use super::{Fields, Heap, MapId, Number, Text, Value};
+use super::key::Key;
+use super::map::Fields;
+use super::{Heap, MapId, Number, Order, Text, Value};
 use crate::error::{Fault, Outcome};
 
 /// Spares a typical document the rehashing of a map that grows from nothing.
@@ -20,35 +22,35 @@ const MAX_GUESSED_FIELDS: usize = 28;
 
 impl<'a> Heap<'a> {
     /// Reads the top level of a JSON object, and checks the syntax of all of it.
-    pub fn read_object(&mut self, json: &'a [u8]) -> Outcome<MapId> {
-        let map = self.new_unread_map(str::from_utf8(json).map_err(malformed)?)?;
-        self.fields(map)?;
+    pub fn read_object(&mut self, json: &'a [u8], order: Order) -> Outcome<MapId> {
+        let map = self.add_map(Some(str::from_utf8(json).map_err(malformed)?), order)?;
+        self.map_len(map)?;
         Ok(map)
     }
 
-    pub(super) fn read_items(&mut self, json: &'a str) -> Outcome<Vec<Value<'a>>> {
+    pub(super) fn read_items(&mut self, json: &'a str, order: Order) -> Outcome<Vec<Value<'a>>> {
         self.budget.scan(json.len())?;
-        let items = Deserializer::from_str(json).deserialize_seq(ItemReader(self));
+        let items = Deserializer::from_str(json).deserialize_seq(ItemReader(self, order));
         // An overdrawn budget reaches here disguised as a parser error.
         self.budget.check()?;
         items.map_err(malformed)
     }
 
-    pub(super) fn read_fields(&mut self, json: &'a str) -> Outcome<Fields<'a>> {
+    pub(super) fn read_fields(&mut self, json: &'a str, order: Order) -> Outcome<Fields<'a>> {
         self.budget.scan(json.len())?;
         let capacity = (json.len() / TYPICAL_FIELD_BYTES).min(MAX_GUESSED_FIELDS);
         let mut parser = Deserializer::from_str(json);
-        let fields = parser.deserialize_map(FieldReader { heap: self, capacity });
+        let fields = parser.deserialize_map(FieldReader { heap: self, capacity, order });
         self.budget.check()?;
         fields.and_then(|fields| parser.end().map(|()| fields)).map_err(malformed)
     }
 
     /// Reads one value whose syntax is already checked, and which will take `slot_bytes` to hold.
-    fn read_value(&mut self, json: &'a str, slot_bytes: usize) -> Outcome<Value<'a>> {
+    fn read_value(&mut self, json: &'a str, slot_bytes: usize, order: Order) -> Outcome<Value<'a>> {
         self.budget.allocate(slot_bytes)?;
         Ok(match json.as_bytes() {
-            [b'{', ..] => self.new_unread_map(json)?.into(),
-            [b'[', ..] => self.new_unread_list(json)?.into(),
+            [b'{', ..] => self.add_map(Some(json), order)?.into(),
+            [b'[', ..] => self.new_unread_list(json, order)?.into(),
             [b'"', ..] => self.read_text(json)?.map_or(Value::Opaque(json), Value::Text),
             b"null" => Value::Null,
             b"true" => true.into(),
@@ -67,9 +69,9 @@ impl<'a> Heap<'a> {
 
 fn read_number(json: &str) -> Option<Number> {
     if json.bytes().any(|byte| matches!(byte, b'.' | b'e' | b'E')) {
-        json.parse().ok().filter(|float: &f64| float.is_finite()).map(Number::Float)
+        json.parse().ok().filter(|float: &f64| float.is_finite()).map(Number::Double)
     } else {
-        json.parse().ok().map(Number::Int)
+        json.parse().ok().map(Number::int_or_long)
     }
 }
 
@@ -79,7 +81,7 @@ fn malformed(error: impl fmt::Display) -> Fault {
 
 const OVERDRAWN: &str = "the budget is overdrawn";
 
-struct ItemReader<'h, 'a>(&'h mut Heap<'a>);
+struct ItemReader<'h, 'a>(&'h mut Heap<'a>, Order);
 
 impl<'a> Visitor<'a> for ItemReader<'_, 'a> {
     type Value = Vec<Value<'a>>;
@@ -91,7 +93,7 @@ impl<'a> Visitor<'a> for ItemReader<'_, 'a> {
     fn visit_seq<A: SeqAccess<'a>>(self, mut array: A) -> Result<Self::Value, A::Error> {
         let mut items = Vec::new();
         while let Some(json) = array.next_element::<&RawValue>()? {
-            let item = self.0.read_value(json.get(), ITEM_BYTES);
+            let item = self.0.read_value(json.get(), ITEM_BYTES, self.1);
             items.push(item.map_err(|_| A::Error::custom(OVERDRAWN))?);
         }
         Ok(items)
@@ -100,20 +102,21 @@ impl<'a> Visitor<'a> for ItemReader<'_, 'a> {
 
 /// Serde borrows a `Cow` only when it is a field marked so.
 #[derive(serde::Deserialize)]
-struct Key<'a>(#[serde(borrow)] Cow<'a, str>);
+struct Name<'a>(#[serde(borrow)] Cow<'a, str>);
 
 struct FieldReader<'h, 'a> {
     heap: &'h mut Heap<'a>,
     capacity: usize,
+    order: Order,
 }
 
 impl<'a> FieldReader<'_, 'a> {
-    fn field(&mut self, key: Key<'a>, json: &'a str) -> Outcome<(Text<'a>, Value<'a>)> {
+    fn field(&mut self, key: Name<'a>, json: &'a str) -> Outcome<(Key<'a>, Value<'a>)> {
         let key = match key.0 {
             Cow::Borrowed(key) => key.into(),
             Cow::Owned(key) => self.heap.new_text(&key)?,
         };
-        Ok((key, self.heap.read_value(json, FIELD_BYTES)?))
+        Ok((Key::Text(key), self.heap.read_value(json, FIELD_BYTES, self.order)?))
     }
 }
 
@@ -126,7 +129,7 @@ impl<'a> Visitor<'a> for FieldReader<'_, 'a> {
 
     fn visit_map<A: MapAccess<'a>>(mut self, mut object: A) -> Result<Self::Value, A::Error> {
         let mut fields = Fields::with_capacity(self.capacity);
-        while let Some((key, json)) = object.next_entry::<Key, &RawValue>()? {
+        while let Some((key, json)) = object.next_entry::<Name, &RawValue>()? {
             let (key, value) =
                 self.field(key, json.get()).map_err(|_| A::Error::custom(OVERDRAWN))?;
             fields.insert(key, value);

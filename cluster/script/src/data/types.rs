@@ -1,27 +1,23 @@
 //! The types that a declaration, a cast or `instanceof` can name.
 
-use super::{Kind, Number, Value};
-use crate::error::{Outcome, is_exception};
+use super::{Kind, Number, Order, Primitive, Text, Value};
+use crate::error::{ARITHMETIC, Fault, Outcome, is_exception};
 
-/// A type as written. Types are checked when a value arrives, not inferred.
-#[derive(Clone, Copy, Debug)]
+/// A type as written. Types are checked when a value arrives.
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Type {
     name: &'static str,
     shape: Shape,
+    /// For an array, how many pairs of brackets follow the name.
+    dimensions: u8,
 }
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 enum Shape {
     Any,
     Bool,
-    /// The width matters only to casts and `instanceof`.
-    Int {
-        bits: u32,
-    },
-    Float,
-    Double,
+    Numeric(Primitive),
     Number,
-    Char,
     Text,
     Of(&'static [Kind]),
 }
@@ -29,14 +25,14 @@ enum Shape {
 const NAMES: &[(&[&str], Shape)] = &[
     (&["def", "var", "Object"], Shape::Any),
     (&["boolean", "Boolean"], Shape::Bool),
-    (&["byte", "Byte"], Shape::Int { bits: 8 }),
-    (&["short", "Short"], Shape::Int { bits: 16 }),
-    (&["int", "Integer"], Shape::Int { bits: 32 }),
-    (&["long", "Long"], Shape::Int { bits: 64 }),
-    (&["float", "Float"], Shape::Float),
-    (&["double", "Double"], Shape::Double),
+    (&["byte", "Byte"], Shape::Numeric(Primitive::Byte)),
+    (&["short", "Short"], Shape::Numeric(Primitive::Short)),
+    (&["char", "Character"], Shape::Numeric(Primitive::Char)),
+    (&["int", "Integer"], Shape::Numeric(Primitive::Int)),
+    (&["long", "Long"], Shape::Numeric(Primitive::Long)),
+    (&["float", "Float"], Shape::Numeric(Primitive::Float)),
+    (&["double", "Double"], Shape::Numeric(Primitive::Double)),
     (&["Number"], Shape::Number),
-    (&["char", "Character"], Shape::Char),
     (&["String", "CharSequence"], Shape::Text),
     (&["List", "ArrayList", "LinkedList", "ArrayDeque"], Shape::Of(&[Kind::List])),
     (&["Deque", "Queue"], Shape::Of(&[Kind::List])),
@@ -47,6 +43,8 @@ const NAMES: &[(&[&str], Shape)] = &[
     (&["Iterator"], Shape::Of(&[Kind::Iterator])),
     (&["StringBuilder", "StringBuffer"], Shape::Of(&[Kind::StringBuilder])),
     (&["BigDecimal"], Shape::Of(&[Kind::BigDecimal])),
+    (&["DecimalFormat", "NumberFormat"], Shape::Of(&[Kind::NumberFormat])),
+    (&["RoundingMode"], Shape::Of(&[Kind::RoundingMode])),
     (&["Random"], Shape::Of(&[Kind::Random])),
     (&["UUID"], Shape::Text),
     (&["Stream", "IntStream", "LongStream", "DoubleStream"], Shape::Of(&[Kind::Stream])),
@@ -78,107 +76,145 @@ const NAMES: &[(&[&str], Shape)] = &[
 const FUNCTION: Shape = Shape::Of(&[Kind::Function]);
 
 impl Type {
-    pub const DEF: Type = Type { name: "def", shape: Shape::Any };
-    pub const INT: Type = Type { name: "int", shape: Shape::Int { bits: 32 } };
-    pub const LONG: Type = Type { name: "long", shape: Shape::Int { bits: 64 } };
-    pub const FLOAT: Type = Type { name: "float", shape: Shape::Float };
-    pub const DOUBLE: Type = Type { name: "double", shape: Shape::Double };
-    const EXCEPTION: Type = Type { name: "Exception", shape: Shape::Of(&[Kind::Exception]) };
-    /// Any `T[]`. An array is a list, and the type of its elements is not checked.
-    pub const ARRAY: Type = Type { name: "List", shape: Shape::Of(&[Kind::List]) };
+    pub const DEF: Type = Type::new("def", Shape::Any);
+    pub const OBJECT: Type = Type::new("Object", Shape::Any);
+    pub const STRING: Type = Type::new("String", Shape::Text);
+    pub const CHAR: Type = Type::of(Primitive::Char);
+    pub const INT: Type = Type::of(Primitive::Int);
+    pub const LONG: Type = Type::of(Primitive::Long);
+    pub const FLOAT: Type = Type::of(Primitive::Float);
+    pub const DOUBLE: Type = Type::of(Primitive::Double);
+    const EXCEPTION: Type = Type::new("Exception", Shape::Of(&[Kind::Exception]));
+
+    const fn new(name: &'static str, shape: Shape) -> Type {
+        Type { name, shape, dimensions: 0 }
+    }
+
+    pub const fn of(primitive: Primitive) -> Type {
+        let name = ["byte", "short", "char", "int", "long", "float", "double"][primitive as usize];
+        Type::new(name, Shape::Numeric(primitive))
+    }
 
     pub fn named(name: &str) -> Option<Type> {
         if is_exception(name) {
             return Some(Type::EXCEPTION);
         }
         NAMES.iter().find_map(|&(names, shape)| {
-            names.iter().find(|known| **known == name).map(|name| Type { name, shape })
+            names.iter().find(|known| **known == name).map(|name| Type::new(name, shape))
         })
     }
 
-    /// The kind that Groovy's `as` converts to, if it does more than a cast.
-    pub fn conversion(self) -> Option<Kind> {
+    /// The type of an array of this type.
+    pub fn array(self) -> Type {
+        Type { dimensions: self.dimensions.saturating_add(1), ..self }
+    }
+
+    /// The type of the items, if this is an array.
+    pub fn element(self) -> Option<Type> {
+        self.dimensions.checked_sub(1).map(|dimensions| Type { dimensions, ..self })
+    }
+
+    /// An array is held as a list.
+    fn shape(self) -> Shape {
+        if self.dimensions > 0 { Shape::Of(&[Kind::List]) } else { self.shape }
+    }
+
+    pub fn is_any(self) -> bool {
+        matches!(self.shape, Shape::Any) && self.dimensions == 0
+    }
+
+    /// The numeric type that this is, boxed or not.
+    pub fn primitive(self) -> Option<Primitive> {
+        if let Shape::Numeric(primitive) = self.shape() { Some(primitive) } else { None }
+    }
+
+    /// The one kind of its values, unless it is numeric or an array.
+    pub fn kind(self) -> Option<Kind> {
         match self.shape {
+            _ if self.dimensions > 0 => None,
             Shape::Bool => Some(Kind::Boolean),
-            Shape::Int { .. } => Some(Kind::Long),
-            Shape::Float | Shape::Double => Some(Kind::Double),
             Shape::Text => Some(Kind::String),
             Shape::Of(&[kind]) => Some(kind),
             _ => None,
         }
     }
 
-    pub fn is_char(self) -> bool {
-        matches!(self.shape, Shape::Char)
+    /// The order of the set that Groovy makes when it converts to this type.
+    pub(super) fn order(self) -> Order {
+        match self.name {
+            "HashSet" => Order::Hash,
+            "TreeSet" | "SortedSet" | "TreeMap" | "SortedMap" => Order::Sorted,
+            _ => Order::Insertion,
+        }
+    }
+
+    /// Whether a map or set with this order can be an instance.
+    pub(super) fn admits_order(self, order: Order) -> bool {
+        match self.name {
+            "HashMap" | "HashSet" => order != Order::Sorted,
+            "LinkedHashMap" | "LinkedHashSet" => order == Order::Insertion,
+            _ => self.order() != Order::Sorted || order == Order::Sorted,
+        }
     }
 
     /// What a variable holds when it is declared without a value.
     pub fn initial<'a>(self) -> Value<'a> {
-        match self.shape {
+        match self.primitive() {
             _ if self.admits_null() => Value::Null,
-            Shape::Bool => false.into(),
-            Shape::Char => "\0".into(),
-            Shape::Float | Shape::Double => 0.0.into(),
-            _ => 0_i64.into(),
+            Some(primitive) => Number::Int(0).cast(primitive).into(),
+            None => false.into(),
         }
     }
 
-    /// `instanceof`.
-    pub fn includes(self, value: &Value<'_>) -> bool {
-        match (self.shape, value) {
-            (_, Value::Null) => false,
-            (Shape::Int { bits }, Value::Number(Number::Int(int), _)) => wrap(*int, bits) == *int,
-            (Shape::Char, Value::Text(text)) => text.encode_utf16().take(2).count() == 1,
+    /// Whether the value is of this type, as far as its kind tells.
+    pub(super) fn includes(self, value: &Value<'_>) -> bool {
+        match (self.shape(), value) {
+            (_, Value::Null) | (Shape::Number, Value::Number(Number::Char(_), _)) => false,
+            (Shape::Numeric(primitive), Value::Number(number, _)) => {
+                number.primitive() == primitive
+            }
             (Shape::Text, Value::Opaque(json)) => json.starts_with('"'),
             (Shape::Number, Value::Opaque(json)) => !json.starts_with('"'),
             (Shape::Of(kinds), _) => kinds.contains(&value.kind()),
             (Shape::Any, _)
             | (Shape::Bool, Value::Bool(_))
-            | (Shape::Float | Shape::Double, Value::Number(Number::Float(_), _))
-            | (Shape::Number, Value::Number(..) | Value::Object(Kind::BigDecimal, _))
+            | (Shape::Number, Value::Number(..) | Value::Decimal(_))
             | (Shape::Text, Value::Text(_)) => true,
             _ => false,
         }
     }
 
-    /// The conversion on assignment, which widens but never narrows.
+    /// The conversion on assignment in Painless. It also takes what Painless refuses but loses
+    /// nothing by, such as a small `long` for an `int`.
     pub fn accept(self, value: Value<'_>) -> Outcome<Value<'_>> {
-        match (self.shape, &value) {
-            (Shape::Int { .. }, Value::Number(Number::Int(_), _)) => Ok(value),
-            (Shape::Float | Shape::Double, Value::Number(int @ Number::Int(_), _)) => {
-                Ok(int.float().into())
-            }
-            (_, Value::Null) if self.admits_null() => Ok(value),
+        match (self.shape(), &value) {
             _ if self.includes(&value) => Ok(value),
+            (_, Value::Null) if self.admits_null() => Ok(value),
+            (Shape::Numeric(to), Value::Number(number, _)) => match number.convert(to) {
+                Some(number) => Ok(number.into()),
+                None if number.double().fract() == 0.0 || !number.double().is_finite() => {
+                    Err(Fault::new(
+                        ARITHMETIC,
+                        format!(
+                            "{} overflow: [{number}] does not fit; use a wider type or a cast",
+                            self.name
+                        ),
+                    ))
+                }
+                None => Err(value.mismatch(self.name)),
+            },
+            (Shape::Numeric(Primitive::Char), Value::Text(_)) => {
+                value.as_char().map(Value::from).ok_or_else(|| value.mismatch(self.name))
+            }
+            (Shape::Text, Value::Number(char @ Number::Char(_), _)) => {
+                Ok(Text::Shared(char.character()?.to_string().into()).into())
+            }
             _ => Err(value.mismatch(self.name)),
         }
     }
 
-    /// An explicit cast, which narrows as in Java.
-    pub fn cast(self, value: Value<'_>) -> Outcome<Value<'_>> {
-        let Value::Number(number, _) = value else { return self.accept(value) };
-        Ok(match (self.shape, number) {
-            (Shape::Int { bits }, Number::Int(int)) => wrap(int, bits).into(),
-            (Shape::Int { bits: 64 }, Number::Float(float)) => (float as i64).into(),
-            (Shape::Int { bits }, Number::Float(float)) => wrap((float as i32).into(), bits).into(),
-            (Shape::Float, _) => single_precision(number.float()).into(),
-            _ => return self.accept(value),
-        })
-    }
-
     /// Primitives, which exclude null, are the types that Java spells in lower case.
-    fn admits_null(self) -> bool {
-        matches!(self.shape, Shape::Any) || self.name.starts_with(char::is_uppercase)
+    pub fn admits_null(self) -> bool {
+        self.is_any() || self.dimensions > 0 || self.name.starts_with(char::is_uppercase)
     }
-}
-
-/// Keeps the low `bits` of `int`, as a signed number.
-fn wrap(int: i64, bits: u32) -> i64 {
-    (int << (64 - bits)) >> (64 - bits)
-}
-
-/// Goes through decimal so that `(float) 0.1` is stored as Java prints it, without a tail of noise.
-fn single_precision(float: f64) -> f64 {
-    let single = float as f32;
-    single.to_string().parse().unwrap_or(single.into())
 }

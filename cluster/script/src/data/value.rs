@@ -1,7 +1,13 @@
 //! What an expression evaluates to.
 
-use super::{Kind, ListId, MapId, Number, ObjectId, Text};
+use std::cmp::Ordering;
+use std::rc::Rc;
+
+use super::{Decimal, Kind, ListId, MapId, Number, ObjectId, Primitive, Text};
 use crate::error::{ARITHMETIC, CLASS_CAST, Fault, NULL_POINTER, Outcome};
+
+/// Work on one digit of a `BigDecimal` takes as long as copying this many bytes.
+pub(super) const DIGIT_COST: usize = 64;
 
 /// A value. Cloning is cheap, and the clone of a list or map is an alias.
 #[derive(Clone, Debug, Default)]
@@ -11,6 +17,8 @@ pub enum Value<'a> {
     Bool(bool),
     /// A number, and how the input spelled it if it came from there.
     Number(Number, Option<&'a str>),
+    /// A `BigDecimal`.
+    Decimal(Rc<Decimal>),
     Text(Text<'a>),
     List(ListId),
     Set(ListId),
@@ -29,8 +37,16 @@ impl<'a> Value<'a> {
         match self {
             Value::Null => Kind::Null,
             Value::Bool(_) => Kind::Boolean,
-            Value::Number(Number::Int(_), _) => Kind::Long,
-            Value::Number(Number::Float(_), _) => Kind::Double,
+            Value::Number(number, _) => match number.primitive() {
+                Primitive::Byte => Kind::Byte,
+                Primitive::Short => Kind::Short,
+                Primitive::Char => Kind::Char,
+                Primitive::Int => Kind::Int,
+                Primitive::Long => Kind::Long,
+                Primitive::Float => Kind::Float,
+                Primitive::Double => Kind::Double,
+            },
+            Value::Decimal(_) => Kind::BigDecimal,
             Value::Text(_) => Kind::String,
             Value::List(_) => Kind::List,
             Value::Set(_) => Kind::Set,
@@ -50,6 +66,7 @@ impl<'a> Value<'a> {
         match self {
             Value::Text(text) => text.len(),
             Value::Opaque(json) => json.len(),
+            Value::Decimal(decimal) => decimal.size() * DIGIT_COST,
             _ => 0,
         }
     }
@@ -71,15 +88,39 @@ impl<'a> Value<'a> {
         }
     }
 
+    /// The value of any number that is whole.
     pub fn int(&self) -> Outcome<i64> {
-        match self.number()? {
-            Number::Int(int) => Ok(int),
-            Number::Float(_) => Err(self.mismatch("long")),
+        let whole = match self {
+            Value::Decimal(decimal) => decimal.whole(),
+            _ => self.number()?.whole(),
+        };
+        whole.ok_or_else(|| self.mismatch("long"))
+    }
+
+    /// Any number as a `double`.
+    pub fn float(&self) -> Outcome<f64> {
+        match self {
+            Value::Decimal(decimal) => Ok(decimal.double()),
+            _ => self.number().map(Number::double),
         }
     }
 
-    pub fn float(&self) -> Outcome<f64> {
-        self.number().map(Number::float)
+    pub fn decimal(&self) -> Outcome<&Decimal> {
+        match self {
+            Value::Decimal(decimal) => Ok(decimal),
+            _ => Err(self.mismatch("BigDecimal")),
+        }
+    }
+
+    /// The `char` of a string that has just one.
+    pub fn as_char(&self) -> Option<Number> {
+        let Value::Text(text) = self else { return None };
+        let mut units = text.encode_utf16();
+        units.next().filter(|_| units.next().is_none()).map(Number::Char)
+    }
+
+    pub fn is_numeric(&self) -> bool {
+        matches!(self, Value::Number(..) | Value::Decimal(_))
     }
 
     pub fn text(&self) -> Outcome<&Text<'a>> {
@@ -138,22 +179,42 @@ impl From<Number> for Value<'_> {
     }
 }
 
-impl From<i64> for Value<'_> {
-    fn from(int: i64) -> Self {
+impl From<i32> for Value<'_> {
+    fn from(int: i32) -> Self {
         Number::Int(int).into()
     }
 }
 
+impl From<i64> for Value<'_> {
+    fn from(long: i64) -> Self {
+        Number::Long(long).into()
+    }
+}
+
+/// Sizes and positions are of type `int`.
 impl From<usize> for Value<'_> {
     fn from(count: usize) -> Self {
         // No collection holds more than `isize::MAX` of anything.
-        Number::Int(count as i64).into()
+        Number::int_or_long(count as i64).into()
+    }
+}
+
+/// The result of `compareTo`.
+impl From<Ordering> for Value<'_> {
+    fn from(order: Ordering) -> Self {
+        (order as i32).into()
+    }
+}
+
+impl From<f32> for Value<'_> {
+    fn from(float: f32) -> Self {
+        Number::Float(float).into()
     }
 }
 
 impl From<f64> for Value<'_> {
-    fn from(float: f64) -> Self {
-        Number::Float(float).into()
+    fn from(double: f64) -> Self {
+        Number::Double(double).into()
     }
 }
 

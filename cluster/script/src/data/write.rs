@@ -1,8 +1,13 @@
 //! Values into compact JSON.
 
+use std::collections::BTreeSet;
+
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
+
 use super::budget::too_deep;
 use super::display::FORMAT_STEPS;
-use super::{Heap, Kind, ListId, MapId, Number, Object, Value};
+use super::{Heap, Kind, ListId, MapId, Number, Object, Primitive, Text, Type, Value};
 use crate::error::{Fault, Outcome};
 use crate::limits::MAX_DEPTH;
 
@@ -40,12 +45,20 @@ impl<'a> Writer<'_, 'a> {
             Value::Bool(truth) => self.raw(if *truth { "true" } else { "false" }),
             Value::Number(_, Some(json)) | Value::Opaque(json) => self.raw(json),
             Value::Number(number, None) => self.number(*number)?,
+            Value::Decimal(decimal) => {
+                self.heap.charge_decimal(decimal)?;
+                self.raw(&decimal.to_string());
+            }
             Value::Text(text) => self.text(text),
+            Value::List(list)
+                if self.heap.element_type(*list) == Some(Type::of(Primitive::Byte)) =>
+            {
+                self.bytes(*list)?;
+            }
             Value::List(list) | Value::Set(list) => self.list(*list, depth)?,
             Value::Map(map) => self.map(*map, depth)?,
             Value::Enum(_, name) => self.text(name),
             Value::Object(kind, id) => match self.heap.object(*id) {
-                Object::Decimal(decimal) => self.raw(&decimal.to_string()),
                 Object::Moment(moment) => {
                     self.text(&moment.to_stored());
                     self.heap.budget.spend(FORMAT_STEPS)?;
@@ -68,10 +81,20 @@ impl<'a> Writer<'_, 'a> {
     }
 
     fn number(&mut self, number: Number) -> Outcome<()> {
-        if !number.float().is_finite() {
-            return Err(Fault::illegal(format!("[{number}] cannot be stored in JSON")));
+        match number {
+            Number::Char(_) => self.text(&number.character()?.to_string()),
+            Number::WholeDouble(whole) => self.raw(&whole.to_string()),
+            _ if number.double().is_finite() => self.raw(&number.to_string()),
+            _ => return Err(Fault::illegal(format!("[{number}] cannot be stored in JSON"))),
         }
-        self.raw(&number.to_string());
+        Ok(())
+    }
+
+    /// A `byte[]` is stored as Base64.
+    fn bytes(&mut self, array: ListId) -> Outcome<()> {
+        let items = self.heap.copy_items(array)?;
+        let bytes = items.iter().map(|it| Ok(it.int()? as u8)).collect::<Outcome<Vec<_>>>()?;
+        self.text(&BASE64_STANDARD.encode(bytes));
         Ok(())
     }
 
@@ -111,16 +134,44 @@ impl<'a> Writer<'_, 'a> {
         }
         self.enter(Container::Map(map), depth)?;
         self.raw("{");
+        let mut converted = BTreeSet::new();
         let mut index = 0;
-        while let Some((key, value)) = self.heap.field(map, index)? {
+        while let Some((key, value)) = self.heap.stored_field(map, index)? {
             self.raw(if index == 0 { "" } else { "," });
-            self.text(&key);
+            match key {
+                Value::Text(name) => self.text(&name),
+                _ => {
+                    let name = self.field_name(map, &key, &mut converted)?;
+                    self.text(&name);
+                }
+            }
             self.raw(":");
             self.value(&value, depth + 1)?;
             index += 1;
         }
         self.raw("}");
         Ok(())
+    }
+
+    /// The name under which a key that is not a string is stored. It must not hide another field.
+    fn field_name(
+        &mut self,
+        map: MapId,
+        key: &Value<'a>,
+        converted: &mut BTreeSet<String>,
+    ) -> Outcome<Text<'a>> {
+        if matches!(key, Value::Null | Value::List(_) | Value::Set(_) | Value::Map(_)) {
+            return Err(Fault::illegal(format!("a [{}] cannot be stored as a key", key.kind())));
+        }
+        let name = self.heap.display(key)?;
+        if self.heap.get(map, &name)?.is_some() || !converted.insert(name.to_string()) {
+            return Err(Fault::illegal(format!(
+                "two keys of a map would be stored as [{}], one of them a [{}]; use strings as keys",
+                &*name,
+                key.kind()
+            )));
+        }
+        Ok(name)
     }
 
     /// Copies valid JSON without its white space. The script may have moved it deeper than it was.

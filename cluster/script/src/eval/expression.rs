@@ -1,7 +1,9 @@
 //! Expressions, whose operands are evaluated from left to right.
 
+use std::rc::Rc;
+
 use super::{Frame, Function, Machine, operator};
-use crate::data::{Exception, Fields, Object, Type, Value};
+use crate::data::{Exception, Object, Order, Type, Value};
 use crate::error::{Fault, Outcome};
 use crate::library::{self, Builtin, Call, Method};
 use crate::syntax::ast::{Expr, ExprKind, Infix, Link, Local, Owner, Routine, UnaryOp};
@@ -13,7 +15,7 @@ impl<'a> Machine<'_, 'a> {
 
     pub fn test(&mut self, condition: &'a Expr) -> Outcome<bool> {
         let value = self.eval(condition)?;
-        self.run.truth(self.heap, &value).map_err(|fault| fault.at(condition.offset))
+        self.heap.truth(&value).map_err(|fault| fault.at(condition.offset))
     }
 
     fn compute(&mut self, kind: &'a ExprKind) -> Outcome<Value<'a>> {
@@ -31,21 +33,29 @@ impl<'a> Machine<'_, 'a> {
             }
             ExprKind::Unary(op, operand) => self.unary(*op, operand),
             ExprKind::Chain(first, links) => self.chain(first, links),
-            ExprKind::Conditional { condition, then, otherwise } => {
+            ExprKind::Conditional { condition, then, otherwise, ty, groovy_ty } => {
                 let chosen = if self.test(condition)? { then } else { otherwise };
-                self.eval(chosen)
+                let value = self.eval(chosen)?;
+                Ok(promoted(value, if self.heap.groovy { *groovy_ty } else { *ty }))
             }
             ExprKind::Call { receiver, method, args, null_safe } => match self.eval(receiver)? {
                 Value::Null if *null_safe => Ok(Value::Null),
                 this => self.call_method(method, this, args),
             },
-            ExprKind::Static(builtin, args) => self.call(*builtin, Value::Null, args),
-            ExprKind::Invoke(name, args) => self.invoke(Function::Defined(name), args),
+            ExprKind::Static(builtin, args, _) => self.call(*builtin, Value::Null, args),
+            ExprKind::Invoke(name, args, _) => self.invoke(Function::Defined(name), args),
             ExprKind::Apply(local, args) => self.apply(*local, args),
             ExprKind::Lambda(routine) => self.lambda(routine),
             ExprKind::Reference(owner, name) => self.reference(owner, name),
             ExprKind::Pattern(pattern) => library::use_pattern(self.heap, pattern),
+            ExprKind::PatternText(pattern) => {
+                library::use_pattern(self.heap, pattern).map(|_| pattern.source().into())
+            }
             ExprKind::Array(ty, sizes) => self.array(*ty, sizes),
+            ExprKind::ArrayOf(element, items) => {
+                self.eval_all(items).and_then(|items| self.heap.new_array(*element, items))
+            }
+            ExprKind::Template(parts) => self.template(parts),
             ExprKind::Exception(class, args) => self.exception(class, args),
             ExprKind::Spread(list, name) => self.spread(list, name),
             ExprKind::Slice { parts, inclusive } => self.slice(parts, *inclusive),
@@ -54,7 +64,7 @@ impl<'a> Machine<'_, 'a> {
 
     fn unary(&mut self, op: UnaryOp, operand: &'a Expr) -> Outcome<Value<'a>> {
         let value = self.eval(operand)?;
-        operator::unary(self.heap, self.run, op, value)
+        operator::unary(self.heap, op, value)
     }
 
     fn invoke(&mut self, function: Function<'a>, args: &'a [Expr]) -> Outcome<Value<'a>> {
@@ -69,12 +79,14 @@ impl<'a> Machine<'_, 'a> {
     }
 
     fn lambda(&mut self, routine: &'a Routine) -> Outcome<Value<'a>> {
-        // The first lambda of a call keeps its variables for the rest of the run.
-        if std::rc::Rc::strong_count(&self.frame) == 1 {
+        let copies = routine.captures_values && !self.heap.groovy;
+        // Otherwise the first lambda of a call keeps its variables for the rest of the run.
+        if copies || Rc::strong_count(&self.frame) == 1 {
             self.heap.budget.allocate(size_of::<Frame>())?;
             self.heap.allocate_items(self.frame.slots.borrow().len())?;
         }
-        self.heap.new_object(Object::Function(Function::Lambda(routine, self.frame.clone())))
+        let frame = if copies { Rc::new(Frame::clone(&self.frame)) } else { self.frame.clone() };
+        self.heap.new_object(Object::Function(Function::Lambda(routine, frame)))
     }
 
     fn reference(&mut self, owner: &'a Owner, name: &'a str) -> Outcome<Value<'a>> {
@@ -98,7 +110,12 @@ impl<'a> Machine<'_, 'a> {
         let size = size.map_err(|_| Fault::illegal("an array cannot have a negative size"))?;
         self.heap.scan_items(size)?;
         let items = (0..size).map(|_| self.filled(ty, sizes, depth + 1)).collect::<Outcome<_>>()?;
-        Ok(self.heap.new_list(items)?.into())
+        self.heap.new_array(sizes[depth + 1..].iter().fold(ty, |ty, _| ty.array()), items)
+    }
+
+    fn template(&mut self, parts: &'a [Expr]) -> Outcome<Value<'a>> {
+        let parts = self.eval_all(parts)?;
+        Ok(self.heap.join(&parts, "")?.into())
     }
 
     fn exception(&mut self, class: &'a str, args: &'a [Expr]) -> Outcome<Value<'a>> {
@@ -133,11 +150,11 @@ impl<'a> Machine<'_, 'a> {
     }
 
     fn map(&mut self, pairs: &'a [(Expr, Expr)]) -> Outcome<Value<'a>> {
-        let map = self.heap.new_map(Fields::with_capacity(pairs.len()))?;
+        let map =
+            self.heap.new_map(if self.heap.groovy { Order::Insertion } else { Order::Hash })?;
         for (key, value) in pairs {
             let (key, value) = (self.eval(key)?, self.eval(value)?);
-            let key = self.heap.key(&key)?;
-            self.heap.put(map, key, value)?;
+            self.heap.put(map, &key, value)?;
         }
         Ok(map.into())
     }
@@ -154,17 +171,17 @@ impl<'a> Machine<'_, 'a> {
         // Charged even when the operand is skipped, since a chain can be long.
         self.heap.budget.step()?;
         match link.op {
-            Infix::And => {
-                Ok((self.run.truth(self.heap, &left)? && self.test(&link.operand)?).into())
+            Infix::And => Ok((self.heap.truth(&left)? && self.test(&link.operand)?).into()),
+            Infix::Or => Ok((self.heap.truth(&left)? || self.test(&link.operand)?).into()),
+            Infix::Elvis(ty) if self.heap.groovy => {
+                let is_true = self.heap.is_truthy(&left)?;
+                Ok(promoted(if is_true { left } else { self.eval(&link.operand)? }, ty))
             }
-            Infix::Or => {
-                Ok((self.run.truth(self.heap, &left)? || self.test(&link.operand)?).into())
-            }
-            Infix::Elvis if left.is_null() => self.eval(&link.operand),
-            Infix::Elvis => Ok(left),
+            Infix::Elvis(_) if left.is_null() => self.eval(&link.operand),
+            Infix::Elvis(_) => Ok(left),
             Infix::Binary(op) => {
                 let right = self.eval(&link.operand)?;
-                operator::binary(self.heap, op, left, right)
+                operator::binary(self.heap, self.run, op, left, right)
             }
         }
     }
@@ -181,5 +198,13 @@ impl<'a> Machine<'_, 'a> {
     fn call(&mut self, builtin: Builtin, this: Value<'a>, args: &'a [Expr]) -> Outcome<Value<'a>> {
         let args = self.eval_all(args)?;
         Call { heap: self.heap, run: self.run, this: &this, args: &args }.start(builtin)
+    }
+}
+
+/// Converts the chosen branch of a conditional to the type of both.
+fn promoted(value: Value<'_>, ty: Type) -> Value<'_> {
+    match (&value, ty.primitive()) {
+        (Value::Number(number, _), Some(to)) if number.primitive() != to => number.cast(to).into(),
+        _ => value,
     }
 }

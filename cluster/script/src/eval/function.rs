@@ -123,7 +123,8 @@ impl<'a> Run<'a> {
             machine.set_local(*param, arg.clone())?;
         }
         machine.execute(&routine.body)?;
-        routine.result.accept(machine.result.unwrap_or_default())
+        let result = machine.result.unwrap_or_default();
+        heap.assign(routine.result, result)
     }
 }
 

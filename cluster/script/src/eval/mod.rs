@@ -2,6 +2,7 @@
 
 mod expression;
 mod function;
+mod groovy;
 mod operator;
 mod place;
 mod statement;
@@ -10,7 +11,7 @@ use std::cell::RefCell;
 use std::rc::Rc;
 
 pub use function::Function;
-pub use operator::{add, subtract};
+pub use operator::{add, arithmetic, equal, subtract};
 
 use crate::Input;
 use crate::context::Context;
@@ -24,21 +25,14 @@ pub struct Run<'a> {
     program: &'a Program,
     ctx: MapId,
     params: MapId,
-    pub groovy: bool,
     pub now_ms: i64,
     /// How many calls are under way.
     calls: usize,
 }
 
-impl<'a> Run<'a> {
-    /// A value as a condition.
-    pub fn truth(&self, heap: &mut Heap<'a>, value: &Value<'a>) -> Outcome<bool> {
-        if self.groovy { heap.is_truthy(value) } else { value.bool() }
-    }
-}
-
-/// The variables of one call. A lambda shares those of the call that made it, so that a Groovy
-/// closure can assign them.
+/// The variables of one call. A closure shares those of the call that made it, so that it can
+/// assign them. A lambda in Painless has a copy.
+#[derive(Clone)]
 pub struct Frame<'a> {
     slots: RefCell<Vec<Value<'a>>>,
     outer: Option<Rc<Frame<'a>>>,
@@ -81,6 +75,6 @@ pub fn run<'a>(
     input: &Input<'a>,
 ) -> Outcome<()> {
     let (ctx, params, now_ms) = (context.ctx, context.params, input.now_ms.cast_signed());
-    let run = Run { program, ctx, params, groovy: input.groovy, now_ms, calls: 0 };
+    let run = Run { program, ctx, params, now_ms, calls: 0 };
     Machine::new(heap, run, program.slots, None)?.block(&program.body).map(drop)
 }

@@ -1,117 +1,110 @@
 //! What each operator does to values.
 
-use super::Run;
-use crate::data::{Arithmetic, Fields, Heap, Kind, ListId, Number, Type, Value, overflow};
+use super::{Run, groovy};
+use crate::data::{Arithmetic, Heap, Kind, ListId, Number, Primitive, Value};
 use crate::error::Outcome;
 use crate::library::{self, filter};
 use crate::syntax::ast::{BinaryOp, Bits, Comparison, UnaryOp};
 
 /// Applies a prefix operator, a cast, `as` or `instanceof`.
-pub fn unary<'a>(
-    heap: &mut Heap<'a>,
-    run: Run<'a>,
-    op: UnaryOp,
-    value: Value<'a>,
-) -> Outcome<Value<'a>> {
+pub fn unary<'a>(heap: &mut Heap<'a>, op: UnaryOp, value: Value<'a>) -> Outcome<Value<'a>> {
     heap.budget.scan(value.text_bytes())?;
-    Ok(match op {
-        UnaryOp::Not => (!run.truth(heap, &value)?).into(),
-        UnaryOp::Negate => value.number()?.negate()?.into(),
-        UnaryOp::Plus => value.number()?.into(),
+    Ok(match (op, &value) {
+        (UnaryOp::Not, _) => (!heap.truth(&value)?).into(),
+        (UnaryOp::Negate, Value::Decimal(decimal)) => heap.new_decimal(decimal.negate())?,
+        (UnaryOp::Negate, _) => value.number()?.negate()?.into(),
+        (UnaryOp::Plus, Value::Decimal(_)) => value,
+        (UnaryOp::Plus, _) => value.number()?.apply(Arithmetic::Multiply, Number::Int(1))?.into(),
         // Groovy's `~/pattern/`.
-        UnaryOp::Complement if value.kind() == Kind::Pattern => value,
-        UnaryOp::Complement => (!value.int()?).into(),
-        UnaryOp::Cast(ty) => cast(heap, ty, value)?,
-        UnaryOp::Convert(ty) => convert(heap, ty, value)?,
-        UnaryOp::InstanceOf(ty) => ty.includes(&value).into(),
+        (UnaryOp::Complement, Value::Text(_) | Value::Object(Kind::Pattern, _)) => {
+            library::compiled(heap, &value)?
+        }
+        (UnaryOp::Complement, _) => bits(Bits::Xor, &value, &Value::from(-1))?,
+        (UnaryOp::Cast(ty), _) => heap.cast(ty, value)?,
+        (UnaryOp::Convert(ty), _) => heap.coerce(ty, value)?,
+        (UnaryOp::InstanceOf(ty), _) => heap.is_instance(ty, &value).into(),
     })
-}
-
-/// A `char` is a string of one, so a cast between it and its code must make a new value.
-fn cast<'a>(heap: &mut Heap<'a>, ty: Type, value: Value<'a>) -> Outcome<Value<'a>> {
-    match &value {
-        Value::Number(Number::Int(code), _) if ty.is_char() => {
-            let char =
-                char::from_u32((*code as u16).into()).ok_or_else(|| value.mismatch("char"))?;
-            Ok(heap.new_text(&char.to_string())?.into())
-        }
-        Value::Text(text) if ty.conversion() == Some(Kind::Long) => {
-            let char: char = text.parse().map_err(|_| value.mismatch("Number"))?;
-            ty.cast(i64::from(u32::from(char)).into())
-        }
-        _ => ty.cast(value),
-    }
-}
-
-fn convert<'a>(heap: &mut Heap<'a>, ty: Type, value: Value<'a>) -> Outcome<Value<'a>> {
-    match (ty.conversion(), &value) {
-        (Some(Kind::Boolean), _) => Ok(heap.is_truthy(&value)?.into()),
-        (_, Value::Null) => ty.cast(value),
-        (Some(Kind::String), _) => Ok(heap.display(&value)?.into()),
-        (Some(Kind::Long), Value::Text(text)) => library::parse_int(text.trim(), 10),
-        (Some(Kind::Double), Value::Text(text)) => library::parse_float(text),
-        (Some(Kind::Set), Value::List(list)) => {
-            heap.copy_items(*list).and_then(|items| heap.new_set(items, false))
-        }
-        (Some(Kind::List), Value::Set(set)) => {
-            heap.copy_items(*set).and_then(|items| heap.new_list(items)).map(Value::List)
-        }
-        _ => ty.cast(value),
-    }
 }
 
 /// Applies an operator to two operands that are already evaluated.
 pub fn binary<'a>(
     heap: &mut Heap<'a>,
+    run: Run<'a>,
     op: BinaryOp,
     a: Value<'a>,
     b: Value<'a>,
 ) -> Outcome<Value<'a>> {
     Ok(match op {
         BinaryOp::Arithmetic(op) => arithmetic(heap, op, a, b)?,
-        BinaryOp::Bits(Bits::ShiftLeft) if a.number().is_err() => append(heap, a, b)?,
+        BinaryOp::Bits(Bits::ShiftLeft) if !a.is_numeric() => append(heap, a, b)?,
         BinaryOp::Bits(op) => bits(op, &a, &b)?,
         BinaryOp::Compare(op) => compare(heap, op, &a, &b)?.into(),
         BinaryOp::Equal => equal(heap, &a, &b)?.into(),
         BinaryOp::NotEqual => (!equal(heap, &a, &b)?).into(),
         BinaryOp::Same => same(heap, &a, &b)?.into(),
         BinaryOp::NotSame => (!same(heap, &a, &b)?).into(),
+        BinaryOp::Find if heap.groovy => library::new_matcher(heap, &b, &a)?,
         BinaryOp::Find => library::is_match(heap, &b, &a, false)?.into(),
         BinaryOp::Match => library::is_match(heap, &b, &a, true)?.into(),
-        BinaryOp::Order if a.is_null() || b.is_null() => {
-            (b.is_null().cmp(&a.is_null()) as i64).into()
-        }
-        BinaryOp::Order => (heap.order(&a, &b)? as i64).into(),
-        BinaryOp::In => match b {
-            Value::Null => false.into(),
-            Value::Map(map) => heap.lookup(map, &a)?.is_some().into(),
-            _ => heap.position(b.collection()?, &a)?.is_some().into(),
-        },
-        BinaryOp::Power => power(a.number()?, b.number()?)?,
-        BinaryOp::Range { inclusive } => range(heap, a.int()?, b.int()?, inclusive)?,
+        BinaryOp::Order if a.is_null() || b.is_null() => b.is_null().cmp(&a.is_null()).into(),
+        BinaryOp::Order => groovy::compare(heap, &a, &b)?.into(),
+        BinaryOp::In => groovy::is_case(heap, run, &b, &a)?.into(),
+        BinaryOp::Power => groovy::power(heap, &a, &b)?,
+        BinaryOp::Range { inclusive } => groovy::range(heap, &a, &b, inclusive)?,
     })
 }
 
-/// As `binary`, except that `list += 'text'` appends instead of turning the list into a string.
+/// As `binary`, except that `list += 'text'` appends instead of turning the list into a string, and
+/// that in Painless a number keeps its type.
 pub fn compound<'a>(
     heap: &mut Heap<'a>,
+    run: Run<'a>,
     op: BinaryOp,
     a: Value<'a>,
     b: Value<'a>,
 ) -> Outcome<Value<'a>> {
-    match (op, &a) {
-        (BinaryOp::Arithmetic(Arithmetic::Add), Value::List(_) | Value::Set(_)) => add(heap, &a, b),
-        _ => binary(heap, op, a, b),
+    match (op, &a, &b) {
+        (BinaryOp::Arithmetic(Arithmetic::Add), Value::List(_) | Value::Set(_), _) => {
+            add(heap, &a, b)
+        }
+        _ if heap.groovy => binary(heap, run, op, a, b),
+        (BinaryOp::Arithmetic(op), Value::Number(a, _), Value::Number(b, _)) => {
+            Ok(narrowed(a.apply(op, *b)?, *a).into())
+        }
+        (BinaryOp::Bits(op), Value::Number(old, _), _) if old.primitive().is_integral() => {
+            Ok(bits(op, &a, &b)?.number()?.cast(old.primitive()).into())
+        }
+        _ => binary(heap, run, op, a, b),
     }
 }
 
-fn arithmetic<'a>(
+/// `++` and `--`.
+pub fn increment<'a>(heap: &mut Heap<'a>, old: &Value<'a>, by: i32) -> Outcome<Value<'a>> {
+    if heap.groovy && old.is_numeric() && old.kind() != Kind::Char {
+        return groovy::arithmetic(heap, Arithmetic::Add, old.clone(), by.into());
+    }
+    let old = old.number()?;
+    Ok(narrowed(old.apply(Arithmetic::Add, Number::Int(by))?, old).into())
+}
+
+/// Painless casts the result of a compound assignment to the type of the old value. Where that
+/// would wrap or drop a fraction, the result stays as it is.
+fn narrowed(result: Number, old: Number) -> Number {
+    if result.primitive() == old.primitive() {
+        return result;
+    }
+    result.convert(old.primitive()).unwrap_or(result)
+}
+
+pub fn arithmetic<'a>(
     heap: &mut Heap<'a>,
     op: Arithmetic,
     a: Value<'a>,
     b: Value<'a>,
 ) -> Outcome<Value<'a>> {
     match (op, &a, &b) {
+        _ if heap.groovy => groovy::arithmetic(heap, op, a, b),
+        (_, Value::Number(a, _), Value::Number(b, _)) => Ok(a.apply(op, *b)?.into()),
         (Arithmetic::Add, Value::Text(_), _) | (Arithmetic::Add, _, Value::Text(_)) => {
             Ok(heap.join(&[a, b], "")?.into())
         }
@@ -125,7 +118,7 @@ fn arithmetic<'a>(
 /// items.
 pub fn add<'a>(heap: &mut Heap<'a>, to: &Value<'a>, more: Value<'a>) -> Outcome<Value<'a>> {
     if let Value::Map(map) = to {
-        let sum = heap.new_map(Fields::new())?;
+        let sum = library::new_map_like(heap, *map)?;
         heap.put_all(sum, *map)?;
         return heap.put_all(sum, more.map()?).map(|()| sum.into());
     }
@@ -159,44 +152,36 @@ fn append<'a>(heap: &mut Heap<'a>, to: Value<'a>, item: Value<'a>) -> Outcome<Va
     Ok(to)
 }
 
-fn power<'a>(base: Number, exponent: Number) -> Outcome<Value<'a>> {
-    match (base, exponent) {
-        (Number::Int(base), Number::Int(exponent @ 0..)) => {
-            let power = u32::try_from(exponent).ok().and_then(|it| base.checked_pow(it));
-            power.map(Value::from).ok_or_else(overflow)
-        }
-        _ => Ok(base.float().powf(exponent.float()).into()),
-    }
-}
-
-/// The integers from `first` towards `last`, upwards or downwards.
-fn range<'a>(heap: &mut Heap<'a>, first: i64, last: i64, inclusive: bool) -> Outcome<Value<'a>> {
-    let len = (first.abs_diff(last) as usize).saturating_add(inclusive.into());
-    heap.scan_items(len)?;
-    let step = if last < first { -1 } else { 1 };
-    Ok(heap.new_list((0..len as i64).map(|at| (first + at * step).into()).collect())?.into())
-}
-
-/// Integers behave as Java's `long`: a shift takes its distance modulo 64, and may drop bits.
+/// A shift takes its distance modulo the width of its left operand, and may drop bits.
 fn bits<'a>(op: Bits, a: &Value<'a>, b: &Value<'a>) -> Outcome<Value<'a>> {
-    Ok(match (op, a) {
-        (Bits::And, Value::Bool(a)) => (a & b.bool()?).into(),
-        (Bits::Or, Value::Bool(a)) => (a | b.bool()?).into(),
-        (Bits::Xor, Value::Bool(a)) => (a ^ b.bool()?).into(),
-        (Bits::And, _) => (a.int()? & b.int()?).into(),
-        (Bits::Or, _) => (a.int()? | b.int()?).into(),
-        (Bits::Xor, _) => (a.int()? ^ b.int()?).into(),
-        (Bits::ShiftLeft, _) => (a.int()? << (b.int()? & 63)).into(),
-        (Bits::ShiftRight, _) => (a.int()? >> (b.int()? & 63)).into(),
-        (Bits::ShiftRightUnsigned, _) => {
-            (a.int()?.cast_unsigned() >> (b.int()? & 63)).cast_signed().into()
+    match (op, a) {
+        (Bits::And, Value::Bool(a)) => return Ok((a & b.bool()?).into()),
+        (Bits::Or, Value::Bool(a)) => return Ok((a | b.bool()?).into()),
+        (Bits::Xor, Value::Bool(a)) => return Ok((a ^ b.bool()?).into()),
+        _ => {}
+    }
+    let counts_right = matches!(op, Bits::And | Bits::Or | Bits::Xor);
+    let right = if counts_right { b.number()?.primitive() } else { Primitive::Int };
+    let ty = a.number()?.primitive().promote(right).min(Primitive::Long);
+    let (a, b) = (a.int()?, b.int()?);
+    let distance = b & i64::from(ty.bits() - 1);
+    let result = match op {
+        Bits::And => a & b,
+        Bits::Or => a | b,
+        Bits::Xor => a ^ b,
+        Bits::ShiftLeft => a << distance,
+        Bits::ShiftRight => a >> distance,
+        Bits::ShiftRightUnsigned => {
+            ((a.cast_unsigned() & (u64::MAX >> (64 - ty.bits()))) >> distance).cast_signed()
         }
-    })
+    };
+    Ok(Number::Long(result).cast(ty).into())
 }
 
 fn compare<'a>(heap: &mut Heap<'a>, op: Comparison, a: &Value<'a>, b: &Value<'a>) -> Outcome<bool> {
     let order = match a {
-        Value::Text(_) | Value::Object(..) => Some(heap.order(a, b)?),
+        _ if heap.groovy => Some(groovy::compare(heap, a, b)?),
+        Value::Text(_) | Value::Decimal(_) | Value::Object(..) => Some(heap.order(a, b)?),
         _ => a.number()?.compare(b.number()?),
     };
     Ok(order.is_some_and(|order| match op {
@@ -207,9 +192,10 @@ fn compare<'a>(heap: &mut Heap<'a>, op: Comparison, a: &Value<'a>, b: &Value<'a>
     }))
 }
 
-/// `==` is `equals`, except that it compares an integer with a float by value.
+/// `==` is `equals`, except that it compares numbers of different types by value.
 pub fn equal<'a>(heap: &mut Heap<'a>, a: &Value<'a>, b: &Value<'a>) -> Outcome<bool> {
     match (a, b) {
+        _ if heap.groovy => groovy::equal(heap, a, b),
         (Value::Number(a, _), Value::Number(b, _)) => Ok(a.compare(*b).is_some_and(|o| o.is_eq())),
         _ => heap.equals(a, b),
     }

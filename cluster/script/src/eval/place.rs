@@ -1,9 +1,9 @@
 //! Reading and assigning variables, fields and elements.
 
 use super::{Machine, operator};
-use crate::data::{Arithmetic, Kind, ListId, Number, Value};
+use crate::data::{Kind, ListId, Type, Value};
 use crate::error::{Fault, MISSING_PROPERTY, NULL_POINTER, Outcome};
-use crate::library::{Call, Method, boundary_in, position_in};
+use crate::library::{Call, Method, boundary_in, cut, position_in, units};
 use crate::syntax::ast::{BinaryOp, Expr, Local, Place};
 
 /// A place whose subexpressions are evaluated, so that `a[i++] += 1` advances `i` only once.
@@ -16,6 +16,9 @@ enum Location<'a> {
 
 impl<'a> Machine<'_, 'a> {
     pub fn read(&mut self, place: &'a Place) -> Outcome<Value<'a>> {
+        if let Place::Local(local) = place {
+            return Ok(self.get_local(*local));
+        }
         match (place, self.locate(place)?) {
             (Place::Field { null_safe: true, .. }, Location::Field(Value::Null, _)) => {
                 Ok(Value::Null)
@@ -34,18 +37,25 @@ impl<'a> Machine<'_, 'a> {
         let value = match op {
             Some(op) => {
                 let (old, operand) = (self.load(&location)?, self.eval(value)?);
-                operator::compound(self.heap, op, old, operand)?
+                let may_add_fraction =
+                    self.heap.groovy && matches!(operand.kind(), Kind::Float | Kind::Double);
+                let result = operator::compound(self.heap, self.run, op, old, operand)?;
+                // Groovy's own assignment would drop the fraction of `count += 0.75`.
+                match may_add_fraction.then(|| self.declared_type(&location)) {
+                    Some(ty) if ty.primitive().is_some() => ty.accept(result)?,
+                    _ => result,
+                }
             }
             None => self.eval(value)?,
         };
         self.store(&location, value)
     }
 
-    pub fn increment(&mut self, place: &'a Place, by: i64, yields_old: bool) -> Outcome<Value<'a>> {
+    pub fn increment(&mut self, place: &'a Place, by: i32, yields_old: bool) -> Outcome<Value<'a>> {
         let location = self.locate(place)?;
         let old = self.load(&location)?;
-        let new = old.number()?.apply(Arithmetic::Add, Number::Int(by))?;
-        let new = self.store(&location, new.into())?;
+        let new = operator::increment(self.heap, &old, by)?;
+        let new = self.store(&location, new)?;
         Ok(if yields_old { old } else { new })
     }
 
@@ -55,9 +65,19 @@ impl<'a> Machine<'_, 'a> {
 
     /// Returns the value as the variable's type converted it.
     pub fn set_local(&mut self, local: Local, value: Value<'a>) -> Outcome<Value<'a>> {
-        let value = local.ty.accept(value)?;
+        let value = self.heap.assign(local.ty, value)?;
         self.frame.holding(local).borrow_mut()[local.slot] = value.clone();
         Ok(value)
+    }
+
+    fn declared_type(&self, location: &Location<'a>) -> Type {
+        match location {
+            Location::Local(local) => local.ty,
+            Location::Element(Value::List(list), _) => {
+                self.heap.element_type(*list).unwrap_or(Type::DEF)
+            }
+            _ => Type::DEF,
+        }
     }
 
     fn locate(&mut self, place: &'a Place) -> Outcome<Location<'a>> {
@@ -77,6 +97,11 @@ impl<'a> Machine<'_, 'a> {
             }),
             Location::Field(object, name) => self.field(object, name),
             Location::Element(Value::List(list), index) => self.element(*list, index),
+            Location::Element(Value::Text(text), index) if self.heap.groovy => {
+                self.heap.budget.scan(text.len())?;
+                let index = element_index(index, units(text))? as i64;
+                Ok(self.heap.new_text(&text[cut(text, index, index + 1)?])?.into())
+            }
             Location::Element(object, key) => {
                 Ok(self.heap.lookup(object.map()?, key)?.unwrap_or_default())
             }
@@ -84,23 +109,49 @@ impl<'a> Machine<'_, 'a> {
     }
 
     fn element(&mut self, list: ListId, index: &Value<'a>) -> Outcome<Value<'a>> {
+        if self.is_past_the_end(list, index)? {
+            return Ok(Value::Null);
+        }
         let index = element_index(index, self.heap.len(list)?)?;
         Ok(self.heap.item(list, index)?.unwrap_or_default())
     }
 
-    /// Groovy's `list[1..3]` and `list[1..-1]`.
+    /// In Groovy a list has null at every index past its end. An array does not.
+    fn is_past_the_end(&mut self, list: ListId, index: &Value<'a>) -> Outcome<bool> {
+        let is_extensible = self.heap.groovy && self.heap.element_type(list).is_none();
+        Ok(is_extensible && index.int()? >= self.heap.len(list)? as i64)
+    }
+
+    /// Groovy's `list[1..3]` and `text[1..-1]`. A range that runs backwards reverses the result.
     pub fn slice(
         &mut self,
-        [list, first, last]: &'a [Expr; 3],
+        [whole, first, last]: &'a [Expr; 3],
         inclusive: bool,
     ) -> Outcome<Value<'a>> {
-        let list = self.eval(list)?.list()?;
-        let (first, last, len) =
-            (self.eval(first)?.int()?, self.eval(last)?.int()?, self.heap.len(list)?);
-        let from_start = |index: i64| if index < 0 { index + len as i64 } else { index };
-        let end = boundary_in(from_start(last).saturating_add(inclusive.into()), len)?;
-        let part = self.heap.new_part(list, boundary_in(from_start(first), end)?..end)?;
-        let items = self.heap.copy_items(part)?;
+        let whole = self.eval(whole)?;
+        let (first, last) = (self.eval(first)?.int()?, self.eval(last)?.int()?);
+        self.heap.budget.scan(whole.text_bytes())?;
+        let len = match &whole {
+            Value::Text(text) => units(text),
+            _ => self.heap.len(whole.list()?)?,
+        };
+        let [first, last] = [first, last].map(|it| if it < 0 { it + len as i64 } else { it });
+        let is_reversed = first > last && first != len as i64;
+        let (start, end) = match is_reversed {
+            true => (last.saturating_add((!inclusive).into()), first.saturating_add(1)),
+            false => (first, last.saturating_add(inclusive.into())),
+        };
+        if let Value::Text(text) = &whole {
+            let part = &text[cut(text, start, end)?];
+            let part: String = if is_reversed { part.chars().rev().collect() } else { part.into() };
+            return Ok(self.heap.new_text(&part)?.into());
+        }
+        let end = boundary_in(end, len)?;
+        let part = self.heap.new_part(whole.list()?, boundary_in(start, end)?..end)?;
+        let mut items = self.heap.copy_items(part)?;
+        if is_reversed {
+            items.reverse();
+        }
         Ok(self.heap.new_list(items)?.into())
     }
 
@@ -119,22 +170,27 @@ impl<'a> Machine<'_, 'a> {
         let stored = value.clone();
         match location {
             Location::Local(local) => return self.set_local(*local, value),
-            Location::Param(name) => _ = self.heap.put(self.run.params, (*name).into(), stored)?,
+            Location::Param(name) => _ = self.heap.put(self.run.params, &(*name).into(), stored)?,
             Location::Field(Value::Map(map), name) => {
-                _ = self.heap.put(*map, (*name).into(), stored)?
+                _ = self.heap.put(*map, &(*name).into(), stored)?
             }
             Location::Field(entry @ Value::Object(Kind::Entry, _), "value") => {
                 _ = self.heap.set_entry(entry, stored)?
             }
             Location::Field(object, name) => return Err(no_field("assign", object, name)),
             Location::Element(Value::List(list), index) => {
+                if self.is_past_the_end(*list, index)? {
+                    let len = self.heap.len(*list)?;
+                    let missing = index.int()? as usize - len + 1;
+                    self.heap.scan_items(missing)?;
+                    self.heap.splice(*list, len..len, vec![Value::Null; missing])?;
+                }
                 let index = element_index(index, self.heap.len(*list)?)?;
                 self.heap.splice(*list, index..index + 1, vec![stored])?;
+                // An array may have converted it.
+                return Ok(self.heap.item(*list, index)?.unwrap_or_default());
             }
-            Location::Element(object, key) => {
-                let (map, key) = (object.map()?, self.heap.key(key)?);
-                self.heap.put(map, key, stored)?;
-            }
+            Location::Element(object, key) => _ = self.heap.put(object.map()?, key, stored)?,
         }
         Ok(value)
     }

@@ -1,7 +1,6 @@
 //! Statements and the flow of control.
 
-use super::Machine;
-use super::operator::equal;
+use super::{Machine, groovy};
 use crate::data::{Exception, Object, Side, Value};
 use crate::error::{ASSERTION, Fault, Outcome};
 use crate::syntax::ast::{Expr, Handler, Local, Loop, Stmt, StmtKind};
@@ -144,11 +143,7 @@ impl<'a> Machine<'_, 'a> {
                 continue;
             };
             let label = self.eval(label)?;
-            let matches = match label {
-                Value::List(any_of) => self.heap.position(any_of, &subject)?.is_some(),
-                _ => equal(self.heap, &subject, &label)?,
-            };
-            if matches {
+            if groovy::is_case(self.heap, self.run, &label, &subject)? {
                 start = position;
                 break;
             }

@@ -8,7 +8,7 @@ use crate::error::Outcome;
 /// The methods of a builder.
 pub const METHODS: Table = &[
     ("append", 1, |c| append(c, c.this, &c.args[0])),
-    ("length", 0, |c| Ok(len(c)?.into())),
+    ("length", 0, |c| Ok((len(c)? as usize).into())),
     ("isEmpty", 0, |c| Ok(c.heap.builder(c.this)?.is_empty().into())),
     ("insert", 2, |c| replace(c, c.args[0].int()?, c.args[0].int()?, &c.args[1])),
     ("replace", 3, |c| replace_to_end(c, &c.args[2])),

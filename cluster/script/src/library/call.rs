@@ -1,7 +1,7 @@
 //! What a builtin works with.
 
 use super::{Answer, Builtin};
-use crate::data::{Heap, Object, Side, Value};
+use crate::data::{Heap, Object, Side, Text, Type, Value};
 use crate::error::Outcome;
 use crate::eval::{Function, Run};
 
@@ -40,7 +40,7 @@ impl<'a> Call<'_, 'a> {
 
     pub(super) fn holds(&mut self, predicate: &Value<'a>, arg: &Value<'a>) -> Outcome<bool> {
         let verdict = self.apply_to(predicate, arg)?;
-        self.run.truth(self.heap, &verdict)
+        self.heap.truth(&verdict)
     }
 
     pub(super) fn arity(&mut self, function: &Value<'a>) -> Outcome<Option<usize>> {
@@ -76,6 +76,11 @@ impl<'a> Call<'_, 'a> {
             [Value::List(array)] => self.heap.copy_items(*array),
             items => Ok(items.to_vec()),
         }
+    }
+
+    /// An argument as a string, for which a `char` will do.
+    pub(super) fn string(&self, arg: usize) -> Outcome<Text<'a>> {
+        Ok(Type::STRING.accept(self.args[arg].clone())?.text()?.clone())
     }
 
     pub(super) fn list(&mut self, items: Vec<Value<'a>>) -> Answer<'a> {

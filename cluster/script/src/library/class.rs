@@ -1,10 +1,11 @@
 //! The classes that scripts can name, with their static methods, constructors and constants.
 
 use super::{
-    Builtin, Table, amount, builder, collection, collector, decimal, formatter, list, map, moment,
-    number, object, optional, order, random, regex, stream, takes, text,
+    Builtin, Table, amount, boxed, builder, character, collection, collector, decimal, formatter,
+    list, map, math, moment, number_format, object, optional, order, random, regex, stream, takes,
+    text,
 };
-use crate::data::Kind;
+use crate::data::{Kind, ROUNDING_MODES};
 use crate::time;
 
 /// The static side of a class. Its constructors are the functions named `new`.
@@ -27,30 +28,38 @@ const fn enumeration(names: &'static str, kind: Kind, variants: &'static str) ->
 
 static CLASSES: &[Class] = &[
     class("ArrayList LinkedList ArrayDeque List", &[list::CONSTRUCTORS]),
-    class("HashSet LinkedHashSet Set", &[collection::HASH_SET]),
+    class("HashSet Set", &[collection::HASH_SET]),
+    class("LinkedHashSet", &[collection::LINKED_HASH_SET]),
     class("TreeSet", &[collection::TREE_SET]),
-    class("HashMap LinkedHashMap Map", &[map::HASH_MAP]),
+    class("HashMap Map", &[map::HASH_MAP]),
+    class("LinkedHashMap", &[map::LINKED_HASH_MAP]),
     class("TreeMap", &[map::TREE_MAP]),
     class("Map.Entry Entry", &[order::ENTRY]),
     class("Arrays", &[list::ARRAYS]),
     class("Collections", &[collection::COLLECTIONS, order::COLLECTIONS]),
     class("Comparator", &[order::COMPARATORS]),
     class("Collectors", &[collector::COLLECTORS]),
-    class("Stream IntStream LongStream DoubleStream", &[stream::SOURCES]),
+    class("Stream", &[stream::OBJECTS]),
+    class("IntStream", &[stream::INTS]),
+    class("LongStream", &[stream::LONGS]),
+    class("DoubleStream", &[stream::DOUBLES]),
     class("Optional", &[optional::CONSTRUCTORS]),
     class("Function", &[object::FUNCTIONS]),
     class("Objects", &[object::OBJECTS]),
     class("String", &[text::STRING]),
-    class("Character", &[text::CHARACTER]),
+    class("Character", &[character::STATICS]),
     class("Boolean", &[text::BOOLEAN]),
     class("StringBuilder StringBuffer", &[builder::CONSTRUCTORS]),
     class("Pattern", &[regex::PATTERNS]),
     class("Matcher", &[regex::MATCHERS]),
-    class("Math StrictMath", &[number::MATH, random::MATH]),
-    class("Integer", &[number::INTEGER, number::WHOLE, number::BOXED]),
-    class("Long", &[number::LONG, number::WHOLE, number::BOXED]),
-    class("Float", &[number::FLOAT, number::FRACTIONAL, number::BOXED]),
-    class("Double", &[number::DOUBLE, number::FRACTIONAL, number::BOXED]),
+    class("Math StrictMath", &[math::STATICS, random::MATH]),
+    class("Byte", boxed::BYTE),
+    class("Short", boxed::SHORT),
+    class("Integer", boxed::INTEGER),
+    class("Long", boxed::LONG),
+    class("Float", boxed::FLOAT),
+    class("Double", boxed::DOUBLE),
+    class("DecimalFormat NumberFormat", &[number_format::CONSTRUCTORS]),
     class("BigDecimal", &[decimal::CONSTRUCTORS]),
     class("Random", &[random::CONSTRUCTORS]),
     class("UUID", &[random::UUID]),
@@ -71,7 +80,7 @@ static CLASSES: &[Class] = &[
     enumeration("DayOfWeek", Kind::DayOfWeek, time::DAYS),
     enumeration("Month", Kind::Month, time::MONTHS),
     enumeration("Locale", Kind::Locale, "ROOT ENGLISH US"),
-    enumeration("RoundingMode", Kind::RoundingMode, decimal::ROUNDING_MODES),
+    enumeration("RoundingMode", Kind::RoundingMode, ROUNDING_MODES),
 ];
 
 impl Class {

@@ -2,10 +2,11 @@
 //!
 //! The items of a map are its entries. A function that takes two arguments gets key and value.
 
-use super::collection::{add_all, collection_like};
-use super::{Answer, Call, Table, index_or_minus_one};
-use crate::data::{Arithmetic, Entry, Fields, Kind, MapId, Number, Value};
+use super::collection::{add_all, by_value, collection_like};
+use super::{Answer, Call, Table, index_or_minus_one, new_map_like};
+use crate::data::{Arithmetic, Entry, Kind, MapId, Number, Order, Value};
 use crate::error::Outcome;
+use crate::eval;
 
 /// The methods of a list, a set or a map.
 pub const METHODS: Table = &[
@@ -51,7 +52,10 @@ pub const METHODS: Table = &[
     ("inject", 1, |c| c.items().and_then(|items| reduce(c, items))),
     ("inject", 2, |c| c.items().and_then(|items| reduce(c, items))),
     ("sum", 0, |c| c.items().and_then(|items| sum(c, &items))),
-    ("sum", 1, |c| results(c).and_then(|results| sum(c, &results))),
+    ("sum", 1, |c| match c.args[0].kind() {
+        Kind::Function => results(c).and_then(|results| sum(c, &results)),
+        _ => c.items().and_then(|items| sum(c, &[c.args, &items].concat())),
+    }),
 ];
 
 /// Calls the last argument on an item.
@@ -59,14 +63,14 @@ fn visit<'a>(call: &mut Call<'_, 'a>, item: &Value<'a>) -> Answer<'a> {
     let function = &call.args[call.args.len() - 1];
     if call.this.kind() == Kind::Map && call.arity(function)? != Some(1) {
         let Entry { key, value, .. } = call.heap.entry(item)?.clone();
-        return call.apply(function, &[key.into(), value]);
+        return call.apply(function, &[key, value]);
     }
     call.apply_to(function, item)
 }
 
 fn passes<'a>(call: &mut Call<'_, 'a>, item: &Value<'a>) -> Outcome<bool> {
     let verdict = visit(call, item)?;
-    call.run.truth(call.heap, &verdict)
+    call.heap.truth(&verdict)
 }
 
 fn results<'a>(call: &mut Call<'_, 'a>) -> Outcome<Vec<Value<'a>>> {
@@ -113,6 +117,7 @@ pub fn count<'a>(call: &mut Call<'_, 'a>) -> Answer<'a> {
     for item in call.items()? {
         count += usize::from(match call.args[0].kind() {
             Kind::Function => passes(call, &item)?,
+            _ if call.heap.groovy => eval::equal(call.heap, &item, &call.args[0])?,
             _ => call.heap.equals(&item, &call.args[0])?,
         });
     }
@@ -120,22 +125,23 @@ pub fn count<'a>(call: &mut Call<'_, 'a>) -> Answer<'a> {
 }
 
 /// Puts some of the receiver's items in a map if it is one. Painless puts a set's in a list.
-pub fn like_receiver<'a>(call: &mut Call<'_, 'a>, items: Vec<Value<'a>>) -> Answer<'a> {
+fn like_receiver<'a>(call: &mut Call<'_, 'a>, items: Vec<Value<'a>>) -> Answer<'a> {
     match call.this {
-        Value::Map(_) => {
-            let map = call.heap.new_map(Fields::new())?;
-            items.iter().try_for_each(|entry| put_pair(call, map, entry))?;
-            Ok(map.into())
+        Value::Map(map) => {
+            new_map_like(call.heap, *map).and_then(|map| put_pairs(call, map, &items))
         }
-        _ if call.run.groovy => collection_like(call.heap, call.this, items),
+        _ if call.heap.groovy => collection_like(call.heap, call.this, items),
         _ => call.list(items),
     }
 }
 
 fn collect_entries<'a>(call: &mut Call<'_, 'a>) -> Answer<'a> {
-    let map = call.heap.new_map(Fields::new())?;
-    results(call)?.iter().try_for_each(|pair| put_pair(call, map, pair))?;
-    Ok(map.into())
+    let map = call.heap.new_map(Order::Insertion)?;
+    results(call).and_then(|pairs| put_pairs(call, map, &pairs))
+}
+
+pub fn put_pairs<'a>(call: &mut Call<'_, 'a>, map: MapId, pairs: &[Value<'a>]) -> Answer<'a> {
+    pairs.iter().try_for_each(|pair| put_pair(call, map, pair)).map(|()| map.into())
 }
 
 /// Puts an entry, a list of key and value, or a whole map.
@@ -144,18 +150,18 @@ fn put_pair<'a>(call: &mut Call<'_, 'a>, map: MapId, pair: &Value<'a>) -> Outcom
         Value::Map(more) => return call.heap.put_all(map, *more),
         Value::List(pair) => {
             let key = call.heap.item(*pair, 0)?.unwrap_or_default();
-            (call.heap.key(&key)?, call.heap.item(*pair, 1)?.unwrap_or_default())
+            (key, call.heap.item(*pair, 1)?.unwrap_or_default())
         }
         _ => call.heap.entry(pair).map(|entry| (entry.key.clone(), entry.value.clone()))?,
     };
-    call.heap.put(map, key, value).map(drop)
+    call.heap.put(map, &key, value).map(drop)
 }
 
 fn grouped<'c, 'a>(
     call: &mut Call<'c, 'a>,
     finish: fn(&mut Call<'c, 'a>, Vec<Value<'a>>) -> Answer<'a>,
 ) -> Answer<'a> {
-    let (items, map) = (call.items()?, call.heap.new_map(Fields::new())?);
+    let (items, map) = (call.items()?, call.heap.new_map(Order::Insertion)?);
     group(call, items, map, visit, finish)
 }
 
@@ -168,25 +174,29 @@ pub fn group<'c, 'a>(
     finish: impl Fn(&mut Call<'c, 'a>, Vec<Value<'a>>) -> Answer<'a>,
 ) -> Answer<'a> {
     for item in items {
-        let key = key_of(call, &item).and_then(|key| call.heap.key(&key))?;
-        match call.heap.get(map, &key)? {
+        let key = key_of(call, &item)?;
+        call.heap.prepare_to_compute(map)?;
+        match call.heap.lookup(map, &key)? {
             Some(group) => _ = call.heap.add(group.list()?, item)?,
-            None => _ = call.list(vec![item]).and_then(|group| call.heap.put(map, key, group))?,
+            None => {
+                call.list(vec![item]).and_then(|group| call.heap.put_computed(map, &key, group))?
+            }
         }
     }
     for (key, group) in call.heap.copy_fields(map)? {
         let result = call.items_of(&group).and_then(|items| finish(call, items))?;
-        call.heap.put(map, key, result)?;
+        call.heap.put(map, &key, result)?;
     }
     Ok(map.into())
 }
 
 /// Drops each item that equals an earlier one, or whose key does if the call has a function.
 pub fn distinct<'a>(call: &mut Call<'_, 'a>, items: Vec<Value<'a>>) -> Outcome<Vec<Value<'a>>> {
-    let (seen, mut kept) = (call.heap.new_set(Vec::new(), false)?.collection()?, Vec::new());
+    let (seen, mut kept) =
+        (call.heap.new_set(Vec::new(), Order::Insertion)?.collection()?, Vec::new());
     for item in items {
         let key = call.args.first().map_or(Ok(item.clone()), |key| call.apply_to(key, &item))?;
-        if call.heap.add(seen, key)? {
+        if call.heap.add(seen, by_value(call.heap, &key))? {
             kept.push(item);
         }
     }
@@ -194,20 +204,21 @@ pub fn distinct<'a>(call: &mut Call<'_, 'a>, items: Vec<Value<'a>>) -> Outcome<V
 }
 
 /// Folds with the last argument, starting from the one before it or else from the first item.
-pub fn reduce<'a>(call: &mut Call<'_, 'a>, items: Vec<Value<'a>>) -> Answer<'a> {
+fn reduce<'a>(call: &mut Call<'_, 'a>, items: Vec<Value<'a>>) -> Answer<'a> {
     let (start, function) = call.args.split_at(call.args.len() - 1);
     let mut items = start.iter().cloned().chain(items);
     let first = items.next().unwrap_or_default();
     items.try_fold(first, |so_far, item| call.apply(&function[0], &[so_far, item]))
 }
 
-/// A sum is a double in Painless. In Groovy integers stay whole, and no items give null.
-fn sum<'a>(call: &Call<'_, 'a>, items: &[Value<'a>]) -> Answer<'a> {
-    match (call.run.groovy, items) {
-        (true, []) => Ok(Value::Null),
-        (true, _) => total(Number::Int(0), items),
-        (false, _) => total(Number::Float(0.0), items),
+/// A sum is a double in Painless. Groovy applies `+`, and gives null for no items.
+fn sum<'a>(call: &mut Call<'_, 'a>, items: &[Value<'a>]) -> Answer<'a> {
+    if !call.heap.groovy {
+        return total(Number::Double(0.0), items);
     }
+    let mut items = items.iter().cloned();
+    let first = items.next().unwrap_or_default();
+    items.try_fold(first, |sum, item| eval::arithmetic(call.heap, Arithmetic::Add, sum, item))
 }
 
 pub fn total<'a>(zero: Number, items: &[Value<'a>]) -> Answer<'a> {

@@ -1,7 +1,7 @@
 //! The methods that lists and sets share, iterators, and `Collections`.
 
 use super::{Answer, Call, Table, VARIADIC, list, map, stream, void};
-use crate::data::{Cursor, Heap, ListId, Object, Value};
+use crate::data::{Cursor, Heap, ListId, Number, Object, Order, Type, Value};
 use crate::error::{Fault, ILLEGAL_STATE, NO_SUCH_ELEMENT, Outcome};
 use crate::eval;
 
@@ -10,9 +10,14 @@ pub const METHODS: Table = &[
     ("size", 0, |c| Ok(len(c)?.into())),
     ("getLength", 0, |c| Ok(len(c)?.into())),
     ("isEmpty", 0, |c| Ok((len(c)? == 0).into())),
-    ("contains", 1, |c| Ok(c.heap.position(c.this.collection()?, &c.args[0])?.is_some().into())),
+    ("contains", 1, |c| Ok(c.heap.contains(c.this.collection()?, &c.args[0])?.into())),
     ("containsAll", 1, |c| {
-        Ok(filter(c.heap, c.args[0].collection()?, c.this.collection()?, false)?.is_empty().into())
+        for item in c.heap.copy_items(c.args[0].collection()?)? {
+            if !c.heap.contains(c.this.collection()?, &item)? {
+                return Ok(false.into());
+            }
+        }
+        Ok(true.into())
     }),
     ("add", 1, add),
     ("addAll", 1, |c| c.items_of(&c.args[0]).and_then(|items| add_all(c, c.this, items))),
@@ -26,12 +31,18 @@ pub const METHODS: Table = &[
         c.heap.splice(c.this.collection()?, all, Vec::new()).map(void)
     }),
     ("iterator", 0, |c| iterator(c, c.this)),
-    ("stream", 0, |c| stream::over(c, c.this.collection()?)),
-    ("toArray", VARIADIC, to_list),
+    ("stream", 0, |c| stream::over(c, c.this.collection()?, Type::DEF)),
+    ("toArray", VARIADIC, |c| c.items().and_then(|items| c.heap.new_array(Type::OBJECT, items))),
     ("toList", 0, to_list),
     ("asList", 0, to_list),
-    ("toSet", 0, |c| to_set(c, false)),
-    ("clone", 0, |c| c.items().and_then(|items| collection_like(c.heap, c.this, items))),
+    ("toSet", 0, |c| c.items().and_then(|items| copied_set(c, items, Order::Hash))),
+    ("clone", 0, |c| {
+        let items = c.items()?;
+        match c.heap.element_type(c.this.collection()?) {
+            Some(element) => c.heap.new_array(element, items),
+            None => collection_like(c.heap, c.this, items),
+        }
+    }),
     ("join", 0, |c| join(c, "")),
     ("join", 1, |c| join(c, c.args[0].text()?)),
     ("first", 0, |c| end(c, |_| 0)),
@@ -42,7 +53,10 @@ pub const METHODS: Table = &[
     ("plus", 1, |c| eval::add(c.heap, c.this, c.args[0].clone())),
     ("minus", 1, |c| eval::subtract(c.heap, c.this, c.args[0].clone())),
     ("intersect", 1, |c| {
-        let shared = filter(c.heap, c.this.collection()?, c.args[0].collection()?, true)?;
+        // Groovy takes the items, and so their order, from the smaller collection.
+        let (own, other) = (c.this.collection()?, c.args[0].collection()?);
+        let (from, within) = if len(c)? < c.heap.len(other)? { (own, other) } else { (other, own) };
+        let shared = filter(c.heap, from, within, true)?;
         collection_like(c.heap, c.this, shared)
     }),
     ("disjoint", 1, disjoint),
@@ -67,24 +81,26 @@ pub const ITERATOR: Table = &[
 
 /// The static side of `HashSet`.
 pub const HASH_SET: Table = &[
-    ("new", 0, |c| c.heap.new_set(Vec::new(), false)),
-    ("new", 1, |c| list::initial_items(c).and_then(|items| c.heap.new_set(items, false))),
-    ("of", VARIADIC, |c| c.heap.new_set(c.args.to_vec(), false)),
+    ("new", 0, |c| new_set(c, Order::Hash)),
+    ("new", 1, |c| new_set(c, Order::Hash)),
+    ("of", VARIADIC, |c| c.heap.new_set(c.args.to_vec(), Order::Insertion)),
 ];
 
+/// The static side of `LinkedHashSet`.
+pub const LINKED_HASH_SET: Table =
+    &[("new", 0, |c| new_set(c, Order::Insertion)), ("new", 1, |c| new_set(c, Order::Insertion))];
+
 /// The static side of `TreeSet`.
-pub const TREE_SET: Table = &[
-    ("new", 0, |c| c.heap.new_set(Vec::new(), true)),
-    ("new", 1, |c| c.on_first(|c| to_set(c, true))),
-];
+pub const TREE_SET: Table =
+    &[("new", 0, |c| new_set(c, Order::Sorted)), ("new", 1, |c| new_set(c, Order::Sorted))];
 
 /// The static methods of `Collections` that need no order.
 pub const COLLECTIONS: Table = &[
     ("emptyList", 0, |c| c.list(Vec::new())),
-    ("emptySet", 0, |c| c.heap.new_set(Vec::new(), false)),
+    ("emptySet", 0, |c| c.heap.new_set(Vec::new(), Order::Hash)),
     ("emptyMap", 0, map::of),
     ("singletonList", 1, |c| c.list(c.args.to_vec())),
-    ("singleton", 1, |c| c.heap.new_set(c.args.to_vec(), false)),
+    ("singleton", 1, |c| c.heap.new_set(c.args.to_vec(), Order::Hash)),
     ("singletonMap", 2, map::of),
     // No other code sees a script's values, so there is nothing to protect them from.
     ("unmodifiableList", 1, |c| Ok(c.args[0].list()?.into())),
@@ -114,7 +130,10 @@ pub fn collection_like<'a>(
     items: Vec<Value<'a>>,
 ) -> Answer<'a> {
     match like {
-        Value::Set(_) => heap.new_set(items, false),
+        Value::Set(set) if heap.set_order(*set) == Order::Sorted => {
+            heap.new_set(items, Order::Sorted)
+        }
+        Value::Set(_) => heap.new_set(items, Order::Insertion),
         _ => heap.new_list(items).map(Value::List),
     }
 }
@@ -126,13 +145,34 @@ pub fn filter<'a>(
     other: ListId,
     shared: bool,
 ) -> Outcome<Vec<Value<'a>>> {
+    let mut others = other;
+    if heap.groovy {
+        let items: Vec<_> =
+            heap.copy_items(other)?.iter().map(|item| by_value(heap, item)).collect();
+        // Hashing an item reads all of it, which a few comparisons mostly do not.
+        others = match items.len() {
+            ..=8 => heap.new_list(items)?,
+            _ => heap.new_set(items, Order::Insertion)?.collection()?,
+        };
+    }
     let mut kept = Vec::new();
     for item in heap.copy_items(list)? {
-        if heap.position(other, &item)?.is_some() == shared {
+        if heap.contains(others, &by_value(heap, &item))? == shared {
             kept.push(item);
         }
     }
     Ok(kept)
+}
+
+/// What an item is compared as. Groovy's own methods take 1, 1L and 1.0 to be the same.
+pub fn by_value<'a>(heap: &Heap<'a>, item: &Value<'a>) -> Value<'a> {
+    if !heap.groovy || !item.is_numeric() {
+        return item.clone();
+    }
+    item.int()
+        .map(Number::Long)
+        .or_else(|_| item.float().map(Number::Double))
+        .map_or(Value::Null, Value::from)
 }
 
 pub fn len(call: &mut Call<'_, '_>) -> Outcome<usize> {
@@ -154,9 +194,7 @@ pub fn add_all<'a>(call: &mut Call<'_, 'a>, to: &Value<'a>, items: Vec<Value<'a>
 
 /// Removes the first item that equals the argument, and returns whether there was one.
 pub fn remove<'a>(call: &mut Call<'_, 'a>) -> Answer<'a> {
-    let list = call.this.collection()?;
-    let Some(index) = call.heap.position(list, &call.args[0])? else { return Ok(false.into()) };
-    call.heap.splice(list, index..index + 1, Vec::new()).map(|()| true.into())
+    Ok(call.heap.remove_item(call.this.collection()?, &call.args[0])?.into())
 }
 
 /// Keeps, or drops, the items that are in a collection or pass a test. Returns whether any went.
@@ -164,7 +202,7 @@ fn retain<'a>(call: &mut Call<'_, 'a>, wanted: bool) -> Answer<'a> {
     let mut keep = Vec::new();
     for item in call.items()? {
         let is_chosen = match &call.args[0] {
-            Value::List(other) | Value::Set(other) => call.heap.position(*other, &item)?.is_some(),
+            Value::List(other) | Value::Set(other) => call.heap.contains(*other, &item)?,
             predicate => call.holds(predicate, &item)?,
         };
         keep.push(is_chosen == wanted);
@@ -172,12 +210,28 @@ fn retain<'a>(call: &mut Call<'_, 'a>, wanted: bool) -> Answer<'a> {
     Ok(call.heap.retain(call.this.collection()?, &keep)?.into())
 }
 
-pub fn to_list<'a>(call: &mut Call<'_, 'a>) -> Answer<'a> {
+fn to_list<'a>(call: &mut Call<'_, 'a>) -> Answer<'a> {
     call.items().and_then(|items| call.list(items))
 }
 
-fn to_set<'a>(call: &mut Call<'_, 'a>, sorted: bool) -> Answer<'a> {
-    call.items().and_then(|items| call.heap.new_set(items, sorted))
+/// The argument, if there is one, is a collection to copy or a capacity.
+fn new_set<'a>(call: &mut Call<'_, 'a>, order: Order) -> Answer<'a> {
+    match call.args.first() {
+        None => call.heap.new_set(Vec::new(), order),
+        Some(Value::Number(..)) => {
+            map::with_capacity(call, order).and_then(|map| call.heap.new_set_in(map, Vec::new()))
+        }
+        Some(other) => call
+            .heap
+            .copy_items(other.collection()?)
+            .and_then(|items| copied_set(call, items, order)),
+    }
+}
+
+/// Java sizes the table for all the items, even if some are equal.
+fn copied_set<'a>(call: &mut Call<'_, 'a>, items: Vec<Value<'a>>, order: Order) -> Answer<'a> {
+    let map = call.heap.new_sized_map(order, (items.len() * 4).div_ceil(3).max(16))?;
+    call.heap.new_set_in(map, items)
 }
 
 fn join<'a>(call: &mut Call<'_, 'a>, separator: &str) -> Answer<'a> {

@@ -4,13 +4,15 @@ use std::cmp::Ordering;
 
 use super::collection::add_all;
 use super::{Answer, Call, Table, closure, map, optional, order, stream};
-use crate::data::{Fields, MapId, Number, Value};
+use crate::data::{MapId, Number, Order, Value};
 use crate::error::{Fault, ILLEGAL_STATE, Outcome};
 
 /// The static methods of `Collectors`.
 pub const COLLECTORS: Table = &[
     ("toList", 0, |c| c.partial(1, |c| Ok(c.args[0].clone()))),
-    ("toSet", 0, |c| c.partial(1, |c| items(c).and_then(|items| c.heap.new_set(items, false)))),
+    ("toSet", 0, |c| {
+        c.partial(1, |c| items(c).and_then(|items| c.heap.new_set(items, Order::Hash)))
+    }),
     ("toCollection", 1, |c| c.partial(1, to_collection)),
     ("toMap", 2, |c| c.partial(1, to_map)),
     ("toMap", 3, |c| c.partial(1, to_map)),
@@ -18,10 +20,12 @@ pub const COLLECTORS: Table = &[
     ("joining", 0, |c| c.partial(1, joining)),
     ("joining", 1, |c| c.partial(1, joining)),
     ("joining", 3, |c| c.partial(1, joining)),
-    ("counting", 0, |c| c.partial(1, |c| Ok(items(c)?.len().into()))),
+    ("counting", 0, |c| c.partial(1, |c| Ok((items(c)?.len() as i64).into()))),
     ("summingInt", 1, |c| c.partial(1, |c| closure::total(Number::Int(0), &mapped(c)?))),
-    ("summingLong", 1, |c| c.partial(1, |c| closure::total(Number::Int(0), &mapped(c)?))),
-    ("summingDouble", 1, |c| c.partial(1, |c| closure::total(Number::Float(0.0), &mapped(c)?))),
+    ("summingLong", 1, |c| c.partial(1, |c| closure::total(Number::Long(0), &mapped(c)?))),
+    ("summingDouble", 1, |c| {
+        c.partial(1, |c| stream::compensated_sum(&mapped(c)?).map(Value::from))
+    }),
     ("averagingInt", 1, |c| c.partial(1, averaging)),
     ("averagingLong", 1, |c| c.partial(1, averaging)),
     ("averagingDouble", 1, |c| c.partial(1, averaging)),
@@ -62,7 +66,7 @@ fn downstream<'a>(call: &mut Call<'_, 'a>, items: Vec<Value<'a>>) -> Answer<'a> 
 fn new_map<'a>(call: &mut Call<'_, 'a>, supplier: Option<&Value<'a>>) -> Outcome<MapId> {
     match supplier {
         Some(supplier) => call.apply(supplier, &[])?.map(),
-        None => call.heap.new_map(Fields::new()),
+        None => call.heap.new_map(Order::Hash),
     }
 }
 
@@ -81,8 +85,8 @@ fn to_map<'a>(call: &mut Call<'_, 'a>) -> Answer<'a> {
             Call { heap: call.heap, run: call.run, this, args }.start(map::merge)?;
             continue;
         }
-        let key = call.heap.key(&key)?;
-        if call.heap.put(map, key.clone(), value)?.is_some() {
+        if call.heap.put(map, &key, value)?.is_some() {
+            let key = call.heap.display(&key)?;
             return Err(Fault::new(ILLEGAL_STATE, format!("duplicate key [{}]", &*key)));
         }
     }
@@ -116,9 +120,9 @@ fn grouping<'a>(call: &mut Call<'_, 'a>) -> Answer<'a> {
 }
 
 fn partitioning<'a>(call: &mut Call<'_, 'a>) -> Answer<'a> {
-    let map = new_map(call, None)?;
-    for side in ["false", "true"] {
-        call.list(Vec::new()).and_then(|none| call.heap.put(map, side.into(), none))?;
+    let map = call.heap.new_map(Order::Insertion)?;
+    for side in [false, true] {
+        call.list(Vec::new()).and_then(|none| call.heap.put(map, &side.into(), none))?;
     }
     group_into(call, map)
 }

@@ -1,148 +1,106 @@
-//! `BigDecimal`, up to 28 digits. A result that needs more is an error, and is never rounded.
+//! The methods of `BigDecimal`.
 
-use rust_decimal::prelude::ToPrimitive;
-use rust_decimal::{Decimal, RoundingStrategy};
+use super::{Answer, CONSTANT, Call, Table};
+use crate::data::{Arithmetic, Decimal, Kind, Number, ROUNDING_MODES, Value};
+use crate::error::{Fault, Outcome};
+use crate::limits::MAX_DECIMAL_DIGITS;
 
-use super::{Answer, CONSTANT, Call, Table, number};
-use crate::data::{Kind, Number, Object, Value, overflow};
-use crate::error::{ARITHMETIC, Fault, Outcome};
-
-pub const ROUNDING_MODES: &str = "UP DOWN CEILING FLOOR HALF_UP HALF_DOWN HALF_EVEN UNNECESSARY";
-
-/// The methods of a decimal.
+/// The methods that a decimal has beside those of every number.
 pub const METHODS: Table = &[
-    ("add", 1, |c| binary(c, Decimal::checked_add, u32::max)),
-    ("subtract", 1, |c| binary(c, Decimal::checked_sub, u32::max)),
-    ("multiply", 1, |c| binary(c, Decimal::checked_mul, |a, b| a + b)),
-    ("remainder", 1, |c| divisor(c).and_then(|_| binary(c, Decimal::checked_rem, u32::max))),
-    ("divide", 1, divide_exactly),
-    ("divide", 2, |c| this(c).and_then(|it| divide(c, it.scale().into()))),
+    ("add", 1, |c| binary(c, Arithmetic::Add)),
+    ("subtract", 1, |c| binary(c, Arithmetic::Subtract)),
+    ("multiply", 1, |c| binary(c, Arithmetic::Multiply)),
+    ("remainder", 1, |c| binary(c, Arithmetic::Remainder)),
+    ("divide", 1, |c| binary(c, Arithmetic::Divide)),
+    ("divide", 2, |c| divide(c, c.this.decimal()?.scale())),
     ("divide", 3, |c| divide(c, c.args[1].int()?)),
-    ("negate", 0, |c| this(c).and_then(|it| new(c, if it.is_zero() { it } else { -it }))),
-    ("abs", 0, |c| this(c).and_then(|it| new(c, it.abs()))),
-    ("min", 1, |c| Ok(if this(c)? <= operand(c)? { c.this } else { &c.args[0] }.clone())),
-    ("max", 1, |c| Ok(if this(c)? >= operand(c)? { c.this } else { &c.args[0] }.clone())),
-    ("signum", 0, |c| Ok((this(c)?.cmp(&Decimal::ZERO) as i64).into())),
-    ("scale", 0, |c| Ok(i64::from(this(c)?.scale()).into())),
-    ("setScale", 1, |c| this(c).and_then(|it| rounded(c, it, c.args[0].int()?, "UNNECESSARY"))),
-    ("setScale", 2, |c| this(c).and_then(|it| rounded(c, it, c.args[0].int()?, mode(c)?))),
-    ("stripTrailingZeros", 0, |c| this(c).and_then(|it| new(c, it.normalize()))),
-    ("toPlainString", 0, |c| Ok(c.heap.display(c.this)?.into())),
-    ("doubleValue", 0, |c| number::parse_float(&this(c)?.to_string())),
-    ("floatValue", 0, |c| number::parse_float(&this(c)?.to_string())),
-    ("longValue", 0, |c| this(c)?.to_i64().map(Value::from).ok_or_else(overflow)),
-    ("intValue", 0, |c| this(c)?.to_i64().map(Value::from).ok_or_else(overflow)),
+    ("pow", 1, |c| c.heap.new_decimal(c.this.decimal()?.pow(c.args[0].int()?)?)),
+    ("negate", 0, |c| c.heap.new_decimal(c.this.decimal()?.negate())),
+    ("abs", 0, |c| c.heap.new_decimal(c.this.decimal()?.abs())),
+    ("min", 1, |c| {
+        Ok(if c.heap.order(c.this, &c.args[0])?.is_le() { c.this } else { &c.args[0] }.clone())
+    }),
+    ("max", 1, |c| {
+        Ok(if c.heap.order(c.this, &c.args[0])?.is_ge() { c.this } else { &c.args[0] }.clone())
+    }),
+    ("signum", 0, |c| Ok(c.this.decimal()?.signum().into())),
+    ("scale", 0, |c| Ok((c.this.decimal()?.scale() as i32).into())),
+    ("precision", 0, |c| Ok((c.this.decimal()?.precision() as i32).into())),
+    ("setScale", 1, |c| round(c, c.args[0].int()?, "UNNECESSARY")),
+    ("setScale", 2, |c| round(c, c.args[0].int()?, rounding_mode(&c.args[1])?)),
+    ("stripTrailingZeros", 0, |c| c.heap.new_decimal(c.this.decimal()?.strip_trailing_zeros()?)),
+    ("toPlainString", 0, |c| c.text(&c.this.decimal()?.to_plain_string())),
+    // The rest are Groovy's.
+    ("round", 0, |c| round(c, 0, "HALF_UP")),
+    ("round", 1, |c| round(c, c.args[0].int()?, "HALF_UP")),
 ];
 
 /// The static side of `BigDecimal`.
 pub const CONSTRUCTORS: Table = &[
-    ("new", 1, value_of),
-    ("valueOf", 1, value_of),
-    ("valueOf", 2, |c| {
-        let decimal = Decimal::try_new(c.args[0].int()?, scale(c.args[1].int()?)?);
-        new(c, decimal.map_err(|_| too_many_digits())?)
+    // Painless has no constructor for a `double`. Java's keeps every digit of the binary fraction.
+    ("new", 1, |c| match c.args[0] {
+        Value::Number(number, _) if c.heap.groovy && number.integer().is_none() => {
+            c.heap.new_decimal(Decimal::exact(number.double())?)
+        }
+        Value::Number(..) => c.heap.to_decimal(&c.args[0]).and_then(|it| c.heap.new_decimal(it)),
+        _ => value_of(c),
     }),
-    ("ZERO", CONSTANT, |c| new(c, Decimal::ZERO)),
-    ("ONE", CONSTANT, |c| new(c, Decimal::ONE)),
-    ("TEN", CONSTANT, |c| new(c, Decimal::TEN)),
+    ("valueOf", 1, value_of),
+    ("valueOf", 2, |c| c.heap.new_decimal(Decimal::new(c.args[0].int()?, c.args[1].int()?)?)),
+    ("ZERO", CONSTANT, |c| c.heap.new_decimal(0.into())),
+    ("ONE", CONSTANT, |c| c.heap.new_decimal(1.into())),
+    ("TEN", CONSTANT, |c| c.heap.new_decimal(10.into())),
+    ("ROUND_UP", CONSTANT, |_| Ok(0.into())),
+    ("ROUND_DOWN", CONSTANT, |_| Ok(1.into())),
+    ("ROUND_CEILING", CONSTANT, |_| Ok(2.into())),
+    ("ROUND_FLOOR", CONSTANT, |_| Ok(3.into())),
+    ("ROUND_HALF_UP", CONSTANT, |_| Ok(4.into())),
+    ("ROUND_HALF_DOWN", CONSTANT, |_| Ok(5.into())),
+    ("ROUND_HALF_EVEN", CONSTANT, |_| Ok(6.into())),
 ];
 
-fn new<'a>(call: &mut Call<'_, 'a>, decimal: Decimal) -> Answer<'a> {
-    call.heap.new_object(Object::Decimal(decimal))
-}
-
-/// A double gives the decimal that it is printed as.
+/// Painless has only `valueOf(double)`, so there 5 gives 5.0. An integer that a `double` cannot hold
+/// keeps its digits.
 fn value_of<'a>(call: &mut Call<'_, 'a>) -> Answer<'a> {
-    let text = match &call.args[0] {
-        Value::Opaque(json) => (*json).into(),
-        Value::Number(Number::Int(int), _) => return new(call, (*int).into()),
-        other => call.heap.display(other)?,
+    let decimal = match &call.args[0] {
+        Value::Opaque(json) => Decimal::parse(json)?,
+        Value::Text(text) => Decimal::parse(text)?,
+        Value::Number(number, _) => match (number.integer(), Number::Double(number.double())) {
+            (Some(whole), double) if call.heap.groovy || double.whole() != Some(whole) => {
+                whole.into()
+            }
+            (_, double) => Decimal::printed(double)?,
+        },
+        other => other.decimal()?.clone(),
     };
-    let parse =
-        if text.contains(['e', 'E']) { Decimal::from_scientific } else { Decimal::from_str_exact };
-    new(call, parse(&text).map_err(|_| number::not_a_number(&text))?)
+    call.heap.new_decimal(decimal)
 }
 
-fn this(call: &mut Call<'_, '_>) -> Outcome<Decimal> {
-    call.heap.decimal(call.this).copied()
+/// A `RoundingMode`, or the number of one, as in `BigDecimal.ROUND_HALF_UP`.
+pub fn rounding_mode(mode: &Value<'_>) -> Outcome<&'static str> {
+    let Value::Number(number, _) = mode else { return mode.constant(Kind::RoundingMode) };
+    let name = ROUNDING_MODES.split(' ').nth(mode.int()? as usize);
+    name.ok_or_else(|| Fault::illegal(format!("[{number}] is not a rounding mode")))
 }
 
-fn operand(call: &mut Call<'_, '_>) -> Outcome<Decimal> {
-    call.heap.decimal(&call.args[0]).copied()
+fn binary<'a>(call: &mut Call<'_, 'a>, op: Arithmetic) -> Answer<'a> {
+    let operand = call.heap.to_decimal(&call.args[0])?;
+    call.heap.new_decimal(call.this.decimal()?.apply(op, &operand)?)
 }
 
-fn divisor(call: &mut Call<'_, '_>) -> Outcome<Decimal> {
-    Some(operand(call)?)
-        .filter(|it| !it.is_zero())
-        .ok_or_else(|| Fault::new(ARITHMETIC, "/ by zero"))
+fn divide<'a>(call: &mut Call<'_, 'a>, scale: i64) -> Answer<'a> {
+    pay_for_scale(call, scale)?;
+    let divisor = call.heap.to_decimal(&call.args[0])?;
+    let mode = rounding_mode(&call.args[call.args.len() - 1])?;
+    call.heap.new_decimal(call.this.decimal()?.divide(&divisor, scale, mode)?)
 }
 
-fn mode(call: &Call<'_, '_>) -> Outcome<&'static str> {
-    call.args[call.args.len() - 1].constant(Kind::RoundingMode)
+fn round<'a>(call: &mut Call<'_, 'a>, scale: i64, mode: &str) -> Answer<'a> {
+    pay_for_scale(call, scale)?;
+    call.heap.new_decimal(call.this.decimal()?.round(scale, mode)?)
 }
 
-fn scale(digits: i64) -> Outcome<u32> {
-    let scale = u32::try_from(digits).ok().filter(|scale| *scale <= Decimal::MAX_SCALE);
-    scale.ok_or_else(|| {
-        Fault::new(ARITHMETIC, format!("a scale must be 0 to {}", Decimal::MAX_SCALE))
-    })
-}
-
-fn too_many_digits() -> Fault {
-    Fault::new(ARITHMETIC, "the result needs more than 28 digits")
-}
-
-/// The library rounds a result that is too long, which shows as a scale that it cannot be given.
-fn with_scale<'a>(call: &mut Call<'_, 'a>, mut decimal: Decimal, scale: u32) -> Answer<'a> {
-    decimal.rescale(scale.min(Decimal::MAX_SCALE));
-    if decimal.scale() == scale { new(call, decimal) } else { Err(too_many_digits()) }
-}
-
-fn binary<'a>(
-    call: &mut Call<'_, 'a>,
-    op: fn(Decimal, Decimal) -> Option<Decimal>,
-    scale: fn(u32, u32) -> u32,
-) -> Answer<'a> {
-    let (a, b) = (this(call)?, operand(call)?);
-    with_scale(call, op(a, b).ok_or_else(too_many_digits)?, scale(a.scale(), b.scale()))
-}
-
-fn quotient(call: &mut Call<'_, '_>) -> Outcome<Decimal> {
-    this(call)?.checked_div(divisor(call)?).ok_or_else(too_many_digits)
-}
-
-fn divide<'a>(call: &mut Call<'_, 'a>, digits: i64) -> Answer<'a> {
-    quotient(call).and_then(|quotient| rounded(call, quotient, digits, mode(call)?))
-}
-
-fn divide_exactly<'a>(call: &mut Call<'_, 'a>) -> Answer<'a> {
-    let (a, b, quotient) = (this(call)?, operand(call)?, quotient(call)?.normalize());
-    // Multiplying back would round again, so the check is made on the digits themselves.
-    let product = quotient.mantissa().checked_mul(b.mantissa());
-    let product = product
-        .and_then(|it| Decimal::try_from_i128_with_scale(it, quotient.scale() + b.scale()).ok());
-    if product != Some(a) {
-        return Err(Fault::new(
-            ARITHMETIC,
-            "the quotient does not end; give a scale and a rounding mode",
-        ));
-    }
-    with_scale(call, quotient, quotient.scale().max(a.scale().saturating_sub(b.scale())))
-}
-
-fn rounded<'a>(call: &mut Call<'_, 'a>, decimal: Decimal, digits: i64, mode: &str) -> Answer<'a> {
-    let strategy = match mode {
-        "UP" => RoundingStrategy::AwayFromZero,
-        "CEILING" => RoundingStrategy::ToPositiveInfinity,
-        "FLOOR" => RoundingStrategy::ToNegativeInfinity,
-        "HALF_UP" => RoundingStrategy::MidpointAwayFromZero,
-        "HALF_DOWN" => RoundingStrategy::MidpointTowardZero,
-        "HALF_EVEN" => RoundingStrategy::MidpointNearestEven,
-        _ => RoundingStrategy::ToZero,
-    };
-    let result = decimal.round_dp_with_strategy(scale(digits)?, strategy);
-    if mode == "UNNECESSARY" && result != decimal {
-        return Err(Fault::new(ARITHMETIC, "digits would be lost; give a rounding mode"));
-    }
-    with_scale(call, result, scale(digits)?)
+/// Paid in advance, since a result that is refused has been computed all the same.
+fn pay_for_scale(call: &mut Call<'_, '_>, scale: i64) -> Outcome<()> {
+    call.heap.budget.spend((scale.unsigned_abs() as usize).min(MAX_DECIMAL_DIGITS))
 }

@@ -1,10 +1,8 @@
 //! `String.format`.
 
-use rust_decimal::{Decimal, RoundingStrategy};
-
 use super::text::{repeated, units};
-use super::{Answer, Call};
-use crate::data::{Kind, Value};
+use super::{Answer, Call, character};
+use crate::data::{Decimal, Kind, Number, Value, group_digits};
 use crate::error::{Fault, Outcome};
 
 const STEPS_PER_SPECIFIER: usize = 8;
@@ -79,13 +77,14 @@ impl<'f> Specifier<'f> {
         let text = match self.conversion.to_ascii_lowercase() {
             'b' => (!matches!(arg, Value::Null | Value::Bool(false))).to_string(),
             _ if arg.is_null() => "null".to_owned(),
-            's' | 'c' => {
+            's' => {
                 call.heap.display(arg)?.chars().take(self.precision.unwrap_or(usize::MAX)).collect()
             }
+            'c' => Number::Long(character::code(arg)?).character()?.to_string(),
             'd' => self.decorate(&arg.int()?.to_string()),
-            'x' => format!("{:x}", arg.int()?),
-            'o' => format!("{:o}", arg.int()?),
-            'f' => self.decorate(&self.fixed(call, arg)?),
+            'x' => format!("{:x}", unsigned(arg)?),
+            'o' => format!("{:o}", unsigned(arg)?),
+            'f' | 'e' => self.decorate(&self.fractional(call, arg)?),
             other => {
                 return Err(Fault::illegal(format!("the conversion [%{other}] is not supported")));
             }
@@ -94,38 +93,33 @@ impl<'f> Specifier<'f> {
     }
 
     /// Java rounds the number as it is printed, so 2.675 becomes 2.68 although it is a little less.
-    fn fixed<'a>(&self, call: &mut Call<'_, 'a>, arg: &Value<'a>) -> Outcome<String> {
-        let digits = self.precision.unwrap_or(6);
-        let decimal = match arg.kind() {
-            Kind::BigDecimal => *call.heap.decimal(arg)?,
-            _ => match Decimal::from_str_exact(&arg.float()?.to_string()) {
-                Ok(decimal) => decimal,
-                Err(_) => return Ok(format!("{:.digits$}", arg.float()?)),
-            },
+    fn fractional<'a>(&self, call: &mut Call<'_, 'a>, arg: &Value<'a>) -> Outcome<String> {
+        let (digits, double) = (self.precision.unwrap_or(6) as i64, arg.float()?);
+        let value = match arg {
+            Value::Decimal(_) => call.heap.to_decimal(arg)?.abs(),
+            _ if double.is_finite() => call.heap.to_decimal(&double.abs().into())?,
+            _ => return Ok(Number::Double(double).to_string()),
         };
-        let rounded =
-            decimal.round_dp_with_strategy(digits as u32, RoundingStrategy::MidpointAwayFromZero);
-        let point = if rounded.scale() == 0 && digits > 0 { "." } else { "" };
-        Ok(format!(
-            "{rounded}{point}{}",
-            "0".repeat(digits.saturating_sub(rounded.scale() as usize))
-        ))
+        call.heap.budget.spend(digits as usize)?;
+        let sign = if double.is_sign_negative() { "-" } else { "" };
+        if self.conversion.eq_ignore_ascii_case(&'f') {
+            return Ok(format!("{sign}{}", value.round(digits, "HALF_UP")?.to_plain_string()));
+        }
+        let exponent =
+            |it: &Decimal| if it.signum() == 0 { 0 } else { it.precision() - 1 - it.scale() };
+        let exponent = exponent(&value.round(digits - exponent(&value), "HALF_UP")?);
+        let mantissa = value.divide(&Decimal::new(1, -exponent)?, digits, "HALF_UP")?;
+        Ok(format!("{sign}{}e{exponent:+03}", mantissa.to_plain_string()))
     }
 
     /// Adds the sign and the separators that the flags ask for.
     fn decorate(&self, mut number: &str) -> String {
         let mut text = take(&mut number, "-").to_owned();
-        if text.is_empty() {
+        if text.is_empty() && number != "NaN" {
             text.extend(self.flags.chars().find(|flag| matches!(flag, '+' | ' ')));
         }
         let whole = take(&mut number, "0123456789");
-        for (index, digit) in whole.char_indices() {
-            if index > 0 && (whole.len() - index).is_multiple_of(3) && self.flags.contains(',') {
-                text.push(',');
-            }
-            text.push(digit);
-        }
-        text + number
+        text + &group_digits(whole, if self.flags.contains(',') { 3 } else { 0 }) + number
     }
 
     fn pad(&self, call: &mut Call<'_, '_>, mut text: String) -> Outcome<String> {
@@ -135,7 +129,12 @@ impl<'f> Specifier<'f> {
             _ => (" ", 0),
         };
         let missing = self.width.saturating_sub(units(&text));
-        text.insert_str(place, &repeated(call, filler, missing as i64)?);
+        text.insert_str(place, &repeated(call.heap, filler, missing as i64)?);
         Ok(text)
     }
+}
+
+/// The bits of an integer, as many as its type has.
+pub fn unsigned(integer: &Value<'_>) -> Outcome<u64> {
+    Ok(integer.int()?.cast_unsigned() & (u64::MAX >> (64 - integer.number()?.primitive().bits())))
 }

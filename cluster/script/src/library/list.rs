@@ -4,7 +4,7 @@ use super::collection::{self, len, no_element};
 use super::{
     Answer, Call, Table, VARIADIC, closure, index_or_minus_one, order, stream, text, void,
 };
-use crate::data::{Number, Value};
+use crate::data::{Kind, Type, Value};
 use crate::error::{Fault, INDEX_OUT_OF_BOUNDS, Outcome};
 
 /// The methods that a list has and a set lacks.
@@ -16,8 +16,10 @@ pub const METHODS: Table = &[
     ("add", 2, |c| insert(c, c.args[0].int()?, vec![c.args[1].clone()])),
     ("addAll", 2, |c| c.items_of(&c.args[1]).and_then(|items| insert(c, c.args[0].int()?, items))),
     // An integer is a position, as in Painless. Anything else is an item to look for, as in Groovy.
-    ("remove", 1, |c| match c.args[0] {
-        Value::Number(Number::Int(_), _) => remove_at(c),
+    ("remove", 1, |c| match (c.args[0].kind(), &c.args[0]) {
+        (Kind::Long, _) if c.heap.groovy => collection::remove(c),
+        _ if c.heap.is_view(c.this.list()?) => collection::remove(c),
+        (_, Value::Number(number, _)) if number.integer().is_some() => remove_at(c),
         _ => collection::remove(c),
     }),
     ("removeAt", 1, remove_at),
@@ -48,8 +50,10 @@ pub const METHODS: Table = &[
     ("peekFirst", 0, |c| item(c, 0)),
     ("peekLast", 0, |c| len(c).and_then(|len| item(c, len.saturating_sub(1)))),
     // The top of a stack is at the front in Java, and at the back in Groovy 2.
-    ("push", 1, |c| if c.run.groovy { collection::add(c) } else { add_first(c) }),
-    ("pop", 0, |c| if c.run.groovy { take_last(c) } else { take_first(c) }?.ok_or_else(no_element)),
+    ("push", 1, |c| if c.heap.groovy { collection::add(c) } else { add_first(c) }),
+    ("pop", 0, |c| {
+        if c.heap.groovy { take_last(c) } else { take_first(c) }?.ok_or_else(no_element)
+    }),
 ];
 
 /// The static side of `ArrayList`.
@@ -59,18 +63,41 @@ pub const CONSTRUCTORS: Table = &[
     ("of", VARIADIC, |c| c.list(c.args.to_vec())),
 ];
 
-/// The static methods of `Arrays`. Arrays are lists already.
+/// The static methods of `Arrays`.
 pub const ARRAYS: Table = &[
     ("asList", VARIADIC, |c| match c.args {
-        [array @ Value::List(_)] => Ok(array.clone()),
+        [Value::List(array)] => {
+            let all = 0..c.heap.len(*array)?;
+            Ok(c.heap.new_part(*array, all)?.into())
+        }
         items => c.list(items.to_vec()),
     }),
-    ("stream", 1, |c| stream::over(c, c.args[0].list()?)),
+    ("stream", 1, |c| {
+        let array = c.args[0].list()?;
+        let element = c.heap.element_type(array).filter(|it| !it.admits_null());
+        stream::over(c, array, element.unwrap_or(Type::DEF))
+    }),
     ("sort", 1, |c| c.on_first(sort)),
     ("sort", 2, |c| c.on_first(sort)),
     ("toString", 1, text::value_of),
-    ("equals", 2, |c| Ok(c.heap.equals(&c.args[0], &c.args[1])?.into())),
+    ("equals", 2, |c| arrays_equal(c, &c.args[0], &c.args[1], 0).map(Value::from)),
+    ("deepEquals", 2, |c| arrays_equal(c, &c.args[0], &c.args[1], 0).map(Value::from)),
 ];
+
+/// As `equals`, but arrays too are compared by content.
+pub fn arrays_equal<'a>(
+    call: &mut Call<'_, 'a>,
+    a: &Value<'a>,
+    b: &Value<'a>,
+    depth: usize,
+) -> Outcome<bool> {
+    let (Value::List(a), Value::List(b)) = (a, b) else { return call.heap.equals(a, b) };
+    call.heap.budget.descend(depth)?;
+    let (a, b) = (call.heap.copy_items(*a)?, call.heap.copy_items(*b)?);
+    a.iter().zip(&b).try_fold(a.len() == b.len(), |same, (a, b)| {
+        Ok(same && arrays_equal(call, a, b, depth + 1)?)
+    })
+}
 
 /// Checks that `index` names one of `len` items.
 pub fn position_in(index: i64, len: usize) -> Outcome<usize> {
@@ -88,7 +115,7 @@ fn out_of_bounds(index: i64, len: usize) -> Fault {
 }
 
 /// What a constructor's argument puts in a collection. A number is a capacity, so only a hint.
-pub fn initial_items<'a>(call: &mut Call<'_, 'a>) -> Outcome<Vec<Value<'a>>> {
+fn initial_items<'a>(call: &mut Call<'_, 'a>) -> Outcome<Vec<Value<'a>>> {
     match &call.args[0] {
         Value::Number(..) => Ok(Vec::new()),
         other => call.heap.copy_items(other.collection()?),

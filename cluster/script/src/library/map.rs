@@ -1,14 +1,14 @@
 //! The methods of `Map` and `Map.Entry`.
 
-use super::{Answer, Call, Table, VARIADIC, closure, order, void};
-use crate::data::{Fields, MapId, Side, Value};
+use super::{Answer, Call, Table, VARIADIC, closure, list, order, void};
+use crate::data::{Heap, MapId, Order, Side, Value};
 use crate::error::{Fault, Outcome};
 use crate::eval;
 
 /// The methods of a map.
 pub const METHODS: Table = &[
-    ("size", 0, |c| Ok(c.heap.fields(c.this.map()?)?.len().into())),
-    ("isEmpty", 0, |c| Ok(c.heap.fields(c.this.map()?)?.is_empty().into())),
+    ("size", 0, |c| Ok(c.heap.map_len(c.this.map()?)?.into())),
+    ("isEmpty", 0, |c| Ok((c.heap.map_len(c.this.map()?)? == 0).into())),
     ("get", 1, get),
     ("getOrDefault", 2, |c| Ok(lookup(c)?.unwrap_or_else(|| c.args[1].clone()))),
     ("getByPath", 1, |c| by_path(c)?.ok_or_else(|| Fault::illegal("nothing lies at that path"))),
@@ -32,18 +32,18 @@ pub const METHODS: Table = &[
     ("replace", 3, |c| if_unchanged(c, |c| put(c, c.args[2].clone()))),
     ("remove", 1, remove),
     ("remove", 2, |c| if_unchanged(c, remove)),
-    ("clear", 0, |c| c.this.map().map(|map| c.heap.clear(map)).map(void)),
+    ("clear", 0, |c| c.heap.clear(c.this.map()?).map(void)),
     ("keySet", 0, |c| view(c, Side::Keys)),
     ("values", 0, |c| view(c, Side::Values)),
     ("entrySet", 0, |c| view(c, Side::Entries)),
     ("firstKey", 0, |c| key_at(c, 0)),
     ("lastKey", 0, |c| {
-        let last = c.heap.fields(c.this.map()?)?.len().saturating_sub(1);
+        let last = c.heap.map_len(c.this.map()?)?.saturating_sub(1);
         key_at(c, last)
     }),
     ("compute", 2, compute),
     ("computeIfPresent", 2, |c| if get(c)?.is_null() { Ok(Value::Null) } else { compute(c) }),
-    ("computeIfAbsent", 2, |c| match get(c)? {
+    ("computeIfAbsent", 2, |c| match before_computing(c)? {
         Value::Null => match c.apply_to(&c.args[1], &c.args[0])? {
             Value::Null => Ok(Value::Null),
             value => settle(c, value),
@@ -53,62 +53,84 @@ pub const METHODS: Table = &[
     ("merge", 3, merge),
     ("replaceAll", 1, |c| {
         for (key, value) in c.heap.copy_fields(c.this.map()?)? {
-            let value = c.apply(&c.args[0], &[key.clone().into(), value])?;
-            c.heap.put(c.this.map()?, key, value)?;
+            let value = c.apply(&c.args[0], &[key.clone(), value])?;
+            c.heap.put(c.this.map()?, &key, value)?;
         }
         Ok(Value::Null)
     }),
-    ("clone", 0, |c| c.heap.new_map(Fields::new()).and_then(|map| filled(c, map, c.this))),
+    ("clone", 0, |c| {
+        let copy = c.heap.new_map(c.heap.map_order(c.this.map()?))?;
+        c.heap.put_all(copy, c.this.map()?).map(|()| copy.into())
+    }),
     // The rest are Groovy's.
     ("get", 2, |c| {
         lookup(c)?.map_or_else(|| put(c, c.args[1].clone()).map(|_| c.args[1].clone()), Ok)
     }),
     ("plus", 1, |c| eval::add(c.heap, c.this, c.args[0].clone())),
     ("subMap", 1, sub_map),
+    ("sort", 0, |c| {
+        let sorted = c.heap.new_map(Order::Sorted)?;
+        c.heap.put_all(sorted, c.this.map()?).map(|()| sorted.into())
+    }),
     ("sort", 1, |c| {
-        c.items().and_then(|it| order::sorted(c, it)).and_then(|it| closure::like_receiver(c, it))
+        let entries = c.items().and_then(|entries| order::sorted(c, entries))?;
+        c.heap.new_map(Order::Insertion).and_then(|map| closure::put_pairs(c, map, &entries))
     }),
 ];
 
 /// The methods of an element of `entrySet()`.
 pub const ENTRY: Table = &[
-    ("getKey", 0, |c| Ok(c.heap.entry(c.this)?.key.clone().into())),
+    ("getKey", 0, |c| Ok(c.heap.entry(c.this)?.key.clone())),
     ("getValue", 0, |c| Ok(c.heap.entry(c.this)?.value.clone())),
     ("setValue", 1, |c| c.heap.set_entry(c.this, c.args[0].clone())),
 ];
 
 /// The static side of `HashMap`.
 pub const HASH_MAP: Table = &[
-    ("new", 0, of),
-    ("new", 1, |c| c.heap.new_map(Fields::new()).and_then(|map| filled(c, map, &c.args[0]))),
+    ("new", 0, |c| new(c, Order::Hash)),
+    ("new", 1, |c| new(c, Order::Hash)),
     ("of", VARIADIC, of),
 ];
 
+/// The static side of `LinkedHashMap`.
+pub const LINKED_HASH_MAP: Table =
+    &[("new", 0, |c| new(c, Order::Insertion)), ("new", 1, |c| new(c, Order::Insertion))];
+
 /// The static side of `TreeMap`.
-pub const TREE_MAP: Table = &[
-    ("new", 0, |c| Ok(c.heap.new_sorted_map()?.into())),
-    ("new", 1, |c| c.heap.new_sorted_map().and_then(|map| filled(c, map, &c.args[0]))),
-];
+pub const TREE_MAP: Table =
+    &[("new", 0, |c| new(c, Order::Sorted)), ("new", 1, |c| new(c, Order::Sorted))];
 
 /// A map of the arguments, which are keys and values by turns.
 pub fn of<'a>(call: &mut Call<'_, 'a>) -> Answer<'a> {
     let (pairs, []) = call.args.as_chunks::<2>() else {
         return Err(Fault::illegal("the last key has no value"));
     };
-    let map = call.heap.new_map(Fields::new())?;
+    let map = call.heap.new_map(Order::Insertion)?;
     for [key, value] in pairs {
-        let key = call.heap.key(key)?;
         call.heap.put(map, key, value.clone())?;
     }
     Ok(map.into())
 }
 
-fn filled<'a>(call: &mut Call<'_, 'a>, map: MapId, from: &Value<'a>) -> Answer<'a> {
-    // A number is a capacity, which is only a hint.
-    if !matches!(from, Value::Number(..)) {
-        call.heap.put_all(map, from.map()?)?;
+/// The argument, if there is one, is a map to copy or a capacity.
+fn new<'a>(call: &mut Call<'_, 'a>, order: Order) -> Answer<'a> {
+    if let [Value::Number(..)] = call.args {
+        return with_capacity(call, order).map(Value::Map);
     }
+    let map = call.heap.new_map(order)?;
+    call.args.iter().try_for_each(|from| call.heap.put_all(map, from.map()?))?;
     Ok(map.into())
+}
+
+/// A map with the capacity in the first argument, which affects only the order of a `HashMap`.
+pub fn with_capacity(call: &mut Call<'_, '_>, order: Order) -> Outcome<MapId> {
+    call.heap.new_sized_map(order, list::boundary_in(call.args[0].int()?, i32::MAX as usize)?)
+}
+
+/// An empty map for a result that is derived from `like`: sorted if that is, and otherwise linked.
+pub fn new_map_like(heap: &mut Heap<'_>, like: MapId) -> Outcome<MapId> {
+    let is_sorted = heap.map_order(like) == Order::Sorted;
+    heap.new_map(if is_sorted { Order::Sorted } else { Order::Insertion })
 }
 
 fn view<'a>(call: &mut Call<'_, 'a>, side: Side) -> Answer<'a> {
@@ -118,7 +140,7 @@ fn view<'a>(call: &mut Call<'_, 'a>, side: Side) -> Answer<'a> {
 fn key_at<'a>(call: &mut Call<'_, 'a>, index: usize) -> Answer<'a> {
     let (key, _) =
         call.heap.field(call.this.map()?, index)?.ok_or_else(super::collection::no_element)?;
-    Ok(key.into())
+    Ok(key)
 }
 
 fn lookup<'a>(call: &mut Call<'_, 'a>) -> Outcome<Option<Value<'a>>> {
@@ -130,8 +152,7 @@ fn get<'a>(call: &mut Call<'_, 'a>) -> Answer<'a> {
 }
 
 fn put<'a>(call: &mut Call<'_, 'a>, value: Value<'a>) -> Answer<'a> {
-    let key = call.heap.key(&call.args[0])?;
-    Ok(call.heap.put(call.this.map()?, key, value)?.unwrap_or_default())
+    Ok(call.heap.put(call.this.map()?, &call.args[0], value)?.unwrap_or_default())
 }
 
 fn remove<'a>(call: &mut Call<'_, 'a>) -> Answer<'a> {
@@ -150,16 +171,24 @@ fn if_unchanged<'a>(call: &mut Call<'_, 'a>, change: super::Builtin) -> Answer<'
 
 /// Stores a computed value, or for null removes the key.
 fn settle<'a>(call: &mut Call<'_, 'a>, value: Value<'a>) -> Answer<'a> {
-    if value.is_null() { remove(call) } else { put(call, value.clone()) }.map(|_| value)
+    match value {
+        Value::Null => remove(call).map(void),
+        _ => call.heap.put_computed(call.this.map()?, &call.args[0], value.clone()).map(|()| value),
+    }
+}
+
+/// The present value, at the start of a method that may compute a new one.
+fn before_computing<'a>(call: &mut Call<'_, 'a>) -> Answer<'a> {
+    call.heap.prepare_to_compute(call.this.map()?).and_then(|()| get(call))
 }
 
 fn compute<'a>(call: &mut Call<'_, 'a>) -> Answer<'a> {
-    let args = [call.args[0].clone(), get(call)?];
+    let args = [call.args[0].clone(), before_computing(call)?];
     call.apply(&call.args[1], &args).and_then(|value| settle(call, value))
 }
 
 pub fn merge<'a>(call: &mut Call<'_, 'a>) -> Answer<'a> {
-    let value = match get(call)? {
+    let value = match before_computing(call)? {
         Value::Null => call.args[1].clone(),
         old => call.apply(&call.args[2], &[old, call.args[1].clone()])?,
     };
@@ -181,11 +210,10 @@ fn by_path<'a>(call: &mut Call<'_, 'a>) -> Outcome<Option<Value<'a>>> {
 }
 
 fn sub_map<'a>(call: &mut Call<'_, 'a>) -> Answer<'a> {
-    let part = call.heap.new_map(Fields::new())?;
+    let part = call.heap.new_map(Order::Insertion)?;
     for key in call.items_of(&call.args[0])? {
         if let Some(value) = call.heap.lookup(call.this.map()?, &key)? {
-            let key = call.heap.key(&key)?;
-            call.heap.put(part, key, value)?;
+            call.heap.put(part, &key, value)?;
         }
     }
     Ok(part.into())

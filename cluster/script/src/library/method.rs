@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::sync::LazyLock;
 
 use super::{
-    Builtin, Table, amount, builder, closure, collection, decimal, formatter, list, map, moment,
-    number, object, optional, order, random, regex, stream, takes, text,
+    Builtin, Table, amount, builder, character, closure, collection, decimal, formatter, list, map,
+    moment, number, number_format, object, optional, order, random, regex, stream, takes, text,
 };
 use crate::data::{Kind, Value};
 use crate::error::{Fault, NULL_POINTER, Outcome};
@@ -16,7 +16,9 @@ const ANY: &[Kind] = &[];
 const TABLES: &[(&[Kind], Table)] = &[
     (&[Kind::String], text::METHODS),
     (&[Kind::String], regex::STRING),
-    (&[Kind::Long, Kind::Double], number::METHODS),
+    (&[Kind::BigDecimal], decimal::METHODS),
+    (Kind::NUMBERS, number::METHODS),
+    (&[Kind::Char], character::METHODS),
     (&[Kind::List], list::METHODS),
     (Kind::COLLECTIONS, collection::METHODS),
     (Kind::COLLECTIONS, order::COLLECTION),
@@ -30,7 +32,7 @@ const TABLES: &[(&[Kind], Table)] = &[
     (&[Kind::Function], order::COMPARATOR),
     (&[Kind::Exception], object::EXCEPTION),
     (&[Kind::StringBuilder], builder::METHODS),
-    (&[Kind::BigDecimal], decimal::METHODS),
+    (&[Kind::NumberFormat], number_format::METHODS),
     (&[Kind::Random], random::METHODS),
     (&[Kind::Pattern], regex::PATTERN),
     (&[Kind::Matcher], regex::MATCHER),
@@ -93,6 +95,10 @@ impl Method {
     /// The method that reading the field `name` stands for.
     pub fn getter(name: &str) -> Option<Method> {
         Method::among(&GETTERS, name, 0)
+    }
+
+    pub fn name(&self) -> &'static str {
+        self.name
     }
 
     pub fn exists(name: &str) -> bool {

@@ -5,8 +5,10 @@
 //! side. Names are looked up when a script is compiled, so a call only picks by its receiver.
 
 mod amount;
+mod boxed;
 mod builder;
 mod call;
+mod character;
 mod class;
 mod closure;
 mod collection;
@@ -16,14 +18,17 @@ mod format;
 mod formatter;
 mod list;
 mod map;
+mod math;
 mod method;
 mod moment;
 mod number;
+mod number_format;
 mod object;
 mod optional;
 mod order;
 mod random;
 mod regex;
+mod signature;
 mod stream;
 mod text;
 
@@ -31,9 +36,12 @@ pub use call::Call;
 pub use class::Class;
 pub use collection::{collection_like, filter};
 pub use list::{boundary_in, position_in};
+pub use map::new_map_like;
+pub use math::pow;
 pub use method::Method;
-pub use number::{parse_float, parse_int};
-pub use regex::{is_match, use_pattern};
+pub use regex::{compiled, is_match, new_matcher, use_pattern};
+pub use signature::{method_result, static_result};
+pub use text::{cut, repeated, units};
 
 use crate::data::Value;
 use crate::error::Outcome;
@@ -55,7 +63,7 @@ fn takes(row_arity: usize, arity: usize) -> bool {
 
 /// The result of a search, as Java reports it.
 fn index_or_minus_one<'a>(index: Option<usize>) -> Value<'a> {
-    index.map_or(Value::from(-1_i64), Value::from)
+    index.map_or(Value::from(-1), Value::from)
 }
 
 /// The result of a method that has none.

@@ -1,6 +1,6 @@
 //! The methods of every value, of functions and of exceptions.
 
-use super::{Answer, Call, Table, VARIADIC, text};
+use super::{Answer, Call, Table, VARIADIC, list, text};
 use crate::data::Value;
 use crate::error::{Fault, NULL_POINTER};
 
@@ -8,8 +8,8 @@ use crate::error::{Fault, NULL_POINTER};
 pub const METHODS: Table = &[
     ("equals", 1, |c| Ok(c.heap.equals(c.this, &c.args[0])?.into())),
     ("hashCode", 0, hash),
-    ("toString", 0, |c| Ok(c.heap.display(c.this)?.into())),
-    ("compareTo", 1, |c| Ok((c.heap.order(c.this, &c.args[0])? as i64).into())),
+    ("toString", 0, |c| Ok(c.heap.show(c.this)?.into())),
+    ("compareTo", 1, |c| Ok(c.heap.order(c.this, &c.args[0])?.into())),
     ("booleanValue", 0, |c| Ok(c.this.bool()?.into())),
 ];
 
@@ -17,11 +17,11 @@ pub const METHODS: Table = &[
 pub const OBJECTS: Table =
     &[
         ("equals", 2, |c| Ok(c.heap.equals(&c.args[0], &c.args[1])?.into())),
-        ("deepEquals", 2, |c| Ok(c.heap.equals(&c.args[0], &c.args[1])?.into())),
+        ("deepEquals", 2, |c| list::arrays_equal(c, &c.args[0], &c.args[1], 0).map(Value::from)),
         ("hashCode", 1, |c| c.on_first(hash)),
         ("hash", VARIADIC, |c| {
             let list = c.rest(0).and_then(|items| c.list(items))?;
-            Ok(i64::from(c.heap.hash(&list)?).into())
+            Ok(c.heap.hash(&list)?.into())
         }),
         ("isNull", 1, |c| Ok(c.args[0].is_null().into())),
         ("nonNull", 1, |c| Ok((!c.args[0].is_null()).into())),
@@ -53,7 +53,7 @@ pub const EXCEPTION: Table =
     &[("getMessage", 0, |c| Ok(c.heap.exception(c.this)?.message.clone()))];
 
 fn hash<'a>(call: &mut Call<'_, 'a>) -> Answer<'a> {
-    Ok(i64::from(call.heap.hash(call.this)?).into())
+    Ok(call.heap.hash(call.this)?.into())
 }
 
 fn invoke<'a>(call: &mut Call<'_, 'a>) -> Answer<'a> {

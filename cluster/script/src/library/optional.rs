@@ -2,7 +2,7 @@
 
 use super::collection::no_element;
 use super::{Answer, Call, Table, object};
-use crate::data::{Object, Value};
+use crate::data::{Object, Optional, Type, Value};
 
 /// The methods of an optional.
 pub const METHODS: Table = &[
@@ -35,11 +35,17 @@ pub const CONSTRUCTORS: Table = &[
 ];
 
 pub fn new<'a>(call: &mut Call<'_, 'a>, content: Value<'a>) -> Answer<'a> {
-    call.heap.new_object(Object::Optional(content))
+    of_type(call, content, Type::DEF)
+}
+
+/// An `OptionalInt` or its like, if `element` is a primitive.
+pub fn of_type<'a>(call: &mut Call<'_, 'a>, content: Value<'a>, element: Type) -> Answer<'a> {
+    let content = if content.is_null() { content } else { element.accept(content)? };
+    call.heap.new_object(Object::Optional(Optional { content, element }))
 }
 
 fn content<'a>(call: &mut Call<'_, 'a>) -> Answer<'a> {
-    call.heap.optional(call.this).cloned()
+    Ok(call.heap.optional(call.this)?.content.clone())
 }
 
 fn get<'a>(call: &mut Call<'_, 'a>) -> Answer<'a> {
@@ -48,7 +54,9 @@ fn get<'a>(call: &mut Call<'_, 'a>) -> Answer<'a> {
 
 fn or_else<'a>(call: &mut Call<'_, 'a>, otherwise: super::Builtin) -> Answer<'a> {
     match content(call)? {
-        Value::Null => otherwise(call),
+        Value::Null => {
+            otherwise(call).and_then(|it| call.heap.optional(call.this)?.element.accept(it))
+        }
         value => Ok(value),
     }
 }

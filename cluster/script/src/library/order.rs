@@ -74,6 +74,8 @@ fn compare<'a>(
         return by_keys(call, by, None, a, b);
     }
     let sign = call.apply(by, &[a.clone(), b.clone()])?.float()?;
+    // Groovy takes the `intValue` of what a closure returns.
+    let sign = if call.heap.groovy { sign.trunc() } else { sign };
     Ok(sign.partial_cmp(&0.0).unwrap_or(Ordering::Equal))
 }
 
@@ -130,7 +132,10 @@ pub fn extreme<'a>(
     let mut items = items.into_iter();
     let Some(mut best) = items.next() else { return Ok(None) };
     for item in items {
-        if compare(call, call.args.first(), &item, &best)? == wanted {
+        // Groovy passes over nulls.
+        if call.heap.groovy && call.args.is_empty() && (item.is_null() || best.is_null()) {
+            best = if best.is_null() { item } else { best };
+        } else if compare(call, call.args.first(), &item, &best)? == wanted {
             best = item;
         }
     }
@@ -138,7 +143,7 @@ pub fn extreme<'a>(
 }
 
 fn verdict<'a>(order: Ordering) -> Answer<'a> {
-    Ok((order as i64).into())
+    Ok(order.into())
 }
 
 /// What a comparator was made from, and the two values that it is asked about.
@@ -187,7 +192,7 @@ fn with_nulls<'a>(call: &mut Call<'_, 'a>, null_is: Ordering) -> Answer<'a> {
 fn by_entry_key<'a>(call: &mut Call<'_, 'a>) -> Answer<'a> {
     let (given, a, b) = operands(call);
     let (a, b) = (call.heap.entry(a)?.key.clone(), call.heap.entry(b)?.key.clone());
-    verdict(compare(call, given.first(), &a.into(), &b.into())?)
+    verdict(compare(call, given.first(), &a, &b)?)
 }
 
 fn by_entry_value<'a>(call: &mut Call<'_, 'a>) -> Answer<'a> {

@@ -3,7 +3,7 @@
 use rand::RngExt;
 
 use super::{Answer, Call, Table};
-use crate::data::{Kind, Value};
+use crate::data::{Kind, Number, Value};
 use crate::error::Fault;
 
 /// `Math.random`.
@@ -15,12 +15,12 @@ pub const CONSTRUCTORS: Table = &[("new", 0, |_| Ok(Value::Enum(Kind::Random, "R
 /// The methods of a `Random`.
 pub const METHODS: Table = &[
     ("nextDouble", 0, fraction),
-    ("nextFloat", 0, fraction),
+    ("nextFloat", 0, |c| Ok(c.heap.rng.random::<f32>().into())),
     ("nextBoolean", 0, |c| Ok(c.heap.rng.random::<bool>().into())),
     ("nextLong", 0, |c| Ok(c.heap.rng.random::<i64>().into())),
-    ("nextInt", 0, |c| Ok(i64::from(c.heap.rng.random::<i32>()).into())),
+    ("nextInt", 0, |c| Ok(c.heap.rng.random::<i32>().into())),
     ("nextInt", 1, |c| match c.args[0].int()? {
-        bound @ 1.. => Ok(c.heap.rng.random_range(0..bound).into()),
+        bound @ 1.. => Ok(Number::int_or_long(c.heap.rng.random_range(0..bound)).into()),
         _ => Err(Fault::illegal("the bound must be positive")),
     }),
 ];

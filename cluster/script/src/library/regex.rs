@@ -5,14 +5,13 @@ use std::sync::Arc;
 
 use super::text::{parts, units};
 use super::{Answer, Call, Table, index_or_minus_one, position_in, stream};
-use crate::data::{Heap, Kind, Matcher, Object, Text, Value};
+use crate::data::{Heap, Kind, Matcher, Object, Text, Type, Value};
 use crate::error::{Fault, ILLEGAL_STATE, Outcome};
 use crate::pattern::{Pattern, Searcher};
 
 /// The methods of a string. Their pattern may be a string too, as in Java.
 pub const STRING: Table = &[
     ("matches", 1, |c| Ok(is_match(c.heap, &c.args[0], c.this, true)?.into())),
-    ("split", 0, |c| parts(c, c.this.text()?.split_whitespace())),
     ("split", 1, |c| split(c, &c.args[0], c.this)),
     ("split", 2, |c| split(c, &c.args[0], c.this)),
     ("replaceAll", 2, |c| {
@@ -23,14 +22,12 @@ pub const STRING: Table = &[
 
 /// The methods of a pattern.
 pub const PATTERN: Table = &[
-    ("matcher", 1, |c| {
-        matcher(c.heap, c.this, &c.args[0]).and_then(|it| c.heap.new_object(Object::Matcher(it)))
-    }),
+    ("matcher", 1, |c| new_matcher(c.heap, c.this, &c.args[0])),
     ("pattern", 0, |c| Ok(c.heap.display(c.this)?.into())),
     ("split", 1, |c| split(c, c.this, &c.args[0])),
     ("split", 2, |c| split(c, c.this, &c.args[0])),
     ("splitAsStream", 1, |c| {
-        split(c, c.this, &c.args[0]).and_then(|parts| stream::over(c, parts.list()?))
+        split(c, c.this, &c.args[0]).and_then(|parts| stream::over(c, parts.list()?, Type::DEF))
     }),
 ];
 
@@ -91,7 +88,7 @@ pub fn is_match<'a>(
     Ok(advance(heap, &mut matcher, whole)?.is_some())
 }
 
-fn compiled<'a>(heap: &mut Heap<'a>, pattern: &Value<'a>) -> Answer<'a> {
+pub fn compiled<'a>(heap: &mut Heap<'a>, pattern: &Value<'a>) -> Answer<'a> {
     if pattern.kind() == Kind::Pattern {
         return Ok(pattern.clone());
     }
@@ -111,6 +108,10 @@ fn matcher<'a>(heap: &mut Heap<'a>, pattern: &Value<'a>, text: &Value<'a>) -> Ou
         found: None,
         from: 0,
     })
+}
+
+pub fn new_matcher<'a>(heap: &mut Heap<'a>, pattern: &Value<'a>, text: &Value<'a>) -> Answer<'a> {
+    matcher(heap, pattern, text).and_then(|it| heap.new_object(Object::Matcher(it)))
 }
 
 fn restarted<'a>(call: &mut Call<'_, 'a>) -> Outcome<Matcher<'a>> {
@@ -185,7 +186,7 @@ fn edge<'a>(call: &mut Call<'_, 'a>, side: fn(Range<usize>) -> usize) -> Answer<
     Ok(index_or_minus_one(span.map(|span| units(&text[..side(span)]))))
 }
 
-/// Replaces up to `limit` matches by the last argument: a template, or a function of the matcher.
+/// Replaces up to `limit` matches by the last argument: a template, or a function.
 fn replace<'a>(call: &mut Call<'_, 'a>, mut matcher: Matcher<'a>, limit: usize) -> Answer<'a> {
     let (text, replacement) = (matcher.text.clone(), &call.args[call.args.len() - 1]);
     let (mut out, mut copied) = (String::new(), 0);
@@ -197,12 +198,31 @@ fn replace<'a>(call: &mut Call<'_, 'a>, mut matcher: Matcher<'a>, limit: usize) 
             expand(call.heap, &matcher, template, &mut out)?;
             continue;
         }
-        let view = call.heap.new_object(Object::Matcher(matcher.clone()))?;
-        let new = call.apply_to(replacement, &view).and_then(|new| call.heap.display(&new))?;
+        let args = replacement_args(call, &matcher, replacement)?;
+        let new = call.apply(replacement, &args).and_then(|new| call.heap.show(&new))?;
         call.heap.budget.allocate(new.len())?;
         out += &new;
     }
     call.text(&(out + &text[copied..]))
+}
+
+/// Painless passes the matcher. Groovy passes the match, and with it the groups if there are any:
+/// as a list, or one by one if the closure has several parameters.
+fn replacement_args<'a>(
+    call: &mut Call<'_, 'a>,
+    matcher: &Matcher<'a>,
+    function: &Value<'a>,
+) -> Outcome<Vec<Value<'a>>> {
+    if !call.heap.groovy {
+        return Ok(vec![call.heap.new_object(Object::Matcher(matcher.clone()))?]);
+    }
+    let mut groups = Vec::new();
+    for number in 0..=call.heap.pattern(&matcher.pattern)?.group_count() {
+        let span = span(call.heap, matcher, &number.into())?;
+        groups.push(span.map_or(Ok(Value::Null), |span| call.text(&matcher.text[span]))?);
+    }
+    let takes_list = groups.len() > 1 && call.arity(function)? == Some(1);
+    Ok(if takes_list { vec![call.list(groups)?] } else { groups })
 }
 
 /// In a template `$1` and `${name}` stand for groups, and a backslash quotes the next character.

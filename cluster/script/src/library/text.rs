@@ -7,19 +7,21 @@ use base64::prelude::BASE64_STANDARD;
 use sha1::Sha1;
 use sha2::{Digest, Sha256};
 
-use super::{Answer, CONSTANT, Call, Table, VARIADIC, format, index_or_minus_one, number};
-use crate::data::Value;
+use super::{Answer, CONSTANT, Call, Table, VARIADIC, character, format, index_or_minus_one};
+use crate::data::{Decimal, Heap, Number, Primitive, Type, Value, parse_number};
 use crate::error::{Fault, Outcome, STRING_INDEX_OUT_OF_BOUNDS};
 
 /// Going through a string character by character takes this many times as long as copying it.
 const WALK_COST: usize = 8;
+/// What Groovy splits at by default.
+const SPACES: &str = " \t\n\r\x0c";
 
 /// The methods of a string, but for those that take a regular expression.
 pub const METHODS: Table = &[
     ("length", 0, |c| Ok(units(c.this.text()?).into())),
     ("size", 0, |c| Ok(units(c.this.text()?).into())),
     ("isEmpty", 0, |c| Ok(c.this.text()?.is_empty().into())),
-    ("isBlank", 0, |c| Ok(c.this.text()?.trim().is_empty().into())),
+    ("isBlank", 0, |c| Ok(c.this.text()?.chars().all(character::is_whitespace).into())),
     ("contains", 1, |c| test(c, |text, part| text.contains(part))),
     ("startsWith", 1, |c| test(c, |text, part| text.starts_with(part))),
     ("startsWith", 2, |c| {
@@ -30,7 +32,7 @@ pub const METHODS: Table = &[
     ("endsWith", 1, |c| test(c, |text, part| text.ends_with(part))),
     ("equalsIgnoreCase", 1, |c| match &c.args[0] {
         Value::Null => Ok(false.into()),
-        other => Ok((lower(c, c.this)? == lower(c, other)?).into()),
+        other => Ok((folded(c, c.this)? == folded(c, other)?).into()),
     }),
     ("compareTo", 1, |c| Ok(difference(walk(c, c.this)?, c.args[0].text()?).into())),
     ("compareToIgnoreCase", 1, compare_ignoring_case),
@@ -40,30 +42,37 @@ pub const METHODS: Table = &[
     ("lastIndexOf", 2, last_index_of),
     ("chars", 0, |c| {
         c.heap.allocate_items(c.this.text_bytes())?;
-        let units = c.this.text()?.encode_utf16().map(|unit| i64::from(unit).into()).collect();
-        c.heap.new_list(units).and_then(|list| super::stream::over(c, list))
+        let units = c.this.text()?.encode_utf16().map(|unit| i32::from(unit).into()).collect();
+        c.heap.new_list(units).and_then(|list| super::stream::over(c, list, Type::INT))
     }),
     ("charAt", 1, char_at),
     ("codePointAt", 1, |c| {
         let (text, begin) = (c.this.text()?, c.args[0].int()?);
-        let range = cut(text, begin, begin.saturating_add(1))
-            .or_else(|_| cut(text, begin, begin.saturating_add(2)))?;
-        Ok(text[range].chars().map(|char| i64::from(u32::from(char))).sum::<i64>().into())
+        let unit = unit_at(text, begin)?;
+        let whole =
+            text[boundary(text, begin).1..].chars().next().filter(|_| unit & 0xfc00 == 0xd800);
+        Ok(whole.map_or(unit.into(), |char| char as i32).into())
     }),
     ("substring", 1, substring),
     ("substring", 2, substring),
     ("toLowerCase", VARIADIC, |c| lower(c, c.this).and_then(|text| c.text(&text))),
     ("toUpperCase", VARIADIC, |c| walk(c, c.this).and_then(|text| c.text(&text.to_uppercase()))),
     ("trim", 0, |c| c.text(c.this.text()?.trim_matches(|char| char <= ' '))),
-    ("strip", 0, |c| c.text(c.this.text()?.trim())),
-    ("stripLeading", 0, |c| c.text(c.this.text()?.trim_start())),
-    ("stripTrailing", 0, |c| c.text(c.this.text()?.trim_end())),
-    ("concat", 1, |c| c.text(&[&**c.this.text()?, c.args[0].text()?].concat())),
-    ("repeat", 1, |c| repeated(c, c.this.text()?, c.args[0].int()?).and_then(|text| c.text(&text))),
+    ("strip", 0, |c| c.text(c.this.text()?.trim_matches(character::is_whitespace))),
+    ("stripLeading", 0, |c| c.text(c.this.text()?.trim_start_matches(character::is_whitespace))),
+    ("stripTrailing", 0, |c| c.text(c.this.text()?.trim_end_matches(character::is_whitespace))),
+    ("concat", 1, |c| c.text(&[&**c.this.text()?, &c.string(0)?].concat())),
+    ("repeat", 1, |c| {
+        repeated(c.heap, c.this.text()?, c.args[0].int()?).and_then(|text| c.text(&text))
+    }),
     ("replace", 2, replace),
     ("splitOnToken", 1, |c| split(c, 0)),
     ("splitOnToken", 2, |c| split(c, c.args[1].int()?)),
-    ("toCharArray", 0, |c| parts(c, c.this.text()?.split_inclusive(|_| true))),
+    ("toCharArray", 0, |c| {
+        c.heap.scan_items(c.this.text_bytes())?;
+        let units = c.this.text()?.encode_utf16().map(|unit| Number::Char(unit).into());
+        c.heap.new_array(Type::CHAR, units.collect())
+    }),
     ("encodeBase64", 0, |c| c.text(&BASE64_STANDARD.encode(c.this.text()?.as_bytes()))),
     ("decodeBase64", 0, |c| match BASE64_STANDARD.decode(c.this.text()?.as_bytes()) {
         Ok(bytes) => c.text(&String::from_utf8_lossy(&bytes)),
@@ -74,17 +83,19 @@ pub const METHODS: Table = &[
         walk(c, c.this).and_then(|text| c.text(&format!("{:x}", Sha256::digest(text))))
     }),
     // The rest are Groovy's.
-    ("toInteger", 0, |c| number::parse_int(c.this.text()?.trim(), 10)),
-    ("toLong", 0, |c| number::parse_int(c.this.text()?.trim(), 10)),
-    ("toFloat", 0, |c| number::parse_float(c.this.text()?)),
-    ("toDouble", 0, |c| number::parse_float(c.this.text()?)),
+    ("toInteger", 0, |c| number(c, Primitive::Int)),
+    ("toLong", 0, |c| number(c, Primitive::Long)),
+    ("toFloat", 0, |c| number(c, Primitive::Float)),
+    ("toDouble", 0, |c| number(c, Primitive::Double)),
+    ("toBigDecimal", 0, |c| c.heap.new_decimal(Decimal::parse(c.this.text()?.trim())?)),
     ("toBoolean", 0, |c| {
         lower(c, c.this).map(|text| matches!(text.trim(), "true" | "y" | "1").into())
     }),
     ("isInteger", 0, |c| Ok(c.this.text()?.trim().parse::<i32>().is_ok().into())),
-    ("isNumber", 0, |c| Ok(number::parse_float(c.this.text()?).is_ok().into())),
-    ("tokenize", 0, |c| walk(c, c.this).and_then(|text| parts(c, text.split_whitespace()))),
-    ("tokenize", 1, tokenize),
+    ("isNumber", 0, |c| Ok(Decimal::parse(c.this.text()?.trim()).is_ok().into())),
+    ("tokenize", 0, |c| tokenize(c, SPACES).and_then(|parts| c.list(parts))),
+    ("tokenize", 1, |c| tokenize(c, &c.string(0)?).and_then(|parts| c.list(parts))),
+    ("split", 0, |c| tokenize(c, SPACES).and_then(|parts| c.heap.new_array(Type::STRING, parts))),
     ("capitalize", 0, |c| {
         let text = c.this.text()?;
         let (first, rest) = text.split_at(text.ceil_char_boundary(1));
@@ -105,10 +116,13 @@ pub const METHODS: Table = &[
 pub const STRING: Table = &[
     ("new", 0, |_| Ok("".into())),
     ("new", 1, |c| match &c.args[0] {
-        Value::List(_) => c.rest(0).and_then(|chars| c.heap.join(&chars, "")).map(Value::Text),
+        Value::List(_) => of_chars(c),
         other => Ok(other.text()?.clone().into()),
     }),
-    ("valueOf", 1, value_of),
+    ("valueOf", 1, |c| match c.args[0] {
+        Value::List(list) if c.heap.element_type(list) == Some(Type::CHAR) => of_chars(c),
+        _ => value_of(c),
+    }),
     ("format", VARIADIC, format::format),
     ("join", VARIADIC, |c| {
         let items =
@@ -118,21 +132,6 @@ pub const STRING: Table = &[
     ("CASE_INSENSITIVE_ORDER", CONSTANT, |c| c.partial(2, |c| c.on_first(compare_ignoring_case))),
 ];
 
-/// The static methods of `Character`. A character is a string of one.
-pub const CHARACTER: Table = &[
-    ("isDigit", 1, |c| is(c, |char| char.is_ascii_digit())),
-    ("isLetter", 1, |c| is(c, char::is_alphabetic)),
-    ("isAlphabetic", 1, |c| is(c, char::is_alphabetic)),
-    ("isLetterOrDigit", 1, |c| is(c, char::is_alphanumeric)),
-    ("isWhitespace", 1, |c| is(c, char::is_whitespace)),
-    ("isUpperCase", 1, |c| is(c, char::is_uppercase)),
-    ("isLowerCase", 1, |c| is(c, char::is_lowercase)),
-    ("toUpperCase", 1, |c| c.text(&character(c)?.to_uppercase().to_string())),
-    ("toLowerCase", 1, |c| c.text(&character(c)?.to_lowercase().to_string())),
-    ("getNumericValue", 1, |c| Ok(character(c)?.to_digit(36).map_or(-1, i64::from).into())),
-    ("toString", 1, value_of),
-];
-
 /// The static side of `Boolean`.
 pub const BOOLEAN: Table = &[
     ("TRUE", CONSTANT, |_| Ok(true.into())),
@@ -140,7 +139,7 @@ pub const BOOLEAN: Table = &[
     ("parseBoolean", 1, parse_boolean),
     ("valueOf", 1, parse_boolean),
     ("toString", 1, value_of),
-    ("compare", 2, |c| Ok((c.args[0].bool()?.cmp(&c.args[1].bool()?) as i64).into())),
+    ("compare", 2, |c| Ok(c.args[0].bool()?.cmp(&c.args[1].bool()?).into())),
 ];
 
 /// The first argument as a string, even if it is null.
@@ -152,16 +151,18 @@ fn parse_boolean<'a>(call: &mut Call<'_, 'a>) -> Answer<'a> {
     Ok(call.heap.display(&call.args[0])?.eq_ignore_ascii_case("true").into())
 }
 
-fn character(call: &Call<'_, '_>) -> Outcome<char> {
-    call.args[0].text()?.parse().map_err(|_| call.args[0].mismatch("char"))
+fn of_chars<'a>(call: &mut Call<'_, 'a>) -> Answer<'a> {
+    let chars = call.rest(0)?.into_iter().map(|it| Ok(Type::CHAR.accept(it)?.int()? as u16));
+    let text = String::from_utf16(&chars.collect::<Outcome<Vec<_>>>()?);
+    call.text(&text.map_err(|_| Fault::illegal("the array holds half a surrogate pair"))?)
 }
 
-fn is<'a>(call: &Call<'_, 'a>, holds: fn(char) -> bool) -> Answer<'a> {
-    Ok(holds(character(call)?).into())
+fn number<'a>(call: &Call<'_, 'a>, ty: Primitive) -> Answer<'a> {
+    parse_number(call.this.text()?.trim(), ty).map(Value::from)
 }
 
 fn test<'a>(call: &Call<'_, 'a>, holds: fn(&str, &str) -> bool) -> Answer<'a> {
-    Ok(holds(call.this.text()?, call.args[0].text()?).into())
+    Ok(holds(call.this.text()?, &call.string(0)?).into())
 }
 
 /// A string that is about to be gone through character by character.
@@ -172,6 +173,11 @@ fn walk<'v>(call: &mut Call<'_, '_>, text: &'v Value<'_>) -> Outcome<&'v str> {
 
 fn lower(call: &mut Call<'_, '_>, text: &Value<'_>) -> Outcome<String> {
     walk(call, text).map(str::to_lowercase)
+}
+
+/// Java ignores case one character at a time.
+fn folded(call: &mut Call<'_, '_>, text: &Value<'_>) -> Outcome<String> {
+    Ok(walk(call, text)?.chars().map(character::to_upper).map(character::to_lower).collect())
 }
 
 pub fn units(text: &str) -> usize {
@@ -211,9 +217,19 @@ fn clamped(call: &Call<'_, '_>) -> Outcome<usize> {
     Ok(boundary(call.this.text()?, call.args[0].int()?).1)
 }
 
+fn unit_at(text: &str, position: i64) -> Outcome<u16> {
+    let unit = usize::try_from(position).ok().and_then(|position| match text.is_ascii() {
+        true => text.as_bytes().get(position).map(|byte| u16::from(*byte)),
+        false => text.encode_utf16().nth(position),
+    });
+    unit.ok_or_else(|| {
+        let message = format!("index {position} is out of bounds for length {}", units(text));
+        Fault::new(STRING_INDEX_OUT_OF_BOUNDS, message)
+    })
+}
+
 pub fn char_at<'a>(call: &mut Call<'_, 'a>) -> Answer<'a> {
-    let (text, begin) = (call.this.text()?, call.args[0].int()?);
-    call.text(&text[cut(text, begin, begin.saturating_add(1))?])
+    Ok(Number::Char(unit_at(call.this.text()?, call.args[0].int()?)?).into())
 }
 
 pub fn substring<'a>(call: &mut Call<'_, 'a>) -> Answer<'a> {
@@ -223,14 +239,14 @@ pub fn substring<'a>(call: &mut Call<'_, 'a>) -> Answer<'a> {
 }
 
 pub fn index_of<'a>(call: &mut Call<'_, 'a>) -> Answer<'a> {
-    let (text, part) = (call.this.text()?, call.args[0].text()?);
+    let (text, part) = (call.this.text()?, &call.string(0)?);
     let (_, start) = boundary(text, call.args.get(1).map_or(Ok(0), Value::int)?);
     let found = text[start..].find(&**part);
     Ok(index_or_minus_one(found.map(|offset| units(&text[..start + offset]))))
 }
 
 fn last_index_of<'a>(call: &mut Call<'_, 'a>) -> Answer<'a> {
-    let (text, part) = (call.this.text()?, call.args[0].text()?);
+    let (text, part) = (call.this.text()?, &call.string(0)?);
     let last = call.args.get(1).map_or(Ok(i64::MAX), Value::int)?;
     let end = text.floor_char_boundary(boundary(text, last).1 + part.len());
     let found = text[..end].rfind(&**part).filter(|_| last >= 0);
@@ -238,19 +254,19 @@ fn last_index_of<'a>(call: &mut Call<'_, 'a>) -> Answer<'a> {
 }
 
 /// Java returns the difference of the first units that differ, or else of the lengths.
-fn difference(a: &str, b: &str) -> i64 {
+fn difference(a: &str, b: &str) -> i32 {
     match a.encode_utf16().zip(b.encode_utf16()).find(|(a, b)| a != b) {
-        Some((a, b)) => i64::from(a) - i64::from(b),
-        None => units(a) as i64 - units(b) as i64,
+        Some((a, b)) => i32::from(a) - i32::from(b),
+        None => units(a) as i32 - units(b) as i32,
     }
 }
 
 fn compare_ignoring_case<'a>(call: &mut Call<'_, 'a>) -> Answer<'a> {
-    Ok(difference(&lower(call, call.this)?, &lower(call, &call.args[0])?).into())
+    Ok(difference(&folded(call, call.this)?, &folded(call, &call.args[0])?).into())
 }
 
 fn replace<'a>(call: &mut Call<'_, 'a>) -> Answer<'a> {
-    let (text, old, new) = (call.this.text()?, call.args[0].text()?, call.args[1].text()?);
+    let (text, old, new) = (call.this.text()?, &call.string(0)?, &call.string(1)?);
     // The result can be as long as the product of two inputs, so growth is paid for in advance.
     let count = text.matches(&**old).count();
     call.heap.scan_items(count)?;
@@ -259,9 +275,9 @@ fn replace<'a>(call: &mut Call<'_, 'a>) -> Answer<'a> {
 }
 
 /// Paid for before it is built.
-pub fn repeated(call: &mut Call<'_, '_>, text: &str, count: i64) -> Outcome<String> {
+pub fn repeated(heap: &mut Heap<'_>, text: &str, count: i64) -> Outcome<String> {
     let count = usize::try_from(count).map_err(|_| Fault::illegal("a count cannot be negative"))?;
-    call.heap.budget.allocate(count.saturating_mul(text.len()))?;
+    heap.budget.allocate(count.saturating_mul(text.len()))?;
     Ok(text.repeat(count))
 }
 
@@ -269,7 +285,7 @@ pub fn repeated(call: &mut Call<'_, '_>, text: &str, count: i64) -> Outcome<Stri
 fn padding(call: &mut Call<'_, '_>) -> Outcome<String> {
     let filler = call.args.get(1).map_or(Ok(" "), |it| it.text().map(|text| &**text))?;
     let missing = call.args[0].int()?.saturating_sub(units(call.this.text()?) as i64).max(0);
-    Ok(repeated(call, filler, missing)?.chars().take(missing as usize).collect())
+    Ok(repeated(call.heap, filler, missing)?.chars().take(missing as usize).collect())
 }
 
 fn pad_left<'a>(call: &mut Call<'_, 'a>) -> Answer<'a> {
@@ -280,10 +296,16 @@ fn pad_right<'a>(call: &mut Call<'_, 'a>) -> Answer<'a> {
     padding(call).and_then(|padding| call.text(&(call.this.text()?.to_string() + &padding)))
 }
 
-/// A list of strings.
+fn texts<'t, 'a>(
+    call: &mut Call<'_, 'a>,
+    parts: impl Iterator<Item = &'t str>,
+) -> Outcome<Vec<Value<'a>>> {
+    parts.map(|part| call.heap.budget.step().and_then(|()| call.text(part))).collect()
+}
+
+/// An array of strings.
 pub fn parts<'t, 'a>(call: &mut Call<'_, 'a>, parts: impl Iterator<Item = &'t str>) -> Answer<'a> {
-    let parts = parts.map(|part| call.heap.budget.step().and_then(|()| call.text(part)));
-    parts.collect::<Outcome<_>>().and_then(|parts| call.list(parts))
+    texts(call, parts).and_then(|parts| call.heap.new_array(Type::STRING, parts))
 }
 
 /// Cuts at each token into at most `limit` parts, or into any number if that is not positive.
@@ -297,9 +319,9 @@ fn split<'a>(call: &mut Call<'_, 'a>, limit: i64) -> Answer<'a> {
     parts(call, text.splitn(limit, &**token))
 }
 
-/// Cuts at any of the argument's characters, and drops empty parts.
-fn tokenize<'a>(call: &mut Call<'_, 'a>) -> Answer<'a> {
-    let (text, delimiters) = (walk(call, call.this)?, call.args[0].text()?);
+/// Cuts at any of the delimiters, and drops empty parts.
+fn tokenize<'a>(call: &mut Call<'_, 'a>, delimiters: &str) -> Outcome<Vec<Value<'a>>> {
+    let text = walk(call, call.this)?;
     call.heap.budget.scan(text.len().saturating_mul(delimiters.len()))?;
-    parts(call, text.split(|char| delimiters.contains(char)).filter(|part| !part.is_empty()))
+    texts(call, text.split(|char| delimiters.contains(char)).filter(|part| !part.is_empty()))
 }

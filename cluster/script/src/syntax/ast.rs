@@ -6,6 +6,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use super::typing;
 use crate::data::{Arithmetic, Kind, Number, Type, Value};
 use crate::error::{Fault, Outcome};
 use crate::library::{Builtin, Class, Method};
@@ -29,6 +30,9 @@ pub struct Routine {
     /// Whether its one parameter is Groovy's `it`, which a caller may leave out.
     pub is_implicit: bool,
     pub result: Type,
+    /// Whether it is a lambda that reads variables around it and assigns none. Painless gives it
+    /// their values as they are when it is made.
+    pub captures_values: bool,
     pub body: Stmt,
     pub slots: usize,
     /// That of its tallest expression.
@@ -133,7 +137,7 @@ pub enum ExprKind {
     /// `++` and `--`.
     Increment {
         place: Place,
-        by: i64,
+        by: i32,
         yields_old: bool,
     },
     Unary(UnaryOp, Expr),
@@ -143,6 +147,10 @@ pub enum ExprKind {
         condition: Expr,
         then: Expr,
         otherwise: Expr,
+        /// In Painless, what the chosen branch is converted to if it is numeric.
+        ty: Type,
+        /// The same for Groovy.
+        groovy_ty: Type,
     },
     Call {
         receiver: Expr,
@@ -150,18 +158,24 @@ pub enum ExprKind {
         args: Vec<Expr>,
         null_safe: bool,
     },
-    /// A static method or a constructor.
-    Static(Builtin, Vec<Expr>),
-    /// A call of one of the script's functions.
-    Invoke(Box<str>, Vec<Expr>),
+    /// A static method or a constructor, and the type of its result.
+    Static(Builtin, Vec<Expr>, Type),
+    /// A call of one of the script's functions, and the type of its result.
+    Invoke(Box<str>, Vec<Expr>, Type),
     /// A call of a closure in a variable.
     Apply(Local, Vec<Expr>),
     Lambda(Routine),
     /// `owner::name`.
     Reference(Owner, Box<str>),
     Pattern(Arc<Pattern>),
+    /// Groovy's `/text/`: a string, compiled in advance because it is nearly always a pattern.
+    PatternText(Arc<Pattern>),
     /// `new T[a][b]`, filled with the initial value of the type.
     Array(Type, Vec<Expr>),
+    /// `new T[] {a, b}`.
+    ArrayOf(Type, Vec<Expr>),
+    /// The parts of Groovy's `"a${b}"`.
+    Template(Vec<Expr>),
     /// `new SomeException(...)`. The class is spelled as an error reports it.
     Exception(String, Vec<Expr>),
     /// Groovy's `list*.name`.
@@ -236,7 +250,8 @@ pub enum UnaryOp {
 pub enum Infix {
     And,
     Or,
-    Elvis,
+    /// `?:`, and the type that Groovy converts its result to if that is numeric.
+    Elvis(Type),
     Binary(BinaryOp),
 }
 
@@ -285,11 +300,12 @@ pub enum Comparison {
 
 impl Expr {
     /// The only way to make an expression, and so the one place that bounds their height.
-    pub fn new(kind: ExprKind, offset: usize) -> Outcome<Expr> {
+    pub fn new(mut kind: ExprKind, offset: usize) -> Outcome<Expr> {
         let height = kind.tallest_child() + 1;
         if height > MAX_DEPTH {
             return Err(nested_too_deeply().at(offset));
         }
+        typing::expect_operand_types(&mut kind);
         Ok(Expr { kind: Box::new(kind), offset, height })
     }
 }
@@ -306,10 +322,16 @@ fn tallest<'e>(exprs: impl IntoIterator<Item = &'e Expr>) -> usize {
 impl ExprKind {
     fn tallest_child(&self) -> usize {
         match self {
-            Self::Literal(_) | Self::Ctx | Self::Params | Self::Pattern(_) => 0,
+            Self::Literal(_)
+            | Self::Ctx
+            | Self::Params
+            | Self::Pattern(_)
+            | Self::PatternText(_) => 0,
             Self::List(exprs)
-            | Self::Static(_, exprs)
-            | Self::Invoke(_, exprs)
+            | Self::Static(_, exprs, _)
+            | Self::Invoke(_, exprs, _)
+            | Self::ArrayOf(_, exprs)
+            | Self::Template(exprs)
             | Self::Apply(_, exprs)
             | Self::Array(_, exprs)
             | Self::Exception(_, exprs) => tallest(exprs),
@@ -322,7 +344,7 @@ impl ExprKind {
             Self::Assign { place, value, .. } => place.tallest_child().max(value.height),
             Self::Unary(_, operand) => operand.height,
             Self::Chain(first, links) => tallest(links.iter().map(|l| &l.operand).chain([first])),
-            Self::Conditional { condition, then, otherwise } => {
+            Self::Conditional { condition, then, otherwise, .. } => {
                 tallest([condition, then, otherwise])
             }
             Self::Call { receiver, args, .. } => receiver.height.max(tallest(args)),

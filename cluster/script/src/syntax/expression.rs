@@ -1,11 +1,11 @@
 //! Operators, by precedence climbing.
 
-use super::ast::{BinaryOp, Bits, Comparison, Expr, ExprKind, Infix, Link, Place, UnaryOp};
+use super::ast::{BinaryOp, Bits, Comparison, Expr, ExprKind, Infix, Link, Local, Place, UnaryOp};
 use super::lexer::{Kind, Token};
-use super::literal;
 use super::parser::Parser;
-use crate::data::Arithmetic;
-use crate::error::{Fault, Outcome};
+use super::{literal, typing};
+use crate::data::{Arithmetic, Type};
+use crate::error::{Fault, Outcome, is_exception};
 
 /// How tightly an operator binds, loosest first.
 #[derive(Clone, Copy, PartialEq, PartialOrd)]
@@ -31,7 +31,7 @@ fn infix(symbol: &str) -> Option<(Power, Infix)> {
     let bits = |op| Infix::Binary(BinaryOp::Bits(op));
     let compare = |op| Infix::Binary(BinaryOp::Compare(op));
     Some(match symbol {
-        "?:" => (Power::Elvis, Infix::Elvis),
+        "?:" => (Power::Elvis, Infix::Elvis(Type::DEF)),
         "||" => (Power::Or, Infix::Or),
         "&&" => (Power::And, Infix::And),
         "|" => (Power::BitOr, bits(Bits::Or)),
@@ -98,12 +98,14 @@ impl Parser<'_> {
         let then = self.expression()?;
         self.expect(":")?;
         let otherwise = self.expression()?;
-        Expr::new(ExprKind::Conditional { condition, then, otherwise }, offset)
+        let ty = typing::conditional_type(&then, &otherwise);
+        let groovy_ty = typing::groovy_choice_type(&then, &otherwise);
+        Expr::new(ExprKind::Conditional { condition, then, otherwise, ty, groovy_ty }, offset)
     }
 
     fn assignment(&mut self, target: Expr, op: Option<BinaryOp>) -> Outcome<Expr> {
         let operator = self.advance();
-        let place = place(target, operator)?;
+        let place = self.place(target, operator)?;
         Expr::new(ExprKind::Assign { place, op, value: self.expression()? }, operator.offset)
     }
 
@@ -115,31 +117,68 @@ impl Parser<'_> {
             let Token { text, offset, .. } = self.peek();
             if Power::InstanceOf > floor && (self.eat("instanceof") || self.eat("as")) {
                 let op = if text == "as" { UnaryOp::Convert } else { UnaryOp::InstanceOf };
+                let class = self.peek();
+                if is_exception(class.text) && !matches!(class.text, "Exception" | "Throwable") {
+                    let message = format!(
+                        "[{text} {}] is not supported; use a [catch] for each class",
+                        class.text
+                    );
+                    return Err(Fault::illegal(message).at(class.offset));
+                }
                 let test = op(self.type_name()?);
                 let operand = join(first, std::mem::take(&mut links))?;
                 first = Expr::new(ExprKind::Unary(test, operand), offset)?;
-            } else if let Some((power, op)) = infix(text).filter(|(power, _)| *power > floor) {
+            } else if let Some((power, mut op)) = infix(text).filter(|(power, _)| *power > floor)
+                && !self.at_signed_statement()
+            {
                 self.advance();
-                links.push(Link {
-                    op,
-                    operand: self.nested(|parser| parser.chain(power))?,
-                    offset,
-                });
+                let mut operand = match op {
+                    // In Groovy `a ?: b ? c : d` is `a ?: (b ? c : d)`.
+                    Infix::Elvis(_) if self.dialect.is_groovy() => self.expression()?,
+                    _ => self.nested(|parser| parser.chain(power))?,
+                };
+                match &mut op {
+                    _ if !links.is_empty() => {}
+                    Infix::Elvis(ty) => *ty = typing::groovy_choice_type(&first, &operand),
+                    Infix::Binary(BinaryOp::Equal | BinaryOp::NotEqual) => {
+                        typing::compare_as_chars(&first, &mut operand)
+                    }
+                    _ => {}
+                }
+                links.push(Link { op, operand, offset });
             } else {
                 return join(first, links);
             }
         }
     }
 
+    /// In Groovy a line that starts with a sign is a new statement.
+    fn at_signed_statement(&self) -> bool {
+        let token = self.peek();
+        matches!(token.text, "+" | "-")
+            && token.starts_line
+            && !token.is_enclosed
+            && self.dialect.is_groovy()
+    }
+
     fn unary(&mut self) -> Outcome<Expr> {
         let token = self.peek();
-        if token.text == "-" && self.ahead(1).kind == Kind::Integer && self.ahead(2).text != "." {
+        if token.text == "-"
+            && self.ahead(1).kind == Kind::Integer
+            && !matches!(self.ahead(2).text, "." | "**")
+        {
             return self.negative_integer();
         }
         if self.eat("++") || self.eat("--") {
-            return increment(self.nested(Self::unary)?, token, false);
+            let target = self.nested(Self::unary)?;
+            return self.increment(target, token, false);
         }
         match self.prefix() {
+            // `-a ** b` is `-(a ** b)`.
+            Some(op @ (UnaryOp::Negate | UnaryOp::Plus)) => {
+                let operand = self.nested(|parser| parser.chain(Power::Product))?;
+                Expr::new(ExprKind::Unary(op, operand), token.offset)
+            }
             Some(op) => Expr::new(ExprKind::Unary(op, self.nested(Self::unary)?), token.offset),
             None => self.postfix(),
         }
@@ -168,28 +207,31 @@ impl Parser<'_> {
         let token = self.peek();
         // At the start of a line, `++` opens the next statement.
         if !token.starts_line && (self.eat("++") || self.eat("--")) {
-            return increment(operand, token, true);
+            return self.increment(operand, token, true);
         }
         Ok(operand)
+    }
+
+    fn increment(&mut self, target: Expr, operator: Token<'_>, yields_old: bool) -> Outcome<Expr> {
+        let by = if operator.text == "++" { 1 } else { -1 };
+        let place = self.place(target, operator)?;
+        Expr::new(ExprKind::Increment { place, by, yields_old }, operator.offset)
+    }
+
+    fn place(&mut self, target: Expr, operator: Token<'_>) -> Outcome<Place> {
+        let problem = match *target.kind {
+            ExprKind::Read(Place::Field { null_safe: true, .. }) => "cannot assign through [?.]",
+            ExprKind::Read(place) => {
+                self.captures.assigns |= matches!(place, Place::Local(Local { up: 1.., .. }));
+                return Ok(place);
+            }
+            _ => "needs a variable, a field or an element to assign to",
+        };
+        Err(Fault::illegal(format!("[{}] {problem}", operator.text)).at(operator.offset))
     }
 }
 
 fn join(first: Expr, links: Vec<Link>) -> Outcome<Expr> {
     let offset = first.offset;
     if links.is_empty() { Ok(first) } else { Expr::new(ExprKind::Chain(first, links), offset) }
-}
-
-fn increment(target: Expr, operator: Token<'_>, yields_old: bool) -> Outcome<Expr> {
-    let by = if operator.text == "++" { 1 } else { -1 };
-    let place = place(target, operator)?;
-    Expr::new(ExprKind::Increment { place, by, yields_old }, operator.offset)
-}
-
-fn place(target: Expr, operator: Token<'_>) -> Outcome<Place> {
-    let problem = match *target.kind {
-        ExprKind::Read(Place::Field { null_safe: true, .. }) => "cannot assign through [?.]",
-        ExprKind::Read(place) => return Ok(place),
-        _ => "needs a variable, a field or an element to assign to",
-    };
-    Err(Fault::illegal(format!("[{}] {problem}", operator.text)).at(operator.offset))
 }

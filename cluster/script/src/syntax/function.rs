@@ -2,9 +2,10 @@
 
 use std::collections::BTreeMap;
 
-use super::ast::{Expr, ExprKind, Local, Routine, Stmt, StmtKind};
+use super::ast::{Expr, ExprKind, Local, Place, Routine, Stmt, StmtKind};
 use super::lexer::{Kind, Token};
 use super::parser::{Parser, is_name};
+use super::typing;
 use crate::data::Type;
 use crate::error::{Fault, Outcome};
 
@@ -14,6 +15,13 @@ pub struct Functions<'s> {
     defined: BTreeMap<Box<str>, Vec<Routine>>,
     /// Each with its number of arguments, unless it is a reference.
     used: Vec<(Token<'s>, Option<usize>)>,
+}
+
+/// How a lambda, or one within it, uses variables that it does not declare.
+#[derive(Default)]
+pub struct Captures {
+    pub reads: bool,
+    pub assigns: bool,
 }
 
 impl<'s> Functions<'s> {
@@ -30,6 +38,12 @@ impl<'s> Functions<'s> {
                     .at(name.offset))
             }
         }
+    }
+
+    /// The type that a function returns, if it is defined by now.
+    pub fn result(&self, name: &str, arity: usize) -> Type {
+        let mut routines = self.defined.get(name).into_iter().flatten();
+        routines.find(|it| it.params.len() == arity).map_or(Type::DEF, |it| it.result)
     }
 
     fn has(&self, name: &str, arity: Option<usize>) -> bool {
@@ -102,7 +116,10 @@ impl Parser<'_> {
             parser.expect("}")?;
             Ok((params, Stmt { kind, offset }))
         })?;
-        Expr::new(ExprKind::Lambda(Routine { is_implicit, ..routine }), offset)
+        Expr::new(
+            ExprKind::Lambda(Routine { is_implicit, captures_values: false, ..routine }),
+            offset,
+        )
     }
 
     /// The distance to the first token from `start` on that cannot be part of a parameter list.
@@ -126,12 +143,24 @@ impl Parser<'_> {
     ) -> Outcome<Routine> {
         let outside = (self.loops, self.switches, self.tallest);
         (self.loops, self.switches, self.tallest) = (0, 0, 0);
+        let outer = std::mem::take(&mut self.captures);
         self.scope.enter();
         let (params, mut body) = self.nested(parse)?;
         return_last_value(&mut body);
         let (slots, height) = (self.scope.leave(), self.tallest);
         (self.loops, self.switches, self.tallest) = outside;
-        Ok(Routine { params, is_implicit: false, result: Type::DEF, body, slots, height })
+        let captures_values = self.captures.reads && !self.captures.assigns;
+        self.captures.reads |= outer.reads;
+        self.captures.assigns |= outer.assigns;
+        Ok(Routine {
+            params,
+            captures_values,
+            is_implicit: false,
+            result: Type::DEF,
+            body,
+            slots,
+            height,
+        })
     }
 }
 
@@ -147,9 +176,32 @@ fn return_last_value(stmt: &mut Stmt) {
             let bodies = handlers.iter_mut().map(|handler| &mut handler.body);
             bodies.chain([&mut **body]).for_each(return_last_value);
         }
+        StmtKind::Switch { cases, .. } => {
+            let last = cases.len().saturating_sub(1);
+            for (position, (_, body)) in cases.iter_mut().enumerate() {
+                match &mut body[..] {
+                    [.., value, Stmt { kind: StmtKind::Break, .. }] => return_last_value(value),
+                    [.., value] if position == last => return_last_value(value),
+                    _ => {}
+                }
+            }
+        }
+        StmtKind::Declare(variables) => {
+            if let [(local, value)] = &mut variables[..]
+                && let Some(value) = value.take()
+            {
+                let (offset, height) = (value.offset, value.height + 1);
+                let kind =
+                    Box::new(ExprKind::Assign { place: Place::Local(*local), op: None, value });
+                stmt.kind = StmtKind::Return(Some(Expr { kind, offset, height }));
+            }
+        }
         kind => {
             *kind = match std::mem::replace(kind, StmtKind::Break) {
-                StmtKind::Expr(expr) => StmtKind::Return(Some(expr)),
+                StmtKind::Expr(mut expr) => {
+                    typing::expect_type(&mut expr);
+                    StmtKind::Return(Some(expr))
+                }
                 other => other,
             }
         }

@@ -2,6 +2,8 @@
 
 use logos::{Lexer, Logos};
 
+use super::Dialect;
+
 /// As in `java.util.concurrent.atomic`.
 const PACKAGE_DEPTH: usize = 4;
 
@@ -9,6 +11,7 @@ const PACKAGE_DEPTH: usize = 4;
 /// lets a keyword be the name of a field.
 #[derive(Logos, Clone, Copy, Debug, PartialEq, Eq)]
 #[logos(skip r"[ \t\r\n\f]+")]
+#[logos(extras = bool)]
 pub enum Kind {
     #[regex(r"[A-Za-z_$][A-Za-z0-9_$]*")]
     Word,
@@ -16,8 +19,8 @@ pub enum Kind {
     Integer,
     #[regex(r"[0-9]+\.[0-9]+([eE][+-]?[0-9]+)?[fFdD]?|[0-9]+[eE][+-]?[0-9]+[fFdD]?|[0-9]+[fFdD]")]
     Decimal,
-    #[token("'", |lexer| quoted(lexer, b'\''))]
-    #[token("\"", |lexer| quoted(lexer, b'"'))]
+    #[token("'", string)]
+    #[token("\"", string)]
     Quoted,
     #[regex(r"[(){}\[\],;.:?~]|\?\.|\?:|::|->|\+\+|--|&&|\|\||===|!==|=~|==~")]
     #[regex(r"\.\.<?|<=>|\*\*|\*\.")]
@@ -41,13 +44,18 @@ pub struct Token<'s> {
     pub offset: usize,
     /// Whether a line break comes before it, which may stand for a semicolon.
     pub starts_line: bool,
+    /// Whether the innermost bracket around it is `(` or `[`, in which no statement can start.
+    pub is_enclosed: bool,
 }
 
-/// The tokens of `source`, without comments. The last is `End`.
-pub fn tokenize(source: &str) -> Vec<Token<'_>> {
+/// The tokens of `source`, which starts at `start` in the script, without comments. The last is
+/// `End`.
+pub fn tokenize<'s>(source: &'s str, start: usize, dialect: &Dialect) -> Vec<Token<'s>> {
     let mut tokens = Vec::new();
     let mut previous_end = 0;
-    let mut lexer = Kind::lexer(source);
+    let mut brackets = Vec::new();
+    let has_groovy_strings = ["$", "'''", "\"\"\""].iter().any(|it| source.contains(it));
+    let mut lexer = Kind::lexer_with_extras(source, has_groovy_strings && dialect.is_groovy());
     while let Some(kind) = lexer.next() {
         let mut kind = kind.unwrap_or(Kind::Invalid);
         if matches!(lexer.slice(), "/" | "/=") && expects_operand(&tokens) {
@@ -57,11 +65,25 @@ pub fn tokenize(source: &str) -> Vec<Token<'_>> {
             let span = lexer.span();
             let starts_line = source[previous_end..span.start].contains('\n');
             previous_end = span.end;
-            tokens.push(Token { kind, offset: span.start, text: &source[span], starts_line });
+            let (offset, text) = (start + span.start, &source[span]);
+            let is_enclosed = brackets.last().is_some_and(|open| *open != "{");
+            match text {
+                "(" | "[" | "{" => brackets.push(text),
+                ")" | "]" | "}" => _ = brackets.pop(),
+                _ => {}
+            }
+            tokens.push(Token { kind, offset, text, starts_line, is_enclosed });
             shorten_class_name(&mut tokens);
         }
     }
-    tokens.push(Token { kind: Kind::End, text: "", offset: source.len(), starts_line: false });
+    let offset = start + source.len();
+    tokens.push(Token {
+        kind: Kind::End,
+        text: "",
+        offset,
+        starts_line: false,
+        is_enclosed: false,
+    });
     tokens
 }
 
@@ -97,6 +119,50 @@ fn shorten_class_name(tokens: &mut Vec<Token<'_>>) {
 // Strings and comments are scanned by hand: a generated loop over several states recurses once for
 // each turn in an unoptimised build. One that never closes takes the rest of the text with it, so
 // that no byte is scanned twice.
+
+/// The lexer's `extras` say whether strings are Groovy's.
+fn string(lexer: &mut Lexer<'_, Kind>) -> bool {
+    let rest = &lexer.source().as_bytes()[lexer.span().start..];
+    if !lexer.extras {
+        return quoted(lexer, rest[0]);
+    }
+    let quote = opening_quote(rest);
+    let end = end_of_nested(&rest[quote.len()..], quote);
+    skip_to(lexer, end.map(|end| end + quote.len() - 1))
+}
+
+/// The one or three quotes that `text` starts with.
+fn opening_quote(text: &[u8]) -> &[u8] {
+    &text[..if text.starts_with(&[text[0]; 3]) { 3 } else { 1 }]
+}
+
+/// The length of the code after a `${`, with its `}`.
+pub fn end_of_interpolation(text: &str) -> Option<usize> {
+    end_of_nested(text.as_bytes(), b"}")
+}
+
+/// The position after `closing`, past the strings and interpolations that lie within each other.
+fn end_of_nested<'t>(text: &'t [u8], closing: &'t [u8]) -> Option<usize> {
+    let (mut awaited, mut at) = (vec![closing], 0);
+    while let Some(&closing) = awaited.last() {
+        let rest = text.get(at..)?;
+        let (len, opened) = match (closing[0], rest) {
+            (_, []) => return None,
+            _ if rest.starts_with(closing) => {
+                awaited.pop();
+                (closing.len(), None)
+            }
+            (_, [b'\\', ..]) => (2, None),
+            (b'"', [b'$', b'{', ..]) => (2, Some(&b"}"[..])),
+            (b'}', [b'{', ..]) => (1, Some(closing)),
+            (b'}', [b'"' | b'\'', ..]) => (opening_quote(rest).len(), Some(opening_quote(rest))),
+            _ => (1, None),
+        };
+        awaited.extend(opened);
+        at += len;
+    }
+    Some(at)
+}
 
 fn quoted(lexer: &mut Lexer<'_, Kind>, quote: u8) -> bool {
     let mut escaped = false;

@@ -4,7 +4,7 @@ use std::str::Chars;
 use std::sync::Arc;
 
 use super::ast::Literal;
-use crate::data::{Budget, Number};
+use crate::data::{Budget, Number, Primitive, parse_number};
 use crate::error::{Fault, Outcome};
 use crate::pattern::Pattern;
 
@@ -18,22 +18,29 @@ pub fn integer(token: &str, negative: bool) -> Outcome<Literal> {
     };
     let int = magnitude.ok().and_then(|m| i64::try_from(if negative { -m } else { m }).ok());
     let int = int.ok_or_else(|| Fault::illegal(format!("[{token}] is not a 64-bit integer")))?;
-    Ok(Literal::Number(Number::Int(int)))
+    let is_long = digits.len() < token.len();
+    Ok(Literal::Number(if is_long { Number::Long(int) } else { Number::int_or_long(int) }))
 }
 
-/// A `float` literal is read as a `double`, since every number has 64 bits.
 pub fn decimal(token: &str) -> Outcome<Literal> {
-    match token.trim_end_matches(['f', 'F', 'd', 'D']).parse::<f64>() {
-        Ok(float) if float.is_finite() => Ok(Literal::Number(Number::Float(float))),
-        _ => Err(Fault::illegal(format!("[{token}] is too large for a double"))),
+    let ty = if token.ends_with(['f', 'F']) { Primitive::Float } else { Primitive::Double };
+    match parse_number(token, ty)? {
+        number if number.double().is_finite() => Ok(Literal::Number(number)),
+        _ => Err(Fault::illegal(format!("[{token}] is too large for its type"))),
     }
 }
 
-/// The string between the quotes of `token`, with its escapes resolved.
-pub fn text(token: &str) -> Outcome<Box<str>> {
+/// A string token without the one or three quotes at each end.
+pub fn between_quotes(token: &str) -> &str {
+    let quotes = if token.starts_with("'''") || token.starts_with(r#"""""#) { 3 } else { 1 };
+    &token[quotes..token.len() - quotes]
+}
+
+/// The text of a string, with its escapes resolved.
+pub fn unescape(raw: &str) -> Outcome<Box<str>> {
     // Collected as UTF-16, because two `\u` escapes may together make one character.
     let mut units = Vec::new();
-    let mut chars = token[1..token.len() - 1].chars();
+    let mut chars = raw.chars();
     while let Some(char) = chars.next() {
         match char {
             '\\' => units.push(escape(&mut chars)?),
@@ -53,8 +60,8 @@ pub fn pattern(token: &str, budget: &mut Budget) -> Outcome<Arc<Pattern>> {
     }
     // As in Java, only case matters beside the literal flag.
     let (mut source, effective) = match flags.contains('l') {
-        true => (regex_syntax::escape(source), "i"),
-        false => (source.to_owned(), "imsx"),
+        true => (regex_syntax::escape(source), "iu"),
+        false => (source.to_owned(), "imsux"),
     };
     let inline: String = effective.chars().filter(|flag| flags.contains(*flag)).collect();
     if !inline.is_empty() {

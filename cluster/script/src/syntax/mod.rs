@@ -1,6 +1,7 @@
 //! From text to a tree whose names are resolved.
 
 pub mod ast;
+mod dialect;
 mod expression;
 mod function;
 mod lexer;
@@ -9,6 +10,10 @@ mod operand;
 mod parser;
 mod scope;
 mod statement;
+mod template;
+mod typing;
+
+pub use dialect::Dialect;
 
 use crate::data::Budget;
 use crate::error::{Fault, Outcome};
@@ -18,7 +23,7 @@ use crate::limits::MAX_SOURCE_BYTES;
 const STEPS_PER_BYTE: usize = 4;
 
 /// Compiles a script, or reports the first thing wrong with it.
-pub fn parse(source: &str, budget: &mut Budget) -> Outcome<ast::Program> {
+pub fn parse(source: &str, dialect: &Dialect, budget: &mut Budget) -> Outcome<ast::Program> {
     if source.len() > MAX_SOURCE_BYTES {
         return Err(Fault::illegal(format!(
             "the script has {} bytes, and the limit is {MAX_SOURCE_BYTES}",
@@ -26,5 +31,5 @@ pub fn parse(source: &str, budget: &mut Budget) -> Outcome<ast::Program> {
         )));
     }
     budget.spend(source.len() * STEPS_PER_BYTE)?;
-    parser::Parser::new(lexer::tokenize(source), budget).program()
+    parser::Parser::new(lexer::tokenize(source, 0, dialect), dialect, budget).program()
 }

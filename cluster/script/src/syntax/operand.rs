@@ -6,7 +6,7 @@ use super::literal;
 use super::parser::{Parser, is_name, unknown_class};
 use crate::data::Type;
 use crate::error::{Fault, Outcome, is_exception, snake_case};
-use crate::library::{CONSTANT, Class, Method};
+use crate::library::{CONSTANT, Class, Method, static_result};
 
 impl Parser<'_> {
     pub fn operand(&mut self) -> Outcome<Expr> {
@@ -38,7 +38,16 @@ impl Parser<'_> {
         let token = self.peek();
         let name = match token.kind {
             // Groovy's way to a key that is no word.
-            Kind::Quoted => literal::text(self.advance().text).map_err(|it| it.at(token.offset))?,
+            Kind::Quoted => match self.atom().map_err(|fault| fault.at(token.offset))? {
+                ExprKind::Literal(Literal::Text(name)) => name,
+                _ if null_safe => {
+                    return Err(Fault::illegal("[?.] needs a fixed name").at(token.offset));
+                }
+                template => {
+                    let key = Expr::new(template, token.offset)?;
+                    return Expr::new(ExprKind::Read(Place::Index { object, key }), token.offset);
+                }
+            },
             _ => self.word()?.text.into(),
         };
         if !self.at("(") && !self.at_closure() {
@@ -108,7 +117,13 @@ impl Parser<'_> {
         let literal = match (token.kind, token.text) {
             (Kind::Integer, text) => literal::integer(text, false)?,
             (Kind::Decimal, text) => literal::decimal(text)?,
-            (Kind::Quoted, text) => Literal::Text(literal::text(text)?),
+            (Kind::Quoted | Kind::Regex, text) if self.is_template(text) => {
+                self.advance();
+                return self.template(token);
+            }
+            (Kind::Quoted, text) => {
+                Literal::Text(literal::unescape(literal::between_quotes(text))?)
+            }
             (Kind::Regex, _) => {
                 return literal::pattern(self.advance().text, self.budget).map(ExprKind::Pattern);
             }
@@ -121,11 +136,19 @@ impl Parser<'_> {
         Ok(ExprKind::Literal(literal))
     }
 
+    /// In Groovy `/text/` is a string too, which methods take as a pattern.
+    fn is_template(&self, token: &str) -> bool {
+        let is_slashy = token.starts_with('/') && token.ends_with('/');
+        (is_slashy || (token.starts_with('"') && token.contains('$'))) && self.dialect.is_groovy()
+    }
+
     /// Resolves a name: to a variable if one is declared, else to a class, else to a parameter.
     fn named(&mut self) -> Outcome<ExprKind> {
         let (name, next) = (self.peek(), self.ahead(1));
         let is_call = next.text == "(" && !next.starts_line;
-        let kind = match (name.text, self.scope.find(name.text), Class::named(name.text)) {
+        let local = self.scope.find(name.text);
+        self.captures.reads |= local.is_some_and(|local| local.up > 0);
+        let kind = match (name.text, local, Class::named(name.text)) {
             (_, Some(local), _) if is_call => {
                 self.advance();
                 return Ok(ExprKind::Apply(local, self.arguments()?));
@@ -141,7 +164,8 @@ impl Parser<'_> {
                 self.advance();
                 let args = self.arguments()?;
                 self.functions.note_use(name, Some(args.len()));
-                return Ok(ExprKind::Invoke(name.text.into(), args));
+                let result = self.functions.result(name.text, args.len());
+                return Ok(ExprKind::Invoke(name.text.into(), args, result));
             }
             _ => ExprKind::Read(Place::Param(name.text.into())),
         };
@@ -176,7 +200,11 @@ impl Parser<'_> {
             return Ok(ExprKind::Literal(Literal::Enum(kind, name)));
         }
         let unknown = || Fault::illegal(format!("unknown constant [{owner}.{name}]"));
-        Ok(ExprKind::Static(class.function(&name, CONSTANT).ok_or_else(unknown)?, Vec::new()))
+        Ok(ExprKind::Static(
+            class.function(&name, CONSTANT).ok_or_else(unknown)?,
+            Vec::new(),
+            static_result(owner, &name),
+        ))
     }
 
     fn construction(&mut self) -> Outcome<ExprKind> {
@@ -197,7 +225,7 @@ impl Parser<'_> {
     fn array(&mut self, ty: Type) -> Outcome<ExprKind> {
         if self.ahead(1).text == "]" {
             ["[", "]", "{"].iter().try_for_each(|symbol| self.expect(symbol))?;
-            return self.separated("}", Self::expression).map(ExprKind::List);
+            return self.separated("}", Self::expression).map(|items| ExprKind::ArrayOf(ty, items));
         }
         let mut sizes = Vec::new();
         while self.eat("[") {
@@ -210,7 +238,11 @@ impl Parser<'_> {
     fn static_call(&mut self, class: &Class, owner: &str, name: &str) -> Outcome<ExprKind> {
         let args = self.arguments()?;
         let unknown = || unknown_method(&format!("{owner}.{name}"), args.len());
-        Ok(ExprKind::Static(class.function(name, args.len()).ok_or_else(unknown)?, args))
+        Ok(ExprKind::Static(
+            class.function(name, args.len()).ok_or_else(unknown)?,
+            args,
+            static_result(owner, name),
+        ))
     }
 
     /// `[a, b]`, `[k: v]` or `[:]`. Which it is shows only after the first expression.
@@ -221,11 +253,15 @@ impl Parser<'_> {
         }
         let (mut items, mut pairs) = (Vec::new(), Vec::new());
         self.separated("]", |parser| {
-            let is_bare = parser.ahead(1).text == ":";
-            let first = parser.expression()?;
+            let first = if parser.at_bare_key() {
+                let key = parser.advance();
+                Expr::new(ExprKind::Literal(Literal::Text(key.text.into())), key.offset)?
+            } else {
+                parser.expression()?
+            };
             if items.is_empty() && (parser.at(":") || !pairs.is_empty()) {
                 parser.expect(":")?;
-                pairs.push((if is_bare { map_key(first) } else { first }, parser.expression()?));
+                pairs.push((first, parser.expression()?));
             } else {
                 items.push(first);
             }
@@ -233,14 +269,18 @@ impl Parser<'_> {
         })?;
         Ok(if pairs.is_empty() { ExprKind::List(items) } else { ExprKind::Map(pairs) })
     }
-}
 
-/// An undeclared name means nothing to Painless, and in `[name: 1]` Groovy takes it as a string.
-fn map_key(mut key: Expr) -> Expr {
-    if let ExprKind::Read(Place::Param(name)) = &mut *key.kind {
-        *key.kind = ExprKind::Literal(Literal::Text(std::mem::take(name)));
+    /// In `[name: 1]` Groovy takes any word as a string. An undeclared one means nothing to Painless.
+    fn at_bare_key(&self) -> bool {
+        let key = self.peek();
+        let has_value = || {
+            self.scope.find(key.text).is_some()
+                || matches!(key.text, "null" | "true" | "false" | "ctx" | "params")
+        };
+        key.kind == Kind::Word
+            && self.ahead(1).text == ":"
+            && (!has_value() || self.dialect.is_groovy())
     }
-    key
 }
 
 /// Whether an undeclared name is better reported now, as a class, than later as a parameter.

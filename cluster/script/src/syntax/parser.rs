@@ -1,9 +1,10 @@
 //! The parser's state, and the moves that its statement and expression halves share.
 
-use super::ast::{Program, nested_too_deeply};
-use super::function::Functions;
-use super::lexer::{Kind, Token};
+use super::ast::{Expr, Program, nested_too_deeply};
+use super::function::{Captures, Functions};
+use super::lexer::{Kind, Token, tokenize};
 use super::scope::Scope;
+use super::{Dialect, STEPS_PER_BYTE};
 use crate::data::{Budget, Type};
 use crate::error::{Fault, Outcome};
 use crate::limits::MAX_DEPTH;
@@ -37,6 +38,7 @@ pub struct Parser<'s> {
     tokens: Vec<Token<'s>>,
     position: usize,
     depth: usize,
+    pub dialect: &'s Dialect,
     pub scope: Scope<'s>,
     /// How many loops enclose the current position.
     pub loops: usize,
@@ -44,22 +46,26 @@ pub struct Parser<'s> {
     pub switches: usize,
     /// The height of the tallest expression so far in the current routine.
     pub tallest: usize,
+    /// What the current routine does with the variables around it.
+    pub captures: Captures,
     pub functions: Functions<'s>,
     /// Pays for compiling regular expressions.
     pub budget: &'s mut Budget,
 }
 
 impl<'s> Parser<'s> {
-    pub fn new(tokens: Vec<Token<'s>>, budget: &'s mut Budget) -> Self {
+    pub fn new(tokens: Vec<Token<'s>>, dialect: &'s Dialect, budget: &'s mut Budget) -> Self {
         let (scope, functions) = (Scope::default(), Functions::default());
         Parser {
             tokens,
             position: 0,
             depth: 0,
+            dialect,
             scope,
             loops: 0,
             switches: 0,
             tallest: 0,
+            captures: Captures::default(),
             functions,
             budget,
         }
@@ -73,6 +79,20 @@ impl<'s> Parser<'s> {
             }
         }
         Ok(Program { body, slots: self.scope.leave(), functions: self.functions.finish()? })
+    }
+
+    /// Parses an expression that lies inside a string, at `offset` in the script.
+    pub fn embedded(&mut self, code: &'s str, offset: usize) -> Outcome<Expr> {
+        self.budget.spend(code.len() * STEPS_PER_BYTE)?;
+        let outer_tokens =
+            std::mem::replace(&mut self.tokens, tokenize(code, offset, self.dialect));
+        let outer_position = std::mem::take(&mut self.position);
+        let expr = self.expression()?;
+        if self.peek().kind != Kind::End {
+            return Err(self.unexpected("[}]"));
+        }
+        (self.tokens, self.position) = (outer_tokens, outer_position);
+        Ok(expr)
     }
 
     /// Passes over Groovy's `import`, if one comes next. Every class that there is has been imported.
@@ -209,7 +229,7 @@ impl<'s> Parser<'s> {
         self.skip_type_arguments()?;
         while self.at("[") && self.ahead(1).text == "]" {
             self.position += 2;
-            ty = Type::ARRAY;
+            ty = ty.array();
         }
         Ok(ty)
     }

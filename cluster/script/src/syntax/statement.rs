@@ -3,7 +3,8 @@
 use super::ast::{Expr, ExprKind, Handler, Local, Loop, Stmt, StmtKind};
 use super::lexer::{Kind, Token};
 use super::parser::{Parser, is_name, unknown_class};
-use crate::data::Type;
+use super::typing;
+use crate::data::{Kind as ValueKind, Type};
 use crate::error::{Fault, Outcome, is_exception, snake_case};
 
 impl Parser<'_> {
@@ -217,7 +218,18 @@ impl Parser<'_> {
 
     fn return_statement(&mut self) -> Outcome<StmtKind> {
         self.expect("return")?;
-        Ok(StmtKind::Return(if self.at_statement_end() { None } else { Some(self.expression()?) }))
+        Ok(StmtKind::Return(if self.at_statement_end() {
+            None
+        } else {
+            Some(self.typed_expression()?)
+        }))
+    }
+
+    /// An expression whose value goes to a variable or a result.
+    fn typed_expression(&mut self) -> Outcome<Expr> {
+        let mut expr = self.expression()?;
+        typing::expect_type(&mut expr);
+        Ok(expr)
     }
 
     fn throw(&mut self) -> Outcome<StmtKind> {
@@ -271,11 +283,16 @@ impl Parser<'_> {
             let message = "a function must be defined outside any block";
             return Err(Fault::illegal(message).at(name.offset));
         }
-        let value = if self.eat("=") { Some(self.expression()?) } else { None };
+        let value = if self.eat("=") { Some(self.typed_expression()?) } else { None };
         if let Some(value) = &value
             && let ExprKind::Literal(literal) = &*value.kind
+            && let Err(fault) = ty.accept(literal.value())
         {
-            ty.accept(literal.value()).map_err(|fault| fault.at(value.offset))?;
+            let groovy_converts = matches!(ty.kind(), Some(ValueKind::String | ValueKind::Boolean))
+                || literal.value().is_numeric();
+            if !(groovy_converts && self.dialect.is_groovy()) {
+                return Err(fault.at(value.offset));
+            }
         }
         let local = self.scope.declare(name.text, ty).map_err(|fault| fault.at(name.offset))?;
         Ok((local, value))

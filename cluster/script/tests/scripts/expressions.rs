@@ -32,31 +32,6 @@ fn logical_operators_skip_what_they_do_not_need() {
 }
 
 #[test]
-fn integers_have_64_bits_and_never_wrap() {
-    leaves("int i = Integer.MAX_VALUE; i *= 4; x = i", "8589934588");
-    gives("[-9 / 2, -9 % 2, Long.MIN_VALUE % -1, -1 >>> 60, -16 >> 2, ~5]", "[-4,-1,0,15,-4,-6]");
-    for sum in ["Long.MAX_VALUE + 1", "Long.MIN_VALUE / -1", "-Long.MIN_VALUE", "Math.round(1e19)"]
-    {
-        fails(sum, "arithmetic_exception");
-    }
-}
-
-#[test]
-fn division_by_zero_fails_for_floats_too() {
-    for quotient in ["3 / 0", "3 % 0", "3.5 / 0", "3 / -0.0", "Math.floorMod(3, 0)"] {
-        fails(quotient, "arithmetic_exception");
-    }
-}
-
-#[test]
-fn a_fraction_is_never_dropped_without_a_cast() {
-    leaves("x = 4; x += 0.5", "4.5");
-    leaves("double d = 3; x = d / 2", "1.5");
-    fails("long n = 4; n += 0.5", "class_cast_exception");
-    refused("long n = 0.5", "expected [long]");
-}
-
-#[test]
 fn casts_narrow_as_in_java() {
     gives(
         "[(int) -2.9, (byte) 200, (int) 1e30, (long) 1e10, (float) 0.1]",
@@ -64,15 +39,6 @@ fn casts_narrow_as_in_java() {
     );
     fails("(String) 5", "class_cast_exception");
     fails("(int) params.no", "null_pointer_exception");
-}
-
-#[test]
-fn instanceof_looks_at_the_value() {
-    gives("[1 instanceof Integer, 1 instanceof Long, [:] instanceof Map]", "[true,true,true]");
-    gives(
-        "[1L << 40 instanceof Integer, null instanceof Object, 1 instanceof Double]",
-        "[false,false,false]",
-    );
 }
 
 #[test]

@@ -37,7 +37,7 @@ impl Printed {
 
 fn expression() -> impl Strategy<Value = Printed> {
     let leaf = (0..50_i64, any::<bool>()).prop_map(|(n, is_hex)| {
-        Printed(if is_hex { format!("{n:#x}") } else { n.to_string() }, u8::MAX, Some(n))
+        Printed(if is_hex { format!("{n:#x}L") } else { format!("{n}L") }, u8::MAX, Some(n))
     });
     leaf.prop_recursive(5, 24, 3, |inner| {
         let gap = || select(&[" ", "  ", " /* ; */ ", " // )\n", "\r\n\t"][..]);
@@ -47,7 +47,7 @@ fn expression() -> impl Strategy<Value = Printed> {
                 Printed(text, precedence, a.2.zip(b.2).and_then(|(a, b)| apply(a, b)))
             }),
             1 => inner.clone().prop_map(|a| Printed(format!("- {}", a.within(PREFIX)), PREFIX, a.2.map(|a| -a))),
-            1 => inner.clone().prop_map(|a| Printed(format!("(byte) {}", a.within(PREFIX)), PREFIX, a.2.map(|a| (a as i8).into()))),
+            1 => inner.clone().prop_map(|a| Printed(format!("(long) (byte) {}", a.within(PREFIX)), PREFIX, a.2.map(|a| (a as i8).into()))),
             1 => (inner.clone(), inner.clone(), inner).prop_map(|(test, a, b)| {
                 let text = format!("{} < 25 ? {} : {}", test.within(COMPARISON + 1), a.0, b.0);
                 Printed(text, TERNARY, test.2.and_then(|test| if test < 25 { a.2 } else { b.2 }))

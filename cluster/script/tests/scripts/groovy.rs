@@ -1,27 +1,35 @@
 //! What Elasticsearch 2's Groovy has and Painless lacks.
 
-use pawl_script::{Input, Script, Verdict};
+use pawl_script::{Input, Script, ScriptError, Verdict};
 
 use crate::{fails, gives, input, leaves};
 
-fn as_groovy(script: &str) -> String {
-    let input = Input { groovy: true, ..input(r#"{"l":[1],"none":[],"zero":0}"#, "") };
-    let script =
-        Script::compile(&format!("def s = ctx._source; ctx._source = [x: {script}]")).unwrap();
-    let Ok(Verdict::Index(json)) = script.run(&input, &mut 0) else { panic!("it runs") };
-    String::from_utf8(json).unwrap()
+fn run_groovy(script: &str) -> Result<String, ScriptError> {
+    let input =
+        Input { groovy: true, ..input(r#"{"l":[1],"none":[],"zero":0}"#, r#"{"by":"kim"}"#) };
+    let Verdict::Index(json) = Script::compile(script)?.run(&input, &mut 0)? else {
+        panic!("{script}")
+    };
+    Ok(String::from_utf8(json).unwrap())
+}
+
+/// Checks that `script` leaves `json` in the variable `x`.
+#[track_caller]
+fn groovy_leaves(script: &str, json: &str) {
+    let stored = run_groovy(&format!("def s = ctx._source, x; {script}\nctx._source = [x: x]"));
+    assert_eq!(stored, Ok(format!(r#"{{"x":{json}}}"#)), "{script}");
 }
 
 #[test]
 fn only_in_groovy_is_any_value_a_condition() {
     let script = "[s.l ? 1 : 0, s.none ? 1 : 0, !s.missing, s.zero ?: 7, '' || 'a']";
-    assert_eq!(as_groovy(script), r#"{"x":[1,0,true,0,true]}"#);
+    groovy_leaves(&format!("x = {script}"), "[1,0,true,7,true]");
     fails("[1] ? 1 : 0", "class_cast_exception");
 }
 
 #[test]
 fn the_top_of_a_stack_is_at_the_back_only_in_groovy() {
-    assert_eq!(as_groovy("[1, 2].pop()"), r#"{"x":2}"#);
+    groovy_leaves("x = [1, 2].pop()", "2");
     gives("[1, 2].pop()", "1");
 }
 
@@ -70,4 +78,58 @@ fn strings_take_patterns_as_text_too() {
 fn an_import_is_accepted_and_adds_no_class() {
     leaves("import java.util.*; import java.io.File\nx = new HashSet([1, 1])", "[1]");
     assert!(Script::compile("import java.io.File; new File('x')").is_err());
+}
+
+#[test]
+fn only_groovy_interpolates() {
+    groovy_leaves(
+        r#"x = "to-${by}, $by.empty. ${s["l"][0] + 1} \$9 ${"<$s.zero>"}""#,
+        r#""to-kim, false. 2 $9 <0>""#,
+    );
+    groovy_leaves(
+        r#"x = ['${by}', """say "$by"!""", "${[k: [:]]}", /a\d$by/]"#,
+        r#"["${by}","say \"kim\"!","[k:[:]]","a\\dkim"]"#,
+    );
+    groovy_leaves(r#"x = [:]; x."n_$by" = 1"#, r#"{"n_kim":1}"#);
+    gives(r#""${by} costs $5 ${""#, r#""${by} costs $5 ${""#);
+}
+
+#[test]
+fn an_error_in_an_interpolation_points_at_its_cause() {
+    let broken = run_groovy(r#"ctx._source.a = "é ${1 +} b""#).unwrap_err();
+    assert_eq!((broken.phase, broken.offset), (pawl_script::Phase::Compile, 25));
+    assert_eq!(run_groovy(r#""a $nobody""#).unwrap_err().class, "missing_property_exception");
+    let nested = format!("{}1{}", "\"${".repeat(2_000), "}\"".repeat(2_000));
+    assert!(run_groovy(&nested).is_err());
+}
+
+#[test]
+fn elvis_replaces_what_is_false_only_in_groovy() {
+    groovy_leaves(
+        "x = [s.zero ?: 3, s.none ?: 'none', '' ?: 1, s.l ?: 2, 6 ?: false ? 1 : 2]",
+        r#"[3,"none",1,[1],6]"#,
+    );
+    gives("[0 ?: 3, '' ?: 1]", r#"[0,""]"#);
+}
+
+#[test]
+fn groovy_divides_integers_as_decimals() {
+    groovy_leaves(
+        "x = [9 / 2, 8 / 2, 2 / 3, 1 / 3 * 3, 9.intdiv(2), 0.1 + 0.2]",
+        "[4.5,4,0.6666666667,0.9999999999,4,0.30000000000000004]",
+    );
+    groovy_leaves(
+        "int half = 9 / 2; x = [half, Math.round(9 / 2), Math.max(9, 2) / 2, 0.5f * 3]",
+        "[4,5,4.5,1.5]",
+    );
+    groovy_leaves("x = [-2 ** 2, 2.0 ** 3, 2 ** -1]", "[-4,8,0.5]");
+    assert_eq!(run_groovy("int n = 10; n += 0.75").unwrap_err().class, "class_cast_exception");
+}
+
+#[test]
+fn groovy_reads_some_syntax_differently() {
+    groovy_leaves("def k = 'v'; x = [k: 1, (k): 2]", r#"{"k":1,"v":2}"#);
+    groovy_leaves("x = 5\n-1", "5");
+    groovy_leaves("x = (5\n-1)", "4");
+    groovy_leaves("x = [s.l + 'a', s.l[4], s.l == [1.0], null < 0]", r#"[[1,"a"],null,true,true]"#);
 }

@@ -6,7 +6,9 @@ mod documents;
 mod expressions;
 mod grammar;
 mod groovy;
+mod keys;
 mod methods;
+mod numbers;
 mod soup;
 mod statements;
 

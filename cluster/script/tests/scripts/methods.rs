@@ -90,3 +90,18 @@ fn a_method_needs_a_receiver_that_has_it() {
     fails("[:].trim()", "illegal_argument_exception");
     fails("params.no.size()", "null_pointer_exception");
 }
+
+#[test]
+fn patterns_treat_line_ends_and_case_as_java_does() {
+    gives(r"/(\d)$/.matcher('a1\n').replaceAll('<$1>')", r#""a<1>\n""#);
+    gives(r"/.+/.matcher('ab\r\n').replaceAll('_')", r#""_\r\n""#);
+    gives("['ÉA' ==~ /éa/i, 'éA' ==~ /éa/i, 'ÉA' ==~ /éa/iu]", "[false,true,true]");
+    crate::refused("/a*+a/", "possessive");
+    crate::refused("/[à-ý]/i", "add the flag [u]");
+}
+
+#[test]
+fn a_lambda_keeps_the_values_that_its_variables_had() {
+    let script = "def s = [1, 2, 3].stream(); for (n in [1, 3]) { s = s.filter(v -> v != n) }";
+    crate::leaves(&format!("{script} x = s.toList()"), "[2]");
+}

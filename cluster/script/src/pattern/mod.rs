@@ -3,6 +3,8 @@
 //! A lazy DFA finds where a match lies. It never backtracks, and says how many bytes it read and
 //! how much it built. Groups are found only when asked for, and only within the match.
 
+mod java;
+
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -13,7 +15,7 @@ use regex_syntax::ast::{self, Ast, ClassSetItem};
 use regex_syntax::hir::{self, Hir, Look};
 
 use crate::data::Budget;
-use crate::error::{Fault, LIMIT_REACHED, Outcome, PATTERN_SYNTAX};
+use crate::error::{Fault, LIMIT_REACHED, Outcome};
 use crate::limits::MAX_PATTERN_BYTES;
 
 /// The automata hold the pattern twice: as it is, and bound to the end of the text.
@@ -34,12 +36,15 @@ pub struct Pattern {
     source: Box<str>,
     bounds: hybrid::regex::Regex,
     groups: PikeVM,
+    /// Whether it has a `$`, which in Java also matches before a line break that ends the text.
+    has_dollar: bool,
 }
 
 impl Pattern {
     pub fn compile(source: &str, budget: &mut Budget) -> Outcome<Pattern> {
         budget.spend(COMPILE_STEPS + source.len() * STEPS_PER_SOURCE_BYTE)?;
-        let hir = parse(&from_java(source), budget)?;
+        let java::Translated { source: translated, has_dollar } = java::translate(source)?;
+        let hir = parse(&translated, budget)?;
         let whole = Hir::concat(vec![hir.clone(), Hir::look(Look::End)]);
         let config = thompson::Config::new().nfa_size_limit(Some(MAX_PATTERN_BYTES / 2));
         let forward = automaton(&[&hir, &whole], config.clone(), budget)?;
@@ -56,6 +61,7 @@ impl Pattern {
         );
         Ok(Pattern {
             source: source.into(),
+            has_dollar: has_dollar && hir.properties().look_set().contains(Look::End),
             bounds,
             groups: PikeVM::new_from_nfa(forward).map_err(too_large)?,
         })
@@ -96,6 +102,25 @@ impl Searcher {
         whole: bool,
         budget: &mut Budget,
     ) -> Outcome<Option<Range<usize>>> {
+        let found = self.search(text, from, whole, budget)?;
+        let Some(line) = self.before_last_break(text).filter(|_| !whole) else { return Ok(found) };
+        let both = found.into_iter().chain(self.search(line, from, false, budget)?);
+        Ok(both.min_by_key(|found| found.start))
+    }
+
+    /// The text without the line break at its end, if a `$` could match before that.
+    fn before_last_break<'t>(&self, text: &'t str) -> Option<&'t str> {
+        let line = text.strip_suffix("\r\n").or_else(|| text.strip_suffix(['\n', '\r']));
+        line.filter(|_| self.pattern.has_dollar)
+    }
+
+    fn search(
+        &mut self,
+        text: &str,
+        from: usize,
+        whole: bool,
+        budget: &mut Budget,
+    ) -> Outcome<Option<Range<usize>>> {
         if from > text.len() {
             return Ok(None);
         }
@@ -115,6 +140,7 @@ impl Searcher {
         whole: bool,
         budget: &mut Budget,
     ) -> Outcome<Vec<Option<Range<usize>>>> {
+        let line = self.before_last_break(text).filter(|line| found.end <= line.len());
         let engine = &self.pattern.groups;
         let (states, slots) =
             (engine.get_nfa().states().len(), engine.get_nfa().group_info().slot_len());
@@ -126,7 +152,13 @@ impl Searcher {
         let cache = self.groups.get_or_insert_with(|| engine.create_cache());
         let anchored = Anchored::Pattern(if whole { WHOLE } else { ANYWHERE });
         let mut captures = engine.create_captures();
-        engine.search(cache, &Input::new(text).range(found).anchored(anchored), &mut captures);
+        for text in [text].into_iter().chain(line) {
+            let input = Input::new(text).range(found.clone()).anchored(anchored);
+            engine.search(cache, &input, &mut captures);
+            if captures.get_match().is_some_and(|it| it.range() == found) {
+                break;
+            }
+        }
         Ok(captures.iter().map(|span| span.map(|span| span.range())).collect())
     }
 
@@ -166,14 +198,11 @@ fn too_large(_: impl std::error::Error) -> Fault {
 }
 
 fn parse(source: &str, budget: &mut Budget) -> Outcome<Hir> {
-    let invalid =
-        |cause: String| Fault::new(PATTERN_SYNTAX, format!("in a regular expression: {cause}"));
-    let mut parser =
-        ast::parse::ParserBuilder::new().nest_limit(crate::limits::MAX_DEPTH as u32).build();
-    let ast = parser.parse(source).map_err(|error| invalid(error.kind().to_string()))?;
+    let ast = java::parse(source)?;
     ast::visit(&ast, ClassCosts { budget, folds_case: false })?;
-    let hir = hir::translate::Translator::new().translate(source, &ast);
-    hir.map_err(|error| invalid(error.kind().to_string()))
+    // In Java a carriage return ends a line too.
+    let hir = hir::translate::TranslatorBuilder::new().crlf(true).build().translate(source, &ast);
+    hir.map_err(|error| java::invalid(error.kind()))
 }
 
 /// Pays in advance for wide classes, which without regard to case are walked character by character.
@@ -220,42 +249,4 @@ impl ast::Visitor for ClassCosts<'_> {
             _ => Ok(()),
         }
     }
-}
-
-/// Rewrites the escapes that mean something else in Java, where the short classes are ASCII.
-fn from_java(source: &str) -> String {
-    const POSIX: &str =
-        "Alnum Alpha ASCII Blank Cntrl Digit Graph Lower Print Punct Space Upper XDigit";
-    let (mut rewritten, mut rest) = (String::new(), source);
-    while let Some((before, after)) = rest.split_once('\\') {
-        rewritten += before;
-        let mut chars = after.chars();
-        let letter = chars.next();
-        rest = chars.as_str();
-        let posix = POSIX.split(' ').find_map(|name| {
-            Some((name, rest.strip_prefix('{')?.strip_prefix(name)?.strip_prefix('}')?))
-        });
-        match (letter, posix) {
-            (Some('d'), _) => rewritten += "[0-9]",
-            (Some('D'), _) => rewritten += "[^0-9]",
-            (Some('w'), _) => rewritten += "[[:word:]]",
-            (Some('W'), _) => rewritten += "[^[:word:]]",
-            (Some('s'), _) => rewritten += "[[:space:]]",
-            (Some('S'), _) => rewritten += "[^[:space:]]",
-            (Some(edge @ ('b' | 'B')), _) => rewritten += &format!(r"(?-u:\{edge})"),
-            (Some(plain @ ('<' | '>')), _) => rewritten.push(plain),
-            (Some('Q'), _) => {
-                let (quoted, after) = rest.split_once(r"\E").unwrap_or((rest, ""));
-                regex_syntax::escape_into(quoted, &mut rewritten);
-                rest = after;
-            }
-            (Some(letter @ ('p' | 'P')), Some((name, after))) => {
-                let not = if letter == 'P' { "^" } else { "" };
-                rewritten += &format!("[{not}[:{}:]]", name.to_lowercase());
-                rest = after;
-            }
-            _ => rewritten.extend(std::iter::once('\\').chain(letter)),
-        }
-    }
-    rewritten + rest
 }

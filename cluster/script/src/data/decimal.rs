@@ -1,0 +1,285 @@
+//! Java's `BigDecimal`: an integer and a scale, with Java's rules for the scale of each result.
+
+use std::cell::OnceCell;
+use std::cmp::Ordering;
+use std::fmt;
+
+use num_bigint::{BigInt, Sign};
+
+use super::number::division_by_zero;
+use super::{Arithmetic, Number};
+use crate::error::{ARITHMETIC, Fault, NUMBER_FORMAT, Outcome};
+use crate::limits::MAX_DECIMAL_DIGITS;
+
+/// The names of Java's rounding modes.
+pub const ROUNDING_MODES: &str = "UP DOWN CEILING FLOOR HALF_UP HALF_DOWN HALF_EVEN UNNECESSARY";
+
+/// `unscaled` divided by ten to the power of `scale`. Equality is Java's, so 1.0 is not 1.00.
+#[derive(Clone, Debug)]
+pub struct Decimal {
+    unscaled: BigInt,
+    scale: i64,
+    /// Conversions are kept, since a script pays for the digits only where it computes with them.
+    double: OnceCell<f64>,
+    whole: OnceCell<Option<i64>>,
+}
+
+impl PartialEq for Decimal {
+    fn eq(&self, other: &Self) -> bool {
+        self.scale == other.scale && self.unscaled == other.unscaled
+    }
+}
+
+fn power_of_ten(exponent: i64) -> BigInt {
+    BigInt::from(10).pow(exponent.max(0) as u32)
+}
+
+fn check_scale(scale: i64) -> Outcome<()> {
+    if scale.unsigned_abs() > MAX_DECIMAL_DIGITS as u64 { Err(too_many_digits()) } else { Ok(()) }
+}
+
+fn too_many_digits() -> Fault {
+    Fault::new(ARITHMETIC, format!("a BigDecimal is limited to {MAX_DECIMAL_DIGITS} digits"))
+}
+
+/// The fault for text that does not spell a number.
+pub fn not_a_number(text: &str) -> Fault {
+    Fault::new(NUMBER_FORMAT, format!("cannot read [{text}] as a number"))
+}
+
+impl From<i64> for Decimal {
+    fn from(value: i64) -> Self {
+        Decimal::unchecked(value.into(), 0)
+    }
+}
+
+impl Decimal {
+    pub fn new(unscaled: impl Into<BigInt>, scale: i64) -> Outcome<Decimal> {
+        let unscaled = unscaled.into();
+        check_scale(scale)?;
+        // A digit takes a little less than 10/3 bits.
+        if unscaled.bits() > MAX_DECIMAL_DIGITS as u64 * 10 / 3 {
+            return Err(too_many_digits());
+        }
+        Ok(Decimal::unchecked(unscaled, scale))
+    }
+
+    fn unchecked(unscaled: BigInt, scale: i64) -> Decimal {
+        Decimal { unscaled, scale, double: OnceCell::new(), whole: OnceCell::new() }
+    }
+
+    pub fn parse(text: &str) -> Outcome<Decimal> {
+        let (mantissa, exponent) = text.split_once(['e', 'E']).unwrap_or((text, "0"));
+        let (whole, fraction) = mantissa.split_once('.').unwrap_or((mantissa, ""));
+        let unsigned = whole.strip_prefix(['+', '-']).unwrap_or(whole);
+        if !unsigned.bytes().chain(fraction.bytes()).all(|byte| byte.is_ascii_digit()) {
+            return Err(not_a_number(text));
+        }
+        if unsigned.len() + fraction.len() > MAX_DECIMAL_DIGITS {
+            return Err(too_many_digits());
+        }
+        match ([whole, fraction].concat().parse::<BigInt>(), exponent.parse::<i32>()) {
+            (Ok(unscaled), Ok(exponent)) => {
+                Decimal::new(unscaled, fraction.len() as i64 - i64::from(exponent))
+            }
+            _ => Err(not_a_number(text)),
+        }
+    }
+
+    /// The decimal that a number is printed as.
+    pub fn printed(number: Number) -> Outcome<Decimal> {
+        Decimal::parse(&number.to_string())
+    }
+
+    /// The exact value of a binary fraction.
+    pub fn exact(value: f64) -> Outcome<Decimal> {
+        // A fraction of n bits has n decimal digits, and doubling is exact.
+        let doubled = std::iter::successors(Some(value), |it| Some(it * 2.0));
+        let digits = doubled.take_while(|it| it.is_finite() && it.fract() != 0.0).count();
+        Decimal::parse(&format!("{value:.digits$}"))
+    }
+
+    pub fn scale(&self) -> i64 {
+        self.scale
+    }
+
+    /// How many digits the unscaled value has.
+    pub fn precision(&self) -> i64 {
+        self.digits().len() as i64
+    }
+
+    /// The digits of the unscaled value, without a sign.
+    pub fn digits(&self) -> String {
+        self.unscaled.magnitude().to_string()
+    }
+
+    /// About how many digits it takes to write it out, which is what work on it costs.
+    pub fn size(&self) -> usize {
+        (self.unscaled.bits() / 3 + self.scale.unsigned_abs()) as usize
+    }
+
+    pub fn signum(&self) -> i32 {
+        self.unscaled.sign().cmp(&Sign::NoSign) as i32
+    }
+
+    pub fn negate(&self) -> Decimal {
+        Decimal::unchecked(-&self.unscaled, self.scale)
+    }
+
+    pub fn abs(&self) -> Decimal {
+        if self.signum() < 0 { self.negate() } else { self.clone() }
+    }
+
+    /// The order by value, in which the scale does not count.
+    pub fn compare(&self, other: &Decimal) -> Ordering {
+        let (a, b, _) = self.aligned(other);
+        a.cmp(&b)
+    }
+
+    /// Both unscaled values at the larger of the scales, and that scale.
+    fn aligned(&self, other: &Decimal) -> (BigInt, BigInt, i64) {
+        let scale = self.scale.max(other.scale);
+        let align = |it: &Decimal| &it.unscaled * power_of_ten(scale - it.scale);
+        (align(self), align(other), scale)
+    }
+
+    /// The exact result. A quotient that does not end is an error.
+    pub fn apply(&self, op: Arithmetic, other: &Decimal) -> Outcome<Decimal> {
+        let (a, b, scale) = self.aligned(other);
+        match op {
+            Arithmetic::Add => Decimal::new(a + b, scale),
+            Arithmetic::Subtract => Decimal::new(a - b, scale),
+            Arithmetic::Multiply => {
+                Decimal::new(&self.unscaled * &other.unscaled, self.scale + other.scale)
+            }
+            Arithmetic::Divide => self.exact_quotient(other)?.ok_or_else(|| {
+                let message = "the quotient does not end; give a scale and a rounding mode";
+                Fault::new(ARITHMETIC, message)
+            }),
+            Arithmetic::Remainder => {
+                let whole =
+                    self.divide(other, 0, "DOWN")?.with_least_scale(self.scale - other.scale)?;
+                self.apply(Arithmetic::Subtract, &whole.apply(Arithmetic::Multiply, other)?)
+            }
+        }
+    }
+
+    /// `None` if the quotient does not end.
+    pub fn exact_quotient(&self, divisor: &Decimal) -> Outcome<Option<Decimal>> {
+        if divisor.signum() == 0 {
+            return Err(division_by_zero());
+        }
+        // Each factor of 2 or 5 in the divisor adds at most one digit.
+        let (extra, preferred) = (divisor.unscaled.bits() as i64, self.scale - divisor.scale);
+        let dividend = &self.unscaled * power_of_ten(extra);
+        let unscaled = &dividend / &divisor.unscaled;
+        let is_exact = &unscaled * &divisor.unscaled == dividend;
+        let quotient = Decimal::unchecked(unscaled, preferred + extra);
+        is_exact.then(|| quotient.with_least_scale(preferred)).transpose()
+    }
+
+    /// The quotient, rounded to `scale` by one of `ROUNDING_MODES`.
+    pub fn divide(&self, divisor: &Decimal, scale: i64, mode: &str) -> Outcome<Decimal> {
+        check_scale(scale)?;
+        if divisor.signum() == 0 {
+            return Err(division_by_zero());
+        }
+        let shift = scale + divisor.scale - self.scale;
+        let (a, b) =
+            (&self.unscaled * power_of_ten(shift), &divisor.unscaled * power_of_ten(-shift));
+        let (quotient, remainder, sign) = (&a / &b, &a % &b, self.signum() * divisor.signum());
+        let to_half = (remainder.magnitude() * 2_u8).cmp(b.magnitude());
+        let away_from_zero = match mode {
+            _ if remainder.sign() == Sign::NoSign => false,
+            "UP" => true,
+            "DOWN" => false,
+            "CEILING" => sign > 0,
+            "FLOOR" => sign < 0,
+            "HALF_UP" => to_half.is_ge(),
+            "HALF_DOWN" => to_half.is_gt(),
+            "HALF_EVEN" => to_half.is_gt() || (to_half.is_eq() && quotient.bit(0)),
+            _ => return Err(Fault::new(ARITHMETIC, "digits would be lost; give a rounding mode")),
+        };
+        Decimal::new(if away_from_zero { quotient + sign } else { quotient }, scale)
+    }
+
+    pub fn round(&self, scale: i64, mode: &str) -> Outcome<Decimal> {
+        self.divide(&Decimal::from(1), scale, mode)
+    }
+
+    pub fn pow(&self, exponent: i64) -> Outcome<Decimal> {
+        if exponent < 0 {
+            return Err(Fault::new(ARITHMETIC, "the exponent must not be negative"));
+        }
+        // Refuses early what `new` would refuse after much work.
+        if (self.size().max(1) as i64).saturating_mul(exponent) > 4 * MAX_DECIMAL_DIGITS as i64 {
+            return Err(too_many_digits());
+        }
+        Decimal::new(self.unscaled.pow(exponent as u32), self.scale * exponent)
+    }
+
+    pub fn strip_trailing_zeros(&self) -> Outcome<Decimal> {
+        self.with_least_scale(if self.signum() == 0 { 0 } else { -(MAX_DECIMAL_DIGITS as i64) })
+    }
+
+    /// The same value, with the scale that is closest to `preferred`.
+    fn with_least_scale(&self, preferred: i64) -> Outcome<Decimal> {
+        let zeros = self.digits().bytes().rev().take_while(|digit| *digit == b'0').count();
+        let scale =
+            if self.signum() == 0 { preferred } else { preferred.max(self.scale - zeros as i64) };
+        self.round(scale, "UNNECESSARY")
+    }
+
+    /// The value without its fraction, if that fits in a `long`.
+    pub fn truncate(&self) -> Option<i64> {
+        self.round(0, "DOWN").ok()?.unscaled.try_into().ok()
+    }
+
+    /// The value, if a `long` can hold it exactly.
+    pub fn whole(&self) -> Option<i64> {
+        *self
+            .whole
+            .get_or_init(|| self.truncate().filter(|it| self.compare(&Decimal::from(*it)).is_eq()))
+    }
+
+    pub fn double(&self) -> f64 {
+        *self.double.get_or_init(|| self.to_string().parse().unwrap_or(f64::NAN))
+    }
+
+    pub fn single(&self) -> f32 {
+        self.to_string().parse().unwrap_or(f32::NAN)
+    }
+
+    /// Java's `hashCode`.
+    pub fn hash_code(&self) -> i32 {
+        let words = self.unscaled.iter_u32_digits().rev();
+        let hash = words.fold(0_u32, |hash, word| hash.wrapping_mul(31).wrapping_add(word));
+        hash.cast_signed().wrapping_mul(31 * self.signum()).wrapping_add(self.scale as i32)
+    }
+
+    /// Java's `toPlainString`, which never has an exponent.
+    pub fn to_plain_string(&self) -> String {
+        let (sign, scale) = (if self.signum() < 0 { "-" } else { "" }, self.scale.unsigned_abs());
+        match self.scale {
+            ..=0 if self.signum() == 0 => "0".into(),
+            ..=0 => format!("{}{}", self.unscaled, "0".repeat(scale as usize)),
+            _ => {
+                let digits = format!("{:0>1$}", self.digits(), scale as usize + 1);
+                let (whole, fraction) = digits.split_at(digits.len() - scale as usize);
+                format!("{sign}{whole}.{fraction}")
+            }
+        }
+    }
+}
+
+/// Java's `toString`, which is also valid JSON.
+impl fmt::Display for Decimal {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let exponent = self.precision() - 1 - self.scale;
+        if self.scale >= 0 && exponent >= -6 {
+            return f.write_str(&self.to_plain_string());
+        }
+        let mantissa = Decimal::unchecked(self.unscaled.clone(), self.precision() - 1);
+        write!(f, "{}E{exponent:+}", mantissa.to_plain_string())
+    }
+}

@@ -1,0 +1,145 @@
+//! The keys of maps and the items of sets, which may be any value.
+
+use std::fmt::Write;
+use std::hash::{Hash, Hasher};
+use std::rc::Rc;
+
+use indexmap::Equivalent;
+
+use super::display::FORMAT_STEPS;
+use super::{Heap, Number, Object, Text, Value};
+use crate::error::Outcome;
+
+/// A value that can be hashed and compared without the heap.
+#[derive(Clone)]
+pub enum Key<'a> {
+    Text(Text<'a>),
+    /// The commonest other key, which thus needs no allocation.
+    Int(i32),
+    Other(Rc<OtherKey<'a>>),
+}
+
+/// As in Java, a list or map that changes while it is a key can no longer be found.
+pub struct OtherKey<'a> {
+    value: Value<'a>,
+    /// Two values have the same identity exactly if `equals` holds for them.
+    identity: String,
+}
+
+impl<'a> Key<'a> {
+    pub fn value(&self) -> Value<'a> {
+        match self {
+            Key::Text(text) => text.clone().into(),
+            Key::Int(int) => (*int).into(),
+            Key::Other(other) => other.value.clone(),
+        }
+    }
+
+    /// The memory that it takes beside its place in a map.
+    pub(super) fn extra_bytes(&self) -> usize {
+        match self {
+            Key::Text(_) | Key::Int(_) => 0,
+            Key::Other(other) => size_of::<OtherKey>() + other.identity.capacity(),
+        }
+    }
+}
+
+impl PartialEq for Key<'_> {
+    fn eq(&self, other: &Self) -> bool {
+        match (self, other) {
+            (Key::Text(a), Key::Text(b)) => a == b,
+            (Key::Int(a), Key::Int(b)) => a == b,
+            (Key::Other(a), Key::Other(b)) => a.identity == b.identity,
+            _ => false,
+        }
+    }
+}
+
+impl Eq for Key<'_> {}
+
+impl Hash for Key<'_> {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        match self {
+            Key::Text(text) => str::hash(text, state),
+            Key::Int(int) => int.hash(state),
+            Key::Other(other) => other.identity.hash(state),
+        }
+    }
+}
+
+/// A string to look for among keys. It hashes as its `Key` would.
+#[derive(Hash)]
+pub(super) struct FieldName<'n>(pub &'n str);
+
+impl Equivalent<Key<'_>> for FieldName<'_> {
+    fn equivalent(&self, key: &Key<'_>) -> bool {
+        matches!(key, Key::Text(text) if **text == *self.0)
+    }
+}
+
+impl<'a> Heap<'a> {
+    pub(super) fn key(&mut self, value: &Value<'a>) -> Outcome<Key<'a>> {
+        Ok(match value {
+            Value::Text(text) => self.budget.scan(text.len()).map(|()| Key::Text(text.clone()))?,
+            Value::Number(Number::Int(int), _) => self.budget.step().map(|()| Key::Int(*int))?,
+            _ => Key::Other(Rc::new(OtherKey {
+                identity: self.identity(value, 0)?,
+                value: value.clone(),
+            })),
+        })
+    }
+
+    /// Spells a value as its kind and its parts, each preceded by its length.
+    fn identity(&mut self, value: &Value<'a>, depth: usize) -> Outcome<String> {
+        self.budget.descend(depth)?;
+        let mut parts = match value {
+            Value::Number(number, _) => {
+                return Ok(format!("{}#{:x}", value.kind() as u8, number.to_bits()));
+            }
+            Value::List(list) if self.element_type(*list).is_some() || self.is_view(*list) => {
+                vec![format!("{list:?}")]
+            }
+            Value::List(list) | Value::Set(list) => {
+                self.copy_unordered(*list).and_then(|items| self.identities(&items, depth))?
+            }
+            Value::Map(map) => {
+                let fields = self.copy_stored_fields(*map)?.into_iter();
+                let pair = |(key, value)| Ok(joined(0, &self.identities(&[key, value], depth)?));
+                fields.map(pair).collect::<Outcome<_>>()?
+            }
+            Value::Object(_, id) => match self.object(*id) {
+                Object::Entry(entry) => {
+                    self.identities(&[entry.key.clone(), entry.value.clone()], depth)?
+                }
+                Object::Optional(it) => self.identities(&[it.content.clone()], depth)?,
+                Object::Moment(moment) => {
+                    let parts = vec![moment.to_stored(), moment.to_string()];
+                    self.budget.spend(2 * FORMAT_STEPS).map(|()| parts)?
+                }
+                Object::Duration(_) | Object::Period(_) | Object::Zone(_) => {
+                    vec![self.display(value)?.to_string()]
+                }
+                _ => vec![format!("{id:?}")],
+            },
+            Value::Text(text) => vec![text.to_string()],
+            _ => vec![self.display(value)?.to_string()],
+        };
+        if matches!(value, Value::Set(_) | Value::Map(_)) {
+            parts.sort_unstable();
+        }
+        let identity = joined(value.kind() as u8, &parts);
+        self.budget.allocate(identity.len()).map(|()| identity)
+    }
+
+    fn identities(&mut self, values: &[Value<'a>], depth: usize) -> Outcome<Vec<String>> {
+        values.iter().map(|value| self.identity(value, depth + 1)).collect()
+    }
+}
+
+fn joined(tag: u8, parts: &[String]) -> String {
+    let mut text = tag.to_string();
+    for part in parts {
+        _ = write!(text, ",{}:{part}", part.len());
+    }
+    text
+}

@@ -1,0 +1,170 @@
+//! Java's `DecimalFormat`, with English symbols.
+
+use super::{Arithmetic, Decimal, Number, Value};
+use crate::error::{Fault, Outcome};
+use crate::limits::MAX_DECIMAL_DIGITS;
+
+/// A parsed pattern, and the settings that can change it.
+#[derive(Clone)]
+pub struct NumberFormat {
+    /// The text before and after a positive number.
+    positive: [String; 2],
+    negative: [String; 2],
+    multiplier: i32,
+    pub min_integer_digits: usize,
+    pub min_fraction_digits: usize,
+    pub max_fraction_digits: usize,
+    /// How many digits lie between commas, or 0 for no commas.
+    pub grouping_size: usize,
+    pub grouping_used: bool,
+    always_shows_point: bool,
+    /// One of `ROUNDING_MODES`.
+    pub rounding: &'static str,
+}
+
+/// The pattern for positive or for negative numbers.
+#[derive(Default)]
+struct Subpattern {
+    affixes: [String; 2],
+    digits: String,
+    multiplier: Option<i32>,
+}
+
+impl Subpattern {
+    /// Reads up to and including a `;`. An error is what is wrong with the pattern.
+    fn parse(chars: &mut std::str::Chars<'_>) -> Result<Subpattern, &'static str> {
+        let (mut parsed, mut is_quoted) = (Subpattern::default(), false);
+        while let Some(char) = chars.next() {
+            let affix = &mut parsed.affixes[usize::from(!parsed.digits.is_empty())];
+            let is_in_digits = !parsed.digits.is_empty() && affix.is_empty();
+            match char {
+                '\'' if chars.as_str().starts_with('\'') => affix.extend(chars.next()),
+                '\'' => is_quoted = !is_quoted,
+                _ if is_quoted => affix.push(char),
+                ';' => break,
+                '#' | '0' | ',' | '.' if parsed.digits.is_empty() || is_in_digits => {
+                    parsed.digits.push(char);
+                }
+                '#' | '0' | ',' | '.' => return Err("has text between its digits"),
+                'E' if is_in_digits => return Err("has an exponent, which is not supported"),
+                '¤' => return Err("has a currency sign, which is not supported"),
+                '%' | '‰' => {
+                    affix.push(char);
+                    if parsed.multiplier.replace(if char == '%' { 100 } else { 1000 }).is_some() {
+                        return Err("has more than one percent sign");
+                    }
+                }
+                _ => affix.push(char),
+            }
+        }
+        if is_quoted { Err("has a quote that is never closed") } else { Ok(parsed) }
+    }
+}
+
+impl NumberFormat {
+    pub fn parse(pattern: &str) -> Outcome<NumberFormat> {
+        NumberFormat::from_pattern(pattern)
+            .map_err(|problem| Fault::illegal(format!("the number pattern [{pattern}] {problem}")))
+    }
+
+    fn from_pattern(pattern: &str) -> Result<NumberFormat, &'static str> {
+        let mut chars = pattern.chars();
+        let (positive, negative) = (Subpattern::parse(&mut chars)?, Subpattern::parse(&mut chars)?);
+        let digits = &positive.digits;
+        let (integer, fraction) = digits.split_once('.').unwrap_or((digits, ""));
+        let zeros = |part: &str| part.matches('0').count();
+        if integer.replace(',', "").contains("0#")
+            || integer.ends_with(',')
+            || fraction.contains("#0")
+            || fraction.contains(['.', ','])
+            || !digits.contains(['#', '0'])
+            || digits.len() > MAX_DECIMAL_DIGITS
+            || !chars.as_str().is_empty()
+        {
+            return Err("is malformed");
+        }
+        // Java reads `#.##` as `0.##`, and `.##` as `.0#`.
+        let implies_zero = zeros(digits) == 0 && digits.contains('.');
+        let has_own_affixes = !negative.digits.is_empty() && negative.affixes != positive.affixes;
+        let [prefix, suffix] = &positive.affixes;
+        Ok(NumberFormat {
+            negative: if has_own_affixes {
+                negative.affixes
+            } else {
+                [format!("-{prefix}"), suffix.clone()]
+            },
+            multiplier: positive.multiplier.unwrap_or(1),
+            min_integer_digits: zeros(integer) + usize::from(implies_zero && !integer.is_empty()),
+            min_fraction_digits: zeros(fraction) + usize::from(implies_zero && integer.is_empty()),
+            max_fraction_digits: fraction.len(),
+            grouping_size: integer.rsplit_once(',').map_or(0, |(_, last)| last.len()),
+            grouping_used: integer.contains(','),
+            always_shows_point: digits.starts_with('.') || digits.ends_with('.'),
+            rounding: "HALF_EVEN",
+            positive: positive.affixes,
+        })
+    }
+
+    /// About the length of what it prints.
+    pub fn size(&self) -> usize {
+        let affixes = self.positive.iter().chain(&self.negative).map(String::len);
+        affixes.sum::<usize>() + self.min_integer_digits + self.max_fraction_digits
+    }
+
+    pub fn format(&self, value: &Value<'_>) -> Outcome<String> {
+        let (digits, is_negative) = match value {
+            Value::Number(number, _) if number.integer().is_none() => {
+                let scaled = number.double() * f64::from(self.multiplier);
+                match scaled {
+                    _ if scaled.is_nan() => return Ok("NaN".into()),
+                    _ if scaled.is_infinite() => ("∞".into(), scaled < 0.0),
+                    _ => (self.digits(&self.decimal_of(scaled)?)?, scaled.is_sign_negative()),
+                }
+            }
+            _ => {
+                let decimal =
+                    value.decimal().cloned().or_else(|_| value.int().map(Decimal::from))?;
+                let scaled =
+                    decimal.apply(Arithmetic::Multiply, &i64::from(self.multiplier).into())?;
+                (self.digits(&scaled)?, scaled.signum() < 0)
+            }
+        };
+        let [prefix, suffix] = if is_negative { &self.negative } else { &self.positive };
+        Ok(format!("{prefix}{digits}{suffix}"))
+    }
+
+    /// Java shows a `double`'s usual digits, but rounds by its exact value: 2.675 becomes 2.67.
+    fn decimal_of(&self, value: f64) -> Outcome<Decimal> {
+        let printed = Decimal::printed(Number::Double(value))?.strip_trailing_zeros()?;
+        let fits = printed.scale() <= self.max_fraction_digits as i64;
+        if fits { Ok(printed) } else { Decimal::exact(value) }
+    }
+
+    fn digits(&self, value: &Decimal) -> Outcome<String> {
+        let plain = value.round(self.max_fraction_digits as i64, self.rounding)?.to_plain_string();
+        let (integer, fraction) = plain.split_once('.').unwrap_or((&plain, ""));
+        let integer =
+            format!("{:0>1$}", integer.trim_start_matches(['-', '0']), self.min_integer_digits);
+        let fraction = format!("{:0<1$}", fraction.trim_end_matches('0'), self.min_fraction_digits);
+        let integer = match integer.is_empty() && fraction.is_empty() {
+            true => "0".into(),
+            false => {
+                group_digits(&integer, if self.grouping_used { self.grouping_size } else { 0 })
+            }
+        };
+        let point = if self.always_shows_point || !fraction.is_empty() { "." } else { "" };
+        Ok(format!("{integer}{point}{fraction}"))
+    }
+}
+
+/// Puts a comma before every `size` digits from the right, or none if `size` is 0.
+pub fn group_digits(digits: &str, size: usize) -> String {
+    let mut grouped = String::new();
+    for (index, digit) in digits.char_indices() {
+        if index > 0 && (digits.len() - index).is_multiple_of(size) {
+            grouped.push(',');
+        }
+        grouped.push(digit);
+    }
+    grouped
+}

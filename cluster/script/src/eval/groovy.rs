@@ -1,0 +1,205 @@
+//! The operators whose meaning in Groovy is not Java's.
+//!
+//! Elasticsearch 2 reads a literal such as `0.1` as a `double`, so a `BigDecimal` comes only from
+//! dividing integers or from asking for one.
+
+use std::cmp::Ordering;
+
+use super::Run;
+use super::operator::{add, subtract};
+use crate::data::{Arithmetic, Decimal, Heap, Kind, Number, Order, Primitive, Value, overflow};
+use crate::error::Outcome;
+use crate::library;
+
+/// How many more digits than its operands a quotient that does not end has, and its least scale.
+const DIVISION_DIGITS: i64 = 10;
+
+pub fn arithmetic<'a>(
+    heap: &mut Heap<'a>,
+    op: Arithmetic,
+    a: Value<'a>,
+    b: Value<'a>,
+) -> Outcome<Value<'a>> {
+    match (op, &a, &b) {
+        (Arithmetic::Add, Value::List(_) | Value::Set(_), _)
+        | (Arithmetic::Add, Value::Map(_), Value::Map(_)) => add(heap, &a, b),
+        (Arithmetic::Add, Value::Text(_), _) | (Arithmetic::Add, _, Value::Text(_)) => {
+            Ok(heap.join(&[a, b], "")?.into())
+        }
+        (Arithmetic::Subtract, Value::List(_) | Value::Set(_), _) => subtract(heap, &a, b),
+        (Arithmetic::Subtract, Value::Map(map), Value::Map(unwanted)) => {
+            let rest = heap.new_map(Order::Insertion)?;
+            for (key, value) in heap.copy_fields(*map)? {
+                let other = heap.lookup(*unwanted, &key)?;
+                if !other.map_or(Ok(false), |other| equal(heap, &value, &other))? {
+                    heap.put(rest, &key, value)?;
+                }
+            }
+            Ok(rest.into())
+        }
+        (Arithmetic::Subtract, Value::Text(text), Value::Text(part)) => {
+            heap.budget.scan(text.len() + part.len())?;
+            Ok(heap.new_text(&text.replacen(&**part, "", 1))?.into())
+        }
+        (Arithmetic::Multiply, Value::Text(text), _) => {
+            library::repeated(heap, text, b.int()?).and_then(|it| Ok(heap.new_text(&it)?.into()))
+        }
+        _ => on_numbers(heap, op, &a, &b),
+    }
+}
+
+fn is_floating(value: &Value<'_>) -> bool {
+    matches!(value.kind(), Kind::Float | Kind::Double)
+}
+
+/// A `float` computes as a `double`, and the quotient of two integers is a `BigDecimal`.
+fn on_numbers<'a>(
+    heap: &mut Heap<'a>,
+    op: Arithmetic,
+    a: &Value<'a>,
+    b: &Value<'a>,
+) -> Outcome<Value<'a>> {
+    if is_floating(a) || is_floating(b) {
+        return Ok(Number::Double(a.float()?).apply(op, Number::Double(b.float()?))?.into());
+    }
+    if let (Value::Number(a, _), Value::Number(b, _)) = (a, b)
+        && op != Arithmetic::Divide
+    {
+        return Ok(a.apply(op, *b)?.into());
+    }
+    let (a, b) = (heap.to_decimal(a)?, heap.to_decimal(b)?);
+    heap.new_decimal(if op == Arithmetic::Divide { divide(&a, &b)? } else { a.apply(op, &b)? })
+}
+
+/// A quotient that does not end is rounded to a number of digits, and then again to a scale.
+fn divide(a: &Decimal, b: &Decimal) -> Outcome<Decimal> {
+    if let Some(exact) = a.exact_quotient(b)? {
+        return Ok(exact);
+    }
+    let precision = a.precision().max(b.precision()) + DIVISION_DIGITS;
+    let mut scale = precision - (a.precision() - a.scale()) + (b.precision() - b.scale());
+    scale -= a.divide(b, scale, "DOWN")?.precision() - precision;
+    let quotient = a.divide(b, scale, "HALF_UP")?;
+    // Rounding up may have added a digit.
+    let scale = scale - (quotient.precision() - precision);
+    quotient.round(scale.min(a.scale().max(b.scale()).max(DIVISION_DIGITS)), "HALF_UP")
+}
+
+/// `**`. A result that is whole is an integer, whatever the types of the operands.
+pub fn power<'a>(
+    heap: &mut Heap<'a>,
+    base: &Value<'a>,
+    exponent: &Value<'a>,
+) -> Outcome<Value<'a>> {
+    if exponent.kind() == Kind::Int
+        && let exponent @ 0.. = exponent.int()?
+    {
+        match base {
+            Value::Decimal(decimal) => return heap.new_decimal(decimal.pow(exponent)?),
+            Value::Number(number, _) if number.primitive().is_integral() => {
+                let power = number.long().checked_pow(exponent as u32);
+                let power = power.ok_or_else(overflow)?;
+                let is_long = number.primitive() == Primitive::Long;
+                return Ok(if is_long { power.into() } else { Number::int_or_long(power).into() });
+            }
+            _ => {}
+        }
+    }
+    let power = Number::Double(library::pow(base.float()?, exponent.float()?));
+    Ok(power.whole().map_or(power, Number::int_or_long).into())
+}
+
+/// The order of `<` and `<=>`. Null comes first, and beside a number a string of one is its code.
+pub fn compare<'a>(heap: &mut Heap<'a>, a: &Value<'a>, b: &Value<'a>) -> Outcome<Ordering> {
+    let beside = |value: &Value<'a>, other: &Value<'a>| match value.as_char() {
+        Some(char) if other.is_numeric() => char.into(),
+        _ if value.is_numeric() && is_floating(other) => value.float().unwrap_or_default().into(),
+        _ => value.clone(),
+    };
+    heap.order(&beside(a, b), &beside(b, a))
+}
+
+/// `==`, which compares numbers by value, also inside lists and maps.
+pub fn equal<'a>(heap: &mut Heap<'a>, a: &Value<'a>, b: &Value<'a>) -> Outcome<bool> {
+    equal_within(heap, a, b, 0)
+}
+
+fn equal_within<'a>(
+    heap: &mut Heap<'a>,
+    a: &Value<'a>,
+    b: &Value<'a>,
+    depth: usize,
+) -> Outcome<bool> {
+    let is_number_like = |value: &Value<'a>| value.is_numeric() || value.as_char().is_some();
+    let pairs: Vec<_> = match (a, b) {
+        _ if (a.is_numeric() || b.is_numeric()) && is_number_like(a) && is_number_like(b) => {
+            return Ok(compare(heap, a, b)?.is_eq());
+        }
+        (Value::List(a), Value::List(b)) if a != b && heap.len(*a)? == heap.len(*b)? => {
+            heap.copy_items(*a)?.into_iter().zip(heap.copy_items(*b)?).collect()
+        }
+        (Value::Map(a), Value::Map(b)) if a != b && heap.map_len(*a)? == heap.map_len(*b)? => {
+            let fields = heap.copy_stored_fields(*a)?.into_iter();
+            let pair = |(key, value)| Ok(heap.lookup(*b, &key)?.map(|other| (value, other)));
+            match fields.map(pair).collect::<Outcome<_>>()? {
+                Some(pairs) => pairs,
+                None => return Ok(false),
+            }
+        }
+        (Value::Set(a), Value::Set(b)) if heap.len(*a)? == heap.len(*b)? => {
+            return Ok(library::filter(heap, *a, *b, false)?.is_empty());
+        }
+        _ => return heap.equals(a, b),
+    };
+    heap.budget.descend(depth)?;
+    for (a, b) in pairs {
+        if !equal_within(heap, &a, &b, depth + 1)? {
+            return Ok(false);
+        }
+    }
+    Ok(true)
+}
+
+/// Whether `subject` matches the label of a `case`, or is `in` it.
+pub fn is_case<'a>(
+    heap: &mut Heap<'a>,
+    run: Run<'a>,
+    label: &Value<'a>,
+    subject: &Value<'a>,
+) -> Outcome<bool> {
+    match label {
+        Value::List(list) | Value::Set(list) => heap.contains(*list, subject),
+        Value::Map(map) => match heap.lookup(*map, subject)? {
+            Some(value) if heap.groovy => heap.is_truthy(&value),
+            found => Ok(found.is_some()),
+        },
+        Value::Object(Kind::Function, _) => {
+            let function = heap.function(label)?.clone();
+            let verdict = run.apply(heap, function, std::slice::from_ref(subject))?;
+            heap.is_truthy(&verdict)
+        }
+        _ if subject.is_null() => Ok(label.is_null()),
+        Value::Object(Kind::Pattern, _) => {
+            let text = heap.display(subject)?.into();
+            library::is_match(heap, label, &text, true)
+        }
+        Value::Text(text) => Ok(*text == heap.display(subject)?),
+        _ => equal(heap, label, subject),
+    }
+}
+
+/// The integers from `first` towards `last`, upwards or downwards.
+pub fn range<'a>(
+    heap: &mut Heap<'a>,
+    first: &Value<'a>,
+    last: &Value<'a>,
+    inclusive: bool,
+) -> Outcome<Value<'a>> {
+    let (ty, first, last) = (first.number()?.primitive(), first.int()?, last.int()?);
+    let len = (first.abs_diff(last) as usize).saturating_add(inclusive.into());
+    heap.scan_items(len)?;
+    let step = if last < first { -1 } else { 1 };
+    let item = |at| Number::int_or_long(first + at * step);
+    let items = (0..len as i64).map(item).map(|it| it.convert(ty).unwrap_or(it).into());
+    Ok(heap.new_list(items.collect())?.into())
+}

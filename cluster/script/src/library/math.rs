@@ -1,0 +1,142 @@
+//! `Math`. Painless has only the methods that take a `double`, and Groovy has all their overloads.
+//!
+//! Java computes some functions with fdlibm, which `libm` is a port of. For the others it may be
+//! off by one in the last bit, depending on the processor, and so may this.
+
+use std::cmp::Ordering;
+use std::f64::consts::{E, PI};
+
+use super::{Answer, CONSTANT, Call, Table};
+use crate::data::{Arithmetic, Kind, Number, Primitive, Type, Value};
+use crate::error::Outcome;
+
+/// The static side of `Math`.
+pub const STATICS: Table = &[
+    ("PI", CONSTANT, |_| Ok(PI.into())),
+    ("E", CONSTANT, |_| Ok(E.into())),
+    ("min", 2, |c| overloaded(c, |[a, b]| Ok(extreme(a, b, Ordering::Less)))),
+    ("max", 2, |c| overloaded(c, |[a, b]| Ok(extreme(a, b, Ordering::Greater)))),
+    ("abs", 1, |c| overloaded(c, |[number]| abs(number))),
+    ("round", 1, |c| round(&c.args[0], c.heap.groovy)),
+    ("signum", 1, |c| {
+        let value = c.args[0].float()?;
+        let sign = if value == 0.0 { value } else { value.signum() };
+        let is_float =
+            c.heap.groovy && !matches!(c.args[0].kind(), Kind::Double | Kind::BigDecimal);
+        Ok(if is_float { (sign as f32).into() } else { sign.into() })
+    }),
+    ("floor", 1, |c| on_double(c, f64::floor)),
+    ("ceil", 1, |c| on_double(c, f64::ceil)),
+    ("rint", 1, |c| on_double(c, f64::round_ties_even)),
+    ("sqrt", 1, |c| on_double(c, f64::sqrt)),
+    ("cbrt", 1, |c| on_double(c, f64::cbrt)),
+    ("exp", 1, |c| on_double(c, f64::exp)),
+    ("expm1", 1, |c| on_double(c, libm::expm1)),
+    ("log", 1, |c| on_double(c, f64::ln)),
+    ("log10", 1, |c| on_double(c, libm::log10)),
+    ("log1p", 1, |c| on_double(c, libm::log1p)),
+    ("sin", 1, |c| on_double(c, f64::sin)),
+    ("cos", 1, |c| on_double(c, f64::cos)),
+    ("tan", 1, |c| on_double(c, f64::tan)),
+    ("asin", 1, |c| on_double(c, libm::asin)),
+    ("acos", 1, |c| on_double(c, libm::acos)),
+    ("atan", 1, |c| on_double(c, libm::atan)),
+    ("sinh", 1, |c| on_double(c, f64::sinh)),
+    ("cosh", 1, |c| on_double(c, f64::cosh)),
+    ("tanh", 1, |c| on_double(c, f64::tanh)),
+    ("toRadians", 1, |c| on_double(c, f64::to_radians)),
+    ("toDegrees", 1, |c| on_double(c, f64::to_degrees)),
+    ("pow", 2, |c| on_doubles(c, pow)),
+    ("atan2", 2, |c| on_doubles(c, libm::atan2)),
+    ("hypot", 2, |c| on_doubles(c, f64::hypot)),
+    ("copySign", 2, |c| on_doubles(c, f64::copysign)),
+    ("IEEEremainder", 2, |c| on_doubles(c, libm::remainder)),
+    ("floorDiv", 2, |c| floored(c, Arithmetic::Divide)),
+    ("floorMod", 2, |c| floored(c, Arithmetic::Remainder)),
+    ("addExact", 2, |c| exact(c, Arithmetic::Add)),
+    ("subtractExact", 2, |c| exact(c, Arithmetic::Subtract)),
+    ("multiplyExact", 2, |c| exact(c, Arithmetic::Multiply)),
+    ("toIntExact", 1, |c| Type::INT.accept(c.args[0].clone())),
+];
+
+fn on_double<'a>(call: &Call<'_, 'a>, function: fn(f64) -> f64) -> Answer<'a> {
+    Ok(function(call.args[0].float()?).into())
+}
+
+fn on_doubles<'a>(call: &Call<'_, 'a>, function: fn(f64, f64) -> f64) -> Answer<'a> {
+    Ok(function(call.args[0].float()?, call.args[1].float()?).into())
+}
+
+/// Unlike C's, it is NaN for 1 to a power that is not finite.
+pub fn pow(base: f64, exponent: f64) -> f64 {
+    if base.abs() == 1.0 && !exponent.is_finite() { f64::NAN } else { base.powf(exponent) }
+}
+
+/// Calls a function that Java has for each numeric type, with its arguments converted to one.
+fn overloaded<'a, const N: usize>(
+    call: &Call<'_, 'a>,
+    function: fn([Number; N]) -> Outcome<Number>,
+) -> Answer<'a> {
+    let mut args = [Number::Int(0); N];
+    for (number, arg) in args.iter_mut().zip(call.args) {
+        *number = arg.number().or_else(|_| arg.float().map(Number::Double))?;
+    }
+    let are_whole = !call.heap.groovy && args.iter().all(|it| it.integer().is_some());
+    let ty = match call.heap.groovy {
+        true => args.iter().fold(Primitive::Int, |ty, it| ty.promote(it.primitive())),
+        false if are_whole => Primitive::Long,
+        false => Primitive::Double,
+    };
+    let result = function(args.map(|it| it.cast(ty)))?;
+    Ok(if are_whole { Number::WholeDouble(result.long()) } else { result }.into())
+}
+
+/// Of two numbers of one type, that which lies on the `wanted` side, or else NaN.
+pub fn extreme(a: Number, b: Number, wanted: Ordering) -> Number {
+    match (a.double().is_nan(), b.double().is_nan()) {
+        (true, _) => a,
+        (false, false) if a.total_order(b) == wanted => a,
+        _ => b,
+    }
+}
+
+pub fn abs(number: Number) -> Outcome<Number> {
+    let sign = if number.double().is_sign_negative() { -1 } else { 1 };
+    number.apply(Arithmetic::Multiply, Number::Int(sign))
+}
+
+/// Java rounds a half upwards, where Rust rounds it away from zero. With its `overloads`, it takes an
+/// integer as a `float`, and rounds a `float` to an `int`.
+pub fn round<'a>(value: &Value<'a>, overloads: bool) -> Answer<'a> {
+    let is_float = overloads && !matches!(value.kind(), Kind::Double | Kind::BigDecimal);
+    let (ty, double) = match is_float {
+        true => (Type::INT, value.number()?.cast(Primitive::Float).double()),
+        false => (Type::LONG, value.float()?),
+    };
+    let rounded = if double - double.floor() >= 0.5 { double.ceil() } else { double.floor() };
+    ty.accept(if double.is_nan() { 0.0 } else { rounded }.into())
+}
+
+/// A whole number, as one of an integer type.
+pub fn integer(value: &Value<'_>) -> Outcome<Number> {
+    match value {
+        Value::Number(number, _) if number.primitive().is_integral() => Ok(*number),
+        _ => value.int().map(Number::int_or_long),
+    }
+}
+
+fn exact<'a>(call: &Call<'_, 'a>, op: Arithmetic) -> Answer<'a> {
+    let (a, b) = (integer(&call.args[0])?, integer(&call.args[1])?);
+    Type::of(a.primitive().promote(b.primitive())).accept(a.apply(op, b)?.into())
+}
+
+/// The quotient or remainder of a division that rounds down instead of towards zero.
+fn floored<'a>(call: &Call<'_, 'a>, op: Arithmetic) -> Answer<'a> {
+    let (a, b) = (integer(&call.args[0])?, integer(&call.args[1])?);
+    let (truncated, remainder) = (a.apply(op, b)?, a.apply(Arithmetic::Remainder, b)?.long());
+    if remainder == 0 || (remainder < 0) == (b.long() < 0) {
+        return Ok(truncated.into());
+    }
+    let correction = if op == Arithmetic::Divide { Number::Int(-1) } else { b };
+    Ok(truncated.apply(Arithmetic::Add, correction)?.into())
+}

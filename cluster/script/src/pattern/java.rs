@@ -1,0 +1,148 @@
+//! From Java's syntax for patterns to that of the `regex` crates. What they would read differently
+//! is rewritten or refused.
+
+use std::ops::Range;
+
+use regex_syntax::ast::{self, AssertionKind, Ast, ClassSetBinaryOp, ClassSetItem, Flag};
+
+use crate::error::{Fault, Outcome, PATTERN_SYNTAX};
+use crate::limits::MAX_DEPTH;
+
+pub struct Translated {
+    pub source: String,
+    pub has_dollar: bool,
+}
+
+pub fn translate(source: &str) -> Outcome<Translated> {
+    let rewritten = rewrite_escapes(source);
+    let survey = ast::visit(&parse(&rewritten)?, Survey::default())?;
+    let (mut source, mut copied) = (String::new(), 0);
+    // Without the flag `u`, Java ignores the case of ASCII letters only.
+    if survey.ignores_case && !survey.is_unicode {
+        if survey.has_cased_class {
+            return Err(invalid(
+                "to ignore case in a class of letters beyond ASCII, add the flag [u]",
+            ));
+        }
+        for letter in survey.cased_letters {
+            source += &rewritten[copied..letter.start];
+            copied = letter.end;
+            source += &format!("(?-i:{})", &rewritten[letter]);
+        }
+    }
+    Ok(Translated { source: source + &rewritten[copied..], has_dollar: survey.has_dollar })
+}
+
+pub fn parse(source: &str) -> Outcome<Ast> {
+    let mut parser = ast::parse::ParserBuilder::new().nest_limit(MAX_DEPTH as u32).build();
+    parser.parse(source).map_err(|error| invalid(error.kind()))
+}
+
+pub fn invalid(cause: impl std::fmt::Display) -> Fault {
+    Fault::new(PATTERN_SYNTAX, format!("in a regular expression: {cause}"))
+}
+
+/// What a pattern uses. A cased letter is one beyond ASCII that has another case.
+#[derive(Default)]
+struct Survey {
+    has_dollar: bool,
+    ignores_case: bool,
+    is_unicode: bool,
+    cased_letters: Vec<Range<usize>>,
+    has_cased_class: bool,
+}
+
+fn is_cased(literal: &ast::Literal) -> bool {
+    !literal.c.is_ascii() && (literal.c.is_lowercase() || literal.c.is_uppercase())
+}
+
+impl Survey {
+    fn note_flags(&mut self, flags: &ast::Flags) -> Outcome<()> {
+        self.ignores_case |= flags.flag_state(Flag::CaseInsensitive) == Some(true);
+        self.is_unicode |= flags.flag_state(Flag::Unicode) == Some(true);
+        match flags.flag_state(Flag::SwapGreed) {
+            Some(_) => Err(invalid("the flag [U] is not supported")),
+            None => Ok(()),
+        }
+    }
+}
+
+impl ast::Visitor for Survey {
+    type Output = Survey;
+    type Err = Fault;
+
+    fn finish(self) -> Outcome<Survey> {
+        Ok(self)
+    }
+
+    fn visit_pre(&mut self, ast: &Ast) -> Outcome<()> {
+        match ast {
+            Ast::Flags(set) => self.note_flags(&set.flags)?,
+            Ast::Group(group) => group.flags().map_or(Ok(()), |flags| self.note_flags(flags))?,
+            Ast::Assertion(it) => self.has_dollar |= it.kind == AssertionKind::EndLine,
+            Ast::Literal(it) if is_cased(it) => {
+                self.cased_letters.push(it.span.start.offset..it.span.end.offset);
+            }
+            Ast::Repetition(it) if matches!(*it.ast, Ast::Repetition(_)) => {
+                return Err(invalid("possessive quantifiers are not supported"));
+            }
+            _ => {}
+        }
+        Ok(())
+    }
+
+    fn visit_class_set_item_pre(&mut self, item: &ClassSetItem) -> Outcome<()> {
+        self.has_cased_class |= match item {
+            ClassSetItem::Literal(literal) => is_cased(literal),
+            ClassSetItem::Range(range) => is_cased(&range.start) || is_cased(&range.end),
+            _ => false,
+        };
+        Ok(())
+    }
+
+    fn visit_class_set_binary_op_pre(&mut self, op: &ClassSetBinaryOp) -> Outcome<()> {
+        match op.kind {
+            ast::ClassSetBinaryOpKind::Intersection => Ok(()),
+            _ => Err(invalid("[--] and [~~] in a class must be escaped")),
+        }
+    }
+}
+
+/// Rewrites the escapes that mean something else in Java, where the short classes are ASCII.
+fn rewrite_escapes(source: &str) -> String {
+    const POSIX: &str =
+        "Alnum Alpha ASCII Blank Cntrl Digit Graph Lower Print Punct Space Upper XDigit";
+    let (mut rewritten, mut rest) = (String::new(), source);
+    while let Some((before, after)) = rest.split_once('\\') {
+        rewritten += before;
+        let mut chars = after.chars();
+        let letter = chars.next();
+        rest = chars.as_str();
+        let posix = POSIX.split(' ').find_map(|name| {
+            Some((name, rest.strip_prefix('{')?.strip_prefix(name)?.strip_prefix('}')?))
+        });
+        match (letter, posix) {
+            (Some('d'), _) => rewritten += "[0-9]",
+            (Some('D'), _) => rewritten += "[^0-9]",
+            (Some('w'), _) => rewritten += "[[:word:]]",
+            (Some('W'), _) => rewritten += "[^[:word:]]",
+            (Some('s'), _) => rewritten += "[[:space:]]",
+            (Some('S'), _) => rewritten += "[^[:space:]]",
+            (Some('v'), _) => rewritten += r"[\n-\r\x{85}\x{2028}\x{2029}]",
+            (Some(edge @ ('b' | 'B')), _) => rewritten += &format!(r"(?-u:\{edge})"),
+            (Some(plain @ ('<' | '>')), _) => rewritten.push(plain),
+            (Some('Q'), _) => {
+                let (quoted, after) = rest.split_once(r"\E").unwrap_or((rest, ""));
+                regex_syntax::escape_into(quoted, &mut rewritten);
+                rest = after;
+            }
+            (Some(letter @ ('p' | 'P')), Some((name, after))) => {
+                let not = if letter == 'P' { "^" } else { "" };
+                rewritten += &format!("[{not}[:{}:]]", name.to_lowercase());
+                rest = after;
+            }
+            _ => rewritten.extend(std::iter::once('\\').chain(letter)),
+        }
+    }
+    rewritten + rest
+}

@@ -1,0 +1,73 @@
+//! Groovy's strings, which interpolate `${expression}` and `$name.field`.
+
+use super::ast::{Expr, ExprKind, Literal};
+use super::lexer::{Token, end_of_interpolation};
+use super::literal;
+use super::parser::Parser;
+use crate::error::{Fault, Outcome};
+use crate::pattern::Pattern;
+
+impl<'s> Parser<'s> {
+    /// A string in double quotes, in triple double quotes, or between slashes.
+    pub fn template(&mut self, token: Token<'s>) -> Outcome<ExprKind> {
+        let (body, is_slashy) = (literal::between_quotes(token.text), token.text.starts_with('/'));
+        let offset = token.offset + (token.text.len() - body.len()) / 2;
+        let text = |raw: &str| {
+            let text =
+                if is_slashy { raw.replace(r"\/", "/").into() } else { literal::unescape(raw)? };
+            Expr::new(ExprKind::Literal(Literal::Text(text)), offset)
+        };
+        let (mut parts, mut copied, mut at) = (Vec::new(), 0, 0);
+        while let Some(found) = body[at..].find(['$', '\\']) {
+            let (start, rest) = (at + found, &body[at + found + 1..]);
+            at = start + 1;
+            let (code, len) = match &body[start..at] {
+                "\\" if is_slashy => continue,
+                "\\" => {
+                    at += rest.ceil_char_boundary(1);
+                    continue;
+                }
+                _ if rest.starts_with('{') => {
+                    let unclosed = || Fault::illegal("[${] is never closed").at(offset + start);
+                    let end = end_of_interpolation(&rest[1..]).ok_or_else(unclosed)?;
+                    (1..end, end + 1)
+                }
+                _ => match path_len(rest) {
+                    0 => continue,
+                    len => (0..len, len),
+                },
+            };
+            parts.push(text(&body[copied..start])?);
+            parts.push(self.embedded(&rest[code.clone()], offset + at + code.start)?);
+            at += len;
+            copied = at;
+        }
+        let last = text(&body[copied..])?;
+        if parts.is_empty() {
+            return Ok(match *last.kind {
+                ExprKind::Literal(Literal::Text(text)) if is_slashy => {
+                    ExprKind::PatternText(Pattern::compile(&text, self.budget)?.into())
+                }
+                literal => literal,
+            });
+        }
+        parts.push(last);
+        Ok(ExprKind::Template(parts))
+    }
+}
+
+/// The length of the `name.field.field` that `text` starts with.
+fn path_len(text: &str) -> usize {
+    let mut len = 0;
+    for (index, part) in text.split('.').enumerate() {
+        if !part.starts_with(|char: char| char.is_alphabetic() || char == '_') {
+            break;
+        }
+        let name_len = part.find(|char: char| !char.is_alphanumeric() && char != '_');
+        len += usize::from(index > 0) + name_len.unwrap_or(part.len());
+        if name_len.is_some() {
+            break;
+        }
+    }
+    len
+}
