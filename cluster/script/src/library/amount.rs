@@ -19,9 +19,7 @@ pub const DURATION: Table = &[
     ("getSeconds", 0, |c| {
         this(c).map(|it| (it.as_secs() - i64::from(it.subsec_nanos() < 0)).into())
     }),
-    ("getNano", 0, |c| {
-        this(c).map(|it| i64::from(it.subsec_nanos().rem_euclid(1_000_000_000)).into())
-    }),
+    ("getNano", 0, |c| this(c).map(|it| it.subsec_nanos().rem_euclid(1_000_000_000).into())),
     ("isZero", 0, |c| Ok(this(c)?.is_zero().into())),
     ("isNegative", 0, |c| Ok(this(c)?.is_negative().into())),
     ("negated", 0, |c| this(c).and_then(|it| checked(c, it.checked_neg()))),
@@ -66,9 +64,9 @@ pub const DURATIONS: Table = &[
 
 /// The methods of a period.
 pub const PERIOD: Table = &[
-    ("getYears", 0, |c| Ok(i64::from(c.heap.period(c.this)?.get_years()).into())),
-    ("getMonths", 0, |c| Ok(i64::from(c.heap.period(c.this)?.get_months()).into())),
-    ("getDays", 0, |c| Ok(i64::from(c.heap.period(c.this)?.get_days()).into())),
+    ("getYears", 0, |c| Ok(i32::from(c.heap.period(c.this)?.get_years()).into())),
+    ("getMonths", 0, |c| Ok(c.heap.period(c.this)?.get_months().into())),
+    ("getDays", 0, |c| Ok(c.heap.period(c.this)?.get_days().into())),
     ("isZero", 0, |c| Ok(c.heap.period(c.this)?.is_zero().into())),
     ("isNegative", 0, |c| Ok(c.heap.period(c.this)?.is_negative().into())),
 ];

@@ -25,7 +25,7 @@ pub const METHODS: Table = &[
     ("toEpochSecond", 1, |c| Ok(in_zone(c, Instant)?.get("INSTANT_SECONDS").into())),
     ("toEpochDay", 0, |c| get(c, "EPOCH_DAY")),
     ("get", 1, |c| get(c, c.args[0].constant(Kind::ChronoField)?)),
-    ("getLong", 1, |c| get(c, c.args[0].constant(Kind::ChronoField)?)),
+    ("getLong", 1, |c| Ok(this(c)?.get(c.args[0].constant(Kind::ChronoField)?).into())),
     ("getYear", 0, |c| get(c, "YEAR")),
     ("getMonthValue", 0, |c| get(c, "MONTH_OF_YEAR")),
     ("getMonth", 0, |c| named(c, "MONTH_OF_YEAR", Kind::Month, time::MONTHS)),
@@ -39,8 +39,8 @@ pub const METHODS: Table = &[
     ("getZone", 0, |c| this(c).and_then(|it| new_zone(c, it.zone()))),
     ("getOffset", 0, |c| this(c).and_then(|it| new_zone(c, Zone::fixed(it.at.offset())))),
     ("isLeapYear", 0, |c| Ok(this(c)?.at.in_leap_year().into())),
-    ("lengthOfMonth", 0, |c| Ok(i64::from(this(c)?.at.days_in_month()).into())),
-    ("lengthOfYear", 0, |c| Ok(i64::from(this(c)?.at.days_in_year()).into())),
+    ("lengthOfMonth", 0, |c| Ok(i32::from(this(c)?.at.days_in_month()).into())),
+    ("lengthOfYear", 0, |c| Ok(i32::from(this(c)?.at.days_in_year()).into())),
     ("isBefore", 1, |c| Ok(c.heap.order(c.this, &c.args[0])?.is_lt().into())),
     ("before", 1, |c| Ok(c.heap.order(c.this, &c.args[0])?.is_lt().into())),
     ("isAfter", 1, |c| Ok(c.heap.order(c.this, &c.args[0])?.is_gt().into())),
@@ -335,7 +335,10 @@ fn millis<'a>(call: &mut Call<'_, 'a>) -> Answer<'a> {
 }
 
 fn get<'a>(call: &mut Call<'_, 'a>, field: &str) -> Answer<'a> {
-    Ok(this(call)?.get(field).into())
+    let value = this(call)?.get(field);
+    // Java's getters return an `int`, except those that count from the epoch.
+    let is_long = matches!(field, "INSTANT_SECONDS" | "EPOCH_DAY");
+    Ok(i32::try_from(value).ok().filter(|_| !is_long).map_or(value.into(), Value::from))
 }
 
 fn with<'a>(call: &mut Call<'_, 'a>, field: &str) -> Answer<'a> {
