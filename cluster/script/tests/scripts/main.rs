@@ -4,6 +4,7 @@ mod bounds;
 mod compared;
 mod documents;
 mod expressions;
+mod generated;
 mod grammar;
 mod groovy;
 mod keys;

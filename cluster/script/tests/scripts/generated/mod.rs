@@ -1,0 +1,81 @@
+//! Generated scripts, compared with Painless in OpenSearch and with Groovy 2.4.
+//!
+//! ```sh
+//! OPENSEARCH=http://localhost:9200 cargo test -p pawl-script with_opensearch -- --ignored --nocapture
+//! GROOVY_JAR=groovy-all-2.4.21.jar cargo test -p pawl-script with_groovy -- --ignored --nocapture
+//! ```
+//!
+//! `SEED` and `CASES` choose the scripts. With `RECORD=1` they replace the sample that is replayed
+//! without a peer.
+
+mod case;
+mod generator;
+mod peer;
+
+use std::collections::BTreeMap;
+use std::env;
+
+use case::{Agreement, Case, Outcome};
+use generator::Generator;
+
+fn setting(name: &str, default: u64) -> u64 {
+    env::var(name).map_or(default, |value| value.parse().expect(name))
+}
+
+/// Prints how many cases agree in each way, and fails if any has no explanation.
+fn check(results: &[(Case, Outcome)]) {
+    let mut counts = BTreeMap::new();
+    for (case, expected) in results {
+        let agreement = case.compare(expected);
+        *counts.entry(agreement).or_insert(0) += 1;
+        if agreement >= Agreement::OnlyPawlRunsIt {
+            println!(
+                "{agreement:?}: {}\n  peer: {expected:?}\n  Pawl: {:?}",
+                case.body(),
+                case.run()
+            );
+        }
+    }
+    println!("{counts:#?}");
+    assert_eq!(counts.get(&Agreement::Different), None);
+    assert!(
+        counts.get(&Agreement::Same) > Some(&(results.len() * 3 / 4)),
+        "too few cases compare a value"
+    );
+}
+
+fn compare(groovy: bool, sample: &str, peer: impl Fn(&[Case]) -> Vec<Outcome>) {
+    let mut generator = Generator::new(setting("SEED", 1), groovy);
+    let cases: Vec<Case> = (0..setting("CASES", 5_000)).map(|_| generator.case()).collect();
+    let outcomes = peer(&cases);
+    assert_eq!(outcomes.len(), cases.len());
+    let results: Vec<_> = cases.into_iter().zip(outcomes).collect();
+    check(&results);
+    if setting("RECORD", 0) == 1 {
+        let lines = results.iter().map(|it| serde_json::to_string(it).unwrap() + "\n");
+        let path = format!("{}/tests/scripts/generated/{sample}", env!("CARGO_MANIFEST_DIR"));
+        std::fs::write(path, lines.collect::<String>()).unwrap();
+    }
+}
+
+#[test]
+#[ignore = "needs OpenSearch and curl"]
+fn generated_scripts_agree_with_opensearch() {
+    let url = env::var("OPENSEARCH").expect("OPENSEARCH is the URL of a node");
+    compare(false, "painless.jsonl", |cases| peer::run_painless(&url, cases));
+}
+
+#[test]
+#[ignore = "needs Java and Groovy"]
+fn generated_scripts_agree_with_groovy() {
+    let jar = env::var("GROOVY_JAR").expect("GROOVY_JAR is the path of groovy-all-2.4.x.jar");
+    compare(true, "groovy.jsonl", |cases| peer::run_groovy(&jar, cases));
+}
+
+#[test]
+fn the_recorded_samples_agree() {
+    for sample in [include_str!("painless.jsonl"), include_str!("groovy.jsonl")] {
+        let results: Vec<_> = sample.lines().map(|it| serde_json::from_str(it).unwrap()).collect();
+        check(&results);
+    }
+}
