@@ -126,7 +126,7 @@ impl<'a> Heap<'a> {
         if [a, b].iter().any(|it| matches!(it.kind(), Kind::Float | Kind::Double)) {
             return Ok(Number::Double(a.float()?).total_order(Number::Double(b.float()?)));
         }
-        Ok(self.to_decimal(a)?.compare(&self.to_decimal(b)?))
+        Ok(self.decimal_of(a)?.compare(&self.decimal_of(b)?))
     }
 
     /// A value as a condition. In Painless only a boolean is one.

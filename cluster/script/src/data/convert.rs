@@ -11,6 +11,8 @@ impl<'a> Heap<'a> {
                 (Some(wanted), Some(own)) => {
                     wanted == own || (wanted.is_any() && own.admits_null())
                 }
+                // The values of a map are only a `Collection`.
+                (None, None) if self.is_view(*list) && ty.kind() == Some(Kind::List) => false,
                 (None, None) => ty.includes(value),
                 _ => false,
             },
@@ -118,7 +120,7 @@ impl<'a> Heap<'a> {
     }
 
     /// A number or a `BigDecimal`, as a `BigDecimal` that is paid for.
-    pub fn to_decimal(&mut self, value: &Value<'a>) -> Outcome<Decimal> {
+    pub fn decimal_of(&mut self, value: &Value<'a>) -> Outcome<Decimal> {
         let decimal = match value {
             Value::Decimal(decimal) => Decimal::clone(decimal),
             _ => match value.number()? {

@@ -42,9 +42,9 @@ fn too_many_digits() -> Fault {
     Fault::new(ARITHMETIC, format!("a BigDecimal is limited to {MAX_DECIMAL_DIGITS} digits"))
 }
 
-/// The fault for text that does not spell a number.
+/// The fault for text that does not spell a number, in Java's words, which scripts often store.
 pub fn not_a_number(text: &str) -> Fault {
-    Fault::new(NUMBER_FORMAT, format!("cannot read [{text}] as a number"))
+    Fault::new(NUMBER_FORMAT, format!("For input string: \"{text}\""))
 }
 
 impl From<i64> for Decimal {

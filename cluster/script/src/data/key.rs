@@ -111,7 +111,7 @@ impl<'a> Heap<'a> {
                 Object::Entry(entry) => {
                     self.identities(&[entry.key.clone(), entry.value.clone()], depth)?
                 }
-                Object::Optional(it) => self.identities(&[it.content.clone()], depth)?,
+                Object::Optional(it) => vec![self.identity(&it.content.clone(), depth + 1)?],
                 Object::Moment(moment) => {
                     let parts = vec![moment.to_stored(), moment.to_string()];
                     self.budget.spend(2 * FORMAT_STEPS).map(|()| parts)?

@@ -67,7 +67,7 @@ fn on_numbers<'a>(
     {
         return Ok(a.apply(op, *b)?.into());
     }
-    let (a, b) = (heap.to_decimal(a)?, heap.to_decimal(b)?);
+    let (a, b) = (heap.decimal_of(a)?, heap.decimal_of(b)?);
     heap.new_decimal(if op == Arithmetic::Divide { divide(&a, &b)? } else { a.apply(op, &b)? })
 }
 

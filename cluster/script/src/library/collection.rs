@@ -35,7 +35,10 @@ pub const METHODS: Table = &[
     ("toArray", VARIADIC, |c| c.items().and_then(|items| c.heap.new_array(Type::OBJECT, items))),
     ("toList", 0, to_list),
     ("asList", 0, to_list),
-    ("toSet", 0, |c| c.items().and_then(|items| copied_set(c, items, Order::Hash))),
+    ("toSet", 0, |c| {
+        let items = c.items()?;
+        c.heap.new_sized_map(Order::Hash, items.len()).and_then(|map| c.heap.new_set_in(map, items))
+    }),
     ("clone", 0, |c| {
         let items = c.items()?;
         match c.heap.element_type(c.this.collection()?) {

@@ -42,7 +42,7 @@ pub const CONSTRUCTORS: Table = &[
         Value::Number(number, _) if c.heap.groovy && number.integer().is_none() => {
             c.heap.new_decimal(Decimal::exact(number.double())?)
         }
-        Value::Number(..) => c.heap.to_decimal(&c.args[0]).and_then(|it| c.heap.new_decimal(it)),
+        Value::Number(..) => c.heap.decimal_of(&c.args[0]).and_then(|it| c.heap.new_decimal(it)),
         _ => value_of(c),
     }),
     ("valueOf", 1, value_of),
@@ -84,13 +84,13 @@ pub fn rounding_mode(mode: &Value<'_>) -> Outcome<&'static str> {
 }
 
 fn binary<'a>(call: &mut Call<'_, 'a>, op: Arithmetic) -> Answer<'a> {
-    let operand = call.heap.to_decimal(&call.args[0])?;
+    let operand = call.heap.decimal_of(&call.args[0])?;
     call.heap.new_decimal(call.this.decimal()?.apply(op, &operand)?)
 }
 
 fn divide<'a>(call: &mut Call<'_, 'a>, scale: i64) -> Answer<'a> {
     pay_for_scale(call, scale)?;
-    let divisor = call.heap.to_decimal(&call.args[0])?;
+    let divisor = call.heap.decimal_of(&call.args[0])?;
     let mode = rounding_mode(&call.args[call.args.len() - 1])?;
     call.heap.new_decimal(call.this.decimal()?.divide(&divisor, scale, mode)?)
 }

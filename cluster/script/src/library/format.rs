@@ -96,8 +96,8 @@ impl<'f> Specifier<'f> {
     fn fractional<'a>(&self, call: &mut Call<'_, 'a>, arg: &Value<'a>) -> Outcome<String> {
         let (digits, double) = (self.precision.unwrap_or(6) as i64, arg.float()?);
         let value = match arg {
-            Value::Decimal(_) => call.heap.to_decimal(arg)?.abs(),
-            _ if double.is_finite() => call.heap.to_decimal(&double.abs().into())?,
+            Value::Decimal(_) => call.heap.decimal_of(arg)?.abs(),
+            _ if double.is_finite() => call.heap.decimal_of(&double.abs().into())?,
             _ => return Ok(Number::Double(double).to_string()),
         };
         call.heap.budget.spend(digits as usize)?;
@@ -123,9 +123,12 @@ impl<'f> Specifier<'f> {
     }
 
     fn pad(&self, call: &mut Call<'_, '_>, mut text: String) -> Outcome<String> {
+        // Zeros are not put before `NaN` or `Infinity`.
         let (filler, place) = match self.flags {
             flags if flags.contains('-') => (" ", text.len()),
-            flags if flags.contains('0') => ("0", usize::from(text.starts_with(['-', '+', ' ']))),
+            flags if flags.contains('0') && !text.ends_with(['N', 'y', 'Y']) => {
+                ("0", usize::from(text.starts_with(['-', '+', ' '])))
+            }
             _ => (" ", 0),
         };
         let missing = self.width.saturating_sub(units(&text));

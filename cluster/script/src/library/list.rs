@@ -13,7 +13,7 @@ pub const METHODS: Table = &[
     ("set", 2, |c| index(c, 0).and_then(|index| replace(c, index, vec![c.args[1].clone()]))),
     ("indexOf", 1, |c| Ok(index_or_minus_one(c.heap.position(c.this.list()?, &c.args[0])?))),
     ("lastIndexOf", 1, last_index_of),
-    ("add", 2, |c| insert(c, c.args[0].int()?, vec![c.args[1].clone()])),
+    ("add", 2, |c| insert(c, c.args[0].int()?, vec![c.args[1].clone()]).map(void)),
     ("addAll", 2, |c| c.items_of(&c.args[1]).and_then(|items| insert(c, c.args[0].int()?, items))),
     // An integer is a position, as in Painless. Anything else is an item to look for, as in Groovy.
     ("remove", 1, |c| match (c.args[0].kind(), &c.args[0]) {

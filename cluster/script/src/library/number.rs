@@ -29,7 +29,7 @@ pub const METHODS: Table = &[
         }
         _ => cast(c, Type::DOUBLE),
     }),
-    ("toBigDecimal", 0, |c| c.heap.to_decimal(c.this).and_then(|it| c.heap.new_decimal(it))),
+    ("toBigDecimal", 0, |c| c.heap.decimal_of(c.this).and_then(|it| c.heap.new_decimal(it))),
     ("abs", 0, |c| math::abs(c.this.number()?).map(Value::from)),
     ("round", 0, |c| math::round(c.this, true)),
     ("round", 1, |c| {

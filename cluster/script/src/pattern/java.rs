@@ -14,6 +14,9 @@ pub struct Translated {
 }
 
 pub fn translate(source: &str) -> Outcome<Translated> {
+    if source.contains("[[:") {
+        return Err(invalid(r"Java has no classes such as [[:alpha:]]; write \p{Alpha}"));
+    }
     let rewritten = rewrite_escapes(source);
     let survey = ast::visit(&parse(&rewritten)?, Survey::default())?;
     let (mut source, mut copied) = (String::new(), 0);

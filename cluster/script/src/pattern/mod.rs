@@ -38,6 +38,8 @@ pub struct Pattern {
     groups: PikeVM,
     /// Whether it has a `$`, which in Java also matches before a line break that ends the text.
     has_dollar: bool,
+    /// Whether it starts with a multi-line `^`, which in Java does not match at the end of the text.
+    starts_line: bool,
 }
 
 impl Pattern {
@@ -62,6 +64,7 @@ impl Pattern {
         Ok(Pattern {
             source: source.into(),
             has_dollar: has_dollar && hir.properties().look_set().contains(Look::End),
+            starts_line: hir.properties().look_set_prefix().contains(Look::StartCRLF),
             bounds,
             groups: PikeVM::new_from_nfa(forward).map_err(too_large)?,
         })
@@ -129,7 +132,8 @@ impl Searcher {
         let found = self.pattern.bounds.try_search(&mut self.bounds, &input);
         self.pay(budget)?;
         let too_complex = |_| Fault::new(LIMIT_REACHED, "the regular expression is too complex");
-        Ok(found.map_err(too_complex)?.map(|found| found.range()))
+        let found = found.map_err(too_complex)?.map(|found| found.range());
+        Ok(found.filter(|found| !self.pattern.starts_line || found.start < text.len()))
     }
 
     /// Where the groups of a match lie, beginning with the match itself.

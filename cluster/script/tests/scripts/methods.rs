@@ -96,6 +96,8 @@ fn patterns_treat_line_ends_and_case_as_java_does() {
     gives(r"/(\d)$/.matcher('a1\n').replaceAll('<$1>')", r#""a<1>\n""#);
     gives(r"/.+/.matcher('ab\r\n').replaceAll('_')", r#""_\r\n""#);
     gives("['ÉA' ==~ /éa/i, 'éA' ==~ /éa/i, 'ÉA' ==~ /éa/iu]", "[false,true,true]");
+    gives(r"/^/m.matcher('a\nb\n').replaceAll('>')", r#"">a\n>b\n""#);
+    crate::refused("/[[:alpha:]]/", "Alpha");
     crate::refused("/a*+a/", "possessive");
     crate::refused("/[à-ý]/i", "add the flag [u]");
 }

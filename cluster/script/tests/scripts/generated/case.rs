@@ -85,7 +85,9 @@ impl Case {
     }
 
     fn render(&self, form: Form) -> String {
-        let (open, close) = [("(", ")"), ("((int) (", "))"), ("fits(", ")")][form as usize];
+        // A bare cast would tell Groovy a type that it did not know.
+        let cast = if self.groovy { ("[(int) (", ")][0]") } else { ("((int) (", "))") };
+        let (open, close) = [("(", ")"), cast, ("fits(", ")")][form as usize];
         let script = self.script.replace('«', open).replace('»', close);
         let parts = script.split(['⟦', '¦', '⟧']).enumerate();
         parts

@@ -264,8 +264,11 @@ impl Generator {
                 let a = self.number(depth);
                 let a = if self.groovy && a.ty < Int { cast(&a, Int) } else { a };
                 let operator = self.one_of(if a.ty <= Long { "-|+|~" } else { "-|+" });
-                let signed = marked(format!("{operator} ({})", a.text), a.ty.max(Int), a.is_def);
-                Expr { is_simple: a.is_simple, ..signed }
+                let (text, ty) = (format!("{operator} ({})", a.text), a.ty.max(Int));
+                match self.groovy && a.is_simple {
+                    true => Expr { text: format!("({text})"), ..a },
+                    false => marked(text, ty, a.is_def),
+                }
             }
             13 | 14 => self.conditional(depth),
             15..18 => self.call(depth),
