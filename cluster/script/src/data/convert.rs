@@ -27,6 +27,11 @@ impl<'a> Heap<'a> {
     pub fn assign(&mut self, ty: Type, value: Value<'a>) -> Outcome<Value<'a>> {
         match &value {
             _ if ty.is_any() => Ok(value),
+            Value::Number(whole @ Number::WholeDouble(_), _)
+                if ty.primitive() == Some(Primitive::Double) =>
+            {
+                Ok(whole.double().into())
+            }
             Value::Number(number, _) if ty.primitive() == Some(number.primitive()) => Ok(value),
             _ => self.convert(ty, value),
         }

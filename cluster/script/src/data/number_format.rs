@@ -141,7 +141,10 @@ impl NumberFormat {
     }
 
     fn digits(&self, value: &Decimal) -> Outcome<String> {
-        let plain = value.round(self.max_fraction_digits as i64, self.rounding)?.to_plain_string();
+        let scale = self.max_fraction_digits as i64;
+        // Java does not round up a value whose first digit lies two or more places past the last.
+        let mode = if value.scale() - value.precision() > scale { "DOWN" } else { self.rounding };
+        let plain = value.round(scale, mode)?.to_plain_string();
         let (integer, fraction) = plain.split_once('.').unwrap_or((&plain, ""));
         let integer =
             format!("{:0>1$}", integer.trim_start_matches(['-', '0']), self.min_integer_digits);

@@ -76,6 +76,7 @@ fn max_min_and_abs_give_a_double_that_is_stored_whole() {
         r#"[3,0.5,4.0,"3.0"]"#,
     );
     gives("[Math.max(9007199254740993L, 0), Math.max(1, 3.0)]", "[9007199254740993,3.0]");
+    leaves("double d = Math.max(1, 3); x = [d, (double) Math.abs(2)]", "[3.0,2.0]");
     gives("'abc'.substring(0, Math.min(2, 3))", r#""ab""#);
 }
 

@@ -17,6 +17,11 @@ const FUNCTIONS: &str = "
     double half(double v) { v / 2 }
     float single(float v) { v }
     long wide(long v) { v }
+    double real(double v) { v }
+    double small(double v) {
+        if (Math.abs(v) >= 9007199254740992L) { throw new IllegalStateException('rounds') }
+        return v
+    }
     int fits(def v) {
         if ((int) v != v) { throw new IllegalStateException('wraps') }
         return (int) v
@@ -30,8 +35,19 @@ const FUNCTIONS: &str = "
         return type + ' ' + v
     }";
 
-/// In `script`, `«a + b»` marks arithmetic on `int`s, and `⟦a¦b¦c⟧` gives a compound assignment in
-/// each `Form`.
+type Brackets = (&'static str, &'static str);
+
+/// Marks in a generated script, and what they become in each `Form`.
+const MARKS: [([char; 2], [Brackets; 3]); 3] = [
+    // Arithmetic on `int`s.
+    (['«', '»'], [("(", ")"), ("((int) (", "))"), ("fits(", ")")]),
+    // The same where the type is not known statically, which a bare cast would change.
+    (['⟨', '⟩'], [("(", ")"), ("[(int) (", ")][0]"), ("[fits(", ")][0]")]),
+    // A result that Painless makes a `double`.
+    (['‹', '›'], [("(", ")"), ("real(", ")"), ("small(", ")")]),
+];
+
+/// Beside `MARKS`, `script` has `⟦a¦b¦c⟧` for a compound assignment in each `Form`.
 #[derive(Serialize, Deserialize)]
 pub struct Case {
     pub script: String,
@@ -57,6 +73,17 @@ pub enum Outcome {
     Error(String),
 }
 
+impl Outcome {
+    /// A fraction becomes text, since `serde_json` may not read back exactly what it writes.
+    pub fn stored(value: &Value) -> Outcome {
+        Outcome::Value(if value.is_f64() {
+            format!("stored {value}").into()
+        } else {
+            value.clone()
+        })
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Agreement {
     Same,
@@ -67,7 +94,8 @@ pub enum Agreement {
     OverflowError,
     /// Java's compound assignment wraps or drops a fraction.
     CompoundAssignment,
-    /// A whole result of `Math.max`, `min` or `abs` is stored without `.0`.
+    /// A whole result of `Math.max`, `min` or `abs` is stored without `.0`, or keeps digits that a
+    /// `double` lacks.
     WholeDouble,
     /// A function that Java does not specify exactly is off by one in the last bit.
     LastBit,
@@ -85,10 +113,11 @@ impl Case {
     }
 
     fn render(&self, form: Form) -> String {
-        // A bare cast would tell Groovy a type that it did not know.
-        let cast = if self.groovy { ("[(int) (", ")][0]") } else { ("((int) (", "))") };
-        let (open, close) = [("(", ")"), cast, ("fits(", ")")][form as usize];
-        let script = self.script.replace('«', open).replace('»', close);
+        let mut script = self.script.clone();
+        for (marks, forms) in MARKS {
+            let (open, close) = forms[form as usize];
+            script = script.replace(marks[0], open).replace(marks[1], close);
+        }
         let parts = script.split(['⟦', '¦', '⟧']).enumerate();
         parts
             .filter(|(at, _)| [0, form as usize + 1].contains(&(at % 4)))
@@ -113,7 +142,7 @@ impl Case {
         let input = Input { groovy: self.groovy, creating: !self.groovy, ..input(DATA, DATA) };
         match Script::compile(&self.complete(body)).and_then(|it| it.run(&input, &mut 0)) {
             Ok(Verdict::Index(json)) => {
-                Outcome::Value(serde_json::from_slice::<Value>(&json).unwrap()["x"].take())
+                Outcome::stored(&serde_json::from_slice::<Value>(&json).unwrap()["x"])
             }
             Ok(other) => panic!("{body}: {other:?}"),
             Err(error) => Outcome::Error(error.message),
@@ -130,6 +159,7 @@ impl Case {
         let exception = match self.run_body(&self.render(Form::Guarded)) {
             Outcome::Error(message) if message == "wraps" => Agreement::IntOverflow,
             Outcome::Error(message) if message == "narrows" => Agreement::CompoundAssignment,
+            Outcome::Error(message) if message == "rounds" => Agreement::WholeDouble,
             _ => return self.classify(&own, peer),
         };
         match self.classify(&self.run_body(&self.render(Form::Java)), peer) {
@@ -176,7 +206,10 @@ impl Case {
             {
                 Agreement::HugeFormatted
             }
-            _ if own.is_i64() && own.as_f64() == peer.as_f64() && calls("max min abs") => {
+            _ if own.as_i64().is_some_and(|it| {
+                Outcome::stored(&(it as f64).into()) == Outcome::Value(peer.clone())
+            }) && calls("max min abs") =>
+            {
                 Agreement::WholeDouble
             }
             Some((own, peer))

@@ -265,9 +265,10 @@ impl Generator {
                 let a = if self.groovy && a.ty < Int { cast(&a, Int) } else { a };
                 let operator = self.one_of(if a.ty <= Long { "-|+|~" } else { "-|+" });
                 let (text, ty) = (format!("{operator} ({})", a.text), a.ty.max(Int));
-                match self.groovy && a.is_simple {
+                match self.groovy && !self.is_untyped(&a) {
+                    true if ty == Int => Expr { text: format!("«{text}»"), ..a },
                     true => Expr { text: format!("({text})"), ..a },
-                    false => marked(text, ty, a.is_def),
+                    false => self.marked(text, ty, a.is_def),
                 }
             }
             13 | 14 => self.conditional(depth),
@@ -285,7 +286,16 @@ impl Generator {
             Int | Long if self.groovy && operator == "/" => Decimal,
             _ => ty,
         };
-        marked(format!("{} {operator} {}", a.text, b.text), ty, a.is_def || b.is_def)
+        self.marked(format!("{} {operator} {}", a.text, b.text), ty, a.is_def || b.is_def)
+    }
+
+    fn marked(&self, text: String, ty: Type, is_def: bool) -> Expr {
+        let text = match ty {
+            Int if is_def || self.groovy => format!("⟨{text}⟩"),
+            Int => format!("«{text}»"),
+            _ => format!("({text})"),
+        };
+        expr(text, ty, is_def)
     }
 
     fn is_untyped(&self, value: &Expr) -> bool {
@@ -345,7 +355,9 @@ impl Generator {
             _ => result,
         };
         let args: Vec<String> = args.into_iter().map(|arg| arg.text).collect();
-        expr(format!("{function}({})", args.join(", ")), result, false)
+        let call = format!("{function}({})", args.join(", "));
+        let may_be_whole = !self.groovy && matches!(function, "Math.abs" | "Math.max" | "Math.min");
+        expr(if may_be_whole { format!("‹{call}›") } else { call }, result, false)
     }
 
     fn condition(&mut self) -> String {
@@ -408,8 +420,4 @@ impl Generator {
             _ => panic!("unknown placeholder @{letter}"),
         }
     }
-}
-
-fn marked(text: String, ty: Type, is_def: bool) -> Expr {
-    expr(if ty == Int { format!("«{text}»") } else { format!("({text})") }, ty, is_def)
 }

@@ -58,7 +58,7 @@ pub fn run_painless(url: &str, cases: &[Case]) -> Vec<Outcome> {
 fn outcome(item: &Value) -> Outcome {
     match std::iter::successors(item.get("error"), |error| error.get("caused_by")).last() {
         Some(cause) => Outcome::Error(cause["type"].as_str().unwrap().into()),
-        None => Outcome::Value(item["get"]["_source"]["x"].clone()),
+        None => Outcome::stored(&item["get"]["_source"]["x"]),
     }
 }
 
