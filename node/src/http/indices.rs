@@ -17,7 +17,7 @@ use super::reply::Reply;
 use super::request::Request;
 use super::selection::{self, Selection};
 use super::settings::{self, Given};
-use super::{Api, access, aliases, document, health, json, mapping, search};
+use super::{Api, access, aliases, document, health, json, mapping};
 
 /// It matters only where a mapping is shown. One that is given may have a type or not.
 const INCLUDE_TYPE_NAME: &str = "include_type_name";

@@ -112,7 +112,7 @@ pub const CALENDAR_NAME: Table = &[
 pub const ZONE: Table = &[
     ("getId", 0, |c| Ok(c.heap.display(c.this)?.into())),
     ("getTotalSeconds", 0, |c| {
-        Ok(i64::from(c.heap.zone(c.this)?.rules().to_fixed_offset()?.seconds()).into())
+        Ok(c.heap.zone(c.this)?.rules().to_fixed_offset()?.seconds().into())
     }),
 ];
 
