@@ -20,6 +20,11 @@ export class OutcomeUnknownError extends Error {}
 
 export const idempotent = (Transport) =>
   class extends Transport {
+    constructor(options) {
+      super(options);
+      this.bulkSerializer = options.serializer;
+    }
+
     async request(params, options = {}) {
       const { method, path, bulkBody } = params;
       if (!['GET', 'HEAD'].includes(method) && WRITE.test(path)) {
@@ -29,7 +34,7 @@ export const idempotent = (Transport) =>
         }
         options = { ...options, headers };
       } else if (path.endsWith('/_bulk') && bulkBody) {
-        params = { ...params, bulkBody: addKeys(await ndjson(bulkBody)) };
+        params = { ...params, bulkBody: addKeys(await ndjson(bulkBody, this.bulkSerializer)) };
       } else {
         return super.request(params, options);
       }
@@ -51,9 +56,9 @@ export const idempotent = (Transport) =>
     }
   };
 
-function ndjson(body) {
+function ndjson(body, serializer) {
   if (!Array.isArray(body)) return body.pipe ? text(body) : body.toString();
-  return body.map((line) => (typeof line === 'string' ? line : JSON.stringify(line))).join('\n');
+  return serializer.ndserialize(body);
 }
 
 function addKeys(bulk) {

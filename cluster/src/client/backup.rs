@@ -8,7 +8,7 @@ use pawl_proto::{BackupMetadata, Dump, Lane, Level, Operation, Outcome, Row};
 
 use super::{ActiveCopies, Claim, Client, Options};
 use crate::machine::{Failure, Source};
-use crate::meta::{Object, Status};
+use crate::meta::{Catalog, Object, Status};
 
 impl Client {
     /// All that a backup keeps beside the rows, with every change before this call.
@@ -26,7 +26,11 @@ impl Client {
     }
 
     /// Requires `read` on the lane's index, as an export has, or else `admin` on the cluster.
+    /// Nobody may read the internal index.
     pub fn check_dump(&self, lane: Lane) -> Result<(), Failure> {
+        if lane.index == Catalog::INTERNAL_INDEX {
+            return Err(Failure::Forbidden);
+        }
         self.check_lane(lane).or_else(|_| self.check(Object::Cluster, Level::Admin))
     }
 

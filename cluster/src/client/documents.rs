@@ -186,9 +186,17 @@ impl Client {
         claim: &Arc<Claim>,
         Options { timeout, source, .. }: Options,
     ) -> Ran {
+        let last_places = last_places(&share);
         let (mut ran, mut rest) = (Ran::default(), share.into_iter());
         while rest.len() > 0 {
-            let (places, operations): (Vec<usize>, Vec<Operation>) = next_part(&mut rest).unzip();
+            let (places, mut operations): (Vec<usize>, Vec<Operation>) =
+                next_part(&mut rest).unzip();
+            for (place, operation) in places.iter().zip(&mut operations) {
+                if let Some(idempotency) = &mut operation.idempotency {
+                    idempotency.is_followed =
+                        (last_places.get(place) > places.last()).then_some(true);
+                }
+            }
             let (claim, opaque_id) = (claim.clone(), self.opaque_id());
             let part = Part { lane, operations, source, active_copies, claim, opaque_id };
             let call = Call::Run(part, Ticks::covering(timeout));
@@ -331,6 +339,19 @@ fn makes_index(operation: &Operation) -> bool {
             false
         }
     }
+}
+
+/// By the place of each keyed operation whose document has a later one, the place of the last.
+fn last_places(share: &[Placed<Operation>]) -> BTreeMap<usize, usize> {
+    if share.iter().all(|(_, operation)| operation.idempotency.is_none()) {
+        return BTreeMap::new();
+    }
+    let mut last = BTreeMap::new();
+    let followed = share.iter().rev().filter_map(|(place, operation)| {
+        let last = *last.entry((&operation.doc_type, &operation.id)).or_insert(*place);
+        (last != *place && operation.idempotency.is_some()).then_some((*place, last))
+    });
+    followed.collect()
 }
 
 fn next_part(

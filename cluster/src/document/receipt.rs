@@ -3,7 +3,9 @@
 //!
 //! A refusal or a `noop` has no receipt, and a repeat is decided anew. The exception is one that a
 //! later item of the same bulk follows with a write to the same document. If the bulk were sent
-//! again, that write would not be repeated, and the earlier item would take effect after it.
+//! again, that write would not be repeated, and the earlier item would take effect after it. Within
+//! one part of a bulk, its receipt is logged with that write. An item that is followed in a later
+//! part gets one at once, since that part will not know of it.
 
 use std::collections::BTreeSet;
 
@@ -38,25 +40,24 @@ pub(super) fn write_once(
         return Ok(Decision::answer(first));
     }
     let mut decision = write::decide(operation, view, context)?;
-    if let Some(Kind::Written(written)) = &decision.outcome.kind
-        && written.effect() != Effect::Noop
-    {
-        let fingerprint = idempotency.fingerprint.clone();
-        let receipt = Receipt {
-            fingerprint,
-            written: written.clone(),
-            at_ms: context.retention_ms,
-            refusal: None,
-        };
-        decision.changes.extend(replace(key, None, Some(&receipt)));
+    let is_followed = idempotency.is_followed() && lacks_receipt(operation, &decision.outcome);
+    if is_followed || changes_document(&decision.outcome) {
+        decision.changes.extend(store(key, idempotency, &decision.outcome, context.retention_ms));
     }
     Ok(decision)
+}
+
+/// A delete that finds nothing counts, since it leaves a tombstone.
+pub(crate) fn changes_document(outcome: &Outcome) -> bool {
+    matches!(&outcome.kind, Some(Kind::Written(written)) if written.effect() != Effect::Noop)
 }
 
 /// Whether an operation has a key, and an outcome that leaves no receipt though it follows from the
 /// document or the request itself.
 pub(crate) fn lacks_receipt(operation: &Operation, outcome: &Outcome) -> bool {
     operation.idempotency.is_some()
+        // A name that is too long is refused before any key is made of it.
+        && key::fits(operation)
         && match &outcome.kind {
             Some(Kind::Written(written)) => written.effect() == Effect::Noop,
             Some(Kind::Refused(Refusal { reason: Some(reason) })) => matches!(
@@ -64,7 +65,7 @@ pub(crate) fn lacks_receipt(operation: &Operation, outcome: &Outcome) -> bool {
                 Reason::Conflict(_)
                     | Reason::DocumentMissing(_)
                     | Reason::ScriptFailed(_)
-                    | Reason::Misfit(_)
+                    | Reason::Misfit(_) | Reason::Malformed(_) | Reason::TooLarge(_)
             ),
             _ => false,
         }
@@ -86,19 +87,23 @@ pub(crate) fn receipts_before<'a>(
             continue;
         };
         let key = key::receipt(&operation.doc_type, &operation.id, &idempotency.key);
-        if view.decoded::<Receipt>(&key)?.is_some() {
-            continue;
+        if view.decoded::<Receipt>(&key)?.is_none() {
+            changes.extend(store(key, idempotency, outcome, at_ms));
         }
-        let mut receipt =
-            Receipt { fingerprint: idempotency.fingerprint.clone(), at_ms, ..Receipt::default() };
-        match outcome.kind.clone() {
-            Some(Kind::Written(written)) => receipt.written = written,
-            Some(Kind::Refused(refusal)) => receipt.refusal = Some(refusal),
-            _ => continue,
-        }
-        changes.extend(replace(key, None, Some(&receipt)));
     }
     Ok(changes)
+}
+
+/// The changes that store a new receipt.
+fn store(key: Bytes, idempotency: &Idempotency, outcome: &Outcome, at_ms: u64) -> Vec<Change> {
+    let fingerprint = idempotency.fingerprint.clone();
+    let mut receipt = Receipt { fingerprint, at_ms, ..Receipt::default() };
+    match outcome.kind.clone() {
+        Some(Kind::Written(written)) => receipt.written = written,
+        Some(Kind::Refused(refusal)) => receipt.refusal = Some(refusal),
+        other => unreachable!("a write had the outcome {other:?}"),
+    }
+    replace(key, None, Some(&receipt))
 }
 
 /// The changes that put one receipt in the place of another.

@@ -341,7 +341,7 @@ impl Desk {
                 job.script_inputs = Some(inputs);
                 return Ok(decision.missing_fields);
             }
-            if !decision.changes.is_empty() && changes_document(&decision.outcome) {
+            if !decision.changes.is_empty() && document::changes_document(&decision.outcome) {
                 let (earlier, view) =
                     (job.earlier_without_receipt(), &mut View::new(place.log, place.rows));
                 decision.changes.extend(document::receipts_before(
@@ -365,7 +365,7 @@ impl Desk {
             self.dumped_at = Some(env.now);
         }
         let is_read = document::is_read(operation);
-        let is_applied = !changes.is_empty() && changes_document(&outcome);
+        let is_applied = !changes.is_empty() && document::changes_document(&outcome);
         job.push(outcome, is_applied);
         if changes.is_empty() {
             return Ok(Vec::new());
@@ -415,11 +415,6 @@ fn refusal(operation: &Operation, overloaded: bool, gate: Gate, env: &Env) -> Op
         }
         _ => None,
     }
-}
-
-/// A delete that finds nothing counts, since it leaves a tombstone.
-fn changes_document(outcome: &Outcome) -> bool {
-    matches!(&outcome.kind, Some(Kind::Written(written)) if written.effect() != Effect::Noop)
 }
 
 fn took_effect(outcome: &Outcome) -> bool {

@@ -15,10 +15,6 @@ use super::{Api, health, indices};
 pub(super) const CLUSTER_NAME: &str = "pawl";
 /// What clients are told, since they pick their behaviour by it.
 const ELASTICSEARCH_VERSION: &str = "8.15.0";
-/// What Elasticsearch serves under `/_nodes/`, where the name of a node may also stand.
-const UNSUPPORTED: &str = "hot_threads hotthreads usage stats info reload_secure_settings shutdown \
-    settings os process jvm thread_pool transport http plugins ingest indices aggregations network \
-    remote_cluster_server search_pipelines";
 
 pub(super) fn root(api: &Api, mut request: Request<'_>) -> Result<Reply> {
     request.finish_without_body()?;
@@ -129,11 +125,7 @@ fn listing(
         "_all" | "_local" | "_master" | "_cluster_manager" => false,
         _ if members().any(|member| selects(name, member)) => false,
         // Such as `_shutdown` and `data:true`.
-        _ => {
-            name.starts_with('_')
-                || name.contains(':')
-                || UNSUPPORTED.split(' ').any(|it| it == name)
-        }
+        _ => name.starts_with('_') || name.contains(':'),
     };
     if let Some(name) = names.iter().find(|name| is_unsupported(name)) {
         return Err(ApiError::unsupported(format!("[{name}] under [/_nodes]")));

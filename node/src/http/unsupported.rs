@@ -119,7 +119,8 @@ pub(super) fn resembles_served(segments: &[&str]) -> bool {
 /// Whether the segment after `/_nodes` names an API or sections of its answer, and not nodes.
 pub(super) fn is_node_api(segment: &str) -> bool {
     const WORDS: &str = "hot_threads hotthreads usage shutdown reload_secure_settings settings os \
-        process jvm thread_pool transport plugins ingest aggregations indices search_pipelines";
+        process jvm thread_pool transport plugins ingest aggregations indices search_pipelines info \
+        network remote_cluster_server";
     segment.split(',').any(|word| contains(WORDS, word))
 }
 

@@ -5,10 +5,12 @@ import { randomUUID } from 'node:crypto';
 import { env } from 'node:process';
 import { after, describe, it } from 'node:test';
 
+import { idempotent } from '../../../docs/examples/idempotent.mjs';
+
 const nodes = env.PAWL_URLS.split(',');
 
 for (const name of ['elasticsearch-8', 'elasticsearch-9']) {
-  const { Client, errors } = await import(name);
+  const { Client, Serializer, SniffingTransport, errors } = await import(name);
 
   describe(name, () => {
     const client = new Client({ nodes, compression: true });
@@ -22,6 +24,19 @@ for (const name of ['elasticsearch-8', 'elasticsearch-9']) {
     after(async () => {
       await client.indices.delete({ index });
       await client.close();
+    });
+
+    it('keeps its own serializer under the resend helper', async () => {
+      class WithSets extends Serializer {
+        serialize(object) {
+          return JSON.stringify(object, (_, value) => (value instanceof Set ? [...value] : value));
+        }
+      }
+      const keyed = new Client({ nodes, Serializer: WithSets, Transport: idempotent(SniffingTransport) });
+      const own = `${index}-sets`;
+      await keyed.bulk({ index: own, operations: [{ index: { _id: '1' } }, { tags: new Set(['a']) }] });
+      assert.deepEqual(await keyed.getSource({ index: own, id: '1' }), { tags: ['a'] });
+      await keyed.close();
     });
 
     it('lets only the first create succeed', async () => {

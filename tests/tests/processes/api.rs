@@ -127,3 +127,20 @@ async fn search() {
 async fn resent_bulks() {
     replay(include_str!("transcripts/resends.txt")).await;
 }
+
+#[tokio::test]
+async fn a_resent_bulk_keeps_its_order_across_its_parts() {
+    let cluster = Cluster::start(PAWL, 1, &[]).await;
+    let item = |action: &str, id: &str, body: &str| {
+        format!("{{\"{action}\":{{\"_id\":\"{id}\",\"idempotency_key\":\"{action}\"}}}}\n{body}\n")
+    };
+    let between: String = (0..1500).map(|id| item("index", &id.to_string(), "{}")).collect();
+    let (first, last) =
+        (item("update", "a", r#"{"doc":{"n":1}}"#), item("index", "a", r#"{"n":0}"#));
+    let mut client = cluster.client(0);
+    for _ in 0..2 {
+        let answer = client.ask(&format!("POST /r/_bulk {first}{between}{last}")).await;
+        assert_eq!(answer.json["items"][0]["update"]["status"], 404);
+        assert_eq!(client.ask("GET /r/_source/a").await.json["n"], 0);
+    }
+}

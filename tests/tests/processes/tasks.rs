@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 
 use futures::StreamExt;
+use pawl_cluster::Catalog;
 use pawl_tests::disks::full::on_tmpfs;
 use pawl_tests::http::{Http, basic};
 use pawl_tests::process::Cluster;
@@ -309,6 +310,19 @@ async fn the_tasks_of_others_take_a_cluster_privilege() {
     let key = [("idempotency-key", "k")];
     assert_eq!(ann.send(&increment(""), &key).await.unwrap().status, 200);
     assert_eq!(bo.send(&increment(""), &key).await.unwrap().status, 422);
+
+    let script = json!({ "script": "ctx._source.n = 'private' + 1" });
+    let started =
+        ann.ask(&format!("POST /items/_update_by_query?wait_for_completion=false {script}")).await;
+    let task = started.json["task"].as_str().unwrap();
+    assert!(result(&mut ann, task).await.to_string().contains("private1"));
+    let seen = result(&mut monitor, task).await;
+    assert!(
+        seen["response"]["failures"][0]["status"] == 400 && !seen.to_string().contains("private"),
+        "{seen}"
+    );
+    let dump = format!("POST /_backup/{}/locks?format=1", Catalog::INTERNAL_INDEX);
+    assert_eq!(cluster.client(0).ask(&dump).await.status, 403);
 }
 
 async fn start_many(cluster: &Cluster, count: usize, params: &str) {

@@ -52,5 +52,7 @@ fn a_node_whose_clock_is_outvoted_gives_now_the_others_time() {
         };
         assert_eq!(scene.run(count), node + 1);
         scene.cluster.move_clock(node, -DAYS_MS);
+        // The others remember the wrong clock for a moment.
+        scene.wait(4);
     }
 }

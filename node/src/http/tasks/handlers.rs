@@ -1,7 +1,7 @@
 //! `_tasks`: list, get and cancel.
 //!
 //! A caller sees and cancels its own tasks. Seeing those of others takes `read` on the cluster, and
-//! cancelling them `admin`.
+//! cancelling them `admin`. So does seeing their errors, which may quote documents.
 
 use std::time::Duration;
 
@@ -27,7 +27,8 @@ pub(in crate::http) async fn get(api: &Api, mut request: Request<'_>, id: &str) 
     let observer = Observer::new(api, ADMIN_TIMEOUT);
     let record = find_visible(api, &observer, id).await?;
     let record = wait.apply(&observer, vec![record]).await?.pop().ok_or_else(|| missing(id))?;
-    Ok(Reply::ok(&render::result(&record)))
+    let shows_errors = check_access(api, &record, Level::Admin).is_ok();
+    Ok(Reply::ok(&render::result(&record, shows_errors)))
 }
 
 pub(in crate::http) async fn list(api: &Api, mut request: Request<'_>) -> Result<Reply> {

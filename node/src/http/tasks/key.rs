@@ -52,7 +52,7 @@ impl Key {
     /// only after one that failed and changed nothing.
     pub fn attempt(&self, number: u64) -> Idempotency {
         let key = format!("{}/{number}", self.name);
-        Idempotency { key, fingerprint: self.fingerprint.clone() }
+        Idempotency { key, fingerprint: self.fingerprint.clone(), is_followed: None }
     }
 }
 

@@ -12,8 +12,8 @@ pub(super) enum GroupBy {
     None,
 }
 
-/// The answer to `GET /_tasks/{id}`.
-pub(super) fn result(record: &Record) -> Value {
+/// The answer to `GET /_tasks/{id}`. Unless it `shows_errors`, it says only that there were some.
+pub(super) fn result(record: &Record, shows_errors: bool) -> Value {
     let mut body = json!({ "completed": record.outcome.is_some(), "task": info(record, true) });
     if let Some(outcome) = &record.outcome {
         for (name, value) in [("response", &outcome.response), ("error", &outcome.error)] {
@@ -21,6 +21,13 @@ pub(super) fn result(record: &Record) -> Value {
                 body[name] = value.clone();
             }
         }
+    }
+    if !shows_errors {
+        if let Some(error) = body.get_mut("error") {
+            *error = json!({ "type": error["type"], "reason": "only the task's owner may see it" });
+        }
+        let failures = body.pointer_mut("/response/failures").and_then(Value::as_array_mut);
+        failures.into_iter().flatten().for_each(|it| *it = json!({ "status": it["status"] }));
     }
     body
 }

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use bytes::Bytes;
-use pawl_proto::{Document, EndRestore, Stamp, Term, row};
+use pawl_proto::{Deletion, Document, EndRestore, Receipt, Stamp, Term, row};
 use prost::Message;
 use serde_json::{Value, json};
 
@@ -99,14 +99,20 @@ pub async fn check_restored(nodes: &mut Nodes, backup: &Backup) -> Result<u64, S
     Ok(total)
 }
 
-/// Every row by its index and shard, without the stamps, which a restore replaces.
+/// Every row by its index and shard, without the stamps and dates, which a restore replaces.
 fn contents(backup: &Backup) -> BTreeMap<(&str, &str, RowKey), Bytes> {
     let mut contents = BTreeMap::new();
     for part in &backup.parts {
         for (key, mut value) in part.rows() {
             if key.0 == row::Kind::Document {
                 let document = Document::decode(value).expect("a document decodes");
-                value = Document { stamp: Stamp::default(), ..document }.encode_to_vec().into();
+                let deletion = document.deletion.map(|it| Deletion { at_ms: 0, ..it });
+                value = Document { stamp: Stamp::default(), deletion, ..document }
+                    .encode_to_vec()
+                    .into();
+            } else if key.0 == row::Kind::Receipt {
+                let receipt = Receipt::decode(value).expect("a receipt decodes");
+                value = Receipt { at_ms: 0, ..receipt }.encode_to_vec().into();
             }
             contents.insert((part.index.as_str(), part.name.as_str(), key), value);
         }
