@@ -1,11 +1,12 @@
 //! The API's own checks, for `pawl import` to run before it sends anything. An error is the reason
 //! that a request would be given.
 
+use bytes::Bytes;
 use pawl_cluster::limits::DOCUMENT_BYTES;
 use serde_json::{Map, Value};
 
 use super::error::ApiError;
-use super::{aliases, indices, json};
+use super::{aliases, document, indices, json};
 
 pub(crate) fn index_name(name: &str) -> Result<(), String> {
     indices::check_name(name).map_err(reason)
@@ -23,6 +24,11 @@ pub(crate) fn object(text: &str) -> Result<(), String> {
 pub(crate) fn source(source: &str) -> Result<(), String> {
     ApiError::check_size("the document", source.len(), DOCUMENT_BYTES).map_err(reason)?;
     json::check_document(source.as_bytes()).map(drop)
+}
+
+/// Checks an action of a bulk. Returns the documents in `body` if it is an update.
+pub(crate) fn action(action: &Value, body: &str) -> Result<Vec<Bytes>, String> {
+    document::check_action(&action.to_string(), body).map_err(reason)
 }
 
 fn reason(error: ApiError) -> String {

@@ -2,9 +2,12 @@
 
 use std::borrow::Cow;
 
+use bytes::Bytes;
 use pawl_cluster::limits::{ACTION_LINE_BYTES, ITEMS};
+use pawl_proto::update::Change;
 
 use super::metadata::{Defaults, Metadata};
+use super::update::{self, Manner};
 use super::write::{Verb, Write};
 use crate::http::error::{ApiError, Result, brief};
 use crate::http::json;
@@ -104,6 +107,21 @@ pub(super) fn check_line_count(body: &[u8]) -> Result<()> {
     std::iter::from_fn(|| actions.line()).nth(2 * ITEMS).map_or(Ok(()), |_| Err(too_many_items()))
 }
 
+/// Checks an action line, and the body of an update, as far as that needs no cluster. Returns the
+/// update's `upsert` and `doc`.
+pub(in crate::http) fn check_action(line: &str, body: &str) -> Result<Vec<Bytes>> {
+    let defaults = Defaults::default();
+    let write = Actions::new(&[], &defaults).action(line.as_bytes(), 1)?;
+    if write.verb != Verb::Update {
+        return Ok(Vec::new());
+    }
+    let body = Bytes::copy_from_slice(body.as_bytes());
+    let body = update::Body::parse(&body, write.item.doc_type.is_some())?;
+    let (update, _) = body.into_unresolved(Manner::default())?;
+    let doc = if let Some(Change::Doc(doc)) = update.change { Some(doc) } else { None };
+    Ok(update.upsert.into_iter().chain(doc).collect())
+}
+
 fn too_many_items() -> ApiError {
     ApiError::too_long(format!("the bulk has more than the limit of {ITEMS} items"))
 }
@@ -112,7 +130,7 @@ fn too_many_items() -> ApiError {
 #[cfg(feature = "fuzzing")]
 pub fn fuzz_bulk(body: &[u8]) {
     use sha2::Digest;
-    let (body, defaults) = (bytes::Bytes::copy_from_slice(body), Defaults::default());
+    let (body, defaults) = (Bytes::copy_from_slice(body), Defaults::default());
     for (write, source) in Actions::new(&body, &defaults).map_while(Result::ok) {
         if super::write::Body::parse(write.verb, &body.slice_ref(source), false).is_ok()
             && !source.is_empty()

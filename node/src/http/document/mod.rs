@@ -17,6 +17,7 @@ mod source;
 mod update;
 mod write;
 
+pub(super) use actions::check_action;
 #[cfg(feature = "fuzzing")]
 pub use actions::fuzz_bulk;
 pub(super) use answer::refusal;

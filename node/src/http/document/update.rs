@@ -93,33 +93,43 @@ impl Body {
         Ok(Self { doc, upsert, manner, shape, given: Given::for_write(&mut scalars)? })
     }
 
-    /// What the body says holds over what the URL says.
     pub async fn into_update(
         self,
         in_url: Manner,
         is_typed: bool,
         scripts: &mut Resolver<'_>,
     ) -> Result<Update> {
+        let (mut update, script) = self.into_unresolved(in_url)?;
+        if let Some(script) = script {
+            update.change = Some(Change::Script(scripts.resolve(script, is_typed).await?));
+        }
+        Ok(update)
+    }
+
+    /// The update, which has no change yet if there is a script. What the body says holds over what
+    /// the URL says.
+    pub fn into_unresolved(self, in_url: Manner) -> Result<(Update, Option<ScriptRef>)> {
         let Self { doc, mut upsert, manner, .. } = self;
         if manner.doc_as_upsert.or(in_url.doc_as_upsert).unwrap_or(false) {
             let missing = || ApiError::invalid("doc must be specified if doc_as_upsert is enabled");
             upsert = Some(doc.clone().ok_or_else(missing)?);
         }
-        let change = match (doc, manner.script.over(in_url.script)) {
-            (Some(doc), None) => Change::Doc(doc),
-            (None, Some(script)) => Change::Script(scripts.resolve(script, is_typed).await?),
+        let (change, script) = match (doc, manner.script.over(in_url.script)) {
+            (Some(doc), None) => (Some(Change::Doc(doc)), None),
+            (None, Some(script)) => (None, Some(script)),
             (Some(_), Some(_)) => {
                 return Err(ApiError::invalid("can't provide both script and doc"));
             }
             (None, None) => return Err(ApiError::invalid("script or doc is missing")),
         };
-        Ok(Update {
-            change: Some(change),
+        let update = Update {
+            change,
             upsert,
             scripted_upsert: manner.scripted_upsert.or(in_url.scripted_upsert).unwrap_or(false),
             detect_noop: manner.detect_noop.or(in_url.detect_noop).unwrap_or(true),
             return_source: false,
-        })
+        };
+        Ok((update, script))
     }
 }
 
