@@ -1,4 +1,4 @@
-//! Copies one index from a cluster, and verifies the copy by counting.
+//! Copies one index from a cluster, and verifies the copy.
 
 use std::sync::mpsc;
 
@@ -15,7 +15,7 @@ use crate::transfer::loader::{Batch, count_refusal};
 use crate::transfer::plan::Plan;
 use crate::transfer::progress::Progress;
 use crate::transfer::record::Record;
-use crate::transfer::report::say;
+use crate::transfer::report::{Report, say};
 use crate::transfer::snapshot::PawlIndex;
 
 pub(super) struct IndexCopy<'a> {
@@ -31,8 +31,14 @@ pub(super) struct IndexCopy<'a> {
     pub rows: Option<PawlIndex<'a>>,
 }
 
+pub(super) struct Copied {
+    progress: Progress,
+    /// The documents with a ttl.
+    expiring: u64,
+}
+
 impl IndexCopy<'_> {
-    pub fn run(self, args: &ImportArgs) -> Result<Loaded> {
+    pub fn run(&self, args: &ImportArgs) -> Result<Copied> {
         let index = self.plan.index.as_str();
         self.plan.apply(self.target)?;
         let mut progress = Progress::open(self.target, index, &self.origin)?;
@@ -50,19 +56,61 @@ impl IndexCopy<'_> {
         let expiring =
             self.rows.as_ref().map_or(Ok(0), |rows| self.copy_rows(rows, &mut progress))?;
         bar.finish_and_clear();
+        Ok(Copied { progress, expiring })
+    }
+
+    pub fn verify(self, args: &ImportArgs, copied: Copied) -> Result<Loaded> {
+        let (index, Copied { progress, expiring }) = (self.plan.index.as_str(), copied);
         if !args.refreshed {
             // So that writes during the import show in the count. The check has reported a failure.
             self.source.refresh(index).ok();
         }
         let counts_agree = self.compare_counts(&progress, expiring)?;
-        Ok(Loaded { plan: self.plan, progress, counts_agree, is_repeatable: true })
+        let has_changed = self.has_source_changed(&progress)?;
+        if has_changed {
+            say(
+                index,
+                "the source has changed during the import. Stop its writers and run the import again",
+            );
+        }
+        let is_verified = counts_agree && !has_changed;
+        Ok(Loaded { plan: self.plan, progress, is_verified, is_repeatable: true })
+    }
+
+    /// Whether a document was written after its shard was read. The counts do not show an update.
+    fn has_source_changed(&self, progress: &Progress) -> Result<bool> {
+        if self.source.count(&self.plan.index)? > 0 {
+            for shard in 0..self.shards {
+                if self.reader(shard, progress).has_more()? {
+                    return Ok(true);
+                }
+            }
+        }
+        Ok(false)
+    }
+
+    fn reader(&self, shard: u32, progress: &Progress) -> ShardReader<'_> {
+        let position = progress.positions.get(&shard).copied();
+        ShardReader { source: self.source, index: &self.plan.index, shard, position }
+    }
+
+    /// Reads all documents, but only if the plan has a field whose fractions would matter.
+    pub fn check_fractions(&self, report: &mut Report) -> Result<()> {
+        for shard in (0..self.shards).filter(|_| self.plan.may_truncate()) {
+            self.reader(shard, &Progress::default()).run(|read, _| {
+                if let Read::Documents(documents) = read {
+                    documents.iter().for_each(|it| self.plan.check_fractions(it, report));
+                }
+                true
+            })?;
+        }
+        Ok(())
     }
 
     /// Reads a page while it writes the one before.
     fn copy_shard(&self, shard: u32, progress: &mut Progress, bar: &ProgressBar) -> Result<()> {
         let (index, drops_types) = (self.plan.index.as_str(), self.drops_types);
-        let position = progress.positions.get(&shard).copied();
-        let reader = ShardReader { source: self.source, index, shard, position };
+        let reader = self.reader(shard, progress);
         let to_batch = move |read: Read<'_>| match read {
             Read::Unreadable(message) => Err(message),
             Read::Documents(documents) => {

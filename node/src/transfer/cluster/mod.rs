@@ -5,6 +5,8 @@ mod resources;
 mod scroll;
 mod source;
 
+use std::collections::BTreeSet;
+
 use anyhow::{Context, Result, ensure};
 use serde_json::Value;
 
@@ -43,10 +45,14 @@ pub(super) fn import(args: &ImportArgs, target: &Remote, target_uuid: &Value) ->
     if selection.definitions.is_empty() {
         report.add(Severity::Error, "the source", "it has no index to import");
     }
-    let mut copies = Vec::new();
+    let (mut copies, mut withheld) = (Vec::new(), BTreeSet::new());
     for (index, definition) in selection.definitions {
+        let aliases = definition["aliases"].as_object().cloned().unwrap_or_default();
         let copy = check_index(args, &source, target, &index, definition, &mut report);
-        copies.extend(copy.with_context(|| format!("cannot check {index}"))?);
+        match copy.with_context(|| format!("cannot check {index}"))? {
+            Some(copy) => copies.push(copy),
+            None => withheld.extend(aliases.into_iter().map(|(name, _)| name)),
+        }
     }
     let source_aliases = source.remote.ask("GET", "/_alias", "")?.json().unwrap_or_default();
     let mut plans: Vec<&mut Plan> = copies.iter_mut().map(|copy| &mut copy.plan).collect();
@@ -54,11 +60,16 @@ pub(super) fn import(args: &ImportArgs, target: &Remote, target_uuid: &Value) ->
     if !report.decide(args)? {
         return Ok(());
     }
-    let loaded = copies.into_iter().map(|copy| {
+    let copied = copies
+        .iter()
+        .map(|copy| copy.run(args).with_context(|| format!("cannot import {}", copy.plan.index)));
+    let copied: Vec<_> = copied.collect::<Result<_>>()?;
+    // Only now, since the first index may change while the last is copied.
+    let loaded = copies.into_iter().zip(copied).map(|(copy, copied)| {
         let index = copy.plan.index.clone();
-        copy.run(args).with_context(|| format!("cannot import {index}"))
+        copy.verify(args, copied).with_context(|| format!("cannot verify {index}"))
     });
-    completion::finish(target, loaded.collect::<Result<_>>()?, &report)
+    completion::finish(target, loaded.collect::<Result<_>>()?, withheld, &report)
 }
 
 /// Returns nothing for an index whose documents cannot be read.
@@ -109,7 +120,10 @@ fn check_index<'a>(
         // A search shows the lock documents as one shard more.
         shards += u32::from(rows.is_none());
     }
-    Ok(Some(IndexCopy { source: &source.remote, target, plan, origin, shards, drops_types, rows }))
+    let copy =
+        IndexCopy { source: &source.remote, target, plan, origin, shards, drops_types, rows };
+    copy.check_fractions(report)?;
+    Ok(Some(copy))
 }
 
 /// Returns the index if the state beside its documents can be read.

@@ -124,6 +124,16 @@ impl ShardReader<'_> {
         result.context("cannot read a page")
     }
 
+    /// Whether a document has a `_seq_no` after the position.
+    pub fn has_more(&self) -> Result<bool> {
+        let next = self.position.map_or(0, |last| last + 1);
+        let query = json!({ "range": { "_seq_no": { "gte": next } } });
+        let search = json!({ "size": 1, "_source": false, "query": query });
+        let answer = self.source.ask_all_shards("POST", &self.path(), &search.to_string())?;
+        ensure!(answer["timed_out"] != true, "a search of the source has timed out");
+        Ok(!answer["hits"]["hits"][0].is_null())
+    }
+
     /// The id and the `_seq_no` of the next document.
     fn next_without_source(&self) -> Option<(Value, u64)> {
         let mut search = self.search(1);

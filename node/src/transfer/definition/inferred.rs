@@ -3,6 +3,8 @@
 //! A mapping shows them like declared ones. But a fraction widens an inferred `long`, and is
 //! truncated in a declared one. So a definition lists them under [`KEY`], by path and type.
 
+use std::collections::BTreeSet;
+
 use pawl_proto::inferred_field::Type;
 use pawl_proto::{Index, InferredField};
 use serde_json::{Value, json};
@@ -29,6 +31,28 @@ pub(in crate::transfer) fn take(mapping: &mut Object, listed: &Value) -> Vec<Inf
         tree::remove(mapping, path, &json!({ "type": shown_as(kind)? })).then_some(field)
     };
     listed.as_object().into_iter().flatten().filter_map(take).collect()
+}
+
+/// The paths of the fields that look like an inferred `long`.
+pub(in crate::transfer) fn plain_longs(mapping: &Value) -> BTreeSet<String> {
+    let parts = mapping.as_object().map(tree::parts).unwrap_or_default();
+    let fields = parts.iter().flat_map(|(_, part)| tree::descendants(part, ""));
+    let longs = fields.filter(|(_, field)| field.len() == 1 && tree::type_of(field) == "long");
+    longs.map(|(path, _)| path).collect()
+}
+
+/// The paths at which a value has a number with a fraction, perhaps in quotes.
+pub(in crate::transfer) fn fractions(value: &Value, path: &str) -> Vec<String> {
+    let number = match value {
+        Value::Object(object) => {
+            let inner = |(name, it): (&String, _)| fractions(it, &tree::join(path, name));
+            return object.iter().flat_map(inner).collect();
+        }
+        Value::Array(items) => return items.iter().flat_map(|it| fractions(it, path)).collect(),
+        Value::String(text) => text.parse().ok(),
+        other => other.as_f64(),
+    };
+    Vec::from_iter(number.filter(|it| it.fract().abs() > 0.0).map(|_| path.into()))
 }
 
 fn shown_as(kind: Type) -> Option<&'static str> {

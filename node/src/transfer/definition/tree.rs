@@ -91,6 +91,6 @@ pub(in crate::transfer) fn missing(
     Object::from_iter((!added.is_empty()).then(|| ("properties".into(), added.into())))
 }
 
-fn join(path: &str, name: &str) -> String {
+pub(super) fn join(path: &str, name: &str) -> String {
     if path.is_empty() { name.into() } else { format!("{path}.{name}") }
 }

@@ -32,6 +32,8 @@ pub(super) struct Action {
     pub doc_type: Option<String>,
     pub id: Option<String>,
     options: Object,
+    /// The index and the type that the file gives it, whatever the import makes of them.
+    pub origin: String,
 }
 
 /// How much a line looks like an action.
@@ -85,15 +87,16 @@ impl Action {
             ensure!(!value.is_object() && !value.is_array(), "its {key} must be a single value");
             options.insert(name.into(), value);
         }
-        Ok(Self { verb, index, doc_type, id, options })
+        Ok(Self { verb, index, doc_type, id, options, origin: String::new() })
     }
 
     pub fn has_body(&self) -> bool {
         self.verb != "delete"
     }
 
-    pub fn has_routing(&self) -> bool {
-        self.options.contains_key("routing")
+    pub fn routing(&self) -> Option<String> {
+        let routing = self.options.get("routing")?;
+        Some(routing.as_str().map_or_else(|| routing.to_string(), String::from))
     }
 
     pub fn type_name(&self) -> &str {

@@ -2,22 +2,21 @@
 
 use std::collections::BTreeMap;
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, anyhow, ensure};
 use pawl_cluster::limits::ID_BYTES;
-use pawl_cluster::shard_of;
+use prost::Message;
 use serde_json::Value;
-use sha2::{Digest, Sha256};
 
+use super::action::Action;
+use super::addresses::{Addresses, Effect};
 use super::entry::{self, Entry};
 use super::input::Input;
 use crate::cli::ImportArgs;
+use crate::http::validate;
 use crate::remote::Remote;
 use crate::transfer::plan::{Plan, aliases};
-use crate::transfer::record::{DEFAULT_TYPE, Document, Record};
+use crate::transfer::record::{DEFAULT_TYPE, Record, State, StateKind};
 use crate::transfer::report::{Report, Severity};
-
-/// The low bits of an entry in [`Checked::addresses`], which hold its line number.
-const LINE_BITS: u32 = 40;
 
 /// What a file has for one index.
 pub(super) struct Checked {
@@ -29,17 +28,19 @@ pub(super) struct Checked {
     mapping: Option<Value>,
     /// The exports that have begun and not ended.
     open_exports: u64,
-    /// For each document, a hash of its shard, type and id above its line number.
-    addresses: Vec<u128>,
+    addresses: Addresses,
 }
 
-/// A document or a bulk action.
+/// A document, a tombstone or a bulk action.
 struct Write<'a> {
     doc_type: &'a str,
     id: &'a str,
-    has_routing: bool,
-    /// What an update stores is not known beforehand.
-    source: Option<&'a str>,
+    routing: Option<&'a str>,
+    /// See [`Action::origin`].
+    origin: &'a str,
+    effect: Effect,
+    /// Its source, or the `upsert` and `doc` of an update.
+    sources: &'a [&'a str],
 }
 
 pub(super) fn run(
@@ -91,7 +92,7 @@ impl Checked {
             expiring: 0,
             mapping: definition.map(|it| it["mappings"].clone()),
             open_exports: 0,
-            addresses: Vec::new(),
+            addresses: Addresses::default(),
         })
     }
 
@@ -109,49 +110,89 @@ impl Checked {
                 }
             }
             Entry::End => self.open_exports = self.open_exports.saturating_sub(1),
-            Entry::Record(Record::State(state)) => drop(state.to_row()?),
+            Entry::Record(Record::State(state)) => self.take_state(number, &state)?,
             Entry::Record(Record::Document(document)) => {
                 let write = Write {
                     doc_type: document.type_name(),
                     id: document.id.as_deref().unwrap_or_default(),
-                    has_routing: document.routing.is_some(),
-                    source: Some(document.source.get()),
+                    routing: document.routing.as_deref(),
+                    origin: "",
+                    effect: Effect::Document,
+                    sources: &[document.source.get()],
                 };
                 self.check_write(write, number, report);
                 self.plan.check_ttl(&document, report);
                 self.expiring += u64::from(document.ttl_ms.is_some());
-                self.addresses.push(self.address(&document) | u128::from(number));
+                self.plan.check_fractions(&document, report);
             }
-            Entry::Action(action, body) => {
-                self.has_actions = true;
-                let write = Write {
-                    doc_type: action.type_name(),
-                    id: action.id.as_deref().unwrap_or_default(),
-                    has_routing: action.has_routing(),
-                    source: body.filter(|_| action.verb != "update"),
-                };
-                self.check_write(write, number, report);
-            }
+            Entry::Action(action, body) => self.take_action(number, &action, body, report)?,
         }
         Ok(())
     }
 
+    fn take_state(&mut self, number: u64, state: &State) -> Result<()> {
+        let value = state.to_row()?.row.value.unwrap_or_default();
+        if state.kind == StateKind::Tombstone {
+            let stored = pawl_proto::Document::decode(value)?;
+            let write = Write {
+                doc_type: &state.doc_type,
+                id: &state.id,
+                routing: stored.routing.as_deref(),
+                origin: "",
+                effect: Effect::Tombstone,
+                sources: &[],
+            };
+            self.add_address(&write, number);
+        }
+        Ok(())
+    }
+
+    fn take_action(
+        &mut self,
+        number: u64,
+        action: &Action,
+        body: Option<&str>,
+        report: &mut Report,
+    ) -> Result<()> {
+        self.has_actions = true;
+        let id = action.id.as_deref().unwrap_or_default();
+        let mut line = action.to_json("key");
+        line[action.verb]["_index"] = self.plan.index.as_str().into();
+        // A faulty id is listed with the documents that would be refused.
+        line[action.verb]["_id"] = "id".into();
+        let in_update =
+            validate::action(&line, body.unwrap_or_default()).map_err(|cause| anyhow!(cause))?;
+        let sources = match action.verb {
+            "update" => in_update.iter().map(|it| str::from_utf8(it)).collect::<Result<_, _>>()?,
+            _ => Vec::from_iter(body),
+        };
+        let routing = action.routing();
+        let write = Write {
+            doc_type: action.type_name(),
+            id,
+            routing: routing.as_deref(),
+            origin: &action.origin,
+            effect: if action.has_body() { Effect::Write } else { Effect::Delete },
+            sources: &sources,
+        };
+        self.check_write(write, number, report);
+        Ok(())
+    }
+
     fn check_write(&mut self, write: Write<'_>, number: u64, report: &mut Report) {
-        let Write { doc_type, id, has_routing, source } = write;
+        self.add_address(&write, number);
+        let Write { doc_type, id, routing, sources, .. } = write;
         if doc_type != DEFAULT_TYPE && self.mapping.is_none() {
             let message = "GET /index/_doc/id finds no document of another type, unless you add \
                            --drop-types. These types are kept";
             report.add_item(Severity::Notice, &self.plan.index, message, doc_type);
         }
-        let fault = match source {
-            _ if id.is_empty() || id.len() > ID_BYTES => {
-                Err(format!("an id must have 1 to {ID_BYTES} bytes"))
-            }
-            _ if !has_routing && self.plan.requires_routing(doc_type) => {
-                Err("it needs a routing value".into())
-            }
-            Some(source) => self.plan.check_source(doc_type, source),
-            None => Ok(()),
+        let fault = if id.is_empty() || id.len() > ID_BYTES {
+            Err(format!("an id must have 1 to {ID_BYTES} bytes"))
+        } else if routing.is_none() && self.plan.requires_routing(doc_type) {
+            Err("it needs a routing value".into())
+        } else {
+            sources.iter().try_for_each(|source| self.plan.check_source(doc_type, source))
         };
         if let Err(cause) = fault {
             let message = "Pawl would refuse these documents. Correct them, or the mapping";
@@ -164,11 +205,11 @@ impl Checked {
         }
     }
 
-    fn address(&self, document: &Document<'_>) -> u128 {
-        let id = document.id.as_deref().unwrap_or_default();
-        let shard = shard_of(document.routing.as_deref().unwrap_or(id), self.plan.shards());
-        let digest = Sha256::digest(format!("{shard} {:?} {id}", document.type_name()));
-        u128::from_be_bytes(*digest.first_chunk().expect("it has 32 bytes")) << LINE_BITS
+    fn add_address(&mut self, write: &Write<'_>, number: u64) {
+        let Write { doc_type, id, routing, origin, effect, .. } = *write;
+        let routing = routing.filter(|it| !it.is_empty()).unwrap_or(id);
+        let address = format!("{:?} {doc_type:?} {id}", self.plan.shard(doc_type, routing));
+        self.addresses.add(number, &address, &format!("{origin} {routing}"), effect);
     }
 
     fn finish(&mut self, report: &mut Report) {
@@ -176,13 +217,10 @@ impl Checked {
         if self.open_exports > 0 {
             report.add(Severity::Loss, index, "its export is cut short. Export it again");
         }
-        let mut addresses = std::mem::take(&mut self.addresses);
-        addresses.sort_unstable();
-        for pair in addresses.windows(2).filter(|it| it[0] >> LINE_BITS == it[1] >> LINE_BITS) {
-            let [first, second] = [pair[0], pair[1]].map(|it| it % (1 << LINE_BITS));
-            let message =
-                "documents have the same id, so one would replace the other. Remove or rename one";
+        std::mem::take(&mut self.addresses).collisions(|first, second| {
+            let message = "documents have the same id, so one would replace or delete the other. \
+                           Remove or rename one";
             report.add_item(Severity::Loss, index, message, format!("lines {first} and {second}"));
-        }
+        });
     }
 }

@@ -13,12 +13,30 @@ use super::action::{Action, Likeness};
 use super::input::Input;
 use crate::cli::ImportArgs;
 use crate::http::validate;
+use crate::transfer::Object;
 use crate::transfer::record::{Document, Record, id_text};
 
 type Fields<'a> = IndexMap<String, &'a RawValue>;
 
 /// The keys that a line may have among the fields of its source.
-const METADATA: [&str; 4] = ["_index", "_id", "_routing", "_version"];
+const METADATA: [&str; 5] = ["_index", "_id", "_routing", "_version", "_op_type"];
+/// The other keys that are used on a line with `_source`.
+const BESIDE_SOURCE: [&str; 5] = ["_source", "_type", "_ttl_ms", "routing", "fields"];
+/// What a search or a get adds to a document. None of it is part of the document.
+const OF_A_HIT: [&str; 12] = [
+    "_score",
+    "sort",
+    "_seq_no",
+    "_primary_term",
+    "_ignored",
+    "_shard",
+    "_node",
+    "_explanation",
+    "found",
+    "highlight",
+    "matched_queries",
+    "inner_hits",
+];
 
 pub(super) enum Entry<'a> {
     Definition {
@@ -41,7 +59,7 @@ pub(super) fn each(
     title: &str,
     take: impl FnMut(&str, u64, Entry<'_>) -> Result<()>,
 ) -> Result<()> {
-    let mut parser = Parser { args, take, is_bulk: None, pending: None };
+    let mut parser = Parser { args, digest: input.digest, take, is_bulk: None, pending: None };
     input.each(title, |number, line| parser.line(number, line))?;
     ensure!(
         parser.pending.is_none(),
@@ -53,6 +71,7 @@ pub(super) fn each(
 
 struct Parser<'a, F> {
     args: &'a ImportArgs,
+    digest: [u8; 32],
     take: F,
     /// The first document or action decides.
     is_bulk: Option<bool>,
@@ -74,13 +93,17 @@ impl<F: FnMut(&str, u64, Entry<'_>) -> Result<()>> Parser<'_, F> {
                 "it is an action, but the action before it has no source"
             );
             if action.id.is_none() {
-                (action.verb, action.id) = ("index", Some(generated_id(number, line)));
+                (action.verb, action.id) = ("index", Some(generated_id(&self.digest, number)));
             }
             return self.emit(action.index.take(), number, Entry::Action(action, Some(line)));
         }
         let index: Option<String> = field(&fields, "_index")?;
         let is_about_index = |key| index.is_some() && fields.len() == 2 && fields.contains_key(key);
         if let Some(definition) = field(&fields, "_definition")? {
+            let is_known = |key: &String| ["_index", "_definition", "_has_end"].contains(&&**key);
+            if let Some(key) = fields.keys().find(|key| !is_known(key)) {
+                bail!("[{key:.80}] beside _definition would be lost. Put a document into _source");
+            }
             let has_end = field(&fields, "_has_end")?.unwrap_or(false);
             let is_renamed =
                 index.is_some() && self.args.index.is_some() && index != self.args.index;
@@ -110,9 +133,12 @@ impl<F: FnMut(&str, u64, Entry<'_>) -> Result<()>> Parser<'_, F> {
     }
 
     fn document(&mut self, number: u64, line: &str, mut fields: Fields<'_>) -> Result<()> {
+        if let Some(verb) = field::<String>(&fields, "_op_type")?.filter(|it| it != "index") {
+            bail!("its _op_type is [{verb:.80}]. Only a file in bulk format can have such actions");
+        }
         let without_metadata;
         let mut document = if fields.contains_key("_source") {
-            serde_json::from_str(line)?
+            Document { routing: routing_beside_source(&fields)?, ..serde_json::from_str(line)? }
         } else {
             let mut document = Document {
                 index: field(&fields, "_index")?,
@@ -133,11 +159,15 @@ impl<F: FnMut(&str, u64, Entry<'_>) -> Result<()>> Parser<'_, F> {
             }
             document
         };
-        document.id.get_or_insert_with(|| generated_id(number, line));
+        document.id.get_or_insert_with(|| generated_id(&self.digest, number));
         self.emit(document.index.take(), number, Entry::Record(Record::Document(document)))
     }
 
     fn emit(&mut self, index: Option<String>, number: u64, mut entry: Entry<'_>) -> Result<()> {
+        if let Entry::Action(action, _) = &mut entry {
+            let index = index.as_ref().or(self.args.index.as_ref());
+            action.origin = format!("{index:?} {:?}", action.type_name());
+        }
         match &mut entry {
             Entry::Record(record) if self.args.drop_types => record.drop_type(),
             Entry::Action(action, _) if self.args.drop_types => action.doc_type = None,
@@ -153,8 +183,35 @@ fn field<T: DeserializeOwned>(fields: &Fields<'_>, key: &str) -> Result<Option<T
     fields.get(key).map_or(Ok(None), parse).with_context(|| format!("its {key} is not valid"))
 }
 
-/// The same line gets the same id in every run.
-fn generated_id(number: u64, line: &str) -> String {
-    let digest = Sha256::new_with_prefix(number.to_be_bytes()).chain_update(line).finalize();
+/// Refuses the keys beside `_source` that would be lost, and returns the routing that the line has
+/// under any of its names.
+fn routing_beside_source(fields: &Fields<'_>) -> Result<Option<String>> {
+    let stored: Object = field(fields, "fields")?.unwrap_or_default();
+    let is_known = |key: &str| {
+        METADATA.contains(&key) || BESIDE_SOURCE.contains(&key) || OF_A_HIT.contains(&key)
+    };
+    let unknown = fields.iter().filter(|(key, value)| !is_known(key) && value.get() != "null");
+    let in_stored = stored.keys().filter(|key| *key != "_routing");
+    let mut lost =
+        unknown.map(|(key, _)| key.clone()).chain(in_stored.map(|key| format!("fields.{key}")));
+    if let Some(key) = lost.next() {
+        bail!("[{key:.80}] beside _source would be lost. Remove it, or move it into _source");
+    }
+    let in_stored = match stored.get("_routing") {
+        Some(Value::Array(values)) if values.len() == 1 => values.first(),
+        value => value,
+    };
+    let in_stored = serde_json::from_value(in_stored.cloned().unwrap_or_default())
+        .context("its fields._routing is not valid")?;
+    let given = [field(fields, "_routing")?, field(fields, "routing")?, in_stored];
+    let mut given = given.into_iter().flatten();
+    let routing: Option<String> = given.next();
+    ensure!(given.all(|other| Some(other) == routing), "it has two different routing values");
+    Ok(routing)
+}
+
+/// The same line of the same file gets the same id in every run, and no line of another file does.
+fn generated_id(file_digest: &[u8], number: u64) -> String {
+    let digest = Sha256::new_with_prefix(file_digest).chain_update(number.to_be_bytes()).finalize();
     BASE64_URL_SAFE_NO_PAD.encode(&digest[..15])
 }

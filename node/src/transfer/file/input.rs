@@ -32,11 +32,23 @@ pub(super) struct Input {
     pub origin: String,
     /// The size and time of the file when it was opened.
     stamp: String,
+    /// A hash of its JSON texts, whatever their compression and line ends.
+    pub digest: [u8; 32],
 }
 
 impl Input {
-    /// A pipe can be read only once, so it is copied to a temporary file.
     pub fn open(path: &str) -> Result<Self> {
+        let input = Self::open_seekable(path)?;
+        let mut hasher = Sha256::new();
+        input.each("read", |_, text| {
+            hasher.update(text);
+            Ok(())
+        })?;
+        Ok(Self { digest: hasher.finalize().into(), ..input })
+    }
+
+    /// A pipe can be read only once, so it is copied to a temporary file.
+    fn open_seekable(path: &str) -> Result<Self> {
         if path == "-" {
             return Self::spool("standard input", io::stdin());
         }
@@ -47,7 +59,7 @@ impl Input {
             return Self::spool(path, file);
         }
         let stamp = stamp(&file)?;
-        Ok(Self { name: path.into(), file, origin: stamp.clone(), stamp })
+        Ok(Self { name: path.into(), file, origin: stamp.clone(), stamp, digest: [0; 32] })
     }
 
     fn spool(name: &str, mut pipe: impl Read) -> Result<Self> {
@@ -63,6 +75,7 @@ impl Input {
             origin: format!("{:x}", hasher.finalize()),
             stamp: stamp(&file)?,
             file,
+            digest: [0; 32],
         })
     }
 

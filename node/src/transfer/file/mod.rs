@@ -1,6 +1,7 @@
-//! Imports a file. It is read twice: once to [`check`] it, and once to write.
+//! Imports a file. It is read three times: to hash it, to [`check`] it, and to write.
 
 mod action;
+mod addresses;
 mod check;
 mod entry;
 mod input;
@@ -45,7 +46,7 @@ pub(super) fn import(args: &ImportArgs, target: &Remote) -> Result<()> {
         Ok(())
     })?;
     let loaded = writers.into_values().map(Writer::finish).collect::<Result<_>>()?;
-    completion::finish(target, loaded, &report)
+    completion::finish(target, loaded, BTreeSet::new(), &report)
 }
 
 /// Fills one index.
@@ -133,7 +134,7 @@ impl<'a> Writer<'a> {
                 "{written} of the file's {documents} {unit} written, {refused} refused; {ours} documents here"
             ),
         );
-        let counts_agree = has_actions || ours + expiring >= documents;
-        Ok(Loaded { plan, progress, counts_agree, is_repeatable: !has_actions })
+        let is_verified = has_actions || ours + expiring >= documents;
+        Ok(Loaded { plan, progress, is_verified, is_repeatable: !has_actions })
     }
 }

@@ -1,6 +1,8 @@
 //! The aliases of imported indices. An import never changes what an existing alias stands for,
 //! except to bring it closer to the source's.
 
+use std::collections::{BTreeMap, BTreeSet};
+
 use anyhow::{Context, Result};
 use serde_json::Value;
 
@@ -42,15 +44,29 @@ pub(in crate::transfer) fn check(
             conflict.map(|(it, _)| format!("Pawl has it on [{it}]. Change it after the import"));
         conflict.or_else(|| validate::alias(name, options).err())
     };
-    for Plan { index, aliases, unsearchable, .. } in plans.iter_mut().map(|plan| &mut **plan) {
+    // An alias that one index cannot have would show only a part of its documents on the others.
+    let mut obstacles = BTreeMap::new();
+    for (index, aliases) in &planned {
+        for (name, options) in aliases {
+            obstacles.extend(obstacle(index, name, options).map(|reason| (name, reason)));
+        }
+    }
+    for plan in plans {
+        let Plan { index, aliases, unsearchable, regroups_documents, .. } = &mut **plan;
         aliases.retain(|name, options| {
-            if let Some(reason) = obstacle(index, name, options) {
+            if let Some(reason) = obstacles.get(name) {
                 report.add(
                     Severity::Change,
                     index,
                     format!("the alias [{name}] would be left out: {reason}"),
                 );
                 return false;
+            }
+            let is_routed = ["routing", "search_routing"].iter().any(|key| !options[key].is_null());
+            if is_routed && options["filter"].is_null() && *regroups_documents {
+                let message = "an alias with routing and no filter finds all documents of a shard, \
+                               and those are others here. Add a filter to";
+                report.add_item(Severity::Change, index, message, name);
             }
             for path in unsearchable.iter().filter(|path| mentions(&options["filter"], path)) {
                 let message = format!(
@@ -90,8 +106,8 @@ impl Plan {
         }
     }
 
-    pub fn add_aliases(&self, target: &Remote) -> Result<()> {
-        for (name, options) in &self.aliases {
+    pub fn add_aliases(&self, target: &Remote, withheld: &BTreeSet<String>) -> Result<()> {
+        for (name, options) in self.aliases.iter().filter(|(name, _)| !withheld.contains(*name)) {
             let path = format!("/{}/_alias/{}", escape(&self.index), escape(name));
             let added = target.ask("PUT", &path, &options.to_string())?.success();
             added.with_context(|| format!("cannot give {} the alias {name:?}", self.index))?;

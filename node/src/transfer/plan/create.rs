@@ -13,6 +13,7 @@ impl Plan {
     /// Creates the index, or adds to the mapping of the existing one.
     pub fn apply(&self, target: &Remote) -> Result<()> {
         let applied = if self.exists { self.extend(target) } else { self.create(target) };
+        let applied = applied.and_then(|()| self.add_inferred(target));
         applied.with_context(|| format!("cannot create {}", self.index))
     }
 
@@ -26,8 +27,15 @@ impl Plan {
         } else {
             answer.success()?;
         }
-        if !self.inferred.is_empty() {
-            let fields = ImportedRows { rows: Vec::new(), inferred: self.inferred.clone() };
+        Ok(())
+    }
+
+    /// Shards are written side by side, so without this any document could be the first of a field
+    /// and give it another type than the check did.
+    fn add_inferred(&self, target: &Remote) -> Result<()> {
+        let inferred = [&self.inferred[..], &self.expected].concat();
+        if !inferred.is_empty() {
+            let fields = ImportedRows { rows: Vec::new(), inferred };
             loader::send_import(target, &self.index, &fields)?;
         }
         Ok(())

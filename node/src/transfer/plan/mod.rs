@@ -4,6 +4,8 @@ pub(super) mod aliases;
 mod create;
 mod documents;
 
+use std::collections::BTreeSet;
+
 use anyhow::{Context, Result};
 use pawl_cluster::search::{self, Mapping, extend_mapping};
 use pawl_proto::InferredField;
@@ -33,9 +35,13 @@ pub(super) struct Plan {
     expected: Vec<InferredField>,
     /// All those fields together.
     mapping: Mapping,
+    /// The `long` fields of a Pawl source that does not say which of its fields are inferred.
+    possibly_inferred: BTreeSet<String>,
+    /// Whether documents that shared a shard in the source may not share one here, or the reverse.
+    regroups_documents: bool,
     /// The paths of the fields that the import makes unsearchable.
     unsearchable: Vec<String>,
-    aliases: Object,
+    pub aliases: Object,
     lock_types: Vec<String>,
 }
 
@@ -88,7 +94,22 @@ impl Plan {
             let message = format!("{error}. Create the index first, with a mapping of your choice");
             report.add(Severity::Error, index, message);
         }
+        plan.compare_with_source(definition);
         Ok(plan)
+    }
+
+    fn compare_with_source(&mut self, definition: &Value) {
+        let theirs = settings::flatten(&definition["settings"]);
+        // A definition that someone has written has no source.
+        let Some(uuid) = theirs.get("uuid").and_then(Value::as_str) else { return };
+        // Elasticsearch has longer UUIDs, and another way to choose a shard.
+        let is_pawl = u64::from_str_radix(uuid, 16).is_ok();
+        let shards = shards_in(&theirs);
+        self.regroups_documents = shards != self.shards() || (shards > 1 && !is_pawl);
+        if is_pawl && definition[inferred::KEY].is_null() {
+            let ours = inferred::plain_longs(&self.mapping.definition().into());
+            self.possibly_inferred = &inferred::plain_longs(&definition["mappings"]) & &ours;
+        }
     }
 
     /// Checks the user's privileges, and returns the index's definition if it exists.
@@ -197,11 +218,15 @@ impl Plan {
     }
 
     pub fn shards(&self) -> u32 {
-        let given = self.settings.get("number_of_shards");
-        given.and_then(|it| it.to_string().trim_matches('"').parse().ok()).unwrap_or(1)
+        shards_in(&self.settings)
     }
 
     fn is_set(&self, setting: &str) -> bool {
         self.settings.get(setting).is_some_and(|it| *it == true || *it == "true")
     }
+}
+
+fn shards_in(settings: &Object) -> u32 {
+    let given = settings.get("number_of_shards");
+    given.and_then(|it| it.to_string().trim_matches('"').parse().ok()).unwrap_or(1)
 }

@@ -294,3 +294,15 @@ async fn an_export_needs_only_read_on_its_index_and_an_import_admin_on_its_own()
         assert_eq!(reader.ask(&request).await.status, 403);
     }
 }
+
+#[tokio::test]
+async fn a_tombstone_of_one_index_does_not_delete_the_document_of_another() {
+    let cluster = Cluster::start(PAWL, 1, &[]).await;
+    prepare(&cluster, &["PUT /b/_doc/k {}", "PUT /a/_doc/k {}", "DELETE /a/_doc/k"]).await;
+    prepare(&cluster, &["PUT /c/_doc/k {}", "DELETE /c/_doc/k"]).await;
+    for (indices, is_safe) in [("a,b", false), ("b,c", false), ("a,c", true)] {
+        let exported = cluster.tool(&["export", indices]).output().await.unwrap().stdout;
+        let merged = run_piped(&["import", "-", "-i", "all", "--add"], &exported, &cluster).await;
+        expect(merged, is_safe, if is_safe { &[] } else { &["same id", "nothing was written"] });
+    }
+}

@@ -38,7 +38,17 @@ async fn the_same_documents_arrive_from_every_form() {
 async fn a_faulty_file_is_explained_and_nothing_is_written() {
     let cluster = Cluster::start(PAWL, 1, &[]).await;
     let packed = gzip("{\"n\":1}\n".repeat(50).as_bytes());
-    let faults: [(&[u8], &[&str]); 17] = [
+    let faults: [(&[u8], &[&str]); 27] = [
+        (br#"{"note":"x","_source":{}}"#, &["[note] beside _source"]),
+        (br#"{"_parent":"p","_source":{}}"#, &["[_parent] beside _source"]),
+        (br#"{"fields":{"_parent":"p"},"_source":{}}"#, &["[fields._parent]"]),
+        (br#"{"routing":"a","_routing":"b","_source":{}}"#, &["two different routing"]),
+        (br#"{"_op_type":"delete","_id":1,"_source":{}}"#, &["_op_type is [delete]"]),
+        (br#"{"_op_type":"update","_id":1,"doc":{}}"#, &["_op_type is [update]"]),
+        (br#"{"_definition":"a word","n":1}"#, &["[n] beside _definition"]),
+        (b"{\"update\":{\"_id\":1}}\n{}", &["line 2", "script or doc is missing"]),
+        (b"{\"update\":{\"_id\":1}}\n{\"n\":1}", &["line 2", "unknown field [n]"]),
+        (b"{\"delete\":{\"_id\":1,\"version_type\":\"external\"}}", &["needs a version"]),
         (b"", &["is empty"]),
         (b"{}\n{\n \"n\": 1\n}", &["line 2", "jq -c"]),
         (b"{}\nn,m\n", &["line 2", "not a JSON object"]),
@@ -144,4 +154,77 @@ async fn an_export_without_end_lines_or_state_still_imports() {
     expect(import(&cluster, lines.concat(), &[]).await, true, &[]);
     assert_eq!(get(&cluster, "/b/_doc/1").await["_version"], 4);
     assert_eq!(get(&cluster, "/all/_count").await["count"], 2);
+}
+
+#[tokio::test]
+async fn actions_for_different_documents_may_not_meet_at_one_address() {
+    let cluster = Cluster::start(PAWL, 1, &[]).await;
+    let first = json!({ "index": { "_index": "north", "_id": "k" } });
+    for second in [
+        json!({ "index": { "_index": "south", "_id": "k" } }),
+        json!({ "index": { "_index": "north", "_id": "k", "routing": 7 } }),
+        json!({ "index": { "_index": "north", "_id": "k", "_type": "other" } }),
+        json!({ "delete": { "_index": "south", "_id": "k" } }),
+    ] {
+        let body = if second["delete"].is_null() { "{}" } else { "" };
+        let bulk = format!("{first}\n{{}}\n{second}\n{body}");
+        let imported = import(&cluster, bulk, &["-i", "i", "--drop-types"]).await;
+        expect(imported, false, &["same id", "nothing was written"]);
+    }
+    expect(import(&cluster, format!("{first}\n{{}}\n").repeat(2), &["-i", "i"]).await, true, &[]);
+}
+
+#[tokio::test]
+async fn equal_lines_of_different_files_are_different_documents() {
+    let cluster = Cluster::start(PAWL, 1, &[]).await;
+    let [first, second] = ["{\"n\":0}\n{\"n\":1}", "{\"n\":0}\n{\"n\":2}"].map(str::as_bytes);
+    for (bytes, count) in [(first, 2), (second, 4), (first, 4), (&gzip(second)[..], 4)] {
+        expect(import(&cluster, bytes, &["-i", "i", "--add"]).await, true, &[]);
+        assert_eq!(get(&cluster, "/i/_count").await["count"], count);
+    }
+}
+
+#[tokio::test]
+async fn a_hit_keeps_its_routing_under_any_name() {
+    let cluster = Cluster::start(PAWL, 1, &[]).await;
+    let hits = r#"{"_id":"a","routing":"r","_op_type":"index","_source":{}}
+        {"_id":"b","fields":{"_routing":"r"},"_score":1,"sort":[3],"_source":{}}
+        {"_id":"c","fields":{"_routing":["r"]},"_routing":"r","_seq_no":4,"_source":{}}"#;
+    expect(import(&cluster, hits, &["-i", "i"]).await, true, &[]);
+    assert_eq!(get(&cluster, "/i/_count?q=_routing:r").await["count"], 3);
+}
+
+#[tokio::test]
+async fn the_first_value_in_the_file_decides_a_type_on_every_shard() {
+    let cluster = Cluster::start(PAWL, 1, &[]).await;
+    let numbers: String = (0..30).map(|it| format!("{}\n", json!({ "code": it }))).collect();
+    for id in 0..6 {
+        let index = format!("i{id}");
+        let create = format!(r#"PUT /{index} {{"settings":{{"number_of_shards":4}}}}"#);
+        prepare(&cluster, &[&create]).await;
+        let lines = format!("{}\n{numbers}", json!({ "_id": id, "code": "007" }));
+        expect(import(&cluster, lines, &["-i", &index]).await, true, &[]);
+        let mapping = get(&cluster, &format!("/{index}/_mapping")).await;
+        assert_eq!(mapping[&index]["mappings"]["properties"]["code"]["type"], "text");
+    }
+}
+
+#[tokio::test]
+async fn a_fraction_in_a_field_that_may_have_been_inferred_is_a_change() {
+    let cluster = Cluster::start(PAWL, 1, &[]).await;
+    let long = json!({ "type": "long" });
+    let fields = json!({ "units": long, "cost": { "properties": { "net": long } } });
+    let definition =
+        json!({ "mappings": { "properties": fields }, "settings": { "index.uuid": "1f" } });
+    let lines = [
+        json!({ "_index": "i", "_definition": definition }),
+        json!({ "_index": "i", "_source": { "units": 2.0, "cost": [{ "net": 3 }, { "net": 0.5 }] } }),
+    ];
+    let file = json!(lines).to_string();
+    expect(import(&cluster, &file, &[]).await, false, &["[double] for: cost.net\n"]);
+    prepare(&cluster, &[r#"PUT /i {"mappings":{"properties":{"cost.net":{"type":"double"}}}}"#])
+        .await;
+    expect(import(&cluster, &file, &[]).await, true, &[]);
+    let sum = get(&cluster, r#"/i/_search {"aggs":{"a":{"sum":{"field":"cost.net"}}}}"#).await;
+    assert_eq!(sum["aggregations"]["a"]["value"], 3.5);
 }

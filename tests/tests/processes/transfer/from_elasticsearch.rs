@@ -303,3 +303,51 @@ async fn a_source_that_is_down_is_named_without_its_password() {
     let said = expect(run(&["import", &nobody], &cluster).await, false, &["no answer from"]);
     assert!(!said.contains("secret"), "{said}");
 }
+
+#[tokio::test]
+async fn an_update_of_the_source_during_the_import_fails_it_until_it_is_run_again() {
+    let mut mock = Mock::new("7.17.0");
+    mock.add("early", json!({ "aliases": { "both": {} } }), &["{}", r#"{"n":1}"#]);
+    mock.add("late", json!({ "aliases": { "both": {} } }), &["{}"]);
+    mock.late_update = Some(("early", r#"{"n":2}"#));
+    let (cluster, url) = (Cluster::start(PAWL, 1, &[]).await, mock.serve().await);
+    expect(run(&["import", &url], &cluster).await, false, &["early: the source has changed"]);
+    assert_eq!(get(&cluster, "/late").await["late"]["aliases"], json!({}));
+    expect(run(&["import", &url], &cluster).await, true, &[]);
+    assert_eq!(get(&cluster, "/early/_source/1").await, json!({ "n": 2 }));
+    assert_eq!(get(&cluster, "/both/_count").await["count"], 3);
+}
+
+#[tokio::test]
+async fn an_alias_is_added_to_all_of_its_indices_or_to_none() {
+    let mut mock = Mock::new("8.11.0");
+    let aliases = json!({ "own": {}, "with_shut": {}, "with_odd": {} });
+    mock.add("whole", json!({ "aliases": aliases }), &["{}"]);
+    mock.add("shut", json!({ "aliases": { "with_shut": {} } }), &["{}"]);
+    mock.add("odd", json!({ "aliases": { "with_odd": { "unheard_of": 1 } } }), &["{}"]);
+    mock.fixed
+        .insert("/shut/_count", (400, json!({ "error": { "type": "index_closed_exception" } })));
+    let (cluster, url) = (Cluster::start(PAWL, 1, &[]).await, mock.serve().await);
+    let imported = run(&["import", &url, "--allow-changes"], &cluster).await;
+    expect(imported, false, &["[with_shut] is left out", "[with_odd] would be left out"]);
+    assert_eq!(get(&cluster, "/whole").await["whole"]["aliases"], json!({ "own": {} }));
+}
+
+#[tokio::test]
+async fn an_alias_that_selects_only_by_shard_is_a_change() {
+    let mut mock = Mock::new("8.11.0");
+    let aliases = json!({
+        "bare": { "search_routing": "k" },
+        "filtered": { "search_routing": "k", "filter": { "term": { "owner": "k" } } },
+    });
+    mock.add("single", json!({ "aliases": aliases }), &[]);
+    mock.add(
+        "split",
+        json!({ "aliases": aliases, "settings": { "index.number_of_shards": "2" } }),
+        &[],
+    );
+    let (cluster, url) = (Cluster::start(PAWL, 1, &[]).await, mock.serve().await);
+    let listed = ["  split: an alias with routing", "Add a filter to: bare\n"];
+    expect(run(&["import", &url], &cluster).await, false, &listed);
+    expect(run(&["import", &url, "-i", "single"], &cluster).await, true, &[]);
+}

@@ -1,4 +1,4 @@
-//! As much of Elasticsearch as an import reads. Each index has one shard.
+//! As much of Elasticsearch as an import reads. An index with documents has one shard.
 
 use std::collections::BTreeMap;
 use std::convert::Infallible;
@@ -21,6 +21,8 @@ pub struct Index {
     pub doc_type: Option<&'static str>,
     /// The position of each is its id and its `_seq_no`. They need not be valid JSON.
     pub sources: Vec<String>,
+    /// A new source for the last document, which gives it the next `_seq_no`.
+    update: Option<&'static str>,
 }
 
 #[derive(Default)]
@@ -34,6 +36,8 @@ pub struct Mock {
     pub busy_every: Option<usize>,
     /// No page has more documents.
     pub page_limit: Option<usize>,
+    /// An index and the update that it gets when the first scroll is closed.
+    pub late_update: Option<(&'static str, &'static str)>,
     requests: usize,
     /// The index, the next position and the page size of each scroll.
     scrolls: Vec<(String, usize, usize)>,
@@ -50,10 +54,12 @@ impl Mock {
         mut definition: Value,
         sources: &[&str],
     ) -> &mut Index {
-        definition["settings"]["index.number_of_shards"] = "1".into();
+        if definition["settings"]["index.number_of_shards"].is_null() {
+            definition["settings"]["index.number_of_shards"] = "1".into();
+        }
         definition["settings"]["index.uuid"] = name.into();
         let sources = sources.iter().map(ToString::to_string).collect();
-        self.indices.entry(name).or_insert(Index { definition, doc_type: None, sources })
+        self.indices.entry(name).or_insert(Index { definition, sources, ..Index::default() })
     }
 
     /// Serves until the test ends, and returns its URL.
@@ -81,7 +87,12 @@ impl Mock {
         let shards = json!({ "total": 1, "successful": 1, "failed": 0 });
         let json = match segments[..] {
             [] => json!({ "cluster_uuid": "mock", "version": { "number": self.version } }),
-            ["_search", "scroll"] if method == "DELETE" => json!({}),
+            ["_search", "scroll"] if method == "DELETE" => {
+                if let Some((index, source)) = self.late_update.take() {
+                    self.indices.get_mut(index).unwrap().update = Some(source);
+                }
+                json!({})
+            }
             ["_search", "scroll"] => {
                 return (
                     200,
@@ -127,17 +138,22 @@ impl Mock {
 
     fn page(&mut self, scroll: usize, with_sources: bool) -> String {
         let (name, next, size) = &mut self.scrolls[scroll];
-        let Index { doc_type, sources, .. } = &self.indices[name.as_str()];
+        let Index { doc_type, sources, update, .. } = &self.indices[name.as_str()];
         let doc_type = doc_type.map_or(String::new(), |it| format!(r#""_type":"{it}","#));
-        let hits = sources.iter().enumerate().skip(*next).take(*size).map(|(id, source)| {
+        let documents = sources.iter().enumerate().map(|(id, source)| match update {
+            Some(update) if id + 1 == sources.len() => (id, id + 1, *update),
+            _ => (id, id, source.as_str()),
+        });
+        let documents: Vec<_> = documents.filter(|it| it.1 >= *next).take(*size).collect();
+        *next = documents.last().map_or(*next, |it| it.1 + 1);
+        let hits = documents.into_iter().map(|(id, seq_no, source)| {
             let source =
                 if with_sources { format!(r#""_source":{source},"#) } else { String::new() };
             format!(
-                r#"{{"_index":"{name}",{doc_type}"_id":"{id}","_version":1,{source}"sort":[{id}]}}"#
+                r#"{{"_index":"{name}",{doc_type}"_id":"{id}","_version":1,{source}"sort":[{seq_no}]}}"#
             )
         });
         let hits = hits.collect::<Vec<_>>().join(",");
-        *next += *size;
         let shards = r#""_shards":{"total":1,"successful":1,"failed":0}"#;
         format!(
             r#"{{"_scroll_id":"{scroll}","timed_out":false,{shards},"hits":{{"hits":[{hits}]}}}}"#
