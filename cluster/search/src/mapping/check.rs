@@ -1,6 +1,7 @@
 //! Decides whether a document may be written, and which fields the mapping must be given first.
 
 use std::borrow::Cow;
+use std::cell::LazyCell;
 use std::collections::BTreeSet;
 use std::hash::BuildHasher;
 use std::ops::ControlFlow;
@@ -63,21 +64,18 @@ impl Mapping {
     fn missing_fields(&self, candidate: Candidate<'_>) -> Result<Vec<InferredField>> {
         let mut missing = Vec::new();
         let mut error = None;
-        let mut stored_misfits = None;
+        let stored = LazyCell::new(|| self.stored_misfits(candidate));
+        let is_stored = |path: &str, value: &[u8]| stored.contains(&digest(path, value));
         self.walk(candidate.doc_type, candidate.source, true, &mut |event| {
             match event {
                 Event::New(field) => missing.push(field),
                 // A document may hold a value from before its field had its type. That value stays,
                 // and must not block updates of the document's other fields.
-                Event::Misfit { path, refusal: Some(refusal), .. } => {
-                    if !refusal.may_stay
-                        || !stored_misfits
-                            .get_or_insert_with(|| self.stored_misfits(candidate))
-                            .contains(&digest(path, refusal.value))
-                    {
-                        error.get_or_insert(refusal.error);
-                        return ControlFlow::Break(());
-                    }
+                Event::Misfit { path, refusal: Some(refusal), .. }
+                    if !(refusal.may_stay && is_stored(path, refusal.value)) =>
+                {
+                    error.get_or_insert(refusal.error);
+                    return ControlFlow::Break(());
                 }
                 _ => {}
             }
