@@ -285,13 +285,17 @@ impl Field {
         Ok(())
     }
 
-    /// Whether [`read`](Self::read) takes every text, so that a check need not call it.
-    pub(super) fn takes_any_text(&self) -> bool {
+    /// Whether a JSON scalar fits as it is, without being read. Checks run on the thread that also
+    /// sends heartbeats, and one document can have millions of values.
+    pub(super) fn surely_takes(&self, token: &[u8]) -> bool {
         match self.kind() {
             Kind::Text { .. } | Kind::Opaque => true,
             // A UTF-16 unit takes at most three bytes of UTF-8.
             Kind::Keyword { .. } => {
                 self.recipe.ignore_above.is_some_and(|it| it <= KEYWORD_BYTES / 3)
+            }
+            Kind::Number(Numeric::Integer { bits: 32.. } | Numeric::Float { bits: 32.. }) => {
+                token.len() <= 9 && token.iter().all(u8::is_ascii_digit)
             }
             Kind::Ip | Kind::Number(_) => false,
         }

@@ -114,6 +114,16 @@ fn a_fraction_widens_an_inferred_long_and_no_number_is_rounded() {
 }
 
 #[test]
+fn an_integer_is_checked_against_the_range_of_its_type() {
+    for (kind, most) in [("byte", 127_i64), ("short", 32_767), ("integer", 2_147_483_647)] {
+        let mut index = Index::new(json!({ "properties": { "a": { "type": kind } } }));
+        let fits =
+            [most, most + 1].map(|value| index.write(&format!(r#"{{"a":{value}}}"#)).is_ok());
+        assert_eq!(fits, [true, false], "{kind}");
+    }
+}
+
+#[test]
 fn a_refused_document_decides_no_type() {
     let mut index = Index::new(json!({}));
     index.settings.fields = 3;

@@ -152,9 +152,11 @@ impl Walk<'_> {
             _ if *field.kind() == Kind::Opaque => self.skip(place),
             Some(b'[') => self.items(|walk| walk.field(place, field)),
             Some(b'{') => self.misfit(place, "an object was not expected"),
-            _ if self.only_checks && self.takes_any_text(field) => drop(self.tokens.value()),
             _ => {
                 let token = self.tokens.value();
+                if self.only_checks && self.surely_takes(field, token) {
+                    return;
+                }
                 let text = (token != b"null").then(|| unquote(token));
                 for place in std::iter::once(place).chain(field.also.iter().copied()) {
                     self.value(place, text.as_deref(), token);
@@ -163,9 +165,9 @@ impl Walk<'_> {
         }
     }
 
-    fn takes_any_text(&self, field: &Field) -> bool {
-        let takes = |place: &usize| matches!(&self.mapping.nodes[*place], Node::Field(it) if it.takes_any_text());
-        field.takes_any_text() && field.also.iter().all(takes)
+    fn surely_takes(&self, field: &Field, token: &[u8]) -> bool {
+        let takes = |place: &usize| matches!(&self.mapping.nodes[*place], Node::Field(it) if it.surely_takes(token));
+        field.surely_takes(token) && field.also.iter().all(takes)
     }
 
     fn value(&mut self, place: usize, text: Option<&str>, token: &[u8]) {
@@ -216,7 +218,7 @@ impl Walk<'_> {
                 let around = parent(&self.path).len();
                 if self.new_values == before && around > self.mapping.path(place).len() {
                     self.path.truncate(around);
-                    self.add(place, infer::field(&self.path, Type::Object), b"{}");
+                    self.add_object(place);
                 }
             }
             Some(_) => self.skip(place),
@@ -232,7 +234,7 @@ impl Walk<'_> {
                 let before = self.new_values;
                 self.fields();
                 if self.new_values == before {
-                    self.add(outer, infer::field(&self.path, Type::Object), b"{}");
+                    self.add_object(outer);
                 }
             }
             _ if self.asked_for.contains(&self.path) => {
@@ -244,6 +246,14 @@ impl Walk<'_> {
                 let field = infer::first(&self.path, token, &unquote(token), &self.root.dates);
                 self.add(outer, field, token);
             }
+        }
+    }
+
+    fn add_object(&mut self, outer: usize) {
+        if self.asked_for.contains(&self.path) {
+            self.new_values += 1;
+        } else {
+            self.add(outer, infer::field(&self.path, Type::Object), b"{}");
         }
     }
 
