@@ -11,7 +11,7 @@ use rustix::process::Signal;
 use serde_json::{Value, json};
 
 use crate::transcript::replay;
-use crate::{PAWL, until};
+use crate::{PAWL, run, until};
 
 const INCREMENT: &str = r#"{"script":"ctx._source.n++"}"#;
 /// One document, and then a pause that outlasts any test.
@@ -115,6 +115,63 @@ async fn concurrent_requests_under_one_key_are_applied_once() {
     assert!(answers.iter().all(|it| it["updated"] == 30 && *it == answers[0]), "{answers:?}");
     assert_eq!(incremented(&mut cluster.client(0)).await.len(), 30);
     assert_eq!(listed(&mut cluster.client(0), "").await, [""; 0]);
+}
+
+/// Increments through `name` under a key.
+async fn increment_once(cluster: &Cluster, name: &str, key: &str) -> u16 {
+    let request = format!("POST /{name}/_update_by_query {INCREMENT}");
+    cluster.client(0).send(&request, &[("idempotency-key", key)]).await.unwrap().status
+}
+
+async fn assert_counts(cluster: &Cluster, index: &str, n: u32) {
+    let found = cluster.client(0).ask(&format!("GET /{index}/_count?q=n:{n}")).await;
+    assert_eq!(found.json["count"], 8, "{index}");
+}
+
+#[tokio::test]
+async fn a_restore_repeats_exactly_the_keyed_requests_that_it_has_undone() {
+    let (cluster, directory) = (Cluster::start(PAWL, 1, &[]).await, tempfile::tempdir().unwrap());
+    let create = r#"PUT /items {"settings":{"number_of_shards":3},"aliases":{"live":{}}}"#;
+    assert_eq!(cluster.client(0).ask(create).await.status, 200);
+    fill(&cluster, 8).await;
+    for name in ["items", "live"] {
+        assert_eq!(increment_once(&cluster, name, "before").await, 200);
+    }
+    assert_eq!(run(cluster.tool(&["backup"]).arg(directory.path())).await.0, 0);
+    for name in ["items", "live"] {
+        assert_eq!(increment_once(&cluster, name, "after").await, 200);
+    }
+    assert_eq!(cluster.client(0).ask("DELETE /items").await.status, 200);
+    assert_eq!(run(cluster.tool(&["restore"]).arg(directory.path())).await.0, 0);
+    assert_counts(&cluster, "items", 2).await;
+
+    for _ in 0..2 {
+        for name in ["items", "live"] {
+            assert_eq!(increment_once(&cluster, name, "before").await, 422);
+            assert_eq!(increment_once(&cluster, name, "after").await, 200);
+        }
+        assert_counts(&cluster, "items", 4).await;
+    }
+}
+
+#[tokio::test]
+async fn a_keyed_request_does_not_run_again_on_an_imported_copy() {
+    let (cluster, directory) = (Cluster::start(PAWL, 1, &[]).await, tempfile::tempdir().unwrap());
+    let file = directory.path().join("items.ndjson");
+    let create =
+        |index, shards| format!(r#"PUT /{index} {{"settings":{{"number_of_shards":{shards}}}}}"#);
+    assert_eq!(cluster.client(0).ask(&create("items", 2)).await.status, 200);
+    fill(&cluster, 8).await;
+    assert_eq!(increment_once(&cluster, "items", "first").await, 200);
+    assert_eq!(run(cluster.tool(&["export", "items", "-o"]).arg(&file)).await.0, 0);
+    for (copy, shards) in [("fewer", 1), ("more", 3)] {
+        assert_eq!(cluster.client(0).ask(&create(copy, shards)).await.status, 200);
+        let (status, said) = run(cluster.tool(&["import", "--index", copy]).arg(&file)).await;
+        assert_eq!(status, 0, "{said}");
+        assert_eq!(increment_once(&cluster, copy, "first").await, 422);
+        assert_eq!(increment_once(&cluster, copy, "second").await, 200);
+        assert_counts(&cluster, copy, 2).await;
+    }
 }
 
 #[tokio::test]

@@ -100,6 +100,11 @@ impl<'a> Matches<'a> {
         })
     }
 
+    /// The lanes that the query covers.
+    pub fn lanes(&self) -> Vec<Lane> {
+        self.places.iter().map(|place| place.lane).collect()
+    }
+
     /// The indices that the query covers.
     pub fn index_names(&self) -> Vec<String> {
         let catalog = self.api.client.catalog();

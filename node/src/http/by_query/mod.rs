@@ -87,6 +87,7 @@ async fn handle(detached: Arc<Detached>, target: Target, deletes: bool) -> Resul
 
 impl Run<'_> {
     async fn work(&mut self, matches: &mut Matches<'_>) -> std::result::Result<(), Stop> {
+        self.task.write_markers(&matches.lanes()).await?;
         let mut due = Instant::now();
         let mut retries_before = 0;
         while self.wanted() > 0 && self.progress.failures.is_empty() {

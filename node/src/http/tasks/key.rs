@@ -4,7 +4,7 @@ use base64::Engine;
 use base64::prelude::BASE64_URL_SAFE_NO_PAD;
 use bytes::Bytes;
 use pawl_proto::Idempotency;
-use serde_json::json;
+use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
 use super::detached::Detached;
@@ -14,17 +14,21 @@ use crate::http::{document, json};
 /// Parameters that say how to wait and how fast to work, which a repeat may change.
 const PACING: [&str; 4] = ["wait_for_completion", "timeout", "requests_per_second", "refresh"];
 
+#[derive(Clone)]
 pub(super) struct Key {
     /// A digest of the key and its scope.
     name: String,
     fingerprint: Bytes,
+    /// The name of its [marker](super::marker), which does not depend on the index's name or id.
+    pub marker: String,
 }
 
 impl Key {
     /// The request's key, if it has one. The handler must have checked that the body is JSON.
     ///
     /// Like that of a document, the key of a request to one index ends with the index. Any other is
-    /// scoped by the text that names the indices, since those may change between repeats.
+    /// scoped by the text that names the indices, since those may change between repeats. It ends
+    /// with a restore, which may undo the request.
     pub fn read(detached: &Detached, action: &str, target: &Target) -> Result<Option<Self>> {
         let Some(key) = detached.head.headers.get("idempotency-key") else { return Ok(None) };
         let key = str::from_utf8(key.as_bytes()).ok().filter(|key| !key.is_empty());
@@ -33,8 +37,11 @@ impl Key {
         })?;
         document::check_length("idempotency key", key)?;
         let api = &detached.api;
-        let index_id = api.client.catalog().index_named(&target.names).map(|index| index.id.0);
-        let name = Sha256::digest(json!([target.names, index_id, key]).to_string());
+        let catalog = api.client.catalog();
+        let index_id = catalog.index_named(&target.names).map(|index| index.id.0);
+        let last_restore = catalog.first_term.map(|term| term.0);
+        let name = digest(&json!([target.names, index_id, last_restore, key]));
+        let marker = digest(&json!([index_id.is_none().then_some(&target.names), key]));
 
         let mut params: Vec<_> = detached.params.iter().collect();
         params.retain(|(name, _)| !PACING.contains(&name.as_str()));
@@ -42,10 +49,7 @@ impl Key {
         let head = json!([action, target.doc_type, params, api.caller]);
         let mut fingerprint = Sha256::new_with_prefix(head.to_string());
         json::digest(&detached.body, &mut fingerprint);
-        Ok(Some(Self {
-            name: BASE64_URL_SAFE_NO_PAD.encode(name),
-            fingerprint: fingerprint.finalize().to_vec().into(),
-        }))
+        Ok(Some(Self { name, fingerprint: fingerprint.finalize().to_vec().into(), marker }))
     }
 
     /// The name of the stored value that says which task is this attempt. There is a further attempt
@@ -54,6 +58,10 @@ impl Key {
         let key = format!("{}/{number}", self.name);
         Idempotency { key, fingerprint: self.fingerprint.clone(), is_followed: None }
     }
+}
+
+fn digest(parts: &Value) -> String {
+    BASE64_URL_SAFE_NO_PAD.encode(Sha256::digest(parts.to_string()))
 }
 
 /// What a request names in its path.

@@ -26,7 +26,7 @@ pub(in crate::http) async fn start<'a>(
 ) -> Result<Start<'a>> {
     let start = match Key::read(detached, spec.action, &spec.target)? {
         Some(key) => start_once(detached, spec, &key).await?,
-        None => Start::New(Task::new(detached, spec, false).into()),
+        None => Start::New(Task::new(detached, spec, None).into()),
     };
     if let Start::New(task) = &start
         && !spec.client_waits
@@ -44,7 +44,7 @@ async fn start_once<'a>(detached: &'a Detached, spec: &'a Spec, key: &Key) -> Re
             Some(earlier) => earlier,
             None => {
                 // The record comes first, so that whoever finds the key also finds the task.
-                let task = Task::new(detached, spec, true);
+                let task = Task::new(detached, spec, Some(key.clone()));
                 let id = task.register().await?;
                 match store.set_once(key.attempt(attempt), &id).await {
                     Ok(first) if first == id => return Ok(Start::New(task.into())),

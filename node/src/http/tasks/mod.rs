@@ -13,6 +13,8 @@
 //! A request whose client waits, and that has no idempotency [`key`], gets a record only if it lasts
 //! longer than [`limits::RECORD_DELAY`]. So short requests cost no extra write.
 //!
+//! A task with a key also leaves a [`marker`] in its indices, so that a copy of them rejects a repeat.
+//!
 //! Nothing here knows what a task does. Its status and its response are opaque JSON.
 
 mod detached;
@@ -21,6 +23,7 @@ mod key;
 mod launch;
 mod limits;
 mod local;
+mod marker;
 mod observer;
 mod record;
 mod render;

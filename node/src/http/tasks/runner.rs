@@ -4,15 +4,16 @@ use std::pin::pin;
 use std::time::Duration;
 
 use pawl_cluster::Failure;
-use pawl_proto::Stamp;
+use pawl_proto::{Lane, Stamp};
 use serde_json::Value;
 use tokio::sync::{Mutex, OwnedSemaphorePermit, oneshot, watch};
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 
 use super::detached::Detached;
-use super::key::Target;
+use super::key::{Key, Target};
 use super::limits::{ANSWER_DELAY, HEARTBEAT, MIN_STORE_TIMEOUT, RECORD_DELAY, SLOTS};
 use super::local::too_many;
+use super::marker;
 use super::record::{InFlight, Outcome, Record, TaskId, interrupted};
 use super::store::{Store, StoreError};
 use crate::http::access;
@@ -53,7 +54,7 @@ impl From<ApiError> for Stop {
 pub(in crate::http) struct Task<'a> {
     detached: &'a Detached,
     spec: &'a Spec,
-    has_key: bool,
+    key: Option<Key>,
     store: Store,
     started: Instant,
     /// Held while the record is being written, so that writes of it never overlap.
@@ -75,7 +76,7 @@ enum Write {
 }
 
 impl<'a> Task<'a> {
-    pub(super) fn new(detached: &'a Detached, spec: &'a Spec, has_key: bool) -> Self {
+    pub(super) fn new(detached: &'a Detached, spec: &'a Spec, key: Option<Key>) -> Self {
         let api = &detached.api;
         let opaque_id = detached.head.headers.get("x-opaque-id");
         let record = Record {
@@ -98,7 +99,7 @@ impl<'a> Task<'a> {
         Self {
             detached,
             spec,
-            has_key,
+            key,
             store: Store::new(api, spec.timeout.max(MIN_STORE_TIMEOUT)),
             started,
             state: Mutex::new(State { record, stored: None, paused_until: started }),
@@ -123,6 +124,13 @@ impl<'a> Task<'a> {
             }
         };
         futures::future::join(work, heartbeats).await.0
+    }
+
+    /// Must succeed before the task reads what it will change. `lanes` are all that it may write to.
+    pub async fn write_markers(&self, lanes: &[Lane]) -> Result<(), Stop> {
+        let Some(key) = &self.key else { return Ok(()) };
+        let timeout = self.spec.timeout.max(MIN_STORE_TIMEOUT);
+        Ok(marker::write(&self.detached.api, &key.marker, lanes, timeout).await?)
     }
 
     /// Must succeed before each batch of writes. `status` counts all earlier batches.
@@ -278,9 +286,9 @@ impl<'a> Task<'a> {
 
     async fn store_outcome(&self, state: &mut State) {
         self.update_times(state);
-        let is_archived = self.has_key && self.store.archive(&state.record).await.is_ok();
+        let is_archived = self.key.is_some() && self.store.archive(&state.record).await.is_ok();
         // Without an archive, a repeat of the request needs the record.
-        state.record.is_answered &= is_archived || !self.has_key;
+        state.record.is_answered &= is_archived || self.key.is_none();
         let write =
             if is_archived && state.record.is_answered { Write::Delete } else { Write::Put };
         for _ in 0..FINAL_ATTEMPTS {

@@ -1,0 +1,67 @@
+//! Keeps a task with an idempotency key from running again on a copy of its indices.
+//!
+//! The key itself is in the internal index, which no backup or export holds. So before its first
+//! write, the task leaves a marker on each shard that it covers. A marker is an idempotency record
+//! of no document, whose fingerprint is the id of its index. Backups and exports keep it like any
+//! other record, and any snapshot of a shard that has one of the task's writes has it too.
+//!
+//! A restored or imported index has a new id. A repeat there finds a marker with another
+//! fingerprint, and is rejected.
+
+use std::time::Duration;
+
+use futures::{StreamExt, TryStreamExt};
+use hyper::StatusCode;
+use pawl_cluster::{Client, Requester};
+use pawl_proto::limit_reached::Limit;
+use pawl_proto::outcome::Kind;
+use pawl_proto::refusal::Reason;
+use pawl_proto::{Lane, Receipt, Refusal, Row, row};
+use prost::Message;
+
+use super::store::StoreError;
+use crate::http::Api;
+use crate::http::document::DEFAULT_TYPE;
+use crate::http::error::{ApiError, Result};
+
+const DOCUMENT_ID: &str = "_task";
+const CONCURRENT_WRITES: usize = 32;
+
+/// Writes the marker with this name to each lane. Fails if one has it from another index.
+pub(super) async fn write(api: &Api, name: &str, lanes: &[Lane], timeout: Duration) -> Result<()> {
+    let client = api.client.acting_for(Requester::default());
+    futures::stream::iter(lanes.iter().copied())
+        .map(Ok)
+        .try_for_each_concurrent(CONCURRENT_WRITES, |lane| write_to(&client, name, lane, timeout))
+        .await
+}
+
+async fn write_to(client: &Client, name: &str, lane: Lane, timeout: Duration) -> Result<()> {
+    let receipt = Receipt { fingerprint: lane.index.to_string().into(), ..Receipt::default() };
+    let row = Row {
+        kind: row::Kind::Receipt.into(),
+        doc_type: DEFAULT_TYPE.into(),
+        id: DOCUMENT_ID.into(),
+        idempotency_key: Some(name.into()),
+        value: Some(receipt.encode_to_vec().into()),
+    };
+    let merged = client.merge_rows(lane, vec![row], timeout, &client.claim()).await;
+    let outcome = merged.map_err(StoreError::from)?.pop().and_then(|outcome| outcome.kind);
+    let Some(Kind::Refused(refusal)) = outcome else { return Ok(()) };
+    match &refusal {
+        Refusal { reason: Some(Reason::IdempotencyKeyReused(_)) } => Err(ApiError::new(
+            StatusCode::UNPROCESSABLE_ENTITY,
+            "idempotency_key_reused_exception",
+            "this request was started with this idempotency key before the index was restored or \
+             imported, so it is not run again. Its result was not copied",
+        )),
+        // The task's own writes meet these too, except for deletes, which must be able to make room.
+        Refusal { reason: Some(Reason::DiskFull(_) | Reason::WriteBlocked(_)) } => Ok(()),
+        Refusal { reason: Some(Reason::LimitReached(it)) }
+            if it.limit() == Limit::LockDocuments =>
+        {
+            Ok(())
+        }
+        _ => Err(refusal.into()),
+    }
+}
