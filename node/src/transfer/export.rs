@@ -10,6 +10,7 @@ use anyhow::{Context, Result, ensure};
 use pawl_cluster::system::private;
 use serde_json::json;
 
+use super::plan::aliases;
 use super::record::{Record, one_line};
 use super::report::say;
 use super::selection::{Patterns, SYSTEM_NOTICE, Selection};
@@ -44,10 +45,11 @@ fn write(args: &ExportArgs, out: impl Write) -> Result<()> {
         about["version"]["product"] == "pawl",
         "only a Pawl cluster can be exported; `pawl import URL` copies from others"
     );
-    let Selection { definitions, system, .. } =
+    let Selection { mut definitions, system, .. } =
         Selection::read(&cluster, &Patterns::new(&args.indices))?;
     system.iter().for_each(|name| say(name, SYSTEM_NOTICE));
     ensure!(!definitions.is_empty(), "no index matches {}", args.indices);
+    aliases::add_holders(&cluster, &mut definitions)?;
     let mut out = BufWriter::new(out);
     let mut indices = Vec::new();
     for (name, mut definition) in definitions {

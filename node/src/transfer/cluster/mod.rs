@@ -32,6 +32,7 @@ pub(super) fn import(args: &ImportArgs, target: &Remote, target_uuid: &Value) ->
     );
     let mut report = Report::default();
     let mut selection = Selection::read(&source.remote, &source.patterns)?;
+    aliases::add_holders(&source.remote, &mut selection.definitions)?;
     resources::check(&source, target, &mut selection, &mut report)?;
     for name in &selection.system {
         report.add(Severity::Notice, name, SYSTEM_NOTICE);
@@ -54,9 +55,8 @@ pub(super) fn import(args: &ImportArgs, target: &Remote, target_uuid: &Value) ->
             None => withheld.extend(aliases.into_iter().map(|(name, _)| name)),
         }
     }
-    let source_aliases = source.remote.ask("GET", "/_alias", "")?.json().unwrap_or_default();
     let mut plans: Vec<&mut Plan> = copies.iter_mut().map(|copy| &mut copy.plan).collect();
-    aliases::check(&mut plans, target, &source_aliases, &mut report)?;
+    aliases::check(&mut plans, target, &mut report)?;
     if !report.decide(args)? {
         return Ok(());
     }

@@ -64,7 +64,7 @@ pub(super) fn run(
         }
     }
     let mut plans: Vec<&mut Plan> = indices.values_mut().map(|it| &mut it.plan).collect();
-    aliases::check(&mut plans, target, &Value::Null, report)?;
+    aliases::check(&mut plans, target, report)?;
     Ok(indices)
 }
 

@@ -140,6 +140,7 @@ impl<F: FnMut(&str, u64, Entry<'_>) -> Result<()>> Parser<'_, F> {
         let mut document = if fields.contains_key("_source") {
             Document { routing: routing_beside_source(&fields)?, ..serde_json::from_str(line)? }
         } else {
+            check_is_no_answer(&fields)?;
             let mut document = Document {
                 index: field(&fields, "_index")?,
                 doc_type: None,
@@ -181,6 +182,27 @@ impl<F: FnMut(&str, u64, Entry<'_>) -> Result<()>> Parser<'_, F> {
 fn field<T: DeserializeOwned>(fields: &Fields<'_>, key: &str) -> Result<Option<T>> {
     let parse = |raw: &&RawValue| serde_json::from_str(raw.get());
     fields.get(key).map_or(Ok(None), parse).with_context(|| format!("its {key} is not valid"))
+}
+
+/// Refuses a saved answer of Elasticsearch, which would be stored as one document.
+fn check_is_no_answer(fields: &Fields<'_>) -> Result<()> {
+    let has = |raw: &&RawValue, pointer: &str| {
+        let name = pointer.rsplit('/').next().unwrap_or_default();
+        // Most documents need not be parsed.
+        raw.get().contains(name)
+            && serde_json::from_str(raw.get()).is_ok_and(|it: Value| it.pointer(pointer).is_some())
+    };
+    let has_mappings = |raw| has(raw, "/mappings/properties");
+    let advice = if fields.get("hits").is_some_and(|raw| has(raw, "/hits/0/_source")) {
+        "a search. `jq -c '.hits.hits[]'` takes out its documents"
+    } else if fields.len() == 1 && fields.get("docs").is_some_and(|raw| has(raw, "/0/found")) {
+        "an mget. `jq -c '.docs[] | select(.found)'` takes out its documents"
+    } else if !fields.is_empty() && fields.values().all(has_mappings) {
+        "a request for mappings. Create the index with them, and then import its documents"
+    } else {
+        return Ok(());
+    };
+    bail!("it is the answer to {advice}. To store it as it is, put it into _source")
 }
 
 /// Refuses the keys beside `_source` that would be lost, and returns the routing that the line has

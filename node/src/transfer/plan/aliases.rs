@@ -9,15 +9,37 @@ use serde_json::Value;
 use super::Plan;
 use crate::http::validate;
 use crate::remote::{Remote, escape};
+use crate::transfer::Object;
 use crate::transfer::definition::settings::is_in;
 use crate::transfer::report::{Report, Severity};
 
-/// Removes from the plans the aliases that cannot be added. `in_source` is the source's answer to
-/// `GET /_alias`, or null.
+/// The key in a definition that lists, for each of its aliases, all the source's indices that have it.
+pub(super) const HOLDERS: &str = "alias_holders";
+
+/// Adds [`HOLDERS`] to the definitions of a cluster's indices, as far as its user may see them.
+pub(in crate::transfer) fn add_holders(
+    cluster: &Remote,
+    definitions: &mut BTreeMap<String, Value>,
+) -> Result<()> {
+    let all = cluster.ask("GET", "/_alias", "")?.json().unwrap_or_default();
+    let mut holders = BTreeMap::<&str, Vec<&str>>::new();
+    for (index, about) in all.as_object().into_iter().flatten() {
+        for name in about["aliases"].as_object().into_iter().flat_map(Object::keys) {
+            holders.entry(name).or_default().push(index);
+        }
+    }
+    for definition in definitions.values_mut() {
+        let names = definition["aliases"].as_object().into_iter().flat_map(Object::keys);
+        let own = names.filter_map(|name| Some((name.clone(), holders.get(&**name)?.clone())));
+        definition[HOLDERS] = own.collect();
+    }
+    Ok(())
+}
+
+/// Removes from the plans the aliases that cannot be added.
 pub(in crate::transfer) fn check(
     plans: &mut [&mut Plan],
     target: &Remote,
-    in_source: &Value,
     report: &mut Report,
 ) -> Result<()> {
     if plans.iter().all(|plan| plan.aliases.is_empty()) {
@@ -26,8 +48,16 @@ pub(in crate::transfer) fn check(
     let here = target.ask("GET", "/_alias", "")?.json().context("cannot read Pawl's aliases")?;
     let here = here.as_object().cloned().unwrap_or_default();
     let planned: Vec<_> = plans.iter().map(|it| (it.index.clone(), it.aliases.clone())).collect();
-    let has_in_source = |index: &str, name: &str| {
-        in_source[index]["aliases"].get(name).is_some()
+    let mut in_source = BTreeMap::<&str, BTreeSet<String>>::new();
+    for (plan, (index, aliases)) in plans.iter().zip(&planned) {
+        for name in aliases.keys() {
+            let listed = plan.alias_holders[name].as_array().into_iter().flatten();
+            let listed = listed.filter_map(Value::as_str).chain([index.as_str()]);
+            in_source.entry(name).or_default().extend(listed.map(String::from));
+        }
+    }
+    let will_have = |index: &str, name: &str| {
+        here.get(index).is_some_and(|about| about["aliases"].get(name).is_some())
             || planned.iter().any(|(it, aliases)| it == index && aliases.contains_key(name))
     };
     let obstacle = |index: &str, name: &str, options: &Value| {
@@ -36,13 +66,15 @@ pub(in crate::transfer) fn check(
         }
         let mut holders =
             here.iter().filter_map(|(it, about)| Some((it, about["aliases"].get(name)?)));
-        let conflict =
-            holders.find(
-                |(it, own)| if *it == index { *own != options } else { !has_in_source(it, name) },
-            );
+        let conflict = holders.find(|(it, own)| {
+            if *it == index { *own != options } else { !in_source[name].contains(*it) }
+        });
         let conflict =
             conflict.map(|(it, _)| format!("Pawl has it on [{it}]. Change it after the import"));
-        conflict.or_else(|| validate::alias(name, options).err())
+        let missing = in_source[name].iter().find(|it| !will_have(it, name)).map(|it| {
+            format!("it also covers [{it}]. Import its indices together, or add it afterwards")
+        });
+        conflict.or(missing).or_else(|| validate::alias(name, options).err())
     };
     // An alias that one index cannot have would show only a part of its documents on the others.
     let mut obstacles = BTreeMap::new();

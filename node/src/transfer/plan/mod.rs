@@ -42,6 +42,8 @@ pub(super) struct Plan {
     /// The paths of the fields that the import makes unsearchable.
     unsearchable: Vec<String>,
     pub aliases: Object,
+    /// The definition's [`aliases::HOLDERS`].
+    alias_holders: Value,
     lock_types: Vec<String>,
 }
 
@@ -55,7 +57,8 @@ impl Plan {
         report: &mut Report,
     ) -> Result<Self> {
         let aliases = definition["aliases"].as_object().cloned().unwrap_or_default();
-        let mut plan = Self { index: index.into(), aliases, ..Self::default() };
+        let alias_holders = definition[aliases::HOLDERS].clone();
+        let mut plan = Self { index: index.into(), aliases, alias_holders, ..Self::default() };
         if let Err(reason) = validate::index_name(index) {
             report.add(Severity::Error, index, reason);
             return Ok(plan);

@@ -226,6 +226,24 @@ async fn an_alias_is_never_moved_onto_a_copy() {
 }
 
 #[tokio::test]
+async fn an_alias_does_not_arrive_with_only_some_of_its_indices() {
+    let (source, target) = pair().await;
+    let creates =
+        ["may", "june"].map(|index| format!(r#"PUT /{index} {{"aliases":{{"all":{{}}}}}}"#));
+    prepare(&source, &creates.each_ref().map(String::as_str)).await;
+    let url = format!("http://{}", source.address(0));
+    let exported = source.tool(&["export", "may"]).output().await.unwrap().stdout;
+    let texts = ["alias [all]", "also covers [june]"];
+    expect(run_piped(&["import", "-"], &exported, &target).await, false, &texts);
+    expect(run(&["import", &url, "-i", "may"], &target).await, false, &texts);
+    expect(run(&["import", &url, "-i", "may", "--allow-changes"], &target).await, true, &texts);
+    assert_eq!(target.client(0).ask("GET /_alias/all").await.status, 404);
+    prepare(&target, &["PUT /may/_alias/all"]).await;
+    expect(run(&["import", &url, "-i", "june"], &target).await, true, &[]);
+    assert_eq!(get(&target, "/_alias/all").await, get(&source, "/_alias/all").await);
+}
+
+#[tokio::test]
 async fn what_cannot_be_kept_stops_the_import_before_it_writes() {
     let (source, target) = tokio::join!(
         Cluster::start(PAWL, 1, &["--lock-types", "mutex"]),
