@@ -66,6 +66,8 @@ pub(crate) struct Field {
     /// The multi-fields that take the same values, by their place in the mapping.
     pub also: Vec<usize>,
     pub is_multi_field: bool,
+    /// Whether it has `store`.
+    pub is_stored: bool,
 }
 
 /// A value as the index takes it.
@@ -178,11 +180,17 @@ impl Field {
             unsearchable: (type_name == UNSEARCHABLE).then(|| "its mapping says so".into()),
             also: Vec::new(),
             is_multi_field: false,
+            is_stored: false,
         }
     }
 
     pub fn kind(&self) -> &Kind {
         &self.recipe.kind
+    }
+
+    /// Whether a value that it cannot index is always rejected, and never left out.
+    pub fn indexes_every_write(&self) -> bool {
+        self.is_enforced && self.recipe.ignore_above.is_none()
     }
 
     /// Takes the defaults that an index sets for its fields.

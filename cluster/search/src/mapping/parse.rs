@@ -152,6 +152,7 @@ impl Parser {
             self.options(path, definition, &["type", "fields"], |_, options| field.set(options));
         }
         let is_off = |key| matches!(definition.get(key), Some(it) if it == false || it == "false" || it == "no");
+        field.is_stored = definition.contains_key("store") && !is_off("store");
         // Elasticsearch searches the column of a field that is not indexed, where there is one.
         let has_column = !is_off("doc_values") && !matches!(field.kind(), Kind::Text { .. });
         field.recipe.is_searchable &=

@@ -6,10 +6,11 @@
 
 use indexmap::IndexMap;
 
+use super::plan::Target;
 use super::{Compiler, Occur, Plan, matches_pattern, parse_boost};
 use crate::json::{self, Options};
 use crate::limits::CLAUSES;
-use crate::mapping::{Field, INDEX};
+use crate::mapping::{Field, IGNORED, INDEX};
 use crate::{Error, Result};
 
 /// Metadata that some version of Elasticsearch has for every document, and Pawl does not index.
@@ -131,17 +132,31 @@ impl<'a> Compiler<'a> {
         if !pattern.contains('*') {
             self.searchable(pattern)?;
         }
-        if self.mapping.field(pattern).is_some() {
-            return Ok(Plan::Exists { path: pattern.into() });
-        }
+        let (fields, unmapped) = match self.mapping.field(pattern) {
+            Some(field) => (vec![(pattern, field)], None),
+            None => (self.fields_inside(pattern)?, Some(pattern)),
+        };
+        // A value that was stored before its field had a type may not fit, and is then named only in
+        // `_ignored`. The document has it all the same, unless the mapping asks to leave it out.
+        let strict = fields.iter().filter(|(_, field)| field.indexes_every_write());
+        let terms = strict.map(|(path, _)| *path).chain(unmapped).map(Vec::from).collect();
+        let misfits = Plan::Terms { field: Target { path: IGNORED.into(), is_text: false }, terms };
+        let indexed = fields.iter().map(|(path, _)| Plan::Exists { path: (*path).into() });
+        Ok(Plan::join(Occur::Should, indexed.chain([misfits])).constant())
+    }
+
+    /// The fields that a pattern matches, and those inside the objects that it matches.
+    fn fields_inside(&self, pattern: &str) -> Result<Vec<(&'a str, &'a Field)>> {
         let inside = format!("{pattern}.*");
         let widest = if pattern.contains('*') { pattern } else { &inside };
         self.unindexed(widest).try_for_each(|path| self.check_indexed(path))?;
-        let paths = self.mapping.fields().map(|(path, _)| path);
-        let named =
-            paths.filter(|path| matches_pattern(pattern, path) || matches_pattern(&inside, path));
-        let plans = named.map(|path| Plan::Exists { path: path.into() });
-        Ok(Plan::join(Occur::Should, plans).constant())
+        let is_named = |path| matches_pattern(pattern, path) || matches_pattern(&inside, path);
+        let fields: Vec<_> = self.mapping.fields().filter(|(path, _)| is_named(path)).collect();
+        // Elasticsearch finds a stored field even if it is not indexed.
+        for (path, _) in fields.iter().filter(|(_, field)| field.is_stored) {
+            self.searchable(path)?;
+        }
+        Ok(fields)
     }
 
     /// The values that `_index` matches: the name of the index and those of its aliases.

@@ -118,3 +118,38 @@ fn exists_is_refused_for_a_field_that_is_only_stored() {
     let lane = lane(json!({ "photo": { "type": "binary" } }), json!([{ "photo": "YQ==" }]));
     assert_refuses(&lane, json!({ "query": { "exists": { "field": "photo" } } }), "[photo]");
 }
+
+#[test]
+fn exists_on_an_object_is_refused_if_a_stored_field_in_it_is_not_indexed() {
+    let photo =
+        |is_stored| json!({ "properties": { "photo": { "type": "binary", "store": is_stored } } });
+    let lane = lane(json!({ "front": photo(true), "back": photo(false) }), json!([{}]));
+    assert_refuses(&lane, json!({ "query": { "exists": { "field": "front" } } }), "[front.photo]");
+    assert_finds(&lane, json!({ "exists": { "field": "back" } }), &[]);
+}
+
+#[test]
+fn exists_finds_a_stored_misfit_unless_the_mapping_asks_to_leave_it_out() {
+    let lane = lane(
+        json!({
+            "box": { "properties": { "size": { "type": "long" } } },
+            "lenient": { "type": "long", "ignore_malformed": true },
+            "short": { "type": "keyword", "ignore_above": 1 },
+        }),
+        json!([
+            { "box": { "size": 4 }, "lenient": 4, "short": "S" },
+            { "box": { "size": "XL" }, "lenient": "XL", "short": "XL" },
+            { "box": "small" },
+            {},
+        ]),
+    );
+    for (name, ids) in [
+        ("box.size", &[0, 1][..]),
+        ("box.*", &[0, 1]),
+        ("box", &[0, 1, 2]),
+        ("lenient", &[0]),
+        ("short", &[0]),
+    ] {
+        assert_finds(&lane, json!({ "exists": { "field": name } }), ids);
+    }
+}
