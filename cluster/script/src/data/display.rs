@@ -101,7 +101,7 @@ impl<'a> Printer<'_, 'a> {
                     Object::Builder(text) => text.clone(),
                     Object::Duration(duration) => duration_text(*duration),
                     Object::Moment(moment) => moment.to_string(),
-                    Object::Pattern(searcher) => searcher.source().to_owned(),
+                    Object::Pattern(searcher) => searcher.pattern().text().to_owned(),
                     Object::Period(period) if period.is_zero() => "P0D".into(),
                     Object::Period(period) => period_text(period),
                     Object::Zone(zone) => zone.to_string(),

@@ -104,6 +104,15 @@ impl Type {
         })
     }
 
+    /// The wider class that a class's instances cannot be told from at run time, if there is one.
+    pub fn held_as(name: &str) -> Option<&'static str> {
+        match name {
+            "LinkedList" | "ArrayDeque" | "Deque" | "Queue" => Some("List"),
+            "UUID" => Some("String"),
+            _ => None,
+        }
+    }
+
     /// The type of an array of this type.
     pub fn array(self) -> Type {
         Type { dimensions: self.dimensions.saturating_add(1), ..self }

@@ -102,12 +102,9 @@ pub fn compiled<'a>(heap: &mut Heap<'a>, pattern: &Value<'a>) -> Answer<'a> {
 }
 
 fn matcher<'a>(heap: &mut Heap<'a>, pattern: &Value<'a>, text: &Value<'a>) -> Outcome<Matcher<'a>> {
-    Ok(Matcher {
-        pattern: compiled(heap, pattern)?,
-        text: text.text()?.clone(),
-        found: None,
-        from: 0,
-    })
+    let (pattern, text) = (compiled(heap, pattern)?, text.text()?.clone());
+    heap.pattern(&pattern)?.pattern().clone().check_line_ends(&text, &mut heap.budget)?;
+    Ok(Matcher { pattern, text, found: None, from: 0 })
 }
 
 pub fn new_matcher<'a>(heap: &mut Heap<'a>, pattern: &Value<'a>, text: &Value<'a>) -> Answer<'a> {

@@ -8,6 +8,11 @@ use regex_syntax::ast::{self, AssertionKind, Ast, ClassSetBinaryOp, ClassSetItem
 use crate::error::{Fault, Outcome, PATTERN_SYNTAX};
 use crate::limits::MAX_DEPTH;
 
+/// What ends a line in Java beside `\n` and `\r`.
+pub const UNICODE_LINE_ENDS: [char; 3] = ['\u{85}', '\u{2028}', '\u{2029}'];
+/// Java's `.` without the flag `s`.
+const DOT: &str = r"(?-i:[^\n\r\x{85}\x{2028}\x{2029}])";
+
 pub struct Translated {
     pub source: String,
     pub has_dollar: bool,
@@ -19,7 +24,7 @@ pub fn translate(source: &str) -> Outcome<Translated> {
     }
     let rewritten = rewrite_escapes(source);
     let survey = ast::visit(&parse(&rewritten)?, Survey::default())?;
-    let (mut source, mut copied) = (String::new(), 0);
+    let mut edits = Vec::from_iter(survey.dots.into_iter().map(|dot| (dot, DOT.to_owned())));
     // Without the flag `u`, Java ignores the case of ASCII letters only.
     if survey.ignores_case && !survey.is_unicode {
         if survey.has_cased_class {
@@ -27,11 +32,16 @@ pub fn translate(source: &str) -> Outcome<Translated> {
                 "to ignore case in a class of letters beyond ASCII, add the flag [u]",
             ));
         }
-        for letter in survey.cased_letters {
-            source += &rewritten[copied..letter.start];
-            copied = letter.end;
-            source += &format!("(?-i:{})", &rewritten[letter]);
-        }
+        let exact =
+            |letter: Range<usize>| (letter.clone(), format!("(?-i:{})", &rewritten[letter]));
+        edits.extend(survey.cased_letters.into_iter().map(exact));
+    }
+    edits.sort_by_key(|(span, _)| span.start);
+    let (mut source, mut copied) = (String::new(), 0);
+    for (span, replacement) in edits {
+        source += &rewritten[copied..span.start];
+        source += &replacement;
+        copied = span.end;
     }
     Ok(Translated { source: source + &rewritten[copied..], has_dollar: survey.has_dollar })
 }
@@ -53,6 +63,11 @@ struct Survey {
     is_unicode: bool,
     cased_letters: Vec<Range<usize>>,
     has_cased_class: bool,
+    /// Each `.` that is not under the flag `s`.
+    dots: Vec<Range<usize>>,
+    /// Whether the flag `s` is on, and what it was outside each open group.
+    is_dot_all: bool,
+    outer_dot_all: Vec<bool>,
 }
 
 fn is_cased(literal: &ast::Literal) -> bool {
@@ -63,6 +78,7 @@ impl Survey {
     fn note_flags(&mut self, flags: &ast::Flags) -> Outcome<()> {
         self.ignores_case |= flags.flag_state(Flag::CaseInsensitive) == Some(true);
         self.is_unicode |= flags.flag_state(Flag::Unicode) == Some(true);
+        self.is_dot_all = flags.flag_state(Flag::DotMatchesNewLine).unwrap_or(self.is_dot_all);
         match flags.flag_state(Flag::SwapGreed) {
             Some(_) => Err(invalid("the flag [U] is not supported")),
             None => Ok(()),
@@ -81,7 +97,13 @@ impl ast::Visitor for Survey {
     fn visit_pre(&mut self, ast: &Ast) -> Outcome<()> {
         match ast {
             Ast::Flags(set) => self.note_flags(&set.flags)?,
-            Ast::Group(group) => group.flags().map_or(Ok(()), |flags| self.note_flags(flags))?,
+            Ast::Group(group) => {
+                self.outer_dot_all.push(self.is_dot_all);
+                group.flags().map_or(Ok(()), |flags| self.note_flags(flags))?;
+            }
+            Ast::Dot(span) if !self.is_dot_all => {
+                self.dots.push(span.start.offset..span.end.offset)
+            }
             Ast::Assertion(it) => self.has_dollar |= it.kind == AssertionKind::EndLine,
             Ast::Literal(it) if is_cased(it) => {
                 self.cased_letters.push(it.span.start.offset..it.span.end.offset);
@@ -90,6 +112,13 @@ impl ast::Visitor for Survey {
                 return Err(invalid("possessive quantifiers are not supported"));
             }
             _ => {}
+        }
+        Ok(())
+    }
+
+    fn visit_post(&mut self, ast: &Ast) -> Outcome<()> {
+        if let Ast::Group(_) = ast {
+            self.is_dot_all = self.outer_dot_all.pop().expect("the group was opened");
         }
         Ok(())
     }

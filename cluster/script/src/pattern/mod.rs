@@ -33,13 +33,18 @@ const SEARCHED_BYTES_PER_STEP: usize = 8;
 /// A compiled pattern, which threads may share.
 #[derive(Debug)]
 pub struct Pattern {
+    /// With its flags.
     source: Box<str>,
+    /// As the script wrote it, without the flags of a literal.
+    text: Box<str>,
     bounds: hybrid::regex::Regex,
     groups: PikeVM,
     /// Whether it has a `$`, which in Java also matches before a line break that ends the text.
     has_dollar: bool,
     /// Whether it starts with a multi-line `^`, which in Java does not match at the end of the text.
     starts_line: bool,
+    /// Whether it has a multi-line `^` or `$`.
+    has_line_anchor: bool,
 }
 
 impl Pattern {
@@ -63,15 +68,39 @@ impl Pattern {
         );
         Ok(Pattern {
             source: source.into(),
+            text: source.into(),
             has_dollar: has_dollar && hir.properties().look_set().contains(Look::End),
             starts_line: hir.properties().look_set_prefix().contains(Look::StartCRLF),
+            has_line_anchor: hir.properties().look_set().contains_anchor_crlf(),
             bounds,
             groups: PikeVM::new_from_nfa(forward).map_err(too_large)?,
         })
     }
 
+    pub fn shown_as(self, text: &str) -> Pattern {
+        Pattern { text: text.into(), ..self }
+    }
+
     pub fn source(&self) -> &str {
         &self.source
+    }
+
+    pub fn text(&self) -> &str {
+        &self.text
+    }
+
+    /// Fails if Java would see a line end in `text` where the automata see none.
+    pub fn check_line_ends(&self, text: &str, budget: &mut Budget) -> Outcome<()> {
+        if !self.has_line_anchor {
+            return Ok(());
+        }
+        budget.scan(text.len())?;
+        match text.contains(java::UNICODE_LINE_ENDS) {
+            true => Err(Fault::illegal(
+                "a multi-line [^] or [$] is not supported on a text with U+0085, U+2028 or U+2029",
+            )),
+            false => Ok(()),
+        }
     }
 }
 
@@ -93,8 +122,8 @@ impl Searcher {
         searcher.pay(budget).map(|()| Box::new(searcher))
     }
 
-    pub fn source(&self) -> &str {
-        self.pattern.source()
+    pub fn pattern(&self) -> &Arc<Pattern> {
+        &self.pattern
     }
 
     /// The first match at or after `from`, or with `whole` a match of all the rest.
@@ -113,7 +142,10 @@ impl Searcher {
 
     /// The text without the line break at its end, if a `$` could match before that.
     fn before_last_break<'t>(&self, text: &'t str) -> Option<&'t str> {
-        let line = text.strip_suffix("\r\n").or_else(|| text.strip_suffix(['\n', '\r']));
+        let line = text
+            .strip_suffix("\r\n")
+            .or_else(|| text.strip_suffix(['\n', '\r']))
+            .or_else(|| text.strip_suffix(java::UNICODE_LINE_ENDS));
         line.filter(|_| self.pattern.has_dollar)
     }
 

@@ -125,6 +125,11 @@ impl Parser<'_> {
                     );
                     return Err(Fault::illegal(message).at(class.offset));
                 }
+                if let Some(other) = Type::held_as(class.text).filter(|_| text == "instanceof") {
+                    let message =
+                        format!("[{text} {}] is not supported; test for [{other}]", class.text);
+                    return Err(Fault::illegal(message).at(class.offset));
+                }
                 let test = op(self.type_name()?);
                 let operand = join(first, std::mem::take(&mut links))?;
                 first = Expr::new(ExprKind::Unary(test, operand), offset)?;

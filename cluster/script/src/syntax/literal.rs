@@ -54,20 +54,20 @@ pub fn unescape(raw: &str) -> Outcome<Box<str>> {
 
 /// `/source/flags`.
 pub fn pattern(token: &str, budget: &mut Budget) -> Outcome<Arc<Pattern>> {
-    let (source, flags) = token[1..].rsplit_once('/').unwrap_or_default();
+    let (written, flags) = token[1..].rsplit_once('/').unwrap_or_default();
     if let Some(flag) = flags.chars().find(|flag| !"ilmsux".contains(*flag)) {
         return Err(Fault::illegal(format!("the regex flag [{flag}] is not supported")));
     }
     // As in Java, only case matters beside the literal flag.
     let (mut source, effective) = match flags.contains('l') {
-        true => (regex_syntax::escape(source), "iu"),
-        false => (source.to_owned(), "imsux"),
+        true => (regex_syntax::escape(written), "iu"),
+        false => (written.to_owned(), "imsux"),
     };
     let inline: String = effective.chars().filter(|flag| flags.contains(*flag)).collect();
     if !inline.is_empty() {
         source.insert_str(0, &format!("(?{inline})"));
     }
-    Pattern::compile(&source, budget).map(Arc::new)
+    Ok(Arc::new(Pattern::compile(&source, budget)?.shown_as(written)))
 }
 
 fn escape(chars: &mut Chars<'_>) -> Outcome<u16> {

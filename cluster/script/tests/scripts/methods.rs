@@ -97,9 +97,23 @@ fn patterns_treat_line_ends_and_case_as_java_does() {
     gives(r"/.+/.matcher('ab\r\n').replaceAll('_')", r#""_\r\n""#);
     gives("['ÉA' ==~ /éa/i, 'éA' ==~ /éa/i, 'ÉA' ==~ /éa/iu]", "[false,true,true]");
     gives(r"/^/m.matcher('a\nb\n').replaceAll('>')", r#"">a\n>b\n""#);
+    gives(r"/.+/.matcher('a\u2028b').replaceAll('_').length()", "3");
+    gives(
+        r"['\u0085\n' ==~ /../s, '\u0085x' ==~ /(?s:.)./, 'x\u0085' ==~ /(?s:.)./]",
+        "[true,true,false]",
+    );
+    gives(r"'a\u2029' =~ /a$/", "true");
+    fails(r"'a\u2028b' =~ /^b/m", "illegal_argument_exception");
+    gives("/a.b/is.pattern()", r#""a.b""#);
     crate::refused("/[[:alpha:]]/", "Alpha");
     crate::refused("/a*+a/", "possessive");
     crate::refused("/[à-ý]/i", "add the flag [u]");
+}
+
+#[test]
+fn instanceof_refuses_a_class_that_it_cannot_tell_from_another() {
+    crate::refused("[] instanceof LinkedList", "test for [List]");
+    crate::refused("'a' instanceof UUID", "test for [String]");
 }
 
 #[test]
