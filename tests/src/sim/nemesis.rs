@@ -318,10 +318,14 @@ impl Nemesis {
                 self.rot.strike_journal(victim, &disk, &mut self.rng)?
             }
             Fault::DamageTable if self.may_lose_data || self.is_rotting => {
-                let done = self.rot.strike_table(victim, &disk, &mut self.rng)?;
+                let mut done = self.rot.strike_table(victim, &disk, &mut self.rng)?;
                 (self.may_lose_data, self.has_lost_data, self.is_rotting) = (false, true, true);
                 // Damage seldom comes alone.
-                self.rot.strike_table(other, &cluster.disk(other), &mut self.rng).unwrap_or(done)
+                for other in self.members.iter().copied().filter(|other| *other != victim) {
+                    let disk = cluster.disk(other);
+                    done = self.rot.strike_table(other, &disk, &mut self.rng).unwrap_or(done);
+                }
+                done
             }
             Fault::RollBackDisk if self.may_lose_data && victim < self.plan.nodes => {
                 (self.may_lose_data, self.has_lost_data) = (false, true);

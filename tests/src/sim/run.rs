@@ -8,6 +8,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
+use pawl_cluster::Catalog;
 use pawl_cluster::counters::Counter;
 use rand::SeedableRng;
 use tokio::sync::mpsc::unbounded_channel;
@@ -175,7 +176,7 @@ fn are_copies_equal(cluster: &Cluster, nemesis: &Nemesis, doubts: &Doubts) -> bo
         })
 }
 
-/// How many copies each shard that can have rows should have. There is no answer if an index has
+/// How many copies each shard should have. There is no answer if an index has
 /// neither the replicas that were last ordered nor a number that is in doubt.
 fn copies_of_shards(cluster: &Cluster, nemesis: &Nemesis, doubts: &Doubts) -> Option<Vec<u32>> {
     let catalog = cluster.world.lock().nodes[*nemesis.members.first()?].client.as_ref()?.catalog();
@@ -184,9 +185,9 @@ fn copies_of_shards(cluster: &Cluster, nemesis: &Nemesis, doubts: &Doubts) -> Op
         let index = catalog.index_named(name)?;
         let is_ordered = |it: &u32| *it == nemesis.replicas || doubts.borrow().contains(it);
         let replicas = index.settings.replicas.filter(is_ordered)?;
-        if !index.settings.lock_documents {
-            copies.extend(index.shards.iter().map(|_| replicas + 1));
-        }
+        copies.extend(index.shards.iter().map(|_| replicas + 1));
     }
+    let internal = catalog.index(Catalog::INTERNAL_INDEX);
+    copies.extend(internal.map(|index| catalog.copies_asked(index) as u32));
     Some(copies)
 }

@@ -56,3 +56,21 @@ fn a_node_whose_clock_is_outvoted_gives_now_the_others_time() {
         scene.wait(4);
     }
 }
+
+#[test]
+fn a_result_that_its_client_has_seen_expires_by_elapsed_time() {
+    let mut scene = Scene::new(1, Sizes::default());
+    scene.write(0..2);
+    let kept = |scene: &mut Scene| {
+        let listed = scene.ask("GET /_tasks?include_completed&group_by=none");
+        listed.json["tasks"].as_array().unwrap().len()
+    };
+    scene.insist("POST /docs/_update_by_query?scroll_size=1&requests_per_second=1".into());
+    scene.insist("POST /docs/_update_by_query?wait_for_completion=false".into());
+    scene.cluster.move_clock(0, DAYS_MS);
+    for minutes in 0..11 {
+        assert!(minutes >= 10 || kept(&mut scene) == 2, "after {minutes} minutes");
+        scene.wait(60);
+    }
+    assert_eq!(kept(&mut scene), 1);
+}

@@ -19,7 +19,7 @@ const WORKLOAD_CASES: &str = "backups, backup pages after the first of a shard, 
     backups during which a write was acknowledged, backup pages requested again, \
     restores, faults during restores, documents restored, \
     documents updated by query, documents deleted by query, conflicts in requests by query, \
-    requests by query with an unknown outcome, \
+    requests by query with an unknown outcome, repeated requests by query that were answered, \
     values refused by an inferred field, inferred fields widened";
 
 /// No fault in a run damages a row on every copy, and a resignation is too rare for a sample.

@@ -1,7 +1,8 @@
 //! Updates and deletes by query, while a second client changes the documents that they match.
 //!
 //! Each [`Round`] has a group of documents of its own and one request by query, so the documents'
-//! final state shows exactly what that request did.
+//! final state shows exactly what that request did. Half of the requests have an idempotency key,
+//! and are sent again through other nodes.
 
 mod round;
 
@@ -22,6 +23,8 @@ use crate::http::Nodes;
 
 /// It records whether the document matched, and moves it to a later page of a sort by `rank`.
 const SCRIPT: &str = "ctx._source.updates.add(ctx._source.open); ctx._source.rank += 100";
+/// How often a request with a key is sent at most.
+const SENDS: usize = 4;
 const PAUSE_MS: u64 = 1000;
 /// The rival's writes are spread over about the time that a request by query takes.
 const RIVAL_PAUSE_MS: u64 = 150;
@@ -102,7 +105,11 @@ async fn request(client: &mut Client, index: &str, group: u64, action: Action) -
     let page = client.rng.random_range(1..=4);
     let request =
         format!("POST /{index}/{endpoint}?conflicts={conflicts}&scroll_size={page} {body}");
-    let json = match client.send(&request, &[]).await {
+    let told = match client.rng.random() {
+        true => send_with_key(client, &request, &format!("round-{group}")).await,
+        false => client.send(&request, &[]).await,
+    };
+    let json = match told {
         Told::Definite(json) => json,
         Told::Refused => return Outcome::Refused,
         Told::Unknown => {
@@ -124,6 +131,39 @@ async fn request(client: &mut Client, index: &str, group: u64, action: Action) -
         true => Outcome::Finished { written, skipped },
         false => Outcome::Aborted { written },
     }
+}
+
+/// Sends a request until it is answered, and sometimes again after that.
+async fn send_with_key(client: &mut Client, request: &str, key: &str) -> Told {
+    let mut known = Told::Refused;
+    let mut may_be_in_flight = false;
+    for _ in 0..SENDS {
+        match client.send(request, &[("idempotency-key", key)]).await {
+            Told::Refused => {}
+            // A request that failed and changed nothing does not use up its key.
+            Told::Definite(json) if has_failed_without_effect(&json) => {
+                return if may_be_in_flight { Told::Unknown } else { Told::Definite(json) };
+            }
+            Told::Definite(json) => {
+                if !matches!(known, Told::Refused) {
+                    client.history.count("repeated requests by query that were answered", 1);
+                }
+                known = Told::Definite(json);
+                if client.rng.random() {
+                    break;
+                }
+            }
+            Told::Unknown if matches!(known, Told::Definite(_)) => {}
+            Told::Unknown => (known, may_be_in_flight) = (Told::Unknown, true),
+        }
+        client.roam();
+    }
+    known
+}
+
+fn has_failed_without_effect(answer: &Value) -> bool {
+    let wrote = |counter| answer[counter].as_u64().is_some_and(|count| count > 0);
+    answer["failures"][0].is_object() && !wrote("updated") && !wrote("deleted")
 }
 
 /// Changes some documents, in such a way that some of them no longer match.
