@@ -10,7 +10,7 @@ use futures::future::join_all;
 use pawl_proto::operation::{Action, Condition};
 use pawl_proto::outcome::Kind;
 use pawl_proto::refusal::Reason;
-use pawl_proto::{Index, IndexId, Lane, Operation, Outcome, Refusal};
+use pawl_proto::{Idempotency, Index, IndexId, Lane, Operation, Outcome, Refusal};
 use prost::Message;
 
 use super::{Claim, Client, Deadline};
@@ -181,22 +181,15 @@ impl Client {
     pub(super) async fn run_share(
         &self,
         lane: Lane,
-        share: Vec<Placed<Operation>>,
+        mut share: Vec<Placed<Operation>>,
         active_copies: usize,
         claim: &Arc<Claim>,
         Options { timeout, source, .. }: Options,
     ) -> Ran {
-        let last_places = last_places(&share);
+        link_keys(&mut share);
         let (mut ran, mut rest) = (Ran::default(), share.into_iter());
         while rest.len() > 0 {
-            let (places, mut operations): (Vec<usize>, Vec<Operation>) =
-                next_part(&mut rest).unzip();
-            for (place, operation) in places.iter().zip(&mut operations) {
-                if let Some(idempotency) = &mut operation.idempotency {
-                    idempotency.is_followed =
-                        (last_places.get(place) > places.last()).then_some(true);
-                }
-            }
+            let (places, operations): (Vec<usize>, Vec<Operation>) = next_part(&mut rest).unzip();
             let (claim, opaque_id) = (claim.clone(), self.opaque_id());
             let part = Part { lane, operations, source, active_copies, claim, opaque_id };
             let call = Call::Run(part, Ticks::covering(timeout));
@@ -341,17 +334,19 @@ fn makes_index(operation: &Operation) -> bool {
     }
 }
 
-/// By the place of each keyed operation whose document has a later one, the place of the last.
-fn last_places(share: &[Placed<Operation>]) -> BTreeMap<usize, usize> {
-    if share.iter().all(|(_, operation)| operation.idempotency.is_none()) {
-        return BTreeMap::new();
+/// Tells each operation with an idempotency key of its neighbours on the same document, so that
+/// the lane can keep their order if they are sent again.
+fn link_keys(share: &mut [Placed<Operation>]) {
+    let mut latest = BTreeMap::<_, &mut Idempotency>::new();
+    for (_, Operation { doc_type, id, idempotency, .. }) in share {
+        let Some(own) = idempotency else { continue };
+        let document = (&**doc_type, &**id);
+        own.previous_key = latest.get_mut(&document).map(|previous| {
+            previous.is_followed = Some(true);
+            previous.key.clone()
+        });
+        latest.insert(document, own);
     }
-    let mut last = BTreeMap::new();
-    let followed = share.iter().rev().filter_map(|(place, operation)| {
-        let last = *last.entry((&operation.doc_type, &operation.id)).or_insert(*place);
-        (last != *place && operation.idempotency.is_some()).then_some((*place, last))
-    });
-    followed.collect()
 }
 
 fn next_part(

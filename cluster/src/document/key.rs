@@ -14,7 +14,7 @@ use std::ops::Range;
 
 use bytes::{BufMut, Bytes};
 use pawl_proto::row::Kind;
-use pawl_proto::{Operation, Row};
+use pawl_proto::{Idempotency, Operation, Row};
 
 use crate::limits::ID_BYTES;
 
@@ -74,7 +74,8 @@ impl Due {
 
 /// Whether keys can be made for the operation.
 pub(crate) fn fits(operation: &Operation) -> bool {
-    let key_bytes = operation.idempotency.as_ref().map_or(0, |given| given.key.len());
+    let longest = |given: &Idempotency| given.key.len().max(given.previous_key().len());
+    let key_bytes = operation.idempotency.as_ref().map_or(0, longest);
     operation.id.len().max(operation.doc_type.len()).max(key_bytes) <= ID_BYTES
 }
 

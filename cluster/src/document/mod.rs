@@ -31,7 +31,6 @@ use pawl_search::Mapping;
 
 pub(crate) use damage::refuse_if_lost;
 pub use dump::row_key;
-pub(crate) use receipt::{changes_document, lacks_receipt, receipts_before};
 pub use routing::shard_of;
 pub(crate) use scripts::Scripts;
 

@@ -1,13 +1,14 @@
 //! Idempotency keys. A key's receipt is a row of the same entry as its write, so the two survive
 //! or vanish together.
 //!
-//! A refusal or a `noop` has no receipt, and a repeat is decided anew. The exception is one that a
-//! later item of the same bulk follows with a write to the same document. If the bulk were sent
-//! again, that write would not be repeated, and the earlier item would take effect after it. Within
-//! one part of a bulk, its receipt is logged with that write. An item that is followed in a later
-//! part gets one at once, since that part will not know of it.
-
-use std::collections::BTreeSet;
+//! A refusal or a `noop` has no receipt, and a repeat is decided anew. That could reorder the items
+//! of a bulk that is sent again: a later write to the same document would not be repeated, and the
+//! earlier item would take effect after it. Two rules prevent that:
+//!
+//! - An item that is followed by another on its document gets a receipt for any decided outcome.
+//! - An item is rejected if the one before it has no receipt, as after a 429.
+//!
+//! Both rest on rows alone, so they hold wherever a bulk is split, and across a failover.
 
 use bytes::Bytes;
 use pawl_proto::outcome::Kind;
@@ -30,7 +31,8 @@ pub(super) fn write_once(
     view: &mut View<'_>,
     context: &mut Context<'_>,
 ) -> storage::Result<Decision> {
-    let key = key::receipt(&operation.doc_type, &operation.id, &idempotency.key);
+    let receipt_key = |name| key::receipt(&operation.doc_type, &operation.id, name);
+    let key = receipt_key(&idempotency.key);
     if let Some(receipt) = view.decoded::<Receipt>(&key)? {
         if receipt.fingerprint != idempotency.fingerprint {
             return Ok(Decision::answer(Reason::IdempotencyKeyReused(Absent {})));
@@ -39,59 +41,25 @@ pub(super) fn write_once(
         let first = receipt.refusal.map_or(Kind::Written(receipt.written), Kind::Refused);
         return Ok(Decision::answer(first));
     }
+    // A write block rejects this item too, and is the better explanation.
+    if let Some(previous) = &idempotency.previous_key
+        && !context.index.settings.blocks_writes()
+        && view.decoded::<Receipt>(&receipt_key(previous))?.is_none()
+    {
+        return Ok(Decision::answer(Reason::PreviousItemUndecided(Absent {})));
+    }
     let mut decision = write::decide(operation, view, context)?;
-    let is_followed = idempotency.is_followed() && lacks_receipt(operation, &decision.outcome);
-    if is_followed || changes_document(&decision.outcome) {
+    let is_remembered = match &decision.outcome.kind {
+        _ if !decision.missing_fields.is_empty() => false,
+        // A delete that finds nothing is a write, since it leaves a tombstone.
+        Some(Kind::Written(written)) if written.effect() != Effect::Noop => true,
+        Some(Kind::Refused(Refusal { reason: Some(Reason::WriteBlocked(_)) })) => false,
+        _ => idempotency.is_followed(),
+    };
+    if is_remembered {
         decision.changes.extend(store(key, idempotency, &decision.outcome, context.retention_ms));
     }
     Ok(decision)
-}
-
-/// A delete that finds nothing counts, since it leaves a tombstone.
-pub(crate) fn changes_document(outcome: &Outcome) -> bool {
-    matches!(&outcome.kind, Some(Kind::Written(written)) if written.effect() != Effect::Noop)
-}
-
-/// Whether an operation has a key, and an outcome that leaves no receipt though it follows from the
-/// document or the request itself.
-pub(crate) fn lacks_receipt(operation: &Operation, outcome: &Outcome) -> bool {
-    operation.idempotency.is_some()
-        // A name that is too long is refused before any key is made of it.
-        && key::fits(operation)
-        && match &outcome.kind {
-            Some(Kind::Written(written)) => written.effect() == Effect::Noop,
-            Some(Kind::Refused(Refusal { reason: Some(reason) })) => matches!(
-                reason,
-                Reason::Conflict(_)
-                    | Reason::DocumentMissing(_)
-                    | Reason::ScriptFailed(_)
-                    | Reason::Misfit(_) | Reason::Malformed(_) | Reason::TooLarge(_)
-            ),
-            _ => false,
-        }
-}
-
-/// The receipts to log with a write, for earlier operations on its document that [lack](lacks_receipt)
-/// one.
-pub(crate) fn receipts_before<'a>(
-    write: &Operation,
-    earlier: impl Iterator<Item = (&'a Operation, &'a Outcome)>,
-    view: &mut View<'_>,
-    at_ms: u64,
-) -> storage::Result<Vec<Change>> {
-    let mut keys: BTreeSet<&str> = write.idempotency.iter().map(|it| it.key.as_str()).collect();
-    let mut changes = Vec::new();
-    for (operation, outcome) in earlier {
-        let Some(idempotency) = operation.idempotency.as_ref().filter(|it| keys.insert(&it.key))
-        else {
-            continue;
-        };
-        let key = key::receipt(&operation.doc_type, &operation.id, &idempotency.key);
-        if view.decoded::<Receipt>(&key)?.is_none() {
-            changes.extend(store(key, idempotency, outcome, at_ms));
-        }
-    }
-    Ok(changes)
 }
 
 /// The changes that store a new receipt.

@@ -341,16 +341,6 @@ impl Desk {
                 job.script_inputs = Some(inputs);
                 return Ok(decision.missing_fields);
             }
-            if !decision.changes.is_empty() && document::changes_document(&decision.outcome) {
-                let (earlier, view) =
-                    (job.earlier_without_receipt(), &mut View::new(place.log, place.rows));
-                decision.changes.extend(document::receipts_before(
-                    operation,
-                    earlier,
-                    view,
-                    retention_ms,
-                )?);
-            }
             if let Some(reason) = place.exceeded_limit(&decision, env)? {
                 decision = Decision::answer(reason);
             }
@@ -365,8 +355,7 @@ impl Desk {
             self.dumped_at = Some(env.now);
         }
         let is_read = document::is_read(operation);
-        let is_applied = !changes.is_empty() && document::changes_document(&outcome);
-        job.push(outcome, is_applied);
+        job.push(outcome);
         if changes.is_empty() {
             return Ok(Vec::new());
         }

@@ -32,8 +32,6 @@ pub(super) struct Job {
     /// What the next operation's script was given, if that has run once and is to run again.
     /// A script that names a field after the time would otherwise need a new field on every run.
     pub script_inputs: Option<ScriptInputs>,
-    /// The positions of the operations that [lack a receipt](document::lacks_receipt).
-    without_receipt: Vec<usize>,
     /// It has waited too long for the mapping, and is answered as far as it has come.
     is_cut_short: bool,
 }
@@ -50,7 +48,6 @@ impl Job {
             seen: SeqNo(0),
             wrote: false,
             script_inputs: None,
-            without_receipt: Vec::new(),
             is_cut_short: false,
             forward,
         }
@@ -68,27 +65,10 @@ impl Job {
         &self.forward.operations[self.outcomes.len()]
     }
 
-    /// Takes the outcome of the next operation. If that `is_applied`, its entry has the receipts of
-    /// the earlier ones on its document.
-    pub fn push(&mut self, outcome: Outcome, is_applied: bool) {
-        if document::lacks_receipt(self.next_operation(), &outcome) {
-            self.without_receipt.push(self.outcomes.len());
-        } else if is_applied {
-            let (operations, next) = (&self.forward.operations, self.outcomes.len());
-            self.without_receipt
-                .retain(|at| !is_same_document(&operations[*at], &operations[next]));
-        }
+    /// Takes the outcome of the next operation.
+    pub fn push(&mut self, outcome: Outcome) {
         self.answer_bytes += outcome.encoded_len();
         self.outcomes.push(outcome);
-    }
-
-    /// The earlier operations on the next one's document that have no receipt, the latest first.
-    pub fn earlier_without_receipt(&self) -> impl Iterator<Item = (&Operation, &Outcome)> {
-        let next = self.next_operation();
-        let earlier = self.without_receipt.iter().rev();
-        earlier
-            .map(|at| (&self.forward.operations[*at], &self.outcomes[*at]))
-            .filter(|(it, _)| is_same_document(it, next))
     }
 
     pub fn needs_log(&self) -> bool {
@@ -173,8 +153,4 @@ impl AwaitingFields {
 
 fn document_key(operation: &Operation) -> Bytes {
     key::document(&operation.doc_type, &operation.id)
-}
-
-fn is_same_document(one: &Operation, other: &Operation) -> bool {
-    one.id == other.id && one.doc_type == other.doc_type
 }

@@ -336,6 +336,11 @@ impl From<Refusal> for ApiError {
                 "idempotency_key_reused_exception",
                 "this idempotency key was used on this document for another request",
             ),
+            Reason::PreviousItemUndecided(_) => Self::new(
+                StatusCode::TOO_MANY_REQUESTS,
+                "es_rejected_execution_exception",
+                "an earlier item for this document was rejected for now; send both again, in order",
+            ),
             Reason::Overloaded(_) => Self::new(
                 StatusCode::TOO_MANY_REQUESTS,
                 "es_rejected_execution_exception",

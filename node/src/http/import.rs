@@ -8,6 +8,7 @@ use pawl_cluster::limits::{DEFINITION_BYTES, ITEM_BYTES};
 use pawl_cluster::search::{self, Mapping};
 use pawl_proto::admin_request::Change;
 use pawl_proto::outcome::Kind;
+use pawl_proto::refusal::Reason;
 use pawl_proto::{
     Document, ImportedRow, ImportedRows, Index, Infer, InferredField, Lane, Row, Token, row,
 };
@@ -17,7 +18,7 @@ use serde_json::json;
 use super::error::{ApiError, Result};
 use super::reply::Reply;
 use super::request::Request;
-use super::{Api, access, backup, indices};
+use super::{Api, access, backup, indices, tasks};
 
 /// A restore starts tokens at the time in microseconds, and salvages put them ahead of it. A fence
 /// mark further ahead than this is a number of the client's own, not a token.
@@ -50,10 +51,13 @@ pub(super) async fn merge(api: &Api, mut request: Request<'_>, name: &str) -> Re
     }
     raise_tokens(api, &rows, timeout).await?;
     let mut refused = BTreeMap::new();
-    for (lane, (positions, rows)) in shares {
-        let outcomes = api.client.merge_rows(lane, rows, timeout, request.claim).await?;
+    for (lane, (positions, share)) in shares {
+        let outcomes = api.client.merge_rows(lane, share, timeout, request.claim).await?;
         for (position, outcome) in positions.into_iter().zip(outcomes) {
-            if let Some(Kind::Refused(refusal)) = outcome.kind {
+            let Some(Kind::Refused(refusal)) = outcome.kind else { continue };
+            // Indices that are merged may each have a marker for one key. Either one serves.
+            let is_reused = matches!(refusal.reason, Some(Reason::IdempotencyKeyReused(_)));
+            if !(is_reused && tasks::is_marker(&rows[position].row)) {
                 refused.insert(position, ApiError::from(refusal));
             }
         }

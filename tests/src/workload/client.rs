@@ -259,21 +259,40 @@ impl Client {
         self.with_ledger(index, id, |ledger| ledger.reads.push(entries));
     }
 
-    /// Two appends, and an update of a document that only the item after it creates.
+    /// Two appends, and an update of a document that only the item after it creates. A bulk with
+    /// idempotency keys is sent twice.
     async fn bulk(&mut self, index: &str, id: &str, entry: u64) {
-        let lines = [
-            json!({ "update": { "_id": format!("b{entry}") } }),
-            json!({ "doc": { "value": 1 } }),
-            json!({ "create": { "_id": format!("b{entry}") } }),
-            self.document(entry),
-            json!({ "update": { "_id": id } }),
-            appending(entry),
-            json!({ "update": { "_id": id } }),
-            appending(entry + 1),
+        let has_keys = self.rng.random_bool(0.3);
+        let items = [
+            ("update", format!("b{entry}"), json!({ "doc": { "value": 1 } })),
+            ("create", format!("b{entry}"), self.document(entry)),
+            ("update", id.into(), appending(entry)),
+            ("update", id.into(), appending(entry + 1)),
         ];
-        let request =
-            format!("POST /{index}/_bulk? {}", lines.map(|line| format!("{line}\n")).concat());
-        let told = self.send(&request, &[]).await;
+        let mut request = format!("POST /{index}/_bulk? ");
+        for (position, (verb, id, body)) in items.into_iter().enumerate() {
+            let mut action = json!({ "_id": id });
+            if has_keys {
+                action["idempotency_key"] = format!("{entry}-{position}").into();
+            }
+            request += &format!("{}\n{body}\n", json!({ verb: action }));
+        }
+        self.send_bulk(&request, index, id, entry, has_keys).await;
+        if has_keys {
+            self.roam();
+            self.send_bulk(&request, index, id, entry, has_keys).await;
+        }
+    }
+
+    async fn send_bulk(
+        &mut self,
+        request: &str,
+        index: &str,
+        id: &str,
+        entry: u64,
+        has_keys: bool,
+    ) {
+        let told = self.send(request, &[]).await;
         let item = |position: usize| match &told {
             Told::Definite(json) => {
                 let item =
@@ -291,7 +310,11 @@ impl Client {
                 self.surprise("bulk items out of order", &item);
             }
         }
-        let fates = [2, 3].map(|position| self.fate(&request, item(position)));
+        let fates = [2, 3].map(|position| match self.fate(request, item(position)) {
+            // One attempt's refusal says nothing of the other.
+            Fate::Refused if has_keys => Fate::Unknown,
+            fate => fate,
+        });
         self.with_ledger(index, id, |ledger| {
             ledger.appends.extend([(entry, fates[0]), (entry + 1, fates[1])]);
             ledger.ordered.push((entry, entry + 1));

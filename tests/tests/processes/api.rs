@@ -128,19 +128,26 @@ async fn resent_bulks() {
     replay(include_str!("transcripts/resends.txt")).await;
 }
 
+fn keyed_item(action: &str, id: &str, body: &str) -> String {
+    format!("{{\"{action}\":{{\"_id\":\"{id}\",\"idempotency_key\":\"{action}\"}}}}\n{body}\n")
+}
+
 #[tokio::test]
-async fn a_resent_bulk_keeps_its_order_across_its_parts() {
+async fn a_resent_bulk_keeps_its_order_wherever_it_is_split() {
     let cluster = Cluster::start(PAWL, 1, &[]).await;
-    let item = |action: &str, id: &str, body: &str| {
-        format!("{{\"{action}\":{{\"_id\":\"{id}\",\"idempotency_key\":\"{action}\"}}}}\n{body}\n")
-    };
-    let between: String = (0..1500).map(|id| item("index", &id.to_string(), "{}")).collect();
-    let (first, last) =
-        (item("update", "a", r#"{"doc":{"n":1}}"#), item("index", "a", r#"{"n":0}"#));
     let mut client = cluster.client(0);
-    for _ in 0..2 {
-        let answer = client.ask(&format!("POST /r/_bulk {first}{between}{last}")).await;
-        assert_eq!(answer.json["items"][0]["update"]["status"], 404);
-        assert_eq!(client.ask("GET /r/_source/a").await.json["n"], 0);
+    let many: String = (0..1500).map(|id| keyed_item("index", &id.to_string(), "{}")).collect();
+    // An answer with these documents is too large for one message.
+    let upsert = serde_json::json!({ "doc": { "pad": " ".repeat(1 << 20) }, "doc_as_upsert": true, "_source": true });
+    let large = "{\"update\":{\"_id\":\"large\"}}\n{\"doc\":{},\"_source\":true}\n".repeat(6);
+    assert_eq!(client.ask(&format!("POST /r/_update/large {upsert}")).await.status, 201);
+    for (id, between) in [("a", many), ("b", large)] {
+        let first = keyed_item("update", id, r#"{"doc":{"n":1}}"#);
+        let last = keyed_item("index", id, r#"{"n":0}"#);
+        for _ in 0..2 {
+            let answer = client.ask(&format!("POST /r/_bulk {first}{between}{last}")).await;
+            assert_eq!(answer.json["items"][0]["update"]["status"], 404);
+            assert_eq!(client.ask(&format!("GET /r/_source/{id}")).await.json["n"], 0);
+        }
     }
 }

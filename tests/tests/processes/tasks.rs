@@ -172,6 +172,18 @@ async fn a_keyed_request_does_not_run_again_on_an_imported_copy() {
         assert_eq!(increment_once(&cluster, copy, "second").await, 200);
         assert_counts(&cluster, copy, 2).await;
     }
+
+    let swap = json!({ "actions": [
+        { "remove_index": { "index": "items" } }, { "add": { "index": "more", "alias": "items" } },
+    ] });
+    assert_eq!(cluster.client(0).ask(&format!("POST /_aliases {swap}")).await.status, 200);
+    assert_eq!(increment_once(&cluster, "items", "first").await, 422);
+
+    // Each of the two has a marker of its own for the second key.
+    assert_eq!(run(cluster.tool(&["export", "more", "-o"]).arg(&file)).await.0, 0);
+    let (status, said) = run(cluster.tool(&["import", "--add", "-i", "fewer"]).arg(&file)).await;
+    assert_eq!(status, 0, "{said}");
+    assert_counts(&cluster, "fewer", 2).await;
 }
 
 #[tokio::test]

@@ -285,6 +285,12 @@ impl Mapping {
         })
     }
 
+    /// The paths of the objects.
+    pub(crate) fn objects(&self) -> impl Iterator<Item = &str> {
+        let objects = self.nodes.iter().filter(|(_, node)| matches!(node, Node::Object { .. }));
+        objects.map(|(path, _)| path.as_str())
+    }
+
     /// The path of a field or an object, by its place.
     pub(crate) fn path(&self, place: usize) -> &str {
         self.nodes.get_index(place).map_or("", |(path, _)| path)

@@ -132,31 +132,30 @@ impl<'a> Compiler<'a> {
         if !pattern.contains('*') {
             self.searchable(pattern)?;
         }
-        let (fields, unmapped) = match self.mapping.field(pattern) {
-            Some(field) => (vec![(pattern, field)], None),
-            None => (self.fields_inside(pattern)?, Some(pattern)),
-        };
-        // A value that was stored before its field had a type may not fit, and is then named only in
-        // `_ignored`. The document has it all the same, unless the mapping asks to leave it out.
-        let strict = fields.iter().filter(|(_, field)| field.indexes_every_write());
-        let terms = strict.map(|(path, _)| *path).chain(unmapped).map(Vec::from).collect();
-        let misfits = Plan::Terms { field: Target { path: IGNORED.into(), is_text: false }, terms };
-        let indexed = fields.iter().map(|(path, _)| Plan::Exists { path: (*path).into() });
-        Ok(Plan::join(Occur::Should, indexed.chain([misfits])).constant())
-    }
-
-    /// The fields that a pattern matches, and those inside the objects that it matches.
-    fn fields_inside(&self, pattern: &str) -> Result<Vec<(&'a str, &'a Field)>> {
         let inside = format!("{pattern}.*");
-        let widest = if pattern.contains('*') { pattern } else { &inside };
-        self.unindexed(widest).try_for_each(|path| self.check_indexed(path))?;
-        let is_named = |path| matches_pattern(pattern, path) || matches_pattern(&inside, path);
-        let fields: Vec<_> = self.mapping.fields().filter(|(path, _)| is_named(path)).collect();
+        let is_named =
+            |path: &str| matches_pattern(pattern, path) || matches_pattern(&inside, path);
+        let (fields, others) = match self.mapping.field(pattern) {
+            Some(field) => (vec![(pattern, field)], Vec::new()),
+            None => {
+                let widest = if pattern.contains('*') { pattern } else { &inside };
+                self.unindexed(widest).try_for_each(|path| self.check_indexed(path))?;
+                let fields = self.mapping.fields().filter(|(path, _)| is_named(path));
+                let objects = self.mapping.objects().filter(|path| is_named(path));
+                (fields.collect(), objects.chain([pattern]).collect())
+            }
+        };
         // Elasticsearch finds a stored field even if it is not indexed.
         for (path, _) in fields.iter().filter(|(_, field)| field.is_stored) {
             self.searchable(path)?;
         }
-        Ok(fields)
+        // A value that was stored before its field had a type may not fit, and is then named only in
+        // `_ignored`. The document has it all the same, unless the mapping asks to leave it out.
+        let strict = fields.iter().filter(|(_, field)| field.indexes_every_write());
+        let terms = strict.map(|(path, _)| *path).chain(others).map(Vec::from).collect();
+        let misfits = Plan::Terms { field: Target { path: IGNORED.into(), is_text: false }, terms };
+        let indexed = fields.iter().map(|(path, _)| Plan::Exists { path: (*path).into() });
+        Ok(Plan::join(Occur::Should, indexed.chain([misfits])).constant())
     }
 
     /// The values that `_index` matches: the name of the index and those of its aliases.

@@ -132,7 +132,7 @@ fn exists_on_an_object_is_refused_if_a_stored_field_in_it_is_not_indexed() {
 fn exists_finds_a_stored_misfit_unless_the_mapping_asks_to_leave_it_out() {
     let lane = lane(
         json!({
-            "box": { "properties": { "size": { "type": "long" } } },
+            "box": { "properties": { "size": { "type": "long" }, "lid": { "type": "object" } } },
             "lenient": { "type": "long", "ignore_malformed": true },
             "short": { "type": "keyword", "ignore_above": 1 },
         }),
@@ -140,13 +140,14 @@ fn exists_finds_a_stored_misfit_unless_the_mapping_asks_to_leave_it_out() {
             { "box": { "size": 4 }, "lenient": 4, "short": "S" },
             { "box": { "size": "XL" }, "lenient": "XL", "short": "XL" },
             { "box": "small" },
+            { "box": { "lid": "none" } },
             {},
         ]),
     );
     for (name, ids) in [
         ("box.size", &[0, 1][..]),
-        ("box.*", &[0, 1]),
-        ("box", &[0, 1, 2]),
+        ("box.*", &[0, 1, 3]),
+        ("box", &[0, 1, 2, 3]),
         ("lenient", &[0]),
         ("short", &[0]),
     ] {

@@ -158,7 +158,7 @@ impl Write {
             self.idempotency_key.take().zip(digest).map(|(key, digest)| Idempotency {
                 key,
                 fingerprint: fingerprint(digest, self.item.condition, self.ttl_ms),
-                is_followed: None,
+                ..Idempotency::default()
             });
         Ok(request)
     }

@@ -19,7 +19,7 @@ pub(super) struct Key {
     /// A digest of the key and its scope.
     name: String,
     fingerprint: Bytes,
-    /// The name of its [marker](super::marker), which does not depend on the index's name or id.
+    /// The name of its [marker](super::marker). It has no scope, since a copy may have other names.
     pub marker: String,
 }
 
@@ -41,7 +41,7 @@ impl Key {
         let index_id = catalog.index_named(&target.names).map(|index| index.id.0);
         let last_restore = catalog.first_term.map(|term| term.0);
         let name = digest(&json!([target.names, index_id, last_restore, key]));
-        let marker = digest(&json!([index_id.is_none().then_some(&target.names), key]));
+        let marker = digest(&json!(key));
 
         let mut params: Vec<_> = detached.params.iter().collect();
         params.retain(|(name, _)| !PACING.contains(&name.as_str()));
@@ -56,7 +56,7 @@ impl Key {
     /// only after one that failed and changed nothing.
     pub fn attempt(&self, number: u64) -> Idempotency {
         let key = format!("{}/{number}", self.name);
-        Idempotency { key, fingerprint: self.fingerprint.clone(), is_followed: None }
+        Idempotency { key, fingerprint: self.fingerprint.clone(), ..Idempotency::default() }
     }
 }
 

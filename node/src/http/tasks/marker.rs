@@ -24,8 +24,14 @@ use crate::http::Api;
 use crate::http::document::DEFAULT_TYPE;
 use crate::http::error::{ApiError, Result};
 
-const DOCUMENT_ID: &str = "_task";
+/// No document has this id.
+const DOCUMENT_ID: &str = "";
 const CONCURRENT_WRITES: usize = 32;
+
+/// Whether a row is a marker.
+pub(in crate::http) fn is_marker(row: &Row) -> bool {
+    row.kind() == row::Kind::Receipt && row.id == DOCUMENT_ID
+}
 
 /// Writes the marker with this name to each lane. Fails if one has it from another index.
 pub(super) async fn write(api: &Api, name: &str, lanes: &[Lane], timeout: Duration) -> Result<()> {
@@ -52,8 +58,8 @@ async fn write_to(client: &Client, name: &str, lane: Lane, timeout: Duration) ->
         Refusal { reason: Some(Reason::IdempotencyKeyReused(_)) } => Err(ApiError::new(
             StatusCode::UNPROCESSABLE_ENTITY,
             "idempotency_key_reused_exception",
-            "this request was started with this idempotency key before the index was restored or \
-             imported, so it is not run again. Its result was not copied",
+            "a request by query used this idempotency key before the index was restored or \
+             imported. Its result was not copied, and it is not run again",
         )),
         // The task's own writes meet these too, except for deletes, which must be able to make room.
         Refusal { reason: Some(Reason::DiskFull(_) | Reason::WriteBlocked(_)) } => Ok(()),

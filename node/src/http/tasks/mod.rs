@@ -36,5 +36,6 @@ pub(super) use handlers::{cancel, get, list};
 pub(super) use key::Target;
 pub(super) use launch::{Start, start};
 pub(super) use local::LocalTasks;
+pub(super) use marker::is_marker;
 pub(super) use record::{InFlight, Outcome};
 pub(super) use runner::{Spec, Stop, Task};

@@ -239,7 +239,7 @@ fn on_slot(slot: u64, action: Action) -> Operation {
 }
 
 fn archive_name(id: TaskId) -> Idempotency {
-    Idempotency { key: id.to_string(), fingerprint: Bytes::new(), is_followed: None }
+    Idempotency { key: id.to_string(), ..Idempotency::default() }
 }
 
 fn unexpected(kind: Option<Kind>) -> StoreError {

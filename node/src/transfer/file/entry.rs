@@ -186,18 +186,24 @@ fn field<T: DeserializeOwned>(fields: &Fields<'_>, key: &str) -> Result<Option<T
 
 /// Refuses a saved answer of Elasticsearch, which would be stored as one document.
 fn check_is_no_answer(fields: &Fields<'_>) -> Result<()> {
-    let has = |raw: &&RawValue, pointer: &str| {
-        let name = pointer.rsplit('/').next().unwrap_or_default();
-        // Most documents need not be parsed.
-        raw.get().contains(name)
-            && serde_json::from_str(raw.get()).is_ok_and(|it: Value| it.pointer(pointer).is_some())
+    let has = |key: &str, pointer: &str| {
+        let value = fields.get(key).and_then(|raw| serde_json::from_str::<Value>(raw.get()).ok());
+        value.is_some_and(|it| it.pointer(pointer).is_some())
     };
-    let has_mappings = |raw| has(raw, "/mappings/properties");
-    let advice = if fields.get("hits").is_some_and(|raw| has(raw, "/hits/0/_source")) {
+    let is_definition = |raw: &&RawValue| {
+        serde_json::from_str(raw.get()).is_ok_and(|parts: Fields<'_>| {
+            parts.get("mappings").is_some_and(|it| it.get().starts_with('{'))
+                && parts.keys().all(|key| ["aliases", "mappings", "settings"].contains(&&**key))
+        })
+    };
+    let is_search = fields.contains_key("_shards") && has("hits", "/hits");
+    let advice = if is_search || has("hits", "/hits/0/_source") {
         "a search. `jq -c '.hits.hits[]'` takes out its documents"
-    } else if fields.len() == 1 && fields.get("docs").is_some_and(|raw| has(raw, "/0/found")) {
+    } else if has("responses", "/0/hits/hits") {
+        "an msearch. `jq -c '.responses[].hits.hits[]'` takes out its documents"
+    } else if fields.len() == 1 && has("docs", "/0/_index") {
         "an mget. `jq -c '.docs[] | select(.found)'` takes out its documents"
-    } else if !fields.is_empty() && fields.values().all(has_mappings) {
+    } else if !fields.is_empty() && fields.values().all(is_definition) {
         "a request for mappings. Create the index with them, and then import its documents"
     } else {
         return Ok(());

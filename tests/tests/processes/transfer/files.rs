@@ -38,10 +38,12 @@ async fn the_same_documents_arrive_from_every_form() {
 async fn a_faulty_file_is_explained_and_nothing_is_written() {
     let cluster = Cluster::start(PAWL, 1, &[]).await;
     let packed = gzip("{\"n\":1}\n".repeat(50).as_bytes());
-    let faults: [(&[u8], &[&str]); 30] = [
+    let faults: [(&[u8], &[&str]); 32] = [
         (br#"{"took":1,"hits":{"hits":[{"_id":"1","_source":{}}]}}"#, &["answer to a search"]),
-        (br#"{"docs":[{"_id":"1","found":false}]}"#, &["answer to an mget"]),
-        (br#"{"shop":{"mappings":{"properties":{}}}}"#, &["request for mappings"]),
+        (br#"{"_shards":{},"hits":{"hits":[]}}"#, &["answer to a search"]),
+        (br#"{"responses":[{"hits":{"hits":[]}}]}"#, &["answer to an msearch"]),
+        (br#"{"docs":[{"_index":"a","_id":"1","error":{}}]}"#, &["answer to an mget"]),
+        (br#"{"a":{"mappings":{}},"b":{"mappings":{"t":{}}}}"#, &["request for mappings"]),
         (br#"{"note":"x","_source":{}}"#, &["[note] beside _source"]),
         (br#"{"_parent":"p","_source":{}}"#, &["[_parent] beside _source"]),
         (br#"{"fields":{"_parent":"p"},"_source":{}}"#, &["[fields._parent]"]),
