@@ -10,6 +10,7 @@ pub struct Context<'a> {
     pub params: MapId,
     metadata: [(&'static str, Value<'a>); 6],
     source_bytes: usize,
+    is_creating: bool,
     by_query: bool,
 }
 
@@ -31,6 +32,7 @@ impl<'a> Context<'a> {
             params,
             metadata,
             source_bytes: input.source.len(),
+            is_creating: input.creating,
             by_query: input.by_query,
         })
     }
@@ -40,6 +42,9 @@ impl<'a> Context<'a> {
         self.check_metadata(heap)?;
         let op = heap.get(self.ctx, "op")?.unwrap_or_default();
         match &*heap.display(&op)? {
+            "create" if !self.is_creating => {
+                Err(Fault::illegal("[ctx.op] cannot be [create], since the document exists"))
+            }
             "index" | "create" => self.source(heap).map(Verdict::Index),
             "delete" => Ok(Verdict::Delete),
             "noop" | "none" => Ok(Verdict::Noop),

@@ -86,6 +86,7 @@ struct Facts {
     class: String,
     message: String,
     offset: Option<usize>,
+    is_catchable: bool,
 }
 
 impl Fault {
@@ -94,12 +95,35 @@ impl Fault {
         if message.len() > MAX_MESSAGE_BYTES {
             message = message[..message.floor_char_boundary(MAX_MESSAGE_BYTES)].to_owned();
         }
-        Fault(Box::new(Facts { class: class.to_owned(), message, offset: None }))
+        Fault(Box::new(Facts {
+            class: class.to_owned(),
+            message,
+            offset: None,
+            is_catchable: true,
+        }))
     }
 
     /// The class that Elasticsearch gives to syntax errors and to most misuse.
     pub fn illegal(message: impl Into<String>) -> Fault {
         Fault::new(ILLEGAL_ARGUMENT, message)
+    }
+
+    /// Marks a fault that Java would not have. If a `catch` took it, the script would go on and store
+    /// another result than in Elasticsearch.
+    pub fn uncatchable(mut self) -> Fault {
+        self.0.is_catchable = false;
+        self
+    }
+
+    /// Undoes that, for a method that throws in Java too.
+    pub fn catchable(mut self) -> Fault {
+        self.0.is_catchable = true;
+        self
+    }
+
+    /// Something that Java can do and Pawl cannot.
+    pub fn unsupported(message: impl Into<String>) -> Fault {
+        Fault::illegal(message).uncatchable()
     }
 
     /// Places the fault in the script. The first place given is the innermost, so it stays.
@@ -119,6 +143,7 @@ impl Fault {
     /// Whether a `catch` of the class `handled` takes this fault. None takes a limit.
     pub fn is_a(&self, handled: &str) -> bool {
         match (self.class(), handled) {
+            _ if !self.0.is_catchable => false,
             (LIMIT_REACHED | STACK_OVERFLOW, _) => false,
             (_, "throwable") => true,
             (class, "exception" | "runtime_exception") => class.ends_with("exception"),
@@ -128,7 +153,7 @@ impl Fault {
     }
 
     pub fn during(self, phase: Phase) -> ScriptError {
-        let Facts { class, message, offset } = *self.0;
+        let Facts { class, message, offset, .. } = *self.0;
         ScriptError { phase, class, message, offset: offset.unwrap_or(0) }
     }
 }

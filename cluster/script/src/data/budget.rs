@@ -78,5 +78,7 @@ impl Budget {
 
 /// A cycle is infinitely deep, so one check finds both.
 pub fn too_deep() -> Fault {
-    Fault::illegal(format!("a value contains itself or is nested deeper than {MAX_DEPTH} levels"))
+    Fault::unsupported(format!(
+        "a value contains itself or is nested deeper than {MAX_DEPTH} levels"
+    ))
 }

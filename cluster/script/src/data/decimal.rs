@@ -40,6 +40,7 @@ fn check_scale(scale: i64) -> Outcome<()> {
 
 fn too_many_digits() -> Fault {
     Fault::new(ARITHMETIC, format!("a BigDecimal is limited to {MAX_DECIMAL_DIGITS} digits"))
+        .uncatchable()
 }
 
 /// The fault for text that does not spell a number, in Java's words, which scripts often store.

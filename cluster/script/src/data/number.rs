@@ -215,7 +215,9 @@ impl Number {
     pub fn character(self) -> Outcome<char> {
         let code = self.long();
         let char = u32::try_from(code).ok().and_then(char::from_u32);
-        char.ok_or_else(|| Fault::illegal(format!("the code [{code}] is not a whole character")))
+        char.ok_or_else(|| {
+            Fault::unsupported(format!("the code [{code}] is not a whole character"))
+        })
     }
 }
 
@@ -246,7 +248,7 @@ impl Arithmetic {
 
 /// The fault for an integer result beyond 64 bits.
 pub fn overflow() -> Fault {
-    Fault::new(ARITHMETIC, "long overflow: the result does not fit in 64 bits")
+    Fault::new(ARITHMETIC, "long overflow: the result does not fit in 64 bits").uncatchable()
 }
 
 pub fn division_by_zero() -> Fault {

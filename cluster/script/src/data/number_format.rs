@@ -63,8 +63,9 @@ impl Subpattern {
 
 impl NumberFormat {
     pub fn parse(pattern: &str) -> Outcome<NumberFormat> {
-        NumberFormat::from_pattern(pattern)
-            .map_err(|problem| Fault::illegal(format!("the number pattern [{pattern}] {problem}")))
+        NumberFormat::from_pattern(pattern).map_err(|problem| {
+            Fault::unsupported(format!("the number pattern [{pattern}] {problem}"))
+        })
     }
 
     fn from_pattern(pattern: &str) -> Result<NumberFormat, &'static str> {

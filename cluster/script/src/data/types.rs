@@ -208,9 +208,10 @@ impl Type {
                             "{} overflow: [{number}] does not fit; use a wider type or a cast",
                             self.name
                         ),
-                    ))
+                    )
+                    .uncatchable())
                 }
-                None => Err(value.mismatch(self.name)),
+                None => Err(value.mismatch(self.name).uncatchable()),
             },
             (Shape::Numeric(Primitive::Char), Value::Text(_)) => {
                 value.as_char().map(Value::from).ok_or_else(|| value.mismatch(self.name))

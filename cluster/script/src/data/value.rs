@@ -82,7 +82,8 @@ impl<'a> Value<'a> {
         match self {
             Value::Number(number, _) => Ok(*number),
             Value::Opaque(json) if !json.starts_with('"') => {
-                Err(Fault::new(ARITHMETIC, format!("[{json}] does not fit in 64 bits")))
+                Err(Fault::new(ARITHMETIC, format!("[{json}] does not fit in 64 bits"))
+                    .uncatchable())
             }
             _ => Err(self.mismatch("Number")),
         }

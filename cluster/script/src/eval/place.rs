@@ -157,7 +157,10 @@ impl<'a> Machine<'_, 'a> {
 
     /// A key of a map, or on anything else the short form of a getter.
     pub fn field(&mut self, object: &Value<'a>, name: &str) -> Outcome<Value<'a>> {
-        if let Value::Map(map) = object {
+        // Painless prefers a getter to a key, and `isEmpty` is the only one that a map has.
+        if let Value::Map(map) = object
+            && (self.heap.groovy || name != "empty")
+        {
             return Ok(self.heap.get(*map, name)?.unwrap_or_default());
         }
         let getter = Method::getter(name).and_then(|getter| getter.on(object).ok());

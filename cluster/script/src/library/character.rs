@@ -109,7 +109,7 @@ fn numeric_value<'a>(call: &mut Call<'_, 'a>) -> Answer<'a> {
     match digit.or(char.to_digit(36)) {
         Some(value) => Ok(value.cast_signed().into()),
         None if char.is_numeric() => {
-            Err(Fault::illegal(format!("the numeric value of [{char}] is not supported")))
+            Err(Fault::unsupported(format!("the numeric value of [{char}] is not supported")))
         }
         None => Ok((-1).into()),
     }

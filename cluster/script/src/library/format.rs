@@ -26,8 +26,8 @@ pub fn format<'a>(call: &mut Call<'_, 'a>) -> Answer<'a> {
         call.heap.budget.spend(STEPS_PER_SPECIFIER)?;
         out += before;
         rest = after;
-        let specifier =
-            Specifier::parse(&mut rest).ok_or_else(|| Fault::illegal("the format is malformed"))?;
+        let specifier = Specifier::parse(&mut rest)
+            .ok_or_else(|| Fault::unsupported("the format is malformed"))?;
         let text = match specifier.conversion {
             '%' => "%".to_owned(),
             'n' => "\n".to_owned(),
@@ -86,7 +86,9 @@ impl<'f> Specifier<'f> {
             'o' => format!("{:o}", unsigned(arg)?),
             'f' | 'e' => self.decorate(&self.fractional(call, arg)?),
             other => {
-                return Err(Fault::illegal(format!("the conversion [%{other}] is not supported")));
+                return Err(Fault::unsupported(format!(
+                    "the conversion [%{other}] is not supported"
+                )));
             }
         };
         Ok(if self.conversion.is_ascii_uppercase() { text.to_uppercase() } else { text })

@@ -80,7 +80,7 @@ fn locale(value: &Value<'_>) -> Outcome<Locale> {
     match value.constant(Kind::Locale)? {
         "ROOT" => Ok(Locale::Root),
         "ENGLISH" | "US" => Ok(Locale::English),
-        name => Err(Fault::illegal(format!("dates in the locale [{name}] are not supported"))),
+        name => Err(Fault::unsupported(format!("dates in the locale [{name}] are not supported"))),
     }
 }
 

@@ -8,7 +8,7 @@ use std::f64::consts::{E, PI};
 
 use super::{Answer, CONSTANT, Call, Table};
 use crate::data::{Arithmetic, Kind, Number, Primitive, Type, Value};
-use crate::error::Outcome;
+use crate::error::{Fault, Outcome};
 
 /// The static side of `Math`.
 pub const STATICS: Table = &[
@@ -56,7 +56,7 @@ pub const STATICS: Table = &[
     ("addExact", 2, |c| exact(c, Arithmetic::Add)),
     ("subtractExact", 2, |c| exact(c, Arithmetic::Subtract)),
     ("multiplyExact", 2, |c| exact(c, Arithmetic::Multiply)),
-    ("toIntExact", 1, |c| Type::INT.accept(c.args[0].clone())),
+    ("toIntExact", 1, |c| Type::INT.accept(c.args[0].clone()).map_err(Fault::catchable)),
 ];
 
 fn on_double<'a>(call: &Call<'_, 'a>, function: fn(f64) -> f64) -> Answer<'a> {
@@ -127,7 +127,8 @@ pub fn integer(value: &Value<'_>) -> Outcome<Number> {
 
 fn exact<'a>(call: &Call<'_, 'a>, op: Arithmetic) -> Answer<'a> {
     let (a, b) = (integer(&call.args[0])?, integer(&call.args[1])?);
-    Type::of(a.primitive().promote(b.primitive())).accept(a.apply(op, b)?.into())
+    let promoted = Type::of(a.primitive().promote(b.primitive()));
+    a.apply(op, b).and_then(|result| promoted.accept(result.into())).map_err(Fault::catchable)
 }
 
 /// The quotient or remainder of a division that rounds down instead of towards zero.

@@ -57,7 +57,7 @@ fn new<'a>(call: &mut Call<'_, 'a>, pattern: &str) -> Answer<'a> {
 fn localized<'a>(call: &mut Call<'_, 'a>, pattern: &str) -> Answer<'a> {
     for locale in call.args {
         if !matches!(locale.constant(Kind::Locale)?, "ROOT" | "ENGLISH" | "US") {
-            return Err(Fault::illegal("numbers can only be formatted in English"));
+            return Err(Fault::unsupported("numbers can only be formatted in English"));
         }
     }
     new(call, pattern)

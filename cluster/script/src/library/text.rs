@@ -154,7 +154,7 @@ fn parse_boolean<'a>(call: &mut Call<'_, 'a>) -> Answer<'a> {
 fn of_chars<'a>(call: &mut Call<'_, 'a>) -> Answer<'a> {
     let chars = call.rest(0)?.into_iter().map(|it| Ok(Type::CHAR.accept(it)?.int()? as u16));
     let text = String::from_utf16(&chars.collect::<Outcome<Vec<_>>>()?);
-    call.text(&text.map_err(|_| Fault::illegal("the array holds half a surrogate pair"))?)
+    call.text(&text.map_err(|_| Fault::unsupported("the array holds half a surrogate pair"))?)
 }
 
 fn number<'a>(call: &Call<'_, 'a>, ty: Primitive) -> Answer<'a> {
@@ -210,7 +210,10 @@ pub fn cut(text: &str, begin: i64, end: i64) -> Outcome<Range<usize>> {
     let length = units(text);
     let message =
         format!("range [{begin}, {end}) is not whole characters of a string of length {length}");
-    Err(Fault::new(STRING_INDEX_OUT_OF_BOUNDS, message))
+    let fault = Fault::new(STRING_INDEX_OUT_OF_BOUNDS, message);
+    // Within the bounds, Java would cut a surrogate pair in half.
+    let is_in_bounds = (0..=end).contains(&begin) && end <= length as i64;
+    Err(if is_in_bounds { fault.uncatchable() } else { fault })
 }
 
 fn clamped(call: &Call<'_, '_>) -> Outcome<usize> {

@@ -52,7 +52,7 @@ pub fn parse(source: &str) -> Outcome<Ast> {
 }
 
 pub fn invalid(cause: impl std::fmt::Display) -> Fault {
-    Fault::new(PATTERN_SYNTAX, format!("in a regular expression: {cause}"))
+    Fault::new(PATTERN_SYNTAX, format!("in a regular expression: {cause}")).uncatchable()
 }
 
 /// What a pattern uses. A cased letter is one beyond ASCII that has another case.

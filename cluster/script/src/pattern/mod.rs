@@ -96,7 +96,7 @@ impl Pattern {
         }
         budget.scan(text.len())?;
         match text.contains(java::UNICODE_LINE_ENDS) {
-            true => Err(Fault::illegal(
+            true => Err(Fault::unsupported(
                 "a multi-line [^] or [$] is not supported on a text with U+0085, U+2028 or U+2029",
             )),
             false => Ok(()),

@@ -39,5 +39,5 @@ fn class_of(error: &pawl_date::Error, thrown: &'static str) -> &'static str {
 }
 
 pub fn out_of_range() -> Fault {
-    Fault::new(DATE_TIME, "the date or time is out of range")
+    Fault::new(DATE_TIME, "the date or time is out of range").uncatchable()
 }

@@ -39,6 +39,7 @@ fn ctx_op_decides_the_verdict() {
     assert_eq!(run("ctx.op = 'noop'", "{}", ""), Ok(Verdict::Noop));
     assert_eq!(run("ctx.op = 'none'", "{}", ""), Ok(Verdict::Noop));
     fails("ctx.op = 'sink'", "illegal_argument_exception");
+    fails("ctx.op = 'create'", "illegal_argument_exception");
     fails("ctx.remove('op')", "illegal_argument_exception");
 }
 

@@ -111,6 +111,32 @@ fn patterns_treat_line_ends_and_case_as_java_does() {
 }
 
 #[test]
+fn empty_on_a_map_is_its_getter() {
+    gives("[[:].empty, ['empty': 7].empty, ['empty': 7]['empty']]", "[true,false,7]");
+}
+
+#[test]
+fn a_catch_takes_only_what_java_would_throw() {
+    let guarded = |code| format!("try {{ {code} }} catch (Exception e) {{ x = 'caught' }}");
+    for (code, class) in [
+        ("x = Long.MAX_VALUE + 1", "arithmetic_exception"),
+        ("int n = 2000000000; n += n", "arithmetic_exception"),
+        ("int n = 10; n += 0.75", "class_cast_exception"),
+        ("x = '😀'.substring(1)", "string_index_out_of_bounds_exception"),
+        ("x = String.format('%tF', new def[] {1L})", "illegal_argument_exception"),
+        ("x = new DecimalFormat('0E0').format(1)", "illegal_argument_exception"),
+        ("x = 'ab'.replaceAll('(?<=a)b', '')", "pattern_syntax_exception"),
+    ] {
+        fails(&format!("def x; {}", guarded(code)), class);
+    }
+    for code in
+        ["Math.addExact(Long.MAX_VALUE, 1)", "Math.toIntExact(1L << 40)", "'a'.substring(2)"]
+    {
+        leaves(&guarded(code), r#""caught""#);
+    }
+}
+
+#[test]
 fn instanceof_refuses_a_class_that_it_cannot_tell_from_another() {
     crate::refused("[] instanceof LinkedList", "test for [List]");
     crate::refused("'a' instanceof UUID", "test for [String]");
