@@ -6,6 +6,7 @@ use anyhow::Result;
 use indicatif::ProgressBar;
 use serde_json::{Value, json};
 
+use super::coverage;
 use super::scroll::{self, Read, ShardReader};
 use crate::cli::ImportArgs;
 use crate::progress::bar;
@@ -29,6 +30,8 @@ pub(super) struct IndexCopy<'a> {
     pub drops_types: bool,
     /// Of a Pawl source: all that a scroll does not show.
     pub rows: Option<PawlIndex<'a>>,
+    /// The fields whose [coverage] is compared at the end.
+    pub compared_fields: Vec<String>,
 }
 
 pub(super) struct Copied {
@@ -73,8 +76,28 @@ impl IndexCopy<'_> {
                 "the source has changed during the import. Stop its writers and run the import again",
             );
         }
-        let is_verified = counts_agree && !has_changed;
+        let is_verified = counts_agree && !has_changed && self.compare_fields(args, &progress)?;
         Ok(Loaded { plan: self.plan, progress, is_verified, is_repeatable: true })
+    }
+
+    /// Whether each field is found in as many documents as in the source, or the user accepts it.
+    fn compare_fields(&self, args: &ImportArgs, progress: &Progress) -> Result<bool> {
+        // Documents that were there before would count too.
+        if !progress.baseline.is_empty() {
+            return Ok(true);
+        }
+        let index = self.plan.index.as_str();
+        let found = coverage::differences(self.source, self.target, index, &self.compared_fields)?;
+        if !found.is_empty() {
+            let advice = "Probably they were mapped after documents had them. Run _update_by_query \
+                          on the source and import again, or accept this with --allow-changes";
+            let fields = found.join(", ");
+            say(
+                index,
+                format!("searches find these fields in other documents: {fields}. {advice}"),
+            );
+        }
+        Ok(found.is_empty() || args.allow_changes)
     }
 
     /// Whether a document was written after its shard was read. The counts do not show an update.

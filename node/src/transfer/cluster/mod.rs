@@ -1,6 +1,7 @@
 //! Imports from a running cluster: checks its indices, and then has each one copied.
 
 mod copy;
+mod coverage;
 mod resources;
 mod scroll;
 mod source;
@@ -120,8 +121,12 @@ fn check_index<'a>(
         // A search shows the lock documents as one shard more.
         shards += u32::from(rows.is_none());
     }
+    // In Pawl a mapping holds for all documents, so its copy cannot differ.
+    let compared_fields =
+        if source.is_pawl() { Vec::new() } else { plan.equal_fields(&definition) };
+    let source = &source.remote;
     let copy =
-        IndexCopy { source: &source.remote, target, plan, origin, shards, drops_types, rows };
+        IndexCopy { source, target, plan, origin, shards, drops_types, rows, compared_fields };
     copy.check_fractions(report)?;
     Ok(Some(copy))
 }

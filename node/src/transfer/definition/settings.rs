@@ -19,14 +19,6 @@ const OPERATIONAL: &str = "allocation auto_expand_replicas blocks check_on_start
     remote_store replication requests.cache routing.allocation routing.rebalance search shard \
     soft_deletes store translog unassigned verified_before_close verified_read_only warmer write";
 
-/// Settings that are as good as absent.
-const NEUTRAL: [(&str, &str); 4] = [
-    ("hidden", "false"),
-    ("default_pipeline", "_none"),
-    ("final_pipeline", "_none"),
-    ("mode", "standard"),
-];
-
 /// Names are without `index.`.
 #[derive(Debug, Default)]
 pub(in crate::transfer) struct Settings {
@@ -38,9 +30,6 @@ pub(in crate::transfer) struct Settings {
 pub(in crate::transfer) fn translate(given: &Value, index: &str, report: &mut Report) -> Settings {
     let mut settings = Settings::default();
     for (name, value) in flatten(given) {
-        if NEUTRAL.iter().any(|(neutral, text)| name == *neutral && value == *text) {
-            continue;
-        }
         if OPERATIONAL.split_whitespace().any(|group| is_in(&name, group)) {
             let message = "settings that only concern the source's operation are left out";
             report.add_item(Severity::Notice, index, message, &name);

@@ -1,5 +1,7 @@
 //! Walks the JSON of a mapping.
 
+use std::collections::BTreeMap;
+
 use pawl_cluster::search::extend_mapping;
 use serde_json::{Value, json};
 
@@ -93,4 +95,14 @@ pub(in crate::transfer) fn missing(
 
 pub(super) fn join(path: &str, name: &str) -> String {
     if path.is_empty() { name.into() } else { format!("{path}.{name}") }
+}
+
+/// The paths of the fields that two mappings define alike.
+pub(in crate::transfer) fn equal_fields(one: &Object, other: &Object) -> Vec<String> {
+    let (one, other) = (parts(one), parts(other));
+    let other: BTreeMap<_, _> = other.iter().flat_map(|(_, part)| descendants(part, "")).collect();
+    let fields = one.iter().flat_map(|(_, part)| descendants(part, ""));
+    let equal =
+        fields.filter(|(path, field)| type_of(field) != "object" && other.get(path) == Some(field));
+    equal.map(|(path, _)| path).collect()
 }

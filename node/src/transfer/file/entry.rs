@@ -196,6 +196,11 @@ fn check_is_no_answer(fields: &Fields<'_>) -> Result<()> {
                 && parts.keys().all(|key| ["aliases", "mappings", "settings"].contains(&&**key))
         })
     };
+    let is_hit = ["_score", "found"].iter().any(|key| fields.contains_key(*key));
+    ensure!(
+        !(is_hit && fields.contains_key("_index") && fields.contains_key("_id")),
+        "it is a hit without _source, so it holds no document"
+    );
     let is_search = fields.contains_key("_shards") && has("hits", "/hits");
     let advice = if is_search || has("hits", "/hits/0/_source") {
         "a search. `jq -c '.hits.hits[]'` takes out its documents"

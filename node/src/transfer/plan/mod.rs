@@ -220,6 +220,12 @@ impl Plan {
         Ok(())
     }
 
+    /// The paths of the fields that are mapped here exactly as in `definition`.
+    pub fn equal_fields(&self, definition: &Value) -> Vec<String> {
+        let theirs = definition["mappings"].as_object();
+        theirs.map(|it| tree::equal_fields(it, &self.mapping.definition())).unwrap_or_default()
+    }
+
     pub fn shards(&self) -> u32 {
         shards_in(&self.settings)
     }

@@ -38,7 +38,9 @@ async fn the_same_documents_arrive_from_every_form() {
 async fn a_faulty_file_is_explained_and_nothing_is_written() {
     let cluster = Cluster::start(PAWL, 1, &[]).await;
     let packed = gzip("{\"n\":1}\n".repeat(50).as_bytes());
-    let faults: [(&[u8], &[&str]); 32] = [
+    let faults: [(&[u8], &[&str]); 34] = [
+        (br#"{"_index":"a","_id":"1","_score":1,"fields":{"n":[1]}}"#, &["without _source"]),
+        (br#"{"_index":"a","_id":"1","found":false}"#, &["without _source"]),
         (br#"{"took":1,"hits":{"hits":[{"_id":"1","_source":{}}]}}"#, &["answer to a search"]),
         (br#"{"_shards":{},"hits":{"hits":[]}}"#, &["answer to a search"]),
         (br#"{"responses":[{"hits":{"hits":[]}}]}"#, &["answer to an msearch"]),

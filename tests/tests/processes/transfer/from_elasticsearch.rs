@@ -351,3 +351,20 @@ async fn an_alias_that_selects_only_by_shard_is_a_change() {
     expect(run(&["import", &url], &cluster).await, false, &listed);
     expect(run(&["import", &url, "-i", "single"], &cluster).await, true, &[]);
 }
+
+#[tokio::test]
+async fn a_field_that_the_source_has_not_indexed_fails_the_import_until_it_is_accepted() {
+    let mut mock = Mock::new("8.11.0");
+    let fields = json!({ "early": { "type": "long" }, "late": { "type": "long" } });
+    let definition = json!({ "aliases": { "live": {} }, "mappings": { "properties": fields } });
+    mock.add("grown", definition, &[r#"{"early":1,"late":1}"#, "{}"]);
+    mock.mapped_late = Some("late");
+    let (cluster, url) = (Cluster::start(PAWL, 1, &[]).await, mock.serve().await);
+    let texts = ["documents: late (1 here, 0 in the source)."];
+    for _ in 0..2 {
+        expect(run(&["import", &url], &cluster).await, false, &texts);
+        assert_eq!(cluster.client(0).ask("GET /_alias/live").await.status, 404);
+    }
+    expect(run(&["import", &url, "--allow-changes"], &cluster).await, true, &texts);
+    assert_eq!(get(&cluster, "/live/_count").await["count"], 2);
+}

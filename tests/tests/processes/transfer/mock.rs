@@ -38,6 +38,8 @@ pub struct Mock {
     pub page_limit: Option<usize>,
     /// An index and the update that it gets when the first scroll is closed.
     pub late_update: Option<(&'static str, &'static str)>,
+    /// A field that was mapped after all documents were written.
+    pub mapped_late: Option<&'static str>,
     requests: usize,
     /// The index, the next position and the page size of each scroll.
     scrolls: Vec<(String, usize, usize)>,
@@ -103,7 +105,10 @@ impl Mock {
             [names] => self.definitions(names, query.contains("expand_wildcards=all")),
             [_, "_refresh"] => json!({ "_shards": shards }),
             [index, "_count"] => {
-                json!({ "count": self.indices[index].sources.len(), "_shards": shards })
+                let field = body["query"]["exists"]["field"].as_str();
+                let counts = |source: &&String| field.is_none_or(|it| self.has_field(source, it));
+                let count = self.indices[index].sources.iter().filter(counts).count();
+                json!({ "count": count, "_shards": shards })
             }
             [_, "_search"] if self.version < "6.7" && !body["seq_no_primary_term"].is_null() => {
                 return error(400, "Unknown key [seq_no_primary_term]");
@@ -120,6 +125,14 @@ impl Mock {
             _ => return error(400, "no handler found"),
         };
         (200, json.to_string())
+    }
+
+    /// A name that goes on past a value is that of a multi-field.
+    fn has_field(&self, source: &str, path: &str) -> bool {
+        let source: Value = serde_json::from_str(source).unwrap_or_default();
+        let value =
+            path.split('.').fold(&source, |it, name| if it.is_object() { &it[name] } else { it });
+        !value.is_null() && self.mapped_late != Some(path)
     }
 
     fn definitions(&self, names: &str, expands_all: bool) -> Value {
