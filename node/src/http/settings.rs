@@ -34,21 +34,27 @@ const KNOWN: [&str; 13] = [
 /// used as it is.
 const INERT: &str = "analysis.* codec codec.* highlight.* mapping.nested_fields.limit \
     mapping.nested_objects.limit max_docvalue_fields_search max_inner_result_window max_ngram_diff \
-    max_rescore_window max_script_fields max_shingle_diff merge.* number_of_routing_shards \
-    queries.cache.enabled replication.type requests.cache.enable \
+    max_regex_length max_rescore_window max_script_fields max_shingle_diff max_slices_per_scroll \
+    merge.* number_of_routing_shards priority queries.cache.enabled replication.type requests.cache.enable \
     routing.allocation.include._tier_preference search.concurrent_segment_search.* search.idle.after \
-    similarity.* soft_deletes.* translog.*";
+    similarity.* soft_deletes.* store.preload store.type translog.*";
 /// Settings that Pawl does not act on. Each is accepted as null, and with those values that ask for
 /// what Pawl does anyway.
 const UNSUPPORTED: &[(&str, &[&str])] = &[
+    ("auto_expand_replicas", &["false"]),
     ("blocks.*", &["false"]),
+    ("default_pipeline", &["_none"]),
+    ("final_pipeline", &["_none"]),
+    ("hidden", &["false"]),
     ("indexing.*", &["-1"]),
     ("mapping.depth.limit", &["20"]),
     ("mapping.*", &[]),
+    ("mode", &["standard"]),
     ("query.*", &[]),
     ("routing.*", &["all", "-1", ""]),
     ("search.*", &["-1"]),
     ("unassigned.*", &[]),
+    ("write.wait_for_active_shards", &["1"]),
 ];
 /// What a cluster says of an index. A copy of the index gets its own.
 const DESCRIPTIVE: &str = "creation_date provided_name uuid version history resize";

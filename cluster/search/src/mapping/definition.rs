@@ -14,6 +14,10 @@ type Object = Map<String, Value>;
 const ROOT_KEYS: &str = "properties dynamic enabled date_detection numeric_detection \
     dynamic_templates dynamic_date_formats runtime derived subobjects";
 
+/// The options that go back to their defaults when a field is given again without them.
+const RESET_OPTIONS: [&str; 5] =
+    ["coerce", "ignore_above", "ignore_malformed", "meta", "search_analyzer"];
+
 /// Whether a mapping has a part for each type, as in Elasticsearch 6 and before.
 pub fn is_typed(mapping: &Object) -> bool {
     let is_type = |(name, value): (&String, &Value)| {
@@ -49,6 +53,7 @@ fn merge(old: &mut Object, new: &Object, path: &str) -> Result<()> {
     if !path.is_empty() && !old.is_empty() && type_of(old) != type_of(new) {
         return Err(type_change(path, type_of(old), type_of(new)));
     }
+    old.retain(|key, _| !RESET_OPTIONS.contains(&key.as_str()) || new.contains_key(key));
     for (key, value) in new {
         if key != "properties" && key != "fields" {
             old.insert(key.clone(), value.clone());

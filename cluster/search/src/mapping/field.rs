@@ -123,11 +123,12 @@ impl Kind {
         })
     }
 
-    /// A value that a request gives to sort or group by.
+    /// A value that a request gives to sort or group by. A normalizer does not apply to it.
     pub fn scalar(&self, text: &str) -> Result<Scalar> {
         match self {
             Self::Number(numeric) => numeric.encode(text, true).map(|code| numeric.decode(code)),
-            _ => self.term(text).map(|term| scalar::bytes(&term)),
+            Self::Ip => self.term(text).map(|term| scalar::bytes(&term)),
+            _ => Ok(scalar::bytes(text.as_bytes())),
         }
     }
 
@@ -221,13 +222,13 @@ impl Field {
     /// Takes one option of the field's definition, which is all that `options` holds.
     pub(super) fn set(&mut self, options: &mut Options<'_>) -> Result<()> {
         let Recipe { kind, null_value, ignore_above, .. } = &mut self.recipe;
-        // Writes and reads of a source look `store` up. `meta` is the user's own.
-        options.ignore(&["store", "meta"]);
+        // `meta` is the user's own.
+        options.ignore(&["meta"]);
         // These decide only how Lucene lays its files out.
         options.ignore(&["eager_global_ordinals", "term_vector", "precision_step"]);
         options.ignore(&["index_prefixes", "index_phrases"]);
         // The parser reads these together, or in `check_exactness`.
-        options.ignore(&["index", "doc_values", "include_in_all"]);
+        options.ignore(&["index", "doc_values", "include_in_all", "store", "print_format"]);
         options.only("boost", &["1", "1.0"])?;
         options.only("similarity", &["BM25"])?;
         if !matches!(kind, Kind::Text { .. }) {
@@ -286,6 +287,8 @@ impl Field {
         let has_column = !matches!(self.kind(), Kind::Text { .. } | Kind::Opaque);
         options.only("doc_values", if has_column { &["true", "false"] } else { &["false"] })?;
         options.only("include_in_all", &["true"])?;
+        options.only("store", &["true", "false", "yes", "no"])?;
+        options.only("print_format", &Vec::from_iter(self.date_formats().take(1)))?;
         if matches!(self.kind(), Kind::Keyword { .. }) {
             options.only("norms", &["false"])?;
             options.only("index_options", &["docs"])?;
@@ -311,7 +314,7 @@ impl Field {
 
     /// `text` is a string without its quotes, or a number or a boolean as it is spelt.
     pub fn read<'a>(&self, text: &'a str, is_quoted: bool, is_stored: bool) -> Result<Value<'a>> {
-        let Recipe { kind, ignore_above, omits_coerced, .. } = &self.recipe;
+        let Recipe { kind, null_value, ignore_above, omits_coerced, .. } = &self.recipe;
         let coerces = if is_stored { !omits_coerced } else { self.coerces };
         let is_over = |most: usize| text.len() > most && text.encode_utf16().count() > most;
         match kind {
@@ -328,7 +331,11 @@ impl Field {
             Kind::Number(_) if is_quoted && !coerces => {
                 Err(Error::illegal("a number must not be in quotes where [coerce] is false"))
             }
-            Kind::Number(_) if text.is_empty() => Ok(Value::Nothing),
+            // An empty string is a null.
+            Kind::Number(numeric) if text.is_empty() => {
+                let stand_in = null_value.as_deref().filter(|it| !it.is_empty());
+                stand_in.map_or(Ok(Value::Nothing), |it| numeric.encode(it, true).map(Value::Code))
+            }
             Kind::Number(numeric) => numeric.encode(text, coerces).map(Value::Code),
         }
     }

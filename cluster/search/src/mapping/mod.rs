@@ -11,6 +11,7 @@ mod infer;
 mod numeric;
 mod parse;
 mod settings;
+mod stored;
 #[cfg(test)]
 mod tests;
 mod walk;

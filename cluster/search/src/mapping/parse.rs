@@ -149,7 +149,9 @@ impl Parser {
         field.set_defaults(&self.mapping.settings);
         let flaws = self.mapping.flaws.len();
         if kind.is_ok() {
-            self.options(path, definition, &["type", "fields"], |_, options| field.set(options));
+            let mut handled = vec!["type", "fields"];
+            handled.extend((definition.get("copy_to") == Some(&json!([]))).then_some("copy_to"));
+            self.options(path, definition, &handled, |_, options| field.set(options));
         }
         let is_off = |key| matches!(definition.get(key), Some(it) if it == false || it == "false" || it == "no");
         field.is_stored = definition.contains_key("store") && !is_off("store");

@@ -60,9 +60,10 @@ impl Settings {
                 "Failed to parse value [{value}] for setting [index.{name}], must be {expected}"
             ))
         };
+        // Indices often ask for a huge limit and never come near it. A request past `most` fails.
         let count = |most: usize| {
-            let count = value.parse().ok().filter(|count| (1..=most).contains(count));
-            count.ok_or_else(|| refuse(&format!("from 1 to {most}")))
+            let count = value.parse().ok().filter(|count: &usize| *count > 0);
+            count.map(|count| count.min(most)).ok_or_else(|| refuse("a number above 0"))
         };
         let flag = || value.parse().map_err(|_| refuse("true or false"));
         match name {

@@ -129,6 +129,9 @@ impl Compiler<'_> {
         if path == ID || path == INDEX {
             return Err(Error::misfit(format!("Field [{path}] does not support range queries")));
         }
+        if (lower, upper) == (Bound::Unbounded, Bound::Unbounded) {
+            return self.exists(path);
+        }
         let Kind::Number(numeric) = field.kind() else {
             let term = |bound: Bound<&str>| match bound.map(|text| field.kind().term(text)) {
                 Bound::Included(term) => term.map(|term| Bound::Included(term.into_owned())),

@@ -165,6 +165,12 @@ fn rounded_missing_value(numeric: &Numeric, given: &Value) -> Option<Scalar> {
     let text = json::text("search_after", given).ok()?;
     let (least, most) = numeric.extremes();
     let extremes = [least, most].map(|code| numeric.decode(code));
+    // This was the sort value of a missing `long`, before a fraction widened the field.
+    if *numeric == (Numeric::Float { bits: 64 })
+        && let Some(end) = [i64::MIN, i64::MAX].iter().position(|it| text == it.to_string())
+    {
+        return extremes.into_iter().nth(end);
+    }
     if let [Some(least), Some(most)] = extremes.each_ref().map(scalar::as_whole)
         && text.parse().is_ok_and(|exact: i128| (least..=most).contains(&exact))
     {

@@ -17,11 +17,11 @@ use super::request::Request;
 use super::selection::{self, fits, is_pattern};
 use super::{Api, indices};
 
-pub(super) async fn get(
+pub(super) async fn get<'a>(
     api: &Api,
     mut request: Request<'_>,
     indices: &str,
-    names: Option<&str>,
+    names: Option<&'a str>,
 ) -> Result<Reply> {
     let (timeout, selection) = indices::common_params(&mut request)?;
     request.finish_without_body()?;
@@ -30,17 +30,25 @@ pub(super) async fn get(
         selection.indices(api, &catalog, indices)?,
         selection::split(names.unwrap_or("*")).collect::<Vec<_>>(),
     );
+    // After a pattern, a name with `-` before it excludes. The last item that fits a name decides.
+    let first_pattern = patterns.iter().position(|it| is_pattern(it)).unwrap_or(patterns.len());
+    let item = |(position, text): (usize, &&'a str)| match text.strip_prefix('-') {
+        Some(excluded) if position > first_pattern => (excluded, false),
+        _ => (*text, true),
+    };
+    let items: Vec<(&str, bool)> = patterns.iter().enumerate().map(item).collect();
+    let is_wanted = |name: &str| items.iter().rfind(|it| fits(it.0, name)).is_some_and(|it| it.1);
     let mut shown = Object::new();
     for index in &indices {
-        let aliases = show(index, |name| patterns.iter().any(|pattern| fits(pattern, name)));
+        let aliases = show(index, is_wanted);
         if names.is_none() || !aliases.is_empty() {
             shown.insert(index.name.clone(), json!({ "aliases": aliases }));
         }
     }
-    let is_missing = |name: &&&str| {
-        !is_pattern(name) && indices.iter().all(|it| !it.aliases.contains_key(**name))
-    };
-    let missing: Vec<&str> = patterns.iter().filter(is_missing).copied().collect();
+    let is_missing =
+        |name: &&str| !is_pattern(name) && indices.iter().all(|it| !it.aliases.contains_key(*name));
+    let missing: Vec<&str> =
+        items.iter().filter(|it| it.1).map(|it| it.0).filter(is_missing).collect();
     // A test for existence has only the status to go by.
     if missing.is_empty() && !(shown.is_empty() && request.head.method == hyper::Method::HEAD) {
         return Ok(Reply::ok(&shown.into()));

@@ -54,6 +54,12 @@ impl Order {
     ) -> Result<(Self, Scope<'a>, Given)> {
         let mut given = Given::of(api, request).await?;
         check_query_not_null(request, &given)?;
+        if url.doc_type.is_none() && given.0.contains_key("size") {
+            return Err(ApiError::illegal(
+                "[size] in the body limits the documents in some versions of Elasticsearch, and \
+                 the batch in others; give [max_docs] or [scroll_size]",
+            ));
+        }
         let (params, mut own) =
             (&mut request.params, given.take_simple(&["conflicts", "max_docs", "size"])?);
         given.take_query_string(params)?;
@@ -79,6 +85,8 @@ impl Order {
             (text == "auto" || text.parse::<NonZeroU32>().is_ok()).then_some(())
         })?;
         params.duration("scroll")?;
+        // Every write is conditional on the state that matched.
+        params.flag("version")?;
         params.finish()?;
         let script = if deletes { None } else { given.0.shift_remove("script") };
         // Python's DSL adds this to every search. A filter would cut the documents short.

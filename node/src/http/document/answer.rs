@@ -58,8 +58,7 @@ impl Item {
         let (Some(Kind::Written(written)), copies) = self.outcome(response)? else {
             return Err(Failure::Unknown.into());
         };
-        let shown =
-            self.shape.show(written.source.as_ref(), &self.index, self.type_name(), api).await;
+        let shown = self.shape.show(written.source.as_ref(), &self.index, api).await;
         Ok(Done { written, copies, shown })
     }
 
@@ -69,10 +68,7 @@ impl Item {
             Some(Kind::Missing(_)) => return Ok(None),
             _ => return Err(Failure::NoPrimary.into()),
         };
-        let shown = self
-            .shape
-            .show(found.document.source.as_ref(), &self.index, &found.doc_type, api)
-            .await;
+        let shown = self.shape.show(found.document.source.as_ref(), &self.index, api).await;
         Ok(Some(Hit { found, shown }))
     }
 

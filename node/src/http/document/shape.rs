@@ -4,9 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use bytes::Bytes;
-use pawl_cluster::limits::{DEFINITION_BYTES, PATTERN_BYTES};
-use pawl_cluster::search::{legacy_boolean, matches_pattern};
-use serde_json::Value;
+use pawl_cluster::limits::PATTERN_BYTES;
+use pawl_cluster::search::{Mapping, legacy_boolean, matches_pattern};
 use serde_json::value::RawValue;
 
 use crate::http::Api;
@@ -131,20 +130,11 @@ impl Shape {
 
     /// The work of showing a source, as so many bytes of parsing.
     pub fn cost(&self, bytes: usize) -> usize {
-        let listing = self.listed.as_ref().map_or(0, |listed| match listed.needs_mapping() {
-            true => bytes + DEFINITION_BYTES,
-            false => bytes + listed.paths.len() * PATH_COST_BYTES,
-        });
+        let listing = self.listed.as_ref().map_or(0, |it| bytes + it.paths.len() * PATH_COST_BYTES);
         listing + if let Source::Part(filter) = self.source() { filter.cost(bytes) } else { bytes }
     }
 
-    pub async fn show(
-        &self,
-        source: Option<&Bytes>,
-        index: &str,
-        doc_type: &str,
-        api: &Api,
-    ) -> Shown {
+    pub async fn show(&self, source: Option<&Bytes>, index: &str, api: &Api) -> Shown {
         let Some(whole) = source else { return Shown::default() };
         let source = match self.source() {
             Source::Nothing => None,
@@ -160,19 +150,11 @@ impl Shape {
             }
         };
         let Some(listed) = self.listed.clone() else { return Shown { source, fields: None } };
-        let mapping = api
-            .client
-            .catalog()
-            .index_named(index)
-            .filter(|_| listed.needs_mapping())
-            .map(|it| it.mapping.clone());
-        let (mapping, whole, doc_type) =
-            (mapping.unwrap_or_default(), whole.clone(), doc_type.to_owned());
-        let cost = whole.len() + mapping.len() + listed.paths.len() * PATH_COST_BYTES;
-        Shown {
-            source,
-            fields: api.workers.run(cost, move || listed.list(&whole, &mapping, &doc_type)).await,
-        }
+        let catalog = api.client.catalog();
+        let mapping = catalog.index_named(index).and_then(|it| catalog.mapping(it.id)).cloned();
+        let (mapping, whole) = (mapping.unwrap_or_default(), whole.clone());
+        let cost = whole.len() + (mapping.size() + listed.paths.len()) * PATH_COST_BYTES;
+        Shown { source, fields: api.workers.run(cost, move || listed.list(&whole, &mapping)).await }
     }
 
     #[cfg(feature = "fuzzing")]
@@ -190,19 +172,32 @@ impl Shape {
 }
 
 impl Listed {
-    /// A pattern stands only for stored fields, also in `fields`.
-    fn needs_mapping(&self) -> bool {
-        self.only_stored || self.paths.iter().any(|path| path.contains('*'))
-    }
-
     /// An object with an array for each path that has values, if any has.
-    fn list(&self, source: &[u8], mapping: &[u8], doc_type: &str) -> Option<Vec<u8>> {
-        let stored = self.needs_mapping().then(|| self.resolve(mapping, doc_type));
+    fn list(&self, source: &[u8], mapping: &Mapping) -> Option<Vec<u8>> {
+        // A pattern stands only for stored fields, also in `fields`.
+        let is_wanted = |path| self.paths.iter().any(|pattern| matches_pattern(pattern, path));
+        let mut stored = BTreeMap::<&str, Vec<&str>>::new();
+        let mut plain = if self.only_stored { BTreeSet::new() } else { self.paths.clone() };
+        for (path, in_source) in mapping.stored_fields().filter(|(path, _)| is_wanted(path)) {
+            stored.entry(in_source).or_default().push(path);
+            plain.remove(path);
+        }
+        let wanted = plain.iter().cloned().chain(stored.keys().map(|it| it.to_string())).collect();
         let mut arrays = BTreeMap::<&str, Vec<u8>>::new();
-        json::values_at(source, stored.as_ref().unwrap_or(&self.paths), |path, value| {
+        let mut add = |path, value: &[u8]| {
             let array = arrays.entry(path).or_default();
             array.push(if array.is_empty() { b'[' } else { b',' });
             array.extend_from_slice(value);
+        };
+        json::values_at(source, &wanted, |in_source, token| {
+            for path in stored.get(in_source).into_iter().flatten() {
+                if let Some(value) = mapping.stored_value(path, token) {
+                    add(*path, value.to_string().as_bytes());
+                }
+            }
+            if plain.contains(in_source) && token != b"null" {
+                add(in_source, token);
+            }
         });
         let mut out = Vec::new();
         for (path, array) in arrays {
@@ -211,29 +206,6 @@ impl Listed {
             out.extend([&b":"[..], &array, b"]"].concat());
         }
         (!out.is_empty()).then(|| [out, b"}".into()].concat())
-    }
-
-    /// The paths to list, by a mapping that has types or has none.
-    fn resolve(&self, mapping: &[u8], doc_type: &str) -> BTreeSet<String> {
-        let mapping: Value = serde_json::from_slice(mapping).unwrap_or_default();
-        let mut paths = BTreeSet::new();
-        add_stored_paths(&mapping, "", &mut paths);
-        add_stored_paths(&mapping[doc_type], "", &mut paths);
-        paths.retain(|path| self.paths.iter().any(|pattern| matches_pattern(pattern, path)));
-        paths.extend(self.paths.iter().filter(|_| !self.only_stored).cloned());
-        paths
-    }
-}
-
-/// Adds the fields inside an object's mapping that are marked with `store`.
-fn add_stored_paths(object: &Value, prefix: &str, paths: &mut BTreeSet<String>) {
-    for (name, field) in object["properties"].as_object().into_iter().flatten() {
-        if field["store"] == true || field["store"] == "true" || field["store"] == "yes" {
-            paths.insert(format!("{prefix}{name}"));
-        }
-        if field.get("properties").is_some() {
-            add_stored_paths(field, &format!("{prefix}{name}."), paths);
-        }
     }
 }
 

@@ -6,7 +6,7 @@ use std::ops::Bound;
 use super::unquote;
 use pawl_cluster::search::tokens::Tokens;
 
-/// Gives `found` each string, number and boolean at one of the dotted `paths`, with that path.
+/// Gives `found` each string, number, boolean and null at one of the dotted `paths`, with that path.
 /// Arrays on the way are looked through.
 pub(in crate::http) fn values_at<'p>(
     json: &[u8],
@@ -40,7 +40,7 @@ impl<'p, F: FnMut(&'p str, &[u8])> Walk<'_, 'p, F> {
                     self.field();
                 }
             }
-            (Some(b'{' | b'n'), _) | (_, None) => drop(self.tokens.value()),
+            (Some(b'{'), _) | (_, None) => drop(self.tokens.value()),
             (_, Some(path)) => (self.found)(path, self.tokens.value()),
         }
     }

@@ -46,7 +46,7 @@ impl Page<'_> {
         for (hit, stored) in found.hits.iter().filter_map(|hit| Some((hit, hit.stored.as_ref()?))) {
             let (index, mapping) =
                 catalog.mapped(found.lane_of(hit).index).ok_or(Failure::NoIndex)?;
-            let shown = shape.show(Some(&stored.source), &index.name, &stored.doc_type, api).await;
+            let shown = shape.show(Some(&stored.source), &index.name, api).await;
             stint.count(shape.cost(stored.source.len())).await;
             rows.push(Row { hit, stored, index, mapping, shown });
         }

@@ -290,6 +290,10 @@ pub(in crate::http) fn check_window(
         .filter_map(|place| Some(catalog.mapping(place.lane.index)?.settings().result_window));
     match windows.min().unwrap_or(RESULT_WINDOW_MAX) {
         limit if asked <= limit => Ok(()),
+        RESULT_WINDOW_MAX => Err(ApiError::illegal(format!(
+            "A page may reach {RESULT_WINDOW_MAX} hits at most, whatever [index.max_result_window] \
+             says, but [{asked}] were asked for. Use a scroll or [search_after] with smaller pages."
+        ))),
         limit if is_batch => Err(ApiError::illegal(format!(
             "Batch size is too large, size must be less than or equal to: [{limit}] but was [{asked}]. \
              Scroll batch sizes cost as much memory as result windows so they are controlled by the \

@@ -48,7 +48,9 @@ pub(super) async fn find(
         let values = api.workers.run(source.len(), move || {
             let mut values = Vec::new();
             json::values_at(&source, &[path].into(), |_, value| {
-                values.extend([b",", value].concat())
+                if value != b"null" {
+                    values.extend([b",", value].concat());
+                }
             });
             [b"[", values.get(1..).unwrap_or_default(), b"]"].concat()
         });
