@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use pawl_cluster::search::matches_pattern;
 use serde_json::Value;
 
@@ -50,6 +50,21 @@ impl Patterns {
             && !self.included().any(|it| it.starts_with('.') && matches_pattern(it, name))
     }
 
+    /// Refuses an index that is selected only through aliases with filters, since all its documents
+    /// would be copied.
+    fn check_selects_whole(&self, index: &str, definition: &Value) -> Result<()> {
+        let aliases = definition["aliases"].as_object().into_iter().flatten();
+        let selected: Vec<_> = aliases.filter(|(name, _)| self.selects(name)).collect();
+        let is_filtered = selected.iter().all(|(_, options)| !options["filter"].is_null());
+        match selected.first() {
+            Some((alias, _)) if is_filtered && !self.selects(index) => bail!(
+                "the alias [{alias}] has a filter, and only whole indices are copied. Name [{index}] \
+                 to copy all of it"
+            ),
+            _ => Ok(()),
+        }
+    }
+
     fn included(&self) -> impl Iterator<Item = &str> {
         self.0.iter().map(String::as_str).filter(|it| !it.starts_with('-'))
     }
@@ -80,6 +95,7 @@ impl Selection {
         ensure!(!all.is_empty(), "no index matches {}", patterns.0.join(","));
         let mut selection = Self::default();
         for (name, definition) in all {
+            patterns.check_selects_whole(&name, &definition)?;
             match definition["data_stream"].as_str() {
                 // A backing index can be selected by its own name.
                 Some(stream) if patterns.skips_as_system(&name) => {
@@ -107,6 +123,17 @@ impl Selection {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_filtered_alias_does_not_stand_for_its_whole_index() {
+        let definition = serde_json::json!({ "aliases": { "mine": { "filter": {} }, "all": {} } });
+        for (list, is_ok) in
+            [("mine", false), ("mi*", false), ("all", true), ("mine,all", true), ("*", true)]
+        {
+            let checked = Patterns::new(list).check_selects_whole("shop", &definition);
+            assert_eq!(checked.is_ok(), is_ok, "{list}");
+        }
+    }
 
     #[test]
     fn patterns_overlap_if_one_name_can_match_both() {

@@ -170,6 +170,24 @@ fn a_disk_without_a_free_byte_stops_no_node_and_no_shard() {
 }
 
 #[test]
+fn a_keyed_delete_waits_for_the_item_before_it_that_a_full_disk_has_rejected() {
+    const BULK: &str = concat!(
+        "POST /docs/_bulk ",
+        "{\"index\":{\"_id\":0,\"idempotency_key\":\"a\"}}\n{}\n",
+        "{\"delete\":{\"_id\":0,\"idempotency_key\":\"b\"}}\n",
+    );
+    let mut scene = Scene::new(1, Sizes::default());
+    scene.write(0..1);
+    for (free_bytes, statuses) in [(Some(100 << 20), [429, 429]), (None, [200, 200])] {
+        scene.cluster.disk(0).set_free_bytes(free_bytes);
+        scene.wait(5);
+        let items = scene.ask(BULK).json["items"].take();
+        assert_eq!([&items[0]["index"]["status"], &items[1]["delete"]["status"]], statuses);
+    }
+    assert_eq!(scene.ask("GET /docs/_doc/0").status, 404);
+}
+
+#[test]
 fn whichever_disk_is_hung_or_slow_writes_go_on_and_its_node_rejoins() {
     for (node, speed) in
         itertools::iproduct!(0..3, [Speed::Hung, Speed::Slow(Duration::from_secs(4))])
