@@ -44,6 +44,8 @@ fn the_next_primary_counts_on_from_where_the_last_one_was() {
     rig.ask(A, delete("a"));
     rig.skip(GC_DELETES / 2);
     rig.ask(A, delete("b"));
+    // B learns that the last entry is committed, so that only its table has the clock.
+    rig.skip(MOMENT);
     rig.checkpoint(B);
     rig.promote(B);
     rig.skip(GC_DELETES / 2 + MOMENT);
