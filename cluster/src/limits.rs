@@ -125,6 +125,8 @@ pub const LOCK_ENTRY_BYTES: usize = 320;
 pub const RETURNING_PARTS: usize = 16;
 /// The operations in one part of a bulk.
 pub const PART_OPERATIONS: usize = 1000;
+/// The provisional receipts that one write makes final, which bounds its entry.
+pub const FINALIZED_RECEIPTS: usize = 1000;
 /// The size at which a part of a bulk, or the answer to it, takes no further operation.
 pub const PART_BYTES: usize = 4 * MIB;
 /// The work, in script steps, after which no further operation starts until all else has had its

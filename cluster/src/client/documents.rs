@@ -1,6 +1,6 @@
 //! Runs operations on documents: finds or makes their indices, and splits them by lane.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -338,9 +338,14 @@ fn makes_index(operation: &Operation) -> bool {
 /// the lane can keep their order if they are sent again.
 fn link_keys(share: &mut [Placed<Operation>]) {
     let mut latest = BTreeMap::<_, &mut Idempotency>::new();
+    let mut linked = BTreeSet::new();
     for (_, Operation { doc_type, id, idempotency, .. }) in share {
         let Some(own) = idempotency else { continue };
         let document = (&**doc_type, &**id);
+        // A key that comes again is a repeat, and keeps its first place in the order.
+        if !linked.insert((document, own.key.clone())) {
+            continue;
+        }
         own.previous_key = latest.get_mut(&document).map(|previous| {
             previous.is_followed = Some(true);
             previous.key.clone()

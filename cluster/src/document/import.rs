@@ -50,6 +50,8 @@ pub(super) fn decide(
         row::Kind::Receipt => {
             let Ok(receipt) = Receipt::decode(value) else { return Ok(malformed()) };
             match view.decoded::<Receipt>(&key)? {
+                Some(_) if receipt.provisional.is_some() => return Ok(unchanged()),
+                Some(stored) if stored.provisional.is_some() => {}
                 Some(stored) if stored.fingerprint == receipt.fingerprint => return Ok(unchanged()),
                 Some(_) => return Ok(Decision::answer(Reason::IdempotencyKeyReused(Absent {}))),
                 None => {}

@@ -53,6 +53,10 @@ pub(in crate::http) async fn bulk(
         let operation =
             write.request(body.slice_ref(source), Manner::default(), api, &mut scripts).await;
         let fault = operation.map(|it| operations.push(it)).err();
+        // A client would resend this item, after later ones for its document had been applied.
+        if let Some(fault) = fault.as_ref().filter(|it| matches!(it.status().as_u16(), 429 | 503)) {
+            return Err(fault.clone());
+        }
         claim.grow(
             ITEM_BYTES
                 + write.text_bytes()
