@@ -43,7 +43,7 @@ pub(super) fn intent(
                 index: &context.index.name,
                 doc_type: &operation.doc_type,
                 id: &operation.id,
-                routing: operation.routing.as_deref(),
+                routing: live.map_or(&operation.routing, |it| &it.routing).as_deref(),
                 version: live.map(|document| document.version.0),
                 now_ms: context.inputs.now_ms,
                 creating: live.is_none(),

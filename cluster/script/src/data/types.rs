@@ -211,7 +211,7 @@ impl Type {
                     )
                     .uncatchable())
                 }
-                None => Err(value.mismatch(self.name).uncatchable()),
+                None => Err(value.mismatch(self.name)),
             },
             (Shape::Numeric(Primitive::Char), Value::Text(_)) => {
                 value.as_char().map(Value::from).ok_or_else(|| value.mismatch(self.name))

@@ -37,12 +37,13 @@ impl<'a> Machine<'_, 'a> {
         let value = match op {
             Some(op) => {
                 let (old, operand) = (self.load(&location)?, self.eval(value)?);
-                let may_add_fraction =
-                    self.heap.groovy && matches!(operand.kind(), Kind::Float | Kind::Double);
+                let may_add_fraction = matches!(operand.kind(), Kind::Float | Kind::Double);
                 let result = operator::compound(self.heap, self.run, op, old, operand)?;
-                // Groovy's own assignment would drop the fraction of `count += 0.75`.
+                // Java and Groovy would drop the fraction of `count += 0.75`, and throw nothing.
                 match may_add_fraction.then(|| self.declared_type(&location)) {
-                    Some(ty) if ty.primitive().is_some() => ty.accept(result)?,
+                    Some(ty) if ty.primitive().is_some() => {
+                        ty.accept(result).map_err(Fault::uncatchable)?
+                    }
                     _ => result,
                 }
             }

@@ -129,9 +129,12 @@ fn a_catch_takes_only_what_java_would_throw() {
     ] {
         fails(&format!("def x; {}", guarded(code)), class);
     }
-    for code in
-        ["Math.addExact(Long.MAX_VALUE, 1)", "Math.toIntExact(1L << 40)", "'a'.substring(2)"]
-    {
+    for code in [
+        "Math.addExact(Long.MAX_VALUE, 1)",
+        "Math.toIntExact(1L << 40)",
+        "'a'.substring(2)",
+        "def d = 1.5; int n = d",
+    ] {
         leaves(&guarded(code), r#""caught""#);
     }
 }

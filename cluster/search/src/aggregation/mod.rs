@@ -166,6 +166,7 @@ impl Aggregation {
     /// The field's type in the first of these that has it.
     fn kind<'a>(&'a self, mappings: &[&'a Mapping]) -> Result<Cow<'a, Kind>> {
         mappings.iter().try_for_each(|mapping| mapping.check_searchable(&self.path))?;
+        Mapping::check_comparable(mappings, &self.path)?;
         let known = mappings.iter().find_map(|mapping| mapping.column(&self.path).transpose());
         let known = known.transpose()?;
         check_format(self.format.as_ref(), known, &self.path)?;
@@ -197,6 +198,8 @@ impl Aggregation {
             (Kind::Number(Numeric::Date(_) | Numeric::Boolean), ..) => kind.scalar(text),
             // A metric works in doubles, so the field's type must not round the value.
             (Kind::Number(_), _, Method::Metric(_)) => Kind::DOUBLE.scalar(text),
+            // A fraction that was cut off would put documents in the bucket of another value.
+            (Kind::Number(numeric), ..) => numeric.encode(text, false).map(|it| numeric.decode(it)),
             _ => kind.scalar(text),
         }
     }

@@ -18,6 +18,7 @@ mod walk;
 
 use std::collections::BTreeMap;
 use std::hash::Hash;
+use std::mem::discriminant;
 use std::sync::{Arc, LazyLock};
 
 use indexmap::IndexMap;
@@ -275,6 +276,19 @@ impl Mapping {
                 field.type_name
             ))),
             field => Ok(field.map(Field::kind)),
+        }
+    }
+
+    /// Refuses a field whose values cannot be compared between indices, such as numbers and keywords.
+    pub(crate) fn check_comparable(mappings: &[&Self], path: &str) -> Result<()> {
+        let mut fields = mappings.iter().filter_map(|mapping| mapping.field(path));
+        let Some(first) = fields.next() else { return Ok(()) };
+        match fields.find(|other| discriminant(other.kind()) != discriminant(first.kind())) {
+            Some(other) => Err(Error::illegal(format!(
+                "Cannot sort or aggregate by [{path}]: it is of type [{}] in one index and [{}] in another",
+                first.type_name, other.type_name
+            ))),
+            None => Ok(()),
         }
     }
 

@@ -49,6 +49,7 @@ impl Numeric {
         let out_of_range = || Error::illegal(format!("Value [{text}] is out of range"));
         let code = match self {
             Self::Date(format) => return format.read(text, End::First, &TimeZone::UTC),
+            Self::Boolean if text.is_empty() => return Ok(0),
             Self::Boolean => return boolean(text).map(i64::from),
             Self::Float { bits } => {
                 let number = rounded(real(text)?, *bits);
@@ -193,7 +194,7 @@ fn rounded(number: f64, bits: u32) -> f64 {
 fn boolean(text: &str) -> Result<bool> {
     match text {
         "true" => Ok(true),
-        "false" | "" => Ok(false),
+        "false" => Ok(false),
         _ => Err(Error::illegal(format!(
             "Failed to parse value [{text}] as only [true] or [false] are allowed."
         ))),

@@ -3,9 +3,10 @@
 use std::ops::Bound;
 
 use ipnet::IpNet;
-use regex::bytes::RegexBuilder;
+use regex::bytes::Regex;
 
 use super::{Compiler, Occur, Plan, Target, matches_pattern};
+use crate::analyzer::lowercase;
 use crate::index::code_term;
 use crate::json::legacy_boolean;
 use crate::limits::PATTERN_BYTES;
@@ -35,6 +36,10 @@ impl Piece {
 
     pub fn prefix(text: &str) -> Vec<Self> {
         text.chars().map(Self::Letter).chain([Self::AnyText]).collect()
+    }
+
+    pub fn lowercase(self) -> Self {
+        self.letter().map_or(self, |it| Self::Letter(lowercase(it)))
     }
 
     pub fn letter(self) -> Option<char> {
@@ -168,16 +173,20 @@ impl Compiler<'_> {
                 if path == ID { ID } else { &field.type_name }
             )));
         }
-        let ignores_case = ignores_case || *field.kind() == Kind::Keyword { lowercases: true };
+        let lowercases = *field.kind() == Kind::Keyword { lowercases: true };
+        let pieces: Vec<_> =
+            pieces.iter().map(|it| if lowercases { it.lowercase() } else { *it }).collect();
         let expression = pieces.iter().map(|piece| match piece {
+            // As in Lucene, only ASCII letters have another case.
+            Piece::Letter(letter) if ignores_case && letter.is_ascii_alphabetic() => {
+                format!("[{}{}]", letter.to_ascii_lowercase(), letter.to_ascii_uppercase())
+            }
             Piece::Letter(letter) => regex::escape(letter.encode_utf8(&mut [0; 4])),
             Piece::AnyLetter => ".".into(),
             Piece::AnyText => ".*".into(),
         });
         let pattern = || {
-            let mut builder =
-                RegexBuilder::new(&format!("(?s)^{}$", expression.collect::<String>()));
-            builder.case_insensitive(ignores_case).build().map_err(Error::illegal)
+            Regex::new(&format!("(?s)^{}$", expression.collect::<String>())).map_err(Error::illegal)
         };
         if path == INDEX {
             let pattern = pattern()?;

@@ -118,11 +118,13 @@ impl<'a> Compiler<'a> {
         // BM25 has no coordination factor to disable.
         self.flag(options, "disable_coord")?;
         let least = least::Least::read(options)?;
-        Ok(if clauses.is_empty() {
-            Plan::All
-        } else {
-            least.apply(Plan::Bool(Bool { clauses, least: 0 }))
-        })
+        if clauses.is_empty() {
+            return Ok(Plan::All);
+        }
+        let only_excludes = clauses.iter().all(|(occur, _)| *occur == Occur::MustNot);
+        let plan = Plan::Bool(Bool { clauses, least: 0 });
+        // Elasticsearch drops the minimum of a query that only excludes.
+        Ok(if only_excludes { plan } else { least.apply(plan) })
     }
 
     fn flag(&self, options: &mut Options<'_>, name: &str) -> Result<Option<bool>> {

@@ -5,7 +5,7 @@ use super::fields::{Fields, QueryFields};
 use super::least::Least;
 use super::leaves::Piece;
 use super::{Compiler, Occur, Plan};
-use crate::analyzer::{Analyzer, lowercase};
+use crate::analyzer::Analyzer;
 use crate::json::Options;
 use crate::mapping::{Calendar, Kind};
 use crate::{Error, Result};
@@ -68,10 +68,12 @@ impl Compiler<'_> {
         let is_phrase = read_type(&mut manner, options)?;
         let slop = Some(options.parsed("slop")?.unwrap_or(0)).filter(|_| is_phrase);
         let fields = self.fields(options, &mut manner)?.fields;
+        let wordless = without_words(options)?;
         let plan = self.across(&fields, &manner, |compiler, path| {
-            Ok(compiler.text_in(path, &text, slop, &manner)?.map(|plan| manner.least.apply(plan)))
+            let plan = compiler.text_in(path, &text, slop, &manner)?;
+            Ok(Some(plan.map_or(wordless.clone(), |plan| manner.least.apply(plan))))
         });
-        Ok(plan?.unwrap_or(without_words(options)?))
+        Ok(plan?.unwrap_or(wordless))
     }
 
     /// Reads the fields of a query. One that looks at all fields is lenient by default.
@@ -184,8 +186,7 @@ impl Compiler<'_> {
         analyzer: Option<Analyzer>,
     ) -> Result<Option<Plan>> {
         self.count_clause()?;
-        let lower =
-            |piece: &Piece| piece.letter().map_or(*piece, |it| Piece::Letter(lowercase(it)));
+        let lower = |piece: &Piece| piece.lowercase();
         match analyzer.is_some_and(Analyzer::lowercases) {
             true => self.like(path, &pieces.iter().map(lower).collect::<Vec<_>>(), false).map(Some),
             false => self.like(path, pieces, false).map(Some),

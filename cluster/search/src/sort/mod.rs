@@ -220,6 +220,14 @@ impl Sort {
         self.keys.iter().any(|key| key.by == By::Score)
     }
 
+    /// Refuses a field that these indices give types which have no common order.
+    pub fn check_comparable(&self, mappings: &[&Mapping]) -> Result<()> {
+        self.keys.iter().try_for_each(|key| match &key.by {
+            By::Field(path) => Mapping::check_comparable(mappings, path),
+            By::Score | By::Position => Ok(()),
+        })
+    }
+
     /// Which of two hits comes first, whatever lanes they are from.
     pub fn compare(&self, one: &Hit, other: &Hit) -> Ordering {
         let values = self.keys.iter().zip(one.sort.iter().zip(&other.sort));

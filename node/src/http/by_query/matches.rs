@@ -84,6 +84,7 @@ impl<'a> Matches<'a> {
             ..given.into_question(api)
         };
         let sort = body::prepare(&mut question, api, timeout, claim).await?.sort;
+        body::check_sort(&catalog, &places, &sort)?;
         let freshness =
             if order.conflicts == Conflicts::Retry { Freshness::Refresh } else { Freshness::Usual };
         let manner = Manner { freshness, keep_alive: Some(KEEP_ALIVE), timeout };

@@ -11,9 +11,9 @@ const END: u8 = 0xFF;
 /// What a pattern's wildcards mean.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Syntax {
-    /// `*` is any text, dots included.
+    /// `*` is any text, dots included. A dot in a field's name is as good as nesting.
     Source,
-    /// `*` is any text within a name, and `**` is any number of names.
+    /// `*` is any text within a name, `**` is any number of names, and `\.` is a dot in a name.
     Answer,
 }
 
@@ -39,19 +39,27 @@ struct Word {
     last: u64,
 }
 
-#[derive(Debug, Default)]
+#[derive(Debug)]
 pub(super) struct Paths {
+    syntax: Syntax,
     words: Vec<Word>,
     places: usize,
 }
 
 impl Paths {
     pub fn new(patterns: &[String], syntax: Syntax) -> Self {
-        let mut paths = Self::default();
+        let mut paths = Self { syntax, words: Vec::new(), places: 0 };
         for pattern in patterns {
             paths.mark(|word| &mut word.first);
-            for name in pattern.split('.') {
-                paths.add_name(name, syntax);
+            let mut name = String::new();
+            for part in pattern.split('.') {
+                match part.strip_suffix('\\').filter(|_| syntax == Syntax::Answer) {
+                    Some(before_dot) => name.extend([before_dot, "."]),
+                    None => paths.add_name(&(std::mem::take(&mut name) + part)),
+                }
+            }
+            if !name.is_empty() {
+                paths.add_name(&name);
             }
             paths.mark(|word| &mut word.last);
             paths.places += 1;
@@ -64,10 +72,10 @@ impl Paths {
         State(self.words.iter().map(|word| word.first).collect())
     }
 
-    /// The state of a path that goes on by a field. A dot in its name is as good as nesting.
+    /// The state of a path that goes on by a field.
     pub fn enter(&self, state: &State, field: &str) -> State {
         let mut state = state.clone();
-        for name in field.split('.') {
+        for name in field.split(|it| it == '.' && self.syntax == Syntax::Source) {
             for byte in [BEGIN].into_iter().chain(name.bytes()).chain([END]) {
                 self.step(&mut state, byte);
             }
@@ -93,12 +101,12 @@ impl Paths {
         }
     }
 
-    fn add_name(&mut self, name: &str, syntax: Syntax) {
-        if syntax == Syntax::Answer && name == "**" {
+    fn add_name(&mut self, name: &str) {
+        if self.syntax == Syntax::Answer && name == "**" {
             return self.mark(|word| &mut word.stays_on_any);
         }
         for byte in [BEGIN].into_iter().chain(name.bytes()).chain([END]) {
-            match (byte, syntax) {
+            match (byte, self.syntax) {
                 (b'*', Syntax::Source) => self.mark(|word| &mut word.stays_on_any),
                 (b'*', Syntax::Answer) => self.mark(|word| &mut word.stays_in_name),
                 _ => {

@@ -307,6 +307,16 @@ pub(in crate::http) fn check_window(
     }
 }
 
+/// Refuses a sort that has no order across the indices.
+pub(in crate::http) fn check_sort(
+    catalog: &Catalog,
+    places: &[Place],
+    sort: &search::Sort,
+) -> Result<()> {
+    let mappings = places.iter().filter_map(|place| catalog.mapping(place.lane.index));
+    Ok(sort.check_comparable(&Vec::from_iter(mappings.map(Arc::as_ref)))?)
+}
+
 /// A number of documents.
 pub(in crate::http) fn count(params: &mut Params<'_>, name: &'static str) -> Result<Option<usize>> {
     let Some(text) = params.text(name)? else { return Ok(None) };

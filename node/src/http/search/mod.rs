@@ -74,6 +74,7 @@ async fn run(
     };
     body.check_window(&catalog, &places)?;
     let request = body.prepare(api, claim).await?;
+    body::check_sort(&catalog, &places, &request.sort)?;
     if body.scores_globally && places.len() > 1 {
         let left = body.timeout.saturating_sub(start.elapsed());
         body.question.statistics =
