@@ -107,6 +107,11 @@ impl<'a> Compiler<'a> {
                 *boosts.entry(path).or_insert(1.0) *= boost;
             }
         }
+        // An unmapped field would make a clause of a text that has no word in any of the others.
+        let is_unmapped = |path: &str| matches!(self.searchable(path), Ok(None));
+        if !boosts.keys().all(|path| is_unmapped(path)) {
+            boosts.retain(|path, _| !is_unmapped(path));
+        }
         Ok(QueryFields { fields: boosts.into_iter().collect(), is_all })
     }
 
