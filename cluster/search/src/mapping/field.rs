@@ -306,7 +306,8 @@ impl Field {
                 self.recipe.ignore_above.is_some_and(|it| it <= KEYWORD_BYTES / 3)
             }
             Kind::Number(Numeric::Integer { bits: 32.. } | Numeric::Float { bits: 32.. }) => {
-                token.len() <= 9 && token.iter().all(u8::is_ascii_digit)
+                let digits = token.strip_prefix(b"-").unwrap_or(token);
+                digits.len() <= 9 && digits.iter().all(u8::is_ascii_digit)
             }
             Kind::Ip | Kind::Number(_) => false,
         }
