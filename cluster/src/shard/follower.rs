@@ -203,8 +203,14 @@ impl Follower {
             || self.durable < copy.log.end()
             || self.known_commit < copy.commit
             || self.round < round.latest;
+        // Only a message that names its present run verifies a restarted copy. It may have
+        // acknowledged everything in answer to an older one.
+        let needs_probe = owes || env.peers.fault(self.placement) == Some(Fault::Unverified);
         if !owes {
-            (self.progress_at, self.probe_at) = (env.now, env.now + RETRY);
+            self.progress_at = env.now;
+        }
+        if !needs_probe {
+            self.probe_at = env.now + RETRY;
         }
         if self.in_flight.is_empty() {
             self.resend_at = env.now + RESEND;
@@ -212,7 +218,7 @@ impl Follower {
             self.rewind(env.now);
             self.resend_at = env.now + (env.now - self.progress_at).clamp(RESEND, RESEND_MAX);
         }
-        let mut confirm_now = round.is_new || (owes && env.now >= self.probe_at);
+        let mut confirm_now = round.is_new || (needs_probe && env.now >= self.probe_at);
         while let Some(entries) = self.next_batch(copy, env.sizes.batch_bytes) {
             self.send(copy, entries, round, std::mem::take(&mut confirm_now), env);
         }

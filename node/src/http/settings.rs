@@ -35,9 +35,10 @@ const KNOWN: [&str; 13] = [
 const INERT: &str = "analysis.* codec codec.* highlight.* mapping.nested_fields.limit \
     mapping.nested_objects.limit max_docvalue_fields_search max_inner_result_window max_ngram_diff \
     max_regex_length max_rescore_window max_script_fields max_shingle_diff max_slices_per_scroll \
-    merge.* number_of_routing_shards priority queries.cache.enabled replication.type requests.cache.enable \
-    routing.allocation.include._tier_preference search.concurrent_segment_search.* search.idle.after \
-    similarity.* soft_deletes.* store.preload store.type translog.*";
+    merge.* number_of_routing_shards priority queries.cache.enabled replication.type \
+    requests.cache.enable routing.allocation.include._tier_preference \
+    search.concurrent_segment_search.* search.idle.after similarity.* soft_deletes.* store.preload \
+    store.type translog.*";
 /// Settings that Pawl does not act on. Each is accepted as null, and with those values that ask for
 /// what Pawl does anyway.
 const UNSUPPORTED: &[(&str, &[&str])] = &[

@@ -56,6 +56,20 @@ fn a_message_for_an_earlier_run_verifies_nothing() {
     assert_eq!(rig.fault(B), Some(Fault::Unverified));
 }
 
+/// The copy's answer to such a message leaves its primary with nothing more to send.
+#[test]
+fn a_restarted_copy_of_an_idle_shard_is_verified_all_the_same() {
+    let mut rig = Rig::new(&[A, B, C]);
+    rig.cut(A, B);
+    rig.send(A, vec![get("x")]);
+    rig.restart(B);
+    rig.mend(A, B);
+    assert_eq!(rig.fault(B), Some(Fault::Unverified));
+    rig.hear(A, B);
+    rig.pass(30);
+    assert_eq!(rig.fault(B), None);
+}
+
 #[test]
 fn an_acknowledgement_of_an_earlier_run_commits_nothing() {
     let mut rig = Rig::new(&[A, B, C]);

@@ -222,8 +222,8 @@ impl Rig {
 
     /// Gives `one` a heartbeat of `other`.
     pub fn hear(&mut self, one: usize, other: usize) {
-        let heartbeat =
-            Heartbeat { boot: self.nodes[other].env.boot, hears_you: true, ..Heartbeat::default() };
+        let (boot, faults) = (self.nodes[other].env.boot, self.nodes[other].shards.faults());
+        let heartbeat = Heartbeat { boot, faults, hears_you: true, ..Heartbeat::default() };
         self.nodes[one].env.peers.on_heartbeat(placement(other).node, heartbeat);
         self.settle();
     }
