@@ -68,3 +68,8 @@ pub(crate) fn compare(left: &Scalar, right: &Scalar) -> Ordering {
         }
     }
 }
+
+/// The double that prints with the fewest digits of a float, and not with all those of its value.
+pub(crate) fn with_float_digits(float: f32) -> f64 {
+    float.to_string().parse().expect("a printed float is a number")
+}

@@ -1,5 +1,8 @@
 //! Which shard holds a document.
 
+use pawl_proto::operation::Action;
+use pawl_proto::{Document, Operation};
+
 /// The shard for a routing value, which is the id unless the request gives another.
 ///
 /// This is Elasticsearch 2's function, and part of the disk format.
@@ -8,6 +11,17 @@ pub fn shard_of(routing: &str, shards: u32) -> u32 {
     routing.encode_utf16().for_each(|unit| utf16.extend(unit.to_le_bytes()));
     let hash = murmur3::murmur3_32_of_slice(&utf16, 0).cast_signed();
     hash.rem_euclid(shards.cast_signed()).cast_unsigned()
+}
+
+/// The routing value that a write leaves. An update keeps the stored one, since the request's own
+/// only has to reach the same shard.
+pub(super) fn after<'a>(operation: &'a Operation, live: Option<&'a Document>) -> Option<&'a str> {
+    let given = operation.routing.as_deref();
+    match (&operation.action, live) {
+        (Some(Action::Update(_)), Some(live)) => live.routing.as_deref(),
+        (Some(Action::Delete(_)), Some(live)) => given.or(live.routing.as_deref()),
+        _ => given,
+    }
 }
 
 #[cfg(test)]

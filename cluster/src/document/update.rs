@@ -6,7 +6,7 @@ use pawl_proto::{Absent, Document, Operation, ScriptFailure, Update};
 use pawl_script::{Input, Phase, ScriptError, Verdict, shield};
 
 use super::write::Intent;
-use super::{Context, merge};
+use super::{Context, merge, routing};
 
 /// Reading and writing this many bytes of JSON takes about as long as one step of a script.
 const BYTES_PER_STEP: usize = 16;
@@ -43,7 +43,7 @@ pub(super) fn intent(
                 index: &context.index.name,
                 doc_type: &operation.doc_type,
                 id: &operation.id,
-                routing: live.map_or(&operation.routing, |it| &it.routing).as_deref(),
+                routing: routing::after(operation, live),
                 version: live.map(|document| document.version.0),
                 now_ms: context.inputs.now_ms,
                 creating: live.is_none(),

@@ -11,7 +11,7 @@ use pawl_search::Candidate;
 use prost::Message;
 
 use super::key::{self, Due, Queue};
-use super::{Author, Context, Decision, LaneKind, damage, expiry, fence, update, version};
+use super::{Author, Context, Decision, LaneKind, damage, expiry, fence, routing, update, version};
 use crate::counters::Counter;
 use crate::ledger::View;
 use crate::meta::Catalog;
@@ -76,16 +76,6 @@ impl Write<'_> {
         self.stored.filter(|document| document.source.is_some())
     }
 
-    /// An update keeps the stored routing. The request's own only has to reach the same shard.
-    fn routing(&self) -> Option<&String> {
-        let given = self.operation.routing.as_ref();
-        match (&self.operation.action, self.live()) {
-            (Some(Action::Update(_)), Some(live)) => live.routing.as_ref(),
-            (Some(Action::Delete(_)), Some(live)) => given.or(live.routing.as_ref()),
-            _ => given,
-        }
-    }
-
     fn intent(&self, context: &mut Context<'_>) -> Result<Intent, Reason> {
         let check = || version::check(self.operation.condition, self.stored);
         let external = version::external(self.operation.condition).is_some();
@@ -136,7 +126,7 @@ impl Write<'_> {
         let document = Document {
             version,
             stamp: context.stamp,
-            routing: self.routing().cloned(),
+            routing: routing::after(self.operation, self.live()).map(String::from),
             deletion: source
                 .is_none()
                 .then_some(Deletion { at_ms: context.retention_ms, external }),

@@ -23,11 +23,11 @@ impl Mapping {
             (Value::Term(term), kind) => kind.show(&scalar::bytes(&term)),
             (Value::Code(code), Kind::Number(Numeric::Date(format))) => format.write(code).into(),
             (Value::Code(code), Kind::Number(Numeric::Boolean)) => (code != 0).into(),
-            // Elasticsearch stores even a `half_float` with 32 bits, and prints the fewest digits.
+            // Elasticsearch stores even a `half_float` with 32 bits.
             (Value::Code(_), Kind::Number(Numeric::Float { bits: ..=32 }))
                 if let Ok(single) = text.trim().parse::<f32>() =>
             {
-                single.to_string().parse::<f64>().ok()?.into()
+                scalar::with_float_digits(single).into()
             }
             (Value::Code(code), kind @ Kind::Number(numeric)) => kind.show(&numeric.decode(code)),
             _ => return None,

@@ -243,11 +243,10 @@ impl Sort {
                 (Kind::Number(Numeric::Date(_)), Some(format), Some(millis), _) => {
                     format.write(millis as i64).into()
                 }
-                // With the digits of a float, and not of the double that holds it.
                 (Kind::Number(Numeric::Float { bits: ..=32 }), .., Some(real))
                     if real.is_finite() =>
                 {
-                    (real as f32).to_string().parse::<f64>().ok().into()
+                    scalar::with_float_digits(real as f32).into()
                 }
                 _ => kind.show(value),
             }
