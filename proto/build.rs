@@ -17,17 +17,17 @@ const FILES: [&str; 10] = [
 
 /// The messages of `ids.proto`, which `src/ids.rs` implements as tuple structs.
 const IDS: [&str; 12] = [
-    "Boot",
+    "Incarnation",
     "ClusterId",
     "ContextId",
     "CopyId",
     "IndexId",
     "NodeId",
-    "Place",
+    "QueuePosition",
     "SeqNo",
     "StoreId",
     "Term",
-    "Token",
+    "FencingToken",
     "Version",
 ];
 
@@ -40,17 +40,17 @@ fn main() -> Result<(), Box<dyn Error>> {
     }
     for ordered in [
         ".pawl.Stamp",
-        ".pawl.Lane",
-        ".pawl.Terms",
-        ".pawl.Hold",
-        ".pawl.Asker",
+        ".pawl.PartitionId",
+        ".pawl.LeaseSpec",
+        ".pawl.LockSpec",
+        ".pawl.RequestId",
         ".pawl.RaftPosition",
     ] {
         config.type_attribute(ordered, "#[derive(PartialOrd, Ord)]");
     }
-    config.type_attribute(".pawl.Terms", "#[derive(Eq)]");
+    config.type_attribute(".pawl.LeaseSpec", "#[derive(Eq)]");
     // Rare and large, in messages that are common.
-    config.boxed(".pawl.Operation.action.search").boxed(".pawl.Outcome.kind.searched");
+    config.boxed(".pawl.Operation.action.search").boxed(".pawl.Outcome.kind.search_result");
     config.boxed(".pawl.Operation.action.restore").boxed(".pawl.Outcome.kind.page");
     config.compile_fds(protox::compile(FILES, ["schema"])?)?;
     Ok(())

@@ -17,7 +17,7 @@ pub struct Config {
     /// How a node with an empty data folder finds its cluster.
     pub seeds: Seeds,
     /// False if the node is known to have had a cluster, and so must not start an empty one.
-    pub may_found: bool,
+    pub may_bootstrap: bool,
     /// The types of lock documents, if this node founds the cluster.
     pub lock_types: Vec<String>,
     /// How long a node is down before its copies are rebuilt elsewhere, while this one leads.
@@ -30,7 +30,7 @@ pub struct Config {
 #[derive(Clone, Debug)]
 pub enum Seeds {
     /// Nowhere: it founds a cluster of one.
-    Alone,
+    SingleNode,
     /// At the initial members, by name and transport address, this node among them.
     Initial(BTreeMap<String, String>),
     /// At the transport address of a member.

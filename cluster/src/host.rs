@@ -6,11 +6,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures::future::BoxFuture;
-use pawl_search::Pieces;
+use pawl_search::ChunkedBytes;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::sync::oneshot;
 
-use crate::storage::Folder;
+use crate::storage::Directory;
 
 /// All that a node takes from its surroundings.
 pub struct Host {
@@ -21,11 +21,11 @@ pub struct Host {
     /// Tells the time.
     pub clock: Arc<dyn Clock>,
     /// Holds the journal.
-    pub journal: Arc<dyn Folder>,
+    pub journal: Arc<dyn Directory>,
     /// Holds the documents.
-    pub table: Arc<dyn Folder>,
+    pub table: Arc<dyn Directory>,
     /// Holds the search indices.
-    pub shelf: Arc<dyn Shelf>,
+    pub blob_store: Arc<dyn BlobStore>,
     /// Runs the tasks that block on those.
     pub workers: Arc<dyn Workers>,
     /// Seeds every random choice, ids among them. It must differ for each start of each node.
@@ -83,7 +83,7 @@ impl dyn Workers {
 }
 
 /// Named files that are written once. Any of them may be lost or damaged at any time.
-pub trait Shelf: Send + Sync {
+pub trait BlobStore: Send + Sync {
     /// Their names.
     fn list(&self) -> io::Result<Vec<String>>;
 
@@ -97,7 +97,7 @@ pub trait Shelf: Send + Sync {
     fn read_range(&self, name: &str, range: Range<usize>) -> io::Result<Vec<u8>>;
 
     /// Makes one, under a name that is not in use. A failure leaves nothing behind.
-    fn write(&self, name: &str, bytes: &Pieces) -> io::Result<()>;
+    fn write(&self, name: &str, bytes: &ChunkedBytes) -> io::Result<()>;
 
     /// The space that is left on their disk.
     fn free_bytes(&self) -> io::Result<u64>;

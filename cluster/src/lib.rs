@@ -28,18 +28,19 @@ mod transport;
 mod wall_clock;
 
 pub use client::{
-    ActiveCopies, Claim, Client, Found, Manner, Meant, Mode, Options, Place, Request, Requester,
-    Response, SearchError, Wish,
+    AcquireRequest, ActiveCopies, Client, DocumentOptions, DocumentRequest, DocumentResponse,
+    IndexTarget, LockMode, MemoryReservation, MergedResults, Requester, SearchError, SearchOptions,
+    SearchTarget,
 };
 pub use config::{Config, Seeds};
 pub use document::{row_key, shard_of};
-pub use engine::{Engine, Halt, salvage};
+pub use engine::{Engine, HaltReason, salvage};
 pub use host::Host;
-pub use lease::{Census, Grant, Listed, LockPage, LockQuery, LockState, Verdict};
-pub use machine::{Applied, Copies, Failure, Source};
+pub use lease::{Grant, LeaseOutcome, LeaseStats, LockPage, LockParticipant, LockQuery, LockState};
+pub use machine::{CopyCounts, MetadataChangeResult, RequestFailure, ServedBy};
 pub use meta::{
-    Catalog, Color, Concern, CopyState, Object, Rights, Salvage, SalvageError, SalvageOrder,
-    Status, begin_restore, built_in_role,
+    AccessTarget, Catalog, ClusterStatus, CopyState, HealthColor, HealthIssue, Privileges,
+    SalvageError, SalvageOptions, SalvageReport, begin_restore, built_in_role,
 };
 pub use pawl_script as script;
 pub use pawl_search as search;

@@ -15,17 +15,17 @@ use pawl_proto::NodeId;
 use tokio::sync::watch;
 
 use crate::host::Clock;
-use crate::timing::{CLOCK_TOLERANCE, SILENCE, Ticks};
+use crate::timing::{CLOCK_TOLERANCE, PEER_TIMEOUT, Ticks};
 
 /// This node's own two clocks at one moment.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Reading {
+pub(crate) struct ClockReading {
     pub wall_ms: u64,
     pub monotonic_ms: u64,
 }
 
-impl Reading {
-    pub fn of(clock: &dyn Clock) -> Self {
+impl ClockReading {
+    pub fn read(clock: &dyn Clock) -> Self {
         Self { wall_ms: clock.wall_ms(), monotonic_ms: clock.monotonic_ms() }
     }
 }
@@ -42,11 +42,11 @@ impl WallClock {
     }
 
     pub fn now_ms(&self) -> u64 {
-        self.peers.borrow().corrected(Reading::of(&*self.own))
+        self.peers.borrow().corrected(ClockReading::read(&*self.own))
     }
 
-    pub fn possible_ms(&self) -> RangeInclusive<u64> {
-        self.peers.borrow().possible(Reading::of(&*self.own))
+    pub fn possible_range_ms(&self) -> RangeInclusive<u64> {
+        self.peers.borrow().possible_range(ClockReading::read(&*self.own))
     }
 }
 
@@ -64,23 +64,23 @@ impl ClockOffsets {
     /// Takes the wall clocks in the heartbeats of the last tick.
     pub fn update(
         &mut self,
-        heard: impl Iterator<Item = (NodeId, u64)>,
+        wall_clocks: impl Iterator<Item = (NodeId, u64)>,
         monotonic_ms: u64,
         now: Ticks,
     ) -> PeerClocks {
-        if now.is_every(SILENCE) {
+        if now.is_multiple_of(PEER_TIMEOUT) {
             self.previous = std::mem::take(&mut self.current);
         }
-        for (node, wall_ms) in heard {
-            raise(&mut self.current, node, i128::from(wall_ms) - i128::from(monotonic_ms));
+        for (node, wall_ms) in wall_clocks {
+            keep_highest(&mut self.current, node, i128::from(wall_ms) - i128::from(monotonic_ms));
         }
         let mut highest = self.previous.clone();
-        self.current.iter().for_each(|(node, offset)| raise(&mut highest, *node, *offset));
+        self.current.iter().for_each(|(node, offset)| keep_highest(&mut highest, *node, *offset));
         PeerClocks::new(highest.into_values().collect())
     }
 }
 
-fn raise(offsets: &mut BTreeMap<NodeId, i128>, node: NodeId, offset: i128) {
+fn keep_highest(offsets: &mut BTreeMap<NodeId, i128>, node: NodeId, offset: i128) {
     offsets.entry(node).and_modify(|known| *known = offset.max(*known)).or_insert(offset);
 }
 
@@ -88,7 +88,7 @@ fn raise(offsets: &mut BTreeMap<NodeId, i128>, node: NodeId, offset: i128) {
 #[derive(Clone, Debug, Default)]
 pub(crate) struct PeerClocks {
     /// The middle one of their offsets twice, or the two middle ones.
-    middle: Option<[i128; 2]>,
+    median: Option<[i128; 2]>,
     /// Whether there are enough of them to outvote this node.
     can_outvote: bool,
 }
@@ -97,26 +97,27 @@ impl PeerClocks {
     fn new(mut offsets: Vec<i128>) -> Self {
         offsets.sort_unstable();
         let count = offsets.len();
-        let middle = (count > 0).then(|| [offsets[(count - 1) / 2], offsets[count / 2]]);
-        Self { middle, can_outvote: count >= 2 }
+        let median = (count > 0).then(|| [offsets[(count - 1) / 2], offsets[count / 2]]);
+        Self { median, can_outvote: count >= 2 }
     }
 
     /// The time that this node goes by.
-    pub fn corrected(&self, own: Reading) -> u64 {
-        self.objection(own).filter(|_| self.can_outvote).unwrap_or(own.wall_ms)
+    pub fn corrected(&self, own: ClockReading) -> u64 {
+        self.peer_time_if_skewed(own).filter(|_| self.can_outvote).unwrap_or(own.wall_ms)
     }
 
     /// The times that it may be. They are more than one if two clocks disagree and there is no third.
-    fn possible(&self, own: Reading) -> RangeInclusive<u64> {
-        let (one, other) = (self.corrected(own), self.objection(own).unwrap_or(own.wall_ms));
+    fn possible_range(&self, own: ClockReading) -> RangeInclusive<u64> {
+        let (one, other) =
+            (self.corrected(own), self.peer_time_if_skewed(own).unwrap_or(own.wall_ms));
         one.min(other)..=one.max(other)
     }
 
     /// What the others say the time is, if that is not about what this node's clock says.
-    pub fn objection(&self, own: Reading) -> Option<u64> {
+    pub fn peer_time_if_skewed(&self, own: ClockReading) -> Option<u64> {
         let wall_ms =
             |offset: i128| (i128::from(own.monotonic_ms) + offset).clamp(0, u64::MAX.into()) as u64;
-        let [earlier, later] = self.middle?.map(wall_ms);
+        let [earlier, later] = self.median?.map(wall_ms);
         let nearest = own.wall_ms.clamp(earlier, later);
         (u128::from(nearest.abs_diff(own.wall_ms)) > CLOCK_TOLERANCE.as_millis()).then_some(nearest)
     }
@@ -128,8 +129,8 @@ mod tests {
 
     const NOW: u64 = 1_000_000;
 
-    fn at(wall_ms: u64) -> Reading {
-        Reading { wall_ms, monotonic_ms: 0 }
+    fn at(wall_ms: u64) -> ClockReading {
+        ClockReading { wall_ms, monotonic_ms: 0 }
     }
 
     fn peers(wall_ms: &[u64]) -> PeerClocks {
@@ -139,10 +140,10 @@ mod tests {
     #[test]
     fn one_wrong_clock_among_three_or_more_changes_the_time_of_no_node() {
         for wrong in [0, 2 * NOW, u64::MAX] {
-            for sound in 2..6 {
-                assert_eq!(peers(&vec![NOW; sound]).possible(at(wrong)), NOW..=NOW);
-                let others = peers(&[vec![wrong], vec![NOW; sound - 1]].concat());
-                assert_eq!(others.possible(at(NOW + 7)), NOW + 7..=NOW + 7);
+            for correct in 2..6 {
+                assert_eq!(peers(&vec![NOW; correct]).possible_range(at(wrong)), NOW..=NOW);
+                let others = peers(&[vec![wrong], vec![NOW; correct - 1]].concat());
+                assert_eq!(others.possible_range(at(NOW + 7)), NOW + 7..=NOW + 7);
             }
         }
     }
@@ -150,19 +151,22 @@ mod tests {
     #[test]
     fn of_two_clocks_either_may_be_right() {
         let other = peers(&[NOW]);
-        assert_eq!((other.corrected(at(5)), other.possible(at(5))), (5, 5..=NOW));
-        assert_eq!(peers(&[]).possible(at(5)), 5..=5);
+        assert_eq!((other.corrected(at(5)), other.possible_range(at(5))), (5, 5..=NOW));
+        assert_eq!(peers(&[]).possible_range(at(5)), 5..=5);
     }
 
     #[test]
     fn heartbeats_that_waited_during_a_pause_do_not_outvote_the_local_clock() {
-        let heard = || [1, 2].into_iter().map(|node| (NodeId(node), NOW));
-        let after = Reading { wall_ms: NOW + 60_000, monotonic_ms: 60_000 };
-        for tick in 0..2 * SILENCE.0 {
+        let wall_clocks = || [1, 2].into_iter().map(|node| (NodeId(node), NOW));
+        let after = ClockReading { wall_ms: NOW + 60_000, monotonic_ms: 60_000 };
+        for tick in 0..2 * PEER_TIMEOUT.0 {
             let mut offsets = ClockOffsets::default();
-            assert_eq!(offsets.update(heard(), 0, Ticks(tick)).objection(after), None);
-            let clocks = offsets.update(heard(), after.monotonic_ms, Ticks(tick + 1));
-            assert_eq!(clocks.objection(after), None);
+            assert_eq!(
+                offsets.update(wall_clocks(), 0, Ticks(tick)).peer_time_if_skewed(after),
+                None
+            );
+            let clocks = offsets.update(wall_clocks(), after.monotonic_ms, Ticks(tick + 1));
+            assert_eq!(clocks.peer_time_if_skewed(after), None);
         }
     }
 }

@@ -1,4 +1,4 @@
-//! Addresses of the form `HOST:PORT`.
+//! Addresses of the form `HOST:DEFAULT_PORT`.
 
 /// All before the port. An IPv6 host keeps its brackets.
 pub(crate) fn host(address: &str) -> &str {

@@ -17,18 +17,18 @@ use time::{Duration, OffsetDateTime};
 
 use crate::cli::CertsArgs;
 
-const AUTHORITY: &str = "ca";
-const AUTHORITY_DAYS: u16 = 20 * 365;
+const CA_NAME: &str = "ca";
+const CA_VALIDITY_DAYS: u16 = 20 * 365;
 /// Each certificate is valid for these too, so that a node can be asked from its own machine.
-const LOOPBACK: [&str; 3] = ["localhost", "127.0.0.1", "::1"];
+const LOOPBACK_HOSTS: [&str; 3] = ["localhost", "127.0.0.1", "::1"];
 
 pub fn run(CertsArgs { nodes, out, days, renew }: &CertsArgs) -> Result<()> {
-    for (at, (name, hosts)) in nodes.iter().enumerate() {
+    for (position, (name, hosts)) in nodes.iter().enumerate() {
         ensure!(
-            !name.eq_ignore_ascii_case(AUTHORITY),
+            !name.eq_ignore_ascii_case(CA_NAME),
             "{name}.crt is the authority's; name the node otherwise"
         );
-        ensure!(nodes[..at].iter().all(|(other, _)| other != name), "{name} is named twice");
+        ensure!(nodes[..position].iter().all(|(other, _)| other != name), "{name} is named twice");
         let path = out.join(format!("{name}.crt"));
         ensure!(*renew || !path.exists(), "{} exists; --renew replaces it", path.display());
         for host in hosts {
@@ -37,16 +37,20 @@ pub fn run(CertsArgs { nodes, out, days, renew }: &CertsArgs) -> Result<()> {
         }
     }
     fs::create_dir_all(out).with_context(|| format!("cannot make {}", out.display()))?;
-    let authority = authority(out)?;
+    let issuer = load_or_create_ca(out)?;
     for (name, hosts) in nodes {
-        let others = LOOPBACK.into_iter().filter(|it| !hosts.iter().any(|host| host == it));
-        let mut params =
-            params(name, hosts.iter().cloned().chain(others.map(String::from)).collect(), *days)?;
+        let loopback_hosts =
+            LOOPBACK_HOSTS.into_iter().filter(|it| !hosts.iter().any(|host| host == it));
+        let mut params = certificate_params(
+            name,
+            hosts.iter().cloned().chain(loopback_hosts.map(String::from)).collect(),
+            *days,
+        )?;
         (params.key_usages, params.extended_key_usages) =
             (vec![DigitalSignature], vec![ServerAuth, ClientAuth]);
         params.use_authority_key_identifier_extension = true;
         let key = KeyPair::generate()?;
-        save(out, name, &params.signed_by(&key, &authority)?, &key)?;
+        save(out, name, &params.signed_by(&key, &issuer)?, &key)?;
         println!(
             "{}.crt and .key: for {}, until {}",
             out.join(name).display(),
@@ -59,18 +63,18 @@ pub fn run(CertsArgs { nodes, out, days, renew }: &CertsArgs) -> Result<()> {
 
 /// The one in the folder, which is made if there is none.
 #[allow(clippy::disallowed_methods, reason = "no node runs this")]
-fn authority(folder: &Path) -> Result<Issuer<'static, KeyPair>> {
-    let [certificate, key] = ["crt", "key"].map(|it| folder.join(AUTHORITY).with_extension(it));
+fn load_or_create_ca(directory: &Path) -> Result<Issuer<'static, KeyPair>> {
+    let [certificate, key] = ["crt", "key"].map(|it| directory.join(CA_NAME).with_extension(it));
     if !certificate.exists() && !key.exists() {
-        let mut params = params(
+        let mut params = certificate_params(
             &format!("Pawl authority {:08x}", rand::random::<u32>()),
             Vec::new(),
-            AUTHORITY_DAYS,
+            CA_VALIDITY_DAYS,
         )?;
         (params.is_ca, params.key_usages) =
             (IsCa::Ca(BasicConstraints::Constrained(0)), vec![KeyCertSign, CrlSign]);
         let pair = KeyPair::generate()?;
-        save(folder, AUTHORITY, &params.self_signed(&pair)?, &pair)?;
+        save(directory, CA_NAME, &params.self_signed(&pair)?, &pair)?;
         println!("{}: the authority, for every node and client", certificate.display());
         println!(
             "{}: its key, which no node needs; whoever has it can join the cluster",
@@ -88,7 +92,7 @@ fn authority(folder: &Path) -> Result<Issuer<'static, KeyPair>> {
 }
 
 /// Valid from yesterday, in case another machine's clock is behind.
-fn params(name: &str, hosts: Vec<String>, days: u16) -> Result<CertificateParams> {
+fn certificate_params(name: &str, hosts: Vec<String>, days: u16) -> Result<CertificateParams> {
     let (mut params, now) = (CertificateParams::new(hosts)?, OffsetDateTime::now_utc());
     (params.not_before, params.not_after) =
         (now - Duration::DAY, now + Duration::days(days.into()));
@@ -98,9 +102,9 @@ fn params(name: &str, hosts: Vec<String>, days: u16) -> Result<CertificateParams
 }
 
 /// Only its owner can read the key.
-fn save(folder: &Path, name: &str, certificate: &Certificate, key: &KeyPair) -> Result<()> {
+fn save(directory: &Path, name: &str, certificate: &Certificate, key: &KeyPair) -> Result<()> {
     for (extension, pem) in [("key", key.serialize_pem()), ("crt", certificate.pem())] {
-        let path = folder.join(format!("{name}.{extension}"));
+        let path = directory.join(format!("{name}.{extension}"));
         let file =
             if extension == "key" { private::create_file(&path) } else { File::create(&path) };
         let written = file.and_then(|mut file| file.write_all(pem.as_bytes()));

@@ -1,11 +1,12 @@
 //! Tables as plain text.
 
-/// Pads each cell to the width of its column, and puts `gap` after it. All lines have as many cells.
-pub fn align(lines: &[Vec<&str>], gap: &str) -> String {
+/// Pads each cell to the width of its column, and puts `separator` after it. All lines have as many cells.
+pub fn align(lines: &[Vec<&str>], separator: &str) -> String {
     let width = |column: usize| lines.iter().map(|line| line[column].chars().count()).max();
     let widths: Vec<usize> = (0..lines.first().map_or(0, Vec::len)).filter_map(width).collect();
     let padded = lines.iter().map(|line| {
-        let cells = line.iter().zip(&widths).map(|(cell, width)| format!("{cell:width$}{gap}"));
+        let cells =
+            line.iter().zip(&widths).map(|(cell, width)| format!("{cell:width$}{separator}"));
         cells.collect::<String>().trim_end().to_owned() + "\n"
     });
     padded.collect()

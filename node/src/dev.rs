@@ -6,7 +6,7 @@ use std::process::{ExitStatus, Stdio};
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
-use pawl_cluster::system::DataFolder;
+use pawl_cluster::system::DataDirectory;
 use rustix::process::{Pid, Signal, kill_process};
 use tokio::io::{AsyncBufReadExt, BufReader};
 use tokio::process::{ChildStdin, Command};
@@ -17,9 +17,9 @@ use crate::cli::{DevArgs, config};
 use crate::remote::{Connection, Endpoint};
 use crate::signals::StopSignals;
 
-const TRANSPORT_OFFSET: u16 = 100;
+const TRANSPORT_PORT_OFFSET: u16 = 100;
 
-struct Plan {
+struct NodeSpec {
     name: String,
     http: SocketAddr,
     transport: SocketAddr,
@@ -28,7 +28,7 @@ struct Plan {
 /// The running nodes. Each ends when its standard input closes, so none outlives this process,
 /// however it ends.
 #[derive(Default)]
-struct Nodes {
+struct NodeProcesses {
     /// By name.
     running: BTreeMap<String, (Pid, ChildStdin)>,
     exits: JoinSet<(String, std::io::Result<ExitStatus>)>,
@@ -37,17 +37,17 @@ struct Nodes {
 pub async fn run(args: DevArgs) -> Result<()> {
     let mut signals = StopSignals::new()?;
     let data = args.data.display();
-    let _folder = DataFolder::lock(&args.data)
+    let _directory = DataDirectory::lock(&args.data)
         .with_context(|| format!("cannot use the data folder {data}"))?;
     ensure!(
         !args.data.join(format!("n{}", args.nodes)).exists(),
         "{data} holds a cluster of more than {} nodes; give more --nodes, or another --data",
         args.nodes
     );
-    let plans = plans(&args)?;
-    let mut nodes = Nodes::default();
+    let specs = node_specs(&args)?;
+    let mut nodes = NodeProcesses::default();
     let result = tokio::select! {
-        result = supervise(&args, &plans, &mut nodes) => result,
+        result = supervise(&args, &specs, &mut nodes) => result,
         () = signals.next() => Ok(()),
     };
     nodes.running.clear();
@@ -55,40 +55,40 @@ pub async fn run(args: DevArgs) -> Result<()> {
     result
 }
 
-fn plans(args: &DevArgs) -> Result<Vec<Plan>> {
-    let free = |port: u16| {
+fn node_specs(args: &DevArgs) -> Result<Vec<NodeSpec>> {
+    let free_address = |port: u16| {
         let address = SocketAddr::from((Ipv4Addr::LOCALHOST, port));
-        let about = || format!("cannot listen on {address} (--port picks other ports)");
-        TcpListener::bind(address).map(|_| address).with_context(about)
+        let error_context = || format!("cannot listen on {address} (--port picks other ports)");
+        TcpListener::bind(address).map(|_| address).with_context(error_context)
     };
-    let plan = |number: u16| {
+    let spec = |number: u16| {
         let port = args.port + number;
-        Ok(Plan {
+        Ok(NodeSpec {
             name: format!("n{number}"),
-            http: free(port)?,
-            transport: free(port + TRANSPORT_OFFSET)?,
+            http: free_address(port)?,
+            transport: free_address(port + TRANSPORT_PORT_OFFSET)?,
         })
     };
-    (0..args.nodes).map(plan).collect()
+    (0..args.nodes).map(spec).collect()
 }
 
 /// Starts the nodes, and then reports on them and takes the page's orders until none is left.
-async fn supervise(args: &DevArgs, plans: &[Plan], nodes: &mut Nodes) -> Result<()> {
-    let (sender, mut orders) = unbounded_channel();
-    plans.iter().try_for_each(|plan| start(args, plan, plans, nodes, sender.clone()))?;
+async fn supervise(args: &DevArgs, specs: &[NodeSpec], nodes: &mut NodeProcesses) -> Result<()> {
+    let (sender, mut commands) = unbounded_channel();
+    specs.iter().try_for_each(|spec| start_node(args, spec, specs, nodes, sender.clone()))?;
     let ready = async {
-        for plan in plans {
-            while !is_ready(plan.http, plans.len()).await.unwrap_or(false) {
+        for spec in specs {
+            while !is_ready(spec.http, specs.len()).await.unwrap_or(false) {
                 tokio::time::sleep(Duration::from_millis(50)).await;
             }
         }
     };
     tokio::select! {
-        () = ready => greet(args, plans, nodes),
+        () = ready => print_banner(args, specs, nodes),
         Some(exit) = nodes.exits.join_next() => bail!("node {} did not start", exit?.0),
     }
     while !nodes.running.is_empty() {
-        let order = tokio::select! {
+        let command = tokio::select! {
             biased;
             Some(exit) = nodes.exits.join_next() => {
                 let (name, status) = exit?;
@@ -96,13 +96,13 @@ async fn supervise(args: &DevArgs, plans: &[Plan], nodes: &mut Nodes) -> Result<
                 println!("Node {name} has stopped ({}); {} still run.", status?, nodes.running.len());
                 continue;
             }
-            Some(order) = orders.recv() => order,
+            Some(command) = commands.recv() => command,
         };
-        let (verb, name) = order.split_once(' ').unwrap_or_default();
-        match (verb, nodes.running.get(name), plans.iter().find(|plan| plan.name == name)) {
+        let (verb, name) = command.split_once(' ').unwrap_or_default();
+        match (verb, nodes.running.get(name), specs.iter().find(|spec| spec.name == name)) {
             ("kill", Some((pid, _)), _) => drop(kill_process(*pid, Signal::KILL)),
-            ("start", None, Some(plan)) => {
-                start(args, plan, plans, nodes, sender.clone())?;
+            ("start", None, Some(spec)) => {
+                start_node(args, spec, specs, nodes, sender.clone())?;
                 println!("Node {name} has started again, as process {}.", nodes.running[name].0);
             }
             _ => {}
@@ -111,40 +111,40 @@ async fn supervise(args: &DevArgs, plans: &[Plan], nodes: &mut Nodes) -> Result<
     bail!("every node has stopped")
 }
 
-fn start(
+fn start_node(
     args: &DevArgs,
-    plan: &Plan,
-    all: &[Plan],
-    nodes: &mut Nodes,
-    orders: UnboundedSender<String>,
+    spec: &NodeSpec,
+    specs: &[NodeSpec],
+    nodes: &mut NodeProcesses,
+    command_sender: UnboundedSender<String>,
 ) -> Result<()> {
     let members: Vec<String> =
-        all.iter().map(|it| format!("{}={}", it.name, it.transport)).collect();
+        specs.iter().map(|it| format!("{}={}", it.name, it.transport)).collect();
     let mut command = Command::new(std::env::current_exe()?);
-    command.args(["node", "--supervised", "--dev", "--name", &plan.name]);
-    command.args(["--http", &plan.http.to_string(), "--transport", &plan.transport.to_string()]);
+    command.args(["node", "--supervised", "--dev", "--name", &spec.name]);
+    command.args(["--http", &spec.http.to_string(), "--transport", &spec.transport.to_string()]);
     command.args(["--initial-cluster", &members.join(",")]);
-    command.arg("--data").arg(args.data.join(&plan.name));
+    command.arg("--data").arg(args.data.join(&spec.name));
     if let Some(scripts) = &args.scripts {
         command.arg("--scripts").arg(scripts);
     }
     // The settings of a real node on this machine must not draw these into its cluster.
-    for variable in config::node_variables().iter().filter(|it| !it.starts_with("PAWL_LOG")) {
+    for variable in config::node_env_vars().iter().filter(|it| !it.starts_with("PAWL_LOG")) {
         command.env_remove(variable);
     }
     command.env("PAWL_LOG", std::env::var_os("PAWL_LOG").unwrap_or_else(|| "warn".into()));
     // In a group of its own, so that Ctrl-C reaches only this process.
     let spawned = command.stdin(Stdio::piped()).stdout(Stdio::piped()).process_group(0).spawn();
-    let mut child = spawned.with_context(|| format!("cannot start node {}", plan.name))?;
+    let mut child = spawned.with_context(|| format!("cannot start node {}", spec.name))?;
     let pid =
         child.id().and_then(|id| Pid::from_raw(id.cast_signed())).expect("it was just started");
     let (input, output) = child.stdin.take().zip(child.stdout.take()).expect("both are piped");
-    nodes.running.insert(plan.name.clone(), (pid, input));
-    let name = plan.name.clone();
+    nodes.running.insert(spec.name.clone(), (pid, input));
+    let name = spec.name.clone();
     nodes.exits.spawn(async move {
         let mut lines = BufReader::new(output).lines();
-        while let Ok(Some(order)) = lines.next_line().await {
-            orders.send(order).ok();
+        while let Ok(Some(line)) = lines.next_line().await {
+            command_sender.send(line).ok();
         }
         (name, child.wait().await)
     });
@@ -153,17 +153,17 @@ fn start(
 
 /// A cluster that has been given users says no more than that it wants a password.
 async fn is_ready(http: SocketAddr, nodes: usize) -> Result<bool> {
-    let mut node = Connection::to(&Endpoint::new(&http.to_string(), None, None)?);
+    let mut node = Connection::new(&Endpoint::new(&http.to_string(), None, None)?);
     let health = format!("/_cluster/health?wait_for_nodes={nodes}&timeout=1s");
-    Ok(matches!(node.ask("GET", &health, "").await?.status, 200 | 401))
+    Ok(matches!(node.request("GET", &health, "").await?.status, 200 | 401))
 }
 
-fn greet(args: &DevArgs, plans: &[Plan], nodes: &Nodes) {
+fn print_banner(args: &DevArgs, specs: &[NodeSpec], nodes: &NodeProcesses) {
     println!("Pawl is running, with its data in {}. Ctrl-C stops it.\n", args.data.display());
-    for plan in plans {
-        println!("  {}  http://{}  pid {}", plan.name, plan.http, nodes.running[&plan.name].0);
+    for spec in specs {
+        println!("  {}  http://{}  pid {}", spec.name, spec.http, nodes.running[&spec.name].0);
     }
-    let first = plans[0].http;
+    let first = specs[0].http;
     println!("\nWatch it at {first}/_ui, and try:\n");
     println!("  curl -XPUT {first}/stock/_doc/sku-1 -d '{{\"left\":50}}'\n");
 }

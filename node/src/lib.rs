@@ -26,15 +26,15 @@ use std::process::ExitCode;
 use clap::CommandFactory;
 
 use crate::cli::Command;
-pub use crate::remote::{Endpoint, reusable};
+pub use crate::remote::{Endpoint, reusable_sender};
 
 /// Runs the command that the process was started with.
 pub fn main() -> ExitCode {
     // A broken invariant in any task ends the node. Half a node could keep the others waiting.
-    let report = std::panic::take_hook();
+    let default_hook = std::panic::take_hook();
     std::panic::set_hook(Box::new(move |panic| {
-        report(panic);
-        if !pawl_cluster::script::shield::is_up() {
+        default_hook(panic);
+        if !pawl_cluster::script::panic_guard::is_active() {
             std::process::abort();
         }
     }));
@@ -46,14 +46,14 @@ pub fn main() -> ExitCode {
 
 fn run(command: Command) -> anyhow::Result<ExitCode> {
     match &command {
-        Command::Node(args) => logging::start(&args.log, args.log_format),
-        _ => logging::start(logging::USUAL, logging::Format::Text),
+        Command::Node(args) => logging::init(&args.log, args.log_format),
+        _ => logging::init(logging::DEFAULT_FILTER, logging::Format::Text),
     }
     match command {
         Command::Node(args) => block_on(node::run(*args))??,
         Command::Certs(args) => certs::run(&args)?,
         Command::Status(args) => return status::run(&args),
-        Command::Backup(args) => backup::take(&args)?,
+        Command::Backup(args) => backup::create(&args)?,
         Command::Restore(args) => backup::restore(&args)?,
         Command::Completions { shell } => {
             clap_complete::generate(shell, &mut Command::command(), "pawl", &mut std::io::stdout());
@@ -69,9 +69,9 @@ fn run(command: Command) -> anyhow::Result<ExitCode> {
     Ok(ExitCode::SUCCESS)
 }
 
-fn block_on<T>(work: impl Future<Output = T>) -> std::io::Result<T> {
+fn block_on<T>(future: impl Future<Output = T>) -> std::io::Result<T> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-    let result = runtime.block_on(work);
+    let result = runtime.block_on(future);
     // A read of standard input cannot be cancelled, so it must not be waited for.
     runtime.shutdown_background();
     Ok(result)

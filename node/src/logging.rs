@@ -6,7 +6,7 @@ use clap::ValueEnum;
 use tracing_subscriber::EnvFilter;
 
 /// Warnings, and the few events in a node's life.
-pub const USUAL: &str = "warn,pawl=info";
+pub const DEFAULT_FILTER: &str = "warn,pawl=info";
 
 #[derive(Clone, Copy, Debug, ValueEnum)]
 pub enum Format {
@@ -20,7 +20,7 @@ pub fn check_filter(filter: &str) -> Result<String, String> {
     EnvFilter::try_new(filter).map(|_| filter.into()).map_err(|error| error.to_string())
 }
 
-pub fn start(filter: &str, format: Format) {
+pub fn init(filter: &str, format: Format) {
     let logger =
         tracing_subscriber::fmt().with_env_filter(EnvFilter::new(filter)).with_writer(stderr);
     match format {

@@ -7,33 +7,34 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use pawl_cluster::host::Listener;
 use pawl_cluster::limits::Sizes;
 use pawl_cluster::storage::StorageError;
-use pawl_cluster::system::{self, Damage, DataFolder};
-use pawl_cluster::{Client, Config, Engine, Halt, Seeds};
-use pawl_proto::Profile;
+use pawl_cluster::system::{self, DamagedComponent, DataDirectory};
+use pawl_cluster::{Client, Config, Engine, HaltReason, Seeds};
+use pawl_proto::NodeInfo;
 use tokio::net::TcpListener;
 
 use crate::cli::{NodeArgs, config};
-use crate::http::{self, Api, Settings};
+use crate::http::{self, Api, HttpSettings};
 use crate::open_files;
-use crate::security::{self, Security};
+use crate::security::{self, SecurityConfig};
 use crate::signals::StopSignals;
 
 pub async fn run(args: NodeArgs) -> Result<()> {
     let mut signals = StopSignals::new()?;
     let seeds = seeds(&args)?;
-    let connections = open_files::allow_connections()?;
+    let max_connections = open_files::init_connection_limit()?;
     if let Some(scripts) = &args.scripts {
         std::fs::read_dir(scripts)
             .with_context(|| format!("cannot read --scripts {}", scripts.display()))?;
     }
-    config::warn_of_misspelt_variables();
-    let security = Security::read(&args)?;
-    let about_folder = || format!("cannot use the data folder {}", args.data.display());
-    let folder = DataFolder::lock(&args.data).with_context(about_folder)?;
-    let (clients, http_address) = bind("--http", &args.http, &security).await?;
-    let (peers, transport_address) = bind("--transport", &args.transport, &security).await?;
+    config::warn_on_misspelled_env_vars();
+    let security = SecurityConfig::read(&args)?;
+    let directory_context = || format!("cannot use the data folder {}", args.data.display());
+    let directory = DataDirectory::lock(&args.data).with_context(directory_context)?;
+    let (client_listener, http_address) = bind("--http", &args.http, &security).await?;
+    let (peer_listener, transport_address) =
+        bind("--transport", &args.transport, &security).await?;
     ensure!(
-        args.advertise_transport.is_some() || !peers.local_addr()?.ip().is_unspecified(),
+        args.advertise_transport.is_some() || !peer_listener.local_addr()?.ip().is_unspecified(),
         "other nodes cannot dial --transport {}; give one that they can, or --advertise-transport",
         args.transport
     );
@@ -42,41 +43,44 @@ pub async fn run(args: NodeArgs) -> Result<()> {
         transport_address: args.advertise_transport.clone().unwrap_or(transport_address),
         http_address: args.advertise_http.clone().unwrap_or(http_address),
         seeds: seeds.clone(),
-        may_found: !folder.has_damaged_journal(),
+        may_bootstrap: !directory.has_damaged_journal(),
         lock_types: args.lock_types.iter().map(|it| it.trim().to_owned()).collect(),
         rebuild_delay: args.rebuild_delay,
         sizes: Sizes::default(),
     };
-    let Security { tls, admin_password, .. } = security;
-    tls.as_ref().map_or(Ok(()), |tls| tls.check_own(&config.transport_address))?;
+    let SecurityConfig { tls, admin_password, .. } = security;
+    tls.as_ref().map_or(Ok(()), |tls| tls.verify_own_certificate(&config.transport_address))?;
     let opened = async {
-        let host = system::host(&folder, peers).await?;
+        let host = system::host(&directory, peer_listener).await?;
         Engine::open(config, if let Some(tls) = &tls { tls.secure_peers(host) } else { host }).await
     };
-    let (engine, client) =
-        opened.await.map_err(|halt| heal(halt, &folder, &seeds)).with_context(about_folder)?;
-    let Profile { id, name, http_address, .. } = client.profile();
+    let (engine, client) = opened
+        .await
+        .map_err(|halt| try_recover(halt, &directory, &seeds))
+        .with_context(directory_context)?;
+    let NodeInfo { id, name, http_address, .. } = client.node_info();
     let scheme = if tls.is_some() { "https" } else { "http" };
     tracing::info!(%id, "node {name} serves {scheme}://{http_address}");
 
-    let settings = Settings {
-        scripts: args.scripts.clone(),
-        is_local: clients.local_addr()?.ip().is_loopback(),
+    let settings = HttpSettings {
+        scripts_dir: args.scripts.clone(),
+        is_loopback: client_listener.local_addr()?.ip().is_loopback(),
         idle_timeout: args.idle_timeout,
-        connections,
-        is_closed: admin_password.is_some(),
+        max_connections,
+        requires_auth: admin_password.is_some(),
         is_dev: args.dev,
     };
     if let Some(password) = admin_password {
-        tokio::spawn(security::make_admin(client.clone(), password, args.reset_admin));
+        tokio::spawn(security::ensure_admin_user(client.clone(), password, args.reset_admin));
     }
-    let clients: Box<dyn Listener> = match &tls {
-        Some(tls) => tls.secure_clients(Box::new(clients)),
-        None => Box::new(clients),
+    let client_listener: Box<dyn Listener> = match &tls {
+        Some(tls) => tls.secure_clients(Box::new(client_listener)),
+        None => Box::new(client_listener),
     };
     let api = Api::new(client.clone(), settings);
     let (stop, stopped) = tokio::sync::oneshot::channel::<()>();
-    let serving = tokio::spawn(http::serve(clients, api, async { stopped.await.unwrap_or(()) }));
+    let serving =
+        tokio::spawn(http::serve(client_listener, api, async { stopped.await.unwrap_or(()) }));
     let stopping = async {
         signals.next().await;
         tracing::info!("stopping: handing over, and finishing open requests");
@@ -92,8 +96,8 @@ pub async fn run(args: NodeArgs) -> Result<()> {
                 tracing::info!("this node has left its cluster");
                 Ok(())
             }
-            Err(halt @ Halt::FoundedByMistake(_)) => Err(rejoin(&halt, &folder)),
-            Err(halt) => Err(heal(halt, &folder, &seeds)),
+            Err(halt @ HaltReason::BootstrappedByMistake(_)) => Err(rejoin(&halt, &directory)),
+            Err(halt) => Err(try_recover(halt, &directory, &seeds)),
         },
         () = stopping => Ok(()),
         () = end_of_input(), if args.supervised => Ok(()),
@@ -112,46 +116,50 @@ fn seeds(args: &NodeArgs) -> Result<Seeds> {
     }
     Ok(match &args.join {
         Some(address) => Seeds::Join(address.clone()),
-        None if members.len() <= 1 => Seeds::Alone,
+        None if members.len() <= 1 => Seeds::SingleNode,
         None => Seeds::Initial(members),
     })
 }
 
 /// Listens on an address, and returns it with the port that was picked if it gave 0.
-async fn bind(flag: &str, address: &str, security: &Security) -> Result<(TcpListener, String)> {
-    let about = || format!("cannot listen on {flag} {address}");
-    let mut places = tokio::net::lookup_host(address).await.with_context(about)?;
-    if !places.all(|place| place.ip().is_loopback()) {
+async fn bind(
+    flag: &str,
+    address: &str,
+    security: &SecurityConfig,
+) -> Result<(TcpListener, String)> {
+    let error_context = || format!("cannot listen on {flag} {address}");
+    let mut resolved = tokio::net::lookup_host(address).await.with_context(error_context)?;
+    if !resolved.all(|socket_address| socket_address.ip().is_loopback()) {
         security
             .check_exposure()
             .with_context(|| format!("{flag} {address} is not on loopback"))?;
     }
-    let listener = TcpListener::bind(address).await.with_context(about)?;
+    let listener = TcpListener::bind(address).await.with_context(error_context)?;
     let address = format!("{}:{}", crate::address::host(address), listener.local_addr()?.port());
     Ok((listener, address))
 }
 
 /// If the halt is for damage and there are peers to rebuild from, sets the damaged data aside and
 /// starts the process again. It returns only if the node must stay down.
-fn heal(halt: Halt, folder: &DataFolder, seeds: &Seeds) -> anyhow::Error {
+fn try_recover(halt: HaltReason, directory: &DataDirectory, seeds: &Seeds) -> anyhow::Error {
     let damage = match &halt {
-        Halt::Storage(StorageError::JournalDamaged(_)) => Damage::Journal,
-        Halt::Storage(StorageError::OldTableDamaged(_)) => Damage::Table,
-        Halt::OutdatedBoot => {
+        HaltReason::Storage(StorageError::JournalDamaged(_)) => DamagedComponent::Journal,
+        HaltReason::Storage(StorageError::OldTableDamaged(_)) => DamagedComponent::Table,
+        HaltReason::OutdatedIncarnation => {
             tracing::warn!("{halt}");
             return anyhow!("{halt}, and that failed: {}", restart());
         }
         _ => return halt.into(),
     };
-    if matches!(seeds, Seeds::Alone) {
+    if matches!(seeds, Seeds::SingleNode) {
         return anyhow!(
             "{halt}; if the cluster has other nodes, start with --join to rebuild from them"
         );
     }
-    let error = match folder.set_aside(damage) {
-        Ok(place) => {
-            let place = place.display();
-            tracing::error!("{halt}; moved it to {place}, and rebuilding from the other nodes");
+    let error = match directory.quarantine(damage) {
+        Ok(moved_to) => {
+            let moved_to = moved_to.display();
+            tracing::error!("{halt}; moved it to {moved_to}, and rebuilding from the other nodes");
             restart()
         }
         Err(error) => error,
@@ -169,13 +177,13 @@ fn restart() -> std::io::Error {
 
 /// Sets aside an empty cluster that this node founded by mistake, and starts the process again. A
 /// folder whose journal was set aside founds no cluster. It returns only if that fails.
-fn rejoin(halt: &Halt, folder: &DataFolder) -> anyhow::Error {
-    let error = match folder.set_aside(Damage::Journal) {
-        Ok(place) => {
+fn rejoin(halt: &HaltReason, directory: &DataDirectory) -> anyhow::Error {
+    let error = match directory.quarantine(DamagedComponent::Journal) {
+        Ok(moved_to) => {
             tracing::warn!(
                 "{halt}; moved this node's own cluster, which holds no client data, to {}, and \
                  joining the other",
-                place.display()
+                moved_to.display()
             );
             restart()
         }
@@ -191,9 +199,9 @@ async fn end_of_input() {
 /// All nodes must route a type alike, so the cluster's list holds. This says so, and never ends.
 async fn check_lock_types(client: &Client, args: &NodeArgs) {
     if let Ok(status) = client.status(std::time::Duration::from_secs(60)).await {
-        let founded_with = &status.catalog.lock_types;
-        if !args.lock_types.iter().map(|it| it.trim()).eq(founded_with) {
-            let types = founded_with.join(",");
+        let cluster_types = &status.catalog.lock_types;
+        if !args.lock_types.iter().map(|it| it.trim()).eq(cluster_types) {
+            let types = cluster_types.join(",");
             tracing::warn!("--lock-types has no effect: the cluster was founded with {types:?}");
         }
     }

@@ -1,19 +1,20 @@
 //! Raises and checks the limit on open files, and shares it between the node and its clients.
 
 use anyhow::{Result, ensure};
-use pawl_cluster::limits::{CONNECTIONS, MIN_OPEN_FILES, RESERVED_FILES};
+use pawl_cluster::limits::{MAX_CONNECTIONS, MIN_OPEN_FILES, RESERVED_FILES};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 /// What macOS grants when the hard limit is "unlimited", which it rejects as a soft limit.
-const FALLBACK_FILES: u64 = 10_240;
+const FALLBACK_OPEN_FILES: u64 = 10_240;
 
 /// Raises the limit as far as it goes, and returns how many clients may connect. They get at most
 /// half, or they could keep the storage from opening a file and so stop the node.
-pub fn allow_connections() -> Result<usize> {
+pub fn init_connection_limit() -> Result<usize> {
     let limit = getrlimit(Resource::Nofile);
     let raise_to = |current| setrlimit(Resource::Nofile, Rlimit { current, ..limit });
-    if raise_to(limit.maximum).is_err() && limit.current.is_some_and(|it| it < FALLBACK_FILES) {
-        raise_to(Some(FALLBACK_FILES)).ok();
+    if raise_to(limit.maximum).is_err() && limit.current.is_some_and(|it| it < FALLBACK_OPEN_FILES)
+    {
+        raise_to(Some(FALLBACK_OPEN_FILES)).ok();
     }
     let files = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
     ensure!(
@@ -22,5 +23,5 @@ pub fn allow_connections() -> Result<usize> {
          hard limit, with `ulimit -n 65536` as root, LimitNOFILE=65536 under systemd, or \
          --ulimit nofile=65536 in Docker"
     );
-    Ok((files / 2).min(files - RESERVED_FILES).min(CONNECTIONS as u64) as usize)
+    Ok((files / 2).min(files - RESERVED_FILES).min(MAX_CONNECTIONS as u64) as usize)
 }

@@ -1,32 +1,41 @@
 //! `pawl salvage`: the last resort, when a majority, or every sound copy of a shard, is gone for good.
 
 use anyhow::{Context, Result, ensure};
-use pawl_cluster::system::DataFolder;
-use pawl_cluster::{Salvage, SalvageOrder};
+use pawl_cluster::system::DataDirectory;
+use pawl_cluster::{SalvageOptions, SalvageReport};
 
 use crate::cli::SalvageArgs;
 
 pub async fn run(args: SalvageArgs) -> Result<()> {
     let salvage = async {
         ensure!(args.data.is_dir(), "there is no such folder");
-        let folder = DataFolder::lock(&args.data)?;
-        let order = SalvageOrder {
+        let directory = DataDirectory::lock(&args.data)?;
+        let options = SalvageOptions {
             lost: args.lost.clone(),
             uses_incomplete: args.use_incomplete,
-            writes: false,
+            should_write: false,
         };
-        let report = pawl_cluster::salvage(folder.journal()?, &order).await?;
-        let kept = args.yes.then(|| folder.keep_before_salvage()).transpose()?;
+        let report = pawl_cluster::salvage(directory.journal()?, &options).await?;
+        let saved_copy = args.yes.then(|| directory.back_up_before_salvage()).transpose()?;
         if args.yes {
-            pawl_cluster::salvage(folder.journal()?, &SalvageOrder { writes: true, ..order })
-                .await?;
+            pawl_cluster::salvage(
+                directory.journal()?,
+                &SalvageOptions { should_write: true, ..options },
+            )
+            .await?;
         }
-        Ok((report, kept))
+        Ok((report, saved_copy))
     };
-    let about = || format!("cannot salvage the data folder {}", args.data.display());
-    let (report, kept) = salvage.await.with_context(about)?;
-    let Salvage {
-        position: (term, index), survivors, stale, lost, incomplete, is_journal_cut, ..
+    let error_context = || format!("cannot salvage the data folder {}", args.data.display());
+    let (report, saved_copy) = salvage.await.with_context(error_context)?;
+    let SalvageReport {
+        position: (term, index),
+        survivors,
+        stale,
+        lost,
+        incomplete,
+        is_journal_truncated,
+        ..
     } = report;
     println!("The cluster goes on with: {}.", survivors.join(", "));
     if survivors.len() > 1 {
@@ -36,7 +45,7 @@ pub async fn run(args: SalvageArgs) -> Result<()> {
         );
     }
     println!("Any write that only the lost nodes had is gone, even if it was acknowledged.");
-    if is_journal_cut {
+    if is_journal_truncated {
         println!(
             "The journal is damaged, and all that came after the damage is given up, even new indices."
         );
@@ -57,11 +66,11 @@ pub async fn run(args: SalvageArgs) -> Result<()> {
     if !lost.is_empty() {
         println!("These shards have no usable copy, and stay red: {}.", lost.join(", "));
     }
-    match kept {
-        Some(place) => println!(
+    match saved_copy {
+        Some(path) => println!(
             "Done. Start the survivors as before, and never the lost nodes with their old data. \
              The data as it was is kept in {}.",
-            place.display()
+            path.display()
         ),
         None => println!("Nothing was changed. To do this, add --yes."),
     }

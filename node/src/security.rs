@@ -7,7 +7,7 @@ use pawl_cluster::{Catalog, Client};
 use pawl_proto::account_change::Step;
 use pawl_proto::admin_request::Change;
 use pawl_proto::outcome::Kind;
-use pawl_proto::{AccountChange, Names, User, UserChange};
+use pawl_proto::{AccountChange, NameList, User, UserChange};
 
 use crate::cli::NodeArgs;
 use crate::http::{check_password, hash_password};
@@ -17,15 +17,15 @@ use crate::tls::Tls;
 pub const PASSWORD_VARIABLE: &str = "PAWL_ADMIN_PASSWORD";
 /// The name of the first user, and of its role.
 const ADMIN: &str = "admin";
-const PATIENCE: Duration = Duration::from_secs(5);
+const METADATA_TIMEOUT: Duration = Duration::from_secs(5);
 
-pub struct Security {
+pub struct SecurityConfig {
     pub tls: Option<Tls>,
     pub admin_password: Option<String>,
-    is_waived: bool,
+    allows_insecure: bool,
 }
 
-impl Security {
+impl SecurityConfig {
     pub fn read(args: &NodeArgs) -> Result<Self> {
         let admin_password = match &args.admin_password_file {
             Some(path) => {
@@ -44,49 +44,53 @@ impl Security {
             admin_password.is_some() || !args.reset_admin,
             "--reset-admin needs --admin-password-file"
         );
-        Ok(Self { tls: Tls::read(args)?, admin_password, is_waived: args.insecure })
+        Ok(Self { tls: Tls::read(args)?, admin_password, allows_insecure: args.insecure })
     }
 
     /// Refuses to listen on a network without all of it.
     pub fn check_exposure(&self) -> Result<()> {
-        let lacks = [
+        let missing = [
             self.tls.is_none().then_some("TLS (--tls-cert, from `pawl certs`)"),
             self.admin_password.is_none().then_some("credentials (--admin-password-file)"),
         ];
-        let lacks: Vec<&str> = lacks.into_iter().flatten().collect();
+        let missing: Vec<&str> = missing.into_iter().flatten().collect();
         ensure!(
-            lacks.is_empty() || self.is_waived,
+            missing.is_empty() || self.allows_insecure,
             "that needs {}, or --insecure",
-            lacks.join(" and ")
+            missing.join(" and ")
         );
         Ok(())
     }
 }
 
-/// Makes the user `admin` if the cluster has none at all, or with `resets` in any case.
-pub async fn make_admin(client: Client, password: String, resets: bool) {
-    while client.catalog_when(Catalog::is_formed, PATIENCE).await.is_err() {}
-    if !resets && !client.catalog().accounts.users.is_empty() {
+/// Makes the user `admin` if the cluster has none at all, or with `should_reset` in any case.
+pub async fn ensure_admin_user(client: Client, password: String, should_reset: bool) {
+    while client.wait_for_catalog(Catalog::is_formed, METADATA_TIMEOUT).await.is_err() {}
+    if !should_reset && !client.catalog().accounts.users.is_empty() {
         return;
     }
     let password = client.workers().run(move || hash_password(&password)).await;
     let roles = vec![ADMIN.to_owned()];
-    let step = match resets {
+    let account_change = match should_reset {
         true => Step::PutUser(UserChange {
             password: Some(password),
-            roles: Some(Names { names: roles }),
+            roles: Some(NameList { names: roles }),
         }),
         false => Step::FirstUser(User { password, roles }),
     };
-    let change = Change::Account(AccountChange { name: ADMIN.into(), step: Some(step) });
+    let change = Change::Account(AccountChange { name: ADMIN.into(), step: Some(account_change) });
     loop {
-        match client.change(change.clone(), PATIENCE).await.map(|applied| applied.outcome.kind) {
-            Ok(Some(Kind::Changed(_))) => {
+        match client
+            .change(change.clone(), METADATA_TIMEOUT)
+            .await
+            .map(|applied| applied.outcome.kind)
+        {
+            Ok(Some(Kind::MetadataChanged(_))) => {
                 return tracing::info!("the user {ADMIN} has this node's password");
             }
             // Another node has come first.
             Ok(_) => return,
-            Err(_) => tokio::time::sleep(PATIENCE / 10).await,
+            Err(_) => tokio::time::sleep(METADATA_TIMEOUT / 10).await,
         }
     }
 }

@@ -9,13 +9,13 @@ use serde_json::Value;
 
 use crate::cli::StatusArgs;
 use crate::columns::align;
-use crate::remote::{Remote, printable};
+use crate::remote::{RemoteCluster, printable};
 
 pub fn run(args: &StatusArgs) -> Result<ExitCode> {
-    let cluster = Remote::new(args.cluster.endpoints()?)?;
-    cluster.greet().context("cannot reach Pawl")?;
-    let overview = cluster.ask_once("GET", "/_overview", "")?.json()?;
-    let text = if args.json { format!("{overview:#}\n") } else { report(&overview)? };
+    let cluster = RemoteCluster::new(args.cluster.endpoints()?)?;
+    cluster.fetch_info().context("cannot reach Pawl")?;
+    let overview = cluster.request_once("GET", "/_overview", "")?.json()?;
+    let text = if args.json { format!("{overview:#}\n") } else { render_report(&overview)? };
     std::io::stdout().write_all(text.as_bytes())?;
     Ok(ExitCode::from(match overview["status"].as_str() {
         Some("green") => 0,
@@ -24,7 +24,7 @@ pub fn run(args: &StatusArgs) -> Result<ExitCode> {
     }))
 }
 
-fn report(overview: &Value) -> Result<String> {
+fn render_report(overview: &Value) -> Result<String> {
     let [status, seen_from, version, leases, waiters] =
         ["status", "seen_from", "version", "leases", "waiters"].map(|it| cell(&overview[it]));
     let mut out = format!("{status}, as {seen_from} (Pawl {version}) sees it\n");
@@ -75,13 +75,13 @@ fn report(overview: &Value) -> Result<String> {
 
 /// Nothing, if the array is empty.
 fn table<const N: usize>(
-    heads: [&str; N],
+    headers: [&str; N],
     array: &Value,
     row: impl Fn(&Value) -> [String; N],
 ) -> String {
     let rows: Vec<[String; N]> = items(array).map(row).collect();
     let lines = rows.iter().map(|row| row.iter().map(String::as_str).collect());
-    let lines: Vec<Vec<&str>> = [heads.to_vec()].into_iter().chain(lines).collect();
+    let lines: Vec<Vec<&str>> = [headers.to_vec()].into_iter().chain(lines).collect();
     if rows.is_empty() { String::new() } else { format!("\n{}", align(&lines, "  ")) }
 }
 

@@ -18,7 +18,7 @@ macro_rules! id {
 
 id! {
     /// Names one run of a node, and rises with each start.
-    Boot, "{}"
+    Incarnation, "{}"
 }
 id! {
     /// Drawn at random when a cluster is founded.
@@ -44,7 +44,7 @@ id! {
 id! {
     /// A waiter's place in the one order in which all locks are served. Later waiters have higher
     /// ones.
-    Place, "{}"
+    QueuePosition, "{}"
 }
 id! {
     /// A position in a log, counted from 0. As a *point* (the commit point, the applied point) it
@@ -62,7 +62,7 @@ id! {
 id! {
     /// Names a lease, and rises with every grant in a cluster. On a request about a document it is
     /// a *fence*.
-    Token, "{}"
+    FencingToken, "{}"
 }
 id! {
     /// The `_version` of a document.
@@ -77,7 +77,7 @@ impl SeqNo {
     }
 }
 
-impl Token {
+impl FencingToken {
     /// The greatest whole number that JavaScript tells apart from the next.
     pub const MAX: Self = Self((1 << 53) - 1);
 }

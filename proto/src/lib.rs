@@ -11,8 +11,8 @@ mod schema {
 }
 
 pub use ids::{
-    Boot, ClusterId, ContextId, CopyId, IndexId, NodeId, Place, SeqNo, StoreId, Term, Token,
-    Version,
+    ClusterId, ContextId, CopyId, FencingToken, Incarnation, IndexId, NodeId, QueuePosition, SeqNo,
+    StoreId, Term, Version,
 };
 pub use schema::*;
 

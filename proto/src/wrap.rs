@@ -1,7 +1,8 @@
 //! Conversions from the cases of a `oneof` to the message that holds it.
 
 use crate::{
-    Command, Outcome, PeerMessage, Record, Refusal, command, outcome, peer_message, record, refusal,
+    Command, Outcome, PeerMessage, Record, Rejection, command, outcome, peer_message, record,
+    rejection,
 };
 
 impl From<command::Kind> for Command {
@@ -16,9 +17,9 @@ impl From<outcome::Kind> for Outcome {
     }
 }
 
-impl From<refusal::Reason> for Outcome {
-    fn from(reason: refusal::Reason) -> Self {
-        outcome::Kind::Refused(Refusal { reason: Some(reason) }).into()
+impl From<rejection::Reason> for Outcome {
+    fn from(reason: rejection::Reason) -> Self {
+        outcome::Kind::Rejected(Rejection { reason: Some(reason) }).into()
     }
 }
 

@@ -13,36 +13,44 @@ use rustix::process::Signal;
 use tokio::time::sleep;
 
 use crate::Rng;
-use crate::process::{Cluster, PATIENCE};
+use crate::process::{Cluster, TEST_TIMEOUT};
 use crate::proxy::Route;
-use crate::workload::{self, Client, History, Pace, Role};
+use crate::workload::{self, ClientOptions, History, Role, WorkloadClient};
 
 const NODES: usize = 3;
 const CLIENTS: [(Role, usize); 3] = [(Role::Writer, 9), (Role::Locker, 6), (Role::Watcher, 1)];
-const PACE: Pace = Pace { think_ms: 10, timeout_ms: 5000, lock_share: 0.25, roaming: 0.2 };
+const CLIENT_OPTIONS: ClientOptions = ClientOptions {
+    max_think_ms: 10,
+    timeout_ms: 5000,
+    lock_document_ratio: 0.25,
+    node_switch_probability: 0.2,
+};
 
 /// Runs for about `duration`. The seed picks the faults and requests, but not their timing.
 pub async fn run(program: &Path, duration: Duration, seed: u64) -> Result<()> {
     let mut rng = Rng::seed_from_u64(seed);
     let mut cluster = Cluster::start_behind_proxies(program, NODES).await;
-    workload::prepare(&mut cluster.clients(PATIENCE), 3, 2).await;
+    workload::create_indices(&mut cluster.clients(TEST_TIMEOUT), 3, 2).await;
     let (history, stop) = (History::default(), Arc::new(AtomicBool::new(false)));
     let roles = CLIENTS.into_iter().flat_map(|(role, count)| std::iter::repeat_n(role, count));
     let clients = roles.map(|role| {
         let (nodes, rng) =
             (cluster.clients(Duration::from_secs(8)), Rng::seed_from_u64(rng.random()));
-        tokio::spawn(Client::new(nodes, history.clone(), PACE, rng).run(role, stop.clone()))
+        tokio::spawn(
+            WorkloadClient::new(nodes, history.clone(), CLIENT_OPTIONS, rng)
+                .run(role, stop.clone()),
+        )
     });
     let clients: Vec<_> = clients.collect();
     let (start, mut faults) = (Instant::now(), BTreeMap::<_, u64>::new());
     while start.elapsed() < duration {
         sleep(Duration::from_millis(rng.random_range(200..2000))).await;
-        *faults.entry(strike(&mut cluster, &mut rng).await).or_default() += 1;
+        *faults.entry(inject_fault(&mut cluster, &mut rng).await).or_default() += 1;
     }
     stop.store(true, Ordering::Relaxed);
     futures::future::try_join_all(clients).await?;
     cluster.wait_until_green().await;
-    history.read_back(&mut cluster.clients(PATIENCE)).await;
+    history.final_read(&mut cluster.clients(TEST_TIMEOUT)).await;
     println!("faults: {faults:?}\nstatuses, with 0 for none: {:?}", history.statuses());
     history.check()?;
     println!("every promise was kept for {:.0?}", start.elapsed());
@@ -50,7 +58,7 @@ pub async fn run(program: &Path, duration: Duration, seed: u64) -> Result<()> {
 }
 
 /// Strikes once, undoes it, and returns what it did.
-async fn strike(cluster: &mut Cluster, rng: &mut Rng) -> &'static str {
+async fn inject_fault(cluster: &mut Cluster, rng: &mut Rng) -> &'static str {
     let victim = match rng.random_range(0..3) {
         0 => cluster.primary("docs").await,
         1 => cluster.leader().await,
@@ -74,7 +82,8 @@ async fn strike(cluster: &mut Cluster, rng: &mut Rng) -> &'static str {
         5 => {
             cluster.wait_until_green().await;
             cluster.kill(victim);
-            std::fs::remove_dir_all(cluster.data(victim)).expect("the data folder can be removed");
+            std::fs::remove_dir_all(cluster.data_dir(victim))
+                .expect("the data folder can be removed");
             outage.await;
             cluster.start_node(victim);
             cluster.wait_until_green().await;
@@ -83,10 +92,10 @@ async fn strike(cluster: &mut Cluster, rng: &mut Rng) -> &'static str {
         6 => ("kills of two nodes", vec![victim, (victim + 1) % NODES]),
         7 => ("kills of every node", (0..NODES).collect()),
         8..12 => {
-            let (fault, routes) = partition(victim, rng);
-            cluster.cut(routes);
+            let (fault, routes) = pick_network_partition(victim, rng);
+            cluster.block_routes(routes);
             outage.await;
-            cluster.cut([]);
+            cluster.block_routes([]);
             return fault;
         }
         _ => ("kills", vec![victim]),
@@ -98,7 +107,7 @@ async fn strike(cluster: &mut Cluster, rng: &mut Rng) -> &'static str {
 }
 
 /// The routes to cut around `victim`. Clients still reach every node.
-fn partition(victim: usize, rng: &mut Rng) -> (&'static str, Vec<Route>) {
+fn pick_network_partition(victim: usize, rng: &mut Rng) -> (&'static str, Vec<Route>) {
     let others = (0..NODES).filter(|node| *node != victim);
     let (from, to) = (others.clone().map(|it| (victim, it)), others.map(|it| (it, victim)));
     match rng.random_range(0..6) {

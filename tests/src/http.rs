@@ -20,7 +20,7 @@ const PROTOBUF: &str = "application/x-protobuf";
 
 /// An answer.
 #[derive(Debug)]
-pub struct Answer {
+pub struct HttpResponse {
     /// The HTTP status.
     pub status: u16,
     /// The body as JSON, or null.
@@ -35,7 +35,7 @@ pub struct Answer {
 
 /// Why there is no answer.
 #[derive(Debug)]
-pub enum Silence {
+pub enum NoResponse {
     /// There was no connection, so nothing was sent.
     NotSent(anyhow::Error),
     /// The request may have arrived.
@@ -43,30 +43,28 @@ pub enum Silence {
 }
 
 /// One connection to one node, made again when need be.
-pub struct Http {
+pub struct HttpClient {
     network: Arc<dyn Network>,
     address: String,
-    patience: Duration,
+    timeout: Duration,
     authorization: Option<String>,
     sender: Option<SendRequest<Full<Bytes>>>,
 }
 
-impl Http {
-    /// A client that gives up on a request after `patience`.
-    pub fn new(network: Arc<dyn Network>, address: String, patience: Duration) -> Self {
-        Self { network, address, patience, authorization: None, sender: None }
+impl HttpClient {
+    /// A client that gives up on a request after `timeout`.
+    pub fn new(network: Arc<dyn Network>, address: String, timeout: Duration) -> Self {
+        Self { network, address, timeout, authorization: None, sender: None }
     }
 
     /// Sends this `Authorization` header from now on, or none.
-    pub fn authorized(self, authorization: Option<String>) -> Self {
+    pub fn with_authorization(self, authorization: Option<String>) -> Self {
         Self { authorization, ..self }
     }
 
     /// Sends `METHOD /path [body]`, and panics if there is no answer.
-    pub async fn ask(&mut self, request: &str) -> Answer {
-        self.send(request, &[])
-            .await
-            .unwrap_or_else(|silence| panic!("{request:.200}: {silence:?}"))
+    pub async fn request(&mut self, request: &str) -> HttpResponse {
+        self.send(request, &[]).await.unwrap_or_else(|error| panic!("{request:.200}: {error:?}"))
     }
 
     /// Sends `METHOD /path [body]`.
@@ -74,9 +72,9 @@ impl Http {
         &mut self,
         request: &str,
         headers: &[(&str, &str)],
-    ) -> Result<Answer, Silence> {
-        let mut words = request.splitn(3, ' ');
-        let [method, path, body] = [(); 3].map(|()| words.next().unwrap_or(""));
+    ) -> Result<HttpResponse, NoResponse> {
+        let mut pieces = request.splitn(3, ' ');
+        let [method, path, body] = [(); 3].map(|()| pieces.next().unwrap_or(""));
         self.send_bytes(method, path, headers, body.to_owned().into()).await
     }
 
@@ -87,7 +85,7 @@ impl Http {
         path: &str,
         headers: &[(&str, &str)],
         body: Bytes,
-    ) -> Result<Answer, Silence> {
+    ) -> Result<HttpResponse, NoResponse> {
         let mut builder = hyper::Request::builder().method(method).uri(path);
         if headers.iter().all(|(name, _)| *name != "host") {
             builder = builder.header("host", &self.address);
@@ -97,23 +95,30 @@ impl Http {
         }
         let builder = headers.iter().fold(builder, |it, (name, value)| it.header(*name, *value));
         let request = builder.body(Full::new(body)).expect("a test sends valid HTTP");
-        let patience = self.patience;
-        let mut sender = within(patience, self.connection()).await.map_err(Silence::NotSent)?;
+        let timeout = self.timeout;
+        let mut sender =
+            with_timeout(timeout, self.connection()).await.map_err(NoResponse::NotSent)?;
         let exchange = async {
             let (head, body) = sender.send_request(request).await?.into_parts();
             let bytes = body.collect().await?.to_bytes();
             let is_binary = head.headers.get("content-type").is_some_and(|it| it == PROTOBUF);
             let text = if is_binary { "" } else { str::from_utf8(&bytes)? }.to_owned();
             let json = serde_json::from_str(&text).unwrap_or_default();
-            Ok(Answer { status: head.status.as_u16(), json, text, bytes, headers: head.headers })
+            Ok(HttpResponse {
+                status: head.status.as_u16(),
+                json,
+                text,
+                bytes,
+                headers: head.headers,
+            })
         };
-        let answer = within(patience, exchange).await.map_err(Silence::Lost)?;
+        let response = with_timeout(timeout, exchange).await.map_err(NoResponse::Lost)?;
         self.sender = Some(sender);
-        Ok(answer)
+        Ok(response)
     }
 
     async fn connection(&mut self) -> Result<SendRequest<Full<Bytes>>> {
-        if let Some(sender) = pawldb::reusable(self.sender.take()).await {
+        if let Some(sender) = pawldb::reusable_sender(self.sender.take()).await {
             return Ok(sender);
         }
         let stream = self.network.connect(&self.address).await?;
@@ -124,7 +129,7 @@ impl Http {
 }
 
 /// The `Authorization` header of a user.
-pub fn basic(user: &str, password: &str) -> Option<String> {
+pub fn basic_auth(user: &str, password: &str) -> Option<String> {
     Some(format!("Basic {}", BASE64_STANDARD.encode(format!("{user}:{password}"))))
 }
 
@@ -134,49 +139,59 @@ pub fn gzip(bytes: &[u8]) -> Vec<u8> {
     encoder.write_all(bytes).and_then(|()| encoder.finish()).expect("a vector grows")
 }
 
-async fn within<T>(patience: Duration, work: impl Future<Output = Result<T>>) -> Result<T> {
-    tokio::time::timeout(patience, work).await.context("the client gave up")?
+async fn with_timeout<T>(timeout: Duration, work: impl Future<Output = Result<T>>) -> Result<T> {
+    tokio::time::timeout(timeout, work).await.context("the client gave up")?
 }
 
 /// A client for each of several nodes.
-pub struct Nodes(pub Vec<Http>);
+pub struct NodeClients(pub Vec<HttpClient>);
 
-impl Nodes {
-    /// Clients that give up on a request after `patience`.
-    pub fn new(network: &Arc<dyn Network>, addresses: &[String], patience: Duration) -> Self {
-        Self(addresses.iter().map(|it| Http::new(network.clone(), it.clone(), patience)).collect())
+impl NodeClients {
+    /// Clients that give up on a request after `timeout`.
+    pub fn new(network: &Arc<dyn Network>, addresses: &[String], timeout: Duration) -> Self {
+        Self(
+            addresses
+                .iter()
+                .map(|it| HttpClient::new(network.clone(), it.clone(), timeout))
+                .collect(),
+        )
     }
 
-    /// Sends a request to one node after another, until an answer is `good`.
-    pub async fn insist(&mut self, request: &str, good: impl Fn(&Answer) -> bool) -> Answer {
-        self.insist_with(request, &[], good).await
+    /// Sends a request to one node after another, until an answer is `accept`.
+    pub async fn retry_until(
+        &mut self,
+        request: &str,
+        accept: impl Fn(&HttpResponse) -> bool,
+    ) -> HttpResponse {
+        self.retry_with_headers(request, &[], accept).await
     }
 
     /// The same, with headers.
-    pub async fn insist_with(
+    pub async fn retry_with_headers(
         &mut self,
         request: &str,
         headers: &[(&str, &str)],
-        good: impl Fn(&Answer) -> bool,
-    ) -> Answer {
-        self.insist_noting_doubt(request, headers, good).await.0
+        accept: impl Fn(&HttpResponse) -> bool,
+    ) -> HttpResponse {
+        self.retry_tracking_indeterminate(request, headers, accept).await.0
     }
 
     /// The same, and whether an earlier attempt's outcome is unknown.
-    pub async fn insist_noting_doubt(
+    pub async fn retry_tracking_indeterminate(
         &mut self,
         request: &str,
         headers: &[(&str, &str)],
-        good: impl Fn(&Answer) -> bool,
-    ) -> (Answer, bool) {
-        let mut has_doubt = false;
+        accept: impl Fn(&HttpResponse) -> bool,
+    ) -> (HttpResponse, bool) {
+        let mut is_indeterminate = false;
         loop {
             let attempt = match self.0[0].send(request, headers).await {
-                Ok(answer) if good(&answer) => return (answer, has_doubt),
+                Ok(response) if accept(&response) => return (response, is_indeterminate),
                 other => other,
             };
             tracing::debug!("{request:.200}: {attempt:?}");
-            has_doubt |= matches!(attempt, Ok(Answer { status: 500, .. }) | Err(Silence::Lost(_)));
+            is_indeterminate |=
+                matches!(attempt, Ok(HttpResponse { status: 500, .. }) | Err(NoResponse::Lost(_)));
             self.0.rotate_left(1);
             tokio::time::sleep(Duration::from_millis(50)).await;
         }

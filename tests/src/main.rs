@@ -170,8 +170,9 @@ enum Command {
 }
 
 fn main() -> anyhow::Result<ExitCode> {
-    let is_pawls = |word: OsString| PAWL_COMMANDS.iter().any(|command| word == *command);
-    if std::env::args_os().nth(1).is_some_and(is_pawls) {
+    let is_pawl_command =
+        |argument: OsString| PAWL_COMMANDS.iter().any(|command| argument == *command);
+    if std::env::args_os().nth(1).is_some_and(is_pawl_command) {
         return Ok(pawldb::main());
     }
     let filter =
@@ -188,7 +189,7 @@ fn main() -> anyhow::Result<ExitCode> {
     match Command::parse() {
         Command::Sim { workload, seed, seeds, jobs, max_failures, replay } => {
             let jobs = jobs.unwrap_or(std::thread::available_parallelism()?.get());
-            sim::swarm(workload, seed..seed + seeds, jobs, max_failures, replay).map(drop)
+            sim::run_seeds(workload, seed..seed + seeds, jobs, max_failures, replay).map(drop)
         }
         Command::Chaos { seconds, seed } => {
             runtime.block_on(chaos::run(&program, Duration::from_secs(seconds), seed))
@@ -212,23 +213,22 @@ fn main() -> anyhow::Result<ExitCode> {
         Command::Backups { documents } => runtime.block_on(bench::backup(&program, documents)),
         Command::Bulk => runtime.block_on(bench::bulk(&program)),
         Command::Hostile => runtime.block_on(bench::hostile(&program)),
-        Command::Locks { etcd, seconds } => {
-            runtime.block_on(bench::locks::race(&program, &etcd, Duration::from_secs(seconds)))
-        }
+        Command::Locks { etcd, seconds } => runtime.block_on(bench::locks::compare_with_etcd(
+            &program,
+            &etcd,
+            Duration::from_secs(seconds),
+        )),
         Command::Compare { opensearch, documents, searches, seed } => {
             runtime.block_on(search::compare(&program, &opensearch, documents, searches, seed))
         }
-        Command::Search { opensearch, documents, warm_seconds } => runtime.block_on(search::race(
-            &program,
-            &opensearch,
-            documents,
-            Duration::from_secs(warm_seconds),
-        )),
+        Command::Search { opensearch, documents, warm_seconds } => runtime.block_on(
+            search::benchmark(&program, &opensearch, documents, Duration::from_secs(warm_seconds)),
+        ),
         Command::Migrate { opensearch, documents } => {
             runtime.block_on(search::import(&program, &opensearch, documents))
         }
         Command::Leases { leases, waiters } => {
-            runtime.block_on(bench::locks::crowd(&program, leases, waiters))
+            runtime.block_on(bench::locks::many_leases(&program, leases, waiters))
         }
         Command::LockDocuments { bytes } => {
             runtime.block_on(bench::locks::documents(&program, bytes))

@@ -13,19 +13,19 @@ use rustix::process::{Pid, Signal, kill_process};
 use serde_json::Value;
 use tempfile::TempDir;
 
-use crate::http::{Http, Nodes, basic};
+use crate::http::{HttpClient, NodeClients, basic_auth};
 use crate::proxy::{Proxies, Route};
 use crate::secrets::{PASSWORD, Secrets};
 
 /// How long a test waits before it calls something stuck. No test is about this time.
-pub const PATIENCE: Duration = Duration::from_secs(90);
+pub const TEST_TIMEOUT: Duration = Duration::from_secs(90);
 
 /// A port that is free, and that no other test of this process has or any outgoing connection
 /// will take while its node is down.
 pub fn free_port() -> u16 {
-    static TAKEN: Mutex<BTreeSet<u16>> = Mutex::new(BTreeSet::new());
+    static USED_PORTS: Mutex<BTreeSet<u16>> = Mutex::new(BTreeSet::new());
     let is_free = |port: &u16| {
-        TAKEN.lock().expect("no test panics here").insert(*port)
+        USED_PORTS.lock().expect("no test panics here").insert(*port)
             && TcpListener::bind(("127.0.0.1", *port)).is_ok()
     };
     std::iter::repeat_with(|| rand::random_range(10_000..30_000))
@@ -34,8 +34,8 @@ pub fn free_port() -> u16 {
 }
 
 /// A client for one address.
-pub fn client(address: &str) -> Http {
-    Http::new(Arc::new(System), address.to_owned(), PATIENCE)
+pub fn client(address: &str) -> HttpClient {
+    HttpClient::new(Arc::new(System), address.to_owned(), TEST_TIMEOUT)
 }
 
 struct Node {
@@ -52,7 +52,7 @@ pub type Launcher = Box<dyn Fn(&Path) -> Command + Send + Sync>;
 
 /// How a cluster differs from the usual one.
 #[derive(Default)]
-struct Extras {
+struct LaunchOptions {
     proxies: Option<Proxies>,
     secrets: Option<Secrets>,
     launcher: Option<Launcher>,
@@ -61,8 +61,8 @@ struct Extras {
 /// Nodes that end with this value, or with this process.
 pub struct Cluster {
     program: PathBuf,
-    folder: TempDir,
-    initial: usize,
+    directory: TempDir,
+    initial_nodes: usize,
     nodes: Vec<Node>,
     flags: Vec<String>,
     proxies: Option<Proxies>,
@@ -73,29 +73,33 @@ pub struct Cluster {
 impl Cluster {
     /// Starts `nodes` nodes of `program` with extra `flags`, and waits until they are green.
     pub async fn start(program: impl AsRef<Path>, nodes: usize, flags: &[&str]) -> Self {
-        Self::launch(program.as_ref(), nodes, flags, Extras::default()).await
+        Self::launch(program.as_ref(), nodes, flags, LaunchOptions::default()).await
     }
 
     /// Starts nodes that reach each other through proxies, and so can be [cut](Self::cut) off.
     pub async fn start_behind_proxies(program: impl AsRef<Path>, nodes: usize) -> Self {
-        let extras = Extras { proxies: Some(Proxies::default()), ..Extras::default() };
-        Self::launch(program.as_ref(), nodes, &[], extras).await
+        let options =
+            LaunchOptions { proxies: Some(Proxies::default()), ..LaunchOptions::default() };
+        Self::launch(program.as_ref(), nodes, &[], options).await
     }
 
     /// Starts each node through a launcher, now and at every restart.
-    pub async fn start_through(
+    pub async fn start_with_launcher(
         launcher: Launcher,
         program: impl AsRef<Path>,
         nodes: usize,
     ) -> Self {
-        let extras = Extras { launcher: Some(launcher), ..Extras::default() };
-        Self::launch(program.as_ref(), nodes, &[], extras).await
+        let options = LaunchOptions { launcher: Some(launcher), ..LaunchOptions::default() };
+        Self::launch(program.as_ref(), nodes, &[], options).await
     }
 
     /// Starts nodes with TLS and credentials. Its clients act as `admin`.
     pub async fn start_secure(program: impl AsRef<Path>, nodes: usize, flags: &[&str]) -> Self {
-        let extras = Extras { secrets: Some(Secrets::make(program.as_ref())), ..Extras::default() };
-        Self::launch(program.as_ref(), nodes, flags, extras).await
+        let options = LaunchOptions {
+            secrets: Some(Secrets::generate(program.as_ref())),
+            ..LaunchOptions::default()
+        };
+        Self::launch(program.as_ref(), nodes, flags, options).await
     }
 
     /// Those of a secure cluster.
@@ -103,26 +107,26 @@ impl Cluster {
         self.secrets.as_ref().expect("the cluster is secure")
     }
 
-    async fn launch(program: &Path, nodes: usize, flags: &[&str], extras: Extras) -> Self {
-        let Extras { proxies, secrets, launcher } = extras;
+    async fn launch(program: &Path, nodes: usize, flags: &[&str], options: LaunchOptions) -> Self {
+        let LaunchOptions { proxies, secrets, launcher } = options;
         let mut cluster = Self {
             program: program.to_owned(),
             proxies,
             secrets,
             launcher,
-            folder: TempDir::with_prefix("pawl-").expect("a temporary folder"),
-            initial: nodes,
+            directory: TempDir::with_prefix("pawl-").expect("a temporary folder"),
+            initial_nodes: nodes,
             nodes: Vec::new(),
             flags: flags.iter().map(|flag| (*flag).to_owned()).collect(),
         };
-        while cluster.reserve() + 1 < nodes {}
+        while cluster.reserve_node() + 1 < nodes {}
         (0..nodes).for_each(|node| cluster.start_node(node));
         cluster.wait_until_green().await;
         cluster
     }
 
     /// Picks ports for another node, which will join when it is started.
-    pub fn reserve(&mut self) -> usize {
+    pub fn reserve_node(&mut self) -> usize {
         let address = || format!("127.0.0.1:{}", free_port());
         let (http, transport) = (address(), address());
         let mut advertised = transport.clone();
@@ -152,7 +156,7 @@ impl Cluster {
         let node = &self.nodes[number];
         let mut command = match &self.launcher {
             Some(launcher) => {
-                let mut command = launcher(&self.data(number));
+                let mut command = launcher(&self.data_dir(number));
                 command.arg(&self.program);
                 command
             }
@@ -163,9 +167,9 @@ impl Cluster {
             .args(["--http", &node.http, "--transport", &node.transport])
             .args(["--advertise-transport", &node.advertised])
             .arg("--data")
-            .arg(self.data(number));
-        if number < self.initial {
-            let members = self.nodes[..self.initial].iter().enumerate();
+            .arg(self.data_dir(number));
+        if number < self.initial_nodes {
+            let members = self.nodes[..self.initial_nodes].iter().enumerate();
             let members: Vec<String> =
                 members.map(|(it, node)| format!("n{it}={}", node.advertised)).collect();
             command.args(["--initial-cluster", &members.join(",")]);
@@ -191,8 +195,8 @@ impl Cluster {
     }
 
     /// Holds up the messages on these routes, and no others.
-    pub fn cut(&self, routes: impl IntoIterator<Item = Route>) {
-        self.proxies.as_ref().expect("the cluster is behind proxies").cut(routes);
+    pub fn block_routes(&self, routes: impl IntoIterator<Item = Route>) {
+        self.proxies.as_ref().expect("the cluster is behind proxies").block_routes(routes);
     }
 
     /// Sends a signal to a running node.
@@ -226,7 +230,7 @@ impl Cluster {
                 }
             }
         };
-        tokio::time::timeout(PATIENCE, exit).await.expect("the node ends")
+        tokio::time::timeout(TEST_TIMEOUT, exit).await.expect("the node ends")
     }
 
     /// Stops a node with SIGTERM, starts it again, and waits until the cluster is green.
@@ -246,7 +250,7 @@ impl Cluster {
     }
 
     /// How often a node has started, including the times that it has restarted itself.
-    pub fn starts(&self, number: usize) -> usize {
+    pub fn start_count(&self, number: usize) -> usize {
         self.log(number).matches(&format!("node n{number} serves ")).count()
     }
 
@@ -279,15 +283,15 @@ impl Cluster {
     pub fn cpu_time(&self, number: usize) -> Duration {
         let threads = self.pid(number).and_then(|it| read_dir(format!("/proc/{it}/task")).ok());
         let nanos = threads.into_iter().flatten().filter_map(|thread| {
-            let figures = read_to_string(thread.ok()?.path().join("schedstat")).ok()?;
-            figures.split_whitespace().next()?.parse::<u64>().ok()
+            let schedstat = read_to_string(thread.ok()?.path().join("schedstat")).ok()?;
+            schedstat.split_whitespace().next()?.parse::<u64>().ok()
         });
         Duration::from_nanos(nanos.sum())
     }
 
     /// A node's data folder.
-    pub fn data(&self, number: usize) -> PathBuf {
-        self.folder.path().join(format!("n{number}"))
+    pub fn data_dir(&self, number: usize) -> PathBuf {
+        self.directory.path().join(format!("n{number}"))
     }
 
     /// What a node has logged.
@@ -301,25 +305,27 @@ impl Cluster {
     }
 
     /// A client for one node.
-    pub fn client(&self, number: usize) -> Http {
-        self.client_with(number, PATIENCE)
+    pub fn client(&self, number: usize) -> HttpClient {
+        self.client_with_timeout(number, TEST_TIMEOUT)
     }
 
     /// A client for each node, running or not.
-    pub fn clients(&self, patience: Duration) -> Nodes {
-        Nodes((0..self.nodes.len()).map(|number| self.client_with(number, patience)).collect())
+    pub fn clients(&self, timeout: Duration) -> NodeClients {
+        NodeClients(
+            (0..self.nodes.len()).map(|number| self.client_with_timeout(number, timeout)).collect(),
+        )
     }
 
     /// One of `pawl`'s commands, told where the nodes are.
-    pub fn tool(&self, args: &[&str]) -> tokio::process::Command {
+    pub fn cli(&self, args: &[&str]) -> tokio::process::Command {
         let mut command = tokio::process::Command::new(&self.program);
-        let start = self
+        let url_prefix = self
             .secrets
             .as_ref()
             .map_or("http://".into(), |_| format!("https://admin:{PASSWORD}@"));
         let urls: Vec<String> =
-            self.nodes.iter().map(|node| format!("{start}{}", node.http)).collect();
-        command.envs(self.secrets.iter().map(|it| ("PAWL_CA", it.authority())));
+            self.nodes.iter().map(|node| format!("{url_prefix}{}", node.http)).collect();
+        command.envs(self.secrets.iter().map(|it| ("PAWL_CA", it.ca_cert())));
         command.args(args).env("PAWL_URL", urls.join(",")).kill_on_drop(true);
         command
     }
@@ -333,25 +339,25 @@ impl Cluster {
         );
         for number in running {
             let (mut node, request) = (
-                Nodes(vec![self.client(number)]),
+                NodeClients(vec![self.client(number)]),
                 format!("GET /_cluster/health?{query}&timeout=1s"),
             );
-            let green = node.insist(&request, |answer| answer.status == 200);
-            tokio::time::timeout(4 * PATIENCE, green).await.expect("the cluster turns green");
+            let green = node.retry_until(&request, |response| response.status == 200);
+            tokio::time::timeout(4 * TEST_TIMEOUT, green).await.expect("the cluster turns green");
         }
     }
 
     /// The rows of `_cat/{table}`, from any node that answers.
     pub async fn cat(&self, table: &str) -> Vec<Value> {
         let request = format!("GET /_cat/{table}?format=json");
-        let answer =
-            self.clients(Duration::from_secs(5)).insist(&request, |it| it.status == 200).await;
-        answer.json.as_array().cloned().unwrap_or_default()
+        let response =
+            self.clients(Duration::from_secs(5)).retry_until(&request, |it| it.status == 200).await;
+        response.json.as_array().cloned().unwrap_or_default()
     }
 
     /// The node with the primary of an index's first shard.
     pub async fn primary(&self, index: &str) -> usize {
-        number(&self.cat(&format!("shards/{index}")).await[0]["node"])
+        node_number(&self.cat(&format!("shards/{index}")).await[0]["node"])
     }
 
     /// The node that leads Raft.
@@ -359,15 +365,18 @@ impl Cluster {
         loop {
             if let Some(leader) = self.cat("nodes").await.iter().find(|node| node["master"] == "*")
             {
-                return number(&leader["name"]);
+                return node_number(&leader["name"]);
             }
         }
     }
 
     /// A counter of `_nodes/stats`, summed over the nodes that are up.
-    pub async fn count(&self, section: &str, name: &str) -> u64 {
-        let stats =
-            self.clients(PATIENCE).insist("GET /_nodes/stats", |it| it.status == 200).await.json;
+    pub async fn sum_counter(&self, section: &str, name: &str) -> u64 {
+        let stats = self
+            .clients(TEST_TIMEOUT)
+            .retry_until("GET /_nodes/stats", |it| it.status == 200)
+            .await
+            .json;
         stats["nodes"]
             .as_object()
             .into_iter()
@@ -376,18 +385,17 @@ impl Cluster {
             .sum()
     }
 
-    fn client_with(&self, number: usize, patience: Duration) -> Http {
+    fn client_with_timeout(&self, number: usize, timeout: Duration) -> HttpClient {
         let address = self.address(number).to_owned();
         match &self.secrets {
-            Some(secrets) => {
-                Http::new(secrets.network(), address, patience).authorized(basic("admin", PASSWORD))
-            }
-            None => Http::new(Arc::new(System), address, patience),
+            Some(secrets) => HttpClient::new(secrets.network(), address, timeout)
+                .with_authorization(basic_auth("admin", PASSWORD)),
+            None => HttpClient::new(Arc::new(System), address, timeout),
         }
     }
 
     fn log_path(&self, number: usize) -> PathBuf {
-        self.folder.path().join(format!("n{number}.log"))
+        self.directory.path().join(format!("n{number}.log"))
     }
 }
 
@@ -402,7 +410,7 @@ fn status_mib(pid: u32, label: &str) -> Option<u64> {
 }
 
 /// The number of the node with this name.
-pub fn number(name: &Value) -> usize {
+pub fn node_number(name: &Value) -> usize {
     name.as_str().and_then(|name| name[1..].parse().ok()).expect("a node is named by its number")
 }
 

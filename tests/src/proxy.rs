@@ -10,7 +10,7 @@ use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::watch;
 use tokio::task::JoinSet;
 
-use crate::process::number;
+use crate::process::node_number;
 
 /// The messages from one node to another.
 pub type Route = (usize, usize);
@@ -19,7 +19,7 @@ pub type Route = (usize, usize);
 struct Rules {
     /// Nodes that run. The proxy of any other refuses connections, as its own port would.
     running: BTreeSet<usize>,
-    cut: BTreeSet<Route>,
+    blocked: BTreeSet<Route>,
 }
 
 /// The proxies of one cluster. They end with this value.
@@ -30,9 +30,9 @@ pub struct Proxies {
 }
 
 impl Proxies {
-    /// Passes connections at `front` on to `node`, which listens at `back`.
-    pub fn add(&mut self, node: usize, front: String, back: String) {
-        self.tasks.spawn(serve(node, front, back, self.rules.subscribe()));
+    /// Passes connections at `listen_address` on to `node`, which listens at `node_address`.
+    pub fn add(&mut self, node: usize, listen_address: String, node_address: String) {
+        self.tasks.spawn(serve(node, listen_address, node_address, self.rules.subscribe()));
     }
 
     /// Says that a node has started or ended.
@@ -44,18 +44,23 @@ impl Proxies {
     }
 
     /// Holds up these routes, and no others. What was held up arrives late, as it does over TCP.
-    pub fn cut(&self, routes: impl IntoIterator<Item = Route>) {
-        self.rules.send_modify(|rules| rules.cut = routes.into_iter().collect());
+    pub fn block_routes(&self, routes: impl IntoIterator<Item = Route>) {
+        self.rules.send_modify(|rules| rules.blocked = routes.into_iter().collect());
     }
 }
 
-async fn serve(node: usize, front: String, back: String, mut rules: watch::Receiver<Rules>) {
+async fn serve(
+    node: usize,
+    listen_address: String,
+    node_address: String,
+    mut rules: watch::Receiver<Rules>,
+) {
     while rules.wait_for(|rules| rules.running.contains(&node)).await.is_ok() {
-        let listener = TcpListener::bind(&front).await.expect("the proxy's port is free");
+        let listener = TcpListener::bind(&listen_address).await.expect("the proxy's port is free");
         let (mut connections, shared) = (JoinSet::new(), rules.clone());
         let accept = async {
-            while let Ok((caller, _)) = listener.accept().await {
-                connections.spawn(relay(caller, node, back.clone(), shared.clone()));
+            while let Ok((client, _)) = listener.accept().await {
+                connections.spawn(relay(client, node, node_address.clone(), shared.clone()));
                 while connections.try_join_next().is_some() {}
             }
         };
@@ -68,22 +73,22 @@ async fn serve(node: usize, front: String, back: String, mut rules: watch::Recei
 
 /// A node sends only on connections that it dials, and says who it is in their first frame.
 async fn relay(
-    mut caller: TcpStream,
+    mut client: TcpStream,
     node: usize,
-    back: String,
+    node_address: String,
     rules: watch::Receiver<Rules>,
 ) -> io::Result<()> {
-    let length = caller.read_u32().await?;
+    let length = client.read_u32().await?;
     let mut hello = vec![0; length as usize];
-    caller.read_exact(&mut hello).await?;
-    let route = (number(&Hello::decode(&*hello)?.profile.name.into()), node);
-    let mut callee = TcpStream::connect(back).await?;
-    caller.set_nodelay(true).and(callee.set_nodelay(true))?;
-    let ((from_caller, to_caller), (from_callee, to_callee)) = (caller.split(), callee.split());
-    let greeting = [&length.to_be_bytes(), &*hello].concat();
+    client.read_exact(&mut hello).await?;
+    let route = (node_number(&Hello::decode(&*hello)?.info.name.into()), node);
+    let mut server = TcpStream::connect(node_address).await?;
+    client.set_nodelay(true).and(server.set_nodelay(true))?;
+    let ((from_client, to_client), (from_server, to_server)) = (client.split(), server.split());
+    let hello_frame = [&length.to_be_bytes(), &*hello].concat();
     tokio::select! {
-        result = pump(greeting.chain(from_caller), to_callee, route, rules.clone()) => result,
-        result = pump(from_callee, to_caller, route, rules) => result,
+        result = pump(hello_frame.chain(from_client), to_server, route, rules.clone()) => result,
+        result = pump(from_server, to_client, route, rules) => result,
     }
 }
 
@@ -96,7 +101,7 @@ async fn pump(
     let mut buffer = vec![0; 64 * 1024];
     loop {
         let length = from.read(&mut buffer).await?;
-        let is_open = rules.wait_for(|rules| !rules.cut.contains(&route)).await.is_ok();
+        let is_open = rules.wait_for(|rules| !rules.blocked.contains(&route)).await.is_ok();
         if length == 0 || !is_open {
             return Ok(());
         }

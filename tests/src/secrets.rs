@@ -19,15 +19,15 @@ pub struct Secrets(TempDir);
 
 impl Secrets {
     /// Has `pawl certs` make them.
-    pub fn make(program: &Path) -> Self {
-        let folder = TempDir::with_prefix("pawl-").expect("a temporary folder");
-        let made = Command::new(program)
+    pub fn generate(program: &Path) -> Self {
+        let directory = TempDir::with_prefix("pawl-").expect("a temporary folder");
+        let output = Command::new(program)
             .args(["certs", "node=127.0.0.1", "--out"])
-            .arg(folder.path())
+            .arg(directory.path())
             .output();
-        assert!(made.as_ref().is_ok_and(|it| it.status.success()), "{made:?}");
-        std::fs::write(folder.path().join("password"), format!("{PASSWORD}\n")).expect("a file");
-        Self(folder)
+        assert!(output.as_ref().is_ok_and(|it| it.status.success()), "{output:?}");
+        std::fs::write(directory.path().join("password"), format!("{PASSWORD}\n")).expect("a file");
+        Self(directory)
     }
 
     /// One of `ca.crt`, `ca.key`, `node.crt`, `node.key` and `password`.
@@ -36,7 +36,7 @@ impl Secrets {
     }
 
     /// The authority's certificate.
-    pub fn authority(&self) -> PathBuf {
+    pub fn ca_cert(&self) -> PathBuf {
         self.file("ca.crt")
     }
 
@@ -53,13 +53,13 @@ impl Secrets {
 
     /// It trusts the authority, and shows no certificate of its own.
     pub fn network(&self) -> Arc<dyn Network> {
-        Arc::new(Trusting(self.authority()))
+        Arc::new(TlsNetwork(self.ca_cert()))
     }
 }
 
-struct Trusting(PathBuf);
+struct TlsNetwork(PathBuf);
 
-impl Network for Trusting {
+impl Network for TlsNetwork {
     fn connect<'a>(&'a self, address: &'a str) -> BoxFuture<'a, io::Result<Box<dyn Stream>>> {
         let endpoint = Endpoint::new(&format!("https://{address}"), None, Some(&self.0));
         async { endpoint.map_err(io::Error::other)?.connect().await }.boxed()

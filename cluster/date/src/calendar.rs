@@ -49,7 +49,7 @@ impl Date {
     }
 
     /// The year, month and day.
-    pub(crate) fn parts(self) -> (i64, i64, i64) {
+    pub(crate) fn year_month_day(self) -> (i64, i64, i64) {
         let days = SignedDuration::from_hours(24 * self.0.rem_euclid(DAYS_PER_CYCLE));
         let date = EPOCH.date().saturating_add(days);
         let year = i64::from(date.year()) + self.0.div_euclid(DAYS_PER_CYCLE) * YEARS_PER_CYCLE;
@@ -57,7 +57,7 @@ impl Date {
     }
 
     pub(crate) fn year(self) -> i64 {
-        self.parts().0
+        self.year_month_day().0
     }
 
     /// From 1 for Monday to 7 for Sunday.
@@ -75,7 +75,7 @@ impl Date {
     }
 
     /// This date at a number of nanoseconds since midnight.
-    pub fn at(self, nano_of_day: i64) -> DateTime {
+    pub fn at_time(self, nano_of_day: i64) -> DateTime {
         DateTime {
             seconds: self.0 * SECONDS_PER_DAY + nano_of_day.div_euclid(NANOS_PER_SECOND),
             nanos: nano_of_day.rem_euclid(NANOS_PER_SECOND),
@@ -126,7 +126,7 @@ impl DateTime {
 impl From<civil::DateTime> for DateTime {
     fn from(time: civil::DateTime) -> Self {
         let since_midnight = time.time().duration_since(civil::Time::midnight());
-        Date::from(time.date()).at(since_midnight.as_nanos() as i64)
+        Date::from(time.date()).at_time(since_midnight.as_nanos() as i64)
     }
 }
 
@@ -141,28 +141,28 @@ impl TryFrom<DateTime> for civil::DateTime {
 
 /// How weeks are numbered.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Weeks {
+pub(crate) struct WeekFields {
     first_weekday: i64,
     /// How many days of a year or month its first week must have.
     min_days: i64,
 }
 
-impl Weeks {
+impl WeekFields {
     pub const ISO: Self = Self { first_weekday: 1, min_days: 4 };
     pub const US: Self = Self { first_weekday: 7, min_days: 1 };
 
     /// The position of a weekday in the week, from 1.
-    pub fn position(self, weekday: i64) -> i64 {
+    pub fn local_day_of_week(self, weekday: i64) -> i64 {
         (weekday - self.first_weekday).rem_euclid(7) + 1
     }
 
-    /// The inverse of `position`.
-    pub fn weekday(self, position: i64) -> i64 {
-        (self.first_weekday + position - 2).rem_euclid(7) + 1
+    /// The inverse of `local_day_of_week`.
+    pub fn weekday(self, local_day_of_week: i64) -> i64 {
+        (self.first_weekday + local_day_of_week - 2).rem_euclid(7) + 1
     }
 
     /// The first day of a week of the year or month that begins on `first`.
-    pub fn start(self, first: Date, week: i64) -> Date {
+    pub fn week_start(self, first: Date, week: i64) -> Date {
         first
             .plus_days(self.min_days - 7)
             .next_or_same(self.first_weekday)
@@ -170,13 +170,13 @@ impl Weeks {
     }
 
     /// The week of `date` in the year or month that begins on `first`. It may be 0.
-    pub fn number(self, first: Date, date: Date) -> i64 {
-        (date.0 - self.start(first, 1).0).div_euclid(7) + 1
+    pub fn week_number(self, first: Date, date: Date) -> i64 {
+        (date.0 - self.week_start(first, 1).0).div_euclid(7) + 1
     }
 
     /// The week-based year, and the week in it.
     pub fn year_and_week(self, date: Date) -> (i64, i64) {
-        let in_year = |year| (year, self.number(Date::first_of_month(year, 1), date));
+        let in_year = |year| (year, self.week_number(Date::first_of_month(year, 1), date));
         let year = date.year();
         let later = [year + 1, year].into_iter().map(in_year).find(|(_, week)| *week >= 1);
         later.unwrap_or_else(|| in_year(year - 1))

@@ -2,7 +2,7 @@
 
 use std::ops::RangeInclusive;
 
-use crate::calendar::{Date, MAX_YEAR, NANOS_PER_MILLI, NANOS_PER_SECOND, Weeks};
+use crate::calendar::{Date, MAX_YEAR, NANOS_PER_MILLI, NANOS_PER_SECOND, WeekFields};
 use crate::{Error, Result};
 
 /// The modified Julian day of 1970-01-01.
@@ -73,7 +73,7 @@ impl Field {
         OffsetSeconds,
     ];
 
-    pub fn is_of_date(self) -> bool {
+    pub fn is_date_based(self) -> bool {
         (self as u8) < AmPm as u8
     }
 
@@ -111,8 +111,8 @@ impl Field {
     }
 
     /// Its value on `date`, if it is a field of a date.
-    pub fn of_date(self, date: Date, weeks: Weeks) -> Option<i64> {
-        let (year, month, day) = date.parts();
+    pub fn value_on_date(self, date: Date, week_fields: WeekFields) -> Option<i64> {
+        let (year, month, day) = date.year_month_day();
         Some(match self {
             Era => (year >= 1).into(),
             Year => year,
@@ -122,18 +122,18 @@ impl Field {
             DayOfMonth => day,
             DayOfYear => date.0 - Date::first_of_month(year, 1).0 + 1,
             ModifiedJulianDay => date.0 + EPOCH_JULIAN_DAY,
-            WeekBasedYear => weeks.year_and_week(date).0,
-            WeekOfYear => weeks.year_and_week(date).1,
-            WeekOfMonth => weeks.number(date.plus_days(1 - day), date),
+            WeekBasedYear => week_fields.year_and_week(date).0,
+            WeekOfYear => week_fields.year_and_week(date).1,
+            WeekOfMonth => week_fields.week_number(date.plus_days(1 - day), date),
             AlignedWeekOfMonth => (day + 6) / 7,
             DayOfWeek => date.weekday(),
-            LocalDayOfWeek => weeks.position(date.weekday()),
+            LocalDayOfWeek => week_fields.local_day_of_week(date.weekday()),
             _ => return None,
         })
     }
 
     /// Its value at a time of day, if it is a field of one.
-    pub fn of_time(self, nano_of_day: i64) -> Option<i64> {
+    pub fn value_at_time(self, nano_of_day: i64) -> Option<i64> {
         let (seconds, nanos) = (nano_of_day / NANOS_PER_SECOND, nano_of_day % NANOS_PER_SECOND);
         let hour = seconds / 3600;
         Some(match self {
@@ -155,13 +155,13 @@ impl Field {
 
 /// The values that a text has given to fields.
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Fields {
+pub(crate) struct FieldValues {
     /// One bit for each field that has a value. Restoring it undoes later calls of `set`.
     pub present: u32,
     values: [i64; Field::ALL.len()],
 }
 
-impl Fields {
+impl FieldValues {
     pub fn has(&self, field: Field) -> bool {
         self.present & 1 << field as u32 != 0
     }
@@ -171,7 +171,7 @@ impl Fields {
     }
 
     /// Fails if the field has a value that is out of its range.
-    pub fn checked(&self, field: Field) -> Result<Option<i64>> {
+    pub fn get_checked(&self, field: Field) -> Result<Option<i64>> {
         self.get(field).map(|value| field.check(value)).transpose()
     }
 
@@ -191,10 +191,10 @@ impl Fields {
     }
 
     pub fn iter(&self) -> impl Iterator<Item = (Field, i64)> {
-        let mut left = self.present;
+        let mut remaining = self.present;
         std::iter::from_fn(move || {
-            let index = left.trailing_zeros() as usize;
-            left &= left.checked_sub(1)?;
+            let index = remaining.trailing_zeros() as usize;
+            remaining &= remaining.checked_sub(1)?;
             Some((Field::ALL[index], self.values[index]))
         })
     }

@@ -1,7 +1,7 @@
 //! Parses and prints dates as Java and Elasticsearch do.
 //!
-//! - [`Pattern`] is Java's `DateTimeFormatter`, and [`Standard`] has its predefined formatters.
-//! - [`SimplePattern`] is Java's `SimpleDateFormat`, which has other letters and is lenient.
+//! - [`Pattern`] is Java's `DateTimeFormatter`, and [`PredefinedFormat`] has its predefined formatters.
+//! - [`SimpleDateFormat`] is Java's `SimpleDateFormat`, which has other letters and is lenient.
 //! - [`Format`] is the `format` of a mapping or a query: built-in names and patterns joined by
 //!   `||`, with defaults for missing fields, and date math.
 //! - [`Zone`] is Java's `ZoneId`.
@@ -31,8 +31,8 @@ mod zone_name;
 
 pub use calendar::{Date, DateTime};
 pub use error::{Error, Result};
-pub use format::{Format, Round};
+pub use format::{Format, RoundDirection};
 pub use locale::Locale;
-pub use pattern::{Pattern, Standard, Temporal};
-pub use simple::{SimpleOptions, SimplePattern};
+pub use pattern::{Pattern, PredefinedFormat, TemporalParts};
+pub use simple::{SimpleDateFormat, SimpleParseOptions};
 pub use zone::Zone;

@@ -1,6 +1,6 @@
 //! The names of months, days, quarters and eras, and the rules for weeks.
 
-use crate::calendar::Weeks;
+use crate::calendar::WeekFields;
 use crate::field::Field;
 
 /// The supported locales. Both have English names for months and days.
@@ -21,10 +21,10 @@ pub(crate) enum TextStyle {
 }
 
 impl Locale {
-    pub(crate) fn weeks(self) -> Weeks {
+    pub(crate) fn week_fields(self) -> WeekFields {
         match self {
-            Self::Root => Weeks::ISO,
-            Self::English => Weeks::US,
+            Self::Root => WeekFields::ISO,
+            Self::English => WeekFields::US,
         }
     }
 

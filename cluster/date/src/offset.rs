@@ -7,9 +7,9 @@ pub(crate) struct OffsetStyle {
     /// Whether an hour below 10 has a leading zero.
     pub pads_hour: bool,
     /// Later parts may be missing from a text.
-    pub min_parsed: usize,
+    pub min_parsed_parts: usize,
     /// Later parts are printed only if they are not zero.
-    pub min_printed: usize,
+    pub min_printed_parts: usize,
     pub max_parts: usize,
 }
 
@@ -21,8 +21,8 @@ impl OffsetStyle {
         Self {
             separator,
             pads_hour: true,
-            min_parsed: min_parts,
-            min_printed: min_parts,
+            min_parsed_parts: min_parts,
+            min_printed_parts: min_parts,
             max_parts,
         }
     }
@@ -30,25 +30,26 @@ impl OffsetStyle {
     /// Reads a signed offset at the start of `text`. Returns its seconds, and the rest of the text.
     pub fn parse(self, text: &str) -> Option<(i64, &str)> {
         let digits = text.strip_prefix(['+', '-'])?;
-        let short_hour = || number(digits, 1).filter(|_| !self.pads_hour);
-        let (hours, mut rest) = number(digits, 2).or_else(short_hour).filter(|it| it.0 <= 23)?;
+        let short_hour = || parse_digits(digits, 1).filter(|_| !self.pads_hour);
+        let (hours, mut rest) =
+            parse_digits(digits, 2).or_else(short_hour).filter(|it| it.0 <= 23)?;
         let (mut seconds, mut parts) = (hours * 3600, 1);
         while parts < self.max_parts
             && let Some((value @ ..=59, after)) =
-                rest.strip_prefix(self.separator).and_then(|it| number(it, 2))
+                rest.strip_prefix(self.separator).and_then(|it| parse_digits(it, 2))
         {
             seconds += if parts == 1 { value * 60 } else { value };
             (rest, parts) = (after, parts + 1);
         }
         let seconds = if text.starts_with('-') { -seconds } else { seconds };
-        (parts >= self.min_parsed).then_some((seconds, rest))
+        (parts >= self.min_parsed_parts).then_some((seconds, rest))
     }
 
     /// Returns `None` if all the parts that this style shows are zero.
     pub fn print(self, seconds: i64) -> Option<String> {
-        let size = seconds.abs();
-        let parts = &[size / 3600, size / 60 % 60, size % 60][..self.max_parts];
-        let count = self.min_printed.max(parts.iter().rposition(|part| *part != 0)? + 1);
+        let magnitude = seconds.abs();
+        let parts = &[magnitude / 3600, magnitude / 60 % 60, magnitude % 60][..self.max_parts];
+        let count = self.min_printed_parts.max(parts.iter().rposition(|part| *part != 0)? + 1);
         let (sign, width) = (if seconds < 0 { '-' } else { '+' }, 1 + usize::from(self.pads_hour));
         let hours = format!("{sign}{:0width$}", parts[0]);
         let later = parts[1..count].iter().map(|part| format!("{}{part:02}", self.separator));
@@ -57,7 +58,7 @@ impl OffsetStyle {
 }
 
 /// Reads exactly `count` digits.
-fn number(text: &str, count: usize) -> Option<(i64, &str)> {
+fn parse_digits(text: &str, count: usize) -> Option<(i64, &str)> {
     let (digits, rest) = text.split_at_checked(count)?;
     digits.bytes().all(|it| it.is_ascii_digit()).then_some((digits.parse().ok()?, rest))
 }

@@ -19,11 +19,11 @@ const MAX_ID_BYTES: usize = 40;
 #[derive(Clone, Debug)]
 pub struct Zone {
     rules: TimeZone,
-    id: Id,
+    id_kind: IdKind,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Id {
+enum IdKind {
     /// `Z` or `+08:00`.
     Offset,
     /// `UTC` or `GMT+08:00`.
@@ -33,13 +33,13 @@ enum Id {
 
 impl Zone {
     /// The offset `Z`.
-    pub const UTC: Self = Self { rules: TimeZone::UTC, id: Id::Offset };
+    pub const UTC: Self = Self { rules: TimeZone::UTC, id_kind: IdKind::Offset };
     /// The zone whose id is `UTC`.
-    pub const NAMED_UTC: Self = Self { rules: TimeZone::UTC, id: Id::Prefixed("UTC") };
+    pub const NAMED_UTC: Self = Self { rules: TimeZone::UTC, id_kind: IdKind::Prefixed("UTC") };
 
     /// A fixed offset.
     pub fn fixed(offset: Offset) -> Self {
-        Self { rules: TimeZone::fixed(offset), id: Id::Offset }
+        Self { rules: TimeZone::fixed(offset), id_kind: IdKind::Offset }
     }
 
     /// A fixed offset of at most 18 hours.
@@ -49,15 +49,15 @@ impl Zone {
     }
 
     /// Java's `ZoneId.of`: `Z`, `+8`, `+0800`, `UTC+08:00`, `GMT-3` or a region.
-    pub fn named(id: &str) -> Result<Self> {
+    pub fn from_id(id: &str) -> Result<Self> {
         let (kind, offset) = split_prefix(id);
         let zone = match offset {
-            "Z" if kind == Id::Offset => Some(Self::UTC),
-            "" if kind != Id::Offset => Self::with_id(0, kind),
+            "Z" if kind == IdKind::Offset => Some(Self::UTC),
+            "" if kind != IdKind::Offset => Self::with_id(0, kind),
             _ if offset.starts_with(['+', '-']) => {
                 let hour = OffsetStyle { pads_hour: false, ..OffsetStyle::new("", 1, 1) };
                 let styles = [hour, OffsetStyle::new("", 2, 3), OffsetStyle::ID];
-                let seconds = styles.iter().find_map(|style| whole(style.parse(offset)));
+                let seconds = styles.iter().find_map(|style| if_fully_parsed(style.parse(offset)));
                 seconds.and_then(|seconds| Self::with_id(seconds, kind))
             }
             _ => Self::region(id),
@@ -67,13 +67,13 @@ impl Zone {
 
     /// Java's `TimeZone.getTimeZone`: `GMT+8`, `GMT+8:30` or a region. Java takes any other id for
     /// GMT, even `+08:00`, which is rejected here.
-    pub fn named_legacy(id: &str) -> Result<Self> {
+    pub fn from_legacy_id(id: &str) -> Result<Self> {
         let zone = match split_prefix(id) {
-            (kind @ Id::Prefixed("UTC" | "GMT"), "") => Self::with_id(0, kind),
-            (kind @ Id::Prefixed("GMT"), offset) if offset.starts_with(['+', '-']) => {
+            (kind @ IdKind::Prefixed("UTC" | "GMT"), "") => Self::with_id(0, kind),
+            (kind @ IdKind::Prefixed("GMT"), offset) if offset.starts_with(['+', '-']) => {
                 let colon = OffsetStyle { pads_hour: false, ..OffsetStyle::new(":", 1, 2) };
-                let seconds = whole(colon.parse(offset))
-                    .or_else(|| whole(OffsetStyle::new("", 2, 2).parse(offset)));
+                let seconds = if_fully_parsed(colon.parse(offset))
+                    .or_else(|| if_fully_parsed(OffsetStyle::new("", 2, 2).parse(offset)));
                 seconds.and_then(|seconds| Self::with_id(seconds, kind))
             }
             _ => Self::region(id).filter(|zone| zone.rules.iana_name() == Some(id)),
@@ -89,7 +89,7 @@ impl Zone {
         let (kind, rest) = split_prefix(text);
         match (kind, OffsetStyle::ID.parse(rest)) {
             (_, Some((seconds, rest))) => Some((Self::with_id(seconds, kind)?, rest)),
-            (Id::Prefixed(_), None) if !text.starts_with("GMT0") => {
+            (IdKind::Prefixed(_), None) if !text.starts_with("GMT0") => {
                 Some((Self::with_id(0, kind)?, rest))
             }
             _ => Self::parse_region(text).or_else(|| Some((Self::UTC, text.strip_prefix('Z')?))),
@@ -100,8 +100,8 @@ impl Zone {
         if !text.starts_with(|first: char| first.is_ascii_uppercase()) {
             return None;
         }
-        let is_of_id = |byte: &u8| byte.is_ascii_alphanumeric() || b"/_+-".contains(byte);
-        let longest = text.bytes().take(MAX_ID_BYTES).take_while(is_of_id).count();
+        let is_id_byte = |byte: &u8| byte.is_ascii_alphanumeric() || b"/_+-".contains(byte);
+        let longest = text.bytes().take(MAX_ID_BYTES).take_while(is_id_byte).count();
         (2..=longest).rev().map(|end| text.split_at(end)).find_map(|(id, rest)| {
             // Java leaves out the ids that are easily taken for the names of zones with summer time.
             let zone = Self::region(id).filter(|_| !["EST", "MST", "HST"].contains(&id))?;
@@ -109,14 +109,14 @@ impl Zone {
         })
     }
 
-    fn with_id(seconds: i64, id: Id) -> Option<Self> {
-        Some(Self { id, ..Self::of_seconds(seconds).ok()? })
+    fn with_id(seconds: i64, id_kind: IdKind) -> Option<Self> {
+        Some(Self { id_kind, ..Self::of_seconds(seconds).ok()? })
     }
 
     /// Case is ignored.
     pub(crate) fn region(id: &str) -> Option<Self> {
         let rules = TimeZoneDatabase::bundled().get(id).ok().filter(|it| !it.is_unknown())?;
-        Some(Self { rules, id: Id::Region })
+        Some(Self { rules, id_kind: IdKind::Region })
     }
 
     /// Its rules.
@@ -126,11 +126,11 @@ impl Zone {
 
     /// Whether it is a bare offset, which Java calls a `ZoneOffset`.
     pub fn is_offset(&self) -> bool {
-        self.id == Id::Offset
+        self.id_kind == IdKind::Offset
     }
 
     pub(crate) fn is_region(&self) -> bool {
-        self.id == Id::Region
+        self.id_kind == IdKind::Region
     }
 
     /// The offset in seconds at an instant.
@@ -176,28 +176,32 @@ pub(crate) fn timestamp(time: DateTime) -> Timestamp {
     Timestamp::from_second(seconds).expect("it is within 800 years of 1970")
 }
 
-fn split_prefix(id: &str) -> (Id, &str) {
-    let prefixed = PREFIXES.iter().find_map(|it| Some((Id::Prefixed(it), id.strip_prefix(it)?)));
-    prefixed.unwrap_or((Id::Offset, id))
+fn split_prefix(id: &str) -> (IdKind, &str) {
+    let prefixed =
+        PREFIXES.iter().find_map(|it| Some((IdKind::Prefixed(it), id.strip_prefix(it)?)));
+    prefixed.unwrap_or((IdKind::Offset, id))
 }
 
-fn whole(parsed: Option<(i64, &str)>) -> Option<i64> {
+fn if_fully_parsed(parsed: Option<(i64, &str)>) -> Option<i64> {
     parsed.filter(|(_, rest)| rest.is_empty()).map(|(seconds, _)| seconds)
 }
 
 impl From<TimeZone> for Zone {
     fn from(rules: TimeZone) -> Self {
-        Self { id: if rules.iana_name().is_some() { Id::Region } else { Id::Offset }, rules }
+        Self {
+            id_kind: if rules.iana_name().is_some() { IdKind::Region } else { IdKind::Offset },
+            rules,
+        }
     }
 }
 
 impl fmt::Display for Zone {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let offset = || OffsetStyle::ID.print(self.offset_at(DateTime::from_millis(0)));
-        match self.id {
-            Id::Offset => f.write_str(offset().as_deref().unwrap_or("Z")),
-            Id::Prefixed(prefix) => write!(f, "{prefix}{}", offset().unwrap_or_default()),
-            Id::Region => f.write_str(self.rules.iana_name().unwrap_or_default()),
+        match self.id_kind {
+            IdKind::Offset => f.write_str(offset().as_deref().unwrap_or("Z")),
+            IdKind::Prefixed(prefix) => write!(f, "{prefix}{}", offset().unwrap_or_default()),
+            IdKind::Region => f.write_str(self.rules.iana_name().unwrap_or_default()),
         }
     }
 }

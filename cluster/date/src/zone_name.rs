@@ -64,16 +64,17 @@ pub(crate) fn print(zone: &Zone, instant: DateTime, is_full: bool) -> Result<Str
     let name = info.abbreviation();
     let is_known = NAMES.iter().any(|it| it.0 == name) || PRINTED_ONLY.contains(&name);
     // Java gives a region its present names at all times.
-    match is_known && present_names(zone).iter().any(|it| it.0 == name) && !is_full {
+    match is_known && current_names(zone).iter().any(|it| it.0 == name) && !is_full {
         true => Ok(name.into()),
         false => Err(Error::unsupported(format!("printing this name of the time zone [{id}]"))),
     }
 }
 
 /// The names and offsets of a zone in winter and in summer, under its latest rules.
-pub(crate) fn present_names(zone: &Zone) -> [(String, i64); 2] {
+pub(crate) fn current_names(zone: &Zone) -> [(String, i64); 2] {
     [1, 7].map(|month| {
-        let info = zone.rules().to_offset_info(timestamp(Date::first_of_month(2100, month).at(0)));
+        let info =
+            zone.rules().to_offset_info(timestamp(Date::first_of_month(2100, month).at_time(0)));
         (info.abbreviation().to_owned(), info.offset().seconds().into())
     })
 }

@@ -1,6 +1,9 @@
 //! Whatever the pattern and the text, the answer is a value or an error, and never a panic.
 
-use pawl_date::{Format, Locale, Pattern, Round, SimpleOptions, SimplePattern, Temporal, Zone};
+use pawl_date::{
+    Format, Locale, Pattern, RoundDirection, SimpleDateFormat, SimpleParseOptions, TemporalParts,
+    Zone,
+};
 use proptest::prelude::*;
 use proptest::sample::select;
 use proptest::test_runner::RngSeed;
@@ -32,7 +35,7 @@ fn pattern_and_text() -> impl Strategy<Value = (String, String)> {
 
 fn zone() -> impl Strategy<Value = Zone> {
     select(vec!["Z", "-18", "Pacific/Apia", "Europe/Dublin"])
-        .prop_map(|id| Zone::named(id).unwrap())
+        .prop_map(|id| Zone::from_id(id).unwrap())
 }
 
 proptest! {
@@ -47,18 +50,18 @@ proptest! {
     fn no_pattern_or_text_panics((pattern, text) in pattern_and_text(), zone in zone(), millis: i64) {
         if let Ok(format) = Format::new(&pattern) {
             format.print(millis);
-            if let Ok(first) = format.parse(&text, Round::Down, &Zone::UTC) {
-                let last = format.parse(&text, Round::Up, &Zone::UTC).unwrap();
+            if let Ok(first) = format.parse(&text, RoundDirection::Down, &Zone::UTC) {
+                let last = format.parse(&text, RoundDirection::Up, &Zone::UTC).unwrap();
                 prop_assert!((first..first + 86_400_000).contains(&last));
             }
         }
         if let Ok(pattern) = Pattern::new(&pattern, Locale::English)
             && let Ok(parsed) = pattern.parse(&text)
         {
-            drop(pattern.print(&Temporal { zone: Some(zone.clone()), ..parsed }));
+            drop(pattern.print(&TemporalParts { zone: Some(zone.clone()), ..parsed }));
         }
-        let mut options = SimpleOptions { zone, is_lenient: millis % 2 == 0, now_ms: 0 };
-        if let Ok(pattern) = SimplePattern::new(&pattern, Locale::English)
+        let mut options = SimpleParseOptions { zone, is_lenient: millis % 2 == 0, now_ms: 0 };
+        if let Ok(pattern) = SimpleDateFormat::new(&pattern, Locale::English)
             && let Ok(instant) = pattern.parse(&text, &mut options)
         {
             drop(pattern.print(instant, &options.zone));
@@ -68,7 +71,7 @@ proptest! {
     #[test]
     fn no_date_math_panics(math in joined(MATH_PARTS), zone in zone(), now_ms: i64) {
         let format = Format::new("epoch_millis").unwrap();
-        drop(format.evaluate(&format!("now{math}"), Round::Up, &zone, now_ms));
+        drop(format.parse_with_math(&format!("now{math}"), RoundDirection::Up, &zone, now_ms));
     }
 
     #[test]
@@ -78,6 +81,6 @@ proptest! {
     ) {
         let format = Format::new(format).unwrap();
         let text = format.print(millis).unwrap();
-        prop_assert_eq!(format.parse(&text, Round::Down, &Zone::UTC), Ok(millis), "{}", text);
+        prop_assert_eq!(format.parse(&text, RoundDirection::Down, &Zone::UTC), Ok(millis), "{}", text);
     }
 }

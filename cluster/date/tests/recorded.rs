@@ -3,28 +3,28 @@
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
-use pawl_date::{Error, Format, Result, Round, Zone};
+use pawl_date::{Error, Format, Result, RoundDirection, Zone};
 use serde_json::{Value, json};
 
 /// In these, OpenSearch takes 30 February for the end of the month, and 24:00 for midnight.
 const SMART_FORMATS: &str = "strict_date strict_date_hour strict_date_hour_minute \
     strictDateHourMinute strict_date_hour_minute_second strict_hour strict_hour_minute basic_t_time";
 
-fn answer(case: &Value) -> Result<Value> {
+fn evaluate(case: &Value) -> Result<Value> {
     let text = |key: &str| case[key].as_str();
     let format = Format::new(text("format").unwrap())?;
     if let Some(value) = text("index") {
-        Ok(json!(format.parse(value, Round::Down, &Zone::UTC)?))
+        Ok(json!(format.parse(value, RoundDirection::Down, &Zone::UTC)?))
     } else if let Some(bound) = text("range") {
-        let zone = Zone::named(text("zone").unwrap())?;
-        let end = |round| format.evaluate(bound, round, &zone, 0);
-        Ok(json!([end(Round::Down)?, end(Round::Up)?]))
+        let zone = Zone::from_id(text("zone").unwrap())?;
+        let end = |rounding| format.parse_with_math(bound, rounding, &zone, 0);
+        Ok(json!([end(RoundDirection::Down)?, end(RoundDirection::Up)?]))
     } else {
         Ok(case["print"].as_i64().map_or(json!("valid"), |millis| json!(format.print(millis))))
     }
 }
 
-fn is_count_read_as_year(case: &Value) -> bool {
+fn is_epoch_parsed_as_year(case: &Value) -> bool {
     let text = case["index"].as_str().or(case["range"].as_str()).unwrap_or_default();
     let Ok(count) = text.split("||").next().unwrap().parse::<i64>() else {
         return false;
@@ -35,7 +35,7 @@ fn is_count_read_as_year(case: &Value) -> bool {
 }
 
 /// How Pawl's answer compares, or `None` if it is wrong.
-fn verdict(case: &Value, ours: &Result<Value>) -> Option<&'static str> {
+fn classify(case: &Value, ours: &Result<Value>) -> Option<&'static str> {
     let theirs = &case["answer"];
     let is_rejected = theirs.is_null() || theirs.is_array() && theirs[0].is_null();
     let is_smart = SMART_FORMATS.split(' ').any(|name| case["format"] == name);
@@ -54,25 +54,27 @@ fn verdict(case: &Value, ours: &Result<Value>) -> Option<&'static str> {
         Err(Error::Invalid(cause)) if is_smart && !cause.contains("does not match") => {
             Some("are impossible dates that OpenSearch moves")
         }
-        Ok(_) if is_count_read_as_year(case) => Some("are counts that OpenSearch takes for years"),
+        Ok(_) if is_epoch_parsed_as_year(case) => {
+            Some("are counts that OpenSearch takes for years")
+        }
         _ => None,
     }
 }
 
 #[test]
-fn dates_are_those_that_opensearch_gave() {
+fn formats_match_recorded_opensearch_results() {
     let sample = concat!(env!("CARGO_MANIFEST_DIR"), "/../../tests/recorded/sample");
     let directory = PathBuf::from(std::env::var_os("PAWL_RECORDING").unwrap_or(sample.into()));
     let recording = std::fs::read_to_string(directory.join("formats.jsonl")).unwrap();
     let mut counts = BTreeMap::<_, usize>::new();
     for line in recording.lines() {
         let case: Value = serde_json::from_str(line).unwrap();
-        let ours = answer(&case);
-        let verdict = verdict(&case, &ours).unwrap_or_else(|| {
+        let ours = evaluate(&case);
+        let category = classify(&case, &ours).unwrap_or_else(|| {
             println!("{line} Pawl: {}", ours.map_or_else(|it| it.to_string(), |it| it.to_string()));
             "differ"
         });
-        *counts.entry(verdict).or_default() += 1;
+        *counts.entry(category).or_default() += 1;
     }
     let cases = recording.lines().count();
     println!("formats: of {cases}, {counts:?}");

@@ -1,11 +1,11 @@
 //! `ctx` and `params`: what a script is given, and what is read back when it ends.
 
-use crate::data::{Heap, MapId, Order, Value};
-use crate::error::{Fault, Outcome};
-use crate::{Input, Verdict};
+use crate::data::{Heap, KeyOrder, MapId, Value};
+use crate::error::{Fault, InterpResult};
+use crate::{ScriptInput, UpdateAction};
 
 /// The two maps through which a script meets the world.
-pub struct Context<'a> {
+pub struct UpdateContext<'a> {
     pub ctx: MapId,
     pub params: MapId,
     metadata: [(&'static str, Value<'a>); 6],
@@ -14,20 +14,21 @@ pub struct Context<'a> {
     by_query: bool,
 }
 
-impl<'a> Context<'a> {
-    pub fn new(heap: &mut Heap<'a>, input: &Input<'a>) -> Outcome<Self> {
+impl<'a> UpdateContext<'a> {
+    pub fn new(heap: &mut Heap<'a>, input: &ScriptInput<'a>) -> InterpResult<Self> {
         // Elasticsearch keeps the order of fields only for a document that `_update` has fetched.
-        let order = if input.creating || input.by_query { Order::Hash } else { Order::Insertion };
+        let order =
+            if input.creating || input.by_query { KeyOrder::Hash } else { KeyOrder::Insertion };
         let source = heap.read_object(input.source, order)?;
         let params = match input.params {
-            [] => heap.new_map(Order::Hash)?,
-            json => heap.read_object(json, Order::Hash)?,
+            [] => heap.new_map(KeyOrder::Hash)?,
+            json => heap.read_object(json, KeyOrder::Hash)?,
         };
         let metadata = metadata(input);
         let op = if input.creating { "create" } else { "index" };
         let writable = [("_source", source.into()), ("op", op.into())];
         let ctx = heap.new_record(writable.into_iter().chain(metadata.clone()))?;
-        Ok(Context {
+        Ok(UpdateContext {
             ctx,
             params,
             metadata,
@@ -38,44 +39,44 @@ impl<'a> Context<'a> {
     }
 
     /// What the finished script asks for.
-    pub fn verdict(&self, heap: &mut Heap<'a>) -> Outcome<Verdict> {
+    pub fn action(&self, heap: &mut Heap<'a>) -> InterpResult<UpdateAction> {
         self.check_metadata(heap)?;
         let op = heap.get(self.ctx, "op")?.unwrap_or_default();
         match &*heap.display(&op)? {
-            "create" if !self.is_creating => {
-                Err(Fault::illegal("[ctx.op] cannot be [create], since the document exists"))
-            }
-            "index" | "create" => self.source(heap).map(Verdict::Index),
-            "delete" => Ok(Verdict::Delete),
-            "noop" | "none" => Ok(Verdict::Noop),
-            other if self.by_query => Err(Fault::illegal(format!(
+            "create" if !self.is_creating => Err(Fault::illegal_argument(
+                "[ctx.op] cannot be [create], since the document exists",
+            )),
+            "index" | "create" => self.source(heap).map(UpdateAction::Index),
+            "delete" => Ok(UpdateAction::Delete),
+            "noop" | "none" => Ok(UpdateAction::Noop),
+            other if self.by_query => Err(Fault::illegal_argument(format!(
                 "Operation type [{other}] not allowed, only [noop, index, delete] are allowed"
             ))),
-            other => Err(Fault::illegal(format!(
+            other => Err(Fault::illegal_argument(format!(
                 "[ctx.op] must be index, create, delete, noop or none, not [{other}]"
             ))),
         }
     }
 
     /// A verdict cannot move or renumber a document, and to ignore the attempt would hide that.
-    fn check_metadata(&self, heap: &mut Heap<'a>) -> Outcome<()> {
+    fn check_metadata(&self, heap: &mut Heap<'a>) -> InterpResult<()> {
         for (name, before) in &self.metadata {
             let after = heap.get(self.ctx, name)?.unwrap_or_default();
             if !heap.equals(before, &after)? {
-                return Err(Fault::illegal(match self.by_query {
+                return Err(Fault::illegal_argument(match self.by_query {
                     true => format!("Modifying [{name}] not allowed"),
                     false => format!("[ctx.{name}] cannot be changed"),
                 }));
             }
         }
         if self.by_query {
-            let is_own = |name: &str| {
+            let is_known_field = |name: &str| {
                 ["_source", "op"].contains(&name) || self.metadata.iter().any(|it| it.0 == name)
             };
             for (key, _) in heap.copy_stored_fields(self.ctx)? {
                 let name: &str = &heap.display(&key)?;
-                if !is_own(name) {
-                    return Err(Fault::illegal(format!(
+                if !is_known_field(name) {
+                    return Err(Fault::illegal_argument(format!(
                         "Invalid fields added to context [{name}]"
                     )));
                 }
@@ -84,17 +85,18 @@ impl<'a> Context<'a> {
         Ok(())
     }
 
-    fn source(&self, heap: &mut Heap<'a>) -> Outcome<Vec<u8>> {
+    fn source(&self, heap: &mut Heap<'a>) -> InterpResult<Vec<u8>> {
         match heap.get(self.ctx, "_source")?.unwrap_or_default() {
             source @ Value::Map(_) => heap.write_json(&source, self.source_bytes),
-            other => {
-                Err(Fault::illegal(format!("[ctx._source] must be a Map, not [{}]", other.kind())))
-            }
+            other => Err(Fault::illegal_argument(format!(
+                "[ctx._source] must be a Map, not [{}]",
+                other.kind()
+            ))),
         }
     }
 }
 
-fn metadata<'a>(input: &Input<'a>) -> [(&'static str, Value<'a>); 6] {
+fn metadata<'a>(input: &ScriptInput<'a>) -> [(&'static str, Value<'a>); 6] {
     let long = |n: u64| Value::from(i64::try_from(n).unwrap_or(i64::MAX));
     [
         ("_index", input.index.into()),

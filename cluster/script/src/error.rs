@@ -47,7 +47,7 @@ pub(crate) const STRING_INDEX_OUT_OF_BOUNDS: &str = "string_index_out_of_bounds_
 pub(crate) const UNSUPPORTED_OPERATION: &str = "unsupported_operation_exception";
 
 /// Classes, and the wider ones by which they can be caught too.
-const PARENTS: &[(&str, &str)] = &[
+const SUPERCLASSES: &[(&str, &str)] = &[
     (DATE_TIME_PARSE, DATE_TIME),
     (DATE_TIME_PARSE, "parse_exception"),
     (INDEX_OUT_OF_BOUNDS, "array_index_out_of_bounds_exception"),
@@ -75,14 +75,14 @@ pub(crate) fn snake_case(class: &str) -> String {
 }
 
 /// The result of anything inside the crate that can fail.
-pub(crate) type Outcome<T> = Result<T, Fault>;
+pub(crate) type InterpResult<T> = Result<T, Fault>;
 
 /// A failure on its way out. It is boxed to keep results, and so stack frames, small.
 #[derive(Debug)]
-pub(crate) struct Fault(Box<Facts>);
+pub(crate) struct Fault(Box<FaultDetails>);
 
 #[derive(Debug)]
-struct Facts {
+struct FaultDetails {
     class: String,
     message: String,
     offset: Option<usize>,
@@ -95,7 +95,7 @@ impl Fault {
         if message.len() > MAX_MESSAGE_BYTES {
             message = message[..message.floor_char_boundary(MAX_MESSAGE_BYTES)].to_owned();
         }
-        Fault(Box::new(Facts {
+        Fault(Box::new(FaultDetails {
             class: class.to_owned(),
             message,
             offset: None,
@@ -104,7 +104,7 @@ impl Fault {
     }
 
     /// The class that Elasticsearch gives to syntax errors and to most misuse.
-    pub fn illegal(message: impl Into<String>) -> Fault {
+    pub fn illegal_argument(message: impl Into<String>) -> Fault {
         Fault::new(ILLEGAL_ARGUMENT, message)
     }
 
@@ -123,7 +123,7 @@ impl Fault {
 
     /// Something that Java can do and Pawl cannot.
     pub fn unsupported(message: impl Into<String>) -> Fault {
-        Fault::illegal(message).uncatchable()
+        Fault::illegal_argument(message).uncatchable()
     }
 
     /// Places the fault in the script. The first place given is the innermost, so it stays.
@@ -140,20 +140,20 @@ impl Fault {
         &self.0.message
     }
 
-    /// Whether a `catch` of the class `handled` takes this fault. None takes a limit.
-    pub fn is_a(&self, handled: &str) -> bool {
-        match (self.class(), handled) {
+    /// Whether a `catch` of the class `catch_class` takes this fault. None takes a limit.
+    pub fn is_caught_by(&self, catch_class: &str) -> bool {
+        match (self.class(), catch_class) {
             _ if !self.0.is_catchable => false,
             (LIMIT_REACHED | STACK_OVERFLOW, _) => false,
             (_, "throwable") => true,
             (class, "exception" | "runtime_exception") => class.ends_with("exception"),
             (class, "error") => class.ends_with("error"),
-            pair => pair.0 == pair.1 || PARENTS.contains(&pair),
+            pair => pair.0 == pair.1 || SUPERCLASSES.contains(&pair),
         }
     }
 
-    pub fn during(self, phase: Phase) -> ScriptError {
-        let Facts { class, message, offset, .. } = *self.0;
+    pub fn into_script_error(self, phase: Phase) -> ScriptError {
+        let FaultDetails { class, message, offset, .. } = *self.0;
         ScriptError { phase, class, message, offset: offset.unwrap_or(0) }
     }
 }

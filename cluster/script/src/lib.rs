@@ -1,7 +1,7 @@
 //! The interpreter for update scripts: one language that reads Painless and the Groovy of
 //! Elasticsearch 2. `docs/scripts.md` is its reference.
 //!
-//! A run is a pure function of the script and its [`Input`], and is bounded by [`limits`].
+//! A run is a pure function of the script and its [`ScriptInput`], and is bounded by [`limits`].
 //!
 //! - `syntax` turns text into a tree in one pass, resolving variables to slots and methods to table
 //!   rows as it goes.
@@ -9,7 +9,7 @@
 //! - `data` holds the values. Lists and maps live in an arena that is dropped with the run, and
 //!   stay JSON text until the script looks inside them.
 //! - `library` has the methods, as tables. `pattern` and `time` fit two libraries to them.
-//! - `context` builds `ctx` before the run and reads the [`Verdict`] from it afterwards.
+//! - `context` builds `ctx` before the run and reads the [`UpdateAction`] from it afterwards.
 //!
 //! ```
 //! use pawl_script::{Input, Script, Verdict};
@@ -40,22 +40,22 @@ mod error;
 mod eval;
 mod library;
 pub mod limits;
+pub mod panic_guard;
 mod pattern;
-pub mod shield;
 mod syntax;
 mod time;
 
-use context::Context;
+use context::UpdateContext;
 use data::{Budget, Heap};
 use error::Fault;
 
 pub use error::{Phase, ScriptError};
 use limits::{MAX_MEMORY_BYTES, MAX_PATTERN_BYTES};
-use syntax::Dialect;
+use syntax::Language;
 use syntax::ast::Program;
 
 /// The densest scripts have a node of the tree for each byte.
-const TREE_BYTES_PER_BYTE: usize = 64;
+const AST_BYTES_PER_SOURCE_BYTE: usize = 64;
 
 /// A compiled script. It keeps nothing between runs, and threads may share it.
 #[derive(Debug)]
@@ -70,22 +70,22 @@ impl Script {
     /// Checks `source` and prepares it to run. It fails if the source is neither Painless nor
     /// Groovy. One that is only valid in the other language fails when it is run.
     pub fn compile(source: &str) -> Result<Script, ScriptError> {
-        Script::compile_counting(source, &mut 0)
+        Script::compile_metered(source, &mut 0)
     }
 
     /// As `compile`. Adds the work, in steps of a run, to `steps`, also when it fails.
-    pub fn compile_counting(source: &str, steps: &mut u64) -> Result<Script, ScriptError> {
+    pub fn compile_metered(source: &str, steps: &mut u64) -> Result<Script, ScriptError> {
         let mut size_bytes = 0;
-        let mut parse = |dialect: &Dialect| {
+        let mut parse = |language: &Language| {
             let mut budget = Budget::new(MAX_PATTERN_BYTES, 0);
-            let program = syntax::parse(source, dialect, &mut budget);
+            let program = syntax::parse(source, language, &mut budget);
             *steps = steps.saturating_add(budget.steps());
-            size_bytes += source.len() * TREE_BYTES_PER_BYTE + budget.memory_bytes();
-            program.map_err(|fault| fault.during(Phase::Compile))
+            size_bytes += source.len() * AST_BYTES_PER_SOURCE_BYTE + budget.memory_bytes();
+            program.map_err(|fault| fault.into_script_error(Phase::Compile))
         };
-        let dialect = Dialect::new(false);
-        let painless = parse(&dialect);
-        let groovy = dialect.mattered().then(|| parse(&Dialect::new(true)));
+        let language = Language::new(false);
+        let painless = parse(&language);
+        let groovy = language.was_consulted().then(|| parse(&Language::new(true)));
         match (painless, groovy) {
             (Err(error), None | Some(Err(_))) => Err(error),
             (painless, groovy) => Ok(Script { painless, groovy, size_bytes }),
@@ -93,12 +93,16 @@ impl Script {
     }
 
     /// Runs the script on one document. Adds the steps that it took to `steps`, also when it fails.
-    pub fn run(&self, input: &Input<'_>, steps: &mut u64) -> Result<Verdict, ScriptError> {
+    pub fn run(
+        &self,
+        input: &ScriptInput<'_>,
+        steps: &mut u64,
+    ) -> Result<UpdateAction, ScriptError> {
         let budget = Budget::new(MAX_MEMORY_BYTES, input.source.len() + input.params.len());
         let mut heap = Heap::new(budget, input.seed, input.groovy);
-        let verdict = self.run_in(&mut heap, input);
+        let action = self.run_on_heap(&mut heap, input);
         *steps = steps.saturating_add(heap.budget.steps());
-        verdict
+        action
     }
 
     /// About how much memory it holds.
@@ -106,23 +110,23 @@ impl Script {
         self.size_bytes
     }
 
-    fn run_in<'a>(
+    fn run_on_heap<'a>(
         &'a self,
         heap: &mut Heap<'a>,
-        input: &Input<'a>,
-    ) -> Result<Verdict, ScriptError> {
+        input: &ScriptInput<'a>,
+    ) -> Result<UpdateAction, ScriptError> {
         let program = self.groovy.as_ref().filter(|_| input.groovy).unwrap_or(&self.painless);
         let program = program.as_ref().map_err(ScriptError::clone)?;
-        let running = |fault: Fault| fault.during(Phase::Run);
-        let context = Context::new(heap, input).map_err(running)?;
-        eval::run(program, heap, &context, input).map_err(running)?;
-        context.verdict(heap).map_err(|fault| fault.during(Phase::Store))
+        let runtime_error = |fault: Fault| fault.into_script_error(Phase::Run);
+        let context = UpdateContext::new(heap, input).map_err(runtime_error)?;
+        eval::run(program, heap, &context, input).map_err(runtime_error)?;
+        context.action(heap).map_err(|fault| fault.into_script_error(Phase::Store))
     }
 }
 
 /// Everything that a run can see.
 #[derive(Clone, Copy, Debug)]
-pub struct Input<'a> {
+pub struct ScriptInput<'a> {
     /// `ctx._source`: a JSON object.
     pub source: &'a [u8],
     /// `params`: a JSON object, or empty.
@@ -151,7 +155,7 @@ pub struct Input<'a> {
 
 /// What a script decided to do with the document.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Verdict {
+pub enum UpdateAction {
     /// Store this JSON object.
     Index(Vec<u8>),
     /// Delete the document.

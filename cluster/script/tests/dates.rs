@@ -3,14 +3,14 @@
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
-use pawl_script::{Input, Script, ScriptError, Verdict};
+use pawl_script::{Script, ScriptError, ScriptInput, UpdateAction};
 use serde_json::Value;
 
 const RECORDED: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../tests/recorded");
 
 /// What the script leaves in `x`.
 fn run(script: &Script, params: &str, now_ms: u64) -> Result<Value, ScriptError> {
-    let input = Input {
+    let input = ScriptInput {
         source: b"{}",
         params: params.as_bytes(),
         index: "ferries",
@@ -25,13 +25,15 @@ fn run(script: &Script, params: &str, now_ms: u64) -> Result<Value, ScriptError>
         seed: [1; 32],
     };
     match script.run(&input, &mut 0)? {
-        Verdict::Index(json) => Ok(serde_json::from_slice::<Value>(&json).unwrap()["x"].take()),
+        UpdateAction::Index(json) => {
+            Ok(serde_json::from_slice::<Value>(&json).unwrap()["x"].take())
+        }
         other => panic!("{params}: {other:?}"),
     }
 }
 
 #[test]
-fn dates_are_those_that_opensearch_gave() {
+fn dates_match_recorded_opensearch_results() {
     let source = std::fs::read_to_string(format!("{RECORDED}/dates.painless")).unwrap();
     let script = Script::compile(&source).unwrap();
     let directory =
@@ -41,7 +43,7 @@ fn dates_are_those_that_opensearch_gave() {
     let mut counts = BTreeMap::<_, usize>::new();
     for line in recording.lines() {
         let case: Value = serde_json::from_str(line).unwrap();
-        let verdict = match run(&script, line, case["now"].as_u64().unwrap_or(0)) {
+        let category = match run(&script, line, case["now"].as_u64().unwrap_or(0)) {
             Ok(ours) if ours == case["answer"] => "agree",
             Err(_) if case["answer"].is_null() => "are rejected by both",
             Err(error) if error.class == "painless_error" => "are rejected as unsupported",
@@ -50,7 +52,7 @@ fn dates_are_those_that_opensearch_gave() {
                 "differ"
             }
         };
-        *counts.entry(verdict).or_default() += 1;
+        *counts.entry(category).or_default() += 1;
     }
     let cases = recording.lines().count();
     println!("scripts: of {cases}, {counts:?}");
@@ -59,7 +61,7 @@ fn dates_are_those_that_opensearch_gave() {
 }
 
 #[test]
-fn what_is_not_supported_cannot_be_caught() {
+fn unsupported_features_cannot_be_caught() {
     let source = "try { DateTimeFormatter.ofPattern(params.pattern) }
         catch (IllegalArgumentException e) { ctx._source.x = 'invalid' }";
     let script = Script::compile(source).unwrap();

@@ -4,104 +4,111 @@ use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 
 use jiff::tz::TimeZone;
-use pawl_date::{Round, Zone};
+use pawl_date::{RoundDirection, Zone};
 
-use crate::limits::DATE_BYTES;
+use crate::limits::MAX_DATE_BYTES;
 use crate::{Error, Result};
 
 /// What a date field takes unless it has a `format`.
-pub(crate) const DEFAULT: &str = "strict_date_optional_time||epoch_millis";
+pub(crate) const DEFAULT_FORMAT: &str = "strict_date_optional_time||epoch_millis";
 /// The other format in which a new field is recognised as a date.
-pub(crate) const SLASHED: &str = "yyyy/MM/dd HH:mm:ss||yyyy/MM/dd||epoch_millis";
+pub(crate) const SLASHED_FORMAT: &str = "yyyy/MM/dd HH:mm:ss||yyyy/MM/dd||epoch_millis";
 
 /// Which end of the time that a date stands for is meant, as of the day in `2024-05-22`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum End {
-    First,
-    Last,
+pub(crate) enum Rounding {
+    Down,
+    Up,
 }
 
-impl From<End> for Round {
-    fn from(end: End) -> Self {
-        match end {
-            End::First => Self::Down,
-            End::Last => Self::Up,
+impl From<Rounding> for RoundDirection {
+    fn from(rounding: Rounding) -> Self {
+        match rounding {
+            Rounding::Down => Self::Down,
+            Rounding::Up => Self::Up,
         }
     }
 }
 
 /// Ways to write a date. Any of them is read, and the first is written.
 #[derive(Clone, Debug)]
-pub(crate) struct Format {
-    given: Arc<str>,
+pub(crate) struct DateFormat {
+    pattern: Arc<str>,
     compiled: Arc<pawl_date::Format>,
 }
 
-impl Default for Format {
+impl Default for DateFormat {
     fn default() -> Self {
-        Self::new(DEFAULT).expect("the default is supported")
+        Self::new(DEFAULT_FORMAT).expect("the default is supported")
     }
 }
 
-impl PartialEq for Format {
+impl PartialEq for DateFormat {
     fn eq(&self, other: &Self) -> bool {
-        self.given == other.given
+        self.pattern == other.pattern
     }
 }
 
-impl Eq for Format {}
+impl Eq for DateFormat {}
 
-impl Hash for Format {
+impl Hash for DateFormat {
     fn hash<H: Hasher>(&self, state: &mut H) {
-        self.given.hash(state);
+        self.pattern.hash(state);
     }
 }
 
-impl Format {
-    pub fn new(given: &str) -> Result<Self> {
-        if given.len() > DATE_BYTES {
-            return Err(Error::illegal(format!("a date format may have {DATE_BYTES} bytes")));
+impl DateFormat {
+    pub fn new(pattern: &str) -> Result<Self> {
+        if pattern.len() > MAX_DATE_BYTES {
+            return Err(Error::illegal(format!("a date format may have {MAX_DATE_BYTES} bytes")));
         }
-        match pawl_date::Format::new(given) {
-            Ok(compiled) => Ok(Self { given: given.into(), compiled: compiled.into() }),
+        match pawl_date::Format::new(pattern) {
+            Ok(compiled) => Ok(Self { pattern: pattern.into(), compiled: compiled.into() }),
             Err(pawl_date::Error::Unsupported(what)) => Err(Error::unsupported(what)),
-            Err(cause) => Err(Error::illegal(format!("Invalid format: [{given}]: {cause}"))),
+            Err(cause) => Err(Error::illegal(format!("Invalid format: [{pattern}]: {cause}"))),
         }
     }
 
     /// `zone` is that of a date which names none.
-    pub fn read(&self, text: &str, end: End, zone: &TimeZone) -> Result<i64> {
-        let millis = self.compiled.parse(text, end.into(), &zone.clone().into());
+    pub fn parse(&self, text: &str, rounding: Rounding, zone: &TimeZone) -> Result<i64> {
+        let millis = self.compiled.parse(text, rounding.into(), &zone.clone().into());
         millis.map_err(|cause| self.parse_error(text, &cause))
     }
 
     /// Reads a date of a query, which may have date math.
-    pub fn evaluate(&self, text: &str, end: End, zone: &TimeZone, now_ms: u64) -> Result<i64> {
-        if text.len() > DATE_BYTES {
-            let reason = format!("a date with its math may have {DATE_BYTES} bytes");
+    pub fn evaluate(
+        &self,
+        text: &str,
+        rounding: Rounding,
+        zone: &TimeZone,
+        now_ms: u64,
+    ) -> Result<i64> {
+        if text.len() > MAX_DATE_BYTES {
+            let reason = format!("a date with its math may have {MAX_DATE_BYTES} bytes");
             return Err(Error::invalid("parse_exception", reason));
         }
         let zone = zone.clone().into();
-        let millis = self.compiled.evaluate(text, end.into(), &zone, now_ms.cast_signed());
+        let millis =
+            self.compiled.parse_with_math(text, rounding.into(), &zone, now_ms.cast_signed());
         millis.map_err(|cause| self.parse_error(text, &cause))
     }
 
     /// In UTC. The sort values of a missing date, and a year that the format has no room for, stay
     /// numbers.
-    pub fn write(&self, millis: i64) -> String {
+    pub fn print(&self, millis: i64) -> String {
         let is_date = ![i64::MIN, i64::MAX].contains(&millis);
         is_date.then(|| self.compiled.print(millis)).flatten().unwrap_or_else(|| millis.to_string())
     }
 
     fn parse_error(&self, text: &str, cause: &pawl_date::Error) -> Error {
-        let (text, format) = (&text[..text.floor_char_boundary(DATE_BYTES)], &self.given);
+        let (text, format) = (&text[..text.floor_char_boundary(MAX_DATE_BYTES)], &self.pattern);
         let reason = format!("failed to parse date field [{text}] with format [{format}]: {cause}");
         Error::invalid("parse_exception", reason)
     }
 }
 
 /// A zone by its name, or by an offset.
-pub(crate) fn zone(name: &str) -> Result<TimeZone> {
-    let zone = Zone::named(name).map_err(|cause| Error::illegal(cause.to_string()))?;
+pub(crate) fn parse_zone(name: &str) -> Result<TimeZone> {
+    let zone = Zone::from_id(name).map_err(|cause| Error::illegal(cause.to_string()))?;
     Ok(zone.rules().clone())
 }

@@ -2,8 +2,8 @@
 
 use std::fmt::Display;
 
-use pawl_proto::SearchFault;
-use pawl_proto::search_fault::Cause;
+use pawl_proto::SearchFailure;
+use pawl_proto::search_failure::Cause;
 
 /// The result of anything in this crate.
 pub type Result<T> = std::result::Result<T, Error>;
@@ -21,7 +21,7 @@ pub enum Error {
     },
     /// A segment does not hold what was written to it.
     #[error("the search index cannot be read: {0}")]
-    Broken(String),
+    Unreadable(String),
     /// Nobody waits for the answer any more.
     #[error("the search was given up")]
     Cancelled,
@@ -43,7 +43,7 @@ impl Error {
     }
 
     /// A query that does not fit the mapping.
-    pub(crate) fn misfit(reason: impl Display) -> Self {
+    pub(crate) fn incompatible(reason: impl Display) -> Self {
         Self::invalid("query_shard_exception", reason)
     }
 
@@ -51,28 +51,28 @@ impl Error {
         Self::illegal(format!("Pawl does not support {what}"))
     }
 
-    pub(crate) fn broken(cause: impl Display) -> Self {
-        Self::Broken(cause.to_string())
+    pub(crate) fn unreadable(cause: impl Display) -> Self {
+        Self::Unreadable(cause.to_string())
     }
 }
 
 impl From<std::io::Error> for Error {
     fn from(error: std::io::Error) -> Self {
-        Self::broken(error)
+        Self::unreadable(error)
     }
 }
 
 impl From<tantivy::TantivyError> for Error {
     fn from(error: tantivy::TantivyError) -> Self {
-        Self::broken(error)
+        Self::unreadable(error)
     }
 }
 
-impl From<Error> for SearchFault {
+impl From<Error> for SearchFailure {
     fn from(error: Error) -> Self {
         let (cause, kind) = match error {
             Error::Invalid { kind, .. } => (Cause::Invalid, kind),
-            Error::Broken(_) => (Cause::Broken, "corrupt_index_exception"),
+            Error::Unreadable(_) => (Cause::Unreadable, "corrupt_index_exception"),
             Error::Cancelled => (Cause::Overloaded, "task_cancelled_exception"),
         };
         Self { cause: cause.into(), kind: kind.into(), reason: error.to_string() }

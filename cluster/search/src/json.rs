@@ -9,36 +9,36 @@ use crate::{Error, Result};
 
 /// The fields of an object. Any that nobody has asked for at the end is an error, so that no option
 /// is ignored by oversight. A null is as good as no field.
-pub(crate) struct Options<'a> {
+pub(crate) struct JsonOptions<'a> {
     what: &'a str,
-    left: Vec<(&'a str, &'a Value)>,
+    remaining: Vec<(&'a str, &'a Value)>,
 }
 
-impl<'a> Options<'a> {
+impl<'a> JsonOptions<'a> {
     /// `what` names the object in errors.
-    pub fn of(what: &'a str, value: &'a Value) -> Result<Self> {
+    pub fn new(what: &'a str, value: &'a Value) -> Result<Self> {
         let fields = object(what, value)?.iter().filter(|(_, value)| !value.is_null());
-        Ok(Self { what, left: fields.map(|(name, value)| (name.as_str(), value)).collect() })
+        Ok(Self { what, remaining: fields.map(|(name, value)| (name.as_str(), value)).collect() })
     }
 
-    /// A value that is not an object stands for the field `main`, as in `{"term":{"id":7}}`.
-    pub fn or_short(what: &'a str, main: &'a str, value: &'a Value) -> Result<Self> {
+    /// A value that is not an object stands for the field `main_field`, as in `{"term":{"id":7}}`.
+    pub fn with_shorthand(what: &'a str, main_field: &'a str, value: &'a Value) -> Result<Self> {
         if value.is_object() {
-            return Self::of(what, value);
+            return Self::new(what, value);
         }
-        Ok(Self { what, left: vec![(main, value)] })
+        Ok(Self { what, remaining: vec![(main_field, value)] })
     }
 
-    pub fn get(&mut self, name: &str) -> Option<&'a Value> {
-        Some(self.left.remove(self.left.iter().position(|(given, _)| *given == name)?).1)
+    pub fn take(&mut self, name: &str) -> Option<&'a Value> {
+        Some(self.remaining.remove(self.remaining.iter().position(|(key, _)| *key == name)?).1)
     }
 
     pub fn required(&mut self, name: &str) -> Result<&'a Value> {
-        self.get(name).ok_or_else(|| Error::parsing(format!("[{}] needs [{name}]", self.what)))
+        self.take(name).ok_or_else(|| Error::parsing(format!("[{}] needs [{name}]", self.what)))
     }
 
     pub fn text(&mut self, name: &str) -> Result<Option<Cow<'a, str>>> {
-        self.get(name).map(|value| text(name, value)).transpose()
+        self.take(name).map(|value| text(name, value)).transpose()
     }
 
     pub fn required_text(&mut self, name: &str) -> Result<Cow<'a, str>> {
@@ -48,16 +48,16 @@ impl<'a> Options<'a> {
     /// A number or a boolean, which may be in quotes.
     pub fn parsed<T: FromStr>(&mut self, name: &str) -> Result<Option<T>> {
         let what = self.what;
-        let refuse =
+        let invalid =
             |text: &str| Error::parsing(format!("[{what}] cannot take [{text}] for [{name}]"));
-        self.text(name)?.map(|text| text.parse().map_err(|_| refuse(&text))).transpose()
+        self.text(name)?.map(|text| text.parse().map_err(|_| invalid(&text))).transpose()
     }
 
     /// A boolean. With `allows_legacy`, it may be any [`legacy_boolean`].
     pub fn flag(&mut self, name: &str, allows_legacy: bool) -> Result<Option<bool>> {
-        let given = self.left.iter().find(|(given, _)| allows_legacy && *given == name);
-        match given.and_then(|(_, value)| legacy_boolean(&text(name, value).ok()?)) {
-            Some(flag) => Ok(self.get(name).map(|_| flag)),
+        let field = self.remaining.iter().find(|(field, _)| allows_legacy && *field == name);
+        match field.and_then(|(_, value)| legacy_boolean(&text(name, value).ok()?)) {
+            Some(flag) => Ok(self.take(name).map(|_| flag)),
             None => self.parsed(name),
         }
     }
@@ -73,23 +73,23 @@ impl<'a> Options<'a> {
     }
 
     /// Accepts an option only with one of the values that ask for nothing.
-    pub fn only(&mut self, name: &str, values: &[&str]) -> Result<()> {
+    pub fn allow_only(&mut self, name: &str, values: &[&str]) -> Result<()> {
         let choices: Vec<_> = values.iter().map(|value| (*value, ())).collect();
         self.choice(name, &choices).map(drop)
     }
 
     /// Accepts options that can change no result.
     pub fn ignore(&mut self, names: &[&str]) {
-        self.left.retain(|(name, _)| !names.contains(name));
+        self.remaining.retain(|(name, _)| !names.contains(name));
     }
 
     /// What nobody has asked for.
-    pub fn rest(&mut self) -> Vec<(&'a str, &'a Value)> {
-        std::mem::take(&mut self.left)
+    pub fn take_remaining(&mut self) -> Vec<(&'a str, &'a Value)> {
+        std::mem::take(&mut self.remaining)
     }
 
     pub fn finish(&self) -> Result<()> {
-        match self.left.first() {
+        match self.remaining.first() {
             Some((name, _)) => Err(Error::unsupported(format!("[{name}] in [{}]", self.what))),
             None => Ok(()),
         }
@@ -110,7 +110,7 @@ pub(crate) fn object<'a>(what: &str, value: &'a Value) -> Result<&'a Map<String,
 }
 
 /// The one field of an object such as `{"term":…}`.
-pub(crate) fn only_field<'a>(what: &str, value: &'a Value) -> Result<(&'a str, &'a Value)> {
+pub(crate) fn single_field<'a>(what: &str, value: &'a Value) -> Result<(&'a str, &'a Value)> {
     let mut fields = object(what, value)?.iter();
     match (fields.next(), fields.next()) {
         (Some((name, value)), None) => Ok((name, value)),
@@ -131,6 +131,6 @@ pub(crate) fn text<'a>(what: &str, value: &'a Value) -> Result<Cow<'a, str>> {
 }
 
 /// The items of an array, or any other value as the one item.
-pub(crate) fn list(value: &Value) -> &[Value] {
+pub(crate) fn as_list(value: &Value) -> &[Value] {
     value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice)
 }

@@ -3,8 +3,8 @@
 //!
 //! - A [`Mapping`] says what a document's values mean.
 //! - [`build`] turns documents into a [`Segment`], which is one immutable run of bytes with a
-//!   checksum for each block. A [`View`] is some segments, and which of their documents are current.
-//! - A [`Request`] is compiled against a mapping and run on a view. The answers of several lanes
+//!   checksum for each block. A [`IndexSnapshot`] is some segments, and which of their documents are current.
+//! - A [`ParsedSearch`] is compiled against a mapping and run on a view. The answers of several lanes
 //!   are put together by its [`Sort`] and its [`Aggregations`].
 //!
 //! tantivy encodes and reads the postings, columns and stored documents, and merges the last two.
@@ -30,11 +30,17 @@ pub mod tokens;
 
 pub use aggregation::Aggregations;
 pub use error::{Error, Result};
-pub use index::{Bookmark, Built, Cache, File, Merge, Pieces, Reach, Segment, View, build};
+pub use index::{
+    BuildResult, ChunkedBytes, IndexCheckpoint, IndexSnapshot, LogCoverage, RandomAccessFile,
+    Segment, SegmentCache, SegmentMerge, build,
+};
 pub use json::legacy_boolean;
-pub use mapping::{Candidate, DOC_TYPE, Flaw, Mapping, Settings, extend_mapping, is_typed_mapping};
-pub use query::{Lookup, matches_pattern};
-pub use request::{Dependencies, Request};
+pub use mapping::{
+    CandidateDocument, DOC_TYPE, Mapping, MappingProblem, SearchSettings, extend_mapping,
+    is_typed_mapping,
+};
+pub use query::{TermsLookup, matches_pattern};
+pub use request::{ParsedSearch, SearchDependencies};
 pub use sort::Sort;
 /// Bytes that are cheap to clone and to slice.
 pub use tantivy::directory::OwnedBytes;

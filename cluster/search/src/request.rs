@@ -2,18 +2,18 @@
 
 use std::sync::atomic::AtomicBool;
 
-use pawl_proto::{Query, Question, Searched};
+use pawl_proto::{Query, SearchResult, SearchSpec};
 use serde_json::Value;
 
-use crate::aggregation::Tally;
-use crate::json::{self, Options};
-use crate::query::{Bool, Compiler, Occur, Plan};
-use crate::run::{Job, gather_statistics};
-use crate::{Aggregations, Error, Lookup, Mapping, Result, Sort, View};
+use crate::aggregation::Collector;
+use crate::json::{self, JsonOptions};
+use crate::query::{BoolPlan, Occur, QueryCompiler, QueryPlan};
+use crate::run::{SearchExecution, gather_statistics};
+use crate::{Aggregations, Error, IndexSnapshot, Mapping, Result, Sort, TermsLookup};
 
-/// The body of a `Question`.
+/// The body of a `SearchSpec`.
 #[derive(Debug)]
-pub struct Request {
+pub struct ParsedSearch {
     /// The order of the hits.
     pub sort: Sort,
     /// What is worked out beside them.
@@ -26,16 +26,16 @@ pub struct Request {
     terminate_after: Option<u64>,
 }
 
-/// What must be added to a `Question` before the lanes can run it.
+/// What must be added to a `SearchSpec` before the lanes can run it.
 #[derive(Debug)]
-pub struct Dependencies {
+pub struct SearchDependencies {
     /// Its terms lookups.
-    pub lookups: Vec<Lookup>,
+    pub lookups: Vec<TermsLookup>,
     /// Whether it queries `_index`, which also matches by alias.
     pub needs_aliases: bool,
 }
 
-impl Request {
+impl ParsedSearch {
     /// The keys that a body may have.
     pub const KEYS: [&str; 8] = [
         "query",
@@ -51,13 +51,13 @@ impl Request {
     /// Reads a JSON object. Its queries are only looked at by [`check`](Self::check).
     pub fn parse(body: &[u8]) -> Result<Self> {
         let body: Value = serde_json::from_slice(body).map_err(Error::parsing)?;
-        let mut options = Options::of("search", &body)?;
+        let mut options = JsonOptions::new("search", &body)?;
         let request = Self {
-            sort: Sort::parse(options.get("sort"))?,
-            aggregations: Aggregations::read(&mut options, true)?,
-            query: options.get("query").cloned(),
-            post_filter: options.get("post_filter").cloned(),
-            search_after: options.get("search_after").cloned(),
+            sort: Sort::parse(options.take("sort"))?,
+            aggregations: Aggregations::from_options(&mut options, true)?,
+            query: options.take("query").cloned(),
+            post_filter: options.take("post_filter").cloned(),
+            search_after: options.take("search_after").cloned(),
             tracks_scores: options.parsed("track_scores")?.unwrap_or(false),
             terminate_after: options.parsed("terminate_after")?.filter(|limit| *limit > 0),
         };
@@ -69,16 +69,19 @@ impl Request {
         self.terminate_after.is_some()
     }
 
-    /// Refuses queries that no index could run. `is_typed` is as in a `Question`.
-    pub fn check(&self, is_typed: bool) -> Result<Dependencies> {
+    /// Refuses queries that no index could run. `is_typed` is as in a `SearchSpec`.
+    pub fn check(&self, is_typed: bool) -> Result<SearchDependencies> {
         let mapping = Mapping::default();
-        let question = Question { is_typed: Some(is_typed), ..Question::default() };
-        let mut compiler = Compiler::new(&mapping, "", &question);
+        let spec = SearchSpec { is_typed: Some(is_typed), ..SearchSpec::default() };
+        let mut compiler = QueryCompiler::new(&mapping, "", &spec);
         self.query
             .iter()
             .chain(&self.post_filter)
             .try_for_each(|it| compiler.compile(it).map(drop))?;
-        Ok(Dependencies { needs_aliases: compiler.queries_index.get(), lookups: compiler.wanted })
+        Ok(SearchDependencies {
+            needs_aliases: compiler.queries_index.get(),
+            lookups: compiler.missing_lookups,
+        })
     }
 
     /// Runs the query of one lane, and stops early once `is_cancelled` is set. No hit has its
@@ -87,46 +90,50 @@ impl Request {
         query: &Query,
         index: &str,
         mapping: &Mapping,
-        view: &View,
+        snapshot: &IndexSnapshot,
         is_cancelled: &AtomicBool,
-    ) -> Result<Searched> {
-        let question = &query.question;
-        let request = Self::parse(&question.body)?;
-        let mut compiler = Compiler::new(mapping, index, question);
-        let mut plan = request.query.as_ref().map_or(Ok(Plan::All), |it| compiler.compile(it))?;
+    ) -> Result<SearchResult> {
+        let spec = &query.spec;
+        let request = Self::parse(&spec.body)?;
+        let mut compiler = QueryCompiler::new(mapping, index, spec);
+        let mut plan =
+            request.query.as_ref().map_or(Ok(QueryPlan::MatchAll), |it| compiler.compile(it))?;
         if !query.filters.is_empty() {
             let filters: Value = serde_json::from_slice(&query.filters).map_err(Error::parsing)?;
             let filters =
-                json::list(&filters).iter().map(|it| Ok((Occur::Filter, compiler.compile(it)?)));
+                json::as_list(&filters).iter().map(|it| Ok((Occur::Filter, compiler.compile(it)?)));
             let clauses = filters.chain([Ok((Occur::Must, plan))]).collect::<Result<_>>()?;
-            plan = Plan::Bool(Bool { clauses, least: 0 });
+            plan = QueryPlan::Bool(BoolPlan { clauses, minimum_should_match: 0 });
         }
         let post_filter =
             request.post_filter.as_ref().map(|it| compiler.compile(it)).transpose()?;
-        if !compiler.wanted.is_empty() {
+        if !compiler.missing_lookups.is_empty() {
             return Err(Error::unsupported("a terms lookup in the filter of an alias"));
         }
-        if question.wants_statistics() {
-            let statistics = gather_statistics(&plan, view)?;
-            return Ok(Searched { statistics, ..Searched::default() });
+        if spec.wants_statistics() {
+            let statistics = gather_statistics(&plan, snapshot)?;
+            return Ok(SearchResult { statistics, ..SearchResult::default() });
         }
-        let keys = request.sort.keys(mapping, index)?;
-        let after = request.search_after.as_ref().map(|given| keys.read_after(json::list(given)));
-        let job = Job {
+        let keys = request.sort.bind(mapping, index)?;
+        let after = request
+            .search_after
+            .as_ref()
+            .map(|values| keys.parse_search_after(json::as_list(values)));
+        let execution = SearchExecution {
             plan,
             post_filter,
-            after: question.after.clone().or(after.transpose()?),
+            after: spec.after.clone().or(after.transpose()?),
             keys,
-            tally: Tally::new(&request.aggregations, mapping, index, is_cancelled)?,
+            collector: Collector::new(&request.aggregations, mapping, index, is_cancelled)?,
             with_scores: request.sort.needs_scores() || request.tracks_scores,
             tracks_max_score: request.tracks_scores && !request.sort.starts_with_relevance(),
-            statistics: &question.statistics,
+            statistics: &spec.statistics,
             terminate_after: request.terminate_after,
-            rank: query.rank,
-            size: question.size as usize,
-            count_to: question.count_to,
+            partition_ordinal: query.partition_ordinal,
+            size: spec.size as usize,
+            count_limit: spec.count_limit,
             is_cancelled,
         };
-        job.run(view)
+        execution.run(snapshot)
     }
 }

@@ -6,12 +6,12 @@ use bytes::Bytes;
 use pawl_proto::Scalar;
 use pawl_proto::scalar::Value;
 
-use crate::limits::VALUE_BYTES;
+use crate::limits::MAX_VALUE_BYTES;
 use crate::{Error, Result};
 
 pub(crate) const MISSING: Scalar = Scalar { value: None };
 
-pub(crate) fn whole(number: i128) -> Scalar {
+pub(crate) fn integer(number: i128) -> Scalar {
     let value = i64::try_from(number).map_or(Value::Unsigned(number as u64), Value::Signed);
     Scalar { value: Some(value) }
 }
@@ -25,16 +25,16 @@ pub(crate) fn bytes(bytes: &[u8]) -> Scalar {
 }
 
 /// Refuses to hold more than the limit of these values.
-pub(crate) fn check_bytes(bytes: usize, what: &str) -> Result<()> {
-    if bytes > VALUE_BYTES {
+pub(crate) fn check_size_limit(bytes: usize, what: &str) -> Result<()> {
+    if bytes > MAX_VALUE_BYTES {
         return Err(Error::illegal(format!(
-            "the {what} of a shard have more than the limit of {VALUE_BYTES} bytes"
+            "the {what} of a shard have more than the limit of {MAX_VALUE_BYTES} bytes"
         )));
     }
     Ok(())
 }
 
-pub(crate) fn as_whole(scalar: &Scalar) -> Option<i128> {
+pub(crate) fn as_integer(scalar: &Scalar) -> Option<i128> {
     match scalar.value {
         Some(Value::Signed(number)) => Some(number.into()),
         Some(Value::Unsigned(number)) => Some(number.into()),
@@ -45,7 +45,7 @@ pub(crate) fn as_whole(scalar: &Scalar) -> Option<i128> {
 pub(crate) fn as_real(scalar: &Scalar) -> Option<f64> {
     match scalar.value {
         Some(Value::Real(number)) => Some(number),
-        _ => as_whole(scalar).map(|number| number as f64),
+        _ => as_integer(scalar).map(|number| number as f64),
     }
 }
 
@@ -61,7 +61,7 @@ pub(crate) fn compare(left: &Scalar, right: &Scalar) -> Ordering {
     match (as_real(left), as_real(right)) {
         // Whole numbers that round to one real are told apart by their exact values.
         (Some(one), Some(other)) => one.total_cmp(&other).then_with(|| {
-            as_whole(left).unwrap_or(one as i128).cmp(&as_whole(right).unwrap_or(other as i128))
+            as_integer(left).unwrap_or(one as i128).cmp(&as_integer(right).unwrap_or(other as i128))
         }),
         (one, other) => {
             (one.is_none(), left.value.is_none()).cmp(&(other.is_none(), right.value.is_none()))
@@ -70,6 +70,6 @@ pub(crate) fn compare(left: &Scalar, right: &Scalar) -> Ordering {
 }
 
 /// The double that prints with the fewest digits of a float, and not with all those of its value.
-pub(crate) fn with_float_digits(float: f32) -> f64 {
+pub(crate) fn widen_float(float: f32) -> f64 {
     float.to_string().parse().expect("a printed float is a number")
 }

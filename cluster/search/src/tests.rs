@@ -10,55 +10,70 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
 use pawl_proto::{
-    Bucket, Hit, InferredField, Query, Question, Searched, SeqNo, Stamp, Stored, Term,
+    Bucket, Hit, InferredField, Query, SearchResult, SearchSpec, SeqNo, Stamp, StoredDocument, Term,
 };
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 use serde_json::{Value, json};
 
-pub(crate) use self::damage::DiskFile;
-use crate::index::key;
+pub(crate) use self::damage::FakeDiskFile;
+use crate::index::document_key;
 use crate::{
-    Built, Cache, Mapping, Merge, Pieces, Request, Segment, Settings, View, build, scalar,
+    BuildResult, ChunkedBytes, IndexSnapshot, Mapping, ParsedSearch, SearchSettings, Segment,
+    SegmentCache, SegmentMerge, build, scalar,
 };
 
 #[derive(Default)]
-struct Lane {
-    view: View,
+struct TestPartition {
+    snapshot: IndexSnapshot,
     declared: Value,
     inferred: Vec<InferredField>,
-    documents: BTreeMap<Vec<u8>, Stored>,
+    documents: BTreeMap<Vec<u8>, StoredDocument>,
     writes: u64,
-    merge: Option<(Merge, Pieces)>,
-    cache: Option<Cache>,
+    merge: Option<(SegmentMerge, ChunkedBytes)>,
+    cache: Option<SegmentCache>,
     /// Of every segment that it has made.
-    files: Vec<Arc<DiskFile>>,
+    files: Vec<Arc<FakeDiskFile>>,
 }
 
-impl Lane {
+impl TestPartition {
     fn mapping(&self) -> Mapping {
-        Mapping::new(self.declared.to_string().as_bytes(), &self.inferred, Settings::default())
+        Mapping::new(
+            self.declared.to_string().as_bytes(),
+            &self.inferred,
+            SearchSettings::default(),
+        )
     }
 
-    fn segment(&mut self, bytes: Pieces) -> Segment {
-        let file = Arc::new(DiskFile::new(&bytes));
+    fn segment(&mut self, bytes: ChunkedBytes) -> Segment {
+        let file = Arc::new(FakeDiskFile::new(&bytes));
         self.writes += 1;
         self.files.push(file.clone());
-        Segment::open(self.writes, file, self.cache.get_or_insert_with(|| Cache::new(1 << 20)))
-            .unwrap()
+        Segment::open(
+            self.writes,
+            file,
+            self.cache.get_or_insert_with(|| SegmentCache::new(1 << 20)),
+        )
+        .unwrap()
     }
 
     /// Changes the documents, of which the view is not told. A null is a delete.
     fn store(&mut self, changes: impl IntoIterator<Item = (usize, Value)>) -> Vec<Vec<u8>> {
         let change = |(id, source): (usize, Value)| {
-            let (id, key) = (id.to_string(), key(&id.to_string(), "_doc"));
+            let (id, key) = (id.to_string(), document_key(&id.to_string(), "_doc"));
             self.writes += 1;
             self.documents.remove(&key);
             if !source.is_null() {
                 let (seq_no, source) = (SeqNo(self.writes), source.to_string().into());
                 self.documents.insert(
                     key.clone(),
-                    Stored { doc_type: "_doc".into(), id, seq_no, source, ..Stored::default() },
+                    StoredDocument {
+                        doc_type: "_doc".into(),
+                        id,
+                        seq_no,
+                        source,
+                        ..StoredDocument::default()
+                    },
                 );
             }
             key
@@ -76,17 +91,18 @@ impl Lane {
             keys.clone().unwrap_or_else(all).into_iter().map(|key| (key.clone(), stamp(&key)));
         let mut rows: Vec<_> = rows.collect::<BTreeMap<_, _>>().into_iter().collect();
         match keys {
-            Some(_) => self.view.update(&mut rows).unwrap(),
-            None => self.view.update_range(b"", Bound::Unbounded, &mut rows).unwrap(),
+            Some(_) => self.snapshot.update(&mut rows).unwrap(),
+            None => self.snapshot.update_range(b"", Bound::Unbounded, &mut rows).unwrap(),
         }
-        let lacking = rows.iter().filter(|(_, wanted)| wanted.is_some());
-        let lacking: Vec<Stored> = lacking.map(|(key, _)| self.documents[key].clone()).collect();
-        while !lacking.is_empty() {
-            match build(&lacking, &self.mapping()).unwrap() {
-                Built::NewFields(fields) => self.inferred.extend(fields),
-                Built::Segment(bytes) => {
+        let unindexed = rows.iter().filter(|(_, expected)| expected.is_some());
+        let unindexed: Vec<StoredDocument> =
+            unindexed.map(|(key, _)| self.documents[key].clone()).collect();
+        while !unindexed.is_empty() {
+            match build(&unindexed, &self.mapping()).unwrap() {
+                BuildResult::NewFields(fields) => self.inferred.extend(fields),
+                BuildResult::Segment(bytes) => {
                     let segment = self.segment(bytes);
-                    return self.view.push(segment);
+                    return self.snapshot.push(segment);
                 }
             }
         }
@@ -101,45 +117,58 @@ impl Lane {
     fn merge(&mut self) {
         if let Some((merge, bytes)) = self.merge.take() {
             let merged = self.segment(bytes);
-            self.view.finish_merge(&merge, merged);
+            self.snapshot.finish_merge(&merge, merged);
         }
-        let reclaim = || self.view.rewrites().find(|it| it.drops_more_than(33));
+        let reclaim = || self.snapshot.singleton_merges().find(|it| it.has_deletes_above(33));
         self.merge = self
-            .view
+            .snapshot
             .next_merge()
             .or_else(reclaim)
             .map(|merge| (merge.clone(), merge.run().unwrap()));
     }
 
-    fn search(&self, body: &Value, size: u32, count_to: u64, after: Option<Hit>) -> Searched {
-        let question = Question {
+    fn search(
+        &self,
+        body: &Value,
+        size: u32,
+        count_limit: u64,
+        after: Option<Hit>,
+    ) -> SearchResult {
+        let spec = SearchSpec {
             body: body.to_string().into(),
             size,
-            count_to,
+            count_limit,
             after,
-            ..Question::default()
+            ..SearchSpec::default()
         };
-        let query = Query { question, ..Query::default() };
-        Request::run(&query, "i", &self.mapping(), &self.view, &AtomicBool::new(false)).unwrap()
+        let query = Query { spec, ..Query::default() };
+        ParsedSearch::run(&query, "i", &self.mapping(), &self.snapshot, &AtomicBool::new(false))
+            .unwrap()
     }
 
-    fn page(&self, body: &Value, size: u32, count_to: u64, after: Option<Hit>) -> (Vec<Hit>, u64) {
-        let searched = self.search(body, size, count_to, after);
-        (searched.hits, searched.total)
+    fn page(
+        &self,
+        body: &Value,
+        size: u32,
+        count_limit: u64,
+        after: Option<Hit>,
+    ) -> (Vec<Hit>, u64) {
+        let result = self.search(body, size, count_limit, after);
+        (result.hits, result.total)
     }
 
     /// The keys and counts of a terms aggregation, in the order of the keys.
     fn buckets(&self, aggregation: Value) -> Vec<(Value, u64)> {
-        let mut searched = self.search(&json!({ "aggs": { "a": aggregation } }), 0, 0, None);
+        let mut result = self.search(&json!({ "aggs": { "a": aggregation } }), 0, 0, None);
         let bucket = |Bucket { key, count, .. }| match scalar::as_bytes(&key) {
             Some(term) => (json!(str::from_utf8(term).unwrap()), count),
-            None => (json!(scalar::as_whole(&key).unwrap() as i64), count),
+            None => (json!(scalar::as_integer(&key).unwrap() as i64), count),
         };
-        searched.aggregations.pop().into_iter().flat_map(|it| it.buckets).map(bucket).collect()
+        result.aggregations.pop().into_iter().flat_map(|it| it.buckets).map(bucket).collect()
     }
 
     /// The sources of all hits, in pages of three.
-    fn all(&self, body: &Value) -> Vec<Value> {
+    fn all_sources(&self, body: &Value) -> Vec<Value> {
         let mut hits: Vec<Hit> = Vec::new();
         while let (page, _) = self.page(body, 3, 0, hits.last().cloned())
             && !page.is_empty()
@@ -147,7 +176,7 @@ impl Lane {
             hits.extend(page);
         }
         let stored =
-            self.view.fetch(hits.iter().map(|hit| hit.position), true, usize::MAX).unwrap();
+            self.snapshot.fetch(hits.iter().map(|hit| hit.position), true, usize::MAX).unwrap();
         stored.iter().map(|it| serde_json::from_slice(&it.source).unwrap()).collect()
     }
 }
@@ -172,17 +201,17 @@ proptest! {
     #![proptest_config(config(20))]
 
     #[test]
-    fn a_view_has_just_the_current_documents_through_merges_and_lost_notices(
+    fn a_snapshot_has_exactly_the_live_documents_despite_merges_and_missed_notifications(
         batches in prop::collection::vec((prop::collection::vec(change(), 1..5), any::<bool>()), 1..30),
     ) {
         let declared = json!({ "properties": { "id": { "type": "long" }, "n": { "type": "long" }, "k": { "type": "keyword" } } });
-        let mut lane = Lane { declared, ..Lane::default() };
-        for (changes, is_told) in batches {
-            let keys = lane.store(changes);
-            lane.index(is_told.then_some(keys));
-            lane.merge();
+        let mut partition = TestPartition { declared, ..TestPartition::default() };
+        for (changes, is_notified) in batches {
+            let keys = partition.store(changes);
+            partition.index(is_notified.then_some(keys));
+            partition.merge();
         }
-        let mut expected: Vec<Value> = lane.documents.values().map(|it| serde_json::from_slice(&it.source).unwrap()).collect();
+        let mut expected: Vec<Value> = partition.documents.values().map(|it| serde_json::from_slice(&it.source).unwrap()).collect();
         expected.retain(|it| it["n"] != 0);
         expected.sort_by_key(|it| {
             let k = it["k"].as_str().unwrap_or("ba").to_owned();
@@ -190,21 +219,21 @@ proptest! {
         });
         let sort = json!([{ "k": { "order": "desc", "missing": "ba" } }, "n", "id"]);
         let body = json!({ "query": { "bool": { "must_not": { "term": { "n": 0 } } } }, "sort": sort });
-        prop_assert_eq!(lane.page(&body, 0, u64::MAX, None).1, expected.len() as u64);
-        prop_assert_eq!(lane.all(&body), expected);
+        prop_assert_eq!(partition.page(&body, 0, u64::MAX, None).1, expected.len() as u64);
+        prop_assert_eq!(partition.all_sources(&body), expected);
     }
 
     #[test]
-    fn buckets_count_each_current_document_once_over_all_segments(
+    fn buckets_count_each_live_document_once_across_segments(
         batches in prop::collection::vec(prop::collection::vec(change(), 1..12), 1..20),
     ) {
         let declared = json!({ "properties": { "n": { "type": "long" }, "k": { "type": "keyword" } } });
-        let mut lane = Lane { declared, ..Lane::default() };
+        let mut partition = TestPartition { declared, ..TestPartition::default() };
         for changes in batches {
-            lane.write(changes);
-            lane.merge();
+            partition.write(changes);
+            partition.merge();
         }
-        let sources: Vec<Value> = lane.documents.values().map(|it| serde_json::from_slice(&it.source).unwrap()).collect();
+        let sources: Vec<Value> = partition.documents.values().map(|it| serde_json::from_slice(&it.source).unwrap()).collect();
         for (field, missing, excluded) in [("k", json!("b"), json!("a")), ("n", json!(1), json!(-2))] {
             for missing in [None, Some(&missing)] {
                 let values = sources.iter().filter_map(|it| Some(&it[field]).filter(|it| !it.is_null()).or(missing));
@@ -214,9 +243,9 @@ proptest! {
                 let mut terms = json!({ "field": field, "exclude": [excluded] });
                 missing.inspect(|it| terms["missing"] = (*it).clone());
                 // Only the first is counted by labels.
-                prop_assert_eq!(&lane.buckets(json!({ "terms": terms })), &expected);
+                prop_assert_eq!(&partition.buckets(json!({ "terms": terms })), &expected);
                 let inner = json!({ "m": { "max": { "field": "n" } } });
-                prop_assert_eq!(&lane.buckets(json!({ "terms": terms, "aggs": inner })), &expected);
+                prop_assert_eq!(&partition.buckets(json!({ "terms": terms, "aggs": inner })), &expected);
             }
         }
     }
@@ -226,18 +255,18 @@ proptest! {
     #![proptest_config(config(2000))]
 
     #[test]
-    fn no_text_of_a_query_panics(text in r#"([-+!(){}\[\]^"~*?:\\/ <>=|&é1]|AND |TO |_exists_|a){0,12}"#) {
+    fn no_query_string_panics(text in r#"([-+!(){}\[\]^"~*?:\\/ <>=|&é1]|AND |TO |_exists_|a){0,12}"#) {
         for kind in ["query_string", "simple_query_string"] {
             let body = json!({ "query": { kind: { "query": text, "fields": ["_type", "_seq_no"] } } });
-            let checked = Request::parse(body.to_string().as_bytes()).unwrap().check(false);
+            let checked = ParsedSearch::parse(body.to_string().as_bytes()).unwrap().check(false);
             prop_assert!(matches!(checked, Ok(_) | Err(crate::Error::Invalid { .. })), "{checked:?}");
         }
     }
 }
 
 #[test]
-fn the_shortcuts_of_a_search_that_need_not_count_change_no_hit() {
-    let mut lane = Lane::default();
+fn skipping_non_competitive_documents_changes_no_hit() {
+    let mut partition = TestPartition::default();
     for first in (0..9000).step_by(3000) {
         let text = |id: usize| {
             [2, 3, 5, 7, 101]
@@ -246,39 +275,43 @@ fn the_shortcuts_of_a_search_that_need_not_count_change_no_hit() {
                 })
                 .concat()
         };
-        lane.write(
+        partition.write(
             (first..first + 3000).map(|id| (id, json!({ "text": text(id), "n": id % 4000 }))),
         );
     }
-    let words = json!({ "match": { "text": "w2 w7 w101" } });
+    let match_query = json!({ "match": { "text": "w2 w7 w101" } });
     for body in [
         json!({}),
-        json!({ "query": words }),
+        json!({ "query": match_query }),
         json!({ "query": { "match": { "text": "w2 w3 w5 w7" } } }),
         json!({ "query": { "match": { "text": { "query": "w2 w3 w5", "minimum_should_match": 2 } } } }),
-        json!({ "query": { "bool": { "should": [words, { "range": { "n": { "gt": 3000, "boost": 0.1 } } }] } } }),
-        json!({ "query": { "bool": { "must": { "match": { "text": "w3" } }, "should": words } } }),
+        json!({ "query": { "bool": { "should": [match_query, { "range": { "n": { "gt": 3000, "boost": 0.1 } } }] } } }),
+        json!({ "query": { "bool": { "must": { "match": { "text": "w3" } }, "should": match_query } } }),
         json!({ "query": { "multi_match": { "query": "w5 w101", "tie_breaker": 0.5 } } }),
-        json!({ "query": words, "sort": [{ "n": "desc" }] }),
-        json!({ "query": words, "sort": "_doc" }),
+        json!({ "query": match_query, "sort": [{ "n": "desc" }] }),
+        json!({ "query": match_query, "sort": "_doc" }),
     ] {
-        let (all, _) = lane.page(&body, 9000, u64::MAX, None);
-        assert_eq!(lane.page(&body, 40, 0, None).0, all[..40], "{body}");
-        assert_eq!(lane.page(&body, 40, 0, Some(all[1499].clone())).0, all[1500..1540], "{body}");
+        let (all, _) = partition.page(&body, 9000, u64::MAX, None);
+        assert_eq!(partition.page(&body, 40, 0, None).0, all[..40], "{body}");
+        assert_eq!(
+            partition.page(&body, 40, 0, Some(all[1499].clone())).0,
+            all[1500..1540],
+            "{body}"
+        );
     }
 }
 
 #[test]
-fn a_word_is_found_among_few_candidates_and_many_wherever_its_blocks_end() {
-    let (mut lane, count) = (Lane::default(), 5120);
+fn a_term_matches_sparse_and_dense_candidates_across_block_boundaries() {
+    let (mut partition, count) = (TestPartition::default(), 5120);
     let steps = [1, 2, 20, 40, 41, 5000];
     let text =
         |id: usize| steps.map(|it| format!("w{it} ").repeat(usize::from(id.is_multiple_of(it))));
-    lane.write((0..count).map(|id| (id, json!({ "text": text(id).concat() }))));
+    partition.write((0..count).map(|id| (id, json!({ "text": text(id).concat() }))));
     for (one, other) in steps.into_iter().flat_map(|one| steps.map(|other| (one, other))) {
         let query = json!({ "query": format!("w{one} w{other}"), "operator": "and" });
         let (_, total) =
-            lane.page(&json!({ "query": { "match": { "text": query } } }), 1, u64::MAX, None);
+            partition.page(&json!({ "query": { "match": { "text": query } } }), 1, u64::MAX, None);
         let expected = (0..count).filter(|id| id.is_multiple_of(one) && id.is_multiple_of(other));
         assert_eq!(total, expected.count() as u64, "{query}");
     }
@@ -286,41 +319,41 @@ fn a_word_is_found_among_few_candidates_and_many_wherever_its_blocks_end() {
 
 #[test]
 fn the_largest_boost_puts_its_matches_first() {
-    let mut lane = Lane::default();
-    lane.write((0..3).map(|id| (id, json!({ "text": "rare" }))));
-    lane.write((3..100).map(|id| (id, json!({ "text": "other" }))));
+    let mut partition = TestPartition::default();
+    partition.write((0..3).map(|id| (id, json!({ "text": "rare" }))));
+    partition.write((3..100).map(|id| (id, json!({ "text": "other" }))));
     let rare = json!({ "match": { "text": { "query": "rare", "boost": 3e38 } } });
     let should = json!([rare, { "match": { "text": "other" } }]);
-    let all = lane.all(&json!({ "query": { "bool": { "should": should } } }));
+    let all = partition.all_sources(&json!({ "query": { "bool": { "should": should } } }));
     assert_eq!((all.len(), all.iter().position(|it| it["text"] == "other")), (100, Some(3)));
 }
 
 #[test]
-fn scores_that_add_up_past_the_largest_number_stay_at_it() {
-    let mut lane = Lane::default();
-    lane.write([(0, json!({ "text": "any" }))]);
+fn score_sums_saturate_at_the_largest_float() {
+    let mut partition = TestPartition::default();
+    partition.write([(0, json!({ "text": "any" }))]);
     let large = json!({ "constant_score": { "filter": { "match_all": {} }, "boost": 3e38 } });
     let body = json!({ "query": { "bool": { "should": [large, large] } } });
-    assert_eq!(lane.page(&body, 1, 0, None).0[0].score, Some(f32::MAX));
+    assert_eq!(partition.page(&body, 1, 0, None).0[0].score, Some(f32::MAX));
 }
 
 #[test]
-fn values_are_counted_apart_at_the_widest_span_that_labels_can_hold_and_past_it() {
+fn buckets_stay_distinct_at_and_past_the_range_limit_of_dense_ordinals() {
     for last in (65_530..65_535).chain([i64::MAX]) {
-        let mut lane = Lane::default();
-        lane.write(
+        let mut partition = TestPartition::default();
+        partition.write(
             [json!(-3), json!(last), json!(last), Value::Null]
                 .map(|n| json!({ "n": n }))
                 .into_iter()
                 .enumerate(),
         );
         let expected = [(json!(-3), 1), (json!(last), 2)];
-        assert_eq!(lane.buckets(json!({ "terms": { "field": "n" } })), expected);
+        assert_eq!(partition.buckets(json!({ "terms": { "field": "n" } })), expected);
     }
 }
 
 #[test]
-fn a_segment_is_dropped_only_if_the_mapping_would_now_index_its_documents_otherwise() {
+fn a_segment_is_incompatible_only_if_the_mapping_would_index_its_documents_differently() {
     let with = |name: &str, field: Value| {
         let mut declared =
             json!({ "properties": { "title": { "type": "text" }, "rest": { "dynamic": false } } });
@@ -330,29 +363,25 @@ fn a_segment_is_dropped_only_if_the_mapping_would_now_index_its_documents_otherw
             None,
         )
         .unwrap();
-        Lane { declared, ..Lane::default() }
+        TestPartition { declared, ..TestPartition::default() }
     };
     let keyword = json!({ "type": "keyword" });
-    let mut lane = with("unused", keyword.clone());
-    lane.write([(1, json!({ "title": "A", "rest": { "later": "b" } }))]);
-    assert!(lane.view.fits(&with("other", keyword.clone()).mapping()));
-    assert!(!lane.view.fits(&with("rest.later", keyword.clone()).mapping()));
-    assert!(
-        !lane.view.fits(
-            &with("title", json!({ "type": "text", "fields": { "raw": keyword } })).mapping()
-        )
-    );
-    assert!(
-        !lane
-            .view
-            .fits(&with("title", json!({ "type": "text", "analyzer": "whitespace" })).mapping())
-    );
+    let mut partition = with("unused", keyword.clone());
+    partition.write([(1, json!({ "title": "A", "rest": { "later": "b" } }))]);
+    assert!(partition.snapshot.is_compatible(&with("other", keyword.clone()).mapping()));
+    assert!(!partition.snapshot.is_compatible(&with("rest.later", keyword.clone()).mapping()));
+    assert!(!partition.snapshot.is_compatible(
+        &with("title", json!({ "type": "text", "fields": { "raw": keyword } })).mapping()
+    ));
+    assert!(!partition.snapshot.is_compatible(
+        &with("title", json!({ "type": "text", "analyzer": "whitespace" })).mapping()
+    ));
 }
 
 #[test]
-fn a_search_that_would_take_too_much_is_refused_before_it_does() {
-    let mut lane = Lane::default();
-    lane.write(
+fn an_oversized_search_is_rejected_before_it_exhausts_resources() {
+    let mut partition = TestPartition::default();
+    partition.write(
         (0..100).map(|id| {
             (id, json!({ "v": (0..if id == 0 { 30_000 } else { 1 }).collect::<Vec<_>>() }))
         }),
@@ -370,17 +399,23 @@ fn a_search_that_would_take_too_much_is_refused_before_it_does() {
         ),
         (json!({ "sort": { "none": huge } }), "sort values"),
     ] {
-        let question = Question { body: body.to_string().into(), size: 100, ..Question::default() };
-        let query = Query { question, ..Query::default() };
-        let run = Request::run(&query, "i", &lane.mapping(), &lane.view, &AtomicBool::new(false));
+        let spec = SearchSpec { body: body.to_string().into(), size: 100, ..SearchSpec::default() };
+        let query = Query { spec, ..Query::default() };
+        let run = ParsedSearch::run(
+            &query,
+            "i",
+            &partition.mapping(),
+            &partition.snapshot,
+            &AtomicBool::new(false),
+        );
         assert!(run.is_err_and(|error| error.to_string().contains(limit)), "{limit}");
     }
 }
 
 #[test]
-fn a_field_that_can_have_no_place_in_the_mapping_is_left_out() {
-    let mut lane = Lane { declared: json!({}), ..Lane::default() };
-    lane.write([(1, json!({ "é.".repeat(1 << 20) + "a": 1 }))]);
+fn a_field_with_an_invalid_path_is_ignored() {
+    let mut partition = TestPartition { declared: json!({}), ..TestPartition::default() };
+    partition.write([(1, json!({ "é.".repeat(1 << 20) + "a": 1 }))]);
     let ignored = json!({ "query": { "exists": { "field": "_ignored" } } });
-    assert_eq!((lane.all(&ignored).len(), lane.inferred.len()), (1, 0));
+    assert_eq!((partition.all_sources(&ignored).len(), partition.inferred.len()), (1, 0));
 }

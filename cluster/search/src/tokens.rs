@@ -34,7 +34,7 @@ impl<'a> Tokens<'a> {
     }
 
     /// Passes one whole value, or one field's name, and returns its text.
-    pub fn value(&mut self) -> &'a [u8] {
+    pub fn take_value(&mut self) -> &'a [u8] {
         self.peek();
         let (start, mut depth) = (self.0, 0);
         for token in self.by_ref() {

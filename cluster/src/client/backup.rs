@@ -4,17 +4,20 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use pawl_proto::operation::Action;
-use pawl_proto::{BackupMetadata, Dump, Lane, Level, Operation, Outcome, Row};
+use pawl_proto::{BackupMetadata, Dump, Level, Operation, Outcome, PartitionId, Row};
 
-use super::{ActiveCopies, Claim, Client, Options};
-use crate::machine::{Failure, Source};
-use crate::meta::{Catalog, Object, Status};
+use super::{ActiveCopies, Client, DocumentOptions, MemoryReservation};
+use crate::machine::{RequestFailure, ServedBy};
+use crate::meta::{AccessTarget, Catalog, ClusterStatus};
 
 impl Client {
     /// All that a backup keeps beside the rows, with every change before this call.
-    pub async fn backup_metadata(&self, timeout: Duration) -> Result<BackupMetadata, Failure> {
-        self.check(Object::Cluster, Level::Admin)?;
-        let Status { catalog, leases, .. } = self.status(timeout).await?;
+    pub async fn backup_metadata(
+        &self,
+        timeout: Duration,
+    ) -> Result<BackupMetadata, RequestFailure> {
+        self.check_privilege(AccessTarget::Cluster, Level::Admin)?;
+        let ClusterStatus { catalog, leases, .. } = self.status(timeout).await?;
         Ok(BackupMetadata {
             indices: catalog.indices().cloned().collect(),
             scripts: catalog.scripts.values().cloned().collect(),
@@ -27,72 +30,90 @@ impl Client {
 
     /// Requires `read` on the lane's index, as an export has, or else `admin` on the cluster.
     /// Nobody may read the internal index.
-    pub fn check_dump(&self, lane: Lane) -> Result<(), Failure> {
-        if lane.index == Catalog::INTERNAL_INDEX {
-            return Err(Failure::Forbidden);
+    pub fn check_dump(&self, partition: PartitionId) -> Result<(), RequestFailure> {
+        if partition.index == Catalog::INTERNAL_INDEX {
+            return Err(RequestFailure::Forbidden);
         }
-        self.check_lane(lane).or_else(|_| self.check(Object::Cluster, Level::Admin))
+        self.check_partition(partition)
+            .or_else(|_| self.check_privilege(AccessTarget::Cluster, Level::Admin))
     }
 
     /// Reads a page of a lane.
     pub async fn dump(
         &self,
-        lane: Lane,
+        partition: PartitionId,
         dump: Dump,
         timeout: Duration,
-        claim: &Arc<Claim>,
-    ) -> Result<Outcome, Failure> {
-        self.check_dump(lane)?;
+        reservation: &Arc<MemoryReservation>,
+    ) -> Result<Outcome, RequestFailure> {
+        self.check_dump(partition)?;
         let operation = Operation { action: Some(Action::Dump(dump)), ..Operation::default() };
-        let mut outcomes = self.run_on(lane, vec![operation], timeout, claim).await?;
+        let mut outcomes =
+            self.execute_on_primary(partition, vec![operation], timeout, reservation).await?;
         Ok(outcomes.pop().expect("each operation has an outcome"))
     }
 
     /// Writes the rows of such a page. After a failure, any of them may have been written.
     pub async fn restore(
         &self,
-        lane: Lane,
+        partition: PartitionId,
         rows: Vec<Row>,
         timeout: Duration,
-        claim: &Arc<Claim>,
-    ) -> Result<Vec<Outcome>, Failure> {
-        self.check(Object::Cluster, Level::Admin)?;
-        self.run_on(lane, rows.into_iter().map(restoring).collect(), timeout, claim).await
+        reservation: &Arc<MemoryReservation>,
+    ) -> Result<Vec<Outcome>, RequestFailure> {
+        self.check_privilege(AccessTarget::Cluster, Level::Admin)?;
+        self.execute_on_primary(
+            partition,
+            rows.into_iter().map(restore_operation).collect(),
+            timeout,
+            reservation,
+        )
+        .await
     }
 
     /// Adds imported rows to a lane that is in use. No row replaces a newer one.
     pub async fn merge_rows(
         &self,
-        lane: Lane,
+        partition: PartitionId,
         rows: Vec<Row>,
         timeout: Duration,
-        claim: &Arc<Claim>,
-    ) -> Result<Vec<Outcome>, Failure> {
+        reservation: &Arc<MemoryReservation>,
+    ) -> Result<Vec<Outcome>, RequestFailure> {
         let catalog = self.catalog();
-        let index = catalog.index(lane.index).ok_or(Failure::NoIndex)?;
-        self.check(Object::Index(&index.name), Level::Admin)?;
-        let merging = |row| Operation { merge: Some(true), ..restoring(row) };
-        self.run_on(lane, rows.into_iter().map(merging).collect(), timeout, claim).await
+        let index = catalog.index(partition.index).ok_or(RequestFailure::NoIndex)?;
+        self.check_privilege(AccessTarget::Index(&index.name), Level::Admin)?;
+        let merge_operation = |row| Operation { merge: Some(true), ..restore_operation(row) };
+        self.execute_on_primary(
+            partition,
+            rows.into_iter().map(merge_operation).collect(),
+            timeout,
+            reservation,
+        )
+        .await
     }
 
-    async fn run_on(
+    async fn execute_on_primary(
         &self,
-        lane: Lane,
+        partition: PartitionId,
         operations: Vec<Operation>,
         timeout: Duration,
-        claim: &Arc<Claim>,
-    ) -> Result<Vec<Outcome>, Failure> {
+        reservation: &Arc<MemoryReservation>,
+    ) -> Result<Vec<Outcome>, RequestFailure> {
         let operations = operations.into_iter().enumerate().collect();
-        let options =
-            Options { timeout, source: Source::Primary, active_copies: ActiveCopies::Count(1) };
-        let ran = self.run_share(lane, operations, 1, claim, options).await;
-        if !ran.homeless.is_empty() {
-            return Err(Failure::NoIndex);
+        let options = DocumentOptions {
+            timeout,
+            source: ServedBy::Primary,
+            active_copies: ActiveCopies::Count(1),
+        };
+        let executed =
+            self.execute_on_partition(partition, operations, 1, reservation, options).await;
+        if !executed.index_deleted.is_empty() {
+            return Err(RequestFailure::NoIndex);
         }
-        ran.endings.into_iter().map(|(_, ending)| Ok(ending?.0)).collect()
+        executed.results.into_iter().map(|(_, result)| Ok(result?.0)).collect()
     }
 }
 
-fn restoring(row: Row) -> Operation {
+fn restore_operation(row: Row) -> Operation {
     Operation { action: Some(Action::Restore(row.into())), ..Operation::default() }
 }

@@ -9,18 +9,18 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use pawl_proto::lease_request::Action;
-use pawl_proto::{Acquire, Force, Held, Hold, Level, Terms};
+use pawl_proto::{Acquire, ForceRelease, LeaseRef, LeaseSpec, Level, LockSpec};
 use tokio::time::Instant;
 
 use super::{Client, Deadline};
-use crate::lease::{Errand, LockPage, LockQuery, Verdict};
-use crate::machine::{Call, Failure, Reply};
-use crate::meta::{Object, covers};
-use crate::timing::{ANSWER_GRACE, Ticks};
+use crate::lease::{LeaseCall, LeaseOutcome, LockPage, LockQuery};
+use crate::machine::{Call, Reply, RequestFailure};
+use crate::meta::{AccessTarget, patterns_cover_locks};
+use crate::timing::{REPLY_GRACE_PERIOD, Ticks};
 
 /// How a lock is held. The stronger mode is the greater.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Mode {
+pub enum LockMode {
     /// Beside any number of other shared holders.
     Shared,
     /// Alone.
@@ -29,11 +29,11 @@ pub enum Mode {
 
 /// A request for a lease.
 #[derive(Clone, Debug)]
-pub struct Wish {
+pub struct AcquireRequest {
     /// Who asks. The same owner asking for the same locks renews the lease that it has.
     pub owner: String,
     /// The locks, all of which are granted or none.
-    pub locks: BTreeMap<String, Mode>,
+    pub locks: BTreeMap<String, LockMode>,
     /// How long the lease lasts after its grant, and after each renewal.
     pub ttl_ms: u64,
     /// How long to stand in the queue.
@@ -42,80 +42,121 @@ pub struct Wish {
 
 impl Client {
     /// Asks for a lease. `timeout` is how long each step may wait for a Raft leader's word.
-    pub async fn acquire(&self, wish: Wish, timeout: Duration) -> Result<Verdict, Failure> {
-        let Wish { owner, locks, ttl_ms, wait } = wish;
-        let holds =
-            locks.into_iter().map(|(name, mode)| Hold { name, shared: mode == Mode::Shared });
-        let terms = Terms { owner, holds: holds.collect() };
-        if self.lock_patterns(Level::Write).is_some_and(|it| !covers(&it, &terms.holds)) {
-            return Err(Failure::Forbidden);
+    pub async fn acquire(
+        &self,
+        request: AcquireRequest,
+        timeout: Duration,
+    ) -> Result<LeaseOutcome, RequestFailure> {
+        let AcquireRequest { owner, locks, ttl_ms, wait } = request;
+        let lock_specs = locks
+            .into_iter()
+            .map(|(name, mode)| LockSpec { name, shared: mode == LockMode::Shared });
+        let spec = LeaseSpec { owner, locks: lock_specs.collect() };
+        if self
+            .lock_patterns(Level::Write)
+            .is_some_and(|it| !patterns_cover_locks(&it, &spec.locks))
+        {
+            return Err(RequestFailure::Forbidden);
         }
         let (start, may_wait) = (Instant::now(), !wait.is_zero());
-        let verdict =
-            self.decide(Action::Acquire(Acquire { terms, ttl_ms, may_wait }), wait, timeout).await;
+        let outcome = self
+            .submit_lease_call(Action::Acquire(Acquire { spec, ttl_ms, may_wait }), wait, timeout)
+            .await;
         if may_wait {
             self.counters().lock_wait.observe(start.elapsed().as_secs_f64());
         }
-        verdict
+        outcome
     }
 
     /// Starts a lease's time again.
-    pub async fn renew(&self, held: Held, timeout: Duration) -> Result<Verdict, Failure> {
-        let held = Held { within: self.lock_patterns(Level::Write), ..held };
-        self.decide(Action::Renew(held), Duration::ZERO, timeout).await
+    pub async fn renew(
+        &self,
+        lease_ref: LeaseRef,
+        timeout: Duration,
+    ) -> Result<LeaseOutcome, RequestFailure> {
+        let lease_ref = LeaseRef { allowed_names: self.lock_patterns(Level::Write), ..lease_ref };
+        self.submit_lease_call(Action::Renew(lease_ref), Duration::ZERO, timeout).await
     }
 
     /// Ends a lease, with all its locks.
-    pub async fn release(&self, held: Held, timeout: Duration) -> Result<Verdict, Failure> {
-        let held = Held { within: self.lock_patterns(Level::Write), ..held };
-        self.decide(Action::Release(held), Duration::ZERO, timeout).await
+    pub async fn release(
+        &self,
+        lease_ref: LeaseRef,
+        timeout: Duration,
+    ) -> Result<LeaseOutcome, RequestFailure> {
+        let lease_ref = LeaseRef { allowed_names: self.lock_patterns(Level::Write), ..lease_ref };
+        self.submit_lease_call(Action::Release(lease_ref), Duration::ZERO, timeout).await
     }
 
     /// Ends every lease that holds the lock `name`.
-    pub async fn force(&self, name: String, timeout: Duration) -> Result<Verdict, Failure> {
-        self.check(Object::Lock(&name), Level::Admin)?;
-        let within = self.lock_patterns(Level::Admin);
-        self.decide(Action::Force(Force { name, within }), Duration::ZERO, timeout).await
+    pub async fn force_release(
+        &self,
+        name: String,
+        timeout: Duration,
+    ) -> Result<LeaseOutcome, RequestFailure> {
+        self.check_privilege(AccessTarget::Lock(&name), Level::Admin)?;
+        let allowed_names = self.lock_patterns(Level::Admin);
+        self.submit_lease_call(
+            Action::ForceRelease(ForceRelease { name, allowed_names }),
+            Duration::ZERO,
+            timeout,
+        )
+        .await
     }
 
     /// Some locks, with every grant and release that was committed before this call.
-    pub async fn locks(&self, query: LockQuery, timeout: Duration) -> Result<LockPage, Failure> {
-        let object = match &query {
-            LockQuery::Named(name) => Object::Lock(name),
-            LockQuery::Page { prefix, .. } => Object::LocksUnder(prefix),
+    pub async fn list_locks(
+        &self,
+        query: LockQuery,
+        timeout: Duration,
+    ) -> Result<LockPage, RequestFailure> {
+        let target = match &query {
+            LockQuery::Named(name) => AccessTarget::Lock(name),
+            LockQuery::Page { prefix, .. } => AccessTarget::LockPrefix(prefix),
         };
-        self.check(object, Level::Read)?;
+        self.check_privilege(target, Level::Read)?;
         let deadline = Deadline::after(timeout);
-        self.formed(deadline).await?;
-        match self.0.inbox.call(Call::List(query, deadline.ticks().max(ANSWER_GRACE))).await {
-            Some(Reply::Listed(result)) => result,
-            _ => Err(Failure::Stopping),
+        self.wait_until_formed(deadline).await?;
+        match self
+            .0
+            .inbox
+            .call(Call::ListLocks(query, deadline.ticks().max(REPLY_GRACE_PERIOD)))
+            .await
+        {
+            Some(Reply::LocksListed(result)) => result,
+            _ => Err(RequestFailure::Stopping),
         }
     }
 
-    async fn decide(
+    async fn submit_lease_call(
         &self,
         action: Action,
         wait: Duration,
         timeout: Duration,
-    ) -> Result<Verdict, Failure> {
-        self.formed(Deadline::after(timeout)).await?;
-        let (here, timeout) = (Arc::new(()), Ticks::covering(timeout).max(ANSWER_GRACE));
-        let patient = (!wait.is_zero()).then(Arc::default);
-        let patience = patient.as_ref().map(Arc::downgrade).unwrap_or_default();
-        let errand = Errand { action, timeout, patience, presence: Arc::downgrade(&here) };
-        let mut reply = pin!(self.0.inbox.call(Call::Lease(errand)));
-        let in_time = match patient {
-            Some(_patient) => tokio::time::timeout(wait, &mut reply).await.ok(),
+    ) -> Result<LeaseOutcome, RequestFailure> {
+        self.wait_until_formed(Deadline::after(timeout)).await?;
+        let (client_alive, timeout) =
+            (Arc::new(()), Ticks::at_least(timeout).max(REPLY_GRACE_PERIOD));
+        let wait_alive = (!wait.is_zero()).then(Arc::default);
+        let wait_handle = wait_alive.as_ref().map(Arc::downgrade).unwrap_or_default();
+        let lease_call = LeaseCall {
+            action,
+            timeout,
+            wait_handle,
+            client_handle: Arc::downgrade(&client_alive),
+        };
+        let mut reply = pin!(self.0.inbox.call(Call::Lease(lease_call)));
+        let early_reply = match wait_alive {
+            Some(_wait_alive) => tokio::time::timeout(wait, &mut reply).await.ok(),
             None => None,
         };
-        let reply = match in_time {
+        let reply = match early_reply {
             Some(reply) => reply,
             None => reply.await,
         };
         match reply {
-            Some(Reply::Decided(result)) => result,
-            _ => Err(Failure::Unknown),
+            Some(Reply::Lease(result)) => result,
+            _ => Err(RequestFailure::OutcomeUnknown),
         }
     }
 }

@@ -5,39 +5,44 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use pawl_proto::admin_request::Change;
-use pawl_proto::{CreateIndex, Index, IndexId, NodeId, Stats, StoredScript};
+use pawl_proto::{CreateIndex, Index, IndexId, NodeId, NodeStats, StoredScript};
 
 use super::{Client, Deadline};
-use crate::machine::{Applied, Call, Failure, Reply};
-use crate::meta::{Catalog, Status};
-use crate::timing::ANSWER_GRACE;
+use crate::machine::{Call, MetadataChangeResult, Reply, RequestFailure};
+use crate::meta::{Catalog, ClusterStatus};
+use crate::timing::REPLY_GRACE_PERIOD;
 
 impl Client {
     /// The cluster with every change that was committed before this call.
-    pub async fn status(&self, timeout: Duration) -> Result<Status, Failure> {
+    pub async fn status(&self, timeout: Duration) -> Result<ClusterStatus, RequestFailure> {
         let deadline = Deadline::after(timeout);
-        self.formed(deadline).await?;
-        self.ask_status(Call::FreshStatus(deadline.ticks().max(ANSWER_GRACE))).await
+        self.wait_until_formed(deadline).await?;
+        self.request_status(Call::FreshStatus(deadline.ticks().max(REPLY_GRACE_PERIOD))).await
     }
 
     /// A fresh catalog, in which any of these indices that is missing is gone on every node.
-    pub async fn catalog_for(
+    pub async fn fresh_catalog_for(
         &self,
         names: &[&str],
         timeout: Duration,
-    ) -> Result<Arc<Catalog>, Failure> {
+    ) -> Result<Arc<Catalog>, RequestFailure> {
         let deadline = Deadline::after(timeout);
         self.status(timeout).await?;
-        let is_sealed = |catalog: &Catalog| {
-            !names.iter().any(|name| catalog.is_sealing(name) && !catalog.is_alias(name))
+        let has_no_pending_deletion = |catalog: &Catalog| {
+            !names.iter().any(|name| catalog.is_pending_deletion(name) && !catalog.is_alias(name))
         };
-        self.catalog_where(is_sealed, deadline, Failure::Sealing).await
+        self.wait_for_catalog_until(
+            has_no_pending_deletion,
+            deadline,
+            RequestFailure::IndexBeingDeleted,
+        )
+        .await
     }
 
     /// The cluster as this node last heard of it, which needs no majority.
-    pub async fn local_status(&self) -> Result<Status, Failure> {
-        self.catalog().cluster.ok_or(Failure::NoLeader)?;
-        self.ask_status(Call::LocalStatus).await
+    pub async fn local_status(&self) -> Result<ClusterStatus, RequestFailure> {
+        self.catalog().cluster.ok_or(RequestFailure::NoLeader)?;
+        self.request_status(Call::LocalStatus).await
     }
 
     /// A stored script. That there is none is said only after a fresh look.
@@ -45,7 +50,7 @@ impl Client {
         &self,
         id: &str,
         timeout: Duration,
-    ) -> Result<Option<StoredScript>, Failure> {
+    ) -> Result<Option<StoredScript>, RequestFailure> {
         match self.catalog().scripts.get(id) {
             Some(script) => Ok(Some(script.clone())),
             None => Ok(self.status(timeout).await?.catalog.scripts.get(id).cloned()),
@@ -59,50 +64,62 @@ impl Client {
         index: Index,
         shards: u32,
         timeout: Duration,
-    ) -> Result<Applied, Failure> {
+    ) -> Result<MetadataChangeResult, RequestFailure> {
         let deadline = Deadline::after(timeout);
-        self.catalog_for(&[&index.name], timeout).await?;
+        self.fresh_catalog_for(&[&index.name], timeout).await?;
         let status = self.local_status().await?;
         let members = status.catalog.members.keys().copied();
         let avoid = members.filter(|node| !status.running.contains(node)).collect();
         let index = Index { id: IndexId(self.random()), created_ms: self.wall_ms(), ..index };
-        self.change(Change::CreateIndex(CreateIndex { index, shards, avoid }), deadline.left())
+        self.change(Change::CreateIndex(CreateIndex { index, shards, avoid }), deadline.remaining())
             .await
     }
 
     /// Changes the metadata, and waits until every node that is up has acted on it.
-    pub async fn change(&self, change: Change, timeout: Duration) -> Result<Applied, Failure> {
+    pub async fn change(
+        &self,
+        change: Change,
+        timeout: Duration,
+    ) -> Result<MetadataChangeResult, RequestFailure> {
         let deadline = Deadline::after(timeout);
-        self.formed(deadline).await?;
-        match self.0.inbox.call(Call::Change(change, deadline.ticks().max(ANSWER_GRACE))).await {
-            Some(Reply::Applied(result)) => result,
-            _ => Err(Failure::Unknown),
+        self.wait_until_formed(deadline).await?;
+        match self
+            .0
+            .inbox
+            .call(Call::ChangeMetadata(change, deadline.ticks().max(REPLY_GRACE_PERIOD)))
+            .await
+        {
+            Some(Reply::MetadataChanged(result)) => result,
+            _ => Err(RequestFailure::OutcomeUnknown),
         }
     }
 
     /// The statistics of the members that answer in time.
-    pub async fn survey(&self) -> Result<BTreeMap<NodeId, Stats>, Failure> {
-        self.survey_of(self.catalog().members.keys().copied().collect()).await
+    pub async fn collect_stats(&self) -> Result<BTreeMap<NodeId, NodeStats>, RequestFailure> {
+        self.collect_stats_from(self.catalog().members.keys().copied().collect()).await
     }
 
     /// Those of this node.
-    pub async fn stats(&self) -> Result<Stats, Failure> {
-        let mut survey = self.survey_of(vec![self.profile().id]).await?;
-        survey.remove(&self.profile().id).ok_or(Failure::Stopping)
+    pub async fn local_stats(&self) -> Result<NodeStats, RequestFailure> {
+        let mut stats = self.collect_stats_from(vec![self.node_info().id]).await?;
+        stats.remove(&self.node_info().id).ok_or(RequestFailure::Stopping)
     }
 
-    async fn survey_of(&self, nodes: Vec<NodeId>) -> Result<BTreeMap<NodeId, Stats>, Failure> {
-        self.catalog().cluster.ok_or(Failure::NoLeader)?;
-        match self.0.inbox.call(Call::Survey(nodes)).await {
-            Some(Reply::Surveyed(stats)) => Ok(stats),
-            _ => Err(Failure::Stopping),
+    async fn collect_stats_from(
+        &self,
+        nodes: Vec<NodeId>,
+    ) -> Result<BTreeMap<NodeId, NodeStats>, RequestFailure> {
+        self.catalog().cluster.ok_or(RequestFailure::NoLeader)?;
+        match self.0.inbox.call(Call::CollectStats(nodes)).await {
+            Some(Reply::StatsCollected(stats)) => Ok(stats),
+            _ => Err(RequestFailure::Stopping),
         }
     }
 
-    async fn ask_status(&self, call: Call) -> Result<Status, Failure> {
+    async fn request_status(&self, call: Call) -> Result<ClusterStatus, RequestFailure> {
         match self.0.inbox.call(call).await {
             Some(Reply::Status(result)) => result,
-            _ => Err(Failure::Stopping),
+            _ => Err(RequestFailure::Stopping),
         }
     }
 }

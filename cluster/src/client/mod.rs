@@ -1,9 +1,9 @@
 //! What a node offers to the code that serves its users.
 
 mod backup;
-mod claim;
 mod documents;
 mod locks;
+mod memory;
 mod metadata;
 mod requester;
 mod search;
@@ -12,35 +12,37 @@ use std::ops::RangeInclusive;
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
-use pawl_proto::Profile;
+use pawl_proto::NodeInfo;
 use rand::rngs::Xoshiro256PlusPlus;
 use rand::{RngExt, SeedableRng};
 use tokio::sync::watch;
 use tokio::time::Instant;
 
-pub use claim::Claim;
-pub use documents::{ActiveCopies, Meant, Options, Request, Response};
-pub use locks::{Mode, Wish};
+pub use documents::{
+    ActiveCopies, DocumentOptions, DocumentRequest, DocumentResponse, IndexTarget,
+};
+pub use locks::{AcquireRequest, LockMode};
+pub use memory::MemoryReservation;
 pub use requester::Requester;
-pub use search::{Found, Manner, Place, SearchError};
+pub use search::{MergedResults, SearchError, SearchOptions, SearchTarget};
 
 use crate::counters::Counters;
 use crate::engine::Inbox;
 use crate::host::Workers;
-use crate::machine::{Call, Failure};
+use crate::machine::{Call, RequestFailure};
 use crate::meta::Catalog;
 use crate::timing::Ticks;
 use crate::wall_clock::WallClock;
 
 struct Shared {
-    profile: Profile,
+    node_info: NodeInfo,
     inbox: Inbox,
     catalog: watch::Receiver<Arc<Catalog>>,
     clock: WallClock,
     workers: Arc<dyn Workers>,
     counters: Arc<Counters>,
     rng: Mutex<Xoshiro256PlusPlus>,
-    pool: claim::Pool,
+    memory_pool: memory::MemoryPool,
 }
 
 /// A handle to the local node, through which the whole cluster is reached.
@@ -49,7 +51,7 @@ pub struct Client(Arc<Shared>, Option<Arc<Requester>>);
 
 impl Client {
     pub(crate) fn new(
-        profile: Profile,
+        node_info: NodeInfo,
         inbox: Inbox,
         catalog: watch::Receiver<Arc<Catalog>>,
         clock: WallClock,
@@ -58,21 +60,30 @@ impl Client {
         seed: u64,
     ) -> Self {
         let rng = Mutex::new(Xoshiro256PlusPlus::seed_from_u64(seed));
-        let pool = Default::default();
+        let memory_pool = Default::default();
         Self(
-            Arc::new(Shared { profile, inbox, catalog, clock, workers, counters, rng, pool }),
+            Arc::new(Shared {
+                node_info,
+                inbox,
+                catalog,
+                clock,
+                workers,
+                counters,
+                rng,
+                memory_pool,
+            }),
             None,
         )
     }
 
     /// An empty share of the node's memory, for one request.
-    pub fn claim(&self) -> Arc<Claim> {
-        self.0.pool.claim()
+    pub fn new_reservation(&self) -> Arc<MemoryReservation> {
+        self.0.memory_pool.new_reservation()
     }
 
     /// The local node.
-    pub fn profile(&self) -> &Profile {
-        &self.0.profile
+    pub fn node_info(&self) -> &NodeInfo {
+        &self.0.node_info
     }
 
     /// The local node's counters.
@@ -93,7 +104,7 @@ impl Client {
     /// The earliest and the latest that Unix time may be. They differ if two members' clocks
     /// disagree and there is no third.
     pub fn possible_wall_ms(&self) -> RangeInclusive<u64> {
-        self.0.clock.possible_ms()
+        self.0.clock.possible_range_ms()
     }
 
     /// Bits for an id. They are no secret.
@@ -116,36 +127,40 @@ impl Client {
 
     /// The local node's catalog, as soon as it meets a condition that only a Raft leader can bring
     /// about.
-    pub async fn catalog_when(
+    pub async fn wait_for_catalog(
         &self,
-        is_met: impl Fn(&Catalog) -> bool,
+        predicate: impl Fn(&Catalog) -> bool,
         timeout: Duration,
-    ) -> Result<Arc<Catalog>, Failure> {
-        self.catalog_where(is_met, Deadline::after(timeout), Failure::NoLeader).await
+    ) -> Result<Arc<Catalog>, RequestFailure> {
+        self.wait_for_catalog_until(predicate, Deadline::after(timeout), RequestFailure::NoLeader)
+            .await
     }
 
     /// Waits until the cluster has formed.
-    async fn formed(&self, deadline: Deadline) -> Result<(), Failure> {
-        self.catalog_where(Catalog::is_formed, deadline, Failure::NoLeader).await.map(drop)
+    async fn wait_until_formed(&self, deadline: Deadline) -> Result<(), RequestFailure> {
+        self.wait_for_catalog_until(Catalog::is_formed, deadline, RequestFailure::NoLeader)
+            .await
+            .map(drop)
     }
 
     /// Waits until the catalog meets a condition, or the node stops.
-    pub(crate) async fn catalog_changed(&self, is_met: impl Fn(&Catalog) -> bool) {
-        self.0.catalog.clone().wait_for(|it| is_met(it)).await.ok();
+    pub(crate) async fn wait_for_catalog_forever(&self, predicate: impl Fn(&Catalog) -> bool) {
+        self.0.catalog.clone().wait_for(|it| predicate(it)).await.ok();
     }
 
-    /// The first catalog from now on that meets a condition, or else `late`.
-    async fn catalog_where(
+    /// The first catalog from now on that meets a condition, or else `timeout_failure`.
+    async fn wait_for_catalog_until(
         &self,
-        is_met: impl Fn(&Catalog) -> bool,
+        predicate: impl Fn(&Catalog) -> bool,
         deadline: Deadline,
-        late: Failure,
-    ) -> Result<Arc<Catalog>, Failure> {
+        timeout_failure: RequestFailure,
+    ) -> Result<Arc<Catalog>, RequestFailure> {
         let mut catalog = self.0.catalog.clone();
-        match tokio::time::timeout(deadline.left(), catalog.wait_for(|it| is_met(it))).await {
+        match tokio::time::timeout(deadline.remaining(), catalog.wait_for(|it| predicate(it))).await
+        {
             Ok(Ok(catalog)) => Ok(catalog.clone()),
-            Ok(Err(_)) => Err(Failure::Stopping),
-            Err(_) => Err(late),
+            Ok(Err(_)) => Err(RequestFailure::Stopping),
+            Err(_) => Err(timeout_failure),
         }
     }
 }
@@ -162,11 +177,11 @@ impl Deadline {
         Self { start: Instant::now(), timeout }
     }
 
-    fn left(self) -> Duration {
+    fn remaining(self) -> Duration {
         self.timeout.saturating_sub(self.start.elapsed())
     }
 
     fn ticks(self) -> Ticks {
-        Ticks::covering(self.left())
+        Ticks::at_least(self.remaining())
     }
 }

@@ -11,36 +11,36 @@ use bytes::Bytes;
 use futures::{StreamExt, stream};
 use pawl_proto::operation::Action;
 use pawl_proto::outcome::Kind;
-use pawl_proto::search::{Freshness, Step};
-use pawl_proto::search_fault::Cause;
+use pawl_proto::search::{Freshness, Phase};
+use pawl_proto::search_failure::Cause;
 use pawl_proto::{
-    ContextId, Fetch, FieldStatistics, Hit, IndexId, Lane, NodeId, Operation, Partial, Query,
-    Question, Scroll, Search, SearchFault, Searched,
+    ContextId, Fetch, FieldStatistics, Hit, IndexId, NodeId, Operation, PartialAggregation,
+    PartitionId, Query, Scroll, Search, SearchFailure, SearchResult, SearchSpec,
 };
 use pawl_search::Sort;
 
-use super::{Claim, Client, Deadline};
-use crate::limits::{INLINE_BYTES, INLINE_HITS, SEARCHED_LANES};
-use crate::machine::{Call, Failure, Part, Reply, Source};
-use crate::timing::{ANSWER_GRACE, TICK};
+use super::{Client, Deadline, MemoryReservation};
+use crate::limits::{MAX_CONCURRENT_SHARD_REQUESTS, MAX_INLINE_FETCH_BYTES, MAX_INLINE_FETCH_HITS};
+use crate::machine::{Batch, Call, Reply, RequestFailure, ServedBy};
+use crate::timing::{REPLY_GRACE_PERIOD, TICK};
 
 /// After this many tries, lanes that went by different mappings are taken as they are.
-const MAPPING_TRIES: usize = 4;
+const MAX_MAPPING_ATTEMPTS: usize = 4;
 
 /// A lane to search.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Place {
+pub struct SearchTarget {
     /// Which.
-    pub lane: Lane,
+    pub partition: PartitionId,
     /// Queries that its hits must match too, as a JSON array, or nothing.
     pub filters: Bytes,
     /// Where its view is kept, if it is.
-    pub kept: Option<(NodeId, ContextId)>,
+    pub context: Option<(NodeId, ContextId)>,
 }
 
 /// How to search.
 #[derive(Clone, Copy, Debug)]
-pub struct Manner {
+pub struct SearchOptions {
     /// Which writes must be seen, where no view is kept yet.
     pub freshness: Freshness,
     /// Keep each view for this long.
@@ -51,7 +51,7 @@ pub struct Manner {
 
 /// What a search has found.
 #[derive(Debug, Default)]
-pub struct Found {
+pub struct MergedResults {
     /// In order, each with its document.
     pub hits: Vec<Hit>,
     /// The best score, also before `from`, where the order shows it or scores are tracked.
@@ -61,15 +61,15 @@ pub struct Found {
     /// Whether any lane had more matches than `terminate_after` allows.
     pub terminated_early: bool,
     /// For each lane.
-    pub aggregations: Vec<Vec<Partial>>,
+    pub aggregations: Vec<Vec<PartialAggregation>>,
     /// Those that were searched, with the views that are now kept.
-    pub places: Vec<Place>,
+    pub targets: Vec<SearchTarget>,
 }
 
-impl Found {
+impl MergedResults {
     /// The lane that a hit is from.
-    pub fn lane_of(&self, hit: &Hit) -> Lane {
-        self.places[rank(hit)].lane
+    pub fn partition_of(&self, hit: &Hit) -> PartitionId {
+        self.targets[ordinal_of(hit)].partition
     }
 }
 
@@ -77,64 +77,67 @@ impl Found {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum SearchError {
     /// A lane did not answer.
-    Failed(Failure),
+    Failed(RequestFailure),
     /// A lane said no.
-    Refused(SearchFault),
+    Rejected(SearchFailure),
 }
 
 impl SearchError {
     /// Whether a view that was kept has expired, or has gone with its node.
-    pub fn is_view_lost(&self) -> bool {
+    pub fn is_context_lost(&self) -> bool {
         match self {
-            Self::Failed(failure) => *failure == Failure::ViewLost,
-            Self::Refused(fault) => fault.cause() == Cause::ContextMissing,
+            Self::Failed(failure) => *failure == RequestFailure::SearchContextLost,
+            Self::Rejected(failure) => failure.cause() == Cause::ContextMissing,
         }
     }
 }
 
 type Result<T> = std::result::Result<T, SearchError>;
 
-fn rank(hit: &Hit) -> usize {
+fn ordinal_of(hit: &Hit) -> usize {
     (hit.position >> 32) as usize
 }
 
-fn query_step(question: &Question, places: &[Place], rank: usize) -> Option<Step> {
-    let filters = places[rank].filters.clone();
-    Some(Step::Query(Query { question: question.clone(), rank: rank as u32, filters }))
+fn query_phase(spec: &SearchSpec, targets: &[SearchTarget], ordinal: usize) -> Option<Phase> {
+    let filters = targets[ordinal].filters.clone();
+    Some(Phase::Query(Query { spec: spec.clone(), partition_ordinal: ordinal as u32, filters }))
 }
 
 /// One search, through all its steps.
 #[derive(Clone, Copy)]
-struct Run<'a> {
+struct DistributedSearch<'a> {
     client: &'a Client,
-    manner: Manner,
+    options: SearchOptions,
     deadline: Deadline,
-    claim: &'a Arc<Claim>,
+    reservation: &'a Arc<MemoryReservation>,
 }
 
 impl Client {
     /// Finds the best `question.size` hits, and leaves out the first `from`.
     pub async fn search(
         &self,
-        places: &[Place],
-        question: &Question,
+        targets: &[SearchTarget],
+        spec: &SearchSpec,
         sort: &Sort,
         from: usize,
-        manner: Manner,
-        claim: &Arc<Claim>,
-    ) -> Result<Found> {
-        let is_inline = from == 0 && (question.size as usize <= INLINE_HITS || places.len() == 1);
-        let inline_bytes = if is_inline { INLINE_BYTES / places.len().max(1) } else { 0 };
-        let question = Question { inline_bytes: inline_bytes as u64, ..question.clone() };
-        let run = self.run_of(manner, claim);
+        options: SearchOptions,
+        reservation: &Arc<MemoryReservation>,
+    ) -> Result<MergedResults> {
+        let is_inline =
+            from == 0 && (spec.size as usize <= MAX_INLINE_FETCH_HITS || targets.len() == 1);
+        let inline_bytes =
+            if is_inline { MAX_INLINE_FETCH_BYTES / targets.len().max(1) } else { 0 };
+        let spec = SearchSpec { inline_bytes: inline_bytes as u64, ..spec.clone() };
+        let execution = self.new_execution(options, reservation);
         loop {
-            match run.search(places, &question, sort, from).await {
+            match execution.search(targets, &spec, sort, from).await {
                 // A node has failed between the two steps.
                 Err(error)
-                    if error.is_view_lost() && places.iter().all(|place| place.kept.is_none()) =>
+                    if error.is_context_lost()
+                        && targets.iter().all(|target| target.context.is_none()) =>
                 {
-                    if run.deadline.left().is_zero() {
-                        return Err(SearchError::Failed(Failure::SearchTimedOut));
+                    if execution.deadline.remaining().is_zero() {
+                        return Err(SearchError::Failed(RequestFailure::SearchTimedOut));
                     }
                 }
                 result => return result,
@@ -146,20 +149,21 @@ impl Client {
     /// question, a document's score does not depend on which lane has it.
     pub async fn global_statistics(
         &self,
-        places: &[Place],
-        question: &Question,
+        targets: &[SearchTarget],
+        spec: &SearchSpec,
         timeout: Duration,
-        claim: &Arc<Claim>,
+        reservation: &Arc<MemoryReservation>,
     ) -> Result<BTreeMap<String, FieldStatistics>> {
-        let question = Question { wants_statistics: Some(true), ..question.clone() };
-        let manner = Manner { freshness: Freshness::Usual, keep_alive: None, timeout };
-        let step = |rank| query_step(&question, places, rank);
-        let (_, answers) = self.run_of(manner, claim).all(places, step).await?;
+        let spec = SearchSpec { wants_statistics: Some(true), ..spec.clone() };
+        let options = SearchOptions { freshness: Freshness::Default, keep_alive: None, timeout };
+        let phase_for = |ordinal| query_phase(&spec, targets, ordinal);
+        let (_, replies) =
+            self.new_execution(options, reservation).run_phase_on_all(targets, phase_for).await?;
         let mut sums = BTreeMap::<String, FieldStatistics>::new();
-        for (path, field) in answers.into_iter().flat_map(|searched| searched.statistics) {
+        for (path, field) in replies.into_iter().flat_map(|result| result.statistics) {
             let sum = sums.entry(path).or_default();
             sum.documents = sum.documents.saturating_add(field.documents);
-            sum.words = sum.words.saturating_add(field.words);
+            sum.total_terms = sum.total_terms.saturating_add(field.total_terms);
             for (term, documents) in field.terms {
                 let sum = sum.terms.entry(term).or_default();
                 *sum = sum.saturating_add(documents);
@@ -170,163 +174,195 @@ impl Client {
 
     /// Waits until the lanes' indices have every write, and so their mappings every field. With a
     /// `keep_alive`, it returns where their views are kept.
-    pub async fn settle(
+    pub async fn wait_until_indexed(
         &self,
-        places: &[Place],
-        manner: Manner,
-        claim: &Arc<Claim>,
-    ) -> Result<Vec<Place>> {
-        Ok(self.run_of(manner, claim).all(places, |_| None).await?.0)
+        targets: &[SearchTarget],
+        options: SearchOptions,
+        reservation: &Arc<MemoryReservation>,
+    ) -> Result<Vec<SearchTarget>> {
+        Ok(self.new_execution(options, reservation).run_phase_on_all(targets, |_| None).await?.0)
     }
 
     /// Ends the views that are kept, and returns how many were still there.
-    pub async fn release_views(&self, places: &[Place], timeout: Duration) -> usize {
-        let (manner, claim) =
-            (Manner { freshness: Freshness::Usual, keep_alive: None, timeout }, self.claim());
-        let run = self.run_of(manner, &claim);
-        let kept = places.iter().filter(|place| place.kept.is_some());
-        let releases: Vec<_> =
-            kept.map(|place| run.step(place, Some(Step::Release(true)), 0)).collect();
-        let answers = stream::iter(releases).buffered(SEARCHED_LANES).collect::<Vec<_>>().await;
-        answers
+    pub async fn release_contexts(&self, targets: &[SearchTarget], timeout: Duration) -> usize {
+        let (options, reservation) = (
+            SearchOptions { freshness: Freshness::Default, keep_alive: None, timeout },
+            self.new_reservation(),
+        );
+        let execution = self.new_execution(options, &reservation);
+        let with_context = targets.iter().filter(|target| target.context.is_some());
+        let releases: Vec<_> = with_context
+            .map(|target| execution.run_phase(target, Some(Phase::Release(true)), 0))
+            .collect();
+        let replies = stream::iter(releases)
+            .buffered(MAX_CONCURRENT_SHARD_REQUESTS)
+            .collect::<Vec<_>>()
+            .await;
+        replies
             .into_iter()
-            .filter(|answer| answer.as_ref().is_ok_and(|it| it.fault.is_none()))
+            .filter(|reply| reply.as_ref().is_ok_and(|it| it.failure.is_none()))
             .count()
     }
 
     /// The same, with nobody waiting for it.
-    pub fn release_later(&self, places: Vec<Place>) {
-        if places.iter().any(|place| place.kept.is_some()) {
+    pub fn release_contexts_in_background(&self, targets: Vec<SearchTarget>) {
+        if targets.iter().any(|target| target.context.is_some()) {
             let client = self.clone();
-            tokio::spawn(async move { client.release_views(&places, Duration::ZERO).await });
+            tokio::spawn(async move { client.release_contexts(&targets, Duration::ZERO).await });
         }
     }
 
     /// Stores how far a scroll has come with a view that is kept, or without `scroll` reads that.
-    pub async fn bookmark(
+    pub async fn save_or_load_scroll(
         &self,
-        place: &Place,
+        target: &SearchTarget,
         scroll: Option<Scroll>,
-        manner: Manner,
-        claim: &Arc<Claim>,
+        options: SearchOptions,
+        reservation: &Arc<MemoryReservation>,
     ) -> Result<Option<Scroll>> {
-        let searched = self.run_of(manner, claim).step(place, scroll.map(Step::Scroll), 0).await?;
-        searched.fault.map_or(Ok(searched.scroll), |fault| Err(SearchError::Refused(fault)))
+        let result = self
+            .new_execution(options, reservation)
+            .run_phase(target, scroll.map(Phase::Scroll), 0)
+            .await?;
+        result.failure.map_or(Ok(result.scroll), |failure| Err(SearchError::Rejected(failure)))
     }
 
-    fn run_of<'a>(&'a self, manner: Manner, claim: &'a Arc<Claim>) -> Run<'a> {
-        Run { client: self, manner, deadline: Deadline::after(manner.timeout), claim }
+    fn new_execution<'a>(
+        &'a self,
+        options: SearchOptions,
+        reservation: &'a Arc<MemoryReservation>,
+    ) -> DistributedSearch<'a> {
+        DistributedSearch {
+            client: self,
+            options,
+            deadline: Deadline::after(options.timeout),
+            reservation,
+        }
     }
 }
 
-impl Run<'_> {
+impl DistributedSearch<'_> {
     async fn search(
         self,
-        places: &[Place],
-        question: &Question,
+        targets: &[SearchTarget],
+        spec: &SearchSpec,
         sort: &Sort,
         from: usize,
-    ) -> Result<Found> {
-        let (kept, answers) = self.all(places, |rank| query_step(question, places, rank)).await?;
-        let max_score = answers.iter().filter_map(|it| it.max_score).reduce(f32::max);
-        let mut found = Found { places: kept, ..Found::default() };
-        for (rank, searched) in answers.into_iter().enumerate() {
-            found.terminated_early |= searched.terminated_early();
-            found.hits.extend(searched.hits.into_iter().filter(|hit| self::rank(hit) == rank));
-            found.total += searched.total;
-            found.aggregations.push(searched.aggregations);
+    ) -> Result<MergedResults> {
+        let (updated_targets, replies) =
+            self.run_phase_on_all(targets, |ordinal| query_phase(spec, targets, ordinal)).await?;
+        let max_score = replies.iter().filter_map(|it| it.max_score).reduce(f32::max);
+        let mut merged = MergedResults { targets: updated_targets, ..MergedResults::default() };
+        for (ordinal, result) in replies.into_iter().enumerate() {
+            merged.terminated_early |= result.terminated_early();
+            merged
+                .hits
+                .extend(result.hits.into_iter().filter(|hit| self::ordinal_of(hit) == ordinal));
+            merged.total += result.total;
+            merged.aggregations.push(result.aggregations);
         }
-        found.hits.sort_by(|one, other| sort.compare(one, other));
-        found.hits.truncate(question.size as usize);
-        let best = found.hits.first().filter(|_| sort.starts_with_relevance());
-        found.max_score = best.and_then(|hit| hit.score).or(max_score);
-        found.hits.drain(..from.min(found.hits.len()));
-        let fetched = self.fetch(&mut found, question.with_sources).await;
-        if fetched.is_err() || self.manner.keep_alive.is_none() {
-            self.release_new(places, &found.places);
-            found.places = places.to_vec();
+        merged.hits.sort_by(|one, other| sort.compare(one, other));
+        merged.hits.truncate(spec.size as usize);
+        let best = merged.hits.first().filter(|_| sort.starts_with_relevance());
+        merged.max_score = best.and_then(|hit| hit.score).or(max_score);
+        merged.hits.drain(..from.min(merged.hits.len()));
+        let fetched = self.fetch(&mut merged, spec.with_sources).await;
+        if fetched.is_err() || self.options.keep_alive.is_none() {
+            self.release_new_contexts(targets, &merged.targets);
+            merged.targets = targets.to_vec();
         }
-        fetched.map(|()| found)
+        fetched.map(|()| merged)
     }
 
     /// Has every lane take a step, and returns where their views are kept.
     ///
     /// One lane may find a new field while another answers without it. Then all are asked again.
-    async fn all(
+    async fn run_phase_on_all(
         self,
-        places: &[Place],
-        step: impl Fn(usize) -> Option<Step>,
-    ) -> Result<(Vec<Place>, Vec<Searched>)> {
+        targets: &[SearchTarget],
+        phase_for: impl Fn(usize) -> Option<Phase>,
+    ) -> Result<(Vec<SearchTarget>, Vec<SearchResult>)> {
         let catalog = self.client.catalog();
-        let known =
+        let inferred_count =
             |index: IndexId| catalog.index(index).map_or(0, |index| index.inferred.len() as u32);
-        let mut inferred: BTreeMap<IndexId, u32> =
-            places.iter().map(|it| (it.lane.index, known(it.lane.index))).collect();
-        for tries in 1.. {
-            let steps = places
-                .iter()
-                .enumerate()
-                .map(|(rank, it)| self.step(it, step(rank), inferred[&it.lane.index]));
-            let steps: Vec<_> = steps.collect();
-            let answers: Vec<Result<Searched>> =
-                stream::iter(steps).buffered(SEARCHED_LANES).collect().await;
-            let mut kept = places.to_vec();
-            for (place, searched) in kept
+        let mut inferred: BTreeMap<IndexId, u32> = targets
+            .iter()
+            .map(|it| (it.partition.index, inferred_count(it.partition.index)))
+            .collect();
+        for attempt in 1.. {
+            let phases = targets.iter().enumerate().map(|(ordinal, it)| {
+                self.run_phase(it, phase_for(ordinal), inferred[&it.partition.index])
+            });
+            let phases: Vec<_> = phases.collect();
+            let replies: Vec<Result<SearchResult>> =
+                stream::iter(phases).buffered(MAX_CONCURRENT_SHARD_REQUESTS).collect().await;
+            let mut updated_targets = targets.to_vec();
+            for (target, result) in updated_targets
                 .iter_mut()
-                .zip(&answers)
-                .filter_map(|(place, it)| Some((place, it.as_ref().ok()?)))
+                .zip(&replies)
+                .filter_map(|(target, it)| Some((target, it.as_ref().ok()?)))
             {
-                place.kept =
-                    searched.context.map(|context| (searched.node, context)).or(place.kept);
+                target.context =
+                    result.context.map(|context| (result.node, context)).or(target.context);
                 inferred
-                    .entry(place.lane.index)
-                    .and_modify(|count| *count = searched.inferred.max(*count));
+                    .entry(target.partition.index)
+                    .and_modify(|count| *count = result.inferred.max(*count));
             }
-            let is_behind = |(place, searched): (&Place, &Searched)| {
-                place.kept.is_none() && searched.inferred < inferred[&place.lane.index]
+            let is_behind = |(target, result): (&SearchTarget, &SearchResult)| {
+                target.context.is_none() && result.inferred < inferred[&target.partition.index]
             };
-            let result = match answers.into_iter().collect::<Result<Vec<_>>>() {
-                Ok(all) if tries < MAPPING_TRIES && places.iter().zip(&all).any(is_behind) => None,
-                Ok(all) => Some(
-                    all.iter()
-                        .find_map(|it| it.fault.clone())
-                        .map_or(Ok(all), |it| Err(SearchError::Refused(it))),
+            let result = match replies.into_iter().collect::<Result<Vec<_>>>() {
+                Ok(results)
+                    if attempt < MAX_MAPPING_ATTEMPTS
+                        && targets.iter().zip(&results).any(is_behind) =>
+                {
+                    None
+                }
+                Ok(results) => Some(
+                    results
+                        .iter()
+                        .find_map(|it| it.failure.clone())
+                        .map_or(Ok(results), |it| Err(SearchError::Rejected(it))),
                 ),
                 Err(error) => Some(Err(error)),
             };
             if !matches!(result, Some(Ok(_))) {
-                self.release_new(places, &kept);
+                self.release_new_contexts(targets, &updated_targets);
             }
             if let Some(result) = result {
                 // The answer is worded by this node's mappings.
-                let knows = |catalog: &crate::Catalog| {
+                let has_inferred_fields = |catalog: &crate::Catalog| {
                     inferred.iter().all(|(id, count)| {
                         catalog.index(*id).is_none_or(|it| it.inferred.len() as u32 >= *count)
                     })
                 };
-                let all = result?;
+                let results = result?;
                 self.client
-                    .catalog_where(knows, self.deadline, Failure::NoLeader)
+                    .wait_for_catalog_until(
+                        has_inferred_fields,
+                        self.deadline,
+                        RequestFailure::NoLeader,
+                    )
                     .await
                     .map_err(SearchError::Failed)?;
-                return Ok((kept, all));
+                return Ok((updated_targets, results));
             }
         }
         unreachable!("the last try returns")
     }
 
-    async fn fetch(self, found: &mut Found, with_sources: bool) -> Result<()> {
-        let mut lacking: BTreeMap<usize, Vec<&mut Hit>> = BTreeMap::new();
-        for hit in found.hits.iter_mut().filter(|hit| hit.stored.is_none()) {
-            lacking.entry(rank(hit)).or_default().push(hit);
+    async fn fetch(self, merged: &mut MergedResults, with_sources: bool) -> Result<()> {
+        let mut unfetched: BTreeMap<usize, Vec<&mut Hit>> = BTreeMap::new();
+        for hit in merged.hits.iter_mut().filter(|hit| hit.stored.is_none()) {
+            unfetched.entry(ordinal_of(hit)).or_default().push(hit);
         }
-        let places = &found.places;
-        let fetches = lacking
+        let targets = &merged.targets;
+        let fetches = unfetched
             .into_iter()
-            .map(|(rank, hits)| self.fetch_from(&places[rank], hits, with_sources));
+            .map(|(ordinal, hits)| self.fetch_from(&targets[ordinal], hits, with_sources));
         let fetches: Vec<_> = fetches.collect();
         stream::iter(fetches)
-            .buffered(SEARCHED_LANES)
+            .buffered(MAX_CONCURRENT_SHARD_REQUESTS)
             .collect::<Vec<_>>()
             .await
             .into_iter()
@@ -335,7 +371,7 @@ impl Run<'_> {
 
     async fn fetch_from(
         self,
-        place: &Place,
+        target: &SearchTarget,
         mut hits: Vec<&mut Hit>,
         with_sources: bool,
     ) -> Result<()> {
@@ -344,12 +380,13 @@ impl Run<'_> {
         while !hits.is_empty() {
             let fetch =
                 Fetch { positions: hits.iter().map(|hit| hit.position).collect(), with_sources };
-            let Searched { fetched, fault, .. } =
-                self.step(place, Some(Step::Fetch(fetch)), 0).await?;
+            let SearchResult { fetched, failure, .. } =
+                self.run_phase(target, Some(Phase::Fetch(fetch)), 0).await?;
             if fetched.is_empty() {
-                return Err(
-                    fault.map_or(SearchError::Failed(Failure::NoPrimary), SearchError::Refused)
-                );
+                return Err(failure.map_or(
+                    SearchError::Failed(RequestFailure::NoPrimary),
+                    SearchError::Rejected,
+                ));
             }
             hits.drain(..fetched.len().min(hits.len()))
                 .zip(fetched)
@@ -358,41 +395,49 @@ impl Run<'_> {
         Ok(())
     }
 
-    fn release_new(self, before: &[Place], after: &[Place]) {
-        let new = before.iter().zip(after).filter(|(before, _)| before.kept.is_none());
-        self.client.release_later(new.map(|(_, after)| after.clone()).collect());
+    fn release_new_contexts(self, before: &[SearchTarget], after: &[SearchTarget]) {
+        let new = before.iter().zip(after).filter(|(before, _)| before.context.is_none());
+        self.client.release_contexts_in_background(new.map(|(_, after)| after.clone()).collect());
     }
 
-    async fn step(self, place: &Place, step: Option<Step>, inferred: u32) -> Result<Searched> {
-        self.client.check_lane(place.lane).map_err(SearchError::Failed)?;
-        let patience = self.deadline.ticks().max(ANSWER_GRACE);
+    async fn run_phase(
+        self,
+        target: &SearchTarget,
+        phase: Option<Phase>,
+        inferred: u32,
+    ) -> Result<SearchResult> {
+        self.client.check_partition(target.partition).map_err(SearchError::Failed)?;
+        let timeout = self.deadline.ticks().max(REPLY_GRACE_PERIOD);
         let search = Search {
-            freshness: self.manner.freshness.into(),
-            context: place.kept.map(|(_, context)| context),
-            keep_alive_ms: self.manner.keep_alive.map(|keep| keep.as_millis() as u64),
-            timeout_ms: patience.0 * TICK.as_millis() as u64,
+            freshness: self.options.freshness.into(),
+            context: target.context.map(|(_, context)| context),
+            keep_alive_ms: self.options.keep_alive.map(|keep| keep.as_millis() as u64),
+            timeout_ms: timeout.0 * TICK.as_millis() as u64,
             inferred,
-            step,
+            phase,
         };
-        let part = Part {
-            lane: place.lane,
+        let batch = Batch {
+            partition: target.partition,
             operations: vec![Operation {
                 action: Some(Action::Search(search.into())),
                 ..Operation::default()
             }],
-            source: place.kept.map_or(Source::Primary, |(node, _)| Source::Node(node)),
+            served_by: target.context.map_or(ServedBy::Primary, |(node, _)| ServedBy::Node(node)),
             active_copies: 1,
-            claim: self.claim.clone(),
+            reservation: self.reservation.clone(),
             opaque_id: self.client.opaque_id(),
         };
-        let failure = match self.client.0.inbox.call(Call::Run(part, self.deadline.ticks())).await {
-            Some(Reply::Ran { leftover: Some((failure, _)), .. }) => failure,
-            Some(Reply::Ran { mut outcomes, .. }) => match outcomes.pop().and_then(|it| it.kind) {
-                Some(Kind::Searched(searched)) => return Ok(*searched),
-                _ => Failure::NoPrimary,
-            },
-            _ => Failure::Stopping,
-        };
+        let failure =
+            match self.client.0.inbox.call(Call::Execute(batch, self.deadline.ticks())).await {
+                Some(Reply::Executed { unfinished: Some((failure, _)), .. }) => failure,
+                Some(Reply::Executed { mut outcomes, .. }) => {
+                    match outcomes.pop().and_then(|it| it.kind) {
+                        Some(Kind::SearchResult(result)) => return Ok(*result),
+                        _ => RequestFailure::NoPrimary,
+                    }
+                }
+                _ => RequestFailure::Stopping,
+            };
         Err(SearchError::Failed(failure))
     }
 }

@@ -6,21 +6,21 @@
 use std::cmp::Reverse;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-use pawl_proto::{Contended, IndexId};
+use pawl_proto::{ContendedDocument, IndexId};
 
-use crate::limits::CONTENDED_DOCUMENTS;
+use crate::limits::MAX_CONTENDED_DOCUMENTS;
 
 /// The counts of the span that is running, and of the one before.
 #[derive(Debug, Default)]
-pub(crate) struct Contention(Mutex<[Vec<Contended>; 2]>);
+pub(crate) struct ContentionTracker(Mutex<[Vec<ContendedDocument>; 2]>);
 
-impl Contention {
-    pub fn note(&self, index: IndexId, doc_type: &str, id: &str) {
-        let counts = &mut self.spans()[0];
+impl ContentionTracker {
+    pub fn record_conflict(&self, index: IndexId, doc_type: &str, id: &str) {
+        let counts = &mut self.windows()[0];
         if let Some(known) = find(counts, index, doc_type, id) {
             known.conflicts += 1;
-        } else if counts.len() < CONTENDED_DOCUMENTS {
-            counts.push(Contended {
+        } else if counts.len() < MAX_CONTENDED_DOCUMENTS {
+            counts.push(ContendedDocument {
                 index,
                 doc_type: doc_type.into(),
                 id: id.into(),
@@ -32,15 +32,15 @@ impl Contention {
         }
     }
 
-    pub fn start_span(&self) {
-        let [running, last] = &mut *self.spans();
-        *last = std::mem::take(running);
+    pub fn start_window(&self) {
+        let [current, previous] = &mut *self.windows();
+        *previous = std::mem::take(current);
     }
 
     /// Of both spans together, those with the most first.
-    pub fn worst(&self) -> Vec<Contended> {
-        let [mut all, last] = self.spans().clone();
-        for old in last {
+    pub fn most_contended(&self) -> Vec<ContendedDocument> {
+        let [mut all, previous] = self.windows().clone();
+        for old in previous {
             match find(&mut all, old.index, &old.doc_type, &old.id) {
                 Some(known) => known.conflicts += old.conflicts,
                 None => all.push(old),
@@ -50,17 +50,17 @@ impl Contention {
         all
     }
 
-    fn spans(&self) -> MutexGuard<'_, [Vec<Contended>; 2]> {
+    fn windows(&self) -> MutexGuard<'_, [Vec<ContendedDocument>; 2]> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
 fn find<'a>(
-    counts: &'a mut [Contended],
+    counts: &'a mut [ContendedDocument],
     index: IndexId,
     doc_type: &str,
     id: &str,
-) -> Option<&'a mut Contended> {
+) -> Option<&'a mut ContendedDocument> {
     counts.iter_mut().find(|it| it.id == id && it.index == index && it.doc_type == doc_type)
 }
 
@@ -69,17 +69,17 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_hot_document_stands_out_of_a_crowd_and_is_forgotten_after_two_spans() {
-        let contention = Contention::default();
+    fn a_hot_document_ranks_first_and_is_dropped_after_two_windows() {
+        let contention = ContentionTracker::default();
         for number in 0..10_000 {
             let id = if number % 10 == 0 { "hot".into() } else { number.to_string() };
-            contention.note(IndexId(1), "_doc", &id);
+            contention.record_conflict(IndexId(1), "_doc", &id);
         }
-        contention.start_span();
-        let worst = contention.worst();
-        assert!(worst.len() <= CONTENDED_DOCUMENTS);
+        contention.start_window();
+        let worst = contention.most_contended();
+        assert!(worst.len() <= MAX_CONTENDED_DOCUMENTS);
         assert!(worst[0].id == "hot" && (690..=1000).contains(&worst[0].conflicts), "{worst:?}");
-        contention.start_span();
-        assert_eq!(contention.worst(), []);
+        contention.start_window();
+        assert_eq!(contention.most_contended(), []);
     }
 }

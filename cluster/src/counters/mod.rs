@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use prometheus::{Histogram, HistogramOpts};
 
-use self::contention::Contention;
+use self::contention::ContentionTracker;
 
 /// The upper bounds of the buckets of every histogram of times.
 pub const BUCKET_SECONDS: [f64; 16] = [
@@ -55,15 +55,15 @@ counters! {
     /// Tombstones and idempotency keys purged.
     Purged => "documents.purged",
     /// Repeated idempotency keys that got their first answer.
-    KeysReplayed => "documents.idempotency_keys_replayed",
+    IdempotencyKeysReplayed => "documents.idempotency_keys_replayed",
     /// Operations retried inside the cluster that got their first answer.
     RetriesReplayed => "documents.retries_replayed",
     /// Writes that arrived after a newer write of the same document.
     StaleWritesDropped => "replication.stale_writes_dropped",
     /// Writes that arrived a second time.
-    RepeatedWritesDropped => "replication.repeated_writes_dropped",
+    DuplicateWritesDropped => "replication.repeated_writes_dropped",
     /// Batches refused because they came from a deposed primary.
-    OldTermsRefused => "replication.old_terms_refused",
+    OldTermsRejected => "replication.old_terms_refused",
     /// Entries that a new term disowned.
     EntriesTruncated => "replication.entries_truncated",
     /// Times that a copy here became primary.
@@ -79,7 +79,7 @@ counters! {
     /// Copies here that were found damaged.
     CopiesLost => "replication.copies_lost",
     /// Copies that came back from a restart without entries that they had confirmed to a primary here.
-    CopiesFoundShort => "replication.copies_found_short",
+    CopiesMissingEntries => "replication.copies_found_short",
     /// Promotions that a copy here passed on, since another had a longer log.
     PromotionsYielded => "replication.promotions_yielded",
     /// Leases that this node's clients were given, or took again.
@@ -121,7 +121,7 @@ counters! {
     /// New segments of the journal.
     Checkpoints => "journal.checkpoints",
     /// Unfinished writes cut from the journal's end.
-    TornTailsCut => "journal.torn_tails_cut",
+    TornTailsTruncated => "journal.torn_tails_cut",
     /// Damaged files of the journal that were repaired or replaced.
     JournalFilesRepaired => "journal.files_repaired",
     /// Times that the table wrote its buffer to files.
@@ -139,7 +139,7 @@ counters! {
     /// Damaged keys or manifests that were restored from their second copy.
     TableMetadataRepaired => "table.metadata_repaired",
     /// Ranges of the table whose keys were unreadable in both copies.
-    TableHolesFound => "table.holes_found",
+    UnreadableRangesFound => "table.holes_found",
     /// Bytes of the journal and the table that the scrubber has checked.
     BytesScrubbed => "scrub.bytes",
     /// Passes that the scrubber has finished over the journal and the table.
@@ -156,7 +156,7 @@ pub struct Counters {
     counts: [AtomicU64; Counter::ALL.len()],
     pub(crate) sync_time: Histogram,
     pub(crate) lock_wait: Histogram,
-    pub(crate) contention: Contention,
+    pub(crate) contention: ContentionTracker,
 }
 
 impl Default for Counters {
@@ -175,7 +175,7 @@ impl Default for Counters {
                 "locks_wait_duration_seconds",
                 "How long this node's clients waited for a lock, whether or not they got it.",
             ),
-            contention: Contention::default(),
+            contention: ContentionTracker::default(),
         }
     }
 }
@@ -195,7 +195,7 @@ impl Counters {
         self.counts[counter as usize].fetch_add(amount as u64, Ordering::Relaxed);
     }
 
-    pub(crate) fn count(&self, counter: Counter) {
+    pub(crate) fn increment(&self, counter: Counter) {
         self.add(counter, 1);
     }
 }

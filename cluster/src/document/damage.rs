@@ -5,22 +5,22 @@
 
 use bytes::Bytes;
 use pawl_proto::operation::Action;
-use pawl_proto::refusal::Reason;
+use pawl_proto::rejection::Reason;
 use pawl_proto::{Deletion, Document, Operation, Version};
 
-use super::Context;
-use super::key::{Due, Queue};
-use crate::ledger::View;
+use super::OperationContext;
+use super::key::{PurgeItem, PurgeQueue};
+use crate::ledger::Overlay;
 use crate::storage::{self, Damage, StorageError};
 
 /// Turns a lost row into a refusal. Damage that may yet be repaired stays an error.
-pub(crate) fn refuse_if_lost<T>(
+pub(crate) fn reject_if_lost<T>(
     result: storage::Result<T>,
-    refusal: impl FnOnce(Reason) -> T,
+    on_rejection: impl FnOnce(Reason) -> T,
 ) -> storage::Result<T> {
     match result {
         Err(StorageError::Damaged(damage)) if damage.is_lost => {
-            Ok(refusal(Reason::Damaged(damage.to_string())))
+            Ok(on_rejection(Reason::Damaged(damage.to_string())))
         }
         result => result,
     }
@@ -29,7 +29,7 @@ pub(crate) fn refuse_if_lost<T>(
 /// In a hole it is not even known whether there was a document, so the count would go wrong.
 pub(super) fn can_replace(operation: &Operation, damage: &Damage) -> bool {
     damage.is_lost
-        && !damage.is_hole()
+        && !damage.is_unreadable_range()
         && operation.condition.is_none()
         && matches!(operation.action, Some(Action::Index(_) | Action::Delete(_)))
 }
@@ -39,17 +39,17 @@ pub(super) fn can_replace(operation: &Operation, damage: &Damage) -> bool {
 /// Its version is above any that was counted: no document has had more writes than its shard, nor,
 /// if it was restored from another cluster, more than one for each microsecond since 1970. A
 /// tombstone has a place in a purge queue, which must go with it, or it would purge the new document.
-pub(super) fn stand_in(
+pub(super) fn placeholder_document(
     key: &Bytes,
-    context: &Context<'_>,
-    view: &mut View<'_>,
+    context: &OperationContext<'_>,
+    overlay: &mut Overlay<'_>,
 ) -> storage::Result<Document> {
     let mut deletion = None;
-    for queue in [Queue::Tombstones, Queue::ExternalTombstones] {
-        for row in view.range(&Due::since(queue, 0)) {
-            if let Some(due) = Due::from_key(&row?.0).filter(|due| due.row == key) {
-                let external = queue == Queue::ExternalTombstones;
-                deletion = Some(Deletion { at_ms: due.at_ms, external });
+    for queue in [PurgeQueue::Tombstones, PurgeQueue::ExternalTombstones] {
+        for row in overlay.range(&PurgeItem::since(queue, 0)) {
+            if let Some(item) = PurgeItem::from_key(&row?.0).filter(|item| item.row == key) {
+                let external = queue == PurgeQueue::ExternalTombstones;
+                deletion = Some(Deletion { at_ms: item.at_ms, external });
             }
         }
     }

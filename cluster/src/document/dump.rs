@@ -11,68 +11,74 @@ use std::collections::BTreeMap;
 
 use bytes::Bytes;
 use pawl_proto::outcome::Kind;
-use pawl_proto::refusal::Reason;
-use pawl_proto::{Absent, Bookmark, Dump, Outcome, Page, Row};
+use pawl_proto::rejection::Reason;
+use pawl_proto::{BackupCursor, Dump, DumpPage, Empty, Outcome, Row};
 
 use super::key;
-use crate::ledger::View;
-use crate::limits::PART_BYTES;
+use crate::ledger::Overlay;
+use crate::limits::MAX_BATCH_BYTES;
 use crate::storage::{self, StorageError};
 
 /// The key by which pages order their rows, or `None` if the row is malformed. A row whose key is
 /// not above all those of earlier pages replaces an earlier row.
 pub fn row_key(row: &Row) -> Option<Bytes> {
-    key::of_row(row)
+    key::from_row(row)
 }
 
-pub(super) fn page(Dump { after, bytes }: &Dump, view: &mut View<'_>) -> storage::Result<Outcome> {
-    let (log, max_bytes) = (view.whole_log(), (*bytes as usize).clamp(1, PART_BYTES));
-    let Bookmark { key: from, mut point } =
-        after.clone().unwrap_or(Bookmark { key: Bytes::new(), point: log.end() });
-    let Some(rest) = key::backed_up(from.clone()) else {
+pub(super) fn read_page(
+    Dump { after, bytes }: &Dump,
+    overlay: &mut Overlay<'_>,
+) -> storage::Result<Outcome> {
+    let (log, max_bytes) =
+        (overlay.observe_entire_log(), (*bytes as usize).clamp(1, MAX_BATCH_BYTES));
+    let BackupCursor { key: from, mut point } =
+        after.clone().unwrap_or(BackupCursor { key: Bytes::new(), point: log.end() });
+    let Some(rest) = key::backup_range(from.clone()) else {
         return Ok(Reason::Malformed("no page has this bookmark".into()).into());
     };
     if !(log.start()..=log.end()).contains(&point) {
-        return Ok(Reason::BookmarkLost(Absent {}).into());
+        return Ok(Reason::CursorExpired(Empty {}).into());
     }
     let mut rows: BTreeMap<Bytes, Option<Bytes>> = BTreeMap::new();
-    for logged in log.batch(point..log.end(), PART_BYTES) {
+    for logged in log.range_limited(point..log.end(), MAX_BATCH_BYTES) {
         let changes = logged.entry.changes.iter().filter(|change| change.key < from);
         rows.extend(changes.map(|change| (change.key.clone(), change.value.clone())));
         point = point.next();
     }
     let mut next = Some(from);
     if point == log.end() {
-        let (mut further, mut taken_bytes) = (view.range(&rest), 0);
+        let (mut remaining_rows, mut page_bytes) = (overlay.range(&rest), 0);
         next = loop {
-            match further.next().transpose()? {
-                Some((key, value)) if taken_bytes < max_bytes => {
-                    taken_bytes += key.len() + value.len();
+            match remaining_rows.next().transpose()? {
+                Some((key, value)) if page_bytes < max_bytes => {
+                    page_bytes += key.len() + value.len();
                     rows.insert(key, Some(value));
                 }
-                beyond => break beyond.map(|(key, _)| key),
+                next_row => break next_row.map(|(key, _)| key),
             }
         };
     }
     // Such a row is no damage, but a backup without it would be incomplete.
-    let unread = if next.is_none() { view.scan(&key::after_queues(), 1)? } else { Vec::new() };
-    let mut keys = rows.keys().chain(unread.iter().map(|(key, _)| key));
+    let unknown_rows =
+        if next.is_none() { overlay.scan(&key::after_purge_queues(), 1)? } else { Vec::new() };
+    let mut keys = rows.keys().chain(unknown_rows.iter().map(|(key, _)| key));
     if let Some(prefix) = keys.find_map(|key| key::unknown_prefix(key)) {
         return Ok(Reason::UnknownRowPrefix(prefix.into()).into());
     }
     let rows = rows.into_iter().map(|(key, value)| key::to_row(&key, value)).collect::<Option<_>>();
-    let rows = rows.ok_or_else(|| StorageError::unintelligible("a key is malformed"))?;
-    Ok(Kind::Page(Page { rows, next: next.map(|key| Bookmark { key, point }) }.into()).into())
+    let rows = rows.ok_or_else(|| StorageError::malformed("a key is malformed"))?;
+    Ok(Kind::Page(DumpPage { rows, next: next.map(|key| BackupCursor { key, point }) }.into())
+        .into())
 }
 
 #[cfg(test)]
 mod tests {
-    use pawl_proto::{Change, Entry, SeqNo, Stamp};
+    use pawl_proto::{Entry, RowChange, SeqNo, Stamp};
     use proptest::prelude::*;
     use proptest::test_runner::RngSeed;
 
     use super::*;
-    use crate::ledger::{Log, Logged};
+    use crate::ledger::{Log, LoggedEntry};
 
     type Rows = BTreeMap<Bytes, Bytes>;
 
@@ -84,39 +90,44 @@ mod tests {
     }
 
     #[derive(Default)]
-    struct Lane {
+    struct TestPartition {
         log: Log,
         table: Rows,
         newest: Rows,
     }
 
-    impl Lane {
+    impl TestPartition {
         fn write(&mut self, id: u8, bytes: Option<usize>) {
             let (id, seq_no) = (id.to_string(), self.log.end());
             let key = if seq_no.0 % 3 == 0 {
-                key::receipt("t", &id, "k")
+                key::idempotency_record("t", &id, "k")
             } else {
                 key::document("t", &id)
             };
             let value = bytes.map(|bytes| Bytes::from(vec![seq_no.0 as u8; bytes]));
             put(&mut self.newest, key.clone(), value.clone());
             let (stamp, changes) =
-                (Stamp { seq_no, ..Stamp::default() }, vec![Change { key, value }]);
-            self.log.offer(Logged::new(&Entry { stamp, changes, ..Entry::default() }));
+                (Stamp { seq_no, ..Stamp::default() }, vec![RowChange { key, value }]);
+            self.log.insert_dropping_stale(LoggedEntry::new(&Entry {
+                stamp,
+                changes,
+                ..Entry::default()
+            }));
         }
 
         fn apply(&mut self) {
-            for change in self.log.since(self.log.applied()).flat_map(|it| &it.entry.changes) {
+            for change in self.log.entries_from(self.log.applied()).flat_map(|it| &it.entry.changes)
+            {
                 put(&mut self.table, change.key.clone(), change.value.clone());
             }
             self.log.mark_applied(self.log.end());
         }
 
-        fn page(&self, after: Option<Bookmark>) -> Option<Page> {
-            let mut view = View::new(&self.log, &self.table);
-            let outcome = page(&Dump { after, bytes: 20 }, &mut view).unwrap();
+        fn page(&self, after: Option<BackupCursor>) -> Option<DumpPage> {
+            let mut overlay = Overlay::new(&self.log, &self.table);
+            let outcome = read_page(&Dump { after, bytes: 20 }, &mut overlay).unwrap();
             assert_eq!(
-                view.seen(),
+                overlay.observed_point(),
                 self.log.end(),
                 "a page waits for the commit of all that it saw"
             );
@@ -125,28 +136,34 @@ mod tests {
     }
 
     #[test]
-    fn a_bookmark_that_is_made_up_or_that_the_log_has_left_behind_is_refused() {
-        let mut lane = Lane::default();
-        (0..9).for_each(|id| lane.write(id, Some(9)));
-        let next = lane.page(None).unwrap().next;
-        lane.write(0, None);
-        lane.apply();
-        assert!(lane.page(next.clone()).is_some());
+    fn a_cursor_that_is_invalid_or_older_than_the_log_is_rejected() {
+        let mut partition = TestPartition::default();
+        (0..9).for_each(|id| partition.write(id, Some(9)));
+        let next = partition.page(None).unwrap().next;
+        partition.write(0, None);
+        partition.apply();
+        assert!(partition.page(next.clone()).is_some());
         for key in [vec![b'd'; 70_000], vec![0xFF]] {
-            assert!(lane.page(Some(Bookmark { key: key.into(), point: lane.log.end() })).is_none());
+            assert!(
+                partition
+                    .page(Some(BackupCursor { key: key.into(), point: partition.log.end() }))
+                    .is_none()
+            );
         }
-        lane.log.trim(SeqNo(u64::MAX), 0);
-        assert!(lane.page(next).is_none());
+        partition.log.trim(SeqNo(u64::MAX), 0);
+        assert!(partition.page(next).is_none());
     }
 
     #[test]
-    fn a_row_of_an_unknown_kind_refuses_the_backup_and_is_no_damage() {
+    fn a_row_of_an_unknown_kind_fails_the_backup_but_is_not_damage() {
         for prefix in *b"agz" {
-            let mut lane = Lane::default();
-            lane.write(1, Some(1));
-            lane.table.insert(vec![prefix, 0, 0].into(), Bytes::new());
-            let outcome =
-                page(&Dump { after: None, bytes: 1000 }, &mut View::new(&lane.log, &lane.table));
+            let mut partition = TestPartition::default();
+            partition.write(1, Some(1));
+            partition.table.insert(vec![prefix, 0, 0].into(), Bytes::new());
+            let outcome = read_page(
+                &Dump { after: None, bytes: 1000 },
+                &mut Overlay::new(&partition.log, &partition.table),
+            );
             assert_eq!(outcome.unwrap(), Reason::UnknownRowPrefix(prefix.into()).into());
         }
     }
@@ -160,27 +177,27 @@ mod tests {
         })]
 
         #[test]
-        fn the_pages_add_up_to_the_lane_as_it_is_at_the_last(
+        fn the_pages_add_up_to_the_partition_as_of_the_last_page(
             bursts in prop::collection::vec((any::<bool>(), prop::collection::vec(
-                (0..20u8, prop::option::of(prop_oneof![50 => 1..9usize, 1 => Just(PART_BYTES)])),
+                (0..20u8, prop::option::of(prop_oneof![50 => 1..9usize, 1 => Just(MAX_BATCH_BYTES)])),
                 0..8,
             )), 0..20),
         ) {
-            let (mut lane, mut backup, mut after) = (Lane::default(), Rows::new(), None);
-            (0..20).for_each(|id| lane.write(id, Some(5)));
+            let (mut partition, mut backup, mut after) = (TestPartition::default(), Rows::new(), None);
+            (0..20).for_each(|id| partition.write(id, Some(5)));
             for (applies, writes) in bursts.into_iter().chain(std::iter::repeat_with(Default::default)) {
-                writes.into_iter().for_each(|(id, bytes)| lane.write(id, bytes));
+                writes.into_iter().for_each(|(id, bytes)| partition.write(id, bytes));
                 if applies {
-                    lane.apply();
+                    partition.apply();
                 }
-                let Page { rows, next } = lane.page(after).unwrap();
-                rows.into_iter().for_each(|row| put(&mut backup, key::of_row(&row).unwrap(), row.value));
+                let DumpPage { rows, next } = partition.page(after).unwrap();
+                rows.into_iter().for_each(|row| put(&mut backup, key::from_row(&row).unwrap(), row.value));
                 after = next;
                 if after.is_none() {
                     break;
                 }
             }
-            prop_assert!(backup == lane.newest);
+            prop_assert!(backup == partition.newest);
         }
     }
 }

@@ -5,33 +5,37 @@
 //! the lane's leader writes it, and only upwards: the newest value is the greatest.
 
 use bytes::Bytes;
-use pawl_proto::refusal::Reason;
-use pawl_proto::{Change, Operation, Token};
+use pawl_proto::rejection::Reason;
+use pawl_proto::{FencingToken, Operation, RowChange};
 use prost::Message;
 
 use super::key;
-use crate::ledger::View;
+use crate::ledger::Overlay;
 use crate::storage;
 
 /// Why a write is turned away, if its fence is below the mark.
-pub(super) fn refusal(
+pub(super) fn reject_if_stale(
     operation: &Operation,
-    view: &mut View<'_>,
+    overlay: &mut Overlay<'_>,
 ) -> storage::Result<Option<Reason>> {
     let Some(fence) = operation.fence else { return Ok(None) };
-    let mark: Option<Token> = view.decoded(&row(operation))?;
-    Ok(mark.filter(|mark| fence < *mark).map(Reason::StaleFence))
+    let highest: Option<FencingToken> = overlay.get_decoded(&fence_key(operation))?;
+    Ok(highest.filter(|highest| fence < *highest).map(Reason::StaleFence))
 }
 
 /// The change that raises the mark to the operation's fence, if that is higher. It is made
 /// whatever the outcome: a 404, a 409 and a `noop` each tell the holder something to act on.
-pub(super) fn raise(operation: &Operation, view: &mut View<'_>) -> storage::Result<Option<Change>> {
+pub(super) fn raise(
+    operation: &Operation,
+    overlay: &mut Overlay<'_>,
+) -> storage::Result<Option<RowChange>> {
     let Some(fence) = operation.fence else { return Ok(None) };
-    let key = row(operation);
-    let is_higher = view.decoded::<Token>(&key)?.is_none_or(|mark| fence > mark);
-    Ok(is_higher.then(|| Change { key, value: Some(fence.encode_to_vec().into()) }))
+    let key = fence_key(operation);
+    let is_higher =
+        overlay.get_decoded::<FencingToken>(&key)?.is_none_or(|highest| fence > highest);
+    Ok(is_higher.then(|| RowChange { key, value: Some(fence.encode_to_vec().into()) }))
 }
 
-fn row(operation: &Operation) -> Bytes {
+fn fence_key(operation: &Operation) -> Bytes {
     key::fence(&operation.doc_type, &operation.id)
 }

@@ -5,68 +5,74 @@
 
 use pawl_proto::operation::Condition;
 use pawl_proto::outcome::Kind;
-use pawl_proto::refusal::Reason;
-use pawl_proto::{Absent, Change, Document, Expiry, Receipt, Row, Token, Written, row};
+use pawl_proto::rejection::Reason;
+use pawl_proto::{
+    Document, Empty, Expiry, FencingToken, IdempotencyRecord, Row, RowChange, Written, row,
+};
 use prost::Message;
 
-use super::{Context, Decision, key, restore, version};
-use crate::ledger::View;
+use super::{ExecResult, OperationContext, key, restore, version};
+use crate::ledger::Overlay;
 use crate::storage;
 
-pub(super) fn decide(
+pub(super) fn execute(
     row: &Row,
-    view: &mut View<'_>,
-    context: &Context<'_>,
-) -> storage::Result<Decision> {
-    let (Some(key), Some(value)) = (key::of_row(row), row.value.clone()) else {
+    overlay: &mut Overlay<'_>,
+    context: &OperationContext<'_>,
+) -> storage::Result<ExecResult> {
+    let (Some(key), Some(value)) = (key::from_row(row), row.value.clone()) else {
         return Ok(malformed());
     };
     if context.index.settings.blocks_writes() {
-        return Ok(Decision::answer(Reason::WriteBlocked(context.index.name.clone())));
+        return Ok(ExecResult::from_outcome(Reason::WriteBlocked(context.index.name.clone())));
     }
-    let unchanged = || Decision::answer(Kind::Written(Written::default()));
-    let mut also = None;
+    let unchanged = || ExecResult::from_outcome(Kind::Written(Written::default()));
+    let mut expiry_removal = None;
     match row.kind() {
         row::Kind::Document => {
             let Ok(Document { version, source: None, .. }) = Document::decode(value) else {
                 return Ok(malformed());
             };
-            let stored: Option<Document> = view.decoded(&key)?;
+            let stored: Option<Document> = overlay.get_decoded(&key)?;
             let is_live = stored.as_ref().is_some_and(|it| it.source.is_some());
             match version::check(Some(Condition::ExternalGte(version)), stored.as_ref()) {
                 Ok(()) => {}
-                Err(conflict) if is_live => return Ok(Decision::answer(conflict)),
+                Err(conflict) if is_live => return Ok(ExecResult::from_outcome(conflict)),
                 Err(_) => return Ok(unchanged()),
             }
             let expiry = key::expiry(&row.doc_type, &row.id);
-            also = view.decoded::<Expiry>(&expiry)?.map(|_| Change { key: expiry, value: None });
+            expiry_removal = overlay
+                .get_decoded::<Expiry>(&expiry)?
+                .map(|_| RowChange { key: expiry, value: None });
         }
-        row::Kind::Token => {
-            let Ok(mark) = Token::decode(value) else { return Ok(malformed()) };
-            if view.decoded::<Token>(&key)?.is_some_and(|stored| stored >= mark) {
+        row::Kind::Fence => {
+            let Ok(fence) = FencingToken::decode(value) else { return Ok(malformed()) };
+            if overlay.get_decoded::<FencingToken>(&key)?.is_some_and(|stored| stored >= fence) {
                 return Ok(unchanged());
             }
         }
-        row::Kind::Receipt => {
-            let Ok(receipt) = Receipt::decode(value) else { return Ok(malformed()) };
-            match view.decoded::<Receipt>(&key)? {
-                Some(_) if receipt.provisional.is_some() => return Ok(unchanged()),
+        row::Kind::IdempotencyRecord => {
+            let Ok(record) = IdempotencyRecord::decode(value) else { return Ok(malformed()) };
+            match overlay.get_decoded::<IdempotencyRecord>(&key)? {
+                Some(_) if record.provisional.is_some() => return Ok(unchanged()),
                 Some(stored) if stored.provisional.is_some() => {}
-                Some(stored) if stored.fingerprint == receipt.fingerprint => return Ok(unchanged()),
-                Some(_) => return Ok(Decision::answer(Reason::IdempotencyKeyReused(Absent {}))),
+                Some(stored) if stored.fingerprint == record.fingerprint => return Ok(unchanged()),
+                Some(_) => {
+                    return Ok(ExecResult::from_outcome(Reason::IdempotencyKeyReused(Empty {})));
+                }
                 None => {}
             }
         }
         row::Kind::Expiry => return Ok(malformed()),
     }
-    let mut decision = restore::decide(row, view, context)?;
-    if !decision.changes.is_empty() {
-        decision.changes.extend(also);
+    let mut result = restore::execute(row, overlay, context)?;
+    if !result.changes.is_empty() {
+        result.changes.extend(expiry_removal);
     }
-    Ok(decision)
+    Ok(result)
 }
 
-fn malformed() -> Decision {
+fn malformed() -> ExecResult {
     let reason = "it is not a valid tombstone, fence mark or idempotency record";
-    Decision::answer(Reason::Malformed(reason.into()))
+    ExecResult::from_outcome(Reason::Malformed(reason.into()))
 }

@@ -12,14 +12,14 @@ use serde::de::{self, Error as _, MapAccess, Visitor};
 use serde_json::value::{RawValue, to_raw_value};
 use serde_json::{Deserializer, Error};
 
-use crate::limits::{JSON_DEPTH, MERGED_BYTES, MERGED_FIELDS};
+use crate::limits::{MAX_JSON_DEPTH, MAX_MERGED_BYTES, MAX_MERGED_FIELDS};
 
 type Fields<'a> = IndexMap<String, &'a RawValue>;
 
 type Pairs<'a> = Vec<(&'a RawValue, &'a RawValue)>;
 
 /// The arrays, and the objects in them, that one merge takes apart to see if they are unchanged.
-const COMPARED_BYTES: usize = 1 << 20;
+const MAX_COMPARED_BYTES: usize = 1 << 20;
 /// Taking one field apart and putting it back takes about as long as this many steps of a script.
 const STEPS_PER_FIELD: usize = 4;
 /// And so does parsing this many bytes, for one step.
@@ -32,41 +32,41 @@ pub(super) fn merge(
     steps: &mut u64,
 ) -> Result<Option<Vec<u8>>, Error> {
     let text = |bytes| str::from_utf8(bytes).map_err(Error::custom);
-    let mut work = Work::default();
-    let merged = work.merge(text(source)?, text(patch)?, 1);
-    *steps += (work.fields * STEPS_PER_FIELD + (work.bytes + work.compared_bytes) / BYTES_PER_STEP)
-        as u64;
+    let mut merger = JsonMerger::default();
+    let merged = merger.merge(text(source)?, text(patch)?, 1);
+    *steps += (merger.fields * STEPS_PER_FIELD
+        + (merger.bytes + merger.compared_bytes) / BYTES_PER_STEP) as u64;
     Ok(merged?.map(|text| Box::<str>::from(text).into_string().into_bytes()))
 }
 
 /// What a merge has done so far. It runs on the machine's thread, so this is bounded.
 #[derive(Default)]
-struct Work {
+struct JsonMerger {
     fields: usize,
     bytes: usize,
     compared_bytes: usize,
 }
 
-impl Work {
+impl JsonMerger {
     fn merge(
         &mut self,
         source: &str,
         patch: &str,
         depth: usize,
     ) -> Result<Option<Box<RawValue>>, Error> {
-        if depth > JSON_DEPTH {
+        if depth > MAX_JSON_DEPTH {
             return Err(Error::custom("the partial document is nested too deeply"));
         }
-        let source = self.fields(source)?.into_iter();
+        let source = self.parse_fields(source)?.into_iter();
         let mut merged: IndexMap<String, Cow<'_, RawValue>> =
             source.map(|(name, value)| (name, Cow::Borrowed(value))).collect();
         let mut changed = false;
-        for (name, new) in self.fields(patch)? {
+        for (name, new) in self.parse_fields(patch)? {
             let replacement = match merged.get(&name) {
                 Some(old) if is_object(old) && is_object(new) => {
                     self.merge(old.get(), new.get(), depth + 1)?.map(Cow::Owned)
                 }
-                Some(old) if self.same(old, new, depth + 1) => None,
+                Some(old) if self.is_equal(old, new, depth + 1) => None,
                 _ => Some(Cow::Borrowed(new)),
             };
             if let Some(replacement) = replacement {
@@ -78,21 +78,22 @@ impl Work {
     }
 
     /// Whether two values differ in spelling at most. Two that are too large to compare differ.
-    fn same(&mut self, old: &RawValue, new: &RawValue, depth: usize) -> bool {
+    fn is_equal(&mut self, old: &RawValue, new: &RawValue, depth: usize) -> bool {
         let (old, new) = (old.get(), new.get());
         let pairs = match (old.as_bytes()[0], new.as_bytes()[0]) {
-            _ if old == new || depth > JSON_DEPTH + 1 => return old == new,
+            _ if old == new || depth > MAX_JSON_DEPTH + 1 => return old == new,
             (b'{', b'{') => self.pair_fields(old, new),
             (b'[', b'[') => self.pair_items(old, new),
-            _ => return same_scalar(old, new),
+            _ => return is_equal_scalar(old, new),
         };
-        pairs
-            .is_some_and(|pairs| pairs.into_iter().all(|(old, new)| self.same(old, new, depth + 1)))
+        pairs.is_some_and(|pairs| {
+            pairs.into_iter().all(|(old, new)| self.is_equal(old, new, depth + 1))
+        })
     }
 
     fn pair_fields<'a>(&mut self, old: &'a str, new: &'a str) -> Option<Pairs<'a>> {
         self.can_compare(old, new)?;
-        let [old, new] = [old, new].map(|text| Work::default().fields(text).ok());
+        let [old, new] = [old, new].map(|text| JsonMerger::default().parse_fields(text).ok());
         let (old, new) = (old?, new?);
         let pairs = old.iter().map(|(name, old)| Some((*old, *new.get(name)?)));
         (old.len() == new.len()).then(|| pairs.collect())?
@@ -108,19 +109,19 @@ impl Work {
     /// Comparing only spares a write, so it must never be why a merge passes its limits.
     fn can_compare(&mut self, old: &str, new: &str) -> Option<()> {
         self.compared_bytes += old.len() + new.len();
-        (self.compared_bytes <= COMPARED_BYTES).then_some(())
+        (self.compared_bytes <= MAX_COMPARED_BYTES).then_some(())
     }
 
-    fn fields<'a>(&mut self, object: &'a str) -> Result<Fields<'a>, Error> {
+    fn parse_fields<'a>(&mut self, object: &'a str) -> Result<Fields<'a>, Error> {
         self.bytes += object.len();
-        if self.bytes > MERGED_BYTES {
-            return Err(too_much(MERGED_BYTES, "bytes"));
+        if self.bytes > MAX_MERGED_BYTES {
+            return Err(limit_error(MAX_MERGED_BYTES, "bytes"));
         }
         Deserializer::from_str(object).deserialize_map(self)
     }
 }
 
-impl<'de> Visitor<'de> for &mut Work {
+impl<'de> Visitor<'de> for &mut JsonMerger {
     type Value = Fields<'de>;
 
     fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -131,8 +132,8 @@ impl<'de> Visitor<'de> for &mut Work {
         let mut fields = Fields::new();
         while let Some((name, value)) = map.next_entry()? {
             self.fields += 1;
-            if self.fields > MERGED_FIELDS {
-                return Err(too_much(MERGED_FIELDS, "fields"));
+            if self.fields > MAX_MERGED_FIELDS {
+                return Err(limit_error(MAX_MERGED_FIELDS, "fields"));
             }
             fields.insert(name, value);
         }
@@ -140,13 +141,13 @@ impl<'de> Visitor<'de> for &mut Work {
     }
 }
 
-fn too_much<E: de::Error>(limit: usize, unit: &str) -> E {
+fn limit_error<E: de::Error>(limit: usize, unit: &str) -> E {
     E::custom(format_args!("the partial update reached its limit of {limit} {unit} to take apart"))
 }
 
 /// Strings are compared without their escapes, and fractions without their trailing zeros. No
 /// number is read as a float, in which two long ones could look the same.
-fn same_scalar(old: &str, new: &str) -> bool {
+fn is_equal_scalar(old: &str, new: &str) -> bool {
     fn fraction(text: &str) -> Option<&str> {
         let is_plain = text.bytes().all(|byte| matches!(byte, b'-' | b'.' | b'0'..=b'9'));
         (is_plain && text.contains('.')).then(|| text.trim_end_matches('0'))
@@ -207,12 +208,12 @@ mod tests {
     }
 
     #[test]
-    fn a_merge_that_would_hold_the_node_up_is_refused() {
+    fn a_merge_that_would_stall_the_node_is_rejected() {
         let error = |source: String, patch: String| {
             super::merge(source.as_bytes(), patch.as_bytes(), &mut 0).unwrap_err().to_string()
         };
         let fields: Vec<String> =
-            (0..=super::MERGED_FIELDS).map(|n| format!(r#""{n}":0"#)).collect();
+            (0..=super::MAX_MERGED_FIELDS).map(|n| format!(r#""{n}":0"#)).collect();
         assert!(error(format!("{{{}}}", fields.join(",")), "{}".into()).contains("500000 fields"));
         let nested = |core: &str| format!("{}{core}{}", r#"{"a":"#.repeat(90), "}".repeat(90));
         let large = format!(r#""{}""#, "x".repeat(2 << 20));

@@ -1,7 +1,7 @@
 //! The version rules and the merge, on generated input.
 
 use pawl_proto::operation::Condition;
-use pawl_proto::{Absent, Document, SeqNo, Stamp, Term, Version};
+use pawl_proto::{Document, Empty, SeqNo, Stamp, Term, Version};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 use serde_json::{Map, Value};
@@ -26,7 +26,7 @@ fn write(stored: &mut Option<Document>, condition: Option<Condition>, source: Op
 fn condition() -> impl Strategy<Value = Option<Condition>> {
     (0..6, 0..12_u64).prop_map(|(kind, number)| match kind {
         0 => None,
-        1 => Some(Condition::Absent(Absent {})),
+        1 => Some(Condition::Absent(Empty {})),
         2 => Some(Condition::Version(Version(number))),
         3 => Some(Condition::External(Version(number))),
         4 => Some(Condition::ExternalGte(Version(number))),
@@ -66,7 +66,7 @@ proptest! {
     })]
 
     #[test]
-    fn a_version_never_falls_and_stays_only_with_external_gte(
+    fn a_version_never_decreases_and_repeats_only_with_external_gte(
         writes in prop::collection::vec((condition(), any::<Option<u8>>()), 0..30),
     ) {
         let mut stored: Option<Document> = None;

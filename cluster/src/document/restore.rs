@@ -6,31 +6,34 @@
 
 use bytes::Bytes;
 use pawl_proto::outcome::Kind;
-use pawl_proto::refusal::Reason;
-use pawl_proto::{Change, Deletion, Document, Expiry, Receipt, Row, Token, Version, Written, row};
+use pawl_proto::rejection::Reason;
+use pawl_proto::{
+    Deletion, Document, Expiry, FencingToken, IdempotencyRecord, Row, RowChange, Version, Written,
+    row,
+};
 use prost::Message;
 use serde_json::value::RawValue;
 
-use super::{Context, Decision, LaneKind, key, receipt, write};
-use crate::ledger::View;
+use super::{ExecResult, OperationContext, PartitionKind, idempotency, key, write};
+use crate::ledger::Overlay;
 use crate::storage;
 
-pub(super) fn decide(
+pub(super) fn execute(
     row: &Row,
-    view: &mut View<'_>,
-    context: &Context<'_>,
-) -> storage::Result<Decision> {
+    overlay: &mut Overlay<'_>,
+    context: &OperationContext<'_>,
+) -> storage::Result<ExecResult> {
     if row::Kind::try_from(row.kind).is_err() {
         let reason = "the backup has a kind of row that this release does not know";
-        return Ok(Decision::answer(Reason::Malformed(reason.into())));
+        return Ok(ExecResult::from_outcome(Reason::Malformed(reason.into())));
     }
-    let Some(key) = key::of_row(row) else { return Ok(malformed()) };
+    let Some(key) = key::from_row(row) else { return Ok(malformed()) };
     let at_ms = context.retention_ms;
-    let plain = |key| (vec![Change { key, value: row.value.clone() }], 0);
-    let decided = match row.kind() {
+    let write_verbatim = |key| (vec![RowChange { key, value: row.value.clone() }], 0);
+    let restored = match row.kind() {
         row::Kind::Document => {
-            let old: Option<Document> = view.decoded(&key)?;
-            checked(row, |it| is_sound(it, context.kind)).map(|new| {
+            let old: Option<Document> = overlay.get_decoded(&key)?;
+            decode_valid(row, |it| is_valid(it, context.kind)).map(|new| {
                 let new = new.map(|document| {
                     let deletion = document.deletion.map(|it| Deletion { at_ms, ..it });
                     Document { stamp: context.stamp, deletion, ..document }
@@ -41,37 +44,41 @@ pub(super) fn decide(
                 (write::replace_document(key, old.as_ref(), new.as_ref()), docs_delta)
             })
         }
-        row::Kind::Receipt => {
-            let old: Option<Receipt> = view.decoded(&key)?;
-            checked(row, |_| true).map(|new| {
-                let new = new.map(|receipt| Receipt { at_ms, ..receipt });
-                (receipt::replace(key, old.as_ref(), new.as_ref()), 0)
+        row::Kind::IdempotencyRecord => {
+            let old: Option<IdempotencyRecord> = overlay.get_decoded(&key)?;
+            decode_valid(row, |_| true).map(|new| {
+                let new = new.map(|record| IdempotencyRecord { at_ms, ..record });
+                (idempotency::replace(key, old.as_ref(), new.as_ref()), 0)
             })
         }
-        row::Kind::Token => checked(row, |mark: &Token| *mark <= Token::MAX).map(|_| plain(key)),
+        row::Kind::Fence => decode_valid(row, |fence: &FencingToken| *fence <= FencingToken::MAX)
+            .map(|_| write_verbatim(key)),
         row::Kind::Expiry => {
-            let is_own = |it: &Expiry| it.doc_type == row.doc_type && it.id == row.id;
-            checked(row, is_own)
-                .filter(|_| context.kind == LaneKind::LockDocuments)
-                .map(|_| plain(key))
+            let matches_row = |it: &Expiry| it.doc_type == row.doc_type && it.id == row.id;
+            decode_valid(row, matches_row)
+                .filter(|_| context.kind == PartitionKind::LockDocuments)
+                .map(|_| write_verbatim(key))
         }
     };
     let outcome = Kind::Written(Written::default()).into();
-    Ok(decided.map_or_else(malformed, |(changes, docs_delta)| Decision {
+    Ok(restored.map_or_else(malformed, |(changes, docs_delta)| ExecResult {
         outcome,
         changes,
         docs_delta,
-        ..Decision::default()
+        ..ExecResult::default()
     }))
 }
 
 /// The row's value or its removal, or nothing if the value is not sound.
-fn checked<M: Message + Default>(row: &Row, is_sound: impl Fn(&M) -> bool) -> Option<Option<M>> {
+fn decode_valid<M: Message + Default>(
+    row: &Row,
+    is_valid: impl Fn(&M) -> bool,
+) -> Option<Option<M>> {
     let value = row.value.clone().map(M::decode).transpose().ok()?;
-    value.as_ref().is_none_or(is_sound).then_some(value)
+    value.as_ref().is_none_or(is_valid).then_some(value)
 }
 
-fn is_sound(document: &Document, kind: LaneKind) -> bool {
+fn is_valid(document: &Document, kind: PartitionKind) -> bool {
     let is_object = |source: &Bytes| {
         source.len() <= kind.max_source_bytes()
             && serde_json::from_slice::<&RawValue>(source).is_ok_and(|it| it.get().starts_with('{'))
@@ -81,6 +88,6 @@ fn is_sound(document: &Document, kind: LaneKind) -> bool {
         && document.source.as_ref().is_none_or(is_object)
 }
 
-fn malformed() -> Decision {
-    Decision::answer(Reason::Malformed("a row of the backup is malformed".into()))
+fn malformed() -> ExecResult {
+    ExecResult::from_outcome(Reason::Malformed("a row of the backup is malformed".into()))
 }

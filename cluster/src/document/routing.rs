@@ -15,12 +15,15 @@ pub fn shard_of(routing: &str, shards: u32) -> u32 {
 
 /// The routing value that a write leaves. An update keeps the stored one, since the request's own
 /// only has to reach the same shard.
-pub(super) fn after<'a>(operation: &'a Operation, live: Option<&'a Document>) -> Option<&'a str> {
-    let given = operation.routing.as_deref();
+pub(super) fn after_write<'a>(
+    operation: &'a Operation,
+    live: Option<&'a Document>,
+) -> Option<&'a str> {
+    let requested = operation.routing.as_deref();
     match (&operation.action, live) {
         (Some(Action::Update(_)), Some(live)) => live.routing.as_deref(),
-        (Some(Action::Delete(_)), Some(live)) => given.or(live.routing.as_deref()),
-        _ => given,
+        (Some(Action::Delete(_)), Some(live)) => requested.or(live.routing.as_deref()),
+        _ => requested,
     }
 }
 

@@ -1,12 +1,12 @@
 //! What an update makes of a document: by a partial document, a script or an upsert.
 
-use pawl_proto::refusal::Reason;
+use pawl_proto::rejection::Reason;
 use pawl_proto::update::Change;
-use pawl_proto::{Absent, Document, Operation, ScriptFailure, Update};
-use pawl_script::{Input, Phase, ScriptError, Verdict, shield};
+use pawl_proto::{Document, Empty, Operation, ScriptFailure, Update};
+use pawl_script::{Phase, ScriptError, ScriptInput, UpdateAction, panic_guard};
 
-use super::write::Intent;
-use super::{Context, merge, routing};
+use super::write::WriteIntent;
+use super::{OperationContext, merge, routing};
 
 /// Reading and writing this many bytes of JSON takes about as long as one step of a script.
 const BYTES_PER_STEP: usize = 16;
@@ -15,17 +15,17 @@ pub(super) fn intent(
     operation: &Operation,
     update: &Update,
     live: Option<&Document>,
-    context: &mut Context<'_>,
-) -> Result<Intent, Reason> {
+    context: &mut OperationContext<'_>,
+) -> Result<WriteIntent, Reason> {
     let source = live.and_then(|document| document.source.as_ref()).or(update.upsert.as_ref());
-    let source = source.ok_or(Reason::DocumentMissing(Absent {}))?;
+    let source = source.ok_or(Reason::DocumentMissing(Empty {}))?;
     *context.steps += (source.len() / BYTES_PER_STEP) as u64;
     match &update.change {
-        Some(Change::Doc(_)) if live.is_none() => Ok(Intent::Store(source.clone())),
+        Some(Change::Doc(_)) if live.is_none() => Ok(WriteIntent::Store(source.clone())),
         Some(Change::Doc(patch)) => match merge::merge(source, patch, context.steps) {
-            Ok(Some(merged)) => Ok(Intent::Store(merged.into())),
-            Ok(None) if update.detect_noop => Ok(Intent::Keep),
-            Ok(None) => Ok(Intent::Store(source.clone())),
+            Ok(Some(merged)) => Ok(WriteIntent::Store(merged.into())),
+            Ok(None) if update.detect_noop => Ok(WriteIntent::Noop),
+            Ok(None) => Ok(WriteIntent::Store(source.clone())),
             Err(error) => Err(Reason::Malformed(error.to_string())),
         },
         Some(Change::Script(script)) => {
@@ -33,17 +33,18 @@ pub(super) fn intent(
             // request rather than on the second.
             let text =
                 str::from_utf8(&script.source).map_err(|it| Reason::Malformed(it.to_string()))?;
-            let compiled = context.scripts.compile(text, context.steps).map_err(failure)?;
+            let compiled =
+                context.scripts.compile(text, context.steps).map_err(rejection_reason)?;
             if live.is_none() && !update.scripted_upsert {
-                return Ok(Intent::Store(source.clone()));
+                return Ok(WriteIntent::Store(source.clone()));
             }
-            let input = Input {
+            let input = ScriptInput {
                 source,
                 params: &script.params,
                 index: &context.index.name,
                 doc_type: &operation.doc_type,
                 id: &operation.id,
-                routing: routing::after(operation, live),
+                routing: routing::after_write(operation, live),
                 version: live.map(|document| document.version.0),
                 now_ms: context.inputs.now_ms,
                 creating: live.is_none(),
@@ -51,18 +52,19 @@ pub(super) fn intent(
                 by_query: script.by_query,
                 seed: context.inputs.seed,
             };
-            let verdict = shield::around(Phase::Run, || compiled.run(&input, context.steps));
-            Ok(match verdict.map_err(failure)? {
-                Verdict::Index(source) => Intent::Store(source.into()),
-                Verdict::Delete if live.is_some() => Intent::Delete,
-                Verdict::Delete | Verdict::Noop => Intent::Keep,
+            let script_result =
+                panic_guard::catch_panic(Phase::Run, || compiled.run(&input, context.steps));
+            Ok(match script_result.map_err(rejection_reason)? {
+                UpdateAction::Index(source) => WriteIntent::Store(source.into()),
+                UpdateAction::Delete if live.is_some() => WriteIntent::Delete,
+                UpdateAction::Delete | UpdateAction::Noop => WriteIntent::Noop,
             })
         }
         None => Err(Reason::Malformed("an update needs a doc or a script".into())),
     }
 }
 
-fn failure(error: ScriptError) -> Reason {
+fn rejection_reason(error: ScriptError) -> Reason {
     if error.phase == Phase::Store {
         return Reason::Malformed(error.message);
     }

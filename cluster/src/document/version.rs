@@ -1,25 +1,26 @@
 //! The rule that accepts or refuses a version.
 
 use pawl_proto::operation::Condition;
-use pawl_proto::refusal::Reason;
-use pawl_proto::{Absent, Conflict, Current, Document, ExternalCreate, Version};
+use pawl_proto::rejection::Reason;
+use pawl_proto::{Conflict, CurrentVersion, Document, Empty, ExternalCreate, Version};
 
 /// Checks a condition against the document or tombstone that is stored.
 pub(super) fn check(condition: Option<Condition>, stored: Option<&Document>) -> Result<(), Reason> {
     let version = stored.map(|document| document.version);
     let live = stored.filter(|document| document.source.is_some());
-    let holds = match condition {
+    let is_satisfied = match condition {
         None => true,
         Some(Condition::Absent(_)) => live.is_none(),
         Some(Condition::Version(expected)) => version == Some(expected),
-        Some(Condition::External(given)) => version.is_none_or(|version| given > version),
-        Some(Condition::ExternalGte(given)) => version.is_none_or(|version| given >= version),
-        Some(Condition::ExternalCreate(ExternalCreate { version: given, allows_equal })) => {
-            live.is_none() && version.is_none_or(|it| given > it || (allows_equal && given == it))
+        Some(Condition::External(provided)) => version.is_none_or(|version| provided > version),
+        Some(Condition::ExternalGte(provided)) => version.is_none_or(|version| provided >= version),
+        Some(Condition::ExternalCreate(ExternalCreate { version: provided, allows_equal })) => {
+            live.is_none()
+                && version.is_none_or(|it| provided > it || (allows_equal && provided == it))
         }
         Some(Condition::Stamp(expected)) => live.is_some_and(|live| live.stamp == expected),
     };
-    if holds { Ok(()) } else { Err(conflict(stored)) }
+    if is_satisfied { Ok(()) } else { Err(conflict(stored)) }
 }
 
 /// The version that an accepted write gives the document.
@@ -27,22 +28,22 @@ pub(super) fn next(
     condition: Option<Condition>,
     stored: Option<&Document>,
 ) -> Result<Version, Reason> {
-    let counted = || Version(stored.map_or(0, |document| document.version.0) + 1);
-    let version = external(condition).unwrap_or_else(counted);
-    if version <= Version::MAX { Ok(version) } else { Err(Reason::VersionExhausted(Absent {})) }
+    let incremented = || Version(stored.map_or(0, |document| document.version.0) + 1);
+    let version = external(condition).unwrap_or_else(incremented);
+    if version <= Version::MAX { Ok(version) } else { Err(Reason::VersionExhausted(Empty {})) }
 }
 
 /// The version that the condition brings from outside, if it does.
 pub(super) fn external(condition: Option<Condition>) -> Option<Version> {
     match condition {
-        Some(Condition::External(given) | Condition::ExternalGte(given)) => Some(given),
+        Some(Condition::External(provided) | Condition::ExternalGte(provided)) => Some(provided),
         Some(Condition::ExternalCreate(create)) => Some(create.version),
         _ => None,
     }
 }
 
 fn conflict(stored: Option<&Document>) -> Reason {
-    let current = stored.map(|document| Current {
+    let current = stored.map(|document| CurrentVersion {
         version: document.version,
         stamp: document.stamp,
         deleted: document.source.is_none(),
@@ -75,9 +76,9 @@ mod tests {
     }
 
     #[test]
-    fn a_version_counts_on_through_a_tombstone() {
+    fn a_version_continues_from_a_tombstone() {
         assert_eq!(versions(None), [Some(1), Some(6), Some(6)]);
-        assert_eq!(versions(Some(Condition::Absent(Absent {}))), [Some(1), Some(6), None]);
+        assert_eq!(versions(Some(Condition::Absent(Empty {}))), [Some(1), Some(6), None]);
     }
 
     #[test]
@@ -88,7 +89,7 @@ mod tests {
     }
 
     #[test]
-    fn an_external_version_must_rise_and_with_gte_may_stay() {
+    fn an_external_version_must_increase_and_with_gte_may_be_equal() {
         assert_eq!(versions(Some(Condition::External(Version(9)))), [Some(9); 3]);
         assert_eq!(versions(Some(Condition::External(Version(5)))), [Some(5), None, None]);
         assert_eq!(versions(Some(Condition::ExternalGte(Version(5)))), [Some(5); 3]);
@@ -108,7 +109,7 @@ mod tests {
     }
 
     #[test]
-    fn a_stamp_matches_only_a_live_document_in_both_parts() {
+    fn a_stamp_matches_only_a_live_document_with_the_same_term_and_seq_no() {
         assert_eq!(versions(Some(Condition::Stamp(STAMP))), [None, None, Some(6)]);
         assert_eq!(versions(Some(Condition::Stamp(Stamp { term: Term(1), ..STAMP }))), [None; 3]);
     }
@@ -116,6 +117,6 @@ mod tests {
     #[test]
     fn the_last_version_does_not_wrap() {
         let last = live(Version::MAX.0);
-        assert_eq!(next(None, Some(&last)), Err(Reason::VersionExhausted(Absent {})));
+        assert_eq!(next(None, Some(&last)), Err(Reason::VersionExhausted(Empty {})));
     }
 }

@@ -3,17 +3,22 @@
 use bytes::Bytes;
 use pawl_proto::operation::Action;
 use pawl_proto::outcome::Kind;
-use pawl_proto::refusal::Reason;
+use pawl_proto::rejection::Reason;
 use pawl_proto::written::Effect;
-use pawl_proto::{Absent, Change, Deletion, Document, InferredField, Operation, TooLarge, Written};
+use pawl_proto::{
+    Deletion, Document, Empty, InferredField, Operation, RowChange, TooLarge, Written,
+};
 use pawl_script::limits::BYTES_PER_STEP;
-use pawl_search::Candidate;
+use pawl_search::CandidateDocument;
 use prost::Message;
 
-use super::key::{self, Due, Queue};
-use super::{Author, Context, Decision, LaneKind, damage, expiry, fence, routing, update, version};
+use super::key::{self, PurgeItem, PurgeQueue};
+use super::{
+    ExecResult, Initiator, OperationContext, PartitionKind, damage, expiry, fence, routing, update,
+    version,
+};
 use crate::counters::Counter;
-use crate::ledger::View;
+use crate::ledger::Overlay;
 use crate::meta::Catalog;
 use crate::storage::{self, StorageError};
 
@@ -22,47 +27,53 @@ const STEPS_PER_FIELD: u64 = 5;
 
 /// What a write wants the document to become.
 #[derive(Debug, PartialEq, Eq)]
-pub(super) enum Intent {
+pub(super) enum WriteIntent {
     Store(Bytes),
     Delete,
-    Keep,
+    Noop,
 }
 
-pub(super) fn decide(
+pub(super) fn execute(
     operation: &Operation,
-    view: &mut View<'_>,
-    context: &mut Context<'_>,
-) -> storage::Result<Decision> {
-    if operation.ttl_ms.is_some() && context.kind != LaneKind::LockDocuments {
-        return Ok(Decision::answer(Reason::Malformed("only a lock document takes a ttl".into())));
+    overlay: &mut Overlay<'_>,
+    context: &mut OperationContext<'_>,
+) -> storage::Result<ExecResult> {
+    if operation.ttl_ms.is_some() && context.kind != PartitionKind::LockDocuments {
+        return Ok(ExecResult::from_outcome(Reason::Malformed(
+            "only a lock document takes a ttl".into(),
+        )));
     }
-    if context.author == Author::Client && context.index.settings.blocks_writes() {
-        return Ok(Decision::answer(Reason::WriteBlocked(context.index.name.clone())));
+    if context.initiator == Initiator::Client && context.index.settings.blocks_writes() {
+        return Ok(ExecResult::from_outcome(Reason::WriteBlocked(context.index.name.clone())));
     }
-    if let Some(stale) = fence::refusal(operation, view)? {
-        context.counters.count(Counter::StaleFences);
-        return Ok(Decision::answer(stale));
+    if let Some(stale) = fence::reject_if_stale(operation, overlay)? {
+        context.counters.increment(Counter::StaleFences);
+        return Ok(ExecResult::from_outcome(stale));
     }
     let key = key::document(&operation.doc_type, &operation.id);
-    let stored: Option<Document> = match view.decoded(&key) {
+    let stored: Option<Document> = match overlay.get_decoded(&key) {
         Err(StorageError::Damaged(damage)) if damage::can_replace(operation, &damage) => {
-            Some(damage::stand_in(&key, context, view)?)
+            Some(damage::placeholder_document(&key, context, overlay)?)
         }
         stored => stored?,
     };
     let write = Write { operation, key, stored: stored.as_ref() };
-    let decided = write.intent(context).and_then(|intent| write.carry_out(intent, context));
-    let mut decision = decided.unwrap_or_else(|reason| {
+    let executed = write.intent(context).and_then(|intent| write.execute_intent(intent, context));
+    let mut result = executed.unwrap_or_else(|reason| {
         if matches!(reason, Reason::Conflict(_)) && context.index.id != Catalog::INTERNAL_INDEX {
-            context.counters.count(Counter::Conflicts);
-            context.counters.contention.note(context.index.id, &operation.doc_type, &operation.id);
+            context.counters.increment(Counter::Conflicts);
+            context.counters.contention.record_conflict(
+                context.index.id,
+                &operation.doc_type,
+                &operation.id,
+            );
         }
-        Decision::answer(reason)
+        ExecResult::from_outcome(reason)
     });
-    if context.kind == LaneKind::LockDocuments {
-        decision.changes.extend(expiry::change(operation, &decision.outcome, view)?);
+    if context.kind == PartitionKind::LockDocuments {
+        result.changes.extend(expiry::row_change(operation, &result.outcome, overlay)?);
     }
-    Ok(decision)
+    Ok(result)
 }
 
 struct Write<'a> {
@@ -76,23 +87,23 @@ impl Write<'_> {
         self.stored.filter(|document| document.source.is_some())
     }
 
-    fn intent(&self, context: &mut Context<'_>) -> Result<Intent, Reason> {
+    fn intent(&self, context: &mut OperationContext<'_>) -> Result<WriteIntent, Reason> {
         let check = || version::check(self.operation.condition, self.stored);
         let external = version::external(self.operation.condition).is_some();
         match &self.operation.action {
-            Some(Action::Index(source)) => check().map(|()| Intent::Store(source.clone())),
-            Some(Action::Delete(_)) => check().map(|()| Intent::Delete),
+            Some(Action::Index(source)) => check().map(|()| WriteIntent::Store(source.clone())),
+            Some(Action::Delete(_)) => check().map(|()| WriteIntent::Delete),
             Some(Action::Update(update)) => {
                 // A late patch to a deleted mirror document is out of date, not merely missing.
                 if self.live().is_none() && update.upsert.is_none() && !external {
-                    return Err(Reason::DocumentMissing(Absent {}));
+                    return Err(Reason::DocumentMissing(Empty {}));
                 }
                 check()?;
                 let intent = update::intent(self.operation, update, self.live(), context)?;
                 // An external version is recorded even where no field changes, or an older
                 // patch could still get in.
                 Ok(match (intent, self.live().and_then(|live| live.source.clone())) {
-                    (Intent::Keep, Some(source)) if external => Intent::Store(source),
+                    (WriteIntent::Noop, Some(source)) if external => WriteIntent::Store(source),
                     (intent, _) => intent,
                 })
             }
@@ -101,38 +112,44 @@ impl Write<'_> {
         }
     }
 
-    fn carry_out(&self, intent: Intent, context: &mut Context<'_>) -> Result<Decision, Reason> {
+    fn execute_intent(
+        &self,
+        intent: WriteIntent,
+        context: &mut OperationContext<'_>,
+    ) -> Result<ExecResult, Reason> {
         let (was_live, max_bytes) = (self.live().is_some(), context.kind.max_source_bytes());
         let (effect, source) = match intent {
-            Intent::Keep => return Ok(Decision::answer(self.written(Effect::Noop, self.live()))),
-            Intent::Store(source) if source.len() > max_bytes => {
+            WriteIntent::Noop => {
+                return Ok(ExecResult::from_outcome(self.written(Effect::Noop, self.live())));
+            }
+            WriteIntent::Store(source) if source.len() > max_bytes => {
                 let (bytes, limit_bytes) = (source.len() as u64, max_bytes as u64);
                 return Err(Reason::TooLarge(TooLarge { bytes, limit_bytes }));
             }
-            Intent::Store(source) if was_live => (Effect::Updated, Some(source)),
-            Intent::Store(source) => (Effect::Created, Some(source)),
-            Intent::Delete if was_live => (Effect::Deleted, None),
-            Intent::Delete => (Effect::NotFound, None),
+            WriteIntent::Store(source) if was_live => (Effect::Updated, Some(source)),
+            WriteIntent::Store(source) => (Effect::Created, Some(source)),
+            WriteIntent::Delete if was_live => (Effect::Deleted, None),
+            WriteIntent::Delete => (Effect::NotFound, None),
         };
         let version = version::next(self.operation.condition, self.stored)?;
         // This comes after every other check, so that a write which is refused decides no type.
         if let Some(source) = source.as_ref().filter(|_| context.mapping.is_enforced()) {
             let missing_fields = self.check_mapping(source, context)?;
             if !missing_fields.is_empty() {
-                return Ok(Decision { missing_fields, ..Decision::default() });
+                return Ok(ExecResult { missing_fields, ..ExecResult::default() });
             }
         }
         let external = version::external(self.operation.condition).is_some();
         let document = Document {
             version,
             stamp: context.stamp,
-            routing: routing::after(self.operation, self.live()).map(String::from),
+            routing: routing::after_write(self.operation, self.live()).map(String::from),
             deletion: source
                 .is_none()
                 .then_some(Deletion { at_ms: context.retention_ms, external }),
             source,
         };
-        Ok(Decision {
+        Ok(ExecResult {
             outcome: self.written(effect, Some(&document)).into(),
             docs_delta: i32::from(document.source.is_some()) - i32::from(was_live),
             changes: replace_document(self.key.clone(), self.stored, Some(&document)),
@@ -143,21 +160,21 @@ impl Write<'_> {
     fn check_mapping(
         &self,
         source: &[u8],
-        context: &mut Context<'_>,
+        context: &mut OperationContext<'_>,
     ) -> Result<Vec<InferredField>, Reason> {
         let previous = self.live().and_then(|live| live.source.as_deref());
-        let candidate = Candidate { doc_type: &self.operation.doc_type, source, previous };
+        let candidate = CandidateDocument { doc_type: &self.operation.doc_type, source, previous };
         let checked = context.mapping.check(candidate);
         *context.steps += (source.len() / BYTES_PER_STEP) as u64;
         // Unless the document simply fits, the check may have copied the mapping.
         if !checked.as_ref().is_ok_and(Vec::is_empty) {
-            *context.steps += STEPS_PER_FIELD * context.mapping.size() as u64;
+            *context.steps += STEPS_PER_FIELD * context.mapping.field_count() as u64;
         }
-        checked.map_err(|it| Reason::Misfit(it.into()))
+        checked.map_err(|it| Reason::Incompatible(it.into()))
     }
 
     fn written(&self, effect: Effect, document: Option<&Document>) -> Kind {
-        let wants_source = super::returns_written(self.operation);
+        let wants_source = super::returns_source(self.operation);
         Kind::Written(Written {
             effect: effect.into(),
             version: document.map(|document| document.version),
@@ -172,13 +189,13 @@ pub(super) fn replace_document(
     key: Bytes,
     old: Option<&Document>,
     new: Option<&Document>,
-) -> Vec<Change> {
-    let [old_due, new_due] = [old, new].map(|document| {
+) -> Vec<RowChange> {
+    let [old_item, new_item] = [old, new].map(|document| {
         let Deletion { at_ms, external } = document?.deletion?;
-        let queue = if external { Queue::ExternalTombstones } else { Queue::Tombstones };
-        Some(Due { queue, at_ms, row: key.clone() })
+        let queue = if external { PurgeQueue::ExternalTombstones } else { PurgeQueue::Tombstones };
+        Some(PurgeItem { queue, at_ms, row: key.clone() })
     });
-    replace_row(key, new.map(|document| document.encode_to_vec().into()), old_due, new_due)
+    replace_row(key, new.map(|document| document.encode_to_vec().into()), old_item, new_item)
 }
 
 /// The changes that give a row a new value, and move it from its old place in the purge queues to
@@ -186,13 +203,13 @@ pub(super) fn replace_document(
 pub(super) fn replace_row(
     key: Bytes,
     value: Option<Bytes>,
-    old: Option<Due>,
-    new: Option<Due>,
-) -> Vec<Change> {
-    let mut changes = vec![Change { key, value }];
+    old: Option<PurgeItem>,
+    new: Option<PurgeItem>,
+) -> Vec<RowChange> {
+    let mut changes = vec![RowChange { key, value }];
     if old != new {
-        changes.extend(old.map(|due| Change { key: due.key(), value: None }));
-        changes.extend(new.map(|due| Change { key: due.key(), value: Some(Bytes::new()) }));
+        changes.extend(old.map(|item| RowChange { key: item.key(), value: None }));
+        changes.extend(new.map(|item| RowChange { key: item.key(), value: Some(Bytes::new()) }));
     }
     changes
 }

@@ -15,18 +15,18 @@ use crate::storage::{
     self, DiskEvent, Journal, JournalJob, Maintenance, MaintenanceJob, StorageError, Table,
     TableJob,
 };
-use crate::timing::{DISK_PULSE, Ticks};
+use crate::timing::{DISK_POLL_INTERVAL, Ticks};
 
 /// The queues to and from the workers. The machine bounds what is in them.
-pub(super) struct Disk {
+pub(super) struct DiskWorkers {
     journal: mpsc::UnboundedSender<JournalJob>,
     table: mpsc::UnboundedSender<TableJob>,
     maintenance: mpsc::UnboundedSender<MaintenanceJob>,
-    pulse: watch::Sender<Ticks>,
+    timer: watch::Sender<Ticks>,
     pub events: mpsc::UnboundedReceiver<storage::Result<DiskEvent>>,
 }
 
-impl Disk {
+impl DiskWorkers {
     pub fn start(
         journal: Journal,
         table: Arc<Table>,
@@ -50,19 +50,19 @@ impl Disk {
             };
             workers.spawn(name, work.map(report_end).boxed())
         };
-        let pulse = watch::Sender::default();
+        let timer = watch::Sender::default();
         let files = journal.files();
 
         let (journal_jobs, jobs) = mpsc::unbounded_channel();
         let work =
-            storage::run_journal(journal, jobs, pulse.subscribe(), counters.clone(), reporter());
+            storage::run_journal(journal, jobs, timer.subscribe(), counters.clone(), reporter());
         spawn("journal", work.boxed())?;
 
         let (table_jobs, jobs) = mpsc::unbounded_channel();
         let work = storage::run_table(
             table.clone(),
             jobs,
-            pulse.subscribe(),
+            timer.subscribe(),
             counters.clone(),
             reporter(),
         );
@@ -70,15 +70,15 @@ impl Disk {
 
         let (maintenance_jobs, jobs) = mpsc::unbounded_channel();
         let maintenance =
-            Maintenance::new(files.clone(), table, Ticks::covering(sizes.scrub_pause), counters);
-        spawn("maintenance", maintenance.run(jobs, pulse.subscribe(), reporter()).boxed())?;
+            Maintenance::new(files.clone(), table, Ticks::at_least(sizes.scrub_pause), counters);
+        spawn("maintenance", maintenance.run(jobs, timer.subscribe(), reporter()).boxed())?;
 
-        spawn("space", storage::watch_space(files, pulse.subscribe(), reporter()).boxed())?;
+        spawn("space", storage::watch_space(files, timer.subscribe(), reporter()).boxed())?;
         Ok(Self {
             journal: journal_jobs,
             table: table_jobs,
             maintenance: maintenance_jobs,
-            pulse,
+            timer,
             events,
         })
     }
@@ -91,8 +91,8 @@ impl Disk {
     }
 
     pub fn tick(&self, now: Ticks) {
-        if now.is_every(DISK_PULSE) {
-            self.pulse.send_replace(now);
+        if now.is_multiple_of(DISK_POLL_INTERVAL) {
+            self.timer.send_replace(now);
         }
     }
 }

@@ -4,72 +4,72 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use futures::FutureExt;
-use pawl_proto::rejection::Cause;
+use pawl_proto::join_rejection::Cause;
 use tokio::sync::{mpsc, oneshot, watch};
 
-use super::disk::Disk;
-use super::{Delivery, Halt};
-use crate::finder::Finder;
+use super::disk::DiskWorkers;
+use super::{HaltReason, InboxMessage};
+use crate::finder::SearchService;
 use crate::host::Clock;
-use crate::limits::INBOX_INPUTS;
+use crate::limits::INBOX_CAPACITY;
 use crate::machine::{CallId, Effects, Input, Machine, Reply};
 use crate::meta::Catalog;
 use crate::storage;
 use crate::timing::TICK;
-use crate::transport::{Directory, Transport};
-use crate::wall_clock::{PeerClocks, Reading};
+use crate::transport::{AddressBook, Transport};
+use crate::wall_clock::{ClockReading, PeerClocks};
 
 pub(super) struct Driver {
     machine: Machine,
-    disk: Disk,
-    finder: Finder,
+    disk: DiskWorkers,
+    search_service: SearchService,
     transport: Transport,
-    directory: Arc<Directory>,
+    address_book: Arc<AddressBook>,
     catalog: watch::Sender<Arc<Catalog>>,
     peer_clocks: watch::Sender<PeerClocks>,
-    callers: BTreeMap<CallId, oneshot::Sender<Reply>>,
+    pending_calls: BTreeMap<CallId, oneshot::Sender<Reply>>,
     next_call: CallId,
 }
 
 impl Driver {
     pub fn new(
         machine: Machine,
-        disk: Disk,
-        finder: Finder,
+        disk: DiskWorkers,
+        search_service: SearchService,
         transport: Transport,
-        directory: Arc<Directory>,
+        address_book: Arc<AddressBook>,
         catalog: watch::Sender<Arc<Catalog>>,
         peer_clocks: watch::Sender<PeerClocks>,
     ) -> Self {
-        let (callers, next_call) = (BTreeMap::new(), CallId(0));
+        let (pending_calls, next_call) = (BTreeMap::new(), CallId(0));
         Self {
             machine,
             disk,
-            finder,
+            search_service,
             transport,
-            directory,
+            address_book,
             catalog,
             peer_clocks,
-            callers,
+            pending_calls,
             next_call,
         }
     }
 
     pub async fn run(
         mut self,
-        mut inbox: mpsc::Receiver<Delivery>,
+        mut inbox: mpsc::Receiver<InboxMessage>,
         clock: Arc<dyn Clock>,
-    ) -> Result<(), Halt> {
+    ) -> Result<(), HaltReason> {
         let mut tick = clock.sleep(TICK);
         loop {
-            let effects = self.machine.turn(Reading::of(&*clock))?;
+            let effects = self.machine.turn(ClockReading::read(&*clock))?;
             let wants_another_turn = effects.wants_another_turn;
-            self.carry_out(effects);
-            match self.machine.rejection() {
+            self.dispatch_effects(effects);
+            match self.machine.join_rejection() {
                 Some(Cause::Removed) if self.machine.is_leaving() => return Ok(()),
-                Some(Cause::Removed) => return Err(Halt::Removed),
-                Some(Cause::NameInUse) => return Err(Halt::NameInUse),
-                None if self.machine.must_restart() => return Err(Halt::OutdatedBoot),
+                Some(Cause::Removed) => return Err(HaltReason::Removed),
+                Some(Cause::NameInUse) => return Err(HaltReason::NameInUse),
+                None if self.machine.must_restart() => return Err(HaltReason::OutdatedIncarnation),
                 None => {}
             }
             tokio::select! {
@@ -82,10 +82,10 @@ impl Driver {
                     self.disk.tick(self.machine.now());
                 }
                 Some(event) = self.disk.events.recv() => self.machine.handle(Input::Disk(event?))?,
-                (to, answer) = self.finder.next_answer() => {
-                    self.machine.handle(Input::Searched(to, answer))?;
+                (to, reply) = self.search_service.next_reply() => {
+                    self.machine.handle(Input::SearchReply(to, reply))?;
                 }
-                Some(delivery) = inbox.recv() => self.deliver(delivery)?,
+                Some(message) = inbox.recv() => self.handle_message(message)?,
                 () = std::future::ready(()), if wants_another_turn => {}
             }
             // Lets every other task that is ready add to this turn's batch.
@@ -93,48 +93,48 @@ impl Driver {
             while let Ok(event) = self.disk.events.try_recv() {
                 self.machine.handle(Input::Disk(event?))?;
             }
-            while let Some((to, answer)) = self.finder.next_answer().now_or_never() {
-                self.machine.handle(Input::Searched(to, answer))?;
+            while let Some((to, reply)) = self.search_service.next_reply().now_or_never() {
+                self.machine.handle(Input::SearchReply(to, reply))?;
             }
-            for delivery in std::iter::from_fn(|| inbox.try_recv().ok()).take(INBOX_INPUTS) {
-                self.deliver(delivery)?;
+            for message in std::iter::from_fn(|| inbox.try_recv().ok()).take(INBOX_CAPACITY) {
+                self.handle_message(message)?;
             }
         }
     }
 
     /// Shows the catalog to clients and to the transport, if it has changed.
-    pub fn publish(&mut self) {
+    pub fn publish_catalog(&mut self) {
         let catalog = self.machine.catalog();
         let Some(cluster) = catalog.cluster else { return };
         if Arc::ptr_eq(catalog, &self.catalog.borrow()) {
             return;
         }
-        self.directory.set_member_of(cluster, catalog.members.values().map(|it| &it.profile));
+        self.address_book.set_member_of(cluster, catalog.members.values().map(|it| &it.info));
         self.transport.retain(|node| catalog.members.contains_key(&node));
         self.catalog.send_replace(catalog.clone());
-        self.finder.follow_catalog();
+        self.search_service.on_catalog_changed();
     }
 
-    fn deliver(&mut self, delivery: Delivery) -> storage::Result<()> {
-        self.machine.handle(match delivery {
-            Delivery::Input(input) => input,
-            Delivery::Call(call, caller) => {
+    fn handle_message(&mut self, message: InboxMessage) -> storage::Result<()> {
+        self.machine.handle(match message {
+            InboxMessage::Input(input) => input,
+            InboxMessage::Call(call, reply_sender) => {
                 self.next_call.0 += 1;
-                self.callers.insert(self.next_call, caller);
+                self.pending_calls.insert(self.next_call, reply_sender);
                 Input::Call(self.next_call, call)
             }
         })
     }
 
-    fn carry_out(&mut self, effects: Effects) {
+    fn dispatch_effects(&mut self, effects: Effects) {
         // Before any reply, so that a client finds the index that it has just made.
-        self.publish();
-        effects.notices.into_iter().for_each(|notice| self.finder.take(notice));
+        self.publish_catalog();
+        effects.notices.into_iter().for_each(|event| self.search_service.handle(event));
         self.disk.submit(effects.disk);
         self.transport.send(effects.messages);
         for (call, reply) in effects.replies {
-            if let Some(caller) = self.callers.remove(&call) {
-                caller.send(reply).ok();
+            if let Some(reply_sender) = self.pending_calls.remove(&call) {
+                reply_sender.send(reply).ok();
             }
         }
     }

@@ -8,40 +8,40 @@ mod salvage;
 use std::io;
 use std::sync::Arc;
 
-use pawl_proto::{Boot, ClusterId, Frame, Identity, NodeId, Profile, record};
+use pawl_proto::{ClusterId, Frame, Incarnation, NodeId, NodeIdentity, NodeInfo, record};
 use rand::rngs::Xoshiro256PlusPlus;
 use rand::{RngExt, SeedableRng};
 use tokio::sync::{mpsc, watch};
 use tokio::task::JoinSet;
 
-pub(crate) use inbox::{Delivery, Inbox};
+pub(crate) use inbox::{Inbox, InboxMessage};
 pub use salvage::salvage;
 
-use self::disk::Disk;
+use self::disk::DiskWorkers;
 use self::driver::Driver;
 use crate::client::Client;
 use crate::config::Config;
 use crate::counters::Counters;
-use crate::finder::Finder;
-use crate::host::{Clock, Host, Listener, Network, Shelf, Workers};
-use crate::machine::{Env, Genesis, Machine};
-use crate::meta::{Catalog, Charter};
+use crate::finder::SearchService;
+use crate::host::{BlobStore, Clock, Host, Listener, Network, Workers};
+use crate::machine::{Env, InitialState, Machine};
+use crate::meta::{BootstrapConfig, Catalog};
 use crate::storage::{
-    self, Journal, OnGap, Recovered, Replay, StorageError, Table, is_out_of_space,
+    self, Journal, OnGap, RecoveredState, Replay, StorageError, Table, is_out_of_space,
 };
-use crate::timing::{START_RETRY, Ticks};
-use crate::transport::{self, Conflict, Directory, Discovery, Transport};
+use crate::timing::{START_RETRY_INTERVAL, Ticks};
+use crate::transport::{self, AddressBook, ClusterConflict, Discovery, Transport};
 use crate::wall_clock::{PeerClocks, WallClock};
 
 /// Why a node cannot go on.
 #[derive(Debug, thiserror::Error)]
-pub enum Halt {
+pub enum HaltReason {
     /// The disk failed, or what is on it is damaged.
     #[error(transparent)]
     Storage(#[from] StorageError),
     /// The data folder is that of the node with this name.
     #[error("it belongs to node {0}")]
-    AnotherNodesFolder(String),
+    AnotherNodesDirectory(String),
     /// This node was removed from its cluster.
     #[error("this node was removed from its cluster; to join again, give it an empty data folder")]
     Removed,
@@ -50,11 +50,11 @@ pub enum Halt {
     NameInUse,
     /// The cluster knows of a later run of this node. The next start gets a number above that.
     #[error("the journal had lost the node's last start, so the node must start again")]
-    OutdatedBoot,
+    OutdatedIncarnation,
     /// This node founded a cluster in the place of a member of the cluster of the node named here.
     /// Its own holds no client data, so it can set that aside and join.
     #[error("{0} is in another cluster, which has a member with this node's name and address")]
-    FoundedByMistake(String),
+    BootstrappedByMistake(String),
     /// The same, but clients have stored data in its own cluster.
     #[error(
         "{0} is in another running cluster, which has a member with this node's name and address; \
@@ -65,80 +65,84 @@ pub enum Halt {
     SecondCluster(String),
 }
 
-impl From<Conflict> for Halt {
-    fn from(Conflict { caller, has_client_data }: Conflict) -> Self {
-        if has_client_data { Self::SecondCluster(caller) } else { Self::FoundedByMistake(caller) }
+impl From<ClusterConflict> for HaltReason {
+    fn from(ClusterConflict { foreign_peer, has_client_data }: ClusterConflict) -> Self {
+        if has_client_data {
+            Self::SecondCluster(foreign_peer)
+        } else {
+            Self::BootstrappedByMistake(foreign_peer)
+        }
     }
 }
 
 /// A node that has read its disk and is ready to run.
 pub struct Engine {
     config: Config,
-    profile: Profile,
+    node_info: NodeInfo,
     journal: Journal,
-    recovered: Recovered,
+    recovered: RecoveredState,
     network: Arc<dyn Network>,
     listener: Box<dyn Listener>,
     clock: Arc<dyn Clock>,
     table: Arc<Table>,
-    shelf: Arc<dyn Shelf>,
+    blob_store: Arc<dyn BlobStore>,
     workers: Arc<dyn Workers>,
     client: Client,
     rng: Xoshiro256PlusPlus,
     counters: Arc<Counters>,
     inbox: Inbox,
-    deliveries: mpsc::Receiver<Delivery>,
+    inbox_receiver: mpsc::Receiver<InboxMessage>,
     catalog: watch::Sender<Arc<Catalog>>,
     peer_clocks: watch::Sender<PeerClocks>,
 }
 
 impl Engine {
     /// Replays the journal, and counts this start in it.
-    pub async fn open(config: Config, host: Host) -> Result<(Self, Client), Halt> {
-        let Host { network, listener, clock, journal, table, shelf, workers, seed } = host;
+    pub async fn open(config: Config, host: Host) -> Result<(Self, Client), HaltReason> {
+        let Host { network, listener, clock, journal, table, blob_store, workers, seed } = host;
         let (mut rng, counters) =
             (Xoshiro256PlusPlus::seed_from_u64(seed), Arc::<Counters>::default());
         let replay = Replay::read(journal.as_ref(), OnGap::Fail)?;
-        let mut recovered = Recovered::of(&replay)?;
+        let mut recovered = RecoveredState::from_replay(&replay)?;
         let table = Arc::new(Table::open(table, config.sizes, counters.clone()).await?);
         // Such a node must neither found a cluster nor take its rows for leftovers.
         if recovered.raft.is_empty() && table.has_files().await {
             let cause = "it is empty, and the table is not".to_owned();
             return Err(StorageError::JournalDamaged(cause).into());
         }
-        let mut next_boot = |last| next_boot(last, clock.wall_ms(), rng.random());
+        let mut next_incarnation = |last| next_incarnation(last, clock.wall_ms(), rng.random());
         let identity = match recovered.identity.take() {
             Some(last) if last.name != config.name => {
-                return Err(Halt::AnotherNodesFolder(last.name));
+                return Err(HaltReason::AnotherNodesDirectory(last.name));
             }
-            Some(last) => Identity { boot: next_boot(last.boot), ..last },
+            Some(last) => NodeIdentity { incarnation: next_incarnation(last.incarnation), ..last },
             // Raft keeps the id 0 for "nobody".
-            None => Identity {
-                boot: next_boot(Boot(0)),
+            None => NodeIdentity {
+                incarnation: next_incarnation(Incarnation(0)),
                 node: NodeId(rng.random_range(1..=u64::MAX)),
                 name: config.name.clone(),
             },
         };
-        let profile = Profile {
+        let node_info = NodeInfo {
             id: identity.node,
             name: config.name.clone(),
-            boot: identity.boot,
+            incarnation: identity.incarnation,
             transport_address: config.transport_address.clone(),
             http_address: config.http_address.clone(),
         };
         let padding_bytes = config.sizes.journal_padding_bytes;
         let mut journal = loop {
             match Journal::open(journal.clone(), &replay, padding_bytes, &counters).await {
-                Err(StorageError::Io(error)) => wait_for_room(error, clock.as_ref()).await?,
+                Err(StorageError::Io(error)) => wait_for_space(error, clock.as_ref()).await?,
                 opened => break opened?,
             }
         };
         append(&mut journal, record::Kind::Identity(identity), clock.as_ref()).await?;
-        let (inbox, deliveries) = Inbox::new();
+        let (inbox, inbox_receiver) = Inbox::new();
         let catalog = watch::Sender::default();
         let peer_clocks = watch::Sender::default();
         let client = Client::new(
-            profile.clone(),
+            node_info.clone(),
             inbox.clone(),
             catalog.subscribe(),
             WallClock::new(clock.clone(), peer_clocks.subscribe()),
@@ -148,20 +152,20 @@ impl Engine {
         );
         let engine = Self {
             config,
-            profile,
+            node_info,
             journal,
             recovered,
             network,
             listener,
             clock,
             table,
-            shelf,
+            blob_store,
             workers,
             client: client.clone(),
             rng,
             counters,
             inbox,
-            deliveries,
+            inbox_receiver,
             catalog,
             peer_clocks,
         };
@@ -175,83 +179,105 @@ impl Engine {
 
     /// Runs the node until it has left its cluster or cannot go on. To stop it, drop this: a node
     /// that ends at any moment loses nothing.
-    pub async fn run(mut self) -> Result<(), Halt> {
-        let directory = Arc::new(Directory::new(self.profile.clone()));
+    pub async fn run(mut self) -> Result<(), HaltReason> {
+        let address_book = Arc::new(AddressBook::new(self.node_info.clone()));
         let mut tasks = JoinSet::new();
         let mut listen =
-            Some(transport::listen(self.listener, directory.clone(), self.inbox.clone()));
+            Some(transport::listen(self.listener, address_book.clone(), self.inbox.clone()));
         let mut contacts = Vec::new();
         // A node that has a cluster must not greet anyone before it can say so.
         if self.recovered.raft.is_empty() {
             tasks.spawn(listen.take().expect("it was just made"));
-            match transport::discover(&self.config, self.network.as_ref(), &directory).await {
-                Discovery::Found { awaited } => {
+            match transport::discover(&self.config, self.network.as_ref(), &address_book).await {
+                Discovery::Bootstrap { awaited_members } => {
                     let cluster = ClusterId(self.rng.random());
-                    let charter =
-                        Charter { cluster, awaited, lock_types: self.config.lock_types.clone() };
-                    let genesis = record::Kind::Raft(charter.genesis(&self.profile));
-                    append(&mut self.journal, genesis.clone(), self.clock.as_ref()).await?;
-                    self.recovered.replay(genesis.into())?;
+                    let bootstrap = BootstrapConfig {
+                        cluster,
+                        awaited_members,
+                        lock_types: self.config.lock_types.clone(),
+                    };
+                    let bootstrap_record =
+                        record::Kind::Raft(bootstrap.initial_record(&self.node_info));
+                    append(&mut self.journal, bootstrap_record.clone(), self.clock.as_ref())
+                        .await?;
+                    self.recovered.replay(bootstrap_record.into())?;
                     tracing::info!(%cluster, "founded a cluster");
                 }
                 Discovery::Join { cluster, contacts: members } => {
-                    directory.set_goal(Some(cluster));
+                    address_book.set_target_cluster(Some(cluster));
                     contacts = members;
                     let (config, network) = (self.config.clone(), self.network.clone());
-                    tasks.spawn(transport::persevere(
+                    tasks.spawn(transport::rediscover_until_admitted(
                         config,
                         network,
-                        directory.clone(),
+                        address_book.clone(),
                         self.inbox.clone(),
                     ));
                 }
             }
         }
         let sizes = self.config.sizes;
-        let me = (self.profile.id, self.profile.boot);
+        let me = (self.node_info.id, self.node_info.incarnation);
         let env = Env::new(me, self.rng.random(), sizes, self.table.clone(), self.counters.clone());
-        let stores = self.recovered.copies.values().filter(|it| it.is_whole()).map(|it| it.store());
+        let stores =
+            self.recovered.copies.values().filter(|it| it.is_complete()).map(|it| it.store());
         let (table, workers) = (self.table.clone(), self.workers.as_ref());
-        let finder =
-            Finder::start(self.client, table, self.shelf, sizes, workers, &stores.collect())
-                .map_err(StorageError::from)?;
-        let genesis = Genesis {
-            profile: self.profile,
+        let search_service = SearchService::start(
+            self.client,
+            table,
+            self.blob_store,
+            sizes,
+            workers,
+            &stores.collect(),
+        )
+        .map_err(StorageError::from)?;
+        let initial_state = InitialState {
+            info: self.node_info,
             raft: self.recovered.raft,
             copies: self.recovered.copies.into_values().collect(),
             contacts,
-            rebuild_delay: Ticks::covering(self.config.rebuild_delay),
+            rebuild_delay: Ticks::at_least(self.config.rebuild_delay),
         };
-        let machine = Machine::new(genesis, env)?;
-        let disk =
-            Disk::start(self.journal, self.table, sizes, self.counters, self.workers.as_ref())?;
-        let transport = Transport::new(self.network.clone(), directory.clone(), self.inbox.clone());
+        let machine = Machine::new(initial_state, env)?;
+        let disk = DiskWorkers::start(
+            self.journal,
+            self.table,
+            sizes,
+            self.counters,
+            self.workers.as_ref(),
+        )?;
+        let transport =
+            Transport::new(self.network.clone(), address_book.clone(), self.inbox.clone());
         let mut driver = Driver::new(
             machine,
             disk,
-            finder,
+            search_service,
             transport,
-            directory.clone(),
+            address_book.clone(),
             self.catalog,
             self.peer_clocks,
         );
-        driver.publish();
+        driver.publish_catalog();
         tasks.extend(listen);
-        tasks.spawn(transport::introduce(self.config, self.network.clone(), directory.clone()));
-        let conflict = transport::await_conflict(self.network.as_ref(), &directory, &self.inbox);
+        tasks.spawn(transport::exchange_addresses(
+            self.config,
+            self.network.clone(),
+            address_book.clone(),
+        ));
+        let conflict = transport::await_conflict(self.network.as_ref(), &address_book, &self.inbox);
         tokio::select! {
             // The conflict comes first, so that no write is acknowledged after it has seen none.
             biased;
             conflict = conflict => Err(conflict.into()),
-            ended = driver.run(self.deliveries, self.clock) => ended,
+            ended = driver.run(self.inbox_receiver, self.clock) => ended,
         }
     }
 }
 
 /// A number for this run that no earlier one has had, even one that the journal has lost. The clock
-/// makes it the highest too, as a rule; where it does not, see [`Halt::OutdatedBoot`].
-fn next_boot(last: Boot, wall_ms: u64, random: u16) -> Boot {
-    Boot((last.0 + 1).max(wall_ms << u16::BITS) + u64::from(random))
+/// makes it the highest too, as a rule; where it does not, see [`HaltReason::OutdatedIncarnation`].
+fn next_incarnation(last: Incarnation, wall_ms: u64, random: u16) -> Incarnation {
+    Incarnation((last.0 + 1).max(wall_ms << u16::BITS) + u64::from(random))
 }
 
 async fn append(
@@ -261,17 +287,17 @@ async fn append(
 ) -> storage::Result<()> {
     let frame = Frame { records: vec![record.into()] };
     while let Err(error) = journal.append(&frame).await {
-        wait_for_room(error, clock).await?;
+        wait_for_space(error, clock).await?;
     }
     Ok(())
 }
 
 /// Pauses before a retry if a write failed for lack of space, and returns any other error.
-async fn wait_for_room(error: io::Error, clock: &dyn Clock) -> storage::Result<()> {
+async fn wait_for_space(error: io::Error, clock: &dyn Clock) -> storage::Result<()> {
     if !is_out_of_space(&error) {
         return Err(StorageError::Io(error));
     }
     tracing::warn!("the disk is full; the node starts once there is room");
-    clock.sleep(START_RETRY).await;
+    clock.sleep(START_RETRY_INTERVAL).await;
     Ok(())
 }

@@ -5,28 +5,33 @@ use std::sync::Arc;
 use pawl_proto::{Frame, record};
 
 use crate::counters::Counters;
-use crate::meta::{self, Salvage, SalvageError, SalvageOrder};
-use crate::storage::{Folder, Journal, OnGap, Recovered, Replay, StorageError};
+use crate::meta::{self, SalvageError, SalvageOptions, SalvageReport};
+use crate::storage::{Directory, Journal, OnGap, RecoveredState, Replay, StorageError};
 
 /// Rewrites a node's metadata so that it can lead without the lost members, and from whatever is
 /// left of its own copies.
 pub async fn salvage(
-    journal: Arc<dyn Folder>,
-    order: &SalvageOrder,
-) -> Result<Salvage, SalvageError> {
-    let replay = Replay::read(journal.as_ref(), OnGap::Cut)?;
-    let Recovered { identity, raft, copies } = Recovered::of(&replay)?;
+    journal: Arc<dyn Directory>,
+    options: &SalvageOptions,
+) -> Result<SalvageReport, SalvageError> {
+    let replay = Replay::read(journal.as_ref(), OnGap::Truncate)?;
+    let RecoveredState { identity, raft, copies } = RecoveredState::from_replay(&replay)?;
     let me = identity.ok_or(SalvageError::NoCluster)?.node;
-    let held = copies.iter().map(|(id, copy)| (*id, copy.is_whole() && !replay.is_cut())).collect();
-    let (record, mut report) = meta::salvage(me, raft, order, &held)?;
-    report.is_journal_cut = replay.is_cut();
-    if report.is_journal_cut && report.survivors.len() > 1 {
-        return Err(SalvageError::OthersKnowMore);
+    let local_copies = copies
+        .iter()
+        .map(|(id, copy)| (*id, copy.is_complete() && !replay.is_truncated()))
+        .collect();
+    let (record, mut report) = meta::salvage(me, raft, options, &local_copies)?;
+    report.is_journal_truncated = replay.is_truncated();
+    if report.is_journal_truncated && report.survivors.len() > 1 {
+        return Err(SalvageError::DamagedJournalWithSurvivors);
     }
-    if order.writes {
-        let revived =
-            report.revived.iter().map(|copy| record::Kind::CopyHeader(copies[copy].revived()));
-        let records = revived.chain([record::Kind::Raft(record)]).map(Into::into).collect();
+    if options.should_write {
+        let headers = report
+            .forced_complete
+            .iter()
+            .map(|copy| record::Kind::CopyHeader(copies[copy].salvaged_header()));
+        let records = headers.chain([record::Kind::Raft(record)]).map(Into::into).collect();
         let mut journal = Journal::open(journal, &replay, 0, &Counters::default()).await?;
         journal.append(&Frame { records }).await.map_err(StorageError::Io)?;
     }

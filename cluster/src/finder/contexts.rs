@@ -5,107 +5,117 @@ use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
-use pawl_proto::{ContextId, Lane, Scroll};
+use pawl_proto::{ContextId, PartitionId, Scroll};
 use tokio::time::{Instant, sleep};
 
 use super::Shared;
-use super::views::Published;
+use super::snapshots::PublishedSnapshot;
 use crate::counters::Counter;
-use crate::limits::{CONTEXT_BYTES, CONTEXTS};
-use crate::timing::{BRIEF_CONTEXT, CONTEXT_SWEEP, KEEP_ALIVE_MAX, KEEP_ALIVE_MIN};
+use crate::limits::{MAX_SEARCH_CONTEXT_BYTES, MAX_SEARCH_CONTEXTS};
+use crate::timing::{CONTEXT_SWEEP_INTERVAL, FETCH_CONTEXT_TTL, MAX_KEEP_ALIVE, MIN_KEEP_ALIVE};
 
 #[derive(Debug)]
-pub(super) struct Context {
-    lane: Lane,
-    pub published: Arc<Published>,
+pub(super) struct SearchContext {
+    partition: PartitionId,
+    pub published: Arc<PublishedSnapshot>,
     pub scroll: Option<Scroll>,
     /// Only for one search, which starts again if it is gone.
-    is_brief: bool,
-    until: Instant,
+    is_transient: bool,
+    expires_at: Instant,
 }
 
 #[derive(Debug, Default)]
-pub(super) struct Contexts(Mutex<BTreeMap<ContextId, Context>>);
+pub(super) struct SearchContexts(Mutex<BTreeMap<ContextId, SearchContext>>);
 
-impl Contexts {
+impl SearchContexts {
     /// Returns whether there was room.
     pub fn open(
         &self,
         id: ContextId,
-        lane: Lane,
-        published: Arc<Published>,
-        keep: Duration,
-        is_brief: bool,
+        partition: PartitionId,
+        published: Arc<PublishedSnapshot>,
+        keep_alive: Duration,
+        is_transient: bool,
     ) -> bool {
-        let mut all = self.all();
-        let alike = || all.iter().filter(|(_, it)| it.is_brief == is_brief);
-        let mut has_room = alike().count() < CONTEXTS;
+        let mut contexts = self.lock();
+        let same_kind = || contexts.iter().filter(|(_, it)| it.is_transient == is_transient);
+        let mut has_capacity = same_kind().count() < MAX_SEARCH_CONTEXTS;
         // Those of clients that have hung up are the ones that pile up.
-        if is_brief && !has_room {
-            let oldest = alike().min_by_key(|(_, it)| it.until).map(|(id, _)| *id);
-            has_room = oldest.and_then(|id| all.remove(&id)).is_some();
+        if is_transient && !has_capacity {
+            let oldest = same_kind().min_by_key(|(_, it)| it.expires_at).map(|(id, _)| *id);
+            has_capacity = oldest.and_then(|id| contexts.remove(&id)).is_some();
         }
-        let most = if is_brief { BRIEF_CONTEXT } else { KEEP_ALIVE_MAX };
-        let keep = keep.clamp(KEEP_ALIVE_MIN, most);
-        if has_room {
-            all.insert(
+        let max_keep_alive = if is_transient { FETCH_CONTEXT_TTL } else { MAX_KEEP_ALIVE };
+        let keep_alive = keep_alive.clamp(MIN_KEEP_ALIVE, max_keep_alive);
+        if has_capacity {
+            contexts.insert(
                 id,
-                Context { lane, published, scroll: None, is_brief, until: deadline(keep) },
+                SearchContext {
+                    partition,
+                    published,
+                    scroll: None,
+                    is_transient,
+                    expires_at: deadline(keep_alive),
+                },
             );
         }
-        has_room
+        has_capacity
     }
 
-    /// What a context holds, if it is still there. It is kept for at least `keep` from now.
+    /// What a context holds, if it is still there. It is kept for at least `keep_alive` from now.
     pub fn get(
         &self,
         id: ContextId,
-        lane: Lane,
-        keep: Duration,
-    ) -> Option<(Arc<Published>, Option<Scroll>)> {
-        let mut all = self.all();
-        let context = all.get_mut(&id).filter(|it| it.lane == lane && it.until > Instant::now())?;
-        context.until = context.until.max(deadline(keep));
+        partition: PartitionId,
+        keep_alive: Duration,
+    ) -> Option<(Arc<PublishedSnapshot>, Option<Scroll>)> {
+        let mut contexts = self.lock();
+        let context = contexts
+            .get_mut(&id)
+            .filter(|it| it.partition == partition && it.expires_at > Instant::now())?;
+        context.expires_at = context.expires_at.max(deadline(keep_alive));
         Some((context.published.clone(), context.scroll.clone()))
     }
 
     /// Returns whether there was room. One that was sent twice and comes late changes nothing.
     pub fn set_scroll(&self, id: ContextId, scroll: Scroll) -> bool {
-        let mut all = self.all();
-        let others =
-            all.iter().filter(|(other, _)| **other != id).filter_map(|(_, it)| it.scroll.as_ref());
-        let has_room = others.chain([&scroll]).map(prost::Message::encoded_len).sum::<usize>()
-            <= CONTEXT_BYTES;
-        if let Some(context) = all.get_mut(&id).filter(|_| has_room)
+        let mut contexts = self.lock();
+        let others = contexts
+            .iter()
+            .filter(|(other, _)| **other != id)
+            .filter_map(|(_, it)| it.scroll.as_ref());
+        let has_capacity = others.chain([&scroll]).map(prost::Message::encoded_len).sum::<usize>()
+            <= MAX_SEARCH_CONTEXT_BYTES;
+        if let Some(context) = contexts.get_mut(&id).filter(|_| has_capacity)
             && context.scroll.as_ref().is_none_or(|known| known.pages < scroll.pages)
         {
             context.scroll = Some(scroll);
         }
-        has_room
+        has_capacity
     }
 
     pub fn release(&self, id: ContextId) {
-        self.all().remove(&id);
+        self.lock().remove(&id);
     }
 
-    fn all(&self) -> MutexGuard<'_, BTreeMap<ContextId, Context>> {
+    fn lock(&self) -> MutexGuard<'_, BTreeMap<ContextId, SearchContext>> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
-fn deadline(keep: Duration) -> Instant {
-    Instant::now() + keep.min(KEEP_ALIVE_MAX)
+fn deadline(keep_alive: Duration) -> Instant {
+    Instant::now() + keep_alive.min(MAX_KEEP_ALIVE)
 }
 
 /// Drops the contexts whose time or index is gone. It never ends.
 pub(super) async fn expire(shared: Arc<Shared>) {
     loop {
-        sleep(CONTEXT_SWEEP).await;
+        sleep(CONTEXT_SWEEP_INTERVAL).await;
         let (catalog, now) = (shared.client.catalog(), Instant::now());
-        let is_over = |_: &ContextId, it: &mut Context| {
-            it.until <= now || catalog.index(it.lane.index).is_none()
+        let is_expired = |_: &ContextId, it: &mut SearchContext| {
+            it.expires_at <= now || catalog.index(it.partition.index).is_none()
         };
-        let count = shared.contexts.all().extract_if(.., is_over).count();
+        let count = shared.contexts.lock().extract_if(.., is_expired).count();
         shared.client.counters().add(Counter::ContextsExpired, count);
     }
 }

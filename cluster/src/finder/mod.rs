@@ -1,9 +1,9 @@
 //! Keeps a search index for each copy on this node, and answers searches from them.
 //!
 //! An index is derived from the document table and holds no write back. The machine sends
-//! [`Notice`]s, and hears only answers in return:
+//! [`SearchEvent`]s, and hears only answers in return:
 //!
-//! - Each whole copy has a [`follower`], which is told the documents that have reached the table,
+//! - Each whole copy has a [`indexer`], which is told the documents that have reached the table,
 //!   and indexes them. A primary's follower keeps up. A replica's takes only spare time, so that a
 //!   failover has little left to do.
 //! - A search comes to the primary like any read. Once it is safe to answer, the machine passes it
@@ -21,22 +21,22 @@
 //!
 //! Searches wait meanwhile. One that runs out of time is told the reason.
 
-mod archive;
 mod backlog;
-mod carried;
+mod buffered_rows;
 mod contexts;
 mod files;
-mod follower;
-mod merger;
-mod pace;
+mod indexer;
+mod merge_scheduler;
 mod pool;
-mod reading;
+mod row_cursor;
 mod scrubber;
 mod segment_file;
+mod segment_store;
 mod serve;
 mod shortage;
+mod snapshots;
 mod space;
-mod views;
+mod throttle;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io;
@@ -46,66 +46,68 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use bytes::Bytes;
 use futures::FutureExt;
-use pawl_proto::search_fault::Cause;
-use pawl_proto::{Answer, Boot, Change, Lane, NodeId, Search, SeqNo, StoreId, TermStart};
-use pawl_search::Cache;
+use pawl_proto::search_failure::Cause;
+use pawl_proto::{
+    ForwardReply, Incarnation, NodeId, PartitionId, RowChange, Search, SeqNo, StoreId, TermStart,
+};
+use pawl_search::SegmentCache;
 use tokio::sync::Semaphore;
 use tokio::task::JoinSet;
 
 use self::backlog::Backlog;
-use self::contexts::Contexts;
-use self::files::FileStore;
-use self::pace::Pace;
-use self::pool::Pool;
-use self::reading::Source;
-use self::scrubber::Scrubber;
+use self::contexts::SearchContexts;
+use self::files::SearchStorage;
+use self::pool::ThreadPool;
+use self::row_cursor::RowSource;
+use self::scrubber::SearchScrubber;
 use self::shortage::KeyBudget;
-use self::space::Space;
+use self::space::SpaceTracker;
+use self::throttle::Throttle;
 use crate::Client;
-use crate::host::{Shelf, Workers};
-use crate::limits::{OPEN_SEARCHES, SEARCH_CACHE_BYTES, Sizes};
+use crate::host::{BlobStore, Workers};
+use crate::limits::{MAX_OPEN_SEARCHES, SEARCH_CACHE_BYTES, Sizes};
 use crate::storage::Table;
 
 /// What the machine tells the finder.
 #[derive(Debug)]
-pub(crate) enum Notice {
+pub(crate) enum SearchEvent {
     /// A copy is whole, or has a new role or term. Its table has every entry below `pending`, which
     /// its log holds.
-    Follow {
-        lane: Lane,
+    CopyReady {
+        partition: PartitionId,
         store: StoreId,
         pending: Range<SeqNo>,
-        history: Vec<TermStart>,
-        leads: bool,
+        term_history: Vec<TermStart>,
+        is_primary: bool,
     },
     /// Its table is being brought to `point`, and may have any of the rows already.
-    Feeding {
-        lane: Lane,
+    Applying {
+        partition: PartitionId,
         point: SeqNo,
     },
     /// Its table has come to `point`, by these changes to documents.
-    Written {
-        lane: Lane,
-        changes: Vec<Change>,
+    Applied {
+        partition: PartitionId,
+        changes: Vec<RowChange>,
         point: SeqNo,
     },
     /// The copy is gone, or is being rebuilt.
-    Forget(Lane),
+    CopyClosed(PartitionId),
     /// An index's lock documents, as they are at `point`.
-    Rows {
-        lane: Lane,
+    LockDocuments {
+        partition: PartitionId,
         rows: Arc<BTreeMap<Bytes, Bytes>>,
         point: SeqNo,
     },
-    Ask(Box<Ask>),
+    Search(Box<ShardSearch>),
 }
 
 /// A step of a search that is safe to answer.
 #[derive(Debug)]
-pub(crate) struct Ask {
-    pub to: NodeId,
+pub(crate) struct ShardSearch {
+    pub reply_to: NodeId,
     /// As yet without its outcome.
-    pub answer: Answer,
+    pub reply: ForwardReply,
     pub search: Search,
     /// It must see every entry below this.
     pub point: SeqNo,
@@ -117,142 +119,154 @@ pub(crate) struct Ask {
 struct Shared {
     client: Client,
     table: Arc<Table>,
-    files: Arc<FileStore>,
+    storage: Arc<SearchStorage>,
     sizes: Sizes,
     /// Apart, so that no search waits for an index that it does not need, and no index for a merge.
-    searching: Pool,
-    indexing: Pool,
-    merging: Pool,
-    pace: Pace,
-    /// The bytes that are left for [`carried`] rows.
-    room: Arc<Semaphore>,
-    left_out: KeyBudget,
-    contexts: Contexts,
-    scrubber: Scrubber,
+    search_pool: ThreadPool,
+    index_pool: ThreadPool,
+    merge_pool: ThreadPool,
+    throttle: Throttle,
+    /// The bytes that are left for [`buffered_rows`] rows.
+    row_budget: Arc<Semaphore>,
+    skipped_key_budget: KeyBudget,
+    contexts: SearchContexts,
+    scrubber: SearchScrubber,
 }
 
-pub(crate) struct Finder {
+pub(crate) struct SearchService {
     shared: Arc<Shared>,
-    lanes: BTreeMap<Lane, Arc<Backlog>>,
+    backlogs: BTreeMap<PartitionId, Arc<Backlog>>,
     /// The asks that are being served. A sender that has to wait sends again.
-    open: BTreeSet<(NodeId, Boot, u64)>,
-    tasks: JoinSet<Option<(NodeId, Answer)>>,
+    in_flight: BTreeSet<(NodeId, Incarnation, u64)>,
+    tasks: JoinSet<Option<(NodeId, ForwardReply)>>,
 }
 
-impl Finder {
-    /// The files of all stores but the `kept` ones are removed.
+impl SearchService {
+    /// The files of all stores but the `live_stores` ones are removed.
     pub fn start(
         client: Client,
         table: Arc<Table>,
-        shelf: Arc<dyn Shelf>,
+        blob_store: Arc<dyn BlobStore>,
         sizes: Sizes,
         workers: &dyn Workers,
-        kept: &BTreeSet<StoreId>,
+        live_stores: &BTreeSet<StoreId>,
     ) -> io::Result<Self> {
-        files::sweep(shelf.as_ref(), kept);
+        files::remove_orphans(blob_store.as_ref(), live_stores);
         let cores = workers.cores();
-        let indexing = Pool::start("index", cores.div_ceil(2), workers)?;
-        let files = Arc::new(FileStore {
-            space: Space::new(shelf.clone(), sizes.search_unwritten_bytes),
-            shelf,
-            cache: Cache::new(SEARCH_CACHE_BYTES),
-            least_bytes: sizes.search_file_bytes,
+        let index_pool = ThreadPool::start("index", cores.div_ceil(2), workers)?;
+        let storage = Arc::new(SearchStorage {
+            space: SpaceTracker::new(blob_store.clone(), sizes.search_unwritten_bytes),
+            blob_store,
+            cache: SegmentCache::new(SEARCH_CACHE_BYTES),
+            min_file_bytes: sizes.min_search_file_bytes,
             client: client.clone(),
-            removing: indexing.clone(),
+            removal_pool: index_pool.clone(),
         });
         let shared = Arc::new(Shared {
             client,
             table,
-            files,
+            storage,
             sizes,
-            searching: Pool::start("search", cores, workers)?,
-            indexing,
-            merging: Pool::start("merge", cores.div_ceil(4), workers)?,
-            pace: Pace::default(),
-            room: Semaphore::new(sizes.search_carried_bytes).into(),
-            left_out: KeyBudget {
+            search_pool: ThreadPool::start("search", cores, workers)?,
+            index_pool,
+            merge_pool: ThreadPool::start("merge", cores.div_ceil(4), workers)?,
+            throttle: Throttle::default(),
+            row_budget: Semaphore::new(sizes.search_buffered_bytes).into(),
+            skipped_key_budget: KeyBudget {
                 used_bytes: Arc::default(),
                 max_bytes: sizes.search_backlog_bytes / 4,
             },
-            contexts: Contexts::default(),
-            scrubber: Scrubber::default(),
+            contexts: SearchContexts::default(),
+            scrubber: SearchScrubber::default(),
         });
         let mut tasks = JoinSet::new();
         tasks.spawn(contexts::expire(shared.clone()).map(|()| None));
         tasks.spawn(space::monitor(shared.clone()).map(|()| None));
         tasks.spawn(scrubber::run(shared.clone()).map(|()| None));
-        Ok(Self { shared, lanes: BTreeMap::new(), open: BTreeSet::new(), tasks })
+        Ok(Self { shared, backlogs: BTreeMap::new(), in_flight: BTreeSet::new(), tasks })
     }
 
     /// This must come before the table is given the same turn's jobs: a copy's rows may be purged
     /// only once nothing more will be published from them, and written only once that is expected.
-    pub fn take(&mut self, notice: Notice) {
-        match notice {
-            Notice::Follow { lane, store, pending, history, leads } => {
-                self.backlog(lane, Source::Store(store), pending).set_role(history, leads);
+    pub fn handle(&mut self, event: SearchEvent) {
+        match event {
+            SearchEvent::CopyReady { partition, store, pending, term_history, is_primary } => {
+                self.backlog(partition, RowSource::Store(store), pending)
+                    .set_role(term_history, is_primary);
             }
-            Notice::Feeding { lane, point } => {
-                self.lanes.get(&lane).inspect(|backlog| backlog.set_horizon(point));
+            SearchEvent::Applying { partition, point } => {
+                self.backlogs.get(&partition).inspect(|backlog| backlog.set_horizon(point));
             }
-            Notice::Written { lane, changes, point } => {
-                self.shared.pace.activity.fetch_add(1, Relaxed);
-                self.lanes.get(&lane).inspect(|backlog| backlog.add(&changes, point));
+            SearchEvent::Applied { partition, changes, point } => {
+                self.shared.throttle.activity.fetch_add(1, Relaxed);
+                self.backlogs.get(&partition).inspect(|backlog| backlog.add(&changes, point));
             }
-            Notice::Forget(lane) => drop(self.lanes.remove(&lane).inspect(|it| it.close())),
-            Notice::Rows { lane, rows, point } => {
-                self.backlog(lane, Source::Memory(rows.clone()), point..point).replace(rows, point);
+            SearchEvent::CopyClosed(partition) => {
+                drop(self.backlogs.remove(&partition).inspect(|it| it.close()))
             }
-            Notice::Ask(ask) => self.ask(*ask),
+            SearchEvent::LockDocuments { partition, rows, point } => {
+                self.backlog(partition, RowSource::Memory(rows.clone()), point..point)
+                    .replace_rows(rows, point);
+            }
+            SearchEvent::Search(request) => self.search(*request),
         }
     }
 
     /// Lets go of the lock documents of indices that are gone.
-    pub fn follow_catalog(&mut self) {
+    pub fn on_catalog_changed(&mut self) {
         let catalog = self.shared.client.catalog();
-        let is_gone =
-            |lane: &Lane, _: &mut _| lane.shard.is_none() && catalog.index(lane.index).is_none();
-        self.lanes.extract_if(.., is_gone).for_each(|(_, backlog)| backlog.close());
+        let is_gone = |partition: &PartitionId, _: &mut _| {
+            partition.shard.is_none() && catalog.index(partition.index).is_none()
+        };
+        self.backlogs.extract_if(.., is_gone).for_each(|(_, backlog)| backlog.close());
     }
 
     /// The next answer, and who it is for.
-    pub async fn next_answer(&mut self) -> (NodeId, Answer) {
+    pub async fn next_reply(&mut self) -> (NodeId, ForwardReply) {
         loop {
             let ended = self.tasks.join_next().await.expect("one task never ends");
-            if let Some((to, answer)) = ended.expect("a panic ends the node") {
-                self.open.remove(&(to, answer.boot, answer.number));
-                return (to, answer);
+            if let Some((reply_to, reply)) = ended.expect("a panic ends the node") {
+                self.in_flight.remove(&(reply_to, reply.incarnation, reply.number));
+                return (reply_to, reply);
             }
         }
     }
 
-    fn backlog(&mut self, lane: Lane, source: Source, pending: Range<SeqNo>) -> &Backlog {
-        self.lanes.entry(lane).or_insert_with(|| {
+    fn backlog(
+        &mut self,
+        partition: PartitionId,
+        source: RowSource,
+        pending: Range<SeqNo>,
+    ) -> &Backlog {
+        self.backlogs.entry(partition).or_insert_with(|| {
             let backlog = Arc::new(Backlog::new(source, pending.start, self.shared.clone()));
-            let follow = follower::run(lane, pending, backlog.clone(), self.shared.clone());
-            self.tasks.spawn(follow.map(|()| None));
-            self.shared.scrubber.add(lane, &backlog);
+            let indexer = indexer::run(partition, pending, backlog.clone(), self.shared.clone());
+            self.tasks.spawn(indexer.map(|()| None));
+            self.shared.scrubber.add(partition, &backlog);
             backlog
         })
     }
 
-    fn ask(&mut self, ask: Ask) {
-        if !self.open.insert((ask.to, ask.answer.boot, ask.answer.number)) {
+    fn search(&mut self, search: ShardSearch) {
+        if !self.in_flight.insert((search.reply_to, search.reply.incarnation, search.reply.number))
+        {
             return;
         }
-        self.shared.pace.activity.fetch_add(1, Relaxed);
-        if self.open.len() > OPEN_SEARCHES {
-            let reason =
-                format!("a node has reached its limit of {OPEN_SEARCHES} shards being searched");
-            let refusal =
-                serve::refusal(Cause::Overloaded, "es_rejected_execution_exception", reason);
-            self.tasks.spawn(std::future::ready(Some(serve::answer(
-                ask.to,
-                ask.answer,
-                Some(refusal),
+        self.shared.throttle.activity.fetch_add(1, Relaxed);
+        if self.in_flight.len() > MAX_OPEN_SEARCHES {
+            let reason = format!(
+                "a node has reached its limit of {MAX_OPEN_SEARCHES} shards being searched"
+            );
+            let rejection =
+                serve::failure_result(Cause::Overloaded, "es_rejected_execution_exception", reason);
+            self.tasks.spawn(std::future::ready(Some(serve::reply(
+                search.reply_to,
+                search.reply,
+                Some(rejection),
             ))));
             return;
         }
-        let backlog = self.lanes.get(&ask.answer.lane).cloned();
-        self.tasks.spawn(serve::serve(ask, backlog, self.shared.clone()).map(Some));
+        let backlog = self.backlogs.get(&search.reply.partition).cloned();
+        self.tasks.spawn(serve::serve(search, backlog, self.shared.clone()).map(Some));
     }
 }

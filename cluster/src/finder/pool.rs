@@ -4,7 +4,7 @@ use std::io;
 use std::sync::Arc;
 
 use futures::FutureExt;
-use pawl_script::{Phase, shield};
+use pawl_script::{Phase, panic_guard};
 use pawl_search::Error;
 use tokio::sync::{Mutex, mpsc, oneshot};
 
@@ -16,11 +16,11 @@ type Job = Box<dyn FnOnce() + Send>;
 /// on top of that.
 ///
 /// A thread ends only when the last handle is dropped, so that no job can come any more. A panic outside
-/// of [`Pool::run`] ends the node.
+/// of [`ThreadPool::run`] ends the node.
 #[derive(Clone)]
-pub(super) struct Pool(mpsc::UnboundedSender<Job>);
+pub(super) struct ThreadPool(mpsc::UnboundedSender<Job>);
 
-impl Pool {
+impl ThreadPool {
     pub fn start(name: &str, threads: usize, workers: &dyn Workers) -> io::Result<Self> {
         let (sender, jobs) = mpsc::unbounded_channel::<Job>();
         let jobs = Arc::new(Mutex::new(jobs));
@@ -50,21 +50,23 @@ impl Pool {
         let (sender, result) = oneshot::channel();
         let job = move || {
             if !sender.is_closed() {
-                let bug =
-                    |_| Error::Broken("Pawl has met a bug, which the node's log describes".into());
+                let panic_error = |_| {
+                    Error::Unreadable("Pawl has met a bug, which the node's log describes".into())
+                };
                 sender
                     .send(
-                        shield::around(Phase::Run, || Ok(work())).unwrap_or_else(|it| Err(bug(it))),
+                        panic_guard::catch_panic(Phase::Run, || Ok(work()))
+                            .unwrap_or_else(|it| Err(panic_error(it))),
                     )
                     .ok();
             }
         };
-        self.start_job(job);
+        self.spawn(job);
         result.map(|result| result.unwrap_or(Err(Error::Cancelled)))
     }
 
     /// Queues work that nobody waits for.
-    pub fn start_job(&self, job: impl FnOnce() + Send + 'static) {
+    pub fn spawn(&self, job: impl FnOnce() + Send + 'static) {
         self.0.send(Box::new(job)).ok();
     }
 }

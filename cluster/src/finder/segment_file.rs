@@ -5,49 +5,49 @@ use std::ops::Range;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
-use pawl_search::{File, OwnedBytes};
+use pawl_search::{OwnedBytes, RandomAccessFile};
 
-use super::files::Files;
-use super::space::Reservation;
+use super::files::CopyFiles;
+use super::space::SpaceReservation;
 
 /// A file that is removed when the last view has let go of it, unless it is kept for the next start.
 pub(super) struct SegmentFile {
     name: String,
     size_bytes: usize,
-    files: Files,
-    is_kept: AtomicBool,
+    files: CopyFiles,
+    is_retained: AtomicBool,
     is_damage_reported: AtomicBool,
 }
 
 impl SegmentFile {
     /// It is not kept at first.
-    pub fn new(name: String, size_bytes: usize, files: &Files) -> Self {
+    pub fn new(name: String, size_bytes: usize, files: &CopyFiles) -> Self {
         Self {
             name,
             size_bytes,
             files: files.clone(),
-            is_kept: false.into(),
+            is_retained: false.into(),
             is_damage_reported: false.into(),
         }
     }
 
-    pub fn set_kept(&self, is_kept: bool) {
-        self.is_kept.store(is_kept, Relaxed);
+    pub fn set_retained(&self, is_retained: bool) {
+        self.is_retained.store(is_retained, Relaxed);
     }
 }
 
-impl File for SegmentFile {
+impl RandomAccessFile for SegmentFile {
     fn size_bytes(&self) -> usize {
         self.size_bytes
     }
 
     fn read(&self, range: Range<usize>) -> io::Result<OwnedBytes> {
-        self.files.all.shelf.read_range(&self.name, range).map(OwnedBytes::new)
+        self.files.storage.blob_store.read_range(&self.name, range).map(OwnedBytes::new)
     }
 
     fn report_damage(&self, reason: &str) {
         if !self.is_damage_reported.swap(true, Relaxed) {
-            self.files.all.report_damage(&self.name, reason);
+            self.files.storage.report_damage(&self.name, reason);
             self.files.on_damage.notify_one();
         }
     }
@@ -57,21 +57,21 @@ impl Drop for SegmentFile {
     /// This may run on the node's main thread, which must not wait for a disk. A file that stays is
     /// found to be of no use at the next start.
     fn drop(&mut self) {
-        if !*self.is_kept.get_mut() {
-            let shelf = self.files.all.shelf.clone();
+        if !*self.is_retained.get_mut() {
+            let blob_store = self.files.storage.blob_store.clone();
             let name = std::mem::take(&mut self.name);
-            self.files.all.removing.start_job(move || drop(shelf.remove(&name)));
+            self.files.storage.removal_pool.spawn(move || drop(blob_store.remove(&name)));
         }
     }
 }
 
 /// A segment that the disk had no room for.
-pub(super) struct Unwritten {
+pub(super) struct UnwrittenSegment {
     pub bytes: OwnedBytes,
-    pub _reservation: Reservation,
+    pub _reservation: SpaceReservation,
 }
 
-impl File for Unwritten {
+impl RandomAccessFile for UnwrittenSegment {
     fn size_bytes(&self) -> usize {
         self.bytes.len()
     }

@@ -4,27 +4,30 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-use pawl_proto::search::Step;
-use pawl_proto::search_fault::Cause;
+use pawl_proto::search::Phase;
+use pawl_proto::search_failure::Cause;
 use pawl_proto::{
-    AliasNames, Answer, ContextId, Lane, NodeId, Query, Search, SearchFault, Searched, outcome,
+    AliasNames, ContextId, ForwardReply, NodeId, PartitionId, Query, Search, SearchFailure,
+    SearchResult, outcome,
 };
-use pawl_search::Request;
+use pawl_search::ParsedSearch;
 use prost::Message;
 use tokio::time::{sleep, timeout};
 
 use super::backlog::Backlog;
-use super::views::Published;
-use super::{Ask, Shared};
+use super::snapshots::PublishedSnapshot;
+use super::{ShardSearch, Shared};
 use crate::counters::Counter;
-use crate::limits::{ANSWER_BYTES, CONTEXT_BYTES, CONTEXTS, PART_BYTES};
-use crate::timing::STALL_NOTICE;
+use crate::limits::{
+    MAX_BATCH_BYTES, MAX_MULTI_RESPONSE_BYTES, MAX_SEARCH_CONTEXT_BYTES, MAX_SEARCH_CONTEXTS,
+};
+use crate::timing::SEARCH_STALL_MARGIN;
 
 /// Stops a query when nobody waits for it any more.
 #[derive(Default)]
-struct Cancel(Arc<AtomicBool>);
+struct CancelOnDrop(Arc<AtomicBool>);
 
-impl Drop for Cancel {
+impl Drop for CancelOnDrop {
     fn drop(&mut self) {
         self.0.store(true, Ordering::Relaxed);
     }
@@ -32,170 +35,180 @@ impl Drop for Cancel {
 
 /// An answer with no outcome makes its sender ask again, for as long as it has time.
 pub(super) async fn serve(
-    ask: Ask,
+    request: ShardSearch,
     backlog: Option<Arc<Backlog>>,
     shared: Arc<Shared>,
-) -> (NodeId, Answer) {
-    let patience = Duration::from_millis(ask.search.timeout_ms);
-    let searched =
-        timeout(patience, search(&ask, backlog.as_deref(), &shared)).await.ok().flatten();
-    let searched = searched.map(|it| Searched { node: shared.client.profile().id, ..it });
-    answer(ask.to, ask.answer, searched)
+) -> (NodeId, ForwardReply) {
+    let time_limit = Duration::from_millis(request.search.timeout_ms);
+    let result =
+        timeout(time_limit, search(&request, backlog.as_deref(), &shared)).await.ok().flatten();
+    let result = result.map(|it| SearchResult { node: shared.client.node_info().id, ..it });
+    reply(request.reply_to, request.reply, result)
 }
 
-pub(super) fn answer(to: NodeId, answer: Answer, searched: Option<Searched>) -> (NodeId, Answer) {
+pub(super) fn reply(
+    reply_to: NodeId,
+    reply: ForwardReply,
+    result: Option<SearchResult>,
+) -> (NodeId, ForwardReply) {
     let outcomes =
-        searched.map(|it| outcome::Kind::Searched(it.into()).into()).into_iter().collect();
-    (to, Answer { outcomes, ..answer })
+        result.map(|it| outcome::Kind::SearchResult(it.into()).into()).into_iter().collect();
+    (reply_to, ForwardReply { outcomes, ..reply })
 }
 
-pub(super) fn refusal(cause: Cause, kind: &str, reason: String) -> Searched {
-    Searched {
-        fault: Some(SearchFault { cause: cause.into(), kind: kind.into(), reason }),
-        ..Searched::default()
+pub(super) fn failure_result(cause: Cause, kind: &str, reason: String) -> SearchResult {
+    SearchResult {
+        failure: Some(SearchFailure { cause: cause.into(), kind: kind.into(), reason }),
+        ..SearchResult::default()
     }
 }
 
-async fn search(ask: &Ask, backlog: Option<&Backlog>, shared: &Shared) -> Option<Searched> {
-    let (Ask { search, point, may_lag, .. }, lane) = (ask, ask.answer.lane);
-    let keep = Duration::from_millis(search.keep_alive_ms());
+async fn search(
+    request: &ShardSearch,
+    backlog: Option<&Backlog>,
+    shared: &Shared,
+) -> Option<SearchResult> {
+    let (ShardSearch { search, point, may_lag, .. }, partition) =
+        (request, request.reply.partition);
+    let keep_alive = Duration::from_millis(search.keep_alive_ms());
     let (published, scroll) = match search.context {
-        Some(id) => match shared.contexts.get(id, lane, keep) {
+        Some(id) => match shared.contexts.get(id, partition, keep_alive) {
             Some(context) => context,
             None => return Some(context_missing(id, "")),
         },
         None => {
-            let knows_enough = |catalog: &crate::Catalog| {
+            let has_inferred_fields = |catalog: &crate::Catalog| {
                 catalog
-                    .index(lane.index)
+                    .index(partition.index)
                     .is_none_or(|it| it.inferred.len() >= search.inferred as usize)
             };
-            shared.client.catalog_changed(knows_enough).await;
-            let mapping = || shared.client.catalog().mapping(lane.index).cloned();
+            shared.client.wait_for_catalog_forever(has_inferred_fields).await;
+            let mapping = || shared.client.catalog().mapping(partition.index).cloned();
             // A refresh has been noted, and there are no fields to find: let a search wait instead.
-            if search.step.is_none() && search.keep_alive_ms.is_none() && mapping()?.is_disabled() {
-                return Some(Searched::default());
+            if search.phase.is_none() && search.keep_alive_ms.is_none() && mapping()?.is_disabled()
+            {
+                return Some(SearchResult::default());
             }
             let backlog = backlog?;
             tokio::select! {
                 biased;
-                published = backlog.reach(*point, *may_lag, mapping) => (published?, None),
-                refusal = stalled(backlog, search) => return Some(refusal),
+                published = backlog.await_snapshot(*point, *may_lag, mapping) => (published?, None),
+                rejection = await_stall(backlog, search) => return Some(rejection),
             }
         }
     };
-    let searched = match (search.step.clone(), search.context) {
-        (Some(Step::Query(query)), _) => {
-            self::query(query, lane, published.clone(), shared).await?
+    let result = match (search.phase.clone(), search.context) {
+        (Some(Phase::Query(query)), _) => {
+            self::query(query, partition, published.clone(), shared).await?
         }
-        (Some(Step::Fetch(fetch)), _) => {
+        (Some(Phase::Fetch(fetch)), _) => {
             let published = published.clone();
-            let fetch =
-                move || published.view.fetch(fetch.positions, fetch.with_sources, PART_BYTES);
+            let fetch = move || {
+                published.snapshot.fetch(fetch.positions, fetch.with_sources, MAX_BATCH_BYTES)
+            };
             shared
-                .searching
+                .search_pool
                 .run(fetch)
                 .await
-                .map(|fetched| Searched { fetched, ..Searched::default() })
+                .map(|fetched| SearchResult { fetched, ..SearchResult::default() })
         }
-        (Some(Step::Scroll(scroll)), Some(id)) => match shared.contexts.set_scroll(id, scroll) {
-            true => Ok(Searched::default()),
-            false => return Some(no_room()),
+        (Some(Phase::Scroll(scroll)), Some(id)) => match shared.contexts.set_scroll(id, scroll) {
+            true => Ok(SearchResult::default()),
+            false => return Some(too_many_contexts()),
         },
-        (Some(Step::Release(_)), Some(id)) => {
+        (Some(Phase::Release(_)), Some(id)) => {
             shared.contexts.release(id);
-            Ok(Searched::default())
+            Ok(SearchResult::default())
         }
-        _ => Ok(Searched { scroll, ..Searched::default() }),
+        _ => Ok(SearchResult { scroll, ..SearchResult::default() }),
     };
     // Not even a success is passed on, so no answer relies on every read error having been noticed.
-    if published.view.is_damaged() && !matches!(search.step, Some(Step::Release(_))) {
+    if published.snapshot.is_damaged() && !matches!(search.phase, Some(Phase::Release(_))) {
         let id = search.context?;
         shared.contexts.release(id);
         return Some(context_missing(id, ", because one of its search files was damaged"));
     }
     let inferred = published.mapping.inferred_count() as u32;
-    let searched = match searched {
-        Ok(searched) => keep_view(searched, search, lane, published, shared),
-        Err(error) => Searched { fault: Some(error.into()), ..Searched::default() },
+    let result = match result {
+        Ok(result) => open_context_if_needed(result, search, partition, published, shared),
+        Err(error) => SearchResult { failure: Some(error.into()), ..SearchResult::default() },
     };
-    Some(Searched { inferred, ..searched })
+    Some(SearchResult { inferred, ..result })
 }
 
 /// Ends if the index is stalled shortly before the search's sender stops waiting for the answer.
-async fn stalled(backlog: &Backlog, search: &Search) -> Searched {
-    sleep(Duration::from_millis(search.timeout_ms).saturating_sub(STALL_NOTICE)).await;
-    let Some(reason) = backlog.stall() else { return std::future::pending().await };
+async fn await_stall(backlog: &Backlog, search: &Search) -> SearchResult {
+    sleep(Duration::from_millis(search.timeout_ms).saturating_sub(SEARCH_STALL_MARGIN)).await;
+    let Some(reason) = backlog.stall_reason() else { return std::future::pending().await };
     let reason = format!("the search index of a shard cannot catch up: {reason}");
-    refusal(Cause::Stalled, "no_shard_available_action_exception", reason)
+    failure_result(Cause::Stalled, "no_shard_available_action_exception", reason)
 }
 
 async fn query(
     mut query: Query,
-    lane: Lane,
-    published: Arc<Published>,
+    partition: PartitionId,
+    published: Arc<PublishedSnapshot>,
     shared: &Shared,
-) -> Option<pawl_search::Result<Searched>> {
+) -> Option<pawl_search::Result<SearchResult>> {
     let catalog = shared.client.catalog();
-    let index = catalog.index(lane.index)?;
+    let index = catalog.index(partition.index)?;
     // The sender adds the aliases only for the request's own query, not for the filter of an alias.
     if str::from_utf8(&query.filters).is_ok_and(|filters| filters.contains("_index")) {
         let names = || AliasNames { names: index.aliases.keys().cloned().collect() };
-        query.question.aliases.entry(index.name.clone()).or_insert_with(names);
+        query.spec.aliases.entry(index.name.clone()).or_insert_with(names);
     }
     let index = index.name.clone();
-    let cancel = Cancel::default();
+    let cancel = CancelOnDrop::default();
     let is_cancelled = cancel.0.clone();
-    shared.client.counters().count(Counter::Searches);
+    shared.client.counters().increment(Counter::Searches);
     let run = move || {
-        let (Published { view, mapping, .. }, question) = (&*published, &query.question);
-        let mut searched = Request::run(&query, &index, mapping, view, &is_cancelled)?;
-        if searched.encoded_len() > ANSWER_BYTES {
+        let (PublishedSnapshot { snapshot, mapping, .. }, spec) = (&*published, &query.spec);
+        let mut result = ParsedSearch::run(&query, &index, mapping, snapshot, &is_cancelled)?;
+        if result.encoded_len() > MAX_MULTI_RESPONSE_BYTES {
             return Err(pawl_search::Error::illegal(format!(
-                "the hits and buckets of a shard have more than the limit of {ANSWER_BYTES} bytes"
+                "the hits and buckets of a shard have more than the limit of {MAX_MULTI_RESPONSE_BYTES} bytes"
             )));
         }
         let positions =
-            searched.hits.iter().map(|hit| hit.position).filter(|_| question.inline_bytes > 0);
-        let inline =
-            view.fetch(positions, question.with_sources, question.inline_bytes as usize)?;
-        searched.hits.iter_mut().zip(inline).for_each(|(hit, stored)| hit.stored = Some(stored));
-        Ok(searched)
+            result.hits.iter().map(|hit| hit.position).filter(|_| spec.inline_bytes > 0);
+        let inline = snapshot.fetch(positions, spec.with_sources, spec.inline_bytes as usize)?;
+        result.hits.iter_mut().zip(inline).for_each(|(hit, stored)| hit.stored = Some(stored));
+        Ok(result)
     };
-    Some(shared.searching.run(run).await)
+    Some(shared.search_pool.run(run).await)
 }
 
 /// Opens a context if the search asks for one, or will need one to fetch from.
-fn keep_view(
-    searched: Searched,
+fn open_context_if_needed(
+    result: SearchResult,
     search: &Search,
-    lane: Lane,
-    published: Arc<Published>,
+    partition: PartitionId,
+    published: Arc<PublishedSnapshot>,
     shared: &Shared,
-) -> Searched {
-    let is_brief = search.keep_alive_ms.is_none();
+) -> SearchResult {
+    let is_transient = search.keep_alive_ms.is_none();
     if search.context.is_some()
-        || (is_brief && searched.hits.iter().all(|hit| hit.stored.is_some()))
+        || (is_transient && result.hits.iter().all(|hit| hit.stored.is_some()))
     {
-        return Searched { context: search.context, ..searched };
+        return SearchResult { context: search.context, ..result };
     }
     let id = ContextId(shared.client.random());
-    let keep = Duration::from_millis(search.keep_alive_ms.unwrap_or(search.timeout_ms));
-    match shared.contexts.open(id, lane, published, keep, is_brief) {
-        true => Searched { context: Some(id), ..searched },
-        false => no_room(),
+    let keep_alive = Duration::from_millis(search.keep_alive_ms.unwrap_or(search.timeout_ms));
+    match shared.contexts.open(id, partition, published, keep_alive, is_transient) {
+        true => SearchResult { context: Some(id), ..result },
+        false => too_many_contexts(),
     }
 }
 
-fn context_missing(id: ContextId, cause: &str) -> Searched {
+fn context_missing(id: ContextId, cause: &str) -> SearchResult {
     let reason = format!("No search context found for id [{id}]{cause}");
-    refusal(Cause::ContextMissing, "search_context_missing_exception", reason)
+    failure_result(Cause::ContextMissing, "search_context_missing_exception", reason)
 }
 
-fn no_room() -> Searched {
+fn too_many_contexts() -> SearchResult {
     let reason = format!(
-        "a node has reached its limit of {CONTEXTS} shards, or {CONTEXT_BYTES} bytes of queries, in \
+        "a node has reached its limit of {MAX_SEARCH_CONTEXTS} shards, or {MAX_SEARCH_CONTEXT_BYTES} bytes of queries, in \
          open scrolls and points in time; clear those that are done, or let them expire"
     );
-    refusal(Cause::TooManyContexts, "too_many_scroll_contexts_exception", reason)
+    failure_result(Cause::TooManyContexts, "too_many_scroll_contexts_exception", reason)
 }

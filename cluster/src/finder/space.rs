@@ -1,24 +1,24 @@
 //! Decides whether there is room for a new segment, on the disk or else in memory.
 //!
 //! A node rejects documents once less than [`DISK_RESERVE_BYTES`] is free. The journal and the table
-//! need that reserve too, so how far a segment may go into it depends on its [`Purpose`].
+//! need that reserve too, so how far a segment may go into it depends on its [`WritePriority`].
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicU64, AtomicUsize};
 
-use pawl_search::limits::SEGMENT_BYTES;
+use pawl_search::limits::MAX_MERGED_SEGMENT_BYTES;
 use tokio::sync::Notify;
 use tokio::time::sleep;
 
 use super::Shared;
-use crate::host::Shelf;
+use crate::host::BlobStore;
 use crate::limits::DISK_RESERVE_BYTES;
-use crate::timing::SEARCH_SPACE_CHECK;
+use crate::timing::SEARCH_SPACE_CHECK_INTERVAL;
 
 /// Why a segment is made. Each may use more room than the one before.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Purpose {
+pub(super) enum WritePriority {
     /// No search waits for it. It stays clear of the reserve, so it never makes a node reject writes.
     Background,
     /// It replaces files of about its own size.
@@ -29,9 +29,9 @@ pub(super) enum Purpose {
     Reclaim,
 }
 
-impl Purpose {
+impl WritePriority {
     /// The disk space that must be left after it.
-    fn floor_bytes(self) -> u64 {
+    fn min_free_bytes(self) -> u64 {
         match self {
             Self::Background => DISK_RESERVE_BYTES + DISK_RESERVE_BYTES / 16,
             Self::Merge | Self::Urgent => DISK_RESERVE_BYTES / 2,
@@ -41,18 +41,18 @@ impl Purpose {
 }
 
 /// A segment was not kept.
-pub(super) struct NoRoom {
+pub(super) struct OutOfSpace {
     pub bytes: usize,
     pub reason: String,
 }
 
 /// Bytes that count towards a total until this is dropped.
-pub(super) struct Reservation {
+pub(super) struct SpaceReservation {
     total: Arc<AtomicUsize>,
     bytes: usize,
 }
 
-impl Reservation {
+impl SpaceReservation {
     /// There is none unless the total with it `fits`.
     pub fn new(
         total: &Arc<AtomicUsize>,
@@ -65,14 +65,14 @@ impl Reservation {
     }
 }
 
-impl Drop for Reservation {
+impl Drop for SpaceReservation {
     fn drop(&mut self) {
         self.total.fetch_sub(self.bytes, Relaxed);
     }
 }
 
-pub(super) struct Space {
-    shelf: Arc<dyn Shelf>,
+pub(super) struct SpaceTracker {
+    blob_store: Arc<dyn BlobStore>,
     /// As it was last measured.
     free_bytes: AtomicU64,
     /// Of the files that are being written.
@@ -82,10 +82,10 @@ pub(super) struct Space {
     became_low: Notify,
 }
 
-impl Space {
-    pub fn new(shelf: Arc<dyn Shelf>, max_unwritten_bytes: usize) -> Self {
+impl SpaceTracker {
+    pub fn new(blob_store: Arc<dyn BlobStore>, max_unwritten_bytes: usize) -> Self {
         Self {
-            shelf,
+            blob_store,
             free_bytes: u64::MAX.into(),
             writing_bytes: Arc::default(),
             unwritten_bytes: Arc::default(),
@@ -96,7 +96,7 @@ impl Space {
 
     /// Whether the node rejects documents, or is close to that.
     pub fn is_low(&self) -> bool {
-        !self.fits_disk(Purpose::Background, 0)
+        !self.fits_disk(WritePriority::Background, 0)
     }
 
     /// Ends the next time that this begins.
@@ -105,37 +105,43 @@ impl Space {
     }
 
     /// Whether a reservation is likely to succeed. This does not touch the disk.
-    pub fn has_room(&self, purpose: Purpose, bytes: usize) -> bool {
-        self.fits_disk(purpose, self.writing_bytes.load(Relaxed) + bytes)
-            || self.fits_memory(purpose, self.unwritten_bytes.load(Relaxed) + bytes)
+    pub fn has_space(&self, priority: WritePriority, bytes: usize) -> bool {
+        self.fits_disk(priority, self.writing_bytes.load(Relaxed) + bytes)
+            || self.fits_memory(priority, self.unwritten_bytes.load(Relaxed) + bytes)
     }
 
     /// Measures the disk, which blocks. The result is to be held until the file is written.
-    pub fn reserve_disk(&self, purpose: Purpose, bytes: usize) -> Option<Reservation> {
+    pub fn reserve_disk(&self, priority: WritePriority, bytes: usize) -> Option<SpaceReservation> {
         self.measure();
-        Reservation::new(&self.writing_bytes, bytes, |total| self.fits_disk(purpose, total))
+        SpaceReservation::new(&self.writing_bytes, bytes, |total| self.fits_disk(priority, total))
     }
 
     /// The result is to be held for as long as the segment.
-    pub fn reserve_memory(&self, purpose: Purpose, bytes: usize) -> Option<Reservation> {
-        Reservation::new(&self.unwritten_bytes, bytes, |total| self.fits_memory(purpose, total))
+    pub fn reserve_memory(
+        &self,
+        priority: WritePriority,
+        bytes: usize,
+    ) -> Option<SpaceReservation> {
+        SpaceReservation::new(&self.unwritten_bytes, bytes, |total| {
+            self.fits_memory(priority, total)
+        })
     }
 
-    fn fits_disk(&self, purpose: Purpose, bytes: usize) -> bool {
-        self.free_bytes.load(Relaxed) >= purpose.floor_bytes() + bytes as u64
+    fn fits_disk(&self, priority: WritePriority, bytes: usize) -> bool {
+        self.free_bytes.load(Relaxed) >= priority.min_free_bytes() + bytes as u64
     }
 
-    fn fits_memory(&self, purpose: Purpose, bytes: usize) -> bool {
-        match purpose {
-            Purpose::Background | Purpose::Merge => false,
-            Purpose::Urgent => bytes <= self.max_unwritten_bytes,
-            Purpose::Reclaim => bytes <= self.max_unwritten_bytes + SEGMENT_BYTES,
+    fn fits_memory(&self, priority: WritePriority, bytes: usize) -> bool {
+        match priority {
+            WritePriority::Background | WritePriority::Merge => false,
+            WritePriority::Urgent => bytes <= self.max_unwritten_bytes,
+            WritePriority::Reclaim => bytes <= self.max_unwritten_bytes + MAX_MERGED_SEGMENT_BYTES,
         }
     }
 
     /// If the disk does not say, the next write finds out.
     fn measure(&self) {
-        let free_bytes = self.shelf.free_bytes().unwrap_or(u64::MAX);
+        let free_bytes = self.blob_store.free_bytes().unwrap_or(u64::MAX);
         let was_low = self.is_low();
         self.free_bytes.store(free_bytes, Relaxed);
         if self.is_low() && !was_low {
@@ -147,12 +153,12 @@ impl Space {
 /// Keeps the measurement fresh while nothing is written. It never ends.
 pub(super) async fn monitor(shared: Arc<Shared>) {
     loop {
-        let files = shared.files.clone();
-        let measured = shared.indexing.run(move || {
-            files.space.measure();
+        let storage = shared.storage.clone();
+        let measured = shared.index_pool.run(move || {
+            storage.space.measure();
             Ok(())
         });
         measured.await.ok();
-        sleep(SEARCH_SPACE_CHECK).await;
+        sleep(SEARCH_SPACE_CHECK_INTERVAL).await;
     }
 }

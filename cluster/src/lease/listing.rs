@@ -4,12 +4,12 @@ use std::collections::VecDeque;
 use std::ops::Bound;
 use std::sync::Arc;
 
-use pawl_proto::{Place, Terms, Token};
+use pawl_proto::{FencingToken, LeaseSpec, QueuePosition};
 
 use super::lock::Lock;
-use super::table::Table;
-use crate::limits::{LISTED_LOCKS, LISTED_ROWS, OPEN_LOCK_REQUESTS};
-use crate::machine::{CallId, Env, Failure, Reply};
+use super::table::LeaseTable;
+use crate::limits::{MAX_LISTED_LOCKS, MAX_LISTED_ROWS, MAX_OPEN_LOCK_REQUESTS};
+use crate::machine::{CallId, Env, Reply, RequestFailure};
 use crate::meta::Consensus;
 use crate::timing::Ticks;
 
@@ -44,22 +44,22 @@ pub struct LockState {
     /// Its name.
     pub name: String,
     /// The first of its holders, oldest first.
-    pub holders: Vec<Listed<Token>>,
+    pub holders: Vec<LockParticipant<FencingToken>>,
     /// How many it has.
     pub holder_count: usize,
     /// The first of its waiters, in their order.
-    pub waiters: Vec<Listed<Place>>,
+    pub waiters: Vec<LockParticipant<QueuePosition>>,
     /// How many it has.
     pub waiter_count: usize,
 }
 
 /// A holder or a waiter.
 #[derive(Debug)]
-pub struct Listed<Id> {
+pub struct LockParticipant<Id> {
     /// Its token or its place.
     pub id: Id,
     /// Its owner, and all its locks.
-    pub terms: Arc<Terms>,
+    pub spec: Arc<LeaseSpec>,
     /// Its mode on this lock.
     pub shared: bool,
     /// Its time to live.
@@ -67,7 +67,7 @@ pub struct Listed<Id> {
 }
 
 #[derive(Debug)]
-struct Question {
+struct PendingQuery {
     call: CallId,
     query: LockQuery,
     round: u64,
@@ -76,14 +76,14 @@ struct Question {
 
 /// The open questions, oldest first.
 #[derive(Debug, Default)]
-pub(crate) struct Listings {
-    open: VecDeque<Question>,
+pub(crate) struct LockListings {
+    open: VecDeque<PendingQuery>,
     /// A turn, and the holders and waiters that have been listed in it.
-    spent: (u64, usize),
+    rows_this_turn: (u64, usize),
 }
 
-impl Listings {
-    pub fn ask(
+impl LockListings {
+    pub fn submit(
         &mut self,
         call: CallId,
         query: LockQuery,
@@ -91,38 +91,43 @@ impl Listings {
         consensus: &mut Consensus,
         env: &mut Env,
     ) {
-        if self.open.len() >= OPEN_LOCK_REQUESTS {
-            return env.reply(call, Reply::Listed(Err(Failure::Overloaded)));
+        if self.open.len() >= MAX_OPEN_LOCK_REQUESTS {
+            return env.reply(call, Reply::LocksListed(Err(RequestFailure::Overloaded)));
         }
-        self.open.push_back(Question { call, query, round: consensus.rounds.join(), deadline });
+        self.open.push_back(PendingQuery {
+            call,
+            query,
+            round: consensus.rounds.request_next(),
+            deadline,
+        });
     }
 
     pub fn advance(&mut self, consensus: &Consensus, env: &mut Env) {
-        let is_confirmed = |question: &Question| question.round <= consensus.rounds.confirmed();
-        if self.spent.0 != env.turn {
-            self.spent = (env.turn, 0);
+        let is_confirmed = |pending: &PendingQuery| pending.round <= consensus.rounds.confirmed();
+        if self.rows_this_turn.0 != env.turn {
+            self.rows_this_turn = (env.turn, 0);
         }
-        while self.spent.1 < LISTED_ROWS
-            && let Some(question) = self.open.pop_front_if(|it| is_confirmed(it))
+        while self.rows_this_turn.1 < MAX_LISTED_ROWS
+            && let Some(pending) = self.open.pop_front_if(|it| is_confirmed(it))
         {
-            let page = page(&consensus.state.leases.table, &question.query);
-            self.spent.1 += 1 + page.locks.iter().map(LockState::rows).sum::<usize>();
-            env.reply(question.call, Reply::Listed(Ok(page)));
+            let page = list_page(&consensus.state.leases.table, &pending.query);
+            self.rows_this_turn.1 += 1 + page.locks.iter().map(LockState::rows).sum::<usize>();
+            env.reply(pending.call, Reply::LocksListed(Ok(page)));
         }
         env.wants_another_turn |= self.open.front().is_some_and(is_confirmed);
         if env.is_tick {
-            self.open.retain(|question| {
-                let is_late = env.now >= question.deadline && !is_confirmed(question);
-                if is_late {
-                    env.reply(question.call, Reply::Listed(Err(Failure::NoLeader)));
+            self.open.retain(|pending| {
+                let is_timed_out = env.now >= pending.deadline && !is_confirmed(pending);
+                if is_timed_out {
+                    env.reply(pending.call, Reply::LocksListed(Err(RequestFailure::NoLeader)));
                 }
-                !is_late
+                !is_timed_out
             });
         }
     }
 }
 
-pub(super) fn page(table: &Table, query: &LockQuery) -> LockPage {
+pub(super) fn list_page(table: &LeaseTable, query: &LockQuery) -> LockPage {
     let (prefix, after, size) = match query {
         LockQuery::Page { prefix, after, size } => (prefix, after, *size),
         LockQuery::Named(name) => {
@@ -137,7 +142,7 @@ pub(super) fn page(table: &Table, query: &LockQuery) -> LockPage {
     let locks = table.locks.range::<String, _>((start, Bound::Unbounded));
     let (mut page, mut rows) = (LockPage::default(), 0);
     for (name, lock) in locks.take_while(|(name, _)| name.starts_with(prefix)) {
-        if page.locks.len() == size || rows >= LISTED_ROWS {
+        if page.locks.len() == size || rows >= MAX_LISTED_ROWS {
             page.has_more = true;
             break;
         }
@@ -149,14 +154,19 @@ pub(super) fn page(table: &Table, query: &LockQuery) -> LockPage {
 }
 
 impl LockState {
-    fn new(name: &str, lock: &Lock, table: &Table) -> Self {
-        let holders = lock.holders.iter().take(LISTED_LOCKS).map(|&id| {
+    fn new(name: &str, lock: &Lock, table: &LeaseTable) -> Self {
+        let holders = lock.holders.iter().take(MAX_LISTED_LOCKS).map(|&id| {
             let lease = &table.leases[&id];
-            Listed { id, terms: lease.terms.clone(), shared: lock.is_shared, ttl_ms: lease.ttl_ms }
+            LockParticipant {
+                id,
+                spec: lease.spec.clone(),
+                shared: lock.is_shared,
+                ttl_ms: lease.ttl_ms,
+            }
         });
-        let waiters = lock.waiters(LISTED_LOCKS).into_iter().map(|(id, shared)| {
+        let waiters = lock.waiters(MAX_LISTED_LOCKS).into_iter().map(|(id, shared)| {
             let waiter = &table.waiters[&id];
-            Listed { id, terms: waiter.terms.clone(), shared, ttl_ms: waiter.ttl_ms }
+            LockParticipant { id, spec: waiter.spec.clone(), shared, ttl_ms: waiter.ttl_ms }
         });
         Self {
             name: name.to_owned(),

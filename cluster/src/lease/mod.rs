@@ -8,16 +8,16 @@
 //!
 //! The table has no clock and knows of no connection. Two parts beside it do:
 //!
-//! - The [`clerk`] of each node sees its own clients' requests through, and takes back those whose
+//! - The [`proposer`] of each node sees its own clients' requests through, and takes back those whose
 //!   time or client is gone.
-//! - The [`keeper`] on the Raft leader times the leases, and clears the queue of lost nodes.
+//! - The [`expirer`] on the Raft leader times the leases, and clears the queue of lost nodes.
 //!
 //! Both only propose. Nothing has happened until the table has applied it.
 
-mod clerk;
-mod keeper;
+mod expirer;
 mod listing;
 mod lock;
+mod proposer;
 mod table;
 #[cfg(test)]
 mod tests;
@@ -26,96 +26,99 @@ mod timers;
 use pawl_proto::lease_request::Action;
 use pawl_proto::outcome::Kind;
 use pawl_proto::{
-    Asker, Boot, Evict, Expire, LeaseRequest, LeaseRequests, LeaseSnapshot, NodeId, Origin,
-    Outcome, Term, Token,
+    EvictWaiters, ExpireLeases, FencingToken, Incarnation, LeaseRequest, LeaseRequests,
+    LeaseSnapshot, NodeId, Outcome, RequestId, RequestOrigin, Term,
 };
 
-pub use clerk::Verdict;
-pub(crate) use clerk::{Clerk, Errand};
-pub(crate) use keeper::Keeper;
-pub(crate) use listing::Listings;
-pub use listing::{Listed, LockPage, LockQuery, LockState};
+pub(crate) use expirer::LeaseExpirer;
+pub(crate) use listing::LockListings;
+pub use listing::{LockPage, LockParticipant, LockQuery, LockState};
+pub use proposer::LeaseOutcome;
+pub(crate) use proposer::{LeaseCall, LeaseProposer};
 pub use table::Grant;
-pub(crate) use timers::Timers;
+pub(crate) use timers::ExpiryTimers;
 
-use self::table::Table;
-use crate::ledger::Requests;
+use self::table::LeaseTable;
+use crate::ledger::ClientSessions;
 
 /// What applying a command has done that a clerk or the keeper must hear of.
 #[derive(Clone, Debug, PartialEq)]
-pub(crate) enum Event {
+pub(crate) enum LeaseEvent {
     /// A request was decided, or one that was queued has left the queue.
-    Answered(Asker, Outcome),
+    Outcome(RequestId, Outcome),
     /// A lease began, was renewed or ended.
-    Changed(Token),
+    LeaseChanged(FencingToken),
     /// A snapshot has replaced the table, in place of any number of other events.
-    Restored,
+    SnapshotRestored,
 }
 
-impl Event {
+impl LeaseEvent {
     /// Whether the clerk or the keeper of this run of a node would act on it.
-    pub fn concerns(&self, run: (NodeId, Boot), is_reigning: bool) -> bool {
+    pub fn is_relevant_to(&self, this_incarnation: (NodeId, Incarnation), is_leader: bool) -> bool {
         match self {
-            Self::Answered(asker, _) => (asker.node, asker.boot) == run,
-            Self::Changed(_) => is_reigning,
-            Self::Restored => true,
+            Self::Outcome(request_id, _) => {
+                (request_id.node, request_id.incarnation) == this_incarnation
+            }
+            Self::LeaseChanged(_) => is_leader,
+            Self::SnapshotRestored => true,
         }
     }
 }
 
 /// How much the lock service holds.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Census {
+pub struct LeaseStats {
     /// The leases that are held.
     pub leases: usize,
     /// The places in the queue.
     pub waiters: usize,
     /// The highest token so far.
-    pub last_token: Token,
+    pub last_token: FencingToken,
 }
 
 /// The service's part of the Raft state.
 #[derive(Debug, Default)]
 pub(crate) struct Leases {
-    table: Table,
-    requests: Requests,
+    table: LeaseTable,
+    sessions: ClientSessions,
 }
 
 impl Leases {
     /// Decides each request that has not been decided before.
     pub fn apply(&mut self, LeaseRequests { origin, requests }: LeaseRequests) {
-        self.requests.advance(&origin);
+        self.sessions.advance_oldest_open(&origin);
         for LeaseRequest { number, action } in requests {
-            if self.requests.is_closed(&origin, number) || self.outcome(&origin, number).is_some() {
+            if self.sessions.is_closed(&origin, number) || self.outcome(&origin, number).is_some() {
                 continue;
             }
-            let asker = Asker { node: origin.node, boot: origin.boot, number };
-            let outcome = action.map(|action| self.decide(asker, action)).unwrap_or_default();
-            self.requests.insert(&origin, number, outcome.clone());
-            self.table.events.push(Event::Answered(asker, outcome));
+            let request_id =
+                RequestId { node: origin.node, incarnation: origin.incarnation, number };
+            let outcome = action.map(|action| self.execute(request_id, action)).unwrap_or_default();
+            self.sessions.insert(&origin, number, outcome.clone());
+            self.table.events.push(LeaseEvent::Outcome(request_id, outcome));
         }
     }
 
     /// Ends leases on the word of the leader that made the entry of `term`. Raft passes a deposed
     /// leader's proposals on to its successor, whose clocks are the only ones that count.
-    pub fn expire(&mut self, expire: Expire, term: Term) {
-        if expire.term == term {
-            expire.leases.into_iter().for_each(|lapse| self.table.lapse(lapse));
+    pub fn expire_leases(&mut self, expire_leases: ExpireLeases, term: Term) {
+        if expire_leases.term == term {
+            expire_leases.leases.into_iter().for_each(|expired| self.table.expire_lease(expired));
         }
     }
 
-    pub fn evict(&mut self, Evict { node, boot }: Evict) {
-        self.table.evict(node, boot);
+    pub fn evict_waiters(&mut self, EvictWaiters { node, incarnation }: EvictWaiters) {
+        self.table.evict_waiters(node, incarnation);
     }
 
     /// The nodes that may have open requests.
     pub fn senders(&self) -> impl Iterator<Item = NodeId> {
-        self.requests.senders()
+        self.sessions.open_nodes()
     }
 
     /// Drops the outcomes of a removed node, and runs none of its requests from now on.
-    pub fn forget(&mut self, node: NodeId) {
-        self.requests.close_all(node);
+    pub fn close_sessions(&mut self, node: NodeId) {
+        self.sessions.close_all(node);
     }
 
     /// Leaves out tokens that may have been given by nodes that this one will not hear from again.
@@ -123,43 +126,43 @@ impl Leases {
         self.table.skip_tokens(count);
     }
 
-    pub fn census(&self) -> Census {
-        self.table.census()
+    pub fn stats(&self) -> LeaseStats {
+        self.table.stats()
     }
 
-    pub fn take_events(&mut self) -> Vec<Event> {
+    pub fn take_events(&mut self) -> Vec<LeaseEvent> {
         std::mem::take(&mut self.table.events)
     }
 
     pub fn to_snapshot(&self) -> LeaseSnapshot {
-        LeaseSnapshot { requests: self.requests.to_replies(), ..self.table.to_snapshot() }
+        LeaseSnapshot { sessions: self.sessions.to_proto(), ..self.table.to_snapshot() }
     }
 
     pub fn from_snapshot(snapshot: LeaseSnapshot) -> Self {
-        let mut requests = Requests::default();
-        requests.extend(&snapshot.requests);
-        let mut table = Table::from_snapshot(snapshot);
-        table.events.push(Event::Restored);
-        Self { table, requests }
+        let mut sessions = ClientSessions::default();
+        sessions.extend(&snapshot.sessions);
+        let mut table = LeaseTable::from_snapshot(snapshot);
+        table.events.push(LeaseEvent::SnapshotRestored);
+        Self { table, sessions }
     }
 
-    fn outcome(&self, origin: &Origin, number: u64) -> Option<&Outcome> {
-        self.requests.get(origin, number)
+    fn outcome(&self, origin: &RequestOrigin, number: u64) -> Option<&Outcome> {
+        self.sessions.get(origin, number)
     }
 
-    fn decide(&mut self, asker: Asker, action: Action) -> Outcome {
+    fn execute(&mut self, request_id: RequestId, action: Action) -> Outcome {
         let table = &mut self.table;
-        let decided = match action {
-            Action::Acquire(acquire) => table.acquire(asker, acquire),
-            Action::Renew(held) => table.renew(&held).map(Kind::Held),
-            Action::Release(held) => table.release(&held).map(Kind::Released),
-            Action::Force(force) => table.force(&force).map(Kind::Released),
+        let result = match action {
+            Action::Acquire(acquire) => table.acquire(request_id, acquire),
+            Action::Renew(lease_ref) => table.renew(&lease_ref).map(Kind::Granted),
+            Action::Release(lease_ref) => table.release(&lease_ref).map(Kind::Released),
+            Action::ForceRelease(force) => table.force_release(&force).map(Kind::Released),
             Action::Abandon(token) => Ok(Kind::Released(table.abandon(token))),
             Action::Withdraw(number) => {
-                table.withdraw(&[Asker { number, ..asker }]);
+                table.withdraw(&[RequestId { number, ..request_id }]);
                 Ok(Kind::Released(0))
             }
         };
-        decided.map_or_else(Outcome::from, Outcome::from)
+        result.map_or_else(Outcome::from, Outcome::from)
     }
 }

@@ -7,38 +7,41 @@ use crate::timing::{LEASE_MARGIN_PERCENT, Ticks};
 
 /// A timer for each key. None runs out early, on any clock within the margin of this node's.
 #[derive(Debug)]
-pub(crate) struct Timers<K> {
-    ends: BTreeMap<K, Ticks>,
-    order: BTreeSet<(Ticks, K)>,
+pub(crate) struct ExpiryTimers<K> {
+    deadlines: BTreeMap<K, Ticks>,
+    by_deadline: BTreeSet<(Ticks, K)>,
 }
 
-impl<K> Default for Timers<K> {
+impl<K> Default for ExpiryTimers<K> {
     fn default() -> Self {
-        Self { ends: BTreeMap::new(), order: BTreeSet::new() }
+        Self { deadlines: BTreeMap::new(), by_deadline: BTreeSet::new() }
     }
 }
 
-impl<K: Clone + Ord> Timers<K> {
+impl<K: Clone + Ord> ExpiryTimers<K> {
     /// Starts a timer, from the beginning if it is running.
     pub fn start(&mut self, key: K, ttl_ms: u64, now: Ticks) {
         let margin_ms = ttl_ms.div_ceil(100) * LEASE_MARGIN_PERCENT;
-        let ttl = Ticks::covering(Duration::from_millis(ttl_ms.saturating_add(margin_ms)));
+        let ttl = Ticks::at_least(Duration::from_millis(ttl_ms.saturating_add(margin_ms)));
         // The present tick may be all but over, so it does not count.
-        let end = now + Ticks(1) + ttl;
+        let deadline = now + Ticks(1) + ttl;
         self.stop(&key);
-        self.ends.insert(key.clone(), end);
-        self.order.insert((end, key));
+        self.deadlines.insert(key.clone(), deadline);
+        self.by_deadline.insert((deadline, key));
     }
 
     pub fn stop(&mut self, key: &K) {
-        if let Some((key, end)) = self.ends.remove_entry(key) {
-            self.order.remove(&(end, key));
+        if let Some((key, deadline)) = self.deadlines.remove_entry(key) {
+            self.by_deadline.remove(&(deadline, key));
         }
     }
 
     /// The timers that have run out, oldest first. Each stays until it is stopped.
     pub fn due(&self, now: Ticks) -> impl Iterator<Item = &K> {
-        self.order.iter().take_while(move |(end, _)| *end <= now).map(|(_, key)| key)
+        self.by_deadline
+            .iter()
+            .take_while(move |(deadline, _)| *deadline <= now)
+            .map(|(_, key)| key)
     }
 }
 
@@ -50,18 +53,18 @@ mod tests {
     #[test]
     fn a_timer_outlasts_its_ttl_on_a_clock_that_is_one_percent_slower() {
         for ttl_ms in [1, 49, 50, 1000, 30_000, 86_400_000] {
-            let mut timers = Timers::default();
+            let mut timers = ExpiryTimers::default();
             timers.start("lease", ttl_ms, Ticks(7));
-            let end = timers.ends["lease"];
-            let shortest_ms = (end - Ticks(8)).0 * TICK.as_millis() as u64;
+            let deadline = timers.deadlines["lease"];
+            let shortest_ms = (deadline - Ticks(8)).0 * TICK.as_millis() as u64;
             assert!(shortest_ms * 100 >= ttl_ms * 101, "{ttl_ms} ms");
-            assert_eq!([end - Ticks(1), end].map(|now| timers.due(now).count()), [0, 1]);
+            assert_eq!([deadline - Ticks(1), deadline].map(|now| timers.due(now).count()), [0, 1]);
         }
     }
 
     #[test]
-    fn a_timer_that_is_started_again_forgets_its_first_end() {
-        let mut timers = Timers::default();
+    fn a_restarted_timer_drops_its_earlier_deadline() {
+        let mut timers = ExpiryTimers::default();
         timers.start("renewed", 100, Ticks(0));
         timers.start("left", 100, Ticks(0));
         timers.start("renewed", 100, Ticks(50));

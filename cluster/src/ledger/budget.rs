@@ -17,24 +17,24 @@ use std::sync::atomic::Ordering::Relaxed;
 
 /// The totals of one node.
 #[derive(Debug, Default)]
-pub(crate) struct Budgets {
+pub(crate) struct MemoryBudgets {
     /// Entries that are not applied yet.
-    pub backlog: Budget,
-    pub queued_writes: Budget,
-    pub queued_reads: Budget,
-    pub held_answers: Budget,
+    pub backlog: MemoryBudget,
+    pub queued_writes: MemoryBudget,
+    pub queued_reads: MemoryBudget,
+    pub pending_replies: MemoryBudget,
     /// The rows of all lock documents, as the decided entries leave them. Zero except on the leader.
-    pub lock_documents: Budget,
+    pub lock_documents: MemoryBudget,
 }
 
 /// A sum of bytes over lanes. Only the machine's own task uses it; it is atomic so as to be `Send`.
 #[derive(Debug, Default)]
-pub(crate) struct Budget(Arc<AtomicUsize>);
+pub(crate) struct MemoryBudget(Arc<AtomicUsize>);
 
-impl Budget {
+impl MemoryBudget {
     /// Adds a lane, which holds nothing yet.
-    pub fn join(&self) -> Usage {
-        Usage { total: self.0.clone(), bytes: 0 }
+    pub fn register(&self) -> MemoryUsage {
+        MemoryUsage { total: self.0.clone(), bytes: 0 }
     }
 
     #[cfg(test)]
@@ -43,23 +43,23 @@ impl Budget {
     }
 }
 
-/// One lane's part of a [`Budget`]. Dropping it gives the bytes back.
+/// One lane's part of a [`MemoryBudget`]. Dropping it gives the bytes back.
 #[derive(Debug)]
-pub(crate) struct Usage {
+pub(crate) struct MemoryUsage {
     total: Arc<AtomicUsize>,
     bytes: usize,
 }
 
 /// What a lane may hold while the others stay as they are.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Allowance {
+pub(crate) struct MemoryAllowance {
     /// It may add an item while it holds less than this, which is never zero.
-    pub lane_bytes: usize,
+    pub partition_bytes: usize,
     /// The largest item that it may add, if there is a limit.
     pub item_bytes: Option<usize>,
 }
 
-impl Allowance {
+impl MemoryAllowance {
     /// Whether the other lanes hold more than twice the limit.
     pub fn is_node_exhausted(self) -> bool {
         self.item_bytes.is_some()
@@ -70,7 +70,7 @@ impl Allowance {
     }
 }
 
-impl Usage {
+impl MemoryUsage {
     pub fn bytes(&self) -> usize {
         self.bytes
     }
@@ -93,13 +93,13 @@ impl Usage {
         self.set(self.bytes.checked_sub(bytes).expect("a lane gives back only what it has added"));
     }
 
-    pub fn allowance(&self, limit_bytes: usize) -> Allowance {
+    pub fn allowance(&self, limit_bytes: usize) -> MemoryAllowance {
         // The budget itself holds one reference.
-        let lanes = (Arc::strong_count(&self.total) - 1).max(1);
-        let reserve = (limit_bytes / (2 * lanes)).max(1);
+        let partitions = (Arc::strong_count(&self.total) - 1).max(1);
+        let reserve = (limit_bytes / (2 * partitions)).max(1);
         let others = self.total() - self.bytes;
-        Allowance {
-            lane_bytes: limit_bytes.saturating_sub(others).max(reserve),
+        MemoryAllowance {
+            partition_bytes: limit_bytes.saturating_sub(others).max(reserve),
             item_bytes: (others > limit_bytes.saturating_mul(2)).then_some(reserve),
         }
     }
@@ -110,11 +110,11 @@ impl Usage {
             return true;
         }
         let allowance = self.allowance(limit_bytes);
-        self.bytes < allowance.lane_bytes && allowance.admits_item(bytes)
+        self.bytes < allowance.partition_bytes && allowance.admits_item(bytes)
     }
 }
 
-impl Drop for Usage {
+impl Drop for MemoryUsage {
     fn drop(&mut self) {
         self.set(0);
     }
@@ -127,14 +127,14 @@ mod tests {
     const LIMIT: usize = 100_000;
 
     #[test]
-    fn stuck_lanes_stay_within_the_bound_and_leave_room_for_a_healthy_one() {
+    fn stuck_partitions_stay_within_the_bound_and_leave_room_for_a_healthy_one() {
         for item in [10, 400, 30_000] {
-            let budget = Budget::default();
-            let healthy = budget.join();
-            let mut stuck: Vec<Usage> = (0..256).map(|_| budget.join()).collect();
-            for lane in &mut stuck {
-                while lane.admits(item, LIMIT) {
-                    lane.add(item);
+            let budget = MemoryBudget::default();
+            let healthy = budget.register();
+            let mut stuck: Vec<MemoryUsage> = (0..256).map(|_| budget.register()).collect();
+            for partition in &mut stuck {
+                while partition.admits(item, LIMIT) {
+                    partition.add(item);
                 }
             }
             assert!((LIMIT..3 * LIMIT + item).contains(&budget.total()), "{}", budget.total());

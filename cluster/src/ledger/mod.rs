@@ -2,34 +2,34 @@
 //! over a set of rows.
 //!
 //! A [`Log`] holds the entries that are not in the rows yet, and the newest value of each row that
-//! they touch. A [`View`] reads through it to the rows. On the node that leads the lane, a
-//! [`Desk`] decides operations against that view, appends the results, and holds each answer
+//! they touch. A [`Overlay`] reads through it to the rows. On the node that leads the lane, a
+//! [`Executor`] decides operations against that view, appends the results, and holds each answer
 //! until it is safe. The two kinds of lane differ only in how an entry becomes committed and how
 //! a round is confirmed.
 
 mod budget;
-mod desk;
+mod exec_context;
+mod executor;
 mod job;
 mod log;
 mod outcomes;
+mod overlay;
+mod pending_replies;
 mod quota;
-mod requests;
 mod retention;
-mod rota;
 mod rounds;
+mod scheduler;
+mod sessions;
 mod sweeper;
-mod view;
 mod visibility;
-mod waiting;
-mod workplace;
 
-pub(crate) use budget::{Allowance, Budget, Budgets, Usage};
-pub(crate) use desk::{Desk, answer, ask_of_context, decline};
-pub(crate) use log::{Arrival, Log, Logged};
-pub(crate) use quota::Quota;
-pub(crate) use requests::{Requests, Settled};
-pub(crate) use rota::{Rota, Spent};
-pub(crate) use rounds::Rounds;
-pub(crate) use view::View;
-pub(crate) use waiting::Progress;
-pub(crate) use workplace::{Gate, Workplace};
+pub(crate) use budget::{MemoryAllowance, MemoryBudget, MemoryBudgets, MemoryUsage};
+pub(crate) use exec_context::{DiskSpace, ExecContext};
+pub(crate) use executor::{Executor, as_context_search, build_reply, reply_retry_later};
+pub(crate) use log::{InsertResult, Log, LoggedEntry};
+pub(crate) use overlay::Overlay;
+pub(crate) use pending_replies::PartitionProgress;
+pub(crate) use quota::LockDocumentQuota;
+pub(crate) use rounds::LeadershipRounds;
+pub(crate) use scheduler::{FairScheduler, TurnBudget};
+pub(crate) use sessions::{AppliedState, ClientSessions};

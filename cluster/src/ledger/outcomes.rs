@@ -6,9 +6,9 @@ use pawl_proto::Outcome;
 
 /// The items of a bulk have consecutive numbers, so each run of those is kept as one, under its first.
 #[derive(Clone, Debug, Default)]
-pub(super) struct Outcomes(BTreeMap<u64, VecDeque<Outcome>>);
+pub(super) struct OutcomeMap(BTreeMap<u64, VecDeque<Outcome>>);
 
-impl Outcomes {
+impl OutcomeMap {
     pub fn len(&self) -> usize {
         self.0.values().map(VecDeque::len).sum()
     }
@@ -27,15 +27,15 @@ impl Outcomes {
         }
     }
 
-    pub fn forget_below(&mut self, mark: u64) {
+    pub fn remove_below(&mut self, oldest_open: u64) {
         while let Some(oldest) = self.0.first_entry()
-            && *oldest.key() < mark
+            && *oldest.key() < oldest_open
         {
             let (first, mut run) = oldest.remove_entry();
-            if mark - first < run.len() as u64 {
-                run.drain(..(mark - first) as usize);
+            if oldest_open - first < run.len() as u64 {
+                run.drain(..(oldest_open - first) as usize);
                 run.shrink_to(4 * run.len());
-                self.0.insert(mark, run);
+                self.0.insert(oldest_open, run);
             }
         }
     }
@@ -48,7 +48,7 @@ impl Outcomes {
 
 #[cfg(test)]
 mod tests {
-    use pawl_proto::refusal::Reason;
+    use pawl_proto::rejection::Reason;
     use proptest::prelude::*;
     use proptest::test_runner::RngSeed;
 
@@ -62,15 +62,15 @@ mod tests {
         })]
 
         #[test]
-        fn it_holds_what_a_plain_map_would(
+        fn it_behaves_like_a_plain_map(
             base in prop::sample::select(vec![0, u64::MAX - 19]),
             steps in prop::collection::vec((0..20u64, prop::bool::weighted(0.1)), 0..60),
         ) {
-            let (mut outcomes, mut map) = (Outcomes::default(), BTreeMap::new());
-            for (step, (offset, forgets)) in steps.into_iter().enumerate() {
+            let (mut outcomes, mut map) = (OutcomeMap::default(), BTreeMap::new());
+            for (step, (offset, removes)) in steps.into_iter().enumerate() {
                 let (number, outcome) = (base + offset, Reason::Malformed(step.to_string()));
-                if forgets {
-                    outcomes.forget_below(number);
+                if removes {
+                    outcomes.remove_below(number);
                     map = map.split_off(&number);
                 } else {
                     outcomes.insert(number, outcome.clone().into());

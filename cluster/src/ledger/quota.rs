@@ -4,12 +4,12 @@
 //! that is already over the limit still opens, and can shrink.
 
 use bytes::Bytes;
-use pawl_proto::{Change, Document};
+use pawl_proto::{Document, RowChange};
 use prost::Message;
 
-use super::{Budget, Log, Usage};
+use super::{Log, MemoryBudget, MemoryUsage};
 use crate::document::key;
-use crate::storage::{self, Rows};
+use crate::storage::{self, RowReader};
 
 /// What a row takes in memory beside its texts: its slot in a map, two allocations with their
 /// reference counts, and its numbers.
@@ -17,18 +17,18 @@ const ROW_OVERHEAD_BYTES: usize = 256;
 
 /// The size of one index's lock documents, with the entries that are decided and not yet applied.
 #[derive(Debug)]
-pub(crate) struct Quota {
-    usage: Usage,
+pub(crate) struct LockDocumentQuota {
+    usage: MemoryUsage,
     pub limit_bytes: usize,
 }
 
-impl Quota {
+impl LockDocumentQuota {
     pub fn new<'a>(
         rows: impl IntoIterator<Item = (&'a Bytes, &'a Bytes)>,
-        budget: &Budget,
+        budget: &MemoryBudget,
         limit_bytes: usize,
     ) -> Self {
-        let mut usage = budget.join();
+        let mut usage = budget.register();
         usage.set(rows.into_iter().map(|(key, value)| row_bytes(key, value)).sum());
         Self { usage, limit_bytes }
     }
@@ -49,9 +49,13 @@ impl Quota {
 }
 
 /// How much larger the rows become through changes to distinct keys at the end of the log.
-pub(super) fn growth(changes: &[Change], log: &Log, rows: &dyn Rows) -> storage::Result<isize> {
+pub(super) fn growth(
+    changes: &[RowChange],
+    log: &Log,
+    rows: &dyn RowReader,
+) -> storage::Result<isize> {
     let mut growth = 0;
-    for Change { key, value } in changes {
+    for RowChange { key, value } in changes {
         let old = match log.newest(key) {
             Some((_, pending)) => pending.cloned(),
             None => rows.get(key)?,

@@ -7,11 +7,11 @@
 //! So between any two entries it advances by no more than the time that has really passed, and no
 //! row is purged early. It stands still while the lane has no leader, which only keeps rows longer.
 
-use super::View;
-use crate::document::key::{Due, Queue};
+use super::Overlay;
+use crate::document::key::{PurgeItem, PurgeQueue};
 use crate::machine::Env;
 use crate::storage;
-use crate::timing::{RETENTION_RECORD, TICK, Ticks};
+use crate::timing::{RETENTION_RECORD_INTERVAL, TICK, Ticks};
 
 /// A tick in milliseconds.
 const TICK_MS: u64 = TICK.as_millis() as u64;
@@ -38,8 +38,8 @@ impl RetentionClock {
     /// from the oldest row in `queues`, which gives each of them at least its whole time again.
     pub fn start(
         &mut self,
-        queues: impl Iterator<Item = Queue>,
-        view: &mut View<'_>,
+        queues: impl Iterator<Item = PurgeQueue>,
+        overlay: &mut Overlay<'_>,
         env: &Env,
     ) -> storage::Result<()> {
         if self.started_at.is_some() {
@@ -48,8 +48,9 @@ impl RetentionClock {
         if self.start_ms.is_none() {
             let mut oldest = Vec::new();
             for queue in queues {
-                let rows = storage::catch_damage(view.scan(&Due::since(queue, 0), 1))?;
-                oldest.extend(rows.iter().flatten().filter_map(|(key, _)| Due::from_key(key)));
+                let rows = storage::catch_damage(overlay.scan(&PurgeItem::since(queue, 0), 1))?;
+                oldest
+                    .extend(rows.iter().flatten().filter_map(|(key, _)| PurgeItem::from_key(key)));
             }
             self.start_ms = oldest.iter().map(|due| due.at_ms).min().or(Some(env.wall_ms));
         }
@@ -65,7 +66,7 @@ impl RetentionClock {
 
     /// Whether a row with the reading `at_ms` is surely `age_ms` old. It may have been written just
     /// before the clock moved on, so it gets one tick more.
-    pub fn has_passed(&self, age_ms: u64, at_ms: u64, now: Ticks) -> bool {
+    pub fn has_elapsed(&self, age_ms: u64, at_ms: u64, now: Ticks) -> bool {
         at_ms.saturating_add(age_ms).saturating_add(TICK_MS) <= self.reading_ms(now)
     }
 
@@ -78,6 +79,6 @@ impl RetentionClock {
     /// Whether a failover would set the clock back by much. An idle lane whose leaders change often
     /// would then never purge a row.
     pub fn needs_recording(&self, now: Ticks) -> bool {
-        now - self.recorded_at >= RETENTION_RECORD
+        now - self.recorded_at >= RETENTION_RECORD_INTERVAL
     }
 }

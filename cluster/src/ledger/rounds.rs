@@ -2,25 +2,25 @@
 
 /// Counts rounds. Everyone who asks while one is under way shares the next.
 #[derive(Debug, Default)]
-pub(crate) struct Rounds {
-    wanted: u64,
+pub(crate) struct LeadershipRounds {
+    requested: u64,
     started: u64,
     confirmed: u64,
 }
 
-impl Rounds {
+impl LeadershipRounds {
     /// A round that has not begun yet.
-    pub fn join(&mut self) -> u64 {
-        self.wanted = self.started + 1;
-        self.wanted
+    pub fn request_next(&mut self) -> u64 {
+        self.requested = self.started + 1;
+        self.requested
     }
 
     /// Whether someone waits for a round to begin.
-    pub fn is_wanted(&self) -> bool {
-        self.wanted > self.started
+    pub fn is_requested(&self) -> bool {
+        self.requested > self.started
     }
 
-    pub fn is_under_way(&self) -> bool {
+    pub fn is_in_flight(&self) -> bool {
         self.started > self.confirmed
     }
 

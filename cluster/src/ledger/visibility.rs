@@ -7,39 +7,39 @@
 use std::time::Duration;
 
 use pawl_proto::search::Freshness;
-use pawl_proto::{SeqNo, Settings};
+use pawl_proto::{IndexSettings, SeqNo};
 
 use crate::timing::Ticks;
 
 /// The last refresh of a lane in one term.
 #[derive(Debug)]
-pub(super) struct Visibility {
+pub(super) struct SearchVisibility {
     point: SeqNo,
-    at: Ticks,
+    refreshed_at: Ticks,
 }
 
-impl Visibility {
+impl SearchVisibility {
     /// `end` is that of the log when the term begins.
     pub fn new(end: SeqNo) -> Self {
-        Self { point: end, at: Ticks(0) }
+        Self { point: end, refreshed_at: Ticks(0) }
     }
 
     pub fn refresh(&mut self, end: SeqNo, now: Ticks) {
-        (self.point, self.at) = (end, now);
+        (self.point, self.refreshed_at) = (end, now);
     }
 
     /// The point that a search must reach, and whether it should stay behind if it can.
-    pub fn demand(
+    pub fn required_point(
         &mut self,
         freshness: Freshness,
-        settings: &Settings,
+        settings: &IndexSettings,
         end: SeqNo,
         now: Ticks,
     ) -> (SeqNo, bool) {
         let interval =
-            settings.refresh_interval_ms.map(|it| Ticks::covering(Duration::from_millis(it)));
-        if freshness != Freshness::Usual
-            || interval.is_none_or(|interval| now - self.at >= interval)
+            settings.refresh_interval_ms.map(|it| Ticks::at_least(Duration::from_millis(it)));
+        if freshness != Freshness::Default
+            || interval.is_none_or(|interval| now - self.refreshed_at >= interval)
         {
             self.refresh(end, now);
         }

@@ -4,11 +4,11 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use pawl_proto::admin_request::Change;
-use pawl_proto::{Lane, NodeId, Operation, Outcome, Stats};
+use pawl_proto::{NodeId, NodeStats, Operation, Outcome, PartitionId};
 
-use crate::Claim;
-use crate::lease::{Errand, LockPage, LockQuery, Verdict};
-use crate::meta::Status;
+use crate::MemoryReservation;
+use crate::lease::{LeaseCall, LeaseOutcome, LockPage, LockQuery};
+use crate::meta::ClusterStatus;
 use crate::timing::Ticks;
 
 /// Pairs a reply with its call.
@@ -18,55 +18,55 @@ pub(crate) struct CallId(pub u64);
 /// A request, with how long it may wait.
 #[derive(Debug)]
 pub(crate) enum Call {
-    Run(Part, Ticks),
-    Change(Change, Ticks),
-    Lease(Errand),
-    List(LockQuery, Ticks),
+    Execute(Batch, Ticks),
+    ChangeMetadata(Change, Ticks),
+    Lease(LeaseCall),
+    ListLocks(LockQuery, Ticks),
     FreshStatus(Ticks),
     LocalStatus,
-    Survey(Vec<NodeId>),
+    CollectStats(Vec<NodeId>),
     /// The node is about to stop.
     HandOver,
 }
 
 #[derive(Debug)]
 pub(crate) enum Reply {
-    Ran {
+    Executed {
         /// For the first operations, or all of them.
         outcomes: Vec<Outcome>,
-        copies: Copies,
+        copies: CopyCounts,
         /// The other operations, and why they have none.
-        leftover: Option<(Failure, Vec<Operation>)>,
+        unfinished: Option<(RequestFailure, Vec<Operation>)>,
     },
-    Applied(Result<Applied, Failure>),
-    Decided(Result<Verdict, Failure>),
-    Listed(Result<LockPage, Failure>),
-    Status(Result<Status, Failure>),
-    Surveyed(BTreeMap<NodeId, Stats>),
+    MetadataChanged(Result<MetadataChangeResult, RequestFailure>),
+    Lease(Result<LeaseOutcome, RequestFailure>),
+    LocksListed(Result<LockPage, RequestFailure>),
+    Status(Result<ClusterStatus, RequestFailure>),
+    StatsCollected(BTreeMap<NodeId, NodeStats>),
     HandedOver,
 }
 
 /// Operations on one lane, to run in order: all reads or all writes.
 #[derive(Debug)]
-pub(crate) struct Part {
-    pub lane: Lane,
+pub(crate) struct Batch {
+    pub partition: PartitionId,
     pub operations: Vec<Operation>,
-    pub source: Source,
+    pub served_by: ServedBy,
     /// Do not start before this many copies are in sync and up.
     pub active_copies: usize,
     /// Shared by all parts of the request.
-    pub claim: Arc<Claim>,
+    pub reservation: Arc<MemoryReservation>,
     pub opaque_id: Option<String>,
 }
 
 /// Who answers, and when.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum Source {
+pub enum ServedBy {
     /// The primary, when the answer is safe.
     #[default]
     Primary,
     /// The primary, when a successful write is on its own disk. A failover may lose that write.
-    PrimaryAlone,
+    PrimaryAsync,
     /// This node's copy if it has one, or else any. The read may be stale or not yet safe.
     Local,
     /// A copy other than the primary if there is one. The read may be stale or not yet safe.
@@ -77,7 +77,7 @@ pub enum Source {
 
 /// The copies behind an answer.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Copies {
+pub struct CopyCounts {
     /// As many as the index asks for.
     pub total: usize,
     /// As many as were waited for.
@@ -86,7 +86,7 @@ pub struct Copies {
 
 /// A change of metadata was decided.
 #[derive(Clone, Debug)]
-pub struct Applied {
+pub struct MetadataChangeResult {
     /// What came of it.
     pub outcome: Outcome,
     /// Whether every node that is up had acted on it in time.
@@ -95,7 +95,7 @@ pub struct Applied {
 
 /// Why a request has no outcome.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
-pub enum Failure {
+pub enum RequestFailure {
     /// Nothing was changed.
     #[error("no Raft leader answered in time")]
     NoLeader,
@@ -115,21 +115,24 @@ pub enum Failure {
         "an index of this name is being deleted, and the nodes with its copies cannot be \
          reached; bring one back, or remove them"
     )]
-    Sealing,
+    IndexBeingDeleted,
     /// Nothing was changed.
-    #[error("the answer has reached its limit of {} bytes", crate::limits::ANSWER_BYTES)]
-    AnswerTooLarge,
+    #[error(
+        "the answer has reached its limit of {} bytes",
+        crate::limits::MAX_MULTI_RESPONSE_BYTES
+    )]
+    ReplyTooLarge,
     /// Nothing was changed.
     #[error(
         "the request needs more than the {} bytes that a node has for all requests; send fewer \
          items at once",
-        crate::limits::IN_FLIGHT_BYTES
+        crate::limits::MAX_IN_FLIGHT_BYTES
     )]
     RequestTooLarge,
     /// Nothing was changed.
     #[error(
         "the requests in flight on this node have reached their limit of {} bytes",
-        crate::limits::IN_FLIGHT_BYTES
+        crate::limits::MAX_IN_FLIGHT_BYTES
     )]
     NoMemory,
     /// The index does not exist.
@@ -137,7 +140,7 @@ pub enum Failure {
     NoIndex,
     /// Nothing was changed.
     #[error("the name is not that of an alias")]
-    NoAlias,
+    NotAnAlias,
     /// Nothing was changed.
     #[error("the caller's roles do not allow this on an index or a lock that it reaches")]
     Forbidden,
@@ -151,7 +154,7 @@ pub enum Failure {
     SearchTimedOut,
     /// The search has to start again.
     #[error("the node that kept the view of this scroll or point in time is down")]
-    ViewLost,
+    SearchContextLost,
     /// Nothing was changed.
     #[error("this node has too many open requests")]
     Overloaded,
@@ -160,5 +163,5 @@ pub enum Failure {
     Stopping,
     /// The write was sent and not answered. It may have been applied, or may still be.
     #[error("the write was not confirmed in time, and may or may not take effect")]
-    Unknown,
+    OutcomeUnknown,
 }

@@ -4,16 +4,16 @@ use std::mem::take;
 use std::sync::Arc;
 
 use pawl_proto::peer_message::Kind;
-use pawl_proto::{Boot, Heartbeat, NodeId, command};
+use pawl_proto::{Heartbeat, Incarnation, NodeId, command};
 use rand::SeedableRng;
 use rand::rngs::Xoshiro256PlusPlus;
 
-use super::disk::{DiskJobs, DiskQueue};
+use super::disk_queue::{DiskJobs, DiskQueue};
 use super::{CallId, Peers, Reply};
 use crate::counters::Counters;
-use crate::document::Scripts;
-use crate::finder::Notice;
-use crate::ledger::Budgets;
+use crate::document::ScriptCache;
+use crate::finder::SearchEvent;
+use crate::ledger::MemoryBudgets;
 use crate::limits::Sizes;
 use crate::storage::Table;
 use crate::timing::Ticks;
@@ -24,7 +24,7 @@ pub(crate) struct Effects {
     pub messages: Vec<(NodeId, Kind)>,
     pub disk: DiskJobs,
     pub replies: Vec<(CallId, Reply)>,
-    pub notices: Vec<Notice>,
+    pub notices: Vec<SearchEvent>,
     /// Work was left over, so the next turn should not wait for an input.
     pub wants_another_turn: bool,
 }
@@ -32,7 +32,7 @@ pub(crate) struct Effects {
 /// The surroundings of the machine's parts.
 pub(crate) struct Env {
     pub me: NodeId,
-    pub boot: Boot,
+    pub incarnation: Incarnation,
     pub now: Ticks,
     /// How many turns have ended.
     pub turn: u64,
@@ -42,23 +42,23 @@ pub(crate) struct Env {
     pub wall_ms: u64,
     pub wants_another_turn: bool,
     pub sizes: Sizes,
-    pub budgets: Budgets,
+    pub budgets: MemoryBudgets,
     pub rng: Xoshiro256PlusPlus,
     pub counters: Arc<Counters>,
     pub table: Arc<Table>,
-    pub scripts: Scripts,
+    pub scripts: ScriptCache,
     pub peers: Peers,
     pub disk: DiskQueue,
     messages: Vec<(NodeId, Kind)>,
     loopback: Vec<Kind>,
     proposals: Vec<command::Kind>,
     replies: Vec<(CallId, Reply)>,
-    notices: Vec<Notice>,
+    notices: Vec<SearchEvent>,
 }
 
 impl Env {
     pub fn new(
-        (me, boot): (NodeId, Boot),
+        (me, incarnation): (NodeId, Incarnation),
         seed: u64,
         sizes: Sizes,
         table: Arc<Table>,
@@ -66,19 +66,19 @@ impl Env {
     ) -> Self {
         Self {
             me,
-            boot,
+            incarnation,
             now: Ticks(0),
             turn: 0,
             is_tick: false,
             wall_ms: 0,
             wants_another_turn: false,
             sizes,
-            budgets: Budgets::default(),
+            budgets: MemoryBudgets::default(),
             rng: Xoshiro256PlusPlus::seed_from_u64(seed),
             counters,
             table,
-            scripts: Scripts::default(),
-            peers: Peers::new(me, boot),
+            scripts: ScriptCache::default(),
+            peers: Peers::new(me, incarnation),
             disk: DiskQueue::default(),
             messages: Vec::new(),
             loopback: Vec::new(),
@@ -106,17 +106,19 @@ impl Env {
         self.replies.push((call, reply));
     }
 
-    pub fn tell_finder(&mut self, notice: Notice) {
+    pub fn notify_search_service(&mut self, notice: SearchEvent) {
         self.notices.push(notice);
     }
 
-    pub fn beat_all(&mut self) {
-        self.messages.extend(self.peers.heartbeats().map(|(to, beat)| (to, Kind::Heartbeat(beat))));
+    pub fn broadcast_heartbeat(&mut self) {
+        self.messages.extend(
+            self.peers.heartbeats().map(|(to, heartbeat)| (to, Kind::Heartbeat(heartbeat))),
+        );
     }
 
     pub(super) fn on_heartbeat(&mut self, from: NodeId, heartbeat: Heartbeat) {
-        if let Some(greeting) = self.peers.on_heartbeat(from, heartbeat) {
-            self.send(from, Kind::Heartbeat(greeting));
+        if let Some(reply) = self.peers.on_heartbeat(from, heartbeat) {
+            self.send(from, Kind::Heartbeat(reply));
         }
     }
 

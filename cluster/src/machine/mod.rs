@@ -6,38 +6,46 @@
 //! each replica, for however many writes came in the meantime.
 
 mod calls;
-mod disk;
+mod coordinator;
+mod disk_queue;
+mod durable_index;
 mod env;
-mod forwarder;
 mod peers;
-mod settling;
 mod stall;
-mod survey;
+mod stats;
 
 use std::sync::Arc;
 
+use pawl_proto::join_rejection::Cause;
 use pawl_proto::peer_message::Kind;
-use pawl_proto::rejection::Cause;
-use pawl_proto::{Answer, Boot, Forward, Heartbeat, Identity, NodeId, Profile, command, record};
+use pawl_proto::{
+    ForwardReply, ForwardRequest, Heartbeat, Incarnation, NodeId, NodeIdentity, NodeInfo, command,
+    record,
+};
 
-pub use calls::{Applied, Copies, Failure, Source};
-pub(crate) use calls::{Call, CallId, Part, Reply};
-pub(crate) use disk::DiskJobs;
+pub(crate) use calls::{Batch, Call, CallId, Reply};
+pub use calls::{CopyCounts, MetadataChangeResult, RequestFailure, ServedBy};
+pub(crate) use disk_queue::DiskJobs;
 pub(crate) use env::{Effects, Env};
 pub(crate) use peers::Peers;
 
-use self::forwarder::Forwarder;
-use self::settling::Settling;
-use self::survey::Surveys;
+use self::coordinator::Coordinator;
+use self::durable_index::DurableIndexTracker;
+use self::stats::StatsCollector;
 use crate::counters::Counter;
-use crate::finder::Notice;
-use crate::lease::{Clerk, Keeper, Listings};
+use crate::finder::SearchEvent;
+use crate::lease::{LeaseExpirer, LeaseProposer, LockListings};
 use crate::ledger;
-use crate::meta::{self, Admission, Catalog, Consensus, LockDesks, Planner, Proposals, RaftLog};
-use crate::shard::{Shards, StoredCopy};
-use crate::storage::{self, DiskEvent, Ticket};
-use crate::timing::{CLOCK_WARNING, CONTENTION_SPAN, HANDOVER, HEARTBEAT, Ticks};
-use crate::wall_clock::{ClockOffsets, PeerClocks, Reading};
+use crate::meta::{
+    self, Admission, Catalog, Consensus, LockDocumentPartitions, MetadataProposer,
+    PlacementPlanner, RaftLog,
+};
+use crate::shard::{LocalShards, StoredCopy};
+use crate::storage::{self, DiskEvent, JournalTicket};
+use crate::timing::{
+    CLOCK_WARNING_INTERVAL, CONTENTION_WINDOW, HANDOVER_TIMEOUT, HEARTBEAT_INTERVAL, Ticks,
+};
+use crate::wall_clock::{ClockOffsets, ClockReading, PeerClocks};
 
 /// Something that happened.
 #[derive(Debug)]
@@ -48,17 +56,17 @@ pub(crate) enum Input {
     /// A connection with the peer broke or was made anew, so messages may have been lost.
     Reconnected(NodeId),
     /// Nothing listens where the peer did, or another node does.
-    Gone(NodeId),
+    PeerGone(NodeId),
     /// Members that a node with no metadata can ask for admission.
     Contacts(Vec<NodeId>),
     Disk(DiskEvent),
     /// The finder's answer to a search, for this node.
-    Searched(NodeId, Answer),
+    SearchReply(NodeId, ForwardReply),
 }
 
 /// What a machine starts from.
-pub(crate) struct Genesis {
-    pub profile: Profile,
+pub(crate) struct InitialState {
+    pub info: NodeInfo,
     pub raft: RaftLog,
     pub copies: Vec<StoredCopy>,
     /// Members to ask for admission, if the node has no metadata yet.
@@ -72,53 +80,53 @@ pub(crate) struct Machine {
     name: String,
     consensus: Consensus,
     admission: Admission,
-    planner: Planner,
-    proposals: Proposals,
-    lock_documents: LockDesks,
-    clerk: Clerk,
-    keeper: Keeper,
-    listings: Listings,
-    shards: Shards,
-    forwarder: Forwarder,
-    surveys: Surveys,
-    settling: Settling,
+    planner: PlacementPlanner,
+    proposals: MetadataProposer,
+    lock_documents: LockDocumentPartitions,
+    lease_proposer: LeaseProposer,
+    lease_expirer: LeaseExpirer,
+    listings: LockListings,
+    shards: LocalShards,
+    coordinator: Coordinator,
+    stats_collector: StatsCollector,
+    durable_index: DurableIndexTracker,
     /// The revisions of the catalog and of the peers that the other parts have seen.
-    seen: (u64, u64),
-    rejected: Option<Cause>,
+    seen_revisions: (u64, u64),
+    join_rejection: Option<Cause>,
     /// Whether this run has seen that the node is to leave.
     is_leaving: bool,
     /// Who waits for this node to hand its roles over, and until when.
     hand_over: Option<(CallId, Ticks)>,
     /// The record of a later run of this node than the journal knew of, if the cluster knows one.
-    later_boot: Option<Ticket>,
+    later_incarnation: Option<JournalTicket>,
     clock_offsets: ClockOffsets,
     peer_clocks: PeerClocks,
 }
 
 impl Machine {
-    pub fn new(genesis: Genesis, mut env: Env) -> storage::Result<Self> {
-        let Genesis { profile, raft, copies, contacts, rebuild_delay } = genesis;
-        let shards = Shards::open(copies, &mut env)?;
-        env.peers.report(false, shards.faults());
+    pub fn new(initial_state: InitialState, mut env: Env) -> storage::Result<Self> {
+        let InitialState { info, raft, copies, contacts, rebuild_delay } = initial_state;
+        let shards = LocalShards::open(copies, &mut env)?;
+        env.peers.set_own_health(false, shards.faults());
         Ok(Self {
-            name: profile.name.clone(),
+            name: info.name.clone(),
             consensus: Consensus::open(raft, &mut env)?,
-            admission: Admission::new(profile, contacts),
-            planner: Planner::new(rebuild_delay),
-            proposals: Proposals::default(),
-            lock_documents: LockDesks::default(),
-            clerk: Clerk::default(),
-            keeper: Keeper::default(),
-            listings: Listings::default(),
+            admission: Admission::new(info, contacts),
+            planner: PlacementPlanner::new(rebuild_delay),
+            proposals: MetadataProposer::default(),
+            lock_documents: LockDocumentPartitions::default(),
+            lease_proposer: LeaseProposer::default(),
+            lease_expirer: LeaseExpirer::default(),
+            listings: LockListings::default(),
             shards,
-            forwarder: Forwarder::default(),
-            surveys: Surveys::default(),
-            settling: Settling::default(),
-            seen: (0, 0),
-            rejected: None,
+            coordinator: Coordinator::default(),
+            stats_collector: StatsCollector::default(),
+            durable_index: DurableIndexTracker::default(),
+            seen_revisions: (0, 0),
+            join_rejection: None,
             is_leaving: false,
             hand_over: None,
-            later_boot: None,
+            later_incarnation: None,
             clock_offsets: ClockOffsets::default(),
             peer_clocks: PeerClocks::default(),
             env,
@@ -130,13 +138,13 @@ impl Machine {
     }
 
     /// Why the cluster will not have this node, if it will not.
-    pub fn rejection(&self) -> Option<Cause> {
-        self.rejected.or(self.catalog().was_removed(self.env.me).then_some(Cause::Removed))
+    pub fn join_rejection(&self) -> Option<Cause> {
+        self.join_rejection.or(self.catalog().was_removed(self.env.me).then_some(Cause::Removed))
     }
 
     /// Whether this run cannot take part, and the next one will.
     pub fn must_restart(&self) -> bool {
-        self.later_boot.is_some_and(|ticket| self.env.disk.is_synced(ticket))
+        self.later_incarnation.is_some_and(|ticket| self.env.disk.is_synced(ticket))
     }
 
     pub fn now(&self) -> Ticks {
@@ -154,13 +162,14 @@ impl Machine {
     /// Whether this node has a role that another could take.
     fn has_role_to_hand_over(&self) -> bool {
         let (me, peers) = (self.env.me, &self.env.peers);
-        let is_heir = |node: NodeId| node != me && peers.is_up(node) && !peers.is_stopping(node);
-        let leads = self.consensus.leader().is_some_and(|(leader, _)| leader == me)
-            && self.consensus.voters().into_iter().any(is_heir);
+        let is_successor =
+            |node: NodeId| node != me && peers.is_up(node) && !peers.is_stopping(node);
+        let is_leader = self.consensus.leader().is_some_and(|(leader, _)| leader == me)
+            && self.consensus.voters().into_iter().any(is_successor);
         let is_primary = self.catalog().shards().any(|(.., shard)| {
-            shard.primary.node == me && shard.in_sync.iter().any(|copy| is_heir(copy.node))
+            shard.primary.node == me && shard.in_sync.iter().any(|copy| is_successor(copy.node))
         });
-        leads || is_primary
+        is_leader || is_primary
     }
 
     /// Takes an input. Most of what follows from it happens in the next turn.
@@ -172,13 +181,15 @@ impl Machine {
             Input::Reconnected(peer) => {
                 self.consensus.on_reconnect(peer);
                 self.shards.on_reconnect(peer, self.env.now);
-                self.forwarder.on_reconnect(peer);
-                self.clerk.on_reconnect(peer);
+                self.coordinator.on_reconnect(peer);
+                self.lease_proposer.on_reconnect(peer);
             }
-            Input::Searched(to, answer) => self.env.send(to, Kind::Answer(answer)),
+            Input::SearchReply(to, reply) => self.env.send(to, Kind::ForwardReply(reply)),
             Input::Contacts(contacts) => self.admission.contacts = contacts,
-            Input::Gone(peer) => self.env.peers.on_gone(peer),
-            Input::Disk(DiskEvent::Space { is_low }) => self.env.peers.own().disk_full = is_low,
+            Input::PeerGone(peer) => self.env.peers.on_gone(peer),
+            Input::Disk(DiskEvent::Space { is_low }) => {
+                self.env.peers.own_heartbeat_mut().disk_full = is_low
+            }
             Input::Disk(DiskEvent::SnapshotEncoded(snapshot)) => {
                 self.consensus.offer_snapshot(snapshot, self.env.now);
             }
@@ -188,9 +199,9 @@ impl Machine {
     }
 
     /// Does all that the inputs so far make possible.
-    pub fn turn(&mut self, time: Reading) -> storage::Result<Effects> {
+    pub fn turn(&mut self, time: ClockReading) -> storage::Result<Effects> {
         self.env.wants_another_turn = false;
-        self.follow_clocks(time);
+        self.update_clocks(time);
         loop {
             self.advance()?;
             self.env.is_tick = false;
@@ -204,22 +215,23 @@ impl Machine {
             self.hand_over = None;
             self.env.reply(call, Reply::HandedOver);
         }
-        self.env.peers.own().raft = self.consensus.status();
-        if self.env.disk.is_checkpoint_due(self.env.sizes.segment_bytes)
-            && self.later_boot.is_none()
+        self.env.peers.own_heartbeat_mut().raft = self.consensus.status();
+        if self.env.disk.is_checkpoint_due(self.env.sizes.journal_segment_bytes)
+            && self.later_incarnation.is_none()
         {
             self.checkpoint();
         }
         Ok(self.env.take_effects())
     }
 
-    fn follow_clocks(&mut self, own: Reading) {
-        self.env.peers.own().wall_ms = Some(own.wall_ms);
+    fn update_clocks(&mut self, own: ClockReading) {
+        self.env.peers.own_heartbeat_mut().wall_ms = Some(own.wall_ms);
         if self.env.is_tick {
-            let heard = self.env.peers.fresh_clocks();
-            self.peer_clocks = self.clock_offsets.update(heard, own.monotonic_ms, self.env.now);
-            if let Some(others_ms) = self.peer_clocks.objection(own)
-                && self.env.now.is_every(CLOCK_WARNING)
+            let wall_clocks = self.env.peers.fresh_wall_clocks();
+            self.peer_clocks =
+                self.clock_offsets.update(wall_clocks, own.monotonic_ms, self.env.now);
+            if let Some(others_ms) = self.peer_clocks.peer_time_if_skewed(own)
+                && self.env.now.is_multiple_of(CLOCK_WARNING_INTERVAL)
             {
                 tracing::warn!(
                     own_ms = own.wall_ms,
@@ -237,24 +249,24 @@ impl Machine {
         }
         self.consensus.advance(&mut self.env)?;
         let (state, env) = (&self.consensus.state, &mut self.env);
-        if state.revision != self.seen.0 {
+        if state.revision != self.seen_revisions.0 {
             env.peers.track(state.catalog.members.keys().copied());
             self.is_leaving |= state.catalog.members.get(&env.me).is_some_and(|me| me.leaving);
-            self.shards.configure(&state.catalog, env)?;
-            self.settling.note(self.consensus.applied(), env);
+            self.shards.apply_catalog(&state.catalog, env)?;
+            self.durable_index.record_applied(self.consensus.applied(), env);
         }
         let revisions = (state.revision, env.peers.revision());
-        let has_changed = std::mem::replace(&mut self.seen, revisions) != revisions;
-        self.settling.advance(env);
-        if self.consensus.reign().is_some() {
+        let has_changed = std::mem::replace(&mut self.seen_revisions, revisions) != revisions;
+        self.durable_index.advance(env);
+        if self.consensus.leader_term().is_some() {
             self.planner.advance(&self.consensus, env);
         }
         self.proposals.advance(&mut self.consensus, env);
-        self.forwarder.advance(&self.consensus, has_changed, env);
+        self.coordinator.advance(&self.consensus, has_changed, env);
         for message in self.env.take_loopback() {
             self.on_message(self.env.me, message)?;
         }
-        self.surveys.advance(&mut self.env);
+        self.stats_collector.advance(&mut self.env);
         self.advance_leases();
         self.lock_documents.advance(&mut self.consensus, &mut self.env)?;
         self.shards.advance(&self.consensus.state.catalog, &mut self.env)
@@ -263,10 +275,14 @@ impl Machine {
     fn advance_leases(&mut self) {
         let (consensus, env) = (&mut self.consensus, &mut self.env);
         let events = consensus.take_lease_events();
-        self.keeper.advance(&events, consensus, env);
-        self.clerk.follow(events, &consensus.state.leases, env);
+        self.lease_expirer.advance(&events, consensus, env);
+        self.lease_proposer.on_events(events, &consensus.state.leases, env);
         let leader = consensus.live_leader(&env.peers);
-        self.clerk.advance(leader, |batch| consensus.propose(command::Kind::Leases(batch)), env);
+        self.lease_proposer.advance(
+            leader,
+            |batch| consensus.propose(command::Kind::Leases(batch)),
+            env,
+        );
         self.listings.advance(consensus, env);
     }
 
@@ -275,62 +291,69 @@ impl Machine {
         (env.now, env.is_tick) = (env.now + Ticks(1), true);
         env.peers.tick(env.now);
         let was_stalled = env.disk.is_stalled();
-        env.disk.tick(env.now, env.sizes.segment_bytes, env.peers.is_disk_full(env.me));
+        env.disk.tick(env.now, env.sizes.journal_segment_bytes, env.peers.is_disk_full(env.me));
         match (was_stalled, env.disk.is_stalled()) {
             (false, true) => {
                 tracing::error!("the disk is slow or hung; giving up primaries and the Raft lead");
-                env.counters.count(Counter::DiskStalls);
+                env.counters.increment(Counter::DiskStalls);
             }
             (true, false) => tracing::warn!("the disk responds again; rejoining"),
             _ => {}
         }
         self.shards.tick(catalog, env)?;
-        let is_news = env.peers.report(env.disk.is_stalled(), self.shards.faults());
-        if is_news || env.now.is_every(HEARTBEAT) {
-            env.beat_all();
+        let has_changed = env.peers.set_own_health(env.disk.is_stalled(), self.shards.faults());
+        if has_changed || env.now.is_multiple_of(HEARTBEAT_INTERVAL) {
+            env.broadcast_heartbeat();
         }
-        if env.now.is_every(CONTENTION_SPAN) {
-            env.counters.contention.start_span();
+        if env.now.is_multiple_of(CONTENTION_WINDOW) {
+            env.counters.contention.start_window();
         }
         self.consensus.tick(env);
-        meta::forget_removed_nodes(&self.consensus, env);
+        meta::close_removed_node_sessions(&self.consensus, env);
         self.admission.tick(&self.consensus.state.catalog, env);
-        let known = self.catalog().members.get(&self.env.me).map(|member| member.profile.boot);
-        self.note_own_boot(known.unwrap_or_default());
+        let known = self.catalog().members.get(&self.env.me).map(|member| member.info.incarnation);
+        self.observe_own_incarnation(known.unwrap_or_default());
         Ok(())
     }
 
     fn on_heartbeat(&mut self, from: NodeId, heartbeat: Heartbeat) {
-        self.note_own_boot(heartbeat.your_boot);
-        let (boot, is_current, raft) =
-            (heartbeat.boot, heartbeat.your_boot == self.env.boot, heartbeat.raft);
+        self.observe_own_incarnation(heartbeat.your_incarnation);
+        let (incarnation, is_current, raft) = (
+            heartbeat.incarnation,
+            heartbeat.your_incarnation == self.env.incarnation,
+            heartbeat.raft,
+        );
         self.env.on_heartbeat(from, heartbeat);
-        if is_current && self.env.peers.boot(from) == boot {
-            self.consensus.on_status(from, boot, raft, &self.env.peers);
+        if is_current && self.env.peers.incarnation(from) == incarnation {
+            self.consensus.on_status(from, incarnation, raft, &self.env.peers);
         }
     }
 
     /// The cluster ignores all but the latest run of a node. It can know of a later one than this
     /// only if the journal has lost that run, and the clock has gone back too.
-    fn note_own_boot(&mut self, known: Boot) {
-        if known > self.env.boot && self.later_boot.is_none() {
-            self.later_boot = Some(self.journal_identity(known));
+    fn observe_own_incarnation(&mut self, known: Incarnation) {
+        if known > self.env.incarnation && self.later_incarnation.is_none() {
+            self.later_incarnation = Some(self.journal_identity(known));
         }
     }
 
-    fn journal_identity(&mut self, boot: Boot) -> Ticket {
-        let identity = Identity { node: self.env.me, name: self.name.clone(), boot };
+    fn journal_identity(&mut self, incarnation: Incarnation) -> JournalTicket {
+        let identity = NodeIdentity { node: self.env.me, name: self.name.clone(), incarnation };
         self.env.disk.journal(record::Kind::Identity(identity))
     }
 
     fn on_call(&mut self, id: CallId, call: Call) {
         let env = &mut self.env;
         match call {
-            Call::Run(part, timeout) => self.forwarder.submit(id, part, env.now + timeout, env),
-            Call::Change(change, timeout) => self.proposals.change(id, change, env.now + timeout),
-            Call::Lease(errand) => self.clerk.submit(id, errand, env),
-            Call::List(query, timeout) => {
-                self.listings.ask(id, query, env.now + timeout, &mut self.consensus, env);
+            Call::Execute(batch, timeout) => {
+                self.coordinator.submit(id, batch, env.now + timeout, env)
+            }
+            Call::ChangeMetadata(change, timeout) => {
+                self.proposals.change(id, change, env.now + timeout)
+            }
+            Call::Lease(lease_call) => self.lease_proposer.submit(id, lease_call, env),
+            Call::ListLocks(query, timeout) => {
+                self.listings.submit(id, query, env.now + timeout, &mut self.consensus, env);
             }
             Call::FreshStatus(timeout) => {
                 self.proposals.read(id, env.now + timeout, &mut self.consensus);
@@ -339,21 +362,26 @@ impl Machine {
                 env.reply(id, Reply::Status(Ok(meta::status(&self.consensus, env))))
             }
             Call::HandOver => {
-                env.peers.own().stopping = true;
-                env.beat_all();
-                self.hand_over = Some((id, env.now + HANDOVER));
+                env.peers.own_heartbeat_mut().stopping = true;
+                env.broadcast_heartbeat();
+                self.hand_over = Some((id, env.now + HANDOVER_TIMEOUT));
             }
-            Call::Survey(nodes) => self.surveys.start(id, nodes, env),
+            Call::CollectStats(nodes) => self.stats_collector.start(id, nodes, env),
         }
     }
 
     fn on_message(&mut self, from: NodeId, message: Kind) -> storage::Result<()> {
         let (catalog, env) = (&self.consensus.state.catalog, &mut self.env);
-        if let Kind::Forward(Forward { opaque_id: Some(opaque_id), lane, operations, .. }) =
-            &message
+        if let Kind::ForwardRequest(ForwardRequest {
+            opaque_id: Some(opaque_id),
+            partition,
+            operations,
+            ..
+        }) = &message
         {
-            let (index, count) = (catalog.index(lane.index).map(|it| &it.name), operations.len());
-            tracing::debug!(opaque_id, %from, index, lane.shard, count, "took operations");
+            let (index, count) =
+                (catalog.index(partition.index).map(|it| &it.name), operations.len());
+            tracing::debug!(opaque_id, %from, index, partition.shard, count, "took operations");
         }
         match message {
             Kind::Raft(message) => self.consensus.on_message(from, &message, env),
@@ -362,31 +390,33 @@ impl Machine {
             }
             Kind::Heartbeat(heartbeat) => self.on_heartbeat(from, heartbeat),
             Kind::Announce(announce) => Admission::on_announce(announce, catalog, env),
-            Kind::Rejection(rejection) if self.admission.is_final(&rejection, env) => {
-                self.rejected = Some(rejection.cause());
+            Kind::JoinRejection(rejection) if self.admission.is_final(&rejection, env) => {
+                self.join_rejection = Some(rejection.cause());
             }
-            Kind::Rejection(_) => {}
+            Kind::JoinRejection(_) => {}
             // A view that is kept depends on no copy and no role.
-            Kind::Forward(forward) if let Some(ask) = ledger::ask_of_context(&forward) => {
-                env.tell_finder(Notice::Ask(ask));
+            Kind::ForwardRequest(request)
+                if let Some(search) = ledger::as_context_search(&request) =>
+            {
+                env.notify_search_service(SearchEvent::Search(search));
             }
-            Kind::Forward(forward) if forward.lane.shard.is_none() => {
-                self.lock_documents.on_forward(forward, &self.consensus, env)?;
+            Kind::ForwardRequest(request) if request.partition.shard.is_none() => {
+                self.lock_documents.on_forward_request(request, &self.consensus, env)?;
             }
-            Kind::Forward(forward) => self.shards.on_forward(forward, env)?,
-            Kind::Answer(answer) => self.forwarder.on_answer(from, answer, env),
+            Kind::ForwardRequest(request) => self.shards.on_forward_request(request, env)?,
+            Kind::ForwardReply(reply) => self.coordinator.on_forward_reply(from, reply, env),
             Kind::Replicate(replicate) => self.shards.on_replicate(from, replicate, env),
             Kind::Ack(ack) => self.shards.on_ack(&ack, env),
-            Kind::PullRows(pull) => self.shards.on_pull(pull),
-            Kind::Rows(rows) => self.shards.on_rows(rows, env),
+            Kind::PullRows(pull) => self.shards.on_pull_rows(pull),
+            Kind::RowChunk(chunk) => self.shards.on_row_chunk(chunk, env),
             Kind::LogQuery(query) => self.shards.on_log_query(from, query, env),
             Kind::LogReport(report) => self.shards.on_log_report(report),
             Kind::RowRequest(request) => self.shards.on_row_request(from, request, env)?,
             Kind::RowReply(reply) => self.shards.on_row_reply(reply, env),
             Kind::StatsRequest(request) => {
-                env.send(from, Kind::Stats(survey::own_stats(request, &self.shards, env)));
+                env.send(from, Kind::Stats(stats::own_stats(request, &self.shards, env)));
             }
-            Kind::Stats(stats) => self.surveys.on_stats(from, stats),
+            Kind::Stats(stats) => self.stats_collector.on_stats(from, stats),
         }
         Ok(())
     }
@@ -394,7 +424,7 @@ impl Machine {
     /// Starts a new journal segment with all that the old ones still mean.
     fn checkpoint(&mut self) {
         self.env.disk.begin_checkpoint(self.consensus.capture_state());
-        self.journal_identity(self.env.boot);
+        self.journal_identity(self.env.incarnation);
         self.env.disk.journal(record::Kind::Raft(self.consensus.checkpoint()));
         self.shards.checkpoint(&mut self.env);
     }

@@ -2,13 +2,13 @@
 
 use std::ops::Range;
 
-use crate::storage::{TableTicket, Ticket};
-use crate::timing::{DISK_RECOVERY, JOURNAL_STALL, TABLE_STALL, Ticks};
+use crate::storage::{JournalTicket, TableTicket};
+use crate::timing::{DISK_RECOVERY_PERIOD, JOURNAL_STALL_TIMEOUT, TABLE_STALL_TIMEOUT, Ticks};
 
 #[derive(Debug, Default)]
 pub(super) struct StallDetector {
     /// A write to the journal that is being timed, and when it was first seen open.
-    journal: Option<(Ticket, Ticks)>,
+    journal: Option<(JournalTicket, Ticks)>,
     /// How far the table had come when it was first seen there with work to do.
     table: Option<(TableTicket, Ticks)>,
     /// While the disk counts as stalled: when it was last seen to be slow.
@@ -22,19 +22,22 @@ impl StallDetector {
 
     /// `journal` runs from the last ticket that is synced to the last that is issued. `table` is the
     /// last that is written, if more are open.
-    pub fn tick(&mut self, now: Ticks, journal: Range<Ticket>, table: Option<TableTicket>) {
+    pub fn tick(&mut self, now: Ticks, journal: Range<JournalTicket>, table: Option<TableTicket>) {
         let timed = self.journal.filter(|(ticket, _)| *ticket > journal.start);
         self.journal = timed.or((!journal.is_empty()).then_some((journal.end, now)));
-        let unmoved = self.table.filter(|(ticket, _)| Some(*ticket) == table);
-        self.table = unmoved.or(table.map(|ticket| (ticket, now)));
+        let unchanged = self.table.filter(|(ticket, _)| Some(*ticket) == table);
+        self.table = unchanged.or(table.map(|ticket| (ticket, now)));
 
         // A disk must do better to recover than to stay sound, or one near the limit would flap.
         let divisor = if self.is_stalled() { 2 } else { 1 };
         let exceeds = |since: Ticks, limit: Ticks| (now - since).0 >= limit.0 / divisor;
-        let is_slow = self.journal.is_some_and(|(_, since)| exceeds(since, JOURNAL_STALL))
-            || self.table.is_some_and(|(_, since)| exceeds(since, TABLE_STALL));
-        self.slow_at =
-            if is_slow { Some(now) } else { self.slow_at.filter(|at| now - *at < DISK_RECOVERY) };
+        let is_slow = self.journal.is_some_and(|(_, since)| exceeds(since, JOURNAL_STALL_TIMEOUT))
+            || self.table.is_some_and(|(_, since)| exceeds(since, TABLE_STALL_TIMEOUT));
+        self.slow_at = if is_slow {
+            Some(now)
+        } else {
+            self.slow_at.filter(|at| now - *at < DISK_RECOVERY_PERIOD)
+        };
     }
 }
 
@@ -43,13 +46,17 @@ mod tests {
     use super::*;
 
     /// Whether the disk counts as stalled after each of these phases of syncs that take some ticks.
-    fn verdicts<const N: usize>(sync_ticks: [u64; N]) -> [bool; N] {
+    fn stall_states<const N: usize>(sync_ticks: [u64; N]) -> [bool; N] {
         let (mut detector, mut now, mut synced) = (StallDetector::default(), 0, 0);
         sync_ticks.map(|sync_ticks| {
             for _ in 0..300 / sync_ticks {
                 for _ in 0..sync_ticks {
                     now += 1;
-                    detector.tick(Ticks(now), Ticket(synced)..Ticket(synced + 1), None);
+                    detector.tick(
+                        Ticks(now),
+                        JournalTicket(synced)..JournalTicket(synced + 1),
+                        None,
+                    );
                 }
                 synced += 1;
             }
@@ -59,15 +66,19 @@ mod tests {
 
     #[test]
     fn a_disk_is_stalled_past_the_limit_and_recovers_only_well_below_it() {
-        assert_eq!(verdicts([1, 50, 70, 50, 20]), [false, false, true, true, false]);
+        assert_eq!(stall_states([1, 50, 70, 50, 20]), [false, false, true, true, false]);
     }
 
     #[test]
     fn a_table_that_makes_no_progress_is_a_stall_and_a_busy_one_is_not() {
         for (step, is_stalled) in [(0, true), (1, false)] {
             let mut detector = StallDetector::default();
-            for now in 0..=TABLE_STALL.0 {
-                detector.tick(Ticks(now), Ticket(0)..Ticket(0), Some(TableTicket(now * step)));
+            for now in 0..=TABLE_STALL_TIMEOUT.0 {
+                detector.tick(
+                    Ticks(now),
+                    JournalTicket(0)..JournalTicket(0),
+                    Some(TableTicket(now * step)),
+                );
             }
             assert_eq!(detector.is_stalled(), is_stalled);
         }

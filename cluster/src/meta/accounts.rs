@@ -1,15 +1,15 @@
 //! Applies changes to users, roles and API keys.
 
 use pawl_proto::account_change::Step;
-use pawl_proto::refusal::Reason;
+use pawl_proto::rejection::Reason;
 use pawl_proto::{AccountChange, Accounts, Conflict, Level, User, UserChange};
 use prost::Message;
 
 use super::admin::NOT_FOUND;
-use super::{Catalog, Object, Rights, built_in_role};
-use crate::limits::ACCOUNT_BYTES;
+use super::{AccessTarget, Catalog, Privileges, built_in_role};
+use crate::limits::MAX_TOTAL_ACCOUNT_BYTES;
 
-pub(super) fn change(
+pub(super) fn apply_change(
     catalog: &mut Catalog,
     AccountChange { name, step }: AccountChange,
 ) -> Result<(), Reason> {
@@ -45,29 +45,31 @@ pub(super) fn change(
 
 /// Refuses accounts that would open a closed cluster, or leave nobody to manage it.
 pub(super) fn replace(catalog: &mut Catalog, accounts: Accounts) -> Result<(), Reason> {
-    let refuse = |reason| Err(Reason::Malformed(reason));
+    let reject = |reason| Err(Reason::Malformed(reason));
     let Accounts { users, roles, keys } = &accounts;
-    let of_users = users.iter().map(|(name, user)| (name, &user.roles));
-    for (holder, names) in of_users.chain(keys.values().map(|key| (&key.name, &key.roles))) {
+    let user_roles = users.iter().map(|(name, user)| (name, &user.roles));
+    for (holder, names) in user_roles.chain(keys.values().map(|key| (&key.name, &key.roles))) {
         if let Some(role) =
             names.iter().find(|it| !roles.contains_key(*it) && built_in_role(it).is_none())
         {
-            return refuse(format!(
+            return reject(format!(
                 "[{holder}] would have the role [{role}], which would not exist"
             ));
         }
     }
     let is_admin = |user: &User| {
-        Rights::of_roles(&user.roles, &accounts).allows(Object::Cluster, Level::Admin)
+        Privileges::from_roles(&user.roles, &accounts).allows(AccessTarget::Cluster, Level::Admin)
     };
-    let is_open = users.is_empty() && keys.is_empty() && catalog.accounts.users.is_empty();
-    if !is_open && !users.values().any(is_admin) {
-        return refuse(
+    let is_auth_disabled = users.is_empty() && keys.is_empty() && catalog.accounts.users.is_empty();
+    if !is_auth_disabled && !users.values().any(is_admin) {
+        return reject(
             "there must be a user who may manage the cluster, as the role [admin] may".into(),
         );
     }
-    if accounts.encoded_len() > ACCOUNT_BYTES {
-        return refuse(format!("users, roles and API keys may have {ACCOUNT_BYTES} bytes in all"));
+    if accounts.encoded_len() > MAX_TOTAL_ACCOUNT_BYTES {
+        return reject(format!(
+            "users, roles and API keys may have {MAX_TOTAL_ACCOUNT_BYTES} bytes in all"
+        ));
     }
     catalog.accounts = accounts.into();
     Ok(())

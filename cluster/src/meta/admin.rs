@@ -2,19 +2,19 @@
 
 use pawl_proto::admin_request::Change;
 use pawl_proto::outcome::Kind;
-use pawl_proto::refusal::Reason;
+use pawl_proto::rejection::Reason;
 use pawl_proto::{
-    Absent, Changed, Conflict, CreateIndex, Index, IndexId, Infer, NodeId, NodeSet, Outcome,
-    ReplaceMapping, Seal, Shard, UpdateSettings,
+    Conflict, CreateIndex, Empty, Index, IndexId, InferFields, MetadataChanged, NodeId, NodeSet,
+    Outcome, PendingDeletion, ReplaceMapping, ShardConfig, UpdateSettings,
 };
 use prost::Message;
 
-use super::catalog::{FIRST_TERM, Load};
+use super::catalog::{FIRST_TERM, NodeLoad};
 use super::{Catalog, accounts, aliases, members, restore};
 use crate::lease::Leases;
-use crate::limits::{CLUSTER_SHARDS, DEFINITION_BYTES, INDEX_SETTINGS};
+use crate::limits::{MAX_CLUSTER_SHARDS, MAX_DEFINITION_BYTES, MAX_INDEX_SETTINGS};
 
-pub(super) const NOT_FOUND: Reason = Reason::NotFound(Absent {});
+pub(super) const NOT_FOUND: Reason = Reason::NotFound(Empty {});
 
 pub(super) fn apply(
     catalog: &mut Catalog,
@@ -27,24 +27,26 @@ pub(super) fn apply(
         Some(Change::DeleteIndex(id)) => delete_index(catalog, id, raft_index),
         Some(Change::UpdateSettings(update)) => update_settings(catalog, update),
         Some(Change::ReplaceMapping(replace)) => replace_mapping(catalog, replace),
-        Some(Change::Infer(fields)) => infer(catalog, fields),
-        Some(Change::Aliases(changes)) => aliases::change(catalog, changes, raft_index),
+        Some(Change::InferFields(fields)) => infer_fields(catalog, fields),
+        Some(Change::Aliases(changes)) => aliases::apply_changes(catalog, changes, raft_index),
         Some(Change::PutScript(script)) => {
             catalog.scripts.insert(script.id.clone(), script);
             Ok(())
         }
         Some(Change::DeleteScript(id)) => catalog.scripts.remove(&id).map(drop).ok_or(NOT_FOUND),
         Some(Change::RemoveMember(remove)) => members::remove(catalog, remove),
-        Some(Change::Account(change)) => accounts::change(catalog, change),
+        Some(Change::Account(change)) => accounts::apply_change(catalog, change),
         Some(Change::BeginRestore(begin)) => restore::begin(catalog, leases, begin, raft_index),
         Some(Change::EndRestore(end)) => restore::end(catalog, end),
         Some(Change::RaiseTokens(token)) => {
-            leases.skip_tokens(token.0.saturating_sub(leases.census().last_token.0));
+            leases.skip_tokens(token.0.saturating_sub(leases.stats().last_token.0));
             Ok(())
         }
         None => Err(Reason::Malformed("no change is named".into())),
     };
-    result.map_or_else(Outcome::from, |()| Kind::Changed(Changed { raft_index }).into())
+    result.map_or_else(Outcome::from, |()| {
+        Kind::MetadataChanged(MetadataChanged { raft_index }).into()
+    })
 }
 
 fn create_index(catalog: &mut Catalog, create: CreateIndex) -> Result<(), Reason> {
@@ -52,38 +54,43 @@ fn create_index(catalog: &mut Catalog, create: CreateIndex) -> Result<(), Reason
     if let Some(existing) = catalog.index_named(&index.name).or(catalog.index(index.id)) {
         return Err(Reason::IndexExists(existing.id));
     }
-    if catalog.is_sealing(&index.name) {
-        return Err(Reason::IndexSealing(Absent {}));
+    if catalog.is_pending_deletion(&index.name) {
+        return Err(Reason::IndexBeingDeleted(Empty {}));
     }
-    if shards == 0 || catalog.staying().next().is_none() {
+    if shards == 0 || catalog.non_leaving_members().next().is_none() {
         return Err(Reason::Malformed("an index needs a shard and a node".into()));
     }
-    if catalog.shards().count() + shards as usize > CLUSTER_SHARDS {
-        return Err(Reason::TooManyShards(CLUSTER_SHARDS as u64));
+    if catalog.shards().count() + shards as usize > MAX_CLUSTER_SHARDS {
+        return Err(Reason::TooManyShards(MAX_CLUSTER_SHARDS as u64));
     }
-    let (mut load, copies) = (Load::of(catalog), catalog.copies_wanted(&index));
+    let (mut load, copies) = (NodeLoad::of(catalog), catalog.target_copies(&index));
     index.shards = (0..shards).map(|_| new_shard(catalog, copies, &avoid, &mut load)).collect();
     index.first_term = catalog.first_term;
     let id = index.id;
     catalog.insert_index(index);
-    catalog.gather_aliases();
+    catalog.recompute_aliases();
     catalog.check_aliases().inspect_err(|_| drop(remove_index(catalog, id)))
 }
 
 /// Puts a shard on the nodes with the least to do. Its copies are all empty, and so all in sync.
-fn new_shard(catalog: &mut Catalog, copies: usize, avoid: &[NodeId], load: &mut Load) -> Shard {
-    let mut nodes: Vec<NodeId> = catalog.staying().collect();
+fn new_shard(
+    catalog: &mut Catalog,
+    copies: usize,
+    avoid: &[NodeId],
+    load: &mut NodeLoad,
+) -> ShardConfig {
+    let mut nodes: Vec<NodeId> = catalog.non_leaving_members().collect();
     nodes.sort_by_key(|node| (avoid.contains(node), load.copies(*node)));
     nodes.truncate(copies);
     nodes.sort_by_key(|node| (avoid.contains(node), load.primaries(*node)));
     nodes.iter().for_each(|node| load.move_copy(None, Some(*node)));
     load.move_primary(None, nodes[0]);
-    let assigned: Vec<_> = nodes.iter().map(|node| catalog.place(*node)).collect();
-    Shard {
-        config: 1,
+    let assigned: Vec<_> = nodes.iter().map(|node| catalog.new_placement(*node)).collect();
+    ShardConfig {
+        config_version: 1,
         term: catalog.first_term.unwrap_or(FIRST_TERM),
         primary: assigned[0],
-        primary_boot: catalog.members[&nodes[0]].profile.boot,
+        primary_incarnation: catalog.members[&nodes[0]].info.incarnation,
         in_sync: assigned.clone(),
         assigned,
         resigned: false,
@@ -94,7 +101,7 @@ fn remove_index(catalog: &mut Catalog, id: IndexId) -> Option<Index> {
     let index = catalog.indices.remove(&id)?;
     catalog.names.remove(&index.name);
     catalog.mappings.remove(&id);
-    catalog.gather_aliases();
+    catalog.recompute_aliases();
     Some(index)
 }
 
@@ -104,12 +111,12 @@ pub(super) fn delete_index(
     raft_index: u64,
 ) -> Result<(), Reason> {
     let index = remove_index(catalog, id).ok_or(NOT_FOUND)?;
-    let holders = |shard: &Shard| {
+    let holders = |shard: &ShardConfig| {
         let existing = shard.in_sync.iter().filter(|copy| shard.assigned.contains(copy));
         NodeSet { nodes: existing.map(|copy| copy.node).collect() }
     };
     let holders = index.shards.iter().map(holders).collect();
-    catalog.seals.push(Seal { name: index.name, raft_index, holders });
+    catalog.pending_deletions.push(PendingDeletion { name: index.name, raft_index, holders });
     Ok(())
 }
 
@@ -120,20 +127,20 @@ fn replace_mapping(catalog: &mut Catalog, replace: ReplaceMapping) -> Result<(),
         return Err(Reason::Conflict(Conflict::default()));
     }
     *mapping = replace.new;
-    catalog.read_mapping(replace.index);
+    catalog.reload_mapping(replace.index);
     Ok(())
 }
 
-pub(super) fn infer(
+pub(super) fn infer_fields(
     catalog: &mut Catalog,
-    Infer { index, known, fields }: Infer,
+    InferFields { index, known, fields }: InferFields,
 ) -> Result<(), Reason> {
     let inferred = &mut catalog.indices.get_mut(&index).ok_or(NOT_FOUND)?.inferred;
     if inferred.len() != known as usize {
         return Err(Reason::Conflict(Conflict::default()));
     }
     inferred.extend(fields);
-    catalog.read_mapping(index);
+    catalog.reload_mapping(index);
     Ok(())
 }
 
@@ -150,16 +157,17 @@ fn update_settings(catalog: &mut Catalog, update: UpdateSettings) -> Result<(), 
             "blocks.write" => settings.blocks_writes = values.blocks_writes,
             _ => {}
         }
-        match values.given.remove(&name) {
-            Some(value) => settings.given.insert(name, value),
-            None => settings.given.remove(&name),
+        match values.raw.remove(&name) {
+            Some(value) => settings.raw.insert(name, value),
+            None => settings.raw.remove(&name),
         };
     }
-    if settings.given.len() > INDEX_SETTINGS || settings.encoded_len() > DEFINITION_BYTES {
-        let limits = format!("{INDEX_SETTINGS} settings, of {DEFINITION_BYTES} bytes in all");
+    if settings.raw.len() > MAX_INDEX_SETTINGS || settings.encoded_len() > MAX_DEFINITION_BYTES {
+        let limits =
+            format!("{MAX_INDEX_SETTINGS} settings, of {MAX_DEFINITION_BYTES} bytes in all");
         return Err(Reason::Malformed(format!("an index may have {limits}")));
     }
     *stored = settings;
-    catalog.read_mapping(index);
+    catalog.reload_mapping(index);
     Ok(())
 }

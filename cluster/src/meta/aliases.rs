@@ -1,14 +1,17 @@
 //! Aliases: how they change, and which index a request about a document goes to.
 
-use pawl_proto::refusal::Reason;
-use pawl_proto::{Absent, Alias, AliasChange, AliasChanges, Index, SearchFault};
+use pawl_proto::rejection::Reason;
+use pawl_proto::{Alias, AliasChange, AliasChanges, Empty, Index, SearchFailure};
 
 use super::{Catalog, admin};
-use crate::limits::{ALIASES, DEFINITION_BYTES};
+use crate::limits::{MAX_ALIASES, MAX_DEFINITION_BYTES};
 
 impl Catalog {
     /// The indices that have an alias of this name.
-    pub fn aliased<'a>(&'a self, name: &str) -> impl Iterator<Item = (&'a Index, &'a Alias)> {
+    pub fn indices_with_alias<'a>(
+        &'a self,
+        name: &str,
+    ) -> impl Iterator<Item = (&'a Index, &'a Alias)> {
         let indices = self.aliases.get(name).into_iter().flatten().filter_map(|id| self.index(*id));
         indices.filter_map(move |index| Some((index, index.aliases.get(name)?)))
     }
@@ -19,12 +22,12 @@ impl Catalog {
     }
 
     /// The one index that an alias stands for in a request about a document, or why there is none.
-    pub(crate) fn behind_alias(
+    pub(crate) fn resolve_alias(
         &self,
         name: &str,
         is_write: bool,
     ) -> Result<(&Index, &Alias), String> {
-        let all: Vec<_> = self.aliased(name).collect();
+        let all: Vec<_> = self.indices_with_alias(name).collect();
         let chosen = all.iter().find(|(_, alias)| is_write && alias.is_write_index());
         match (chosen, &all[..]) {
             (Some(chosen), _) => Ok(*chosen),
@@ -43,7 +46,7 @@ impl Catalog {
     }
 
     /// Works the indices of each alias out again.
-    pub(super) fn gather_aliases(&mut self) {
+    pub(super) fn recompute_aliases(&mut self) {
         self.aliases.clear();
         for index in self.indices.values() {
             index
@@ -55,40 +58,46 @@ impl Catalog {
 
     /// Refuses aliases that clash with an index or with each other.
     pub(super) fn check_aliases(&self) -> Result<(), Reason> {
-        let clash = |kind: &str, reason| {
-            Err(Reason::Misfit(SearchFault { kind: kind.into(), reason, ..SearchFault::default() }))
+        let conflict = |kind: &str, reason| {
+            Err(Reason::Incompatible(SearchFailure {
+                kind: kind.into(),
+                reason,
+                ..SearchFailure::default()
+            }))
         };
         for name in self.aliases.keys() {
             if self.names.contains_key(name) {
                 let reason = format!("[{name}] cannot be the name of both an index and an alias");
-                return clash("invalid_alias_name_exception", reason);
+                return conflict("invalid_alias_name_exception", reason);
             }
-            if self.aliased(name).filter(|(_, alias)| alias.is_write_index()).count() > 1 {
-                return clash(
+            if self.indices_with_alias(name).filter(|(_, alias)| alias.is_write_index()).count() > 1
+            {
+                return conflict(
                     "illegal_state_exception",
                     format!("alias [{name}] has more than one write index"),
                 );
             }
         }
         let all = || self.indices.values().flat_map(|index| index.aliases.values());
-        if all().count() > ALIASES
-            || all().map(prost::Message::encoded_len).sum::<usize>() > 16 * DEFINITION_BYTES
+        if all().count() > MAX_ALIASES
+            || all().map(prost::Message::encoded_len).sum::<usize>() > 16 * MAX_DEFINITION_BYTES
         {
-            let limits = format!("{ALIASES} aliases, of {} bytes in all", 16 * DEFINITION_BYTES);
+            let limits =
+                format!("{MAX_ALIASES} aliases, of {} bytes in all", 16 * MAX_DEFINITION_BYTES);
             return Err(Reason::Malformed(format!("a cluster may have {limits}")));
         }
         Ok(())
     }
 }
 
-pub(super) fn change(
+pub(super) fn apply_changes(
     catalog: &mut Catalog,
     changes: AliasChanges,
     raft_index: u64,
 ) -> Result<(), Reason> {
     let mut changed = catalog.clone();
     for AliasChange { index: id, name, alias, must_exist } in changes.changes {
-        let index = changed.indices.get_mut(&id).ok_or(Reason::NotFound(Absent {}))?;
+        let index = changed.indices.get_mut(&id).ok_or(Reason::NotFound(Empty {}))?;
         match (name, alias) {
             (Some(name), Some(alias)) => drop(index.aliases.insert(name, alias)),
             (Some(name), None) if index.aliases.remove(&name).is_none() && must_exist => {
@@ -98,7 +107,7 @@ pub(super) fn change(
             (None, _) => admin::delete_index(&mut changed, id, raft_index)?,
         }
     }
-    changed.gather_aliases();
+    changed.recompute_aliases();
     changed.check_aliases()?;
     *catalog = changed;
     Ok(())

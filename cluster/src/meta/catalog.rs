@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use pawl_proto::{
-    Accounts, Boot, ClusterId, CopyId, Index, IndexId, Lane, Member, MetaSnapshot, NodeId,
-    Placement, Seal, Shard, StoredScript, Term,
+    Accounts, ClusterId, CopyId, Incarnation, Index, IndexId, Member, MetaSnapshot, NodeId,
+    PartitionId, PendingDeletion, Placement, ShardConfig, StoredScript, Term,
 };
 use pawl_search::Mapping;
 
@@ -24,7 +24,7 @@ pub struct Catalog {
     pub members: BTreeMap<NodeId, Member>,
     /// Names from the initial cluster that have not joined yet. Until they have, no index is made,
     /// since it would get too few copies.
-    pub awaited: Vec<String>,
+    pub awaited_members: Vec<String>,
     /// Stored scripts by id.
     pub scripts: BTreeMap<String, StoredScript>,
     /// Types whose documents are lock documents in every index.
@@ -35,7 +35,7 @@ pub struct Catalog {
     pub is_restoring: bool,
     /// Where the terms of new indices begin, if the cluster was restored.
     pub first_term: Option<Term>,
-    pub(super) seals: Vec<Seal>,
+    pub(super) pending_deletions: Vec<PendingDeletion>,
     pub(super) removed: BTreeSet<NodeId>,
     pub(super) indices: BTreeMap<IndexId, Index>,
     pub(super) names: BTreeMap<String, IndexId>,
@@ -54,7 +54,7 @@ impl Catalog {
 
     /// Whether the cluster is ready for its first index.
     pub fn is_formed(&self) -> bool {
-        self.cluster.is_some() && self.awaited.is_empty()
+        self.cluster.is_some() && self.awaited_members.is_empty()
     }
 
     /// The index with this id.
@@ -68,7 +68,7 @@ impl Catalog {
     }
 
     /// An index with its fields.
-    pub fn mapped(&self, id: IndexId) -> Option<(&Index, &Mapping)> {
+    pub fn index_with_mapping(&self, id: IndexId) -> Option<(&Index, &Mapping)> {
         Some((self.index(id)?, self.mapping(id)?))
     }
 
@@ -84,34 +84,34 @@ impl Catalog {
 
     /// Whether a deleted index of this name may still be served by nodes that are cut off. Until
     /// that is ruled out, nobody is told that it is gone, and the name is not used again.
-    pub fn is_sealing(&self, name: &str) -> bool {
-        self.seals.iter().any(|seal| seal.name == name)
+    pub fn is_pending_deletion(&self, name: &str) -> bool {
+        self.pending_deletions.iter().any(|deletion| deletion.name == name)
     }
 
     /// The member with this name.
     pub fn member_named(&self, name: &str) -> Option<&Member> {
-        self.members.values().find(|member| member.profile.name == name)
+        self.members.values().find(|member| member.info.name == name)
     }
 
     /// The lane that holds a document. `routing` is its id, unless the request gives another.
-    pub fn lane(&self, index: &Index, doc_type: &str, routing: &str) -> Lane {
+    pub fn partition_for(&self, index: &Index, doc_type: &str, routing: &str) -> PartitionId {
         let is_lock = index.settings.lock_documents
             || self.lock_types.iter().any(|it| it == doc_type)
             || doc_type == Self::INTERNAL_LOCK_TYPE;
         let shard = (!is_lock).then(|| shard_of(routing, index.shards.len() as u32));
-        Lane { index: index.id, shard }
+        PartitionId { index: index.id, shard }
     }
 
     /// The configuration of a lane that is a shard.
-    pub fn shard(&self, lane: Lane) -> Option<&Shard> {
-        self.index(lane.index)?.shards.get(lane.shard? as usize)
+    pub fn shard(&self, partition: PartitionId) -> Option<&ShardConfig> {
+        self.index(partition.index)?.shards.get(partition.shard? as usize)
     }
 
     /// Every shard of every index.
-    pub fn shards(&self) -> impl Iterator<Item = (Lane, &Index, &Shard)> {
+    pub fn shards(&self) -> impl Iterator<Item = (PartitionId, &Index, &ShardConfig)> {
         self.indices.values().flat_map(|index| {
-            let lanes = (0..).map(|shard| Lane { index: index.id, shard: Some(shard) });
-            lanes.zip(&index.shards).map(move |(lane, shard)| (lane, index, shard))
+            let partitions = (0..).map(|shard| PartitionId { index: index.id, shard: Some(shard) });
+            partitions.zip(&index.shards).map(move |(partition, shard)| (partition, index, shard))
         })
     }
 
@@ -121,45 +121,45 @@ impl Catalog {
     }
 
     /// Whether a shard's primary still exists in the run that was promoted, and has not resigned.
-    pub(crate) fn is_primary_current(&self, shard: &Shard) -> bool {
-        self.has_admitted(shard.primary.node, shard.primary_boot)
+    pub(crate) fn is_primary_current(&self, shard: &ShardConfig) -> bool {
+        self.has_admitted(shard.primary.node, shard.primary_incarnation)
             && shard.assigned.contains(&shard.primary)
             && !shard.resigned
     }
 
     /// Whether this run of a node is known. A node whose own catalog says so has all the metadata
     /// that was committed before it started.
-    pub(crate) fn has_admitted(&self, node: NodeId, boot: Boot) -> bool {
-        self.members.get(&node).is_some_and(|member| member.profile.boot == boot)
+    pub(crate) fn has_admitted(&self, node: NodeId, incarnation: Incarnation) -> bool {
+        self.members.get(&node).is_some_and(|member| member.info.incarnation == incarnation)
     }
 
     /// The copies that an index asks for, which may be more than there are nodes.
-    pub fn copies_asked(&self, index: &Index) -> usize {
-        let automatic = || self.staying().count().clamp(1, DEFAULT_COPIES);
+    pub fn configured_copies(&self, index: &Index) -> usize {
+        let automatic = || self.non_leaving_members().count().clamp(1, DEFAULT_COPIES);
         index.settings.replicas.map_or_else(automatic, |replicas| replicas as usize + 1)
     }
 
     /// The copies that each shard of an index should have on the members that there are.
-    pub(crate) fn copies_wanted(&self, index: &Index) -> usize {
-        self.copies_asked(index).min(self.staying().count()).max(1)
+    pub(crate) fn target_copies(&self, index: &Index) -> usize {
+        self.configured_copies(index).min(self.non_leaving_members().count()).max(1)
     }
 
     /// The size below which an in-sync set never shrinks: with three copies, no write is
     /// acknowledged from a single disk.
-    pub(crate) fn floor(&self, index: &Index) -> usize {
-        self.copies_wanted(index).div_ceil(2)
+    pub(crate) fn min_in_sync(&self, index: &Index) -> usize {
+        self.target_copies(index).div_ceil(2)
     }
 
     /// The members that are not leaving.
-    pub(crate) fn staying(&self) -> impl Iterator<Item = NodeId> {
-        self.members.values().filter(|member| !member.leaving).map(|member| member.profile.id)
+    pub(crate) fn non_leaving_members(&self) -> impl Iterator<Item = NodeId> {
+        self.members.values().filter(|member| !member.leaving).map(|member| member.info.id)
     }
 
     pub(crate) fn was_removed(&self, node: NodeId) -> bool {
         self.removed.contains(&node)
     }
 
-    pub(super) fn place(&mut self, node: NodeId) -> Placement {
+    pub(super) fn new_placement(&mut self, node: NodeId) -> Placement {
         self.next_copy.0 += 1;
         Placement { copy: self.next_copy, node }
     }
@@ -170,27 +170,28 @@ impl Catalog {
         }
         let id = index.id;
         self.indices.insert(id, index);
-        self.read_mapping(id);
+        self.reload_mapping(id);
     }
 
     /// Takes note of a change to an index's fields or settings.
-    pub(super) fn read_mapping(&mut self, id: IndexId) {
+    pub(super) fn reload_mapping(&mut self, id: IndexId) {
         let Index { mapping, inferred, settings, .. } = &self.indices[&id];
-        let mapping = Mapping::new(mapping, inferred, pawl_search::Settings::of(&settings.given));
+        let mapping =
+            Mapping::new(mapping, inferred, pawl_search::SearchSettings::from_raw(&settings.raw));
         self.mappings.insert(id, mapping.into());
     }
 
     pub(super) fn to_snapshot(&self) -> MetaSnapshot {
         MetaSnapshot {
             cluster: self.cluster.unwrap_or_default(),
-            awaited: self.awaited.clone(),
+            awaited_members: self.awaited_members.clone(),
             members: self.members.values().cloned().collect(),
             removed: self.removed.iter().copied().collect(),
             indices: self.indices.values().cloned().collect(),
             scripts: self.scripts.values().cloned().collect(),
             next_copy: self.next_copy,
             lock_types: self.lock_types.clone(),
-            seals: self.seals.clone(),
+            pending_deletions: self.pending_deletions.clone(),
             accounts: Accounts::clone(&self.accounts),
             is_restoring: self.is_restoring,
             first_term: self.first_term,
@@ -201,11 +202,11 @@ impl Catalog {
     pub(super) fn from_snapshot(snapshot: MetaSnapshot) -> Self {
         let mut catalog = Self {
             cluster: Some(snapshot.cluster),
-            members: snapshot.members.into_iter().map(|it| (it.profile.id, it)).collect(),
-            awaited: snapshot.awaited,
+            members: snapshot.members.into_iter().map(|it| (it.info.id, it)).collect(),
+            awaited_members: snapshot.awaited_members,
             scripts: snapshot.scripts.into_iter().map(|it| (it.id.clone(), it)).collect(),
             lock_types: snapshot.lock_types,
-            seals: snapshot.seals,
+            pending_deletions: snapshot.pending_deletions,
             accounts: snapshot.accounts.into(),
             is_restoring: snapshot.is_restoring,
             first_term: snapshot.first_term,
@@ -214,19 +215,19 @@ impl Catalog {
             ..Self::default()
         };
         snapshot.indices.into_iter().for_each(|index| catalog.insert_index(index));
-        catalog.gather_aliases();
+        catalog.recompute_aliases();
         catalog
     }
 }
 
 /// How many copies and primaries each node has.
 #[derive(Debug, Default)]
-pub(super) struct Load {
+pub(super) struct NodeLoad {
     copies: BTreeMap<NodeId, usize>,
     primaries: BTreeMap<NodeId, usize>,
 }
 
-impl Load {
+impl NodeLoad {
     pub fn of(catalog: &Catalog) -> Self {
         let mut load = Self::default();
         for (.., shard) in catalog.shards() {
@@ -245,15 +246,15 @@ impl Load {
     }
 
     pub fn move_copy(&mut self, from: Option<NodeId>, to: Option<NodeId>) {
-        shift(&mut self.copies, from, to);
+        move_count(&mut self.copies, from, to);
     }
 
     pub fn move_primary(&mut self, from: Option<NodeId>, to: NodeId) {
-        shift(&mut self.primaries, from, Some(to));
+        move_count(&mut self.primaries, from, Some(to));
     }
 }
 
-fn shift(counts: &mut BTreeMap<NodeId, usize>, from: Option<NodeId>, to: Option<NodeId>) {
+fn move_count(counts: &mut BTreeMap<NodeId, usize>, from: Option<NodeId>, to: Option<NodeId>) {
     if let Some(count) = from.and_then(|node| counts.get_mut(&node)) {
         *count = count.saturating_sub(1);
     }

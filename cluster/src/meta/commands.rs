@@ -35,7 +35,7 @@ pub(super) fn decode(entry: &Entry) -> Result<Option<Kind>, CommandError> {
                 change: Some(Change::Account(AccountChange { step: None, .. })),
                 ..
             })) => "a change of an account",
-            Some(Kind::Reconfigure(Reconfigure { step: None, .. })) => "a change of a shard",
+            Some(Kind::Reconfigure(Reconfigure { change: None, .. })) => "a change of a shard",
             Some(Kind::Leases(batch)) if has_unknown_action(&batch, &entry.data)? => {
                 "a lease request"
             }

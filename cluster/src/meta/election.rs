@@ -6,7 +6,7 @@ use rand::RngExt;
 
 use super::RaftLog;
 use crate::machine::Env;
-use crate::timing::{ELECTION_MAX, ELECTION_MIN, ELECTION_STAGGER};
+use crate::timing::{ELECTION_STAGGER, MAX_ELECTION_TIMEOUT, MIN_ELECTION_TIMEOUT};
 
 /// Sets raft's election timer before each tick.
 ///
@@ -24,7 +24,7 @@ pub(super) struct ElectionTimer {
 
 impl ElectionTimer {
     pub fn new(term: u64) -> Self {
-        Self { timeout: ELECTION_MIN.0, leaderless_term: Some(term) }
+        Self { timeout: MIN_ELECTION_TIMEOUT.0, leaderless_term: Some(term) }
     }
 
     pub fn before_tick(&mut self, raft: &mut Raft<RaftLog>, env: &mut Env) {
@@ -36,11 +36,11 @@ impl ElectionTimer {
             let ahead =
                 voters.iter().filter(|id| **id < raft.id && !env.peers.is_down(NodeId(**id)));
             let wait = 2 + ahead.count() as u64 * ELECTION_STAGGER.0;
-            self.timeout = (ELECTION_MIN.0 + wait).min(ELECTION_MAX.0 - 1);
+            self.timeout = (MIN_ELECTION_TIMEOUT.0 + wait).min(MAX_ELECTION_TIMEOUT.0 - 1);
             // This also ends the old leader's lease, during which no vote would be given.
-            raft.election_elapsed = raft.election_elapsed.max(ELECTION_MIN.0 as usize);
+            raft.election_elapsed = raft.election_elapsed.max(MIN_ELECTION_TIMEOUT.0 as usize);
         } else if raft.election_elapsed == 0 {
-            self.timeout = env.rng.random_range(ELECTION_MIN.0..ELECTION_MAX.0);
+            self.timeout = env.rng.random_range(MIN_ELECTION_TIMEOUT.0..MAX_ELECTION_TIMEOUT.0);
         }
         raft.set_randomized_election_timeout(self.timeout as usize);
     }

@@ -4,15 +4,15 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use pawl_proto::copy_fault::Kind as Fault;
-use pawl_proto::{CopyId, Index, IndexId, NodeId, Placement, Shard};
+use pawl_proto::{CopyId, Index, IndexId, NodeId, Placement, ShardConfig};
 
 use super::Catalog;
-use crate::lease::Census;
-use crate::limits::VOTERS;
+use crate::lease::LeaseStats;
+use crate::limits::MAX_VOTERS;
 
 /// Health, in Elasticsearch's terms. A greater one is healthier.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Color {
+pub enum HealthColor {
     /// Some shard cannot serve.
     Red,
     /// Every shard can serve, but some lack a copy or have damage, or a disk is stalled.
@@ -34,21 +34,21 @@ pub enum CopyState {
 
 /// A reason why the cluster is not green.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Concern<'a> {
+pub enum HealthIssue<'a> {
     /// This node knows of no Raft leader.
     NoLeader,
     /// The initial member of this name has not joined.
-    Awaited(&'a str),
+    MemberNotJoined(&'a str),
     /// A restore has begun and not ended.
     Restoring,
     /// A member has joined, and cannot help to promote a copy yet.
-    AwaitsVote(NodeId),
+    NotYetVoter(NodeId),
     /// An index asks for this many copies, which is more than there are nodes.
     TooFewNodes(&'a Index, usize),
     /// The shard with this number has no primary that can commit.
     NoPrimary(&'a Index, usize),
     /// A copy of that shard is not started.
-    Copy(&'a Index, usize, NodeId, CopyState),
+    CopyNotStarted(&'a Index, usize, NodeId, CopyState),
     /// That shard waits to be given another copy.
     Unassigned(&'a Index, usize),
     /// A copy of that shard has a fault.
@@ -59,7 +59,7 @@ pub enum Concern<'a> {
 
 /// The catalog, with what one node knows of who is up.
 #[derive(Clone, Debug)]
-pub struct Status {
+pub struct ClusterStatus {
     /// The metadata.
     pub catalog: Arc<Catalog>,
     /// The Raft leader.
@@ -75,12 +75,12 @@ pub struct Status {
     /// How many live lock documents each index has, if it ever had one.
     pub lock_documents: BTreeMap<IndexId, u64>,
     /// What the lock service holds.
-    pub leases: Census,
+    pub leases: LeaseStats,
 }
 
-impl Status {
+impl ClusterStatus {
     /// The health of the whole cluster.
-    pub fn color(&self) -> Color {
+    pub fn color(&self) -> HealthColor {
         self.catalog
             .indices()
             .map(|index| self.index_color(index))
@@ -90,81 +90,90 @@ impl Status {
     /// Yellow while a node that has joined still awaits its vote: its copies may be in sync, but
     /// it could not yet help to promote them. Nor can one whose disk is stalled. Also yellow while the
     /// internal index lacks a copy, so that a rolling restart waits for it.
-    pub fn raft_color(&self) -> Color {
+    pub fn raft_color(&self) -> HealthColor {
         let internal = self.catalog.index(Catalog::INTERNAL_INDEX);
         match self.catalog.is_formed() && !self.catalog.is_restoring && self.leader.is_some() {
-            false => Color::Red,
-            true if self.awaiting_votes().next().is_some() => Color::Yellow,
-            true if !self.stalled.is_empty() => Color::Yellow,
-            true => internal.map_or(Color::Green, |it| self.index_color(it).max(Color::Yellow)),
+            false => HealthColor::Red,
+            true if self.pending_voters().next().is_some() => HealthColor::Yellow,
+            true if !self.stalled.is_empty() => HealthColor::Yellow,
+            true => internal
+                .map_or(HealthColor::Green, |it| self.index_color(it).max(HealthColor::Yellow)),
         }
     }
 
     /// All that keeps Raft or one of these indices from being green, the worst first.
-    pub fn concerns<'a>(&'a self, indices: &[&'a Index]) -> Vec<Concern<'a>> {
-        let mut red = Vec::from_iter(self.leader.is_none().then_some(Concern::NoLeader));
-        red.extend(self.catalog.awaited.iter().map(|name| Concern::Awaited(name)));
-        red.extend(self.catalog.is_restoring.then_some(Concern::Restoring));
-        let mut yellow: Vec<_> = self.stalled.iter().copied().map(Concern::DiskStalled).collect();
-        yellow.extend(self.awaiting_votes().map(Concern::AwaitsVote));
+    pub fn health_issues<'a>(&'a self, indices: &[&'a Index]) -> Vec<HealthIssue<'a>> {
+        let mut red = Vec::from_iter(self.leader.is_none().then_some(HealthIssue::NoLeader));
+        red.extend(
+            self.catalog.awaited_members.iter().map(|name| HealthIssue::MemberNotJoined(name)),
+        );
+        red.extend(self.catalog.is_restoring.then_some(HealthIssue::Restoring));
+        let mut yellow: Vec<_> =
+            self.stalled.iter().copied().map(HealthIssue::DiskStalled).collect();
+        yellow.extend(self.pending_voters().map(HealthIssue::NotYetVoter));
         for index in indices.iter().copied().chain(self.catalog.index(Catalog::INTERNAL_INDEX)) {
-            let (asked, wanted) =
-                (self.catalog.copies_asked(index), self.catalog.copies_wanted(index));
-            let is_short = |shard| self.started(shard) < asked;
-            if asked > wanted && index.shards.iter().any(is_short) {
-                yellow.push(Concern::TooFewNodes(index, asked));
+            let (configured, target) =
+                (self.catalog.configured_copies(index), self.catalog.target_copies(index));
+            let is_under_replicated = |shard| self.started_copies(shard) < configured;
+            if configured > target && index.shards.iter().any(is_under_replicated) {
+                yellow.push(HealthIssue::TooFewNodes(index, configured));
             }
             for (number, shard) in index.shards.iter().enumerate() {
-                red.extend((!self.is_serving(shard)).then_some(Concern::NoPrimary(index, number)));
-                let faults =
-                    self.faults_of(shard).map(|(node, it)| Concern::Fault(index, number, node, it));
+                red.extend(
+                    (!self.is_serving(shard)).then_some(HealthIssue::NoPrimary(index, number)),
+                );
+                let faults = self
+                    .faults_of(shard)
+                    .map(|(node, it)| HealthIssue::Fault(index, number, node, it));
                 (if self.is_serving(shard) { &mut yellow } else { &mut red }).extend(faults);
-                if is_short(shard) {
+                if is_under_replicated(shard) {
                     let states =
                         shard.assigned.iter().map(|it| (it.node, self.copy_state(shard, it)));
-                    let idle = states.filter(|(_, state)| *state != CopyState::Started);
-                    yellow.extend(
-                        idle.map(|(node, state)| Concern::Copy(index, number, node, state)),
-                    );
-                    let lacks_one = shard.assigned.len() < wanted;
-                    yellow.extend(lacks_one.then_some(Concern::Unassigned(index, number)));
+                    let not_started = states.filter(|(_, state)| *state != CopyState::Started);
+                    yellow.extend(not_started.map(|(node, state)| {
+                        HealthIssue::CopyNotStarted(index, number, node, state)
+                    }));
+                    let has_unassigned = shard.assigned.len() < target;
+                    yellow.extend(has_unassigned.then_some(HealthIssue::Unassigned(index, number)));
                 }
             }
         }
         [red, yellow].concat()
     }
 
-    fn awaiting_votes(&self) -> impl Iterator<Item = NodeId> {
-        self.catalog.staying().filter(|node| {
-            self.voters.len() < VOTERS && self.running.contains(node) && !self.voters.contains(node)
+    fn pending_voters(&self) -> impl Iterator<Item = NodeId> {
+        self.catalog.non_leaving_members().filter(|node| {
+            self.voters.len() < MAX_VOTERS
+                && self.running.contains(node)
+                && !self.voters.contains(node)
         })
     }
 
     /// The health of one index.
-    pub fn index_color(&self, index: &Index) -> Color {
-        let color = |shard: &Shard| match self.started(shard) {
-            _ if !self.is_serving(shard) => Color::Red,
-            started if started < self.catalog.copies_asked(index) => Color::Yellow,
-            _ if self.faults_of(shard).next().is_some() => Color::Yellow,
-            _ => Color::Green,
+    pub fn index_color(&self, index: &Index) -> HealthColor {
+        let color = |shard: &ShardConfig| match self.started_copies(shard) {
+            _ if !self.is_serving(shard) => HealthColor::Red,
+            started if started < self.catalog.configured_copies(index) => HealthColor::Yellow,
+            _ if self.faults_of(shard).next().is_some() => HealthColor::Yellow,
+            _ => HealthColor::Green,
         };
-        index.shards.iter().map(color).fold(Color::Green, Ord::min)
+        index.shards.iter().map(color).fold(HealthColor::Green, Ord::min)
     }
 
     /// Whether a shard has a primary that can commit.
-    pub fn is_serving(&self, shard: &Shard) -> bool {
+    pub fn is_serving(&self, shard: &ShardConfig) -> bool {
         self.catalog.is_primary_current(shard)
             && self.running.contains(&shard.primary.node)
-            && self.is_trusted(&shard.primary)
+            && self.is_verified(&shard.primary)
     }
 
     /// Whether a copy is not in doubt of lacking entries.
-    fn is_trusted(&self, copy: &Placement) -> bool {
+    fn is_verified(&self, copy: &Placement) -> bool {
         self.faults.get(&copy.copy).is_none_or(|fault| *fault < Fault::Unverified)
     }
 
     /// The faults of a shard's copies, except that one outside the in-sync set is behind.
-    fn faults_of(&self, shard: &Shard) -> impl Iterator<Item = (NodeId, Fault)> {
+    fn faults_of(&self, shard: &ShardConfig) -> impl Iterator<Item = (NodeId, Fault)> {
         shard.assigned.iter().filter_map(|copy| {
             let fault = *self.faults.get(&copy.copy)?;
             let is_behind = matches!(fault, Fault::Unverified | Fault::Incomplete);
@@ -173,10 +182,10 @@ impl Status {
     }
 
     /// What a copy is doing.
-    pub fn copy_state(&self, shard: &Shard, copy: &Placement) -> CopyState {
+    pub fn copy_state(&self, shard: &ShardConfig, copy: &Placement) -> CopyState {
         match (
             self.running.contains(&copy.node),
-            shard.in_sync.contains(copy) && self.is_trusted(copy),
+            shard.in_sync.contains(copy) && self.is_verified(copy),
         ) {
             (true, true) => CopyState::Started,
             (true, false) => CopyState::Initializing,
@@ -185,7 +194,7 @@ impl Status {
     }
 
     /// How many copies of a shard are started.
-    pub fn started(&self, shard: &Shard) -> usize {
+    pub fn started_copies(&self, shard: &ShardConfig) -> usize {
         shard.assigned.iter().filter(|it| self.copy_state(shard, it) == CopyState::Started).count()
     }
 }

@@ -25,9 +25,9 @@ pub(crate) struct RaftLog {
     entries: VecDeque<Entry>,
     bytes: usize,
     /// The data of the last snapshot that was installed, until the state has taken it.
-    pub(super) installed: Option<Bytes>,
+    pub(super) installed_snapshot: Option<Bytes>,
     /// A snapshot for followers, made when raft asks for one.
-    pub(super) offered: Option<Snapshot>,
+    pub(super) offered_snapshot: Option<Snapshot>,
     pub(super) wants_snapshot: Cell<bool>,
 }
 
@@ -38,28 +38,28 @@ impl RaftLog {
 
     /// Takes a record of the journal.
     pub fn replay(&mut self, record: &RaftRecord) -> storage::Result<()> {
-        let unintelligible = storage::StorageError::unintelligible;
+        let decode_error = storage::StorageError::malformed;
         if let Some(snapshot) = &record.snapshot {
-            self.install(&decode(snapshot).map_err(unintelligible)?);
+            self.install(&decode(snapshot).map_err(decode_error)?);
         }
         let entries = record.entries.iter().map(decode).collect::<ProtobufResult<_>>();
-        let entries: Vec<Entry> = entries.map_err(unintelligible)?;
+        let entries: Vec<Entry> = entries.map_err(decode_error)?;
         if entries
             .first()
             .is_some_and(|first| first.index <= self.base.0 || first.index > self.last() + 1)
         {
-            return Err(lacks_entries());
+            return Err(missing_entries_error());
         }
         self.append(entries);
         if let Some(hard_state) = &record.hard_state {
-            self.hard_state = decode(hard_state).map_err(unintelligible)?;
+            self.hard_state = decode(hard_state).map_err(decode_error)?;
         }
         Ok(())
     }
 
     /// Refuses a replayed log that Raft could not start from.
     pub fn check_replayed(&self) -> storage::Result<()> {
-        if self.hard_state.commit <= self.last() { Ok(()) } else { Err(lacks_entries()) }
+        if self.hard_state.commit <= self.last() { Ok(()) } else { Err(missing_entries_error()) }
     }
 
     pub(super) fn base_index(&self) -> u64 {
@@ -71,7 +71,7 @@ impl RaftLog {
         self.base = (metadata.index, metadata.term);
         self.conf_state = metadata.get_conf_state().clone();
         (self.entries, self.bytes) = (VecDeque::new(), 0);
-        self.installed = Some(snapshot.data.clone());
+        self.installed_snapshot = Some(snapshot.data.clone());
     }
 
     /// Appends entries, in place of any that have their indices or later ones.
@@ -98,13 +98,13 @@ impl RaftLog {
             self.base = (oldest.index, oldest.term);
         }
         // A replay holds many times more, and a ring in use touches all the room that it has.
-        let most = max_bytes / ENTRY_OVERHEAD_BYTES;
-        if self.entries.capacity() > 4 * self.entries.len().max(most) {
-            self.entries.shrink_to(most);
+        let max_entries = max_bytes / ENTRY_OVERHEAD_BYTES;
+        if self.entries.capacity() > 4 * self.entries.len().max(max_entries) {
+            self.entries.shrink_to(max_entries);
         }
     }
 
-    pub(super) fn after(&self, index: u64) -> impl Iterator<Item = &Entry> {
+    pub(super) fn entries_after(&self, index: u64) -> impl Iterator<Item = &Entry> {
         self.entries.range((index - self.base.0) as usize..)
     }
 
@@ -137,7 +137,7 @@ impl Storage for RaftLog {
             return Err(StorageError::Compacted.into());
         }
         let (max_bytes, mut bytes) = (max_size.into().unwrap_or(u64::MAX), 0);
-        let entries = self.after(low - 1).take_while(|entry| {
+        let entries = self.entries_after(low - 1).take_while(|entry| {
             bytes += u64::from(entry.compute_size());
             entry.index < high && (entry.index == low || bytes <= max_bytes)
         });
@@ -165,7 +165,7 @@ impl Storage for RaftLog {
 
     /// Any error but this one would make raft panic. It asks again after the next heartbeat.
     fn snapshot(&self, request_index: u64, to: u64) -> raft::Result<Snapshot> {
-        let usable = self.offered.as_ref().filter(|snapshot| {
+        let usable = self.offered_snapshot.as_ref().filter(|snapshot| {
             let (metadata, members) =
                 (snapshot.get_metadata(), snapshot.get_metadata().get_conf_state());
             metadata.index >= request_index.max(self.base.0)
@@ -176,7 +176,7 @@ impl Storage for RaftLog {
     }
 }
 
-fn lacks_entries() -> storage::StorageError {
+fn missing_entries_error() -> storage::StorageError {
     storage::StorageError::JournalDamaged("entries are missing from the Raft log".into())
 }
 
@@ -197,11 +197,11 @@ mod tests {
     use super::*;
 
     #[test]
-    fn the_room_that_a_replay_took_is_given_back() {
+    fn compaction_frees_the_capacity_that_a_replay_allocated() {
         let mut log = RaftLog::default();
         log.append((1..=10_000).map(|index| Entry { index, ..Entry::default() }).collect());
         log.compact(10_000, 100 * ENTRY_OVERHEAD_BYTES);
-        assert!(log.after(log.base_index()).map(|entry| entry.index).eq(9901..=10_000));
+        assert!(log.entries_after(log.base_index()).map(|entry| entry.index).eq(9901..=10_000));
         assert!(log.entries.capacity() <= 400);
     }
 }

@@ -7,13 +7,13 @@ use pawl_proto::command;
 
 use super::Consensus;
 use crate::machine::Env;
-use crate::timing::RESEND;
+use crate::timing::RESEND_INTERVAL;
 
 /// Proposes, on the leader, to forget each removed node that the state still has outcomes of.
-pub(crate) fn forget_removed_nodes(consensus: &Consensus, env: &mut Env) {
-    if env.now.is_every(RESEND) && consensus.reign().is_some() {
-        for node in consensus.state.removed_senders() {
-            env.propose(command::Kind::Forget(node));
+pub(crate) fn close_removed_node_sessions(consensus: &Consensus, env: &mut Env) {
+    if env.now.is_multiple_of(RESEND_INTERVAL) && consensus.leader_term().is_some() {
+        for node in consensus.state.removed_nodes_with_sessions() {
+            env.propose(command::Kind::CloseSessions(node));
         }
     }
 }

@@ -5,24 +5,28 @@
 //! clock. So a restored cluster counts on from the time: in milliseconds for terms, and in
 //! microseconds for tokens, which keeps those below 2^53 for two centuries.
 
-use pawl_proto::refusal::Reason;
-use pawl_proto::{Accounts, BackupMetadata, BeginRestore, EndRestore, Term, Token};
+use pawl_proto::rejection::Reason;
+use pawl_proto::{Accounts, BackupMetadata, BeginRestore, EndRestore, FencingToken, Term};
 
 use super::{Catalog, accounts, admin};
 use crate::lease::Leases;
 
 /// How far to go past the backup's last token where the clock has not passed it.
-const LEAP: u64 = 1 << 32;
+const COUNTER_JUMP: u64 = 1 << 32;
 
 /// The change that begins a restore into a cluster with this catalog, at the Unix time `now_ms`.
 pub fn begin_restore(backup: &BackupMetadata, catalog: &Catalog, now_ms: u64) -> BeginRestore {
-    let past =
-        |last: u64, clock: u64, leap| if clock > last { clock } else { last.saturating_add(leap) };
+    let advance_past =
+        |last: u64, clock: u64, jump| if clock > last { clock } else { last.saturating_add(jump) };
     // A salvage puts terms weeks ahead of the clock, and two restores must still differ.
     let last_term = backup.last_term.max(catalog.last_term());
     BeginRestore {
-        first_term: Term(past(last_term.0, now_ms, now_ms.max(LEAP))),
-        last_token: Token(past(backup.last_token.0, now_ms.saturating_mul(1000), LEAP)),
+        first_term: Term(advance_past(last_term.0, now_ms, now_ms.max(COUNTER_JUMP))),
+        last_token: FencingToken(advance_past(
+            backup.last_token.0,
+            now_ms.saturating_mul(1000),
+            COUNTER_JUMP,
+        )),
         lock_types: backup.lock_types.clone(),
     }
 }
@@ -34,27 +38,27 @@ pub(super) fn begin(
     begin: BeginRestore,
     raft_index: u64,
 ) -> Result<(), Reason> {
-    let refuse = |reason: &str| Err(Reason::Malformed(reason.into()));
+    let reject = |reason: &str| Err(Reason::Malformed(reason.into()));
     if let Some(index) = catalog.indices().next().filter(|_| !catalog.is_restoring) {
         let name = &index.name;
-        return refuse(&format!(
+        return reject(&format!(
             "a backup is restored only into a cluster without indices, and this one has [{name}]"
         ));
     }
     // Its token would be below the fence marks that are about to come back.
-    if leases.census().leases > 0 {
-        return refuse("a backup is restored only while no lock is held; stop the clients first");
+    if leases.stats().leases > 0 {
+        return reject("a backup is restored only while no lock is held; stop the clients first");
     }
     if begin.first_term <= catalog.last_term() {
-        return refuse("another restore has just begun");
+        return reject("another restore has just begun");
     }
-    if begin.first_term.0.max(begin.last_token.0) > Token::MAX.0 - LEAP {
-        return refuse("the backup's terms or tokens leave no room for more");
+    if begin.first_term.0.max(begin.last_token.0) > FencingToken::MAX.0 - COUNTER_JUMP {
+        return reject("the backup's terms or tokens leave no room for more");
     }
     for leftover in catalog.indices().map(|index| index.id).collect::<Vec<_>>() {
         admin::delete_index(catalog, leftover, raft_index)?;
     }
-    leases.skip_tokens(begin.last_token.0.saturating_sub(leases.census().last_token.0));
+    leases.skip_tokens(begin.last_token.0.saturating_sub(leases.stats().last_token.0));
     (catalog.first_term, catalog.lock_types) = (Some(begin.first_term), begin.lock_types);
     catalog.is_restoring = true;
     Ok(())
@@ -82,16 +86,19 @@ mod tests {
     use super::*;
 
     #[test]
-    fn terms_and_tokens_pass_the_backups_whatever_the_clock_says() {
-        let backup =
-            BackupMetadata { last_term: Term(70), last_token: Token(9000), ..Default::default() };
+    fn terms_and_tokens_exceed_those_of_the_backup_whatever_the_clock_says() {
+        let backup = BackupMetadata {
+            last_term: Term(70),
+            last_token: FencingToken(9000),
+            ..Default::default()
+        };
         let numbers = |now_ms| {
             let BeginRestore { first_term, last_token, .. } =
                 begin_restore(&backup, &Catalog::default(), now_ms);
             (first_term.0, last_token.0)
         };
         assert_eq!(numbers(1_800_000_000_000), (1_800_000_000_000, 1_800_000_000_000_000));
-        assert_eq!(numbers(0), (70 + LEAP, 9000 + LEAP));
+        assert_eq!(numbers(0), (70 + COUNTER_JUMP, 9000 + COUNTER_JUMP));
         let salvaged = BackupMetadata { last_term: Term(1 << 42), ..Default::default() };
         let [one, other] = [1 << 41, (1 << 41) + 1]
             .map(|now_ms| begin_restore(&salvaged, &Catalog::default(), now_ms).first_term);

@@ -4,36 +4,36 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use pawl_proto::{CopyId, NodeId, Placement, RaftRecord, Shard, Term};
+use pawl_proto::{CopyId, NodeId, Placement, RaftRecord, ShardConfig, Term};
 use raft::Storage;
 
-use super::{Consensus, RaftLog, State, members};
+use super::{Consensus, MetaState, RaftLog, members};
 use crate::storage::{self, StorageError};
 
 /// The lost nodes may have known of later terms, entries and copies than this one, and clients of
 /// later stamps and tokens. Every count jumps this far, so that theirs are outdated and none is
 /// used twice.
-const LEAP: u64 = 1 << 32;
+const COUNTER_JUMP: u64 = 1 << 32;
 
 /// Whether a salvage lies between two terms of a shard. No number of failovers comes near its leap.
 pub(crate) fn is_salvage_between(earlier: Term, later: Term) -> bool {
-    later.0.saturating_sub(earlier.0) >= LEAP / 2
+    later.0.saturating_sub(earlier.0) >= COUNTER_JUMP / 2
 }
 
 /// What the operator has asked of a salvage.
 #[derive(Clone, Debug, Default)]
-pub struct SalvageOrder {
+pub struct SalvageOptions {
     /// The members that will never come back.
     pub lost: Vec<String>,
     /// Go on from this node's incomplete copies even where other survivors have in-sync copies.
     pub uses_incomplete: bool,
     /// Do it, rather than only say what it would do.
-    pub writes: bool,
+    pub should_write: bool,
 }
 
 /// What a salvage does, or would do.
 #[derive(Debug, Default)]
-pub struct Salvage {
+pub struct SalvageReport {
     /// The term and index of this node's last Raft entry. Only the survivor with the highest knows
     /// all that the others have done, and any other would undo some of it.
     pub position: (u64, u64),
@@ -47,9 +47,9 @@ pub struct Salvage {
     /// Shards whose copy here is incomplete, and which are left to other survivors' copies.
     pub incomplete: Vec<String>,
     /// Whether the journal is damaged, and ends at the damage from now on.
-    pub is_journal_cut: bool,
+    pub is_journal_truncated: bool,
     /// The incomplete copies that are to count as whole.
-    pub(crate) revived: Vec<CopyId>,
+    pub(crate) forced_complete: Vec<CopyId>,
 }
 
 /// Why there can be no salvage.
@@ -69,65 +69,76 @@ pub enum SalvageError {
         "its journal is damaged, so it would undo what the other members know; start it with \
          --join to rebuild it from them, salvage one of them, or name them all in --lost"
     )]
-    OthersKnowMore,
+    DamagedJournalWithSurvivors,
 }
 
-/// The record that starts Raft anew without the lost members. `held` are this node's copies, each
+/// The record that starts Raft anew without the lost members. `local_copies` are this node's copies, each
 /// with whether it is known to be whole.
 pub(crate) fn salvage(
     me: NodeId,
     log: RaftLog,
-    order: &SalvageOrder,
-    held: &BTreeMap<CopyId, bool>,
-) -> Result<(RaftRecord, Salvage), SalvageError> {
+    options: &SalvageOptions,
+    local_copies: &BTreeMap<CopyId, bool>,
+) -> Result<(RaftRecord, SalvageReport), SalvageError> {
     let term = log.hard_state.term;
     let (mut state, position) = replay_all(log)?;
-    state.leases.skip_tokens(LEAP);
+    state.leases.skip_tokens(COUNTER_JUMP);
     let catalog = Arc::make_mut(&mut state.catalog);
     catalog.members.get_mut(&me).ok_or(SalvageError::NoCluster)?.leaving = false;
-    for name in order.lost.iter().collect::<BTreeSet<_>>() {
-        let node =
-            catalog.member_named(name).map(|member| member.profile.id).filter(|id| *id != me);
-        members::expel(catalog, node.ok_or_else(|| SalvageError::NotAMember(name.clone()))?);
+    for name in options.lost.iter().collect::<BTreeSet<_>>() {
+        let node = catalog.member_named(name).map(|member| member.info.id).filter(|id| *id != me);
+        members::force_remove(catalog, node.ok_or_else(|| SalvageError::NotAMember(name.clone()))?);
     }
-    catalog.awaited.clear();
-    catalog.next_copy.0 += LEAP;
-    let survivors = catalog.members.values().map(|member| member.profile.name.clone()).collect();
-    let mut report = Salvage { position, survivors, ..Salvage::default() };
+    catalog.awaited_members.clear();
+    catalog.next_copy.0 += COUNTER_JUMP;
+    let survivors = catalog.members.values().map(|member| member.info.name.clone()).collect();
+    let mut report = SalvageReport { position, survivors, ..SalvageReport::default() };
     for index in catalog.indices.values_mut() {
-        state.lock_documents.entry(index.id).or_default().settled.applied.0 += LEAP;
+        state.lock_documents.entry(index.id).or_default().applied_state.applied.0 += COUNTER_JUMP;
         for (number, shard) in index.shards.iter_mut().enumerate() {
             keep_survivors(shard);
-            let is_incomplete = |copy: &Placement| held.get(&copy.copy) == Some(&false);
+            let is_incomplete = |copy: &Placement| local_copies.get(&copy.copy) == Some(&false);
             let name = format!("[{}][{number}]", index.name);
-            let own = shard.assigned.iter().find(|placement| held.contains_key(&placement.copy));
+            let own =
+                shard.assigned.iter().find(|placement| local_copies.contains_key(&placement.copy));
             let has_others = !shard.in_sync.iter().all(is_incomplete);
             let is_own_incomplete = own.is_some_and(is_incomplete);
-            if !has_others || (is_own_incomplete && order.uses_incomplete) {
+            if !has_others || (is_own_incomplete && options.uses_incomplete) {
                 shard.in_sync = own.into_iter().copied().collect();
-                report.revived.extend(own.filter(|_| is_own_incomplete).map(|own| own.copy));
+                report
+                    .forced_complete
+                    .extend(own.filter(|_| is_own_incomplete).map(|own| own.copy));
                 (if own.is_some() { &mut report.stale } else { &mut report.lost }).push(name);
             } else if is_own_incomplete {
                 report.incomplete.push(name);
             }
         }
     }
-    Ok((Consensus::genesis(me, position.1 + LEAP, term + LEAP, state.encode()), report))
+    Ok((
+        Consensus::initial_record(
+            me,
+            position.1 + COUNTER_JUMP,
+            term + COUNTER_JUMP,
+            state.encode(),
+        ),
+        report,
+    ))
 }
 
 /// Makes a shard wait for a promotion among its surviving in-sync copies.
-fn keep_survivors(shard: &mut Shard) {
+fn keep_survivors(shard: &mut ShardConfig) {
     shard.in_sync.retain(|placement| shard.assigned.contains(placement));
-    (shard.term, shard.config) = (Term(shard.term.0 + LEAP), shard.config + LEAP);
-    shard.primary_boot = Default::default();
+    (shard.term, shard.config_version) =
+        (Term(shard.term.0 + COUNTER_JUMP), shard.config_version + COUNTER_JUMP);
+    shard.primary_incarnation = Default::default();
 }
 
 /// Applies the whole log. An entry that this node does not know to be committed may well be.
-fn replay_all(mut log: RaftLog) -> storage::Result<(State, (u64, u64))> {
-    let mut state = State::from_snapshot_of(&mut log)?;
+fn replay_all(mut log: RaftLog) -> storage::Result<(MetaState, (u64, u64))> {
+    let mut state = MetaState::from_snapshot_of(&mut log)?;
     let mut position = (log.term(log.base_index()).unwrap_or(0), log.base_index());
-    for entry in log.after(log.base_index()) {
-        state.apply(entry).map_err(StorageError::unintelligible)?;
+    for entry in log.entries_after(log.base_index()) {
+        state.apply(entry).map_err(StorageError::malformed)?;
         position = (entry.term, entry.index);
     }
     Ok((state, position))

@@ -19,15 +19,15 @@ use raft::eraftpb::{Message, MessageType};
 use raft::{ProgressState, Raft, StateRole};
 
 use super::RaftLog;
-use crate::storage::Ticket;
+use crate::storage::JournalTicket;
 
 /// The steps whose messages a node with a stalled disk keeps.
-const STALLED_STEPS: usize = 64;
+const MAX_STALLED_READIES: usize = 64;
 
 /// A step of raft's that is not on disk yet, and the messages that must wait until it is.
 #[derive(Debug)]
-pub(super) struct Step {
-    pub ticket: Ticket,
+pub(super) struct UnsyncedReady {
+    pub ticket: JournalTicket,
     pub number: u64,
     /// The size of its record in the journal.
     pub bytes: usize,
@@ -36,30 +36,30 @@ pub(super) struct Step {
 
 /// The steps that wait, the oldest first.
 #[derive(Debug, Default)]
-pub(super) struct UnsyncedSteps {
-    steps: VecDeque<Step>,
+pub(super) struct UnsyncedQueue {
+    readies: VecDeque<UnsyncedReady>,
     bytes: usize,
 }
 
-impl UnsyncedSteps {
+impl UnsyncedQueue {
     /// While the disk is stalled, a step past the limit absorbs the one before it and drops that
     /// one's messages. Raft repeats what goes unanswered. The oldest steps are left alone, since
     /// under a steady load a slow disk would otherwise never catch up with the first.
-    pub fn push(&mut self, mut step: Step, is_stalled: bool) {
-        self.bytes += step.bytes;
-        if is_stalled && self.steps.len() >= STALLED_STEPS {
-            let absorbed = self.steps.pop_back().expect("the queue is not empty");
-            step.ticket = step.ticket.max(absorbed.ticket);
-            step.bytes += absorbed.bytes;
+    pub fn push(&mut self, mut ready: UnsyncedReady, is_stalled: bool) {
+        self.bytes += ready.bytes;
+        if is_stalled && self.readies.len() >= MAX_STALLED_READIES {
+            let absorbed = self.readies.pop_back().expect("the queue is not empty");
+            ready.ticket = ready.ticket.max(absorbed.ticket);
+            ready.bytes += absorbed.bytes;
         }
-        self.steps.push_back(step);
+        self.readies.push_back(ready);
     }
 
     /// Takes the oldest step, if it is durable.
-    pub fn pop(&mut self, is_synced: impl Fn(Ticket) -> bool) -> Option<Step> {
-        let step = self.steps.pop_front_if(|step| is_synced(step.ticket))?;
-        self.bytes -= step.bytes;
-        Some(step)
+    pub fn pop(&mut self, is_synced: impl Fn(JournalTicket) -> bool) -> Option<UnsyncedReady> {
+        let ready = self.readies.pop_front_if(|ready| is_synced(ready.ticket))?;
+        self.bytes -= ready.bytes;
+        Some(ready)
     }
 
     /// The size of their records.
@@ -68,7 +68,7 @@ impl UnsyncedSteps {
     }
 
     pub fn messages_mut(&mut self) -> impl Iterator<Item = &mut Vec<Message>> {
-        self.steps.iter_mut().map(|step| &mut step.messages)
+        self.readies.iter_mut().map(|ready| &mut ready.messages)
     }
 }
 
@@ -78,7 +78,7 @@ pub(super) fn is_acknowledgement(message: &Message) -> bool {
 }
 
 /// Whether a follower's message holds whatever its disk loses.
-pub(super) fn promises_nothing(message: &Message) -> bool {
+pub(super) fn needs_no_sync(message: &Message) -> bool {
     use MessageType::{MsgAppendResponse, MsgHeartbeatResponse, MsgPropose, MsgReadIndex};
     match message.msg_type {
         MsgHeartbeatResponse | MsgPropose | MsgReadIndex => true,
@@ -89,23 +89,23 @@ pub(super) fn promises_nothing(message: &Message) -> bool {
 
 /// Has a leader go on sending after the entries that a follower has received. It leaves `matched`
 /// as it is, which is all that a commit or a transfer of the lead depends on.
-pub(super) fn take_receipt(raft: &mut Raft<RaftLog>, receipt: &Message) {
+pub(super) fn on_unsynced_ack(raft: &mut Raft<RaftLog>, ack: &Message) {
     let last_index = raft.raft_log.last_index();
-    if raft.state != StateRole::Leader || receipt.term != raft.term || receipt.index > last_index {
+    if raft.state != StateRole::Leader || ack.term != raft.term || ack.index > last_index {
         return;
     }
-    let Some(progress) = raft.mut_prs().get_mut(receipt.from) else { return };
+    let Some(progress) = raft.mut_prs().get_mut(ack.from) else { return };
     match progress.state {
         ProgressState::Probe => {
             progress.become_replicate();
-            progress.optimistic_update(receipt.index.max(progress.matched));
+            progress.optimistic_update(ack.index.max(progress.matched));
         }
-        ProgressState::Replicate => progress.ins.free_to(receipt.index),
+        ProgressState::Replicate => progress.ins.free_to(ack.index),
         ProgressState::Snapshot => return,
     }
     // An empty append would be answered by the same receipt again.
     if progress.next_idx <= last_index {
-        raft.send_append(receipt.from);
+        raft.send_append(ack.from);
     }
 }
 
@@ -115,16 +115,18 @@ mod tests {
 
     /// A step that stores nothing may still acknowledge the entries of those before it.
     #[test]
-    fn a_step_waits_for_the_disk_writes_of_the_steps_that_it_has_absorbed() {
-        let mut queue = UnsyncedSteps::default();
-        let step = |number, ticket| Step { ticket, number, bytes: 1, messages: Vec::new() };
-        (1..=100).for_each(|number| queue.push(step(number, Ticket(number)), true));
-        queue.push(step(101, Ticket::default()), true);
+    fn a_ready_waits_for_the_disk_writes_of_those_that_it_has_absorbed() {
+        let mut queue = UnsyncedQueue::default();
+        let ready =
+            |number, ticket| UnsyncedReady { ticket, number, bytes: 1, messages: Vec::new() };
+        (1..=100).for_each(|number| queue.push(ready(number, JournalTicket(number)), true));
+        queue.push(ready(101, JournalTicket::default()), true);
         let mut last_released = |synced| {
-            let released = std::iter::from_fn(|| queue.pop(|ticket| ticket <= Ticket(synced)));
-            released.last().map(|step| step.number)
+            let released =
+                std::iter::from_fn(|| queue.pop(|ticket| ticket <= JournalTicket(synced)));
+            released.last().map(|ready| ready.number)
         };
-        assert_eq!(last_released(99), Some(STALLED_STEPS as u64 - 1));
+        assert_eq!(last_released(99), Some(MAX_STALLED_READIES as u64 - 1));
         assert_eq!(last_released(100), Some(101));
         assert_eq!(queue.bytes(), 0);
     }

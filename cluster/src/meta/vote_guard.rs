@@ -22,49 +22,52 @@ use pawl_proto::{NodeId, RaftPosition, RaftStatus};
 
 use super::Catalog;
 use crate::machine::Peers;
-use crate::timing::REJOIN_PATIENCE;
+use crate::timing::REJOIN_TIMEOUT;
 
 #[derive(Debug, Default)]
 pub(super) struct VoteGuard {
     /// The end of each member's log when it was first heard, if it is a voter.
-    heard: BTreeMap<NodeId, Option<RaftPosition>>,
+    peer_log_ends: BTreeMap<NodeId, Option<RaftPosition>>,
     term: u64,
     committed: RaftPosition,
-    is_informed: bool,
+    has_heard_from_peers: bool,
 }
 
 impl VoteGuard {
     /// Takes a status that was sent after this run began.
     pub fn on_status(&mut self, from: NodeId, status: RaftStatus) {
-        if let Some(last) = self.heard.get_mut(&from) {
+        if let Some(last) = self.peer_log_ends.get_mut(&from) {
             // A later leader may have replaced those entries, and then nobody has them any more.
             *last = status.last.min(*last);
             return;
         }
-        self.heard.insert(from, status.last);
+        self.peer_log_ends.insert(from, status.last);
         self.term = self.term.max(status.term);
         self.committed = self.committed.max(status.committed);
     }
 
     /// Whether the node has heard enough to take part in Raft.
-    pub fn is_informed(&self) -> bool {
-        self.is_informed
+    pub fn has_heard_from_peers(&self) -> bool {
+        self.has_heard_from_peers
     }
 
     /// Looks at whether it has heard enough by now.
-    pub fn review(&mut self, me: NodeId, catalog: &Catalog, peers: &Peers) {
-        let is_away = |node| peers.is_gone(node) || peers.down_for(node) >= Some(REJOIN_PATIENCE);
-        let is_settled =
-            |node: &NodeId| *node == me || self.heard.contains_key(node) || is_away(*node);
-        self.is_informed = self.is_informed || catalog.members.keys().all(is_settled);
+    pub fn check_peers(&mut self, me: NodeId, catalog: &Catalog, peers: &Peers) {
+        let is_unreachable =
+            |node| peers.is_gone(node) || peers.down_for(node) >= Some(REJOIN_TIMEOUT);
+        let is_accounted_for = |node: &NodeId| {
+            *node == me || self.peer_log_ends.contains_key(node) || is_unreachable(*node)
+        };
+        self.has_heard_from_peers =
+            self.has_heard_from_peers || catalog.members.keys().all(is_accounted_for);
     }
 
     /// Whether this node may support a candidate for `term` whose log ends at `last`.
     pub fn allows_vote(&self, term: u64, last: RaftPosition, peers: &Peers) -> bool {
         let could_lead = |node: NodeId| !peers.is_down(node) && !peers.is_disk_stalled(node);
-        let mut rivals = self.heard.iter().filter(|(node, _)| could_lead(**node));
+        let mut possible_leaders = self.peer_log_ends.iter().filter(|(node, _)| could_lead(**node));
         term > self.term
             && last >= self.committed
-            && rivals.all(|(_, theirs)| Some(last) >= *theirs)
+            && possible_leaders.all(|(_, theirs)| Some(last) >= *theirs)
     }
 }

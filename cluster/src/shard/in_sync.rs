@@ -6,167 +6,181 @@
 //! it. Each request is a compare-and-set on the configuration number, so the second holds as soon
 //! as that number has moved on.
 
-use pawl_proto::{InSync, Placement, SeqNo, Shard};
+use pawl_proto::{InSync, Placement, SeqNo, ShardConfig};
 
 use super::copy::ShardCopy;
-use super::follower::Follower;
+use super::progress::ReplicaProgress;
 use crate::counters::Counter;
 use crate::machine::Env;
-use crate::timing::{RESIGN, RETRY, Ticks};
+use crate::timing::{RESIGN_TIMEOUT, RETRY_INTERVAL, Ticks};
 
 /// Where a copy stands with the in-sync set. The primary waits for all but those outside.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Standing {
-    Outside,
+pub(super) enum SyncState {
+    OutOfSync,
     /// It is nearly current, and is waited for so that it can close the gap.
-    Closing,
+    CatchingUp,
     /// The primary has asked for it to be added, under the present configuration number.
     Proposed,
-    Inside,
+    InSync,
 }
 
 /// A primary's dealings with the in-sync set.
 #[derive(Debug)]
-pub(super) struct Warden {
+pub(super) struct InSyncTracker {
     /// The configuration as last committed.
-    shard: Shard,
-    floor: usize,
+    shard: ShardConfig,
+    min_in_sync: usize,
     /// Where this term began. All below may have been acknowledged by an earlier primary, however
     /// low this one's own commit point still is.
     term_start: SeqNo,
-    ask_at: Ticks,
+    next_proposal_at: Ticks,
     stuck_since: Option<Ticks>,
 }
 
-impl Warden {
+impl InSyncTracker {
     pub fn new(term_start: SeqNo) -> Self {
-        Self { shard: Shard::default(), floor: 1, term_start, ask_at: Ticks(0), stuck_since: None }
+        Self {
+            shard: ShardConfig::default(),
+            min_in_sync: 1,
+            term_start,
+            next_proposal_at: Ticks(0),
+            stuck_since: None,
+        }
     }
 
     pub fn term_start(&self) -> SeqNo {
         self.term_start
     }
 
-    pub fn config(&self) -> u64 {
-        self.shard.config
+    pub fn config_version(&self) -> u64 {
+        self.shard.config_version
     }
 
-    /// Brings `followers` into line with a committed configuration.
-    pub fn configure(
+    /// Brings `replicas` into line with a committed configuration.
+    pub fn apply_config(
         &mut self,
-        shard: &Shard,
-        floor: usize,
-        followers: &mut Vec<Follower>,
+        shard: &ShardConfig,
+        min_in_sync: usize,
+        replicas: &mut Vec<ReplicaProgress>,
         env: &Env,
     ) {
-        self.floor = floor;
-        if shard.config == self.shard.config {
+        self.min_in_sync = min_in_sync;
+        if shard.config_version == self.shard.config_version {
             return;
         }
         let listed = || shard.assigned.iter().chain(&shard.in_sync);
-        followers.retain(|follower| listed().any(|listed| *listed == follower.placement));
+        replicas.retain(|replica| listed().any(|listed| *listed == replica.placement));
         for &placement in listed().filter(|listed| **listed != shard.primary) {
-            if !followers.iter().any(|follower| follower.placement == placement) {
-                followers.push(Follower::new(placement, env.now));
+            if !replicas.iter().any(|replica| replica.placement == placement) {
+                replicas.push(ReplicaProgress::new(placement, env.now));
             }
         }
-        for follower in followers {
-            follower.exists = shard.assigned.contains(&follower.placement);
-            follower.standing =
-                match (shard.in_sync.contains(&follower.placement), follower.standing) {
-                    (true, Standing::Proposed) => {
-                        env.counters.count(Counter::CopiesCaughtUp);
-                        Standing::Inside
+        for replica in replicas {
+            replica.exists = shard.assigned.contains(&replica.placement);
+            replica.sync_state =
+                match (shard.in_sync.contains(&replica.placement), replica.sync_state) {
+                    (true, SyncState::Proposed) => {
+                        env.counters.increment(Counter::CopiesCaughtUp);
+                        SyncState::InSync
                     }
-                    (true, _) => Standing::Inside,
-                    (false, Standing::Closing | Standing::Proposed) if follower.exists => {
-                        Standing::Closing
+                    (true, _) => SyncState::InSync,
+                    (false, SyncState::CatchingUp | SyncState::Proposed) if replica.exists => {
+                        SyncState::CatchingUp
                     }
-                    (false, _) => Standing::Outside,
+                    (false, _) => SyncState::OutOfSync,
                 };
         }
         if shard.resigned && !self.shard.resigned {
-            env.counters.count(Counter::Resignations);
+            env.counters.increment(Counter::Resignations);
         }
-        (self.shard, self.ask_at) = (shard.clone(), env.now);
+        (self.shard, self.next_proposal_at) = (shard.clone(), env.now);
     }
 
     /// Looks at how each copy is doing, and returns the change to ask for, if one is due.
-    pub fn review(
+    pub fn next_proposal(
         &mut self,
-        followers: &mut [Follower],
+        replicas: &mut [ReplicaProgress],
         copy: &ShardCopy,
         env: &Env,
     ) -> Option<InSync> {
-        let is_settled = |it: &Follower| {
-            it.standing == Standing::Inside
+        let is_healthy_in_sync = |it: &ReplicaProgress| {
+            it.sync_state == SyncState::InSync
                 && !it.has_failed(copy, env)
-                && !it.is_impaired(copy, env)
+                && !it.is_degraded(copy, env)
         };
-        if followers.iter().all(is_settled) && !self.shard.resigned {
+        if replicas.iter().all(is_healthy_in_sync) && !self.shard.resigned {
             self.stuck_since = None;
             return None;
         }
-        let mut sound = vec![self.shard.primary];
-        let (mut impaired, mut failed) = (Vec::new(), Vec::new());
+        let mut healthy = vec![self.shard.primary];
+        let (mut degraded, mut failed) = (Vec::new(), Vec::new());
         let (mut is_recovering, mut has_proposal) = (false, false);
-        for follower in followers {
-            let has_failed = follower.has_failed(copy, env);
-            let is_unfit = has_failed || follower.is_impaired(copy, env);
-            follower.standing = self.next_standing(follower, is_unfit, copy);
-            has_proposal |= follower.standing == Standing::Proposed;
-            match follower.standing {
-                Standing::Inside if has_failed => failed.push(follower.placement),
-                Standing::Inside if is_unfit => impaired.push(follower.placement),
-                Standing::Inside | Standing::Proposed if !is_unfit => {
-                    sound.push(follower.placement);
+        for replica in replicas {
+            let has_failed = replica.has_failed(copy, env);
+            let is_unhealthy = has_failed || replica.is_degraded(copy, env);
+            replica.sync_state = self.next_sync_state(replica, is_unhealthy, copy);
+            has_proposal |= replica.sync_state == SyncState::Proposed;
+            match replica.sync_state {
+                SyncState::InSync if has_failed => failed.push(replica.placement),
+                SyncState::InSync if is_unhealthy => degraded.push(replica.placement),
+                SyncState::InSync | SyncState::Proposed if !is_unhealthy => {
+                    healthy.push(replica.placement);
                 }
                 _ => is_recovering |= !has_failed,
             }
         }
         // An impaired copy that the floor needs still lets the shard commit, if slowly or later.
-        impaired.truncate(self.floor.saturating_sub(sound.len()));
-        sound.extend(impaired);
-        let wanted = self.wanted(sound, failed, is_recovering, env.now);
-        let is_as_wanted = wanted.resigned == self.shard.resigned
-            && wanted.copies.len() == self.shard.in_sync.len()
-            && wanted.copies.iter().all(|wanted| self.shard.in_sync.contains(wanted));
+        degraded.truncate(self.min_in_sync.saturating_sub(healthy.len()));
+        healthy.extend(degraded);
+        let desired = self.desired_set(healthy, failed, is_recovering, env.now);
+        let is_unchanged = desired.resigned == self.shard.resigned
+            && desired.copies.len() == self.shard.in_sync.len()
+            && desired.copies.iter().all(|placement| self.shard.in_sync.contains(placement));
         // A proposed copy that has failed is shaken off by asking for the set as it is: that
         // moves the configuration number on.
-        if (is_as_wanted && !has_proposal) || env.now < self.ask_at {
+        if (is_unchanged && !has_proposal) || env.now < self.next_proposal_at {
             return None;
         }
-        self.ask_at = env.now + RETRY;
-        Some(wanted)
+        self.next_proposal_at = env.now + RETRY_INTERVAL;
+        Some(desired)
     }
 
-    fn next_standing(&self, follower: &Follower, is_unfit: bool, copy: &ShardCopy) -> Standing {
-        match follower.standing {
-            Standing::Outside | Standing::Closing if is_unfit => Standing::Outside,
-            Standing::Outside if !follower.is_nearly_current(copy) => Standing::Outside,
-            Standing::Outside | Standing::Closing => {
-                let has_all = follower.confirmed() >= copy.commit.max(self.term_start);
-                if has_all { Standing::Proposed } else { Standing::Closing }
+    fn next_sync_state(
+        &self,
+        replica: &ReplicaProgress,
+        is_unhealthy: bool,
+        copy: &ShardCopy,
+    ) -> SyncState {
+        match replica.sync_state {
+            SyncState::OutOfSync | SyncState::CatchingUp if is_unhealthy => SyncState::OutOfSync,
+            SyncState::OutOfSync if !replica.is_nearly_caught_up(copy) => SyncState::OutOfSync,
+            SyncState::OutOfSync | SyncState::CatchingUp => {
+                let is_caught_up = replica.match_point() >= copy.commit.max(self.term_start);
+                if is_caught_up { SyncState::Proposed } else { SyncState::CatchingUp }
             }
-            standing @ (Standing::Proposed | Standing::Inside) => standing,
+            sync_state @ (SyncState::Proposed | SyncState::InSync) => sync_state,
         }
     }
 
     /// The sound copies, and as many failed ones as the floor demands. With those the primary is
     /// stuck, and unless a copy is on its way it resigns, in case another can do better.
-    fn wanted(
+    fn desired_set(
         &mut self,
-        mut sound: Vec<Placement>,
+        mut healthy: Vec<Placement>,
         mut failed: Vec<Placement>,
         is_recovering: bool,
         now: Ticks,
     ) -> InSync {
         // One that still exists may come back.
         failed.sort_by_key(|placement| !self.shard.assigned.contains(placement));
-        failed.truncate(self.floor.saturating_sub(sound.len()));
+        failed.truncate(self.min_in_sync.saturating_sub(healthy.len()));
         let is_stuck = !failed.is_empty() && !is_recovering;
         self.stuck_since = is_stuck.then(|| self.stuck_since.unwrap_or(now));
-        sound.extend(failed);
-        InSync { copies: sound, resigned: self.stuck_since.is_some_and(|at| now - at >= RESIGN) }
+        healthy.extend(failed);
+        InSync {
+            copies: healthy,
+            resigned: self.stuck_since.is_some_and(|at| now - at >= RESIGN_TIMEOUT),
+        }
     }
 }

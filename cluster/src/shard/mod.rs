@@ -4,7 +4,7 @@
 //!
 //! 1. The [`primary`] decides it against the newest state, stamps it with its term and the next
 //!    sequence number, and logs the result.
-//! 2. It sends the entry to each [`follower`] at once, without waiting for its own disk or for
+//! 2. It sends the entry to each [`progress`] at once, without waiting for its own disk or for
 //!    earlier batches. Batches take different connections, and overtake each other.
 //! 3. A [`replica`] refuses an older term. Otherwise it logs the entry on arrival, and makes it
 //!    the document's state only if it is newer than the one held.
@@ -16,7 +16,7 @@
 //! # A new primary
 //!
 //! Raft promotes only an in-sync copy, which has every committed entry, and always with a new
-//! term. The new primary keeps its log up to the first gap, and sends its [`history`] to the other
+//! term. The new primary keeps its log up to the first gap, and sends its [`term_history`] to the other
 //! copies, which drop whatever it disowns. It answers nothing until every in-sync copy has taken
 //! the new term, and from then on the old primary can commit nothing.
 //!
@@ -36,20 +36,20 @@
 
 mod candidate;
 mod copy;
-mod follower;
-mod history;
-mod hosted;
+mod hosted_copy;
 mod in_sync;
-mod leftovers;
+mod local_shards;
+mod orphans;
 mod primary;
+mod progress;
 mod rebuild;
 mod repair;
 mod replica;
-mod set;
 mod stored;
+mod term_history;
 #[cfg(test)]
 mod tests;
 
-pub(crate) use history::term_below;
-pub(crate) use set::Shards;
+pub(crate) use local_shards::LocalShards;
 pub(crate) use stored::StoredCopy;
+pub(crate) use term_history::term_below;

@@ -1,16 +1,22 @@
 //! The copy that decides: it runs operations, sends their results, and works out the commit point.
 
-use pawl_proto::reconfigure::Step;
-use pawl_proto::{Ack, CopyId, Forward, Lag, NodeId, PullRows, Reconfigure, Shard, Term, command};
+use pawl_proto::reconfigure::Change;
+use pawl_proto::{
+    Ack, CopyId, ForwardRequest, NodeId, PullRows, Reconfigure, ReplicaLag, ShardConfig, Term,
+    command,
+};
 
 use super::copy::ShardCopy;
-use super::follower::{Follower, Round};
-use super::history;
-use super::in_sync::{Standing, Warden};
+use super::in_sync::{InSyncTracker, SyncState};
+use super::progress::{CurrentRound, ReplicaProgress};
+use super::term_history;
 use crate::counters::Counter;
-use crate::document::LaneKind;
-use crate::finder::Notice;
-use crate::ledger::{Allowance, Desk, Gate, Progress, Rounds, Spent, Workplace};
+use crate::document::PartitionKind;
+use crate::finder::SearchEvent;
+use crate::ledger::{
+    DiskSpace, ExecContext, Executor, LeadershipRounds, MemoryAllowance, PartitionProgress,
+    TurnBudget,
+};
 use crate::machine::Env;
 use crate::meta::Catalog;
 use crate::storage::{self, Store};
@@ -20,10 +26,10 @@ use crate::timing::Ticks;
 /// entries that its own disk lost, so it needs a new term like any other copy.
 #[derive(Debug)]
 pub(super) struct Primary {
-    desk: Desk,
-    rounds: Rounds,
-    followers: Vec<Follower>,
-    warden: Warden,
+    executor: Executor,
+    rounds: LeadershipRounds,
+    replicas: Vec<ReplicaProgress>,
+    in_sync_tracker: InSyncTracker,
 }
 
 impl Primary {
@@ -31,52 +37,52 @@ impl Primary {
     /// and its term begins there. Entries beyond the gap cannot have been acknowledged.
     pub fn promote(copy: &mut ShardCopy, term: Term, env: &mut Env) -> Self {
         assert!(
-            copy.is_verified && copy.is_complete(),
+            copy.is_verified && copy.has_all_committed(),
             "only a copy with every committed entry leads"
         );
         let gap = copy.log.end();
         env.counters.add(Counter::Failovers, (!copy.header.history.is_empty()).into());
-        copy.enter_term(term, history::extended(&copy.header.history, term, gap), env);
-        env.counters.count(Counter::Promotions);
+        copy.enter_term(term, term_history::with_new_term(&copy.header.history, term, gap), env);
+        env.counters.increment(Counter::Promotions);
         Self {
-            desk: Desk::new(&copy.settled, &copy.log, &env.budgets),
-            rounds: Rounds::default(),
-            followers: Vec::new(),
-            warden: Warden::new(gap),
+            executor: Executor::new(&copy.applied_state, &copy.log, &env.budgets),
+            rounds: LeadershipRounds::default(),
+            replicas: Vec::new(),
+            in_sync_tracker: InSyncTracker::new(gap),
         }
     }
 
-    pub fn configure(&mut self, shard: &Shard, floor: usize, env: &Env) {
-        self.warden.configure(shard, floor, &mut self.followers, env);
+    pub fn apply_config(&mut self, shard: &ShardConfig, min_in_sync: usize, env: &Env) {
+        self.in_sync_tracker.apply_config(shard, min_in_sync, &mut self.replicas, env);
     }
 
-    pub fn submit(&mut self, forward: Forward, env: &mut Env) {
-        self.desk.submit(forward, env);
+    pub fn submit(&mut self, request: ForwardRequest, env: &mut Env) {
+        self.executor.submit(request, env);
     }
 
     pub fn on_ack(&mut self, copy: &ShardCopy, ack: &Ack, env: &Env) {
-        if let Some(follower) = self.follower(ack.session.copy) {
-            follower.on_ack(ack, copy, env);
+        if let Some(replica) = self.replica_mut(ack.session.copy) {
+            replica.on_ack(ack, copy, env);
         }
     }
 
-    pub fn on_pull(&mut self, copy: &mut ShardCopy, pull: PullRows) {
-        if let Some(follower) = self.follower(pull.session.copy) {
-            follower.on_pull(pull, copy);
+    pub fn on_pull_rows(&mut self, copy: &mut ShardCopy, pull: PullRows) {
+        if let Some(replica) = self.replica_mut(pull.session.copy) {
+            replica.on_pull_rows(pull, copy);
         }
     }
 
     pub fn on_reconnect(&mut self, node: NodeId, now: Ticks) {
-        let there = self.followers.iter_mut().filter(|follower| follower.placement.node == node);
-        there.for_each(|follower| follower.rewind(now));
+        let on_node = self.replicas.iter_mut().filter(|replica| replica.placement.node == node);
+        on_node.for_each(|replica| replica.rewind(now));
     }
 
-    pub fn lags(&self, copy: &ShardCopy) -> Vec<Lag> {
-        let lag = |follower: &Follower| Lag {
-            copy: follower.placement.copy,
-            entries: copy.log.end().0.saturating_sub(follower.durable.0),
+    pub fn lags(&self, copy: &ShardCopy) -> Vec<ReplicaLag> {
+        let lag = |replica: &ReplicaProgress| ReplicaLag {
+            copy: replica.placement.copy,
+            entries: copy.log.end().0.saturating_sub(replica.durable.0),
         };
-        self.followers.iter().map(lag).collect()
+        self.replicas.iter().map(lag).collect()
     }
 
     /// Does what has become possible, and returns whether there is more to do without being told.
@@ -84,53 +90,61 @@ impl Primary {
         &mut self,
         copy: &mut ShardCopy,
         catalog: &Catalog,
-        backlog: Allowance,
-        spent: &mut Spent,
+        backlog: MemoryAllowance,
+        turn_budget: &mut TurnBudget,
         env: &mut Env,
     ) -> storage::Result<bool> {
-        assert!(copy.is_complete(), "a primary has every committed entry");
-        assert_eq!(copy.log.since(copy.log.end()).count(), 0, "a primary's log has no gap");
-        copy.follow_disk(env);
-        self.decide(copy, catalog, backlog, spent, env)?;
-        self.commit(copy, env);
-        let is_new = self.rounds.is_wanted() && !self.rounds.is_under_way();
+        assert!(copy.has_all_committed(), "a primary has every committed entry");
+        assert_eq!(copy.log.entries_from(copy.log.end()).count(), 0, "a primary's log has no gap");
+        copy.poll_disk(env);
+        self.execute_queued(copy, catalog, backlog, turn_budget, env)?;
+        self.advance_commit_point(copy, env);
+        let is_new = self.rounds.is_requested() && !self.rounds.is_in_flight();
         if is_new {
             self.rounds.start();
             // With no other copy to ask, it is confirmed already.
-            self.commit(copy, env);
+            self.advance_commit_point(copy, env);
         }
-        let round = Round { latest: self.rounds.started(), is_new };
-        for follower in &mut self.followers {
-            follower.advance(copy, round, env)?;
+        let round = CurrentRound { latest: self.rounds.started(), is_new };
+        for replica in &mut self.replicas {
+            replica.replicate(copy, round, env)?;
         }
         // A copy that it brought into the set could be promoted. If a crash then took this copy
         // back to the old term, it would help the old primary to commit behind that one's back.
         if copy.is_header_durable(env)
-            && let Some(in_sync) = self.warden.review(&mut self.followers, copy, env)
+            && let Some(in_sync) = self.in_sync_tracker.next_proposal(&mut self.replicas, copy, env)
         {
-            let (lane, config) = (copy.header.lane, self.warden.config());
-            let step = Some(Step::InSync(in_sync));
-            env.propose(command::Kind::Reconfigure(Reconfigure { lane, config, step }));
+            let (partition, config_version) =
+                (copy.header.partition, self.in_sync_tracker.config_version());
+            let change = Some(Change::InSync(in_sync));
+            env.propose(command::Kind::Reconfigure(Reconfigure {
+                partition,
+                config_version,
+                change,
+            }));
         }
-        copy.feed(env);
+        copy.apply_committed(env);
         Ok(copy.awaits_disk(env) || env.wants_another_turn)
     }
 
     /// Runs queued operations, and journals the entries that they make.
-    fn decide(
+    fn execute_queued(
         &mut self,
         copy: &mut ShardCopy,
         catalog: &Catalog,
-        backlog: Allowance,
-        spent: &mut Spent,
+        backlog: MemoryAllowance,
+        turn_budget: &mut TurnBudget,
         env: &mut Env,
     ) -> storage::Result<()> {
         let is_full = env.peers.is_disk_full(env.me)
-            || self.awaited().any(|follower| env.peers.is_disk_full(follower.placement.node));
+            || self
+                .awaited_replicas()
+                .any(|replica| env.peers.is_disk_full(replica.placement.node));
         let (first_new, table) = (copy.log.end(), env.table.clone());
-        let (index, mapping) =
-            catalog.mapped(copy.header.lane.index).expect("a copy goes with its index");
-        let mut place = Workplace {
+        let (index, mapping) = catalog
+            .index_with_mapping(copy.header.partition.index)
+            .expect("a copy goes with its index");
+        let mut context = ExecContext {
             catalog,
             index,
             mapping,
@@ -138,23 +152,24 @@ impl Primary {
             rows: &Store::new(&table, copy.header.store),
             rounds: &mut self.rounds,
             term: copy.header.term,
-            kind: LaneKind::Shard,
-            gate: if is_full { Gate::DiskFull } else { Gate::Open },
+            kind: PartitionKind::Shard,
+            disk_space: if is_full { DiskSpace::Full } else { DiskSpace::Available },
             backlog,
             quota: None,
         };
-        self.desk.work(&mut place, spent, env)?;
+        self.executor.run_queued(&mut context, turn_budget, env)?;
         if env.is_tick {
-            self.desk.tick(&mut place, env)?;
+            self.executor.tick(&mut context, env)?;
         }
-        let entries = copy.log.since(first_new).map(|logged| logged.encoded.clone()).collect();
-        copy.journal(entries, env);
+        let entries =
+            copy.log.entries_from(first_new).map(|logged| logged.encoded.clone()).collect();
+        copy.journal_entries(entries, env);
         Ok(())
     }
 
     /// Moves the commit point to the lowest disk among the copies that are waited for, and sends
     /// the answers that this makes safe.
-    fn commit(&mut self, copy: &mut ShardCopy, env: &mut Env) {
+    fn advance_commit_point(&mut self, copy: &mut ShardCopy, env: &mut Env) {
         if !copy.is_header_durable(env) {
             return;
         }
@@ -162,29 +177,31 @@ impl Primary {
         // Nothing counts as committed in this term before every copy has reached its start. Else a
         // copy with a committed entry could seem to have an older log than one without it, as in
         // figure 8 of the Raft paper.
-        let lowest = self.awaited().map(Follower::confirmed).fold(copy.durable, Ord::min);
-        if lowest >= self.warden.term_start() {
-            copy.commit = copy.commit.max(lowest);
+        let min_durable =
+            self.awaited_replicas().map(ReplicaProgress::match_point).fold(copy.durable, Ord::min);
+        if min_durable >= self.in_sync_tracker.term_start() {
+            copy.commit = copy.commit.max(min_durable);
         }
 
-        let round = self.awaited().map(|follower| follower.round).fold(u64::MAX, Ord::min);
+        let round = self.awaited_replicas().map(|replica| replica.round).fold(u64::MAX, Ord::min);
         self.rounds.confirm(round);
-        let existing = self.followers.iter().filter(|follower| follower.exists);
-        let needed = self.desk.needed_by_backups(env.now).unwrap_or(copy.commit);
-        copy.retain_from = existing.map(|follower| follower.durable).fold(needed, Ord::min);
+        let existing = self.replicas.iter().filter(|replica| replica.exists);
+        let needed_from = self.executor.backup_retain_point(env.now).unwrap_or(copy.commit);
+        copy.retain_from = existing.map(|replica| replica.durable).fold(needed_from, Ord::min);
         let confirmed_round = self.rounds.confirmed();
-        let progress = Progress { commit: copy.commit, durable: copy.durable, confirmed_round };
-        for ask in self.desk.release(progress, env) {
-            copy.awaited = copy.awaited.max(ask.point);
-            env.tell_finder(Notice::Ask(ask.into()));
+        let progress =
+            PartitionProgress { commit: copy.commit, durable: copy.durable, confirmed_round };
+        for search in self.executor.release_replies(progress, env) {
+            copy.apply_target = copy.apply_target.max(search.point);
+            env.notify_search_service(SearchEvent::Search(search.into()));
         }
     }
 
-    fn awaited(&self) -> impl Iterator<Item = &Follower> {
-        self.followers.iter().filter(|follower| follower.standing != Standing::Outside)
+    fn awaited_replicas(&self) -> impl Iterator<Item = &ReplicaProgress> {
+        self.replicas.iter().filter(|replica| replica.sync_state != SyncState::OutOfSync)
     }
 
-    fn follower(&mut self, copy: CopyId) -> Option<&mut Follower> {
-        self.followers.iter_mut().find(|follower| follower.placement.copy == copy)
+    fn replica_mut(&mut self, copy: CopyId) -> Option<&mut ReplicaProgress> {
+        self.replicas.iter_mut().find(|replica| replica.placement.copy == copy)
     }
 }

@@ -13,15 +13,17 @@
 use bytes::Bytes;
 use pawl_proto::copy_header::Contents;
 use pawl_proto::peer_message::Kind;
-use pawl_proto::{Change, DamagedRow, NodeId, PullRows, Rows, SeqNo};
+use pawl_proto::{DamagedRow, NodeId, PullRows, RowChange, RowChunk, SeqNo};
 
 use super::copy::ShardCopy;
-use super::replica::session;
+use super::replica::current_session;
 use crate::counters::Counter;
 use crate::document::key;
 use crate::machine::Env;
-use crate::storage::{self, Damage, Extent, Rows as _, Store, TableTicket, Value, catch_damage};
-use crate::timing::{RESEND, Ticks};
+use crate::storage::{
+    self, Damage, DamageExtent, RowReader as _, RowValue, Store, TableTicket, catch_damage,
+};
+use crate::timing::{RESEND_INTERVAL, Ticks};
 
 /// The receiving side.
 #[derive(Debug, Default)]
@@ -56,22 +58,22 @@ impl Default for Stage {
 }
 
 impl Rebuild {
-    pub fn on_rows(&mut self, copy: &ShardCopy, rows: Rows, env: &mut Env) {
-        if matches!(&self.stage, Stage::Pulling { pull, .. } if *pull == rows.pull) {
-            self.horizon = self.horizon.max(rows.horizon);
-            let sound = rows.rows.into_iter().map(|row| (row.key, row.value.into()));
-            let lost = rows.lost.into_iter().map(|DamagedRow { key, checksum }| {
-                (key, Value::Damaged { checksum, remains: Bytes::new() })
+    pub fn on_row_chunk(&mut self, copy: &ShardCopy, chunk: RowChunk, env: &mut Env) {
+        if matches!(&self.stage, Stage::Pulling { pull, .. } if *pull == chunk.pull) {
+            self.horizon = self.horizon.max(chunk.horizon);
+            let healthy = chunk.rows.into_iter().map(|row| (row.key, row.value.into()));
+            let lost = chunk.lost.into_iter().map(|DamagedRow { key, checksum }| {
+                (key, RowValue::Damaged { checksum, corrupt_bytes: Bytes::new() })
             });
-            let ticket = copy.write_rows(sound.chain(lost).collect(), env);
-            self.stage = Stage::Writing { ticket, next: rows.next };
+            let ticket = copy.write_rows(healthy.chain(lost).collect(), env);
+            self.stage = Stage::Writing { ticket, next: chunk.next };
         }
     }
 
     /// Takes the next step, and returns itself unless that was the last.
     pub fn advance(mut self, copy: &mut ShardCopy, primary: NodeId, env: &mut Env) -> Option<Self> {
         if !matches!(self.stage, Stage::Pulling { .. }) {
-            copy.feed(env);
+            copy.apply_committed(env);
         }
         match &mut self.stage {
             Stage::Writing { ticket, .. } | Stage::Syncing { ticket, .. }
@@ -79,31 +81,32 @@ impl Rebuild {
             // The shard has a primary, so the old store is the first thing to make room with.
             Stage::Writing { next: Some(_), .. } if env.peers.is_disk_full(env.me) => {
                 if copy.header.previous.is_some() {
-                    copy.give_up_previous_store(env);
+                    copy.drop_previous_store(env);
                 }
             }
             Stage::Writing { next: Some(from), .. } => {
-                let (session, applied) = (session(&copy.header), copy.settled.applied);
+                let (session, applied) =
+                    (current_session(&copy.header), copy.applied_state.applied);
                 let pull = PullRows { session, from: from.clone(), applied };
                 env.send(primary, Kind::PullRows(pull.clone()));
                 self.stage = Stage::Pulling { pull, sent_at: env.now };
             }
-            Stage::Pulling { pull, sent_at } if env.now - *sent_at >= RESEND => {
+            Stage::Pulling { pull, sent_at } if env.now - *sent_at >= RESEND_INTERVAL => {
                 env.send(primary, Kind::PullRows(pull.clone()));
                 *sent_at = env.now;
             }
-            Stage::Writing { next: None, .. } if copy.settled.applied >= self.horizon => {
+            Stage::Writing { next: None, .. } if copy.applied_state.applied >= self.horizon => {
                 copy.is_partial = false;
                 copy.write_rows(Vec::new(), env);
-                let (ticket, applied) = (env.disk.sync_table(), copy.settled.applied);
+                let (ticket, applied) = (env.disk.sync_table(), copy.applied_state.applied);
                 self.stage = Stage::Syncing { ticket, applied };
             }
             Stage::Pulling { .. } | Stage::Writing { .. } => {}
             Stage::Syncing { applied, .. } => {
                 copy.header.watermark = *applied;
-                copy.header.set_contents(Contents::Whole);
-                copy.give_up_previous_store(env);
-                env.counters.count(Counter::CopiesRebuilt);
+                copy.header.set_contents(Contents::Complete);
+                copy.drop_previous_store(env);
+                env.counters.increment(Counter::CopiesRebuilt);
                 return None;
             }
         }
@@ -117,19 +120,19 @@ pub(super) fn read_chunk(
     copy: &ShardCopy,
     pull: PullRows,
     env: &Env,
-) -> storage::Result<Option<Rows>> {
+) -> storage::Result<Option<RowChunk>> {
     assert!(copy.log.applied() >= pull.applied, "a chunk is no older than its receiver");
-    let keys = key::onwards(pull.from.clone());
-    let mut chunk = Rows { pull, horizon: copy.settled.applied, ..Rows::default() };
+    let keys = key::range_from(pull.from.clone());
+    let mut chunk = RowChunk { pull, horizon: copy.applied_state.applied, ..RowChunk::default() };
     let mut bytes = 0;
     for row in Store::new(&env.table, copy.header.store).range(keys) {
         match catch_damage(row)? {
-            Ok((key, value)) if bytes < env.sizes.feed_bytes => {
+            Ok((key, value)) if bytes < env.sizes.apply_batch_bytes => {
                 bytes += key.len() + value.len();
-                chunk.rows.push(Change { key, value: Some(value) });
+                chunk.rows.push(RowChange { key, value: Some(value) });
             }
-            Err(Damage { key, extent: Extent::Row(checksum), is_lost: true })
-                if bytes < env.sizes.feed_bytes =>
+            Err(Damage { key, extent: DamageExtent::Row(checksum), is_lost: true })
+                if bytes < env.sizes.apply_batch_bytes =>
             {
                 bytes += key.len();
                 chunk.lost.push(DamagedRow { key, checksum });

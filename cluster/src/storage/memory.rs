@@ -7,16 +7,16 @@ use std::sync::{Arc, Mutex};
 use futures::FutureExt;
 use futures::future::{BoxFuture, ready};
 
-use super::{File, Folder, Table};
+use super::{Directory, File, Table};
 use crate::limits::Sizes;
 
 #[derive(Default)]
-pub(crate) struct MemoryFolder(pub Mutex<BTreeMap<String, Arc<MemoryFile>>>);
+pub(crate) struct MemoryDirectory(pub Mutex<BTreeMap<String, Arc<MemoryFile>>>);
 
 #[derive(Default)]
 pub(crate) struct MemoryFile(pub Mutex<Vec<u8>>);
 
-impl MemoryFolder {
+impl MemoryDirectory {
     pub fn table(self: &Arc<Self>) -> Arc<Table> {
         let table = Table::open(self.clone(), Sizes::default(), Arc::default());
         Arc::new(table.now_or_never().unwrap().unwrap())
@@ -30,25 +30,25 @@ impl MemoryFolder {
     }
 
     /// Flips a bit wherever a file holds these bytes, and returns in how many places.
-    pub fn damage(&self, pattern: &[u8]) -> usize {
-        let mut places = 0;
+    pub fn corrupt(&self, pattern: &[u8]) -> usize {
+        let mut count = 0;
         for file in self.0.lock().unwrap().values() {
             let mut bytes = file.0.lock().unwrap();
             while let Some(at) = bytes.windows(pattern.len()).position(|it| it == pattern) {
                 bytes[at] ^= 1;
-                places += 1;
+                count += 1;
             }
         }
-        places
+        count
     }
 }
 
 /// An empty table.
 pub(crate) fn memory_table() -> Arc<Table> {
-    Arc::<MemoryFolder>::default().table()
+    Arc::<MemoryDirectory>::default().table()
 }
 
-impl Folder for MemoryFolder {
+impl Directory for MemoryDirectory {
     fn list(&self) -> io::Result<Vec<String>> {
         Ok(self.0.lock().unwrap().keys().cloned().collect())
     }

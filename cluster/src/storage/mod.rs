@@ -5,10 +5,10 @@
 //! written in the background, and the journal forgets those entries only once it is flushed. After
 //! a crash the table may be behind, and the journal makes up the difference.
 //!
-//! Both reach the disk through [`Folder`] alone, and expect it to tear and lose unsynced writes, to
+//! Both reach the disk through [`Directory`] alone, and expect it to tear and lose unsynced writes, to
 //! return wrong or old bytes, to fill up and to hang. Neither serves a byte that fails its checksum.
 
-mod folder;
+mod directory;
 mod journal;
 #[cfg(test)]
 mod memory;
@@ -27,18 +27,18 @@ use bytes::Bytes;
 use pawl_proto::{DISK_FORMAT, OLDEST_DISK_FORMAT};
 use prost::Message;
 
-pub(crate) use folder::PAGE_BYTES;
-pub use folder::{File, Folder, is_out_of_space};
+pub(crate) use directory::PAGE_BYTES;
+pub use directory::{Directory, File, is_out_of_space};
 pub use journal::{Journal, JournalFiles, JournalScrub, JournalSize, OnGap, Replay};
 #[cfg(test)]
-pub(crate) use memory::{MemoryFolder, memory_table};
-pub(crate) use recovery::Recovered;
+pub(crate) use memory::{MemoryDirectory, memory_table};
+pub(crate) use recovery::RecoveredState;
 pub(crate) use store::Store;
 pub(crate) use table::checksum;
-pub use table::{Damage, Extent, Table, TableScrub, Urgency, Value};
+pub use table::{Damage, DamageExtent, MergeUrgency, RowValue, Table, TableScrub};
 pub(crate) use workers::{
-    DiskEvent, JournalJob, Maintenance, MaintenanceJob, TableJob, TableTicket, Ticket, run_journal,
-    run_table, watch_space,
+    DiskEvent, JournalJob, JournalTicket, Maintenance, MaintenanceJob, TableJob, TableTicket,
+    run_journal, run_table, watch_space,
 };
 
 /// A failure of the disk. A node stops at any but [`Self::Damaged`].
@@ -59,7 +59,7 @@ pub enum StorageError {
     /// A record is as it was written, and still makes no sense. That is no fault of the disk, so
     /// other nodes' records would be no better.
     #[error("a record cannot be understood: {0}")]
-    Unintelligible(String),
+    Malformed(String),
     /// The data is another release's.
     #[error(
         "the data has format {0}, and this release reads {OLDEST_DISK_FORMAT} to {DISK_FORMAT}"
@@ -68,8 +68,8 @@ pub enum StorageError {
 }
 
 impl StorageError {
-    pub(crate) fn unintelligible(cause: impl Display) -> Self {
-        Self::Unintelligible(cause.to_string())
+    pub(crate) fn malformed(cause: impl Display) -> Self {
+        Self::Malformed(cause.to_string())
     }
 }
 
@@ -86,7 +86,7 @@ pub type Result<T> = std::result::Result<T, StorageError>;
 pub type RowIter<'a> = Box<dyn Iterator<Item = Result<(Bytes, Bytes)>> + 'a>;
 
 /// An ordered map that can be read.
-pub trait Rows {
+pub trait RowReader {
     /// The value of a key.
     fn get(&self, key: &[u8]) -> Result<Option<Bytes>>;
 
@@ -94,7 +94,7 @@ pub trait Rows {
     fn range(&self, keys: Range<Bytes>) -> RowIter<'_>;
 }
 
-impl Rows for BTreeMap<Bytes, Bytes> {
+impl RowReader for BTreeMap<Bytes, Bytes> {
     fn get(&self, key: &[u8]) -> Result<Option<Bytes>> {
         Ok(BTreeMap::get(self, key).cloned())
     }
@@ -106,7 +106,7 @@ impl Rows for BTreeMap<Bytes, Bytes> {
 
 /// Decodes the value of a row.
 pub(crate) fn decode<M: Message + Default>(value: Bytes) -> Result<M> {
-    M::decode(value).map_err(StorageError::unintelligible)
+    M::decode(value).map_err(StorageError::malformed)
 }
 
 /// Separates damage, which a reader must handle, from the errors that stop the node.

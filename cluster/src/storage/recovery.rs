@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use pawl_proto::record::Kind;
-use pawl_proto::{CopyId, Identity, Record};
+use pawl_proto::{CopyId, NodeIdentity, Record};
 
 use super::{Replay, Result, StorageError};
 use crate::meta::RaftLog;
@@ -11,15 +11,15 @@ use crate::shard::StoredCopy;
 
 /// A node's durable state, beside its table.
 #[derive(Debug, Default)]
-pub(crate) struct Recovered {
+pub(crate) struct RecoveredState {
     /// Absent in a new data folder.
-    pub identity: Option<Identity>,
+    pub identity: Option<NodeIdentity>,
     pub raft: RaftLog,
     pub copies: BTreeMap<CopyId, StoredCopy>,
 }
 
-impl Recovered {
-    pub fn of(journal: &Replay) -> Result<Self> {
+impl RecoveredState {
+    pub fn from_replay(journal: &Replay) -> Result<Self> {
         let mut recovered = Self::default();
         journal.for_each(|record| recovered.replay(record))?;
         recovered.raft.check_replayed()?;
@@ -27,10 +27,7 @@ impl Recovered {
     }
 
     pub fn replay(&mut self, record: Record) -> Result<()> {
-        match record
-            .kind
-            .ok_or_else(|| StorageError::unintelligible("a record of an unknown kind"))?
-        {
+        match record.kind.ok_or_else(|| StorageError::malformed("a record of an unknown kind"))? {
             Kind::Identity(identity) => self.identity = Some(identity),
             Kind::Raft(record) => self.raft.replay(&record)?,
             Kind::CopyHeader(header) => {
@@ -39,8 +36,8 @@ impl Recovered {
             Kind::CopyEntries(record) => {
                 let copy = self.copies.get_mut(&record.copy);
                 let copy =
-                    copy.ok_or_else(|| StorageError::unintelligible("entries of an unknown copy"))?;
-                copy.replay_entries(record.entries).map_err(StorageError::unintelligible)?;
+                    copy.ok_or_else(|| StorageError::malformed("entries of an unknown copy"))?;
+                copy.replay_entries(record.entries).map_err(StorageError::malformed)?;
             }
             Kind::CopyDropped(copy) => drop(self.copies.remove(&copy)),
         }

@@ -10,17 +10,17 @@ use futures::FutureExt;
 use futures::future::BoxFuture;
 
 use super::private;
-use crate::storage::{File, Folder, PAGE_BYTES};
+use crate::storage::{Directory, File, PAGE_BYTES};
 
 /// A directory. Its calls block, syncs too, so they belong on a worker's thread.
 #[derive(Debug)]
-pub struct Directory(PathBuf);
+pub struct OsDirectory(PathBuf);
 
-impl Directory {
+impl OsDirectory {
     /// Uses the directory at `path`, and makes it if need be.
     pub fn new(path: PathBuf) -> io::Result<Self> {
         private::create_dir(&path)?;
-        path.parent().map_or(Ok(()), sync_folder)?;
+        path.parent().map_or(Ok(()), sync_directory)?;
         Ok(Self(path))
     }
 
@@ -30,7 +30,7 @@ impl Directory {
     }
 }
 
-impl Folder for Directory {
+impl Directory for OsDirectory {
     fn list(&self) -> io::Result<Vec<String>> {
         let entries = fs::read_dir(&self.0)?;
         entries.map(|entry| Ok(entry?.file_name().to_string_lossy().into_owned())).collect()
@@ -53,7 +53,7 @@ impl Folder for Directory {
     }
 
     fn sync(&self) -> BoxFuture<'_, io::Result<()>> {
-        async { sync_folder(&self.0) }.boxed()
+        async { sync_directory(&self.0) }.boxed()
     }
 
     fn free_bytes(&self) -> io::Result<u64> {
@@ -98,6 +98,6 @@ impl File for fs::File {
 }
 
 /// Makes the names in a folder durable.
-pub(super) fn sync_folder(folder: &Path) -> io::Result<()> {
-    fs::File::open(folder)?.sync_all()
+pub(super) fn sync_directory(directory: &Path) -> io::Result<()> {
+    fs::File::open(directory)?.sync_all()
 }

@@ -1,9 +1,9 @@
 //! The real world: TCP, the system's clock, threads and files.
 
+mod blob_store;
+mod data_directory;
 mod files;
-mod folder;
 pub mod private;
-mod shelf;
 mod upgrade;
 
 use std::io;
@@ -15,28 +15,28 @@ use futures::future::BoxFuture;
 use socket2::{SockRef, TcpKeepalive};
 use tokio::net::{TcpListener, TcpStream};
 
-pub use files::Directory;
-pub use folder::{Damage, DataFolder, FolderError};
-pub use shelf::SearchFiles;
+pub use blob_store::OsBlobStore;
+pub use data_directory::{DamagedComponent, DataDirectory, DataDirectoryError};
+pub use files::OsDirectory;
 
 use crate::host::{Clock, Host, Listener, Network, Stream, Workers};
 use crate::storage::{self, Journal};
-use crate::timing::{PROBE, PROBE_RETRY, PROBES};
+use crate::timing::{TCP_KEEPALIVE_INTERVAL, TCP_KEEPALIVE_PROBES, TCP_KEEPALIVE_TIME};
 
 /// The host of a node that keeps its data in `folder` and takes its peers on `listener`.
 #[allow(clippy::disallowed_methods, reason = "the one place where a node gets its seed")]
-pub async fn host(folder: &DataFolder, listener: TcpListener) -> storage::Result<Host> {
-    let journal = folder.journal()?;
+pub async fn host(directory: &DataDirectory, listener: TcpListener) -> storage::Result<Host> {
+    let journal = directory.journal()?;
     // First, so that nothing is written to the folder of a later release.
     Journal::check_format(journal.as_ref())?;
-    upgrade::if_outdated(&folder.table(), &journal).await?;
+    upgrade::convert_if_old_format(&directory.table_path(), &journal).await?;
     Ok(Host {
         network: Arc::new(System),
         listener: Box::new(listener),
         clock: Arc::new(System),
         journal,
-        table: Arc::new(Directory::new(folder.table())?),
-        shelf: Arc::new(SearchFiles(folder.search())),
+        table: Arc::new(OsDirectory::new(directory.table_path())?),
+        blob_store: Arc::new(OsBlobStore(directory.search_path())),
         workers: Arc::new(System),
         seed: rand::random(),
     })
@@ -48,21 +48,23 @@ pub struct System;
 
 impl Network for System {
     fn connect<'a>(&'a self, address: &'a str) -> BoxFuture<'a, io::Result<Box<dyn Stream>>> {
-        async move { tuned(TcpStream::connect(address).await?) }.boxed()
+        async move { configure_stream(TcpStream::connect(address).await?) }.boxed()
     }
 }
 
 impl Listener for TcpListener {
     fn accept(&mut self) -> BoxFuture<'_, io::Result<Box<dyn Stream>>> {
-        async move { tuned(TcpListener::accept(self).await?.0) }.boxed()
+        async move { configure_stream(TcpListener::accept(self).await?.0) }.boxed()
     }
 }
 
 /// A wait for a lock is silent at both ends, so only probes show that the other machine is gone.
-fn tuned(stream: TcpStream) -> io::Result<Box<dyn Stream>> {
-    let probes =
-        TcpKeepalive::new().with_time(PROBE).with_interval(PROBE_RETRY).with_retries(PROBES);
-    SockRef::from(&stream).set_tcp_keepalive(&probes)?;
+fn configure_stream(stream: TcpStream) -> io::Result<Box<dyn Stream>> {
+    let keepalive = TcpKeepalive::new()
+        .with_time(TCP_KEEPALIVE_TIME)
+        .with_interval(TCP_KEEPALIVE_INTERVAL)
+        .with_retries(TCP_KEEPALIVE_PROBES);
+    SockRef::from(&stream).set_tcp_keepalive(&keepalive)?;
     stream.set_nodelay(true)?;
     Ok(Box::new(stream))
 }
@@ -107,15 +109,15 @@ mod tests {
     use super::*;
 
     #[tokio::test]
-    async fn a_connection_outlasts_nine_lost_probes_and_a_dead_one_ends_in_40_seconds() {
+    async fn a_connection_survives_nine_lost_probes_and_a_dead_one_times_out_in_40_seconds() {
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
         let stream = TcpStream::connect(listener.local_addr().unwrap()).await.unwrap();
         let socket = SockRef::from(&stream).try_clone().unwrap();
-        let _stream = tuned(stream).unwrap();
+        let _stream = configure_stream(stream).unwrap();
         let probes = socket.tcp_keepalive_retries().unwrap();
-        let silence = socket.tcp_keepalive_time().unwrap()
+        let timeout = socket.tcp_keepalive_time().unwrap()
             + probes * socket.tcp_keepalive_interval().unwrap();
         assert!(socket.keepalive().unwrap() && probes > 9);
-        assert_eq!(silence, Duration::from_secs(40));
+        assert_eq!(timeout, Duration::from_secs(40));
     }
 }

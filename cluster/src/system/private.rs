@@ -29,12 +29,12 @@ pub(super) fn options() -> OpenOptions {
 
 /// Removes the group's and others' permissions from an open file.
 pub fn restrict_file(file: &File) -> io::Result<()> {
-    restricted(&file.metadata()?).map_or(Ok(()), |mode| file.set_permissions(mode))
+    restricted_mode(&file.metadata()?).map_or(Ok(()), |mode| file.set_permissions(mode))
 }
 
 /// Removes the group's and others' permissions from a path.
 pub fn restrict(path: &Path) -> io::Result<()> {
-    restricted(&path.metadata()?).map_or(Ok(()), |mode| fs::set_permissions(path, mode))
+    restricted_mode(&path.metadata()?).map_or(Ok(()), |mode| fs::set_permissions(path, mode))
 }
 
 /// Restricts a path and everything below it. Symbolic links below it are not followed.
@@ -51,7 +51,7 @@ pub(super) fn restrict_tree(path: &Path) -> io::Result<()> {
     Ok(())
 }
 
-fn restricted(metadata: &fs::Metadata) -> Option<Permissions> {
+fn restricted_mode(metadata: &fs::Metadata) -> Option<Permissions> {
     let mode = metadata.permissions().mode();
     (mode & GROUP_AND_OTHERS != 0).then(|| Permissions::from_mode(mode & !GROUP_AND_OTHERS))
 }

@@ -13,11 +13,11 @@ use lsm_tree::{AbstractTree, Config, Guard, SeqNo, SequenceNumberCounter};
 use pawl_proto::Frame;
 use xxhash_rust::xxh3::xxh3_128;
 
-use super::files::{Directory, sync_folder};
+use super::files::{OsDirectory, sync_directory};
 use crate::counters::Counters;
 use crate::limits::Sizes;
-use crate::storage::{Folder, Journal, OnGap, Replay, Result, StorageError, Table, Value};
-use crate::timing::START_RETRY;
+use crate::storage::{Directory, Journal, OnGap, Replay, Result, RowValue, StorageError, Table};
+use crate::timing::START_RETRY_INTERVAL;
 
 /// Names the old tree's manifest.
 const CURRENT: &str = "current";
@@ -27,24 +27,24 @@ const TABLES: &str = "tables";
 const CONVERTED: &str = "converted";
 
 /// Converts the table in `path`, if it has the old format.
-pub(super) async fn if_outdated(path: &Path, journal: &Arc<dyn Folder>) -> Result<()> {
+pub(super) async fn convert_if_old_format(path: &Path, journal: &Arc<dyn Directory>) -> Result<()> {
     if path.join(TABLES).try_exists()? {
         tracing::info!("converting the document table from format 2");
-        remove_files(path, is_new)?;
+        remove_files(path, is_new_format_file)?;
         let old_bytes = size_bytes(&path.join(TABLES))?;
-        wait_for_room(old_bytes, journal.as_ref()).await?;
+        wait_for_space(old_bytes, journal.as_ref()).await?;
         if old_bytes > 0
-            && let Err(error) = copy(path).await
+            && let Err(error) = copy_rows(path).await
         {
-            remove_files(path, is_new)?;
+            remove_files(path, is_new_format_file)?;
             return Err(error);
         }
-        stamp(journal).await?;
+        mark_new_format(journal).await?;
         fs::rename(path.join(TABLES), path.join(CONVERTED))?;
-        sync_folder(path)?;
+        sync_directory(path)?;
     }
     if path.join(CONVERTED).try_exists()? {
-        remove_files(path, |name| !is_new(name))?;
+        remove_files(path, |name| !is_new_format_file(name))?;
         fs::remove_dir_all(path.join(CONVERTED))?;
     }
     Ok(())
@@ -55,25 +55,26 @@ fn size_bytes(path: &Path) -> io::Result<u64> {
 }
 
 /// The new table stores its keys twice, so that of small documents is larger than the old.
-async fn wait_for_room(old_bytes: u64, folder: &dyn Folder) -> io::Result<()> {
+async fn wait_for_space(old_bytes: u64, directory: &dyn Directory) -> io::Result<()> {
     let needed_bytes = 2 * old_bytes;
-    while folder.free_bytes()? < needed_bytes {
+    while directory.free_bytes()? < needed_bytes {
         tracing::warn!(needed_bytes, "waiting for enough free disk space to convert the table");
-        tokio::time::sleep(START_RETRY).await;
+        tokio::time::sleep(START_RETRY_INTERVAL).await;
     }
     Ok(())
 }
 
-async fn copy(path: &Path) -> Result<()> {
+async fn copy_rows(path: &Path) -> Result<()> {
     check_manifest(path)?;
     let old = Config::new(path, SequenceNumberCounter::default(), SequenceNumberCounter::default());
-    let old = old.open().map_err(old_error)?;
-    let new = Table::open(Arc::new(Directory::new(path.into())?), Sizes::default(), Arc::default())
-        .await?;
+    let old = old.open().map_err(map_old_table_error)?;
+    let new =
+        Table::open(Arc::new(OsDirectory::new(path.into())?), Sizes::default(), Arc::default())
+            .await?;
     for row in old.iter(SeqNo::MAX, None) {
-        let (key, value) = row.into_inner().map_err(old_error)?;
-        new.write(&[(Bytes::from(key), Value::Present(value.into()))]);
-        if new.is_buffer_full() {
+        let (key, value) = row.into_inner().map_err(map_old_table_error)?;
+        new.write(&[(Bytes::from(key), RowValue::Present(value.into()))]);
+        if new.is_memtable_full() {
             new.flush().await?;
         }
     }
@@ -82,32 +83,33 @@ async fn copy(path: &Path) -> Result<()> {
 
 /// Ends the journal with a segment of the new format. The old release then refuses the folder,
 /// rather than start with an empty table.
-async fn stamp(folder: &Arc<dyn Folder>) -> Result<()> {
-    let replay = Replay::read(folder.as_ref(), OnGap::Fail)?;
-    let mut journal = Journal::open(folder.clone(), &replay, 0, &Counters::default()).await?;
+async fn mark_new_format(directory: &Arc<dyn Directory>) -> Result<()> {
+    let replay = Replay::read(directory.as_ref(), OnGap::Fail)?;
+    let mut journal = Journal::open(directory.clone(), &replay, 0, &Counters::default()).await?;
     Ok(journal.append(&Frame::default()).await?)
 }
 
-fn is_new(name: &str) -> bool {
+fn is_new_format_file(name: &str) -> bool {
     name.starts_with("manifest-") || name.contains(".rows")
 }
 
-fn remove_files(path: &Path, is_wanted: impl Fn(&str) -> bool) -> io::Result<()> {
+fn remove_files(path: &Path, should_remove: impl Fn(&str) -> bool) -> io::Result<()> {
     for entry in fs::read_dir(path)? {
         let entry = entry?;
-        if is_wanted(&entry.file_name().to_string_lossy()) && entry.file_type()?.is_file() {
+        if should_remove(&entry.file_name().to_string_lossy()) && entry.file_type()?.is_file() {
             fs::remove_file(entry.path())?;
         }
     }
-    sync_folder(path)
+    sync_directory(path)
 }
 
 /// lsm-tree notes its manifest's number and checksum in `current`, and never compares the checksum.
 fn check_manifest(path: &Path) -> Result<()> {
-    let current = fs::read(path.join(CURRENT)).map_err(|error| old_error(error.into()))?;
+    let current =
+        fs::read(path.join(CURRENT)).map_err(|error| map_old_table_error(error.into()))?;
     if let Some((number, rest)) = current.split_first_chunk() {
         let manifest = fs::read(path.join(format!("v{}", u64::from_le_bytes(*number))));
-        let manifest = manifest.map_err(|error| old_error(error.into()))?;
+        let manifest = manifest.map_err(|error| map_old_table_error(error.into()))?;
         if rest.starts_with(&xxh3_128(&manifest).to_le_bytes()) {
             return Ok(());
         }
@@ -115,15 +117,15 @@ fn check_manifest(path: &Path) -> Result<()> {
     Err(StorageError::OldTableDamaged("the list of its files fails its checksum".into()))
 }
 
-fn old_error(error: lsm_tree::Error) -> StorageError {
-    let is_about_data = |error: &io::Error| {
+fn map_old_table_error(error: lsm_tree::Error) -> StorageError {
+    let is_damage = |error: &io::Error| {
         matches!(
             error.kind(),
             ErrorKind::UnexpectedEof | ErrorKind::InvalidData | ErrorKind::NotFound
         )
     };
     match error {
-        lsm_tree::Error::Io(error) if !is_about_data(&error) => StorageError::Io(error),
+        lsm_tree::Error::Io(error) if !is_damage(&error) => StorageError::Io(error),
         error => StorageError::OldTableDamaged(error.to_string()),
     }
 }
@@ -135,15 +137,15 @@ mod tests {
     /// Format 2 left a tombstone for the summary of each copy that it dropped.
     #[test]
     fn a_table_whose_rows_were_all_removed_is_converted() {
-        let folder = tempfile::tempdir().unwrap();
-        let path = folder.path().join("table");
+        let directory = tempfile::tempdir().unwrap();
+        let path = directory.path().join("table");
         let old = Config::new(&path, Default::default(), Default::default()).open().unwrap();
         old.remove("summary", 0);
         old.flush_active_memtable(0).unwrap();
         drop(old);
-        let journal: Arc<dyn Folder> =
-            Arc::new(Directory::new(folder.path().join("journal")).unwrap());
-        futures::executor::block_on(if_outdated(&path, &journal)).unwrap();
+        let journal: Arc<dyn Directory> =
+            Arc::new(OsDirectory::new(directory.path().join("journal")).unwrap());
+        futures::executor::block_on(convert_if_old_format(&path, &journal)).unwrap();
         assert_eq!(fs::read_dir(&path).unwrap().count(), 0);
     }
 }

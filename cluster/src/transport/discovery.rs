@@ -12,21 +12,21 @@ use std::io;
 use std::sync::Arc;
 
 use futures::future::join_all;
-use pawl_proto::{ClusterId, Hello, NodeId, Profile};
+use pawl_proto::{ClusterId, Hello, NodeId, NodeInfo};
 use tokio::time::{Instant, sleep};
 
-use super::{Directory, wire};
+use super::{AddressBook, wire};
 use crate::config::{Config, Seeds};
 use crate::engine::Inbox;
 use crate::host::Network;
 use crate::machine::Input;
-use crate::timing::{DISCOVERY_PATIENCE, FOUNDING_DELAY, SEED_RETRY, TICK};
+use crate::timing::{BOOTSTRAP_DELAY, DISCOVERY_TIMEOUT, SEED_RETRY_INTERVAL, TICK};
 
 #[derive(Debug)]
 pub(crate) enum Discovery {
     /// There is no cluster, and this node is to found it. These members will join.
-    Found {
-        awaited: Vec<String>,
+    Bootstrap {
+        awaited_members: Vec<String>,
     },
     Join {
         cluster: ClusterId,
@@ -38,55 +38,61 @@ pub(crate) enum Discovery {
 pub(crate) async fn discover(
     config: &Config,
     network: &dyn Network,
-    directory: &Directory,
+    address_book: &AddressBook,
 ) -> Discovery {
-    let is_alone = matches!(config.seeds, Seeds::Alone);
-    let may_found = config.may_found
+    let is_alone = matches!(config.seeds, Seeds::SingleNode);
+    let may_bootstrap = config.may_bootstrap
         && match &config.seeds {
-            Seeds::Alone => true,
+            Seeds::SingleNode => true,
             Seeds::Initial(members) => members.keys().next() == Some(&config.name),
             Seeds::Join(_) => false,
         };
-    let found_at = is_alone.then(|| Instant::now() + FOUNDING_DELAY);
-    let mut complain_at = Instant::now() + DISCOVERY_PATIENCE;
+    let bootstrap_at = is_alone.then(|| Instant::now() + BOOTSTRAP_DELAY);
+    let mut warn_at = Instant::now() + DISCOVERY_TIMEOUT;
     loop {
-        let callers = if is_alone { directory.callers() } else { Vec::new() };
-        let is_founder = may_found && callers.is_empty();
+        let foreign_peers = if is_alone { address_book.foreign_peers() } else { Vec::new() };
+        let is_bootstrap_node = may_bootstrap && foreign_peers.is_empty();
         let mut others = other_seeds(config);
-        others.extend(callers.iter().map(|it| (it.name.as_str(), it.transport_address.as_str())));
-        let answers = greet_all(&others, network, directory).await;
-        let members = || answers.iter().flatten().filter(|hello| hello.is_member);
+        others.extend(
+            foreign_peers.iter().map(|it| (it.name.as_str(), it.transport_address.as_str())),
+        );
+        let replies = handshake_all(&others, network, address_book).await;
+        let members = || replies.iter().flatten().filter(|hello| hello.is_member);
         if let Some(cluster) = members().find_map(|hello| hello.cluster) {
             let contacts = members().filter(|hello| hello.cluster == Some(cluster));
-            return Discovery::Join {
-                cluster,
-                contacts: contacts.map(|it| it.profile.id).collect(),
-            };
+            return Discovery::Join { cluster, contacts: contacts.map(|it| it.info.id).collect() };
         }
-        let obstacles = others.iter().zip(&answers).filter_map(|(&(name, address), answer)| {
-            let obstacle = match answer {
+        let blockers = others.iter().zip(&replies).filter_map(|(&(name, address), reply)| {
+            let reason = match reply {
                 Err(error) => error.to_string(),
-                Ok(hello) if hello.cluster.is_some() || !is_founder => "it is no member yet".into(),
-                Ok(hello) if hello.profile.name != name => {
-                    format!("{} is there", hello.profile.name)
+                Ok(hello) if hello.cluster.is_some() || !is_bootstrap_node => {
+                    "it is no member yet".into()
+                }
+                Ok(hello) if hello.info.name != name => {
+                    format!("{} is there", hello.info.name)
                 }
                 Ok(_) => return None,
             };
-            Some(format!("{name} at {address} ({obstacle})"))
+            Some(format!("{name} at {address} ({reason})"))
         });
-        let obstacles: Vec<String> = obstacles.collect();
-        if is_founder && obstacles.is_empty() && found_at.is_none_or(|at| Instant::now() >= at) {
-            return Discovery::Found { awaited: others.iter().map(|it| it.0.to_owned()).collect() };
+        let blockers: Vec<String> = blockers.collect();
+        if is_bootstrap_node
+            && blockers.is_empty()
+            && bootstrap_at.is_none_or(|at| Instant::now() >= at)
+        {
+            return Discovery::Bootstrap {
+                awaited_members: others.iter().map(|it| it.0.to_owned()).collect(),
+            };
         }
-        if Instant::now() >= complain_at {
-            if obstacles.is_empty() {
+        if Instant::now() >= warn_at {
+            if blockers.is_empty() {
                 tracing::warn!(
                     "waiting for a member of this node's cluster to call; or use --join"
                 );
             } else {
-                tracing::warn!("waiting for {}", obstacles.join(", "));
+                tracing::warn!("waiting for {}", blockers.join(", "));
             }
-            complain_at = Instant::now() + DISCOVERY_PATIENCE;
+            warn_at = Instant::now() + DISCOVERY_TIMEOUT;
         }
         sleep(TICK).await;
     }
@@ -94,24 +100,24 @@ pub(crate) async fn discover(
 
 /// Keeps looking for members to ask, for as long as the cluster that this node found has not taken
 /// it in. Those that it knew may be gone, and their cluster with them.
-pub(crate) async fn persevere(
+pub(crate) async fn rediscover_until_admitted(
     config: Config,
     network: Arc<dyn Network>,
-    directory: Arc<Directory>,
+    address_book: Arc<AddressBook>,
     inbox: Inbox,
 ) {
-    let config = Config { may_found: false, ..config };
+    let config = Config { may_bootstrap: false, ..config };
     loop {
-        sleep(DISCOVERY_PATIENCE).await;
-        if directory.is_member() {
+        sleep(DISCOVERY_TIMEOUT).await;
+        if address_book.is_member() {
             return;
         }
         tracing::warn!("waiting to be admitted, which needs a majority of the cluster's voters");
-        directory.set_goal(None);
+        address_book.set_target_cluster(None);
         if let Discovery::Join { cluster, contacts } =
-            discover(&config, network.as_ref(), &directory).await
+            discover(&config, network.as_ref(), &address_book).await
         {
-            directory.set_goal(Some(cluster));
+            address_book.set_target_cluster(Some(cluster));
             inbox.send(Input::Contacts(contacts)).await;
         }
     }
@@ -119,29 +125,29 @@ pub(crate) async fn persevere(
 
 /// Swaps addresses with the seeds at the start, and again whenever some member cannot be reached,
 /// so that a cluster whose members all moved finds itself in whatever order they start.
-pub(crate) async fn introduce(
+pub(crate) async fn exchange_addresses(
     config: Config,
     network: Arc<dyn Network>,
-    directory: Arc<Directory>,
+    address_book: Arc<AddressBook>,
 ) {
     let seeds = other_seeds(&config);
     let mut warned = BTreeSet::new();
     while !seeds.is_empty() {
-        let answers = greet_all(&seeds, network.as_ref(), &directory).await;
-        let own = directory.hello().cluster;
-        for (seed, hello) in seeds.iter().zip(answers) {
+        let replies = handshake_all(&seeds, network.as_ref(), &address_book).await;
+        let own = address_book.hello().cluster;
+        for (seed, hello) in seeds.iter().zip(replies) {
             let Ok(hello) = hello else { continue };
-            directory.learn_reached(&hello);
+            address_book.learn_connected(&hello);
             if hello.cluster.is_some() && hello.cluster != own && warned.insert(seed) {
-                let Profile { name, transport_address, .. } = &hello.profile;
+                let NodeInfo { name, transport_address, .. } = &hello.info;
                 tracing::warn!(
                     "{name} at {transport_address} is in another cluster than this data folder"
                 );
             }
         }
-        sleep(SEED_RETRY).await;
-        while directory.reaches_all_members() {
-            sleep(SEED_RETRY).await;
+        sleep(SEED_RETRY_INTERVAL).await;
+        while address_book.is_connected_to_all_members() {
+            sleep(SEED_RETRY_INTERVAL).await;
         }
     }
 }
@@ -149,7 +155,7 @@ pub(crate) async fn introduce(
 /// The names and addresses of the seeds, without this node.
 fn other_seeds(config: &Config) -> Vec<(&str, &str)> {
     match &config.seeds {
-        Seeds::Alone => Vec::new(),
+        Seeds::SingleNode => Vec::new(),
         Seeds::Join(address) => vec![("a member", address)],
         Seeds::Initial(members) => {
             let others = members.iter().filter(|(name, _)| **name != config.name);
@@ -158,16 +164,16 @@ fn other_seeds(config: &Config) -> Vec<(&str, &str)> {
     }
 }
 
-async fn greet_all(
+async fn handshake_all(
     seeds: &[(&str, &str)],
     network: &dyn Network,
-    directory: &Directory,
+    address_book: &AddressBook,
 ) -> Vec<io::Result<Hello>> {
-    let own = &directory.hello();
-    let greetings = seeds.iter().map(|(_, address)| async move {
+    let own = &address_book.hello();
+    let handshakes = seeds.iter().map(|(_, address)| async move {
         let peer = wire::dial(network, address, own).await?.peer;
-        directory.learn(&peer.profile);
+        address_book.learn(&peer.info);
         Ok(peer)
     });
-    join_all(greetings).await
+    join_all(handshakes).await
 }

@@ -11,13 +11,13 @@ use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 use tokio::time::{sleep, timeout};
 
-use super::Directory;
-use super::wire::{self, EMPTY_FRAME, Frames, Greeted};
+use super::AddressBook;
+use super::wire::{self, EMPTY_FRAME, FrameReader, PeerConnection};
 use crate::engine::Inbox;
 use crate::host::Network;
-use crate::limits::LINK_QUEUE_BYTES;
+use crate::limits::MAX_LINK_QUEUE_BYTES;
 use crate::machine::Input;
-use crate::timing::{LINK_PING, REDIAL_MAX, REDIAL_MIN};
+use crate::timing::{LINK_PING_INTERVAL, MAX_RECONNECT_BACKOFF, MIN_RECONNECT_BACKOFF};
 
 /// The queue of a connection. Dropping it closes the connection.
 pub(super) struct Link {
@@ -30,43 +30,43 @@ impl Link {
     pub fn new(
         peer: NodeId,
         network: Arc<dyn Network>,
-        directory: Arc<Directory>,
+        address_book: Arc<AddressBook>,
         inbox: Inbox,
     ) -> (Self, impl Future<Output = ()>) {
         let (queue, frames) = unbounded_channel();
         let queued_bytes = Arc::new(AtomicUsize::new(0));
         let link = Self { queue, queued_bytes: queued_bytes.clone() };
-        (link, Dialler { peer, network, directory, inbox, frames, queued_bytes }.run())
+        (link, LinkTask { peer, network, address_book, inbox, frames, queued_bytes }.run())
     }
 
     pub fn send(&self, frame: Bytes) {
-        if self.queued_bytes.load(Ordering::Relaxed) < LINK_QUEUE_BYTES {
+        if self.queued_bytes.load(Ordering::Relaxed) < MAX_LINK_QUEUE_BYTES {
             self.queued_bytes.fetch_add(frame.len(), Ordering::Relaxed);
             self.queue.send(frame).ok();
         }
     }
 }
 
-struct Dialler {
+struct LinkTask {
     peer: NodeId,
     network: Arc<dyn Network>,
-    directory: Arc<Directory>,
+    address_book: Arc<AddressBook>,
     inbox: Inbox,
     frames: UnboundedReceiver<Bytes>,
     queued_bytes: Arc<AtomicUsize>,
 }
 
-impl Dialler {
+impl LinkTask {
     async fn run(mut self) {
-        let (mut pause, mut last_failure) = (REDIAL_MIN, None);
+        let (mut backoff, mut last_failure) = (MIN_RECONNECT_BACKOFF, None);
         while let Some(first) = self.next_frame().await {
             match self.dial().await {
-                Ok(greeted) => {
-                    pause = REDIAL_MIN;
+                Ok(connection) => {
+                    backoff = MIN_RECONNECT_BACKOFF;
                     if last_failure.take().is_some() {
                         self.inbox.send(Input::Reconnected(self.peer)).await;
                     }
-                    if let Err(error) = self.converse(greeted, first).await {
+                    if let Err(error) = self.run_connection(connection, first).await {
                         tracing::debug!(peer = %self.peer, %error, "a connection broke");
                         self.inbox.send(Input::Reconnected(self.peer)).await;
                     }
@@ -78,10 +78,10 @@ impl Dialler {
                         tracing::warn!(peer = %self.peer, %error, "cannot talk to a peer");
                     }
                     if error.kind() == ErrorKind::ConnectionRefused {
-                        self.inbox.send(Input::Gone(self.peer)).await;
+                        self.inbox.send(Input::PeerGone(self.peer)).await;
                     }
-                    sleep(pause).await;
-                    pause = REDIAL_MAX.min(2 * pause);
+                    sleep(backoff).await;
+                    backoff = MAX_RECONNECT_BACKOFF.min(2 * backoff);
                     while let Ok(frame) = self.frames.try_recv() {
                         self.queued_bytes.fetch_sub(frame.len(), Ordering::Relaxed);
                     }
@@ -90,29 +90,29 @@ impl Dialler {
         }
     }
 
-    async fn dial(&self) -> io::Result<Greeted> {
-        let address = self.directory.address(self.peer).ok_or(ErrorKind::NotFound)?;
-        let own = self.directory.hello();
-        let greeted = wire::dial(self.network.as_ref(), &address, &own).await?;
+    async fn dial(&self) -> io::Result<PeerConnection> {
+        let address = self.address_book.address(self.peer).ok_or(ErrorKind::NotFound)?;
+        let own = self.address_book.hello();
+        let connection = wire::dial(self.network.as_ref(), &address, &own).await?;
         // A member is its data folder. Whoever else has its address, the member is not there.
-        if greeted.peer.profile.id != self.peer {
+        if connection.peer.info.id != self.peer {
             return Err(ErrorKind::ConnectionRefused.into());
         }
-        if greeted.peer.cluster != own.cluster {
+        if connection.peer.cluster != own.cluster {
             return Err(ErrorKind::NotConnected.into());
         }
-        Ok(greeted)
+        Ok(connection)
     }
 
     /// Sends until the link is dropped or the connection fails.
-    async fn converse(&mut self, greeted: Greeted, first: Bytes) -> io::Result<()> {
-        let directory = self.directory.clone();
-        let _connected = directory.connected(self.peer);
-        let (reader, writer) = tokio::io::split(greeted.stream);
+    async fn run_connection(&mut self, connection: PeerConnection, first: Bytes) -> io::Result<()> {
+        let address_book = self.address_book.clone();
+        let _connected = address_book.connected(self.peer);
+        let (reader, writer) = tokio::io::split(connection.stream);
         tokio::select! {
             biased;
             result = self.write(writer, first) => result,
-            Err(error) = expect_signs_of_life(reader, greeted.frames) => Err(error),
+            Err(error) = read_keepalives(reader, connection.frames) => Err(error),
         }
     }
 
@@ -121,7 +121,7 @@ impl Dialler {
         while let Some(frame) = next {
             wire::send(&mut writer, &frame).await?;
             let ping = |_| Some(Bytes::from_static(&EMPTY_FRAME));
-            next = timeout(LINK_PING, self.next_frame()).await.unwrap_or_else(ping);
+            next = timeout(LINK_PING_INTERVAL, self.next_frame()).await.unwrap_or_else(ping);
         }
         Ok(())
     }
@@ -133,9 +133,9 @@ impl Dialler {
     }
 }
 
-async fn expect_signs_of_life(
+async fn read_keepalives(
     mut reader: impl AsyncRead + Unpin,
-    mut frames: Frames,
+    mut frames: FrameReader,
 ) -> io::Result<Infallible> {
     loop {
         frames.fill(&mut reader).await?;

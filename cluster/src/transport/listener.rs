@@ -8,36 +8,39 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep};
 
-use super::Directory;
-use super::wire::{self, EMPTY_FRAME, Greeted};
+use super::AddressBook;
+use super::wire::{self, EMPTY_FRAME, PeerConnection};
 use crate::engine::Inbox;
 use crate::host::{Listener, Stream};
-use crate::limits::{FRAME_BYTES, UNGREETED_CONNECTIONS};
+use crate::limits::{MAX_FRAME_BYTES, MAX_PENDING_HANDSHAKES};
 use crate::machine::Input;
-use crate::timing::{LINK_PING, REDIAL_MAX};
+use crate::timing::{LINK_PING_INTERVAL, MAX_RECONNECT_BACKOFF};
 
 /// Takes connections for ever, and puts their messages into the inbox.
 pub(crate) async fn listen(
     mut listener: Box<dyn Listener>,
-    directory: Arc<Directory>,
+    address_book: Arc<AddressBook>,
     inbox: Inbox,
 ) {
-    let (mut connections, seats) =
-        (JoinSet::new(), Arc::new(Semaphore::new(UNGREETED_CONNECTIONS)));
+    let (mut connections, handshake_slots) =
+        (JoinSet::new(), Arc::new(Semaphore::new(MAX_PENDING_HANDSHAKES)));
     loop {
         match listener.accept().await {
             Ok(stream) => {
-                let Ok(seat) = seats.clone().try_acquire_owned() else { continue };
-                let (directory, inbox) = (directory.clone(), inbox.clone());
+                let Ok(handshake_slot) = handshake_slots.clone().try_acquire_owned() else {
+                    continue;
+                };
+                let (address_book, inbox) = (address_book.clone(), inbox.clone());
                 connections.spawn(async move {
-                    if let Err(error) = receive(stream, seat, &directory, &inbox).await {
+                    if let Err(error) = receive(stream, handshake_slot, &address_book, &inbox).await
+                    {
                         tracing::debug!(%error, "an incoming connection ended");
                     }
                 });
             }
             Err(error) => {
                 tracing::warn!(%error, "cannot accept a peer's connection");
-                sleep(REDIAL_MAX).await;
+                sleep(MAX_RECONNECT_BACKOFF).await;
             }
         }
         while connections.try_join_next().is_some() {}
@@ -46,36 +49,36 @@ pub(crate) async fn listen(
 
 async fn receive(
     stream: Box<dyn Stream>,
-    seat: OwnedSemaphorePermit,
-    directory: &Directory,
+    handshake_slot: OwnedSemaphorePermit,
+    address_book: &AddressBook,
     inbox: &Inbox,
 ) -> io::Result<()> {
-    let own = directory.hello();
-    let Greeted { mut stream, mut frames, peer } = wire::greet(stream, &own).await?;
-    drop(seat);
-    directory.note_caller(&peer);
+    let own = address_book.hello();
+    let PeerConnection { mut stream, mut frames, peer } = wire::handshake(stream, &own).await?;
+    drop(handshake_slot);
+    address_book.record_foreign_peer(&peer);
     // A node without a cluster only wanted the greeting, and one of another gets no more.
-    if peer.cluster.is_none() || peer.cluster != own.cluster || peer.profile.id == own.profile.id {
+    if peer.cluster.is_none() || peer.cluster != own.cluster || peer.info.id == own.info.id {
         return Ok(());
     }
-    let from = peer.profile.id;
-    directory.learn(&peer.profile);
+    let from = peer.info.id;
+    address_book.learn(&peer.info);
     // A member that greets its seed sends nothing more, and must not cause anything to be resent.
     if frames.is_empty() {
         frames.fill(&mut stream).await?;
     }
     inbox.send(Input::Reconnected(from)).await;
-    let mut answered_at = Instant::now();
+    let mut last_keepalive = Instant::now();
     loop {
-        while let Some(envelope) = frames.next::<Envelope>(FRAME_BYTES)? {
+        while let Some(envelope) = frames.next::<Envelope>(MAX_FRAME_BYTES)? {
             for message in envelope.messages.into_iter().filter_map(|message| message.kind) {
                 inbox.send(Input::Message(from, message)).await;
             }
         }
         frames.fill(&mut stream).await?;
-        if answered_at.elapsed() >= LINK_PING / 2 {
+        if last_keepalive.elapsed() >= LINK_PING_INTERVAL / 2 {
             wire::send(&mut stream, &EMPTY_FRAME).await?;
-            answered_at = Instant::now();
+            last_keepalive = Instant::now();
         }
     }
 }

@@ -13,21 +13,21 @@
 //! | reaches a majority of its own members      | cluster that replaced it.                  |
 
 use futures::future::join_all;
-use pawl_proto::{Hello, Profile};
+use pawl_proto::{Hello, NodeInfo};
 use tokio::time::{Instant, sleep};
 
-use super::{Directory, wire};
+use super::{AddressBook, wire};
 use crate::engine::Inbox;
 use crate::host::Network;
 use crate::machine::{Call, Reply};
-use crate::meta::Status;
-use crate::timing::{DISCOVERY_PATIENCE, TICK};
+use crate::meta::ClusterStatus;
+use crate::timing::{DISCOVERY_TIMEOUT, TICK};
 
 /// Another cluster has a member with this node's name and address.
 #[derive(Debug)]
-pub(crate) struct Conflict {
+pub(crate) struct ClusterConflict {
     /// The name and address of the member of that cluster that said so.
-    pub caller: String,
+    pub foreign_peer: String,
     /// Whether clients have stored anything in this node's own cluster.
     pub has_client_data: bool,
 }
@@ -36,46 +36,47 @@ pub(crate) struct Conflict {
 /// result holds if the machine takes no further turn.
 pub(crate) async fn await_conflict(
     network: &dyn Network,
-    directory: &Directory,
+    address_book: &AddressBook,
     inbox: &Inbox,
-) -> Conflict {
+) -> ClusterConflict {
     let mut warn_at = Instant::now();
     loop {
         sleep(TICK).await;
         // A node that is still joining has founded nothing, and needs its callers as seeds.
-        if !directory.is_member() {
+        if !address_book.is_member() {
             continue;
         }
-        let Some(peer) = confirmed_caller(network, directory).await else { continue };
+        let Some(peer) = confirm_foreign_peer(network, address_book).await else { continue };
         let Some(Reply::Status(Ok(status))) = inbox.call(Call::LocalStatus).await else { continue };
-        let Profile { name, transport_address, .. } = &peer.profile;
-        let caller = format!("{name} at {transport_address}");
+        let NodeInfo { name, transport_address, .. } = &peer.info;
+        let foreign_peer = format!("{name} at {transport_address}");
         let has_client_data = has_client_data(&status);
         let is_alone = status.catalog.is_formed() && status.catalog.members.len() == 1;
         if is_alone && (!has_client_data || peer.reaches_majority()) {
-            return Conflict { caller, has_client_data };
+            return ClusterConflict { foreign_peer, has_client_data };
         }
         if Instant::now() >= warn_at {
             tracing::warn!(
-                "{caller} is in another cluster, which has a member with this node's name and \
+                "{foreign_peer} is in another cluster, which has a member with this node's name and \
                  address; stop that cluster, or stop this node and give it an empty data folder"
             );
-            warn_at = Instant::now() + DISCOVERY_PATIENCE;
+            warn_at = Instant::now() + DISCOVERY_TIMEOUT;
         }
     }
 }
 
 /// Dials back those who have called, and returns the answer of one that seeks the predecessor.
-async fn confirmed_caller(network: &dyn Network, directory: &Directory) -> Option<Hello> {
-    let answers = directory.take_callers().into_iter().map(|caller| async move {
-        let greeted = wire::dial(network, &caller.transport_address, &directory.hello()).await;
-        Some(greeted.ok()?.peer).filter(|peer| directory.seeks_predecessor(peer))
+async fn confirm_foreign_peer(network: &dyn Network, address_book: &AddressBook) -> Option<Hello> {
+    let replies = address_book.take_foreign_peers().into_iter().map(|foreign_peer| async move {
+        let connection =
+            wire::dial(network, &foreign_peer.transport_address, &address_book.hello()).await;
+        Some(connection.ok()?.peer).filter(|peer| address_book.seeks_predecessor(peer))
     });
-    join_all(answers).await.into_iter().flatten().max_by_key(Hello::reaches_majority)
+    join_all(replies).await.into_iter().flatten().max_by_key(Hello::reaches_majority)
 }
 
 /// The first user does not count, since a node makes it from its own settings.
-fn has_client_data(Status { catalog, leases, .. }: &Status) -> bool {
+fn has_client_data(ClusterStatus { catalog, leases, .. }: &ClusterStatus) -> bool {
     let accounts = &catalog.accounts;
     catalog.indices().next().is_some()
         || !catalog.scripts.is_empty()

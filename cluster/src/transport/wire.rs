@@ -11,11 +11,11 @@ use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::time::timeout;
 
 use crate::host::{Network, Stream};
-use crate::limits::{HELLO_BYTES, KEPT_FRAME_BYTES};
-use crate::timing::LINK_DEADLINE;
+use crate::limits::{MAX_FRAME_BUFFER_BYTES, MAX_HELLO_BYTES};
+use crate::timing::LINK_TIMEOUT;
 
 const LENGTH_BYTES: usize = 4;
-const READ_BYTES: usize = 64 * 1024;
+const READ_BUFFER_BYTES: usize = 64 * 1024;
 
 pub(super) const EMPTY_FRAME: [u8; LENGTH_BYTES] = [0; LENGTH_BYTES];
 
@@ -36,19 +36,19 @@ pub(super) async fn send(stream: &mut (impl AsyncWrite + Unpin), frame: &[u8]) -
 
 /// Bytes that were read and are not yet a whole frame.
 #[derive(Debug, Default)]
-pub(super) struct Frames(BytesMut);
+pub(super) struct FrameReader(BytesMut);
 
-impl Frames {
+impl FrameReader {
     pub fn is_empty(&self) -> bool {
         self.0.is_empty()
     }
 
     /// Reads some more. One lost segment can hang a stream for ever, so silence is an error.
     pub async fn fill(&mut self, stream: &mut (impl AsyncRead + Unpin)) -> io::Result<()> {
-        if self.0.capacity() - self.0.len() < READ_BYTES / 8 {
-            self.0.reserve(READ_BYTES.max(self.0.len()));
+        if self.0.capacity() - self.0.len() < READ_BUFFER_BYTES / 8 {
+            self.0.reserve(READ_BUFFER_BYTES.max(self.0.len()));
         }
-        match timeout(LINK_DEADLINE, stream.read_buf(&mut self.0)).await?? {
+        match timeout(LINK_TIMEOUT, stream.read_buf(&mut self.0)).await?? {
             0 => Err(ErrorKind::UnexpectedEof.into()),
             _ => Ok(()),
         }
@@ -68,7 +68,7 @@ impl Frames {
         self.0.advance(LENGTH_BYTES);
         let frame = self.0.split_to(length).freeze();
         // Otherwise the memory of one Raft snapshot would be held for as long as the connection.
-        if length > KEPT_FRAME_BYTES {
+        if length > MAX_FRAME_BUFFER_BYTES {
             self.0 = BytesMut::from(&self.0[..]);
         }
         Ok(Some(M::decode(frame)?))
@@ -76,22 +76,29 @@ impl Frames {
 }
 
 /// A connection whose two sides have said who they are.
-pub(super) struct Greeted {
+pub(super) struct PeerConnection {
     pub stream: Box<dyn Stream>,
-    pub frames: Frames,
+    pub frames: FrameReader,
     pub peer: Hello,
 }
 
-pub(super) async fn dial(network: &dyn Network, address: &str, own: &Hello) -> io::Result<Greeted> {
-    greet(timeout(LINK_DEADLINE, network.connect(address)).await??, own).await
+pub(super) async fn dial(
+    network: &dyn Network,
+    address: &str,
+    own: &Hello,
+) -> io::Result<PeerConnection> {
+    handshake(timeout(LINK_TIMEOUT, network.connect(address)).await??, own).await
 }
 
-pub(super) async fn greet(mut stream: Box<dyn Stream>, own: &Hello) -> io::Result<Greeted> {
+pub(super) async fn handshake(
+    mut stream: Box<dyn Stream>,
+    own: &Hello,
+) -> io::Result<PeerConnection> {
     // With TLS, the first write waits for the peer's part of the handshake.
-    timeout(LINK_DEADLINE, send(&mut stream, &frame(own))).await??;
-    let mut frames = Frames::default();
+    timeout(LINK_TIMEOUT, send(&mut stream, &frame(own))).await??;
+    let mut frames = FrameReader::default();
     let peer: Hello = loop {
-        match frames.next(HELLO_BYTES)? {
+        match frames.next(MAX_HELLO_BYTES)? {
             Some(hello) => break hello,
             None => frames.fill(&mut stream).await?,
         }
@@ -102,7 +109,7 @@ pub(super) async fn greet(mut stream: Box<dyn Stream>, own: &Hello) -> io::Resul
             "the peer speaks format {format}, and this node {WIRE_FORMAT}"
         )));
     }
-    Ok(Greeted { stream, frames, peer })
+    Ok(PeerConnection { stream, frames, peer })
 }
 
 /// Reads bytes as a connection's, in pieces, and decodes all that the frames hold.
@@ -110,11 +117,11 @@ pub(super) async fn greet(mut stream: Box<dyn Stream>, own: &Hello) -> io::Resul
 pub fn fuzz_frames(bytes: &[u8]) {
     use pawl_proto::peer_message::Kind;
     use protobuf::Message as _;
-    let mut frames = Frames::default();
-    for piece in bytes.chunks(61) {
-        frames.0.extend_from_slice(piece);
+    let mut frames = FrameReader::default();
+    for chunk in bytes.chunks(61) {
+        frames.0.extend_from_slice(chunk);
         while let Some(envelope) =
-            frames.next::<pawl_proto::Envelope>(crate::limits::FRAME_BYTES).transpose()
+            frames.next::<pawl_proto::Envelope>(crate::limits::MAX_FRAME_BYTES).transpose()
         {
             let Ok(envelope) = envelope else { return };
             assert_eq!(frame(&envelope).len(), LENGTH_BYTES + envelope.encoded_len());
@@ -131,7 +138,7 @@ pub fn fuzz_frames(bytes: &[u8]) {
             }
         }
     }
-    drop(Frames(bytes.into()).next::<Hello>(HELLO_BYTES));
+    drop(FrameReader(bytes.into()).next::<Hello>(MAX_HELLO_BYTES));
 }
 
 fn invalid(cause: String) -> io::Error {
@@ -144,30 +151,30 @@ mod tests {
     use pawl_proto::peer_message::Kind;
 
     use super::*;
-    use crate::limits::{FRAME_BYTES, LOCK_DOCUMENTS_BYTES};
+    use crate::limits::{MAX_FRAME_BYTES, MAX_TOTAL_LOCK_DOCUMENT_BYTES};
 
     #[test]
     fn a_snapshot_of_full_lock_documents_fits_a_frame_and_its_buffer_is_not_kept() {
-        let encoded = vec![0; 2 * LOCK_DOCUMENTS_BYTES].into();
+        let encoded = vec![0; 2 * MAX_TOTAL_LOCK_DOCUMENT_BYTES].into();
         let message = Kind::Raft(pawl_proto::RaftMessage { encoded, ..Default::default() });
-        let mut frames = Frames(frame(&Envelope { messages: vec![message.into()] }).into());
+        let mut frames = FrameReader(frame(&Envelope { messages: vec![message.into()] }).into());
         frames.0.extend_from_slice(&EMPTY_FRAME);
-        let mut envelope: Envelope = frames.next(FRAME_BYTES).unwrap().unwrap();
+        let mut envelope: Envelope = frames.next(MAX_FRAME_BYTES).unwrap().unwrap();
         let Some(Kind::Raft(snapshot)) = envelope.messages.remove(0).kind else { panic!() };
         assert!(snapshot.encoded.is_unique());
         assert_eq!(frames.next(0).unwrap(), Some(Envelope::default()));
     }
 
-    async fn greeting_error(bytes: &[u8]) -> String {
-        let (near, mut far) = tokio::io::duplex(HELLO_BYTES);
+    async fn handshake_error(bytes: &[u8]) -> String {
+        let (near, mut far) = tokio::io::duplex(MAX_HELLO_BYTES);
         far.write_all(bytes).await.unwrap();
-        greet(Box::new(near), &Hello::default()).await.err().unwrap().to_string()
+        handshake(Box::new(near), &Hello::default()).await.err().unwrap().to_string()
     }
 
     #[tokio::test]
-    async fn a_peer_of_another_format_or_protocol_is_named() {
+    async fn a_peer_with_another_format_or_protocol_gets_a_specific_error() {
         let newer = frame(&Hello { format: WIRE_FORMAT + 1, ..Hello::default() });
-        assert_eq!(greeting_error(&newer).await, "the peer speaks format 4, and this node 3");
-        assert!(greeting_error(b"HTTP/1.1 400").await.ends_with("this is no Pawl transport"));
+        assert_eq!(handshake_error(&newer).await, "the peer speaks format 4, and this node 3");
+        assert!(handshake_error(b"HTTP/1.1 400").await.ends_with("this is no Pawl transport"));
     }
 }

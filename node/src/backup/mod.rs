@@ -1,35 +1,35 @@
 //! `pawl backup` and `pawl restore`. Both are clients, and hold only a page of each lane at a time.
 //!
-//! A backup is a [`folder`] with the cluster's metadata, and for each shard, and each index's lock
+//! A backup is a [`directory`] with the cluster's metadata, and for each shard, and each index's lock
 //! documents, the pages that add up to it at one committed point.
 
-mod folder;
+mod create;
+mod directory;
 pub(crate) mod pages;
 mod restore;
-mod take;
 
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use anyhow::Result;
-use pawl_proto::{BACKUP_FORMAT, Index, Lane};
+use pawl_proto::{BACKUP_FORMAT, Index, PartitionId};
 
+pub use create::create;
 pub use restore::restore;
-pub use take::take;
 
-const LANES_AT_ONCE: usize = 4;
+const MAX_CONCURRENT_PARTITIONS: usize = 4;
 
 /// The shards of an index, and its lock documents.
-fn lanes(index: &Index) -> impl Iterator<Item = (&Index, Lane)> {
+fn partitions(index: &Index) -> impl Iterator<Item = (&Index, PartitionId)> {
     let shards = (0..index.shards.len() as u32).map(Some).chain([None]);
-    shards.map(move |shard| (index, Lane { index: index.id, shard }))
+    shards.map(move |shard| (index, PartitionId { index: index.id, shard }))
 }
 
 /// What follows the index in the name of a lane's file, and in its URL.
-fn part_name(lane: Lane) -> String {
-    lane.shard.map_or("locks".into(), |shard| shard.to_string())
+fn partition_name(partition: PartitionId) -> String {
+    partition.shard.map_or("locks".into(), |shard| shard.to_string())
 }
 
-pub(crate) fn url(path: &str) -> String {
+pub(crate) fn versioned_path(path: &str) -> String {
     format!("{path}?format={BACKUP_FORMAT}")
 }
 
@@ -44,7 +44,7 @@ fn in_parallel<T: Sync, R: Send>(
         results.collect::<Result<_>>().inspect_err(|_| next.store(items.len(), Relaxed))
     };
     std::thread::scope(|scope| {
-        let workers: Vec<_> = (0..LANES_AT_ONCE).map(|_| scope.spawn(worker)).collect();
+        let workers: Vec<_> = (0..MAX_CONCURRENT_PARTITIONS).map(|_| scope.spawn(worker)).collect();
         let results = workers.into_iter().map(|it| it.join().expect("a panic ends the process"));
         Ok(results.collect::<Result<Vec<_>>>()?.into_iter().flatten().collect())
     })

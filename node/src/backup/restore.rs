@@ -5,97 +5,109 @@ use std::path::Path;
 use anyhow::{Context, Result};
 use bytes::Bytes;
 use indicatif::ProgressBar;
-use pawl_proto::{BackupMetadata, EndRestore, Index, Lane, Term};
+use pawl_proto::{BackupMetadata, EndRestore, Index, PartitionId, Term};
 use prost::Message;
 use serde_json::Value;
 
-use super::folder::{self, METADATA, Manifest};
-use super::{in_parallel, lanes, part_name, url};
+use super::directory::{self, METADATA, Manifest};
+use super::{in_parallel, partition_name, partitions, versioned_path};
 use crate::cli::{BackupArgs, RestoreArgs};
-use crate::progress::bar;
-use crate::remote::{Binary, Remote, printable};
+use crate::progress::progress_bar;
+use crate::remote::{BinaryResponse, RemoteCluster, printable};
 
-const UNIT: &str = "{bytes} of {total_bytes}";
+const PROGRESS_TEMPLATE: &str = "{bytes} of {total_bytes}";
 
 /// A folder whose every file has passed its checksum.
-struct Backup<'a> {
-    folder: &'a Path,
+struct VerifiedBackup<'a> {
+    directory: &'a Path,
     manifest: Manifest,
     metadata: BackupMetadata,
     bytes: u64,
 }
 
 pub fn restore(
-    RestoreArgs { backup: BackupArgs { folder, cluster }, check }: &RestoreArgs,
+    RestoreArgs { backup: BackupArgs { folder: directory, cluster }, check }: &RestoreArgs,
 ) -> Result<()> {
-    let cluster = (!check).then(|| Remote::new(cluster.endpoints()?)).transpose()?;
-    cluster.as_ref().map(Remote::greet).transpose().context("cannot reach Pawl")?;
-    let backup = Backup::check(folder)
-        .with_context(|| format!("cannot restore from {}", folder.display()))?;
+    let cluster = (!check).then(|| RemoteCluster::new(cluster.endpoints()?)).transpose()?;
+    cluster.as_ref().map(RemoteCluster::fetch_info).transpose().context("cannot reach Pawl")?;
+    let backup = VerifiedBackup::verify(directory)
+        .with_context(|| format!("cannot restore from {}", directory.display()))?;
     let indices = backup.metadata.indices.len();
     let Some(cluster) = cluster else {
-        println!("{} holds a whole backup. Indices: {indices}.", folder.display());
+        println!("{} holds a whole backup. Indices: {indices}.", directory.display());
         return Ok(());
     };
-    let begun = send(&cluster, "PUT", "/_restore", backup.metadata.encode_to_vec().into());
-    let begun = serde_json::from_slice(&begun.context("cannot begin the restore")?)?;
-    backup.write(&cluster, &begun).context("the restore has not ended; run it again")?;
+    let begin_response = send(&cluster, "PUT", "/_restore", backup.metadata.encode_to_vec().into());
+    let begin_response =
+        serde_json::from_slice(&begin_response.context("cannot begin the restore")?)?;
+    backup.upload(&cluster, &begin_response).context("the restore has not ended; run it again")?;
     println!("Restored. Indices: {indices}, users: {}.", backup.metadata.accounts.users.len());
     Ok(())
 }
 
-impl<'a> Backup<'a> {
-    fn check(folder: &'a Path) -> Result<Self> {
-        let (manifest, mut encoded) = (Manifest::read(folder)?, Vec::new());
-        manifest.each(folder, METADATA, |message| {
+impl<'a> VerifiedBackup<'a> {
+    fn verify(directory: &'a Path) -> Result<Self> {
+        let (manifest, mut encoded) = (Manifest::read(directory)?, Vec::new());
+        manifest.for_each_message(directory, METADATA, |message| {
             encoded.extend(message);
             Ok(())
         })?;
         let metadata = BackupMetadata::decode(&encoded[..])?;
-        let files: Vec<String> =
-            metadata.indices.iter().flat_map(lanes).map(|(_, it)| folder::file_of(it)).collect();
+        let files: Vec<String> = metadata
+            .indices
+            .iter()
+            .flat_map(partitions)
+            .map(|(_, it)| directory::file_name(it))
+            .collect();
         let bytes = files
             .iter()
-            .filter_map(|name| folder.join(name).metadata().ok())
+            .filter_map(|name| directory.join(name).metadata().ok())
             .map(|it| it.len())
             .sum();
-        let bar = bar("check", bytes, UNIT);
+        let bar = progress_bar("check", bytes, PROGRESS_TEMPLATE);
         in_parallel(&files, |name| {
-            manifest.each(folder, name, |page| {
+            manifest.for_each_message(directory, name, |page| {
                 bar.inc(page.len() as u64);
                 Ok(())
             })
         })?;
         bar.finish_and_clear();
-        Ok(Self { folder, manifest, metadata, bytes })
+        Ok(Self { directory, manifest, metadata, bytes })
     }
 
-    /// `begun` is the cluster's answer to the metadata.
-    fn write(&self, cluster: &Remote, begun: &Value) -> Result<()> {
-        let (lanes, bar) =
-            (self.metadata.indices.iter().flat_map(lanes), bar("restore", self.bytes, UNIT));
-        in_parallel(&lanes.collect::<Vec<_>>(), |&(index, lane): &(&Index, Lane)| {
-            let id =
-                begun["ids"][&index.name].as_str().context("the cluster has not made the index");
-            id.and_then(|id| self.write_lane(cluster, lane, id, &bar))
-                .with_context(|| printable(&format!("[{}][{}]", index.name, part_name(lane))))
-        })?;
+    /// `begin_response` is the cluster's answer to the metadata.
+    fn upload(&self, cluster: &RemoteCluster, begin_response: &Value) -> Result<()> {
+        let (partitions, bar) = (
+            self.metadata.indices.iter().flat_map(partitions),
+            progress_bar("restore", self.bytes, PROGRESS_TEMPLATE),
+        );
+        in_parallel(
+            &partitions.collect::<Vec<_>>(),
+            |&(index, partition): &(&Index, PartitionId)| {
+                let id = begin_response["ids"][&index.name]
+                    .as_str()
+                    .context("the cluster has not made the index");
+                id.and_then(|id| self.upload_partition(cluster, partition, id, &bar)).with_context(
+                    || printable(&format!("[{}][{}]", index.name, partition_name(partition))),
+                )
+            },
+        )?;
         bar.finish_and_clear();
         let first_term =
-            Term(begun["first_term"].as_u64().context("the cluster has named no term")?);
+            Term(begin_response["first_term"].as_u64().context("the cluster has named no term")?);
         let end = EndRestore { first_term, accounts: self.metadata.accounts.clone() };
         send(cluster, "POST", "/_restore", end.encode_to_vec().into()).map(drop)
     }
 
-    fn write_lane(
+    fn upload_partition(
         &self,
-        cluster: &Remote,
-        lane: Lane,
+        cluster: &RemoteCluster,
+        partition: PartitionId,
         new_id: &str,
         bar: &ProgressBar,
     ) -> Result<()> {
-        let path = format!("/_restore/{new_id}/{}", part_name(lane));
-        self.manifest.each(self.folder, &folder::file_of(lane), |page| {
+        let path = format!("/_restore/{new_id}/{}", partition_name(partition));
+        self.manifest.for_each_message(self.directory, &directory::file_name(partition), |page| {
             bar.inc(page.len() as u64);
             send(cluster, "POST", &path, page).map(drop)
         })
@@ -104,8 +116,9 @@ impl<'a> Backup<'a> {
 
 /// Repeats only a request of which nothing is still under way. An unanswered page might yet arrive
 /// after a later one, and undo it.
-fn send(cluster: &Remote, method: &str, path: &str, body: Bytes) -> Result<Bytes> {
-    let is_refused =
-        |answer: &Result<Binary>| matches!(answer, Ok(Binary { status: 429 | 503, .. }));
-    cluster.fetch(method, &url(path), body, is_refused)?.success()
+fn send(cluster: &RemoteCluster, method: &str, path: &str, body: Bytes) -> Result<Bytes> {
+    let is_rejected = |response: &Result<BinaryResponse>| {
+        matches!(response, Ok(BinaryResponse { status: 429 | 503, .. }))
+    };
+    cluster.request_bytes(method, &versioned_path(path), body, is_rejected)?.success_body()
 }

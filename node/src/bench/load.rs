@@ -55,17 +55,17 @@ impl Load {
         }
     }
 
-    /// How many documents are stored beforehand, where the user has `asked` for some number.
-    pub(super) fn stored(self, asked: Option<u64>) -> u64 {
+    /// How many documents are stored beforehand, where the user has `requested` for some number.
+    pub(super) fn preload_count(self, requested: Option<u64>) -> u64 {
         match self {
             Self::LockCycle => 0,
-            Self::Get | Self::HotCounter | Self::Overwrite => asked.unwrap_or(10_000),
-            _ => asked.unwrap_or(0),
+            Self::Get | Self::HotCounter | Self::Overwrite => requested.unwrap_or(10_000),
+            _ => requested.unwrap_or(0),
         }
     }
 
     /// What one request counts for.
-    pub(super) fn operations(self) -> f64 {
+    pub(super) fn operations_per_request(self) -> f64 {
         match self {
             Self::Bulk | Self::BulkStored => BULK_DOCUMENTS as f64,
             Self::LockCycle => 0.5,
@@ -79,49 +79,51 @@ impl Load {
     }
 }
 
-pub(super) struct Request {
+pub(super) struct BenchRequest {
     pub method: &'static str,
     pub path: String,
     pub body: String,
 }
 
 /// The requests of one connection.
-pub(super) struct Requests {
+pub(super) struct RequestGenerator {
     load: Load,
-    stored: u64,
+    preloaded: u64,
     rng: Xoshiro256PlusPlus,
     /// The id of the lock that it holds.
-    lock: Option<String>,
+    held_lock: Option<String>,
     own_lock: String,
 }
 
-impl Requests {
-    pub fn new(load: Load, stored: u64) -> Self {
+impl RequestGenerator {
+    pub fn new(load: Load, preloaded: u64) -> Self {
         let mut rng: Xoshiro256PlusPlus = rand::make_rng();
-        Self { load, stored, own_lock: new_id(&mut rng), rng, lock: None }
+        Self { load, preloaded, own_lock: new_id(&mut rng), rng, held_lock: None }
     }
 
-    pub fn next(&mut self) -> Request {
+    pub fn next(&mut self) -> BenchRequest {
         let (index, rng) = (self.load.index(), &mut self.rng);
         let (method, path, body) = match self.load {
             Load::Index | Load::IndexAlone => {
                 ("PUT", format!("_doc/{}", new_id(rng)), document(rng))
             }
             Load::Overwrite => {
-                ("PUT", format!("_doc/{}", rng.random_range(1..=self.stored)), document(rng))
+                ("PUT", format!("_doc/{}", rng.random_range(1..=self.preloaded)), document(rng))
             }
-            Load::Get => ("GET", format!("_doc/{}", rng.random_range(1..=self.stored)), "".into()),
+            Load::Get => {
+                ("GET", format!("_doc/{}", rng.random_range(1..=self.preloaded)), "".into())
+            }
             Load::HotCounter => (
                 "POST",
                 "_update/1?retry_on_conflict=1000".into(),
                 r#"{"script":{"source":"ctx._source.left += params.inc","params":{"inc":1}}}"#
                     .into(),
             ),
-            Load::LockCycle => match self.lock.take() {
+            Load::LockCycle => match self.held_lock.take() {
                 Some(id) => ("DELETE", format!("_doc/{id}"), "".into()),
                 None => (
                     "PUT",
-                    format!("_create/{}", self.lock.insert(self.own_lock.clone())),
+                    format!("_create/{}", self.held_lock.insert(self.own_lock.clone())),
                     "{}".into(),
                 ),
             },
@@ -129,12 +131,12 @@ impl Requests {
                 ("POST", "_bulk".into(), bulk(1..=BULK_DOCUMENTS, |_, rng| new_id(rng), rng))
             }
         };
-        Request { method, path: format!("/{index}/{path}"), body }
+        BenchRequest { method, path: format!("/{index}/{path}"), body }
     }
 }
 
 /// A bulk of the documents that are stored beforehand, whose ids are their numbers.
-pub(super) fn stock(numbers: RangeInclusive<u64>) -> String {
+pub(super) fn preload_bulk(numbers: RangeInclusive<u64>) -> String {
     bulk(numbers, |number, _| number.to_string(), &mut rand::make_rng())
 }
 
@@ -159,7 +161,7 @@ fn new_id(rng: &mut Xoshiro256PlusPlus) -> String {
 fn document(rng: &mut Xoshiro256PlusPlus) -> String {
     let [sku, left, price, shop, one, two, three, dock, team, depot, second] =
         [1_000_000_000, 999, 9999, 500, 5000, 5000, 5000, 50, 50, 500, 59]
-            .map(|most: u32| rng.random_range(1..=most));
+            .map(|max: u32| rng.random_range(1..=max));
     format!(
         "{{\"sku\":\"sku-{sku}\",\"left\":{left},\"price\":{price}.5,\"open\":true,\
          \"seller\":\"shop-{shop}\",\"title\":\"item w{one} w{two} w{three} in stock\",\

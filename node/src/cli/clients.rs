@@ -6,19 +6,19 @@ use std::time::Duration;
 
 use anyhow::Result;
 use clap::Args;
-use pawl_cluster::timing::LEASE_TTL;
+use pawl_cluster::timing::DEFAULT_LEASE_TTL;
 
-use super::values::{seconds, ttl, wait};
+use super::values::{format_seconds, parse_ttl, parse_wait};
 use crate::bench::Load;
 use crate::remote::Endpoint;
 
-const LOCAL: &str = "http://127.0.0.1:9200";
+const DEFAULT_URL: &str = "http://127.0.0.1:9200";
 
 #[derive(Args)]
 pub struct ClusterArgs {
     /// The nodes to ask, as in https://user:password@host:9200
     #[arg(long, value_name = "URL,...", value_delimiter = ',')]
-    #[arg(env = "PAWL_URL", hide_env_values = true, default_value = LOCAL)]
+    #[arg(env = "PAWL_URL", hide_env_values = true, default_value = DEFAULT_URL)]
     pub url: Vec<String>,
     /// An API key, in its encoded form
     #[arg(long, value_name = "KEY", env = "PAWL_API_KEY", hide_env_values = true)]
@@ -30,7 +30,7 @@ pub struct ClusterArgs {
 
 impl ClusterArgs {
     pub fn endpoints(&self) -> Result<Vec<Endpoint>> {
-        Endpoint::of_pawl(&self.url, self.api_key.as_deref(), self.ca.as_deref())
+        Endpoint::from_pawl_urls(&self.url, self.api_key.as_deref(), self.ca.as_deref())
     }
 }
 
@@ -72,10 +72,10 @@ pub struct LockArgs {
     #[arg(long)]
     pub tree: bool,
     /// How long the lock outlives this process, if it dies or is cut off
-    #[arg(long, value_name = "TIME", default_value = seconds(LEASE_TTL), value_parser = ttl)]
+    #[arg(long, value_name = "TIME", default_value = format_seconds(DEFAULT_LEASE_TTL), value_parser = parse_ttl)]
     pub ttl: Duration,
     /// How long to wait for the lock; 0 does not wait [default: for ever]
-    #[arg(long, short, value_name = "TIME", value_parser = wait)]
+    #[arg(long, short, value_name = "TIME", value_parser = parse_wait)]
     pub wait: Option<Duration>,
     /// What listings show as the holder, before its process id [default: the host's name]
     #[arg(long, value_name = "LABEL")]
@@ -98,7 +98,7 @@ pub struct ImportArgs {
     pub index: Option<String>,
     /// The nodes to write to
     #[arg(long, value_name = "URL,...", value_delimiter = ',')]
-    #[arg(env = "PAWL_URL", hide_env_values = true, default_value = LOCAL)]
+    #[arg(env = "PAWL_URL", hide_env_values = true, default_value = DEFAULT_URL)]
     pub url: Vec<String>,
     /// An API key for those nodes, in its encoded form
     #[arg(long, value_name = "KEY", env = "PAWL_API_KEY", hide_env_values = true)]
@@ -145,7 +145,7 @@ pub struct ExportArgs {
 pub struct BenchArgs {
     /// The nodes to spread the load over, as in https://user:password@host:9200
     #[arg(value_name = "URL,...", value_delimiter = ',', env = "PAWL_URL", hide_env_values = true)]
-    #[arg(default_value = LOCAL)]
+    #[arg(default_value = DEFAULT_URL)]
     pub url: Vec<String>,
     /// The loads to run, one after the other
     #[arg(long, value_name = "LOAD,...", value_delimiter = ',')]

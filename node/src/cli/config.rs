@@ -11,20 +11,24 @@ use clap::{Arg, ArgMatches, Args, CommandFactory, Parser};
 use toml::{Table, Value};
 
 use super::{Command, NodeArgs};
-use crate::http::nearest;
+use crate::http::closest_match;
 use crate::security::PASSWORD_VARIABLE;
 
 /// Reads the command line. For `--help` or a wrong flag it ends the process.
 pub fn parse() -> Result<Command> {
-    let mut words: Vec<OsString> = std::env::args_os().collect();
-    let first_look = Command::command().ignore_errors(true).try_get_matches_from(&words).ok();
-    let given = first_look.as_ref().and_then(|it| it.subcommand_matches("node"));
-    let Some((given, path)) = given.and_then(|it| Some((it, it.get_one::<PathBuf>("config")?)))
+    let mut args: Vec<OsString> = std::env::args_os().collect();
+    let lenient_matches = Command::command().ignore_errors(true).try_get_matches_from(&args).ok();
+    let node_matches = lenient_matches.as_ref().and_then(|it| it.subcommand_matches("node"));
+    let Some((node_matches, path)) =
+        node_matches.and_then(|it| Some((it, it.get_one::<PathBuf>("config")?)))
     else {
-        return Ok(Command::parse_from(words));
+        return Ok(Command::parse_from(args));
     };
-    words.extend(flags_of(path, given).with_context(|| format!("cannot use {}", path.display()))?);
-    Ok(Command::try_parse_from(words).unwrap_or_else(|error| {
+    args.extend(
+        flags_from_file(path, node_matches)
+            .with_context(|| format!("cannot use {}", path.display()))?,
+    );
+    Ok(Command::try_parse_from(args).unwrap_or_else(|error| {
         if error.use_stderr() {
             eprintln!("pawl: with the settings in {}:", path.display());
         }
@@ -33,21 +37,22 @@ pub fn parse() -> Result<Command> {
 }
 
 /// The variables that set a node's flags.
-pub fn node_variables() -> Vec<String> {
+pub fn node_env_vars() -> Vec<String> {
     let names = settings().into_iter().filter_map(|it| Some(it.get_env()?.to_str()?.to_owned()));
     names.chain([PASSWORD_VARIABLE.into()]).collect()
 }
 
 /// An unknown variable is no error, since Kubernetes makes some up for a service named `pawl`.
-pub fn warn_of_misspelt_variables() {
-    let known = node_variables();
-    for (given, _) in std::env::vars_os() {
-        let given = given.to_string_lossy();
-        let is_near = |it: &&String| (1..=2).contains(&strsim::damerau_levenshtein(it, &given));
-        if let Some(meant) =
-            known.iter().find(is_near).filter(|_| !known.iter().any(|it| *it == given))
+pub fn warn_on_misspelled_env_vars() {
+    let known = node_env_vars();
+    for (variable, _) in std::env::vars_os() {
+        let variable = variable.to_string_lossy();
+        let is_similar =
+            |it: &&String| (1..=2).contains(&strsim::damerau_levenshtein(it, &variable));
+        if let Some(suggestion) =
+            known.iter().find(is_similar).filter(|_| !known.iter().any(|it| *it == variable))
         {
-            tracing::warn!("{given:?} has no effect; did you mean {meant}?");
+            tracing::warn!("{variable:?} has no effect; did you mean {suggestion}?");
         }
     }
 }
@@ -58,7 +63,7 @@ fn settings() -> Vec<Arg> {
 }
 
 /// The file's settings as flags, but for those that are `given` already.
-fn flags_of(path: &Path, given: &ArgMatches) -> Result<Vec<OsString>> {
+fn flags_from_file(path: &Path, node_matches: &ArgMatches) -> Result<Vec<OsString>> {
     let text = std::fs::read_to_string(path)?;
     // The parser's own message would quote the line, where someone may have put a password.
     let table: Table = text.parse().map_err(|error: toml::de::Error| {
@@ -68,35 +73,38 @@ fn flags_of(path: &Path, given: &ArgMatches) -> Result<Vec<OsString>> {
     let (settings, mut flags) = (settings(), Vec::new());
     let keys: Vec<&str> =
         settings.iter().map(|it| it.get_id().as_str()).filter(|it| *it != "config").collect();
-    for (spelt, value) in table {
-        let key = spelt.replace('-', "_");
+    for (raw_key, value) in table {
+        let key = raw_key.replace('-', "_");
         let Some(setting) = settings.iter().find(|it| it.get_id() == &key && key != "config")
         else {
-            let hint = nearest(&key, &keys)
+            let hint = closest_match(&key, &keys)
                 .map_or("`pawl node --help` lists them".into(), |it| format!("did you mean {it}?"));
-            bail!("there is no key {spelt:?}; {hint}");
+            bail!("there is no key {raw_key:?}; {hint}");
         };
         let flag = format!("--{}", key.replace('_', "-"));
-        let word = match (setting.get_action().takes_values(), value) {
+        let arg = match (setting.get_action().takes_values(), value) {
             (false, Value::Boolean(is_set)) => is_set.then_some(flag),
-            (false, _) => bail!("{spelt} takes true or false"),
+            (false, _) => bail!("{raw_key} takes true or false"),
             (true, value) => {
-                let text = text_of(&value, setting.get_value_delimiter().is_some());
-                Some(format!("{flag}={}", text.with_context(|| format!("{spelt} takes a string"))?))
+                let text = to_flag_value(&value, setting.get_value_delimiter().is_some());
+                Some(format!(
+                    "{flag}={}",
+                    text.with_context(|| format!("{raw_key} takes a string"))?
+                ))
             }
         };
-        if matches!(given.value_source(&key), None | Some(ValueSource::DefaultValue)) {
-            flags.extend(word.map(OsString::from));
+        if matches!(node_matches.value_source(&key), None | Some(ValueSource::DefaultValue)) {
+            flags.extend(arg.map(OsString::from));
         }
     }
     Ok(flags)
 }
 
 /// A list may be an array, and one of `NAME=ADDR` a table.
-fn text_of(value: &Value, is_list: bool) -> Option<String> {
+fn to_flag_value(value: &Value, is_list: bool) -> Option<String> {
     let items: Option<Vec<String>> = match value {
         Value::String(text) => return Some(text.clone()),
-        Value::Array(items) if is_list => items.iter().map(|it| text_of(it, false)).collect(),
+        Value::Array(items) if is_list => items.iter().map(|it| to_flag_value(it, false)).collect(),
         Value::Table(items) if is_list => {
             items.iter().map(|(name, it)| Some(format!("{name}={}", it.as_str()?))).collect()
         }

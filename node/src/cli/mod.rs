@@ -12,7 +12,7 @@ pub use self::servers::*;
 
 /// A replicated document store that speaks the Elasticsearch API and makes concurrent writes safe.
 #[derive(Parser)]
-#[command(name = "pawl", bin_name = "pawl", version, after_help = FIRST_STEP)]
+#[command(name = "pawl", bin_name = "pawl", version, after_help = GETTING_STARTED_HELP)]
 pub enum Command {
     /// Run a cluster on this machine, to try Pawl or to develop against it
     Dev(DevArgs),
@@ -32,7 +32,7 @@ pub enum Command {
     /// Let a stopped node lead again, after most of its cluster was lost for good
     Salvage(SalvageArgs),
     /// Run a command while holding a lock, with its token in PAWL_FENCE
-    #[command(after_help = LOCK_STATUSES)]
+    #[command(after_help = LOCK_EXIT_STATUS_HELP)]
     Lock(LockArgs),
     /// Copy indices from Elasticsearch, OpenSearch, Pawl or a JSON file. Run it again to resume
     Import(ImportArgs),
@@ -47,8 +47,8 @@ pub enum Command {
     Tether(TetherArgs),
 }
 
-const FIRST_STEP: &str = "To begin, run `pawl dev`, and open http://127.0.0.1:9200/_ui.";
-const LOCK_STATUSES: &str = "\
+const GETTING_STARTED_HELP: &str = "To begin, run `pawl dev`, and open http://127.0.0.1:9200/_ui.";
+const LOCK_EXIT_STATUS_HELP: &str = "\
 The exit status is the command's, or:
    75  the lock was not free within --wait
   124  the lease could not be renewed, so the command was stopped

@@ -7,13 +7,16 @@ use clap::Args;
 use clap::builder::BoolishValueParser;
 use pawl_cluster::timing::{IDLE_TIMEOUT, REBUILD_DELAY};
 
-use super::values::{address, duration, hosts, idle_timeout, member, name, seconds};
+use super::values::{
+    format_seconds, parse_address, parse_duration_flag, parse_hosts, parse_idle_timeout,
+    parse_member, parse_name,
+};
 use crate::logging;
 
 #[derive(Debug, Args)]
 pub struct CertsArgs {
     /// Each node, and the host names or addresses that it is reached at
-    #[arg(value_name = "NAME=HOST,...", required = true, value_parser = hosts)]
+    #[arg(value_name = "NAME=HOST,...", required = true, value_parser = parse_hosts)]
     pub nodes: Vec<(String, Vec<String>)>,
     /// Where the files go. An authority that is there already signs the new certificates
     #[arg(long, value_name = "DIR", default_value = "certs")]
@@ -68,7 +71,7 @@ pub struct NodeArgs {
     pub config: Option<PathBuf>,
     /// This node's name, unique in its cluster
     #[arg(long, env = "PAWL_NAME")]
-    #[arg(default_value = "n0", value_parser = name)]
+    #[arg(default_value = "n0", value_parser = parse_name)]
     pub name: String,
     /// This node's data folder
     #[arg(long, env = "PAWL_DATA")]
@@ -76,27 +79,27 @@ pub struct NodeArgs {
     pub data: PathBuf,
     /// Where to serve clients
     #[arg(long, env = "PAWL_HTTP")]
-    #[arg(value_name = "ADDR", default_value = "127.0.0.1:9200", value_parser = address)]
+    #[arg(value_name = "ADDR", default_value = "127.0.0.1:9200", value_parser = parse_address)]
     pub http: String,
     /// Where to listen for other nodes
     #[arg(long, env = "PAWL_TRANSPORT")]
-    #[arg(value_name = "ADDR", default_value = "127.0.0.1:9300", value_parser = address)]
+    #[arg(value_name = "ADDR", default_value = "127.0.0.1:9300", value_parser = parse_address)]
     pub transport: String,
     /// The address that sniffing clients are given, if it is not --http
     #[arg(long, env = "PAWL_ADVERTISE_HTTP")]
-    #[arg(value_name = "ADDR", value_parser = address)]
+    #[arg(value_name = "ADDR", value_parser = parse_address)]
     pub advertise_http: Option<String>,
     /// The address that other nodes dial, if it is not --transport
     #[arg(long, env = "PAWL_ADVERTISE_TRANSPORT")]
-    #[arg(value_name = "ADDR", value_parser = address)]
+    #[arg(value_name = "ADDR", value_parser = parse_address)]
     pub advertise_transport: Option<String>,
     /// The names and transport addresses of a new cluster's nodes, this one among them
     #[arg(long, env = "PAWL_INITIAL_CLUSTER")]
-    #[arg(value_name = "NAME=ADDR,...", value_delimiter = ',', value_parser = member)]
+    #[arg(value_name = "NAME=ADDR,...", value_delimiter = ',', value_parser = parse_member)]
     pub initial_cluster: Vec<(String, String)>,
     /// The transport address of any node of the cluster to join
     #[arg(long, env = "PAWL_JOIN")]
-    #[arg(value_name = "ADDR", conflicts_with = "initial_cluster", value_parser = address)]
+    #[arg(value_name = "ADDR", conflicts_with = "initial_cluster", value_parser = parse_address)]
     pub join: Option<String>,
     /// A folder of file scripts: NAME.groovy or NAME.painless
     #[arg(long, env = "PAWL_SCRIPTS")]
@@ -108,11 +111,11 @@ pub struct NodeArgs {
     pub lock_types: Vec<String>,
     /// How long a node is down before its copies are rebuilt on others
     #[arg(long, env = "PAWL_REBUILD_DELAY")]
-    #[arg(value_name = "TIME", default_value = seconds(REBUILD_DELAY), value_parser = duration)]
+    #[arg(value_name = "TIME", default_value = format_seconds(REBUILD_DELAY), value_parser = parse_duration_flag)]
     pub rebuild_delay: Duration,
     /// How long a client's connection may be silent, between requests or within one
     #[arg(long, env = "PAWL_IDLE_TIMEOUT")]
-    #[arg(value_name = "TIME", default_value = seconds(IDLE_TIMEOUT), value_parser = idle_timeout)]
+    #[arg(value_name = "TIME", default_value = format_seconds(IDLE_TIMEOUT), value_parser = parse_idle_timeout)]
     pub idle_timeout: Duration,
     /// This node's certificate, as PEM. With it, clients and other nodes must use TLS
     #[arg(long, env = "PAWL_TLS_CERT")]
@@ -149,7 +152,7 @@ pub struct NodeArgs {
     pub insecure: bool,
     /// What to log, as in `debug` or `warn,pawldb::http=debug`
     #[arg(long, env = "PAWL_LOG")]
-    #[arg(value_name = "FILTER", default_value = logging::USUAL, value_parser = logging::check_filter)]
+    #[arg(value_name = "FILTER", default_value = logging::DEFAULT_FILTER, value_parser = logging::check_filter)]
     pub log: String,
     /// How to log it, on standard error
     #[arg(long, env = "PAWL_LOG_FORMAT")]

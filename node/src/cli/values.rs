@@ -2,13 +2,13 @@
 
 use std::time::Duration;
 
-use pawl_cluster::timing::LEASE_TTL_MAX;
+use pawl_cluster::timing::MAX_LEASE_TTL;
 
 use crate::http::parse_duration;
 
 const YEAR: Duration = Duration::from_hours(365 * 24);
 
-pub(super) fn name(text: &str) -> Result<String, &'static str> {
+pub(super) fn parse_name(text: &str) -> Result<String, &'static str> {
     let is_allowed = |c: char| c.is_ascii_alphanumeric() || "-_.".contains(c);
     if text.starts_with(|c: char| c.is_ascii_alphanumeric())
         && text.len() <= 64
@@ -19,7 +19,7 @@ pub(super) fn name(text: &str) -> Result<String, &'static str> {
     Err("a name is a letter or digit, then up to 63 letters, digits, '-', '_' and '.'")
 }
 
-pub(super) fn address(text: &str) -> Result<String, &'static str> {
+pub(super) fn parse_address(text: &str) -> Result<String, &'static str> {
     match text.trim().rsplit_once(':') {
         Some((host, port))
             if !host.is_empty() && !host.contains('/') && port.parse::<u16>().is_ok() =>
@@ -31,30 +31,34 @@ pub(super) fn address(text: &str) -> Result<String, &'static str> {
 }
 
 /// A shorter lease could not be renewed through the slightest delay.
-pub(super) fn ttl(text: &str) -> Result<Duration, &'static str> {
-    let allowed = Duration::from_secs(1)..=LEASE_TTL_MAX;
-    Some(duration(text)?).filter(|it| allowed.contains(it)).ok_or("expected from 1s to 7d")
+pub(super) fn parse_ttl(text: &str) -> Result<Duration, &'static str> {
+    let allowed = Duration::from_secs(1)..=MAX_LEASE_TTL;
+    Some(parse_duration_flag(text)?)
+        .filter(|it| allowed.contains(it))
+        .ok_or("expected from 1s to 7d")
 }
 
-pub(super) fn wait(text: &str) -> Result<Duration, &'static str> {
-    Some(duration(text)?).filter(|it| *it <= YEAR).ok_or("expected at most 365d")
+pub(super) fn parse_wait(text: &str) -> Result<Duration, &'static str> {
+    Some(parse_duration_flag(text)?).filter(|it| *it <= YEAR).ok_or("expected at most 365d")
 }
 
-pub(super) fn member(text: &str) -> Result<(String, String), &'static str> {
-    let (member, at) = text.split_once('=').ok_or("expected NAME=HOST:PORT")?;
-    Ok((name(member.trim())?, address(at)?))
+pub(super) fn parse_member(text: &str) -> Result<(String, String), &'static str> {
+    let (member, member_address) = text.split_once('=').ok_or("expected NAME=HOST:PORT")?;
+    Ok((parse_name(member.trim())?, parse_address(member_address)?))
 }
 
-pub(super) fn idle_timeout(text: &str) -> Result<Duration, &'static str> {
+pub(super) fn parse_idle_timeout(text: &str) -> Result<Duration, &'static str> {
     let allowed = Duration::from_millis(1)..=YEAR;
-    Some(duration(text)?).filter(|it| allowed.contains(it)).ok_or("expected from 1ms to 365d")
+    Some(parse_duration_flag(text)?)
+        .filter(|it| allowed.contains(it))
+        .ok_or("expected from 1ms to 365d")
 }
 
-pub(super) fn duration(text: &str) -> Result<Duration, &'static str> {
+pub(super) fn parse_duration_flag(text: &str) -> Result<Duration, &'static str> {
     parse_duration(text).ok_or("expected a number and a unit, such as 30s or 5m")
 }
 
-pub(super) fn hosts(text: &str) -> Result<(String, Vec<String>), &'static str> {
+pub(super) fn parse_hosts(text: &str) -> Result<(String, Vec<String>), &'static str> {
     let (node, hosts) = text.split_once('=').ok_or("expected NAME=HOST, or NAME=HOST,HOST")?;
     // An address may be given as the node's other flags have it, with its port.
     let host = |text: &str| {
@@ -63,10 +67,10 @@ pub(super) fn hosts(text: &str) -> Result<(String, Vec<String>), &'static str> {
         let host = if bare { text } else { crate::address::host(text) };
         host.trim_matches(['[', ']']).to_owned()
     };
-    Ok((name(node.trim())?, hosts.split(',').map(str::trim).map(host).collect()))
+    Ok((parse_name(node.trim())?, hosts.split(',').map(str::trim).map(host).collect()))
 }
 
 /// A default, as its flag would be given.
-pub(super) fn seconds(time: Duration) -> String {
+pub(super) fn format_seconds(time: Duration) -> String {
     format!("{}s", time.as_secs())
 }

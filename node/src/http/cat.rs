@@ -6,21 +6,21 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use pawl_cluster::{CopyState, Status};
+use pawl_cluster::{ClusterStatus, CopyState};
 use pawl_proto::{CopyId, CopyStats, Index, Placement};
 use serde_json::Value;
 
 use super::error::{ApiError, Result};
 use super::health::color_name;
-use super::reply::Reply;
+use super::index_resolver::IndicesOptions;
 use super::request::Request;
-use super::selection::Selection;
+use super::response::ApiResponse;
 use super::{Api, nodes, overview};
 
 /// How long to wait for a majority before showing what this node knows.
-pub(super) const PATIENCE: Duration = Duration::from_secs(2);
+pub(super) const QUORUM_TIMEOUT: Duration = Duration::from_secs(2);
 
-struct Table {
+struct CatTable {
     columns: &'static [&'static str],
     rows: Vec<Vec<Option<String>>>,
 }
@@ -30,14 +30,14 @@ pub(super) async fn get(
     mut request: Request<'_>,
     table: &str,
     names: Option<&str>,
-) -> Result<Reply> {
+) -> Result<ApiResponse> {
     let params = &mut request.params;
     let as_json = params
         .choice("format", &[("json", true), ("text", false), ("txt", false)])?
         .unwrap_or(false);
-    let (with_header, picked) = (params.flag("v")?.unwrap_or(false), params.text("h")?);
-    let timeout = params.admin_timeout()?.min(PATIENCE);
-    let selection = Selection::read_wildcards(params)?;
+    let (with_header, selected) = (params.flag("v")?.unwrap_or(false), params.text("h")?);
+    let timeout = params.admin_timeout()?.min(QUORUM_TIMEOUT);
+    let indices_options = IndicesOptions::from_wildcard_param(params)?;
     // The answer is at least as fresh as a local one, and no column is a size.
     params.ignore(&["local", "bytes"]);
     request.finish_without_body()?;
@@ -48,7 +48,7 @@ pub(super) async fn get(
         Ok(status) => status,
         Err(_) => api.client.local_status().await?,
     };
-    let indices = selection.indices(api, &status.catalog, names.unwrap_or("_all"))?;
+    let indices = indices_options.resolve_indices(api, &status.catalog, names.unwrap_or("_all"))?;
     let table = match table {
         "indices" => index_table(&status, &indices, &copy_stats(api).await?),
         "shards" => shard_table(&status, &indices, &copy_stats(api).await?),
@@ -57,29 +57,37 @@ pub(super) async fn get(
     let position = |name: &str| {
         let position = table.columns.iter().position(|column| *column == name);
         position.ok_or_else(|| {
-            ApiError::illegal(format!(
+            ApiError::illegal_argument(format!(
                 "unknown column [{name}], expected one of {:?}",
                 table.columns
             ))
         })
     };
-    let picked: Vec<usize> = match picked {
+    let selected: Vec<usize> = match selected {
         Some(names) => names.split(',').map(position).collect::<Result<_>>()?,
         None => (0..table.columns.len()).collect(),
     };
     Ok(if as_json {
-        Reply::ok(&table.to_json(&picked))
+        ApiResponse::ok(&table.to_json(&selected))
     } else {
-        Reply::text(table.to_text(&picked, with_header))
+        ApiResponse::text(table.to_text(&selected, with_header))
     })
 }
 
 async fn copy_stats(api: &Api) -> Result<BTreeMap<CopyId, CopyStats>> {
-    let survey = api.client.survey().await?;
-    Ok(survey.into_values().flat_map(|stats| stats.copies).map(|copy| (copy.copy, copy)).collect())
+    let node_stats = api.client.collect_stats().await?;
+    Ok(node_stats
+        .into_values()
+        .flat_map(|stats| stats.copies)
+        .map(|copy| (copy.copy, copy))
+        .collect())
 }
 
-fn index_table(status: &Status, indices: &[&Index], stats: &BTreeMap<CopyId, CopyStats>) -> Table {
+fn index_table(
+    status: &ClusterStatus,
+    indices: &[&Index],
+    stats: &BTreeMap<CopyId, CopyStats>,
+) -> CatTable {
     let row = |index: &&Index| {
         vec![
             cell(color_name(status.index_color(index))),
@@ -87,21 +95,25 @@ fn index_table(status: &Status, indices: &[&Index], stats: &BTreeMap<CopyId, Cop
             cell(&index.name),
             cell(index.id),
             cell(index.shards.len()),
-            cell(status.catalog.copies_asked(index) - 1),
-            overview::documents(status, index, stats).and_then(cell),
+            cell(status.catalog.configured_copies(index) - 1),
+            overview::document_count(status, index, stats).and_then(cell),
         ]
     };
     let columns = &["health", "status", "index", "uuid", "pri", "rep", "docs.count"];
-    Table { columns, rows: indices.iter().map(row).collect() }
+    CatTable { columns, rows: indices.iter().map(row).collect() }
 }
 
-fn shard_table(status: &Status, indices: &[&Index], stats: &BTreeMap<CopyId, CopyStats>) -> Table {
+fn shard_table(
+    status: &ClusterStatus,
+    indices: &[&Index],
+    stats: &BTreeMap<CopyId, CopyStats>,
+) -> CatTable {
     let mut rows = Vec::new();
     for index in indices {
         for (number, shard) in index.shards.iter().enumerate() {
             let mut copies: Vec<Option<&Placement>> = shard.assigned.iter().map(Some).collect();
             copies.sort_by_key(|copy| *copy != Some(&shard.primary));
-            copies.resize(copies.len().max(status.catalog.copies_asked(index)), None);
+            copies.resize(copies.len().max(status.catalog.configured_copies(index)), None);
             rows.extend(copies.into_iter().map(|copy| {
                 let state = match copy.map(|copy| status.copy_state(shard, copy)) {
                     Some(CopyState::Started) => "STARTED",
@@ -109,9 +121,8 @@ fn shard_table(status: &Status, indices: &[&Index], stats: &BTreeMap<CopyId, Cop
                     Some(CopyState::Down) | None => "UNASSIGNED",
                 };
                 let stats = copy.and_then(|copy| stats.get(&copy.copy));
-                let node = copy
-                    .and_then(|copy| status.catalog.members.get(&copy.node))
-                    .map(|it| &it.profile);
+                let node =
+                    copy.and_then(|copy| status.catalog.members.get(&copy.node)).map(|it| &it.info);
                 vec![
                     cell(&index.name),
                     cell(number),
@@ -126,17 +137,17 @@ fn shard_table(status: &Status, indices: &[&Index], stats: &BTreeMap<CopyId, Cop
             }));
         }
     }
-    Table {
+    CatTable {
         columns: &["index", "shard", "prirep", "state", "docs", "term", "durable", "ip", "node"],
         rows,
     }
 }
 
-fn node_table(status: &Status) -> Table {
+fn node_table(status: &ClusterStatus) -> CatTable {
     let mut members: Vec<_> = status.catalog.members.values().collect();
-    members.sort_by_key(|member| &member.profile.name);
+    members.sort_by_key(|member| &member.info.name);
     let rows = members.into_iter().map(|member| {
-        let node = &member.profile;
+        let node = &member.info;
         vec![
             cell(node.id),
             cell(nodes::host(node)),
@@ -147,7 +158,7 @@ fn node_table(status: &Status) -> Table {
             cell(&node.name),
         ]
     });
-    Table {
+    CatTable {
         columns: &["id", "ip", "http", "node.role", "master", "state", "name"],
         rows: rows.collect(),
     }
@@ -157,21 +168,21 @@ fn cell(value: impl ToString) -> Option<String> {
     Some(value.to_string())
 }
 
-impl Table {
-    fn to_json(&self, picked: &[usize]) -> Value {
+impl CatTable {
+    fn to_json(&self, selected: &[usize]) -> Value {
         let object = |row: &Vec<Option<String>>| -> Value {
-            picked.iter().map(|&column| (self.columns[column], row[column].clone())).collect()
+            selected.iter().map(|&column| (self.columns[column], row[column].clone())).collect()
         };
         self.rows.iter().map(object).collect()
     }
 
-    fn to_text(&self, picked: &[usize], with_header: bool) -> String {
+    fn to_text(&self, selected: &[usize], with_header: bool) -> String {
         let header =
-            with_header.then(|| picked.iter().map(|&column| self.columns[column]).collect());
+            with_header.then(|| selected.iter().map(|&column| self.columns[column]).collect());
         let rows = self
             .rows
             .iter()
-            .map(|row| picked.iter().map(|&it| row[it].as_deref().unwrap_or("")).collect());
+            .map(|row| selected.iter().map(|&it| row[it].as_deref().unwrap_or("")).collect());
         let lines: Vec<Vec<&str>> = header.into_iter().chain(rows).collect();
         crate::columns::align(&lines, " ")
     }

@@ -7,35 +7,35 @@ use std::borrow::Cow;
 use std::fmt::Display;
 
 use hyper::StatusCode;
-use pawl_cluster::limits::{DISK_RESERVE_BYTES, LOCK_TABLE_BYTES};
-use pawl_cluster::{Failure, SearchError, search};
+use pawl_cluster::limits::{DISK_RESERVE_BYTES, MAX_LOCK_TABLE_BYTES};
+use pawl_cluster::{RequestFailure, SearchError, search};
 use pawl_proto::limit_reached::Limit;
-use pawl_proto::refusal::Reason;
-use pawl_proto::search_fault::Cause;
+use pawl_proto::rejection::Reason;
+use pawl_proto::search_failure::Cause;
 use pawl_proto::{
-    Holder, LimitReached, LockConflict, Refusal, ScriptFailure, SearchFault, TooLarge, Version,
+    Holder, LimitReached, LockConflict, Rejection, ScriptFailure, SearchFailure, TooLarge, Version,
 };
 use serde_json::{Map, Value, json};
 
-use super::reply::Reply;
+use super::response::ApiResponse;
 
 pub(super) type Result<T> = std::result::Result<T, ApiError>;
 
 /// A reason may quote the request, so it is cut in the middle to about this.
-const REASON_BYTES: usize = 5000;
-const QUOTED_BYTES: usize = 200;
-const ERROR_BYTES: usize = 256;
+const MAX_REASON_BYTES: usize = 5000;
+const MAX_QUOTED_BYTES: usize = 200;
+const ERROR_OVERHEAD_BYTES: usize = 256;
 
 /// A user's text, short enough to quote.
-pub(super) fn brief(text: &str) -> Cow<'_, str> {
-    shorten(text, QUOTED_BYTES)
+pub(super) fn abbreviate(text: &str) -> Cow<'_, str> {
+    truncate_middle(text, MAX_QUOTED_BYTES)
 }
 
 pub(super) fn mode_name(shared: bool) -> &'static str {
     if shared { "shared" } else { "exclusive" }
 }
 
-fn shorten(text: &str, max_bytes: usize) -> Cow<'_, str> {
+fn truncate_middle(text: &str, max_bytes: usize) -> Cow<'_, str> {
     if text.len() <= max_bytes {
         return text.into();
     }
@@ -46,10 +46,10 @@ fn shorten(text: &str, max_bytes: usize) -> Cow<'_, str> {
 
 /// An error in Elasticsearch's shape.
 #[derive(Clone, Debug)]
-pub(super) struct ApiError(Box<Parts>);
+pub(super) struct ApiError(Box<ErrorInner>);
 
 #[derive(Clone, Debug)]
-struct Parts {
+struct ErrorInner {
     status: StatusCode,
     kind: Cow<'static, str>,
     reason: String,
@@ -63,37 +63,41 @@ impl ApiError {
         kind: impl Into<Cow<'static, str>>,
         reason: impl Display,
     ) -> Self {
-        let (kind, reason) = (kind.into(), shorten(&reason.to_string(), REASON_BYTES).into_owned());
-        Self(Box::new(Parts { status, kind, reason, details: Map::new(), cause: None }))
+        let (kind, reason) =
+            (kind.into(), truncate_middle(&reason.to_string(), MAX_REASON_BYTES).into_owned());
+        Self(Box::new(ErrorInner { status, kind, reason, details: Map::new(), cause: None }))
     }
 
     /// A 400.
-    pub fn bad(kind: impl Into<Cow<'static, str>>, reason: impl Display) -> Self {
+    pub fn bad_request(kind: impl Into<Cow<'static, str>>, reason: impl Display) -> Self {
         Self::new(StatusCode::BAD_REQUEST, kind, reason)
     }
 
-    pub fn illegal(reason: impl Display) -> Self {
-        Self::bad("illegal_argument_exception", reason)
+    pub fn illegal_argument(reason: impl Display) -> Self {
+        Self::bad_request("illegal_argument_exception", reason)
     }
 
     /// Parts of a request that do not go together.
-    pub fn invalid(reason: impl Display) -> Self {
-        Self::bad("action_request_validation_exception", format!("Validation Failed: 1: {reason};"))
+    pub fn validation_failed(reason: impl Display) -> Self {
+        Self::bad_request(
+            "action_request_validation_exception",
+            format!("Validation Failed: 1: {reason};"),
+        )
     }
 
     /// A request body that cannot be read.
-    pub fn unreadable(reason: impl Display) -> Self {
-        Self::bad("x_content_parse_exception", reason)
+    pub fn malformed_body(reason: impl Display) -> Self {
+        Self::bad_request("x_content_parse_exception", reason)
     }
 
     /// A body that is JSON, but not of the right shape.
-    pub fn misshapen(reason: impl Display) -> Self {
-        Self::bad("parsing_exception", reason)
+    pub fn invalid_structure(reason: impl Display) -> Self {
+        Self::bad_request("parsing_exception", reason)
     }
 
     /// Something that Elasticsearch has and Pawl does not.
     pub fn unsupported(what: impl Display) -> Self {
-        Self::illegal(format!("Pawl does not support {what}"))
+        Self::illegal_argument(format!("Pawl does not support {what}"))
     }
 
     pub fn forbidden(reason: impl Display) -> Self {
@@ -104,19 +108,19 @@ impl ApiError {
         Self::new(StatusCode::NOT_FOUND, "resource_not_found_exception", reason)
     }
 
-    pub fn no_index(index: &str) -> Self {
+    pub fn index_not_found(index: &str) -> Self {
         Self::new(
             StatusCode::NOT_FOUND,
             "index_not_found_exception",
             format!("no such index [{index}]"),
         )
-        .with("index", index)
-        .with("resource.id", index)
-        .with("resource.type", "index_expression")
-        .with("index_uuid", "_na_")
+        .with_detail("index", index)
+        .with_detail("resource.id", index)
+        .with_detail("resource.type", "index_expression")
+        .with_detail("index_uuid", "_na_")
     }
 
-    pub fn aliases_missing(name: &str) -> Self {
+    pub fn aliases_not_found(name: &str) -> Self {
         Self::new(
             StatusCode::NOT_FOUND,
             "aliases_not_found_exception",
@@ -125,7 +129,7 @@ impl ApiError {
     }
 
     /// A request that is too large as a whole.
-    pub fn too_long(reason: impl Display) -> Self {
+    pub fn content_too_long(reason: impl Display) -> Self {
         Self::new(StatusCode::PAYLOAD_TOO_LARGE, "content_too_long_exception", reason)
     }
 
@@ -135,21 +139,21 @@ impl ApiError {
     }
 
     fn too_large(what: &str, TooLarge { bytes, limit_bytes }: TooLarge) -> Self {
-        Self::illegal(format!("{what} has {bytes} bytes, and the limit is {limit_bytes}"))
+        Self::illegal_argument(format!("{what} has {bytes} bytes, and the limit is {limit_bytes}"))
     }
 
-    pub fn script(failure: ScriptFailure) -> Self {
+    pub fn script_exception(failure: ScriptFailure) -> Self {
         let ScriptFailure { while_compiling, class, message, offset } = failure;
         let stage = if while_compiling { "compile error" } else { "runtime error" };
-        Self::bad("script_exception", stage)
-            .with("lang", "painless")
-            .with("position", json!({ "offset": offset }))
-            .caused_by(Self::bad(class, message))
+        Self::bad_request("script_exception", stage)
+            .with_detail("lang", "painless")
+            .with_detail("position", json!({ "offset": offset }))
+            .caused_by(Self::bad_request(class, message))
     }
 
     /// A script of an update could not be found, compiled or run.
-    pub fn failed_script(cause: Self) -> Self {
-        Self::illegal("failed to execute script").caused_by(cause)
+    pub fn script_failed(cause: Self) -> Self {
+        Self::illegal_argument("failed to execute script").caused_by(cause)
     }
 
     fn lock_conflict(LockConflict { name, holders }: LockConflict) -> Self {
@@ -161,8 +165,8 @@ impl ApiError {
             json!({ "owner": owner, "mode": mode_name(shared), "ttl_millis": ttl_ms, "token": token.0 })
         });
         Self::new(StatusCode::CONFLICT, "lock_conflict_exception", reason)
-            .with("name", name)
-            .with("holders", holders.collect::<Value>())
+            .with_detail("name", name)
+            .with_detail("holders", holders.collect::<Value>())
     }
 
     fn limit_reached(reached: LimitReached) -> Self {
@@ -170,7 +174,7 @@ impl ApiError {
         let (kind, what, advice) = match reached.limit() {
             Limit::QueuedWrites => (QUEUE, "the writes waiting on the primary's node", ""),
             Limit::QueuedReads => (QUEUE, "the reads waiting on the primary's node", ""),
-            Limit::HeldAnswers => {
+            Limit::PendingReplies => {
                 (QUEUE, "the answers that wait for replicas on the primary's node", "")
             }
             Limit::NodeBacklog => (QUEUE, "the unapplied writes on the primary's node", ""),
@@ -184,11 +188,11 @@ impl ApiError {
         let limit_bytes = reached.limit_bytes;
         let reason = format!("{what} have reached their limit of {limit_bytes} bytes{advice}");
         Self::new(StatusCode::TOO_MANY_REQUESTS, kind, reason)
-            .with("limit", reached.limit().as_str_name().to_lowercase())
-            .with("bytes_limit", limit_bytes)
+            .with_detail("limit", reached.limit().as_str_name().to_lowercase())
+            .with_detail("bytes_limit", limit_bytes)
     }
 
-    pub fn with(mut self, name: &str, value: impl Into<Value>) -> Self {
+    pub fn with_detail(mut self, name: &str, value: impl Into<Value>) -> Self {
         self.0.details.insert(name.to_owned(), value.into());
         self
     }
@@ -200,7 +204,9 @@ impl ApiError {
 
     /// About how much memory it takes, with its place in an answer.
     pub fn size_bytes(&self) -> usize {
-        ERROR_BYTES + 2 * self.0.reason.len() + self.0.cause.as_ref().map_or(0, Self::size_bytes)
+        ERROR_OVERHEAD_BYTES
+            + 2 * self.0.reason.len()
+            + self.0.cause.as_ref().map_or(0, Self::size_bytes)
     }
 
     pub fn reason(&self) -> &str {
@@ -232,45 +238,53 @@ impl ApiError {
     }
 
     fn summary(&self, reason: &str) -> Map<String, Value> {
-        let named = [("type", &*self.0.kind), ("reason", reason)];
-        let named = named.map(|(name, value)| (name.to_owned(), value.into()));
-        named.into_iter().chain(self.0.details.clone()).collect()
+        let fields = [("type", &*self.0.kind), ("reason", reason)];
+        let fields = fields.map(|(name, value)| (name.to_owned(), value.into()));
+        fields.into_iter().chain(self.0.details.clone()).collect()
     }
 }
 
-impl From<ApiError> for Reply {
+impl From<ApiError> for ApiResponse {
     fn from(error: ApiError) -> Self {
         let body = json!({ "error": error.to_json_with_root(), "status": error.status().as_u16() });
         Self::json(error.status(), &body)
     }
 }
 
-impl From<Failure> for ApiError {
-    fn from(failure: Failure) -> Self {
+impl From<RequestFailure> for ApiError {
+    fn from(failure: RequestFailure) -> Self {
         let (status, kind) = match failure {
-            Failure::NoLeader => {
+            RequestFailure::NoLeader => {
                 (StatusCode::SERVICE_UNAVAILABLE, "master_not_discovered_exception")
             }
-            Failure::NoPrimary
-            | Failure::SearchTimedOut
-            | Failure::Sealing
-            | Failure::TooFewCopies { .. } => {
+            RequestFailure::NoPrimary
+            | RequestFailure::SearchTimedOut
+            | RequestFailure::IndexBeingDeleted
+            | RequestFailure::TooFewCopies { .. } => {
                 (StatusCode::SERVICE_UNAVAILABLE, "unavailable_shards_exception")
             }
-            Failure::AnswerTooLarge => (StatusCode::BAD_REQUEST, "illegal_argument_exception"),
-            Failure::Restoring => (StatusCode::SERVICE_UNAVAILABLE, "cluster_block_exception"),
-            Failure::Stopping => (StatusCode::SERVICE_UNAVAILABLE, "node_closed_exception"),
-            Failure::ViewLost => (StatusCode::NOT_FOUND, "search_context_missing_exception"),
-            Failure::NoIndex | Failure::NoAlias => {
+            RequestFailure::ReplyTooLarge => {
+                (StatusCode::BAD_REQUEST, "illegal_argument_exception")
+            }
+            RequestFailure::Restoring => {
+                (StatusCode::SERVICE_UNAVAILABLE, "cluster_block_exception")
+            }
+            RequestFailure::Stopping => (StatusCode::SERVICE_UNAVAILABLE, "node_closed_exception"),
+            RequestFailure::SearchContextLost => {
+                (StatusCode::NOT_FOUND, "search_context_missing_exception")
+            }
+            RequestFailure::NoIndex | RequestFailure::NotAnAlias => {
                 (StatusCode::NOT_FOUND, "index_not_found_exception")
             }
-            Failure::Forbidden => return Self::forbidden(failure),
-            Failure::RequestTooLarge => return Self::too_long(failure),
-            Failure::NoMemory => (StatusCode::TOO_MANY_REQUESTS, "circuit_breaking_exception"),
-            Failure::Overloaded => {
+            RequestFailure::Forbidden => return Self::forbidden(failure),
+            RequestFailure::RequestTooLarge => return Self::content_too_long(failure),
+            RequestFailure::NoMemory => {
+                (StatusCode::TOO_MANY_REQUESTS, "circuit_breaking_exception")
+            }
+            RequestFailure::Overloaded => {
                 (StatusCode::TOO_MANY_REQUESTS, "es_rejected_execution_exception")
             }
-            Failure::Unknown => {
+            RequestFailure::OutcomeUnknown => {
                 (StatusCode::INTERNAL_SERVER_ERROR, "write_outcome_unknown_exception")
             }
         };
@@ -278,22 +292,22 @@ impl From<Failure> for ApiError {
     }
 }
 
-impl From<SearchFault> for ApiError {
-    fn from(fault: SearchFault) -> Self {
-        let status = match fault.cause() {
+impl From<SearchFailure> for ApiError {
+    fn from(failure: SearchFailure) -> Self {
+        let status = match failure.cause() {
             Cause::Invalid => StatusCode::BAD_REQUEST,
             Cause::ContextMissing => StatusCode::NOT_FOUND,
             Cause::TooManyContexts | Cause::Overloaded => StatusCode::TOO_MANY_REQUESTS,
-            Cause::Broken => StatusCode::INTERNAL_SERVER_ERROR,
+            Cause::Unreadable => StatusCode::INTERNAL_SERVER_ERROR,
             Cause::Stalled => StatusCode::SERVICE_UNAVAILABLE,
         };
-        Self::new(status, fault.kind, fault.reason)
+        Self::new(status, failure.kind, failure.reason)
     }
 }
 
 impl From<search::Error> for ApiError {
     fn from(error: search::Error) -> Self {
-        SearchFault::from(error).into()
+        SearchFailure::from(error).into()
     }
 }
 
@@ -301,17 +315,17 @@ impl From<SearchError> for ApiError {
     fn from(error: SearchError) -> Self {
         match error {
             SearchError::Failed(failure) => failure.into(),
-            SearchError::Refused(fault) => fault.into(),
+            SearchError::Rejected(failure) => failure.into(),
         }
     }
 }
 
 /// Words a refusal in general terms. Those that name a document, an index or a script are worded
 /// by the handler that knows which.
-impl From<Refusal> for ApiError {
-    fn from(refusal: Refusal) -> Self {
-        let Some(reason) = refusal.reason else {
-            return Self::illegal(
+impl From<Rejection> for ApiError {
+    fn from(rejection: Rejection) -> Self {
+        let Some(reason) = rejection.reason else {
+            return Self::illegal_argument(
                 "another node refused the request, for a reason that this one does not know",
             );
         };
@@ -323,11 +337,11 @@ impl From<Refusal> for ApiError {
             ),
             Reason::DocumentMissing(_) | Reason::NotFound(_) => Self::not_found("not found"),
             Reason::IndexExists(_) => {
-                Self::bad("resource_already_exists_exception", "the index exists")
+                Self::bad_request("resource_already_exists_exception", "the index exists")
             }
-            Reason::ScriptFailed(failure) => Self::failed_script(Self::script(failure)),
+            Reason::ScriptFailed(failure) => Self::script_failed(Self::script_exception(failure)),
             Reason::TooLarge(sizes) => Self::too_large("the document", sizes),
-            Reason::VersionExhausted(_) => Self::illegal(format!(
+            Reason::VersionExhausted(_) => Self::illegal_argument(format!(
                 "the document has the highest version that there is, {}",
                 Version::MAX
             )),
@@ -347,7 +361,7 @@ impl From<Refusal> for ApiError {
                 "the primary has too many writes waiting",
             ),
             Reason::LimitReached(reached) => Self::limit_reached(reached),
-            Reason::UnknownRowPrefix(prefix) => Self::illegal(format!(
+            Reason::UnknownRowPrefix(prefix) => Self::illegal_argument(format!(
                 "the shard has a kind of row that this release cannot back up (key prefix \
                  {prefix:#04x}); a newer release probably wrote it, so take the backup with that"
             )),
@@ -368,28 +382,30 @@ impl From<Refusal> for ApiError {
                 "cluster_block_exception",
                 format!("index [{index}] blocked by: [FORBIDDEN/8/index write (api)];"),
             ),
-            Reason::Misfit(fault) => fault.into(),
-            Reason::AliasMissing(name) => Self::aliases_missing(&name),
-            Reason::IndexSealing(_) => Failure::Sealing.into(),
-            Reason::Malformed(reason) => Self::illegal(reason),
-            Reason::TooManyShards(limit) => {
-                Self::invalid(format!("this would pass the limit of {limit} shards in a cluster"))
+            Reason::Incompatible(failure) => failure.into(),
+            Reason::AliasMissing(name) => Self::aliases_not_found(&name),
+            Reason::IndexBeingDeleted(_) => RequestFailure::IndexBeingDeleted.into(),
+            Reason::Malformed(reason) => Self::illegal_argument(reason),
+            Reason::TooManyShards(limit) => Self::validation_failed(format!(
+                "this would pass the limit of {limit} shards in a cluster"
+            )),
+            Reason::LastMember(_) => {
+                Self::illegal_argument("the last node of a cluster cannot be removed")
             }
-            Reason::LastMember(_) => Self::illegal("the last node of a cluster cannot be removed"),
-            Reason::StaleFence(mark) => Self::new(
+            Reason::StaleFence(fence) => Self::new(
                 StatusCode::CONFLICT,
                 "stale_fence_exception",
-                format!("the fence is stale: the document has seen the fence [{mark}]"),
+                format!("the fence is stale: the document has seen the fence [{fence}]"),
             )
-            .with("current_fence", mark.0),
+            .with_detail("current_fence", fence.0),
             Reason::LockConflict(conflict) => Self::lock_conflict(conflict),
             Reason::LockNotHeld(_) => Self::new(
                 StatusCode::CONFLICT,
                 "lock_not_held_exception",
                 "no such lease holds the lock: it has run out, was released, or never did",
             ),
-            Reason::Forbidden(_) => Failure::Forbidden.into(),
-            Reason::BookmarkLost(_) => Self::new(
+            Reason::Forbidden(_) => RequestFailure::Forbidden.into(),
+            Reason::CursorExpired(_) => Self::new(
                 StatusCode::GONE,
                 "bookmark_lost_exception",
                 "the shard's log no longer reaches back to the last page",
@@ -399,7 +415,7 @@ impl From<Refusal> for ApiError {
                 "circuit_breaking_exception",
                 format!(
                     "the cluster's leases and waiters have reached their limit of \
-                     {LOCK_TABLE_BYTES} bytes"
+                     {MAX_LOCK_TABLE_BYTES} bytes"
                 ),
             ),
         }

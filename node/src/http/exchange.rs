@@ -6,17 +6,17 @@ use hyper::StatusCode;
 use hyper::body::Incoming;
 use hyper::header::HeaderName;
 use hyper::http::request::Parts;
-use pawl_cluster::Claim;
-use pawl_cluster::limits::ID_BYTES;
+use pawl_cluster::MemoryReservation;
+use pawl_cluster::limits::MAX_ID_BYTES;
 use tokio::time::Instant;
 
 use super::error::{ApiError, Result};
-use super::metrics::{self, Route};
+use super::metrics::{self, RouteLabel};
+use super::output_format::OutputFormat;
 use super::params::Params;
-use super::reply::{HttpResponse, Reply};
 use super::request::Request;
 use super::resource::{self, Resource};
-use super::style::Style;
+use super::response::{ApiResponse, HttpResponse};
 use super::{Api, access, body, origin, routes};
 
 /// A client's own name for a request.
@@ -24,63 +24,65 @@ const OPAQUE_ID: HeaderName = HeaderName::from_static("x-opaque-id");
 
 /// What is known of a request so far. It is still needed when the request fails.
 #[derive(Default)]
-struct Notes {
-    style: Style,
-    route: Route,
+struct RequestContext {
+    format: OutputFormat,
+    route: RouteLabel,
 }
 
-pub(super) async fn answer(api: &Api, request: hyper::Request<Incoming>) -> HttpResponse {
-    let ((head, mut body), claim) = (request.into_parts(), api.client.claim());
-    let (start, mut notes) = (Instant::now(), Notes::default());
-    let result = handle(api, &head, &mut body, &claim, &mut notes).await;
-    log(&head, &result, start);
-    let (reply, style) = match result {
-        Ok(reply) => (reply, notes.style),
+pub(super) async fn handle_request(api: &Api, request: hyper::Request<Incoming>) -> HttpResponse {
+    let ((head, mut body), reservation) = (request.into_parts(), api.client.new_reservation());
+    let (start, mut context) = (Instant::now(), RequestContext::default());
+    let result = try_handle(api, &head, &mut body, &reservation, &mut context).await;
+    log_request(&head, &result, start);
+    let (response, format) = match result {
+        Ok(response) => (response, context.format),
         Err(error) => {
             body::discard(&head.headers, body);
-            (error.into(), notes.style.for_error())
+            (error.into(), context.format.for_error())
         }
     };
-    let reply =
-        if style.is_plain() { reply } else { Box::pin(reply.styled(style, &claim, api)).await };
-    let mut response = reply.holding(claim).into_response();
+    let response = if format.is_plain() {
+        response
+    } else {
+        Box::pin(response.formatted(format, &reservation, api)).await
+    };
+    let mut response = response.with_reservation(reservation).into_http();
     if let Some(opaque_id) = head.headers.get(OPAQUE_ID) {
         response.headers_mut().insert(OPAQUE_ID, opaque_id.clone());
     }
-    api.traffic.note(notes.route, response.status(), start.elapsed());
+    api.http_metrics.record(context.route, response.status(), start.elapsed());
     response
 }
 
 /// The body is read last, so that a stranger cannot make the node hold one.
-async fn handle(
+async fn try_handle(
     api: &Api,
     head: &Parts,
     body: &mut Incoming,
-    claim: &Arc<Claim>,
-    notes: &mut Notes,
-) -> Result<Reply> {
+    reservation: &Arc<MemoryReservation>,
+    context: &mut RequestContext,
+) -> Result<ApiResponse> {
     origin::check(head, api)?;
     let mut params = Params::from_query(&head.uri)?;
-    notes.style = Style::read(&mut params)?;
+    context.format = OutputFormat::from_params(&mut params)?;
     let (method, path) = (&head.method, head.uri.path());
     let segments = resource::segments(path)?;
-    let resource = match resource::resource(&segments.iter().map(AsRef::as_ref).collect::<Vec<_>>())
-    {
+    let resource = match resource::parse(&segments.iter().map(AsRef::as_ref).collect::<Vec<_>>()) {
         Some(Resource::Index("metrics")) if metrics::is_scrape(head, api) => Resource::Metrics,
         Some(resource) => resource,
         None => {
             let reason = format!("no handler found for uri [{path}] and method [{method}]");
-            return Err(ApiError::illegal(reason));
+            return Err(ApiError::illegal_argument(reason));
         }
     };
-    notes.route = Route::of(&resource, routes::verb(method));
+    context.route = RouteLabel::of(&resource, routes::effective_method(method));
     let opaque_id = opaque_id(head).map(String::from);
-    ApiError::check_size("X-Opaque-Id", opaque_id.as_ref().map_or(0, String::len), ID_BYTES)?;
-    let api = &access::admit(api, head, &params, &resource, opaque_id).await?;
+    ApiError::check_size("X-Opaque-Id", opaque_id.as_ref().map_or(0, String::len), MAX_ID_BYTES)?;
+    let api = &access::authorize(api, head, &params, &resource, opaque_id).await?;
     params.allows_legacy_booleans = is_typed(&resource);
-    body::check_announced(&resource, body)?;
-    let body = body::read(&head.headers, body, claim, api).await?;
-    routes::dispatch(api, Request { head, params, body, claim }, resource).await
+    body::check_content_length(&resource, body)?;
+    let body = body::read(&head.headers, body, reservation, api).await?;
+    routes::dispatch(api, Request { head, params, body, reservation }, resource).await
 }
 
 /// Whether the URL names a type.
@@ -100,9 +102,9 @@ fn opaque_id(head: &Parts) -> Option<std::borrow::Cow<'_, str>> {
 }
 
 /// Neither the query, the body nor the reason for a refusal is logged: any may hold a secret.
-fn log(head: &Parts, result: &Result<Reply>, start: Instant) {
+fn log_request(head: &Parts, result: &Result<ApiResponse>, start: Instant) {
     let (method, path) = (head.method.as_str(), head.uri.path());
-    let status = result.as_ref().map_or_else(ApiError::status, Reply::status);
+    let status = result.as_ref().map_or_else(ApiError::status, ApiResponse::status);
     match result {
         Err(error) if status == StatusCode::INTERNAL_SERVER_ERROR => {
             let (opaque_id, reason) = (opaque_id(head), error.reason());

@@ -7,9 +7,9 @@ use hyper::header::ACCEPT;
 use hyper::http::request::Parts;
 use hyper::{Method, StatusCode};
 use pawl_cluster::counters::{BUCKET_SECONDS, Counter};
-use pawl_cluster::{Color, Status};
+use pawl_cluster::{ClusterStatus, HealthColor};
 use pawl_proto::copy_fault::Kind as Fault;
-use pawl_proto::{CopyId, CopyStats, Stats};
+use pawl_proto::{CopyId, CopyStats, NodeStats};
 use prometheus::core::Collector;
 use prometheus::{
     HistogramOpts, HistogramVec, IntCounter, IntCounterVec, IntGaugeVec, Opts, Registry,
@@ -19,26 +19,26 @@ use prometheus::{
 use super::Api;
 use super::error::Result;
 use super::health::color_name;
-use super::reply::Reply;
 use super::request::Request;
 use super::resource::Resource;
+use super::response::ApiResponse;
 
-const VALID: &str = "the names of metrics are valid and distinct";
+const VALID_NAMES: &str = "the names of metrics are valid and distinct";
 
 /// A kind of request. There are few, so that no client can make up new series.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Route(&'static str);
+pub(super) struct RouteLabel(&'static str);
 
-impl Default for Route {
+impl Default for RouteLabel {
     fn default() -> Self {
         Self("other")
     }
 }
 
-impl Route {
-    pub fn of(resource: &Resource<'_>, verb: &str) -> Self {
+impl RouteLabel {
+    pub fn of(resource: &Resource<'_>, method: &str) -> Self {
         use Resource::*;
-        Self(match (resource, verb) {
+        Self(match (resource, method) {
             (Document(_) | Source(_), "GET") => "get",
             (Document(_), "DELETE") => "delete",
             (Document(_) | Documents(_) | Create(_), _) => "index",
@@ -47,37 +47,37 @@ impl Route {
             (MultiGet(_), _) => "mget",
             (Search(_) | MultiSearch(_) | Count(_) | Scroll(_) | PointInTime(_), _) => "search",
             (UpdateByQuery(_) | DeleteByQuery(_), _) => "by_query",
-            (Lock(_) | Renewal(_), _) => "lock",
+            (Lock(_) | LockRenewal(_), _) => "lock",
             _ => return Self::default(),
         })
     }
 }
 
 /// The requests that this node has answered.
-pub(super) struct Traffic {
+pub(super) struct HttpMetrics {
     counts: IntCounterVec,
-    times: HistogramVec,
+    durations: HistogramVec,
 }
 
-impl Default for Traffic {
+impl Default for HttpMetrics {
     fn default() -> Self {
         let counts = Opts::new("http_requests_total", "Requests that this node has answered.");
-        let times = HistogramOpts::new(
+        let durations = HistogramOpts::new(
             "http_request_duration_seconds",
             "From a request's head to its answer.",
         );
         Self {
-            counts: IntCounterVec::new(counts, &["route", "status"]).expect(VALID),
-            times: HistogramVec::new(times.buckets(BUCKET_SECONDS.into()), &["route"])
-                .expect(VALID),
+            counts: IntCounterVec::new(counts, &["route", "status"]).expect(VALID_NAMES),
+            durations: HistogramVec::new(durations.buckets(BUCKET_SECONDS.into()), &["route"])
+                .expect(VALID_NAMES),
         }
     }
 }
 
-impl Traffic {
-    pub fn note(&self, Route(route): Route, status: StatusCode, time: Duration) {
+impl HttpMetrics {
+    pub fn record(&self, RouteLabel(route): RouteLabel, status: StatusCode, duration: Duration) {
         self.counts.with_label_values(&[route, status.as_str()]).inc();
-        self.times.with_label_values(&[route]).observe(time.as_secs_f64());
+        self.durations.with_label_values(&[route]).observe(duration.as_secs_f64());
     }
 }
 
@@ -92,32 +92,35 @@ pub(super) fn is_scrape(head: &Parts, api: &Api) -> bool {
         && (accepted.contains("text/plain") || !is_index)
 }
 
-pub(super) async fn get(api: &Api, mut request: Request<'_>) -> Result<Reply> {
+pub(super) async fn get(api: &Api, mut request: Request<'_>) -> Result<ApiResponse> {
     request.finish_without_body()?;
-    let (stats, status) = (api.client.stats().await?, api.client.local_status().await?);
+    let (stats, status) = (api.client.local_stats().await?, api.client.local_status().await?);
     let (scrape, counters) = (
-        Scrape(Registry::new_custom(Some("pawl".into()), None).expect(VALID)),
+        Scrape(Registry::new_custom(Some("pawl".into()), None).expect(VALID_NAMES)),
         api.client.counters(),
     );
-    scrape.add(api.traffic.counts.clone());
-    scrape.add(api.traffic.times.clone());
+    scrape.add(api.http_metrics.counts.clone());
+    scrape.add(api.http_metrics.durations.clone());
     counters.histograms().into_iter().for_each(|histogram| drop(scrape.add(histogram.clone())));
     for counter in Counter::ALL {
         let name = format!("{}_total", counter.name().replace('.', "_"));
         scrape
-            .add(IntCounter::new(name, counter.help()).expect(VALID))
+            .add(IntCounter::new(name, counter.help()).expect(VALID_NAMES))
             .inc_by(counters.get(*counter));
     }
     scrape.add_cluster(api, &status, &stats);
     scrape.add_shards(&status, &stats);
-    Ok(Reply::typed(TEXT_FORMAT, TextEncoder.encode_to_string(&scrape.0.gather()).expect(VALID)))
+    Ok(ApiResponse::with_content_type(
+        TEXT_FORMAT,
+        TextEncoder.encode_to_string(&scrape.0.gather()).expect(VALID_NAMES),
+    ))
 }
 
 struct Scrape(Registry);
 
 impl Scrape {
     fn add<C: Collector + Clone + 'static>(&self, collector: C) -> C {
-        self.0.register(Box::new(collector.clone())).expect(VALID);
+        self.0.register(Box::new(collector.clone())).expect(VALID_NAMES);
         collector
     }
 
@@ -128,17 +131,17 @@ impl Scrape {
         help: &str,
         labels: [&str; N],
     ) -> impl Fn([&str; N], u64) {
-        let gauges = self.add(IntGaugeVec::new(Opts::new(name, help), &labels).expect(VALID));
+        let gauges = self.add(IntGaugeVec::new(Opts::new(name, help), &labels).expect(VALID_NAMES));
         move |labels, value| gauges.with_label_values(&labels).set(value.cast_signed())
     }
 
-    fn add_cluster(&self, api: &Api, status: &Status, stats: &Stats) {
-        let (own, members) = (api.client.profile(), status.catalog.members.len());
+    fn add_cluster(&self, api: &Api, status: &ClusterStatus, stats: &NodeStats) {
+        let (node, members) = (api.client.node_info(), status.catalog.members.len());
         let info = self.gauge("node_info", "This node's name and release.", ["name", "version"]);
-        info([&own.name, env!("CARGO_PKG_VERSION")], 1);
+        info([&node.name, env!("CARGO_PKG_VERSION")], 1);
         let health =
             self.gauge("cluster_health", "1 for the colour that this node sees.", ["status"]);
-        for color in [Color::Green, Color::Yellow, Color::Red] {
+        for color in [HealthColor::Green, HealthColor::Yellow, HealthColor::Red] {
             health([color_name(color)], (color == status.color()).into());
         }
         let is_damaged = |copy: &CopyStats| {
@@ -156,7 +159,7 @@ impl Scrape {
             (
                 "raft_is_leader",
                 "1 if this node leads Raft.",
-                (status.leader == Some(own.id)).into(),
+                (status.leader == Some(node.id)).into(),
             ),
             (
                 "disk_full",
@@ -166,7 +169,7 @@ impl Scrape {
             (
                 "disk_stalled",
                 "1 if this node finds its disk slow or hung.",
-                status.stalled.contains(&own.id).into(),
+                status.stalled.contains(&node.id).into(),
             ),
             (
                 "copies_damaged",
@@ -184,7 +187,7 @@ impl Scrape {
         }
     }
 
-    fn add_shards(&self, status: &Status, stats: &Stats) {
+    fn add_shards(&self, status: &ClusterStatus, stats: &NodeStats) {
         let documents = self.gauge(
             "shard_documents",
             "The documents of a primary on this node.",
@@ -197,14 +200,14 @@ impl Scrape {
         );
         let copies: BTreeMap<CopyId, &CopyStats> =
             stats.copies.iter().map(|it| (it.copy, it)).collect();
-        for (lane, index, shard) in status.catalog.shards() {
+        for (partition, index, shard) in status.catalog.shards() {
             let Some(primary) = copies.get(&shard.primary.copy) else { continue };
-            let number = lane.shard().to_string();
+            let number = partition.shard().to_string();
             documents([&index.name, &number], primary.docs);
-            for behind in &primary.lags {
-                let copy = shard.assigned.iter().find(|it| it.copy == behind.copy);
+            for replica_lag in &primary.lags {
+                let copy = shard.assigned.iter().find(|it| it.copy == replica_lag.copy);
                 if let Some(member) = copy.and_then(|it| status.catalog.members.get(&it.node)) {
-                    lag([&index.name, &number, &member.profile.name], behind.entries);
+                    lag([&index.name, &number, &member.info.name], replica_lag.entries);
                 }
             }
         }

@@ -12,12 +12,14 @@ mod backup;
 mod body;
 mod by_query;
 mod cat;
-mod concerns;
+mod deadline;
 mod document;
 mod error;
 mod exchange;
 mod health;
+mod health_reasons;
 mod import;
+mod index_resolver;
 mod indices;
 mod json;
 mod locks;
@@ -25,19 +27,17 @@ mod mapping;
 mod metrics;
 mod nodes;
 mod origin;
+mod output_format;
 mod overview;
 mod params;
-mod patience;
-mod reply;
 mod request;
 mod resource;
+mod response;
 mod routes;
 mod scripts;
 mod search;
-mod selection;
 mod server;
 mod settings;
-mod style;
 mod tasks;
 mod ui;
 mod unsupported;
@@ -51,42 +51,42 @@ use std::time::Duration;
 
 use pawl_cluster::Client;
 use pawl_cluster::host::Listener;
-use pawl_cluster::limits::CONNECTIONS;
+use pawl_cluster::limits::MAX_CONNECTIONS;
 use pawl_cluster::timing::IDLE_TIMEOUT;
 use pawl_proto::{Accounts, Level};
 
 pub(crate) use access::{check_password, hash_password};
 #[cfg(feature = "fuzzing")]
 pub use document::fuzz_bulk;
-pub(crate) use params::{nearest, parse_duration};
+pub(crate) use params::{closest_match, parse_duration};
 pub(crate) use settings::check_setting;
 
 /// How a node serves its clients.
 #[derive(Clone, Debug)]
-pub struct Settings {
+pub struct HttpSettings {
     /// The folder of file scripts.
-    pub scripts: Option<PathBuf>,
+    pub scripts_dir: Option<PathBuf>,
     /// Whether the node listens only on loopback, so that a request for any other host has come
     /// through a web page.
-    pub is_local: bool,
+    pub is_loopback: bool,
     /// How long a connection may be silent, between requests or within one.
     pub idle_timeout: Duration,
     /// How many connections may be open.
-    pub connections: usize,
+    pub max_connections: usize,
     /// Whether it takes no request without credentials, even before the cluster has a user.
-    pub is_closed: bool,
+    pub requires_auth: bool,
     /// Whether `pawl dev` reads its standard output, for nodes to kill and to start.
     pub is_dev: bool,
 }
 
-impl Default for Settings {
+impl Default for HttpSettings {
     fn default() -> Self {
         Self {
-            scripts: None,
-            is_local: false,
+            scripts_dir: None,
+            is_loopback: false,
             idle_timeout: IDLE_TIMEOUT,
-            connections: CONNECTIONS,
-            is_closed: false,
+            max_connections: MAX_CONNECTIONS,
+            requires_auth: false,
             is_dev: false,
         }
     }
@@ -101,29 +101,29 @@ pub struct Api {
     accounts: Arc<Accounts>,
     /// What the request needs on each index that it names. One about the cluster sees all names.
     index_level: Option<Level>,
-    shared: Arc<Shared>,
+    shared: Arc<SharedState>,
 }
 
 /// What all requests on a node share.
 #[doc(hidden)]
-pub struct Shared {
-    settings: Settings,
-    workers: workers::Workers,
-    seats: locks::Seats,
-    passwords: access::Passwords,
-    traffic: metrics::Traffic,
+pub struct SharedState {
+    settings: HttpSettings,
+    workers: workers::WorkerPool,
+    waiter_slots: locks::WaiterSlots,
+    passwords: access::PasswordHasher,
+    http_metrics: metrics::HttpMetrics,
     tasks: tasks::LocalTasks,
 }
 
 impl Api {
     /// The API of the node that `client` belongs to.
-    pub fn new(client: Client, settings: Settings) -> Self {
-        let shared = Shared {
-            seats: locks::Seats::among(settings.connections),
+    pub fn new(client: Client, settings: HttpSettings) -> Self {
+        let shared = SharedState {
+            waiter_slots: locks::WaiterSlots::for_connections(settings.max_connections),
             settings,
-            workers: workers::Workers::new(client.workers()),
-            passwords: access::Passwords::new(client.workers()),
-            traffic: Default::default(),
+            workers: workers::WorkerPool::new(client.workers()),
+            passwords: access::PasswordHasher::new(client.workers()),
+            http_metrics: Default::default(),
             tasks: Default::default(),
         };
         Self {
@@ -143,9 +143,9 @@ pub async fn serve(listener: Box<dyn Listener>, api: Api, stop: impl Future<Outp
 }
 
 impl Deref for Api {
-    type Target = Shared;
+    type Target = SharedState;
 
-    fn deref(&self) -> &Shared {
+    fn deref(&self) -> &SharedState {
         &self.shared
     }
 }

@@ -1,25 +1,25 @@
 //! `/` and `_nodes`: who the nodes are, what they have done, and removing one.
 
 use hyper::StatusCode;
-use pawl_cluster::Status;
+use pawl_cluster::ClusterStatus;
 use pawl_cluster::search::matches_pattern;
 use pawl_proto::admin_request::Change;
-use pawl_proto::{Member, NodeId, Profile, RemoveMember, Stats};
+use pawl_proto::{Member, NodeId, NodeInfo, NodeStats, RemoveMember};
 use serde_json::{Map, Value, json};
 
 use super::error::{ApiError, Result};
-use super::reply::Reply;
 use super::request::Request;
+use super::response::ApiResponse;
 use super::{Api, health, indices};
 
 pub(super) const CLUSTER_NAME: &str = "pawl";
 /// What clients are told, since they pick their behaviour by it.
 const ELASTICSEARCH_VERSION: &str = "8.15.0";
 
-pub(super) fn root(api: &Api, mut request: Request<'_>) -> Result<Reply> {
+pub(super) fn root(api: &Api, mut request: Request<'_>) -> Result<ApiResponse> {
     request.finish_without_body()?;
-    Ok(Reply::ok(&json!({
-        "name": api.client.profile().name,
+    Ok(ApiResponse::ok(&json!({
+        "name": api.client.node_info().name,
         "cluster_name": CLUSTER_NAME,
         "cluster_uuid": api.client.catalog().cluster.map_or("_na_".into(), |id| id.to_string()),
         "version": {
@@ -32,22 +32,29 @@ pub(super) fn root(api: &Api, mut request: Request<'_>) -> Result<Reply> {
     })))
 }
 
-pub(super) async fn info(api: &Api, mut request: Request<'_>, which: &str) -> Result<Reply> {
+pub(super) async fn info(
+    api: &Api,
+    mut request: Request<'_>,
+    selector: &str,
+) -> Result<ApiResponse> {
     request.params.admin_timeout()?;
     request.finish_without_body()?;
     let status = api.client.local_status().await?;
-    let running =
-        |profile: &Profile| status.running.contains(&profile.id).then(|| describe(profile));
-    listing(api, &status, which, running)
+    let running = |info: &NodeInfo| status.running.contains(&info.id).then(|| node_to_json(info));
+    render_nodes(api, &status, selector, running)
 }
 
-pub(super) async fn stats(api: &Api, mut request: Request<'_>, which: &str) -> Result<Reply> {
+pub(super) async fn stats(
+    api: &Api,
+    mut request: Request<'_>,
+    selector: &str,
+) -> Result<ApiResponse> {
     request.params.admin_timeout()?;
     request.finish_without_body()?;
-    let survey = api.client.survey().await?;
-    listing(api, &api.client.local_status().await?, which, |profile| {
-        let Stats { counters, copies, .. } = survey.get(&profile.id)?;
-        let mut node = describe(profile);
+    let node_stats = api.client.collect_stats().await?;
+    render_nodes(api, &api.client.local_status().await?, selector, |info| {
+        let NodeStats { counters, copies, .. } = node_stats.get(&info.id)?;
+        let mut node = node_to_json(info);
         node["indices"] =
             json!({ "docs": { "count": copies.iter().map(|copy| copy.docs).sum::<u64>() } });
         for (name, count) in counters {
@@ -62,37 +69,37 @@ pub(super) async fn stats(api: &Api, mut request: Request<'_>, which: &str) -> R
 }
 
 /// Removes a node. One that is up first hands over its copies, and then stops by itself.
-pub(super) async fn remove(api: &Api, mut request: Request<'_>, name: &str) -> Result<Reply> {
+pub(super) async fn remove(api: &Api, mut request: Request<'_>, name: &str) -> Result<ApiResponse> {
     let timeout = request.params.admin_timeout()?;
     let force = request.params.flag("force")?.unwrap_or(false);
     request.finish_without_body()?;
     let status = api.client.status(timeout).await?;
     let member = status.catalog.members.values().find(|member| is_named(member, name));
     let node =
-        member.ok_or_else(|| ApiError::not_found(format!("no node is named [{name}]")))?.profile.id;
+        member.ok_or_else(|| ApiError::not_found(format!("no node is named [{name}]")))?.info.id;
     let drain = status.running.contains(&node);
     if !drain && !force {
-        check_nothing_is_lost(&status, node, name)?;
+        check_no_data_loss(&status, node, name)?;
     }
     let applied =
         api.client.change(Change::RemoveMember(RemoveMember { node, drain }), timeout).await?;
     indices::acknowledged(applied, |_| None)?;
     // A node that removes itself will have stopped by the time that it could say so.
-    let is_gone = |status: &Status| {
+    let is_gone = |status: &ClusterStatus| {
         !status.catalog.members.contains_key(&node) && !status.voters.contains(&node)
     };
-    let removed = node != api.client.profile().id
-        && matches!(health::wait(api, timeout, is_gone).await, Ok((_, true)));
+    let removed = node != api.client.node_info().id
+        && matches!(health::wait_until(api, timeout, is_gone).await, Ok((_, true)));
     let status = if removed { StatusCode::OK } else { StatusCode::ACCEPTED };
-    Ok(Reply::json(status, &json!({ "acknowledged": true, "removed": removed })))
+    Ok(ApiResponse::json(status, &json!({ "acknowledged": true, "removed": removed })))
 }
 
-fn check_nothing_is_lost(status: &Status, node: NodeId, name: &str) -> Result<()> {
-    for (lane, index, shard) in status.catalog.shards() {
+fn check_no_data_loss(status: &ClusterStatus, node: NodeId, name: &str) -> Result<()> {
+    for (partition, index, shard) in status.catalog.shards() {
         let mut holders =
             shard.in_sync.iter().filter(|copy| shard.assigned.contains(copy)).peekable();
         if holders.peek().is_some() && holders.all(|copy| copy.node == node) {
-            let shard = format!("[{}][{}]", index.name, lane.shard.unwrap_or(0));
+            let shard = format!("[{}][{}]", index.name, partition.shard.unwrap_or(0));
             let reason = format!(
                 "node [{name}] is down and has the only in-sync copy of {shard}; \
                  force=true gives it up"
@@ -103,22 +110,22 @@ fn check_nothing_is_lost(status: &Status, node: NodeId, name: &str) -> Result<()
     Ok(())
 }
 
-/// The nodes that `which` names, as `describe` shows them. It returns nothing for one that is down.
-fn listing(
+/// The nodes that `selector` names, as `describe` shows them. It returns nothing for one that is down.
+fn render_nodes(
     api: &Api,
-    status: &Status,
-    which: &str,
-    describe: impl Fn(&Profile) -> Option<Value>,
-) -> Result<Reply> {
-    let names: Vec<&str> = which.split(',').map(str::trim).collect();
+    status: &ClusterStatus,
+    selector: &str,
+    render: impl Fn(&NodeInfo) -> Option<Value>,
+) -> Result<ApiResponse> {
+    let names: Vec<&str> = selector.split(',').map(str::trim).collect();
     let members = || status.catalog.members.values();
     let selects = |name: &str, member: &Member| match name {
         "_all" => true,
-        "_local" => member.profile.id == api.client.profile().id,
-        "_master" | "_cluster_manager" => status.leader == Some(member.profile.id),
+        "_local" => member.info.id == api.client.node_info().id,
+        "_master" | "_cluster_manager" => status.leader == Some(member.info.id),
         _ => {
-            let texts = [&member.profile.name, host(&member.profile)];
-            is_named(member, name) || texts.iter().any(|text| matches_pattern(name, text))
+            let candidates = [&member.info.name, host(&member.info)];
+            is_named(member, name) || candidates.iter().any(|text| matches_pattern(name, text))
         }
     };
     let is_unsupported = |name: &str| match name {
@@ -130,39 +137,37 @@ fn listing(
     if let Some(name) = names.iter().find(|name| is_unsupported(name)) {
         return Err(ApiError::unsupported(format!("[{name}] under [/_nodes]")));
     }
-    let picked = members().filter(|member| names.iter().any(|name| selects(name, member)));
-    let picked: Vec<&Profile> = picked.map(|member| &member.profile).collect();
-    let nodes: Map<String, Value> = picked
-        .iter()
-        .filter_map(|profile| Some((profile.id.to_string(), describe(profile)?)))
-        .collect();
-    let (total, successful) = (picked.len(), nodes.len());
+    let selected = members().filter(|member| names.iter().any(|name| selects(name, member)));
+    let selected: Vec<&NodeInfo> = selected.map(|member| &member.info).collect();
+    let nodes: Map<String, Value> =
+        selected.iter().filter_map(|info| Some((info.id.to_string(), render(info)?))).collect();
+    let (total, successful) = (selected.len(), nodes.len());
     let counts = json!({ "total": total, "successful": successful, "failed": total - successful });
-    Ok(Reply::ok(&json!({ "_nodes": counts, "cluster_name": CLUSTER_NAME, "nodes": nodes })))
+    Ok(ApiResponse::ok(&json!({ "_nodes": counts, "cluster_name": CLUSTER_NAME, "nodes": nodes })))
 }
 
 fn is_named(member: &Member, name: &str) -> bool {
-    member.profile.name == name || member.profile.id.to_string() == name
+    member.info.name == name || member.info.id.to_string() == name
 }
 
-fn describe(profile: &Profile) -> Value {
+fn node_to_json(info: &NodeInfo) -> Value {
     json!({
-        "name": profile.name,
-        "transport_address": profile.transport_address,
-        "host": host(profile),
+        "name": info.name,
+        "transport_address": info.transport_address,
+        "host": host(info),
         "version": ELASTICSEARCH_VERSION,
         "roles": ["data", "master"],
-        "http_address": profile.http_address,
-        "http": { "publish_address": profile.http_address },
+        "http_address": info.http_address,
+        "http": { "publish_address": info.http_address },
     })
 }
 
-pub(super) fn host(profile: &Profile) -> &str {
-    crate::address::host(&profile.transport_address)
+pub(super) fn host(info: &NodeInfo) -> &str {
+    crate::address::host(&info.transport_address)
 }
 
-pub(super) fn state(status: &Status, member: &Member) -> &'static str {
-    match status.running.contains(&member.profile.id) {
+pub(super) fn state(status: &ClusterStatus, member: &Member) -> &'static str {
+    match status.running.contains(&member.info.id) {
         true if member.leaving => "leaving",
         true => "up",
         false => "down",

@@ -15,25 +15,25 @@ const FETCH_SITE: HeaderName = HeaderName::from_static("sec-fetch-site");
 
 pub(super) fn check(Parts { headers, uri, .. }: &Parts, api: &Api) -> Result<()> {
     let text = |name| headers.get(name).map(|value| value.to_str().unwrap_or("?"));
-    let refuse = |reason: String| Err(ApiError::forbidden(reason));
+    let reject = |reason: String| Err(ApiError::forbidden(reason));
     let host = text(HOST);
     if let Some(origin) = text(ORIGIN)
         && (host.is_none() || origin.split_once("://").map(|(_, authority)| authority) != host)
     {
-        return refuse(format!("requests from the origin [{origin}] are not allowed"));
+        return reject(format!("requests from the origin [{origin}] are not allowed"));
     }
     // The browser would add the credentials that it has been given for this node.
     if text(FETCH_SITE).is_some_and(|site| site.ends_with("-site")) && uri.path() != "/_ui" {
-        return refuse("requests from the pages of other sites are not allowed".into());
+        return reject("requests from the pages of other sites are not allowed".into());
     }
     match host {
         Some(host)
-            if api.settings.is_local
-                && host != api.client.profile().http_address
-                && !is_local(host)
-                && !access::is_closed(api, &api.client.catalog()) =>
+            if api.settings.is_loopback
+                && host != api.client.node_info().http_address
+                && !is_loopback_host(host)
+                && !access::is_auth_enabled(api, &api.client.catalog()) =>
         {
-            refuse(format!(
+            reject(format!(
                 "this node listens on loopback, and does not answer for the host [{host}]"
             ))
         }
@@ -41,7 +41,7 @@ pub(super) fn check(Parts { headers, uri, .. }: &Parts, api: &Api) -> Result<()>
     }
 }
 
-fn is_local(host: &str) -> bool {
+fn is_loopback_host(host: &str) -> bool {
     host.parse::<Authority>().is_ok_and(|authority| {
         let name = authority.host().trim_matches(['[', ']']);
         name.eq_ignore_ascii_case("localhost")

@@ -8,17 +8,17 @@ use std::time::Duration;
 
 use hyper::Uri;
 use pawl_cluster::search::legacy_boolean;
-use pawl_cluster::timing::{ADMIN_TIMEOUT, LEASE_TTL_MAX, REQUEST_TIMEOUT};
-use pawl_proto::Token;
+use pawl_cluster::timing::{ADMIN_TIMEOUT, MAX_LEASE_TTL, REQUEST_TIMEOUT};
+use pawl_proto::FencingToken;
 use percent_encoding::percent_decode_str;
 use serde_json::{Map, Value};
 
-use super::error::{ApiError, Result, brief};
+use super::error::{ApiError, Result, abbreviate};
 use super::json::{self, Fields};
 
 /// Where the values come from, which an error names.
 #[derive(Clone, Copy, Debug)]
-pub(super) enum Place<'a> {
+pub(super) enum ParamLocation<'a> {
     Query {
         path: &'a str,
     },
@@ -29,7 +29,7 @@ pub(super) enum Place<'a> {
     Body(&'static str),
 }
 
-impl fmt::Display for Place<'_> {
+impl fmt::Display for ParamLocation<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Query { path } => write!(f, "request [{path}]"),
@@ -45,8 +45,8 @@ impl fmt::Display for Place<'_> {
 /// is ever ignored by oversight.
 #[derive(Debug)]
 pub(super) struct Params<'a> {
-    place: Place<'a>,
-    left: Vec<(Cow<'a, str>, Cow<'a, str>)>,
+    location: ParamLocation<'a>,
+    remaining: Vec<(Cow<'a, str>, Cow<'a, str>)>,
     /// The names that were asked for in vain, to suggest one.
     known: Vec<&'static str>,
     /// Whether a boolean may also be spelt as in Elasticsearch 2, such as `1` or `off`.
@@ -54,18 +54,18 @@ pub(super) struct Params<'a> {
 }
 
 impl<'a> Params<'a> {
-    pub fn new(place: Place<'a>, values: Vec<(Cow<'a, str>, Cow<'a, str>)>) -> Self {
-        Self { place, left: values, known: Vec::new(), allows_legacy_booleans: false }
+    pub fn new(location: ParamLocation<'a>, values: Vec<(Cow<'a, str>, Cow<'a, str>)>) -> Self {
+        Self { location, remaining: values, known: Vec::new(), allows_legacy_booleans: false }
     }
 
     pub fn from_query(uri: &'a Uri) -> Result<Self> {
         let query = uri.query().unwrap_or("");
         // The parser would replace such bytes, and so make two routing values one.
         if percent_decode_str(query).decode_utf8().is_err() {
-            return Err(ApiError::illegal("the query string is not UTF-8"));
+            return Err(ApiError::illegal_argument("the query string is not UTF-8"));
         }
         Ok(Self::new(
-            Place::Query { path: uri.path() },
+            ParamLocation::Query { path: uri.path() },
             form_urlencoded::parse(query.as_bytes()).collect(),
         ))
     }
@@ -74,8 +74,8 @@ impl<'a> Params<'a> {
     /// good as no field.
     pub fn add_fields(&mut self, fields: Fields<'a>) -> Result<()> {
         for (name, value) in fields.into_iter().filter(|(_, value)| !json::is_null(value)) {
-            let text = json::scalar(value).ok_or_else(|| self.not_simple(&name))?;
-            self.left.push((name, text));
+            let text = json::scalar(value).ok_or_else(|| self.not_scalar_error(&name))?;
+            self.remaining.push((name, text));
         }
         Ok(())
     }
@@ -87,44 +87,44 @@ impl<'a> Params<'a> {
                 Value::Null => continue,
                 Value::String(text) => text.clone(),
                 Value::Bool(_) | Value::Number(_) => value.to_string(),
-                Value::Array(_) | Value::Object(_) => return Err(self.not_simple(name)),
+                Value::Array(_) | Value::Object(_) => return Err(self.not_scalar_error(name)),
             };
-            self.left.push((name.clone().into(), text.into()));
+            self.remaining.push((name.clone().into(), text.into()));
         }
         Ok(())
     }
 
-    fn not_simple(&self, name: &str) -> ApiError {
-        ApiError::illegal(format!(
+    fn not_scalar_error(&self, name: &str) -> ApiError {
+        ApiError::illegal_argument(format!(
             "{} needs a simple value for field [{}]",
-            self.place,
-            brief(name)
+            self.location,
+            abbreviate(name)
         ))
     }
 
     /// Adds a value, unless one was given under that name.
     pub fn add_default(&mut self, name: &'static str, value: &'a str) {
-        if self.left.iter().all(|(given, _)| given != name) {
-            self.left.push((name.into(), value.into()));
+        if self.remaining.iter().all(|(key, _)| key != name) {
+            self.remaining.push((name.into(), value.into()));
         }
     }
 
     /// A value, which is still left to be taken.
     pub fn peek(&self, name: &str) -> Option<&str> {
-        self.left.iter().find(|(given, _)| given == name).map(|(_, value)| value.as_ref())
+        self.remaining.iter().find(|(key, _)| key == name).map(|(_, value)| value.as_ref())
     }
 
     pub fn text(&mut self, name: &'static str) -> Result<Option<Cow<'a, str>>> {
         let mut values =
-            self.left.extract_if(.., |(given, _)| given == name).map(|(_, value)| value);
+            self.remaining.extract_if(.., |(key, _)| key == name).map(|(_, value)| value);
         let first = values.next();
         if values.any(|other| Some(&other) != first.as_ref()) {
-            return Err(ApiError::illegal(format!(
+            return Err(ApiError::illegal_argument(format!(
                 "parameter [{name}] is given twice, with different values"
             )));
         }
         drop(values);
-        if first.is_none() && !self.left.is_empty() {
+        if first.is_none() && !self.remaining.is_empty() {
             self.known.push(name);
         }
         Ok(first)
@@ -137,12 +137,12 @@ impl<'a> Params<'a> {
         expected: &str,
         parse: impl Fn(&str) -> Option<T>,
     ) -> Result<Option<T>> {
-        let refuse = |text: &str| {
-            ApiError::illegal(format!(
+        let parse_error = |text: &str| {
+            ApiError::illegal_argument(format!(
                 "Failed to parse parameter [{name}] with value [{text}]: expected {expected}"
             ))
         };
-        self.text(name)?.map(|text| parse(&text).ok_or_else(|| refuse(&text))).transpose()
+        self.text(name)?.map(|text| parse(&text).ok_or_else(|| parse_error(&text))).transpose()
     }
 
     pub fn number<T: FromStr>(&mut self, name: &'static str) -> Result<Option<T>> {
@@ -158,7 +158,7 @@ impl<'a> Params<'a> {
     /// for a value that may be a boolean or something else.
     pub fn normalize_boolean(&mut self, name: &str) {
         let allowed = self.allows_legacy_booleans;
-        for (_, value) in self.left.iter_mut().filter(|(given, _)| allowed && given == name) {
+        for (_, value) in self.remaining.iter_mut().filter(|(key, _)| allowed && key == name) {
             if let Some(flag) = legacy_boolean(value) {
                 *value = flag.to_string().into();
             }
@@ -182,20 +182,22 @@ impl<'a> Params<'a> {
             let names: Vec<&str> =
                 choices.iter().map(|it| it.0).filter(|it| !it.is_empty()).collect();
             let names = names.join(", ");
-            ApiError::illegal(format!(
+            ApiError::illegal_argument(format!(
                 "Unknown value for {name}: [{text}]. Expected one of [{names}]"
             ))
         })
     }
 
-    pub fn token(&mut self, name: &'static str) -> Result<Option<Token>> {
-        let parse = |text: &str| text.parse().ok().map(Token).filter(|token| *token <= Token::MAX);
+    pub fn token(&mut self, name: &'static str) -> Result<Option<FencingToken>> {
+        let parse = |text: &str| {
+            text.parse().ok().map(FencingToken).filter(|token| *token <= FencingToken::MAX)
+        };
         self.parsed(name, "a token, which is a whole number below 2^53", parse)
     }
 
     /// The time to live of a lease or a lock document.
     pub fn ttl_ms(&mut self) -> Result<Option<u64>> {
-        let ttl = self.duration_within("ttl", Duration::from_millis(1)..=LEASE_TTL_MAX)?;
+        let ttl = self.duration_within("ttl", Duration::from_millis(1)..=MAX_LEASE_TTL)?;
         Ok(ttl.map(|ttl| ttl.as_nanos().div_ceil(1_000_000) as u64))
     }
 
@@ -206,8 +208,10 @@ impl<'a> Params<'a> {
     ) -> Result<Option<Duration>> {
         match self.duration(name)? {
             Some(duration) if !allowed.contains(&duration) => {
-                let (least, hours) = (allowed.start().as_millis(), allowed.end().as_secs() / 3600);
-                Err(ApiError::illegal(format!("[{name}] must be from {least}ms to {hours}h")))
+                let (min_ms, hours) = (allowed.start().as_millis(), allowed.end().as_secs() / 3600);
+                Err(ApiError::illegal_argument(format!(
+                    "[{name}] must be from {min_ms}ms to {hours}h"
+                )))
             }
             duration => Ok(duration),
         }
@@ -219,28 +223,28 @@ impl<'a> Params<'a> {
 
     /// Elasticsearch times the way to its master apart. Here it is all one wait.
     pub fn admin_timeout(&mut self) -> Result<Duration> {
-        let for_leader =
+        let leader_timeout =
             self.duration("master_timeout")?.or(self.duration("cluster_manager_timeout")?);
-        Ok(self.duration("timeout")?.or(for_leader).unwrap_or(ADMIN_TIMEOUT))
+        Ok(self.duration("timeout")?.or(leader_timeout).unwrap_or(ADMIN_TIMEOUT))
     }
 
     /// Accepts parameters that can change nothing here.
     pub fn ignore(&mut self, names: &[&str]) {
-        self.left.retain(|(name, _)| !names.contains(&name.as_ref()));
+        self.remaining.retain(|(name, _)| !names.contains(&name.as_ref()));
     }
 
     pub fn finish(&mut self) -> Result<()> {
-        let Some((name, _)) = self.left.first() else { return Ok(()) };
-        let mut reason = match self.place {
-            place @ Place::Query { .. } => {
-                format!("{place} contains unrecognized parameter: [{name}]")
+        let Some((name, _)) = self.remaining.first() else { return Ok(()) };
+        let mut reason = match self.location {
+            location @ ParamLocation::Query { .. } => {
+                format!("{location} contains unrecognized parameter: [{name}]")
             }
-            place => format!("{place} contains an unknown parameter [{name}]"),
+            location => format!("{location} contains an unknown parameter [{name}]"),
         };
-        if let Some(nearest) = nearest(name, &self.known) {
-            reason += &format!(" -> did you mean [{nearest}]?");
+        if let Some(suggestion) = closest_match(name, &self.known) {
+            reason += &format!(" -> did you mean [{suggestion}]?");
         }
-        Err(ApiError::illegal(reason))
+        Err(ApiError::illegal_argument(reason))
     }
 
     pub fn duration(&mut self, name: &'static str) -> Result<Option<Duration>> {
@@ -253,7 +257,7 @@ pub(super) fn split_list(text: &str) -> Vec<String> {
 }
 
 /// The known name that `name` is most like, if it is much like any.
-pub(crate) fn nearest<'a>(name: &str, known: &[&'a str]) -> Option<&'a str> {
+pub(crate) fn closest_match<'a>(name: &str, known: &[&'a str]) -> Option<&'a str> {
     let candidates = known.iter().filter(|known| name.len() <= 2 * known.len());
     let scored =
         candidates.map(|known| (strsim::normalized_damerau_levenshtein(name, known), *known));
@@ -289,7 +293,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_time_needs_a_unit_unless_it_is_zero() {
+    fn a_duration_needs_a_unit_unless_it_is_zero() {
         let millis = |text| parse_duration(text).map(|it| it.as_millis());
         assert_eq!(
             ["0", "250ms", "2S", "1 m", "1d"].map(millis),

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use hyper::header::{ACCEPT, CONTENT_TYPE};
 use hyper::http::request::Parts;
-use pawl_cluster::Claim;
+use pawl_cluster::MemoryReservation;
 use tokio::sync::watch;
 
 use super::error::{ApiError, Result};
@@ -16,7 +16,7 @@ pub(super) struct Request<'a> {
     pub params: Params<'a>,
     /// Read as JSON whatever its Content-Type says, since curl's default is a form.
     pub body: Bytes,
-    pub claim: &'a Arc<Claim>,
+    pub reservation: &'a Arc<MemoryReservation>,
 }
 
 /// In the extensions of a request: whether its client has closed the connection, or only its own
@@ -51,7 +51,7 @@ impl Request<'_> {
     pub fn required_body(&self) -> Result<Bytes> {
         match self.has_body() {
             true => Ok(self.body.clone()),
-            false => Err(ApiError::bad("parse_exception", "request body is required")),
+            false => Err(ApiError::bad_request("parse_exception", "request body is required")),
         }
     }
 
@@ -66,7 +66,7 @@ impl Request<'_> {
         self.params.finish()?;
         if self.has_body() {
             let (method, path) = (&self.head.method, self.head.uri.path());
-            return Err(ApiError::illegal(format!(
+            return Err(ApiError::illegal_argument(format!(
                 "request [{method} {path}] does not support having a body"
             )));
         }

@@ -2,12 +2,12 @@
 
 use std::borrow::Cow;
 
-use pawl_proto::{IndexId, Lane};
+use pawl_proto::{IndexId, PartitionId};
 use percent_encoding::percent_decode_str;
 
-use super::document::Url;
+use super::document::UrlParts;
 use super::error::{ApiError, Result};
-use super::unsupported::{self, Feature};
+use super::unsupported::{self, UnsupportedFeature};
 
 #[derive(Debug, PartialEq, Eq)]
 pub(super) enum Resource<'a> {
@@ -18,7 +18,7 @@ pub(super) enum Resource<'a> {
     NodeStats(&'a str),
     Script(Option<&'a str>, &'a str),
     Lock(Option<String>),
-    Renewal(Option<String>),
+    LockRenewal(Option<String>),
     Index(&'a str),
     DataStream(&'a str),
     Settings(&'a str, Option<&'a str>),
@@ -26,51 +26,55 @@ pub(super) enum Resource<'a> {
     Refresh(&'a str),
     /// Indices, and the names of aliases.
     Aliases(&'a str, Option<&'a str>),
-    Search(Url<'a>),
-    MultiSearch(Url<'a>),
-    Count(Url<'a>),
+    Search(UrlParts<'a>),
+    MultiSearch(UrlParts<'a>),
+    Count(UrlParts<'a>),
     Scroll(Option<&'a str>),
     PointInTime(Option<&'a str>),
-    UpdateByQuery(Url<'a>),
-    DeleteByQuery(Url<'a>),
-    Bulk(Url<'a>),
-    MultiGet(Url<'a>),
+    UpdateByQuery(UrlParts<'a>),
+    DeleteByQuery(UrlParts<'a>),
+    Bulk(UrlParts<'a>),
+    MultiGet(UrlParts<'a>),
     /// Where a document with a generated id goes.
-    Documents(Url<'a>),
-    Document(Url<'a>),
-    Create(Url<'a>),
-    Update(Url<'a>),
-    Source(Url<'a>),
+    Documents(UrlParts<'a>),
+    Document(UrlParts<'a>),
+    Create(UrlParts<'a>),
+    Update(UrlParts<'a>),
+    Source(UrlParts<'a>),
     Metrics,
     Overview,
     /// A file of the page for people.
-    Page(&'a str),
+    UiFile(&'a str),
     /// A node of `pawl dev`, and what is to be done to it.
     DevNode(&'a str, &'a str),
-    OwnAccount,
+    CurrentUser,
     User(Option<&'a str>),
     /// Without a name, the caller's own.
     Password(Option<&'a str>),
     Role(Option<&'a str>),
     ApiKeys,
-    Backup(Option<Lane>),
-    Restore(Option<Lane>),
+    Backup(Option<PartitionId>),
+    Restore(Option<PartitionId>),
     Import(&'a str),
     /// One task, or all.
     Tasks(Option<&'a str>),
     CancelTasks(Option<&'a str>),
     /// A route that Pawl does not have.
-    Unsupported(Feature<'a>),
+    Unsupported(UnsupportedFeature<'a>),
 }
 
-pub(super) fn resource<'a>(segments: &[&'a str]) -> Option<Resource<'a>> {
-    let served = if unsupported::resembles_served(segments) { None } else { served(segments) };
-    served.or_else(|| unsupported::feature(segments).map(Resource::Unsupported))
+pub(super) fn parse<'a>(segments: &[&'a str]) -> Option<Resource<'a>> {
+    let supported = if unsupported::resembles_supported_route(segments) {
+        None
+    } else {
+        parse_supported(segments)
+    };
+    supported.or_else(|| unsupported::feature(segments).map(Resource::Unsupported))
 }
 
-fn served<'a>(segments: &[&'a str]) -> Option<Resource<'a>> {
+fn parse_supported<'a>(segments: &[&'a str]) -> Option<Resource<'a>> {
     use Resource::*;
-    let url = |index, doc_type, id| Url { index, doc_type, id };
+    let url = |index, doc_type, id| UrlParts { index, doc_type, id };
     let is_type = |name: &str| name == "_doc" || !name.starts_with('_');
     // The slashes in a lock's name need no escapes, but for one at its start.
     let lock = |parts: &[&str]| (!parts.is_empty()).then(|| parts.join("/"));
@@ -86,14 +90,14 @@ fn served<'a>(segments: &[&'a str]) -> Option<Resource<'a>> {
         ["_nodes", nodes] | ["_nodes", nodes, "http" | "clear"] => Nodes(nodes),
         ["_scripts", id] => Script(None, id),
         ["_scripts", lang, id] => Script(Some(lang), id),
-        ["_lock", ref name @ .., "_renew"] => Renewal(lock(name)),
+        ["_lock", ref name @ .., "_renew"] => LockRenewal(lock(name)),
         ["_lock", ref name @ ..] => Lock(lock(name)),
         ["_data_stream"] | ["_data_stream", "_all"] => DataStream("*"),
         ["_data_stream", name] => DataStream(name),
         ["_settings"] => Settings("_all", None),
-        ["_settings", wanted] => Settings("_all", Some(wanted)),
+        ["_settings", name_filter] => Settings("_all", Some(name_filter)),
         ["_mapping" | "_mappings"] => Mapping("_all", None),
-        ["_mapping", kind] => Mapping("_all", Some(kind)),
+        ["_mapping", doc_type] => Mapping("_all", Some(doc_type)),
         ["_refresh"] => Refresh("_all"),
         ["_bulk"] => Bulk(url(None, None, None)),
         ["_mget"] => MultiGet(url(None, None, None)),
@@ -107,10 +111,10 @@ fn served<'a>(segments: &[&'a str]) -> Option<Resource<'a>> {
         ["_count"] => Count(url(None, None, None)),
         ["_metrics"] => Metrics,
         ["_overview"] => Overview,
-        ["_ui"] => Page("index.html"),
-        ["_ui", file] => Page(file),
-        ["_dev", node, order] => DevNode(node, order),
-        ["_security", "_authenticate"] => OwnAccount,
+        ["_ui"] => UiFile("index.html"),
+        ["_ui", file] => UiFile(file),
+        ["_dev", node, command] => DevNode(node, command),
+        ["_security", "_authenticate"] => CurrentUser,
         ["_security", "user"] => User(None),
         ["_security", "user", "_password"] => Password(None),
         ["_security", "user", names] => User(Some(names)),
@@ -119,9 +123,9 @@ fn served<'a>(segments: &[&'a str]) -> Option<Resource<'a>> {
         ["_security", "role", names] => Role(Some(names)),
         ["_security", "api_key"] => ApiKeys,
         ["_backup"] => Backup(None),
-        ["_backup", index, shard] => Backup(Some(lane(index, shard)?)),
+        ["_backup", index, shard] => Backup(Some(parse_partition(index, shard)?)),
         ["_restore"] => Restore(None),
-        ["_restore", index, shard] => Restore(Some(lane(index, shard)?)),
+        ["_restore", index, shard] => Restore(Some(parse_partition(index, shard)?)),
         ["_tasks"] => Tasks(None),
         ["_tasks", "_cancel"] => CancelTasks(None),
         ["_tasks", id] => Tasks(Some(id)),
@@ -130,52 +134,64 @@ fn served<'a>(segments: &[&'a str]) -> Option<Resource<'a>> {
 
         [indices] => Index(indices),
         [indices, "_settings"] => Settings(indices, None),
-        [indices, "_settings", wanted] => Settings(indices, Some(wanted)),
+        [indices, "_settings", name_filter] => Settings(indices, Some(name_filter)),
         [indices, "_mapping" | "_mappings"] => Mapping(indices, None),
-        [indices, "_mapping" | "_mappings", kind] => Mapping(indices, Some(kind)),
-        [indices, kind, "_mapping" | "_mappings"] if is_type(kind) => Mapping(indices, Some(kind)),
+        [indices, "_mapping" | "_mappings", doc_type] => Mapping(indices, Some(doc_type)),
+        [indices, doc_type, "_mapping" | "_mappings"] if is_type(doc_type) => {
+            Mapping(indices, Some(doc_type))
+        }
         [indices, "_refresh"] => Refresh(indices),
         [indices, "_alias" | "_aliases"] => Aliases(indices, None),
         [indices, "_alias" | "_aliases", names] => Aliases(indices, Some(names)),
         [indices, "_pit"] | [indices, "_search", "point_in_time"] => PointInTime(Some(indices)),
-        [indices, verb] if let Some(resource) = by_search(verb) => {
+        [indices, endpoint] if let Some(resource) = search_endpoint(endpoint) => {
             resource(url(Some(indices), None, None))
         }
-        [indices, kind, verb] if let Some(resource) = by_search(verb).filter(|_| is_type(kind)) => {
-            resource(url(Some(indices), Some(kind).filter(|kind| *kind != "_doc"), None))
+        [indices, doc_type, endpoint]
+            if let Some(resource) = search_endpoint(endpoint).filter(|_| is_type(doc_type)) =>
+        {
+            resource(url(
+                Some(indices),
+                Some(doc_type).filter(|doc_type| *doc_type != "_doc"),
+                None,
+            ))
         }
         [index, "_import"] => Import(index),
         [index, "_bulk"] => Bulk(url(Some(index), None, None)),
         [index, "_mget"] => MultiGet(url(Some(index), None, None)),
         [index, "_doc"] => Documents(url(Some(index), None, None)),
-        [index, kind, "_bulk"] if is_type(kind) => Bulk(url(Some(index), Some(kind), None)),
-        [index, kind, "_mget"] if is_type(kind) => MultiGet(url(Some(index), Some(kind), None)),
+        [index, doc_type, "_bulk"] if is_type(doc_type) => {
+            Bulk(url(Some(index), Some(doc_type), None))
+        }
+        [index, doc_type, "_mget"] if is_type(doc_type) => {
+            MultiGet(url(Some(index), Some(doc_type), None))
+        }
         // These would otherwise be read as ids, and a search stored as a document.
-        [_, kind, id] if is_type(kind) && unsupported::is_endpoint(id) => return None,
+        [_, doc_type, id] if is_type(doc_type) && unsupported::is_endpoint(id) => return None,
         [index, "_doc", id] => Document(url(Some(index), None, Some(id))),
         [index, "_create", id] => Create(url(Some(index), None, Some(id))),
         [index, "_update", id] => Update(url(Some(index), None, Some(id))),
         [index, "_source", id] => Source(url(Some(index), None, Some(id))),
 
-        [_, kind, ..] if !is_type(kind) && kind != "_all" => return None,
-        [index, kind] => Documents(url(Some(index), Some(kind), None)),
-        [index, kind, id] => Document(url(Some(index), Some(kind), Some(id))),
-        [index, kind, id, "_create"] => Create(url(Some(index), Some(kind), Some(id))),
-        [index, kind, id, "_update"] => Update(url(Some(index), Some(kind), Some(id))),
-        [index, kind, id, "_source"] => Source(url(Some(index), Some(kind), Some(id))),
+        [_, doc_type, ..] if !is_type(doc_type) && doc_type != "_all" => return None,
+        [index, doc_type] => Documents(url(Some(index), Some(doc_type), None)),
+        [index, doc_type, id] => Document(url(Some(index), Some(doc_type), Some(id))),
+        [index, doc_type, id, "_create"] => Create(url(Some(index), Some(doc_type), Some(id))),
+        [index, doc_type, id, "_update"] => Update(url(Some(index), Some(doc_type), Some(id))),
+        [index, doc_type, id, "_source"] => Source(url(Some(index), Some(doc_type), Some(id))),
         _ => return None,
     })
 }
 
 /// An index's id, and the number of a shard or `locks`.
-fn lane(index: &str, shard: &str) -> Option<Lane> {
+fn parse_partition(index: &str, shard: &str) -> Option<PartitionId> {
     let shard = (shard != "locks").then(|| shard.parse()).transpose().ok()?;
-    Some(Lane { index: IndexId(u64::from_str_radix(index, 16).ok()?), shard })
+    Some(PartitionId { index: IndexId(u64::from_str_radix(index, 16).ok()?), shard })
 }
 
 /// The requests that find documents by a query, of some indices and perhaps of a type.
-fn by_search<'a>(verb: &str) -> Option<fn(Url<'a>) -> Resource<'a>> {
-    Some(match verb {
+fn search_endpoint<'a>(endpoint: &str) -> Option<fn(UrlParts<'a>) -> Resource<'a>> {
+    Some(match endpoint {
         "_search" => Resource::Search,
         "_msearch" => Resource::MultiSearch,
         "_count" => Resource::Count,
@@ -197,5 +213,5 @@ pub(super) fn segments(path: &str) -> Result<Vec<Cow<'_, str>>> {
             Err(_) => Err(format!("[{segment}] in the path is not UTF-8")),
         }
     });
-    segments.map(|segment| segment.map_err(ApiError::illegal)).collect()
+    segments.map(|segment| segment.map_err(ApiError::illegal_argument)).collect()
 }

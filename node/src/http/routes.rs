@@ -3,18 +3,18 @@
 use hyper::{Method, StatusCode};
 use serde_json::json;
 
-use super::document::{self, Url, Verb};
+use super::document::{self, OpType, UrlParts};
 use super::error::{ApiError, Result};
-use super::reply::Reply;
 use super::request::Request;
 use super::resource::Resource;
+use super::response::ApiResponse;
 use super::{
     Api, accounts, aliases, backup, by_query, cat, health, indices, locks, mapping, metrics, nodes,
     overview, scripts, search, tasks, ui, unsupported,
 };
 
 /// hyper leaves the body out of an answer to HEAD.
-pub(super) fn verb(method: &Method) -> &str {
+pub(super) fn effective_method(method: &Method) -> &str {
     if method == Method::HEAD { "GET" } else { method.as_str() }
 }
 
@@ -22,52 +22,52 @@ pub(super) async fn dispatch(
     api: &Api,
     request: Request<'_>,
     resource: Resource<'_>,
-) -> Result<Reply> {
+) -> Result<ApiResponse> {
     use Resource::*;
-    let method = verb(&request.head.method);
-    let write = |request, url, verb| Box::pin(document::write(api, request, url, verb));
+    let method = effective_method(&request.head.method);
+    let write = |request, url, op_type| Box::pin(document::write(api, request, url, op_type));
     match (resource, method) {
         (Document(url), "GET") => document::get(api, request, url).await,
         // The rest is boxed, so that the future that every request copies stays small.
         (Source(url), "GET") => Box::pin(document::source(api, request, url)).await,
         (Document(url), "PUT" | "POST") | (Documents(url), "POST") => {
-            write(request, url, Verb::Index).await
+            write(request, url, OpType::Index).await
         }
-        (Document(url), "DELETE") => write(request, url, Verb::Delete).await,
-        (Create(url), "PUT" | "POST") => write(request, url, Verb::Create).await,
-        (Update(url), "POST") => write(request, url, Verb::Update).await,
+        (Document(url), "DELETE") => write(request, url, OpType::Delete).await,
+        (Create(url), "PUT" | "POST") => write(request, url, OpType::Create).await,
+        (Update(url), "POST") => write(request, url, OpType::Update).await,
         (Lock(name), "PUT" | "POST") => {
             Box::pin(locks::acquire(api, request, name.as_deref())).await
         }
         (Lock(name), "DELETE") => Box::pin(locks::release(api, request, name.as_deref())).await,
-        (Renewal(name), "PUT" | "POST") => {
+        (LockRenewal(name), "PUT" | "POST") => {
             Box::pin(locks::renew(api, request, name.as_deref())).await
         }
         (Bulk(url), "PUT" | "POST") => Box::pin(document::bulk(api, request, url)).await,
         (MultiGet(url), "GET" | "POST") => Box::pin(document::multi_get(api, request, url)).await,
         (Search(url), "GET" | "POST") => Box::pin(search::search(api, request, url)).await,
-        (resource, method) => Box::pin(administer(api, request, resource, method)).await,
+        (resource, method) => Box::pin(dispatch_rest(api, request, resource, method)).await,
     }
 }
 
-async fn administer(
+async fn dispatch_rest(
     api: &Api,
     request: Request<'_>,
     resource: Resource<'_>,
     method: &str,
-) -> Result<Reply> {
+) -> Result<ApiResponse> {
     use Resource::*;
     match (resource, method) {
-        (Unsupported(feature), _) => Err(feature.refusal(request.head)),
-        (Nodes(which), "GET" | "POST") if unsupported::is_node_api(which) => {
-            Err(unsupported::route(request.head))
+        (Unsupported(feature), _) => Err(feature.to_error(request.head)),
+        (Nodes(selector), "GET" | "POST") if unsupported::is_node_api(selector) => {
+            Err(unsupported::route_error(request.head))
         }
         (Root, "GET") => nodes::root(api, request),
         (Health(indices), "GET") => health::get(api, request, indices).await,
         (Cat(table, indices), "GET") => cat::get(api, request, table, indices).await,
-        (Nodes(which), "GET") => nodes::info(api, request, which).await,
-        (Nodes(which), "DELETE") => nodes::remove(api, request, which).await,
-        (NodeStats(which), "GET") => nodes::stats(api, request, which).await,
+        (Nodes(selector), "GET") => nodes::info(api, request, selector).await,
+        (Nodes(selector), "DELETE") => nodes::remove(api, request, selector).await,
+        (NodeStats(selector), "GET") => nodes::stats(api, request, selector).await,
         (Script(_, id), "GET") => scripts::get(api, request, id).await,
         (Script(lang, id), "PUT" | "POST") => scripts::put(api, request, lang, id).await,
         (Script(_, id), "DELETE") => scripts::delete(api, request, id).await,
@@ -76,15 +76,17 @@ async fn administer(
         (Index(name), "PUT" | "POST") => indices::create(api, request, name).await,
         (Index(names), "DELETE") => indices::delete(api, request, names).await,
         (Index(names), "GET") => indices::get(api, request, names).await,
-        (Mapping(names, kind), "GET") => mapping::get(api, request, names, kind).await,
-        (Mapping(names, kind), "PUT" | "POST") => mapping::put(api, request, names, kind).await,
+        (Mapping(names, doc_type), "GET") => mapping::get(api, request, names, doc_type).await,
+        (Mapping(names, doc_type), "PUT" | "POST") => {
+            mapping::put(api, request, names, doc_type).await
+        }
         // There are none. Clients ask, to learn whether a name is an index.
         (DataStream(name), "GET") if name.contains('*') => {
-            Ok(Reply::ok(&json!({ "data_streams": [] })))
+            Ok(ApiResponse::ok(&json!({ "data_streams": [] })))
         }
-        (DataStream(name), "GET") => Err(ApiError::no_index(name)),
-        (Settings(names, wanted), "GET") => {
-            indices::get_settings(api, request, names, wanted).await
+        (DataStream(name), "GET") => Err(ApiError::index_not_found(name)),
+        (Settings(names, name_filter), "GET") => {
+            indices::get_settings(api, request, names, name_filter).await
         }
         (Settings(names, None), "PUT") => indices::update_settings(api, request, names).await,
         (Refresh(names), "GET" | "POST") => search::refresh(api, request, names).await,
@@ -101,7 +103,7 @@ async fn administer(
         (Scroll(id), "GET" | "POST") => search::next_page(api, request, id).await,
         (Scroll(ids), "DELETE") => search::clear_scroll(api, request, ids).await,
         (PointInTime(index @ Some(_)), "POST") => {
-            search::open_pit(api, request, Url { index, ..Url::default() }).await
+            search::open_pit(api, request, UrlParts { index, ..UrlParts::default() }).await
         }
         (PointInTime(None), "DELETE") => search::close_pit(api, request).await,
         (UpdateByQuery(url), "POST") => by_query::by_query(api, request, url, false).await,
@@ -111,9 +113,9 @@ async fn administer(
         (CancelTasks(id), "POST") => tasks::cancel(api, request, id).await,
         (Metrics, "GET") => metrics::get(api, request).await,
         (Overview, "GET") => overview::get(api, request).await,
-        (Page(file), "GET") => ui::get(request, file),
-        (DevNode(name, order), "POST") => ui::order(api, request, name, order),
-        (OwnAccount, "GET") => accounts::users::get_own(api, request),
+        (UiFile(file), "GET") => ui::get(request, file),
+        (DevNode(name, command), "POST") => ui::command(api, request, name, command),
+        (CurrentUser, "GET") => accounts::users::get_current(api, request),
         (User(names), "GET") => accounts::users::get(api, request, names).await,
         (User(Some(name)), "PUT" | "POST") => accounts::users::put(api, request, name).await,
         (User(Some(name)), "DELETE") => accounts::users::delete(api, request, name).await,
@@ -129,20 +131,20 @@ async fn administer(
         (ApiKeys, "PUT" | "POST") => accounts::keys::create(api, request).await,
         (ApiKeys, "DELETE") => accounts::keys::invalidate(api, request).await,
         (Backup(None), "GET") => backup::metadata(api, request).await,
-        (Backup(Some(lane)), "POST") => backup::read_page(api, request, lane).await,
-        (Backup(Some(lane)), "GET") => backup::describe(api, request, lane).await,
-        (Import(index), "GET") => super::import::describe(api, request, index),
+        (Backup(Some(partition)), "POST") => backup::read_page(api, request, partition).await,
+        (Backup(Some(partition)), "GET") => backup::index_metadata(api, request, partition).await,
+        (Import(index), "GET") => super::import::import_info(api, request, index),
         (Import(index), "POST") => super::import::merge(api, request, index).await,
         (Restore(None), "PUT") => backup::begin_restore(api, request).await,
-        (Restore(Some(lane)), "POST") => backup::write_page(api, request, lane).await,
+        (Restore(Some(partition)), "POST") => backup::write_page(api, request, partition).await,
         (Restore(None), "POST") => backup::end_restore(api, request).await,
         // Elasticsearch or OpenSearch has these methods too.
         (DataStream(_), "PUT" | "DELETE")
         | (Cat("count", _), "POST")
         | (Role(None), "POST" | "DELETE")
-        | (Aliases(_, None), "PUT" | "POST") => Err(unsupported::route(request.head)),
+        | (Aliases(_, None), "PUT" | "POST") => Err(unsupported::route_error(request.head)),
         (Documents(_), _) if request.head.method == Method::HEAD => {
-            Err(unsupported::route(request.head))
+            Err(unsupported::route_error(request.head))
         }
         _ => {
             let (method, path) = (&request.head.method, request.head.uri.path());

@@ -5,7 +5,7 @@
 
 use hyper::http::request::Parts;
 
-use super::error::{ApiError, brief};
+use super::error::{ApiError, abbreviate};
 
 /// Features, and the path segments that belong to them.
 const FEATURES: [(&str, &str); 22] = [
@@ -51,49 +51,51 @@ const APIS: &str = "_alias _aliases _bulk _capabilities _cat _cluster _count _de
 
 /// What a path that is not served asks for.
 #[derive(Debug, PartialEq, Eq)]
-pub(super) enum Feature<'a> {
+pub(super) enum UnsupportedFeature<'a> {
     Named(&'static str),
     Unnamed,
     /// The first segment, which is neither a known API nor a valid index name.
     Unknown(&'a str),
 }
 
-impl Feature<'_> {
-    pub fn refusal(&self, head: &Parts) -> ApiError {
+impl UnsupportedFeature<'_> {
+    pub fn to_error(&self, head: &Parts) -> ApiError {
         match self {
             Self::Named(name) => ApiError::unsupported(format!("{name}: {}", describe(head))),
-            Self::Unnamed => route(head),
+            Self::Unnamed => route_error(head),
             Self::Unknown(name) => {
                 let reason = format!(
                     "Invalid index name [{}], must not start with '_'. Pawl does not support an API \
                      of that name either",
-                    brief(name)
+                    abbreviate(name)
                 );
-                ApiError::bad("invalid_index_name_exception", reason)
+                ApiError::bad_request("invalid_index_name_exception", reason)
             }
         }
     }
 }
 
 /// The refusal of a request's method and path.
-pub(super) fn route(head: &Parts) -> ApiError {
+pub(super) fn route_error(head: &Parts) -> ApiError {
     ApiError::unsupported(format!("the route {}", describe(head)))
 }
 
 fn describe(head: &Parts) -> String {
-    format!("[{} {}]", head.method, brief(head.uri.path()))
+    format!("[{} {}]", head.method, abbreviate(head.uri.path()))
 }
 
 /// Classifies a path that matches no served route. `None` if it cannot be a route of any API.
-pub(super) fn feature<'a>(segments: &[&'a str]) -> Option<Feature<'a>> {
+pub(super) fn feature<'a>(segments: &[&'a str]) -> Option<UnsupportedFeature<'a>> {
     let name_of = |segment: &&str| FEATURES.iter().find(|(_, words)| contains(words, segment));
     let first = segments.first()?;
     if is_reserved(first) && name_of(first).is_none() && !contains(APIS, first) {
-        return Some(Feature::Unknown(first));
+        return Some(UnsupportedFeature::Unknown(first));
     }
     match segments.iter().find_map(name_of) {
-        Some((name, _)) => Some(Feature::Named(name)),
-        None => segments.iter().any(|it| it.starts_with('_')).then_some(Feature::Unnamed),
+        Some((name, _)) => Some(UnsupportedFeature::Named(name)),
+        None => {
+            segments.iter().any(|it| it.starts_with('_')).then_some(UnsupportedFeature::Unnamed)
+        }
     }
 }
 
@@ -103,7 +105,7 @@ pub(super) fn is_reserved(first: &str) -> bool {
 }
 
 /// Whether a served route would take one of this path's fixed words for a name.
-pub(super) fn resembles_served(segments: &[&str]) -> bool {
+pub(super) fn resembles_supported_route(segments: &[&str]) -> bool {
     const LANGUAGES: &str = "painless groovy expression mustache javascript python native";
     match *segments {
         ["_data_stream", "_stats" | "_modify"]
@@ -118,10 +120,10 @@ pub(super) fn resembles_served(segments: &[&str]) -> bool {
 
 /// Whether the segment after `/_nodes` names an API or sections of its answer, and not nodes.
 pub(super) fn is_node_api(segment: &str) -> bool {
-    const WORDS: &str = "hot_threads hotthreads usage shutdown reload_secure_settings settings os \
+    const NODE_APIS: &str = "hot_threads hotthreads usage shutdown reload_secure_settings settings os \
         process jvm thread_pool transport plugins ingest aggregations indices search_pipelines info \
         network remote_cluster_server";
-    segment.split(',').any(|word| contains(WORDS, word))
+    segment.split(',').any(|word| contains(NODE_APIS, word))
 }
 
 /// Whether the segment after a type is an endpoint. Other ids may start with `_`.

@@ -2,7 +2,7 @@
 //! that a request would be given.
 
 use bytes::Bytes;
-use pawl_cluster::limits::DOCUMENT_BYTES;
+use pawl_cluster::limits::MAX_DOCUMENT_BYTES;
 use serde_json::{Map, Value};
 
 use super::error::ApiError;
@@ -13,7 +13,9 @@ pub(crate) fn index_name(name: &str) -> Result<(), String> {
 }
 
 pub(crate) fn alias(name: &str, options: &Value) -> Result<(), String> {
-    aliases::read_all(Map::from_iter([(name.into(), options.clone())])).map(drop).map_err(reason)
+    aliases::parse_aliases(Map::from_iter([(name.into(), options.clone())]))
+        .map(drop)
+        .map_err(reason)
 }
 
 pub(crate) fn object(text: &str) -> Result<(), String> {
@@ -22,7 +24,7 @@ pub(crate) fn object(text: &str) -> Result<(), String> {
 
 /// Checks all that does not depend on the mapping.
 pub(crate) fn source(source: &str) -> Result<(), String> {
-    ApiError::check_size("the document", source.len(), DOCUMENT_BYTES).map_err(reason)?;
+    ApiError::check_size("the document", source.len(), MAX_DOCUMENT_BYTES).map_err(reason)?;
     json::check_document(source.as_bytes()).map(drop)
 }
 

@@ -9,41 +9,41 @@ use std::process::{Command, ExitCode};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use pawl_proto::Token;
+use pawl_proto::FencingToken;
 use rustix::process::{Pid, Signal, WaitOptions, getppid, kill_process, wait};
 use tokio::signal::unix::{self, SignalKind};
 use tokio::time::{Instant, timeout, timeout_at};
 
-use super::{FAILED, family};
+use super::{EXIT_FAILED, process_tree};
 use crate::cli::TetherArgs;
 
 /// The variable that holds the token.
 const FENCE_VARIABLE: &str = "PAWL_FENCE";
 /// These three are as in a shell.
-const NOT_EXECUTABLE: u8 = 126;
-const NOT_FOUND: u8 = 127;
-pub const SIGNALLED: u8 = 128;
+const EXIT_NOT_EXECUTABLE: u8 = 126;
+const EXIT_NOT_FOUND: u8 = 127;
+pub const EXIT_SIGNAL_BASE: u8 = 128;
 /// A process may start another just as it is killed, so killing goes in rounds.
-const KILL_ROUNDS: usize = 100;
-const KILL_ROUND: Duration = Duration::from_millis(20);
+const MAX_KILL_ATTEMPTS: usize = 100;
+const KILL_ATTEMPT_TIMEOUT: Duration = Duration::from_millis(20);
 
 pub struct Job {
     pid: Pid,
     status: Option<u8>,
-    endings: unix::Signal,
+    sigchld: unix::Signal,
 }
 
 impl Job {
-    pub fn start(command: &[OsString], token: Token) -> Result<Self> {
-        let endings = unix::signal(SignalKind::child())?;
-        family::adopt_orphans()?;
-        let child = Command::new(family::own_program()?)
+    pub fn start(command: &[OsString], token: FencingToken) -> Result<Self> {
+        let sigchld = unix::signal(SignalKind::child())?;
+        process_tree::adopt_orphans()?;
+        let child = Command::new(process_tree::own_program()?)
             .args(["tether", &std::process::id().to_string(), "--"])
             .args(command)
             .env(FENCE_VARIABLE, token.to_string())
             .spawn()
             .context("cannot start a process")?;
-        Ok(Self { pid: Pid::from_child(&child), status: None, endings })
+        Ok(Self { pid: Pid::from_child(&child), status: None, sigchld })
     }
 
     /// Waits for the command, and returns its status as a shell would.
@@ -53,7 +53,7 @@ impl Job {
             if let Some(status) = self.status {
                 return status;
             }
-            self.endings.recv().await;
+            self.sigchld.recv().await;
         }
     }
 
@@ -67,16 +67,16 @@ impl Job {
     pub async fn stop(&mut self, kill_at: Instant) {
         self.signal_all(Signal::TERM);
         timeout_at(kill_at, self.wait_for_all()).await.ok();
-        for _ in 0..KILL_ROUNDS {
+        for _ in 0..MAX_KILL_ATTEMPTS {
             self.signal_all(Signal::KILL);
-            if timeout(KILL_ROUND, self.wait_for_all()).await.is_ok() {
+            if timeout(KILL_ATTEMPT_TIMEOUT, self.wait_for_all()).await.is_ok() {
                 return;
             }
         }
     }
 
     fn signal_all(&self, signal: Signal) {
-        let others = family::descendants().into_iter().filter(|pid| *pid != self.pid);
+        let others = process_tree::descendants().into_iter().filter(|pid| *pid != self.pid);
         self.signal(signal);
         for pid in others {
             kill_process(pid, signal).ok();
@@ -85,7 +85,7 @@ impl Job {
 
     async fn wait_for_all(&mut self) {
         while self.reap() {
-            self.endings.recv().await;
+            self.sigchld.recv().await;
         }
     }
 
@@ -94,7 +94,8 @@ impl Job {
         loop {
             match wait(WaitOptions::NOHANG) {
                 Ok(Some((pid, status))) if pid == self.pid => {
-                    let signalled = status.terminating_signal().map(|it| SIGNALLED + it as u8);
+                    let signalled =
+                        status.terminating_signal().map(|it| EXIT_SIGNAL_BASE + it as u8);
                     self.status = signalled.or(status.exit_status().map(|code| code as u8));
                 }
                 Ok(Some(_)) => {}
@@ -108,11 +109,11 @@ impl Job {
 /// Becomes the command, having arranged to be killed when `pawl lock` is, which would leave nobody
 /// to stop it. That can be arranged only from inside the new process.
 pub fn tether(TetherArgs { parent, command }: TetherArgs) -> ExitCode {
-    let [program, args @ ..] = &command[..] else { return FAILED.into() };
-    if family::die_with_parent().is_err() || getppid() != Pid::from_raw(parent) {
-        return FAILED.into();
+    let [program, args @ ..] = &command[..] else { return EXIT_FAILED.into() };
+    if process_tree::die_with_parent().is_err() || getppid() != Pid::from_raw(parent) {
+        return EXIT_FAILED.into();
     }
     let error = Command::new(program).args(args).exec();
     eprintln!("pawl: cannot run {program:?}: {error}");
-    if error.kind() == ErrorKind::NotFound { NOT_FOUND } else { NOT_EXECUTABLE }.into()
+    if error.kind() == ErrorKind::NotFound { EXIT_NOT_FOUND } else { EXIT_NOT_EXECUTABLE }.into()
 }

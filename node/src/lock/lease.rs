@@ -8,153 +8,171 @@ use std::time::Duration;
 
 use anyhow::{Error, Result, anyhow, bail};
 use hyper::{Method, StatusCode};
-use pawl_cluster::timing::LOCK_WAIT_MAX;
-use pawl_proto::Token;
+use pawl_cluster::timing::MAX_LOCK_WAIT;
+use pawl_proto::FencingToken;
 use serde_json::json;
 use tokio::time::{Instant, sleep_until, timeout_at};
 
-use super::nodes::{Answer, Nodes, Question};
+use super::client::{HedgedClient, LockRequest, LockResponse};
 use crate::cli::LockArgs;
 
 /// The share of a lease after which it is renewed.
-const RENEW_AT: f64 = 0.25;
+const RENEW_FRACTION: f64 = 0.25;
 /// The command is not started later than this.
-const START_BY: f64 = 0.5;
+const START_BY_FRACTION: f64 = 0.5;
 /// If there is still no renewal, the command is asked to stop.
-const TERMINATE_AT: f64 = 0.75;
+const TERMINATE_FRACTION: f64 = 0.75;
 /// And then made to.
-const KILL_AT: f64 = 0.9;
+const KILL_FRACTION: f64 = 0.9;
 /// The longest silence before one more node is asked.
-const STAGGER: Duration = Duration::from_secs(1);
+const MAX_HEDGE_DELAY: Duration = Duration::from_secs(1);
 /// How long the cluster may take to say no once the wait is over, or to take a release.
-const GRACE: Duration = Duration::from_secs(10);
+const GRACE_PERIOD: Duration = Duration::from_secs(10);
 
 pub struct Lease {
-    nodes: Nodes,
-    token: Token,
+    client: HedgedClient,
+    token: FencingToken,
     ttl: Duration,
     renewed_at: Instant,
 }
 
 /// What came of waiting for a lock.
-pub enum Taken {
-    Held(Lease),
+pub enum AcquireResult {
+    Granted(Lease),
     /// With the cluster's reason.
     Busy(String),
 }
 
 /// A lease is over, or may soon be.
-pub struct Loss {
+pub struct LeaseLoss {
     pub cause: Error,
     pub kill_at: Instant,
 }
 
 impl Lease {
     /// Every request has the same owner, so those to several nodes share one place in the queue.
-    pub async fn take(mut nodes: Nodes, args: &LockArgs) -> Result<Taken> {
+    pub async fn acquire(mut client: HedgedClient, args: &LockArgs) -> Result<AcquireResult> {
         let mode = if args.shared { "shared" } else { "exclusive" };
         let body = json!({
-            "owner": owner(args.owner.as_deref()),
+            "owner": unique_owner(args.owner.as_deref()),
             "locks": [{ "name": args.name, "mode": mode, "tree": args.tree }],
             "ttl": format!("{}ms", args.ttl.as_millis()),
         });
-        let until = args.wait.map(|wait| Instant::now() + wait);
-        let question = || {
-            let wait =
-                until.map_or(LOCK_WAIT_MAX, |until| LOCK_WAIT_MAX.min(until - Instant::now()));
+        let deadline = args.wait.map(|wait| Instant::now() + wait);
+        let make_request = || {
+            let wait = deadline
+                .map_or(MAX_LOCK_WAIT, |deadline| MAX_LOCK_WAIT.min(deadline - Instant::now()));
             let path = format!("/_lock?wait={}ms", wait.as_micros().div_ceil(1000));
-            Question { method: Method::POST, path, body: Some(body.clone()) }
+            LockRequest { method: Method::POST, path, body: Some(body.clone()) }
         };
         loop {
-            let answer =
-                ask_until(until.map(|it| it + GRACE), &mut nodes, question, STAGGER).await?;
-            let token = match (answer.status, answer.json["token"].as_u64()) {
-                (StatusCode::OK, Some(token)) => Token(token),
-                (StatusCode::CONFLICT, _) if until.is_some_and(|until| Instant::now() >= until) => {
-                    return Ok(Taken::Busy(answer.reason()));
+            let response = send_with_deadline(
+                deadline.map(|it| it + GRACE_PERIOD),
+                &mut client,
+                make_request,
+                MAX_HEDGE_DELAY,
+            )
+            .await?;
+            let token = match (response.status, response.json["token"].as_u64()) {
+                (StatusCode::OK, Some(token)) => FencingToken(token),
+                (StatusCode::CONFLICT, _)
+                    if deadline.is_some_and(|deadline| Instant::now() >= deadline) =>
+                {
+                    return Ok(AcquireResult::Busy(response.reason()));
                 }
                 (StatusCode::CONFLICT, _) => continue,
-                _ => bail!(answer.reason()),
+                _ => bail!(response.reason()),
             };
-            let mut lease = Self { nodes, token, ttl: args.ttl, renewed_at: answer.sent_at };
+            let mut lease = Self { client, token, ttl: args.ttl, renewed_at: response.sent_at };
             // After a wait, nothing says when the lease began.
             if lease.is_fresh()
                 || (lease.renew(Instant::now() + args.ttl).await.is_ok() && lease.is_fresh())
             {
-                return Ok(Taken::Held(lease));
+                return Ok(AcquireResult::Granted(lease));
             }
-            nodes = lease.nodes;
+            client = lease.client;
         }
     }
 
-    pub fn token(&self) -> Token {
+    pub fn token(&self) -> FencingToken {
         self.token
     }
 
     /// How long a process may take to end before it is killed.
-    pub fn time_to_stop(&self) -> Duration {
-        self.ttl.mul_f64(KILL_AT - TERMINATE_AT)
+    pub fn stop_timeout(&self) -> Duration {
+        self.ttl.mul_f64(KILL_FRACTION - TERMINATE_FRACTION)
     }
 
     /// Renews for as long as it can.
-    pub async fn keep(&mut self) -> Loss {
+    pub async fn keep_alive(&mut self) -> LeaseLoss {
         loop {
-            sleep_until(self.at(RENEW_AT)).await;
-            if let Err(cause) = self.renew(self.at(TERMINATE_AT)).await {
-                let kill_at = self.at(KILL_AT).min(Instant::now() + self.time_to_stop());
-                return Loss { cause: cause.context("cannot renew the lease"), kill_at };
+            sleep_until(self.instant_at(RENEW_FRACTION)).await;
+            if let Err(cause) = self.renew(self.instant_at(TERMINATE_FRACTION)).await {
+                let kill_at =
+                    self.instant_at(KILL_FRACTION).min(Instant::now() + self.stop_timeout());
+                return LeaseLoss { cause: cause.context("cannot renew the lease"), kill_at };
             }
         }
     }
 
     pub async fn release(mut self) -> Result<()> {
-        let until = Instant::now() + GRACE.min(self.ttl);
-        let answer = self.ask(Method::DELETE, "/_lock", until).await?;
-        match answer.status {
+        let deadline = Instant::now() + GRACE_PERIOD.min(self.ttl);
+        let response = self.send(Method::DELETE, "/_lock", deadline).await?;
+        match response.status {
             StatusCode::OK => Ok(()),
-            StatusCode::CONFLICT if self.nodes.has_repeated() => Ok(()),
-            _ => Err(anyhow!(answer.reason())),
+            StatusCode::CONFLICT if self.client.was_resent() => Ok(()),
+            _ => Err(anyhow!(response.reason())),
         }
     }
 
-    async fn renew(&mut self, until: Instant) -> Result<()> {
-        let answer = self.ask(Method::POST, "/_lock/_renew", until).await?;
-        if answer.status != StatusCode::OK {
-            bail!(answer.reason());
+    async fn renew(&mut self, deadline: Instant) -> Result<()> {
+        let response = self.send(Method::POST, "/_lock/_renew", deadline).await?;
+        if response.status != StatusCode::OK {
+            bail!(response.reason());
         }
-        self.renewed_at = answer.sent_at;
+        self.renewed_at = response.sent_at;
         Ok(())
     }
 
-    async fn ask(&mut self, method: Method, path: &str, until: Instant) -> Result<Answer> {
-        let question =
-            Question { method, path: format!("{path}?token={}", self.token), body: None };
-        ask_until(Some(until), &mut self.nodes, || question.clone(), STAGGER.min(self.ttl / 10))
-            .await
+    async fn send(
+        &mut self,
+        method: Method,
+        path: &str,
+        deadline: Instant,
+    ) -> Result<LockResponse> {
+        let request =
+            LockRequest { method, path: format!("{path}?token={}", self.token), body: None };
+        send_with_deadline(
+            Some(deadline),
+            &mut self.client,
+            || request.clone(),
+            MAX_HEDGE_DELAY.min(self.ttl / 10),
+        )
+        .await
     }
 
     fn is_fresh(&self) -> bool {
-        Instant::now() < self.at(START_BY)
+        Instant::now() < self.instant_at(START_BY_FRACTION)
     }
 
-    fn at(&self, share: f64) -> Instant {
-        self.renewed_at + self.ttl.mul_f64(share)
+    fn instant_at(&self, fraction: f64) -> Instant {
+        self.renewed_at + self.ttl.mul_f64(fraction)
     }
 }
 
-async fn ask_until(
-    until: Option<Instant>,
-    nodes: &mut Nodes,
-    question: impl Fn() -> Question,
-    stagger: Duration,
-) -> Result<Answer> {
-    let Some(until) = until else { return nodes.ask(question, stagger).await };
-    let answered = timeout_at(until, nodes.ask(question, stagger)).await;
-    answered.unwrap_or_else(|_| Err(nodes.silence()))
+async fn send_with_deadline(
+    deadline: Option<Instant>,
+    client: &mut HedgedClient,
+    make_request: impl Fn() -> LockRequest,
+    hedge_delay: Duration,
+) -> Result<LockResponse> {
+    let Some(deadline) = deadline else { return client.send(make_request, hedge_delay).await };
+    let result = timeout_at(deadline, client.send(make_request, hedge_delay)).await;
+    result.unwrap_or_else(|_| Err(client.take_last_failure()))
 }
 
 /// Always unique, since two runs with one owner would both be let in.
-fn owner(label: Option<&str>) -> String {
+fn unique_owner(label: Option<&str>) -> String {
     let system = rustix::system::uname();
     let host = system.nodename().to_string_lossy();
     let (pid, nonce) = (std::process::id(), RandomState::new().hash_one(()));

@@ -1,9 +1,9 @@
 //! `pawl lock`: runs a command while it holds a lock.
 
-mod family;
+mod client;
 mod job;
 mod lease;
-mod nodes;
+mod process_tree;
 mod relay;
 
 use std::process::ExitCode;
@@ -14,53 +14,54 @@ use tokio::time::Instant;
 
 pub use job::tether;
 
+use self::client::HedgedClient;
 use self::job::Job;
-use self::lease::{Lease, Taken};
-use self::nodes::Nodes;
-use self::relay::Relay;
+use self::lease::{AcquireResult, Lease};
+use self::relay::SignalRelay;
 use crate::cli::LockArgs;
 
 /// The lock was not to be had in time. This is `EX_TEMPFAIL`.
-const BUSY: u8 = 75;
+const EXIT_BUSY: u8 = 75;
 /// The command was stopped, because the lease was lost. This and the next are as in `timeout`.
-const LOST: u8 = 124;
+const EXIT_LEASE_LOST: u8 = 124;
 /// The command was not run, for a fault of `pawl lock` or of the cluster.
-const FAILED: u8 = 125;
+const EXIT_FAILED: u8 = 125;
 
 pub async fn run(args: LockArgs) -> ExitCode {
     let status = hold_and_run(args).await.unwrap_or_else(|error| {
         eprintln!("pawl: {error:#}");
-        FAILED
+        EXIT_FAILED
     });
     status.into()
 }
 
 async fn hold_and_run(args: LockArgs) -> Result<u8> {
-    let mut lease = match Lease::take(Nodes::new(args.cluster.endpoints()?), &args).await? {
-        Taken::Held(lease) => lease,
-        Taken::Busy(reason) => {
-            eprintln!("pawl: {reason}");
-            return Ok(BUSY);
-        }
-    };
+    let mut lease =
+        match Lease::acquire(HedgedClient::new(args.cluster.endpoints()?), &args).await? {
+            AcquireResult::Granted(lease) => lease,
+            AcquireResult::Busy(reason) => {
+                eprintln!("pawl: {reason}");
+                return Ok(EXIT_BUSY);
+            }
+        };
     let status = supervise(&args, &mut lease).await;
     if let Err(error) = lease.release().await
         && !matches!(status, Ok(None))
     {
         eprintln!("pawl: could not release the lock: {error:#}");
     }
-    Ok(status?.unwrap_or(LOST))
+    Ok(status?.unwrap_or(EXIT_LEASE_LOST))
 }
 
 /// Returns the command's status, or nothing if it had to be stopped.
 async fn supervise(args: &LockArgs, lease: &mut Lease) -> Result<Option<u8>> {
-    let mut relay = Relay::new()?;
+    let mut relay = SignalRelay::new()?;
     let mut job = Job::start(&args.command, lease.token())?;
-    let time_to_stop = lease.time_to_stop();
+    let stop_timeout = lease.stop_timeout();
     let loss = tokio::select! {
         biased;
-        status = attend(&mut job, &mut relay, time_to_stop) => return Ok(Some(status)),
-        loss = lease.keep() => loss,
+        status = wait_and_relay_signals(&mut job, &mut relay, stop_timeout) => return Ok(Some(status)),
+        loss = lease.keep_alive() => loss,
     };
     // The message comes second: standard error may be a pipe that nobody reads.
     job.stop(loss.kill_at).await;
@@ -72,7 +73,11 @@ async fn supervise(args: &LockArgs, lease: &mut Lease) -> Result<Option<u8>> {
 ///
 /// A shell that is cut short leaves its children at work, so those are stopped too. What a command
 /// leaves behind when it ends undisturbed, such as an agent or a server, is meant to stay.
-async fn attend(job: &mut Job, relay: &mut Relay, time_to_stop: Duration) -> u8 {
+async fn wait_and_relay_signals(
+    job: &mut Job,
+    relay: &mut SignalRelay,
+    stop_timeout: Duration,
+) -> u8 {
     let status = loop {
         tokio::select! {
             biased;
@@ -80,8 +85,8 @@ async fn attend(job: &mut Job, relay: &mut Relay, time_to_stop: Duration) -> u8 
             status = job.wait() => break status,
         }
     };
-    if relay.has_caught() || status > job::SIGNALLED {
-        job.stop(Instant::now() + time_to_stop).await;
+    if relay.has_caught() || status > job::EXIT_SIGNAL_BASE {
+        job.stop(Instant::now() + stop_timeout).await;
     }
     status
 }

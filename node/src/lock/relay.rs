@@ -9,24 +9,25 @@ use rustix::process::{Signal, getpgrp};
 use rustix::termios::tcgetpgrp;
 use tokio::signal::unix::{self, SignalKind};
 
-use super::family;
+use super::process_tree;
 
-const RELAYED: [Signal; 6] =
+const RELAYED_SIGNALS: [Signal; 6] =
     [Signal::HUP, Signal::INT, Signal::QUIT, Signal::TERM, Signal::USR1, Signal::USR2];
 
 /// Catches them from the moment that it is made.
-pub struct Relay {
+pub struct SignalRelay {
     streams: Vec<(Signal, unix::Signal)>,
     has_caught: bool,
 }
 
-impl Relay {
+impl SignalRelay {
     /// A signal that is ignored stays so, for the command too.
     pub fn new() -> io::Result<Self> {
         let catch =
             |signal: Signal| Ok((signal, unix::signal(SignalKind::from_raw(signal.as_raw()))?));
-        let heeded = RELAYED.into_iter().filter(|signal| !family::ignores(*signal));
-        Ok(Self { streams: heeded.map(catch).collect::<io::Result<_>>()?, has_caught: false })
+        let not_ignored =
+            RELAYED_SIGNALS.into_iter().filter(|signal| !process_tree::ignores(*signal));
+        Ok(Self { streams: not_ignored.map(catch).collect::<io::Result<_>>()?, has_caught: false })
     }
 
     pub fn has_caught(&self) -> bool {

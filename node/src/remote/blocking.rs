@@ -9,22 +9,22 @@ use bytes::Bytes;
 use serde_json::Value;
 use tokio::runtime::{self, Runtime};
 
-use super::{Answer, Binary, Connection, Endpoint, escape};
+use super::{BinaryResponse, Connection, Endpoint, Response, escape_segment};
 
 /// A request that may be repeated is, after each of these pauses.
-pub const PAUSES: [Duration; 6] = {
+pub const RETRY_DELAYS: [Duration; 6] = {
     let second = Duration::from_secs;
     [Duration::from_millis(100), second(1), second(2), second(4), second(8), second(16)]
 };
 
-pub struct Remote {
+pub struct RemoteCluster {
     runtime: Runtime,
     /// With their idle connections.
     nodes: Vec<(Endpoint, Mutex<Vec<Connection>>)>,
     current: AtomicUsize,
 }
 
-impl Remote {
+impl RemoteCluster {
     pub fn new(nodes: Vec<Endpoint>) -> Result<Self> {
         ensure!(!nodes.is_empty(), "no node is named");
         Ok(Self {
@@ -35,92 +35,98 @@ impl Remote {
     }
 
     /// Sends a request that may be repeated, until it has an answer that is not a passing fault.
-    pub fn ask(&self, method: &str, path: &str, body: &str) -> Result<Answer> {
-        self.fetch(method, path, body.to_owned().into(), has_passing_fault)?.try_into()
+    pub fn request(&self, method: &str, path: &str, body: &str) -> Result<Response> {
+        self.request_bytes(method, path, body.to_owned().into(), is_transient_failure)?.try_into()
     }
 
-    pub fn ask_once(&self, method: &str, path: &str, body: &str) -> Result<Answer> {
-        self.fetch(method, path, body.to_owned().into(), |_| false)?.try_into()
+    pub fn request_once(&self, method: &str, path: &str, body: &str) -> Result<Response> {
+        self.request_bytes(method, path, body.to_owned().into(), |_| false)?.try_into()
     }
 
-    /// Sends a request, and again after each of the [`PAUSES`] for as long as `repeats` says.
-    pub fn fetch(
+    /// Sends a request, and again after each of the [`RETRY_DELAYS`] for as long as `should_retry` says.
+    pub fn request_bytes(
         &self,
         method: &str,
         path: &str,
         body: Bytes,
-        repeats: fn(&Result<Binary>) -> bool,
-    ) -> Result<Binary> {
-        for pause in PAUSES {
-            match self.fetch_once(method, path, body.clone()) {
-                answer if repeats(&answer) => std::thread::sleep(pause),
-                answer => return answer,
+        should_retry: fn(&Result<BinaryResponse>) -> bool,
+    ) -> Result<BinaryResponse> {
+        for delay in RETRY_DELAYS {
+            match self.request_bytes_once(method, path, body.clone()) {
+                response if should_retry(&response) => std::thread::sleep(delay),
+                response => return response,
             }
         }
-        self.fetch_once(method, path, body)
+        self.request_bytes_once(method, path, body)
     }
 
     /// After a failure, the next request goes to the next node.
-    fn fetch_once(&self, method: &str, path: &str, body: Bytes) -> Result<Binary> {
+    fn request_bytes_once(&self, method: &str, path: &str, body: Bytes) -> Result<BinaryResponse> {
         let current = self.current.load(Relaxed);
         let (node, idle) = &self.nodes[current % self.nodes.len()];
         let idle = || idle.lock().unwrap_or_else(PoisonError::into_inner);
-        let mut connection = idle().pop().unwrap_or_else(|| Connection::to(node));
-        let answer = self.runtime.block_on(connection.fetch(method, path, body));
+        let mut connection = idle().pop().unwrap_or_else(|| Connection::new(node));
+        let response = self.runtime.block_on(connection.request_bytes(method, path, body));
         idle().push(connection);
-        self.current.fetch_max(current + usize::from(answer.is_err()), Relaxed);
-        answer
+        self.current.fetch_max(current + usize::from(response.is_err()), Relaxed);
+        response
     }
 
     /// What it says of itself. A wrong address fails here, at once.
-    pub fn greet(&self) -> Result<Value> {
-        self.greet_while(|_| false)
+    pub fn fetch_info(&self) -> Result<Value> {
+        self.fetch_info_retrying_if(|_| false)
     }
 
     /// The same, and waits for a cluster that answers but is busy.
-    pub fn greet_patiently(&self) -> Result<Value> {
-        self.greet_while(|answer| answer.is_ok() && has_passing_fault(answer))
+    pub fn fetch_info_with_retry(&self) -> Result<Value> {
+        self.fetch_info_retrying_if(|response| response.is_ok() && is_transient_failure(response))
     }
 
-    fn greet_while(&self, repeats: fn(&Result<Binary>) -> bool) -> Result<Value> {
-        let ask = |_| Answer::try_from(self.fetch("GET", "/", Bytes::new(), repeats)?);
-        let mut answers = self.nodes.iter().map(ask);
-        let first = answers.next().expect("there is a node");
-        match first.or_else(|error| answers.find(Result::is_ok).unwrap_or(Err(error)))?.json()? {
-            about if about["version"]["number"].is_string() => Ok(about),
+    fn fetch_info_retrying_if(
+        &self,
+        should_retry: fn(&Result<BinaryResponse>) -> bool,
+    ) -> Result<Value> {
+        let request_info =
+            |_| Response::try_from(self.request_bytes("GET", "/", Bytes::new(), should_retry)?);
+        let mut responses = self.nodes.iter().map(request_info);
+        let first = responses.next().expect("there is a node");
+        match first.or_else(|error| responses.find(Result::is_ok).unwrap_or(Err(error)))?.json()? {
+            info if info["version"]["number"].is_string() => Ok(info),
             _ => bail!("{} is not Elasticsearch, OpenSearch or Pawl", self.nodes[0].0),
         }
     }
 
     pub fn refresh(&self, index: &str) -> Result<()> {
-        self.ask_all_shards("POST", &format!("/{}/_refresh", escape(index)), "").map(drop)
+        self.request_all_shards("POST", &format!("/{}/_refresh", escape_segment(index)), "")
+            .map(drop)
     }
 
     pub fn count(&self, index: &str) -> Result<u64> {
-        let answer = self.ask_all_shards("GET", &format!("/{}/_count", escape(index)), "")?;
-        answer["count"].as_u64().context("the answer has no count")
+        let response =
+            self.request_all_shards("GET", &format!("/{}/_count", escape_segment(index)), "")?;
+        response["count"].as_u64().context("the answer has no count")
     }
 
     /// Like [`ask`](Self::ask), and also repeats a request on which some shards have failed.
-    pub fn ask_all_shards(&self, method: &str, path: &str, body: &str) -> Result<Value> {
-        let mut pauses = PAUSES.into_iter();
+    pub fn request_all_shards(&self, method: &str, path: &str, body: &str) -> Result<Value> {
+        let mut delays = RETRY_DELAYS.into_iter();
         loop {
-            let answer = self.ask(method, path, body)?.json()?;
-            if answer["_shards"]["failed"].as_u64().unwrap_or(0) == 0 {
-                return Ok(answer);
+            let response = self.request(method, path, body)?.json()?;
+            if response["_shards"]["failed"].as_u64().unwrap_or(0) == 0 {
+                return Ok(response);
             }
-            let cause = &answer["_shards"]["failures"][0]["reason"];
-            std::thread::sleep(pauses.next().with_context(|| format!("shards failed: {cause}"))?);
+            let cause = &response["_shards"]["failures"][0]["reason"];
+            std::thread::sleep(delays.next().with_context(|| format!("shards failed: {cause}"))?);
         }
     }
 }
 
 /// Whether a request with this status may succeed if it is sent again.
-pub fn is_passing(status: u16) -> bool {
+pub fn is_transient_status(status: u16) -> bool {
     matches!(status, 429 | 500 | 502..=504)
 }
 
 /// The same, or whether there is no answer at all.
-pub fn has_passing_fault(answer: &Result<Binary>) -> bool {
-    answer.as_ref().map_or(true, |answer| is_passing(answer.status))
+pub fn is_transient_failure(response: &Result<BinaryResponse>) -> bool {
+    response.as_ref().map_or(true, |response| is_transient_status(response.status))
 }

@@ -9,12 +9,12 @@ use hyper::client::conn::http1::{self, SendRequest};
 use hyper_util::rt::TokioIo;
 use tokio::time::timeout;
 
-use super::{Answer, Binary, Endpoint};
+use super::{BinaryResponse, Endpoint, Response};
 
-const TIMEOUT: Duration = Duration::from_secs(180);
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(180);
 /// How long a connection may take to come free after an answer.
 const REUSE_TIMEOUT: Duration = Duration::from_secs(1);
-const ANSWER_BYTES: usize = 256 << 20;
+const MAX_RESPONSE_BYTES: usize = 256 << 20;
 
 /// It is made when it is needed, and again after it has broken. No request is sent twice.
 pub struct Connection {
@@ -23,38 +23,44 @@ pub struct Connection {
 }
 
 impl Connection {
-    pub fn to(endpoint: &Endpoint) -> Self {
+    pub fn new(endpoint: &Endpoint) -> Self {
         Self { endpoint: endpoint.clone(), sender: None }
     }
 
-    pub async fn ask(
+    pub async fn request(
         &mut self,
         method: &str,
         path: &str,
         body: impl Into<Bytes>,
-    ) -> Result<Answer> {
-        self.fetch(method, path, body.into()).await?.try_into()
+    ) -> Result<Response> {
+        self.request_bytes(method, path, body.into()).await?.try_into()
     }
 
-    pub async fn fetch(&mut self, method: &str, path: &str, body: Bytes) -> Result<Binary> {
-        let answer = timeout(TIMEOUT, self.exchange(method, path, body)).await;
-        answer
+    pub async fn request_bytes(
+        &mut self,
+        method: &str,
+        path: &str,
+        body: Bytes,
+    ) -> Result<BinaryResponse> {
+        let response = timeout(REQUEST_TIMEOUT, self.exchange(method, path, body)).await;
+        response
             .map_err(Error::from)
             .flatten()
             .with_context(|| format!("no answer from {}", self.endpoint))
     }
 
-    async fn exchange(&mut self, method: &str, path: &str, body: Bytes) -> Result<Binary> {
-        let request = self.endpoint.request(method, path, body)?;
+    async fn exchange(&mut self, method: &str, path: &str, body: Bytes) -> Result<BinaryResponse> {
+        let request = self.endpoint.build_request(method, path, body)?;
         let mut sender = self.sender().await?;
         let (head, body) = sender.send_request(request).await?.into_parts();
-        let body = Limited::new(body, ANSWER_BYTES).collect().await.map_err(Error::from_boxed)?;
+        let body =
+            Limited::new(body, MAX_RESPONSE_BYTES).collect().await.map_err(Error::from_boxed)?;
         self.sender = Some(sender);
-        Ok(Binary { status: head.status.as_u16(), bytes: body.to_bytes() })
+        Ok(BinaryResponse { status: head.status.as_u16(), bytes: body.to_bytes() })
     }
 
     async fn sender(&mut self) -> Result<SendRequest<Full<Bytes>>> {
-        if let Some(sender) = reusable(self.sender.take()).await {
+        if let Some(sender) = reusable_sender(self.sender.take()).await {
             return Ok(sender);
         }
         let stream = self.endpoint.connect().await?;
@@ -69,7 +75,7 @@ impl Connection {
 ///
 /// One whose answer came before all of its body was sent may never say so: the server need not read
 /// the rest, and if it does, hyper can miss that the connection has come free.
-pub async fn reusable<B>(last: Option<SendRequest<B>>) -> Option<SendRequest<B>> {
+pub async fn reusable_sender<B>(last: Option<SendRequest<B>>) -> Option<SendRequest<B>> {
     let mut sender = last?;
     timeout(REUSE_TIMEOUT, sender.ready()).await.ok()?.ok()?;
     Some(sender)
@@ -83,7 +89,7 @@ mod tests {
     use super::*;
 
     #[tokio::test]
-    async fn a_connection_that_is_stuck_on_a_refused_body_is_replaced() {
+    async fn a_connection_that_is_stuck_on_a_rejected_body_is_replaced() {
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
         let endpoint = Endpoint::new(&listener.local_addr().unwrap().to_string(), None, None);
         tokio::spawn(async move {
@@ -94,9 +100,9 @@ mod tests {
                 unread.push(stream);
             }
         });
-        let mut connection = Connection::to(&endpoint.unwrap());
+        let mut connection = Connection::new(&endpoint.unwrap());
         for bytes in [64 << 20, 0] {
-            assert_eq!(connection.ask("PUT", "/", vec![0; bytes]).await.unwrap().status, 413);
+            assert_eq!(connection.request("PUT", "/", vec![0; bytes]).await.unwrap().status, 413);
         }
     }
 }

@@ -20,8 +20,9 @@ use tokio_rustls::TlsConnector;
 
 use crate::tls;
 
-const PORT: u16 = 9200;
-const EXPECTED: &str = "expected a URL such as http://127.0.0.1:9200 or https://user:password@host";
+const DEFAULT_PORT: u16 = 9200;
+const INVALID_URL_MESSAGE: &str =
+    "expected a URL such as http://127.0.0.1:9200 or https://user:password@host";
 
 /// It is shown without its credentials.
 #[derive(Clone)]
@@ -38,19 +39,19 @@ pub struct Endpoint {
 }
 
 impl Endpoint {
-    /// A bare host has Elasticsearch's port. Without `authority_file`, the public authorities are
+    /// A bare host has Elasticsearch's port. Without `ca_file`, the public authorities are
     /// trusted.
-    pub fn new(url: &str, api_key: Option<&str>, authority_file: Option<&Path>) -> Result<Self> {
-        Self::with_port(url, None, api_key, authority_file)
+    pub fn new(url: &str, api_key: Option<&str>, ca_file: Option<&Path>) -> Result<Self> {
+        Self::with_port(url, None, api_key, ca_file)
     }
 
     /// Pawl's nodes, whose port is 9200 unless a URL says. Credentials in one URL serve all.
-    pub fn of_pawl(
+    pub fn from_pawl_urls(
         urls: &[String],
         api_key: Option<&str>,
-        authority_file: Option<&Path>,
+        ca_file: Option<&Path>,
     ) -> Result<Vec<Self>> {
-        let node = |url: &String| Self::with_port(url, Some(PORT), api_key, authority_file);
+        let node = |url: &String| Self::with_port(url, Some(DEFAULT_PORT), api_key, ca_file);
         let mut nodes: Vec<Self> = urls.iter().map(node).collect::<Result<_>>().context("--url")?;
         let shared = nodes.iter().find_map(|node| node.authorization.clone());
         for node in &mut nodes {
@@ -75,19 +76,19 @@ impl Endpoint {
         Ok(Box::new(Box::pin(TlsConnector::from(config).connect(name, stream)).await?))
     }
 
-    pub(crate) fn request(
+    pub(crate) fn build_request(
         &self,
         method: &str,
         path: &str,
         body: Bytes,
     ) -> Result<Request<Full<Bytes>>> {
         let is_bulk = path.split('?').next().is_some_and(|path| path.ends_with("/_bulk"));
-        let kind = if is_bulk { "application/x-ndjson" } else { "application/json" };
+        let content_type = if is_bulk { "application/x-ndjson" } else { "application/json" };
         let uri = format!("{}{path}", self.prefix);
         let mut request = Request::builder().method(method).uri(uri).body(Full::new(body))?;
         let headers = request.headers_mut();
         headers.insert(HOST, self.host.clone());
-        headers.insert(CONTENT_TYPE, HeaderValue::from_static(kind));
+        headers.insert(CONTENT_TYPE, HeaderValue::from_static(content_type));
         headers.insert(ACCEPT, HeaderValue::from_static("application/json"));
         headers.extend(self.authorization.clone().map(|it| (AUTHORIZATION, it)));
         Ok(request)
@@ -97,29 +98,36 @@ impl Endpoint {
         url: &str,
         port: Option<u16>,
         api_key: Option<&str>,
-        authority_file: Option<&Path>,
+        ca_file: Option<&Path>,
     ) -> Result<Self> {
         let (url, default_port) = match url.trim() {
-            bare if !bare.contains("://") => (format!("http://{bare}"), Some(PORT)),
+            bare if !bare.contains("://") => (format!("http://{bare}"), Some(DEFAULT_PORT)),
             url => (url.to_owned(), port),
         };
-        let uri: Uri = url.parse().context(EXPECTED)?;
+        let uri: Uri = url.parse().context(INVALID_URL_MESSAGE)?;
         let is_secure = uri.scheme_str() == Some("https");
-        ensure!((is_secure || uri.scheme_str() == Some("http")) && uri.query().is_none(), EXPECTED);
-        let authority = uri.authority().context(EXPECTED)?;
+        ensure!(
+            (is_secure || uri.scheme_str() == Some("http")) && uri.query().is_none(),
+            INVALID_URL_MESSAGE
+        );
+        let authority = uri.authority().context(INVALID_URL_MESSAGE)?;
         let (credentials, host) = match authority.as_str().rsplit_once('@') {
-            Some((who, host)) => (Some(who), host),
+            Some((user_info, host)) => (Some(user_info), host),
             None => (None, authority.as_str()),
         };
-        ensure!(host == authority.host() || authority.port().is_some(), EXPECTED);
+        ensure!(host == authority.host() || authority.port().is_some(), INVALID_URL_MESSAGE);
         let port = authority.port_u16().or(default_port);
-        let basic = |who| BASE64_STANDARD.encode(percent_decode_str(who).collect::<Vec<_>>());
+        let basic =
+            |user_info| BASE64_STANDARD.encode(percent_decode_str(user_info).collect::<Vec<_>>());
         let authorization = api_key
             .map(|key| format!("ApiKey {}", key.trim()))
-            .or(credentials.map(|who| format!("Basic {}", basic(who))));
+            .or(credentials.map(|user_info| format!("Basic {}", basic(user_info))));
         let tls = is_secure.then(|| {
             let name = authority.host().trim_matches(['[', ']']).to_owned();
-            anyhow::Ok((name.try_into().context(EXPECTED)?, tls::client(authority_file)?))
+            anyhow::Ok((
+                name.try_into().context(INVALID_URL_MESSAGE)?,
+                tls::client_config(ca_file)?,
+            ))
         });
         let indices = uri.path().trim_matches('/');
         Ok(Self {
@@ -128,7 +136,7 @@ impl Endpoint {
                 authority.host(),
                 port.unwrap_or(if is_secure { 443 } else { 80 })
             ),
-            host: host.parse().context(EXPECTED)?,
+            host: host.parse().context(INVALID_URL_MESSAGE)?,
             authorization: authorization
                 .map(|it| it.parse().context("the API key is not in its encoded form"))
                 .transpose()?,
@@ -151,14 +159,14 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_url_is_read_as_people_write_it() {
-        for (url, shown) in [
+    fn common_url_forms_are_parsed() {
+        for (url, displayed) in [
             ("db1", "http://db1:9200"),
             (" localhost:9201/ ", "http://localhost:9201"),
             ("http://[::1]:9200", "http://[::1]:9200"),
             ("https://me:p%40ss@example.org/orders", "https://example.org:443"),
         ] {
-            assert_eq!(Endpoint::new(url, None, None).unwrap().to_string(), shown);
+            assert_eq!(Endpoint::new(url, None, None).unwrap().to_string(), displayed);
         }
         let endpoint = Endpoint::new("http://me:p%40ss@db1:1/a,b*", None, None).unwrap();
         assert_eq!(endpoint.authorization.unwrap(), "Basic bWU6cEBzcw==");
@@ -166,18 +174,18 @@ mod tests {
     }
 
     #[test]
-    fn a_url_of_pawl_may_leave_out_its_scheme_its_port_and_its_credentials() {
+    fn a_pawl_url_may_omit_its_scheme_port_and_credentials() {
         let urls = ["http://db:9200", " http://me:pw@db:9200/ ", "HTTP://db", "db:9200", "db"];
-        for node in Endpoint::of_pawl(&urls.map(String::from), None, None).unwrap() {
+        for node in Endpoint::from_pawl_urls(&urls.map(String::from), None, None).unwrap() {
             assert!(node.to_string() == "http://db:9200" && node.authorization.is_some());
         }
         for url in ["", "http://db/index", "db:port", "db:99999"] {
-            assert!(Endpoint::of_pawl(&[url.into()], None, None).is_err(), "{url}");
+            assert!(Endpoint::from_pawl_urls(&[url.into()], None, None).is_err(), "{url}");
         }
     }
 
     #[test]
-    fn a_bad_url_is_refused_without_showing_its_password() {
+    fn a_bad_url_is_rejected_without_showing_its_password() {
         for url in ["", "ftp://me:secret@db1", "http://me:secret@db1:port", "db1:1?x", "a b"] {
             let error = Endpoint::new(url, None, None).err().expect(url);
             assert!(!format!("{error:#}").contains("secret"), "{error:#}");

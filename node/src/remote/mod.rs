@@ -9,52 +9,52 @@ use bytes::Bytes;
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::Value;
 
-pub use self::blocking::{PAUSES, Remote, has_passing_fault, is_passing};
-pub use self::connection::{Connection, reusable};
+pub use self::blocking::{RETRY_DELAYS, RemoteCluster, is_transient_failure, is_transient_status};
+pub use self::connection::{Connection, reusable_sender};
 pub use self::endpoint::Endpoint;
 
-pub struct Answer {
+pub struct Response {
     pub status: u16,
     pub text: String,
 }
 
 /// An answer that need not be text.
-pub struct Binary {
+pub struct BinaryResponse {
     pub status: u16,
     pub bytes: Bytes,
 }
 
-impl Binary {
+impl BinaryResponse {
     /// Its bytes, if it is a success.
-    pub fn success(self) -> Result<Bytes> {
+    pub fn success_body(self) -> Result<Bytes> {
         match self.status {
             200 => Ok(self.bytes),
-            status => bail!("{status} {}", Answer::try_from(self)?.reason()),
+            status => bail!("{status} {}", Response::try_from(self)?.reason()),
         }
     }
 }
 
-impl TryFrom<Binary> for Answer {
+impl TryFrom<BinaryResponse> for Response {
     type Error = anyhow::Error;
 
-    fn try_from(Binary { status, bytes }: Binary) -> Result<Self> {
+    fn try_from(BinaryResponse { status, bytes }: BinaryResponse) -> Result<Self> {
         Ok(Self { status, text: String::from_utf8(bytes.into())? })
     }
 }
 
-impl Answer {
+impl Response {
     pub fn is_success(&self) -> bool {
         (200..300).contains(&self.status)
     }
 
     /// Its text, if it is a success.
-    pub fn success(self) -> Result<String> {
+    pub fn success_body(self) -> Result<String> {
         ensure!(self.is_success(), "{} {}", self.status, self.reason());
         Ok(self.text)
     }
 
     pub fn json(self) -> Result<Value> {
-        serde_json::from_str(&self.success()?).context("the answer is not JSON")
+        serde_json::from_str(&self.success_body()?).context("the answer is not JSON")
     }
 
     pub fn reason(&self) -> String {
@@ -65,7 +65,7 @@ impl Answer {
 }
 
 /// A name as a part of a path.
-pub fn escape(name: &str) -> String {
+pub fn escape_segment(name: &str) -> String {
     utf8_percent_encode(name, NON_ALPHANUMERIC).to_string()
 }
 

@@ -24,66 +24,68 @@ use rustls::server::danger::ClientCertVerifier;
 use rustls::{ClientConfig, RootCertStore, ServerConfig};
 use tokio_rustls::{TlsAcceptor, TlsConnector};
 
-use self::stream::Accepted;
+use self::stream::LazyTlsStream;
 use crate::cli::NodeArgs;
 
-type Chain = Vec<CertificateDer<'static>>;
+type CertificateChain = Vec<CertificateDer<'static>>;
 
 /// A node's certificates, ready for use.
 pub struct Tls {
-    chain: Chain,
+    chain: CertificateChain,
     roots: Arc<RootCertStore>,
     verifier: Arc<dyn ClientCertVerifier>,
-    dialling: TlsConnector,
-    peers: TlsAcceptor,
-    clients: TlsAcceptor,
+    connector: TlsConnector,
+    peer_acceptor: TlsAcceptor,
+    client_acceptor: TlsAcceptor,
 }
 
 impl Tls {
     pub fn read(args: &NodeArgs) -> Result<Option<Self>> {
-        let (Some(certificate), Some(key), Some(authority)) =
+        let (Some(certificate), Some(key), Some(ca_file)) =
             (&args.tls_cert, &args.tls_key, &args.tls_ca)
         else {
             return Ok(None);
         };
-        let (own, roots) = (chain(certificate)?, Arc::new(roots(authority)?));
-        let misfit = |key: &Path| format!("{} is not the key of its certificate", key.display());
+        let (own_chain, roots) = (read_chain(certificate)?, Arc::new(read_roots(ca_file)?));
+        let key_mismatch =
+            |key: &Path| format!("{} is not the key of its certificate", key.display());
         let verifier =
             WebPkiClientVerifier::builder_with_provider(roots.clone(), provider()).build()?;
         let server = || {
             ServerConfig::builder_with_provider(provider()).with_safe_default_protocol_versions()
         };
-        let peers = server()?.with_client_cert_verifier(verifier.clone());
-        let peers =
-            peers.with_single_cert(own.clone(), private_key(key)?).with_context(|| misfit(key))?;
-        let dialling = ClientConfig::builder_with_provider(provider())
+        let peer_config = server()?.with_client_cert_verifier(verifier.clone());
+        let peer_config = peer_config
+            .with_single_cert(own_chain.clone(), read_private_key(key)?)
+            .with_context(|| key_mismatch(key))?;
+        let connector = ClientConfig::builder_with_provider(provider())
             .with_safe_default_protocol_versions()?;
-        let dialling = dialling
+        let connector = connector
             .with_root_certificates(roots.clone())
-            .with_client_auth_cert(own.clone(), private_key(key)?)?;
+            .with_client_auth_cert(own_chain.clone(), read_private_key(key)?)?;
         let (certificate, key) =
             args.http_cert.as_ref().zip(args.http_key.as_ref()).unwrap_or((certificate, key));
-        let clients = server()?
+        let client_config = server()?
             .with_no_client_auth()
-            .with_single_cert(chain(certificate)?, private_key(key)?);
+            .with_single_cert(read_chain(certificate)?, read_private_key(key)?);
         Ok(Some(Self {
-            chain: own,
+            chain: own_chain,
             roots,
             verifier,
-            dialling: Arc::new(dialling).into(),
-            peers: Arc::new(peers).into(),
-            clients: Arc::new(clients.with_context(|| misfit(key))?).into(),
+            connector: Arc::new(connector).into(),
+            peer_acceptor: Arc::new(peer_config).into(),
+            client_acceptor: Arc::new(client_config.with_context(|| key_mismatch(key))?).into(),
         }))
     }
 
     /// Refuses a certificate that the other nodes would, when they dial `address` or are dialled.
-    pub fn check_own(&self, address: &str) -> Result<()> {
-        let (own, rest, now) = (&self.chain[0], &self.chain[1..], UnixTime::now());
+    pub fn verify_own_certificate(&self, address: &str) -> Result<()> {
+        let (leaf, intermediates, now) = (&self.chain[0], &self.chain[1..], UnixTime::now());
         let as_server =
             WebPkiServerVerifier::builder_with_provider(self.roots.clone(), provider()).build()?;
         as_server
-            .verify_server_cert(own, rest, &server_name(address)?, &[], now)
-            .and_then(|_| self.verifier.verify_client_cert(own, rest, now))
+            .verify_server_cert(leaf, intermediates, &server_name(address)?, &[], now)
+            .and_then(|_| self.verifier.verify_client_cert(leaf, intermediates, now))
             .map(drop)
             .with_context(|| {
                 format!("other nodes would not accept --tls-cert from {address} under --tls-ca")
@@ -91,33 +93,34 @@ impl Tls {
     }
 
     pub fn secure_peers(&self, host: Host) -> Host {
-        let network = Arc::new(Dialler { plain: host.network, tls: self.dialling.clone() });
-        let listener = Box::new(Taker { plain: host.listener, tls: self.peers.clone() });
+        let network = Arc::new(TlsNetwork { plain: host.network, tls: self.connector.clone() });
+        let listener =
+            Box::new(TlsListener { plain: host.listener, tls: self.peer_acceptor.clone() });
         Host { network, listener, ..host }
     }
 
     pub fn secure_clients(&self, plain: Box<dyn Listener>) -> Box<dyn Listener> {
-        Box::new(Taker { plain, tls: self.clients.clone() })
+        Box::new(TlsListener { plain, tls: self.client_acceptor.clone() })
     }
 }
 
 /// For a client that trusts the authority in a file, or without one the public authorities.
-pub fn client(authority: Option<&Path>) -> Result<Arc<ClientConfig>> {
-    let public = || Ok(webpki_roots::TLS_SERVER_ROOTS.iter().cloned().collect());
+pub fn client_config(ca_file: Option<&Path>) -> Result<Arc<ClientConfig>> {
+    let public_roots = || Ok(webpki_roots::TLS_SERVER_ROOTS.iter().cloned().collect());
     let config =
         ClientConfig::builder_with_provider(provider()).with_safe_default_protocol_versions()?;
     Ok(config
-        .with_root_certificates(authority.map_or_else(public, roots)?)
+        .with_root_certificates(ca_file.map_or_else(public_roots, read_roots)?)
         .with_no_client_auth()
         .into())
 }
 
-struct Dialler {
+struct TlsNetwork {
     plain: Arc<dyn Network>,
     tls: TlsConnector,
 }
 
-impl Network for Dialler {
+impl Network for TlsNetwork {
     fn connect<'a>(&'a self, address: &'a str) -> BoxFuture<'a, io::Result<Box<dyn Stream>>> {
         async move {
             let (name, stream) = (server_name(address)?, self.plain.connect(address).await?);
@@ -127,14 +130,14 @@ impl Network for Dialler {
     }
 }
 
-struct Taker {
+struct TlsListener {
     plain: Box<dyn Listener>,
     tls: TlsAcceptor,
 }
 
-impl Listener for Taker {
+impl Listener for TlsListener {
     fn accept(&mut self) -> BoxFuture<'_, io::Result<Box<dyn Stream>>> {
-        async move { Ok(Box::new(Accepted::new(self.tls.accept(self.plain.accept().await?))) as _) }
+        async move { Ok(Box::new(LazyTlsStream::new(self.tls.accept(self.plain.accept().await?))) as _) }
             .boxed()
     }
 }
@@ -144,15 +147,15 @@ fn server_name(address: &str) -> io::Result<ServerName<'static>> {
     host.trim_matches(['[', ']']).to_owned().try_into().map_err(io::Error::other)
 }
 
-fn chain(path: &Path) -> Result<Chain> {
+fn read_chain(path: &Path) -> Result<CertificateChain> {
     let chain = CertificateDer::pem_file_iter(path)
-        .and_then(Iterator::collect::<std::result::Result<Chain, _>>);
+        .and_then(Iterator::collect::<std::result::Result<CertificateChain, _>>);
     let chain = chain.with_context(|| format!("cannot read {}", path.display()))?;
     ensure!(!chain.is_empty(), "{} holds no PEM certificate", path.display());
     Ok(chain)
 }
 
-fn private_key(path: &Path) -> Result<PrivateKeyDer<'static>> {
+fn read_private_key(path: &Path) -> Result<PrivateKeyDer<'static>> {
     let bytes = std::fs::read(path).with_context(|| format!("cannot read {}", path.display()))?;
     // The parser's own message may quote the file.
     PrivateKeyDer::from_pem_slice(&bytes)
@@ -160,9 +163,9 @@ fn private_key(path: &Path) -> Result<PrivateKeyDer<'static>> {
         .with_context(|| format!("{} holds no unencrypted PEM key", path.display()))
 }
 
-fn roots(path: &Path) -> Result<RootCertStore> {
+fn read_roots(path: &Path) -> Result<RootCertStore> {
     let mut roots = RootCertStore::empty();
-    for certificate in chain(path)? {
+    for certificate in read_chain(path)? {
         roots.add(certificate).with_context(|| format!("cannot read {}", path.display()))?;
     }
     Ok(roots)

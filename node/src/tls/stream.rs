@@ -10,23 +10,23 @@ use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio_rustls::Accept;
 use tokio_rustls::server::TlsStream;
 
-type Plain = Box<dyn Stream>;
+type PlainStream = Box<dyn Stream>;
 
 /// It has neither part if the handshake has failed.
-pub(super) struct Accepted {
-    handshake: Option<Box<Accept<Plain>>>,
-    stream: Option<TlsStream<Plain>>,
+pub(super) struct LazyTlsStream {
+    handshake: Option<Box<Accept<PlainStream>>>,
+    stream: Option<TlsStream<PlainStream>>,
 }
 
-impl Accepted {
-    pub fn new(handshake: Accept<Plain>) -> Self {
+impl LazyTlsStream {
+    pub fn new(handshake: Accept<PlainStream>) -> Self {
         Self { handshake: Some(handshake.into()), stream: None }
     }
 
-    fn poll_open(
+    fn poll_handshake(
         &mut self,
         context: &mut Context<'_>,
-    ) -> Poll<io::Result<Pin<&mut TlsStream<Plain>>>> {
+    ) -> Poll<io::Result<Pin<&mut TlsStream<PlainStream>>>> {
         if let Some(handshake) = &mut self.handshake {
             let result = ready!(Pin::new(handshake.as_mut()).poll(context));
             self.handshake = None;
@@ -38,23 +38,23 @@ impl Accepted {
     }
 }
 
-impl AsyncRead for Accepted {
+impl AsyncRead for LazyTlsStream {
     fn poll_read(
         mut self: Pin<&mut Self>,
         context: &mut Context<'_>,
         buffer: &mut ReadBuf<'_>,
     ) -> Poll<io::Result<()>> {
-        ready!(self.poll_open(context))?.poll_read(context, buffer)
+        ready!(self.poll_handshake(context))?.poll_read(context, buffer)
     }
 }
 
-impl AsyncWrite for Accepted {
+impl AsyncWrite for LazyTlsStream {
     fn poll_write(
         mut self: Pin<&mut Self>,
         context: &mut Context<'_>,
         bytes: &[u8],
     ) -> Poll<io::Result<usize>> {
-        ready!(self.poll_open(context))?.poll_write(context, bytes)
+        ready!(self.poll_handshake(context))?.poll_write(context, bytes)
     }
 
     fn poll_write_vectored(
@@ -62,7 +62,7 @@ impl AsyncWrite for Accepted {
         context: &mut Context<'_>,
         slices: &[IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
-        ready!(self.poll_open(context))?.poll_write_vectored(context, slices)
+        ready!(self.poll_handshake(context))?.poll_write_vectored(context, slices)
     }
 
     fn is_write_vectored(&self) -> bool {

@@ -11,13 +11,13 @@ use pawl_cluster::system::private;
 use serde_json::json;
 
 use super::plan::aliases;
-use super::record::{Record, one_line};
-use super::report::say;
-use super::selection::{Patterns, SYSTEM_NOTICE, Selection};
+use super::record::{TransferRecord, one_line};
+use super::report::print_status;
+use super::selection::{IndexPatterns, IndexSelection, SYSTEM_NOTICE};
 use super::snapshot::PawlIndex;
 use crate::cli::ExportArgs;
-use crate::progress::bar;
-use crate::remote::Remote;
+use crate::progress::progress_bar;
+use crate::remote::RemoteCluster;
 
 /// A file gets its name only when it is complete. Only its owner can read it.
 pub fn export(args: &ExportArgs) -> Result<()> {
@@ -39,22 +39,24 @@ pub fn export(args: &ExportArgs) -> Result<()> {
 }
 
 fn write(args: &ExportArgs, out: impl Write) -> Result<()> {
-    let cluster = Remote::new(args.cluster.endpoints()?)?;
-    let about = cluster.greet().context("cannot reach Pawl")?;
+    let cluster = RemoteCluster::new(args.cluster.endpoints()?)?;
+    let info = cluster.fetch_info().context("cannot reach Pawl")?;
     ensure!(
-        about["version"]["product"] == "pawl",
+        info["version"]["product"] == "pawl",
         "only a Pawl cluster can be exported; `pawl import URL` copies from others"
     );
-    let Selection { mut definitions, system, .. } =
-        Selection::read(&cluster, &Patterns::new(&args.indices))?;
-    system.iter().for_each(|name| say(name, SYSTEM_NOTICE));
+    let IndexSelection { mut definitions, system, .. } =
+        IndexSelection::read(&cluster, &IndexPatterns::new(&args.indices))?;
+    system.iter().for_each(|name| print_status(name, SYSTEM_NOTICE));
     ensure!(!definitions.is_empty(), "no index matches {}", args.indices);
-    aliases::add_holders(&cluster, &mut definitions)?;
+    aliases::add_alias_indices(&cluster, &mut definitions)?;
     let mut out = BufWriter::new(out);
     let mut indices = Vec::new();
     for (name, mut definition) in definitions {
         let index = PawlIndex::new(&cluster, &name, &definition["settings"])?;
-        index.complete(&mut definition).with_context(|| format!("cannot export {name}"))?;
+        index
+            .complete_definition(&mut definition)
+            .with_context(|| format!("cannot export {name}"))?;
         writeln!(
             out,
             "{}",
@@ -71,21 +73,23 @@ fn write(args: &ExportArgs, out: impl Write) -> Result<()> {
 }
 
 fn write_index(name: &str, index: &PawlIndex<'_>, count: u64, out: &mut impl Write) -> Result<()> {
-    let bar = bar(name, count, "{human_pos} of {human_len}");
+    let bar = progress_bar(name, count, "{human_pos} of {human_len}");
     for shard in index.shards() {
         index.read(shard, None, |record| {
             let line = match record {
-                Record::Document(document) => {
+                TransferRecord::Document(document) => {
                     bar.inc(1);
                     serde_json::to_string(&document)?
                 }
-                Record::State(state) => json!({ "_index": name, "_state": state }).to_string(),
+                TransferRecord::State(state) => {
+                    json!({ "_index": name, "_state": state }).to_string()
+                }
             };
             Ok(writeln!(out, "{}", one_line(&line))?)
         })?;
     }
     writeln!(out, "{}", json!({ "_index": name, "_end": true }))?;
-    say(name, format!("{} documents", bar.position()));
+    print_status(name, format!("{} documents", bar.position()));
     bar.finish_and_clear();
     Ok(())
 }

@@ -5,20 +5,22 @@ use pawl_proto::{ImportedRow, ImportedRows, row};
 use prost::Message;
 use serde_json::{Value, json};
 
-use super::record::{DEFAULT_TYPE, Document, Record, one_line};
-use super::report::say;
+use super::record::{DEFAULT_TYPE, JsonDocument, TransferRecord, one_line};
+use super::report::print_status;
 use crate::backup;
-use crate::remote::{PAUSES, Remote, escape, has_passing_fault, is_passing};
+use crate::remote::{
+    RETRY_DELAYS, RemoteCluster, escape_segment, is_transient_failure, is_transient_status,
+};
 
 /// The size at which a request takes no further item.
-pub(super) const BATCH_BYTES: usize = 8 << 20;
-const BATCH_ITEMS: usize = 1000;
+pub(super) const MAX_BATCH_BYTES: usize = 8 << 20;
+const MAX_BATCH_ITEMS: usize = 1000;
 /// The refusals that are told one by one.
-const TOLD: u64 = 20;
+const MAX_PRINTED_REJECTIONS: u64 = 20;
 
 /// What is ready to be sent to one index.
 #[derive(Debug, Default)]
-pub(super) struct Batch {
+pub(super) struct ImportBatch {
     /// The one or two lines of each item of a bulk.
     actions: Vec<String>,
     rows: Vec<ImportedRow>,
@@ -26,16 +28,16 @@ pub(super) struct Batch {
 }
 
 /// Why an item was not written.
-struct Failure {
+struct ItemFailure {
     status: u16,
     message: String,
 }
 
-impl Batch {
-    pub fn add(&mut self, record: &Record<'_>) -> Result<()> {
+impl ImportBatch {
+    pub fn add(&mut self, record: &TransferRecord<'_>) -> Result<()> {
         match record {
-            Record::Document(document) => self.add_document(document),
-            Record::State(state) => {
+            TransferRecord::Document(document) => self.add_document(document),
+            TransferRecord::State(state) => {
                 self.bytes += state.value.len();
                 self.rows.push(state.to_row()?);
             }
@@ -44,8 +46,8 @@ impl Batch {
     }
 
     /// A document without a version gets the first.
-    pub fn add_document(&mut self, document: &Document<'_>) {
-        let Document { doc_type, id, routing, version, ttl_ms, source, .. } = document;
+    pub fn add_document(&mut self, document: &JsonDocument<'_>) {
+        let JsonDocument { doc_type, id, routing, version, ttl_ms, source, .. } = document;
         let action = json!({ "index": {
             "_type": doc_type.as_ref().filter(|name| *name != DEFAULT_TYPE),
             "_id": id,
@@ -66,7 +68,7 @@ impl Batch {
         self.actions.push(lines);
     }
 
-    pub fn documents(&self) -> u64 {
+    pub fn document_count(&self) -> u64 {
         self.actions.len() as u64
     }
 
@@ -75,54 +77,55 @@ impl Batch {
     }
 
     pub fn is_full(&self) -> bool {
-        self.actions.len() + self.rows.len() >= BATCH_ITEMS || self.bytes >= BATCH_BYTES
+        self.actions.len() + self.rows.len() >= MAX_BATCH_ITEMS || self.bytes >= MAX_BATCH_BYTES
     }
 
-    /// Adds to `refused` the items that the cluster rejects, or has at a later version.
-    pub fn load(self, target: &Remote, index: &str, refused: &mut u64) -> Result<()> {
+    /// Adds to `rejected` the items that the cluster rejects, or has at a later version.
+    pub fn send(self, target: &RemoteCluster, index: &str, rejected: &mut u64) -> Result<()> {
         let mut actions = self.actions.into_iter().peekable();
         while actions.peek().is_some() {
             let mut bytes = 0;
-            let next = || actions.next_if(|_| bytes < BATCH_BYTES).inspect(|it| bytes += it.len());
+            let next =
+                || actions.next_if(|_| bytes < MAX_BATCH_BYTES).inspect(|it| bytes += it.len());
             let bulk = std::iter::from_fn(next).collect();
-            send_all(bulk, index, refused, |bulk| send_bulk(target, index, bulk))?;
+            send_with_retry(bulk, index, rejected, |bulk| send_bulk(target, index, bulk))?;
         }
-        send_all(self.rows, index, refused, |rows| send_rows(target, index, rows))
+        send_with_retry(self.rows, index, rejected, |rows| send_rows(target, index, rows))
     }
 }
 
 /// Counts a document that will not arrive, and names the first few.
-pub(super) fn count_refusal(index: &str, refused: &mut u64, message: &str) {
-    *refused += 1;
-    if *refused <= TOLD {
-        say(index, message);
+pub(super) fn count_rejection(index: &str, rejected: &mut u64, message: &str) {
+    *rejected += 1;
+    if *rejected <= MAX_PRINTED_REJECTIONS {
+        print_status(index, message);
     }
 }
 
 /// Sends items, and again those that met a passing failure. `send` returns the failure of each.
-fn send_all<T>(
+fn send_with_retry<T>(
     mut items: Vec<T>,
     index: &str,
-    refused: &mut u64,
-    send: impl Fn(&[T]) -> Result<Vec<Option<Failure>>>,
+    rejected: &mut u64,
+    send: impl Fn(&[T]) -> Result<Vec<Option<ItemFailure>>>,
 ) -> Result<()> {
-    let mut pauses = PAUSES.into_iter();
+    let mut delays = RETRY_DELAYS.into_iter();
     while !items.is_empty() {
         let mut failures = send(&items)?.into_iter();
         let mut cause = None;
         items.retain(|_| match failures.next().flatten() {
-            Some(Failure { status, message }) if is_passing(status) => {
+            Some(ItemFailure { status, message }) if is_transient_status(status) => {
                 cause = Some(message);
                 true
             }
-            Some(Failure { message, .. }) => {
-                count_refusal(index, refused, &message);
+            Some(ItemFailure { message, .. }) => {
+                count_rejection(index, rejected, &message);
                 false
             }
             None => false,
         });
-        match (cause, pauses.next()) {
-            (Some(_), Some(pause)) => std::thread::sleep(pause),
+        match (cause, delays.next()) {
+            (Some(_), Some(delay)) => std::thread::sleep(delay),
             (Some(cause), None) => bail!("the cluster takes no documents: {cause}"),
             (None, _) => {}
         }
@@ -130,43 +133,59 @@ fn send_all<T>(
     Ok(())
 }
 
-fn send_bulk(target: &Remote, index: &str, actions: &[String]) -> Result<Vec<Option<Failure>>> {
+fn send_bulk(
+    target: &RemoteCluster,
+    index: &str,
+    actions: &[String],
+) -> Result<Vec<Option<ItemFailure>>> {
     const FILTER: &str = "filter_path=items.*.status,items.*._id,items.*.error.reason";
-    let path = format!("/{}/_bulk?{FILTER}", escape(index));
-    let answer = target.ask("POST", &path, &actions.concat())?.json()?;
-    let items = answer["items"].as_array().filter(|it| it.len() == actions.len());
+    let path = format!("/{}/_bulk?{FILTER}", escape_segment(index));
+    let response = target.request("POST", &path, &actions.concat())?.json()?;
+    let items = response["items"].as_array().filter(|it| it.len() == actions.len());
     let failure = |item: &Value| {
         let result = item.as_object().and_then(|it| it.values().next()).unwrap_or(&Value::Null);
         let status = result["status"].as_u64().unwrap_or(0) as u16;
         let reason = &result["error"]["reason"];
         // A delete that finds nothing is a 404 without an error.
-        let is_done = matches!(status, 200 | 201) || (status == 404 && reason.is_null());
-        (!is_done)
-            .then(|| Failure { status, message: format!("{} is refused: {reason}", result["_id"]) })
+        let succeeded = matches!(status, 200 | 201) || (status == 404 && reason.is_null());
+        (!succeeded).then(|| ItemFailure {
+            status,
+            message: format!("{} is refused: {reason}", result["_id"]),
+        })
     };
     Ok(items.context("a bulk was not answered")?.iter().map(failure).collect())
 }
 
 /// Sends what `_bulk` cannot carry.
-pub(super) fn send_import(target: &Remote, index: &str, body: &ImportedRows) -> Result<Value> {
-    let path = backup::url(&format!("/{}/_import", escape(index)));
-    let answer = target.fetch("POST", &path, body.encode_to_vec().into(), has_passing_fault)?;
-    Ok(serde_json::from_slice(&answer.success()?)?)
+pub(super) fn send_import(
+    target: &RemoteCluster,
+    index: &str,
+    body: &ImportedRows,
+) -> Result<Value> {
+    let path = backup::versioned_path(&format!("/{}/_import", escape_segment(index)));
+    let response =
+        target.request_bytes("POST", &path, body.encode_to_vec().into(), is_transient_failure)?;
+    Ok(serde_json::from_slice(&response.success_body()?)?)
 }
 
-fn send_rows(target: &Remote, index: &str, rows: &[ImportedRow]) -> Result<Vec<Option<Failure>>> {
-    let answer =
+fn send_rows(
+    target: &RemoteCluster,
+    index: &str,
+    rows: &[ImportedRow],
+) -> Result<Vec<Option<ItemFailure>>> {
+    let response =
         send_import(target, index, &ImportedRows { rows: rows.into(), inferred: Vec::new() })?;
-    let refusals = answer["refused"].as_array().context("rows were not answered")?;
+    let rejections = response["refused"].as_array().context("rows were not answered")?;
     let failure = |(position, ImportedRow { row, .. }): (usize, &ImportedRow)| {
-        let refusal = refusals.iter().find(|it| it["position"] == position)?;
-        let what = match row.kind() {
-            row::Kind::Receipt => format!("idempotency key {:?}", row.idempotency_key()),
-            row::Kind::Token => "fence mark".into(),
+        let rejection = rejections.iter().find(|it| it["position"] == position)?;
+        let description = match row.kind() {
+            row::Kind::IdempotencyRecord => format!("idempotency key {:?}", row.idempotency_key()),
+            row::Kind::Fence => "fence mark".into(),
             row::Kind::Document | row::Kind::Expiry => "tombstone".into(),
         };
-        let message = format!("the {what} of {:?} is refused: {}", row.id, refusal["reason"]);
-        Some(Failure { status: refusal["status"].as_u64().unwrap_or(0) as u16, message })
+        let message =
+            format!("the {description} of {:?} is refused: {}", row.id, rejection["reason"]);
+        Some(ItemFailure { status: rejection["status"].as_u64().unwrap_or(0) as u16, message })
     };
     Ok(rows.iter().enumerate().map(failure).collect())
 }

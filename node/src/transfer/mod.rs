@@ -25,16 +25,17 @@ use anyhow::{Context, Result};
 pub use export::export;
 
 use crate::cli::ImportArgs;
-use crate::remote::{Endpoint, Remote};
+use crate::remote::{Endpoint, RemoteCluster};
 
-type Object = serde_json::Map<String, serde_json::Value>;
+type JsonObject = serde_json::Map<String, serde_json::Value>;
 
 pub fn import(args: ImportArgs) -> Result<()> {
-    let nodes = Endpoint::of_pawl(&args.url, args.to_api_key.as_deref(), args.to_ca.as_deref())?;
-    let target = Remote::new(nodes)?;
-    let about = target.greet().context("cannot reach Pawl")?;
+    let nodes =
+        Endpoint::from_pawl_urls(&args.url, args.to_api_key.as_deref(), args.to_ca.as_deref())?;
+    let target = RemoteCluster::new(nodes)?;
+    let info = target.fetch_info().context("cannot reach Pawl")?;
     match args.source.trim().split_once("://") {
-        Some(_) => cluster::import(&args, &target, &about["cluster_uuid"]),
+        Some(_) => cluster::import(&args, &target, &info["cluster_uuid"]),
         None => file::import(&args, &target),
     }
 }

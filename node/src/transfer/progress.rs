@@ -7,15 +7,15 @@ use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use super::loader::Batch;
-use crate::remote::{Remote, escape};
+use super::loader::ImportBatch;
+use crate::remote::{RemoteCluster, escape_segment};
 
 /// It is there only while some import is unfinished.
-pub(super) const INDEX: &str = ".pawl-import";
+pub(super) const PROGRESS_INDEX: &str = ".pawl-import";
 
 #[derive(Debug, Default, Deserialize, Serialize)]
 #[serde(default)]
-pub(super) struct Progress {
+pub(super) struct ImportProgress {
     /// The UUID of the index that is filled.
     #[serde(skip)]
     id: String,
@@ -33,63 +33,73 @@ pub(super) struct Progress {
     pub baseline: BTreeMap<u32, u64>,
 }
 
-impl Progress {
+impl ImportProgress {
     /// That of an unfinished import from `source` into an index that exists, and whether there is one.
     #[allow(clippy::disallowed_methods, reason = "no node runs this")]
-    fn load(target: &Remote, index: &str, source: &str) -> Result<(Self, bool)> {
-        let settings = target.ask("GET", &format!("/{}/_settings", escape(index)), "")?.json()?;
+    fn load(target: &RemoteCluster, index: &str, source_id: &str) -> Result<(Self, bool)> {
+        let settings =
+            target.request("GET", &format!("/{}/_settings", escape_segment(index)), "")?.json()?;
         let id = settings[index]["settings"]["index"]["uuid"].as_str();
         let id: String = id.context("the index has no UUID")?.into();
-        let answer = target.ask("GET", &format!("/{INDEX}/_source/{id}"), "")?;
-        if answer.status != 404 {
-            let earlier: Self = serde_json::from_str(&answer.success()?)?;
-            if earlier.source == source {
+        let response = target.request("GET", &format!("/{PROGRESS_INDEX}/_source/{id}"), "")?;
+        if response.status != 404 {
+            let earlier: Self = serde_json::from_str(&response.success_body()?)?;
+            if earlier.source == source_id {
                 return Ok((Self { id, ..earlier }, true));
             }
         }
-        Ok((Self { id, source: source.into(), nonce: rand::random(), ..Self::default() }, false))
+        Ok((Self { id, source: source_id.into(), nonce: rand::random(), ..Self::default() }, false))
     }
 
-    pub fn exists(target: &Remote, index: &str, source: &str) -> Result<bool> {
-        Ok(Self::load(target, index, source)?.1)
+    pub fn exists(target: &RemoteCluster, index: &str, source_id: &str) -> Result<bool> {
+        Ok(Self::load(target, index, source_id)?.1)
     }
 
     /// Resumes an import, or records a new one.
-    pub fn open(target: &Remote, index: &str, source: &str) -> Result<Self> {
-        let (progress, exists) = Self::load(target, index, source)?;
+    pub fn open(target: &RemoteCluster, index: &str, source_id: &str) -> Result<Self> {
+        let (progress, exists) = Self::load(target, index, source_id)?;
         if !exists {
             let definition = json!({ "mappings": { "enabled": false } }).to_string();
-            target.ask("PUT", &format!("/{INDEX}"), &definition)?;
+            target.request("PUT", &format!("/{PROGRESS_INDEX}"), &definition)?;
             progress.save(target)?;
         }
         Ok(progress)
     }
 
     /// Writes a batch, and counts its documents. The caller saves the new position.
-    pub fn write(&mut self, target: &Remote, index: &str, batch: Batch) -> Result<()> {
-        self.documents += batch.documents();
-        batch.load(target, index, &mut self.refused)
+    pub fn write_batch(
+        &mut self,
+        target: &RemoteCluster,
+        index: &str,
+        batch: ImportBatch,
+    ) -> Result<()> {
+        self.documents += batch.document_count();
+        batch.send(target, index, &mut self.refused)
     }
 
-    pub fn save(&self, target: &Remote) -> Result<()> {
+    pub fn save(&self, target: &RemoteCluster) -> Result<()> {
         target
-            .ask("PUT", &format!("/{INDEX}/_doc/{}", self.id), &serde_json::to_string(self)?)?
-            .success()
+            .request(
+                "PUT",
+                &format!("/{PROGRESS_INDEX}/_doc/{}", self.id),
+                &serde_json::to_string(self)?,
+            )?
+            .success_body()
             .map(drop)
     }
 
     /// So that the next run looks at every document again.
-    pub fn rewind(self, target: &Remote) -> Result<()> {
+    pub fn rewind(self, target: &RemoteCluster) -> Result<()> {
         Self { positions: BTreeMap::new(), documents: 0, refused: 0, ..self }.save(target)
     }
 
     /// Forgets some imports, which can then no longer be resumed.
-    pub fn close(all: &[Self], target: &Remote) -> Result<()> {
+    pub fn delete(all: &[Self], target: &RemoteCluster) -> Result<()> {
         for progress in all {
-            target.ask("DELETE", &format!("/{INDEX}/_doc/{}", progress.id), "")?;
+            target.request("DELETE", &format!("/{PROGRESS_INDEX}/_doc/{}", progress.id), "")?;
         }
-        if target.count(INDEX).is_ok_and(|count| count == 0) {
-            target.ask("DELETE", &format!("/{INDEX}"), "")?;
+        if target.count(PROGRESS_INDEX).is_ok_and(|count| count == 0) {
+            target.request("DELETE", &format!("/{PROGRESS_INDEX}"), "")?;
         }
         Ok(())
     }

@@ -14,7 +14,7 @@ pub(super) const DEFAULT_TYPE: &str = "_doc";
 
 /// A hit of a search, and a line of an export.
 #[derive(Debug, Deserialize, Serialize)]
-pub(super) struct Document<'a> {
+pub(super) struct JsonDocument<'a> {
     #[serde(rename = "_index")]
     pub index: Option<String>,
     #[serde(rename = "_type", skip_serializing_if = "Option::is_none")]
@@ -35,7 +35,7 @@ pub(super) struct Document<'a> {
     pub source: &'a RawValue,
 }
 
-impl Document<'_> {
+impl JsonDocument<'_> {
     pub fn type_name(&self) -> &str {
         self.doc_type.as_deref().unwrap_or(DEFAULT_TYPE)
     }
@@ -59,7 +59,7 @@ pub(super) fn id_text(id: &Value) -> Result<Option<String>> {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize)]
 #[serde(rename_all = "snake_case")]
-pub(super) enum StateKind {
+pub(super) enum StateRowKind {
     Tombstone,
     FenceMark,
     IdempotencyKey,
@@ -67,8 +67,8 @@ pub(super) enum StateKind {
 
 /// A stored row that is not a live document, as an export writes it.
 #[derive(Debug, Deserialize, Serialize)]
-pub(super) struct State {
-    pub kind: StateKind,
+pub(super) struct StateRow {
+    pub kind: StateRowKind,
     #[serde(rename = "type")]
     pub doc_type: String,
     pub id: String,
@@ -83,12 +83,12 @@ pub(super) struct State {
     pub value: String,
 }
 
-impl State {
+impl StateRow {
     pub fn to_row(&self) -> Result<ImportedRow> {
         let kind = match self.kind {
-            StateKind::Tombstone => row::Kind::Document,
-            StateKind::FenceMark => row::Kind::Token,
-            StateKind::IdempotencyKey => row::Kind::Receipt,
+            StateRowKind::Tombstone => row::Kind::Document,
+            StateRowKind::FenceMark => row::Kind::Fence,
+            StateRowKind::IdempotencyKey => row::Kind::IdempotencyRecord,
         };
         let value = BASE64_STANDARD.decode(&self.value).context("its value is not base64")?;
         let row = Row {
@@ -103,12 +103,12 @@ impl State {
 }
 
 #[derive(Debug)]
-pub(super) enum Record<'a> {
-    Document(Document<'a>),
-    State(State),
+pub(super) enum TransferRecord<'a> {
+    Document(JsonDocument<'a>),
+    State(StateRow),
 }
 
-impl Record<'_> {
+impl TransferRecord<'_> {
     pub fn drop_type(&mut self) {
         match self {
             Self::Document(document) => document.doc_type = None,

@@ -10,16 +10,16 @@ use crate::cli::ImportArgs;
 use crate::remote::printable;
 
 /// A line names this many indices, fields or documents, and counts the rest.
-const NAMED: usize = 12;
+const MAX_LISTED_ITEMS: usize = 12;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Severity {
     /// The import cannot go ahead.
     Error,
     /// Data would not arrive. With `--allow-changes` the rest is imported, and the import fails.
-    Loss,
+    DataLoss,
     /// A field cannot be indexed as in the source.
-    Field,
+    UnsearchableField,
     /// Any other request would get a different result.
     Change,
     /// Worth knowing, but no reason to stop.
@@ -30,8 +30,8 @@ impl Severity {
     fn heading(self) -> &'static str {
         match self {
             Self::Error => "Fix these first:",
-            Self::Loss => "Data would be missing:",
-            Self::Field => {
+            Self::DataLoss => "Data would be missing:",
+            Self::UnsearchableField => {
                 "Pawl cannot index these fields as the source does. To map them differently, \
                  create the index first. With --allow-changes they are stored, and a query on one \
                  is a 400:"
@@ -43,33 +43,33 @@ impl Severity {
 }
 
 #[derive(Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-struct Names {
-    first: Vec<String>,
-    more: u64,
+struct TruncatedList {
+    listed: Vec<String>,
+    omitted: u64,
 }
 
-impl Names {
+impl TruncatedList {
     fn add(&mut self, name: String) {
-        match self.first.len() {
-            _ if self.first.contains(&name) => {}
-            NAMED => self.more += 1,
-            _ => self.first.push(name),
+        match self.listed.len() {
+            _ if self.listed.contains(&name) => {}
+            MAX_LISTED_ITEMS => self.omitted += 1,
+            _ => self.listed.push(name),
         }
     }
 }
 
-impl Display for Names {
+impl Display for TruncatedList {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.write_str(&self.first.join(", "))?;
-        if self.more > 0 { write!(f, " and {} more", self.more) } else { Ok(()) }
+        f.write_str(&self.listed.join(", "))?;
+        if self.omitted > 0 { write!(f, " and {} more", self.omitted) } else { Ok(()) }
     }
 }
 
 /// For each severity, message and subject (usually an index), the items that it is about.
 #[derive(Debug, Default)]
-pub(super) struct Report(BTreeMap<(Severity, String, String), Names>);
+pub(super) struct ImportReport(BTreeMap<(Severity, String, String), TruncatedList>);
 
-impl Report {
+impl ImportReport {
     pub fn add(&mut self, severity: Severity, subject: &str, message: impl Display) {
         self.entry(severity, subject, message);
     }
@@ -85,17 +85,22 @@ impl Report {
         self.entry(severity, subject, message).add(item.to_string());
     }
 
-    fn entry(&mut self, severity: Severity, subject: &str, message: impl Display) -> &mut Names {
+    fn entry(
+        &mut self,
+        severity: Severity,
+        subject: &str,
+        message: impl Display,
+    ) -> &mut TruncatedList {
         self.0.entry((severity, message.to_string(), subject.into())).or_default()
     }
 
     /// The subjects of which some data will not arrive.
-    pub fn losses(&self) -> impl Iterator<Item = &str> {
-        self.0.keys().filter(|key| key.0 == Severity::Loss).map(|key| key.2.as_str())
+    pub fn subjects_with_data_loss(&self) -> impl Iterator<Item = &str> {
+        self.0.keys().filter(|key| key.0 == Severity::DataLoss).map(|key| key.2.as_str())
     }
 
     /// Prints the list. Fails if it stops the import, and else returns whether to write.
-    pub fn decide(&self, args: &ImportArgs) -> Result<bool> {
+    pub fn print_and_check(&self, args: &ImportArgs) -> Result<bool> {
         let mut out: Box<dyn Write> =
             if args.dry_run { Box::new(std::io::stdout()) } else { Box::new(std::io::stderr()) };
         self.lines().iter().try_for_each(|line| writeln!(out, "{}", printable(line)))?;
@@ -106,7 +111,10 @@ impl Report {
             "nothing was written. Resolve these points, or accept them with --allow-changes"
         );
         if args.dry_run {
-            ensure!(worst != Severity::Loss, "nothing was written. The import would be incomplete");
+            ensure!(
+                worst != Severity::DataLoss,
+                "nothing was written. The import would be incomplete"
+            );
             writeln!(out, "The import would go ahead. Nothing was written.")?;
         }
         Ok(!args.dry_run)
@@ -114,7 +122,7 @@ impl Report {
 
     /// Subjects with the same findings share a line.
     pub fn lines(&self) -> Vec<String> {
-        let mut merged: BTreeMap<_, Names> = BTreeMap::new();
+        let mut merged: BTreeMap<_, TruncatedList> = BTreeMap::new();
         for ((severity, message, subject), items) in &self.0 {
             merged.entry((*severity, message, items)).or_default().add(subject.clone());
         }
@@ -124,7 +132,7 @@ impl Report {
             if last.replace(severity) != Some(severity) {
                 lines.push(severity.heading().into());
             }
-            let colon = if items.first.is_empty() { "" } else { ": " };
+            let colon = if items.listed.is_empty() { "" } else { ": " };
             lines.push(format!("  {subjects}: {message}{colon}{items}"));
         }
         lines
@@ -132,7 +140,7 @@ impl Report {
 }
 
 /// Prints a line about an index while the work goes on.
-pub(super) fn say(index: &str, text: impl Display) {
+pub(super) fn print_status(index: &str, text: impl Display) {
     eprintln!("{}", printable(&format!("{index}: {text}")));
 }
 
@@ -142,7 +150,7 @@ mod tests {
 
     #[test]
     fn many_indices_with_the_same_findings_take_one_line() {
-        let mut report = Report::default();
+        let mut report = ImportReport::default();
         for day in 10..40 {
             for field in ["from", "to"] {
                 report.add_item(Severity::Change, &format!("d{day}"), "no shapes", field);

@@ -7,12 +7,12 @@ use pawl_cluster::search::matches_pattern;
 use serde_json::Value;
 
 use super::progress;
-use crate::remote::{Remote, escape};
+use crate::remote::{RemoteCluster, escape_segment};
 
 /// Names and patterns. One with `-` before it excludes.
-pub(super) struct Patterns(Vec<String>);
+pub(super) struct IndexPatterns(Vec<String>);
 
-impl Patterns {
+impl IndexPatterns {
     pub fn new(list: &str) -> Self {
         let names = list.split(',').map(str::trim).filter(|name| !name.is_empty());
         let names: Vec<String> =
@@ -31,13 +31,14 @@ impl Patterns {
 
     /// Whether these patterns and another one can match the same name.
     pub fn overlaps(&self, pattern: &str) -> bool {
-        let starts = |it: &'_ str| it.split('*').next().unwrap_or_default().to_owned();
-        let ends = |it: &'_ str| it.rsplit('*').next().unwrap_or_default().to_owned();
+        let prefix = |it: &'_ str| it.split('*').next().unwrap_or_default().to_owned();
+        let suffix = |it: &'_ str| it.rsplit('*').next().unwrap_or_default().to_owned();
         let overlaps = |own: &str| match (own.contains('*'), pattern.contains('*')) {
             (true, true) => {
-                (starts(own).starts_with(&starts(pattern))
-                    || starts(pattern).starts_with(&starts(own)))
-                    && (ends(own).ends_with(&ends(pattern)) || ends(pattern).ends_with(&ends(own)))
+                (prefix(own).starts_with(&prefix(pattern))
+                    || prefix(pattern).starts_with(&prefix(own)))
+                    && (suffix(own).ends_with(&suffix(pattern))
+                        || suffix(pattern).ends_with(&suffix(own)))
             }
             _ => matches_pattern(own, pattern) || matches_pattern(pattern, own),
         };
@@ -52,7 +53,7 @@ impl Patterns {
 
     /// Refuses an index that is selected only through aliases with filters, since all its documents
     /// would be copied.
-    fn check_selects_whole(&self, index: &str, definition: &Value) -> Result<()> {
+    fn reject_filtered_alias(&self, index: &str, definition: &Value) -> Result<()> {
         let aliases = definition["aliases"].as_object().into_iter().flatten();
         let selected: Vec<_> = aliases.filter(|(name, _)| self.selects(name)).collect();
         let is_filtered = selected.iter().all(|(_, options)| !options["filter"].is_null());
@@ -75,7 +76,7 @@ impl Patterns {
 }
 
 #[derive(Default)]
-pub(super) struct Selection {
+pub(super) struct IndexSelection {
     /// What `GET /index?flat_settings` shows for each. Hidden and closed indices are among them.
     pub definitions: BTreeMap<String, Value>,
     pub data_streams: BTreeSet<String>,
@@ -85,33 +86,33 @@ pub(super) struct Selection {
 
 pub(super) const SYSTEM_NOTICE: &str = "skipped, since their names start with a dot";
 
-impl Selection {
-    pub fn read(cluster: &Remote, patterns: &Patterns) -> Result<Self> {
-        let path = patterns.0.iter().map(|name| escape(name)).collect::<Vec<_>>().join(",");
-        let answer =
-            cluster.ask("GET", &format!("/{path}?flat_settings=true&expand_wildcards=all"), "");
-        let all = answer?.json().context("cannot read the indices")?;
+impl IndexSelection {
+    pub fn read(cluster: &RemoteCluster, patterns: &IndexPatterns) -> Result<Self> {
+        let path = patterns.0.iter().map(|name| escape_segment(name)).collect::<Vec<_>>().join(",");
+        let response =
+            cluster.request("GET", &format!("/{path}?flat_settings=true&expand_wildcards=all"), "");
+        let all = response?.json().context("cannot read the indices")?;
         let all: BTreeMap<String, Value> = serde_json::from_value(all)?;
         ensure!(!all.is_empty(), "no index matches {}", patterns.0.join(","));
         let mut selection = Self::default();
         for (name, definition) in all {
-            patterns.check_selects_whole(&name, &definition)?;
+            patterns.reject_filtered_alias(&name, &definition)?;
             match definition["data_stream"].as_str() {
                 // A backing index can be selected by its own name.
                 Some(stream) if patterns.skips_as_system(&name) => {
-                    selection.add_stream(stream, patterns)
+                    selection.add_data_stream(stream, patterns)
                 }
                 _ if !patterns.skips_as_system(&name) => {
                     drop(selection.definitions.insert(name, definition))
                 }
-                _ if name == progress::INDEX => {}
+                _ if name == progress::PROGRESS_INDEX => {}
                 _ => drop(selection.system.insert(name)),
             }
         }
         Ok(selection)
     }
 
-    pub fn add_stream(&mut self, name: &str, patterns: &Patterns) {
+    pub fn add_data_stream(&mut self, name: &str, patterns: &IndexPatterns) {
         if patterns.skips_as_system(name) {
             self.system.insert(name.into());
         } else if !patterns.excludes(name) {
@@ -125,19 +126,19 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_filtered_alias_does_not_stand_for_its_whole_index() {
+    fn an_index_selected_only_by_a_filtered_alias_is_rejected() {
         let definition = serde_json::json!({ "aliases": { "mine": { "filter": {} }, "all": {} } });
         for (list, is_ok) in
             [("mine", false), ("mi*", false), ("all", true), ("mine,all", true), ("*", true)]
         {
-            let checked = Patterns::new(list).check_selects_whole("shop", &definition);
+            let checked = IndexPatterns::new(list).reject_filtered_alias("shop", &definition);
             assert_eq!(checked.is_ok(), is_ok, "{list}");
         }
     }
 
     #[test]
     fn patterns_overlap_if_one_name_can_match_both() {
-        let patterns = Patterns::new("cart-*, users, -cart-old*");
+        let patterns = IndexPatterns::new("cart-*, users, -cart-old*");
         for (other, expected) in [
             ("*", true),
             ("cart-2*", true),

@@ -11,20 +11,20 @@ use anyhow::{Context, Result};
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use bytes::Bytes;
-use pawl_proto::{Dump, Expiry, Index, IndexId, Lane, Row, row};
+use pawl_proto::{Dump, Expiry, Index, IndexId, PartitionId, Row, row};
 use prost::Message;
 use serde_json::Value;
 
 use super::definition::inferred;
-use super::record::{DEFAULT_TYPE, Document, Record, State, StateKind};
+use super::record::{DEFAULT_TYPE, JsonDocument, StateRow, StateRowKind, TransferRecord};
 use crate::backup::{self, pages};
-use crate::remote::{Remote, has_passing_fault};
+use crate::remote::{RemoteCluster, is_transient_failure};
 
-const CANNOT_SPOOL: &str = "cannot write a temporary file; TMPDIR chooses its directory";
+const SPOOL_ERROR: &str = "cannot write a temporary file; TMPDIR chooses its directory";
 
 /// An index of a Pawl cluster.
 pub(super) struct PawlIndex<'a> {
-    cluster: &'a Remote,
+    cluster: &'a RemoteCluster,
     name: String,
     id: IndexId,
     shards: u32,
@@ -32,7 +32,7 @@ pub(super) struct PawlIndex<'a> {
 
 impl<'a> PawlIndex<'a> {
     /// `settings` are flat.
-    pub fn new(cluster: &'a Remote, name: &str, settings: &Value) -> Result<Self> {
+    pub fn new(cluster: &'a RemoteCluster, name: &str, settings: &Value) -> Result<Self> {
         let id = settings["index.uuid"].as_str().and_then(|id| u64::from_str_radix(id, 16).ok());
         let shards = settings["index.number_of_shards"].as_str().and_then(|it| it.parse().ok());
         let (id, shards) = id.zip(shards).context("it is not an index of Pawl")?;
@@ -46,42 +46,46 @@ impl<'a> PawlIndex<'a> {
 
     /// Fails if the cluster does not let this user read rows.
     pub fn check_access(&self) -> Result<()> {
-        let lane = Lane { index: self.id, shard: None };
-        pages::request(self.cluster, lane, Dump { after: None, bytes: 1 })?.success().map(drop)
+        let partition = PartitionId { index: self.id, shard: None };
+        pages::request_page(self.cluster, partition, Dump { after: None, bytes: 1 })?
+            .success_body()
+            .map(drop)
     }
 
     /// Adds to the index's definition what `GET /index` does not show.
-    pub fn complete(&self, definition: &mut Value) -> Result<()> {
-        let path = backup::url(&format!("/_backup/{}/locks", self.id));
-        let answer = self.cluster.fetch("GET", &path, Bytes::new(), has_passing_fault)?;
+    pub fn complete_definition(&self, definition: &mut Value) -> Result<()> {
+        let path = backup::versioned_path(&format!("/_backup/{}/locks", self.id));
+        let response =
+            self.cluster.request_bytes("GET", &path, Bytes::new(), is_transient_failure)?;
         // A release without this route does not widen fields either.
-        if !matches!(answer.status, 403 | 405) {
-            definition[inferred::KEY] = inferred::list(&Index::decode(answer.success()?)?);
+        if !matches!(response.status, 403 | 405) {
+            definition[inferred::KEY] = inferred::list(&Index::decode(response.success_body()?)?);
         }
         Ok(())
     }
 
-    /// Hands out a shard's records, except the live documents up to the `_seq_no` in `skipped`.
+    /// Hands out a shard's records, except the live documents up to the `_seq_no` in `skip_through`.
     pub fn read(
         &self,
         shard: Option<u32>,
-        skipped: Option<u64>,
-        mut take: impl FnMut(Record<'_>) -> Result<()>,
+        skip_through: Option<u64>,
+        mut visit: impl FnMut(TransferRecord<'_>) -> Result<()>,
     ) -> Result<()> {
-        let lane = Lane { index: self.id, shard };
-        let (spool, error) = pages::read(self.cluster, lane, Spool::new, |spool, _, rows| {
-            rows.into_iter().try_for_each(|row| spool.push(row, skipped))
-        })?;
-        error.map(|error| error.success()).transpose()?;
+        let partition = PartitionId { index: self.id, shard };
+        let (spool, error) =
+            pages::read_partition(self.cluster, partition, Spool::new, |spool, _, rows| {
+                rows.into_iter().try_for_each(|row| spool.push(row, skip_through))
+            })?;
+        error.map(|error| error.success_body()).transpose()?;
         spool.replay(|row, ttl_ms| {
             let Some(value) = &row.value else { return Ok(()) };
             let kind = match row.kind() {
                 row::Kind::Document => {
                     let stored = pawl_proto::Document::decode(value.clone())?;
                     let Some(source) = &stored.source else {
-                        return take(self.state(StateKind::Tombstone, row, shard));
+                        return visit(self.state_record(StateRowKind::Tombstone, row, shard));
                     };
-                    return take(Record::Document(Document {
+                    return visit(TransferRecord::Document(JsonDocument {
                         index: Some(self.name.clone()),
                         doc_type: Some(row.doc_type).filter(|it| it != DEFAULT_TYPE),
                         id: Some(row.id),
@@ -92,18 +96,31 @@ impl<'a> PawlIndex<'a> {
                         source: serde_json::from_slice(source)?,
                     }));
                 }
-                row::Kind::Token => StateKind::FenceMark,
-                row::Kind::Receipt => StateKind::IdempotencyKey,
+                row::Kind::Fence => StateRowKind::FenceMark,
+                row::Kind::IdempotencyRecord => StateRowKind::IdempotencyKey,
                 row::Kind::Expiry => return Ok(()),
             };
-            take(self.state(kind, row, shard))
+            visit(self.state_record(kind, row, shard))
         })
     }
 
-    fn state(&self, kind: StateKind, row: Row, shard: Option<u32>) -> Record<'static> {
+    fn state_record(
+        &self,
+        kind: StateRowKind,
+        row: Row,
+        shard: Option<u32>,
+    ) -> TransferRecord<'static> {
         let Row { doc_type, id, idempotency_key: key, value, .. } = row;
         let value = BASE64_STANDARD.encode(value.unwrap_or_default());
-        Record::State(State { kind, doc_type, id, key, shard, shards: self.shards, value })
+        TransferRecord::State(StateRow {
+            kind,
+            doc_type,
+            id,
+            key,
+            shard,
+            shards: self.shards,
+            value,
+        })
     }
 }
 
@@ -121,7 +138,7 @@ struct Spool {
 impl Spool {
     fn new() -> Result<Self> {
         Ok(Self {
-            file: BufWriter::new(tempfile::tempfile().context(CANNOT_SPOOL)?),
+            file: BufWriter::new(tempfile::tempfile().context(SPOOL_ERROR)?),
             rows: 0,
             highest_key: Bytes::new(),
             rewritten: BTreeMap::new(),
@@ -129,7 +146,7 @@ impl Spool {
         })
     }
 
-    fn push(&mut self, row: Row, skipped: Option<u64>) -> Result<()> {
+    fn push(&mut self, row: Row, skip_through: Option<u64>) -> Result<()> {
         let kind = row::Kind::try_from(row.kind)
             .context("the cluster has a kind of row that this release does not know")?;
         match (kind, row.value.clone()) {
@@ -141,7 +158,7 @@ impl Spool {
                 self.ttls_ms.remove(&(row.doc_type, row.id));
                 return Ok(());
             }
-            (row::Kind::Document, Some(value)) if let Some(last) = skipped => {
+            (row::Kind::Document, Some(value)) if let Some(last) = skip_through => {
                 let stored = pawl_proto::Document::decode(value)?;
                 if stored.source.is_some() && stored.stamp.seq_no.0 <= last {
                     return Ok(());
@@ -161,12 +178,12 @@ impl Spool {
         self.file
             .write_all(&length)
             .and_then(|()| self.file.write_all(&encoded))
-            .context(CANNOT_SPOOL)
+            .context(SPOOL_ERROR)
     }
 
     /// Hands out the last row of each key, with the ttl of its document.
-    fn replay(self, mut take: impl FnMut(Row, Option<u64>) -> Result<()>) -> Result<()> {
-        let mut file = BufReader::new(self.file.into_inner().context(CANNOT_SPOOL)?);
+    fn replay(self, mut visit: impl FnMut(Row, Option<u64>) -> Result<()>) -> Result<()> {
+        let mut file = BufReader::new(self.file.into_inner().context(SPOOL_ERROR)?);
         file.rewind()?;
         for position in 0..self.rows {
             let mut length = [0; 4];
@@ -176,7 +193,7 @@ impl Spool {
             let row = Row::decode(Bytes::from(encoded))?;
             if self.rewritten.get(&key_of(&row)?).is_none_or(|last| *last == position) {
                 let ttl_ms = self.ttls_ms.get(&(row.doc_type.clone(), row.id.clone())).copied();
-                take(row, ttl_ms)?;
+                visit(row, ttl_ms)?;
             }
         }
         Ok(())
@@ -192,7 +209,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn only_the_last_row_of_a_key_is_handed_out() {
+    fn only_the_last_row_of_a_key_is_replayed() {
         let mut spool = Spool::new().unwrap();
         let rows = [("a", Some("1")), ("c", Some("2")), ("d", Some("3")), ("a", Some("4"))];
         for (id, value) in rows.into_iter().chain([("b", Some("5")), ("d", None), ("a", Some("6"))])
@@ -201,11 +218,11 @@ mod tests {
             spool.push(row, None).unwrap();
         }
         let mut seen = Vec::new();
-        let take = |row: Row, _| {
+        let visit = |row: Row, _| {
             seen.push(format!("{}={:?}", row.id, row.value.unwrap_or_default()));
             Ok(())
         };
-        spool.replay(take).unwrap();
+        spool.replay(visit).unwrap();
         assert_eq!(seen, [r#"c=b"2""#, r#"b=b"5""#, r#"d=b"""#, r#"a=b"6""#]);
     }
 }

@@ -12,8 +12,8 @@ use tokio::process::Command;
 use tokio::task::JoinSet;
 use tokio::time::sleep;
 
-use super::growth::{batches, source};
-use crate::http::Http;
+use super::growth::{id_batches, source};
+use crate::http::HttpClient;
 use crate::process::{Cluster, peak_mib};
 
 const WRITERS: usize = 8;
@@ -21,13 +21,14 @@ const WRITERS: usize = 8;
 /// Every document must come back at its version, and each shard as it was at one moment.
 pub async fn backup(program: &Path, documents: u64) -> Result<()> {
     let mut old = Cluster::start(program, 3, &[]).await;
-    let (mut http, temporary) = (old.client(0), tempfile::tempdir()?);
-    http.ask(r#"PUT /big {"settings":{"number_of_shards":3},"mappings":{"enabled":false}}"#).await;
-    for ids in batches(documents) {
+    let (mut http, temp_dir) = (old.client(0), tempfile::tempdir()?);
+    http.request(r#"PUT /big {"settings":{"number_of_shards":3},"mappings":{"enabled":false}}"#)
+        .await;
+    for ids in id_batches(documents) {
         let action = |id| json!({ "index": { "_id": id, "version": version(id), "version_type": "external" } });
         let lines: String = ids.map(|id| format!("{}\n{}\n", action(id), source(id))).collect();
-        let answer = http.ask(&format!("POST /big/_bulk {lines}")).await;
-        ensure!(answer.json["errors"] == false, "{:.500}", answer.text);
+        let response = http.request(&format!("POST /big/_bulk {lines}")).await;
+        ensure!(response.json["errors"] == false, "{:.500}", response.text);
     }
     let (victim, mut writers) = (old.primary("big").await, JoinSet::new());
     let acknowledged: [Arc<AtomicU64>; WRITERS] = Default::default();
@@ -39,10 +40,10 @@ pub async fn backup(program: &Path, documents: u64) -> Result<()> {
         sleep(Duration::from_millis(10)).await;
     }
 
-    let (before, folder) = (counts(), temporary.path().to_str().context("a path is text")?);
-    let backing_up = measure("backup", old.tool(&["backup", folder]));
+    let (before, directory) = (counts(), temp_dir.path().to_str().context("a path is text")?);
+    let backing_up = measure("backup", old.cli(&["backup", directory]));
     let failover = async {
-        while !temporary
+        while !temp_dir
             .path()
             .read_dir()?
             .flatten()
@@ -55,15 +56,17 @@ pub async fn backup(program: &Path, documents: u64) -> Result<()> {
     };
     tokio::try_join!(backing_up, failover)?;
     ensure!(writers.try_join_next().is_none(), "a writer has failed");
-    let meanwhile = 2 * (counts().iter().sum::<u64>() - before.iter().sum::<u64>());
+    let concurrent_writes = 2 * (counts().iter().sum::<u64>() - before.iter().sum::<u64>());
     let peaks = [0, 1, 2].map(|node| old.peak_mib(node));
-    println!("{meanwhile} writes meanwhile, and a node killed; nodes peak at {peaks:?} MiB");
+    println!(
+        "{concurrent_writes} writes meanwhile, and a node killed; nodes peak at {peaks:?} MiB"
+    );
     drop((writers, old));
 
     let new = Cluster::start(program, 2, &[]).await;
-    measure("restore", new.tool(&["restore", folder])).await?;
+    measure("restore", new.cli(&["restore", directory])).await?;
     println!("nodes peak at {:?} MiB", [0, 1].map(|node| new.peak_mib(node)));
-    compare(new.client(1), documents, before).await
+    check_restored(new.client(1), documents, before).await
 }
 
 fn version(id: u64) -> u64 {
@@ -77,11 +80,11 @@ fn pair(writer: usize) -> [String; 2] {
 }
 
 /// At any moment, the first of the pair has the version of the second, or the next.
-async fn write_pairs(mut http: Http, writer: usize, acknowledged: Arc<AtomicU64>) {
+async fn write_pairs(mut http: HttpClient, writer: usize, acknowledged: Arc<AtomicU64>) {
     loop {
         for url in pair(writer) {
-            let answer = http.ask(&format!("PUT {url} {}", source(0))).await;
-            assert!(answer.status < 300, "{}", answer.text);
+            let response = http.request(&format!("PUT {url} {}", source(0))).await;
+            assert!(response.status < 300, "{}", response.text);
         }
         acknowledged.fetch_add(1, Relaxed);
     }
@@ -100,12 +103,16 @@ async fn measure(name: &str, mut command: Command) -> Result<()> {
     Ok(())
 }
 
-async fn compare(mut http: Http, documents: u64, before: [u64; WRITERS]) -> Result<()> {
+async fn check_restored(
+    mut http: HttpClient,
+    documents: u64,
+    before: [u64; WRITERS],
+) -> Result<()> {
     for (writer, before) in before.into_iter().enumerate() {
         let mut versions = Vec::new();
         for url in pair(writer) {
             versions.push(
-                http.ask(&format!("GET {url}")).await.json["_version"].as_u64().context(url)?,
+                http.request(&format!("GET {url}")).await.json["_version"].as_u64().context(url)?,
             );
         }
         ensure!(
@@ -117,9 +124,9 @@ async fn compare(mut http: Http, documents: u64, before: [u64; WRITERS]) -> Resu
             "no moment had {versions:?}"
         );
     }
-    for ids in batches(documents) {
-        let wanted = json!({ "ids": ids.clone().collect::<Vec<_>>() });
-        let found = http.ask(&format!("POST /big/_mget {wanted}")).await.json;
+    for ids in id_batches(documents) {
+        let body = json!({ "ids": ids.clone().collect::<Vec<_>>() });
+        let found = http.request(&format!("POST /big/_mget {body}")).await.json;
         for (position, id) in ids.enumerate() {
             let found = &found["docs"][position];
             ensure!(
@@ -128,8 +135,12 @@ async fn compare(mut http: Http, documents: u64, before: [u64; WRITERS]) -> Resu
             );
         }
     }
-    let counted = http.ask("GET /_overview").await.json["indices"][0]["documents"].clone();
-    ensure!(counted == documents + 2 * WRITERS as u64, "the index has {counted} documents");
-    println!("all {counted} documents are as they should be");
+    let document_count =
+        http.request("GET /_overview").await.json["indices"][0]["documents"].clone();
+    ensure!(
+        document_count == documents + 2 * WRITERS as u64,
+        "the index has {document_count} documents"
+    );
+    println!("all {document_count} documents are as they should be");
     Ok(())
 }

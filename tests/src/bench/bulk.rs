@@ -17,23 +17,23 @@ pub async fn bulk(program: &Path) -> Result<()> {
         let lines =
             (0..items).map(|id| format!("{{\"index\":{{\"_id\":{id}}}}}\n{}\n", source(id)));
         let request = format!("POST /bulk/_bulk?filter_path=errors {}", lines.collect::<String>());
-        let (mut times, mut growths) = (Vec::new(), Vec::new());
+        let (mut times, mut peak_increases) = (Vec::new(), Vec::new());
         for _ in 0..ROUNDS {
             let cluster = Cluster::start(program, 3, &[]).await;
             let mut http = cluster.client(0);
-            http.ask(r#"PUT /bulk {"settings":{"number_of_shards":3}}"#).await;
+            http.request(r#"PUT /bulk {"settings":{"number_of_shards":3}}"#).await;
             let (start, before) = (Instant::now(), cluster.peak_mib(0));
-            let answer = http.ask(&request).await;
+            let response = http.request(&request).await;
             times.push(start.elapsed().as_millis());
-            growths.push(cluster.peak_mib(0) - before);
-            ensure!(answer.json["errors"] == false, "{:.500}", answer.text);
+            peak_increases.push(cluster.peak_mib(0) - before);
+            ensure!(response.json["errors"] == false, "{:.500}", response.text);
         }
         times.sort();
-        growths.sort();
+        peak_increases.sort();
         let (body_mib, median) = (request.len() as f64 / f64::from(1 << 20), ROUNDS / 2);
         println!(
             "{items} items, {body_mib:.1} MiB: {} ms, peak memory up by {} MiB",
-            times[median], growths[median]
+            times[median], peak_increases[median]
         );
     }
     Ok(())

@@ -4,17 +4,17 @@ use std::path::Path;
 
 use anyhow::{Result, ensure};
 
-use crate::disks::full::{Outcome, fill_and_free};
+use crate::disks::full::{FullDiskReport, fill_and_free};
 use crate::disks::{DOCUMENT_BYTES, hung};
-use crate::process::PATIENCE;
+use crate::process::TEST_TIMEOUT;
 
 /// Fills three disks of each size, and deletes every second document. One size's failure does not
 /// keep the others from being tried.
 pub async fn full(program: &Path, sizes_mib: &[u64]) -> Result<()> {
     let mut failed = Vec::new();
     for &mib in sizes_mib {
-        match fill_and_free(program, 3, mib, 2 * PATIENCE).await {
-            Ok(Outcome { documents, resumed_after }) => println!(
+        match fill_and_free(program, 3, mib, 2 * TEST_TIMEOUT).await {
+            Ok(FullDiskReport { documents, resumed_after }) => println!(
                 "{mib} MiB: full at {documents} documents ({} MiB); writes resumed {:.1} s after \
                  the deletes; no node exited, and every copy is readable",
                 (documents * DOCUMENT_BYTES) >> 20,
@@ -33,13 +33,13 @@ pub async fn full(program: &Path, sizes_mib: &[u64]) -> Result<()> {
 /// Blocks the syncs of a primary's node in `rounds` new clusters, and in as many where that node also
 /// leads Raft.
 pub async fn hung(program: &Path, rounds: usize) -> Result<()> {
-    for (role, leads) in [("primary", false), ("primary and Raft leader", true)] {
+    for (role, is_leader) in [("primary", false), ("primary and Raft leader", true)] {
         let mut stalls = Vec::new();
         for _ in 0..rounds {
             let cluster = hung::start(program).await?;
-            let (index, victim) = hung::find_primary(&cluster, leads).await?;
+            let (index, victim) = hung::find_primary(&cluster, is_leader).await?;
             let mut others = hung::block_syncs(&cluster, victim)?;
-            stalls.push(hung::time_write(&mut others, index, PATIENCE).await?);
+            stalls.push(hung::time_write(&mut others, index, TEST_TIMEOUT).await?);
             hung::unblock_syncs(&cluster, victim)?;
             cluster.wait_until_green().await;
         }

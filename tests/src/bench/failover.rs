@@ -8,7 +8,7 @@ use anyhow::{Result, ensure};
 use rustix::process::Signal;
 use tokio::time::sleep;
 
-use super::{Counting, Totals};
+use super::{CounterLoad, Totals};
 use crate::process::Cluster;
 
 const NODES: [usize; 3] = [0, 1, 2];
@@ -19,13 +19,13 @@ const CLIENTS_PER_NODE: usize = 8;
 pub async fn failover(program: &Path, rounds: usize) -> Result<()> {
     let mut cluster = Cluster::start(program, NODES.len(), &[]).await;
     for (fault, signal) in [("killed", Signal::KILL), ("paused", Signal::STOP)] {
-        for leads in [false, true] {
+        for is_leader in [false, true] {
             let mut stalls = Vec::new();
             for _ in 0..rounds {
-                stalls.push(stall(&mut cluster, signal, leads).await?.as_millis());
+                stalls.push(measure_stall(&mut cluster, signal, is_leader).await?.as_millis());
             }
             stalls.sort();
-            let role = if leads { "primary and Raft leader" } else { "primary" };
+            let role = if is_leader { "primary and Raft leader" } else { "primary" };
             println!(
                 "{role} {fault}: slowest write, median {} ms, worst {} ms",
                 stalls[rounds / 2],
@@ -33,7 +33,7 @@ pub async fn failover(program: &Path, rounds: usize) -> Result<()> {
             );
         }
     }
-    let load = Counting::start(&cluster, "rolling", &NODES, CLIENTS_PER_NODE);
+    let load = CounterLoad::start(&cluster, "rolling", &NODES, CLIENTS_PER_NODE);
     for node in NODES.into_iter().cycle().take(rounds * NODES.len()) {
         load.wait_for(2000).await;
         cluster.signal(node, Signal::TERM);
@@ -41,25 +41,25 @@ pub async fn failover(program: &Path, rounds: usize) -> Result<()> {
         cluster.start_node(node);
         cluster.wait_until_green().await;
     }
-    println!("{rounds} rolling restarts: {:?}", checked(&cluster, "rolling", load).await?);
+    println!("{rounds} rolling restarts: {:?}", finish_and_check(&cluster, "rolling", load).await?);
     Ok(())
 }
 
 /// The slowest write through the other two nodes, when the primary's node gets `signal`.
-async fn stall(cluster: &mut Cluster, signal: Signal, leads: bool) -> Result<Duration> {
+async fn measure_stall(cluster: &mut Cluster, signal: Signal, is_leader: bool) -> Result<Duration> {
     // Primaries are spread evenly, so of three new indices one has its primary on each node.
     let (indices, mut http) = (["a", "b", "c"], cluster.client(0));
-    http.ask("DELETE /a,b,c?ignore_unavailable").await;
+    http.request("DELETE /a,b,c?ignore_unavailable").await;
     let mut chosen = None;
     for index in indices {
-        http.ask(&format!("PUT /{index}")).await;
+        http.request(&format!("PUT /{index}")).await;
         let primary = cluster.primary(index).await;
-        chosen =
-            chosen.or((leads == (primary == cluster.leader().await)).then_some((index, primary)));
+        chosen = chosen
+            .or((is_leader == (primary == cluster.leader().await)).then_some((index, primary)));
     }
     let (index, victim) = chosen.expect("each node has a primary");
     let others: Vec<usize> = NODES.into_iter().filter(|node| *node != victim).collect();
-    let load = Counting::start(cluster, index, &others, CLIENTS_PER_NODE);
+    let load = CounterLoad::start(cluster, index, &others, CLIENTS_PER_NODE);
     sleep(Duration::from_millis(rand::random_range(500..700))).await;
     cluster.signal(victim, signal);
     load.wait_for(2000).await;
@@ -68,7 +68,7 @@ async fn stall(cluster: &mut Cluster, signal: Signal, leads: bool) -> Result<Dur
     cluster.start_node(victim);
     cluster.wait_until_green().await;
     ensure!(
-        totals.failed == 0 && value(cluster, index).await == totals.acknowledged,
+        totals.failed == 0 && counter_value(cluster, index).await == totals.acknowledged,
         "{totals:?} is not the count"
     );
     Ok(totals.slowest)
@@ -78,10 +78,10 @@ async fn stall(cluster: &mut Cluster, signal: Signal, leads: bool) -> Result<Dur
 pub async fn saturation(program: &Path, duration: Duration) -> Result<()> {
     static DONE: AtomicBool = AtomicBool::new(false);
     let cluster = Cluster::start(program, NODES.len(), &[]).await;
-    cluster.client(0).ask("PUT /busy").await;
-    let load = Counting::start(&cluster, "busy", &NODES, CLIENTS_PER_NODE);
+    cluster.client(0).request("PUT /busy").await;
+    let load = CounterLoad::start(&cluster, "busy", &NODES, CLIENTS_PER_NODE);
     load.wait_for(100).await;
-    let before = Upsets::count(&cluster).await;
+    let before = FailoverCounts::read(&cluster).await;
     for _ in 0..std::thread::available_parallelism()?.get() {
         std::thread::spawn(|| {
             while !DONE.load(Ordering::Relaxed) {
@@ -91,34 +91,38 @@ pub async fn saturation(program: &Path, duration: Duration) -> Result<()> {
     }
     sleep(duration).await;
     DONE.store(true, Ordering::Relaxed);
-    let totals = checked(&cluster, "busy", load).await?;
+    let totals = finish_and_check(&cluster, "busy", load).await?;
     cluster.wait_until_green().await;
-    println!("{duration:?} saturated: {}; {totals:?}", before.since(&cluster).await);
+    println!("{duration:?} saturated: {}; {totals:?}", before.format_since(&cluster).await);
     Ok(())
 }
 
 /// What a cluster that is only busy should be spared.
-pub(super) struct Upsets([u64; 3]);
+pub(super) struct FailoverCounts([u64; 3]);
 
-impl Upsets {
-    pub async fn count(cluster: &Cluster) -> Self {
+impl FailoverCounts {
+    pub async fn read(cluster: &Cluster) -> Self {
         let [promotions, removals] =
-            ["promotions", "copies_caught_up"].map(|it| cluster.count("replication", it));
-        Self([cluster.count("raft", "elections_won").await, promotions.await, removals.await])
+            ["promotions", "copies_caught_up"].map(|it| cluster.sum_counter("replication", it));
+        Self([cluster.sum_counter("raft", "elections_won").await, promotions.await, removals.await])
     }
 
     /// Words those that have come since.
-    pub async fn since(&self, cluster: &Cluster) -> String {
-        let now = Self::count(cluster).await;
+    pub async fn format_since(&self, cluster: &Cluster) -> String {
+        let now = Self::read(cluster).await;
         let [elections, promotions, removals] = [0, 1, 2].map(|it| now.0[it] - self.0[it]);
         format!("{elections} elections, {promotions} promotions, {removals} copies put out of sync")
     }
 }
 
 /// Ends a load, and checks the counter against it.
-pub(super) async fn checked(cluster: &Cluster, index: &str, load: Counting) -> Result<Totals> {
+pub(super) async fn finish_and_check(
+    cluster: &Cluster,
+    index: &str,
+    load: CounterLoad,
+) -> Result<Totals> {
     let totals = load.finish().await;
-    let value = value(cluster, index).await;
+    let value = counter_value(cluster, index).await;
     ensure!(
         (totals.acknowledged..=totals.acknowledged + totals.failed).contains(&value),
         "the counter is {value}: {totals:?}"
@@ -126,9 +130,9 @@ pub(super) async fn checked(cluster: &Cluster, index: &str, load: Counting) -> R
     Ok(totals)
 }
 
-async fn value(cluster: &Cluster, index: &str) -> u64 {
+async fn counter_value(cluster: &Cluster, index: &str) -> u64 {
     let request = format!("GET /{index}/_source/1");
-    let answer =
-        cluster.clients(Duration::from_secs(5)).insist(&request, |it| it.status == 200).await;
-    answer.json["n"].as_u64().unwrap_or(0)
+    let response =
+        cluster.clients(Duration::from_secs(5)).retry_until(&request, |it| it.status == 200).await;
+    response.json["n"].as_u64().unwrap_or(0)
 }

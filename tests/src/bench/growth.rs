@@ -6,14 +6,14 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, ensure};
 use serde_json::{Value, json};
 
-use super::Counting;
-use super::failover::checked;
-use crate::process::{Cluster, PATIENCE, number};
+use super::CounterLoad;
+use super::failover::finish_and_check;
+use crate::process::{Cluster, TEST_TIMEOUT, node_number};
 
-const BATCH: u64 = 1000;
+const BULK_SIZE: u64 = 1000;
 const SHARDS: u32 = 5;
 /// The nodes that stay to the end.
-const STAYING: [usize; 3] = [0, 3, 4];
+const REMAINING_NODES: [usize; 3] = [0, 3, 4];
 
 /// Goes from 3 nodes to 5, to 4 by a death and to 3 by a removal, then reads every document from
 /// every copy.
@@ -26,48 +26,50 @@ pub async fn growth(program: &Path, documents: u64) -> Result<()> {
         println!("{step}: {:.1?}; peak memory {}", start.elapsed(), peaks.join(", "));
         start = Instant::now();
     };
-    http.ask(&format!(r#"PUT /big {{"settings":{{"number_of_shards":{SHARDS}}}}}"#)).await;
-    for ids in batches(documents) {
+    http.request(&format!(r#"PUT /big {{"settings":{{"number_of_shards":{SHARDS}}}}}"#)).await;
+    for ids in id_batches(documents) {
         let lines = ids.map(|id| format!("{{\"index\":{{\"_id\":{id}}}}}\n{}\n", source(id)));
-        let answer = http.ask(&format!("POST /big/_bulk {}", lines.collect::<String>())).await;
-        ensure!(answer.json["errors"] == false, "{:.500}", answer.text);
+        let response =
+            http.request(&format!("POST /big/_bulk {}", lines.collect::<String>())).await;
+        ensure!(response.json["errors"] == false, "{:.500}", response.text);
     }
     report(&format!("wrote {documents} documents"), &cluster, &[0, 1, 2]);
 
-    http.ask("PUT /counter").await;
-    let loads = ["big", "counter"].map(|index| (index, Counting::start(&cluster, index, &[0], 2)));
+    http.request("PUT /counter").await;
+    let loads =
+        ["big", "counter"].map(|index| (index, CounterLoad::start(&cluster, index, &[0], 2)));
     for _ in 0..2 {
-        let node = cluster.reserve();
+        let node = cluster.reserve_node();
         cluster.start_node(node);
     }
-    settle(&cluster, &[0, 1, 2, 3, 4]).await;
+    wait_until_balanced(&cluster, &[0, 1, 2, 3, 4]).await;
     report("grew to 5 nodes", &cluster, &[0, 1, 2, 3, 4]);
 
     cluster.kill(1);
-    std::fs::remove_dir_all(cluster.data(1))?;
-    settle(&cluster, &[0, 2, 3, 4]).await;
-    ensure!(http.ask("DELETE /_nodes/n1").await.status == 200, "the dead node is removed");
+    std::fs::remove_dir_all(cluster.data_dir(1))?;
+    wait_until_balanced(&cluster, &[0, 2, 3, 4]).await;
+    ensure!(http.request("DELETE /_nodes/n1").await.status == 200, "the dead node is removed");
     report("lost a node and rebuilt its copies", &cluster, &[0, 2, 3, 4]);
 
     ensure!(
-        http.ask("DELETE /_nodes/n2?timeout=80s").await.status < 300,
+        http.request("DELETE /_nodes/n2?timeout=80s").await.status < 300,
         "the node is told to leave"
     );
-    settle(&cluster, &STAYING).await;
+    wait_until_balanced(&cluster, &REMAINING_NODES).await;
     ensure!(cluster.wait_for_exit(2).await, "the node leaves cleanly");
-    report("shrank to 3 nodes", &cluster, &STAYING);
+    report("shrank to 3 nodes", &cluster, &REMAINING_NODES);
 
     for (index, load) in loads {
-        println!("meanwhile, on {index}: {:?}", checked(&cluster, index, load).await?);
+        println!("meanwhile, on {index}: {:?}", finish_and_check(&cluster, index, load).await?);
     }
-    for node in STAYING {
+    for node in REMAINING_NODES {
         let mut http = cluster.client(node);
-        for ids in batches(documents) {
+        for ids in id_batches(documents) {
             let request = format!(
                 "POST /big/_mget?preference=_local {}",
                 json!({ "ids": ids.clone().collect::<Vec<_>>() })
             );
-            let found = http.ask(&request).await.json;
+            let found = http.request(&request).await.json;
             for (position, id) in ids.enumerate() {
                 ensure!(
                     found["docs"][position]["_source"] == source(id),
@@ -76,15 +78,15 @@ pub async fn growth(program: &Path, documents: u64) -> Result<()> {
             }
         }
     }
-    report("read every document from every copy", &cluster, &STAYING);
+    report("read every document from every copy", &cluster, &REMAINING_NODES);
     Ok(())
 }
 
 /// Ids start at 2, since the load counts in document 1.
-pub(super) fn batches(documents: u64) -> impl Iterator<Item = std::ops::Range<u64>> {
+pub(super) fn id_batches(documents: u64) -> impl Iterator<Item = std::ops::Range<u64>> {
     (2..documents + 2)
-        .step_by(BATCH as usize)
-        .map(move |first| first..(first + BATCH).min(documents + 2))
+        .step_by(BULK_SIZE as usize)
+        .map(move |first| first..(first + BULK_SIZE).min(documents + 2))
 }
 
 /// About 300 bytes.
@@ -93,17 +95,17 @@ pub(super) fn source(id: u64) -> Value {
 }
 
 /// Waits until the copies are all started, and spread evenly over exactly these nodes.
-async fn settle(cluster: &Cluster, nodes: &[usize]) {
+async fn wait_until_balanced(cluster: &Cluster, nodes: &[usize]) {
     let start = Instant::now();
     loop {
         let copies = cluster.cat("shards").await;
-        let held = |node: &usize| {
+        let copies_on = |node: &usize| {
             copies
                 .iter()
-                .filter(|it| it["state"] == "STARTED" && number(&it["node"]) == *node)
+                .filter(|it| it["state"] == "STARTED" && node_number(&it["node"]) == *node)
                 .count()
         };
-        let counts: Vec<usize> = nodes.iter().map(held).collect();
+        let counts: Vec<usize> = nodes.iter().map(copies_on).collect();
         let is_even =
             counts.iter().all(|count| counts.iter().all(|other| count.abs_diff(*other) <= 1));
         if is_even
@@ -112,7 +114,7 @@ async fn settle(cluster: &Cluster, nodes: &[usize]) {
         {
             return;
         }
-        assert!(start.elapsed() < 10 * PATIENCE, "the copies settle: {copies:?}");
+        assert!(start.elapsed() < 10 * TEST_TIMEOUT, "the copies settle: {copies:?}");
         tokio::time::sleep(Duration::from_millis(200)).await;
     }
 }

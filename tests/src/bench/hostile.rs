@@ -10,17 +10,17 @@ use futures::future::join_all;
 use tokio::io::AsyncWriteExt;
 use tokio::net::TcpStream;
 
-use super::Counting;
-use super::failover::checked;
+use super::CounterLoad;
+use super::failover::finish_and_check;
 use crate::http::gzip;
 use crate::process::Cluster;
 
 const MIB: usize = 1 << 20;
 /// How many clients send each request at once, after one has sent it alone.
-const CROWD: usize = 32;
+const CONCURRENT_CLIENTS: usize = 32;
 /// Lets the node clear up after one crowd, so that the next request is really alone.
-const SETTLE: Duration = Duration::from_secs(2);
-const UNREAD: usize = 200;
+const COOLDOWN: Duration = Duration::from_secs(2);
+const UNREAD_RESPONSES: usize = 200;
 const SHARDS: usize = 64;
 
 struct Attack {
@@ -80,47 +80,48 @@ fn attacks() -> Vec<Attack> {
 pub async fn hostile(program: &Path) -> Result<()> {
     let cluster = Cluster::start(program, 3, &[]).await;
     let mut http = cluster.client(0);
-    http.ask(&format!(r#"PUT /target {{"settings":{{"number_of_shards":{SHARDS}}}}}"#)).await;
-    http.ask("PUT /counter").await;
+    http.request(&format!(r#"PUT /target {{"settings":{{"number_of_shards":{SHARDS}}}}}"#)).await;
+    http.request("PUT /counter").await;
     let attacks = attacks();
-    let elections = cluster.count("raft", "elections_won").await;
-    let load = Counting::start(&cluster, "counter", &[0], 4);
+    let elections = cluster.sum_counter("raft", "elections_won").await;
+    let load = CounterLoad::start(&cluster, "counter", &[0], 4);
     for attack in attacks {
-        tokio::time::sleep(SETTLE).await;
-        let alone = send(&cluster, &attack, 0).await;
-        let crowd = join_all((0..CROWD).map(|client| send(&cluster, &attack, client))).await;
+        tokio::time::sleep(COOLDOWN).await;
+        let single = send(&cluster, &attack, 0).await;
+        let concurrent =
+            join_all((0..CONCURRENT_CLIENTS).map(|client| send(&cluster, &attack, client))).await;
         let mut statuses = BTreeMap::<_, u32>::new();
-        crowd.iter().for_each(|(status, _)| *statuses.entry(status).or_default() += 1);
-        ensure!(alone.0 >= 400, "{} is refused", attack.name);
-        let slowest = crowd.iter().map(|(_, time)| time.as_millis()).max().unwrap_or(0);
+        concurrent.iter().for_each(|(status, _)| *statuses.entry(status).or_default() += 1);
+        ensure!(single.0 >= 400, "{} is refused", attack.name);
+        let slowest = concurrent.iter().map(|(_, time)| time.as_millis()).max().unwrap_or(0);
         println!(
-            "{}: {} in {} ms; {CROWD} at once: {statuses:?} within {slowest} ms; peak {} MiB; others' slowest so far {:.0?}",
+            "{}: {} in {} ms; {CONCURRENT_CLIENTS} at once: {statuses:?} within {slowest} ms; peak {} MiB; others' slowest so far {:.0?}",
             attack.name,
-            alone.0,
-            alone.1.as_millis(),
+            single.0,
+            single.1.as_millis(),
             cluster.peak_mib(0),
             load.totals().slowest
         );
     }
     let large = format!(r#"PUT /target/_doc/large {{"t":"{}"}}"#, "x".repeat(15 * MIB));
-    cluster.client(0).ask(&large).await;
+    cluster.client(0).request(&large).await;
     let update =
         "POST /target/_update/large?_source HTTP/1.1\r\ncontent-length: 10\r\n\r\n{\"doc\":{}}";
     for (name, request) in
         [("gets", "GET /target/_doc/large HTTP/1.1\r\n\r\n"), ("updates", update)]
     {
         let start = Instant::now();
-        let refused = leave_unread(&cluster, request).await?;
+        let rejected = send_without_reading(&cluster, request).await?;
         println!(
-            "{UNREAD} {name} with answers of 15 MiB that are not read: {refused} get 429, within {} ms; peak {} MiB; others' slowest so far {:.0?}",
+            "{UNREAD_RESPONSES} {name} with answers of 15 MiB that are not read: {rejected} get 429, within {} ms; peak {} MiB; others' slowest so far {:.0?}",
             start.elapsed().as_millis(),
             cluster.peak_mib(0),
             load.totals().slowest
         );
     }
-    let totals = checked(&cluster, "counter", load).await?;
+    let totals = finish_and_check(&cluster, "counter", load).await?;
 
-    let elections = cluster.count("raft", "elections_won").await - elections;
+    let elections = cluster.sum_counter("raft", "elections_won").await - elections;
     let peaks = [0, 1, 2].map(|node| cluster.peak_mib(node));
     println!("peak memory {peaks:?} MiB; {elections} elections; other clients: {totals:?}");
     Ok(())
@@ -131,23 +132,23 @@ async fn send(cluster: &Cluster, attack: &Attack, client: usize) -> (u16, Durati
     let (mut http, path, start) =
         (cluster.client(0), format!("{}{client}", attack.path), Instant::now());
     let headers = [("content-encoding", attack.encoding)];
-    let answer = http.send_bytes("POST", &path, &headers, attack.body.clone()).await;
-    (answer.map_or(0, |answer| answer.status), start.elapsed())
+    let response = http.send_bytes("POST", &path, &headers, attack.body.clone()).await;
+    (response.map_or(0, |response| response.status), start.elapsed())
 }
 
 /// Sends a request on many connections and reads only the statuses. Returns how many are 429.
-async fn leave_unread(cluster: &Cluster, request: &str) -> Result<usize> {
+async fn send_without_reading(cluster: &Cluster, request: &str) -> Result<usize> {
     let mut streams = Vec::new();
-    for _ in 0..UNREAD {
+    for _ in 0..UNREAD_RESPONSES {
         let mut stream = TcpStream::connect(cluster.address(0)).await?;
         stream.write_all(request.as_bytes()).await?;
         streams.push(stream);
     }
-    let mut refused = 0;
+    let mut rejected = 0;
     for stream in &streams {
         let mut status = [0; 12];
         stream.peek(&mut status).await?;
-        refused += usize::from(status.ends_with(b"429"));
+        rejected += usize::from(status.ends_with(b"429"));
     }
-    Ok(refused)
+    Ok(rejected)
 }

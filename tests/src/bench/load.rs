@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use tokio::task::JoinSet;
 
-use crate::http::{Http, Silence};
+use crate::http::{HttpClient, NoResponse};
 use crate::process::Cluster;
 
 /// What the clients have seen.
@@ -21,21 +21,21 @@ pub struct Totals {
 }
 
 /// A running load on the document `1` of one index.
-pub struct Counting {
+pub struct CounterLoad {
     totals: Arc<Mutex<Totals>>,
     stop: Arc<AtomicBool>,
     clients: JoinSet<()>,
 }
 
-impl Counting {
-    /// Starts `each` clients on each of `nodes`. One whose node is down waits for it.
-    pub fn start(cluster: &Cluster, index: &str, nodes: &[usize], each: usize) -> Self {
+impl CounterLoad {
+    /// Starts `clients_per_node` clients on each of `nodes`. One whose node is down waits for it.
+    pub fn start(cluster: &Cluster, index: &str, nodes: &[usize], clients_per_node: usize) -> Self {
         let mut load =
             Self { totals: Arc::default(), stop: Arc::default(), clients: JoinSet::new() };
         let request =
             format!(r#"POST /{index}/_update/1 {{"script":"ctx._source.n++","upsert":{{"n":1}}}}"#);
-        for &node in nodes.iter().cycle().take(each * nodes.len()) {
-            load.clients.spawn(count(
+        for &node in nodes.iter().cycle().take(clients_per_node * nodes.len()) {
+            load.clients.spawn(increment_loop(
                 cluster.client(node),
                 request.clone(),
                 load.totals.clone(),
@@ -52,9 +52,9 @@ impl Counting {
 
     /// Waits until `more` further increments are acknowledged.
     pub async fn wait_for(&self, more: u64) {
-        let (start, goal) = (Instant::now(), self.totals().acknowledged + more);
-        while self.totals().acknowledged < goal {
-            assert!(start.elapsed() < crate::process::PATIENCE, "writes go on");
+        let (start, target) = (Instant::now(), self.totals().acknowledged + more);
+        while self.totals().acknowledged < target {
+            assert!(start.elapsed() < crate::process::TEST_TIMEOUT, "writes go on");
             tokio::time::sleep(Duration::from_millis(5)).await;
         }
     }
@@ -67,17 +67,22 @@ impl Counting {
     }
 }
 
-async fn count(mut http: Http, request: String, totals: Arc<Mutex<Totals>>, stop: Arc<AtomicBool>) {
+async fn increment_loop(
+    mut http: HttpClient,
+    request: String,
+    totals: Arc<Mutex<Totals>>,
+    stop: Arc<AtomicBool>,
+) {
     while !stop.load(Ordering::Relaxed) {
         let start = Instant::now();
         let result = http.send(&request, &[]).await;
-        if matches!(result, Err(Silence::NotSent(_))) {
+        if matches!(result, Err(NoResponse::NotSent(_))) {
             tokio::time::sleep(Duration::from_millis(20)).await;
             continue;
         }
         let mut totals = totals.lock().expect("no client panics");
         match result {
-            Ok(answer) if answer.status < 300 => {
+            Ok(response) if response.status < 300 => {
                 totals.acknowledged += 1;
                 totals.slowest = totals.slowest.max(start.elapsed());
             }

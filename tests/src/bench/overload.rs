@@ -4,8 +4,8 @@ use std::path::Path;
 
 use anyhow::Result;
 
-use super::failover::Upsets;
-use super::subject::Subject;
+use super::bench_cluster::BenchCluster;
+use super::failover::FailoverCounts;
 
 const LOADS: [&str; 5] = ["index", "get", "hot-counter", "lock-cycle", "bulk-stored"];
 /// Long enough for a crowd's bulks, of which one takes about a second.
@@ -15,16 +15,16 @@ const ROUNDS: usize = 3;
 /// Runs each load with its usual connections, and with three and ten times as many. The three take
 /// turns, so that a machine whose speed drifts favours none of them.
 pub async fn overload(program: &Path) -> Result<()> {
-    let subject = Subject::start(program).await;
-    let before = Upsets::count(&subject.cluster).await;
+    let target = BenchCluster::start(program).await;
+    let before = FailoverCounts::read(&target.cluster).await;
     for load in LOADS {
         let mut rates = [[0.0; ROUNDS]; 3];
         for round in 0..ROUNDS {
-            let usual = subject.bench(load, FLAGS).await?;
-            rates[0][round] = usual.per_second;
-            for (rates, times) in rates[1..].iter_mut().zip([3, 10]) {
-                let flags = format!("{FLAGS} --connections {}", times * usual.connections);
-                rates[round] = subject.bench(load, &flags).await?.per_second;
+            let baseline = target.bench(load, FLAGS).await?;
+            rates[0][round] = baseline.per_second;
+            for (rates, factor) in rates[1..].iter_mut().zip([3, 10]) {
+                let flags = format!("{FLAGS} --connections {}", factor * baseline.connections);
+                rates[round] = target.bench(load, &flags).await?.per_second;
             }
         }
         let medians = rates.map(|mut rates| {
@@ -34,6 +34,6 @@ pub async fn overload(program: &Path) -> Result<()> {
         let peak = medians.into_iter().fold(0.0, f64::max);
         println!("{load}: {medians:.0?} a second; keeps {:.0}%", 100.0 * medians[2] / peak);
     }
-    println!("{}; {}", before.since(&subject.cluster).await, subject.memory());
+    println!("{}; {}", before.format_since(&target.cluster).await, target.memory());
     Ok(())
 }

@@ -6,18 +6,18 @@ use rand::distr::{Alphanumeric, SampleString};
 use serde_json::json;
 
 use crate::Rng;
-use crate::http::Http;
+use crate::http::HttpClient;
 
 /// The text of one document.
 pub const DOCUMENT_BYTES: usize = 40_000;
 /// Each text is a slice of one this long, which is far beyond the reach of a block's compression.
 const POOL_BYTES: usize = 1 << 20;
-const READ_AT_ONCE: usize = 100;
-const DELETED_AT_ONCE: usize = 500;
+const MGET_SIZE: usize = 100;
+const DELETE_BULK_SIZE: usize = 500;
 
 /// An index of such documents.
 pub struct Documents {
-    http: Http,
+    http: HttpClient,
     index: String,
     pool: String,
     next_id: usize,
@@ -27,9 +27,9 @@ pub struct Documents {
 
 impl Documents {
     /// Creates the index, with one shard and no search index.
-    pub async fn create(mut http: Http, index: &str) -> Result<Self> {
+    pub async fn create(mut http: HttpClient, index: &str) -> Result<Self> {
         let created =
-            http.ask(&format!(r#"PUT /{index} {{"mappings":{{"enabled":false}}}}"#)).await;
+            http.request(&format!(r#"PUT /{index} {{"mappings":{{"enabled":false}}}}"#)).await;
         ensure!(created.status == 200, "cannot create [{index}]: {}", created.text);
         let pool = Alphanumeric.sample_string(&mut Rng::seed_from_u64(0), POOL_BYTES);
         Ok(Self { http, index: index.into(), pool, next_id: 0, ids: Vec::new() })
@@ -54,24 +54,24 @@ impl Documents {
 
     /// Deletes every `step`th document.
     pub async fn delete_every(&mut self, step: usize) -> Result<()> {
-        let doomed: Vec<usize> = self.ids.iter().copied().step_by(step).collect();
-        for ids in doomed.chunks(DELETED_AT_ONCE) {
+        let to_delete: Vec<usize> = self.ids.iter().copied().step_by(step).collect();
+        for ids in to_delete.chunks(DELETE_BULK_SIZE) {
             let items = ids.iter().map(|id| format!("{{\"delete\":{{\"_id\":{id}}}}}\n"));
             let statuses = self.bulk(items.collect(), &[200]).await?;
             ensure!(statuses.len() == ids.len(), "a bulk of deletes was rejected");
         }
-        self.ids.retain(|id| doomed.binary_search(id).is_err());
+        self.ids.retain(|id| to_delete.binary_search(id).is_err());
         Ok(())
     }
 
     /// Checks that the node behind `http` has every document in its own copy.
-    pub async fn check(&self, mut http: Http) -> Result<()> {
-        for ids in self.ids.chunks(READ_AT_ONCE) {
+    pub async fn check(&self, mut http: HttpClient) -> Result<()> {
+        for ids in self.ids.chunks(MGET_SIZE) {
             let body = json!({ "ids": ids });
-            let answer =
-                http.ask(&format!("POST /{}/_mget?preference=_local {body}", self.index)).await;
+            let response =
+                http.request(&format!("POST /{}/_mget?preference=_local {body}", self.index)).await;
             for (position, id) in ids.iter().enumerate() {
-                let found = &answer.json["docs"][position];
+                let found = &response.json["docs"][position];
                 let is_intact = found["_source"]["text"] == self.text(*id);
                 ensure!(is_intact, "document {id} reads as {:.300}", found.to_string());
             }
@@ -86,13 +86,13 @@ impl Documents {
     /// The status of each item, or none if the whole request got 429.
     async fn bulk(&mut self, lines: String, allowed: &[u64]) -> Result<Vec<u64>> {
         let path = format!("/{}/_bulk", self.index);
-        let answer = match self.http.send_bytes("POST", &path, &[], lines.into()).await {
-            Ok(answer) if matches!(answer.status, 200 | 429) => answer,
-            Ok(answer) => bail!("a bulk got {:.300}", answer.text),
-            Err(silence) => bail!("a bulk got no answer: {silence:?}"),
+        let response = match self.http.send_bytes("POST", &path, &[], lines.into()).await {
+            Ok(response) if matches!(response.status, 200 | 429) => response,
+            Ok(response) => bail!("a bulk got {:.300}", response.text),
+            Err(error) => bail!("a bulk got no answer: {error:?}"),
         };
         let mut statuses = Vec::new();
-        for item in answer.json["items"].as_array().into_iter().flatten() {
+        for item in response.json["items"].as_array().into_iter().flatten() {
             let status = item["index"]["status"].as_u64().or(item["delete"]["status"].as_u64());
             match status.filter(|status| allowed.contains(status)) {
                 Some(status) => statuses.push(status),

@@ -21,7 +21,7 @@ const RETRY_PAUSE: Duration = Duration::from_millis(100);
 
 /// What a cluster did with its small disks.
 #[derive(Debug)]
-pub struct Outcome {
+pub struct FullDiskReport {
     /// The documents that it took before it was full.
     pub documents: usize,
     /// From the last delete to the first write that was taken.
@@ -29,13 +29,13 @@ pub struct Outcome {
 }
 
 /// Fills disks of `mib` until writes get 429, and deletes every second document. It fails if a node
-/// exits, if writes do not resume within `limit`, or if a document that was kept cannot be read.
+/// exits, if writes do not resume within `timeout`, or if a document that was kept cannot be read.
 pub async fn fill_and_free(
     program: impl AsRef<Path>,
     nodes: usize,
     mib: u64,
-    limit: Duration,
-) -> Result<Outcome> {
+    timeout: Duration,
+) -> Result<FullDiskReport> {
     let probe = TempDir::with_prefix("pawl-")?;
     let mounted = on_tmpfs(probe.path(), mib).arg("true").output().context("cannot run unshare")?;
     ensure!(
@@ -44,35 +44,41 @@ pub async fn fill_and_free(
         String::from_utf8_lossy(&mounted.stderr)
     );
     let launcher = Box::new(move |data: &Path| on_tmpfs(data, mib));
-    let mut cluster = Cluster::start_through(launcher, program, nodes).await;
-    let outcome = exercise(&cluster, nodes, mib, limit).await;
-    if outcome.is_err() {
+    let mut cluster = Cluster::start_with_launcher(launcher, program, nodes).await;
+    let report = exercise(&cluster, nodes, mib, timeout).await;
+    if report.is_err() {
         // A node closes its connections a moment before it exits.
         sleep(Duration::from_secs(1)).await;
     }
-    if let Some(node) = cluster.exited_node().or((0..nodes).find(|it| cluster.starts(*it) > 1)) {
-        bail!("n{node} exited ({outcome:?}). Its log:\n{}", cluster.log(node));
+    if let Some(node) = cluster.exited_node().or((0..nodes).find(|it| cluster.start_count(*it) > 1))
+    {
+        bail!("n{node} exited ({report:?}). Its log:\n{}", cluster.log(node));
     }
-    outcome.with_context(|| format!("the log of n0:\n{}", cluster.log(0)))
+    report.with_context(|| format!("the log of n0:\n{}", cluster.log(0)))
 }
 
-/// A [launcher](crate::process::Launcher)'s command, which mounts a disk of `mib` on `folder`.
-pub fn on_tmpfs(folder: &Path, mib: u64) -> Command {
+/// A [launcher](crate::process::Launcher)'s command, which mounts a disk of `mib` on `directory`.
+pub fn on_tmpfs(directory: &Path, mib: u64) -> Command {
     let script =
         format!(r#"mkdir -p "$0" && mount -t tmpfs -o size={mib}m tmpfs "$0" && exec "$@""#);
     let mut command = Command::new("unshare");
     command.args((!rustix::process::geteuid().is_root()).then_some("--map-root-user"));
-    command.args(["--mount", "sh", "-c", &script]).arg(folder);
+    command.args(["--mount", "sh", "-c", &script]).arg(directory);
     command
 }
 
-async fn exercise(cluster: &Cluster, nodes: usize, mib: u64, limit: Duration) -> Result<Outcome> {
+async fn exercise(
+    cluster: &Cluster,
+    nodes: usize,
+    mib: u64,
+    timeout: Duration,
+) -> Result<FullDiskReport> {
     let mut index = Documents::create(cluster.client(0), "large").await?;
-    let mut last_taken = Instant::now();
-    while last_taken.elapsed() < FULL_AFTER {
+    let mut last_accepted = Instant::now();
+    while last_accepted.elapsed() < FULL_AFTER {
         match index.add(BULK_DOCUMENTS).await.context("while the disks were filled")? {
             0 => sleep(RETRY_PAUSE).await,
-            _ => last_taken = Instant::now(),
+            _ => last_accepted = Instant::now(),
         }
         ensure!(index.count() * DOCUMENT_BYTES <= (mib as usize) << 20, "the disks have no limit");
     }
@@ -83,9 +89,12 @@ async fn exercise(cluster: &Cluster, nodes: usize, mib: u64, limit: Duration) ->
     let deleted_at = Instant::now();
     let mut resumed_after = None;
     // One write could fit into space that was never used. These need that of deleted documents.
-    let goal = index.count() + documents / 8;
-    while index.count() < goal {
-        ensure!(deleted_at.elapsed() < limit, "writes still get 429, {limit:?} after the deletes");
+    let target = index.count() + documents / 8;
+    while index.count() < target {
+        ensure!(
+            deleted_at.elapsed() < timeout,
+            "writes still get 429, {timeout:?} after the deletes"
+        );
         match index.add(BULK_DOCUMENTS).await.context("after the deletes")? {
             0 => sleep(RETRY_PAUSE).await,
             _ => resumed_after = resumed_after.or(Some(deleted_at.elapsed())),
@@ -96,5 +105,5 @@ async fn exercise(cluster: &Cluster, nodes: usize, mib: u64, limit: Duration) ->
     for node in 0..nodes {
         index.check(cluster.client(node)).await.with_context(|| format!("on n{node}"))?;
     }
-    Ok(Outcome { documents, resumed_after: resumed_after.expect("a write was taken") })
+    Ok(FullDiskReport { documents, resumed_after: resumed_after.expect("a write was taken") })
 }

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, bail, ensure};
 use tempfile::TempDir;
 
-use crate::http::Nodes;
+use crate::http::NodeClients;
 use crate::process::Cluster;
 
 const NODES: usize = 3;
@@ -17,34 +17,34 @@ const INDICES: [&str; NODES] = ["a", "b", "c"];
 
 /// Starts the nodes, with an index for each to be the primary of.
 pub async fn start(program: impl AsRef<Path>) -> Result<Cluster> {
-    let folder = TempDir::with_prefix("pawl-")?;
-    fs::write(folder.path().join("block_syncs.c"), include_str!("block_syncs.c"))?;
+    let directory = TempDir::with_prefix("pawl-")?;
+    fs::write(directory.path().join("block_syncs.c"), include_str!("block_syncs.c"))?;
     let compiled = Command::new("cc")
         .args(["-shared", "-fPIC", "-o", "block_syncs.so", "block_syncs.c"])
-        .current_dir(&folder)
+        .current_dir(&directory)
         .status();
     ensure!(compiled.context("cannot run cc")?.success(), "cc cannot compile block_syncs.c");
     let launcher = move |data: &Path| {
         let mut command = Command::new("env");
-        command.env("LD_PRELOAD", folder.path().join("block_syncs.so"));
+        command.env("LD_PRELOAD", directory.path().join("block_syncs.so"));
         command.env("BLOCK_SYNCS_WHILE", flag_file(data));
         command
     };
-    let cluster = Cluster::start_through(Box::new(launcher), program, NODES).await;
+    let cluster = Cluster::start_with_launcher(Box::new(launcher), program, NODES).await;
     for index in INDICES {
-        let created = cluster.client(0).ask(&format!("PUT /{index}/_doc/first {{}}")).await;
+        let created = cluster.client(0).request(&format!("PUT /{index}/_doc/first {{}}")).await;
         ensure!(created.status == 201, "cannot create an index: {}", created.text);
     }
     cluster.wait_until_green().await;
     Ok(cluster)
 }
 
-/// An index, and the node with its primary, which is the Raft leader if `leads` and otherwise not.
-pub async fn find_primary(cluster: &Cluster, leads: bool) -> Result<(&'static str, usize)> {
+/// An index, and the node with its primary, which is the Raft leader if `is_leader` and otherwise not.
+pub async fn find_primary(cluster: &Cluster, is_leader: bool) -> Result<(&'static str, usize)> {
     let leader = cluster.leader().await;
     for index in INDICES {
         let primary = cluster.primary(index).await;
-        if leads == (primary == leader) {
+        if is_leader == (primary == leader) {
             return Ok((index, primary));
         }
     }
@@ -52,22 +52,27 @@ pub async fn find_primary(cluster: &Cluster, leads: bool) -> Result<(&'static st
 }
 
 /// Makes a node's syncs wait, and returns clients for the other nodes.
-pub fn block_syncs(cluster: &Cluster, node: usize) -> Result<Nodes> {
-    fs::write(flag_file(&cluster.data(node)), "")?;
-    Ok(Nodes((0..NODES).filter(|it| *it != node).map(|it| cluster.client(it)).collect()))
+pub fn block_syncs(cluster: &Cluster, node: usize) -> Result<NodeClients> {
+    fs::write(flag_file(&cluster.data_dir(node)), "")?;
+    Ok(NodeClients((0..NODES).filter(|it| *it != node).map(|it| cluster.client(it)).collect()))
 }
 
 /// Lets the waiting syncs, and all later ones, return.
 pub fn unblock_syncs(cluster: &Cluster, node: usize) -> Result<()> {
-    Ok(fs::remove_file(flag_file(&cluster.data(node)))?)
+    Ok(fs::remove_file(flag_file(&cluster.data_dir(node)))?)
 }
 
 /// Writes a document right after a node was blocked, and returns how long that took.
-pub async fn time_write(nodes: &mut Nodes, index: &str, limit: Duration) -> Result<Duration> {
+pub async fn time_write(
+    nodes: &mut NodeClients,
+    index: &str,
+    timeout: Duration,
+) -> Result<Duration> {
     let start = Instant::now();
     let request = format!("PUT /{index}/_doc/second?timeout=1s {{}}");
-    let written = tokio::time::timeout(limit, nodes.insist(&request, |it| it.status < 300)).await;
-    written.with_context(|| format!("writes did not resume within {limit:?}"))?;
+    let written =
+        tokio::time::timeout(timeout, nodes.retry_until(&request, |it| it.status < 300)).await;
+    written.with_context(|| format!("writes did not resume within {timeout:?}"))?;
     let stall = start.elapsed();
     // No node can tell a hung disk from a busy one so soon.
     ensure!(stall > Duration::from_millis(500), "the write took {stall:?}, so no sync was blocked");

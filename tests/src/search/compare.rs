@@ -6,7 +6,7 @@ use anyhow::{Result, ensure};
 use rand::SeedableRng;
 use serde_json::Value;
 
-use super::{INDEX, JSON, connect, fill, queries};
+use super::{INDEX, JSON_HEADERS, connect, load_corpus, queries};
 use crate::Rng;
 use crate::process::Cluster;
 
@@ -23,16 +23,17 @@ pub async fn compare(
 ) -> Result<()> {
     let cluster = Cluster::start(program, 3, &[]).await;
     let mut theirs = connect(opensearch);
-    fill(&mut theirs, documents, |_| 1).await?;
-    fill(&mut cluster.client(0), documents, |_| 1).await?;
+    load_corpus(&mut theirs, documents, |_| 1).await?;
+    load_corpus(&mut cluster.client(0), documents, |_| 1).await?;
     let (mut rng, mut different, mut with_hits) = (Rng::seed_from_u64(seed), 0, 0);
     for number in 0..searches {
         let request = format!(
             "POST /{INDEX}/_search?filter_path=hits,aggregations {}",
             queries::search(&mut rng, number)
         );
-        let ours = cluster.client(number % 3).ask(&request).await;
-        let theirs = theirs.send(&request, JSON).await.map_err(|it| anyhow::anyhow!("{it:?}"))?;
+        let ours = cluster.client(number % 3).request(&request).await;
+        let theirs =
+            theirs.send(&request, JSON_HEADERS).await.map_err(|it| anyhow::anyhow!("{it:?}"))?;
         with_hits += usize::from(ours.json["hits"]["hits"][0].is_object());
         let difference = match (ours.status, theirs.status) {
             (200, 200) => difference(&ours.json, &theirs.json),
@@ -82,7 +83,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn only_the_last_digits_of_a_real_may_differ() {
+    fn only_the_last_digits_of_a_float_may_differ() {
         assert_eq!(difference(&json!({ "a": [1, 0.1] }), &json!({ "a": [1, 0.100_000_01] })), None);
         for other in [
             json!({ "a": [1, 0.101] }),

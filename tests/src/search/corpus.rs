@@ -18,25 +18,25 @@ const YEAR_MS: std::ops::Range<i64> = 1_704_067_200_000..1_735_689_600_000;
 
 /// The declared fields.
 pub fn mapping() -> Value {
-    let of = |name: &str| json!({ "type": name });
+    let field_type = |name: &str| json!({ "type": name });
     json!({ "properties": {
-        "number": of("long"),
-        "status": of("keyword"),
-        "seller": of("keyword"),
-        "tags": of("keyword"),
-        "quantity": of("integer"),
-        "sizes": of("short"),
-        "price": of("double"),
-        "weight": of("float"),
+        "number": field_type("long"),
+        "status": field_type("keyword"),
+        "seller": field_type("keyword"),
+        "tags": field_type("keyword"),
+        "quantity": field_type("integer"),
+        "sizes": field_type("short"),
+        "price": field_type("double"),
+        "weight": field_type("float"),
         "tax": { "type": "scaled_float", "scaling_factor": 100 },
-        "urgent": of("boolean"),
-        "at": of("date"),
+        "urgent": field_type("boolean"),
+        "at": field_type("date"),
         "due": { "type": "date", "format": "dd/MM/yyyy" },
-        "client": of("ip"),
-        "title": { "type": "text", "fields": { "raw": of("keyword") } },
-        "body": of("text"),
+        "client": field_type("ip"),
+        "title": { "type": "text", "fields": { "raw": field_type("keyword") } },
+        "body": field_type("text"),
         "codes": { "type": "text", "analyzer": "whitespace" },
-        "buyer": { "properties": { "city": of("keyword"), "tier": of("byte") } },
+        "buyer": { "properties": { "city": field_type("keyword"), "tier": field_type("byte") } },
         "audit": { "type": "object", "enabled": false },
     }})
 }

@@ -7,26 +7,26 @@ use anyhow::{Result, ensure};
 use serde_json::json;
 use tokio::process::Command;
 
-use super::{INDEX, call, connect, fill};
+use super::{INDEX, connect, load_corpus, request_ok};
 use crate::process::{Cluster, peak_mib};
 
-const PAGE: u64 = 2000;
+const PAGE_SIZE: u64 = 2000;
 
 /// Fails unless every document then has the same source and version in both.
 pub async fn import(program: &Path, opensearch: &str, documents: u64) -> Result<()> {
     let (mut theirs, cluster) = (connect(opensearch), Cluster::start(program, 3, &[]).await);
-    fill(&mut theirs, documents, |number| 1 + number % 7).await?;
+    load_corpus(&mut theirs, documents, |number| 1 + number % 7).await?;
     let mut command = Command::new(program);
     command
         .args(["import", &format!("{opensearch}/{INDEX}"), "--url", cluster.address(0)])
         .kill_on_drop(true);
-    let (mut ours, start, mut most_mib) = (cluster.client(1), Instant::now(), 0);
+    let (mut ours, start, mut max_mib) = (cluster.client(1), Instant::now(), 0);
     for is_killed in [true, false] {
         let mut child = command.spawn()?;
         let status = loop {
             tokio::time::sleep(Duration::from_millis(250)).await;
-            most_mib = most_mib.max(child.id().and_then(peak_mib).unwrap_or(0));
-            if is_killed && cluster.count("documents", "writes").await > documents / 2 {
+            max_mib = max_mib.max(child.id().and_then(peak_mib).unwrap_or(0));
+            if is_killed && cluster.sum_counter("documents", "writes").await > documents / 2 {
                 child.kill().await?;
             }
             if let Some(status) = child.try_wait()? {
@@ -35,19 +35,22 @@ pub async fn import(program: &Path, opensearch: &str, documents: u64) -> Result<
         };
         ensure!(status.success() != is_killed, "the import ended with {status}");
     }
-    let (writes, nodes_mib) =
-        (cluster.count("documents", "writes").await, [0, 1, 2].map(|it| cluster.peak_mib(it)));
+    let (writes, nodes_mib) = (
+        cluster.sum_counter("documents", "writes").await,
+        [0, 1, 2].map(|it| cluster.peak_mib(it)),
+    );
     println!(
-        "imported in {:.1?}, with {writes} writes; peak memory {most_mib} MiB, nodes {nodes_mib:?} MiB",
+        "imported in {:.1?}, with {writes} writes; peak memory {max_mib} MiB, nodes {nodes_mib:?} MiB",
         start.elapsed()
     );
-    for first in (0..documents).step_by(PAGE as usize) {
-        let ids: Vec<u64> = (first..documents.min(first + PAGE)).collect();
+    for first in (0..documents).step_by(PAGE_SIZE as usize) {
+        let ids: Vec<u64> = (first..documents.min(first + PAGE_SIZE)).collect();
         let request = format!(
             "POST /{INDEX}/_mget?filter_path=docs._id,docs._version,docs._source {}",
             json!({ "ids": ids })
         );
-        let (ours, theirs) = (call(&mut ours, &request).await?, call(&mut theirs, &request).await?);
+        let (ours, theirs) =
+            (request_ok(&mut ours, &request).await?, request_ok(&mut theirs, &request).await?);
         ensure!(
             ours == theirs && ours["docs"][ids.len() - 1]["_source"].is_object(),
             "documents from {first} on differ"

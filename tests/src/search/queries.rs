@@ -9,7 +9,7 @@ use super::corpus::{self, STATUSES, time, word, words};
 use crate::Rng;
 
 /// How many forms [`query`] has.
-const FORMS: usize = 24;
+const QUERY_KINDS: usize = 24;
 
 fn pick<T: Clone>(rng: &mut Rng, choices: &[T]) -> T {
     choices.choose(rng).expect("there is a choice").clone()
@@ -23,7 +23,7 @@ pub(super) fn search(rng: &mut Rng, number: usize) -> Value {
         sort.insert(0, "_score".into());
     }
     let mut body = json!({
-        "query": query(rng, number % FORMS, 0),
+        "query": query(rng, number % QUERY_KINDS, 0),
         "sort": sort,
         "from": pick(rng, &[0, 0, 0, 7, 300]),
         "size": pick(rng, &[10, 10, 1, 60]),
@@ -70,8 +70,8 @@ fn sort_key(rng: &mut Rng) -> Value {
 }
 
 /// A field and a value that some document is likely to have.
-fn exact(rng: &mut Rng) -> (&'static str, Value) {
-    let some = corpus::document(rng.random_range(0..1000));
+fn field_and_value(rng: &mut Rng) -> (&'static str, Value) {
+    let document = corpus::document(rng.random_range(0..1000));
     let fields = [
         "status", "seller", "quantity", "price", "weight", "tax", "urgent", "at", "due", "client",
         "rank",
@@ -79,10 +79,10 @@ fn exact(rng: &mut Rng) -> (&'static str, Value) {
     match rng.random_range(0..7) {
         0 => ("tags", format!("t{}", rng.random_range(0..30)).into()),
         1 => ("buyer.city", word(rng, 100).into()),
-        2 => ("title.raw", some["title"].clone()),
+        2 => ("title.raw", document["title"].clone()),
         _ => fields
             .sample(rng, fields.len())
-            .find_map(|it| Some((*it, some.get(*it)?.clone())))
+            .find_map(|it| Some((*it, document.get(*it)?.clone())))
             .expect("some are always there"),
     }
 }
@@ -147,24 +147,24 @@ fn simple_text(rng: &mut Rng) -> String {
     )
 }
 
-fn query(rng: &mut Rng, form: usize, depth: usize) -> Value {
-    let inner = |rng: &mut Rng, most| {
+fn query(rng: &mut Rng, kind: usize, depth: usize) -> Value {
+    let clauses = |rng: &mut Rng, max_clauses| {
         let one = |rng: &mut Rng| {
-            let form = rng.random_range(0..if depth == 0 { FORMS } else { FORMS - 4 });
-            query(rng, form, depth + 1)
+            let kind = rng.random_range(0..if depth == 0 { QUERY_KINDS } else { QUERY_KINDS - 4 });
+            query(rng, kind, depth + 1)
         };
-        (0..rng.random_range(0..=most)).map(|_| one(rng)).collect::<Vec<_>>()
+        (0..rng.random_range(0..=max_clauses)).map(|_| one(rng)).collect::<Vec<_>>()
     };
     let (operator, count) = (pick(rng, &["or", "and"]), rng.random_range(1..5));
     let fields =
         pick(rng, &[json!(["body"]), json!(["title^2", "body"]), json!(["t*e", "note", "codes"])]);
-    match form {
+    match kind {
         0 => json!({ "match_all": { "boost": count } }),
         1 => {
             json!({ "ids": { "values": (0..30).map(|_| rng.random_range(0..120_000)).collect::<Vec<_>>() } })
         }
         2 | 3 => {
-            let (field, value) = exact(rng);
+            let (field, value) = field_and_value(rng);
             json!({ "term": { field: value } })
         }
         4 => json!({ "term": { "body": { "value": word(rng, 2000), "boost": 2 } } }),
@@ -217,13 +217,13 @@ fn query(rng: &mut Rng, form: usize, depth: usize) -> Value {
             json!({ "simple_query_string": { "query": simple_text(rng), "fields": fields, "default_operator": operator } })
         }
         20 => {
-            json!({ "constant_score": { "filter": { "bool": { "should": inner(rng, 2) } }, "boost": 1.5 } })
+            json!({ "constant_score": { "filter": { "bool": { "should": clauses(rng, 2) } }, "boost": 1.5 } })
         }
         21 => {
-            json!({ "bool": { "should": inner(rng, 4), "minimum_should_match": rng.random_range(0..3) } })
+            json!({ "bool": { "should": clauses(rng, 4), "minimum_should_match": rng.random_range(0..3) } })
         }
         _ => {
-            json!({ "bool": { "must": inner(rng, 1), "filter": inner(rng, 1), "should": inner(rng, 2), "must_not": inner(rng, 1) } })
+            json!({ "bool": { "must": clauses(rng, 1), "filter": clauses(rng, 1), "should": clauses(rng, 2), "must_not": clauses(rng, 1) } })
         }
     }
 }

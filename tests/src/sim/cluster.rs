@@ -11,15 +11,15 @@ use bytes::Bytes;
 use pawl_cluster::Client;
 use pawl_cluster::counters::{Counter, Counters};
 use pawl_cluster::host::Network;
-use pawl_cluster::storage::{Rows, StorageError, Table};
+use pawl_cluster::storage::{RowReader, StorageError, Table};
 use rand::{RngExt, SeedableRng};
 use tokio::sync::Notify;
 
-use super::disk::Disk;
+use super::disk::SimDisk;
 use super::network::SimNetwork;
-use super::{Plan, node};
+use super::{SimPlan, node};
 use crate::Rng;
-use crate::http::Nodes;
+use crate::http::NodeClients;
 
 const EPOCH: Duration = Duration::from_secs(1_700_000_000);
 
@@ -33,31 +33,31 @@ pub fn now() -> Option<Duration> {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Life {
+pub(super) enum NodeStatus {
     Running,
     /// The process is gone, so its ports refuse connections.
-    Ended,
+    Exited,
     /// The machine is gone, so nothing answers.
     PoweredOff,
     /// It was told that it is no member any more.
-    Left,
+    Removed,
 }
 
 /// How a node is stopped at once.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Ending {
+pub enum KillType {
     /// `kill -9`.
     Kill,
     /// The power fails, and takes unsynced writes with it.
     PowerCut,
 }
 
-pub(super) struct Node {
-    pub life: Life,
-    pub disk: Disk,
+pub(super) struct SimNode {
+    pub status: NodeStatus,
+    pub disk: SimDisk,
     pub paused_until: Duration,
     /// How far its wall clock is ahead, in milliseconds.
-    pub clock_error_ms: Arc<AtomicI64>,
+    pub clock_offset_ms: Arc<AtomicI64>,
     pub client: Option<Client>,
     pub table: Option<Arc<Table>>,
     /// Sockets up to this one were opened to the member that the node was before it lost its disk.
@@ -65,10 +65,10 @@ pub(super) struct Node {
     /// Stands for SIGTERM.
     pub stop: Arc<Notify>,
     /// Its sockets, by serial number, while it is being torn down.
-    pub abandoned: BTreeMap<u64, turmoil::net::TcpStream>,
+    pub orphaned_sockets: BTreeMap<u64, turmoil::net::TcpStream>,
 }
 
-impl Node {
+impl SimNode {
     /// The summary and rows of each store that has rows, without the store's id. There is no answer
     /// while the node is down, or cannot read them all.
     pub fn stores(&self) -> Option<Vec<Vec<(Bytes, Bytes)>>> {
@@ -76,7 +76,11 @@ impl Node {
         for row in self.table.as_ref()?.range(Bytes::new()..Bytes::from_static(&[0xFF])) {
             let (key, value) = match row {
                 // A summary that was written again is read in spite of the hole around it.
-                Err(StorageError::Damaged(hole)) if hole.keys().end.first() == Some(&0) => continue,
+                Err(StorageError::Damaged(unreadable))
+                    if unreadable.keys().end.first() == Some(&0) =>
+                {
+                    continue;
+                }
                 row => row.inspect_err(|error| tracing::debug!("{error:?}")).ok()?,
             };
             stores.entry(key.slice(1..9)).or_default().push((key.slice(9..), value));
@@ -86,16 +90,16 @@ impl Node {
 }
 
 /// What the hosts and the nemesis share.
-pub(super) struct State {
-    pub nodes: Vec<Node>,
+pub(super) struct WorldState {
+    pub nodes: Vec<SimNode>,
     pub rng: Rng,
     /// How many have been opened.
-    pub sockets: u64,
+    pub sockets_opened: u64,
     /// The chance that a frame is lost.
-    pub loss: f64,
+    pub loss_rate: f64,
     /// The chance that a frame is kept, to arrive again later.
-    pub duplication: f64,
-    pub echoes: BTreeMap<(usize, usize), Vec<Vec<u8>>>,
+    pub duplication_rate: f64,
+    pub saved_frames: BTreeMap<(usize, usize), Vec<Vec<u8>>>,
     /// Until damage is done on purpose, a node that reports some has a bug.
     pub is_damage_expected: bool,
     faults: BTreeMap<&'static str, u64>,
@@ -103,13 +107,18 @@ pub(super) struct State {
     counters: Vec<Arc<Counters>>,
 }
 
-impl State {
-    pub fn count(&mut self, fault: &'static str) {
+impl WorldState {
+    pub fn count_fault(&mut self, fault: &'static str) {
         *self.faults.entry(fault).or_default() += 1;
     }
 
     /// Notes a node's new run, and returns its stop signal.
-    pub fn attach(&mut self, number: usize, client: Client, table: Arc<Table>) -> Arc<Notify> {
+    pub fn register_incarnation(
+        &mut self,
+        number: usize,
+        client: Client,
+        table: Arc<Table>,
+    ) -> Arc<Notify> {
         self.counters.push(client.counters().clone());
         let node = &mut self.nodes[number];
         (node.client, node.table, node.stop) = (Some(client), Some(table), Arc::default());
@@ -119,45 +128,45 @@ impl State {
     /// Empties a node's disk.
     pub fn wipe(&mut self, number: usize) {
         self.nodes[number].disk.wipe();
-        self.forget_frames(number);
+        self.drop_saved_frames(number);
     }
 
     /// For a node that will be another member. A frame of the old one must not arrive again on a
     /// connection of the new, which TCP could never do.
-    pub fn forget_frames(&mut self, number: usize) {
-        self.nodes[number].wiped_at_socket = self.sockets;
-        self.echoes.retain(|(from, to), _| *from != number && *to != number);
+    pub fn drop_saved_frames(&mut self, number: usize) {
+        self.nodes[number].wiped_at_socket = self.sockets_opened;
+        self.saved_frames.retain(|(from, to), _| *from != number && *to != number);
     }
 }
 
 #[derive(Clone)]
-pub(super) struct World(Arc<Mutex<State>>);
+pub(super) struct World(Arc<Mutex<WorldState>>);
 
 impl World {
-    pub fn lock(&self) -> MutexGuard<'_, State> {
+    pub fn lock(&self) -> MutexGuard<'_, WorldState> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
-pub(super) fn name(number: usize) -> String {
+pub(super) fn node_name(number: usize) -> String {
     format!("n{number}")
 }
 
 pub(super) fn http_address(number: usize) -> String {
-    format!("{}:{}", name(number), node::HTTP_PORT)
+    format!("{}:{}", node_name(number), node::HTTP_PORT)
 }
 
 /// A simulated cluster, with spare machines that can join it.
-pub struct Cluster {
+pub struct SimCluster {
     pub(super) sim: turmoil::Sim<'static>,
     pub(super) world: World,
     /// Which hosts turmoil runs. One whose node has ended must still be torn down.
     is_hosted: Vec<bool>,
 }
 
-impl Cluster {
+impl SimCluster {
     /// Starts the initial nodes of a plan.
-    pub fn new(plan: &Plan) -> Self {
+    pub fn new(plan: &SimPlan) -> Self {
         let mut rng = Rng::seed_from_u64(plan.seed ^ 0x5EED);
         let mut sim = turmoil::Builder::new()
             .epoch(SystemTime::UNIX_EPOCH + EPOCH)
@@ -169,41 +178,41 @@ impl Cluster {
             .enable_random_order()
             .build();
         let machines = plan.nodes + plan.spares;
-        let node = |number| Node {
-            life: if number < plan.nodes { Life::Running } else { Life::Ended },
-            disk: Disk::new(rng.random(), plan.disk_latency_ms),
+        let node = |number| SimNode {
+            status: if number < plan.nodes { NodeStatus::Running } else { NodeStatus::Exited },
+            disk: SimDisk::new(rng.random(), plan.disk_latency_ms),
             wiped_at_socket: 0,
             table: None,
-            clock_error_ms: Arc::default(),
+            clock_offset_ms: Arc::default(),
             paused_until: Duration::ZERO,
             client: None,
             stop: Arc::default(),
-            abandoned: BTreeMap::new(),
+            orphaned_sockets: BTreeMap::new(),
         };
-        let world = World(Arc::new(Mutex::new(State {
+        let world = World(Arc::new(Mutex::new(WorldState {
             nodes: (0..machines).map(node).collect(),
             rng,
-            sockets: 0,
-            loss: 0.0,
-            duplication: 0.0,
-            echoes: BTreeMap::new(),
+            sockets_opened: 0,
+            loss_rate: 0.0,
+            duplication_rate: 0.0,
+            saved_frames: BTreeMap::new(),
             is_damage_expected: false,
             faults: BTreeMap::new(),
             counters: Vec::new(),
         })));
         for number in 0..machines {
             let (plan, world) = (plan.clone(), world.clone());
-            sim.host(name(number), move || node::run(number, plan.clone(), world.clone()));
+            sim.host(node_name(number), move || node::run(number, plan.clone(), world.clone()));
         }
         Self { sim, world, is_hosted: vec![true; machines] }
     }
 
     /// Something that makes clients for every machine.
-    pub fn connector(&self, patience: Duration) -> impl Fn() -> Nodes + Clone + use<> {
+    pub fn client_factory(&self, timeout: Duration) -> impl Fn() -> NodeClients + Clone + use<> {
         let network: Arc<dyn Network> =
             Arc::new(SimNetwork { world: self.world.clone(), from: None });
         let addresses: Vec<String> = (0..self.is_hosted.len()).map(http_address).collect();
-        move || Nodes::new(&network, &addresses, patience)
+        move || NodeClients::new(&network, &addresses, timeout)
     }
 
     /// The handles of the nodes that run, which reach them without the network.
@@ -212,37 +221,37 @@ impl Cluster {
         state
             .nodes
             .iter()
-            .filter(|it| it.life == Life::Running)
+            .filter(|it| it.status == NodeStatus::Running)
             .filter_map(|it| it.client.clone())
             .collect()
     }
 
     /// A machine's disk.
-    pub fn disk(&self, number: usize) -> Disk {
+    pub fn disk(&self, number: usize) -> SimDisk {
         self.world.lock().nodes[number].disk.clone()
     }
 
     /// Makes a machine's wall clock jump forwards, or with a negative number back.
-    pub fn move_clock(&self, number: usize, by_ms: i64) {
-        self.world.lock().nodes[number].clock_error_ms.fetch_add(by_ms, Ordering::Relaxed);
+    pub fn bump_clock(&self, number: usize, by_ms: i64) {
+        self.world.lock().nodes[number].clock_offset_ms.fetch_add(by_ms, Ordering::Relaxed);
     }
 
-    /// Runs `work` on a host of its own, and the cluster beside it, for at most `limit`.
-    pub fn drive(
+    /// Runs `work` on a host of its own, and the cluster beside it, for at most `timeout`.
+    pub fn run_client(
         &mut self,
         host: &str,
-        limit: Duration,
+        timeout: Duration,
         work: impl Future<Output = ()> + 'static,
     ) -> Result<()> {
         self.sim.client(host, async {
             work.await;
             Ok(())
         });
-        let deadline = self.sim.elapsed() + limit;
+        let deadline = self.sim.elapsed() + timeout;
         while !self.step()? {
             anyhow::ensure!(
                 self.sim.elapsed() < deadline,
-                "{host} did not finish within {limit:?}"
+                "{host} did not finish within {timeout:?}"
             );
         }
         Ok(())
@@ -253,32 +262,36 @@ impl Cluster {
         NOW.set(Some(self.sim.elapsed()));
         let is_finished = self.sim.step().map_err(|error| anyhow!("{error}"))?;
         for number in 0..self.is_hosted.len() {
-            let life = self.life(number);
-            if self.is_hosted[number] && life != Life::Running {
-                self.tear_down(number, Ending::PowerCut);
+            let status = self.status(number);
+            if self.is_hosted[number] && status != NodeStatus::Running {
+                self.tear_down(number, KillType::PowerCut);
             }
         }
         Ok(is_finished)
     }
 
-    pub(super) fn life(&self, number: usize) -> Life {
-        self.world.lock().nodes[number].life
+    pub(super) fn status(&self, number: usize) -> NodeStatus {
+        self.world.lock().nodes[number].status
     }
 
     /// Stops a node at once, if it runs.
-    pub fn end(&mut self, number: usize, ending: Ending) {
-        if self.life(number) == Life::Running {
-            let life = if ending == Ending::Kill { Life::Ended } else { Life::PoweredOff };
-            self.world.lock().nodes[number].life = life;
-            self.tear_down(number, ending);
+    pub fn kill(&mut self, number: usize, kill_type: KillType) {
+        if self.status(number) == NodeStatus::Running {
+            let status = if kill_type == KillType::Kill {
+                NodeStatus::Exited
+            } else {
+                NodeStatus::PoweredOff
+            };
+            self.world.lock().nodes[number].status = status;
+            self.tear_down(number, kill_type);
         }
     }
 
-    fn tear_down(&mut self, number: usize, ending: Ending) {
-        self.sim.crash(name(number));
+    fn tear_down(&mut self, number: usize, kill_type: KillType) {
+        self.sim.crash(node_name(number));
         self.is_hosted[number] = false;
         let node = &mut self.world.lock().nodes[number];
-        if ending == Ending::PowerCut {
+        if kill_type == KillType::PowerCut {
             node.disk.lose_power();
         }
         (node.client, node.table, node.paused_until) = (None, None, Duration::ZERO);
@@ -286,15 +299,15 @@ impl Cluster {
 
     /// Starts a node, if it is stopped.
     pub fn start(&mut self, number: usize) {
-        if matches!(self.life(number), Life::Ended | Life::PoweredOff) {
-            self.world.lock().nodes[number].life = Life::Running;
+        if matches!(self.status(number), NodeStatus::Exited | NodeStatus::PoweredOff) {
+            self.world.lock().nodes[number].status = NodeStatus::Running;
             self.is_hosted[number] = true;
-            self.sim.bounce(name(number));
+            self.sim.bounce(node_name(number));
         }
     }
 
     /// How often each fault struck, and each counter of the nodes summed.
-    pub fn reached(&self) -> BTreeMap<&'static str, u64> {
+    pub fn coverage(&self) -> BTreeMap<&'static str, u64> {
         let state = self.world.lock();
         let sum = |counter: &Counter| {
             (counter.name(), state.counters.iter().map(|it| it.get(*counter)).sum())

@@ -11,10 +11,10 @@ use rand::RngExt;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use turmoil::net::{TcpListener, TcpStream};
 
-use super::cluster::{Life, World};
+use super::cluster::{NodeStatus, World};
 
 /// The frames kept for each pair of nodes, to be delivered again.
-const ECHOES: usize = 8;
+const MAX_SAVED_FRAMES: usize = 8;
 
 /// The network as one node, or with no node the clients, see it.
 pub(super) struct SimNetwork {
@@ -29,18 +29,18 @@ impl Network for SimNetwork {
                 address[1..address.find(':').unwrap_or(1)].parse().map_err(io::Error::other)?;
             // turmoil has these the wrong way round: it hangs on a dead host, and refuses across
             // a partition.
-            let life = self.world.lock().nodes[to].life;
-            match (life, self.from) {
-                (Life::Ended | Life::Left, _) | (Life::PoweredOff, None) => {
+            let status = self.world.lock().nodes[to].status;
+            match (status, self.from) {
+                (NodeStatus::Exited | NodeStatus::Removed, _) | (NodeStatus::PoweredOff, None) => {
                     return Err(io::ErrorKind::ConnectionRefused.into());
                 }
-                (Life::PoweredOff, Some(_)) => return std::future::pending().await,
-                (Life::Running, _) => {}
+                (NodeStatus::PoweredOff, Some(_)) => return std::future::pending().await,
+                (NodeStatus::Running, _) => {}
             }
             let stream =
                 TcpStream::connect(address).await.map_err(|_| io::ErrorKind::HostUnreachable)?;
             Ok(match self.from {
-                Some(from) => Box::new(Socket::new(stream, &self.world, from, Some(to))),
+                Some(from) => Box::new(SimSocket::new(stream, &self.world, from, Some(to))),
                 None => Box::new(stream) as Box<dyn Stream>,
             })
         }
@@ -58,7 +58,7 @@ impl Listener for SimListener {
     fn accept(&mut self) -> BoxFuture<'_, io::Result<Box<dyn Stream>>> {
         async {
             let (stream, _) = self.listener.accept().await?;
-            Ok(Box::new(Socket::new(stream, &self.world, self.node, None)) as Box<dyn Stream>)
+            Ok(Box::new(SimSocket::new(stream, &self.world, self.node, None)) as Box<dyn Stream>)
         }
         .boxed()
     }
@@ -68,11 +68,11 @@ impl Listener for SimListener {
 ///
 /// tokio drops a runtime's tasks in the order of their ids, which are counted for the whole
 /// process. Left to that, a crash would go differently after other runs than in a replay.
-pub(super) struct Undertaker(pub World, pub usize);
+pub(super) struct SocketCleanup(pub World, pub usize);
 
-impl Drop for Undertaker {
+impl Drop for SocketCleanup {
     fn drop(&mut self) {
-        let sockets = std::mem::take(&mut self.0.lock().nodes[self.1].abandoned);
+        let sockets = std::mem::take(&mut self.0.lock().nodes[self.1].orphaned_sockets);
         sockets.into_values().for_each(drop);
     }
 }
@@ -82,26 +82,26 @@ impl Drop for Undertaker {
 /// One to a peer loses, delays and repeats whole frames. A node writes one frame at a time, and
 /// turmoil takes each write whole. A kept frame comes again much later, and perhaps on another
 /// connection.
-struct Socket {
+struct SimSocket {
     stream: Option<TcpStream>,
     serial: u64,
     world: World,
     node: usize,
     peer: Option<usize>,
-    has_greeted: bool,
+    has_sent_hello: bool,
 }
 
-impl Socket {
+impl SimSocket {
     fn new(stream: TcpStream, world: &World, node: usize, peer: Option<usize>) -> Self {
         let mut state = world.lock();
-        state.sockets += 1;
+        state.sockets_opened += 1;
         Self {
             stream: Some(stream),
-            serial: state.sockets,
+            serial: state.sockets_opened,
             world: world.clone(),
             node,
             peer,
-            has_greeted: false,
+            has_sent_hello: false,
         }
     }
 
@@ -110,47 +110,50 @@ impl Socket {
     }
 }
 
-impl Drop for Socket {
+impl Drop for SimSocket {
     fn drop(&mut self) {
         let node = &mut self.world.lock().nodes[self.node];
-        if node.life != Life::Running {
-            node.abandoned.extend(self.stream.take().map(|stream| (self.serial, stream)));
+        if node.status != NodeStatus::Running {
+            node.orphaned_sockets.extend(self.stream.take().map(|stream| (self.serial, stream)));
         }
     }
 }
 
-impl AsyncWrite for Socket {
+impl AsyncWrite for SimSocket {
     fn poll_write(
         mut self: Pin<&mut Self>,
         cx: &mut Context<'_>,
         frame: &[u8],
     ) -> Poll<io::Result<usize>> {
         let mut bytes = frame.to_vec();
-        if let Some(peer) = self.peer.filter(|_| self.has_greeted)
+        if let Some(peer) = self.peer.filter(|_| self.has_sent_hello)
             && let state = &mut *self.world.lock()
             && self.serial > state.nodes[peer].wiped_at_socket
         {
-            let echoes = state.echoes.entry((self.node, peer)).or_default();
-            let is_kept = state.rng.random_bool(state.duplication) && echoes.len() < ECHOES;
-            let is_lost = state.rng.random_bool(state.loss);
+            let saved_frames = state.saved_frames.entry((self.node, peer)).or_default();
+            let is_saved = state.rng.random_bool(state.duplication_rate)
+                && saved_frames.len() < MAX_SAVED_FRAMES;
+            let is_lost = state.rng.random_bool(state.loss_rate);
             if is_lost {
                 bytes.clear();
             }
-            if !echoes.is_empty() && state.rng.random_ratio(1, 30) {
-                bytes.extend(echoes.swap_remove(state.rng.random_range(0..echoes.len())));
+            if !saved_frames.is_empty() && state.rng.random_ratio(1, 30) {
+                bytes.extend(
+                    saved_frames.swap_remove(state.rng.random_range(0..saved_frames.len())),
+                );
             }
-            echoes.extend(is_kept.then(|| frame.to_vec()));
-            match (is_kept, is_lost) {
-                (true, true) => state.count("frames delayed"),
-                (true, false) => state.count("frames duplicated"),
-                (false, true) => state.count("frames lost"),
+            saved_frames.extend(is_saved.then(|| frame.to_vec()));
+            match (is_saved, is_lost) {
+                (true, true) => state.count_fault("frames delayed"),
+                (true, false) => state.count_fault("frames duplicated"),
+                (false, true) => state.count_fault("frames lost"),
                 (false, false) => {}
             }
         }
         if !bytes.is_empty() {
             ready!(self.stream().poll_write(cx, &bytes))?;
         }
-        self.has_greeted = true;
+        self.has_sent_hello = true;
         Poll::Ready(Ok(frame.len()))
     }
 
@@ -163,7 +166,7 @@ impl AsyncWrite for Socket {
     }
 }
 
-impl AsyncRead for Socket {
+impl AsyncRead for SimSocket {
     fn poll_read(
         mut self: Pin<&mut Self>,
         cx: &mut Context<'_>,

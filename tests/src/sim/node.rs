@@ -10,74 +10,85 @@ use futures::FutureExt;
 use futures::future::BoxFuture;
 use pawl_cluster::host::{Clock, Workers};
 use pawl_cluster::storage::StorageError;
-use pawl_cluster::{Config, Engine, Halt, Host, Seeds};
+use pawl_cluster::{Config, Engine, HaltReason, Host, Seeds};
 use pawldb::http::{self, Api};
 use rand::RngExt;
 use tokio::time::sleep;
 use turmoil::net::TcpListener;
 
-use super::Plan;
-use super::cluster::{Life, State, World, http_address, name};
-use super::disk::{Disk, Part};
-use super::network::{SimListener, SimNetwork, Undertaker};
+use super::SimPlan;
+use super::cluster::{NodeStatus, World, WorldState, http_address, node_name};
+use super::disk::{DirectoryKind, SimDisk};
+use super::network::{SimListener, SimNetwork, SocketCleanup};
 
 pub(super) const HTTP_PORT: u16 = 9200;
 const TRANSPORT_PORT: u16 = 9300;
 /// Later nodes join through this one, so it is never removed.
-pub(super) const CONTACT: usize = 1;
+pub(super) const JOIN_TARGET: usize = 1;
 
-pub(super) async fn run(number: usize, plan: Plan, world: World) -> turmoil::Result {
-    let _undertaker = Undertaker(world.clone(), number);
-    let (life, disk) = {
+pub(super) async fn run(number: usize, plan: SimPlan, world: World) -> turmoil::Result {
+    let _cleanup = SocketCleanup(world.clone(), number);
+    let (status, disk) = {
         let node = &world.lock().nodes[number];
-        (node.life, node.disk.clone())
+        (node.status, node.disk.clone())
     };
-    if life == Life::Running {
-        let ending = serve(number, &plan, &world, &disk).await;
-        conclude(ending, number, &mut world.lock())?;
+    if status == NodeStatus::Running {
+        let result = serve(number, &plan, &world, &disk).await;
+        handle_exit(result, number, &mut world.lock())?;
     }
     // The cluster tears the host down. turmoil would leave the other tasks of a finished one alive.
     std::future::pending().await
 }
 
-fn conclude(ending: Result<(), Halt>, number: usize, state: &mut State) -> turmoil::Result {
-    state.nodes[number].life = Life::Ended;
-    match ending {
+fn handle_exit(
+    result: Result<(), HaltReason>,
+    number: usize,
+    state: &mut WorldState,
+) -> turmoil::Result {
+    state.nodes[number].status = NodeStatus::Exited;
+    match result {
         Ok(()) => {}
-        Err(Halt::Removed) => state.nodes[number].life = Life::Left,
-        Err(Halt::OutdatedBoot) => state.count("restarts for an outdated boot"),
-        Err(Halt::Storage(StorageError::Io(error))) if error.to_string().contains("simulated") => {
+        Err(HaltReason::Removed) => state.nodes[number].status = NodeStatus::Removed,
+        Err(HaltReason::OutdatedIncarnation) => state.count_fault("restarts for an outdated boot"),
+        Err(HaltReason::Storage(StorageError::Io(error)))
+            if error.to_string().contains("simulated") =>
+        {
             let is_power_cut = state.nodes[number].disk.is_power_cut();
-            state.count(if is_power_cut {
+            state.count_fault(if is_power_cut {
                 "power cuts at a system call"
             } else {
                 "nodes stopped by a failed sync"
             });
         }
         // As `pawl node` does, the damaged data is set aside.
-        Err(Halt::Storage(StorageError::JournalDamaged(_))) if state.is_damage_expected => {
-            state.count("damaged journals noticed");
+        Err(HaltReason::Storage(StorageError::JournalDamaged(_))) if state.is_damage_expected => {
+            state.count_fault("damaged journals noticed");
             state.wipe(number);
         }
-        Err(halt) => return Err(format!("{} halted: {halt}", name(number)).into()),
+        Err(halt) => return Err(format!("{} halted: {halt}", node_name(number)).into()),
     }
     Ok(())
 }
 
-async fn serve(number: usize, plan: &Plan, world: &World, disk: &Disk) -> Result<(), Halt> {
+async fn serve(
+    number: usize,
+    plan: &SimPlan,
+    world: &World,
+    disk: &SimDisk,
+) -> Result<(), HaltReason> {
     let bind = |port| async move {
         let listener = TcpListener::bind(("0.0.0.0", port)).await.expect("a free port");
         Box::new(SimListener { listener, world: world.clone(), node: number })
     };
-    let error_ms = world.lock().nodes[number].clock_error_ms.clone();
+    let offset_ms = world.lock().nodes[number].clock_offset_ms.clone();
     let (seed, clock) = {
         let rng = &mut world.lock().rng;
         (
             rng.random(),
-            Drifting {
-                rate: rng.random_range(1.0 - plan.drift..=1.0 + plan.drift),
+            DriftingClock {
+                rate: rng.random_range(1.0 - plan.clock_drift..=1.0 + plan.clock_drift),
                 skew_ms: rng.random_range(0..2000),
-                error_ms,
+                offset_ms,
             },
         )
     };
@@ -85,19 +96,19 @@ async fn serve(number: usize, plan: &Plan, world: &World, disk: &Disk) -> Result
         network: Arc::new(SimNetwork { world: world.clone(), from: Some(number) }),
         listener: bind(TRANSPORT_PORT).await,
         clock: Arc::new(clock),
-        journal: disk.folder(Part::Journal),
-        table: disk.folder(Part::Table),
-        shelf: Arc::new(disk.shelf()),
+        journal: disk.directory(DirectoryKind::Journal),
+        table: disk.directory(DirectoryKind::Table),
+        blob_store: Arc::new(disk.blob_store()),
         workers: Arc::new(disk.clone()),
         seed,
     };
-    let clients = bind(HTTP_PORT).await;
+    let http_listener = bind(HTTP_PORT).await;
     let (engine, client) = Engine::open(config(number, plan), host).await?;
-    let stop = world.lock().attach(number, client.clone(), engine.table());
+    let stop = world.lock().register_incarnation(number, client.clone(), engine.table());
     let (stop_serving, stopped) = tokio::sync::oneshot::channel::<()>();
     let serving = tokio::spawn(http::serve(
-        clients,
-        Api::new(client.clone(), http::Settings::default()),
+        http_listener,
+        Api::new(client.clone(), http::HttpSettings::default()),
         stopped.map(drop),
     ));
     let stopping = async {
@@ -112,23 +123,23 @@ async fn serve(number: usize, plan: &Plan, world: &World, disk: &Disk) -> Result
     };
     tokio::select! {
         biased;
-        ended = hindered(engine.run(), pause) => ended.and(Err(Halt::Removed)),
+        result = with_wake_delay(engine.run(), pause) => result.and(Err(HaltReason::Removed)),
         _ = stopping => Ok(()),
     }
 }
 
-fn config(number: usize, plan: &Plan) -> Config {
-    let transport = |number| format!("{}:{TRANSPORT_PORT}", name(number));
+fn config(number: usize, plan: &SimPlan) -> Config {
+    let transport = |number| format!("{}:{TRANSPORT_PORT}", node_name(number));
     let seeds = match number < plan.nodes {
-        true => Seeds::Initial((0..plan.nodes).map(|it| (name(it), transport(it))).collect()),
-        false => Seeds::Join(transport(CONTACT)),
+        true => Seeds::Initial((0..plan.nodes).map(|it| (node_name(it), transport(it))).collect()),
+        false => Seeds::Join(transport(JOIN_TARGET)),
     };
     Config {
-        name: name(number),
+        name: node_name(number),
         transport_address: transport(number),
         http_address: http_address(number),
         seeds,
-        may_found: true,
+        may_bootstrap: true,
         lock_types: vec!["lock".into()],
         rebuild_delay: Duration::from_millis(plan.rebuild_delay_ms),
         sizes: plan.sizes,
@@ -136,7 +147,7 @@ fn config(number: usize, plan: &Plan) -> Config {
 }
 
 /// Runs a task, but each time that it is woken makes it wait first.
-async fn hindered<T>(task: impl Future<Output = T>, delay: impl Fn() -> Duration) -> T {
+async fn with_wake_delay<T>(task: impl Future<Output = T>, delay: impl Fn() -> Duration) -> T {
     let mut task = pin!(task);
     loop {
         if let std::task::Poll::Ready(result) = futures::poll!(&mut task) {
@@ -150,10 +161,10 @@ async fn hindered<T>(task: impl Future<Output = T>, delay: impl Fn() -> Duration
     }
 }
 
-impl Workers for Disk {
+impl Workers for SimDisk {
     fn spawn(&self, _: &str, task: BoxFuture<'static, ()>) -> io::Result<()> {
         let disk = self.clone();
-        tokio::spawn(hindered(task, move || disk.latency()));
+        tokio::spawn(with_wake_delay(task, move || disk.latency()));
         Ok(())
     }
 
@@ -167,17 +178,17 @@ impl Workers for Disk {
 }
 
 /// A clock that runs at its own rate, and is set wrong anew at each start.
-struct Drifting {
+struct DriftingClock {
     rate: f64,
     skew_ms: i64,
     /// What its jumps add up to.
-    error_ms: Arc<AtomicI64>,
+    offset_ms: Arc<AtomicI64>,
 }
 
-impl Clock for Drifting {
+impl Clock for DriftingClock {
     fn wall_ms(&self) -> u64 {
         (turmoil::since_epoch().unwrap_or_default().as_millis() as u64)
-            .saturating_add_signed(self.skew_ms + self.error_ms.load(Ordering::Relaxed))
+            .saturating_add_signed(self.skew_ms + self.offset_ms.load(Ordering::Relaxed))
     }
 
     fn monotonic_ms(&self) -> u64 {

@@ -6,10 +6,10 @@ use std::rc::Rc;
 
 use tokio::sync::mpsc::UnboundedReceiver;
 
-use crate::http::{Answer, Nodes};
+use crate::http::{HttpResponse, NodeClients};
 use crate::workload::INDICES;
 
-pub(super) enum Order {
+pub(super) enum OperatorCommand {
     SetReplicas(u32),
     /// A node, by its name.
     Remove(String),
@@ -17,26 +17,27 @@ pub(super) enum Order {
 
 /// The numbers of replicas that an attempt with an unknown outcome asked for. Such an attempt may
 /// still take effect after a later order has, on any one index.
-pub(super) type Doubts = Rc<RefCell<BTreeSet<u32>>>;
+pub(super) type IndeterminateReplicaCounts = Rc<RefCell<BTreeSet<u32>>>;
 
 /// Repeats each order until it is carried out. Removing a node that is gone gives a 404.
-pub(super) async fn operate(
-    nodes: &mut Nodes,
-    mut orders: UnboundedReceiver<Order>,
-    doubts: Doubts,
+pub(super) async fn run_operator(
+    nodes: &mut NodeClients,
+    mut commands: UnboundedReceiver<OperatorCommand>,
+    indeterminate: IndeterminateReplicaCounts,
 ) {
-    let is_done = |answer: &Answer| answer.status == 200 || answer.status == 404;
-    while let Some(order) = orders.recv().await {
-        match order {
-            Order::SetReplicas(replicas) => {
+    let is_done = |response: &HttpResponse| response.status == 200 || response.status == 404;
+    while let Some(command) = commands.recv().await {
+        match command {
+            OperatorCommand::SetReplicas(replicas) => {
                 let request = format!(
                     r#"PUT /{INDICES}/_settings?timeout=2s {{"number_of_replicas":{replicas}}}"#
                 );
-                let (_, has_doubt) = nodes.insist_noting_doubt(&request, &[], is_done).await;
-                doubts.borrow_mut().extend(has_doubt.then_some(replicas));
+                let (_, is_indeterminate) =
+                    nodes.retry_tracking_indeterminate(&request, &[], is_done).await;
+                indeterminate.borrow_mut().extend(is_indeterminate.then_some(replicas));
             }
-            Order::Remove(name) => {
-                nodes.insist(&format!("DELETE /_nodes/{name}?timeout=2s"), is_done).await;
+            OperatorCommand::Remove(name) => {
+                nodes.retry_until(&format!("DELETE /_nodes/{name}?timeout=2s"), is_done).await;
             }
         }
     }
@@ -50,35 +51,40 @@ mod tests {
     use tokio::time::sleep;
 
     use super::*;
-    use crate::sim::disk::Speed;
-    use crate::sim::{Cluster, Plan, Workload};
+    use crate::sim::disk::SyncSpeed;
+    use crate::sim::{SimCluster, SimPlan, Workload};
 
     /// The check of the copies at a run's end must allow for such a change taking effect late.
     #[test]
-    fn a_change_of_settings_whose_outcome_was_unknown_stays_in_doubt() {
-        let limit = Duration::from_secs(60);
+    fn a_settings_change_with_an_unknown_outcome_stays_indeterminate() {
+        let timeout = Duration::from_secs(60);
         let mut cluster =
-            Cluster::new(&Plan { nodes: 3, spares: 0, ..Plan::new(Workload::Locks, 0) });
-        let connect = cluster.connector(limit);
+            SimCluster::new(&SimPlan { nodes: 3, spares: 0, ..SimPlan::new(Workload::Locks, 0) });
+        let connect = cluster.client_factory(timeout);
         let mut nodes = connect();
         cluster
-            .drive("start", limit, async move { crate::workload::prepare(&mut nodes, 1, 2).await })
+            .run_client("start", timeout, async move {
+                crate::workload::create_indices(&mut nodes, 1, 2).await
+            })
             .unwrap();
         let disks = [0, 1, 2].map(|number| cluster.disk(number));
-        disks.iter().for_each(|disk| disk.set_speed(Speed::Hung));
-        let ((operator, orders), doubts) = (unbounded_channel(), Doubts::default());
-        [1, 0].into_iter().for_each(|replicas| drop(operator.send(Order::SetReplicas(replicas))));
+        disks.iter().for_each(|disk| disk.set_speed(SyncSpeed::Hung));
+        let ((operator, commands), indeterminate) =
+            (unbounded_channel(), IndeterminateReplicaCounts::default());
+        [1, 0]
+            .into_iter()
+            .for_each(|replicas| drop(operator.send(OperatorCommand::SetReplicas(replicas))));
         drop(operator);
-        let noted = doubts.clone();
+        let recorded = indeterminate.clone();
         let work = async move {
             let recover = async {
                 sleep(Duration::from_millis(2800)).await;
-                disks.iter().for_each(|disk| disk.set_speed(Speed::Normal));
+                disks.iter().for_each(|disk| disk.set_speed(SyncSpeed::Normal));
             };
             let mut nodes = connect();
-            tokio::join!(operate(&mut nodes, orders, noted), recover);
+            tokio::join!(run_operator(&mut nodes, commands, recorded), recover);
         };
-        cluster.drive("operator", limit, work).unwrap();
-        assert_eq!(*doubts.borrow(), [1].into());
+        cluster.run_client("operator", timeout, work).unwrap();
+        assert_eq!(*indeterminate.borrow(), [1].into());
     }
 }

@@ -8,7 +8,7 @@ use rand::{RngExt, SeedableRng};
 
 use super::nemesis::Fault;
 use crate::Rng;
-use crate::workload::{Pace, Role};
+use crate::workload::{ClientOptions, Role};
 
 /// What the clients of a run are about.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
@@ -21,19 +21,19 @@ pub enum Workload {
 
 /// What a run does about backups. Most do less than all, which keeps a seed cheap.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Backups {
+pub enum BackupMode {
     /// It takes none.
     None,
     /// A further client takes one after another.
-    Taken,
+    Take,
     /// The last of those is also restored into a new cluster.
-    Restored,
+    TakeAndRestore,
 }
 
 /// The shape of one run. Times are the longest of their kind.
 #[derive(Clone, Debug)]
 #[allow(missing_docs, reason = "each field is what its name says")]
-pub struct Plan {
+pub struct SimPlan {
     pub workload: Workload,
     pub seed: u64,
     pub nodes: usize,
@@ -48,23 +48,23 @@ pub struct Plan {
     pub network_latency_ms: u64,
     pub disk_latency_ms: u64,
     /// How far a node's clock rate may be from the true one.
-    pub drift: f64,
+    pub clock_drift: f64,
     pub clients: Vec<Role>,
-    pub pace: Pace,
+    pub client_options: ClientOptions,
     /// Whether a further client updates and deletes by query.
     pub writes_by_query: bool,
-    pub backups: Backups,
-    pub safety_ms: u64,
-    pub between_faults_ms: u64,
-    pub fault_ms: u64,
-    pub loss: f64,
-    pub duplication: f64,
+    pub backups: BackupMode,
+    pub safety_phase_ms: u64,
+    pub max_fault_interval_ms: u64,
+    pub max_fault_duration_ms: u64,
+    pub loss_rate: f64,
+    pub duplication_rate: f64,
     /// The faults of this run, each as many times as its weight. Leaving some kinds out lets the
     /// others reach states that they would otherwise be shaken out of.
     pub(super) faults: Vec<Fault>,
 }
 
-impl Plan {
+impl SimPlan {
     /// The plan of a seed.
     pub fn new(workload: Workload, seed: u64) -> Self {
         fn pick<T: Copy>(rng: &mut Rng, choices: &[T]) -> T {
@@ -83,20 +83,20 @@ impl Plan {
             shards: pick(rng, &[1, 1, 2, 3]),
             replicas: pick(rng, &[2, 2, 2, 2, 1]),
             sizes: Sizes {
-                segment_bytes: pick(rng, &[4000, 30_000, 1 << 20]),
+                journal_segment_bytes: pick(rng, &[4000, 30_000, 1 << 20]),
                 journal_padding_bytes: pick(rng, &[0, 8000]),
-                table_memory_bytes: pick(rng, &[3000, 1 << 20]),
+                memtable_bytes: pick(rng, &[3000, 1 << 20]),
                 table_file_bytes: pick(rng, &[1500, 1 << 20]),
                 table_block_bytes: pick(rng, &[100, 4096]),
                 table_cache_bytes: pick(rng, &[0, 5000, 1 << 20]),
                 retained_bytes: pick(rng, &[0, 3000, 1 << 20]),
                 raft_retained_bytes: pick(rng, &[0, 5000, 1 << 20]),
-                feed_bytes: pick(rng, &[500, 2000, 1 << 20]),
-                batch_bytes: pick(rng, &[1, 600, 1 << 20]),
-                segment_source_bytes: [100, 1000, 1 << 20][seed as usize % 3],
+                apply_batch_bytes: pick(rng, &[500, 2000, 1 << 20]),
+                entry_batch_bytes: pick(rng, &[1, 600, 1 << 20]),
+                search_segment_source_bytes: [100, 1000, 1 << 20][seed as usize % 3],
                 search_backlog_bytes: [0, 600, 1 << 20, 1 << 20][seed as usize % 4],
-                search_carried_bytes: [0, 1000, 1 << 20][seed as usize / 3 % 3],
-                search_file_bytes: [0, 0, 3000, 0, 6000][seed as usize % 5],
+                search_buffered_bytes: [0, 1000, 1 << 20][seed as usize / 3 % 3],
+                min_search_file_bytes: [0, 0, 3000, 0, 6000][seed as usize % 5],
                 search_unwritten_bytes: [0, 1 << 20][seed as usize / 7 % 2],
                 scrub_pause: Duration::from_millis([500, 3000, 20_000][seed as usize / 5 % 3]),
                 ..Sizes::default()
@@ -105,29 +105,29 @@ impl Plan {
             step_ms: 5,
             network_latency_ms: pick(rng, &[20, 50, 150]),
             disk_latency_ms: pick(rng, &[1, 8, 25]),
-            drift: pick(rng, &[0.0, 0.01, 0.2]),
+            clock_drift: pick(rng, &[0.0, 0.01, 0.2]),
             clients: match (workload, rng.random_range(3..=8_usize)) {
                 (Workload::Documents, count) => vec![Role::Writer; count],
                 (Workload::Locks, count) => {
                     [vec![Role::Locker; count + 2], vec![Role::Watcher]].concat()
                 }
             },
-            pace: Pace {
-                think_ms: pick(rng, &[10, 50]),
+            client_options: ClientOptions {
+                max_think_ms: pick(rng, &[10, 50]),
                 timeout_ms: pick(rng, &[300, 1500, 4000]),
-                lock_share: pick(rng, &[0.05, 0.25, 0.6]),
-                roaming: pick(rng, &[0.05, 0.5]),
+                lock_document_ratio: pick(rng, &[0.05, 0.25, 0.6]),
+                node_switch_probability: pick(rng, &[0.05, 0.5]),
             },
-            safety_ms: if workload == Workload::Locks { 30_000 } else { 10_000 },
-            between_faults_ms: pick(rng, &[600, 1500, 3000]),
-            fault_ms: pick(rng, &[400, 2500, 5000]),
-            loss: pick(rng, &[0.0, 0.0, 0.003, 0.02]),
-            duplication: pick(rng, &[0.0, 0.02, 0.2]),
+            safety_phase_ms: if workload == Workload::Locks { 30_000 } else { 10_000 },
+            max_fault_interval_ms: pick(rng, &[600, 1500, 3000]),
+            max_fault_duration_ms: pick(rng, &[400, 2500, 5000]),
+            loss_rate: pick(rng, &[0.0, 0.0, 0.003, 0.02]),
+            duplication_rate: pick(rng, &[0.0, 0.02, 0.2]),
             writes_by_query: workload == Workload::Documents && rng.random_ratio(1, 3),
             backups: match (workload, rng.random_range(0..8)) {
-                (Workload::Documents, 0) => Backups::Restored,
-                (Workload::Documents, 1..4) => Backups::Taken,
-                _ => Backups::None,
+                (Workload::Documents, 0) => BackupMode::TakeAndRestore,
+                (Workload::Documents, 1..4) => BackupMode::Take,
+                _ => BackupMode::None,
             },
             faults,
         }

@@ -10,49 +10,49 @@ use pawl_cluster::counters::Counter;
 use tokio::sync::mpsc::unbounded_channel;
 
 use super::nemesis::{Fault, Nemesis};
-use super::operator::{Doubts, operate};
-use super::run::{HEALING_LIMIT, START_LIMIT};
-use super::{Cluster, Plan};
+use super::operator::{IndeterminateReplicaCounts, run_operator};
+use super::run::{RECOVERY_TIMEOUT, START_TIMEOUT};
+use super::{SimCluster, SimPlan};
 use crate::workload::backup::{self, Backup};
 
 /// Faults strike until the restore has ended, or for this long.
-const FAULT_LIMIT: Duration = Duration::from_secs(5);
-const CLIENT_PATIENCE: Duration = Duration::from_secs(5);
+const MAX_FAULT_PHASE_DURATION: Duration = Duration::from_secs(5);
+const CLIENT_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// Fails unless the new cluster ends with exactly the backup's content. Returns what it reached.
-pub(super) fn run(source: &Plan, backup: Backup) -> Result<BTreeMap<&'static str, u64>> {
+pub(super) fn run(source: &SimPlan, backup: Backup) -> Result<BTreeMap<&'static str, u64>> {
     tracing::info!("restoring the last backup into a new cluster");
-    let mut plan = Plan { seed: !source.seed, replicas: backup.replicas(), ..source.clone() };
+    let mut plan = SimPlan { seed: !source.seed, replicas: backup.replicas(), ..source.clone() };
     // An index's settings cannot be changed while it is being restored.
     plan.faults.retain(|fault| *fault != Fault::ChangeReplicas);
-    let mut cluster = Cluster::new(&plan);
-    let connect = cluster.connector(CLIENT_PATIENCE);
+    let mut cluster = SimCluster::new(&plan);
+    let connect = cluster.client_factory(CLIENT_TIMEOUT);
     let mut nodes = connect();
-    let started = format!("GET /_cluster/health?wait_for_nodes={}&timeout=1s", plan.nodes);
-    cluster.drive("start", START_LIMIT, async move {
-        nodes.insist(&started, |it| it.status == 200).await;
+    let health_request = format!("GET /_cluster/health?wait_for_nodes={}&timeout=1s", plan.nodes);
+    cluster.run_client("start", START_TIMEOUT, async move {
+        nodes.retry_until(&health_request, |it| it.status == 200).await;
     })?;
 
-    let (operator, orders) = unbounded_channel();
+    let (operator, commands) = unbounded_channel();
     let (attempts, documents) = (Rc::new(Cell::new(0)), Rc::new(Cell::new(0)));
     cluster.sim.client("restore", {
         let (attempts, documents) = (attempts.clone(), documents.clone());
         async move {
             let (mut nodes, mut operator_nodes) = (connect(), connect());
             let restore = async { attempts.set(backup::restore(&mut nodes, &backup).await) };
-            tokio::join!(biased; restore, operate(&mut operator_nodes, orders, Doubts::default()));
+            tokio::join!(biased; restore, run_operator(&mut operator_nodes, commands, IndeterminateReplicaCounts::default()));
             documents.set(backup::check_restored(&mut nodes, &backup).await?);
             Ok(())
         }
     });
 
     let mut nemesis = Nemesis::new(&plan, &cluster, operator);
-    let healed_at = cluster.sim.elapsed() + FAULT_LIMIT;
+    let healed_at = cluster.sim.elapsed() + MAX_FAULT_PHASE_DURATION;
     while attempts.get() == 0 && cluster.sim.elapsed() < healed_at {
-        nemesis.act(&mut cluster);
+        nemesis.step(&mut cluster);
         cluster.step()?;
     }
-    nemesis.dismiss_operator();
+    nemesis.stop_operator();
     loop {
         nemesis.heal(&mut cluster);
         if cluster.step()? {
@@ -60,7 +60,7 @@ pub(super) fn run(source: &Plan, backup: Backup) -> Result<BTreeMap<&'static str
         }
         let stage = if attempts.get() == 0 { "end the restore" } else { "serve" };
         ensure!(
-            cluster.sim.elapsed() < healed_at + HEALING_LIMIT,
+            cluster.sim.elapsed() < healed_at + RECOVERY_TIMEOUT,
             "the healed cluster did not {stage}"
         );
     }
@@ -73,9 +73,9 @@ pub(super) fn run(source: &Plan, backup: Backup) -> Result<BTreeMap<&'static str
 }
 
 /// Faults of single frames are left out, since they would outnumber the rest.
-fn count_faults(cluster: &Cluster) -> u64 {
+fn count_faults(cluster: &SimCluster) -> u64 {
     let is_fault = |name: &str| {
         !name.starts_with("frames") && Counter::ALL.iter().all(|counter| counter.name() != name)
     };
-    cluster.reached().into_iter().filter(|(name, _)| is_fault(name)).map(|(_, times)| times).sum()
+    cluster.coverage().into_iter().filter(|(name, _)| is_fault(name)).map(|(_, times)| times).sum()
 }

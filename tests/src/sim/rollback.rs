@@ -9,9 +9,9 @@ use std::time::Duration;
 
 use rand::RngExt;
 
-use super::cluster::Life;
-use super::disk::{Image, Part};
-use super::{Cluster, Ending};
+use super::cluster::NodeStatus;
+use super::disk::{DirectoryKind, DiskImage};
+use super::{KillType, SimCluster};
 use crate::Rng;
 
 #[derive(Debug)]
@@ -19,7 +19,7 @@ pub(super) enum Rollback {
     /// The power has yet to fail.
     Pending {
         victim: usize,
-        image: Image,
+        image: DiskImage,
         at: Duration,
     },
     /// The victim starts once the others run.
@@ -43,27 +43,31 @@ impl Rollback {
         self,
         members: &BTreeSet<usize>,
         stopping: &BTreeSet<usize>,
-        cluster: &mut Cluster,
+        cluster: &mut SimCluster,
         rng: &mut Rng,
     ) -> Option<Self> {
         let client =
-            |cluster: &Cluster, number: usize| cluster.world.lock().nodes[number].client.clone();
+            |cluster: &SimCluster, number: usize| cluster.world.lock().nodes[number].client.clone();
         match self {
             Self::Pending { victim, image, .. } => {
-                let is_total = rng.random_ratio(1, 3);
-                for &number in
-                    members.iter().filter(|it| is_total || **it == victim || stopping.contains(it))
+                let is_whole_cluster = rng.random_ratio(1, 3);
+                for &number in members
+                    .iter()
+                    .filter(|it| is_whole_cluster || **it == victim || stopping.contains(it))
                 {
-                    cluster.end(number, Ending::PowerCut);
+                    cluster.kill(number, KillType::PowerCut);
                 }
-                let (parts, done): (&[Part], _) = match rng.random_range(0..4) {
-                    0 => (&[Part::Table], "tables silently rolled back"),
-                    1 => (&[Part::Journal, Part::Table], "disks silently rolled back"),
-                    _ => (&[Part::Journal], "journal tails silently lost"),
+                let (kinds, fault_name): (&[DirectoryKind], _) = match rng.random_range(0..4) {
+                    0 => (&[DirectoryKind::Table], "tables silently rolled back"),
+                    1 => (
+                        &[DirectoryKind::Journal, DirectoryKind::Table],
+                        "disks silently rolled back",
+                    ),
+                    _ => (&[DirectoryKind::Journal], "journal tails silently lost"),
                 };
-                parts.iter().for_each(|part| cluster.disk(victim).roll_back(*part, &image));
-                tracing::info!("nemesis: {done} (n{victim})");
-                cluster.world.lock().count(done);
+                kinds.iter().for_each(|kind| cluster.disk(victim).roll_back(*kind, &image));
+                tracing::info!("nemesis: {fault_name} (n{victim})");
+                cluster.world.lock().count_fault(fault_name);
                 Some(Self::Stopped { victim })
             }
             Self::Stopped { victim } => {
@@ -76,12 +80,12 @@ impl Rollback {
                 Some(Self::Rejoining { victim })
             }
             Self::Rejoining { victim } => {
-                if cluster.life(victim) != Life::Running {
+                if cluster.status(victim) != NodeStatus::Running {
                     return Some(Self::Stopped { victim });
                 }
                 let is_member = client(cluster, victim).is_some_and(|client| {
                     let catalog = client.catalog();
-                    catalog.members.values().any(|member| member.profile == *client.profile())
+                    catalog.members.values().any(|member| member.info == *client.node_info())
                 });
                 (!is_member).then_some(self)
             }

@@ -14,21 +14,21 @@ use rand::SeedableRng;
 use tokio::sync::mpsc::unbounded_channel;
 
 use super::nemesis::Nemesis;
-use super::operator::{Doubts, operate};
-use super::{Backups, Cluster, Plan, Workload, restore};
+use super::operator::{IndeterminateReplicaCounts, run_operator};
+use super::{BackupMode, SimCluster, SimPlan, Workload, restore};
 use crate::Rng;
-use crate::http::{Answer, Nodes};
-use crate::workload::{self, Client, History, backup, by_query};
+use crate::http::{HttpResponse, NodeClients};
+use crate::workload::{self, History, WorkloadClient, backup, by_query};
 
-pub(super) const START_LIMIT: Duration = Duration::from_secs(30);
+pub(super) const START_TIMEOUT: Duration = Duration::from_secs(30);
 /// For the healed cluster to turn green, serve, and have equal copies.
-pub(super) const HEALING_LIMIT: Duration = Duration::from_secs(120);
+pub(super) const RECOVERY_TIMEOUT: Duration = Duration::from_secs(120);
 
 /// What a run that passed has reached.
 #[derive(Debug, PartialEq, Eq)]
-pub struct Report {
+pub struct SimReport {
     /// Faults that struck, cases of the workload, and the nodes' counters.
-    pub reached: BTreeMap<&'static str, u64>,
+    pub coverage: BTreeMap<&'static str, u64>,
     /// How often clients got each status, with 0 for none.
     pub statuses: BTreeMap<u16, u64>,
     /// All that the clients saw.
@@ -36,67 +36,70 @@ pub struct Report {
 }
 
 /// Runs a seed, and holds what happened against every promise.
-pub fn run(workload: Workload, seed: u64) -> Result<Report> {
-    let plan = Plan::new(workload, seed);
+pub fn run(workload: Workload, seed: u64) -> Result<SimReport> {
+    let plan = SimPlan::new(workload, seed);
     tracing::info!("{plan:?}");
-    let mut cluster = Cluster::new(&plan);
-    let connect = cluster.connector(Duration::from_millis(plan.pace.timeout_ms + 3000));
-    let (history, stop) = (History::with_drift(plan.drift), Arc::new(AtomicBool::new(false)));
-    let ((operator, orders), doubts) = (unbounded_channel(), Doubts::default());
-    let (is_prepared, expected_nodes) = (Rc::new(Cell::new(false)), Rc::new(Cell::new(0)));
+    let mut cluster = SimCluster::new(&plan);
+    let connect =
+        cluster.client_factory(Duration::from_millis(plan.client_options.timeout_ms + 3000));
+    let (history, stop) = (History::with_drift(plan.clock_drift), Arc::new(AtomicBool::new(false)));
+    let ((operator, commands), indeterminate) =
+        (unbounded_channel(), IndeterminateReplicaCounts::default());
+    let (is_set_up, expected_nodes) = (Rc::new(Cell::new(false)), Rc::new(Cell::new(0)));
     let last_backup = Rc::new(Cell::new(None));
     cluster.sim.client("clients", {
         let (plan, history, stop) = (plan.clone(), history.clone(), stop.clone());
-        let (is_prepared, expected_nodes) = (is_prepared.clone(), expected_nodes.clone());
-        let (doubts, last_backup) = (doubts.clone(), last_backup.clone());
+        let (is_set_up, expected_nodes) = (is_set_up.clone(), expected_nodes.clone());
+        let (indeterminate, last_backup) = (indeterminate.clone(), last_backup.clone());
         async move {
             let mut nodes = connect();
-            workload::prepare(&mut nodes, plan.shards, plan.replicas).await;
-            is_prepared.set(true);
+            workload::create_indices(&mut nodes, plan.shards, plan.replicas).await;
+            is_set_up.set(true);
             let mut rngs = (0..).map(|number| Rng::seed_from_u64(plan.seed << 8 | number));
             let mut rng = || rngs.next().expect("the range has no end");
-            let mut client = || Client::new(connect(), history.clone(), plan.pace, rng());
+            let mut client =
+                || WorkloadClient::new(connect(), history.clone(), plan.client_options, rng());
             let run = |role: &_| tokio::spawn(client().run(*role, stop.clone()));
             let mut clients: Vec<_> = plan.clients.iter().map(run).collect();
             if plan.writes_by_query {
                 clients.push(tokio::spawn(by_query::run(client(), client(), stop.clone())));
             }
-            let backups = (plan.backups != Backups::None).then(|| {
+            let backups = (plan.backups != BackupMode::None).then(|| {
                 tokio::spawn(backup::take_repeatedly(connect(), history.clone(), rng(), stop))
             });
-            operate(&mut nodes, orders, doubts).await;
+            run_operator(&mut nodes, commands, indeterminate).await;
             futures::future::try_join_all(clients).await?;
             if let Some(backups) = backups {
                 last_backup.set(Some(backups.await?));
             }
-            demand_service(&mut nodes, expected_nodes.get()).await;
-            history.read_back(&mut nodes).await;
+            wait_until_serving(&mut nodes, expected_nodes.get()).await;
+            history.final_read(&mut nodes).await;
             Ok(())
         }
     });
 
-    while !is_prepared.get() {
+    while !is_set_up.get() {
         cluster.step()?;
-        anyhow::ensure!(cluster.sim.elapsed() < START_LIMIT, "the cluster did not start");
+        anyhow::ensure!(cluster.sim.elapsed() < START_TIMEOUT, "the cluster did not start");
     }
     let mut nemesis = Nemesis::new(&plan, &cluster, operator);
-    let healed_at = cluster.sim.elapsed() + Duration::from_millis(plan.safety_ms);
+    let healed_at = cluster.sim.elapsed() + Duration::from_millis(plan.safety_phase_ms);
     while cluster.sim.elapsed() < healed_at {
-        nemesis.act(&mut cluster);
+        nemesis.step(&mut cluster);
         cluster.step()?;
     }
 
     tracing::info!("the faults are over");
     stop.store(true, Ordering::Relaxed);
     expected_nodes.set(nemesis.members.len());
-    nemesis.dismiss_operator();
+    nemesis.stop_operator();
     for step in 0_u64.. {
         nemesis.heal(&mut cluster);
         let has_served = cluster.step()?;
-        if has_served && step % 20 == 0 && are_copies_equal(&cluster, &nemesis, &doubts) {
+        if has_served && step % 20 == 0 && are_copies_equal(&cluster, &nemesis, &indeterminate) {
             break;
         }
-        if cluster.sim.elapsed() > healed_at + HEALING_LIMIT {
+        if cluster.sim.elapsed() > healed_at + RECOVERY_TIMEOUT {
             let catalogs: Vec<_> =
                 cluster.clients().iter().map(|client| client.catalog()).collect();
             tracing::info!("the catalogs: {catalogs:?}");
@@ -117,34 +120,38 @@ pub fn run(workload: Workload, seed: u64) -> Result<Report> {
         }
     }
     history.check().context("a promise was broken")?;
-    let mut reached = cluster.reached();
+    let mut coverage = cluster.coverage();
     // No fault damages a row on every copy.
-    anyhow::ensure!(reached[Counter::RowsLost.name()] == 0, "a node took a row for lost");
-    reached.extend(history.reached());
+    anyhow::ensure!(coverage[Counter::RowsLost.name()] == 0, "a node took a row for lost");
+    coverage.extend(history.coverage());
     drop(cluster);
-    if let Some(backup) = last_backup.take().filter(|_| plan.backups == Backups::Restored) {
-        reached.extend(restore::run(&plan, backup).context("in the restored cluster")?);
+    if let Some(backup) = last_backup.take().filter(|_| plan.backups == BackupMode::TakeAndRestore)
+    {
+        coverage.extend(restore::run(&plan, backup).context("in the restored cluster")?);
     }
-    Ok(Report { reached, statuses: history.statuses(), history: history.transcript() })
+    Ok(SimReport { coverage, statuses: history.statuses(), history: history.transcript() })
 }
 
 /// Waits until the cluster is green with all its nodes, and takes a write to every lane.
-async fn demand_service(nodes: &mut Nodes, expected: usize) {
-    let is_ok = |answer: &Answer| answer.status == 200;
-    let indices = nodes.insist("GET /_all/_settings?timeout=1s", is_ok).await.json;
+async fn wait_until_serving(nodes: &mut NodeClients, expected: usize) {
+    let is_ok = |response: &HttpResponse| response.status == 200;
+    let indices = nodes.retry_until("GET /_all/_settings?timeout=1s", is_ok).await.json;
     let scratch: Vec<&str> =
         indices.as_object().into_iter().flatten().map(|(name, _)| name.as_str()).collect();
     let scratch: Vec<&str> =
         scratch.into_iter().filter(|name| name.starts_with("scratch")).collect();
     if !scratch.is_empty() {
         nodes
-            .insist(&format!("DELETE /{}?ignore_unavailable&timeout=1s", scratch.join(",")), is_ok)
+            .retry_until(
+                &format!("DELETE /{}?ignore_unavailable&timeout=1s", scratch.join(",")),
+                is_ok,
+            )
             .await;
     }
-    let settled = "wait_for_status=green&wait_for_no_relocating_shards";
+    let conditions = "wait_for_status=green&wait_for_no_relocating_shards";
     nodes
-        .insist(
-            &format!("GET /_cluster/health?{settled}&wait_for_nodes={expected}&timeout=1s"),
+        .retry_until(
+            &format!("GET /_cluster/health?{conditions}&wait_for_nodes={expected}&timeout=1s"),
             is_ok,
         )
         .await;
@@ -154,7 +161,7 @@ async fn demand_service(nodes: &mut Nodes, expected: usize) {
         })
     });
     nodes
-        .insist(&format!("POST /_bulk?timeout=1s {}", items.collect::<String>()), |it| {
+        .retry_until(&format!("POST /_bulk?timeout=1s {}", items.collect::<String>()), |it| {
             it.json["errors"] == false
         })
         .await;
@@ -162,8 +169,14 @@ async fn demand_service(nodes: &mut Nodes, expected: usize) {
 
 /// Whether each shard's rows, tombstones and request ids stand on exactly as many disks as it has
 /// copies. One that differs, or that was dropped and not purged, is the odd one out.
-fn are_copies_equal(cluster: &Cluster, nemesis: &Nemesis, doubts: &Doubts) -> bool {
-    let Some(mut wanted) = copies_of_shards(cluster, nemesis, doubts) else { return false };
+fn are_copies_equal(
+    cluster: &SimCluster,
+    nemesis: &Nemesis,
+    indeterminate: &IndeterminateReplicaCounts,
+) -> bool {
+    let Some(mut expected) = expected_copy_counts(cluster, nemesis, indeterminate) else {
+        return false;
+    };
     let state = cluster.world.lock();
     let mut contents: BTreeMap<_, u32> = BTreeMap::new();
     for number in &nemesis.members {
@@ -172,22 +185,27 @@ fn are_copies_equal(cluster: &Cluster, nemesis: &Nemesis, doubts: &Doubts) -> bo
     }
     !contents.is_empty()
         && contents.values().all(|count| {
-            wanted.iter().position(|it| it == count).map(|at| wanted.swap_remove(at)).is_some()
+            expected.iter().position(|it| it == count).map(|at| expected.swap_remove(at)).is_some()
         })
 }
 
 /// How many copies each shard should have. There is no answer if an index has
 /// neither the replicas that were last ordered nor a number that is in doubt.
-fn copies_of_shards(cluster: &Cluster, nemesis: &Nemesis, doubts: &Doubts) -> Option<Vec<u32>> {
+fn expected_copy_counts(
+    cluster: &SimCluster,
+    nemesis: &Nemesis,
+    indeterminate: &IndeterminateReplicaCounts,
+) -> Option<Vec<u32>> {
     let catalog = cluster.world.lock().nodes[*nemesis.members.first()?].client.as_ref()?.catalog();
     let mut copies = Vec::new();
     for name in workload::INDICES.split(',') {
         let index = catalog.index_named(name)?;
-        let is_ordered = |it: &u32| *it == nemesis.replicas || doubts.borrow().contains(it);
-        let replicas = index.settings.replicas.filter(is_ordered)?;
+        let is_requested =
+            |it: &u32| *it == nemesis.replicas || indeterminate.borrow().contains(it);
+        let replicas = index.settings.replicas.filter(is_requested)?;
         copies.extend(index.shards.iter().map(|_| replicas + 1));
     }
     let internal = catalog.index(Catalog::INTERNAL_INDEX);
-    copies.extend(internal.map(|index| catalog.copies_asked(index) as u32));
+    copies.extend(internal.map(|index| catalog.configured_copies(index) as u32));
     Some(copies)
 }

@@ -9,10 +9,10 @@ use rand::RngExt;
 use serde_json::{Value, json};
 
 use super::History;
-use super::ledger::{self, Fate};
-use super::register::{Call, Seen};
+use super::list_append::{self, AppendOutcome};
+use super::register::{RegisterOp, RegisterResult};
 use crate::Rng;
-use crate::http::{Answer, Nodes, Silence};
+use crate::http::{HttpResponse, NoResponse, NodeClients};
 
 /// Steps after which the clients move on to fresh documents, which keeps each history short.
 const STEPS_PER_GENERATION: u64 = 100;
@@ -21,15 +21,15 @@ const VALUE_SPACING: u64 = 1000;
 
 /// How the clients behave.
 #[derive(Clone, Copy, Debug)]
-pub struct Pace {
+pub struct ClientOptions {
     /// The longest pause between two requests.
-    pub think_ms: u64,
+    pub max_think_ms: u64,
     /// The `timeout` of each request.
     pub timeout_ms: u64,
     /// The share of steps that are on lock documents.
-    pub lock_share: f64,
+    pub lock_document_ratio: f64,
     /// The chance that a client moves to another node before a step.
-    pub roaming: f64,
+    pub node_switch_probability: f64,
 }
 
 /// What a client does.
@@ -44,31 +44,31 @@ pub enum Role {
 }
 
 /// What an answer, or its absence, says of a write.
-pub(super) enum Told {
+pub(super) enum Completion {
     Definite(Value),
-    Refused,
+    Rejected,
     Unknown,
 }
 
 /// Sends one request at a time, and records it.
-pub struct Client {
-    nodes: Nodes,
+pub struct WorkloadClient {
+    nodes: NodeClients,
     node: usize,
     pub(super) history: History,
-    pub(super) pace: Pace,
+    pub(super) options: ClientOptions,
     pub(super) rng: Rng,
     /// The last read of each register that is in use.
     reads: BTreeMap<String, Value>,
 }
 
-impl Client {
+impl WorkloadClient {
     /// A client whose choices come from `rng`.
-    pub fn new(nodes: Nodes, history: History, pace: Pace, mut rng: Rng) -> Self {
+    pub fn new(nodes: NodeClients, history: History, options: ClientOptions, mut rng: Rng) -> Self {
         Self {
             node: rng.random_range(0..nodes.0.len()),
             nodes,
             history,
-            pace,
+            options,
             rng,
             reads: BTreeMap::new(),
         }
@@ -82,92 +82,94 @@ impl Client {
                 Role::Locker => self.lock_step(self.history.next_step()).await,
                 Role::Watcher => self.watch().await,
             }
-            let pause = self.rng.random_range(0..=self.pace.think_ms);
+            let pause = self.rng.random_range(0..=self.options.max_think_ms);
             tokio::time::sleep(Duration::from_millis(pause)).await;
         }
     }
 
     async fn document_step(&mut self, step: u64) {
-        if self.rng.random_bool(self.pace.roaming) {
-            self.roam();
+        if self.rng.random_bool(self.options.node_switch_probability) {
+            self.switch_node();
         }
-        let index = if self.rng.random_bool(self.pace.lock_share) { "locks" } else { "docs" };
+        let index =
+            if self.rng.random_bool(self.options.lock_document_ratio) { "locks" } else { "docs" };
         let id = format!("{}-{}", step / STEPS_PER_GENERATION, self.rng.random_range(0..2));
-        let (register, ledger, value) = (format!("r{id}"), format!("l{id}"), step * VALUE_SPACING);
+        let (register_id, list_id, value) =
+            (format!("r{id}"), format!("l{id}"), step * VALUE_SPACING);
         match self.rng.random_range(0..208) {
-            0..96 => self.use_register(index, &register, value).await,
-            96..104 => self.find_register(index, &register).await,
-            104..110 => self.read_ledger(index, &ledger, true).await,
-            110..140 => self.append(index, &ledger, value, false).await,
-            140..146 => self.append(index, &ledger, value, true).await,
-            146..160 => self.append_until_told(index, &ledger, value).await,
-            160..170 => self.read_ledger(index, &ledger, false).await,
-            170..188 => self.bulk(index, &ledger, value).await,
-            188..197 => self.leave_litter(value).await,
+            0..96 => self.register_step(index, &register_id, value).await,
+            96..104 => self.search_register(index, &register_id).await,
+            104..110 => self.read_list(index, &list_id, true).await,
+            110..140 => self.append(index, &list_id, value, false).await,
+            140..146 => self.append(index, &list_id, value, true).await,
+            146..160 => self.append_with_retries(index, &list_id, value).await,
+            160..170 => self.read_list(index, &list_id, false).await,
+            170..188 => self.bulk(index, &list_id, value).await,
+            188..197 => self.write_short_lived(value).await,
             197..205 => self.write_field(index, step).await,
-            _ => self.delete_an_index(step).await,
+            _ => self.delete_index(step).await,
         }
     }
 
-    async fn use_register(&mut self, index: &str, id: &str, value: u64) {
+    async fn register_step(&mut self, index: &str, id: &str, value: u64) {
         let (path, update) = (format!("/{index}/_doc/{id}"), format!("/{index}/_update/{id}"));
         let read = self.reads.get(&path).cloned().unwrap_or_default();
         let (version, body) = (read["_version"].as_u64(), self.document(value));
         let put = |query: &str| format!("PUT {path}?{query} {body}");
-        let (call, request) = match (self.rng.random_range(0..14), version) {
-            (0, _) => (Call::Put(value), put("")),
-            (1, _) => (Call::Create(value), put("op_type=create")),
-            (2, _) => (Call::Delete, format!("DELETE {path}?")),
+        let (op, request) = match (self.rng.random_range(0..14), version) {
+            (0, _) => (RegisterOp::Put(value), put("")),
+            (1, _) => (RegisterOp::Create(value), put("op_type=create")),
+            (2, _) => (RegisterOp::Delete, format!("DELETE {path}?")),
             (3, _) => {
                 // An update that returns its document has to wait for room for the answer.
                 let body = json!({ "script": "ctx._source.value++", "_source": version.is_some() });
-                (Call::Increment, format!("POST {update}? {body}"))
+                (RegisterOp::Increment, format!("POST {update}? {body}"))
             }
             (4, _) => {
                 let value = read["_source"]["value"].as_u64().unwrap_or(value);
                 (
-                    Call::Patch(value),
+                    RegisterOp::Patch(value),
                     format!("POST {update}? {}", json!({ "doc": { "value": value } })),
                 )
             }
             (5, Some(version)) => {
-                (Call::PutIfVersion { version, value }, put(&format!("version={version}")))
+                (RegisterOp::PutIfVersion { version, value }, put(&format!("version={version}")))
             }
             (6, Some(version)) => {
                 let query = format!(
                     "if_seq_no={}&if_primary_term={}",
                     read["_seq_no"], read["_primary_term"]
                 );
-                (Call::PutIfStamp { version, value }, put(&query))
+                (RegisterOp::PutIfStamp { version, value }, put(&query))
             }
             (7, _) => {
                 let version = version.unwrap_or(0) + self.rng.random_range(1..4);
                 (
-                    Call::PutExternal { version, value },
+                    RegisterOp::PutExternal { version, value },
                     put(&format!("version={version}&version_type=external")),
                 )
             }
-            _ => (Call::Get, format!("GET {path}?")),
+            _ => (RegisterOp::Get, format!("GET {path}?")),
         };
-        let start = self.history.now();
-        let seen = match (self.send(&request, &[]).await, call) {
-            (Told::Refused, _) | (Told::Unknown, Call::Get) => return,
-            (Told::Unknown, _) => Seen::Unknown,
-            (Told::Definite(json), Call::Get) if json["found"].is_boolean() => {
-                let seen = Seen::read(&json);
+        let start = self.history.logical_time();
+        let observed = match (self.send(&request, &[]).await, op) {
+            (Completion::Rejected, _) | (Completion::Unknown, RegisterOp::Get) => return,
+            (Completion::Unknown, _) => RegisterResult::Unknown,
+            (Completion::Definite(json), RegisterOp::Get) if json["found"].is_boolean() => {
+                let observed = RegisterResult::read(&json);
                 if self.reads.len() > 16 {
                     self.reads.clear();
                 }
                 self.reads.insert(path.clone(), json);
-                seen
+                observed
             }
-            (Told::Definite(json), _) => match Seen::written(&json) {
-                Some(seen) => seen,
-                None => return self.surprise(&request, &json),
+            (Completion::Definite(json), _) => match RegisterResult::written(&json) {
+                Some(observed) => observed,
+                None => return self.record_anomaly(&request, &json),
             },
         };
-        let end = self.history.now();
-        self.history.record().registers.entry(path).or_default().push(start, end, call, seen);
+        let end = self.history.logical_time();
+        self.history.record().registers.entry(path).or_default().push(start, end, op, observed);
     }
 
     /// Half of the documents are padded, because the table stores small and large values
@@ -181,42 +183,42 @@ impl Client {
 
     async fn append(&mut self, index: &str, id: &str, entry: u64, is_async: bool) {
         let query = if is_async { "replication=async" } else { "" };
-        let request = format!("POST /{index}/_update/{id}?{query} {}", appending(entry));
-        let told = self.send(&request, &[]).await;
-        let fate = match self.fate(&request, told) {
-            Fate::Acknowledged { .. } if is_async => Fate::Unknown,
-            fate => fate,
+        let request = format!("POST /{index}/_update/{id}?{query} {}", append_body(entry));
+        let completion = self.send(&request, &[]).await;
+        let outcome = match self.append_outcome(&request, completion) {
+            AppendOutcome::Acknowledged { .. } if is_async => AppendOutcome::Unknown,
+            outcome => outcome,
         };
-        self.with_ledger(index, id, |ledger| ledger.appends.push((entry, fate)));
+        self.with_list(index, id, |list| list.appends.push((entry, outcome)));
     }
 
     /// Repeats a write under one key, as a consumer does that is not sure of its last offset.
-    async fn append_until_told(&mut self, index: &str, id: &str, entry: u64) {
-        let request = format!("POST /{index}/_update/{id}? {}", appending(entry));
+    async fn append_with_retries(&mut self, index: &str, id: &str, entry: u64) {
+        let request = format!("POST /{index}/_update/{id}? {}", append_body(entry));
         for _ in 0..3 {
-            let told = self.send(&request, &[("idempotency-key", &entry.to_string())]).await;
+            let completion = self.send(&request, &[("idempotency-key", &entry.to_string())]).await;
             // One attempt's refusal says nothing of the others.
-            let fate = Some(self.fate(&request, told))
-                .filter(|it| *it != Fate::Refused)
-                .unwrap_or(Fate::Unknown);
-            self.with_ledger(index, id, |ledger| ledger.appends.push((entry, fate)));
-            if fate != Fate::Unknown && self.rng.random_bool(0.6) {
+            let outcome = Some(self.append_outcome(&request, completion))
+                .filter(|it| *it != AppendOutcome::Rejected)
+                .unwrap_or(AppendOutcome::Unknown);
+            self.with_list(index, id, |list| list.appends.push((entry, outcome)));
+            if outcome != AppendOutcome::Unknown && self.rng.random_bool(0.6) {
                 break;
             }
-            self.roam();
+            self.switch_node();
         }
     }
 
     /// A search must be as linearizable as a get.
-    async fn find_register(&mut self, index: &str, id: &str) {
-        let start = self.history.now();
+    async fn search_register(&mut self, index: &str, id: &str) {
+        let start = self.history.logical_time();
         let Some(found) = self.search(index, id).await else { return };
-        let (end, path) = (self.history.now(), format!("/{index}/_doc/{id}"));
+        let (end, path) = (self.history.logical_time(), format!("/{index}/_doc/{id}"));
         self.history.record().registers.entry(path).or_default().push(
             start,
             end,
-            Call::Get,
-            Seen::read(&found),
+            RegisterOp::Get,
+            RegisterResult::read(&found),
         );
     }
 
@@ -226,7 +228,7 @@ impl Client {
         let scroll = if self.rng.random_bool(0.3) { "scroll=2s&size=100" } else { "" };
         let body = json!({ "query": { "ids": { "values": [id] } }, "version": true });
         let request = format!("POST /{index}/_search?{scroll} {body}");
-        let Told::Definite(json) = self.send(&request, &[]).await else { return None };
+        let Completion::Definite(json) = self.send(&request, &[]).await else { return None };
         match json["hits"]["hits"].as_array().map(Vec::as_slice) {
             Some([]) => return Some(json!({ "found": false })),
             Some([hit]) => {
@@ -235,28 +237,28 @@ impl Client {
                 );
             }
             None if json["error"]["type"] == "search_context_missing_exception" => {}
-            _ => self.surprise(&request, &json),
+            _ => self.record_anomaly(&request, &json),
         }
         None
     }
 
-    async fn read_ledger(&mut self, index: &str, id: &str, by_search: bool) {
+    async fn read_list(&mut self, index: &str, id: &str, by_search: bool) {
         let mut acknowledged = 0;
-        self.with_ledger(index, id, |ledger| acknowledged = ledger.highest_acknowledged());
+        self.with_list(index, id, |list| acknowledged = list.highest_acknowledged());
         let request = format!("GET /{index}/_doc/{id}?");
-        let told = match by_search {
-            true => self.search(index, id).await.map_or(Told::Unknown, Told::Definite),
+        let completion = match by_search {
+            true => self.search(index, id).await.map_or(Completion::Unknown, Completion::Definite),
             false => self.send(&request, &[]).await,
         };
-        let Told::Definite(json) = told else { return };
-        let entries = ledger::entries(&json);
+        let Completion::Definite(json) = completion else { return };
+        let entries = list_append::entries(&json);
         if !json["found"].is_boolean() || (entries.len() as u64) < acknowledged {
-            self.surprise(
+            self.record_anomaly(
                 &format!("{request}, after version {acknowledged} was acknowledged"),
                 &json,
             );
         }
-        self.with_ledger(index, id, |ledger| ledger.reads.push(entries));
+        self.with_list(index, id, |list| list.reads.push(entries));
     }
 
     /// Two appends, and an update of a document that only the item after it creates. A bulk with
@@ -266,8 +268,8 @@ impl Client {
         let items = [
             ("update", format!("b{entry}"), json!({ "doc": { "value": 1 } })),
             ("create", format!("b{entry}"), self.document(entry)),
-            ("update", id.into(), appending(entry)),
-            ("update", id.into(), appending(entry + 1)),
+            ("update", id.into(), append_body(entry)),
+            ("update", id.into(), append_body(entry + 1)),
         ];
         let mut request = format!("POST /{index}/_bulk? ");
         for (position, (verb, id, body)) in items.into_iter().enumerate() {
@@ -279,7 +281,7 @@ impl Client {
         }
         self.send_bulk(&request, index, id, entry, has_keys).await;
         if has_keys {
-            self.roam();
+            self.switch_node();
             self.send_bulk(&request, index, id, entry, has_keys).await;
         }
     }
@@ -292,130 +294,131 @@ impl Client {
         entry: u64,
         has_keys: bool,
     ) {
-        let told = self.send(request, &[]).await;
-        let item = |position: usize| match &told {
-            Told::Definite(json) => {
+        let completion = self.send(request, &[]).await;
+        let item = |position: usize| match &completion {
+            Completion::Definite(json) => {
                 let item =
                     json["items"][position].as_object().and_then(|it| it.values().next().cloned());
                 let item = item.unwrap_or_default();
                 classify(item["status"].as_u64().unwrap_or(0) as u16, item)
             }
-            Told::Refused => Told::Refused,
-            Told::Unknown => Told::Unknown,
+            Completion::Rejected => Completion::Rejected,
+            Completion::Unknown => Completion::Unknown,
         };
         for (position, status) in [(0, 404), (1, 201)] {
-            if let Told::Definite(item) = item(position)
+            if let Completion::Definite(item) = item(position)
                 && item["status"] != status
             {
-                self.surprise("bulk items out of order", &item);
+                self.record_anomaly("bulk items out of order", &item);
             }
         }
-        let fates = [2, 3].map(|position| match self.fate(request, item(position)) {
+        let outcomes = [2, 3].map(|position| match self.append_outcome(request, item(position)) {
             // One attempt's refusal says nothing of the other.
-            Fate::Refused if has_keys => Fate::Unknown,
-            fate => fate,
+            AppendOutcome::Rejected if has_keys => AppendOutcome::Unknown,
+            outcome => outcome,
         });
-        self.with_ledger(index, id, |ledger| {
-            ledger.appends.extend([(entry, fates[0]), (entry + 1, fates[1])]);
-            ledger.ordered.push((entry, entry + 1));
+        self.with_list(index, id, |list| {
+            list.appends.extend([(entry, outcomes[0]), (entry + 1, outcomes[1])]);
+            list.ordered.push((entry, entry + 1));
         });
     }
 
     /// Makes tombstones and idempotency keys that are soon purged, which every copy must do alike.
-    async fn leave_litter(&mut self, value: u64) {
+    async fn write_short_lived(&mut self, value: u64) {
         let path = format!("/brief/_doc/{}", self.rng.random_range(0..20));
         let request = match self.rng.random_bool(0.5) {
             true => format!("PUT {path}? {}", json!({ "value": value })),
             false => format!("DELETE {path}?"),
         };
-        if let Told::Definite(json) =
+        if let Completion::Definite(json) =
             self.send(&request, &[("idempotency-key", &value.to_string())]).await
             && !json["result"].is_string()
         {
-            self.surprise(&request, &json);
+            self.record_anomaly(&request, &json);
         }
     }
 
     /// Once a deletion is acknowledged, no node may serve the index, however cut off it is. The
     /// clients share the names, so writes also meet deletions and indices that were made again.
-    async fn delete_an_index(&mut self, step: u64) {
+    async fn delete_index(&mut self, step: u64) {
         let index = format!("scratch-{}", step % 2);
         let request = format!("PUT /{index}/_create/{step}? {{}}");
-        let Told::Definite(created) = self.send(&request, &[]).await else { return };
+        let Completion::Definite(created) = self.send(&request, &[]).await else { return };
         if created["result"] != "created" {
-            return self.surprise(&request, &created);
+            return self.record_anomaly(&request, &created);
         }
-        self.roam();
-        let Told::Definite(deleted) = self.send(&format!("DELETE /{index}?"), &[]).await else {
+        self.switch_node();
+        let Completion::Definite(deleted) = self.send(&format!("DELETE /{index}?"), &[]).await
+        else {
             return;
         };
         for node in (0..self.nodes.0.len()).filter(|_| deleted["acknowledged"] == true) {
             self.node = node;
-            if let Told::Definite(json) =
+            if let Completion::Definite(json) =
                 self.send(&format!("GET /{index}/_doc/{step}?"), &[]).await
                 && json["found"] == true
             {
-                self.surprise("a read of a deleted index", &json);
+                self.record_anomaly("a read of a deleted index", &json);
             }
         }
     }
 
     /// Sends a request whose path has a `?`, with the timeout added.
-    pub(super) async fn send(&mut self, request: &str, headers: &[(&str, &str)]) -> Told {
-        let request = request.replacen('?', &format!("?timeout={}ms&", self.pace.timeout_ms), 1);
-        let (status, told) = match self.nodes.0[self.node].send(&request, headers).await {
-            Ok(Answer { status, json, .. }) => (status, classify(status, json)),
-            Err(Silence::NotSent(_)) => {
-                self.roam();
-                return Told::Refused;
+    pub(super) async fn send(&mut self, request: &str, headers: &[(&str, &str)]) -> Completion {
+        let request = request.replacen('?', &format!("?timeout={}ms&", self.options.timeout_ms), 1);
+        let (status, completion) = match self.nodes.0[self.node].send(&request, headers).await {
+            Ok(HttpResponse { status, json, .. }) => (status, classify(status, json)),
+            Err(NoResponse::NotSent(_)) => {
+                self.switch_node();
+                return Completion::Rejected;
             }
-            Err(Silence::Lost(_)) => (0, Told::Unknown),
+            Err(NoResponse::Lost(_)) => (0, Completion::Unknown),
         };
         *self.history.record().statuses.entry(status).or_default() += 1;
-        if let Told::Definite(json) = &told
+        if let Completion::Definite(json) = &completion
             && !request.contains("replication=async")
         {
-            self.history.note_acknowledged(json);
+            self.history.record_acknowledged(json);
         }
-        told
+        completion
     }
 
-    fn fate(&self, request: &str, told: Told) -> Fate {
-        match told {
-            Told::Definite(json) => match json["_version"].as_u64() {
-                Some(version) => Fate::Acknowledged { version },
+    fn append_outcome(&self, request: &str, completion: Completion) -> AppendOutcome {
+        match completion {
+            Completion::Definite(json) => match json["_version"].as_u64() {
+                Some(version) => AppendOutcome::Acknowledged { version },
                 None => {
-                    self.surprise(request, &json);
-                    Fate::Unknown
+                    self.record_anomaly(request, &json);
+                    AppendOutcome::Unknown
                 }
             },
-            Told::Refused => Fate::Refused,
-            Told::Unknown => Fate::Unknown,
+            Completion::Rejected => AppendOutcome::Rejected,
+            Completion::Unknown => AppendOutcome::Unknown,
         }
     }
 
-    fn with_ledger(&self, index: &str, id: &str, change: impl FnOnce(&mut ledger::History)) {
-        change(self.history.record().ledgers.entry(format!("/{index}/_doc/{id}")).or_default());
+    fn with_list(&self, index: &str, id: &str, change: impl FnOnce(&mut list_append::ListHistory)) {
+        change(self.history.record().lists.entry(format!("/{index}/_doc/{id}")).or_default());
     }
 
-    pub(super) fn surprise(&self, request: &str, json: &Value) {
-        self.history.record().surprises.push(format!("{request} -> {json}"));
+    pub(super) fn record_anomaly(&self, request: &str, json: &Value) {
+        self.history.record().anomalies.push(format!("{request} -> {json}"));
     }
 
-    pub(super) fn roam(&mut self) {
+    pub(super) fn switch_node(&mut self) {
         self.node = self.rng.random_range(0..self.nodes.0.len());
     }
 }
 
-fn classify(status: u16, json: Value) -> Told {
+fn classify(status: u16, json: Value) -> Completion {
     match status {
-        429 | 503 => Told::Refused,
-        500 => Told::Unknown,
-        _ => Told::Definite(json),
+        429 | 503 => Completion::Rejected,
+        500 => Completion::Unknown,
+        _ => Completion::Definite(json),
     }
 }
 
-fn appending(entry: u64) -> Value {
+fn append_body(entry: u64) -> Value {
     let script =
         json!({ "source": "ctx._source.entries.add(params.entry)", "params": { "entry": entry } });
     json!({ "script": script, "upsert": { "entries": [entry] } })

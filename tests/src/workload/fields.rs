@@ -6,55 +6,57 @@ use std::collections::BTreeMap;
 use rand::seq::IndexedRandom;
 use serde_json::{Value, json};
 
-use super::client::Told;
-use super::{Client, History, is_whole};
-use crate::http::Nodes;
+use super::client::Completion;
+use super::{History, WorkloadClient, is_complete};
+use crate::http::NodeClients;
 
 /// Steps after which the clients move on to a new field.
 const STEPS_PER_FIELD: u64 = 100;
 /// Long runs use the fields again, so that they stay below the limit of an index.
-const FIELDS: u64 = 200;
+const MAX_FIELDS: u64 = 200;
 
 /// The writes that got a definite answer, by index and field.
-pub(super) type Record = BTreeMap<(String, String), Vec<Write>>;
+pub(super) type FieldHistory = BTreeMap<(String, String), Vec<FieldWrite>>;
 
 #[derive(Clone, Debug)]
-pub(super) struct Write {
+pub(super) struct FieldWrite {
     id: String,
     value: Value,
     is_acknowledged: bool,
 }
 
-impl Client {
+impl WorkloadClient {
     pub(super) async fn write_field(&mut self, index: &str, step: u64) {
         let values = [json!(7), json!(7), json!(7.5), json!(true), json!("seven")];
         let value = values.choose(&mut self.rng).expect("there are values").clone();
-        let (id, field) = (format!("f{step}"), format!("f{}", step / STEPS_PER_FIELD % FIELDS));
+        let (id, field) = (format!("f{step}"), format!("f{}", step / STEPS_PER_FIELD % MAX_FIELDS));
         let request = format!("PUT /{index}/_doc/{id}? {}", json!({ &field: value }));
-        let Told::Definite(json) = self.send(&request, &[]).await else { return };
+        let Completion::Definite(json) = self.send(&request, &[]).await else { return };
         let is_acknowledged = json["result"] == "created";
         if !is_acknowledged && json["error"]["type"] != "mapper_parsing_exception" {
-            return self.surprise(&request, &json);
+            return self.record_anomaly(&request, &json);
         }
-        let write = Write { id, value, is_acknowledged };
+        let write = FieldWrite { id, value, is_acknowledged };
         self.history.record().fields.entry((index.into(), field)).or_default().push(write);
     }
 }
 
 /// Holds each write against the field's final type, and searches for its value.
-pub(super) async fn read_back(history: &History, nodes: &mut Nodes) {
+pub(super) async fn final_read(history: &History, nodes: &mut NodeClients) {
     let fields = history.record().fields.clone();
     for ((index, field), writes) in fields {
-        let mapping = nodes.insist(&format!("GET /{index}/_mapping?timeout=2s"), is_whole).await;
-        let kind = mapping.json[&index]["mappings"]["properties"][&field]["type"].clone();
-        history.count("inferred fields widened", u64::from(kind == "double"));
-        let refused = writes.iter().filter(|write| !write.is_acknowledged).count();
-        history.count("values refused by an inferred field", refused as u64);
-        for Write { id, value, is_acknowledged } in &writes {
-            if fits(value, &kind) != *is_acknowledged {
-                let told = if *is_acknowledged { "acknowledged" } else { "refused" };
-                let surprise = format!("{value} in {index}/{id} was {told}, and {field} is {kind}");
-                history.record().surprises.push(surprise);
+        let mapping =
+            nodes.retry_until(&format!("GET /{index}/_mapping?timeout=2s"), is_complete).await;
+        let field_type = mapping.json[&index]["mappings"]["properties"][&field]["type"].clone();
+        history.count_coverage("inferred fields widened", u64::from(field_type == "double"));
+        let rejected = writes.iter().filter(|write| !write.is_acknowledged).count();
+        history.count_coverage("values refused by an inferred field", rejected as u64);
+        for FieldWrite { id, value, is_acknowledged } in &writes {
+            if is_compatible(value, &field_type) != *is_acknowledged {
+                let outcome = if *is_acknowledged { "acknowledged" } else { "refused" };
+                let anomaly =
+                    format!("{value} in {index}/{id} was {outcome}, and {field} is {field_type}");
+                history.record().anomalies.push(anomaly);
             }
         }
         let mut ids_by_value: BTreeMap<String, Vec<&str>> = BTreeMap::new();
@@ -65,16 +67,16 @@ pub(super) async fn read_back(history: &History, nodes: &mut Nodes) {
             let filter = json!([{ "ids": { "values": ids } }, { "match": { &field: value.trim_matches('"') } }]);
             let body = json!({ "query": { "bool": { "filter": filter } } });
             let request = format!("POST /{index}/_count?timeout=2s {body}");
-            let answer = nodes.insist(&request, |it| it.status < 429).await;
-            if answer.json["count"] != ids.len() {
-                history.record().surprises.push(format!("{request} -> {}", answer.text));
+            let response = nodes.retry_until(&request, |it| it.status < 429).await;
+            if response.json["count"] != ids.len() {
+                history.record().anomalies.push(format!("{request} -> {}", response.text));
             }
         }
     }
 }
 
-fn fits(value: &Value, kind: &Value) -> bool {
-    match kind.as_str() {
+fn is_compatible(value: &Value, field_type: &Value) -> bool {
+    match field_type.as_str() {
         Some("text") => true,
         Some("long") => value.is_i64(),
         Some("float" | "double") => value.is_number(),

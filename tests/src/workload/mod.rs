@@ -14,7 +14,7 @@ pub mod backup;
 pub mod by_query;
 mod client;
 mod fields;
-mod ledger;
+mod list_append;
 mod locks;
 mod register;
 pub mod search;
@@ -27,35 +27,35 @@ use anyhow::{Result, bail};
 use serde_json::{Value, json};
 use tokio::time::Instant;
 
-pub use client::{Client, Pace, Role};
+pub use client::{ClientOptions, Role, WorkloadClient};
 
-use self::span::{Moment, Span};
-use crate::http::{Answer, Nodes};
+use self::span::{TimeSpan, Timestamp};
+use crate::http::{HttpResponse, NodeClients};
 
-/// The indices that [`prepare`] makes.
+/// The indices that [`create_indices`] makes.
 pub const INDICES: &str = "docs,locks,brief";
 
 /// For each document, the sequence number of each version that a write was acknowledged with.
-type Acknowledged = BTreeMap<String, BTreeMap<u64, u64>>;
+type AcknowledgedWrites = BTreeMap<String, BTreeMap<u64, u64>>;
 
 /// What the clients have seen.
 #[derive(Debug, Default)]
-struct Record {
+struct HistoryData {
     /// Orders the starts and ends of all requests.
-    clock: i64,
+    logical_clock: i64,
     /// Steps begun. It also numbers the values that are written, and picks the documents in use.
     steps: u64,
-    registers: BTreeMap<String, register::History>,
-    ledgers: BTreeMap<String, ledger::History>,
-    fields: fields::Record,
-    locks: locks::Record,
-    by_query: Vec<by_query::Round>,
-    backups: Vec<backup::Taken>,
-    acknowledged: Acknowledged,
+    registers: BTreeMap<String, register::RegisterHistory>,
+    lists: BTreeMap<String, list_append::ListHistory>,
+    fields: fields::FieldHistory,
+    locks: locks::LockHistory,
+    by_query: Vec<by_query::ByQueryTrial>,
+    backups: Vec<backup::BackupRecord>,
+    acknowledged: AcknowledgedWrites,
     /// How often each case of the workload was reached.
-    reached: BTreeMap<&'static str, u64>,
+    coverage: BTreeMap<&'static str, u64>,
     /// Answers that no promise allows, whatever else happened.
-    surprises: Vec<String>,
+    anomalies: Vec<String>,
     /// How often each status came, with 0 for none.
     statuses: BTreeMap<u16, u64>,
 }
@@ -63,11 +63,11 @@ struct Record {
 /// The record, shared by the clients.
 #[derive(Clone, Debug)]
 pub struct History {
-    record: Arc<Mutex<Record>>,
+    record: Arc<Mutex<HistoryData>>,
     /// The first moment. It is read where the clients run, whose clock may be simulated.
     epoch: Arc<OnceLock<Instant>>,
     /// How much of its time to live a lease is sure to last.
-    lease_share: f64,
+    min_ttl_fraction: f64,
 }
 
 impl Default for History {
@@ -80,18 +80,18 @@ impl History {
     /// For nodes whose clocks may be faster than the clients' by the fraction `drift`. Up to 1%,
     /// that must shorten no lease.
     pub fn with_drift(drift: f64) -> Self {
-        let lease_share = (1.01 / (1.0 + drift)).min(1.0);
-        Self { record: Arc::default(), epoch: Arc::default(), lease_share }
+        let min_ttl_fraction = (1.01 / (1.0 + drift)).min(1.0);
+        Self { record: Arc::default(), epoch: Arc::default(), min_ttl_fraction }
     }
 
-    fn record(&self) -> MutexGuard<'_, Record> {
+    fn record(&self) -> MutexGuard<'_, HistoryData> {
         self.record.lock().expect("no client panics")
     }
 
-    fn now(&self) -> i64 {
+    fn logical_time(&self) -> i64 {
         let mut record = self.record();
-        record.clock += 1;
-        record.clock
+        record.logical_clock += 1;
+        record.logical_clock
     }
 
     fn next_step(&self) -> u64 {
@@ -100,8 +100,8 @@ impl History {
         record.steps
     }
 
-    fn moment(&self) -> Moment {
-        Moment { order: self.now(), at: self.epoch.get_or_init(Instant::now).elapsed() }
+    fn timestamp(&self) -> Timestamp {
+        Timestamp { order: self.logical_time(), at: self.epoch.get_or_init(Instant::now).elapsed() }
     }
 
     /// How often each status came, with 0 for a request that got no answer.
@@ -110,19 +110,19 @@ impl History {
     }
 
     /// How often each case of backups, restores and requests by query was reached.
-    pub fn reached(&self) -> BTreeMap<&'static str, u64> {
-        self.record().reached.clone()
+    pub fn coverage(&self) -> BTreeMap<&'static str, u64> {
+        self.record().coverage.clone()
     }
 
-    fn count(&self, case: &'static str, times: u64) {
-        *self.record().reached.entry(case).or_default() += times;
+    fn count_coverage(&self, case: &'static str, times: u64) {
+        *self.record().coverage.entry(case).or_default() += times;
     }
 
     /// Notes the version in the answer to a write, or in those to the items of a bulk.
-    fn note_acknowledged(&self, answer: &Value) {
-        let items = answer["items"].as_array().into_iter().flatten();
+    fn record_acknowledged(&self, response: &Value) {
+        let items = response["items"].as_array().into_iter().flatten();
         let items = items.filter_map(|item| item.as_object()?.values().next());
-        for written in items.chain([answer]).filter(|it| it["result"].is_string()) {
+        for written in items.chain([response]).filter(|it| it["result"].is_string()) {
             if let [Some(index), Some(id)] = ["_index", "_id"].map(|key| written[key].as_str())
                 && let Some(version) = written["_version"].as_u64()
                 && let Some(seq_no) = written["_seq_no"].as_u64()
@@ -139,58 +139,64 @@ impl History {
     }
 
     /// Reads every document once more. The clients must have stopped.
-    pub async fn read_back(&self, nodes: &mut Nodes) {
-        let (registers, ledgers): (Vec<String>, Vec<String>) = {
+    pub async fn final_read(&self, nodes: &mut NodeClients) {
+        let (registers, lists): (Vec<String>, Vec<String>) = {
             let record = self.record();
-            (record.registers.keys().cloned().collect(), record.ledgers.keys().cloned().collect())
+            (record.registers.keys().cloned().collect(), record.lists.keys().cloned().collect())
         };
-        let paths: Vec<&String> = registers.iter().chain(&ledgers).collect();
-        let start = self.now();
+        let paths: Vec<&String> = registers.iter().chain(&lists).collect();
+        let start = self.logical_time();
         let documents = get_all(nodes, &paths).await;
-        let end = self.now();
+        let end = self.logical_time();
         for (path, found) in paths.iter().zip(&documents) {
             let mut record = self.record();
             if let Some(register) = record.registers.get_mut(*path) {
-                register.push(start, end, register::Call::Get, register::Seen::read(found));
-            } else if let Some(ledger) = record.ledgers.get_mut(*path) {
-                ledger.last = ledger::entries(found);
+                register.push(
+                    start,
+                    end,
+                    register::RegisterOp::Get,
+                    register::RegisterResult::read(found),
+                );
+            } else if let Some(list) = record.lists.get_mut(*path) {
+                list.final_entries = list_append::entries(found);
             }
         }
-        fields::read_back(self, nodes).await;
-        locks::read_back(self, nodes).await;
-        by_query::read_back(self, nodes).await;
-        backup::read_back(self, nodes).await;
+        fields::final_read(self, nodes).await;
+        locks::final_read(self, nodes).await;
+        by_query::final_read(self, nodes).await;
+        backup::final_read(self, nodes).await;
         for index in ["docs", "locks"] {
             let ids = paths.iter().filter_map(|path| path.strip_prefix(&format!("/{index}/_doc/")));
             let compared =
                 search::agrees_with_get(nodes, index, ids.map(String::from).collect()).await;
-            self.record().surprises.extend(compared.err());
+            self.record().anomalies.extend(compared.err());
         }
     }
 
     /// Runs every checker. The error names the first promise that was broken.
     pub fn check(&self) -> Result<()> {
         let record = self.record();
-        if let Some(surprise) = record.surprises.first() {
-            bail!("an answer that no promise allows: {surprise}");
+        if let Some(anomaly) = record.anomalies.first() {
+            bail!("an answer that no promise allows: {anomaly}");
         }
-        for (path, ledger) in &record.ledgers {
-            ledger.check().map_err(|broken| anyhow::anyhow!("{broken}, in {path}: {ledger:?}"))?;
+        for (path, list) in &record.lists {
+            list.check()
+                .map_err(|violation| anyhow::anyhow!("{violation}, in {path}: {list:?}"))?;
         }
         for (path, register) in &record.registers {
             register
                 .check()
-                .map_err(|broken| anyhow::anyhow!("{broken}, in {path}:\n{register}"))?;
+                .map_err(|violation| anyhow::anyhow!("{violation}, in {path}:\n{register}"))?;
         }
-        for round in &record.by_query {
-            round.check().map_err(|broken| anyhow::anyhow!("{broken}, in {round:?}"))?;
+        for trial in &record.by_query {
+            trial.check().map_err(|violation| anyhow::anyhow!("{violation}, in {trial:?}"))?;
         }
         for (number, backup) in record.backups.iter().enumerate() {
             backup
                 .check(&record.acknowledged)
-                .map_err(|broken| anyhow::anyhow!("{broken}, in backup {number}"))?;
+                .map_err(|violation| anyhow::anyhow!("{violation}, in backup {number}"))?;
         }
-        record.locks.check(self.lease_share)
+        record.locks.check(self.min_ttl_fraction)
     }
 }
 
@@ -200,12 +206,12 @@ fn path(index: &str, id: &str) -> String {
 }
 
 /// Whether a search or an mget succeeded in all its parts.
-fn is_whole(answer: &Answer) -> bool {
-    answer.status == 200 && !answer.text.contains("\"error\"")
+fn is_complete(response: &HttpResponse) -> bool {
+    response.status == 200 && !response.text.contains("\"error\"")
 }
 
 /// Gets documents by their paths, and repeats the request until it has an answer for each.
-async fn get_all(nodes: &mut Nodes, paths: &[&String]) -> Vec<Value> {
+async fn get_all(nodes: &mut NodeClients, paths: &[&String]) -> Vec<Value> {
     let address = |path: &&String| {
         let (index, id) = path[1..].split_once("/_doc/").expect("a path names a document");
         json!({ "_index": index, "_id": id })
@@ -213,27 +219,31 @@ async fn get_all(nodes: &mut Nodes, paths: &[&String]) -> Vec<Value> {
     let mut documents = Vec::new();
     for paths in paths.chunks(500) {
         let body = json!({ "docs": paths.iter().map(address).collect::<Vec<_>>() });
-        let mut answer = nodes.insist(&format!("POST /_mget?timeout=2s {body}"), is_whole).await;
-        documents.append(answer.json["docs"].as_array_mut().expect("an mget lists documents"));
+        let mut response =
+            nodes.retry_until(&format!("POST /_mget?timeout=2s {body}"), is_complete).await;
+        documents.append(response.json["docs"].as_array_mut().expect("an mget lists documents"));
     }
     assert_eq!(documents.len(), paths.len(), "an mget answers for each document");
     documents
 }
 
 /// Makes the indices, and waits until they are green.
-pub async fn prepare(nodes: &mut Nodes, shards: u32, replicas: u32) {
-    for (name, more) in [
+pub async fn create_indices(nodes: &mut NodeClients, shards: u32, replicas: u32) {
+    for (name, extra_settings) in [
         ("docs", r#""gc_deletes":"1d""#),
         ("locks", r#""gc_deletes":"1d","lock_documents":true"#),
         ("brief", r#""gc_deletes":"300ms","idempotency_window":"500ms""#),
     ] {
         let shards = if name == "docs" { shards } else { 1 };
-        let settings =
-            format!(r#""number_of_shards":{shards},"number_of_replicas":{replicas},{more}"#);
+        let settings = format!(
+            r#""number_of_shards":{shards},"number_of_replicas":{replicas},{extra_settings}"#
+        );
         let request = format!(r#"PUT /{name}?timeout=5s {{"settings":{{{settings}}}}}"#);
-        nodes.insist(&request, |it| it.status == 200 || it.text.contains("already_exists")).await;
+        nodes
+            .retry_until(&request, |it| it.status == 200 || it.text.contains("already_exists"))
+            .await;
     }
     nodes
-        .insist("GET /_cluster/health?wait_for_status=green&timeout=1s", |it| it.status == 200)
+        .retry_until("GET /_cluster/health?wait_for_status=green&timeout=1s", |it| it.status == 200)
         .await;
 }

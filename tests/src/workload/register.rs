@@ -7,7 +7,7 @@ use porcupine_rs::{Model, Operation};
 use serde_json::Value;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Call {
+pub enum RegisterOp {
     Get,
     Put(u64),
     Create(u64),
@@ -30,7 +30,7 @@ pub enum Call {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Seen {
+pub enum RegisterResult {
     Found {
         version: u64,
         value: u64,
@@ -50,7 +50,7 @@ pub enum Seen {
     Unknown,
 }
 
-impl Seen {
+impl RegisterResult {
     pub fn read(json: &Value) -> Self {
         match (json["_version"].as_u64(), json["_source"]["value"].as_u64()) {
             (Some(version), Some(value)) => Self::Found { version, value },
@@ -82,63 +82,69 @@ pub struct Register {
 }
 
 impl Register {
-    fn apply(self, call: Call) -> (Seen, Self) {
+    fn apply(self, op: RegisterOp) -> (RegisterResult, Self) {
         let write_at = |version, value| {
-            (Seen::Written { version, existed: self.value.is_some() }, Self { version, value })
+            (
+                RegisterResult::Written { version, existed: self.value.is_some() },
+                Self { version, value },
+            )
         };
         let write = |value| write_at(self.version + 1, Some(value));
-        match (call, self.value) {
-            (Call::Get, Some(value)) => (Seen::Found { version: self.version, value }, self),
-            (Call::Get | Call::Patch(_) | Call::Increment, None) => (Seen::Missing, self),
-            (Call::Patch(new), Some(old)) if new == old => {
-                (Seen::Noop { version: self.version }, self)
+        match (op, self.value) {
+            (RegisterOp::Get, Some(value)) => {
+                (RegisterResult::Found { version: self.version, value }, self)
             }
-            (Call::Put(value) | Call::Patch(value), _) | (Call::Create(value), None) => {
-                write(value)
+            (RegisterOp::Get | RegisterOp::Patch(_) | RegisterOp::Increment, None) => {
+                (RegisterResult::Missing, self)
             }
-            (Call::Increment, Some(value)) => write(value + 1),
-            (Call::Delete, _) => write_at(self.version + 1, None),
-            (Call::PutIfVersion { version, value }, _)
-            | (Call::PutIfStamp { version, value }, Some(_))
+            (RegisterOp::Patch(new), Some(old)) if new == old => {
+                (RegisterResult::Noop { version: self.version }, self)
+            }
+            (RegisterOp::Put(value) | RegisterOp::Patch(value), _)
+            | (RegisterOp::Create(value), None) => write(value),
+            (RegisterOp::Increment, Some(value)) => write(value + 1),
+            (RegisterOp::Delete, _) => write_at(self.version + 1, None),
+            (RegisterOp::PutIfVersion { version, value }, _)
+            | (RegisterOp::PutIfStamp { version, value }, Some(_))
                 if version == self.version =>
             {
                 write(value)
             }
-            (Call::PutExternal { version, value }, _) if version > self.version => {
+            (RegisterOp::PutExternal { version, value }, _) if version > self.version => {
                 write_at(version, Some(value))
             }
-            _ => (Seen::Conflict { version: self.version }, self),
+            _ => (RegisterResult::Conflict { version: self.version }, self),
         }
     }
 }
 
 impl Model for Register {
     type State = Self;
-    type Op = (Call, Seen);
+    type Op = (RegisterOp, RegisterResult);
     type Metadata = ();
 
     fn init() -> Self {
         Self::default()
     }
 
-    fn step(state: &Self, &(call, seen): &Self::Op) -> (bool, Self) {
-        let (expected, next) = state.apply(call);
-        (seen == expected || seen == Seen::Unknown, next)
+    fn step(state: &Self, &(op, observed): &Self::Op) -> (bool, Self) {
+        let (expected, next) = state.apply(op);
+        (observed == expected || observed == RegisterResult::Unknown, next)
     }
 }
 
 /// The operations on one document. Refused ones are left out, since they must have no effect.
 #[derive(Debug, Default)]
-pub struct History(Vec<Operation<Register>>);
+pub struct RegisterHistory(Vec<Operation<Register>>);
 
-impl History {
-    pub fn push(&mut self, start: i64, end: i64, call: Call, seen: Seen) {
-        let return_time = if seen == Seen::Unknown { i64::MAX } else { end };
+impl RegisterHistory {
+    pub fn push(&mut self, start: i64, end: i64, op: RegisterOp, observed: RegisterResult) {
+        let return_time = if observed == RegisterResult::Unknown { i64::MAX } else { end };
         self.0.push(Operation {
             client_id: None,
             call_time: start,
             return_time,
-            op: (call, seen),
+            op: (op, observed),
             metadata: None,
         });
     }
@@ -146,7 +152,7 @@ impl History {
     pub fn check(&self) -> Result<(), &'static str> {
         let mut contents = BTreeMap::new();
         for operation in &self.0 {
-            if let Seen::Found { version, value } = operation.op.1
+            if let RegisterResult::Found { version, value } = operation.op.1
                 && *contents.entry(version).or_insert(value) != value
             {
                 return Err("a version has two contents");
@@ -156,7 +162,7 @@ impl History {
     }
 }
 
-impl fmt::Display for History {
+impl fmt::Display for RegisterHistory {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.0
             .iter()
@@ -168,40 +174,68 @@ impl fmt::Display for History {
 mod tests {
     use super::*;
 
-    const CREATED: Seen = Seen::Written { version: 1, existed: false };
+    const CREATED: RegisterResult = RegisterResult::Written { version: 1, existed: false };
 
-    fn check(operations: &[(i64, i64, Call, Seen)]) -> Result<(), &'static str> {
-        let mut history = History::default();
+    fn check(operations: &[(i64, i64, RegisterOp, RegisterResult)]) -> Result<(), &'static str> {
+        let mut history = RegisterHistory::default();
         operations
             .iter()
-            .for_each(|&(start, end, call, seen)| history.push(start, end, call, seen));
+            .for_each(|&(start, end, op, observed)| history.push(start, end, op, observed));
         history.check()
     }
 
     #[test]
-    fn a_read_may_miss_a_write_only_while_that_is_open() {
+    fn a_read_may_miss_a_write_only_while_it_is_in_flight() {
         assert_eq!(
-            check(&[(1, 4, Call::Put(7), CREATED), (2, 3, Call::Get, Seen::Missing)]),
+            check(&[
+                (1, 4, RegisterOp::Put(7), CREATED),
+                (2, 3, RegisterOp::Get, RegisterResult::Missing)
+            ]),
             Ok(())
         );
-        assert!(check(&[(1, 2, Call::Put(7), CREATED), (3, 4, Call::Get, Seen::Missing)]).is_err());
+        assert!(
+            check(&[
+                (1, 2, RegisterOp::Put(7), CREATED),
+                (3, 4, RegisterOp::Get, RegisterResult::Missing)
+            ])
+            .is_err()
+        );
     }
 
     #[test]
-    fn a_write_of_unknown_fate_may_land_late_but_not_unland() {
-        let (put, found) =
-            ((1, 2, Call::Put(7), Seen::Unknown), Seen::Found { version: 1, value: 7 });
+    fn an_indeterminate_write_may_take_effect_late_but_is_never_undone() {
+        let (put, found) = (
+            (1, 2, RegisterOp::Put(7), RegisterResult::Unknown),
+            RegisterResult::Found { version: 1, value: 7 },
+        );
         assert_eq!(
-            check(&[put, (3, 4, Call::Get, Seen::Missing), (5, 6, Call::Get, found)]),
+            check(&[
+                put,
+                (3, 4, RegisterOp::Get, RegisterResult::Missing),
+                (5, 6, RegisterOp::Get, found)
+            ]),
             Ok(())
         );
-        assert!(check(&[put, (3, 4, Call::Get, found), (5, 6, Call::Get, Seen::Missing)]).is_err());
+        assert!(
+            check(&[
+                put,
+                (3, 4, RegisterOp::Get, found),
+                (5, 6, RegisterOp::Get, RegisterResult::Missing)
+            ])
+            .is_err()
+        );
     }
 
     #[test]
     fn a_conflict_or_a_noop_must_have_been_true() {
-        let put = (1, 2, Call::Put(7), CREATED);
-        assert!(check(&[(1, 2, Call::Create(7), Seen::Conflict { version: 0 })]).is_err());
-        assert!(check(&[put, (3, 4, Call::Patch(8), Seen::Noop { version: 1 })]).is_err());
+        let put = (1, 2, RegisterOp::Put(7), CREATED);
+        assert!(
+            check(&[(1, 2, RegisterOp::Create(7), RegisterResult::Conflict { version: 0 })])
+                .is_err()
+        );
+        assert!(
+            check(&[put, (3, 4, RegisterOp::Patch(8), RegisterResult::Noop { version: 1 })])
+                .is_err()
+        );
     }
 }

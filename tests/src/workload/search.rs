@@ -4,16 +4,16 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::{Value, json};
 
-use super::is_whole;
-use crate::http::Nodes;
+use super::is_complete;
+use crate::http::NodeClients;
 
-const PAGE: usize = 500;
+const PAGE_SIZE: usize = 500;
 const FIELDS: [&str; 4] = ["_version", "_seq_no", "_primary_term", "_source"];
 
 /// Compares every hit of an index with a get, and so too the documents with the `known` ids, which
 /// may be deleted. Returns how many documents there are. Nobody may be writing.
 pub async fn agrees_with_get(
-    nodes: &mut Nodes,
+    nodes: &mut NodeClients,
     index: &str,
     known: BTreeSet<String>,
 ) -> Result<usize, String> {
@@ -24,16 +24,15 @@ pub async fn agrees_with_get(
 
 /// Every hit of an index, by its id.
 pub(super) async fn hits(
-    nodes: &mut Nodes,
+    nodes: &mut NodeClients,
     index: &str,
 ) -> Result<BTreeMap<String, Value>, String> {
     let (mut hits, mut after) = (BTreeMap::<String, Value>::new(), Value::Null);
     let total = loop {
-        let body =
-            json!({ "size": PAGE, "sort": "_id", "search_after": after, "track_total_hits": true });
+        let body = json!({ "size": PAGE_SIZE, "sort": "_id", "search_after": after, "track_total_hits": true });
         let request =
             format!("POST /{index}/_search?timeout=2s&version&seq_no_primary_term {body}");
-        let page = nodes.insist(&request, is_whole).await.json["hits"].take();
+        let page = nodes.retry_until(&request, is_complete).await.json["hits"].take();
         let Some(found @ [.., last]) = page["hits"].as_array().map(Vec::as_slice) else {
             break page["total"]["value"].clone();
         };
@@ -52,17 +51,17 @@ pub(super) async fn hits(
 }
 
 pub(super) async fn compare_with_get(
-    nodes: &mut Nodes,
+    nodes: &mut NodeClients,
     index: &str,
     hits: &BTreeMap<String, Value>,
     mut known: BTreeSet<String>,
 ) -> Result<(), String> {
     known.extend(hits.keys().cloned());
-    for ids in known.into_iter().collect::<Vec<_>>().chunks(PAGE) {
+    for ids in known.into_iter().collect::<Vec<_>>().chunks(PAGE_SIZE) {
         let request = format!("POST /{index}/_mget?timeout=2s {}", json!({ "ids": ids }));
-        let answer = nodes.insist(&request, is_whole).await.json;
+        let response = nodes.retry_until(&request, is_complete).await.json;
         for (position, id) in ids.iter().enumerate() {
-            let (got, found) = (&answer["docs"][position], hits.get(id).unwrap_or(&Value::Null));
+            let (got, found) = (&response["docs"][position], hits.get(id).unwrap_or(&Value::Null));
             if FIELDS.iter().any(|field| got[field] != found[field]) {
                 return Err(format!("a get of {index}/{id} has {got}, and search has {found}"));
             }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 /// A moment on the clients' one clock.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Moment {
+pub struct Timestamp {
     /// Orders moments that the clock cannot tell apart.
     pub order: i64,
     pub at: Duration,
@@ -12,25 +12,25 @@ pub struct Moment {
 
 /// From the sending of a request to its answer.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Span {
-    pub start: Moment,
-    pub end: Moment,
+pub struct TimeSpan {
+    pub start: Timestamp,
+    pub end: Timestamp,
 }
 
-impl Span {
+impl TimeSpan {
     pub fn is_before(self, other: Self) -> bool {
         self.end.order < other.start.order
     }
 
     /// For a request that may take effect at any later time.
-    pub fn unending(self) -> Self {
-        Self { end: Moment { order: i64::MAX, ..self.end }, ..self }
+    pub fn open_ended(self) -> Self {
+        Self { end: Timestamp { order: i64::MAX, ..self.end }, ..self }
     }
 
     #[cfg(test)]
-    pub fn of_millis(start: u64, end: u64) -> Self {
+    pub fn from_millis(start: u64, end: u64) -> Self {
         let [start, end] =
-            [start, end].map(|ms| Moment { order: ms as i64, at: Duration::from_millis(ms) });
+            [start, end].map(|ms| Timestamp { order: ms as i64, at: Duration::from_millis(ms) });
         Self { start, end }
     }
 }

@@ -36,12 +36,12 @@ async fn fences() {
 }
 
 #[tokio::test]
-async fn the_typed_dialect() {
+async fn the_typed_api_style() {
     replay(include_str!("transcripts/typed.txt")).await;
 }
 
 #[tokio::test]
-async fn answers_that_were_compared_with_opensearch() {
+async fn responses_that_were_compared_with_opensearch() {
     replay(include_str!("transcripts/compared.txt")).await;
 }
 
@@ -51,7 +51,7 @@ async fn indices_and_the_cluster() {
 }
 
 #[tokio::test]
-async fn bad_input_is_named_and_writes_nothing() {
+async fn bad_input_is_reported_and_writes_nothing() {
     replay(include_str!("transcripts/bad_input.txt")).await;
 }
 
@@ -59,12 +59,17 @@ async fn bad_input_is_named_and_writes_nothing() {
 async fn a_source_comes_back_byte_for_byte_and_updates_keep_its_numbers() {
     let cluster = Cluster::start(PAWL, 1, &[]).await;
     let (mut http, source) = (cluster.client(0), "{ \"z\": 1.50,\n\"a\": 1E5, \"n\": 1 }\n");
-    http.ask(&format!("PUT /raw/_doc/1 \u{feff}{source}")).await;
-    assert_eq!(http.ask("GET /raw/_source/1").await.text, source);
-    http.ask(r#"POST /raw/_update/1 {"doc":{"m":2.0}}"#).await;
-    http.ask(r#"POST /raw/_update/1 {"script":"ctx._source.n++"}"#).await;
-    assert_eq!(http.ask("GET /raw/_source/1").await.text, r#"{"z":1.50,"a":1E5,"n":2,"m":2.0}"#);
-    assert!(http.ask("GET /raw/_source/1?pretty").await.text.starts_with("{\n  \"z\" : 1.50,\n"));
+    http.request(&format!("PUT /raw/_doc/1 \u{feff}{source}")).await;
+    assert_eq!(http.request("GET /raw/_source/1").await.text, source);
+    http.request(r#"POST /raw/_update/1 {"doc":{"m":2.0}}"#).await;
+    http.request(r#"POST /raw/_update/1 {"script":"ctx._source.n++"}"#).await;
+    assert_eq!(
+        http.request("GET /raw/_source/1").await.text,
+        r#"{"z":1.50,"a":1E5,"n":2,"m":2.0}"#
+    );
+    assert!(
+        http.request("GET /raw/_source/1?pretty").await.text.starts_with("{\n  \"z\" : 1.50,\n")
+    );
 }
 
 #[tokio::test]
@@ -78,42 +83,45 @@ async fn sizes_are_allowed_up_to_their_limits() {
         (16 << 20, &|bytes| format!("PUT /sizes/_doc/1 {}", source(bytes))),
     ];
     for (limit, request) in requests {
-        let refused = http.ask(&request(limit + 1)).await;
-        assert!(refused.status == 400 && refused.text.contains(&limit.to_string()), "{refused:?}");
-        assert_eq!(http.ask(&request(limit)).await.status, 201);
+        let rejected = http.request(&request(limit + 1)).await;
+        assert!(
+            rejected.status == 400 && rejected.text.contains(&limit.to_string()),
+            "{rejected:?}"
+        );
+        assert_eq!(http.request(&request(limit)).await.status, 201);
     }
-    assert_eq!(http.ask(r#"POST /sizes/_update/1 {"doc":{"more":1}}"#).await.status, 400);
+    assert_eq!(http.request(r#"POST /sizes/_update/1 {"doc":{"more":1}}"#).await.status, 400);
     let many = http
-        .ask(&format!("POST /sizes/_mget?preference=_local {{\"ids\":{:?}}}", [1; 1000]))
+        .request(&format!("POST /sizes/_mget?preference=_local {{\"ids\":{:?}}}", [1; 1000]))
         .await
         .json;
     assert_eq!(many["docs"][6]["found"], true);
     assert!(many["docs"][7]["error"]["reason"].as_str().unwrap().contains("limit"));
     assert_eq!(
-        http.ask(&format!(r#"PUT /named {{"settings":{{"analysis.{}":1}}}}"#, "n".repeat(200)))
+        http.request(&format!(r#"PUT /named {{"settings":{{"analysis.{}":1}}}}"#, "n".repeat(200)))
             .await
             .status,
         400
     );
     // An answer too large for one message comes in several.
-    let answer = http.ask(r#"POST /sizes/_mget {"ids":[1,2,1]}"#).await.json;
+    let response = http.request(r#"POST /sizes/_mget {"ids":[1,2,1]}"#).await.json;
     assert_eq!(
-        [0, 1, 2].map(|at| answer["docs"][at]["_source"]["t"].as_str().map(str::len)),
+        [0, 1, 2].map(|at| response["docs"][at]["_source"]["t"].as_str().map(str::len)),
         [Some((16 << 20) - 8), None, Some((16 << 20) - 8)]
     );
 }
 
 #[tokio::test]
-async fn a_bulk_of_many_parts_keeps_the_order_of_one_document() {
+async fn a_bulk_of_many_batches_keeps_the_order_of_one_document() {
     let cluster = Cluster::start(PAWL, 3, &[]).await;
     let lines = (1..=2500).map(|version| format!("{{\"index\":{{\"_id\":1,\"version\":{version},\"version_type\":\"external\"}}}}\n{{}}\n"));
-    let answer = cluster
+    let response = cluster
         .client(1)
-        .ask(&format!("POST /order/_bulk {}", lines.collect::<String>()))
+        .request(&format!("POST /order/_bulk {}", lines.collect::<String>()))
         .await
         .json;
     assert_eq!(
-        (&answer["errors"], &answer["items"][2499]["index"]["_version"]),
+        (&response["errors"], &response["items"][2499]["index"]["_version"]),
         (&false.into(), &2500.into())
     );
 }
@@ -140,14 +148,14 @@ async fn a_resent_bulk_keeps_its_order_wherever_it_is_split() {
     // An answer with these documents is too large for one message.
     let upsert = serde_json::json!({ "doc": { "pad": " ".repeat(1 << 20) }, "doc_as_upsert": true, "_source": true });
     let large = "{\"update\":{\"_id\":\"large\"}}\n{\"doc\":{},\"_source\":true}\n".repeat(6);
-    assert_eq!(client.ask(&format!("POST /r/_update/large {upsert}")).await.status, 201);
+    assert_eq!(client.request(&format!("POST /r/_update/large {upsert}")).await.status, 201);
     for (id, between) in [("a", many), ("b", large)] {
         let first = keyed_item("update", id, r#"{"doc":{"n":1}}"#);
         let last = keyed_item("index", id, r#"{"n":0}"#);
         for _ in 0..2 {
-            let answer = client.ask(&format!("POST /r/_bulk {first}{between}{last}")).await;
-            assert_eq!(answer.json["items"][0]["update"]["status"], 404);
-            assert_eq!(client.ask(&format!("GET /r/_source/{id}")).await.json["n"], 0);
+            let response = client.request(&format!("POST /r/_bulk {first}{between}{last}")).await;
+            assert_eq!(response.json["items"][0]["update"]["status"], 404);
+            assert_eq!(client.request(&format!("GET /r/_source/{id}")).await.json["n"], 0);
         }
     }
 }

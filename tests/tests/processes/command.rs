@@ -11,7 +11,7 @@ use rustix::process::{Pid, Signal, kill_process, test_kill_process};
 use crate::PAWL;
 
 /// Runs `pawl` to its failure, and returns the one line that it printed.
-fn refusal(args: &[&str]) -> String {
+fn startup_error(args: &[&str]) -> String {
     let output = Command::new(PAWL).args(args).output().unwrap();
     let message = String::from_utf8(output.stderr).unwrap();
     assert!(!output.status.success() && message.lines().count() == 1, "{message}");
@@ -19,12 +19,14 @@ fn refusal(args: &[&str]) -> String {
 }
 
 #[tokio::test]
-async fn a_node_that_cannot_start_says_why_in_one_line() {
+async fn a_node_that_cannot_start_reports_why_in_one_line() {
     let mut cluster = Cluster::start(PAWL, 1, &[]).await;
-    let (data, other) = (cluster.data(0), cluster.data(1));
+    let (data, other) = (cluster.data_dir(0), cluster.data_dir(1));
     let (data, other, any) = (data.to_str().unwrap(), other.to_str().unwrap(), "127.0.0.1:0");
     let node = |data, http: &str, more: &[&str]| {
-        refusal(&[&["node", "--data", data, "--http", http, "--transport", any], more].concat())
+        startup_error(
+            &[&["node", "--data", data, "--http", http, "--transport", any], more].concat(),
+        )
     };
     assert!(node(data, any, &[]).contains("another process is using it"));
     assert!(
@@ -44,13 +46,13 @@ async fn a_node_that_cannot_start_says_why_in_one_line() {
     assert!(node(data, any, &["--name", "n7"]).contains("it belongs to node n0"));
 }
 
-struct Dev {
+struct DevCluster {
     process: Child,
     lines: std::io::Lines<BufReader<ChildStdout>>,
     nodes: Vec<(String, Pid)>,
 }
 
-impl Dev {
+impl DevCluster {
     fn start(data: &Path) -> Self {
         let is_free = |port: &u16| {
             [1, 2, 100, 101, 102]
@@ -65,8 +67,8 @@ impl Dev {
             .spawn()
             .unwrap();
         let mut lines = BufReader::new(process.stdout.take().unwrap()).lines();
-        let greeting = lines.by_ref().map(Result::unwrap).take_while(|line| !line.contains("curl"));
-        let nodes = greeting.filter_map(|line| {
+        let banner = lines.by_ref().map(Result::unwrap).take_while(|line| !line.contains("curl"));
+        let nodes = banner.filter_map(|line| {
             let (address, pid) = line.split_once("http://")?.1.split_once("  pid ")?;
             Some((address.to_owned(), Pid::from_raw(pid.parse().ok()?)?))
         });
@@ -74,7 +76,7 @@ impl Dev {
     }
 }
 
-impl Drop for Dev {
+impl Drop for DevCluster {
     fn drop(&mut self) {
         self.process.kill().and_then(|()| self.process.wait()).unwrap();
     }
@@ -83,19 +85,25 @@ impl Drop for Dev {
 #[tokio::test]
 async fn dev_outlives_a_node_stops_on_ctrl_c_and_keeps_its_data_even_on_other_ports() {
     let data = tempfile::tempdir().unwrap();
-    let mut dev = Dev::start(data.path());
-    assert_eq!(client(&dev.nodes[0].0).ask(r#"PUT /stock/_doc/1 {"left":5}"#).await.status, 201);
+    let mut dev = DevCluster::start(data.path());
+    assert_eq!(
+        client(&dev.nodes[0].0).request(r#"PUT /stock/_doc/1 {"left":5}"#).await.status,
+        201
+    );
     assert!(
-        refusal(&["dev", "--data", data.path().to_str().unwrap()])
+        startup_error(&["dev", "--data", data.path().to_str().unwrap()])
             .contains("another process is using it")
     );
     kill_process(dev.nodes[0].1, Signal::KILL).unwrap();
     assert!(dev.lines.any(|line| line.unwrap().starts_with("Node n0 has stopped")));
-    assert_eq!(client(&dev.nodes[1].0).ask(r#"PUT /stock/_doc/1 {"left":4}"#).await.status, 200);
+    assert_eq!(
+        client(&dev.nodes[1].0).request(r#"PUT /stock/_doc/1 {"left":4}"#).await.status,
+        200
+    );
     kill_process(Pid::from_child(&dev.process), Signal::INT).unwrap();
     assert!(dev.process.wait().unwrap().success());
     assert!(dev.nodes.iter().all(|(_, pid)| test_kill_process(*pid).is_err()));
 
-    let dev = Dev::start(data.path());
-    assert_eq!(client(&dev.nodes[0].0).ask("GET /stock/_source/1").await.json["left"], 4);
+    let dev = DevCluster::start(data.path());
+    assert_eq!(client(&dev.nodes[0].0).request("GET /stock/_source/1").await.json["left"], 4);
 }

@@ -15,15 +15,16 @@ async fn every_scripted_increment_is_accepted_and_counted() {
     let clients = (0..CLIENTS).map(async |client| {
         let (mut http, mut versions) = (cluster.client(client % 3), Vec::new());
         for _ in (client..INCREMENTS).step_by(CLIENTS) {
-            let answer = http.ask(request).await;
-            versions.push(answer.json["_version"].as_u64().unwrap_or_else(|| panic!("{answer:?}")));
+            let response = http.request(request).await;
+            versions
+                .push(response.json["_version"].as_u64().unwrap_or_else(|| panic!("{response:?}")));
         }
         versions
     });
     let mut versions = join_all(clients).await.concat();
     versions.sort_unstable();
     assert!(versions.into_iter().eq(1..=INCREMENTS as u64));
-    assert_eq!(cluster.client(1).ask("GET /counts/_source/1").await.json["n"], INCREMENTS);
+    assert_eq!(cluster.client(1).request("GET /counts/_source/1").await.json["n"], INCREMENTS);
 }
 
 #[tokio::test]
@@ -38,7 +39,7 @@ async fn one_client_wins_a_create_lock() {
             let clients = (0..CLIENTS).map(async |client| {
                 cluster
                     .client(client % 3)
-                    .ask(&format!(r#"PUT {path}{create} {{"owner":{client}}}"#))
+                    .request(&format!(r#"PUT {path}{create} {{"owner":{client}}}"#))
                     .await
                     .status
             });
@@ -46,7 +47,7 @@ async fn one_client_wins_a_create_lock() {
             assert_eq!(statuses.iter().filter(|status| **status == 409).count(), CLIENTS - 1);
             let winner = statuses.iter().position(|status| *status == 201).unwrap();
             assert_eq!(
-                cluster.client(2).ask(&format!("GET {path}")).await.json["_source"]["owner"],
+                cluster.client(2).request(&format!("GET {path}")).await.json["_source"]["owner"],
                 winner
             );
         }
@@ -56,11 +57,11 @@ async fn one_client_wins_a_create_lock() {
 #[tokio::test]
 async fn eighty_buyers_get_exactly_the_fifty_items_in_stock() {
     let cluster = Cluster::start(PAWL, 3, &[]).await;
-    cluster.client(0).ask(r#"PUT /stock/_doc/sku {"left":50}"#).await;
+    cluster.client(0).request(r#"PUT /stock/_doc/sku {"left":50}"#).await;
     let buyers = (0..80).map(async |buyer| {
         let mut http = cluster.client(buyer % 3);
         loop {
-            let read = http.ask("GET /stock/_doc/sku").await.json;
+            let read = http.request("GET /stock/_doc/sku").await.json;
             let Some(left) = read["_source"]["left"].as_u64().unwrap().checked_sub(1) else {
                 return false;
             };
@@ -72,7 +73,7 @@ async fn eighty_buyers_get_exactly_the_fifty_items_in_stock() {
                 _ => format!("version={}", read["_version"]),
             };
             match http
-                .ask(&format!(r#"PUT /stock/_doc/sku?{condition} {{"left":{left}}}"#))
+                .request(&format!(r#"PUT /stock/_doc/sku?{condition} {{"left":{left}}}"#))
                 .await
                 .status
             {
@@ -82,7 +83,7 @@ async fn eighty_buyers_get_exactly_the_fifty_items_in_stock() {
         }
     });
     assert_eq!(join_all(buyers).await.into_iter().filter(|bought| *bought).count(), 50);
-    let last = cluster.client(1).ask("GET /stock/_doc/sku").await.json;
+    let last = cluster.client(1).request("GET /stock/_doc/sku").await.json;
     assert_eq!((&last["_source"]["left"], &last["_version"]), (&0.into(), &51.into()));
 }
 
@@ -91,24 +92,25 @@ async fn updates_that_return_their_source_each_see_their_own() {
     let cluster = Cluster::start(PAWL, 3, &[]).await;
     let request =
         r#"POST /tickets/_update/1?_source=n {"script":"ctx._source.n++","upsert":{"n":1}}"#;
-    let take = async |mut http: pawl_tests::http::Http| {
-        http.ask(request).await.json["get"]["_source"]["n"].as_u64().unwrap()
+    let take_ticket = async |mut http: pawl_tests::http::HttpClient| {
+        http.request(request).await.json["get"]["_source"]["n"].as_u64().unwrap()
     };
-    let mut tickets = futures::future::join_all((0..200).map(|_| take(cluster.client(0)))).await;
+    let mut tickets =
+        futures::future::join_all((0..200).map(|_| take_ticket(cluster.client(0)))).await;
     tickets.sort();
     assert!(tickets.into_iter().eq(1..=200));
 }
 
 #[tokio::test]
-async fn mappings_that_are_extended_at_once_lose_no_field() {
+async fn concurrent_mapping_updates_lose_no_field() {
     let cluster = Cluster::start(PAWL, 3, &[]).await;
-    cluster.client(0).ask("PUT /maps").await;
+    cluster.client(0).request("PUT /maps").await;
     let add = async |field: usize| {
         let request =
             format!(r#"PUT /maps/_mapping {{"properties":{{"f{field}":{{"type":"long"}}}}}}"#);
-        assert_eq!(cluster.client(field % 3).ask(&request).await.status, 200);
+        assert_eq!(cluster.client(field % 3).request(&request).await.status, 200);
     };
     futures::future::join_all((0..12).map(add)).await;
-    let mapping = cluster.client(1).ask("GET /maps/_mapping/_doc").await.json;
+    let mapping = cluster.client(1).request("GET /maps/_mapping/_doc").await.json;
     assert_eq!(mapping["maps"]["mappings"]["properties"].as_object().unwrap().len(), 12);
 }

@@ -5,17 +5,17 @@ use std::process::Stdio;
 use tokio::io::{AsyncBufReadExt, BufReader};
 use tokio::process::Command;
 
-use crate::{PAWL, run};
+use crate::{PAWL, run_command};
 
-fn node(folder: &tempfile::TempDir, settings: &str) -> Command {
-    std::fs::write(folder.path().join("pawl.toml"), settings).unwrap();
+fn node(directory: &tempfile::TempDir, settings: &str) -> Command {
+    std::fs::write(directory.path().join("pawl.toml"), settings).unwrap();
     let mut node = Command::new(PAWL);
-    node.current_dir(folder).arg("node").env("PAWL_CONFIG", "pawl.toml").kill_on_drop(true);
+    node.current_dir(directory).arg("node").env("PAWL_CONFIG", "pawl.toml").kill_on_drop(true);
     node
 }
 
 #[tokio::test]
-async fn a_flag_holds_over_a_variable_and_that_over_the_file() {
+async fn flags_override_environment_variables_which_override_the_file() {
     let settings = "\u{feff}data = 'd'\r\nname = 'file'\nhttp = '127.0.0.1:0'\ntransport = '127.0.0.1:0'\n\
         log-format = 'json'\nlock_types = ['a', 'b']\ninsecure = false\n";
     for (variable, flags, name) in [
@@ -23,8 +23,8 @@ async fn a_flag_holds_over_a_variable_and_that_over_the_file() {
         ("PAWL_NAME", &[], "variable"),
         ("PAWL_NAME", &["--name", "flag"], "flag"),
     ] {
-        let folder = tempfile::tempdir().unwrap();
-        let mut node = node(&folder, settings)
+        let directory = tempfile::tempdir().unwrap();
+        let mut node = node(&directory, settings)
             .env(variable, "variable")
             .args(flags)
             .stderr(Stdio::piped())
@@ -41,7 +41,7 @@ async fn a_flag_holds_over_a_variable_and_that_over_the_file() {
 }
 
 #[tokio::test]
-async fn a_fault_in_the_file_is_named() {
+async fn an_error_in_the_file_is_reported() {
     for (settings, reason) in [
         (
             "rebuild_dealy = '5m'",
@@ -64,15 +64,16 @@ async fn a_fault_in_the_file_is_named() {
         ),
         ("", "--data"),
     ] {
-        let (status, said) = run(&mut node(&tempfile::tempdir().unwrap(), settings)).await;
-        assert!(status != 0 && said.contains(reason) && !said.contains("hunter2"), "{said}");
+        let (status, output) =
+            run_command(&mut node(&tempfile::tempdir().unwrap(), settings)).await;
+        assert!(status != 0 && output.contains(reason) && !output.contains("hunter2"), "{output}");
     }
 }
 
 #[tokio::test]
-async fn completions_know_the_flags() {
+async fn completions_include_the_flags() {
     for shell in ["bash", "zsh", "fish"] {
-        let (status, script) = run(Command::new(PAWL).args(["completions", shell])).await;
+        let (status, script) = run_command(Command::new(PAWL).args(["completions", shell])).await;
         assert!(status == 0 && script.contains("initial-cluster"), "{shell}");
     }
 }

@@ -3,6 +3,6 @@
 use crate::transcript::replay;
 
 #[tokio::test]
-async fn dates_and_words_are_read_as_in_elasticsearch() {
+async fn dates_and_text_are_parsed_as_in_elasticsearch() {
     replay(include_str!("transcripts/dates.txt")).await;
 }

@@ -4,9 +4,9 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
-use pawl_tests::bench::Counting;
-use pawl_tests::process::{Cluster, PATIENCE};
-use pawl_tests::workload::{self, Client, History, Pace, Role};
+use pawl_tests::bench::CounterLoad;
+use pawl_tests::process::{Cluster, TEST_TIMEOUT};
+use pawl_tests::workload::{self, ClientOptions, History, Role, WorkloadClient};
 use pawl_tests::{Rng, chaos};
 use rand::SeedableRng;
 use rustix::process::Signal;
@@ -14,29 +14,42 @@ use rustix::process::Signal;
 use crate::PAWL;
 
 async fn counter(cluster: &Cluster, node: usize) -> u64 {
-    cluster.client(node).ask("GET /counts/_source/1").await.json["n"].as_u64().unwrap()
+    cluster.client(node).request("GET /counts/_source/1").await.json["n"].as_u64().unwrap()
 }
 
 /// The workload's checkers are what show that nothing acknowledged is lost and no read goes back.
 #[tokio::test]
 async fn killing_every_node_under_load_loses_nothing() {
     let mut cluster = Cluster::start(PAWL, 3, &[]).await;
-    workload::prepare(&mut cluster.clients(PATIENCE), 3, 2).await;
+    workload::create_indices(&mut cluster.clients(TEST_TIMEOUT), 3, 2).await;
     let (history, stop) = (History::default(), Arc::new(AtomicBool::new(false)));
-    let pace = Pace { think_ms: 2, timeout_ms: 30_000, lock_share: 0.25, roaming: 0.5 };
+    let options = ClientOptions {
+        max_think_ms: 2,
+        timeout_ms: 30_000,
+        lock_document_ratio: 0.25,
+        node_switch_probability: 0.5,
+    };
     let client = |seed| {
-        Client::new(cluster.clients(PATIENCE), history.clone(), pace, Rng::seed_from_u64(seed))
+        WorkloadClient::new(
+            cluster.clients(TEST_TIMEOUT),
+            history.clone(),
+            options,
+            Rng::seed_from_u64(seed),
+        )
     };
     let clients: Vec<_> =
         (0..8).map(|seed| tokio::spawn(client(seed).run(Role::Writer, stop.clone()))).collect();
-    let load = Counting::start(&cluster, "counts", &[0, 1, 2], 4);
+    let load = CounterLoad::start(&cluster, "counts", &[0, 1, 2], 4);
     for _ in 0..3 {
         load.wait_for(500).await;
         (0..3).for_each(|node| cluster.kill(node));
         let start = Instant::now();
         (0..3).for_each(|node| cluster.start_node(node));
         // A bound on recovery, not a measure of speed: it takes a fraction of this.
-        cluster.clients(PATIENCE).insist("PUT /docs/_doc/back {}", |it| it.status < 300).await;
+        cluster
+            .clients(TEST_TIMEOUT)
+            .retry_until("PUT /docs/_doc/back {}", |it| it.status < 300)
+            .await;
         assert!(
             start.elapsed() < Duration::from_secs(5),
             "writes resumed after {:?}",
@@ -51,19 +64,19 @@ async fn killing_every_node_under_load_loses_nothing() {
         (totals.acknowledged..=totals.acknowledged + totals.failed)
             .contains(&counter(&cluster, 0).await)
     );
-    history.read_back(&mut cluster.clients(PATIENCE)).await;
+    history.final_read(&mut cluster.clients(TEST_TIMEOUT)).await;
     history.check().unwrap();
 }
 
 #[tokio::test]
-async fn requests_that_meet_a_failover_succeed_and_count_once() {
+async fn requests_during_a_failover_succeed_and_count_once() {
     let mut cluster = Cluster::start(PAWL, 3, &[]).await;
-    cluster.client(0).ask("PUT /counts").await;
+    cluster.client(0).request("PUT /counts").await;
     let mut expected = 0;
     for signal in [Signal::KILL, Signal::STOP, Signal::TERM] {
         let victim = cluster.primary("counts").await;
         let others = [(victim + 1) % 3, (victim + 2) % 3];
-        let load = Counting::start(&cluster, "counts", &others, 8);
+        let load = CounterLoad::start(&cluster, "counts", &others, 8);
         load.wait_for(200).await;
         cluster.signal(victim, signal);
         load.wait_for(500).await;
@@ -78,15 +91,15 @@ async fn requests_that_meet_a_failover_succeed_and_count_once() {
 }
 
 #[tokio::test]
-async fn a_node_without_a_majority_says_so_and_applies_nothing() {
+async fn a_node_without_a_majority_reports_it_and_applies_nothing() {
     let mut cluster = Cluster::start(PAWL, 3, &[]).await;
     let mut http = cluster.client(0);
-    http.ask(r#"PUT /counts/_doc/1 {"n":1}"#).await;
-    http.ask("PUT /fs/lock/a {}").await;
+    http.request(r#"PUT /counts/_doc/1 {"n":1}"#).await;
+    http.request("PUT /fs/lock/a {}").await;
     [1, 2].into_iter().for_each(|node| cluster.kill(node));
-    let mut alone = cluster.clients(PATIENCE);
+    let mut alone = cluster.clients(TEST_TIMEOUT);
     alone
-        .insist("GET /_cat/nodes?timeout=0", |it| {
+        .retry_until("GET /_cat/nodes?timeout=0", |it| {
             it.text.matches("down").count() == 2 && !it.text.contains('*')
         })
         .await;
@@ -96,35 +109,38 @@ async fn a_node_without_a_majority_says_so_and_applies_nothing() {
         "PUT /new/_doc/1?timeout=1s {}",
         "GET /_cluster/health?timeout=1s",
     ] {
-        assert_eq!(http.ask(request).await.status, 503, "{request}");
+        assert_eq!(http.request(request).await.status, 503, "{request}");
     }
     // A primary may log this and be unable to commit it. Any other node knows that it was not sent.
-    let write = http.ask(r#"PUT /counts/_doc/2?timeout=1s {"n":2}"#).await;
+    let write = http.request(r#"PUT /counts/_doc/2?timeout=1s {"n":2}"#).await;
     assert!(
         write.status == 503 || write.json["error"]["type"] == "write_outcome_unknown_exception",
         "{write:?}"
     );
-    assert_eq!(http.ask("GET /counts/_source/1?preference=_local").await.json["n"], 1);
+    assert_eq!(http.request("GET /counts/_source/1?preference=_local").await.json["n"], 1);
     [1, 2].into_iter().for_each(|node| cluster.start_node(node));
     cluster.wait_until_green().await;
     for request in ["GET /fs/lock/b", "GET /new/_doc/1"] {
-        assert_eq!(http.ask(request).await.status, 404, "{request}");
+        assert_eq!(http.request(request).await.status, 404, "{request}");
     }
 }
 
 #[tokio::test]
-async fn a_primary_that_is_cut_off_is_replaced_and_serves_no_stale_read() {
+async fn an_isolated_primary_is_replaced_and_serves_no_stale_read() {
     let cluster = Cluster::start_behind_proxies(PAWL, 3).await;
-    cluster.client(0).ask(r#"PUT /counts/_doc/1 {"n":1}"#).await;
+    cluster.client(0).request(r#"PUT /counts/_doc/1 {"n":1}"#).await;
     cluster.wait_until_green().await;
     let primary = cluster.primary("counts").await;
     let others = [(primary + 1) % 3, (primary + 2) % 3];
-    cluster.cut(others.into_iter().flat_map(|other| [(primary, other), (other, primary)]));
-    assert_eq!(cluster.client(others[0]).ask(r#"PUT /counts/_doc/1 {"n":2}"#).await.status, 200);
+    cluster.block_routes(others.into_iter().flat_map(|other| [(primary, other), (other, primary)]));
+    assert_eq!(
+        cluster.client(others[0]).request(r#"PUT /counts/_doc/1 {"n":2}"#).await.status,
+        200
+    );
     let mut old = cluster.client(primary);
-    assert_eq!(old.ask("GET /counts/_source/1?preference=_local").await.json["n"], 1);
-    assert_eq!(old.ask("GET /counts/_source/1?timeout=1s").await.status, 503);
-    cluster.cut([]);
+    assert_eq!(old.request("GET /counts/_source/1?preference=_local").await.json["n"], 1);
+    assert_eq!(old.request("GET /counts/_source/1?timeout=1s").await.status, 503);
+    cluster.block_routes([]);
     assert_eq!(counter(&cluster, primary).await, 2);
 }
 
@@ -136,20 +152,20 @@ async fn idempotency_keys_and_external_tombstones_outlive_purges_and_restarts() 
         [("idempotency-key", "offset-7")],
     );
     let first = cluster.client(0).send(increment, &key).await.unwrap();
-    cluster.client(0).ask("DELETE /mirror/_doc/1?version=9&version_type=external").await;
+    cluster.client(0).request("DELETE /mirror/_doc/1?version=9&version_type=external").await;
     // An index that sets gc_deletes purges even these.
-    cluster.client(0).ask(r#"PUT /brief {"settings":{"gc_deletes":"1ms"}}"#).await;
-    cluster.client(0).ask("DELETE /brief/_doc/1?version=9&version_type=external").await;
+    cluster.client(0).request(r#"PUT /brief {"settings":{"gc_deletes":"1ms"}}"#).await;
+    cluster.client(0).request("DELETE /brief/_doc/1?version=9&version_type=external").await;
     cluster.kill_and_restart_all();
     cluster.wait_until_green().await;
     let late = |index| format!("PUT /{index}/_doc/1?version=8&version_type=external {{}}");
-    cluster.clients(PATIENCE).insist(&late("brief"), |it| it.status == 201).await;
-    assert_eq!(cluster.client(1).ask(&late("mirror")).await.json["error"]["deleted"], true);
+    cluster.clients(TEST_TIMEOUT).retry_until(&late("brief"), |it| it.status == 201).await;
+    assert_eq!(cluster.client(1).request(&late("mirror")).await.json["error"]["deleted"], true);
     assert_eq!(cluster.client(2).send(increment, &key).await.unwrap().json, first.json);
     assert_eq!(counter(&cluster, 1).await, 1);
 }
 
 #[tokio::test]
-async fn a_short_chaos_run_keeps_every_promise() {
+async fn a_short_chaos_run_keeps_every_guarantee() {
     chaos::run(PAWL.as_ref(), Duration::from_secs(15), 1).await.unwrap();
 }

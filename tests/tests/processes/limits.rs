@@ -4,8 +4,8 @@ use std::process::Stdio;
 use std::time::Duration;
 
 use futures::future::join_all;
-use pawl_tests::http::{Answer, Nodes, gzip};
-use pawl_tests::process::{Cluster, PATIENCE};
+use pawl_tests::http::{HttpResponse, NodeClients, gzip};
+use pawl_tests::process::{Cluster, TEST_TIMEOUT};
 use serde_json::{Value, json};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
@@ -23,9 +23,9 @@ async fn open(cluster: &Cluster, start: &str) -> TcpStream {
 }
 
 /// All that the node sends before it closes the connection.
-async fn until_closed(mut stream: impl AsyncReadExt + Unpin) -> String {
+async fn read_until_closed(mut stream: impl AsyncReadExt + Unpin) -> String {
     let mut bytes = Vec::new();
-    timeout(PATIENCE, stream.read_to_end(&mut bytes)).await.expect("the node closes it").ok();
+    timeout(TEST_TIMEOUT, stream.read_to_end(&mut bytes)).await.expect("the node closes it").ok();
     String::from_utf8_lossy(&bytes).into_owned()
 }
 
@@ -33,23 +33,23 @@ async fn until_closed(mut stream: impl AsyncReadExt + Unpin) -> String {
 async fn a_gzipped_body_is_read_up_to_the_limit_on_any_body() {
     let cluster = Cluster::start(PAWL, 1, &[]).await;
     let mut http = cluster.client(0);
-    let whole = gzip("\u{feff}{\"n\":1}".as_bytes());
-    for (encoding, body, status, words) in [
-        ("gzip", whole[..whole.len() - 4].to_vec(), 400, "Content-Encoding"),
+    let complete = gzip("\u{feff}{\"n\":1}".as_bytes());
+    for (encoding, body, status, expected_text) in [
+        ("gzip", complete[..complete.len() - 4].to_vec(), 400, "Content-Encoding"),
         ("gzip", b"{}".to_vec(), 400, "Content-Encoding"),
         ("gzip", gzip(&vec![b' '; MIB]).repeat(101), 413, "104857600 bytes"),
-        ("br", whole.clone(), 400, "does not support"),
-        ("GZIP", whole, 201, r#""_version":1"#),
+        ("br", complete.clone(), 400, "does not support"),
+        ("GZIP", complete, 201, r#""_version":1"#),
     ] {
         let headers = [("content-encoding", encoding)];
-        let answer = http.send_bytes("PUT", "/a/_doc/1", &headers, body.into()).await.unwrap();
-        assert!(answer.status == status && answer.text.contains(words), "{answer:?}");
+        let response = http.send_bytes("PUT", "/a/_doc/1", &headers, body.into()).await.unwrap();
+        assert!(response.status == status && response.text.contains(expected_text), "{response:?}");
     }
-    assert_eq!(http.ask("GET /a/_source/1").await.text, r#"{"n":1}"#);
+    assert_eq!(http.request("GET /a/_source/1").await.text, r#"{"n":1}"#);
 }
 
 #[tokio::test]
-async fn a_client_that_sends_all_before_it_reads_still_sees_why_it_was_refused() {
+async fn a_client_that_sends_all_before_it_reads_still_sees_why_it_was_rejected() {
     let cluster = Cluster::start(PAWL, 1, &["--idle-timeout", "1s"]).await;
     let chunk = format!("{MIB:x}\r\n{}\r\n", " ".repeat(MIB));
     for (header, body) in [
@@ -58,17 +58,17 @@ async fn a_client_that_sends_all_before_it_reads_still_sees_why_it_was_refused()
     ] {
         let stream =
             open(&cluster, &format!("PUT /a/_doc/1 HTTP/1.1\r\n{header}\r\n\r\n{body}")).await;
-        assert!(until_closed(stream).await.starts_with("HTTP/1.1 413"), "{header}");
+        assert!(read_until_closed(stream).await.starts_with("HTTP/1.1 413"), "{header}");
     }
 }
 
 #[tokio::test]
-async fn each_limit_on_a_request_is_named() {
+async fn each_exceeded_request_limit_is_reported() {
     let cluster = Cluster::start(PAWL, 1, &[]).await;
     let long = |bytes| "x".repeat(bytes);
     let script = |source: &str| format!(r#"POST /a/_update/1 {{"script":"{source}"}}"#);
     let mut http = cluster.client(0);
-    http.ask("PUT /a/_doc/1 {}").await;
+    http.request("PUT /a/_doc/1 {}").await;
     for (request, status, limit) in [
         (
             format!("POST /a/_bulk {}", "{\"delete\":{\"_id\":1}}\n".repeat(250_001)),
@@ -98,14 +98,14 @@ async fn each_limit_on_a_request_is_named() {
         (script(&"(".repeat(101)), 400, "100"),
         (script("ctx._source.n = 1; while (true) {}"), 400, "1000000 steps"),
     ] {
-        let answer = http.ask(&request).await;
+        let response = http.request(&request).await;
         assert!(
-            answer.status == status && answer.text.contains(limit),
+            response.status == status && response.text.contains(limit),
             "{request:.60}: {:.300}",
-            answer.text
+            response.text
         );
     }
-    assert_eq!(http.ask("GET /a/_doc/1").await.json["_version"], 1);
+    assert_eq!(http.request("GET /a/_doc/1").await.json["_version"], 1);
 }
 
 #[tokio::test]
@@ -113,28 +113,34 @@ async fn settings_cannot_pile_up_past_their_limit_or_be_parsed_twice() {
     let cluster = Cluster::start(PAWL, 1, &[]).await;
     let mut http = cluster.client(0);
     let text = r#"[{"$serde_json::private::RawValue":"1"}]"#;
-    http.ask(&format!("PUT /a {}", json!({"settings": {"analysis.x": text, "analysis.y": [1]}})))
-        .await;
-    let shown = http.ask("GET /a/_settings").await.json;
-    assert_eq!(shown["a"]["settings"]["index"]["analysis"], json!({"x": text, "y": ["1"]}));
+    http.request(&format!(
+        "PUT /a {}",
+        json!({"settings": {"analysis.x": text, "analysis.y": [1]}})
+    ))
+    .await;
+    let stored = http.request("GET /a/_settings").await.json;
+    assert_eq!(stored["a"]["settings"]["index"]["analysis"], json!({"x": text, "y": ["1"]}));
     for (batch, status) in [("p", 200), ("q", 400)] {
         let settings: Value =
             (0..600).map(|number| (format!("analysis.{batch}{number}"), 1)).collect();
-        assert_eq!(http.ask(&format!("PUT /a/_settings {settings}")).await.status, status);
+        assert_eq!(http.request(&format!("PUT /a/_settings {settings}")).await.status, status);
     }
 }
 
 #[tokio::test]
-async fn silent_and_slow_connections_are_closed() {
+async fn idle_and_slow_connections_are_closed() {
     let cluster = Cluster::start(PAWL, 1, &["--idle-timeout", "500ms"]).await;
     let put = "PUT /a/_doc/1 HTTP/1.1\r\ncontent-length: 1000000\r\n\r\n{";
-    for (sent, answer) in [
+    for (sent, status_line) in [
         ("", ""),
         ("GET / HT", ""),
         ("GET / HTTP/1.1\r\n\r\n", "HTTP/1.1 200"),
         (put, "HTTP/1.1 408"),
     ] {
-        assert!(until_closed(open(&cluster, sent).await).await.starts_with(answer), "{sent}");
+        assert!(
+            read_until_closed(open(&cluster, sent).await).await.starts_with(status_line),
+            "{sent}"
+        );
     }
 
     let (mut reader, mut writer) = open(&cluster, put).await.into_split();
@@ -144,15 +150,15 @@ async fn silent_and_slow_connections_are_closed() {
         }
     });
     let mut status = [0; 12];
-    timeout(PATIENCE, reader.read_exact(&mut status)).await.unwrap().unwrap();
+    timeout(TEST_TIMEOUT, reader.read_exact(&mut status)).await.unwrap().unwrap();
     assert_eq!(&status, b"HTTP/1.1 408");
 }
 
 #[tokio::test]
-async fn answers_that_are_not_read_hold_memory_only_up_to_a_limit_and_for_a_time() {
+async fn responses_that_are_not_read_hold_memory_only_up_to_a_limit_and_for_a_time() {
     let cluster = Cluster::start(PAWL, 1, &["--idle-timeout", "10s"]).await;
     let mut http = cluster.client(0);
-    http.ask(&format!(r#"PUT /a/_doc/large {{"t":"{}"}}"#, "x".repeat(15 * MIB))).await;
+    http.request(&format!(r#"PUT /a/_doc/large {{"t":"{}"}}"#, "x".repeat(15 * MIB))).await;
     let (mut unread, mut status) = (Vec::new(), [0; 12]);
     while &status != b"HTTP/1.1 429" {
         assert!(unread.len() < 100, "the node keeps taking them");
@@ -160,32 +166,34 @@ async fn answers_that_are_not_read_hold_memory_only_up_to_a_limit_and_for_a_time
         stream.read_exact(&mut status).await.unwrap();
         unread.push(stream);
     }
-    assert_eq!(http.ask("PUT /a/_doc/small {}").await.status, 201);
-    let mut node = cluster.clients(PATIENCE);
-    timeout(PATIENCE, node.insist("HEAD /a/_doc/large", |it| it.status == 200)).await.unwrap();
+    assert_eq!(http.request("PUT /a/_doc/small {}").await.status, 201);
+    let mut node = cluster.clients(TEST_TIMEOUT);
+    timeout(TEST_TIMEOUT, node.retry_until("HEAD /a/_doc/large", |it| it.status == 200))
+        .await
+        .unwrap();
 }
 
 /// A bulk of slow updates holds the primary up, and large updates queue behind it.
 #[tokio::test]
 async fn writes_past_the_queue_of_a_primary_get_429_and_are_not_applied() {
     let cluster = Cluster::start(PAWL, 3, &[]).await;
-    cluster.client(0).ask(r#"PUT /a/_doc/1?wait_for_active_shards=all {"n":0}"#).await;
+    cluster.client(0).request(r#"PUT /a/_doc/1?wait_for_active_shards=all {"n":0}"#).await;
     let primary = cluster.primary("a").await;
     let slow = "{\"update\":{\"_id\":1}}\n{\"script\":\"for (int i = 0; i < 40000; i++) {}\"}\n";
     let script = json!({ "source": "ctx._source.n++", "params": { "pad": "x".repeat(12 * MIB) } });
     let large = format!("POST /a/_update/1 {}", json!({ "script": script }));
-    let send = async |request: &str| cluster.client(primary).ask(request).await;
-    let (mut answers, mut items): (Vec<Answer>, usize) = (Vec::new(), 100);
-    while answers.iter().all(|answer| answer.status == 200) {
+    let send = async |request: &str| cluster.client(primary).request(request).await;
+    let (mut responses, mut items): (Vec<HttpResponse>, usize) = (Vec::new(), 100);
+    while responses.iter().all(|response| response.status == 200) {
         assert!(items < 20_000, "the queue never fills");
         let bulk = format!("POST /a/_bulk {}", slow.repeat(items));
-        answers.extend(tokio::join!(send(&bulk), join_all([&*large; 8].map(send))).1);
+        responses.extend(tokio::join!(send(&bulk), join_all([&*large; 8].map(send))).1);
         items *= 2;
     }
-    let (done, refused): (Vec<_>, Vec<_>) = answers.iter().partition(|it| it.status == 200);
-    let names_queue = |it: &&Answer| it.status == 429 && it.text.contains("queued_writes");
-    assert!(refused.iter().all(names_queue), "{refused:?}");
-    let document = cluster.client(0).ask("GET /a/_doc/1").await.json;
+    let (done, rejected): (Vec<_>, Vec<_>) = responses.iter().partition(|it| it.status == 200);
+    let names_queue = |it: &&HttpResponse| it.status == 429 && it.text.contains("queued_writes");
+    assert!(rejected.iter().all(names_queue), "{rejected:?}");
+    let document = cluster.client(0).request("GET /a/_doc/1").await.json;
     assert_eq!(document["_source"]["n"], done.len());
     assert_eq!(document["_primary_term"], 1);
 }
@@ -194,22 +202,24 @@ async fn writes_past_the_queue_of_a_primary_get_429_and_are_not_applied() {
 async fn clients_cannot_take_all_of_the_files_that_a_node_may_open() {
     let mut cluster = Cluster::start(PAWL, 1, &[]).await;
     let _node = crate::restart_with_open_files(&mut cluster, 640).await;
-    let mut first = Nodes(vec![cluster.client(0)]);
-    timeout(PATIENCE, first.insist("PUT /a/_doc/1 {}", |it| it.status < 300)).await.unwrap();
+    let mut first = NodeClients(vec![cluster.client(0)]);
+    timeout(TEST_TIMEOUT, first.retry_until("PUT /a/_doc/1 {}", |it| it.status < 300))
+        .await
+        .unwrap();
     let mut others = Vec::new();
     for _ in 0..127 {
         others.push(open(&cluster, "").await);
     }
-    let refused = cluster.client(0).ask("GET /").await;
+    let rejected = cluster.client(0).request("GET /").await;
     assert!(
-        refused.status == 429 && refused.text.contains("limit of 128 connections"),
-        "{refused:?}"
+        rejected.status == 429 && rejected.text.contains("limit of 128 connections"),
+        "{rejected:?}"
     );
-    assert_eq!(first.0[0].ask("PUT /a/_doc/2 {}").await.status, 201);
+    assert_eq!(first.0[0].request("PUT /a/_doc/2 {}").await.status, 201);
 }
 
 #[tokio::test]
-async fn a_low_hard_limit_on_open_files_is_refused_and_a_low_soft_one_is_raised() {
+async fn a_low_hard_limit_on_open_files_is_rejected_and_a_low_soft_one_is_raised() {
     let mut cluster = Cluster::start(PAWL, 1, &[]).await;
     cluster.kill(0);
     let limited = |ulimit: &str| {
@@ -218,12 +228,12 @@ async fn a_low_hard_limit_on_open_files_is_refused_and_a_low_soft_one_is_raised(
         command.args(cluster.command(0).get_args()).kill_on_drop(true);
         command
     };
-    let (status, said) = crate::run(limited("-n 64").stdin(Stdio::null())).await;
-    assert_eq!(status, 1, "{said}");
-    assert!(said.contains("open files is 64, and a node needs at least 640"), "{said}");
-    assert!(said.contains("ulimit -n"), "{said}");
+    let (status, output) = crate::run_command(limited("-n 64").stdin(Stdio::null())).await;
+    assert_eq!(status, 1, "{output}");
+    assert!(output.contains("open files is 64, and a node needs at least 640"), "{output}");
+    assert!(output.contains("ulimit -n"), "{output}");
     let _node = limited("-S -n 64").stdin(Stdio::piped()).stderr(Stdio::null()).spawn().unwrap();
-    crate::until(&cluster, "PUT /a/_doc/1 {}", |it| it.status < 300).await;
+    crate::retry_until(&cluster, "PUT /a/_doc/1 {}", |it| it.status < 300).await;
 }
 
 #[tokio::test]
@@ -232,26 +242,26 @@ async fn lock_documents_past_their_limit_get_429_and_still_reach_a_new_node() {
     let mut http = cluster.client(0);
     let body = json!({ "pad": "x".repeat(60_000) });
     let put = |id: usize| format!("PUT /{}/lock/{id} {body}", ["a", "b"][id % 2]);
-    let mut taken = 0;
-    let refused = loop {
-        let answer = http.ask(&put(taken)).await;
-        if answer.status != 201 {
-            break answer;
+    let mut accepted = 0;
+    let rejected = loop {
+        let response = http.request(&put(accepted)).await;
+        if response.status != 201 {
+            break response;
         }
-        taken += 1;
-        assert!(taken * 60_000 <= 64 * MIB, "the node keeps taking them");
+        accepted += 1;
+        assert!(accepted * 60_000 <= 64 * MIB, "the node keeps taking them");
     };
-    assert!(taken * 60_000 > 63 * MIB, "{refused:?}");
-    assert_eq!(refused.status, 429);
-    assert!(refused.text.contains("lock documents") && refused.text.contains("67108864 bytes"));
-    assert_eq!(http.ask("PUT /a/_doc/ordinary {}").await.status, 201);
-    assert_eq!(http.ask(&put(0)).await.status, 200);
-    assert_eq!(http.ask("PUT /a/lock/0 {}").await.status, 200);
-    assert_eq!(http.ask("DELETE /b/lock/1").await.status, 200);
-    assert_eq!(http.ask(&put(taken)).await.status, 201);
+    assert!(accepted * 60_000 > 63 * MIB, "{rejected:?}");
+    assert_eq!(rejected.status, 429);
+    assert!(rejected.text.contains("lock documents") && rejected.text.contains("67108864 bytes"));
+    assert_eq!(http.request("PUT /a/_doc/ordinary {}").await.status, 201);
+    assert_eq!(http.request(&put(0)).await.status, 200);
+    assert_eq!(http.request("PUT /a/lock/0 {}").await.status, 200);
+    assert_eq!(http.request("DELETE /b/lock/1").await.status, 200);
+    assert_eq!(http.request(&put(accepted)).await.status, 201);
 
-    let joiner = cluster.reserve();
+    let joiner = cluster.reserve_node();
     cluster.start_node(joiner);
     cluster.wait_until_green().await;
-    assert!(cluster.count("raft", "snapshots_installed").await > 0);
+    assert!(cluster.sum_counter("raft", "snapshots_installed").await > 0);
 }

@@ -2,23 +2,23 @@
 
 use std::process::Stdio;
 
-use pawl_tests::process::{Cluster, PATIENCE, free_port};
+use pawl_tests::process::{Cluster, TEST_TIMEOUT, free_port};
 use rustix::process::{Pid, Signal, kill_process, test_kill_process};
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, BufReader, Lines};
 use tokio::process::{Child, ChildStdout, Command};
 use tokio::time::timeout;
 
-use crate::{PAWL, until};
+use crate::{PAWL, retry_until};
 
 /// Says that it has begun, and ends when its input does.
-const HOLD: &str = "echo $PAWL_FENCE; cat";
+const HOLD_SCRIPT: &str = "echo $PAWL_FENCE; cat";
 
-struct Run {
+struct LockProcess {
     process: Child,
     output: Lines<BufReader<ChildStdout>>,
 }
 
-impl Run {
+impl LockProcess {
     /// Runs a shell script under the lock `job`.
     fn script(cluster: &Cluster, nodes: &[usize], flags: &[&str], script: &str) -> Self {
         let urls: Vec<_> =
@@ -38,7 +38,7 @@ impl Run {
 
     /// The next line, or none once every process that could write one has ended.
     async fn line(&mut self) -> Option<String> {
-        timeout(PATIENCE, self.output.next_line()).await.expect("the command goes on").unwrap()
+        timeout(TEST_TIMEOUT, self.output.next_line()).await.expect("the command goes on").unwrap()
     }
 
     fn signal(&self, signal: Signal) {
@@ -47,84 +47,94 @@ impl Run {
 
     /// Closes its input, and returns its status and its standard error.
     async fn finish(mut self) -> (i32, String) {
-        let status = timeout(PATIENCE, self.process.wait()).await.expect("it ends").unwrap();
-        let mut errors = String::new();
-        self.process.stderr.unwrap().read_to_string(&mut errors).await.unwrap();
-        (status.code().unwrap(), errors)
+        let status = timeout(TEST_TIMEOUT, self.process.wait()).await.expect("it ends").unwrap();
+        let mut stderr = String::new();
+        self.process.stderr.unwrap().read_to_string(&mut stderr).await.unwrap();
+        (status.code().unwrap(), stderr)
     }
 }
 
 async fn is_free(cluster: &Cluster) -> bool {
-    cluster.client(0).ask("GET /_lock/job").await.status == 404
+    cluster.client(0).request("GET /_lock/job").await.status == 404
 }
 
 #[tokio::test]
 async fn the_command_gets_its_token_and_arguments_and_its_status_is_passed_on() {
     let cluster = Cluster::start(PAWL, 1, &[]).await;
-    let mut run = Run::script(&cluster, &[0], &["--owner", "nightly"], &format!("{HOLD}; exit 3"));
-    let token = run.line().await.unwrap();
-    let holder = cluster.client(0).ask("GET /_lock/job").await.json["holders"][0].take();
+    let mut lock = LockProcess::script(
+        &cluster,
+        &[0],
+        &["--owner", "nightly"],
+        &format!("{HOLD_SCRIPT}; exit 3"),
+    );
+    let token = lock.line().await.unwrap();
+    let holder = cluster.client(0).request("GET /_lock/job").await.json["holders"][0].take();
     assert_eq!(holder["token"].to_string(), token);
     assert!(holder["owner"].as_str().unwrap().starts_with("nightly:"));
-    assert_eq!(run.finish().await, (3, String::new()));
+    assert_eq!(lock.finish().await, (3, String::new()));
     assert!(is_free(&cluster).await);
 
     let url = ["--url", cluster.address(0)];
-    let mut run = Run::start(&[&url[..], &["a b/?é", "echo", "--ttl", "$HOME; *"]].concat());
-    assert_eq!(run.line().await.unwrap(), "--ttl $HOME; *");
+    let mut lock =
+        LockProcess::start(&[&url[..], &["a b/?é", "echo", "--ttl", "$HOME; *"]].concat());
+    assert_eq!(lock.line().await.unwrap(), "--ttl $HOME; *");
     for (command, status) in [("/no/such/program", 127), ("/dev/null", 126)] {
-        let (code, errors) = Run::start(&[&url[..], &["job", command]].concat()).finish().await;
-        assert!(code == status && errors.contains(command), "{code}: {errors}");
+        let (code, stderr) =
+            LockProcess::start(&[&url[..], &["job", command]].concat()).finish().await;
+        assert!(code == status && stderr.contains(command), "{code}: {stderr}");
         assert!(is_free(&cluster).await);
     }
 }
 
 #[tokio::test]
-async fn it_waits_for_its_turn_and_no_longer_than_it_is_told() {
+async fn it_queues_for_the_lock_no_longer_than_its_wait_timeout() {
     let cluster = Cluster::start(PAWL, 3, &[]).await;
-    let mut readers = [0, 1].map(|node| Run::script(&cluster, &[node], &["--shared"], HOLD));
+    let mut readers =
+        [0, 1].map(|node| LockProcess::script(&cluster, &[node], &["--shared"], HOLD_SCRIPT));
     for reader in &mut readers {
         reader.line().await.unwrap();
     }
     for wait in ["0", "200ms"] {
-        let mut refused = Run::script(&cluster, &[0, 1, 2], &["--wait", wait], HOLD);
-        assert_eq!(refused.line().await, None);
-        let (status, errors) = refused.finish().await;
-        assert!(status == 75 && errors.contains("[job]"), "{status}: {errors}");
+        let mut rejected =
+            LockProcess::script(&cluster, &[0, 1, 2], &["--wait", wait], HOLD_SCRIPT);
+        assert_eq!(rejected.line().await, None);
+        let (status, stderr) = rejected.finish().await;
+        assert!(status == 75 && stderr.contains("[job]"), "{status}: {stderr}");
     }
-    let [interrupted, mut patient] = [(); 2].map(|()| Run::script(&cluster, &[2, 1], &[], HOLD));
-    until(&cluster, "GET /_lock/job", |it| it.json["waiter_count"] == 2).await;
+    let [interrupted, mut waiter] =
+        [(); 2].map(|()| LockProcess::script(&cluster, &[2, 1], &[], HOLD_SCRIPT));
+    retry_until(&cluster, "GET /_lock/job", |it| it.json["waiter_count"] == 2).await;
     interrupted.signal(Signal::TERM);
-    until(&cluster, "GET /_lock/job", |it| it.json["waiter_count"] == 1).await;
+    retry_until(&cluster, "GET /_lock/job", |it| it.json["waiter_count"] == 1).await;
     for reader in readers {
         assert_eq!(reader.finish().await.0, 0);
     }
-    assert_eq!(patient.line().await.unwrap(), "3");
+    assert_eq!(waiter.line().await.unwrap(), "3");
 }
 
 #[tokio::test]
 async fn signals_reach_the_command_and_the_lock_is_held_until_it_ends() {
     let cluster = Cluster::start(PAWL, 1, &[]).await;
     let script = "trap 'echo caught' TERM; echo begun; while :; do sleep 0.05; done";
-    let mut run = Run::script(&cluster, &[0], &[], script);
-    run.line().await.unwrap();
-    run.signal(Signal::TERM);
-    assert_eq!(run.line().await.unwrap(), "caught");
+    let mut lock = LockProcess::script(&cluster, &[0], &[], script);
+    lock.line().await.unwrap();
+    lock.signal(Signal::TERM);
+    assert_eq!(lock.line().await.unwrap(), "caught");
     assert!(!is_free(&cluster).await);
-    run.signal(Signal::USR1);
-    assert_eq!(run.finish().await.0, 128 + Signal::USR1.as_raw());
+    lock.signal(Signal::USR1);
+    assert_eq!(lock.finish().await.0, 128 + Signal::USR1.as_raw());
     assert!(is_free(&cluster).await);
 }
 
 #[cfg(target_os = "linux")]
 #[tokio::test]
-async fn a_shell_that_is_cut_short_takes_its_children_with_it() {
+async fn the_children_of_a_terminated_shell_are_stopped() {
     let cluster = Cluster::start(PAWL, 1, &[]).await;
-    let mut run = Run::script(&cluster, &[0], &[], "(echo begun; sleep 1000); true");
-    run.line().await.unwrap();
-    run.signal(Signal::TERM);
-    assert_eq!(run.line().await, None);
-    assert_eq!(run.finish().await.0, 128 + Signal::TERM.as_raw());
+    let mut lock = LockProcess::script(&cluster, &[0], &[], "(echo begun; sleep 1000); true");
+    lock.line().await.unwrap();
+    lock.signal(Signal::TERM);
+    assert_eq!(lock.line().await, None);
+    assert_eq!(lock.finish().await.0, 128 + Signal::TERM.as_raw());
 }
 
 #[tokio::test]
@@ -133,12 +143,12 @@ async fn it_renews_through_another_node_when_one_dies_or_hangs() {
     for signal in [Signal::KILL, Signal::STOP] {
         let leader = cluster.leader().await;
         let nodes = [leader, (leader + 1) % 3, (leader + 2) % 3];
-        let mut run = Run::script(&cluster, &nodes, &["--ttl", "8s"], HOLD);
-        run.line().await.unwrap();
+        let mut lock = LockProcess::script(&cluster, &nodes, &["--ttl", "8s"], HOLD_SCRIPT);
+        lock.line().await.unwrap();
         cluster.signal(leader, signal);
         let rival = r#"POST /_lock/job {"owner":"rival","wait":"12s"}"#;
-        assert_eq!(cluster.client(nodes[1]).ask(rival).await.status, 409);
-        assert_eq!(run.finish().await, (0, String::new()));
+        assert_eq!(cluster.client(nodes[1]).request(rival).await.status, 409);
+        assert_eq!(lock.finish().await, (0, String::new()));
         cluster.kill(leader);
         cluster.start_node(leader);
         cluster.wait_until_green().await;
@@ -149,43 +159,44 @@ async fn it_renews_through_another_node_when_one_dies_or_hangs() {
 #[tokio::test]
 async fn all_that_the_command_started_is_gone_before_anyone_else_gets_the_lock() {
     let cluster = Cluster::start_behind_proxies(PAWL, 3).await;
-    let stubborn = "trap '' TERM; (setsid sleep 1000 & echo $!); sleep 1000 & echo $!; wait";
-    let mut run = Run::script(&cluster, &[0], &["--ttl", "4s"], stubborn);
-    let pids = [run.line().await, run.line().await].map(|line| line.unwrap().parse().unwrap());
+    let ignores_sigterm = "trap '' TERM; (setsid sleep 1000 & echo $!); sleep 1000 & echo $!; wait";
+    let mut lock = LockProcess::script(&cluster, &[0], &["--ttl", "4s"], ignores_sigterm);
+    let pids = [lock.line().await, lock.line().await].map(|line| line.unwrap().parse().unwrap());
     let running = || pids.map(|pid| test_kill_process(Pid::from_raw(pid).unwrap()).is_ok());
     assert_eq!(running(), [true, true]);
-    cluster.cut([(0, 1), (0, 2), (1, 0), (2, 0)]);
+    cluster.block_routes([(0, 1), (0, 2), (1, 0), (2, 0)]);
     let rival = r#"POST /_lock/job {"owner":"rival","wait":"1m"}"#;
-    assert_eq!(cluster.client(1).ask(rival).await.status, 200);
+    assert_eq!(cluster.client(1).request(rival).await.status, 200);
     assert_eq!(running(), [false, false]);
-    let (status, errors) = run.finish().await;
-    assert!(status == 124 && errors.contains("cannot renew"), "{status}: {errors}");
+    let (status, stderr) = lock.finish().await;
+    assert!(status == 124 && stderr.contains("cannot renew"), "{status}: {stderr}");
 }
 
 #[tokio::test]
-async fn a_command_whose_lock_is_broken_is_asked_to_stop() {
+async fn a_command_whose_lock_is_force_released_gets_sigterm() {
     let cluster = Cluster::start(PAWL, 1, &[]).await;
     let script = "trap 'echo tidied; exit' TERM; echo begun; while :; do sleep 0.05; done";
-    let mut run = Run::script(&cluster, &[0], &["--ttl", "8s"], script);
-    run.line().await.unwrap();
-    cluster.client(0).ask("DELETE /_lock/job?force").await;
-    assert_eq!(run.line().await.unwrap(), "tidied");
-    assert_eq!(run.finish().await.0, 124);
+    let mut lock = LockProcess::script(&cluster, &[0], &["--ttl", "8s"], script);
+    lock.line().await.unwrap();
+    cluster.client(0).request("DELETE /_lock/job?force").await;
+    assert_eq!(lock.line().await.unwrap(), "tidied");
+    assert_eq!(lock.finish().await.0, 124);
 }
 
 #[cfg(target_os = "linux")]
 #[tokio::test]
-async fn the_command_dies_with_pawl_lock_and_the_lock_comes_free() {
+async fn the_command_dies_with_pawl_lock_and_the_lock_is_freed() {
     let cluster = Cluster::start(PAWL, 1, &[]).await;
-    let mut run = Run::script(&cluster, &[0], &["--ttl", "3s"], "echo begun; exec sleep 1000");
-    run.line().await.unwrap();
-    run.signal(Signal::KILL);
-    assert_eq!(run.line().await, None);
-    assert_eq!(Run::script(&cluster, &[0], &[], "true").finish().await.0, 0);
+    let mut lock =
+        LockProcess::script(&cluster, &[0], &["--ttl", "3s"], "echo begun; exec sleep 1000");
+    lock.line().await.unwrap();
+    lock.signal(Signal::KILL);
+    assert_eq!(lock.line().await, None);
+    assert_eq!(LockProcess::script(&cluster, &[0], &[], "true").finish().await.0, 0);
 }
 
 #[tokio::test]
-async fn without_a_lock_the_command_is_not_run_and_the_cause_is_named() {
+async fn without_a_lock_the_command_is_not_run_and_the_cause_is_reported() {
     let cluster = Cluster::start(PAWL, 1, &[]).await;
     let nowhere = format!("127.0.0.1:{}", free_port());
     for (args, status, cause) in [
@@ -193,9 +204,9 @@ async fn without_a_lock_the_command_is_not_run_and_the_cause_is_named() {
         (["--url", cluster.address(0), "--tree", "a/../b"], 125, "plain path"),
         (["--url", cluster.address(0), "--ttl=10ms", "job"], 2, "from 1s to 7d"),
     ] {
-        let mut run = Run::start(&[&args[..], &["--", "echo", "ran"]].concat());
-        assert_eq!(run.line().await, None);
-        let (code, errors) = run.finish().await;
-        assert!(code == status && errors.contains(cause), "{code}: {errors}");
+        let mut lock = LockProcess::start(&[&args[..], &["--", "echo", "ran"]].concat());
+        assert_eq!(lock.line().await, None);
+        let (code, stderr) = lock.finish().await;
+        assert!(code == status && stderr.contains(cause), "{code}: {stderr}");
     }
 }

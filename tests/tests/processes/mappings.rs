@@ -3,6 +3,6 @@
 use crate::transcript::replay;
 
 #[tokio::test]
-async fn a_write_fits_its_fields_or_is_refused() {
+async fn a_write_that_is_incompatible_with_the_mapping_is_rejected() {
     replay(include_str!("transcripts/mappings.txt")).await;
 }

@@ -1,7 +1,7 @@
 //! A node meets a peer of a newer release.
 
 use pawl_proto::peer_message::Kind;
-use pawl_proto::{Envelope, Hello, NodeId, Profile};
+use pawl_proto::{Envelope, Hello, NodeId, NodeInfo};
 use pawl_tests::process::Cluster;
 use prost::Message;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
@@ -45,13 +45,13 @@ async fn a_node_stops_at_a_raft_command_that_it_does_not_know() {
     let mut cluster = Cluster::start(PAWL, 1, &[]).await;
     fill(&cluster, 1).await;
     let mut stream = TcpStream::connect(cluster.transport_address(0)).await.unwrap();
-    let mut greeting = vec![0; stream.read_u32().await.unwrap() as usize];
-    stream.read_exact(&mut greeting).await.unwrap();
-    let hello = Hello::decode(&*greeting).unwrap();
+    let mut encoded_hello = vec![0; stream.read_u32().await.unwrap() as usize];
+    stream.read_exact(&mut encoded_hello).await.unwrap();
+    let hello = Hello::decode(&*encoded_hello).unwrap();
     let entries = vec![RaftEntry { data: NewerCommand { unknown: true } }];
-    let proposal = RaftMessage { kind: PROPOSE, to: hello.profile.id.0, entries };
-    let profile = Profile { id: NodeId(1), ..Profile::default() };
-    send(&mut stream, &Hello { profile, ..hello }).await;
+    let proposal = RaftMessage { kind: PROPOSE, to: hello.info.id.0, entries };
+    let info = NodeInfo { id: NodeId(1), ..NodeInfo::default() };
+    send(&mut stream, &Hello { info, ..hello }).await;
     let tagged =
         pawl_proto::RaftMessage { encoded: proposal.encode_to_vec().into(), ..Default::default() };
     let messages = vec![Kind::Raft(tagged).into()];

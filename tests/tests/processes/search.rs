@@ -4,63 +4,63 @@ use std::collections::BTreeSet;
 use std::process::Command;
 use std::time::Duration;
 
-use pawl_tests::http::Nodes;
-use pawl_tests::process::{Cluster, PATIENCE};
+use pawl_tests::http::NodeClients;
+use pawl_tests::process::{Cluster, TEST_TIMEOUT};
 use pawl_tests::workload::search::agrees_with_get;
 use serde_json::{Value, json};
 
 use crate::{PAWL, fill};
 
-async fn assert_agrees(cluster: &Cluster, known: usize, live: usize) {
+async fn assert_search_matches_get(cluster: &Cluster, known: usize, live: usize) {
     let (mut nodes, ids) =
-        (cluster.clients(PATIENCE), (0..known).map(|id| id.to_string()).collect());
+        (cluster.clients(TEST_TIMEOUT), (0..known).map(|id| id.to_string()).collect());
     assert_eq!(
-        tokio::time::timeout(PATIENCE, agrees_with_get(&mut nodes, "kept", ids)).await,
+        tokio::time::timeout(TEST_TIMEOUT, agrees_with_get(&mut nodes, "kept", ids)).await,
         Ok(Ok(live))
     );
 }
 
-async fn count(nodes: &mut Nodes, index: &str, query: Value) -> Value {
+async fn count(nodes: &mut NodeClients, index: &str, query: Value) -> Value {
     let request = format!("POST /{index}/_count {}", json!({ "query": query }));
-    nodes.insist(&request, |it| it.status == 200).await.json["count"].take()
+    nodes.retry_until(&request, |it| it.status == 200).await.json["count"].take()
 }
 
 #[tokio::test]
 async fn an_index_with_a_disabled_mapping_is_indexed_from_its_first_search_on() {
     let cluster = Cluster::start(PAWL, 3, &[]).await;
     let mut http = cluster.client(0);
-    http.ask(r#"PUT /kept {"settings":{"refresh_interval":-1},"mappings":{"enabled":false}}"#)
+    http.request(r#"PUT /kept {"settings":{"refresh_interval":-1},"mappings":{"enabled":false}}"#)
         .await;
     for count in [100, 200] {
         fill(&cluster, count).await;
-        assert_eq!(http.ask("POST /kept/_refresh").await.status, 200);
-        assert_eq!(cluster.count("search", "documents_indexed").await == 0, count == 100);
-        assert_agrees(&cluster, count, count).await;
+        assert_eq!(http.request("POST /kept/_refresh").await.status, 200);
+        assert_eq!(cluster.sum_counter("search", "documents_indexed").await == 0, count == 100);
+        assert_search_matches_get(&cluster, count, count).await;
     }
 }
 
 #[tokio::test]
-async fn a_restart_goes_on_from_the_bookmark_and_takes_in_the_writes_after_it() {
+async fn a_restart_resumes_from_the_checkpoint_and_indexes_the_writes_after_it() {
     let mut cluster = Cluster::start(PAWL, 1, &[]).await;
     let mut http = cluster.client(0);
     fill(&cluster, 6000).await;
-    assert_agrees(&cluster, 6000, 6000).await;
+    assert_search_matches_get(&cluster, 6000, 6000).await;
     // A bookmark follows its round, so it is written by the time that a second one answers.
-    http.ask("DELETE /kept/_doc/0").await;
-    assert_agrees(&cluster, 6000, 5999).await;
-    http.ask("DELETE /kept/_doc/1").await;
-    http.ask(r#"PUT /kept/_doc/2 {"id":2}"#).await;
-    http.ask(r#"PUT /kept/_doc/6000 {"id":6000}"#).await;
+    http.request("DELETE /kept/_doc/0").await;
+    assert_search_matches_get(&cluster, 6000, 5999).await;
+    http.request("DELETE /kept/_doc/1").await;
+    http.request(r#"PUT /kept/_doc/2 {"id":2}"#).await;
+    http.request(r#"PUT /kept/_doc/6000 {"id":6000}"#).await;
     cluster.kill_and_restart_all();
     cluster.wait_until_green().await;
-    assert_agrees(&cluster, 6001, 5999).await;
-    assert_eq!(cluster.count("search", "indices_resumed").await, 1);
+    assert_search_matches_get(&cluster, 6001, 5999).await;
+    assert_eq!(cluster.sum_counter("search", "indices_resumed").await, 1);
 }
 
 #[tokio::test]
-async fn a_bookmark_of_another_terms_writes_is_not_trusted() {
+async fn a_checkpoint_of_another_terms_writes_is_not_trusted() {
     let mut cluster = Cluster::start(PAWL, 1, &[]).await;
-    let (data, fork) = (cluster.data(0), cluster.data(0).with_extension("fork"));
+    let (data, fork) = (cluster.data_dir(0), cluster.data_dir(0).with_extension("fork"));
     fill(&cluster, 6000).await;
     cluster.kill(0);
     assert!(Command::new("cp").arg("-R").args([&data, &fork]).status().unwrap().success());
@@ -70,10 +70,10 @@ async fn a_bookmark_of_another_terms_writes_is_not_trusted() {
         for _ in 0..starts {
             cluster.kill_and_restart_all();
             cluster.wait_until_green().await;
-            assert_agrees(&cluster, 6000, 6000).await;
+            assert_search_matches_get(&cluster, 6000, 6000).await;
         }
-        cluster.client(0).ask(&format!(r#"PUT /kept/_doc/{id} {{"id":{id}}}"#)).await;
-        assert_agrees(&cluster, 6002, 6001).await;
+        cluster.client(0).request(&format!(r#"PUT /kept/_doc/{id} {{"id":{id}}}"#)).await;
+        assert_search_matches_get(&cluster, 6002, 6001).await;
         // Bookmarks are a second apart.
         tokio::time::sleep(Duration::from_millis(1500)).await;
         cluster.kill(0);
@@ -86,7 +86,7 @@ async fn a_bookmark_of_another_terms_writes_is_not_trusted() {
     std::fs::rename(fork.join("search"), data.join("search")).unwrap();
     cluster.start_node(0);
     cluster.wait_until_green().await;
-    assert_agrees(&cluster, 6002, 6001).await;
+    assert_search_matches_get(&cluster, 6002, 6001).await;
 }
 
 #[tokio::test]
@@ -94,40 +94,45 @@ async fn search_agrees_with_get_after_its_files_are_deleted_damaged_or_out_of_da
     let mut cluster = Cluster::start(PAWL, 3, &[]).await;
     cluster
         .client(0)
-        .ask(r#"PUT /kept {"settings":{"number_of_shards":3,"gc_deletes":"1ms"}}"#)
+        .request(r#"PUT /kept {"settings":{"number_of_shards":3,"gc_deletes":"1ms"}}"#)
         .await;
     fill(&cluster, 6000).await;
-    assert_agrees(&cluster, 6000, 6000).await;
+    assert_search_matches_get(&cluster, 6000, 6000).await;
     let files = |node| {
-        std::fs::read_dir(cluster.data(node).join("search")).unwrap().map(|it| it.unwrap().path())
+        std::fs::read_dir(cluster.data_dir(node).join("search"))
+            .unwrap()
+            .map(|it| it.unwrap().path())
     };
     let old: Vec<_> =
         (0..3).flat_map(files).map(|path| (std::fs::read(&path).unwrap(), path)).collect();
     assert!(old.len() >= 3);
     let mut http = cluster.client(1);
     let deleted =
-        http.ask(r#"POST /kept/_delete_by_query {"query":{"range":{"id":{"lt":500}}}}"#).await;
+        http.request(r#"POST /kept/_delete_by_query {"query":{"range":{"id":{"lt":500}}}}"#).await;
     let updated = http
-        .ask(r#"POST /kept/_update_by_query?q=id:%3E%3D5800 {"script":"ctx._source.late = true"}"#)
+        .request(
+            r#"POST /kept/_update_by_query?q=id:%3E%3D5800 {"script":"ctx._source.late = true"}"#,
+        )
         .await;
     assert_eq!((&deleted.json["deleted"], &updated.json["updated"]), (&json!(500), &json!(200)));
     (0..3).for_each(|node| cluster.kill(node));
-    (0..3).for_each(|node| std::fs::remove_dir_all(cluster.data(node).join("search")).unwrap());
+    (0..3).for_each(|node| std::fs::remove_dir_all(cluster.data_dir(node).join("search")).unwrap());
     // The first node's stay deleted. The second gets its old ones, and the third damaged ones.
-    for (mut bytes, path) in old.into_iter().filter(|(_, path)| !path.starts_with(cluster.data(0)))
+    for (mut bytes, path) in
+        old.into_iter().filter(|(_, path)| !path.starts_with(cluster.data_dir(0)))
     {
         let middle = bytes.len() / 2;
-        bytes[middle] ^= u8::from(path.starts_with(cluster.data(2)));
+        bytes[middle] ^= u8::from(path.starts_with(cluster.data_dir(2)));
         std::fs::create_dir_all(path.parent().unwrap()).unwrap();
         std::fs::write(path, bytes).unwrap();
     }
     (0..3).for_each(|node| cluster.start_node(node));
     cluster.wait_until_green().await;
-    assert_agrees(&cluster, 6000, 5500).await;
+    assert_search_matches_get(&cluster, 6000, 5500).await;
     // Each node's index is asked while another node is down.
     for node in 0..3 {
         cluster.kill(node);
-        assert_agrees(&cluster, 6000, 5500).await;
+        assert_search_matches_get(&cluster, 6000, 5500).await;
         cluster.start_node(node);
         cluster.wait_until_green().await;
     }
@@ -137,21 +142,23 @@ async fn search_agrees_with_get_after_its_files_are_deleted_damaged_or_out_of_da
 #[tokio::test]
 async fn a_refresh_holds_through_a_failover_and_a_search_never_lacks_a_shard() {
     let mut cluster = Cluster::start(PAWL, 3, &[]).await;
-    let mut nodes = cluster.clients(PATIENCE);
-    nodes.0[0].ask(r#"PUT /slow {"settings":{"refresh_interval":"-1"}}"#).await;
-    nodes.0[0].ask(r#"PUT /lone {"settings":{"number_of_shards":3,"number_of_replicas":0}}"#).await;
-    nodes.0[1].ask("PUT /slow/_doc/1 {}").await;
+    let mut nodes = cluster.clients(TEST_TIMEOUT);
+    nodes.0[0].request(r#"PUT /slow {"settings":{"refresh_interval":"-1"}}"#).await;
+    nodes.0[0]
+        .request(r#"PUT /lone {"settings":{"number_of_shards":3,"number_of_replicas":0}}"#)
+        .await;
+    nodes.0[1].request("PUT /slow/_doc/1 {}").await;
     assert_eq!(count(&mut nodes, "slow", json!({ "match_all": {} })).await, 0);
-    nodes.0[2].ask("PUT /slow/_doc/2?refresh=wait_for {}").await;
+    nodes.0[2].request("PUT /slow/_doc/2?refresh=wait_for {}").await;
     let primary = cluster.primary("slow").await;
-    let id = nodes.0[0].ask("POST /lone/_search?scroll=1m").await.json["_scroll_id"].take();
+    let id = nodes.0[0].request("POST /lone/_search?scroll=1m").await.json["_scroll_id"].take();
     cluster.kill(primary);
     assert_eq!(count(&mut nodes, "slow", json!({ "match_all": {} })).await, 2);
     let mut survivor = cluster.client((primary + 1) % 3);
-    let partial = survivor.ask("GET /lone/_search?timeout=1s").await;
+    let partial = survivor.request("GET /lone/_search?timeout=1s").await;
     assert_eq!((partial.status, &partial.json["hits"]), (503, &Value::Null));
     let scrolled =
-        survivor.ask(&format!("POST /_search/scroll {}", json!({ "scroll_id": id }))).await;
+        survivor.request(&format!("POST /_search/scroll {}", json!({ "scroll_id": id }))).await;
     assert_eq!(
         (scrolled.status, &scrolled.json["error"]["type"]),
         (404, &json!("search_context_missing_exception"))
@@ -162,19 +169,19 @@ async fn a_refresh_holds_through_a_failover_and_a_search_never_lacks_a_shard() {
 async fn six_workers_claim_each_task_once_while_a_node_is_killed() {
     const TASKS: usize = 600;
     let mut cluster = Cluster::start(PAWL, 3, &[]).await;
-    let mut nodes = cluster.clients(PATIENCE);
-    nodes.0[0].ask(r#"PUT /tasks {"settings":{"number_of_shards":3}}"#).await;
+    let mut nodes = cluster.clients(TEST_TIMEOUT);
+    nodes.0[0].request(r#"PUT /tasks {"settings":{"number_of_shards":3}}"#).await;
     let task =
         |id| format!("{{\"index\":{{\"_id\":{id}}}}}\n{{\"state\":\"open\",\"claims\":[]}}\n");
     nodes.0[0]
-        .ask(&format!("POST /tasks/_bulk {}", (0..TASKS).map(task).collect::<String>()))
+        .request(&format!("POST /tasks/_bulk {}", (0..TASKS).map(task).collect::<String>()))
         .await;
     let open = json!({ "term": { "state": "open" } });
     let work = |worker: usize| {
-        let (mut nodes, open) = (cluster.clients(PATIENCE), open.clone());
+        let (mut nodes, open) = (cluster.clients(TEST_TIMEOUT), open.clone());
         nodes.0.rotate_left(worker % 3);
         tokio::spawn(async move {
-            let mut told = Vec::new();
+            let mut reported = Vec::new();
             for attempt in 0.. {
                 let claim = format!("{worker}-{attempt}");
                 let source = "ctx._source.state = 'taken'; ctx._source.claims.add(params.claim)";
@@ -182,23 +189,23 @@ async fn six_workers_claim_each_task_once_while_a_node_is_killed() {
                 let request =
                     format!("POST /tasks/_update_by_query?conflicts=retry&max_docs=10 {body}");
                 // With its own node dead, a worker cannot know what it has claimed.
-                let Ok(answer) = nodes.0[0].send(&request, &[]).await else {
+                let Ok(response) = nodes.0[0].send(&request, &[]).await else {
                     nodes.0.rotate_left(1);
                     continue;
                 };
-                assert_eq!(answer.status, 200, "{}", answer.text);
-                told.push((claim, answer.json["updated"].as_u64().unwrap()));
-                if answer.json["updated"] != 10 {
+                assert_eq!(response.status, 200, "{}", response.text);
+                reported.push((claim, response.json["updated"].as_u64().unwrap()));
+                if response.json["updated"] != 10 {
                     assert_eq!(
                         count(&mut nodes, "tasks", open).await,
                         0,
                         "tasks remain after {}",
-                        answer.text
+                        response.text
                     );
                     break;
                 }
             }
-            told
+            reported
         })
     };
     let workers: Vec<_> = (0..6).map(work).collect();
@@ -212,31 +219,36 @@ async fn six_workers_claim_each_task_once_while_a_node_is_killed() {
         0,
         "the node was killed while there was work"
     );
-    let told = futures::future::try_join_all(workers).await.unwrap().concat();
+    let reported = futures::future::try_join_all(workers).await.unwrap().concat();
     let request = format!("POST /tasks/_mget {}", json!({ "ids": (0..TASKS).collect::<Vec<_>>() }));
-    let tasks = nodes.insist(&request, |it| it.status == 200).await.json["docs"].take();
+    let tasks = nodes.retry_until(&request, |it| it.status == 200).await.json["docs"].take();
     let claims: Vec<&Value> =
         tasks.as_array().unwrap().iter().map(|it| &it["_source"]["claims"]).collect();
     assert!(claims.iter().all(|claims| claims.as_array().unwrap().len() == 1), "{claims:?}");
-    for (claim, updated) in told {
+    for (claim, updated) in reported {
         assert_eq!(claims.iter().filter(|claims| claims[0] == claim).count() as u64, updated);
     }
 }
 
 #[tokio::test]
-async fn an_update_by_query_goes_on_when_its_views_are_lost() {
+async fn an_update_by_query_continues_when_its_search_contexts_are_lost() {
     let mut cluster = Cluster::start(PAWL, 3, &[]).await;
-    let mut nodes = cluster.clients(PATIENCE);
-    nodes.0[0].ask(r#"PUT /kept {"settings":{"number_of_shards":3}}"#).await;
+    let mut nodes = cluster.clients(TEST_TIMEOUT);
+    nodes.0[0].request(r#"PUT /kept {"settings":{"number_of_shards":3}}"#).await;
     fill(&cluster, 600).await;
     let mut http = cluster.client(0);
     let request = r#"POST /kept/_update_by_query?scroll_size=20&requests_per_second=300&sort=id {"script":"ctx._source.id += 1000"}"#;
-    let update = tokio::spawn(async move { http.ask(request).await });
-    let moved = |least: u64| json!({ "range": { "id": { "gte": least } } });
+    let update = tokio::spawn(async move { http.request(request).await });
+    let moved = |min: u64| json!({ "range": { "id": { "gte": min } } });
     while count(&mut nodes, "kept", moved(1000)).await == 0 {}
     cluster.kill(1);
-    let answer = update.await.unwrap();
-    assert_eq!((answer.status, &answer.json["updated"]), (200, &json!(600)), "{}", answer.text);
+    let response = update.await.unwrap();
+    assert_eq!(
+        (response.status, &response.json["updated"]),
+        (200, &json!(600)),
+        "{}",
+        response.text
+    );
     assert_eq!(
         [
             count(&mut nodes, "kept", moved(1000)).await,
@@ -247,14 +259,14 @@ async fn an_update_by_query_goes_on_when_its_views_are_lost() {
 }
 
 #[tokio::test]
-async fn a_scroll_and_a_point_in_time_keep_their_view_on_any_node_until_they_expire() {
+async fn a_scroll_and_a_point_in_time_keep_their_snapshot_on_any_node_until_they_expire() {
     let cluster = Cluster::start(PAWL, 3, &[]).await;
-    let mut nodes = cluster.clients(PATIENCE).0;
-    nodes[0].ask(r#"PUT /kept {"settings":{"number_of_shards":3}}"#).await;
+    let mut nodes = cluster.clients(TEST_TIMEOUT).0;
+    nodes[0].request(r#"PUT /kept {"settings":{"number_of_shards":3}}"#).await;
     fill(&cluster, 250).await;
-    let pit = json!({ "id": nodes[0].ask("POST /kept/_pit?keep_alive=1m").await.json["id"] });
-    let mut page = nodes[0].ask("POST /kept/_search?scroll=1m&size=100&sort=_doc").await.json;
-    nodes[1].ask(r#"POST /kept/_delete_by_query {"query":{"match_all":{}}}"#).await;
+    let pit = json!({ "id": nodes[0].request("POST /kept/_pit?keep_alive=1m").await.json["id"] });
+    let mut page = nodes[0].request("POST /kept/_search?scroll=1m&size=100&sort=_doc").await.json;
+    nodes[1].request(r#"POST /kept/_delete_by_query {"query":{"match_all":{}}}"#).await;
     let ids = |page: &Value| {
         page["hits"]["hits"]
             .as_array()
@@ -267,21 +279,24 @@ async fn a_scroll_and_a_point_in_time_keep_their_view_on_any_node_until_they_exp
     for node in &mut nodes {
         scrolled.extend(ids(&page));
         page = node
-            .ask(&format!("POST /_search/scroll {}", json!({ "scroll_id": page["_scroll_id"] })))
+            .request(&format!(
+                "POST /_search/scroll {}",
+                json!({ "scroll_id": page["_scroll_id"] })
+            ))
             .await
             .json;
         // All hits have the same value, so only the position that is added tells them apart.
         let body = json!({ "pit": pit, "size": 100, "sort": "pad.keyword", "search_after": after });
-        let answer = node.ask(&format!("POST /_search {body}")).await.json;
-        paged.extend(ids(&answer));
-        after = answer["hits"]["hits"][99]["sort"].clone();
+        let response = node.request(&format!("POST /_search {body}")).await.json;
+        paged.extend(ids(&response));
+        after = response["hits"]["hits"][99]["sort"].clone();
     }
     for found in [scrolled, paged] {
         assert_eq!((found.len(), found.into_iter().collect::<BTreeSet<_>>().len()), (250, 250));
     }
-    assert_eq!(nodes[2].ask(&format!("DELETE /_pit {pit}")).await.json["num_freed"], 3);
-    let brief = nodes[0].ask("POST /kept/_pit?keep_alive=100ms").await.json;
-    crate::until(
+    assert_eq!(nodes[2].request(&format!("DELETE /_pit {pit}")).await.json["num_freed"], 3);
+    let brief = nodes[0].request("POST /kept/_pit?keep_alive=100ms").await.json;
+    crate::retry_until(
         &cluster,
         &format!("POST /_search {}", json!({ "pit": { "id": brief["id"] } })),
         |it| it.status == 404,
@@ -290,80 +305,82 @@ async fn a_scroll_and_a_point_in_time_keep_their_view_on_any_node_until_they_exp
 }
 
 #[tokio::test]
-async fn scrolls_past_the_limit_are_refused_until_one_is_cleared() {
+async fn scrolls_past_the_limit_are_rejected_until_one_is_cleared() {
     let cluster = Cluster::start(PAWL, 1, &[]).await;
     let mut http = cluster.client(0);
-    http.ask(r#"PUT /wide {"settings":{"number_of_shards":50}}"#).await;
+    http.request(r#"PUT /wide {"settings":{"number_of_shards":50}}"#).await;
     let mut last = Value::Null;
-    for _ in 0..pawl_cluster::limits::CONTEXTS / 50 {
-        last = http.ask("POST /wide/_pit?keep_alive=1h").await.json["id"].take();
+    for _ in 0..pawl_cluster::limits::MAX_SEARCH_CONTEXTS / 50 {
+        last = http.request("POST /wide/_pit?keep_alive=1h").await.json["id"].take();
     }
-    let refused = http.ask("POST /wide/_search?scroll=1m").await;
-    assert!(refused.status == 429 && refused.text.contains("limit of 2000"), "{}", refused.text);
-    assert_eq!(http.ask("POST /wide/_search").await.status, 200);
-    http.ask(&format!("DELETE /_pit {}", json!({ "id": last }))).await;
-    assert_eq!(http.ask("POST /wide/_search?scroll=1m").await.status, 200);
+    let rejected = http.request("POST /wide/_search?scroll=1m").await;
+    assert!(rejected.status == 429 && rejected.text.contains("limit of 2000"), "{}", rejected.text);
+    assert_eq!(http.request("POST /wide/_search").await.status, 200);
+    http.request(&format!("DELETE /_pit {}", json!({ "id": last }))).await;
+    assert_eq!(http.request("POST /wide/_search?scroll=1m").await.status, 200);
 }
 
 #[tokio::test]
-async fn a_query_with_too_many_clauses_or_buckets_is_refused() {
+async fn a_query_with_too_many_clauses_or_buckets_is_rejected() {
     let cluster = Cluster::start(PAWL, 1, &[]).await;
     let mut http = cluster.client(0);
-    http.ask(&format!(
+    http.request(&format!(
         "PUT /many/_doc/1 {}",
         json!({ "text": "a", "n": (0..66_000).collect::<Vec<_>>() })
     ))
     .await;
-    let words = |count| json!({ "query": { "match": { "text": "a ".repeat(count) } } });
+    let match_query = |count| json!({ "query": { "match": { "text": "a ".repeat(count) } } });
     let buckets =
         |size| json!({ "size": 0, "aggs": { "n": { "terms": { "field": "n", "size": size } } } });
-    for (within, past, limit) in
-        [(words(1024), words(1025), "1024"), (buckets(65_535), buckets(65_536), "65535")]
-    {
-        assert_eq!(http.ask(&format!("POST /many/_search {within}")).await.status, 200);
-        let refused = http.ask(&format!("POST /many/_search {past}")).await;
-        assert!(refused.status == 400 && refused.text.contains(limit), "{:.300}", refused.text);
+    for (within, past, limit) in [
+        (match_query(1024), match_query(1025), "1024"),
+        (buckets(65_535), buckets(65_536), "65535"),
+    ] {
+        assert_eq!(http.request(&format!("POST /many/_search {within}")).await.status, 200);
+        let rejected = http.request(&format!("POST /many/_search {past}")).await;
+        assert!(rejected.status == 400 && rejected.text.contains(limit), "{:.300}", rejected.text);
     }
 }
 
 #[tokio::test]
 async fn a_delete_by_query_leaves_a_later_index_of_the_same_name_alone() {
     let cluster = Cluster::start(PAWL, 1, &[]).await;
-    let (mut nodes, mut http) = (cluster.clients(PATIENCE), cluster.client(0));
+    let (mut nodes, mut http) = (cluster.clients(TEST_TIMEOUT), cluster.client(0));
     let load = |k: &str| {
         let document = |id| format!("{{\"index\":{{\"_id\":{id}}}}}\n{{\"k\":\"{k}\"}}\n");
         format!("POST /q/_bulk {}", (0..2).map(document).collect::<String>())
     };
-    nodes.0[0].ask(&load("old")).await;
+    nodes.0[0].request(&load("old")).await;
     let request = "POST /q/_delete_by_query?q=k:old&scroll_size=1&requests_per_second=0.3";
-    let delete = tokio::spawn(async move { http.ask(request).await });
+    let delete = tokio::spawn(async move { http.request(request).await });
     while count(&mut nodes, "q", json!({ "match_all": {} })).await == 2 {}
     // The next page is read before the pause.
     tokio::time::sleep(Duration::from_millis(500)).await;
-    nodes.0[0].ask("DELETE /q").await;
-    nodes.0[0].ask(&load("new")).await;
+    nodes.0[0].request("DELETE /q").await;
+    nodes.0[0].request(&load("new")).await;
     delete.await.unwrap();
     assert_eq!(count(&mut nodes, "q", json!({ "match_all": {} })).await, 2);
 }
 
 #[tokio::test]
-async fn a_claim_looks_again_when_others_took_all_that_it_had_found() {
+async fn an_update_by_query_searches_again_when_all_its_hits_were_deleted() {
     let cluster = Cluster::start(PAWL, 1, &[]).await;
     let (mut other, mut http) = (cluster.client(0), cluster.client(0));
-    http.ask("PUT /jobs/_doc/0 {}").await;
+    http.request("PUT /jobs/_doc/0 {}").await;
     let churning = async {
         for job in 0..50 {
             let next = job + 1;
             let lines = format!(
                 "{{\"index\":{{\"_id\":{next}}}}}\n{{}}\n{{\"delete\":{{\"_id\":{job}}}}}\n"
             );
-            other.ask(&format!("POST /jobs/_bulk {lines}")).await;
+            other.request(&format!("POST /jobs/_bulk {lines}")).await;
         }
     };
     let claiming = async {
         for _ in 0..5 {
-            let answer = http.ask("POST /jobs/_update_by_query?conflicts=retry&max_docs=1").await;
-            assert_eq!(answer.json["updated"], 1, "{}", answer.text);
+            let response =
+                http.request("POST /jobs/_update_by_query?conflicts=retry&max_docs=1").await;
+            assert_eq!(response.json["updated"], 1, "{}", response.text);
         }
     };
     tokio::join!(churning, claiming);
@@ -373,16 +390,16 @@ async fn a_claim_looks_again_when_others_took_all_that_it_had_found() {
 async fn an_update_by_query_does_not_retry_for_as_long_as_others_write() {
     let cluster = Cluster::start(PAWL, 1, &[]).await;
     let mut http = cluster.client(0);
-    http.ask("PUT /hot/_doc/1 {}").await;
-    let rewrite = async |mut http: pawl_tests::http::Http| loop {
-        http.ask("PUT /hot/_doc/1 {}").await;
+    http.request("PUT /hot/_doc/1 {}").await;
+    let rewrite = async |mut http: pawl_tests::http::HttpClient| loop {
+        http.request("PUT /hot/_doc/1 {}").await;
     };
     tokio::select! {
         _ = futures::future::join_all((0..4).map(|_| rewrite(cluster.client(0)))) => {}
-        answer = http.ask("POST /hot/_update_by_query?conflicts=retry&timeout=300ms") => {
-            let counts = (&answer.json["updated"], &answer.json["version_conflicts"]);
+        response = http.request("POST /hot/_update_by_query?conflicts=retry&timeout=300ms") => {
+            let counts = (&response.json["updated"], &response.json["version_conflicts"]);
             let (written, given_up) = ((200, (&json!(1), &json!(0))), (409, (&json!(0), &json!(1))));
-            assert!([written, given_up].contains(&(answer.status, counts)), "{}", answer.text);
+            assert!([written, given_up].contains(&(response.status, counts)), "{}", response.text);
         }
     }
 }
@@ -391,16 +408,16 @@ async fn an_update_by_query_does_not_retry_for_as_long_as_others_write() {
 async fn a_search_sees_a_shard_at_one_instant_while_it_is_written() {
     let cluster = Cluster::start(PAWL, 1, &[]).await;
     let mut writer = cluster.client(0);
-    writer.ask(r#"PUT /laps {"settings":{"number_of_shards":1}}"#).await;
+    writer.request(r#"PUT /laps {"settings":{"number_of_shards":1}}"#).await;
     let mut run = async |laps: std::ops::Range<u64>| {
         for (lap, id) in laps.flat_map(|lap| (0..10).map(move |id| (lap, id))) {
-            let answer = writer.ask(&format!(r#"PUT /laps/_doc/{id} {{"lap":{lap}}}"#)).await;
-            assert!(answer.status < 300, "{}", answer.text);
+            let response = writer.request(&format!(r#"PUT /laps/_doc/{id} {{"lap":{lap}}}"#)).await;
+            assert!(response.status < 300, "{}", response.text);
         }
     };
-    let watch = async |mut http: pawl_tests::http::Http| loop {
-        let answer = http.ask(r#"POST /laps/_search {"sort":"_id"}"#).await;
-        let hits = answer.json["hits"]["hits"].as_array().expect(&answer.text);
+    let watch = async |mut http: pawl_tests::http::HttpClient| loop {
+        let response = http.request(r#"POST /laps/_search {"sort":"_id"}"#).await;
+        let hits = response.json["hits"]["hits"].as_array().expect(&response.text);
         let laps: Vec<u64> = hits.iter().map(|it| it["_source"]["lap"].as_u64().unwrap()).collect();
         // At any instant the first few documents are one lap ahead of the others.
         let is_an_instant = laps.is_sorted_by(|one, next| one >= next) && laps[0] <= laps[9] + 1;

@@ -5,18 +5,19 @@ use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use pawl_tests::process::{Cluster, PATIENCE};
+use pawl_tests::process::{Cluster, TEST_TIMEOUT};
 use pawl_tests::workload::search::agrees_with_get;
 use serde_json::{Value, json};
 
-use crate::{PAWL, fill, logged};
+use crate::{PAWL, fill, wait_for_log};
 
 const KEY: &str = "quartz";
-const BATCH: usize = 3000;
+const BATCH_SIZE: usize = 3000;
 
 /// The files of segments, without the bookmark.
 fn segments(cluster: &Cluster) -> Vec<PathBuf> {
-    let paths = fs::read_dir(cluster.data(0).join("search")).unwrap().map(|it| it.unwrap().path());
+    let paths =
+        fs::read_dir(cluster.data_dir(0).join("search")).unwrap().map(|it| it.unwrap().path());
     paths
         .filter(|path| path.extension().is_none() && !path.to_str().unwrap().ends_with("-0"))
         .collect()
@@ -26,10 +27,10 @@ fn segments(cluster: &Cluster) -> Vec<PathBuf> {
 async fn write_batch(cluster: &Cluster, batch: usize) {
     let line =
         |id| format!("{}\n{}\n", json!({ "index": { "_id": id } }), json!({ "k": KEY, "id": id }));
-    let lines: String = (batch * BATCH..(batch + 1) * BATCH).map(line).collect();
+    let lines: String = (batch * BATCH_SIZE..(batch + 1) * BATCH_SIZE).map(line).collect();
     let mut http = cluster.client(0);
-    assert_eq!(http.ask(&format!("POST /kept/_bulk {lines}")).await.json["errors"], false);
-    assert_eq!(http.ask("POST /kept/_count").await.json["count"], (batch + 1) * BATCH);
+    assert_eq!(http.request(&format!("POST /kept/_bulk {lines}")).await.json["errors"], false);
+    assert_eq!(http.request("POST /kept/_count").await.json["count"], (batch + 1) * BATCH_SIZE);
 }
 
 /// A node in whose search files every copy of [`KEY`] has a flipped bit. No search has read them.
@@ -39,7 +40,7 @@ async fn node_with_flipped_keys() -> Cluster {
         "settings": { "number_of_shards": 1 },
         "mappings": { "properties": { "k": { "type": "keyword" } } },
     });
-    cluster.client(0).ask(&format!("PUT /kept {index}")).await;
+    cluster.client(0).request(&format!("PUT /kept {index}")).await;
     write_batch(&cluster, 0).await;
     let mut flipped = 0;
     for path in segments(&cluster) {
@@ -56,23 +57,23 @@ async fn node_with_flipped_keys() -> Cluster {
 
 async fn assert_buckets(cluster: &Cluster, documents: usize) {
     let body = json!({ "size": 0, "aggs": { "k": { "terms": { "field": "k" } } } });
-    let answer = cluster.client(0).ask(&format!("POST /kept/_search {body}")).await;
-    let buckets: &Value = &answer.json["aggregations"]["k"]["buckets"];
-    assert_eq!(*buckets, json!([{ "key": KEY, "doc_count": documents }]), "{}", answer.text);
+    let response = cluster.client(0).request(&format!("POST /kept/_search {body}")).await;
+    let buckets: &Value = &response.json["aggregations"]["k"]["buckets"];
+    assert_eq!(*buckets, json!([{ "key": KEY, "doc_count": documents }]), "{}", response.text);
 }
 
-async fn assert_agrees(cluster: &Cluster, documents: usize) {
-    let mut nodes = cluster.clients(PATIENCE);
-    let agrees = tokio::time::timeout(PATIENCE, agrees_with_get(&mut nodes, "kept", [].into()));
+async fn assert_search_matches_get(cluster: &Cluster, documents: usize) {
+    let mut nodes = cluster.clients(TEST_TIMEOUT);
+    let agrees = tokio::time::timeout(TEST_TIMEOUT, agrees_with_get(&mut nodes, "kept", [].into()));
     assert_eq!(agrees.await, Ok(Ok(documents)));
 }
 
 #[tokio::test]
 async fn a_flipped_bit_under_a_running_node_changes_no_aggregation() {
     let cluster = node_with_flipped_keys().await;
-    assert_buckets(&cluster, BATCH).await;
-    assert!(cluster.count("search", "files_damaged").await > 0);
-    logged(&cluster, 0, "a search file is damaged").await;
+    assert_buckets(&cluster, BATCH_SIZE).await;
+    assert!(cluster.sum_counter("search", "files_damaged").await > 0);
+    wait_for_log(&cluster, 0, "a search file is damaged").await;
 }
 
 #[tokio::test]
@@ -90,25 +91,25 @@ async fn a_flipped_bit_does_not_survive_a_merge() {
             tokio::time::sleep(Duration::from_millis(20)).await;
         }
     };
-    tokio::time::timeout(PATIENCE, replaced).await.unwrap();
+    tokio::time::timeout(TEST_TIMEOUT, replaced).await.unwrap();
     cluster.kill_and_restart_all();
     cluster.wait_until_green().await;
-    assert_buckets(&cluster, batches * BATCH).await;
+    assert_buckets(&cluster, batches * BATCH_SIZE).await;
 }
 
 #[tokio::test]
-async fn files_that_are_truncated_or_deleted_under_a_running_node_are_made_again() {
+async fn files_that_are_truncated_or_deleted_under_a_running_node_are_rebuilt() {
     let faults: [fn(&Path); 2] = [
         |path| fs::File::options().write(true).open(path).unwrap().set_len(100).unwrap(),
         |path| drop(fs::remove_dir_all(path.parent().unwrap())),
     ];
     for fault in faults {
         let cluster = Cluster::start(PAWL, 1, &[]).await;
-        fill(&cluster, BATCH).await;
-        assert_eq!(cluster.client(0).ask("POST /kept/_count").await.json["count"], BATCH);
+        fill(&cluster, BATCH_SIZE).await;
+        assert_eq!(cluster.client(0).request("POST /kept/_count").await.json["count"], BATCH_SIZE);
         segments(&cluster).iter().for_each(|path| fault(path));
-        assert_agrees(&cluster, BATCH).await;
-        assert!(cluster.count("search", "files_damaged").await > 0);
+        assert_search_matches_get(&cluster, BATCH_SIZE).await;
+        assert!(cluster.sum_counter("search", "files_damaged").await > 0);
     }
 }
 
@@ -116,8 +117,8 @@ async fn files_that_are_truncated_or_deleted_under_a_running_node_are_made_again
 #[tokio::test]
 async fn files_of_an_earlier_format_are_replaced_and_do_not_count_as_damaged() {
     let mut cluster = Cluster::start(PAWL, 1, &[]).await;
-    fill(&cluster, BATCH).await;
-    assert_agrees(&cluster, BATCH).await;
+    fill(&cluster, BATCH_SIZE).await;
+    assert_search_matches_get(&cluster, BATCH_SIZE).await;
     cluster.kill(0);
     let segment = segments(&cluster).remove(0);
     let (store, _) = segment.to_str().unwrap().rsplit_once('-').unwrap();
@@ -126,7 +127,7 @@ async fn files_of_an_earlier_format_are_replaced_and_do_not_count_as_damaged() {
     fs::copy(fixtures.join("search-1.bookmark"), format!("{store}-0")).unwrap();
     cluster.start_node(0);
     cluster.wait_until_green().await;
-    assert_agrees(&cluster, BATCH).await;
-    assert_eq!(cluster.count("search", "files_damaged").await, 0);
+    assert_search_matches_get(&cluster, BATCH_SIZE).await;
+    assert_eq!(cluster.sum_counter("search", "files_damaged").await, 0);
     assert!(!segment.exists() && !cluster.log(0).contains("damaged"));
 }

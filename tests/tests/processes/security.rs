@@ -4,7 +4,7 @@ use std::path::Path;
 use std::process::Stdio;
 
 use pawl_proto::{Hello, WIRE_FORMAT};
-use pawl_tests::http::{Http, basic};
+use pawl_tests::http::{HttpClient, basic_auth};
 use pawl_tests::process::{Cluster, client, free_port};
 use pawl_tests::secrets::{PASSWORD, Secrets};
 use prost::Message;
@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::process::Command;
 
-use crate::{PAWL, logged, run};
+use crate::{PAWL, run_command, wait_for_log};
 
 /// The paths of every route, by the least that a GET and any other method need.
 const ROUTES: [(&str, &str, &str); 10] = [
@@ -61,137 +61,144 @@ const ROUTES: [(&str, &str, &str); 10] = [
     ("locks read", "locks write", "/_lock /_lock/l"),
 ];
 
-async fn key(cluster: &Cluster, body: Value) -> (Value, Http) {
-    let made = cluster.client(0).ask(&format!("POST /_security/api_key {body}")).await;
-    let header = format!("ApiKey {}", made.json["encoded"].as_str().expect(&made.text));
-    (made.json, cluster.client(0).authorized(Some(header)))
+async fn create_api_key(cluster: &Cluster, body: Value) -> (Value, HttpClient) {
+    let created = cluster.client(0).request(&format!("POST /_security/api_key {body}")).await;
+    let header = format!("ApiKey {}", created.json["encoded"].as_str().expect(&created.text));
+    (created.json, cluster.client(0).with_authorization(Some(header)))
 }
 
-/// A key with all rights but `need` and those above it, and one with only that.
-async fn keys_around(cluster: &Cluster, need: &str) -> [Http; 2] {
-    let (area, level) = need.split_once(' ').unwrap_or_default();
-    let below = match (area, level) {
+/// A key with all rights but `privilege` and those above it, and one with only that.
+async fn keys_without_and_with(cluster: &Cluster, privilege: &str) -> [HttpClient; 2] {
+    let (scope, level) = privilege.split_once(' ').unwrap_or_default();
+    let below = match (scope, level) {
         (_, "read") => None,
         ("cluster", _) | (_, "write") => Some("read"),
         _ => Some("write"),
     };
     let role = |own: Option<&str>, others: Option<&str>| {
-        let levels = |name| Vec::from_iter(if name == area { own } else { others });
+        let levels = |name| Vec::from_iter(if name == scope { own } else { others });
         let on_all = |name| json!([{ "names": "*", "privileges": levels(name) }]);
         let role = json!({ "cluster": levels("cluster"), "indices": on_all("indices"), "locks": on_all("locks") });
         json!({ "name": "k", "role_descriptors": { "r": role } })
     };
     [
-        key(cluster, role(below, Some("admin"))).await.1,
-        key(cluster, role(Some(level), None)).await.1,
+        create_api_key(cluster, role(below, Some("admin"))).await.1,
+        create_api_key(cluster, role(Some(level), None)).await.1,
     ]
 }
 
 #[tokio::test]
-async fn every_route_refuses_a_caller_without_credentials_and_a_role_without_the_right() {
+async fn every_route_rejects_a_caller_without_credentials_and_a_role_without_the_privilege() {
     let cluster = Cluster::start_secure(PAWL, 1, &[]).await;
     let renewals = [("locks write", "locks write", "/_lock/_renew /_lock/l/_renew")];
     let routes = || ROUTES.iter().chain(&renewals);
-    let words = include_str!("../../../node/src/http/resource.rs").split('"').skip(1).step_by(2);
-    for word in words.filter(|it| it.starts_with('_') && !it.contains(' ')) {
+    let literals = include_str!("../../../node/src/http/resource.rs").split('"').skip(1).step_by(2);
+    for segment in literals.filter(|it| it.starts_with('_') && !it.contains(' ')) {
         assert!(
-            routes().any(|it| it.2.split(['/', ' ']).any(|it| it == word)),
-            "no path here has {word}"
+            routes().any(|it| it.2.split(['/', ' ']).any(|it| it == segment)),
+            "no path here has {segment}"
         );
     }
-    let mut strangers = [None, Some("ApiKey bm86a2V5".into()), Some("Bearer x".into())]
-        .map(|header| cluster.client(0).authorized(header));
+    let mut unauthenticated = [None, Some("ApiKey bm86a2V5".into()), Some("Bearer x".into())]
+        .map(|header| cluster.client(0).with_authorization(header));
     for (for_reads, for_others, paths) in routes() {
-        for (need, methods) in
+        for (privilege, methods) in
             [(for_reads, &["GET", "HEAD"][..]), (for_others, &["PUT", "POST", "DELETE"])]
         {
-            let [mut without, mut with] = keys_around(&cluster, need).await;
+            let [mut without, mut with] = keys_without_and_with(&cluster, privilege).await;
             for (path, method) in
                 paths.split(' ').flat_map(|path| methods.iter().map(move |it| (path, it)))
             {
                 // The parameter keeps a request that is let in from doing anything.
                 let request = format!("{method} {path}?unknown");
-                for stranger in &mut strangers {
-                    let answer = stranger.ask(&request).await;
+                for unauthenticated_client in &mut unauthenticated {
+                    let response = unauthenticated_client.request(&request).await;
                     assert!(
-                        answer.status == 401 && answer.headers.contains_key("www-authenticate"),
+                        response.status == 401 && response.headers.contains_key("www-authenticate"),
                         "{request}"
                     );
                 }
-                assert!(*need == "login" || without.ask(&request).await.status == 403, "{request}");
                 assert!(
-                    matches!(with.ask(&request).await.status, 200 | 400 | 404 | 405),
+                    *privilege == "login" || without.request(&request).await.status == 403,
+                    "{request}"
+                );
+                assert!(
+                    matches!(with.request(&request).await.status, 200 | 400 | 404 | 405),
                     "{request}"
                 );
             }
         }
     }
-    assert_eq!(strangers[0].ask("GET /metrics").await.status, 401);
+    assert_eq!(unauthenticated[0].request("GET /metrics").await.status, 401);
     assert!(client(cluster.address(0)).send("GET /", &[]).await.is_err(), "it answers without TLS");
     for (site, path, status) in
         [("cross-site", "/", 403), ("same-site", "/", 403), ("cross-site", "/_ui", 200)]
     {
-        let answer =
+        let response =
             cluster.client(0).send(&format!("GET {path}"), &[("sec-fetch-site", site)]).await;
-        assert_eq!(answer.unwrap().status, status);
+        assert_eq!(response.unwrap().status, status);
     }
 }
 
 #[tokio::test]
-async fn a_key_keeps_to_its_roles_and_its_time_and_no_secret_is_logged_or_stored() {
+async fn a_key_is_limited_by_its_roles_and_expiry_and_no_secret_is_logged_or_stored() {
     let mut cluster = Cluster::start_secure(PAWL, 3, &["--log", "trace"]).await;
     let mut admin = cluster.client(1);
     for (index, status) in [("mine", 201), ("theirs", 201), ("mine", 409), ("theirs", 409)] {
         assert_eq!(
-            admin.ask(&format!("PUT /{index}/_create/{index}-id {{}}")).await.status,
+            admin.request(&format!("PUT /{index}/_create/{index}-id {{}}")).await.status,
             status
         );
     }
     let role =
         json!({ "cluster": ["monitor"], "index": [{ "names": ["mine"], "privileges": ["read"] }] });
-    let (made, mut limited) =
-        key(&cluster, json!({ "name": "app", "role_descriptors": { "r": role } })).await;
-    let scroll = admin.ask("GET /theirs/_search?scroll=1m").await.json["_scroll_id"].clone();
-    let pit = admin.ask("POST /theirs/_pit?keep_alive=1m").await.json["id"].clone();
+    let (created, mut limited) =
+        create_api_key(&cluster, json!({ "name": "app", "role_descriptors": { "r": role } })).await;
+    let scroll = admin.request("GET /theirs/_search?scroll=1m").await.json["_scroll_id"].clone();
+    let pit = admin.request("POST /theirs/_pit?keep_alive=1m").await.json["id"].clone();
     let next_page = format!("POST /_search/scroll {}", json!({ "scroll_id": scroll }));
     for request in [&next_page, &format!("POST /_search {}", json!({ "pit": { "id": pit } }))] {
-        assert_eq!(limited.ask(request).await.status, 403, "{request}");
+        assert_eq!(limited.request(request).await.status, 403, "{request}");
     }
-    limited.ask(&next_page.replace("POST", "DELETE")).await;
-    assert_eq!(admin.ask(&next_page).await.status, 200);
-    let overview = limited.ask("GET /_overview").await.text;
+    limited.request(&next_page.replace("POST", "DELETE")).await;
+    assert_eq!(admin.request(&next_page).await.status, 200);
+    let overview = limited.request("GET /_overview").await.text;
     assert!(overview.contains("mine-id") && !overview.contains("theirs-id"));
 
-    let (_, mut brief) = key(&cluster, json!({ "name": "brief", "expiration": "0s" })).await;
-    assert!(brief.ask("GET /").await.text.contains("has expired"));
+    let (_, mut expired) =
+        create_api_key(&cluster, json!({ "name": "brief", "expiration": "0s" })).await;
+    assert!(expired.request("GET /").await.text.contains("has expired"));
     for password in ["a-wrong-secret", PASSWORD] {
-        let mut confused = cluster.client(2).authorized(basic(password, password));
-        assert_eq!(confused.ask("GET /").await.status, 401);
+        let mut wrong_user = cluster.client(2).with_authorization(basic_auth(password, password));
+        assert_eq!(wrong_user.request("GET /").await.status, 401);
     }
-    admin.ask(r#"PUT /_security/user/u {"password":"the-users-secret","roles":["read"]}"#).await;
+    admin
+        .request(r#"PUT /_security/user/u {"password":"the-users-secret","roles":["read"]}"#)
+        .await;
     cluster.kill_and_restart_all();
     cluster.wait_until_green().await;
-    assert_eq!(limited.ask("GET /mine/_doc/mine-id").await.status, 200);
-    let gone = cluster.client(2).ask(r#"DELETE /_security/api_key {"name":"app"}"#).await.json;
-    assert_eq!(gone["invalidated_api_keys"], json!([made["id"]]));
-    assert_eq!(limited.ask("GET /").await.status, 401);
+    assert_eq!(limited.request("GET /mine/_doc/mine-id").await.status, 200);
+    let gone = cluster.client(2).request(r#"DELETE /_security/api_key {"name":"app"}"#).await.json;
+    assert_eq!(gone["invalidated_api_keys"], json!([created["id"]]));
+    assert_eq!(limited.request("GET /").await.status, 401);
 
-    let header = basic("admin", PASSWORD).unwrap();
-    let of_key = ["api_key", "encoded"].map(|it| made[it].as_str().unwrap());
+    let header = basic_auth("admin", PASSWORD).unwrap();
+    let key_secrets = ["api_key", "encoded"].map(|it| created[it].as_str().unwrap());
     for node in 0..3 {
         let journal =
-            std::fs::read(cluster.data(node).join("journal/000000000001.segment")).unwrap();
-        let kept = cluster.log(node) + &String::from_utf8_lossy(&journal);
-        for secret in
-            [PASSWORD, &header[6..], "a-wrong-secret", "the-users-secret"].iter().chain(&of_key)
+            std::fs::read(cluster.data_dir(node).join("journal/000000000001.segment")).unwrap();
+        let persisted = cluster.log(node) + &String::from_utf8_lossy(&journal);
+        for secret in [PASSWORD, &header[6..], "a-wrong-secret", "the-users-secret"]
+            .iter()
+            .chain(&key_secrets)
         {
-            assert!(!kept.contains(secret), "n{node} has kept {secret}");
+            assert!(!persisted.contains(secret), "n{node} has kept {secret}");
         }
     }
 }
 
 /// A node that asks to join, and what it says once it has waited in vain.
-async fn complaint(member: &str, flags: &[String]) -> String {
+async fn join_failure(member: &str, flags: &[String]) -> String {
     let (data, mut node) = (tempfile::tempdir().unwrap(), Command::new(PAWL));
     node.args([
         "node",
@@ -216,32 +223,33 @@ async fn complaint(member: &str, flags: &[String]) -> String {
 #[tokio::test]
 async fn only_a_node_with_a_certificate_of_the_clusters_authority_joins() {
     let mut cluster = Cluster::start_secure(PAWL, 1, &[]).await;
-    let nodes = cluster.client(0).ask("GET /_nodes").await.json;
+    let nodes = cluster.client(0).request("GET /_nodes").await.json;
     let member = nodes["nodes"].as_object().unwrap().values().next().unwrap()["transport_address"]
         .as_str()
         .unwrap();
     // The second trusts this cluster as well as its own, so only the member can turn it away.
-    let (foreign, trusting) = (Secrets::make(Path::new(PAWL)), Secrets::make(Path::new(PAWL)));
-    let both = [&trusting, cluster.secrets()].map(|it| std::fs::read(it.authority()).unwrap());
-    std::fs::write(trusting.authority(), both.concat()).unwrap();
+    let (foreign, trusting) =
+        (Secrets::generate(Path::new(PAWL)), Secrets::generate(Path::new(PAWL)));
+    let both = [&trusting, cluster.secrets()].map(|it| std::fs::read(it.ca_cert()).unwrap());
+    std::fs::write(trusting.ca_cert(), both.concat()).unwrap();
     let flags = [foreign.flags(), trusting.flags()];
     let (_, foreign, trusting) = tokio::join!(
-        complaint(member, &[]),
-        complaint(member, &flags[0]),
-        complaint(member, &flags[1])
+        join_failure(member, &[]),
+        join_failure(member, &flags[0]),
+        join_failure(member, &flags[1])
     );
     assert!(
         foreign.contains("UnknownIssuer") && trusting.contains("UnknownCA"),
         "{foreign}\n{trusting}"
     );
 
-    let mut nameless = cluster.secrets().network().connect(member).await.unwrap();
+    let mut anonymous = cluster.secrets().network().connect(member).await.unwrap();
     let hello = Hello { format: WIRE_FORMAT, ..Hello::default() }.encode_to_vec();
-    nameless.write_all(&[&(hello.len() as u32).to_be_bytes(), &hello[..]].concat()).await.ok();
-    assert!(nameless.read_u8().await.is_err(), "a peer without a certificate is greeted");
+    anonymous.write_all(&[&(hello.len() as u32).to_be_bytes(), &hello[..]].concat()).await.ok();
+    assert!(anonymous.read_u8().await.is_err(), "a peer without a certificate is greeted");
     assert_eq!(cluster.cat("nodes").await.len(), 1);
 
-    let joiner = cluster.reserve();
+    let joiner = cluster.reserve_node();
     cluster.start_node(joiner);
     cluster.wait_until_green().await;
     assert_eq!(cluster.cat("nodes").await.len(), 2);
@@ -252,11 +260,11 @@ async fn a_node_of_another_cluster_stays_out_even_with_a_certificate() {
     let (mut ours, mut theirs) =
         (Cluster::start_secure(PAWL, 1, &[]).await, Cluster::start(PAWL, 1, &[]).await);
     theirs.kill(0);
-    let (stray, flags) = (ours.reserve(), ours.command(1));
+    let (stray, flags) = (ours.reserve_node(), ours.command(1));
     let mut node = Command::new(PAWL);
     node.args(flags.get_args().map(|it| match it {
         _ if it == "n1" => "n0".into(),
-        _ if it == ours.data(stray) => theirs.data(0).into_os_string(),
+        _ if it == ours.data_dir(stray) => theirs.data_dir(0).into_os_string(),
         it => it.to_owned(),
     }));
     let mut node =
@@ -267,37 +275,41 @@ async fn a_node_of_another_cluster_stays_out_even_with_a_certificate() {
 }
 
 #[tokio::test]
-async fn a_node_that_has_not_heard_of_the_users_lets_nobody_in() {
+async fn a_node_that_has_not_received_the_users_admits_nobody() {
     let mut cluster = Cluster::start(PAWL, 1, &[]).await;
-    cluster.client(0).ask("PUT /i/_doc/1 {}").await;
-    cluster.client(0).ask(r#"PUT /_security/user/u {"password":"secret","roles":["admin"]}"#).await;
-    let joiner = cluster.reserve();
+    cluster.client(0).request("PUT /i/_doc/1 {}").await;
+    cluster
+        .client(0)
+        .request(r#"PUT /_security/user/u {"password":"secret","roles":["admin"]}"#)
+        .await;
+    let joiner = cluster.reserve_node();
     cluster.kill(0);
     cluster.start_node(joiner);
-    logged(&cluster, joiner, "serves").await;
+    wait_for_log(&cluster, joiner, "serves").await;
     let mut early = cluster.client(joiner);
-    let (answer, ()) = tokio::join!(early.ask("GET /i/_doc/1"), async { cluster.start_node(0) });
-    assert_eq!(answer.status, 401);
+    let (response, ()) =
+        tokio::join!(early.request("GET /i/_doc/1"), async { cluster.start_node(0) });
+    assert_eq!(response.status, 401);
 }
 
 #[tokio::test]
-async fn a_node_that_missed_the_first_user_lets_nobody_make_another() {
+async fn a_node_that_missed_the_first_user_lets_nobody_create_another() {
     let mut cluster = Cluster::start(PAWL, 3, &[]).await;
     let user =
         |name| format!(r#"PUT /_security/user/{name} {{"password":"secret","roles":["admin"]}}"#);
     cluster.kill(2);
-    assert_eq!(cluster.client(0).ask(&user("first")).await.status, 200);
+    assert_eq!(cluster.client(0).request(&user("first")).await.status, 200);
     (0..2).for_each(|node| cluster.kill(node));
     cluster.start_node(2);
-    crate::until(&cluster, "GET /_overview", |it| it.status == 200).await;
+    crate::retry_until(&cluster, "GET /_overview", |it| it.status == 200).await;
     let (mut behind, request) = (cluster.client(2), user("second"));
-    let (answer, ()) = tokio::join!(behind.ask(&request), async { cluster.start_node(0) });
-    assert_eq!(answer.status, 401);
+    let (response, ()) = tokio::join!(behind.request(&request), async { cluster.start_node(0) });
+    assert_eq!(response.status, 401);
 }
 
 #[tokio::test]
-async fn a_node_says_what_its_security_lacks() {
-    let (secrets, other) = (Secrets::make(Path::new(PAWL)), Secrets::make(Path::new(PAWL)));
+async fn a_node_reports_what_its_security_configuration_lacks() {
+    let (secrets, other) = (Secrets::generate(Path::new(PAWL)), Secrets::generate(Path::new(PAWL)));
     let ([cert, key, authority, password], [_, other_key, other_authority, _]) =
         (secrets.flags(), other.flags());
     // The address is refused before anything listens on it.
@@ -313,46 +325,52 @@ async fn a_node_says_what_its_security_lacks() {
         (vec![local, "--reset-admin"], "needs --admin-password-file"),
     ] {
         let mut node = Command::new(PAWL);
-        let (status, said) = run(node
-            .args(["node", "--transport=127.0.0.1:0", "--data"])
-            .arg(secrets.file("data"))
-            .args(flags))
+        let (status, output) = run_command(
+            node.args(["node", "--transport=127.0.0.1:0", "--data"])
+                .arg(secrets.file("data"))
+                .args(flags),
+        )
         .await;
-        assert!(status != 0 && said.contains(reason), "{said}");
+        assert!(status != 0 && output.contains(reason), "{output}");
     }
-    let again = async |more: &[&str]| {
-        run(Command::new(PAWL).args(["certs", "--out"]).arg(secrets.file("")).args(more)).await
+    let run_certs = async |more: &[&str]| {
+        run_command(Command::new(PAWL).args(["certs", "--out"]).arg(secrets.file("")).args(more))
+            .await
     };
-    let before = std::fs::read(secrets.authority()).unwrap();
-    assert!(again(&["node=db1"]).await.1.contains("--renew replaces it"));
-    assert!(again(&["new=no host"]).await.1.contains("is no host name"));
-    assert!(again(&["--renew", "node=db1:9300, [::2]:9300"]).await.1.contains("for db1, ::2,"));
-    assert_eq!(std::fs::read(secrets.authority()).unwrap(), before);
+    let before = std::fs::read(secrets.ca_cert()).unwrap();
+    assert!(run_certs(&["node=db1"]).await.1.contains("--renew replaces it"));
+    assert!(run_certs(&["new=no host"]).await.1.contains("is no host name"));
+    assert!(run_certs(&["--renew", "node=db1:9300, [::2]:9300"]).await.1.contains("for db1, ::2,"));
+    assert_eq!(std::fs::read(secrets.ca_cert()).unwrap(), before);
 }
 
 #[tokio::test]
-async fn a_lost_password_is_reset_only_when_that_is_asked_for_and_the_commands_take_credentials() {
+async fn a_lost_password_is_reset_only_on_request_and_the_commands_accept_credentials() {
     let mut cluster = Cluster::start_secure(PAWL, 1, &[]).await;
     let dump = cluster.secrets().file("dump").display().to_string();
-    cluster.client(0).ask("PUT /i/_doc/1 {}").await;
+    cluster.client(0).request("PUT /i/_doc/1 {}").await;
     for command in [
         &["status"][..],
         &["lock", "l", "true"],
         &["export", "-o", &dump],
         &["import", &dump, "-i", "j"],
     ] {
-        let (status, said) = run(&mut cluster.tool(command)).await;
-        assert_eq!(status, 0, "{said}");
+        let (status, output) = run_command(&mut cluster.cli(command)).await;
+        assert_eq!(status, 0, "{output}");
     }
-    assert_eq!(cluster.client(0).ask("GET /j/_doc/1").await.status, 200);
-    cluster.client(0).ask(r#"POST /_security/user/_password {"password":"forgotten"}"#).await;
+    assert_eq!(cluster.client(0).request("GET /j/_doc/1").await.status, 200);
+    cluster.client(0).request(r#"POST /_security/user/_password {"password":"forgotten"}"#).await;
     cluster.kill(0);
     cluster.start_node(0);
-    let mut changed =
-        pawl_tests::http::Nodes(vec![cluster.client(0).authorized(basic("admin", "forgotten"))]);
-    assert_eq!(changed.insist("GET /_cluster/health", |it| it.status != 503).await.status, 200);
-    let (status, said) = run(&mut cluster.tool(&["status"])).await;
-    assert!(status == 1 && said.contains("401") && !said.contains(PASSWORD), "{said}");
+    let mut changed = pawl_tests::http::NodeClients(vec![
+        cluster.client(0).with_authorization(basic_auth("admin", "forgotten")),
+    ]);
+    assert_eq!(
+        changed.retry_until("GET /_cluster/health", |it| it.status != 503).await.status,
+        200
+    );
+    let (status, output) = run_command(&mut cluster.cli(&["status"])).await;
+    assert!(status == 1 && output.contains("401") && !output.contains(PASSWORD), "{output}");
     cluster.kill(0);
     let _node = Command::from(cluster.command(0))
         .arg("--reset-admin")
@@ -360,5 +378,5 @@ async fn a_lost_password_is_reset_only_when_that_is_asked_for_and_the_commands_t
         .kill_on_drop(true)
         .spawn()
         .unwrap();
-    crate::until(&cluster, "GET /", |it| it.status == 200).await;
+    crate::retry_until(&cluster, "GET /", |it| it.status == 200).await;
 }

@@ -5,64 +5,66 @@ use std::collections::BTreeSet;
 use futures::StreamExt;
 use pawl_cluster::Catalog;
 use pawl_tests::disks::full::on_tmpfs;
-use pawl_tests::http::{Http, basic};
+use pawl_tests::http::{HttpClient, basic_auth};
 use pawl_tests::process::Cluster;
 use rustix::process::Signal;
 use serde_json::{Value, json};
 
 use crate::transcript::replay;
-use crate::{PAWL, run, until};
+use crate::{PAWL, retry_until, run_command};
 
 const INCREMENT: &str = r#"{"script":"ctx._source.n++"}"#;
 /// One document, and then a pause that outlasts any test.
-const PAUSED: &str = "scroll_size=1&requests_per_second=0.0001";
+const PAUSED_PARAMS: &str = "scroll_size=1&requests_per_second=0.0001";
 
 /// Writes documents with `n` 0 to the index `items`.
 async fn fill(cluster: &Cluster, count: usize) {
     let lines: String =
         (0..count).map(|id| format!("{{\"index\":{{\"_id\":{id}}}}}\n{{\"n\":0}}\n")).collect();
-    let answer = cluster.client(0).ask(&format!("POST /items/_bulk {lines}")).await;
-    assert_eq!(answer.json["errors"], false);
+    let response = cluster.client(0).request(&format!("POST /items/_bulk {lines}")).await;
+    assert_eq!(response.json["errors"], false);
 }
 
 /// The ids of the documents that were incremented. None may have been twice.
-async fn incremented(client: &mut Http) -> BTreeSet<String> {
-    let found = client.ask("GET /items/_search?q=n:%3E0&size=10000").await.json;
+async fn incremented_ids(client: &mut HttpClient) -> BTreeSet<String> {
+    let found = client.request("GET /items/_search?q=n:%3E0&size=10000").await.json;
     let hits = found["hits"]["hits"].as_array().unwrap();
     assert!(hits.iter().all(|hit| hit["_source"]["n"] == 1), "{found}");
     hits.iter().map(|hit| hit["_id"].as_str().unwrap().to_owned()).collect()
 }
 
-fn increment(params: &str) -> String {
+fn increment_request(params: &str) -> String {
     format!("POST /items/_update_by_query?{params} {INCREMENT}")
 }
 
-async fn start(client: &mut Http, params: &str) -> String {
-    let answer = client.ask(&increment(&format!("wait_for_completion=false&{params}"))).await;
-    answer.json["task"].as_str().expect(&answer.text).to_owned()
+async fn start_task(client: &mut HttpClient, params: &str) -> String {
+    let response =
+        client.request(&increment_request(&format!("wait_for_completion=false&{params}"))).await;
+    response.json["task"].as_str().expect(&response.text).to_owned()
 }
 
 /// Starts a task, and waits until it has written one document and paused.
-async fn start_paused(cluster: &Cluster, client: &mut Http) -> String {
-    let task = start(client, PAUSED).await;
+async fn start_paused(cluster: &Cluster, client: &mut HttpClient) -> String {
+    let task = start_task(client, PAUSED_PARAMS).await;
     let request = format!("GET /_tasks/{task}");
-    until(cluster, &request, |it| it.json["task"]["status"]["updated"] == 1).await;
+    retry_until(cluster, &request, |it| it.json["task"]["status"]["updated"] == 1).await;
     task
 }
 
-async fn result(client: &mut Http, task: &str) -> Value {
-    let answer = client.ask(&format!("GET /_tasks/{task}?wait_for_completion&timeout=80s")).await;
-    assert_eq!(answer.json["completed"], true, "{}", answer.text);
-    answer.json
+async fn wait_for_result(client: &mut HttpClient, task: &str) -> Value {
+    let response =
+        client.request(&format!("GET /_tasks/{task}?wait_for_completion&timeout=80s")).await;
+    assert_eq!(response.json["completed"], true, "{}", response.text);
+    response.json
 }
 
-async fn listed(client: &mut Http, params: &str) -> Vec<String> {
-    let answer = client.ask(&format!("GET /_tasks?group_by=parents&{params}")).await;
-    answer.json["tasks"].as_object().expect(&answer.text).keys().cloned().collect()
+async fn list_tasks(client: &mut HttpClient, params: &str) -> Vec<String> {
+    let response = client.request(&format!("GET /_tasks?group_by=parents&{params}")).await;
+    response.json["tasks"].as_object().expect(&response.text).keys().cloned().collect()
 }
 
-async fn until_one_is_listed(cluster: &Cluster) {
-    until(cluster, "GET /_tasks?group_by=none", |it| it.json["tasks"][0].is_object()).await;
+async fn wait_for_any_task(cluster: &Cluster) {
+    retry_until(cluster, "GET /_tasks?group_by=none", |it| it.json["tasks"][0].is_object()).await;
 }
 
 #[tokio::test]
@@ -71,36 +73,36 @@ async fn parameters_and_idempotency_keys() {
 }
 
 #[tokio::test]
-async fn a_request_goes_on_when_its_client_hangs_up_and_a_repeat_attaches_to_it() {
+async fn a_request_continues_when_its_client_disconnects_and_a_retry_attaches_to_it() {
     let cluster = Cluster::start(PAWL, 3, &[]).await;
     fill(&cluster, 40).await;
-    let request = increment("scroll_size=2&requests_per_second=10");
+    let request = increment_request("scroll_size=2&requests_per_second=10");
     let key = [("idempotency-key", "k")];
     let mut first = cluster.client(0);
     tokio::select! {
         _ = first.send(&request, &key) => {}
-        () = until_one_is_listed(&cluster) => {}
+        () = wait_for_any_task(&cluster) => {}
     }
     drop(first);
     let repeat = cluster.client(1).send(&request, &key).await.unwrap();
     assert_eq!((repeat.status, &repeat.json["updated"]), (200, &json!(40)));
-    assert_eq!(incremented(&mut cluster.client(2)).await.len(), 40);
+    assert_eq!(incremented_ids(&mut cluster.client(2)).await.len(), 40);
 
-    let request = increment("scroll_size=2&wait_for_completion=false");
+    let request = increment_request("scroll_size=2&wait_for_completion=false");
     let task = cluster.client(2).send(&request, &key).await.unwrap().json["task"].clone();
     assert_eq!(
-        result(&mut cluster.client(0), task.as_str().unwrap()).await["response"],
+        wait_for_result(&mut cluster.client(0), task.as_str().unwrap()).await["response"],
         repeat.json
     );
 
     let mut second = cluster.client(0);
     tokio::select! {
-        _ = second.ask("POST /items/_delete_by_query?q=*&scroll_size=2&requests_per_second=10") => {}
-        () = until_one_is_listed(&cluster) => {}
+        _ = second.request("POST /items/_delete_by_query?q=*&scroll_size=2&requests_per_second=10") => {}
+        () = wait_for_any_task(&cluster) => {}
     }
     drop(second);
-    let tasks = listed(&mut cluster.client(1), "include_completed&actions=*/delete/*").await;
-    assert_eq!(result(&mut cluster.client(1), &tasks[0]).await["response"]["deleted"], 40);
+    let tasks = list_tasks(&mut cluster.client(1), "include_completed&actions=*/delete/*").await;
+    assert_eq!(wait_for_result(&mut cluster.client(1), &tasks[0]).await["response"]["deleted"], 40);
 }
 
 #[tokio::test]
@@ -108,13 +110,13 @@ async fn concurrent_requests_under_one_key_are_applied_once() {
     let cluster = Cluster::start(PAWL, 3, &[]).await;
     fill(&cluster, 30).await;
     let send = async |node: usize| {
-        let request = increment("scroll_size=5");
+        let request = increment_request("scroll_size=5");
         cluster.client(node % 3).send(&request, &[("idempotency-key", "k")]).await.unwrap().json
     };
-    let answers = futures::future::join_all((0..9).map(send)).await;
-    assert!(answers.iter().all(|it| it["updated"] == 30 && *it == answers[0]), "{answers:?}");
-    assert_eq!(incremented(&mut cluster.client(0)).await.len(), 30);
-    assert_eq!(listed(&mut cluster.client(0), "").await, [""; 0]);
+    let responses = futures::future::join_all((0..9).map(send)).await;
+    assert!(responses.iter().all(|it| it["updated"] == 30 && *it == responses[0]), "{responses:?}");
+    assert_eq!(incremented_ids(&mut cluster.client(0)).await.len(), 30);
+    assert_eq!(list_tasks(&mut cluster.client(0), "").await, [""; 0]);
 }
 
 /// Increments through `name` under a key.
@@ -124,7 +126,7 @@ async fn increment_once(cluster: &Cluster, name: &str, key: &str) -> u16 {
 }
 
 async fn assert_counts(cluster: &Cluster, index: &str, n: u32) {
-    let found = cluster.client(0).ask(&format!("GET /{index}/_count?q=n:{n}")).await;
+    let found = cluster.client(0).request(&format!("GET /{index}/_count?q=n:{n}")).await;
     assert_eq!(found.json["count"], 8, "{index}");
 }
 
@@ -132,17 +134,17 @@ async fn assert_counts(cluster: &Cluster, index: &str, n: u32) {
 async fn a_restore_repeats_exactly_the_keyed_requests_that_it_has_undone() {
     let (cluster, directory) = (Cluster::start(PAWL, 1, &[]).await, tempfile::tempdir().unwrap());
     let create = r#"PUT /items {"settings":{"number_of_shards":3},"aliases":{"live":{}}}"#;
-    assert_eq!(cluster.client(0).ask(create).await.status, 200);
+    assert_eq!(cluster.client(0).request(create).await.status, 200);
     fill(&cluster, 8).await;
     for name in ["items", "live"] {
         assert_eq!(increment_once(&cluster, name, "before").await, 200);
     }
-    assert_eq!(run(cluster.tool(&["backup"]).arg(directory.path())).await.0, 0);
+    assert_eq!(run_command(cluster.cli(&["backup"]).arg(directory.path())).await.0, 0);
     for name in ["items", "live"] {
         assert_eq!(increment_once(&cluster, name, "after").await, 200);
     }
-    assert_eq!(cluster.client(0).ask("DELETE /items").await.status, 200);
-    assert_eq!(run(cluster.tool(&["restore"]).arg(directory.path())).await.0, 0);
+    assert_eq!(cluster.client(0).request("DELETE /items").await.status, 200);
+    assert_eq!(run_command(cluster.cli(&["restore"]).arg(directory.path())).await.0, 0);
     assert_counts(&cluster, "items", 2).await;
 
     for _ in 0..2 {
@@ -160,14 +162,15 @@ async fn a_keyed_request_does_not_run_again_on_an_imported_copy() {
     let file = directory.path().join("items.ndjson");
     let create =
         |index, shards| format!(r#"PUT /{index} {{"settings":{{"number_of_shards":{shards}}}}}"#);
-    assert_eq!(cluster.client(0).ask(&create("items", 2)).await.status, 200);
+    assert_eq!(cluster.client(0).request(&create("items", 2)).await.status, 200);
     fill(&cluster, 8).await;
     assert_eq!(increment_once(&cluster, "items", "first").await, 200);
-    assert_eq!(run(cluster.tool(&["export", "items", "-o"]).arg(&file)).await.0, 0);
+    assert_eq!(run_command(cluster.cli(&["export", "items", "-o"]).arg(&file)).await.0, 0);
     for (copy, shards) in [("fewer", 1), ("more", 3)] {
-        assert_eq!(cluster.client(0).ask(&create(copy, shards)).await.status, 200);
-        let (status, said) = run(cluster.tool(&["import", "--index", copy]).arg(&file)).await;
-        assert_eq!(status, 0, "{said}");
+        assert_eq!(cluster.client(0).request(&create(copy, shards)).await.status, 200);
+        let (status, output) =
+            run_command(cluster.cli(&["import", "--index", copy]).arg(&file)).await;
+        assert_eq!(status, 0, "{output}");
         assert_eq!(increment_once(&cluster, copy, "first").await, 422);
         assert_eq!(increment_once(&cluster, copy, "second").await, 200);
         assert_counts(&cluster, copy, 2).await;
@@ -176,13 +179,14 @@ async fn a_keyed_request_does_not_run_again_on_an_imported_copy() {
     let swap = json!({ "actions": [
         { "remove_index": { "index": "items" } }, { "add": { "index": "more", "alias": "items" } },
     ] });
-    assert_eq!(cluster.client(0).ask(&format!("POST /_aliases {swap}")).await.status, 200);
+    assert_eq!(cluster.client(0).request(&format!("POST /_aliases {swap}")).await.status, 200);
     assert_eq!(increment_once(&cluster, "items", "first").await, 422);
 
     // Each of the two has a marker of its own for the second key.
-    assert_eq!(run(cluster.tool(&["export", "more", "-o"]).arg(&file)).await.0, 0);
-    let (status, said) = run(cluster.tool(&["import", "--add", "-i", "fewer"]).arg(&file)).await;
-    assert_eq!(status, 0, "{said}");
+    assert_eq!(run_command(cluster.cli(&["export", "more", "-o"]).arg(&file)).await.0, 0);
+    let (status, output) =
+        run_command(cluster.cli(&["import", "--add", "-i", "fewer"]).arg(&file)).await;
+    assert_eq!(status, 0, "{output}");
     assert_counts(&cluster, "fewer", 2).await;
 }
 
@@ -193,38 +197,39 @@ async fn any_node_shows_and_cancels_a_task_and_its_result_survives_a_restart() {
     let task = start_paused(&cluster, &mut cluster.client(0)).await;
     let (node, number) = task.split_once(':').unwrap();
     let mut other = cluster.client(1);
-    let nodes = other.ask("GET /_tasks?detailed&actions=*byquery").await.json["nodes"].clone();
+    let nodes = other.request("GET /_tasks?detailed&actions=*byquery").await.json["nodes"].clone();
     assert_eq!(nodes[node]["name"], "n0");
-    let shown = &nodes[node]["tasks"][&task];
-    assert_eq!(shown["id"].to_string(), number);
-    assert_eq!(shown["action"], "indices:data/write/update/byquery");
-    assert_eq!(shown["description"], "update-by-query [items]");
-    assert_eq!(shown["status"]["total"], 5);
+    let task_info = &nodes[node]["tasks"][&task];
+    assert_eq!(task_info["id"].to_string(), number);
+    assert_eq!(task_info["action"], "indices:data/write/update/byquery");
+    assert_eq!(task_info["description"], "update-by-query [items]");
+    assert_eq!(task_info["status"]["total"], 5);
     for filter in ["actions=*reindex", "nodes=_local", "nodes=n2", "parent_task_id=ab:1"] {
-        assert_eq!(listed(&mut other, filter).await, [""; 0], "{filter}");
+        assert_eq!(list_tasks(&mut other, filter).await, [""; 0], "{filter}");
     }
-    let waited = other.ask(&format!("GET /_tasks/{task}?wait_for_completion&timeout=10ms")).await;
+    let waited =
+        other.request(&format!("GET /_tasks/{task}?wait_for_completion&timeout=10ms")).await;
     assert_eq!(waited.status, 408);
 
     let cancel = format!("POST /_tasks/{task}/_cancel");
-    assert_eq!(other.ask(&cancel).await.json["nodes"][node]["tasks"][&task]["cancelled"], true);
-    let ended = result(&mut cluster.client(2), &task).await;
+    assert_eq!(other.request(&cancel).await.json["nodes"][node]["tasks"][&task]["cancelled"], true);
+    let ended = wait_for_result(&mut cluster.client(2), &task).await;
     assert_eq!(ended["response"]["canceled"], "by user request");
     assert_eq!(ended["response"]["updated"], 1);
-    assert_eq!(incremented(&mut other).await.len(), 1);
-    assert!(other.ask(&cancel).await.json["node_failures"].is_array());
-    assert_eq!(listed(&mut other, "").await, [""; 0]);
+    assert_eq!(incremented_ids(&mut other).await.len(), 1);
+    assert!(other.request(&cancel).await.json["node_failures"].is_array());
+    assert_eq!(list_tasks(&mut other, "").await, [""; 0]);
 
     cluster.kill_and_restart_all();
     cluster.wait_until_green().await;
-    assert_eq!(result(&mut cluster.client(0), &task).await, ended);
+    assert_eq!(wait_for_result(&mut cluster.client(0), &task).await, ended);
 }
 
 /// Checks that a failed task's report covers exactly the documents that were changed.
-async fn assert_truthful(client: &mut Http, report: &Value) {
+async fn assert_report_is_accurate(client: &mut HttpClient, report: &Value) {
     assert_eq!(report["error"]["type"], "task_interrupted_exception", "{report}");
     let groups = report["error"]["unknown_writes"].as_array().unwrap();
-    let mut changed = incremented(client).await;
+    let mut changed = incremented_ids(client).await;
     for id in groups.iter().flat_map(|group| group["ids"].as_array().unwrap()) {
         changed.remove(id.as_str().unwrap());
     }
@@ -236,39 +241,41 @@ async fn a_task_whose_node_is_killed_is_reported_with_what_it_did_and_is_not_run
     let mut cluster = Cluster::start(PAWL, 3, &[]).await;
     fill(&cluster, 5000).await;
     let key = [("idempotency-key", "k")];
-    let request = increment("scroll_size=2&wait_for_completion=false");
+    let request = increment_request("scroll_size=2&wait_for_completion=false");
     let task = cluster.client(0).send(&request, &key).await.unwrap().json["task"].clone();
     let task = task.as_str().unwrap();
     let has_begun = |status: &Value| status["updated"].as_u64() > Some(0);
-    until(&cluster, &format!("GET /_tasks/{task}"), |it| has_begun(&it.json["task"]["status"]))
-        .await;
+    retry_until(&cluster, &format!("GET /_tasks/{task}"), |it| {
+        has_begun(&it.json["task"]["status"])
+    })
+    .await;
     cluster.kill(0);
 
     let mut other = cluster.client(1);
-    let report = result(&mut other, task).await;
+    let report = wait_for_result(&mut other, task).await;
     assert_eq!(report["error"]["unknown_writes"][0]["ids"].as_array().unwrap().len(), 2);
-    let repeat = other.send(&increment("scroll_size=2"), &key).await.unwrap();
+    let repeat = other.send(&increment_request("scroll_size=2"), &key).await.unwrap();
     assert_eq!((repeat.status, &repeat.json["error"]), (500, &report["error"]));
-    assert_truthful(&mut other, &report).await;
+    assert_report_is_accurate(&mut other, &report).await;
 }
 
 #[tokio::test]
-async fn a_task_that_was_reported_as_failed_does_not_go_on_when_its_node_wakes() {
+async fn a_task_that_was_reported_as_failed_does_not_continue_when_its_node_resumes() {
     let cluster = Cluster::start(PAWL, 3, &[]).await;
     fill(&cluster, 5000).await;
     let mut waiting = cluster.client(0);
     let pause = async {
-        until_one_is_listed(&cluster).await;
-        let task = listed(&mut cluster.client(1), "").await.remove(0);
+        wait_for_any_task(&cluster).await;
+        let task = list_tasks(&mut cluster.client(1), "").await.remove(0);
         cluster.signal(0, Signal::STOP);
-        let report = result(&mut cluster.client(1), &task).await;
+        let report = wait_for_result(&mut cluster.client(1), &task).await;
         cluster.signal(0, Signal::CONT);
         report
     };
-    let request = increment("scroll_size=2");
-    let (answer, report) = tokio::join!(waiting.ask(&request), pause);
-    assert_eq!(answer.status, 500, "{}", answer.text);
-    assert_truthful(&mut cluster.client(1), &report).await;
+    let request = increment_request("scroll_size=2");
+    let (response, report) = tokio::join!(waiting.request(&request), pause);
+    assert_eq!(response.status, 500, "{}", response.text);
+    assert_report_is_accurate(&mut cluster.client(1), &report).await;
 }
 
 #[tokio::test]
@@ -277,51 +284,52 @@ async fn a_restart_ends_a_task_with_exact_counts() {
     fill(&cluster, 5).await;
     let task = start_paused(&cluster, &mut cluster.client(0)).await;
     cluster.restart_gracefully(0).await;
-    let report = result(&mut cluster.client(0), &task).await;
+    let report = wait_for_result(&mut cluster.client(0), &task).await;
     assert_eq!(report["error"]["type"], "node_closed_exception");
     assert_eq!(report["response"]["updated"], 1);
 
     let task = start_paused(&cluster, &mut cluster.client(0)).await;
     cluster.kill_and_restart_all();
     cluster.wait_until_green().await;
-    assert_eq!(listed(&mut cluster.client(0), "").await, [""; 0]);
-    let report = result(&mut cluster.client(0), &task).await;
+    assert_eq!(list_tasks(&mut cluster.client(0), "").await, [""; 0]);
+    let report = wait_for_result(&mut cluster.client(0), &task).await;
     assert_eq!(report["error"]["unknown_writes"], json!([]));
     assert_eq!(report["response"]["updated"], 1);
 }
 
 #[tokio::test]
 async fn a_recorded_delete_works_on_a_full_disk() {
-    let cluster = Cluster::start_through(Box::new(|data| on_tmpfs(data, 300)), PAWL, 1).await;
+    let cluster = Cluster::start_with_launcher(Box::new(|data| on_tmpfs(data, 300)), PAWL, 1).await;
     fill(&cluster, 5).await;
     // The disk is mounted only in the node's own namespace. This leaves less than the reserve.
-    let data = format!("/proc/{}/root{}", cluster.pid(0).unwrap(), cluster.data(0).display());
+    let data = format!("/proc/{}/root{}", cluster.pid(0).unwrap(), cluster.data_dir(0).display());
     std::fs::write(format!("{data}/ballast"), vec![0; 60 << 20]).unwrap();
-    until(&cluster, r#"PUT /items/_doc/0 {"n":0}"#, |answer| answer.status == 429).await;
+    retry_until(&cluster, r#"PUT /items/_doc/0 {"n":0}"#, |response| response.status == 429).await;
 
     let mut client = cluster.client(0);
     let key = [("idempotency-key", "k")];
-    assert_eq!(client.send(&increment(""), &key).await.unwrap().status, 429);
+    assert_eq!(client.send(&increment_request(""), &key).await.unwrap().status, 429);
     let delete = "POST /items/_delete_by_query?q=*&max_docs=2&wait_for_completion=false";
     let started = client.send(delete, &[("idempotency-key", "d")]).await.unwrap();
     let task = started.json["task"].as_str().expect(&started.text);
-    assert_eq!(result(&mut client, task).await["response"]["deleted"], 2);
+    assert_eq!(wait_for_result(&mut client, task).await["response"]["deleted"], 2);
 
     std::fs::remove_file(format!("{data}/ballast")).unwrap();
-    until(&cluster, "PUT /other/_doc/0 {}", |answer| answer.status == 201).await;
-    assert_eq!(client.send(&increment(""), &key).await.unwrap().json["updated"], 3);
+    retry_until(&cluster, "PUT /other/_doc/0 {}", |response| response.status == 201).await;
+    assert_eq!(client.send(&increment_request(""), &key).await.unwrap().json["updated"], 3);
 }
 
-async fn add_user(cluster: &Cluster, name: &str, role: Value) -> Http {
+async fn add_user(cluster: &Cluster, name: &str, role: Value) -> HttpClient {
     let user = json!({ "password": "secret", "roles": [name] });
     for (kind, body) in [("role", role), ("user", user)] {
-        let answer = cluster.client(0).ask(&format!("PUT /_security/{kind}/{name} {body}")).await;
-        assert_eq!(answer.status, 200, "{}", answer.text);
+        let response =
+            cluster.client(0).request(&format!("PUT /_security/{kind}/{name} {body}")).await;
+        assert_eq!(response.status, 200, "{}", response.text);
     }
-    cluster.client(0).authorized(basic(name, "secret"))
+    cluster.client(0).with_authorization(basic_auth(name, "secret"))
 }
 
-fn writer() -> Value {
+fn writer_role() -> Value {
     json!({ "indices": [{ "names": ["items"], "privileges": ["write"] }] })
 }
 
@@ -330,107 +338,117 @@ async fn a_task_stops_when_its_credentials_are_revoked_or_lose_the_privilege() {
     let cluster = Cluster::start_secure(PAWL, 1, &[]).await;
     fill(&cluster, 5).await;
     let mut admin = cluster.client(0);
-    let key = admin.ask(r#"POST /_security/api_key {"name":"k","roles":["write"]}"#).await.json;
+    let key = admin.request(r#"POST /_security/api_key {"name":"k","roles":["write"]}"#).await.json;
     let header = format!("ApiKey {}", key["encoded"].as_str().unwrap());
     let reader = json!({ "indices": [{ "names": ["items"], "privileges": ["read"] }] });
     let cases = [
         (
-            cluster.client(0).authorized(Some(header)),
+            cluster.client(0).with_authorization(Some(header)),
             r#"DELETE /_security/api_key {"name":"k"}"#.to_owned(),
         ),
-        (add_user(&cluster, "ann", writer()).await, format!("PUT /_security/role/ann {reader}")),
-        (add_user(&cluster, "bo", writer()).await, "DELETE /_security/user/bo".to_owned()),
         (
-            add_user(&cluster, "cy", writer()).await,
+            add_user(&cluster, "ann", writer_role()).await,
+            format!("PUT /_security/role/ann {reader}"),
+        ),
+        (add_user(&cluster, "bo", writer_role()).await, "DELETE /_security/user/bo".to_owned()),
+        (
+            add_user(&cluster, "cy", writer_role()).await,
             r#"POST /_security/user/cy/_password {"password":"another"}"#.to_owned(),
         ),
     ];
     for (mut client, revocation) in cases {
         let task = start_paused(&cluster, &mut client).await;
-        assert_eq!(admin.ask(&revocation).await.status, 200, "{revocation}");
-        let report = result(&mut admin, &task).await;
+        assert_eq!(admin.request(&revocation).await.status, 200, "{revocation}");
+        let report = wait_for_result(&mut admin, &task).await;
         assert_eq!(report["error"]["type"], "security_exception", "{revocation}");
         assert_eq!(report["response"]["updated"], 1, "{revocation}");
     }
 }
 
 #[tokio::test]
-async fn the_tasks_of_others_take_a_cluster_privilege() {
+async fn the_tasks_of_others_require_a_cluster_privilege() {
     let cluster = Cluster::start_secure(PAWL, 1, &[]).await;
     fill(&cluster, 5).await;
-    let mut ann = add_user(&cluster, "ann", writer()).await;
-    let mut bo = add_user(&cluster, "bo", writer()).await;
+    let mut ann = add_user(&cluster, "ann", writer_role()).await;
+    let mut bo = add_user(&cluster, "bo", writer_role()).await;
     let mut monitor = add_user(&cluster, "monitor-user", json!({ "cluster": ["monitor"] })).await;
     let task = start_paused(&cluster, &mut ann).await;
     let (get, cancel) = (format!("GET /_tasks/{task}"), format!("POST /_tasks/{task}/_cancel"));
     for (client, statuses, visible) in [(&mut bo, [404, 404], 0), (&mut monitor, [200, 403], 1)] {
-        assert_eq!([client.ask(&get).await.status, client.ask(&cancel).await.status], statuses);
-        assert_eq!(listed(client, "").await.len(), visible);
-        assert_eq!(client.ask("POST /_tasks/_cancel").await.json, json!({ "nodes": {} }));
+        assert_eq!(
+            [client.request(&get).await.status, client.request(&cancel).await.status],
+            statuses
+        );
+        assert_eq!(list_tasks(client, "").await.len(), visible);
+        assert_eq!(client.request("POST /_tasks/_cancel").await.json, json!({ "nodes": {} }));
     }
-    assert_eq!(ann.ask(&get).await.json["task"]["cancelled"], false);
-    assert_eq!(ann.ask(&cancel).await.status, 200);
-    assert_eq!(result(&mut ann, &task).await["task"]["cancelled"], true);
+    assert_eq!(ann.request(&get).await.json["task"]["cancelled"], false);
+    assert_eq!(ann.request(&cancel).await.status, 200);
+    assert_eq!(wait_for_result(&mut ann, &task).await["task"]["cancelled"], true);
 
     let task = start_paused(&cluster, &mut bo).await;
-    cluster.client(0).ask("POST /_tasks/_cancel?actions=*byquery").await;
-    assert_eq!(result(&mut bo, &task).await["task"]["cancelled"], true);
+    cluster.client(0).request("POST /_tasks/_cancel?actions=*byquery").await;
+    assert_eq!(wait_for_result(&mut bo, &task).await["task"]["cancelled"], true);
 
     let key = [("idempotency-key", "k")];
-    assert_eq!(ann.send(&increment(""), &key).await.unwrap().status, 200);
-    assert_eq!(bo.send(&increment(""), &key).await.unwrap().status, 422);
+    assert_eq!(ann.send(&increment_request(""), &key).await.unwrap().status, 200);
+    assert_eq!(bo.send(&increment_request(""), &key).await.unwrap().status, 422);
 
     let script = json!({ "script": "ctx._source.n = 'private' + 1" });
-    let started =
-        ann.ask(&format!("POST /items/_update_by_query?wait_for_completion=false {script}")).await;
+    let started = ann
+        .request(&format!("POST /items/_update_by_query?wait_for_completion=false {script}"))
+        .await;
     let task = started.json["task"].as_str().unwrap();
-    assert!(result(&mut ann, task).await.to_string().contains("private1"));
-    let seen = result(&mut monitor, task).await;
+    assert!(wait_for_result(&mut ann, task).await.to_string().contains("private1"));
+    let seen = wait_for_result(&mut monitor, task).await;
     assert!(
         seen["response"]["failures"][0]["status"] == 400 && !seen.to_string().contains("private"),
         "{seen}"
     );
     let dump = format!("POST /_backup/{}/locks?format=1", Catalog::INTERNAL_INDEX);
-    assert_eq!(cluster.client(0).ask(&dump).await.status, 403);
+    assert_eq!(cluster.client(0).request(&dump).await.status, 403);
 }
 
 async fn start_many(cluster: &Cluster, count: usize, params: &str) {
-    let request = increment(params);
-    let start = |_| until(cluster, &request, |answer| answer.status == 200);
+    let request = increment_request(params);
+    let start = |_| retry_until(cluster, &request, |response| response.status == 200);
     futures::stream::iter(0..count).for_each_concurrent(16, start).await;
 }
 
 #[tokio::test]
-async fn running_tasks_and_kept_results_are_bounded() {
+async fn running_tasks_and_retained_results_are_bounded() {
     let cluster = Cluster::start(PAWL, 1, &[]).await;
     fill(&cluster, 2).await;
     let mut client = cluster.client(0);
     let keyed = async || {
-        let request = increment("q=n:0");
+        let request = increment_request("q=n:0");
         cluster.client(0).send(&request, &[("idempotency-key", "k")]).await.unwrap().json
     };
-    let first_answer = keyed().await;
-    let oldest = start(&mut client, "q=n:0").await;
-    result(&mut client, &oldest).await;
+    let first_response = keyed().await;
+    let oldest = start_task(&mut client, "q=n:0").await;
+    wait_for_result(&mut client, &oldest).await;
 
-    let paused = format!("wait_for_completion=false&conflicts=proceed&{PAUSED}");
+    let paused = format!("wait_for_completion=false&conflicts=proceed&{PAUSED_PARAMS}");
     start_many(&cluster, 256, &paused).await;
-    let refused = client.ask(&increment(&paused)).await;
-    assert_eq!(refused.status, 429);
-    assert!(refused.text.contains("limit of 256 running tasks"), "{}", refused.text);
-    assert_eq!(client.ask(&increment("conflicts=retry&max_docs=1")).await.json["updated"], 1);
-    client.ask("POST /_tasks/_cancel?wait_for_completion&timeout=80s").await;
+    let rejected = client.request(&increment_request(&paused)).await;
+    assert_eq!(rejected.status, 429);
+    assert!(rejected.text.contains("limit of 256 running tasks"), "{}", rejected.text);
+    assert_eq!(
+        client.request(&increment_request("conflicts=retry&max_docs=1")).await.json["updated"],
+        1
+    );
+    client.request("POST /_tasks/_cancel?wait_for_completion&timeout=80s").await;
 
     start_many(&cluster, 1024 - 256 - 1, "wait_for_completion=false&max_docs=0").await;
-    let newest = start(&mut client, "q=n:0").await;
-    assert_eq!(result(&mut client, &newest).await["response"]["updated"], 0);
-    assert_eq!(listed(&mut client, "include_completed").await.len(), 1024);
-    assert_eq!(client.ask(&format!("GET /_tasks/{oldest}")).await.status, 404);
-    assert_eq!((&first_answer["updated"], keyed().await), (&json!(2), first_answer.clone()));
+    let newest = start_task(&mut client, "q=n:0").await;
+    assert_eq!(wait_for_result(&mut client, &newest).await["response"]["updated"], 0);
+    assert_eq!(list_tasks(&mut client, "include_completed").await.len(), 1024);
+    assert_eq!(client.request(&format!("GET /_tasks/{oldest}")).await.status, 404);
+    assert_eq!((&first_response["updated"], keyed().await), (&json!(2), first_response.clone()));
 }
 
 #[tokio::test]
-async fn an_unsupported_route_says_so_and_is_not_taken_for_a_document() {
+async fn an_unsupported_route_is_reported_and_is_not_mistaken_for_a_document() {
     const ANY_METHOD: &str = "/_ilm/policy/p /_ilm/status /_license /_xpack /_template/t \
         /_component_template/t /_snapshot/r/s /_reindex /_flush /_stats/docs /_cluster/settings \
         /_cat /_cat/ml/data_frame/analytics /_plugins/_ism/policies/p /_search/template /_search/pipeline/p \
@@ -456,14 +474,20 @@ async fn an_unsupported_route_says_so_and_is_not_taken_for_a_document() {
     let all = ANY_METHOD.split(' ').flat_map(|path| methods.map(|it| format!("{it} {path}")));
     let mut client = cluster.client(0);
     for request in all.chain(ONE_METHOD.map(String::from)) {
-        let answer = client.ask(&request).await;
-        let says_so = request.starts_with("HEAD") || answer.text.contains("Pawl does not support");
-        assert!(answer.status == 400 && says_so, "{request}: {} {}", answer.status, answer.text);
+        let response = client.request(&request).await;
+        let is_explained =
+            request.starts_with("HEAD") || response.text.contains("Pawl does not support");
+        assert!(
+            response.status == 400 && is_explained,
+            "{request}: {} {}",
+            response.status,
+            response.text
+        );
     }
     assert_eq!(
-        client.ask("GET /_ilm/policy/p").await.json["error"]["reason"],
+        client.request("GET /_ilm/policy/p").await.json["error"]["reason"],
         "Pawl does not support lifecycle management: [GET /_ilm/policy/p]"
     );
-    assert_eq!(client.ask("GET /_all/_count").await.json["count"], 1);
-    assert_eq!(client.ask("PUT /items/_doc/_underscored {}").await.status, 201);
+    assert_eq!(client.request("GET /_all/_count").await.json["count"], 1);
+    assert_eq!(client.request("PUT /items/_doc/_underscored {}").await.status, 201);
 }

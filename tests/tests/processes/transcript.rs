@@ -11,8 +11,8 @@
 //!
 //! Each request goes to the next node.
 
-use pawl_tests::http::basic;
-use pawl_tests::process::{Cluster, PATIENCE};
+use pawl_tests::http::basic_auth;
+use pawl_tests::process::{Cluster, TEST_TIMEOUT};
 use serde_json::Value;
 
 use crate::PAWL;
@@ -42,33 +42,36 @@ pub async fn replay(transcript: &str) {
 }
 
 pub async fn replay_on(cluster: &Cluster, transcript: &str) {
-    let (mut request, mut headers, mut wrong) = (String::new(), Vec::new(), Vec::new());
-    let (mut nodes, mut user) = ((0..cluster.clients(PATIENCE).0.len()).cycle(), None);
+    let (mut request, mut headers, mut mismatches) = (String::new(), Vec::new(), Vec::new());
+    let (mut nodes, mut user) = ((0..cluster.clients(TEST_TIMEOUT).0.len()).cycle(), None);
     for line in transcript.lines().filter(|line| !line.is_empty() && !line.starts_with('#')) {
-        if let Some(who) = line.strip_prefix('@') {
-            user = who.trim().split_once(':').and_then(|(name, password)| basic(name, password));
+        if let Some(credentials) = line.strip_prefix('@') {
+            user = credentials
+                .trim()
+                .split_once(':')
+                .and_then(|(name, password)| basic_auth(name, password));
         } else if let Some(header) = line.strip_prefix("+ ") {
             headers.extend(header.split_once(": "));
         } else if let Some((arrow @ ("->" | "=>"), expected)) = line.split_once(' ') {
-            let fits = if arrow == "=>" { Value::eq } else { matches };
+            let compare = if arrow == "=>" { Value::eq } else { matches };
             let (status, json) = expected.split_at(3);
-            let answer = cluster
+            let response = cluster
                 .client(nodes.next().unwrap())
-                .authorized(user.clone())
+                .with_authorization(user.clone())
                 .send(&request, &headers)
                 .await
                 .unwrap();
-            if answer.status.to_string() != status
-                || !(json.is_empty() || fits(&json.parse().unwrap(), &answer.json))
+            if response.status.to_string() != status
+                || !(json.is_empty() || compare(&json.parse().unwrap(), &response.json))
             {
-                wrong.push(format!(
+                mismatches.push(format!(
                     "{request}\n  expected {expected}\n  got      {} {}",
-                    answer.status, answer.text
+                    response.status, response.text
                 ));
             }
         } else {
             (request, headers) = (line.replace('⏎', "\n").replace('␍', "\r"), Vec::new());
         }
     }
-    assert!(wrong.is_empty(), "{}", wrong.join("\n"));
+    assert!(mismatches.is_empty(), "{}", mismatches.join("\n"));
 }

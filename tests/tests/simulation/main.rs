@@ -3,7 +3,7 @@
 mod clocks;
 mod disks;
 mod reordering;
-mod scene;
+mod scenario;
 mod search_files;
 mod seeds;
 mod storage;

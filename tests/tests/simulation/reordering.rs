@@ -5,20 +5,20 @@ use std::collections::BTreeMap;
 use std::rc::Rc;
 use std::time::Duration;
 
-use pawl_cluster::{ActiveCopies, Client, Meant, Options, Request, Source};
+use pawl_cluster::{ActiveCopies, Client, DocumentOptions, DocumentRequest, IndexTarget, ServedBy};
 use pawl_proto::operation::Action;
 use pawl_proto::outcome::Kind;
 use pawl_proto::{Document, Get, Operation};
-use pawl_tests::sim::{Cluster, Plan, Workload};
+use pawl_tests::sim::{SimCluster, SimPlan, Workload};
 use tokio::time::sleep;
 
 const IDS: [&str; 2] = ["a", "b"];
 const WRITERS: usize = 12;
 const WRITES_EACH: usize = 30;
-const LIMIT: Duration = Duration::from_secs(120);
+const TIMEOUT: Duration = Duration::from_secs(120);
 
 #[derive(Debug, Default, PartialEq)]
-struct Run {
+struct Observations {
     /// For each node and document, every version that its newest state was seen to take.
     versions: BTreeMap<(usize, &'static str), Vec<u64>>,
     /// For each node, the documents at the end.
@@ -27,17 +27,20 @@ struct Run {
 }
 
 /// A node's own newest state of a document.
-async fn newest(node: &Client, id: &str) -> Option<Document> {
+async fn latest_local(node: &Client, id: &str) -> Option<Document> {
     let action = Some(Action::Get(Get::default()));
     let operation =
         Operation { doc_type: "_doc".into(), id: id.into(), action, ..Operation::default() };
-    let options =
-        Options { timeout: LIMIT, source: Source::Local, active_copies: ActiveCopies::Count(1) };
+    let options = DocumentOptions {
+        timeout: TIMEOUT,
+        source: ServedBy::Local,
+        active_copies: ActiveCopies::Count(1),
+    };
     let response = node
-        .run(
-            vec![Request { index: "hot".into(), meant: Meant::Any, operation }],
+        .execute(
+            vec![DocumentRequest { index: "hot".into(), target: IndexTarget::Any, operation }],
             options,
-            &node.claim(),
+            &node.new_reservation(),
         )
         .await
         .remove(0);
@@ -47,19 +50,20 @@ async fn newest(node: &Client, id: &str) -> Option<Document> {
     }
 }
 
-fn run(seed: u64) -> Run {
-    let mut plan = Plan::new(Workload::Documents, seed);
-    (plan.nodes, plan.spares, plan.drift, plan.sizes) = (3, 0, 0.0, Default::default());
+fn run(seed: u64) -> Observations {
+    let mut plan = SimPlan::new(Workload::Documents, seed);
+    (plan.nodes, plan.spares, plan.clock_drift, plan.sizes) = (3, 0, 0.0, Default::default());
     (plan.step_ms, plan.network_latency_ms, plan.disk_latency_ms) = (1, 80, 2);
-    let mut cluster = Cluster::new(&plan);
-    let connect = cluster.connector(LIMIT);
+    let mut cluster = SimCluster::new(&plan);
+    let connect = cluster.client_factory(TIMEOUT);
     let mut nodes = connect();
-    let prepare =
-        async move { drop(nodes.insist("PUT /hot", |it| it.json["acknowledged"] == true).await) };
-    cluster.drive("operator", LIMIT, prepare).unwrap();
+    let prepare = async move {
+        drop(nodes.retry_until("PUT /hot", |it| it.json["acknowledged"] == true).await)
+    };
+    cluster.run_client("operator", TIMEOUT, prepare).unwrap();
 
-    let (run, handles) = (Rc::new(RefCell::new(Run::default())), cluster.clients());
-    let record = run.clone();
+    let (observed, handles) = (Rc::new(RefCell::new(Observations::default())), cluster.clients());
+    let record = observed.clone();
     let work = async move {
         let is_writing = &Cell::new(true);
         let writers = (0..WRITERS).map(|writer| {
@@ -68,7 +72,7 @@ fn run(seed: u64) -> Run {
                 for write in 0..WRITES_EACH {
                     let id = IDS[(writer + write) % IDS.len()];
                     let update = format!(r#"POST /hot/_update/{id} {{"script":"ctx._source.n++","upsert":{{"n":1}}}}"#);
-                    assert!(http.ask(&update).await.status < 300);
+                    assert!(http.request(&update).await.status < 300);
                 }
             }
         });
@@ -80,7 +84,8 @@ fn run(seed: u64) -> Run {
         let watchers = handles.iter().enumerate().flat_map(|(number, node)| {
             IDS.map(|id| async move {
                 while is_writing.get() {
-                    let version = newest(node, id).await.map_or(0, |document| document.version.0);
+                    let version =
+                        latest_local(node, id).await.map_or(0, |document| document.version.0);
                     let seen =
                         &mut record.borrow_mut().versions.remove(&(number, id)).unwrap_or_default();
                     seen.extend((seen.last() != Some(&version)).then_some(version));
@@ -91,33 +96,36 @@ fn run(seed: u64) -> Run {
         });
         futures::join!(write, futures::future::join_all(watchers));
         for node in &handles {
-            let copy = futures::future::join_all(IDS.map(|id| newest(node, id))).await;
+            let copy = futures::future::join_all(IDS.map(|id| latest_local(node, id))).await;
             record.borrow_mut().copies.push(copy);
         }
     };
-    cluster.drive("clients", LIMIT, work).unwrap();
-    Run {
-        stale_writes_dropped: cluster.reached()["replication.stale_writes_dropped"],
-        ..run.take()
+    cluster.run_client("clients", TIMEOUT, work).unwrap();
+    Observations {
+        stale_writes_dropped: cluster.coverage()["replication.stale_writes_dropped"],
+        ..observed.take()
     }
 }
 
 #[test]
-fn no_replica_steps_back_when_batches_overtake_each_other() {
+fn no_replica_regresses_when_batches_are_reordered() {
     for seed in 0..3 {
-        let run = run(seed);
-        for ((node, id), versions) in &run.versions {
-            let step_back = versions.windows(2).find(|pair| pair[0] > pair[1]);
-            assert_eq!(step_back, None, "document {id} stepped back on node {node}");
+        let observed = run(seed);
+        for ((node, id), versions) in &observed.versions {
+            let regression = versions.windows(2).find(|pair| pair[0] > pair[1]);
+            assert_eq!(regression, None, "document {id} stepped back on node {node}");
             assert!(versions.len() > 20, "the watcher saw little: {versions:?}");
         }
-        assert!(run.stale_writes_dropped > 0, "no batch overtook another");
-        assert!(run.copies.len() == 3 && run.copies.iter().all(|copy| *copy == run.copies[0]));
-        let each = WRITERS * WRITES_EACH / IDS.len();
-        for document in &run.copies[0] {
+        assert!(observed.stale_writes_dropped > 0, "no batch overtook another");
+        assert!(
+            observed.copies.len() == 3
+                && observed.copies.iter().all(|copy| *copy == observed.copies[0])
+        );
+        let writes_per_document = WRITERS * WRITES_EACH / IDS.len();
+        for document in &observed.copies[0] {
             assert_eq!(
                 document.as_ref().unwrap().source.as_ref().unwrap(),
-                &format!(r#"{{"n":{each}}}"#)
+                &format!(r#"{{"n":{writes_per_document}}}"#)
             );
         }
     }

@@ -3,7 +3,7 @@
 use pawl_cluster::counters::Counter;
 use pawl_tests::sim::{self, Workload::*};
 
-const FAULTS_AND_ANSWERS: &str = "kills, power cuts, power cuts of the whole cluster, pauses, \
+const FAULTS_AND_STATUSES: &str = "kills, power cuts, power cuts of the whole cluster, pauses, \
     crashes of one new primary after another, graceful stops, partitions of one node, \
     partitions of two nodes, partial partitions, one-way partitions, \
     primaries cut from their replicas, frames lost, frames delayed, \
@@ -24,18 +24,19 @@ const WORKLOAD_CASES: &str = "backups, backup pages after the first of a shard, 
 
 /// No fault in a run damages a row on every copy, and a resignation is too rare for a sample.
 /// Directed tests reach both.
-const UNREACHED: [Counter; 2] = [Counter::RowsLost, Counter::Resignations];
+const UNCOVERED: [Counter; 2] = [Counter::RowsLost, Counter::Resignations];
 
 #[test]
-fn a_sample_of_seeds_keeps_every_promise_and_reaches_the_rare_paths() {
+fn a_sample_of_seeds_upholds_every_guarantee_and_covers_the_rare_paths() {
     let samples = [(Documents, 0..120), (Locks, 0..20)];
-    let reached =
-        samples.map(|(workload, seeds)| sim::swarm(workload, seeds, 2, 1, false).unwrap());
+    let coverage =
+        samples.map(|(workload, seeds)| sim::run_seeds(workload, seeds, 2, 1, false).unwrap());
     let counters =
-        Counter::ALL.iter().filter(|it| !UNREACHED.contains(it)).map(|counter| counter.name());
-    let expected = counters.chain(FAULTS_AND_ANSWERS.split(", ")).chain(WORKLOAD_CASES.split(", "));
+        Counter::ALL.iter().filter(|it| !UNCOVERED.contains(it)).map(|counter| counter.name());
+    let expected =
+        counters.chain(FAULTS_AND_STATUSES.split(", ")).chain(WORKLOAD_CASES.split(", "));
     let is_missed =
-        |name: &&str| reached.iter().all(|it| it.get(*name).is_none_or(|runs| *runs == 0));
+        |name: &&str| coverage.iter().all(|it| it.get(*name).is_none_or(|runs| *runs == 0));
     let missed: Vec<&str> = expected.filter(is_missed).collect();
     assert!(missed.is_empty(), "no run reached {missed:?}");
 }
@@ -43,7 +44,7 @@ fn a_sample_of_seeds_keeps_every_promise_and_reaches_the_rare_paths() {
 #[test]
 fn the_same_seed_gives_the_same_run() {
     // Side by side, so that whatever depends on the machine's timing has cause to differ.
-    sim::swarm(Documents, 120..136, 4, 1, true).unwrap();
-    sim::swarm(Locks, 20..22, 2, 1, true).unwrap();
+    sim::run_seeds(Documents, 120..136, 4, 1, true).unwrap();
+    sim::run_seeds(Locks, 20..22, 2, 1, true).unwrap();
     assert!(sim::run(Documents, 1).unwrap() != sim::run(Documents, 2).unwrap());
 }

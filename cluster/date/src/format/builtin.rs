@@ -26,26 +26,26 @@ pub(super) struct Builtin {
 impl Builtin {
     fn new(line: &'static str) -> Self {
         let columns: Vec<&str> = line.split_whitespace().collect();
-        let (name, printed) = (columns[0], columns[1]);
-        let parsed = ABBREVIATIONS
+        let (name, print_pattern) = (columns[0], columns[1]);
+        let parse_pattern = ABBREVIATIONS
             .iter()
             .fold(columns[columns.len() - 1].to_owned(), |it, (short, long)| {
                 it.replace(short, long)
             });
         // Wherever a zone is required, an offset without a colon will do too.
-        let before_zone = parsed.strip_suffix("VV").or(parsed.strip_suffix("XXX"));
+        let before_zone = parse_pattern.strip_suffix("VV").or(parse_pattern.strip_suffix("XXX"));
         let without_colon = before_zone.map(|start| format!("{start}X"));
         let compile =
             |pattern: &str| Pattern::builtin(pattern, name.starts_with("strict_week_date"));
         let parsers =
-            [Some(parsed), without_colon].iter().flatten().map(|it| compile(it)).collect();
-        Self { name, printer: compile(printed), parsers }
+            [Some(parse_pattern), without_colon].iter().flatten().map(|it| compile(it)).collect();
+        Self { name, printer: compile(print_pattern), parsers }
     }
 }
 
 /// A name may be in camel case. Any name may be given with `strict_` or without, even if only one
 /// of the two is defined.
-pub(super) fn named(name: &str) -> Option<&'static Builtin> {
+pub(super) fn by_name(name: &str) -> Option<&'static Builtin> {
     let mut snake_case = String::new();
     for char in name.chars() {
         snake_case.extend(char.is_ascii_uppercase().then_some('_'));

@@ -4,33 +4,33 @@
 //! `yyyy-MM-dd hh:mm`, or the month and day in `YYYY-MM-dd`. Here such a field counts if its meaning
 //! is plain, and otherwise the text is rejected.
 
-use super::Round;
-use crate::calendar::{Date, DateTime, Weeks};
+use super::RoundDirection;
+use crate::calendar::{Date, DateTime, WeekFields};
 use crate::field::Field::{self, *};
-use crate::field::{Fields, nano_of_day};
-use crate::pattern::Resolved;
+use crate::field::{FieldValues, nano_of_day};
+use crate::pattern::ParsedFields;
 use crate::{Error, Result, Zone};
 
 /// `is_custom` is false for a built-in format.
-pub(super) fn instant(
-    parsed: &Resolved,
+pub(super) fn to_instant(
+    parsed: &ParsedFields,
     is_custom: bool,
-    round: Round,
+    rounding: RoundDirection,
     default_zone: &Zone,
 ) -> Result<DateTime> {
     let fields = &parsed.fields;
-    let is_given = |field: &Field| fields.has(*field);
+    let is_present = |field: &Field| fields.has(*field);
     let date = match parsed.date {
         Some(date) => date,
         None if parsed.time.is_some()
-            || [Year, YearOfEra, WeekBasedYear, Month].iter().any(is_given) =>
+            || [Year, YearOfEra, WeekBasedYear, Month].iter().any(is_present) =>
         {
-            date(fields, is_custom)?
+            date_with_defaults(fields, is_custom)?
         }
         None => return Err(Error::invalid("it has no year, month or time of day")),
     };
     let or_default = |field: Field| {
-        let default = if round == Round::Up { *field.range().end() } else { 0 };
+        let default = if rounding == RoundDirection::Up { *field.range().end() } else { 0 };
         fields.get(field).unwrap_or(default)
     };
     let hour = or_default(if fields.has(HourOfAmPm) && !fields.has(HourOfDay) {
@@ -39,8 +39,8 @@ pub(super) fn instant(
         HourOfDay
     });
     let local =
-        date.at(nano_of_day(hour, or_default(Minute), or_default(Second), or_default(Nano)));
-    match (&parsed.zone, fields.checked(OffsetSeconds)?) {
+        date.at_time(nano_of_day(hour, or_default(Minute), or_default(Second), or_default(Nano)));
+    match (&parsed.zone, fields.get_checked(OffsetSeconds)?) {
         // OpenSearch reads the text in UTC first, so it prefers that offset in an overlap.
         (None, None) => Ok(default_zone.to_instant(local, Some(0))),
         (None, Some(offset)) => Ok(local.plus_seconds(-offset)),
@@ -54,10 +54,10 @@ pub(super) fn instant(
     }
 }
 
-fn date(fields: &Fields, is_custom: bool) -> Result<Date> {
+fn date_with_defaults(fields: &FieldValues, is_custom: bool) -> Result<Date> {
     // Without a week, `YYYY` is the common mistake for `yyyy`.
     let is_week_date = fields.has(WeekOfYear) || !is_custom;
-    let week_year = fields.checked(WeekBasedYear)?;
+    let week_year = fields.get_checked(WeekBasedYear)?;
     let year = fields.get(Year).or(fields.get(YearOfEra)).or(week_year.filter(|_| !is_week_date));
     let (month, day) = (fields.get(Month), fields.get(DayOfMonth));
     let date = match (year, month.zip(day), fields.get(DayOfYear), week_year) {
@@ -68,15 +68,15 @@ fn date(fields: &Fields, is_custom: bool) -> Result<Date> {
             return Date::of_year_day(year, day).ok_or(Error::NO_SUCH_DATE);
         }
         (.., Some(year)) if is_week_date => {
-            let week = fields.checked(WeekOfYear)?.unwrap_or(1);
-            Weeks::ISO.start(Date::first_of_month(year, 1), week)
+            let week = fields.get_checked(WeekOfYear)?.unwrap_or(1);
+            WeekFields::ISO.week_start(Date::first_of_month(year, 1), week)
         }
         _ => Date::new(year.unwrap_or(1970), month.unwrap_or(1), day.unwrap_or(1))
             .ok_or(Error::NO_SUCH_DATE)?,
     };
     let unused = [Quarter, WeekOfYear, WeekOfMonth, AlignedWeekOfMonth, DayOfYear];
     let differs = |field: &&Field| {
-        fields.has(**field) && fields.get(**field) != field.of_date(date, Weeks::ISO)
+        fields.has(**field) && fields.get(**field) != field.value_on_date(date, WeekFields::ISO)
     };
     match unused.iter().find(differs) {
         Some(field) => Err(Error::unsupported(format!("finding a date from this {field:?}"))),

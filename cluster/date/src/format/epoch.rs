@@ -1,16 +1,16 @@
 //! The formats that count from the Unix epoch.
 
-use super::Round;
+use super::RoundDirection;
 use crate::calendar::NANOS_PER_MILLI;
 
 #[derive(Clone, Copy, Debug)]
-pub(super) enum Epoch {
+pub(super) enum EpochUnit {
     Seconds,
     Millis,
     Micros,
 }
 
-impl Epoch {
+impl EpochUnit {
     /// How many digits of a fraction it takes to count nanoseconds.
     fn fraction_digits(self) -> u32 {
         match self {
@@ -21,19 +21,21 @@ impl Epoch {
     }
 
     /// Returns milliseconds, rounded down. Rounding up fills in a missing fraction.
-    pub fn parse(self, text: &str, round: Round) -> Option<i64> {
+    pub fn parse(self, text: &str, rounding: RoundDirection) -> Option<i64> {
         let unsigned = text.strip_prefix('-').unwrap_or(text);
-        let (whole, fraction) = unsigned.split_once('.').unwrap_or((unsigned, ""));
-        if !whole.bytes().chain(fraction.bytes()).all(|byte| byte.is_ascii_digit()) {
+        let (integer_part, fraction) = unsigned.split_once('.').unwrap_or((unsigned, ""));
+        if !integer_part.bytes().chain(fraction.bytes()).all(|byte| byte.is_ascii_digit()) {
             return None;
         }
         let unit = 10_i128.pow(self.fraction_digits());
         let scale =
             10_i128.pow(self.fraction_digits().checked_sub(fraction.len().try_into().ok()?)?);
-        let magnitude = i128::from(whole.parse::<i64>().ok().filter(|_| whole.len() <= 19)?) * unit
-            + fraction.parse::<i128>().unwrap_or(0) * scale;
+        let magnitude =
+            i128::from(integer_part.parse::<i64>().ok().filter(|_| integer_part.len() <= 19)?)
+                * unit
+                + fraction.parse::<i128>().unwrap_or(0) * scale;
         let mut nanos = if text.starts_with('-') { -magnitude } else { magnitude };
-        if round == Round::Up && !text.contains('.') {
+        if rounding == RoundDirection::Up && !text.contains('.') {
             nanos += unit - 1;
         }
         nanos.div_euclid(NANOS_PER_MILLI.into()).try_into().ok()

@@ -1,6 +1,6 @@
 //! Date math, such as the `-1d/d` of `now-1d/d`.
 
-use super::Round;
+use super::RoundDirection;
 use crate::calendar::{Date, DateTime, NANOS_PER_MILLI, NANOS_PER_SECOND};
 use crate::{Error, Result, Zone};
 
@@ -12,9 +12,14 @@ enum Unit {
 }
 
 /// Applies the operations in `math` to an instant, by the calendar of `zone`.
-pub(super) fn apply(start: DateTime, math: &str, round: Round, zone: &Zone) -> Result<DateTime> {
+pub(super) fn apply(
+    start: DateTime,
+    math: &str,
+    rounding: RoundDirection,
+    zone: &Zone,
+) -> Result<DateTime> {
     let invalid = || Error::invalid(format!("[{math}] is not valid date math"));
-    let mut time = Zoned { instant: start, zone };
+    let mut time = ZonedInstant { instant: start, zone };
     let mut chars = math.chars().peekable();
     while let Some(operator) = chars.next() {
         let digits: String = std::iter::from_fn(|| chars.next_if(char::is_ascii_digit)).collect();
@@ -30,13 +35,16 @@ pub(super) fn apply(start: DateTime, math: &str, round: Round, zone: &Zone) -> R
             Some('s') => Unit::Seconds(1),
             _ => return Err(invalid()),
         };
-        time = match (operator, count, round) {
+        time = match (operator, count, rounding) {
             ('+', ..) => time.plus(count.into(), unit)?,
             ('-', ..) => time.plus(-i64::from(count), unit)?,
-            ('/', 1, Round::Down) => time.start_of(unit),
-            ('/', 1, Round::Up) => {
+            ('/', 1, RoundDirection::Down) => time.start_of(unit),
+            ('/', 1, RoundDirection::Up) => {
                 let next = time.start_of(unit).plus(1, unit)?.instant;
-                Zoned { instant: next.date().at(next.nano_of_day() - NANOS_PER_MILLI), zone }
+                ZonedInstant {
+                    instant: next.date().at_time(next.nano_of_day() - NANOS_PER_MILLI),
+                    zone,
+                }
             }
             _ => return Err(invalid()),
         };
@@ -47,12 +55,12 @@ pub(super) fn apply(start: DateTime, math: &str, round: Round, zone: &Zone) -> R
 }
 
 #[derive(Clone, Copy)]
-struct Zoned<'a> {
+struct ZonedInstant<'a> {
     instant: DateTime,
     zone: &'a Zone,
 }
 
-impl Zoned<'_> {
+impl ZonedInstant<'_> {
     fn local(self) -> DateTime {
         self.instant.plus_seconds(self.zone.offset_at(self.instant))
     }
@@ -64,15 +72,16 @@ impl Zoned<'_> {
     }
 
     fn with_date(self, date: Date) -> Self {
-        self.with_local(date.at(self.local().nano_of_day()))
+        self.with_local(date.at_time(self.local().nano_of_day()))
     }
 
     fn plus(self, count: i64, unit: Unit) -> Result<Self> {
         let date = self.local().date();
         Ok(match unit {
             Unit::Months(months) => {
-                let (year, month, day) = date.parts();
-                let (year, month, _) = Date::first_of_month(year, month + count * months).parts();
+                let (year, month, day) = date.year_month_day();
+                let (year, month, _) =
+                    Date::first_of_month(year, month + count * months).year_month_day();
                 self.with_date(Date::clamped(year, month, day).ok_or(Error::OUT_OF_RANGE)?)
             }
             Unit::Days(days) => self.with_date(date.plus_days(count * days)),
@@ -84,15 +93,15 @@ impl Zoned<'_> {
 
     fn start_of(self, unit: Unit) -> Self {
         let local = self.local();
-        let (date, (year, month, _)) = (local.date(), local.date().parts());
+        let (date, (year, month, _)) = (local.date(), local.date().year_month_day());
         let first_day = match unit {
             Unit::Months(months) => Date::first_of_month(year, month - (month - 1) % months),
             Unit::Days(days) => date.plus_days(-((date.weekday() - 1) % days)),
             Unit::Seconds(seconds) => {
                 let nanos = local.nano_of_day();
-                return self.with_local(date.at(nanos - nanos % (seconds * NANOS_PER_SECOND)));
+                return self.with_local(date.at_time(nanos - nanos % (seconds * NANOS_PER_SECOND)));
             }
         };
-        self.with_date(first_day).with_local(first_day.at(0))
+        self.with_date(first_day).with_local(first_day.at_time(0))
     }
 }

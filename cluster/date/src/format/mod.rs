@@ -7,16 +7,16 @@ mod math;
 
 use std::ops::Range;
 
-use self::epoch::Epoch;
+use self::epoch::EpochUnit;
 use crate::calendar::DateTime;
-use crate::{Error, Pattern, Result, Temporal, Zone};
+use crate::{Error, Pattern, Result, TemporalParts, Zone};
 
 /// The years 0 to 9999, in seconds since the epoch, with a day to spare for any zone.
 const FOUR_DIGIT_YEARS: Range<i64> = -62_167_305_600..253_402_387_200;
 
 /// Which end is meant of the time that a date stands for, such as the day in `2024-05-22`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Round {
+pub enum RoundDirection {
     /// The first millisecond, as in a document, `gte` and `lt`.
     Down,
     /// The last millisecond, as in `lte` and `gt`.
@@ -32,7 +32,7 @@ pub struct Format {
 
 #[derive(Clone, Debug)]
 enum Alternative {
-    Epoch(Epoch),
+    Epoch(EpochUnit),
     Builtin(&'static builtin::Builtin),
     Custom(Pattern),
 }
@@ -47,14 +47,14 @@ impl Format {
     }
 
     /// Returns milliseconds since the Unix epoch. `zone` applies if the text has none.
-    pub fn parse(&self, text: &str, round: Round, zone: &Zone) -> Result<i64> {
+    pub fn parse(&self, text: &str, rounding: RoundDirection, zone: &Zone) -> Result<i64> {
         if text.is_empty() {
             return Err(Error::invalid("it is empty"));
         }
         let mut error = Error::MISMATCH;
         for alternative in &self.alternatives {
             let (patterns, is_custom) = match alternative {
-                Alternative::Epoch(epoch) => match epoch.parse(text, round) {
+                Alternative::Epoch(epoch) => match epoch.parse(text, rounding) {
                     Some(millis) => return Ok(millis),
                     None => continue,
                 },
@@ -64,11 +64,12 @@ impl Format {
             for pattern in patterns {
                 match pattern.resolve(text) {
                     Ok(parsed) => {
-                        let instant = defaults::instant(&parsed, is_custom, round, zone)?;
+                        let instant = defaults::to_instant(&parsed, is_custom, rounding, zone)?;
                         // `-86400000` is the day before the epoch, rather than a distant year.
                         let is_distant = !FOUR_DIGIT_YEARS.contains(&instant.seconds);
-                        let count = is_distant.then(|| self.parse_epoch(text, round)).flatten();
-                        return count.map_or_else(|| instant.to_millis(), Ok);
+                        let epoch_millis =
+                            is_distant.then(|| self.parse_epoch(text, rounding)).flatten();
+                        return epoch_millis.map_or_else(|| instant.to_millis(), Ok);
                     }
                     Err(cause) if error == Error::MISMATCH => error = cause,
                     Err(_) => {}
@@ -78,21 +79,27 @@ impl Format {
         Err(error)
     }
 
-    fn parse_epoch(&self, text: &str, round: Round) -> Option<i64> {
+    fn parse_epoch(&self, text: &str, rounding: RoundDirection) -> Option<i64> {
         self.alternatives.iter().find_map(|alternative| match alternative {
-            Alternative::Epoch(epoch) => epoch.parse(text, round),
+            Alternative::Epoch(epoch) => epoch.parse(text, rounding),
             _ => None,
         })
     }
 
     /// Like `parse`, for a date of a query, which may have date math such as `now-1d/d`.
-    pub fn evaluate(&self, text: &str, round: Round, zone: &Zone, now_ms: i64) -> Result<i64> {
+    pub fn parse_with_math(
+        &self,
+        text: &str,
+        rounding: RoundDirection,
+        zone: &Zone,
+        now_ms: i64,
+    ) -> Result<i64> {
         let (anchor, math) = match (text.strip_prefix("now"), text.split_once("||")) {
             (Some(math), _) => (now_ms, math),
-            (None, Some((date, math))) => (self.parse(date, Round::Down, zone)?, math),
-            (None, None) => return self.parse(text, round, zone),
+            (None, Some((date, math))) => (self.parse(date, RoundDirection::Down, zone)?, math),
+            (None, None) => return self.parse(text, rounding, zone),
         };
-        math::apply(DateTime::from_millis(anchor), math, round, zone)?.to_millis()
+        math::apply(DateTime::from_millis(anchor), math, rounding, zone)?.to_millis()
     }
 
     /// Prints a time in UTC. Returns `None` if it does not fit the format, as the year 10000 does
@@ -103,7 +110,7 @@ impl Format {
             Alternative::Builtin(builtin) => &builtin.printer,
             Alternative::Custom(pattern) => pattern,
         };
-        pattern.print(&Temporal::of_instant(DateTime::from_millis(millis), &Zone::UTC)).ok()
+        pattern.print(&TemporalParts::of_instant(DateTime::from_millis(millis), &Zone::UTC)).ok()
     }
 }
 
@@ -111,11 +118,11 @@ impl Alternative {
     fn new(name: &str) -> Result<Self> {
         match name {
             "" => Err(Error::invalid("a pattern is empty")),
-            "epoch_second" => Ok(Self::Epoch(Epoch::Seconds)),
-            "epoch_millis" => Ok(Self::Epoch(Epoch::Millis)),
-            "epoch_micros" => Ok(Self::Epoch(Epoch::Micros)),
+            "epoch_second" => Ok(Self::Epoch(EpochUnit::Seconds)),
+            "epoch_millis" => Ok(Self::Epoch(EpochUnit::Millis)),
+            "epoch_micros" => Ok(Self::Epoch(EpochUnit::Micros)),
             "rfc3339_lenient" => Err(Error::unsupported(format!("the date format [{name}]"))),
-            _ => match builtin::named(name) {
+            _ => match builtin::by_name(name) {
                 Some(builtin) => Ok(Self::Builtin(builtin)),
                 None => Pattern::strict(name).map(Self::Custom),
             },

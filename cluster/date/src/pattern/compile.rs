@@ -2,7 +2,7 @@
 
 use std::iter::Peekable;
 
-use super::item::{Form, Item, Number};
+use super::item::{Item, NumberItem, NumberStyle};
 use crate::field::Field::{self, *};
 use crate::locale::TextStyle;
 use crate::offset::OffsetStyle;
@@ -23,7 +23,7 @@ pub(crate) enum Token {
     UnclosedQuote,
 }
 
-pub(crate) fn tokens(pattern: &str) -> impl Iterator<Item = Token> {
+pub(crate) fn tokenize(pattern: &str) -> impl Iterator<Item = Token> {
     let (mut chars, mut is_quoted) = (pattern.chars().peekable(), false);
     std::iter::from_fn(move || {
         loop {
@@ -45,7 +45,7 @@ pub(crate) fn tokens(pattern: &str) -> impl Iterator<Item = Token> {
     })
 }
 
-pub(super) fn items(
+pub(super) fn compile_items(
     tokens: impl Iterator<Item = Token>,
     locale: Locale,
     allows_widths: bool,
@@ -92,13 +92,13 @@ impl<I: Iterator<Item = Token>> Compiler<I> {
     fn letters(&mut self, letter: char, count: usize) -> Result<Item> {
         if self.allows_widths && self.tokens.next_if_eq(&Token::Other('{')).is_some() {
             let (min, max) = (self.width(), self.width());
-            return Ok(with_widths(letter, min, max));
+            return Ok(item_with_widths(letter, min, max));
         }
         let letters = || letter.to_string().repeat(count.min(MAX_DIGITS + 1));
         if matches!((letter, count), ('B', 1 | 4 | 5) | ('v', 1 | 4)) {
             return Err(Error::unsupported(format!("[{}] in a date pattern", letters())));
         }
-        item(letter, count, self.locale)
+        item_for_letters(letter, count, self.locale)
             .ok_or_else(|| Error::invalid(format!("unknown pattern letters [{}]", letters())))
     }
 
@@ -115,7 +115,7 @@ impl<I: Iterator<Item = Token>> Compiler<I> {
 /// Java's adjacent value parsing: the first of a run of numbers leaves room for the others, if they
 /// all have a fixed width.
 fn reserve_digits(items: &mut [Item]) {
-    let mut first: Option<&mut Number> = None;
+    let mut first: Option<&mut NumberItem> = None;
     for item in items {
         match (item, &mut first) {
             (Item::Number(next), Some(first)) if next.is_fixed_width() => {
@@ -131,11 +131,11 @@ fn reserve_digits(items: &mut [Item]) {
     }
 }
 
-fn number(field: Field, form: Form, min_digits: usize, max_digits: usize) -> Item {
-    Item::Number(Number { field, form, min_digits, max_digits, reserved_digits: 0 })
+fn number_item(field: Field, style: NumberStyle, min_digits: usize, max_digits: usize) -> Item {
+    Item::Number(NumberItem { field, style, min_digits, max_digits, reserved_digits: 0 })
 }
 
-fn field(letter: char) -> Option<Field> {
+fn field_for_letter(letter: char) -> Option<Field> {
     Some(match letter {
         'G' => Era,
         'u' => Year,
@@ -164,27 +164,31 @@ fn field(letter: char) -> Option<Field> {
     })
 }
 
-fn item(letter: char, count: usize, locale: Locale) -> Option<Item> {
-    let Some(field) = field(letter) else {
+fn item_for_letters(letter: char, count: usize, locale: Locale) -> Option<Item> {
+    let Some(field) = field_for_letter(letter) else {
         return zone_item(letter, count);
     };
     Some(match (letter, count) {
-        ('u' | 'y' | 'Y', 2) => number(field, Form::TwoDigitYear, 2, 2),
+        ('u' | 'y' | 'Y', 2) => number_item(field, NumberStyle::TwoDigitYear, 2, 2),
         ('u' | 'y' | 'Y', 1 | 3) | ('g', ..=MAX_DIGITS) => {
-            number(field, Form::Signed, count, MAX_DIGITS)
+            number_item(field, NumberStyle::Signed, count, MAX_DIGITS)
         }
-        ('u' | 'y' | 'Y', ..=MAX_DIGITS) => number(field, Form::SignedIfWide, count, MAX_DIGITS),
+        ('u' | 'y' | 'Y', ..=MAX_DIGITS) => {
+            number_item(field, NumberStyle::SignedIfWide, count, MAX_DIGITS)
+        }
         ('Q' | 'q' | 'M' | 'L' | 'F' | 'd' | 'D' | 'H' | 'k' | 'K' | 'h' | 'm' | 's', 1) => {
-            number(field, Form::Signed, 1, MAX_DIGITS)
+            number_item(field, NumberStyle::Signed, 1, MAX_DIGITS)
         }
         ('Q' | 'q' | 'M' | 'L' | 'd' | 'H' | 'k' | 'K' | 'h' | 'm' | 's', 2) | ('W', 1) => {
-            number(field, Form::Unsigned, count, count)
+            number_item(field, NumberStyle::Unsigned, count, count)
         }
-        ('e', 1 | 2) | ('c', 1) => number(LocalDayOfWeek, Form::Unsigned, count, count),
-        ('w', 1 | 2) => number(field, Form::Unsigned, count, 2),
-        ('D', 2 | 3) => number(field, Form::Unsigned, count, 3),
-        ('S', ..=9) => number(field, Form::Fraction, count, count),
-        ('A' | 'n' | 'N', ..=MAX_DIGITS) => number(field, Form::Unsigned, count, MAX_DIGITS),
+        ('e', 1 | 2) | ('c', 1) => number_item(LocalDayOfWeek, NumberStyle::Unsigned, count, count),
+        ('w', 1 | 2) => number_item(field, NumberStyle::Unsigned, count, 2),
+        ('D', 2 | 3) => number_item(field, NumberStyle::Unsigned, count, 3),
+        ('S', ..=9) => number_item(field, NumberStyle::Fraction, count, count),
+        ('A' | 'n' | 'N', ..=MAX_DIGITS) => {
+            number_item(field, NumberStyle::Unsigned, count, MAX_DIGITS)
+        }
         ('q', 3) if locale == Locale::Root => Item::Text(field, TextStyle::Narrow),
         ('G' | 'E', ..=3) | ('Q' | 'q' | 'M' | 'L' | 'e' | 'c', 3) | ('a', 1) => {
             Item::Text(field, TextStyle::Short)
@@ -218,18 +222,25 @@ fn zone_item(letter: char, count: usize) -> Option<Item> {
 }
 
 /// The items that Java's builder has and its pattern letters lack.
-fn with_widths(letter: char, min: usize, max: usize) -> Item {
-    match (letter, field(letter)) {
+fn item_with_widths(letter: char, min: usize, max: usize) -> Item {
+    match (letter, field_for_letter(letter)) {
         ('X', _) => {
-            let style = OffsetStyle { min_parsed: min, max_parts: max, ..OffsetStyle::ID };
+            let style = OffsetStyle { min_parsed_parts: min, max_parts: max, ..OffsetStyle::ID };
             Item::Offset { style, zero: "Z" }
         }
         ('V', _) => Item::RegionId,
-        ('S', _) => number(Nano, Form::Fraction, min, max),
+        ('S', _) => number_item(Nano, NumberStyle::Fraction, min, max),
         (_, Some(year @ (Year | WeekBasedYear))) if min >= 4 && max > min => {
-            number(year, Form::SignedIfWide, min, max)
+            number_item(year, NumberStyle::SignedIfWide, min, max)
         }
-        (_, Some(year @ (Year | WeekBasedYear))) => number(year, Form::Signed, min, max),
-        (_, field) => number(field.expect("built-in patterns are valid"), Form::Unsigned, min, max),
+        (_, Some(year @ (Year | WeekBasedYear))) => {
+            number_item(year, NumberStyle::Signed, min, max)
+        }
+        (_, field) => number_item(
+            field.expect("built-in patterns are valid"),
+            NumberStyle::Unsigned,
+            min,
+            max,
+        ),
     }
 }

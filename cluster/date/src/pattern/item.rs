@@ -7,7 +7,7 @@ use crate::offset::OffsetStyle;
 #[derive(Clone, Debug)]
 pub(super) enum Item {
     Literal(char),
-    Number(Number),
+    Number(NumberItem),
     Text(Field, TextStyle),
     /// `zero` stands for no offset.
     Offset {
@@ -28,9 +28,9 @@ pub(super) enum Item {
 }
 
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Number {
+pub(super) struct NumberItem {
     pub field: Field,
-    pub form: Form,
+    pub style: NumberStyle,
     pub min_digits: usize,
     pub max_digits: usize,
     /// The digits that it leaves for the fixed-width numbers right after it, as in `yyyyMMdd`.
@@ -38,7 +38,7 @@ pub(super) struct Number {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Form {
+pub(super) enum NumberStyle {
     Unsigned,
     /// With a minus if it is negative.
     Signed,
@@ -50,9 +50,9 @@ pub(super) enum Form {
     Fraction,
 }
 
-impl Number {
+impl NumberItem {
     pub fn is_fixed_width(&self) -> bool {
         self.min_digits == self.max_digits
-            && !matches!(self.form, Form::Signed | Form::SignedIfWide)
+            && !matches!(self.style, NumberStyle::Signed | NumberStyle::SignedIfWide)
     }
 }

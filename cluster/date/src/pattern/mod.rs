@@ -6,13 +6,13 @@
 mod compile;
 mod item;
 mod parse;
+mod predefined;
 mod print;
 mod resolve;
-mod standard;
 
-pub(crate) use compile::{Token, tokens};
-pub(crate) use resolve::{Resolution, Resolved};
-pub use standard::Standard;
+pub(crate) use compile::{Token, tokenize};
+pub use predefined::PredefinedFormat;
+pub(crate) use resolve::{ParsedFields, ResolverStyle};
 
 use self::item::Item;
 use crate::calendar::{Date, DateTime};
@@ -24,13 +24,13 @@ use crate::{Error, Locale, Result, Zone};
 pub struct Pattern {
     items: Vec<Item>,
     locale: Locale,
-    resolution: Resolution,
+    resolver_style: ResolverStyle,
     ignores_case: bool,
 }
 
 /// What is printed or was parsed. Any part may be missing.
 #[derive(Clone, Debug, Default)]
-pub struct Temporal {
+pub struct TemporalParts {
     /// The local date.
     pub date: Option<Date>,
     /// The local time, in nanoseconds since midnight.
@@ -41,7 +41,7 @@ pub struct Temporal {
     pub zone: Option<Zone>,
 }
 
-impl Temporal {
+impl TemporalParts {
     /// All the parts of an instant in a zone.
     pub fn of_instant(instant: DateTime, zone: &Zone) -> Self {
         let offset = zone.offset_at(instant);
@@ -56,7 +56,7 @@ impl Temporal {
 
     /// The instant, given a date, a time, and an offset or else a zone.
     pub fn instant(&self) -> Option<DateTime> {
-        let local = self.date?.at(self.time?);
+        let local = self.date?.at_time(self.time?);
         match self.offset {
             Some(offset) => Some(local.plus_seconds(-offset)),
             None => Some(self.zone.as_ref()?.to_instant(local, None)),
@@ -67,49 +67,49 @@ impl Temporal {
 impl Pattern {
     /// Java's `DateTimeFormatter.ofPattern`.
     pub fn new(pattern: &str, locale: Locale) -> Result<Self> {
-        let items = compile::items(tokens(pattern), locale, false)?;
-        Ok(Self { items, locale, resolution: Resolution::Smart, ignores_case: false })
+        let items = compile::compile_items(tokenize(pattern), locale, false)?;
+        Ok(Self { items, locale, resolver_style: ResolverStyle::Smart, ignores_case: false })
     }
 
     /// A pattern of a mapping or a query.
     pub(crate) fn strict(pattern: &str) -> Result<Self> {
-        Ok(Self { resolution: Resolution::Strict, ..Self::new(pattern, Locale::Root)? })
+        Ok(Self { resolver_style: ResolverStyle::Strict, ..Self::new(pattern, Locale::Root)? })
     }
 
     /// A pattern in this crate's source, in which a letter may be followed by its least and
     /// greatest width, as in `d{1,2}`. `S{0,9}` includes its decimal point.
     pub(crate) fn builtin(pattern: &str, ignores_case: bool) -> Self {
-        let items = compile::items(tokens(pattern), Locale::Root, true);
+        let items = compile::compile_items(tokenize(pattern), Locale::Root, true);
         let items = items.expect("built-in patterns are valid");
-        Self { items, locale: Locale::Root, resolution: Resolution::Strict, ignores_case }
+        Self { items, locale: Locale::Root, resolver_style: ResolverStyle::Strict, ignores_case }
     }
 
     /// Parses all of `text`.
-    pub fn parse(&self, text: &str) -> Result<Temporal> {
-        let Resolved { date, time, fields, zone, name_offset } = self.resolve(text)?;
+    pub fn parse(&self, text: &str) -> Result<TemporalParts> {
+        let ParsedFields { date, time, fields, zone, name_offset } = self.resolve(text)?;
         let mut offset = fields.get(Field::OffsetSeconds);
         // A name such as `EST` says which of two equal local times is meant.
         if let (Some(date), Some(time), Some(zone), None) = (date, time, &zone, offset) {
-            let (before, after) = zone.offsets(date.at(time));
+            let (before, after) = zone.offsets(date.at_time(time));
             offset = name_offset.filter(|offset| after < before && *offset == after);
         }
-        Ok(Temporal { date, time, offset, zone })
+        Ok(TemporalParts { date, time, offset, zone })
     }
 
-    pub(crate) fn resolve(&self, text: &str) -> Result<Resolved> {
-        let mut parsed = Resolved::default();
+    pub(crate) fn resolve(&self, text: &str) -> Result<ParsedFields> {
+        let mut parsed = ParsedFields::default();
         let parser = parse::Parser { locale: self.locale, ignores_case: self.ignores_case };
         if parser.items(&self.items, text, &mut parsed) != Some("") {
             return Err(Error::MISMATCH);
         }
-        parsed.resolve(self.resolution, self.locale.weeks())?;
+        parsed.resolve(self.resolver_style, self.locale.week_fields())?;
         Ok(parsed)
     }
 
-    /// Fails if `temporal` lacks a part that the pattern needs outside its optional sections.
-    pub fn print(&self, temporal: &Temporal) -> Result<String> {
+    /// Fails if `parts` lacks a part that the pattern needs outside its optional sections.
+    pub fn print(&self, parts: &TemporalParts) -> Result<String> {
         let mut out = String::new();
-        match print::items(&self.items, temporal, self.locale, &mut out)? {
+        match print::print_items(&self.items, parts, self.locale, &mut out)? {
             true => Ok(out),
             false => Err(Error::invalid("the value lacks a field that the pattern prints")),
         }

@@ -1,9 +1,9 @@
 //! Collects the values of fields from a text. Each function returns the rest of the text, or `None`
 //! if the text does not match.
 
-use super::Resolved;
-use super::item::{Form, Item, Number};
-use crate::field::{Field, Fields};
+use super::ParsedFields;
+use super::item::{Item, NumberItem, NumberStyle};
+use crate::field::{Field, FieldValues};
 use crate::locale::{TextStyle, strip_prefix};
 use crate::{Locale, Zone, zone_name};
 
@@ -13,12 +13,19 @@ pub(super) struct Parser {
 }
 
 impl Parser {
-    pub fn items<'a>(&self, items: &[Item], text: &'a str, out: &mut Resolved) -> Option<&'a str> {
+    pub fn items<'a>(
+        &self,
+        items: &[Item],
+        text: &'a str,
+        out: &mut ParsedFields,
+    ) -> Option<&'a str> {
         let mut rest = text;
         for item in items {
             rest = match item {
                 Item::Literal(char) => self.literal(*char, rest)?,
-                Item::Number(number) => self::number(number, rest, self.locale, &mut out.fields)?,
+                Item::Number(number) => {
+                    self::parse_number(number, rest, self.locale, &mut out.fields)?
+                }
                 Item::Optional(inner) if self.cannot_start(inner, rest) => rest,
                 Item::Optional(inner) => {
                     let before = (out.fields.present, out.zone.clone(), out.name_offset);
@@ -46,8 +53,8 @@ impl Parser {
                         if rest.starts_with(['+', '-']) { style.parse(rest)? } else { (0, rest) };
                     out.fields.set(Field::OffsetSeconds, seconds).then_some(rest)?
                 }
-                Item::ZoneId | Item::RegionId => zone_id(rest, out)?,
-                Item::ZoneName { is_full } => zone_id_or_name(rest, *is_full, out)?,
+                Item::ZoneId | Item::RegionId => parse_zone_id(rest, out)?,
+                Item::ZoneName { is_full } => parse_zone_id_or_name(rest, *is_full, out)?,
             };
         }
         Some(rest)
@@ -72,7 +79,7 @@ impl Parser {
         field: Field,
         style: TextStyle,
         text: &'a str,
-        fields: &mut Fields,
+        fields: &mut FieldValues,
     ) -> Option<&'a str> {
         let longest = |style| {
             let names = self.locale.names(field, style);
@@ -83,21 +90,25 @@ impl Parser {
             matches.max_by_key(|(_, name, _)| name.len()).map(|(value, _, rest)| (value, rest))
         };
         // Since Java 23 the root locale's full names are the short ones.
-        let takes_short = style == TextStyle::Full && self.locale == Locale::Root;
+        let accepts_short = style == TextStyle::Full && self.locale == Locale::Root;
         let (value, rest) =
-            longest(style).or_else(|| longest(TextStyle::Short).filter(|_| takes_short))?;
+            longest(style).or_else(|| longest(TextStyle::Short).filter(|_| accepts_short))?;
         fields.set(field, value).then_some(rest)
     }
 }
 
-fn zone_id<'a>(text: &'a str, out: &mut Resolved) -> Option<&'a str> {
+fn parse_zone_id<'a>(text: &'a str, out: &mut ParsedFields) -> Option<&'a str> {
     let (zone, rest) = Zone::parse(text)?;
     out.zone = Some(zone);
     Some(rest)
 }
 
-fn zone_id_or_name<'a>(text: &'a str, is_full: bool, out: &mut Resolved) -> Option<&'a str> {
-    let id_rest = zone_id(text, out);
+fn parse_zone_id_or_name<'a>(
+    text: &'a str,
+    is_full: bool,
+    out: &mut ParsedFields,
+) -> Option<&'a str> {
+    let id_rest = parse_zone_id(text, out);
     match zone_name::parse(text, false).filter(|_| !is_full) {
         Some((name, rest)) if id_rest.is_none_or(|it| it.len() >= rest.len()) => {
             (out.zone, out.name_offset) = (Some(name.zone), Some(name.offset));
@@ -107,18 +118,18 @@ fn zone_id_or_name<'a>(text: &'a str, is_full: bool, out: &mut Resolved) -> Opti
     }
 }
 
-fn number<'a>(
-    number: &Number,
+fn parse_number<'a>(
+    number: &NumberItem,
     text: &'a str,
     locale: Locale,
-    fields: &mut Fields,
+    fields: &mut FieldValues,
 ) -> Option<&'a str> {
-    let Number { field, form, min_digits, max_digits, reserved_digits } = *number;
-    let (sign, text) = match (text.as_bytes().first(), form) {
-        (Some(b'-'), Form::Signed | Form::SignedIfWide) => (Some(-1), &text[1..]),
-        (Some(b'+'), Form::SignedIfWide) => (Some(1), &text[1..]),
-        (Some(b'.'), Form::Fraction) if min_digits == 0 => (None, &text[1..]),
-        (_, Form::Fraction) if min_digits == 0 => return Some(text),
+    let NumberItem { field, style, min_digits, max_digits, reserved_digits } = *number;
+    let (sign, text) = match (text.as_bytes().first(), style) {
+        (Some(b'-'), NumberStyle::Signed | NumberStyle::SignedIfWide) => (Some(-1), &text[1..]),
+        (Some(b'+'), NumberStyle::SignedIfWide) => (Some(1), &text[1..]),
+        (Some(b'.'), NumberStyle::Fraction) if min_digits == 0 => (None, &text[1..]),
+        (_, NumberStyle::Fraction) if min_digits == 0 => return Some(text),
         _ => (None, text),
     };
     let window = &text.as_bytes()[..text.len().min(max_digits + reserved_digits)];
@@ -131,18 +142,18 @@ fn number<'a>(
     let magnitude = digits
         .bytes()
         .try_fold(0_i64, |sum, digit| sum.checked_mul(10)?.checked_add((digit - b'0').into()))?;
-    let value = match (form, sign) {
+    let value = match (style, sign) {
         (_, Some(-1)) if magnitude == 0 => return None,
         (_, Some(-1)) => -magnitude,
-        (Form::SignedIfWide, plus) if plus.is_some() != (count > min_digits) => return None,
+        (NumberStyle::SignedIfWide, plus) if plus.is_some() != (count > min_digits) => return None,
         // The hundred years start with that of 2000-01-01, which is in the last ISO week of 1999.
-        (Form::TwoDigitYear, _)
+        (NumberStyle::TwoDigitYear, _)
             if (field, locale, magnitude) == (Field::WeekBasedYear, Locale::Root, 99) =>
         {
             1999
         }
-        (Form::TwoDigitYear, _) => 2000 + magnitude,
-        (Form::Fraction, _) => magnitude * 10_i64.pow(9 - count as u32),
+        (NumberStyle::TwoDigitYear, _) => 2000 + magnitude,
+        (NumberStyle::Fraction, _) => magnitude * 10_i64.pow(9 - count as u32),
         _ => magnitude,
     };
     fields.set(field, value).then_some(rest)

@@ -1,13 +1,13 @@
 //! Checks the fields that a text gave, and combines them into a date and a time.
 
-use crate::calendar::{Date, NANOS_PER_MILLI, Weeks};
+use crate::calendar::{Date, NANOS_PER_MILLI, WeekFields};
 use crate::field::Field::{self, *};
-use crate::field::{EPOCH_JULIAN_DAY, Fields, nano_of_day};
+use crate::field::{EPOCH_JULIAN_DAY, FieldValues, nano_of_day};
 use crate::{Error, Result, Zone};
 
 /// Java's `ResolverStyle`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Resolution {
+pub(crate) enum ResolverStyle {
     /// Every field must be in range. A year of era is no year without its era.
     Strict,
     /// 30 February is the last day of February, and 24:00 is the start of the next day.
@@ -16,27 +16,31 @@ pub(crate) enum Resolution {
 
 /// What a text said.
 #[derive(Debug, Default)]
-pub(crate) struct Resolved {
+pub(crate) struct ParsedFields {
     pub date: Option<Date>,
     /// In nanoseconds since midnight.
     pub time: Option<i64>,
     /// The fields that did not go into `date`, and all the fields of the time.
-    pub fields: Fields,
+    pub fields: FieldValues,
     pub zone: Option<Zone>,
     /// The offset that the zone's name stands for.
     pub name_offset: Option<i64>,
 }
 
-impl Resolved {
-    pub(super) fn resolve(&mut self, resolution: Resolution, weeks: Weeks) -> Result<()> {
+impl ParsedFields {
+    pub(super) fn resolve(
+        &mut self,
+        resolver_style: ResolverStyle,
+        week_fields: WeekFields,
+    ) -> Result<()> {
         let fields = &mut self.fields;
-        resolve_year(fields, resolution)?;
-        if let Some(position) = fields.remove(LocalDayOfWeek) {
-            set(fields, DayOfWeek, weeks.weekday(LocalDayOfWeek.check(position)?))?;
+        resolve_year(fields, resolver_style)?;
+        if let Some(local_day_of_week) = fields.remove(LocalDayOfWeek) {
+            set(fields, DayOfWeek, week_fields.weekday(LocalDayOfWeek.check(local_day_of_week)?))?;
         }
-        self.date = resolve_date(fields, resolution, weeks)?;
-        resolve_hour(fields, resolution)?;
-        let is_end_of_day = resolution == Resolution::Smart
+        self.date = resolve_date(fields, resolver_style, week_fields)?;
+        resolve_hour(fields, resolver_style)?;
+        let is_end_of_day = resolver_style == ResolverStyle::Smart
             && fields.get(HourOfDay) == Some(24)
             && [Minute, Second, Nano].iter().all(|it| fields.get(*it).unwrap_or(0) == 0);
         if is_end_of_day {
@@ -46,12 +50,14 @@ impl Resolved {
         self.time = resolve_time(fields);
         for (field, value) in fields.iter() {
             let actual = match field {
-                _ if field.is_of_date() => self.date.and_then(|date| field.of_date(date, weeks)),
+                _ if field.is_date_based() => {
+                    self.date.and_then(|date| field.value_on_date(date, week_fields))
+                }
                 // Java checks an offset only when it makes an instant of it.
                 OffsetSeconds if self.date.is_none() || self.time.is_none() => None,
                 AmPm | HourOfAmPm => {
                     field.check(value)?;
-                    self.time.and_then(|time| field.of_time(time))
+                    self.time.and_then(|time| field.value_at_time(time))
                 }
                 _ => Some(field.check(value)?),
             };
@@ -68,62 +74,70 @@ fn conflict(field: Field) -> Error {
     Error::invalid(format!("its {field:?} conflicts with its other fields"))
 }
 
-fn set(fields: &mut Fields, field: Field, value: i64) -> Result<()> {
+fn set(fields: &mut FieldValues, field: Field, value: i64) -> Result<()> {
     if fields.set(field, value) { Ok(()) } else { Err(conflict(field)) }
 }
 
-/// Removes and returns the values of `wanted`, if all of them are there.
-fn take<const N: usize>(fields: &mut Fields, wanted: [Field; N]) -> Result<Option<[i64; N]>> {
-    if !wanted.iter().all(|field| fields.has(*field)) {
+/// Removes and returns the values of `required`, if all of them are there.
+fn take_all<const N: usize>(
+    fields: &mut FieldValues,
+    required: [Field; N],
+) -> Result<Option<[i64; N]>> {
+    if !required.iter().all(|field| fields.has(*field)) {
         return Ok(None);
     }
     let mut values = [0; N];
-    for (value, field) in values.iter_mut().zip(wanted) {
+    for (value, field) in values.iter_mut().zip(required) {
         *value = field.check(fields.remove(field).unwrap_or_default())?;
     }
     Ok(Some(values))
 }
 
-fn resolve_year(fields: &mut Fields, resolution: Resolution) -> Result<()> {
-    let Some(year_of_era) = fields.checked(YearOfEra)? else {
+fn resolve_year(fields: &mut FieldValues, resolver_style: ResolverStyle) -> Result<()> {
+    let Some(year_of_era) = fields.get_checked(YearOfEra)? else {
         return Ok(());
     };
     let is_common_era = match (fields.remove(Era), fields.get(Year)) {
         (Some(era), _) => era == 1,
         (None, Some(year)) => year > 0,
-        (None, None) if resolution == Resolution::Smart => true,
+        (None, None) if resolver_style == ResolverStyle::Smart => true,
         (None, None) => return Ok(()),
     };
     fields.remove(YearOfEra);
     set(fields, Year, if is_common_era { year_of_era } else { 1 - year_of_era })
 }
 
-fn resolve_date(fields: &mut Fields, resolution: Resolution, weeks: Weeks) -> Result<Option<Date>> {
-    let is_smart = resolution == Resolution::Smart;
+fn resolve_date(
+    fields: &mut FieldValues,
+    resolver_style: ResolverStyle,
+    week_fields: WeekFields,
+) -> Result<Option<Date>> {
+    let is_smart = resolver_style == ResolverStyle::Smart;
     let in_month = |first: Date, date: Date| {
-        Some(date).filter(|date| is_smart || date.parts().1 == first.parts().1)
+        Some(date).filter(|date| is_smart || date.year_month_day().1 == first.year_month_day().1)
     };
-    let date = if let Some([year, month, day]) = take(fields, [Year, Month, DayOfMonth])? {
+    let date = if let Some([year, month, day]) = take_all(fields, [Year, Month, DayOfMonth])? {
         if is_smart { Date::clamped(year, month, day) } else { Date::new(year, month, day) }
     } else if let Some([year, month, week, weekday]) =
-        take(fields, [Year, Month, AlignedWeekOfMonth, DayOfWeek])?
+        take_all(fields, [Year, Month, AlignedWeekOfMonth, DayOfWeek])?
     {
         let first = Date::first_of_month(year, month);
         in_month(first, first.plus_days(7 * (week - 1)).next_or_same(weekday))
-    } else if let Some([year, day]) = take(fields, [Year, DayOfYear])? {
+    } else if let Some([year, day]) = take_all(fields, [Year, DayOfYear])? {
         Date::of_year_day(year, day)
-    } else if let Some([day]) = take(fields, [ModifiedJulianDay])? {
+    } else if let Some([day]) = take_all(fields, [ModifiedJulianDay])? {
         Some(Date(day - EPOCH_JULIAN_DAY))
     } else if let Some([year, month, week, weekday]) =
-        take(fields, [Year, Month, WeekOfMonth, DayOfWeek])?
+        take_all(fields, [Year, Month, WeekOfMonth, DayOfWeek])?
     {
         let first = Date::first_of_month(year, month);
-        in_month(first, weeks.start(first, week).next_or_same(weekday))
+        in_month(first, week_fields.week_start(first, week).next_or_same(weekday))
     } else if let Some([year, week, weekday]) =
-        take(fields, [WeekBasedYear, WeekOfYear, DayOfWeek])?
+        take_all(fields, [WeekBasedYear, WeekOfYear, DayOfWeek])?
     {
-        let date = weeks.start(Date::first_of_month(year, 1), week).next_or_same(weekday);
-        match weeks.year_and_week(date) == (year, week) {
+        let date =
+            week_fields.week_start(Date::first_of_month(year, 1), week).next_or_same(weekday);
+        match week_fields.year_and_week(date) == (year, week) {
             true => Some(date),
             false if is_smart => Some(date.plus_days(-7)),
             false => return Err(Error::unsupported("week 53 of a year with 52 weeks")),
@@ -135,39 +149,39 @@ fn resolve_date(fields: &mut Fields, resolution: Resolution, weeks: Weeks) -> Re
 }
 
 /// Restates the other ways to give a time as an hour of day, a minute, a second and nanoseconds.
-fn resolve_hour(fields: &mut Fields, resolution: Resolution) -> Result<()> {
-    for (clock, plain, hours) in
+fn resolve_hour(fields: &mut FieldValues, resolver_style: ResolverStyle) -> Result<()> {
+    for (clock_field, zero_based_field, hours) in
         [(ClockHourOfDay, HourOfDay, 24), (ClockHourOfAmPm, HourOfAmPm, 12)]
     {
-        if let Some(hour) = fields.remove(clock) {
-            if resolution == Resolution::Strict || hour != 0 {
-                clock.check(hour)?;
+        if let Some(hour) = fields.remove(clock_field) {
+            if resolver_style == ResolverStyle::Strict || hour != 0 {
+                clock_field.check(hour)?;
             }
-            set(fields, plain, hour % hours)?;
+            set(fields, zero_based_field, hour % hours)?;
         }
     }
-    if let Some([half, hour]) = take(fields, [AmPm, HourOfAmPm])? {
-        set(fields, HourOfDay, half * 12 + hour)?;
+    if let Some([am_pm, hour]) = take_all(fields, [AmPm, HourOfAmPm])? {
+        set(fields, HourOfDay, am_pm * 12 + hour)?;
     }
     for (of_day, unit) in [(NanoOfDay, 1), (MilliOfDay, NANOS_PER_MILLI)] {
-        if let Some([count]) = take(fields, [of_day])? {
+        if let Some([count]) = take_all(fields, [of_day])? {
             for field in [HourOfDay, Minute, Second, Nano] {
-                set(fields, field, field.of_time(count * unit).unwrap_or_default())?;
+                set(fields, field, field.value_at_time(count * unit).unwrap_or_default())?;
             }
         }
     }
     // `AM` or `PM` alone is the middle of that half of the day.
-    if resolution == Resolution::Smart
+    if resolver_style == ResolverStyle::Smart
         && ![HourOfDay, Minute, Second, Nano].iter().any(|it| fields.has(*it))
-        && let Some(half) = fields.remove(AmPm)
+        && let Some(am_pm) = fields.remove(AmPm)
     {
-        fields.set(HourOfDay, half * 12 + 6);
+        fields.set(HourOfDay, am_pm * 12 + 6);
     }
     Ok(())
 }
 
 /// Smaller fields may be missing, but none between two that are given.
-fn resolve_time(fields: &Fields) -> Option<i64> {
+fn resolve_time(fields: &FieldValues) -> Option<i64> {
     let values = [HourOfDay, Minute, Second, Nano]
         .map(|field| fields.get(field).filter(|value| field.range().contains(value)));
     let has_gap = values.windows(2).any(|pair| pair[0].is_none() && pair[1].is_some());

@@ -1,6 +1,6 @@
 //! Java's `GregorianCalendar`, which is Julian before 15 October 1582.
 
-use crate::calendar::{Date, DateTime, Weeks};
+use crate::calendar::{Date, DateTime, WeekFields};
 use crate::field::Field::{self, *};
 use crate::{Error, Result, Zone};
 
@@ -19,7 +19,7 @@ pub(super) fn date(year: i64, month: i64, day: i64) -> Date {
     if gregorian >= FIRST_GREGORIAN_DAY { gregorian } else { Date(JULIAN_ORIGIN + days) }
 }
 
-fn julian_parts(date: Date) -> (i64, i64, i64) {
+fn julian_year_month_day(date: Date) -> (i64, i64, i64) {
     let quarter_days = 4 * (date.0 - JULIAN_ORIGIN) + 3;
     let year = quarter_days.div_euclid(DAYS_PER_FOUR_YEARS);
     let day_of_year = quarter_days.rem_euclid(DAYS_PER_FOUR_YEARS) / 4;
@@ -28,10 +28,10 @@ fn julian_parts(date: Date) -> (i64, i64, i64) {
 }
 
 /// The value of a field at a local time.
-pub(super) fn value(field: Field, local: DateTime, weeks: Weeks) -> Result<i64> {
+pub(super) fn field_value(field: Field, local: DateTime, week_fields: WeekFields) -> Result<i64> {
     let day = local.date();
     let (year, month, day_of_month) =
-        if day >= FIRST_GREGORIAN_DAY { day.parts() } else { julian_parts(day) };
+        if day >= FIRST_GREGORIAN_DAY { day.year_month_day() } else { julian_year_month_day(day) };
     Ok(match field {
         Era => (year >= 1).into(),
         YearOfEra => year.max(1 - year),
@@ -41,7 +41,10 @@ pub(super) fn value(field: Field, local: DateTime, weeks: Weeks) -> Result<i64> 
         WeekBasedYear | WeekOfYear | WeekOfMonth | AlignedWeekOfMonth if year <= 1583 => {
             return Err(weeks_unsupported());
         }
-        _ => field.of_date(day, weeks).or(field.of_time(local.nano_of_day())).unwrap_or_default(),
+        _ => field
+            .value_on_date(day, week_fields)
+            .or(field.value_at_time(local.nano_of_day()))
+            .unwrap_or_default(),
     })
 }
 
@@ -51,7 +54,7 @@ pub(super) fn weeks_unsupported() -> Error {
 
 /// Java's old classes know no transition before 1900, and so give other offsets than the new ones.
 pub(super) fn check_zone(zone: &Zone, time: DateTime) -> Result<()> {
-    let start = Date::first_of_month(1900, 1).plus_days(1).at(0);
+    let start = Date::first_of_month(1900, 1).plus_days(1).at_time(0);
     let has_transitions = || zone.rules().following(jiff::Timestamp::MIN).next().is_some();
     match time < start && has_transitions() {
         true => {

@@ -3,7 +3,7 @@
 use crate::field::Field::{self, *};
 use crate::locale::TextStyle;
 use crate::offset::OffsetStyle;
-use crate::pattern::{Token, tokens};
+use crate::pattern::{Token, tokenize};
 use crate::{Error, Result};
 
 #[derive(Clone, Copy, Debug)]
@@ -24,17 +24,17 @@ pub(super) enum Item {
 
 pub(super) fn compile(pattern: &str) -> Result<Vec<Item>> {
     let item = |token| match token {
-        Token::Letters(letter, count) => item(letter, count).ok_or_else(|| {
+        Token::Letters(letter, count) => item_for_letters(letter, count).ok_or_else(|| {
             let letters = letter.to_string().repeat(count.min(4));
             Error::invalid(format!("unknown pattern letters [{letters}]"))
         }),
         Token::Quoted(char) | Token::Other(char) => Ok(Item::Literal(char)),
         Token::UnclosedQuote => Err(Error::invalid("a quote is not closed")),
     };
-    tokens(pattern).map(item).collect()
+    tokenize(pattern).map(item).collect()
 }
 
-fn item(letter: char, count: usize) -> Option<Item> {
+fn item_for_letters(letter: char, count: usize) -> Option<Item> {
     let style = if count >= 4 { TextStyle::Full } else { TextStyle::Short };
     let field = match (letter, count) {
         ('G', _) => return Some(Item::Text(Era, TextStyle::Short)),

@@ -15,14 +15,14 @@ use crate::{DateTime, Locale, Result, Zone};
 
 /// A compiled pattern of `SimpleDateFormat`.
 #[derive(Clone, Debug)]
-pub struct SimplePattern {
+pub struct SimpleDateFormat {
     items: Vec<Item>,
     locale: Locale,
 }
 
 /// The state of a `SimpleDateFormat` that parsing depends on.
 #[derive(Clone, Debug)]
-pub struct SimpleOptions {
+pub struct SimpleParseOptions {
     /// The zone of a text that has none. As in Java, parsing the name of a zone changes it.
     pub zone: Zone,
     /// Whether a field may be out of range.
@@ -31,20 +31,20 @@ pub struct SimpleOptions {
     pub now_ms: i64,
 }
 
-impl SimplePattern {
+impl SimpleDateFormat {
     /// Compiles a pattern.
     pub fn new(pattern: &str, locale: Locale) -> Result<Self> {
         Ok(Self { items: item::compile(pattern)?, locale })
     }
 
     /// Parses the start of `text`, and returns an instant.
-    pub fn parse(&self, text: &str, options: &mut SimpleOptions) -> Result<DateTime> {
-        let parsed = parse::items(&self.items, text, self.locale, options)?;
-        resolve::instant(&parsed, self.locale.weeks(), options)
+    pub fn parse(&self, text: &str, options: &mut SimpleParseOptions) -> Result<DateTime> {
+        let parsed = parse::parse_items(&self.items, text, self.locale, options)?;
+        resolve::to_instant(&parsed, self.locale.week_fields(), options)
     }
 
     /// Prints an instant.
     pub fn print(&self, instant: DateTime, zone: &Zone) -> Result<String> {
-        print::items(&self.items, instant, zone, self.locale)
+        print::print_items(&self.items, instant, zone, self.locale)
     }
 }

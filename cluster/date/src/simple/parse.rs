@@ -1,6 +1,6 @@
 //! Collects the values of fields from the start of a text, by the rules of `SimpleDateFormat`.
 
-use super::SimpleOptions;
+use super::SimpleParseOptions;
 use super::item::Item;
 use crate::field::Field::{self, *};
 use crate::locale::{TextStyle, strip_prefix};
@@ -15,11 +15,11 @@ pub(super) struct Parsed {
     pub has_short_year: bool,
 }
 
-pub(super) fn items(
+pub(super) fn parse_items(
     items: &[Item],
     text: &str,
     locale: Locale,
-    options: &mut SimpleOptions,
+    options: &mut SimpleParseOptions,
 ) -> Result<Parsed> {
     let (mut parsed, mut rest) = (Parsed::default(), text);
     for (index, item) in items.iter().enumerate() {
@@ -38,7 +38,7 @@ pub(super) fn items(
                 let window = if is_adjacent { rest.get(..width) } else { Some(rest) };
                 let window = window.ok_or(Error::MISMATCH)?;
                 let digits = window.trim_start_matches([' ', '\t']);
-                let (value, length) = integer(digits)?;
+                let (value, length) = parse_integer(digits)?;
                 if matches!(field, YearOfEra | WeekBasedYear) {
                     parsed.has_short_year = width <= 2 && length == 2 && !digits.starts_with('-');
                 }
@@ -46,11 +46,11 @@ pub(super) fn items(
                 (field, value, &rest[window.len() - digits.len() + length..])
             }
             Item::Text(field, _) => {
-                let (value, after) = name(field, rest, locale).ok_or(Error::MISMATCH)?;
+                let (value, after) = parse_name(field, rest, locale).ok_or(Error::MISMATCH)?;
                 (field, value, after)
             }
             Item::ZoneName { .. } | Item::Rfc822Offset => {
-                let (seconds, after) = zone(trimmed(), &mut options.zone)?;
+                let (seconds, after) = parse_zone(trimmed(), &mut options.zone)?;
                 (OffsetSeconds, seconds, after)
             }
             Item::IsoOffset(style) => {
@@ -71,7 +71,7 @@ fn is_space(char: char) -> bool {
 }
 
 /// Reads an integer, and returns its length too.
-fn integer(text: &str) -> Result<(i64, usize)> {
+fn parse_integer(text: &str) -> Result<(i64, usize)> {
     let unsigned = text.strip_prefix('-').unwrap_or(text);
     let rest = unsigned.trim_start_matches(|char: char| char.is_ascii_digit());
     if rest.len() == unsigned.len() && !rest.starts_with(char::is_numeric) {
@@ -79,17 +79,17 @@ fn integer(text: &str) -> Result<(i64, usize)> {
     }
     // Java would go on to read an exponent, or the digits of another script.
     let exponent = rest.strip_prefix('E').map(|it| it.strip_prefix('-').unwrap_or(it));
-    let goes_on = exponent.unwrap_or(rest).starts_with(char::is_numeric);
+    let has_more_digits = exponent.unwrap_or(rest).starts_with(char::is_numeric);
     let length = text.len() - rest.len();
     match text[..length].parse::<i32>() {
-        Ok(value) if !goes_on => Ok((value.into(), length)),
+        Ok(value) if !has_more_digits => Ok((value.into(), length)),
         _ => Err(Error::unsupported("a field that is not a plain 32-bit integer")),
     }
 }
 
 /// Restates an hour that counts from 1 as one that counts from 0.
 fn from_clock_hour(field: Field, value: i64, is_lenient: bool) -> Result<(Field, i64)> {
-    let plain = match field {
+    let zero_based_field = match field {
         ClockHourOfDay => HourOfDay,
         ClockHourOfAmPm => HourOfAmPm,
         _ => return Ok((field, value)),
@@ -97,18 +97,18 @@ fn from_clock_hour(field: Field, value: i64, is_lenient: bool) -> Result<(Field,
     if !is_lenient {
         field.check(value)?;
     }
-    Ok((plain, if value == *field.range().end() { 0 } else { value }))
+    Ok((zero_based_field, if value == *field.range().end() { 0 } else { value }))
 }
 
 /// Reads a full or a short name, in any case.
-fn name(field: Field, text: &str, locale: Locale) -> Option<(i64, &str)> {
+fn parse_name(field: Field, text: &str, locale: Locale) -> Option<(i64, &str)> {
     let styles = [TextStyle::Full, TextStyle::Short];
     let mut names = styles.into_iter().flat_map(|style| locale.names(field, style));
     names.find_map(|(value, name)| Some((value, strip_prefix(text, name, true)?)))
 }
 
 /// Reads `+0100`, `GMT`, `GMT+1:00` or a name, and returns an offset in seconds.
-fn zone<'a>(text: &'a str, current: &mut Zone) -> Result<(i64, &'a str)> {
+fn parse_zone<'a>(text: &'a str, current: &mut Zone) -> Result<(i64, &'a str)> {
     match strip_prefix(text, "GMT", true) {
         Some(offset) if offset.starts_with(['+', '-']) => {
             let style = OffsetStyle { pads_hour: false, ..OffsetStyle::new(":", 2, 2) };
@@ -119,7 +119,7 @@ fn zone<'a>(text: &'a str, current: &mut Zone) -> Result<(i64, &'a str)> {
             let unsupported = || Error::unsupported("this name of a time zone");
             let (name, rest) = zone_name::parse(text, true).ok_or_else(unsupported)?;
             // Java tries the names of the current zone first, so `CST` may be China's.
-            match zone_name::present_names(current).into_iter().find(|it| it.0 == name.name) {
+            match zone_name::current_names(current).into_iter().find(|it| it.0 == name.name) {
                 Some((_, offset)) => Ok((offset, rest)),
                 None => {
                     *current = name.zone;

@@ -1,12 +1,12 @@
 //! Prints the items of a `SimpleDateFormat` pattern.
 
-use super::calendar::{check_zone, value};
+use super::calendar::{check_zone, field_value};
 use super::item::Item;
 use crate::field::Field;
 use crate::offset::OffsetStyle;
 use crate::{DateTime, Locale, Result, Zone, zone_name};
 
-pub(super) fn items(
+pub(super) fn print_items(
     items: &[Item],
     instant: DateTime,
     zone: &Zone,
@@ -14,7 +14,7 @@ pub(super) fn items(
 ) -> Result<String> {
     check_zone(zone, instant)?;
     let offset = zone.offset_at(instant);
-    let value = |field| value(field, instant.plus_seconds(offset), locale.weeks());
+    let value = |field| field_value(field, instant.plus_seconds(offset), locale.week_fields());
     let text = |item: &Item| {
         Ok(match *item {
             Item::Literal(char) => char.into(),

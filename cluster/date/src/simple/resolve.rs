@@ -1,19 +1,24 @@
 //! Combines parsed fields into an instant, as Java's `Calendar` does.
 
 use super::parse::Parsed;
-use super::{SimpleOptions, calendar};
-use crate::calendar::{Date, DateTime, NANOS_PER_MILLI, Weeks};
+use super::{SimpleParseOptions, calendar};
+use crate::calendar::{Date, DateTime, NANOS_PER_MILLI, WeekFields};
 use crate::field::Field::{self, *};
 use crate::{Error, Result};
 
-pub(super) fn instant(parsed: &Parsed, weeks: Weeks, options: &SimpleOptions) -> Result<DateTime> {
-    let in_century = |century| Resolver { parsed, weeks, century }.instant(options);
+pub(super) fn to_instant(
+    parsed: &Parsed,
+    week_fields: WeekFields,
+    options: &SimpleParseOptions,
+) -> Result<DateTime> {
+    let in_century = |century| Resolver { parsed, week_fields, century }.to_instant(options);
     if !parsed.has_short_year {
         return in_century(0);
     }
     let now = DateTime::from_millis(options.now_ms);
-    let (year, month, day) = now.date().parts();
-    let start = Date::first_of_month(year - 80, month).plus_days(day - 1).at(now.nano_of_day());
+    let (year, month, day) = now.date().year_month_day();
+    let start =
+        Date::first_of_month(year - 80, month).plus_days(day - 1).at_time(now.nano_of_day());
     let (century, first_year) = ((year - 80) / 100 * 100, (year - 80) % 100);
     let years = parsed.fields.iter().rfind(|(field, _)| matches!(field, YearOfEra | WeekBasedYear));
     let short_year = years.map_or(0, |(_, year)| *year);
@@ -26,7 +31,7 @@ pub(super) fn instant(parsed: &Parsed, weeks: Weeks, options: &SimpleOptions) ->
 
 struct Resolver<'a> {
     parsed: &'a Parsed,
-    weeks: Weeks,
+    week_fields: WeekFields,
     /// What is added to the year.
     century: i64,
 }
@@ -34,7 +39,7 @@ struct Resolver<'a> {
 impl Resolver<'_> {
     /// When the field was last given. `None` is less than any position.
     fn position(&self, field: Field) -> Option<usize> {
-        self.parsed.fields.iter().rposition(|(given, _)| *given == field)
+        self.parsed.fields.iter().rposition(|(parsed_field, _)| *parsed_field == field)
     }
 
     /// When the later of two fields was given, if both were.
@@ -48,15 +53,15 @@ impl Resolver<'_> {
         Some(if is_year && (0..100).contains(&value) { value + self.century } else { value })
     }
 
-    fn instant(&self, options: &SimpleOptions) -> Result<DateTime> {
+    fn to_instant(&self, options: &SimpleParseOptions) -> Result<DateTime> {
         let or_zero = |field| self.get(field).unwrap_or(0);
         let is_24_hour = self.position(HourOfDay).is_some()
             && self.position(HourOfDay) > self.position_of_both(HourOfAmPm, AmPm);
         let hour =
             if is_24_hour { or_zero(HourOfDay) } else { or_zero(HourOfAmPm) + 12 * or_zero(AmPm) };
         let seconds = hour * 3600 + or_zero(Minute) * 60 + or_zero(Second);
-        let local = self.date()?.at(or_zero(Milli) * NANOS_PER_MILLI).plus_seconds(seconds);
-        let (instant, shown) = match self.get(OffsetSeconds) {
+        let local = self.date()?.at_time(or_zero(Milli) * NANOS_PER_MILLI).plus_seconds(seconds);
+        let (instant, actual_local) = match self.get(OffsetSeconds) {
             Some(offset) => (local.plus_seconds(-offset), local),
             None => {
                 let zone = &options.zone;
@@ -71,7 +76,9 @@ impl Resolver<'_> {
                 return Err(Error::unsupported("checking a month against the week-based year [Y]"));
             }
             for (field, _) in self.parsed.fields.iter().filter(|it| it.0 != OffsetSeconds) {
-                if self.get(*field) != Some(calendar::value(*field, shown, self.weeks)?) {
+                if self.get(*field)
+                    != Some(calendar::field_value(*field, actual_local, self.week_fields)?)
+                {
                     return Err(Error::invalid(format!(
                         "its {field:?} is not valid for that date"
                     )));
@@ -89,19 +96,21 @@ impl Resolver<'_> {
         let first_of_month = calendar::date(year, or_first(Month), 1);
         let weekday = || match self.get(DayOfWeek) {
             _ if year <= 1583 => Err(calendar::weeks_unsupported()),
-            None => Ok(self.weeks.weekday(1)),
+            None => Ok(self.week_fields.weekday(1)),
             Some(weekday @ 1..=7) => Ok(weekday),
             Some(_) => Err(Error::unsupported("a day of the week outside 1 to 7")),
         };
-        Ok(match if is_week_date { WeekOfYear } else { self.deciding_field() } {
+        Ok(match if is_week_date { WeekOfYear } else { self.select_day_field() } {
             DayOfYear => calendar::date(year, 1, or_first(DayOfYear)),
             WeekOfYear => {
-                let start = self.weeks.start(calendar::date(year, 1, 1), or_first(WeekOfYear));
+                let start =
+                    self.week_fields.week_start(calendar::date(year, 1, 1), or_first(WeekOfYear));
                 start.next_or_same(weekday()?)
             }
-            WeekOfMonth => {
-                self.weeks.start(first_of_month, or_first(WeekOfMonth)).next_or_same(weekday()?)
-            }
+            WeekOfMonth => self
+                .week_fields
+                .week_start(first_of_month, or_first(WeekOfMonth))
+                .next_or_same(weekday()?),
             // A negative week counts from the end of the month.
             AlignedWeekOfMonth => match or_first(AlignedWeekOfMonth) {
                 week @ ..0 => calendar::date(year, or_first(Month) + 1, 1 + 7 * week),
@@ -113,10 +122,12 @@ impl Resolver<'_> {
     }
 
     /// Of the ways to give a day, the complete one that was given last, or else an incomplete one.
-    fn deciding_field(&self) -> Field {
+    fn select_day_field(&self) -> Field {
         let latest = |positions: &[(Field, Option<usize>)]| {
-            let given = positions.iter().filter(|(_, position)| position.is_some());
-            given.max_by_key(|(field, position)| (*position, self.position(*field))).map(|it| it.0)
+            let present = positions.iter().filter(|(_, position)| position.is_some());
+            present
+                .max_by_key(|(field, position)| (*position, self.position(*field)))
+                .map(|it| it.0)
         };
         let alone = |field| (field, self.position(field));
         let with_weekday = |field| (field, self.position_of_both(field, DayOfWeek));

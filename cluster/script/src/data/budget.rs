@@ -1,6 +1,6 @@
 //! What a run has spent.
 
-use crate::error::{Fault, LIMIT_REACHED, Outcome};
+use crate::error::{Fault, InterpResult, LIMIT_REACHED};
 use crate::limits::{BYTES_PER_STEP, MAX_DEPTH, MAX_STEPS};
 
 /// Counts steps and memory. Once either is overdrawn, every later charge fails too.
@@ -28,45 +28,45 @@ impl Budget {
         self.memory_bytes
     }
 
-    pub fn step(&mut self) -> Outcome<()> {
-        self.scan(BYTES_PER_STEP)
+    pub fn charge_step(&mut self) -> InterpResult<()> {
+        self.charge_scan(BYTES_PER_STEP)
     }
 
-    pub fn spend(&mut self, steps: usize) -> Outcome<()> {
-        self.scan(steps.saturating_mul(BYTES_PER_STEP))
+    pub fn charge_steps(&mut self, steps: usize) -> InterpResult<()> {
+        self.charge_scan(steps.saturating_mul(BYTES_PER_STEP))
     }
 
     /// Charges for one pass over `bytes`.
-    pub fn scan(&mut self, bytes: usize) -> Outcome<()> {
+    pub fn charge_scan(&mut self, bytes: usize) -> InterpResult<()> {
         self.work_bytes = self.work_bytes.saturating_add(bytes);
         self.check()
     }
 
     /// Charges for `bytes` of new memory, and for filling them.
-    pub fn allocate(&mut self, bytes: usize) -> Outcome<()> {
+    pub fn charge_memory(&mut self, bytes: usize) -> InterpResult<()> {
         self.memory_bytes = self.memory_bytes.saturating_add(bytes);
         self.check()?;
-        self.scan(bytes)
+        self.charge_scan(bytes)
     }
 
     /// Charges for entering a list or map that lies inside `depth` others.
-    pub fn descend(&mut self, depth: usize) -> Outcome<()> {
+    pub fn charge_nesting(&mut self, depth: usize) -> InterpResult<()> {
         if depth >= MAX_DEPTH {
             return Err(too_deep());
         }
-        self.step()
+        self.charge_step()
     }
 
-    pub fn check(&self) -> Outcome<()> {
+    pub fn check(&self) -> InterpResult<()> {
         let out_of_steps = self.work_bytes > MAX_STEPS as usize * BYTES_PER_STEP;
         if out_of_steps || self.memory_bytes > self.max_memory_bytes {
-            return Err(self.overdrawn());
+            return Err(self.limit_exceeded());
         }
         Ok(())
     }
 
     #[cold]
-    fn overdrawn(&self) -> Fault {
+    fn limit_exceeded(&self) -> Fault {
         let limit = if self.memory_bytes > self.max_memory_bytes {
             format!("{} MiB of memory", self.limit_bytes >> 20)
         } else {

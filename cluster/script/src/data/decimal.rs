@@ -7,8 +7,8 @@ use std::fmt;
 use num_bigint::{BigInt, Sign};
 
 use super::number::division_by_zero;
-use super::{Arithmetic, Number};
-use crate::error::{ARITHMETIC, Fault, NUMBER_FORMAT, Outcome};
+use super::{ArithmeticOp, Number};
+use crate::error::{ARITHMETIC, Fault, InterpResult, NUMBER_FORMAT};
 use crate::limits::MAX_DECIMAL_DIGITS;
 
 /// The names of Java's rounding modes.
@@ -21,7 +21,7 @@ pub struct Decimal {
     scale: i64,
     /// Conversions are kept, since a script pays for the digits only where it computes with them.
     double: OnceCell<f64>,
-    whole: OnceCell<Option<i64>>,
+    exact_long: OnceCell<Option<i64>>,
 }
 
 impl PartialEq for Decimal {
@@ -34,7 +34,7 @@ fn power_of_ten(exponent: i64) -> BigInt {
     BigInt::from(10).pow(exponent.max(0) as u32)
 }
 
-fn check_scale(scale: i64) -> Outcome<()> {
+fn check_scale(scale: i64) -> InterpResult<()> {
     if scale.unsigned_abs() > MAX_DECIMAL_DIGITS as u64 { Err(too_many_digits()) } else { Ok(()) }
 }
 
@@ -55,7 +55,7 @@ impl From<i64> for Decimal {
 }
 
 impl Decimal {
-    pub fn new(unscaled: impl Into<BigInt>, scale: i64) -> Outcome<Decimal> {
+    pub fn new(unscaled: impl Into<BigInt>, scale: i64) -> InterpResult<Decimal> {
         let unscaled = unscaled.into();
         check_scale(scale)?;
         // A digit takes a little less than 10/3 bits.
@@ -66,20 +66,20 @@ impl Decimal {
     }
 
     fn unchecked(unscaled: BigInt, scale: i64) -> Decimal {
-        Decimal { unscaled, scale, double: OnceCell::new(), whole: OnceCell::new() }
+        Decimal { unscaled, scale, double: OnceCell::new(), exact_long: OnceCell::new() }
     }
 
-    pub fn parse(text: &str) -> Outcome<Decimal> {
+    pub fn parse(text: &str) -> InterpResult<Decimal> {
         let (mantissa, exponent) = text.split_once(['e', 'E']).unwrap_or((text, "0"));
-        let (whole, fraction) = mantissa.split_once('.').unwrap_or((mantissa, ""));
-        let unsigned = whole.strip_prefix(['+', '-']).unwrap_or(whole);
+        let (integer_part, fraction) = mantissa.split_once('.').unwrap_or((mantissa, ""));
+        let unsigned = integer_part.strip_prefix(['+', '-']).unwrap_or(integer_part);
         if !unsigned.bytes().chain(fraction.bytes()).all(|byte| byte.is_ascii_digit()) {
             return Err(not_a_number(text));
         }
         if unsigned.len() + fraction.len() > MAX_DECIMAL_DIGITS {
             return Err(too_many_digits());
         }
-        match ([whole, fraction].concat().parse::<BigInt>(), exponent.parse::<i32>()) {
+        match ([integer_part, fraction].concat().parse::<BigInt>(), exponent.parse::<i32>()) {
             (Ok(unscaled), Ok(exponent)) => {
                 Decimal::new(unscaled, fraction.len() as i64 - i64::from(exponent))
             }
@@ -88,12 +88,12 @@ impl Decimal {
     }
 
     /// The decimal that a number is printed as.
-    pub fn printed(number: Number) -> Outcome<Decimal> {
+    pub fn from_number(number: Number) -> InterpResult<Decimal> {
         Decimal::parse(&number.to_string())
     }
 
     /// The exact value of a binary fraction.
-    pub fn exact(value: f64) -> Outcome<Decimal> {
+    pub fn from_exact_double(value: f64) -> InterpResult<Decimal> {
         // A fraction of n bits has n decimal digits, and doubling is exact.
         let doubled = std::iter::successors(Some(value), |it| Some(it * 2.0));
         let digits = doubled.take_while(|it| it.is_finite() && it.fract() != 0.0).count();
@@ -115,7 +115,7 @@ impl Decimal {
     }
 
     /// About how many digits it takes to write it out, which is what work on it costs.
-    pub fn size(&self) -> usize {
+    pub fn approx_digits(&self) -> usize {
         (self.unscaled.bits() / 3 + self.scale.unsigned_abs()) as usize
     }
 
@@ -145,28 +145,29 @@ impl Decimal {
     }
 
     /// The exact result. A quotient that does not end is an error.
-    pub fn apply(&self, op: Arithmetic, other: &Decimal) -> Outcome<Decimal> {
+    pub fn apply(&self, op: ArithmeticOp, other: &Decimal) -> InterpResult<Decimal> {
         let (a, b, scale) = self.aligned(other);
         match op {
-            Arithmetic::Add => Decimal::new(a + b, scale),
-            Arithmetic::Subtract => Decimal::new(a - b, scale),
-            Arithmetic::Multiply => {
+            ArithmeticOp::Add => Decimal::new(a + b, scale),
+            ArithmeticOp::Subtract => Decimal::new(a - b, scale),
+            ArithmeticOp::Multiply => {
                 Decimal::new(&self.unscaled * &other.unscaled, self.scale + other.scale)
             }
-            Arithmetic::Divide => self.exact_quotient(other)?.ok_or_else(|| {
+            ArithmeticOp::Divide => self.exact_quotient(other)?.ok_or_else(|| {
                 let message = "the quotient does not end; give a scale and a rounding mode";
                 Fault::new(ARITHMETIC, message)
             }),
-            Arithmetic::Remainder => {
-                let whole =
-                    self.divide(other, 0, "DOWN")?.with_least_scale(self.scale - other.scale)?;
-                self.apply(Arithmetic::Subtract, &whole.apply(Arithmetic::Multiply, other)?)
+            ArithmeticOp::Remainder => {
+                let quotient = self
+                    .divide(other, 0, "DOWN")?
+                    .with_preferred_scale(self.scale - other.scale)?;
+                self.apply(ArithmeticOp::Subtract, &quotient.apply(ArithmeticOp::Multiply, other)?)
             }
         }
     }
 
     /// `None` if the quotient does not end.
-    pub fn exact_quotient(&self, divisor: &Decimal) -> Outcome<Option<Decimal>> {
+    pub fn exact_quotient(&self, divisor: &Decimal) -> InterpResult<Option<Decimal>> {
         if divisor.signum() == 0 {
             return Err(division_by_zero());
         }
@@ -176,11 +177,11 @@ impl Decimal {
         let unscaled = &dividend / &divisor.unscaled;
         let is_exact = &unscaled * &divisor.unscaled == dividend;
         let quotient = Decimal::unchecked(unscaled, preferred + extra);
-        is_exact.then(|| quotient.with_least_scale(preferred)).transpose()
+        is_exact.then(|| quotient.with_preferred_scale(preferred)).transpose()
     }
 
     /// The quotient, rounded to `scale` by one of `ROUNDING_MODES`.
-    pub fn divide(&self, divisor: &Decimal, scale: i64, mode: &str) -> Outcome<Decimal> {
+    pub fn divide(&self, divisor: &Decimal, scale: i64, mode: &str) -> InterpResult<Decimal> {
         check_scale(scale)?;
         if divisor.signum() == 0 {
             return Err(division_by_zero());
@@ -204,27 +205,29 @@ impl Decimal {
         Decimal::new(if away_from_zero { quotient + sign } else { quotient }, scale)
     }
 
-    pub fn round(&self, scale: i64, mode: &str) -> Outcome<Decimal> {
+    pub fn round(&self, scale: i64, mode: &str) -> InterpResult<Decimal> {
         self.divide(&Decimal::from(1), scale, mode)
     }
 
-    pub fn pow(&self, exponent: i64) -> Outcome<Decimal> {
+    pub fn pow(&self, exponent: i64) -> InterpResult<Decimal> {
         if exponent < 0 {
             return Err(Fault::new(ARITHMETIC, "the exponent must not be negative"));
         }
         // Refuses early what `new` would refuse after much work.
-        if (self.size().max(1) as i64).saturating_mul(exponent) > 4 * MAX_DECIMAL_DIGITS as i64 {
+        if (self.approx_digits().max(1) as i64).saturating_mul(exponent)
+            > 4 * MAX_DECIMAL_DIGITS as i64
+        {
             return Err(too_many_digits());
         }
         Decimal::new(self.unscaled.pow(exponent as u32), self.scale * exponent)
     }
 
-    pub fn strip_trailing_zeros(&self) -> Outcome<Decimal> {
-        self.with_least_scale(if self.signum() == 0 { 0 } else { -(MAX_DECIMAL_DIGITS as i64) })
+    pub fn strip_trailing_zeros(&self) -> InterpResult<Decimal> {
+        self.with_preferred_scale(if self.signum() == 0 { 0 } else { -(MAX_DECIMAL_DIGITS as i64) })
     }
 
     /// The same value, with the scale that is closest to `preferred`.
-    fn with_least_scale(&self, preferred: i64) -> Outcome<Decimal> {
+    fn with_preferred_scale(&self, preferred: i64) -> InterpResult<Decimal> {
         let zeros = self.digits().bytes().rev().take_while(|digit| *digit == b'0').count();
         let scale =
             if self.signum() == 0 { preferred } else { preferred.max(self.scale - zeros as i64) };
@@ -237,9 +240,9 @@ impl Decimal {
     }
 
     /// The value, if a `long` can hold it exactly.
-    pub fn whole(&self) -> Option<i64> {
+    pub fn to_exact_long(&self) -> Option<i64> {
         *self
-            .whole
+            .exact_long
             .get_or_init(|| self.truncate().filter(|it| self.compare(&Decimal::from(*it)).is_eq()))
     }
 
@@ -247,7 +250,7 @@ impl Decimal {
         *self.double.get_or_init(|| self.to_string().parse().unwrap_or(f64::NAN))
     }
 
-    pub fn single(&self) -> f32 {
+    pub fn float(&self) -> f32 {
         self.to_string().parse().unwrap_or(f32::NAN)
     }
 
@@ -266,8 +269,8 @@ impl Decimal {
             ..=0 => format!("{}{}", self.unscaled, "0".repeat(scale as usize)),
             _ => {
                 let digits = format!("{:0>1$}", self.digits(), scale as usize + 1);
-                let (whole, fraction) = digits.split_at(digits.len() - scale as usize);
-                format!("{sign}{whole}.{fraction}")
+                let (integer_part, fraction) = digits.split_at(digits.len() - scale as usize);
+                format!("{sign}{integer_part}.{fraction}")
             }
         }
     }

@@ -2,14 +2,14 @@
 
 use jiff::{SignedDuration, Span};
 
-use super::{Heap, Kind, ListId, MapId, Number, Object, ObjectId, Text, Value};
-use crate::error::Outcome;
+use super::{Heap, ListId, MapId, Number, Object, ObjectId, Text, Value, ValueKind};
+use crate::error::InterpResult;
 
 /// What it costs to print a date.
 pub(super) const FORMAT_STEPS: usize = 8;
 
 impl<'a> Heap<'a> {
-    pub fn display(&mut self, value: &Value<'a>) -> Outcome<Text<'a>> {
+    pub fn display(&mut self, value: &Value<'a>) -> InterpResult<Text<'a>> {
         match value {
             Value::Text(text) => Ok(text.clone()),
             _ => self.print(std::slice::from_ref(value), "", false),
@@ -17,7 +17,7 @@ impl<'a> Heap<'a> {
     }
 
     /// As `display`, except that Groovy shows a map as `[key:value]`.
-    pub fn show(&mut self, value: &Value<'a>) -> Outcome<Text<'a>> {
+    pub fn display_in_language(&mut self, value: &Value<'a>) -> InterpResult<Text<'a>> {
         match value {
             Value::Text(text) => Ok(text.clone()),
             _ => self.join(std::slice::from_ref(value), ""),
@@ -25,11 +25,16 @@ impl<'a> Heap<'a> {
     }
 
     /// Shows `values` one after another, with `separator` between them.
-    pub fn join(&mut self, values: &[Value<'a>], separator: &str) -> Outcome<Text<'a>> {
+    pub fn join(&mut self, values: &[Value<'a>], separator: &str) -> InterpResult<Text<'a>> {
         self.print(values, separator, self.groovy)
     }
 
-    fn print(&mut self, values: &[Value<'a>], separator: &str, groovy: bool) -> Outcome<Text<'a>> {
+    fn print(
+        &mut self,
+        values: &[Value<'a>],
+        separator: &str,
+        groovy: bool,
+    ) -> InterpResult<Text<'a>> {
         let mut printer = Printer { heap: self, text: String::new(), groovy };
         printer.values(values, separator, 0)?;
         Ok(Text::Shared(printer.text.into()))
@@ -43,13 +48,13 @@ struct Printer<'h, 'a> {
 }
 
 impl<'a> Printer<'_, 'a> {
-    fn push(&mut self, text: &str) -> Outcome<()> {
-        self.heap.budget.allocate(text.len())?;
+    fn push(&mut self, text: &str) -> InterpResult<()> {
+        self.heap.budget.charge_memory(text.len())?;
         self.text.push_str(text);
         Ok(())
     }
 
-    fn values(&mut self, values: &[Value<'a>], separator: &str, depth: usize) -> Outcome<()> {
+    fn values(&mut self, values: &[Value<'a>], separator: &str, depth: usize) -> InterpResult<()> {
         for (index, value) in values.iter().enumerate() {
             self.push(if index == 0 { "" } else { separator })?;
             self.value(value, depth)?;
@@ -57,11 +62,11 @@ impl<'a> Printer<'_, 'a> {
         Ok(())
     }
 
-    fn value(&mut self, value: &Value<'a>, depth: usize) -> Outcome<()> {
-        self.heap.budget.step()?;
+    fn value(&mut self, value: &Value<'a>, depth: usize) -> InterpResult<()> {
+        self.heap.budget.charge_step()?;
         match value {
             Value::Null => self.push("null"),
-            Value::Bool(truth) => self.push(&truth.to_string()),
+            Value::Bool(boolean) => self.push(&boolean.to_string()),
             Value::Number(char @ Number::Char(_), _) => self.push(&char.character()?.to_string()),
             Value::Number(number, _) => self.push(&number.to_string()),
             Value::Decimal(decimal) => {
@@ -77,8 +82,8 @@ impl<'a> Printer<'_, 'a> {
         }
     }
 
-    fn object(&mut self, kind: Kind, id: ObjectId, depth: usize) -> Outcome<()> {
-        self.heap.budget.descend(depth)?;
+    fn object(&mut self, kind: ValueKind, id: ObjectId, depth: usize) -> InterpResult<()> {
+        self.heap.budget.charge_nesting(depth)?;
         let (opening, inside, closing) = match self.heap.object(id) {
             Object::Entry(entry) => {
                 let field = [entry.key.clone(), entry.value.clone()];
@@ -100,14 +105,14 @@ impl<'a> Printer<'_, 'a> {
                 let text = match object {
                     Object::Builder(text) => text.clone(),
                     Object::Duration(duration) => duration_text(*duration),
-                    Object::Moment(moment) => moment.to_string(),
-                    Object::Pattern(searcher) => searcher.pattern().text().to_owned(),
+                    Object::Temporal(moment) => moment.to_string(),
+                    Object::Pattern(searcher) => searcher.pattern().display_text().to_owned(),
                     Object::Period(period) if period.is_zero() => "P0D".into(),
                     Object::Period(period) => period_text(period),
                     Object::Zone(zone) => zone.to_string(),
                     _ => kind.to_string(),
                 };
-                self.heap.budget.spend(FORMAT_STEPS)?;
+                self.heap.budget.charge_steps(FORMAT_STEPS)?;
                 return self.push(&text);
             }
         };
@@ -116,16 +121,16 @@ impl<'a> Printer<'_, 'a> {
         self.push(closing)
     }
 
-    fn list(&mut self, list: ListId, depth: usize) -> Outcome<()> {
-        self.heap.budget.descend(depth)?;
+    fn list(&mut self, list: ListId, depth: usize) -> InterpResult<()> {
+        self.heap.budget.charge_nesting(depth)?;
         let items = self.heap.copy_items(list)?;
         self.push("[")?;
         self.values(&items, ", ", depth + 1)?;
         self.push("]")
     }
 
-    fn map(&mut self, map: MapId, depth: usize) -> Outcome<()> {
-        self.heap.budget.descend(depth)?;
+    fn map(&mut self, map: MapId, depth: usize) -> InterpResult<()> {
+        self.heap.budget.charge_nesting(depth)?;
         let fields = self.heap.copy_fields(map)?;
         let [opening, between, closing] = match self.groovy {
             true if fields.is_empty() => ["[:", "", "]"],

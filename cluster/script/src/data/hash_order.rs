@@ -18,7 +18,7 @@ pub struct HashOrder {
     /// Whether each key went to the front of its bucket. It ends with the last that did.
     at_front: Vec<bool>,
     /// The keys in Java's order, or empty if that has to be worked out again.
-    sequence: Vec<usize>,
+    iteration_order: Vec<usize>,
 }
 
 impl HashOrder {
@@ -43,19 +43,19 @@ impl HashOrder {
         }
         while len * 4 > self.buckets * 3 {
             self.buckets *= 2;
-            self.sequence.clear();
+            self.iteration_order.clear();
         }
     }
 
     /// Records a key that `put` added, which makes `len`.
     pub fn append(&mut self, len: usize) {
-        self.sequence.clear();
+        self.iteration_order.clear();
         self.grow_for(len);
     }
 
     /// Records a key that `compute` or `merge` added. Those grow the table only on their next call.
     pub fn prepend(&mut self, len: usize) {
-        self.sequence.clear();
+        self.iteration_order.clear();
         self.grow_for(len - 1);
         self.at_front.resize(len - 1, false);
         self.at_front.push(true);
@@ -63,31 +63,31 @@ impl HashOrder {
 
     /// Forgets the keys for which `keep` has false.
     pub fn retain(&mut self, keep: &[bool]) {
-        let mut verdicts = keep.iter();
-        self.at_front.retain(|_| verdicts.next() == Some(&true));
-        self.sequence.clear();
+        let mut keep_flags = keep.iter();
+        self.at_front.retain(|_| keep_flags.next() == Some(&true));
+        self.iteration_order.clear();
     }
 
     pub fn remove(&mut self, position: usize) {
         if position < self.at_front.len() {
             self.at_front.remove(position);
         }
-        self.sequence.retain(|it| *it != position);
-        self.sequence.iter_mut().filter(|it| **it > position).for_each(|it| *it -= 1);
+        self.iteration_order.retain(|it| *it != position);
+        self.iteration_order.iter_mut().filter(|it| **it > position).for_each(|it| *it -= 1);
     }
 
     /// How many entries `remove` has to visit.
-    pub fn tracked(&self) -> usize {
-        self.sequence.len()
+    pub fn cached_len(&self) -> usize {
+        self.iteration_order.len()
     }
 
     /// The key that Java lists at `index`, if the order is worked out.
     pub fn position(&self, index: usize) -> Option<usize> {
-        self.sequence.get(index).copied()
+        self.iteration_order.get(index).copied()
     }
 
     /// Works out the order from the `hashCode` of each key.
-    pub fn arrange(&mut self, hashes: &[i32]) {
+    pub fn compute_order(&mut self, hashes: &[i32]) {
         let bucket = |position: usize, buckets: usize| {
             let hash = hashes[position].cast_unsigned();
             (hash ^ (hash >> 16)) as usize & (buckets - 1)
@@ -100,8 +100,8 @@ impl HashOrder {
             }
             self.buckets *= 2;
         }
-        self.sequence = (0..hashes.len()).collect();
-        self.sequence.sort_unstable_by_key(|&position| {
+        self.iteration_order = (0..hashes.len()).collect();
+        self.iteration_order.sort_unstable_by_key(|&position| {
             let is_at_front = self.at_front.get(position) == Some(&true);
             let age = position.cast_signed();
             (bucket(position, self.buckets), if is_at_front { -age - 1 } else { age })

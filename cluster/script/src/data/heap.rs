@@ -10,9 +10,9 @@ use rand::rngs::Xoshiro256PlusPlus;
 
 use super::list::List;
 use super::map::Map;
-use super::value::DIGIT_COST;
+use super::value::DIGIT_COST_BYTES;
 use super::{Budget, Decimal, Object, Text, Value};
-use crate::error::Outcome;
+use crate::error::InterpResult;
 
 pub(super) const ITEM_BYTES: usize = size_of::<Value>();
 /// A key and a value, with the hash and the index that the map keeps for them.
@@ -49,29 +49,30 @@ impl<'a> Heap<'a> {
         }
     }
 
-    pub fn new_text(&mut self, text: &str) -> Outcome<Text<'a>> {
-        self.budget.allocate(TEXT_HEADER_BYTES + text.len())?;
+    pub fn new_text(&mut self, text: &str) -> InterpResult<Text<'a>> {
+        self.budget.charge_memory(TEXT_HEADER_BYTES + text.len())?;
         Ok(Text::Shared(text.into()))
     }
 
-    pub fn new_decimal(&mut self, decimal: Decimal) -> Outcome<Value<'a>> {
+    pub fn new_decimal(&mut self, decimal: Decimal) -> InterpResult<Value<'a>> {
         self.charge_decimal(&decimal)?;
-        self.budget.allocate(TEXT_HEADER_BYTES + size_of::<Decimal>() + decimal.size())?;
+        self.budget
+            .charge_memory(TEXT_HEADER_BYTES + size_of::<Decimal>() + decimal.approx_digits())?;
         Ok(Value::Decimal(decimal.into()))
     }
 
     /// Charges for one operation on a `BigDecimal`.
-    pub fn charge_decimal(&mut self, decimal: &Decimal) -> Outcome<()> {
-        self.budget.scan(decimal.size() * DIGIT_COST)
+    pub fn charge_decimal(&mut self, decimal: &Decimal) -> InterpResult<()> {
+        self.budget.charge_scan(decimal.approx_digits() * DIGIT_COST_BYTES)
     }
 
     /// Charges for copying or moving `count` items.
-    pub fn scan_items(&mut self, count: usize) -> Outcome<()> {
-        self.budget.scan(count.saturating_mul(ITEM_BYTES))
+    pub fn charge_item_scan(&mut self, count: usize) -> InterpResult<()> {
+        self.budget.charge_scan(count.saturating_mul(ITEM_BYTES))
     }
 
     /// Charges for room for `count` items.
-    pub fn allocate_items(&mut self, count: usize) -> Outcome<()> {
-        self.budget.allocate(count.saturating_mul(ITEM_BYTES))
+    pub fn charge_item_memory(&mut self, count: usize) -> InterpResult<()> {
+        self.budget.charge_memory(count.saturating_mul(ITEM_BYTES))
     }
 }

@@ -8,7 +8,7 @@ use indexmap::Equivalent;
 
 use super::display::FORMAT_STEPS;
 use super::{Heap, Number, Object, Text, Value};
-use crate::error::Outcome;
+use crate::error::InterpResult;
 
 /// A value that can be hashed and compared without the heap.
 #[derive(Clone)]
@@ -78,10 +78,14 @@ impl Equivalent<Key<'_>> for FieldName<'_> {
 }
 
 impl<'a> Heap<'a> {
-    pub(super) fn key(&mut self, value: &Value<'a>) -> Outcome<Key<'a>> {
+    pub(super) fn key(&mut self, value: &Value<'a>) -> InterpResult<Key<'a>> {
         Ok(match value {
-            Value::Text(text) => self.budget.scan(text.len()).map(|()| Key::Text(text.clone()))?,
-            Value::Number(Number::Int(int), _) => self.budget.step().map(|()| Key::Int(*int))?,
+            Value::Text(text) => {
+                self.budget.charge_scan(text.len()).map(|()| Key::Text(text.clone()))?
+            }
+            Value::Number(Number::Int(int), _) => {
+                self.budget.charge_step().map(|()| Key::Int(*int))?
+            }
             _ => Key::Other(Rc::new(OtherKey {
                 identity: self.identity(value, 0)?,
                 value: value.clone(),
@@ -90,8 +94,8 @@ impl<'a> Heap<'a> {
     }
 
     /// Spells a value as its kind and its parts, each preceded by its length.
-    fn identity(&mut self, value: &Value<'a>, depth: usize) -> Outcome<String> {
-        self.budget.descend(depth)?;
+    fn identity(&mut self, value: &Value<'a>, depth: usize) -> InterpResult<String> {
+        self.budget.charge_nesting(depth)?;
         let mut parts = match value {
             Value::Number(number, _) => {
                 return Ok(format!("{}#{:x}", value.kind() as u8, number.to_bits()));
@@ -104,17 +108,18 @@ impl<'a> Heap<'a> {
             }
             Value::Map(map) => {
                 let fields = self.copy_stored_fields(*map)?.into_iter();
-                let pair = |(key, value)| Ok(joined(0, &self.identities(&[key, value], depth)?));
-                fields.map(pair).collect::<Outcome<_>>()?
+                let pair =
+                    |(key, value)| Ok(encode_parts(0, &self.identities(&[key, value], depth)?));
+                fields.map(pair).collect::<InterpResult<_>>()?
             }
             Value::Object(_, id) => match self.object(*id) {
                 Object::Entry(entry) => {
                     self.identities(&[entry.key.clone(), entry.value.clone()], depth)?
                 }
                 Object::Optional(it) => vec![self.identity(&it.content.clone(), depth + 1)?],
-                Object::Moment(moment) => {
-                    let parts = vec![moment.to_stored(), moment.to_string()];
-                    self.budget.spend(2 * FORMAT_STEPS).map(|()| parts)?
+                Object::Temporal(temporal) => {
+                    let parts = vec![temporal.to_document_text(), temporal.to_string()];
+                    self.budget.charge_steps(2 * FORMAT_STEPS).map(|()| parts)?
                 }
                 Object::Duration(_) | Object::Period(_) | Object::Zone(_) => {
                     vec![self.display(value)?.to_string()]
@@ -127,16 +132,16 @@ impl<'a> Heap<'a> {
         if matches!(value, Value::Set(_) | Value::Map(_)) {
             parts.sort_unstable();
         }
-        let identity = joined(value.kind() as u8, &parts);
-        self.budget.allocate(identity.len()).map(|()| identity)
+        let identity = encode_parts(value.kind() as u8, &parts);
+        self.budget.charge_memory(identity.len()).map(|()| identity)
     }
 
-    fn identities(&mut self, values: &[Value<'a>], depth: usize) -> Outcome<Vec<String>> {
+    fn identities(&mut self, values: &[Value<'a>], depth: usize) -> InterpResult<Vec<String>> {
         values.iter().map(|value| self.identity(value, depth + 1)).collect()
     }
 }
 
-fn joined(tag: u8, parts: &[String]) -> String {
+fn encode_parts(tag: u8, parts: &[String]) -> String {
     let mut text = tag.to_string();
     for part in parts {
         _ = write!(text, ",{}:{part}", part.len());

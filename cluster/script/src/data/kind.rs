@@ -4,7 +4,7 @@ use std::fmt;
 
 /// The type of a value at run time. Most are named after their class in Java.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Kind {
+pub enum ValueKind {
     Null,
     Boolean,
     Byte,
@@ -53,43 +53,43 @@ pub enum Kind {
     RoundingMode,
 }
 
-impl Kind {
-    pub const NUMBERS: &[Kind] = &[
-        Kind::Byte,
-        Kind::Short,
-        Kind::Int,
-        Kind::Long,
-        Kind::Float,
-        Kind::Double,
-        Kind::BigDecimal,
+impl ValueKind {
+    pub const NUMBERS: &[ValueKind] = &[
+        ValueKind::Byte,
+        ValueKind::Short,
+        ValueKind::Int,
+        ValueKind::Long,
+        ValueKind::Float,
+        ValueKind::Double,
+        ValueKind::BigDecimal,
     ];
-    pub const COLLECTIONS: &[Kind] = &[Kind::List, Kind::Set];
+    pub const COLLECTIONS: &[ValueKind] = &[ValueKind::List, ValueKind::Set];
     /// The kinds that name a point in time.
-    pub const MOMENTS: &[Kind] = &[
-        Kind::Date,
-        Kind::Instant,
-        Kind::LocalDate,
-        Kind::LocalDateTime,
-        Kind::OffsetDateTime,
-        Kind::ZonedDateTime,
+    pub const TEMPORALS: &[ValueKind] = &[
+        ValueKind::Date,
+        ValueKind::Instant,
+        ValueKind::LocalDate,
+        ValueKind::LocalDateTime,
+        ValueKind::OffsetDateTime,
+        ValueKind::ZonedDateTime,
     ];
 }
 
-impl fmt::Display for Kind {
+impl fmt::Display for ValueKind {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Kind::Null
-            | Kind::Boolean
-            | Kind::Byte
-            | Kind::Short
-            | Kind::Char
-            | Kind::Int
-            | Kind::Long
-            | Kind::Float
-            | Kind::Double => f.write_str(&format!("{self:?}").to_lowercase()),
-            Kind::HugeNumber => f.write_str("number beyond 64 bits"),
-            Kind::BrokenString => f.write_str("String that is not Unicode"),
-            Kind::Entry => f.write_str("Map.Entry"),
+            ValueKind::Null
+            | ValueKind::Boolean
+            | ValueKind::Byte
+            | ValueKind::Short
+            | ValueKind::Char
+            | ValueKind::Int
+            | ValueKind::Long
+            | ValueKind::Float
+            | ValueKind::Double => f.write_str(&format!("{self:?}").to_lowercase()),
+            ValueKind::HugeNumber => f.write_str("number beyond 64 bits"),
+            ValueKind::BrokenString => f.write_str("String that is not Unicode"),
+            ValueKind::Entry => f.write_str("Map.Entry"),
             class => write!(f, "{class:?}"),
         }
     }

@@ -2,8 +2,8 @@
 
 use std::ops::Range;
 
-use super::{Entry, Heap, MapId, Object, Order, Type, Value};
-use crate::error::{CONCURRENT_MODIFICATION, Fault, Outcome, UNSUPPORTED_OPERATION};
+use super::{Heap, KeyOrder, MapEntry, MapId, Object, Type, Value};
+use crate::error::{CONCURRENT_MODIFICATION, Fault, InterpResult, UNSUPPORTED_OPERATION};
 
 /// A list or a set in the arena.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -11,145 +11,158 @@ pub struct ListId(usize);
 
 /// What a view shows of each field of a map.
 #[derive(Clone, Copy, Debug)]
-pub enum Side {
+pub enum ViewKind {
     Keys,
     Values,
     Entries,
 }
 
 #[derive(Clone, Copy)]
-enum Shape<'a> {
+enum ListRepr<'a> {
     /// JSON text, until the script first looks inside, and the order of the maps in it.
-    Unread(&'a str, Order),
+    Unparsed(&'a str, KeyOrder),
     Plain,
     /// An array, which converts what is put in it to this type.
     Array(Type),
     /// The keys of a map that nothing else refers to.
     Set(MapId),
-    View(MapId, Side),
-    /// `of` is never a part itself.
-    Part {
-        of: ListId,
+    View(MapId, ViewKind),
+    /// `parent` is never a part itself.
+    SubList {
+        parent: ListId,
         start: usize,
         len: usize,
     },
 }
 
 pub(super) struct List<'a> {
-    shape: Shape<'a>,
+    repr: ListRepr<'a>,
     items: Vec<Value<'a>>,
 }
 
 impl<'a> Heap<'a> {
-    pub fn new_list(&mut self, items: Vec<Value<'a>>) -> Outcome<ListId> {
-        self.add_list(Shape::Plain, items)
+    pub fn new_list(&mut self, items: Vec<Value<'a>>) -> InterpResult<ListId> {
+        self.add_list(ListRepr::Plain, items)
     }
 
-    pub fn new_array(&mut self, element: Type, items: Vec<Value<'a>>) -> Outcome<Value<'a>> {
+    pub fn new_array(&mut self, element: Type, items: Vec<Value<'a>>) -> InterpResult<Value<'a>> {
         let items = self.assign_all(element, items)?;
-        self.add_list(Shape::Array(element), items).map(Value::List)
+        self.add_list(ListRepr::Array(element), items).map(Value::List)
     }
 
-    pub fn new_set(&mut self, items: Vec<Value<'a>>, order: Order) -> Outcome<Value<'a>> {
+    pub fn new_set(&mut self, items: Vec<Value<'a>>, order: KeyOrder) -> InterpResult<Value<'a>> {
         self.new_map(order).and_then(|map| self.new_set_in(map, items))
     }
 
     /// A set that keeps its items in `map`, which is new.
-    pub fn new_set_in(&mut self, map: MapId, items: Vec<Value<'a>>) -> Outcome<Value<'a>> {
+    pub fn new_set_in(&mut self, map: MapId, items: Vec<Value<'a>>) -> InterpResult<Value<'a>> {
         items.iter().try_for_each(|item| self.put(map, item, Value::Null).map(drop))?;
-        self.add_list(Shape::Set(map), Vec::new()).map(Value::Set)
+        self.add_list(ListRepr::Set(map), Vec::new()).map(Value::Set)
     }
 
-    pub fn new_view(&mut self, map: MapId, side: Side) -> Outcome<Value<'a>> {
-        let view = self.add_list(Shape::View(map, side), Vec::new())?;
-        Ok(if matches!(side, Side::Values) { Value::List(view) } else { Value::Set(view) })
+    pub fn new_view(&mut self, map: MapId, view_kind: ViewKind) -> InterpResult<Value<'a>> {
+        let view = self.add_list(ListRepr::View(map, view_kind), Vec::new())?;
+        Ok(if matches!(view_kind, ViewKind::Values) { Value::List(view) } else { Value::Set(view) })
     }
 
     /// `range` lies within the list.
-    pub fn new_part(&mut self, list: ListId, range: Range<usize>) -> Outcome<ListId> {
-        let (of, offset) = match self.shape(list)? {
-            Shape::Part { of, start, .. } => (of, start),
+    pub fn new_sublist(&mut self, list: ListId, range: Range<usize>) -> InterpResult<ListId> {
+        let (parent, offset) = match self.repr(list)? {
+            ListRepr::SubList { parent, start, .. } => (parent, start),
             // A part of a view could be a key of its own map, and hashing it would never end.
-            Shape::View(..) => (self.copy_items(list).and_then(|items| self.new_list(items))?, 0),
+            ListRepr::View(..) => {
+                (self.copy_items(list).and_then(|items| self.new_list(items))?, 0)
+            }
             _ => (list, 0),
         };
-        self.add_list(Shape::Part { of, start: offset + range.start, len: range.len() }, Vec::new())
+        self.add_list(
+            ListRepr::SubList { parent, start: offset + range.start, len: range.len() },
+            Vec::new(),
+        )
     }
 
-    pub(super) fn new_unread_list(&mut self, json: &'a str, order: Order) -> Outcome<ListId> {
-        self.add_list(Shape::Unread(json, order), Vec::new())
+    pub(super) fn new_unparsed_list(
+        &mut self,
+        json: &'a str,
+        order: KeyOrder,
+    ) -> InterpResult<ListId> {
+        self.add_list(ListRepr::Unparsed(json, order), Vec::new())
     }
 
-    pub(super) fn unread_list(&self, list: ListId) -> Option<&'a str> {
-        if let Shape::Unread(json, _) = self.lists[list.0].shape { Some(json) } else { None }
+    pub(super) fn unparsed_list(&self, list: ListId) -> Option<&'a str> {
+        if let ListRepr::Unparsed(json, _) = self.lists[list.0].repr { Some(json) } else { None }
     }
 
     pub fn is_view(&self, list: ListId) -> bool {
-        matches!(self.lists[list.0].shape, Shape::View(..))
+        matches!(self.lists[list.0].repr, ListRepr::View(..))
     }
 
     /// The type of the items, if the list is an array.
     pub fn element_type(&self, list: ListId) -> Option<Type> {
-        if let Shape::Array(element) = self.lists[list.0].shape { Some(element) } else { None }
+        if let ListRepr::Array(element) = self.lists[list.0].repr { Some(element) } else { None }
     }
 
     /// The order of a set, or of a new set that is to be like this collection.
-    pub fn set_order(&self, list: ListId) -> Order {
-        match self.lists[list.0].shape {
-            Shape::Set(map) => self.map_order(map),
-            _ => Order::Insertion,
+    pub fn set_key_order(&self, list: ListId) -> KeyOrder {
+        match self.lists[list.0].repr {
+            ListRepr::Set(map) => self.map_order(map),
+            _ => KeyOrder::Insertion,
         }
     }
 
-    pub fn len(&mut self, list: ListId) -> Outcome<usize> {
-        Ok(match self.shape(list)? {
-            Shape::Set(map) | Shape::View(map, _) => self.map_len(map)?,
-            Shape::Part { len, .. } => len,
+    pub fn len(&mut self, list: ListId) -> InterpResult<usize> {
+        Ok(match self.repr(list)? {
+            ListRepr::Set(map) | ListRepr::View(map, _) => self.map_len(map)?,
+            ListRepr::SubList { len, .. } => len,
             _ => self.lists[list.0].items.len(),
         })
     }
 
-    pub fn item(&mut self, list: ListId, index: usize) -> Outcome<Option<Value<'a>>> {
-        match self.shape(list)? {
-            Shape::Set(map) => Ok(self.field(map, index)?.map(|(key, _)| key)),
-            Shape::View(map, side) => {
+    pub fn item(&mut self, list: ListId, index: usize) -> InterpResult<Option<Value<'a>>> {
+        match self.repr(list)? {
+            ListRepr::Set(map) => Ok(self.field(map, index)?.map(|(key, _)| key)),
+            ListRepr::View(map, view_kind) => {
                 let Some((key, value)) = self.field(map, index)? else { return Ok(None) };
-                Ok(Some(match side {
-                    Side::Keys => key,
-                    Side::Values => value,
-                    Side::Entries => self.new_object(Object::Entry(Entry { map, key, value }))?,
+                Ok(Some(match view_kind {
+                    ViewKind::Keys => key,
+                    ViewKind::Values => value,
+                    ViewKind::Entries => {
+                        self.new_object(Object::Entry(MapEntry { map, key, value }))?
+                    }
                 }))
             }
-            Shape::Part { of, start, len } if index < len => self.item(of, start + index),
+            ListRepr::SubList { parent, start, len } if index < len => {
+                self.item(parent, start + index)
+            }
             _ => Ok(self.lists[list.0].items.get(index).cloned()),
         }
     }
 
-    pub fn copy_items(&mut self, list: ListId) -> Outcome<Vec<Value<'a>>> {
+    pub fn copy_items(&mut self, list: ListId) -> InterpResult<Vec<Value<'a>>> {
         let len = self.len(list)?;
-        self.scan_items(len)?;
+        self.charge_item_scan(len)?;
         (0..len).map(|index| Ok(self.item(list, index)?.unwrap_or_default())).collect()
     }
 
     /// As `copy_items`, in any order. It never hashes, and so is safe to call while hashing.
-    pub(super) fn copy_unordered(&mut self, set: ListId) -> Outcome<Vec<Value<'a>>> {
-        let (map, side) = match self.shape(set)? {
-            Shape::Set(map) => (map, Side::Keys),
-            Shape::View(map, side) => (map, side),
+    pub(super) fn copy_unordered(&mut self, set: ListId) -> InterpResult<Vec<Value<'a>>> {
+        let (map, view_kind) = match self.repr(set)? {
+            ListRepr::Set(map) => (map, ViewKind::Keys),
+            ListRepr::View(map, view_kind) => (map, view_kind),
             _ => return self.copy_items(set),
         };
         let fields = self.copy_stored_fields(map)?.into_iter();
-        let item = |(key, value)| match side {
-            Side::Keys => Ok(key),
-            Side::Values => Ok(value),
-            Side::Entries => self.new_object(Object::Entry(Entry { map, key, value })),
+        let item = |(key, value)| match view_kind {
+            ViewKind::Keys => Ok(key),
+            ViewKind::Values => Ok(value),
+            ViewKind::Entries => self.new_object(Object::Entry(MapEntry { map, key, value })),
         };
         fields.map(item).collect()
     }
 
     /// Adds an item at the end of a list, or to a set that lacks it. Returns whether it did.
-    pub fn add(&mut self, list: ListId, item: Value<'a>) -> Outcome<bool> {
-        if let Shape::Set(map) = self.shape(list)? {
+    pub fn add(&mut self, list: ListId, item: Value<'a>) -> InterpResult<bool> {
+        if let ListRepr::Set(map) = self.repr(list)? {
             return Ok(self.put(map, &item, Value::Null)?.is_none());
         }
         let len = self.len(list)?;
@@ -162,33 +175,33 @@ impl<'a> Heap<'a> {
         list: ListId,
         range: Range<usize>,
         mut new: Vec<Value<'a>>,
-    ) -> Outcome<()> {
+    ) -> InterpResult<()> {
         let len = self.len(list)?;
-        match self.shape(list)? {
-            Shape::Set(_) | Shape::View(..) if !new.is_empty() => {
+        match self.repr(list)? {
+            ListRepr::Set(_) | ListRepr::View(..) if !new.is_empty() => {
                 let message = "keySet, values and entrySet can only lose items";
                 Err(Fault::new(UNSUPPORTED_OPERATION, message))
             }
-            Shape::Set(map) | Shape::View(map, _) if range.len() == 1 => {
+            ListRepr::Set(map) | ListRepr::View(map, _) if range.len() == 1 => {
                 self.remove_field(map, range.start)
             }
-            Shape::Set(map) | Shape::View(map, _) => {
+            ListRepr::Set(map) | ListRepr::View(map, _) => {
                 let keep: Vec<bool> = (0..len).map(|index| !range.contains(&index)).collect();
                 self.retain_fields(map, &keep)
             }
-            Shape::Part { of, start, .. } => {
+            ListRepr::SubList { parent, start, .. } => {
                 let len = len - range.len() + new.len();
-                self.splice(of, start + range.start..start + range.end, new)?;
-                self.lists[list.0].shape = Shape::Part { of, start, len };
+                self.splice(parent, start + range.start..start + range.end, new)?;
+                self.lists[list.0].repr = ListRepr::SubList { parent, start, len };
                 Ok(())
             }
-            shape => {
-                if let Shape::Array(element) = shape {
+            repr => {
+                if let ListRepr::Array(element) = repr {
                     new = self.assign_all(element, new)?;
                 }
                 let moved = if new.len() == range.len() { new.len() } else { len - range.start };
-                self.scan_items(moved)?;
-                self.allocate_items(new.len().saturating_sub(range.len()))?;
+                self.charge_item_scan(moved)?;
+                self.charge_item_memory(new.len().saturating_sub(range.len()))?;
                 self.lists[list.0].items.splice(range, new);
                 Ok(())
             }
@@ -196,9 +209,9 @@ impl<'a> Heap<'a> {
     }
 
     /// Keeps the items for which `keep` has true. Returns whether any went.
-    pub fn retain(&mut self, list: ListId, keep: &[bool]) -> Outcome<bool> {
-        self.expect_len(list, keep.len())?;
-        if let Shape::Set(map) | Shape::View(map, _) = self.shape(list)? {
+    pub fn retain(&mut self, list: ListId, keep: &[bool]) -> InterpResult<bool> {
+        self.check_len(list, keep.len())?;
+        if let ListRepr::Set(map) | ListRepr::View(map, _) = self.repr(list)? {
             self.retain_fields(map, keep)?;
         } else {
             let items = self.copy_items(list)?.into_iter().zip(keep);
@@ -209,84 +222,86 @@ impl<'a> Heap<'a> {
     }
 
     /// Fails if a list has changed size under a walk, which would skip or repeat items unnoticed.
-    pub fn expect_len(&mut self, list: ListId, len: usize) -> Outcome<()> {
-        if self.len(list)? == len { Ok(()) } else { Err(changed_size()) }
+    pub fn check_len(&mut self, list: ListId, len: usize) -> InterpResult<()> {
+        if self.len(list)? == len { Ok(()) } else { Err(concurrent_modification()) }
     }
 
-    /// The position of the first item that equals `wanted`.
-    pub fn position(&mut self, list: ListId, wanted: &Value<'a>) -> Outcome<Option<usize>> {
-        self.position_within(list, wanted, 0)
+    /// The position of the first item that equals `target`.
+    pub fn position(&mut self, list: ListId, target: &Value<'a>) -> InterpResult<Option<usize>> {
+        self.position_at_depth(list, target, 0)
     }
 
-    fn position_within(
+    fn position_at_depth(
         &mut self,
         list: ListId,
-        wanted: &Value<'a>,
+        target: &Value<'a>,
         depth: usize,
-    ) -> Outcome<Option<usize>> {
+    ) -> InterpResult<Option<usize>> {
         for index in 0..self.len(list)? {
             let item = self.item(list, index)?.unwrap_or_default();
-            if self.equals_within(&item, wanted, depth)? {
+            if self.equals_at_depth(&item, target, depth)? {
                 return Ok(Some(index));
             }
         }
         Ok(None)
     }
 
-    pub fn contains(&mut self, list: ListId, wanted: &Value<'a>) -> Outcome<bool> {
-        self.contains_within(list, wanted, 0)
+    pub fn contains(&mut self, list: ListId, target: &Value<'a>) -> InterpResult<bool> {
+        self.contains_at_depth(list, target, 0)
     }
 
-    pub(super) fn contains_within(
+    pub(super) fn contains_at_depth(
         &mut self,
         list: ListId,
-        wanted: &Value<'a>,
+        target: &Value<'a>,
         depth: usize,
-    ) -> Outcome<bool> {
-        Ok(match self.shape(list)? {
-            Shape::Set(map) | Shape::View(map, Side::Keys) => self.lookup(map, wanted)?.is_some(),
-            _ => self.position_within(list, wanted, depth)?.is_some(),
+    ) -> InterpResult<bool> {
+        Ok(match self.repr(list)? {
+            ListRepr::Set(map) | ListRepr::View(map, ViewKind::Keys) => {
+                self.lookup(map, target)?.is_some()
+            }
+            _ => self.position_at_depth(list, target, depth)?.is_some(),
         })
     }
 
-    /// Removes the first item that equals `unwanted`, and returns whether there was one.
-    pub fn remove_item(&mut self, list: ListId, unwanted: &Value<'a>) -> Outcome<bool> {
-        if let Shape::Set(map) | Shape::View(map, Side::Keys) = self.shape(list)? {
-            return Ok(self.remove(map, unwanted)?.is_some());
+    /// Removes the first item that equals `target`, and returns whether there was one.
+    pub fn remove_item(&mut self, list: ListId, target: &Value<'a>) -> InterpResult<bool> {
+        if let ListRepr::Set(map) | ListRepr::View(map, ViewKind::Keys) = self.repr(list)? {
+            return Ok(self.remove(map, target)?.is_some());
         }
-        let Some(index) = self.position(list, unwanted)? else { return Ok(false) };
+        let Some(index) = self.position(list, target)? else { return Ok(false) };
         self.splice(list, index..index + 1, Vec::new()).map(|()| true)
     }
 
-    fn assign_all(&mut self, ty: Type, items: Vec<Value<'a>>) -> Outcome<Vec<Value<'a>>> {
+    fn assign_all(&mut self, ty: Type, items: Vec<Value<'a>>) -> InterpResult<Vec<Value<'a>>> {
         items.into_iter().map(|item| self.assign(ty, item)).collect()
     }
 
-    fn add_list(&mut self, shape: Shape<'a>, mut items: Vec<Value<'a>>) -> Outcome<ListId> {
-        self.budget.allocate(size_of::<List>())?;
-        self.allocate_items(items.len())?;
+    fn add_list(&mut self, repr: ListRepr<'a>, mut items: Vec<Value<'a>>) -> InterpResult<ListId> {
+        self.budget.charge_memory(size_of::<List>())?;
+        self.charge_item_memory(items.len())?;
         items.shrink_to_fit();
-        self.lists.push(List { shape, items });
+        self.lists.push(List { repr, items });
         Ok(ListId(self.lists.len() - 1))
     }
 
     /// The shape of a list that is ready for use: read, and if it is a part, still within bounds.
-    fn shape(&mut self, list: ListId) -> Outcome<Shape<'a>> {
-        let shape = self.lists[list.0].shape;
-        match shape {
-            Shape::Unread(json, order) => {
+    fn repr(&mut self, list: ListId) -> InterpResult<ListRepr<'a>> {
+        let repr = self.lists[list.0].repr;
+        match repr {
+            ListRepr::Unparsed(json, order) => {
                 self.lists[list.0].items = self.read_items(json, order)?;
-                self.lists[list.0].shape = Shape::Plain;
+                self.lists[list.0].repr = ListRepr::Plain;
             }
-            Shape::Part { of, start, len } if start + len > self.len(of)? => {
-                return Err(changed_size());
+            ListRepr::SubList { parent, start, len } if start + len > self.len(parent)? => {
+                return Err(concurrent_modification());
             }
             _ => {}
         }
-        Ok(self.lists[list.0].shape)
+        Ok(self.lists[list.0].repr)
     }
 }
 
-fn changed_size() -> Fault {
+fn concurrent_modification() -> Fault {
     Fault::new(CONCURRENT_MODIFICATION, "the collection changed size while it was in use")
 }

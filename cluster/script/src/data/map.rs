@@ -8,7 +8,7 @@ use super::hash_order::HashOrder;
 use super::heap::FIELD_BYTES;
 use super::key::{FieldName, Key};
 use super::{Heap, Value};
-use crate::error::Outcome;
+use crate::error::InterpResult;
 
 /// A map's contents, in the order in which they are stored.
 pub(super) type Fields<'a> = IndexMap<Key<'a>, Value<'a>>;
@@ -19,7 +19,7 @@ pub struct MapId(usize);
 
 /// The order in which a script sees the keys of a map or the items of a set.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Order {
+pub enum KeyOrder {
     /// `LinkedHashMap`.
     Insertion,
     /// `HashMap`. Its fields are still stored in the order of insertion.
@@ -30,19 +30,19 @@ pub enum Order {
 
 pub(super) struct Map<'a> {
     /// The JSON text, until the script first looks inside.
-    unread: Option<&'a str>,
+    unparsed: Option<&'a str>,
     fields: Fields<'a>,
-    order: Order,
+    order: KeyOrder,
     hash_order: HashOrder,
 }
 
 impl<'a> Heap<'a> {
-    pub fn new_map(&mut self, order: Order) -> Outcome<MapId> {
+    pub fn new_map(&mut self, order: KeyOrder) -> InterpResult<MapId> {
         self.add_map(None, order)
     }
 
     /// A map whose hash table starts with at least this many buckets.
-    pub fn new_sized_map(&mut self, order: Order, buckets: usize) -> Outcome<MapId> {
+    pub fn new_sized_map(&mut self, order: KeyOrder, buckets: usize) -> InterpResult<MapId> {
         let map = self.new_map(order)?;
         self.maps[map.0].hash_order = HashOrder::with_buckets(buckets);
         Ok(map)
@@ -52,18 +52,22 @@ impl<'a> Heap<'a> {
     pub fn new_record(
         &mut self,
         fields: impl Iterator<Item = (&'a str, Value<'a>)>,
-    ) -> Outcome<MapId> {
+    ) -> InterpResult<MapId> {
         let fields: Fields = fields.map(|(name, value)| (Key::Text(name.into()), value)).collect();
-        self.budget.allocate(fields.len() * FIELD_BYTES)?;
-        let map = self.new_map(Order::Hash)?;
+        self.budget.charge_memory(fields.len() * FIELD_BYTES)?;
+        let map = self.new_map(KeyOrder::Hash)?;
         self.fill(map, fields);
         Ok(map)
     }
 
-    pub(super) fn add_map(&mut self, unread: Option<&'a str>, order: Order) -> Outcome<MapId> {
-        self.budget.allocate(size_of::<Map>())?;
+    pub(super) fn add_map(
+        &mut self,
+        unparsed: Option<&'a str>,
+        order: KeyOrder,
+    ) -> InterpResult<MapId> {
+        self.budget.charge_memory(size_of::<Map>())?;
         let (fields, hash_order) = Default::default();
-        self.maps.push(Map { unread, fields, order, hash_order });
+        self.maps.push(Map { unparsed, fields, order, hash_order });
         Ok(MapId(self.maps.len() - 1))
     }
 
@@ -72,28 +76,28 @@ impl<'a> Heap<'a> {
         if !fields.is_empty() {
             map.hash_order.grow_for(fields.len());
         }
-        (map.unread, map.fields) = (None, fields);
+        (map.unparsed, map.fields) = (None, fields);
     }
 
-    pub(super) fn unread_map(&self, map: MapId) -> Option<&'a str> {
-        self.maps[map.0].unread
+    pub(super) fn unparsed_map(&self, map: MapId) -> Option<&'a str> {
+        self.maps[map.0].unparsed
     }
 
-    pub fn map_order(&self, map: MapId) -> Order {
+    pub fn map_order(&self, map: MapId) -> KeyOrder {
         self.maps[map.0].order
     }
 
     /// The map, with its JSON text read.
-    fn opened(&mut self, map: MapId) -> Outcome<&mut Map<'a>> {
-        if let Some(json) = self.unread_map(map) {
+    fn parsed_map(&mut self, map: MapId) -> InterpResult<&mut Map<'a>> {
+        if let Some(json) = self.unparsed_map(map) {
             let fields = self.read_fields(json, self.map_order(map))?;
             self.fill(map, fields);
         }
         Ok(&mut self.maps[map.0])
     }
 
-    pub fn map_len(&mut self, map: MapId) -> Outcome<usize> {
-        Ok(self.opened(map)?.fields.len())
+    pub fn map_len(&mut self, map: MapId) -> InterpResult<usize> {
+        Ok(self.parsed_map(map)?.fields.len())
     }
 
     /// The field at `position` in the order of storage.
@@ -101,70 +105,78 @@ impl<'a> Heap<'a> {
         &mut self,
         map: MapId,
         position: usize,
-    ) -> Outcome<Option<(Value<'a>, Value<'a>)>> {
-        let field = self.opened(map)?.fields.get_index(position);
+    ) -> InterpResult<Option<(Value<'a>, Value<'a>)>> {
+        let field = self.parsed_map(map)?.fields.get_index(position);
         Ok(field.map(|(key, value)| (key.value(), value.clone())))
     }
 
     /// The field that a script sees at `index` when it iterates.
-    pub fn field(&mut self, map: MapId, index: usize) -> Outcome<Option<(Value<'a>, Value<'a>)>> {
+    pub fn field(
+        &mut self,
+        map: MapId,
+        index: usize,
+    ) -> InterpResult<Option<(Value<'a>, Value<'a>)>> {
         let position = self.position_at(map, index)?;
         self.stored_field(map, position)
     }
 
     /// Translates from the order of iteration to that of storage.
-    fn position_at(&mut self, map: MapId, index: usize) -> Outcome<usize> {
+    fn position_at(&mut self, map: MapId, index: usize) -> InterpResult<usize> {
         let len = self.map_len(map)?;
-        if self.map_order(map) != Order::Hash || len < 2 || index >= len {
+        if self.map_order(map) != KeyOrder::Hash || len < 2 || index >= len {
             return Ok(index);
         }
         if self.maps[map.0].hash_order.position(index).is_none() {
             let keys: Vec<_> = self.maps[map.0].fields.keys().map(Key::value).collect();
-            let hashes = keys.iter().map(|key| self.hash(key)).collect::<Outcome<Vec<_>>>()?;
-            self.maps[map.0].hash_order.arrange(&hashes);
+            let hashes = keys.iter().map(|key| self.hash(key)).collect::<InterpResult<Vec<_>>>()?;
+            self.maps[map.0].hash_order.compute_order(&hashes);
         }
         Ok(self.maps[map.0].hash_order.position(index).unwrap_or(index))
     }
 
     /// The fields in the order of iteration.
-    pub fn copy_fields(&mut self, map: MapId) -> Outcome<Vec<(Value<'a>, Value<'a>)>> {
+    pub fn copy_fields(&mut self, map: MapId) -> InterpResult<Vec<(Value<'a>, Value<'a>)>> {
         let len = self.map_len(map)?;
-        self.budget.scan(len * FIELD_BYTES)?;
+        self.budget.charge_scan(len * FIELD_BYTES)?;
         (0..len).filter_map(|index| self.field(map, index).transpose()).collect()
     }
 
     /// The fields in the order of storage, for work whose result does not depend on the order.
-    pub fn copy_stored_fields(&mut self, map: MapId) -> Outcome<Vec<(Value<'a>, Value<'a>)>> {
+    pub fn copy_stored_fields(&mut self, map: MapId) -> InterpResult<Vec<(Value<'a>, Value<'a>)>> {
         let len = self.map_len(map)?;
-        self.budget.scan(len * FIELD_BYTES)?;
+        self.budget.charge_scan(len * FIELD_BYTES)?;
         (0..len).filter_map(|index| self.stored_field(map, index).transpose()).collect()
     }
 
-    pub fn get(&mut self, map: MapId, key: &str) -> Outcome<Option<Value<'a>>> {
-        self.budget.scan(key.len())?;
-        Ok(self.opened(map)?.fields.get(&FieldName(key)).cloned())
+    pub fn get(&mut self, map: MapId, key: &str) -> InterpResult<Option<Value<'a>>> {
+        self.budget.charge_scan(key.len())?;
+        Ok(self.parsed_map(map)?.fields.get(&FieldName(key)).cloned())
     }
 
     /// As `get`, for a key of any type.
-    pub fn lookup(&mut self, map: MapId, key: &Value<'a>) -> Outcome<Option<Value<'a>>> {
+    pub fn lookup(&mut self, map: MapId, key: &Value<'a>) -> InterpResult<Option<Value<'a>>> {
         Ok(self.find(map, key)?.map(|position| self.maps[map.0].fields[position].clone()))
     }
 
-    fn find(&mut self, map: MapId, key: &Value<'a>) -> Outcome<Option<usize>> {
-        if self.map_order(map) == Order::Sorted {
-            return Ok(self.bisect(map, key)?.ok());
+    fn find(&mut self, map: MapId, key: &Value<'a>) -> InterpResult<Option<usize>> {
+        if self.map_order(map) == KeyOrder::Sorted {
+            return Ok(self.binary_search(map, key)?.ok());
         }
         let key = self.key(key)?;
-        Ok(self.opened(map)?.fields.get_index_of(&key))
+        Ok(self.parsed_map(map)?.fields.get_index_of(&key))
     }
 
-    /// Where `wanted` is in a sorted map, or else where it belongs.
-    fn bisect(&mut self, map: MapId, wanted: &Value<'a>) -> Outcome<Result<usize, usize>> {
+    /// Where `target` is in a sorted map, or else where it belongs.
+    fn binary_search(
+        &mut self,
+        map: MapId,
+        target: &Value<'a>,
+    ) -> InterpResult<Result<usize, usize>> {
         let mut range = 0..self.map_len(map)?;
         while !range.is_empty() {
             let middle = range.start.midpoint(range.end);
             let (key, _) = self.stored_field(map, middle)?.unwrap_or_default();
-            match self.order(&key, wanted)? {
+            match self.compare(&key, target)? {
                 Ordering::Less => range.start = middle + 1,
                 Ordering::Equal => return Ok(Ok(middle)),
                 Ordering::Greater => range.end = middle,
@@ -179,18 +191,23 @@ impl<'a> Heap<'a> {
         map: MapId,
         key: &Value<'a>,
         value: Value<'a>,
-    ) -> Outcome<Option<Value<'a>>> {
+    ) -> InterpResult<Option<Value<'a>>> {
         self.insert(map, key, value, HashOrder::append)
     }
 
     /// As `put`, for `compute`, `merge` and their like, which order a `HashMap` differently.
-    pub fn put_computed(&mut self, map: MapId, key: &Value<'a>, value: Value<'a>) -> Outcome<()> {
+    pub fn put_computed(
+        &mut self,
+        map: MapId,
+        key: &Value<'a>,
+        value: Value<'a>,
+    ) -> InterpResult<()> {
         self.insert(map, key, value, HashOrder::prepend).map(drop)
     }
 
     /// Grows a hash table as Java does at the start of `compute`, `merge` and their like.
-    pub fn prepare_to_compute(&mut self, map: MapId) -> Outcome<()> {
-        self.opened(map).map(|map| map.hash_order.grow_for(map.fields.len()))
+    pub fn prepare_to_compute(&mut self, map: MapId) -> InterpResult<()> {
+        self.parsed_map(map).map(|map| map.hash_order.grow_for(map.fields.len()))
     }
 
     fn insert(
@@ -198,69 +215,71 @@ impl<'a> Heap<'a> {
         map: MapId,
         key: &Value<'a>,
         value: Value<'a>,
-        record: fn(&mut HashOrder, usize),
-    ) -> Outcome<Option<Value<'a>>> {
+        record_insertion: fn(&mut HashOrder, usize),
+    ) -> InterpResult<Option<Value<'a>>> {
         let (len, order, stored_key) = (self.map_len(map)?, self.map_order(map), self.key(key)?);
         let bytes = FIELD_BYTES + stored_key.extra_bytes();
-        let place = if order == Order::Sorted { Some(self.bisect(map, key)?) } else { None };
+        let sorted_position =
+            if order == KeyOrder::Sorted { Some(self.binary_search(map, key)?) } else { None };
         let Map { fields, hash_order, .. } = &mut self.maps[map.0];
-        let previous = match place {
+        let previous = match sorted_position {
             None => fields.insert(stored_key, value),
             Some(Ok(position)) => Some(std::mem::replace(&mut fields[position], value)),
             Some(Err(position)) => {
-                self.budget.scan((len - position) * FIELD_BYTES)?;
+                self.budget.charge_scan((len - position) * FIELD_BYTES)?;
                 fields.insert_before(position, stored_key, value).1
             }
         };
         if previous.is_none() {
-            if order == Order::Hash {
-                record(hash_order, len + 1);
+            if order == KeyOrder::Hash {
+                record_insertion(hash_order, len + 1);
             }
-            self.budget.allocate(bytes)?;
+            self.budget.charge_memory(bytes)?;
         }
         Ok(previous)
     }
 
-    pub fn put_all(&mut self, into: MapId, from: MapId) -> Outcome<()> {
+    pub fn put_all(&mut self, into: MapId, from: MapId) -> InterpResult<()> {
         let fields = self.copy_fields(from)?;
-        self.opened(into)?.hash_order.reserve(fields.len());
+        self.parsed_map(into)?.hash_order.reserve(fields.len());
         fields.into_iter().try_for_each(|(key, value)| self.put(into, &key, value).map(drop))
     }
 
-    pub fn remove(&mut self, map: MapId, key: &Value<'a>) -> Outcome<Option<Value<'a>>> {
+    pub fn remove(&mut self, map: MapId, key: &Value<'a>) -> InterpResult<Option<Value<'a>>> {
         self.find(map, key)?.map_or(Ok(None), |position| self.remove_position(map, position))
     }
 
     /// Removes the field that a script sees at `index`.
-    pub(super) fn remove_field(&mut self, map: MapId, index: usize) -> Outcome<()> {
+    pub(super) fn remove_field(&mut self, map: MapId, index: usize) -> InterpResult<()> {
         let position = self.position_at(map, index)?;
         self.remove_position(map, position).map(drop)
     }
 
-    fn remove_position(&mut self, map: MapId, position: usize) -> Outcome<Option<Value<'a>>> {
+    fn remove_position(&mut self, map: MapId, position: usize) -> InterpResult<Option<Value<'a>>> {
         let Map { fields, hash_order, .. } = &mut self.maps[map.0];
         let moved = fields.len() - position;
-        self.budget.scan(moved * FIELD_BYTES + hash_order.tracked() * size_of::<usize>())?;
+        self.budget
+            .charge_scan(moved * FIELD_BYTES + hash_order.cached_len() * size_of::<usize>())?;
         hash_order.remove(position);
         Ok(fields.shift_remove_index(position).map(|(_, value)| value))
     }
 
     /// Keeps the fields for which `keep`, which is in the order of iteration, has true.
-    pub(super) fn retain_fields(&mut self, map: MapId, keep: &[bool]) -> Outcome<()> {
-        self.budget.scan(keep.len() * FIELD_BYTES)?;
+    pub(super) fn retain_fields(&mut self, map: MapId, keep: &[bool]) -> InterpResult<()> {
+        self.budget.charge_scan(keep.len() * FIELD_BYTES)?;
         let mut by_position = vec![false; keep.len()];
         for index in (0..keep.len()).filter(|index| keep[*index]) {
             by_position[self.position_at(map, index)?] = true;
         }
-        let Map { fields, hash_order, .. } = self.opened(map)?;
-        let mut verdicts = by_position.iter();
-        fields.retain(|_, _| verdicts.next() == Some(&true));
+        let Map { fields, hash_order, .. } = self.parsed_map(map)?;
+        let mut keep_flags = by_position.iter();
+        fields.retain(|_, _| keep_flags.next() == Some(&true));
         hash_order.retain(&by_position);
         Ok(())
     }
 
-    pub fn clear(&mut self, map: MapId) -> Outcome<()> {
-        let map = self.opened(map)?;
+    pub fn clear(&mut self, map: MapId) -> InterpResult<()> {
+        let map = self.parsed_map(map)?;
         map.fields = Fields::new();
         map.hash_order.retain(&[]);
         Ok(())

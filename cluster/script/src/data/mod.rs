@@ -25,12 +25,14 @@ mod write;
 pub use budget::Budget;
 pub use decimal::{Decimal, ROUNDING_MODES, not_a_number};
 pub use heap::Heap;
-pub use kind::Kind;
-pub use list::{ListId, Side};
-pub use map::{MapId, Order};
-pub use number::{Arithmetic, Number, Primitive, overflow};
+pub use kind::ValueKind;
+pub use list::{ListId, ViewKind};
+pub use map::{KeyOrder, MapId};
+pub use number::{ArithmeticOp, Number, Primitive, overflow};
 pub use number_format::{NumberFormat, group_digits};
-pub use object::{Cursor, Entry, Exception, Matcher, Object, ObjectId, Optional, Stage, Stream};
+pub use object::{
+    Cursor, Exception, MapEntry, Matcher, Object, ObjectId, Optional, Stream, StreamStage,
+};
 pub use parse::{parse_integer, parse_number};
 pub use text::Text;
 pub use types::Type;

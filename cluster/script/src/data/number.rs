@@ -4,7 +4,7 @@ use std::cmp::Ordering;
 use std::fmt;
 use std::str::FromStr;
 
-use crate::error::{ARITHMETIC, Fault, Outcome};
+use crate::error::{ARITHMETIC, Fault, InterpResult};
 
 /// A number of one of Java's primitive types.
 #[derive(Clone, Copy, Debug)]
@@ -18,7 +18,7 @@ pub enum Number {
     Double(f64),
     /// The `double` that Painless's `Math.max`, `min` and `abs` return for integers. It computes
     /// and prints as a `double`, but is stored with all its digits and without `.0`.
-    WholeDouble(i64),
+    IntegralDouble(i64),
 }
 
 /// The numeric types, in the order of promotion.
@@ -35,7 +35,7 @@ pub enum Primitive {
 
 /// The operators that apply to integers and floats alike.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Arithmetic {
+pub enum ArithmeticOp {
     Add,
     Subtract,
     Multiply,
@@ -77,7 +77,7 @@ impl Number {
             Number::Int(_) => Primitive::Int,
             Number::Long(_) => Primitive::Long,
             Number::Float(_) => Primitive::Float,
-            Number::Double(_) | Number::WholeDouble(_) => Primitive::Double,
+            Number::Double(_) | Number::IntegralDouble(_) => Primitive::Double,
         }
     }
 
@@ -88,13 +88,13 @@ impl Number {
             Number::Short(value) => Some(value.into()),
             Number::Char(value) => Some(value.into()),
             Number::Int(value) => Some(value.into()),
-            Number::Long(value) | Number::WholeDouble(value) => Some(value),
+            Number::Long(value) | Number::IntegralDouble(value) => Some(value),
             Number::Float(_) | Number::Double(_) => None,
         }
     }
 
     /// The value, if a `long` can hold it exactly.
-    pub fn whole(self) -> Option<i64> {
+    pub fn to_exact_long(self) -> Option<i64> {
         self.integer().or_else(|| {
             let value = self.double();
             let fits = (i64::MIN as f64..-(i64::MIN as f64)).contains(&value);
@@ -111,7 +111,7 @@ impl Number {
     }
 
     /// An integer is rounded once, and not by way of a `double`.
-    fn single(self) -> f32 {
+    fn float(self) -> f32 {
         if self.primitive().is_integral() { self.long() as f32 } else { self.double() as f32 }
     }
 
@@ -136,7 +136,7 @@ impl Number {
             Primitive::Char => Number::Char(int() as u16),
             Primitive::Int => Number::Int(int()),
             Primitive::Long => Number::Long(self.long()),
-            Primitive::Float => Number::Float(self.single()),
+            Primitive::Float => Number::Float(self.float()),
             Primitive::Double => Number::Double(self.double()),
         }
     }
@@ -144,12 +144,12 @@ impl Number {
     /// As `cast`, but `None` where an integer type would wrap or drop a fraction.
     pub fn convert(self, to: Primitive) -> Option<Number> {
         let converted = self.cast(to);
-        (!to.is_integral() || converted.integer() == self.whole()).then_some(converted)
+        (!to.is_integral() || converted.integer() == self.to_exact_long()).then_some(converted)
     }
 
     /// An `int` result that needs more than 32 bits is a `long`. Beyond 64 bits it is an error.
     #[inline]
-    pub fn apply(self, op: Arithmetic, other: Number) -> Outcome<Number> {
+    pub fn apply(self, op: ArithmeticOp, other: Number) -> InterpResult<Number> {
         match (self, other) {
             (Number::Int(a), Number::Int(b)) => {
                 op.on_longs(a.into(), b.into()).map(Number::int_or_long)
@@ -159,20 +159,20 @@ impl Number {
         }
     }
 
-    fn apply_promoted(self, op: Arithmetic, other: Number) -> Outcome<Number> {
+    fn apply_promoted(self, op: ArithmeticOp, other: Number) -> InterpResult<Number> {
         Ok(match self.primitive().promote(other.primitive()) {
             Primitive::Double => Number::Double(op.on_doubles(self.double(), other.double())),
             // A `double` has enough digits that rounding twice gives the same `float`.
             Primitive::Float => {
-                Number::Float(op.on_doubles(self.single().into(), other.single().into()) as f32)
+                Number::Float(op.on_doubles(self.float().into(), other.float().into()) as f32)
             }
             Primitive::Long => Number::Long(op.on_longs(self.long(), other.long())?),
             _ => Number::int_or_long(op.on_longs(self.long(), other.long())?),
         })
     }
 
-    pub fn negate(self) -> Outcome<Number> {
-        self.apply(Arithmetic::Multiply, Number::Int(-1))
+    pub fn negate(self) -> InterpResult<Number> {
+        self.apply(ArithmeticOp::Multiply, Number::Int(-1))
     }
 
     /// The order that `<` and `==` see, in which NaN has no place.
@@ -182,7 +182,7 @@ impl Number {
         }
         match self.primitive().promote(other.primitive()) {
             Primitive::Double => self.double().partial_cmp(&other.double()),
-            Primitive::Float => self.single().partial_cmp(&other.single()),
+            Primitive::Float => self.float().partial_cmp(&other.float()),
             _ => Some(self.long().cmp(&other.long())),
         }
     }
@@ -190,14 +190,15 @@ impl Number {
     /// The order for sorting. Unlike `compare` it is transitive, also where several integers round
     /// to one float.
     pub fn total_order(self, other: Number) -> Ordering {
-        let whole = |number: Number| number.integer().map_or(number.double() as i128, i128::from);
+        let as_integer =
+            |number: Number| number.integer().map_or(number.double() as i128, i128::from);
         // The sign of a NaN depends on the processor, so it must not decide anything.
         let float = |number: Number| Some(number.double()).filter(|f| !f.is_nan());
         let by_float = match (float(self), float(other)) {
             (Some(a), Some(b)) => a.total_cmp(&b),
             (a, b) => a.is_none().cmp(&b.is_none()),
         };
-        by_float.then_with(|| whole(self).cmp(&whole(other)))
+        by_float.then_with(|| as_integer(self).cmp(&as_integer(other)))
     }
 
     /// The bits by which Java's `equals` and `hashCode` tell numbers of one type apart.
@@ -212,7 +213,7 @@ impl Number {
     }
 
     /// The character that a `char` stands for. Half a surrogate pair is an error.
-    pub fn character(self) -> Outcome<char> {
+    pub fn character(self) -> InterpResult<char> {
         let code = self.long();
         let char = u32::try_from(code).ok().and_then(char::from_u32);
         char.ok_or_else(|| {
@@ -221,27 +222,27 @@ impl Number {
     }
 }
 
-impl Arithmetic {
-    fn on_longs(self, a: i64, b: i64) -> Outcome<i64> {
+impl ArithmeticOp {
+    fn on_longs(self, a: i64, b: i64) -> InterpResult<i64> {
         match self {
-            Arithmetic::Add => a.checked_add(b),
-            Arithmetic::Subtract => a.checked_sub(b),
-            Arithmetic::Multiply => a.checked_mul(b),
+            ArithmeticOp::Add => a.checked_add(b),
+            ArithmeticOp::Subtract => a.checked_sub(b),
+            ArithmeticOp::Multiply => a.checked_mul(b),
             _ if b == 0 => return Err(division_by_zero()),
-            Arithmetic::Divide => a.checked_div(b),
+            ArithmeticOp::Divide => a.checked_div(b),
             // The least integer modulo -1 is 0, although the quotient overflows.
-            Arithmetic::Remainder => Some(a.wrapping_rem(b)),
+            ArithmeticOp::Remainder => Some(a.wrapping_rem(b)),
         }
         .ok_or_else(overflow)
     }
 
     fn on_doubles(self, a: f64, b: f64) -> f64 {
         match self {
-            Arithmetic::Add => a + b,
-            Arithmetic::Subtract => a - b,
-            Arithmetic::Multiply => a * b,
-            Arithmetic::Divide => a / b,
-            Arithmetic::Remainder => a % b,
+            ArithmeticOp::Add => a + b,
+            ArithmeticOp::Subtract => a - b,
+            ArithmeticOp::Multiply => a * b,
+            ArithmeticOp::Divide => a / b,
+            ArithmeticOp::Remainder => a % b,
         }
     }
 }
@@ -290,8 +291,8 @@ fn write_float(f: &mut fmt::Formatter<'_>, scientific: &str) -> fmt::Result {
     match exponent.parse::<isize>().map_err(|_| fmt::Error)? {
         exponent @ 0..7 => {
             let width = exponent.unsigned_abs();
-            let (whole, fraction) = rest.split_at(width.min(rest.len()));
-            write!(f, "{first}{whole:0<width$}.{fraction:0<1}")
+            let (integer_part, fraction) = rest.split_at(width.min(rest.len()));
+            write!(f, "{first}{integer_part:0<width$}.{fraction:0<1}")
         }
         exponent @ -3..0 => {
             let ((sign, first), width) = (first.split_at(first.len() - 1), exponent.unsigned_abs());

@@ -1,15 +1,15 @@
 //! Java's `DecimalFormat`, with English symbols.
 
-use super::{Arithmetic, Decimal, Number, Value};
-use crate::error::{Fault, Outcome};
+use super::{ArithmeticOp, Decimal, Number, Value};
+use crate::error::{Fault, InterpResult};
 use crate::limits::MAX_DECIMAL_DIGITS;
 
 /// A parsed pattern, and the settings that can change it.
 #[derive(Clone)]
 pub struct NumberFormat {
     /// The text before and after a positive number.
-    positive: [String; 2],
-    negative: [String; 2],
+    positive_affixes: [String; 2],
+    negative_affixes: [String; 2],
     multiplier: i32,
     pub min_integer_digits: usize,
     pub min_fraction_digits: usize,
@@ -62,7 +62,7 @@ impl Subpattern {
 }
 
 impl NumberFormat {
-    pub fn parse(pattern: &str) -> Outcome<NumberFormat> {
+    pub fn parse(pattern: &str) -> InterpResult<NumberFormat> {
         NumberFormat::from_pattern(pattern).map_err(|problem| {
             Fault::unsupported(format!("the number pattern [{pattern}] {problem}"))
         })
@@ -89,7 +89,7 @@ impl NumberFormat {
         let has_own_affixes = !negative.digits.is_empty() && negative.affixes != positive.affixes;
         let [prefix, suffix] = &positive.affixes;
         Ok(NumberFormat {
-            negative: if has_own_affixes {
+            negative_affixes: if has_own_affixes {
                 negative.affixes
             } else {
                 [format!("-{prefix}"), suffix.clone()]
@@ -102,17 +102,17 @@ impl NumberFormat {
             grouping_used: integer.contains(','),
             always_shows_point: digits.starts_with('.') || digits.ends_with('.'),
             rounding: "HALF_EVEN",
-            positive: positive.affixes,
+            positive_affixes: positive.affixes,
         })
     }
 
     /// About the length of what it prints.
-    pub fn size(&self) -> usize {
-        let affixes = self.positive.iter().chain(&self.negative).map(String::len);
+    pub fn approx_len(&self) -> usize {
+        let affixes = self.positive_affixes.iter().chain(&self.negative_affixes).map(String::len);
         affixes.sum::<usize>() + self.min_integer_digits + self.max_fraction_digits
     }
 
-    pub fn format(&self, value: &Value<'_>) -> Outcome<String> {
+    pub fn format(&self, value: &Value<'_>) -> InterpResult<String> {
         let (digits, is_negative) = match value {
             Value::Number(number, _) if number.integer().is_none() => {
                 let scaled = number.double() * f64::from(self.multiplier);
@@ -126,22 +126,23 @@ impl NumberFormat {
                 let decimal =
                     value.decimal().cloned().or_else(|_| value.int().map(Decimal::from))?;
                 let scaled =
-                    decimal.apply(Arithmetic::Multiply, &i64::from(self.multiplier).into())?;
+                    decimal.apply(ArithmeticOp::Multiply, &i64::from(self.multiplier).into())?;
                 (self.digits(&scaled)?, scaled.signum() < 0)
             }
         };
-        let [prefix, suffix] = if is_negative { &self.negative } else { &self.positive };
+        let [prefix, suffix] =
+            if is_negative { &self.negative_affixes } else { &self.positive_affixes };
         Ok(format!("{prefix}{digits}{suffix}"))
     }
 
     /// Java shows a `double`'s usual digits, but rounds by its exact value: 2.675 becomes 2.67.
-    fn decimal_of(&self, value: f64) -> Outcome<Decimal> {
-        let printed = Decimal::printed(Number::Double(value))?.strip_trailing_zeros()?;
+    fn decimal_of(&self, value: f64) -> InterpResult<Decimal> {
+        let printed = Decimal::from_number(Number::Double(value))?.strip_trailing_zeros()?;
         let fits = printed.scale() <= self.max_fraction_digits as i64;
-        if fits { Ok(printed) } else { Decimal::exact(value) }
+        if fits { Ok(printed) } else { Decimal::from_exact_double(value) }
     }
 
-    fn digits(&self, value: &Decimal) -> Outcome<String> {
+    fn digits(&self, value: &Decimal) -> InterpResult<String> {
         let scale = self.max_fraction_digits as i64;
         // Java does not round up a value whose first digit lies two or more places past the last.
         let mode = if value.scale() - value.precision() > scale { "DOWN" } else { self.rounding };
@@ -162,10 +163,10 @@ impl NumberFormat {
 }
 
 /// Puts a comma before every `size` digits from the right, or none if `size` is 0.
-pub fn group_digits(digits: &str, size: usize) -> String {
+pub fn group_digits(digits: &str, group_size: usize) -> String {
     let mut grouped = String::new();
     for (index, digit) in digits.char_indices() {
-        if index > 0 && (digits.len() - index).is_multiple_of(size) {
+        if index > 0 && (digits.len() - index).is_multiple_of(group_size) {
             grouped.push(',');
         }
         grouped.push(digit);

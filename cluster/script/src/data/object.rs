@@ -5,11 +5,11 @@ use std::rc::Rc;
 
 use jiff::{SignedDuration, Span};
 
-use super::{Heap, Kind, ListId, MapId, NumberFormat, Text, Type, Value};
-use crate::error::{Fault, Outcome};
+use super::{Heap, ListId, MapId, NumberFormat, Text, Type, Value, ValueKind};
+use crate::error::{Fault, InterpResult};
 use crate::eval::Function;
 use crate::pattern::Searcher;
-use crate::time::{Formatter, Moment, Zone};
+use crate::time::{Formatter, Temporal, Zone};
 
 /// An object in the arena.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -17,7 +17,7 @@ pub struct ObjectId(usize);
 
 /// A field as it was when it was listed.
 #[derive(Clone)]
-pub struct Entry<'a> {
+pub struct MapEntry<'a> {
     pub map: MapId,
     pub key: Value<'a>,
     pub value: Value<'a>,
@@ -46,16 +46,16 @@ pub struct Matcher<'a> {
     pub pattern: Value<'a>,
     pub text: Text<'a>,
     /// The last match, and whether it had to be all of the text.
-    pub found: Option<(Range<usize>, bool)>,
+    pub last_match: Option<(Range<usize>, bool)>,
     /// Where the next search starts.
-    pub from: usize,
+    pub search_start: usize,
 }
 
 /// Items, and what is still to be done to each as it is drawn.
 #[derive(Clone)]
 pub struct Stream<'a> {
     pub source: ListId,
-    pub stages: Rc<[Stage<'a>]>,
+    pub stages: Rc<[StreamStage<'a>]>,
     /// The type of the items that come out: a primitive for `IntStream` and its like, else `def`.
     pub element: Type,
 }
@@ -70,7 +70,7 @@ pub struct Optional<'a> {
 
 /// One step of a stream.
 #[derive(Clone)]
-pub enum Stage<'a> {
+pub enum StreamStage<'a> {
     Filter(Value<'a>),
     Map(Value<'a>),
     Peek(Value<'a>),
@@ -86,7 +86,7 @@ macro_rules! objects {
 
         impl<'a> Heap<'a> {$(
             #[doc = concat!("The state of a `", $name, "`, or a fault if the value is none.")]
-            pub fn $accessor(&mut self, value: &Value<'a>) -> Outcome<&mut $type> {
+            pub fn $accessor(&mut self, value: &Value<'a>) -> InterpResult<&mut $type> {
                 if let Value::Object(_, id) = value
                     && let Object::$variant(state) = &mut self.objects[id.0]
                 {
@@ -102,12 +102,12 @@ objects! {
     Builder(String) => builder, "StringBuilder";
     Cursor(Cursor) => cursor, "Iterator";
     Duration(SignedDuration) => duration, "Duration";
-    Entry(Entry<'a>) => entry, "Map.Entry";
+    Entry(MapEntry<'a>) => entry, "Map.Entry";
     Exception(Exception<'a>) => exception, "Exception";
     Formatter(Formatter<'a>) => formatter, "DateTimeFormatter";
     Function(Function<'a>) => function, "Function";
     Matcher(Matcher<'a>) => matcher, "Matcher";
-    Moment(Moment) => moment, "date or time";
+    Temporal(Temporal) => temporal, "date or time";
     NumberFormat(Box<NumberFormat>) => number_format, "NumberFormat";
     Optional(Optional<'a>) => optional, "Optional";
     Pattern(Box<Searcher>) => pattern, "Pattern";
@@ -117,25 +117,25 @@ objects! {
 }
 
 impl<'a> Heap<'a> {
-    pub fn new_object(&mut self, object: Object<'a>) -> Outcome<Value<'a>> {
+    pub fn new_object(&mut self, object: Object<'a>) -> InterpResult<Value<'a>> {
         let kind = match &object {
-            Object::Builder(_) => Kind::StringBuilder,
-            Object::Cursor(_) => Kind::Iterator,
-            Object::Duration(_) => Kind::Duration,
-            Object::Entry(_) => Kind::Entry,
-            Object::Exception(_) => Kind::Exception,
-            Object::Formatter(_) => Kind::DateTimeFormatter,
-            Object::Function(_) => Kind::Function,
-            Object::Matcher(_) => Kind::Matcher,
-            Object::Moment(moment) => moment.kind,
-            Object::NumberFormat(_) => Kind::NumberFormat,
-            Object::Optional(_) => Kind::Optional,
-            Object::Pattern(_) => Kind::Pattern,
-            Object::Period(_) => Kind::Period,
-            Object::Stream(_) => Kind::Stream,
-            Object::Zone(_) => Kind::ZoneId,
+            Object::Builder(_) => ValueKind::StringBuilder,
+            Object::Cursor(_) => ValueKind::Iterator,
+            Object::Duration(_) => ValueKind::Duration,
+            Object::Entry(_) => ValueKind::Entry,
+            Object::Exception(_) => ValueKind::Exception,
+            Object::Formatter(_) => ValueKind::DateTimeFormatter,
+            Object::Function(_) => ValueKind::Function,
+            Object::Matcher(_) => ValueKind::Matcher,
+            Object::Temporal(temporal) => temporal.kind,
+            Object::NumberFormat(_) => ValueKind::NumberFormat,
+            Object::Optional(_) => ValueKind::Optional,
+            Object::Pattern(_) => ValueKind::Pattern,
+            Object::Period(_) => ValueKind::Period,
+            Object::Stream(_) => ValueKind::Stream,
+            Object::Zone(_) => ValueKind::ZoneId,
         };
-        self.budget.allocate(size_of::<Object>())?;
+        self.budget.charge_memory(size_of::<Object>())?;
         self.objects.push(object);
         Ok(Value::Object(kind, ObjectId(self.objects.len() - 1)))
     }
@@ -148,8 +148,8 @@ impl<'a> Heap<'a> {
     pub fn with_searcher<T>(
         &mut self,
         pattern: &Value<'a>,
-        work: impl FnOnce(&mut Searcher, &mut super::Budget) -> Outcome<T>,
-    ) -> Outcome<T> {
+        work: impl FnOnce(&mut Searcher, &mut super::Budget) -> InterpResult<T>,
+    ) -> InterpResult<T> {
         if let Value::Object(_, id) = pattern
             && let Object::Pattern(searcher) = &mut self.objects[id.0]
         {
@@ -159,16 +159,16 @@ impl<'a> Heap<'a> {
     }
 
     /// What throwing an exception comes to.
-    pub fn fault(&mut self, exception: &Value<'a>) -> Outcome<Fault> {
+    pub fn exception_to_fault(&mut self, exception: &Value<'a>) -> InterpResult<Fault> {
         let Exception { class, message } = self.exception(exception)?.clone();
         let message = if message.is_null() { class.clone() } else { self.display(&message)? };
-        self.budget.scan(class.len() + message.len())?;
+        self.budget.charge_scan(class.len() + message.len())?;
         Ok(Fault::new(&class, &*message))
     }
 
     /// Writes through to the entry's map, unless the field has left it. Returns the old value.
-    pub fn set_entry(&mut self, entry: &Value<'a>, value: Value<'a>) -> Outcome<Value<'a>> {
-        let Entry { map, key, .. } = self.entry(entry)?.clone();
+    pub fn set_entry(&mut self, entry: &Value<'a>, value: Value<'a>) -> InterpResult<Value<'a>> {
+        let MapEntry { map, key, .. } = self.entry(entry)?.clone();
         if self.lookup(map, &key)?.is_some() {
             self.put(map, &key, value.clone())?;
         }

@@ -1,9 +1,9 @@
 //! Numbers from text, as Java's `parseInt`, `parseDouble` and their like read them.
 
 use super::{Number, Primitive, not_a_number};
-use crate::error::Outcome;
+use crate::error::InterpResult;
 
-pub fn parse_number(text: &str, ty: Primitive) -> Outcome<Number> {
+pub fn parse_number(text: &str, ty: Primitive) -> InterpResult<Number> {
     if ty.is_integral() {
         return parse_integer(text, 10, ty);
     }
@@ -22,7 +22,7 @@ pub fn parse_number(text: &str, ty: Primitive) -> Outcome<Number> {
 }
 
 /// `radix` is from 2 to 36.
-pub fn parse_integer(text: &str, radix: u32, ty: Primitive) -> Outcome<Number> {
+pub fn parse_integer(text: &str, radix: u32, ty: Primitive) -> InterpResult<Number> {
     let long = i64::from_str_radix(text, radix).ok();
     long.and_then(|long| Number::Long(long).convert(ty)).ok_or_else(|| not_a_number(text))
 }

@@ -13,8 +13,8 @@ use serde_json::value::RawValue;
 use super::heap::{FIELD_BYTES, ITEM_BYTES};
 use super::key::Key;
 use super::map::Fields;
-use super::{Heap, MapId, Number, Order, Text, Value};
-use crate::error::{Fault, Outcome};
+use super::{Heap, KeyOrder, MapId, Number, Text, Value};
+use crate::error::{Fault, InterpResult};
 
 /// Spares a typical document the rehashing of a map that grows from nothing.
 const TYPICAL_FIELD_BYTES: usize = 16;
@@ -22,22 +22,30 @@ const MAX_GUESSED_FIELDS: usize = 28;
 
 impl<'a> Heap<'a> {
     /// Reads the top level of a JSON object, and checks the syntax of all of it.
-    pub fn read_object(&mut self, json: &'a [u8], order: Order) -> Outcome<MapId> {
+    pub fn read_object(&mut self, json: &'a [u8], order: KeyOrder) -> InterpResult<MapId> {
         let map = self.add_map(Some(str::from_utf8(json).map_err(malformed)?), order)?;
         self.map_len(map)?;
         Ok(map)
     }
 
-    pub(super) fn read_items(&mut self, json: &'a str, order: Order) -> Outcome<Vec<Value<'a>>> {
-        self.budget.scan(json.len())?;
+    pub(super) fn read_items(
+        &mut self,
+        json: &'a str,
+        order: KeyOrder,
+    ) -> InterpResult<Vec<Value<'a>>> {
+        self.budget.charge_scan(json.len())?;
         let items = Deserializer::from_str(json).deserialize_seq(ItemReader(self, order));
         // An overdrawn budget reaches here disguised as a parser error.
         self.budget.check()?;
         items.map_err(malformed)
     }
 
-    pub(super) fn read_fields(&mut self, json: &'a str, order: Order) -> Outcome<Fields<'a>> {
-        self.budget.scan(json.len())?;
+    pub(super) fn read_fields(
+        &mut self,
+        json: &'a str,
+        order: KeyOrder,
+    ) -> InterpResult<Fields<'a>> {
+        self.budget.charge_scan(json.len())?;
         let capacity = (json.len() / TYPICAL_FIELD_BYTES).min(MAX_GUESSED_FIELDS);
         let mut parser = Deserializer::from_str(json);
         let fields = parser.deserialize_map(FieldReader { heap: self, capacity, order });
@@ -46,11 +54,16 @@ impl<'a> Heap<'a> {
     }
 
     /// Reads one value whose syntax is already checked, and which will take `slot_bytes` to hold.
-    fn read_value(&mut self, json: &'a str, slot_bytes: usize, order: Order) -> Outcome<Value<'a>> {
-        self.budget.allocate(slot_bytes)?;
+    fn read_value(
+        &mut self,
+        json: &'a str,
+        slot_bytes: usize,
+        order: KeyOrder,
+    ) -> InterpResult<Value<'a>> {
+        self.budget.charge_memory(slot_bytes)?;
         Ok(match json.as_bytes() {
             [b'{', ..] => self.add_map(Some(json), order)?.into(),
-            [b'[', ..] => self.new_unread_list(json, order)?.into(),
+            [b'[', ..] => self.new_unparsed_list(json, order)?.into(),
             [b'"', ..] => self.read_text(json)?.map_or(Value::Opaque(json), Value::Text),
             b"null" => Value::Null,
             b"true" => true.into(),
@@ -59,7 +72,7 @@ impl<'a> Heap<'a> {
         })
     }
 
-    fn read_text(&mut self, json: &'a str) -> Outcome<Option<Text<'a>>> {
+    fn read_text(&mut self, json: &'a str) -> InterpResult<Option<Text<'a>>> {
         if !json.contains('\\') {
             return Ok(Some(json[1..json.len() - 1].into()));
         }
@@ -76,12 +89,12 @@ fn read_number(json: &str) -> Option<Number> {
 }
 
 fn malformed(error: impl fmt::Display) -> Fault {
-    Fault::illegal(format!("the script's input is not a JSON object: {error}"))
+    Fault::illegal_argument(format!("the script's input is not a JSON object: {error}"))
 }
 
-const OVERDRAWN: &str = "the budget is overdrawn";
+const BUDGET_EXCEEDED: &str = "the budget is overdrawn";
 
-struct ItemReader<'h, 'a>(&'h mut Heap<'a>, Order);
+struct ItemReader<'h, 'a>(&'h mut Heap<'a>, KeyOrder);
 
 impl<'a> Visitor<'a> for ItemReader<'_, 'a> {
     type Value = Vec<Value<'a>>;
@@ -94,7 +107,7 @@ impl<'a> Visitor<'a> for ItemReader<'_, 'a> {
         let mut items = Vec::new();
         while let Some(json) = array.next_element::<&RawValue>()? {
             let item = self.0.read_value(json.get(), ITEM_BYTES, self.1);
-            items.push(item.map_err(|_| A::Error::custom(OVERDRAWN))?);
+            items.push(item.map_err(|_| A::Error::custom(BUDGET_EXCEEDED))?);
         }
         Ok(items)
     }
@@ -107,11 +120,11 @@ struct Name<'a>(#[serde(borrow)] Cow<'a, str>);
 struct FieldReader<'h, 'a> {
     heap: &'h mut Heap<'a>,
     capacity: usize,
-    order: Order,
+    order: KeyOrder,
 }
 
 impl<'a> FieldReader<'_, 'a> {
-    fn field(&mut self, key: Name<'a>, json: &'a str) -> Outcome<(Key<'a>, Value<'a>)> {
+    fn field(&mut self, key: Name<'a>, json: &'a str) -> InterpResult<(Key<'a>, Value<'a>)> {
         let key = match key.0 {
             Cow::Borrowed(key) => key.into(),
             Cow::Owned(key) => self.heap.new_text(&key)?,
@@ -131,7 +144,7 @@ impl<'a> Visitor<'a> for FieldReader<'_, 'a> {
         let mut fields = Fields::with_capacity(self.capacity);
         while let Some((key, json)) = object.next_entry::<Name, &RawValue>()? {
             let (key, value) =
-                self.field(key, json.get()).map_err(|_| A::Error::custom(OVERDRAWN))?;
+                self.field(key, json.get()).map_err(|_| A::Error::custom(BUDGET_EXCEEDED))?;
             fields.insert(key, value);
         }
         Ok(fields)

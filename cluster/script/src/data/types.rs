@@ -1,111 +1,123 @@
 //! The types that a declaration, a cast or `instanceof` can name.
 
-use super::{Kind, Number, Order, Primitive, Text, Value};
-use crate::error::{ARITHMETIC, Fault, Outcome, is_exception};
+use super::{KeyOrder, Number, Primitive, Text, Value, ValueKind};
+use crate::error::{ARITHMETIC, Fault, InterpResult, is_exception};
 
 /// A type as written. Types are checked when a value arrives.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Type {
     name: &'static str,
-    shape: Shape,
+    category: TypeCategory,
     /// For an array, how many pairs of brackets follow the name.
     dimensions: u8,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-enum Shape {
+enum TypeCategory {
     Any,
     Bool,
     Numeric(Primitive),
     Number,
     Text,
-    Of(&'static [Kind]),
+    OneOf(&'static [ValueKind]),
 }
 
-const NAMES: &[(&[&str], Shape)] = &[
-    (&["def", "var", "Object"], Shape::Any),
-    (&["boolean", "Boolean"], Shape::Bool),
-    (&["byte", "Byte"], Shape::Numeric(Primitive::Byte)),
-    (&["short", "Short"], Shape::Numeric(Primitive::Short)),
-    (&["char", "Character"], Shape::Numeric(Primitive::Char)),
-    (&["int", "Integer"], Shape::Numeric(Primitive::Int)),
-    (&["long", "Long"], Shape::Numeric(Primitive::Long)),
-    (&["float", "Float"], Shape::Numeric(Primitive::Float)),
-    (&["double", "Double"], Shape::Numeric(Primitive::Double)),
-    (&["Number"], Shape::Number),
-    (&["String", "CharSequence"], Shape::Text),
-    (&["List", "ArrayList", "LinkedList", "ArrayDeque"], Shape::Of(&[Kind::List])),
-    (&["Deque", "Queue"], Shape::Of(&[Kind::List])),
-    (&["Set", "HashSet", "LinkedHashSet", "TreeSet", "SortedSet"], Shape::Of(&[Kind::Set])),
-    (&["Collection", "Iterable"], Shape::Of(Kind::COLLECTIONS)),
-    (&["Map", "HashMap", "LinkedHashMap", "TreeMap", "SortedMap"], Shape::Of(&[Kind::Map])),
-    (&["Map.Entry", "Entry"], Shape::Of(&[Kind::Entry])),
-    (&["Iterator"], Shape::Of(&[Kind::Iterator])),
-    (&["StringBuilder", "StringBuffer"], Shape::Of(&[Kind::StringBuilder])),
-    (&["BigDecimal"], Shape::Of(&[Kind::BigDecimal])),
-    (&["DecimalFormat", "NumberFormat"], Shape::Of(&[Kind::NumberFormat])),
-    (&["RoundingMode"], Shape::Of(&[Kind::RoundingMode])),
-    (&["Random"], Shape::Of(&[Kind::Random])),
-    (&["UUID"], Shape::Text),
-    (&["Stream", "IntStream", "LongStream", "DoubleStream"], Shape::Of(&[Kind::Stream])),
-    (&["Optional", "OptionalInt", "OptionalLong", "OptionalDouble"], Shape::Of(&[Kind::Optional])),
+const TYPE_NAMES: &[(&[&str], TypeCategory)] = &[
+    (&["def", "var", "Object"], TypeCategory::Any),
+    (&["boolean", "Boolean"], TypeCategory::Bool),
+    (&["byte", "Byte"], TypeCategory::Numeric(Primitive::Byte)),
+    (&["short", "Short"], TypeCategory::Numeric(Primitive::Short)),
+    (&["char", "Character"], TypeCategory::Numeric(Primitive::Char)),
+    (&["int", "Integer"], TypeCategory::Numeric(Primitive::Int)),
+    (&["long", "Long"], TypeCategory::Numeric(Primitive::Long)),
+    (&["float", "Float"], TypeCategory::Numeric(Primitive::Float)),
+    (&["double", "Double"], TypeCategory::Numeric(Primitive::Double)),
+    (&["Number"], TypeCategory::Number),
+    (&["String", "CharSequence"], TypeCategory::Text),
+    (&["List", "ArrayList", "LinkedList", "ArrayDeque"], TypeCategory::OneOf(&[ValueKind::List])),
+    (&["Deque", "Queue"], TypeCategory::OneOf(&[ValueKind::List])),
+    (
+        &["Set", "HashSet", "LinkedHashSet", "TreeSet", "SortedSet"],
+        TypeCategory::OneOf(&[ValueKind::Set]),
+    ),
+    (&["Collection", "Iterable"], TypeCategory::OneOf(ValueKind::COLLECTIONS)),
+    (
+        &["Map", "HashMap", "LinkedHashMap", "TreeMap", "SortedMap"],
+        TypeCategory::OneOf(&[ValueKind::Map]),
+    ),
+    (&["Map.Entry", "Entry"], TypeCategory::OneOf(&[ValueKind::Entry])),
+    (&["Iterator"], TypeCategory::OneOf(&[ValueKind::Iterator])),
+    (&["StringBuilder", "StringBuffer"], TypeCategory::OneOf(&[ValueKind::StringBuilder])),
+    (&["BigDecimal"], TypeCategory::OneOf(&[ValueKind::BigDecimal])),
+    (&["DecimalFormat", "NumberFormat"], TypeCategory::OneOf(&[ValueKind::NumberFormat])),
+    (&["RoundingMode"], TypeCategory::OneOf(&[ValueKind::RoundingMode])),
+    (&["Random"], TypeCategory::OneOf(&[ValueKind::Random])),
+    (&["UUID"], TypeCategory::Text),
+    (
+        &["Stream", "IntStream", "LongStream", "DoubleStream"],
+        TypeCategory::OneOf(&[ValueKind::Stream]),
+    ),
+    (
+        &["Optional", "OptionalInt", "OptionalLong", "OptionalDouble"],
+        TypeCategory::OneOf(&[ValueKind::Optional]),
+    ),
     (&["Function", "BiFunction", "Predicate", "BiPredicate"], FUNCTION),
     (&["Consumer", "BiConsumer", "Supplier", "UnaryOperator", "BinaryOperator"], FUNCTION),
     (&["Comparator", "Collector", "Closure"], FUNCTION),
-    (&["Pattern"], Shape::Of(&[Kind::Pattern])),
-    (&["Matcher"], Shape::Of(&[Kind::Matcher])),
-    (&["Date"], Shape::Of(&[Kind::Date])),
-    (&["Instant"], Shape::Of(&[Kind::Instant])),
-    (&["LocalDate"], Shape::Of(&[Kind::LocalDate])),
-    (&["LocalDateTime"], Shape::Of(&[Kind::LocalDateTime])),
-    (&["OffsetDateTime"], Shape::Of(&[Kind::OffsetDateTime])),
-    (&["ZonedDateTime"], Shape::Of(&[Kind::ZonedDateTime])),
-    (&["Temporal", "TemporalAccessor"], Shape::Of(Kind::MOMENTS)),
-    (&["Duration"], Shape::Of(&[Kind::Duration])),
-    (&["Period"], Shape::Of(&[Kind::Period])),
-    (&["ZoneId", "ZoneOffset", "TimeZone"], Shape::Of(&[Kind::ZoneId])),
+    (&["Pattern"], TypeCategory::OneOf(&[ValueKind::Pattern])),
+    (&["Matcher"], TypeCategory::OneOf(&[ValueKind::Matcher])),
+    (&["Date"], TypeCategory::OneOf(&[ValueKind::Date])),
+    (&["Instant"], TypeCategory::OneOf(&[ValueKind::Instant])),
+    (&["LocalDate"], TypeCategory::OneOf(&[ValueKind::LocalDate])),
+    (&["LocalDateTime"], TypeCategory::OneOf(&[ValueKind::LocalDateTime])),
+    (&["OffsetDateTime"], TypeCategory::OneOf(&[ValueKind::OffsetDateTime])),
+    (&["ZonedDateTime"], TypeCategory::OneOf(&[ValueKind::ZonedDateTime])),
+    (&["Temporal", "TemporalAccessor"], TypeCategory::OneOf(ValueKind::TEMPORALS)),
+    (&["Duration"], TypeCategory::OneOf(&[ValueKind::Duration])),
+    (&["Period"], TypeCategory::OneOf(&[ValueKind::Period])),
+    (&["ZoneId", "ZoneOffset", "TimeZone"], TypeCategory::OneOf(&[ValueKind::ZoneId])),
     (
         &["DateTimeFormatter", "SimpleDateFormat", "DateFormat"],
-        Shape::Of(&[Kind::DateTimeFormatter]),
+        TypeCategory::OneOf(&[ValueKind::DateTimeFormatter]),
     ),
-    (&["ChronoUnit"], Shape::Of(&[Kind::ChronoUnit])),
-    (&["DayOfWeek"], Shape::Of(&[Kind::DayOfWeek])),
-    (&["Month"], Shape::Of(&[Kind::Month])),
+    (&["ChronoUnit"], TypeCategory::OneOf(&[ValueKind::ChronoUnit])),
+    (&["DayOfWeek"], TypeCategory::OneOf(&[ValueKind::DayOfWeek])),
+    (&["Month"], TypeCategory::OneOf(&[ValueKind::Month])),
 ];
 
-const FUNCTION: Shape = Shape::Of(&[Kind::Function]);
+const FUNCTION: TypeCategory = TypeCategory::OneOf(&[ValueKind::Function]);
 
 impl Type {
-    pub const DEF: Type = Type::new("def", Shape::Any);
-    pub const OBJECT: Type = Type::new("Object", Shape::Any);
-    pub const STRING: Type = Type::new("String", Shape::Text);
+    pub const DEF: Type = Type::new("def", TypeCategory::Any);
+    pub const OBJECT: Type = Type::new("Object", TypeCategory::Any);
+    pub const STRING: Type = Type::new("String", TypeCategory::Text);
     pub const CHAR: Type = Type::of(Primitive::Char);
     pub const INT: Type = Type::of(Primitive::Int);
     pub const LONG: Type = Type::of(Primitive::Long);
     pub const FLOAT: Type = Type::of(Primitive::Float);
     pub const DOUBLE: Type = Type::of(Primitive::Double);
-    const EXCEPTION: Type = Type::new("Exception", Shape::Of(&[Kind::Exception]));
+    const EXCEPTION: Type = Type::new("Exception", TypeCategory::OneOf(&[ValueKind::Exception]));
 
-    const fn new(name: &'static str, shape: Shape) -> Type {
-        Type { name, shape, dimensions: 0 }
+    const fn new(name: &'static str, category: TypeCategory) -> Type {
+        Type { name, category, dimensions: 0 }
     }
 
     pub const fn of(primitive: Primitive) -> Type {
         let name = ["byte", "short", "char", "int", "long", "float", "double"][primitive as usize];
-        Type::new(name, Shape::Numeric(primitive))
+        Type::new(name, TypeCategory::Numeric(primitive))
     }
 
-    pub fn named(name: &str) -> Option<Type> {
+    pub fn by_name(name: &str) -> Option<Type> {
         if is_exception(name) {
             return Some(Type::EXCEPTION);
         }
-        NAMES.iter().find_map(|&(names, shape)| {
-            names.iter().find(|known| **known == name).map(|name| Type::new(name, shape))
+        TYPE_NAMES.iter().find_map(|&(names, category)| {
+            names.iter().find(|known| **known == name).map(|name| Type::new(name, category))
         })
     }
 
     /// The wider class that a class's instances cannot be told from at run time, if there is one.
-    pub fn held_as(name: &str) -> Option<&'static str> {
+    pub fn represented_as(name: &str) -> Option<&'static str> {
         match name {
             "LinkedList" | "ArrayDeque" | "Deque" | "Queue" => Some("List"),
             "UUID" => Some("String"),
@@ -124,82 +136,82 @@ impl Type {
     }
 
     /// An array is held as a list.
-    fn shape(self) -> Shape {
-        if self.dimensions > 0 { Shape::Of(&[Kind::List]) } else { self.shape }
+    fn category(self) -> TypeCategory {
+        if self.dimensions > 0 { TypeCategory::OneOf(&[ValueKind::List]) } else { self.category }
     }
 
     pub fn is_any(self) -> bool {
-        matches!(self.shape, Shape::Any) && self.dimensions == 0
+        matches!(self.category, TypeCategory::Any) && self.dimensions == 0
     }
 
     /// The numeric type that this is, boxed or not.
     pub fn primitive(self) -> Option<Primitive> {
-        if let Shape::Numeric(primitive) = self.shape() { Some(primitive) } else { None }
+        if let TypeCategory::Numeric(primitive) = self.category() { Some(primitive) } else { None }
     }
 
     /// The one kind of its values, unless it is numeric or an array.
-    pub fn kind(self) -> Option<Kind> {
-        match self.shape {
+    pub fn kind(self) -> Option<ValueKind> {
+        match self.category {
             _ if self.dimensions > 0 => None,
-            Shape::Bool => Some(Kind::Boolean),
-            Shape::Text => Some(Kind::String),
-            Shape::Of(&[kind]) => Some(kind),
+            TypeCategory::Bool => Some(ValueKind::Boolean),
+            TypeCategory::Text => Some(ValueKind::String),
+            TypeCategory::OneOf(&[kind]) => Some(kind),
             _ => None,
         }
     }
 
     /// The order of the set that Groovy makes when it converts to this type.
-    pub(super) fn order(self) -> Order {
+    pub(super) fn key_order(self) -> KeyOrder {
         match self.name {
-            "HashSet" => Order::Hash,
-            "TreeSet" | "SortedSet" | "TreeMap" | "SortedMap" => Order::Sorted,
-            _ => Order::Insertion,
+            "HashSet" => KeyOrder::Hash,
+            "TreeSet" | "SortedSet" | "TreeMap" | "SortedMap" => KeyOrder::Sorted,
+            _ => KeyOrder::Insertion,
         }
     }
 
     /// Whether a map or set with this order can be an instance.
-    pub(super) fn admits_order(self, order: Order) -> bool {
+    pub(super) fn allows_key_order(self, order: KeyOrder) -> bool {
         match self.name {
-            "HashMap" | "HashSet" => order != Order::Sorted,
-            "LinkedHashMap" | "LinkedHashSet" => order == Order::Insertion,
-            _ => self.order() != Order::Sorted || order == Order::Sorted,
+            "HashMap" | "HashSet" => order != KeyOrder::Sorted,
+            "LinkedHashMap" | "LinkedHashSet" => order == KeyOrder::Insertion,
+            _ => self.key_order() != KeyOrder::Sorted || order == KeyOrder::Sorted,
         }
     }
 
     /// What a variable holds when it is declared without a value.
-    pub fn initial<'a>(self) -> Value<'a> {
+    pub fn default_value<'a>(self) -> Value<'a> {
         match self.primitive() {
-            _ if self.admits_null() => Value::Null,
+            _ if self.is_nullable() => Value::Null,
             Some(primitive) => Number::Int(0).cast(primitive).into(),
             None => false.into(),
         }
     }
 
     /// Whether the value is of this type, as far as its kind tells.
-    pub(super) fn includes(self, value: &Value<'_>) -> bool {
-        match (self.shape(), value) {
-            (_, Value::Null) | (Shape::Number, Value::Number(Number::Char(_), _)) => false,
-            (Shape::Numeric(primitive), Value::Number(number, _)) => {
+    pub(super) fn matches_kind(self, value: &Value<'_>) -> bool {
+        match (self.category(), value) {
+            (_, Value::Null) | (TypeCategory::Number, Value::Number(Number::Char(_), _)) => false,
+            (TypeCategory::Numeric(primitive), Value::Number(number, _)) => {
                 number.primitive() == primitive
             }
-            (Shape::Text, Value::Opaque(json)) => json.starts_with('"'),
-            (Shape::Number, Value::Opaque(json)) => !json.starts_with('"'),
-            (Shape::Of(kinds), _) => kinds.contains(&value.kind()),
-            (Shape::Any, _)
-            | (Shape::Bool, Value::Bool(_))
-            | (Shape::Number, Value::Number(..) | Value::Decimal(_))
-            | (Shape::Text, Value::Text(_)) => true,
+            (TypeCategory::Text, Value::Opaque(json)) => json.starts_with('"'),
+            (TypeCategory::Number, Value::Opaque(json)) => !json.starts_with('"'),
+            (TypeCategory::OneOf(kinds), _) => kinds.contains(&value.kind()),
+            (TypeCategory::Any, _)
+            | (TypeCategory::Bool, Value::Bool(_))
+            | (TypeCategory::Number, Value::Number(..) | Value::Decimal(_))
+            | (TypeCategory::Text, Value::Text(_)) => true,
             _ => false,
         }
     }
 
     /// The conversion on assignment in Painless. It also takes what Painless refuses but loses
     /// nothing by, such as a small `long` for an `int`.
-    pub fn accept(self, value: Value<'_>) -> Outcome<Value<'_>> {
-        match (self.shape(), &value) {
-            _ if self.includes(&value) => Ok(value),
-            (_, Value::Null) if self.admits_null() => Ok(value),
-            (Shape::Numeric(to), Value::Number(number, _)) => match number.convert(to) {
+    pub fn convert_implicitly(self, value: Value<'_>) -> InterpResult<Value<'_>> {
+        match (self.category(), &value) {
+            _ if self.matches_kind(&value) => Ok(value),
+            (_, Value::Null) if self.is_nullable() => Ok(value),
+            (TypeCategory::Numeric(to), Value::Number(number, _)) => match number.convert(to) {
                 Some(number) => Ok(number.into()),
                 None if number.double().fract() == 0.0 || !number.double().is_finite() => {
                     Err(Fault::new(
@@ -213,10 +225,10 @@ impl Type {
                 }
                 None => Err(value.mismatch(self.name)),
             },
-            (Shape::Numeric(Primitive::Char), Value::Text(_)) => {
+            (TypeCategory::Numeric(Primitive::Char), Value::Text(_)) => {
                 value.as_char().map(Value::from).ok_or_else(|| value.mismatch(self.name))
             }
-            (Shape::Text, Value::Number(char @ Number::Char(_), _)) => {
+            (TypeCategory::Text, Value::Number(char @ Number::Char(_), _)) => {
                 Ok(Text::Shared(char.character()?.to_string().into()).into())
             }
             _ => Err(value.mismatch(self.name)),
@@ -224,7 +236,7 @@ impl Type {
     }
 
     /// Primitives, which exclude null, are the types that Java spells in lower case.
-    pub fn admits_null(self) -> bool {
+    pub fn is_nullable(self) -> bool {
         self.is_any() || self.dimensions > 0 || self.name.starts_with(char::is_uppercase)
     }
 }

@@ -3,11 +3,11 @@
 use std::cmp::Ordering;
 use std::rc::Rc;
 
-use super::{Decimal, Kind, ListId, MapId, Number, ObjectId, Primitive, Text};
-use crate::error::{ARITHMETIC, CLASS_CAST, Fault, NULL_POINTER, Outcome};
+use super::{Decimal, ListId, MapId, Number, ObjectId, Primitive, Text, ValueKind};
+use crate::error::{ARITHMETIC, CLASS_CAST, Fault, InterpResult, NULL_POINTER};
 
 /// Work on one digit of a `BigDecimal` takes as long as copying this many bytes.
-pub(super) const DIGIT_COST: usize = 64;
+pub(super) const DIGIT_COST_BYTES: usize = 64;
 
 /// A value. Cloning is cheap, and the clone of a list or map is an alias.
 #[derive(Clone, Debug, Default)]
@@ -24,36 +24,36 @@ pub enum Value<'a> {
     Set(ListId),
     Map(MapId),
     /// An instance of any other class.
-    Object(Kind, ObjectId),
+    Object(ValueKind, ObjectId),
     /// A constant such as `ChronoUnit.DAYS`, by its name.
-    Enum(Kind, &'static str),
+    Enum(ValueKind, &'static str),
     /// JSON that no other variant can hold without damage: a number beyond 64 bits, or a string
     /// with half a surrogate pair. It can be moved, printed and tested for equality.
     Opaque(&'a str),
 }
 
 impl<'a> Value<'a> {
-    pub fn kind(&self) -> Kind {
+    pub fn kind(&self) -> ValueKind {
         match self {
-            Value::Null => Kind::Null,
-            Value::Bool(_) => Kind::Boolean,
+            Value::Null => ValueKind::Null,
+            Value::Bool(_) => ValueKind::Boolean,
             Value::Number(number, _) => match number.primitive() {
-                Primitive::Byte => Kind::Byte,
-                Primitive::Short => Kind::Short,
-                Primitive::Char => Kind::Char,
-                Primitive::Int => Kind::Int,
-                Primitive::Long => Kind::Long,
-                Primitive::Float => Kind::Float,
-                Primitive::Double => Kind::Double,
+                Primitive::Byte => ValueKind::Byte,
+                Primitive::Short => ValueKind::Short,
+                Primitive::Char => ValueKind::Char,
+                Primitive::Int => ValueKind::Int,
+                Primitive::Long => ValueKind::Long,
+                Primitive::Float => ValueKind::Float,
+                Primitive::Double => ValueKind::Double,
             },
-            Value::Decimal(_) => Kind::BigDecimal,
-            Value::Text(_) => Kind::String,
-            Value::List(_) => Kind::List,
-            Value::Set(_) => Kind::Set,
-            Value::Map(_) => Kind::Map,
+            Value::Decimal(_) => ValueKind::BigDecimal,
+            Value::Text(_) => ValueKind::String,
+            Value::List(_) => ValueKind::List,
+            Value::Set(_) => ValueKind::Set,
+            Value::Map(_) => ValueKind::Map,
             Value::Object(kind, _) | Value::Enum(kind, _) => *kind,
-            Value::Opaque(json) if json.starts_with('"') => Kind::BrokenString,
-            Value::Opaque(_) => Kind::HugeNumber,
+            Value::Opaque(json) if json.starts_with('"') => ValueKind::BrokenString,
+            Value::Opaque(_) => ValueKind::HugeNumber,
         }
     }
 
@@ -66,19 +66,19 @@ impl<'a> Value<'a> {
         match self {
             Value::Text(text) => text.len(),
             Value::Opaque(json) => json.len(),
-            Value::Decimal(decimal) => decimal.size() * DIGIT_COST,
+            Value::Decimal(decimal) => decimal.approx_digits() * DIGIT_COST_BYTES,
             _ => 0,
         }
     }
 
-    pub fn bool(&self) -> Outcome<bool> {
+    pub fn bool(&self) -> InterpResult<bool> {
         match self {
-            Value::Bool(truth) => Ok(*truth),
+            Value::Bool(boolean) => Ok(*boolean),
             _ => Err(self.mismatch("boolean")),
         }
     }
 
-    pub fn number(&self) -> Outcome<Number> {
+    pub fn number(&self) -> InterpResult<Number> {
         match self {
             Value::Number(number, _) => Ok(*number),
             Value::Opaque(json) if !json.starts_with('"') => {
@@ -90,23 +90,23 @@ impl<'a> Value<'a> {
     }
 
     /// The value of any number that is whole.
-    pub fn int(&self) -> Outcome<i64> {
-        let whole = match self {
-            Value::Decimal(decimal) => decimal.whole(),
-            _ => self.number()?.whole(),
+    pub fn int(&self) -> InterpResult<i64> {
+        let integer = match self {
+            Value::Decimal(decimal) => decimal.to_exact_long(),
+            _ => self.number()?.to_exact_long(),
         };
-        whole.ok_or_else(|| self.mismatch("long"))
+        integer.ok_or_else(|| self.mismatch("long"))
     }
 
     /// Any number as a `double`.
-    pub fn float(&self) -> Outcome<f64> {
+    pub fn double(&self) -> InterpResult<f64> {
         match self {
             Value::Decimal(decimal) => Ok(decimal.double()),
             _ => self.number().map(Number::double),
         }
     }
 
-    pub fn decimal(&self) -> Outcome<&Decimal> {
+    pub fn decimal(&self) -> InterpResult<&Decimal> {
         match self {
             Value::Decimal(decimal) => Ok(decimal),
             _ => Err(self.mismatch("BigDecimal")),
@@ -124,21 +124,21 @@ impl<'a> Value<'a> {
         matches!(self, Value::Number(..) | Value::Decimal(_))
     }
 
-    pub fn text(&self) -> Outcome<&Text<'a>> {
+    pub fn text(&self) -> InterpResult<&Text<'a>> {
         match self {
             Value::Text(text) => Ok(text),
             _ => Err(self.mismatch("String")),
         }
     }
 
-    pub fn list(&self) -> Outcome<ListId> {
+    pub fn list(&self) -> InterpResult<ListId> {
         match self {
             Value::List(list) => Ok(*list),
             _ => Err(self.mismatch("List")),
         }
     }
 
-    pub fn map(&self) -> Outcome<MapId> {
+    pub fn map(&self) -> InterpResult<MapId> {
         match self {
             Value::Map(map) => Ok(*map),
             _ => Err(self.mismatch("Map")),
@@ -146,7 +146,7 @@ impl<'a> Value<'a> {
     }
 
     /// A list or a set.
-    pub fn collection(&self) -> Outcome<ListId> {
+    pub fn collection(&self) -> InterpResult<ListId> {
         match self {
             Value::List(list) | Value::Set(list) => Ok(*list),
             _ => Err(self.mismatch("Collection")),
@@ -154,23 +154,23 @@ impl<'a> Value<'a> {
     }
 
     /// The name of a constant of the enum `kind`.
-    pub fn constant(&self, kind: Kind) -> Outcome<&'static str> {
+    pub fn enum_constant(&self, kind: ValueKind) -> InterpResult<&'static str> {
         match self {
-            Value::Enum(own, name) if *own == kind => Ok(name),
+            Value::Enum(actual, name) if *actual == kind => Ok(name),
             _ => Err(self.mismatch(&kind.to_string())),
         }
     }
 
-    /// The fault for finding this value where a `wanted` belongs.
-    pub fn mismatch(&self, wanted: &str) -> Fault {
+    /// The fault for finding this value where a `expected` belongs.
+    pub fn mismatch(&self, expected: &str) -> Fault {
         let class = if self.is_null() { NULL_POINTER } else { CLASS_CAST };
-        Fault::new(class, format!("expected [{wanted}] but found [{}]", self.kind()))
+        Fault::new(class, format!("expected [{expected}] but found [{}]", self.kind()))
     }
 }
 
 impl From<bool> for Value<'_> {
-    fn from(truth: bool) -> Self {
-        Value::Bool(truth)
+    fn from(boolean: bool) -> Self {
+        Value::Bool(boolean)
     }
 }
 

@@ -7,8 +7,8 @@ use base64::prelude::BASE64_STANDARD;
 
 use super::budget::too_deep;
 use super::display::FORMAT_STEPS;
-use super::{Heap, Kind, ListId, MapId, Number, Object, Primitive, Text, Type, Value};
-use crate::error::{Fault, Outcome};
+use super::{Heap, ListId, MapId, Number, Object, Primitive, Text, Type, Value, ValueKind};
+use crate::error::{Fault, InterpResult};
 use crate::limits::MAX_DEPTH;
 
 /// Room for a document to grow a little without a second allocation.
@@ -16,9 +16,13 @@ const SLACK_BYTES: usize = 32;
 
 impl<'a> Heap<'a> {
     /// Writes `value`, which is expected to take about `expected_bytes`.
-    pub fn write_json(&mut self, value: &Value<'a>, expected_bytes: usize) -> Outcome<Vec<u8>> {
+    pub fn write_json(
+        &mut self,
+        value: &Value<'a>,
+        expected_bytes: usize,
+    ) -> InterpResult<Vec<u8>> {
         let json = Vec::with_capacity(expected_bytes + SLACK_BYTES);
-        let mut writer = Writer { heap: self, json, paid_bytes: 0, open: Vec::new() };
+        let mut writer = Writer { heap: self, json, charged_bytes: 0, ancestors: Vec::new() };
         writer.value(value, 0)?;
         Ok(writer.json)
     }
@@ -27,9 +31,9 @@ impl<'a> Heap<'a> {
 struct Writer<'h, 'a> {
     heap: &'h mut Heap<'a>,
     json: Vec<u8>,
-    paid_bytes: usize,
+    charged_bytes: usize,
     /// The lists and maps around the value that is being written.
-    open: Vec<Container>,
+    ancestors: Vec<Container>,
 }
 
 #[derive(PartialEq, Eq)]
@@ -39,10 +43,10 @@ enum Container {
 }
 
 impl<'a> Writer<'_, 'a> {
-    fn value(&mut self, value: &Value<'a>, depth: usize) -> Outcome<()> {
+    fn value(&mut self, value: &Value<'a>, depth: usize) -> InterpResult<()> {
         match value {
             Value::Null => self.raw("null"),
-            Value::Bool(truth) => self.raw(if *truth { "true" } else { "false" }),
+            Value::Bool(boolean) => self.raw(if *boolean { "true" } else { "false" }),
             Value::Number(_, Some(json)) | Value::Opaque(json) => self.raw(json),
             Value::Number(number, None) => self.number(*number)?,
             Value::Decimal(decimal) => {
@@ -59,41 +63,49 @@ impl<'a> Writer<'_, 'a> {
             Value::Map(map) => self.map(*map, depth)?,
             Value::Enum(_, name) => self.text(name),
             Value::Object(kind, id) => match self.heap.object(*id) {
-                Object::Moment(moment) => {
-                    self.text(&moment.to_stored());
-                    self.heap.budget.spend(FORMAT_STEPS)?;
+                Object::Temporal(temporal) => {
+                    self.text(&temporal.to_document_text());
+                    self.heap.budget.charge_steps(FORMAT_STEPS)?;
                 }
-                _ if matches!(kind, Kind::Duration | Kind::Period | Kind::ZoneId) => {
+                _ if matches!(
+                    kind,
+                    ValueKind::Duration | ValueKind::Period | ValueKind::ZoneId
+                ) =>
+                {
                     let text = self.heap.display(value)?;
                     self.text(&text);
                 }
-                _ => return Err(Fault::illegal(format!("a [{kind}] cannot be stored"))),
+                _ => return Err(Fault::illegal_argument(format!("a [{kind}] cannot be stored"))),
             },
         }
         // Paid value by value, because aliases can make the text far larger than the heap.
-        let unpaid_bytes = self.json.len() - self.paid_bytes;
-        self.paid_bytes = self.json.len();
-        self.heap.budget.allocate(unpaid_bytes)
+        let uncharged_bytes = self.json.len() - self.charged_bytes;
+        self.charged_bytes = self.json.len();
+        self.heap.budget.charge_memory(uncharged_bytes)
     }
 
     fn raw(&mut self, json: &str) {
         self.json.extend_from_slice(json.as_bytes());
     }
 
-    fn number(&mut self, number: Number) -> Outcome<()> {
+    fn number(&mut self, number: Number) -> InterpResult<()> {
         match number {
             Number::Char(_) => self.text(&number.character()?.to_string()),
-            Number::WholeDouble(whole) => self.raw(&whole.to_string()),
+            Number::IntegralDouble(integer) => self.raw(&integer.to_string()),
             _ if number.double().is_finite() => self.raw(&number.to_string()),
-            _ => return Err(Fault::illegal(format!("[{number}] cannot be stored in JSON"))),
+            _ => {
+                return Err(Fault::illegal_argument(format!(
+                    "[{number}] cannot be stored in JSON"
+                )));
+            }
         }
         Ok(())
     }
 
     /// A `byte[]` is stored as Base64.
-    fn bytes(&mut self, array: ListId) -> Outcome<()> {
+    fn bytes(&mut self, array: ListId) -> InterpResult<()> {
         let items = self.heap.copy_items(array)?;
-        let bytes = items.iter().map(|it| Ok(it.int()? as u8)).collect::<Outcome<Vec<_>>>()?;
+        let bytes = items.iter().map(|it| Ok(it.int()? as u8)).collect::<InterpResult<Vec<_>>>()?;
         self.text(&BASE64_STANDARD.encode(bytes));
         Ok(())
     }
@@ -102,19 +114,19 @@ impl<'a> Writer<'_, 'a> {
         serde_json::to_writer(&mut self.json, text).expect("a string can be written to memory");
     }
 
-    fn enter(&mut self, container: Container, depth: usize) -> Outcome<()> {
-        self.open.truncate(depth);
-        if self.open.contains(&container) {
+    fn enter(&mut self, container: Container, depth: usize) -> InterpResult<()> {
+        self.ancestors.truncate(depth);
+        if self.ancestors.contains(&container) {
             // Elasticsearch's words, which its clients' tests look for.
-            return Err(Fault::illegal("Iterable object is self-referencing itself"));
+            return Err(Fault::illegal_argument("Iterable object is self-referencing itself"));
         }
-        self.open.push(container);
-        self.heap.budget.descend(depth)
+        self.ancestors.push(container);
+        self.heap.budget.charge_nesting(depth)
     }
 
-    fn list(&mut self, list: ListId, depth: usize) -> Outcome<()> {
-        if let Some(json) = self.heap.unread_list(list) {
-            return self.unread(json, depth);
+    fn list(&mut self, list: ListId, depth: usize) -> InterpResult<()> {
+        if let Some(json) = self.heap.unparsed_list(list) {
+            return self.unparsed(json, depth);
         }
         self.enter(Container::List(list), depth)?;
         self.raw("[");
@@ -128,9 +140,9 @@ impl<'a> Writer<'_, 'a> {
         Ok(())
     }
 
-    fn map(&mut self, map: MapId, depth: usize) -> Outcome<()> {
-        if let Some(json) = self.heap.unread_map(map) {
-            return self.unread(json, depth);
+    fn map(&mut self, map: MapId, depth: usize) -> InterpResult<()> {
+        if let Some(json) = self.heap.unparsed_map(map) {
+            return self.unparsed(json, depth);
         }
         self.enter(Container::Map(map), depth)?;
         self.raw("{");
@@ -159,13 +171,16 @@ impl<'a> Writer<'_, 'a> {
         map: MapId,
         key: &Value<'a>,
         converted: &mut BTreeSet<String>,
-    ) -> Outcome<Text<'a>> {
+    ) -> InterpResult<Text<'a>> {
         if matches!(key, Value::Null | Value::List(_) | Value::Set(_) | Value::Map(_)) {
-            return Err(Fault::illegal(format!("a [{}] cannot be stored as a key", key.kind())));
+            return Err(Fault::illegal_argument(format!(
+                "a [{}] cannot be stored as a key",
+                key.kind()
+            )));
         }
         let name = self.heap.display(key)?;
         if self.heap.get(map, &name)?.is_some() || !converted.insert(name.to_string()) {
-            return Err(Fault::illegal(format!(
+            return Err(Fault::illegal_argument(format!(
                 "two keys of a map would be stored as [{}], one of them a [{}]; use strings as keys",
                 &*name,
                 key.kind()
@@ -175,8 +190,8 @@ impl<'a> Writer<'_, 'a> {
     }
 
     /// Copies valid JSON without its white space. The script may have moved it deeper than it was.
-    fn unread(&mut self, json: &str, mut depth: usize) -> Outcome<()> {
-        self.heap.budget.scan(json.len())?;
+    fn unparsed(&mut self, json: &str, mut depth: usize) -> InterpResult<()> {
+        self.heap.budget.charge_scan(json.len())?;
         let (mut in_string, mut escaped) = (false, false);
         for byte in json.bytes() {
             match byte {

@@ -2,141 +2,153 @@
 
 use std::rc::Rc;
 
-use super::{Frame, Function, Machine, operator};
-use crate::data::{Exception, Object, Order, Type, Value};
-use crate::error::{Fault, Outcome};
-use crate::library::{self, Builtin, Call, Method};
-use crate::syntax::ast::{Expr, ExprKind, Infix, Link, Local, Owner, Routine, UnaryOp};
+use super::{Evaluator, Frame, Function, operator};
+use crate::data::{Exception, KeyOrder, Object, Type, Value};
+use crate::error::{Fault, InterpResult};
+use crate::library::{self, Builtin, BuiltinCall, Method};
+use crate::syntax::ast::{
+    ChainLink, Expr, ExprKind, FunctionDef, InfixOp, Local, MethodRefTarget, UnaryOp,
+};
 
-impl<'a> Machine<'_, 'a> {
-    pub fn eval(&mut self, expr: &'a Expr) -> Outcome<Value<'a>> {
-        self.compute(&expr.kind).map_err(|fault| fault.at(expr.offset))
+impl<'a> Evaluator<'_, 'a> {
+    pub fn eval(&mut self, expr: &'a Expr) -> InterpResult<Value<'a>> {
+        self.eval_kind(&expr.kind).map_err(|fault| fault.at(expr.offset))
     }
 
-    pub fn test(&mut self, condition: &'a Expr) -> Outcome<bool> {
+    pub fn eval_condition(&mut self, condition: &'a Expr) -> InterpResult<bool> {
         let value = self.eval(condition)?;
-        self.heap.truth(&value).map_err(|fault| fault.at(condition.offset))
+        self.heap.coerce_to_bool(&value).map_err(|fault| fault.at(condition.offset))
     }
 
-    fn compute(&mut self, kind: &'a ExprKind) -> Outcome<Value<'a>> {
-        self.heap.budget.step()?;
+    fn eval_kind(&mut self, kind: &'a ExprKind) -> InterpResult<Value<'a>> {
+        self.heap.budget.charge_step()?;
         match kind {
             ExprKind::Literal(literal) => Ok(literal.value()),
             ExprKind::List(items) => self.list(items),
             ExprKind::Map(pairs) => self.map(pairs),
             ExprKind::Ctx => Ok(self.run.ctx.into()),
             ExprKind::Params => Ok(self.run.params.into()),
-            ExprKind::Read(place) => self.read(place),
-            ExprKind::Assign { place, op, value } => self.assign(place, *op, value),
-            ExprKind::Increment { place, by, yields_old } => {
-                self.increment(place, *by, *yields_old)
+            ExprKind::Read(lvalue) => self.read(lvalue),
+            ExprKind::Assign { lvalue, op, value } => self.assign(lvalue, *op, value),
+            ExprKind::Increment { lvalue, delta, is_postfix } => {
+                self.increment(lvalue, *delta, *is_postfix)
             }
             ExprKind::Unary(op, operand) => self.unary(*op, operand),
             ExprKind::Chain(first, links) => self.chain(first, links),
             ExprKind::Conditional { condition, then, otherwise, ty, groovy_ty } => {
-                let chosen = if self.test(condition)? { then } else { otherwise };
+                let chosen = if self.eval_condition(condition)? { then } else { otherwise };
                 let value = self.eval(chosen)?;
-                Ok(promoted(value, if self.heap.groovy { *groovy_ty } else { *ty }))
+                Ok(promote(value, if self.heap.groovy { *groovy_ty } else { *ty }))
             }
-            ExprKind::Call { receiver, method, args, null_safe } => match self.eval(receiver)? {
-                Value::Null if *null_safe => Ok(Value::Null),
-                this => self.call_method(method, this, args),
-            },
-            ExprKind::Static(builtin, args, _) => self.call(*builtin, Value::Null, args),
-            ExprKind::Invoke(name, args, _) => self.invoke(Function::Defined(name), args),
-            ExprKind::Apply(local, args) => self.apply(*local, args),
-            ExprKind::Lambda(routine) => self.lambda(routine),
-            ExprKind::Reference(owner, name) => self.reference(owner, name),
-            ExprKind::Pattern(pattern) => library::use_pattern(self.heap, pattern),
+            ExprKind::MethodCall { receiver, method, args, null_safe } => {
+                match self.eval(receiver)? {
+                    Value::Null if *null_safe => Ok(Value::Null),
+                    this => self.call_method(method, this, args),
+                }
+            }
+            ExprKind::StaticCall(builtin, args, _) => self.call(*builtin, Value::Null, args),
+            ExprKind::FunctionCall(name, args, _) => self.invoke(Function::Defined(name), args),
+            ExprKind::ClosureCall(local, args) => self.apply(*local, args),
+            ExprKind::Lambda(definition) => self.lambda(definition),
+            ExprKind::MethodRef(target, name) => self.reference(target, name),
+            ExprKind::Pattern(pattern) => library::intern_pattern(self.heap, pattern),
             ExprKind::PatternText(pattern) => {
-                library::use_pattern(self.heap, pattern).map(|_| pattern.source().into())
+                library::intern_pattern(self.heap, pattern).map(|_| pattern.source().into())
             }
-            ExprKind::Array(ty, sizes) => self.array(*ty, sizes),
-            ExprKind::ArrayOf(element, items) => {
+            ExprKind::NewArray(ty, sizes) => self.array(*ty, sizes),
+            ExprKind::ArrayLiteral(element, items) => {
                 self.eval_all(items).and_then(|items| self.heap.new_array(*element, items))
             }
             ExprKind::Template(parts) => self.template(parts),
-            ExprKind::Exception(class, args) => self.exception(class, args),
+            ExprKind::NewException(class, args) => self.exception(class, args),
             ExprKind::Spread(list, name) => self.spread(list, name),
             ExprKind::Slice { parts, inclusive } => self.slice(parts, *inclusive),
         }
     }
 
-    fn unary(&mut self, op: UnaryOp, operand: &'a Expr) -> Outcome<Value<'a>> {
+    fn unary(&mut self, op: UnaryOp, operand: &'a Expr) -> InterpResult<Value<'a>> {
         let value = self.eval(operand)?;
         operator::unary(self.heap, op, value)
     }
 
-    fn invoke(&mut self, function: Function<'a>, args: &'a [Expr]) -> Outcome<Value<'a>> {
+    fn invoke(&mut self, function: Function<'a>, args: &'a [Expr]) -> InterpResult<Value<'a>> {
         let args = self.eval_all(args)?;
         self.run.apply(self.heap, function, &args)
     }
 
-    fn apply(&mut self, local: Local, args: &'a [Expr]) -> Outcome<Value<'a>> {
+    fn apply(&mut self, local: Local, args: &'a [Expr]) -> InterpResult<Value<'a>> {
         let function = self.get_local(local);
         let function = self.heap.function(&function)?.clone();
         self.invoke(function, args)
     }
 
-    fn lambda(&mut self, routine: &'a Routine) -> Outcome<Value<'a>> {
-        let copies = routine.captures_values && !self.heap.groovy;
+    fn lambda(&mut self, definition: &'a FunctionDef) -> InterpResult<Value<'a>> {
+        let copies = definition.captures_values && !self.heap.groovy;
         // Otherwise the first lambda of a call keeps its variables for the rest of the run.
         if copies || Rc::strong_count(&self.frame) == 1 {
-            self.heap.budget.allocate(size_of::<Frame>())?;
-            self.heap.allocate_items(self.frame.slots.borrow().len())?;
+            self.heap.budget.charge_memory(size_of::<Frame>())?;
+            self.heap.charge_item_memory(self.frame.slots.borrow().len())?;
         }
         let frame = if copies { Rc::new(Frame::clone(&self.frame)) } else { self.frame.clone() };
-        self.heap.new_object(Object::Function(Function::Lambda(routine, frame)))
+        self.heap.new_object(Object::Function(Function::Lambda(definition, frame)))
     }
 
-    fn reference(&mut self, owner: &'a Owner, name: &'a str) -> Outcome<Value<'a>> {
-        let function = match owner {
-            Owner::Script => Function::Defined(name),
-            Owner::Class(class) => Function::Unbound(*class, name),
-            Owner::Value(object) => Function::Bound(self.eval(object)?, name),
+    fn reference(&mut self, target: &'a MethodRefTarget, name: &'a str) -> InterpResult<Value<'a>> {
+        let function = match target {
+            MethodRefTarget::Script => Function::Defined(name),
+            MethodRefTarget::Class(class) => Function::Unbound(*class, name),
+            MethodRefTarget::Value(object) => Function::Bound(self.eval(object)?, name),
         };
         self.heap.new_object(Object::Function(function))
     }
 
-    fn array(&mut self, ty: Type, sizes: &'a [Expr]) -> Outcome<Value<'a>> {
+    fn array(&mut self, ty: Type, sizes: &'a [Expr]) -> InterpResult<Value<'a>> {
         let sizes = self.eval_all(sizes)?;
-        self.filled(ty, &sizes, 0)
+        self.new_filled_array(ty, &sizes, 0)
     }
 
-    fn filled(&mut self, ty: Type, sizes: &[Value<'a>], depth: usize) -> Outcome<Value<'a>> {
-        let Some(size) = sizes.get(depth) else { return Ok(ty.initial()) };
-        self.heap.budget.descend(depth)?;
+    fn new_filled_array(
+        &mut self,
+        ty: Type,
+        sizes: &[Value<'a>],
+        depth: usize,
+    ) -> InterpResult<Value<'a>> {
+        let Some(size) = sizes.get(depth) else { return Ok(ty.default_value()) };
+        self.heap.budget.charge_nesting(depth)?;
         let size = usize::try_from(size.int()?);
-        let size = size.map_err(|_| Fault::illegal("an array cannot have a negative size"))?;
-        self.heap.scan_items(size)?;
-        let items = (0..size).map(|_| self.filled(ty, sizes, depth + 1)).collect::<Outcome<_>>()?;
+        let size =
+            size.map_err(|_| Fault::illegal_argument("an array cannot have a negative size"))?;
+        self.heap.charge_item_scan(size)?;
+        let items = (0..size)
+            .map(|_| self.new_filled_array(ty, sizes, depth + 1))
+            .collect::<InterpResult<_>>()?;
         self.heap.new_array(sizes[depth + 1..].iter().fold(ty, |ty, _| ty.array()), items)
     }
 
-    fn template(&mut self, parts: &'a [Expr]) -> Outcome<Value<'a>> {
+    fn template(&mut self, parts: &'a [Expr]) -> InterpResult<Value<'a>> {
         let parts = self.eval_all(parts)?;
         Ok(self.heap.join(&parts, "")?.into())
     }
 
-    fn exception(&mut self, class: &'a str, args: &'a [Expr]) -> Outcome<Value<'a>> {
+    fn exception(&mut self, class: &'a str, args: &'a [Expr]) -> InterpResult<Value<'a>> {
         let message = self.eval_all(args)?.into_iter().next().unwrap_or_default();
         self.heap.new_object(Object::Exception(Exception { class: class.into(), message }))
     }
 
-    fn spread(&mut self, list: &'a Expr, name: &str) -> Outcome<Value<'a>> {
+    fn spread(&mut self, list: &'a Expr, name: &str) -> InterpResult<Value<'a>> {
         let list = self.eval(list)?;
         if list.is_null() {
             return Ok(list);
         }
         let mut items = self.heap.copy_items(list.collection()?)?;
         for item in items.iter_mut().filter(|item| !item.is_null()) {
-            self.heap.budget.step()?;
+            self.heap.budget.charge_step()?;
             *item = self.field(item, name)?;
         }
         Ok(self.heap.new_list(items)?.into())
     }
 
-    fn eval_all(&mut self, exprs: &'a [Expr]) -> Outcome<Vec<Value<'a>>> {
+    fn eval_all(&mut self, exprs: &'a [Expr]) -> InterpResult<Vec<Value<'a>>> {
         let mut values = Vec::with_capacity(exprs.len());
         for expr in exprs {
             values.push(self.eval(expr)?);
@@ -144,14 +156,17 @@ impl<'a> Machine<'_, 'a> {
         Ok(values)
     }
 
-    fn list(&mut self, items: &'a [Expr]) -> Outcome<Value<'a>> {
+    fn list(&mut self, items: &'a [Expr]) -> InterpResult<Value<'a>> {
         let items = self.eval_all(items)?;
         Ok(self.heap.new_list(items)?.into())
     }
 
-    fn map(&mut self, pairs: &'a [(Expr, Expr)]) -> Outcome<Value<'a>> {
-        let map =
-            self.heap.new_map(if self.heap.groovy { Order::Insertion } else { Order::Hash })?;
+    fn map(&mut self, pairs: &'a [(Expr, Expr)]) -> InterpResult<Value<'a>> {
+        let map = self.heap.new_map(if self.heap.groovy {
+            KeyOrder::Insertion
+        } else {
+            KeyOrder::Hash
+        })?;
         for (key, value) in pairs {
             let (key, value) = (self.eval(key)?, self.eval(value)?);
             self.heap.put(map, &key, value)?;
@@ -159,7 +174,7 @@ impl<'a> Machine<'_, 'a> {
         Ok(map.into())
     }
 
-    fn chain(&mut self, first: &'a Expr, links: &'a [Link]) -> Outcome<Value<'a>> {
+    fn chain(&mut self, first: &'a Expr, links: &'a [ChainLink]) -> InterpResult<Value<'a>> {
         let mut value = self.eval(first)?;
         for link in links {
             value = self.link(value, link).map_err(|fault| fault.at(link.offset))?;
@@ -167,19 +182,23 @@ impl<'a> Machine<'_, 'a> {
         Ok(value)
     }
 
-    fn link(&mut self, left: Value<'a>, link: &'a Link) -> Outcome<Value<'a>> {
+    fn link(&mut self, left: Value<'a>, link: &'a ChainLink) -> InterpResult<Value<'a>> {
         // Charged even when the operand is skipped, since a chain can be long.
-        self.heap.budget.step()?;
+        self.heap.budget.charge_step()?;
         match link.op {
-            Infix::And => Ok((self.heap.truth(&left)? && self.test(&link.operand)?).into()),
-            Infix::Or => Ok((self.heap.truth(&left)? || self.test(&link.operand)?).into()),
-            Infix::Elvis(ty) if self.heap.groovy => {
-                let is_true = self.heap.is_truthy(&left)?;
-                Ok(promoted(if is_true { left } else { self.eval(&link.operand)? }, ty))
+            InfixOp::And => {
+                Ok((self.heap.coerce_to_bool(&left)? && self.eval_condition(&link.operand)?).into())
             }
-            Infix::Elvis(_) if left.is_null() => self.eval(&link.operand),
-            Infix::Elvis(_) => Ok(left),
-            Infix::Binary(op) => {
+            InfixOp::Or => {
+                Ok((self.heap.coerce_to_bool(&left)? || self.eval_condition(&link.operand)?).into())
+            }
+            InfixOp::Elvis(ty) if self.heap.groovy => {
+                let is_true = self.heap.is_truthy(&left)?;
+                Ok(promote(if is_true { left } else { self.eval(&link.operand)? }, ty))
+            }
+            InfixOp::Elvis(_) if left.is_null() => self.eval(&link.operand),
+            InfixOp::Elvis(_) => Ok(left),
+            InfixOp::Binary(op) => {
                 let right = self.eval(&link.operand)?;
                 operator::binary(self.heap, self.run, op, left, right)
             }
@@ -191,18 +210,23 @@ impl<'a> Machine<'_, 'a> {
         method: &Method,
         this: Value<'a>,
         args: &'a [Expr],
-    ) -> Outcome<Value<'a>> {
-        self.call(method.on(&this)?, this, args)
+    ) -> InterpResult<Value<'a>> {
+        self.call(method.resolve(&this)?, this, args)
     }
 
-    fn call(&mut self, builtin: Builtin, this: Value<'a>, args: &'a [Expr]) -> Outcome<Value<'a>> {
+    fn call(
+        &mut self,
+        builtin: Builtin,
+        this: Value<'a>,
+        args: &'a [Expr],
+    ) -> InterpResult<Value<'a>> {
         let args = self.eval_all(args)?;
-        Call { heap: self.heap, run: self.run, this: &this, args: &args }.start(builtin)
+        BuiltinCall { heap: self.heap, run: self.run, this: &this, args: &args }.invoke(builtin)
     }
 }
 
 /// Converts the chosen branch of a conditional to the type of both.
-fn promoted(value: Value<'_>, ty: Type) -> Value<'_> {
+fn promote(value: Value<'_>, ty: Type) -> Value<'_> {
     match (&value, ty.primitive()) {
         (Value::Number(number, _), Some(to)) if number.primitive() != to => number.cast(to).into(),
         _ => value,

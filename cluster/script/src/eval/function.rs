@@ -2,24 +2,24 @@
 
 use std::rc::Rc;
 
-use super::{Frame, Machine, Run};
+use super::{Evaluator, Frame, RunContext};
 use crate::data::{Heap, Value};
-use crate::error::{Fault, Outcome, STACK_OVERFLOW};
-use crate::library::{Builtin, Call, Class, Method};
+use crate::error::{Fault, InterpResult, STACK_OVERFLOW};
+use crate::library::{Builtin, BuiltinCall, Class, Method};
 use crate::limits::MAX_CALL_DEPTH;
-use crate::syntax::ast::Routine;
+use crate::syntax::ast::FunctionDef;
 
 /// More than the most deeply nested routine needs, also in a build that is not optimised.
-const STACK_NEEDED_BYTES: usize = 1 << 20;
+const MIN_REMAINING_STACK_BYTES: usize = 1 << 20;
 /// With less than that left, a call goes on in a new stack of this size.
-const STACK_BYTES: usize = 8 << 20;
+const STACK_SEGMENT_BYTES: usize = 8 << 20;
 /// What a call costs, beside its body.
 const CALL_STEPS: usize = 2;
 
 /// Something that can be called.
 #[derive(Clone)]
 pub enum Function<'a> {
-    Lambda(&'a Routine, Rc<Frame<'a>>),
+    Lambda(&'a FunctionDef, Rc<Frame<'a>>),
     /// One of the script's functions.
     Defined(&'a str),
     /// A static method of the class, or else a method of the first argument.
@@ -29,7 +29,7 @@ pub enum Function<'a> {
     /// A builtin that is given its first arguments, as comparators and collectors are.
     Partial {
         builtin: Builtin,
-        given: Rc<[Value<'a>]>,
+        bound_args: Rc<[Value<'a>]>,
         arity: usize,
     },
 }
@@ -38,31 +38,31 @@ impl Function<'_> {
     /// How many arguments it takes, where that does not depend on the call.
     pub fn arity(&self) -> Option<usize> {
         match self {
-            Function::Lambda(routine, _) => Some(routine.params.len()),
+            Function::Lambda(definition, _) => Some(definition.params.len()),
             Function::Partial { arity, .. } => Some(*arity),
             _ => None,
         }
     }
 }
 
-impl<'a> Run<'a> {
+impl<'a> RunContext<'a> {
     /// Every call passes through here, which bounds the stack.
     pub fn apply(
         mut self,
         heap: &mut Heap<'a>,
         function: Function<'a>,
         args: &[Value<'a>],
-    ) -> Outcome<Value<'a>> {
-        self.calls += 1;
-        if self.calls > MAX_CALL_DEPTH {
+    ) -> InterpResult<Value<'a>> {
+        self.call_depth += 1;
+        if self.call_depth > MAX_CALL_DEPTH {
             let message = format!("calls are nested deeper than the limit of {MAX_CALL_DEPTH}");
             return Err(Fault::new(STACK_OVERFLOW, message));
         }
-        heap.budget.spend(CALL_STEPS)?;
-        if stacker::remaining_stack().is_some_and(|left| left >= STACK_NEEDED_BYTES) {
+        heap.budget.charge_steps(CALL_STEPS)?;
+        if stacker::remaining_stack().is_some_and(|left| left >= MIN_REMAINING_STACK_BYTES) {
             return self.dispatch(heap, function, args);
         }
-        stacker::grow(STACK_BYTES, || self.dispatch(heap, function, args))
+        stacker::grow(STACK_SEGMENT_BYTES, || self.dispatch(heap, function, args))
     }
 
     fn dispatch(
@@ -70,64 +70,71 @@ impl<'a> Run<'a> {
         heap: &mut Heap<'a>,
         function: Function<'a>,
         args: &[Value<'a>],
-    ) -> Outcome<Value<'a>> {
+    ) -> InterpResult<Value<'a>> {
         match function {
-            Function::Lambda(routine, frame) => self.enter(heap, routine, Some(frame), args),
+            Function::Lambda(definition, frame) => {
+                self.call_definition(heap, definition, Some(frame), args)
+            }
             Function::Defined(name) => {
                 let overloads = self.program.functions.get(name).map_or(&[][..], Vec::as_slice);
-                heap.budget.scan(name.len() + overloads.len())?;
-                let routine = overloads.iter().find(|it| it.params.len() == args.len());
-                self.enter(heap, routine.ok_or_else(|| misfit(args))?, None, args)
+                heap.budget.charge_scan(name.len() + overloads.len())?;
+                let definition = overloads.iter().find(|it| it.params.len() == args.len());
+                self.call_definition(heap, definition.ok_or_else(|| wrong_arity(args))?, None, args)
             }
-            Function::Unbound(class, name) => match class
-                .and_then(|it| it.function(name, args.len()))
-            {
-                Some(builtin) => Call { heap, run: self, this: &Value::Null, args }.start(builtin),
-                None => {
-                    let (this, args) = args.split_first().ok_or_else(|| misfit(args))?;
-                    self.send(heap, this, name, args)
+            Function::Unbound(class, name) => {
+                match class.and_then(|it| it.static_method(name, args.len())) {
+                    Some(builtin) => {
+                        BuiltinCall { heap, run: self, this: &Value::Null, args }.invoke(builtin)
+                    }
+                    None => {
+                        let (this, args) = args.split_first().ok_or_else(|| wrong_arity(args))?;
+                        self.call_method(heap, this, name, args)
+                    }
                 }
-            },
-            Function::Bound(this, name) => self.send(heap, &this, name, args),
-            Function::Partial { builtin, given, arity } if arity == args.len() => {
-                let args = &[&given, args].concat();
-                Call { heap, run: self, this: &Value::Null, args }.start(builtin)
             }
-            Function::Partial { .. } => Err(misfit(args)),
+            Function::Bound(this, name) => self.call_method(heap, &this, name, args),
+            Function::Partial { builtin, bound_args, arity } if arity == args.len() => {
+                let args = &[&bound_args, args].concat();
+                BuiltinCall { heap, run: self, this: &Value::Null, args }.invoke(builtin)
+            }
+            Function::Partial { .. } => Err(wrong_arity(args)),
         }
     }
 
-    fn send(
+    fn call_method(
         self,
         heap: &mut Heap<'a>,
         this: &Value<'a>,
         name: &str,
         args: &[Value<'a>],
-    ) -> Outcome<Value<'a>> {
-        let builtin = Method::find(name, args.len()).ok_or_else(|| misfit(args))?.on(this)?;
-        Call { heap, run: self, this, args }.start(builtin)
+    ) -> InterpResult<Value<'a>> {
+        let builtin =
+            Method::find(name, args.len()).ok_or_else(|| wrong_arity(args))?.resolve(this)?;
+        BuiltinCall { heap, run: self, this, args }.invoke(builtin)
     }
 
-    fn enter(
+    fn call_definition(
         self,
         heap: &mut Heap<'a>,
-        routine: &'a Routine,
+        definition: &'a FunctionDef,
         outer: Option<Rc<Frame<'a>>>,
         args: &[Value<'a>],
-    ) -> Outcome<Value<'a>> {
-        if args.len() != routine.params.len() && !(routine.is_implicit && args.is_empty()) {
-            return Err(misfit(args));
+    ) -> InterpResult<Value<'a>> {
+        if args.len() != definition.params.len()
+            && !(definition.has_implicit_param && args.is_empty())
+        {
+            return Err(wrong_arity(args));
         }
-        let mut machine = Machine::new(heap, self, routine.slots, outer)?;
-        for (param, arg) in routine.params.iter().zip(args) {
-            machine.set_local(*param, arg.clone())?;
+        let mut evaluator = Evaluator::new(heap, self, definition.slots, outer)?;
+        for (param, arg) in definition.params.iter().zip(args) {
+            evaluator.set_local(*param, arg.clone())?;
         }
-        machine.execute(&routine.body)?;
-        let result = machine.result.unwrap_or_default();
-        heap.assign(routine.result, result)
+        evaluator.execute(&definition.body)?;
+        let result = evaluator.result.unwrap_or_default();
+        heap.assign(definition.result_type, result)
     }
 }
 
-fn misfit(args: &[Value<'_>]) -> Fault {
-    Fault::illegal(format!("the function does not take [{}] arguments", args.len()))
+fn wrong_arity(args: &[Value<'_>]) -> Fault {
+    Fault::illegal_argument(format!("the function does not take [{}] arguments", args.len()))
 }

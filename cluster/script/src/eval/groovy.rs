@@ -5,10 +5,12 @@
 
 use std::cmp::Ordering;
 
-use super::Run;
+use super::RunContext;
 use super::operator::{add, subtract};
-use crate::data::{Arithmetic, Decimal, Heap, Kind, Number, Order, Primitive, Value, overflow};
-use crate::error::Outcome;
+use crate::data::{
+    ArithmeticOp, Decimal, Heap, KeyOrder, Number, Primitive, Value, ValueKind, overflow,
+};
+use crate::error::InterpResult;
 use crate::library;
 
 /// How many more digits than its operands a quotient that does not end has, and its least scale.
@@ -16,63 +18,63 @@ const DIVISION_DIGITS: i64 = 10;
 
 pub fn arithmetic<'a>(
     heap: &mut Heap<'a>,
-    op: Arithmetic,
+    op: ArithmeticOp,
     a: Value<'a>,
     b: Value<'a>,
-) -> Outcome<Value<'a>> {
+) -> InterpResult<Value<'a>> {
     match (op, &a, &b) {
-        (Arithmetic::Add, Value::List(_) | Value::Set(_), _)
-        | (Arithmetic::Add, Value::Map(_), Value::Map(_)) => add(heap, &a, b),
-        (Arithmetic::Add, Value::Text(_), _) | (Arithmetic::Add, _, Value::Text(_)) => {
+        (ArithmeticOp::Add, Value::List(_) | Value::Set(_), _)
+        | (ArithmeticOp::Add, Value::Map(_), Value::Map(_)) => add(heap, &a, b),
+        (ArithmeticOp::Add, Value::Text(_), _) | (ArithmeticOp::Add, _, Value::Text(_)) => {
             Ok(heap.join(&[a, b], "")?.into())
         }
-        (Arithmetic::Subtract, Value::List(_) | Value::Set(_), _) => subtract(heap, &a, b),
-        (Arithmetic::Subtract, Value::Map(map), Value::Map(unwanted)) => {
-            let rest = heap.new_map(Order::Insertion)?;
+        (ArithmeticOp::Subtract, Value::List(_) | Value::Set(_), _) => subtract(heap, &a, b),
+        (ArithmeticOp::Subtract, Value::Map(map), Value::Map(removed)) => {
+            let rest = heap.new_map(KeyOrder::Insertion)?;
             for (key, value) in heap.copy_fields(*map)? {
-                let other = heap.lookup(*unwanted, &key)?;
+                let other = heap.lookup(*removed, &key)?;
                 if !other.map_or(Ok(false), |other| equal(heap, &value, &other))? {
                     heap.put(rest, &key, value)?;
                 }
             }
             Ok(rest.into())
         }
-        (Arithmetic::Subtract, Value::Text(text), Value::Text(part)) => {
-            heap.budget.scan(text.len() + part.len())?;
-            Ok(heap.new_text(&text.replacen(&**part, "", 1))?.into())
+        (ArithmeticOp::Subtract, Value::Text(text), Value::Text(substring)) => {
+            heap.budget.charge_scan(text.len() + substring.len())?;
+            Ok(heap.new_text(&text.replacen(&**substring, "", 1))?.into())
         }
-        (Arithmetic::Multiply, Value::Text(text), _) => {
-            library::repeated(heap, text, b.int()?).and_then(|it| Ok(heap.new_text(&it)?.into()))
+        (ArithmeticOp::Multiply, Value::Text(text), _) => {
+            library::repeat_text(heap, text, b.int()?).and_then(|it| Ok(heap.new_text(&it)?.into()))
         }
-        _ => on_numbers(heap, op, &a, &b),
+        _ => numeric_arithmetic(heap, op, &a, &b),
     }
 }
 
 fn is_floating(value: &Value<'_>) -> bool {
-    matches!(value.kind(), Kind::Float | Kind::Double)
+    matches!(value.kind(), ValueKind::Float | ValueKind::Double)
 }
 
-/// A `float` computes as a `double`, and the quotient of two integers is a `BigDecimal`.
-fn on_numbers<'a>(
+/// A `double` computes as a `double`, and the quotient of two integers is a `BigDecimal`.
+fn numeric_arithmetic<'a>(
     heap: &mut Heap<'a>,
-    op: Arithmetic,
+    op: ArithmeticOp,
     a: &Value<'a>,
     b: &Value<'a>,
-) -> Outcome<Value<'a>> {
+) -> InterpResult<Value<'a>> {
     if is_floating(a) || is_floating(b) {
-        return Ok(Number::Double(a.float()?).apply(op, Number::Double(b.float()?))?.into());
+        return Ok(Number::Double(a.double()?).apply(op, Number::Double(b.double()?))?.into());
     }
     if let (Value::Number(a, _), Value::Number(b, _)) = (a, b)
-        && op != Arithmetic::Divide
+        && op != ArithmeticOp::Divide
     {
         return Ok(a.apply(op, *b)?.into());
     }
     let (a, b) = (heap.decimal_of(a)?, heap.decimal_of(b)?);
-    heap.new_decimal(if op == Arithmetic::Divide { divide(&a, &b)? } else { a.apply(op, &b)? })
+    heap.new_decimal(if op == ArithmeticOp::Divide { divide(&a, &b)? } else { a.apply(op, &b)? })
 }
 
 /// A quotient that does not end is rounded to a number of digits, and then again to a scale.
-fn divide(a: &Decimal, b: &Decimal) -> Outcome<Decimal> {
+fn divide(a: &Decimal, b: &Decimal) -> InterpResult<Decimal> {
     if let Some(exact) = a.exact_quotient(b)? {
         return Ok(exact);
     }
@@ -90,8 +92,8 @@ pub fn power<'a>(
     heap: &mut Heap<'a>,
     base: &Value<'a>,
     exponent: &Value<'a>,
-) -> Outcome<Value<'a>> {
-    if exponent.kind() == Kind::Int
+) -> InterpResult<Value<'a>> {
+    if exponent.kind() == ValueKind::Int
         && let exponent @ 0.. = exponent.int()?
     {
         match base {
@@ -105,31 +107,31 @@ pub fn power<'a>(
             _ => {}
         }
     }
-    let power = Number::Double(library::pow(base.float()?, exponent.float()?));
-    Ok(power.whole().map_or(power, Number::int_or_long).into())
+    let power = Number::Double(library::pow(base.double()?, exponent.double()?));
+    Ok(power.to_exact_long().map_or(power, Number::int_or_long).into())
 }
 
 /// The order of `<` and `<=>`. Null comes first, and beside a number a string of one is its code.
-pub fn compare<'a>(heap: &mut Heap<'a>, a: &Value<'a>, b: &Value<'a>) -> Outcome<Ordering> {
-    let beside = |value: &Value<'a>, other: &Value<'a>| match value.as_char() {
+pub fn compare<'a>(heap: &mut Heap<'a>, a: &Value<'a>, b: &Value<'a>) -> InterpResult<Ordering> {
+    let coerce_for = |value: &Value<'a>, other: &Value<'a>| match value.as_char() {
         Some(char) if other.is_numeric() => char.into(),
-        _ if value.is_numeric() && is_floating(other) => value.float().unwrap_or_default().into(),
+        _ if value.is_numeric() && is_floating(other) => value.double().unwrap_or_default().into(),
         _ => value.clone(),
     };
-    heap.order(&beside(a, b), &beside(b, a))
+    heap.compare(&coerce_for(a, b), &coerce_for(b, a))
 }
 
 /// `==`, which compares numbers by value, also inside lists and maps.
-pub fn equal<'a>(heap: &mut Heap<'a>, a: &Value<'a>, b: &Value<'a>) -> Outcome<bool> {
-    equal_within(heap, a, b, 0)
+pub fn equal<'a>(heap: &mut Heap<'a>, a: &Value<'a>, b: &Value<'a>) -> InterpResult<bool> {
+    equal_at_depth(heap, a, b, 0)
 }
 
-fn equal_within<'a>(
+fn equal_at_depth<'a>(
     heap: &mut Heap<'a>,
     a: &Value<'a>,
     b: &Value<'a>,
     depth: usize,
-) -> Outcome<bool> {
+) -> InterpResult<bool> {
     let is_number_like = |value: &Value<'a>| value.is_numeric() || value.as_char().is_some();
     let pairs: Vec<_> = match (a, b) {
         _ if (a.is_numeric() || b.is_numeric()) && is_number_like(a) && is_number_like(b) => {
@@ -141,19 +143,19 @@ fn equal_within<'a>(
         (Value::Map(a), Value::Map(b)) if a != b && heap.map_len(*a)? == heap.map_len(*b)? => {
             let fields = heap.copy_stored_fields(*a)?.into_iter();
             let pair = |(key, value)| Ok(heap.lookup(*b, &key)?.map(|other| (value, other)));
-            match fields.map(pair).collect::<Outcome<_>>()? {
+            match fields.map(pair).collect::<InterpResult<_>>()? {
                 Some(pairs) => pairs,
                 None => return Ok(false),
             }
         }
         (Value::Set(a), Value::Set(b)) if heap.len(*a)? == heap.len(*b)? => {
-            return Ok(library::filter(heap, *a, *b, false)?.is_empty());
+            return Ok(library::filter_by_membership(heap, *a, *b, false)?.is_empty());
         }
         _ => return heap.equals(a, b),
     };
-    heap.budget.descend(depth)?;
+    heap.budget.charge_nesting(depth)?;
     for (a, b) in pairs {
-        if !equal_within(heap, &a, &b, depth + 1)? {
+        if !equal_at_depth(heap, &a, &b, depth + 1)? {
             return Ok(false);
         }
     }
@@ -163,23 +165,23 @@ fn equal_within<'a>(
 /// Whether `subject` matches the label of a `case`, or is `in` it.
 pub fn is_case<'a>(
     heap: &mut Heap<'a>,
-    run: Run<'a>,
+    run: RunContext<'a>,
     label: &Value<'a>,
     subject: &Value<'a>,
-) -> Outcome<bool> {
+) -> InterpResult<bool> {
     match label {
         Value::List(list) | Value::Set(list) => heap.contains(*list, subject),
         Value::Map(map) => match heap.lookup(*map, subject)? {
             Some(value) if heap.groovy => heap.is_truthy(&value),
             found => Ok(found.is_some()),
         },
-        Value::Object(Kind::Function, _) => {
+        Value::Object(ValueKind::Function, _) => {
             let function = heap.function(label)?.clone();
-            let verdict = run.apply(heap, function, std::slice::from_ref(subject))?;
-            heap.is_truthy(&verdict)
+            let result = run.apply(heap, function, std::slice::from_ref(subject))?;
+            heap.is_truthy(&result)
         }
         _ if subject.is_null() => Ok(label.is_null()),
-        Value::Object(Kind::Pattern, _) => {
+        Value::Object(ValueKind::Pattern, _) => {
             let text = heap.display(subject)?.into();
             library::is_match(heap, label, &text, true)
         }
@@ -194,10 +196,10 @@ pub fn range<'a>(
     first: &Value<'a>,
     last: &Value<'a>,
     inclusive: bool,
-) -> Outcome<Value<'a>> {
+) -> InterpResult<Value<'a>> {
     let (ty, first, last) = (first.number()?.primitive(), first.int()?, last.int()?);
     let len = (first.abs_diff(last) as usize).saturating_add(inclusive.into());
-    heap.scan_items(len)?;
+    heap.charge_item_scan(len)?;
     let step = if last < first { -1 } else { 1 };
     let item = |at| Number::int_or_long(first + at * step);
     let items = (0..len as i64).map(item).map(|it| it.convert(ty).unwrap_or(it).into());

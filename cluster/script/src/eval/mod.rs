@@ -3,8 +3,8 @@
 mod expression;
 mod function;
 mod groovy;
+mod lvalue;
 mod operator;
-mod place;
 mod statement;
 
 use std::cell::RefCell;
@@ -13,21 +13,21 @@ use std::rc::Rc;
 pub use function::Function;
 pub use operator::{add, arithmetic, equal, subtract};
 
-use crate::Input;
-use crate::context::Context;
+use crate::ScriptInput;
+use crate::context::UpdateContext;
 use crate::data::{Heap, MapId, Value};
-use crate::error::Outcome;
+use crate::error::InterpResult;
 use crate::syntax::ast::{Local, Program};
 
 /// What every call in a run knows.
 #[derive(Clone, Copy)]
-pub struct Run<'a> {
+pub struct RunContext<'a> {
     program: &'a Program,
     ctx: MapId,
     params: MapId,
     pub now_ms: i64,
     /// How many calls are under way.
-    calls: usize,
+    call_depth: usize,
 }
 
 /// The variables of one call. A closure shares those of the call that made it, so that it can
@@ -39,31 +39,31 @@ pub struct Frame<'a> {
 }
 
 impl<'a> Frame<'a> {
-    fn holding(&self, local: Local) -> &RefCell<Vec<Value<'a>>> {
+    fn slots_for(&self, local: Local) -> &RefCell<Vec<Value<'a>>> {
         let mut frames = std::iter::successors(Some(self), |frame| frame.outer.as_deref());
-        &frames.nth(local.up).expect("the parser counted the frames").slots
+        &frames.nth(local.frames_up).expect("the parser counted the frames").slots
     }
 }
 
 /// The state of one call.
-struct Machine<'h, 'a> {
+struct Evaluator<'h, 'a> {
     heap: &'h mut Heap<'a>,
-    run: Run<'a>,
+    run: RunContext<'a>,
     frame: Rc<Frame<'a>>,
     /// The value of the last `return`.
     result: Option<Value<'a>>,
 }
 
-impl<'h, 'a> Machine<'h, 'a> {
+impl<'h, 'a> Evaluator<'h, 'a> {
     fn new(
         heap: &'h mut Heap<'a>,
-        run: Run<'a>,
+        run: RunContext<'a>,
         slots: usize,
         outer: Option<Rc<Frame<'a>>>,
-    ) -> Outcome<Self> {
-        heap.scan_items(slots)?;
+    ) -> InterpResult<Self> {
+        heap.charge_item_scan(slots)?;
         let frame = Rc::new(Frame { slots: vec![Value::Null; slots].into(), outer });
-        Ok(Machine { heap, run, frame, result: None })
+        Ok(Evaluator { heap, run, frame, result: None })
     }
 }
 
@@ -71,10 +71,10 @@ impl<'h, 'a> Machine<'h, 'a> {
 pub fn run<'a>(
     program: &'a Program,
     heap: &mut Heap<'a>,
-    context: &Context<'a>,
-    input: &Input<'a>,
-) -> Outcome<()> {
+    context: &UpdateContext<'a>,
+    input: &ScriptInput<'a>,
+) -> InterpResult<()> {
     let (ctx, params, now_ms) = (context.ctx, context.params, input.now_ms.cast_signed());
-    let run = Run { program, ctx, params, now_ms, calls: 0 };
-    Machine::new(heap, run, program.slots, None)?.block(&program.body).map(drop)
+    let run = RunContext { program, ctx, params, now_ms, call_depth: 0 };
+    Evaluator::new(heap, run, program.slots, None)?.block(&program.body).map(drop)
 }

@@ -1,9 +1,9 @@
 //! Statements and the flow of control.
 
-use super::{Machine, groovy};
-use crate::data::{Exception, Object, Side, Value};
-use crate::error::{ASSERTION, Fault, Outcome};
-use crate::syntax::ast::{Expr, Handler, Local, Loop, Stmt, StmtKind};
+use super::{Evaluator, groovy};
+use crate::data::{Exception, Object, Value, ViewKind};
+use crate::error::{ASSERTION, Fault, InterpResult};
+use crate::syntax::ast::{CatchClause, Expr, Local, Loop, Stmt, StmtKind};
 
 /// What it costs to word a fault and to catch it.
 const CATCH_STEPS: usize = 10;
@@ -28,8 +28,8 @@ impl Flow {
     }
 }
 
-impl<'a> Machine<'_, 'a> {
-    pub fn block(&mut self, body: &'a [Stmt]) -> Outcome<Flow> {
+impl<'a> Evaluator<'_, 'a> {
+    pub fn block(&mut self, body: &'a [Stmt]) -> InterpResult<Flow> {
         for stmt in body {
             let flow = self.execute(stmt)?;
             if flow != Flow::Next {
@@ -39,19 +39,19 @@ impl<'a> Machine<'_, 'a> {
         Ok(Flow::Next)
     }
 
-    pub fn execute(&mut self, stmt: &'a Stmt) -> Outcome<Flow> {
-        self.perform(&stmt.kind).map_err(|fault| fault.at(stmt.offset))
+    pub fn execute(&mut self, stmt: &'a Stmt) -> InterpResult<Flow> {
+        self.execute_kind(&stmt.kind).map_err(|fault| fault.at(stmt.offset))
     }
 
-    fn perform(&mut self, kind: &'a StmtKind) -> Outcome<Flow> {
-        self.heap.budget.step()?;
+    fn execute_kind(&mut self, kind: &'a StmtKind) -> InterpResult<Flow> {
+        self.heap.budget.charge_step()?;
         match kind {
             StmtKind::Expr(expr) => self.eval(expr).map(|_| Flow::Next),
             StmtKind::Declare(variables) => self.declare(variables),
             StmtKind::Block(body) => self.block(body),
-            StmtKind::If { branches, otherwise } => self.branch(branches, otherwise.as_deref()),
-            StmtKind::Loop(looped) => self.repeat(looped),
-            StmtKind::ForEach { local, over, body } => self.for_each(*local, over, body),
+            StmtKind::If { branches, otherwise } => self.execute_if(branches, otherwise.as_deref()),
+            StmtKind::Loop(loop_stmt) => self.execute_loop(loop_stmt),
+            StmtKind::ForEach { local, iterable, body } => self.for_each(*local, iterable, body),
             StmtKind::Break => Ok(Flow::Break),
             StmtKind::Continue => Ok(Flow::Continue),
             StmtKind::Return(value) => {
@@ -60,47 +60,49 @@ impl<'a> Machine<'_, 'a> {
             }
             StmtKind::Throw(exception) => self.throw(exception),
             StmtKind::Try { body, handlers, finally } => {
-                self.attempt(body, handlers, finally.as_deref())
+                self.execute_try(body, handlers, finally.as_deref())
             }
             StmtKind::Switch { subject, cases } => self.switch(subject, cases),
             StmtKind::Assert { condition, message } => self.assert(condition, message.as_ref()),
         }
     }
 
-    fn declare(&mut self, variables: &'a [(Local, Option<Expr>)]) -> Outcome<Flow> {
+    fn declare(&mut self, variables: &'a [(Local, Option<Expr>)]) -> InterpResult<Flow> {
         for (local, value) in variables {
             let value = match value {
                 Some(value) => self.eval(value)?,
-                None => self.heap.budget.step().map(|()| local.ty.initial())?,
+                None => self.heap.budget.charge_step().map(|()| local.ty.default_value())?,
             };
             self.set_local(*local, value)?;
         }
         Ok(Flow::Next)
     }
 
-    fn branch(
+    fn execute_if(
         &mut self,
         branches: &'a [(Expr, Stmt)],
         otherwise: Option<&'a Stmt>,
-    ) -> Outcome<Flow> {
+    ) -> InterpResult<Flow> {
         for (condition, body) in branches {
-            if self.test(condition)? {
+            if self.eval_condition(condition)? {
                 return self.execute(body);
             }
         }
         otherwise.map_or(Ok(Flow::Next), |body| self.execute(body))
     }
 
-    fn repeat(&mut self, looped: &'a Loop) -> Outcome<Flow> {
-        if let Some(setup) = &looped.setup {
-            self.execute(setup)?;
+    fn execute_loop(&mut self, loop_stmt: &'a Loop) -> InterpResult<Flow> {
+        if let Some(init) = &loop_stmt.init {
+            self.execute(init)?;
         }
-        let mut unconditional = !looped.tests_first;
-        while unconditional || looped.condition.as_ref().map_or(Ok(true), |c| self.test(c))? {
-            if let Some(flow) = self.execute(&looped.body)?.after_loop() {
+        let mut unconditional = !loop_stmt.tests_first;
+        while unconditional
+            || loop_stmt.condition.as_ref().map_or(Ok(true), |c| self.eval_condition(c))?
+        {
+            if let Some(flow) = self.execute(&loop_stmt.body)?.after_loop() {
                 return Ok(flow);
             }
-            for expr in &looped.advance {
+            for expr in &loop_stmt.update {
                 self.eval(expr)?;
             }
             unconditional = false;
@@ -108,10 +110,10 @@ impl<'a> Machine<'_, 'a> {
         Ok(Flow::Next)
     }
 
-    fn for_each(&mut self, local: Local, over: &'a Expr, body: &'a Stmt) -> Outcome<Flow> {
-        let mut list = match self.eval(over)? {
-            Value::Map(map) => self.heap.new_view(map, Side::Entries)?.collection()?,
-            other => other.collection().map_err(|fault| fault.at(over.offset))?,
+    fn for_each(&mut self, local: Local, iterable: &'a Expr, body: &'a Stmt) -> InterpResult<Flow> {
+        let mut list = match self.eval(iterable)? {
+            Value::Map(map) => self.heap.new_view(map, ViewKind::Entries)?.collection()?,
+            other => other.collection().map_err(|fault| fault.at(iterable.offset))?,
         };
         // The body may change a map as it likes: the loop goes over the fields that it had.
         if self.heap.is_view(list) {
@@ -125,7 +127,7 @@ impl<'a> Machine<'_, 'a> {
             if let Some(flow) = self.execute(body)?.after_loop() {
                 return Ok(flow);
             }
-            self.heap.expect_len(list, len)?;
+            self.heap.check_len(list, len)?;
         }
         Ok(Flow::Next)
     }
@@ -134,10 +136,10 @@ impl<'a> Machine<'_, 'a> {
         &mut self,
         subject: &'a Expr,
         cases: &'a [(Option<Expr>, Vec<Stmt>)],
-    ) -> Outcome<Flow> {
+    ) -> InterpResult<Flow> {
         let (subject, mut start) = (self.eval(subject)?, cases.len());
         for (position, (label, _)) in cases.iter().enumerate() {
-            self.heap.budget.step()?;
+            self.heap.budget.charge_step()?;
             let Some(label) = label else {
                 start = position;
                 continue;
@@ -149,7 +151,7 @@ impl<'a> Machine<'_, 'a> {
             }
         }
         for (_, body) in &cases[start..] {
-            self.heap.budget.step()?;
+            self.heap.budget.charge_step()?;
             match self.block(body)? {
                 Flow::Next => {}
                 Flow::Break => break,
@@ -159,25 +161,25 @@ impl<'a> Machine<'_, 'a> {
         Ok(Flow::Next)
     }
 
-    fn attempt(
+    fn execute_try(
         &mut self,
         body: &'a Stmt,
-        handlers: &'a [Handler],
+        handlers: &'a [CatchClause],
         finally: Option<&'a Stmt>,
-    ) -> Outcome<Flow> {
-        let outcome = self.execute(body).or_else(|fault| self.handle(fault, handlers));
+    ) -> InterpResult<Flow> {
+        let result = self.execute(body).or_else(|fault| self.execute_catch(fault, handlers));
         // A `finally` that returns would swallow a limit, as no `catch` can.
-        let is_fatal = outcome.as_ref().is_err_and(|fault| !fault.is_a("throwable"));
+        let is_fatal = result.as_ref().is_err_and(|fault| !fault.is_caught_by("throwable"));
         match finally.filter(|_| !is_fatal).map(|finally| self.execute(finally)).transpose()? {
-            None | Some(Flow::Next) => outcome,
+            None | Some(Flow::Next) => result,
             Some(flow) => Ok(flow),
         }
     }
 
-    fn handle(&mut self, fault: Fault, handlers: &'a [Handler]) -> Outcome<Flow> {
+    fn execute_catch(&mut self, fault: Fault, handlers: &'a [CatchClause]) -> InterpResult<Flow> {
         for handler in handlers {
-            self.heap.budget.spend(CATCH_STEPS + handler.classes.len())?;
-            if handler.classes.iter().any(|class| fault.is_a(class)) {
+            self.heap.budget.charge_steps(CATCH_STEPS + handler.classes.len())?;
+            if handler.classes.iter().any(|class| fault.is_caught_by(class)) {
                 let class = self.heap.new_text(fault.class())?;
                 let message = self.heap.new_text(fault.message())?.into();
                 let caught =
@@ -189,13 +191,13 @@ impl<'a> Machine<'_, 'a> {
         Err(fault)
     }
 
-    fn throw(&mut self, exception: &'a Expr) -> Outcome<Flow> {
+    fn throw(&mut self, exception: &'a Expr) -> InterpResult<Flow> {
         let exception = self.eval(exception)?;
-        Err(self.heap.fault(&exception)?)
+        Err(self.heap.exception_to_fault(&exception)?)
     }
 
-    fn assert(&mut self, condition: &'a Expr, message: Option<&'a Expr>) -> Outcome<Flow> {
-        if self.test(condition)? {
+    fn assert(&mut self, condition: &'a Expr, message: Option<&'a Expr>) -> InterpResult<Flow> {
+        if self.eval_condition(condition)? {
             return Ok(Flow::Next);
         }
         let message = message.map_or(Ok("assertion failed".into()), |it| self.eval(it))?;

@@ -2,68 +2,72 @@
 
 use jiff::{SignedDuration, Span};
 
-use super::moment::CALENDAR_STEPS;
-use super::{Answer, CONSTANT, Call, Table};
-use crate::data::{Kind, Object, Value};
-use crate::error::{DATE_TIME_PARSE, Fault, Outcome};
-use crate::time::{Unit, out_of_range};
+use super::temporal::CALENDAR_STEPS;
+use super::{BuiltinCall, CONSTANT, MethodTable, ValueResult};
+use crate::data::{Object, Value, ValueKind};
+use crate::error::{DATE_TIME_PARSE, Fault, InterpResult};
+use crate::time::{ChronoUnit, out_of_range};
 
 /// The methods of a duration.
-pub const DURATION: Table = &[
-    ("toNanos", 0, |c| count(c, Unit::NANOS)),
-    ("toMillis", 0, |c| count(c, Unit::MILLIS)),
-    ("toSeconds", 0, |c| count(c, Unit::SECONDS)),
-    ("toMinutes", 0, |c| count(c, Unit::MINUTES)),
-    ("toHours", 0, |c| count(c, Unit::HOURS)),
-    ("toDays", 0, |c| count(c, Unit::DAYS)),
+pub const DURATION_METHODS: MethodTable = &[
+    ("toNanos", 0, |c| count(c, ChronoUnit::NANOS)),
+    ("toMillis", 0, |c| count(c, ChronoUnit::MILLIS)),
+    ("toSeconds", 0, |c| count(c, ChronoUnit::SECONDS)),
+    ("toMinutes", 0, |c| count(c, ChronoUnit::MINUTES)),
+    ("toHours", 0, |c| count(c, ChronoUnit::HOURS)),
+    ("toDays", 0, |c| count(c, ChronoUnit::DAYS)),
     ("getSeconds", 0, |c| {
-        this(c).map(|it| (it.as_secs() - i64::from(it.subsec_nanos() < 0)).into())
+        receiver(c).map(|it| (it.as_secs() - i64::from(it.subsec_nanos() < 0)).into())
     }),
-    ("getNano", 0, |c| this(c).map(|it| it.subsec_nanos().rem_euclid(1_000_000_000).into())),
-    ("isZero", 0, |c| Ok(this(c)?.is_zero().into())),
-    ("isNegative", 0, |c| Ok(this(c)?.is_negative().into())),
-    ("negated", 0, |c| this(c).and_then(|it| checked(c, it.checked_neg()))),
-    ("abs", 0, |c| this(c).and_then(|it| checked(c, it.checked_mul(it.signum().into())))),
+    ("getNano", 0, |c| receiver(c).map(|it| it.subsec_nanos().rem_euclid(1_000_000_000).into())),
+    ("isZero", 0, |c| Ok(receiver(c)?.is_zero().into())),
+    ("isNegative", 0, |c| Ok(receiver(c)?.is_negative().into())),
+    ("negated", 0, |c| receiver(c).and_then(|it| checked_duration(c, it.checked_neg()))),
+    ("abs", 0, |c| {
+        receiver(c).and_then(|it| checked_duration(c, it.checked_mul(it.signum().into())))
+    }),
     ("multipliedBy", 1, |c| scaled(c, SignedDuration::checked_mul)),
     ("dividedBy", 1, |c| scaled(c, SignedDuration::checked_div)),
-    ("plus", 1, |c| c.heap.duration(&c.args[0]).copied().and_then(|more| add(c, more, 1))),
-    ("minus", 1, |c| c.heap.duration(&c.args[0]).copied().and_then(|more| add(c, more, -1))),
-    ("plus", 2, |c| shift(c, unit(&c.args[1])?, 1)),
-    ("minus", 2, |c| shift(c, unit(&c.args[1])?, -1)),
-    ("plusNanos", 1, |c| shift(c, Unit::NANOS, 1)),
-    ("minusNanos", 1, |c| shift(c, Unit::NANOS, -1)),
-    ("plusMillis", 1, |c| shift(c, Unit::MILLIS, 1)),
-    ("minusMillis", 1, |c| shift(c, Unit::MILLIS, -1)),
-    ("plusSeconds", 1, |c| shift(c, Unit::SECONDS, 1)),
-    ("minusSeconds", 1, |c| shift(c, Unit::SECONDS, -1)),
-    ("plusMinutes", 1, |c| shift(c, Unit::MINUTES, 1)),
-    ("minusMinutes", 1, |c| shift(c, Unit::MINUTES, -1)),
-    ("plusHours", 1, |c| shift(c, Unit::HOURS, 1)),
-    ("minusHours", 1, |c| shift(c, Unit::HOURS, -1)),
-    ("plusDays", 1, |c| shift(c, Unit::DAYS, 1)),
-    ("minusDays", 1, |c| shift(c, Unit::DAYS, -1)),
+    ("plus", 1, |c| c.heap.duration(&c.args[0]).copied().and_then(|amount| add(c, amount, 1))),
+    ("minus", 1, |c| c.heap.duration(&c.args[0]).copied().and_then(|amount| add(c, amount, -1))),
+    ("plus", 2, |c| add_units(c, unit(&c.args[1])?, 1)),
+    ("minus", 2, |c| add_units(c, unit(&c.args[1])?, -1)),
+    ("plusNanos", 1, |c| add_units(c, ChronoUnit::NANOS, 1)),
+    ("minusNanos", 1, |c| add_units(c, ChronoUnit::NANOS, -1)),
+    ("plusMillis", 1, |c| add_units(c, ChronoUnit::MILLIS, 1)),
+    ("minusMillis", 1, |c| add_units(c, ChronoUnit::MILLIS, -1)),
+    ("plusSeconds", 1, |c| add_units(c, ChronoUnit::SECONDS, 1)),
+    ("minusSeconds", 1, |c| add_units(c, ChronoUnit::SECONDS, -1)),
+    ("plusMinutes", 1, |c| add_units(c, ChronoUnit::MINUTES, 1)),
+    ("minusMinutes", 1, |c| add_units(c, ChronoUnit::MINUTES, -1)),
+    ("plusHours", 1, |c| add_units(c, ChronoUnit::HOURS, 1)),
+    ("minusHours", 1, |c| add_units(c, ChronoUnit::HOURS, -1)),
+    ("plusDays", 1, |c| add_units(c, ChronoUnit::DAYS, 1)),
+    ("minusDays", 1, |c| add_units(c, ChronoUnit::DAYS, -1)),
 ];
 
 /// The static side of `Duration`.
-pub const DURATIONS: Table = &[
-    ("ZERO", CONSTANT, |c| new(c, SignedDuration::ZERO)),
+pub const DURATION_STATICS: MethodTable = &[
+    ("ZERO", CONSTANT, |c| new_duration(c, SignedDuration::ZERO)),
     ("of", 2, |c| of(c, unit(&c.args[1])?)),
-    ("ofNanos", 1, |c| of(c, Unit::NANOS)),
-    ("ofMillis", 1, |c| of(c, Unit::MILLIS)),
-    ("ofSeconds", 1, |c| of(c, Unit::SECONDS)),
-    ("ofMinutes", 1, |c| of(c, Unit::MINUTES)),
-    ("ofHours", 1, |c| of(c, Unit::HOURS)),
-    ("ofDays", 1, |c| of(c, Unit::DAYS)),
-    ("parse", 1, |c| new(c, parse(c)?.to_duration(jiff::SpanRelativeTo::days_are_24_hours())?)),
+    ("ofNanos", 1, |c| of(c, ChronoUnit::NANOS)),
+    ("ofMillis", 1, |c| of(c, ChronoUnit::MILLIS)),
+    ("ofSeconds", 1, |c| of(c, ChronoUnit::SECONDS)),
+    ("ofMinutes", 1, |c| of(c, ChronoUnit::MINUTES)),
+    ("ofHours", 1, |c| of(c, ChronoUnit::HOURS)),
+    ("ofDays", 1, |c| of(c, ChronoUnit::DAYS)),
+    ("parse", 1, |c| {
+        new_duration(c, parse(c)?.to_duration(jiff::SpanRelativeTo::days_are_24_hours())?)
+    }),
     ("between", 2, |c| {
-        let start = c.heap.moment(&c.args[0])?.at.timestamp();
-        let end = c.heap.moment(&c.args[1])?.at.timestamp();
-        new(c, start.duration_until(end))
+        let start = c.heap.temporal(&c.args[0])?.zoned.timestamp();
+        let end = c.heap.temporal(&c.args[1])?.zoned.timestamp();
+        new_duration(c, start.duration_until(end))
     }),
 ];
 
 /// The methods of a period.
-pub const PERIOD: Table = &[
+pub const PERIOD_METHODS: MethodTable = &[
     ("getYears", 0, |c| Ok(i32::from(c.heap.period(c.this)?.get_years()).into())),
     ("getMonths", 0, |c| Ok(c.heap.period(c.this)?.get_months().into())),
     ("getDays", 0, |c| Ok(c.heap.period(c.this)?.get_days().into())),
@@ -72,63 +76,66 @@ pub const PERIOD: Table = &[
 ];
 
 /// The static methods of `Period`.
-pub const PERIODS: Table = &[
-    ("ofDays", 1, |c| period(c, Unit::DAYS.span(c.args[0].int()?)?)),
-    ("ofWeeks", 1, |c| period(c, Unit::DAYS.span(c.args[0].int()?.saturating_mul(7))?)),
-    ("ofMonths", 1, |c| period(c, Unit::MONTHS.span(c.args[0].int()?)?)),
-    ("ofYears", 1, |c| period(c, Unit::YEARS.span(c.args[0].int()?)?)),
+pub const PERIOD_STATICS: MethodTable = &[
+    ("ofDays", 1, |c| new_period(c, ChronoUnit::DAYS.span(c.args[0].int()?)?)),
+    ("ofWeeks", 1, |c| new_period(c, ChronoUnit::DAYS.span(c.args[0].int()?.saturating_mul(7))?)),
+    ("ofMonths", 1, |c| new_period(c, ChronoUnit::MONTHS.span(c.args[0].int()?)?)),
+    ("ofYears", 1, |c| new_period(c, ChronoUnit::YEARS.span(c.args[0].int()?)?)),
     ("of", 3, |c| {
         let parts = [c.args[0].int()?, c.args[1].int()?, c.args[2].int()?];
         if parts.iter().any(|it| *it < 0) && parts.iter().any(|it| *it > 0) {
-            return Err(Fault::illegal("the parts of a period must have one sign"));
+            return Err(Fault::illegal_argument("the parts of a period must have one sign"));
         }
-        period(c, Span::new().try_years(parts[0])?.try_months(parts[1])?.try_days(parts[2])?)
+        new_period(c, Span::new().try_years(parts[0])?.try_months(parts[1])?.try_days(parts[2])?)
     }),
-    ("parse", 1, |c| period(c, parse(c)?)),
+    ("parse", 1, |c| new_period(c, parse(c)?)),
     ("between", 2, |c| {
-        let start = c.heap.moment(&c.args[0])?.at.date();
-        let end = c.heap.moment(&c.args[1])?.at.date();
-        period(c, start.until((jiff::Unit::Year, end))?)
+        let start = c.heap.temporal(&c.args[0])?.zoned.date();
+        let end = c.heap.temporal(&c.args[1])?.zoned.date();
+        new_period(c, start.until((jiff::Unit::Year, end))?)
     }),
 ];
 
 /// The methods of a `ChronoUnit`.
-pub const UNIT: Table = &[
+pub const UNIT_METHODS: MethodTable = &[
     ("between", 2, |c| between(c, c.this, &c.args[0], &c.args[1])),
-    ("getDuration", 0, |c| new(c, unit(c.this)?.duration(1)?)),
+    ("getDuration", 0, |c| new_duration(c, unit(c.this)?.duration(1)?)),
 ];
 
-pub fn unit(value: &Value<'_>) -> Outcome<Unit> {
-    value.constant(Kind::ChronoUnit).map(Unit::named)
+pub fn unit(value: &Value<'_>) -> InterpResult<ChronoUnit> {
+    value.enum_constant(ValueKind::ChronoUnit).map(ChronoUnit::by_name)
 }
 
 pub fn between<'a>(
-    call: &mut Call<'_, 'a>,
-    by: &Value<'a>,
+    call: &mut BuiltinCall<'_, 'a>,
+    chrono_unit: &Value<'a>,
     start: &Value<'a>,
     end: &Value<'a>,
-) -> Answer<'a> {
-    call.heap.budget.spend(CALENDAR_STEPS)?;
-    let start = call.heap.moment(start)?.clone();
-    Ok(unit(by)?.between(&start, call.heap.moment(end)?)?.into())
+) -> ValueResult<'a> {
+    call.heap.budget.charge_steps(CALENDAR_STEPS)?;
+    let start = call.heap.temporal(start)?.clone();
+    Ok(unit(chrono_unit)?.between(&start, call.heap.temporal(end)?)?.into())
 }
 
-fn new<'a>(call: &mut Call<'_, 'a>, duration: SignedDuration) -> Answer<'a> {
-    call.heap.budget.spend(CALENDAR_STEPS)?;
+fn new_duration<'a>(call: &mut BuiltinCall<'_, 'a>, duration: SignedDuration) -> ValueResult<'a> {
+    call.heap.budget.charge_steps(CALENDAR_STEPS)?;
     call.heap.new_object(Object::Duration(duration))
 }
 
-fn checked<'a>(call: &mut Call<'_, 'a>, duration: Option<SignedDuration>) -> Answer<'a> {
+fn checked_duration<'a>(
+    call: &mut BuiltinCall<'_, 'a>,
+    duration: Option<SignedDuration>,
+) -> ValueResult<'a> {
     // The least duration has no opposite, so it is kept out.
-    new(call, duration.filter(|it| it.as_secs() > i64::MIN).ok_or_else(out_of_range)?)
+    new_duration(call, duration.filter(|it| it.as_secs() > i64::MIN).ok_or_else(out_of_range)?)
 }
 
-fn period<'a>(call: &mut Call<'_, 'a>, span: Span) -> Answer<'a> {
-    call.heap.budget.spend(CALENDAR_STEPS)?;
+fn new_period<'a>(call: &mut BuiltinCall<'_, 'a>, span: Span) -> ValueResult<'a> {
+    call.heap.budget.charge_steps(CALENDAR_STEPS)?;
     call.heap.new_object(Object::Period(span))
 }
 
-fn parse(call: &Call<'_, '_>) -> Outcome<Span> {
+fn parse(call: &BuiltinCall<'_, '_>) -> InterpResult<Span> {
     let text = call.args[0].text()?;
     jiff::fmt::temporal::SpanParser::new().parse_span(&**text).map_err(|error| {
         Fault::new(
@@ -138,31 +145,31 @@ fn parse(call: &Call<'_, '_>) -> Outcome<Span> {
     })
 }
 
-fn this(call: &mut Call<'_, '_>) -> Outcome<SignedDuration> {
+fn receiver(call: &mut BuiltinCall<'_, '_>) -> InterpResult<SignedDuration> {
     call.heap.duration(call.this).copied()
 }
 
-fn of<'a>(call: &mut Call<'_, 'a>, unit: Unit) -> Answer<'a> {
-    new(call, unit.duration(call.args[0].int()?)?)
+fn of<'a>(call: &mut BuiltinCall<'_, 'a>, unit: ChronoUnit) -> ValueResult<'a> {
+    new_duration(call, unit.duration(call.args[0].int()?)?)
 }
 
-fn count<'a>(call: &mut Call<'_, 'a>, unit: Unit) -> Answer<'a> {
-    Ok(unit.count(this(call)?)?.into())
+fn count<'a>(call: &mut BuiltinCall<'_, 'a>, unit: ChronoUnit) -> ValueResult<'a> {
+    Ok(unit.count(receiver(call)?)?.into())
 }
 
 fn scaled<'a>(
-    call: &mut Call<'_, 'a>,
+    call: &mut BuiltinCall<'_, 'a>,
     op: fn(SignedDuration, i32) -> Option<SignedDuration>,
-) -> Answer<'a> {
-    let (duration, by) = (this(call)?, i32::try_from(call.args[0].int()?).ok());
-    checked(call, by.and_then(|by| op(duration, by)))
+) -> ValueResult<'a> {
+    let (duration, factor) = (receiver(call)?, i32::try_from(call.args[0].int()?).ok());
+    checked_duration(call, factor.and_then(|factor| op(duration, factor)))
 }
 
-fn add<'a>(call: &mut Call<'_, 'a>, more: SignedDuration, sign: i32) -> Answer<'a> {
-    let duration = this(call)?;
-    checked(call, more.checked_mul(sign).and_then(|more| duration.checked_add(more)))
+fn add<'a>(call: &mut BuiltinCall<'_, 'a>, amount: SignedDuration, sign: i32) -> ValueResult<'a> {
+    let duration = receiver(call)?;
+    checked_duration(call, amount.checked_mul(sign).and_then(|amount| duration.checked_add(amount)))
 }
 
-fn shift<'a>(call: &mut Call<'_, 'a>, unit: Unit, sign: i32) -> Answer<'a> {
+fn add_units<'a>(call: &mut BuiltinCall<'_, 'a>, unit: ChronoUnit, sign: i32) -> ValueResult<'a> {
     add(call, unit.duration(call.args[0].int()?)?, sign)
 }

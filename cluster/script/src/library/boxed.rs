@@ -3,9 +3,9 @@
 use std::cmp::Ordering;
 
 use super::format::unsigned;
-use super::{Answer, CONSTANT, Call, Table, math, number};
-use crate::data::{Arithmetic, Number, Primitive, Type, Value, parse_integer, parse_number};
-use crate::error::{Fault, NUMBER_FORMAT, Outcome};
+use super::{BuiltinCall, CONSTANT, MethodTable, ValueResult, math, number};
+use crate::data::{ArithmeticOp, Number, Primitive, Type, Value, parse_integer, parse_number};
+use crate::error::{Fault, InterpResult, NUMBER_FORMAT};
 
 /// What every class has. Each method converts its arguments to the class's type.
 macro_rules! common {
@@ -28,7 +28,7 @@ macro_rules! common {
             ("max", 2, |c| {
                 Ok(math::extreme(arg(c, 0, TY)?, arg(c, 1, TY)?, Ordering::Greater).into())
             }),
-            ("sum", 2, |c| Ok(arg(c, 0, TY)?.apply(Arithmetic::Add, arg(c, 1, TY)?)?.into())),
+            ("sum", 2, |c| Ok(arg(c, 0, TY)?.apply(ArithmeticOp::Add, arg(c, 1, TY)?)?.into())),
         ]
     }};
 }
@@ -62,26 +62,26 @@ macro_rules! floating {
     }};
 }
 
-pub const BYTE: &[Table] = &[common!(Byte, "parseByte", i8::MIN, i8::MAX)];
-pub const SHORT: &[Table] = &[common!(Short, "parseShort", i16::MIN, i16::MAX)];
-pub const INTEGER: &[Table] =
+pub const BYTE: &[MethodTable] = &[common!(Byte, "parseByte", i8::MIN, i8::MAX)];
+pub const SHORT: &[MethodTable] = &[common!(Short, "parseShort", i16::MIN, i16::MAX)];
+pub const INTEGER: &[MethodTable] =
     &[common!(Int, "parseInt", i32::MIN, i32::MAX), integral!(Int, "parseInt")];
-pub const LONG: &[Table] =
+pub const LONG: &[MethodTable] =
     &[common!(Long, "parseLong", i64::MIN, i64::MAX), integral!(Long, "parseLong")];
-pub const FLOAT: &[Table] =
+pub const FLOAT: &[MethodTable] =
     &[common!(Float, "parseFloat", f32::from_bits(1), f32::MAX), floating!(Float, f32)];
-pub const DOUBLE: &[Table] =
+pub const DOUBLE: &[MethodTable] =
     &[common!(Double, "parseDouble", f64::from_bits(1), f64::MAX), floating!(Double, f64)];
 
-fn arg(call: &mut Call<'_, '_>, index: usize, ty: Primitive) -> Outcome<Number> {
+fn arg(call: &mut BuiltinCall<'_, '_>, index: usize, ty: Primitive) -> InterpResult<Number> {
     call.heap.assign(Type::of(ty), call.args[index].clone())?.number()
 }
 
-fn bits(call: &mut Call<'_, '_>, ty: Primitive) -> Outcome<u64> {
+fn bits(call: &mut BuiltinCall<'_, '_>, ty: Primitive) -> InterpResult<u64> {
     unsigned(&arg(call, 0, ty)?.into())
 }
 
-fn value_of<'a>(call: &mut Call<'_, 'a>, ty: Primitive) -> Answer<'a> {
+fn value_of<'a>(call: &mut BuiltinCall<'_, 'a>, ty: Primitive) -> ValueResult<'a> {
     match &call.args[0] {
         Value::Text(text) => parse_number(text, ty),
         Value::Null if ty.is_integral() => parse_number("null", ty),
@@ -90,7 +90,7 @@ fn value_of<'a>(call: &mut Call<'_, 'a>, ty: Primitive) -> Answer<'a> {
     .map(Value::from)
 }
 
-fn parse_in_radix<'a>(call: &mut Call<'_, 'a>, ty: Primitive) -> Answer<'a> {
+fn parse_in_radix<'a>(call: &mut BuiltinCall<'_, 'a>, ty: Primitive) -> ValueResult<'a> {
     match call.args[1].int()? {
         radix @ 2..=36 => parse_integer(call.args[0].text()?, radix as u32, ty).map(Value::from),
         radix => Err(Fault::new(NUMBER_FORMAT, format!("[{radix}] is not a radix"))),

@@ -1,12 +1,12 @@
 //! `StringBuilder`.
 
-use super::text::{cut, units};
-use super::{Answer, Call, Table, void};
+use super::text::{byte_range, utf16_len};
+use super::{BuiltinCall, MethodTable, ValueResult, void};
 use crate::data::{Object, Value};
-use crate::error::Outcome;
+use crate::error::InterpResult;
 
 /// The methods of a builder.
-pub const METHODS: Table = &[
+pub const METHODS: MethodTable = &[
     ("append", 1, |c| append(c, c.this, &c.args[0])),
     ("length", 0, |c| Ok((len(c)? as usize).into())),
     ("isEmpty", 0, |c| Ok(c.heap.builder(c.this)?.is_empty().into())),
@@ -25,14 +25,14 @@ pub const METHODS: Table = &[
         *text = text.chars().rev().collect();
         Ok(c.this.clone())
     }),
-    ("charAt", 1, |c| as_string(c, super::text::char_at)),
-    ("indexOf", 1, |c| as_string(c, super::text::index_of)),
-    ("substring", 1, |c| as_string(c, super::text::substring)),
-    ("substring", 2, |c| as_string(c, super::text::substring)),
+    ("charAt", 1, |c| call_as_string(c, super::text::char_at)),
+    ("indexOf", 1, |c| call_as_string(c, super::text::index_of)),
+    ("substring", 1, |c| call_as_string(c, super::text::substring)),
+    ("substring", 2, |c| call_as_string(c, super::text::substring)),
 ];
 
 /// `new StringBuilder(...)`.
-pub const CONSTRUCTORS: Table = &[
+pub const CONSTRUCTORS: MethodTable = &[
     ("new", 0, new),
     ("new", 1, |c| match &c.args[0] {
         // A capacity, which is only a hint.
@@ -41,39 +41,48 @@ pub const CONSTRUCTORS: Table = &[
     }),
 ];
 
-fn new<'a>(call: &mut Call<'_, 'a>) -> Answer<'a> {
+fn new<'a>(call: &mut BuiltinCall<'_, 'a>) -> ValueResult<'a> {
     call.heap.new_object(Object::Builder(String::new()))
 }
 
 /// The length, having paid for a pass over the content.
-fn len(call: &mut Call<'_, '_>) -> Outcome<i64> {
+fn len(call: &mut BuiltinCall<'_, '_>) -> InterpResult<i64> {
     let text = call.heap.builder(call.this)?;
-    let (bytes, units) = (text.len(), units(text));
-    call.heap.budget.scan(bytes).map(|()| units as i64)
+    let (bytes, units) = (text.len(), utf16_len(text));
+    call.heap.budget.charge_scan(bytes).map(|()| units as i64)
 }
 
-fn append<'a>(call: &mut Call<'_, 'a>, builder: &Value<'a>, value: &Value<'a>) -> Answer<'a> {
+fn append<'a>(
+    call: &mut BuiltinCall<'_, 'a>,
+    builder: &Value<'a>,
+    value: &Value<'a>,
+) -> ValueResult<'a> {
     let text = call.heap.display(value)?;
-    call.heap.budget.allocate(text.len())?;
+    call.heap.budget.charge_memory(text.len())?;
     call.heap.builder(builder)?.push_str(&text);
     Ok(builder.clone())
 }
 
-fn replace<'a>(call: &mut Call<'_, 'a>, begin: i64, end: i64, new: &Value<'a>) -> Answer<'a> {
+fn replace<'a>(
+    call: &mut BuiltinCall<'_, 'a>,
+    begin: i64,
+    end: i64,
+    new: &Value<'a>,
+) -> ValueResult<'a> {
     let new = len(call).and_then(|_| call.heap.display(new))?;
-    call.heap.budget.allocate(new.len())?;
+    call.heap.budget.charge_memory(new.len())?;
     let text = call.heap.builder(call.this)?;
-    text.replace_range(cut(text, begin, end)?, &new);
+    text.replace_range(byte_range(text, begin, end)?, &new);
     Ok(call.this.clone())
 }
 
 /// As `replace`, for a range in the arguments that may run past the end.
-fn replace_to_end<'a>(call: &mut Call<'_, 'a>, new: &Value<'a>) -> Answer<'a> {
+fn replace_to_end<'a>(call: &mut BuiltinCall<'_, 'a>, new: &Value<'a>) -> ValueResult<'a> {
     let end = call.args[1].int()?.min(len(call)?);
     replace(call, call.args[0].int()?, end, new)
 }
 
-fn as_string<'a>(call: &mut Call<'_, 'a>, method: super::Builtin) -> Answer<'a> {
+fn call_as_string<'a>(call: &mut BuiltinCall<'_, 'a>, method: super::Builtin) -> ValueResult<'a> {
     let this = &call.heap.display(call.this)?.into();
-    Call { heap: call.heap, run: call.run, this, args: call.args }.start(method)
+    BuiltinCall { heap: call.heap, run: call.run, this, args: call.args }.invoke(method)
 }

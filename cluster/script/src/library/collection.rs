@@ -1,12 +1,12 @@
 //! The methods that lists and sets share, iterators, and `Collections`.
 
-use super::{Answer, Call, Table, VARIADIC, list, map, stream, void};
-use crate::data::{Cursor, Heap, ListId, Number, Object, Order, Type, Value};
-use crate::error::{Fault, ILLEGAL_STATE, NO_SUCH_ELEMENT, Outcome};
+use super::{BuiltinCall, MethodTable, VARIADIC, ValueResult, list, map, stream, void};
+use crate::data::{Cursor, Heap, KeyOrder, ListId, Number, Object, Type, Value};
+use crate::error::{Fault, ILLEGAL_STATE, InterpResult, NO_SUCH_ELEMENT};
 use crate::eval;
 
 /// The methods of a list or a set.
-pub const METHODS: Table = &[
+pub const METHODS: MethodTable = &[
     ("size", 0, |c| Ok(len(c)?.into())),
     ("getLength", 0, |c| Ok(len(c)?.into())),
     ("isEmpty", 0, |c| Ok((len(c)? == 0).into())),
@@ -31,13 +31,15 @@ pub const METHODS: Table = &[
         c.heap.splice(c.this.collection()?, all, Vec::new()).map(void)
     }),
     ("iterator", 0, |c| iterator(c, c.this)),
-    ("stream", 0, |c| stream::over(c, c.this.collection()?, Type::DEF)),
+    ("stream", 0, |c| stream::from_list(c, c.this.collection()?, Type::DEF)),
     ("toArray", VARIADIC, |c| c.items().and_then(|items| c.heap.new_array(Type::OBJECT, items))),
     ("toList", 0, to_list),
     ("asList", 0, to_list),
     ("toSet", 0, |c| {
         let items = c.items()?;
-        c.heap.new_sized_map(Order::Hash, items.len()).and_then(|map| c.heap.new_set_in(map, items))
+        c.heap
+            .new_sized_map(KeyOrder::Hash, items.len())
+            .and_then(|map| c.heap.new_set_in(map, items))
     }),
     ("clone", 0, |c| {
         let items = c.items()?;
@@ -48,10 +50,10 @@ pub const METHODS: Table = &[
     }),
     ("join", 0, |c| join(c, "")),
     ("join", 1, |c| join(c, c.args[0].text()?)),
-    ("first", 0, |c| end(c, |_| 0)),
-    ("getFirst", 0, |c| end(c, |_| 0)),
-    ("last", 0, |c| end(c, |len| len - 1)),
-    ("getLast", 0, |c| end(c, |len| len - 1)),
+    ("first", 0, |c| end_item(c, |_| 0)),
+    ("getFirst", 0, |c| end_item(c, |_| 0)),
+    ("last", 0, |c| end_item(c, |len| len - 1)),
+    ("getLast", 0, |c| end_item(c, |len| len - 1)),
     // The rest are Groovy's, and leave the receiver as it is.
     ("plus", 1, |c| eval::add(c.heap, c.this, c.args[0].clone())),
     ("minus", 1, |c| eval::subtract(c.heap, c.this, c.args[0].clone())),
@@ -59,15 +61,19 @@ pub const METHODS: Table = &[
         // Groovy takes the items, and so their order, from the smaller collection.
         let (own, other) = (c.this.collection()?, c.args[0].collection()?);
         let (from, within) = if len(c)? < c.heap.len(other)? { (own, other) } else { (other, own) };
-        let shared = filter(c.heap, from, within, true)?;
+        let shared = filter_by_membership(c.heap, from, within, true)?;
         collection_like(c.heap, c.this, shared)
     }),
     ("disjoint", 1, disjoint),
     ("reverse", 0, |c| c.items().and_then(|items| c.list(items.into_iter().rev().collect()))),
-    ("take", 1, |c| cut(c, |count, _| count).and_then(|(front, _)| c.list(front))),
-    ("drop", 1, |c| cut(c, |count, _| count).and_then(|(_, back)| c.list(back))),
-    ("takeRight", 1, |c| cut(c, |count, len| len - count).and_then(|(_, back)| c.list(back))),
-    ("dropRight", 1, |c| cut(c, |count, len| len - count).and_then(|(front, _)| c.list(front))),
+    ("take", 1, |c| split_items(c, |count, _| count).and_then(|(front, _)| c.list(front))),
+    ("drop", 1, |c| split_items(c, |count, _| count).and_then(|(_, back)| c.list(back))),
+    ("takeRight", 1, |c| {
+        split_items(c, |count, len| len - count).and_then(|(_, back)| c.list(back))
+    }),
+    ("dropRight", 1, |c| {
+        split_items(c, |count, len| len - count).and_then(|(front, _)| c.list(front))
+    }),
     ("flatten", 0, |c| {
         let mut flat = Vec::new();
         flatten(c.heap, c.this.collection()?, &mut flat, 0)?;
@@ -76,54 +82,56 @@ pub const METHODS: Table = &[
 ];
 
 /// The methods of an iterator.
-pub const ITERATOR: Table = &[
+pub const ITERATOR_METHODS: MethodTable = &[
     ("hasNext", 0, |c| c.heap.cursor(c.this).map(|it| (it.next < it.len).into())),
     ("next", 0, next),
-    ("remove", 0, remove_last_seen),
+    ("remove", 0, remove_last_returned),
 ];
 
 /// The static side of `HashSet`.
-pub const HASH_SET: Table = &[
-    ("new", 0, |c| new_set(c, Order::Hash)),
-    ("new", 1, |c| new_set(c, Order::Hash)),
-    ("of", VARIADIC, |c| c.heap.new_set(c.args.to_vec(), Order::Insertion)),
+pub const HASH_SET_STATICS: MethodTable = &[
+    ("new", 0, |c| new_set(c, KeyOrder::Hash)),
+    ("new", 1, |c| new_set(c, KeyOrder::Hash)),
+    ("of", VARIADIC, |c| c.heap.new_set(c.args.to_vec(), KeyOrder::Insertion)),
 ];
 
 /// The static side of `LinkedHashSet`.
-pub const LINKED_HASH_SET: Table =
-    &[("new", 0, |c| new_set(c, Order::Insertion)), ("new", 1, |c| new_set(c, Order::Insertion))];
+pub const LINKED_HASH_SET_STATICS: MethodTable = &[
+    ("new", 0, |c| new_set(c, KeyOrder::Insertion)),
+    ("new", 1, |c| new_set(c, KeyOrder::Insertion)),
+];
 
 /// The static side of `TreeSet`.
-pub const TREE_SET: Table =
-    &[("new", 0, |c| new_set(c, Order::Sorted)), ("new", 1, |c| new_set(c, Order::Sorted))];
+pub const TREE_SET_STATICS: MethodTable =
+    &[("new", 0, |c| new_set(c, KeyOrder::Sorted)), ("new", 1, |c| new_set(c, KeyOrder::Sorted))];
 
 /// The static methods of `Collections` that need no order.
-pub const COLLECTIONS: Table = &[
+pub const COLLECTIONS_STATICS: MethodTable = &[
     ("emptyList", 0, |c| c.list(Vec::new())),
-    ("emptySet", 0, |c| c.heap.new_set(Vec::new(), Order::Hash)),
+    ("emptySet", 0, |c| c.heap.new_set(Vec::new(), KeyOrder::Hash)),
     ("emptyMap", 0, map::of),
     ("singletonList", 1, |c| c.list(c.args.to_vec())),
-    ("singleton", 1, |c| c.heap.new_set(c.args.to_vec(), Order::Hash)),
+    ("singleton", 1, |c| c.heap.new_set(c.args.to_vec(), KeyOrder::Hash)),
     ("singletonMap", 2, map::of),
     // No other code sees a script's values, so there is nothing to protect them from.
     ("unmodifiableList", 1, |c| Ok(c.args[0].list()?.into())),
     ("unmodifiableSet", 1, |c| c.args[0].collection().map(|_| c.args[0].clone())),
     ("unmodifiableMap", 1, |c| Ok(c.args[0].map()?.into())),
     ("nCopies", 2, |c| {
-        let count = list::boundary_in(c.args[0].int()?, i32::MAX as usize)?;
-        c.heap.allocate_items(count)?;
+        let count = list::check_boundary(c.args[0].int()?, i32::MAX as usize)?;
+        c.heap.charge_item_memory(count)?;
         c.list(vec![c.args[1].clone(); count])
     }),
     ("addAll", VARIADIC, |c| {
         let to = c.args.first().unwrap_or(&Value::Null);
-        c.rest(1).and_then(|items| add_all(c, to, items))
+        c.varargs(1).and_then(|items| add_all(c, to, items))
     }),
     ("reverse", 1, |c| {
-        list::rearrange(c, &c.args[0], |_, items| Ok(items.into_iter().rev().collect()))
+        list::transform_in_place(c, &c.args[0], |_, items| Ok(items.into_iter().rev().collect()))
     }),
-    ("swap", 3, |c| c.on_first(list::swap)),
-    ("disjoint", 2, |c| c.on_first(disjoint)),
-    ("frequency", 2, |c| c.on_first(super::closure::count)),
+    ("swap", 3, |c| c.call_on_first_arg(list::swap)),
+    ("disjoint", 2, |c| c.call_on_first_arg(disjoint)),
+    ("frequency", 2, |c| c.call_on_first_arg(super::closure::count)),
 ];
 
 /// A set of `items` if `like` is a set, and otherwise a list.
@@ -131,36 +139,36 @@ pub fn collection_like<'a>(
     heap: &mut Heap<'a>,
     like: &Value<'a>,
     items: Vec<Value<'a>>,
-) -> Answer<'a> {
+) -> ValueResult<'a> {
     match like {
-        Value::Set(set) if heap.set_order(*set) == Order::Sorted => {
-            heap.new_set(items, Order::Sorted)
+        Value::Set(set) if heap.set_key_order(*set) == KeyOrder::Sorted => {
+            heap.new_set(items, KeyOrder::Sorted)
         }
-        Value::Set(_) => heap.new_set(items, Order::Insertion),
+        Value::Set(_) => heap.new_set(items, KeyOrder::Insertion),
         _ => heap.new_list(items).map(Value::List),
     }
 }
 
 /// The items of `list` that are in `other`, or with `shared` false those that are not.
-pub fn filter<'a>(
+pub fn filter_by_membership<'a>(
     heap: &mut Heap<'a>,
     list: ListId,
     other: ListId,
-    shared: bool,
-) -> Outcome<Vec<Value<'a>>> {
+    keep_shared: bool,
+) -> InterpResult<Vec<Value<'a>>> {
     let mut others = other;
     if heap.groovy {
         let items: Vec<_> =
-            heap.copy_items(other)?.iter().map(|item| by_value(heap, item)).collect();
+            heap.copy_items(other)?.iter().map(|item| comparison_key(heap, item)).collect();
         // Hashing an item reads all of it, which a few comparisons mostly do not.
         others = match items.len() {
             ..=8 => heap.new_list(items)?,
-            _ => heap.new_set(items, Order::Insertion)?.collection()?,
+            _ => heap.new_set(items, KeyOrder::Insertion)?.collection()?,
         };
     }
     let mut kept = Vec::new();
     for item in heap.copy_items(list)? {
-        if heap.contains(others, &by_value(heap, &item))? == shared {
+        if heap.contains(others, &comparison_key(heap, &item))? == keep_shared {
             kept.push(item);
         }
     }
@@ -168,26 +176,30 @@ pub fn filter<'a>(
 }
 
 /// What an item is compared as. Groovy's own methods take 1, 1L and 1.0 to be the same.
-pub fn by_value<'a>(heap: &Heap<'a>, item: &Value<'a>) -> Value<'a> {
+pub fn comparison_key<'a>(heap: &Heap<'a>, item: &Value<'a>) -> Value<'a> {
     if !heap.groovy || !item.is_numeric() {
         return item.clone();
     }
     item.int()
         .map(Number::Long)
-        .or_else(|_| item.float().map(Number::Double))
+        .or_else(|_| item.double().map(Number::Double))
         .map_or(Value::Null, Value::from)
 }
 
-pub fn len(call: &mut Call<'_, '_>) -> Outcome<usize> {
+pub fn len(call: &mut BuiltinCall<'_, '_>) -> InterpResult<usize> {
     call.heap.len(call.this.collection()?)
 }
 
-pub fn add<'a>(call: &mut Call<'_, 'a>) -> Answer<'a> {
+pub fn add<'a>(call: &mut BuiltinCall<'_, 'a>) -> ValueResult<'a> {
     Ok(call.heap.add(call.this.collection()?, call.args[0].clone())?.into())
 }
 
 /// Returns whether the collection grew.
-pub fn add_all<'a>(call: &mut Call<'_, 'a>, to: &Value<'a>, items: Vec<Value<'a>>) -> Answer<'a> {
+pub fn add_all<'a>(
+    call: &mut BuiltinCall<'_, 'a>,
+    to: &Value<'a>,
+    items: Vec<Value<'a>>,
+) -> ValueResult<'a> {
     let mut grew = false;
     for item in items {
         grew |= call.heap.add(to.collection()?, item)?;
@@ -196,29 +208,29 @@ pub fn add_all<'a>(call: &mut Call<'_, 'a>, to: &Value<'a>, items: Vec<Value<'a>
 }
 
 /// Removes the first item that equals the argument, and returns whether there was one.
-pub fn remove<'a>(call: &mut Call<'_, 'a>) -> Answer<'a> {
+pub fn remove<'a>(call: &mut BuiltinCall<'_, 'a>) -> ValueResult<'a> {
     Ok(call.heap.remove_item(call.this.collection()?, &call.args[0])?.into())
 }
 
 /// Keeps, or drops, the items that are in a collection or pass a test. Returns whether any went.
-fn retain<'a>(call: &mut Call<'_, 'a>, wanted: bool) -> Answer<'a> {
+fn retain<'a>(call: &mut BuiltinCall<'_, 'a>, keep_matching: bool) -> ValueResult<'a> {
     let mut keep = Vec::new();
     for item in call.items()? {
-        let is_chosen = match &call.args[0] {
+        let is_match = match &call.args[0] {
             Value::List(other) | Value::Set(other) => call.heap.contains(*other, &item)?,
-            predicate => call.holds(predicate, &item)?,
+            predicate => call.test_predicate(predicate, &item)?,
         };
-        keep.push(is_chosen == wanted);
+        keep.push(is_match == keep_matching);
     }
     Ok(call.heap.retain(call.this.collection()?, &keep)?.into())
 }
 
-fn to_list<'a>(call: &mut Call<'_, 'a>) -> Answer<'a> {
+fn to_list<'a>(call: &mut BuiltinCall<'_, 'a>) -> ValueResult<'a> {
     call.items().and_then(|items| call.list(items))
 }
 
 /// The argument, if there is one, is a collection to copy or a capacity.
-fn new_set<'a>(call: &mut Call<'_, 'a>, order: Order) -> Answer<'a> {
+fn new_set<'a>(call: &mut BuiltinCall<'_, 'a>, order: KeyOrder) -> ValueResult<'a> {
     match call.args.first() {
         None => call.heap.new_set(Vec::new(), order),
         Some(Value::Number(..)) => {
@@ -232,22 +244,26 @@ fn new_set<'a>(call: &mut Call<'_, 'a>, order: Order) -> Answer<'a> {
 }
 
 /// Java sizes the table for all the items, even if some are equal.
-fn copied_set<'a>(call: &mut Call<'_, 'a>, items: Vec<Value<'a>>, order: Order) -> Answer<'a> {
+fn copied_set<'a>(
+    call: &mut BuiltinCall<'_, 'a>,
+    items: Vec<Value<'a>>,
+    order: KeyOrder,
+) -> ValueResult<'a> {
     let map = call.heap.new_sized_map(order, (items.len() * 4).div_ceil(3).max(16))?;
     call.heap.new_set_in(map, items)
 }
 
-fn join<'a>(call: &mut Call<'_, 'a>, separator: &str) -> Answer<'a> {
+fn join<'a>(call: &mut BuiltinCall<'_, 'a>, separator: &str) -> ValueResult<'a> {
     call.items().and_then(|items| call.heap.join(&items, separator)).map(Value::Text)
 }
 
-fn disjoint<'a>(call: &mut Call<'_, 'a>) -> Answer<'a> {
+fn disjoint<'a>(call: &mut BuiltinCall<'_, 'a>) -> ValueResult<'a> {
     let (one, other) = (call.this.collection()?, call.args[0].collection()?);
-    Ok(filter(call.heap, one, other, true)?.is_empty().into())
+    Ok(filter_by_membership(call.heap, one, other, true)?.is_empty().into())
 }
 
 /// The item at the position that `index` works out from the length, which is not 0.
-fn end<'a>(call: &mut Call<'_, 'a>, index: fn(usize) -> usize) -> Answer<'a> {
+fn end_item<'a>(call: &mut BuiltinCall<'_, 'a>, index: fn(usize) -> usize) -> ValueResult<'a> {
     match len(call)? {
         0 => Err(no_element()),
         len => Ok(call.heap.item(call.this.collection()?, index(len))?.unwrap_or_default()),
@@ -258,14 +274,14 @@ pub fn no_element() -> Fault {
     Fault::new(NO_SUCH_ELEMENT, "there is no element to take")
 }
 
-/// Cuts a copy in two, where `place` says for the argument, at most the length, and the length.
-fn cut<'a>(
-    call: &mut Call<'_, 'a>,
-    place: fn(usize, usize) -> usize,
-) -> Outcome<(Vec<Value<'a>>, Vec<Value<'a>>)> {
+/// Cuts a copy in two, where `split_index` says for the argument, at most the length, and the length.
+fn split_items<'a>(
+    call: &mut BuiltinCall<'_, 'a>,
+    split_index: fn(usize, usize) -> usize,
+) -> InterpResult<(Vec<Value<'a>>, Vec<Value<'a>>)> {
     let mut front = call.items()?;
     let count = call.args[0].int()?.clamp(0, front.len() as i64) as usize;
-    let back = front.split_off(place(count, front.len()));
+    let back = front.split_off(split_index(count, front.len()));
     Ok((front, back))
 }
 
@@ -274,37 +290,37 @@ fn flatten<'a>(
     list: ListId,
     flat: &mut Vec<Value<'a>>,
     depth: usize,
-) -> Outcome<()> {
-    heap.budget.descend(depth)?;
+) -> InterpResult<()> {
+    heap.budget.charge_nesting(depth)?;
     for item in heap.copy_items(list)? {
         match item {
             Value::List(inner) | Value::Set(inner) => flatten(heap, inner, flat, depth + 1)?,
-            _ => heap.allocate_items(1).map(|()| flat.push(item))?,
+            _ => heap.charge_item_memory(1).map(|()| flat.push(item))?,
         }
     }
     Ok(())
 }
 
-pub fn iterator<'a>(call: &mut Call<'_, 'a>, over: &Value<'a>) -> Answer<'a> {
-    let list = over.collection()?;
+pub fn iterator<'a>(call: &mut BuiltinCall<'_, 'a>, collection: &Value<'a>) -> ValueResult<'a> {
+    let list = collection.collection()?;
     let len = call.heap.len(list)?;
     call.heap.new_object(Object::Cursor(Cursor { list, len, next: 0, can_remove: false }))
 }
 
-fn next<'a>(call: &mut Call<'_, 'a>) -> Answer<'a> {
+fn next<'a>(call: &mut BuiltinCall<'_, 'a>) -> ValueResult<'a> {
     let cursor = *call.heap.cursor(call.this)?;
-    call.heap.expect_len(cursor.list, cursor.len)?;
+    call.heap.check_len(cursor.list, cursor.len)?;
     let item = call.heap.item(cursor.list, cursor.next)?.ok_or_else(no_element)?;
     *call.heap.cursor(call.this)? = Cursor { next: cursor.next + 1, can_remove: true, ..cursor };
     Ok(item)
 }
 
-fn remove_last_seen<'a>(call: &mut Call<'_, 'a>) -> Answer<'a> {
+fn remove_last_returned<'a>(call: &mut BuiltinCall<'_, 'a>) -> ValueResult<'a> {
     let Cursor { list, len, next, can_remove } = *call.heap.cursor(call.this)?;
     if !can_remove {
         return Err(Fault::new(ILLEGAL_STATE, "[remove] must follow [next]"));
     }
-    call.heap.expect_len(list, len)?;
+    call.heap.check_len(list, len)?;
     call.heap.splice(list, next - 1..next, Vec::new())?;
     *call.heap.cursor(call.this)? =
         Cursor { list, len: len - 1, next: next - 1, can_remove: false };

@@ -1,27 +1,27 @@
 //! The methods of `BigDecimal`.
 
-use super::{Answer, CONSTANT, Call, Table};
-use crate::data::{Arithmetic, Decimal, Kind, Number, ROUNDING_MODES, Value};
-use crate::error::{Fault, Outcome};
+use super::{BuiltinCall, CONSTANT, MethodTable, ValueResult};
+use crate::data::{ArithmeticOp, Decimal, Number, ROUNDING_MODES, Value, ValueKind};
+use crate::error::{Fault, InterpResult};
 use crate::limits::MAX_DECIMAL_DIGITS;
 
 /// The methods that a decimal has beside those of every number.
-pub const METHODS: Table = &[
-    ("add", 1, |c| binary(c, Arithmetic::Add)),
-    ("subtract", 1, |c| binary(c, Arithmetic::Subtract)),
-    ("multiply", 1, |c| binary(c, Arithmetic::Multiply)),
-    ("remainder", 1, |c| binary(c, Arithmetic::Remainder)),
-    ("divide", 1, |c| binary(c, Arithmetic::Divide)),
+pub const METHODS: MethodTable = &[
+    ("add", 1, |c| binary(c, ArithmeticOp::Add)),
+    ("subtract", 1, |c| binary(c, ArithmeticOp::Subtract)),
+    ("multiply", 1, |c| binary(c, ArithmeticOp::Multiply)),
+    ("remainder", 1, |c| binary(c, ArithmeticOp::Remainder)),
+    ("divide", 1, |c| binary(c, ArithmeticOp::Divide)),
     ("divide", 2, |c| divide(c, c.this.decimal()?.scale())),
     ("divide", 3, |c| divide(c, c.args[1].int()?)),
     ("pow", 1, |c| c.heap.new_decimal(c.this.decimal()?.pow(c.args[0].int()?)?)),
     ("negate", 0, |c| c.heap.new_decimal(c.this.decimal()?.negate())),
     ("abs", 0, |c| c.heap.new_decimal(c.this.decimal()?.abs())),
     ("min", 1, |c| {
-        Ok(if c.heap.order(c.this, &c.args[0])?.is_le() { c.this } else { &c.args[0] }.clone())
+        Ok(if c.heap.compare(c.this, &c.args[0])?.is_le() { c.this } else { &c.args[0] }.clone())
     }),
     ("max", 1, |c| {
-        Ok(if c.heap.order(c.this, &c.args[0])?.is_ge() { c.this } else { &c.args[0] }.clone())
+        Ok(if c.heap.compare(c.this, &c.args[0])?.is_ge() { c.this } else { &c.args[0] }.clone())
     }),
     ("signum", 0, |c| Ok(c.this.decimal()?.signum().into())),
     ("scale", 0, |c| Ok((c.this.decimal()?.scale() as i32).into())),
@@ -36,11 +36,11 @@ pub const METHODS: Table = &[
 ];
 
 /// The static side of `BigDecimal`.
-pub const CONSTRUCTORS: Table = &[
+pub const STATICS: MethodTable = &[
     // Painless has no constructor for a `double`. Java's keeps every digit of the binary fraction.
     ("new", 1, |c| match c.args[0] {
         Value::Number(number, _) if c.heap.groovy && number.integer().is_none() => {
-            c.heap.new_decimal(Decimal::exact(number.double())?)
+            c.heap.new_decimal(Decimal::from_exact_double(number.double())?)
         }
         Value::Number(..) => c.heap.decimal_of(&c.args[0]).and_then(|it| c.heap.new_decimal(it)),
         _ => value_of(c),
@@ -61,15 +61,17 @@ pub const CONSTRUCTORS: Table = &[
 
 /// Painless has only `valueOf(double)`, so there 5 gives 5.0. An integer that a `double` cannot hold
 /// keeps its digits.
-fn value_of<'a>(call: &mut Call<'_, 'a>) -> Answer<'a> {
+fn value_of<'a>(call: &mut BuiltinCall<'_, 'a>) -> ValueResult<'a> {
     let decimal = match &call.args[0] {
         Value::Opaque(json) => Decimal::parse(json)?,
         Value::Text(text) => Decimal::parse(text)?,
         Value::Number(number, _) => match (number.integer(), Number::Double(number.double())) {
-            (Some(whole), double) if call.heap.groovy || double.whole() != Some(whole) => {
-                whole.into()
+            (Some(integer), double)
+                if call.heap.groovy || double.to_exact_long() != Some(integer) =>
+            {
+                integer.into()
             }
-            (_, double) => Decimal::printed(double)?,
+            (_, double) => Decimal::from_number(double)?,
         },
         other => other.decimal()?.clone(),
     };
@@ -77,30 +79,30 @@ fn value_of<'a>(call: &mut Call<'_, 'a>) -> Answer<'a> {
 }
 
 /// A `RoundingMode`, or the number of one, as in `BigDecimal.ROUND_HALF_UP`.
-pub fn rounding_mode(mode: &Value<'_>) -> Outcome<&'static str> {
-    let Value::Number(number, _) = mode else { return mode.constant(Kind::RoundingMode) };
+pub fn rounding_mode(mode: &Value<'_>) -> InterpResult<&'static str> {
+    let Value::Number(number, _) = mode else { return mode.enum_constant(ValueKind::RoundingMode) };
     let name = ROUNDING_MODES.split(' ').nth(mode.int()? as usize);
-    name.ok_or_else(|| Fault::illegal(format!("[{number}] is not a rounding mode")))
+    name.ok_or_else(|| Fault::illegal_argument(format!("[{number}] is not a rounding mode")))
 }
 
-fn binary<'a>(call: &mut Call<'_, 'a>, op: Arithmetic) -> Answer<'a> {
+fn binary<'a>(call: &mut BuiltinCall<'_, 'a>, op: ArithmeticOp) -> ValueResult<'a> {
     let operand = call.heap.decimal_of(&call.args[0])?;
     call.heap.new_decimal(call.this.decimal()?.apply(op, &operand)?)
 }
 
-fn divide<'a>(call: &mut Call<'_, 'a>, scale: i64) -> Answer<'a> {
-    pay_for_scale(call, scale)?;
+fn divide<'a>(call: &mut BuiltinCall<'_, 'a>, scale: i64) -> ValueResult<'a> {
+    charge_scale(call, scale)?;
     let divisor = call.heap.decimal_of(&call.args[0])?;
     let mode = rounding_mode(&call.args[call.args.len() - 1])?;
     call.heap.new_decimal(call.this.decimal()?.divide(&divisor, scale, mode)?)
 }
 
-fn round<'a>(call: &mut Call<'_, 'a>, scale: i64, mode: &str) -> Answer<'a> {
-    pay_for_scale(call, scale)?;
+fn round<'a>(call: &mut BuiltinCall<'_, 'a>, scale: i64, mode: &str) -> ValueResult<'a> {
+    charge_scale(call, scale)?;
     call.heap.new_decimal(call.this.decimal()?.round(scale, mode)?)
 }
 
 /// Paid in advance, since a result that is refused has been computed all the same.
-fn pay_for_scale(call: &mut Call<'_, '_>, scale: i64) -> Outcome<()> {
-    call.heap.budget.spend((scale.unsigned_abs() as usize).min(MAX_DECIMAL_DIGITS))
+fn charge_scale(call: &mut BuiltinCall<'_, '_>, scale: i64) -> InterpResult<()> {
+    call.heap.budget.charge_steps((scale.unsigned_abs() as usize).min(MAX_DECIMAL_DIGITS))
 }

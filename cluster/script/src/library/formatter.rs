@@ -1,15 +1,15 @@
 //! `DateTimeFormatter` and `SimpleDateFormat`.
 
-use pawl_date::{Locale, Standard};
+use pawl_date::{Locale, PredefinedFormat};
 
-use super::moment::{self, CALENDAR_STEPS};
-use super::{Answer, CONSTANT, Call, Table, void};
-use crate::data::{Kind, Object, Value};
-use crate::error::{Fault, Outcome};
-use crate::time::{Formatter, Style, Zone};
+use super::temporal::{self, CALENDAR_STEPS};
+use super::{BuiltinCall, CONSTANT, MethodTable, ValueResult, void};
+use crate::data::{Object, Value, ValueKind};
+use crate::error::{Fault, InterpResult};
+use crate::time::{FormatSpec, Formatter, Zone};
 
 /// The methods of a formatter. Names of days and months are English.
-pub const METHODS: Table = &[
+pub const METHODS: MethodTable = &[
     ("format", 1, |c| format(c, c.this, &c.args[0])),
     ("parse", 1, |c| parse(c, c.this, None)),
     ("withZone", 1, |c| {
@@ -35,85 +35,114 @@ pub const METHODS: Table = &[
 ];
 
 /// The static side of `DateTimeFormatter`.
-pub const CONSTRUCTORS: Table = &[
+pub const STATICS: MethodTable = &[
     ("ofPattern", 1, of_pattern),
-    ("ofPattern", 2, |c| of_pattern(c).and_then(|it| in_locale(c, it))),
-    ("BASIC_ISO_DATE", CONSTANT, |c| new(c, Style::Standard(Standard::BasicIsoDate))),
-    ("ISO_DATE", CONSTANT, |c| new(c, Style::Standard(Standard::IsoDate))),
-    ("ISO_DATE_TIME", CONSTANT, |c| new(c, Style::Standard(Standard::IsoDateTime))),
-    ("ISO_INSTANT", CONSTANT, |c| new(c, Style::Standard(Standard::IsoInstant))),
-    ("ISO_LOCAL_DATE", CONSTANT, |c| new(c, Style::Standard(Standard::IsoLocalDate))),
-    ("ISO_LOCAL_DATE_TIME", CONSTANT, |c| new(c, Style::Standard(Standard::IsoLocalDateTime))),
-    ("ISO_LOCAL_TIME", CONSTANT, |c| new(c, Style::Standard(Standard::IsoLocalTime))),
-    ("ISO_OFFSET_DATE", CONSTANT, |c| new(c, Style::Standard(Standard::IsoOffsetDate))),
-    ("ISO_OFFSET_DATE_TIME", CONSTANT, |c| new(c, Style::Standard(Standard::IsoOffsetDateTime))),
-    ("ISO_ORDINAL_DATE", CONSTANT, |c| new(c, Style::Standard(Standard::IsoOrdinalDate))),
-    ("ISO_WEEK_DATE", CONSTANT, |c| new(c, Style::Standard(Standard::IsoWeekDate))),
-    ("ISO_ZONED_DATE_TIME", CONSTANT, |c| new(c, Style::Standard(Standard::IsoZonedDateTime))),
-    ("RFC_1123_DATE_TIME", CONSTANT, |c| new(c, Style::Standard(Standard::Rfc1123DateTime))),
+    ("ofPattern", 2, |c| of_pattern(c).and_then(|it| with_locale(c, it))),
+    ("BASIC_ISO_DATE", CONSTANT, |c| {
+        new(c, FormatSpec::Predefined(PredefinedFormat::BasicIsoDate))
+    }),
+    ("ISO_DATE", CONSTANT, |c| new(c, FormatSpec::Predefined(PredefinedFormat::IsoDate))),
+    ("ISO_DATE_TIME", CONSTANT, |c| new(c, FormatSpec::Predefined(PredefinedFormat::IsoDateTime))),
+    ("ISO_INSTANT", CONSTANT, |c| new(c, FormatSpec::Predefined(PredefinedFormat::IsoInstant))),
+    ("ISO_LOCAL_DATE", CONSTANT, |c| {
+        new(c, FormatSpec::Predefined(PredefinedFormat::IsoLocalDate))
+    }),
+    ("ISO_LOCAL_DATE_TIME", CONSTANT, |c| {
+        new(c, FormatSpec::Predefined(PredefinedFormat::IsoLocalDateTime))
+    }),
+    ("ISO_LOCAL_TIME", CONSTANT, |c| {
+        new(c, FormatSpec::Predefined(PredefinedFormat::IsoLocalTime))
+    }),
+    ("ISO_OFFSET_DATE", CONSTANT, |c| {
+        new(c, FormatSpec::Predefined(PredefinedFormat::IsoOffsetDate))
+    }),
+    ("ISO_OFFSET_DATE_TIME", CONSTANT, |c| {
+        new(c, FormatSpec::Predefined(PredefinedFormat::IsoOffsetDateTime))
+    }),
+    ("ISO_ORDINAL_DATE", CONSTANT, |c| {
+        new(c, FormatSpec::Predefined(PredefinedFormat::IsoOrdinalDate))
+    }),
+    ("ISO_WEEK_DATE", CONSTANT, |c| new(c, FormatSpec::Predefined(PredefinedFormat::IsoWeekDate))),
+    ("ISO_ZONED_DATE_TIME", CONSTANT, |c| {
+        new(c, FormatSpec::Predefined(PredefinedFormat::IsoZonedDateTime))
+    }),
+    ("RFC_1123_DATE_TIME", CONSTANT, |c| {
+        new(c, FormatSpec::Predefined(PredefinedFormat::Rfc1123DateTime))
+    }),
 ];
 
 /// `new SimpleDateFormat(...)`.
-pub const SIMPLE: Table =
-    &[("new", 1, simple), ("new", 2, |c| simple(c).and_then(|it| in_locale(c, it)))];
+pub const SIMPLE_DATE_FORMAT_STATICS: MethodTable = &[
+    ("new", 1, new_simple_date_format),
+    ("new", 2, |c| new_simple_date_format(c).and_then(|it| with_locale(c, it))),
+];
 
-pub fn new<'a>(call: &mut Call<'_, 'a>, style: Style<'a>) -> Answer<'a> {
-    call.heap.budget.spend(call.args.first().map_or(0, Value::text_bytes))?;
-    call.heap.new_object(Object::Formatter(Formatter::new(style)?))
+pub fn new<'a>(call: &mut BuiltinCall<'_, 'a>, spec: FormatSpec<'a>) -> ValueResult<'a> {
+    call.heap.budget.charge_steps(call.args.first().map_or(0, Value::text_bytes))?;
+    call.heap.new_object(Object::Formatter(Formatter::new(spec)?))
 }
 
-pub fn of_pattern<'a>(call: &mut Call<'_, 'a>) -> Answer<'a> {
-    new(call, Style::Pattern(call.args[0].text()?.clone()))
+pub fn of_pattern<'a>(call: &mut BuiltinCall<'_, 'a>) -> ValueResult<'a> {
+    new(call, FormatSpec::Pattern(call.args[0].text()?.clone()))
 }
 
-pub fn simple<'a>(call: &mut Call<'_, 'a>) -> Answer<'a> {
-    new(call, Style::Simple(call.args[0].text()?.clone()))
+pub fn new_simple_date_format<'a>(call: &mut BuiltinCall<'_, 'a>) -> ValueResult<'a> {
+    new(call, FormatSpec::Simple(call.args[0].text()?.clone()))
 }
 
 /// Gives a new formatter the locale in the second argument.
-fn in_locale<'a>(call: &mut Call<'_, 'a>, formatter: Value<'a>) -> Answer<'a> {
+fn with_locale<'a>(call: &mut BuiltinCall<'_, 'a>, formatter: Value<'a>) -> ValueResult<'a> {
     call.heap.formatter(&formatter)?.locale = locale(&call.args[1])?;
     Ok(formatter)
 }
 
-fn locale(value: &Value<'_>) -> Outcome<Locale> {
-    match value.constant(Kind::Locale)? {
+fn locale(value: &Value<'_>) -> InterpResult<Locale> {
+    match value.enum_constant(ValueKind::Locale)? {
         "ROOT" => Ok(Locale::Root),
         "ENGLISH" | "US" => Ok(Locale::English),
         name => Err(Fault::unsupported(format!("dates in the locale [{name}] are not supported"))),
     }
 }
 
-fn paid<'a>(call: &mut Call<'_, 'a>, formatter: &Value<'a>) -> Outcome<Formatter<'a>> {
+fn charged_formatter<'a>(
+    call: &mut BuiltinCall<'_, 'a>,
+    formatter: &Value<'a>,
+) -> InterpResult<Formatter<'a>> {
     let formatter = call.heap.formatter(formatter)?.clone();
-    call.heap.budget.spend(CALENDAR_STEPS + formatter.pattern_bytes()).map(|()| formatter)
+    call.heap.budget.charge_steps(CALENDAR_STEPS + formatter.pattern_bytes()).map(|()| formatter)
 }
 
 /// A number is a time in milliseconds.
 pub fn format<'a>(
-    call: &mut Call<'_, 'a>,
+    call: &mut BuiltinCall<'_, 'a>,
     formatter: &Value<'a>,
-    moment: &Value<'a>,
-) -> Answer<'a> {
-    let moment = match moment {
-        Value::Number(..) => &moment::of_millis(call, Kind::Instant, moment.int()?, &Zone::UTC)?,
-        _ => moment,
+    temporal: &Value<'a>,
+) -> ValueResult<'a> {
+    let temporal = match temporal {
+        Value::Number(..) => {
+            &temporal::of_millis(call, ValueKind::Instant, temporal.int()?, &Zone::UTC)?
+        }
+        _ => temporal,
     };
-    let text = paid(call, formatter)?.format(call.heap.moment(moment)?)?;
+    let text = charged_formatter(call, formatter)?.format(call.heap.temporal(temporal)?)?;
     call.text(&text)
 }
 
 /// Reads the last argument that is a string.
 pub fn parse<'a>(
-    call: &mut Call<'_, 'a>,
+    call: &mut BuiltinCall<'_, 'a>,
     formatter: &Value<'a>,
-    wanted: Option<Kind>,
-) -> Answer<'a> {
-    let text =
-        call.args.iter().rfind(|it| it.kind() == Kind::String).unwrap_or(&call.args[0]).text()?;
-    call.heap.budget.spend(text.len())?;
-    let mut used = paid(call, formatter)?;
-    let moment = used.parse(text, wanted, call.run.now_ms)?;
+    target_kind: Option<ValueKind>,
+) -> ValueResult<'a> {
+    let text = call
+        .args
+        .iter()
+        .rfind(|it| it.kind() == ValueKind::String)
+        .unwrap_or(&call.args[0])
+        .text()?;
+    call.heap.budget.charge_steps(text.len())?;
+    let mut used = charged_formatter(call, formatter)?;
+    let temporal = used.parse(text, target_kind, call.run.now_ms)?;
     call.heap.formatter(formatter)?.zone = used.zone;
-    moment::new(call, moment)
+    temporal::new(call, temporal)
 }

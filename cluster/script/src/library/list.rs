@@ -2,13 +2,14 @@
 
 use super::collection::{self, len, no_element};
 use super::{
-    Answer, Call, Table, VARIADIC, closure, index_or_minus_one, order, stream, text, void,
+    BuiltinCall, MethodTable, VARIADIC, ValueResult, closure, index_or_minus_one, order, stream,
+    text, void,
 };
-use crate::data::{Kind, Type, Value};
-use crate::error::{Fault, INDEX_OUT_OF_BOUNDS, Outcome};
+use crate::data::{Type, Value, ValueKind};
+use crate::error::{Fault, INDEX_OUT_OF_BOUNDS, InterpResult};
 
 /// The methods that a list has and a set lacks.
-pub const METHODS: Table = &[
+pub const METHODS: MethodTable = &[
     ("get", 1, |c| index(c, 0).and_then(|index| item(c, index))),
     ("set", 2, |c| index(c, 0).and_then(|index| replace(c, index, vec![c.args[1].clone()]))),
     ("indexOf", 1, |c| Ok(index_or_minus_one(c.heap.position(c.this.list()?, &c.args[0])?))),
@@ -17,18 +18,20 @@ pub const METHODS: Table = &[
     ("addAll", 2, |c| c.items_of(&c.args[1]).and_then(|items| insert(c, c.args[0].int()?, items))),
     // An integer is a position, as in Painless. Anything else is an item to look for, as in Groovy.
     ("remove", 1, |c| match (c.args[0].kind(), &c.args[0]) {
-        (Kind::Long, _) if c.heap.groovy => collection::remove(c),
+        (ValueKind::Long, _) if c.heap.groovy => collection::remove(c),
         _ if c.heap.is_view(c.this.list()?) => collection::remove(c),
         (_, Value::Number(number, _)) if number.integer().is_some() => remove_at(c),
         _ => collection::remove(c),
     }),
     ("removeAt", 1, remove_at),
     ("subList", 2, |c| {
-        let end = boundary_in(c.args[1].int()?, len(c)?)?;
-        Ok(c.heap.new_part(c.this.list()?, boundary_in(c.args[0].int()?, end)?..end)?.into())
+        let end = check_boundary(c.args[1].int()?, len(c)?)?;
+        Ok(c.heap.new_sublist(c.this.list()?, check_boundary(c.args[0].int()?, end)?..end)?.into())
     }),
     ("replaceAll", 1, |c| {
-        rearrange(c, c.this, |c, items| items.iter().map(|it| c.apply_to(&c.args[0], it)).collect())
+        transform_in_place(c, c.this, |c, items| {
+            items.iter().map(|it| c.apply_to(&c.args[0], it)).collect()
+        })
     }),
     ("sort", 0, sort),
     ("sort", 1, sort),
@@ -57,28 +60,28 @@ pub const METHODS: Table = &[
 ];
 
 /// The static side of `ArrayList`.
-pub const CONSTRUCTORS: Table = &[
+pub const STATICS: MethodTable = &[
     ("new", 0, |c| c.list(Vec::new())),
     ("new", 1, |c| initial_items(c).and_then(|items| c.list(items))),
     ("of", VARIADIC, |c| c.list(c.args.to_vec())),
 ];
 
 /// The static methods of `Arrays`.
-pub const ARRAYS: Table = &[
+pub const ARRAYS_STATICS: MethodTable = &[
     ("asList", VARIADIC, |c| match c.args {
         [Value::List(array)] => {
             let all = 0..c.heap.len(*array)?;
-            Ok(c.heap.new_part(*array, all)?.into())
+            Ok(c.heap.new_sublist(*array, all)?.into())
         }
         items => c.list(items.to_vec()),
     }),
     ("stream", 1, |c| {
         let array = c.args[0].list()?;
-        let element = c.heap.element_type(array).filter(|it| !it.admits_null());
-        stream::over(c, array, element.unwrap_or(Type::DEF))
+        let element = c.heap.element_type(array).filter(|it| !it.is_nullable());
+        stream::from_list(c, array, element.unwrap_or(Type::DEF))
     }),
-    ("sort", 1, |c| c.on_first(sort)),
-    ("sort", 2, |c| c.on_first(sort)),
+    ("sort", 1, |c| c.call_on_first_arg(sort)),
+    ("sort", 2, |c| c.call_on_first_arg(sort)),
     ("toString", 1, text::value_of),
     ("equals", 2, |c| arrays_equal(c, &c.args[0], &c.args[1], 0).map(Value::from)),
     ("deepEquals", 2, |c| arrays_equal(c, &c.args[0], &c.args[1], 0).map(Value::from)),
@@ -86,13 +89,13 @@ pub const ARRAYS: Table = &[
 
 /// As `equals`, but arrays too are compared by content.
 pub fn arrays_equal<'a>(
-    call: &mut Call<'_, 'a>,
+    call: &mut BuiltinCall<'_, 'a>,
     a: &Value<'a>,
     b: &Value<'a>,
     depth: usize,
-) -> Outcome<bool> {
+) -> InterpResult<bool> {
     let (Value::List(a), Value::List(b)) = (a, b) else { return call.heap.equals(a, b) };
-    call.heap.budget.descend(depth)?;
+    call.heap.budget.charge_nesting(depth)?;
     let (a, b) = (call.heap.copy_items(*a)?, call.heap.copy_items(*b)?);
     a.iter().zip(&b).try_fold(a.len() == b.len(), |same, (a, b)| {
         Ok(same && arrays_equal(call, a, b, depth + 1)?)
@@ -100,14 +103,14 @@ pub fn arrays_equal<'a>(
 }
 
 /// Checks that `index` names one of `len` items.
-pub fn position_in(index: i64, len: usize) -> Outcome<usize> {
+pub fn check_index(index: i64, len: usize) -> InterpResult<usize> {
     let position = usize::try_from(index).ok().filter(|index| *index < len);
     position.ok_or_else(|| out_of_bounds(index, len))
 }
 
 /// Checks that `index` lies before, between or after `len` items.
-pub fn boundary_in(index: i64, len: usize) -> Outcome<usize> {
-    position_in(index, len + 1).map_err(|_| out_of_bounds(index, len))
+pub fn check_boundary(index: i64, len: usize) -> InterpResult<usize> {
+    check_index(index, len + 1).map_err(|_| out_of_bounds(index, len))
 }
 
 fn out_of_bounds(index: i64, len: usize) -> Fault {
@@ -115,7 +118,7 @@ fn out_of_bounds(index: i64, len: usize) -> Fault {
 }
 
 /// What a constructor's argument puts in a collection. A number is a capacity, so only a hint.
-fn initial_items<'a>(call: &mut Call<'_, 'a>) -> Outcome<Vec<Value<'a>>> {
+fn initial_items<'a>(call: &mut BuiltinCall<'_, 'a>) -> InterpResult<Vec<Value<'a>>> {
     match &call.args[0] {
         Value::Number(..) => Ok(Vec::new()),
         other => call.heap.copy_items(other.collection()?),
@@ -123,27 +126,27 @@ fn initial_items<'a>(call: &mut Call<'_, 'a>) -> Outcome<Vec<Value<'a>>> {
 }
 
 /// Replaces the items of `list` by what `change` makes of them, and returns the list.
-pub fn rearrange<'c, 'a>(
-    call: &mut Call<'c, 'a>,
+pub fn transform_in_place<'c, 'a>(
+    call: &mut BuiltinCall<'c, 'a>,
     list: &Value<'a>,
-    change: impl FnOnce(&mut Call<'c, 'a>, Vec<Value<'a>>) -> Outcome<Vec<Value<'a>>>,
-) -> Answer<'a> {
+    change: impl FnOnce(&mut BuiltinCall<'c, 'a>, Vec<Value<'a>>) -> InterpResult<Vec<Value<'a>>>,
+) -> ValueResult<'a> {
     let items = call.heap.copy_items(list.list()?)?;
     let len = items.len();
     let items = change(call, items)?;
-    call.heap.expect_len(list.list()?, len)?;
+    call.heap.check_len(list.list()?, len)?;
     call.heap.splice(list.list()?, 0..len, items).map(|()| list.clone())
 }
 
-pub fn sort<'a>(call: &mut Call<'_, 'a>) -> Answer<'a> {
-    rearrange(call, call.this, order::sorted)
+pub fn sort<'a>(call: &mut BuiltinCall<'_, 'a>) -> ValueResult<'a> {
+    transform_in_place(call, call.this, order::sorted)
 }
 
-fn unique<'a>(call: &mut Call<'_, 'a>) -> Answer<'a> {
-    rearrange(call, call.this, closure::distinct)
+fn unique<'a>(call: &mut BuiltinCall<'_, 'a>) -> ValueResult<'a> {
+    transform_in_place(call, call.this, closure::distinct)
 }
 
-pub fn swap<'a>(call: &mut Call<'_, 'a>) -> Answer<'a> {
+pub fn swap<'a>(call: &mut BuiltinCall<'_, 'a>) -> ValueResult<'a> {
     let (one, other) = (index(call, 0)?, index(call, 1)?);
     let moved = item(call, one)?;
     let displaced = replace(call, other, vec![moved])?;
@@ -151,43 +154,51 @@ pub fn swap<'a>(call: &mut Call<'_, 'a>) -> Answer<'a> {
 }
 
 /// An argument as the position of an item.
-fn index(call: &mut Call<'_, '_>, arg: usize) -> Outcome<usize> {
-    position_in(call.args[arg].int()?, call.heap.len(call.this.list()?)?)
+fn index(call: &mut BuiltinCall<'_, '_>, arg: usize) -> InterpResult<usize> {
+    check_index(call.args[arg].int()?, call.heap.len(call.this.list()?)?)
 }
 
-fn item<'a>(call: &mut Call<'_, 'a>, index: usize) -> Answer<'a> {
+fn item<'a>(call: &mut BuiltinCall<'_, 'a>, index: usize) -> ValueResult<'a> {
     Ok(call.heap.item(call.this.list()?, index)?.unwrap_or_default())
 }
 
 /// Returns the item that `new` took the place of.
-fn replace<'a>(call: &mut Call<'_, 'a>, index: usize, new: Vec<Value<'a>>) -> Answer<'a> {
+fn replace<'a>(
+    call: &mut BuiltinCall<'_, 'a>,
+    index: usize,
+    new: Vec<Value<'a>>,
+) -> ValueResult<'a> {
     let old = item(call, index)?;
     call.heap.splice(call.this.list()?, index..index + 1, new).map(|()| old)
 }
 
-fn remove_at<'a>(call: &mut Call<'_, 'a>) -> Answer<'a> {
+fn remove_at<'a>(call: &mut BuiltinCall<'_, 'a>) -> ValueResult<'a> {
     index(call, 0).and_then(|index| replace(call, index, Vec::new()))
 }
 
-fn take_first<'a>(call: &mut Call<'_, 'a>) -> Outcome<Option<Value<'a>>> {
+fn take_first<'a>(call: &mut BuiltinCall<'_, 'a>) -> InterpResult<Option<Value<'a>>> {
     (len(call)? > 0).then(|| replace(call, 0, Vec::new())).transpose()
 }
 
-fn take_last<'a>(call: &mut Call<'_, 'a>) -> Outcome<Option<Value<'a>>> {
+fn take_last<'a>(call: &mut BuiltinCall<'_, 'a>) -> InterpResult<Option<Value<'a>>> {
     len(call)?.checked_sub(1).map(|last| replace(call, last, Vec::new())).transpose()
 }
 
-fn add_first<'a>(call: &mut Call<'_, 'a>) -> Answer<'a> {
+fn add_first<'a>(call: &mut BuiltinCall<'_, 'a>) -> ValueResult<'a> {
     insert(call, 0, call.args.to_vec())
 }
 
 /// Returns whether the list grew.
-fn insert<'a>(call: &mut Call<'_, 'a>, index: i64, items: Vec<Value<'a>>) -> Answer<'a> {
-    let (index, grew) = (boundary_in(index, len(call)?)?, !items.is_empty());
+fn insert<'a>(
+    call: &mut BuiltinCall<'_, 'a>,
+    index: i64,
+    items: Vec<Value<'a>>,
+) -> ValueResult<'a> {
+    let (index, grew) = (check_boundary(index, len(call)?)?, !items.is_empty());
     call.heap.splice(call.this.list()?, index..index, items).map(|()| grew.into())
 }
 
-fn last_index_of<'a>(call: &mut Call<'_, 'a>) -> Answer<'a> {
+fn last_index_of<'a>(call: &mut BuiltinCall<'_, 'a>) -> ValueResult<'a> {
     for (index, item) in call.items()?.iter().enumerate().rev() {
         if call.heap.equals(item, &call.args[0])? {
             return Ok(index.into());

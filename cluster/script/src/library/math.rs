@@ -6,12 +6,12 @@
 use std::cmp::Ordering;
 use std::f64::consts::{E, PI};
 
-use super::{Answer, CONSTANT, Call, Table};
-use crate::data::{Arithmetic, Kind, Number, Primitive, Type, Value};
-use crate::error::{Fault, Outcome};
+use super::{BuiltinCall, CONSTANT, MethodTable, ValueResult};
+use crate::data::{ArithmeticOp, Number, Primitive, Type, Value, ValueKind};
+use crate::error::{Fault, InterpResult};
 
 /// The static side of `Math`.
-pub const STATICS: Table = &[
+pub const STATICS: MethodTable = &[
     ("PI", CONSTANT, |_| Ok(PI.into())),
     ("E", CONSTANT, |_| Ok(E.into())),
     ("min", 2, |c| overloaded(c, |[a, b]| Ok(extreme(a, b, Ordering::Less)))),
@@ -19,10 +19,10 @@ pub const STATICS: Table = &[
     ("abs", 1, |c| overloaded(c, |[number]| abs(number))),
     ("round", 1, |c| round(&c.args[0], c.heap.groovy)),
     ("signum", 1, |c| {
-        let value = c.args[0].float()?;
+        let value = c.args[0].double()?;
         let sign = if value == 0.0 { value } else { value.signum() };
         let is_float =
-            c.heap.groovy && !matches!(c.args[0].kind(), Kind::Double | Kind::BigDecimal);
+            c.heap.groovy && !matches!(c.args[0].kind(), ValueKind::Double | ValueKind::BigDecimal);
         Ok(if is_float { (sign as f32).into() } else { sign.into() })
     }),
     ("floor", 1, |c| on_double(c, f64::floor)),
@@ -51,20 +51,22 @@ pub const STATICS: Table = &[
     ("hypot", 2, |c| on_doubles(c, f64::hypot)),
     ("copySign", 2, |c| on_doubles(c, f64::copysign)),
     ("IEEEremainder", 2, |c| on_doubles(c, libm::remainder)),
-    ("floorDiv", 2, |c| floored(c, Arithmetic::Divide)),
-    ("floorMod", 2, |c| floored(c, Arithmetic::Remainder)),
-    ("addExact", 2, |c| exact(c, Arithmetic::Add)),
-    ("subtractExact", 2, |c| exact(c, Arithmetic::Subtract)),
-    ("multiplyExact", 2, |c| exact(c, Arithmetic::Multiply)),
-    ("toIntExact", 1, |c| Type::INT.accept(c.args[0].clone()).map_err(Fault::catchable)),
+    ("floorDiv", 2, |c| floored(c, ArithmeticOp::Divide)),
+    ("floorMod", 2, |c| floored(c, ArithmeticOp::Remainder)),
+    ("addExact", 2, |c| exact(c, ArithmeticOp::Add)),
+    ("subtractExact", 2, |c| exact(c, ArithmeticOp::Subtract)),
+    ("multiplyExact", 2, |c| exact(c, ArithmeticOp::Multiply)),
+    ("toIntExact", 1, |c| {
+        Type::INT.convert_implicitly(c.args[0].clone()).map_err(Fault::catchable)
+    }),
 ];
 
-fn on_double<'a>(call: &Call<'_, 'a>, function: fn(f64) -> f64) -> Answer<'a> {
-    Ok(function(call.args[0].float()?).into())
+fn on_double<'a>(call: &BuiltinCall<'_, 'a>, function: fn(f64) -> f64) -> ValueResult<'a> {
+    Ok(function(call.args[0].double()?).into())
 }
 
-fn on_doubles<'a>(call: &Call<'_, 'a>, function: fn(f64, f64) -> f64) -> Answer<'a> {
-    Ok(function(call.args[0].float()?, call.args[1].float()?).into())
+fn on_doubles<'a>(call: &BuiltinCall<'_, 'a>, function: fn(f64, f64) -> f64) -> ValueResult<'a> {
+    Ok(function(call.args[0].double()?, call.args[1].double()?).into())
 }
 
 /// Unlike C's, it is NaN for 1 to a power that is not finite.
@@ -74,70 +76,72 @@ pub fn pow(base: f64, exponent: f64) -> f64 {
 
 /// Calls a function that Java has for each numeric type, with its arguments converted to one.
 fn overloaded<'a, const N: usize>(
-    call: &Call<'_, 'a>,
-    function: fn([Number; N]) -> Outcome<Number>,
-) -> Answer<'a> {
+    call: &BuiltinCall<'_, 'a>,
+    function: fn([Number; N]) -> InterpResult<Number>,
+) -> ValueResult<'a> {
     let mut args = [Number::Int(0); N];
     for (number, arg) in args.iter_mut().zip(call.args) {
-        *number = arg.number().or_else(|_| arg.float().map(Number::Double))?;
+        *number = arg.number().or_else(|_| arg.double().map(Number::Double))?;
     }
-    let are_whole = !call.heap.groovy && args.iter().all(|it| it.integer().is_some());
+    let are_integral = !call.heap.groovy && args.iter().all(|it| it.integer().is_some());
     let ty = match call.heap.groovy {
         true => args.iter().fold(Primitive::Int, |ty, it| ty.promote(it.primitive())),
-        false if are_whole => Primitive::Long,
+        false if are_integral => Primitive::Long,
         false => Primitive::Double,
     };
     let result = function(args.map(|it| it.cast(ty)))?;
-    Ok(if are_whole { Number::WholeDouble(result.long()) } else { result }.into())
+    Ok(if are_integral { Number::IntegralDouble(result.long()) } else { result }.into())
 }
 
-/// Of two numbers of one type, that which lies on the `wanted` side, or else NaN.
-pub fn extreme(a: Number, b: Number, wanted: Ordering) -> Number {
+/// Of two numbers of one type, that which lies on the `direction` side, or else NaN.
+pub fn extreme(a: Number, b: Number, direction: Ordering) -> Number {
     match (a.double().is_nan(), b.double().is_nan()) {
         (true, _) => a,
-        (false, false) if a.total_order(b) == wanted => a,
+        (false, false) if a.total_order(b) == direction => a,
         _ => b,
     }
 }
 
-pub fn abs(number: Number) -> Outcome<Number> {
+pub fn abs(number: Number) -> InterpResult<Number> {
     let sign = if number.double().is_sign_negative() { -1 } else { 1 };
-    number.apply(Arithmetic::Multiply, Number::Int(sign))
+    number.apply(ArithmeticOp::Multiply, Number::Int(sign))
 }
 
 /// Java rounds a half upwards, where Rust rounds it away from zero. With its `overloads`, it takes an
-/// integer as a `float`, and rounds a `float` to an `int`.
-pub fn round<'a>(value: &Value<'a>, overloads: bool) -> Answer<'a> {
-    let is_float = overloads && !matches!(value.kind(), Kind::Double | Kind::BigDecimal);
+/// integer as a `double`, and rounds a `double` to an `int`.
+pub fn round<'a>(value: &Value<'a>, overloads: bool) -> ValueResult<'a> {
+    let is_float = overloads && !matches!(value.kind(), ValueKind::Double | ValueKind::BigDecimal);
     let (ty, double) = match is_float {
         true => (Type::INT, value.number()?.cast(Primitive::Float).double()),
-        false => (Type::LONG, value.float()?),
+        false => (Type::LONG, value.double()?),
     };
     let rounded = if double - double.floor() >= 0.5 { double.ceil() } else { double.floor() };
-    ty.accept(if double.is_nan() { 0.0 } else { rounded }.into())
+    ty.convert_implicitly(if double.is_nan() { 0.0 } else { rounded }.into())
 }
 
 /// A whole number, as one of an integer type.
-pub fn integer(value: &Value<'_>) -> Outcome<Number> {
+pub fn integer(value: &Value<'_>) -> InterpResult<Number> {
     match value {
         Value::Number(number, _) if number.primitive().is_integral() => Ok(*number),
         _ => value.int().map(Number::int_or_long),
     }
 }
 
-fn exact<'a>(call: &Call<'_, 'a>, op: Arithmetic) -> Answer<'a> {
+fn exact<'a>(call: &BuiltinCall<'_, 'a>, op: ArithmeticOp) -> ValueResult<'a> {
     let (a, b) = (integer(&call.args[0])?, integer(&call.args[1])?);
     let promoted = Type::of(a.primitive().promote(b.primitive()));
-    a.apply(op, b).and_then(|result| promoted.accept(result.into())).map_err(Fault::catchable)
+    a.apply(op, b)
+        .and_then(|result| promoted.convert_implicitly(result.into()))
+        .map_err(Fault::catchable)
 }
 
 /// The quotient or remainder of a division that rounds down instead of towards zero.
-fn floored<'a>(call: &Call<'_, 'a>, op: Arithmetic) -> Answer<'a> {
+fn floored<'a>(call: &BuiltinCall<'_, 'a>, op: ArithmeticOp) -> ValueResult<'a> {
     let (a, b) = (integer(&call.args[0])?, integer(&call.args[1])?);
-    let (truncated, remainder) = (a.apply(op, b)?, a.apply(Arithmetic::Remainder, b)?.long());
+    let (truncated, remainder) = (a.apply(op, b)?, a.apply(ArithmeticOp::Remainder, b)?.long());
     if remainder == 0 || (remainder < 0) == (b.long() < 0) {
         return Ok(truncated.into());
     }
-    let correction = if op == Arithmetic::Divide { Number::Int(-1) } else { b };
-    Ok(truncated.apply(Arithmetic::Add, correction)?.into())
+    let correction = if op == ArithmeticOp::Divide { Number::Int(-1) } else { b };
+    Ok(truncated.apply(ArithmeticOp::Add, correction)?.into())
 }

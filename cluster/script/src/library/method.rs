@@ -4,74 +4,75 @@ use std::collections::BTreeMap;
 use std::sync::LazyLock;
 
 use super::{
-    Builtin, Table, amount, builder, character, closure, collection, decimal, formatter, list, map,
-    moment, number, number_format, object, optional, order, random, regex, stream, takes, text,
+    Builtin, MethodTable, accepts_arity, amount, builder, character, closure, collection, decimal,
+    formatter, list, map, number, number_format, object, optional, order, random, regex, stream,
+    temporal, text,
 };
-use crate::data::{Kind, Value};
-use crate::error::{Fault, NULL_POINTER, Outcome};
+use crate::data::{Value, ValueKind};
+use crate::error::{Fault, InterpResult, NULL_POINTER};
 
-const ANY: &[Kind] = &[];
+const ANY: &[ValueKind] = &[];
 
 /// Where two tables have the same method for a kind, the earlier one holds.
-const TABLES: &[(&[Kind], Table)] = &[
-    (&[Kind::String], text::METHODS),
-    (&[Kind::String], regex::STRING),
-    (&[Kind::BigDecimal], decimal::METHODS),
-    (Kind::NUMBERS, number::METHODS),
-    (&[Kind::Char], character::METHODS),
-    (&[Kind::List], list::METHODS),
-    (Kind::COLLECTIONS, collection::METHODS),
-    (Kind::COLLECTIONS, order::COLLECTION),
-    (&[Kind::Map], map::METHODS),
-    (&[Kind::List, Kind::Set, Kind::Map], closure::METHODS),
-    (&[Kind::Entry], map::ENTRY),
-    (&[Kind::Iterator], collection::ITERATOR),
-    (&[Kind::Stream], stream::METHODS),
-    (&[Kind::Optional], optional::METHODS),
-    (&[Kind::Function], object::FUNCTION),
-    (&[Kind::Function], order::COMPARATOR),
-    (&[Kind::Exception], object::EXCEPTION),
-    (&[Kind::StringBuilder], builder::METHODS),
-    (&[Kind::NumberFormat], number_format::METHODS),
-    (&[Kind::Random], random::METHODS),
-    (&[Kind::Pattern], regex::PATTERN),
-    (&[Kind::Matcher], regex::MATCHER),
-    (Kind::MOMENTS, moment::METHODS),
-    (&[Kind::ZoneId], moment::ZONE),
-    (&[Kind::DayOfWeek, Kind::Month], moment::CALENDAR_NAME),
-    (&[Kind::Duration], amount::DURATION),
-    (&[Kind::Period], amount::PERIOD),
-    (&[Kind::ChronoUnit], amount::UNIT),
-    (&[Kind::DateTimeFormatter], formatter::METHODS),
+const TABLES: &[(&[ValueKind], MethodTable)] = &[
+    (&[ValueKind::String], text::METHODS),
+    (&[ValueKind::String], regex::STRING_METHODS),
+    (&[ValueKind::BigDecimal], decimal::METHODS),
+    (ValueKind::NUMBERS, number::METHODS),
+    (&[ValueKind::Char], character::METHODS),
+    (&[ValueKind::List], list::METHODS),
+    (ValueKind::COLLECTIONS, collection::METHODS),
+    (ValueKind::COLLECTIONS, order::COLLECTION_METHODS),
+    (&[ValueKind::Map], map::METHODS),
+    (&[ValueKind::List, ValueKind::Set, ValueKind::Map], closure::METHODS),
+    (&[ValueKind::Entry], map::ENTRY_METHODS),
+    (&[ValueKind::Iterator], collection::ITERATOR_METHODS),
+    (&[ValueKind::Stream], stream::METHODS),
+    (&[ValueKind::Optional], optional::METHODS),
+    (&[ValueKind::Function], object::FUNCTION_METHODS),
+    (&[ValueKind::Function], order::COMPARATOR_METHODS),
+    (&[ValueKind::Exception], object::EXCEPTION_METHODS),
+    (&[ValueKind::StringBuilder], builder::METHODS),
+    (&[ValueKind::NumberFormat], number_format::METHODS),
+    (&[ValueKind::Random], random::METHODS),
+    (&[ValueKind::Pattern], regex::PATTERN_METHODS),
+    (&[ValueKind::Matcher], regex::MATCHER_METHODS),
+    (ValueKind::TEMPORALS, temporal::METHODS),
+    (&[ValueKind::ZoneId], temporal::ZONE_METHODS),
+    (&[ValueKind::DayOfWeek, ValueKind::Month], temporal::DAY_AND_MONTH_METHODS),
+    (&[ValueKind::Duration], amount::DURATION_METHODS),
+    (&[ValueKind::Period], amount::PERIOD_METHODS),
+    (&[ValueKind::ChronoUnit], amount::UNIT_METHODS),
+    (&[ValueKind::DateTimeFormatter], formatter::METHODS),
     (ANY, object::METHODS),
 ];
 
 #[derive(Clone, Copy, Debug)]
-struct Row {
-    kinds: &'static [Kind],
+struct Overload {
+    kinds: &'static [ValueKind],
     arity: usize,
     builtin: Builtin,
 }
 
-type Index = LazyLock<BTreeMap<String, Vec<Row>>>;
+type MethodIndex = LazyLock<BTreeMap<String, Vec<Overload>>>;
 
-static METHODS: Index = LazyLock::new(|| index(|name| Some(name.to_owned())));
+static METHODS: MethodIndex = LazyLock::new(|| build_index(|name| Some(name.to_owned())));
 
 /// `getMonthValue` by the name `monthValue`, and `isEmpty` by `empty`.
-static GETTERS: Index = LazyLock::new(|| {
-    index(|name| {
+static GETTERS: MethodIndex = LazyLock::new(|| {
+    build_index(|name| {
         let (first, rest) =
             name.strip_prefix("get").or(name.strip_prefix("is"))?.split_at_checked(1)?;
         Some(first.to_lowercase() + rest)
     })
 });
 
-fn index(key: fn(&str) -> Option<String>) -> BTreeMap<String, Vec<Row>> {
+fn build_index(key: fn(&str) -> Option<String>) -> BTreeMap<String, Vec<Overload>> {
     let mut index = BTreeMap::<_, Vec<_>>::new();
     for &(kinds, table) in TABLES {
         for &(name, arity, builtin) in table {
             if let Some(key) = key(name) {
-                index.entry(key).or_default().push(Row { kinds, arity, builtin });
+                index.entry(key).or_default().push(Overload { kinds, arity, builtin });
             }
         }
     }
@@ -83,18 +84,18 @@ fn index(key: fn(&str) -> Option<String>) -> BTreeMap<String, Vec<Row>> {
 pub struct Method {
     name: &'static str,
     arity: usize,
-    rows: &'static [Row],
+    overloads: &'static [Overload],
 }
 
 impl Method {
     /// `None` if no kind has such a method.
     pub fn find(name: &str, arity: usize) -> Option<Method> {
-        Method::among(&METHODS, name, arity)
+        Method::find_in(&METHODS, name, arity)
     }
 
     /// The method that reading the field `name` stands for.
     pub fn getter(name: &str) -> Option<Method> {
-        Method::among(&GETTERS, name, 0)
+        Method::find_in(&GETTERS, name, 0)
     }
 
     pub fn name(&self) -> &'static str {
@@ -105,20 +106,29 @@ impl Method {
         METHODS.contains_key(name)
     }
 
-    fn among(index: &'static Index, name: &str, arity: usize) -> Option<Method> {
-        let (name, rows) = index.get_key_value(name)?;
-        rows.iter().any(|row| takes(row.arity, arity)).then_some(Method { name, arity, rows })
+    fn find_in(index: &'static MethodIndex, name: &str, arity: usize) -> Option<Method> {
+        let (name, overloads) = index.get_key_value(name)?;
+        overloads.iter().any(|overload| accepts_arity(overload.arity, arity)).then_some(Method {
+            name,
+            arity,
+            overloads,
+        })
     }
 
-    pub fn on(&self, receiver: &Value<'_>) -> Outcome<Builtin> {
+    pub fn resolve(&self, receiver: &Value<'_>) -> InterpResult<Builtin> {
         let kind = receiver.kind();
-        let cannot = || format!("cannot call [{}] on [{kind}]", self.name);
-        if kind == Kind::Null {
-            return Err(Fault::new(NULL_POINTER, cannot()));
+        let message = || format!("cannot call [{}] on [{kind}]", self.name);
+        if kind == ValueKind::Null {
+            return Err(Fault::new(NULL_POINTER, message()));
         }
-        let fits = |row: &&Row| {
-            takes(row.arity, self.arity) && (row.kinds == ANY || row.kinds.contains(&kind))
+        let applies = |overload: &&Overload| {
+            accepts_arity(overload.arity, self.arity)
+                && (overload.kinds == ANY || overload.kinds.contains(&kind))
         };
-        self.rows.iter().find(fits).map(|row| row.builtin).ok_or_else(|| Fault::illegal(cannot()))
+        self.overloads
+            .iter()
+            .find(applies)
+            .map(|overload| overload.builtin)
+            .ok_or_else(|| Fault::illegal_argument(message()))
     }
 }

@@ -20,7 +20,6 @@ mod list;
 mod map;
 mod math;
 mod method;
-mod moment;
 mod number;
 mod number_format;
 mod object;
@@ -30,35 +29,36 @@ mod random;
 mod regex;
 mod signature;
 mod stream;
+mod temporal;
 mod text;
 
-pub use call::Call;
+pub use call::BuiltinCall;
 pub use class::Class;
-pub use collection::{collection_like, filter};
-pub use list::{boundary_in, position_in};
+pub use collection::{collection_like, filter_by_membership};
+pub use list::{check_boundary, check_index};
 pub use map::new_map_like;
 pub use math::pow;
 pub use method::Method;
-pub use regex::{compiled, is_match, new_matcher, use_pattern};
-pub use signature::{method_result, static_result};
-pub use text::{cut, repeated, units};
+pub use regex::{compile_pattern, intern_pattern, is_match, new_matcher};
+pub use signature::{method_result_type, static_result_type};
+pub use text::{byte_range, repeat_text, utf16_len};
 
 use crate::data::Value;
-use crate::error::Outcome;
+use crate::error::InterpResult;
 
 /// The body of a method. It may index `args` up to the arity of its row.
-pub type Builtin = for<'a> fn(&mut Call<'_, 'a>) -> Answer<'a>;
+pub type Builtin = for<'a> fn(&mut BuiltinCall<'_, 'a>) -> ValueResult<'a>;
 
-type Answer<'a> = Outcome<Value<'a>>;
-type Table = &'static [(&'static str, usize, Builtin)];
+type ValueResult<'a> = InterpResult<Value<'a>>;
+type MethodTable = &'static [(&'static str, usize, Builtin)];
 
 /// The arity of a row that is read without parentheses.
 pub const CONSTANT: usize = usize::MAX;
 /// The arity of a row that takes any number of arguments.
 const VARIADIC: usize = usize::MAX - 1;
 
-fn takes(row_arity: usize, arity: usize) -> bool {
-    row_arity == arity || (row_arity == VARIADIC && arity != CONSTANT)
+fn accepts_arity(declared_arity: usize, arity: usize) -> bool {
+    declared_arity == arity || (declared_arity == VARIADIC && arity != CONSTANT)
 }
 
 /// The result of a search, as Java reports it.

@@ -1,21 +1,21 @@
 //! The methods of `DecimalFormat` and `NumberFormat`.
 
-use super::{Answer, Call, Table, VARIADIC, decimal};
-use crate::data::{Kind, NumberFormat, Object, Value};
-use crate::error::{Fault, Outcome};
+use super::{BuiltinCall, MethodTable, VARIADIC, ValueResult, decimal};
+use crate::data::{NumberFormat, Object, Value, ValueKind};
+use crate::error::{Fault, InterpResult};
 use crate::limits::MAX_DECIMAL_DIGITS;
 
 /// What it costs to find the exact digits of a `double` and to round them.
 const FORMAT_STEPS: usize = 50;
 
 /// The methods of a format.
-pub const METHODS: Table = &[
+pub const METHODS: MethodTable = &[
     ("format", 1, |c| {
         let format = c.heap.number_format(c.this)?;
-        let (size, text) = (format.size(), format.format(&c.args[0]));
+        let (size, text) = (format.approx_len(), format.format(&c.args[0]));
         // A `double` has about as many exact digits as its exponent is far from zero.
-        let exponent = Some(c.args[0].float()?.abs().log2().abs()).filter(|it| it.is_finite());
-        c.heap.budget.spend(FORMAT_STEPS + size + exponent.unwrap_or(0.0) as usize)?;
+        let exponent = Some(c.args[0].double()?.abs().log2().abs()).filter(|it| it.is_finite());
+        c.heap.budget.charge_steps(FORMAT_STEPS + size + exponent.unwrap_or(0.0) as usize)?;
         c.text(&text?)
     }),
     ("setRoundingMode", 1, |c| {
@@ -39,7 +39,7 @@ pub const METHODS: Table = &[
 ];
 
 /// The static side of both classes. The factories may be given an English locale.
-pub const CONSTRUCTORS: Table = &[
+pub const STATICS: MethodTable = &[
     ("new", 0, |c| new(c, "#,##0.###")),
     ("new", 1, |c| new(c, c.args[0].text()?)),
     ("getInstance", VARIADIC, |c| localized(c, "#,##0.###")),
@@ -48,26 +48,30 @@ pub const CONSTRUCTORS: Table = &[
     ("getPercentInstance", VARIADIC, |c| localized(c, "#,##0%")),
 ];
 
-fn new<'a>(call: &mut Call<'_, 'a>, pattern: &str) -> Answer<'a> {
-    call.heap.budget.allocate(size_of::<NumberFormat>() + 2 * pattern.len())?;
-    call.heap.budget.spend(pattern.len())?;
+fn new<'a>(call: &mut BuiltinCall<'_, 'a>, pattern: &str) -> ValueResult<'a> {
+    call.heap.budget.charge_memory(size_of::<NumberFormat>() + 2 * pattern.len())?;
+    call.heap.budget.charge_steps(pattern.len())?;
     call.heap.new_object(Object::NumberFormat(Box::new(NumberFormat::parse(pattern)?)))
 }
 
-fn localized<'a>(call: &mut Call<'_, 'a>, pattern: &str) -> Answer<'a> {
+fn localized<'a>(call: &mut BuiltinCall<'_, 'a>, pattern: &str) -> ValueResult<'a> {
     for locale in call.args {
-        if !matches!(locale.constant(Kind::Locale)?, "ROOT" | "ENGLISH" | "US") {
+        if !matches!(locale.enum_constant(ValueKind::Locale)?, "ROOT" | "ENGLISH" | "US") {
             return Err(Fault::unsupported("numbers can only be formatted in English"));
         }
     }
     new(call, pattern)
 }
 
-fn digits(call: &Call<'_, '_>) -> Outcome<usize> {
+fn digits(call: &BuiltinCall<'_, '_>) -> InterpResult<usize> {
     Ok(call.args[0].int()?.clamp(0, MAX_DECIMAL_DIGITS as i64) as usize)
 }
 
-fn set<'a, T>(call: &mut Call<'_, 'a>, value: T, change: fn(&mut NumberFormat, T)) -> Answer<'a> {
+fn set<'a, T>(
+    call: &mut BuiltinCall<'_, 'a>,
+    value: T,
+    change: fn(&mut NumberFormat, T),
+) -> ValueResult<'a> {
     change(call.heap.number_format(call.this)?, value);
     Ok(Value::Null)
 }

@@ -1,11 +1,11 @@
 //! `Optional`. One that holds null is empty.
 
 use super::collection::no_element;
-use super::{Answer, Call, Table, object};
+use super::{BuiltinCall, MethodTable, ValueResult, object};
 use crate::data::{Object, Optional, Type, Value};
 
 /// The methods of an optional.
-pub const METHODS: Table = &[
+pub const METHODS: MethodTable = &[
     ("isPresent", 0, |c| Ok((!content(c)?.is_null()).into())),
     ("isEmpty", 0, |c| Ok(content(c)?.is_null().into())),
     ("get", 0, get),
@@ -16,52 +16,57 @@ pub const METHODS: Table = &[
     ("orElseGet", 1, |c| or_else(c, |c| c.apply(&c.args[0], &[]))),
     ("orElseThrow", 0, get),
     ("orElseThrow", 1, |c| {
-        or_else(c, |c| Err(c.apply(&c.args[0], &[]).and_then(|thrown| c.heap.fault(&thrown))?))
+        or_else(c, |c| {
+            Err(c.apply(&c.args[0], &[]).and_then(|thrown| c.heap.exception_to_fault(&thrown))?)
+        })
     }),
-    ("ifPresent", 1, mapped),
-    ("map", 1, |c| mapped(c).and_then(|result| new(c, result))),
-    ("flatMap", 1, |c| if content(c)?.is_null() { Ok(c.this.clone()) } else { mapped(c) }),
+    ("ifPresent", 1, map_content),
+    ("map", 1, |c| map_content(c).and_then(|result| new(c, result))),
+    ("flatMap", 1, |c| if content(c)?.is_null() { Ok(c.this.clone()) } else { map_content(c) }),
     ("filter", 1, |c| match content(c)? {
-        value if value.is_null() || c.holds(&c.args[0], &value)? => Ok(c.this.clone()),
+        value if value.is_null() || c.test_predicate(&c.args[0], &value)? => Ok(c.this.clone()),
         _ => new(c, Value::Null),
     }),
 ];
 
 /// The static methods of `Optional`.
-pub const CONSTRUCTORS: Table = &[
+pub const STATICS: MethodTable = &[
     ("empty", 0, |c| new(c, Value::Null)),
-    ("of", 1, |c| new(c, object::required(&c.args[0], "[Optional.of] cannot take null")?)),
+    ("of", 1, |c| new(c, object::require_non_null(&c.args[0], "[Optional.of] cannot take null")?)),
     ("ofNullable", 1, |c| new(c, c.args[0].clone())),
 ];
 
-pub fn new<'a>(call: &mut Call<'_, 'a>, content: Value<'a>) -> Answer<'a> {
+pub fn new<'a>(call: &mut BuiltinCall<'_, 'a>, content: Value<'a>) -> ValueResult<'a> {
     of_type(call, content, Type::DEF)
 }
 
 /// An `OptionalInt` or its like, if `element` is a primitive.
-pub fn of_type<'a>(call: &mut Call<'_, 'a>, content: Value<'a>, element: Type) -> Answer<'a> {
-    let content = if content.is_null() { content } else { element.accept(content)? };
+pub fn of_type<'a>(
+    call: &mut BuiltinCall<'_, 'a>,
+    content: Value<'a>,
+    element: Type,
+) -> ValueResult<'a> {
+    let content = if content.is_null() { content } else { element.convert_implicitly(content)? };
     call.heap.new_object(Object::Optional(Optional { content, element }))
 }
 
-fn content<'a>(call: &mut Call<'_, 'a>) -> Answer<'a> {
+fn content<'a>(call: &mut BuiltinCall<'_, 'a>) -> ValueResult<'a> {
     Ok(call.heap.optional(call.this)?.content.clone())
 }
 
-fn get<'a>(call: &mut Call<'_, 'a>) -> Answer<'a> {
+fn get<'a>(call: &mut BuiltinCall<'_, 'a>) -> ValueResult<'a> {
     or_else(call, |_| Err(no_element()))
 }
 
-fn or_else<'a>(call: &mut Call<'_, 'a>, otherwise: super::Builtin) -> Answer<'a> {
+fn or_else<'a>(call: &mut BuiltinCall<'_, 'a>, otherwise: super::Builtin) -> ValueResult<'a> {
     match content(call)? {
-        Value::Null => {
-            otherwise(call).and_then(|it| call.heap.optional(call.this)?.element.accept(it))
-        }
+        Value::Null => otherwise(call)
+            .and_then(|it| call.heap.optional(call.this)?.element.convert_implicitly(it)),
         value => Ok(value),
     }
 }
 
-fn mapped<'a>(call: &mut Call<'_, 'a>) -> Answer<'a> {
+fn map_content<'a>(call: &mut BuiltinCall<'_, 'a>) -> ValueResult<'a> {
     match content(call)? {
         Value::Null => Ok(Value::Null),
         value => call.apply_to(&call.args[0], &value),

@@ -3,37 +3,39 @@
 use std::cmp::Ordering;
 
 use super::collection::no_element;
-use super::{Answer, Call, Table, list};
+use super::{BuiltinCall, MethodTable, ValueResult, list};
 use crate::data::Value;
-use crate::error::Outcome;
+use crate::error::InterpResult;
 
 /// Groovy's methods of a list or a set. A list's own `sort` works in place.
-pub const COLLECTION: Table = &[
+pub const COLLECTION_METHODS: MethodTable = &[
     ("sort", 0, sorted_copy),
     ("sort", 1, sorted_copy),
     ("toSorted", 0, sorted_copy),
     ("toSorted", 1, sorted_copy),
-    ("min", 0, |c| Ok(least(c)?.unwrap_or_default())),
-    ("min", 1, |c| Ok(least(c)?.unwrap_or_default())),
-    ("max", 0, |c| Ok(greatest(c)?.unwrap_or_default())),
-    ("max", 1, |c| Ok(greatest(c)?.unwrap_or_default())),
+    ("min", 0, |c| Ok(min_item(c)?.unwrap_or_default())),
+    ("min", 1, |c| Ok(min_item(c)?.unwrap_or_default())),
+    ("max", 0, |c| Ok(max_item(c)?.unwrap_or_default())),
+    ("max", 1, |c| Ok(max_item(c)?.unwrap_or_default())),
 ];
 
 /// The static methods of `Collections` that need an order.
-pub const COLLECTIONS: Table = &[
-    ("sort", 1, |c| c.on_first(list::sort)),
-    ("sort", 2, |c| c.on_first(list::sort)),
-    ("min", 1, |c| c.on_first(|c| least(c)?.ok_or_else(no_element))),
-    ("min", 2, |c| c.on_first(|c| least(c)?.ok_or_else(no_element))),
-    ("max", 1, |c| c.on_first(|c| greatest(c)?.ok_or_else(no_element))),
-    ("max", 2, |c| c.on_first(|c| greatest(c)?.ok_or_else(no_element))),
+pub const COLLECTIONS_STATICS: MethodTable = &[
+    ("sort", 1, |c| c.call_on_first_arg(list::sort)),
+    ("sort", 2, |c| c.call_on_first_arg(list::sort)),
+    ("min", 1, |c| c.call_on_first_arg(|c| min_item(c)?.ok_or_else(no_element))),
+    ("min", 2, |c| c.call_on_first_arg(|c| min_item(c)?.ok_or_else(no_element))),
+    ("max", 1, |c| c.call_on_first_arg(|c| max_item(c)?.ok_or_else(no_element))),
+    ("max", 2, |c| c.call_on_first_arg(|c| max_item(c)?.ok_or_else(no_element))),
     ("reverseOrder", 0, reversed),
     ("reverseOrder", 1, reversed),
 ];
 
 /// The static methods of `Comparator`.
-pub const COMPARATORS: Table = &[
-    ("naturalOrder", 0, |c| c.partial(2, |c| verdict(c.heap.order(&c.args[0], &c.args[1])?))),
+pub const COMPARATOR_STATICS: MethodTable = &[
+    ("naturalOrder", 0, |c| {
+        c.partial(2, |c| comparison_result(c.heap.compare(&c.args[0], &c.args[1])?))
+    }),
     ("reverseOrder", 0, reversed),
     ("comparing", 1, comparing),
     ("comparing", 2, comparing),
@@ -45,7 +47,7 @@ pub const COMPARATORS: Table = &[
 ];
 
 /// The methods of a comparator.
-pub const COMPARATOR: Table = &[
+pub const COMPARATOR_METHODS: MethodTable = &[
     ("reversed", 0, reversed),
     ("thenComparing", 1, then_comparing),
     ("thenComparing", 2, then_comparing),
@@ -55,7 +57,7 @@ pub const COMPARATOR: Table = &[
 ];
 
 /// The static methods of `Map.Entry`.
-pub const ENTRY: Table = &[
+pub const ENTRY_STATICS: MethodTable = &[
     ("comparingByKey", 0, |c| c.partial(2, by_entry_key)),
     ("comparingByKey", 1, |c| c.partial(2, by_entry_key)),
     ("comparingByValue", 0, |c| c.partial(2, by_entry_value)),
@@ -64,35 +66,40 @@ pub const ENTRY: Table = &[
 
 /// Orders by a comparator, by a Groovy closure that gives a key, or with neither naturally.
 fn compare<'a>(
-    call: &mut Call<'_, 'a>,
-    by: Option<&Value<'a>>,
+    call: &mut BuiltinCall<'_, 'a>,
+    comparator: Option<&Value<'a>>,
     a: &Value<'a>,
     b: &Value<'a>,
-) -> Outcome<Ordering> {
-    let Some(by) = by.filter(|by| !by.is_null()) else { return call.heap.order(a, b) };
-    if call.arity(by)? == Some(1) {
-        return by_keys(call, by, None, a, b);
+) -> InterpResult<Ordering> {
+    let Some(comparator) = comparator.filter(|comparator| !comparator.is_null()) else {
+        return call.heap.compare(a, b);
+    };
+    if call.arity(comparator)? == Some(1) {
+        return compare_by_key(call, comparator, None, a, b);
     }
-    let sign = call.apply(by, &[a.clone(), b.clone()])?.float()?;
+    let sign = call.apply(comparator, &[a.clone(), b.clone()])?.double()?;
     // Groovy takes the `intValue` of what a closure returns.
     let sign = if call.heap.groovy { sign.trunc() } else { sign };
     Ok(sign.partial_cmp(&0.0).unwrap_or(Ordering::Equal))
 }
 
-fn by_keys<'a>(
-    call: &mut Call<'_, 'a>,
+fn compare_by_key<'a>(
+    call: &mut BuiltinCall<'_, 'a>,
     key: &Value<'a>,
-    by: Option<&Value<'a>>,
+    comparator: Option<&Value<'a>>,
     a: &Value<'a>,
     b: &Value<'a>,
-) -> Outcome<Ordering> {
+) -> InterpResult<Ordering> {
     let (a, b) = (call.apply_to(key, a)?, call.apply_to(key, b)?);
-    compare(call, by, &a, &b)
+    compare(call, comparator, &a, &b)
 }
 
 /// A stable sort by the call's argument, if it has one. The standard library's sort cannot stop at
 /// a fault, and may panic on an order that contradicts itself.
-pub fn sorted<'a>(call: &mut Call<'_, 'a>, mut items: Vec<Value<'a>>) -> Outcome<Vec<Value<'a>>> {
+pub fn sorted<'a>(
+    call: &mut BuiltinCall<'_, 'a>,
+    mut items: Vec<Value<'a>>,
+) -> InterpResult<Vec<Value<'a>>> {
     if items.len() < 2 {
         return Ok(items);
     }
@@ -111,92 +118,92 @@ pub fn sorted<'a>(call: &mut Call<'_, 'a>, mut items: Vec<Value<'a>>) -> Outcome
     Ok(merged)
 }
 
-fn sorted_copy<'a>(call: &mut Call<'_, 'a>) -> Answer<'a> {
+fn sorted_copy<'a>(call: &mut BuiltinCall<'_, 'a>) -> ValueResult<'a> {
     call.items().and_then(|items| sorted(call, items)).and_then(|items| call.list(items))
 }
 
-fn least<'a>(call: &mut Call<'_, 'a>) -> Outcome<Option<Value<'a>>> {
-    call.items().and_then(|items| extreme(call, items, Ordering::Less))
+fn min_item<'a>(call: &mut BuiltinCall<'_, 'a>) -> InterpResult<Option<Value<'a>>> {
+    call.items().and_then(|items| min_or_max(call, items, Ordering::Less))
 }
 
-fn greatest<'a>(call: &mut Call<'_, 'a>) -> Outcome<Option<Value<'a>>> {
-    call.items().and_then(|items| extreme(call, items, Ordering::Greater))
+fn max_item<'a>(call: &mut BuiltinCall<'_, 'a>) -> InterpResult<Option<Value<'a>>> {
+    call.items().and_then(|items| min_or_max(call, items, Ordering::Greater))
 }
 
-/// The first item that lies furthest to the `wanted` side, by the call's argument if it has one.
-pub fn extreme<'a>(
-    call: &mut Call<'_, 'a>,
+/// The first item that lies furthest to the `direction` side, by the call's argument if it has one.
+pub fn min_or_max<'a>(
+    call: &mut BuiltinCall<'_, 'a>,
     items: Vec<Value<'a>>,
-    wanted: Ordering,
-) -> Outcome<Option<Value<'a>>> {
+    direction: Ordering,
+) -> InterpResult<Option<Value<'a>>> {
     let mut items = items.into_iter();
     let Some(mut best) = items.next() else { return Ok(None) };
     for item in items {
         // Groovy passes over nulls.
         if call.heap.groovy && call.args.is_empty() && (item.is_null() || best.is_null()) {
             best = if best.is_null() { item } else { best };
-        } else if compare(call, call.args.first(), &item, &best)? == wanted {
+        } else if compare(call, call.args.first(), &item, &best)? == direction {
             best = item;
         }
     }
     Ok(Some(best))
 }
 
-fn verdict<'a>(order: Ordering) -> Answer<'a> {
+fn comparison_result<'a>(order: Ordering) -> ValueResult<'a> {
     Ok(order.into())
 }
 
 /// What a comparator was made from, and the two values that it is asked about.
-fn operands<'c, 'a>(call: &Call<'c, 'a>) -> (&'c [Value<'a>], &'c Value<'a>, &'c Value<'a>) {
-    let (given, pair) = call.args.split_at(call.args.len() - 2);
-    (given, &pair[0], &pair[1])
+fn operands<'c, 'a>(call: &BuiltinCall<'c, 'a>) -> (&'c [Value<'a>], &'c Value<'a>, &'c Value<'a>) {
+    let (bound_args, pair) = call.args.split_at(call.args.len() - 2);
+    (bound_args, &pair[0], &pair[1])
 }
 
-fn reversed<'a>(call: &mut Call<'_, 'a>) -> Answer<'a> {
+fn reversed<'a>(call: &mut BuiltinCall<'_, 'a>) -> ValueResult<'a> {
     call.partial(2, |call| {
-        let (given, a, b) = operands(call);
-        verdict(compare(call, given.first(), b, a)?)
+        let (bound_args, a, b) = operands(call);
+        comparison_result(compare(call, bound_args.first(), b, a)?)
     })
 }
 
-fn comparing<'a>(call: &mut Call<'_, 'a>) -> Answer<'a> {
+fn comparing<'a>(call: &mut BuiltinCall<'_, 'a>) -> ValueResult<'a> {
     call.partial(2, |call| {
-        let (given, a, b) = operands(call);
-        verdict(by_keys(call, &given[0], given.get(1), a, b)?)
+        let (bound_args, a, b) = operands(call);
+        comparison_result(compare_by_key(call, &bound_args[0], bound_args.get(1), a, b)?)
     })
 }
 
-fn then_comparing<'a>(call: &mut Call<'_, 'a>) -> Answer<'a> {
+fn then_comparing<'a>(call: &mut BuiltinCall<'_, 'a>) -> ValueResult<'a> {
     call.partial(2, |call| {
-        let (given, a, b) = operands(call);
-        verdict(match compare(call, given.first(), a, b)? {
-            Ordering::Equal if call.arity(&given[1])? == Some(2) => {
-                compare(call, given.get(1), a, b)?
+        let (bound_args, a, b) = operands(call);
+        comparison_result(match compare(call, bound_args.first(), a, b)? {
+            Ordering::Equal if call.arity(&bound_args[1])? == Some(2) => {
+                compare(call, bound_args.get(1), a, b)?
             }
-            Ordering::Equal => by_keys(call, &given[1], given.get(2), a, b)?,
-            decided => decided,
+            Ordering::Equal => compare_by_key(call, &bound_args[1], bound_args.get(2), a, b)?,
+            unequal => unequal,
         })
     })
 }
 
-fn with_nulls<'a>(call: &mut Call<'_, 'a>, null_is: Ordering) -> Answer<'a> {
-    let (given, a, b) = operands(call);
-    verdict(match (a.is_null(), b.is_null()) {
+fn with_nulls<'a>(call: &mut BuiltinCall<'_, 'a>, null_order: Ordering) -> ValueResult<'a> {
+    let (bound_args, a, b) = operands(call);
+    comparison_result(match (a.is_null(), b.is_null()) {
         (true, true) => Ordering::Equal,
-        (true, false) => null_is,
-        (false, true) => null_is.reverse(),
-        (false, false) => compare(call, given.first(), a, b)?,
+        (true, false) => null_order,
+        (false, true) => null_order.reverse(),
+        (false, false) => compare(call, bound_args.first(), a, b)?,
     })
 }
 
-fn by_entry_key<'a>(call: &mut Call<'_, 'a>) -> Answer<'a> {
-    let (given, a, b) = operands(call);
+fn by_entry_key<'a>(call: &mut BuiltinCall<'_, 'a>) -> ValueResult<'a> {
+    let (bound_args, a, b) = operands(call);
     let (a, b) = (call.heap.entry(a)?.key.clone(), call.heap.entry(b)?.key.clone());
-    verdict(compare(call, given.first(), &a, &b)?)
+    comparison_result(compare(call, bound_args.first(), &a, &b)?)
 }
 
-fn by_entry_value<'a>(call: &mut Call<'_, 'a>) -> Answer<'a> {
-    let (given, a, b) = operands(call);
+fn by_entry_value<'a>(call: &mut BuiltinCall<'_, 'a>) -> ValueResult<'a> {
+    let (bound_args, a, b) = operands(call);
     let (a, b) = (call.heap.entry(a)?.value.clone(), call.heap.entry(b)?.value.clone());
-    verdict(compare(call, given.first(), &a, &b)?)
+    comparison_result(compare(call, bound_args.first(), &a, &b)?)
 }

@@ -2,41 +2,42 @@
 
 use rand::RngExt;
 
-use super::{Answer, Call, Table};
-use crate::data::{Kind, Number, Value};
+use super::{BuiltinCall, MethodTable, ValueResult};
+use crate::data::{Number, Value, ValueKind};
 use crate::error::Fault;
 
 /// `Math.random`.
-pub const MATH: Table = &[("random", 0, fraction)];
+pub const MATH_STATICS: MethodTable = &[("random", 0, next_double)];
 
 /// `new Random()`. Every instance draws from the same source.
-pub const CONSTRUCTORS: Table = &[("new", 0, |_| Ok(Value::Enum(Kind::Random, "Random")))];
+pub const CONSTRUCTORS: MethodTable =
+    &[("new", 0, |_| Ok(Value::Enum(ValueKind::Random, "Random")))];
 
 /// The methods of a `Random`.
-pub const METHODS: Table = &[
-    ("nextDouble", 0, fraction),
+pub const METHODS: MethodTable = &[
+    ("nextDouble", 0, next_double),
     ("nextFloat", 0, |c| Ok(c.heap.rng.random::<f32>().into())),
     ("nextBoolean", 0, |c| Ok(c.heap.rng.random::<bool>().into())),
     ("nextLong", 0, |c| Ok(c.heap.rng.random::<i64>().into())),
     ("nextInt", 0, |c| Ok(c.heap.rng.random::<i32>().into())),
     ("nextInt", 1, |c| match c.args[0].int()? {
         bound @ 1.. => Ok(Number::int_or_long(c.heap.rng.random_range(0..bound)).into()),
-        _ => Err(Fault::illegal("the bound must be positive")),
+        _ => Err(Fault::illegal_argument("the bound must be positive")),
     }),
 ];
 
-/// The static methods of `UUID`. A UUID is its string.
-pub const UUID: Table = &[
+/// The static methods of `UUID_STATICS`. A UUID is its string.
+pub const UUID_STATICS: MethodTable = &[
     ("randomUUID", 0, |c| {
         let uuid = uuid::Builder::from_random_bytes(c.heap.rng.random()).into_uuid();
         c.text(&uuid.to_string())
     }),
     ("fromString", 1, |c| match uuid::Uuid::try_parse(c.args[0].text()?) {
         Ok(uuid) => c.text(&uuid.to_string()),
-        Err(_) => Err(Fault::illegal(format!("[{}] is not a UUID", &**c.args[0].text()?))),
+        Err(_) => Err(Fault::illegal_argument(format!("[{}] is not a UUID", &**c.args[0].text()?))),
     }),
 ];
 
-fn fraction<'a>(call: &mut Call<'_, 'a>) -> Answer<'a> {
+fn next_double<'a>(call: &mut BuiltinCall<'_, 'a>) -> ValueResult<'a> {
     Ok(call.heap.rng.random::<f64>().into())
 }

@@ -3,7 +3,7 @@
 use crate::data::{Primitive, Type};
 
 /// Methods by their result type. Any other method is taken to return an object.
-const METHODS: &[(Type, &str)] = &[
+const RESULT_TYPES: &[(Type, &str)] = &[
     (
         Type::INT,
         "length size getLength indexOf lastIndexOf compareTo compareToIgnoreCase hashCode intValue \
@@ -32,7 +32,7 @@ const METHODS: &[(Type, &str)] = &[
 
 /// The result of calling `method` on a receiver of the static type `receiver`. A numeric stream and
 /// its optionals go by the type of an array of their items.
-pub fn method_result(receiver: Type, method: &str) -> Type {
+pub fn method_result_type(receiver: Type, method: &str) -> Type {
     match method {
         "mapToInt" | "chars" => Type::INT.array(),
         "mapToLong" | "asLongStream" => Type::LONG.array(),
@@ -42,14 +42,14 @@ pub fn method_result(receiver: Type, method: &str) -> Type {
         "orElse" => receiver.element().unwrap_or(Type::DEF),
         _ => {
             let has_method = |row: &&(Type, &str)| row.1.split_whitespace().any(|it| it == method);
-            METHODS.iter().find(has_method).map_or(Type::OBJECT, |row| row.0)
+            RESULT_TYPES.iter().find(has_method).map_or(Type::OBJECT, |row| row.0)
         }
     }
 }
 
 /// The result of a static method, a constructor or a constant.
-pub fn static_result(class: &str, member: &str) -> Type {
-    let boxed = Type::named(class).and_then(Type::primitive);
+pub fn static_result_type(class: &str, member: &str) -> Type {
+    let boxed = Type::by_name(class).and_then(Type::primitive);
     match (class, member, boxed) {
         ("Math" | "StrictMath", "round", _) | ("System", ..) => Type::LONG,
         ("Math" | "StrictMath", ..) => Type::DOUBLE,

@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use regex_syntax::ast::{self, AssertionKind, Ast, ClassSetBinaryOp, ClassSetItem, Flag};
 
-use crate::error::{Fault, Outcome, PATTERN_SYNTAX};
+use crate::error::{Fault, InterpResult, PATTERN_SYNTAX};
 use crate::limits::MAX_DEPTH;
 
 /// What ends a line in Java beside `\n` and `\r`.
@@ -18,23 +18,23 @@ pub struct Translated {
     pub has_dollar: bool,
 }
 
-pub fn translate(source: &str) -> Outcome<Translated> {
+pub fn translate(source: &str) -> InterpResult<Translated> {
     if source.contains("[[:") {
         return Err(invalid(r"Java has no classes such as [[:alpha:]]; write \p{Alpha}"));
     }
     let rewritten = rewrite_escapes(source);
-    let survey = ast::visit(&parse(&rewritten)?, Survey::default())?;
-    let mut edits = Vec::from_iter(survey.dots.into_iter().map(|dot| (dot, DOT.to_owned())));
+    let features = ast::visit(&parse(&rewritten)?, FeatureScanner::default())?;
+    let mut edits = Vec::from_iter(features.dots.into_iter().map(|dot| (dot, DOT.to_owned())));
     // Without the flag `u`, Java ignores the case of ASCII letters only.
-    if survey.ignores_case && !survey.is_unicode {
-        if survey.has_cased_class {
+    if features.ignores_case && !features.is_unicode {
+        if features.has_cased_class {
             return Err(invalid(
                 "to ignore case in a class of letters beyond ASCII, add the flag [u]",
             ));
         }
         let exact =
             |letter: Range<usize>| (letter.clone(), format!("(?-i:{})", &rewritten[letter]));
-        edits.extend(survey.cased_letters.into_iter().map(exact));
+        edits.extend(features.cased_letters.into_iter().map(exact));
     }
     edits.sort_by_key(|(span, _)| span.start);
     let (mut source, mut copied) = (String::new(), 0);
@@ -43,10 +43,10 @@ pub fn translate(source: &str) -> Outcome<Translated> {
         source += &replacement;
         copied = span.end;
     }
-    Ok(Translated { source: source + &rewritten[copied..], has_dollar: survey.has_dollar })
+    Ok(Translated { source: source + &rewritten[copied..], has_dollar: features.has_dollar })
 }
 
-pub fn parse(source: &str) -> Outcome<Ast> {
+pub fn parse(source: &str) -> InterpResult<Ast> {
     let mut parser = ast::parse::ParserBuilder::new().nest_limit(MAX_DEPTH as u32).build();
     parser.parse(source).map_err(|error| invalid(error.kind()))
 }
@@ -57,7 +57,7 @@ pub fn invalid(cause: impl std::fmt::Display) -> Fault {
 
 /// What a pattern uses. A cased letter is one beyond ASCII that has another case.
 #[derive(Default)]
-struct Survey {
+struct FeatureScanner {
     has_dollar: bool,
     ignores_case: bool,
     is_unicode: bool,
@@ -74,8 +74,8 @@ fn is_cased(literal: &ast::Literal) -> bool {
     !literal.c.is_ascii() && (literal.c.is_lowercase() || literal.c.is_uppercase())
 }
 
-impl Survey {
-    fn note_flags(&mut self, flags: &ast::Flags) -> Outcome<()> {
+impl FeatureScanner {
+    fn record_flags(&mut self, flags: &ast::Flags) -> InterpResult<()> {
         self.ignores_case |= flags.flag_state(Flag::CaseInsensitive) == Some(true);
         self.is_unicode |= flags.flag_state(Flag::Unicode) == Some(true);
         self.is_dot_all = flags.flag_state(Flag::DotMatchesNewLine).unwrap_or(self.is_dot_all);
@@ -86,20 +86,20 @@ impl Survey {
     }
 }
 
-impl ast::Visitor for Survey {
-    type Output = Survey;
+impl ast::Visitor for FeatureScanner {
+    type Output = FeatureScanner;
     type Err = Fault;
 
-    fn finish(self) -> Outcome<Survey> {
+    fn finish(self) -> InterpResult<FeatureScanner> {
         Ok(self)
     }
 
-    fn visit_pre(&mut self, ast: &Ast) -> Outcome<()> {
+    fn visit_pre(&mut self, ast: &Ast) -> InterpResult<()> {
         match ast {
-            Ast::Flags(set) => self.note_flags(&set.flags)?,
+            Ast::Flags(set) => self.record_flags(&set.flags)?,
             Ast::Group(group) => {
                 self.outer_dot_all.push(self.is_dot_all);
-                group.flags().map_or(Ok(()), |flags| self.note_flags(flags))?;
+                group.flags().map_or(Ok(()), |flags| self.record_flags(flags))?;
             }
             Ast::Dot(span) if !self.is_dot_all => {
                 self.dots.push(span.start.offset..span.end.offset)
@@ -116,14 +116,14 @@ impl ast::Visitor for Survey {
         Ok(())
     }
 
-    fn visit_post(&mut self, ast: &Ast) -> Outcome<()> {
+    fn visit_post(&mut self, ast: &Ast) -> InterpResult<()> {
         if let Ast::Group(_) = ast {
             self.is_dot_all = self.outer_dot_all.pop().expect("the group was opened");
         }
         Ok(())
     }
 
-    fn visit_class_set_item_pre(&mut self, item: &ClassSetItem) -> Outcome<()> {
+    fn visit_class_set_item_pre(&mut self, item: &ClassSetItem) -> InterpResult<()> {
         self.has_cased_class |= match item {
             ClassSetItem::Literal(literal) => is_cased(literal),
             ClassSetItem::Range(range) => is_cased(&range.start) || is_cased(&range.end),
@@ -132,7 +132,7 @@ impl ast::Visitor for Survey {
         Ok(())
     }
 
-    fn visit_class_set_binary_op_pre(&mut self, op: &ClassSetBinaryOp) -> Outcome<()> {
+    fn visit_class_set_binary_op_pre(&mut self, op: &ClassSetBinaryOp) -> InterpResult<()> {
         match op.kind {
             ast::ClassSetBinaryOpKind::Intersection => Ok(()),
             _ => Err(invalid("[--] and [~~] in a class must be escaped")),

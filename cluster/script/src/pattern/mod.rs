@@ -15,12 +15,12 @@ use regex_syntax::ast::{self, Ast, ClassSetItem};
 use regex_syntax::hir::{self, Hir, Look};
 
 use crate::data::Budget;
-use crate::error::{Fault, LIMIT_REACHED, Outcome};
+use crate::error::{Fault, InterpResult, LIMIT_REACHED};
 use crate::limits::MAX_PATTERN_BYTES;
 
 /// The automata hold the pattern twice: as it is, and bound to the end of the text.
 const ANYWHERE: PatternID = PatternID::ZERO;
-const WHOLE: PatternID = PatternID::new_unchecked(1);
+const FULL_MATCH: PatternID = PatternID::new_unchecked(1);
 
 // What each kind of work costs in steps.
 const COMPILE_STEPS: usize = 1000;
@@ -36,9 +36,9 @@ pub struct Pattern {
     /// With its flags.
     source: Box<str>,
     /// As the script wrote it, without the flags of a literal.
-    text: Box<str>,
-    bounds: hybrid::regex::Regex,
-    groups: PikeVM,
+    display_text: Box<str>,
+    dfa_regex: hybrid::regex::Regex,
+    pike_vm: PikeVM,
     /// Whether it has a `$`, which in Java also matches before a line break that ends the text.
     has_dollar: bool,
     /// Whether it starts with a multi-line `^`, which in Java does not match at the end of the text.
@@ -48,53 +48,53 @@ pub struct Pattern {
 }
 
 impl Pattern {
-    pub fn compile(source: &str, budget: &mut Budget) -> Outcome<Pattern> {
-        budget.spend(COMPILE_STEPS + source.len() * STEPS_PER_SOURCE_BYTE)?;
+    pub fn compile(source: &str, budget: &mut Budget) -> InterpResult<Pattern> {
+        budget.charge_steps(COMPILE_STEPS + source.len() * STEPS_PER_SOURCE_BYTE)?;
         let java::Translated { source: translated, has_dollar } = java::translate(source)?;
         let hir = parse(&translated, budget)?;
-        let whole = Hir::concat(vec![hir.clone(), Hir::look(Look::End)]);
+        let full_match = Hir::concat(vec![hir.clone(), Hir::look(Look::End)]);
         let config = thompson::Config::new().nfa_size_limit(Some(MAX_PATTERN_BYTES / 2));
-        let forward = automaton(&[&hir, &whole], config.clone(), budget)?;
+        let forward = build_nfa(&[&hir, &full_match], config.clone(), budget)?;
         let backward =
-            automaton(&[&hir], config.reverse(true).which_captures(WhichCaptures::None), budget)?;
+            build_nfa(&[&hir], config.reverse(true).which_captures(WhichCaptures::None), budget)?;
         // A DFA that fills its cache gives up, rather than work on without a trace.
         let config = hybrid::dfa::Config::new().minimum_cache_clear_count(Some(0));
         let dfa = |config, nfa| {
             hybrid::dfa::Builder::new().configure(config).build_from_nfa(nfa).map_err(too_large)
         };
-        let bounds = hybrid::regex::Builder::new().build_from_dfas(
+        let dfa_regex = hybrid::regex::Builder::new().build_from_dfas(
             dfa(config.clone().starts_for_each_pattern(true), forward.clone())?,
             dfa(config.match_kind(MatchKind::All), backward)?,
         );
         Ok(Pattern {
             source: source.into(),
-            text: source.into(),
+            display_text: source.into(),
             has_dollar: has_dollar && hir.properties().look_set().contains(Look::End),
             starts_line: hir.properties().look_set_prefix().contains(Look::StartCRLF),
             has_line_anchor: hir.properties().look_set().contains_anchor_crlf(),
-            bounds,
-            groups: PikeVM::new_from_nfa(forward).map_err(too_large)?,
+            dfa_regex,
+            pike_vm: PikeVM::new_from_nfa(forward).map_err(too_large)?,
         })
     }
 
-    pub fn shown_as(self, text: &str) -> Pattern {
-        Pattern { text: text.into(), ..self }
+    pub fn with_display_text(self, text: &str) -> Pattern {
+        Pattern { display_text: text.into(), ..self }
     }
 
     pub fn source(&self) -> &str {
         &self.source
     }
 
-    pub fn text(&self) -> &str {
-        &self.text
+    pub fn display_text(&self) -> &str {
+        &self.display_text
     }
 
     /// Fails if Java would see a line end in `text` where the automata see none.
-    pub fn check_line_ends(&self, text: &str, budget: &mut Budget) -> Outcome<()> {
+    pub fn check_line_ends(&self, text: &str, budget: &mut Budget) -> InterpResult<()> {
         if !self.has_line_anchor {
             return Ok(());
         }
-        budget.scan(text.len())?;
+        budget.charge_scan(text.len())?;
         match text.contains(java::UNICODE_LINE_ENDS) {
             true => Err(Fault::unsupported(
                 "a multi-line [^] or [$] is not supported on a text with U+0085, U+2028 or U+2029",
@@ -107,35 +107,42 @@ impl Pattern {
 /// A pattern with the memory that one run's searches use.
 pub struct Searcher {
     pattern: Arc<Pattern>,
-    bounds: hybrid::regex::Cache,
-    groups: Option<pikevm::Cache>,
-    paid_memory_bytes: usize,
-    paid_search_bytes: usize,
+    dfa_cache: hybrid::regex::Cache,
+    pike_vm_cache: Option<pikevm::Cache>,
+    charged_memory_bytes: usize,
+    charged_search_bytes: usize,
 }
 
 impl Searcher {
-    pub fn new(pattern: Arc<Pattern>, budget: &mut Budget) -> Outcome<Box<Self>> {
-        let bounds = pattern.bounds.create_cache();
-        let mut searcher =
-            Self { pattern, bounds, groups: None, paid_memory_bytes: 0, paid_search_bytes: 0 };
-        budget.allocate(size_of::<Self>())?;
-        searcher.pay(budget).map(|()| Box::new(searcher))
+    pub fn new(pattern: Arc<Pattern>, budget: &mut Budget) -> InterpResult<Box<Self>> {
+        let dfa_cache = pattern.dfa_regex.create_cache();
+        let mut searcher = Self {
+            pattern,
+            dfa_cache,
+            pike_vm_cache: None,
+            charged_memory_bytes: 0,
+            charged_search_bytes: 0,
+        };
+        budget.charge_memory(size_of::<Self>())?;
+        searcher.charge(budget).map(|()| Box::new(searcher))
     }
 
     pub fn pattern(&self) -> &Arc<Pattern> {
         &self.pattern
     }
 
-    /// The first match at or after `from`, or with `whole` a match of all the rest.
+    /// The first match at or after `from`, or with `full_match` a match of all the rest.
     pub fn find(
         &mut self,
         text: &str,
         from: usize,
-        whole: bool,
+        full_match: bool,
         budget: &mut Budget,
-    ) -> Outcome<Option<Range<usize>>> {
-        let found = self.search(text, from, whole, budget)?;
-        let Some(line) = self.before_last_break(text).filter(|_| !whole) else { return Ok(found) };
+    ) -> InterpResult<Option<Range<usize>>> {
+        let found = self.search(text, from, full_match, budget)?;
+        let Some(line) = self.before_last_break(text).filter(|_| !full_match) else {
+            return Ok(found);
+        };
         let both = found.into_iter().chain(self.search(line, from, false, budget)?);
         Ok(both.min_by_key(|found| found.start))
     }
@@ -153,16 +160,16 @@ impl Searcher {
         &mut self,
         text: &str,
         from: usize,
-        whole: bool,
+        full_match: bool,
         budget: &mut Budget,
-    ) -> Outcome<Option<Range<usize>>> {
+    ) -> InterpResult<Option<Range<usize>>> {
         if from > text.len() {
             return Ok(None);
         }
-        let anchored = if whole { Anchored::Pattern(WHOLE) } else { Anchored::No };
+        let anchored = if full_match { Anchored::Pattern(FULL_MATCH) } else { Anchored::No };
         let input = Input::new(text).range(from..).anchored(anchored);
-        let found = self.pattern.bounds.try_search(&mut self.bounds, &input);
-        self.pay(budget)?;
+        let found = self.pattern.dfa_regex.try_search(&mut self.dfa_cache, &input);
+        self.charge(budget)?;
         let too_complex = |_| Fault::new(LIMIT_REACHED, "the regular expression is too complex");
         let found = found.map_err(too_complex)?.map(|found| found.range());
         Ok(found.filter(|found| !self.pattern.starts_line || found.start < text.len()))
@@ -173,20 +180,20 @@ impl Searcher {
         &mut self,
         text: &str,
         found: Range<usize>,
-        whole: bool,
+        full_match: bool,
         budget: &mut Budget,
-    ) -> Outcome<Vec<Option<Range<usize>>>> {
+    ) -> InterpResult<Vec<Option<Range<usize>>>> {
         let line = self.before_last_break(text).filter(|line| found.end <= line.len());
-        let engine = &self.pattern.groups;
+        let engine = &self.pattern.pike_vm;
         let (states, slots) =
             (engine.get_nfa().states().len(), engine.get_nfa().group_info().slot_len());
         let table_bytes = states * slots * size_of::<usize>();
-        budget.scan((found.len() + 1).saturating_mul(table_bytes.max(states * 32)))?;
-        if self.groups.is_none() {
-            budget.allocate(2 * table_bytes)?;
+        budget.charge_scan((found.len() + 1).saturating_mul(table_bytes.max(states * 32)))?;
+        if self.pike_vm_cache.is_none() {
+            budget.charge_memory(2 * table_bytes)?;
         }
-        let cache = self.groups.get_or_insert_with(|| engine.create_cache());
-        let anchored = Anchored::Pattern(if whole { WHOLE } else { ANYWHERE });
+        let cache = self.pike_vm_cache.get_or_insert_with(|| engine.create_cache());
+        let anchored = Anchored::Pattern(if full_match { FULL_MATCH } else { ANYWHERE });
         let mut captures = engine.create_captures();
         for text in [text].into_iter().chain(line) {
             let input = Input::new(text).range(found.clone()).anchored(anchored);
@@ -200,70 +207,73 @@ impl Searcher {
 
     /// How many groups there are, beside the match itself.
     pub fn group_count(&self) -> usize {
-        self.pattern.groups.get_nfa().group_info().group_len(ANYWHERE) - 1
+        self.pattern.pike_vm.get_nfa().group_info().group_len(ANYWHERE) - 1
     }
 
     pub fn group_named(&self, name: &str) -> Option<usize> {
-        self.pattern.groups.get_nfa().group_info().to_index(ANYWHERE, name)
+        self.pattern.pike_vm.get_nfa().group_info().to_index(ANYWHERE, name)
     }
 
     /// Pays for what the DFAs have read and built since the last time.
-    fn pay(&mut self, budget: &mut Budget) -> Outcome<()> {
-        let (forward, backward) = self.bounds.as_parts();
+    fn charge(&mut self, budget: &mut Budget) -> InterpResult<()> {
+        let (forward, backward) = self.dfa_cache.as_parts();
         let searched = forward.search_total_len() + backward.search_total_len();
         let searched =
-            searched.saturating_sub(std::mem::replace(&mut self.paid_search_bytes, searched));
-        let built = self.bounds.memory_usage();
-        let built = built.saturating_sub(std::mem::replace(&mut self.paid_memory_bytes, built));
-        budget.allocate(built)?;
-        budget.spend(SEARCH_STEPS + (searched + 2 * built) / SEARCHED_BYTES_PER_STEP)
+            searched.saturating_sub(std::mem::replace(&mut self.charged_search_bytes, searched));
+        let built = self.dfa_cache.memory_usage();
+        let built = built.saturating_sub(std::mem::replace(&mut self.charged_memory_bytes, built));
+        budget.charge_memory(built)?;
+        budget.charge_steps(SEARCH_STEPS + (searched + 2 * built) / SEARCHED_BYTES_PER_STEP)
     }
 }
 
-fn automaton(hirs: &[&Hir], config: thompson::Config, budget: &mut Budget) -> Outcome<NFA> {
+fn build_nfa(hirs: &[&Hir], config: thompson::Config, budget: &mut Budget) -> InterpResult<NFA> {
     let nfa = thompson::Compiler::new().configure(config).build_many_from_hir(hirs);
     // One that was given up had reached its limit.
     let bytes = nfa.as_ref().map_or(MAX_PATTERN_BYTES / 2, NFA::memory_usage);
-    budget.spend(bytes / 4)?;
+    budget.charge_steps(bytes / 4)?;
     let nfa = nfa.map_err(too_large)?;
-    budget.allocate(bytes).map(|()| nfa)
+    budget.charge_memory(bytes).map(|()| nfa)
 }
 
 fn too_large(_: impl std::error::Error) -> Fault {
     Fault::new(LIMIT_REACHED, "the regular expression is too large")
 }
 
-fn parse(source: &str, budget: &mut Budget) -> Outcome<Hir> {
+fn parse(source: &str, budget: &mut Budget) -> InterpResult<Hir> {
     let ast = java::parse(source)?;
-    ast::visit(&ast, ClassCosts { budget, folds_case: false })?;
+    ast::visit(&ast, ClassCostVisitor { budget, folds_case: false })?;
     // In Java a carriage return ends a line too.
     let hir = hir::translate::TranslatorBuilder::new().crlf(true).build().translate(source, &ast);
     hir.map_err(|error| java::invalid(error.kind()))
 }
 
 /// Pays in advance for wide classes, which without regard to case are walked character by character.
-struct ClassCosts<'b> {
+struct ClassCostVisitor<'b> {
     budget: &'b mut Budget,
     folds_case: bool,
 }
 
-impl ClassCosts<'_> {
-    fn pay(&mut self, steps: usize, width: usize) -> Outcome<()> {
-        self.budget.spend(steps + usize::from(self.folds_case) * width / FOLDED_CHARACTERS_PER_STEP)
+impl ClassCostVisitor<'_> {
+    fn charge(&mut self, steps: usize, width: usize) -> InterpResult<()> {
+        self.budget
+            .charge_steps(steps + usize::from(self.folds_case) * width / FOLDED_CHARACTERS_PER_STEP)
     }
 }
 
-impl ast::Visitor for ClassCosts<'_> {
+impl ast::Visitor for ClassCostVisitor<'_> {
     type Output = ();
     type Err = Fault;
 
-    fn finish(self) -> Outcome<()> {
+    fn finish(self) -> InterpResult<()> {
         Ok(())
     }
 
-    fn visit_pre(&mut self, ast: &Ast) -> Outcome<()> {
+    fn visit_pre(&mut self, ast: &Ast) -> InterpResult<()> {
         let flags = match ast {
-            Ast::ClassUnicode(_) => return self.pay(STEPS_PER_UNICODE_CLASS, char::MAX as usize),
+            Ast::ClassUnicode(_) => {
+                return self.charge(STEPS_PER_UNICODE_CLASS, char::MAX as usize);
+            }
             Ast::Flags(set) => Some(&set.flags),
             Ast::Group(group) => group.flags(),
             _ => None,
@@ -273,15 +283,15 @@ impl ast::Visitor for ClassCosts<'_> {
         Ok(())
     }
 
-    fn visit_class_set_item_pre(&mut self, item: &ClassSetItem) -> Outcome<()> {
+    fn visit_class_set_item_pre(&mut self, item: &ClassSetItem) -> InterpResult<()> {
         match item {
-            ClassSetItem::Unicode(_) => self.pay(STEPS_PER_UNICODE_CLASS, char::MAX as usize),
+            ClassSetItem::Unicode(_) => self.charge(STEPS_PER_UNICODE_CLASS, char::MAX as usize),
             ClassSetItem::Range(range) => {
-                self.pay(0, range.end.c as usize - range.start.c as usize)
+                self.charge(0, range.end.c as usize - range.start.c as usize)
             }
             // A negated class is wide, and the class around it is folded again.
-            ClassSetItem::Bracketed(class) if class.negated => self.pay(0, char::MAX as usize),
-            ClassSetItem::Ascii(class) if class.negated => self.pay(0, char::MAX as usize),
+            ClassSetItem::Bracketed(class) if class.negated => self.charge(0, char::MAX as usize),
+            ClassSetItem::Ascii(class) if class.negated => self.charge(0, char::MAX as usize),
             _ => Ok(()),
         }
     }

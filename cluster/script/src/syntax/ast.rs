@@ -7,8 +7,8 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::typing;
-use crate::data::{Arithmetic, Kind, Number, Type, Value};
-use crate::error::{Fault, Outcome};
+use crate::data::{ArithmeticOp, Number, Type, Value, ValueKind};
+use crate::error::{Fault, InterpResult};
 use crate::library::{Builtin, Class, Method};
 use crate::limits::MAX_DEPTH;
 use crate::pattern::Pattern;
@@ -20,16 +20,16 @@ pub struct Program {
     /// How many slots its variables need.
     pub slots: usize,
     /// The functions of each name, which differ in their numbers of parameters.
-    pub functions: BTreeMap<Box<str>, Vec<Routine>>,
+    pub functions: BTreeMap<Box<str>, Vec<FunctionDef>>,
 }
 
 /// A function, a lambda or a closure.
 #[derive(Debug)]
-pub struct Routine {
+pub struct FunctionDef {
     pub params: Vec<Local>,
     /// Whether its one parameter is Groovy's `it`, which a caller may leave out.
-    pub is_implicit: bool,
-    pub result: Type,
+    pub has_implicit_param: bool,
+    pub result_type: Type,
     /// Whether it is a lambda that reads variables around it and assigns none. Painless gives it
     /// their values as they are when it is made.
     pub captures_values: bool,
@@ -43,7 +43,7 @@ pub struct Routine {
 #[derive(Clone, Copy, Debug)]
 pub struct Local {
     /// How many lambdas lie between the use and the declaration.
-    pub up: usize,
+    pub frames_up: usize,
     pub slot: usize,
     pub ty: Type,
 }
@@ -68,7 +68,7 @@ pub enum StmtKind {
     Loop(Box<Loop>),
     ForEach {
         local: Local,
-        over: Expr,
+        iterable: Expr,
         body: Box<Stmt>,
     },
     Break,
@@ -77,7 +77,7 @@ pub enum StmtKind {
     Throw(Expr),
     Try {
         body: Box<Stmt>,
-        handlers: Vec<Handler>,
+        handlers: Vec<CatchClause>,
         finally: Option<Box<Stmt>>,
     },
     /// Each case is a label, or none for `default`, and the statements after it.
@@ -93,7 +93,7 @@ pub enum StmtKind {
 
 /// A `catch`.
 #[derive(Debug)]
-pub struct Handler {
+pub struct CatchClause {
     /// Spelled as an error reports them.
     pub classes: Vec<String>,
     pub local: Local,
@@ -103,11 +103,11 @@ pub struct Handler {
 /// `for`, `while` and `do` alike.
 #[derive(Debug)]
 pub struct Loop {
-    pub setup: Option<Stmt>,
+    pub init: Option<Stmt>,
     pub condition: Option<Expr>,
     /// False for `do`, whose first round is unconditional.
     pub tests_first: bool,
-    pub advance: Vec<Expr>,
+    pub update: Vec<Expr>,
     pub body: Stmt,
 }
 
@@ -127,22 +127,22 @@ pub enum ExprKind {
     Map(Vec<(Expr, Expr)>),
     Ctx,
     Params,
-    Read(Place),
+    Read(LValue),
     /// `=`, or with `op` a compound assignment.
     Assign {
-        place: Place,
+        lvalue: LValue,
         op: Option<BinaryOp>,
         value: Expr,
     },
     /// `++` and `--`.
     Increment {
-        place: Place,
-        by: i32,
-        yields_old: bool,
+        lvalue: LValue,
+        delta: i32,
+        is_postfix: bool,
     },
     Unary(UnaryOp, Expr),
     /// Operators applied from left to right, each to the result so far.
-    Chain(Expr, Vec<Link>),
+    Chain(Expr, Vec<ChainLink>),
     Conditional {
         condition: Expr,
         then: Expr,
@@ -152,32 +152,32 @@ pub enum ExprKind {
         /// The same for Groovy.
         groovy_ty: Type,
     },
-    Call {
+    MethodCall {
         receiver: Expr,
         method: Method,
         args: Vec<Expr>,
         null_safe: bool,
     },
     /// A static method or a constructor, and the type of its result.
-    Static(Builtin, Vec<Expr>, Type),
+    StaticCall(Builtin, Vec<Expr>, Type),
     /// A call of one of the script's functions, and the type of its result.
-    Invoke(Box<str>, Vec<Expr>, Type),
+    FunctionCall(Box<str>, Vec<Expr>, Type),
     /// A call of a closure in a variable.
-    Apply(Local, Vec<Expr>),
-    Lambda(Routine),
+    ClosureCall(Local, Vec<Expr>),
+    Lambda(FunctionDef),
     /// `owner::name`.
-    Reference(Owner, Box<str>),
+    MethodRef(MethodRefTarget, Box<str>),
     Pattern(Arc<Pattern>),
     /// Groovy's `/text/`: a string, compiled in advance because it is nearly always a pattern.
     PatternText(Arc<Pattern>),
     /// `new T[a][b]`, filled with the initial value of the type.
-    Array(Type, Vec<Expr>),
+    NewArray(Type, Vec<Expr>),
     /// `new T[] {a, b}`.
-    ArrayOf(Type, Vec<Expr>),
+    ArrayLiteral(Type, Vec<Expr>),
     /// The parts of Groovy's `"a${b}"`.
     Template(Vec<Expr>),
     /// `new SomeException(...)`. The class is spelled as an error reports it.
-    Exception(String, Vec<Expr>),
+    NewException(String, Vec<Expr>),
     /// Groovy's `list*.name`.
     Spread(Expr, Box<str>),
     /// Groovy's `list[first..last]`.
@@ -189,7 +189,7 @@ pub enum ExprKind {
 
 /// What stands before `::`.
 #[derive(Debug)]
-pub enum Owner {
+pub enum MethodRefTarget {
     /// `this`.
     Script,
     /// A class. If it has no such static method, the first argument is the receiver.
@@ -204,12 +204,12 @@ pub enum Literal {
     Bool(bool),
     Number(Number),
     Text(Box<str>),
-    Enum(Kind, &'static str),
+    Enum(ValueKind, &'static str),
 }
 
 /// Something that can be read and assigned.
 #[derive(Debug)]
-pub enum Place {
+pub enum LValue {
     Local(Local),
     /// A name that nothing declares, which Groovy looks for among the parameters.
     Param(Box<str>),
@@ -226,8 +226,8 @@ pub enum Place {
 
 /// One operator of a chain, with its right operand.
 #[derive(Debug)]
-pub struct Link {
-    pub op: Infix,
+pub struct ChainLink {
+    pub op: InfixOp,
     pub operand: Expr,
     pub offset: usize,
 }
@@ -247,7 +247,7 @@ pub enum UnaryOp {
 
 /// An infix operator. All but `Binary` may skip their right operand.
 #[derive(Clone, Copy, Debug)]
-pub enum Infix {
+pub enum InfixOp {
     And,
     Or,
     /// `?:`, and the type that Groovy converts its result to if that is numeric.
@@ -258,19 +258,19 @@ pub enum Infix {
 /// An operator that always evaluates both its operands.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum BinaryOp {
-    Arithmetic(Arithmetic),
-    Bits(Bits),
+    Arithmetic(ArithmeticOp),
+    Bitwise(BitwiseOp),
     Compare(Comparison),
     Equal,
     NotEqual,
-    Same,
-    NotSame,
+    Identical,
+    NotIdentical,
     /// `=~`.
     Find,
     /// `==~`.
     Match,
     /// The rest are Groovy's. This is `<=>`.
-    Order,
+    ThreeWayCompare,
     In,
     Power,
     Range {
@@ -280,7 +280,7 @@ pub enum BinaryOp {
 
 /// A bit operator. The first three apply to booleans too.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Bits {
+pub enum BitwiseOp {
     And,
     Or,
     Xor,
@@ -300,27 +300,27 @@ pub enum Comparison {
 
 impl Expr {
     /// The only way to make an expression, and so the one place that bounds their height.
-    pub fn new(mut kind: ExprKind, offset: usize) -> Outcome<Expr> {
-        let height = kind.tallest_child() + 1;
+    pub fn new(mut kind: ExprKind, offset: usize) -> InterpResult<Expr> {
+        let height = kind.max_child_height() + 1;
         if height > MAX_DEPTH {
             return Err(nested_too_deeply().at(offset));
         }
-        typing::expect_operand_types(&mut kind);
+        typing::mark_target_typed_operands(&mut kind);
         Ok(Expr { kind: Box::new(kind), offset, height })
     }
 }
 
 /// The refusal of a script that passes `MAX_DEPTH`.
 pub fn nested_too_deeply() -> Fault {
-    Fault::illegal(format!("the script is nested deeper than {MAX_DEPTH} levels"))
+    Fault::illegal_argument(format!("the script is nested deeper than {MAX_DEPTH} levels"))
 }
 
-fn tallest<'e>(exprs: impl IntoIterator<Item = &'e Expr>) -> usize {
+fn max_height<'e>(exprs: impl IntoIterator<Item = &'e Expr>) -> usize {
     exprs.into_iter().map(|expr| expr.height).max().unwrap_or(0)
 }
 
 impl ExprKind {
-    fn tallest_child(&self) -> usize {
+    fn max_child_height(&self) -> usize {
         match self {
             Self::Literal(_)
             | Self::Ctx
@@ -328,36 +328,40 @@ impl ExprKind {
             | Self::Pattern(_)
             | Self::PatternText(_) => 0,
             Self::List(exprs)
-            | Self::Static(_, exprs, _)
-            | Self::Invoke(_, exprs, _)
-            | Self::ArrayOf(_, exprs)
+            | Self::StaticCall(_, exprs, _)
+            | Self::FunctionCall(_, exprs, _)
+            | Self::ArrayLiteral(_, exprs)
             | Self::Template(exprs)
-            | Self::Apply(_, exprs)
-            | Self::Array(_, exprs)
-            | Self::Exception(_, exprs) => tallest(exprs),
-            Self::Lambda(routine) => routine.height,
-            Self::Reference(Owner::Value(object), _) | Self::Spread(object, _) => object.height,
-            Self::Reference(..) => 0,
-            Self::Slice { parts, .. } => tallest(parts),
-            Self::Map(pairs) => tallest(pairs.iter().flat_map(|(key, value)| [key, value])),
-            Self::Read(place) | Self::Increment { place, .. } => place.tallest_child(),
-            Self::Assign { place, value, .. } => place.tallest_child().max(value.height),
-            Self::Unary(_, operand) => operand.height,
-            Self::Chain(first, links) => tallest(links.iter().map(|l| &l.operand).chain([first])),
-            Self::Conditional { condition, then, otherwise, .. } => {
-                tallest([condition, then, otherwise])
+            | Self::ClosureCall(_, exprs)
+            | Self::NewArray(_, exprs)
+            | Self::NewException(_, exprs) => max_height(exprs),
+            Self::Lambda(definition) => definition.height,
+            Self::MethodRef(MethodRefTarget::Value(object), _) | Self::Spread(object, _) => {
+                object.height
             }
-            Self::Call { receiver, args, .. } => receiver.height.max(tallest(args)),
+            Self::MethodRef(..) => 0,
+            Self::Slice { parts, .. } => max_height(parts),
+            Self::Map(pairs) => max_height(pairs.iter().flat_map(|(key, value)| [key, value])),
+            Self::Read(lvalue) | Self::Increment { lvalue, .. } => lvalue.max_child_height(),
+            Self::Assign { lvalue, value, .. } => lvalue.max_child_height().max(value.height),
+            Self::Unary(_, operand) => operand.height,
+            Self::Chain(first, links) => {
+                max_height(links.iter().map(|l| &l.operand).chain([first]))
+            }
+            Self::Conditional { condition, then, otherwise, .. } => {
+                max_height([condition, then, otherwise])
+            }
+            Self::MethodCall { receiver, args, .. } => receiver.height.max(max_height(args)),
         }
     }
 }
 
-impl Place {
-    fn tallest_child(&self) -> usize {
+impl LValue {
+    fn max_child_height(&self) -> usize {
         match self {
-            Place::Local(_) | Place::Param(_) => 0,
-            Place::Field { object, .. } => object.height,
-            Place::Index { object, key } => tallest([object, key]),
+            LValue::Local(_) | LValue::Param(_) => 0,
+            LValue::Field { object, .. } => object.height,
+            LValue::Index { object, key } => max_height([object, key]),
         }
     }
 }

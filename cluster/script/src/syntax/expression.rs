@@ -1,16 +1,18 @@
 //! Operators, by precedence climbing.
 
-use super::ast::{BinaryOp, Bits, Comparison, Expr, ExprKind, Infix, Link, Local, Place, UnaryOp};
-use super::lexer::{Kind, Token};
+use super::ast::{
+    BinaryOp, BitwiseOp, ChainLink, Comparison, Expr, ExprKind, InfixOp, LValue, Local, UnaryOp,
+};
+use super::lexer::{Token, TokenKind};
 use super::parser::Parser;
 use super::{literal, typing};
-use crate::data::{Arithmetic, Type};
-use crate::error::{Fault, Outcome, is_exception};
+use crate::data::{ArithmeticOp, Type};
+use crate::error::{Fault, InterpResult, is_exception};
 
 /// How tightly an operator binds, loosest first.
 #[derive(Clone, Copy, PartialEq, PartialOrd)]
-enum Power {
-    Loosest,
+enum Precedence {
+    Lowest,
     Elvis,
     Or,
     And,
@@ -21,45 +23,45 @@ enum Power {
     InstanceOf,
     Comparison,
     Shift,
-    Sum,
-    Product,
+    Additive,
+    Multiplicative,
     Exponent,
 }
 
-fn infix(symbol: &str) -> Option<(Power, Infix)> {
-    let arithmetic = |op| Infix::Binary(BinaryOp::Arithmetic(op));
-    let bits = |op| Infix::Binary(BinaryOp::Bits(op));
-    let compare = |op| Infix::Binary(BinaryOp::Compare(op));
+fn infix(symbol: &str) -> Option<(Precedence, InfixOp)> {
+    let arithmetic = |op| InfixOp::Binary(BinaryOp::Arithmetic(op));
+    let bits = |op| InfixOp::Binary(BinaryOp::Bitwise(op));
+    let compare = |op| InfixOp::Binary(BinaryOp::Compare(op));
     Some(match symbol {
-        "?:" => (Power::Elvis, Infix::Elvis(Type::DEF)),
-        "||" => (Power::Or, Infix::Or),
-        "&&" => (Power::And, Infix::And),
-        "|" => (Power::BitOr, bits(Bits::Or)),
-        "^" => (Power::BitXor, bits(Bits::Xor)),
-        "&" => (Power::BitAnd, bits(Bits::And)),
-        "==" => (Power::Equality, Infix::Binary(BinaryOp::Equal)),
-        "!=" => (Power::Equality, Infix::Binary(BinaryOp::NotEqual)),
-        "===" => (Power::Equality, Infix::Binary(BinaryOp::Same)),
-        "!==" => (Power::Equality, Infix::Binary(BinaryOp::NotSame)),
-        "<" => (Power::Comparison, compare(Comparison::Less)),
-        "<=" => (Power::Comparison, compare(Comparison::LessOrEqual)),
-        ">" => (Power::Comparison, compare(Comparison::Greater)),
-        ">=" => (Power::Comparison, compare(Comparison::GreaterOrEqual)),
-        "<=>" => (Power::Equality, Infix::Binary(BinaryOp::Order)),
-        "in" => (Power::Comparison, Infix::Binary(BinaryOp::In)),
-        "=~" => (Power::Shift, Infix::Binary(BinaryOp::Find)),
-        "==~" => (Power::Shift, Infix::Binary(BinaryOp::Match)),
-        ".." => (Power::Shift, Infix::Binary(BinaryOp::Range { inclusive: true })),
-        "..<" => (Power::Shift, Infix::Binary(BinaryOp::Range { inclusive: false })),
-        "**" => (Power::Exponent, Infix::Binary(BinaryOp::Power)),
-        "<<" => (Power::Shift, bits(Bits::ShiftLeft)),
-        ">>" => (Power::Shift, bits(Bits::ShiftRight)),
-        ">>>" => (Power::Shift, bits(Bits::ShiftRightUnsigned)),
-        "+" => (Power::Sum, arithmetic(Arithmetic::Add)),
-        "-" => (Power::Sum, arithmetic(Arithmetic::Subtract)),
-        "*" => (Power::Product, arithmetic(Arithmetic::Multiply)),
-        "/" => (Power::Product, arithmetic(Arithmetic::Divide)),
-        "%" => (Power::Product, arithmetic(Arithmetic::Remainder)),
+        "?:" => (Precedence::Elvis, InfixOp::Elvis(Type::DEF)),
+        "||" => (Precedence::Or, InfixOp::Or),
+        "&&" => (Precedence::And, InfixOp::And),
+        "|" => (Precedence::BitOr, bits(BitwiseOp::Or)),
+        "^" => (Precedence::BitXor, bits(BitwiseOp::Xor)),
+        "&" => (Precedence::BitAnd, bits(BitwiseOp::And)),
+        "==" => (Precedence::Equality, InfixOp::Binary(BinaryOp::Equal)),
+        "!=" => (Precedence::Equality, InfixOp::Binary(BinaryOp::NotEqual)),
+        "===" => (Precedence::Equality, InfixOp::Binary(BinaryOp::Identical)),
+        "!==" => (Precedence::Equality, InfixOp::Binary(BinaryOp::NotIdentical)),
+        "<" => (Precedence::Comparison, compare(Comparison::Less)),
+        "<=" => (Precedence::Comparison, compare(Comparison::LessOrEqual)),
+        ">" => (Precedence::Comparison, compare(Comparison::Greater)),
+        ">=" => (Precedence::Comparison, compare(Comparison::GreaterOrEqual)),
+        "<=>" => (Precedence::Equality, InfixOp::Binary(BinaryOp::ThreeWayCompare)),
+        "in" => (Precedence::Comparison, InfixOp::Binary(BinaryOp::In)),
+        "=~" => (Precedence::Shift, InfixOp::Binary(BinaryOp::Find)),
+        "==~" => (Precedence::Shift, InfixOp::Binary(BinaryOp::Match)),
+        ".." => (Precedence::Shift, InfixOp::Binary(BinaryOp::Range { inclusive: true })),
+        "..<" => (Precedence::Shift, InfixOp::Binary(BinaryOp::Range { inclusive: false })),
+        "**" => (Precedence::Exponent, InfixOp::Binary(BinaryOp::Power)),
+        "<<" => (Precedence::Shift, bits(BitwiseOp::ShiftLeft)),
+        ">>" => (Precedence::Shift, bits(BitwiseOp::ShiftRight)),
+        ">>>" => (Precedence::Shift, bits(BitwiseOp::ShiftRightUnsigned)),
+        "+" => (Precedence::Additive, arithmetic(ArithmeticOp::Add)),
+        "-" => (Precedence::Additive, arithmetic(ArithmeticOp::Subtract)),
+        "*" => (Precedence::Multiplicative, arithmetic(ArithmeticOp::Multiply)),
+        "/" => (Precedence::Multiplicative, arithmetic(ArithmeticOp::Divide)),
+        "%" => (Precedence::Multiplicative, arithmetic(ArithmeticOp::Remainder)),
         _ => return None,
     })
 }
@@ -67,19 +69,19 @@ fn infix(symbol: &str) -> Option<(Power, Infix)> {
 /// The operator inside a compound assignment such as `+=`.
 fn compound(symbol: &str) -> Option<BinaryOp> {
     match infix(symbol.strip_suffix('=')?)? {
-        (_, Infix::Binary(op @ (BinaryOp::Arithmetic(_) | BinaryOp::Bits(_)))) => Some(op),
+        (_, InfixOp::Binary(op @ (BinaryOp::Arithmetic(_) | BinaryOp::Bitwise(_)))) => Some(op),
         _ => None,
     }
 }
 
 impl Parser<'_> {
-    pub fn expression(&mut self) -> Outcome<Expr> {
+    pub fn expression(&mut self) -> InterpResult<Expr> {
         let expr = self.nested(|parser| {
             let offset = parser.peek().offset;
             if parser.at_lambda() {
                 return Expr::new(parser.lambda()?, offset);
             }
-            let left = parser.chain(Power::Loosest)?;
+            let left = parser.chain(Precedence::Lowest)?;
             match parser.peek().text {
                 "?" => parser.conditional(left),
                 "=" => parser.assignment(left, None),
@@ -89,33 +91,34 @@ impl Parser<'_> {
                 },
             }
         })?;
-        self.tallest = self.tallest.max(expr.height);
+        self.max_height = self.max_height.max(expr.height);
         Ok(expr)
     }
 
-    fn conditional(&mut self, condition: Expr) -> Outcome<Expr> {
+    fn conditional(&mut self, condition: Expr) -> InterpResult<Expr> {
         let offset = self.advance().offset;
         let then = self.expression()?;
         self.expect(":")?;
         let otherwise = self.expression()?;
         let ty = typing::conditional_type(&then, &otherwise);
-        let groovy_ty = typing::groovy_choice_type(&then, &otherwise);
+        let groovy_ty = typing::groovy_conditional_type(&then, &otherwise);
         Expr::new(ExprKind::Conditional { condition, then, otherwise, ty, groovy_ty }, offset)
     }
 
-    fn assignment(&mut self, target: Expr, op: Option<BinaryOp>) -> Outcome<Expr> {
+    fn assignment(&mut self, target: Expr, op: Option<BinaryOp>) -> InterpResult<Expr> {
         let operator = self.advance();
-        let place = self.place(target, operator)?;
-        Expr::new(ExprKind::Assign { place, op, value: self.expression()? }, operator.offset)
+        let lvalue = self.lvalue(target, operator)?;
+        Expr::new(ExprKind::Assign { lvalue, op, value: self.expression()? }, operator.offset)
     }
 
-    /// An operand, and every operator after it that binds tighter than `floor`.
-    fn chain(&mut self, floor: Power) -> Outcome<Expr> {
+    /// An operand, and every operator after it that binds tighter than `min_precedence`.
+    fn chain(&mut self, min_precedence: Precedence) -> InterpResult<Expr> {
         let mut first = self.unary()?;
         let mut links = Vec::new();
         loop {
             let Token { text, offset, .. } = self.peek();
-            if Power::InstanceOf > floor && (self.eat("instanceof") || self.eat("as")) {
+            if Precedence::InstanceOf > min_precedence && (self.eat("instanceof") || self.eat("as"))
+            {
                 let op = if text == "as" { UnaryOp::Convert } else { UnaryOp::InstanceOf };
                 let class = self.peek();
                 if is_exception(class.text) && !matches!(class.text, "Exception" | "Throwable") {
@@ -123,36 +126,39 @@ impl Parser<'_> {
                         "[{text} {}] is not supported; use a [catch] for each class",
                         class.text
                     );
-                    return Err(Fault::illegal(message).at(class.offset));
+                    return Err(Fault::illegal_argument(message).at(class.offset));
                 }
-                if let Some(other) = Type::held_as(class.text).filter(|_| text == "instanceof") {
+                if let Some(other) =
+                    Type::represented_as(class.text).filter(|_| text == "instanceof")
+                {
                     let message =
                         format!("[{text} {}] is not supported; test for [{other}]", class.text);
-                    return Err(Fault::illegal(message).at(class.offset));
+                    return Err(Fault::illegal_argument(message).at(class.offset));
                 }
                 let test = op(self.type_name()?);
-                let operand = join(first, std::mem::take(&mut links))?;
+                let operand = build_chain(first, std::mem::take(&mut links))?;
                 first = Expr::new(ExprKind::Unary(test, operand), offset)?;
-            } else if let Some((power, mut op)) = infix(text).filter(|(power, _)| *power > floor)
+            } else if let Some((precedence, mut op)) =
+                infix(text).filter(|(precedence, _)| *precedence > min_precedence)
                 && !self.at_signed_statement()
             {
                 self.advance();
                 let mut operand = match op {
                     // In Groovy `a ?: b ? c : d` is `a ?: (b ? c : d)`.
-                    Infix::Elvis(_) if self.dialect.is_groovy() => self.expression()?,
-                    _ => self.nested(|parser| parser.chain(power))?,
+                    InfixOp::Elvis(_) if self.language.is_groovy() => self.expression()?,
+                    _ => self.nested(|parser| parser.chain(precedence))?,
                 };
                 match &mut op {
                     _ if !links.is_empty() => {}
-                    Infix::Elvis(ty) => *ty = typing::groovy_choice_type(&first, &operand),
-                    Infix::Binary(BinaryOp::Equal | BinaryOp::NotEqual) => {
+                    InfixOp::Elvis(ty) => *ty = typing::groovy_conditional_type(&first, &operand),
+                    InfixOp::Binary(BinaryOp::Equal | BinaryOp::NotEqual) => {
                         typing::compare_as_chars(&first, &mut operand)
                     }
                     _ => {}
                 }
-                links.push(Link { op, operand, offset });
+                links.push(ChainLink { op, operand, offset });
             } else {
-                return join(first, links);
+                return build_chain(first, links);
             }
         }
     }
@@ -163,14 +169,14 @@ impl Parser<'_> {
         matches!(token.text, "+" | "-")
             && token.starts_line
             && !token.is_enclosed
-            && self.dialect.is_groovy()
+            && self.language.is_groovy()
     }
 
-    fn unary(&mut self) -> Outcome<Expr> {
+    fn unary(&mut self) -> InterpResult<Expr> {
         let token = self.peek();
         if token.text == "-"
-            && self.ahead(1).kind == Kind::Integer
-            && !matches!(self.ahead(2).text, "." | "**")
+            && self.lookahead(1).kind == TokenKind::Integer
+            && !matches!(self.lookahead(2).text, "." | "**")
         {
             return self.negative_integer();
         }
@@ -181,7 +187,7 @@ impl Parser<'_> {
         match self.prefix() {
             // `-a ** b` is `-(a ** b)`.
             Some(op @ (UnaryOp::Negate | UnaryOp::Plus)) => {
-                let operand = self.nested(|parser| parser.chain(Power::Product))?;
+                let operand = self.nested(|parser| parser.chain(Precedence::Multiplicative))?;
                 Expr::new(ExprKind::Unary(op, operand), token.offset)
             }
             Some(op) => Expr::new(ExprKind::Unary(op, self.nested(Self::unary)?), token.offset),
@@ -189,7 +195,7 @@ impl Parser<'_> {
         }
     }
 
-    fn negative_integer(&mut self) -> Outcome<Expr> {
+    fn negative_integer(&mut self) -> InterpResult<Expr> {
         let offset = self.advance().offset;
         let literal = literal::integer(self.advance().text, true).map_err(|f| f.at(offset))?;
         Expr::new(ExprKind::Literal(literal), offset)
@@ -207,7 +213,7 @@ impl Parser<'_> {
         Some(op)
     }
 
-    fn postfix(&mut self) -> Outcome<Expr> {
+    fn postfix(&mut self) -> InterpResult<Expr> {
         let operand = self.operand()?;
         let token = self.peek();
         // At the start of a line, `++` opens the next statement.
@@ -217,26 +223,32 @@ impl Parser<'_> {
         Ok(operand)
     }
 
-    fn increment(&mut self, target: Expr, operator: Token<'_>, yields_old: bool) -> Outcome<Expr> {
-        let by = if operator.text == "++" { 1 } else { -1 };
-        let place = self.place(target, operator)?;
-        Expr::new(ExprKind::Increment { place, by, yields_old }, operator.offset)
+    fn increment(
+        &mut self,
+        target: Expr,
+        operator: Token<'_>,
+        is_postfix: bool,
+    ) -> InterpResult<Expr> {
+        let delta = if operator.text == "++" { 1 } else { -1 };
+        let lvalue = self.lvalue(target, operator)?;
+        Expr::new(ExprKind::Increment { lvalue, delta, is_postfix }, operator.offset)
     }
 
-    fn place(&mut self, target: Expr, operator: Token<'_>) -> Outcome<Place> {
+    fn lvalue(&mut self, target: Expr, operator: Token<'_>) -> InterpResult<LValue> {
         let problem = match *target.kind {
-            ExprKind::Read(Place::Field { null_safe: true, .. }) => "cannot assign through [?.]",
-            ExprKind::Read(place) => {
-                self.captures.assigns |= matches!(place, Place::Local(Local { up: 1.., .. }));
-                return Ok(place);
+            ExprKind::Read(LValue::Field { null_safe: true, .. }) => "cannot assign through [?.]",
+            ExprKind::Read(lvalue) => {
+                self.captures.assigns |=
+                    matches!(lvalue, LValue::Local(Local { frames_up: 1.., .. }));
+                return Ok(lvalue);
             }
             _ => "needs a variable, a field or an element to assign to",
         };
-        Err(Fault::illegal(format!("[{}] {problem}", operator.text)).at(operator.offset))
+        Err(Fault::illegal_argument(format!("[{}] {problem}", operator.text)).at(operator.offset))
     }
 }
 
-fn join(first: Expr, links: Vec<Link>) -> Outcome<Expr> {
+fn build_chain(first: Expr, links: Vec<ChainLink>) -> InterpResult<Expr> {
     let offset = first.offset;
     if links.is_empty() { Ok(first) } else { Expr::new(ExprKind::Chain(first, links), offset) }
 }

@@ -2,17 +2,17 @@
 
 use std::collections::BTreeMap;
 
-use super::ast::{Expr, ExprKind, Local, Place, Routine, Stmt, StmtKind};
-use super::lexer::{Kind, Token};
+use super::ast::{Expr, ExprKind, FunctionDef, LValue, Local, Stmt, StmtKind};
+use super::lexer::{Token, TokenKind};
 use super::parser::{Parser, is_name};
 use super::typing;
 use crate::data::Type;
-use crate::error::{Fault, Outcome};
+use crate::error::{Fault, InterpResult};
 
 /// A script's functions. One may be used before it is defined, so uses are checked at the end.
 #[derive(Default)]
-pub struct Functions<'s> {
-    defined: BTreeMap<Box<str>, Vec<Routine>>,
+pub struct FunctionTable<'s> {
+    defined: BTreeMap<Box<str>, Vec<FunctionDef>>,
     /// Each with its number of arguments, unless it is a reference.
     used: Vec<(Token<'s>, Option<usize>)>,
 }
@@ -24,100 +24,104 @@ pub struct Captures {
     pub assigns: bool,
 }
 
-impl<'s> Functions<'s> {
-    pub fn note_use(&mut self, name: Token<'s>, arity: Option<usize>) {
+impl<'s> FunctionTable<'s> {
+    pub fn record_use(&mut self, name: Token<'s>, arity: Option<usize>) {
         self.used.push((name, arity));
     }
 
-    pub fn finish(self) -> Outcome<BTreeMap<Box<str>, Vec<Routine>>> {
+    pub fn finish(self) -> InterpResult<BTreeMap<Box<str>, Vec<FunctionDef>>> {
         match self.used.iter().find(|(name, arity)| !self.has(name.text, *arity)) {
             None => Ok(self.defined),
             Some((name, arity)) => {
                 let arity = arity.map(|it| format!(" with [{it}] arguments")).unwrap_or_default();
-                Err(Fault::illegal(format!("unknown function [{}]{arity}", name.text))
+                Err(Fault::illegal_argument(format!("unknown function [{}]{arity}", name.text))
                     .at(name.offset))
             }
         }
     }
 
     /// The type that a function returns, if it is defined by now.
-    pub fn result(&self, name: &str, arity: usize) -> Type {
-        let mut routines = self.defined.get(name).into_iter().flatten();
-        routines.find(|it| it.params.len() == arity).map_or(Type::DEF, |it| it.result)
+    pub fn result_type(&self, name: &str, arity: usize) -> Type {
+        let mut overloads = self.defined.get(name).into_iter().flatten();
+        overloads.find(|it| it.params.len() == arity).map_or(Type::DEF, |it| it.result_type)
     }
 
     fn has(&self, name: &str, arity: Option<usize>) -> bool {
-        let mut routines = self.defined.get(name).into_iter().flatten();
-        routines.any(|routine| arity.is_none_or(|arity| arity == routine.params.len()))
+        let mut overloads = self.defined.get(name).into_iter().flatten();
+        overloads.any(|definition| arity.is_none_or(|arity| arity == definition.params.len()))
     }
 }
 
 impl Parser<'_> {
     /// Parses a function, if one comes next.
-    pub fn function(&mut self) -> Outcome<bool> {
-        let is_header = |parser: &Self| is_name(parser.peek()) && parser.ahead(1).text == "(";
-        let result = match self.eat("void") {
+    pub fn function(&mut self) -> InterpResult<bool> {
+        let is_header = |parser: &Self| is_name(parser.peek()) && parser.lookahead(1).text == "(";
+        let result_type = match self.eat("void") {
             true => Some(Type::DEF),
-            false => self.type_before(is_header),
+            false => self.type_followed_by(is_header),
         };
-        let Some(result) = result else { return Ok(false) };
+        let Some(result_type) = result_type else { return Ok(false) };
         let name = self.name()?;
         // A function sees none of the script's variables.
-        let script = std::mem::take(&mut self.scope);
-        let routine = self.routine(|parser| {
+        let script_scope = std::mem::take(&mut self.scope);
+        let definition = self.function_def(|parser| {
             parser.expect("(")?;
-            Ok((parser.separated(")", Self::parameter)?, parser.braces()?))
+            Ok((parser.comma_separated(")", Self::parameter)?, parser.braced_block()?))
         })?;
-        self.scope = script;
-        if self.functions.has(name.text, Some(routine.params.len())) {
+        self.scope = script_scope;
+        if self.functions.has(name.text, Some(definition.params.len())) {
             let message = format!("function [{}] is already defined", name.text);
-            return Err(Fault::illegal(message).at(name.offset));
+            return Err(Fault::illegal_argument(message).at(name.offset));
         }
         let overloads = self.functions.defined.entry(name.text.into()).or_default();
-        overloads.push(Routine { result, ..routine });
+        overloads.push(FunctionDef { result_type, ..definition });
         Ok(true)
     }
 
     /// Whether `x ->` or `(x, y) ->` comes next.
     pub fn at_lambda(&self) -> bool {
         if !self.at("(") {
-            return is_name(self.peek()) && self.ahead(1).text == "->";
+            return is_name(self.peek()) && self.lookahead(1).text == "->";
         }
         let end = self.end_of_parameters(1);
-        self.ahead(end).text == ")" && self.ahead(end + 1).text == "->"
+        self.lookahead(end).text == ")" && self.lookahead(end + 1).text == "->"
     }
 
-    pub fn lambda(&mut self) -> Outcome<ExprKind> {
-        let routine = self.routine(|parser| {
+    pub fn lambda(&mut self) -> InterpResult<ExprKind> {
+        let definition = self.function_def(|parser| {
             let params = match parser.eat("(") {
-                true => parser.separated(")", Self::parameter)?,
+                true => parser.comma_separated(")", Self::parameter)?,
                 false => vec![parser.parameter()?],
             };
             parser.expect("->")?;
             if parser.at("{") {
-                return Ok((params, parser.braces()?));
+                return Ok((params, parser.braced_block()?));
             }
             let offset = parser.peek().offset;
             Ok((params, Stmt { kind: StmtKind::Expr(parser.expression()?), offset }))
         });
-        routine.map(ExprKind::Lambda)
+        definition.map(ExprKind::Lambda)
     }
 
     /// Groovy's `{ a, b -> ... }`, or `{ ... }` with the parameter `it`.
-    pub fn closure(&mut self) -> Outcome<Expr> {
+    pub fn closure(&mut self) -> InterpResult<Expr> {
         let offset = self.advance().offset;
-        let is_implicit = self.ahead(self.end_of_parameters(0)).text != "->";
-        let routine = self.routine(|parser| {
-            let params = match is_implicit {
+        let has_implicit_param = self.lookahead(self.end_of_parameters(0)).text != "->";
+        let definition = self.function_def(|parser| {
+            let params = match has_implicit_param {
                 true => vec![parser.scope.declare("it", Type::DEF)?],
-                false => parser.separated("->", Self::parameter)?,
+                false => parser.comma_separated("->", Self::parameter)?,
             };
             let kind = StmtKind::Block(parser.statements()?);
             parser.expect("}")?;
             Ok((params, Stmt { kind, offset }))
         })?;
         Expr::new(
-            ExprKind::Lambda(Routine { is_implicit, captures_values: false, ..routine }),
+            ExprKind::Lambda(FunctionDef {
+                has_implicit_param,
+                captures_values: false,
+                ..definition
+            }),
             offset,
         )
     }
@@ -125,38 +129,39 @@ impl Parser<'_> {
     /// The distance to the first token from `start` on that cannot be part of a parameter list.
     fn end_of_parameters(&self, start: usize) -> usize {
         let ends = |distance: &usize| {
-            let token = self.ahead(*distance);
-            token.kind != Kind::Word && !matches!(token.text, "," | "[" | "]" | "<" | ">")
+            let token = self.lookahead(*distance);
+            token.kind != TokenKind::Identifier
+                && !matches!(token.text, "," | "[" | "]" | "<" | ">")
         };
         (start..).find(ends).unwrap_or(start)
     }
 
-    fn parameter(&mut self) -> Outcome<Local> {
+    fn parameter(&mut self) -> InterpResult<Local> {
         let ty = self.declared_type()?.unwrap_or(Type::DEF);
         self.declare(ty)
     }
 
     /// Parses parameters and a body in a frame of their own.
-    fn routine(
+    fn function_def(
         &mut self,
-        parse: impl FnOnce(&mut Self) -> Outcome<(Vec<Local>, Stmt)>,
-    ) -> Outcome<Routine> {
-        let outside = (self.loops, self.switches, self.tallest);
-        (self.loops, self.switches, self.tallest) = (0, 0, 0);
+        parse: impl FnOnce(&mut Self) -> InterpResult<(Vec<Local>, Stmt)>,
+    ) -> InterpResult<FunctionDef> {
+        let outside = (self.loop_depth, self.switch_depth, self.max_height);
+        (self.loop_depth, self.switch_depth, self.max_height) = (0, 0, 0);
         let outer = std::mem::take(&mut self.captures);
-        self.scope.enter();
+        self.scope.enter_frame();
         let (params, mut body) = self.nested(parse)?;
         return_last_value(&mut body);
-        let (slots, height) = (self.scope.leave(), self.tallest);
-        (self.loops, self.switches, self.tallest) = outside;
+        let (slots, height) = (self.scope.leave_frame(), self.max_height);
+        (self.loop_depth, self.switch_depth, self.max_height) = outside;
         let captures_values = self.captures.reads && !self.captures.assigns;
         self.captures.reads |= outer.reads;
         self.captures.assigns |= outer.assigns;
-        Ok(Routine {
+        Ok(FunctionDef {
             params,
             captures_values,
-            is_implicit: false,
-            result: Type::DEF,
+            has_implicit_param: false,
+            result_type: Type::DEF,
             body,
             slots,
             height,
@@ -192,14 +197,14 @@ fn return_last_value(stmt: &mut Stmt) {
             {
                 let (offset, height) = (value.offset, value.height + 1);
                 let kind =
-                    Box::new(ExprKind::Assign { place: Place::Local(*local), op: None, value });
+                    Box::new(ExprKind::Assign { lvalue: LValue::Local(*local), op: None, value });
                 stmt.kind = StmtKind::Return(Some(Expr { kind, offset, height }));
             }
         }
         kind => {
             *kind = match std::mem::replace(kind, StmtKind::Break) {
                 StmtKind::Expr(mut expr) => {
-                    typing::expect_type(&mut expr);
+                    typing::mark_target_typed(&mut expr);
                     StmtKind::Return(Some(expr))
                 }
                 other => other,

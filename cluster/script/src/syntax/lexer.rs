@@ -2,26 +2,26 @@
 
 use logos::{Lexer, Logos};
 
-use super::Dialect;
+use super::Language;
 
 /// As in `java.util.concurrent.atomic`.
-const PACKAGE_DEPTH: usize = 4;
+const MAX_PACKAGE_DEPTH: usize = 4;
 
 /// What sort of token this is. The parser tells words and symbols apart by their text, which also
 /// lets a keyword be the name of a field.
 #[derive(Logos, Clone, Copy, Debug, PartialEq, Eq)]
 #[logos(skip r"[ \t\r\n\f]+")]
 #[logos(extras = bool)]
-pub enum Kind {
+pub enum TokenKind {
     #[regex(r"[A-Za-z_$][A-Za-z0-9_$]*")]
-    Word,
+    Identifier,
     #[regex(r"[0-9]+[lL]?|0[xX][0-9a-fA-F]+[lL]?")]
     Integer,
     #[regex(r"[0-9]+\.[0-9]+([eE][+-]?[0-9]+)?[fFdD]?|[0-9]+[eE][+-]?[0-9]+[fFdD]?|[0-9]+[fFdD]")]
     Decimal,
     #[token("'", string)]
     #[token("\"", string)]
-    Quoted,
+    StringLiteral,
     #[regex(r"[(){}\[\],;.:?~]|\?\.|\?:|::|->|\+\+|--|&&|\|\||===|!==|=~|==~")]
     #[regex(r"\.\.<?|<=>|\*\*|\*\.")]
     #[regex(r"([-+*/%&|^!=<>]|<<|>>|>>>)=?")]
@@ -39,7 +39,7 @@ pub enum Kind {
 /// A token, with its text and its place in the script.
 #[derive(Clone, Copy, Debug)]
 pub struct Token<'s> {
-    pub kind: Kind,
+    pub kind: TokenKind,
     pub text: &'s str,
     pub offset: usize,
     /// Whether a line break comes before it, which may stand for a semicolon.
@@ -50,18 +50,19 @@ pub struct Token<'s> {
 
 /// The tokens of `source`, which starts at `start` in the script, without comments. The last is
 /// `End`.
-pub fn tokenize<'s>(source: &'s str, start: usize, dialect: &Dialect) -> Vec<Token<'s>> {
+pub fn tokenize<'s>(source: &'s str, start: usize, language: &Language) -> Vec<Token<'s>> {
     let mut tokens = Vec::new();
     let mut previous_end = 0;
     let mut brackets = Vec::new();
     let has_groovy_strings = ["$", "'''", "\"\"\""].iter().any(|it| source.contains(it));
-    let mut lexer = Kind::lexer_with_extras(source, has_groovy_strings && dialect.is_groovy());
+    let mut lexer =
+        TokenKind::lexer_with_extras(source, has_groovy_strings && language.is_groovy());
     while let Some(kind) = lexer.next() {
-        let mut kind = kind.unwrap_or(Kind::Invalid);
+        let mut kind = kind.unwrap_or(TokenKind::Invalid);
         if matches!(lexer.slice(), "/" | "/=") && expects_operand(&tokens) {
-            kind = if regex(&mut lexer) { Kind::Regex } else { Kind::Invalid };
+            kind = if regex(&mut lexer) { TokenKind::Regex } else { TokenKind::Invalid };
         }
-        if kind != Kind::Comment {
+        if kind != TokenKind::Comment {
             let span = lexer.span();
             let starts_line = source[previous_end..span.start].contains('\n');
             previous_end = span.end;
@@ -78,7 +79,7 @@ pub fn tokenize<'s>(source: &'s str, start: usize, dialect: &Dialect) -> Vec<Tok
     }
     let offset = start + source.len();
     tokens.push(Token {
-        kind: Kind::End,
+        kind: TokenKind::End,
         text: "",
         offset,
         starts_line: false,
@@ -91,7 +92,9 @@ fn expects_operand(tokens: &[Token<'_>]) -> bool {
     match tokens {
         [] => true,
         [.., dot, _] if matches!(dot.text, "." | "?.") => false,
-        [.., last] if last.kind == Kind::Symbol => !matches!(last.text, ")" | "]" | "++" | "--"),
+        [.., last] if last.kind == TokenKind::Symbol => {
+            !matches!(last.text, ")" | "]" | "++" | "--")
+        }
         [.., last] => matches!(last.text, "return" | "assert" | "else" | "case" | "in"),
     }
 }
@@ -103,7 +106,7 @@ fn shorten_class_name(tokens: &mut Vec<Token<'_>>) {
         return;
     }
     let mut first = last;
-    while first >= 2 && last - first < 2 * PACKAGE_DEPTH && tokens[first - 1].text == "." {
+    while first >= 2 && last - first < 2 * MAX_PACKAGE_DEPTH && tokens[first - 1].text == "." {
         first -= 2;
     }
     let text = match (tokens[first].text, tokens[last].text) {
@@ -121,7 +124,7 @@ fn shorten_class_name(tokens: &mut Vec<Token<'_>>) {
 // that no byte is scanned twice.
 
 /// The lexer's `extras` say whether strings are Groovy's.
-fn string(lexer: &mut Lexer<'_, Kind>) -> bool {
+fn string(lexer: &mut Lexer<'_, TokenKind>) -> bool {
     let rest = &lexer.source().as_bytes()[lexer.span().start..];
     if !lexer.extras {
         return quoted(lexer, rest[0]);
@@ -143,13 +146,13 @@ pub fn end_of_interpolation(text: &str) -> Option<usize> {
 
 /// The position after `closing`, past the strings and interpolations that lie within each other.
 fn end_of_nested<'t>(text: &'t [u8], closing: &'t [u8]) -> Option<usize> {
-    let (mut awaited, mut at) = (vec![closing], 0);
-    while let Some(&closing) = awaited.last() {
+    let (mut closers, mut at) = (vec![closing], 0);
+    while let Some(&closing) = closers.last() {
         let rest = text.get(at..)?;
         let (len, opened) = match (closing[0], rest) {
             (_, []) => return None,
             _ if rest.starts_with(closing) => {
-                awaited.pop();
+                closers.pop();
                 (closing.len(), None)
             }
             (_, [b'\\', ..]) => (2, None),
@@ -158,13 +161,13 @@ fn end_of_nested<'t>(text: &'t [u8], closing: &'t [u8]) -> Option<usize> {
             (b'}', [b'"' | b'\'', ..]) => (opening_quote(rest).len(), Some(opening_quote(rest))),
             _ => (1, None),
         };
-        awaited.extend(opened);
+        closers.extend(opened);
         at += len;
     }
     Some(at)
 }
 
-fn quoted(lexer: &mut Lexer<'_, Kind>, quote: u8) -> bool {
+fn quoted(lexer: &mut Lexer<'_, TokenKind>, quote: u8) -> bool {
     let mut escaped = false;
     let end = lexer.remainder().bytes().position(|byte| {
         let closes = byte == quote && !escaped;
@@ -174,21 +177,21 @@ fn quoted(lexer: &mut Lexer<'_, Kind>, quote: u8) -> bool {
     skip_to(lexer, end.map(|end| end + 1))
 }
 
-fn regex(lexer: &mut Lexer<'_, Kind>) -> bool {
+fn regex(lexer: &mut Lexer<'_, TokenKind>) -> bool {
     let closed = quoted(lexer, b'/');
     lexer.bump(lexer.remainder().bytes().take_while(u8::is_ascii_alphabetic).count());
     closed
 }
 
-fn line_comment(lexer: &mut Lexer<'_, Kind>) {
+fn line_comment(lexer: &mut Lexer<'_, TokenKind>) {
     skip_to(lexer, lexer.remainder().find('\n'));
 }
 
-fn block_comment(lexer: &mut Lexer<'_, Kind>) -> bool {
+fn block_comment(lexer: &mut Lexer<'_, TokenKind>) -> bool {
     skip_to(lexer, lexer.remainder().find("*/").map(|end| end + 2))
 }
 
-fn skip_to(lexer: &mut Lexer<'_, Kind>, end: Option<usize>) -> bool {
+fn skip_to(lexer: &mut Lexer<'_, TokenKind>, end: Option<usize>) -> bool {
     lexer.bump(end.unwrap_or(lexer.remainder().len()));
     end.is_some()
 }

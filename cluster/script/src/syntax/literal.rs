@@ -5,11 +5,11 @@ use std::sync::Arc;
 
 use super::ast::Literal;
 use crate::data::{Budget, Number, Primitive, parse_number};
-use crate::error::{Fault, Outcome};
+use crate::error::{Fault, InterpResult};
 use crate::pattern::Pattern;
 
 /// The sign comes with the digits because the least integer has no positive counterpart.
-pub fn integer(token: &str, negative: bool) -> Outcome<Literal> {
+pub fn integer(token: &str, negative: bool) -> InterpResult<Literal> {
     let digits = token.trim_end_matches(['l', 'L']);
     let magnitude = match digits.as_bytes() {
         [b'0', b'x' | b'X', ..] => i128::from_str_radix(&digits[2..], 16),
@@ -17,16 +17,17 @@ pub fn integer(token: &str, negative: bool) -> Outcome<Literal> {
         _ => digits.parse(),
     };
     let int = magnitude.ok().and_then(|m| i64::try_from(if negative { -m } else { m }).ok());
-    let int = int.ok_or_else(|| Fault::illegal(format!("[{token}] is not a 64-bit integer")))?;
+    let int =
+        int.ok_or_else(|| Fault::illegal_argument(format!("[{token}] is not a 64-bit integer")))?;
     let is_long = digits.len() < token.len();
     Ok(Literal::Number(if is_long { Number::Long(int) } else { Number::int_or_long(int) }))
 }
 
-pub fn decimal(token: &str) -> Outcome<Literal> {
+pub fn decimal(token: &str) -> InterpResult<Literal> {
     let ty = if token.ends_with(['f', 'F']) { Primitive::Float } else { Primitive::Double };
     match parse_number(token, ty)? {
         number if number.double().is_finite() => Ok(Literal::Number(number)),
-        _ => Err(Fault::illegal(format!("[{token}] is too large for its type"))),
+        _ => Err(Fault::illegal_argument(format!("[{token}] is too large for its type"))),
     }
 }
 
@@ -37,7 +38,7 @@ pub fn between_quotes(token: &str) -> &str {
 }
 
 /// The text of a string, with its escapes resolved.
-pub fn unescape(raw: &str) -> Outcome<Box<str>> {
+pub fn unescape(raw: &str) -> InterpResult<Box<str>> {
     // Collected as UTF-16, because two `\u` escapes may together make one character.
     let mut units = Vec::new();
     let mut chars = raw.chars();
@@ -48,15 +49,16 @@ pub fn unescape(raw: &str) -> Outcome<Box<str>> {
         }
     }
     let text = String::from_utf16(&units);
-    let text = text.map_err(|_| Fault::illegal("the string holds half a surrogate pair"))?;
+    let text =
+        text.map_err(|_| Fault::illegal_argument("the string holds half a surrogate pair"))?;
     Ok(text.into())
 }
 
 /// `/source/flags`.
-pub fn pattern(token: &str, budget: &mut Budget) -> Outcome<Arc<Pattern>> {
+pub fn pattern(token: &str, budget: &mut Budget) -> InterpResult<Arc<Pattern>> {
     let (written, flags) = token[1..].rsplit_once('/').unwrap_or_default();
     if let Some(flag) = flags.chars().find(|flag| !"ilmsux".contains(*flag)) {
-        return Err(Fault::illegal(format!("the regex flag [{flag}] is not supported")));
+        return Err(Fault::illegal_argument(format!("the regex flag [{flag}] is not supported")));
     }
     // As in Java, only case matters beside the literal flag.
     let (mut source, effective) = match flags.contains('l') {
@@ -67,10 +69,10 @@ pub fn pattern(token: &str, budget: &mut Budget) -> Outcome<Arc<Pattern>> {
     if !inline.is_empty() {
         source.insert_str(0, &format!("(?{inline})"));
     }
-    Ok(Arc::new(Pattern::compile(&source, budget)?.shown_as(written)))
+    Ok(Arc::new(Pattern::compile(&source, budget)?.with_display_text(written)))
 }
 
-fn escape(chars: &mut Chars<'_>) -> Outcome<u16> {
+fn escape(chars: &mut Chars<'_>) -> InterpResult<u16> {
     let letter = chars.next().unwrap_or('\\');
     let unit = match letter {
         '\\' | '\'' | '"' | '$' => Some(letter as u16),
@@ -82,5 +84,5 @@ fn escape(chars: &mut Chars<'_>) -> Outcome<u16> {
         'u' => (0..4).try_fold(0, |unit, _| Some(unit * 16 + chars.next()?.to_digit(16)? as u16)),
         _ => None,
     };
-    unit.ok_or_else(|| Fault::illegal(format!("invalid escape [\\{letter}] in a string")))
+    unit.ok_or_else(|| Fault::illegal_argument(format!("invalid escape [\\{letter}] in a string")))
 }

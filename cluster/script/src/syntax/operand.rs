@@ -1,15 +1,15 @@
 //! What operators apply to: literals, names, and the fields, elements and calls that follow them.
 
-use super::ast::{BinaryOp, Expr, ExprKind, Infix, Literal, Owner, Place};
-use super::lexer::{Kind, Token};
+use super::ast::{BinaryOp, Expr, ExprKind, InfixOp, LValue, Literal, MethodRefTarget};
+use super::lexer::{Token, TokenKind};
 use super::literal;
 use super::parser::{Parser, is_name, unknown_class};
 use crate::data::Type;
-use crate::error::{Fault, Outcome, is_exception, snake_case};
-use crate::library::{CONSTANT, Class, Method, static_result};
+use crate::error::{Fault, InterpResult, is_exception, snake_case};
+use crate::library::{CONSTANT, Class, Method, static_result_type};
 
 impl Parser<'_> {
-    pub fn operand(&mut self) -> Outcome<Expr> {
+    pub fn operand(&mut self) -> InterpResult<Expr> {
         let mut expr = self.primary()?;
         loop {
             let token = self.peek();
@@ -17,9 +17,9 @@ impl Parser<'_> {
                 "." | "?." => self.member(expr),
                 // At the start of a line it opens a list, in the next statement.
                 "[" if !token.starts_line => self.element(expr),
-                "*." => Expr::new(ExprKind::Spread(expr, self.name_after()?), token.offset),
+                "*." => Expr::new(ExprKind::Spread(expr, self.name_after_symbol()?), token.offset),
                 "::" => Expr::new(
-                    ExprKind::Reference(Owner::Value(expr), self.name_after()?),
+                    ExprKind::MethodRef(MethodRefTarget::Value(expr), self.name_after_symbol()?),
                     token.offset,
                 ),
                 _ => return Ok(expr),
@@ -28,60 +28,68 @@ impl Parser<'_> {
     }
 
     /// Passes over a symbol, and takes the word after it.
-    fn name_after(&mut self) -> Outcome<Box<str>> {
+    fn name_after_symbol(&mut self) -> InterpResult<Box<str>> {
         self.advance();
-        Ok(self.word()?.text.into())
+        Ok(self.identifier()?.text.into())
     }
 
-    fn member(&mut self, object: Expr) -> Outcome<Expr> {
+    fn member(&mut self, object: Expr) -> InterpResult<Expr> {
         let null_safe = self.advance().text == "?.";
         let token = self.peek();
         let name = match token.kind {
             // Groovy's way to a key that is no word.
-            Kind::Quoted => match self.atom().map_err(|fault| fault.at(token.offset))? {
-                ExprKind::Literal(Literal::Text(name)) => name,
-                _ if null_safe => {
-                    return Err(Fault::illegal("[?.] needs a fixed name").at(token.offset));
+            TokenKind::StringLiteral => {
+                match self.atom().map_err(|fault| fault.at(token.offset))? {
+                    ExprKind::Literal(Literal::Text(name)) => name,
+                    _ if null_safe => {
+                        return Err(
+                            Fault::illegal_argument("[?.] needs a fixed name").at(token.offset)
+                        );
+                    }
+                    template => {
+                        let key = Expr::new(template, token.offset)?;
+                        return Expr::new(
+                            ExprKind::Read(LValue::Index { object, key }),
+                            token.offset,
+                        );
+                    }
                 }
-                template => {
-                    let key = Expr::new(template, token.offset)?;
-                    return Expr::new(ExprKind::Read(Place::Index { object, key }), token.offset);
-                }
-            },
-            _ => self.word()?.text.into(),
+            }
+            _ => self.identifier()?.text.into(),
         };
         if !self.at("(") && !self.at_closure() {
             return Expr::new(
-                ExprKind::Read(Place::Field { object, name, null_safe }),
+                ExprKind::Read(LValue::Field { object, name, null_safe }),
                 token.offset,
             );
         }
         let args = self.arguments()?;
         let method = Method::find(&name, args.len());
         let method = method.ok_or_else(|| unknown_method(&name, args.len()).at(token.offset))?;
-        Expr::new(ExprKind::Call { receiver: object, method, args, null_safe }, token.offset)
+        Expr::new(ExprKind::MethodCall { receiver: object, method, args, null_safe }, token.offset)
     }
 
-    fn element(&mut self, object: Expr) -> Outcome<Expr> {
+    fn element(&mut self, object: Expr) -> InterpResult<Expr> {
         let offset = self.advance().offset;
         let mut key = self.expression()?;
         self.expect("]")?;
         if let ExprKind::Chain(_, links) = &mut *key.kind
-            && let Some(Infix::Binary(BinaryOp::Range { inclusive })) = links.last().map(|it| it.op)
+            && let Some(InfixOp::Binary(BinaryOp::Range { inclusive })) =
+                links.last().map(|it| it.op)
             && let Some(last) = links.pop()
         {
             let parts = [object, key, last.operand];
             return Expr::new(ExprKind::Slice { parts, inclusive }, offset);
         }
-        Expr::new(ExprKind::Read(Place::Index { object, key }), offset)
+        Expr::new(ExprKind::Read(LValue::Index { object, key }), offset)
     }
 
     /// Groovy puts a closure that is the last argument after the parentheses, or in their place.
-    fn arguments(&mut self) -> Outcome<Vec<Expr>> {
+    fn arguments(&mut self) -> InterpResult<Vec<Expr>> {
         let mut args = Vec::new();
         if !self.at_closure() {
             self.expect("(")?;
-            args = self.separated(")", Self::expression)?;
+            args = self.comma_separated(")", Self::expression)?;
         }
         if self.at_closure() {
             args.push(self.closure()?);
@@ -93,44 +101,44 @@ impl Parser<'_> {
         self.at("{") && !self.peek().starts_line
     }
 
-    fn primary(&mut self) -> Outcome<Expr> {
+    fn primary(&mut self) -> InterpResult<Expr> {
         let token = self.peek();
         let kind = match token.text {
             "(" => return self.parenthesized(),
             "{" => return self.closure(),
             "[" => self.collection(),
-            "new" => self.construction(),
+            "new" => self.new_expression(),
             _ => self.atom(),
         };
         Expr::new(kind.map_err(|fault| fault.at(token.offset))?, token.offset)
     }
 
-    fn parenthesized(&mut self) -> Outcome<Expr> {
+    fn parenthesized(&mut self) -> InterpResult<Expr> {
         self.expect("(")?;
         let inner = self.expression()?;
         self.expect(")")?;
         Ok(inner)
     }
 
-    fn atom(&mut self) -> Outcome<ExprKind> {
+    fn atom(&mut self) -> InterpResult<ExprKind> {
         let token = self.peek();
         let literal = match (token.kind, token.text) {
-            (Kind::Integer, text) => literal::integer(text, false)?,
-            (Kind::Decimal, text) => literal::decimal(text)?,
-            (Kind::Quoted | Kind::Regex, text) if self.is_template(text) => {
+            (TokenKind::Integer, text) => literal::integer(text, false)?,
+            (TokenKind::Decimal, text) => literal::decimal(text)?,
+            (TokenKind::StringLiteral | TokenKind::Regex, text) if self.is_template(text) => {
                 self.advance();
                 return self.template(token);
             }
-            (Kind::Quoted, text) => {
+            (TokenKind::StringLiteral, text) => {
                 Literal::Text(literal::unescape(literal::between_quotes(text))?)
             }
-            (Kind::Regex, _) => {
+            (TokenKind::Regex, _) => {
                 return literal::pattern(self.advance().text, self.budget).map(ExprKind::Pattern);
             }
             (_, "null") => Literal::Null,
             (_, "true") => Literal::Bool(true),
             (_, "false") => Literal::Bool(false),
-            _ => return self.named(),
+            _ => return self.resolve_name(),
         };
         self.advance();
         Ok(ExprKind::Literal(literal))
@@ -139,120 +147,127 @@ impl Parser<'_> {
     /// In Groovy `/text/` is a string too, which methods take as a pattern.
     fn is_template(&self, token: &str) -> bool {
         let is_slashy = token.starts_with('/') && token.ends_with('/');
-        (is_slashy || (token.starts_with('"') && token.contains('$'))) && self.dialect.is_groovy()
+        (is_slashy || (token.starts_with('"') && token.contains('$'))) && self.language.is_groovy()
     }
 
     /// Resolves a name: to a variable if one is declared, else to a class, else to a parameter.
-    fn named(&mut self) -> Outcome<ExprKind> {
-        let (name, next) = (self.peek(), self.ahead(1));
+    fn resolve_name(&mut self) -> InterpResult<ExprKind> {
+        let (name, next) = (self.peek(), self.lookahead(1));
         let is_call = next.text == "(" && !next.starts_line;
         let local = self.scope.find(name.text);
-        self.captures.reads |= local.is_some_and(|local| local.up > 0);
-        let kind = match (name.text, local, Class::named(name.text)) {
+        self.captures.reads |= local.is_some_and(|local| local.frames_up > 0);
+        let kind = match (name.text, local, Class::by_name(name.text)) {
             (_, Some(local), _) if is_call => {
                 self.advance();
-                return Ok(ExprKind::Apply(local, self.arguments()?));
+                return Ok(ExprKind::ClosureCall(local, self.arguments()?));
             }
-            (_, Some(local), _) => ExprKind::Read(Place::Local(local)),
+            (_, Some(local), _) => ExprKind::Read(LValue::Local(local)),
             ("ctx", ..) => ExprKind::Ctx,
             ("params", ..) => ExprKind::Params,
-            (.., class) if next.text == "::" => return self.reference(class),
+            (.., class) if next.text == "::" => return self.method_ref(class),
             (.., Some(class)) if next.text == "." => return self.static_member(class),
             _ if looks_like_class(name) && next.text == "." => return Err(unknown_class(name)),
             _ if !is_name(name) => return Err(self.unexpected("an expression")),
             _ if is_call => {
                 self.advance();
                 let args = self.arguments()?;
-                self.functions.note_use(name, Some(args.len()));
-                let result = self.functions.result(name.text, args.len());
-                return Ok(ExprKind::Invoke(name.text.into(), args, result));
+                self.functions.record_use(name, Some(args.len()));
+                let result = self.functions.result_type(name.text, args.len());
+                return Ok(ExprKind::FunctionCall(name.text.into(), args, result));
             }
-            _ => ExprKind::Read(Place::Param(name.text.into())),
+            _ => ExprKind::Read(LValue::Param(name.text.into())),
         };
         self.advance();
         Ok(kind)
     }
 
-    fn reference(&mut self, class: Option<&'static Class>) -> Outcome<ExprKind> {
+    fn method_ref(&mut self, class: Option<&'static Class>) -> InterpResult<ExprKind> {
         let owner = self.advance();
         self.expect("::")?;
-        let name = self.word()?;
+        let name = self.identifier()?;
         if owner.text == "this" {
-            self.functions.note_use(name, None);
-            return Ok(ExprKind::Reference(Owner::Script, name.text.into()));
+            self.functions.record_use(name, None);
+            return Ok(ExprKind::MethodRef(MethodRefTarget::Script, name.text.into()));
         }
-        if class.is_none() && Type::named(owner.text).is_none() {
+        if class.is_none() && Type::by_name(owner.text).is_none() {
             return Err(unknown_class(owner));
         }
-        if !class.is_some_and(|class| class.has(name.text)) && !Method::exists(name.text) {
-            return Err(Fault::illegal(format!("unknown method [{}::{}]", owner.text, name.text)));
+        if !class.is_some_and(|class| class.has_static_method(name.text))
+            && !Method::exists(name.text)
+        {
+            return Err(Fault::illegal_argument(format!(
+                "unknown method [{}::{}]",
+                owner.text, name.text
+            )));
         }
-        Ok(ExprKind::Reference(Owner::Class(class), name.text.into()))
+        Ok(ExprKind::MethodRef(MethodRefTarget::Class(class), name.text.into()))
     }
 
-    fn static_member(&mut self, class: &Class) -> Outcome<ExprKind> {
+    fn static_member(&mut self, class: &Class) -> InterpResult<ExprKind> {
         let owner = self.advance().text;
-        let name = self.name_after()?;
+        let name = self.name_after_symbol()?;
         if self.at("(") {
             return self.static_call(class, owner, &name);
         }
         if let Some((kind, name)) = class.variant(&name) {
             return Ok(ExprKind::Literal(Literal::Enum(kind, name)));
         }
-        let unknown = || Fault::illegal(format!("unknown constant [{owner}.{name}]"));
-        Ok(ExprKind::Static(
-            class.function(&name, CONSTANT).ok_or_else(unknown)?,
+        let unknown = || Fault::illegal_argument(format!("unknown constant [{owner}.{name}]"));
+        Ok(ExprKind::StaticCall(
+            class.static_method(&name, CONSTANT).ok_or_else(unknown)?,
             Vec::new(),
-            static_result(owner, &name),
+            static_result_type(owner, &name),
         ))
     }
 
-    fn construction(&mut self) -> Outcome<ExprKind> {
+    fn new_expression(&mut self) -> InterpResult<ExprKind> {
         self.expect("new")?;
-        let name = self.word()?;
+        let name = self.identifier()?;
         if self.at("[") {
-            return self.array(Type::named(name.text).ok_or_else(|| unknown_class(name))?);
+            return self.array(Type::by_name(name.text).ok_or_else(|| unknown_class(name))?);
         }
         if is_exception(name.text) {
-            return Ok(ExprKind::Exception(snake_case(name.text), self.arguments()?));
+            return Ok(ExprKind::NewException(snake_case(name.text), self.arguments()?));
         }
-        let class = Class::named(name.text).ok_or_else(|| unknown_class(name))?;
+        let class = Class::by_name(name.text).ok_or_else(|| unknown_class(name))?;
         self.skip_type_arguments()?;
         self.static_call(class, name.text, "new")
     }
 
     /// What follows `new T`: `[] {a, b}`, or sizes in brackets.
-    fn array(&mut self, ty: Type) -> Outcome<ExprKind> {
-        if self.ahead(1).text == "]" {
+    fn array(&mut self, ty: Type) -> InterpResult<ExprKind> {
+        if self.lookahead(1).text == "]" {
             ["[", "]", "{"].iter().try_for_each(|symbol| self.expect(symbol))?;
-            return self.separated("}", Self::expression).map(|items| ExprKind::ArrayOf(ty, items));
+            return self
+                .comma_separated("}", Self::expression)
+                .map(|items| ExprKind::ArrayLiteral(ty, items));
         }
         let mut sizes = Vec::new();
         while self.eat("[") {
             sizes.push(self.expression()?);
             self.expect("]")?;
         }
-        Ok(ExprKind::Array(ty, sizes))
+        Ok(ExprKind::NewArray(ty, sizes))
     }
 
-    fn static_call(&mut self, class: &Class, owner: &str, name: &str) -> Outcome<ExprKind> {
+    fn static_call(&mut self, class: &Class, owner: &str, name: &str) -> InterpResult<ExprKind> {
         let args = self.arguments()?;
         let unknown = || unknown_method(&format!("{owner}.{name}"), args.len());
-        Ok(ExprKind::Static(
-            class.function(name, args.len()).ok_or_else(unknown)?,
+        Ok(ExprKind::StaticCall(
+            class.static_method(name, args.len()).ok_or_else(unknown)?,
             args,
-            static_result(owner, name),
+            static_result_type(owner, name),
         ))
     }
 
     /// `[a, b]`, `[k: v]` or `[:]`. Which it is shows only after the first expression.
-    fn collection(&mut self) -> Outcome<ExprKind> {
+    fn collection(&mut self) -> InterpResult<ExprKind> {
         self.expect("[")?;
         if self.eat(":") {
             return self.expect("]").map(|()| ExprKind::Map(Vec::new()));
         }
         let (mut items, mut pairs) = (Vec::new(), Vec::new());
-        self.separated("]", |parser| {
+        self.comma_separated("]", |parser| {
             let first = if parser.at_bare_key() {
                 let key = parser.advance();
                 Expr::new(ExprKind::Literal(Literal::Text(key.text.into())), key.offset)?
@@ -277,17 +292,17 @@ impl Parser<'_> {
             self.scope.find(key.text).is_some()
                 || matches!(key.text, "null" | "true" | "false" | "ctx" | "params")
         };
-        key.kind == Kind::Word
-            && self.ahead(1).text == ":"
-            && (!has_value() || self.dialect.is_groovy())
+        key.kind == TokenKind::Identifier
+            && self.lookahead(1).text == ":"
+            && (!has_value() || self.language.is_groovy())
     }
 }
 
 /// Whether an undeclared name is better reported now, as a class, than later as a parameter.
 fn looks_like_class(name: Token<'_>) -> bool {
-    name.kind == Kind::Word && name.text.starts_with(char::is_uppercase)
+    name.kind == TokenKind::Identifier && name.text.starts_with(char::is_uppercase)
 }
 
 fn unknown_method(name: &str, arity: usize) -> Fault {
-    Fault::illegal(format!("unknown method [{name}] with [{arity}] arguments"))
+    Fault::illegal_argument(format!("unknown method [{name}] with [{arity}] arguments"))
 }

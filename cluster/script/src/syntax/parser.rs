@@ -1,12 +1,12 @@
 //! The parser's state, and the moves that its statement and expression halves share.
 
 use super::ast::{Expr, Program, nested_too_deeply};
-use super::function::{Captures, Functions};
-use super::lexer::{Kind, Token, tokenize};
+use super::function::{Captures, FunctionTable};
+use super::lexer::{Token, TokenKind, tokenize};
 use super::scope::Scope;
-use super::{Dialect, STEPS_PER_BYTE};
+use super::{Language, STEPS_PER_BYTE};
 use crate::data::{Budget, Type};
-use crate::error::{Fault, Outcome};
+use crate::error::{Fault, InterpResult};
 use crate::limits::MAX_DEPTH;
 
 const KEYWORDS: &[&str] = &[
@@ -38,57 +38,57 @@ pub struct Parser<'s> {
     tokens: Vec<Token<'s>>,
     position: usize,
     depth: usize,
-    pub dialect: &'s Dialect,
+    pub language: &'s Language,
     pub scope: Scope<'s>,
     /// How many loops enclose the current position.
-    pub loops: usize,
+    pub loop_depth: usize,
     /// And how many `switch` statements.
-    pub switches: usize,
+    pub switch_depth: usize,
     /// The height of the tallest expression so far in the current routine.
-    pub tallest: usize,
+    pub max_height: usize,
     /// What the current routine does with the variables around it.
     pub captures: Captures,
-    pub functions: Functions<'s>,
+    pub functions: FunctionTable<'s>,
     /// Pays for compiling regular expressions.
     pub budget: &'s mut Budget,
 }
 
 impl<'s> Parser<'s> {
-    pub fn new(tokens: Vec<Token<'s>>, dialect: &'s Dialect, budget: &'s mut Budget) -> Self {
-        let (scope, functions) = (Scope::default(), Functions::default());
+    pub fn new(tokens: Vec<Token<'s>>, language: &'s Language, budget: &'s mut Budget) -> Self {
+        let (scope, functions) = (Scope::default(), FunctionTable::default());
         Parser {
             tokens,
             position: 0,
             depth: 0,
-            dialect,
+            language,
             scope,
-            loops: 0,
-            switches: 0,
-            tallest: 0,
+            loop_depth: 0,
+            switch_depth: 0,
+            max_height: 0,
             captures: Captures::default(),
             functions,
             budget,
         }
     }
 
-    pub fn program(mut self) -> Outcome<Program> {
+    pub fn program(mut self) -> InterpResult<Program> {
         let mut body = Vec::new();
-        while self.peek().kind != Kind::End {
+        while self.peek().kind != TokenKind::End {
             if !self.eat(";") && !self.import()? && !self.function()? {
                 body.push(self.statement()?);
             }
         }
-        Ok(Program { body, slots: self.scope.leave(), functions: self.functions.finish()? })
+        Ok(Program { body, slots: self.scope.leave_frame(), functions: self.functions.finish()? })
     }
 
     /// Parses an expression that lies inside a string, at `offset` in the script.
-    pub fn embedded(&mut self, code: &'s str, offset: usize) -> Outcome<Expr> {
-        self.budget.spend(code.len() * STEPS_PER_BYTE)?;
+    pub fn embedded_expression(&mut self, code: &'s str, offset: usize) -> InterpResult<Expr> {
+        self.budget.charge_steps(code.len() * STEPS_PER_BYTE)?;
         let outer_tokens =
-            std::mem::replace(&mut self.tokens, tokenize(code, offset, self.dialect));
+            std::mem::replace(&mut self.tokens, tokenize(code, offset, self.language));
         let outer_position = std::mem::take(&mut self.position);
         let expr = self.expression()?;
-        if self.peek().kind != Kind::End {
+        if self.peek().kind != TokenKind::End {
             return Err(self.unexpected("[}]"));
         }
         (self.tokens, self.position) = (outer_tokens, outer_position);
@@ -96,23 +96,23 @@ impl<'s> Parser<'s> {
     }
 
     /// Passes over Groovy's `import`, if one comes next. Every class that there is has been imported.
-    fn import(&mut self) -> Outcome<bool> {
-        if !self.at("import") || self.ahead(1).kind != Kind::Word {
+    fn import(&mut self) -> InterpResult<bool> {
+        if !self.at("import") || self.lookahead(1).kind != TokenKind::Identifier {
             return Ok(false);
         }
         self.advance();
-        self.word()?;
+        self.identifier()?;
         while self.eat(".") && !self.eat("*") {
-            self.word()?;
+            self.identifier()?;
         }
         Ok(true)
     }
 
     pub fn peek(&self) -> Token<'s> {
-        self.ahead(0)
+        self.lookahead(0)
     }
 
-    pub fn ahead(&self, distance: usize) -> Token<'s> {
+    pub fn lookahead(&self, distance: usize) -> Token<'s> {
         self.tokens[(self.position + distance).min(self.tokens.len() - 1)]
     }
 
@@ -133,13 +133,13 @@ impl<'s> Parser<'s> {
         found
     }
 
-    pub fn expect(&mut self, text: &str) -> Outcome<()> {
+    pub fn expect(&mut self, text: &str) -> InterpResult<()> {
         if self.eat(text) { Ok(()) } else { Err(self.unexpected(&format!("[{text}]"))) }
     }
 
     /// Any word, even a keyword.
-    pub fn word(&mut self) -> Outcome<Token<'s>> {
-        if self.peek().kind == Kind::Word {
+    pub fn identifier(&mut self) -> InterpResult<Token<'s>> {
+        if self.peek().kind == TokenKind::Identifier {
             Ok(self.advance())
         } else {
             Err(self.unexpected("a name"))
@@ -147,26 +147,31 @@ impl<'s> Parser<'s> {
     }
 
     /// A word that can name a variable.
-    pub fn name(&mut self) -> Outcome<Token<'s>> {
+    pub fn name(&mut self) -> InterpResult<Token<'s>> {
         if is_name(self.peek()) { Ok(self.advance()) } else { Err(self.unexpected("a name")) }
     }
 
-    pub fn unexpected(&self, wanted: &str) -> Fault {
+    pub fn unexpected(&self, expected: &str) -> Fault {
         let Token { kind, text, offset, .. } = self.peek();
         let message = match kind {
-            Kind::End => format!("expected {wanted} but the script ends"),
-            Kind::Invalid if text.starts_with(['\'', '"']) => "the string is never closed".into(),
-            Kind::Invalid if text.starts_with("/*") => "the comment is never closed".into(),
-            Kind::Invalid if text.starts_with('/') => {
+            TokenKind::End => format!("expected {expected} but the script ends"),
+            TokenKind::Invalid if text.starts_with(['\'', '"']) => {
+                "the string is never closed".into()
+            }
+            TokenKind::Invalid if text.starts_with("/*") => "the comment is never closed".into(),
+            TokenKind::Invalid if text.starts_with('/') => {
                 "the regular expression is never closed".into()
             }
-            _ => format!("expected {wanted} but found [{text}]"),
+            _ => format!("expected {expected} but found [{text}]"),
         };
-        Fault::illegal(message).at(offset)
+        Fault::illegal_argument(message).at(offset)
     }
 
     /// Every cycle in the grammar passes through here, which bounds the parser's stack.
-    pub fn nested<T>(&mut self, parse: impl FnOnce(&mut Self) -> Outcome<T>) -> Outcome<T> {
+    pub fn nested<T>(
+        &mut self,
+        parse: impl FnOnce(&mut Self) -> InterpResult<T>,
+    ) -> InterpResult<T> {
         if self.depth == MAX_DEPTH {
             return Err(nested_too_deeply().at(self.peek().offset));
         }
@@ -177,19 +182,22 @@ impl<'s> Parser<'s> {
     }
 
     /// Parses something whose declarations end with it.
-    pub fn scoped<T>(&mut self, parse: impl FnOnce(&mut Self) -> Outcome<T>) -> Outcome<T> {
-        let mark = self.scope.open();
+    pub fn scoped<T>(
+        &mut self,
+        parse: impl FnOnce(&mut Self) -> InterpResult<T>,
+    ) -> InterpResult<T> {
+        let block_start = self.scope.open_block();
         let parsed = parse(self)?;
-        self.scope.close(mark);
+        self.scope.close_block(block_start);
         Ok(parsed)
     }
 
     /// Items with commas between them, up to and including `close`.
-    pub fn separated<T>(
+    pub fn comma_separated<T>(
         &mut self,
         close: &str,
-        mut item: impl FnMut(&mut Self) -> Outcome<T>,
-    ) -> Outcome<Vec<T>> {
+        mut item: impl FnMut(&mut Self) -> InterpResult<T>,
+    ) -> InterpResult<Vec<T>> {
         let mut items = Vec::new();
         while !self.at(close) {
             items.push(item(self)?);
@@ -203,8 +211,8 @@ impl<'s> Parser<'s> {
 
     /// Parses a type if the text goes on as `follows` wants after it. Otherwise nothing is
     /// consumed.
-    pub fn type_before(&mut self, follows: impl FnOnce(&Self) -> bool) -> Option<Type> {
-        Type::named(self.peek().text)?;
+    pub fn type_followed_by(&mut self, follows: impl FnOnce(&Self) -> bool) -> Option<Type> {
+        Type::by_name(self.peek().text)?;
         let start = self.position;
         let ty = self.type_name().ok().filter(|_| follows(self));
         if ty.is_none() {
@@ -218,16 +226,16 @@ impl<'s> Parser<'s> {
         if !self.eat("(") {
             return None;
         }
-        let ty = self.type_before(|next| next.at(")"));
+        let ty = self.type_followed_by(|next| next.at(")"));
         self.position = if ty.is_some() { self.position + 1 } else { self.position - 1 };
         ty
     }
 
-    pub fn type_name(&mut self) -> Outcome<Type> {
-        let name = self.word()?;
-        let mut ty = Type::named(name.text).ok_or_else(|| unknown_class(name))?;
+    pub fn type_name(&mut self) -> InterpResult<Type> {
+        let name = self.identifier()?;
+        let mut ty = Type::by_name(name.text).ok_or_else(|| unknown_class(name))?;
         self.skip_type_arguments()?;
-        while self.at("[") && self.ahead(1).text == "]" {
+        while self.at("[") && self.lookahead(1).text == "]" {
             self.position += 2;
             ty = ty.array();
         }
@@ -235,7 +243,7 @@ impl<'s> Parser<'s> {
     }
 
     /// Groovy allows `List<String>`, and ignores what is in the brackets.
-    pub fn skip_type_arguments(&mut self) -> Outcome<()> {
+    pub fn skip_type_arguments(&mut self) -> InterpResult<()> {
         let mut open = usize::from(self.eat("<"));
         while open > 0 {
             let token = self.peek();
@@ -243,7 +251,7 @@ impl<'s> Parser<'s> {
                 "<" => open += 1,
                 ">" | ">>" | ">>>" if token.text.len() <= open => open -= token.text.len(),
                 "," | "." | "?" | "[" | "]" => {}
-                _ if token.kind == Kind::Word => {}
+                _ if token.kind == TokenKind::Identifier => {}
                 _ => return Err(self.unexpected("[>]")),
             }
             self.advance();
@@ -254,10 +262,12 @@ impl<'s> Parser<'s> {
 
 /// The refusal of a class that the library lacks.
 pub fn unknown_class(name: Token<'_>) -> Fault {
-    Fault::illegal(format!("unknown class [{}]", name.text)).at(name.offset)
+    Fault::illegal_argument(format!("unknown class [{}]", name.text)).at(name.offset)
 }
 
 /// Whether `token` could name a variable: a word that is neither a keyword nor a type.
 pub fn is_name(token: Token<'_>) -> bool {
-    token.kind == Kind::Word && !KEYWORDS.contains(&token.text) && Type::named(token.text).is_none()
+    token.kind == TokenKind::Identifier
+        && !KEYWORDS.contains(&token.text)
+        && Type::by_name(token.text).is_none()
 }

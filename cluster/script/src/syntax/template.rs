@@ -4,12 +4,12 @@ use super::ast::{Expr, ExprKind, Literal};
 use super::lexer::{Token, end_of_interpolation};
 use super::literal;
 use super::parser::Parser;
-use crate::error::{Fault, Outcome};
+use crate::error::{Fault, InterpResult};
 use crate::pattern::Pattern;
 
 impl<'s> Parser<'s> {
     /// A string in double quotes, in triple double quotes, or between slashes.
-    pub fn template(&mut self, token: Token<'s>) -> Outcome<ExprKind> {
+    pub fn template(&mut self, token: Token<'s>) -> InterpResult<ExprKind> {
         let (body, is_slashy) = (literal::between_quotes(token.text), token.text.starts_with('/'));
         let offset = token.offset + (token.text.len() - body.len()) / 2;
         let text = |raw: &str| {
@@ -28,7 +28,8 @@ impl<'s> Parser<'s> {
                     continue;
                 }
                 _ if rest.starts_with('{') => {
-                    let unclosed = || Fault::illegal("[${] is never closed").at(offset + start);
+                    let unclosed =
+                        || Fault::illegal_argument("[${] is never closed").at(offset + start);
                     let end = end_of_interpolation(&rest[1..]).ok_or_else(unclosed)?;
                     (1..end, end + 1)
                 }
@@ -38,7 +39,7 @@ impl<'s> Parser<'s> {
                 },
             };
             parts.push(text(&body[copied..start])?);
-            parts.push(self.embedded(&rest[code.clone()], offset + at + code.start)?);
+            parts.push(self.embedded_expression(&rest[code.clone()], offset + at + code.start)?);
             at += len;
             copied = at;
         }

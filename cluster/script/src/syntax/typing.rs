@@ -4,63 +4,64 @@
 //! where a type is expected: then each branch is converted to that type on its own. Groovy
 //! converts wherever it stands, but knows the types of fewer expressions.
 
-use super::ast::{BinaryOp, Bits, Expr, ExprKind, Infix, Literal, Place, UnaryOp};
+use super::ast::{BinaryOp, BitwiseOp, Expr, ExprKind, InfixOp, LValue, Literal, UnaryOp};
 use crate::data::{Number, Primitive, Type};
-use crate::library::method_result;
+use crate::library::method_result_type;
 
 /// The type that Painless gives an expression. `Object` stands for any class that is not a number.
 pub fn static_type(expr: &Expr) -> Type {
     match &*expr.kind {
         ExprKind::Literal(Literal::Number(number)) => Type::of(number.primitive()),
-        ExprKind::Read(place) | ExprKind::Increment { place, .. } => place_type(place),
-        ExprKind::Assign { place, .. } => place_type(place),
+        ExprKind::Read(lvalue) | ExprKind::Increment { lvalue, .. } => lvalue_type(lvalue),
+        ExprKind::Assign { lvalue, .. } => lvalue_type(lvalue),
         ExprKind::Unary(UnaryOp::Cast(ty) | UnaryOp::Convert(ty), _) => *ty,
         ExprKind::Unary(UnaryOp::Negate | UnaryOp::Plus | UnaryOp::Complement, operand) => {
-            promoted(static_type(operand), Type::INT)
+            promoted_type(static_type(operand), Type::INT)
         }
         ExprKind::Chain(first, links) => {
             links.iter().fold(static_type(first), |left, link| match link.op {
-                Infix::Binary(
-                    BinaryOp::Arithmetic(_) | BinaryOp::Bits(Bits::And | Bits::Or | Bits::Xor),
-                ) => promoted(left, static_type(&link.operand)),
-                Infix::Binary(BinaryOp::Bits(_)) => promoted(left, Type::INT),
-                Infix::Elvis(_) => Type::DEF,
+                InfixOp::Binary(
+                    BinaryOp::Arithmetic(_)
+                    | BinaryOp::Bitwise(BitwiseOp::And | BitwiseOp::Or | BitwiseOp::Xor),
+                ) => promoted_type(left, static_type(&link.operand)),
+                InfixOp::Binary(BinaryOp::Bitwise(_)) => promoted_type(left, Type::INT),
+                InfixOp::Elvis(_) => Type::DEF,
                 _ => Type::OBJECT,
             })
         }
-        ExprKind::Conditional { ty, .. } | ExprKind::Static(_, _, ty) => *ty,
-        ExprKind::Invoke(_, _, ty) => *ty,
-        ExprKind::Call { receiver, method, .. } => member_type(receiver, method.name()),
-        ExprKind::Array(element, sizes) => sizes.iter().fold(*element, |ty, _| ty.array()),
-        ExprKind::ArrayOf(element, _) => element.array(),
+        ExprKind::Conditional { ty, .. } | ExprKind::StaticCall(_, _, ty) => *ty,
+        ExprKind::FunctionCall(_, _, ty) => *ty,
+        ExprKind::MethodCall { receiver, method, .. } => member_type(receiver, method.name()),
+        ExprKind::NewArray(element, sizes) => sizes.iter().fold(*element, |ty, _| ty.array()),
+        ExprKind::ArrayLiteral(element, _) => element.array(),
         _ => Type::OBJECT,
     }
 }
 
-fn place_type(place: &Place) -> Type {
-    match place {
-        Place::Local(local) => local.ty,
-        Place::Field { object, name, .. } if &**name == "length" => {
+fn lvalue_type(lvalue: &LValue) -> Type {
+    match lvalue {
+        LValue::Local(local) => local.ty,
+        LValue::Field { object, name, .. } if &**name == "length" => {
             static_type(object).element().map_or(Type::DEF, |_| Type::INT)
         }
-        Place::Index { object, .. } => static_type(object).element().unwrap_or(Type::DEF),
-        Place::Param(_) | Place::Field { .. } => Type::DEF,
+        LValue::Index { object, .. } => static_type(object).element().unwrap_or(Type::DEF),
+        LValue::Param(_) | LValue::Field { .. } => Type::DEF,
     }
 }
 
 fn member_type(receiver: &Expr, method: &str) -> Type {
     match static_type(receiver) {
         Type::DEF => Type::DEF,
-        receiver => method_result(receiver, method),
+        receiver => method_result_type(receiver, method),
     }
 }
 
 /// The numeric type of a value that is neither boxed nor `def`.
 fn unboxed(ty: Type) -> Option<Primitive> {
-    ty.primitive().filter(|_| !ty.admits_null())
+    ty.primitive().filter(|_| !ty.is_nullable())
 }
 
-fn promoted(a: Type, b: Type) -> Type {
+fn promoted_type(a: Type, b: Type) -> Type {
     match (unboxed(a), unboxed(b)) {
         (Some(a), Some(b)) => Type::of(a.promote(b)),
         _ if a == Type::DEF || b == Type::DEF => Type::DEF,
@@ -74,12 +75,12 @@ pub fn conditional_type(then: &Expr, otherwise: &Expr) -> Type {
     match (unboxed(a), unboxed(b)) {
         _ if a == b => a,
         (Some(a), Some(b)) if a.max(b) == Primitive::Short => Type::of(Primitive::Short),
-        _ => promoted(a, b),
+        _ => promoted_type(a, b),
     }
 }
 
 /// The type to which Groovy converts either result of `? :` or `?:`, or else `def`.
-pub fn groovy_choice_type(a: &Expr, b: &Expr) -> Type {
+pub fn groovy_conditional_type(a: &Expr, b: &Expr) -> Type {
     groovy_type(a).zip(groovy_type(b)).map_or(Type::DEF, |(a, b)| Type::of(a.max(b)))
 }
 
@@ -90,8 +91,8 @@ fn groovy_type(expr: &Expr) -> Option<Primitive> {
         }
         ExprKind::Literal(_)
         | ExprKind::Unary(..)
-        | ExprKind::Read(Place::Local(_))
-        | ExprKind::Increment { place: Place::Local(_), .. } => {
+        | ExprKind::Read(LValue::Local(_))
+        | ExprKind::Increment { lvalue: LValue::Local(_), .. } => {
             static_type(expr).primitive().filter(|it| *it != Primitive::Char)
         }
         _ => None,
@@ -99,15 +100,15 @@ fn groovy_type(expr: &Expr) -> Option<Primitive> {
 }
 
 /// Marks an expression as standing where a type is expected.
-pub fn expect_type(expr: &mut Expr) {
+pub fn mark_target_typed(expr: &mut Expr) {
     match &mut *expr.kind {
         ExprKind::Conditional { then, otherwise, ty, .. } => {
             *ty = Type::DEF;
-            [then, otherwise].into_iter().for_each(expect_type);
+            [then, otherwise].into_iter().for_each(mark_target_typed);
         }
         ExprKind::Chain(_, links) => {
-            let fallback = links.last_mut().filter(|link| matches!(link.op, Infix::Elvis(_)));
-            fallback.into_iter().for_each(|link| expect_type(&mut link.operand));
+            let fallback = links.last_mut().filter(|link| matches!(link.op, InfixOp::Elvis(_)));
+            fallback.into_iter().for_each(|link| mark_target_typed(&mut link.operand));
         }
         _ => {}
     }
@@ -115,7 +116,7 @@ pub fn expect_type(expr: &mut Expr) {
 
 /// Marks the operands of a new expression that stand where a type is expected. Nothing is expected
 /// of the arguments of a `def`'s method, or of what is assigned to its field.
-pub fn expect_operand_types(kind: &mut ExprKind) {
+pub fn mark_target_typed_operands(kind: &mut ExprKind) {
     let is_static = |owner: &Expr, operands: &[Expr]| {
         // Spares the walk of a chain of calls for each call in it.
         operands
@@ -125,23 +126,25 @@ pub fn expect_operand_types(kind: &mut ExprKind) {
     };
     match kind {
         ExprKind::List(operands)
-        | ExprKind::ArrayOf(_, operands)
-        | ExprKind::Static(_, operands, _)
-        | ExprKind::Invoke(_, operands, _) => operands.iter_mut().for_each(expect_type),
-        ExprKind::Call { receiver, args, .. } if is_static(receiver, args) => {
-            args.iter_mut().for_each(expect_type);
+        | ExprKind::ArrayLiteral(_, operands)
+        | ExprKind::StaticCall(_, operands, _)
+        | ExprKind::FunctionCall(_, operands, _) => operands.iter_mut().for_each(mark_target_typed),
+        ExprKind::MethodCall { receiver, args, .. } if is_static(receiver, args) => {
+            args.iter_mut().for_each(mark_target_typed);
         }
-        ExprKind::Map(pairs) => pairs.iter_mut().flat_map(|(k, v)| [k, v]).for_each(expect_type),
-        ExprKind::Unary(UnaryOp::Cast(_), operand) => expect_type(operand),
-        ExprKind::Assign { place, op: None, value } => match place {
-            Place::Field { object, .. } | Place::Index { object, .. }
+        ExprKind::Map(pairs) => {
+            pairs.iter_mut().flat_map(|(k, v)| [k, v]).for_each(mark_target_typed)
+        }
+        ExprKind::Unary(UnaryOp::Cast(_), operand) => mark_target_typed(operand),
+        ExprKind::Assign { lvalue, op: None, value } => match lvalue {
+            LValue::Field { object, .. } | LValue::Index { object, .. }
                 if !is_static(object, std::slice::from_ref(value)) => {}
-            _ => expect_type(value),
+            _ => mark_target_typed(value),
         },
-        ExprKind::Read(Place::Index { object, key })
+        ExprKind::Read(LValue::Index { object, key })
             if is_static(object, std::slice::from_ref(key)) =>
         {
-            expect_type(key);
+            mark_target_typed(key);
         }
         _ => {}
     }

@@ -1,19 +1,19 @@
 //! Java's dates and times, on the `jiff` library. Patterns and zones are those of `pawl-date`.
 //!
-//! Java has a class for each mix of date, time, offset and region. Here one [`Moment`] stands for
+//! Java has a class for each mix of date, time, offset and region. Here one [`Temporal`] stands for
 //! all of them, and its kind says which parts count. Years run from -9999 to 9999, and the system's
 //! zone is UTC.
 
 mod field;
 mod formatter;
-mod moment;
+mod temporal;
 mod unit;
 
-pub use field::{DAYS, FIELDS, MONTHS};
-pub use formatter::{Formatter, Style};
-pub use moment::Moment;
+pub use field::{DAY_NAMES, FIELD_NAMES, MONTH_NAMES};
+pub use formatter::{FormatSpec, Formatter};
 pub use pawl_date::Zone;
-pub use unit::{UNITS, Unit};
+pub use temporal::Temporal;
+pub use unit::{ChronoUnit, UNIT_NAMES};
 
 use crate::error::{DATE_TIME, Fault, LIMIT_REACHED};
 
@@ -25,13 +25,13 @@ impl From<jiff::Error> for Fault {
 
 impl From<pawl_date::Error> for Fault {
     fn from(error: pawl_date::Error) -> Fault {
-        Fault::new(class_of(&error, DATE_TIME), error.to_string())
+        Fault::new(exception_class(&error, DATE_TIME), error.to_string())
     }
 }
 
 /// The class of the fault for `error`, where Java throws `thrown`. What is not supported cannot be
 /// caught, or the script would go on with another result than in Java.
-fn class_of(error: &pawl_date::Error, thrown: &'static str) -> &'static str {
+fn exception_class(error: &pawl_date::Error, thrown: &'static str) -> &'static str {
     match error {
         pawl_date::Error::Invalid(_) => thrown,
         pawl_date::Error::Unsupported(_) => LIMIT_REACHED,

@@ -3,48 +3,48 @@
 use jiff::civil::DateTimeRound;
 use jiff::{RoundMode, SignedDuration, Span};
 
-use super::{Moment, out_of_range};
-use crate::error::{DATE_TIME, Fault, Outcome};
+use super::{Temporal, out_of_range};
+use crate::error::{DATE_TIME, Fault, InterpResult};
 
 /// The names of the units, in the order of [`Unit::ALL`].
-pub const UNITS: &str = "NANOS MICROS MILLIS SECONDS MINUTES HOURS DAYS WEEKS MONTHS YEARS";
+pub const UNIT_NAMES: &str = "NANOS MICROS MILLIS SECONDS MINUTES HOURS DAYS WEEKS MONTHS YEARS";
 
 /// A unit of time.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub struct Unit(jiff::Unit);
+pub struct ChronoUnit(jiff::Unit);
 
-impl Unit {
-    pub const NANOS: Unit = Unit(jiff::Unit::Nanosecond);
-    pub const MICROS: Unit = Unit(jiff::Unit::Microsecond);
-    pub const MILLIS: Unit = Unit(jiff::Unit::Millisecond);
-    pub const SECONDS: Unit = Unit(jiff::Unit::Second);
-    pub const MINUTES: Unit = Unit(jiff::Unit::Minute);
-    pub const HOURS: Unit = Unit(jiff::Unit::Hour);
-    pub const DAYS: Unit = Unit(jiff::Unit::Day);
-    pub const WEEKS: Unit = Unit(jiff::Unit::Week);
-    pub const MONTHS: Unit = Unit(jiff::Unit::Month);
-    pub const YEARS: Unit = Unit(jiff::Unit::Year);
+impl ChronoUnit {
+    pub const NANOS: ChronoUnit = ChronoUnit(jiff::Unit::Nanosecond);
+    pub const MICROS: ChronoUnit = ChronoUnit(jiff::Unit::Microsecond);
+    pub const MILLIS: ChronoUnit = ChronoUnit(jiff::Unit::Millisecond);
+    pub const SECONDS: ChronoUnit = ChronoUnit(jiff::Unit::Second);
+    pub const MINUTES: ChronoUnit = ChronoUnit(jiff::Unit::Minute);
+    pub const HOURS: ChronoUnit = ChronoUnit(jiff::Unit::Hour);
+    pub const DAYS: ChronoUnit = ChronoUnit(jiff::Unit::Day);
+    pub const WEEKS: ChronoUnit = ChronoUnit(jiff::Unit::Week);
+    pub const MONTHS: ChronoUnit = ChronoUnit(jiff::Unit::Month);
+    pub const YEARS: ChronoUnit = ChronoUnit(jiff::Unit::Year);
 
-    const ALL: [Unit; 10] = [
-        Unit::NANOS,
-        Unit::MICROS,
-        Unit::MILLIS,
-        Unit::SECONDS,
-        Unit::MINUTES,
-        Unit::HOURS,
-        Unit::DAYS,
-        Unit::WEEKS,
-        Unit::MONTHS,
-        Unit::YEARS,
+    const ALL: [ChronoUnit; 10] = [
+        ChronoUnit::NANOS,
+        ChronoUnit::MICROS,
+        ChronoUnit::MILLIS,
+        ChronoUnit::SECONDS,
+        ChronoUnit::MINUTES,
+        ChronoUnit::HOURS,
+        ChronoUnit::DAYS,
+        ChronoUnit::WEEKS,
+        ChronoUnit::MONTHS,
+        ChronoUnit::YEARS,
     ];
 
-    /// `name` is one of [`UNITS`].
-    pub fn named(name: &str) -> Unit {
-        let found = UNITS.split(' ').zip(Unit::ALL).find(|(known, _)| *known == name);
+    /// `name` is one of [`UNIT_NAMES`].
+    pub fn by_name(name: &str) -> ChronoUnit {
+        let found = UNIT_NAMES.split(' ').zip(ChronoUnit::ALL).find(|(known, _)| *known == name);
         found.expect("only the listed units have values").1
     }
 
-    pub fn span(self, count: i64) -> Outcome<Span> {
+    pub fn span(self, count: i64) -> InterpResult<Span> {
         let span = Span::new();
         Ok(match self.0 {
             jiff::Unit::Nanosecond => span.try_nanoseconds(count),
@@ -61,7 +61,7 @@ impl Unit {
     }
 
     /// A day counts as 24 hours. Months and years have no one length.
-    pub fn duration(self, count: i64) -> Outcome<SignedDuration> {
+    pub fn duration(self, count: i64) -> InterpResult<SignedDuration> {
         if self.0 > jiff::Unit::Week {
             return Err(Fault::new(DATE_TIME, "months and years have no exact duration"));
         }
@@ -69,34 +69,35 @@ impl Unit {
     }
 
     /// How many whole units there are in `duration`.
-    pub fn count(self, duration: SignedDuration) -> Outcome<i64> {
+    pub fn count(self, duration: SignedDuration) -> InterpResult<i64> {
         i64::try_from(duration.as_nanos() / self.duration(1)?.as_nanos())
             .map_err(|_| out_of_range())
     }
 
     /// How many whole units lie between two moments. Days and longer go by the first one's calendar.
-    pub fn between(self, start: &Moment, end: &Moment) -> Outcome<i64> {
-        let (start, end) = (&start.at, end.at.with_time_zone(start.at.time_zone().clone()));
+    pub fn between(self, start: &Temporal, end: &Temporal) -> InterpResult<i64> {
+        let (start, end) =
+            (&start.zoned, end.zoned.with_time_zone(start.zoned.time_zone().clone()));
         let calendar = || start.datetime().until((self.0, end.datetime()));
         Ok(match self {
-            Unit::DAYS => calendar()?.get_days().into(),
-            Unit::WEEKS => calendar()?.get_weeks().into(),
-            Unit::MONTHS => whole_months(start.datetime(), end.datetime()),
-            Unit::YEARS => whole_months(start.datetime(), end.datetime()) / 12,
+            ChronoUnit::DAYS => calendar()?.get_days().into(),
+            ChronoUnit::WEEKS => calendar()?.get_weeks().into(),
+            ChronoUnit::MONTHS => complete_months(start.datetime(), end.datetime()),
+            ChronoUnit::YEARS => complete_months(start.datetime(), end.datetime()) / 12,
             _ => self.count(start.duration_until(&end))?,
         })
     }
 
-    /// The start of the unit in which `moment` lies.
-    pub fn truncate(self, moment: &Moment) -> Outcome<Moment> {
+    /// The start of the unit in which `temporal` lies.
+    pub fn truncate(self, temporal: &Temporal) -> InterpResult<Temporal> {
         let floor = DateTimeRound::new().smallest(self.0).mode(RoundMode::Floor);
-        moment.with_clock(moment.at.datetime().round(floor)?)
+        temporal.with_local(temporal.zoned.datetime().round(floor)?)
     }
 }
 
 /// For Java a month is over when its day and time come round again, which 31 January to
 /// 29 February does not reach.
-fn whole_months(start: jiff::civil::DateTime, end: jiff::civil::DateTime) -> i64 {
+fn complete_months(start: jiff::civil::DateTime, end: jiff::civil::DateTime) -> i64 {
     let months = |it: jiff::civil::DateTime| i64::from(it.year()) * 12 + i64::from(it.month());
     let (months, within) =
         (months(end) - months(start), (end.day(), end.time()).cmp(&(start.day(), start.time())));

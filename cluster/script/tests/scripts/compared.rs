@@ -2,7 +2,7 @@
 //! leaves in `x`, or by how it fails, and where OpenSearch differs by its answer too. Functions
 //! come before a `¶`.
 
-use pawl_script::{Phase, Script, Verdict};
+use pawl_script::{Phase, Script, UpdateAction};
 use serde_json::Value;
 
 use crate::run;
@@ -16,7 +16,9 @@ fn result(line: &str) -> Value {
     let (functions, body) = line.split_once(" ¶ ").unwrap_or(("", line));
     let script = format!("{functions} def doc = ctx._source; def x; {body}; ctx._source.x = x");
     match run(&script, DOCUMENT, PARAMS) {
-        Ok(Verdict::Index(json)) => serde_json::from_slice::<Value>(&json).unwrap()["x"].take(),
+        Ok(UpdateAction::Index(json)) => {
+            serde_json::from_slice::<Value>(&json).unwrap()["x"].take()
+        }
         Ok(other) => panic!("{line}: {other:?}"),
         Err(error) if error.phase == Phase::Compile => "compile error".into(),
         Err(error) => error.class.into(),
@@ -24,7 +26,7 @@ fn result(line: &str) -> Value {
 }
 
 #[test]
-fn each_script_gives_its_recorded_result() {
+fn each_script_matches_its_recorded_result() {
     let lines: Vec<&str> = include_str!("compared.txt").lines().collect();
     let cases = lines
         .array_windows()
@@ -37,7 +39,7 @@ fn each_script_gives_its_recorded_result() {
 
 /// This puts an error at every place in the grammar, within a loop and a switch that have state.
 #[test]
-fn a_script_that_is_cut_short_anywhere_is_refused() {
+fn a_script_truncated_anywhere_is_rejected() {
     for line in include_str!("compared.txt").lines().filter(|it| !it.starts_with([' ', '#'])) {
         let (functions, body) = line.split_once(" ¶ ").unwrap_or(("", line));
         let around =

@@ -5,7 +5,7 @@ use proptest::prelude::*;
 use proptest::sample::select;
 use proptest::test_runner::RngSeed;
 
-use crate::{fails, gives};
+use crate::{assert_eval, assert_fails};
 
 type Operator = (&'static str, u8, fn(i64, i64) -> Option<i64>);
 
@@ -30,7 +30,7 @@ const PREFIX: u8 = 9;
 struct Printed(String, u8, Option<i64>);
 
 impl Printed {
-    fn within(&self, precedence: u8) -> String {
+    fn parenthesized_for(&self, precedence: u8) -> String {
         if self.1 < precedence { format!("({})", self.0) } else { self.0.clone() }
     }
 }
@@ -43,13 +43,13 @@ fn expression() -> impl Strategy<Value = Printed> {
         let gap = || select(&[" ", "  ", " /* ; */ ", " // )\n", "\r\n\t"][..]);
         prop_oneof![
             4 => (inner.clone(), select(OPERATORS), gap(), inner.clone()).prop_map(|(a, (sign, precedence, apply), gap, b)| {
-                let text = format!("{} {sign}{gap}{}", a.within(precedence), b.within(precedence + 1));
+                let text = format!("{} {sign}{gap}{}", a.parenthesized_for(precedence), b.parenthesized_for(precedence + 1));
                 Printed(text, precedence, a.2.zip(b.2).and_then(|(a, b)| apply(a, b)))
             }),
-            1 => inner.clone().prop_map(|a| Printed(format!("- {}", a.within(PREFIX)), PREFIX, a.2.map(|a| -a))),
-            1 => inner.clone().prop_map(|a| Printed(format!("(long) (byte) {}", a.within(PREFIX)), PREFIX, a.2.map(|a| (a as i8).into()))),
+            1 => inner.clone().prop_map(|a| Printed(format!("- {}", a.parenthesized_for(PREFIX)), PREFIX, a.2.map(|a| -a))),
+            1 => inner.clone().prop_map(|a| Printed(format!("(long) (byte) {}", a.parenthesized_for(PREFIX)), PREFIX, a.2.map(|a| (a as i8).into()))),
             1 => (inner.clone(), inner.clone(), inner).prop_map(|(test, a, b)| {
-                let text = format!("{} < 25 ? {} : {}", test.within(COMPARISON + 1), a.0, b.0);
+                let text = format!("{} < 25 ? {} : {}", test.parenthesized_for(COMPARISON + 1), a.0, b.0);
                 Printed(text, TERNARY, test.2.and_then(|test| if test < 25 { a.2 } else { b.2 }))
             }),
         ]
@@ -65,10 +65,10 @@ proptest! {
     })]
 
     #[test]
-    fn an_expression_means_what_its_tree_does(Printed(text, _, value) in expression()) {
+    fn a_printed_expression_evaluates_like_its_tree(Printed(text, _, value) in expression()) {
         match value {
-            Some(value) => gives(&text, &value.to_string()),
-            None => drop(fails(&text, "arithmetic_exception")),
+            Some(value) => assert_eval(&text, &value.to_string()),
+            None => drop(assert_fails(&text, "arithmetic_exception")),
         }
     }
 }

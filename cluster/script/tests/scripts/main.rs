@@ -4,19 +4,19 @@ mod bounds;
 mod compared;
 mod documents;
 mod expressions;
+mod fuzz;
 mod generated;
 mod grammar;
 mod groovy;
 mod keys;
 mod methods;
 mod numbers;
-mod soup;
 mod statements;
 
-use pawl_script::{Input, Phase, Script, ScriptError, Verdict};
+use pawl_script::{Phase, Script, ScriptError, ScriptInput, UpdateAction};
 
-fn input<'a>(source: &'a str, params: &'a str) -> Input<'a> {
-    Input {
+fn input<'a>(source: &'a str, params: &'a str) -> ScriptInput<'a> {
+    ScriptInput {
         source: source.as_bytes(),
         params: params.as_bytes(),
         index: "ferries",
@@ -32,43 +32,43 @@ fn input<'a>(source: &'a str, params: &'a str) -> Input<'a> {
     }
 }
 
-fn run(script: &str, source: &str, params: &str) -> Result<Verdict, ScriptError> {
+fn run(script: &str, source: &str, params: &str) -> Result<UpdateAction, ScriptError> {
     Script::compile(script)?.run(&input(source, params), &mut 0)
 }
 
 /// The document that `script` makes of `source`.
 #[track_caller]
-fn updated(script: &str, source: &str, params: &str) -> String {
+fn updated_source(script: &str, source: &str, params: &str) -> String {
     match run(script, source, params) {
-        Ok(Verdict::Index(json)) => String::from_utf8(json).unwrap(),
+        Ok(UpdateAction::Index(json)) => String::from_utf8(json).unwrap(),
         other => panic!("{script}: {other:?}"),
     }
 }
 
 /// Checks that `script` leaves `json` in the variable `x`.
 #[track_caller]
-fn leaves(script: &str, json: &str) {
-    let document = updated(&format!("def x; {script}\nctx._source.x = x"), "{}", "");
+fn assert_x(script: &str, json: &str) {
+    let document = updated_source(&format!("def x; {script}\nctx._source.x = x"), "{}", "");
     assert_eq!(document, format!(r#"{{"x":{json}}}"#), "{script}");
 }
 
 #[track_caller]
-fn gives(expression: &str, json: &str) {
-    leaves(&format!("x = {expression}"), json);
+fn assert_eval(expression: &str, json: &str) {
+    assert_x(&format!("x = {expression}"), json);
 }
 
 /// Checks that `script` compiles and then fails with `class`.
 #[track_caller]
-fn fails(script: &str, class: &str) -> ScriptError {
+fn assert_fails(script: &str, class: &str) -> ScriptError {
     let error = run(script, "{}", "").expect_err(script);
     assert!(error.phase != Phase::Compile && error.class == class, "{script}: {error:?}");
     error
 }
 
-/// Checks that `script` does not compile, for a reason that mentions `words`.
+/// Checks that `script` does not compile, for a reason that mentions `expected_text`.
 #[track_caller]
-fn refused(script: &str, words: &str) {
+fn assert_rejected(script: &str, expected_text: &str) {
     let error = Script::compile(script).expect_err(script);
     assert_eq!(error.phase, Phase::Compile);
-    assert!(error.message.contains(words), "{script}: {error}");
+    assert!(error.message.contains(expected_text), "{script}: {error}");
 }

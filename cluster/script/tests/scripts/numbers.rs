@@ -1,16 +1,22 @@
 //! Java's numeric types, and the few places where Pawl departs from them.
 
-use crate::{fails, gives, leaves, run, updated};
+use crate::{assert_eval, assert_fails, assert_x, run, updated_source};
 
 #[test]
 fn operands_are_promoted_as_in_java() {
-    gives(
+    assert_eval(
         "[9 / 2, 9 / 2L, 9 / 2f, -9 % 2, (byte) 100 + (byte) 100, (char) 'a' + 1]",
         "[4,4,4.5,-1,200,98]",
     );
-    gives("[1 << 33, 1L << 33, 1 << 33L, -1 >>> 28, -1L >>> 60, ~5]", "[2,8589934592,2,15,15,-6]");
-    gives("[1 instanceof Long, 1L instanceof Long, 1f instanceof Double]", "[false,true,false]");
-    gives(
+    assert_eval(
+        "[1 << 33, 1L << 33, 1 << 33L, -1 >>> 28, -1L >>> 60, ~5]",
+        "[2,8589934592,2,15,15,-6]",
+    );
+    assert_eval(
+        "[1 instanceof Long, 1L instanceof Long, 1f instanceof Double]",
+        "[false,true,false]",
+    );
+    assert_eval(
         "[2 == 2L, [2].contains(2L), 0.1f == 0.1, 16777217 == 16777216f]",
         "[true,false,false,true]",
     );
@@ -19,13 +25,13 @@ fn operands_are_promoted_as_in_java() {
 #[test]
 fn a_float_has_its_own_precision_and_digits() {
     let script = "ctx._source.pence = (int) (Float.parseFloat(ctx._source.fare) * 100)";
-    assert_eq!(updated(script, r#"{"fare":"8.20"}"#, ""), r#"{"fare":"8.20","pence":820}"#);
-    gives("(int) (Double.parseDouble('8.20') * 100)", "819");
-    gives(
+    assert_eq!(updated_source(script, r#"{"fare":"8.20"}"#, ""), r#"{"fare":"8.20","pence":820}"#);
+    assert_eval("(int) (Double.parseDouble('8.20') * 100)", "819");
+    assert_eval(
         "[0.1f + 0.2f, 0.1f + 0.0, 1f / 3, 1e10f, '' + 1.1f]",
         r#"[0.3,0.10000000149011612,0.33333334,1.0E10,"1.1"]"#,
     );
-    gives(
+    assert_eval(
         "[Double.MIN_VALUE, Float.MIN_VALUE, 0.001, 1200.0, -0.0]",
         "[4.9E-324,1.4E-45,0.001,1200.0,-0.0]",
     );
@@ -33,56 +39,59 @@ fn a_float_has_its_own_precision_and_digits() {
 
 #[test]
 fn variables_arrays_parameters_and_results_convert() {
-    leaves("double d = 3; long l = 1; x = [d / 2, l << 40]", "[1.5,1099511627776]");
-    leaves("double[] a = new double[2]; a[1] = 9; x = [a[1] / 2, a]", "[4.5,[0.0,9.0]]");
-    leaves(
+    assert_x("double d = 3; long l = 1; x = [d / 2, l << 40]", "[1.5,1099511627776]");
+    assert_x("double[] a = new double[2]; a[1] = 9; x = [a[1] / 2, a]", "[4.5,[0.0,9.0]]");
+    assert_x(
         "def a = new float[] {1}; a[0] /= 3; x = [a, a instanceof List]",
         "[[0.33333334],false]",
     );
-    leaves(
+    assert_x(
         "double third(double n) { n / 3 } float one() { 1 } x = [third(6), one() / 4]",
         "[2.0,0.25]",
     );
-    gives(
+    assert_eval(
         "[new byte[] {1, 2}, [1].stream().mapToDouble(n -> n).max().orElse(0)]",
         r#"["AQI=",1.0]"#,
     );
-    fails("def a = new int[1]; a[0] = 'one'", "class_cast_exception");
+    assert_fails("def a = new int[1]; a[0] = 'one'", "class_cast_exception");
 }
 
 #[test]
 fn a_conditional_promotes_unless_a_type_is_expected() {
-    leaves("int n = 3; x = [(n > 0 ? n : 0.0) / 2, n > 0 ? n : 0.0]", "[1.5,3]");
-    leaves("def n = 3; x = (n > 0 ? n : 0.0) / 2", "1");
+    assert_x("int n = 3; x = [(n > 0 ? n : 0.0) / 2, n > 0 ? n : 0.0]", "[1.5,3]");
+    assert_x("def n = 3; x = (n > 0 ? n : 0.0) / 2", "1");
 }
 
 #[test]
 fn a_char_is_a_number() {
-    leaves(
+    assert_x(
         "char c = 'b'.charAt(0); c++; x = [c - (char) 'a', c + 'd', c == 'c', c]",
         r#"[2,"cd",true,"c"]"#,
     );
-    leaves("def c = (char) 'a'; x = c == 'a'", "false");
-    gives("(int) '🚢'.charAt(1)", "56994");
-    fails("'' + '🚢'.charAt(1)", "illegal_argument_exception");
+    assert_x("def c = (char) 'a'; x = c == 'a'", "false");
+    assert_eval("(int) '🚢'.charAt(1)", "56994");
+    assert_fails("'' + '🚢'.charAt(1)", "illegal_argument_exception");
 }
 
 #[test]
-fn max_min_and_abs_give_a_double_that_is_stored_whole() {
+fn max_min_and_abs_return_a_double_that_is_stored_as_an_integer() {
     let script = "def s = ctx._source; s.off = Math.abs(s.seen - s.due) / s.due";
-    assert_eq!(updated(script, r#"{"seen":3,"due":4}"#, ""), r#"{"seen":3,"due":4,"off":0.25}"#);
-    gives(
+    assert_eq!(
+        updated_source(script, r#"{"seen":3,"due":4}"#, ""),
+        r#"{"seen":3,"due":4,"off":0.25}"#
+    );
+    assert_eval(
         "[Math.max(1, 3), Math.min(1, 3) / 2, Math.abs(-3) + 1, '' + Math.max(1, 3)]",
         r#"[3,0.5,4.0,"3.0"]"#,
     );
-    gives("[Math.max(9007199254740993L, 0), Math.max(1, 3.0)]", "[9007199254740993,3.0]");
-    leaves("double d = Math.max(1, 3); x = [d, (double) Math.abs(2)]", "[3.0,2.0]");
-    gives("'abc'.substring(0, Math.min(2, 3))", r#""ab""#);
+    assert_eval("[Math.max(9007199254740993L, 0), Math.max(1, 3.0)]", "[9007199254740993,3.0]");
+    assert_x("double d = Math.max(1, 3); x = [d, (double) Math.abs(2)]", "[3.0,2.0]");
+    assert_eval("'abc'.substring(0, Math.min(2, 3))", r#""ab""#);
 }
 
 #[test]
 fn an_integer_never_wraps() {
-    gives(
+    assert_eval(
         "[Integer.MAX_VALUE + 1, (int) (Integer.MAX_VALUE + 1), Long.MIN_VALUE % -1]",
         "[2147483648,-2147483648,0]",
     );
@@ -95,29 +104,29 @@ fn an_integer_never_wraps() {
         "-Long.MIN_VALUE",
         "Math.round(1e19)",
     ] {
-        assert!(fails(script, "arithmetic_exception").message.contains("overflow"));
+        assert!(assert_fails(script, "arithmetic_exception").message.contains("overflow"));
     }
-    fails("Integer.parseInt('3000000000')", "number_format_exception");
+    assert_fails("Integer.parseInt('3000000000')", "number_format_exception");
 }
 
 #[test]
 fn a_compound_assignment_keeps_the_type_unless_it_would_drop_a_fraction() {
-    leaves("x = 4; x += 0.5", "4.5");
-    leaves("x = 4; x *= 1.5", "6");
-    leaves("x = 1.5f; x += 0.1", "1.6");
-    leaves("long n = 4; n *= 1.5; x = n", "6");
-    fails("long n = 4; n += 0.5", "class_cast_exception");
+    assert_x("x = 4; x += 0.5", "4.5");
+    assert_x("x = 4; x *= 1.5", "6");
+    assert_x("x = 1.5f; x += 0.1", "1.6");
+    assert_x("long n = 4; n *= 1.5; x = n", "6");
+    assert_fails("long n = 4; n += 0.5", "class_cast_exception");
     assert!(run("long n = 0.5", "{}", "").unwrap_err().message.contains("expected [long]"));
 }
 
 #[test]
 fn only_integers_cannot_be_divided_by_zero() {
     for quotient in ["3 / 0", "3L % 0", "Math.floorMod(3, 0)"] {
-        fails(quotient, "arithmetic_exception");
+        assert_fails(quotient, "arithmetic_exception");
     }
-    gives("[3.5 / 0 > 1e300, Double.isNaN(0.0 / 0)]", "[true,true]");
+    assert_eval("[3.5 / 0 > 1e300, Double.isNaN(0.0 / 0)]", "[true,true]");
     assert!(
-        fails("ctx._source.mean = 3.5 / 0", "illegal_argument_exception")
+        assert_fails("ctx._source.mean = 3.5 / 0", "illegal_argument_exception")
             .message
             .contains("Infinity")
     );
@@ -134,17 +143,21 @@ fn decimal_format_rounds_the_exact_value_half_to_even() {
         ("0.0%", "0.256", "25.6%"),
         ("000;(000)", "-7", "(007)"),
     ] {
-        gives(&format!("new DecimalFormat('{pattern}').format({number})"), &format!("{text:?}"));
+        assert_eval(
+            &format!("new DecimalFormat('{pattern}').format({number})"),
+            &format!("{text:?}"),
+        );
     }
     for pattern in ["0.0E0", "¤0", "0#", "0.0.0", "0x0", ""] {
-        let error = fails(&format!("new DecimalFormat('{pattern}')"), "illegal_argument_exception");
+        let error =
+            assert_fails(&format!("new DecimalFormat('{pattern}')"), "illegal_argument_exception");
         assert!(error.message.contains("number pattern"));
     }
 }
 
 #[test]
 fn a_big_decimal_has_javas_scale_and_a_limit() {
-    gives(
+    assert_eval(
         "[new BigDecimal('1200').stripTrailingZeros(), BigDecimal.valueOf(5), BigDecimal.TEN.pow(30).precision()]",
         "[1.2E+3,5.0,31]",
     );
@@ -154,6 +167,6 @@ fn a_big_decimal_has_javas_scale_and_a_limit() {
         "BigDecimal.ONE.setScale(Long.MIN_VALUE)",
         "def d = new BigDecimal('99'); while (true) { d = d.multiply(d) }",
     ] {
-        fails(script, "arithmetic_exception");
+        assert_fails(script, "arithmetic_exception");
     }
 }

@@ -4,33 +4,33 @@ use tantivy::DocId;
 use tantivy::columnar::column_index::Set;
 use tantivy::columnar::{self, Cardinality, ColumnIndex};
 
-use super::merge::Key;
+use super::merge::BucketKey;
 use crate::index::Column;
-use crate::limits::VALUE_BYTES;
-use crate::mapping::Kind;
+use crate::limits::MAX_VALUE_BYTES;
+use crate::mapping::FieldKind;
 use crate::{Result, scalar};
 
 /// How often a value counts that a document has several times: once in a bucket, each time in a sum.
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Repeats {
-    Once,
-    Each,
+pub(super) enum Duplicates {
+    Skip,
+    Keep,
 }
 
 /// Visits the codes or ordinals of each document in rising order, with the document's place in
 /// `docs`. One that has none is visited once with none, if `with_missing`.
-pub(super) fn values(
+pub(super) fn for_each_value(
     column: &Column,
     docs: &[DocId],
     with_missing: bool,
-    repeats: Repeats,
+    duplicates: Duplicates,
     mut visit: impl FnMut(usize, Option<i64>) -> Result<()>,
 ) -> Result<()> {
-    fn of<T: Ord + Copy + Default + std::fmt::Debug + Send + Sync + 'static>(
+    fn visit_column<T: Ord + Copy + Default + std::fmt::Debug + Send + Sync + 'static>(
         column: &columnar::Column<T>,
         docs: &[DocId],
         with_missing: bool,
-        repeats: Repeats,
+        duplicates: Duplicates,
         mut visit: impl FnMut(usize, Option<T>) -> Result<()>,
     ) -> Result<()> {
         let mut values = vec![T::default(); docs.len()];
@@ -57,7 +57,7 @@ pub(super) fn values(
             values.clear();
             values.extend(column.values_for_doc(*doc));
             values.sort_unstable();
-            if repeats == Repeats::Once {
+            if duplicates == Duplicates::Skip {
                 values.dedup();
             }
             values.iter().try_for_each(|value| visit(at, Some(*value)))?;
@@ -68,21 +68,23 @@ pub(super) fn values(
         Ok(())
     }
     match column {
-        Column::Codes(codes) => of(codes, docs, with_missing, repeats, visit),
-        Column::Terms(terms) => of(terms.ords(), docs, with_missing, repeats, |at, ord| {
-            visit(at, ord.map(u64::cast_signed))
-        }),
+        Column::Numeric(codes) => visit_column(codes, docs, with_missing, duplicates, visit),
+        Column::Terms(terms) => {
+            visit_column(terms.ords(), docs, with_missing, duplicates, |at, ord| {
+                visit(at, ord.map(u64::cast_signed))
+            })
+        }
         Column::Empty if with_missing => (0..docs.len()).try_for_each(|at| visit(at, None)),
         Column::Empty => Ok(()),
     }
 }
 
 /// Visits the values of some codes or ordinals, which are in rising order.
-pub(super) fn keys(
+pub(super) fn for_each_key(
     column: &Column,
-    kind: &Kind,
+    kind: &FieldKind,
     codes: impl Iterator<Item = i64>,
-    mut visit: impl FnMut(Key<'_>),
+    mut visit: impl FnMut(BucketKey<'_>),
 ) -> Result<()> {
     match (column, kind) {
         (Column::Terms(terms), _) => {
@@ -90,14 +92,14 @@ pub(super) fn keys(
             let mut bytes = 0;
             terms.dictionary().sorted_ords_to_term_cb(&ords, |term| {
                 bytes += term.len();
-                if bytes <= VALUE_BYTES {
-                    visit(Key::Term(term));
+                if bytes <= MAX_VALUE_BYTES {
+                    visit(BucketKey::Term(term));
                 }
             })?;
-            scalar::check_bytes(bytes, "keys of the buckets")?;
+            scalar::check_size_limit(bytes, "keys of the buckets")?;
         }
-        (_, Kind::Number(numeric)) => {
-            codes.for_each(|code| visit(Key::Value(numeric.decode(code))));
+        (_, FieldKind::Number(numeric)) => {
+            codes.for_each(|code| visit(BucketKey::Value(numeric.decode(code))));
         }
         _ => {}
     }

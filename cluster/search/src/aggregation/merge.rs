@@ -2,62 +2,66 @@
 
 use std::cmp::Ordering;
 
-use pawl_proto::{Bucket, Partial, Scalar};
+use pawl_proto::{Bucket, PartialAggregation, Scalar};
 
-use super::{Aggregations, Metric, OrderBy, Terms};
+use super::{Aggregations, Metric, OrderBy, TermsAggregation};
 use crate::scalar;
 
 /// The result of no documents.
-pub(super) const NOTHING: Partial = Partial {
+pub(super) const EMPTY_PARTIAL: PartialAggregation = PartialAggregation {
     count: 0,
     sum: 0.0,
     min: f64::INFINITY,
     max: f64::NEG_INFINITY,
     buckets: Vec::new(),
-    other: 0,
+    other_doc_count: 0,
     error: 0,
 };
 
 /// The key of a bucket. A term is copied only if its bucket is a new one.
-pub(super) enum Key<'a> {
+pub(super) enum BucketKey<'a> {
     Term(&'a [u8]),
     Value(Scalar),
 }
 
 /// Adds buckets to sums that are in the order of their keys. As a rule the buckets come in that
 /// order too, and most of their keys are known.
-pub(super) struct Adder<'a> {
-    sums: &'a mut Vec<Bucket>,
-    at: usize,
-    new: Vec<Bucket>,
+pub(super) struct BucketMerger<'a> {
+    merged: &'a mut Vec<Bucket>,
+    cursor: usize,
+    new_buckets: Vec<Bucket>,
 }
 
 /// Adds the results of some aggregations on other documents.
-pub(super) fn merge(sums: &mut Vec<Partial>, parts: Vec<Partial>) {
-    sums.resize(sums.len().max(parts.len()), NOTHING);
-    sums.iter_mut().zip(parts).for_each(|(sum, part)| add(sum, part));
+pub(super) fn merge(merged: &mut Vec<PartialAggregation>, partials: Vec<PartialAggregation>) {
+    merged.resize(merged.len().max(partials.len()), EMPTY_PARTIAL);
+    merged.iter_mut().zip(partials).for_each(|(target, partial)| merge_one(target, partial));
 }
 
 /// The same for one aggregation.
-pub(super) fn add(sum: &mut Partial, part: Partial) {
-    (sum.count, sum.sum, sum.other) =
-        (sum.count + part.count, sum.sum + part.sum, sum.other + part.other);
-    (sum.min, sum.max) = (sum.min.min(part.min), sum.max.max(part.max));
-    sum.error = if sum.error < 0 || part.error < 0 { -1 } else { sum.error + part.error };
-    let mut adder = Adder::new(sum);
-    for Bucket { key, count, inner } in part.buckets {
-        adder.add(Key::Value(key), count, inner);
+pub(super) fn merge_one(target: &mut PartialAggregation, partial: PartialAggregation) {
+    (target.count, target.sum, target.other_doc_count) = (
+        target.count + partial.count,
+        target.sum + partial.sum,
+        target.other_doc_count + partial.other_doc_count,
+    );
+    (target.min, target.max) = (target.min.min(partial.min), target.max.max(partial.max));
+    target.error =
+        if target.error < 0 || partial.error < 0 { -1 } else { target.error + partial.error };
+    let mut merger = BucketMerger::new(target);
+    for Bucket { key, count, sub_aggregations } in partial.buckets {
+        merger.add(BucketKey::Value(key), count, sub_aggregations);
     }
-    adder.finish();
+    merger.finish();
 }
 
-impl Key<'_> {
+impl BucketKey<'_> {
     /// Where `value` lies as seen from this key.
-    pub fn locate(&self, value: &Scalar) -> Ordering {
+    pub fn compare_from(&self, value: &Scalar) -> Ordering {
         match (self, scalar::as_bytes(value)) {
             (Self::Term(term), Some(bytes)) => bytes.cmp(term),
             (Self::Term(term), None) => scalar::compare(value, &scalar::bytes(term)),
-            (Self::Value(own), _) => scalar::compare(value, own),
+            (Self::Value(key), _) => scalar::compare(value, key),
         }
     }
 
@@ -69,51 +73,60 @@ impl Key<'_> {
     }
 }
 
-impl<'a> Adder<'a> {
-    pub fn new(sum: &'a mut Partial) -> Self {
-        Self { sums: &mut sum.buckets, at: 0, new: Vec::new() }
+impl<'a> BucketMerger<'a> {
+    pub fn new(target: &'a mut PartialAggregation) -> Self {
+        Self { merged: &mut target.buckets, cursor: 0, new_buckets: Vec::new() }
     }
 
-    pub fn add(&mut self, key: Key<'_>, count: u64, inner: Vec<Partial>) {
-        while let Some(sum) = self.sums.get_mut(self.at) {
-            let order = key.locate(&sum.key);
+    pub fn add(
+        &mut self,
+        key: BucketKey<'_>,
+        count: u64,
+        sub_aggregations: Vec<PartialAggregation>,
+    ) {
+        while let Some(target) = self.merged.get_mut(self.cursor) {
+            let order = key.compare_from(&target.key);
             if order.is_gt() {
                 break;
             }
-            self.at += 1;
+            self.cursor += 1;
             if order.is_eq() {
-                return add_to_bucket(sum, count, inner);
+                return add_to_bucket(target, count, sub_aggregations);
             }
         }
-        self.new.push(Bucket { key: key.into_scalar(), count, inner });
+        self.new_buckets.push(Bucket { key: key.into_scalar(), count, sub_aggregations });
     }
 
     /// Puts the new buckets in their places. One that came out of order may not be new after all.
     pub fn finish(mut self) {
-        if self.new.is_empty() {
+        if self.new_buckets.is_empty() {
             return;
         }
-        self.sums.append(&mut self.new);
-        self.sums.sort_by(by_key);
-        self.sums.dedup_by(|later, earlier| {
+        self.merged.append(&mut self.new_buckets);
+        self.merged.sort_by(by_key);
+        self.merged.dedup_by(|later, earlier| {
             let is_same = by_key(later, earlier).is_eq();
             if is_same {
-                add_to_bucket(earlier, later.count, std::mem::take(&mut later.inner));
+                add_to_bucket(earlier, later.count, std::mem::take(&mut later.sub_aggregations));
             }
             is_same
         });
     }
 }
 
-fn add_to_bucket(sum: &mut Bucket, count: u64, inner: Vec<Partial>) {
-    sum.count += count;
-    if !inner.is_empty() {
-        merge(&mut sum.inner, inner);
+fn add_to_bucket(target: &mut Bucket, count: u64, sub_aggregations: Vec<PartialAggregation>) {
+    target.count += count;
+    if !sub_aggregations.is_empty() {
+        merge(&mut target.sub_aggregations, sub_aggregations);
     }
 }
 
-pub(super) fn count_buckets(partials: &[Partial]) -> usize {
-    partials.iter().flat_map(|it| &it.buckets).map(|bucket| 1 + count_buckets(&bucket.inner)).sum()
+pub(super) fn count_buckets(partials: &[PartialAggregation]) -> usize {
+    partials
+        .iter()
+        .flat_map(|it| &it.buckets)
+        .map(|bucket| 1 + count_buckets(&bucket.sub_aggregations))
+        .sum()
 }
 
 fn by_key(one: &Bucket, other: &Bucket) -> Ordering {
@@ -122,7 +135,7 @@ fn by_key(one: &Bucket, other: &Bucket) -> Ordering {
 
 impl Metric {
     /// There is none for no values, but a sum.
-    pub(super) fn value(self, partial: &Partial) -> Option<f64> {
+    pub(super) fn value(self, partial: &PartialAggregation) -> Option<f64> {
         let value = match self {
             Self::Sum => return Some(partial.sum),
             Self::Min => partial.min,
@@ -133,12 +146,13 @@ impl Metric {
     }
 }
 
-impl Terms {
+impl TermsAggregation {
     /// Leaves the best `size` buckets, in their order.
-    pub(super) fn keep_best(&self, partial: &mut Partial, size: usize) {
+    pub(super) fn keep_top(&self, partial: &mut PartialAggregation, size: usize) {
         if partial.buckets.len() > size {
             partial.buckets.select_nth_unstable_by(size, |one, other| self.compare(one, other));
-            partial.other += partial.buckets.drain(size..).map(|bucket| bucket.count).sum::<u64>();
+            partial.other_doc_count +=
+                partial.buckets.drain(size..).map(|bucket| bucket.count).sum::<u64>();
         }
         partial.buckets.sort_by(|one, other| self.compare(one, other));
     }
@@ -149,9 +163,10 @@ impl Terms {
             match by {
                 OrderBy::Count => directed(one.count.cmp(&other.count)),
                 OrderBy::Key => directed(by_key(one, other)),
-                OrderBy::Metric(metric, place) => {
+                OrderBy::Metric(metric, index) => {
                     let value = |it: &Bucket| {
-                        let partial = it.inner.get(place).unwrap_or(const { &NOTHING });
+                        let partial =
+                            it.sub_aggregations.get(index).unwrap_or(const { &EMPTY_PARTIAL });
                         // An empty minimum or maximum sorts as the infinity that it starts from.
                         let empty = [(Metric::Min, partial.min), (Metric::Max, partial.max)];
                         metric
@@ -171,11 +186,11 @@ impl Terms {
 
 impl Aggregations {
     /// Cuts one lane's results down to what it sends, and notes how much that may hide.
-    pub(super) fn cut_for_sending(&self, partials: &mut [Partial]) {
+    pub(super) fn truncate_to_shard_size(&self, partials: &mut [PartialAggregation]) {
         for (aggregation, partial) in self.0.iter().zip(partials) {
             let Some(terms) = aggregation.terms() else { continue };
-            if partial.buckets.len() > terms.lane_size {
-                terms.keep_best(partial, terms.lane_size);
+            if partial.buckets.len() > terms.shard_size {
+                terms.keep_top(partial, terms.shard_size);
                 partial.error = match terms.order[0] {
                     (OrderBy::Count, true) => {
                         partial.buckets.last().map_or(0, |it| it.count.cast_signed())
@@ -185,7 +200,9 @@ impl Aggregations {
                 };
                 partial.buckets.sort_by(by_key);
             }
-            partial.buckets.iter_mut().for_each(|it| terms.inner.cut_for_sending(&mut it.inner));
+            partial.buckets.iter_mut().for_each(|it| {
+                terms.sub_aggregations.truncate_to_shard_size(&mut it.sub_aggregations)
+            });
         }
     }
 }

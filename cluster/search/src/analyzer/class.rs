@@ -30,12 +30,12 @@ pub(super) const SKIN_TONE: Class = 1 << 11;
 /// Half of a flag.
 pub(super) const REGIONAL_INDICATOR: Class = 1 << 12;
 /// The base of a keycap emoji.
-pub(super) const KEY: Class = 1 << 13;
+pub(super) const KEYCAP_BASE: Class = 1 << 13;
 /// Java's `Character.isLetter`.
 pub(super) const JAVA_LETTER: Class = 1 << 14;
 
 /// The standard tokenizer is built from this version of Unicode, and drops newer characters.
-const KNOWN: &str = r"\p{Age:12.1}";
+const ASSIGNED_CHARS: &str = r"\p{Age:12.1}";
 
 /// What is subtracted from a property was added to it after Unicode 12.1.
 const WORD_PROPERTIES: &[(Class, &str)] = &[
@@ -50,7 +50,7 @@ const WORD_PROPERTIES: &[(Class, &str)] = &[
     (IDEOGRAPH, r"\p{Han}\p{Hiragana}--\x{16FE2}\x{16FE3}"),
     (SKIN_TONE, r"\p{Emoji_Modifier}"),
     (REGIONAL_INDICATOR, r"\p{WB:Regional_Indicator}"),
-    (KEY, "0-9#*"),
+    (KEYCAP_BASE, "0-9#*"),
 ];
 
 /// The class of every code point in planes 0 to 3, and so of every letter.
@@ -60,16 +60,16 @@ static CLASSES: LazyLock<Box<[Class]>> = LazyLock::new(|| {
         classes.iter_mut().take(range.end() + 1).skip(*range.start()).for_each(|it| *it |= class);
     };
     for (class, set) in WORD_PROPERTIES {
-        ranges(&format!("[[{set}]&&{KNOWN}]")).for_each(|range| add(*class, range));
+        ranges(&format!("[[{set}]&&{ASSIGNED_CHARS}]")).for_each(|range| add(*class, range));
     }
     // This property has room for future emoji.
     let emoji = r"[\p{Extended_Pictographic}\x{1FB00}-\x{1FBFF}]";
     ranges(emoji).for_each(|range| add(EMOJI, range));
     ranges(r"\p{L}").for_each(|range| add(JAVA_LETTER, range));
-    ranges(&format!(r"[{KNOWN}&&\x00-\x{{1FFFF}}]"))
+    ranges(&format!(r"[{ASSIGNED_CHARS}&&\x00-\x{{1FFFF}}]"))
         .flatten()
-        .filter(|point| break_property(*point as u32) == BreakClass::ComplexContext)
-        .for_each(|point| add(SOUTHEAST_ASIAN, point..=point));
+        .filter(|code_point| break_property(*code_point as u32) == BreakClass::ComplexContext)
+        .for_each(|code_point| add(SOUTHEAST_ASIAN, code_point..=code_point));
     classes.into()
 });
 
@@ -85,14 +85,14 @@ fn ranges(class: &str) -> impl Iterator<Item = RangeInclusive<usize>> + use<> {
 
 /// Looks up the classes of characters.
 #[derive(Clone, Copy)]
-pub(super) struct Classes(&'static [Class]);
+pub(super) struct ClassTable(&'static [Class]);
 
-impl Classes {
+impl ClassTable {
     pub fn new() -> Self {
         Self(&CLASSES)
     }
 
-    pub fn of(self, char: char) -> Class {
+    pub fn class_of(self, char: char) -> Class {
         match (self.0.get(char as usize), char) {
             (Some(class), _) => *class,
             // Tags and variation selectors.

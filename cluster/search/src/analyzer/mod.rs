@@ -5,8 +5,8 @@ mod standard;
 #[cfg(test)]
 mod tests;
 
-use self::class::{Classes, JAVA_LETTER};
-use crate::limits::{KEYWORD_BYTES, WORD_CHARS};
+use self::class::{ClassTable, JAVA_LETTER};
+use crate::limits::{MAX_KEYWORD_BYTES, MAX_TOKEN_CHARS};
 
 /// The built-in analyzers of Elasticsearch that Pawl has.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -33,55 +33,55 @@ impl Analyzer {
         matches!(self, Self::Standard | Self::Simple)
     }
 
-    /// Gives `found` each word in turn.
-    pub fn split(self, text: &str, mut found: impl FnMut(&str)) {
+    /// Gives `emit` each word in turn.
+    pub fn tokenize(self, text: &str, mut emit: impl FnMut(&str)) {
         let mut lower = String::new();
-        let lowercased = |word: &str| {
-            if word.bytes().all(|it| it.is_ascii() && !it.is_ascii_uppercase()) {
-                return found(word);
+        let lowercased = |token: &str| {
+            if token.bytes().all(|it| it.is_ascii() && !it.is_ascii_uppercase()) {
+                return emit(token);
             }
             lower.clear();
-            lower.extend(word.chars().map(lowercase));
-            found(&lower);
+            lower.extend(token.chars().map(lowercase));
+            emit(&lower);
         };
         match self {
-            Self::Standard => standard::split(text, lowercased),
+            Self::Standard => standard::tokenize(text, lowercased),
             Self::Simple => {
-                let classes = Classes::new();
-                split_at(text, |it| classes.of(it) & JAVA_LETTER == 0, lowercased);
+                let classes = ClassTable::new();
+                tokenize_by(text, |it| classes.class_of(it) & JAVA_LETTER == 0, lowercased);
             }
-            Self::Whitespace => split_at(text, is_java_whitespace, found),
-            Self::Keyword => found(&text[..text.floor_char_boundary(KEYWORD_BYTES)]),
+            Self::Whitespace => tokenize_by(text, is_java_whitespace, emit),
+            Self::Keyword => emit(&text[..text.floor_char_boundary(MAX_KEYWORD_BYTES)]),
         }
     }
 }
 
-/// A word also ends with the character that gives it `WORD_CHARS` UTF-16 units.
-fn split_at(text: &str, is_separator: impl Fn(char) -> bool, mut found: impl FnMut(&str)) {
-    for word in text.split(is_separator).filter(|word| !word.is_empty()) {
-        if word.len() <= WORD_CHARS {
-            found(word);
+/// A word also ends with the character that gives it `MAX_TOKEN_CHARS` UTF-16 units.
+fn tokenize_by(text: &str, is_separator: impl Fn(char) -> bool, mut emit: impl FnMut(&str)) {
+    for token in text.split(is_separator).filter(|token| !token.is_empty()) {
+        if token.len() <= MAX_TOKEN_CHARS {
+            emit(token);
             continue;
         }
         let mut units = 0;
         let is_last = |char: char| {
-            units = if units >= WORD_CHARS { 0 } else { units } + char.len_utf16();
-            units >= WORD_CHARS
+            units = if units >= MAX_TOKEN_CHARS { 0 } else { units } + char.len_utf16();
+            units >= MAX_TOKEN_CHARS
         };
-        word.split_inclusive(is_last).for_each(&mut found);
+        token.split_inclusive(is_last).for_each(&mut emit);
     }
 }
 
 /// One character for one, whatever stands around it, as in Lucene.
-pub(crate) fn lowercase(letter: char) -> char {
-    letter.to_lowercase().next().unwrap_or(letter)
+pub(crate) fn lowercase(ch: char) -> char {
+    ch.to_lowercase().next().unwrap_or(ch)
 }
 
 /// Java does not split at a space that forbids a line break.
-fn is_java_whitespace(letter: char) -> bool {
-    match letter {
+fn is_java_whitespace(ch: char) -> bool {
+    match ch {
         '\u{85}' | '\u{a0}' | '\u{2007}' | '\u{202f}' => false,
         '\u{1c}'..='\u{1f}' => true,
-        _ => letter.is_whitespace(),
+        _ => ch.is_whitespace(),
     }
 }

@@ -2,10 +2,10 @@
 //!
 //! It follows the word boundaries of Unicode's UAX #29, and also keeps emoji sequences and runs of
 //! Southeast Asian scripts together. At each position the longest match of any rule is a token. If
-//! there is none, one character is skipped. A match looks at most `WORD_CHARS` UTF-16 units ahead.
+//! there is none, one character is skipped. A match looks at most `MAX_TOKEN_CHARS` UTF-16 units ahead.
 
 use super::class::*;
-use crate::limits::WORD_CHARS;
+use crate::limits::MAX_TOKEN_CHARS;
 
 const JOINER: char = '\u{200D}';
 const TEXT_SELECTOR: char = '\u{FE0E}';
@@ -15,43 +15,44 @@ const CANCEL_TAG: char = '\u{E007F}';
 
 const STARTS_WORD: Class = LETTER | NUMBER | KATAKANA;
 const STARTS_OTHER: Class =
-    IDEOGRAPH | SOUTHEAST_ASIAN | EMOJI | SKIN_TONE | REGIONAL_INDICATOR | KEY;
+    IDEOGRAPH | SOUTHEAST_ASIAN | EMOJI | SKIN_TONE | REGIONAL_INDICATOR | KEYCAP_BASE;
 
-pub(super) fn split(text: &str, mut found: impl FnMut(&str)) {
-    let classes = Classes::new();
-    let (mut connectors, mut joiners) = (Prefix::default(), Prefix::default());
+pub(super) fn tokenize(text: &str, mut emit: impl FnMut(&str)) {
+    let classes = ClassTable::new();
+    let (mut connectors, mut joiners) = (PrefixRun::default(), PrefixRun::default());
     let mut rest = text;
     while let Some(first) = rest.chars().next() {
-        let class = classes.of(first);
+        let class = classes.class_of(first);
         if class == 0 {
             rest = &rest[first.len_utf8()..];
             continue;
         }
-        let mut length = plain_word(rest).unwrap_or(0);
+        let mut length = ascii_word_len(rest).unwrap_or(0);
         if length == 0 {
-            let is_connector = |char| classes.of(char) & (CONNECTOR | EXTEND) != 0;
+            let is_connector = |char| classes.class_of(char) & (CONNECTOR | EXTEND) != 0;
             let starts_word = class & STARTS_WORD != 0
                 || class & CONNECTOR != 0
-                    && connectors.leads_to(rest, is_connector, STARTS_WORD, classes);
+                    && connectors.is_followed_by(rest, is_connector, STARTS_WORD, classes);
             if starts_word {
-                length = longest(rest, Word::Start, classes);
+                length = longest_match(rest, WordState::Start, classes);
             }
             let starts_other = class & STARTS_OTHER != 0
-                || first == JOINER && joiners.leads_to(rest, |it| it == JOINER, EMOJI, classes);
+                || first == JOINER
+                    && joiners.is_followed_by(rest, |it| it == JOINER, EMOJI, classes);
             if starts_other {
-                length = length.max(longest(rest, Other::Start, classes));
+                length = length.max(longest_match(rest, OtherState::Start, classes));
             }
         }
         if length > 0 {
-            found(&rest[..length]);
+            emit(&rest[..length]);
         }
         rest = &rest[length.max(first.len_utf8())..];
     }
 }
 
 /// The common case: ASCII letters and digits that nothing after them can extend. Returns their length.
-fn plain_word(text: &str) -> Option<usize> {
-    let length = text.bytes().take(WORD_CHARS).take_while(u8::is_ascii_alphanumeric).count();
+fn ascii_word_len(text: &str) -> Option<usize> {
+    let length = text.bytes().take(MAX_TOKEN_CHARS).take_while(u8::is_ascii_alphanumeric).count();
     let is_complete = match &text.as_bytes()[length..] {
         [b'.' | b',' | b':' | b';' | b'\'', after @ ..] => matches!(after, [] | [b' ', ..]),
         [next, ..] => next.is_ascii() && *next != b'_',
@@ -63,34 +64,34 @@ fn plain_word(text: &str) -> Option<usize> {
 /// A run of characters that belong to a token only if the right character follows. Remembering its
 /// end keeps the time for a long run linear.
 #[derive(Default)]
-struct Prefix {
+struct PrefixRun {
     /// The bytes of text after the run that was last measured.
     bytes_after: Option<usize>,
     /// A token can start where at most this many bytes are left.
     max_bytes_left: usize,
 }
 
-impl Prefix {
-    /// Whether the run at the start of `text` is followed closely enough by a `wanted` character.
-    fn leads_to(
+impl PrefixRun {
+    /// Whether the run at the start of `text` is followed closely enough by a `expected` character.
+    fn is_followed_by(
         &mut self,
         text: &str,
-        is_of_run: impl Fn(char) -> bool,
-        wanted: Class,
-        classes: Classes,
+        is_in_run: impl Fn(char) -> bool,
+        expected: Class,
+        classes: ClassTable,
     ) -> bool {
         if self.bytes_after.is_none_or(|after| text.len() <= after) {
-            let after = text.trim_start_matches(is_of_run);
-            let next = after.chars().next().filter(|next| classes.of(*next) & wanted != 0);
+            let after = text.trim_start_matches(is_in_run);
+            let next = after.chars().next().filter(|next| classes.class_of(*next) & expected != 0);
             self.bytes_after = Some(after.len());
             self.max_bytes_left = next.map_or(0, |next| {
                 let run = text[..text.len() - after.len()].chars().rev();
                 let mut units = next.len_utf16();
-                let within_reach = run.take_while(|char| {
+                let within_limit = run.take_while(|char| {
                     units += char.len_utf16();
-                    units <= WORD_CHARS
+                    units <= MAX_TOKEN_CHARS
                 });
-                after.len() + within_reach.map(char::len_utf8).sum::<usize>()
+                after.len() + within_limit.map(char::len_utf8).sum::<usize>()
             });
         }
         text.len() <= self.max_bytes_left
@@ -98,19 +99,19 @@ impl Prefix {
 }
 
 /// A state of a finite automaton.
-trait State: Copy {
+trait AutomatonState: Copy {
     fn next(self, char: char, class: Class) -> Option<Self>;
     /// Whether a token may end here.
     fn is_final(self) -> bool;
 }
 
 /// The bytes in the longest match at the start of `text`, or 0.
-fn longest(text: &str, mut state: impl State, classes: Classes) -> usize {
+fn longest_match(text: &str, mut state: impl AutomatonState, classes: ClassTable) -> usize {
     let (mut length, mut units) = (0, 0);
     for (at, char) in text.char_indices() {
         units += char.len_utf16();
-        match state.next(char, classes.of(char)) {
-            Some(next) if units <= WORD_CHARS => state = next,
+        match state.next(char, classes.class_of(char)) {
+            Some(next) if units <= MAX_TOKEN_CHARS => state = next,
             _ => break,
         }
         if state.is_final() {
@@ -122,7 +123,7 @@ fn longest(text: &str, mut state: impl State, classes: Classes) -> usize {
 
 /// Words and numbers. A state is named for what was last read.
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Word {
+enum WordState {
     Start,
     Letter,
     Hebrew,
@@ -137,9 +138,9 @@ enum Word {
     HebrewQuoted,
 }
 
-impl State for Word {
+impl AutomatonState for WordState {
     fn next(self, char: char, class: Class) -> Option<Self> {
-        let is = |wanted: Class| class & wanted != 0;
+        let is = |expected: Class| class & expected != 0;
         Some(match self {
             _ if is(EXTEND) => self,
             Self::MidLetter => is(LETTER).then_some(Self::Letter)?,
@@ -167,22 +168,22 @@ impl State for Word {
 
 /// Every other kind of token. A state is named for what was last read.
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Other {
+enum OtherState {
     Start,
     /// A character that only its marks may follow: an ideograph, or the end of a flag.
     Single,
     SoutheastAsian,
     HalfFlag,
     /// A key, with a keycap if `is_complete`.
-    Key {
+    KeycapBase {
         is_complete: bool,
     },
     /// The emoji selector after a key.
-    KeySelector,
+    KeycapSelector,
     Keycap,
     /// A joiner that an emoji must follow.
     Joiner {
-        takes_skin_tone: bool,
+        accepts_skin_tone: bool,
         is_first: bool,
     },
     /// An emoji or a lone skin tone, with its marks.
@@ -198,9 +199,9 @@ enum Other {
     CancelTag,
 }
 
-impl State for Other {
+impl AutomatonState for OtherState {
     fn next(self, char: char, class: Class) -> Option<Self> {
-        let is = |wanted: Class| class & wanted != 0;
+        let is = |expected: Class| class & expected != 0;
         let is_mark = is(EXTEND) && !matches!(char, TEXT_SELECTOR | EMOJI_SELECTOR);
         let is_tag = ('\u{E0020}'..CANCEL_TAG).contains(&char);
         let emoji = |is_first| Self::Emoji {
@@ -212,23 +213,23 @@ impl State for Other {
             Self::Start if is(IDEOGRAPH) && !is(EMOJI) => Self::Single,
             Self::Start if is(SOUTHEAST_ASIAN) => Self::SoutheastAsian,
             Self::Start if is(REGIONAL_INDICATOR) => Self::HalfFlag,
-            Self::Start if is(KEY) => Self::Key { is_complete: false },
+            Self::Start if is(KEYCAP_BASE) => Self::KeycapBase { is_complete: false },
             Self::Start if is(EMOJI | SKIN_TONE) => emoji(true),
             Self::Start if char == JOINER => {
-                Self::Joiner { takes_skin_tone: false, is_first: true }
+                Self::Joiner { accepts_skin_tone: false, is_first: true }
             }
             Self::Single | Self::SoutheastAsian | Self::HalfFlag if is(EXTEND) => self,
             Self::SoutheastAsian if is(SOUTHEAST_ASIAN) => self,
             Self::HalfFlag if is(REGIONAL_INDICATOR) => Self::Single,
-            Self::Key { .. } if char == KEYCAP => Self::Key { is_complete: true },
-            Self::Key { .. } if char == EMOJI_SELECTOR => Self::KeySelector,
-            Self::KeySelector if char == KEYCAP => Self::Keycap,
-            Self::Key { .. } | Self::Keycap if is_mark => self,
+            Self::KeycapBase { .. } if char == KEYCAP => Self::KeycapBase { is_complete: true },
+            Self::KeycapBase { .. } if char == EMOJI_SELECTOR => Self::KeycapSelector,
+            Self::KeycapSelector if char == KEYCAP => Self::Keycap,
+            Self::KeycapBase { .. } | Self::Keycap if is_mark => self,
             Self::Joiner { is_first, .. } if char == JOINER => {
-                Self::Joiner { takes_skin_tone: false, is_first }
+                Self::Joiner { accepts_skin_tone: false, is_first }
             }
-            Self::Joiner { takes_skin_tone, is_first }
-                if is(EMOJI) || takes_skin_tone && is(SKIN_TONE) =>
+            Self::Joiner { accepts_skin_tone, is_first }
+                if is(EMOJI) || accepts_skin_tone && is(SKIN_TONE) =>
             {
                 emoji(is_first)
             }
@@ -240,7 +241,7 @@ impl State for Other {
                 Self::EmojiSelector { is_first }
             }
             Self::EmojiSelector { .. } if char == JOINER => {
-                Self::Joiner { takes_skin_tone: true, is_first: false }
+                Self::Joiner { accepts_skin_tone: true, is_first: false }
             }
             Self::EmojiSelector { is_first: true } | Self::Tag if is_tag => Self::Tag,
             Self::Tag if char == CANCEL_TAG => Self::CancelTag,
@@ -250,10 +251,12 @@ impl State for Other {
 
     fn is_final(self) -> bool {
         match self {
-            Self::Key { is_complete } => is_complete,
-            Self::Start | Self::HalfFlag | Self::KeySelector | Self::Joiner { .. } | Self::Tag => {
-                false
-            }
+            Self::KeycapBase { is_complete } => is_complete,
+            Self::Start
+            | Self::HalfFlag
+            | Self::KeycapSelector
+            | Self::Joiner { .. }
+            | Self::Tag => false,
             _ => true,
         }
     }

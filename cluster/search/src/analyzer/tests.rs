@@ -6,14 +6,14 @@ use serde_json::Value;
 
 use super::*;
 
-fn words(analyzer: Analyzer, text: &str) -> Vec<String> {
-    let mut words = Vec::new();
-    analyzer.split(text, |word| words.push(word.to_owned()));
-    words
+fn analyze(analyzer: Analyzer, text: &str) -> Vec<String> {
+    let mut tokens = Vec::new();
+    analyzer.tokenize(text, |token| tokens.push(token.to_owned()));
+    tokens
 }
 
 #[test]
-fn tokens_are_those_that_opensearch_gave() {
+fn tokens_match_those_recorded_from_opensearch() {
     let sample = concat!(env!("CARGO_MANIFEST_DIR"), "/../../tests/recorded/sample");
     let directory = PathBuf::from(std::env::var_os("PAWL_RECORDING").unwrap_or(sample.into()));
     let recording = std::fs::read_to_string(directory.join("words.jsonl")).unwrap();
@@ -21,8 +21,8 @@ fn tokens_are_those_that_opensearch_gave() {
     for line in recording.lines() {
         let case: Value = serde_json::from_str(line).unwrap();
         let (name, text) = (case["analyzer"].as_str().unwrap(), case["text"].as_str().unwrap());
-        let ours = match Analyzer::NAMES.iter().find(|(known, _)| *known == name) {
-            Some((_, analyzer)) => words(*analyzer, text),
+        let ours = match Analyzer::NAMES.iter().find(|(candidate, _)| *candidate == name) {
+            Some((_, analyzer)) => analyze(*analyzer, text),
             None => vec![text.chars().map(lowercase).collect()],
         };
         let theirs: Vec<String> = serde_json::from_value(case["tokens"].clone()).unwrap();
@@ -47,15 +47,18 @@ fn tokens_are_those_that_opensearch_gave() {
 }
 
 #[test]
-fn a_long_word_is_cut_into_pieces() {
+fn a_long_token_is_split_at_the_maximum_length() {
     for analyzer in [Analyzer::Standard, Analyzer::Simple] {
-        let pieces = words(analyzer, &"É".repeat(WORD_CHARS + 1));
-        assert_eq!(pieces, ["é".repeat(WORD_CHARS), "é".into()]);
+        let tokens = analyze(analyzer, &"É".repeat(MAX_TOKEN_CHARS + 1));
+        assert_eq!(tokens, ["é".repeat(MAX_TOKEN_CHARS), "é".into()]);
     }
 }
 
 #[test]
-fn only_the_end_of_a_long_run_of_connectors_joins_a_word() {
+fn only_the_end_of_a_long_run_of_connectors_joins_a_token() {
     let text = "_".repeat(100_000) + "ab";
-    assert_eq!(words(Analyzer::Standard, &text), ["_".repeat(WORD_CHARS - 1) + "a", "b".into()]);
+    assert_eq!(
+        analyze(Analyzer::Standard, &text),
+        ["_".repeat(MAX_TOKEN_CHARS - 1) + "a", "b".into()]
+    );
 }

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ops::ControlFlow;
 
 use pawl_proto::inferred_field::Type;
-use pawl_proto::{InferredField, Stored};
+use pawl_proto::{InferredField, StoredDocument};
 use prost::Message;
 use tantivy::DocId;
 use tantivy::columnar::ColumnarWriter;
@@ -14,22 +14,24 @@ use tantivy::index::SegmentComponent;
 use tantivy::postings::InvertedIndexSerializer;
 use tantivy::store::StoreWriter;
 
-use super::Pieces;
+use super::ChunkedBytes;
 use super::bundle::Bundle;
-use super::postings::Postings;
-use super::{KEYS, TERMS, WORDS, code_term, key, settings, term};
-use crate::limits::IGNORED_FIELDS;
-use crate::mapping::{Event, ID, IGNORED, Kind, ROUTING, SEQ_NO, TERM, Value};
+use super::postings::PostingsWriter;
+use super::{EXACT_TERMS, KEYS, TEXT_TERMS, document_key, encode_term, numeric_term, settings};
+use crate::limits::MAX_IGNORED_FIELDS;
+use crate::mapping::{
+    FieldKind, ID, IGNORED, IndexedValue, PRIMARY_TERM, ROUTING, SEQ_NO, WalkEvent,
+};
 use crate::{Mapping, Result};
 
 /// Where tantivy's positions end.
-const LAST_POSITION: u32 = i32::MAX as u32;
+const MAX_POSITION: u32 = i32::MAX as u32;
 
 /// What came of [`build`].
 #[derive(Debug)]
-pub enum Built {
+pub enum BuildResult {
     /// The bytes of a segment.
-    Segment(Pieces),
+    Segment(ChunkedBytes),
     /// The documents have fields that the mapping must first be given, in this order. A write has
     /// its fields before it is stored, so these were stored when the mapping inferred none.
     NewFields(Vec<InferredField>),
@@ -37,47 +39,50 @@ pub enum Built {
 
 /// What the documents have brought for one place in the mapping.
 #[derive(Default)]
-struct Slot {
-    postings: Postings,
+struct FieldWriter {
+    postings: PostingsWriter,
     is_text: bool,
     /// In a text field, the words of the current document and the position of the next.
-    text: Option<(u32, u32)>,
+    text_state: Option<(u32, u32)>,
 }
 
-struct Builder<'a> {
+struct SegmentBuilder<'a> {
     mapping: &'a Mapping,
     doc: DocId,
-    slots: Vec<Option<Slot>>,
-    keys: Postings,
-    metadata: BTreeMap<&'static str, Postings>,
+    field_writers: Vec<Option<FieldWriter>>,
+    keys: PostingsWriter,
+    metadata: BTreeMap<&'static str, PostingsWriter>,
     columns: ColumnarWriter,
     /// The text fields of the current document.
-    texts: Vec<usize>,
+    text_fields: Vec<usize>,
     ignored: BTreeSet<String>,
     new_fields: Vec<InferredField>,
     /// How many more nodes the mapping could take, after those.
-    room: usize,
+    remaining_fields: usize,
 }
 
 /// Indexes documents with distinct keys, which keep their order.
-pub fn build(documents: &[Stored], mapping: &Mapping) -> Result<Built> {
+pub fn build(documents: &[StoredDocument], mapping: &Mapping) -> Result<BuildResult> {
     let bundle = Bundle::default();
     let (segment, settings) = (bundle.segment(0)?, settings());
     let open = |component| segment.open_write(component).map_err(tantivy::TantivyError::from);
     let (compression, block_bytes) = (settings.docstore_compression, settings.docstore_blocksize);
     let mut store =
         StoreWriter::new(open(SegmentComponent::Store)?, compression, block_bytes, false)?;
-    let (mut builder, mut encoded) = (Builder::new(mapping), Vec::new());
+    let (mut builder, mut encoded) = (SegmentBuilder::new(mapping), Vec::new());
     for document in documents {
         encoded.clear();
         let ignored = builder.add(document);
-        let stored =
-            if ignored.is_empty() { document } else { &Stored { ignored, ..document.clone() } };
+        let stored = if ignored.is_empty() {
+            document
+        } else {
+            &StoredDocument { ignored, ..document.clone() }
+        };
         stored.encode(&mut encoded).expect("a vector grows");
         store.store_bytes(&encoded)?;
     }
     if !builder.new_fields.is_empty() {
-        return Ok(Built::NewFields(builder.new_fields));
+        return Ok(BuildResult::NewFields(builder.new_fields));
     }
     store.close()?;
     FieldNormsSerializer::from_write(open(SegmentComponent::FieldNorms)?)?.close()?;
@@ -85,42 +90,42 @@ pub fn build(documents: &[Stored], mapping: &Mapping) -> Result<Built> {
     builder.columns.serialize(builder.doc, None, &mut columns)?;
     columns.terminate()?;
     builder.write_postings(InvertedIndexSerializer::open(&segment)?)?;
-    let paths = builder.used().map(|(path, _)| path).chain([mapping.type_path()]);
-    let basis = paths.map(|path| (path.into(), mapping.digest(path))).collect();
-    Ok(Built::Segment(bundle.pack(builder.doc, basis)?))
+    let paths = builder.used_fields().map(|(path, _)| path).chain([mapping.type_path()]);
+    let mapping_digests = paths.map(|path| (path.into(), mapping.digest(path))).collect();
+    Ok(BuildResult::Segment(bundle.pack(builder.doc, mapping_digests)?))
 }
 
-impl<'a> Builder<'a> {
+impl<'a> SegmentBuilder<'a> {
     fn new(mapping: &'a Mapping) -> Self {
         Self {
             mapping,
             doc: 0,
-            slots: Vec::new(),
-            keys: Postings::default(),
+            field_writers: Vec::new(),
+            keys: PostingsWriter::default(),
             metadata: BTreeMap::new(),
             columns: ColumnarWriter::default(),
-            texts: Vec::new(),
+            text_fields: Vec::new(),
             ignored: BTreeSet::new(),
             new_fields: Vec::new(),
-            room: mapping.room(),
+            remaining_fields: mapping.remaining_fields(),
         }
     }
 
     /// Returns the fields that had a value which was left out.
-    fn add(&mut self, document: &Stored) -> Vec<String> {
+    fn add(&mut self, document: &StoredDocument) -> Vec<String> {
         let (mapping, doc) = (self.mapping, self.doc);
         mapping.walk(&document.doc_type, &document.source, false, &mut |event| {
-            self.take(event);
+            self.handle_event(event);
             ControlFlow::Continue(())
         });
-        for place in std::mem::take(&mut self.texts) {
-            let (words, _) = self.slot(place).text.take().unwrap_or_default();
-            self.columns.record_numerical(doc, mapping.path(place), i64::from(words));
+        for node_id in std::mem::take(&mut self.text_fields) {
+            let (term_count, _) = self.field_writer(node_id).text_state.take().unwrap_or_default();
+            self.columns.record_numerical(doc, mapping.path(node_id), i64::from(term_count));
         }
-        self.keys.add(&key(&document.id, &document.doc_type), doc, 0);
+        self.keys.add(&document_key(&document.id, &document.doc_type), doc, 0);
         self.columns.record_bytes(doc, ID, document.id.as_bytes());
         self.columns.record_numerical(doc, SEQ_NO, document.seq_no.0.cast_signed());
-        self.columns.record_numerical(doc, TERM, document.term.0.cast_signed());
+        self.columns.record_numerical(doc, PRIMARY_TERM, document.term.0.cast_signed());
         let ignored: Vec<String> = std::mem::take(&mut self.ignored).into_iter().collect();
         let keywords = [(mapping.type_path(), &document.doc_type)].into_iter();
         let keywords = keywords.chain(document.routing.iter().map(|routing| (ROUTING, routing)));
@@ -132,89 +137,95 @@ impl<'a> Builder<'a> {
         ignored
     }
 
-    fn take(&mut self, event: Event<'_>) {
+    fn handle_event(&mut self, event: WalkEvent<'_>) {
         match event {
-            Event::Value { place, field, value } if field.recipe.is_searchable => {
-                self.record(place, field.kind(), value);
+            WalkEvent::Value { node_id, field, value } if field.indexing.is_searchable => {
+                self.record(node_id, field.kind(), value);
             }
-            Event::Value { place, .. } | Event::Skipped { place } => drop(self.slot(place)),
-            Event::Misfit { place, path, .. } => {
-                if let Some(place) = place {
-                    self.slot(place);
+            WalkEvent::Value { node_id, .. } | WalkEvent::Skipped { node_id } => {
+                drop(self.field_writer(node_id))
+            }
+            WalkEvent::Incompatible { node_id, path, .. } => {
+                if let Some(node_id) = node_id {
+                    self.field_writer(node_id);
                 }
-                if self.ignored.len() < IGNORED_FIELDS {
-                    self.ignored
-                        .insert(path[..path.floor_char_boundary(crate::limits::PATH_BYTES)].into());
+                if self.ignored.len() < MAX_IGNORED_FIELDS {
+                    self.ignored.insert(
+                        path[..path.floor_char_boundary(crate::limits::MAX_PATH_BYTES)].into(),
+                    );
                 }
             }
-            Event::New(field) => {
-                let cost =
-                    self.mapping.cost(&field.path) + usize::from(field.r#type() == Type::Text);
-                if cost <= self.room && self.new_fields.iter().all(|known| known.path != field.path)
+            WalkEvent::NewField(field) => {
+                let new_nodes = self.mapping.new_node_count(&field.path)
+                    + usize::from(field.r#type() == Type::Text);
+                if new_nodes <= self.remaining_fields
+                    && self.new_fields.iter().all(|listed| listed.path != field.path)
                 {
-                    self.room -= cost;
+                    self.remaining_fields -= new_nodes;
                     self.new_fields.push(field);
                 }
             }
         }
     }
 
-    fn record(&mut self, place: usize, kind: &Kind, value: Value<'_>) {
-        let (doc, path) = (self.doc, self.mapping.path(place));
+    fn record(&mut self, node_id: usize, kind: &FieldKind, value: IndexedValue<'_>) {
+        let (doc, path) = (self.doc, self.mapping.path(node_id));
         match (value, kind) {
-            (Value::Code(code), _) => {
-                self.slot(place).postings.add(&code_term(code), doc, 0);
+            (IndexedValue::Code(code), _) => {
+                self.field_writer(node_id).postings.add(&numeric_term(code), doc, 0);
                 self.columns.record_numerical(doc, path, code);
             }
-            (Value::Term(term), _) => {
-                self.slot(place).postings.add(&term, doc, 0);
+            (IndexedValue::Term(term), _) => {
+                self.field_writer(node_id).postings.add(&term, doc, 0);
                 self.columns.record_bytes(doc, path, &term);
             }
-            (Value::Text(text), Kind::Text { analyzer, gap }) => {
-                if self.slot(place).text.is_none() {
-                    self.texts.push(place);
+            (IndexedValue::Text(text), FieldKind::Text { analyzer, position_gap }) => {
+                if self.field_writer(node_id).text_state.is_none() {
+                    self.text_fields.push(node_id);
                 }
-                let slot = self.slot(place);
-                let (mut words, mut position) = slot.text.unwrap_or_default();
-                analyzer.split(text, |word| {
-                    slot.postings.add(word.as_bytes(), doc, position);
-                    (words, position) = (words + 1, LAST_POSITION.min(position + 1));
+                let writer = self.field_writer(node_id);
+                let (mut term_count, mut position) = writer.text_state.unwrap_or_default();
+                analyzer.tokenize(text, |token| {
+                    writer.postings.add(token.as_bytes(), doc, position);
+                    (term_count, position) = (term_count + 1, MAX_POSITION.min(position + 1));
                 });
-                slot.text = Some((words, LAST_POSITION.min(position.saturating_add(*gap))));
-                slot.is_text = true;
+                writer.text_state =
+                    Some((term_count, MAX_POSITION.min(position.saturating_add(*position_gap))));
+                writer.is_text = true;
             }
-            _ => drop(self.slot(place)),
+            _ => drop(self.field_writer(node_id)),
         }
     }
 
     /// A place that has a slot is part of the segment's basis.
-    fn slot(&mut self, place: usize) -> &mut Slot {
-        if place >= self.slots.len() {
-            self.slots.resize_with(place + 1, || None);
+    fn field_writer(&mut self, node_id: usize) -> &mut FieldWriter {
+        if node_id >= self.field_writers.len() {
+            self.field_writers.resize_with(node_id + 1, || None);
         }
-        self.slots[place].get_or_insert_default()
+        self.field_writers[node_id].get_or_insert_default()
     }
 
-    fn used(&self) -> impl Iterator<Item = (&'a str, &Slot)> {
-        let slots = self.slots.iter().enumerate();
-        slots.filter_map(|(place, slot)| Some((self.mapping.path(place), slot.as_ref()?)))
+    fn used_fields(&self) -> impl Iterator<Item = (&'a str, &FieldWriter)> {
+        let writers = self.field_writers.iter().enumerate();
+        writers.filter_map(|(node_id, writer)| Some((self.mapping.path(node_id), writer.as_ref()?)))
     }
 
     fn write_postings(&self, mut serializer: InvertedIndexSerializer) -> Result<()> {
-        let of = |is_text| {
-            let slots = self.used().filter(move |(_, slot)| slot.is_text == is_text);
-            slots.map(|(path, slot)| (term(path, &[]), &slot.postings))
+        let postings_of = |is_text| {
+            let writers = self.used_fields().filter(move |(_, writer)| writer.is_text == is_text);
+            writers.map(|(path, writer)| (encode_term(path, &[]), &writer.postings))
         };
-        let metadata = self.metadata.iter().map(|(path, postings)| (term(path, &[]), postings));
-        let fields: [(_, BTreeMap<Vec<u8>, &Postings>); 3] = [
+        let metadata =
+            self.metadata.iter().map(|(path, postings)| (encode_term(path, &[]), postings));
+        let fields: [(_, BTreeMap<Vec<u8>, &PostingsWriter>); 3] = [
             (KEYS, [(Vec::new(), &self.keys)].into()),
-            (TERMS, of(false).chain(metadata).collect()),
-            (WORDS, of(true).collect()),
+            (EXACT_TERMS, postings_of(false).chain(metadata).collect()),
+            (TEXT_TERMS, postings_of(true).collect()),
         ];
         for (field, paths) in fields {
             let mut out = serializer.new_field(field, 0, None)?;
             for (prefix, postings) in paths {
-                postings.write(&prefix, field == WORDS, &mut out)?;
+                postings.write(&prefix, field == TEXT_TERMS, &mut out)?;
             }
             out.close()?;
         }

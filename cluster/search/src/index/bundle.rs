@@ -29,21 +29,21 @@ use super::cache::CachedFile;
 use super::checked::add_checksums;
 use super::dictionary::{Dictionary, DictionaryWriter};
 use super::filter::{KeyFilter, KeyHash};
-use super::{FIELDS, FORMAT, File, KEYS, Pieces, SCHEMA, settings};
+use super::{ChunkedBytes, FIELDS, FORMAT_VERSION, KEYS, RandomAccessFile, SCHEMA, settings};
 use crate::{Error, Result};
 
 /// For each part of a mapping that a segment depends on, by its path, a digest of that part.
-pub(super) type Basis = BTreeMap<String, u32>;
+pub(super) type MappingDigests = BTreeMap<String, u32>;
 
 /// The names of tantivy's files of term dictionaries and of columns.
 const TERMS_FILE: &str = "term";
 const COLUMNS_FILE: &str = "fast";
 const FILTER_FILE: &str = "filter";
 /// The most that a varint takes.
-const VARINT_BYTES: usize = 10;
+const MAX_VARINT_BYTES: usize = 10;
 
 /// What tantivy is given in place of its term dictionaries, without which it opens no postings.
-static NO_TERMS: LazyLock<Pieces> = LazyLock::new(|| {
+static EMPTY_TERMS_FILE: LazyLock<ChunkedBytes> = LazyLock::new(|| {
     let write = || {
         let bundle = Bundle::default();
         let mut serializer = InvertedIndexSerializer::open(&bundle.segment(0)?)?;
@@ -51,32 +51,38 @@ static NO_TERMS: LazyLock<Pieces> = LazyLock::new(|| {
             serializer.new_field(field, 0, None)?.close()?;
         }
         serializer.close()?;
-        Ok::<_, Error>(bundle.files()[TERMS_FILE].joined().into())
+        Ok::<_, Error>(bundle.files()[TERMS_FILE].to_contiguous().into())
     };
     write().expect("it is written to memory")
 });
 
 #[derive(Clone, Debug, Default)]
 pub(super) struct Bundle {
-    written: Arc<Mutex<BTreeMap<String, Pieces>>>,
+    written: Arc<Mutex<BTreeMap<String, ChunkedBytes>>>,
     /// The parts of the packed file that it was opened from.
     packed: Arc<BTreeMap<String, FileSlice>>,
 }
 
 impl Bundle {
     /// Takes the files out.
-    pub fn pack(&self, documents: u32, basis: Basis) -> Result<Pieces> {
+    pub fn pack(&self, documents: u32, mapping_digests: MappingDigests) -> Result<ChunkedBytes> {
         self.convert_dictionaries()?;
         let files = std::mem::take(&mut *self.files());
         let lengths = files.iter().map(|(name, file)| (name.clone(), file.size_bytes() as u64));
-        let header = SegmentHeader { format: FORMAT, documents, basis, files: lengths.collect() };
-        let mut packed = Pieces::from(header.encode_length_delimited_to_vec());
+        let header = SegmentHeader {
+            format: FORMAT_VERSION,
+            documents,
+            mapping_digests,
+            files: lengths.collect(),
+        };
+        let mut packed = ChunkedBytes::from(header.encode_length_delimited_to_vec());
         files.into_values().for_each(|file| packed.append(file));
         Ok(add_checksums(packed))
     }
 
     fn convert_dictionaries(&self) -> Result<()> {
-        let terms = self.segment(0)?.open_read(SegmentComponent::Terms).map_err(Error::broken)?;
+        let terms =
+            self.segment(0)?.open_read(SegmentComponent::Terms).map_err(Error::unreadable)?;
         let terms = CompositeFile::open(&terms)?;
         let mut files = self.files();
         files.remove(TERMS_FILE);
@@ -93,60 +99,61 @@ impl Bundle {
             let (index, pages) = writer.finish();
             files.extend(dictionary_files(field).into_iter().zip([index, pages]));
         }
-        files.insert(FILTER_FILE.into(), KeyFilter::write(&keys).into());
+        files.insert(FILTER_FILE.into(), KeyFilter::build(&keys).into());
         Ok(())
     }
 
     pub fn unpack(file: &Arc<CachedFile>) -> Result<(Self, SegmentHeader)> {
-        let cut_short = || Error::broken("a segment is cut short");
+        let truncated = || Error::unreadable("a segment is cut short");
         let cached = FileSlice::new(file.clone());
         let uncached = FileSlice::new(file.checked.clone());
-        let prefix = uncached.read_bytes_slice(0..VARINT_BYTES.min(file.len()))?;
-        let length = prost::decode_length_delimiter(prefix.as_slice()).map_err(Error::broken)?;
+        let prefix = uncached.read_bytes_slice(0..MAX_VARINT_BYTES.min(file.len()))?;
+        let length =
+            prost::decode_length_delimiter(prefix.as_slice()).map_err(Error::unreadable)?;
         let mut offset = prost::length_delimiter_len(length);
-        let mut take = |length: usize| {
+        let mut next_range = |length: usize| {
             let end = offset.checked_add(length).filter(|end| *end <= file.len());
-            end.map(|end| std::mem::replace(&mut offset, end)..end).ok_or_else(cut_short)
+            end.map(|end| std::mem::replace(&mut offset, end)..end).ok_or_else(truncated)
         };
-        let header = uncached.read_bytes_slice(take(length)?)?;
-        let header = SegmentHeader::decode(header.as_slice()).map_err(Error::broken)?;
-        if header.format != FORMAT {
-            return Err(Error::broken(format!("a segment has format {}", header.format)));
+        let header = uncached.read_bytes_slice(next_range(length)?)?;
+        let header = SegmentHeader::decode(header.as_slice()).map_err(Error::unreadable)?;
+        if header.format != FORMAT_VERSION {
+            return Err(Error::unreadable(format!("a segment has format {}", header.format)));
         }
         let mut packed = BTreeMap::new();
         for (name, length) in &header.files {
             // A column is cached once it is opened, so its blocks would be counted twice.
-            let whole = if name == COLUMNS_FILE { &uncached } else { &cached };
-            packed.insert(name.clone(), whole.slice(take(*length as usize)?));
+            let source = if name == COLUMNS_FILE { &uncached } else { &cached };
+            packed.insert(name.clone(), source.slice(next_range(*length as usize)?));
         }
         let bundle = Self { packed: packed.into(), ..Self::default() };
-        bundle.files().insert(TERMS_FILE.into(), NO_TERMS.clone());
+        bundle.files().insert(TERMS_FILE.into(), EMPTY_TERMS_FILE.clone());
         Ok((bundle, header))
     }
 
     /// Whether a file begins as one of an earlier format does. Nothing is verified.
-    pub fn is_outdated(file: &dyn File) -> bool {
+    pub fn is_outdated(file: &dyn RandomAccessFile) -> bool {
         let format = || {
-            let start = file.read(0..file.size_bytes().min(VARINT_BYTES + 2)).ok()?;
+            let start = file.read(0..file.size_bytes().min(MAX_VARINT_BYTES + 2)).ok()?;
             let mut rest = start.as_slice();
             prost::decode_length_delimiter(&mut rest).ok()?;
             // The format is the header's first field, and takes two bytes.
             Some(SegmentHeader::decode(rest.get(..2)?).ok()?.format)
         };
-        format().is_some_and(|format| (1..FORMAT).contains(&format))
+        format().is_some_and(|format| (1..FORMAT_VERSION).contains(&format))
     }
 
     pub fn dictionary(&self, field: Field) -> Result<Dictionary> {
         let [index, pages] = dictionary_files(field);
-        Ok(Dictionary { index: self.part(&index)?, pages: self.part(&pages)? })
+        Ok(Dictionary { index: self.packed_file(&index)?, pages: self.packed_file(&pages)? })
     }
 
     pub fn key_filter(&self) -> Result<FileSlice> {
-        self.part(FILTER_FILE)
+        self.packed_file(FILTER_FILE)
     }
 
-    fn part(&self, name: &str) -> Result<FileSlice> {
-        let missing = || Error::broken(format!("a segment has no file [{name}]"));
+    fn packed_file(&self, name: &str) -> Result<FileSlice> {
+        let missing = || Error::unreadable(format!("a segment has no file [{name}]"));
         self.packed.get(name).cloned().ok_or_else(missing)
     }
 
@@ -156,13 +163,14 @@ impl Bundle {
         Ok(index.new_segment().with_max_doc(documents))
     }
 
-    fn files(&self) -> MutexGuard<'_, BTreeMap<String, Pieces>> {
+    fn files(&self) -> MutexGuard<'_, BTreeMap<String, ChunkedBytes>> {
         self.written.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     fn get(&self, path: &Path) -> std::result::Result<FileSlice, OpenReadError> {
-        let name = name(path);
-        let written = || self.files().get(&name).map(|it| FileSlice::new(Arc::new(it.joined())));
+        let name = file_name(path);
+        let written =
+            || self.files().get(&name).map(|it| FileSlice::new(Arc::new(it.to_contiguous())));
         let file = self.packed.get(&name).cloned().or_else(written);
         file.ok_or_else(|| OpenReadError::FileDoesNotExist(path.into()))
     }
@@ -170,11 +178,11 @@ impl Bundle {
 
 /// The names of the index and the pages of a field's dictionary.
 fn dictionary_files(field: Field) -> [String; 2] {
-    ["index", "pages"].map(|part| format!("{part}{}", field.field_id()))
+    ["index", "pages"].map(|prefix| format!("{prefix}{}", field.field_id()))
 }
 
 /// A bundle has one segment, so its files need not carry that segment's random id.
-fn name(path: &Path) -> String {
+fn file_name(path: &Path) -> String {
     path.extension().unwrap_or_default().to_string_lossy().into_owned()
 }
 
@@ -187,19 +195,20 @@ impl Directory for Bundle {
     }
 
     fn delete(&self, path: &Path) -> std::result::Result<(), DeleteError> {
-        self.files().remove(&name(path));
+        self.files().remove(&file_name(path));
         Ok(())
     }
 
     fn exists(&self, path: &Path) -> std::result::Result<bool, OpenReadError> {
-        Ok(self.packed.contains_key(&name(path)) || self.files().contains_key(&name(path)))
+        Ok(self.packed.contains_key(&file_name(path))
+            || self.files().contains_key(&file_name(path)))
     }
 
     fn open_write(&self, path: &Path) -> std::result::Result<WritePtr, OpenWriteError> {
-        Ok(BufWriter::new(Box::new(NewFile {
+        Ok(BufWriter::new(Box::new(BundleFileWriter {
             bundle: self.clone(),
-            name: name(path),
-            bytes: Pieces::default(),
+            name: file_name(path),
+            bytes: ChunkedBytes::default(),
         })))
     }
 
@@ -222,13 +231,13 @@ impl Directory for Bundle {
     }
 }
 
-struct NewFile {
+struct BundleFileWriter {
     bundle: Bundle,
     name: String,
-    bytes: Pieces,
+    bytes: ChunkedBytes,
 }
 
-impl Write for NewFile {
+impl Write for BundleFileWriter {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         self.bytes.write(bytes)
     }
@@ -238,7 +247,7 @@ impl Write for NewFile {
     }
 }
 
-impl TerminatingWrite for NewFile {
+impl TerminatingWrite for BundleFileWriter {
     fn terminate_ref(&mut self, _: AntiCallToken) -> io::Result<()> {
         self.bundle.files().insert(self.name.clone(), std::mem::take(&mut self.bytes));
         Ok(())

@@ -14,36 +14,36 @@ use tantivy::directory::{FileHandle, OwnedBytes};
 use super::checked::CheckedFile;
 
 /// What an entry costs beside its contents.
-const ENTRY_BYTES: usize = 256;
+const ENTRY_OVERHEAD_BYTES: usize = 256;
 
 /// What has been read from search files. The least recently used entries are evicted first.
 #[derive(Clone)]
-pub struct Cache(Arc<Mutex<Entries>>);
+pub struct SegmentCache(Arc<Mutex<Entries>>);
 
 struct Entries {
     capacity_bytes: usize,
     used_bytes: usize,
-    last_file: u64,
-    values: LruCache<Key, (Arc<dyn Any + Send + Sync>, usize)>,
+    last_file_id: u64,
+    values: LruCache<CacheKey, (Arc<dyn Any + Send + Sync>, usize)>,
     /// The same keys, ordered so that those of one file can be found.
-    keys: BTreeSet<Key>,
+    keys: BTreeSet<CacheKey>,
 }
 
 /// A file's number in the cache, and a part of that file.
-type Key = (u64, Item);
+type CacheKey = (u64, CacheItem);
 
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub(super) enum Item {
+pub(super) enum CacheItem {
     /// From one offset up to another.
     Blocks(usize, usize),
     Column(String),
 }
 
-impl Cache {
+impl SegmentCache {
     /// An empty one.
     pub fn new(capacity_bytes: usize) -> Self {
         let (values, keys) = (LruCache::unbounded(), BTreeSet::new());
-        let entries = Entries { capacity_bytes, used_bytes: 0, last_file: 0, values, keys };
+        let entries = Entries { capacity_bytes, used_bytes: 0, last_file_id: 0, values, keys };
         Self(Arc::new(entries.into()))
     }
 
@@ -58,7 +58,7 @@ impl Cache {
 }
 
 impl Entries {
-    fn insert(&mut self, key: Key, value: Arc<dyn Any + Send + Sync>, bytes: usize) {
+    fn insert(&mut self, key: CacheKey, value: Arc<dyn Any + Send + Sync>, bytes: usize) {
         // One entry must not evict most of the others.
         if bytes > self.capacity_bytes / 2 || !self.keys.insert(key.clone()) {
             return;
@@ -72,9 +72,9 @@ impl Entries {
         }
     }
 
-    fn remove_file(&mut self, file: u64) {
-        let first = |file| (file, Item::Blocks(0, 0));
-        for key in self.keys.extract_if(first(file)..first(file + 1), |_| true) {
+    fn remove_file(&mut self, file_id: u64) {
+        let first_key = |file_id| (file_id, CacheItem::Blocks(0, 0));
+        for key in self.keys.extract_if(first_key(file_id)..first_key(file_id + 1), |_| true) {
             let (_, bytes) = self.values.pop(&key).expect("each key has a value");
             self.used_bytes -= bytes;
         }
@@ -84,36 +84,36 @@ impl Entries {
 /// A file that is read through a cache. Its entries are removed when it is dropped.
 pub(super) struct CachedFile {
     pub checked: Arc<CheckedFile>,
-    cache: Cache,
-    number: u64,
+    cache: SegmentCache,
+    file_id: u64,
 }
 
 impl CachedFile {
-    pub fn new(checked: Arc<CheckedFile>, cache: &Cache) -> Self {
+    pub fn new(checked: Arc<CheckedFile>, cache: &SegmentCache) -> Self {
         let mut entries = cache.entries();
-        entries.last_file += 1;
-        Self { checked, cache: cache.clone(), number: entries.last_file }
+        entries.last_file_id += 1;
+        Self { checked, cache: cache.clone(), file_id: entries.last_file_id }
     }
 
     /// `load` returns the value and its size. It runs without the cache's lock.
     pub fn get_or_load<T: Any + Clone + Send + Sync, E>(
         &self,
-        item: Item,
+        item: CacheItem,
         load: impl FnOnce() -> Result<(T, usize), E>,
     ) -> Result<T, E> {
-        let key = (self.number, item);
+        let key = (self.file_id, item);
         if let Some((value, _)) = self.cache.entries().values.get(&key) {
             return Ok(value.downcast_ref::<T>().expect("an item has one type").clone());
         }
         let (value, bytes) = load()?;
-        self.cache.entries().insert(key, Arc::new(value.clone()), bytes + ENTRY_BYTES);
+        self.cache.entries().insert(key, Arc::new(value.clone()), bytes + ENTRY_OVERHEAD_BYTES);
         Ok(value)
     }
 }
 
 impl Drop for CachedFile {
     fn drop(&mut self) {
-        self.cache.entries().remove_file(self.number);
+        self.cache.entries().remove_file(self.file_id);
     }
 }
 
@@ -134,9 +134,9 @@ impl FileHandle for CachedFile {
         if self.checked.is_in_memory() {
             return self.checked.read(range);
         }
-        let blocks = self.checked.blocks_around(&range);
+        let blocks = self.checked.covering_blocks(&range);
         let load = || self.checked.read(blocks.clone()).map(|bytes| (bytes, blocks.len()));
-        let bytes = self.get_or_load(Item::Blocks(blocks.start, blocks.end), load)?;
+        let bytes = self.get_or_load(CacheItem::Blocks(blocks.start, blocks.end), load)?;
         Ok(bytes.slice(range.start - blocks.start..range.end - blocks.start))
     }
 }

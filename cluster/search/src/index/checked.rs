@@ -15,7 +15,7 @@ use std::sync::{Arc, OnceLock};
 use tantivy::HasLen;
 use tantivy::directory::{FileHandle, OwnedBytes};
 
-use super::{Pieces, seal};
+use super::{ChunkedBytes, crc};
 
 /// The unit of reading and of verification.
 pub(super) const BLOCK_BYTES: usize = 4 << 10;
@@ -24,7 +24,7 @@ const CHECKSUM_BYTES: usize = size_of::<u32>();
 const FOOTER_BYTES: usize = size_of::<u64>() + CHECKSUM_BYTES;
 
 /// An open file. Any read may fail, or return other bytes than were written.
-pub trait File: Send + Sync {
+pub trait RandomAccessFile: Send + Sync {
     /// Its size when it was opened.
     fn size_bytes(&self) -> usize;
 
@@ -40,7 +40,7 @@ pub trait File: Send + Sync {
     fn report_damage(&self, _reason: &str) {}
 }
 
-impl File for OwnedBytes {
+impl RandomAccessFile for OwnedBytes {
     fn size_bytes(&self) -> usize {
         self.len()
     }
@@ -55,16 +55,16 @@ impl File for OwnedBytes {
 }
 
 /// Appends the trailer.
-pub(super) fn add_checksums(mut contents: Pieces) -> Pieces {
+pub(super) fn add_checksums(mut contents: ChunkedBytes) -> ChunkedBytes {
     let mut trailer = Vec::new();
     let mut block = crc32fast::Hasher::new();
     let mut length = 0;
-    for mut piece in contents.slices() {
-        while !piece.is_empty() {
-            let (head, rest) = piece.split_at(piece.len().min(BLOCK_BYTES - length % BLOCK_BYTES));
+    for mut chunk in contents.slices() {
+        while !chunk.is_empty() {
+            let (head, rest) = chunk.split_at(chunk.len().min(BLOCK_BYTES - length % BLOCK_BYTES));
             block.update(head);
             length += head.len();
-            piece = rest;
+            chunk = rest;
             if length % BLOCK_BYTES == 0 {
                 trailer.extend(std::mem::take(&mut block).finalize().to_le_bytes());
             }
@@ -74,12 +74,12 @@ pub(super) fn add_checksums(mut contents: Pieces) -> Pieces {
         trailer.extend(block.finalize().to_le_bytes());
     }
     trailer.extend((length as u64).to_le_bytes());
-    contents.append(seal::add(trailer.into()));
+    contents.append(crc::append(trailer.into()));
     contents
 }
 
 pub(super) struct CheckedFile {
-    file: Arc<dyn File>,
+    file: Arc<dyn RandomAccessFile>,
     content_bytes: usize,
     trailer: Vec<u8>,
     /// Why a read first failed.
@@ -93,18 +93,19 @@ impl Debug for CheckedFile {
 }
 
 impl CheckedFile {
-    pub fn open(file: Arc<dyn File>) -> io::Result<Self> {
-        let damaged = || invalid("the checksums at the end of the file are damaged".into());
+    pub fn open(file: Arc<dyn RandomAccessFile>) -> io::Result<Self> {
+        let damaged = || invalid_data("the checksums at the end of the file are damaged".into());
         let size = file.size_bytes();
         let footer = file.read(size.saturating_sub(FOOTER_BYTES)..size)?;
         let length = u64::from_le_bytes(*footer.first_chunk().ok_or_else(damaged)?);
-        let fits = |length: &usize| {
+        let matches_size = |length: &usize| {
             let checksums = length.div_ceil(BLOCK_BYTES) * CHECKSUM_BYTES;
             size.checked_sub(*length) == Some(checksums + FOOTER_BYTES)
         };
-        let content_bytes = usize::try_from(length).ok().filter(fits).ok_or_else(damaged)?;
+        let content_bytes =
+            usize::try_from(length).ok().filter(matches_size).ok_or_else(damaged)?;
         let trailer = file.read(content_bytes..size)?.to_vec();
-        seal::check(&trailer).ok_or_else(damaged)?;
+        crc::verify(&trailer).ok_or_else(damaged)?;
         Ok(Self { file, content_bytes, trailer, damage: OnceLock::new() })
     }
 
@@ -118,7 +119,7 @@ impl CheckedFile {
 
     /// Identifies the contents.
     pub fn checksum(&self) -> u32 {
-        seal::of(&self.trailer)
+        crc::stored(&self.trailer)
     }
 
     pub fn is_in_memory(&self) -> bool {
@@ -130,7 +131,7 @@ impl CheckedFile {
     }
 
     /// The whole blocks that cover `range`. The trailer counts as a part of the last one.
-    pub fn blocks_around(&self, range: &Range<usize>) -> Range<usize> {
+    pub fn covering_blocks(&self, range: &Range<usize>) -> Range<usize> {
         let start = range.start.min(self.content_bytes) / BLOCK_BYTES * BLOCK_BYTES;
         let end = range.end.next_multiple_of(BLOCK_BYTES);
         start..if end >= self.content_bytes { self.size_bytes() } else { end }
@@ -142,7 +143,7 @@ impl CheckedFile {
         if self.is_in_memory() {
             return self.file.read(range);
         }
-        let blocks = self.blocks_around(&range);
+        let blocks = self.covering_blocks(&range);
         let bytes = self.read_blocks(blocks.clone()).inspect_err(|error| {
             if self.damage.set(error.to_string()).is_ok() {
                 self.file.report_damage(&error.to_string());
@@ -156,20 +157,21 @@ impl CheckedFile {
         assert_eq!(bytes.len(), blocks.len(), "a short read is an error");
         let (contents, trailer) = bytes.split_at(blocks.end.min(self.content_bytes) - blocks.start);
         let (checksums, _) = self.trailer.as_chunks::<CHECKSUM_BYTES>();
-        for (number, block) in (blocks.start / BLOCK_BYTES..).zip(contents.chunks(BLOCK_BYTES)) {
-            if crc32fast::hash(block) != u32::from_le_bytes(checksums[number]) {
-                let offset = number * BLOCK_BYTES;
-                return Err(invalid(format!("the block at byte {offset} fails its checksum")));
+        for (block_index, block) in (blocks.start / BLOCK_BYTES..).zip(contents.chunks(BLOCK_BYTES))
+        {
+            if crc32fast::hash(block) != u32::from_le_bytes(checksums[block_index]) {
+                let offset = block_index * BLOCK_BYTES;
+                return Err(invalid_data(format!("the block at byte {offset} fails its checksum")));
             }
         }
         if !trailer.is_empty() && trailer != self.trailer {
-            return Err(invalid("the checksums at the end of the file have changed".into()));
+            return Err(invalid_data("the checksums at the end of the file have changed".into()));
         }
         Ok(bytes)
     }
 }
 
-fn invalid(reason: String) -> io::Error {
+fn invalid_data(reason: String) -> io::Error {
     io::Error::new(io::ErrorKind::InvalidData, reason)
 }
 

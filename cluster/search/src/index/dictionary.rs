@@ -1,7 +1,7 @@
 //! A term dictionary that is read one page at a time.
 //!
 //! Only the pages that are read have to be verified. tantivy's own dictionary is converted to this
-//! format when a segment is written. Both the index and each page are a [`List`]:
+//! format when a segment is written. Both the index and each page are a [`SortedList`]:
 //!
 //! | list  | an item's key                     | its value                                       |
 //! | ----- | --------------------------------- | ----------------------------------------------- |
@@ -17,12 +17,12 @@ use std::ops::Range;
 use tantivy::directory::{FileSlice, OwnedBytes};
 use tantivy::postings::TermInfo;
 
-use super::Pieces;
+use super::ChunkedBytes;
 
 /// A page ends once it has this size.
 const PAGE_BYTES: usize = 2 << 10;
 /// The most terms that a lookup decodes.
-const RUN_TERMS: usize = 16;
+const RESTART_INTERVAL: usize = 16;
 const OFFSET_BYTES: usize = size_of::<u32>();
 
 #[derive(Clone)]
@@ -38,13 +38,13 @@ impl Dictionary {
     }
 
     /// A cursor at the first term that is not below `term`.
-    pub fn seek(&self, term: &[u8]) -> io::Result<Cursor<'_>> {
-        let index = List::open(self.index.read_bytes()?)?;
-        let mut cursor = Cursor {
+    pub fn seek(&self, term: &[u8]) -> io::Result<TermCursor<'_>> {
+        let index = SortedList::open(self.index.read_bytes()?)?;
+        let mut cursor = TermCursor {
             pages: &self.pages,
             next_page: index.floor(term)?,
             index,
-            page: List { bytes: OwnedBytes::empty(), offsets: 0, count: 0 },
+            page: SortedList { bytes: OwnedBytes::empty(), offsets_start: 0, count: 0 },
             next_run: 0,
             entries: 0..0,
             term: Vec::new(),
@@ -63,11 +63,11 @@ impl Dictionary {
 }
 
 /// Goes through terms in order.
-pub(crate) struct Cursor<'a> {
+pub(crate) struct TermCursor<'a> {
     pages: &'a FileSlice,
-    index: List,
+    index: SortedList,
     next_page: usize,
-    page: List,
+    page: SortedList,
     next_run: usize,
     /// The rest of the current run, within the page.
     entries: Range<usize>,
@@ -76,7 +76,7 @@ pub(crate) struct Cursor<'a> {
     is_done: bool,
 }
 
-impl Cursor<'_> {
+impl TermCursor<'_> {
     pub fn current(&self) -> Option<(&[u8], &TermInfo)> {
         (!self.is_done).then_some((&self.term, &self.info))
     }
@@ -87,11 +87,11 @@ impl Cursor<'_> {
             return Ok(());
         }
         let mut rest = &self.page.bytes[self.entries.clone()];
-        self.term.truncate(take_number(&mut rest)?);
+        self.term.truncate(take_varint(&mut rest)?);
         self.term.extend_from_slice(take_bytes(&mut rest)?);
-        self.info.doc_freq = take_number(&mut rest)? as u32;
+        self.info.doc_freq = take_varint(&mut rest)? as u32;
         for range in [&mut self.info.postings_range, &mut self.info.positions_range] {
-            *range = range.end..range.end + take_number(&mut rest)?;
+            *range = range.end..range.end + take_varint(&mut rest)?;
         }
         self.entries.start = self.entries.end - rest.len();
         Ok(())
@@ -105,8 +105,8 @@ impl Cursor<'_> {
         let item = self.page.item(self.next_run)?;
         let mut rest = &self.page.bytes[item.clone()];
         take_bytes(&mut rest)?.clone_into(&mut self.term);
-        self.info.postings_range.end = take_number(&mut rest)?;
-        self.info.positions_range.end = take_number(&mut rest)?;
+        self.info.postings_range.end = take_varint(&mut rest)?;
+        self.info.positions_range.end = take_varint(&mut rest)?;
         self.entries = item.end - rest.len()..item.end;
         self.next_run += 1;
         Ok(true)
@@ -119,8 +119,8 @@ impl Cursor<'_> {
         }
         let mut rest = &self.index.bytes[self.index.item(self.next_page)?];
         take_bytes(&mut rest)?;
-        let page = take_number(&mut rest)?..take_number(&mut rest)?;
-        self.page = List::open(self.pages.read_bytes_slice(page)?)?;
+        let page = take_varint(&mut rest)?..take_varint(&mut rest)?;
+        self.page = SortedList::open(self.pages.read_bytes_slice(page)?)?;
         self.next_page += 1;
         self.next_run = 0;
         Ok(true)
@@ -132,24 +132,25 @@ impl Cursor<'_> {
 /// ```text
 /// for each item: length, key, value | where each starts, and the last ends, as u32 | their count
 /// ```
-struct List {
+struct SortedList {
     bytes: OwnedBytes,
-    offsets: usize,
+    offsets_start: usize,
     count: usize,
 }
 
-impl List {
+impl SortedList {
     fn open(bytes: OwnedBytes) -> io::Result<Self> {
         let count = u32::from_le_bytes(*bytes.last_chunk().ok_or_else(malformed)?) as usize;
-        let offsets = bytes.len().checked_sub((count + 2) * OFFSET_BYTES).ok_or_else(malformed)?;
-        Ok(Self { bytes, offsets, count })
+        let offsets_start =
+            bytes.len().checked_sub((count + 2) * OFFSET_BYTES).ok_or_else(malformed)?;
+        Ok(Self { bytes, offsets_start, count })
     }
 
     fn item(&self, at: usize) -> io::Result<Range<usize>> {
-        let (offsets, _) = self.bytes[self.offsets..].as_chunks::<OFFSET_BYTES>();
+        let (offsets, _) = self.bytes[self.offsets_start..].as_chunks::<OFFSET_BYTES>();
         let start = u32::from_le_bytes(offsets[at]) as usize;
         let end = u32::from_le_bytes(offsets[at + 1]) as usize;
-        if start <= end && end <= self.offsets { Ok(start..end) } else { Err(malformed()) }
+        if start <= end && end <= self.offsets_start { Ok(start..end) } else { Err(malformed()) }
     }
 
     /// The last item whose key is not above `key`, or else the first.
@@ -168,17 +169,17 @@ impl List {
 }
 
 #[derive(Default)]
-struct ListWriter {
+struct SortedListWriter {
     bytes: Vec<u8>,
     starts: Vec<usize>,
 }
 
-impl ListWriter {
+impl SortedListWriter {
     /// Begins an item. More of its value may be appended to `bytes`.
     fn push(&mut self, key: &[u8], numbers: [usize; 2]) {
         self.starts.push(self.bytes.len());
         put_bytes(&mut self.bytes, key);
-        numbers.into_iter().for_each(|number| put_number(&mut self.bytes, number));
+        numbers.into_iter().for_each(|number| put_varint(&mut self.bytes, number));
     }
 
     fn finish(mut self) -> Vec<u8> {
@@ -191,10 +192,10 @@ impl ListWriter {
 
 #[derive(Default)]
 pub(super) struct DictionaryWriter {
-    index: ListWriter,
-    pages: Pieces,
+    index: SortedListWriter,
+    pages: ChunkedBytes,
     pages_bytes: usize,
-    page: ListWriter,
+    page: SortedListWriter,
     /// The current page's key in the index.
     lower_bound: Vec<u8>,
     page_terms: usize,
@@ -211,18 +212,18 @@ impl DictionaryWriter {
         if self.page_terms == 0 {
             term[..term.len().min(shared + 1)].clone_into(&mut self.lower_bound);
         }
-        if self.page_terms.is_multiple_of(RUN_TERMS) {
+        if self.page_terms.is_multiple_of(RESTART_INTERVAL) {
             self.page.push(term, starts);
             shared = term.len();
         } else {
             assert_eq!(starts, self.last_ends, "a term's postings follow those of the one before");
         }
         let entry = &mut self.page.bytes;
-        put_number(entry, shared);
+        put_varint(entry, shared);
         put_bytes(entry, &term[shared..]);
-        put_number(entry, info.doc_freq as usize);
-        put_number(entry, info.postings_range.len());
-        put_number(entry, info.positions_range.len());
+        put_varint(entry, info.doc_freq as usize);
+        put_varint(entry, info.postings_range.len());
+        put_varint(entry, info.positions_range.len());
         term.clone_into(&mut self.last_term);
         self.last_ends = [info.postings_range.end, info.positions_range.end];
         self.page_terms += 1;
@@ -232,7 +233,7 @@ impl DictionaryWriter {
     }
 
     /// Returns the index and the pages.
-    pub fn finish(mut self) -> (Pieces, Pieces) {
+    pub fn finish(mut self) -> (ChunkedBytes, ChunkedBytes) {
         if self.page_terms > 0 {
             self.close_page();
         }
@@ -248,21 +249,21 @@ impl DictionaryWriter {
     }
 }
 
-fn put_number(out: &mut Vec<u8>, number: usize) {
+fn put_varint(out: &mut Vec<u8>, number: usize) {
     prost::encode_length_delimiter(number, out).expect("a vector grows");
 }
 
 fn put_bytes(out: &mut Vec<u8>, bytes: &[u8]) {
-    put_number(out, bytes.len());
+    put_varint(out, bytes.len());
     out.extend_from_slice(bytes);
 }
 
-fn take_number(rest: &mut &[u8]) -> io::Result<usize> {
+fn take_varint(rest: &mut &[u8]) -> io::Result<usize> {
     prost::decode_length_delimiter(rest).map_err(|_| malformed())
 }
 
 fn take_bytes<'a>(rest: &mut &'a [u8]) -> io::Result<&'a [u8]> {
-    let length = take_number(rest)?;
+    let length = take_varint(rest)?;
     rest.split_off(..length).ok_or_else(malformed)
 }
 
@@ -277,8 +278,8 @@ mod tests {
     use super::*;
 
     #[test]
-    fn every_term_and_every_gap_is_found_across_runs_and_pages() {
-        for count in [0, 1, RUN_TERMS, RUN_TERMS + 1, 3000] {
+    fn get_and_seek_handle_present_and_absent_terms_across_runs_and_pages() {
+        for count in [0, 1, RESTART_INTERVAL, RESTART_INTERVAL + 1, 3000] {
             // Some terms are prefixes of others, one is empty, and a few are larger than a page.
             let term = |at: usize| match at {
                 0 => Vec::new(),
@@ -295,10 +296,11 @@ mod tests {
                 writer.push(term, info);
             }
             let (index, pages) = writer.finish();
-            let [index, pages] = [index, pages].map(|it| FileSlice::from(it.joined().to_vec()));
+            let [index, pages] =
+                [index, pages].map(|it| FileSlice::from(it.to_contiguous().to_vec()));
             let dictionary = Dictionary { index, pages };
-            let gaps = (0..2 * count + 2).map(|at| at.to_string().into_bytes());
-            for probe in gaps.chain(expected.keys().cloned()).chain([vec![0xFF]]) {
+            let absent = (0..2 * count + 2).map(|at| at.to_string().into_bytes());
+            for probe in absent.chain(expected.keys().cloned()).chain([vec![0xFF]]) {
                 assert_eq!(dictionary.get(&probe).unwrap().as_ref(), expected.get(&probe));
                 let mut cursor = dictionary.seek(&probe).unwrap();
                 let mut following = expected.range(probe..).map(|(term, info)| (&term[..], info));

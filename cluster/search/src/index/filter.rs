@@ -12,7 +12,7 @@ const BITS_PER_KEY: usize = 5;
 /// Where a key lies in any filter.
 #[derive(Clone, Copy)]
 pub(super) struct KeyHash {
-    place: u32,
+    word_hash: u32,
     bits: u64,
 }
 
@@ -20,27 +20,27 @@ impl KeyHash {
     pub fn of(key: &[u8]) -> Self {
         let hash = xxh3_64(key);
         let bits = (0..BITS_PER_KEY).fold(0, |bits, at| bits | 1 << ((hash >> (6 * at)) % 64));
-        Self { place: (hash >> 32) as u32, bits }
+        Self { word_hash: (hash >> 32) as u32, bits }
     }
 
-    fn word(self, words: usize) -> usize {
-        ((u64::from(self.place) * words as u64) >> 32) as usize
+    fn word_index(self, word_count: usize) -> usize {
+        ((u64::from(self.word_hash) * word_count as u64) >> 32) as usize
     }
 }
 
 pub(super) struct KeyFilter(pub OwnedBytes);
 
 impl KeyFilter {
-    pub fn write(keys: &[KeyHash]) -> Vec<u8> {
+    pub fn build(keys: &[KeyHash]) -> Vec<u8> {
         let mut words = vec![0_u64; keys.len().div_ceil(KEYS_PER_WORD)];
         let count = words.len();
-        keys.iter().for_each(|key| words[key.word(count)] |= key.bits);
+        keys.iter().for_each(|key| words[key.word_index(count)] |= key.bits);
         words.into_iter().flat_map(u64::to_le_bytes).collect()
     }
 
-    pub fn may_have(&self, key: KeyHash) -> bool {
+    pub fn may_contain(&self, key: KeyHash) -> bool {
         let (words, _) = self.0.as_chunks::<WORD_BYTES>();
-        let word = words.get(key.word(words.len()));
+        let word = words.get(key.word_index(words.len()));
         word.is_some_and(|word| u64::from_le_bytes(*word) & key.bits == key.bits)
     }
 }
@@ -50,12 +50,12 @@ mod tests {
     use super::*;
 
     #[test]
-    fn every_key_passes_and_few_others_do() {
+    fn no_false_negatives_and_few_false_positives() {
         let hashes: Vec<KeyHash> =
             (0..20_000_u32).map(|it| KeyHash::of(&it.to_be_bytes())).collect();
         let (present, absent) = hashes.split_at(10_000);
-        let filter = KeyFilter(OwnedBytes::new(KeyFilter::write(present)));
-        assert!(present.iter().all(|key| filter.may_have(*key)));
-        assert!(absent.iter().filter(|key| filter.may_have(**key)).count() < 200);
+        let filter = KeyFilter(OwnedBytes::new(KeyFilter::build(present)));
+        assert!(present.iter().all(|key| filter.may_contain(*key)));
+        assert!(absent.iter().filter(|key| filter.may_contain(**key)).count() < 200);
     }
 }

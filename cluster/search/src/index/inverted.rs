@@ -6,10 +6,10 @@ use tantivy::postings::{FieldSerializer, Postings};
 use tantivy::schema::IndexRecordOption;
 use tantivy::{DocId, DocSet, InvertedIndexReader, TERMINATED};
 
-use super::dictionary::{Cursor, Dictionary};
+use super::dictionary::{Dictionary, TermCursor};
 use crate::Result;
 
-pub(crate) struct Inverted {
+pub(crate) struct InvertedIndex {
     pub dictionary: Dictionary,
     /// Its own dictionary is empty.
     pub postings: Arc<InvertedIndexReader>,
@@ -17,7 +17,7 @@ pub(crate) struct Inverted {
 
 /// Each input comes with the new number of each of its documents, unless that is left out.
 pub(super) fn merge(
-    inputs: &[(&Inverted, &[Option<DocId>])],
+    inputs: &[(&InvertedIndex, &[Option<DocId>])],
     with_positions: bool,
     out: &mut FieldSerializer<'_>,
 ) -> Result<()> {
@@ -26,21 +26,21 @@ pub(super) fn merge(
         false => IndexRecordOption::Basic,
     };
     let cursors = inputs.iter().map(|(input, _)| input.dictionary.seek(&[]));
-    let mut cursors = cursors.collect::<std::io::Result<Vec<Cursor<'_>>>>()?;
+    let mut cursors = cursors.collect::<std::io::Result<Vec<TermCursor<'_>>>>()?;
     let mut term = Vec::new();
     // The term's documents, each with the range of `deltas` that has its positions.
     let mut documents = Vec::new();
     let mut deltas = Vec::new();
     let mut positions = Vec::new();
-    while let Some(least) = cursors.iter().filter_map(|it| Some(it.current()?.0)).min() {
-        least.clone_into(&mut term);
+    while let Some(min_term) = cursors.iter().filter_map(|it| Some(it.current()?.0)).min() {
+        min_term.clone_into(&mut term);
         documents.clear();
         deltas.clear();
-        for (cursor, (input, numbers)) in cursors.iter_mut().zip(inputs) {
+        for (cursor, (input, doc_map)) in cursors.iter_mut().zip(inputs) {
             let Some((_, info)) = cursor.current().filter(|(it, _)| *it == term) else { continue };
             let mut postings = input.postings.read_postings_from_terminfo(info, option)?;
             while postings.doc() != TERMINATED {
-                if let Some(doc) = numbers[postings.doc() as usize] {
+                if let Some(doc) = doc_map[postings.doc() as usize] {
                     let start = deltas.len();
                     if with_positions {
                         postings.positions(&mut positions);

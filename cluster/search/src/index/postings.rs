@@ -14,16 +14,16 @@ struct Occurrence {
 }
 
 #[derive(Default)]
-pub(super) struct Postings {
+pub(super) struct PostingsWriter {
     terms: IndexSet<Box<[u8]>, foldhash::fast::RandomState>,
     /// In the order of documents and positions.
     occurrences: Vec<Occurrence>,
 }
 
-impl Postings {
+impl PostingsWriter {
     pub fn add(&mut self, term: &[u8], doc: DocId, position: u32) {
-        let known = self.terms.get_index_of(term);
-        let term = known.unwrap_or_else(|| self.terms.insert_full(term.into()).0) as u32;
+        let existing = self.terms.get_index_of(term);
+        let term = existing.unwrap_or_else(|| self.terms.insert_full(term.into()).0) as u32;
         self.occurrences.push(Occurrence { term, doc, position });
     }
 
@@ -34,17 +34,17 @@ impl Postings {
         with_positions: bool,
         out: &mut FieldSerializer<'_>,
     ) -> io::Result<()> {
-        let (grouped, starts) = self.by_term();
+        let (grouped, starts) = self.group_by_term();
         let mut terms: Vec<(&[u8], usize)> =
             self.terms.iter().map(AsRef::as_ref).zip(0..).collect();
         terms.sort_unstable();
-        let (mut name, mut deltas) = (prefix.to_vec(), Vec::new());
-        for (term, number) in terms {
+        let (mut prefixed_term, mut deltas) = (prefix.to_vec(), Vec::new());
+        for (term, term_id) in terms {
             let documents =
-                || grouped[starts[number]..starts[number + 1]].chunk_by(|a, b| a.doc == b.doc);
-            name.truncate(prefix.len());
-            name.extend_from_slice(term);
-            out.new_term(&name, documents().count() as u32, with_positions)?;
+                || grouped[starts[term_id]..starts[term_id + 1]].chunk_by(|a, b| a.doc == b.doc);
+            prefixed_term.truncate(prefix.len());
+            prefixed_term.extend_from_slice(term);
+            out.new_term(&prefixed_term, documents().count() as u32, with_positions)?;
             for occurrences in documents() {
                 let mut last = 0;
                 let delta =
@@ -59,7 +59,7 @@ impl Postings {
     }
 
     /// The occurrences, sorted by counting, and where those of each term start.
-    fn by_term(&self) -> (Vec<Occurrence>, Vec<usize>) {
+    fn group_by_term(&self) -> (Vec<Occurrence>, Vec<usize>) {
         let mut starts = vec![0; self.terms.len() + 1];
         self.occurrences.iter().for_each(|it| starts[it.term as usize] += 1);
         (1..starts.len()).for_each(|at| starts[at] += starts[at - 1]);

@@ -14,20 +14,23 @@ use tantivy::schema::Field;
 use tantivy::store::StoreReader;
 use tantivy::{DocId, HasLen, SegmentReader};
 
-use super::bundle::{Basis, Bundle};
-use super::cache::{CachedFile, Item};
+use super::bundle::{Bundle, MappingDigests};
+use super::cache::{CacheItem, CachedFile};
 use super::checked::{BLOCK_BYTES, CheckedFile};
 use super::filter::KeyFilter;
-use super::{Cache, File, Inverted, KEYS, Labels, Sketch, TERMS, WORDS};
-use crate::mapping::{DOC_TYPE, SEQ_NO, TERM, TYPE};
+use super::{
+    ColumnSketch, DenseOrdinals, EXACT_TERMS, InvertedIndex, KEYS, RandomAccessFile, SegmentCache,
+    TEXT_TERMS,
+};
+use crate::mapping::{DOC_TYPE, PRIMARY_TERM, SEQ_NO, TYPE};
 use crate::{Error, Mapping, Result};
 
-const CHUNK_BYTES: usize = 64 * BLOCK_BYTES;
+const VERIFY_CHUNK_BYTES: usize = 64 * BLOCK_BYTES;
 
 /// The values of one field, by document.
 #[derive(Clone)]
 pub(crate) enum Column {
-    Codes(columnar::Column<i64>),
+    Numeric(columnar::Column<i64>),
     Terms(BytesColumn),
     /// No document of the segment has one.
     Empty,
@@ -35,9 +38,9 @@ pub(crate) enum Column {
 
 impl Column {
     /// No code or ordinal is below the one, or further above it than the other.
-    pub fn span(&self) -> (i64, u64) {
+    pub fn min_and_spread(&self) -> (i64, u64) {
         match self {
-            Self::Codes(codes) => {
+            Self::Numeric(codes) => {
                 (codes.min_value(), codes.max_value().abs_diff(codes.min_value()))
             }
             Self::Terms(terms) => (0, terms.num_terms() as u64),
@@ -48,18 +51,18 @@ impl Column {
 
 /// What scoring must know of a text field.
 #[derive(Debug, Default)]
-pub(crate) struct Lengths {
+pub(crate) struct FieldNorms {
     /// For each document its number of words, as Lucene fits that into a byte.
     pub norms: Vec<u8>,
     /// The documents that have a word.
-    pub documents: u64,
-    pub words: u64,
+    pub doc_count: u64,
+    pub total_terms: u64,
 }
 
 /// The stamp of each document.
-pub(super) struct Stamps([columnar::Column<i64>; 2]);
+pub(super) struct StampColumns([columnar::Column<i64>; 2]);
 
-impl Stamps {
+impl StampColumns {
     pub fn get(&self, doc: DocId) -> Stamp {
         let [term, seq_no] = self.0.each_ref().map(|it| it.first(doc).unwrap_or(0).cast_unsigned());
         Stamp { term: Term(term), seq_no: SeqNo(seq_no) }
@@ -70,70 +73,70 @@ impl Stamps {
 pub struct Segment {
     name: u64,
     file: Arc<CachedFile>,
-    pub(super) basis: Basis,
-    pub(super) files: tantivy::Segment,
+    pub(super) mapping_digests: MappingDigests,
+    pub(super) tantivy_segment: tantivy::Segment,
     reader: SegmentReader,
-    pub(crate) keys: Inverted,
-    pub(crate) terms: Inverted,
-    pub(crate) words: Inverted,
+    pub(crate) keys: InvertedIndex,
+    pub(crate) exact_terms: InvertedIndex,
+    pub(crate) text_terms: InvertedIndex,
     columnar: ColumnarReader,
     key_filter: FileSlice,
     first_seq_no: SeqNo,
-    lengths: Mutex<BTreeMap<String, Arc<Lengths>>>,
-    sketches: Mutex<BTreeMap<String, Option<Arc<Sketch>>>>,
-    labels: Mutex<BTreeMap<String, Option<Arc<Labels>>>>,
+    field_norms: Mutex<BTreeMap<String, Arc<FieldNorms>>>,
+    sketches: Mutex<BTreeMap<String, Option<Arc<ColumnSketch>>>>,
+    dense_ordinals: Mutex<BTreeMap<String, Option<Arc<DenseOrdinals>>>>,
 }
 
 impl fmt::Debug for Segment {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "Segment({}, {} documents)", self.name, self.documents())
+        write!(f, "Segment({}, {} documents)", self.name, self.max_doc())
     }
 }
 
 impl Segment {
     /// `name` is the caller's, for finding its file again. Only a few blocks are read.
-    pub fn open(name: u64, file: Arc<dyn File>, cache: &Cache) -> Result<Self> {
+    pub fn open(name: u64, file: Arc<dyn RandomAccessFile>, cache: &SegmentCache) -> Result<Self> {
         Self::open_checked(name, CheckedFile::open(file)?.into(), cache)
     }
 
     /// Whether a file that cannot be opened is of an earlier format, rather than damaged.
-    pub fn is_outdated(file: &dyn File) -> bool {
+    pub fn is_outdated(file: &dyn RandomAccessFile) -> bool {
         Bundle::is_outdated(file)
     }
 
     /// The same segment, read through another cache. Damage that either finds marks both.
-    pub(super) fn with_cache(&self, cache: &Cache) -> Result<Self> {
+    pub(super) fn with_cache(&self, cache: &SegmentCache) -> Result<Self> {
         Self::open_checked(self.name, self.file.checked.clone(), cache)
     }
 
-    fn open_checked(name: u64, checked: Arc<CheckedFile>, cache: &Cache) -> Result<Self> {
+    fn open_checked(name: u64, checked: Arc<CheckedFile>, cache: &SegmentCache) -> Result<Self> {
         let file = Arc::new(CachedFile::new(checked, cache));
         let (bundle, header) = Bundle::unpack(&file)?;
-        let files = bundle.segment(header.documents)?;
-        let reader = SegmentReader::open(&files)?;
+        let tantivy_segment = bundle.segment(header.documents)?;
+        let reader = SegmentReader::open(&tantivy_segment)?;
         let columnar = ColumnarReader::open(
-            files.open_read(SegmentComponent::FastFields).map_err(Error::broken)?,
+            tantivy_segment.open_read(SegmentComponent::FastFields).map_err(Error::unreadable)?,
         )?;
         let inverted = |field| {
             let (dictionary, postings) = (bundle.dictionary(field)?, reader.inverted_index(field)?);
-            Ok::<_, Error>(Inverted { dictionary, postings })
+            Ok::<_, Error>(InvertedIndex { dictionary, postings })
         };
         let (seq_nos, _) = open_column(&columnar, SEQ_NO)?;
         Ok(Self {
             name,
             file,
-            basis: header.basis,
-            files,
+            mapping_digests: header.mapping_digests,
+            tantivy_segment,
             keys: inverted(KEYS)?,
-            terms: inverted(TERMS)?,
-            words: inverted(WORDS)?,
+            exact_terms: inverted(EXACT_TERMS)?,
+            text_terms: inverted(TEXT_TERMS)?,
             reader,
             columnar,
             key_filter: bundle.key_filter()?,
-            first_seq_no: SeqNo(seq_nos.span().0.cast_unsigned()),
-            lengths: Mutex::default(),
+            first_seq_no: SeqNo(seq_nos.min_and_spread().0.cast_unsigned()),
+            field_norms: Mutex::default(),
             sketches: Mutex::default(),
-            labels: Mutex::default(),
+            dense_ordinals: Mutex::default(),
         })
     }
 
@@ -175,7 +178,9 @@ impl Segment {
     /// Ranges that cover its file, each small enough to be verified at once.
     pub fn chunks(&self) -> impl Iterator<Item = Range<usize>> + use<> {
         let size = self.size_bytes();
-        (0..size).step_by(CHUNK_BYTES).map(move |start| start..size.min(start + CHUNK_BYTES))
+        (0..size)
+            .step_by(VERIFY_CHUNK_BYTES)
+            .map(move |start| start..size.min(start + VERIFY_CHUNK_BYTES))
     }
 
     pub(super) fn checksum(&self) -> u32 {
@@ -187,30 +192,30 @@ impl Segment {
     }
 
     /// Current or not.
-    pub(crate) fn documents(&self) -> u32 {
+    pub(crate) fn max_doc(&self) -> u32 {
         self.reader.max_doc()
     }
 
     /// Whether it holds just what `mapping` would make of its documents.
-    pub(super) fn fits(&self, mapping: &Mapping) -> bool {
-        self.basis.iter().all(|(path, digest)| mapping.digest(path) == *digest)
+    pub(super) fn is_compatible(&self, mapping: &Mapping) -> bool {
+        self.mapping_digests.iter().all(|(path, digest)| mapping.digest(path) == *digest)
     }
 
     /// The path under which the documents' types are indexed.
     pub(crate) fn type_path(&self) -> &'static str {
-        if self.basis.contains_key(DOC_TYPE) { DOC_TYPE } else { TYPE }
+        if self.mapping_digests.contains_key(DOC_TYPE) { DOC_TYPE } else { TYPE }
     }
 
-    pub(super) fn inverted(&self, field: Field) -> &Inverted {
-        [&self.keys, &self.terms, &self.words][field.field_id() as usize]
+    pub(super) fn inverted(&self, field: Field) -> &InvertedIndex {
+        [&self.keys, &self.exact_terms, &self.text_terms][field.field_id() as usize]
     }
 
-    pub(super) fn stamps(&self) -> Result<Stamps> {
-        let codes = |path| match self.column(path)? {
-            Column::Codes(codes) => Ok(codes),
-            _ => Err(Error::broken("a segment has no stamps")),
+    pub(super) fn stamps(&self) -> Result<StampColumns> {
+        let numeric_column = |path| match self.column(path)? {
+            Column::Numeric(codes) => Ok(codes),
+            _ => Err(Error::unreadable("a segment has no stamps")),
         };
-        Ok(Stamps([codes(TERM)?, codes(SEQ_NO)?]))
+        Ok(StampColumns([numeric_column(PRIMARY_TERM)?, numeric_column(SEQ_NO)?]))
     }
 
     pub(super) fn key_filter(&self) -> Result<KeyFilter> {
@@ -224,7 +229,7 @@ impl Segment {
 
     pub(crate) fn column(&self, path: &str) -> Result<Column> {
         let path = if path == DOC_TYPE { self.type_path() } else { path };
-        self.file.get_or_load(Item::Column(path.into()), || {
+        self.file.get_or_load(CacheItem::Column(path.into()), || {
             let (column, bytes) = open_column(&self.columnar, path)?;
             // A column that was read from a disk keeps the whole of its first and last block.
             let read_bytes = if self.is_in_memory() { 0 } else { bytes + BLOCK_BYTES };
@@ -233,34 +238,44 @@ impl Segment {
     }
 
     /// That of a path's `column`, which is made when it is first needed.
-    pub(crate) fn sketch(&self, path: &str, column: &columnar::Column<i64>) -> Option<Arc<Sketch>> {
-        let mut known = self.sketches.lock().unwrap_or_else(PoisonError::into_inner);
-        known.entry(path.into()).or_insert_with(|| Sketch::of(column).map(Arc::new)).clone()
+    pub(crate) fn sketch(
+        &self,
+        path: &str,
+        column: &columnar::Column<i64>,
+    ) -> Option<Arc<ColumnSketch>> {
+        let mut cached = self.sketches.lock().unwrap_or_else(PoisonError::into_inner);
+        cached
+            .entry(path.into())
+            .or_insert_with(|| ColumnSketch::build(column).map(Arc::new))
+            .clone()
     }
 
     /// Those of a path's `column`, which are made when they are first needed.
-    pub(crate) fn labels(&self, path: &str, column: &Column) -> Option<Arc<Labels>> {
+    pub(crate) fn dense_ordinals(&self, path: &str, column: &Column) -> Option<Arc<DenseOrdinals>> {
         if matches!(column, Column::Empty) {
             return None;
         }
-        let mut known = self.labels.lock().unwrap_or_else(PoisonError::into_inner);
-        known.entry(path.into()).or_insert_with(|| Labels::of(column).map(Arc::new)).clone()
+        let mut cached = self.dense_ordinals.lock().unwrap_or_else(PoisonError::into_inner);
+        cached
+            .entry(path.into())
+            .or_insert_with(|| DenseOrdinals::build(column).map(Arc::new))
+            .clone()
     }
 
-    pub(crate) fn lengths(&self, path: &str) -> Result<Arc<Lengths>> {
-        let mut known = self.lengths.lock().unwrap_or_else(PoisonError::into_inner);
-        if let Some(lengths) = known.get(path) {
-            return Ok(lengths.clone());
+    pub(crate) fn field_norms(&self, path: &str) -> Result<Arc<FieldNorms>> {
+        let mut cached = self.field_norms.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some(field_norms) = cached.get(path) {
+            return Ok(field_norms.clone());
         }
-        let Column::Codes(column) = self.column(path)? else { return Ok(Arc::default()) };
-        let mut lengths = Lengths::default();
-        lengths.norms.reserve_exact(self.documents() as usize);
-        for words in (0..self.documents()).map(|doc| column.first(doc).unwrap_or(0) as u32) {
-            lengths.norms.push(FieldNormReader::fieldnorm_to_id(words));
-            lengths.documents += u64::from(words > 0);
-            lengths.words += u64::from(words);
+        let Column::Numeric(column) = self.column(path)? else { return Ok(Arc::default()) };
+        let mut field_norms = FieldNorms::default();
+        field_norms.norms.reserve_exact(self.max_doc() as usize);
+        for term_count in (0..self.max_doc()).map(|doc| column.first(doc).unwrap_or(0) as u32) {
+            field_norms.norms.push(FieldNormReader::fieldnorm_to_id(term_count));
+            field_norms.doc_count += u64::from(term_count > 0);
+            field_norms.total_terms += u64::from(term_count);
         }
-        Ok(known.entry(path.into()).or_insert(lengths.into()).clone())
+        Ok(cached.entry(path.into()).or_insert(field_norms.into()).clone())
     }
 }
 
@@ -270,11 +285,11 @@ fn open_column(columnar: &ColumnarReader, path: &str) -> Result<(Column, usize)>
         return Ok((Column::Empty, 0));
     };
     let column = match handle.open()? {
-        DynamicColumn::I64(codes) => Column::Codes(codes),
+        DynamicColumn::I64(codes) => Column::Numeric(codes),
         DynamicColumn::Bytes(terms) => Column::Terms(terms),
         other => {
             let kind = other.column_type();
-            return Err(Error::broken(format!("[{path}] has a column of type {kind}")));
+            return Err(Error::unreadable(format!("[{path}] has a column of type {kind}")));
         }
     };
     Ok((column, handle.file_slice().len()))

@@ -10,13 +10,13 @@ use foldhash::fast::FixedState;
 use pawl_proto::InferredField;
 
 use super::walk::unquote;
-use super::{Event, Mapping, ancestors};
+use super::{Mapping, WalkEvent, ancestors};
 use crate::Result;
 use crate::tokens::{Token, Tokens};
 
 /// A document that is about to be written. Both sources are JSON objects.
 #[derive(Clone, Copy, Debug)]
-pub struct Candidate<'a> {
+pub struct CandidateDocument<'a> {
     /// The document's type.
     pub doc_type: &'a str,
     /// What is to be stored.
@@ -36,7 +36,7 @@ impl Mapping {
     ///
     /// The document is checked against the mapping that those fields would make, so a document
     /// that is refused never decides a type.
-    pub fn check(&self, candidate: Candidate<'_>) -> Result<Vec<InferredField>> {
+    pub fn check(&self, candidate: CandidateDocument<'_>) -> Result<Vec<InferredField>> {
         let (mut mapping, mut added) = (Cow::Borrowed(self), Vec::new());
         loop {
             let missing = mapping.missing_fields(candidate)?;
@@ -44,7 +44,7 @@ impl Mapping {
                 return Ok(added);
             }
             missing.iter().for_each(|field| mapping.to_mut().add_inferred(field));
-            mapping.check_size_after(self)?;
+            mapping.check_field_limit(self)?;
             added.extend(missing);
         }
     }
@@ -57,24 +57,27 @@ impl Mapping {
             inner.iter().any(|field| ancestors(&field.path).any(|path| paths.contains(path)))
         };
         // A text also has its `.keyword`.
-        let cost: usize = one.iter().chain(other).map(|field| self.cost(&field.path) + 1).sum();
-        cost <= self.room() && !is_inside(one, other) && !is_inside(other, one)
+        let new_nodes: usize =
+            one.iter().chain(other).map(|field| self.new_node_count(&field.path) + 1).sum();
+        new_nodes <= self.remaining_fields() && !is_inside(one, other) && !is_inside(other, one)
     }
 
-    fn missing_fields(&self, candidate: Candidate<'_>) -> Result<Vec<InferredField>> {
+    fn missing_fields(&self, candidate: CandidateDocument<'_>) -> Result<Vec<InferredField>> {
         let mut missing = Vec::new();
         let mut error = None;
-        let stored = LazyCell::new(|| self.stored_misfits(candidate));
-        let is_stored = |path: &str, value: &[u8]| stored.contains(&digest(path, value));
+        let stored = LazyCell::new(|| self.stored_incompatible_values(candidate));
+        let is_already_stored =
+            |path: &str, value: &[u8]| stored.contains(&value_digest(path, value));
         self.walk(candidate.doc_type, candidate.source, true, &mut |event| {
             match event {
-                Event::New(field) => missing.push(field),
+                WalkEvent::NewField(field) => missing.push(field),
                 // A document may hold a value from before its field had its type. That value stays,
                 // and must not block updates of the document's other fields.
-                Event::Misfit { path, refusal: Some(refusal), .. }
-                    if !(refusal.may_stay && is_stored(path, refusal.value)) =>
+                WalkEvent::Incompatible { path, rejection: Some(rejection), .. }
+                    if !(rejection.is_allowed_if_stored
+                        && is_already_stored(path, rejection.value)) =>
                 {
-                    error.get_or_insert(refusal.error);
+                    error.get_or_insert(rejection.error);
                     return ControlFlow::Break(());
                 }
                 _ => {}
@@ -85,11 +88,11 @@ impl Mapping {
     }
 
     /// The digests of the values that do not fit in the source that is being replaced.
-    fn stored_misfits(&self, candidate: Candidate<'_>) -> BTreeSet<u64> {
+    fn stored_incompatible_values(&self, candidate: CandidateDocument<'_>) -> BTreeSet<u64> {
         let mut digests = BTreeSet::new();
         self.walk(candidate.doc_type, candidate.previous.unwrap_or(b"{}"), true, &mut |event| {
-            if let Event::Misfit { path, refusal: Some(refusal), .. } = event {
-                digests.insert(digest(path, refusal.value));
+            if let WalkEvent::Incompatible { path, rejection: Some(rejection), .. } = event {
+                digests.insert(value_digest(path, rejection.value));
             }
             ControlFlow::Continue(())
         });
@@ -99,7 +102,7 @@ impl Mapping {
 
 /// Identifies a value at a path, whatever an update has done to its spacing, its escapes or the
 /// order of its keys.
-fn digest(path: &str, value: &[u8]) -> u64 {
+fn value_digest(path: &str, value: &[u8]) -> u64 {
     let hash = |token| match token {
         Token::Scalar(text) => FixedState::default().hash_one((path, unquote(text))),
         Token::Open(byte) | Token::Close(byte) => FixedState::default().hash_one((path, byte)),

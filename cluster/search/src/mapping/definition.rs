@@ -5,10 +5,10 @@ use pawl_proto::inferred_field::Type;
 use serde_json::{Map, Value, json};
 
 use super::infer;
-use crate::limits::FIELD_DEPTH;
+use crate::limits::MAX_FIELD_DEPTH;
 use crate::{Error, Result};
 
-type Object = Map<String, Value>;
+type JsonObject = Map<String, Value>;
 
 /// The keys that a mapping itself may have. Any other key with an object is the name of a type.
 const ROOT_KEYS: &str = "properties dynamic enabled date_detection numeric_detection \
@@ -19,39 +19,44 @@ const RESET_OPTIONS: [&str; 5] =
     ["coerce", "ignore_above", "ignore_malformed", "meta", "search_analyzer"];
 
 /// Whether a mapping has a part for each type, as in Elasticsearch 6 and before.
-pub fn is_typed(mapping: &Object) -> bool {
+pub fn is_typed(mapping: &JsonObject) -> bool {
     let is_type = |(name, value): (&String, &Value)| {
-        let is_own = name.starts_with('_') || ROOT_KEYS.split_whitespace().any(|key| key == name);
-        value.is_object() && (!is_own || name == "_doc" || name == "_default_")
+        let is_reserved =
+            name.starts_with('_') || ROOT_KEYS.split_whitespace().any(|key| key == name);
+        value.is_object() && (!is_reserved || name == "_doc" || name == "_default_")
     };
     !mapping.is_empty() && mapping.iter().all(is_type)
 }
 
 /// Adds the fields of `new` to a declared mapping, and replaces the options that are given again.
 /// `doc_type` is the type that they are given for.
-pub fn extend_mapping(mapping: &mut Object, new: &Object, doc_type: Option<&str>) -> Result<()> {
-    let own_type = match doc_type {
+pub fn extend_mapping(
+    mapping: &mut JsonObject,
+    new: &JsonObject,
+    doc_type: Option<&str>,
+) -> Result<()> {
+    let target_type = match doc_type {
         Some(name) if is_typed(mapping) || (mapping.is_empty() && name != "_doc") => {
             Some(name.into())
         }
         None if is_typed(new) && mapping.is_empty() => {
-            return new.iter().try_for_each(|(name, part)| {
-                merge(inside(mapping, name), object(part, name)?, "")
+            return new.iter().try_for_each(|(name, type_mapping)| {
+                merge(child_object(mapping, name), expect_object(type_mapping, name)?, "")
             });
         }
         None if is_typed(mapping) => mapping.keys().next().cloned(),
         _ => None,
     };
-    match own_type {
-        Some(name) => merge(inside(mapping, &name), new, ""),
+    match target_type {
+        Some(name) => merge(child_object(mapping, &name), new, ""),
         None => merge(mapping, new, ""),
     }
 }
 
 /// A name with dots becomes objects inside one another.
-fn merge(old: &mut Object, new: &Object, path: &str) -> Result<()> {
+fn merge(old: &mut JsonObject, new: &JsonObject, path: &str) -> Result<()> {
     if !path.is_empty() && !old.is_empty() && type_of(old) != type_of(new) {
-        return Err(type_change(path, type_of(old), type_of(new)));
+        return Err(type_change_error(path, type_of(old), type_of(new)));
     }
     old.retain(|key, _| !RESET_OPTIONS.contains(&key.as_str()) || new.contains_key(key));
     for (key, value) in new {
@@ -59,16 +64,17 @@ fn merge(old: &mut Object, new: &Object, path: &str) -> Result<()> {
             old.insert(key.clone(), value.clone());
             continue;
         }
-        for (name, field) in object(value, key)? {
+        for (name, field) in expect_object(value, key)? {
             let path = if path.is_empty() { name.clone() } else { format!("{path}.{name}") };
-            if path.split('.').count() > FIELD_DEPTH {
+            if path.split('.').count() > MAX_FIELD_DEPTH {
                 return Err(Error::illegal(format!(
-                    "Limit of mapping depth [{FIELD_DEPTH}] has been exceeded by [{path}]"
+                    "Limit of mapping depth [{MAX_FIELD_DEPTH}] has been exceeded by [{path}]"
                 )));
             }
-            let place =
-                name.split('.').fold(&mut *old, |outer, name| inside(inside(outer, key), name));
-            merge(place, object(field, name)?, &path)?;
+            let target = name
+                .split('.')
+                .fold(&mut *old, |parent, name| child_object(child_object(parent, key), name));
+            merge(target, expect_object(field, name)?, &path)?;
         }
     }
     Ok(())
@@ -76,15 +82,21 @@ fn merge(old: &mut Object, new: &Object, path: &str) -> Result<()> {
 
 /// Adds inferred fields to the JSON of the declared ones.
 pub(super) fn add_inferred<'a>(
-    mapping: &mut Object,
+    mapping: &mut JsonObject,
     fields: impl Iterator<Item = &'a InferredField>,
 ) {
     // Inferred fields belong to no type. They are shown under one that could have inferred them.
-    let is_disabled = |part: &Value| part["enabled"] == false || part["enabled"] == "false";
-    let is_dynamic = |part: &Value| part.get("dynamic").is_none_or(|it| it == true || it == "true");
-    let host = mapping.iter().min_by_key(|(_, part)| (is_disabled(part), !is_dynamic(part)));
-    let root = match host.map(|(name, _)| name.clone()).filter(|_| is_typed(mapping)) {
-        Some(host) => inside(mapping, &host),
+    let is_disabled = |type_mapping: &Value| {
+        type_mapping["enabled"] == false || type_mapping["enabled"] == "false"
+    };
+    let is_dynamic = |type_mapping: &Value| {
+        type_mapping.get("dynamic").is_none_or(|it| it == true || it == "true")
+    };
+    let host_type = mapping
+        .iter()
+        .min_by_key(|(_, type_mapping)| (is_disabled(type_mapping), !is_dynamic(type_mapping)));
+    let root = match host_type.map(|(name, _)| name.clone()).filter(|_| is_typed(mapping)) {
+        Some(host_type) => child_object(mapping, &host_type),
         None => mapping,
     };
     // An object shows its type only as long as it has no fields.
@@ -92,36 +104,37 @@ pub(super) fn add_inferred<'a>(
     values.into_iter().chain(objects).for_each(|field| add_field(root, field));
 }
 
-fn add_field(root: &mut Object, field: &InferredField) {
+fn add_field(root: &mut JsonObject, field: &InferredField) {
     let names = field.path.split('.');
-    let place = names.fold(root, |outer, name| inside(inside(outer, "properties"), name));
+    let target =
+        names.fold(root, |parent, name| child_object(child_object(parent, "properties"), name));
     let (type_name, format) = infer::declaration(field);
-    if place.is_empty() {
-        place.insert("type".into(), type_name.into());
-        place.extend(format.map(|format| ("format".into(), format.into())));
+    if target.is_empty() {
+        target.insert("type".into(), type_name.into());
+        target.extend(format.map(|format| ("format".into(), format.into())));
     }
-    if type_name == "text" && type_of(place) == "text" {
-        let keyword = json!({ "type": "keyword", "ignore_above": infer::KEYWORD_LENGTH });
-        inside(place, "fields").entry("keyword").or_insert(keyword);
+    if type_name == "text" && type_of(target) == "text" {
+        let keyword = json!({ "type": "keyword", "ignore_above": infer::KEYWORD_IGNORE_ABOVE });
+        child_object(target, "fields").entry("keyword").or_insert(keyword);
     }
 }
 
-pub(super) fn type_of(field: &Object) -> &str {
+pub(super) fn type_of(field: &JsonObject) -> &str {
     field.get("type").and_then(Value::as_str).unwrap_or("object")
 }
 
-pub(super) fn type_change(path: &str, from: &str, to: &str) -> Error {
+pub(super) fn type_change_error(path: &str, from: &str, to: &str) -> Error {
     Error::illegal(format!("mapper [{path}] cannot be changed from type [{from}] to [{to}]"))
 }
 
-pub(super) fn object<'a>(value: &'a Value, name: &str) -> Result<&'a Object> {
-    let wrong = || format!("Expected map for property [{name}]");
-    value.as_object().ok_or_else(|| Error::invalid("mapper_parsing_exception", wrong()))
+pub(super) fn expect_object<'a>(value: &'a Value, name: &str) -> Result<&'a JsonObject> {
+    let reason = || format!("Expected map for property [{name}]");
+    value.as_object().ok_or_else(|| Error::invalid("mapper_parsing_exception", reason()))
 }
 
 /// The object under a key, which is made if there is none.
-fn inside<'a>(outer: &'a mut Object, key: &str) -> &'a mut Object {
-    let value = outer.entry(key).or_insert(Value::Null);
+fn child_object<'a>(parent: &'a mut JsonObject, key: &str) -> &'a mut JsonObject {
+    let value = parent.entry(key).or_insert(Value::Null);
     if !value.is_object() {
         *value = json!({});
     }

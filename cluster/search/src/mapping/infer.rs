@@ -16,105 +16,118 @@ use pawl_proto::InferredField;
 use pawl_proto::inferred_field::Type;
 use serde_json::Value as Json;
 
-use super::numeric::whole_span;
-use super::{Field, Kind, Mapping, Node, Rule, parent, path_fault};
-use crate::date::{self, End, Format};
-use crate::json::{list, text};
+use super::numeric::integer_bounds;
+use super::{DynamicMode, FieldKind, FieldMapping, Mapping, MappingNode, parent, path_error};
+use crate::date::{self, DateFormat, Rounding};
+use crate::json::{as_list, text};
 use crate::{Error, Result};
 
 /// The `ignore_above` of the `.keyword` that an inferred text gets.
-pub(super) const KEYWORD_LENGTH: usize = 256;
+pub(super) const KEYWORD_IGNORE_ABOVE: usize = 256;
 
 /// The formats in which a string is taken for a date, unless the mapping names its own.
-static DEFAULT_DATES: LazyLock<[(Type, Format); 2]> = LazyLock::new(|| {
+static DEFAULT_DATE_FORMATS: LazyLock<[(Type, DateFormat); 2]> = LazyLock::new(|| {
     [
         (Type::Date, "strict_date_optional_time"),
         (Type::SlashedDate, "yyyy/MM/dd HH:mm:ss||yyyy/MM/dd"),
     ]
-    .map(|(kind, format)| (kind, Format::new(format).expect("the format is supported")))
+    .map(|(kind, format)| (kind, DateFormat::new(format).expect("the format is supported")))
 });
 
 /// Which strings are taken for dates.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(super) struct DateDetection {
-    pub is_off: bool,
+    pub is_disabled: bool,
     /// The mapping's `dynamic_date_formats`, each with its text.
-    formats: Option<Vec<(String, Format)>>,
+    formats: Option<Vec<(String, DateFormat)>>,
 }
 
 impl DateDetection {
     /// Takes the value of `dynamic_date_formats`.
-    pub fn set_formats(&mut self, given: &Json) -> Result<()> {
-        let read = |value| {
+    pub fn set_formats(&mut self, formats: &Json) -> Result<()> {
+        let parse = |value| {
             let name = text("dynamic_date_formats", value)?;
             if name.starts_with("epoch_") {
                 let reason = format!("Epoch [{name}] is not supported as dynamic date format");
                 return Err(Error::invalid("mapper_parsing_exception", reason));
             }
-            Format::new(&name).map(|format| (name.into_owned(), format))
+            DateFormat::new(&name).map(|format| (name.into_owned(), format))
         };
-        let given = if given == "none" { &[] } else { list(given) };
-        self.formats = Some(given.iter().map(read).collect::<Result<_>>()?);
+        let formats = if formats == "none" { &[] } else { as_list(formats) };
+        self.formats = Some(formats.iter().map(parse).collect::<Result<_>>()?);
         Ok(())
     }
 
     /// The type of a date, and its format if that is the mapping's own.
     fn detect(&self, text: &str) -> Option<(Type, Option<String>)> {
         // A string of digits, such as a year alone, is more often something else.
-        if self.is_off || text.parse::<f64>().is_ok() {
+        if self.is_disabled || text.parse::<f64>().is_ok() {
             return None;
         }
-        let fits = |format: &Format| format.read(text, End::First, &TimeZone::UTC).is_ok();
+        let parses =
+            |format: &DateFormat| format.parse(text, Rounding::Down, &TimeZone::UTC).is_ok();
         match &self.formats {
             Some(formats) => {
-                let (name, _) = formats.iter().find(|(_, format)| fits(format))?;
+                let (name, _) = formats.iter().find(|(_, format)| parses(format))?;
                 Some((Type::Date, Some(name.clone())))
             }
-            None => DEFAULT_DATES.iter().find(|(_, it)| fits(it)).map(|(kind, _)| (*kind, None)),
+            None => DEFAULT_DATE_FORMATS
+                .iter()
+                .find(|(_, it)| parses(it))
+                .map(|(kind, _)| (*kind, None)),
         }
     }
 }
 
 /// An inferred field without a date format of its own.
-pub(super) fn field(path: &str, kind: Type) -> InferredField {
+pub(super) fn new_field(path: &str, kind: Type) -> InferredField {
     InferredField { path: path.into(), r#type: kind.into(), format: None }
 }
 
 /// The field that a first value makes. `token` is a JSON string, number or boolean, and `text` is
 /// that without quotes.
-pub(super) fn first(path: &str, token: &[u8], text: &str, dates: &DateDetection) -> InferredField {
+pub(super) fn from_first_value(
+    path: &str,
+    token: &[u8],
+    text: &str,
+    dates: &DateDetection,
+) -> InferredField {
     let (kind, format) = match token.first() {
         Some(b't' | b'f') => (Type::Boolean, None),
         Some(b'"') => dates.detect(text).unwrap_or((Type::Text, None)),
         _ if text.contains(['.', 'e', 'E']) => (Type::Float, None),
         _ => (Type::Long, None),
     };
-    InferredField { format, ..field(path, kind) }
+    InferredField { format, ..new_field(path, kind) }
 }
 
 /// The type that an inferred field must change to before it can take a value, if it must.
 ///
-/// A value that `is_stored` cannot be refused any more. Where a field has both kinds, it is better to
+/// A value that `is_already_stored` cannot be refused any more. Where a field has both kinds, it is better to
 /// round the large integers than to lose the fractions.
-pub(super) fn widening(inferred: Type, text: &str, is_stored: bool) -> Result<Option<Type>> {
+pub(super) fn widened_type(
+    inferred: Type,
+    text: &str,
+    is_already_stored: bool,
+) -> Result<Option<Type>> {
     if !matches!(inferred, Type::Long | Type::LargeLong | Type::Double) {
         return Ok(None);
     }
-    let needed = match whole_span(text) {
-        Ok((above, below)) if above != below => Type::Double,
-        Ok((whole, _)) if whole as f64 as i128 != whole && i64::try_from(whole).is_ok() => {
+    let needed = match integer_bounds(text) {
+        Ok((ceil, floor)) if ceil != floor => Type::Double,
+        Ok((integer, _)) if integer as f64 as i128 != integer && i64::try_from(integer).is_ok() => {
             Type::LargeLong
         }
         _ => return Ok(None),
     };
     match (inferred, needed) {
         (Type::Long, _) => Ok(Some(needed)),
-        (Type::LargeLong, Type::Double) if is_stored => Ok(Some(needed)),
+        (Type::LargeLong, Type::Double) if is_already_stored => Ok(Some(needed)),
         (Type::LargeLong, Type::Double) => Err(Error::illegal(
             "the field cannot be widened for a fraction, since a [double] would round the large \
              integers that it holds",
         )),
-        (Type::Double, Type::LargeLong) if !is_stored => Err(Error::illegal(
+        (Type::Double, Type::LargeLong) if !is_already_stored => Err(Error::illegal(
             "the field holds fractions, and a [double] would round this integer",
         )),
         _ => Ok(None),
@@ -130,7 +143,7 @@ pub(super) fn declaration(field: &InferredField) -> (&'static str, Option<&str>)
         Type::Double => ("double", None),
         Type::Boolean => ("boolean", None),
         Type::Date => ("date", field.format.as_deref()),
-        Type::SlashedDate => ("date", Some(date::SLASHED)),
+        Type::SlashedDate => ("date", Some(date::SLASHED_FORMAT)),
         Type::Object => ("object", None),
     }
 }
@@ -140,28 +153,33 @@ impl Mapping {
     pub(super) fn add_inferred(&mut self, inferred: &InferredField) {
         self.inferred.push(inferred.clone());
         let (path, kind) = (inferred.path.as_str(), inferred.r#type());
-        let may_take_path = match self.nodes.get(path) {
+        let can_insert = match self.nodes.get(path) {
             // An import or a restore can list any path.
-            None if path_fault(path).is_some() => false,
+            None if path_error(path).is_some() => false,
             None if kind == Type::Object => {
                 self.add_object(path);
                 false
             }
             None => self.add_object(parent(path)).is_some(),
-            Some(Node::Field(known)) => matches!(
-                (known.inferred, kind),
+            Some(MappingNode::Field(existing)) => matches!(
+                (existing.inferred, kind),
                 (Some(Type::Long), Type::LargeLong)
                     | (Some(Type::Long | Type::LargeLong), Type::Double)
             ),
-            Some(Node::Object { .. }) => false,
+            Some(MappingNode::Object { .. }) => false,
         };
-        if may_take_path {
+        if can_insert {
             let (name, format) = declaration(inferred);
-            let mut field = Field::new(name, Kind::named(name).expect("it is a built-in type"));
+            let mut field =
+                FieldMapping::new(name, FieldKind::from_name(name).expect("it is a built-in type"));
             field.set_defaults(&self.settings);
             // A format that a later release no longer reads leaves the field unsearchable.
-            field.recipe.is_searchable = format.is_none_or(|it| field.set_date_format(it).is_ok());
-            self.nodes.insert(path.into(), Node::Field(Field { inferred: Some(kind), ..field }));
+            field.indexing.is_searchable =
+                format.is_none_or(|it| field.set_date_format(it).is_ok());
+            self.nodes.insert(
+                path.into(),
+                MappingNode::Field(FieldMapping { inferred: Some(kind), ..field }),
+            );
         }
         // It stays when the field is declared later, since clients have come to use it.
         if kind == Type::Text {
@@ -171,38 +189,45 @@ impl Mapping {
 
     /// Adds an object and those around it, as far as they are missing. Returns its rule and whether
     /// it follows the root, unless a field or a disabled object is in the way.
-    fn add_object(&mut self, path: &str) -> Option<(Rule, bool)> {
+    fn add_object(&mut self, path: &str) -> Option<(DynamicMode, bool)> {
         match self.nodes.get(path) {
-            Some(Node::Field(_) | Node::Object { rule: Rule::Disabled, .. }) => None,
-            Some(Node::Object { rule, follows_root, .. }) => Some((*rule, *follows_root)),
+            Some(
+                MappingNode::Field(_) | MappingNode::Object { dynamic: DynamicMode::Disabled, .. },
+            ) => None,
+            Some(MappingNode::Object { dynamic, follows_root, .. }) => {
+                Some((*dynamic, *follows_root))
+            }
             None => {
-                let (rule, follows_root) = self.add_object(parent(path))?;
-                self.nodes.insert(path.into(), Node::Object { rule, follows_root });
-                Some((rule, follows_root))
+                let (dynamic, follows_root) = self.add_object(parent(path))?;
+                self.nodes.insert(path.into(), MappingNode::Object { dynamic, follows_root });
+                Some((dynamic, follows_root))
             }
         }
     }
 
     fn add_keyword(&mut self, path: &str) {
-        let (inner, place) = (format!("{path}.keyword"), self.nodes.len());
-        if !self.nodes.contains_key(&inner)
-            && let Some(Node::Field(text)) = self.nodes.get_mut(path)
+        let (keyword_path, node_id) = (format!("{path}.keyword"), self.nodes.len());
+        if !self.nodes.contains_key(&keyword_path)
+            && let Some(MappingNode::Field(text)) = self.nodes.get_mut(path)
             && text.type_name == "text"
             && !text.is_multi_field
         {
-            text.also.push(place);
-            let mut keyword = Field::new("keyword", Kind::KEYWORD);
-            keyword.recipe.ignore_above = Some(KEYWORD_LENGTH);
-            let keyword = Field { inferred: Some(Type::Text), is_multi_field: true, ..keyword };
-            self.nodes.insert(inner, Node::Field(keyword));
+            text.multi_fields.push(node_id);
+            let mut keyword = FieldMapping::new("keyword", FieldKind::KEYWORD);
+            keyword.indexing.ignore_above = Some(KEYWORD_IGNORE_ABOVE);
+            let keyword =
+                FieldMapping { inferred: Some(Type::Text), is_multi_field: true, ..keyword };
+            self.nodes.insert(keyword_path, MappingNode::Field(keyword));
         }
     }
 
     /// The inferred fields that have a place in the mapping, each with its present type.
     pub(super) fn current_inferred(&self) -> impl Iterator<Item = &InferredField> {
         let is_current = |entry: &&InferredField| match self.nodes.get(&entry.path) {
-            Some(Node::Field(field)) => field.inferred.is_none_or(|kind| kind == entry.r#type()),
-            Some(Node::Object { .. }) => entry.r#type() == Type::Object,
+            Some(MappingNode::Field(field)) => {
+                field.inferred.is_none_or(|kind| kind == entry.r#type())
+            }
+            Some(MappingNode::Object { .. }) => entry.r#type() == Type::Object,
             None => false,
         };
         self.inferred.iter().filter(is_current)

@@ -25,15 +25,15 @@ use indexmap::IndexMap;
 use pawl_proto::InferredField;
 use serde_json::{Map, Value as Json};
 
-pub use check::Candidate;
+pub use check::CandidateDocument;
 pub use definition::{extend_mapping, is_typed as is_typed_mapping};
-pub(crate) use field::{Field, Kind, Value, ip_term};
-pub(crate) use numeric::{Calendar, Numeric, Span, real_code};
-pub use settings::Settings;
-pub(crate) use walk::Event;
+pub(crate) use field::{FieldKind, FieldMapping, IndexedValue, ip_term};
+pub(crate) use numeric::{CodeBounds, DateContext, NumericKind, real_code};
+pub use settings::SearchSettings;
+pub(crate) use walk::WalkEvent;
 
 use self::infer::DateDetection;
-use crate::limits::{FIELD_DEPTH, PATH_BYTES};
+use crate::limits::{MAX_FIELD_DEPTH, MAX_PATH_BYTES};
 use crate::{Error, Result};
 
 pub(crate) const ID: &str = "_id";
@@ -46,56 +46,61 @@ pub const DOC_TYPE: &str = "_doc_type";
 pub(crate) const ROUTING: &str = "_routing";
 pub(crate) const IGNORED: &str = "_ignored";
 pub(crate) const SEQ_NO: &str = "_seq_no";
-pub(crate) const TERM: &str = "_primary_term";
+pub(crate) const PRIMARY_TERM: &str = "_primary_term";
 
 /// The fields that every document has.
-static METADATA: LazyLock<BTreeMap<&str, Field>> = LazyLock::new(|| {
+static METADATA: LazyLock<BTreeMap<&str, FieldMapping>> = LazyLock::new(|| {
     let keywords = [ID, INDEX, TYPE, DOC_TYPE, ROUTING, IGNORED]
-        .map(|it| (it, Field::new("keyword", Kind::KEYWORD)));
-    let numbers = [SEQ_NO, TERM].map(|name| (name, Field::new("long", Kind::LONG)));
+        .map(|it| (it, FieldMapping::new("keyword", FieldKind::KEYWORD)));
+    let numbers =
+        [SEQ_NO, PRIMARY_TERM].map(|name| (name, FieldMapping::new("long", FieldKind::LONG)));
     keywords.into_iter().chain(numbers).collect()
 });
 
 /// What an object does with a field that the mapping does not have.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-enum Rule {
+enum DynamicMode {
     Infer,
-    Skip,
+    Ignore,
     Strict,
     /// Not even its known fields are looked at.
     Disabled,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-enum Node {
+enum MappingNode {
     Object {
-        rule: Rule,
+        dynamic: DynamicMode,
         /// Whether it is the document, or is inferred with no declared object around it. Its rule
         /// is then that of the document's type.
         follows_root: bool,
     },
-    Field(Field),
+    Field(FieldMapping),
 }
 
 /// The options at the top of a mapping, or of one type in a typed mapping.
 #[derive(Clone, Debug, PartialEq, Eq)]
-struct Root {
-    rule: Rule,
+struct RootOptions {
+    dynamic: DynamicMode,
     requires_routing: bool,
-    dates: DateDetection,
+    date_detection: DateDetection,
 }
 
-impl Default for Root {
+impl Default for RootOptions {
     fn default() -> Self {
-        Self { rule: Rule::Infer, requires_routing: false, dates: DateDetection::default() }
+        Self {
+            dynamic: DynamicMode::Infer,
+            requires_routing: false,
+            date_detection: DateDetection::default(),
+        }
     }
 }
 
 /// A part of a declared mapping that is wrong, or that Pawl does not support.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Flaw {
+pub struct MappingProblem {
     /// The keys that lead to it.
-    pub place: Vec<String>,
+    pub json_path: Vec<String>,
     /// What is the matter.
     pub error: Error,
 }
@@ -104,28 +109,28 @@ pub struct Flaw {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Mapping {
     /// By their dotted paths. The first is the document itself, with an empty one.
-    nodes: IndexMap<String, Node, foldhash::fast::FixedState>,
+    nodes: IndexMap<String, MappingNode, foldhash::fast::FixedState>,
     /// For each type of a typed mapping.
-    types: BTreeMap<String, Root>,
+    types: BTreeMap<String, RootOptions>,
     /// For any other type.
-    root: Root,
+    root: RootOptions,
     /// Whether any document could be refused.
     is_enforced: bool,
     declared: Arc<Map<String, Json>>,
     inferred: Vec<InferredField>,
-    flaws: Vec<Flaw>,
-    settings: Settings,
+    problems: Vec<MappingProblem>,
+    settings: SearchSettings,
 }
 
 impl Default for Mapping {
     fn default() -> Self {
-        Self::new(b"{}", &[], Settings::default())
+        Self::new(b"{}", &[], SearchSettings::default())
     }
 }
 
 impl Mapping {
     /// `declared` is a JSON object. A field with a [flaw](Self::flaws) cannot be searched.
-    pub fn new(declared: &[u8], inferred: &[InferredField], settings: Settings) -> Self {
+    pub fn new(declared: &[u8], inferred: &[InferredField], settings: SearchSettings) -> Self {
         let mut mapping =
             parse::parse(serde_json::from_slice(declared).unwrap_or_default(), settings);
         inferred.iter().for_each(|field| mapping.add_inferred(field));
@@ -140,23 +145,26 @@ impl Mapping {
     }
 
     /// What is wrong with the declared fields.
-    pub fn flaws(&self) -> &[Flaw] {
-        &self.flaws
+    pub fn problems(&self) -> &[MappingProblem] {
+        &self.problems
     }
 
     /// The settings that it was made with.
-    pub fn settings(&self) -> &Settings {
+    pub fn settings(&self) -> &SearchSettings {
         &self.settings
     }
 
     /// Whether it is switched off as a whole, so that no document has any field.
     pub fn is_disabled(&self) -> bool {
-        let is_off = |node: &Node| matches!(node, Node::Object { rule: Rule::Disabled, .. });
-        self.nodes.values().all(is_off) && self.types.values().all(|it| it.rule == Rule::Disabled)
+        let is_disabled_object = |node: &MappingNode| {
+            matches!(node, MappingNode::Object { dynamic: DynamicMode::Disabled, .. })
+        };
+        self.nodes.values().all(is_disabled_object)
+            && self.types.values().all(|it| it.dynamic == DynamicMode::Disabled)
     }
 
     /// How many fields and objects it has.
-    pub fn size(&self) -> usize {
+    pub fn field_count(&self) -> usize {
         self.nodes.len() - 1
     }
 
@@ -167,45 +175,48 @@ impl Mapping {
 
     /// Refuses to take the place of `old` if it has a new flaw, gives a field another type, could
     /// no longer read a stored date, or has grown past the limit.
-    pub fn check_after(&self, old: &Self) -> Result<()> {
-        if let Some(flaw) = self.flaws.iter().find(|flaw| !old.flaws.contains(flaw)) {
-            return Err(flaw.error.clone());
+    pub fn check_update(&self, old: &Self) -> Result<()> {
+        if let Some(problem) = self.problems.iter().find(|problem| !old.problems.contains(problem))
+        {
+            return Err(problem.error.clone());
         }
         for (path, before) in &old.nodes {
             let from = before.type_name();
-            if let Some(to) = self.nodes.get(path).map(Node::type_name).filter(|to| *to != from) {
-                return Err(definition::type_change(path, from, to));
+            if let Some(to) =
+                self.nodes.get(path).map(MappingNode::type_name).filter(|to| *to != from)
+            {
+                return Err(definition::type_change_error(path, from, to));
             }
-            if let (Node::Field(before), Some(now)) = (before, self.field(path))
+            if let (MappingNode::Field(before), Some(after)) = (before, self.field(path))
                 && let Some(lost) =
-                    before.date_formats().find(|it| now.date_formats().all(|kept| kept != *it))
+                    before.date_formats().find(|it| after.date_formats().all(|kept| kept != *it))
             {
                 return Err(Error::illegal(format!(
                     "the [format] of [{path}] must keep [{lost}], since stored values may have it"
                 )));
             }
         }
-        self.check_size_after(old)
+        self.check_field_limit(old)
     }
 
-    fn check_size_after(&self, old: &Self) -> Result<()> {
-        if self.size() > old.size().max(self.settings.fields) {
+    fn check_field_limit(&self, old: &Self) -> Result<()> {
+        if self.field_count() > old.field_count().max(self.settings.max_total_fields) {
             return Err(self.too_many_fields());
         }
         Ok(())
     }
 
     fn too_many_fields(&self) -> Error {
-        let limit = self.settings.fields;
+        let limit = self.settings.max_total_fields;
         Error::illegal(format!("Limit of total fields [{limit}] has been exceeded"))
     }
 
     /// Refuses to take the place of `old` if it changes whether documents need a routing value,
     /// since those that are stored without one could no longer be reached.
-    pub fn check_routing_after(&self, old: &Self) -> Result<()> {
+    pub fn check_routing_update(&self, old: &Self) -> Result<()> {
         let types = old.types.keys().map(String::as_str);
-        let mut known = types.chain(old.types.is_empty().then_some(""));
-        if known.any(|name| self.requires_routing(name) != old.requires_routing(name)) {
+        let mut type_names = types.chain(old.types.is_empty().then_some(""));
+        if type_names.any(|name| self.requires_routing(name) != old.requires_routing(name)) {
             return Err(Error::illegal("Cannot update parameter [required] of [_routing]"));
         }
         Ok(())
@@ -216,43 +227,49 @@ impl Mapping {
         self.root(doc_type).requires_routing
     }
 
-    fn root(&self, doc_type: &str) -> &Root {
+    fn root(&self, doc_type: &str) -> &RootOptions {
         self.types.get(doc_type).or(self.types.get("_default_")).unwrap_or(&self.root)
     }
 
     /// Refuses a path that is, or lies inside, a field of the type `unsearchable`.
     pub fn check_searchable(&self, path: &str) -> Result<()> {
-        let reason = |outer| Some((outer, self.field(outer)?.unsearchable.as_ref()?));
-        ancestors(path).find_map(reason).map_or(Ok(()), |(outer, reason)| {
-            Err(Error::misfit(format!("The field [{outer}] cannot be searched: {reason}")))
+        let reason =
+            |ancestor| Some((ancestor, self.field(ancestor)?.unsearchable_reason.as_ref()?));
+        ancestors(path).find_map(reason).map_or(Ok(()), |(ancestor, reason)| {
+            Err(Error::incompatible(format!("The field [{ancestor}] cannot be searched: {reason}")))
         })
     }
 
     /// The paths of the fields of the type `unsearchable`.
-    pub fn unsearchable(&self) -> impl Iterator<Item = &str> {
-        self.fields().filter(|(_, field)| field.unsearchable.is_some()).map(|(path, _)| path)
+    pub fn unsearchable_paths(&self) -> impl Iterator<Item = &str> {
+        self.fields().filter(|(_, field)| field.unsearchable_reason.is_some()).map(|(path, _)| path)
     }
 
     /// The object with `enabled: false` that a path is, or lies inside. The document itself has an
     /// empty path.
     pub fn disabled_object<'a>(&self, path: &'a str) -> Option<&'a str> {
-        let is_disabled = |outer: &&str| {
-            matches!(self.nodes.get(*outer), Some(Node::Object { rule: Rule::Disabled, .. }))
+        let is_disabled = |ancestor: &&str| {
+            matches!(
+                self.nodes.get(*ancestor),
+                Some(MappingNode::Object { dynamic: DynamicMode::Disabled, .. })
+            )
         };
         ancestors(path).find(is_disabled).filter(|_| !METADATA.contains_key(path))
     }
 
     /// The paths of the objects with `enabled: false`.
     pub(crate) fn disabled_objects(&self) -> impl Iterator<Item = &str> {
-        let is_disabled = |node: &Node| matches!(node, Node::Object { rule: Rule::Disabled, .. });
+        let is_disabled = |node: &MappingNode| {
+            matches!(node, MappingNode::Object { dynamic: DynamicMode::Disabled, .. })
+        };
         self.nodes.iter().filter(move |(_, node)| is_disabled(node)).map(|(path, _)| path.as_str())
     }
 
     /// The field with this path, be it declared, inferred or metadata.
-    pub(crate) fn field(&self, path: &str) -> Option<&Field> {
+    pub(crate) fn field(&self, path: &str) -> Option<&FieldMapping> {
         match self.nodes.get(path) {
-            Some(Node::Field(field)) => Some(field),
-            Some(Node::Object { .. }) => None,
+            Some(MappingNode::Field(field)) => Some(field),
+            Some(MappingNode::Object { .. }) => None,
             None => METADATA.get(path),
         }
     }
@@ -263,19 +280,19 @@ impl Mapping {
     }
 
     /// The type of a field to sort or group by, if the mapping has it.
-    pub(crate) fn column(&self, path: &str) -> Result<Option<&Kind>> {
+    pub(crate) fn column_kind(&self, path: &str) -> Result<Option<&FieldKind>> {
         match self.field(path) {
-            Some(field) if matches!(field.kind(), Kind::Text { .. }) => {
+            Some(field) if matches!(field.kind(), FieldKind::Text { .. }) => {
                 Err(Error::illegal(format!(
                     "Text fields are not optimised for sorting and aggregations. Please use a keyword \
                  field, such as [{path}.keyword], in place of [{path}]."
                 )))
             }
-            Some(field) if !field.recipe.is_searchable => Err(Error::illegal(format!(
+            Some(field) if !field.indexing.is_searchable => Err(Error::illegal(format!(
                 "The field [{path}] of type [{}] has no doc values to sort or aggregate by.",
                 field.type_name
             ))),
-            field => Ok(field.map(Field::kind)),
+            field => Ok(field.map(FieldMapping::kind)),
         }
     }
 
@@ -293,22 +310,23 @@ impl Mapping {
     }
 
     /// All but the metadata, with their paths.
-    pub(crate) fn fields(&self) -> impl Iterator<Item = (&str, &Field)> {
+    pub(crate) fn fields(&self) -> impl Iterator<Item = (&str, &FieldMapping)> {
         self.nodes.iter().filter_map(|(path, node)| match node {
-            Node::Field(field) => Some((path.as_str(), field)),
-            Node::Object { .. } => None,
+            MappingNode::Field(field) => Some((path.as_str(), field)),
+            MappingNode::Object { .. } => None,
         })
     }
 
     /// The paths of the objects.
     pub(crate) fn objects(&self) -> impl Iterator<Item = &str> {
-        let objects = self.nodes.iter().filter(|(_, node)| matches!(node, Node::Object { .. }));
+        let objects =
+            self.nodes.iter().filter(|(_, node)| matches!(node, MappingNode::Object { .. }));
         objects.map(|(path, _)| path.as_str())
     }
 
     /// The path of a field or an object, by its place.
-    pub(crate) fn path(&self, place: usize) -> &str {
-        self.nodes.get_index(place).map_or("", |(path, _)| path)
+    pub(crate) fn path(&self, node_id: usize) -> &str {
+        self.nodes.get_index(node_id).map_or("", |(path, _)| path)
     }
 
     /// A digest of all that decides what is indexed for the values at `path`. For an object, those
@@ -316,15 +334,15 @@ impl Mapping {
     pub(crate) fn digest(&self, path: &str) -> u32 {
         let mut hasher = crc32fast::Hasher::new();
         match self.nodes.get(path) {
-            Some(Node::Field(field)) => {
-                field.recipe.hash(&mut hasher);
-                field.also.iter().for_each(|place| self.path(*place).hash(&mut hasher));
+            Some(MappingNode::Field(field)) => {
+                field.indexing.hash(&mut hasher);
+                field.multi_fields.iter().for_each(|node_id| self.path(*node_id).hash(&mut hasher));
             }
-            Some(Node::Object { rule, .. }) => {
-                (rule, self.settings.fields).hash(&mut hasher);
-                self.types.iter().for_each(|(name, root)| (name, root.rule).hash(&mut hasher));
-                let is_inside = |inner: &&String| parent(inner) == path;
-                self.nodes.keys().filter(is_inside).for_each(|inner| inner.hash(&mut hasher));
+            Some(MappingNode::Object { dynamic, .. }) => {
+                (dynamic, self.settings.max_total_fields).hash(&mut hasher);
+                self.types.iter().for_each(|(name, root)| (name, root.dynamic).hash(&mut hasher));
+                let is_child = |child: &&String| parent(child) == path;
+                self.nodes.keys().filter(is_child).for_each(|child| child.hash(&mut hasher));
             }
             None => {}
         }
@@ -332,17 +350,17 @@ impl Mapping {
     }
 
     /// The nodes that a new field may still add.
-    pub(crate) fn room(&self) -> usize {
-        self.settings.fields.saturating_sub(self.size())
+    pub(crate) fn remaining_fields(&self) -> usize {
+        self.settings.max_total_fields.saturating_sub(self.field_count())
     }
 
     /// How many nodes a new field at `path` adds, with the objects on the way to it.
-    pub(crate) fn cost(&self, path: &str) -> usize {
+    pub(crate) fn new_node_count(&self, path: &str) -> usize {
         ancestors(path).take_while(|path| !self.nodes.contains_key(*path)).count()
     }
 }
 
-impl Node {
+impl MappingNode {
     fn type_name(&self) -> &str {
         match self {
             Self::Object { .. } => "object",
@@ -361,11 +379,11 @@ fn ancestors(path: &str) -> impl Iterator<Item = &str> {
 }
 
 /// Why no field can have this path, if none can.
-fn path_fault(path: &str) -> Option<String> {
+fn path_error(path: &str) -> Option<String> {
     Some(if path.split('.').any(|name| name.trim().is_empty()) {
         "has an empty name".into()
-    } else if path.len() > PATH_BYTES || path.split('.').count() > FIELD_DEPTH {
-        format!("is longer than {PATH_BYTES} bytes or deeper than {FIELD_DEPTH} levels")
+    } else if path.len() > MAX_PATH_BYTES || path.split('.').count() > MAX_FIELD_DEPTH {
+        format!("is longer than {MAX_PATH_BYTES} bytes or deeper than {MAX_FIELD_DEPTH} levels")
     } else if path.contains(['\0', '\u{1}']) {
         "has a control character".into()
     } else if path

@@ -2,11 +2,14 @@
 
 use std::collections::BTreeMap;
 
-use crate::limits::{FIELDS, FIELDS_MAX, RESULT_WINDOW, RESULT_WINDOW_MAX, TERMS, TERMS_MAX};
+use crate::limits::{
+    DEFAULT_RESULT_WINDOW, DEFAULT_TERMS_COUNT, DEFAULT_TOTAL_FIELDS, MAX_RESULT_WINDOW,
+    MAX_TERMS_COUNT, MAX_TOTAL_FIELDS,
+};
 use crate::{Error, Result};
 
 /// Settings that would change what is indexed or how it scores, by the starts of their names.
-const UNSUPPORTED: [&str; 8] = [
+const UNSUPPORTED_PREFIXES: [&str; 8] = [
     "analysis.analyzer.default",
     "analysis.analyzer.standard.",
     "analysis.analyzer.whitespace.",
@@ -19,11 +22,11 @@ const UNSUPPORTED: [&str; 8] = [
 
 /// The limits that an index has chosen, and its defaults for fields and queries.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Settings {
+pub struct SearchSettings {
     /// `max_result_window`.
-    pub result_window: usize,
-    pub(crate) terms: usize,
-    pub(crate) fields: usize,
+    pub max_result_window: usize,
+    pub(crate) max_terms_count: usize,
+    pub(crate) max_total_fields: usize,
     /// Where the text of a query looks if it names no field.
     pub(crate) default_fields: Vec<String>,
     /// `mapping.coerce`.
@@ -32,12 +35,12 @@ pub struct Settings {
     pub(super) ignores_malformed: bool,
 }
 
-impl Default for Settings {
+impl Default for SearchSettings {
     fn default() -> Self {
         Self {
-            result_window: RESULT_WINDOW,
-            terms: TERMS,
-            fields: FIELDS,
+            max_result_window: DEFAULT_RESULT_WINDOW,
+            max_terms_count: DEFAULT_TERMS_COUNT,
+            max_total_fields: DEFAULT_TOTAL_FIELDS,
             default_fields: vec!["*".into()],
             coerces: true,
             ignores_malformed: false,
@@ -45,37 +48,37 @@ impl Default for Settings {
     }
 }
 
-impl Settings {
+impl SearchSettings {
     /// From all the settings of an index, by their names without `index.`.
-    pub fn of(given: &BTreeMap<String, String>) -> Self {
+    pub fn from_raw(raw: &BTreeMap<String, String>) -> Self {
         let mut settings = Self::default();
-        given.iter().for_each(|(name, value)| drop(settings.set(name, value)));
+        raw.iter().for_each(|(name, value)| drop(settings.set(name, value)));
         settings
     }
 
     /// Takes a setting if it is one of search's, unless its value is wrong.
     pub fn set(&mut self, name: &str, value: &str) -> Result<()> {
-        let refuse = |expected: &str| {
+        let invalid = |expected: &str| {
             Error::illegal(format!(
                 "Failed to parse value [{value}] for setting [index.{name}], must be {expected}"
             ))
         };
-        // Indices often ask for a huge limit and never come near it. A request past `most` fails.
-        let count = |most: usize| {
+        // Indices often ask for a huge limit and never come near it. A request past `max` fails.
+        let count = |max: usize| {
             let count = value.parse().ok().filter(|count: &usize| *count > 0);
-            count.map(|count| count.min(most)).ok_or_else(|| refuse("a number above 0"))
+            count.map(|count| count.min(max)).ok_or_else(|| invalid("a number above 0"))
         };
-        let flag = || value.parse().map_err(|_| refuse("true or false"));
+        let flag = || value.parse().map_err(|_| invalid("true or false"));
         match name {
-            "max_result_window" => self.result_window = count(RESULT_WINDOW_MAX)?,
-            "max_terms_count" => self.terms = count(TERMS_MAX)?,
-            "mapping.total_fields.limit" => self.fields = count(FIELDS_MAX)?,
+            "max_result_window" => self.max_result_window = count(MAX_RESULT_WINDOW)?,
+            "max_terms_count" => self.max_terms_count = count(MAX_TERMS_COUNT)?,
+            "mapping.total_fields.limit" => self.max_total_fields = count(MAX_TOTAL_FIELDS)?,
             "mapping.coerce" => self.coerces = flag()?,
             "mapping.ignore_malformed" => self.ignores_malformed = flag()?,
             "query.default_field" => {
                 self.default_fields = serde_json::from_str(value).unwrap_or(vec![value.into()]);
             }
-            _ if UNSUPPORTED.iter().any(|start| name.starts_with(start)) => {
+            _ if UNSUPPORTED_PREFIXES.iter().any(|prefix| name.starts_with(prefix)) => {
                 return Err(Error::unsupported(format!("the setting [index.{name}]")));
             }
             _ => {}

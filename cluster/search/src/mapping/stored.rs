@@ -3,7 +3,7 @@
 use serde_json::Value as Json;
 
 use super::walk::unquote;
-use super::{Kind, Mapping, Numeric, Value, parent};
+use super::{FieldKind, IndexedValue, Mapping, NumericKind, parent};
 use crate::scalar;
 
 impl Mapping {
@@ -16,20 +16,26 @@ impl Mapping {
     /// What the field at `path` stores for a JSON scalar or null, if anything.
     pub fn stored_value(&self, path: &str, token: &[u8]) -> Option<Json> {
         let field = self.field(path)?;
-        let given = (token != b"null").then(|| unquote(token));
-        let text = given.as_deref().or(field.recipe.null_value.as_deref())?;
-        Some(match (field.read(text, token.starts_with(b"\""), true).ok()?, field.kind()) {
-            (_, Kind::Opaque | Kind::Text { .. }) => text.into(),
-            (Value::Term(term), kind) => kind.show(&scalar::bytes(&term)),
-            (Value::Code(code), Kind::Number(Numeric::Date(format))) => format.write(code).into(),
-            (Value::Code(code), Kind::Number(Numeric::Boolean)) => (code != 0).into(),
+        let unquoted = (token != b"null").then(|| unquote(token));
+        let text = unquoted.as_deref().or(field.indexing.null_value.as_deref())?;
+        Some(match (field.parse_value(text, token.starts_with(b"\""), true).ok()?, field.kind()) {
+            (_, FieldKind::Opaque | FieldKind::Text { .. }) => text.into(),
+            (IndexedValue::Term(term), kind) => kind.render(&scalar::bytes(&term)),
+            (IndexedValue::Code(code), FieldKind::Number(NumericKind::Date(format))) => {
+                format.print(code).into()
+            }
+            (IndexedValue::Code(code), FieldKind::Number(NumericKind::Boolean)) => {
+                (code != 0).into()
+            }
             // Elasticsearch stores even a `half_float` with 32 bits.
-            (Value::Code(_), Kind::Number(Numeric::Float { bits: ..=32 }))
+            (IndexedValue::Code(_), FieldKind::Number(NumericKind::Float { bits: ..=32 }))
                 if let Ok(single) = text.trim().parse::<f32>() =>
             {
-                scalar::with_float_digits(single).into()
+                scalar::widen_float(single).into()
             }
-            (Value::Code(code), kind @ Kind::Number(numeric)) => kind.show(&numeric.decode(code)),
+            (IndexedValue::Code(code), kind @ FieldKind::Number(numeric)) => {
+                kind.render(&numeric.decode(code))
+            }
             _ => return None,
         })
     }

@@ -8,19 +8,19 @@ use proptest::sample::select;
 use proptest::test_runner::{Config, RngSeed};
 use serde_json::{Value as Json, json};
 
-use super::{Candidate, Event, Mapping, Settings};
+use super::{CandidateDocument, Mapping, SearchSettings, WalkEvent};
 use crate::date;
 
 /// An index that infers fields as a primary does.
-struct Index {
+struct TestIndex {
     declared: Json,
     inferred: Vec<InferredField>,
-    settings: Settings,
+    settings: SearchSettings,
 }
 
-impl Index {
+impl TestIndex {
     fn new(declared: Json) -> Self {
-        Self { declared, inferred: Vec::new(), settings: Settings::default() }
+        Self { declared, inferred: Vec::new(), settings: SearchSettings::default() }
     }
 
     fn mapping(&self) -> Mapping {
@@ -29,7 +29,7 @@ impl Index {
 
     fn replace(&mut self, previous: Option<&str>, source: &str) -> Result<(), String> {
         let (source, previous) = (source.as_bytes(), previous.map(str::as_bytes));
-        let candidate = Candidate { doc_type: "_doc", source, previous };
+        let candidate = CandidateDocument { doc_type: "_doc", source, previous };
         self.inferred.extend(self.mapping().check(candidate).map_err(|it| it.to_string())?);
         assert_eq!(self.mapping().check(candidate), Ok(Vec::new()), "one change is enough");
         Ok(())
@@ -45,8 +45,8 @@ impl Index {
 }
 
 /// The type of a field after these values, and which of them were accepted.
-fn after(values: &[&str]) -> (String, Vec<bool>) {
-    let mut index = Index::new(json!({}));
+fn type_after(values: &[&str]) -> (String, Vec<bool>) {
+    let mut index = TestIndex::new(json!({}));
     let write = |value| index.write(&format!(r#"{{"a":{value}}}"#)).is_ok();
     let accepted = values.iter().map(write).collect();
     (index.field("a")["type"].as_str().unwrap_or("none").into(), accepted)
@@ -72,12 +72,12 @@ fn a_first_value_gets_the_type_that_elasticsearch_gives_it() {
         (r#""2031-7-4""#, "text"),
         (r#""2031-07-04 10:00:00""#, "text"),
     ] {
-        assert_eq!(after(&[value]), (expected.into(), vec![true]), "{value}");
+        assert_eq!(type_after(&[value]), (expected.into(), vec![true]), "{value}");
     }
 }
 
 #[test]
-fn a_value_that_does_not_fit_an_inferred_field_is_refused() {
+fn a_value_incompatible_with_an_inferred_field_is_rejected() {
     for (first, second) in [
         ("1", r#""many""#),
         ("1", "true"),
@@ -89,7 +89,7 @@ fn a_value_that_does_not_fit_an_inferred_field_is_refused() {
         ("{}", "1"),
         (r#"{"b":1}"#, r#"[{"b":2},{"b":"x"}]"#),
     ] {
-        assert_eq!(after(&[first, second, first]).1, [true, false, true], "{first} {second}");
+        assert_eq!(type_after(&[first, second, first]).1, [true, false, true], "{first} {second}");
     }
 }
 
@@ -106,27 +106,27 @@ fn a_fraction_widens_an_inferred_long_and_no_number_is_rounded() {
         (["20", "9007199254740993.0", "-0.5"], "long", [true, true, false]),
         (["20", "4503599627370497.5", "3"], "double", [true; 3]),
     ] {
-        assert_eq!(after(&values), (kind.into(), accepted.into()), "{values:?}");
+        assert_eq!(type_after(&values), (kind.into(), accepted.into()), "{values:?}");
     }
-    let mut declared = Index::new(json!({ "properties": { "a": { "type": "long" } } }));
+    let mut declared = TestIndex::new(json!({ "properties": { "a": { "type": "long" } } }));
     declared.write(r#"{"a":0.5}"#).unwrap();
     assert_eq!(declared.field("a")["type"], "long");
 }
 
 #[test]
 fn an_integer_is_checked_against_the_range_of_its_type() {
-    for (kind, most) in [("byte", 127_i64), ("short", 32_767), ("integer", 2_147_483_647)] {
-        let mut index = Index::new(json!({ "properties": { "a": { "type": kind } } }));
-        let fits =
-            [most, most + 1].map(|value| index.write(&format!(r#"{{"a":{value}}}"#)).is_ok());
-        assert_eq!(fits, [true, false], "{kind}");
+    for (kind, max) in [("byte", 127_i64), ("short", 32_767), ("integer", 2_147_483_647)] {
+        let mut index = TestIndex::new(json!({ "properties": { "a": { "type": kind } } }));
+        let accepted =
+            [max, max + 1].map(|value| index.write(&format!(r#"{{"a":{value}}}"#)).is_ok());
+        assert_eq!(accepted, [true, false], "{kind}");
     }
 }
 
 #[test]
-fn a_refused_document_decides_no_type() {
-    let mut index = Index::new(json!({}));
-    index.settings.fields = 3;
+fn a_rejected_document_infers_no_type() {
+    let mut index = TestIndex::new(json!({}));
+    index.settings.max_total_fields = 3;
     for (source, cause) in [
         (r#"{"a":1,"b":[1,"x"]}"#, "[b] of type [long]"),
         (r#"{"a":1,"a.b":1}"#, "an object was not expected"),
@@ -143,8 +143,8 @@ fn a_refused_document_decides_no_type() {
 }
 
 #[test]
-fn a_stored_value_that_does_not_fit_may_stay() {
-    let mut index = Index::new(json!({}));
+fn an_incompatible_value_is_accepted_if_already_stored() {
+    let mut index = TestIndex::new(json!({}));
     index.write(r#"{"a":1,"b":1}"#).unwrap();
     let stored = Some(r#"{"a":{"x":1, "y":"\u00e9"},"b":1}"#);
     index.replace(stored, r#"{"b":2,"a":{"y":"é","x":1}}"#).unwrap();
@@ -154,8 +154,9 @@ fn a_stored_value_that_does_not_fit_may_stay() {
 
 #[test]
 fn an_index_can_set_the_defaults_of_its_fields() {
-    let mut index =
-        Index::new(json!({ "properties": { "b": { "type": "long", "ignore_malformed": false } } }));
+    let mut index = TestIndex::new(
+        json!({ "properties": { "b": { "type": "long", "ignore_malformed": false } } }),
+    );
     index.settings.set("mapping.ignore_malformed", "true").unwrap();
     index.write(r#"{"a":[1,"x"]}"#).unwrap();
     index.write(r#"{"b":"x"}"#).unwrap_err();
@@ -165,7 +166,7 @@ fn an_index_can_set_the_defaults_of_its_fields() {
 
 #[test]
 fn a_mapping_can_name_its_own_date_formats() {
-    let mut index = Index::new(json!({ "dynamic_date_formats": ["MM/dd/yyyy", "dd.MM.yyyy"] }));
+    let mut index = TestIndex::new(json!({ "dynamic_date_formats": ["MM/dd/yyyy", "dd.MM.yyyy"] }));
     index.write(r#"{"a":"04.07.2031","b":"2031-07-04"}"#).unwrap();
     assert_eq!(index.field("a"), json!({ "type": "date", "format": "dd.MM.yyyy" }));
     assert_eq!(index.field("b")["type"], "text");
@@ -175,18 +176,18 @@ fn a_mapping_can_name_its_own_date_formats() {
 fn each_type_infers_by_its_own_options() {
     let other = json!({ "dynamic": "strict", "dynamic_date_formats": "MM/dd/yyyy" });
     let mut index =
-        Index::new(json!({ "_doc": { "dynamic_date_formats": "dd/MM/yyyy" }, "other": other }));
+        TestIndex::new(json!({ "_doc": { "dynamic_date_formats": "dd/MM/yyyy" }, "other": other }));
     index.write(r#"{"at":"01/02/2031"}"#).unwrap();
     assert!(index.mapping().field("at").unwrap().date_formats().eq(["dd/MM/yyyy"]));
     for other in
         [json!({ "dynamic": "strict" }), json!({ "dynamic": false }), json!({ "enabled": false })]
     {
-        let mut index = Index::new(json!({ "other": other }));
+        let mut index = TestIndex::new(json!({ "other": other }));
         index.write(r#"{"o":{"a":1}}"#).unwrap();
         index.write(r#"{"o":{"b":1}}"#).unwrap();
         assert!(index.mapping().field("o.b").is_some());
         let candidate =
-            Candidate { doc_type: "other", source: br#"{"o":{"c":1}}"#, previous: None };
+            CandidateDocument { doc_type: "other", source: br#"{"o":{"c":1}}"#, previous: None };
         assert_eq!(
             index.mapping().check(candidate).ok(),
             (other["dynamic"] != "strict").then(Vec::new)
@@ -196,23 +197,28 @@ fn each_type_infers_by_its_own_options() {
 
 #[test]
 fn a_date_format_can_only_be_extended() {
-    let mut index = Index::new(json!({}));
+    let mut index = TestIndex::new(json!({}));
     index.write(r#"{"at":"2031/07/04"}"#).unwrap();
     let before = index.mapping();
     index.declared = json!({ "properties": { "at": { "type": "date" } } });
-    assert!(index.mapping().check_after(&before).unwrap_err().to_string().contains("must keep"));
-    index.declared["properties"]["at"]["format"] = format!("{}||dd.MM.yy", date::SLASHED).into();
-    assert_eq!(index.mapping().check_after(&before), Ok(()));
+    assert!(index.mapping().check_update(&before).unwrap_err().to_string().contains("must keep"));
+    index.declared["properties"]["at"]["format"] =
+        format!("{}||dd.MM.yy", date::SLASHED_FORMAT).into();
+    assert_eq!(index.mapping().check_update(&before), Ok(()));
 }
 
 #[test]
-fn two_writes_share_a_change_only_if_their_fields_are_apart_and_all_fit() {
-    let mut index = Index::new(json!({}));
-    index.settings.fields = 6;
+fn two_writes_share_a_mapping_update_only_if_disjoint_and_within_the_field_limit() {
+    let mut index = TestIndex::new(json!({}));
+    index.settings.max_total_fields = 6;
     let mapping = index.mapping();
     let fields = |source: &str| {
         mapping
-            .check(Candidate { doc_type: "_doc", source: source.as_bytes(), previous: None })
+            .check(CandidateDocument {
+                doc_type: "_doc",
+                source: source.as_bytes(),
+                previous: None,
+            })
             .unwrap()
     };
     for (other, is_shared) in [
@@ -231,34 +237,34 @@ fn two_writes_share_a_change_only_if_their_fields_are_apart_and_all_fit() {
 }
 
 /// What is indexed for stored values, once the mapping has all that they ask for.
-fn indexed(index: &mut Index, source: &str) -> usize {
+fn count_indexed(index: &mut TestIndex, source: &str) -> usize {
     loop {
-        let (mut values, known) = (0, index.inferred.len());
+        let (mut values, inferred_before) = (0, index.inferred.len());
         index.mapping().walk("_doc", source.as_bytes(), false, &mut |event| {
             match event {
-                Event::New(field) => index.inferred.push(field),
-                Event::Value { .. } => values += 1,
+                WalkEvent::NewField(field) => index.inferred.push(field),
+                WalkEvent::Value { .. } => values += 1,
                 _ => {}
             }
             ControlFlow::Continue(())
         });
-        if index.inferred.len() == known {
+        if index.inferred.len() == inferred_before {
             return values;
         }
     }
 }
 
 #[test]
-fn stored_numbers_stay_searchable_when_new_ones_like_them_would_be_refused() {
+fn stored_numbers_stay_searchable_when_new_ones_like_them_would_be_rejected() {
     for source in [
         r#"{"a":[1,1.5,9007199254740993]}"#,
         r#"{"a":[1,9007199254740993,1.5]}"#,
         r#"{"a":[1,"2",0.5]}"#,
     ] {
-        let mut index = Index::new(json!({}));
+        let mut index = TestIndex::new(json!({}));
         index.settings.set("mapping.coerce", "false").unwrap();
         assert_eq!(
-            (indexed(&mut index, source), index.field("a")["type"].clone()),
+            (count_indexed(&mut index, source), index.field("a")["type"].clone()),
             (3, json!("double"))
         );
         index.write(source).unwrap_err();
@@ -266,14 +272,14 @@ fn stored_numbers_stay_searchable_when_new_ones_like_them_would_be_refused() {
 }
 
 #[test]
-fn an_unsearchable_field_stores_anything_and_refuses_searches() {
-    let mut index = Index::new(json!({ "properties": {
+fn an_unsearchable_field_stores_anything_and_rejects_searches() {
+    let mut index = TestIndex::new(json!({ "properties": {
         "place": { "type": "unsearchable", "reason": "it was a geo_point" },
         "blob": { "enabled": false },
     } }));
     index.write(r#"{"place":[{"lat":1},"x"],"place.lon":2}"#).unwrap();
     let mapping = index.mapping();
-    assert_eq!((mapping.flaws(), &index.inferred[..]), (&[][..], &[][..]));
+    assert_eq!((mapping.problems(), &index.inferred[..]), (&[][..], &[][..]));
     assert_eq!(
         mapping.check_searchable("place.lat").unwrap_err().to_string(),
         "The field [place] cannot be searched: it was a geo_point"
@@ -283,9 +289,9 @@ fn an_unsearchable_field_stores_anything_and_refuses_searches() {
 }
 
 #[test]
-fn an_option_that_would_not_have_its_effect_is_refused_and_leaves_a_stored_field_usable() {
+fn an_unsupported_option_is_rejected_but_leaves_an_existing_field_usable() {
     let nested = json!({ "b": { "type": "text", "fields": { "c": { "type": "keyword" } } } });
-    for (field, named) in [
+    for (field, option) in [
         (json!({ "type": "keyword", "norms": true }), "norms"),
         (json!({ "type": "keyword", "index_options": "freqs" }), "index_options"),
         (json!({ "type": "keyword", "index": "never" }), "index"),
@@ -294,15 +300,15 @@ fn an_option_that_would_not_have_its_effect_is_refused_and_leaves_a_stored_field
         (json!({ "type": "scaled_float" }), "scaling_factor"),
         (json!({ "type": "text", "fields": nested }), "a.b.c"),
     ] {
-        let mapping = Index::new(json!({ "properties": { "a": field } })).mapping();
-        let error = mapping.check_after(&Mapping::default()).unwrap_err().to_string();
-        assert!(error.contains(&format!("[{named}]")), "{error}");
-        assert!(mapping.field("a").unwrap().recipe.is_searchable, "{named}");
+        let mapping = TestIndex::new(json!({ "properties": { "a": field } })).mapping();
+        let error = mapping.check_update(&Mapping::default()).unwrap_err().to_string();
+        assert!(error.contains(&format!("[{option}]")), "{error}");
+        assert!(mapping.field("a").unwrap().indexing.is_searchable, "{option}");
     }
     let text =
         |analyzer| json!({ "properties": { "a": { "type": "text", "analyzer": analyzer } } });
-    let typed = Index::new(json!({ "one": text("simple"), "two": text("keyword") })).mapping();
-    assert!(typed.flaws()[0].error.to_string().contains("another type"));
+    let typed = TestIndex::new(json!({ "one": text("simple"), "two": text("keyword") })).mapping();
+    assert!(typed.problems()[0].error.to_string().contains("another type"));
 }
 
 fn documents() -> impl Strategy<Value = Json> {
@@ -329,7 +335,7 @@ proptest! {
     #![proptest_config(Config { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() })]
 
     #[test]
-    fn every_accepted_document_is_indexed_whole_whatever_is_written_later(
+    fn every_accepted_document_is_fully_indexed_whatever_is_written_later(
         declared in select(vec![
             json!({}),
             json!({ "other": { "enabled": false } }),
@@ -338,12 +344,12 @@ proptest! {
         ]),
         documents in prop::collection::vec(documents(), 1..8),
     ) {
-        let mut index = Index::new(declared);
+        let mut index = TestIndex::new(declared);
         let sources = documents.iter().map(Json::to_string);
         let accepted: Vec<String> = sources.filter(|source| index.write(source).is_ok()).collect();
         for source in accepted {
             index.mapping().walk("_doc", source.as_bytes(), false, &mut |event| {
-                assert!(matches!(event, Event::Value { .. }), "{event:?} in {source}");
+                assert!(matches!(event, WalkEvent::Value { .. }), "{event:?} in {source}");
                 ControlFlow::Continue(())
             });
         }

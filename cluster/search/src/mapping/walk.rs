@@ -8,314 +8,339 @@ use indexmap::IndexSet;
 use pawl_proto::InferredField;
 use pawl_proto::inferred_field::Type;
 
-use super::{Field, Kind, Mapping, Node, Root, Rule, Value, infer, parent, path_fault};
+use super::{
+    DynamicMode, FieldKind, FieldMapping, IndexedValue, Mapping, MappingNode, RootOptions, infer,
+    parent, path_error,
+};
 use crate::Error;
-use crate::limits::PATH_BYTES;
+use crate::limits::MAX_PATH_BYTES;
 use crate::tokens::Tokens;
 
 /// An error quotes no more of a value than this.
-const PREVIEW_BYTES: usize = 100;
+const MAX_PREVIEW_BYTES: usize = 100;
 
-/// `place` is that of the field or the object which has decided it.
+/// `node_id` is that of the field or the object which has decided it.
 #[derive(Debug)]
-pub(crate) enum Event<'a> {
+pub(crate) enum WalkEvent<'a> {
     Value {
-        place: usize,
-        field: &'a Field,
-        value: Value<'a>,
+        node_id: usize,
+        field: &'a FieldMapping,
+        value: IndexedValue<'a>,
     },
-    /// A value is left out. With a `refusal`, a write that brings it is turned away.
-    Misfit {
-        place: Option<usize>,
+    /// A value is left out. With a `rejection`, a write that brings it is turned away.
+    Incompatible {
+        node_id: Option<usize>,
         path: &'a str,
-        refusal: Option<Refusal<'a>>,
+        rejection: Option<ValueRejection<'a>>,
     },
     /// A value is left out, as the mapping asks.
     Skipped {
-        place: usize,
+        node_id: usize,
     },
     /// A value whose field must first be inferred or widened.
-    New(InferredField),
+    NewField(InferredField),
 }
 
 /// Why a value refuses its document.
 #[derive(Debug)]
-pub(crate) struct Refusal<'a> {
+pub(crate) struct ValueRejection<'a> {
     pub error: Error,
     /// As it is spelt in the source.
     pub value: &'a [u8],
     /// Whether it is let through if the stored document has it already. Only `strict` says no.
-    pub may_stay: bool,
+    pub is_allowed_if_stored: bool,
 }
 
-struct Walk<'a> {
+struct Walker<'a> {
     mapping: &'a Mapping,
     tokens: Tokens<'a>,
     path: String,
-    root: &'a Root,
-    only_checks: bool,
+    root: &'a RootOptions,
+    is_check_only: bool,
     /// How many values have had no field so far.
     new_values: usize,
     /// The fields that have been asked for. Their further values say nothing new.
-    asked_for: IndexSet<String, FixedState>,
-    found: &'a mut dyn FnMut(Event<'_>) -> ControlFlow<()>,
+    requested_fields: IndexSet<String, FixedState>,
+    on_event: &'a mut dyn FnMut(WalkEvent<'_>) -> ControlFlow<()>,
 }
 
 impl Mapping {
-    /// Reports what the mapping makes of each value, until `found` breaks off.
+    /// Reports what the mapping makes of each value, until `on_event` breaks off.
     ///
-    /// `only_checks` is for a document that is not stored yet. Values that can neither refuse it nor
+    /// `is_check_only` is for a document that is not stored yet. Values that can neither refuse it nor
     /// change the mapping may then go unreported.
     pub(crate) fn walk(
         &self,
         doc_type: &str,
         source: &[u8],
-        only_checks: bool,
-        found: &mut dyn FnMut(Event<'_>) -> ControlFlow<()>,
+        is_check_only: bool,
+        on_event: &mut dyn FnMut(WalkEvent<'_>) -> ControlFlow<()>,
     ) {
-        let mut walk = Walk {
+        let mut walker = Walker {
             mapping: self,
             tokens: Tokens(source),
             path: String::new(),
             root: self.root(doc_type),
-            only_checks,
+            is_check_only,
             new_values: 0,
-            asked_for: IndexSet::default(),
-            found,
+            requested_fields: IndexSet::default(),
+            on_event,
         };
-        walk.object(0);
+        walker.visit_object(0);
     }
 }
 
-impl Walk<'_> {
-    fn rule(&self, place: usize) -> Option<Rule> {
-        let Node::Object { rule, follows_root, .. } = self.mapping.nodes[place] else {
+impl Walker<'_> {
+    fn dynamic_mode(&self, node_id: usize) -> Option<DynamicMode> {
+        let MappingNode::Object { dynamic, follows_root, .. } = self.mapping.nodes[node_id] else {
             return None;
         };
-        Some(if follows_root { self.root.rule } else { rule })
+        Some(if follows_root { self.root.dynamic } else { dynamic })
     }
 
-    fn report(&mut self, event: Event<'_>) {
-        if (self.found)(event).is_break() {
+    fn report(&mut self, event: WalkEvent<'_>) {
+        if (self.on_event)(event).is_break() {
             self.tokens = Tokens(&[]);
         }
     }
 
     /// Reports a value at the current path that has no field.
-    fn report_unmapped(&mut self, place: Option<usize>, refusal: Refusal<'_>) {
+    fn report_unmapped(&mut self, node_id: Option<usize>, rejection: ValueRejection<'_>) {
         let path = std::mem::take(&mut self.path);
-        self.report(Event::Misfit { place, path: &path, refusal: Some(refusal) });
+        self.report(WalkEvent::Incompatible { node_id, path: &path, rejection: Some(rejection) });
         self.path = path;
     }
 
-    /// Takes a value for the object at `place`.
-    fn object(&mut self, place: usize) {
+    /// Takes a value for the object at `node_id`.
+    fn visit_object(&mut self, node_id: usize) {
         match self.tokens.peek() {
-            _ if self.rule(place) == Some(Rule::Disabled) => self.skip(place),
-            Some(b'{') => self.fields(),
-            Some(b'[') => self.items(|walk| walk.object(place)),
-            Some(b'n') => drop(self.tokens.value()),
-            _ => self.misfit(place, "an object was expected"),
+            _ if self.dynamic_mode(node_id) == Some(DynamicMode::Disabled) => self.skip(node_id),
+            Some(b'{') => self.visit_fields(),
+            Some(b'[') => self.visit_items(|walker| walker.visit_object(node_id)),
+            Some(b'n') => drop(self.tokens.take_value()),
+            _ => self.skip_incompatible(node_id, "an object was expected"),
         }
     }
 
-    fn items(&mut self, mut item: impl FnMut(&mut Self)) {
+    fn visit_items(&mut self, mut item: impl FnMut(&mut Self)) {
         self.tokens.next();
         while self.tokens.has_more() {
             item(self);
         }
     }
 
-    fn fields(&mut self) {
-        let outside = self.path.len();
-        self.items(|walk| {
-            let name = unquote(walk.tokens.value());
-            walk.path.extend((outside > 0).then_some('.'));
+    fn visit_fields(&mut self) {
+        let parent_len = self.path.len();
+        self.visit_items(|walker| {
+            let name = unquote(walker.tokens.take_value());
+            walker.path.extend((parent_len > 0).then_some('.'));
             // An empty name at the top must not be taken for the document itself.
             let name = if name.is_empty() { " " } else { &name };
             // No field has a path that is too long, so the rest of it makes no difference.
-            let room = (PATH_BYTES + 1).saturating_sub(walk.path.len());
-            walk.path += &name[..name.ceil_char_boundary(room)];
-            match walk.mapping.nodes.get_full(&walk.path) {
-                Some((place, _, Node::Object { .. })) => walk.object(place),
-                Some((place, _, Node::Field(field))) if !field.is_multi_field => {
-                    walk.field(place, field)
+            let remaining_bytes = (MAX_PATH_BYTES + 1).saturating_sub(walker.path.len());
+            walker.path += &name[..name.ceil_char_boundary(remaining_bytes)];
+            match walker.mapping.nodes.get_full(&walker.path) {
+                Some((node_id, _, MappingNode::Object { .. })) => walker.visit_object(node_id),
+                Some((node_id, _, MappingNode::Field(field))) if !field.is_multi_field => {
+                    walker.field(node_id, field)
                 }
-                _ => walk.unknown(),
+                _ => walker.visit_unmapped(),
             }
-            walk.path.truncate(outside);
+            walker.path.truncate(parent_len);
         });
     }
 
-    fn field(&mut self, place: usize, field: &Field) {
+    fn field(&mut self, node_id: usize, field: &FieldMapping) {
         match self.tokens.peek() {
-            _ if *field.kind() == Kind::Opaque => self.skip(place),
-            Some(b'[') => self.items(|walk| walk.field(place, field)),
-            Some(b'{') => self.misfit(place, "an object was not expected"),
+            _ if *field.kind() == FieldKind::Opaque => self.skip(node_id),
+            Some(b'[') => self.visit_items(|walker| walker.field(node_id, field)),
+            Some(b'{') => self.skip_incompatible(node_id, "an object was not expected"),
             _ => {
-                let token = self.tokens.value();
-                if self.only_checks && self.surely_takes(field, token) {
+                let token = self.tokens.take_value();
+                if self.is_check_only && self.trivially_accepts(field, token) {
                     return;
                 }
                 let text = (token != b"null").then(|| unquote(token));
-                for place in std::iter::once(place).chain(field.also.iter().copied()) {
-                    self.value(place, text.as_deref(), token);
+                for node_id in std::iter::once(node_id).chain(field.multi_fields.iter().copied()) {
+                    self.visit_value(node_id, text.as_deref(), token);
                 }
             }
         }
     }
 
-    fn surely_takes(&self, field: &Field, token: &[u8]) -> bool {
-        let takes = |place: &usize| matches!(&self.mapping.nodes[*place], Node::Field(it) if it.surely_takes(token));
-        field.surely_takes(token) && field.also.iter().all(takes)
+    fn trivially_accepts(&self, field: &FieldMapping, token: &[u8]) -> bool {
+        let accepts = |node_id: &usize| matches!(&self.mapping.nodes[*node_id], MappingNode::Field(it) if it.trivially_accepts(token));
+        field.trivially_accepts(token) && field.multi_fields.iter().all(accepts)
     }
 
-    fn value(&mut self, place: usize, text: Option<&str>, token: &[u8]) {
-        let Node::Field(field) = &self.mapping.nodes[place] else { return };
-        let text = text.or(field.recipe.null_value.as_deref());
-        let is_stored = !self.only_checks;
+    fn visit_value(&mut self, node_id: usize, text: Option<&str>, token: &[u8]) {
+        let MappingNode::Field(field) = &self.mapping.nodes[node_id] else { return };
+        let text = text.or(field.indexing.null_value.as_deref());
+        let is_already_stored = !self.is_check_only;
         // A value that was accepted as malformed widens nothing.
-        let widening = |(kind, text)| infer::widening(kind, text, is_stored && field.is_enforced);
-        let read = match field.inferred.zip(text).map(widening) {
-            Some(Ok(Some(wider))) => return self.ask_for(infer::field(&self.path, wider)),
+        let widened_type =
+            |(kind, text)| infer::widened_type(kind, text, is_already_stored && field.is_enforced);
+        let parsed = match field.inferred.zip(text).map(widened_type) {
+            Some(Ok(Some(wider))) => {
+                return self.request_field(infer::new_field(&self.path, wider));
+            }
             Some(Err(cause)) => Err(cause),
-            _ => text.map_or(Ok(Value::Nothing), |it| {
-                field.read(it, token.starts_with(b"\""), is_stored)
+            _ => text.map_or(Ok(IndexedValue::Null), |it| {
+                field.parse_value(it, token.starts_with(b"\""), is_already_stored)
             }),
         };
-        match read {
-            Ok(Value::Ignored) => self.leave_out(place, None),
-            Ok(value) => self.report(Event::Value { place, field, value }),
-            Err(cause) => self.leave_out(place, self.refusal(place, token, &cause.to_string())),
+        match parsed {
+            Ok(IndexedValue::Ignored) => self.report_incompatible(node_id, None),
+            Ok(value) => self.report(WalkEvent::Value { node_id, field, value }),
+            Err(cause) => self
+                .report_incompatible(node_id, self.rejection(node_id, token, &cause.to_string())),
         }
     }
 
     /// Takes a value whose path the mapping does not have.
-    fn unknown(&mut self) {
+    fn visit_unmapped(&mut self) {
         let nodes = &self.mapping.nodes;
         let ancestors = self.path.match_indices('.').map(|(end, _)| &self.path[..end]);
-        let place = ancestors.map_while(|path| nodes.get_index_of(path)).last().unwrap_or(0);
-        match self.rule(place) {
-            None if matches!(&nodes[place], Node::Field(it) if *it.kind() == Kind::Opaque) => {
-                self.skip(place);
+        let node_id = ancestors.map_while(|path| nodes.get_index_of(path)).last().unwrap_or(0);
+        match self.dynamic_mode(node_id) {
+            None if matches!(&nodes[node_id], MappingNode::Field(it) if *it.kind() == FieldKind::Opaque) =>
+            {
+                self.skip(node_id);
             }
-            None => self.misfit(place, "an object was not expected"),
-            Some(Rule::Strict) => {
-                let (path, outer) = (&self.path, self.mapping.path(place));
-                let name = path[outer.len()..].trim_start_matches('.');
-                let outer = if outer.is_empty() { "_doc" } else { outer };
+            None => self.skip_incompatible(node_id, "an object was not expected"),
+            Some(DynamicMode::Strict) => {
+                let (path, parent_path) = (&self.path, self.mapping.path(node_id));
+                let name = path[parent_path.len()..].trim_start_matches('.');
+                let parent_path = if parent_path.is_empty() { "_doc" } else { parent_path };
                 let reason = format!(
-                    "mapping set to strict, dynamic introduction of [{name}] within [{outer}] is not allowed"
+                    "mapping set to strict, dynamic introduction of [{name}] within [{parent_path}] is not allowed"
                 );
                 let error = Error::invalid("strict_dynamic_mapping_exception", reason);
-                let value = self.tokens.value();
-                self.report_unmapped(Some(place), Refusal { error, value, may_stay: false });
+                let value = self.tokens.take_value();
+                self.report_unmapped(
+                    Some(node_id),
+                    ValueRejection { error, value, is_allowed_if_stored: false },
+                );
             }
-            Some(Rule::Infer) => {
+            Some(DynamicMode::Infer) => {
                 let before = self.new_values;
-                self.infer(place);
+                self.infer(node_id);
                 // A name with dots implies objects, even if its value is null.
-                let around = parent(&self.path).len();
-                if self.new_values == before && around > self.mapping.path(place).len() {
-                    self.path.truncate(around);
-                    self.add_object(place);
+                let parent_len = parent(&self.path).len();
+                if self.new_values == before && parent_len > self.mapping.path(node_id).len() {
+                    self.path.truncate(parent_len);
+                    self.add_object(node_id);
                 }
             }
-            Some(_) => self.skip(place),
+            Some(_) => self.skip(node_id),
         }
     }
 
-    fn infer(&mut self, outer: usize) {
+    fn infer(&mut self, parent_id: usize) {
         match self.tokens.peek() {
-            Some(b'n') => drop(self.tokens.value()),
-            Some(b'[') => self.items(|walk| walk.infer(outer)),
+            Some(b'n') => drop(self.tokens.take_value()),
+            Some(b'[') => self.visit_items(|walker| walker.infer(parent_id)),
             Some(b'{') => {
                 // An object is implied by its fields, and needs an entry only if it has none.
                 let before = self.new_values;
-                self.fields();
+                self.visit_fields();
                 if self.new_values == before {
-                    self.add_object(outer);
+                    self.add_object(parent_id);
                 }
             }
-            _ if self.asked_for.contains(&self.path) => {
-                self.tokens.value();
+            _ if self.requested_fields.contains(&self.path) => {
+                self.tokens.take_value();
                 self.new_values += 1;
             }
             _ => {
-                let token = self.tokens.value();
-                let field = infer::first(&self.path, token, &unquote(token), &self.root.dates);
-                self.add(outer, field, token);
+                let token = self.tokens.take_value();
+                let field = infer::from_first_value(
+                    &self.path,
+                    token,
+                    &unquote(token),
+                    &self.root.date_detection,
+                );
+                self.add_field(parent_id, field, token);
             }
         }
     }
 
-    fn add_object(&mut self, outer: usize) {
-        if self.asked_for.contains(&self.path) {
+    fn add_object(&mut self, parent_id: usize) {
+        if self.requested_fields.contains(&self.path) {
             self.new_values += 1;
         } else {
-            self.add(outer, infer::field(&self.path, Type::Object), b"{}");
+            self.add_field(parent_id, infer::new_field(&self.path, Type::Object), b"{}");
         }
     }
 
     /// Asks for a new field inside the object at `outer`, unless the mapping can have no such field.
-    fn add(&mut self, outer: usize, field: InferredField, value: &[u8]) {
+    fn add_field(&mut self, parent_id: usize, field: InferredField, value: &[u8]) {
         self.new_values += 1;
         let (mapping, path) = (self.mapping, self.path.as_str());
         let is_text = field.r#type() == Type::Text;
-        let (place, error) = if let Some(fault) = path_fault(path) {
-            let name = &path[..path.floor_char_boundary(PREVIEW_BYTES)];
+        let (node_id, error) = if let Some(reason) = path_error(path) {
+            let name = &path[..path.floor_char_boundary(MAX_PREVIEW_BYTES)];
             (
                 None,
-                Error::invalid("mapper_parsing_exception", format!("the field [{name}] {fault}")),
+                Error::invalid("mapper_parsing_exception", format!("the field [{name}] {reason}")),
             )
-        } else if mapping.cost(path) + usize::from(is_text) > mapping.room() {
-            (Some(outer), mapping.too_many_fields())
+        } else if mapping.new_node_count(path) + usize::from(is_text) > mapping.remaining_fields() {
+            (Some(parent_id), mapping.too_many_fields())
         } else {
-            return self.ask_for(field);
+            return self.request_field(field);
         };
-        self.report_unmapped(place, Refusal { error, value, may_stay: true });
+        self.report_unmapped(node_id, ValueRejection { error, value, is_allowed_if_stored: true });
     }
 
-    fn ask_for(&mut self, field: InferredField) {
+    fn request_field(&mut self, field: InferredField) {
         // No mapping takes more fields than its limit, so this many are enough to refuse a write.
-        if self.asked_for.len() <= self.mapping.settings.fields
-            && self.asked_for.insert(field.path.clone())
+        if self.requested_fields.len() <= self.mapping.settings.max_total_fields
+            && self.requested_fields.insert(field.path.clone())
         {
-            self.report(Event::New(field));
+            self.report(WalkEvent::NewField(field));
         }
     }
 
-    fn skip(&mut self, place: usize) {
-        self.tokens.value();
-        self.report(Event::Skipped { place });
+    fn skip(&mut self, node_id: usize) {
+        self.tokens.take_value();
+        self.report(WalkEvent::Skipped { node_id });
     }
 
-    fn misfit(&mut self, place: usize, cause: &str) {
-        let token = self.tokens.value();
-        let (path, refusal) = (self.mapping.path(place), self.refusal(place, token, cause));
+    fn skip_incompatible(&mut self, node_id: usize, cause: &str) {
+        let token = self.tokens.take_value();
+        let (path, rejection) = (self.mapping.path(node_id), self.rejection(node_id, token, cause));
         // The path of an object stays one, whatever fields are added to it.
-        let place = self.rule(place).is_none().then_some(place);
-        self.report(Event::Misfit { place, path, refusal });
+        let node_id = self.dynamic_mode(node_id).is_none().then_some(node_id);
+        self.report(WalkEvent::Incompatible { node_id, path, rejection });
     }
 
-    fn leave_out(&mut self, place: usize, refusal: Option<Refusal<'_>>) {
-        self.report(Event::Misfit { place: Some(place), path: self.mapping.path(place), refusal });
+    fn report_incompatible(&mut self, node_id: usize, rejection: Option<ValueRejection<'_>>) {
+        self.report(WalkEvent::Incompatible {
+            node_id: Some(node_id),
+            path: self.mapping.path(node_id),
+            rejection,
+        });
     }
 
-    fn refusal<'a>(&self, place: usize, token: &'a [u8], cause: &str) -> Option<Refusal<'a>> {
-        let (path, node) = self.mapping.nodes.get_index(place)?;
-        let is_enforced = !matches!(node, Node::Field(field) if !field.is_enforced);
+    fn rejection<'a>(
+        &self,
+        node_id: usize,
+        token: &'a [u8],
+        cause: &str,
+    ) -> Option<ValueRejection<'a>> {
+        let (path, node) = self.mapping.nodes.get_index(node_id)?;
+        let is_enforced = !matches!(node, MappingNode::Field(field) if !field.is_enforced);
         is_enforced.then(|| {
-            let preview = String::from_utf8_lossy(&token[..token.len().min(PREVIEW_BYTES)]);
-            let cause = &cause[..cause.floor_char_boundary(3 * PREVIEW_BYTES)];
+            let preview = String::from_utf8_lossy(&token[..token.len().min(MAX_PREVIEW_BYTES)]);
+            let cause = &cause[..cause.floor_char_boundary(3 * MAX_PREVIEW_BYTES)];
             let reason = format!(
                 "failed to parse field [{path}] of type [{}] with the value {preview}: {cause}",
                 node.type_name()
             );
-            Refusal {
+            ValueRejection {
                 error: Error::invalid("mapper_parsing_exception", reason),
                 value: token,
-                may_stay: true,
+                is_allowed_if_stored: true,
             }
         })
     }

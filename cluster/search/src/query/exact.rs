@@ -5,16 +5,16 @@ use std::ops::Bound;
 
 use serde_json::Value;
 
-use super::leaves::Piece;
-use super::{Compiler, Occur, Plan};
-use crate::date::{self, Format};
-use crate::json::{self, Options};
-use crate::mapping::{Calendar, DOC_TYPE, ID, Kind};
+use super::leaves::WildcardElement;
+use super::{Occur, QueryCompiler, QueryPlan};
+use crate::date::{self, DateFormat};
+use crate::json::{self, JsonOptions};
+use crate::mapping::{DOC_TYPE, DateContext, FieldKind, ID};
 use crate::{Error, Result};
 
 /// A `terms` query's order to take its values from a document.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Lookup {
+pub struct TermsLookup {
     /// The name under which its values are expected.
     pub key: String,
     /// The document's index.
@@ -29,70 +29,81 @@ pub struct Lookup {
     pub path: String,
 }
 
-impl Compiler<'_> {
+impl QueryCompiler<'_> {
     /// `name` is `term`, `prefix` or `wildcard`.
     pub(super) fn term_query(
         &self,
         name: &str,
         path: &str,
-        options: &mut Options<'_>,
-    ) -> Result<Plan> {
+        options: &mut JsonOptions<'_>,
+    ) -> Result<QueryPlan> {
         let value = match options.text(name)? {
             Some(value) => value,
             None => options.required_text("value")?,
         };
         let ignores_case = self.flag(options, "case_insensitive")?.unwrap_or(false);
-        options.only("rewrite", &["constant_score", "constant_score_blended"])?;
-        match (name, self.searchable(path)?) {
-            ("prefix", _) => self.like(path, &Piece::prefix(&value), ignores_case),
-            ("wildcard", _) => self.like(path, &Piece::read(&value), ignores_case),
+        options.allow_only("rewrite", &["constant_score", "constant_score_blended"])?;
+        match (name, self.searchable_field(path)?) {
+            ("prefix", _) => {
+                self.wildcard_plan(path, &WildcardElement::prefix(&value), ignores_case)
+            }
+            ("wildcard", _) => {
+                self.wildcard_plan(path, &WildcardElement::parse(&value), ignores_case)
+            }
             (_, Some(field))
-                if ignores_case && !matches!(field.kind(), Kind::Number(_) | Kind::Ip) =>
+                if ignores_case
+                    && !matches!(field.kind(), FieldKind::Number(_) | FieldKind::Ip) =>
             {
-                self.like(path, &value.chars().map(Piece::Letter).collect::<Vec<_>>(), true)
+                self.wildcard_plan(
+                    path,
+                    &value.chars().map(WildcardElement::Char).collect::<Vec<_>>(),
+                    true,
+                )
             }
-            (_, Some(field)) if matches!(field.kind(), Kind::Text { .. }) => {
+            (_, Some(field)) if matches!(field.kind(), FieldKind::Text { .. }) => {
                 let (path, has_norms) = (path.into(), field.has_norms);
-                Ok(Plan::Words { path, words: vec![value.into()], slop: 0, has_norms })
+                Ok(QueryPlan::Phrase { path, terms: vec![value.into()], slop: 0, has_norms })
             }
-            _ => self.any_of(path, &[value], &Calendar::at(self.question.now_ms)),
+            _ => self.terms_plan(path, &[value], &DateContext::at(self.spec.now_ms)),
         }
     }
 
-    pub(super) fn terms(&mut self, options: &mut Options<'_>) -> Result<Plan> {
-        let [(path, given)] = options.rest()[..] else {
+    pub(super) fn terms(&mut self, options: &mut JsonOptions<'_>) -> Result<QueryPlan> {
+        let [(path, body)] = options.take_remaining()[..] else {
             return Err(Error::parsing("[terms] takes one field"));
         };
-        let found: Value;
-        let values = match given {
+        let looked_up: Value;
+        let values = match body {
             Value::Array(values) => values,
             Value::Object(_) => {
-                let lookup = lookup(given)?;
-                let Some(json) = self.question.lookups.get(&lookup.key) else {
-                    self.wanted.push(lookup);
-                    return Ok(Plan::Nothing);
+                let lookup = parse_lookup(body)?;
+                let Some(json) = self.spec.lookups.get(&lookup.key) else {
+                    self.missing_lookups.push(lookup);
+                    return Ok(QueryPlan::MatchNone);
                 };
-                found = serde_json::from_slice(json).map_err(Error::parsing)?;
-                json::list(&found)
+                looked_up = serde_json::from_slice(json).map_err(Error::parsing)?;
+                json::as_list(&looked_up)
             }
             _ => return Err(Error::parsing(format!("[terms] needs an array for [{path}]"))),
         };
-        self.listed(path, values)
+        self.terms_from_json(path, values)
     }
 
-    pub(super) fn ids(&self, options: &mut Options<'_>) -> Result<Plan> {
-        let ids = self.listed(ID, options.get("values").map(json::list).unwrap_or_default())?;
-        Ok(match options.get("type").map(json::list).filter(|types| !types.is_empty()) {
+    pub(super) fn ids(&self, options: &mut JsonOptions<'_>) -> Result<QueryPlan> {
+        let ids = self
+            .terms_from_json(ID, options.take("values").map(json::as_list).unwrap_or_default())?;
+        Ok(match options.take("type").map(json::as_list).filter(|types| !types.is_empty()) {
             Some(types) => {
-                Plan::join(Occur::Filter, [ids, self.listed(DOC_TYPE, types)?]).constant()
+                QueryPlan::join(Occur::Filter, [ids, self.terms_from_json(DOC_TYPE, types)?])
+                    .constant_score()
             }
             None => ids,
         })
     }
 
-    fn listed(&self, path: &str, values: &[Value]) -> Result<Plan> {
+    fn terms_from_json(&self, path: &str, values: &[Value]) -> Result<QueryPlan> {
         let path = if path == DOC_TYPE { self.mapping.type_path() } else { path };
-        let (count, limit) = (values.len(), self.mapping.settings().terms);
+        let (count, limit) = (values.len(), self.mapping.settings().max_terms_count);
         // Which index is asked is not known while a query is only being checked.
         if count > limit && !self.index.is_empty() && path != ID {
             return Err(Error::illegal(format!(
@@ -103,63 +114,68 @@ impl Compiler<'_> {
         }
         let texts: Vec<Cow<'_, str>> =
             values.iter().map(|it| json::text(path, it)).collect::<Result<_>>()?;
-        self.any_of(path, &texts, &Calendar::at(self.question.now_ms))
+        self.terms_plan(path, &texts, &DateContext::at(self.spec.now_ms))
     }
 
-    pub(super) fn range_query(&self, path: &str, options: &mut Options<'_>) -> Result<Plan> {
+    pub(super) fn range_query(
+        &self,
+        path: &str,
+        options: &mut JsonOptions<'_>,
+    ) -> Result<QueryPlan> {
         let lower = self.bound(options, ["gt", "gte", "from", "include_lower"])?;
         let upper = self.bound(options, ["lt", "lte", "to", "include_upper"])?;
-        let mut calendar = self.calendar(options)?;
-        calendar.format = options.text("format")?.map(|format| Format::new(&format)).transpose()?;
+        let mut date_context = self.date_context(options)?;
+        date_context.format =
+            options.text("format")?.map(|format| DateFormat::new(&format)).transpose()?;
         // These differ only for a field whose values are ranges, which Pawl does not have.
-        options.only("relation", &["intersects", "contains", "within"])?;
-        self.between(
+        options.allow_only("relation", &["intersects", "contains", "within"])?;
+        self.range_plan(
             path,
             lower.as_ref().map(AsRef::as_ref),
             upper.as_ref().map(AsRef::as_ref),
-            &calendar,
+            &date_context,
         )
     }
 
-    pub(super) fn calendar(&self, options: &mut Options<'_>) -> Result<Calendar> {
-        let mut calendar = Calendar::at(self.question.now_ms);
+    pub(super) fn date_context(&self, options: &mut JsonOptions<'_>) -> Result<DateContext> {
+        let mut date_context = DateContext::at(self.spec.now_ms);
         if let Some(name) = options.text("time_zone")? {
-            calendar.zone = date::zone(&name)?;
+            date_context.zone = date::parse_zone(&name)?;
         }
-        Ok(calendar)
+        Ok(date_context)
     }
 
     fn bound<'a>(
         &self,
-        options: &mut Options<'a>,
-        [open, closed, old, includes_name]: [&str; 4],
+        options: &mut JsonOptions<'a>,
+        [open, closed, legacy, includes_name]: [&str; 4],
     ) -> Result<Bound<Cow<'a, str>>> {
         let includes = self.flag(options, includes_name)?;
-        let old_bound = if includes == Some(false) { Bound::Excluded } else { Bound::Included };
-        let given = [
+        let legacy_bound = if includes == Some(false) { Bound::Excluded } else { Bound::Included };
+        let bounds = [
             options.text(open)?.map(Bound::Excluded),
             options.text(closed)?.map(Bound::Included),
-            options.text(old)?.map(old_bound),
+            options.text(legacy)?.map(legacy_bound),
         ];
-        let mut given = given.into_iter().flatten();
+        let mut bounds = bounds.into_iter().flatten();
         let contradiction = |name| {
             Err(Error::parsing(format!("[{includes_name}] contradicts [{name}] in [range]")))
         };
-        match (given.next(), given.next(), includes) {
+        match (bounds.next(), bounds.next(), includes) {
             (Some(Bound::Excluded(_)), None, Some(true)) => contradiction(open),
             (Some(Bound::Included(_)), None, Some(false)) => contradiction(closed),
             (bound, None, _) => Ok(bound.unwrap_or(Bound::Unbounded)),
             _ => Err(Error::parsing(format!(
-                "[range] takes only one of [{open}], [{closed}] and [{old}]"
+                "[range] takes only one of [{open}], [{closed}] and [{legacy}]"
             ))),
         }
     }
 }
 
-fn lookup(given: &Value) -> Result<Lookup> {
-    let mut options = Options::of("terms lookup", given)?;
-    let lookup = Lookup {
-        key: given.to_string(),
+fn parse_lookup(body: &Value) -> Result<TermsLookup> {
+    let mut options = JsonOptions::new("terms lookup", body)?;
+    let lookup = TermsLookup {
+        key: body.to_string(),
         index: options.required_text("index")?.into(),
         doc_type: options.text("type")?.map(Into::into),
         id: options.required_text("id")?.into(),

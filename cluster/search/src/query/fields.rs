@@ -2,36 +2,36 @@
 //!
 //! A field that the mapping lacks matches nothing, so under `must_not` it matches everything. Where
 //! documents may well have the field, that would be a wrong answer. So no query may reach an
-//! `unsearchable` field, and the query of an update or a delete may not name a disabled object.
+//! `unsearchable_paths` field, and the query of an update or a delete may not name a disabled object.
 
 use indexmap::IndexMap;
 
-use super::plan::Target;
-use super::{Compiler, Occur, Plan, matches_pattern, parse_boost};
-use crate::json::{self, Options};
-use crate::limits::CLAUSES;
-use crate::mapping::{Field, IGNORED, INDEX};
+use super::plan::TermField;
+use super::{Occur, QueryCompiler, QueryPlan, matches_pattern, parse_boost};
+use crate::json::{self, JsonOptions};
+use crate::limits::MAX_CLAUSES;
+use crate::mapping::{FieldMapping, IGNORED, INDEX};
 use crate::{Error, Result};
 
 /// Metadata that some version of Elasticsearch has for every document, and Pawl does not index.
 const UNSUPPORTED_METADATA: [&str; 4] = ["_all", "_field_names", "_uid", "_version"];
 
 /// Fields by their paths, each with its boost.
-pub(super) type Fields = Vec<(String, f32)>;
+pub(super) type BoostedFields = Vec<(String, f32)>;
 
 /// Where a full-text query looks.
 pub(super) struct QueryFields {
-    pub fields: Fields,
+    pub fields: BoostedFields,
     /// Whether one of the names was `*` or `_all`.
     pub is_all: bool,
 }
 
-impl<'a> Compiler<'a> {
+impl<'a> QueryCompiler<'a> {
     /// The field at `path`, if the mapping has one.
-    pub(super) fn searchable(&self, path: &str) -> Result<Option<&'a Field>> {
+    pub(super) fn searchable_field(&self, path: &str) -> Result<Option<&'a FieldMapping>> {
         self.check_indexed(path)?;
         match self.mapping.field(path) {
-            Some(field) if !field.recipe.is_searchable => Err(Error::misfit(format!(
+            Some(field) if !field.indexing.is_searchable => Err(Error::incompatible(format!(
                 "Cannot search on field [{path}] of type [{}] since it is not indexed.",
                 field.type_name
             ))),
@@ -49,7 +49,7 @@ impl<'a> Compiler<'a> {
         {
             return Err(Error::unsupported(format!("this query on the field [{path}]")));
         }
-        let disabled = self.question.is_for_write().then(|| self.mapping.disabled_object(path));
+        let disabled = self.spec.is_for_write().then(|| self.mapping.disabled_object(path));
         let what = match disabled.flatten() {
             None => return Ok(()),
             Some("") => "the mapping of the index".to_owned(),
@@ -63,29 +63,29 @@ impl<'a> Compiler<'a> {
 
     /// The paths that [`check_indexed`](Self::check_indexed) refuses and a pattern reaches. What lies
     /// inside them is not known, so it is enough that the pattern could match something there.
-    fn unindexed(&self, pattern: &str) -> impl Iterator<Item = &str> {
-        let start = pattern.split('*').next().unwrap_or_default();
-        let is_reached = move |path: &&str| match path.strip_prefix(start) {
+    fn unindexed_paths(&self, pattern: &str) -> impl Iterator<Item = &str> {
+        let prefix = pattern.split('*').next().unwrap_or_default();
+        let is_reachable = move |path: &&str| match path.strip_prefix(prefix) {
             Some(_) => true,
             None => {
-                path.is_empty() || start.strip_prefix(path).is_some_and(|it| it.starts_with('.'))
+                path.is_empty() || prefix.strip_prefix(path).is_some_and(|it| it.starts_with('.'))
             }
         };
         // A pattern for any field does not name a disabled object.
-        let is_named = move |path: &&str| match start {
+        let is_named = move |path: &&str| match prefix {
             "" => pattern != "*" && matches_pattern(pattern, path),
-            _ => is_reached(path),
+            _ => is_reachable(path),
         };
-        let disabled = self.question.is_for_write().then(|| self.mapping.disabled_objects());
+        let disabled = self.spec.is_for_write().then(|| self.mapping.disabled_objects());
         let disabled = disabled.into_iter().flatten().filter(is_named);
-        self.mapping.unsearchable().filter(is_reached).chain(disabled)
+        self.mapping.unsearchable_paths().filter(is_reachable).chain(disabled)
     }
 
     /// The fields that a query names, or else the default ones of the index. Any number may be
     /// returned: each counts as a clause only when a word is looked for in it.
-    pub(super) fn query_fields(&self, options: &mut Options<'_>) -> Result<QueryFields> {
+    pub(super) fn query_fields(&self, options: &mut JsonOptions<'_>) -> Result<QueryFields> {
         let [listed, default] = ["fields", "default_field"]
-            .map(|name| options.get(name).map(json::list).unwrap_or_default());
+            .map(|name| options.take(name).map(json::as_list).unwrap_or_default());
         if !listed.is_empty() && !default.is_empty() {
             return Err(Error::parsing("give [fields] or [default_field], not both"));
         }
@@ -94,8 +94,8 @@ impl<'a> Compiler<'a> {
         if names.is_empty() {
             names.clone_from(&self.mapping.settings().default_fields);
         }
-        if names.len() > CLAUSES {
-            return Err(Error::illegal(format!("a query may name {CLAUSES} fields")));
+        if names.len() > MAX_CLAUSES {
+            return Err(Error::illegal(format!("a query may name {MAX_CLAUSES} fields")));
         }
         let mut boosts = IndexMap::<String, f32, foldhash::fast::FixedState>::default();
         let mut is_all = false;
@@ -103,12 +103,12 @@ impl<'a> Compiler<'a> {
             let (pattern, boost) = name.split_once('^').unwrap_or((name, "1"));
             let boost = parse_boost(boost)?;
             is_all |= pattern == "*" || pattern == "_all";
-            for (path, _) in self.expand(pattern) {
+            for (path, _) in self.expand_pattern(pattern) {
                 *boosts.entry(path).or_insert(1.0) *= boost;
             }
         }
         // An unmapped field would make a clause of a text that has no word in any of the others.
-        let is_unmapped = |path: &str| matches!(self.searchable(path), Ok(None));
+        let is_unmapped = |path: &str| matches!(self.searchable_field(path), Ok(None));
         if !boosts.keys().all(|path| is_unmapped(path)) {
             boosts.retain(|path, _| !is_unmapped(path));
         }
@@ -117,34 +117,34 @@ impl<'a> Compiler<'a> {
 
     /// The fields that a name stands for, which may have wildcards. Those that cannot be searched
     /// come first, and refuse the query only if it looks for something in them.
-    pub(super) fn expand(&self, pattern: &str) -> Fields {
+    pub(super) fn expand_pattern(&self, pattern: &str) -> BoostedFields {
         let pattern = if pattern == "_all" { "*" } else { pattern };
         if !pattern.contains('*') {
             return vec![(pattern.into(), 1.0)];
         }
         let fields = self.mapping.fields();
-        let named = fields
-            .filter(|(path, field)| field.recipe.is_searchable && matches_pattern(pattern, path));
-        let paths = self.unindexed(pattern).chain(named.map(|(path, _)| path));
+        let matching = fields
+            .filter(|(path, field)| field.indexing.is_searchable && matches_pattern(pattern, path));
+        let paths = self.unindexed_paths(pattern).chain(matching.map(|(path, _)| path));
         paths.map(|path| (path.into(), 1.0)).collect()
     }
 
     /// `pattern` may name an object, and may have wildcards.
-    pub(super) fn exists(&self, pattern: &str) -> Result<Plan> {
+    pub(super) fn exists(&self, pattern: &str) -> Result<QueryPlan> {
         if pattern == INDEX {
-            return Ok(Plan::All);
+            return Ok(QueryPlan::MatchAll);
         }
         if !pattern.contains('*') {
-            self.searchable(pattern)?;
+            self.searchable_field(pattern)?;
         }
-        let inside = format!("{pattern}.*");
+        let children_pattern = format!("{pattern}.*");
         let is_named =
-            |path: &str| matches_pattern(pattern, path) || matches_pattern(&inside, path);
+            |path: &str| matches_pattern(pattern, path) || matches_pattern(&children_pattern, path);
         let (fields, others) = match self.mapping.field(pattern) {
             Some(field) => (vec![(pattern, field)], Vec::new()),
             None => {
-                let widest = if pattern.contains('*') { pattern } else { &inside };
-                self.unindexed(widest).try_for_each(|path| self.check_indexed(path))?;
+                let widest = if pattern.contains('*') { pattern } else { &children_pattern };
+                self.unindexed_paths(widest).try_for_each(|path| self.check_indexed(path))?;
                 let fields = self.mapping.fields().filter(|(path, _)| is_named(path));
                 let objects = self.mapping.objects().filter(|path| is_named(path));
                 (fields.collect(), objects.chain([pattern]).collect())
@@ -152,21 +152,22 @@ impl<'a> Compiler<'a> {
         };
         // Elasticsearch finds a stored field even if it is not indexed.
         for (path, _) in fields.iter().filter(|(_, field)| field.is_stored) {
-            self.searchable(path)?;
+            self.searchable_field(path)?;
         }
         // A value that was stored before its field had a type may not fit, and is then named only in
         // `_ignored`. The document has it all the same, unless the mapping asks to leave it out.
         let strict = fields.iter().filter(|(_, field)| field.indexes_every_write());
         let terms = strict.map(|(path, _)| *path).chain(others).map(Vec::from).collect();
-        let misfits = Plan::Terms { field: Target { path: IGNORED.into(), is_text: false }, terms };
-        let indexed = fields.iter().map(|(path, _)| Plan::Exists { path: (*path).into() });
-        Ok(Plan::join(Occur::Should, indexed.chain([misfits])).constant())
+        let incompatible =
+            QueryPlan::Terms { field: TermField { path: IGNORED.into(), is_text: false }, terms };
+        let indexed = fields.iter().map(|(path, _)| QueryPlan::Exists { path: (*path).into() });
+        Ok(QueryPlan::join(Occur::Should, indexed.chain([incompatible])).constant_score())
     }
 
     /// The values that `_index` matches: the name of the index and those of its aliases.
     pub(super) fn index_names(&self) -> impl Iterator<Item = &str> {
         self.queries_index.set(true);
-        let aliases = self.question.aliases.get(self.index).into_iter().flat_map(|it| &it.names);
+        let aliases = self.spec.aliases.get(self.index).into_iter().flat_map(|it| &it.names);
         aliases.map(String::as_str).chain([self.index])
     }
 }

@@ -5,185 +5,212 @@ use std::ops::Bound;
 use ipnet::IpNet;
 use regex::bytes::Regex;
 
-use super::{Compiler, Occur, Plan, Target, matches_pattern};
+use super::{Occur, QueryCompiler, QueryPlan, TermField, matches_pattern};
 use crate::analyzer::lowercase;
-use crate::index::code_term;
+use crate::index::numeric_term;
 use crate::json::legacy_boolean;
-use crate::limits::PATTERN_BYTES;
-use crate::mapping::{Calendar, Field, ID, INDEX, Kind, Numeric, Span, ip_term};
+use crate::limits::MAX_PATTERN_CHARS;
+use crate::mapping::{
+    CodeBounds, DateContext, FieldKind, FieldMapping, ID, INDEX, NumericKind, ip_term,
+};
 use crate::{Error, Result};
 
 /// A part of a wildcard pattern.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Piece {
-    Letter(char),
-    AnyLetter,
-    AnyText,
+pub(super) enum WildcardElement {
+    Char(char),
+    AnyChar,
+    AnyString,
 }
 
-impl Piece {
+impl WildcardElement {
     /// Reads `*`, `?`, and a backslash before either.
-    pub fn read(pattern: &str) -> Vec<Self> {
-        let mut letters = pattern.chars();
-        let next = || match letters.next()? {
-            '*' => Some(Self::AnyText),
-            '?' => Some(Self::AnyLetter),
-            '\\' => Some(Self::Letter(letters.next().unwrap_or('\\'))),
-            letter => Some(Self::Letter(letter)),
+    pub fn parse(pattern: &str) -> Vec<Self> {
+        let mut chars = pattern.chars();
+        let next = || match chars.next()? {
+            '*' => Some(Self::AnyString),
+            '?' => Some(Self::AnyChar),
+            '\\' => Some(Self::Char(chars.next().unwrap_or('\\'))),
+            ch => Some(Self::Char(ch)),
         };
         std::iter::from_fn(next).collect()
     }
 
     pub fn prefix(text: &str) -> Vec<Self> {
-        text.chars().map(Self::Letter).chain([Self::AnyText]).collect()
+        text.chars().map(Self::Char).chain([Self::AnyString]).collect()
     }
 
     pub fn lowercase(self) -> Self {
-        self.letter().map_or(self, |it| Self::Letter(lowercase(it)))
+        self.as_char().map_or(self, |it| Self::Char(lowercase(it)))
     }
 
-    pub fn letter(self) -> Option<char> {
-        if let Self::Letter(letter) = self { Some(letter) } else { None }
+    pub fn as_char(self) -> Option<char> {
+        if let Self::Char(ch) = self { Some(ch) } else { None }
     }
 }
 
-impl Compiler<'_> {
+impl QueryCompiler<'_> {
     /// Any of some values, which are not analyzed.
-    pub(super) fn any_of(
+    pub(super) fn terms_plan(
         &self,
         path: &str,
         values: &[impl AsRef<str>],
-        calendar: &Calendar,
-    ) -> Result<Plan> {
+        date_context: &DateContext,
+    ) -> Result<QueryPlan> {
         let mut values = values.iter().map(AsRef::as_ref);
         let field = match path {
-            ID => return Ok(Plan::Ids(values.map(String::from).collect())),
+            ID => return Ok(QueryPlan::Ids(values.map(String::from).collect())),
             INDEX => {
                 let names: Vec<&str> = self.index_names().collect();
                 let is_named = |value: &str| {
                     value == "_all" || names.iter().any(|name| matches_pattern(value, name))
                 };
-                return Ok(Plan::all_if(values.any(is_named)));
+                return Ok(QueryPlan::match_all_if(values.any(is_named)));
             }
-            _ => self.searchable(path)?,
+            _ => self.searchable_field(path)?,
         };
-        let Some(field) = field else { return Ok(Plan::Nothing) };
-        if let Kind::Number(numeric @ Numeric::Boolean) = field.kind() {
-            let mut span = (i128::MAX, i128::MIN);
+        let Some(field) = field else { return Ok(QueryPlan::MatchNone) };
+        if let FieldKind::Number(numeric @ NumericKind::Boolean) = field.kind() {
+            let mut bounds = (i128::MAX, i128::MIN);
             for value in values {
-                let code = match legacy_boolean(value).filter(|_| self.question.is_typed()) {
+                let code = match legacy_boolean(value).filter(|_| self.spec.is_typed()) {
                     Some(value) => value.into(),
-                    None => numeric.span(value, calendar).map_err(on(path))?.0,
+                    None => numeric.bounds(value, date_context).map_err(field_error(path))?.0,
                 };
-                span = (span.0.min(code), span.1.max(code));
+                bounds = (bounds.0.min(code), bounds.1.max(code));
             }
-            return Ok(truth(path, span));
+            return Ok(bool_term_plan(path, bounds));
         }
         let (mut terms, mut plans) = (Vec::new(), Vec::new());
         for value in values {
             match field.kind() {
-                Kind::Number(numeric) => {
-                    match codes(path, numeric.span(value, calendar).map_err(on(path))?) {
+                FieldKind::Number(numeric) => {
+                    match numeric_range_plan(
+                        path,
+                        numeric.bounds(value, date_context).map_err(field_error(path))?,
+                    ) {
                         // Metadata has only a column.
-                        Plan::Codes { codes, .. }
+                        QueryPlan::NumericRange { codes, .. }
                             if codes.start() == codes.end() && !path.starts_with('_') =>
                         {
-                            terms.push(code_term(*codes.start()).into());
+                            terms.push(numeric_term(*codes.start()).into());
                         }
-                        Plan::Nothing => {}
+                        QueryPlan::MatchNone => {}
                         plan => plans.push(plan),
                     }
                 }
-                Kind::Ip if value.contains('/') => {
-                    let wrong = |_| on(path)(Error::illegal(format!("[{value}] is no network")));
-                    let network: IpNet = value.parse().map_err(wrong)?;
+                FieldKind::Ip if value.contains('/') => {
+                    let invalid =
+                        |_| field_error(path)(Error::illegal(format!("[{value}] is no network")));
+                    let network: IpNet = value.parse().map_err(invalid)?;
                     let [lower, upper] = [network.network(), network.broadcast()]
                         .map(|it| Bound::Included(ip_term(it)));
-                    plans.push(Plan::Span {
-                        field: target(path, field),
+                    plans.push(QueryPlan::TermRange {
+                        field: term_field(path, field),
                         lower,
                         upper,
                         pattern: None,
                     });
                 }
-                kind => terms.push(kind.term(value).map_err(on(path))?.into_owned()),
+                kind => terms.push(kind.term(value).map_err(field_error(path))?.into_owned()),
             }
         }
-        if plans.len() > crate::limits::CLAUSES {
-            return Err(Error::misfit(format!(
+        if plans.len() > crate::limits::MAX_CLAUSES {
+            return Err(Error::incompatible(format!(
                 "[{path}] is given too many networks or spans of time"
             )));
         }
-        plans
-            .extend((!terms.is_empty()).then(|| Plan::Terms { field: target(path, field), terms }));
+        plans.extend(
+            (!terms.is_empty()).then(|| QueryPlan::Terms { field: term_field(path, field), terms }),
+        );
         Ok(if plans.len() > 1 {
-            Plan::join(Occur::Should, plans).constant()
+            QueryPlan::join(Occur::Should, plans).constant_score()
         } else {
-            Plan::join(Occur::Should, plans)
+            QueryPlan::join(Occur::Should, plans)
         })
     }
 
-    pub(super) fn between(
+    pub(super) fn range_plan(
         &self,
         path: &str,
         lower: Bound<&str>,
         upper: Bound<&str>,
-        calendar: &Calendar,
-    ) -> Result<Plan> {
-        let Some(field) = self.searchable(path)? else { return Ok(Plan::Nothing) };
+        date_context: &DateContext,
+    ) -> Result<QueryPlan> {
+        let Some(field) = self.searchable_field(path)? else { return Ok(QueryPlan::MatchNone) };
         if path == ID || path == INDEX {
-            return Err(Error::misfit(format!("Field [{path}] does not support range queries")));
+            return Err(Error::incompatible(format!(
+                "Field [{path}] does not support range queries"
+            )));
         }
         if (lower, upper) == (Bound::Unbounded, Bound::Unbounded) {
             return self.exists(path);
         }
-        let Kind::Number(numeric) = field.kind() else {
+        let FieldKind::Number(numeric) = field.kind() else {
             let term = |bound: Bound<&str>| match bound.map(|text| field.kind().term(text)) {
                 Bound::Included(term) => term.map(|term| Bound::Included(term.into_owned())),
                 Bound::Excluded(term) => term.map(|term| Bound::Excluded(term.into_owned())),
                 Bound::Unbounded => Ok(Bound::Unbounded),
             };
-            let (lower, upper) = (term(lower).map_err(on(path))?, term(upper).map_err(on(path))?);
-            return Ok(Plan::Span { field: target(path, field), lower, upper, pattern: None });
+            let (lower, upper) =
+                (term(lower).map_err(field_error(path))?, term(upper).map_err(field_error(path))?);
+            return Ok(QueryPlan::TermRange {
+                field: term_field(path, field),
+                lower,
+                upper,
+                pattern: None,
+            });
         };
-        let span = |text| numeric.span(text, calendar).map_err(on(path));
-        let least = match lower {
-            Bound::Included(text) => span(text)?.0,
-            Bound::Excluded(text) => span(text)?.1 + 1,
+        let bounds = |text| numeric.bounds(text, date_context).map_err(field_error(path));
+        let min = match lower {
+            Bound::Included(text) => bounds(text)?.0,
+            Bound::Excluded(text) => bounds(text)?.1 + 1,
             Bound::Unbounded => i128::MIN,
         };
-        let most = match upper {
-            Bound::Included(text) => span(text)?.1,
-            Bound::Excluded(text) => span(text)?.0 - 1,
+        let max = match upper {
+            Bound::Included(text) => bounds(text)?.1,
+            Bound::Excluded(text) => bounds(text)?.0 - 1,
             Bound::Unbounded => i128::MAX,
         };
-        let plan = if matches!(numeric, Numeric::Boolean) { truth } else { codes };
-        Ok(plan(path, (least, most)))
+        let plan = if matches!(numeric, NumericKind::Boolean) {
+            bool_term_plan
+        } else {
+            numeric_range_plan
+        };
+        Ok(plan(path, (min, max)))
     }
 
-    pub(super) fn like(&self, path: &str, pieces: &[Piece], ignores_case: bool) -> Result<Plan> {
-        if pieces.len() > PATTERN_BYTES {
-            return Err(Error::illegal(format!("a pattern may have {PATTERN_BYTES} characters")));
+    pub(super) fn wildcard_plan(
+        &self,
+        path: &str,
+        wildcard: &[WildcardElement],
+        ignores_case: bool,
+    ) -> Result<QueryPlan> {
+        if wildcard.len() > MAX_PATTERN_CHARS {
+            return Err(Error::illegal(format!(
+                "a pattern may have {MAX_PATTERN_CHARS} characters"
+            )));
         }
-        let Some(field) = self.searchable(path)? else { return Ok(Plan::Nothing) };
-        if path == ID || !matches!(field.kind(), Kind::Keyword { .. } | Kind::Text { .. }) {
-            return Err(Error::misfit(format!(
+        let Some(field) = self.searchable_field(path)? else { return Ok(QueryPlan::MatchNone) };
+        if path == ID || !matches!(field.kind(), FieldKind::Keyword { .. } | FieldKind::Text { .. })
+        {
+            return Err(Error::incompatible(format!(
                 "Can only use prefix and wildcard queries on keyword and text fields - not on \
                  [{path}] which is of type [{}]",
                 if path == ID { ID } else { &field.type_name }
             )));
         }
-        let lowercases = *field.kind() == Kind::Keyword { lowercases: true };
-        let pieces: Vec<_> =
-            pieces.iter().map(|it| if lowercases { it.lowercase() } else { *it }).collect();
-        let expression = pieces.iter().map(|piece| match piece {
+        let lowercases = *field.kind() == FieldKind::Keyword { lowercases: true };
+        let wildcard: Vec<_> =
+            wildcard.iter().map(|it| if lowercases { it.lowercase() } else { *it }).collect();
+        let expression = wildcard.iter().map(|element| match element {
             // As in Lucene, only ASCII letters have another case.
-            Piece::Letter(letter) if ignores_case && letter.is_ascii_alphabetic() => {
-                format!("[{}{}]", letter.to_ascii_lowercase(), letter.to_ascii_uppercase())
+            WildcardElement::Char(ch) if ignores_case && ch.is_ascii_alphabetic() => {
+                format!("[{}{}]", ch.to_ascii_lowercase(), ch.to_ascii_uppercase())
             }
-            Piece::Letter(letter) => regex::escape(letter.encode_utf8(&mut [0; 4])),
-            Piece::AnyLetter => ".".into(),
-            Piece::AnyText => ".*".into(),
+            WildcardElement::Char(ch) => regex::escape(ch.encode_utf8(&mut [0; 4])),
+            WildcardElement::AnyChar => ".".into(),
+            WildcardElement::AnyString => ".*".into(),
         });
         let pattern = || {
             Regex::new(&format!("(?s)^{}$", expression.collect::<String>())).map_err(Error::illegal)
@@ -191,42 +218,51 @@ impl Compiler<'_> {
         if path == INDEX {
             let pattern = pattern()?;
             let is_named = self.index_names().any(|name| pattern.is_match(name.as_bytes()));
-            return Ok(Plan::all_if(is_named));
+            return Ok(QueryPlan::match_all_if(is_named));
         }
-        let known =
-            if ignores_case { 0 } else { pieces.iter().map_while(|it| it.letter()).count() };
-        let start =
-            pieces[..known].iter().filter_map(|it| it.letter()).collect::<String>().into_bytes();
+        let prefix_len =
+            if ignores_case { 0 } else { wildcard.iter().map_while(|it| it.as_char()).count() };
+        let prefix = wildcard[..prefix_len]
+            .iter()
+            .filter_map(|it| it.as_char())
+            .collect::<String>()
+            .into_bytes();
         // No UTF-8 text holds the byte 0xFF.
-        let upper = Bound::Excluded([&start[..], &[0xFF]].concat());
-        let pattern = (pieces[known..] != [Piece::AnyText]).then(pattern).transpose()?;
-        Ok(Plan::Span { field: target(path, field), lower: Bound::Included(start), upper, pattern })
+        let upper = Bound::Excluded([&prefix[..], &[0xFF]].concat());
+        let pattern =
+            (wildcard[prefix_len..] != [WildcardElement::AnyString]).then(pattern).transpose()?;
+        Ok(QueryPlan::TermRange {
+            field: term_field(path, field),
+            lower: Bound::Included(prefix),
+            upper,
+            pattern,
+        })
     }
 }
 
-fn target(path: &str, field: &Field) -> Target {
-    Target { path: path.into(), is_text: matches!(field.kind(), Kind::Text { .. }) }
+fn term_field(path: &str, field: &FieldMapping) -> TermField {
+    TermField { path: path.into(), is_text: matches!(field.kind(), FieldKind::Text { .. }) }
 }
 
 /// The values of a boolean field whose codes are in a span.
-fn truth(path: &str, (least, most): (i128, i128)) -> Plan {
-    match [0, 1].map(|code| (least..=most).contains(&code)) {
-        [false, false] => Plan::Nothing,
-        [true, true] => Plan::Exists { path: path.into() },
-        [_, value] => Plan::Truth { path: path.into(), value },
+fn bool_term_plan(path: &str, (min, max): (i128, i128)) -> QueryPlan {
+    match [0, 1].map(|code| (min..=max).contains(&code)) {
+        [false, false] => QueryPlan::MatchNone,
+        [true, true] => QueryPlan::Exists { path: path.into() },
+        [_, value] => QueryPlan::BoolTerm { path: path.into(), value },
     }
 }
 
-fn codes(path: &str, (least, most): Span) -> Plan {
-    match (i64::try_from(least.max(i64::MIN.into())), i64::try_from(most.min(i64::MAX.into()))) {
-        (Ok(least), Ok(most)) if least <= most => {
-            Plan::Codes { path: path.into(), codes: least..=most }
+fn numeric_range_plan(path: &str, (min, max): CodeBounds) -> QueryPlan {
+    match (i64::try_from(min.max(i64::MIN.into())), i64::try_from(max.min(i64::MAX.into()))) {
+        (Ok(min), Ok(max)) if min <= max => {
+            QueryPlan::NumericRange { path: path.into(), codes: min..=max }
         }
-        _ => Plan::Nothing,
+        _ => QueryPlan::MatchNone,
     }
 }
 
 /// Says which field a value does not fit.
-fn on(path: &str) -> impl Fn(Error) -> Error {
-    move |cause| Error::misfit(format!("failed to create query on [{path}]: {cause}"))
+fn field_error(path: &str) -> impl Fn(Error) -> Error {
+    move |cause| Error::incompatible(format!("failed to create query on [{path}]: {cause}"))
 }

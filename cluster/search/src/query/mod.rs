@@ -1,4 +1,4 @@
-//! Compiles the query DSL into a [`Plan`], against one index's mapping.
+//! Compiles the query DSL into a [`QueryPlan`], against one index's mapping.
 //!
 //! A field that the mapping lacks matches nothing. So a query that compiles against an empty mapping
 //! is well formed, and any error after that is about a field's type.
@@ -6,71 +6,71 @@
 mod classic;
 mod exact;
 mod fields;
-mod least;
 mod leaves;
+mod minimum_should_match;
 mod plan;
 mod simple;
 mod text;
 
 use std::cell::Cell;
 
-use pawl_proto::Question;
+use pawl_proto::SearchSpec;
 use serde_json::Value;
 
-pub use exact::Lookup;
-pub(crate) use plan::{Bool, Occur, Plan, Target};
+pub use exact::TermsLookup;
+pub(crate) use plan::{BoolPlan, Occur, QueryPlan, TermField};
 
-use crate::json::{self, Options};
-use crate::limits::CLAUSES;
+use crate::json::{self, JsonOptions};
+use crate::limits::MAX_CLAUSES;
 use crate::{Error, Mapping, Result};
 
 /// What a query is compiled against, and what has been found on the way.
-pub(crate) struct Compiler<'a> {
+pub(crate) struct QueryCompiler<'a> {
     pub mapping: &'a Mapping,
     pub index: &'a str,
-    question: &'a Question,
+    spec: &'a SearchSpec,
     /// The terms lookups whose values the question does not have.
-    pub wanted: Vec<Lookup>,
+    pub missing_lookups: Vec<TermsLookup>,
     /// Whether any clause is on `_index`.
     pub queries_index: Cell<bool>,
-    clauses: usize,
+    clause_count: usize,
 }
 
-impl<'a> Compiler<'a> {
-    pub fn new(mapping: &'a Mapping, index: &'a str, question: &'a Question) -> Self {
+impl<'a> QueryCompiler<'a> {
+    pub fn new(mapping: &'a Mapping, index: &'a str, spec: &'a SearchSpec) -> Self {
         let queries_index = Cell::new(false);
-        Self { mapping, index, question, wanted: Vec::new(), queries_index, clauses: 0 }
+        Self { mapping, index, spec, missing_lookups: Vec::new(), queries_index, clause_count: 0 }
     }
 
-    pub fn compile(&mut self, query: &Value) -> Result<Plan> {
-        let (name, body) = json::only_field("query", query)?;
-        let before = self.clauses;
-        let plan = self.named(name, body)?;
+    pub fn compile(&mut self, query: &Value) -> Result<QueryPlan> {
+        let (name, body) = json::single_field("query", query)?;
+        let before = self.clause_count;
+        let plan = self.compile_named(name, body)?;
         // A query that has counted no word, field or inner query is a clause itself.
-        if self.clauses == before {
+        if self.clause_count == before {
             self.count_clause()?;
         }
         Ok(plan)
     }
 
-    fn named(&mut self, name: &str, body: &Value) -> Result<Plan> {
+    fn compile_named(&mut self, name: &str, body: &Value) -> Result<QueryPlan> {
         let mut options = match name {
             "term" | "prefix" | "wildcard" | "range" | "match" | "match_phrase" => {
-                return self.on_field(name, body);
+                return self.compile_field_query(name, body);
             }
-            _ => Options::of(name, body)?,
+            _ => JsonOptions::new(name, body)?,
         };
         let boost = boost(&mut options)?;
         let plan = match name {
-            "match_all" => Plan::All,
-            "match_none" => Plan::Nothing,
+            "match_all" => QueryPlan::MatchAll,
+            "match_none" => QueryPlan::MatchNone,
             "ids" => self.ids(&mut options)?,
             "terms" => self.terms(&mut options)?,
             "exists" => self.exists(&options.required_text("field")?)?,
             "multi_match" => self.multi_match(&mut options)?,
             "query_string" => self.query_string(&mut options)?,
             "simple_query_string" => self.simple_query_string(&mut options)?,
-            "bool" => self.bool(
+            "bool" => self.compile_bool(
                 &mut options,
                 &[
                     ("must", Occur::Must),
@@ -80,10 +80,9 @@ impl<'a> Compiler<'a> {
                 ],
             )?,
             // Elasticsearch 2's way to filter.
-            "filtered" => {
-                self.bool(&mut options, &[("query", Occur::Must), ("filter", Occur::Filter)])?
-            }
-            "constant_score" => self.compile(options.required("filter")?)?.constant(),
+            "filtered" => self
+                .compile_bool(&mut options, &[("query", Occur::Must), ("filter", Occur::Filter)])?,
+            "constant_score" => self.compile(options.required("filter")?)?.constant_score(),
             _ => return Err(Error::unsupported(format!("the query [{name}]"))),
         };
         options.finish()?;
@@ -91,10 +90,10 @@ impl<'a> Compiler<'a> {
     }
 
     /// A query of the form `{"term":{"field":…}}`.
-    fn on_field(&mut self, name: &str, body: &Value) -> Result<Plan> {
-        let (path, body) = json::only_field(name, body)?;
-        let main = if name.starts_with("match") { "query" } else { "value" };
-        let mut options = Options::or_short(name, main, body)?;
+    fn compile_field_query(&mut self, name: &str, body: &Value) -> Result<QueryPlan> {
+        let (path, body) = json::single_field(name, body)?;
+        let main_field = if name.starts_with("match") { "query" } else { "value" };
+        let mut options = JsonOptions::with_shorthand(name, main_field, body)?;
         let boost = boost(&mut options)?;
         let plan = match name {
             "range" => self.range_query(path, &mut options)?,
@@ -107,41 +106,45 @@ impl<'a> Compiler<'a> {
         Ok(plan.boosted(boost))
     }
 
-    fn bool(&mut self, options: &mut Options<'_>, keys: &[(&str, Occur)]) -> Result<Plan> {
+    fn compile_bool(
+        &mut self,
+        options: &mut JsonOptions<'_>,
+        keys: &[(&str, Occur)],
+    ) -> Result<QueryPlan> {
         let mut clauses = Vec::new();
         for (key, occur) in keys {
-            for query in options.get(key).map(json::list).unwrap_or_default() {
+            for query in options.take(key).map(json::as_list).unwrap_or_default() {
                 clauses.push((*occur, self.compile(query)?));
             }
         }
-        options.only("adjust_pure_negative", &["true"])?;
+        options.allow_only("adjust_pure_negative", &["true"])?;
         // BM25 has no coordination factor to disable.
         self.flag(options, "disable_coord")?;
-        let least = least::Least::read(options)?;
+        let minimum_should_match = minimum_should_match::MinimumShouldMatch::from_options(options)?;
         if clauses.is_empty() {
-            return Ok(Plan::All);
+            return Ok(QueryPlan::MatchAll);
         }
         let only_excludes = clauses.iter().all(|(occur, _)| *occur == Occur::MustNot);
-        let plan = Plan::Bool(Bool { clauses, least: 0 });
+        let plan = QueryPlan::Bool(BoolPlan { clauses, minimum_should_match: 0 });
         // Elasticsearch drops the minimum of a query that only excludes.
-        Ok(if only_excludes { plan } else { least.apply(plan) })
+        Ok(if only_excludes { plan } else { minimum_should_match.apply(plan) })
     }
 
-    fn flag(&self, options: &mut Options<'_>, name: &str) -> Result<Option<bool>> {
-        options.flag(name, self.question.is_typed())
+    fn flag(&self, options: &mut JsonOptions<'_>, name: &str) -> Result<Option<bool>> {
+        options.flag(name, self.spec.is_typed())
     }
 
     fn count_clause(&mut self) -> Result<()> {
-        self.clauses += 1;
-        if self.clauses > CLAUSES {
-            let reason = format!("the query has more than the limit of {CLAUSES} clauses");
+        self.clause_count += 1;
+        if self.clause_count > MAX_CLAUSES {
+            let reason = format!("the query has more than the limit of {MAX_CLAUSES} clauses");
             return Err(Error::invalid("too_many_clauses", reason));
         }
         Ok(())
     }
 }
 
-fn boost(options: &mut Options<'_>) -> Result<f32> {
+fn boost(options: &mut JsonOptions<'_>) -> Result<f32> {
     options.text("boost")?.map_or(Ok(1.0), |text| parse_boost(&text))
 }
 
@@ -155,8 +158,8 @@ pub fn matches_pattern(pattern: &str, name: &str) -> bool {
     let Some((first, rest)) = pattern.split_once('*') else { return pattern == name };
     let (middle, last) = rest.rsplit_once('*').unwrap_or(("", rest));
     let between = name.strip_prefix(first).and_then(|name| name.strip_suffix(last));
-    let mut pieces = middle.split('*');
+    let mut literals = middle.split('*');
     between.is_some_and(|text| {
-        pieces.try_fold(text, |text, it| Some(text.split_once(it)?.1)).is_some()
+        literals.try_fold(text, |text, it| Some(text.split_once(it)?.1)).is_some()
     })
 }

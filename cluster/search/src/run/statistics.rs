@@ -5,42 +5,45 @@ use std::collections::BTreeMap;
 
 use pawl_proto::FieldStatistics;
 
-use crate::index::{Inverted, Part, code_term, term};
-use crate::query::{Occur, Plan};
-use crate::{Result, Segment, View};
+use crate::index::{InvertedIndex, LeafSegment, encode_term, numeric_term};
+use crate::query::{Occur, QueryPlan};
+use crate::{IndexSnapshot, Result, Segment};
 
 /// Statistics by the path of their field.
-pub(crate) type ByField = BTreeMap<String, FieldStatistics>;
+pub(crate) type StatisticsByField = BTreeMap<String, FieldStatistics>;
 
 /// Reads counts from `global` where that has them, and otherwise from the lane.
 #[derive(Clone, Copy)]
-pub(super) struct Counts<'a> {
-    pub view: &'a View,
-    pub global: &'a ByField,
+pub(super) struct StatisticsSource<'a> {
+    pub snapshot: &'a IndexSnapshot,
+    pub global: &'a StatisticsByField,
 }
 
-impl Counts<'_> {
+impl StatisticsSource<'_> {
     /// The documents that have a text field, and the words in it.
-    pub fn text_field(self, path: &str) -> Result<(u64, u64)> {
+    pub fn field_totals(self, path: &str) -> Result<(u64, u64)> {
         if let Some(field) = self.global_field(path) {
-            return Ok((field.documents, field.words));
+            return Ok((field.documents, field.total_terms));
         }
-        self.view.parts.iter().try_fold((0, 0), |(documents, words), part| {
-            let lengths = part.segment.lengths(path)?;
-            Ok((documents + lengths.documents, words + lengths.words))
+        self.snapshot.leaves.iter().try_fold((0, 0), |(doc_count, total_terms), leaf| {
+            let field_norms = leaf.segment.field_norms(path)?;
+            Ok((doc_count + field_norms.doc_count, total_terms + field_norms.total_terms))
         })
     }
 
     /// The documents that have a word in a text field.
-    pub fn word(self, path: &str, word: &str) -> Result<u64> {
-        let local = || self.local_term(&term(path, word.as_bytes()), |segment| &segment.words);
-        self.global_term(path, word).map_or_else(local, Ok)
+    pub fn term(self, path: &str, term: &str) -> Result<u64> {
+        let local = || {
+            self.local_doc_freq(&encode_term(path, term.as_bytes()), |segment| &segment.text_terms)
+        };
+        self.global_doc_freq(path, term).map_or_else(local, Ok)
     }
 
     /// The documents that have a value in a boolean field.
-    pub fn boolean(self, path: &str, value: bool) -> Result<u64> {
-        let local = || self.local_term(&boolean_term(path, value), |segment| &segment.terms);
-        self.global_term(path, &value.to_string()).map_or_else(local, Ok)
+    pub fn boolean_doc_freq(self, path: &str, value: bool) -> Result<u64> {
+        let local =
+            || self.local_doc_freq(&boolean_term(path, value), |segment| &segment.exact_terms);
+        self.global_doc_freq(path, &value.to_string()).map_or_else(local, Ok)
     }
 
     /// A field may have got its first document since the statistics were gathered.
@@ -48,61 +51,71 @@ impl Counts<'_> {
         self.global.get(path).filter(|field| field.documents > 0)
     }
 
-    fn global_term(self, path: &str, term: &str) -> Option<u64> {
+    fn global_doc_freq(self, path: &str, term: &str) -> Option<u64> {
         self.global_field(path)?.terms.get(term).copied()
     }
 
-    fn local_term(self, term: &[u8], reader: fn(&Segment) -> &Inverted) -> Result<u64> {
-        let count = |part: &Part| reader(&part.segment).dictionary.get(term);
-        self.view.parts.iter().map(|it| Ok(count(it)?.map_or(0, |it| u64::from(it.doc_freq)))).sum()
+    fn local_doc_freq(self, term: &[u8], inverted: fn(&Segment) -> &InvertedIndex) -> Result<u64> {
+        let term_info = |leaf: &LeafSegment| inverted(&leaf.segment).dictionary.get(term);
+        self.snapshot
+            .leaves
+            .iter()
+            .map(|it| Ok(term_info(it)?.map_or(0, |it| u64::from(it.doc_freq))))
+            .sum()
     }
 
-    fn gather(self, plan: &Plan, found: &mut ByField) -> Result<()> {
+    fn gather(self, plan: &QueryPlan, statistics: &mut StatisticsByField) -> Result<()> {
         match plan {
-            Plan::Words { path, words, .. } => {
-                let field = found.entry(path.clone()).or_default();
-                (field.documents, field.words) = self.text_field(path)?;
-                for word in words {
-                    field.terms.insert(word.clone(), self.word(path, word)?);
+            QueryPlan::Phrase { path, terms, .. } => {
+                let field = statistics.entry(path.clone()).or_default();
+                (field.documents, field.total_terms) = self.field_totals(path)?;
+                for term in terms {
+                    field.terms.insert(term.clone(), self.term(path, term)?);
                 }
             }
-            Plan::Truth { path, .. } => {
-                let field = found.entry(path.clone()).or_default();
+            QueryPlan::BoolTerm { path, .. } => {
+                let field = statistics.entry(path.clone()).or_default();
                 for value in [false, true] {
-                    field.terms.insert(value.to_string(), self.boolean(path, value)?);
+                    field.terms.insert(value.to_string(), self.boolean_doc_freq(path, value)?);
                 }
                 field.documents = field.terms.values().sum();
-                field.words = field.documents;
+                field.total_terms = field.documents;
             }
-            Plan::Bool(plan) => {
+            QueryPlan::Bool(plan) => {
                 for (occur, clause) in &plan.clauses {
                     if matches!(occur, Occur::Must | Occur::Should) {
-                        self.gather(clause, found)?;
+                        self.gather(clause, statistics)?;
                     }
                 }
             }
-            Plan::Best { plans, .. } => plans.iter().try_for_each(|it| self.gather(it, found))?,
-            Plan::Boosted(inner, _) => self.gather(inner, found)?,
-            Plan::All
-            | Plan::Nothing
-            | Plan::Terms { .. }
-            | Plan::Span { .. }
-            | Plan::Ids(_)
-            | Plan::Codes { .. }
-            | Plan::Exists { .. }
-            | Plan::Constant(_) => {}
+            QueryPlan::DisMax { plans, .. } => {
+                plans.iter().try_for_each(|it| self.gather(it, statistics))?
+            }
+            QueryPlan::Boosted(inner, _) => self.gather(inner, statistics)?,
+            QueryPlan::MatchAll
+            | QueryPlan::MatchNone
+            | QueryPlan::Terms { .. }
+            | QueryPlan::TermRange { .. }
+            | QueryPlan::Ids(_)
+            | QueryPlan::NumericRange { .. }
+            | QueryPlan::Exists { .. }
+            | QueryPlan::ConstantScore(_) => {}
         }
         Ok(())
     }
 }
 
 /// One lane's counts for the terms that a plan scores by.
-pub(crate) fn gather_statistics(plan: &Plan, view: &View) -> Result<ByField> {
-    let mut found = ByField::new();
-    Counts { view, global: &ByField::new() }.gather(plan, &mut found)?;
-    Ok(found)
+pub(crate) fn gather_statistics(
+    plan: &QueryPlan,
+    snapshot: &IndexSnapshot,
+) -> Result<StatisticsByField> {
+    let mut statistics = StatisticsByField::new();
+    StatisticsSource { snapshot, global: &StatisticsByField::new() }
+        .gather(plan, &mut statistics)?;
+    Ok(statistics)
 }
 
 pub(super) fn boolean_term(path: &str, value: bool) -> Vec<u8> {
-    term(path, &code_term(value.into()))
+    encode_term(path, &numeric_term(value.into()))
 }

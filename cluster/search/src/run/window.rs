@@ -3,24 +3,24 @@
 use tantivy::DocId;
 
 /// The documents in a window. Their scores fit the fastest cache.
-pub(super) const WINDOW: usize = 2048;
+pub(super) const WINDOW_DOCS: usize = 2048;
 
 /// Fewer documents than one in so many are sparse.
-const SPARSE: usize = 8;
+const SPARSE_RATIO: usize = 8;
 
-pub(super) type Scores = [f64; WINDOW];
+pub(super) type Scores = [f64; WINDOW_DOCS];
 
 pub(super) fn new_scores() -> Box<Scores> {
-    Box::new([0.0; WINDOW])
+    Box::new([0.0; WINDOW_DOCS])
 }
 
 /// Some documents of a window, by their places in it.
 #[derive(Clone, Copy, Debug, Default)]
-pub(super) struct Mask([u64; WINDOW / 64]);
+pub(super) struct DocMask([u64; WINDOW_DOCS / 64]);
 
-impl Mask {
+impl DocMask {
     /// From a bit for each document of a segment, those of the window that starts at `base`.
-    pub fn of(bits: &[u64], base: DocId) -> Self {
+    pub fn from_bitset(bits: &[u64], base: DocId) -> Self {
         let mut mask = Self::default();
         mask.0
             .iter_mut()
@@ -39,7 +39,7 @@ impl Mask {
 
     /// Whether it is quicker to look each of its documents up than to scan the window.
     pub fn is_sparse(&self) -> bool {
-        (self.count() as usize) < WINDOW / SPARSE
+        (self.count() as usize) < WINDOW_DOCS / SPARSE_RATIO
     }
 
     pub fn count(&self) -> u32 {
@@ -51,7 +51,7 @@ impl Mask {
     }
 
     /// The first from `at` on.
-    pub fn next(&self, at: usize) -> Option<usize> {
+    pub fn next_set_bit(&self, at: usize) -> Option<usize> {
         let first = self.0.get(at / 64)? >> (at % 64);
         if first != 0 {
             return Some(at + first.trailing_zeros() as usize);
@@ -62,26 +62,27 @@ impl Mask {
 
     /// The one that has `count` others before it.
     pub fn nth(&self, count: u64) -> Option<usize> {
-        let mut places = std::iter::successors(self.next(0), |at| self.next(at + 1));
-        places.nth(count.try_into().ok()?)
+        let mut offsets =
+            std::iter::successors(self.next_set_bit(0), |at| self.next_set_bit(at + 1));
+        offsets.nth(count.try_into().ok()?)
     }
 
     /// Joins it with another, 64 documents at a time.
-    pub fn join(&mut self, other: &Self, join: impl Fn(u64, u64) -> u64) {
-        self.0.iter_mut().zip(other.0).for_each(|(word, other)| *word = join(*word, other));
+    pub fn combine(&mut self, other: &Self, combine: impl Fn(u64, u64) -> u64) {
+        self.0.iter_mut().zip(other.0).for_each(|(word, other)| *word = combine(*word, other));
     }
 
     /// Takes for each 64 documents those that surely match and those that may, and returns its own
     /// that surely do and that are in doubt.
-    pub fn sift(&self, words: impl Iterator<Item = (u64, u64)>) -> (Self, Self) {
-        let mut sifted = (Self::default(), Self::default());
-        for (at, (own, (sure, possible))) in self.0.iter().zip(words).enumerate() {
-            (sifted.0.0[at], sifted.1.0[at]) = (own & sure, own & possible & !sure);
+    pub fn split_by_certainty(&self, words: impl Iterator<Item = (u64, u64)>) -> (Self, Self) {
+        let mut split = (Self::default(), Self::default());
+        for (at, (word, (certain, possible))) in self.0.iter().zip(words).enumerate() {
+            (split.0.0[at], split.1.0[at]) = (word & certain, word & possible & !certain);
         }
-        sifted
+        split
     }
 
-    pub fn each(&self, mut visit: impl FnMut(usize)) {
+    pub fn for_each(&self, mut visit: impl FnMut(usize)) {
         for (at, mut word) in self.0.into_iter().enumerate() {
             while word != 0 {
                 visit(64 * at + word.trailing_zeros() as usize);
@@ -102,8 +103,8 @@ impl Mask {
     }
 
     /// Replaces what `docs` holds.
-    pub fn list(&self, base: DocId, docs: &mut Vec<DocId>) {
+    pub fn collect_docs(&self, base: DocId, docs: &mut Vec<DocId>) {
         docs.clear();
-        self.each(|at| docs.push(base + at as DocId));
+        self.for_each(|at| docs.push(base + at as DocId));
     }
 }

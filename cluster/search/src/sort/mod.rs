@@ -10,15 +10,15 @@ use serde_json::Value;
 
 pub(crate) use rank::{Rank, Ranker};
 
-use crate::date::Format;
-use crate::index::Part;
-use crate::json::{self, Options};
-use crate::limits::SORT_KEYS;
-use crate::mapping::{Calendar, INDEX, Kind, Numeric};
-use crate::{Error, Mapping, Result, Segment, View, scalar};
+use crate::date::DateFormat;
+use crate::index::LeafSegment;
+use crate::json::{self, JsonOptions};
+use crate::limits::MAX_SORT_KEYS;
+use crate::mapping::{DateContext, FieldKind, INDEX, NumericKind};
+use crate::{Error, IndexSnapshot, Mapping, Result, Segment, scalar};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-enum By {
+enum SortBy {
     Score,
     Position,
     Field(String),
@@ -33,53 +33,53 @@ enum Missing {
 }
 
 #[derive(Clone, Debug)]
-struct Key {
-    by: By,
+struct SortKey {
+    by: SortBy,
     is_descending: bool,
     /// Of several values, the greatest counts. Otherwise the least does.
-    takes_greatest: bool,
+    uses_max: bool,
     missing: Missing,
     /// The field's type in an index that does not have it.
-    unmapped: Option<Kind>,
+    unmapped_kind: Option<FieldKind>,
     /// How its dates are shown.
-    format: Option<Format>,
+    format: Option<DateFormat>,
 }
 
 /// The `sort` of a request.
 #[derive(Clone, Debug)]
 pub struct Sort {
-    keys: Vec<Key>,
+    keys: Vec<SortKey>,
 }
 
 /// A sort, with the types that one index gives its keys.
-pub(crate) struct Keys<'a> {
+pub(crate) struct BoundSort<'a> {
     pub sort: &'a Sort,
     index: &'a str,
-    kinds: Vec<Cow<'a, Kind>>,
+    kinds: Vec<Cow<'a, FieldKind>>,
 }
 
-impl Key {
-    fn parse(given: &Value) -> Result<Self> {
-        let nothing = Value::Object(Default::default());
-        let (name, options) = match given {
-            Value::String(name) => (name.as_str(), &nothing),
-            _ => json::only_field("sort", given)?,
+impl SortKey {
+    fn parse(input: &Value) -> Result<Self> {
+        let empty = Value::Object(Default::default());
+        let (name, options) = match input {
+            Value::String(name) => (name.as_str(), &empty),
+            _ => json::single_field("sort", input)?,
         };
         let by = match name {
-            "_score" => By::Score,
-            "_doc" | "_shard_doc" => By::Position,
+            "_score" => SortBy::Score,
+            "_doc" | "_shard_doc" => SortBy::Position,
             "_script" | "_geo_distance" => {
                 return Err(Error::unsupported(format!("a sort by [{name}]")));
             }
-            path => By::Field(path.into()),
+            path => SortBy::Field(path.into()),
         };
-        let mut options = Options::or_short("sort", "order", options)?;
+        let mut options = JsonOptions::with_shorthand("sort", "order", options)?;
         let order = options.choice("order", &[("asc", false), ("desc", true)])?;
-        let is_descending = order.unwrap_or(by == By::Score);
+        let is_descending = order.unwrap_or(by == SortBy::Score);
         let key = Self {
             by,
             is_descending,
-            takes_greatest: options
+            uses_max: options
                 .choice("mode", &[("min", false), ("max", true)])?
                 .unwrap_or(is_descending),
             missing: match options.text("missing")?.as_deref() {
@@ -87,73 +87,83 @@ impl Key {
                 Some("_last") | None => Missing::Last,
                 Some(value) => Missing::As(value.into()),
             },
-            unmapped: options.text("unmapped_type")?.map(|name| Kind::named(&name)).transpose()?,
-            format: options.text("format")?.map(|format| Format::new(&format)).transpose()?,
+            unmapped_kind: options
+                .text("unmapped_type")?
+                .map(|name| FieldKind::from_name(&name))
+                .transpose()?,
+            format: options.text("format")?.map(|format| DateFormat::new(&format)).transpose()?,
         };
         options.finish().map(|()| key)
     }
 
-    fn kind<'a>(&'a self, mapping: &'a Mapping) -> Result<Cow<'a, Kind>> {
+    fn kind<'a>(&'a self, mapping: &'a Mapping) -> Result<Cow<'a, FieldKind>> {
         let path = match &self.by {
-            By::Score => return Ok(Cow::Owned(Kind::Number(Numeric::Float { bits: 32 }))),
-            By::Position => return Ok(Cow::Owned(Kind::LONG)),
-            By::Field(path) => path,
+            SortBy::Score => {
+                return Ok(Cow::Owned(FieldKind::Number(NumericKind::Float { bits: 32 })));
+            }
+            SortBy::Position => return Ok(Cow::Owned(FieldKind::LONG)),
+            SortBy::Field(path) => path,
         };
         let unmapped =
-            || Error::misfit(format!("No mapping found for [{path}] in order to sort on"));
+            || Error::incompatible(format!("No mapping found for [{path}] in order to sort on"));
         mapping.check_searchable(path)?;
-        let mapped = mapping.column(path)?;
+        let mapped = mapping.column_kind(path)?;
         check_format(self.format.as_ref(), mapped, path)?;
-        Ok(Cow::Borrowed(mapped.or(self.unmapped.as_ref()).ok_or_else(unmapped)?))
+        Ok(Cow::Borrowed(mapped.or(self.unmapped_kind.as_ref()).ok_or_else(unmapped)?))
     }
 
     /// Whether a missing value is below all others, whatever the direction.
-    fn is_missing_least(&self) -> bool {
+    fn is_missing_lowest(&self) -> bool {
         (self.missing == Missing::First) != self.is_descending
     }
 
     fn compare(&self, one: &Scalar, other: &Scalar) -> Ordering {
         let order = scalar::compare(one, other);
-        let is_flipped = one.value.is_some() != other.value.is_some() && self.is_missing_least();
+        let is_flipped = one.value.is_some() != other.value.is_some() && self.is_missing_lowest();
         if is_flipped != self.is_descending { order.reverse() } else { order }
     }
 
     /// Reads a value of `search_after`.
-    fn read(&self, kind: &Kind, given: &Value) -> Result<Scalar> {
+    fn parse_after(&self, kind: &FieldKind, input: &Value) -> Result<Scalar> {
         let number =
-            given.as_i64().map(i128::from).or(given.as_u64().map(i128::from)).map(scalar::whole);
-        if let Kind::Number(numeric) = kind
-            && let Some(missing) = rounded_missing_value(numeric, given)
+            input.as_i64().map(i128::from).or(input.as_u64().map(i128::from)).map(scalar::integer);
+        if let FieldKind::Number(numeric) = kind
+            && let Some(missing) = rounded_missing_value(numeric, input)
         {
             return Ok(missing);
         }
-        match (kind, given) {
+        match (kind, input) {
             (_, Value::Null) => Ok(scalar::MISSING),
-            (Kind::Number(date @ Numeric::Date(_)), Value::String(text)) => {
-                let calendar = Calendar { format: self.format.clone(), ..Calendar::at(0) };
+            (FieldKind::Number(date @ NumericKind::Date(_)), Value::String(text)) => {
+                let date_context =
+                    DateContext { format: self.format.clone(), ..DateContext::at(0) };
                 // A missing date is shown as a number, in quotes if there is a format.
                 let extreme =
                     text.parse::<i64>().ok().filter(|it| [i64::MIN, i64::MAX].contains(it));
-                Ok(scalar::whole(extreme.map_or_else(
-                    || date.span(text, &calendar).map(|it| it.0),
+                Ok(scalar::integer(extreme.map_or_else(
+                    || date.bounds(text, &date_context).map(|it| it.0),
                     |it| Ok(it.into()),
                 )?))
             }
-            (Kind::Number(Numeric::Float { .. } | Numeric::Scaled { .. }), _) => {
-                kind.scalar(&json::text("search_after", given)?)
+            (FieldKind::Number(NumericKind::Float { .. } | NumericKind::Scaled { .. }), _) => {
+                kind.parse_scalar(&json::text("search_after", input)?)
             }
-            (Kind::Number(_), Value::Number(given)) => {
-                Ok(number.unwrap_or(scalar::real(given.as_f64().unwrap_or(0.0))))
+            (FieldKind::Number(_), Value::Number(json_number)) => {
+                Ok(number.unwrap_or(scalar::real(json_number.as_f64().unwrap_or(0.0))))
             }
-            _ => kind.scalar(&json::text("search_after", given)?),
+            _ => kind.parse_scalar(&json::text("search_after", input)?),
         }
     }
 }
 
 /// Refuses a `format` for a mapped field that is no date.
-pub(crate) fn check_format(format: Option<&Format>, kind: Option<&Kind>, path: &str) -> Result<()> {
+pub(crate) fn check_format(
+    format: Option<&DateFormat>,
+    kind: Option<&FieldKind>,
+    path: &str,
+) -> Result<()> {
     match (format, kind) {
-        (None, _) | (_, None | Some(Kind::Number(Numeric::Date(_)))) => Ok(()),
+        (None, _) | (_, None | Some(FieldKind::Number(NumericKind::Date(_)))) => Ok(()),
         _ => Err(Error::unsupported(format!("a [format] for [{path}], which is no date"))),
     }
 }
@@ -161,18 +171,18 @@ pub(crate) fn check_format(format: Option<&Format>, kind: Option<&Kind>, path: &
 /// A missing number sorts as an extreme of its type, such as 2^63 - 1. A client that reads JSON
 /// numbers as doubles sends that back rounded, and so just outside the type's range. The extremes
 /// of a float come back as the strings `Infinity` and `-Infinity`.
-fn rounded_missing_value(numeric: &Numeric, given: &Value) -> Option<Scalar> {
-    let text = json::text("search_after", given).ok()?;
-    let (least, most) = numeric.extremes();
-    let extremes = [least, most].map(|code| numeric.decode(code));
+fn rounded_missing_value(numeric: &NumericKind, input: &Value) -> Option<Scalar> {
+    let text = json::text("search_after", input).ok()?;
+    let (min, max) = numeric.extremes();
+    let extremes = [min, max].map(|code| numeric.decode(code));
     // This was the sort value of a missing `long`, before a fraction widened the field.
-    if *numeric == (Numeric::Float { bits: 64 })
+    if *numeric == (NumericKind::Float { bits: 64 })
         && let Some(end) = [i64::MIN, i64::MAX].iter().position(|it| text == it.to_string())
     {
         return extremes.into_iter().nth(end);
     }
-    if let [Some(least), Some(most)] = extremes.each_ref().map(scalar::as_whole)
-        && text.parse().is_ok_and(|exact: i128| (least..=most).contains(&exact))
+    if let [Some(min), Some(max)] = extremes.each_ref().map(scalar::as_integer)
+        && text.parse().is_ok_and(|exact: i128| (min..=max).contains(&exact))
     {
         return None;
     }
@@ -184,47 +194,47 @@ fn rounded_missing_value(numeric: &Numeric, given: &Value) -> Option<Scalar> {
 
 impl Sort {
     /// With no key, the best score comes first.
-    pub(crate) fn parse(given: Option<&Value>) -> Result<Self> {
+    pub(crate) fn parse(input: Option<&Value>) -> Result<Self> {
         let by_score = [Value::from("_score")];
-        let given = given.map(json::list).filter(|keys| !keys.is_empty()).unwrap_or(&by_score);
+        let entries = input.map(json::as_list).filter(|keys| !keys.is_empty()).unwrap_or(&by_score);
         // One object may hold several keys.
-        let single = |key: &Value| match key {
+        let split_keys = |key: &Value| match key {
             Value::Object(keys) if keys.len() > 1 => {
                 keys.iter().map(|(name, it)| serde_json::json!({ name: it })).collect()
             }
             key => vec![key.clone()],
         };
-        let given: Vec<Value> = given.iter().flat_map(single).collect();
-        if given.len() > SORT_KEYS {
-            return Err(Error::illegal(format!("a sort may have {SORT_KEYS} keys")));
+        let entries: Vec<Value> = entries.iter().flat_map(split_keys).collect();
+        if entries.len() > MAX_SORT_KEYS {
+            return Err(Error::illegal(format!("a sort may have {MAX_SORT_KEYS} keys")));
         }
-        Ok(Self { keys: given.iter().map(Key::parse).collect::<Result<_>>()? })
+        Ok(Self { keys: entries.iter().map(SortKey::parse).collect::<Result<_>>()? })
     }
 
     /// Whether it is only by the best score.
     pub fn is_by_relevance(&self) -> bool {
-        matches!(self.keys[..], [Key { by: By::Score, is_descending: true, .. }])
+        matches!(self.keys[..], [SortKey { by: SortBy::Score, is_descending: true, .. }])
     }
 
     /// Whether the best score comes first, whatever breaks a tie.
     pub fn starts_with_relevance(&self) -> bool {
-        matches!(self.keys[..], [Key { by: By::Score, is_descending: true, .. }, ..])
+        matches!(self.keys[..], [SortKey { by: SortBy::Score, is_descending: true, .. }, ..])
     }
 
     /// Whether its last key is the position, so that no two hits have the same values.
     pub fn ends_with_position(&self) -> bool {
-        self.keys.last().is_some_and(|key| key.by == By::Position)
+        self.keys.last().is_some_and(|key| key.by == SortBy::Position)
     }
 
     pub(crate) fn needs_scores(&self) -> bool {
-        self.keys.iter().any(|key| key.by == By::Score)
+        self.keys.iter().any(|key| key.by == SortBy::Score)
     }
 
     /// Refuses a field that these indices give types which have no common order.
     pub fn check_comparable(&self, mappings: &[&Mapping]) -> Result<()> {
         self.keys.iter().try_for_each(|key| match &key.by {
-            By::Field(path) => Mapping::check_comparable(mappings, path),
-            By::Score | By::Position => Ok(()),
+            SortBy::Field(path) => Mapping::check_comparable(mappings, path),
+            SortBy::Score | SortBy::Position => Ok(()),
         })
     }
 
@@ -236,48 +246,53 @@ impl Sort {
     }
 
     /// The `sort` of a hit in an answer. `mapping` is that of its index.
-    pub fn show(&self, hit: &Hit, mapping: &Mapping) -> Vec<Value> {
-        let show = |(key, value): (&Key, &Scalar)| {
-            let kind = key.kind(mapping).unwrap_or(Cow::Owned(Kind::KEYWORD));
-            match (&*kind, &key.format, scalar::as_whole(value), scalar::as_real(value)) {
-                (Kind::Number(Numeric::Date(_)), Some(format), Some(millis), _) => {
-                    format.write(millis as i64).into()
+    pub fn render(&self, hit: &Hit, mapping: &Mapping) -> Vec<Value> {
+        let render = |(key, value): (&SortKey, &Scalar)| {
+            let kind = key.kind(mapping).unwrap_or(Cow::Owned(FieldKind::KEYWORD));
+            match (&*kind, &key.format, scalar::as_integer(value), scalar::as_real(value)) {
+                (FieldKind::Number(NumericKind::Date(_)), Some(format), Some(millis), _) => {
+                    format.print(millis as i64).into()
                 }
-                (Kind::Number(Numeric::Float { bits: ..=32 }), .., Some(real))
+                (FieldKind::Number(NumericKind::Float { bits: ..=32 }), .., Some(real))
                     if real.is_finite() =>
                 {
-                    scalar::with_float_digits(real as f32).into()
+                    scalar::widen_float(real as f32).into()
                 }
-                _ => kind.show(value),
+                _ => kind.render(value),
             }
         };
-        self.keys.iter().zip(&hit.sort).map(show).collect()
+        self.keys.iter().zip(&hit.sort).map(render).collect()
     }
 
-    pub(crate) fn keys<'a>(&'a self, mapping: &'a Mapping, index: &'a str) -> Result<Keys<'a>> {
+    pub(crate) fn bind<'a>(
+        &'a self,
+        mapping: &'a Mapping,
+        index: &'a str,
+    ) -> Result<BoundSort<'a>> {
         let kinds = self.keys.iter().map(|key| key.kind(mapping)).collect::<Result<_>>()?;
-        Ok(Keys { sort: self, index, kinds })
+        Ok(BoundSort { sort: self, index, kinds })
     }
 }
 
-impl<'a> Keys<'a> {
+impl<'a> BoundSort<'a> {
     /// The hit that `search_after` stands for. One value more than there are keys is its position.
-    pub fn read_after(&self, given: &[Value]) -> Result<Hit> {
+    pub fn parse_search_after(&self, input: &[Value]) -> Result<Hit> {
         let count = self.kinds.len();
-        let position = match given.get(count..) {
+        let position = match input.get(count..) {
             Some([]) => Some(u64::MAX),
             Some([position]) => position.as_u64(),
             _ => None,
         };
-        let wrong = || {
+        let invalid = || {
             Error::illegal(format!(
                 "search_after has {} value(s) but sort has {count}.",
-                given.len()
+                input.len()
             ))
         };
-        let keys = self.sort.keys.iter().zip(&self.kinds).zip(given);
-        let sort = keys.map(|((key, kind), given)| key.read(kind, given)).collect::<Result<_>>()?;
-        Ok(Hit { sort, position: position.ok_or_else(wrong)?, ..Hit::default() })
+        let keys = self.sort.keys.iter().zip(&self.kinds).zip(input);
+        let sort =
+            keys.map(|((key, kind), input)| key.parse_after(kind, input)).collect::<Result<_>>()?;
+        Ok(Hit { sort, position: position.ok_or_else(invalid)?, ..Hit::default() })
     }
 
     /// `first_position` is that of the segment's first document.
@@ -292,34 +307,37 @@ impl<'a> Keys<'a> {
 
     /// The parts of a view with their places. If the first key is a number, those that may have the
     /// best hits come first, so that the others can be left out.
-    pub fn in_best_order<'v>(&self, view: &'v View) -> Result<Vec<(u32, &'v Part)>> {
+    pub fn leaves_in_sort_order<'v>(
+        &self,
+        snapshot: &'v IndexSnapshot,
+    ) -> Result<Vec<(u32, &'v LeafSegment)>> {
         let (key, kind) = (&self.sort.keys[0], &*self.kinds[0]);
-        let mut parts = Vec::new();
-        for (first, part) in view.placed() {
+        let mut leaves = Vec::new();
+        for (doc_base, leaf) in snapshot.leaves_with_doc_base() {
             let best = match (&key.by, kind) {
-                (By::Field(_), Kind::Number(_)) => {
-                    self.ranker(key, kind, &part.segment, 0)?.extent(0..0).0
+                (SortBy::Field(_), FieldKind::Number(_)) => {
+                    self.ranker(key, kind, &leaf.segment, 0)?.rank_bounds(0..0).0
                 }
                 _ => 0,
             };
-            parts.push((best, first, part));
+            leaves.push((best, doc_base, leaf));
         }
-        parts.sort_by_key(|(best, ..)| *best);
-        Ok(parts.into_iter().map(|(_, first, part)| (first, part)).collect())
+        leaves.sort_by_key(|(best, ..)| *best);
+        Ok(leaves.into_iter().map(|(_, doc_base, leaf)| (doc_base, leaf)).collect())
     }
 
     fn ranker<'k>(
         &self,
-        key: &'k Key,
-        kind: &'k Kind,
+        key: &'k SortKey,
+        kind: &'k FieldKind,
         segment: &Segment,
         first_position: u64,
     ) -> Result<Ranker<'k>> {
         match &key.by {
-            By::Score => Ok(Ranker::of_scores(key)),
-            By::Position => Ok(Ranker::of_positions(key, first_position)),
-            By::Field(path) if path == INDEX => Ranker::of_constant(key, self.index),
-            By::Field(path) => Ranker::of_column(key, kind, segment.column(path)?),
+            SortBy::Score => Ok(Ranker::for_scores(key)),
+            SortBy::Position => Ok(Ranker::for_positions(key, first_position)),
+            SortBy::Field(path) if path == INDEX => Ranker::for_constant(key, self.index),
+            SortBy::Field(path) => Ranker::for_column(key, kind, segment.column(path)?),
         }
     }
 }

@@ -5,23 +5,26 @@ use std::ops::{Bound, Range};
 use std::sync::Mutex;
 use std::sync::atomic::AtomicBool;
 
-use pawl_proto::{Query, Question, Searched, Stamp, Stored, Term};
+use pawl_proto::{Query, SearchResult, SearchSpec, Stamp, StoredDocument, Term};
 use serde_json::{Value, json};
 
-use super::{Arc, Lane};
-use crate::{Cache, File, OwnedBytes, Pieces, Request, Result, Segment, View};
+use super::{Arc, TestPartition};
+use crate::{
+    ChunkedBytes, IndexSnapshot, OwnedBytes, ParsedSearch, RandomAccessFile, Result, Segment,
+    SegmentCache,
+};
 
 const BLOCK_BYTES: usize = 4 << 10;
 
 /// A file that can change while it is open.
-pub(crate) struct DiskFile {
+pub(crate) struct FakeDiskFile {
     written: Vec<u8>,
     bytes: Mutex<Vec<u8>>,
 }
 
-impl DiskFile {
-    pub fn new(bytes: &Pieces) -> Self {
-        let written = bytes.joined().to_vec();
+impl FakeDiskFile {
+    pub fn new(bytes: &ChunkedBytes) -> Self {
+        let written = bytes.to_contiguous().to_vec();
         Self { bytes: written.clone().into(), written }
     }
 
@@ -30,7 +33,7 @@ impl DiskFile {
     }
 }
 
-impl File for DiskFile {
+impl RandomAccessFile for FakeDiskFile {
     fn size_bytes(&self) -> usize {
         self.written.len()
     }
@@ -46,24 +49,28 @@ fn document(id: usize) -> (usize, Value) {
     (id, json!({ "n": id * 7919 % 1009, "k": format!("k{}", id % 13), "text": text }))
 }
 
-fn lane(documents: usize) -> Lane {
+fn partition(documents: usize) -> TestPartition {
     let fields =
         json!({ "n": { "type": "long" }, "k": { "type": "keyword" }, "text": { "type": "text" } });
-    let mut lane = Lane { declared: json!({ "properties": fields }), ..Lane::default() };
-    lane.write((0..documents).map(document));
-    lane
+    let mut partition =
+        TestPartition { declared: json!({ "properties": fields }), ..TestPartition::default() };
+    partition.write((0..documents).map(document));
+    partition
 }
 
 /// Searches that between them read every kind of structure, each with the documents of its hits.
-fn answers(lane: &Lane, view: &View) -> Vec<Result<(Searched, Vec<Stored>)>> {
-    let mapping = lane.mapping();
+fn run_searches(
+    partition: &TestPartition,
+    snapshot: &IndexSnapshot,
+) -> Vec<Result<(SearchResult, Vec<StoredDocument>)>> {
+    let mapping = partition.mapping();
     let search = |body: Value| {
         let body = body.to_string().into();
-        let question = Question { body, size: 20, count_to: u64::MAX, ..Question::default() };
-        let query = Query { question, ..Query::default() };
-        let searched = Request::run(&query, "i", &mapping, view, &AtomicBool::new(false))?;
-        let stored = view.fetch(searched.hits.iter().map(|it| it.position), true, usize::MAX)?;
-        Ok((searched, stored))
+        let spec = SearchSpec { body, size: 20, count_limit: u64::MAX, ..SearchSpec::default() };
+        let query = Query { spec, ..Query::default() };
+        let result = ParsedSearch::run(&query, "i", &mapping, snapshot, &AtomicBool::new(false))?;
+        let stored = snapshot.fetch(result.hits.iter().map(|it| it.position), true, usize::MAX)?;
+        Ok((result, stored))
     };
     let bodies = [
         json!({ "aggs": { "a": { "terms": { "field": "k" } } } }),
@@ -78,28 +85,30 @@ fn answers(lane: &Lane, view: &View) -> Vec<Result<(Searched, Vec<Stored>)>> {
 }
 
 /// The documents that a comparison with all the stamps finds missing.
-fn compare(lane: &Lane, view: &View) -> Result<usize> {
-    let stamp = |it: &Stored| Some(Stamp { term: Term(0), seq_no: it.seq_no });
-    let mut all: Vec<_> = lane.documents.iter().map(|(key, it)| (key, stamp(it))).collect();
+fn count_unindexed(partition: &TestPartition, snapshot: &IndexSnapshot) -> Result<usize> {
+    let stamp = |it: &StoredDocument| Some(Stamp { term: Term(0), seq_no: it.seq_no });
+    let mut all: Vec<_> = partition.documents.iter().map(|(key, it)| (key, stamp(it))).collect();
     let mut some: Vec<_> = all.iter().step_by(20).copied().collect();
-    view.clone().update(&mut some)?;
-    view.clone().update_range(b"", Bound::Unbounded, &mut all)?;
-    Ok(all.iter().chain(&some).filter(|(_, wanted)| wanted.is_some()).count())
+    snapshot.clone().update(&mut some)?;
+    snapshot.clone().update_range(b"", Bound::Unbounded, &mut all)?;
+    Ok(all.iter().chain(&some).filter(|(_, expected)| expected.is_some()).count())
 }
 
-fn open(file: &Arc<DiskFile>, cache: &Cache) -> View {
-    let mut view = View::default();
-    view.push(Segment::open(1, file.clone(), cache).unwrap());
-    view
+fn open(file: &Arc<FakeDiskFile>, cache: &SegmentCache) -> IndexSnapshot {
+    let mut snapshot = IndexSnapshot::default();
+    snapshot.push(Segment::open(1, file.clone(), cache).unwrap());
+    snapshot
 }
 
 #[test]
-fn damage_to_any_block_of_an_open_file_changes_no_answer_and_survives_no_merge() {
-    let lane = lane(300);
-    let file = &lane.files[0];
-    let merge = |view: &View| view.rewrites().next().unwrap().run().map(|it| it.joined().to_vec());
-    let intact = open(file, &Cache::new(0));
-    let (expected, merged) = (answers(&lane, &intact), merge(&intact).unwrap());
+fn a_damaged_block_never_yields_a_wrong_result_or_merge() {
+    let partition = partition(300);
+    let file = &partition.files[0];
+    let merge = |snapshot: &IndexSnapshot| {
+        snapshot.singleton_merges().next().unwrap().run().map(|it| it.to_contiguous().to_vec())
+    };
+    let intact = open(file, &SegmentCache::new(0));
+    let (expected, merged) = (run_searches(&partition, &intact), merge(&intact).unwrap());
     assert!(expected.iter().all(|it| it.as_ref().is_ok_and(|(_, hits)| !hits.is_empty())));
     let faults: [fn(&mut Vec<u8>, usize); 3] = [
         |bytes, at| bytes[at] ^= 1,
@@ -112,13 +121,16 @@ fn damage_to_any_block_of_an_open_file_changes_no_answer_and_survives_no_merge()
         for fault in faults {
             file.change(|bytes| bytes.clone_from(&file.written));
             let [searched, compared, merging, scrubbed] =
-                [(); 4].map(|()| open(file, &Cache::new(0)));
+                [(); 4].map(|()| open(file, &SegmentCache::new(0)));
             file.change(|bytes| fault(bytes, at));
-            for (answer, expected) in answers(&lane, &searched).iter().zip(&expected) {
-                failed_searches += usize::from(answer.is_err());
-                assert!(answer == expected || (answer.is_err() && searched.is_damaged()), "{at}");
+            for (result, expected) in run_searches(&partition, &searched).iter().zip(&expected) {
+                failed_searches += usize::from(result.is_err());
+                assert!(result == expected || (result.is_err() && searched.is_damaged()), "{at}");
             }
-            assert!(compare(&lane, &compared).map_or(compared.is_damaged(), |it| it == 0), "{at}");
+            assert!(
+                count_unindexed(&partition, &compared).map_or(compared.is_damaged(), |it| it == 0),
+                "{at}"
+            );
             assert!(merge(&merging).map_or(merging.is_damaged(), |it| it == merged), "{at}");
             assert!(scrubbed.segments().all(|it| it.verify_all().is_err()), "{at}");
             assert!(scrubbed.is_damaged(), "{at}");
@@ -128,14 +140,14 @@ fn damage_to_any_block_of_an_open_file_changes_no_answer_and_survives_no_merge()
 }
 
 #[test]
-fn a_file_that_is_cut_or_has_a_damaged_trailer_does_not_open() {
-    let file = lane(3).files.remove(0);
+fn a_file_that_is_truncated_or_has_a_damaged_trailer_does_not_open() {
+    let file = partition(3).files.remove(0);
     for at in (0..file.size_bytes()).rev().take(16).chain([0, 5]) {
         let mut flipped = file.written.clone();
         flipped[at] ^= 0x80;
         for bytes in [flipped, file.written[..at].to_vec()] {
-            let file = Arc::new(DiskFile::new(&bytes.into()));
-            assert!(Segment::open(1, file, &Cache::new(0)).is_err(), "{at}");
+            let file = Arc::new(FakeDiskFile::new(&bytes.into()));
+            assert!(Segment::open(1, file, &SegmentCache::new(0)).is_err(), "{at}");
         }
     }
     assert!(!Segment::is_outdated(&*file));
@@ -143,45 +155,45 @@ fn a_file_that_is_cut_or_has_a_damaged_trailer_does_not_open() {
 }
 
 #[test]
-fn a_dropped_segment_has_just_its_own_documents_indexed_again() {
-    let mut lane = lane(20);
-    lane.write((20..50).map(document));
-    lane.files[0].change(|bytes| bytes[9] ^= 1);
-    assert!(lane.view.segments().any(|it| it.verify(0..10).is_err()));
-    lane.view.drop_damaged();
-    lane.index(None);
-    assert_eq!(lane.view.segments().map(|it| it.documents()).collect::<Vec<_>>(), [30, 20]);
+fn only_the_documents_of_a_dropped_segment_are_reindexed() {
+    let mut partition = partition(20);
+    partition.write((20..50).map(document));
+    partition.files[0].change(|bytes| bytes[9] ^= 1);
+    assert!(partition.snapshot.segments().any(|it| it.verify(0..10).is_err()));
+    partition.snapshot.drop_damaged();
+    partition.index(None);
+    assert_eq!(partition.snapshot.segments().map(|it| it.max_doc()).collect::<Vec<_>>(), [30, 20]);
 }
 
 #[test]
-fn the_cache_answers_repeated_searches_keeps_its_bound_and_forgets_closed_files() {
-    let lane = lane(300);
-    let file = &lane.files[0];
-    let (small, large) = (Cache::new(6 * BLOCK_BYTES), Cache::new(1 << 20));
+fn the_cache_serves_repeated_searches_stays_bounded_and_evicts_closed_files() {
+    let partition = partition(300);
+    let file = &partition.files[0];
+    let (small, large) = (SegmentCache::new(6 * BLOCK_BYTES), SegmentCache::new(1 << 20));
     let views = [open(file, &small), open(file, &large)];
-    let expected = answers(&lane, &views[0]);
-    assert_eq!(answers(&lane, &views[1]), expected);
+    let expected = run_searches(&partition, &views[0]);
+    assert_eq!(run_searches(&partition, &views[1]), expected);
     assert!((1..=6 * BLOCK_BYTES).contains(&small.used_bytes()));
     file.change(Vec::clear);
-    assert_eq!(answers(&lane, &views[1]), expected);
-    assert_ne!(answers(&lane, &views[0]), expected);
+    assert_eq!(run_searches(&partition, &views[1]), expected);
+    assert_ne!(run_searches(&partition, &views[0]), expected);
     drop(views);
     assert_eq!((small.used_bytes(), large.used_bytes()), (0, 0));
 }
 
 #[test]
-fn a_merged_segment_answers_as_one_that_was_built_from_its_documents() {
-    let mut merged = lane(300);
+fn a_merged_segment_gives_the_same_results_as_a_freshly_built_one() {
+    let mut merged = partition(300);
     (1..8).for_each(|at| merged.write((300 * at..300 * (at + 1)).map(document)));
     merged.write((0..2400).step_by(9).map(|id| (id, Value::Null)));
     merged.merge();
     merged.merge();
-    assert_eq!(merged.view.segments().count(), 1);
-    let mut documents: Vec<Stored> = merged.documents.values().cloned().collect();
+    assert_eq!(merged.snapshot.segments().count(), 1);
+    let mut documents: Vec<StoredDocument> = merged.documents.values().cloned().collect();
     documents.sort_by_key(|it| it.seq_no);
-    let Ok(crate::Built::Segment(bytes)) = crate::build(&documents, &merged.mapping()) else {
+    let Ok(crate::BuildResult::Segment(bytes)) = crate::build(&documents, &merged.mapping()) else {
         panic!("every field is declared")
     };
-    let built = open(&DiskFile::new(&bytes).into(), &Cache::new(1 << 20));
-    assert_eq!(answers(&merged, &merged.view), answers(&merged, &built));
+    let built = open(&FakeDiskFile::new(&bytes).into(), &SegmentCache::new(1 << 20));
+    assert_eq!(run_searches(&merged, &merged.snapshot), run_searches(&merged, &built));
 }

@@ -2,17 +2,17 @@
 
 use std::sync::atomic::AtomicBool;
 
-use pawl_proto::{Query, Question};
+use pawl_proto::{Query, SearchSpec};
 use serde_json::{Value, json};
 
-use super::Lane;
-use super::options::{assert_finds, assert_refuses, find_with, lane};
-use crate::Request;
+use super::TestPartition;
+use super::options::{assert_finds, assert_rejects, find_with, partition};
+use crate::ParsedSearch;
 
 /// `site.area` has the given mapping.
-fn farms(area: Value) -> Lane {
+fn farms(area: Value) -> TestPartition {
     let site = json!({ "properties": { "town": { "type": "keyword" }, "area": area } });
-    lane(
+    partition(
         json!({ "crop": { "type": "text" }, "site": site }),
         json!([{ "crop": "rye", "site": { "area": { "acres": 4 } } }, { "site": { "town": "ely" } }]),
     )
@@ -57,80 +57,96 @@ fn avoiding_area() -> [(Value, &'static [usize]); 6] {
     ]
 }
 
-fn for_write() -> Question {
-    Question { is_for_write: Some(true), ..Question::default() }
+fn for_write() -> SearchSpec {
+    SearchSpec { is_for_write: Some(true), ..SearchSpec::default() }
 }
 
 #[test]
 fn no_search_reaches_an_unsearchable_field() {
-    let lane = farms(json!({ "type": "unsearchable", "reason": "it was a shape" }));
-    let refusal = "[site.area] cannot be searched: it was a shape";
+    let partition = farms(json!({ "type": "unsearchable", "reason": "it was a shape" }));
+    let rejection = "[site.area] cannot be searched: it was a shape";
     let by_default = ["multi_match", "query_string", "simple_query_string"]
         .map(|kind| json!({ kind: { "query": "rye" } }));
     for query in naming_area().into_iter().chain(by_default) {
-        assert_refuses(&lane, json!({ "query": query }), refusal);
-        assert_refuses(&lane, json!({ "post_filter": query }), refusal);
-        let question = Question { body: "{}".into(), ..Question::default() };
-        let filtered = Query { question, filters: json!([query]).to_string().into(), rank: 0 };
-        let run =
-            Request::run(&filtered, "i", &lane.mapping(), &lane.view, &AtomicBool::new(false));
-        assert!(run.is_err_and(|error| error.to_string().contains(refusal)), "{query}");
+        assert_rejects(&partition, json!({ "query": query }), rejection);
+        assert_rejects(&partition, json!({ "post_filter": query }), rejection);
+        let spec = SearchSpec { body: "{}".into(), ..SearchSpec::default() };
+        let filtered =
+            Query { spec, filters: json!([query]).to_string().into(), partition_ordinal: 0 };
+        let run = ParsedSearch::run(
+            &filtered,
+            "i",
+            &partition.mapping(),
+            &partition.snapshot,
+            &AtomicBool::new(false),
+        );
+        assert!(run.is_err_and(|error| error.to_string().contains(rejection)), "{query}");
     }
     for path in ["site.area", "site.area.acres"] {
-        assert_refuses(&lane, json!({ "sort": { path: { "unmapped_type": "long" } } }), refusal);
+        assert_rejects(
+            &partition,
+            json!({ "sort": { path: { "unmapped_type": "long" } } }),
+            rejection,
+        );
         let sum = json!({ "a": { "sum": { "field": path } } });
-        assert_refuses(&lane, json!({ "aggs": sum }), refusal);
+        assert_rejects(&partition, json!({ "aggs": sum }), rejection);
         let outer = json!({ "b": { "terms": { "field": "site.town" }, "aggs": sum } });
-        assert_refuses(&lane, json!({ "aggs": outer }), refusal);
+        assert_rejects(&partition, json!({ "aggs": outer }), rejection);
     }
-    avoiding_area().into_iter().for_each(|(query, ids)| assert_finds(&lane, query, ids));
+    avoiding_area().into_iter().for_each(|(query, ids)| assert_finds(&partition, query, ids));
 }
 
 #[test]
 fn only_the_query_of_a_write_may_not_name_a_disabled_object() {
-    let lane = farms(json!({ "enabled": false }));
+    let partition = farms(json!({ "enabled": false }));
     for query in naming_area() {
-        let refusal = find_with(&lane, &query, for_write()).expect_err(&query.to_string());
-        assert!(refusal.contains("the object [site.area] has [enabled: false]"), "{refusal}");
-        assert!(find_with(&lane, &query, Question::default()).is_ok(), "{query}");
+        let rejection = find_with(&partition, &query, for_write()).expect_err(&query.to_string());
+        assert!(rejection.contains("the object [site.area] has [enabled: false]"), "{rejection}");
+        assert!(find_with(&partition, &query, SearchSpec::default()).is_ok(), "{query}");
     }
     let anywhere = (json!({ "query_string": { "query": "rye" } }), &[0][..]);
     for (query, ids) in avoiding_area().into_iter().chain([anywhere]) {
-        assert_eq!(find_with(&lane, &query, for_write()).as_deref(), Ok(ids), "{query}");
+        assert_eq!(find_with(&partition, &query, for_write()).as_deref(), Ok(ids), "{query}");
     }
 }
 
 #[test]
 fn a_write_to_a_disabled_index_may_only_query_its_metadata() {
-    let mut lane = Lane { declared: json!({ "enabled": false }), ..Lane::default() };
-    lane.write([(0, json!({ "crop": "rye" })), (1, json!({}))]);
+    let mut partition =
+        TestPartition { declared: json!({ "enabled": false }), ..TestPartition::default() };
+    partition.write([(0, json!({ "crop": "rye" })), (1, json!({}))]);
     let without_crop = json!({ "bool": { "must_not": { "exists": { "field": "crop" } } } });
-    assert!(find_with(&lane, &without_crop, for_write()).unwrap_err().contains("[crop]"));
-    assert_eq!(find_with(&lane, &json!({ "term": { "_id": 1 } }), for_write()), Ok(vec![1]));
+    assert!(find_with(&partition, &without_crop, for_write()).unwrap_err().contains("[crop]"));
+    assert_eq!(find_with(&partition, &json!({ "term": { "_id": 1 } }), for_write()), Ok(vec![1]));
     assert_eq!(
-        find_with(&lane, &json!({ "term": { "_type": "_doc" } }), for_write()),
+        find_with(&partition, &json!({ "term": { "_type": "_doc" } }), for_write()),
         Ok(vec![0, 1])
     );
 }
 
 #[test]
-fn exists_is_refused_for_a_field_that_is_only_stored() {
-    let lane = lane(json!({ "photo": { "type": "binary" } }), json!([{ "photo": "YQ==" }]));
-    assert_refuses(&lane, json!({ "query": { "exists": { "field": "photo" } } }), "[photo]");
+fn exists_is_rejected_for_a_field_that_is_only_stored() {
+    let partition =
+        partition(json!({ "photo": { "type": "binary" } }), json!([{ "photo": "YQ==" }]));
+    assert_rejects(&partition, json!({ "query": { "exists": { "field": "photo" } } }), "[photo]");
 }
 
 #[test]
-fn exists_on_an_object_is_refused_if_a_stored_field_in_it_is_not_indexed() {
+fn exists_on_an_object_is_rejected_if_a_stored_field_in_it_is_not_indexed() {
     let photo =
         |is_stored| json!({ "properties": { "photo": { "type": "binary", "store": is_stored } } });
-    let lane = lane(json!({ "front": photo(true), "back": photo(false) }), json!([{}]));
-    assert_refuses(&lane, json!({ "query": { "exists": { "field": "front" } } }), "[front.photo]");
-    assert_finds(&lane, json!({ "exists": { "field": "back" } }), &[]);
+    let partition = partition(json!({ "front": photo(true), "back": photo(false) }), json!([{}]));
+    assert_rejects(
+        &partition,
+        json!({ "query": { "exists": { "field": "front" } } }),
+        "[front.photo]",
+    );
+    assert_finds(&partition, json!({ "exists": { "field": "back" } }), &[]);
 }
 
 #[test]
-fn exists_finds_a_stored_misfit_unless_the_mapping_asks_to_leave_it_out() {
-    let lane = lane(
+fn exists_finds_a_stored_incompatible_value_unless_the_mapping_ignores_it() {
+    let partition = partition(
         json!({
             "box": { "properties": { "size": { "type": "long" }, "lid": { "type": "object" } } },
             "lenient": { "type": "long", "ignore_malformed": true },
@@ -151,6 +167,6 @@ fn exists_finds_a_stored_misfit_unless_the_mapping_asks_to_leave_it_out() {
         ("lenient", &[0]),
         ("short", &[0]),
     ] {
-        assert_finds(&lane, json!({ "exists": { "field": name } }), ids);
+        assert_finds(&partition, json!({ "exists": { "field": name } }), ids);
     }
 }

@@ -1,93 +1,102 @@
 //! The table and a clerk, with Raft in the test's hands.
 
-mod clerk;
 mod invariants;
 mod model;
+mod proposer;
 mod replay;
 mod table;
 
 use pawl_proto::lease_request::Action;
 use pawl_proto::outcome::Kind;
-use pawl_proto::refusal::Reason;
+use pawl_proto::rejection::Reason;
 use pawl_proto::*;
 
-use super::{Event, Leases};
+use super::{LeaseEvent, Leases};
 
 /// Terms as `owner: a b`, where a name in capitals is exclusive.
-fn terms(text: &str) -> Terms {
+fn spec(text: &str) -> LeaseSpec {
     let (owner, names) = text.split_once(": ").unwrap();
-    let hold = |name: &str| Hold { name: name.to_lowercase(), shared: name == name.to_lowercase() };
-    Terms { owner: owner.into(), holds: names.split(' ').map(hold).collect() }
+    let lock_spec =
+        |name: &str| LockSpec { name: name.to_lowercase(), shared: name == name.to_lowercase() };
+    LeaseSpec { owner: owner.into(), locks: names.split(' ').map(lock_spec).collect() }
 }
 
-fn take(text: &str) -> Action {
-    Action::Acquire(Acquire { terms: terms(text), ttl_ms: 1000, may_wait: false })
+fn try_acquire(text: &str) -> Action {
+    Action::Acquire(Acquire { spec: spec(text), ttl_ms: 1000, may_wait: false })
 }
 
-fn wait(text: &str) -> Action {
-    Action::Acquire(Acquire { terms: terms(text), ttl_ms: 1000, may_wait: true })
+fn acquire_or_wait(text: &str) -> Action {
+    Action::Acquire(Acquire { spec: spec(text), ttl_ms: 1000, may_wait: true })
 }
 
 fn release(token: u64) -> Action {
-    Action::Release(Held { token: Token(token), ..Held::default() })
+    Action::Release(LeaseRef { token: FencingToken(token), ..LeaseRef::default() })
 }
 
 fn renew(token: u64) -> Action {
-    Action::Renew(Held { token: Token(token), ..Held::default() })
+    Action::Renew(LeaseRef { token: FencingToken(token), ..LeaseRef::default() })
 }
 
-fn word(outcome: &Outcome) -> String {
+fn format_outcome(outcome: &Outcome) -> String {
     match outcome.kind.as_ref() {
-        Some(Kind::Held(token)) => format!("held {token}"),
-        Some(Kind::Queued(place)) => format!("queued {place}"),
+        Some(Kind::Granted(token)) => format!("held {token}"),
+        Some(Kind::Queued(position)) => format!("queued {position}"),
         Some(Kind::Released(count)) => format!("released {count}"),
-        Some(Kind::Refused(Refusal { reason: Some(Reason::LockConflict(_)) })) => "conflict".into(),
-        Some(Kind::Refused(Refusal { reason: Some(Reason::LocksFull(_)) })) => "full".into(),
+        Some(Kind::Rejected(Rejection { reason: Some(Reason::LockConflict(_)) })) => {
+            "conflict".into()
+        }
+        Some(Kind::Rejected(Rejection { reason: Some(Reason::LocksFull(_)) })) => "full".into(),
         _ => "refused".into(),
     }
 }
 
 /// A table, and another node that numbers its requests from 1.
 #[derive(Default)]
-struct Service {
+struct TestService {
     leases: Leases,
     number: u64,
 }
 
-const STRANGER: NodeId = NodeId(9);
+const OTHER_NODE: NodeId = NodeId(9);
 
-impl Service {
+impl TestService {
     fn apply(&mut self, action: Action) {
         self.number += 1;
-        let origin = Origin { node: STRANGER, boot: Boot(1), oldest_open: self.number };
+        let origin = RequestOrigin {
+            node: OTHER_NODE,
+            incarnation: Incarnation(1),
+            oldest_open: self.number,
+        };
         let requests = vec![LeaseRequest { number: self.number, action: Some(action) }];
         self.leases.apply(LeaseRequests { origin, requests });
     }
 
     /// Returns what the queued requests are told, with their numbers, and then this one's outcome.
-    fn ask(&mut self, action: Action) -> String {
+    fn request(&mut self, action: Action) -> String {
         self.apply(action);
-        self.answers()
+        self.take_outcomes()
     }
 
-    fn answers(&mut self) -> String {
-        let answers = self.leases.take_events().into_iter().filter_map(|event| match event {
-            Event::Answered(asker, outcome) if asker.number == self.number => Some(word(&outcome)),
-            Event::Answered(asker, outcome) => {
-                Some(format!("#{} {}", asker.number, word(&outcome)))
+    fn take_outcomes(&mut self) -> String {
+        let outcomes = self.leases.take_events().into_iter().filter_map(|event| match event {
+            LeaseEvent::Outcome(request_id, outcome) if request_id.number == self.number => {
+                Some(format_outcome(&outcome))
+            }
+            LeaseEvent::Outcome(request_id, outcome) => {
+                Some(format!("#{} {}", request_id.number, format_outcome(&outcome)))
             }
             _ => None,
         });
-        answers.collect::<Vec<_>>().join(", ")
+        outcomes.collect::<Vec<_>>().join(", ")
     }
 
     fn expect<const N: usize>(&mut self, script: [(Action, &str); N]) {
         for (line, (action, expected)) in script.into_iter().enumerate() {
-            assert_eq!(self.ask(action), expected, "line {}", line + 1);
+            assert_eq!(self.request(action), expected, "line {}", line + 1);
         }
     }
 
     fn holders(&self) -> Vec<&str> {
-        self.leases.table.leases.values().map(|lease| &*lease.terms.owner).collect()
+        self.leases.table.leases.values().map(|lease| &*lease.spec.owner).collect()
     }
 }

@@ -1,53 +1,59 @@
 //! New terms, and what they keep.
 
-use pawl_proto::reconfigure::Step;
-use pawl_proto::{Boot, Promote, SeqNo, Term};
+use pawl_proto::reconfigure::Change;
+use pawl_proto::{Incarnation, Promote, SeqNo, Term};
 
-use super::rig::*;
+use super::harness::*;
 
 #[test]
-fn only_an_in_sync_copy_in_its_present_run_is_promoted() {
-    let mut rig = Rig::new(&[A, B]);
-    rig.restart(B);
+fn only_an_in_sync_copy_in_its_current_incarnation_is_promoted() {
+    let mut cluster = TestCluster::new(&[A, B]);
+    cluster.restart(B);
     for node in [C, B] {
-        rig.reconfigure(Step::Promote(Promote { copy: placement(node).copy, boot: Boot(1) }));
+        cluster.reconfigure(Change::Promote(Promote {
+            copy: placement(node).copy,
+            incarnation: Incarnation(1),
+        }));
     }
-    assert_eq!(rig.shard().term, Term(1));
-    rig.promote(B);
-    assert_eq!(rig.shard().term, Term(2));
+    assert_eq!(cluster.shard().term, Term(1));
+    cluster.promote(B);
+    assert_eq!(cluster.shard().term, Term(2));
 }
 
 #[test]
-fn a_restarted_primary_needs_a_new_term_which_disowns_what_its_disk_lost() {
-    let mut rig = Rig::new(&[A, B, C]);
-    rig.nodes[A].is_disk_stalled = true;
-    rig.cut(A, C);
-    rig.send(A, vec![put("lost")]);
-    rig.restart(A);
-    assert_eq!([rig.ask(A, put("x")), rig.peek(B, "lost")], ["", "found 1"]);
+fn a_restarted_primary_needs_a_new_term_which_truncates_what_its_disk_lost() {
+    let mut cluster = TestCluster::new(&[A, B, C]);
+    cluster.nodes[A].is_disk_stalled = true;
+    cluster.cut_link(A, C);
+    cluster.send(A, vec![put("lost")]);
+    cluster.restart(A);
+    assert_eq!([cluster.execute(A, put("x")), cluster.read_local(B, "lost")], ["", "found 1"]);
     // B's log is the longest, so A leads only if it does not hear of that.
-    rig.wire.clear();
-    rig.mend(A, C);
-    rig.cut(A, B);
-    rig.promote(A);
-    rig.mend(A, B);
-    assert_eq!(rig.ask(A, put("x")), "wrote 1");
-    assert_eq!([rig.peek(B, "lost"), rig.peek(B, "x")], ["missing", "found 1"]);
+    cluster.in_flight.clear();
+    cluster.heal_link(A, C);
+    cluster.cut_link(A, B);
+    cluster.promote(A);
+    cluster.heal_link(A, B);
+    assert_eq!(cluster.execute(A, put("x")), "wrote 1");
+    assert_eq!([cluster.read_local(B, "lost"), cluster.read_local(B, "x")], ["missing", "found 1"]);
 }
 
 #[test]
 fn a_new_primary_drops_what_lies_beyond_its_first_gap() {
-    let mut rig = Rig::new(&[A, B, C]);
-    rig.cut(A, B);
-    rig.send(A, vec![put("first"), put("second")]);
-    rig.wire.remove(0);
-    rig.mend(A, B);
-    assert_eq!(rig.peek(B, "second"), "found 1");
-    rig.promote(B);
-    assert_eq!([rig.ask(B, get("second")), rig.ask(B, put("x"))], ["missing", "wrote 1"]);
+    let mut cluster = TestCluster::new(&[A, B, C]);
+    cluster.cut_link(A, B);
+    cluster.send(A, vec![put("first"), put("second")]);
+    cluster.in_flight.remove(0);
+    cluster.heal_link(A, B);
+    assert_eq!(cluster.read_local(B, "second"), "found 1");
+    cluster.promote(B);
+    assert_eq!(
+        [cluster.execute(B, get("second")), cluster.execute(B, put("x"))],
+        ["missing", "wrote 1"]
+    );
     for node in [A, B, C] {
         assert_eq!(
-            ["first", "second", "x"].map(|id| rig.peek(node, id)),
+            ["first", "second", "x"].map(|id| cluster.read_local(node, id)),
             ["missing", "missing", "found 1"]
         );
     }
@@ -55,58 +61,61 @@ fn a_new_primary_drops_what_lies_beyond_its_first_gap() {
 
 #[test]
 fn an_acknowledged_write_survives_two_failovers_in_a_row() {
-    let mut rig = Rig::new(&[A, B, C]);
+    let mut cluster = TestCluster::new(&[A, B, C]);
     // The replicas do not hear that this is committed.
-    assert_eq!(rig.ask(A, put("x")), "wrote 1");
-    [(A, B), (A, C), (B, C)].into_iter().for_each(|(one, other)| rig.cut(one, other));
-    rig.promote(B);
-    let (.., opening) = rig.wire.pop().unwrap();
-    rig.hand(B, C, opening);
-    rig.promote(C);
-    assert_eq!(rig.peek(C, "x"), "found 1");
+    assert_eq!(cluster.execute(A, put("x")), "wrote 1");
+    [(A, B), (A, C), (B, C)].into_iter().for_each(|(one, other)| cluster.cut_link(one, other));
+    cluster.promote(B);
+    let (.., session_start) = cluster.in_flight.pop().unwrap();
+    cluster.deliver_message(B, C, session_start);
+    cluster.promote(C);
+    assert_eq!(cluster.read_local(C, "x"), "found 1");
 }
 
 #[test]
-fn an_idle_replica_that_missed_the_commit_point_is_told_again() {
-    let mut rig = Rig::new(&[A, B, C]);
-    rig.ask(A, put("x"));
-    rig.cut(A, B);
-    rig.pass(2);
-    rig.wire.clear();
-    rig.mend(A, B);
-    rig.pass(10);
-    assert_eq!(rig.nodes[B].shards.stats()[0].commit, SeqNo(1));
+fn the_commit_point_is_resent_to_an_idle_replica_that_missed_it() {
+    let mut cluster = TestCluster::new(&[A, B, C]);
+    cluster.execute(A, put("x"));
+    cluster.cut_link(A, B);
+    cluster.run_ticks(2);
+    cluster.in_flight.clear();
+    cluster.heal_link(A, B);
+    cluster.run_ticks(10);
+    assert_eq!(cluster.nodes[B].shards.stats()[0].commit, SeqNo(1));
 }
 
 #[test]
-fn a_deposed_primary_gets_nothing_into_a_copy_of_the_new_term() {
-    let mut rig = Rig::new(&[A, B, C]);
-    rig.cut(A, B);
-    rig.promote(B);
-    assert_eq!([rig.ask(A, put("x")), rig.ask(A, get("y"))], ["waiting", "waiting"]);
-    assert_eq!(rig.peek(C, "x"), "missing");
+fn a_copy_in_the_new_term_rejects_a_deposed_primary() {
+    let mut cluster = TestCluster::new(&[A, B, C]);
+    cluster.cut_link(A, B);
+    cluster.promote(B);
+    assert_eq!(
+        [cluster.execute(A, put("x")), cluster.execute(A, get("y"))],
+        ["waiting", "waiting"]
+    );
+    assert_eq!(cluster.read_local(C, "x"), "missing");
 }
 
 #[test]
 fn a_replica_confirms_a_term_only_once_that_is_on_its_disk() {
-    let mut rig = Rig::new(&[A, B, C]);
-    rig.nodes[C].is_disk_stalled = true;
-    rig.promote(B);
-    assert_eq!(rig.ask(B, get("x")), "waiting");
+    let mut cluster = TestCluster::new(&[A, B, C]);
+    cluster.nodes[C].is_disk_stalled = true;
+    cluster.promote(B);
+    assert_eq!(cluster.execute(B, get("x")), "waiting");
 }
 
 /// If C were added, and B then fell back to term 1, A and B could commit what C would disown.
 #[test]
 fn a_new_primary_adds_no_copy_until_its_term_is_on_its_disk() {
-    let mut rig = Rig::new(&[A, B]);
-    rig.proposals.clear();
-    rig.cut(A, B);
-    rig.nodes[B].is_disk_stalled = true;
-    rig.promote(B);
-    rig.pass(10);
-    assert!(rig.proposals.iter().all(|it| it.config < rig.shard().config));
-    rig.nodes[B].is_disk_stalled = false;
-    rig.settle();
-    rig.commit_proposals();
-    assert!(rig.in_sync().contains(&C));
+    let mut cluster = TestCluster::new(&[A, B]);
+    cluster.proposals.clear();
+    cluster.cut_link(A, B);
+    cluster.nodes[B].is_disk_stalled = true;
+    cluster.promote(B);
+    cluster.run_ticks(10);
+    assert!(cluster.proposals.iter().all(|it| it.config_version < cluster.shard().config_version));
+    cluster.nodes[B].is_disk_stalled = false;
+    cluster.run_until_idle();
+    cluster.commit_proposals();
+    assert!(cluster.in_sync().contains(&C));
 }

@@ -4,7 +4,7 @@ use pawl_proto::operation::{Action, Condition};
 use pawl_proto::{Document, Operation, Row, Version};
 use prost::Message;
 
-use super::rig::*;
+use super::harness::*;
 use crate::counters::Counter;
 use crate::timing::GC_DELETES;
 
@@ -16,214 +16,251 @@ fn source(id: &str) -> String {
 }
 
 /// Every copy has these documents in files, and none in its log.
-fn stored(ids: &[&str]) -> Rig {
-    let mut rig = Rig::new(&[A, B, C]);
+fn with_flushed_documents(ids: &[&str]) -> TestCluster {
+    let mut cluster = TestCluster::new(&[A, B, C]);
     for id in ids {
-        rig.ask(A, Operation { action: Some(Action::Index(source(id).into())), ..put(id) });
-        rig.pass(2);
-        [A, B, C].into_iter().for_each(|node| rig.flush(node));
+        cluster.execute(A, Operation { action: Some(Action::Index(source(id).into())), ..put(id) });
+        cluster.run_ticks(2);
+        [A, B, C].into_iter().for_each(|node| cluster.flush(node));
     }
-    rig
+    cluster
 }
 
-fn damage(rig: &Rig, node: usize, id: &str) {
-    assert_eq!(rig.nodes[node].folder.damage(format!("{id}-marker").as_bytes()), 1);
+fn damage(cluster: &TestCluster, node: usize, id: &str) {
+    assert_eq!(cluster.nodes[node].directory.corrupt(format!("{id}-marker").as_bytes()), 1);
 }
 
 /// Damages a row that was just written on every copy, and lets the primary find that out.
-fn lose_everywhere(rig: &mut Rig, id: &str) {
-    rig.pass(2);
+fn lose_everywhere(cluster: &mut TestCluster, id: &str) {
+    cluster.run_ticks(2);
     for node in [A, B, C] {
-        rig.flush(node);
-        damage(rig, node, id);
+        cluster.flush(node);
+        damage(cluster, node, id);
     }
-    rig.peek(A, id);
-    rig.pass(3);
+    cluster.read_local(A, id);
+    cluster.run_ticks(3);
 }
 
-fn count(rig: &Rig, counter: Counter) -> [u64; 3] {
-    [A, B, C].map(|node| rig.nodes[node].env.counters.get(counter))
+fn count(cluster: &TestCluster, counter: Counter) -> [u64; 3] {
+    [A, B, C].map(|node| cluster.nodes[node].env.counters.get(counter))
 }
 
 #[test]
 fn each_copy_repairs_its_own_damaged_row_from_the_others() {
-    let mut rig = stored(&["x", "y", "z"]);
+    let mut cluster = with_flushed_documents(&["x", "y", "z"]);
     for (node, id) in [(A, "x"), (B, "y"), (C, "z")] {
-        damage(&rig, node, id);
-        assert_eq!(rig.peek(node, id), "");
+        damage(&cluster, node, id);
+        assert_eq!(cluster.read_local(node, id), "");
     }
-    rig.pass(2);
+    cluster.run_ticks(2);
     for node in [A, B, C] {
-        assert_eq!(["x", "y", "z"].map(|id| rig.peek(node, id)), ["found 1"; 3]);
-        assert_eq!(rig.fault(node), None);
+        assert_eq!(["x", "y", "z"].map(|id| cluster.read_local(node, id)), ["found 1"; 3]);
+        assert_eq!(cluster.fault(node), None);
     }
-    assert_eq!(count(&rig, Counter::CopiesRebuilt), [0; 3]);
+    assert_eq!(count(&cluster, Counter::CopiesRebuilt), [0; 3]);
 }
 
 #[test]
-fn an_answer_ends_before_a_row_that_is_being_repaired() {
-    let mut rig = stored(&["x", "y"]);
-    damage(&rig, A, "y");
-    let request = rig.send(A, vec![put("x"), put("y"), put("x")]);
-    assert_eq!(rig.answer(&request), "wrote 2");
-    rig.pass(1);
-    rig.retry(A, &request);
-    assert_eq!(rig.answer(&request), "wrote 2, wrote 2, wrote 3");
+fn a_reply_ends_before_a_row_that_is_being_repaired() {
+    let mut cluster = with_flushed_documents(&["x", "y"]);
+    damage(&cluster, A, "y");
+    let request = cluster.send(A, vec![put("x"), put("y"), put("x")]);
+    assert_eq!(cluster.reply_to(&request), "wrote 2");
+    cluster.run_ticks(1);
+    cluster.retry(A, &request);
+    assert_eq!(cluster.reply_to(&request), "wrote 2, wrote 2, wrote 3");
 }
 
 #[test]
-fn a_row_is_not_lost_while_a_copy_has_yet_to_answer() {
-    let mut rig = stored(&["x"]);
-    [A, B].into_iter().for_each(|node| damage(&rig, node, "x"));
-    rig.cut(A, C);
-    rig.peek(A, "x");
-    rig.pass(3);
-    assert_eq!((rig.peek(A, "x"), rig.fault(A)), ("".into(), Some(Fault::DamagedRows)));
-    rig.mend(A, C);
-    assert_eq!(rig.ask(A, get("x")), "found 1");
+fn a_row_is_not_lost_while_a_copy_has_yet_to_reply() {
+    let mut cluster = with_flushed_documents(&["x"]);
+    [A, B].into_iter().for_each(|node| damage(&cluster, node, "x"));
+    cluster.cut_link(A, C);
+    cluster.read_local(A, "x");
+    cluster.run_ticks(3);
+    assert_eq!(
+        (cluster.read_local(A, "x"), cluster.fault(A)),
+        ("".into(), Some(Fault::DamagedRows))
+    );
+    cluster.heal_link(A, C);
+    assert_eq!(cluster.execute(A, get("x")), "found 1");
 }
 
-fn with_lost_row() -> Rig {
-    let mut rig = stored(&["x", "y"]);
-    [A, B, C].into_iter().for_each(|node| damage(&rig, node, "x"));
-    rig.peek(A, "x");
-    rig.pass(3);
-    rig
+fn with_lost_row() -> TestCluster {
+    let mut cluster = with_flushed_documents(&["x", "y"]);
+    [A, B, C].into_iter().for_each(|node| damage(&cluster, node, "x"));
+    cluster.read_local(A, "x");
+    cluster.run_ticks(3);
+    cluster
 }
 
 #[test]
 fn a_row_that_is_damaged_everywhere_fails_by_name_until_it_is_overwritten() {
-    let mut rig = with_lost_row();
-    let refusal = "document [x] is damaged, and no other copy has it intact";
-    assert_eq!([rig.ask(A, get("x")), rig.ask(A, get("y"))], [refusal, "found 1"]);
-    assert_eq!(rig.ask(A, when(Condition::Version(Version(1)), put("x"))), refusal);
-    assert_eq!(rig.fault(A), Some(Fault::LostRows));
-    assert_eq!(rig.ask(A, put("x")), "wrote 3");
-    rig.pass(3);
+    let mut cluster = with_lost_row();
+    let rejection = "document [x] is damaged, and no other copy has it intact";
     assert_eq!(
-        [A, B, C].map(|node| (rig.peek(node, "x"), rig.fault(node))),
+        [cluster.execute(A, get("x")), cluster.execute(A, get("y"))],
+        [rejection, "found 1"]
+    );
+    assert_eq!(
+        cluster.execute(A, with_condition(Condition::Version(Version(1)), put("x"))),
+        rejection
+    );
+    assert_eq!(cluster.fault(A), Some(Fault::LostRows));
+    assert_eq!(cluster.execute(A, put("x")), "wrote 3");
+    cluster.run_ticks(3);
+    assert_eq!(
+        [A, B, C].map(|node| (cluster.read_local(node, "x"), cluster.fault(node))),
         [(); 3].map(|()| ("found 3".into(), None))
     );
-    assert_eq!(rig.nodes[A].shards.stats()[0].docs, 2);
+    assert_eq!(cluster.nodes[A].shards.stats()[0].docs, 2);
 }
 
 #[test]
 fn a_lost_tombstone_does_not_purge_the_document_that_replaces_it() {
-    let mut rig = Rig::new(&[A, B, C]);
-    rig.ask(A, Operation { routing: Some(source("x")), ..delete("x") });
-    lose_everywhere(&mut rig, "x");
-    assert_eq!(rig.ask(A, put("x")), "wrote 2");
-    rig.skip(GC_DELETES);
-    rig.pass(3);
-    assert_eq!((rig.ask(A, get("x")), rig.nodes[A].shards.stats()[0].docs), ("found 2".into(), 1));
+    let mut cluster = TestCluster::new(&[A, B, C]);
+    cluster.execute(A, Operation { routing: Some(source("x")), ..delete("x") });
+    lose_everywhere(&mut cluster, "x");
+    assert_eq!(cluster.execute(A, put("x")), "wrote 2");
+    cluster.skip_time(GC_DELETES);
+    cluster.run_ticks(3);
+    assert_eq!(
+        (cluster.execute(A, get("x")), cluster.nodes[A].shards.stats()[0].docs),
+        ("found 2".into(), 1)
+    );
 }
 
 /// C's table goes back to nothing, and its journal has only what follows a checkpoint.
-fn lose_table(rig: &mut Rig) {
-    rig.checkpoint(C);
-    rig.nodes[C].folder = Default::default();
-    rig.restart(C);
-    assert_eq!(rig.fault(C), Some(Fault::Incomplete));
+fn lose_table(cluster: &mut TestCluster) {
+    cluster.checkpoint(C);
+    cluster.nodes[C].directory = Default::default();
+    cluster.restart(C);
+    assert_eq!(cluster.fault(C), Some(Fault::Incomplete));
 }
 
 #[test]
-fn a_rebuild_carries_a_lost_row_as_lost() {
-    let mut rig = with_lost_row();
-    lose_table(&mut rig);
-    rig.regain_sight(A, C);
+fn a_rebuild_copies_a_lost_row_as_lost() {
+    let mut cluster = with_lost_row();
+    lose_table(&mut cluster);
+    cluster.heal_and_mark_up(A, C);
     assert_eq!(
-        (count(&rig, Counter::CopiesRebuilt), rig.peek(C, "y")),
+        (count(&cluster, Counter::CopiesRebuilt), cluster.read_local(C, "y")),
         ([0, 0, 1], "found 1".into())
     );
-    rig.peek(C, "x");
-    rig.pass(3);
-    assert!(rig.peek(C, "x").starts_with("document [x] is damaged"));
+    cluster.read_local(C, "x");
+    cluster.run_ticks(3);
+    assert!(cluster.read_local(C, "x").starts_with("document [x] is damaged"));
 }
 
 #[test]
-fn a_write_is_not_acknowledged_on_the_word_of_a_copy_that_is_being_rebuilt() {
-    let mut rig = stored(&["x"]);
-    lose_table(&mut rig);
+fn an_ack_from_a_copy_that_is_being_rebuilt_commits_nothing() {
+    let mut cluster = with_flushed_documents(&["x"]);
+    lose_table(&mut cluster);
     // The rebuild stops at this row, for as long as B cannot be asked.
-    damage(&rig, A, "x");
-    rig.lose_sight(A, B);
-    rig.commit_proposals();
-    rig.tell(&[A]);
-    rig.regain_sight(A, C);
-    assert_eq!((rig.in_sync(), rig.ask(A, put("y"))), ([A, C].into(), "waiting".into()));
+    damage(&cluster, A, "x");
+    cluster.cut_and_mark_down(A, B);
+    cluster.commit_proposals();
+    cluster.publish_catalog(&[A]);
+    cluster.heal_and_mark_up(A, C);
+    assert_eq!(
+        (cluster.in_sync(), cluster.execute(A, put("y"))),
+        ([A, C].into(), "waiting".into())
+    );
 }
 
 #[test]
 fn the_store_from_before_a_rebuild_still_repairs_a_row() {
-    let mut rig = stored(&["x"]);
-    rig.nodes[A].env.sizes.retained_bytes = 0;
-    rig.lose_sight(A, C);
-    rig.commit_proposals();
-    rig.tell(&[A]);
-    rig.ask(A, put("y"));
-    rig.pass(2);
-    [A, B].into_iter().for_each(|node| damage(&rig, node, "x"));
-    rig.wire.clear();
-    rig.regain_sight(A, C);
-    rig.pass(30);
-    assert_eq!([rig.ask(A, get("x")), rig.peek(C, "x"), rig.peek(C, "y")], ["found 1"; 3]);
+    let mut cluster = with_flushed_documents(&["x"]);
+    cluster.nodes[A].env.sizes.retained_bytes = 0;
+    cluster.cut_and_mark_down(A, C);
+    cluster.commit_proposals();
+    cluster.publish_catalog(&[A]);
+    cluster.execute(A, put("y"));
+    cluster.run_ticks(2);
+    [A, B].into_iter().for_each(|node| damage(&cluster, node, "x"));
+    cluster.in_flight.clear();
+    cluster.heal_and_mark_up(A, C);
+    cluster.run_ticks(30);
+    assert_eq!(
+        [cluster.execute(A, get("x")), cluster.read_local(C, "x"), cluster.read_local(C, "y")],
+        ["found 1"; 3]
+    );
 }
 
 #[test]
-fn a_copy_with_a_hole_leaves_the_set_before_it_is_rebuilt() {
-    let mut rig = stored(&["x", "y"]);
-    rig.nodes[C].folder.0.lock().unwrap().first_entry().unwrap().get().0.lock().unwrap().clear();
-    rig.peek(C, "x");
-    rig.pass(3);
-    assert_eq!((rig.fault(C), rig.peek(C, "y")), (Some(Fault::Hole), "found 1".into()));
-    rig.commit_proposals();
-    rig.tell(&[A]);
-    rig.pass(3);
+fn a_copy_with_an_unreadable_range_leaves_the_in_sync_set_before_it_is_rebuilt() {
+    let mut cluster = with_flushed_documents(&["x", "y"]);
+    cluster.nodes[C]
+        .directory
+        .0
+        .lock()
+        .unwrap()
+        .first_entry()
+        .unwrap()
+        .get()
+        .0
+        .lock()
+        .unwrap()
+        .clear();
+    cluster.read_local(C, "x");
+    cluster.run_ticks(3);
     assert_eq!(
-        (rig.fault(C), rig.peek(C, "x"), count(&rig, Counter::CopiesRebuilt)),
+        (cluster.fault(C), cluster.read_local(C, "y")),
+        (Some(Fault::UnreadableRange), "found 1".into())
+    );
+    cluster.commit_proposals();
+    cluster.publish_catalog(&[A]);
+    cluster.run_ticks(3);
+    assert_eq!(
+        (cluster.fault(C), cluster.read_local(C, "x"), count(&cluster, Counter::CopiesRebuilt)),
         (None, "found 1".into(), [0, 0, 1])
     );
-    rig.pass(20);
-    assert!(!rig.nodes[C].env.table.has_damage(), "no part of the hole is left between the stores");
+    cluster.run_ticks(20);
+    assert!(
+        !cluster.nodes[C].env.table.has_damage(),
+        "no part of the hole is left between the stores"
+    );
 }
 
 #[test]
 fn the_version_of_a_restored_document_rises_when_it_is_lost_and_overwritten() {
-    let mut rig = Rig::new(&[A, B, C]);
+    let mut cluster = TestCluster::new(&[A, B, C]);
     let document =
         Document { version: Version(50), source: Some(source("x").into()), ..Document::default() };
     let row =
         Row { id: "x".into(), value: Some(document.encode_to_vec().into()), ..Row::default() };
     // The rig has no word for the outcome of a restore.
-    rig.send(A, vec![Operation { action: Some(Action::Restore(row.into())), ..put("x") }]);
-    assert_eq!(rig.ask(A, get("x")), "found 50");
-    lose_everywhere(&mut rig, "x");
-    rig.nodes[A].env.wall_ms = 1_700_000_000_000;
-    let answer = rig.ask(A, put("x"));
-    assert!(answer.strip_prefix("wrote ").unwrap().parse::<u64>().unwrap() > 50, "{answer}");
+    cluster.send(A, vec![Operation { action: Some(Action::Restore(row.into())), ..put("x") }]);
+    assert_eq!(cluster.execute(A, get("x")), "found 50");
+    lose_everywhere(&mut cluster, "x");
+    cluster.nodes[A].env.wall_ms = 1_700_000_000_000;
+    let reply = cluster.execute(A, put("x"));
+    assert!(reply.strip_prefix("wrote ").unwrap().parse::<u64>().unwrap() > 50, "{reply}");
 }
 
 #[test]
-fn a_row_under_a_merged_hole_fails_by_name_when_every_copy_has_a_hole() {
-    let mut rig = stored(&["a", "x", "b", "c", "d", "x"]);
+fn a_row_in_a_merged_unreadable_range_fails_by_name_when_every_copy_has_such_a_range() {
+    let mut cluster = with_flushed_documents(&["a", "x", "b", "c", "d", "x"]);
     for (node, file) in [(A, 5), (B, 0), (C, 0)] {
-        let files = rig.nodes[node].folder.0.lock().unwrap();
+        let files = cluster.nodes[node].directory.0.lock().unwrap();
         files.values().nth(file).unwrap().0.lock().unwrap().clear();
     }
-    for _ in 0..=crate::limits::MERGE_READ_ATTEMPTS {
-        let step = rig.nodes[A].env.table.merge_step(crate::storage::Urgency::Busy);
+    for _ in 0..=crate::limits::MAX_MERGE_READ_ATTEMPTS {
+        let step = cluster.nodes[A].env.table.merge_step(crate::storage::MergeUrgency::Busy);
         futures::executor::block_on(step).unwrap();
     }
-    [B, C].into_iter().for_each(|node| drop(rig.peek(node, "a")));
-    rig.pass(3);
+    [B, C].into_iter().for_each(|node| drop(cluster.read_local(node, "a")));
+    cluster.run_ticks(3);
     for node in [B, C] {
-        let (boot, faults) = (rig.nodes[node].env.boot, rig.nodes[node].shards.faults());
-        let beat = pawl_proto::Heartbeat { boot, faults, hears_you: true, ..Default::default() };
-        rig.nodes[A].env.peers.on_heartbeat(placement(node).node, beat);
+        let (incarnation, faults) =
+            (cluster.nodes[node].env.incarnation, cluster.nodes[node].shards.faults());
+        let heartbeat =
+            pawl_proto::Heartbeat { incarnation, faults, hears_you: true, ..Default::default() };
+        cluster.nodes[A].env.peers.on_heartbeat(placement(node).node, heartbeat);
     }
-    rig.pass(200);
-    assert_eq!([A, B, C].map(|node| rig.fault(node)), [Some(Fault::Hole); 3]);
-    assert!(rig.ask(A, get("e")).contains("is damaged"));
-    let answer = rig.ask(A, get("x"));
-    assert!(answer.contains("is damaged") || answer == "found 2", "{answer:?}");
+    cluster.run_ticks(200);
+    assert_eq!([A, B, C].map(|node| cluster.fault(node)), [Some(Fault::UnreadableRange); 3]);
+    assert!(cluster.execute(A, get("e")).contains("is damaged"));
+    let reply = cluster.execute(A, get("x"));
+    assert!(reply.contains("is damaged") || reply == "found 2", "{reply:?}");
 }

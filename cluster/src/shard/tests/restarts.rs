@@ -1,322 +1,337 @@
 //! Copies whose disks lose what they had confirmed.
 
 use pawl_proto::peer_message::Kind;
-use pawl_proto::reconfigure::Step;
+use pawl_proto::reconfigure::Change;
 use pawl_proto::{InSync, SeqNo, Term};
 
-use super::rig::*;
+use super::harness::*;
 use crate::counters::Counter;
 
 /// Three copies have acknowledged two writes of `x`, and B has restarted with only the first.
-fn with_short_copy() -> Rig {
-    let mut rig = Rig::new(&[A, B, C]);
-    rig.ask(A, put("x"));
-    let kept = rig.nodes[B].journal.len();
-    assert_eq!(rig.ask(A, put("x")), "wrote 2");
-    rig.nodes[B].journal.truncate(kept);
-    rig.cut(A, B);
-    rig.restart(B);
-    assert_eq!(rig.peek(B, "x"), "found 1");
-    rig
+fn with_copy_missing_an_entry() -> TestCluster {
+    let mut cluster = TestCluster::new(&[A, B, C]);
+    cluster.execute(A, put("x"));
+    let kept = cluster.nodes[B].journal.len();
+    assert_eq!(cluster.execute(A, put("x")), "wrote 2");
+    cluster.nodes[B].journal.truncate(kept);
+    cluster.cut_link(A, B);
+    cluster.restart(B);
+    assert_eq!(cluster.read_local(B, "x"), "found 1");
+    cluster
 }
 
 /// Carries A's latest message across the cut.
-fn carry_last_to_b(rig: &mut Rig) {
-    let (.., message) = rig.wire.pop().unwrap();
-    rig.hand(A, B, message);
-    rig.settle();
+fn deliver_last_to_b(cluster: &mut TestCluster) {
+    let (.., message) = cluster.in_flight.pop().unwrap();
+    cluster.deliver_message(A, B, message);
+    cluster.run_until_idle();
 }
 
 #[test]
 fn a_primary_sends_a_restarted_copy_what_its_disk_has_lost() {
-    let mut rig = with_short_copy();
-    assert_eq!(rig.fault(B), Some(Fault::Unverified));
-    rig.regain_sight(A, B);
-    assert_eq!((rig.peek(B, "x"), rig.fault(B)), ("found 2".into(), None));
-    assert_eq!(rig.nodes[A].env.counters.get(Counter::CopiesFoundShort), 1);
+    let mut cluster = with_copy_missing_an_entry();
+    assert_eq!(cluster.fault(B), Some(Fault::Unverified));
+    cluster.heal_and_mark_up(A, B);
+    assert_eq!((cluster.read_local(B, "x"), cluster.fault(B)), ("found 2".into(), None));
+    assert_eq!(cluster.nodes[A].env.counters.get(Counter::CopiesMissingEntries), 1);
 }
 
 #[test]
 fn a_restarted_copy_is_verified_only_once_it_has_every_committed_entry() {
-    let mut rig = with_short_copy();
-    rig.hear(A, B);
-    rig.pass(1);
-    carry_last_to_b(&mut rig);
-    assert_eq!(rig.fault(B), Some(Fault::Unverified));
+    let mut cluster = with_copy_missing_an_entry();
+    cluster.deliver_heartbeat(A, B);
+    cluster.run_ticks(1);
+    deliver_last_to_b(&mut cluster);
+    assert_eq!(cluster.fault(B), Some(Fault::Unverified));
 }
 
 /// The primary may still count what the earlier run acknowledged, and commit more on that ground.
 #[test]
-fn a_message_for_an_earlier_run_verifies_nothing() {
-    let mut rig = Rig::new(&[A, B, C]);
-    rig.cut(A, B);
-    rig.send(A, vec![get("x")]);
-    rig.restart(B);
-    carry_last_to_b(&mut rig);
-    assert_eq!(rig.fault(B), Some(Fault::Unverified));
+fn a_message_for_an_earlier_incarnation_verifies_nothing() {
+    let mut cluster = TestCluster::new(&[A, B, C]);
+    cluster.cut_link(A, B);
+    cluster.send(A, vec![get("x")]);
+    cluster.restart(B);
+    deliver_last_to_b(&mut cluster);
+    assert_eq!(cluster.fault(B), Some(Fault::Unverified));
 }
 
 /// The copy's answer to such a message leaves its primary with nothing more to send.
 #[test]
-fn a_restarted_copy_of_an_idle_shard_is_verified_all_the_same() {
-    let mut rig = Rig::new(&[A, B, C]);
-    rig.cut(A, B);
-    rig.send(A, vec![get("x")]);
-    rig.restart(B);
-    rig.mend(A, B);
-    assert_eq!(rig.fault(B), Some(Fault::Unverified));
-    rig.hear(A, B);
-    rig.pass(30);
-    assert_eq!(rig.fault(B), None);
+fn a_restarted_copy_of_an_idle_shard_is_still_verified() {
+    let mut cluster = TestCluster::new(&[A, B, C]);
+    cluster.cut_link(A, B);
+    cluster.send(A, vec![get("x")]);
+    cluster.restart(B);
+    cluster.heal_link(A, B);
+    assert_eq!(cluster.fault(B), Some(Fault::Unverified));
+    cluster.deliver_heartbeat(A, B);
+    cluster.run_ticks(30);
+    assert_eq!(cluster.fault(B), None);
 }
 
 #[test]
-fn an_acknowledgement_of_an_earlier_run_commits_nothing() {
-    let mut rig = Rig::new(&[A, B, C]);
-    rig.cut(A, B);
-    let write = rig.send(A, vec![put("x")]);
-    let (.., entries) = rig.wire.pop().unwrap();
-    let kept = rig.nodes[B].journal.len();
-    rig.hand(A, B, entries);
-    rig.settle();
-    let (.., late_ack) = rig.wire.pop().unwrap();
+fn an_ack_from_an_earlier_incarnation_commits_nothing() {
+    let mut cluster = TestCluster::new(&[A, B, C]);
+    cluster.cut_link(A, B);
+    let write = cluster.send(A, vec![put("x")]);
+    let (.., entries) = cluster.in_flight.pop().unwrap();
+    let kept = cluster.nodes[B].journal.len();
+    cluster.deliver_message(A, B, entries);
+    cluster.run_until_idle();
+    let (.., late_ack) = cluster.in_flight.pop().unwrap();
     assert!(matches!(&late_ack, Kind::Ack(ack) if ack.durable == SeqNo(1)));
-    rig.nodes[B].journal.truncate(kept);
-    rig.restart(B);
-    rig.hear(A, B);
-    rig.pass(1);
-    rig.hand(B, A, late_ack);
-    rig.settle();
-    assert_eq!(rig.answer(&write), "waiting");
+    cluster.nodes[B].journal.truncate(kept);
+    cluster.restart(B);
+    cluster.deliver_heartbeat(A, B);
+    cluster.run_ticks(1);
+    cluster.deliver_message(B, A, late_ack);
+    cluster.run_until_idle();
+    assert_eq!(cluster.reply_to(&write), "waiting");
 }
 
 #[test]
-fn a_short_copy_that_is_promoted_passes_the_promotion_on() {
-    let mut rig = with_short_copy();
-    rig.cut(A, C);
-    rig.promote(B);
-    assert_eq!(rig.ask(B, get("x")), "");
-    rig.commit_proposals();
-    assert_eq!(rig.shard().primary, placement(C));
-    rig.tell(&[B, C]);
-    rig.lose_sight(C, A);
-    rig.commit_proposals();
-    rig.tell(&[C]);
-    assert_eq!([rig.ask(C, get("x")), rig.peek(B, "x")], ["found 2", "found 2"]);
+fn a_promoted_copy_that_lost_entries_yields_the_promotion() {
+    let mut cluster = with_copy_missing_an_entry();
+    cluster.cut_link(A, C);
+    cluster.promote(B);
+    assert_eq!(cluster.execute(B, get("x")), "");
+    cluster.commit_proposals();
+    assert_eq!(cluster.shard().primary, placement(C));
+    cluster.publish_catalog(&[B, C]);
+    cluster.cut_and_mark_down(C, A);
+    cluster.commit_proposals();
+    cluster.publish_catalog(&[C]);
+    assert_eq!([cluster.execute(C, get("x")), cluster.read_local(B, "x")], ["found 2", "found 2"]);
 }
 
 #[test]
 fn after_all_have_restarted_a_candidate_waits_for_every_copy_that_is_up() {
-    let mut rig = with_short_copy();
-    rig.restart(A);
-    rig.restart(C);
-    rig.cut(B, C);
-    rig.promote(C);
-    rig.pass(5);
-    assert_eq!(rig.ask(C, get("x")), "");
-    rig.mend(B, C);
-    assert_eq!(rig.ask(C, get("x")), "found 2");
+    let mut cluster = with_copy_missing_an_entry();
+    cluster.restart(A);
+    cluster.restart(C);
+    cluster.cut_link(B, C);
+    cluster.promote(C);
+    cluster.run_ticks(5);
+    assert_eq!(cluster.execute(C, get("x")), "");
+    cluster.heal_link(B, C);
+    assert_eq!(cluster.execute(C, get("x")), "found 2");
 }
 
 #[test]
-fn a_restarted_copy_does_not_lead_on_its_own_word() {
-    let mut rig = with_short_copy();
-    rig.lose_sight(B, A);
-    rig.lose_sight(B, C);
-    rig.promote(B);
-    rig.pass(5);
-    assert_eq!((rig.ask(B, get("x")), rig.fault(B)), ("".into(), Some(Fault::Unverified)));
+fn a_restarted_copy_does_not_become_primary_without_log_reports() {
+    let mut cluster = with_copy_missing_an_entry();
+    cluster.cut_and_mark_down(B, A);
+    cluster.cut_and_mark_down(B, C);
+    cluster.promote(B);
+    cluster.run_ticks(5);
+    assert_eq!(
+        (cluster.execute(B, get("x")), cluster.fault(B)),
+        ("".into(), Some(Fault::Unverified))
+    );
 }
 
 #[test]
-fn two_restarted_copies_that_agree_go_on_without_the_third() {
-    let mut rig = Rig::new(&[A, B, C]);
-    rig.ask(A, put("x"));
+fn two_restarted_copies_that_agree_proceed_without_the_third() {
+    let mut cluster = TestCluster::new(&[A, B, C]);
+    cluster.execute(A, put("x"));
     for node in [B, C] {
-        rig.lose_sight(node, A);
-        rig.restart(node);
+        cluster.cut_and_mark_down(node, A);
+        cluster.restart(node);
     }
-    rig.lose_sight(B, A);
-    rig.promote(B);
-    rig.commit_proposals();
-    rig.tell(&[B]);
-    assert_eq!(rig.ask(B, get("x")), "found 1");
+    cluster.cut_and_mark_down(B, A);
+    cluster.promote(B);
+    cluster.commit_proposals();
+    cluster.publish_catalog(&[B]);
+    assert_eq!(cluster.execute(B, get("x")), "found 1");
 }
 
 /// A counts B's old acknowledgement, so C's alone would commit a write that B then disowns.
 #[test]
-fn a_copy_that_has_answered_a_candidate_helps_no_earlier_primary() {
-    let mut rig = Rig::new(&[A, B, C]);
-    rig.cut(A, C);
-    let kept = rig.nodes[B].journal.len();
-    let write = rig.send(A, vec![put("x")]);
-    rig.nodes[B].journal.truncate(kept);
-    rig.cut(A, B);
-    rig.restart(B);
-    rig.nodes[B].is_disk_stalled = true;
-    rig.promote_unsettled(B);
-    rig.turn(B);
-    let query = rig.wire.iter().position(|(_, to, it)| *to == C && matches!(it, Kind::LogQuery(_)));
-    let (.., query) = rig.wire.remove(query.unwrap());
-    rig.cut(B, C);
-    rig.hand(B, C, query);
-    rig.mend(A, C);
-    assert_eq!(rig.answer(&write), "waiting");
+fn a_copy_that_has_replied_to_a_candidate_rejects_earlier_primaries() {
+    let mut cluster = TestCluster::new(&[A, B, C]);
+    cluster.cut_link(A, C);
+    let kept = cluster.nodes[B].journal.len();
+    let write = cluster.send(A, vec![put("x")]);
+    cluster.nodes[B].journal.truncate(kept);
+    cluster.cut_link(A, B);
+    cluster.restart(B);
+    cluster.nodes[B].is_disk_stalled = true;
+    cluster.promote_without_running(B);
+    cluster.turn(B);
+    let query = cluster
+        .in_flight
+        .iter()
+        .position(|(_, to, it)| *to == C && matches!(it, Kind::LogQuery(_)));
+    let (.., query) = cluster.in_flight.remove(query.unwrap());
+    cluster.cut_link(B, C);
+    cluster.deliver_message(B, C, query);
+    cluster.heal_link(A, C);
+    assert_eq!(cluster.reply_to(&write), "waiting");
 }
 
 /// B has forgotten term 2, and would help A to commit behind the back of that term's primary.
 #[test]
-fn a_restarted_copy_takes_no_entries_until_its_metadata_is_current() {
-    let mut rig = Rig::new(&[A, B, C]);
-    rig.restart_uninformed(B);
-    let write = rig.send(A, vec![put("x")]);
-    assert_eq!([rig.answer(&write), rig.peek(B, "x")], ["waiting", "missing"]);
-    rig.tell(&[B]);
-    rig.pass(30);
-    assert_eq!(rig.answer(&write), "wrote 1");
+fn a_restarted_copy_accepts_no_entries_until_its_metadata_is_current() {
+    let mut cluster = TestCluster::new(&[A, B, C]);
+    cluster.restart_with_stale_catalog(B);
+    let write = cluster.send(A, vec![put("x")]);
+    assert_eq!([cluster.reply_to(&write), cluster.read_local(B, "x")], ["waiting", "missing"]);
+    cluster.publish_catalog(&[B]);
+    cluster.run_ticks(30);
+    assert_eq!(cluster.reply_to(&write), "wrote 1");
 }
 
 #[test]
-fn a_copy_whose_journal_has_lost_it_altogether_is_not_taken_for_new() {
-    let mut rig = Rig::new(&[A, B, C]);
-    rig.ask(A, put("x"));
-    rig.nodes[B].journal.clear();
-    rig.cut(A, B);
-    rig.restart(B);
-    assert_eq!(rig.fault(B), Some(Fault::Unverified));
+fn a_copy_missing_from_its_journal_is_not_treated_as_new() {
+    let mut cluster = TestCluster::new(&[A, B, C]);
+    cluster.execute(A, put("x"));
+    cluster.nodes[B].journal.clear();
+    cluster.cut_link(A, B);
+    cluster.restart(B);
+    assert_eq!(cluster.fault(B), Some(Fault::Unverified));
 }
 
 #[test]
-fn a_longer_log_of_an_earlier_term_is_not_the_further_one() {
-    let mut rig = Rig::new(&[A, B, C]);
-    [B, C].into_iter().for_each(|node| rig.cut(A, node));
-    rig.send(A, vec![put("never committed"), put("never committed")]);
-    rig.wire.clear();
-    let old_journal = rig.nodes[A].journal.clone();
-    rig.promote(B);
-    [B, C].into_iter().for_each(|node| rig.mend(A, node));
-    assert_eq!(rig.ask(B, put("x")), "wrote 1");
-    rig.nodes[A].journal = old_journal;
-    [A, B, C].into_iter().for_each(|node| rig.restart(node));
-    rig.promote(A);
-    rig.commit_proposals();
-    rig.tell(&[A, B, C]);
-    let primary = rig.shard().primary.node.0 as usize - 1;
+fn a_longer_log_of_an_earlier_term_is_not_more_up_to_date() {
+    let mut cluster = TestCluster::new(&[A, B, C]);
+    [B, C].into_iter().for_each(|node| cluster.cut_link(A, node));
+    cluster.send(A, vec![put("never committed"), put("never committed")]);
+    cluster.in_flight.clear();
+    let old_journal = cluster.nodes[A].journal.clone();
+    cluster.promote(B);
+    [B, C].into_iter().for_each(|node| cluster.heal_link(A, node));
+    assert_eq!(cluster.execute(B, put("x")), "wrote 1");
+    cluster.nodes[A].journal = old_journal;
+    [A, B, C].into_iter().for_each(|node| cluster.restart(node));
+    cluster.promote(A);
+    cluster.commit_proposals();
+    cluster.publish_catalog(&[A, B, C]);
+    let primary = cluster.shard().primary.node.0 as usize - 1;
     assert_eq!(
-        [rig.ask(primary, get("x")), rig.ask(primary, get("never committed"))],
+        [cluster.execute(primary, get("x")), cluster.execute(primary, get("never committed"))],
         ["found 1", "missing"]
     );
 }
 
 #[test]
 fn a_new_primary_commits_nothing_until_every_copy_has_reached_its_term() {
-    let mut rig = Rig::new(&[A, B, C]);
-    rig.cut(A, C);
-    rig.send(A, vec![put("x"), put("y")]);
-    rig.wire.clear();
-    rig.cut(B, C);
-    rig.promote(B);
+    let mut cluster = TestCluster::new(&[A, B, C]);
+    cluster.cut_link(A, C);
+    cluster.send(A, vec![put("x"), put("y")]);
+    cluster.in_flight.clear();
+    cluster.cut_link(B, C);
+    cluster.promote(B);
     // The opening, its acknowledgement, and the first entry.
     for _ in 0..3 {
-        let (from, to, message) = rig.wire.remove(0);
-        rig.wire.clear();
-        rig.hand(from, to, message);
-        rig.settle();
+        let (from, to, message) = cluster.in_flight.remove(0);
+        cluster.in_flight.clear();
+        cluster.deliver_message(from, to, message);
+        cluster.run_until_idle();
     }
-    let (.., ack) = rig.wire.pop().unwrap();
+    let (.., ack) = cluster.in_flight.pop().unwrap();
     assert!(matches!(&ack, Kind::Ack(ack) if ack.durable == SeqNo(1)));
-    rig.hand(C, B, ack);
-    rig.settle();
-    let [b, c] = [B, C].map(|node| rig.nodes[node].shards.stats().remove(0));
+    cluster.deliver_message(C, B, ack);
+    cluster.run_until_idle();
+    let [b, c] = [B, C].map(|node| cluster.nodes[node].shards.stats().remove(0));
     assert_eq!((c.durable, b.commit), (SeqNo(1), SeqNo(0)));
 }
 
 #[test]
 fn no_copy_drops_a_committed_entry_for_a_primary_that_lacks_it() {
-    let mut rig = Rig::new(&[A, B, C]);
-    rig.lose_sight(A, B);
-    rig.commit_proposals();
-    rig.tell(&[A]);
-    assert_eq!(rig.ask(A, put("x")), "wrote 1");
-    rig.pass(2);
-    rig.cut(A, C);
+    let mut cluster = TestCluster::new(&[A, B, C]);
+    cluster.cut_and_mark_down(A, B);
+    cluster.commit_proposals();
+    cluster.publish_catalog(&[A]);
+    assert_eq!(cluster.execute(A, put("x")), "wrote 1");
+    cluster.run_ticks(2);
+    cluster.cut_link(A, C);
     // No single fault does this.
-    rig.reconfigure(Step::InSync(InSync { copies: [A, B].map(placement).into(), resigned: false }));
-    rig.promote(B);
-    rig.pass(10);
-    assert_eq!((rig.peek(C, "x"), rig.fault(C)), ("found 1".into(), Some(Fault::Conflicting)));
-    assert_eq!(rig.shard().term, Term(2));
+    cluster.reconfigure(Change::InSync(InSync {
+        copies: [A, B].map(placement).into(),
+        resigned: false,
+    }));
+    cluster.promote(B);
+    cluster.run_ticks(10);
+    assert_eq!(
+        (cluster.read_local(C, "x"), cluster.fault(C)),
+        ("found 1".into(), Some(Fault::Diverged))
+    );
+    assert_eq!(cluster.shard().term, Term(2));
 }
 
 #[test]
 fn a_copy_whose_table_knows_a_term_that_its_journal_has_lost_is_rebuilt() {
-    let mut rig = Rig::new(&[A, B, C]);
-    let kept = rig.nodes[C].journal.len();
-    rig.promote(B);
-    rig.ask(B, put("x"));
-    rig.pass(2);
-    rig.flush(C);
-    rig.nodes[C].journal.truncate(kept);
-    rig.restart(C);
-    assert_eq!(rig.fault(C), Some(Fault::Incomplete));
-    rig.regain_sight(B, C);
-    assert_eq!((rig.peek(C, "x"), rig.fault(C)), ("found 1".into(), None));
+    let mut cluster = TestCluster::new(&[A, B, C]);
+    let kept = cluster.nodes[C].journal.len();
+    cluster.promote(B);
+    cluster.execute(B, put("x"));
+    cluster.run_ticks(2);
+    cluster.flush(C);
+    cluster.nodes[C].journal.truncate(kept);
+    cluster.restart(C);
+    assert_eq!(cluster.fault(C), Some(Fault::Incomplete));
+    cluster.heal_and_mark_up(B, C);
+    assert_eq!((cluster.read_local(C, "x"), cluster.fault(C)), ("found 1".into(), None));
 }
 
 /// B leads a new term and commits `x` and `y`. C's table keeps them, and its journal forgets the term.
-fn forget_a_term(rig: &mut Rig) {
-    let kept = rig.nodes[C].journal.len();
-    rig.promote(B);
-    rig.lose_sight(B, A);
-    rig.commit_proposals();
-    rig.tell(&[B]);
-    assert_eq!([rig.ask(B, put("x")), rig.ask(B, put("y"))], ["wrote 1"; 2]);
-    rig.pass(2);
-    rig.flush(C);
-    rig.nodes[C].journal.truncate(kept);
-    rig.restart(C);
-    assert_eq!(rig.fault(C), Some(Fault::Incomplete));
-    rig.regain_sight(B, C);
+fn lose_a_term(cluster: &mut TestCluster) {
+    let kept = cluster.nodes[C].journal.len();
+    cluster.promote(B);
+    cluster.cut_and_mark_down(B, A);
+    cluster.commit_proposals();
+    cluster.publish_catalog(&[B]);
+    assert_eq!([cluster.execute(B, put("x")), cluster.execute(B, put("y"))], ["wrote 1"; 2]);
+    cluster.run_ticks(2);
+    cluster.flush(C);
+    cluster.nodes[C].journal.truncate(kept);
+    cluster.restart(C);
+    assert_eq!(cluster.fault(C), Some(Fault::Incomplete));
+    cluster.heal_and_mark_up(B, C);
 }
 
 #[test]
-fn a_copy_that_forgot_a_term_does_not_spread_a_guessed_history() {
-    let mut rig = Rig::new(&[A, B, C]);
-    [B, C].into_iter().for_each(|node| rig.cut(A, node));
-    rig.send(A, vec![put("never committed")]);
-    forget_a_term(&mut rig);
-    assert_eq!((rig.fault(C), rig.in_sync()), (None, [B, C].into()));
+fn a_copy_that_lost_a_term_does_not_spread_a_guessed_term_history() {
+    let mut cluster = TestCluster::new(&[A, B, C]);
+    [B, C].into_iter().for_each(|node| cluster.cut_link(A, node));
+    cluster.send(A, vec![put("never committed")]);
+    lose_a_term(&mut cluster);
+    assert_eq!((cluster.fault(C), cluster.in_sync()), (None, [B, C].into()));
     for node in [C, B] {
-        rig.promote(node);
-        rig.tell(&[B, C]);
-        rig.pass(3);
+        cluster.promote(node);
+        cluster.publish_catalog(&[B, C]);
+        cluster.run_ticks(3);
     }
-    rig.wire.clear();
-    rig.tell(&[A]);
-    rig.mend(A, C);
-    rig.regain_sight(B, A);
-    rig.commit_proposals();
-    assert_eq!(rig.in_sync(), [A, B, C].into());
-    rig.promote(A);
-    rig.pass(3);
-    assert_eq!([rig.ask(A, get("x")), rig.ask(A, get("never committed"))], ["found 1", "missing"]);
+    cluster.in_flight.clear();
+    cluster.publish_catalog(&[A]);
+    cluster.heal_link(A, C);
+    cluster.heal_and_mark_up(B, A);
+    cluster.commit_proposals();
+    assert_eq!(cluster.in_sync(), [A, B, C].into());
+    cluster.promote(A);
+    cluster.run_ticks(3);
+    assert_eq!(
+        [cluster.execute(A, get("x")), cluster.execute(A, get("never committed"))],
+        ["found 1", "missing"]
+    );
 }
 
 #[test]
-fn a_copy_that_forgot_a_term_is_rebuilt_though_it_was_rebuilt_in_the_term_before() {
-    let mut rig = Rig::new(&[A, B, C]);
-    rig.ask(A, put("w"));
-    rig.pass(2);
-    rig.checkpoint(C);
-    rig.nodes[C].folder = Default::default();
-    rig.restart(C);
-    rig.regain_sight(A, C);
-    assert_eq!(rig.fault(C), None);
-    forget_a_term(&mut rig);
+fn a_copy_that_lost_a_term_is_rebuilt_though_it_was_rebuilt_in_the_term_before() {
+    let mut cluster = TestCluster::new(&[A, B, C]);
+    cluster.execute(A, put("w"));
+    cluster.run_ticks(2);
+    cluster.checkpoint(C);
+    cluster.nodes[C].directory = Default::default();
+    cluster.restart(C);
+    cluster.heal_and_mark_up(A, C);
+    assert_eq!(cluster.fault(C), None);
+    lose_a_term(&mut cluster);
     for _ in 0..20 {
-        rig.commit_proposals();
-        rig.tell(&[B, C]);
-        rig.pass(100);
+        cluster.commit_proposals();
+        cluster.publish_catalog(&[B, C]);
+        cluster.run_ticks(100);
     }
-    assert_eq!(rig.fault(C), None);
+    assert_eq!(cluster.fault(C), None);
 }

@@ -20,7 +20,7 @@ const HEADER_BYTES: usize = 12;
 
 /// The frames of a segment, up to the first that neither of its copies has whole.
 #[derive(Debug, Default)]
-pub(super) struct Scan {
+pub(super) struct SegmentScan {
     /// What both copies should hold.
     pub bytes: Vec<u8>,
     /// Where the payloads are in that.
@@ -31,7 +31,7 @@ pub(super) struct Scan {
     /// tear only the last, and this is damage.
     pub has_gap: bool,
     /// Whether an earlier release began the segment.
-    pub is_outdated: bool,
+    pub is_old_format: bool,
 }
 
 /// The bytes that append a frame to a segment of length `offset`.
@@ -52,7 +52,7 @@ pub(super) fn encode(segment: u64, offset: u64, frame: &Frame) -> Vec<u8> {
 
 /// The format that a segment begins with, if its header is whole.
 pub(super) fn format_of(bytes: &[u8]) -> Result<Option<u32>> {
-    let format = words(bytes, 0).map(|[_, format, _]| format);
+    let format = header_fields(bytes, 0).map(|[_, format, _]| format);
     match format.filter(|format| bytes.starts_with(&segment_header(*format))) {
         Some(format) if !(OLDEST_DISK_FORMAT..=DISK_FORMAT).contains(&format) => {
             Err(StorageError::UnknownFormat(format))
@@ -62,61 +62,61 @@ pub(super) fn format_of(bytes: &[u8]) -> Result<Option<u32>> {
 }
 
 /// Reads a segment, and takes each frame from whichever copy has it whole.
-pub(super) fn scan(segment: u64, copies: &[Vec<u8>; 2]) -> Result<Scan> {
+pub(super) fn scan(segment: u64, copies: &[Vec<u8>; 2]) -> Result<SegmentScan> {
     let format = format_of(&copies[0])?.or(format_of(&copies[1])?);
     // Frames vouch for themselves, so a segment whose header is damaged is still read.
-    let mut scan = Scan {
+    let mut scan = SegmentScan {
         bytes: segment_header(format.unwrap_or(DISK_FORMAT)),
-        is_outdated: format.is_some_and(|format| format < DISK_FORMAT),
-        ..Scan::default()
+        is_old_format: format.is_some_and(|format| format < DISK_FORMAT),
+        ..SegmentScan::default()
     };
     while let Some(frame) = copies.iter().find_map(|copy| frame_at(segment, copy, scan.bytes.len()))
     {
         scan.payloads.push(scan.bytes.len() + HEADER_BYTES..scan.bytes.len() + frame.len());
         scan.bytes.extend_from_slice(frame);
     }
-    let first_later = scan.bytes.len() + 1;
+    let search_start = scan.bytes.len() + 1;
     // The segment's header is written with its first frame, so the two are torn together.
     if scan.payloads.is_empty() {
-        (scan.bytes, scan.is_outdated) = (Vec::new(), false);
+        (scan.bytes, scan.is_old_format) = (Vec::new(), false);
     }
     for copy in copies {
-        let written = copy.iter().rposition(|byte| *byte != 0).map_or(0, |last| last + 1);
+        let written_end = copy.iter().rposition(|byte| *byte != 0).map_or(0, |last| last + 1);
         // At a few offsets, the zeros that a tear has left spell an empty frame.
-        let mut later =
-            (first_later..written).filter(|offset| words(copy, *offset) != Some([0; 3]));
-        scan.has_gap |= later.any(|offset| frame_at(segment, copy, offset).is_some());
-        scan.is_torn |= scan.bytes.len() < written;
+        let mut later_offsets = (search_start..written_end)
+            .filter(|offset| header_fields(copy, *offset) != Some([0; 3]));
+        scan.has_gap |= later_offsets.any(|offset| frame_at(segment, copy, offset).is_some());
+        scan.is_torn |= scan.bytes.len() < written_end;
     }
     Ok(scan)
 }
 
 /// The frame at an offset, with its header, if it is whole.
 fn frame_at(segment: u64, bytes: &[u8], offset: usize) -> Option<&[u8]> {
-    let [length, checksum, _] = words(bytes, offset)?;
+    let [length, checksum, _] = header_fields(bytes, offset)?;
     let frame = bytes.get(offset..offset + HEADER_BYTES + length as usize)?;
     let (header, payload) = frame.split_at(HEADER_BYTES);
-    let is_whole = header == frame_header(segment, offset as u64, length, checksum)
+    let is_valid = header == frame_header(segment, offset as u64, length, checksum)
         && crc32fast::hash(payload) == checksum;
-    is_whole.then_some(frame)
+    is_valid.then_some(frame)
 }
 
 fn segment_header(format: u32) -> Vec<u8> {
-    let stamp = [MAGIC, format.to_le_bytes()].concat();
-    [&stamp[..], &crc32fast::hash(&stamp).to_le_bytes()].concat()
+    let prefix = [MAGIC, format.to_le_bytes()].concat();
+    [&prefix[..], &crc32fast::hash(&prefix).to_le_bytes()].concat()
 }
 
 fn frame_header(segment: u64, offset: u64, length: u32, checksum: u32) -> [u8; HEADER_BYTES] {
     let mut hasher = crc32fast::Hasher::new();
     hasher.update([segment, offset].map(u64::to_le_bytes).as_flattened());
     hasher.update([length, checksum].map(u32::to_le_bytes).as_flattened());
-    let words = [length, checksum, hasher.finalize()].map(u32::to_le_bytes);
-    words.as_flattened().try_into().expect("three words make a header")
+    let fields = [length, checksum, hasher.finalize()].map(u32::to_le_bytes);
+    fields.as_flattened().try_into().expect("three words make a header")
 }
 
-fn words(bytes: &[u8], offset: usize) -> Option<[u32; 3]> {
-    let words: &[[u8; 4]; 3] = bytes.get(offset..)?.as_chunks().0.first_chunk()?;
-    Some(words.map(u32::from_le_bytes))
+fn header_fields(bytes: &[u8], offset: usize) -> Option<[u32; 3]> {
+    let fields: &[[u8; 4]; 3] = bytes.get(offset..)?.as_chunks().0.first_chunk()?;
+    Some(fields.map(u32::from_le_bytes))
 }
 
 #[cfg(test)]
@@ -136,43 +136,43 @@ mod tests {
         (bytes, ends)
     }
 
-    fn scan_alone(segment: u64, bytes: &[u8]) -> Scan {
+    fn scan_without_mirror(segment: u64, bytes: &[u8]) -> SegmentScan {
         scan(segment, &[bytes.to_vec(), Vec::new()]).unwrap()
     }
 
     #[test]
-    fn a_segment_cut_anywhere_keeps_its_whole_frames() {
+    fn a_segment_truncated_anywhere_keeps_its_complete_frames() {
         let (bytes, ends) = segment();
         for cut in 0..=bytes.len() {
-            let scan = scan_alone(7, &bytes[..cut]);
+            let scan = scan_without_mirror(7, &bytes[..cut]);
             assert_eq!(scan.payloads.len(), ends.iter().filter(|end| **end <= cut).count());
             assert_eq!((scan.is_torn, scan.has_gap), (cut != 0 && !ends.contains(&cut), false));
         }
     }
 
     #[test]
-    fn zeros_after_the_last_frame_are_no_tear_and_zeros_before_it_are_a_gap() {
+    fn trailing_zeros_are_not_a_torn_write_and_earlier_zeros_are_a_gap() {
         let (mut bytes, ends) = segment();
         bytes.extend([0; 100]);
-        let whole = scan_alone(7, &bytes);
-        assert!(!whole.is_torn && whole.bytes.len() == ends[2]);
+        let complete = scan_without_mirror(7, &bytes);
+        assert!(!complete.is_torn && complete.bytes.len() == ends[2]);
         bytes[ends[0]..ends[1]].fill(0);
-        assert!(scan_alone(7, &bytes).has_gap);
+        assert!(scan_without_mirror(7, &bytes).has_gap);
     }
 
     #[test]
-    fn zeros_within_a_torn_frame_are_not_taken_for_a_later_one() {
+    fn zeros_within_a_torn_frame_are_not_mistaken_for_a_later_frame() {
         let (segment, offset) = (545, 3_759_455);
         assert_eq!(frame_header(segment, offset as u64, 0, 0), [0; HEADER_BYTES]);
         let mut bytes = encode(segment, 0, &Frame::default());
         bytes.resize(offset + HEADER_BYTES, 0);
         bytes.push(1);
-        let scan = scan_alone(segment, &bytes);
+        let scan = scan_without_mirror(segment, &bytes);
         assert!(scan.is_torn && !scan.has_gap && scan.payloads.len() == 1);
     }
 
     #[test]
-    fn two_copies_that_are_damaged_in_different_frames_give_the_whole_segment() {
+    fn two_copies_damaged_in_different_frames_recover_the_complete_segment() {
         let (bytes, ends) = segment();
         let frame_of = |at: usize| ends.partition_point(|end| *end <= at);
         for (one, other) in itertools::iproduct!(0..bytes.len(), HEADER_BYTES..bytes.len()) {
@@ -189,22 +189,22 @@ mod tests {
     }
 
     #[test]
-    fn frames_of_another_segment_are_not_taken() {
-        assert!(scan_alone(8, &segment().0).payloads.is_empty());
+    fn frames_of_another_segment_are_rejected() {
+        assert!(scan_without_mirror(8, &segment().0).payloads.is_empty());
     }
 
     #[test]
-    fn a_newer_format_is_named_and_not_taken_for_damage() {
+    fn a_newer_format_is_reported_and_not_mistaken_for_damage() {
         let error = scan(1, &[segment_header(99), Vec::new()]).unwrap_err();
         assert_eq!(error.to_string(), "the data has format 99, and this release reads 2 to 3");
     }
 
     #[test]
-    fn an_older_format_is_read_whole() {
+    fn an_older_format_is_read_completely() {
         let (mut bytes, ends) = segment();
-        assert!(!scan_alone(7, &bytes).is_outdated);
+        assert!(!scan_without_mirror(7, &bytes).is_old_format);
         bytes[..HEADER_BYTES].copy_from_slice(&segment_header(OLDEST_DISK_FORMAT));
-        let scan = scan_alone(7, &bytes);
-        assert!(scan.is_outdated && !scan.is_torn && scan.payloads.len() == ends.len());
+        let scan = scan_without_mirror(7, &bytes);
+        assert!(scan.is_old_format && !scan.is_torn && scan.payloads.len() == ends.len());
     }
 }

@@ -37,27 +37,27 @@ use pawl_proto::{Frame, Record};
 pub use replay::{OnGap, Replay};
 pub use scrub::JournalScrub;
 
-use self::pair::{Kind, Pair};
-use super::folder::{remove_if_present, unless_damaged, write_all};
-use super::{File, Folder, Result, is_out_of_space, lock};
+use self::pair::{FileKind, FilePair};
+use super::directory::{none_if_damaged, remove_if_present, write_all};
+use super::{Directory, File, Result, is_out_of_space, lock};
 use crate::counters::Counters;
 
 const FIRST_SEGMENT: u64 = 1;
 
 /// What a pair of files should hold.
 #[derive(Clone, Debug, Default)]
-struct Written {
+struct FileDigest {
     length: u64,
     checksum: crc32fast::Hasher,
     /// False if the mirror had to go, to make room.
     has_mirror: bool,
 }
 
-impl Written {
-    fn of(bytes: &[u8], has_mirror: bool) -> Self {
-        let mut written = Self { has_mirror, ..Self::default() };
-        written.extend(bytes);
-        written
+impl FileDigest {
+    fn from_bytes(bytes: &[u8], has_mirror: bool) -> Self {
+        let mut digest = Self { has_mirror, ..Self::default() };
+        digest.extend(bytes);
+        digest
     }
 
     fn extend(&mut self, bytes: &[u8]) {
@@ -79,8 +79,8 @@ pub struct JournalSize {
 
 /// The journal's files, as background work sees them.
 pub struct JournalFiles {
-    folder: Arc<dyn Folder>,
-    written: Mutex<BTreeMap<Pair, Written>>,
+    directory: Arc<dyn Directory>,
+    digests: Mutex<BTreeMap<FilePair, FileDigest>>,
 }
 
 /// The writing end.
@@ -103,24 +103,26 @@ struct OpenSegment {
 
 impl Journal {
     /// Refuses a journal that this release cannot read, and changes nothing.
-    pub fn check_format(folder: &dyn Folder) -> Result<()> {
-        Pair::all(folder)?.into_iter().try_for_each(|pair| pair.check_format(folder))
+    pub fn check_format(directory: &dyn Directory) -> Result<()> {
+        FilePair::list(directory)?.into_iter().try_for_each(|pair| pair.check_format(directory))
     }
 
     /// Goes on from a replay, after cutting a torn tail and repairing what is damaged.
     pub async fn open(
-        folder: Arc<dyn Folder>,
+        directory: Arc<dyn Directory>,
         replay: &Replay,
         padding_bytes: usize,
         counters: &Counters,
     ) -> Result<Self> {
-        let written = replay.restore(folder.as_ref(), counters).await?;
-        let last = written.last().map_or(FIRST_SEGMENT, |(pair, _)| pair.number);
-        let files =
-            Arc::new(JournalFiles { folder, written: Mutex::new(written.into_iter().collect()) });
+        let digests = replay.restore(directory.as_ref(), counters).await?;
+        let last = digests.last().map_or(FIRST_SEGMENT, |(pair, _)| pair.number);
+        let files = Arc::new(JournalFiles {
+            directory,
+            digests: Mutex::new(digests.into_iter().collect()),
+        });
         // A segment of an older format ends at once. Its release then refuses the folder, rather
         // than skip the fields that it does not know.
-        let segment = last + u64::from(replay.is_outdated());
+        let segment = last + u64::from(replay.is_old_format());
         Ok(Self { files, segment, open: None, padding_bytes, checkpoint_bytes: 0 })
     }
 
@@ -131,8 +133,8 @@ impl Journal {
 
     /// Makes a frame durable, all or nothing. If there is no room, the same frame can be tried again.
     pub async fn append(&mut self, frame: &Frame) -> io::Result<()> {
-        let (pair, folder) =
-            (Pair { number: self.segment, kind: Kind::Segment }, &self.files.folder);
+        let (pair, directory) =
+            (FilePair { number: self.segment, kind: FileKind::Segment }, &self.files.directory);
         let open = match &mut self.open {
             Some(open) => open,
             none => none.insert(self.files.open_segment(pair).await?),
@@ -148,7 +150,7 @@ impl Journal {
         match open.mirror.as_ref().map(|mirror| mirror.write(open.length, &bytes)) {
             Some(Err(error)) if is_out_of_space(&error) => {
                 open.mirror = None;
-                remove_if_present(folder.as_ref(), &pair.names()[1])?;
+                remove_if_present(directory.as_ref(), &pair.names()[1])?;
             }
             Some(Err(error)) => return Err(error),
             Some(Ok(())) | None => {}
@@ -157,10 +159,10 @@ impl Journal {
             self.checkpoint_bytes = bytes.len() as u64;
         }
         open.length += bytes.len() as u64;
-        let mut written = lock(&self.files.written);
-        let written = written.entry(pair).or_default();
-        written.extend(&bytes);
-        written.has_mirror = open.mirror.is_some();
+        let mut digests = lock(&self.files.digests);
+        let digest = digests.entry(pair).or_default();
+        digest.extend(&bytes);
+        digest.has_mirror = open.mirror.is_some();
         Ok(())
     }
 
@@ -175,14 +177,14 @@ impl Journal {
 
     /// How large it is now.
     pub fn size(&self) -> JournalSize {
-        let written = lock(&self.files.written);
+        let digests = lock(&self.files.digests);
         let bytes_of = |kind| {
-            written.iter().filter(|(pair, _)| pair.kind == kind).map(|(_, it)| it.length).sum()
+            digests.iter().filter(|(pair, _)| pair.kind == kind).map(|(_, it)| it.length).sum()
         };
         JournalSize {
-            segment_bytes: bytes_of(Kind::Segment),
+            segment_bytes: bytes_of(FileKind::Segment),
             checkpoint_bytes: self.checkpoint_bytes,
-            snapshot_bytes: bytes_of(Kind::Snapshot),
+            snapshot_bytes: bytes_of(FileKind::Snapshot),
         }
     }
 }
@@ -211,36 +213,36 @@ impl JournalFiles {
     /// the older segments. The table must have flushed all that the checkpoint leaves out.
     pub async fn finish_checkpoint(&self, snapshot: Record) -> io::Result<()> {
         let number = self.current().expect("the checkpoint has been appended").0.number;
-        let pair = Pair { number, kind: Kind::Snapshot };
+        let pair = FilePair { number, kind: FileKind::Snapshot };
         let bytes = frame::encode(number, 0, &Frame { records: vec![snapshot] });
         let [file, mirror] = pair.names();
-        write_all(self.folder.as_ref(), &file, &bytes).await?;
-        let has_mirror = match write_all(self.folder.as_ref(), &mirror, &bytes).await {
+        write_all(self.directory.as_ref(), &file, &bytes).await?;
+        let has_mirror = match write_all(self.directory.as_ref(), &mirror, &bytes).await {
             Err(error) if is_out_of_space(&error) => false,
             written => written.map(|()| true)?,
         };
         // The checkpoint is about to become the only record of what it repeats.
         self.sync_mirror().await?;
-        self.folder.sync().await?;
+        self.directory.sync().await?;
 
-        let mut written = lock(&self.written);
-        written.retain(|old, _| old.number >= number);
-        written.insert(pair, Written::of(&bytes, has_mirror));
-        drop(written);
+        let mut digests = lock(&self.digests);
+        digests.retain(|old, _| old.number >= number);
+        digests.insert(pair, FileDigest::from_bytes(&bytes, has_mirror));
+        drop(digests);
         let mut obsolete =
-            Pair::all(self.folder.as_ref())?.into_iter().filter(|old| old.number < number);
-        obsolete.try_for_each(|old| old.remove(self.folder.as_ref()))
+            FilePair::list(self.directory.as_ref())?.into_iter().filter(|old| old.number < number);
+        obsolete.try_for_each(|old| old.remove(self.directory.as_ref()))
     }
 
     /// Changes with every append.
     pub fn position(&self) -> (u64, u64) {
-        self.current().map_or((0, 0), |(pair, written)| (pair.number, written.length))
+        self.current().map_or((0, 0), |(pair, digest)| (pair.number, digest.length))
     }
 
     /// Makes the current segment's mirror durable.
     pub async fn sync_mirror(&self) -> io::Result<()> {
         let Some((pair, _)) = self.current() else { return Ok(()) };
-        match unless_damaged(self.folder.open(&pair.names()[1]))? {
+        match none_if_damaged(self.directory.open(&pair.names()[1]))? {
             Some(mirror) => mirror.sync().await,
             None => Ok(()),
         }
@@ -248,31 +250,32 @@ impl JournalFiles {
 
     /// The free space on the journal's disk.
     pub fn free_bytes(&self) -> io::Result<u64> {
-        self.folder.free_bytes()
+        self.directory.free_bytes()
     }
 
-    fn current(&self) -> Option<(Pair, Written)> {
-        lock(&self.written).last_key_value().map(|(pair, written)| (*pair, written.clone()))
+    fn current(&self) -> Option<(FilePair, FileDigest)> {
+        lock(&self.digests).last_key_value().map(|(pair, digest)| (*pair, digest.clone()))
     }
 
-    async fn open_segment(&self, pair: Pair) -> io::Result<OpenSegment> {
-        let written = lock(&self.written).get(&pair).cloned().unwrap_or(Written::of(&[], true));
+    async fn open_segment(&self, pair: FilePair) -> io::Result<OpenSegment> {
+        let digest =
+            lock(&self.digests).get(&pair).cloned().unwrap_or(FileDigest::from_bytes(&[], true));
         let [file, mirror] = pair.names();
-        let file = self.folder.create(&file)?;
-        let mirror = match written.has_mirror.then(|| self.folder.create(&mirror)) {
+        let file = self.directory.create(&file)?;
+        let mirror = match digest.has_mirror.then(|| self.directory.create(&mirror)) {
             Some(Err(error)) if is_out_of_space(&error) => None,
             mirror => mirror.transpose()?,
         };
-        self.folder.sync().await?;
-        Ok(OpenSegment { file, mirror, length: written.length, padded_length: written.length })
+        self.directory.sync().await?;
+        Ok(OpenSegment { file, mirror, length: digest.length, padded_length: digest.length })
     }
 
     /// Makes room for frames that may be deletes. The scrubber has the mirrors made again.
     fn remove_mirrors(&self) -> io::Result<()> {
-        let mut written = lock(&self.written);
-        written.values_mut().for_each(|written| written.has_mirror = false);
-        written
+        let mut digests = lock(&self.digests);
+        digests.values_mut().for_each(|digest| digest.has_mirror = false);
+        digests
             .keys()
-            .try_for_each(|pair| remove_if_present(self.folder.as_ref(), &pair.names()[1]))
+            .try_for_each(|pair| remove_if_present(self.directory.as_ref(), &pair.names()[1]))
     }
 }

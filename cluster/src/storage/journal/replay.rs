@@ -3,10 +3,10 @@
 use pawl_proto::{Frame, Record};
 use prost::Message;
 
-use super::pair::{Contents, Kind, Pair};
-use super::{FIRST_SEGMENT, Written};
+use super::pair::{FileKind, FilePair, PairContents};
+use super::{FIRST_SEGMENT, FileDigest};
 use crate::counters::{Counter, Counters};
-use crate::storage::{Folder, Result, StorageError};
+use crate::storage::{Directory, Result, StorageError};
 
 /// What to do about frames that both a file and its mirror have lost.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -14,24 +14,24 @@ pub enum OnGap {
     /// Fail with [`StorageError::JournalDamaged`], and change nothing.
     Fail,
     /// End the journal there, for a salvage. The files with later frames are kept under other names.
-    Cut,
+    Truncate,
 }
 
 /// The part of a journal that counts. Reading it changes nothing on the disk.
 pub struct Replay {
     /// The snapshot of the first segment, if that has one, and then the segments.
-    contents: Vec<Contents>,
+    contents: Vec<PairContents>,
     /// Those from the gap on, if there is one.
-    damaged: Vec<Pair>,
+    damaged: Vec<FilePair>,
 }
 
 impl Replay {
     /// Reads the journal from its newest snapshot on.
-    pub fn read(folder: &dyn Folder, on_gap: OnGap) -> Result<Self> {
-        let pairs = Pair::all(folder)?;
+    pub fn read(directory: &dyn Directory, on_gap: OnGap) -> Result<Self> {
+        let pairs = FilePair::list(directory)?;
         let mut replay = Self { contents: Vec::new(), damaged: Vec::new() };
-        for pair in pairs.iter().rev().filter(|pair| pair.kind == Kind::Snapshot) {
-            let snapshot = pair.read(folder)?;
+        for pair in pairs.iter().rev().filter(|pair| pair.kind == FileKind::Snapshot) {
+            let snapshot = pair.read(directory)?;
             if !snapshot.scan.payloads.is_empty() {
                 replay.contents.push(snapshot);
                 break;
@@ -39,18 +39,19 @@ impl Replay {
         }
 
         let snapshot = replay.contents.first().map(|snapshot| snapshot.pair.number);
-        let is_needed = |pair: &&Pair| pair.kind == Kind::Segment && Some(pair.number) >= snapshot;
-        let segments: Vec<Pair> = pairs.iter().filter(is_needed).copied().collect();
+        let is_needed =
+            |pair: &&FilePair| pair.kind == FileKind::Segment && Some(pair.number) >= snapshot;
+        let segments: Vec<FilePair> = pairs.iter().filter(is_needed).copied().collect();
         let first = snapshot.or(segments.first().map(|pair| pair.number)).unwrap_or(FIRST_SEGMENT);
-        let damaged = |what: String| Err(StorageError::JournalDamaged(what));
+        let damaged = |reason: String| Err(StorageError::JournalDamaged(reason));
         if segments.first().is_none_or(|pair| pair.number != first) && !pairs.is_empty() {
             return damaged(format!("segment {first} is missing"));
         }
         for (position, &pair) in segments.iter().enumerate() {
-            let (number, segment) = (first + position as u64, pair.read(folder)?);
+            let (number, segment) = (first + position as u64, pair.read(directory)?);
             let scan = &segment.scan;
             // Segments of the last format had their snapshot inside.
-            let begins_journal = snapshot.is_some() || scan.is_outdated;
+            let begins_journal = snapshot.is_some() || scan.is_old_format;
             if position == 0
                 && first != FIRST_SEGMENT
                 && (!begins_journal || scan.payloads.is_empty())
@@ -77,58 +78,59 @@ impl Replay {
         Ok(replay)
     }
 
-    /// Hands every record to `take`, in order.
-    pub fn for_each(&self, mut take: impl FnMut(Record) -> Result<()>) -> Result<()> {
-        for Contents { scan, .. } in &self.contents {
+    /// Hands every record to `visit`, in order.
+    pub fn for_each(&self, mut visit: impl FnMut(Record) -> Result<()>) -> Result<()> {
+        for PairContents { scan, .. } in &self.contents {
             for payload in &scan.payloads {
                 // Decoded from a slice, so that what stays in memory does not pin the whole segment.
                 let frame = Frame::decode(&scan.bytes[payload.clone()]);
                 frame
-                    .map_err(StorageError::unintelligible)?
+                    .map_err(StorageError::malformed)?
                     .records
                     .into_iter()
-                    .try_for_each(&mut take)?;
+                    .try_for_each(&mut visit)?;
             }
         }
         Ok(())
     }
 
     /// Whether it ends early, at a gap.
-    pub fn is_cut(&self) -> bool {
+    pub fn is_truncated(&self) -> bool {
         !self.damaged.is_empty()
     }
 
-    pub(super) fn is_outdated(&self) -> bool {
-        self.contents.last().is_some_and(|last| last.scan.is_outdated)
+    pub(super) fn is_old_format(&self) -> bool {
+        self.contents.last().is_some_and(|last| last.scan.is_old_format)
     }
 
     /// Makes the disk hold exactly what was read, and returns the files that are left.
     pub(super) async fn restore(
         &self,
-        folder: &dyn Folder,
+        directory: &dyn Directory,
         counters: &Counters,
-    ) -> Result<Vec<(Pair, Written)>> {
+    ) -> Result<Vec<(FilePair, FileDigest)>> {
         for pair in &self.damaged {
-            pair.keep_copy(folder).await?;
+            pair.preserve_damaged(directory).await?;
         }
-        let is_read = |pair: &&Pair| self.contents.iter().any(|contents| contents.pair == **pair);
+        let is_read =
+            |pair: &&FilePair| self.contents.iter().any(|contents| contents.pair == **pair);
         self.damaged
             .iter()
             .rev()
             .filter(|pair| !is_read(pair))
-            .try_for_each(|pair| pair.remove(folder))?;
+            .try_for_each(|pair| pair.remove(directory))?;
         let mut restored = Vec::new();
         for contents in &self.contents {
-            let Contents { pair, scan, .. } = contents;
+            let PairContents { pair, scan, .. } = contents;
             if contents.is_file_damaged() {
                 tracing::warn!("repairing {} of the journal from its mirror", pair.names()[0]);
-                counters.count(Counter::JournalFilesRepaired);
+                counters.increment(Counter::JournalFilesRepaired);
             }
-            counters.add(Counter::TornTailsCut, scan.is_torn.into());
-            let has_mirror = contents.restore(folder).await?;
-            restored.push((*pair, Written::of(&scan.bytes, has_mirror)));
+            counters.add(Counter::TornTailsTruncated, scan.is_torn.into());
+            let has_mirror = contents.restore(directory).await?;
+            restored.push((*pair, FileDigest::from_bytes(&scan.bytes, has_mirror)));
         }
-        folder.sync().await?;
+        directory.sync().await?;
         Ok(restored)
     }
 }

@@ -5,9 +5,9 @@
 
 use std::io;
 
-use super::pair::Pair;
-use super::{JournalFiles, Written};
-use crate::storage::folder::unless_damaged;
+use super::pair::FilePair;
+use super::{FileDigest, JournalFiles};
+use crate::storage::directory::none_if_damaged;
 use crate::storage::lock;
 
 const STEP_BYTES: u64 = 256 << 10;
@@ -16,9 +16,9 @@ const STEP_BYTES: u64 = 256 << 10;
 #[derive(Debug)]
 pub struct JournalScrub {
     /// Each with the position of one of its two files, and what it held when the pass began.
-    unchecked: Vec<(Pair, usize, Written)>,
+    unchecked: Vec<(FilePair, usize, FileDigest)>,
     /// How much of the last of them has been read.
-    read: Written,
+    read: FileDigest,
     /// The name of a file that does not hold what was written to it.
     pub damaged: Option<String>,
     /// Whether a mirror had to go when the disk was full.
@@ -28,12 +28,12 @@ pub struct JournalScrub {
 impl JournalScrub {
     /// Starts a pass.
     pub fn start(files: &JournalFiles) -> Self {
-        let written = lock(&files.written);
+        let written = lock(&files.digests);
         let copies =
             written.iter().flat_map(|(pair, it)| [0, 1].map(|copy| (*pair, copy, it.clone())));
         Self {
             unchecked: copies.collect(),
-            read: Written::default(),
+            read: FileDigest::default(),
             damaged: None,
             lacks_mirror: false,
         }
@@ -45,22 +45,22 @@ impl JournalScrub {
         let name = pair.names()[*copy].clone();
         let (offset, length) =
             (self.read.length, (expected.length - self.read.length).min(STEP_BYTES));
-        let piece = unless_damaged(files.folder.open(&name).and_then(|file| {
+        let chunk = none_if_damaged(files.directory.open(&name).and_then(|file| {
             file.evict(offset, length as usize);
             file.read(offset, length as usize)
         }))?;
-        if let Some(piece) = &piece {
-            self.read.extend(piece);
+        if let Some(chunk) = &chunk {
+            self.read.extend(chunk);
         }
-        if piece.is_some() && self.read.length < expected.length {
+        if chunk.is_some() && self.read.length < expected.length {
             return Ok(Some(length));
         }
         let checksum = std::mem::take(&mut self.read).checksum.finalize();
-        let is_sound = piece.is_some() && checksum == expected.checksum.clone().finalize();
+        let is_healthy = chunk.is_some() && checksum == expected.checksum.clone().finalize();
         // Asked after the read, since a checkpoint or a full disk may have removed the file.
-        match lock(&files.written).get(pair) {
-            Some(now) if *copy == 1 && !now.has_mirror => self.lacks_mirror = true,
-            Some(_) if !is_sound => self.damaged = Some(name),
+        match lock(&files.digests).get(pair) {
+            Some(current) if *copy == 1 && !current.has_mirror => self.lacks_mirror = true,
+            Some(_) if !is_healthy => self.damaged = Some(name),
             _ => {}
         }
         self.unchecked.pop();

@@ -22,11 +22,11 @@ use prost::Message;
 
 use super::filter::{self, KeyHash};
 use super::value::checksum;
-use super::{MIRRORED_PREFIX, Value, keys};
-use crate::storage::folder::PAGE_BYTES;
+use super::{MIRRORED_PREFIX, RowValue, keys};
+use crate::storage::directory::PAGE_BYTES;
 
 /// A value up to this size lies in the key block, and so is stored twice.
-const INLINE_BYTES: usize = 48;
+const MAX_INLINE_BYTES: usize = 48;
 /// What a row takes in a key block beside its key and an inline value, roughly.
 const ROW_OVERHEAD_BYTES: usize = 24;
 
@@ -63,32 +63,34 @@ impl FileBuilder {
     }
 
     /// Adds a row whose key is above all so far.
-    pub fn add(&mut self, key: Bytes, value: &Value) {
+    pub fn add(&mut self, key: Bytes, value: &RowValue) {
         self.add_row(key, value, None);
     }
 
     /// The same for a row that lies under a hole.
-    pub fn add_doubtful(&mut self, key: Bytes, value: &Value) {
+    pub fn add_possibly_stale(&mut self, key: Bytes, value: &RowValue) {
         self.add_row(key, value, Some(true));
     }
 
-    fn add_row(&mut self, key: Bytes, value: &Value, is_doubtful: Option<bool>) {
-        let is_damaged = matches!(value, Value::Damaged { .. }).then_some(true);
+    fn add_row(&mut self, key: Bytes, value: &RowValue, is_possibly_stale: Option<bool>) {
+        let is_damaged = matches!(value, RowValue::Damaged { .. }).then_some(true);
         assert!(self.key_block.rows.last().is_none_or(|last| last.key < key), "keys rise");
         self.key_block_bytes += key.len() + ROW_OVERHEAD_BYTES;
         self.row_bytes += key.len() + value.bytes().len();
         let value = match value {
-            Value::Removed => None,
-            Value::Present(bytes)
-                if bytes.len() <= INLINE_BYTES || key.first() == Some(&MIRRORED_PREFIX) =>
+            RowValue::Removed => None,
+            RowValue::Present(bytes)
+                if bytes.len() <= MAX_INLINE_BYTES || key.first() == Some(&MIRRORED_PREFIX) =>
             {
                 self.key_block_bytes += bytes.len();
                 Some(StoredValue::Inline(bytes.clone()))
             }
-            Value::Present(bytes) => Some(self.add_value(bytes, checksum(bytes))),
-            Value::Damaged { checksum, remains } => Some(self.add_value(remains, *checksum)),
+            RowValue::Present(bytes) => Some(self.add_value(bytes, checksum(bytes))),
+            RowValue::Damaged { checksum, corrupt_bytes } => {
+                Some(self.add_value(corrupt_bytes, *checksum))
+            }
         };
-        self.key_block.rows.push(StoredRow { key, value, is_damaged, is_doubtful });
+        self.key_block.rows.push(StoredRow { key, value, is_damaged, is_possibly_stale });
         if self.key_block_bytes >= 2 * self.block_bytes {
             self.finish_section();
         }

@@ -10,12 +10,12 @@ use lru::LruCache;
 use pawl_proto::{KeyBlock, StoredRow};
 
 use crate::counters::Counters;
-use crate::limits::TABLE_OPEN_FILES;
-use crate::storage::{File, Folder, lock};
+use crate::limits::MAX_TABLE_OPEN_FILES;
+use crate::storage::{Directory, File, lock};
 
 const EXTENSION: &str = ".rows";
 /// What an entry takes beside its block.
-const ENTRY_BYTES: usize = 160;
+const ENTRY_OVERHEAD_BYTES: usize = 160;
 
 /// A file's number, and an offset in it.
 pub(super) type BlockId = (u64, u64);
@@ -30,7 +30,7 @@ pub(super) enum Block {
 
 impl Block {
     fn size_bytes(&self) -> usize {
-        ENTRY_BYTES
+        ENTRY_OVERHEAD_BYTES
             + match self {
                 Self::Keys(block, bytes) => bytes + block.rows.capacity() * size_of::<StoredRow>(),
                 Self::Values(bytes) => bytes.len(),
@@ -38,44 +38,44 @@ impl Block {
     }
 }
 
-struct Blocks {
-    recent: LruCache<BlockId, Block, RandomState>,
+struct BlockCache {
+    lru: LruCache<BlockId, Block, RandomState>,
     size_bytes: usize,
 }
 
-pub(super) struct Cache {
-    pub folder: Arc<dyn Folder>,
+pub(super) struct TableCache {
+    pub directory: Arc<dyn Directory>,
     pub counters: Arc<Counters>,
-    blocks: Mutex<Blocks>,
+    blocks: Mutex<BlockCache>,
     limit_bytes: usize,
     handles: Mutex<LruCache<u64, Arc<dyn File>, RandomState>>,
 }
 
-impl Cache {
-    pub fn new(folder: Arc<dyn Folder>, limit_bytes: usize, counters: Arc<Counters>) -> Self {
-        let recent = LruCache::unbounded_with_hasher(RandomState::default());
-        let open_files = NonZeroUsize::new(TABLE_OPEN_FILES).expect("the limit is above 0");
+impl TableCache {
+    pub fn new(directory: Arc<dyn Directory>, limit_bytes: usize, counters: Arc<Counters>) -> Self {
+        let lru = LruCache::unbounded_with_hasher(RandomState::default());
+        let open_files = NonZeroUsize::new(MAX_TABLE_OPEN_FILES).expect("the limit is above 0");
         Self {
-            folder,
+            directory,
             counters,
-            blocks: Mutex::new(Blocks { recent, size_bytes: 0 }),
+            blocks: Mutex::new(BlockCache { lru, size_bytes: 0 }),
             limit_bytes,
             handles: Mutex::new(LruCache::with_hasher(open_files, RandomState::default())),
         }
     }
 
     pub fn block(&self, id: BlockId) -> Option<Block> {
-        lock(&self.blocks).recent.get(&id).cloned()
+        lock(&self.blocks).lru.get(&id).cloned()
     }
 
     pub fn insert(&self, id: BlockId, block: Block) {
         let mut blocks = lock(&self.blocks);
         blocks.size_bytes += block.size_bytes();
-        if let Some(old) = blocks.recent.put(id, block) {
+        if let Some(old) = blocks.lru.put(id, block) {
             blocks.size_bytes -= old.size_bytes();
         }
         while blocks.size_bytes > self.limit_bytes
-            && let Some((_, oldest)) = blocks.recent.pop_lru()
+            && let Some((_, oldest)) = blocks.lru.pop_lru()
         {
             blocks.size_bytes -= oldest.size_bytes();
         }
@@ -83,7 +83,7 @@ impl Cache {
 
     pub fn remove(&self, id: BlockId) {
         let mut blocks = lock(&self.blocks);
-        if let Some(block) = blocks.recent.pop(&id) {
+        if let Some(block) = blocks.lru.pop(&id) {
             blocks.size_bytes -= block.size_bytes();
         }
     }
@@ -92,7 +92,7 @@ impl Cache {
         if let Some(handle) = lock(&self.handles).get(&number) {
             return Ok(handle.clone());
         }
-        let handle = self.folder.open(&file_name(number))?;
+        let handle = self.directory.open(&file_name(number))?;
         lock(&self.handles).put(number, handle.clone());
         Ok(handle)
     }

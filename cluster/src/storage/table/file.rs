@@ -11,16 +11,16 @@ use pawl_proto::{
 };
 use prost::Message;
 
-use super::Value;
+use super::RowValue;
 use super::builder::{metadata_offsets, values_offset};
-use super::cache::{Block, BlockId, Cache};
+use super::cache::{Block, BlockId, TableCache};
 use super::value::checksum;
 use crate::counters::Counter;
-use crate::storage::folder::unless_damaged;
+use crate::storage::directory::none_if_damaged;
 
 /// Where a read takes its blocks from.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Source {
+pub(super) enum ReadSource {
     Cache,
     /// The file, without disturbing the cache. For merges.
     File,
@@ -31,10 +31,10 @@ pub(super) enum Source {
 /// A file never changes, except that the scrubber restores a damaged copy of its metadata.
 pub(super) struct TableFile {
     pub info: TableFileInfo,
-    cache: Arc<Cache>,
+    cache: Arc<TableCache>,
     index: OnceLock<TableFileIndex>,
     /// Whether it may hold bytes that nothing else has, and that a merge could not copy.
-    must_be_kept: AtomicBool,
+    must_preserve: AtomicBool,
 }
 
 /// A row whose value has not been read yet.
@@ -47,13 +47,13 @@ pub(super) struct RowRef {
 
 /// Reads values, and keeps the last block, since neighbouring rows share one.
 pub(super) struct ValueReader {
-    source: Source,
+    source: ReadSource,
     last: Option<(BlockId, Bytes)>,
 }
 
 impl TableFile {
-    pub fn new(info: TableFileInfo, cache: Arc<Cache>) -> Self {
-        Self { info, cache, index: OnceLock::new(), must_be_kept: AtomicBool::new(false) }
+    pub fn new(info: TableFileInfo, cache: Arc<TableCache>) -> Self {
+        Self { info, cache, index: OnceLock::new(), must_preserve: AtomicBool::new(false) }
     }
 
     /// Without the padding.
@@ -61,13 +61,13 @@ impl TableFile {
         2 * self.info.metadata_bytes + self.info.value_bytes
     }
 
-    pub fn must_be_kept(&self) -> bool {
-        self.must_be_kept.load(Ordering::Relaxed)
+    pub fn must_preserve(&self) -> bool {
+        self.must_preserve.load(Ordering::Relaxed)
     }
 
     /// Has the file renamed, rather than removed, when it is no longer in use.
-    pub fn keep(&self) {
-        self.must_be_kept.store(true, Ordering::Relaxed);
+    pub fn preserve(&self) {
+        self.must_preserve.store(true, Ordering::Relaxed);
     }
 
     /// Makes the next read open the file again, and so notice if it is gone.
@@ -90,10 +90,10 @@ impl TableFile {
     pub fn key_block(
         &self,
         section: &TableSection,
-        source: Source,
+        source: ReadSource,
     ) -> io::Result<Option<Arc<KeyBlock>>> {
         let id = (self.info.number, section.block.offset);
-        if source == Source::Cache
+        if source == ReadSource::Cache
             && let Some(Block::Keys(block, _)) = self.cache.block(id)
         {
             return Ok(Some(block));
@@ -105,7 +105,7 @@ impl TableFile {
         let Some((block, bytes)) = self.metadata(&section.block)?.and_then(decode) else {
             return Ok(None);
         };
-        if source == Source::Cache {
+        if source == ReadSource::Cache {
             self.cache.insert(id, Block::Keys(block.clone(), bytes));
         }
         Ok(Some(block))
@@ -114,10 +114,10 @@ impl TableFile {
     /// Checks both copies of a block of metadata, and restores a damaged one from the other. If both
     /// are damaged, the index is restored from memory. Returns whether the disk has the block now.
     pub async fn scrub_metadata(&self, location: &BlockLocation) -> io::Result<bool> {
-        let (mut sound, mut damaged) = (None, Vec::new());
+        let (mut healthy, mut damaged) = (None, Vec::new());
         for start in metadata_offsets(&self.info) {
-            match self.metadata_copy(start, location, Source::Device)? {
-                Some(bytes) => sound = Some(bytes),
+            match self.metadata_copy(start, location, ReadSource::Device)? {
+                Some(bytes) => healthy = Some(bytes),
                 None => damaged.push(start),
             }
         }
@@ -127,8 +127,8 @@ impl TableFile {
         let index = || {
             self.index.get().filter(|_| *location == self.info.index).map(Message::encode_to_vec)
         };
-        let handle = unless_damaged(self.cache.handle(self.info.number))?;
-        let Some((bytes, handle)) = sound.or_else(index).zip(handle) else {
+        let handle = none_if_damaged(self.cache.handle(self.info.number))?;
+        let Some((bytes, handle)) = healthy.or_else(index).zip(handle) else {
             // Or a cached block would hide the hole until a restart.
             self.cache.remove((self.info.number, location.offset));
             return Ok(false);
@@ -136,17 +136,17 @@ impl TableFile {
         damaged.iter().try_for_each(|start| handle.write(start + location.offset, &bytes))?;
         handle.sync().await?;
         tracing::warn!(file = self.info.number, "restored damaged keys of a table file");
-        self.cache.counters.count(Counter::TableMetadataRepaired);
+        self.cache.counters.increment(Counter::TableMetadataRepaired);
         Ok(true)
     }
 
     fn metadata(&self, location: &BlockLocation) -> io::Result<Option<Vec<u8>>> {
         for start in metadata_offsets(&self.info) {
-            if let Some(bytes) = self.metadata_copy(start, location, Source::File)? {
+            if let Some(bytes) = self.metadata_copy(start, location, ReadSource::File)? {
                 return Ok(Some(bytes));
             }
         }
-        self.keep();
+        self.preserve();
         Ok(None)
     }
 
@@ -154,14 +154,14 @@ impl TableFile {
         &self,
         start: u64,
         location: &BlockLocation,
-        source: Source,
+        source: ReadSource,
     ) -> io::Result<Option<Vec<u8>>> {
         let bytes = self.read(start + location.offset, location.length as usize, source)?;
         Ok(bytes.filter(|bytes| checksum(bytes) == location.checksum))
     }
 
     /// The block, or else whatever is stored in its place. Each value has a checksum of its own.
-    fn value_block(&self, block: &ValueBlock, source: Source) -> io::Result<Bytes> {
+    fn value_block(&self, block: &ValueBlock, source: ReadSource) -> io::Result<Bytes> {
         let offset = values_offset(&self.info) + block.offset;
         let stored = self.read(offset, block.length as usize, source)?.unwrap_or_default();
         if block.length == block.uncompressed_length {
@@ -172,9 +172,9 @@ impl TableFile {
             .into())
     }
 
-    fn read(&self, offset: u64, length: usize, source: Source) -> io::Result<Option<Vec<u8>>> {
-        unless_damaged(self.cache.handle(self.info.number).and_then(|handle| {
-            if source == Source::Device {
+    fn read(&self, offset: u64, length: usize, source: ReadSource) -> io::Result<Option<Vec<u8>>> {
+        none_if_damaged(self.cache.handle(self.info.number).and_then(|handle| {
+            if source == ReadSource::Device {
                 handle.evict(offset, length);
             }
             handle.read(offset, length)
@@ -207,17 +207,18 @@ impl RowRef {
 }
 
 impl ValueReader {
-    pub fn new(source: Source) -> Self {
+    pub fn new(source: ReadSource) -> Self {
         Self { source, last: None }
     }
 
-    pub fn read(&mut self, row: &RowRef) -> io::Result<Value> {
+    pub fn read(&mut self, row: &RowRef) -> io::Result<RowValue> {
         let location = match &row.row().value {
-            None => return Ok(Value::Removed),
-            Some(StoredValue::Inline(bytes)) => return Ok(Value::Present(bytes.clone())),
+            None => return Ok(RowValue::Removed),
+            Some(StoredValue::Inline(bytes)) => return Ok(RowValue::Present(bytes.clone())),
             Some(StoredValue::Located(location)) => location,
         };
-        let damaged = |remains| Value::Damaged { checksum: location.checksum, remains };
+        let damaged =
+            |corrupt_bytes| RowValue::Damaged { checksum: location.checksum, corrupt_bytes };
         let stored = row.block.value_blocks.get(location.block as usize);
         // Only a damaged row that was copied without its remains has an empty value here.
         let Some(stored) = stored.filter(|_| location.length > 0) else {
@@ -228,7 +229,7 @@ impl ValueReader {
         let start = location.offset as usize;
         let value = block.get(start..start + location.length as usize);
         match value.map(|value| block.slice_ref(value)) {
-            Some(value) if checksum(&value) == location.checksum => Ok(Value::Present(value)),
+            Some(value) if checksum(&value) == location.checksum => Ok(RowValue::Present(value)),
             value => {
                 // The next read goes to the disk again. It then either succeeds, or reports the
                 // damage that the scrubber has found there.
@@ -243,7 +244,7 @@ impl ValueReader {
         if let Some((_, block)) = self.last.as_ref().filter(|(last, _)| *last == id) {
             return Ok(block.clone());
         }
-        let is_cached = self.source == Source::Cache;
+        let is_cached = self.source == ReadSource::Cache;
         let block = match is_cached.then(|| file.cache.block(id)).flatten() {
             Some(Block::Values(block)) => block,
             _ => {

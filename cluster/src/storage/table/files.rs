@@ -12,21 +12,21 @@ use std::sync::{Arc, Mutex};
 use pawl_proto::{TableFileInfo, TableManifest, TableRun, TableSlice};
 
 use super::builder::{BuiltFile, metadata_offsets, values_offset};
-use super::cache::{Cache, file_name, file_number};
+use super::cache::{TableCache, file_name, file_number};
 use super::file::TableFile;
 use super::keys;
 use super::manifest::ManifestFiles;
-use super::run::{Run, Slice};
+use super::run::{FileSlice, SortedRun};
 use crate::counters::Counter;
-use crate::storage::folder::remove_if_present;
-use crate::storage::{Folder, Result, StorageError, lock};
+use crate::storage::directory::remove_if_present;
+use crate::storage::{Directory, Result, StorageError, lock};
 
 /// The runs at one moment, the newest first. A reader's files stay for as long as it holds this.
-pub(super) type Runs = Arc<[Run]>;
+pub(super) type SortedRuns = Arc<[SortedRun]>;
 
-pub(super) struct Files {
-    cache: Arc<Cache>,
-    runs: Mutex<Runs>,
+pub(super) struct FileSet {
+    cache: Arc<TableCache>,
+    runs: Mutex<SortedRuns>,
     /// Numbers both files and runs.
     next_number: AtomicU64,
     state: tokio::sync::Mutex<State>,
@@ -44,12 +44,12 @@ struct State {
     unlisted: Vec<u64>,
 }
 
-impl Files {
-    pub async fn open(cache: Arc<Cache>) -> Result<Self> {
-        let (manifest_files, manifest) = ManifestFiles::open(cache.folder.clone()).await?;
+impl FileSet {
+    pub async fn open(cache: Arc<TableCache>) -> Result<Self> {
+        let (manifest_files, manifest) = ManifestFiles::open(cache.directory.clone()).await?;
         let manifest = manifest.unwrap_or_default();
         let mut unlisted: Vec<u64> =
-            cache.folder.list()?.iter().filter_map(|name| file_number(name)).collect();
+            cache.directory.list()?.iter().filter_map(|name| file_number(name)).collect();
         let mut next_number =
             unlisted.iter().map(|number| number + 1).fold(manifest.next_file, Ord::max);
 
@@ -58,17 +58,20 @@ impl Files {
         let listed: BTreeMap<u64, Arc<TableFile>> = manifest.files.into_iter().map(file).collect();
         unlisted.retain(|number| !listed.contains_key(number));
         let slice = |slice: &TableSlice| {
-            Some(Slice { file: listed.get(&slice.file)?.clone(), keys: keys::decode(&slice.keys) })
+            Some(FileSlice {
+                file: listed.get(&slice.file)?.clone(),
+                keys: keys::decode(&slice.keys),
+            })
         };
         let mut runs = Vec::new();
-        for TableRun { slices, holes } in &manifest.runs {
+        for TableRun { slices, unreadable_ranges } in &manifest.runs {
             let slices = slices.iter().map(slice).collect::<Option<_>>();
             let slices =
-                slices.ok_or_else(|| StorageError::unintelligible("a run of an unlisted file"))?;
-            runs.push(Run {
+                slices.ok_or_else(|| StorageError::malformed("a run of an unlisted file"))?;
+            runs.push(SortedRun {
                 id: next_number,
                 slices,
-                holes: holes.iter().map(keys::decode).collect(),
+                unreadable_ranges: unreadable_ranges.iter().map(keys::decode).collect(),
             });
             next_number += 1;
         }
@@ -87,12 +90,12 @@ impl Files {
         })
     }
 
-    pub fn runs(&self) -> Runs {
+    pub fn runs(&self) -> SortedRuns {
         lock(&self.runs).clone()
     }
 
-    pub fn folder(&self) -> &dyn Folder {
-        self.cache.folder.as_ref()
+    pub fn directory(&self) -> &dyn Directory {
+        self.cache.directory.as_ref()
     }
 
     pub fn new_number(&self) -> u64 {
@@ -100,10 +103,10 @@ impl Files {
     }
 
     /// Writes a file, which is no part of the table until it is committed.
-    pub async fn write(&self, built: BuiltFile) -> io::Result<Slice> {
+    pub async fn write(&self, built: BuiltFile) -> io::Result<FileSlice> {
         let info = TableFileInfo { number: self.new_number(), ..built.info };
         let written = async {
-            let file = self.folder().create(&file_name(info.number))?;
+            let file = self.directory().create(&file_name(info.number))?;
             let [first, second] = metadata_offsets(&info);
             file.write(first, &built.metadata)?;
             file.write(values_offset(&info), &built.values)?;
@@ -111,8 +114,10 @@ impl Files {
             file.sync().await
         };
         let written = written.await;
-        let slice =
-            Slice { file: Arc::new(TableFile::new(info, self.cache.clone())), keys: built.keys };
+        let slice = FileSlice {
+            file: Arc::new(TableFile::new(info, self.cache.clone())),
+            keys: built.keys,
+        };
         if written.is_err() {
             self.remove(&slice.file)?;
         }
@@ -122,8 +127,8 @@ impl Files {
     /// Changes the runs, durably. `new` are the files that the change adds.
     pub async fn commit(
         &self,
-        new: &[Slice],
-        change: impl FnOnce(&mut Vec<Run>),
+        new: &[FileSlice],
+        change: impl FnOnce(&mut Vec<SortedRun>),
     ) -> io::Result<()> {
         let state = &mut *self.state.lock().await;
         let mut runs = self.runs().to_vec();
@@ -141,7 +146,7 @@ impl Files {
         };
         let written = async {
             // The names of the new files must be durable before a manifest that lists them is.
-            self.folder().sync().await?;
+            self.directory().sync().await?;
             state.manifest.write(&manifest).await
         };
         if let Err(error) = written.await {
@@ -171,10 +176,12 @@ impl Files {
     pub fn remove(&self, file: &TableFile) -> io::Result<()> {
         let name = file_name(file.info.number);
         self.cache.close(file.info.number);
-        if file.must_be_kept() && self.folder().rename(&name, &format!("{name}.damaged")).is_ok() {
+        if file.must_preserve()
+            && self.directory().rename(&name, &format!("{name}.damaged")).is_ok()
+        {
             tracing::warn!("kept the damaged table file {name} as {name}.damaged");
         }
-        remove_if_present(self.folder(), &name)
+        remove_if_present(self.directory(), &name)
     }
 
     pub async fn has_unlisted(&self) -> bool {
@@ -185,35 +192,35 @@ impl Files {
         let unlisted = std::mem::take(&mut self.state.lock().await.unlisted);
         unlisted
             .into_iter()
-            .try_for_each(|number| remove_if_present(self.folder(), &file_name(number)))
+            .try_for_each(|number| remove_if_present(self.directory(), &file_name(number)))
     }
 
     pub async fn scrub_manifest(&self) -> io::Result<()> {
         if self.state.lock().await.manifest.scrub().await? {
             tracing::warn!("restored a damaged copy of the table's manifest");
-            self.cache.counters.count(Counter::TableMetadataRepaired);
+            self.cache.counters.increment(Counter::TableMetadataRepaired);
         }
         Ok(())
     }
 }
 
 /// The files of some runs, by number.
-pub(super) fn files_of(runs: &[Run]) -> BTreeMap<u64, Arc<TableFile>> {
+pub(super) fn files_of(runs: &[SortedRun]) -> BTreeMap<u64, Arc<TableFile>> {
     let slices = runs.iter().flat_map(|run| &run.slices);
     slices.map(|slice| (slice.file.info.number, slice.file.clone())).collect()
 }
 
-fn encode(run: &Run) -> TableRun {
+fn encode(run: &SortedRun) -> TableRun {
     assert!(
         run.slices.is_sorted_by(|one, next| one.keys.end <= next.keys.start),
         "a run is sorted"
     );
-    let slice = |slice: &Slice| TableSlice {
+    let slice = |slice: &FileSlice| TableSlice {
         file: slice.file.info.number,
         keys: keys::encode(&slice.keys),
     };
     TableRun {
         slices: run.slices.iter().map(slice).collect(),
-        holes: run.holes.iter().map(keys::encode).collect(),
+        unreadable_ranges: run.unreadable_ranges.iter().map(keys::encode).collect(),
     }
 }

@@ -24,13 +24,13 @@ pub(super) fn intersection(one: &Range<Bytes>, other: &Range<Bytes>) -> Option<R
 }
 
 /// What is left of `keys` before and after `removed`.
-pub(super) fn without(
+pub(super) fn subtract(
     keys: &Range<Bytes>,
     removed: &Range<Bytes>,
 ) -> impl Iterator<Item = Range<Bytes>> + use<> {
     let before = keys.start.clone()..(&keys.end).min(&removed.start).clone();
     let after = (&keys.start).max(&removed.end).clone()..keys.end.clone();
-    [before, after].into_iter().filter(|part| !part.is_empty())
+    [before, after].into_iter().filter(|range| !range.is_empty())
 }
 
 pub(super) fn decode(KeyRange { start, end }: &KeyRange) -> Range<Bytes> {

@@ -10,13 +10,13 @@ use pawl_proto::TableManifest;
 use prost::Message;
 
 use super::value::checksum;
-use crate::storage::folder::{read_all, write_all};
-use crate::storage::{Folder, is_out_of_space};
+use crate::storage::directory::{read_all, write_all};
+use crate::storage::{Directory, is_out_of_space};
 
 const NAMES: [&str; 2] = ["manifest-1", "manifest-2"];
 
 pub(super) struct ManifestFiles {
-    folder: Arc<dyn Folder>,
+    directory: Arc<dyn Directory>,
     /// The current manifest, as it is stored.
     stored: Vec<u8>,
     /// The copy to overwrite first. The other is known to be whole.
@@ -26,11 +26,11 @@ pub(super) struct ManifestFiles {
 impl ManifestFiles {
     /// Reads the newest manifest, if either copy is whole, and makes it durable: a process that was
     /// killed may have left it unsynced.
-    pub async fn open(folder: Arc<dyn Folder>) -> io::Result<(Self, Option<TableManifest>)> {
-        let mut files = Self { folder, stored: Vec::new(), first: 0 };
+    pub async fn open(directory: Arc<dyn Directory>) -> io::Result<(Self, Option<TableManifest>)> {
+        let mut files = Self { directory, stored: Vec::new(), first: 0 };
         let mut newest: Option<TableManifest> = None;
         for (copy, name) in NAMES.into_iter().enumerate() {
-            let stored = read_all(files.folder.as_ref(), name)?;
+            let stored = read_all(files.directory.as_ref(), name)?;
             if let Some(manifest) = decode(&stored)
                 && newest.as_ref().is_none_or(|newest| newest.generation < manifest.generation)
             {
@@ -38,10 +38,10 @@ impl ManifestFiles {
             }
         }
         if newest.is_some() {
-            files.folder.open(NAMES[1 - files.first])?.sync().await?;
-            files.write_spare().await?;
+            files.directory.open(NAMES[1 - files.first])?.sync().await?;
+            files.write_other_copy().await?;
         } else {
-            files.set_aside()?;
+            files.quarantine()?;
         }
         Ok((files, newest))
     }
@@ -50,13 +50,13 @@ impl ManifestFiles {
     pub async fn write(&mut self, manifest: &TableManifest) -> io::Result<()> {
         let encoded = manifest.encode_to_vec();
         let stored = [&checksum(&encoded).to_le_bytes(), &encoded[..]].concat();
-        write_all(self.folder.as_ref(), NAMES[self.first], &stored).await?;
+        write_all(self.directory.as_ref(), NAMES[self.first], &stored).await?;
         let is_first_ever = self.stored.is_empty();
         (self.stored, self.first) = (stored, 1 - self.first);
         if is_first_ever {
-            self.folder.sync().await?;
+            self.directory.sync().await?;
         }
-        self.write_spare().await
+        self.write_other_copy().await
     }
 
     /// Rewrites a copy that is damaged, and returns whether there was one.
@@ -66,13 +66,13 @@ impl ManifestFiles {
         }
         let mut was_damaged = false;
         for copy in [self.first, 1 - self.first] {
-            if let Ok(file) = self.folder.open(NAMES[copy]) {
+            if let Ok(file) = self.directory.open(NAMES[copy]) {
                 file.evict(0, self.stored.len());
             }
-            if read_all(self.folder.as_ref(), NAMES[copy])? != self.stored {
+            if read_all(self.directory.as_ref(), NAMES[copy])? != self.stored {
                 (self.first, was_damaged) = (copy, true);
-                write_all(self.folder.as_ref(), NAMES[copy], &self.stored).await?;
-                self.folder.sync().await?;
+                write_all(self.directory.as_ref(), NAMES[copy], &self.stored).await?;
+                self.directory.sync().await?;
             }
         }
         Ok(was_damaged)
@@ -80,21 +80,21 @@ impl ManifestFiles {
 
     /// Keeps copies that fail their checksum, since nothing else says how the files fit together.
     /// A crash during the very first write leaves just one, which is of no use.
-    fn set_aside(&self) -> io::Result<()> {
-        let names = self.folder.list()?;
+    fn quarantine(&self) -> io::Result<()> {
+        let names = self.directory.list()?;
         if NAMES.iter().all(|name| names.iter().any(|it| it == name)) {
             NAMES
                 .iter()
-                .try_for_each(|name| self.folder.rename(name, &format!("{name}.damaged")))?;
+                .try_for_each(|name| self.directory.rename(name, &format!("{name}.damaged")))?;
         }
         Ok(())
     }
 
     /// Brings the other copy up to date. A full disk leaves that to the next write or scrub.
-    async fn write_spare(&mut self) -> io::Result<()> {
+    async fn write_other_copy(&mut self) -> io::Result<()> {
         let written = async {
-            write_all(self.folder.as_ref(), NAMES[self.first], &self.stored).await?;
-            self.folder.sync().await
+            write_all(self.directory.as_ref(), NAMES[self.first], &self.stored).await?;
+            self.directory.sync().await
         };
         written.await.or_else(|error| if is_out_of_space(&error) { Ok(()) } else { Err(error) })
     }

@@ -6,39 +6,39 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 
-use super::file::{RowRef, Source, TableFile};
+use super::file::{ReadSource, RowRef, TableFile};
 use super::filter::{self, KeyHash};
 use super::keys;
 
 /// The rows of a file that are still in use.
 #[derive(Clone)]
-pub(super) struct Slice {
+pub(super) struct FileSlice {
     pub file: Arc<TableFile>,
     pub keys: Range<Bytes>,
 }
 
 /// The rows that one flush or one merge has written.
 #[derive(Clone, Default)]
-pub(super) struct Run {
+pub(super) struct SortedRun {
     /// Unique until the table is closed.
     pub id: u64,
     /// In the order of their keys, without overlap.
-    pub slices: Vec<Slice>,
+    pub slices: Vec<FileSlice>,
     /// Ranges whose keys a merge could not read. A row that this run has there is good. Any other
     /// key there may have had a row, so older runs cannot answer for it.
-    pub holes: Vec<Range<Bytes>>,
+    pub unreadable_ranges: Vec<Range<Bytes>>,
 }
 
 /// What a lookup or a scan meets.
-pub(super) enum Found {
+pub(super) enum RunItem {
     Row(RowRef),
     /// A range in which nobody can tell which keys have rows.
-    Hole(Range<Bytes>),
+    Unreadable(Range<Bytes>),
 }
 
-impl Run {
+impl SortedRun {
     pub fn is_empty(&self) -> bool {
-        self.slices.is_empty() && self.holes.is_empty()
+        self.slices.is_empty() && self.unreadable_ranges.is_empty()
     }
 
     pub fn size_bytes(&self) -> u64 {
@@ -47,63 +47,78 @@ impl Run {
 
     pub fn overlaps(&self, keys: &Range<Bytes>) -> bool {
         self.slices_in(keys).next().is_some()
-            || self.holes.iter().any(|hole| keys::intersection(hole, keys).is_some())
+            || self
+                .unreadable_ranges
+                .iter()
+                .any(|unreadable| keys::intersection(unreadable, keys).is_some())
     }
 
     /// The parts of its slices that lie in a range.
-    pub fn slices_in(&self, keys: &Range<Bytes>) -> impl Iterator<Item = Slice> {
+    pub fn slices_in(&self, keys: &Range<Bytes>) -> impl Iterator<Item = FileSlice> {
         let first = self.slices.partition_point(|slice| slice.keys.end <= keys.start);
         self.slices[first..].iter().map_while(|slice| {
-            Some(Slice { keys: keys::intersection(&slice.keys, keys)?, file: slice.file.clone() })
+            Some(FileSlice {
+                keys: keys::intersection(&slice.keys, keys)?,
+                file: slice.file.clone(),
+            })
         })
     }
 
     /// Gives up its rows and holes in a range.
-    pub fn cut(&mut self, removed: &Range<Bytes>) {
-        let rest = |slice: Slice| {
-            keys::without(&slice.keys, removed)
-                .map(move |keys| Slice { keys, file: slice.file.clone() })
+    pub fn remove_range(&mut self, removed: &Range<Bytes>) {
+        let rest = |slice: FileSlice| {
+            keys::subtract(&slice.keys, removed)
+                .map(move |keys| FileSlice { keys, file: slice.file.clone() })
         };
         self.slices = std::mem::take(&mut self.slices).into_iter().flat_map(rest).collect();
-        self.holes = self.holes.iter().flat_map(|hole| keys::without(hole, removed)).collect();
+        self.unreadable_ranges = self
+            .unreadable_ranges
+            .iter()
+            .flat_map(|unreadable| keys::subtract(unreadable, removed))
+            .collect();
     }
 
     /// The slice whose range has this key.
-    pub fn slice_of(&self, key: &[u8]) -> Option<&Slice> {
+    pub fn slice_of(&self, key: &[u8]) -> Option<&FileSlice> {
         let position = self.slices.partition_point(|slice| &slice.keys.end[..] <= key);
         self.slices.get(position).filter(|slice| &slice.keys.start[..] <= key)
     }
 
-    fn find(&self, key: &[u8], hash: KeyHash) -> io::Result<Option<Found>> {
+    fn find(&self, key: &[u8], hash: KeyHash) -> io::Result<Option<RunItem>> {
         let found = self.slice_of(key).map_or(Ok(None), |slice| slice.find(key, hash))?;
-        let hole = || self.holes.iter().find(|hole| keys::contains(hole, key)).cloned();
-        Ok(found.or_else(|| hole().map(Found::Hole)))
+        let unreadable = || {
+            self.unreadable_ranges
+                .iter()
+                .find(|unreadable| keys::contains(unreadable, key))
+                .cloned()
+        };
+        Ok(found.or_else(|| unreadable().map(RunItem::Unreadable)))
     }
 }
 
-impl Slice {
-    fn find(&self, key: &[u8], hash: KeyHash) -> io::Result<Option<Found>> {
+impl FileSlice {
+    fn find(&self, key: &[u8], hash: KeyHash) -> io::Result<Option<RunItem>> {
         let Some(sections) = self.file.sections()? else {
-            return Ok(Some(Found::Hole(self.keys.clone())));
+            return Ok(Some(RunItem::Unreadable(self.keys.clone())));
         };
         let position = sections.partition_point(|section| &section.keys.end[..] <= key);
         let Some(section) = sections.get(position) else { return Ok(None) };
         if key < &section.keys.start[..] || !filter::may_contain(&section.filter, hash) {
             return Ok(None);
         }
-        let Some(block) = self.file.key_block(section, Source::Cache)? else {
-            return Ok(
-                keys::intersection(&self.keys, &keys::decode(&section.keys)).map(Found::Hole)
-            );
+        let Some(block) = self.file.key_block(section, ReadSource::Cache)? else {
+            return Ok(keys::intersection(&self.keys, &keys::decode(&section.keys))
+                .map(RunItem::Unreadable));
         };
         let position = block.rows.binary_search_by(|row| row.key[..].cmp(key)).ok();
-        let position = position.filter(|position| !block.rows[*position].is_doubtful());
-        Ok(position.map(|position| Found::Row(RowRef { file: self.file.clone(), block, position })))
+        let position = position.filter(|position| !block.rows[*position].is_possibly_stale());
+        Ok(position
+            .map(|position| RunItem::Row(RowRef { file: self.file.clone(), block, position })))
     }
 }
 
 /// The newest that any of the runs knows of a key.
-pub(super) fn find(runs: &[Run], key: &[u8]) -> io::Result<Option<Found>> {
+pub(super) fn find(runs: &[SortedRun], key: &[u8]) -> io::Result<Option<RunItem>> {
     let hash = KeyHash::of(key);
     runs.iter().find_map(|run| run.find(key, hash).transpose()).transpose()
 }

@@ -8,102 +8,108 @@ use bytes::Bytes;
 use itertools::{Either, Itertools};
 use pawl_proto::KeyBlock;
 
-use super::file::{RowRef, Source};
+use super::file::{ReadSource, RowRef};
 use super::keys;
-use super::run::{Found, Run, Slice};
+use super::run::{FileSlice, RunItem, SortedRun};
 
 /// What a scan meets.
-pub(super) enum Scanned {
+pub(super) enum ScanItem {
     /// The newest state of a row.
     Row(RowRef),
     /// A row under a hole of a newer run, which may have replaced it.
-    Doubtful(RowRef),
+    PossiblyStale(RowRef),
     /// It comes before the rows in its range.
-    Hole(Range<Bytes>),
+    Unreadable(Range<Bytes>),
 }
 
 /// Scans a range of some runs, of which the newest come first.
 pub(super) fn scan(
-    runs: &[Run],
+    runs: &[SortedRun],
     keys: &Range<Bytes>,
-    source: Source,
-) -> impl Iterator<Item = io::Result<Scanned>> + use<> {
+    source: ReadSource,
+) -> impl Iterator<Item = io::Result<ScanItem>> + use<> {
     let mut inputs = Vec::new();
     for (age, run) in runs.iter().enumerate() {
         let slices = run.slices_in(keys).collect_vec().into_iter();
         let rows = slices.flat_map(move |slice| SliceScan::new(slice, source));
-        let holes = run.holes.iter().filter_map(|hole| keys::intersection(hole, keys));
-        let holes = holes.sorted_by_key(|hole| hole.start.clone()).map(Found::Hole).map(Ok);
-        for input in [Either::Left(rows), Either::Right(holes)] {
-            inputs.push(input.map_ok(move |found| (found, age)));
+        let unreadable_ranges = run
+            .unreadable_ranges
+            .iter()
+            .filter_map(|unreadable| keys::intersection(unreadable, keys));
+        let unreadable_ranges = unreadable_ranges
+            .sorted_by_key(|unreadable| unreadable.start.clone())
+            .map(RunItem::Unreadable)
+            .map(Ok);
+        for input in [Either::Left(rows), Either::Right(unreadable_ranges)] {
+            inputs.push(input.map_ok(move |item| (item, age)));
         }
     }
     let merged = inputs.into_iter().kmerge_by(|one, other| match (one, other) {
-        (Ok(one), Ok(other)) => order(one) < order(other),
+        (Ok(one), Ok(other)) => sort_key(one) < sort_key(other),
         (one, _) => one.is_err(),
     });
 
     let mut last_key = None;
     // The end and the age of each hole that the scan is in.
-    let mut holes: Vec<(Bytes, usize)> = Vec::new();
-    merged.filter_map_ok(move |(found, age)| match found {
-        Found::Hole(hole) => {
-            holes.push((hole.end.clone(), age));
-            Some(Scanned::Hole(hole))
+    let mut unreadable_ranges: Vec<(Bytes, usize)> = Vec::new();
+    merged.filter_map_ok(move |(item, age)| match item {
+        RunItem::Unreadable(unreadable) => {
+            unreadable_ranges.push((unreadable.end.clone(), age));
+            Some(ScanItem::Unreadable(unreadable))
         }
-        Found::Row(row) if last_key.as_ref() == Some(row.key()) => None,
-        Found::Row(row) => {
+        RunItem::Row(row) if last_key.as_ref() == Some(row.key()) => None,
+        RunItem::Row(row) => {
             last_key = Some(row.key().clone());
-            holes.retain(|(end, _)| row.key() < end);
-            let is_doubtful =
-                row.row().is_doubtful() || holes.iter().any(|(_, hole_age)| *hole_age < age);
-            Some(if is_doubtful { Scanned::Doubtful(row) } else { Scanned::Row(row) })
+            unreadable_ranges.retain(|(end, _)| row.key() < end);
+            let is_possibly_stale = row.row().is_possibly_stale()
+                || unreadable_ranges.iter().any(|(_, range_age)| *range_age < age);
+            Some(if is_possibly_stale { ScanItem::PossiblyStale(row) } else { ScanItem::Row(row) })
         }
     })
 }
 
 /// By key, then holes before rows, then the newer first.
-fn order((found, age): &(Found, usize)) -> (&[u8], bool, usize) {
-    match found {
-        Found::Hole(hole) => (&hole.start, false, *age),
-        Found::Row(row) => (row.key(), true, *age),
+fn sort_key((item, age): &(RunItem, usize)) -> (&[u8], bool, usize) {
+    match item {
+        RunItem::Unreadable(unreadable) => (&unreadable.start, false, *age),
+        RunItem::Row(row) => (row.key(), true, *age),
     }
 }
 
 /// The rows and holes of one slice. The start of its range moves on as it is read.
 struct SliceScan {
-    slice: Slice,
-    source: Source,
+    slice: FileSlice,
+    source: ReadSource,
     /// The key block that is being read, and the positions that are left in it.
     block: Option<(Arc<KeyBlock>, Range<usize>)>,
 }
 
 impl SliceScan {
-    fn new(slice: Slice, source: Source) -> Self {
+    fn new(slice: FileSlice, source: ReadSource) -> Self {
         Self { slice, source, block: None }
     }
 
     /// Goes on to the next section, and returns its range if it is a hole.
     fn next_section(&mut self) -> io::Result<Option<Range<Bytes>>> {
-        let Slice { file, keys: rest } = &mut self.slice;
+        let FileSlice { file, keys: rest } = &mut self.slice;
         let unread = std::mem::replace(rest, rest.end.clone()..rest.end.clone());
         let Some(sections) = file.sections()? else { return Ok(Some(unread)) };
         let position = sections.partition_point(|section| section.keys.end <= unread.start);
         let Some(section) = sections.get(position) else { return Ok(None) };
-        let Some(wanted) = keys::intersection(&unread, &keys::decode(&section.keys)) else {
+        let Some(overlap) = keys::intersection(&unread, &keys::decode(&section.keys)) else {
             return Ok(None);
         };
-        rest.start = wanted.end.clone();
-        let Some(block) = file.key_block(section, self.source)? else { return Ok(Some(wanted)) };
+        rest.start = overlap.end.clone();
+        let Some(block) = file.key_block(section, self.source)? else { return Ok(Some(overlap)) };
         let position = |key: &Bytes| block.rows.partition_point(|row| row.key < key);
-        let positions = position(&wanted.start)..position(&wanted.end);
+        let positions = position(&overlap.start)..position(&overlap.end);
         self.block = Some((block, positions));
         Ok(None)
     }
 }
 
 impl Iterator for SliceScan {
-    type Item = io::Result<Found>;
+    type Item = io::Result<RunItem>;
 
     fn next(&mut self) -> Option<Self::Item> {
         loop {
@@ -111,13 +117,13 @@ impl Iterator for SliceScan {
                 && let Some(position) = positions.next()
             {
                 let (file, block) = (self.slice.file.clone(), block.clone());
-                return Some(Ok(Found::Row(RowRef { file, block, position })));
+                return Some(Ok(RunItem::Row(RowRef { file, block, position })));
             }
             if self.slice.keys.is_empty() {
                 return None;
             }
-            if let Some(hole) = self.next_section().transpose() {
-                return Some(hole.map(Found::Hole));
+            if let Some(unreadable) = self.next_section().transpose() {
+                return Some(unreadable.map(RunItem::Unreadable));
             }
         }
     }

@@ -7,9 +7,9 @@ use std::sync::Arc;
 use bytes::Bytes;
 use pawl_proto::TableSection;
 
-use super::file::{RowRef, Source, TableFile, ValueReader};
-use super::run::Run;
-use super::{Table, Value, keys};
+use super::file::{ReadSource, RowRef, TableFile, ValueReader};
+use super::run::SortedRun;
+use super::{RowValue, Table, keys};
 
 /// One pass over the table. It takes the files in the order of their numbers, and leaves those that
 /// are written after its start to the next pass.
@@ -26,8 +26,8 @@ impl TableScrub {
     /// Starts a pass, and checks the manifest.
     pub async fn start(table: &Table) -> io::Result<Self> {
         table.files.scrub_manifest().await?;
-        for hole in table.files.runs().iter().flat_map(|run| &run.holes) {
-            table.note_hole(hole.clone(), &hole.start);
+        for unreadable in table.files.runs().iter().flat_map(|run| &run.unreadable_ranges) {
+            table.record_unreadable(unreadable.clone(), &unreadable.start);
         }
         Ok(Self { file: 0, section: 0, end: table.files.new_number() })
     }
@@ -50,7 +50,7 @@ impl TableScrub {
             return check_section(table, &runs, file, section).await.map(Some);
         }
         if !file.scrub_metadata(&file.info.index).await? {
-            note_hole(table, &runs, file, &keys::ALL);
+            report_unreadable(table, &runs, file, &keys::ALL);
         }
         (self.file, self.section) = (self.file + 1, 0);
         Ok(Some(2 * u64::from(file.info.index.length)))
@@ -59,20 +59,20 @@ impl TableScrub {
 
 async fn check_section(
     table: &Table,
-    runs: &[Run],
+    runs: &[SortedRun],
     file: &Arc<TableFile>,
     section: &TableSection,
 ) -> io::Result<u64> {
     file.scrub_metadata(&section.block).await?;
     let key_bytes = 2 * u64::from(section.block.length);
-    let Some(block) = file.key_block(section, Source::File)? else {
-        note_hole(table, runs, file, &keys::decode(&section.keys));
+    let Some(block) = file.key_block(section, ReadSource::File)? else {
+        report_unreadable(table, runs, file, &keys::decode(&section.keys));
         return Ok(key_bytes);
     };
-    let mut reader = ValueReader::new(Source::Device);
+    let mut reader = ValueReader::new(ReadSource::Device);
     for position in 0..block.rows.len() {
         let row = RowRef { file: file.clone(), block: block.clone(), position };
-        if let Value::Damaged { .. } = reader.read(&row)? {
+        if let RowValue::Damaged { .. } = reader.read(&row)? {
             // The lookup reports the damage, unless a newer row has made this one garbage.
             table.lookup(row.key())?.ok();
         }
@@ -81,9 +81,14 @@ async fn check_section(
 }
 
 /// Reports the parts of an unreadable range that are still in use.
-fn note_hole(table: &Table, runs: &[Run], file: &Arc<TableFile>, hole: &Range<Bytes>) {
-    let slices = runs.iter().flat_map(|run| run.slices_in(hole));
+fn report_unreadable(
+    table: &Table,
+    runs: &[SortedRun],
+    file: &Arc<TableFile>,
+    unreadable: &Range<Bytes>,
+) {
+    let slices = runs.iter().flat_map(|run| run.slices_in(unreadable));
     for slice in slices.filter(|slice| Arc::ptr_eq(&slice.file, file)) {
-        table.note_hole(slice.keys.clone(), &slice.keys.start);
+        table.record_unreadable(slice.keys.clone(), &slice.keys.start);
     }
 }

@@ -5,7 +5,7 @@ use xxhash_rust::xxh3::xxh3_64;
 
 /// The state of a row.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Value {
+pub enum RowValue {
     /// It has this value.
     Present(Bytes),
     /// It is removed. The marker hides the row's older values until a merge drops them.
@@ -15,20 +15,20 @@ pub enum Value {
         /// Identifies the right value, which any other copy of the row can supply.
         checksum: u64,
         /// What was read in its place. Merges keep it, since it may be all that is left.
-        remains: Bytes,
+        corrupt_bytes: Bytes,
     },
 }
 
-impl Value {
+impl RowValue {
     pub(super) fn bytes(&self) -> &[u8] {
         match self {
-            Self::Present(bytes) | Self::Damaged { remains: bytes, .. } => bytes,
+            Self::Present(bytes) | Self::Damaged { corrupt_bytes: bytes, .. } => bytes,
             Self::Removed => &[],
         }
     }
 }
 
-impl From<Option<Bytes>> for Value {
+impl From<Option<Bytes>> for RowValue {
     fn from(value: Option<Bytes>) -> Self {
         value.map_or(Self::Removed, Self::Present)
     }

@@ -8,18 +8,18 @@ use prost::Message;
 use tokio::sync::mpsc::UnboundedReceiver;
 use tokio::time::Instant;
 
-use super::{DiskEvent, Pulse, next_pulse, unless_full};
+use super::{DiskEvent, PollTimer, next_poll, none_if_disk_full};
 use crate::counters::{Counter, Counters};
 use crate::limits::JOURNAL_FRAME_BYTES;
 use crate::storage::Journal;
 
 /// A place in the journal's order of work.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) struct Ticket(pub u64);
+pub(crate) struct JournalTicket(pub u64);
 
 #[derive(Debug)]
 pub(crate) struct JournalJob {
-    pub ticket: Ticket,
+    pub ticket: JournalTicket,
     pub records: Vec<Record>,
     pub starts_segment: bool,
 }
@@ -28,7 +28,7 @@ pub(crate) struct JournalJob {
 pub(crate) async fn run_journal(
     mut journal: Journal,
     mut jobs: UnboundedReceiver<JournalJob>,
-    mut pulse: Pulse,
+    mut timer: PollTimer,
     counters: Arc<Counters>,
     report: impl Fn(DiskEvent),
 ) -> io::Result<()> {
@@ -41,19 +41,19 @@ pub(crate) async fn run_journal(
                 records.extend(later.records);
             }
             if starts_segment {
-                while unless_full(journal.start_segment().await, &counters)?.is_none() {
-                    next_pulse(&mut pulse).await?;
+                while none_if_disk_full(journal.start_segment().await, &counters)?.is_none() {
+                    next_poll(&mut timer).await?;
                 }
-                counters.count(Counter::Checkpoints);
+                counters.increment(Counter::Checkpoints);
             }
             let start = Instant::now();
-            for frame in frames(records, JOURNAL_FRAME_BYTES) {
-                while unless_full(journal.append(&frame).await, &counters)?.is_none() {
-                    next_pulse(&mut pulse).await?;
+            for frame in split_into_frames(records, JOURNAL_FRAME_BYTES) {
+                while none_if_disk_full(journal.append(&frame).await, &counters)?.is_none() {
+                    next_poll(&mut timer).await?;
                 }
             }
             counters.sync_time.observe(start.elapsed().as_secs_f64());
-            counters.count(Counter::Syncs);
+            counters.increment(Counter::Syncs);
             report(DiskEvent::Synced { ticket, size: journal.size() });
         }
     }
@@ -62,7 +62,7 @@ pub(crate) async fn run_journal(
 
 /// At least one frame, and as a rule just one. A crash may keep only the first few, which is safe
 /// because no record depends on a later one.
-fn frames(records: Vec<Record>, frame_bytes: usize) -> Vec<Frame> {
+fn split_into_frames(records: Vec<Record>, frame_bytes: usize) -> Vec<Frame> {
     let mut frames = Vec::new();
     let (mut frame, mut bytes) = (Frame::default(), 0);
     for record in records {
@@ -87,8 +87,8 @@ mod tests {
     fn a_large_batch_is_split_between_records() {
         let records: Vec<Record> =
             (1..=5).map(|copy| record::Kind::CopyDropped(CopyId(copy)).into()).collect();
-        let split = frames(records.clone(), 2 * records[0].encoded_len());
+        let split = split_into_frames(records.clone(), 2 * records[0].encoded_len());
         assert!(split.iter().map(|frame| &frame.records[..]).eq(records.chunks(2)));
-        assert_eq!(frames(Vec::new(), 1), [Frame::default()]);
+        assert_eq!(split_into_frames(Vec::new(), 1), [Frame::default()]);
     }
 }

@@ -7,12 +7,12 @@ use pawl_proto::{Record, record};
 use tokio::sync::mpsc::UnboundedReceiver;
 
 use super::scrubber::Scrubber;
-use super::{DiskEvent, Pulse, next_pulse, unless_full};
+use super::{DiskEvent, PollTimer, next_poll, none_if_disk_full};
 use crate::counters::{Counter, Counters};
 use crate::limits::DISK_RESERVE_BYTES;
 use crate::meta::CapturedState;
-use crate::storage::{JournalFiles, Table, Urgency};
-use crate::timing::{TABLE_IDLE, Ticks};
+use crate::storage::{JournalFiles, MergeUrgency, Table};
+use crate::timing::{TABLE_IDLE_TIMEOUT, Ticks};
 
 #[derive(Debug)]
 pub(crate) enum MaintenanceJob {
@@ -35,26 +35,26 @@ pub(crate) struct Maintenance {
     synced_position: (u64, u64),
     /// The table's count of flushes, and when that last rose.
     flushes: (u64, Ticks),
-    urgency: Urgency,
+    urgency: MergeUrgency,
 }
 
 impl Maintenance {
     pub fn new(
         journal: Arc<JournalFiles>,
         table: Arc<Table>,
-        scrub_pause: Ticks,
+        scrub_interval: Ticks,
         counters: Arc<Counters>,
     ) -> Self {
         Self {
             journal,
             table,
             counters,
-            scrubber: Scrubber::new(scrub_pause),
+            scrubber: Scrubber::new(scrub_interval),
             snapshot: None,
             seen_position: (0, 0),
             synced_position: (0, 0),
             flushes: (0, Ticks(0)),
-            urgency: Urgency::Busy,
+            urgency: MergeUrgency::Busy,
         }
     }
 
@@ -62,35 +62,39 @@ impl Maintenance {
     pub async fn run(
         mut self,
         mut jobs: UnboundedReceiver<MaintenanceJob>,
-        mut pulse: Pulse,
+        mut timer: PollTimer,
         report: impl Fn(DiskEvent),
     ) -> io::Result<()> {
         let mut may_merge = false;
         loop {
             tokio::select! {
                 biased;
-                Some(job) = jobs.recv() => self.take(job, &report).await?,
-                now = next_pulse(&mut pulse) => {
-                    self.on_pulse(now?, &report).await?;
+                Some(job) = jobs.recv() => self.handle_job(job, &report).await?,
+                now = next_poll(&mut timer) => {
+                    self.on_poll(now?, &report).await?;
                     may_merge = true;
                 }
                 () = std::future::ready(()), if may_merge => {}
             }
             if let Some(snapshot) = &self.snapshot {
                 let finished = self.journal.finish_checkpoint(snapshot.clone()).await;
-                if unless_full(finished, &self.counters)?.is_some() {
+                if none_if_disk_full(finished, &self.counters)?.is_some() {
                     self.snapshot = None;
                     report(DiskEvent::CheckpointFinished);
                 }
             }
             if may_merge {
                 let stepped = self.table.merge_step(self.urgency).await;
-                may_merge = unless_full(stepped, &self.counters)? == Some(true);
+                may_merge = none_if_disk_full(stepped, &self.counters)? == Some(true);
             }
         }
     }
 
-    async fn take(&mut self, job: MaintenanceJob, report: &impl Fn(DiskEvent)) -> io::Result<()> {
+    async fn handle_job(
+        &mut self,
+        job: MaintenanceJob,
+        report: &impl Fn(DiskEvent),
+    ) -> io::Result<()> {
         match job {
             MaintenanceJob::FinishCheckpoint(state) => {
                 self.snapshot = Some(record::Kind::Raft(state.into_record()).into());
@@ -103,29 +107,31 @@ impl Maintenance {
         Ok(())
     }
 
-    async fn on_pulse(&mut self, now: Ticks, report: &impl Fn(DiskEvent)) -> io::Result<()> {
+    async fn on_poll(&mut self, now: Ticks, report: &impl Fn(DiskEvent)) -> io::Result<()> {
         let flushes = self.counters.get(Counter::TableFlushes);
         if flushes != self.flushes.0 {
             self.flushes = (flushes, now);
         }
         self.urgency = if self.journal.free_bytes()? < DISK_RESERVE_BYTES {
-            Urgency::LowOnSpace
-        } else if now - self.flushes.1 >= TABLE_IDLE {
-            Urgency::Idle
+            MergeUrgency::LowOnSpace
+        } else if now - self.flushes.1 >= TABLE_IDLE_TIMEOUT {
+            MergeUrgency::Idle
         } else {
-            Urgency::Busy
+            MergeUrgency::Busy
         };
 
         // A busy journal soon replaces its segment, and the system writes the rest back by itself.
         let position = self.journal.position();
         let is_idle = std::mem::replace(&mut self.seen_position, position) == position;
         if is_idle && std::mem::replace(&mut self.synced_position, position) != position {
-            unless_full(self.journal.sync_mirror().await, &self.counters)?;
+            none_if_disk_full(self.journal.sync_mirror().await, &self.counters)?;
         }
 
         let scrubbed = self.scrubber.advance(now, &self.journal, &self.table, &self.counters).await;
-        let findings = unless_full(scrubbed, &self.counters)?.unwrap_or_default();
-        if findings.is_damaged || (findings.lacks_mirror && self.urgency != Urgency::LowOnSpace) {
+        let findings = none_if_disk_full(scrubbed, &self.counters)?.unwrap_or_default();
+        if findings.is_damaged
+            || (findings.lacks_mirror && self.urgency != MergeUrgency::LowOnSpace)
+        {
             report(DiskEvent::CheckpointNeeded);
         }
         Ok(())

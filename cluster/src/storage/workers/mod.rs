@@ -1,6 +1,6 @@
 //! The tasks that write to the disk, so that the state machine never waits for it.
 //!
-//! None of them gives up for lack of space. It waits for the next [`Pulse`] and tries again. Any
+//! None of them gives up for lack of space. It waits for the next [`PollTimer`] and tries again. Any
 //! other error ends the task, and with it the node: after a failed sync, nobody knows what is on
 //! the disk.
 
@@ -14,7 +14,7 @@ use std::io;
 
 use tokio::sync::watch;
 
-pub(crate) use journal::{JournalJob, Ticket, run_journal};
+pub(crate) use journal::{JournalJob, JournalTicket, run_journal};
 pub(crate) use maintenance::{Maintenance, MaintenanceJob};
 pub(crate) use space::watch_space;
 pub(crate) use table::{TableJob, TableTicket, run_table};
@@ -27,7 +27,7 @@ use crate::timing::Ticks;
 #[derive(Debug)]
 pub(crate) enum DiskEvent {
     Synced {
-        ticket: Ticket,
+        ticket: JournalTicket,
         size: JournalSize,
     },
     Written(TableTicket),
@@ -40,20 +40,20 @@ pub(crate) enum DiskEvent {
     SnapshotEncoded(raft::eraftpb::Snapshot),
 }
 
-/// The workers' clock: the state machine's time, every [`crate::timing::DISK_PULSE`].
-pub(crate) type Pulse = watch::Receiver<Ticks>;
+/// The workers' clock: the state machine's time, every [`crate::timing::DISK_POLL_INTERVAL`].
+pub(crate) type PollTimer = watch::Receiver<Ticks>;
 
 /// Waits for the next pulse, and returns its time. It fails once the node has stopped.
-async fn next_pulse(pulse: &mut Pulse) -> io::Result<Ticks> {
-    pulse.changed().await.map_err(io::Error::other)?;
-    Ok(*pulse.borrow())
+async fn next_poll(timer: &mut PollTimer) -> io::Result<Ticks> {
+    timer.changed().await.map_err(io::Error::other)?;
+    Ok(*timer.borrow())
 }
 
 /// Turns a failure for lack of space into `None`.
-fn unless_full<T>(result: io::Result<T>, counters: &Counters) -> io::Result<Option<T>> {
+fn none_if_disk_full<T>(result: io::Result<T>, counters: &Counters) -> io::Result<Option<T>> {
     match result {
         Err(error) if is_out_of_space(&error) => {
-            counters.count(Counter::WritesOutOfSpace);
+            counters.increment(Counter::WritesOutOfSpace);
             Ok(None)
         }
         result => result.map(Some),

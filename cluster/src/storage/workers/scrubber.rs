@@ -5,33 +5,34 @@ use std::io;
 use crate::counters::{Counter, Counters};
 use crate::limits::SCRUB_BYTES_PER_SECOND;
 use crate::storage::{JournalFiles, JournalScrub, Table, TableScrub};
-use crate::timing::{DISK_PULSE, TICK, Ticks};
+use crate::timing::{DISK_POLL_INTERVAL, TICK, Ticks};
 
-const BYTES_PER_PULSE: u64 = SCRUB_BYTES_PER_SECOND * DISK_PULSE.0 * TICK.as_millis() as u64 / 1000;
+const BYTES_PER_POLL: u64 =
+    SCRUB_BYTES_PER_SECOND * DISK_POLL_INTERVAL.0 * TICK.as_millis() as u64 / 1000;
 
 enum Stage {
-    RestingUntil(Ticks),
+    IdleUntil(Ticks),
     Journal(JournalScrub),
     Table(TableScrub),
 }
 
 pub(super) struct Scrubber {
     stage: Stage,
-    pause: Ticks,
+    interval: Ticks,
     /// What earlier pulses have read beyond their share.
     debt_bytes: u64,
 }
 
 /// What a pulse has found in the journal. Damage in the table goes on the table's own list.
 #[derive(Debug, Default)]
-pub(super) struct Findings {
+pub(super) struct JournalFindings {
     pub is_damaged: bool,
     pub lacks_mirror: bool,
 }
 
 impl Scrubber {
-    pub fn new(pause: Ticks) -> Self {
-        Self { stage: Stage::RestingUntil(pause), pause, debt_bytes: 0 }
+    pub fn new(interval: Ticks) -> Self {
+        Self { stage: Stage::IdleUntil(interval), interval, debt_bytes: 0 }
     }
 
     /// Reads one pulse's share.
@@ -41,18 +42,18 @@ impl Scrubber {
         journal: &JournalFiles,
         table: &Table,
         counters: &Counters,
-    ) -> io::Result<Findings> {
-        self.debt_bytes = self.debt_bytes.saturating_sub(BYTES_PER_PULSE);
-        let mut findings = Findings::default();
-        while self.debt_bytes < BYTES_PER_PULSE {
+    ) -> io::Result<JournalFindings> {
+        self.debt_bytes = self.debt_bytes.saturating_sub(BYTES_PER_POLL);
+        let mut findings = JournalFindings::default();
+        while self.debt_bytes < BYTES_PER_POLL {
             let read_bytes = match &mut self.stage {
-                Stage::RestingUntil(until) if now < *until => break,
-                Stage::RestingUntil(_) => None,
+                Stage::IdleUntil(until) if now < *until => break,
+                Stage::IdleUntil(_) => None,
                 Stage::Journal(scrub) => {
                     let read_bytes = scrub.step(journal)?;
                     if let Some(name) = scrub.damaged.take() {
                         tracing::warn!("{name} of the journal is damaged; replacing it");
-                        counters.count(Counter::JournalFilesRepaired);
+                        counters.increment(Counter::JournalFilesRepaired);
                         findings.is_damaged = true;
                     }
                     findings.lacks_mirror |= std::mem::take(&mut scrub.lacks_mirror);
@@ -66,11 +67,11 @@ impl Scrubber {
                 continue;
             }
             self.stage = match self.stage {
-                Stage::RestingUntil(_) => Stage::Journal(JournalScrub::start(journal)),
+                Stage::IdleUntil(_) => Stage::Journal(JournalScrub::start(journal)),
                 Stage::Journal(_) => Stage::Table(TableScrub::start(table).await?),
                 Stage::Table(_) => {
-                    counters.count(Counter::ScrubPasses);
-                    Stage::RestingUntil(now + self.pause)
+                    counters.increment(Counter::ScrubPasses);
+                    Stage::IdleUntil(now + self.interval)
                 }
             };
         }

@@ -3,13 +3,13 @@
 use std::io;
 use std::sync::Arc;
 
-use super::{DiskEvent, Pulse, next_pulse};
+use super::{DiskEvent, PollTimer, next_poll};
 use crate::limits::DISK_RESERVE_BYTES;
 use crate::storage::JournalFiles;
 
 pub(crate) async fn watch_space(
     journal: Arc<JournalFiles>,
-    mut pulse: Pulse,
+    mut timer: PollTimer,
     report: impl Fn(DiskEvent),
 ) -> io::Result<()> {
     let mut was_low = false;
@@ -17,10 +17,10 @@ pub(crate) async fn watch_space(
         let free_bytes = journal.free_bytes()?;
         let is_low = free_bytes < DISK_RESERVE_BYTES;
         if std::mem::replace(&mut was_low, is_low) != is_low {
-            let verdict = if is_low { "is nearly full" } else { "has room again" };
-            tracing::warn!(free_bytes, "the disk {verdict}");
+            let status = if is_low { "is nearly full" } else { "has room again" };
+            tracing::warn!(free_bytes, "the disk {status}");
             report(DiskEvent::Space { is_low });
         }
-        next_pulse(&mut pulse).await?;
+        next_poll(&mut timer).await?;
     }
 }

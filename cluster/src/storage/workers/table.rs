@@ -6,12 +6,12 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use pawl_proto::{StoreId, Summary};
+use pawl_proto::{AppliedSummary, StoreId};
 use tokio::sync::mpsc::UnboundedReceiver;
 
-use super::{DiskEvent, Pulse, next_pulse, unless_full};
+use super::{DiskEvent, PollTimer, next_poll, none_if_disk_full};
 use crate::counters::Counters;
-use crate::storage::{Store, Table, Value};
+use crate::storage::{RowValue, Store, Table};
 
 /// A place in the table's order of work.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -22,8 +22,8 @@ pub(crate) enum TableJob {
     Write {
         ticket: TableTicket,
         store: StoreId,
-        rows: Vec<(Bytes, Value)>,
-        summary: Summary,
+        rows: Vec<(Bytes, RowValue)>,
+        summary: AppliedSummary,
     },
     /// Replaces a damaged row, if the value matches its checksum.
     Repair {
@@ -41,16 +41,16 @@ pub(crate) enum TableJob {
 pub(crate) async fn run_table(
     table: Arc<Table>,
     jobs: UnboundedReceiver<TableJob>,
-    pulse: Pulse,
+    timer: PollTimer,
     counters: Arc<Counters>,
     report: impl Fn(DiskEvent),
 ) -> io::Result<()> {
-    let mut worker = Worker { table, jobs, queued: VecDeque::new(), pulse, counters };
+    let mut worker = TableWorker { table, jobs, queued: VecDeque::new(), timer, counters };
     while let Some(job) = worker.next_job().await {
         match job {
             TableJob::Write { ticket, store, rows, summary } => {
                 Store::new(&worker.table, store).write(rows, &summary);
-                if worker.table.is_buffer_full() {
+                if worker.table.is_memtable_full() {
                     worker.flush().await?;
                 }
                 report(DiskEvent::Written(ticket));
@@ -65,23 +65,23 @@ pub(crate) async fn run_table(
             TableJob::Purge(store) => worker.purge(store).await?,
             // It is asked for again if it finds no room.
             TableJob::Discard(ranges) => {
-                unless_full(worker.table.discard(&ranges).await, &worker.counters)?;
+                none_if_disk_full(worker.table.discard(&ranges).await, &worker.counters)?;
             }
         }
     }
     Ok(())
 }
 
-struct Worker {
+struct TableWorker {
     table: Arc<Table>,
     jobs: UnboundedReceiver<TableJob>,
     /// Jobs that were taken from the channel to be looked at.
     queued: VecDeque<TableJob>,
-    pulse: Pulse,
+    timer: PollTimer,
     counters: Arc<Counters>,
 }
 
-impl Worker {
+impl TableWorker {
     async fn next_job(&mut self) -> Option<TableJob> {
         match self.queued.pop_front() {
             None => self.jobs.recv().await,
@@ -94,13 +94,13 @@ impl Worker {
     }
 
     async fn flush(&mut self) -> io::Result<()> {
-        while unless_full(self.table.flush().await, &self.counters)?.is_none() {
+        while none_if_disk_full(self.table.flush().await, &self.counters)?.is_none() {
             // A purge that waits its turn may be what makes room. It runs again in its turn, for
             // the sake of the writes before it.
             self.look_ahead();
             let purged: Vec<StoreId> = self.queued.iter().filter_map(purged_store).collect();
-            unless_full(Store::purge(&self.table, &purged).await, &self.counters)?;
-            next_pulse(&mut self.pulse).await?;
+            none_if_disk_full(Store::purge(&self.table, &purged).await, &self.counters)?;
+            next_poll(&mut self.timer).await?;
         }
         Ok(())
     }
@@ -113,8 +113,9 @@ impl Worker {
             stores.push(store);
             self.queued.pop_front();
         }
-        while unless_full(Store::purge(&self.table, &stores).await, &self.counters)?.is_none() {
-            next_pulse(&mut self.pulse).await?;
+        while none_if_disk_full(Store::purge(&self.table, &stores).await, &self.counters)?.is_none()
+        {
+            next_poll(&mut self.timer).await?;
         }
         Ok(())
     }

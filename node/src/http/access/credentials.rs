@@ -7,7 +7,7 @@ use base64::prelude::{BASE64_STANDARD_NO_PAD, BASE64_URL_SAFE_NO_PAD};
 use bytes::Bytes;
 use hyper::header::AUTHORIZATION;
 use hyper::{HeaderMap, StatusCode};
-use pawl_cluster::Rights;
+use pawl_cluster::Privileges;
 use pawl_proto::{Accounts, ApiKey};
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
@@ -28,17 +28,18 @@ pub(in crate::http) enum Caller {
 
 impl Caller {
     /// Its rights under `accounts`, if the credentials that it was admitted with are still valid.
-    pub(super) fn current_rights(&self, api: &Api, accounts: &Accounts) -> Option<Rights> {
+    pub(super) fn current_privileges(&self, api: &Api, accounts: &Accounts) -> Option<Privileges> {
         match self {
             Self::Anyone => None,
             Self::User(name) => {
-                let (user, admitted) = (accounts.users.get(name)?, api.accounts.users.get(name)?);
-                let is_same_password = user.password == admitted.password;
-                is_same_password.then(|| Rights::of_roles(&user.roles, accounts))
+                let (user, authenticated_user) =
+                    (accounts.users.get(name)?, api.accounts.users.get(name)?);
+                let is_same_password = user.password == authenticated_user.password;
+                is_same_password.then(|| Privileges::from_roles(&user.roles, accounts))
             }
             Self::Key(id) => {
                 let key = accounts.keys.get(id).filter(|key| !has_expired(key, api))?;
-                Some(Rights::of_key(key, accounts))
+                Some(Privileges::from_key(key, accounts))
             }
         }
     }
@@ -56,55 +57,64 @@ impl fmt::Display for Caller {
 
 /// Who a request says that it is from. It cannot be printed, and so cannot be logged.
 pub(super) struct Credentials {
-    is_key: bool,
+    is_api_key: bool,
     name: String,
     secret: Vec<u8>,
 }
 
 impl Credentials {
-    pub fn read(headers: &HeaderMap) -> Result<Self> {
+    pub fn from_headers(headers: &HeaderMap) -> Result<Self> {
         let header = headers
             .get(AUTHORIZATION)
-            .ok_or_else(|| refusal("missing authentication credentials"))?;
+            .ok_or_else(|| unauthorized("missing authentication credentials"))?;
         header.to_str().ok().and_then(Self::parse).ok_or_else(|| {
-            refusal("the Authorization header must be Basic or ApiKey, with name:secret in base64")
+            unauthorized(
+                "the Authorization header must be Basic or ApiKey, with name:secret in base64",
+            )
         })
     }
 
     fn parse(header: &str) -> Option<Self> {
         let (scheme, encoded) = header.split_once(' ')?;
-        let is_key = scheme.eq_ignore_ascii_case("ApiKey");
+        let is_api_key = scheme.eq_ignore_ascii_case("ApiKey");
         let mut name = BASE64_STANDARD_NO_PAD.decode(encoded.trim().trim_end_matches('=')).ok()?;
         let secret = name.split_off(memchr::memchr(b':', &name)? + 1);
         name.pop();
         let name = String::from_utf8(name).ok()?;
-        (is_key || scheme.eq_ignore_ascii_case("Basic")).then_some(Self { is_key, name, secret })
+        (is_api_key || scheme.eq_ignore_ascii_case("Basic")).then_some(Self {
+            is_api_key,
+            name,
+            secret,
+        })
     }
 
     /// The refusal does not say which part was wrong.
-    pub async fn verify(self, api: &Api, accounts: &Accounts) -> Result<(Caller, Rights)> {
-        let Self { is_key, name, secret } = self;
-        if is_key {
+    pub async fn verify(self, api: &Api, accounts: &Accounts) -> Result<(Caller, Privileges)> {
+        let Self { is_api_key, name, secret } = self;
+        if is_api_key {
             // The time of a comparison tells only of the hash, which is no way to the secret.
             let key = accounts.keys.get(&name).filter(|key| key.hash == Sha256::digest(secret)[..]);
-            return match key.ok_or_else(|| refusal("unable to authenticate with this API key"))? {
-                key if has_expired(key, api) => Err(refusal("the API key has expired")),
-                key => Ok((Caller::Key(name), Rights::of_key(key, accounts))),
+            return match key
+                .ok_or_else(|| unauthorized("unable to authenticate with this API key"))?
+            {
+                key if has_expired(key, api) => Err(unauthorized("the API key has expired")),
+                key => Ok((Caller::Key(name), Privileges::from_key(key, accounts))),
             };
         }
         let user = accounts.users.get(&name);
-        let is_right = api.passwords.verify(&name, user.map(|it| &it.password), secret).await?;
+        let password_matches =
+            api.passwords.verify(&name, user.map(|it| &it.password), secret).await?;
         match user {
-            Some(user) if is_right => {
-                Ok((Caller::User(name), Rights::of_roles(&user.roles, accounts)))
+            Some(user) if password_matches => {
+                Ok((Caller::User(name), Privileges::from_roles(&user.roles, accounts)))
             }
-            _ => Err(refusal("unable to authenticate with this name and password")),
+            _ => Err(unauthorized("unable to authenticate with this name and password")),
         }
     }
 }
 
 /// The id and the secret of a new API key, and the hash that is kept of it.
-pub(in crate::http) fn new_key() -> (String, String, Bytes) {
+pub(in crate::http) fn generate_api_key() -> (String, String, Bytes) {
     let id = BASE64_URL_SAFE_NO_PAD.encode(random_bytes::<15>());
     let secret = BASE64_URL_SAFE_NO_PAD.encode(random_bytes::<24>());
     let hash = Sha256::digest(&secret).to_vec().into();
@@ -115,6 +125,6 @@ fn has_expired(key: &ApiKey, api: &Api) -> bool {
     key.expires_ms.is_some_and(|at_ms| at_ms <= *api.client.possible_wall_ms().start())
 }
 
-fn refusal(reason: &str) -> ApiError {
+fn unauthorized(reason: &str) -> ApiError {
     ApiError::new(StatusCode::UNAUTHORIZED, "security_exception", reason)
 }

@@ -8,7 +8,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use hyper::StatusCode;
 use pawl_cluster::host::Workers;
-use pawl_cluster::limits::PASSWORD_CHECKS;
+use pawl_cluster::limits::MAX_QUEUED_PASSWORD_CHECKS;
 use pawl_proto::PasswordHash;
 use ring::pbkdf2::{self, PBKDF2_HMAC_SHA256};
 use ring::rand::SystemRandom;
@@ -21,13 +21,13 @@ use crate::http::error::{ApiError, Result};
 
 const ITERATIONS: NonZeroU32 = NonZeroU32::new(600_000).unwrap();
 /// As in Elasticsearch, so that its users can keep theirs.
-const LEAST_CHARACTERS: usize = 6;
-const WARNING_PAUSE: Duration = Duration::from_secs(1);
+const MIN_PASSWORD_CHARS: usize = 6;
+const WARNING_INTERVAL: Duration = Duration::from_secs(1);
 
 pub(crate) fn check_password(password: &str) -> std::result::Result<(), String> {
     match password.chars().count() {
-        LEAST_CHARACTERS.. => Ok(()),
-        _ => Err(format!("a password must have at least {LEAST_CHARACTERS} characters")),
+        MIN_PASSWORD_CHARS.. => Ok(()),
+        _ => Err(format!("a password must have at least {MIN_PASSWORD_CHARS} characters")),
     }
 }
 
@@ -44,25 +44,26 @@ pub(super) fn random_bytes<const N: usize>() -> [u8; N] {
         .expect("the system gives random bytes")
 }
 
-pub(in crate::http) struct Passwords {
+pub(in crate::http) struct PasswordHasher {
     workers: Arc<dyn Workers>,
     /// For each user, the stored hash and a quick digest of the password that has matched it.
-    passed: Mutex<BTreeMap<String, (Bytes, Output<Sha256>)>>,
+    verified: Mutex<BTreeMap<String, (Bytes, Output<Sha256>)>>,
     /// One hash at a time, so that they take no more than a core.
-    turn: Arc<Semaphore>,
+    hash_slot: Arc<Semaphore>,
     queue: Semaphore,
     warned_at: Mutex<Option<Instant>>,
 }
 
-impl Passwords {
+impl PasswordHasher {
     pub fn new(workers: Arc<dyn Workers>) -> Self {
-        let (turn, queue) = (Semaphore::new(1).into(), Semaphore::new(PASSWORD_CHECKS));
-        Self { workers, passed: Mutex::default(), turn, queue, warned_at: Mutex::default() }
+        let (hash_slot, queue) =
+            (Semaphore::new(1).into(), Semaphore::new(MAX_QUEUED_PASSWORD_CHECKS));
+        Self { workers, verified: Mutex::default(), hash_slot, queue, warned_at: Mutex::default() }
     }
 
     pub async fn hash(&self, password: String) -> Result<PasswordHash> {
-        let turn = self.await_turn().await?;
-        Ok(self.slowly(turn, move || hash_password(&password)).await)
+        let permit = self.acquire_permit().await?;
+        Ok(self.run_on_worker(permit, move || hash_password(&password)).await)
     }
 
     /// It takes as long to refuse a user who does not exist, and so has nothing `stored`.
@@ -72,58 +73,60 @@ impl Passwords {
         stored: Option<&PasswordHash>,
         password: Vec<u8>,
     ) -> Result<bool> {
-        let nobodys = || PasswordHash {
+        let dummy_hash = || PasswordHash {
             iterations: ITERATIONS.get(),
             hash: vec![0; 32].into(),
             ..Default::default()
         };
         // A name that is nobody's may be a password, typed in the wrong place.
-        let (loggable, stored) = (stored.map(|_| user), stored.cloned().unwrap_or_else(nobodys));
+        let (loggable_user, stored) =
+            (stored.map(|_| user), stored.cloned().unwrap_or_else(dummy_hash));
         let hash = stored.hash.clone();
         let digest = Sha256::new_with_prefix(&hash).chain_update(&password).finalize();
-        let recall =
-            || lock(&self.passed).get(user).filter(|it| it.0 == hash).map(|it| it.1 == digest);
-        match recall() {
+        let check_cache =
+            || lock(&self.verified).get(user).filter(|it| it.0 == hash).map(|it| it.1 == digest);
+        match check_cache() {
             Some(true) => return Ok(true),
             // Now, since a guesser need not wait to be told.
-            Some(false) => self.warn(loggable),
+            Some(false) => self.log_failure(loggable_user),
             None => {}
         }
-        let turn = self.await_turn().await?;
+        let permit = self.acquire_permit().await?;
         // A client's connections all begin at once, with the same password.
-        let is_right =
-            recall() == Some(true) || self.slowly(turn, move || matches(&stored, &password)).await;
-        match is_right {
-            true => drop(lock(&self.passed).insert(user.into(), (hash, digest))),
-            false => self.warn(loggable),
+        let is_match = check_cache() == Some(true)
+            || self.run_on_worker(permit, move || matches_hash(&stored, &password)).await;
+        match is_match {
+            true => drop(lock(&self.verified).insert(user.into(), (hash, digest))),
+            false => self.log_failure(loggable_user),
         }
-        Ok(is_right)
+        Ok(is_match)
     }
 
-    async fn await_turn(&self) -> Result<OwnedSemaphorePermit> {
-        let _place = self.queue.try_acquire().map_err(|_| {
-            let reason =
-                format!("this node has reached its limit of {PASSWORD_CHECKS} passwords to hash");
+    async fn acquire_permit(&self) -> Result<OwnedSemaphorePermit> {
+        let _queue_permit = self.queue.try_acquire().map_err(|_| {
+            let reason = format!(
+                "this node has reached its limit of {MAX_QUEUED_PASSWORD_CHECKS} passwords to hash"
+            );
             ApiError::new(StatusCode::TOO_MANY_REQUESTS, "es_rejected_execution_exception", reason)
         })?;
-        Ok(self.turn.clone().acquire_owned().await.expect("the semaphore stays open"))
+        Ok(self.hash_slot.clone().acquire_owned().await.expect("the semaphore stays open"))
     }
 
-    fn warn(&self, user: Option<&str>) {
+    fn log_failure(&self, user: Option<&str>) {
         let mut warned_at = lock(&self.warned_at);
-        if warned_at.is_none_or(|at| at.elapsed() >= WARNING_PAUSE) {
+        if warned_at.is_none_or(|at| at.elapsed() >= WARNING_INTERVAL) {
             *warned_at = Some(Instant::now());
             tracing::warn!(user, "a password was refused");
         }
     }
 
     /// The turn ends with the work, even if the caller has hung up.
-    async fn slowly<T: Send + 'static>(
+    async fn run_on_worker<T: Send + 'static>(
         &self,
-        turn: OwnedSemaphorePermit,
+        permit: OwnedSemaphorePermit,
         work: impl FnOnce() -> T + Send + 'static,
     ) -> T {
-        self.workers.run(move || (work(), turn).0).await
+        self.workers.run(move || (work(), permit).0).await
     }
 }
 
@@ -131,7 +134,7 @@ fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-fn matches(PasswordHash { iterations, salt, hash }: &PasswordHash, password: &[u8]) -> bool {
+fn matches_hash(PasswordHash { iterations, salt, hash }: &PasswordHash, password: &[u8]) -> bool {
     NonZeroU32::new(*iterations).is_some_and(|count| {
         pbkdf2::verify(PBKDF2_HMAC_SHA256, count, salt, password, hash).is_ok()
     })
@@ -145,19 +148,19 @@ mod tests {
     use super::*;
 
     #[tokio::test]
-    async fn only_a_password_that_has_matched_this_hash_passes_without_its_turn() {
-        let (passwords, stored) = (Passwords::new(Arc::new(System)), hash_password("right!"));
+    async fn only_a_password_cached_for_this_hash_skips_the_queue() {
+        let (passwords, stored) = (PasswordHasher::new(Arc::new(System)), hash_password("right!"));
         let changed = PasswordHash { hash: vec![1; 32].into(), ..stored.clone() };
         let verify = |stored, password: &str| passwords.verify("u", stored, password.into());
         assert!(verify(Some(&stored), "right!").await.unwrap());
-        let _turn = passwords.turn.acquire().await;
+        let _permit = passwords.hash_slot.acquire().await;
         assert!(verify(Some(&stored), "right!").now_or_never().unwrap().unwrap());
         for (stored, password) in
             [(Some(&stored), "wrong!"), (Some(&changed), "right!"), (None, "right!")]
         {
             assert!(verify(stored, password).now_or_never().is_none());
         }
-        let _places = passwords.queue.acquire_many(PASSWORD_CHECKS as u32).await;
+        let _queue_permits = passwords.queue.acquire_many(MAX_QUEUED_PASSWORD_CHECKS as u32).await;
         assert_eq!(verify(Some(&stored), "wrong!").await.unwrap_err().status(), 429);
         assert_eq!(passwords.hash("a new one".into()).await.unwrap_err().status(), 429);
     }

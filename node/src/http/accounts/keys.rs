@@ -4,40 +4,40 @@ use std::collections::BTreeMap;
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
-use pawl_cluster::Failure;
+use pawl_cluster::RequestFailure;
 use pawl_proto::ApiKey;
 use pawl_proto::account_change::Step;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::{Names, roles};
+use super::{OneOrMany, roles};
 use crate::http::access::{self, Caller};
 use crate::http::error::{ApiError, Result};
-use crate::http::reply::Reply;
 use crate::http::request::Request;
+use crate::http::response::ApiResponse;
 use crate::http::{Api, parse_duration};
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-struct Given {
+struct CreateKeyRequest {
     name: String,
     expiration: Option<String>,
-    roles: Option<Names>,
+    roles: Option<OneOrMany>,
     #[serde(default)]
-    role_descriptors: BTreeMap<String, roles::Given>,
+    role_descriptors: BTreeMap<String, roles::RoleBody>,
 }
 
 /// Some keys. Each field that is given must match.
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-struct Wanted {
+struct KeyFilter {
     #[serde(alias = "id")]
-    ids: Option<Names>,
+    ids: Option<OneOrMany>,
     name: Option<String>,
 }
 
-impl Wanted {
-    fn among(self, keys: &BTreeMap<String, ApiKey>) -> impl Iterator<Item = (&String, &ApiKey)> {
+impl KeyFilter {
+    fn select(self, keys: &BTreeMap<String, ApiKey>) -> impl Iterator<Item = (&String, &ApiKey)> {
         let (ids, name) = (self.ids.map(Vec::from), self.name);
         keys.iter().filter(move |(id, key)| {
             ids.as_ref().is_none_or(|it| it.contains(id))
@@ -47,78 +47,85 @@ impl Wanted {
 }
 
 /// A key that is given no roles gets those that its maker has now.
-pub(in crate::http) async fn create(api: &Api, mut request: Request<'_>) -> Result<Reply> {
-    let (Given { name, expiration, roles, role_descriptors }, timeout) = super::read(&mut request)?;
+pub(in crate::http) async fn create(api: &Api, mut request: Request<'_>) -> Result<ApiResponse> {
+    let (CreateKeyRequest { name, expiration, roles, role_descriptors }, timeout) =
+        super::parse_body(&mut request)?;
     super::check_name(&name)?;
-    let life = expiration.map(|it| {
-        parse_duration(&it)
-            .ok_or_else(|| ApiError::illegal("[expiration] takes a number and a unit, such as 90d"))
+    let lifetime = expiration.map(|it| {
+        parse_duration(&it).ok_or_else(|| {
+            ApiError::illegal_argument("[expiration] takes a number and a unit, such as 90d")
+        })
     });
     // Keys that expired before `created_ms` are dropped. If clocks disagree, both times err on the
     // side of keeping a key.
     let (created_ms, latest_ms) = api.client.possible_wall_ms().into_inner();
     let expires_ms =
-        life.transpose()?.map(|life| latest_ms.saturating_add(life.as_millis() as u64));
-    let accounts = super::fresh(api, timeout).await?;
+        lifetime.transpose()?.map(|lifetime| latest_ms.saturating_add(lifetime.as_millis() as u64));
+    let accounts = super::fetch_accounts(api, timeout).await?;
     let roles = match (roles, &api.caller) {
         (_, Caller::Anyone) => {
-            return Err(ApiError::illegal("the cluster is open; make a user before a key"));
+            return Err(ApiError::illegal_argument(
+                "the cluster is open; make a user before a key",
+            ));
         }
         (Some(roles), _) => roles.into(),
         (None, _) if !role_descriptors.is_empty() => Vec::new(),
         (None, Caller::User(name)) => {
-            accounts.users.get(name).ok_or(Failure::Forbidden)?.roles.clone()
+            accounts.users.get(name).ok_or(RequestFailure::Forbidden)?.roles.clone()
         }
         (None, Caller::Key(_)) => {
-            return Err(ApiError::invalid("give [roles] or [role_descriptors]"));
+            return Err(ApiError::validation_failed("give [roles] or [role_descriptors]"));
         }
     };
     let own_roles = role_descriptors
         .into_iter()
-        .map(|(name, it)| Ok((name, it.read()?)))
+        .map(|(name, it)| Ok((name, it.into_role()?)))
         .collect::<Result<_>>()?;
-    let (id, secret, hash) = access::new_key();
+    let (id, secret, hash) = access::generate_api_key();
     let key = ApiKey { name: name.clone(), hash, roles, own_roles, created_ms, expires_ms };
-    super::change(api, &id, Step::PutKey(key), timeout).await?;
+    super::apply_change(api, &id, Step::PutKey(key), timeout).await?;
     let encoded = BASE64_STANDARD.encode(format!("{id}:{secret}"));
-    Ok(Reply::ok(&json!({
+    Ok(ApiResponse::ok(&json!({
         "id": id, "name": name, "expiration": expires_ms, "api_key": secret, "encoded": encoded,
     })))
 }
 
-pub(in crate::http) async fn list(api: &Api, mut request: Request<'_>) -> Result<Reply> {
-    let wanted = Wanted {
-        ids: request.params.list("id")?.map(Names::Many),
+pub(in crate::http) async fn list(api: &Api, mut request: Request<'_>) -> Result<ApiResponse> {
+    let filter = KeyFilter {
+        ids: request.params.list("id")?.map(OneOrMany::Many),
         name: request.params.text("name")?.map(String::from),
     };
-    let timeout = super::timeout(&mut request)?;
+    let timeout = super::parse_timeout(&mut request)?;
     request.finish_without_body()?;
-    let accounts = super::fresh(api, timeout).await?;
-    let keys = wanted.among(&accounts.keys).map(|(id, key)| {
-        let own: Value =
-            key.own_roles.iter().map(|(name, role)| (name, roles::show(role))).collect();
+    let accounts = super::fetch_accounts(api, timeout).await?;
+    let keys = filter.select(&accounts.keys).map(|(id, key)| {
+        let descriptors: Value =
+            key.own_roles.iter().map(|(name, role)| (name, roles::to_json(role))).collect();
         json!({
             "id": id, "name": key.name, "creation": key.created_ms, "expiration": key.expires_ms,
-            "invalidated": false, "roles": key.roles, "role_descriptors": own,
+            "invalidated": false, "roles": key.roles, "role_descriptors": descriptors,
         })
     });
-    Ok(Reply::ok(&json!({ "api_keys": keys.collect::<Value>() })))
+    Ok(ApiResponse::ok(&json!({ "api_keys": keys.collect::<Value>() })))
 }
 
-pub(in crate::http) async fn invalidate(api: &Api, mut request: Request<'_>) -> Result<Reply> {
-    let (wanted, timeout) = super::read::<Wanted>(&mut request)?;
-    if wanted.ids.is_none() && wanted.name.is_none() {
-        return Err(ApiError::invalid("give [ids] or [name]"));
+pub(in crate::http) async fn invalidate(
+    api: &Api,
+    mut request: Request<'_>,
+) -> Result<ApiResponse> {
+    let (filter, timeout) = super::parse_body::<KeyFilter>(&mut request)?;
+    if filter.ids.is_none() && filter.name.is_none() {
+        return Err(ApiError::validation_failed("give [ids] or [name]"));
     }
-    let (accounts, mut gone) = (super::fresh(api, timeout).await?, Vec::new());
-    for id in wanted.among(&accounts.keys).map(|(id, _)| id).collect::<Vec<_>>() {
-        match super::change(api, id, Step::DeleteKey(true), timeout).await {
+    let (accounts, mut invalidated) = (super::fetch_accounts(api, timeout).await?, Vec::new());
+    for id in filter.select(&accounts.keys).map(|(id, _)| id).collect::<Vec<_>>() {
+        match super::apply_change(api, id, Step::DeleteKey(true), timeout).await {
             // The request as a whole can no longer be said not to have been applied.
-            Err(_) if !gone.is_empty() => return Err(Failure::Unknown.into()),
-            found => gone.extend(found?.then_some(id)),
+            Err(_) if !invalidated.is_empty() => return Err(RequestFailure::OutcomeUnknown.into()),
+            found => invalidated.extend(found?.then_some(id)),
         }
     }
-    Ok(Reply::ok(&json!({
-        "invalidated_api_keys": gone, "previously_invalidated_api_keys": [], "error_count": 0,
+    Ok(ApiResponse::ok(&json!({
+        "invalidated_api_keys": invalidated, "previously_invalidated_api_keys": [], "error_count": 0,
     })))
 }

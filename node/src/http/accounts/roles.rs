@@ -6,12 +6,12 @@ use pawl_proto::{Level, Privilege, Role};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::Names;
+use super::OneOrMany;
 use crate::http::Api;
 use crate::http::access::level_name;
-use crate::http::error::{ApiError, Result, brief};
-use crate::http::reply::Reply;
+use crate::http::error::{ApiError, Result, abbreviate};
 use crate::http::request::Request;
+use crate::http::response::ApiResponse;
 
 /// Elasticsearch's narrower privileges are refused, since any of these would allow more.
 const LEVELS: [(&str, Level); 4] = [
@@ -29,92 +29,103 @@ const CLUSTER_LEVELS: [(&str, Level); 4] = [
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-pub(super) struct Given {
-    cluster: Option<Names>,
+pub(super) struct RoleBody {
+    cluster: Option<OneOrMany>,
     #[serde(default, alias = "index")]
-    indices: Vec<GivenPrivilege>,
+    indices: Vec<PrivilegeBody>,
     #[serde(default)]
-    locks: Vec<GivenPrivilege>,
+    locks: Vec<PrivilegeBody>,
 }
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-struct GivenPrivilege {
-    names: Names,
-    privileges: Names,
+struct PrivilegeBody {
+    names: OneOrMany,
+    privileges: OneOrMany,
 }
 
-impl Given {
-    pub fn read(self) -> Result<Role> {
-        let read = |GivenPrivilege { names, privileges }| {
+impl RoleBody {
+    pub fn into_role(self) -> Result<Role> {
+        let into_privilege = |PrivilegeBody { names, privileges }| {
             Ok(Privilege {
                 names: names.into(),
-                level: highest(privileges.into(), &LEVELS)?.into(),
+                level: highest_level(privileges.into(), &LEVELS)?.into(),
             })
         };
         let role = Role {
-            cluster: highest(self.cluster.map(Vec::from).unwrap_or_default(), &CLUSTER_LEVELS)?
-                .into(),
-            indices: self.indices.into_iter().map(read).collect::<Result<_>>()?,
-            locks: self.locks.into_iter().map(read).collect::<Result<_>>()?,
+            cluster: highest_level(
+                self.cluster.map(Vec::from).unwrap_or_default(),
+                &CLUSTER_LEVELS,
+            )?
+            .into(),
+            indices: self.indices.into_iter().map(into_privilege).collect::<Result<_>>()?,
+            locks: self.locks.into_iter().map(into_privilege).collect::<Result<_>>()?,
         };
         let mut patterns = role.indices.iter().flat_map(|it| &it.names);
         match patterns.find(|it| it.is_empty() || it.contains(['/', '?', ',', ' '])) {
-            Some(pattern) => Err(ApiError::illegal(format!(
+            Some(pattern) => Err(ApiError::illegal_argument(format!(
                 "no index can match [{}]; give each name apart, with * as the only wildcard",
-                brief(pattern)
+                abbreviate(pattern)
             ))),
             None => Ok(role),
         }
     }
 }
 
-fn highest(names: Vec<String>, levels: &[(&str, Level)]) -> Result<Level> {
+fn highest_level(names: Vec<String>, levels: &[(&str, Level)]) -> Result<Level> {
     names.iter().try_fold(Level::None, |highest, name| {
         let (_, level) =
             levels.iter().find(|it| it.0.eq_ignore_ascii_case(name)).ok_or_else(|| {
                 let known: Vec<&str> = levels.iter().map(|it| it.0).collect();
-                ApiError::illegal(format!(
+                ApiError::illegal_argument(format!(
                     "unknown privilege [{}], expected one of {known:?}",
-                    brief(name)
+                    abbreviate(name)
                 ))
             })?;
         Ok(highest.max(*level))
     })
 }
 
-pub(super) fn show(role: &Role) -> Value {
+pub(super) fn to_json(role: &Role) -> Value {
     let level = |level| Vec::from_iter((level != Level::None).then(|| level_name(level)));
-    let all = |privileges: &[Privilege]| -> Value {
+    let render_all = |privileges: &[Privilege]| -> Value {
         privileges
             .iter()
             .map(|it| json!({ "names": it.names, "privileges": level(it.level()) }))
             .collect()
     };
-    json!({ "cluster": level(role.cluster()), "indices": all(&role.indices), "locks": all(&role.locks) })
+    json!({ "cluster": level(role.cluster()), "indices": render_all(&role.indices), "locks": render_all(&role.locks) })
 }
 
 pub(in crate::http) async fn get(
     api: &Api,
     request: Request<'_>,
     names: Option<&str>,
-) -> Result<Reply> {
+) -> Result<ApiResponse> {
     super::get(api, request, names, |accounts| {
         let built_in =
             LEVELS.iter().filter_map(|(name, _)| Some(((*name).into(), built_in_role(name)?)));
-        built_in.chain(accounts.roles.clone()).map(|(name, role)| (name, show(&role))).collect()
+        built_in.chain(accounts.roles.clone()).map(|(name, role)| (name, to_json(&role))).collect()
     })
     .await
 }
 
-pub(in crate::http) async fn put(api: &Api, mut request: Request<'_>, name: &str) -> Result<Reply> {
-    let (given, timeout) = super::read::<Given>(&mut request)?;
-    let role = super::check_name(name).and(given.read())?;
-    let created = !super::fresh(api, timeout).await?.roles.contains_key(name);
-    super::change(api, name, Step::PutRole(role), timeout).await?;
-    Ok(Reply::ok(&json!({ "role": { "created": created } })))
+pub(in crate::http) async fn put(
+    api: &Api,
+    mut request: Request<'_>,
+    name: &str,
+) -> Result<ApiResponse> {
+    let (descriptor, timeout) = super::parse_body::<RoleBody>(&mut request)?;
+    let role = super::check_name(name).and(descriptor.into_role())?;
+    let created = !super::fetch_accounts(api, timeout).await?.roles.contains_key(name);
+    super::apply_change(api, name, Step::PutRole(role), timeout).await?;
+    Ok(ApiResponse::ok(&json!({ "role": { "created": created } })))
 }
 
-pub(in crate::http) async fn delete(api: &Api, request: Request<'_>, name: &str) -> Result<Reply> {
+pub(in crate::http) async fn delete(
+    api: &Api,
+    request: Request<'_>,
+    name: &str,
+) -> Result<ApiResponse> {
     super::delete(api, request, name, Step::DeleteRole(true)).await
 }

@@ -5,68 +5,78 @@ use pawl_proto::{PasswordHash, UserChange};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::Names;
+use super::OneOrMany;
 use crate::http::Api;
 use crate::http::access::{Caller, check_password};
 use crate::http::error::{ApiError, Result};
-use crate::http::reply::Reply;
 use crate::http::request::Request;
+use crate::http::response::ApiResponse;
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-struct Given {
+struct PutUserRequest {
     password: Option<String>,
-    roles: Option<Names>,
+    roles: Option<OneOrMany>,
 }
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-struct GivenPassword {
+struct ChangePasswordRequest {
     password: String,
 }
 
-pub(in crate::http) fn get_own(api: &Api, mut request: Request<'_>) -> Result<Reply> {
+pub(in crate::http) fn get_current(api: &Api, mut request: Request<'_>) -> Result<ApiResponse> {
     request.finish_without_body()?;
     let accounts = &api.client.catalog().accounts;
-    let (mut shown, kind) = match &api.caller {
+    let (mut body, kind) = match &api.caller {
         Caller::User(name) => {
-            (show(name, accounts.users.get(name).map_or(&[], |it| &it.roles)), "realm")
+            (to_json(name, accounts.users.get(name).map_or(&[], |it| &it.roles)), "realm")
         }
         Caller::Key(id) => {
             let key = accounts.keys.get(id).cloned().unwrap_or_default();
-            let mut shown = show(&key.name, &key.roles);
-            shown["api_key"] = json!({ "id": id, "name": key.name });
-            (shown, "api_key")
+            let mut body = to_json(&key.name, &key.roles);
+            body["api_key"] = json!({ "id": id, "name": key.name });
+            (body, "api_key")
         }
-        Caller::Anyone => (show("_anonymous", &["admin".into()]), "anonymous"),
+        Caller::Anyone => (to_json("_anonymous", &["admin".into()]), "anonymous"),
     };
-    shown["authentication_type"] = kind.into();
-    Ok(Reply::ok(&shown))
+    body["authentication_type"] = kind.into();
+    Ok(ApiResponse::ok(&body))
 }
 
 pub(in crate::http) async fn get(
     api: &Api,
     request: Request<'_>,
     names: Option<&str>,
-) -> Result<Reply> {
+) -> Result<ApiResponse> {
     super::get(api, request, names, |accounts| {
-        accounts.users.iter().map(|(name, user)| (name.clone(), show(name, &user.roles))).collect()
+        accounts
+            .users
+            .iter()
+            .map(|(name, user)| (name.clone(), to_json(name, &user.roles)))
+            .collect()
     })
     .await
 }
 
-pub(in crate::http) async fn put(api: &Api, mut request: Request<'_>, name: &str) -> Result<Reply> {
-    let (Given { password, roles }, timeout) = super::read(&mut request)?;
+pub(in crate::http) async fn put(
+    api: &Api,
+    mut request: Request<'_>,
+    name: &str,
+) -> Result<ApiResponse> {
+    let (PutUserRequest { password, roles }, timeout) = super::parse_body(&mut request)?;
     super::check_name(name)?;
-    let created = !super::fresh(api, timeout).await?.users.contains_key(name);
+    let created = !super::fetch_accounts(api, timeout).await?.users.contains_key(name);
     let password = match password {
         Some(password) => Some(hash(api, password).await?),
         None => None,
     };
-    let roles = roles.map(|names| pawl_proto::Names { names: names.into() });
-    match super::change(api, name, Step::PutUser(UserChange { password, roles }), timeout).await? {
-        true => Ok(Reply::ok(&json!({ "created": created }))),
-        false => Err(ApiError::invalid("a new user needs a password and roles")),
+    let roles = roles.map(|names| pawl_proto::NameList { names: names.into() });
+    match super::apply_change(api, name, Step::PutUser(UserChange { password, roles }), timeout)
+        .await?
+    {
+        true => Ok(ApiResponse::ok(&json!({ "created": created }))),
+        false => Err(ApiError::validation_failed("a new user needs a password and roles")),
     }
 }
 
@@ -74,29 +84,35 @@ pub(in crate::http) async fn set_password(
     api: &Api,
     mut request: Request<'_>,
     name: Option<&str>,
-) -> Result<Reply> {
-    let (GivenPassword { password }, timeout) = super::read(&mut request)?;
+) -> Result<ApiResponse> {
+    let (ChangePasswordRequest { password }, timeout) = super::parse_body(&mut request)?;
     let name = match (name, &api.caller) {
         (Some(name), _) => name,
-        (None, Caller::User(own)) => own,
-        (None, caller) => return Err(ApiError::illegal(format!("{caller} has no password"))),
+        (None, Caller::User(own_name)) => own_name,
+        (None, caller) => {
+            return Err(ApiError::illegal_argument(format!("{caller} has no password")));
+        }
     };
     let change = UserChange { password: Some(hash(api, password).await?), roles: None };
-    match super::change(api, name, Step::PutUser(change), timeout).await? {
-        true => Ok(Reply::ok(&json!({}))),
+    match super::apply_change(api, name, Step::PutUser(change), timeout).await? {
+        true => Ok(ApiResponse::ok(&json!({}))),
         false => Err(ApiError::not_found(format!("no user is named [{name}]"))),
     }
 }
 
-pub(in crate::http) async fn delete(api: &Api, request: Request<'_>, name: &str) -> Result<Reply> {
+pub(in crate::http) async fn delete(
+    api: &Api,
+    request: Request<'_>,
+    name: &str,
+) -> Result<ApiResponse> {
     super::delete(api, request, name, Step::DeleteUser(true)).await
 }
 
 async fn hash(api: &Api, password: String) -> Result<PasswordHash> {
-    check_password(&password).map_err(ApiError::invalid)?;
+    check_password(&password).map_err(ApiError::validation_failed)?;
     api.passwords.hash(password).await
 }
 
-fn show(name: &str, roles: &[String]) -> Value {
+fn to_json(name: &str, roles: &[String]) -> Value {
     json!({ "username": name, "roles": roles, "enabled": true })
 }

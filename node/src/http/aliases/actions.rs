@@ -2,21 +2,21 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use pawl_cluster::limits::ALIASES;
+use pawl_cluster::limits::MAX_ALIASES;
 use pawl_cluster::{Catalog, search};
 use pawl_proto::{Alias, AliasChange, Index};
 use serde_json::{Map, Value, json};
 
 use crate::http::error::{ApiError, Result};
-use crate::http::params::{Params, Place};
-use crate::http::selection::{self, Selection, fits, is_pattern};
+use crate::http::index_resolver::{self, IndicesOptions, is_pattern, matches_expression};
+use crate::http::params::{ParamLocation, Params};
 use crate::http::{Api, access, document, indices};
 
-pub(super) type Object = Map<String, Value>;
+pub(super) type JsonObject = Map<String, Value>;
 
 /// The changes that the actions of one request come to.
 #[derive(Default)]
-pub(super) struct Plan {
+pub(super) struct AliasPlan {
     changes: Vec<AliasChange>,
     /// Whether any action has found something to do, or may find nothing.
     is_satisfied: bool,
@@ -25,24 +25,25 @@ pub(super) struct Plan {
     missing: Vec<String>,
 }
 
-impl Plan {
+impl AliasPlan {
     pub fn add_action(
         &mut self,
         api: &Api,
-        verb: &str,
-        mut options: Object,
+        action_name: &str,
+        mut options: JsonObject,
         catalog: &Catalog,
     ) -> Result<()> {
-        let allows_none = verb == "remove";
-        let selection = Selection { takes_aliases: false, allows_none, ..Selection::default() };
-        let named = names(&mut options, ["index", "indices"])?.join(",");
-        let indices = selection.indices(api, catalog, &named)?;
-        match verb {
+        let allow_no_indices = action_name == "remove";
+        let indices_options =
+            IndicesOptions { allow_aliases: false, allow_no_indices, ..IndicesOptions::default() };
+        let expression = take_names(&mut options, ["index", "indices"])?.join(",");
+        let indices = indices_options.resolve_indices(api, catalog, &expression)?;
+        match action_name {
             "add" => {
-                let names = names(&mut options, ["alias", "aliases"])?;
-                let alias = read(options)?;
+                let names = take_names(&mut options, ["alias", "aliases"])?;
+                let alias = parse_alias(options)?;
                 for name in names {
-                    check_name(&name).and(access::check_name(api, &name))?;
+                    check_name(&name).and(access::check_can_manage(api, &name))?;
                     for index in &indices {
                         self.push(index, Some(&name), Some(alias.clone()), false)?;
                     }
@@ -50,24 +51,26 @@ impl Plan {
                 self.is_satisfied = true;
             }
             "remove" => {
-                let names = names(&mut options, ["alias", "aliases"])?;
-                let mut params = Params::new(Place::Body("[remove]"), Vec::new());
+                let names = take_names(&mut options, ["alias", "aliases"])?;
+                let mut params = Params::new(ParamLocation::Body("[remove]"), Vec::new());
                 params.add_values(&options)?;
                 let must_exist = params.flag("must_exist")?;
                 params.finish()?;
                 names.into_iter().try_for_each(|name| self.remove(&indices, name, must_exist))?;
             }
             "remove_index" => {
-                selection::refuse_all(&named)?;
+                index_resolver::reject_match_all(&expression)?;
                 if let Some(key) = options.keys().next() {
                     let reason = format!("[remove_index] unknown field [{key}]");
-                    return Err(ApiError::unreadable(reason));
+                    return Err(ApiError::malformed_body(reason));
                 }
                 indices.iter().try_for_each(|index| self.push(index, None, None, false))?;
                 self.is_satisfied = true;
             }
             _ => {
-                return Err(ApiError::unreadable(format!("[alias_action] unknown field [{verb}]")));
+                return Err(ApiError::malformed_body(format!(
+                    "[alias_action] unknown field [{action_name}]"
+                )));
             }
         }
         Ok(())
@@ -78,8 +81,10 @@ impl Plan {
     fn remove(&mut self, indices: &[&Index], name: String, must_exist: Option<bool>) -> Result<()> {
         let before = self.changes.len();
         for index in indices {
-            for held in index.aliases.keys().filter(|held| fits(&name, held)) {
-                self.push(index, Some(held), None, must_exist != Some(false))?;
+            for existing in
+                index.aliases.keys().filter(|existing| matches_expression(&name, existing))
+            {
+                self.push(index, Some(existing), None, must_exist != Some(false))?;
             }
         }
         let is_found = self.changes.len() > before;
@@ -88,7 +93,7 @@ impl Plan {
             return Ok(());
         }
         if must_exist == Some(true) {
-            return Err(ApiError::aliases_missing(&name));
+            return Err(ApiError::aliases_not_found(&name));
         }
         if !is_pattern(&name) {
             indices.iter().try_for_each(|index| self.push(index, Some(&name), None, false))?;
@@ -104,9 +109,9 @@ impl Plan {
         alias: Option<Alias>,
         must_exist: bool,
     ) -> Result<()> {
-        if self.changes.len() == ALIASES {
-            let reason = format!("a request may make {ALIASES} changes to aliases");
-            return Err(ApiError::illegal(reason));
+        if self.changes.len() == MAX_ALIASES {
+            let reason = format!("a request may make {MAX_ALIASES} changes to aliases");
+            return Err(ApiError::illegal_argument(reason));
         }
         self.changes.push(AliasChange { index: index.id, name: name.cloned(), alias, must_exist });
         Ok(())
@@ -116,7 +121,7 @@ impl Plan {
     /// the alias has moved on to an index that the request does not name.
     pub fn finish(self, catalog: &Catalog) -> Result<Vec<AliasChange>> {
         if !self.is_satisfied {
-            return Err(ApiError::aliases_missing(&self.missing.join(",")));
+            return Err(ApiError::aliases_not_found(&self.missing.join(",")));
         }
         let added: BTreeSet<_> =
             self.changes.iter().filter_map(|it| it.alias.as_ref().and(it.name.as_ref())).collect();
@@ -125,8 +130,8 @@ impl Plan {
         for name in self.missing.iter().filter(|name| added.contains(name)) {
             let is_changed =
                 |id| changed.contains(&(id, Some(name))) || changed.contains(&(id, None));
-            if catalog.aliased(name).any(|(index, _)| !is_changed(index.id)) {
-                return Err(ApiError::aliases_missing(name).caused_by(ApiError::illegal(
+            if catalog.indices_with_alias(name).any(|(index, _)| !is_changed(index.id)) {
+                return Err(ApiError::aliases_not_found(name).caused_by(ApiError::illegal_argument(
                     "the alias is on another index, and would stay there; to add it all the same, \
                      give the [remove] action [must_exist: false]",
                 )));
@@ -137,25 +142,25 @@ impl Plan {
 }
 
 /// The `aliases` of a new index.
-pub(in crate::http) fn read_all(given: Object) -> Result<BTreeMap<String, Alias>> {
-    let read_one = |(name, options): (String, Value)| {
+pub(in crate::http) fn parse_aliases(definitions: JsonObject) -> Result<BTreeMap<String, Alias>> {
+    let parse_entry = |(name, options): (String, Value)| {
         check_name(&name)?;
-        Ok((name, read(object("an alias", &options)?.clone())?))
+        Ok((name, parse_alias(expect_object("an alias", &options)?.clone())?))
     };
-    given.into_iter().map(read_one).collect()
+    definitions.into_iter().map(parse_entry).collect()
 }
 
-fn read(mut options: Object) -> Result<Alias> {
+fn parse_alias(mut options: JsonObject) -> Result<Alias> {
     let filter = options.remove("filter").filter(|it| !it.is_null() && *it != json!({}));
     if let Some(filter) = &filter
-        && !search::Request::parse(json!({ "query": filter }).to_string().as_bytes())?
+        && !search::ParsedSearch::parse(json!({ "query": filter }).to_string().as_bytes())?
             .check(false)?
             .lookups
             .is_empty()
     {
         return Err(ApiError::unsupported("a terms lookup in the filter of an alias"));
     }
-    let mut params = Params::new(Place::Body("an alias"), Vec::new());
+    let mut params = Params::new(ParamLocation::Body("an alias"), Vec::new());
     params.add_values(&options)?;
     let mut text =
         |name| params.text(name).map(|it| it.map(String::from).filter(|it| !it.is_empty()));
@@ -171,29 +176,33 @@ fn read(mut options: Object) -> Result<Alias> {
     params.finish()?;
     document::check_length("routing", alias.index_routing())?;
     if alias.index_routing().contains(',') {
-        return Err(ApiError::illegal("an alias has several index routing values"));
+        return Err(ApiError::illegal_argument("an alias has several index routing values"));
     }
     Ok(alias)
 }
 
 /// Takes a name or several from whichever of two keys has them.
-fn names(options: &mut Object, keys: [&str; 2]) -> Result<Vec<String>> {
-    let given = keys.iter().filter_map(|key| options.remove(*key));
-    let names = given.flat_map(|it| if let Value::Array(names) = it { names } else { vec![it] });
+fn take_names(options: &mut JsonObject, keys: [&str; 2]) -> Result<Vec<String>> {
+    let values = keys.iter().filter_map(|key| options.remove(*key));
+    let names = values.flat_map(|it| if let Value::Array(names) = it { names } else { vec![it] });
     let names: Option<Vec<String>> = names.map(|name| name.as_str().map(String::from)).collect();
-    let missing =
-        || ApiError::invalid(format!("One of [{}] or [{}] is required", keys[0], keys[1]));
+    let missing = || {
+        ApiError::validation_failed(format!("One of [{}] or [{}] is required", keys[0], keys[1]))
+    };
     names.filter(|names| !names.is_empty()).ok_or_else(missing)
 }
 
 /// As for an index, but for the case of its letters.
 fn check_name(name: &str) -> Result<()> {
     indices::check_name(&name.to_lowercase()).map_err(|cause| {
-        ApiError::bad("invalid_alias_name_exception", format!("Invalid alias name [{name}]"))
-            .caused_by(cause)
+        ApiError::bad_request(
+            "invalid_alias_name_exception",
+            format!("Invalid alias name [{name}]"),
+        )
+        .caused_by(cause)
     })
 }
 
-pub(super) fn object<'a>(what: &str, value: &'a Value) -> Result<&'a Object> {
-    value.as_object().ok_or_else(|| ApiError::unreadable(format!("{what} must be an object")))
+pub(super) fn expect_object<'a>(what: &str, value: &'a Value) -> Result<&'a JsonObject> {
+    value.as_object().ok_or_else(|| ApiError::malformed_body(format!("{what} must be an object")))
 }

@@ -4,17 +4,17 @@ mod actions;
 
 use hyper::StatusCode;
 use pawl_proto::admin_request::Change;
-use pawl_proto::refusal::Reason;
+use pawl_proto::rejection::Reason;
 use pawl_proto::{Alias, AliasChanges, Index};
 use serde_json::{Value, json};
 
-pub(super) use actions::read_all;
+pub(super) use actions::parse_aliases;
 
-use self::actions::{Object, Plan, object};
+use self::actions::{AliasPlan, JsonObject, expect_object};
 use super::error::{ApiError, Result};
-use super::reply::Reply;
+use super::index_resolver::{self, is_pattern, matches_expression};
 use super::request::Request;
-use super::selection::{self, fits, is_pattern};
+use super::response::ApiResponse;
 use super::{Api, indices};
 
 pub(super) async fn get<'a>(
@@ -22,13 +22,13 @@ pub(super) async fn get<'a>(
     mut request: Request<'_>,
     indices: &str,
     names: Option<&'a str>,
-) -> Result<Reply> {
-    let (timeout, selection) = indices::common_params(&mut request)?;
+) -> Result<ApiResponse> {
+    let (timeout, indices_options) = indices::common_params(&mut request)?;
     request.finish_without_body()?;
-    let catalog = selection::fresh_catalog(api, indices, timeout).await?;
+    let catalog = index_resolver::fresh_catalog(api, indices, timeout).await?;
     let (indices, patterns) = (
-        selection.indices(api, &catalog, indices)?,
-        selection::split(names.unwrap_or("*")).collect::<Vec<_>>(),
+        indices_options.resolve_indices(api, &catalog, indices)?,
+        index_resolver::split_names(names.unwrap_or("*")).collect::<Vec<_>>(),
     );
     // After a pattern, a name with `-` before it excludes. The last item that fits a name decides.
     let first_pattern = patterns.iter().position(|it| is_pattern(it)).unwrap_or(patterns.len());
@@ -37,12 +37,13 @@ pub(super) async fn get<'a>(
         _ => (*text, true),
     };
     let items: Vec<(&str, bool)> = patterns.iter().enumerate().map(item).collect();
-    let is_wanted = |name: &str| items.iter().rfind(|it| fits(it.0, name)).is_some_and(|it| it.1);
-    let mut shown = Object::new();
+    let is_requested =
+        |name: &str| items.iter().rfind(|it| matches_expression(it.0, name)).is_some_and(|it| it.1);
+    let mut body = JsonObject::new();
     for index in &indices {
-        let aliases = show(index, is_wanted);
+        let aliases = to_json(index, is_requested);
         if names.is_none() || !aliases.is_empty() {
-            shown.insert(index.name.clone(), json!({ "aliases": aliases }));
+            body.insert(index.name.clone(), json!({ "aliases": aliases }));
         }
     }
     let is_missing =
@@ -50,17 +51,17 @@ pub(super) async fn get<'a>(
     let missing: Vec<&str> =
         items.iter().filter(|it| it.1).map(|it| it.0).filter(is_missing).collect();
     // A test for existence has only the status to go by.
-    if missing.is_empty() && !(shown.is_empty() && request.head.method == hyper::Method::HEAD) {
-        return Ok(Reply::ok(&shown.into()));
+    if missing.is_empty() && !(body.is_empty() && request.head.method == hyper::Method::HEAD) {
+        return Ok(ApiResponse::ok(&body.into()));
     }
-    shown.insert("error".into(), format!("alias [{}] missing", missing.join(",")).into());
-    shown.insert("status".into(), 404.into());
-    Ok(Reply::json(StatusCode::NOT_FOUND, &shown.into()))
+    body.insert("error".into(), format!("alias [{}] missing", missing.join(",")).into());
+    body.insert("status".into(), 404.into());
+    Ok(ApiResponse::json(StatusCode::NOT_FOUND, &body.into()))
 }
 
 /// Those of an index's aliases whose names are wanted.
-pub(super) fn show(index: &Index, is_wanted: impl Fn(&str) -> bool) -> Object {
-    let show = |Alias { filter, index_routing, search_routing, is_write_index }: &Alias| {
+pub(super) fn to_json(index: &Index, is_requested: impl Fn(&str) -> bool) -> JsonObject {
+    let render_alias = |Alias { filter, index_routing, search_routing, is_write_index }: &Alias| {
         let options = [
             ("filter", filter.as_ref().and_then(|json| serde_json::from_slice(json).ok())),
             ("index_routing", index_routing.clone().map(Value::from)),
@@ -72,66 +73,67 @@ pub(super) fn show(index: &Index, is_wanted: impl Fn(&str) -> bool) -> Object {
     index
         .aliases
         .iter()
-        .filter(|(name, _)| is_wanted(name))
-        .map(|(name, it)| (name.clone(), show(it)))
+        .filter(|(name, _)| is_requested(name))
+        .map(|(name, it)| (name.clone(), render_alias(it)))
         .collect()
 }
 
-/// `PUT` or `DELETE` on one alias, which is `verb` as an action.
+/// `PUT` or `DELETE` on one alias, which is `action_name` as an action.
 pub(super) async fn change_one(
     api: &Api,
     request: Request<'_>,
-    verb: &str,
+    action_name: &str,
     indices: &str,
     names: &str,
-) -> Result<Reply> {
+) -> Result<ApiResponse> {
     let mut action =
-        if request.has_body() { indices::definition(&request)? } else { Object::new() };
+        if request.has_body() { indices::parse_definition(&request)? } else { JsonObject::new() };
     for (key, in_url) in [("index", indices), ("alias", names)] {
         if action.remove(key).is_some_and(|in_body| in_body != in_url) {
-            return Err(ApiError::illegal(format!(
+            return Err(ApiError::illegal_argument(format!(
                 "the body and the URL give a different [{key}]"
             )));
         }
     }
     if action.contains_key("aliases") {
-        return Err(ApiError::illegal("[aliases] belongs in the URL of this request"));
+        return Err(ApiError::illegal_argument("[aliases] belongs in the URL of this request"));
     }
     action.insert("index".into(), indices.into());
-    action.insert("aliases".into(), selection::split(names).collect());
-    apply(api, request, &[json!({ verb: action })]).await
+    action.insert("aliases".into(), index_resolver::split_names(names).collect());
+    apply(api, request, &[json!({ action_name: action })]).await
 }
 
 /// `POST /_aliases`, whose actions take effect together or not at all.
-pub(super) async fn change(api: &Api, request: Request<'_>) -> Result<Reply> {
-    let mut body = indices::definition(&request)?;
+pub(super) async fn change(api: &Api, request: Request<'_>) -> Result<ApiResponse> {
+    let mut body = indices::parse_definition(&request)?;
     match (body.remove("actions"), body.keys().next()) {
-        (_, Some(key)) => Err(ApiError::unreadable(format!("[aliases] unknown field [{key}]"))),
+        (_, Some(key)) => Err(ApiError::malformed_body(format!("[aliases] unknown field [{key}]"))),
         (Some(Value::Array(actions)), _) if !actions.is_empty() => {
             apply(api, request, &actions).await
         }
-        _ => Err(ApiError::invalid("No action specified")),
+        _ => Err(ApiError::validation_failed("No action specified")),
     }
 }
 
-async fn apply(api: &Api, mut request: Request<'_>, actions: &[Value]) -> Result<Reply> {
+async fn apply(api: &Api, mut request: Request<'_>, actions: &[Value]) -> Result<ApiResponse> {
     let timeout = request.params.admin_timeout()?;
     request.params.finish()?;
     let catalog = api.client.status(timeout).await?.catalog;
-    let mut plan = Plan::default();
+    let mut plan = AliasPlan::default();
     for action in actions {
-        let mut verbs = object("an action", action)?.iter();
-        let (Some((verb, options)), None) = (verbs.next(), verbs.next()) else {
-            return Err(ApiError::unreadable(
+        let mut entries = expect_object("an action", action)?.iter();
+        let (Some((action_name, options)), None) = (entries.next(), entries.next()) else {
+            return Err(ApiError::malformed_body(
                 "an action must have one of [add], [remove] and [remove_index]",
             ));
         };
-        plan.add_action(api, verb, object(verb, options)?.clone(), &catalog)?;
+        plan.add_action(api, action_name, expect_object(action_name, options)?.clone(), &catalog)?;
     }
     let changes = plan.finish(&catalog)?;
     let applied = api.client.change(Change::Aliases(AliasChanges { changes }), timeout).await?;
     let acknowledged = indices::acknowledged(applied, |reason| {
-        matches!(reason, Reason::NotFound(_)).then(|| ApiError::no_index("one of the actions"))
+        matches!(reason, Reason::NotFound(_))
+            .then(|| ApiError::index_not_found("one of the actions"))
     })?;
-    Ok(Reply::ok(&json!({ "acknowledged": acknowledged })))
+    Ok(ApiResponse::ok(&json!({ "acknowledged": acknowledged })))
 }

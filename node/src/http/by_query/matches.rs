@@ -9,17 +9,17 @@ use std::time::Duration;
 
 use pawl_cluster::search::DOC_TYPE;
 use pawl_cluster::search::Sort;
-use pawl_cluster::{Claim, Failure, Found, Manner, Place};
+use pawl_cluster::{MemoryReservation, MergedResults, RequestFailure, SearchOptions, SearchTarget};
 use pawl_proto::search::Freshness;
-use pawl_proto::{Hit, Lane, Question, Stored};
+use pawl_proto::{Hit, PartitionId, SearchSpec, StoredDocument};
 use serde_json::{Value, json};
 
-use super::order::{Conflicts, Order};
+use super::config::{ByQueryConfig, ConflictPolicy};
 use crate::http::Api;
 use crate::http::document::DEFAULT_TYPE;
 use crate::http::error::Result;
-use crate::http::search::body::{self, Given};
-use crate::http::search::scope::Scope;
+use crate::http::search::body::{self, RawSearchBody};
+use crate::http::search::scope::SearchScope;
 
 /// A view that expires all the same is simply taken again.
 const KEEP_ALIVE: Duration = Duration::from_secs(300);
@@ -28,24 +28,24 @@ const KEEP_ALIVE: Duration = Duration::from_secs(300);
 #[derive(Debug)]
 pub(super) struct Match {
     pub index: Arc<str>,
-    pub stored: Stored,
-    pub lane: Lane,
+    pub stored: StoredDocument,
+    pub partition: PartitionId,
 }
 
-type Name = (Lane, String, String);
+type DocumentKey = (PartitionId, String, String);
 
-pub(super) struct Matches<'a> {
+pub(super) struct MatchCursor<'a> {
     api: &'a Api,
-    claim: &'a Arc<Claim>,
-    places: Vec<Place>,
-    question: Question,
+    reservation: &'a Arc<MemoryReservation>,
+    targets: Vec<SearchTarget>,
+    spec: SearchSpec,
     sort: Sort,
-    manner: Manner,
+    options: SearchOptions,
     /// Known after the first page.
     total: Option<u64>,
     is_exhausted: bool,
     /// Under a sort of the client's, a write may move its document to a later page of a new view.
-    written: Option<BTreeSet<Name>>,
+    written: Option<BTreeSet<DocumentKey>>,
 }
 
 impl Match {
@@ -54,47 +54,50 @@ impl Match {
         Some(self.stored.doc_type.as_str()).filter(|name| *name != DEFAULT_TYPE)
     }
 
-    fn name(&self) -> Name {
-        (self.lane, self.stored.doc_type.clone(), self.stored.id.clone())
+    fn key(&self) -> DocumentKey {
+        (self.partition, self.stored.doc_type.clone(), self.stored.id.clone())
     }
 }
 
-impl<'a> Matches<'a> {
+impl<'a> MatchCursor<'a> {
     pub async fn open(
         api: &'a Api,
-        scope: Scope<'_>,
-        mut given: Given,
-        order: &Order,
-        claim: &'a Arc<Claim>,
+        scope: SearchScope<'_>,
+        mut raw_body: RawSearchBody,
+        config: &ByQueryConfig,
+        reservation: &'a Arc<MemoryReservation>,
     ) -> Result<Self> {
-        let timeout = order.search_timeout;
-        let (catalog, places) = scope.resolve(api, timeout).await?;
+        let timeout = config.search_timeout;
+        let (catalog, targets) = scope.resolve(api, timeout).await?;
         // A page beyond `max_docs` is of use only where others take some of it first.
-        let size = order.page.min(order.max_docs.saturating_mul(10).max(1));
-        body::check_window(&catalog, &places, size, true)?;
-        given.0.retain(|key, value| {
+        let size = config.scroll_size.min(config.max_docs.saturating_mul(10).max(1));
+        body::check_window(&catalog, &targets, size, true)?;
+        raw_body.0.retain(|key, value| {
             key != "sort" || ![json!("_doc"), json!(["_doc"])].contains(value)
         });
-        let written = given.0.contains_key("sort").then(BTreeSet::new);
-        ["_id", DOC_TYPE, "_index"].into_iter().for_each(|key| given.add_sort(key.into()));
-        let mut question = Question {
+        let written = raw_body.0.contains_key("sort").then(BTreeSet::new);
+        ["_id", DOC_TYPE, "_index"].into_iter().for_each(|key| raw_body.add_sort(key.into()));
+        let mut spec = SearchSpec {
             size: size as u32,
-            count_to: u64::MAX,
+            count_limit: u64::MAX,
             is_for_write: Some(true),
-            ..given.into_question(api)
+            ..raw_body.into_spec(api)
         };
-        let sort = body::prepare(&mut question, api, timeout, claim).await?.sort;
-        body::check_sort(&catalog, &places, &sort)?;
-        let freshness =
-            if order.conflicts == Conflicts::Retry { Freshness::Refresh } else { Freshness::Usual };
-        let manner = Manner { freshness, keep_alive: Some(KEEP_ALIVE), timeout };
+        let sort = body::prepare(&mut spec, api, timeout, reservation).await?.sort;
+        body::check_sort(&catalog, &targets, &sort)?;
+        let freshness = if config.conflicts == ConflictPolicy::Retry {
+            Freshness::Refresh
+        } else {
+            Freshness::Default
+        };
+        let options = SearchOptions { freshness, keep_alive: Some(KEEP_ALIVE), timeout };
         Ok(Self {
             api,
-            claim,
-            places,
-            question,
+            reservation,
+            targets,
+            spec,
             sort,
-            manner,
+            options,
             total: None,
             is_exhausted: false,
             written,
@@ -102,14 +105,14 @@ impl<'a> Matches<'a> {
     }
 
     /// The lanes that the query covers.
-    pub fn lanes(&self) -> Vec<Lane> {
-        self.places.iter().map(|place| place.lane).collect()
+    pub fn partitions(&self) -> Vec<PartitionId> {
+        self.targets.iter().map(|target| target.partition).collect()
     }
 
     /// The indices that the query covers.
     pub fn index_names(&self) -> Vec<String> {
         let catalog = self.api.client.catalog();
-        let ids: BTreeSet<_> = self.places.iter().map(|place| place.lane.index).collect();
+        let ids: BTreeSet<_> = self.targets.iter().map(|target| target.partition.index).collect();
         ids.into_iter().filter_map(|id| Some(catalog.index(id)?.name.clone())).collect()
     }
 
@@ -121,33 +124,34 @@ impl<'a> Matches<'a> {
     /// It is empty at the end.
     pub async fn next_page(&mut self) -> Result<VecDeque<Match>> {
         while !self.is_exhausted {
-            let (client, claim) = (&self.api.client, self.api.client.claim());
-            let found = match client
-                .search(&self.places, &self.question, &self.sort, 0, self.manner, &claim)
+            let (client, reservation) = (&self.api.client, self.api.client.new_reservation());
+            let results = match client
+                .search(&self.targets, &self.spec, &self.sort, 0, self.options, &reservation)
                 .await
             {
-                Err(error) if error.is_view_lost() => {
+                Err(error) if error.is_context_lost() => {
                     self.release();
                     // A position means nothing in another view, but for its lane.
-                    self.question
+                    self.spec
                         .after
                         .iter_mut()
                         .for_each(|after| after.position |= u64::from(u32::MAX));
                     continue;
                 }
-                found => found?,
+                results => results?,
             };
-            self.total.get_or_insert(found.total);
-            self.is_exhausted = found.hits.len() < self.question.size as usize;
-            self.question.after = found.hits.last().map(|hit| Hit { stored: None, ..hit.clone() });
-            (self.question.count_to, self.places) = (0, found.places.clone());
-            let mut page = self.matches(found)?;
+            self.total.get_or_insert(results.total);
+            self.is_exhausted = results.hits.len() < self.spec.size as usize;
+            self.spec.after = results.hits.last().map(|hit| Hit { stored: None, ..hit.clone() });
+            (self.spec.count_limit, self.targets) = (0, results.targets.clone());
+            let mut page = self.to_matches(results)?;
             page.retain(|it| {
-                self.written.as_ref().is_none_or(|written| !written.contains(&it.name()))
+                self.written.as_ref().is_none_or(|written| !written.contains(&it.key()))
             });
             if self.written.is_some() {
-                self.claim
-                    .grow(page.iter().map(|it| size_of::<Name>() + it.stored.id.len()).sum())?;
+                self.reservation.grow(
+                    page.iter().map(|it| size_of::<DocumentKey>() + it.stored.id.len()).sum(),
+                )?;
             }
             if !page.is_empty() {
                 return Ok(page);
@@ -157,60 +161,67 @@ impl<'a> Matches<'a> {
     }
 
     /// Goes back to the first page, of new views.
-    pub fn start_again(&mut self) {
+    pub fn restart(&mut self) {
         self.release();
-        (self.question.after, self.question.count_to) = (None, u64::MAX);
+        (self.spec.after, self.spec.count_limit) = (None, u64::MAX);
         (self.total, self.is_exhausted) = (None, false);
     }
 
     /// Those of some documents that match now, in their present states and their old order.
-    pub async fn test_again(&self, documents: Vec<Match>) -> Result<VecDeque<Match>> {
-        let narrow = |place: &Place| {
+    pub async fn recheck(&self, documents: Vec<Match>) -> Result<VecDeque<Match>> {
+        let narrow = |target: &SearchTarget| {
             let ids: Vec<&str> = documents
                 .iter()
-                .filter(|it| it.lane == place.lane)
+                .filter(|it| it.partition == target.partition)
                 .map(|it| &*it.stored.id)
                 .collect();
             let mut filters: Vec<Value> =
-                serde_json::from_slice(&place.filters).unwrap_or_default();
+                serde_json::from_slice(&target.filters).unwrap_or_default();
             filters.push(json!({ "ids": { "values": ids } }));
             let filters = Value::from(filters).to_string().into();
-            (!ids.is_empty()).then_some(Place { lane: place.lane, filters, kept: None })
+            (!ids.is_empty()).then_some(SearchTarget {
+                partition: target.partition,
+                filters,
+                context: None,
+            })
         };
-        let places: Vec<Place> = self.places.iter().filter_map(narrow).collect();
+        let targets: Vec<SearchTarget> = self.targets.iter().filter_map(narrow).collect();
         // Documents of other types may have the same ids.
-        let question = Question { size: u32::MAX, after: None, ..self.question.clone() };
-        let (manner, client) = (Manner { keep_alive: None, ..self.manner }, &self.api.client);
-        let found =
-            client.search(&places, &question, &self.sort, 0, manner, &client.claim()).await?;
-        let mut now: BTreeMap<Name, Match> =
-            self.matches(found)?.into_iter().map(|it| (it.name(), it)).collect();
-        Ok(documents.iter().filter_map(|it| now.remove(&it.name())).collect())
+        let spec = SearchSpec { size: u32::MAX, after: None, ..self.spec.clone() };
+        let (options, client) =
+            (SearchOptions { keep_alive: None, ..self.options }, &self.api.client);
+        let results = client
+            .search(&targets, &spec, &self.sort, 0, options, &client.new_reservation())
+            .await?;
+        let mut still_matching: BTreeMap<DocumentKey, Match> =
+            self.to_matches(results)?.into_iter().map(|it| (it.key(), it)).collect();
+        Ok(documents.iter().filter_map(|it| still_matching.remove(&it.key())).collect())
     }
 
-    pub fn note_written(&mut self, document: &Match) {
+    pub fn record_written(&mut self, document: &Match) {
         if let Some(written) = &mut self.written {
-            written.insert(document.name());
+            written.insert(document.key());
         }
     }
 
-    fn matches(&self, found: Found) -> Result<VecDeque<Match>> {
+    fn to_matches(&self, results: MergedResults) -> Result<VecDeque<Match>> {
         let catalog = self.api.client.catalog();
-        let one = |hit: &Hit| {
-            let lane = found.lane_of(hit);
-            let index = catalog.index(lane.index).ok_or(Failure::NoIndex)?.name.as_str().into();
-            Ok(Match { index, stored: hit.stored.clone().unwrap_or_default(), lane })
+        let to_match = |hit: &Hit| {
+            let partition = results.partition_of(hit);
+            let index =
+                catalog.index(partition.index).ok_or(RequestFailure::NoIndex)?.name.as_str().into();
+            Ok(Match { index, stored: hit.stored.clone().unwrap_or_default(), partition })
         };
-        found.hits.iter().map(one).collect()
+        results.hits.iter().map(to_match).collect()
     }
 
     fn release(&mut self) {
-        self.api.client.release_later(self.places.clone());
-        self.places.iter_mut().for_each(|place| place.kept = None);
+        self.api.client.release_contexts_in_background(self.targets.clone());
+        self.targets.iter_mut().for_each(|target| target.context = None);
     }
 }
 
-impl Drop for Matches<'_> {
+impl Drop for MatchCursor<'_> {
     fn drop(&mut self) {
         self.release();
     }

@@ -5,11 +5,11 @@ use std::time::Duration;
 use hyper::StatusCode;
 use serde_json::{Map, Value, json};
 
-use super::order::Order;
-use crate::http::tasks::{Outcome, Stop};
+use super::config::ByQueryConfig;
+use crate::http::tasks::{StopReason, TaskOutcome};
 
 #[derive(Debug, Default)]
-pub(super) struct Progress {
+pub(super) struct ByQueryProgress {
     /// The matches at the start, up to `max_docs`.
     pub total: u64,
     pub updated: usize,
@@ -24,27 +24,32 @@ pub(super) struct Progress {
     pub is_cancelled: bool,
 }
 
-impl Progress {
+impl ByQueryProgress {
     /// The documents that are known to be changed.
     pub fn written(&self) -> usize {
         self.updated + self.deleted
     }
 
     /// The `status` of the task.
-    pub fn status(&self, order: &Order) -> Value {
-        let mut status = self.counts(order);
+    pub fn status(&self, config: &ByQueryConfig) -> Value {
+        let mut status = self.counts(config);
         status.insert("created".into(), 0.into());
         status.into()
     }
 
-    pub fn outcome(mut self, order: &Order, ended: Result<(), Stop>, took: Duration) -> Outcome {
-        let error = match ended {
-            Err(Stop::Failed(error)) => Some(error),
-            Err(Stop::Cancelled) | Ok(()) => None,
+    pub fn outcome(
+        mut self,
+        config: &ByQueryConfig,
+        result: Result<(), StopReason>,
+        took: Duration,
+    ) -> TaskOutcome {
+        let error = match result {
+            Err(StopReason::Failed(error)) => Some(error),
+            Err(StopReason::Cancelled) | Ok(()) => None,
         };
         if let Some(error) = &error {
             if self.written() == 0 && self.failures.is_empty() {
-                return Outcome::rejected(error);
+                return TaskOutcome::rejected(error);
             }
             let failure = json!({ "status": error.status().as_u16(), "cause": error.to_json() });
             self.failures.push((error.status(), failure));
@@ -61,13 +66,13 @@ impl Progress {
         let mut response = Map::new();
         response.insert("took".into(), (took.as_millis() as u64).into());
         response.insert("timed_out".into(), false.into());
-        response.extend(self.counts(order));
-        if order.deletes() {
+        response.extend(self.counts(config));
+        if config.is_delete() {
             response.shift_remove("updated");
         }
         let changed_nothing = self.written() == 0 && !is_partial_or_unknown;
         response.insert("failures".into(), self.failures.into_iter().map(|it| it.1).collect());
-        Outcome {
+        TaskOutcome {
             status: status.as_u16(),
             response: Some(response.into()),
             error: error.map(|error| error.to_json_with_root()),
@@ -75,7 +80,7 @@ impl Progress {
         }
     }
 
-    fn counts(&self, order: &Order) -> Map<String, Value> {
+    fn counts(&self, config: &ByQueryConfig) -> Map<String, Value> {
         let counts = [
             ("total", self.total.into()),
             ("updated", self.updated.into()),
@@ -85,7 +90,7 @@ impl Progress {
             ("noops", self.noops.into()),
             ("retries", json!({ "bulk": self.retries, "search": 0 })),
             ("throttled_millis", (self.throttled.as_millis() as u64).into()),
-            ("requests_per_second", order.rate.unwrap_or(-1.0).into()),
+            ("requests_per_second", config.rate.unwrap_or(-1.0).into()),
             ("throttled_until_millis", 0.into()),
         ];
         let cancelled = self.is_cancelled.then(|| ("canceled", "by user request".into()));

@@ -1,7 +1,7 @@
 //! The parameters that put a condition on a document.
 
 use pawl_proto::operation::Condition;
-use pawl_proto::{Absent, ExternalCreate, SeqNo, Stamp, Term, Version};
+use pawl_proto::{Empty, ExternalCreate, SeqNo, Stamp, Term, Version};
 
 use crate::http::error::{ApiError, Result};
 use crate::http::params::Params;
@@ -29,11 +29,11 @@ const UNASSIGNED_SEQ_NO: &str = "-2";
 
 /// What a request does to its document.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Purpose {
+pub(super) enum OperationKind {
     Index,
     /// The document must not exist. Elasticsearch 2 takes an external version with that.
     Create {
-        takes_external: bool,
+        allows_external: bool,
     },
     /// A read, an update or a delete.
     Other,
@@ -41,14 +41,14 @@ pub(super) enum Purpose {
 
 /// The parameters as given, which may not go together.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Given {
+pub(super) struct ConditionParams {
     version: Option<i64>,
     version_type: VersionType,
     if_seq_no: Option<u64>,
     if_primary_term: Option<u64>,
 }
 
-impl Given {
+impl ConditionParams {
     pub fn for_read(params: &mut Params<'_>) -> Result<Self> {
         Ok(Self {
             version: params.number("version")?,
@@ -73,41 +73,41 @@ impl Given {
     }
 
     /// The one condition that they come to.
-    pub fn condition(mut self, purpose: Purpose) -> Result<Option<Condition>> {
-        let mut creates = matches!(purpose, Purpose::Create { .. });
+    pub fn into_condition(mut self, kind: OperationKind) -> Result<Option<Condition>> {
+        let mut creates = matches!(kind, OperationKind::Create { .. });
         match (self.version_type, self.version) {
             (VersionType::Internal, Some(MATCH_ANY)) => self.version = None,
-            (VersionType::Internal, Some(MATCH_DELETED)) if purpose != Purpose::Other => {
+            (VersionType::Internal, Some(MATCH_DELETED)) if kind != OperationKind::Other => {
                 self.version = None;
                 creates = true;
             }
             _ => {}
         }
-        let refuse = |reason: &str| Err(ApiError::invalid(reason));
-        match (self.versioned()?, self.stamped()?) {
-            (Some(_), Some(_)) => refuse("compare and write operations can not use versioning"),
+        let reject = |reason: &str| Err(ApiError::validation_failed(reason));
+        match (self.version_condition()?, self.seq_no_condition()?) {
+            (Some(_), Some(_)) => reject("compare and write operations can not use versioning"),
             (None, Some(_)) if creates => {
-                refuse("create operations do not support compare and set. use index instead")
+                reject("create operations do not support compare and set. use index instead")
             }
             (Some(Condition::Version(_)), None) if creates => {
-                refuse("create operations do not support explicit versions. use index instead")
+                reject("create operations do not support explicit versions. use index instead")
             }
             (Some(Condition::External(version) | Condition::ExternalGte(version)), None)
-                if purpose == (Purpose::Create { takes_external: true }) =>
+                if kind == (OperationKind::Create { allows_external: true }) =>
             {
                 let allows_equal = self.version_type == VersionType::ExternalGte;
                 Ok(Some(Condition::ExternalCreate(ExternalCreate { version, allows_equal })))
             }
             (Some(_), None) if creates => {
-                refuse("create operations only support internal versioning. use index instead")
+                reject("create operations only support internal versioning. use index instead")
             }
-            (versioned, stamped) => {
-                Ok(versioned.or(stamped).or(creates.then_some(Condition::Absent(Absent {}))))
-            }
+            (version_condition, seq_no_condition) => Ok(version_condition
+                .or(seq_no_condition)
+                .or(creates.then_some(Condition::Absent(Empty {})))),
         }
     }
 
-    fn versioned(&self) -> Result<Option<Condition>> {
+    fn version_condition(&self) -> Result<Option<Condition>> {
         let (name, condition): (_, fn(Version) -> Condition) = match self.version_type {
             VersionType::Internal if self.version.is_none() => return Ok(None),
             VersionType::Internal => ("INTERNAL", Condition::Version),
@@ -116,18 +116,22 @@ impl Given {
         };
         match self.version {
             Some(version) if version >= 0 => Ok(Some(condition(Version(version.cast_unsigned())))),
-            Some(version) => Err(ApiError::invalid(format!(
+            Some(version) => Err(ApiError::validation_failed(format!(
                 "illegal version value [{version}] for version type [{name}]"
             ))),
-            None => Err(ApiError::invalid(format!("version type [{name}] needs a version"))),
+            None => {
+                Err(ApiError::validation_failed(format!("version type [{name}] needs a version")))
+            }
         }
     }
 
-    fn stamped(&self) -> Result<Option<Condition>> {
+    fn seq_no_condition(&self) -> Result<Option<Condition>> {
         match (self.if_seq_no, self.if_primary_term.unwrap_or(0)) {
             (None, 0) => Ok(None),
-            (Some(_), 0) => Err(ApiError::invalid("ifSeqNo is set, but primary term is [0]")),
-            (None, term) => Err(ApiError::invalid(format!(
+            (Some(_), 0) => {
+                Err(ApiError::validation_failed("ifSeqNo is set, but primary term is [0]"))
+            }
+            (None, term) => Err(ApiError::validation_failed(format!(
                 "ifSeqNo is unassigned, but primary term is [{term}]"
             ))),
             (Some(seq_no), term) => {

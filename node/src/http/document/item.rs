@@ -3,13 +3,13 @@
 use std::borrow::Cow;
 use std::sync::Arc;
 
-use pawl_cluster::limits::ID_BYTES;
-use pawl_cluster::{Meant, Request};
+use pawl_cluster::limits::MAX_ID_BYTES;
+use pawl_cluster::{DocumentRequest, IndexTarget};
 use pawl_proto::operation::{Action, Condition};
-use pawl_proto::{Get, Operation, Token};
+use pawl_proto::{FencingToken, Get, Operation};
 
-use super::condition::{Given, Purpose};
-use super::shape::Shape;
+use super::condition::{ConditionParams, OperationKind};
+use super::projection::Projection;
 use crate::http::error::{ApiError, Result};
 use crate::http::params::Params;
 
@@ -20,7 +20,7 @@ const ANY_TYPE: &str = "_all";
 
 /// What a URL, or a line of a bulk, says about where a document is.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(in crate::http) struct Url<'a> {
+pub(in crate::http) struct UrlParts<'a> {
     pub index: Option<&'a str>,
     /// Naming a type is what makes a request typed.
     pub doc_type: Option<&'a str>,
@@ -29,61 +29,77 @@ pub(in crate::http) struct Url<'a> {
 
 /// What it takes to word the answer about a document.
 #[derive(Debug)]
-pub(super) struct Item {
+pub(super) struct RequestItem {
     pub index: Arc<str>,
     /// Present in the typed dialect.
     pub doc_type: Option<String>,
     /// Whether the answer has a `_type` even if the request names none.
-    pub shows_type: bool,
+    pub includes_type: bool,
     pub id: String,
     pub condition: Option<Condition>,
-    pub shape: Shape,
+    pub projection: Projection,
 }
 
-impl Item {
-    pub fn new(url: Url<'_>, condition: Option<Condition>, shape: Shape) -> Result<Self> {
-        let index = url.index.ok_or_else(|| ApiError::invalid("index is missing"))?.into();
+impl RequestItem {
+    pub fn new(
+        url: UrlParts<'_>,
+        condition: Option<Condition>,
+        projection: Projection,
+    ) -> Result<Self> {
+        let index =
+            url.index.ok_or_else(|| ApiError::validation_failed("index is missing"))?.into();
         let (doc_type, id) = (url.doc_type.map(str::to_owned), url.id.unwrap_or("").to_owned());
-        Ok(Self { index, doc_type, shows_type: false, id, condition, shape })
+        Ok(Self { index, doc_type, includes_type: false, id, condition, projection })
     }
 
     /// Reads the parameters of a get.
-    pub fn read(url: Url<'_>, shape: Shape, params: &mut Params<'_>) -> Result<(Self, Request)> {
-        let (routing, given) = (routing(params)?, Given::for_read(params)?);
+    pub fn parse_get(
+        url: UrlParts<'_>,
+        projection: Projection,
+        params: &mut Params<'_>,
+    ) -> Result<(Self, DocumentRequest)> {
+        let (routing, condition_params) =
+            (parse_routing(params)?, ConditionParams::for_read(params)?);
         let (fence, any_type) = (params.token("fence")?, url.doc_type == Some(ANY_TYPE));
         params.finish()?;
         if any_type && fence.is_some() {
-            return Err(ApiError::invalid("a read with a fence must name the document's type"));
+            return Err(ApiError::validation_failed(
+                "a read with a fence must name the document's type",
+            ));
         }
         // Of whatever type it is, the version of a read must be the document's.
-        let condition = given.condition(Purpose::Other)?.map(|condition| match condition {
-            Condition::External(version) | Condition::ExternalGte(version) => {
-                Condition::Version(version)
-            }
-            condition => condition,
-        });
-        let item = Self::new(url, condition, shape.or_whole())?;
-        let request = item.request(routing, fence, Action::Get(Get { any_type }))?;
+        let condition =
+            condition_params.into_condition(OperationKind::Other)?.map(
+                |condition| match condition {
+                    Condition::External(version) | Condition::ExternalGte(version) => {
+                        Condition::Version(version)
+                    }
+                    condition => condition,
+                },
+            );
+        let item = Self::new(url, condition, projection.or_full_source())?;
+        let request = item.to_request(routing, fence, Action::Get(Get { any_type }))?;
         Ok((item, request))
     }
 
     /// About how much memory its texts take: here, in the operation and in the answer.
-    pub fn text_bytes(&self) -> usize {
-        3 * (self.index.len() + self.type_name().len() + self.id.len()) + self.shape.size_bytes()
+    pub fn string_bytes(&self) -> usize {
+        3 * (self.index.len() + self.type_name().len() + self.id.len())
+            + self.projection.size_bytes()
     }
 
     pub fn type_name(&self) -> &str {
         self.doc_type.as_deref().unwrap_or(DEFAULT_TYPE)
     }
 
-    pub fn request(
+    pub fn to_request(
         &self,
         routing: Option<String>,
-        fence: Option<Token>,
+        fence: Option<FencingToken>,
         action: Action,
-    ) -> Result<Request> {
+    ) -> Result<DocumentRequest> {
         if self.id.is_empty() {
-            return Err(ApiError::illegal("if _id is specified it must not be empty"));
+            return Err(ApiError::illegal_argument("if _id is specified it must not be empty"));
         }
         check_length("id", &self.id)?;
         check_length("type", self.type_name())?;
@@ -97,19 +113,19 @@ impl Item {
             fence,
             ..Operation::default()
         };
-        Ok(Request { index: self.index.clone(), meant: Meant::Any, operation })
+        Ok(DocumentRequest { index: self.index.clone(), target: IndexTarget::Any, operation })
     }
 }
 
 pub(in crate::http) fn check_length(what: &str, text: &str) -> Result<()> {
     match text.len() {
-        bytes if bytes > ID_BYTES => Err(ApiError::invalid(format!(
-            "{what} is too long, must be no longer than {ID_BYTES} bytes but was: {bytes}"
+        bytes if bytes > MAX_ID_BYTES => Err(ApiError::validation_failed(format!(
+            "{what} is too long, must be no longer than {MAX_ID_BYTES} bytes but was: {bytes}"
         ))),
         _ => Ok(()),
     }
 }
 
-pub(super) fn routing(params: &mut Params<'_>) -> Result<Option<String>> {
+pub(super) fn parse_routing(params: &mut Params<'_>) -> Result<Option<String>> {
     Ok(params.text("routing")?.filter(|routing| !routing.is_empty()).map(Cow::into_owned))
 }

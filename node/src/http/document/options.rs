@@ -1,31 +1,33 @@
 //! The parameters that say how a whole request is run.
 
-use pawl_cluster::{ActiveCopies, Options, Source};
-use pawl_proto::Token;
+use pawl_cluster::{ActiveCopies, DocumentOptions, ServedBy};
+use pawl_proto::FencingToken;
 
 use crate::http::error::{ApiError, Result};
 use crate::http::params::Params;
 
 /// Whether later searches must see a write. The two ways to ask differ only in what the answer says.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(in crate::http) enum Refresh {
+pub(in crate::http) enum RefreshPolicy {
     No,
-    Forced,
-    Awaited,
+    Immediate,
+    WaitFor,
 }
 
-impl Refresh {
-    pub fn is_asked(self) -> bool {
+impl RefreshPolicy {
+    pub fn is_requested(self) -> bool {
         self != Self::No
     }
 }
 
-pub(in crate::http) fn for_writes(params: &mut Params<'_>) -> Result<(Options, Refresh)> {
-    use Refresh::{Awaited, Forced, No};
-    let refresh = [("true", Forced), ("false", No), ("wait_for", Awaited), ("", Forced)];
+pub(in crate::http) fn for_writes(
+    params: &mut Params<'_>,
+) -> Result<(DocumentOptions, RefreshPolicy)> {
+    use RefreshPolicy::{Immediate, No, WaitFor};
+    let refresh = [("true", Immediate), ("false", No), ("wait_for", WaitFor), ("", Immediate)];
     params.normalize_boolean("refresh");
     let refresh = params.choice("refresh", &refresh)?.unwrap_or(No);
-    let sources = [("sync", Source::Primary), ("async", Source::PrimaryAlone)];
+    let sources = [("sync", ServedBy::Primary), ("async", ServedBy::PrimaryAsync)];
     let source = params.choice("replication", &sources)?.unwrap_or_default();
     let levels = [
         ("one", ActiveCopies::Count(1)),
@@ -33,12 +35,13 @@ pub(in crate::http) fn for_writes(params: &mut Params<'_>) -> Result<(Options, R
         ("all", ActiveCopies::All),
     ];
     let consistency = params.choice("consistency", &levels)?;
-    let active_copies = active_copies(params)?.or(consistency).unwrap_or(ActiveCopies::Count(1));
-    Ok((Options { timeout: params.timeout()?, source, active_copies }, refresh))
+    let active_copies =
+        parse_active_copies(params)?.or(consistency).unwrap_or(ActiveCopies::Count(1));
+    Ok((DocumentOptions { timeout: params.timeout()?, source, active_copies }, refresh))
 }
 
 /// Takes the parameters about pipelines and data streams, with the values that ask for neither.
-pub(in crate::http) fn refuse_ingest(params: &mut Params<'_>) -> Result<()> {
+pub(in crate::http) fn reject_ingest(params: &mut Params<'_>) -> Result<()> {
     if params.text("pipeline")?.is_some_and(|name| name != "_none") {
         return Err(ApiError::unsupported("ingest pipelines"));
     }
@@ -50,39 +53,41 @@ pub(in crate::http) fn refuse_ingest(params: &mut Params<'_>) -> Result<()> {
 }
 
 /// Also returns whether later searches must see all that the read could, which is `refresh`.
-pub(super) fn for_reads(params: &mut Params<'_>) -> Result<(Options, bool)> {
+pub(super) fn for_reads(params: &mut Params<'_>) -> Result<(DocumentOptions, bool)> {
     // Every read is fresh already.
     params.flag("realtime")?;
-    let refreshes = params.flag("refresh")?.unwrap_or(false);
+    let should_refresh = params.flag("refresh")?.unwrap_or(false);
     let source = match params.text("preference")?.as_deref() {
-        Some("_local") => Source::Local,
-        Some("_replica" | "_replica_first") => Source::Replica,
-        Some("_primary" | "_primary_first") | None => Source::Primary,
+        Some("_local") => ServedBy::Local,
+        Some("_replica" | "_replica_first") => ServedBy::Replica,
+        Some("_primary" | "_primary_first") | None => ServedBy::Primary,
         Some(other) if other.starts_with('_') => {
             return Err(ApiError::unsupported(format!("the preference [{other}]")));
         }
         // Any other text asks for the same copy each time, which the primary is.
-        Some(_) => Source::Primary,
+        Some(_) => ServedBy::Primary,
     };
     // Only the primary can refresh.
-    let source = if refreshes { Source::Primary } else { source };
+    let source = if should_refresh { ServedBy::Primary } else { source };
     let active_copies = ActiveCopies::Count(1);
-    Ok((Options { timeout: params.timeout()?, source, active_copies }, refreshes))
+    Ok((DocumentOptions { timeout: params.timeout()?, source, active_copies }, should_refresh))
 }
 
 /// Refuses a fence beside either opt-out, whose answers come before a mark is safe.
-pub(super) fn check_fence(fence: Option<Token>, options: &Options) -> Result<()> {
+pub(super) fn check_fence(fence: Option<FencingToken>, options: &DocumentOptions) -> Result<()> {
     let opt_out = match options.source {
         _ if fence.is_none() => return Ok(()),
-        Source::Primary | Source::Node(_) => return Ok(()),
-        Source::PrimaryAlone => "replication=async",
-        Source::Local => "preference=_local",
-        Source::Replica => "preference=_replica",
+        ServedBy::Primary | ServedBy::Node(_) => return Ok(()),
+        ServedBy::PrimaryAsync => "replication=async",
+        ServedBy::Local => "preference=_local",
+        ServedBy::Replica => "preference=_replica",
     };
-    Err(ApiError::invalid(format!("a fence cannot be used with {opt_out}")))
+    Err(ApiError::validation_failed(format!("a fence cannot be used with {opt_out}")))
 }
 
-pub(in crate::http) fn active_copies(params: &mut Params<'_>) -> Result<Option<ActiveCopies>> {
+pub(in crate::http) fn parse_active_copies(
+    params: &mut Params<'_>,
+) -> Result<Option<ActiveCopies>> {
     params.parsed("wait_for_active_shards", "a number of copies, or all", |text| match text {
         "all" => Some(ActiveCopies::All),
         count => count.parse().ok().map(ActiveCopies::Count),

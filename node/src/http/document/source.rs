@@ -1,16 +1,16 @@
 //! What a document must be.
 
 use bytes::Bytes;
-use pawl_cluster::limits::DOCUMENT_BYTES;
+use pawl_cluster::limits::MAX_DOCUMENT_BYTES;
 
 use crate::http::error::{ApiError, Result};
 use crate::http::json;
 
 pub(super) fn check(source: Bytes) -> Result<Bytes> {
-    ApiError::check_size("the document", source.len(), DOCUMENT_BYTES)?;
+    ApiError::check_size("the document", source.len(), MAX_DOCUMENT_BYTES)?;
     json::check_document(&source).map_err(|cause| {
-        let cause = ApiError::bad("json_parse_exception", cause);
-        ApiError::bad("mapper_parsing_exception", "failed to parse").caused_by(cause)
+        let cause = ApiError::bad_request("json_parse_exception", cause);
+        ApiError::bad_request("mapper_parsing_exception", "failed to parse").caused_by(cause)
     })?;
     Ok(source)
 }

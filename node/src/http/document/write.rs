@@ -3,33 +3,33 @@
 use base64::Engine;
 use base64::prelude::BASE64_URL_SAFE_NO_PAD;
 use bytes::Bytes;
-use pawl_cluster::{Client, Meant, Request};
+use pawl_cluster::{Client, DocumentRequest, IndexTarget};
 use pawl_proto::operation::{Action, Condition};
-use pawl_proto::{Delete, Idempotency, Token};
+use pawl_proto::{Delete, FencingToken, Idempotency};
 use sha2::{Digest, Sha256};
 
-use super::condition::{Given, Purpose};
-use super::item::{self, DEFAULT_TYPE, Item, Url};
-use super::shape::Shape;
+use super::condition::{ConditionParams, OperationKind};
+use super::item::{self, DEFAULT_TYPE, RequestItem, UrlParts};
+use super::projection::Projection;
 use super::source;
-use super::update::{self, Manner};
+use super::update::{self, UpdateParams};
 use crate::http::error::{ApiError, Result};
 use crate::http::params::Params;
-use crate::http::scripts::Resolver;
+use crate::http::scripts::ScriptResolver;
 use crate::http::{Api, indices, json};
 
 const GENERATED_ID_BYTES: usize = 15;
 const FINGERPRINT_BYTES: usize = 16;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(in crate::http) enum Verb {
+pub(in crate::http) enum OpType {
     Index,
     Create,
     Update,
     Delete,
 }
 
-impl Verb {
+impl OpType {
     pub const ALL: [Self; 4] = [Self::Create, Self::Delete, Self::Index, Self::Update];
 
     pub fn name(self) -> &'static str {
@@ -44,12 +44,12 @@ impl Verb {
 
 /// A write whose parameters have been read, and whose body has not.
 #[derive(Debug)]
-pub(super) struct Write {
-    pub item: Item,
-    pub verb: Verb,
+pub(super) struct DocumentWrite {
+    pub item: RequestItem,
+    pub op_type: OpType,
     has_id: bool,
     routing: Option<String>,
-    pub fence: Option<Token>,
+    pub fence: Option<FencingToken>,
     ttl_ms: Option<u64>,
     pub requires_alias: Option<bool>,
     idempotency_key: Option<String>,
@@ -57,59 +57,60 @@ pub(super) struct Write {
 
 /// A body that has been checked.
 #[derive(Debug)]
-pub(super) enum Body {
+pub(super) enum WriteBody {
     None,
     Source(Bytes),
-    Update(Box<update::Body>),
+    Update(Box<update::UpdateBody>),
 }
 
-impl Body {
-    pub fn parse(verb: Verb, bytes: &Bytes, is_typed: bool) -> Result<Self> {
-        Ok(match verb {
-            Verb::Index | Verb::Create => Self::Source(source::check(bytes.clone())?),
-            Verb::Update => Self::Update(update::Body::parse(bytes, is_typed)?.into()),
-            Verb::Delete => Self::None,
+impl WriteBody {
+    pub fn parse(op_type: OpType, bytes: &Bytes, is_typed: bool) -> Result<Self> {
+        Ok(match op_type {
+            OpType::Index | OpType::Create => Self::Source(source::check(bytes.clone())?),
+            OpType::Update => Self::Update(update::UpdateBody::parse(bytes, is_typed)?.into()),
+            OpType::Delete => Self::None,
         })
     }
 }
 
-impl Write {
+impl DocumentWrite {
     /// An error here is about the request as a whole, also in a bulk. Only an update has a shape.
     pub fn new(
-        url: Url<'_>,
-        verb: Verb,
-        shape: Shape,
+        url: UrlParts<'_>,
+        op_type: OpType,
+        projection: Projection,
         params: &mut Params<'_>,
         idempotency_key: Option<String>,
     ) -> Result<Self> {
-        let op_types = [("create", Verb::Create), ("index", Verb::Index)];
-        let verb = match verb {
-            Verb::Index => params.choice("op_type", &op_types)?.unwrap_or(verb),
-            Verb::Create => params.choice("op_type", &op_types[..1])?.unwrap_or(verb),
-            Verb::Update | Verb::Delete => verb,
+        let op_types = [("create", OpType::Create), ("index", OpType::Index)];
+        let op_type = match op_type {
+            OpType::Index => params.choice("op_type", &op_types)?.unwrap_or(op_type),
+            OpType::Create => params.choice("op_type", &op_types[..1])?.unwrap_or(op_type),
+            OpType::Update | OpType::Delete => op_type,
         };
         // An update is atomic on the primary, so there is never a conflict to retry.
         params.number::<u32>("retry_on_conflict")?;
-        super::options::refuse_ingest(params)?;
-        let (routing, given) = (item::routing(params)?, Given::for_write(params)?);
+        super::options::reject_ingest(params)?;
+        let (routing, condition_params) =
+            (item::parse_routing(params)?, ConditionParams::for_write(params)?);
         let fence = params.token("fence")?;
-        let ttl_ms = if verb == Verb::Delete { None } else { params.ttl_ms()? };
+        let ttl_ms = if op_type == OpType::Delete { None } else { params.ttl_ms()? };
         let requires_alias = params.flag("require_alias")?;
         params.finish()?;
-        if url.id.is_none() && matches!(verb, Verb::Update | Verb::Delete) {
-            return Err(ApiError::invalid("id is missing"));
+        if url.id.is_none() && matches!(op_type, OpType::Update | OpType::Delete) {
+            return Err(ApiError::validation_failed("id is missing"));
         }
-        let condition = given.condition(match verb {
-            _ if url.id.is_none() => Purpose::Create { takes_external: false },
-            Verb::Create => Purpose::Create { takes_external: url.doc_type.is_some() },
-            Verb::Index => Purpose::Index,
-            Verb::Update | Verb::Delete => Purpose::Other,
+        let condition = condition_params.into_condition(match op_type {
+            _ if url.id.is_none() => OperationKind::Create { allows_external: false },
+            OpType::Create => OperationKind::Create { allows_external: url.doc_type.is_some() },
+            OpType::Index => OperationKind::Index,
+            OpType::Update | OpType::Delete => OperationKind::Other,
         })?;
-        let shape = if verb == Verb::Update { shape } else { Shape::default() };
-        let item = Item::new(url, condition, shape)?;
+        let projection = if op_type == OpType::Update { projection } else { Projection::default() };
+        let item = RequestItem::new(url, condition, projection)?;
         Ok(Self {
             item,
-            verb,
+            op_type,
             has_id: url.id.is_some(),
             routing,
             fence,
@@ -120,39 +121,41 @@ impl Write {
     }
 
     /// About how much memory its texts will take, in the request and in the answer.
-    pub fn text_bytes(&self) -> usize {
-        let texts = self.routing.iter().chain(&self.idempotency_key);
-        self.item.text_bytes() + texts.map(String::len).sum::<usize>()
+    pub fn string_bytes(&self) -> usize {
+        let strings = self.routing.iter().chain(&self.idempotency_key);
+        self.item.string_bytes() + strings.map(String::len).sum::<usize>()
     }
 
     /// Reads the body. An error here is about this document alone.
-    pub async fn request(
+    pub async fn build_request(
         &mut self,
         bytes: Bytes,
-        in_url: Manner,
+        url_params: UpdateParams,
         api: &Api,
-        scripts: &mut Resolver<'_>,
-    ) -> Result<Request> {
+        scripts: &mut ScriptResolver<'_>,
+    ) -> Result<DocumentRequest> {
         if !self.has_id {
             self.item.id = generate_id(self.idempotency_key.as_deref(), &api.client);
         }
         self.check_names(&api.client)?;
-        let (verb, keyed) = (self.verb, self.idempotency_key.as_ref().map(|_| in_url.describe()));
+        let (op_type, canonical_params) =
+            (self.op_type, self.idempotency_key.as_ref().map(|_| url_params.canonical_string()));
         let is_typed = self.item.doc_type.is_some();
         let parsed = api.workers.run(bytes.len(), move || {
-            Body::parse(verb, &bytes, is_typed)
-                .map(|body| (body, keyed.map(|in_url| digest(verb, &bytes, &in_url))))
+            WriteBody::parse(op_type, &bytes, is_typed).map(|body| {
+                (body, canonical_params.map(|url_params| digest(op_type, &bytes, &url_params)))
+            })
         });
         let (body, digest) = parsed.await?;
         let action = match body {
-            Body::None => Action::Delete(Delete {}),
-            Body::Source(source) => Action::Index(source),
-            Body::Update(body) => self.update(*body, in_url, scripts).await?,
+            WriteBody::None => Action::Delete(Delete {}),
+            WriteBody::Source(source) => Action::Index(source),
+            WriteBody::Update(body) => self.build_update(*body, url_params, scripts).await?,
         };
-        let mut request = self.item.request(self.routing.take(), self.fence, action)?;
+        let mut request = self.item.to_request(self.routing.take(), self.fence, action)?;
         request.operation.ttl_ms = self.ttl_ms;
         if self.requires_alias == Some(true) {
-            request.meant = Meant::Alias;
+            request.target = IndexTarget::Alias;
         }
         request.operation.idempotency =
             self.idempotency_key.take().zip(digest).map(|(key, digest)| Idempotency {
@@ -173,46 +176,47 @@ impl Write {
             && (name.is_empty() || name.starts_with('_'))
         {
             let reason = format!("mapping type name [{name}] can't be empty or start with '_'");
-            return Err(ApiError::bad("invalid_type_name_exception", reason));
+            return Err(ApiError::bad_request("invalid_type_name_exception", reason));
         }
         match self.idempotency_key.as_deref() {
-            Some("") => Err(ApiError::illegal("an idempotency key must not be empty")),
+            Some("") => Err(ApiError::illegal_argument("an idempotency key must not be empty")),
             key => item::check_length("idempotency key", key.unwrap_or("")),
         }
     }
 
-    async fn update(
+    async fn build_update(
         &mut self,
-        body: update::Body,
-        in_url: Manner,
-        scripts: &mut Resolver<'_>,
+        body: update::UpdateBody,
+        url_params: UpdateParams,
+        scripts: &mut ScriptResolver<'_>,
     ) -> Result<Action> {
         let item = &mut self.item;
-        item.shape = body.shape.clone().or(&item.shape);
-        item.condition = match (item.condition, body.given.condition(Purpose::Other)?) {
-            (Some(one), Some(other)) if one != other => {
-                return Err(ApiError::invalid(
-                    "the parameters and the body give different conditions",
-                ));
-            }
-            (in_url, in_body) => in_url.or(in_body),
-        };
-        let mut update = body.into_update(in_url, item.doc_type.is_some(), scripts).await?;
+        item.projection = body.projection.clone().or(&item.projection);
+        item.condition =
+            match (item.condition, body.condition_params.into_condition(OperationKind::Other)?) {
+                (Some(one), Some(other)) if one != other => {
+                    return Err(ApiError::validation_failed(
+                        "the parameters and the body give different conditions",
+                    ));
+                }
+                (in_url, in_body) => in_url.or(in_body),
+            };
+        let mut update = body.into_update(url_params, item.doc_type.is_some(), scripts).await?;
         if update.upsert.is_some() && matches!(item.condition, Some(Condition::Stamp(_))) {
-            return Err(ApiError::invalid(
+            return Err(ApiError::validation_failed(
                 "upsert requests don't support `if_seq_no` and `if_primary_term`",
             ));
         }
-        update.return_source = item.shape.shows_anything();
+        update.return_source = item.projection.includes_anything();
         Ok(Action::Update(update))
     }
 }
 
 /// Spacing and the order of fields do not count, since a replay may serialize anew.
-fn digest(verb: Verb, body: &[u8], in_url: &str) -> Sha256 {
-    let mut hasher = Sha256::new_with_prefix(verb.name());
+fn digest(op_type: OpType, body: &[u8], url_params: &str) -> Sha256 {
+    let mut hasher = Sha256::new_with_prefix(op_type.name());
     json::digest(body, &mut hasher);
-    hasher.chain_update(in_url)
+    hasher.chain_update(url_params)
 }
 
 /// Stands for what the client asked for. It is stored, so it must never change for the same request.

@@ -4,29 +4,29 @@ use std::borrow::Cow;
 use std::collections::BTreeSet;
 use std::fmt;
 
-use pawl_cluster::limits::JSON_DEPTH;
+use pawl_cluster::limits::MAX_JSON_DEPTH;
 use serde::Deserializer;
 use serde::de::{DeserializeSeed, Error, MapAccess, SeqAccess, Visitor};
 use smallvec::SmallVec;
 
-use super::Text;
-use crate::http::error::brief;
+use super::BorrowedStr;
+use crate::http::error::abbreviate;
 
 /// The names that Elasticsearch keeps for what it knows about a document.
-const METADATA: &str = "_field_names _id _ignored _index _routing _seq_no _source _version";
+const METADATA_FIELDS: &str = "_field_names _id _ignored _index _routing _seq_no _source _version";
 
 /// Checks that `bytes` are one JSON object with no repeated key, nested no deeper than the limit
-/// with `wrapping` levels to spare. An error names the cause and the position.
-pub(in crate::http) fn check_object(bytes: &[u8], wrapping: usize) -> Result<&str, String> {
-    check(bytes, Check { depth_left: JSON_DEPTH + wrapping, is_document: false })
+/// with `extra_depth` levels to spare. An error names the cause and the position.
+pub(in crate::http) fn check_object(bytes: &[u8], extra_depth: usize) -> Result<&str, String> {
+    check(bytes, Validator { depth_left: MAX_JSON_DEPTH + extra_depth, is_document: false })
 }
 
 /// The same for a document, whose fields must also have names that a path can reach.
 pub(in crate::http) fn check_document(bytes: &[u8]) -> Result<&str, String> {
-    check(bytes, Check { depth_left: JSON_DEPTH, is_document: true })
+    check(bytes, Validator { depth_left: MAX_JSON_DEPTH, is_document: true })
 }
 
-fn check(bytes: &[u8], check: Check) -> Result<&str, String> {
+fn check(bytes: &[u8], check: Validator) -> Result<&str, String> {
     let text = str::from_utf8(bytes)
         .map_err(|error| format!("the text is not UTF-8 at byte {}", error.valid_up_to()))?;
     let mut parser = serde_json::Deserializer::from_str(text);
@@ -44,12 +44,12 @@ fn check(bytes: &[u8], check: Check) -> Result<&str, String> {
 
 /// The names of one object. The first few are quicker to go through than to keep in order.
 #[derive(Default)]
-struct Names<'a> {
+struct SeenKeys<'a> {
     first: SmallVec<[Cow<'a, str>; 16]>,
     rest: BTreeSet<Cow<'a, str>>,
 }
 
-impl<'a> Names<'a> {
+impl<'a> SeenKeys<'a> {
     /// Returns the name if it is there already.
     fn add(&mut self, name: Cow<'a, str>) -> Option<Cow<'a, str>> {
         if self.first.contains(&name) {
@@ -64,36 +64,39 @@ impl<'a> Names<'a> {
 }
 
 #[derive(Clone, Copy)]
-struct Check {
+struct Validator {
     depth_left: usize,
     is_document: bool,
 }
 
-impl Check {
-    fn inside<E: Error>(self) -> Result<Self, E> {
-        let too_deep = || E::custom(format_args!("nested deeper than the limit of {JSON_DEPTH}"));
+impl Validator {
+    fn nested<E: Error>(self) -> Result<Self, E> {
+        let too_deep =
+            || E::custom(format_args!("nested deeper than the limit of {MAX_JSON_DEPTH}"));
         Ok(Self { depth_left: self.depth_left.checked_sub(1).ok_or_else(too_deep)?, ..self })
     }
 
-    fn name(self, name: &str) -> Result<(), String> {
+    fn check_name(self, check_name: &str) -> Result<(), String> {
         // serde_json gives such a field a meaning: it parses the value again, with no limit.
-        if name.starts_with("$serde_json::private::") {
-            return Err(format!("the field name '{}' is reserved", brief(name)));
+        if check_name.starts_with("$serde_json::private::") {
+            return Err(format!("the field name '{}' is reserved", abbreviate(check_name)));
         }
-        let is_top = self.depth_left == JSON_DEPTH;
-        match name.as_bytes().first().filter(|_| self.is_document) {
-            Some(b'.') if name.bytes().all(|byte| byte == b'.') => {
+        let is_top = self.depth_left == MAX_JSON_DEPTH;
+        match check_name.as_bytes().first().filter(|_| self.is_document) {
+            Some(b'.') if check_name.bytes().all(|byte| byte == b'.') => {
                 Err("field name cannot contain only the character [.]".into())
             }
-            Some(b'_') if is_top && METADATA.split(' ').any(|known| known == name) => Err(format!(
-                "Field [{name}] is a metadata field and cannot be added inside a document"
-            )),
+            Some(b'_') if is_top && METADATA_FIELDS.split(' ').any(|known| known == check_name) => {
+                Err(format!(
+                    "Field [{check_name}] is a metadata field and cannot be added inside a document"
+                ))
+            }
             _ => Ok(()),
         }
     }
 }
 
-impl<'de> DeserializeSeed<'de> for Check {
+impl<'de> DeserializeSeed<'de> for Validator {
     type Value = ();
 
     fn deserialize<D: Deserializer<'de>>(self, parser: D) -> Result<(), D::Error> {
@@ -101,7 +104,7 @@ impl<'de> DeserializeSeed<'de> for Check {
     }
 }
 
-impl<'de> Visitor<'de> for Check {
+impl<'de> Visitor<'de> for Validator {
     type Value = ();
 
     fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -109,20 +112,23 @@ impl<'de> Visitor<'de> for Check {
     }
 
     fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<(), A::Error> {
-        let (inside, mut names) = (self.inside()?, Names::default());
-        while let Some(Text(name)) = map.next_key()? {
-            self.name(&name).map_err(A::Error::custom)?;
+        let (nested, mut names) = (self.nested()?, SeenKeys::default());
+        while let Some(BorrowedStr(name)) = map.next_key()? {
+            self.check_name(&name).map_err(A::Error::custom)?;
             if let Some(name) = names.add(name) {
-                return Err(A::Error::custom(format_args!("Duplicate field '{}'", brief(&name))));
+                return Err(A::Error::custom(format_args!(
+                    "Duplicate field '{}'",
+                    abbreviate(&name)
+                )));
             }
-            map.next_value_seed(inside)?;
+            map.next_value_seed(nested)?;
         }
         Ok(())
     }
 
     fn visit_seq<A: SeqAccess<'de>>(self, mut items: A) -> Result<(), A::Error> {
-        let inside = self.inside()?;
-        while items.next_element_seed(inside)?.is_some() {}
+        let nested = self.nested()?;
+        while items.next_element_seed(nested)?.is_some() {}
         Ok(())
     }
 
@@ -170,7 +176,7 @@ mod tests {
     }
 
     #[test]
-    fn a_repeat_is_found_among_any_number_of_fields() {
+    fn a_duplicate_key_is_found_among_any_number_of_fields() {
         let fields: String = (0..40).map(|field| format!(r#""{field}":0,"#)).collect();
         for last in 0..=40 {
             let json = format!(r#"{{{fields}"{last}":0}}"#);

@@ -7,52 +7,52 @@ use pawl_cluster::search::tokens::Tokens;
 
 /// Feeds valid JSON to `hasher`. Spacing, escapes and the order of fields do not count.
 pub(in crate::http) fn digest(json: &[u8], hasher: &mut Sha256) {
-    value(&mut Tokens(json), hasher);
+    hash_value(&mut Tokens(json), hasher);
 }
 
-fn value(tokens: &mut Tokens<'_>, hasher: &mut Sha256) {
+fn hash_value(tokens: &mut Tokens<'_>, hasher: &mut Sha256) {
     match tokens.peek() {
         Some(b'{') => {
             tokens.next();
             let mut fields = Vec::new();
             while tokens.has_more() {
                 let mut field = Sha256::new();
-                value(tokens, &mut field);
-                value(tokens, &mut field);
+                hash_value(tokens, &mut field);
+                hash_value(tokens, &mut field);
                 fields.push(field.finalize());
             }
             fields.sort_unstable();
-            start(hasher, b'{', fields.len());
+            hash_header(hasher, b'{', fields.len());
             fields.iter().for_each(|field| hasher.update(field));
         }
         Some(b'[') => {
             tokens.next();
             hasher.update("[");
             while tokens.has_more() {
-                value(tokens, hasher);
+                hash_value(tokens, hasher);
             }
             hasher.update("]");
         }
         Some(b'"') => {
-            let text = unquote(tokens.value()).unwrap_or_default();
-            start(hasher, b'"', text.len());
+            let text = unquote(tokens.take_value()).unwrap_or_default();
+            hash_header(hasher, b'"', text.len());
             hasher.update(&*text);
         }
         _ => {
             // No number is read as a float, in which two long ones could be the same.
-            let mut text = tokens.value();
+            let mut text = tokens.take_value();
             if text.contains(&b'.') && !text.iter().any(|byte| b"eE".contains(byte)) {
                 while let [rest @ .., b'0'] = text {
                     text = rest;
                 }
             }
-            start(hasher, b'#', text.len());
+            hash_header(hasher, b'#', text.len());
             hasher.update(text);
         }
     }
 }
 
-fn start(hasher: &mut Sha256, kind: u8, length: usize) {
+fn hash_header(hasher: &mut Sha256, kind: u8, length: usize) {
     hasher.update([kind]);
     hasher.update((length as u64).to_be_bytes());
 }
@@ -61,22 +61,22 @@ fn start(hasher: &mut Sha256, kind: u8, length: usize) {
 mod tests {
     use super::*;
 
-    fn of(json: &str) -> String {
+    fn digest_of(json: &str) -> String {
         let mut hasher = Sha256::new();
         digest(json.as_bytes(), &mut hasher);
         format!("{:x}", hasher.finalize())
     }
 
     #[test]
-    fn only_what_the_text_says_counts() {
+    fn digest_ignores_spacing_escapes_and_field_order() {
         assert_eq!(
-            of(r#"{"a":[1.50,"é"],"b":true}"#),
-            of(r#"{ "b": true, "a": [1.5, "\u00e9"] }"#)
+            digest_of(r#"{"a":[1.50,"é"],"b":true}"#),
+            digest_of(r#"{ "b": true, "a": [1.5, "\u00e9"] }"#)
         );
         let different =
             ["[1,2]", "[2,1]", "[12]", "[[1],2]", r#"["1",2]"#, r#"{"1":2}"#, "[1.0,2]"];
-        assert_ne!(of("0.10000000000000000001"), of("0.10000000000000000002"));
-        let digests: std::collections::BTreeSet<_> = different.map(of).into();
+        assert_ne!(digest_of("0.10000000000000000001"), digest_of("0.10000000000000000002"));
+        let digests: std::collections::BTreeSet<_> = different.map(digest_of).into();
         assert_eq!(digests.len(), different.len());
     }
 }

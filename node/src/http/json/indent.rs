@@ -50,11 +50,11 @@ mod tests {
     use super::*;
 
     #[test]
-    fn values_keep_their_spelling_and_too_long_a_layout_is_given_up() {
+    fn values_are_copied_verbatim_and_oversized_output_is_abandoned() {
         let json = br#"{"a":[1.50, {}],"b\"{":{"c":null}}"#;
-        let laid_out = "{\n  \"a\" : [\n    1.50,\n    { }\n  ],\n  \"b\\\"{\" : {\n    \"c\" : null\n  }\n}\n";
-        assert_eq!(indent(json, laid_out.len()), Some(laid_out.into()));
-        assert_eq!(indent(json, laid_out.len() - 1), None);
+        let indented = "{\n  \"a\" : [\n    1.50,\n    { }\n  ],\n  \"b\\\"{\" : {\n    \"c\" : null\n  }\n}\n";
+        assert_eq!(indent(json, indented.len()), Some(indented.into()));
+        assert_eq!(indent(json, indented.len() - 1), None);
         assert_eq!(indent(json, 10), None);
     }
 }

@@ -12,16 +12,16 @@ mod values;
 use std::borrow::Cow;
 use std::fmt;
 
-use pawl_cluster::limits::REQUEST_FIELDS;
+use pawl_cluster::limits::MAX_REQUEST_FIELDS;
 use serde::de::{Error, MapAccess, SeqAccess, Visitor};
 use serde::{Deserialize, Deserializer};
 use serde_json::value::RawValue;
 
 pub(super) use check::{check_document, check_object};
 pub(super) use digest::digest;
-pub(super) use filter::Filter;
+pub(super) use filter::FieldFilter;
 pub(super) use indent::indent;
-pub(super) use ndjson::layout_fault;
+pub(super) use ndjson::layout_error;
 pub(super) use values::values_at;
 
 /// The fields of an object in their order, with their values as text.
@@ -30,13 +30,13 @@ pub(super) type Fields<'a> = Vec<(Cow<'a, str>, &'a RawValue)>;
 /// The fields of an object that is part of a request, and not a document.
 pub(super) fn fields(text: &str) -> Result<Fields<'_>, String> {
     let mut parser = serde_json::Deserializer::from_str(text);
-    parser.deserialize_map(ListFields).map_err(|error| error.to_string())
+    parser.deserialize_map(FieldsVisitor).map_err(|error| error.to_string())
 }
 
 /// The items of an array that has at most `limit`.
 pub(super) fn items(array: &RawValue, limit: usize) -> Result<Vec<&RawValue>, String> {
     let mut parser = serde_json::Deserializer::from_str(array.get());
-    parser.deserialize_seq(ListItems { limit }).map_err(|error| error.to_string())
+    parser.deserialize_seq(ItemsVisitor { limit }).map_err(|error| error.to_string())
 }
 
 /// A string, number or boolean as text: clients send ids and versions as either.
@@ -57,16 +57,16 @@ pub(super) fn is_object(value: &RawValue) -> bool {
 }
 
 fn unquote(string: &[u8]) -> Option<Cow<'_, str>> {
-    serde_json::from_slice::<Text<'_>>(string).ok().map(|text| text.0)
+    serde_json::from_slice::<BorrowedStr<'_>>(string).ok().map(|text| text.0)
 }
 
 /// A string that is copied only if it has escapes.
 #[derive(Deserialize)]
-struct Text<'a>(#[serde(borrow)] Cow<'a, str>);
+struct BorrowedStr<'a>(#[serde(borrow)] Cow<'a, str>);
 
-struct ListFields;
+struct FieldsVisitor;
 
-impl<'de> Visitor<'de> for ListFields {
+impl<'de> Visitor<'de> for FieldsVisitor {
     type Value = Fields<'de>;
 
     fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -75,9 +75,9 @@ impl<'de> Visitor<'de> for ListFields {
 
     fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Self::Value, A::Error> {
         let mut fields = Vec::new();
-        while let Some((Text(name), value)) = map.next_entry()? {
-            if fields.len() == REQUEST_FIELDS {
-                return Err(Error::custom(format_args!("more than {REQUEST_FIELDS} fields")));
+        while let Some((BorrowedStr(name), value)) = map.next_entry()? {
+            if fields.len() == MAX_REQUEST_FIELDS {
+                return Err(Error::custom(format_args!("more than {MAX_REQUEST_FIELDS} fields")));
             }
             fields.push((name, value));
         }
@@ -85,11 +85,11 @@ impl<'de> Visitor<'de> for ListFields {
     }
 }
 
-struct ListItems {
+struct ItemsVisitor {
     limit: usize,
 }
 
-impl<'de> Visitor<'de> for ListItems {
+impl<'de> Visitor<'de> for ItemsVisitor {
     type Value = Vec<&'de RawValue>;
 
     fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

@@ -3,8 +3,8 @@
 use serde::de::IgnoredAny;
 
 /// Why a line is not one JSON object, if the cause is the layout of the whole body. `line` may be
-/// only the start of the line, unless it `is_whole`.
-pub(in crate::http) fn layout_fault(line: &[u8], is_whole: bool) -> Option<&'static str> {
+/// only the start of the line, unless it `is_complete`.
+pub(in crate::http) fn layout_error(line: &[u8], is_complete: bool) -> Option<&'static str> {
     let line = line.trim_ascii();
     if line.starts_with(b"[") {
         return Some("the body is a JSON array, but must have one JSON object on each line");
@@ -15,7 +15,7 @@ pub(in crate::http) fn layout_fault(line: &[u8], is_whole: bool) -> Option<&'sta
             "several JSON objects are on one line; curl strips the newlines of a file with -d, \
              and keeps them with --data-binary",
         ),
-        Err(error) if is_whole && error.is_eof() && line.starts_with(b"{") => {
+        Err(error) if is_complete && error.is_eof() && line.starts_with(b"{") => {
             Some("a JSON object does not end on its line; the body must not be pretty-printed")
         }
         _ => None,

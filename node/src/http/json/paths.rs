@@ -14,7 +14,7 @@ pub(super) enum Syntax {
     /// `*` is any text, dots included. A dot in a field's name is as good as nesting.
     Source,
     /// `*` is any text within a name, `**` is any number of names, and `\.` is a dot in a name.
-    Answer,
+    Response,
 }
 
 /// Some of the places in the patterns.
@@ -30,9 +30,9 @@ impl State {
 
 /// 64 places, with a bit for each.
 #[derive(Clone, Debug)]
-struct Word {
+struct MaskWord {
     /// For each byte, the places that it leads on from.
-    leaves: [u64; 256],
+    advances_on: [u64; 256],
     stays_on_any: u64,
     stays_in_name: u64,
     first: u64,
@@ -40,31 +40,31 @@ struct Word {
 }
 
 #[derive(Debug)]
-pub(super) struct Paths {
+pub(super) struct PathMatcher {
     syntax: Syntax,
-    words: Vec<Word>,
-    places: usize,
+    words: Vec<MaskWord>,
+    positions: usize,
 }
 
-impl Paths {
+impl PathMatcher {
     pub fn new(patterns: &[String], syntax: Syntax) -> Self {
-        let mut paths = Self { syntax, words: Vec::new(), places: 0 };
+        let mut matcher = Self { syntax, words: Vec::new(), positions: 0 };
         for pattern in patterns {
-            paths.mark(|word| &mut word.first);
+            matcher.set_bit(|word| &mut word.first);
             let mut name = String::new();
             for part in pattern.split('.') {
-                match part.strip_suffix('\\').filter(|_| syntax == Syntax::Answer) {
+                match part.strip_suffix('\\').filter(|_| syntax == Syntax::Response) {
                     Some(before_dot) => name.extend([before_dot, "."]),
-                    None => paths.add_name(&(std::mem::take(&mut name) + part)),
+                    None => matcher.add_name(&(std::mem::take(&mut name) + part)),
                 }
             }
             if !name.is_empty() {
-                paths.add_name(&name);
+                matcher.add_name(&name);
             }
-            paths.mark(|word| &mut word.last);
-            paths.places += 1;
+            matcher.set_bit(|word| &mut word.last);
+            matcher.positions += 1;
         }
-        paths
+        matcher
     }
 
     /// The state of the empty path.
@@ -95,34 +95,40 @@ impl Paths {
         let mut carry = 0;
         for (word, bits) in self.words.iter().zip(&mut state.0) {
             let stays = word.stays_on_any | if byte < BEGIN { word.stays_in_name } else { 0 };
-            let leaving = *bits & word.leaves[usize::from(byte)];
-            *bits = leaving << 1 | carry | *bits & stays;
-            carry = leaving >> (u64::BITS - 1);
+            let advancing = *bits & word.advances_on[usize::from(byte)];
+            *bits = advancing << 1 | carry | *bits & stays;
+            carry = advancing >> (u64::BITS - 1);
         }
     }
 
     fn add_name(&mut self, name: &str) {
-        if self.syntax == Syntax::Answer && name == "**" {
-            return self.mark(|word| &mut word.stays_on_any);
+        if self.syntax == Syntax::Response && name == "**" {
+            return self.set_bit(|word| &mut word.stays_on_any);
         }
         for byte in [BEGIN].into_iter().chain(name.bytes()).chain([END]) {
             match (byte, self.syntax) {
-                (b'*', Syntax::Source) => self.mark(|word| &mut word.stays_on_any),
-                (b'*', Syntax::Answer) => self.mark(|word| &mut word.stays_in_name),
+                (b'*', Syntax::Source) => self.set_bit(|word| &mut word.stays_on_any),
+                (b'*', Syntax::Response) => self.set_bit(|word| &mut word.stays_in_name),
                 _ => {
-                    self.mark(|word| &mut word.leaves[usize::from(byte)]);
-                    self.places += 1;
+                    self.set_bit(|word| &mut word.advances_on[usize::from(byte)]);
+                    self.positions += 1;
                 }
             }
         }
     }
 
     /// Sets the bit of the place that is being built.
-    fn mark(&mut self, mask: impl FnOnce(&mut Word) -> &mut u64) {
-        let (word, bit) = (self.places / 64, self.places % 64);
+    fn set_bit(&mut self, mask: impl FnOnce(&mut MaskWord) -> &mut u64) {
+        let (word, bit) = (self.positions / 64, self.positions % 64);
         if word == self.words.len() {
-            let leaves = [0; 256];
-            self.words.push(Word { leaves, stays_on_any: 0, stays_in_name: 0, first: 0, last: 0 });
+            let advances_on = [0; 256];
+            self.words.push(MaskWord {
+                advances_on,
+                stays_on_any: 0,
+                stays_in_name: 0,
+                first: 0,
+                last: 0,
+            });
         }
         *mask(&mut self.words[word]) |= 1 << bit;
     }

@@ -6,25 +6,25 @@ use std::ops::Bound;
 use super::unquote;
 use pawl_cluster::search::tokens::Tokens;
 
-/// Gives `found` each string, number, boolean and null at one of the dotted `paths`, with that path.
+/// Gives `visit` each string, number, boolean and null at one of the dotted `paths`, with that path.
 /// Arrays on the way are looked through.
 pub(in crate::http) fn values_at<'p>(
     json: &[u8],
     paths: &'p BTreeSet<String>,
-    found: impl FnMut(&'p str, &[u8]),
+    visit: impl FnMut(&'p str, &[u8]),
 ) {
-    Walk { tokens: Tokens(json), paths, prefix: String::new(), found }.value(None);
+    ValueWalker { tokens: Tokens(json), paths, prefix: String::new(), visit }.value(None);
 }
 
-struct Walk<'a, 'p, F> {
+struct ValueWalker<'a, 'p, F> {
     tokens: Tokens<'a>,
     paths: &'p BTreeSet<String>,
     /// The names on the way here, each with a dot after it.
     prefix: String,
-    found: F,
+    visit: F,
 }
 
-impl<'p, F: FnMut(&'p str, &[u8])> Walk<'_, 'p, F> {
+impl<'p, F: FnMut(&'p str, &[u8])> ValueWalker<'_, 'p, F> {
     /// `path` is the one that leads to this value, if it is wanted.
     fn value(&mut self, path: Option<&'p str>) {
         match (self.tokens.peek(), path) {
@@ -34,27 +34,27 @@ impl<'p, F: FnMut(&'p str, &[u8])> Walk<'_, 'p, F> {
                     self.value(path);
                 }
             }
-            (Some(b'{'), _) if self.wants_more() => {
+            (Some(b'{'), _) if self.has_paths_below() => {
                 self.tokens.next();
                 while self.tokens.has_more() {
                     self.field();
                 }
             }
-            (Some(b'{'), _) | (_, None) => drop(self.tokens.value()),
-            (_, Some(path)) => (self.found)(path, self.tokens.value()),
+            (Some(b'{'), _) | (_, None) => drop(self.tokens.take_value()),
+            (_, Some(path)) => (self.visit)(path, self.tokens.take_value()),
         }
     }
 
     fn field(&mut self) {
-        let outside = self.prefix.len();
-        self.prefix += &unquote(self.tokens.value()).unwrap_or_default();
+        let parent_len = self.prefix.len();
+        self.prefix += &unquote(self.tokens.take_value()).unwrap_or_default();
         let path = self.paths.get(&self.prefix).map(String::as_str);
         self.prefix.push('.');
         self.value(path);
-        self.prefix.truncate(outside);
+        self.prefix.truncate(parent_len);
     }
 
-    fn wants_more(&self) -> bool {
+    fn has_paths_below(&self) -> bool {
         let mut later =
             self.paths.range::<str, _>((Bound::Included(&*self.prefix), Bound::Unbounded));
         later.next().is_some_and(|path| path.starts_with(&self.prefix))

@@ -2,37 +2,46 @@
 
 use base64::Engine;
 use base64::prelude::BASE64_URL_SAFE_NO_PAD;
-use pawl_cluster::Place;
-use pawl_cluster::limits::CLUSTER_SHARDS;
-use pawl_proto::{Lane, Pin, Pins};
+use pawl_cluster::SearchTarget;
+use pawl_cluster::limits::MAX_CLUSTER_SHARDS;
+use pawl_proto::{ContextRef, ContextRefs, PartitionId};
 use prost::Message;
 
-use crate::http::error::{ApiError, Result, brief};
+use crate::http::error::{ApiError, Result, abbreviate};
 
 /// Before each id, so that one for no shards is not empty.
-const FORMAT: char = '1';
+const FORMAT_PREFIX: char = '1';
 
-pub(super) fn encode(places: &[Place]) -> String {
-    let pin = |Place { lane, filters, kept }: &Place| {
-        let (node, context) = (*kept)?;
-        Some(Pin { index: lane.index, shard: lane.shard, node, context, filters: filters.clone() })
+pub(super) fn encode(targets: &[SearchTarget]) -> String {
+    let to_context_ref = |SearchTarget { partition, filters, context }: &SearchTarget| {
+        let (node, context) = (*context)?;
+        Some(ContextRef {
+            index: partition.index,
+            shard: partition.shard,
+            node,
+            context,
+            filters: filters.clone(),
+        })
     };
-    let pins = Pins { pins: places.iter().filter_map(pin).collect() };
-    format!("{FORMAT}{}", BASE64_URL_SAFE_NO_PAD.encode(pins.encode_to_vec()))
+    let contexts = ContextRefs { contexts: targets.iter().filter_map(to_context_ref).collect() };
+    format!("{FORMAT_PREFIX}{}", BASE64_URL_SAFE_NO_PAD.encode(contexts.encode_to_vec()))
 }
 
-pub(super) fn decode(id: &str) -> Result<Vec<Place>> {
+pub(super) fn decode(id: &str) -> Result<Vec<SearchTarget>> {
     let bytes =
-        id.trim().strip_prefix(FORMAT).and_then(|id| BASE64_URL_SAFE_NO_PAD.decode(id).ok());
-    let pins = bytes
-        .and_then(|bytes| Pins::decode(&bytes[..]).ok())
-        .filter(|it| it.pins.len() <= 2 * CLUSTER_SHARDS);
-    let pins =
-        pins.ok_or_else(|| ApiError::illegal(format!("Cannot parse the id [{}]", brief(id))))?.pins;
-    let place = |Pin { index, shard, node, context, filters }| Place {
-        lane: Lane { index, shard },
+        id.trim().strip_prefix(FORMAT_PREFIX).and_then(|id| BASE64_URL_SAFE_NO_PAD.decode(id).ok());
+    let contexts = bytes
+        .and_then(|bytes| ContextRefs::decode(&bytes[..]).ok())
+        .filter(|it| it.contexts.len() <= 2 * MAX_CLUSTER_SHARDS);
+    let contexts = contexts
+        .ok_or_else(|| {
+            ApiError::illegal_argument(format!("Cannot parse the id [{}]", abbreviate(id)))
+        })?
+        .contexts;
+    let to_target = |ContextRef { index, shard, node, context, filters }| SearchTarget {
+        partition: PartitionId { index, shard },
         filters,
-        kept: Some((node, context)),
+        context: Some((node, context)),
     };
-    Ok(pins.into_iter().map(place).collect())
+    Ok(contexts.into_iter().map(to_target).collect())
 }

@@ -5,9 +5,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use pawl_cluster::limits::{SEARCH_BYTES, SEARCH_ITEMS};
-use pawl_cluster::search::Lookup;
-use pawl_cluster::{ActiveCopies, Claim, Failure, Meant, Options, Request, Source};
+use pawl_cluster::limits::{MAX_SEARCH_BODY_BYTES, MAX_SEARCH_ITEMS};
+use pawl_cluster::search::TermsLookup;
+use pawl_cluster::{
+    ActiveCopies, DocumentOptions, DocumentRequest, IndexTarget, MemoryReservation, RequestFailure,
+    ServedBy,
+};
 use pawl_proto::operation::Action;
 use pawl_proto::outcome::Kind;
 use pawl_proto::{Get, Operation};
@@ -17,32 +20,39 @@ use crate::http::error::{ApiError, Result};
 use crate::http::{Api, json};
 
 /// For each lookup, a JSON array. A document that does not exist has no values.
-pub(super) async fn find(
-    wanted: Vec<Lookup>,
+pub(super) async fn fetch(
+    lookups: Vec<TermsLookup>,
     api: &Api,
     timeout: Duration,
-    claim: &Arc<Claim>,
+    reservation: &Arc<MemoryReservation>,
 ) -> Result<BTreeMap<String, Bytes>> {
-    if wanted.len() > SEARCH_ITEMS {
-        return Err(ApiError::illegal(format!("a search may have {SEARCH_ITEMS} terms lookups")));
+    if lookups.len() > MAX_SEARCH_ITEMS {
+        return Err(ApiError::illegal_argument(format!(
+            "a search may have {MAX_SEARCH_ITEMS} terms lookups"
+        )));
     }
-    let request = |Lookup { index, doc_type, id, routing, .. }: Lookup| {
+    let request = |TermsLookup { index, doc_type, id, routing, .. }: TermsLookup| {
         let (doc_type, action) =
             (doc_type.unwrap_or(DEFAULT_TYPE.into()), Some(Action::Get(Get::default())));
         let operation = Operation { doc_type, id, routing, action, ..Operation::default() };
-        Request { index: index.into(), meant: Meant::Any, operation }
+        DocumentRequest { index: index.into(), target: IndexTarget::Any, operation }
     };
-    let options =
-        Options { timeout, source: Source::Primary, active_copies: ActiveCopies::Count(1) };
-    let responses =
-        api.client.run(wanted.iter().cloned().map(request).collect(), options, claim).await;
+    let options = DocumentOptions {
+        timeout,
+        source: ServedBy::Primary,
+        active_copies: ActiveCopies::Count(1),
+    };
+    let responses = api
+        .client
+        .execute(lookups.iter().cloned().map(request).collect(), options, reservation)
+        .await;
     let (mut found, mut bytes) = (BTreeMap::new(), 0);
-    for (Lookup { key, index, path, .. }, response) in wanted.into_iter().zip(responses) {
+    for (TermsLookup { key, index, path, .. }, response) in lookups.into_iter().zip(responses) {
         let source = match response.result.map(|(outcome, _)| outcome.kind) {
             Ok(Some(Kind::Found(found))) => found.document.source.unwrap_or_default(),
-            Ok(Some(Kind::Refused(refusal))) => return Err(refusal.into()),
+            Ok(Some(Kind::Rejected(rejection))) => return Err(rejection.into()),
             Ok(_) => Bytes::new(),
-            Err(Failure::NoIndex) => return Err(ApiError::no_index(&index)),
+            Err(RequestFailure::NoIndex) => return Err(ApiError::index_not_found(&index)),
             Err(failure) => return Err(failure.into()),
         };
         let values = api.workers.run(source.len(), move || {
@@ -56,7 +66,7 @@ pub(super) async fn find(
         });
         let values = values.await;
         bytes += values.len();
-        ApiError::check_size("what the terms lookups have found", bytes, SEARCH_BYTES)?;
+        ApiError::check_size("what the terms lookups have found", bytes, MAX_SEARCH_BODY_BYTES)?;
         found.insert(key, values.into());
     }
     Ok(found)

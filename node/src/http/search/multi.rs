@@ -5,23 +5,23 @@ use std::sync::Arc;
 use bytes::Bytes;
 use futures::{StreamExt, stream};
 use hyper::StatusCode;
-use pawl_cluster::Claim;
-use pawl_cluster::limits::{SEARCH_BYTES, SEARCH_ITEMS};
+use pawl_cluster::MemoryReservation;
+use pawl_cluster::limits::{MAX_SEARCH_BODY_BYTES, MAX_SEARCH_ITEMS};
 use serde_json::{Value, json};
 use tokio::time::Instant;
 
-use super::body::Given;
-use crate::http::document::Url;
+use super::body::RawSearchBody;
+use crate::http::document::UrlParts;
 use crate::http::error::{ApiError, Result};
-use crate::http::params::{Params, Place};
-use crate::http::reply::{Object, Reply};
+use crate::http::params::{ParamLocation, Params};
 use crate::http::request::Request;
+use crate::http::response::{ApiResponse, JsonWriter};
 use crate::http::{Api, json};
 
 /// The searches of one request that run at a time.
-const AT_ONCE: usize = 8;
+const MAX_CONCURRENT_SEARCHES: usize = 8;
 /// The parameters that the URL gives each search, unless its header does.
-const INHERITED: [&str; 8] = [
+const INHERITED_PARAMS: [&str; 8] = [
     "search_type",
     "typed_keys",
     "rest_total_hits_as_int",
@@ -35,37 +35,41 @@ const INHERITED: [&str; 8] = [
 pub(in crate::http) async fn multi_search(
     api: &Api,
     mut request: Request<'_>,
-    url: Url<'_>,
-) -> Result<Reply> {
+    url: UrlParts<'_>,
+) -> Result<ApiResponse> {
     let (start, mut inherited) = (Instant::now(), Vec::new());
-    for name in INHERITED {
+    for name in INHERITED_PARAMS {
         inherited.extend(request.params.text(name)?.map(|value| (name, value.into_owned())));
     }
-    super::body::accept_idle_options(&mut request.params)?;
+    super::body::accept_noop_options(&mut request.params)?;
     request.params.ignore(&["max_concurrent_searches"]);
     request.params.finish()?;
-    let body = request.body_within(SEARCH_BYTES, "the msearch")?;
+    let body = request.body_within(MAX_SEARCH_BODY_BYTES, "the msearch")?;
     // A header may be an empty line, so blank lines count, but for those at the end.
-    let lines = body.trim_ascii_end().split(|byte| *byte == b'\n').take(2 * SEARCH_ITEMS + 2);
+    let lines = body.trim_ascii_end().split(|byte| *byte == b'\n').take(2 * MAX_SEARCH_ITEMS + 2);
     let mut lines: Vec<Bytes> = lines.map(|line| body.slice_ref(line)).collect();
     if lines.len() % 2 == 1 && lines[0].trim_ascii().is_empty() {
         lines.remove(0);
     }
-    if lines.len() > 2 * SEARCH_ITEMS {
-        return Err(ApiError::illegal(format!("an msearch may have {SEARCH_ITEMS} searches")));
+    if lines.len() > 2 * MAX_SEARCH_ITEMS {
+        return Err(ApiError::illegal_argument(format!(
+            "an msearch may have {MAX_SEARCH_ITEMS} searches"
+        )));
     }
     if lines.len() % 2 == 1 {
         let first = lines[0].clone();
-        let layout = api.workers.run(first.len(), move || json::layout_fault(&first, true)).await;
-        return Err(ApiError::illegal(
-            layout.unwrap_or("the last header of the msearch has no body after it"),
+        let layout_error =
+            api.workers.run(first.len(), move || json::layout_error(&first, true)).await;
+        return Err(ApiError::illegal_argument(
+            layout_error.unwrap_or("the last header of the msearch has no body after it"),
         ));
     }
-    let shows_type = request.is_compatible_with_7();
-    let one = |pair| one(api, url, pair, &inherited, shows_type, request.claim);
-    let searches: Vec<_> = lines.chunks(2).map(one).collect();
-    let answers: Vec<Result<Vec<u8>>> = stream::iter(searches).buffered(AT_ONCE).collect().await;
-    let with_status = |answer: Result<Vec<u8>>| match answer {
+    let includes_type = request.is_compatible_with_7();
+    let run_pair = |pair| run_one(api, url, pair, &inherited, includes_type, request.reservation);
+    let searches: Vec<_> = lines.chunks(2).map(run_pair).collect();
+    let results: Vec<Result<Vec<u8>>> =
+        stream::iter(searches).buffered(MAX_CONCURRENT_SEARCHES).collect().await;
+    let with_status = |result: Result<Vec<u8>>| match result {
         Ok(json) => [&json[..json.len() - 1], br#","status":200}"#].concat(),
         Err(error) => {
             json!({ "error": error.to_json_with_root(), "status": error.status().as_u16() })
@@ -74,23 +78,23 @@ pub(in crate::http) async fn multi_search(
         }
     };
     let responses =
-        [&b"["[..], &answers.into_iter().map(with_status).collect::<Vec<_>>().join(&b','), b"]"]
+        [&b"["[..], &results.into_iter().map(with_status).collect::<Vec<_>>().join(&b','), b"]"]
             .concat();
-    let json = Object::bytes(|out| {
+    let json = JsonWriter::bytes(|out| {
         out.field("took", start.elapsed().as_millis()).raw("responses", &responses);
     });
-    Ok(Reply::raw(StatusCode::OK, json))
+    Ok(ApiResponse::raw(StatusCode::OK, json))
 }
 
-async fn one(
+async fn run_one(
     api: &Api,
-    url: Url<'_>,
+    url: UrlParts<'_>,
     pair: &[Bytes],
     inherited: &[(&'static str, String)],
-    shows_type: bool,
-    claim: &Arc<Claim>,
+    includes_type: bool,
+    reservation: &Arc<MemoryReservation>,
 ) -> Result<Vec<u8>> {
-    let Given(mut header) = Given::parse(api, pair[0].clone(), claim).await?;
+    let RawSearchBody(mut header) = RawSearchBody::parse(api, pair[0].clone(), reservation).await?;
     for value in header.values_mut() {
         if let Some(names) =
             value.as_array().and_then(|it| it.iter().map(Value::as_str).collect::<Option<Vec<_>>>())
@@ -100,21 +104,21 @@ async fn one(
     }
     // An empty list of names leaves the choice to the URL.
     header.retain(|_, value| value != "");
-    let mut params = Params::new(Place::Body("the header of a search"), Vec::new());
+    let mut params = Params::new(ParamLocation::Body("the header of a search"), Vec::new());
     params.add_values(&header)?;
     inherited.iter().for_each(|(name, value)| params.add_default(name, value));
     let mut either = |name, other| match (params.text(name)?, params.text(other)?) {
         (Some(_), Some(_)) => {
-            Err(ApiError::illegal(format!("give [{name}] or [{other}], not both")))
+            Err(ApiError::illegal_argument(format!("give [{name}] or [{other}], not both")))
         }
         (one, other) => Ok(one.or(other)),
     };
     let (index, doc_type) = (either("index", "indices")?, either("type", "types")?);
-    let url = Url {
+    let url = UrlParts {
         index: index.as_deref().or(url.index),
         doc_type: doc_type.as_deref().or(url.doc_type),
         id: None,
     };
-    let given = Given::parse(api, pair[1].clone(), claim).await?;
-    super::run(api, url, given, &mut params, shows_type, claim).await
+    let raw_body = RawSearchBody::parse(api, pair[1].clone(), reservation).await?;
+    super::run(api, url, raw_body, &mut params, includes_type, reservation).await
 }

@@ -5,32 +5,32 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use pawl_cluster::search::DOC_TYPE;
-use pawl_cluster::{Catalog, Place, shard_of};
-use pawl_proto::{Alias, Lane};
+use pawl_cluster::{Catalog, SearchTarget, shard_of};
+use pawl_proto::{Alias, PartitionId};
 use serde_json::{Value, json};
 
 use crate::http::Api;
-use crate::http::document::Url;
+use crate::http::document::UrlParts;
 use crate::http::error::{ApiError, Result};
+use crate::http::index_resolver::{self, IndicesOptions, ResolvedIndex};
 use crate::http::params::{Params, split_list};
-use crate::http::selection::{self, Selected, Selection};
 
 #[derive(Clone, Debug)]
-pub(in crate::http) struct Scope<'a> {
+pub(in crate::http) struct SearchScope<'a> {
     names: &'a str,
-    selection: Selection,
+    indices_options: IndicesOptions,
     types: Vec<String>,
     routing: Vec<String>,
     /// From `preference=_shards:`. Lock documents count as the shard after the last.
     shards: Option<Vec<u32>>,
 }
 
-impl<'a> Scope<'a> {
-    pub fn of(names: &'a str, selection: Selection) -> Self {
-        Self { names, selection, types: Vec::new(), routing: Vec::new(), shards: None }
+impl<'a> SearchScope<'a> {
+    pub fn new(names: &'a str, indices_options: IndicesOptions) -> Self {
+        Self { names, indices_options, types: Vec::new(), routing: Vec::new(), shards: None }
     }
 
-    pub fn read(url: Url<'a>, params: &mut Params<'_>) -> Result<Self> {
+    pub fn from_params(url: UrlParts<'a>, params: &mut Params<'_>) -> Result<Self> {
         let preference = params.text("preference")?;
         preference.as_deref().map_or(Ok(()), check_preference)?;
         let shards =
@@ -40,10 +40,10 @@ impl<'a> Scope<'a> {
         Ok(Self {
             types: url.doc_type.filter(|it| *it != "_all").map(split_list).unwrap_or_default(),
             routing: params.list("routing")?.unwrap_or_default(),
-            shards: shards
-                .transpose()
-                .map_err(|_| ApiError::illegal("[_shards:] takes the numbers of shards"))?,
-            ..Self::of(url.index.unwrap_or("_all"), Selection::read(params)?)
+            shards: shards.transpose().map_err(|_| {
+                ApiError::illegal_argument("[_shards:] takes the numbers of shards")
+            })?,
+            ..Self::new(url.index.unwrap_or("_all"), IndicesOptions::from_params(params)?)
         })
     }
 
@@ -57,38 +57,40 @@ impl<'a> Scope<'a> {
         &self,
         api: &Api,
         timeout: Duration,
-    ) -> Result<(Arc<Catalog>, Vec<Place>)> {
+    ) -> Result<(Arc<Catalog>, Vec<SearchTarget>)> {
         let mut status = api.client.status(timeout).await?;
-        if selection::split(self.names).any(|name| status.catalog.is_sealing(name)) {
-            selection::fresh_catalog(api, self.names, timeout).await?;
+        if index_resolver::split_names(self.names)
+            .any(|name| status.catalog.is_pending_deletion(name))
+        {
+            index_resolver::fresh_catalog(api, self.names, timeout).await?;
             status = api.client.local_status().await?;
         }
-        let mut places = Vec::new();
-        for selected in self.selection.select(api, &status.catalog, self.names)? {
-            let (index, filters) = (selected.index, self.filters(&selected));
+        let mut targets = Vec::new();
+        for resolved in self.indices_options.resolve(api, &status.catalog, self.names)? {
+            let (index, filters) = (resolved.index, self.filters(&resolved));
             let count = index.shards.len() as u32;
-            let routed = self.routed(&selected, count);
+            let routed = self.routed_shards(&resolved, count);
             let shards =
                 (0..count).filter(|it| routed.as_ref().is_none_or(|routed| routed.contains(it)));
             let locks = status.lock_documents.contains_key(&index.id).then_some(None);
-            let is_wanted = |shard: &Option<u32>| {
+            let is_requested = |shard: &Option<u32>| {
                 self.shards.as_ref().is_none_or(|it| it.contains(&shard.unwrap_or(count)))
             };
-            let place = |shard| Place {
-                lane: Lane { index: index.id, shard },
+            let to_target = |shard| SearchTarget {
+                partition: PartitionId { index: index.id, shard },
                 filters: filters.clone(),
-                kept: None,
+                context: None,
             };
-            places.extend(shards.map(Some).chain(locks).filter(is_wanted).map(place));
+            targets.extend(shards.map(Some).chain(locks).filter(is_requested).map(to_target));
         }
-        Ok((status.catalog, places))
+        Ok((status.catalog, targets))
     }
 
     /// The shards that routing leaves, if it leaves out any.
-    fn routed(&self, selected: &Selected<'_>, count: u32) -> Option<BTreeSet<u32>> {
-        let own = |alias: &&Alias| alias.search_routing.as_deref().map(split_list);
-        let of_aliases: Option<Vec<_>> = selected.aliases.iter().map(own).collect();
-        let mut values = match of_aliases.filter(|all| !all.is_empty()) {
+    fn routed_shards(&self, resolved: &ResolvedIndex<'_>, count: u32) -> Option<BTreeSet<u32>> {
+        let routing_of = |alias: &&Alias| alias.search_routing.as_deref().map(split_list);
+        let per_alias: Option<Vec<_>> = resolved.aliases.iter().map(routing_of).collect();
+        let mut values = match per_alias.filter(|all| !all.is_empty()) {
             Some(all) => all.concat(),
             None if self.routing.is_empty() => return None,
             None => self.routing.clone(),
@@ -97,12 +99,11 @@ impl<'a> Scope<'a> {
         Some(values.iter().map(|value| shard_of(value, count)).collect())
     }
 
-    fn filters(&self, selected: &Selected<'_>) -> bytes::Bytes {
-        let own = |alias: &&Alias| serde_json::from_slice(alias.filter.as_ref()?).ok();
-        let of_aliases: Option<Vec<Value>> = selected.aliases.iter().map(own).collect();
-        let aliases = of_aliases
-            .filter(|all| !all.is_empty())
-            .map(|all| json!({ "bool": { "should": all } }));
+    fn filters(&self, resolved: &ResolvedIndex<'_>) -> bytes::Bytes {
+        let filter_of = |alias: &&Alias| serde_json::from_slice(alias.filter.as_ref()?).ok();
+        let per_alias: Option<Vec<Value>> = resolved.aliases.iter().map(filter_of).collect();
+        let aliases =
+            per_alias.filter(|all| !all.is_empty()).map(|all| json!({ "bool": { "should": all } }));
         let types = (!self.types.is_empty()).then(|| json!({ "terms": { DOC_TYPE: self.types } }));
         match aliases.into_iter().chain(types).collect::<Vec<Value>>() {
             none if none.is_empty() => bytes::Bytes::new(),

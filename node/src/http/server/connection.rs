@@ -12,7 +12,7 @@ use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
 use bytes::{Buf, BytesMut};
-use pawl_cluster::limits::HEAD_BYTES;
+use pawl_cluster::limits::MAX_REQUEST_HEAD_BYTES;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::sync::watch;
 use tokio::time::{Sleep, sleep};
@@ -23,28 +23,28 @@ use crate::http::error::ApiError;
 use crate::http::request::EndOfInput;
 
 /// What hyper gets in place of a malformed head.
-const PLACEHOLDER: &[u8] = b"GET / HTTP/1.1\r\nconnection: close\r\n\r\n";
+const PLACEHOLDER_HEAD: &[u8] = b"GET / HTTP/1.1\r\nconnection: close\r\n\r\n";
 /// How long the input after a malformed head is still read. Closing a socket that has unread input
 /// resets it, and the client may then lose the answer.
-const DISCARD: Duration = Duration::from_secs(1);
+const DISCARD_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// What a connection shares with the service that answers its requests.
 #[derive(Debug, Default)]
-pub(super) struct Progress {
+pub(super) struct ConnectionState {
     /// Why the current request, which is the last, is refused.
     rejection: OnceLock<ApiError>,
     /// Whether hyper has the answer to the current request.
-    is_answered: AtomicBool,
+    has_responded: AtomicBool,
     has_input_ended: watch::Sender<bool>,
 }
 
-impl Progress {
+impl ConnectionState {
     pub fn rejection(&self) -> Option<&ApiError> {
         self.rejection.get()
     }
 
-    pub fn note_answered(&self) {
-        self.is_answered.store(true, Ordering::Relaxed);
+    pub fn mark_responded(&self) {
+        self.has_responded.store(true, Ordering::Relaxed);
     }
 
     pub fn end_of_input(&self) -> EndOfInput {
@@ -54,8 +54,8 @@ impl Progress {
 
 pub(super) struct Connection<S> {
     stream: S,
-    progress: Arc<Progress>,
-    idle: Duration,
+    state: Arc<ConnectionState>,
+    idle_timeout: Duration,
     /// Read from the stream, and not yet given to hyper.
     input: BytesMut,
     /// How much of that was found to be an incomplete head.
@@ -64,25 +64,25 @@ pub(super) struct Connection<S> {
     head: BytesMut,
     body: Framing,
     /// From when a head is checked until its answer is flushed.
-    awaits_answer: bool,
+    awaits_response: bool,
     /// Runs from the end of the input. A client that is silent for that long counts as gone.
-    input_ended: Option<Pin<Box<Sleep>>>,
-    discarding: Option<Pin<Box<Sleep>>>,
+    eof_timer: Option<Pin<Box<Sleep>>>,
+    discard_timer: Option<Pin<Box<Sleep>>>,
 }
 
 impl<S: AsyncRead + Unpin> Connection<S> {
-    pub fn new(stream: S, progress: Arc<Progress>, idle: Duration) -> Self {
+    pub fn new(stream: S, state: Arc<ConnectionState>, idle_timeout: Duration) -> Self {
         Self {
             stream,
-            progress,
-            idle,
+            state,
+            idle_timeout,
             input: BytesMut::new(),
             parsed_bytes: 0,
             head: BytesMut::new(),
             body: Framing::Ended,
-            awaits_answer: false,
-            input_ended: None,
-            discarding: None,
+            awaits_response: false,
+            eof_timer: None,
+            discard_timer: None,
         }
     }
 
@@ -114,8 +114,8 @@ impl<S: AsyncRead + Unpin> Connection<S> {
         let start = scratch.filled().len();
         ready!(Pin::new(&mut self.stream).poll_read(context, scratch))?;
         if scratch.filled().len() == start {
-            self.input_ended = Some(Box::pin(sleep(self.idle)));
-            self.progress.has_input_ended.send_replace(true);
+            self.eof_timer = Some(Box::pin(sleep(self.idle_timeout)));
+            self.state.has_input_ended.send_replace(true);
         }
         self.input.extend_from_slice(&scratch.filled()[start..]);
         scratch.set_filled(start);
@@ -129,12 +129,12 @@ impl<S: AsyncRead + Unpin> Connection<S> {
         }
         // Parsing again for each byte of a long line would take quadratic time.
         let is_same_line = self.parsed_bytes > 0
-            && self.input.len() < HEAD_BYTES
-            && self.input_ended.is_none()
+            && self.input.len() < MAX_REQUEST_HEAD_BYTES
+            && self.eof_timer.is_none()
             && !self.input[self.parsed_bytes..].contains(&b'\n');
         let parsed = match if is_same_line { Ok(None) } else { head::parse(&self.input) } {
             Ok(Some(head)) => Ok(head),
-            Ok(None) if self.input_ended.is_none() || self.input.trim_ascii().is_empty() => {
+            Ok(None) if self.eof_timer.is_none() || self.input.trim_ascii().is_empty() => {
                 self.parsed_bytes = self.input.len();
                 return false;
             }
@@ -149,14 +149,14 @@ impl<S: AsyncRead + Unpin> Connection<S> {
                 self.input.advance(head.length);
             }
             Err(error) => {
-                self.progress.rejection.get_or_init(|| error);
-                self.head = PLACEHOLDER.into();
+                self.state.rejection.get_or_init(|| error);
+                self.head = PLACEHOLDER_HEAD.into();
                 self.input.clear();
             }
         }
         release_if_empty(&mut self.input);
         self.parsed_bytes = 0;
-        self.awaits_answer = true;
+        self.awaits_response = true;
         true
     }
 }
@@ -190,14 +190,14 @@ impl<S: AsyncRead + Unpin> AsyncRead for Connection<S> {
             if this.body != Framing::Ended {
                 return this.poll_body(context, buffer);
             }
-            if !this.awaits_answer && this.begin_request() {
+            if !this.awaits_response && this.begin_request() {
                 continue;
             }
             // While an answer is awaited, `poll_flush` wakes the task when it has been written.
-            match &mut this.input_ended {
-                Some(timer) if this.awaits_answer => return timer.as_mut().poll(context).map(Ok),
+            match &mut this.eof_timer {
+                Some(timer) if this.awaits_response => return timer.as_mut().poll(context).map(Ok),
                 Some(_) => break,
-                None if this.input.len() >= HEAD_BYTES => return Poll::Pending,
+                None if this.input.len() >= MAX_REQUEST_HEAD_BYTES => return Poll::Pending,
                 None => ready!(this.poll_input(context, buffer))?,
             }
         }
@@ -228,9 +228,9 @@ impl<S: AsyncRead + AsyncWrite + Unpin> AsyncWrite for Connection<S> {
 
     fn poll_flush(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
         ready!(Pin::new(&mut self.stream).poll_flush(context))?;
-        if self.progress.is_answered.swap(false, Ordering::Relaxed) {
-            self.awaits_answer = false;
-            if !self.input.is_empty() || self.input_ended.is_some() {
+        if self.state.has_responded.swap(false, Ordering::Relaxed) {
+            self.awaits_response = false;
+            if !self.input.is_empty() || self.eof_timer.is_some() {
                 context.waker().wake_by_ref();
             }
         }
@@ -239,11 +239,11 @@ impl<S: AsyncRead + AsyncWrite + Unpin> AsyncWrite for Connection<S> {
 
     fn poll_shutdown(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
         let this = self.get_mut();
-        if this.discarding.is_none() {
+        if this.discard_timer.is_none() {
             ready!(Pin::new(&mut this.stream).poll_shutdown(context))?;
         }
-        while this.progress.rejection().is_some() && this.input_ended.is_none() {
-            let timer = this.discarding.get_or_insert_with(|| Box::pin(sleep(DISCARD)));
+        while this.state.rejection().is_some() && this.eof_timer.is_none() {
+            let timer = this.discard_timer.get_or_insert_with(|| Box::pin(sleep(DISCARD_TIMEOUT)));
             if timer.as_mut().poll(context).is_ready() {
                 break;
             }

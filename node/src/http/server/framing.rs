@@ -34,11 +34,11 @@ impl Framing {
             let available = (input.len() - at) as u64;
             let (next, used) = match (*self, byte) {
                 (Self::Ended, _) => break,
-                (Self::Sized(left), _) => {
-                    (Self::sized(left.saturating_sub(available)), left.min(available))
+                (Self::Sized(remaining), _) => {
+                    (Self::sized(remaining.saturating_sub(available)), remaining.min(available))
                 }
-                (Self::Chunk(left), _) if left <= available => (Self::CHUNKED, left),
-                (Self::Chunk(left), _) => (Self::Chunk(left - available), available),
+                (Self::Chunk(remaining), _) if remaining <= available => (Self::CHUNKED, remaining),
+                (Self::Chunk(remaining), _) => (Self::Chunk(remaining - available), available),
                 (Self::ChunkSize(size), _) => match char::from(byte).to_digit(16) {
                     Some(digit) => (Self::ChunkSize(size.saturating_mul(16) | u64::from(digit)), 1),
                     None => (Self::ChunkExtension(size), 0),

@@ -8,16 +8,16 @@ use std::fmt::Display;
 
 use httparse::{EMPTY_HEADER, Header, Status};
 use hyper::{StatusCode, Uri};
-use pawl_cluster::limits::HEAD_BYTES;
+use pawl_cluster::limits::MAX_REQUEST_HEAD_BYTES;
 use percent_encoding::percent_encode_byte;
 
 use super::framing::Framing;
-use crate::http::error::{ApiError, Result, brief};
+use crate::http::error::{ApiError, Result, abbreviate};
 
 /// hyper's own limit.
-const HEADERS: usize = 100;
+const MAX_HEADERS: usize = 100;
 /// The bytes that hyper refuses in a path or in a query.
-const ESCAPED: &[u8] = b"\"<>`";
+const ESCAPED_BYTES: &[u8] = b"\"<>`";
 /// The first byte of a TLS handshake.
 const TLS_HANDSHAKE: u8 = 0x16;
 
@@ -33,7 +33,7 @@ pub(super) struct Head {
 
 /// Returns nothing if the head is not complete yet.
 pub(super) fn parse(input: &[u8]) -> Result<Option<Head>> {
-    let mut headers = [EMPTY_HEADER; HEADERS];
+    let mut headers = [EMPTY_HEADER; MAX_HEADERS];
     let mut request = httparse::Request::new(&mut headers);
     let length = match request.parse(input) {
         Ok(Status::Complete(length)) => length,
@@ -58,17 +58,17 @@ pub(super) fn parse(input: &[u8]) -> Result<Option<Head>> {
 }
 
 pub(super) fn malformed(cause: impl Display) -> ApiError {
-    ApiError::illegal(format!("malformed HTTP request: {cause}"))
+    ApiError::illegal_argument(format!("malformed HTTP request: {cause}"))
 }
 
-/// The URL with the [`ESCAPED`] bytes encoded, if it has any.
+/// The URL with the [`ESCAPED_BYTES`] bytes encoded, if it has any.
 fn encode(url: &str) -> Option<String> {
-    url.bytes().any(|byte| ESCAPED.contains(&byte)).then(|| {
+    url.bytes().any(|byte| ESCAPED_BYTES.contains(&byte)).then(|| {
         let mut encoded = String::new();
-        for letter in url.chars() {
-            match u8::try_from(letter) {
-                Ok(byte) if ESCAPED.contains(&byte) => encoded += percent_encode_byte(byte),
-                _ => encoded.push(letter),
+        for character in url.chars() {
+            match u8::try_from(character) {
+                Ok(byte) if ESCAPED_BYTES.contains(&byte) => encoded += percent_encode_byte(byte),
+                _ => encoded.push(character),
             }
         }
         encoded
@@ -76,9 +76,9 @@ fn encode(url: &str) -> Option<String> {
 }
 
 fn check_length(bytes: usize) -> Result<()> {
-    if bytes > HEAD_BYTES {
+    if bytes > MAX_REQUEST_HEAD_BYTES {
         return Err(too_large(format!(
-            "the request line and headers are longer than the limit of {HEAD_BYTES} bytes"
+            "the request line and headers are longer than the limit of {MAX_REQUEST_HEAD_BYTES} bytes"
         )));
     }
     Ok(())
@@ -95,7 +95,9 @@ fn parse_error(error: httparse::Error, has_method: bool, input: &[u8]) -> ApiErr
     };
     malformed(match error {
         TooManyHeaders => {
-            return too_large(format!("the request has more than the limit of {HEADERS} headers"));
+            return too_large(format!(
+                "the request has more than the limit of {MAX_HEADERS} headers"
+            ));
         }
         Token if input.first() == Some(&TLS_HANDSHAKE) => {
             "this is a TLS handshake, and the port serves plain HTTP"
@@ -118,13 +120,13 @@ fn framing(headers: &[Header<'_>], is_http_11: bool) -> Result<Framing> {
     for Header { name, value } in headers {
         let text = || String::from_utf8_lossy(value);
         if name.eq_ignore_ascii_case("content-length") {
-            let given = Some(text())
+            let declared = Some(text())
                 .filter(|text| text.bytes().all(|byte| byte.is_ascii_digit()))
                 .and_then(|digits| digits.parse::<i64>().ok())
                 .ok_or_else(|| {
-                    malformed(format!("the Content-Length [{}] is not valid", brief(&text())))
+                    malformed(format!("the Content-Length [{}] is not valid", abbreviate(&text())))
                 })?;
-            if length.replace(given).is_some_and(|earlier| earlier != given) {
+            if length.replace(declared).is_some_and(|earlier| earlier != declared) {
                 return Err(malformed("it has two different Content-Length headers"));
             }
         } else if name.eq_ignore_ascii_case("transfer-encoding") {
@@ -132,7 +134,7 @@ fn framing(headers: &[Header<'_>], is_http_11: bool) -> Result<Framing> {
                 return Err(malformed("HTTP/1.0 has no Transfer-Encoding"));
             }
             if !value.eq_ignore_ascii_case(b"chunked") {
-                let what = format!("the Transfer-Encoding [{}]", brief(&text()));
+                let what = format!("the Transfer-Encoding [{}]", abbreviate(&text()));
                 return Err(ApiError::unsupported(what));
             }
             is_chunked = true;
@@ -150,13 +152,13 @@ mod tests {
     use super::*;
 
     #[test]
-    fn every_printable_byte_but_the_fragment_sign_is_taken_in_a_path_and_a_query() {
-        for letter in ('!'..='~').chain(['é']).filter(|letter| *letter != '#') {
-            let input = format!("\r\nGET /a{letter}?q={letter} HTTP/1.1\r\n\r\nnext");
+    fn every_printable_byte_but_the_fragment_sign_is_accepted_in_a_path_and_a_query() {
+        for character in ('!'..='~').chain(['é']).filter(|character| *character != '#') {
+            let input = format!("\r\nGET /a{character}?q={character} HTTP/1.1\r\n\r\nnext");
             let head = parse(input.as_bytes()).unwrap().unwrap();
             assert_eq!(&input[head.length..], "next");
-            let given = head.rewritten.unwrap_or_else(|| input[..head.length].into());
-            let decoded = percent_encoding::percent_decode(&given).decode_utf8().unwrap();
+            let forwarded = head.rewritten.unwrap_or_else(|| input[..head.length].into());
+            let decoded = percent_encoding::percent_decode(&forwarded).decode_utf8().unwrap();
             assert_eq!(decoded, input[..head.length]);
         }
     }
@@ -164,8 +166,9 @@ mod tests {
     #[test]
     fn the_limit_counts_the_url_as_it_is_encoded() {
         let head = |url: String| parse(format!("GET /{url} HTTP/1.1\r\n\r\n").as_bytes());
-        assert!(head("a".repeat(HEAD_BYTES - 18)).is_ok_and(|head| head.is_some()));
-        for url in ["a".repeat(HEAD_BYTES - 17), "<".repeat(HEAD_BYTES / 3)] {
+        assert!(head("a".repeat(MAX_REQUEST_HEAD_BYTES - 18)).is_ok_and(|head| head.is_some()));
+        for url in ["a".repeat(MAX_REQUEST_HEAD_BYTES - 17), "<".repeat(MAX_REQUEST_HEAD_BYTES / 3)]
+        {
             assert_eq!(head(url).unwrap_err().status(), 431);
         }
     }

@@ -7,15 +7,16 @@ use pawl_proto::Idempotency;
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
-use super::detached::Detached;
+use super::detached::DetachedRequest;
 use crate::http::error::{ApiError, Result};
 use crate::http::{document, json};
 
 /// Parameters that say how to wait and how fast to work, which a repeat may change.
-const PACING: [&str; 4] = ["wait_for_completion", "timeout", "requests_per_second", "refresh"];
+const PACING_PARAMS: [&str; 4] =
+    ["wait_for_completion", "timeout", "requests_per_second", "refresh"];
 
 #[derive(Clone)]
-pub(super) struct Key {
+pub(super) struct IdempotencyKey {
     /// A digest of the key and its scope.
     name: String,
     fingerprint: Bytes,
@@ -23,17 +24,21 @@ pub(super) struct Key {
     pub marker: String,
 }
 
-impl Key {
+impl IdempotencyKey {
     /// The request's key, if it has one. The handler must have checked that the body is JSON.
     ///
     /// Like that of a document, the key of a request to one index ends with the index. Any other is
     /// scoped by the text that names the indices, since those may change between repeats. It ends
     /// with a restore, which may undo the request.
-    pub fn read(detached: &Detached, action: &str, target: &Target) -> Result<Option<Self>> {
+    pub fn from_request(
+        detached: &DetachedRequest,
+        action: &str,
+        target: &TaskTarget,
+    ) -> Result<Option<Self>> {
         let Some(key) = detached.head.headers.get("idempotency-key") else { return Ok(None) };
         let key = str::from_utf8(key.as_bytes()).ok().filter(|key| !key.is_empty());
         let key = key.ok_or_else(|| {
-            ApiError::illegal("the Idempotency-Key header must be UTF-8 and not empty")
+            ApiError::illegal_argument("the Idempotency-Key header must be UTF-8 and not empty")
         })?;
         document::check_length("idempotency key", key)?;
         let api = &detached.api;
@@ -44,7 +49,7 @@ impl Key {
         let marker = digest(&json!(key));
 
         let mut params: Vec<_> = detached.params.iter().collect();
-        params.retain(|(name, _)| !PACING.contains(&name.as_str()));
+        params.retain(|(name, _)| !PACING_PARAMS.contains(&name.as_str()));
         params.sort();
         let head = json!([action, target.doc_type, params, api.caller]);
         let mut fingerprint = Sha256::new_with_prefix(head.to_string());
@@ -66,7 +71,7 @@ fn digest(parts: &Value) -> String {
 
 /// What a request names in its path.
 #[derive(Clone, Debug)]
-pub(in crate::http) struct Target {
+pub(in crate::http) struct TaskTarget {
     pub names: String,
     pub doc_type: Option<String>,
 }

@@ -1,53 +1,57 @@
 //! Starts a task, or attaches the request to the task that has its idempotency key.
 
-use pawl_cluster::Failure;
+use pawl_cluster::RequestFailure;
 use serde_json::json;
 
-use super::detached::Detached;
-use super::key::Key;
-use super::observer::Observer;
-use super::record::{Outcome, TaskId, interrupted};
-use super::runner::{Spec, Task};
-use super::store::Store;
+use super::detached::DetachedRequest;
+use super::key::IdempotencyKey;
+use super::observer::TaskObserver;
+use super::record::{TaskId, TaskOutcome, interrupted_error};
+use super::runner::{Task, TaskSpec};
+use super::store::TaskStore;
 use crate::http::error::Result;
-use crate::http::reply::Reply;
+use crate::http::response::ApiResponse;
 
-pub(in crate::http) enum Start<'a> {
+pub(in crate::http) enum StartResult<'a> {
     /// The caller must run the task and [finish](Task::finish) it.
     New(Box<Task<'a>>),
     /// The answer to a repeated request.
-    Repeat(Reply),
+    Repeat(ApiResponse),
 }
 
 /// A client that does not wait is sent the task's id before this returns.
 pub(in crate::http) async fn start<'a>(
-    detached: &'a Detached,
-    spec: &'a Spec,
-) -> Result<Start<'a>> {
-    let start = match Key::read(detached, spec.action, &spec.target)? {
-        Some(key) => start_once(detached, spec, &key).await?,
-        None => Start::New(Task::new(detached, spec, None).into()),
+    detached: &'a DetachedRequest,
+    spec: &'a TaskSpec,
+) -> Result<StartResult<'a>> {
+    let start = match IdempotencyKey::from_request(detached, spec.action, &spec.target)? {
+        Some(key) => start_idempotent(detached, spec, &key).await?,
+        None => StartResult::New(Task::new(detached, spec, None).into()),
     };
-    if let Start::New(task) = &start
-        && !spec.client_waits
+    if let StartResult::New(task) = &start
+        && !spec.wait_for_completion
     {
-        detached.answer(Ok(id_reply(task.register().await?)));
+        detached.respond(Ok(task_id_response(task.register().await?)));
     }
     Ok(start)
 }
 
-async fn start_once<'a>(detached: &'a Detached, spec: &'a Spec, key: &Key) -> Result<Start<'a>> {
-    let store = Store::new(&detached.api, spec.timeout);
+async fn start_idempotent<'a>(
+    detached: &'a DetachedRequest,
+    spec: &'a TaskSpec,
+    key: &IdempotencyKey,
+) -> Result<StartResult<'a>> {
+    let store = TaskStore::new(&detached.api, spec.timeout);
     let mut attempt = 0;
     loop {
-        let earlier = match store.value(key.attempt(attempt)).await? {
+        let earlier = match store.get_value(key.attempt(attempt)).await? {
             Some(earlier) => earlier,
             None => {
                 // The record comes first, so that whoever finds the key also finds the task.
                 let task = Task::new(detached, spec, Some(key.clone()));
                 let id = task.register().await?;
                 match store.set_once(key.attempt(attempt), &id).await {
-                    Ok(first) if first == id => return Ok(Start::New(task.into())),
+                    Ok(first) if first == id => return Ok(StartResult::New(task.into())),
                     Ok(first) => {
                         task.discard().await;
                         first
@@ -55,44 +59,48 @@ async fn start_once<'a>(detached: &'a Detached, spec: &'a Spec, key: &Key) -> Re
                     // The key may name this task now. Its outcome lets a repeat run anew.
                     Err(error) => {
                         let error = error.into();
-                        task.finish(spec.status.clone(), Outcome::rejected(&error)).await;
+                        task.finish(spec.status.clone(), TaskOutcome::rejected(&error)).await;
                         return Err(error);
                     }
                 }
             }
         };
-        if let Some(reply) = attach(detached, spec, earlier).await? {
-            return Ok(Start::Repeat(reply));
+        if let Some(response) = attach(detached, spec, earlier).await? {
+            return Ok(StartResult::Repeat(response));
         }
         attempt += 1;
     }
 }
 
 /// The answer of an earlier task with the same key. `None` if that failed and changed nothing.
-async fn attach(detached: &Detached, spec: &Spec, id: TaskId) -> Result<Option<Reply>> {
-    let observer = Observer::new(&detached.api, spec.timeout);
-    let found = match spec.client_waits {
+async fn attach(
+    detached: &DetachedRequest,
+    spec: &TaskSpec,
+    id: TaskId,
+) -> Result<Option<ApiResponse>> {
+    let observer = TaskObserver::new(&detached.api, spec.timeout);
+    let found = match spec.wait_for_completion {
         false => observer.find(id).await?,
         true => tokio::select! {
             biased;
             found = observer.wait(id) => found?,
             // Nobody reads this answer.
-            () = detached.client_gone() => return Err(Failure::Stopping.into()),
+            () = detached.client_gone() => return Err(RequestFailure::Stopping.into()),
         },
     };
     let record = found.ok_or_else(|| {
-        interrupted(format!(
+        interrupted_error(format!(
             "the task [{id}] with this idempotency key was interrupted, and its record is no longer \
              kept. It may have changed documents"
         ))
     })?;
     Ok(match record.outcome {
         Some(outcome) if outcome.allows_rerun() => None,
-        Some(outcome) if spec.client_waits => Some(outcome.to_reply()),
-        _ => Some(id_reply(id)),
+        Some(outcome) if spec.wait_for_completion => Some(outcome.to_response()),
+        _ => Some(task_id_response(id)),
     })
 }
 
-fn id_reply(id: TaskId) -> Reply {
-    Reply::ok(&json!({ "task": id.to_string() }))
+fn task_id_response(id: TaskId) -> ApiResponse {
+    ApiResponse::ok(&json!({ "task": id.to_string() }))
 }

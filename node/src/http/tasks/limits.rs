@@ -3,34 +3,34 @@
 use std::time::Duration;
 
 /// Tasks on one node, with or without a record.
-pub const OPEN_TASKS: u32 = 1024;
+pub const MAX_OPEN_TASKS: u32 = 1024;
 /// Those of them that have a record.
-pub const RECORDED_TASKS: usize = 256;
+pub const MAX_RECORDED_TASKS: usize = 256;
 /// The records of a cluster, of running and of completed tasks. A task's number determines its slot,
 /// so this is part of the disk format.
-pub const SLOTS: u64 = 1024;
+pub const RECORD_SLOTS: u64 = 1024;
 /// The ids in one checkpoint. A batch ends early to keep within this.
-pub const IN_FLIGHT_BYTES: usize = 24 * 1024;
+pub const MAX_IN_FLIGHT_BYTES: usize = 24 * 1024;
 /// The failures in a stored response, and again its error.
-pub const STORED_ERROR_BYTES: usize = 8 * 1024;
+pub const MAX_STORED_ERROR_BYTES: usize = 8 * 1024;
 
 /// How long a record is kept after its last update.
 pub const RESULT_TTL: Duration = Duration::from_hours(24);
 /// The same for a task whose client has waited for its answer.
-pub const ANSWERED_TTL: Duration = Duration::from_mins(10);
+pub const DELIVERED_RESULT_TTL: Duration = Duration::from_mins(10);
 /// How long a request with a waiting client runs before it gets a record.
 pub const RECORD_DELAY: Duration = Duration::from_millis(500);
 /// Between updates of a running task's record.
-pub const HEARTBEAT: Duration = Duration::from_secs(1);
+pub const HEARTBEAT_INTERVAL: Duration = Duration::from_secs(1);
 /// Between reads of a record that is being watched.
-pub const POLL: Duration = Duration::from_millis(100);
+pub const POLL_INTERVAL: Duration = Duration::from_millis(100);
 /// A task whose node is down has failed when its record has not changed for this long.
-pub const SILENCE_WHILE_DOWN: Duration = Duration::from_secs(5);
+pub const DOWN_NODE_TIMEOUT: Duration = Duration::from_secs(5);
 /// The same for a task whose node is up.
-pub const SILENCE_WHILE_UP: Duration = Duration::from_secs(20);
+pub const UP_NODE_TIMEOUT: Duration = Duration::from_secs(20);
 /// However short a request's timeout, updates of its record wait this long, to outlast an election.
 pub const MIN_STORE_TIMEOUT: Duration = Duration::from_secs(5);
 /// How long a finished task's answer waits for its record to be updated.
-pub const ANSWER_DELAY: Duration = Duration::from_secs(2);
+pub const MAX_RESPONSE_DELAY: Duration = Duration::from_secs(2);
 /// How long a stopping node waits for its tasks to record what they did.
 pub const STOP_TIMEOUT: Duration = Duration::from_secs(5);

@@ -15,8 +15,8 @@ use hyper::StatusCode;
 use pawl_cluster::{Client, Requester};
 use pawl_proto::limit_reached::Limit;
 use pawl_proto::outcome::Kind;
-use pawl_proto::refusal::Reason;
-use pawl_proto::{Lane, Receipt, Refusal, Row, row};
+use pawl_proto::rejection::Reason;
+use pawl_proto::{IdempotencyRecord, PartitionId, Rejection, Row, row};
 use prost::Message;
 
 use super::store::StoreError;
@@ -30,44 +30,59 @@ const CONCURRENT_WRITES: usize = 32;
 
 /// Whether a row is a marker.
 pub(in crate::http) fn is_marker(row: &Row) -> bool {
-    row.kind() == row::Kind::Receipt && row.id == DOCUMENT_ID
+    row.kind() == row::Kind::IdempotencyRecord && row.id == DOCUMENT_ID
 }
 
 /// Writes the marker with this name to each lane. Fails if one has it from another index.
-pub(super) async fn write(api: &Api, name: &str, lanes: &[Lane], timeout: Duration) -> Result<()> {
-    let client = api.client.acting_for(Requester::default());
-    futures::stream::iter(lanes.iter().copied())
+pub(super) async fn write(
+    api: &Api,
+    name: &str,
+    partitions: &[PartitionId],
+    timeout: Duration,
+) -> Result<()> {
+    let client = api.client.on_behalf_of(Requester::default());
+    futures::stream::iter(partitions.iter().copied())
         .map(Ok)
-        .try_for_each_concurrent(CONCURRENT_WRITES, |lane| write_to(&client, name, lane, timeout))
+        .try_for_each_concurrent(CONCURRENT_WRITES, |partition| {
+            write_to(&client, name, partition, timeout)
+        })
         .await
 }
 
-async fn write_to(client: &Client, name: &str, lane: Lane, timeout: Duration) -> Result<()> {
-    let receipt = Receipt { fingerprint: lane.index.to_string().into(), ..Receipt::default() };
+async fn write_to(
+    client: &Client,
+    name: &str,
+    partition: PartitionId,
+    timeout: Duration,
+) -> Result<()> {
+    let idempotency_record = IdempotencyRecord {
+        fingerprint: partition.index.to_string().into(),
+        ..IdempotencyRecord::default()
+    };
     let row = Row {
-        kind: row::Kind::Receipt.into(),
+        kind: row::Kind::IdempotencyRecord.into(),
         doc_type: DEFAULT_TYPE.into(),
         id: DOCUMENT_ID.into(),
         idempotency_key: Some(name.into()),
-        value: Some(receipt.encode_to_vec().into()),
+        value: Some(idempotency_record.encode_to_vec().into()),
     };
-    let merged = client.merge_rows(lane, vec![row], timeout, &client.claim()).await;
+    let merged = client.merge_rows(partition, vec![row], timeout, &client.new_reservation()).await;
     let outcome = merged.map_err(StoreError::from)?.pop().and_then(|outcome| outcome.kind);
-    let Some(Kind::Refused(refusal)) = outcome else { return Ok(()) };
-    match &refusal {
-        Refusal { reason: Some(Reason::IdempotencyKeyReused(_)) } => Err(ApiError::new(
+    let Some(Kind::Rejected(rejection)) = outcome else { return Ok(()) };
+    match &rejection {
+        Rejection { reason: Some(Reason::IdempotencyKeyReused(_)) } => Err(ApiError::new(
             StatusCode::UNPROCESSABLE_ENTITY,
             "idempotency_key_reused_exception",
             "a request by query used this idempotency key before the index was restored or \
              imported. Its result was not copied, and it is not run again",
         )),
         // The task's own writes meet these too, except for deletes, which must be able to make room.
-        Refusal { reason: Some(Reason::DiskFull(_) | Reason::WriteBlocked(_)) } => Ok(()),
-        Refusal { reason: Some(Reason::LimitReached(it)) }
+        Rejection { reason: Some(Reason::DiskFull(_) | Reason::WriteBlocked(_)) } => Ok(()),
+        Rejection { reason: Some(Reason::LimitReached(it)) }
             if it.limit() == Limit::LockDocuments =>
         {
             Ok(())
         }
-        _ => Err(refusal.into()),
+        _ => Err(rejection.into()),
     }
 }

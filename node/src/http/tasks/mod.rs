@@ -31,11 +31,11 @@ mod runner;
 mod slots;
 mod store;
 
-pub(super) use detached::{Detached, detach};
+pub(super) use detached::{DetachedRequest, detach};
 pub(super) use handlers::{cancel, get, list};
-pub(super) use key::Target;
-pub(super) use launch::{Start, start};
+pub(super) use key::TaskTarget;
+pub(super) use launch::{StartResult, start};
 pub(super) use local::LocalTasks;
 pub(super) use marker::is_marker;
-pub(super) use record::{InFlight, Outcome};
-pub(super) use runner::{Spec, Stop, Task};
+pub(super) use record::{InFlightWrites, TaskOutcome};
+pub(super) use runner::{StopReason, Task, TaskSpec};

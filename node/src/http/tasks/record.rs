@@ -7,10 +7,10 @@ use pawl_proto::NodeId;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::limits::{IN_FLIGHT_BYTES, SLOTS, STORED_ERROR_BYTES};
+use super::limits::{MAX_IN_FLIGHT_BYTES, MAX_STORED_ERROR_BYTES, RECORD_SLOTS};
 use crate::http::access::Caller;
-use crate::http::error::{ApiError, Result, brief};
-use crate::http::reply::Reply;
+use crate::http::error::{ApiError, Result, abbreviate};
+use crate::http::response::ApiResponse;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(super) struct TaskId {
@@ -21,14 +21,15 @@ pub(super) struct TaskId {
 impl TaskId {
     /// The number stays below 2^53, for JavaScript.
     pub fn new(node: NodeId, slot: u64, random: u64) -> Self {
-        Self { node: node.0, number: random % ((1 << 53) / SLOTS) * SLOTS + slot }
+        Self { node: node.0, number: random % ((1 << 53) / RECORD_SLOTS) * RECORD_SLOTS + slot }
     }
 
     /// `None` for an id that is well formed, but that no Pawl node can have made.
     pub fn parse(text: &str) -> Result<Option<Self>> {
         let parts = text.split_once(':').and_then(|(node, it)| Some((node, it.parse().ok()?)));
-        let (node, number) =
-            parts.ok_or_else(|| ApiError::illegal(format!("malformed task id {}", brief(text))))?;
+        let (node, number) = parts.ok_or_else(|| {
+            ApiError::illegal_argument(format!("malformed task id {}", abbreviate(text)))
+        })?;
         Ok(u64::from_str_radix(node, 16).ok().map(|node| Self { node, number }))
     }
 
@@ -37,7 +38,7 @@ impl TaskId {
     }
 
     pub fn slot(self) -> u64 {
-        self.number % SLOTS
+        self.number % RECORD_SLOTS
     }
 }
 
@@ -48,7 +49,7 @@ impl fmt::Display for TaskId {
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub(super) struct Record {
+pub(super) struct TaskRecord {
     pub id: TaskId,
     /// The run of the node that started the task.
     pub boot: u64,
@@ -62,20 +63,20 @@ pub(super) struct Record {
     pub running_ms: u64,
     /// The task's counts, without the writes in flight.
     pub status: Value,
-    pub in_flight: InFlight,
+    pub in_flight: InFlightWrites,
     /// Whether any write may have been sent.
     pub has_sent_writes: bool,
     pub is_cancelled: bool,
     /// Whether the outcome went to a waiting client, so that the record is of little further use.
     pub is_answered: bool,
     /// Set when the task has ended, and never changed.
-    pub outcome: Option<Outcome>,
+    pub outcome: Option<TaskOutcome>,
 }
 
-impl Record {
+impl TaskRecord {
     /// Ends the record of a task whose node has stopped updating it.
     pub fn mark_interrupted(&mut self) {
-        let error = interrupted(
+        let error = interrupted_error(
             "the task's node stopped or was cut off. The counts are of the writes that are known to \
              be applied. Those in [unknown_writes] may or may not be, and no others are",
         );
@@ -86,49 +87,50 @@ impl Record {
             fields.insert("timed_out".into(), false.into());
             fields.insert("failures".into(), json!([failure]));
         }
-        let mut described = error.to_json_with_root();
-        described["unknown_writes"] = json!(std::mem::take(&mut self.in_flight).groups);
-        self.outcome = Some(Outcome {
+        let mut error_json = error.to_json_with_root();
+        error_json["unknown_writes"] = json!(std::mem::take(&mut self.in_flight).groups);
+        self.outcome = Some(TaskOutcome {
             status: error.status().as_u16(),
             response: Some(response),
-            error: Some(described),
+            error: Some(error_json),
             changed_nothing: !self.has_sent_writes,
         });
     }
 }
 
-pub(super) fn interrupted(reason: impl fmt::Display) -> ApiError {
+pub(super) fn interrupted_error(reason: impl fmt::Display) -> ApiError {
     ApiError::new(StatusCode::INTERNAL_SERVER_ERROR, "task_interrupted_exception", reason)
 }
 
 /// The documents of one batch of writes.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub(in crate::http) struct InFlight {
-    groups: Vec<Group>,
+pub(in crate::http) struct InFlightWrites {
+    groups: Vec<IdGroup>,
     #[serde(skip)]
     bytes: usize,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-struct Group {
+struct IdGroup {
     index: String,
     #[serde(rename = "type", skip_serializing_if = "Option::is_none")]
     doc_type: Option<String>,
     ids: Vec<String>,
 }
 
-impl InFlight {
+impl InFlightWrites {
     /// Adds a document, unless the record would become too large. The first always fits.
     pub fn try_add(&mut self, index: &str, doc_type: Option<&str>, id: &str) -> bool {
-        let is_its = |group: &Group| group.index == index && group.doc_type.as_deref() == doc_type;
-        let position = self.groups.iter().position(is_its);
-        let new_group = || Group {
+        let is_same_group =
+            |group: &IdGroup| group.index == index && group.doc_type.as_deref() == doc_type;
+        let position = self.groups.iter().position(is_same_group);
+        let new_group = || IdGroup {
             index: index.into(),
             doc_type: doc_type.map(String::from),
             ids: vec![id.into()],
         };
         let bytes = 1 + position.map_or_else(|| json_bytes(&new_group()), |_| json_bytes(&id));
-        if self.bytes + bytes > IN_FLIGHT_BYTES && !self.groups.is_empty() {
+        if self.bytes + bytes > MAX_IN_FLIGHT_BYTES && !self.groups.is_empty() {
             return false;
         }
         self.bytes += bytes;
@@ -142,7 +144,7 @@ impl InFlight {
 
 /// How a task ended.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub(in crate::http) struct Outcome {
+pub(in crate::http) struct TaskOutcome {
     /// The HTTP status for a client that waits.
     pub status: u16,
     /// An object, with any failures of single documents in `failures`.
@@ -152,7 +154,7 @@ pub(in crate::http) struct Outcome {
     pub changed_nothing: bool,
 }
 
-impl Outcome {
+impl TaskOutcome {
     /// A failure before any document was changed.
     pub fn rejected(error: &ApiError) -> Self {
         Self {
@@ -172,7 +174,7 @@ impl Outcome {
         self.changed_nothing && !self.is_success()
     }
 
-    pub(super) fn to_reply(&self) -> Reply {
+    pub(super) fn to_response(&self) -> ApiResponse {
         let mut body =
             self.response.as_ref().and_then(Value::as_object).cloned().unwrap_or_default();
         if let Some(error) = &self.error {
@@ -180,13 +182,15 @@ impl Outcome {
             body.insert("status".into(), self.status.into());
         }
         let status = StatusCode::from_u16(self.status).unwrap_or(StatusCode::INTERNAL_SERVER_ERROR);
-        Reply::json(status, &body.into())
+        ApiResponse::json(status, &body.into())
     }
 
     /// Shortens the outcome to fit a record. `failures_omitted` counts the failures that are dropped.
-    pub(super) fn abridged(mut self) -> Self {
-        if let Some(error) = self.error.as_mut().filter(|it| json_bytes(it) > STORED_ERROR_BYTES) {
-            let reason = brief(error["reason"].as_str().unwrap_or_default());
+    pub(super) fn truncated(mut self) -> Self {
+        if let Some(error) =
+            self.error.as_mut().filter(|it| json_bytes(it) > MAX_STORED_ERROR_BYTES)
+        {
+            let reason = abbreviate(error["reason"].as_str().unwrap_or_default());
             *error = json!({ "type": error["type"], "reason": reason });
         }
         if let Some(response) = &mut self.response
@@ -196,7 +200,7 @@ impl Outcome {
             let mut bytes = 0;
             failures.retain(|failure| {
                 bytes += json_bytes(failure);
-                bytes <= STORED_ERROR_BYTES
+                bytes <= MAX_STORED_ERROR_BYTES
             });
             let omitted = all - failures.len();
             if omitted > 0 {
@@ -216,30 +220,30 @@ mod tests {
     use super::*;
 
     #[test]
-    fn an_id_survives_its_text_and_keeps_its_slot() {
-        let id = TaskId::new(NodeId(0xab), SLOTS - 1, u64::MAX);
-        assert_eq!((id.slot(), id.number < 1 << 53), (SLOTS - 1, true));
+    fn an_id_round_trips_through_text_and_keeps_its_slot() {
+        let id = TaskId::new(NodeId(0xab), RECORD_SLOTS - 1, u64::MAX);
+        assert_eq!((id.slot(), id.number < 1 << 53), (RECORD_SLOTS - 1, true));
         assert_eq!(TaskId::parse(&id.to_string()).unwrap(), Some(id));
         assert_eq!(TaskId::parse("oTUltX4IQMOUUVeiohTt8A:7").unwrap(), None);
         assert!(["7", "ab:", "ab:-1"].iter().all(|text| TaskId::parse(text).is_err()));
     }
 
     #[test]
-    fn a_batch_ends_before_its_escaped_ids_pass_the_limit() {
-        let mut in_flight = InFlight::default();
+    fn a_batch_ends_before_its_escaped_ids_exceed_the_limit() {
+        let mut in_flight = InFlightWrites::default();
         let id = "\u{1}".repeat(512);
         let added = (0..1000).take_while(|n| in_flight.try_add(&format!("i{n}"), None, &id));
         assert_eq!(added.count(), 7);
-        assert!(json_bytes(&in_flight.groups) <= IN_FLIGHT_BYTES);
+        assert!(json_bytes(&in_flight.groups) <= MAX_IN_FLIGHT_BYTES);
     }
 
     #[test]
-    fn a_stored_outcome_says_how_many_failures_it_omits() {
+    fn a_stored_outcome_counts_the_failures_it_omits() {
         let failures = vec![json!({ "id": "x".repeat(1015) }); 100];
-        let error = ApiError::illegal("\u{1}".repeat(4000));
+        let error = ApiError::illegal_argument("\u{1}".repeat(4000));
         let response = Some(json!({ "failures": failures }));
-        let stored = Outcome { response, ..Outcome::rejected(&error) }.abridged();
-        assert!(json_bytes(&stored) < 2 * STORED_ERROR_BYTES);
+        let stored = TaskOutcome { response, ..TaskOutcome::rejected(&error) }.truncated();
+        assert!(json_bytes(&stored) < 2 * MAX_STORED_ERROR_BYTES);
         assert_eq!(stored.response.unwrap()["failures_omitted"], 92);
         assert_eq!(stored.error.unwrap()["type"], "illegal_argument_exception");
     }

@@ -3,7 +3,7 @@
 use pawl_cluster::Catalog;
 use serde_json::{Map, Value, json};
 
-use super::record::Record;
+use super::record::TaskRecord;
 
 #[derive(Clone, Copy, Debug)]
 pub(super) enum GroupBy {
@@ -12,8 +12,8 @@ pub(super) enum GroupBy {
     None,
 }
 
-/// The answer to `GET /_tasks/{id}`. Unless it `shows_errors`, it says only that there were some.
-pub(super) fn result(record: &Record, shows_errors: bool) -> Value {
+/// The answer to `GET /_tasks/{id}`. Unless it `includes_errors`, it says only that there were some.
+pub(super) fn result(record: &TaskRecord, includes_errors: bool) -> Value {
     let mut body = json!({ "completed": record.outcome.is_some(), "task": info(record, true) });
     if let Some(outcome) = &record.outcome {
         for (name, value) in [("response", &outcome.response), ("error", &outcome.error)] {
@@ -22,7 +22,7 @@ pub(super) fn result(record: &Record, shows_errors: bool) -> Value {
             }
         }
     }
-    if !shows_errors {
+    if !includes_errors {
         if let Some(error) = body.get_mut("error") {
             *error = json!({ "type": error["type"], "reason": "only the task's owner may see it" });
         }
@@ -34,7 +34,7 @@ pub(super) fn result(record: &Record, shows_errors: bool) -> Value {
 
 pub(super) fn listing(
     catalog: &Catalog,
-    records: &[Record],
+    records: &[TaskRecord],
     group_by: GroupBy,
     is_detailed: bool,
 ) -> Value {
@@ -49,9 +49,9 @@ pub(super) fn listing(
             for (id, task) in tasks {
                 let node = nodes.entry(id.node().to_string()).or_insert_with(|| {
                     let Some(member) = catalog.members.get(&id.node()) else { return json!({}) };
-                    let address = &member.profile.transport_address;
+                    let address = &member.info.transport_address;
                     json!({
-                        "name": member.profile.name,
+                        "name": member.info.name,
                         "transport_address": address,
                         "host": crate::address::host(address),
                         "ip": address,
@@ -64,7 +64,7 @@ pub(super) fn listing(
     }
 }
 
-fn info(record: &Record, is_detailed: bool) -> Value {
+fn info(record: &TaskRecord, is_detailed: bool) -> Value {
     let headers: Map<_, _> =
         record.opaque_id.iter().map(|id| ("X-Opaque-Id".into(), id.as_str().into())).collect();
     let mut info = json!({

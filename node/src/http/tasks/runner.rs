@@ -3,93 +3,99 @@
 use std::pin::pin;
 use std::time::Duration;
 
-use pawl_cluster::Failure;
-use pawl_proto::{Lane, Stamp};
+use pawl_cluster::RequestFailure;
+use pawl_proto::{PartitionId, Stamp};
 use serde_json::Value;
 use tokio::sync::{Mutex, OwnedSemaphorePermit, oneshot, watch};
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 
-use super::detached::Detached;
-use super::key::{Key, Target};
-use super::limits::{ANSWER_DELAY, HEARTBEAT, MIN_STORE_TIMEOUT, RECORD_DELAY, SLOTS};
-use super::local::too_many;
+use super::detached::DetachedRequest;
+use super::key::{IdempotencyKey, TaskTarget};
+use super::limits::{
+    HEARTBEAT_INTERVAL, MAX_RESPONSE_DELAY, MIN_STORE_TIMEOUT, RECORD_DELAY, RECORD_SLOTS,
+};
+use super::local::too_many_tasks;
 use super::marker;
-use super::record::{InFlight, Outcome, Record, TaskId, interrupted};
-use super::store::{Store, StoreError};
+use super::record::{InFlightWrites, TaskId, TaskOutcome, TaskRecord, interrupted_error};
+use super::store::{StoreError, TaskStore};
 use crate::http::access;
-use crate::http::error::{ApiError, brief};
-use crate::http::reply::Reply;
+use crate::http::error::{ApiError, abbreviate};
+use crate::http::response::ApiResponse;
 
 /// How often a finished task tries to update its record. After that, observers report it as failed.
-const FINAL_ATTEMPTS: usize = 5;
+const MAX_FINAL_SAVE_ATTEMPTS: usize = 5;
 
 /// What a task is.
-pub(in crate::http) struct Spec {
+pub(in crate::http) struct TaskSpec {
     /// Elasticsearch's name for this kind of task.
     pub action: &'static str,
     pub description: String,
-    pub target: Target,
+    pub target: TaskTarget,
     /// The indices on which the caller must keep the write privilege.
     pub written_indices: Vec<String>,
     /// The counts at the start, as an object.
     pub status: Value,
-    pub client_waits: bool,
+    pub wait_for_completion: bool,
     /// How long each step may wait for the cluster.
     pub timeout: Duration,
 }
 
 /// Why a task ends early.
 #[derive(Clone, Debug)]
-pub(in crate::http) enum Stop {
+pub(in crate::http) enum StopReason {
     Cancelled,
     Failed(ApiError),
 }
 
-impl From<ApiError> for Stop {
+impl From<ApiError> for StopReason {
     fn from(error: ApiError) -> Self {
         Self::Failed(error)
     }
 }
 
 pub(in crate::http) struct Task<'a> {
-    detached: &'a Detached,
-    spec: &'a Spec,
-    key: Option<Key>,
-    store: Store,
+    detached: &'a DetachedRequest,
+    spec: &'a TaskSpec,
+    key: Option<IdempotencyKey>,
+    store: TaskStore,
     started: Instant,
     /// Held while the record is being written, so that writes of it never overlap.
-    state: Mutex<State>,
-    stop: watch::Sender<Option<Stop>>,
+    state: Mutex<TaskState>,
+    stop: watch::Sender<Option<StopReason>>,
 }
 
-struct State {
-    record: Record,
+struct TaskState {
+    record: TaskRecord,
     /// The stamp of the stored record, once there is one.
     stored: Option<(Stamp, OwnedSemaphorePermit)>,
     paused_until: Instant,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Write {
+enum RecordWrite {
     Put,
     Delete,
 }
 
 impl<'a> Task<'a> {
-    pub(super) fn new(detached: &'a Detached, spec: &'a Spec, key: Option<Key>) -> Self {
+    pub(super) fn new(
+        detached: &'a DetachedRequest,
+        spec: &'a TaskSpec,
+        key: Option<IdempotencyKey>,
+    ) -> Self {
         let api = &detached.api;
         let opaque_id = detached.head.headers.get("x-opaque-id");
-        let record = Record {
-            id: TaskId::new(api.client.profile().id, 0, 0),
-            boot: api.client.profile().boot.0,
+        let record = TaskRecord {
+            id: TaskId::new(api.client.node_info().id, 0, 0),
+            boot: api.client.node_info().incarnation.0,
             action: spec.action.into(),
-            description: brief(&spec.description).into(),
+            description: abbreviate(&spec.description).into(),
             owner: api.caller.clone(),
             opaque_id: opaque_id.map(|id| String::from_utf8_lossy(id.as_bytes()).into()),
             started_ms: api.client.wall_ms(),
             running_ms: 0,
             status: spec.status.clone(),
-            in_flight: InFlight::default(),
+            in_flight: InFlightWrites::default(),
             has_sent_writes: false,
             is_cancelled: false,
             is_answered: false,
@@ -100,9 +106,9 @@ impl<'a> Task<'a> {
             detached,
             spec,
             key,
-            store: Store::new(api, spec.timeout.max(MIN_STORE_TIMEOUT)),
+            store: TaskStore::new(api, spec.timeout.max(MIN_STORE_TIMEOUT)),
             started,
-            state: Mutex::new(State { record, stored: None, paused_until: started }),
+            state: Mutex::new(TaskState { record, stored: None, paused_until: started }),
             stop: watch::Sender::new(None),
         }
     }
@@ -120,36 +126,36 @@ impl<'a> Task<'a> {
             let mut interval = RECORD_DELAY;
             while timeout(interval, &mut ended).await.is_err() {
                 self.heartbeat(&mut *self.state.lock().await).await;
-                interval = HEARTBEAT;
+                interval = HEARTBEAT_INTERVAL;
             }
         };
         futures::future::join(work, heartbeats).await.0
     }
 
-    /// Must succeed before the task reads what it will change. `lanes` are all that it may write to.
-    pub async fn write_markers(&self, lanes: &[Lane]) -> Result<(), Stop> {
+    /// Must succeed before the task reads what it will change. `partitions` are all that it may write to.
+    pub async fn write_markers(&self, partitions: &[PartitionId]) -> Result<(), StopReason> {
         let Some(key) = &self.key else { return Ok(()) };
         let timeout = self.spec.timeout.max(MIN_STORE_TIMEOUT);
-        Ok(marker::write(&self.detached.api, &key.marker, lanes, timeout).await?)
+        Ok(marker::write(&self.detached.api, &key.marker, partitions, timeout).await?)
     }
 
     /// Must succeed before each batch of writes. `status` counts all earlier batches.
-    pub async fn checkpoint(&self, status: Value, batch: InFlight) -> Result<(), Stop> {
+    pub async fn checkpoint(&self, status: Value, batch: InFlightWrites) -> Result<(), StopReason> {
         let mut state = self.state.lock().await;
-        self.check()?;
+        self.check_can_continue()?;
         state.record.status = status;
         state.record.in_flight = batch;
         state.record.has_sent_writes = true;
-        self.save(&mut state, Write::Put).await.map_err(ApiError::from)?;
-        self.check()
+        self.save(&mut state, RecordWrite::Put).await.map_err(ApiError::from)?;
+        self.check_can_continue()
     }
 
     /// Waits between batches, unless the task is stopped. `status` counts all earlier batches.
-    pub async fn pause_until(&self, due: Instant, status: Value) -> Result<(), Stop> {
+    pub async fn pause_until(&self, due: Instant, status: Value) -> Result<(), StopReason> {
         {
             let mut state = self.state.lock().await;
             state.record.status = status;
-            state.record.in_flight = InFlight::default();
+            state.record.in_flight = InFlightWrites::default();
             state.paused_until = due;
             self.heartbeat(&mut state).await;
         }
@@ -162,31 +168,31 @@ impl<'a> Task<'a> {
             }
         };
         timeout_at(due, stopped).await.ok();
-        self.check()
+        self.check_can_continue()
     }
 
     /// Records the outcome, and returns the answer for a client that waits.
-    pub async fn finish(&self, status: Value, outcome: Outcome) -> Reply {
-        let is_answered = self.spec.client_waits && !self.detached.is_client_gone();
+    pub async fn finish(&self, status: Value, outcome: TaskOutcome) -> ApiResponse {
+        let is_delivered = self.spec.wait_for_completion && !self.detached.is_client_gone();
         let mut state = self.state.lock().await;
-        if !is_answered && !outcome.is_success() {
+        if !is_delivered && !outcome.is_success() {
             let task = state.stored.as_ref().map(|_| state.record.id.to_string());
             let (action, status) = (self.spec.action, outcome.status);
             tracing::warn!(task, action, status, "a task failed");
         }
         if state.stored.is_some() {
             state.record.status = status;
-            state.record.in_flight = InFlight::default();
-            state.record.is_answered = is_answered;
-            state.record.outcome = Some(outcome.clone().abridged());
+            state.record.in_flight = InFlightWrites::default();
+            state.record.is_answered = is_delivered;
+            state.record.outcome = Some(outcome.clone().truncated());
             state.paused_until = self.started;
             let mut storing = pin!(self.store_outcome(&mut state));
-            if timeout(ANSWER_DELAY, &mut storing).await.is_err() {
-                self.detached.answer(Ok(outcome.to_reply()));
+            if timeout(MAX_RESPONSE_DELAY, &mut storing).await.is_err() {
+                self.detached.respond(Ok(outcome.to_response()));
                 storing.await;
             }
         }
-        outcome.to_reply()
+        outcome.to_response()
     }
 
     /// Gives the task a record, unless it has one.
@@ -200,111 +206,115 @@ impl<'a> Task<'a> {
 
     /// Deletes the record of a task that will not run.
     pub(super) async fn discard(self) {
-        self.save(&mut *self.state.lock().await, Write::Delete).await.ok();
+        self.save(&mut *self.state.lock().await, RecordWrite::Delete).await.ok();
     }
 
-    fn check(&self) -> Result<(), Stop> {
+    fn check_can_continue(&self) -> Result<(), StopReason> {
         if let Some(stop) = self.stop.borrow().clone() {
             return Err(stop);
         }
         let api = &self.detached.api;
         if api.tasks.is_stopping() {
-            return Err(Stop::Failed(Failure::Stopping.into()));
+            return Err(StopReason::Failed(RequestFailure::Stopping.into()));
         }
         Ok(access::check_still_writable(api, &self.spec.written_indices)?)
     }
 
-    fn halt(&self, stop: Stop) {
+    fn halt(&self, stop: StopReason) {
         self.stop.send_modify(|first| {
             first.get_or_insert(stop);
         });
     }
 
-    async fn heartbeat(&self, state: &mut State) {
-        if let Err(stop) = self.check() {
+    async fn heartbeat(&self, state: &mut TaskState) {
+        if let Err(stop) = self.check_can_continue() {
             self.halt(stop);
         }
         if state.stored.is_some() {
             // The next checkpoint ends the task if the failure lasts.
-            self.save(state, Write::Put).await.ok();
+            self.save(state, RecordWrite::Put).await.ok();
         } else if let Err(error @ StoreError::Unknown) = self.create_record(state).await {
             // After a rejection the task goes on without a record. But a record that may exist would
             // be reported as all that the task did.
-            self.halt(Stop::Failed(error.into()));
+            self.halt(StopReason::Failed(error.into()));
         }
     }
 
-    async fn create_record(&self, state: &mut State) -> Result<(), StoreError> {
+    async fn create_record(&self, state: &mut TaskState) -> Result<(), StoreError> {
         let api = &self.detached.api;
         let permit = api.tasks.record_permit().map_err(StoreError::Rejected)?;
         self.store.create().await?;
-        let mut vacancy = api.tasks.slots.guess(&api.client);
+        let mut candidate = api.tasks.slots.guess(&api.client);
         loop {
-            let (slot, expected) = vacancy;
-            state.record.id = TaskId::new(api.client.profile().id, slot, api.client.random());
+            let (slot, expected) = candidate;
+            state.record.id = TaskId::new(api.client.node_info().id, slot, api.client.random());
             self.update_times(state);
             if let Some(stamp) = self.store.put(&state.record, expected).await? {
                 state.stored = Some((stamp, permit));
                 return Ok(());
             }
-            let is_full = || StoreError::Rejected(too_many("the cluster", SLOTS as usize));
-            let taken = self.store.all().await?;
-            vacancy = api.tasks.slots.choose(&api.client, &taken).ok_or_else(is_full)?;
+            let is_full =
+                || StoreError::Rejected(too_many_tasks("the cluster", RECORD_SLOTS as usize));
+            let occupied = self.store.all().await?;
+            candidate = api.tasks.slots.choose(&api.client, &occupied).ok_or_else(is_full)?;
         }
     }
 
     /// Writes the record, if the task has one. Halts the task if another node has cancelled it or
     /// recorded it as failed.
-    async fn save(&self, state: &mut State, write: Write) -> Result<(), StoreError> {
+    async fn save(&self, state: &mut TaskState, write: RecordWrite) -> Result<(), StoreError> {
         self.update_times(state);
-        let State { record, stored: Some((stamp, _)), .. } = state else { return Ok(()) };
+        let TaskState { record, stored: Some((stamp, _)), .. } = state else { return Ok(()) };
         loop {
             let written = match write {
-                Write::Put => self.store.put(record, Some(*stamp)).await?,
-                Write::Delete => self.store.delete(record.id, *stamp).await?,
+                RecordWrite::Put => self.store.put(record, Some(*stamp)).await?,
+                RecordWrite::Delete => self.store.delete(record.id, *stamp).await?,
             };
             if let Some(written) = written {
                 *stamp = written;
-                if write == Write::Delete {
-                    self.detached.api.tasks.slots.note_empty(record.id.slot());
+                if write == RecordWrite::Delete {
+                    self.detached.api.tasks.slots.mark_empty(record.id.slot());
                 }
                 return Ok(());
             }
             let current = self.store.get(record.id).await?;
             let Some(current) = current.filter(|it| it.record.outcome.is_none()) else {
                 let reason = "the task's node was cut off, and the task was reported as failed";
-                self.halt(Stop::Failed(interrupted(reason)));
+                self.halt(StopReason::Failed(interrupted_error(reason)));
                 return Ok(());
             };
             *stamp = current.stamp;
             if current.record.is_cancelled {
                 record.is_cancelled = true;
-                self.halt(Stop::Cancelled);
+                self.halt(StopReason::Cancelled);
             }
         }
     }
 
-    async fn store_outcome(&self, state: &mut State) {
+    async fn store_outcome(&self, state: &mut TaskState) {
         self.update_times(state);
         let is_archived = self.key.is_some() && self.store.archive(&state.record).await.is_ok();
         // Without an archive, a repeat of the request needs the record.
         state.record.is_answered &= is_archived || self.key.is_none();
-        let write =
-            if is_archived && state.record.is_answered { Write::Delete } else { Write::Put };
-        for _ in 0..FINAL_ATTEMPTS {
+        let write = if is_archived && state.record.is_answered {
+            RecordWrite::Delete
+        } else {
+            RecordWrite::Put
+        };
+        for _ in 0..MAX_FINAL_SAVE_ATTEMPTS {
             if self.save(state, write).await.is_ok() {
                 return;
             }
-            sleep(HEARTBEAT).await;
+            sleep(HEARTBEAT_INTERVAL).await;
         }
         tracing::warn!(task = %state.record.id, "cannot record the outcome of a task");
     }
 
-    fn update_times(&self, State { record, paused_until, .. }: &mut State) {
+    fn update_times(&self, TaskState { record, paused_until, .. }: &mut TaskState) {
         record.running_ms = self.started.elapsed().as_millis() as u64;
         let pause = paused_until.saturating_duration_since(Instant::now());
-        if let Some(shown) = record.status.get_mut("throttled_until_millis") {
-            *shown = (pause.as_millis() as u64).into();
+        if let Some(field) = record.status.get_mut("throttled_until_millis") {
+            *field = (pause.as_millis() as u64).into();
         }
     }
 }

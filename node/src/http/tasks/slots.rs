@@ -7,42 +7,42 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use pawl_cluster::Client;
 use pawl_proto::Stamp;
 
-use super::limits::SLOTS;
-use super::store::{Entry, has_restarted};
+use super::limits::RECORD_SLOTS;
+use super::store::{StoredRecord, has_restarted};
 
 /// A slot, with the stamp of the record to replace unless it is empty.
-pub(super) type Vacancy = (u64, Option<Stamp>);
+pub(super) type SlotCandidate = (u64, Option<Stamp>);
 
 /// The slots that this node last saw empty. Trying them first saves reading all records.
 #[derive(Default)]
-pub(super) struct Slots(Mutex<BTreeSet<u64>>);
+pub(super) struct SlotAllocator(Mutex<BTreeSet<u64>>);
 
-impl Slots {
+impl SlotAllocator {
     /// A slot that is likely to be empty.
-    pub fn guess(&self, client: &Client) -> Vacancy {
-        (self.take_empty(client).unwrap_or_else(|| client.random() % SLOTS), None)
+    pub fn guess(&self, client: &Client) -> SlotCandidate {
+        (self.take_empty(client).unwrap_or_else(|| client.random() % RECORD_SLOTS), None)
     }
 
     /// An empty slot, or else a result of the caller that has the most, so that one busy caller does
     /// not displace the results of the others. Answered ones go first, and then the oldest. `None` if
     /// every slot has a running task.
-    pub fn choose(&self, client: &Client, taken: &[Entry]) -> Option<Vacancy> {
-        let used: BTreeSet<u64> = taken.iter().map(|it| it.record.id.slot()).collect();
-        *self.empty() = (0..SLOTS).filter(|slot| !used.contains(slot)).collect();
+    pub fn choose(&self, client: &Client, occupied: &[StoredRecord]) -> Option<SlotCandidate> {
+        let used: BTreeSet<u64> = occupied.iter().map(|it| it.record.id.slot()).collect();
+        *self.empty() = (0..RECORD_SLOTS).filter(|slot| !used.contains(slot)).collect();
         if let Some(slot) = self.take_empty(client) {
             return Some((slot, None));
         }
         let catalog = client.catalog();
         let has_ended =
-            |it: &&Entry| it.record.outcome.is_some() || has_restarted(&catalog, &it.record);
-        let mut ended: Vec<&Entry> = taken.iter().filter(has_ended).collect();
+            |it: &&StoredRecord| it.record.outcome.is_some() || has_restarted(&catalog, &it.record);
+        let mut ended: Vec<&StoredRecord> = occupied.iter().filter(has_ended).collect();
         ended.sort_by_key(|it| (&it.record.owner, !it.record.is_answered, it.stamp.seq_no));
         let by_owner = ended.chunk_by(|a, b| a.record.owner == b.record.owner);
         let largest = by_owner.max_by_key(|owned| (owned.len(), Reverse(owned[0].stamp.seq_no)))?;
         Some((largest[0].record.id.slot(), Some(largest[0].stamp)))
     }
 
-    pub fn note_empty(&self, slot: u64) {
+    pub fn mark_empty(&self, slot: u64) {
         self.empty().insert(slot);
     }
 

@@ -12,22 +12,23 @@ use std::time::Duration;
 use bytes::Bytes;
 use hyper::StatusCode;
 use pawl_cluster::{
-    ActiveCopies, Catalog, Client, Failure, Meant, Options, Request, Requester, Source,
+    ActiveCopies, Catalog, Client, DocumentOptions, DocumentRequest, IndexTarget, RequestFailure,
+    Requester, ServedBy,
 };
 use pawl_proto::admin_request::Change;
 use pawl_proto::operation::{Action, Condition};
 use pawl_proto::outcome::Kind;
-use pawl_proto::refusal::Reason;
+use pawl_proto::rejection::Reason;
 use pawl_proto::{
-    Absent, CreateIndex, Delete, Get, Idempotency, Index, Operation, Refusal, Script, Stamp,
+    CreateIndex, Delete, Empty, Get, Idempotency, Index, Operation, Rejection, Script, Stamp,
     Update, update,
 };
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
-use super::limits::{ANSWERED_TTL, RESULT_TTL, SLOTS};
-use super::record::{Record, TaskId};
+use super::limits::{DELIVERED_RESULT_TTL, RECORD_SLOTS, RESULT_TTL};
+use super::record::{TaskId, TaskRecord};
 use crate::http::Api;
 use crate::http::document::DEFAULT_TYPE;
 use crate::http::error::ApiError;
@@ -46,19 +47,19 @@ type Result<T> = std::result::Result<T, StoreError>;
 
 /// A record as it was read.
 #[derive(Clone, Debug)]
-pub(super) struct Entry {
-    pub record: Record,
+pub(super) struct StoredRecord {
+    pub record: TaskRecord,
     pub stamp: Stamp,
 }
 
-pub(super) struct Store {
+pub(super) struct TaskStore {
     client: Client,
     timeout: Duration,
 }
 
-impl Store {
+impl TaskStore {
     pub fn new(api: &Api, timeout: Duration) -> Self {
-        Self { client: api.client.acting_for(Requester::default()), timeout }
+        Self { client: api.client.on_behalf_of(Requester::default()), timeout }
     }
 
     /// Creates the index, unless it exists.
@@ -79,33 +80,33 @@ impl Store {
         let change = Change::CreateIndex(CreateIndex { index, shards: 1, avoid });
         // Whatever becomes of the index, no record was written.
         let applied = self.client.change(change, self.timeout).await;
-        match applied.map_err(|_| Failure::NoLeader)?.outcome.kind {
-            Some(Kind::Refused(Refusal { reason: Some(Reason::IndexExists(_)) }))
-            | Some(Kind::Changed(_)) => Ok(()),
+        match applied.map_err(|_| RequestFailure::NoLeader)?.outcome.kind {
+            Some(Kind::Rejected(Rejection { reason: Some(Reason::IndexExists(_)) }))
+            | Some(Kind::MetadataChanged(_)) => Ok(()),
             other => Err(unexpected(other)),
         }
     }
 
-    pub async fn get(&self, id: TaskId) -> Result<Option<Entry>> {
+    pub async fn get(&self, id: TaskId) -> Result<Option<StoredRecord>> {
         Ok(self.read([id.slot()]).await?.pop().filter(|entry| entry.record.id == id))
     }
 
-    pub async fn all(&self) -> Result<Vec<Entry>> {
-        self.read(0..SLOTS).await
+    pub async fn all(&self) -> Result<Vec<StoredRecord>> {
+        self.read(0..RECORD_SLOTS).await
     }
 
     /// Stores a record if its slot has the `expected` stamp, or is empty. Returns the new stamp, or
     /// `None` for a conflict.
-    pub async fn put(&self, record: &Record, expected: Option<Stamp>) -> Result<Option<Stamp>> {
+    pub async fn put(&self, record: &TaskRecord, expected: Option<Stamp>) -> Result<Option<Stamp>> {
         let source = json!(record).to_string().into();
-        let operation = on_slot(record.id.slot(), Action::Index(source));
-        let ttl = if record.is_answered { ANSWERED_TTL } else { RESULT_TTL };
+        let operation = slot_operation(record.id.slot(), Action::Index(source));
+        let ttl = if record.is_answered { DELIVERED_RESULT_TTL } else { RESULT_TTL };
         self.write(Operation { ttl_ms: Some(ttl.as_millis() as u64), ..operation }, expected).await
     }
 
     /// Deletes a record, on the same terms.
     pub async fn delete(&self, id: TaskId, expected: Stamp) -> Result<Option<Stamp>> {
-        self.write(on_slot(id.slot(), Action::Delete(Delete {})), Some(expected)).await
+        self.write(slot_operation(id.slot(), Action::Delete(Delete {})), Some(expected)).await
     }
 
     /// Sets a value unless it has been set, and returns the one that holds. It is an error if that
@@ -126,7 +127,7 @@ impl Store {
     }
 
     /// Reads such a value, with an update that always fails and so is not remembered itself.
-    pub async fn value<T: DeserializeOwned>(&self, name: Idempotency) -> Result<Option<T>> {
+    pub async fn get_value<T: DeserializeOwned>(&self, name: Idempotency) -> Result<Option<T>> {
         if !self.exists().await? {
             return Ok(None);
         }
@@ -136,12 +137,12 @@ impl Store {
     }
 
     /// Keeps the final record of a task with an idempotency key for as long as the key.
-    pub async fn archive(&self, record: &Record) -> Result<()> {
-        self.set_once(archive_name(record.id), record).await.map(drop)
+    pub async fn archive(&self, record: &TaskRecord) -> Result<()> {
+        self.set_once(archive_key(record.id), record).await.map(drop)
     }
 
-    pub async fn archived(&self, id: TaskId) -> Result<Option<Record>> {
-        self.value(archive_name(id)).await
+    pub async fn archived(&self, id: TaskId) -> Result<Option<TaskRecord>> {
+        self.get_value(archive_key(id)).await
     }
 
     async fn exists(&self) -> Result<bool> {
@@ -150,8 +151,8 @@ impl Store {
             || has_index(&self.client.status(self.timeout).await?.catalog))
     }
 
-    async fn read(&self, slots: impl IntoIterator<Item = u64>) -> Result<Vec<Entry>> {
-        let get = |slot| on_slot(slot, Action::Get(Get::default()));
+    async fn read(&self, slots: impl IntoIterator<Item = u64>) -> Result<Vec<StoredRecord>> {
+        let get = |slot| slot_operation(slot, Action::Get(Get::default()));
         let operations: Vec<Operation> = slots.into_iter().map(get).collect();
         if !self.exists().await? {
             return Ok(Vec::new());
@@ -161,7 +162,7 @@ impl Store {
             match kind {
                 Some(Kind::Found(found)) => {
                     let record = serde_json::from_slice(found.document.source())?;
-                    entries.push(Entry { record, stamp: found.document.stamp });
+                    entries.push(StoredRecord { record, stamp: found.document.stamp });
                 }
                 Some(Kind::Missing(_)) => {}
                 other => return Err(unexpected(other)),
@@ -171,10 +172,10 @@ impl Store {
     }
 
     async fn write(&self, operation: Operation, expected: Option<Stamp>) -> Result<Option<Stamp>> {
-        let condition = Some(expected.map_or(Condition::Absent(Absent {}), Condition::Stamp));
+        let condition = Some(expected.map_or(Condition::Absent(Empty {}), Condition::Stamp));
         match self.run(vec![Operation { condition, ..operation }]).await?.pop().flatten() {
             Some(Kind::Written(written)) => Ok(written.stamp),
-            Some(Kind::Refused(Refusal { reason: Some(Reason::Conflict(_)) })) => Ok(None),
+            Some(Kind::Rejected(Rejection { reason: Some(Reason::Conflict(_)) })) => Ok(None),
             other => Err(unexpected(other)),
         }
     }
@@ -196,10 +197,10 @@ impl Store {
                 let source: Value = serde_json::from_slice(written.source())?;
                 Ok(serde_json::from_str(source["value"].as_str().unwrap_or_default())?)
             }
-            Some(Kind::Refused(Refusal {
+            Some(Kind::Rejected(Rejection {
                 reason: Some(Reason::DocumentMissing(_) | Reason::ScriptFailed(_)),
             })) => Ok(None),
-            Some(Kind::Refused(Refusal { reason: Some(Reason::IdempotencyKeyReused(_)) })) => {
+            Some(Kind::Rejected(Rejection { reason: Some(Reason::IdempotencyKeyReused(_)) })) => {
                 Err(StoreError::Rejected(ApiError::new(
                     StatusCode::UNPROCESSABLE_ENTITY,
                     "idempotency_key_reused_exception",
@@ -211,25 +212,26 @@ impl Store {
     }
 
     async fn run(&self, operations: Vec<Operation>) -> Result<Vec<Option<Kind>>> {
-        let meant = Meant::Index(Catalog::INTERNAL_INDEX);
-        let request = |operation| Request { index: INDEX_NAME.into(), meant, operation };
-        let options = Options {
+        let target = IndexTarget::Index(Catalog::INTERNAL_INDEX);
+        let request = |operation| DocumentRequest { index: INDEX_NAME.into(), target, operation };
+        let options = DocumentOptions {
             timeout: self.timeout,
-            source: Source::Primary,
+            source: ServedBy::Primary,
             active_copies: ActiveCopies::Count(1),
         };
         let requests = operations.into_iter().map(request).collect();
-        let responses = self.client.run(requests, options, &self.client.claim()).await;
+        let responses =
+            self.client.execute(requests, options, &self.client.new_reservation()).await;
         responses.into_iter().map(|response| Ok(response.result?.0.kind)).collect()
     }
 }
 
 /// Whether the task's node has started again since, so that the task is certainly not running.
-pub(super) fn has_restarted(catalog: &Catalog, record: &Record) -> bool {
-    catalog.members.get(&record.id.node()).is_some_and(|it| it.profile.boot.0 > record.boot)
+pub(super) fn has_restarted(catalog: &Catalog, record: &TaskRecord) -> bool {
+    catalog.members.get(&record.id.node()).is_some_and(|it| it.info.incarnation.0 > record.boot)
 }
 
-fn on_slot(slot: u64, action: Action) -> Operation {
+fn slot_operation(slot: u64, action: Action) -> Operation {
     Operation {
         doc_type: Catalog::INTERNAL_LOCK_TYPE.into(),
         id: slot.to_string(),
@@ -238,20 +240,24 @@ fn on_slot(slot: u64, action: Action) -> Operation {
     }
 }
 
-fn archive_name(id: TaskId) -> Idempotency {
+fn archive_key(id: TaskId) -> Idempotency {
     Idempotency { key: id.to_string(), ..Idempotency::default() }
 }
 
 fn unexpected(kind: Option<Kind>) -> StoreError {
     match kind {
-        Some(Kind::Refused(refusal)) => StoreError::Rejected(refusal.into()),
+        Some(Kind::Rejected(rejection)) => StoreError::Rejected(rejection.into()),
         _ => StoreError::Unknown,
     }
 }
 
-impl From<Failure> for StoreError {
-    fn from(failure: Failure) -> Self {
-        if failure == Failure::Unknown { Self::Unknown } else { Self::Rejected(failure.into()) }
+impl From<RequestFailure> for StoreError {
+    fn from(failure: RequestFailure) -> Self {
+        if failure == RequestFailure::OutcomeUnknown {
+            Self::Unknown
+        } else {
+            Self::Rejected(failure.into())
+        }
     }
 }
 

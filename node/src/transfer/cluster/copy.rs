@@ -7,63 +7,65 @@ use indicatif::ProgressBar;
 use serde_json::{Value, json};
 
 use super::coverage;
-use super::scroll::{self, Read, ShardReader};
+use super::scroll::{self, ScrollResult, ShardReader};
 use crate::cli::ImportArgs;
-use crate::progress::bar;
-use crate::remote::{Remote, escape};
-use crate::transfer::completion::Loaded;
-use crate::transfer::loader::{Batch, count_refusal};
-use crate::transfer::plan::Plan;
-use crate::transfer::progress::Progress;
-use crate::transfer::record::Record;
-use crate::transfer::report::{Report, say};
+use crate::progress::progress_bar;
+use crate::remote::{RemoteCluster, escape_segment};
+use crate::transfer::completion::LoadedIndex;
+use crate::transfer::loader::{ImportBatch, count_rejection};
+use crate::transfer::plan::ImportPlan;
+use crate::transfer::progress::ImportProgress;
+use crate::transfer::record::TransferRecord;
+use crate::transfer::report::{ImportReport, print_status};
 use crate::transfer::snapshot::PawlIndex;
 
 pub(super) struct IndexCopy<'a> {
-    pub source: &'a Remote,
-    pub target: &'a Remote,
-    pub plan: Plan,
+    pub source: &'a RemoteCluster,
+    pub target: &'a RemoteCluster,
+    pub plan: ImportPlan,
     /// Tells this source from any other, for resuming.
-    pub origin: String,
+    pub source_id: String,
     /// The source's shards to scroll through.
     pub shards: u32,
     pub drops_types: bool,
     /// Of a Pawl source: all that a scroll does not show.
-    pub rows: Option<PawlIndex<'a>>,
+    pub pawl_index: Option<PawlIndex<'a>>,
     /// The fields whose [coverage] is compared at the end.
     pub compared_fields: Vec<String>,
 }
 
-pub(super) struct Copied {
-    progress: Progress,
+pub(super) struct CopyResult {
+    progress: ImportProgress,
     /// The documents with a ttl.
     expiring: u64,
 }
 
 impl IndexCopy<'_> {
-    pub fn run(&self, args: &ImportArgs) -> Result<Copied> {
+    pub fn run(&self, args: &ImportArgs) -> Result<CopyResult> {
         let index = self.plan.index.as_str();
         self.plan.apply(self.target)?;
-        let mut progress = Progress::open(self.target, index, &self.origin)?;
+        let mut progress = ImportProgress::open(self.target, index, &self.source_id)?;
         if progress.documents > 0 {
-            say(index, format!("going on after {} documents", progress.documents));
+            print_status(index, format!("going on after {} documents", progress.documents));
         } else if args.add {
             self.record_baseline(&mut progress)?;
         }
         let count = self.source.count(index)?;
-        let bar = bar(index, count, "{human_pos} of {human_len}");
+        let bar = progress_bar(index, count, "{human_pos} of {human_len}");
         // Elasticsearch cannot sort by `_seq_no` in an index that has never had a mapping.
         for shard in (0..self.shards).filter(|_| count > 0) {
             self.copy_shard(shard, &mut progress, &bar)?;
         }
-        let expiring =
-            self.rows.as_ref().map_or(Ok(0), |rows| self.copy_rows(rows, &mut progress))?;
+        let expiring = self
+            .pawl_index
+            .as_ref()
+            .map_or(Ok(0), |pawl_index| self.copy_rows(pawl_index, &mut progress))?;
         bar.finish_and_clear();
-        Ok(Copied { progress, expiring })
+        Ok(CopyResult { progress, expiring })
     }
 
-    pub fn verify(self, args: &ImportArgs, copied: Copied) -> Result<Loaded> {
-        let (index, Copied { progress, expiring }) = (self.plan.index.as_str(), copied);
+    pub fn verify(self, args: &ImportArgs, copied: CopyResult) -> Result<LoadedIndex> {
+        let (index, CopyResult { progress, expiring }) = (self.plan.index.as_str(), copied);
         if !args.refreshed {
             // So that writes during the import show in the count. The check has reported a failure.
             self.source.refresh(index).ok();
@@ -71,40 +73,41 @@ impl IndexCopy<'_> {
         let counts_agree = self.compare_counts(&progress, expiring)?;
         let has_changed = self.has_source_changed(&progress)?;
         if has_changed {
-            say(
+            print_status(
                 index,
                 "the source has changed during the import. Stop its writers and run the import again",
             );
         }
         let is_verified = counts_agree && !has_changed && self.compare_fields(args, &progress)?;
-        Ok(Loaded { plan: self.plan, progress, is_verified, is_repeatable: true })
+        Ok(LoadedIndex { plan: self.plan, progress, is_verified, is_idempotent: true })
     }
 
     /// Whether each field is found in as many documents as in the source, or the user accepts it.
-    fn compare_fields(&self, args: &ImportArgs, progress: &Progress) -> Result<bool> {
+    fn compare_fields(&self, args: &ImportArgs, progress: &ImportProgress) -> Result<bool> {
         // Documents that were there before would count too.
         if !progress.baseline.is_empty() {
             return Ok(true);
         }
         let index = self.plan.index.as_str();
-        let found = coverage::differences(self.source, self.target, index, &self.compared_fields)?;
-        if !found.is_empty() {
+        let differences =
+            coverage::differences(self.source, self.target, index, &self.compared_fields)?;
+        if !differences.is_empty() {
             let advice = "Probably they were mapped after documents had them. Run _update_by_query \
                           on the source and import again, or accept this with --allow-changes";
-            let fields = found.join(", ");
-            say(
+            let fields = differences.join(", ");
+            print_status(
                 index,
                 format!("searches find these fields in other documents: {fields}. {advice}"),
             );
         }
-        Ok(found.is_empty() || args.allow_changes)
+        Ok(differences.is_empty() || args.allow_changes)
     }
 
     /// Whether a document was written after its shard was read. The counts do not show an update.
-    fn has_source_changed(&self, progress: &Progress) -> Result<bool> {
+    fn has_source_changed(&self, progress: &ImportProgress) -> Result<bool> {
         if self.source.count(&self.plan.index)? > 0 {
             for shard in 0..self.shards {
-                if self.reader(shard, progress).has_more()? {
+                if self.shard_reader(shard, progress).has_more()? {
                     return Ok(true);
                 }
             }
@@ -112,16 +115,16 @@ impl IndexCopy<'_> {
         Ok(false)
     }
 
-    fn reader(&self, shard: u32, progress: &Progress) -> ShardReader<'_> {
+    fn shard_reader(&self, shard: u32, progress: &ImportProgress) -> ShardReader<'_> {
         let position = progress.positions.get(&shard).copied();
         ShardReader { source: self.source, index: &self.plan.index, shard, position }
     }
 
     /// Reads all documents, but only if the plan has a field whose fractions would matter.
-    pub fn check_fractions(&self, report: &mut Report) -> Result<()> {
+    pub fn check_fractions(&self, report: &mut ImportReport) -> Result<()> {
         for shard in (0..self.shards).filter(|_| self.plan.may_truncate()) {
-            self.reader(shard, &Progress::default()).run(|read, _| {
-                if let Read::Documents(documents) = read {
+            self.shard_reader(shard, &ImportProgress::default()).run(|result, _| {
+                if let ScrollResult::Documents(documents) = result {
                     documents.iter().for_each(|it| self.plan.check_fractions(it, report));
                 }
                 true
@@ -131,13 +134,18 @@ impl IndexCopy<'_> {
     }
 
     /// Reads a page while it writes the one before.
-    fn copy_shard(&self, shard: u32, progress: &mut Progress, bar: &ProgressBar) -> Result<()> {
+    fn copy_shard(
+        &self,
+        shard: u32,
+        progress: &mut ImportProgress,
+        bar: &ProgressBar,
+    ) -> Result<()> {
         let (index, drops_types) = (self.plan.index.as_str(), self.drops_types);
-        let reader = self.reader(shard, progress);
-        let to_batch = move |read: Read<'_>| match read {
-            Read::Unreadable(message) => Err(message),
-            Read::Documents(documents) => {
-                let mut batch = Batch::default();
+        let reader = self.shard_reader(shard, progress);
+        let into_batch = move |result: ScrollResult<'_>| match result {
+            ScrollResult::Unreadable(message) => Err(message),
+            ScrollResult::Documents(documents) => {
+                let mut batch = ImportBatch::default();
                 for mut document in documents {
                     document.doc_type.take_if(|_| drops_types);
                     batch.add_document(&document);
@@ -148,12 +156,12 @@ impl IndexCopy<'_> {
         let (sender, batches) = mpsc::sync_channel(1);
         std::thread::scope(|scope| {
             let reader = scope.spawn(move || {
-                reader.run(|read, position| sender.send((to_batch(read), position)).is_ok())
+                reader.run(|result, position| sender.send((into_batch(result), position)).is_ok())
             });
             for (batch, position) in batches {
                 match batch {
-                    Ok(batch) => progress.write(self.target, index, batch)?,
-                    Err(message) => count_refusal(index, &mut progress.refused, &message),
+                    Ok(batch) => progress.write_batch(self.target, index, batch)?,
+                    Err(message) => count_rejection(index, &mut progress.refused, &message),
                 }
                 progress.positions.extend(position.map(|position| (shard, position)));
                 progress.save(self.target)?;
@@ -165,34 +173,34 @@ impl IndexCopy<'_> {
 
     /// Brings each shard to one committed point of the source: adds the documents that changed
     /// after the scroll, and all other rows. Returns how many documents have a ttl.
-    fn copy_rows(&self, rows: &PawlIndex<'_>, progress: &mut Progress) -> Result<u64> {
+    fn copy_rows(&self, pawl_index: &PawlIndex<'_>, progress: &mut ImportProgress) -> Result<u64> {
         let index = self.plan.index.as_str();
-        let (mut batch, mut expiring) = (Batch::default(), 0);
-        for shard in rows.shards() {
+        let (mut batch, mut expiring) = (ImportBatch::default(), 0);
+        for shard in pawl_index.shards() {
             let scrolled = shard.and_then(|shard| progress.positions.get(&shard).copied());
-            rows.read(shard, scrolled, |mut record| {
+            pawl_index.read(shard, scrolled, |mut record| {
                 if self.drops_types {
                     record.drop_type();
                 }
-                if let Record::Document(document) = &mut record {
+                if let TransferRecord::Document(document) = &mut record {
                     expiring += u64::from(document.ttl_ms.is_some());
-                    self.plan.adapt(document);
+                    self.plan.drop_unsupported_ttl(document);
                 }
                 batch.add(&record)?;
                 if batch.is_full() {
-                    progress.write(self.target, index, std::mem::take(&mut batch))?;
+                    progress.write_batch(self.target, index, std::mem::take(&mut batch))?;
                 }
                 Ok(())
             })?;
         }
-        progress.write(self.target, index, batch).map(|()| expiring)
+        progress.write_batch(self.target, index, batch).map(|()| expiring)
     }
 
     /// Notes where each shard here stands, so that the imported documents can be told from others.
-    fn record_baseline(&self, progress: &mut Progress) -> Result<()> {
+    fn record_baseline(&self, progress: &mut ImportProgress) -> Result<()> {
         self.target.refresh(&self.plan.index)?;
         for shard in 0..=self.plan.shards() {
-            let newest = self.search_here(
+            let newest = self.search_target_shard(
                 shard,
                 &json!({ "size": 1, "_source": false, "sort": { "_seq_no": "desc" } }),
             )?;
@@ -204,48 +212,49 @@ impl IndexCopy<'_> {
     }
 
     /// `expiring` documents may be gone from either side by now.
-    fn compare_counts(&self, progress: &Progress, expiring: u64) -> Result<bool> {
+    fn compare_counts(&self, progress: &ImportProgress, expiring: u64) -> Result<bool> {
         let index = self.plan.index.as_str();
         self.target.refresh(index)?;
-        let (theirs, ours) = (self.source.count(index)?, self.target.count(index)?);
-        let mut older = 0;
+        let (source_count, target_count) = (self.source.count(index)?, self.target.count(index)?);
+        let mut preexisting = 0;
         for (shard, last) in &progress.baseline {
             let query = json!({ "range": { "_seq_no": { "lte": last } } });
-            let hits = self.search_here(
+            let hits = self.search_target_shard(
                 *shard,
                 &json!({ "size": 0, "track_total_hits": true, "query": query }),
             )?;
-            older += hits["total"]["value"].as_u64().unwrap_or(0);
+            preexisting += hits["total"]["value"].as_u64().unwrap_or(0);
         }
-        let arrived = ours.saturating_sub(older);
-        let Progress { documents, refused, .. } = *progress;
-        let others = if older > 0 {
-            format!(" beside {older} that were there before")
+        let imported = target_count.saturating_sub(preexisting);
+        let ImportProgress { documents, refused: rejected, .. } = *progress;
+        let preexisting_note = if preexisting > 0 {
+            format!(" beside {preexisting} that were there before")
         } else {
             String::new()
         };
-        say(
+        print_status(
             index,
             format!(
-                "{arrived} documents here{others}, and {theirs} in the source; {refused} refused"
+                "{imported} documents here{preexisting_note}, and {source_count} in the source; {rejected} refused"
             ),
         );
         // An index that is added to may have writers of its own.
         let has_other_writers =
-            !progress.baseline.is_empty() && arrived > theirs && documents == theirs;
-        let agree = arrived.abs_diff(theirs) <= expiring || has_other_writers;
-        if !agree && refused == 0 {
+            !progress.baseline.is_empty() && imported > source_count && documents == source_count;
+        let agree = imported.abs_diff(source_count) <= expiring || has_other_writers;
+        if !agree && rejected == 0 {
             let advice = "stop the source's writers and run the import again. If documents were deleted \
                           there meanwhile, delete this copy first. Documents with the same id but \
                           different routing may also have replaced each other";
-            say(index, advice);
+            print_status(index, advice);
         }
         Ok(agree)
     }
 
     /// The `hits` of a search on one shard of the target. The lock documents are one shard more.
-    fn search_here(&self, shard: u32, search: &Value) -> Result<Value> {
-        let path = format!("/{}/_search?preference=_shards:{shard}", escape(&self.plan.index));
-        Ok(self.target.ask("POST", &path, &search.to_string())?.json()?["hits"].take())
+    fn search_target_shard(&self, shard: u32, search: &Value) -> Result<Value> {
+        let path =
+            format!("/{}/_search?preference=_shards:{shard}", escape_segment(&self.plan.index));
+        Ok(self.target.request("POST", &path, &search.to_string())?.json()?["hits"].take())
     }
 }

@@ -7,36 +7,45 @@
 use anyhow::Result;
 use serde_json::json;
 
-use crate::remote::{Remote, escape};
+use crate::remote::{RemoteCluster, escape_segment};
 
 /// The fields among `paths` whose counts differ, each as text with both counts.
 pub(super) fn differences(
-    source: &Remote,
-    target: &Remote,
+    source: &RemoteCluster,
+    target: &RemoteCluster,
     index: &str,
     paths: &[String],
 ) -> Result<Vec<String>> {
-    let mut found = Vec::new();
+    let mut differences = Vec::new();
     for path in paths {
         // Without `min_score`, Lucene counts by a statistic that leaves out texts with no words.
-        let theirs = count(source, index, "?min_score=0", path)?;
-        if let (Some(theirs), Some(ours)) = (theirs, count(target, index, "", path)?)
-            && theirs != ours
+        let source_count = count_with_field(source, index, "?min_score=0", path)?;
+        if let (Some(source_count), Some(target_count)) =
+            (source_count, count_with_field(target, index, "", path)?)
+            && source_count != target_count
         {
-            found.push(format!("{path} ({ours} here, {theirs} in the source)"));
+            differences.push(format!("{path} ({target_count} here, {source_count} in the source)"));
         }
     }
-    Ok(found)
+    Ok(differences)
 }
 
 /// `None` if the field cannot be searched.
-fn count(cluster: &Remote, index: &str, params: &str, path: &str) -> Result<Option<u64>> {
+fn count_with_field(
+    cluster: &RemoteCluster,
+    index: &str,
+    params: &str,
+    path: &str,
+) -> Result<Option<u64>> {
     let query = json!({ "query": { "exists": { "field": path } } });
-    let answer =
-        cluster.ask("POST", &format!("/{}/_count{params}", escape(index)), &query.to_string())?;
-    if answer.status == 400 {
+    let response = cluster.request(
+        "POST",
+        &format!("/{}/_count{params}", escape_segment(index)),
+        &query.to_string(),
+    )?;
+    if response.status == 400 {
         return Ok(None);
     }
-    let answer = answer.json()?;
-    Ok(answer["count"].as_u64().filter(|_| answer["_shards"]["failed"] == 0))
+    let response = response.json()?;
+    Ok(response["count"].as_u64().filter(|_| response["_shards"]["failed"] == 0))
 }

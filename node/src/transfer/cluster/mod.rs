@@ -12,53 +12,53 @@ use anyhow::{Context, Result, ensure};
 use serde_json::Value;
 
 use self::copy::IndexCopy;
-use self::source::Source;
+use self::source::SourceCluster;
 use super::completion;
 use super::definition::{mapping, settings};
-use super::plan::{Plan, aliases};
-use super::record::Record;
-use super::report::{Report, Severity};
-use super::selection::{SYSTEM_NOTICE, Selection};
+use super::plan::{ImportPlan, aliases};
+use super::record::TransferRecord;
+use super::report::{ImportReport, Severity};
+use super::selection::{IndexSelection, SYSTEM_NOTICE};
 use super::snapshot::PawlIndex;
 use crate::cli::ImportArgs;
-use crate::remote::{Remote, escape};
+use crate::remote::{RemoteCluster, escape_segment};
 
-const LEAVE_OUT: &str = "or leave it out, as in --index '*,-name'";
+const EXCLUDE_HINT: &str = "or leave it out, as in --index '*,-name'";
 
-pub(super) fn import(args: &ImportArgs, target: &Remote, target_uuid: &Value) -> Result<()> {
-    let source = Source::open(args)?;
+pub(super) fn import(args: &ImportArgs, target: &RemoteCluster, target_uuid: &Value) -> Result<()> {
+    let source = SourceCluster::open(args)?;
     ensure!(
-        source.about["cluster_uuid"] != *target_uuid,
+        source.info["cluster_uuid"] != *target_uuid,
         "the source is the cluster that --url names"
     );
-    let mut report = Report::default();
-    let mut selection = Selection::read(&source.remote, &source.patterns)?;
-    aliases::add_holders(&source.remote, &mut selection.definitions)?;
+    let mut report = ImportReport::default();
+    let mut selection = IndexSelection::read(&source.remote, &source.patterns)?;
+    aliases::add_alias_indices(&source.remote, &mut selection.definitions)?;
     resources::check(&source, target, &mut selection, &mut report)?;
     for name in &selection.system {
         report.add(Severity::Notice, name, SYSTEM_NOTICE);
     }
     for name in &selection.data_streams {
         let message = format!(
-            "Pawl has no data streams. Import its backing indices by their names, {LEAVE_OUT}"
+            "Pawl has no data streams. Import its backing indices by their names, {EXCLUDE_HINT}"
         );
-        report.add(Severity::Loss, name, message);
+        report.add(Severity::DataLoss, name, message);
     }
     if selection.definitions.is_empty() {
         report.add(Severity::Error, "the source", "it has no index to import");
     }
-    let (mut copies, mut withheld) = (Vec::new(), BTreeSet::new());
+    let (mut copies, mut withheld_aliases) = (Vec::new(), BTreeSet::new());
     for (index, definition) in selection.definitions {
         let aliases = definition["aliases"].as_object().cloned().unwrap_or_default();
         let copy = check_index(args, &source, target, &index, definition, &mut report);
         match copy.with_context(|| format!("cannot check {index}"))? {
             Some(copy) => copies.push(copy),
-            None => withheld.extend(aliases.into_iter().map(|(name, _)| name)),
+            None => withheld_aliases.extend(aliases.into_iter().map(|(name, _)| name)),
         }
     }
-    let mut plans: Vec<&mut Plan> = copies.iter_mut().map(|copy| &mut copy.plan).collect();
+    let mut plans: Vec<&mut ImportPlan> = copies.iter_mut().map(|copy| &mut copy.plan).collect();
     aliases::check(&mut plans, target, &mut report)?;
-    if !report.decide(args)? {
+    if !report.print_and_check(args)? {
         return Ok(());
     }
     let copied = copies
@@ -70,29 +70,29 @@ pub(super) fn import(args: &ImportArgs, target: &Remote, target_uuid: &Value) ->
         let index = copy.plan.index.clone();
         copy.verify(args, copied).with_context(|| format!("cannot verify {index}"))
     });
-    completion::finish(target, loaded.collect::<Result<_>>()?, withheld, &report)
+    completion::finish(target, loaded.collect::<Result<_>>()?, withheld_aliases, &report)
 }
 
 /// Returns nothing for an index whose documents cannot be read.
 fn check_index<'a>(
     args: &ImportArgs,
-    source: &'a Source,
-    target: &'a Remote,
+    source: &'a SourceCluster,
+    target: &'a RemoteCluster,
     index: &str,
     mut definition: Value,
-    report: &mut Report,
+    report: &mut ImportReport,
 ) -> Result<Option<IndexCopy<'a>>> {
-    let count = source.remote.ask("GET", &format!("/{}/_count", escape(index)), "")?;
-    let obstacle = match count.status {
+    let count = source.remote.request("GET", &format!("/{}/_count", escape_segment(index)), "")?;
+    let blocker = match count.status {
         _ if count.text.contains("index_closed_exception") => Some("it is closed. Open it".into()),
         403 => Some(format!("{}. Import as a user who may read it", count.reason())),
-        _ if !mapping::keeps_whole_source(&definition["mappings"]) => {
+        _ if !mapping::stores_full_source(&definition["mappings"]) => {
             Some("its `_source` is disabled or lacks fields. Load it from the original data".into())
         }
-        _ => count.success().map(|_| None)?,
+        _ => count.success_body().map(|_| None)?,
     };
-    if let Some(obstacle) = obstacle {
-        report.add(Severity::Loss, index, format!("{obstacle}, {LEAVE_OUT}"));
+    if let Some(blocker) = blocker {
+        report.add(Severity::DataLoss, index, format!("{blocker}, {EXCLUDE_HINT}"));
         return Ok(None);
     }
     if !args.refreshed
@@ -100,33 +100,43 @@ fn check_index<'a>(
     {
         let message = "it cannot be refreshed, so its latest writes may be missed. Import as a user who \
                        may refresh it, or have it refreshed and add --refreshed. The source says";
-        report.add_item(Severity::Loss, index, message, format!("{error:#}"));
+        report.add_item(Severity::DataLoss, index, message, format!("{error:#}"));
     }
     let drops_types = args.drop_types || !source.has_types();
-    let pawl =
+    let pawl_source =
         source.is_pawl().then(|| PawlIndex::new(&source.remote, index, &definition["settings"]));
-    let pawl = pawl.transpose()?;
-    pawl.iter().try_for_each(|pawl| pawl.complete(&mut definition))?;
-    let plan = Plan::new(target, index, &definition, drops_types, report)?;
+    let pawl_source = pawl_source.transpose()?;
+    pawl_source
+        .iter()
+        .try_for_each(|pawl_source| pawl_source.complete_definition(&mut definition))?;
+    let plan = ImportPlan::new(target, index, &definition, drops_types, report)?;
     let settings = settings::flatten(&definition["settings"]);
     let setting = |name| settings.get(name).and_then(Value::as_str).unwrap_or_default();
-    let origin = format!("{} {}", source.about["cluster_uuid"], setting("uuid"));
+    let source_id = format!("{} {}", source.info["cluster_uuid"], setting("uuid"));
     if !args.add {
-        plan.check_is_empty(target, &origin, report)?;
+        plan.check_is_empty(target, &source_id, report)?;
     }
     let mut shards = setting("number_of_shards").parse().context("it has no number of shards")?;
-    let mut rows = None;
-    if let Some(pawl) = pawl {
-        rows = check_rows(pawl, &plan, drops_types, report)?;
+    let mut pawl_index = None;
+    if let Some(pawl_source) = pawl_source {
+        pawl_index = check_rows(pawl_source, &plan, drops_types, report)?;
         // A search shows the lock documents as one shard more.
-        shards += u32::from(rows.is_none());
+        shards += u32::from(pawl_index.is_none());
     }
     // In Pawl a mapping holds for all documents, so its copy cannot differ.
     let compared_fields =
         if source.is_pawl() { Vec::new() } else { plan.equal_fields(&definition) };
     let source = &source.remote;
-    let copy =
-        IndexCopy { source, target, plan, origin, shards, drops_types, rows, compared_fields };
+    let copy = IndexCopy {
+        source,
+        target,
+        plan,
+        source_id,
+        shards,
+        drops_types,
+        pawl_index,
+        compared_fields,
+    };
     copy.check_fractions(report)?;
     Ok(Some(copy))
 }
@@ -134,9 +144,9 @@ fn check_index<'a>(
 /// Returns the index if the state beside its documents can be read.
 fn check_rows<'a>(
     index: PawlIndex<'a>,
-    plan: &Plan,
+    plan: &ImportPlan,
     drops_types: bool,
-    report: &mut Report,
+    report: &mut ImportReport,
 ) -> Result<Option<PawlIndex<'a>>> {
     if let Err(error) = index.check_access() {
         let message = "its tombstones, fence marks, idempotency keys and ttls cannot be read. Import as \
@@ -148,7 +158,7 @@ fn check_rows<'a>(
         if drops_types {
             record.drop_type();
         }
-        if let Record::Document(document) = record {
+        if let TransferRecord::Document(document) = record {
             plan.check_ttl(&document, report);
         }
         Ok(())

@@ -7,27 +7,28 @@ use pawl_proto::BackupMetadata;
 use prost::Message;
 use serde_json::Value;
 
-use super::source::Source;
+use super::source::SourceCluster;
 use crate::backup;
-use crate::remote::{Remote, escape, has_passing_fault};
-use crate::transfer::report::{Report, Severity};
-use crate::transfer::selection::Selection;
+use crate::remote::{RemoteCluster, escape_segment, is_transient_failure};
+use crate::transfer::report::{ImportReport, Severity};
+use crate::transfer::selection::IndexSelection;
 
 const SUBJECT: &str = "the source";
 
 pub(super) fn check(
-    source: &Source,
-    target: &Remote,
-    selection: &mut Selection,
-    report: &mut Report,
+    source: &SourceCluster,
+    target: &RemoteCluster,
+    selection: &mut IndexSelection,
+    report: &mut ImportReport,
 ) -> Result<()> {
     // No index names the scripts and pipelines that clients use with it, and using a missing one
     // is an error. So they stop only an import of the whole cluster.
     let severity =
         if source.patterns.is_everything() { Severity::Change } else { Severity::Notice };
-    for (id, text) in scripts(source, severity, report)? {
-        let here = target.ask("GET", &format!("/_scripts/{}", escape(&id)), "")?.json();
-        if !here.is_ok_and(|here| here["script"]["source"] == text) {
+    for (id, text) in stored_scripts(source, severity, report)? {
+        let on_target =
+            target.request("GET", &format!("/_scripts/{}", escape_segment(&id)), "")?.json();
+        if !on_target.is_ok_and(|on_target| on_target["script"]["source"] == text) {
             let message = "stored scripts are not copied. Store them with PUT /_scripts/ID";
             report.add_item(severity, SUBJECT, message, id);
         }
@@ -35,24 +36,30 @@ pub(super) fn check(
     if source.is_pawl() {
         return Ok(());
     }
-    let pipelines = list(source, "/_ingest/pipeline", severity, report)?;
+    let pipelines = get_or_null(source, "/_ingest/pipeline", severity, report)?;
     for (name, _) in entries(&pipelines).filter(|(name, it)| !is_built_in(name, it)) {
         let message = "Pawl runs no ingest pipelines, so clients must do the work of";
         report.add_item(severity, SUBJECT, message, name);
     }
     // The backing indices of a data stream name it too, if the user can see them.
-    for stream in items(&list(source, "/_data_stream", Severity::Notice, report)?["data_streams"]) {
+    for stream in
+        items(&get_or_null(source, "/_data_stream", Severity::Notice, report)?["data_streams"])
+    {
         if let Some(name) = stream["name"].as_str().filter(|it| source.patterns.selects(it)) {
-            selection.add_stream(name, &source.patterns);
+            selection.add_data_stream(name, &source.patterns);
         }
     }
     check_templates(source, selection, report)
 }
 
 /// A template matters if it shapes future indices with names like the imported ones.
-fn check_templates(source: &Source, selection: &Selection, report: &mut Report) -> Result<()> {
-    let legacy = list(source, "/_template", Severity::Change, report)?;
-    let composable = list(source, "/_index_template", Severity::Change, report)?;
+fn check_templates(
+    source: &SourceCluster,
+    selection: &IndexSelection,
+    report: &mut ImportReport,
+) -> Result<()> {
+    let legacy = get_or_null(source, "/_template", Severity::Change, report)?;
+    let composable = get_or_null(source, "/_index_template", Severity::Change, report)?;
     let composable = items(&composable["index_templates"]);
     let composable =
         composable.filter_map(|it| Some((it["name"].as_str()?, &it["index_template"])));
@@ -72,36 +79,41 @@ fn check_templates(source: &Source, selection: &Selection, report: &mut Report) 
 }
 
 /// The id and the text of each stored script.
-fn scripts(
-    source: &Source,
+fn stored_scripts(
+    source: &SourceCluster,
     severity: Severity,
-    report: &mut Report,
+    report: &mut ImportReport,
 ) -> Result<Vec<(String, Value)>> {
     if !source.is_pawl() {
         let path = "/_cluster/state/metadata?filter_path=metadata.stored_scripts";
-        let state = list(source, path, severity, report)?;
+        let state = get_or_null(source, path, severity, report)?;
         let scripts = entries(&state["metadata"]["stored_scripts"]);
         return Ok(scripts.map(|(id, script)| (id.into(), script["source"].clone())).collect());
     }
-    let answer = source.remote.fetch(
+    let response = source.remote.request_bytes(
         "GET",
-        &backup::url("/_backup"),
+        &backup::versioned_path("/_backup"),
         Default::default(),
-        has_passing_fault,
+        is_transient_failure,
     )?;
-    if answer.status == 403 {
+    if response.status == 403 {
         let message = "stored scripts are not copied, and this user cannot list them";
         report.add(severity, SUBJECT, message);
         return Ok(Vec::new());
     }
-    let scripts = BackupMetadata::decode(answer.success()?)?.scripts;
+    let scripts = BackupMetadata::decode(response.success_body()?)?.scripts;
     Ok(scripts.into_iter().map(|script| (script.id, script.source.into())).collect())
 }
 
 /// The source's answer, or null if its version lacks the API or the user may not call it.
-fn list(source: &Source, path: &str, if_forbidden: Severity, report: &mut Report) -> Result<Value> {
-    let answer = source.remote.ask("GET", path, "")?;
-    match answer.status {
+fn get_or_null(
+    source: &SourceCluster,
+    path: &str,
+    if_forbidden: Severity,
+    report: &mut ImportReport,
+) -> Result<Value> {
+    let response = source.remote.request("GET", path, "")?;
+    match response.status {
         400 | 404 | 405 | 410 => Ok(Value::Null),
         401 | 403 => {
             let message = "templates, pipelines, data streams and stored scripts are not copied. \
@@ -109,7 +121,7 @@ fn list(source: &Source, path: &str, if_forbidden: Severity, report: &mut Report
             report.add_item(if_forbidden, SUBJECT, message, path.split('?').next().unwrap_or(path));
             Ok(Value::Null)
         }
-        _ => answer.json().map_err(|error| error.context(format!("cannot read {path}"))),
+        _ => response.json().map_err(|error| error.context(format!("cannot read {path}"))),
     }
 }
 

@@ -10,26 +10,26 @@ use json_comments::StripComments;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use crate::remote::{PAUSES, Remote, escape, has_passing_fault};
-use crate::transfer::record::Document;
+use crate::remote::{RETRY_DELAYS, RemoteCluster, escape_segment, is_transient_failure};
+use crate::transfer::record::JsonDocument;
 
 const KEEP_ALIVE: &str = "10m";
 /// The size of a page, by the number of failures in a row. Documents may be large.
 const PAGE_SIZES: [usize; 7] = [1000, 1000, 100, 10, 1, 1, 1];
 
 #[derive(Deserialize)]
-struct Page<'a> {
+struct ScrollPage<'a> {
     #[serde(rename = "_scroll_id")]
     id: Option<String>,
     timed_out: bool,
     #[serde(rename = "_shards")]
-    shards: Shards,
+    shards: ShardCounts,
     #[serde(borrow)]
     hits: Hits<'a>,
 }
 
 #[derive(Deserialize)]
-struct Shards {
+struct ShardCounts {
     total: u64,
     successful: u64,
 }
@@ -37,17 +37,17 @@ struct Shards {
 #[derive(Deserialize)]
 struct Hits<'a> {
     #[serde(borrow)]
-    hits: Vec<Document<'a>>,
+    hits: Vec<JsonDocument<'a>>,
 }
 
-pub(super) enum Read<'a> {
-    Documents(Vec<Document<'a>>),
+pub(super) enum ScrollResult<'a> {
+    Documents(Vec<JsonDocument<'a>>),
     /// Says which document cannot be read, and why.
     Unreadable(String),
 }
 
 pub(super) struct ShardReader<'a> {
-    pub source: &'a Remote,
+    pub source: &'a RemoteCluster,
     pub index: &'a str,
     pub shard: u32,
     /// The last `_seq_no` that has been read.
@@ -56,19 +56,22 @@ pub(super) struct ShardReader<'a> {
 
 impl ShardReader<'_> {
     /// Gives `take` each page and the position after it, until the end or until it returns false.
-    pub fn run(mut self, mut take: impl FnMut(Read<'_>, Option<u64>) -> bool) -> Result<()> {
+    pub fn run(
+        mut self,
+        mut visit: impl FnMut(ScrollResult<'_>, Option<u64>) -> bool,
+    ) -> Result<()> {
         let mut failures = 0;
         loop {
             let (before, size) = (self.position, PAGE_SIZES[failures]);
-            let Err(error) = self.scroll(size, &mut take) else { return Ok(()) };
+            let Err(error) = self.scroll(size, &mut visit) else { return Ok(()) };
             let is_unreadable = error.is::<serde_json::Error>();
             if is_unreadable
                 && size == 1
-                && let Some((id, seq_no)) = self.next_without_source()
+                && let Some((id, seq_no)) = self.peek_next_id()
             {
                 self.position = Some(seq_no);
                 let message = format!("{id} cannot be read from the source: {error:#}");
-                if !take(Read::Unreadable(message), self.position) {
+                if !visit(ScrollResult::Unreadable(message), self.position) {
                     return Ok(());
                 }
             }
@@ -76,9 +79,9 @@ impl ShardReader<'_> {
                 failures = 0;
                 continue;
             }
-            let Some(pause) = PAUSES.get(failures) else { return Err(error) };
+            let Some(delay) = RETRY_DELAYS.get(failures) else { return Err(error) };
             if !is_unreadable {
-                std::thread::sleep(*pause);
+                std::thread::sleep(*delay);
             }
             failures += 1;
         }
@@ -87,16 +90,20 @@ impl ShardReader<'_> {
     fn scroll(
         &mut self,
         size: usize,
-        take: &mut impl FnMut(Read<'_>, Option<u64>) -> bool,
+        visit: &mut impl FnMut(ScrollResult<'_>, Option<u64>) -> bool,
     ) -> Result<()> {
         let source = self.source;
-        let path = format!("{}&scroll={KEEP_ALIVE}", self.path());
-        let mut answer =
-            source.fetch("POST", &path, self.search(size).to_string().into(), has_passing_fault);
+        let path = format!("{}&scroll={KEEP_ALIVE}", self.search_path());
+        let mut response = source.request_bytes(
+            "POST",
+            &path,
+            self.search_body(size).to_string().into(),
+            is_transient_failure,
+        );
         let mut id = None;
         let read = || loop {
-            let bytes = without_comments(answer?.success()?);
-            let page: Page<'_> =
+            let bytes = strip_comments(response?.success_body()?);
+            let page: ScrollPage<'_> =
                 serde_json::from_slice(&bytes).inspect_err(|_| id = scroll_id(&bytes))?;
             id = page.id.or(id.take());
             ensure!(
@@ -109,16 +116,20 @@ impl ShardReader<'_> {
             }
             self.position =
                 documents.iter().rev().find_map(|it| seq_no(&it.sort)).or(self.position);
-            if !take(Read::Documents(documents), self.position) {
+            if !visit(ScrollResult::Documents(documents), self.position) {
                 return Ok(());
             }
             let next = json!({ "scroll": KEEP_ALIVE, "scroll_id": id }).to_string();
-            answer = source.fetch("POST", "/_search/scroll", next.into(), |_| false);
+            response = source.request_bytes("POST", "/_search/scroll", next.into(), |_| false);
         };
         let result = read();
         if let Some(id) = id {
             source
-                .ask_once("DELETE", "/_search/scroll", &json!({ "scroll_id": [id] }).to_string())
+                .request_once(
+                    "DELETE",
+                    "/_search/scroll",
+                    &json!({ "scroll_id": [id] }).to_string(),
+                )
                 .ok();
         }
         result.context("cannot read a page")
@@ -129,25 +140,29 @@ impl ShardReader<'_> {
         let next = self.position.map_or(0, |last| last + 1);
         let query = json!({ "range": { "_seq_no": { "gte": next } } });
         let search = json!({ "size": 1, "_source": false, "query": query });
-        let answer = self.source.ask_all_shards("POST", &self.path(), &search.to_string())?;
-        ensure!(answer["timed_out"] != true, "a search of the source has timed out");
-        Ok(!answer["hits"]["hits"][0].is_null())
+        let response =
+            self.source.request_all_shards("POST", &self.search_path(), &search.to_string())?;
+        ensure!(response["timed_out"] != true, "a search of the source has timed out");
+        Ok(!response["hits"]["hits"][0].is_null())
     }
 
     /// The id and the `_seq_no` of the next document.
-    fn next_without_source(&self) -> Option<(Value, u64)> {
-        let mut search = self.search(1);
+    fn peek_next_id(&self) -> Option<(Value, u64)> {
+        let mut search = self.search_body(1);
         search["_source"] = false.into();
-        let answer = self.source.ask_all_shards("POST", &self.path(), &search.to_string()).ok()?;
-        let hit = &answer["hits"]["hits"][0];
+        let response = self
+            .source
+            .request_all_shards("POST", &self.search_path(), &search.to_string())
+            .ok()?;
+        let hit = &response["hits"]["hits"][0];
         Some((hit["_id"].clone(), seq_no(&hit["sort"]).filter(|it| Some(*it) > self.position)?))
     }
 
-    fn path(&self) -> String {
-        format!("/{}/_search?preference=_shards:{}", escape(self.index), self.shard)
+    fn search_path(&self) -> String {
+        format!("/{}/_search?preference=_shards:{}", escape_segment(self.index), self.shard)
     }
 
-    fn search(&self, size: usize) -> Value {
+    fn search_body(&self, size: usize) -> Value {
         let query = match self.position {
             Some(last) => json!({ "range": { "_seq_no": { "gte": last + 1 } } }),
             None => json!({ "match_all": {} }),
@@ -163,7 +178,7 @@ pub(super) fn seq_no(sort: &Value) -> Option<u64> {
 }
 
 /// Elasticsearch accepts comments in a document, and returns them in its pages.
-fn without_comments(page: Bytes) -> Bytes {
+fn strip_comments(page: Bytes) -> Bytes {
     let mut stripped = Vec::with_capacity(page.len());
     match std::io::Read::read_to_end(&mut StripComments::new(&page[..]), &mut stripped) {
         Ok(_) => stripped.into(),

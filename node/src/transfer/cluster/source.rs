@@ -5,17 +5,17 @@ use percent_encoding::percent_decode_str;
 use serde_json::Value;
 
 use crate::cli::ImportArgs;
-use crate::remote::{Endpoint, Remote};
-use crate::transfer::selection::Patterns;
+use crate::remote::{Endpoint, RemoteCluster};
+use crate::transfer::selection::IndexPatterns;
 
-pub(super) struct Source {
-    pub remote: Remote,
+pub(super) struct SourceCluster {
+    pub remote: RemoteCluster,
     /// Its answer to `GET /`.
-    pub about: Value,
-    pub patterns: Patterns,
+    pub info: Value,
+    pub patterns: IndexPatterns,
 }
 
-impl Source {
+impl SourceCluster {
     /// The URL's path is a prefix of all requests, as behind a reverse proxy, if a cluster answers
     /// there. Otherwise its last segment names the indices.
     pub fn open(args: &ImportArgs) -> Result<Self> {
@@ -26,9 +26,9 @@ impl Source {
             let in_url =
                 endpoint.indices.as_ref().map(|it| percent_decode_str(it).decode_utf8_lossy());
             let patterns =
-                Patterns::new(args.index.as_deref().or(in_url.as_deref()).unwrap_or("*"));
-            let remote = Remote::new(vec![endpoint])?;
-            anyhow::Ok(Self { about: remote.greet_patiently()?, remote, patterns })
+                IndexPatterns::new(args.index.as_deref().or(in_url.as_deref()).unwrap_or("*"));
+            let remote = RemoteCluster::new(vec![endpoint])?;
+            anyhow::Ok(Self { info: remote.fetch_info_with_retry()?, remote, patterns })
         };
         let source = match connect(segments) {
             Err(error) if segments > 0 && args.index.is_some() => {
@@ -42,13 +42,13 @@ impl Source {
         ensure!(
             source.elasticsearch_major().is_none_or(|major| major >= 6),
             "the source is Elasticsearch {}, and an import needs 6 or later. Import a file from elasticdump instead",
-            source.about["version"]["number"]
+            source.info["version"]["number"]
         );
         Ok(source)
     }
 
     pub fn is_pawl(&self) -> bool {
-        self.about["version"]["product"] == "pawl"
+        self.info["version"]["product"] == "pawl"
     }
 
     /// Whether a type is part of a document's address. From Elasticsearch 7 on, `_doc` finds a
@@ -60,7 +60,7 @@ impl Source {
     /// OpenSearch numbers its versions anew.
     fn elasticsearch_major(&self) -> Option<u32> {
         let version =
-            Some(&self.about["version"]).filter(|it| it["distribution"] != "opensearch")?;
+            Some(&self.info["version"]).filter(|it| it["distribution"] != "opensearch")?;
         version["number"].as_str()?.split('.').next()?.parse().ok()
     }
 }

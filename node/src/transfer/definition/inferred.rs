@@ -10,33 +10,38 @@ use pawl_proto::{Index, InferredField};
 use serde_json::{Value, json};
 
 use super::tree;
-use crate::transfer::Object;
+use crate::transfer::JsonObject;
 
 pub(in crate::transfer) const KEY: &str = "inferred";
 
 pub(in crate::transfer) fn list(index: &Index) -> Value {
-    let parts = tree::parts(&serde_json::from_slice(&index.mapping).unwrap_or_default());
-    let declared: Vec<_> = parts.iter().flat_map(|(_, part)| tree::descendants(part, "")).collect();
-    let numbers = index.inferred.iter().filter(|field| shown_as(field.r#type()).is_some());
+    let type_mappings =
+        tree::type_mappings(&serde_json::from_slice(&index.mapping).unwrap_or_default());
+    let declared: Vec<_> = type_mappings
+        .iter()
+        .flat_map(|(_, type_mapping)| tree::descendants(type_mapping, ""))
+        .collect();
+    let numbers = index.inferred.iter().filter(|field| mapping_type(field.r#type()).is_some());
     let numbers = numbers.filter(|field| declared.iter().all(|(path, _)| *path != field.path));
     // The entry that has widened a field comes later, and replaces its first.
     numbers.map(|field| (field.path.clone(), field.r#type().as_str_name())).collect()
 }
 
 /// Removes the listed fields from a mapping and returns them, unless someone has edited them.
-pub(in crate::transfer) fn take(mapping: &mut Object, listed: &Value) -> Vec<InferredField> {
-    let take = |(path, name): (&String, &Value)| {
+pub(in crate::transfer) fn extract(mapping: &mut JsonObject, listed: &Value) -> Vec<InferredField> {
+    let extract_field = |(path, name): (&String, &Value)| {
         let kind = Type::from_str_name(name.as_str()?)?;
         let field = InferredField { path: path.clone(), r#type: kind.into(), format: None };
-        tree::remove(mapping, path, &json!({ "type": shown_as(kind)? })).then_some(field)
+        tree::remove(mapping, path, &json!({ "type": mapping_type(kind)? })).then_some(field)
     };
-    listed.as_object().into_iter().flatten().filter_map(take).collect()
+    listed.as_object().into_iter().flatten().filter_map(extract_field).collect()
 }
 
 /// The paths of the fields that look like an inferred `long`.
 pub(in crate::transfer) fn plain_longs(mapping: &Value) -> BTreeSet<String> {
-    let parts = mapping.as_object().map(tree::parts).unwrap_or_default();
-    let fields = parts.iter().flat_map(|(_, part)| tree::descendants(part, ""));
+    let type_mappings = mapping.as_object().map(tree::type_mappings).unwrap_or_default();
+    let fields =
+        type_mappings.iter().flat_map(|(_, type_mapping)| tree::descendants(type_mapping, ""));
     let longs = fields.filter(|(_, field)| field.len() == 1 && tree::type_of(field) == "long");
     longs.map(|(path, _)| path).collect()
 }
@@ -55,7 +60,7 @@ pub(in crate::transfer) fn fractions(value: &Value, path: &str) -> Vec<String> {
     Vec::from_iter(number.filter(|it| it.fract().abs() > 0.0).map(|_| path.into()))
 }
 
-fn shown_as(kind: Type) -> Option<&'static str> {
+fn mapping_type(kind: Type) -> Option<&'static str> {
     match kind {
         Type::Long | Type::LargeLong => Some("long"),
         Type::Double => Some("double"),

@@ -3,17 +3,17 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use pawl_cluster::search::{self, Flaw, extend_mapping};
+use pawl_cluster::search::{self, MappingProblem, extend_mapping};
 use serde_json::{Value, json};
 
-use super::settings::is_in;
-use super::tree::{self, CHILDREN, UNSEARCHABLE};
-use crate::transfer::Object;
+use super::settings::is_under;
+use super::tree::{self, CHILD_KEYS, UNSEARCHABLE};
+use crate::transfer::JsonObject;
 
 /// One type's part of a mapping, or all of a mapping without types.
 #[derive(Debug, Default)]
-pub(in crate::transfer) struct Translated {
-    pub mapping: Object,
+pub(in crate::transfer) struct TranslatedMapping {
+    pub mapping: JsonObject,
     /// The paths of the fields that became unsearchable, each with the reason.
     pub unsearchable: BTreeMap<String, String>,
     /// Other differences from the source.
@@ -21,9 +21,9 @@ pub(in crate::transfer) struct Translated {
 }
 
 /// Whether the source stores each document as it was given.
-pub(in crate::transfer) fn keeps_whole_source(mapping: &Value) -> bool {
-    let parts = mapping.as_object().map(tree::parts).unwrap_or_default();
-    parts.iter().filter_map(|(_, part)| part.get("_source")).all(|source| {
+pub(in crate::transfer) fn stores_full_source(mapping: &Value) -> bool {
+    let type_mappings = mapping.as_object().map(tree::type_mappings).unwrap_or_default();
+    type_mappings.iter().filter_map(|(_, type_mapping)| type_mapping.get("_source")).all(|source| {
         let is_empty = |key| source.get(key).is_none_or(|it: &Value| *it == json!([]));
         source["enabled"] != false
             && source["enabled"] != "false"
@@ -33,46 +33,59 @@ pub(in crate::transfer) fn keeps_whole_source(mapping: &Value) -> bool {
 }
 
 /// `unsupported` has the names of the index's settings that are left out.
-pub(in crate::transfer) fn translate(given: Object, unsupported: &[String]) -> Translated {
+pub(in crate::transfer) fn translate(
+    input: JsonObject,
+    unsupported: &[String],
+) -> TranslatedMapping {
     // This turns dotted names into objects, as creating the index will.
-    let mut mapping = Object::new();
-    if extend_mapping(&mut mapping, &given, None).is_err() {
-        mapping = given;
+    let mut mapping = JsonObject::new();
+    if extend_mapping(&mut mapping, &input, None).is_err() {
+        mapping = input;
     }
     if let Some(Value::Object(source)) = mapping.get_mut("_source") {
         source.retain(|_, value| *value != json!([]));
     }
     let original = mapping.clone();
-    let fields: BTreeMap<String, &Object> = tree::descendants(&original, "").into_iter().collect();
-    let mut translated = Translated { mapping, ..Translated::default() };
+    let fields: BTreeMap<String, &JsonObject> =
+        tree::descendants(&original, "").into_iter().collect();
+    let mut translated = TranslatedMapping { mapping, ..TranslatedMapping::default() };
     let json = Value::from(original.clone()).to_string();
-    for flaw in search::Mapping::new(json.as_bytes(), &[], search::Settings::default()).flaws() {
-        translated.resolve(flaw, &fields);
+    for problem in
+        search::Mapping::new(json.as_bytes(), &[], search::SearchSettings::default()).problems()
+    {
+        translated.resolve_problem(problem, &fields);
     }
     for (path, field) in &fields {
         if let Some(setting) = unsupported_component(field, unsupported) {
-            translated.mark(path, format!("it depends on the setting [{setting}]"));
+            translated.mark_unsearchable(path, format!("it depends on the setting [{setting}]"));
         }
     }
     for (path, field) in &fields {
-        let is_copied = !translated.unsearchable.keys().any(|it| is_in(path, it))
+        let is_copied = !translated.unsearchable.keys().any(|it| is_under(path, it))
             && tree::field_mut(&mut translated.mapping, path)
                 .is_some_and(|it| it.contains_key("copy_to"));
-        let targets = field.get("copy_to").filter(|_| !is_copied).map(list).unwrap_or_default();
+        let targets = field.get("copy_to").filter(|_| !is_copied).map(as_slice).unwrap_or_default();
         for target in targets.iter().filter_map(Value::as_str) {
-            translated.mark(target, "it is filled by [copy_to], which is not supported".into());
+            translated.mark_unsearchable(
+                target,
+                "it is filled by [copy_to], which is not supported".into(),
+            );
         }
     }
-    translated.replace_marked();
+    translated.replace_unsearchable();
     translated
 }
 
-impl Translated {
-    fn resolve(&mut self, Flaw { place, error }: &Flaw, fields: &BTreeMap<String, &Object>) {
+impl TranslatedMapping {
+    fn resolve_problem(
+        &mut self,
+        MappingProblem { json_path, error }: &MappingProblem,
+        fields: &BTreeMap<String, &JsonObject>,
+    ) {
         let mut names = Vec::new();
-        let mut rest = &place[..];
+        let mut rest = &json_path[..];
         while let [key, name, more @ ..] = rest
-            && CHILDREN.contains(&key.as_str())
+            && CHILD_KEYS.contains(&key.as_str())
         {
             names.push(name.as_str());
             rest = more;
@@ -96,15 +109,15 @@ impl Translated {
             Some(value) => format!("[{option}: {:.80}] is not supported", value.to_string()),
             None => error.to_string(),
         };
-        self.mark(&path, reason);
+        self.mark_unsearchable(&path, reason);
     }
 
     fn remove_root_option(&mut self, option: &str, error: &search::Error) {
         let value = self.mapping.shift_remove(option).unwrap_or_default();
         match option {
             "runtime" | "derived" => {
-                for path in value.as_object().into_iter().flat_map(Object::keys) {
-                    self.mark(path, format!("[{option}] fields are not supported"));
+                for path in value.as_object().into_iter().flat_map(JsonObject::keys) {
+                    self.mark_unsearchable(path, format!("[{option}] fields are not supported"));
                 }
             }
             "dynamic_templates" => {
@@ -119,18 +132,18 @@ impl Translated {
         }
     }
 
-    fn mark(&mut self, path: &str, reason: String) {
+    fn mark_unsearchable(&mut self, path: &str, reason: String) {
         self.unsearchable.entry(path.into()).or_insert(reason);
     }
 
     /// A field's multi-fields go with it, and are named too.
-    fn replace_marked(&mut self) {
+    fn replace_unsearchable(&mut self) {
         for (path, reason) in std::mem::take(&mut self.unsearchable) {
             let Some(field) = tree::field_mut(&mut self.mapping, &path) else { continue };
             let multi_fields = field.get("fields").and_then(Value::as_object).into_iter().flatten();
             self.unsearchable
                 .extend(multi_fields.map(|(name, _)| (format!("{path}.{name}"), reason.clone())));
-            *field = Object::from_iter([
+            *field = JsonObject::from_iter([
                 ("type".into(), UNSEARCHABLE.into()),
                 ("reason".into(), reason.clone().into()),
             ]);
@@ -141,7 +154,7 @@ impl Translated {
 
 /// An analyzer, a normalizer or a similarity that the field uses, perhaps as the index's default,
 /// and that is defined by settings which are left out.
-fn unsupported_component(field: &Object, unsupported: &[String]) -> Option<String> {
+fn unsupported_component(field: &JsonObject, unsupported: &[String]) -> Option<String> {
     let named = |key: &str| field.get(key).and_then(Value::as_str);
     let mut used =
         Vec::from_iter(named("normalizer").map(|name| format!("analysis.normalizer.{name}")));
@@ -151,10 +164,10 @@ fn unsupported_component(field: &Object, unsupported: &[String]) -> Option<Strin
         used.extend(analyzers.map(|name| format!("analysis.analyzer.{name}")));
         used.push(format!("similarity.{}", named("similarity").unwrap_or("default")));
     }
-    used.into_iter().find(|component| unsupported.iter().any(|name| is_in(name, component)))
+    used.into_iter().find(|component| unsupported.iter().any(|name| is_under(name, component)))
 }
 
-fn list(value: &Value) -> &[Value] {
+fn as_slice(value: &Value) -> &[Value] {
     value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice)
 }
 
@@ -162,23 +175,23 @@ fn list(value: &Value) -> &[Value] {
 mod tests {
     use super::*;
 
-    fn translated(given: Value, unsupported: &[&str]) -> Translated {
+    fn translated(input: Value, unsupported: &[&str]) -> TranslatedMapping {
         let unsupported = Vec::from_iter(unsupported.iter().map(|name| name.to_string()));
-        let translated = translate(given.as_object().unwrap().clone(), &unsupported);
+        let translated = translate(input.as_object().unwrap().clone(), &unsupported);
         let json = Value::from(translated.mapping.clone()).to_string();
-        let parsed = search::Mapping::new(json.as_bytes(), &[], search::Settings::default());
-        assert_eq!(parsed.flaws(), []);
+        let parsed = search::Mapping::new(json.as_bytes(), &[], search::SearchSettings::default());
+        assert_eq!(parsed.problems(), []);
         translated
     }
 
-    fn paths(translated: &Translated) -> Vec<&str> {
+    fn paths(translated: &TranslatedMapping) -> Vec<&str> {
         translated.unsearchable.keys().map(String::as_str).collect()
     }
 
     #[test]
     fn exactly_the_fields_that_would_be_indexed_differently_become_unsearchable() {
         let keyword = json!({ "type": "keyword" });
-        let given = json!({
+        let input = json!({
             "dynamic_templates": [{}],
             "runtime": { "day": keyword, "shadowed": keyword },
             "properties": {
@@ -192,7 +205,7 @@ mod tests {
                 "user.home": { "type": "geo_shape" },
             },
         });
-        let result = translated(given, &[]);
+        let result = translated(input, &[]);
         let expected =
             "all all.raw at body body.raw day extra.words lines name.hint shadowed skus user.home";
         assert_eq!(paths(&result).join(" "), expected);
@@ -208,7 +221,7 @@ mod tests {
 
     #[test]
     fn a_default_or_a_redefined_component_affects_the_fields_that_use_it() {
-        let given = json!({ "properties": {
+        let input = json!({ "properties": {
             "plain": { "type": "text" },
             "spaced": { "type": "text", "analyzer": "whitespace" },
             "code": { "type": "keyword", "normalizer": "lowercase" },
@@ -222,21 +235,23 @@ mod tests {
             ("similarity.default.b", &["plain", "spaced"]),
             ("analysis.analyzer.default_like.type", &[]),
         ] {
-            assert_eq!(paths(&translated(given.clone(), &[setting])), expected, "{setting}");
+            assert_eq!(paths(&translated(input.clone(), &[setting])), expected, "{setting}");
         }
     }
 
     #[test]
     fn a_pruned_source_is_found_with_and_without_types() {
-        for (source, is_whole) in [
+        for (source, is_full) in [
             (json!({ "enabled": true, "excludes": [] }), true),
             (json!({ "enabled": false }), false),
             (json!({ "excludes": ["blob"] }), false),
             (json!({ "includes": ["a.*"] }), false),
         ] {
-            let part = json!({ "_source": source, "properties": {} });
-            for mapping in [json!({ "item": part }), json!({ "_doc": part }), part] {
-                assert_eq!(keeps_whole_source(&mapping), is_whole, "{mapping}");
+            let type_mapping = json!({ "_source": source, "properties": {} });
+            for mapping in
+                [json!({ "item": type_mapping }), json!({ "_doc": type_mapping }), type_mapping]
+            {
+                assert_eq!(stores_full_source(&mapping), is_full, "{mapping}");
             }
         }
     }

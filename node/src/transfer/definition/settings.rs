@@ -3,12 +3,12 @@
 use serde_json::Value;
 
 use crate::http::check_setting;
-use crate::transfer::Object;
-use crate::transfer::report::{Report, Severity};
+use crate::transfer::JsonObject;
+use crate::transfer::report::{ImportReport, Severity};
 
 /// Settings that say how the source runs an index, and change no result. They are never copied:
 /// a write block, for one, would stop the import itself.
-const OPERATIONAL: &str = "allocation auto_expand_replicas blocks check_on_startup codec \
+const OPERATIONAL_SETTINGS: &str = "allocation auto_expand_replicas blocks check_on_startup codec \
     compound_format creation_date_string format frozen highlight indexing knn lifecycle \
     load_fixed_bitset_filters_eagerly mapping.depth.limit mapping.field_name_length.limit \
     mapping.nested_fields.limit mapping.nested_objects.limit max_docvalue_fields_search \
@@ -21,25 +21,29 @@ const OPERATIONAL: &str = "allocation auto_expand_replicas blocks check_on_start
 
 /// Names are without `index.`.
 #[derive(Debug, Default)]
-pub(in crate::transfer) struct Settings {
-    pub kept: Object,
+pub(in crate::transfer) struct TranslatedSettings {
+    pub supported: JsonObject,
     /// The names of those that Pawl does not support.
     pub unsupported: Vec<String>,
 }
 
-pub(in crate::transfer) fn translate(given: &Value, index: &str, report: &mut Report) -> Settings {
-    let mut settings = Settings::default();
-    for (name, value) in flatten(given) {
-        if OPERATIONAL.split_whitespace().any(|group| is_in(&name, group)) {
+pub(in crate::transfer) fn translate(
+    input: &Value,
+    index: &str,
+    report: &mut ImportReport,
+) -> TranslatedSettings {
+    let mut settings = TranslatedSettings::default();
+    for (name, value) in flatten(input) {
+        if OPERATIONAL_SETTINGS.split_whitespace().any(|prefix| is_under(&name, prefix)) {
             let message = "settings that only concern the source's operation are left out";
             report.add_item(Severity::Notice, index, message, &name);
             continue;
         }
         match check_setting(&name, &value) {
-            Ok(true) => drop(settings.kept.insert(name, value)),
+            Ok(true) => drop(settings.supported.insert(name, value)),
             Ok(false) => {}
             Err(reason) => {
-                describe(&name, &value, &reason, index, report);
+                report_unsupported(&name, &value, &reason, index, report);
                 settings.unsupported.push(name);
             }
         }
@@ -47,8 +51,14 @@ pub(in crate::transfer) fn translate(given: &Value, index: &str, report: &mut Re
     settings
 }
 
-fn describe(name: &str, value: &Value, reason: &str, index: &str, report: &mut Report) {
-    let component = name.split('.').take(if is_in(name, "analysis") { 3 } else { 2 });
+fn report_unsupported(
+    name: &str,
+    value: &Value,
+    reason: &str,
+    index: &str,
+    report: &mut ImportReport,
+) {
+    let component = name.split('.').take(if is_under(name, "analysis") { 3 } else { 2 });
     let component = component.collect::<Vec<_>>().join(".");
     match name {
         "hidden" => {
@@ -61,7 +71,7 @@ fn describe(name: &str, value: &Value, reason: &str, index: &str, report: &mut R
                 "Pawl runs no ingest pipelines, so clients must do this work on new documents";
             report.add_item(Severity::Change, index, message, format!("{name} {value}"));
         }
-        _ if is_in(name, "analysis") || is_in(name, "similarity") => {
+        _ if is_under(name, "analysis") || is_under(name, "similarity") => {
             // Any other component matters only to the fields that name it, which are listed.
             let (severity, message) = match component.rsplit('.').next() {
                 Some("default" | "default_search" | "default_search_quoted") => {
@@ -75,14 +85,14 @@ fn describe(name: &str, value: &Value, reason: &str, index: &str, report: &mut R
     }
 }
 
-/// Whether a dotted name is `group` or lies below it.
-pub(in crate::transfer) fn is_in(name: &str, group: &str) -> bool {
-    name.strip_prefix(group).is_some_and(|rest| rest.is_empty() || rest.starts_with('.'))
+/// Whether a dotted name is `prefix` or lies below it.
+pub(in crate::transfer) fn is_under(name: &str, prefix: &str) -> bool {
+    name.strip_prefix(prefix).is_some_and(|rest| rest.is_empty() || rest.starts_with('.'))
 }
 
 /// Flat or nested settings, by their dotted names without `index.`.
-pub(in crate::transfer) fn flatten(settings: &Value) -> Object {
-    let mut flat = Object::new();
+pub(in crate::transfer) fn flatten(settings: &Value) -> JsonObject {
+    let mut flat = JsonObject::new();
     for (name, value) in settings.as_object().into_iter().flatten() {
         let entries = match value {
             Value::Object(_) => flatten(value)

@@ -5,12 +5,12 @@ use indexmap::IndexMap;
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
-use crate::transfer::Object;
+use crate::transfer::JsonObject;
 use crate::transfer::record::{DEFAULT_TYPE, id_text};
 
-const VERBS: [&str; 4] = ["index", "create", "update", "delete"];
+const OP_TYPES: [&str; 4] = ["index", "create", "update", "delete"];
 /// The keys that are passed on. Old versions write them with an underscore before.
-const OPTIONS: [&str; 9] = [
+const SUPPORTED_OPTIONS: [&str; 9] = [
     "routing",
     "version",
     "version_type",
@@ -22,23 +22,23 @@ const OPTIONS: [&str; 9] = [
     "ttl",
 ];
 /// Other keys by which an action is known.
-const UNSUPPORTED: [&str; 6] =
+const UNSUPPORTED_OPTIONS: [&str; 6] =
     ["pipeline", "parent", "op_type", "require_alias", "require_data_stream", "dynamic_templates"];
 
 #[derive(Debug)]
-pub(super) struct Action {
-    pub verb: &'static str,
+pub(super) struct BulkAction {
+    pub op_type: &'static str,
     pub index: Option<String>,
     pub doc_type: Option<String>,
     pub id: Option<String>,
-    options: Object,
+    options: JsonObject,
     /// The index and the type that the file gives it, whatever the import makes of them.
     pub origin: String,
 }
 
 /// How much a line looks like an action.
 #[derive(Debug, PartialEq, Eq)]
-pub(super) enum Likeness {
+pub(super) enum ActionMatch {
     None,
     /// Such as `{"index":{}}`, which could also be a document.
     Possible,
@@ -46,26 +46,26 @@ pub(super) enum Likeness {
     Certain,
 }
 
-impl Action {
-    pub fn likeness(fields: &IndexMap<String, &RawValue>) -> Likeness {
-        let Some((_, metadata)) = verb_and_metadata(fields) else { return Likeness::None };
+impl BulkAction {
+    pub fn detect(fields: &IndexMap<String, &RawValue>) -> ActionMatch {
+        let Some((_, metadata)) = op_type_and_metadata(fields) else { return ActionMatch::None };
         let is_option = |key: &String| {
             key.starts_with('_')
-                || OPTIONS.contains(&key.as_str())
-                || UNSUPPORTED.contains(&key.as_str())
+                || SUPPORTED_OPTIONS.contains(&key.as_str())
+                || UNSUPPORTED_OPTIONS.contains(&key.as_str())
         };
         if ["_index", "_type", "_id"].iter().any(|key| metadata.contains_key(*key)) {
             // A document may hold such an object beside its other fields.
-            if fields.len() == 1 { Likeness::Certain } else { Likeness::Possible }
+            if fields.len() == 1 { ActionMatch::Certain } else { ActionMatch::Possible }
         } else if fields.len() == 1 && metadata.keys().all(is_option) {
-            Likeness::Possible
+            ActionMatch::Possible
         } else {
-            Likeness::None
+            ActionMatch::None
         }
     }
 
     pub fn parse(fields: &IndexMap<String, &RawValue>) -> Result<Self> {
-        let (verb, mut metadata) = verb_and_metadata(fields).filter(|_| fields.len() == 1).context(
+        let (op_type, mut metadata) = op_type_and_metadata(fields).filter(|_| fields.len() == 1).context(
             "the file is in bulk format, so this must be one index, create, update or delete action",
         )?;
         metadata.retain(|_, value| !value.is_null());
@@ -76,22 +76,25 @@ impl Action {
         };
         let (index, doc_type) = (text("_index")?, text("_type")?);
         let id = id_text(&metadata.shift_remove("_id").unwrap_or_default())?;
-        ensure!(id.is_some() || matches!(verb, "index" | "create"), "the {verb} action has no _id");
-        let mut options = Object::new();
+        ensure!(
+            id.is_some() || matches!(op_type, "index" | "create"),
+            "the {op_type} action has no _id"
+        );
+        let mut options = JsonObject::new();
         for (key, value) in metadata {
             let name = key.trim_start_matches('_');
             ensure!(
-                OPTIONS.contains(&name),
+                SUPPORTED_OPTIONS.contains(&name),
                 "Pawl does not support [{key}] in an action; remove it"
             );
             ensure!(!value.is_object() && !value.is_array(), "its {key} must be a single value");
             options.insert(name.into(), value);
         }
-        Ok(Self { verb, index, doc_type, id, options, origin: String::new() })
+        Ok(Self { op_type, index, doc_type, id, options, origin: String::new() })
     }
 
     pub fn has_body(&self) -> bool {
-        self.verb != "delete"
+        self.op_type != "delete"
     }
 
     pub fn routing(&self) -> Option<String> {
@@ -107,17 +110,22 @@ impl Action {
     pub fn to_json(&self, idempotency_key: &str) -> Value {
         let mut metadata = self.options.clone();
         let has_condition = ["version", "if_seq_no"].iter().any(|key| metadata.contains_key(*key));
-        if has_condition || matches!(self.verb, "create" | "update") {
+        if has_condition || matches!(self.op_type, "create" | "update") {
             metadata.entry("idempotency_key").or_insert(idempotency_key.into());
         }
         metadata
             .insert("_type".into(), json!(self.doc_type.as_ref().filter(|it| *it != DEFAULT_TYPE)));
         metadata.insert("_id".into(), json!(self.id));
-        json!({ self.verb: metadata })
+        json!({ self.op_type: metadata })
     }
 }
 
-fn verb_and_metadata(fields: &IndexMap<String, &RawValue>) -> Option<(&'static str, Object)> {
+fn op_type_and_metadata(
+    fields: &IndexMap<String, &RawValue>,
+) -> Option<(&'static str, JsonObject)> {
     let (name, metadata) = fields.first()?;
-    Some((VERBS.into_iter().find(|verb| verb == name)?, serde_json::from_str(metadata.get()).ok()?))
+    Some((
+        OP_TYPES.into_iter().find(|op_type| op_type == name)?,
+        serde_json::from_str(metadata.get()).ok()?,
+    ))
 }

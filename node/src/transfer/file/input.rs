@@ -5,18 +5,18 @@ use std::io::{self, BufRead, BufReader, Read, Seek};
 
 use anyhow::{Context, Result, bail, ensure};
 use flate2::bufread::MultiGzDecoder;
-use pawl_cluster::limits::BODY_BYTES;
+use pawl_cluster::limits::MAX_BODY_BYTES;
 use serde::Deserializer;
 use serde::de::{Error, SeqAccess, Visitor};
 use serde_json::value::RawValue;
 use sha2::{Digest, Sha256};
 
-use crate::progress::bar;
+use crate::progress::progress_bar;
 
 const BYTE_ORDER_MARK: char = '\u{feff}';
-const GZIP: &[u8] = b"\x1f\x8b";
+const GZIP_MAGIC: &[u8] = b"\x1f\x8b";
 /// How the files begin that must be converted first.
-const FOREIGN: [(&[u8], &str); 6] = [
+const UNSUPPORTED_FORMATS: [(&[u8], &str); 6] = [
     (b"\xff\xfe", "UTF-16 text; convert it to UTF-8"),
     (b"\xfe\xff", "UTF-16 text; convert it to UTF-8"),
     (b"\x28\xb5\x2f\xfd", "compressed with zstd; decompress it"),
@@ -29,9 +29,9 @@ pub(super) struct Input {
     pub name: String,
     file: File,
     /// Tells this input from any other, for resuming.
-    pub origin: String,
+    pub source_id: String,
     /// The size and time of the file when it was opened.
-    stamp: String,
+    fingerprint: String,
     /// A hash of its JSON texts, whatever their compression and line ends.
     pub digest: [u8; 32],
 }
@@ -40,7 +40,7 @@ impl Input {
     pub fn open(path: &str) -> Result<Self> {
         let input = Self::open_seekable(path)?;
         let mut hasher = Sha256::new();
-        input.each("read", |_, text| {
+        input.for_each_json("read", |_, text| {
             hasher.update(text);
             Ok(())
         })?;
@@ -58,22 +58,28 @@ impl Input {
         if !metadata.is_file() {
             return Self::spool(path, file);
         }
-        let stamp = stamp(&file)?;
-        Ok(Self { name: path.into(), file, origin: stamp.clone(), stamp, digest: [0; 32] })
+        let fingerprint = fingerprint(&file)?;
+        Ok(Self {
+            name: path.into(),
+            file,
+            source_id: fingerprint.clone(),
+            fingerprint,
+            digest: [0; 32],
+        })
     }
 
     fn spool(name: &str, mut pipe: impl Read) -> Result<Self> {
-        let about =
+        let error_context =
             || format!("cannot copy {name} to a temporary file; TMPDIR chooses its directory");
-        let mut file = tempfile::tempfile().with_context(about)?;
-        io::copy(&mut pipe, &mut file).with_context(about)?;
+        let mut file = tempfile::tempfile().with_context(error_context)?;
+        io::copy(&mut pipe, &mut file).with_context(error_context)?;
         file.rewind()?;
         let mut hasher = Sha256::new();
         io::copy(&mut file, &mut hasher)?;
         Ok(Self {
             name: name.into(),
-            origin: format!("{:x}", hasher.finalize()),
-            stamp: stamp(&file)?,
+            source_id: format!("{:x}", hasher.finalize()),
+            fingerprint: fingerprint(&file)?,
             file,
             digest: [0; 32],
         })
@@ -81,52 +87,68 @@ impl Input {
 
     /// Gives `take` each line that is not blank, or each item if the input is one JSON array, with
     /// its number. `title` is that of the progress bar.
-    pub fn each(&self, title: &str, mut take: impl FnMut(u64, &str) -> Result<()>) -> Result<()> {
+    pub fn for_each_json(
+        &self,
+        title: &str,
+        mut visit: impl FnMut(u64, &str) -> Result<()>,
+    ) -> Result<()> {
         (&self.file).rewind()?;
-        let bar = bar(title, self.file.metadata()?.len(), "{bytes} of {total_bytes}");
+        let bar = progress_bar(title, self.file.metadata()?.len(), "{bytes} of {total_bytes}");
         let mut reader: Box<dyn BufRead> = Box::new(BufReader::new(bar.wrap_read(&self.file)));
-        if reader.fill_buf()?.starts_with(GZIP) {
+        if reader.fill_buf()?.starts_with(GZIP_MAGIC) {
             reader = Box::new(BufReader::new(MultiGzDecoder::new(reader)));
         }
         let start = reader.fill_buf().with_context(|| format!("cannot read {}", self.name))?;
-        if let Some((_, what)) = FOREIGN.iter().find(|(magic, _)| start.starts_with(magic)) {
-            bail!("{} is {what} first", self.name);
+        if let Some((_, description)) =
+            UNSUPPORTED_FORMATS.iter().find(|(magic, _)| start.starts_with(magic))
+        {
+            bail!("{} is {description} first", self.name);
         }
         let text = start.strip_prefix("\u{feff}".as_bytes()).unwrap_or(start);
         if text.trim_ascii_start().starts_with(b"[") {
-            let mark = start.len() - text.len();
-            reader.consume(mark);
-            self.each_item(reader, &mut take)?;
+            let bom_len = start.len() - text.len();
+            reader.consume(bom_len);
+            self.for_each_item(reader, &mut visit)?;
         } else {
-            self.each_line(reader, &mut take)?;
+            self.for_each_line(reader, &mut visit)?;
         }
         bar.finish_and_clear();
-        ensure!(stamp(&self.file)? == self.stamp, "{} changed while it was read", self.name);
+        ensure!(
+            fingerprint(&self.file)? == self.fingerprint,
+            "{} changed while it was read",
+            self.name
+        );
         Ok(())
     }
 
-    fn each_line(&self, mut reader: impl BufRead, take: Take<'_>) -> Result<()> {
+    fn for_each_line(&self, mut reader: impl BufRead, visit: VisitFn<'_>) -> Result<()> {
         let mut line = String::new();
         for number in 1.. {
             line.clear();
-            let about = || format!("line {number} of {}", self.name);
-            match (&mut reader).take(BODY_BYTES as u64).read_line(&mut line).with_context(about)? {
+            let error_context = || format!("line {number} of {}", self.name);
+            match (&mut reader)
+                .take(MAX_BODY_BYTES as u64)
+                .read_line(&mut line)
+                .with_context(error_context)?
+            {
                 0 => break,
-                BODY_BYTES => bail!("{} is longer than {BODY_BYTES} bytes", about()),
+                MAX_BODY_BYTES => {
+                    bail!("{} is longer than {MAX_BODY_BYTES} bytes", error_context())
+                }
                 _ => {}
             }
             let text = line.trim_start_matches(BYTE_ORDER_MARK).trim();
             if !text.is_empty() {
-                take(number, text).with_context(about)?;
+                visit(number, text).with_context(error_context)?;
             }
         }
         Ok(())
     }
 
-    fn each_item(&self, reader: impl Read, take: Take<'_>) -> Result<()> {
+    fn for_each_item(&self, reader: impl Read, visit: VisitFn<'_>) -> Result<()> {
         let mut parser = serde_json::Deserializer::from_reader(reader);
         let mut failure = None;
-        let parsed = parser.deserialize_seq(Items { take, failure: &mut failure });
+        let parsed = parser.deserialize_seq(ArrayVisitor { visit, failure: &mut failure });
         match failure {
             Some((number, error)) => Err(error.context(format!("item {number} of {}", self.name))),
             None => parsed.and_then(|()| parser.end()).with_context(|| {
@@ -136,20 +158,20 @@ impl Input {
     }
 }
 
-fn stamp(file: &File) -> Result<String> {
+fn fingerprint(file: &File) -> Result<String> {
     let metadata = file.metadata()?;
     Ok(format!("{} bytes, {:?}", metadata.len(), metadata.modified()?))
 }
 
-type Take<'a> = &'a mut dyn FnMut(u64, &str) -> Result<()>;
+type VisitFn<'a> = &'a mut dyn FnMut(u64, &str) -> Result<()>;
 
 /// Hands out the items of an array as they are parsed, so that it need not fit in memory.
-struct Items<'a, 'b> {
-    take: Take<'a>,
+struct ArrayVisitor<'a, 'b> {
+    visit: VisitFn<'a>,
     failure: &'b mut Option<(u64, anyhow::Error)>,
 }
 
-impl<'de> Visitor<'de> for Items<'_, '_> {
+impl<'de> Visitor<'de> for ArrayVisitor<'_, '_> {
     type Value = ();
 
     fn expecting(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
@@ -159,7 +181,7 @@ impl<'de> Visitor<'de> for Items<'_, '_> {
     fn visit_seq<A: SeqAccess<'de>>(self, mut items: A) -> Result<(), A::Error> {
         for number in 1.. {
             let Some(item) = items.next_element::<Box<RawValue>>()? else { break };
-            if let Err(error) = (self.take)(number, item.get()) {
+            if let Err(error) = (self.visit)(number, item.get()) {
                 *self.failure = Some((number, error));
                 return Err(A::Error::custom("an item was refused"));
             }

@@ -1,140 +1,147 @@
 //! Imports a file. It is read three times: to hash it, to [`check`] it, and to write.
 
 mod action;
-mod addresses;
 mod check;
-mod entry;
+mod collisions;
 mod input;
+mod parser;
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::Result;
 
-use self::check::Checked;
-use self::entry::Entry;
+use self::check::CheckedIndex;
 use self::input::Input;
-use super::completion::{self, Loaded};
-use super::loader::{BATCH_BYTES, Batch};
-use super::progress::Progress;
-use super::record::Record;
-use super::report::{Report, say};
+use self::parser::ParsedLine;
+use super::completion::{self, LoadedIndex};
+use super::loader::{ImportBatch, MAX_BATCH_BYTES};
+use super::progress::ImportProgress;
+use super::record::TransferRecord;
+use super::report::{ImportReport, print_status};
 use crate::cli::ImportArgs;
-use crate::remote::Remote;
+use crate::remote::RemoteCluster;
 
-pub(super) fn import(args: &ImportArgs, target: &Remote) -> Result<()> {
+pub(super) fn import(args: &ImportArgs, target: &RemoteCluster) -> Result<()> {
     let input = Input::open(&args.source)?;
-    let mut report = Report::default();
+    let mut report = ImportReport::default();
     let checked = check::run(args, &input, target, &mut report)?;
-    if !report.decide(args)? {
+    if !report.print_and_check(args)? {
         return Ok(());
     }
-    let mut writers = BTreeMap::new();
+    let mut loaders = BTreeMap::new();
     for (index, checked) in checked {
-        writers.insert(index, Writer::open(target, checked, &input.origin)?);
+        loaders.insert(index, IndexLoader::open(target, checked, &input.source_id)?);
     }
     let mut pending_bytes = 0;
-    entry::each(&input, args, &input.name, |index, number, entry| {
+    parser::for_each_line(&input, args, &input.name, |index, line_number, parsed| {
         // An index that the check has not seen means that the file has changed, which is an error.
-        let Some(writer) = writers.get_mut(index) else { return Ok(()) };
-        pending_bytes -= writer.batch.bytes();
-        writer.take(number, entry)?;
-        pending_bytes += writer.batch.bytes();
-        if pending_bytes >= BATCH_BYTES {
-            writers.values_mut().try_for_each(Writer::flush)?;
+        let Some(loader) = loaders.get_mut(index) else { return Ok(()) };
+        pending_bytes -= loader.batch.bytes();
+        loader.add_line(line_number, parsed)?;
+        pending_bytes += loader.batch.bytes();
+        if pending_bytes >= MAX_BATCH_BYTES {
+            loaders.values_mut().try_for_each(IndexLoader::flush)?;
             pending_bytes = 0;
         }
         Ok(())
     })?;
-    let loaded = writers.into_values().map(Writer::finish).collect::<Result<_>>()?;
+    let loaded = loaders.into_values().map(IndexLoader::finish).collect::<Result<_>>()?;
     completion::finish(target, loaded, BTreeSet::new(), &report)
 }
 
 /// Fills one index.
-struct Writer<'a> {
-    target: &'a Remote,
-    checked: Checked,
-    progress: Progress,
-    batch: Batch,
+struct IndexLoader<'a> {
+    target: &'a RemoteCluster,
+    checked: CheckedIndex,
+    progress: ImportProgress,
+    batch: ImportBatch,
     /// The last line in the batch, unless it is empty.
     last_line: Option<u64>,
     /// The ids of the batch's actions.
     ids: BTreeSet<Option<String>>,
 }
 
-impl<'a> Writer<'a> {
-    fn open(target: &'a Remote, checked: Checked, origin: &str) -> Result<Self> {
+impl<'a> IndexLoader<'a> {
+    fn open(target: &'a RemoteCluster, checked: CheckedIndex, source_id: &str) -> Result<Self> {
         checked.plan.apply(target)?;
-        let progress = Progress::open(target, &checked.plan.index, origin)?;
+        let progress = ImportProgress::open(target, &checked.plan.index, source_id)?;
         if progress.documents > 0 {
-            say(&checked.plan.index, format!("going on after {} documents", progress.documents));
+            print_status(
+                &checked.plan.index,
+                format!("going on after {} documents", progress.documents),
+            );
         }
         Ok(Self {
             target,
             checked,
             progress,
-            batch: Batch::default(),
+            batch: ImportBatch::default(),
             last_line: None,
             ids: BTreeSet::new(),
         })
     }
 
-    fn take(&mut self, number: u64, entry: Entry<'_>) -> Result<()> {
-        if self.progress.positions.get(&0).is_some_and(|done| number <= *done) {
+    fn add_line(&mut self, line_number: u64, parsed: ParsedLine<'_>) -> Result<()> {
+        if self.progress.positions.get(&0).is_some_and(|done| line_number <= *done) {
             return Ok(());
         }
-        match entry {
-            Entry::Definition { .. } | Entry::End => return Ok(()),
-            Entry::Record(mut record) => {
-                if let Record::Document(document) = &mut record {
-                    self.checked.plan.adapt(document);
+        match parsed {
+            ParsedLine::Definition { .. } | ParsedLine::End => return Ok(()),
+            ParsedLine::Record(mut record) => {
+                if let TransferRecord::Document(document) = &mut record {
+                    self.checked.plan.drop_unsupported_ttl(document);
                 }
                 self.batch.add(&record)?;
             }
-            Entry::Action(action, body) => {
+            ParsedLine::Action(action, body) => {
                 // A batch may be sent again, in whole or in part. With one action for each document,
                 // that cannot change their order.
                 if self.ids.contains(&action.id) {
                     self.flush()?;
                 }
-                let key = format!("import-{:x}-{number}", self.progress.nonce);
+                let key = format!("import-{:x}-{line_number}", self.progress.nonce);
                 self.batch.add_action(&action.to_json(&key), body);
                 self.ids.insert(action.id);
             }
         }
-        self.last_line = Some(number);
+        self.last_line = Some(line_number);
         if self.batch.is_full() { self.flush() } else { Ok(()) }
     }
 
     fn flush(&mut self) -> Result<()> {
-        let Some(number) = self.last_line.take() else { return Ok(()) };
+        let Some(line_number) = self.last_line.take() else { return Ok(()) };
         self.ids.clear();
-        self.progress.write(
+        self.progress.write_batch(
             self.target,
             &self.checked.plan.index,
             std::mem::take(&mut self.batch),
         )?;
-        self.progress.positions.insert(0, number);
+        self.progress.positions.insert(0, line_number);
         self.progress.save(self.target)
     }
 
     /// The check has found no two documents with one id, and each write was acknowledged. So the
     /// count can only fall short if someone else deletes.
-    fn finish(mut self) -> Result<Loaded> {
+    fn finish(mut self) -> Result<LoadedIndex> {
         self.flush()?;
-        let Self { target, checked: Checked { plan, has_actions, expiring, .. }, progress, .. } =
-            self;
+        let Self {
+            target,
+            checked: CheckedIndex { plan, has_actions, expiring, .. },
+            progress,
+            ..
+        } = self;
         target.refresh(&plan.index)?;
-        let ours = target.count(&plan.index)?;
-        let Progress { documents, refused, .. } = progress;
+        let target_count = target.count(&plan.index)?;
+        let ImportProgress { documents, refused: rejected, .. } = progress;
         let unit = if has_actions { "actions" } else { "documents" };
-        let written = documents.saturating_sub(refused);
-        say(
+        let written = documents.saturating_sub(rejected);
+        print_status(
             &plan.index,
             format!(
-                "{written} of the file's {documents} {unit} written, {refused} refused; {ours} documents here"
+                "{written} of the file's {documents} {unit} written, {rejected} refused; {target_count} documents here"
             ),
         );
-        let is_verified = has_actions || ours + expiring >= documents;
-        Ok(Loaded { plan, progress, is_verified, is_repeatable: !has_actions })
+        let is_verified = has_actions || target_count + expiring >= documents;
+        Ok(LoadedIndex { plan, progress, is_verified, is_idempotent: !has_actions })
     }
 }

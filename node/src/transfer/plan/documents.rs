@@ -1,23 +1,23 @@
 //! What the planned index will make of a document.
 
-use pawl_cluster::search::{Candidate, Mapping};
+use pawl_cluster::search::{CandidateDocument, Mapping};
 use pawl_cluster::shard_of;
 
-use super::Plan;
+use super::ImportPlan;
 use crate::http::validate;
 use crate::transfer::definition::inferred;
-use crate::transfer::record::Document;
-use crate::transfer::report::{Report, Severity};
+use crate::transfer::record::JsonDocument;
+use crate::transfer::report::{ImportReport, Severity};
 
-impl Plan {
+impl ImportPlan {
     /// Whether a document of this type will be a lock document, and so can have a ttl.
-    fn takes_ttl(&self, doc_type: &str) -> bool {
+    fn is_lock_type(&self, doc_type: &str) -> bool {
         self.is_set("lock_documents") || self.lock_types.iter().any(|it| it == doc_type)
     }
 
     /// Lock documents have no shard.
     pub fn shard(&self, doc_type: &str, routing: &str) -> Option<u32> {
-        (!self.takes_ttl(doc_type)).then(|| shard_of(routing, self.shards()))
+        (!self.is_lock_type(doc_type)).then(|| shard_of(routing, self.shards()))
     }
 
     pub fn may_truncate(&self) -> bool {
@@ -25,7 +25,7 @@ impl Plan {
     }
 
     /// Lists the fields in which the source may have kept a fraction that the copy truncates.
-    pub fn check_fractions(&self, document: &Document<'_>, report: &mut Report) {
+    pub fn check_fractions(&self, document: &JsonDocument<'_>, report: &mut ImportReport) {
         if !self.may_truncate() {
             return;
         }
@@ -39,8 +39,8 @@ impl Plan {
         }
     }
 
-    pub fn check_ttl(&self, document: &Document<'_>, report: &mut Report) {
-        if document.ttl_ms.is_some() && !self.takes_ttl(document.type_name()) {
+    pub fn check_ttl(&self, document: &JsonDocument<'_>, report: &mut ImportReport) {
+        if document.ttl_ms.is_some() && !self.is_lock_type(document.type_name()) {
             let message = "these would lose their ttl, since they are not lock documents here. \
                            Create the index with index.lock_documents, or set --lock-types on the nodes";
             let id = document.id.as_deref().unwrap_or_default();
@@ -51,11 +51,11 @@ impl Plan {
     /// Why the index will refuse a document, after those that have been checked before it.
     pub fn check_source(&mut self, doc_type: &str, source: &str) -> Result<(), String> {
         validate::source(source)?;
-        let candidate = Candidate { doc_type, source: source.as_bytes(), previous: None };
+        let candidate = CandidateDocument { doc_type, source: source.as_bytes(), previous: None };
         let added = self.mapping.check(candidate).map_err(|error| error.to_string())?;
         if !added.is_empty() {
-            self.expected.extend(added);
-            let inferred = [&self.inferred[..], &self.expected].concat();
+            self.predicted.extend(added);
+            let inferred = [&self.inferred[..], &self.predicted].concat();
             self.mapping =
                 Mapping::new(self.declared.as_bytes(), &inferred, self.mapping.settings().clone());
         }
@@ -67,7 +67,7 @@ impl Plan {
     }
 
     /// Removes a ttl that the check has reported as lost.
-    pub fn adapt(&self, document: &mut Document<'_>) {
-        document.ttl_ms = document.ttl_ms.filter(|_| self.takes_ttl(document.type_name()));
+    pub fn drop_unsupported_ttl(&self, document: &mut JsonDocument<'_>) {
+        document.ttl_ms = document.ttl_ms.filter(|_| self.is_lock_type(document.type_name()));
     }
 }

@@ -4,17 +4,17 @@ use std::path::Path;
 use std::time::Instant;
 
 use anyhow::{Result, ensure};
-use pawl_cluster::limits::LOCK_DOCUMENTS_BYTES;
+use pawl_cluster::limits::MAX_TOTAL_LOCK_DOCUMENT_BYTES;
 use serde_json::json;
 
-use crate::bench::Counting;
-use crate::bench::failover::{Upsets, checked};
-use crate::http::Http;
+use crate::bench::CounterLoad;
+use crate::bench::failover::{FailoverCounts, finish_and_check};
+use crate::http::HttpClient;
 use crate::process::Cluster;
 
 /// The documents of one bulk take about this much, and are at most as many as the next.
 const BULK_BYTES: usize = 1 << 20;
-const BULK_ITEMS: usize = 1000;
+const MAX_BULK_ITEMS: usize = 1000;
 
 /// Writes lock documents of about `bytes` each until they are rejected, overwrites them all twice,
 /// and adds a node, which gets them as a Raft snapshot. Meanwhile a client writes to a shard, and
@@ -22,12 +22,12 @@ const BULK_ITEMS: usize = 1000;
 pub async fn documents(program: &Path, bytes: usize) -> Result<()> {
     let mut cluster = Cluster::start(program, 3, &[]).await;
     let mut http = cluster.client(0);
-    http.ask("PUT /counter").await;
-    http.ask(r#"PUT /held {"settings":{"index.lock_documents":true}}"#).await;
+    http.request("PUT /counter").await;
+    http.request(r#"PUT /held {"settings":{"index.lock_documents":true}}"#).await;
     cluster.wait_until_green().await;
-    let load = Counting::start(&cluster, "counter", &[0], 1);
+    let load = CounterLoad::start(&cluster, "counter", &[0], 1);
     load.wait_for(1).await;
-    let before = Upsets::count(&cluster).await;
+    let before = FailoverCounts::read(&cluster).await;
     let mut start = Instant::now();
     let mut report = |step: &str, cluster: &Cluster, nodes: usize| {
         let peaks: Vec<u64> = (0..nodes).map(|node| cluster.peak_mib(node)).collect();
@@ -42,16 +42,16 @@ pub async fn documents(program: &Path, bytes: usize) -> Result<()> {
     }
     report("overwrote them twice", &cluster, 3);
 
-    let earlier = cluster.count("raft", "snapshots_installed").await;
-    let joiner = cluster.reserve();
-    cluster.start_node(joiner);
+    let snapshots_before = cluster.sum_counter("raft", "snapshots_installed").await;
+    let new_node = cluster.reserve_node();
+    cluster.start_node(new_node);
     cluster.wait_until_green().await;
-    let installed = cluster.count("raft", "snapshots_installed").await - earlier;
+    let installed = cluster.sum_counter("raft", "snapshots_installed").await - snapshots_before;
     ensure!(installed > 0, "the new node got no snapshot");
     report(&format!("a fourth node joined through {installed} snapshot"), &cluster, 4);
 
-    let totals = checked(&cluster, "counter", load).await?;
-    println!("{}; writes to a shard meanwhile: {totals:?}", before.since(&cluster).await);
+    let totals = finish_and_check(&cluster, "counter", load).await?;
+    println!("{}; writes to a shard meanwhile: {totals:?}", before.format_since(&cluster).await);
 
     for node in 0..4 {
         cluster.kill(node);
@@ -63,17 +63,17 @@ pub async fn documents(program: &Path, bytes: usize) -> Result<()> {
 }
 
 /// Writes the documents 0, 1, 2 and so on, and returns the first that gets 429.
-async fn write_until_rejected(http: &mut Http, bytes: usize) -> Result<usize> {
+async fn write_until_rejected(http: &mut HttpClient, bytes: usize) -> Result<usize> {
     let source = json!({ "pad": "x".repeat(bytes) });
-    let items = (BULK_BYTES / bytes.max(1)).clamp(1, BULK_ITEMS);
-    for first in (0..=LOCK_DOCUMENTS_BYTES / bytes.max(1)).step_by(items) {
+    let items = (BULK_BYTES / bytes.max(1)).clamp(1, MAX_BULK_ITEMS);
+    for first in (0..=MAX_TOTAL_LOCK_DOCUMENT_BYTES / bytes.max(1)).step_by(items) {
         let line = |id| format!("{{\"index\":{{\"_id\":\"{id:08}\"}}}}\n{source}\n");
         let lines: String = (first..first + items).map(line).collect();
-        let answer = http.ask(&format!("POST /held/_bulk {lines}")).await;
+        let response = http.request(&format!("POST /held/_bulk {lines}")).await;
         for position in 0..items {
-            match answer.json["items"][position]["index"]["status"].as_u64() {
+            match response.json["items"][position]["index"]["status"].as_u64() {
                 Some(429) => return Ok(first + position),
-                status => ensure!(matches!(status, Some(200 | 201)), "{:.500}", answer.text),
+                status => ensure!(matches!(status, Some(200 | 201)), "{:.500}", response.text),
             }
         }
     }

@@ -8,7 +8,7 @@ use hyper_util::rt::{TokioExecutor, TokioIo};
 use prost::Message;
 use tokio::net::TcpStream;
 
-use super::Locker;
+use super::LockClient;
 
 /// A flag and a length come before each gRPC message.
 const PREFIX_BYTES: usize = 5;
@@ -32,10 +32,14 @@ impl Channel {
         Ok(Self { address, sender })
     }
 
-    async fn call<R: Message + Default>(&mut self, method: &str, ask: impl Message) -> Result<R> {
+    async fn call<R: Message + Default>(
+        &mut self,
+        method: &str,
+        message: impl Message,
+    ) -> Result<R> {
         let mut body = vec![0];
-        body.put_u32(ask.encoded_len().try_into()?);
-        ask.encode(&mut body)?;
+        body.put_u32(message.encoded_len().try_into()?);
+        message.encode(&mut body)?;
         let request = hyper::Request::post(format!("http://{}/{method}", self.address))
             .header("content-type", "application/grpc")
             .header("te", "trailers")
@@ -48,9 +52,9 @@ impl Channel {
     }
 }
 
-/// How a [`Session`] locks.
+/// How a [`EtcdSession`] locks.
 #[derive(Clone, Copy, Debug)]
-pub enum Way {
+pub enum LockMethod {
     /// Through the lock service, which queues.
     Service,
     /// By creating a key if it is missing. This is the least that a lock can cost, and cannot wait.
@@ -58,41 +62,41 @@ pub enum Way {
 }
 
 /// A client with a lease. It is granted once, outside of what is timed.
-pub struct Session {
+pub struct EtcdSession {
     channel: Channel,
     lease: i64,
-    way: Way,
+    lock_method: LockMethod,
 }
 
-impl Session {
-    pub async fn open(mut channel: Channel, way: Way) -> Result<Self> {
-        let ask = LeaseGrantRequest { ttl: LEASE_SECONDS };
+impl EtcdSession {
+    pub async fn open(mut channel: Channel, lock_method: LockMethod) -> Result<Self> {
+        let request = LeaseGrantRequest { ttl: LEASE_SECONDS };
         let granted: LeaseGrantResponse =
-            channel.call("etcdserverpb.Lease/LeaseGrant", ask).await?;
-        Ok(Self { channel, lease: granted.id, way })
+            channel.call("etcdserverpb.Lease/LeaseGrant", request).await?;
+        Ok(Self { channel, lease: granted.id, lock_method })
     }
 }
 
-impl Locker for Session {
+impl LockClient for EtcdSession {
     async fn acquire(&mut self, name: &str) -> Result<String> {
         let (key, lease) = (name.to_owned(), self.lease);
-        if let Way::Service = self.way {
-            let ask = LockRequest { name: key, lease };
-            return Ok(self.channel.call::<LockResponse>("v3lockpb.Lock/Lock", ask).await?.key);
+        if let LockMethod::Service = self.lock_method {
+            let request = LockRequest { name: key, lease };
+            return Ok(self.channel.call::<LockResponse>("v3lockpb.Lock/Lock", request).await?.key);
         }
-        let ask = TxnRequest {
+        let request = TxnRequest {
             compare: Compare { target: CREATE, key: key.clone(), create_revision: Some(0) },
             success: RequestOp { put: PutRequest { key: key.clone(), lease } },
         };
-        let answer: TxnResponse = self.channel.call("etcdserverpb.KV/Txn", ask).await?;
-        ensure!(answer.succeeded, "{name} is taken");
+        let response: TxnResponse = self.channel.call("etcdserverpb.KV/Txn", request).await?;
+        ensure!(response.succeeded, "{name} is taken");
         Ok(key)
     }
 
     async fn release(&mut self, key: String) -> Result<()> {
-        let method = match self.way {
-            Way::Service => "v3lockpb.Lock/Unlock",
-            Way::Transaction => "etcdserverpb.KV/DeleteRange",
+        let method = match self.lock_method {
+            LockMethod::Service => "v3lockpb.Lock/Unlock",
+            LockMethod::Transaction => "etcdserverpb.KV/DeleteRange",
         };
         self.channel.call(method, KeyRequest { key }).await
     }

@@ -1,51 +1,51 @@
 //! Measurements of the lock service.
 
-mod crowd;
+mod comparison;
 mod documents;
 mod etcd;
-mod race;
+mod many_leases;
 
 use anyhow::{Context, Result, ensure};
-pub use crowd::crowd;
+pub use comparison::compare_with_etcd;
 pub use documents::documents;
-pub use race::race;
+pub use many_leases::many_leases;
 
-use crate::http::Http;
+use crate::http::HttpClient;
 
 /// One client of a lock service.
-trait Locker {
+trait LockClient {
     /// Waits for a lock, and returns what releases it.
     async fn acquire(&mut self, name: &str) -> Result<String>;
     async fn release(&mut self, handle: String) -> Result<()>;
 }
 
 /// A client of Pawl's.
-struct Owner {
-    http: Http,
+struct PawlLockClient {
+    http: HttpClient,
     name: String,
     ttl_seconds: u64,
 }
 
-impl Owner {
+impl PawlLockClient {
     /// Returns the answer's body, if it is a success.
-    async fn ask(&mut self, request: &str) -> Result<serde_json::Value> {
-        let answer = self.http.send(request, &[]).await;
-        let answer = answer.map_err(|silence| anyhow::anyhow!("{request}: {silence:?}"))?;
-        ensure!(answer.status == 200, "{request}: {}", answer.text);
-        Ok(answer.json)
+    async fn request(&mut self, request: &str) -> Result<serde_json::Value> {
+        let response = self.http.send(request, &[]).await;
+        let response = response.map_err(|error| anyhow::anyhow!("{request}: {error:?}"))?;
+        ensure!(response.status == 200, "{request}: {}", response.text);
+        Ok(response.json)
     }
 }
 
-impl Locker for Owner {
+impl LockClient for PawlLockClient {
     async fn acquire(&mut self, name: &str) -> Result<String> {
         let Self { name: owner, ttl_seconds, .. } = self;
         let request = format!(
             r#"POST /_lock/{name} {{"owner":"{owner}","ttl":"{ttl_seconds}s","wait":"1h"}}"#
         );
-        Ok(self.ask(&request).await?["token"].as_u64().context("no token")?.to_string())
+        Ok(self.request(&request).await?["token"].as_u64().context("no token")?.to_string())
     }
 
     async fn release(&mut self, token: String) -> Result<()> {
-        self.ask(&format!("DELETE /_lock?token={token}")).await.map(drop)
+        self.request(&format!("DELETE /_lock?token={token}")).await.map(drop)
     }
 }

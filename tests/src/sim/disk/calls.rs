@@ -6,22 +6,22 @@ use std::time::Duration;
 
 use futures::FutureExt;
 use futures::future::BoxFuture;
-use pawl_cluster::storage::{File, Folder};
+use pawl_cluster::storage::{Directory, File};
 use tokio::time::sleep;
 
-use super::volatile::{FileChange, NameChange, SharedInode};
-use super::{Device, Disk, PAGE_BYTES, Part, Speed};
+use super::volatile::{DirectoryChange, FileChange, SharedInode};
+use super::{Device, DirectoryKind, PAGE_BYTES, SimDisk, SyncSpeed};
 
 /// Linux's `EIO`.
-const BAD_SECTOR: i32 = 5;
+const EIO: i32 = 5;
 
-pub(super) struct SimFolder {
-    pub disk: Disk,
-    pub part: Part,
+pub(super) struct SimDirectory {
+    pub disk: SimDisk,
+    pub kind: DirectoryKind,
 }
 
 struct SimFile {
-    disk: Disk,
+    disk: SimDisk,
     inode: SharedInode,
 }
 
@@ -37,17 +37,17 @@ impl Device {
     }
 }
 
-impl Disk {
+impl SimDisk {
     /// Takes the time of a sync. One that fails may have written anything.
     async fn wait_for_sync(&self) -> io::Result<()> {
         self.device().begin_call()?;
-        let slowness =
-            if let Speed::Slow(time) = self.device().speed { time } else { Duration::ZERO };
-        let latency = self.latency() + slowness;
+        let extra_latency =
+            if let SyncSpeed::Slow(time) = self.device().speed { time } else { Duration::ZERO };
+        let latency = self.latency() + extra_latency;
         if !latency.is_zero() {
             sleep(latency).await;
         }
-        while self.device().speed == Speed::Hung {
+        while self.device().speed == SyncSpeed::Hung {
             sleep(Duration::from_millis(50)).await;
         }
         match std::mem::take(&mut self.device().fails_next_sync) {
@@ -57,11 +57,11 @@ impl Disk {
     }
 }
 
-impl SimFolder {
+impl SimDirectory {
     fn inode(&self, name: &str) -> io::Result<SharedInode> {
         self.disk
             .device()
-            .folder(self.part)
+            .directory(self.kind)
             .current
             .get(name)
             .cloned()
@@ -73,14 +73,14 @@ impl SimFolder {
         device.begin_call()?;
         let (removed, added) =
             (removed.map(String::from), added.map(|(name, it)| (name.into(), it)));
-        device.folder(self.part).change(NameChange { removed, added });
+        device.directory(self.kind).change(DirectoryChange { removed, added });
         Ok(())
     }
 }
 
-impl Folder for SimFolder {
+impl Directory for SimDirectory {
     fn list(&self) -> io::Result<Vec<String>> {
-        Ok(self.disk.device().folder(self.part).current.keys().cloned().collect())
+        Ok(self.disk.device().directory(self.kind).current.keys().cloned().collect())
     }
 
     fn open(&self, name: &str) -> io::Result<Arc<dyn File>> {
@@ -108,9 +108,9 @@ impl Folder for SimFolder {
 
     fn sync(&self) -> BoxFuture<'_, io::Result<()>> {
         async {
-            let changes = self.disk.device().folder(self.part).changes();
+            let change_count = self.disk.device().directory(self.kind).change_count();
             self.disk.wait_for_sync().await?;
-            self.disk.device().folder(self.part).sync(changes);
+            self.disk.device().directory(self.kind).sync(change_count);
             Ok(())
         }
         .boxed()
@@ -131,11 +131,11 @@ impl File for SimFile {
         let garbled = self.disk.device().garbled_text;
         let inode = self.inode.lock();
         if inode.bad_pages.range(start / PAGE_BYTES..end.div_ceil(PAGE_BYTES)).next().is_some() {
-            return Err(io::Error::from_raw_os_error(BAD_SECTOR));
+            return Err(io::Error::from_raw_os_error(EIO));
         }
         let mut bytes =
             inode.bytes.current.get(start..end).ok_or(ErrorKind::UnexpectedEof)?.to_vec();
-        if let Some(at) = garbled.and_then(|text| super::position(&bytes, text)) {
+        if let Some(at) = garbled.and_then(|text| super::find_bytes(&bytes, text)) {
             bytes[at] ^= 1;
         }
         Ok(bytes)
@@ -169,9 +169,9 @@ impl File for SimFile {
 
     fn sync(&self) -> BoxFuture<'_, io::Result<()>> {
         async {
-            let changes = self.inode.lock().bytes.changes();
+            let change_count = self.inode.lock().bytes.change_count();
             self.disk.wait_for_sync().await?;
-            self.inode.lock().bytes.sync(changes);
+            self.inode.lock().bytes.sync(change_count);
             Ok(())
         }
         .boxed()

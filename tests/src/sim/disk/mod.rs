@@ -11,12 +11,12 @@ use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
-use pawl_cluster::storage::Folder;
+use pawl_cluster::storage::Directory;
 use rand::{RngExt, SeedableRng};
 
-use self::calls::SimFolder;
-use self::volatile::{Names, SharedInode, Volatile};
-use super::shelf::SimShelf;
+use self::calls::SimDirectory;
+use self::volatile::{DirectoryEntries, SharedInode, Volatile};
+use super::blob_store::SimBlobStore;
 use crate::Rng;
 
 const PAGE_BYTES: usize = 4096;
@@ -24,14 +24,14 @@ const PAGE_BYTES: usize = 4096;
 /// One of a node's two folders.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[allow(missing_docs, reason = "each is what its name says")]
-pub enum Part {
+pub enum DirectoryKind {
     Journal,
     Table,
 }
 
 /// How long a disk's syncs take.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Speed {
+pub enum SyncSpeed {
     /// No longer than its plan says.
     Normal,
     /// So much longer.
@@ -42,11 +42,11 @@ pub enum Speed {
 
 /// What a disk can do to a file, at some byte.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Harm {
+pub enum FileDamage {
     /// One bit changes.
-    Flip,
+    BitFlip,
     /// The page holds zeros.
-    Zero,
+    ZeroPage,
     /// The page cannot be read.
     BadSector,
     /// The file ends there.
@@ -57,15 +57,15 @@ pub enum Harm {
 
 /// What a disk had made durable at some moment.
 #[derive(Clone, Debug)]
-pub struct Image([BTreeMap<String, Vec<u8>>; 2]);
+pub struct DiskImage([BTreeMap<String, Vec<u8>>; 2]);
 
 #[derive(Debug)]
 struct Device {
-    folders: [Volatile<Names>; 2],
-    shelf: SimShelf,
+    directories: [Volatile<DirectoryEntries>; 2],
+    blob_store: SimBlobStore,
     rng: Rng,
     max_latency_ms: u64,
-    speed: Speed,
+    speed: SyncSpeed,
     capacity_bytes: Option<u64>,
     fails_next_sync: bool,
     /// The calls so far that change something, syncs included.
@@ -75,12 +75,12 @@ struct Device {
 }
 
 impl Device {
-    fn folder(&mut self, part: Part) -> &mut Volatile<Names> {
-        &mut self.folders[part as usize]
+    fn directory(&mut self, kind: DirectoryKind) -> &mut Volatile<DirectoryEntries> {
+        &mut self.directories[kind as usize]
     }
 
     fn used_bytes(&self) -> u64 {
-        let files = self.folders.iter().flat_map(|folder| folder.current.values());
+        let files = self.directories.iter().flat_map(|directory| directory.current.values());
         files.map(|inode| inode.lock().bytes.current.len() as u64).sum()
     }
 
@@ -91,17 +91,17 @@ impl Device {
 
 /// One node's disk. It outlives the node's crashes.
 #[derive(Clone, Debug)]
-pub struct Disk(Arc<Mutex<Device>>);
+pub struct SimDisk(Arc<Mutex<Device>>);
 
-impl Disk {
+impl SimDisk {
     /// An empty disk whose syncs take up to `max_latency_ms`, and now and then ten times that.
     pub fn new(seed: u64, max_latency_ms: u64) -> Self {
         Self(Arc::new(Mutex::new(Device {
-            folders: Default::default(),
-            shelf: SimShelf::new(seed),
+            directories: Default::default(),
+            blob_store: SimBlobStore::new(seed),
             rng: Rng::seed_from_u64(seed),
             max_latency_ms,
-            speed: Speed::Normal,
+            speed: SyncSpeed::Normal,
             capacity_bytes: None,
             fails_next_sync: false,
             calls: 0,
@@ -111,13 +111,13 @@ impl Disk {
     }
 
     /// A folder on it.
-    pub fn folder(&self, part: Part) -> Arc<dyn Folder> {
-        Arc::new(SimFolder { disk: self.clone(), part })
+    pub fn directory(&self, kind: DirectoryKind) -> Arc<dyn Directory> {
+        Arc::new(SimDirectory { disk: self.clone(), kind })
     }
 
     /// Its search files.
-    pub fn shelf(&self) -> SimShelf {
-        self.device().shelf.clone()
+    pub fn blob_store(&self) -> SimBlobStore {
+        self.device().blob_store.clone()
     }
 
     /// How long the next operation takes.
@@ -129,12 +129,13 @@ impl Disk {
 
     /// Loses or tears what is not synced. The disk works again afterwards.
     pub fn lose_power(&self) {
-        let Device { folders, shelf, rng, calls_until_power_cut, .. } = &mut *self.device();
+        let Device { directories, blob_store, rng, calls_until_power_cut, .. } =
+            &mut *self.device();
         *calls_until_power_cut = None;
-        shelf.lose_power();
-        for folder in folders {
-            folder.lose_power(rng);
-            folder.current.values().for_each(|inode| inode.lock().bytes.lose_power(rng));
+        blob_store.lose_power();
+        for directory in directories {
+            directory.lose_power(rng);
+            directory.current.values().for_each(|inode| inode.lock().bytes.lose_power(rng));
         }
     }
 
@@ -165,7 +166,7 @@ impl Disk {
     }
 
     /// Changes how long its syncs take.
-    pub fn set_speed(&self, speed: Speed) {
+    pub fn set_speed(&self, speed: SyncSpeed) {
         self.device().speed = speed;
     }
 
@@ -179,63 +180,68 @@ impl Disk {
     }
 
     /// The durable content of each file in a folder.
-    pub fn files(&self, part: Part) -> BTreeMap<String, Vec<u8>> {
+    pub fn files(&self, kind: DirectoryKind) -> BTreeMap<String, Vec<u8>> {
         let mut device = self.device();
-        let folder = device.folder(part);
-        let durable = folder.synced.iter().filter(|(name, _)| folder.current.contains_key(*name));
+        let directory = device.directory(kind);
+        let durable =
+            directory.synced.iter().filter(|(name, _)| directory.current.contains_key(*name));
         durable.map(|(name, inode)| (name.clone(), inode.lock().bytes.synced.clone())).collect()
     }
 
     /// Damages a file that exists, at a byte that it has.
-    pub fn harm(&self, part: Part, name: &str, at: usize, harm: Harm) {
+    pub fn damage(&self, kind: DirectoryKind, name: &str, at: usize, damage: FileDamage) {
         let mut device = self.device();
-        let folder = device.folder(part);
-        let inode = folder.current[name].clone();
+        let directory = device.directory(kind);
+        let inode = directory.current[name].clone();
         let inode = &mut *inode.lock();
         for bytes in [&mut inode.bytes.current, &mut inode.bytes.synced] {
-            match harm {
-                Harm::Flip => bytes.iter_mut().skip(at).take(1).for_each(|it| *it ^= 1 << (at % 8)),
-                Harm::Zero => bytes
+            match damage {
+                FileDamage::BitFlip => {
+                    bytes.iter_mut().skip(at).take(1).for_each(|it| *it ^= 1 << (at % 8))
+                }
+                FileDamage::ZeroPage => bytes
                     .chunks_mut(PAGE_BYTES)
                     .skip(at / PAGE_BYTES)
                     .take(1)
                     .for_each(|it| it.fill(0)),
-                Harm::Truncate => bytes.truncate(at),
-                Harm::BadSector => drop(inode.bad_pages.insert(at / PAGE_BYTES)),
-                Harm::Remove => drop((folder.current.remove(name), folder.synced.remove(name))),
+                FileDamage::Truncate => bytes.truncate(at),
+                FileDamage::BadSector => drop(inode.bad_pages.insert(at / PAGE_BYTES)),
+                FileDamage::Remove => {
+                    drop((directory.current.remove(name), directory.synced.remove(name)))
+                }
             }
         }
     }
 
     /// Flips a bit wherever a file in a folder has this text, and returns in how many files.
-    pub fn flip_text(&self, part: Part, text: &str) -> usize {
+    pub fn flip_text(&self, kind: DirectoryKind, text: &str) -> usize {
         let found =
-            |(name, bytes): (String, Vec<u8>)| Some((name, position(&bytes, text.as_bytes())?));
-        let places: Vec<_> = self.files(part).into_iter().filter_map(found).collect();
-        places.iter().for_each(|(name, at)| self.harm(part, name, *at, Harm::Flip));
-        places.len()
+            |(name, bytes): (String, Vec<u8>)| Some((name, find_bytes(&bytes, text.as_bytes())?));
+        let occurrences: Vec<_> = self.files(kind).into_iter().filter_map(found).collect();
+        occurrences.iter().for_each(|(name, at)| self.damage(kind, name, *at, FileDamage::BitFlip));
+        occurrences.len()
     }
 
     /// What a power cut would leave at the least.
-    pub fn image(&self) -> Image {
+    pub fn image(&self) -> DiskImage {
         let durable = |(name, inode): (&String, &SharedInode)| {
             (name.clone(), inode.lock().bytes.synced.clone())
         };
-        Image(
+        DiskImage(
             self.device()
-                .folders
+                .directories
                 .each_ref()
-                .map(|folder| folder.synced.iter().map(durable).collect()),
+                .map(|directory| directory.synced.iter().map(durable).collect()),
         )
     }
 
     /// Takes a folder back to an image, as if every sync since had been acknowledged and not done.
-    pub fn roll_back(&self, part: Part, image: &Image) {
+    pub fn roll_back(&self, kind: DirectoryKind, image: &DiskImage) {
         let file = |(name, bytes): (&String, &Vec<u8>)| {
             (name.clone(), SharedInode::durable(bytes.clone(), Default::default()))
         };
-        *self.device().folder(part) =
-            Volatile::durable(image.0[part as usize].iter().map(file).collect());
+        *self.device().directory(kind) =
+            Volatile::durable(image.0[kind as usize].iter().map(file).collect());
     }
 
     /// Another disk with the same files, on which a sync takes no time.
@@ -247,15 +253,16 @@ impl Disk {
                 SharedInode::durable(inode.bytes.current.clone(), inode.bad_pages.clone()),
             )
         };
-        let folder =
-            |folder: &Volatile<Names>| Volatile::durable(folder.current.iter().map(file).collect());
+        let directory = |directory: &Volatile<DirectoryEntries>| {
+            Volatile::durable(directory.current.iter().map(file).collect())
+        };
         let duplicate = Self::new(seed, 0);
-        duplicate.device().folders = self.device().folders.each_ref().map(folder);
+        duplicate.device().directories = self.device().directories.each_ref().map(directory);
         duplicate
     }
 
     pub(super) fn wipe(&self) {
-        self.device().folders = Default::default();
+        self.device().directories = Default::default();
     }
 
     fn device(&self) -> MutexGuard<'_, Device> {
@@ -263,6 +270,6 @@ impl Disk {
     }
 }
 
-fn position(bytes: &[u8], text: &[u8]) -> Option<usize> {
+fn find_bytes(bytes: &[u8], text: &[u8]) -> Option<usize> {
     bytes.windows(text.len()).position(|window| window == text)
 }

@@ -9,15 +9,15 @@ use crate::Rng;
 
 /// A state, and the changes to it that are not durable yet.
 #[derive(Debug)]
-pub(super) struct Volatile<S: State> {
+pub(super) struct Volatile<S: VolatileState> {
     pub current: S,
     pub synced: S,
     pending: VecDeque<S::Change>,
     /// How many changes are no longer pending.
-    settled: usize,
+    resolved_count: usize,
 }
 
-pub(super) trait State: Clone + Default {
+pub(super) trait VolatileState: Clone + Default {
     type Change: std::fmt::Debug;
 
     fn apply(&mut self, change: &Self::Change);
@@ -26,15 +26,15 @@ pub(super) trait State: Clone + Default {
     fn tear(change: Self::Change, rng: &mut Rng) -> Self::Change;
 }
 
-impl<S: State> Default for Volatile<S> {
+impl<S: VolatileState> Default for Volatile<S> {
     fn default() -> Self {
         Self::durable(S::default())
     }
 }
 
-impl<S: State> Volatile<S> {
+impl<S: VolatileState> Volatile<S> {
     pub fn durable(state: S) -> Self {
-        Self { current: state.clone(), synced: state, pending: VecDeque::new(), settled: 0 }
+        Self { current: state.clone(), synced: state, pending: VecDeque::new(), resolved_count: 0 }
     }
 
     pub fn change(&mut self, change: S::Change) {
@@ -43,22 +43,22 @@ impl<S: State> Volatile<S> {
     }
 
     /// How many changes there have been. A sync covers those before its start.
-    pub fn changes(&self) -> usize {
-        self.settled + self.pending.len()
+    pub fn change_count(&self) -> usize {
+        self.resolved_count + self.pending.len()
     }
 
-    pub fn sync(&mut self, changes: usize) {
-        while self.settled < changes
+    pub fn sync(&mut self, change_count: usize) {
+        while self.resolved_count < change_count
             && let Some(change) = self.pending.pop_front()
         {
             self.synced.apply(&change);
-            self.settled += 1;
+            self.resolved_count += 1;
         }
     }
 
     /// Each unsynced change is lost, torn or kept, whatever becomes of the others.
     pub fn lose_power(&mut self, rng: &mut Rng) {
-        self.settled = self.changes();
+        self.resolved_count = self.change_count();
         for change in self.pending.drain(..) {
             match rng.random_range(0..4) {
                 0 | 1 => {}
@@ -76,7 +76,7 @@ pub(super) enum FileChange {
     Truncate(usize),
 }
 
-impl State for Vec<u8> {
+impl VolatileState for Vec<u8> {
     type Change = FileChange;
 
     fn apply(&mut self, change: &FileChange) {
@@ -120,24 +120,24 @@ impl SharedInode {
     }
 }
 
-pub(super) type Names = BTreeMap<String, SharedInode>;
+pub(super) type DirectoryEntries = BTreeMap<String, SharedInode>;
 
 /// A rename does both in one step.
 #[derive(Debug)]
-pub(super) struct NameChange {
+pub(super) struct DirectoryChange {
     pub removed: Option<String>,
     pub added: Option<(String, SharedInode)>,
 }
 
-impl State for Names {
-    type Change = NameChange;
+impl VolatileState for DirectoryEntries {
+    type Change = DirectoryChange;
 
-    fn apply(&mut self, NameChange { removed, added }: &NameChange) {
+    fn apply(&mut self, DirectoryChange { removed, added }: &DirectoryChange) {
         removed.iter().for_each(|name| drop(self.remove(name)));
         self.extend(added.clone());
     }
 
-    fn tear(change: NameChange, _: &mut Rng) -> NameChange {
+    fn tear(change: DirectoryChange, _: &mut Rng) -> DirectoryChange {
         change
     }
 }

@@ -5,17 +5,17 @@ use std::collections::BTreeMap;
 use serde_json::Value;
 
 use super::{Backup, INDICES, source};
-use crate::workload::{Acknowledged, path};
+use crate::workload::{AcknowledgedWrites, path};
 
 /// One version of a document.
 #[derive(Clone, Debug, PartialEq)]
-pub struct State {
+pub struct DocumentState {
     version: u64,
     /// Null for a tombstone.
     source: Value,
 }
 
-impl State {
+impl DocumentState {
     /// What a get shows, if it found the document.
     pub fn read(found: &Value) -> Option<Self> {
         Some(Self { version: found["_version"].as_u64()?, source: found["_source"].clone() })
@@ -24,24 +24,24 @@ impl State {
 
 /// A document in a backup.
 #[derive(Debug)]
-pub struct Kept {
-    state: State,
+pub struct BackedUpDocument {
+    state: DocumentState,
     /// The highest sequence number that the backup has of this document's shard.
     shard_seq_no: u64,
     /// Its state in the cluster at the end of the run, unless it is deleted.
-    pub last: Option<State>,
+    pub final_state: Option<DocumentState>,
 }
 
 #[derive(Debug)]
-pub struct Taken {
+pub struct BackupRecord {
     /// The highest version of each document that was acknowledged before the backup began.
     required: BTreeMap<String, u64>,
-    pub documents: BTreeMap<String, Kept>,
+    pub documents: BTreeMap<String, BackedUpDocument>,
 }
 
-impl Taken {
+impl BackupRecord {
     /// `acknowledged` has the writes from before the backup began.
-    pub fn new(backup: &Backup, acknowledged: &Acknowledged) -> Self {
+    pub fn new(backup: &Backup, acknowledged: &AcknowledgedWrites) -> Self {
         let prefixes = INDICES.map(|index| path(index, ""));
         let required = acknowledged
             .iter()
@@ -49,41 +49,46 @@ impl Taken {
             .filter_map(|(path, writes)| Some((path.clone(), *writes.keys().last()?)))
             .collect();
         let mut documents = BTreeMap::new();
-        for part in &backup.parts {
-            let all: Vec<_> = part.documents().collect();
+        for partition in &backup.partitions {
+            let all: Vec<_> = partition.documents().collect();
             let shard_seq_no = all.iter().map(|(_, it)| it.stamp.seq_no.0).max().unwrap_or(0);
             for (id, it) in all {
-                let state = State { version: it.version.0, source: source(&it) };
-                documents.insert(path(&part.index, &id), Kept { state, shard_seq_no, last: None });
+                let state = DocumentState { version: it.version.0, source: source(&it) };
+                documents.insert(
+                    path(&partition.index, &id),
+                    BackedUpDocument { state, shard_seq_no, final_state: None },
+                );
             }
         }
         Self { required, documents }
     }
 
     /// `acknowledged` has the writes of the whole run.
-    pub fn check(&self, acknowledged: &Acknowledged) -> Result<(), String> {
+    pub fn check(&self, acknowledged: &AcknowledgedWrites) -> Result<(), String> {
         for (path, version) in &self.required {
-            if self.documents.get(path).is_none_or(|kept| kept.state.version < *version) {
+            if self.documents.get(path).is_none_or(|document| document.state.version < *version) {
                 return Err(format!("acknowledged version {version} of {path} is missing"));
             }
         }
-        for (path, kept) in &self.documents {
-            if !kept.was_committed(path) {
-                return Err(format!("{path} has a state that was never committed: {kept:?}"));
+        for (path, document) in &self.documents {
+            if !document.was_committed(path) {
+                return Err(format!("{path} has a state that was never committed: {document:?}"));
             }
-            if acknowledged.get(path).is_some_and(|writes| kept.is_behind_its_shard(writes)) {
-                return Err(format!("{path} is older than the rest of its shard: {kept:?}"));
+            if acknowledged.get(path).is_some_and(|writes| document.is_behind_its_shard(writes)) {
+                return Err(format!("{path} is older than the rest of its shard: {document:?}"));
             }
         }
         Ok(())
     }
 }
 
-impl Kept {
+impl BackedUpDocument {
     /// Only registers and the documents of requests by query are ever deleted.
     fn was_committed(&self, path: &str) -> bool {
-        match &self.last {
-            Some(last) => *last == self.state || last.version > self.state.version,
+        match &self.final_state {
+            Some(final_state) => {
+                *final_state == self.state || final_state.version > self.state.version
+            }
             None => ["/_doc/r", "/_doc/q"].iter().any(|kind| path.contains(kind)),
         }
     }
@@ -100,12 +105,16 @@ mod tests {
 
     /// The backup has version 2 of one document, and its shard up to sequence number 20. Version 3
     /// was acknowledged with `next_seq_no`.
-    fn check(required: (&str, u64), last: Option<(u64, &str)>, next_seq_no: u64) -> String {
-        let state = |(version, text): (u64, &str)| State { version, source: text.into() };
-        let kept = Kept { state: state((2, "a")), shard_seq_no: 20, last: last.map(state) };
+    fn check(required: (&str, u64), final_state: Option<(u64, &str)>, next_seq_no: u64) -> String {
+        let state = |(version, text): (u64, &str)| DocumentState { version, source: text.into() };
+        let document = BackedUpDocument {
+            state: state((2, "a")),
+            shard_seq_no: 20,
+            final_state: final_state.map(state),
+        };
         let required = [(required.0.into(), required.1)].into();
-        let taken = Taken { required, documents: [("d".into(), kept)].into() };
-        taken.check(&[("d".into(), [(3, next_seq_no)].into())].into()).err().unwrap_or_default()
+        let record = BackupRecord { required, documents: [("d".into(), document)].into() };
+        record.check(&[("d".into(), [(3, next_seq_no)].into())].into()).err().unwrap_or_default()
     }
 
     #[test]
@@ -115,8 +124,8 @@ mod tests {
         assert_eq!(check(("d", 3), later, 21), "acknowledged version 3 of d is missing");
         assert_eq!(check(("e", 1), later, 21), "acknowledged version 1 of e is missing");
         assert!(check(("d", 2), later, 19).contains("older than the rest of its shard"));
-        for last in [None, Some((1, "a")), Some((2, "b"))] {
-            assert!(check(("d", 1), last, 21).contains("never committed"));
+        for final_state in [None, Some((1, "a")), Some((2, "b"))] {
+            assert!(check(("d", 1), final_state, 21).contains("never committed"));
         }
     }
 }

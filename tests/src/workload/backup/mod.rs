@@ -13,39 +13,39 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use bytes::Bytes;
-use pawl_proto::{BACKUP_FORMAT, BackupMetadata, Document, Page, row};
+use pawl_proto::{BACKUP_FORMAT, BackupMetadata, Document, DumpPage, row};
 use prost::Message;
 use rand::RngExt;
 use rand::seq::IndexedRandom;
 use serde_json::{Value, json};
 use tokio::time::sleep;
 
-pub(super) use self::check::Taken;
+pub(super) use self::check::BackupRecord;
 pub use self::restore::{check_restored, restore};
-use super::register::{Call, Seen};
-use super::{History, get_all, ledger, path};
+use super::register::{RegisterOp, RegisterResult};
+use super::{History, get_all, list_append, path};
 use crate::Rng;
-use crate::http::{Answer, Nodes, Silence};
+use crate::http::{HttpResponse, NoResponse, NodeClients};
 
 /// The others' tombstones and keys are purged soon, so a restored copy would not stay the same.
 const INDICES: [&str; 2] = ["docs", "locks"];
-const PAUSE_MS: u64 = 3000;
+const MAX_PAUSE_MS: u64 = 3000;
 const RETRY_PAUSE: Duration = Duration::from_millis(50);
 
 /// What `pawl backup` would write to its files.
 #[derive(Debug)]
 pub struct Backup {
     metadata: BackupMetadata,
-    parts: Vec<Part>,
+    partitions: Vec<PartitionDump>,
 }
 
 /// One shard, or the lock documents of one index.
 #[derive(Debug)]
-struct Part {
+struct PartitionDump {
     index: String,
     /// What follows the index's id in a URL.
     name: String,
-    pages: Vec<Page>,
+    pages: Vec<DumpPage>,
 }
 
 /// A row's kind, id and idempotency key.
@@ -58,7 +58,7 @@ impl Backup {
     }
 }
 
-impl Part {
+impl PartitionDump {
     /// What the pages add up to.
     fn rows(&self) -> BTreeMap<RowKey, Bytes> {
         let mut rows = BTreeMap::new();
@@ -81,14 +81,14 @@ impl Part {
 
 /// Takes backups until `stop` is set, and returns the last. It takes one at least.
 pub async fn take_repeatedly(
-    mut nodes: Nodes,
+    mut nodes: NodeClients,
     history: History,
     mut rng: Rng,
     stop: Arc<AtomicBool>,
 ) -> Backup {
     let mut last = None;
     loop {
-        sleep(Duration::from_millis(rng.random_range(0..PAUSE_MS))).await;
+        sleep(Duration::from_millis(rng.random_range(0..MAX_PAUSE_MS))).await;
         if let Some(backup) = last.filter(|_| stop.load(Ordering::Relaxed)) {
             return backup;
         }
@@ -96,19 +96,22 @@ pub async fn take_repeatedly(
         nodes.0.rotate_left(first_node);
         let page_bytes = *[200, 600, 3000].choose(&mut rng).expect("there are sizes");
         let acknowledged = history.record().acknowledged.clone();
-        let start = history.now();
+        let start = history.logical_time();
         let backup = take::take(&mut nodes, &history, page_bytes).await;
-        history.count("backups", 1);
-        let met_writes = history.record().acknowledged != acknowledged;
-        history.count("backups during which a write was acknowledged", met_writes.into());
+        history.count_coverage("backups", 1);
+        let overlapped_writes = history.record().acknowledged != acknowledged;
+        history.count_coverage(
+            "backups during which a write was acknowledged",
+            overlapped_writes.into(),
+        );
         record_as_reads(&history, &backup, start);
-        history.record().backups.push(Taken::new(&backup, &acknowledged));
+        history.record().backups.push(BackupRecord::new(&backup, &acknowledged));
         last = Some(backup);
     }
 }
 
 /// Reads the final state of every document that is in a backup.
-pub(super) async fn read_back(history: &History, nodes: &mut Nodes) {
+pub(super) async fn final_read(history: &History, nodes: &mut NodeClients) {
     let mut backups = std::mem::take(&mut history.record().backups);
     let mut paths: Vec<&String> = backups.iter().flat_map(|it| it.documents.keys()).collect();
     paths.sort();
@@ -116,7 +119,7 @@ pub(super) async fn read_back(history: &History, nodes: &mut Nodes) {
     let found = get_all(nodes, &paths).await;
     let found: BTreeMap<String, Value> = paths.into_iter().cloned().zip(found).collect();
     for (path, document) in backups.iter_mut().flat_map(|it| &mut it.documents) {
-        document.last = check::State::read(&found[path]);
+        document.final_state = check::DocumentState::read(&found[path]);
     }
     history.record().backups = backups;
 }
@@ -124,21 +127,21 @@ pub(super) async fn read_back(history: &History, nodes: &mut Nodes) {
 /// A backup counts as a get of each register and ledger in it, which lasted from `start` until now.
 /// So their checkers find any content that was never written, or that a failover undid.
 fn record_as_reads(history: &History, backup: &Backup, start: i64) {
-    let end = history.now();
+    let end = history.logical_time();
     let mut record = history.record();
-    for part in &backup.parts {
-        for (id, document) in part.documents() {
+    for partition in &backup.partitions {
+        for (id, document) in partition.documents() {
             let found = json!({ "_version": document.version.0, "_source": source(&document) });
-            let path = path(&part.index, &id);
+            let path = path(&partition.index, &id);
             if id.starts_with('r') {
                 record.registers.entry(path).or_default().push(
                     start,
                     end,
-                    Call::Get,
-                    Seen::read(&found),
+                    RegisterOp::Get,
+                    RegisterResult::read(&found),
                 );
             } else if id.starts_with('l') {
-                record.ledgers.entry(path).or_default().reads.push(ledger::entries(&found));
+                record.lists.entry(path).or_default().reads.push(list_append::entries(&found));
             }
         }
     }
@@ -152,14 +155,14 @@ fn source(document: &Document) -> Value {
 
 /// Sends a request to the first node. Unless it succeeds, the next request goes to another.
 async fn send(
-    nodes: &mut Nodes,
+    nodes: &mut NodeClients,
     method: &str,
     path: &str,
     body: &impl Message,
-) -> Result<Answer, Silence> {
+) -> Result<HttpResponse, NoResponse> {
     let url = format!("{path}?format={BACKUP_FORMAT}&timeout=2s");
     let result = nodes.0[0].send_bytes(method, &url, &[], body.encode_to_vec().into()).await;
-    if !matches!(result, Ok(Answer { status: 200, .. })) {
+    if !matches!(result, Ok(HttpResponse { status: 200, .. })) {
         tracing::debug!("{method} {url}: {result:?}");
         nodes.0.rotate_left(1);
         sleep(RETRY_PAUSE).await;

@@ -3,30 +3,30 @@
 use std::collections::BTreeMap;
 
 use bytes::Bytes;
-use pawl_proto::{Deletion, Document, EndRestore, Receipt, Stamp, Term, row};
+use pawl_proto::{Deletion, Document, EndRestore, IdempotencyRecord, Stamp, Term, row};
 use prost::Message;
 use serde_json::{Value, json};
 
-use super::{Backup, INDICES, Part, RowKey, send, source, take};
-use crate::http::{Answer, Nodes, Silence};
+use super::{Backup, INDICES, PartitionDump, RowKey, send, source, take};
+use crate::http::{HttpResponse, NoResponse, NodeClients};
 use crate::workload::{History, search};
 
 /// Restores into an empty cluster. After any failure it starts again, as the manual tells an
 /// operator to. Returns how many attempts that took.
-pub async fn restore(nodes: &mut Nodes, backup: &Backup) -> u64 {
+pub async fn restore(nodes: &mut NodeClients, backup: &Backup) -> u64 {
     let mut may_have_ended = false;
     for attempt in 1.. {
-        let begun = match send_once(nodes, "PUT", "/_restore", &backup.metadata).await {
-            Some(Answer { status: 200, json, .. }) => json,
+        let started = match send_once(nodes, "PUT", "/_restore", &backup.metadata).await {
+            Some(HttpResponse { status: 200, json, .. }) => json,
             Some(it) if may_have_ended && it.text.contains("without indices") => {
                 return attempt - 1;
             }
             _ => continue,
         };
-        if write_pages(nodes, backup, &begun).await.is_none() {
+        if write_pages(nodes, backup, &started).await.is_none() {
             continue;
         }
-        let first_term = Term(begun["first_term"].as_u64().expect("a restore has a first term"));
+        let first_term = Term(started["first_term"].as_u64().expect("a restore has a first term"));
         let end = EndRestore { first_term, accounts: backup.metadata.accounts.clone() };
         if send_once(nodes, "POST", "/_restore", &end).await.is_some_and(|it| it.status == 200) {
             return attempt;
@@ -36,10 +36,11 @@ pub async fn restore(nodes: &mut Nodes, backup: &Backup) -> u64 {
     unreachable!("the attempts have no end")
 }
 
-async fn write_pages(nodes: &mut Nodes, backup: &Backup, begun: &Value) -> Option<()> {
-    for part in &backup.parts {
-        let path = format!("/_restore/{}/{}", begun["ids"][&part.index].as_str()?, part.name);
-        for page in &part.pages {
+async fn write_pages(nodes: &mut NodeClients, backup: &Backup, started: &Value) -> Option<()> {
+    for partition in &backup.partitions {
+        let path =
+            format!("/_restore/{}/{}", started["ids"][&partition.index].as_str()?, partition.name);
+        for page in &partition.pages {
             send_once(nodes, "POST", &path, page).await.filter(|it| it.status == 200)?;
         }
     }
@@ -48,14 +49,14 @@ async fn write_pages(nodes: &mut Nodes, backup: &Backup, begun: &Value) -> Optio
 
 /// Repeats a request only while it is known to have had no effect.
 async fn send_once(
-    nodes: &mut Nodes,
+    nodes: &mut NodeClients,
     method: &str,
     path: &str,
     body: &impl Message,
-) -> Option<Answer> {
+) -> Option<HttpResponse> {
     loop {
         match send(nodes, method, path, body).await {
-            Ok(Answer { status: 429 | 503, .. }) | Err(Silence::NotSent(_)) => {}
+            Ok(HttpResponse { status: 429 | 503, .. }) | Err(NoResponse::NotSent(_)) => {}
             result => return result.ok(),
         }
     }
@@ -63,11 +64,11 @@ async fn send_once(
 
 /// Compares a cluster with the backup that it was restored from: by a backup of its own, which also
 /// shows tombstones and idempotency keys, and by search and get. Returns how many documents it has.
-pub async fn check_restored(nodes: &mut Nodes, backup: &Backup) -> Result<u64, String> {
+pub async fn check_restored(nodes: &mut NodeClients, backup: &Backup) -> Result<u64, String> {
     let history = History::default();
-    let again = take::take(nodes, &history, 1 << 20).await;
+    let second_backup = take::take(nodes, &history, 1 << 20).await;
     history.check().map_err(|error| error.to_string())?;
-    let [expected, actual] = [backup, &again].map(contents);
+    let [expected, actual] = [backup, &second_backup].map(contents);
     if let Some(key) =
         expected.keys().chain(actual.keys()).find(|it| expected.get(it) != actual.get(it))
     {
@@ -79,8 +80,9 @@ pub async fn check_restored(nodes: &mut Nodes, backup: &Backup) -> Result<u64, S
 
     let mut total = 0;
     for index in INDICES {
-        let parts = backup.parts.iter().filter(|part| part.index == index);
-        let live = parts.flat_map(Part::documents).filter(|(_, it)| it.source.is_some());
+        let partitions = backup.partitions.iter().filter(|partition| partition.index == index);
+        let live =
+            partitions.flat_map(PartitionDump::documents).filter(|(_, it)| it.source.is_some());
         let expected: BTreeMap<_, _> =
             live.map(|(id, it)| (id, json!([it.version.0, source(&it)]))).collect();
         let hits = search::hits(nodes, index).await?;
@@ -102,19 +104,20 @@ pub async fn check_restored(nodes: &mut Nodes, backup: &Backup) -> Result<u64, S
 /// Every row by its index and shard, without the stamps and dates, which a restore replaces.
 fn contents(backup: &Backup) -> BTreeMap<(&str, &str, RowKey), Bytes> {
     let mut contents = BTreeMap::new();
-    for part in &backup.parts {
-        for (key, mut value) in part.rows() {
+    for partition in &backup.partitions {
+        for (key, mut value) in partition.rows() {
             if key.0 == row::Kind::Document {
                 let document = Document::decode(value).expect("a document decodes");
                 let deletion = document.deletion.map(|it| Deletion { at_ms: 0, ..it });
                 value = Document { stamp: Stamp::default(), deletion, ..document }
                     .encode_to_vec()
                     .into();
-            } else if key.0 == row::Kind::Receipt {
-                let receipt = Receipt::decode(value).expect("a receipt decodes");
-                value = Receipt { at_ms: 0, ..receipt }.encode_to_vec().into();
+            } else if key.0 == row::Kind::IdempotencyRecord {
+                let idempotency_record =
+                    IdempotencyRecord::decode(value).expect("a receipt decodes");
+                value = IdempotencyRecord { at_ms: 0, ..idempotency_record }.encode_to_vec().into();
             }
-            contents.insert((part.index.as_str(), part.name.as_str(), key), value);
+            contents.insert((partition.index.as_str(), partition.name.as_str(), key), value);
         }
     }
     contents

@@ -1,30 +1,30 @@
 //! The requests that take a backup.
 
-use pawl_proto::{BackupMetadata, Dump, Page};
+use pawl_proto::{BackupMetadata, Dump, DumpPage};
 use prost::Message;
 
-use super::{Backup, INDICES, Part, send};
-use crate::http::{Answer, Nodes, Silence};
+use super::{Backup, INDICES, PartitionDump, send};
+use crate::http::{HttpResponse, NoResponse, NodeClients};
 use crate::workload::History;
 
 /// Retries until it has a whole backup. As in `pawl backup`, the metadata is read again at the end.
-pub async fn take(nodes: &mut Nodes, history: &History, page_bytes: u64) -> Backup {
-    let mut parts = Vec::new();
+pub async fn take(nodes: &mut NodeClients, history: &History, page_bytes: u64) -> Backup {
+    let mut partitions = Vec::new();
     for index in read_metadata(nodes, history).await.indices {
         let shards = (0..index.shards.len()).map(|shard| shard.to_string());
         for name in shards.chain(["locks".into()]) {
             let path = format!("/_backup/{}/{name}", index.id);
             let pages = read_pages(nodes, history, &path, page_bytes).await;
-            parts.push(Part { index: index.name.clone(), name, pages });
+            partitions.push(PartitionDump { index: index.name.clone(), name, pages });
         }
     }
-    Backup { metadata: read_metadata(nodes, history).await, parts }
+    Backup { metadata: read_metadata(nodes, history).await, partitions }
 }
 
-async fn read_metadata(nodes: &mut Nodes, history: &History) -> BackupMetadata {
+async fn read_metadata(nodes: &mut NodeClients, history: &History) -> BackupMetadata {
     loop {
         match send(nodes, "GET", "/_backup", &()).await {
-            Ok(Answer { status: 200, bytes, .. }) => {
+            Ok(HttpResponse { status: 200, bytes, .. }) => {
                 let mut metadata = BackupMetadata::decode(bytes).expect("the metadata decodes");
                 metadata.indices.retain(|index| INDICES.contains(&index.name.as_str()));
                 return metadata;
@@ -34,33 +34,38 @@ async fn read_metadata(nodes: &mut Nodes, history: &History) -> BackupMetadata {
     }
 }
 
-async fn read_pages(nodes: &mut Nodes, history: &History, path: &str, bytes: u64) -> Vec<Page> {
-    let mut pages: Vec<Page> = Vec::new();
+async fn read_pages(
+    nodes: &mut NodeClients,
+    history: &History,
+    path: &str,
+    bytes: u64,
+) -> Vec<DumpPage> {
+    let mut pages: Vec<DumpPage> = Vec::new();
     while pages.last().is_none_or(|page| page.next.is_some()) {
         let after = pages.last().and_then(|page| page.next.clone());
         match send(nodes, "POST", path, &Dump { after, bytes }).await {
-            Ok(Answer { status: 200, bytes, .. }) => {
-                pages.push(Page::decode(bytes).expect("a page decodes"));
+            Ok(HttpResponse { status: 200, bytes, .. }) => {
+                pages.push(DumpPage::decode(bytes).expect("a page decodes"));
             }
-            Ok(Answer { status: 410, .. }) => {
-                history.count("backups of a shard begun again", 1);
+            Ok(HttpResponse { status: 410, .. }) => {
+                history.count_coverage("backups of a shard begun again", 1);
                 pages.clear();
             }
             failed => {
-                history.count("backup pages requested again", 1);
+                history.count_coverage("backup pages requested again", 1);
                 check_is_transient(history, path, failed);
             }
         }
     }
-    history.count("backup pages after the first of a shard", pages.len() as u64 - 1);
+    history.count_coverage("backup pages after the first of a shard", pages.len() as u64 - 1);
     pages
 }
 
 /// `pawl backup` gives up on any other answer.
-fn check_is_transient(history: &History, path: &str, failed: Result<Answer, Silence>) {
-    if let Ok(Answer { status, text, .. }) = failed
+fn check_is_transient(history: &History, path: &str, failed: Result<HttpResponse, NoResponse>) {
+    if let Ok(HttpResponse { status, text, .. }) = failed
         && !matches!(status, 429 | 500 | 503)
     {
-        history.record().surprises.push(format!("{path} -> {text}"));
+        history.record().anomalies.push(format!("{path} -> {text}"));
     }
 }

@@ -7,14 +7,14 @@ use pawl_tests::process::Cluster;
 
 /// In the order in which they were written.
 pub fn journal_segments(cluster: &Cluster, node: usize) -> Vec<PathBuf> {
-    let mut files = files_under(&cluster.data(node).join("journal"));
+    let mut files = files_under(&cluster.data_dir(node).join("journal"));
     files.retain(|path| path.extension().is_some_and(|it| it == "segment"));
     files.sort();
     files
 }
 
 pub fn table_files(cluster: &Cluster, node: usize) -> Vec<PathBuf> {
-    files_under(&cluster.data(node).join("table"))
+    files_under(&cluster.data_dir(node).join("table"))
 }
 
 pub fn table_bytes(cluster: &Cluster, node: usize) -> usize {
@@ -34,7 +34,7 @@ pub fn edit_file(path: &Path, edit: impl FnOnce(&mut Vec<u8>)) {
     fs::write(path, bytes).unwrap();
 }
 
-fn files_under(folder: &Path) -> Vec<PathBuf> {
-    let paths = fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path());
+fn files_under(directory: &Path) -> Vec<PathBuf> {
+    let paths = fs::read_dir(directory).into_iter().flatten().flatten().map(|entry| entry.path());
     paths.flat_map(|path| if path.is_dir() { files_under(&path) } else { vec![path] }).collect()
 }

@@ -9,34 +9,34 @@ use super::files::table_bytes;
 use crate::PAWL;
 
 /// How soon deleted data must have left the disk.
-const RECLAIM_LIMIT: Duration = Duration::from_secs(60);
+const RECLAIM_TIMEOUT: Duration = Duration::from_secs(60);
 /// The least size of the table's files before anything is deleted.
-const TABLE_BYTES: usize = 60 << 20;
+const MIN_TABLE_BYTES: usize = 60 << 20;
 
 /// Whether the files are large, and hold nearly all that was written. Otherwise they could be small
 /// enough before any space is given back.
 fn is_table_ready(cluster: &Cluster, documents: usize) -> bool {
     let written = documents * DOCUMENT_BYTES;
-    assert!(written < 8 * TABLE_BYTES, "the documents do not reach the table's files");
-    table_bytes(cluster, 0) >= TABLE_BYTES.max(written / 100 * 85)
+    assert!(written < 8 * MIN_TABLE_BYTES, "the documents do not reach the table's files");
+    table_bytes(cluster, 0) >= MIN_TABLE_BYTES.max(written / 100 * 85)
 }
 
 /// Sends no request while it waits.
 async fn assert_table_shrinks_to(cluster: &Cluster, documents: usize) {
     let start = Instant::now();
-    let wanted = documents * DOCUMENT_BYTES;
+    let max_bytes = documents * DOCUMENT_BYTES;
     loop {
         let bytes = table_bytes(cluster, 0);
-        if bytes <= wanted {
+        if bytes <= max_bytes {
             return;
         }
-        assert!(start.elapsed() < RECLAIM_LIMIT, "the table has {bytes} bytes, not {wanted}");
+        assert!(start.elapsed() < RECLAIM_TIMEOUT, "the table has {bytes} bytes, not {max_bytes}");
         tokio::time::sleep(Duration::from_millis(100)).await;
     }
 }
 
 #[tokio::test]
-async fn deleted_documents_give_their_space_back_without_further_writes() {
+async fn the_space_of_deleted_documents_is_reclaimed_without_further_writes() {
     let cluster = Cluster::start(PAWL, 1, &[]).await;
     let mut index = Documents::create(cluster.client(0), "large").await.unwrap();
     while !is_table_ready(&cluster, index.count()) {
@@ -48,21 +48,21 @@ async fn deleted_documents_give_their_space_back_without_further_writes() {
 }
 
 #[tokio::test]
-async fn a_deleted_index_gives_back_the_space_that_it_shared_with_a_larger_one() {
+async fn a_deleted_index_frees_the_space_that_it_shared_with_a_larger_one() {
     let cluster = Cluster::start(PAWL, 1, &[]).await;
     let mut kept = Documents::create(cluster.client(0), "kept").await.unwrap();
-    let mut doomed = Documents::create(cluster.client(0), "doomed").await.unwrap();
-    while !is_table_ready(&cluster, kept.count() + doomed.count()) {
+    let mut to_delete = Documents::create(cluster.client(0), "doomed").await.unwrap();
+    while !is_table_ready(&cluster, kept.count() + to_delete.count()) {
         assert_eq!(kept.add(15).await.unwrap(), 15);
-        assert_eq!(doomed.add(10).await.unwrap(), 10);
+        assert_eq!(to_delete.add(10).await.unwrap(), 10);
     }
-    assert_eq!(cluster.client(0).ask("DELETE /doomed").await.status, 200);
-    assert_table_shrinks_to(&cluster, kept.count() + doomed.count() / 4).await;
+    assert_eq!(cluster.client(0).request("DELETE /doomed").await.status, 200);
+    assert_table_shrinks_to(&cluster, kept.count() + to_delete.count() / 4).await;
     kept.check(cluster.client(0)).await.unwrap();
 }
 
 /// On a disk of this size, the data is larger than the free space by the time that it is merged.
 #[tokio::test]
-async fn a_node_whose_disk_fills_stays_up_and_takes_writes_again_after_deletes() {
-    full::fill_and_free(PAWL, 1, 690, RECLAIM_LIMIT).await.unwrap();
+async fn a_node_whose_disk_fills_stays_up_and_accepts_writes_again_after_deletes() {
+    full::fill_and_free(PAWL, 1, 690, RECLAIM_TIMEOUT).await.unwrap();
 }

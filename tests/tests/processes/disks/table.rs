@@ -5,8 +5,8 @@ use std::time::{Duration, Instant};
 
 use pawl_tests::Rng;
 use pawl_tests::disks::Documents;
-use pawl_tests::http::{Answer, Nodes};
-use pawl_tests::process::{Cluster, PATIENCE};
+use pawl_tests::http::{HttpResponse, NodeClients};
+use pawl_tests::process::{Cluster, TEST_TIMEOUT};
 use rand::{RngExt, SeedableRng};
 use serde_json::{Value, json};
 
@@ -16,7 +16,7 @@ use crate::PAWL;
 const NODES: Range<usize> = 0..3;
 const IDS: Range<u64> = 0..30;
 /// How long a read may fail while its document is being repaired.
-const REPAIR_LIMIT: Duration = Duration::from_secs(30);
+const REPAIR_TIMEOUT: Duration = Duration::from_secs(30);
 
 fn random_text(seed: u64, letters: RangeInclusive<char>, length: usize) -> String {
     let mut rng = Rng::seed_from_u64(seed);
@@ -40,9 +40,12 @@ async fn write_documents(cluster: &Cluster, index: &str, replicas: usize, ids: R
         "settings": { "number_of_replicas": replicas },
         "mappings": { "enabled": false },
     });
-    assert_eq!(http.ask(&format!("PUT /{index} {body}")).await.status, 200);
+    assert_eq!(http.request(&format!("PUT /{index} {body}")).await.status, 200);
     for id in ids {
-        assert_eq!(http.ask(&format!("PUT /{index}/_doc/{id} {}", source(id))).await.status, 201);
+        assert_eq!(
+            http.request(&format!("PUT /{index}/_doc/{id} {}", source(id))).await.status,
+            201
+        );
     }
 }
 
@@ -70,23 +73,24 @@ async fn flip_bits(cluster: &mut Cluster, targets: &[(usize, u64)]) {
         assert!(flipped > 0, "the table of n{node} does not show document {id}");
     }
     NODES.for_each(|node| cluster.start_node(node));
-    cluster.clients(PATIENCE).insist("GET /_cluster/health", |it| it.status == 200).await;
+    cluster.clients(TEST_TIMEOUT).retry_until("GET /_cluster/health", |it| it.status == 200).await;
 }
 
-/// Repeats a request to one node until its answer is `good`, and fails with the last if none is.
-async fn ask_until(
+/// Repeats a request to one node until its answer is `is_expected`, and fails with the last if none is.
+async fn retry_on_node_until(
     cluster: &Cluster,
     node: usize,
     request: &str,
-    good: fn(&Answer) -> bool,
-) -> Answer {
-    let deadline = Instant::now() + REPAIR_LIMIT;
-    let is_last = |answer: &Answer| good(answer) || Instant::now() > deadline;
-    let mut node = Nodes(vec![cluster.client(node)]);
-    let answer =
-        tokio::time::timeout(PATIENCE, node.insist(request, is_last)).await.expect(request);
-    assert!(good(&answer), "{request:.100} -> {:.500}", answer.text);
-    answer
+    is_expected: fn(&HttpResponse) -> bool,
+) -> HttpResponse {
+    let deadline = Instant::now() + REPAIR_TIMEOUT;
+    let is_last = |response: &HttpResponse| is_expected(response) || Instant::now() > deadline;
+    let mut node = NodeClients(vec![cluster.client(node)]);
+    let response = tokio::time::timeout(TEST_TIMEOUT, node.retry_until(request, is_last))
+        .await
+        .expect(request);
+    assert!(is_expected(&response), "{request:.100} -> {:.500}", response.text);
+    response
 }
 
 /// Reads documents through a node: from the primary, and from the node's own copy if it has one.
@@ -99,8 +103,8 @@ async fn assert_served(
     for id in ids {
         for preference in ["&preference=_local", ""] {
             let request = format!("GET /{index}/_source/{id}?timeout=2s{preference}");
-            let answer = ask_until(cluster, node, &request, |it| it.status < 500).await;
-            assert!(answer.json == source(id), "n{node}: {request} -> {:.200}", answer.text);
+            let response = retry_on_node_until(cluster, node, &request, |it| it.status < 500).await;
+            assert!(response.json == source(id), "n{node}: {request} -> {:.200}", response.text);
         }
     }
 }
@@ -109,7 +113,7 @@ async fn assert_served(
 async fn assert_repaired(cluster: &Cluster, node: usize, id: u64) {
     let start = Instant::now();
     while !any_contains(&table_files(cluster, node), &marker(id)) {
-        assert!(start.elapsed() < PATIENCE, "n{node} has not repaired document {id}");
+        assert!(start.elapsed() < TEST_TIMEOUT, "n{node} has not repaired document {id}");
         tokio::time::sleep(Duration::from_millis(500)).await;
     }
 }
@@ -117,7 +121,7 @@ async fn assert_repaired(cluster: &Cluster, node: usize, id: u64) {
 /// Each node has started once at first, and once after the bits were flipped.
 fn assert_none_restarted(cluster: &mut Cluster) {
     assert_eq!(cluster.exited_node(), None);
-    NODES.for_each(|node| assert_eq!(cluster.starts(node), 2, "n{node} restarted itself"));
+    NODES.for_each(|node| assert_eq!(cluster.start_count(node), 2, "n{node} restarted itself"));
 }
 
 #[tokio::test]
@@ -144,7 +148,7 @@ async fn a_flipped_bit_on_each_node_in_different_documents_loses_nothing() {
 }
 
 #[tokio::test]
-async fn a_flipped_bit_in_one_index_leaves_an_index_without_replicas_whole() {
+async fn a_flipped_bit_in_one_index_leaves_an_index_without_replicas_intact() {
     let mut cluster = Cluster::start(PAWL, NODES.len(), &[]).await;
     let single_ids = 100..110;
     write_documents(&cluster, "single", 0, single_ids.clone()).await;
@@ -169,10 +173,11 @@ async fn a_document_that_is_damaged_on_every_copy_fails_by_name_until_it_is_repl
 
     for &(node, id) in &targets {
         let request = format!("GET /kept/_doc/{id}?timeout=5s");
-        let is_damaged = |it: &Answer| it.json["error"]["type"] == "document_damaged_exception";
-        let answer = ask_until(&cluster, node, &request, is_damaged).await;
-        assert_eq!(answer.status, 500);
-        let reason = answer.json["error"]["reason"].as_str().unwrap();
+        let is_damaged =
+            |it: &HttpResponse| it.json["error"]["type"] == "document_damaged_exception";
+        let response = retry_on_node_until(&cluster, node, &request, is_damaged).await;
+        assert_eq!(response.status, 500);
+        let reason = response.json["error"]["reason"].as_str().unwrap();
         assert!(reason.contains(&id.to_string()), "{reason}");
     }
     for node in NODES {
@@ -181,13 +186,13 @@ async fn a_document_that_is_damaged_on_every_copy_fails_by_name_until_it_is_repl
     }
 
     let mut http = cluster.client(0);
-    let answer = http.ask(&format!("PUT /kept/_doc/{rewritten} {}", source(rewritten))).await;
-    assert!(answer.status < 300, "{}", answer.text);
-    let answer = http.ask(&format!("DELETE /kept/_doc/{deleted}")).await;
-    assert!(answer.status < 300, "{}", answer.text);
+    let response = http.request(&format!("PUT /kept/_doc/{rewritten} {}", source(rewritten))).await;
+    assert!(response.status < 300, "{}", response.text);
+    let response = http.request(&format!("DELETE /kept/_doc/{deleted}")).await;
+    assert!(response.status < 300, "{}", response.text);
     for node in NODES {
         let request = format!("GET /kept/_doc/{deleted}?preference=_local");
-        ask_until(&cluster, node, &request, |it| it.json["found"] == false).await;
+        retry_on_node_until(&cluster, node, &request, |it| it.json["found"] == false).await;
         assert_served(&cluster, node, "kept", (1000..1030).filter(|id| *id != deleted)).await;
     }
     cluster.wait_until_green().await;

@@ -2,24 +2,24 @@
 
 use std::process::Stdio;
 
-use pawl_tests::http::basic;
+use pawl_tests::http::basic_auth;
 use pawl_tests::process::Cluster;
 use serde_json::json;
 
-use super::{expect, get, index_names, prepare, run, run_piped};
-use crate::{PAWL, fill, until};
+use super::{assert_output, get, index_names, prepare, run_tool, run_tool_piped};
+use crate::{PAWL, fill, retry_until};
 
 const DOCUMENTS: &str = "GET /shop/_search?sort=_id&version&filter_path=hits.hits";
 const DEFINITION: &str =
     "GET /shop?filter_path=*.aliases,*.mappings,*.settings.index.number_of_shards";
 
-async fn pair() -> (Cluster, Cluster) {
+async fn start_two_clusters() -> (Cluster, Cluster) {
     tokio::join!(Cluster::start(PAWL, 1, &[]), Cluster::start(PAWL, 1, &[]))
 }
 
 #[tokio::test]
-async fn an_index_arrives_whole_from_a_cluster_and_through_a_file() {
-    let ((source, target), folder) = (pair().await, tempfile::tempdir().unwrap());
+async fn an_index_is_imported_completely_from_a_cluster_and_through_a_file() {
+    let ((source, target), directory) = (start_two_clusters().await, tempfile::tempdir().unwrap());
     let (mut from, mut to) = (source.client(0), target.client(0));
     for request in [
         r#"PUT /shop {"settings":{"number_of_shards":2},"aliases":{"Open":{"filter":{"term":{"n":1}}}},"mappings":{"properties":{"n":{"type":"short"}}}}"#,
@@ -27,48 +27,50 @@ async fn an_index_arrives_whole_from_a_cluster_and_through_a_file() {
         r#"PUT /shop/item/b {"text":"two\nlines"}"#,
         r#"PUT /shop/lock/c {}"#,
     ] {
-        assert!(from.ask(request).await.status < 300);
+        assert!(from.request(request).await.status < 300);
     }
     let (url, file) =
-        (format!("http://{}/sh*", source.address(0)), folder.path().join("a b.ndjson"));
+        (format!("http://{}/sh*", source.address(0)), directory.path().join("a b.ndjson"));
     let file = file.to_str().unwrap();
-    assert!(run(&["export", "shop", "-o", file], &source).await.0);
+    assert!(run_tool(&["export", "shop", "-o", file], &source).await.0);
     for origin in [&url, file] {
-        let (is_done, said) = run(&["import", origin], &target).await;
+        let (succeeded, output) = run_tool(&["import", origin], &target).await;
         assert!(
-            is_done && said.contains("3 documents here") && said.contains("number_of_replicas"),
-            "{said}"
+            succeeded
+                && output.contains("3 documents here")
+                && output.contains("number_of_replicas"),
+            "{output}"
         );
         for request in [DOCUMENTS, DEFINITION] {
-            assert_eq!(to.ask(request).await.text, from.ask(request).await.text);
+            assert_eq!(to.request(request).await.text, from.request(request).await.text);
         }
         assert_eq!(target.cat("indices").await.len(), 1);
-        let (is_done, said) = run(&["import", origin], &target).await;
-        assert!(!is_done && said.contains("--add"), "{said}");
-        assert!(run(&["import", origin, "--add"], &target).await.0);
-        to.ask(r#"PUT /shop/item/b {"text":"later"}"#).await;
-        let (is_done, said) = run(&["import", origin, "--add"], &target).await;
-        assert!(!is_done && said.contains("\"b\" is refused"), "{said}");
-        to.ask("DELETE /shop,.pawl-import").await;
+        let (succeeded, output) = run_tool(&["import", origin], &target).await;
+        assert!(!succeeded && output.contains("--add"), "{output}");
+        assert!(run_tool(&["import", origin, "--add"], &target).await.0);
+        to.request(r#"PUT /shop/item/b {"text":"later"}"#).await;
+        let (succeeded, output) = run_tool(&["import", origin, "--add"], &target).await;
+        assert!(!succeeded && output.contains("\"b\" is refused"), "{output}");
+        to.request("DELETE /shop,.pawl-import").await;
     }
 }
 
 #[tokio::test]
-async fn an_import_that_is_killed_goes_on_where_it_was() {
-    let (source, target) = pair().await;
+async fn an_import_that_is_killed_resumes_where_it_stopped() {
+    let (source, target) = start_two_clusters().await;
     fill(&source, 12_000).await;
     let url = format!("http://{}", source.address(0));
-    let mut first = target.tool(&["import", &url]).stderr(Stdio::null()).spawn().unwrap();
-    while target.count("documents", "writes").await < 4000 {}
+    let mut first = target.cli(&["import", &url]).stderr(Stdio::null()).spawn().unwrap();
+    while target.sum_counter("documents", "writes").await < 4000 {}
     first.kill().await.unwrap();
-    source.client(0).ask(r#"PUT /kept/_doc/0 {"id":0,"changed":true}"#).await;
-    let (is_done, said) = run(&["import", &url], &target).await;
+    source.client(0).request(r#"PUT /kept/_doc/0 {"id":0,"changed":true}"#).await;
+    let (succeeded, output) = run_tool(&["import", &url], &target).await;
     assert!(
-        is_done && said.contains("going on after") && said.contains("12000 documents here"),
-        "{said}"
+        succeeded && output.contains("going on after") && output.contains("12000 documents here"),
+        "{output}"
     );
-    assert!(target.count("documents", "writes").await < 14_500);
-    assert_eq!(target.client(0).ask("GET /kept/_doc/0").await.json["_version"], 2);
+    assert!(target.sum_counter("documents", "writes").await < 14_500);
+    assert_eq!(target.client(0).request("GET /kept/_doc/0").await.json["_version"], 2);
 }
 
 const INCREMENT: &str = r#"{"script":"ctx._source.n += 1","upsert":{"n":1}}"#;
@@ -100,28 +102,28 @@ async fn assert_state_is_kept(cluster: &Cluster, index: &str) {
         let late = format!(
             "PUT /{index}/_doc/gone{id}?version=8&version_type=external&routing=r{id} {{}}"
         );
-        assert_eq!(http.ask(&late).await.json["error"]["current_version"], 9, "{late}");
+        assert_eq!(http.request(&late).await.json["error"]["current_version"], 9, "{late}");
         let stale = format!("PUT /{index}/_doc/fenced{id}?fence=699&routing=r{id} {{}}");
         assert_eq!(
-            http.ask(&stale).await.json["error"]["type"],
+            http.request(&stale).await.json["error"]["type"],
             "stale_fence_exception",
             "{stale}"
         );
-        let repeat = http.ask(&format!("POST /{index}/_bulk {}", keyed_increment(id))).await;
+        let repeat = http.request(&format!("POST /{index}/_bulk {}", keyed_increment(id))).await;
         assert_eq!(repeat.json["items"][0]["update"]["result"], "created");
         assert_eq!(
             get(cluster, &format!("/{index}/_source/{id}?routing=r{id}")).await,
             json!({ "n": 1 })
         );
     }
-    assert_eq!(http.ask(&format!("GET /{index}/lock/gate")).await.status, 200);
+    assert_eq!(http.request(&format!("GET /{index}/lock/gate")).await.status, 200);
 }
 
 #[tokio::test]
-async fn tombstones_fence_marks_keys_and_ttls_arrive_by_every_route() {
-    let (source, target) = pair().await;
+async fn tombstones_fences_keys_and_ttls_are_imported_by_every_route() {
+    let (source, target) = start_two_clusters().await;
     fill_with_state(&source).await;
-    let exported = source.tool(&["export", "till"]).output().await.unwrap().stdout;
+    let exported = source.cli(&["export", "till"]).output().await.unwrap().stdout;
     let exported = String::from_utf8(exported).unwrap();
     assert_eq!(exported.matches(r#""_ttl_ms":3600000"#).count(), 1, "{exported}");
     let short_lived = exported.replace(r#""_ttl_ms":3600000"#, r#""_ttl_ms":1"#);
@@ -134,25 +136,30 @@ async fn tombstones_fence_marks_keys_and_ttls_arrive_by_every_route() {
             prepare(&target, &[&format!("PUT /{index} {settings}")]).await;
         }
         let imported =
-            run_piped(&["import", "--index", index, "-"], short_lived.as_bytes(), &target).await;
-        expect(imported, true, &["8 of the file's 8 documents written"]);
+            run_tool_piped(&["import", "--index", index, "-"], short_lived.as_bytes(), &target)
+                .await;
+        assert_output(imported, true, &["8 of the file's 8 documents written"]);
         assert_state_is_kept(&target, index).await;
-        until(&target, &format!("GET /{index}/lock/door"), |it| it.status == 404).await;
+        retry_until(&target, &format!("GET /{index}/lock/door"), |it| it.status == 404).await;
         // Only a document that arrived and then expired leaves this tombstone.
-        let again = target.client(0).ask(&format!("PUT /{index}/lock/door {{}}")).await;
+        let again = target.client(0).request(&format!("PUT /{index}/lock/door {{}}")).await;
         assert_eq!(again.json["_version"], 3);
     }
-    expect(run(&["import", &format!("http://{}", source.address(0))], &target).await, true, &[]);
+    assert_output(
+        run_tool(&["import", &format!("http://{}", source.address(0))], &target).await,
+        true,
+        &[],
+    );
     assert_state_is_kept(&target, "till").await;
-    let copied = target.tool(&["export", "till"]).output().await.unwrap().stdout;
+    let copied = target.cli(&["export", "till"]).output().await.unwrap().stdout;
     assert!(String::from_utf8(copied).unwrap().contains(r#""_ttl_ms":3600000"#));
-    let lease = target.client(0).ask(r#"POST /_lock/till {"owner":"a"}"#).await;
+    let lease = target.client(0).request(r#"POST /_lock/till {"owner":"a"}"#).await;
     assert!(lease.json["token"].as_u64().unwrap() > 700, "{}", lease.text);
 }
 
 #[tokio::test]
 async fn adding_never_replaces_newer_state() {
-    let (source, target) = pair().await;
+    let (source, target) = start_two_clusters().await;
     let url = format!("http://{}", source.address(0));
     let deletes =
         ["a", "b", "c"].map(|id| format!("DELETE /i/_doc/{id}?version=5&version_type=external"));
@@ -165,29 +172,41 @@ async fn adding_never_replaces_newer_state() {
         "PUT /i/_doc/own {}",
     ];
     prepare(&target, &own).await;
-    let added = run(&["import", &url, "--add"], &target).await;
-    expect(added, true, &["1 documents here beside 1 that were there before, and 1 in the source"]);
+    let added = run_tool(&["import", &url, "--add"], &target).await;
+    assert_output(
+        added,
+        true,
+        &["1 documents here beside 1 that were there before, and 1 in the source"],
+    );
     let mut http = target.client(0);
-    assert_eq!(http.ask("GET /i/_doc/a").await.status, 404);
-    assert_eq!(http.ask("PUT /i/_doc/b?version=7&version_type=external {}").await.status, 409);
-    assert_eq!(http.ask("PUT /i/_doc/d?fence=15 {}").await.status, 409);
+    assert_eq!(http.request("GET /i/_doc/a").await.status, 404);
+    assert_eq!(http.request("PUT /i/_doc/b?version=7&version_type=external {}").await.status, 409);
+    assert_eq!(http.request("PUT /i/_doc/d?fence=15 {}").await.status, 409);
     prepare(&target, &["PUT /i/_doc/c {}"]).await;
-    expect(
-        run(&["import", &url, "--add"], &target).await,
+    assert_output(
+        run_tool(&["import", &url, "--add"], &target).await,
         false,
         &[r#"the tombstone of "c" is refused"#],
     );
-    assert_eq!(http.ask("GET /i/_doc/c").await.status, 200);
+    assert_eq!(http.request("GET /i/_doc/c").await.status, 200);
 }
 
 #[tokio::test]
 async fn an_inferred_number_field_still_widens_in_the_copy() {
-    let (source, target) = pair().await;
+    let (source, target) = start_two_clusters().await;
     let declared = r#"PUT /i {"mappings":{"properties":{"fixed":{"type":"long"}}}}"#;
     prepare(&source, &[declared, r#"PUT /i/_doc/1 {"cost":{"net":20},"fixed":20}"#]).await;
-    let exported = source.tool(&["export"]).output().await.unwrap().stdout;
-    expect(run_piped(&["import", "-", "-i", "piped"], &exported, &target).await, true, &[]);
-    expect(run(&["import", &format!("http://{}", source.address(0))], &target).await, true, &[]);
+    let exported = source.cli(&["export"]).output().await.unwrap().stdout;
+    assert_output(
+        run_tool_piped(&["import", "-", "-i", "piped"], &exported, &target).await,
+        true,
+        &[],
+    );
+    assert_output(
+        run_tool(&["import", &format!("http://{}", source.address(0))], &target).await,
+        true,
+        &[],
+    );
     for index in ["i", "piped"] {
         prepare(
             &target,
@@ -208,43 +227,51 @@ async fn an_inferred_number_field_still_widens_in_the_copy() {
 async fn an_alias_is_never_moved_onto_a_copy() {
     let cluster = Cluster::start(PAWL, 1, &[]).await;
     prepare(&cluster, &[r#"PUT /v1 {"aliases":{"live":{}}}"#, "PUT /v1/_doc/1 {}"]).await;
-    let exported = cluster.tool(&["export", "v1"]).output().await.unwrap().stdout;
-    expect(
-        run_piped(&["import", "--index", "v2", "-"], &exported, &cluster).await,
+    let exported = cluster.cli(&["export", "v1"]).output().await.unwrap().stdout;
+    assert_output(
+        run_tool_piped(&["import", "--index", "v2", "-"], &exported, &cluster).await,
         true,
         &["gets no aliases: live"],
     );
     assert_eq!(get(&cluster, "/_alias/live").await, json!({ "v1": { "aliases": { "live": {} } } }));
     prepare(&cluster, &["DELETE /v1", "PUT /v2/_alias/live"]).await;
-    expect(
-        run_piped(&["import", "-"], &exported, &cluster).await,
+    assert_output(
+        run_tool_piped(&["import", "-"], &exported, &cluster).await,
         false,
         &["alias [live]", "has it on [v2]"],
     );
-    expect(run_piped(&["import", "-", "--allow-changes"], &exported, &cluster).await, true, &[]);
+    assert_output(
+        run_tool_piped(&["import", "-", "--allow-changes"], &exported, &cluster).await,
+        true,
+        &[],
+    );
     assert_eq!(get(&cluster, "/_alias/live").await, json!({ "v2": { "aliases": { "live": {} } } }));
 }
 
 #[tokio::test]
-async fn an_alias_does_not_arrive_with_only_some_of_its_indices() {
-    let (source, target) = pair().await;
+async fn an_alias_is_not_imported_with_only_some_of_its_indices() {
+    let (source, target) = start_two_clusters().await;
     let creates =
         ["may", "june"].map(|index| format!(r#"PUT /{index} {{"aliases":{{"all":{{}}}}}}"#));
     prepare(&source, &creates.each_ref().map(String::as_str)).await;
     let url = format!("http://{}", source.address(0));
-    let exported = source.tool(&["export", "may"]).output().await.unwrap().stdout;
+    let exported = source.cli(&["export", "may"]).output().await.unwrap().stdout;
     let texts = ["alias [all]", "also covers [june]"];
-    expect(run_piped(&["import", "-"], &exported, &target).await, false, &texts);
-    expect(run(&["import", &url, "-i", "may"], &target).await, false, &texts);
-    expect(run(&["import", &url, "-i", "may", "--allow-changes"], &target).await, true, &texts);
-    assert_eq!(target.client(0).ask("GET /_alias/all").await.status, 404);
+    assert_output(run_tool_piped(&["import", "-"], &exported, &target).await, false, &texts);
+    assert_output(run_tool(&["import", &url, "-i", "may"], &target).await, false, &texts);
+    assert_output(
+        run_tool(&["import", &url, "-i", "may", "--allow-changes"], &target).await,
+        true,
+        &texts,
+    );
+    assert_eq!(target.client(0).request("GET /_alias/all").await.status, 404);
     prepare(&target, &["PUT /may/_alias/all"]).await;
-    expect(run(&["import", &url, "-i", "june"], &target).await, true, &[]);
+    assert_output(run_tool(&["import", &url, "-i", "june"], &target).await, true, &[]);
     assert_eq!(get(&target, "/_alias/all").await, get(&source, "/_alias/all").await);
 }
 
 #[tokio::test]
-async fn what_cannot_be_kept_stops_the_import_before_it_writes() {
+async fn unsupported_state_stops_the_import_before_it_writes() {
     let (source, target) = tokio::join!(
         Cluster::start(PAWL, 1, &["--lock-types", "mutex"]),
         Cluster::start(PAWL, 1, &[])
@@ -252,24 +279,28 @@ async fn what_cannot_be_kept_stops_the_import_before_it_writes() {
     let script = r#"PUT /_scripts/bump {"script":{"lang":"painless","source":"ctx._source.n++"}}"#;
     prepare(&source, &["PUT /a/_doc/1 {}", "PUT /b/mutex/m?ttl=1h {}", script]).await;
     let url = format!("http://{}", source.address(0));
-    expect(
-        run(&["import", &url], &target).await,
+    assert_output(
+        run_tool(&["import", &url], &target).await,
         false,
         &["would lose their ttl", r#""m""#, "bump"],
     );
-    let exported = source.tool(&["export"]).output().await.unwrap().stdout;
-    expect(run_piped(&["import", "-"], &exported, &target).await, false, &["would lose their ttl"]);
+    let exported = source.cli(&["export"]).output().await.unwrap().stdout;
+    assert_output(
+        run_tool_piped(&["import", "-"], &exported, &target).await,
+        false,
+        &["would lose their ttl"],
+    );
     let lines: Vec<&[u8]> = exported.split_inclusive(|byte| *byte == b'\n').collect();
     for kept in 1..lines.len() {
-        expect(
-            run_piped(&["import", "-"], &lines[..kept].concat(), &target).await,
+        assert_output(
+            run_tool_piped(&["import", "-"], &lines[..kept].concat(), &target).await,
             false,
             &["cut short"],
         );
     }
     assert_eq!(index_names(&target).await, [""; 0]);
     prepare(&target, &[script, r#"PUT /b {"settings":{"lock_documents":true}}"#]).await;
-    expect(run(&["import", &url], &target).await, true, &[]);
+    assert_output(run_tool(&["import", &url], &target).await, true, &[]);
 }
 
 #[tokio::test]
@@ -285,31 +316,31 @@ async fn an_export_needs_only_read_on_its_index_and_an_import_admin_on_its_own()
     let secret = get(&cluster, "/secret").await["secret"]["settings"]["index"]["uuid"].take();
     prepare(&cluster, &[r#"PUT /_security/user/root {"password":"password","roles":["admin"]}"#])
         .await;
-    let mut root = cluster.client(0).authorized(basic("root", "password"));
+    let mut root = cluster.client(0).with_authorization(basic_auth("root", "password"));
     let mut keys = Vec::new();
     for role in [role(&["a"], "read"), role(&["b", ".pawl-import"], "admin")] {
         let body = json!({ "name": "k", "role_descriptors": { "r": role } });
-        let made = root.ask(&format!("POST /_security/api_key {body}")).await;
-        keys.push(made.json["encoded"].as_str().unwrap().to_owned());
+        let created = root.request(&format!("POST /_security/api_key {body}")).await;
+        keys.push(created.json["encoded"].as_str().unwrap().to_owned());
     }
-    let exported = cluster.tool(&["export", "--api-key", &keys[0]]).output().await.unwrap().stdout;
+    let exported = cluster.cli(&["export", "--api-key", &keys[0]]).output().await.unwrap().stdout;
     for (index, key, is_allowed) in
         [("a", &keys[0], false), ("c", &keys[1], false), ("b", &keys[1], true)]
     {
         let imported =
-            run_piped(&["import", "-", "-i", index, "--to-api-key", key], &exported, &cluster)
+            run_tool_piped(&["import", "-", "-i", index, "--to-api-key", key], &exported, &cluster)
                 .await;
-        expect(
+        assert_output(
             imported,
             is_allowed,
             &[if is_allowed { "written" } else { "needs the privilege `admin`" }],
         );
     }
-    assert_eq!(root.ask("PUT /b/_doc/1?version=2&version_type=external {}").await.status, 409);
-    let mut reader = cluster.client(0).authorized(Some(format!("ApiKey {}", keys[0])));
+    assert_eq!(root.request("PUT /b/_doc/1?version=2&version_type=external {}").await.status, 409);
+    let mut reader = cluster.client(0).with_authorization(Some(format!("ApiKey {}", keys[0])));
     for method in ["GET", "POST"] {
         let request = format!("{method} /_backup/{}/0?format=1", secret.as_str().unwrap());
-        assert_eq!(reader.ask(&request).await.status, 403);
+        assert_eq!(reader.request(&request).await.status, 403);
     }
 }
 
@@ -319,8 +350,13 @@ async fn a_tombstone_of_one_index_does_not_delete_the_document_of_another() {
     prepare(&cluster, &["PUT /b/_doc/k {}", "PUT /a/_doc/k {}", "DELETE /a/_doc/k"]).await;
     prepare(&cluster, &["PUT /c/_doc/k {}", "DELETE /c/_doc/k"]).await;
     for (indices, is_safe) in [("a,b", false), ("b,c", false), ("a,c", true)] {
-        let exported = cluster.tool(&["export", indices]).output().await.unwrap().stdout;
-        let merged = run_piped(&["import", "-", "-i", "all", "--add"], &exported, &cluster).await;
-        expect(merged, is_safe, if is_safe { &[] } else { &["same id", "nothing was written"] });
+        let exported = cluster.cli(&["export", indices]).output().await.unwrap().stdout;
+        let merged =
+            run_tool_piped(&["import", "-", "-i", "all", "--add"], &exported, &cluster).await;
+        assert_output(
+            merged,
+            is_safe,
+            if is_safe { &[] } else { &["same id", "nothing was written"] },
+        );
     }
 }

@@ -6,39 +6,40 @@ use pawl_tests::http::gzip;
 use pawl_tests::process::Cluster;
 use serde_json::json;
 
-use super::{expect, get, index_names, prepare, run, run_piped};
+use super::{assert_output, get, index_names, prepare, run_tool, run_tool_piped};
 use crate::PAWL;
 
 async fn import(cluster: &Cluster, bytes: impl AsRef<[u8]>, flags: &[&str]) -> (bool, String) {
     let file = tempfile::NamedTempFile::new().unwrap();
     std::fs::write(&file, bytes).unwrap();
-    run(&[&["import", file.path().to_str().unwrap()], flags].concat(), cluster).await
+    run_tool(&[&["import", file.path().to_str().unwrap()], flags].concat(), cluster).await
 }
 
 #[tokio::test]
-async fn the_same_documents_arrive_from_every_form() {
+async fn the_same_documents_are_imported_from_every_format() {
     let cluster = Cluster::start(PAWL, 1, &[]).await;
     let lines = "\u{feff}{\"n\":1}\r\n\r\n{\"n\":1}\r\n{\"_id\":7,\"_source\":{\"n\":2.50}}";
     let array = "\u{feff} [\n {\"n\":\n1},\n {\"n\":1},\n {\"n\":2.50, \"_id\":\"7\"}\n]\n";
     let bulk = "{\"index\":{}}\n{\"n\":1}\n{\"create\":{}}\n{\"n\":1}\n{\"index\":{\"_id\":7}}\n{\"n\":2.50}";
     for (number, text) in [lines, array, bulk].into_iter().enumerate() {
-        let [plain, packed] = ["plain", "packed"].map(|name| format!("{name}{number}"));
-        expect(import(&cluster, text, &["-i", &plain]).await, true, &["3 documents here"]);
+        let [plain, gzipped] = ["plain", "packed"].map(|name| format!("{name}{number}"));
+        assert_output(import(&cluster, text, &["-i", &plain]).await, true, &["3 documents here"]);
         let piped =
-            run_piped(&["import", "-", "-i", &packed], &gzip(text.as_bytes()), &cluster).await;
-        expect(piped, true, &["3 documents here"]);
-        for index in [plain, packed] {
-            let source = cluster.client(0).ask(&format!("GET /{index}/_source/7")).await;
+            run_tool_piped(&["import", "-", "-i", &gzipped], &gzip(text.as_bytes()), &cluster)
+                .await;
+        assert_output(piped, true, &["3 documents here"]);
+        for index in [plain, gzipped] {
+            let source = cluster.client(0).request(&format!("GET /{index}/_source/7")).await;
             assert_eq!(source.text, r#"{"n":2.50}"#);
         }
     }
 }
 
 #[tokio::test]
-async fn a_faulty_file_is_explained_and_nothing_is_written() {
+async fn an_invalid_file_is_explained_and_nothing_is_written() {
     let cluster = Cluster::start(PAWL, 1, &[]).await;
-    let packed = gzip("{\"n\":1}\n".repeat(50).as_bytes());
-    let faults: [(&[u8], &[&str]); 34] = [
+    let gzipped = gzip("{\"n\":1}\n".repeat(50).as_bytes());
+    let cases: [(&[u8], &[&str]); 34] = [
         (br#"{"_index":"a","_id":"1","_score":1,"fields":{"n":[1]}}"#, &["without _source"]),
         (br#"{"_index":"a","_id":"1","found":false}"#, &["without _source"]),
         (br#"{"took":1,"hits":{"hits":[{"_id":"1","_source":{}}]}}"#, &["answer to a search"]),
@@ -64,7 +65,7 @@ async fn a_faulty_file_is_explained_and_nothing_is_written() {
         (b"[{}]\n[{}]", &["not one JSON array"]),
         (b"\xff\xfe{\0}\0", &["UTF-16"]),
         (b"PK\x03\x04", &["zip archive"]),
-        (&packed[..packed.len() - 6], &["line 51"]),
+        (&gzipped[..gzipped.len() - 6], &["line 51"]),
         (b"{\"_id\":{\"$oid\":\"1\"}}", &["_id must be a string"]),
         (b"{\"_id\":1}\n{}\n{\"_id\":\"1\",\"n\":2}", &["same id", "lines 1 and 3"]),
         (b"{\"n\":1}\n{\"_id\":\"x\",\"n\":\"one\"}", &["\"x\" on line 2", "field [n]"]),
@@ -74,12 +75,16 @@ async fn a_faulty_file_is_explained_and_nothing_is_written() {
         (b"{\"index\":{\"_id\":1}}\n", &["no line after it"]),
         (b"{\"index\":{\"pipeline\":\"p\"}}\n{}", &["line 1", "[pipeline]"]),
     ];
-    for (bytes, texts) in faults {
-        expect(import(&cluster, bytes, &["-i", "i"]).await, false, texts);
+    for (bytes, texts) in cases {
+        assert_output(import(&cluster, bytes, &["-i", "i"]).await, false, texts);
     }
-    expect(import(&cluster, "{}", &[]).await, false, &["--index"]);
-    expect(import(&cluster, "{}", &["-i", "Upper"]).await, false, &["must be lowercase"]);
-    expect(import(&cluster, "{}", &["-i", "i", "--dry-run"]).await, true, &["would go ahead"]);
+    assert_output(import(&cluster, "{}", &[]).await, false, &["--index"]);
+    assert_output(import(&cluster, "{}", &["-i", "Upper"]).await, false, &["must be lowercase"]);
+    assert_output(
+        import(&cluster, "{}", &["-i", "i", "--dry-run"]).await,
+        true,
+        &["would go ahead"],
+    );
     assert_eq!(index_names(&cluster).await, [""; 0]);
 }
 
@@ -87,16 +92,16 @@ async fn a_faulty_file_is_explained_and_nothing_is_written() {
 async fn an_import_that_may_skip_documents_still_fails() {
     let cluster = Cluster::start(PAWL, 1, &[]).await;
     prepare(&cluster, &[r#"PUT /i {"mappings":{"properties":{"n":{"type":"long"}}}}"#]).await;
-    let misfit = "{\"n\":1}\n{\"_id\":\"x\",\"n\":\"one\"}";
-    expect(
-        import(&cluster, misfit, &["-i", "i", "--allow-changes"]).await,
+    let incompatible = "{\"n\":1}\n{\"_id\":\"x\",\"n\":\"one\"}";
+    assert_output(
+        import(&cluster, incompatible, &["-i", "i", "--allow-changes"]).await,
         false,
         &["\"x\" is refused"],
     );
     assert_eq!(get(&cluster, "/i/_count").await["count"], 1);
-    let twins = "{\"_id\":1}\n{\"_id\":1}";
-    expect(
-        import(&cluster, twins, &["-i", "i", "--add", "--allow-changes"]).await,
+    let duplicates = "{\"_id\":1}\n{\"_id\":1}";
+    assert_output(
+        import(&cluster, duplicates, &["-i", "i", "--add", "--allow-changes"]).await,
         false,
         &["same id"],
     );
@@ -117,7 +122,7 @@ async fn a_bulk_file_is_applied_in_order() {
         {"delete":{"_index":"a","_id":"never"}}
         {"update":{"_index":"a","_id":"1"}}
         {"doc":{"m":5}}"#;
-    expect(
+    assert_output(
         import(&cluster, bulk, &[]).await,
         true,
         &["a: 6 of the file's 6 actions written", "--drop-types"],
@@ -126,7 +131,11 @@ async fn a_bulk_file_is_applied_in_order() {
     assert_eq!(get(&cluster, "/a/_count").await["count"], 1);
     assert_eq!(get(&cluster, "/b/item/2?routing=r").await["_routing"], "r");
     let missing = "{\"update\":{\"_id\":\"9\"}}\n{\"doc\":{}}";
-    expect(import(&cluster, missing, &["-i", "a", "--add"]).await, false, &["\"9\" is refused"]);
+    assert_output(
+        import(&cluster, missing, &["-i", "a", "--add"]).await,
+        false,
+        &["\"9\" is refused"],
+    );
 }
 
 #[tokio::test]
@@ -139,10 +148,10 @@ async fn a_bulk_file_that_is_resumed_applies_each_update_once() {
     };
     std::fs::write(&file, (0..5000).map(update).collect::<String>()).unwrap();
     let arguments = ["import", file.path().to_str().unwrap(), "-i", "i"];
-    let mut first = cluster.tool(&arguments).stderr(Stdio::null()).spawn().unwrap();
-    while cluster.count("documents", "writes").await < 700 {}
+    let mut first = cluster.cli(&arguments).stderr(Stdio::null()).spawn().unwrap();
+    while cluster.sum_counter("documents", "writes").await < 700 {}
     first.kill().await.unwrap();
-    expect(run(&arguments, &cluster).await, true, &["going on after"]);
+    assert_output(run_tool(&arguments, &cluster).await, true, &["going on after"]);
     assert_eq!(get(&cluster, "/i/_count?q=n:10").await["count"], 500);
 }
 
@@ -158,13 +167,13 @@ async fn an_export_without_end_lines_or_state_still_imports() {
         let document = json!({ "_index": index, "_id": "1", "_version": 4, "_source": { "n": 1 } });
         format!("{}\n{document}\n", json!({ "_index": index, "_definition": definition }))
     });
-    expect(import(&cluster, lines.concat(), &[]).await, true, &[]);
+    assert_output(import(&cluster, lines.concat(), &[]).await, true, &[]);
     assert_eq!(get(&cluster, "/b/_doc/1").await["_version"], 4);
     assert_eq!(get(&cluster, "/all/_count").await["count"], 2);
 }
 
 #[tokio::test]
-async fn actions_for_different_documents_may_not_meet_at_one_address() {
+async fn actions_for_different_documents_may_not_collide() {
     let cluster = Cluster::start(PAWL, 1, &[]).await;
     let first = json!({ "index": { "_index": "north", "_id": "k" } });
     for second in [
@@ -176,9 +185,13 @@ async fn actions_for_different_documents_may_not_meet_at_one_address() {
         let body = if second["delete"].is_null() { "{}" } else { "" };
         let bulk = format!("{first}\n{{}}\n{second}\n{body}");
         let imported = import(&cluster, bulk, &["-i", "i", "--drop-types"]).await;
-        expect(imported, false, &["same id", "nothing was written"]);
+        assert_output(imported, false, &["same id", "nothing was written"]);
     }
-    expect(import(&cluster, format!("{first}\n{{}}\n").repeat(2), &["-i", "i"]).await, true, &[]);
+    assert_output(
+        import(&cluster, format!("{first}\n{{}}\n").repeat(2), &["-i", "i"]).await,
+        true,
+        &[],
+    );
 }
 
 #[tokio::test]
@@ -186,7 +199,7 @@ async fn equal_lines_of_different_files_are_different_documents() {
     let cluster = Cluster::start(PAWL, 1, &[]).await;
     let [first, second] = ["{\"n\":0}\n{\"n\":1}", "{\"n\":0}\n{\"n\":2}"].map(str::as_bytes);
     for (bytes, count) in [(first, 2), (second, 4), (first, 4), (&gzip(second)[..], 4)] {
-        expect(import(&cluster, bytes, &["-i", "i", "--add"]).await, true, &[]);
+        assert_output(import(&cluster, bytes, &["-i", "i", "--add"]).await, true, &[]);
         assert_eq!(get(&cluster, "/i/_count").await["count"], count);
     }
 }
@@ -197,7 +210,7 @@ async fn a_hit_keeps_its_routing_under_any_name() {
     let hits = r#"{"_id":"a","routing":"r","_op_type":"index","_source":{}}
         {"_id":"b","fields":{"_routing":"r"},"_score":1,"sort":[3],"_source":{}}
         {"_id":"c","fields":{"_routing":["r"]},"_routing":"r","_seq_no":4,"_source":{}}"#;
-    expect(import(&cluster, hits, &["-i", "i"]).await, true, &[]);
+    assert_output(import(&cluster, hits, &["-i", "i"]).await, true, &[]);
     assert_eq!(get(&cluster, "/i/_count?q=_routing:r").await["count"], 3);
 }
 
@@ -210,7 +223,7 @@ async fn the_first_value_in_the_file_decides_a_type_on_every_shard() {
         let create = format!(r#"PUT /{index} {{"settings":{{"number_of_shards":4}}}}"#);
         prepare(&cluster, &[&create]).await;
         let lines = format!("{}\n{numbers}", json!({ "_id": id, "code": "007" }));
-        expect(import(&cluster, lines, &["-i", &index]).await, true, &[]);
+        assert_output(import(&cluster, lines, &["-i", &index]).await, true, &[]);
         let mapping = get(&cluster, &format!("/{index}/_mapping")).await;
         assert_eq!(mapping[&index]["mappings"]["properties"]["code"]["type"], "text");
     }
@@ -228,10 +241,10 @@ async fn a_fraction_in_a_field_that_may_have_been_inferred_is_a_change() {
         json!({ "_index": "i", "_source": { "units": 2.0, "cost": [{ "net": 3 }, { "net": 0.5 }] } }),
     ];
     let file = json!(lines).to_string();
-    expect(import(&cluster, &file, &[]).await, false, &["[double] for: cost.net\n"]);
+    assert_output(import(&cluster, &file, &[]).await, false, &["[double] for: cost.net\n"]);
     prepare(&cluster, &[r#"PUT /i {"mappings":{"properties":{"cost.net":{"type":"double"}}}}"#])
         .await;
-    expect(import(&cluster, &file, &[]).await, true, &[]);
+    assert_output(import(&cluster, &file, &[]).await, true, &[]);
     let sum = get(&cluster, r#"/i/_search {"aggs":{"a":{"sum":{"field":"cost.net"}}}}"#).await;
     assert_eq!(sum["aggregations"]["a"]["value"], 3.5);
 }

@@ -3,12 +3,12 @@
 use pawl_tests::process::Cluster;
 use serde_json::{Value, json};
 
-use super::mock::Mock;
-use super::{expect, get, index_names, prepare, run};
+use super::mock::MockElasticsearch;
+use super::{assert_output, get, index_names, prepare, run_tool};
 use crate::PAWL;
 
 /// An index of which Pawl can index `code`, `name` and `note`, and no other field.
-async fn catalog() -> String {
+async fn serve_goods_index() -> String {
     let definition = json!({
         "settings": {
             "index.analysis.normalizer.folded.filter": ["asciifolding"],
@@ -29,7 +29,7 @@ async fn catalog() -> String {
             },
         },
     });
-    let mut mock = Mock::new("8.11.0");
+    let mut mock = MockElasticsearch::new("8.11.0");
     let sources = [r#"{"code":"1","place":{"lat":1,"lon":2},"name":"lamp"}"#, r#"{"code":"2"}"#];
     mock.add("goods", definition, &sources);
     let template = |name, pattern, is_managed| {
@@ -38,7 +38,7 @@ async fn catalog() -> String {
     };
     let templates = [template("yearly", "goods-*", false), template("builtin", "logs-*-*", true)];
     let scripts = json!({ "metadata": { "stored_scripts": { "restock": { "source": "1" } } } });
-    mock.fixed.extend([
+    mock.canned_responses.extend([
         ("/_index_template", (200, json!({ "index_templates": templates }))),
         ("/_template", (200, json!({ "legacy": { "index_patterns": ["go*"] } }))),
         ("/_ingest/pipeline", (200, json!({ "geocode": {} }))),
@@ -47,34 +47,42 @@ async fn catalog() -> String {
     mock.serve().await
 }
 
-const AFFECTED: [&str; 6] = ["place", "story", "brand", "everything", "note.hint", "weekday"];
+const AFFECTED_FIELDS: [&str; 6] =
+    ["place", "story", "brand", "everything", "note.hint", "weekday"];
 
 #[tokio::test]
 async fn all_that_would_change_is_listed_and_nothing_is_written() {
-    let (cluster, url) = (Cluster::start(PAWL, 1, &[]).await, catalog().await);
+    let (cluster, url) = (Cluster::start(PAWL, 1, &[]).await, serve_goods_index().await);
     let others =
         ["dynamic_templates", "enrich", "[located]", "yearly", "legacy", "geocode", "restock"];
-    let listed = [&AFFECTED[..], &others, &["--allow-changes"]].concat();
+    let listed = [&AFFECTED_FIELDS[..], &others, &["--allow-changes"]].concat();
     for flags in [&[][..], &["--dry-run"]] {
-        let said =
-            expect(run(&[&["import", &url], flags].concat(), &cluster).await, false, &listed);
-        assert!(!said.contains("builtin") && said.lines().count() < 20, "{said}");
+        let output = assert_output(
+            run_tool(&[&["import", &url], flags].concat(), &cluster).await,
+            false,
+            &listed,
+        );
+        assert!(!output.contains("builtin") && output.lines().count() < 20, "{output}");
     }
-    expect(run(&["import", &url, "--dry-run", "--allow-changes"], &cluster).await, true, &listed);
+    assert_output(
+        run_tool(&["import", &url, "--dry-run", "--allow-changes"], &cluster).await,
+        true,
+        &listed,
+    );
     assert_eq!(index_names(&cluster).await, [""; 0]);
 }
 
 #[tokio::test]
 async fn accepted_changes_keep_the_documents_and_the_other_fields() {
-    let (cluster, url) = (Cluster::start(PAWL, 1, &[]).await, catalog().await);
+    let (cluster, url) = (Cluster::start(PAWL, 1, &[]).await, serve_goods_index().await);
     let own = r#"PUT /goods {"mappings":{"properties":{"story":{"type":"text"}}}}"#;
     prepare(&cluster, &[own]).await;
-    let said = expect(
-        run(&["import", &url, "--allow-changes"], &cluster).await,
+    let output = assert_output(
+        run_tool(&["import", &url, "--allow-changes"], &cluster).await,
         true,
         &["own mapping for: story"],
     );
-    assert!(!said.contains("german"), "{said}");
+    assert!(!output.contains("german"), "{output}");
     let fields = get(&cluster, "/goods/_mapping").await["goods"]["mappings"]["properties"].take();
     assert_eq!(
         fields["place"],
@@ -89,29 +97,29 @@ async fn accepted_changes_keep_the_documents_and_the_other_fields() {
 }
 
 #[tokio::test]
-async fn a_query_on_an_affected_field_is_refused_and_deletes_nothing() {
-    let (cluster, url) = (Cluster::start(PAWL, 1, &[]).await, catalog().await);
-    expect(run(&["import", &url, "--allow-changes"], &cluster).await, true, &[]);
+async fn a_query_on_an_affected_field_is_rejected_and_deletes_nothing() {
+    let (cluster, url) = (Cluster::start(PAWL, 1, &[]).await, serve_goods_index().await);
+    assert_output(run_tool(&["import", &url, "--allow-changes"], &cluster).await, true, &[]);
     let mut http = cluster.client(0);
-    for field in AFFECTED {
+    for field in AFFECTED_FIELDS {
         let query =
             json!({ "query": { "bool": { "must_not": { "exists": { "field": field } } } } });
         for route in ["_search", "_delete_by_query"] {
-            let answer = http.ask(&format!("POST /goods/{route} {query}")).await;
+            let response = http.request(&format!("POST /goods/{route} {query}")).await;
             assert!(
-                answer.status == 400 && answer.text.contains(&format!("[{field}]")),
+                response.status == 400 && response.text.contains(&format!("[{field}]")),
                 "{}",
-                answer.text
+                response.text
             );
         }
     }
-    assert_eq!(http.ask("GET /located/_count").await.status, 400);
+    assert_eq!(http.request("GET /located/_count").await.status, 400);
     assert_eq!(get(&cluster, "/goods/_count").await["count"], 2);
 }
 
 #[tokio::test]
-async fn settings_of_operation_are_left_out_and_a_default_analyzer_is_not() {
-    let mut mock = Mock::new("7.17.0");
+async fn operational_settings_are_left_out_and_a_default_analyzer_is_not() {
+    let mut mock = MockElasticsearch::new("7.17.0");
     let settings = json!({
         "index.blocks.write": "true",
         "index.lifecycle.name": "monthly",
@@ -129,21 +137,25 @@ async fn settings_of_operation_are_left_out_and_a_default_analyzer_is_not() {
     let stemming = json!({ "index.analysis.analyzer.default.type": "english" });
     mock.add("stemmed", json!({ "settings": stemming, "mappings": mappings }), &[]);
     let (cluster, url) = (Cluster::start(PAWL, 1, &[]).await, mock.serve().await);
-    expect(run(&["import", &url], &cluster).await, false, &["[analysis.analyzer.default]: title"]);
-    expect(
-        run(&["import", &url, "-i", "calm,frozen"], &cluster).await,
+    assert_output(
+        run_tool(&["import", &url], &cluster).await,
+        false,
+        &["[analysis.analyzer.default]: title"],
+    );
+    assert_output(
+        run_tool(&["import", &url, "-i", "calm,frozen"], &cluster).await,
         true,
         &["blocks.write", "lifecycle.name"],
     );
     let mut http = cluster.client(0);
-    assert_eq!(http.ask("PUT /frozen/_doc/new {}").await.status, 201);
-    assert_eq!(http.ask("GET /frozen/_search?size=51").await.status, 400);
+    assert_eq!(http.request("PUT /frozen/_doc/new {}").await.status, 201);
+    assert_eq!(http.request("GET /frozen/_search?size=51").await.status, 400);
     assert_eq!(get(&cluster, "/calm").await["calm"]["mappings"]["_routing"]["required"], true);
 }
 
 #[tokio::test]
-async fn no_index_is_skipped_in_silence() {
-    let mut mock = Mock::new("8.11.0");
+async fn no_index_is_skipped_silently() {
+    let mut mock = MockElasticsearch::new("8.11.0");
     let hidden = json!({ "index.hidden": "true" });
     for name in ["plain", "shut", ".internal"] {
         mock.add(name, json!({}), &["{}"]);
@@ -151,7 +163,7 @@ async fn no_index_is_skipped_in_silence() {
     mock.add("tucked", json!({ "settings": hidden }), &["{}"]);
     mock.add("pruned", json!({ "mappings": { "_source": { "enabled": false } } }), &[]);
     mock.add(".ds-clicks-1", json!({ "settings": hidden, "data_stream": "clicks" }), &["{}"]);
-    mock.fixed
+    mock.canned_responses
         .insert("/shut/_count", (400, json!({ "error": { "type": "index_closed_exception" } })));
     let (cluster, url) = (Cluster::start(PAWL, 1, &[]).await, mock.serve().await);
     let listed = [
@@ -161,17 +173,17 @@ async fn no_index_is_skipped_in_silence() {
         "clicks: Pawl has no data streams",
         ".internal: skipped",
     ];
-    expect(run(&["import", &url], &cluster).await, false, &listed);
+    assert_output(run_tool(&["import", &url], &cluster).await, false, &listed);
     assert_eq!(index_names(&cluster).await, [""; 0]);
     let rest = "*,-shut,-tucked,-pruned,-clicks";
-    expect(run(&["import", &url, "-i", rest, "--dry-run"], &cluster).await, true, &[]);
-    expect(
-        run(&["import", &url, "--allow-changes"], &cluster).await,
+    assert_output(run_tool(&["import", &url, "-i", rest, "--dry-run"], &cluster).await, true, &[]);
+    assert_output(
+        run_tool(&["import", &url, "--allow-changes"], &cluster).await,
         false,
         &["no aliases: clicks, pruned, shut"],
     );
-    expect(
-        run(&["import", &url, "--allow-changes", "-i", ".ds-clicks-1"], &cluster).await,
+    assert_output(
+        run_tool(&["import", &url, "--allow-changes", "-i", ".ds-clicks-1"], &cluster).await,
         true,
         &[],
     );
@@ -179,15 +191,23 @@ async fn no_index_is_skipped_in_silence() {
 }
 
 #[tokio::test]
-async fn a_source_that_cannot_be_refreshed_is_imported_only_on_the_users_word() {
-    let mut mock = Mock::new("7.17.0");
+async fn a_source_that_cannot_be_refreshed_needs_the_refreshed_flag() {
+    let mut mock = MockElasticsearch::new("7.17.0");
     mock.add("i", json!({ "aliases": { "a": {} } }), &["{}"]);
-    mock.fixed.insert("/i/_refresh", (403, json!({ "error": "no permissions" })));
+    mock.canned_responses.insert("/i/_refresh", (403, json!({ "error": "no permissions" })));
     let (cluster, url) = (Cluster::start(PAWL, 1, &[]).await, mock.serve().await);
-    expect(run(&["import", &url], &cluster).await, false, &["cannot be refreshed", "--refreshed"]);
+    assert_output(
+        run_tool(&["import", &url], &cluster).await,
+        false,
+        &["cannot be refreshed", "--refreshed"],
+    );
     assert_eq!(index_names(&cluster).await, [""; 0]);
-    expect(run(&["import", &url, "--allow-changes"], &cluster).await, false, &["no aliases: i"]);
-    expect(run(&["import", &url, "--refreshed"], &cluster).await, true, &[]);
+    assert_output(
+        run_tool(&["import", &url, "--allow-changes"], &cluster).await,
+        false,
+        &["no aliases: i"],
+    );
+    assert_output(run_tool(&["import", &url, "--refreshed"], &cluster).await, true, &[]);
     assert_eq!(get(&cluster, "/a/_count").await["count"], 1);
 }
 
@@ -201,62 +221,77 @@ async fn a_document_has_the_address_that_it_had_in_its_version() {
         ("6.8.0", "dropped", &typed, Some("--drop-types"), "_doc"),
         ("7.10.2", "seven", &fields, None, "_doc"),
     ] {
-        let mut mock = Mock::new(version);
+        let mut mock = MockElasticsearch::new(version);
         mock.add(index, json!({ "mappings": mappings }), &[r#"{"n":1}"#]).doc_type = Some("doc");
         let url = mock.serve().await;
-        expect(
-            run(&Vec::from_iter(["import", &url].into_iter().chain(flag)), &cluster).await,
+        assert_output(
+            run_tool(&Vec::from_iter(["import", &url].into_iter().chain(flag)), &cluster).await,
             true,
             &[],
         );
         let mut http = cluster.client(0);
-        assert_eq!(http.ask(&format!("PUT /{index}/{address}/0/_create {{}}")).await.status, 409);
         assert_eq!(
-            http.ask(&format!(r#"PUT /{index}/{address}/1 {{"other":1}}"#)).await.status,
+            http.request(&format!("PUT /{index}/{address}/0/_create {{}}")).await.status,
+            409
+        );
+        assert_eq!(
+            http.request(&format!(r#"PUT /{index}/{address}/1 {{"other":1}}"#)).await.status,
             400
         );
     }
-    let mut mock = Mock::new("6.8.0");
+    let mut mock = MockElasticsearch::new("6.8.0");
     mock.add(
         "thin",
         json!({ "mappings": { "doc": { "_source": { "excludes": ["n"] } } } }),
         &["{}"],
     );
-    expect(run(&["import", &mock.serve().await], &cluster).await, false, &["thin: its `_source`"]);
-    expect(
-        run(&["import", &Mock::new("5.6.0").serve().await], &cluster).await,
+    assert_output(
+        run_tool(&["import", &mock.serve().await], &cluster).await,
+        false,
+        &["thin: its `_source`"],
+    );
+    assert_output(
+        run_tool(&["import", &MockElasticsearch::new("5.6.0").serve().await], &cluster).await,
         false,
         &["needs 6 or later"],
     );
 }
 
 #[tokio::test]
-async fn a_path_is_a_prefix_if_the_cluster_answers_there() {
-    let mut mock = Mock::new("8.11.0");
+async fn a_path_is_a_prefix_if_the_cluster_responds_there() {
+    let mut mock = MockElasticsearch::new("8.11.0");
     mock.prefix = "/proxy/search";
     for name in ["a", "b", "c"] {
         mock.add(name, json!({}), &["{}"]);
     }
     let (cluster, url) = (Cluster::start(PAWL, 1, &[]).await, mock.serve().await);
-    expect(run(&["import", &format!("{url}/"), "--index", "a"], &cluster).await, true, &[]);
-    expect(run(&["import", &format!("{url}/b")], &cluster).await, true, &[]);
-    expect(
-        run(&["import", &format!("{url}/b"), "--index", "c"], &cluster).await,
+    assert_output(
+        run_tool(&["import", &format!("{url}/"), "--index", "a"], &cluster).await,
+        true,
+        &[],
+    );
+    assert_output(run_tool(&["import", &format!("{url}/b")], &cluster).await, true, &[]);
+    assert_output(
+        run_tool(&["import", &format!("{url}/b"), "--index", "c"], &cluster).await,
         false,
         &["path must lead to the cluster"],
     );
     assert_eq!(index_names(&cluster).await, ["a", "b"]);
-    expect(run(&["import", &url, "--add"], &cluster).await, true, &["c: 1 documents here"]);
+    assert_output(
+        run_tool(&["import", &url, "--add"], &cluster).await,
+        true,
+        &["c: 1 documents here"],
+    );
 }
 
 #[tokio::test]
 async fn a_busy_source_loses_and_repeats_no_page() {
-    let mut mock = Mock::new("7.17.0");
+    let mut mock = MockElasticsearch::new("7.17.0");
     (mock.busy_every, mock.page_limit) = (Some(3), Some(10));
     mock.add("i", json!({}), &["{}"; 200]);
     let (cluster, url) = (Cluster::start(PAWL, 1, &[]).await, mock.serve().await);
-    expect(
-        run(&["import", &url], &cluster).await,
+    assert_output(
+        run_tool(&["import", &url], &cluster).await,
         true,
         &["200 documents here, and 200 in the source"],
     );
@@ -266,8 +301,8 @@ async fn a_busy_source_loses_and_repeats_no_page() {
 }
 
 #[tokio::test]
-async fn a_document_that_cannot_be_taken_is_named_and_the_others_arrive() {
-    let mut mock = Mock::new("7.17.0");
+async fn an_invalid_document_is_reported_and_the_others_are_imported() {
+    let mut mock = MockElasticsearch::new("7.17.0");
     let commented = "{/* why */\"url\":\"http://a/*b*/#c\" // end\n}";
     mock.add(
         "i",
@@ -275,8 +310,8 @@ async fn a_document_that_cannot_be_taken_is_named_and_the_others_arrive() {
         &["{}", commented, r#"{"n":01}"#, r#"{"n":1,"n":2}"#, "{}"],
     );
     let (cluster, url) = (Cluster::start(PAWL, 1, &[]).await, mock.serve().await);
-    expect(
-        run(&["import", &url], &cluster).await,
+    assert_output(
+        run_tool(&["import", &url], &cluster).await,
         false,
         &[r#""2" cannot be read"#, r#""3" is refused"#],
     );
@@ -287,55 +322,64 @@ async fn a_document_that_cannot_be_taken_is_named_and_the_others_arrive() {
 
 #[tokio::test]
 async fn documents_that_were_there_before_do_not_hide_missing_ones() {
-    let mut mock = Mock::new("7.17.0");
+    let mut mock = MockElasticsearch::new("7.17.0");
     mock.add("i", json!({}), &["{}"; 2]);
-    mock.fixed.insert("/i/_count", (200, json!({ "count": 3, "_shards": Value::Null })));
+    mock.canned_responses.insert("/i/_count", (200, json!({ "count": 3, "_shards": Value::Null })));
     let (cluster, url) = (Cluster::start(PAWL, 1, &[]).await, mock.serve().await);
     prepare(&cluster, &["PUT /i/_doc/x {}", "PUT /i/_doc/y {}", "PUT /i/_doc/0 {}"]).await;
     let counts = "2 documents here beside 2 that were there before, and 3 in the source";
-    expect(run(&["import", &url, "--add"], &cluster).await, false, &[counts]);
+    assert_output(run_tool(&["import", &url, "--add"], &cluster).await, false, &[counts]);
 }
 
 #[tokio::test]
-async fn a_source_that_is_down_is_named_without_its_password() {
+async fn a_source_that_is_down_is_reported_without_its_password() {
     let cluster = Cluster::start(PAWL, 1, &[]).await;
-    let nobody = format!("http://user:secret@127.0.0.1:{}", pawl_tests::process::free_port());
-    let said = expect(run(&["import", &nobody], &cluster).await, false, &["no answer from"]);
-    assert!(!said.contains("secret"), "{said}");
+    let unreachable_url =
+        format!("http://user:secret@127.0.0.1:{}", pawl_tests::process::free_port());
+    let output = assert_output(
+        run_tool(&["import", &unreachable_url], &cluster).await,
+        false,
+        &["no answer from"],
+    );
+    assert!(!output.contains("secret"), "{output}");
 }
 
 #[tokio::test]
 async fn an_update_of_the_source_during_the_import_fails_it_until_it_is_run_again() {
-    let mut mock = Mock::new("7.17.0");
+    let mut mock = MockElasticsearch::new("7.17.0");
     mock.add("early", json!({ "aliases": { "both": {} } }), &["{}", r#"{"n":1}"#]);
     mock.add("late", json!({ "aliases": { "both": {} } }), &["{}"]);
     mock.late_update = Some(("early", r#"{"n":2}"#));
     let (cluster, url) = (Cluster::start(PAWL, 1, &[]).await, mock.serve().await);
-    expect(run(&["import", &url], &cluster).await, false, &["early: the source has changed"]);
+    assert_output(
+        run_tool(&["import", &url], &cluster).await,
+        false,
+        &["early: the source has changed"],
+    );
     assert_eq!(get(&cluster, "/late").await["late"]["aliases"], json!({}));
-    expect(run(&["import", &url], &cluster).await, true, &[]);
+    assert_output(run_tool(&["import", &url], &cluster).await, true, &[]);
     assert_eq!(get(&cluster, "/early/_source/1").await, json!({ "n": 2 }));
     assert_eq!(get(&cluster, "/both/_count").await["count"], 3);
 }
 
 #[tokio::test]
 async fn an_alias_is_added_to_all_of_its_indices_or_to_none() {
-    let mut mock = Mock::new("8.11.0");
+    let mut mock = MockElasticsearch::new("8.11.0");
     let aliases = json!({ "own": {}, "with_shut": {}, "with_odd": {} });
     mock.add("whole", json!({ "aliases": aliases }), &["{}"]);
     mock.add("shut", json!({ "aliases": { "with_shut": {} } }), &["{}"]);
     mock.add("odd", json!({ "aliases": { "with_odd": { "unheard_of": 1 } } }), &["{}"]);
-    mock.fixed
+    mock.canned_responses
         .insert("/shut/_count", (400, json!({ "error": { "type": "index_closed_exception" } })));
     let (cluster, url) = (Cluster::start(PAWL, 1, &[]).await, mock.serve().await);
-    let imported = run(&["import", &url, "--allow-changes"], &cluster).await;
-    expect(imported, false, &["[with_shut] is left out", "[with_odd] would be left out"]);
+    let imported = run_tool(&["import", &url, "--allow-changes"], &cluster).await;
+    assert_output(imported, false, &["[with_shut] is left out", "[with_odd] would be left out"]);
     assert_eq!(get(&cluster, "/whole").await["whole"]["aliases"], json!({ "own": {} }));
 }
 
 #[tokio::test]
 async fn an_alias_that_selects_only_by_shard_is_a_change() {
-    let mut mock = Mock::new("8.11.0");
+    let mut mock = MockElasticsearch::new("8.11.0");
     let aliases = json!({
         "bare": { "search_routing": "k" },
         "filtered": { "search_routing": "k", "filter": { "term": { "owner": "k" } } },
@@ -348,13 +392,13 @@ async fn an_alias_that_selects_only_by_shard_is_a_change() {
     );
     let (cluster, url) = (Cluster::start(PAWL, 1, &[]).await, mock.serve().await);
     let listed = ["  split: an alias with routing", "Add a filter to: bare\n"];
-    expect(run(&["import", &url], &cluster).await, false, &listed);
-    expect(run(&["import", &url, "-i", "single"], &cluster).await, true, &[]);
+    assert_output(run_tool(&["import", &url], &cluster).await, false, &listed);
+    assert_output(run_tool(&["import", &url, "-i", "single"], &cluster).await, true, &[]);
 }
 
 #[tokio::test]
 async fn a_field_that_the_source_has_not_indexed_fails_the_import_until_it_is_accepted() {
-    let mut mock = Mock::new("8.11.0");
+    let mut mock = MockElasticsearch::new("8.11.0");
     let fields = json!({ "early": { "type": "long" }, "late": { "type": "long" } });
     let definition = json!({ "aliases": { "live": {} }, "mappings": { "properties": fields } });
     mock.add("grown", definition, &[r#"{"early":1,"late":1}"#, "{}"]);
@@ -362,9 +406,9 @@ async fn a_field_that_the_source_has_not_indexed_fails_the_import_until_it_is_ac
     let (cluster, url) = (Cluster::start(PAWL, 1, &[]).await, mock.serve().await);
     let texts = ["documents: late (1 here, 0 in the source)."];
     for _ in 0..2 {
-        expect(run(&["import", &url], &cluster).await, false, &texts);
-        assert_eq!(cluster.client(0).ask("GET /_alias/live").await.status, 404);
+        assert_output(run_tool(&["import", &url], &cluster).await, false, &texts);
+        assert_eq!(cluster.client(0).request("GET /_alias/live").await.status, 404);
     }
-    expect(run(&["import", &url, "--allow-changes"], &cluster).await, true, &texts);
+    assert_output(run_tool(&["import", &url, "--allow-changes"], &cluster).await, true, &texts);
     assert_eq!(get(&cluster, "/live/_count").await["count"], 2);
 }

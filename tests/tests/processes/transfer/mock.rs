@@ -16,7 +16,7 @@ use serde_json::{Value, json};
 use tokio::net::TcpListener;
 
 #[derive(Default)]
-pub struct Index {
+pub struct MockIndex {
     pub definition: Value,
     pub doc_type: Option<&'static str>,
     /// The position of each is its id and its `_seq_no`. They need not be valid JSON.
@@ -26,12 +26,12 @@ pub struct Index {
 }
 
 #[derive(Default)]
-pub struct Mock {
+pub struct MockElasticsearch {
     pub version: &'static str,
     pub prefix: &'static str,
-    pub indices: BTreeMap<&'static str, Index>,
+    pub indices: BTreeMap<&'static str, MockIndex>,
     /// Responses that take the place of the usual ones, by path.
-    pub fixed: BTreeMap<&'static str, (u16, Value)>,
+    pub canned_responses: BTreeMap<&'static str, (u16, Value)>,
     /// Every so many requests, one is carried out and then answered with 429.
     pub busy_every: Option<usize>,
     /// No page has more documents.
@@ -45,7 +45,7 @@ pub struct Mock {
     scrolls: Vec<(String, usize, usize)>,
 }
 
-impl Mock {
+impl MockElasticsearch {
     pub fn new(version: &'static str) -> Self {
         Self { version, ..Self::default() }
     }
@@ -55,13 +55,17 @@ impl Mock {
         name: &'static str,
         mut definition: Value,
         sources: &[&str],
-    ) -> &mut Index {
+    ) -> &mut MockIndex {
         if definition["settings"]["index.number_of_shards"].is_null() {
             definition["settings"]["index.number_of_shards"] = "1".into();
         }
         definition["settings"]["index.uuid"] = name.into();
         let sources = sources.iter().map(ToString::to_string).collect();
-        self.indices.entry(name).or_insert(Index { definition, sources, ..Index::default() })
+        self.indices.entry(name).or_insert(MockIndex {
+            definition,
+            sources,
+            ..MockIndex::default()
+        })
     }
 
     /// Serves until the test ends, and returns its URL.
@@ -79,10 +83,10 @@ impl Mock {
         url
     }
 
-    fn answer(&mut self, method: &str, path: &str, query: &str, body: &Value) -> (u16, String) {
+    fn handle(&mut self, method: &str, path: &str, query: &str, body: &Value) -> (u16, String) {
         let error = |status, reason: &str| (status, json!({ "error": reason }).to_string());
         let Some(path) = path.strip_prefix(self.prefix) else { return error(404, "not proxied") };
-        if let Some((status, json)) = self.fixed.get(path) {
+        if let Some((status, json)) = self.canned_responses.get(path) {
             return (*status, json.to_string());
         }
         let segments: Vec<&str> = path.split('/').filter(|it| !it.is_empty()).collect();
@@ -136,7 +140,7 @@ impl Mock {
     }
 
     fn definitions(&self, names: &str, expands_all: bool) -> Value {
-        let is_selected = |name: &str, index: &Index| {
+        let is_selected = |name: &str, index: &MockIndex| {
             let is_visible = expands_all || index.definition["settings"]["index.hidden"] != "true";
             names.split(',').fold(false, |is_selected, pattern| match pattern.strip_prefix('-') {
                 Some(pattern) => is_selected && !matches_pattern(pattern, name),
@@ -151,7 +155,7 @@ impl Mock {
 
     fn page(&mut self, scroll: usize, with_sources: bool) -> String {
         let (name, next, size) = &mut self.scrolls[scroll];
-        let Index { doc_type, sources, update, .. } = &self.indices[name.as_str()];
+        let MockIndex { doc_type, sources, update, .. } = &self.indices[name.as_str()];
         let doc_type = doc_type.map_or(String::new(), |it| format!(r#""_type":"{it}","#));
         let documents = sources.iter().enumerate().map(|(id, source)| match update {
             Some(update) if id + 1 == sources.len() => (id, id + 1, *update),
@@ -175,7 +179,7 @@ impl Mock {
 }
 
 async fn respond(
-    mock: Arc<Mutex<Mock>>,
+    mock: Arc<Mutex<MockElasticsearch>>,
     request: Request<Incoming>,
 ) -> Result<Response<Full<Bytes>>, Infallible> {
     let (head, body) = request.into_parts();
@@ -185,11 +189,11 @@ async fn respond(
     let path =
         escapes.iter().fold(head.uri.path().to_owned(), |path, (from, to)| path.replace(from, to));
     let mut mock = mock.lock().unwrap();
-    let mut answer =
-        mock.answer(head.method.as_str(), &path, head.uri.query().unwrap_or(""), &body);
+    let mut response =
+        mock.handle(head.method.as_str(), &path, head.uri.query().unwrap_or(""), &body);
     if mock.busy_every.is_some_and(|every| mock.requests.is_multiple_of(every)) {
-        answer = (429, r#"{"error":"rejected execution"}"#.into());
+        response = (429, r#"{"error":"rejected execution"}"#.into());
     }
     mock.requests += 1;
-    Ok(Response::builder().status(answer.0).body(answer.1.into()).unwrap())
+    Ok(Response::builder().status(response.0).body(response.1.into()).unwrap())
 }

@@ -13,14 +13,14 @@ use serde_json::Value;
 use tokio::io::AsyncWriteExt;
 
 /// Whether it succeeded, and what it said.
-async fn run(arguments: &[&str], cluster: &Cluster) -> (bool, String) {
-    let (status, said) = crate::run(&mut cluster.tool(arguments)).await;
-    (status == 0, said)
+async fn run_tool(arguments: &[&str], cluster: &Cluster) -> (bool, String) {
+    let (status, output) = crate::run_command(&mut cluster.cli(arguments)).await;
+    (status == 0, output)
 }
 
 /// The same, with `input` on a pipe as its standard input.
-async fn run_piped(arguments: &[&str], input: &[u8], cluster: &Cluster) -> (bool, String) {
-    let mut command = cluster.tool(arguments);
+async fn run_tool_piped(arguments: &[&str], input: &[u8], cluster: &Cluster) -> (bool, String) {
+    let mut command = cluster.cli(arguments);
     let mut child = command.stdin(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
     child.stdin.take().unwrap().write_all(input).await.unwrap();
     let output = child.wait_with_output().await.unwrap();
@@ -29,22 +29,26 @@ async fn run_piped(arguments: &[&str], input: &[u8], cluster: &Cluster) -> (bool
 
 /// Checks whether a command succeeded, and that it said each of `texts`.
 #[track_caller]
-fn expect((is_done, said): (bool, String), should_succeed: bool, texts: &[&str]) -> String {
-    assert_eq!(is_done, should_succeed, "{said}");
-    texts.iter().for_each(|text| assert!(said.contains(text), "{text} is not in:\n{said}"));
-    said
+fn assert_output(
+    (succeeded, output): (bool, String),
+    should_succeed: bool,
+    texts: &[&str],
+) -> String {
+    assert_eq!(succeeded, should_succeed, "{output}");
+    texts.iter().for_each(|text| assert!(output.contains(text), "{text} is not in:\n{output}"));
+    output
 }
 
 /// Sends requests that must succeed.
 async fn prepare(cluster: &Cluster, requests: &[&str]) {
     for request in requests {
-        let answer = cluster.client(0).ask(request).await;
-        assert!(answer.json["error"].is_null(), "{request}: {}", answer.text);
+        let response = cluster.client(0).request(request).await;
+        assert!(response.json["error"].is_null(), "{request}: {}", response.text);
     }
 }
 
 async fn get(cluster: &Cluster, path: &str) -> Value {
-    cluster.client(0).ask(&format!("GET {path}")).await.json
+    cluster.client(0).request(&format!("GET {path}")).await.json
 }
 
 async fn index_names(cluster: &Cluster) -> Vec<String> {

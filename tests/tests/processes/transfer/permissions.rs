@@ -4,11 +4,11 @@ use std::fs::{self, File, Permissions};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
-use pawl_cluster::system::DataFolder;
+use pawl_cluster::system::DataDirectory;
 use pawl_tests::process::Cluster;
 use tokio::process::Command;
 
-use super::{expect, get, run};
+use super::{assert_output, get, run_tool};
 use crate::{PAWL, fill};
 
 fn tree(path: &Path) -> Vec<PathBuf> {
@@ -37,14 +37,14 @@ async fn a_data_directory_is_private_also_if_it_was_not() {
     let mut cluster = Cluster::start(PAWL, 1, &[]).await;
     fill(&cluster, 10).await;
     assert_eq!(get(&cluster, "/kept/_count").await["count"], 10);
-    assert_eq!(exposed(&cluster.data(0)), NONE);
+    assert_eq!(exposed(&cluster.data_dir(0)), NONE);
     cluster.kill(0);
-    expose(&cluster.data(0));
+    expose(&cluster.data_dir(0));
     cluster.start_node(0);
     cluster.wait_until_green().await;
-    assert_eq!(exposed(&cluster.data(0)), NONE);
+    assert_eq!(exposed(&cluster.data_dir(0)), NONE);
     cluster.kill(0);
-    let kept = DataFolder::lock(&cluster.data(0)).unwrap().keep_before_salvage().unwrap();
+    let kept = DataDirectory::lock(&cluster.data_dir(0)).unwrap().back_up_before_salvage().unwrap();
     assert_eq!(exposed(&kept), NONE);
 }
 
@@ -55,7 +55,7 @@ fn a_directory_with_other_uses_keeps_its_mode_and_hides_the_data() {
     fs::create_dir(path.join("journal")).unwrap();
     fs::write(path.join("notes.txt"), "").unwrap();
     expose(path);
-    DataFolder::lock(path).unwrap();
+    DataDirectory::lock(path).unwrap();
     assert_eq!(exposed(path), [path.join("notes.txt"), path.into()]);
 }
 
@@ -70,13 +70,15 @@ async fn exports_backups_and_keys_are_private() {
         File::create(path).unwrap();
     }
     expose(directory.path());
-    expect(run(&["export", "-o", export.to_str().unwrap()], &cluster).await, true, &[]);
-    expect(run(&["backup", backup.to_str().unwrap()], &cluster).await, true, &[]);
-    let mut to_stdout = cluster.tool(&["export"]);
+    assert_output(run_tool(&["export", "-o", export.to_str().unwrap()], &cluster).await, true, &[]);
+    assert_output(run_tool(&["backup", backup.to_str().unwrap()], &cluster).await, true, &[]);
+    let mut to_stdout = cluster.cli(&["export"]);
     assert!(to_stdout.stdout(File::create(&redirected).unwrap()).status().await.unwrap().success());
     let mut certs = Command::new(PAWL);
     assert_eq!(
-        crate::run(certs.args(["certs", "node=localhost", "--out"]).arg(directory.path())).await.0,
+        crate::run_command(certs.args(["certs", "node=localhost", "--out"]).arg(directory.path()))
+            .await
+            .0,
         0
     );
     for path in [export, redirected, backup, key, directory.path().join("ca.key")] {

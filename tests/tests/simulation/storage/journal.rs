@@ -8,15 +8,15 @@ use pawl_cluster::storage::{
 };
 use pawl_proto::record::Kind;
 use pawl_proto::{CopyEntries, CopyId, Frame};
-use pawl_tests::sim::disk::{Disk, Harm, Part};
+use pawl_tests::sim::disk::{DirectoryKind, FileDamage, SimDisk};
 
-use super::now;
+use super::poll_once;
 
 const RECORDS: u64 = 20;
 const RECORDS_PER_SEGMENT: u64 = 7;
 
 /// How many records the journal on a disk stands for. It must lack none before the last.
-fn count(replay: &Replay) -> u64 {
+fn count_records(replay: &Replay) -> u64 {
     let mut count = 0;
     let counted = replay.for_each(|record| {
         match record.kind.unwrap() {
@@ -32,38 +32,43 @@ fn count(replay: &Replay) -> u64 {
     counted.map(|()| count).unwrap()
 }
 
-fn open(disk: &Disk, on_gap: OnGap) -> storage::Result<(Journal, u64)> {
-    let folder = disk.folder(Part::Journal);
-    let replay = Replay::read(folder.as_ref(), on_gap)?;
-    Ok((now(Journal::open(folder, &replay, 9000, &Counters::default()))?, count(&replay)))
+fn open(disk: &SimDisk, on_gap: OnGap) -> storage::Result<(Journal, u64)> {
+    let directory = disk.directory(DirectoryKind::Journal);
+    let replay = Replay::read(directory.as_ref(), on_gap)?;
+    Ok((
+        poll_once(Journal::open(directory, &replay, 9000, &Counters::default()))?,
+        count_records(&replay),
+    ))
 }
 
 /// Appends up to `RECORDS`, and counts in `durable` those that are acknowledged.
-fn fill(disk: &Disk, durable: &mut u64) -> storage::Result<Journal> {
+fn fill(disk: &SimDisk, durable: &mut u64) -> storage::Result<Journal> {
     let (mut journal, first) = open(disk, OnGap::Fail)?;
     for number in first..RECORDS {
         let is_checkpoint = number > first && number % RECORDS_PER_SEGMENT == 0;
         if is_checkpoint {
-            with_room(disk, || now(journal.start_segment()))?;
+            retry_if_full(disk, || poll_once(journal.start_segment()))?;
         }
         let entries = vec![vec![number as u8; 500].into()];
         let frame = Frame {
             records: vec![Kind::CopyEntries(CopyEntries { copy: CopyId(number), entries }).into()],
         };
-        with_room(disk, || now(journal.append(&frame)))?;
+        retry_if_full(disk, || poll_once(journal.append(&frame)))?;
         *durable = number + 1;
         if is_checkpoint {
-            with_room(disk, || {
-                now(journal.files().finish_checkpoint(Kind::CopyDropped(CopyId(number)).into()))
+            retry_if_full(disk, || {
+                poll_once(
+                    journal.files().finish_checkpoint(Kind::CopyDropped(CopyId(number)).into()),
+                )
             })?;
         }
     }
-    now(journal.files().sync_mirror())?;
+    poll_once(journal.files().sync_mirror())?;
     Ok(journal)
 }
 
 /// As the workers do, it tries again when there is room.
-fn with_room(disk: &Disk, mut write: impl FnMut() -> io::Result<()>) -> io::Result<()> {
+fn retry_if_full(disk: &SimDisk, mut write: impl FnMut() -> io::Result<()>) -> io::Result<()> {
     match write() {
         Err(error) if is_out_of_space(&error) => {
             disk.set_free_bytes(None);
@@ -73,8 +78,8 @@ fn with_room(disk: &Disk, mut write: impl FnMut() -> io::Result<()>) -> io::Resu
     }
 }
 
-fn filled() -> (Disk, Journal) {
-    let disk = Disk::new(0, 0);
+fn filled() -> (SimDisk, Journal) {
+    let disk = SimDisk::new(0, 0);
     let journal = fill(&disk, &mut 0).unwrap();
     (disk, journal)
 }
@@ -89,7 +94,7 @@ fn scrub(journal: &Journal) -> Option<String> {
 #[test]
 fn a_power_cut_at_any_call_loses_no_acknowledged_record_even_during_recovery() {
     for (calls, seed) in itertools::iproduct!(0..filled().0.calls(), 0..10) {
-        let (disk, mut durable) = (Disk::new(calls << 8 | seed, 0), 0);
+        let (disk, mut durable) = (SimDisk::new(calls << 8 | seed, 0), 0);
         for calls in [calls, seed] {
             disk.cut_power_after(Some(calls));
             assert!(fill(&disk, &mut durable).is_ok() || disk.is_power_cut());
@@ -113,7 +118,7 @@ fn a_power_cut_at_any_call_loses_no_acknowledged_record_even_during_recovery() {
 #[test]
 fn a_disk_that_fills_at_any_point_loses_nothing() {
     for free_bytes in (0..30_000).step_by(97) {
-        let disk = Disk::new(free_bytes, 0);
+        let disk = SimDisk::new(free_bytes, 0);
         disk.set_free_bytes(Some(free_bytes));
         assert_eq!(scrub(&fill(&disk, &mut 0).unwrap()), None);
         disk.lose_power();
@@ -124,32 +129,46 @@ fn a_disk_that_fills_at_any_point_loses_nothing() {
 
 #[test]
 fn any_damage_to_one_file_is_found_by_the_scrubber_and_repaired_by_a_start() {
-    let files = filled().0.files(Part::Journal);
+    let files = filled().0.files(DirectoryKind::Journal);
     assert_eq!(files.len(), 4, "a segment and its snapshot, each with a mirror");
     for (name, bytes) in files {
         let written = bytes.iter().rposition(|byte| *byte != 0).unwrap();
-        let harms = [Harm::Flip, Harm::Zero, Harm::BadSector, Harm::Truncate, Harm::Remove];
-        for (at, harm) in itertools::iproduct!((0..=written).rev().step_by(23), harms) {
+        let damage_kinds = [
+            FileDamage::BitFlip,
+            FileDamage::ZeroPage,
+            FileDamage::BadSector,
+            FileDamage::Truncate,
+            FileDamage::Remove,
+        ];
+        for (at, damage) in itertools::iproduct!((0..=written).rev().step_by(23), damage_kinds) {
             let (disk, journal) = filled();
-            disk.harm(Part::Journal, &name, at, harm);
-            assert_eq!(scrub(&journal).as_ref(), Some(&name), "{harm:?} at {at}");
+            disk.damage(DirectoryKind::Journal, &name, at, damage);
+            assert_eq!(scrub(&journal).as_ref(), Some(&name), "{damage:?} at {at}");
             let (journal, found) = open(&disk, OnGap::Fail).unwrap();
-            assert_eq!((found, scrub(&journal)), (RECORDS, None), "{harm:?} at {at} of {name}");
+            assert_eq!((found, scrub(&journal)), (RECORDS, None), "{damage:?} at {at} of {name}");
         }
     }
 }
 
 #[test]
-fn a_frame_that_both_copies_have_lost_is_refused_and_a_salvage_keeps_the_files() {
+fn a_frame_that_both_copies_have_lost_is_rejected_and_a_salvage_keeps_the_files() {
     let (disk, _) = filled();
-    let segments: Vec<_> =
-        disk.files(Part::Journal).into_keys().filter(|it| it.contains("segment")).collect();
-    segments.iter().for_each(|name| disk.harm(Part::Journal, name, 1300, Harm::Flip));
-    let damaged = disk.files(Part::Journal);
+    let segments: Vec<_> = disk
+        .files(DirectoryKind::Journal)
+        .into_keys()
+        .filter(|it| it.contains("segment"))
+        .collect();
+    segments
+        .iter()
+        .for_each(|name| disk.damage(DirectoryKind::Journal, name, 1300, FileDamage::BitFlip));
+    let damaged = disk.files(DirectoryKind::Journal);
     assert!(matches!(open(&disk, OnGap::Fail), Err(StorageError::JournalDamaged(_))));
-    assert!(disk.files(Part::Journal) == damaged);
+    assert!(disk.files(DirectoryKind::Journal) == damaged);
 
-    assert_eq!([OnGap::Cut, OnGap::Fail].map(|on_gap| open(&disk, on_gap).unwrap().1), [16, 16]);
-    let kept = disk.files(Part::Journal);
+    assert_eq!(
+        [OnGap::Truncate, OnGap::Fail].map(|on_gap| open(&disk, on_gap).unwrap().1),
+        [16, 16]
+    );
+    let kept = disk.files(DirectoryKind::Journal);
     assert!(segments.iter().all(|name| kept[&format!("{name}.damaged-1")] == damaged[name]));
 }

@@ -7,6 +7,6 @@ mod table;
 use futures::FutureExt;
 
 /// A disk without latency never makes anything wait.
-fn now<T>(work: impl Future<Output = T>) -> T {
+fn poll_once<T>(work: impl Future<Output = T>) -> T {
     work.now_or_never().unwrap()
 }

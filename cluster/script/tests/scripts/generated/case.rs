@@ -1,6 +1,6 @@
 //! One generated script, and how Pawl's result relates to the peer's.
 
-use pawl_script::{Input, Script, Verdict};
+use pawl_script::{Script, ScriptInput, UpdateAction};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
@@ -37,8 +37,8 @@ const FUNCTIONS: &str = "
 
 type Brackets = (&'static str, &'static str);
 
-/// Marks in a generated script, and what they become in each `Form`.
-const MARKS: [([char; 2], [Brackets; 3]); 3] = [
+/// Marks in a generated script, and what they become in each `Rendering`.
+const MARKERS: [([char; 2], [Brackets; 3]); 3] = [
     // Arithmetic on `int`s.
     (['«', '»'], [("(", ")"), ("((int) (", "))"), ("fits(", ")")]),
     // The same where the type is not known statically, which a bare cast would change.
@@ -47,7 +47,7 @@ const MARKS: [([char; 2], [Brackets; 3]); 3] = [
     (['‹', '›'], [("(", ")"), ("real(", ")"), ("small(", ")")]),
 ];
 
-/// Beside `MARKS`, `script` has `⟦a¦b¦c⟧` for a compound assignment in each `Form`.
+/// Beside `MARKERS`, `script` has `⟦a¦b¦c⟧` for a compound assignment in each `Rendering`.
 #[derive(Serialize, Deserialize)]
 pub struct Case {
     pub script: String,
@@ -59,7 +59,7 @@ pub struct Case {
 /// A difference is put down to a stated exception only if the guarded form shows that the exception
 /// arises, and Java's form gives the peer's result.
 #[derive(Clone, Copy)]
-enum Form {
+enum Rendering {
     AsWritten,
     /// With the casts that Java implies spelled out.
     Java,
@@ -68,15 +68,15 @@ enum Form {
 }
 
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
-pub enum Outcome {
+pub enum CaseResult {
     Value(Value),
     Error(String),
 }
 
-impl Outcome {
+impl CaseResult {
     /// A fraction becomes text, since `serde_json` may not read back exactly what it writes.
-    pub fn stored(value: &Value) -> Outcome {
-        Outcome::Value(if value.is_f64() {
+    pub fn stored(value: &Value) -> CaseResult {
+        CaseResult::Value(if value.is_f64() {
             format!("stored {value}").into()
         } else {
             value.clone()
@@ -96,7 +96,7 @@ pub enum Agreement {
     CompoundAssignment,
     /// A whole result of `Math.max`, `min` or `abs` is stored without `.0`, or keeps digits that a
     /// `double` lacks.
-    WholeDouble,
+    IntegralDouble,
     /// A function that Java does not specify exactly is off by one in the last bit.
     LastBit,
     /// `DecimalFormat` spells a huge `double` with other digits, which read back as the same.
@@ -109,84 +109,87 @@ pub enum Agreement {
 
 impl Case {
     pub fn body(&self) -> String {
-        self.render(Form::AsWritten)
+        self.render(Rendering::AsWritten)
     }
 
-    fn render(&self, form: Form) -> String {
+    fn render(&self, rendering: Rendering) -> String {
         let mut script = self.script.clone();
-        for (marks, forms) in MARKS {
-            let (open, close) = forms[form as usize];
-            script = script.replace(marks[0], open).replace(marks[1], close);
+        for (markers, renderings) in MARKERS {
+            let (open, close) = renderings[rendering as usize];
+            script = script.replace(markers[0], open).replace(markers[1], close);
         }
         let parts = script.split(['⟦', '¦', '⟧']).enumerate();
         parts
-            .filter(|(at, _)| [0, form as usize + 1].contains(&(at % 4)))
+            .filter(|(at, _)| [0, rendering as usize + 1].contains(&(at % 4)))
             .map(|(_, it)| it)
             .collect()
     }
 
     pub fn source(&self) -> String {
-        self.complete(&self.body())
+        self.full_source(&self.body())
     }
 
-    fn complete(&self, body: &str) -> String {
+    fn full_source(&self, body: &str) -> String {
         let result = if self.stores { "x" } else { "describe(x)" };
         format!("{FUNCTIONS}\ndef doc = ctx._source; def x; {body}; ctx._source = ['x': {result}]")
     }
 
-    pub fn run(&self) -> Outcome {
+    pub fn run(&self) -> CaseResult {
         self.run_body(&self.body())
     }
 
-    fn run_body(&self, body: &str) -> Outcome {
-        let input = Input { groovy: self.groovy, creating: !self.groovy, ..input(DATA, DATA) };
-        match Script::compile(&self.complete(body)).and_then(|it| it.run(&input, &mut 0)) {
-            Ok(Verdict::Index(json)) => {
-                Outcome::stored(&serde_json::from_slice::<Value>(&json).unwrap()["x"])
+    fn run_body(&self, body: &str) -> CaseResult {
+        let input =
+            ScriptInput { groovy: self.groovy, creating: !self.groovy, ..input(DATA, DATA) };
+        match Script::compile(&self.full_source(body)).and_then(|it| it.run(&input, &mut 0)) {
+            Ok(UpdateAction::Index(json)) => {
+                CaseResult::stored(&serde_json::from_slice::<Value>(&json).unwrap()["x"])
             }
             Ok(other) => panic!("{body}: {other:?}"),
-            Err(error) => Outcome::Error(error.message),
+            Err(error) => CaseResult::Error(error.message),
         }
     }
 
-    pub fn compare(&self, peer: &Outcome) -> Agreement {
-        let own = self.run();
-        match (&own, peer) {
-            (Outcome::Error(_), Outcome::Error(_)) => return Agreement::BothFail,
-            _ if own == *peer => return Agreement::Same,
+    pub fn compare(&self, reference: &CaseResult) -> Agreement {
+        let ours = self.run();
+        match (&ours, reference) {
+            (CaseResult::Error(_), CaseResult::Error(_)) => return Agreement::BothFail,
+            _ if ours == *reference => return Agreement::Same,
             _ => {}
         }
-        let exception = match self.run_body(&self.render(Form::Guarded)) {
-            Outcome::Error(message) if message == "wraps" => Agreement::IntOverflow,
-            Outcome::Error(message) if message == "narrows" => Agreement::CompoundAssignment,
-            Outcome::Error(message) if message == "rounds" => Agreement::WholeDouble,
-            _ => return self.classify(&own, peer),
+        let exception = match self.run_body(&self.render(Rendering::Guarded)) {
+            CaseResult::Error(message) if message == "wraps" => Agreement::IntOverflow,
+            CaseResult::Error(message) if message == "narrows" => Agreement::CompoundAssignment,
+            CaseResult::Error(message) if message == "rounds" => Agreement::IntegralDouble,
+            _ => return self.classify(&ours, reference),
         };
-        match self.classify(&self.run_body(&self.render(Form::Java)), peer) {
+        match self.classify(&self.run_body(&self.render(Rendering::Java)), reference) {
             unexplained @ (Agreement::OnlyPawlRunsIt | Agreement::Different) => unexplained,
             _ => exception,
         }
     }
 
-    fn classify(&self, own: &Outcome, peer: &Outcome) -> Agreement {
-        match (own, peer) {
-            _ if own == peer => Agreement::Same,
-            (Outcome::Error(_), Outcome::Error(_)) => Agreement::BothFail,
-            (Outcome::Error(message), _) if message.contains(" overflow: ") => {
+    fn classify(&self, ours: &CaseResult, reference: &CaseResult) -> Agreement {
+        match (ours, reference) {
+            _ if ours == reference => Agreement::Same,
+            (CaseResult::Error(_), CaseResult::Error(_)) => Agreement::BothFail,
+            (CaseResult::Error(message), _) if message.contains(" overflow: ") => {
                 Agreement::OverflowError
             }
-            (Outcome::Error(message), Outcome::Value(Value::String(peer)))
-                if *message == format!("[{peer}] cannot be stored in JSON") =>
+            (CaseResult::Error(message), CaseResult::Value(Value::String(reference)))
+                if *message == format!("[{reference}] cannot be stored in JSON") =>
             {
                 Agreement::NotFinite
             }
-            (Outcome::Value(own), Outcome::Value(peer)) => self.compare_numbers(own, peer),
-            (Outcome::Value(_), Outcome::Error(_)) => Agreement::OnlyPawlRunsIt,
+            (CaseResult::Value(ours), CaseResult::Value(reference)) => {
+                self.compare_numbers(ours, reference)
+            }
+            (CaseResult::Value(_), CaseResult::Error(_)) => Agreement::OnlyPawlRunsIt,
             _ => Agreement::Different,
         }
     }
 
-    fn compare_numbers(&self, own: &Value, peer: &Value) -> Agreement {
+    fn compare_numbers(&self, ours: &Value, reference: &Value) -> Agreement {
         let calls =
             |names: &str| names.split(' ').any(|it| self.script.contains(&format!("Math.{it}(")));
         let bits = |value: &Value| {
@@ -200,20 +203,20 @@ impl Case {
                 .ok()
                 .filter(|it: &f64| *it > 1e17)
         };
-        match bits(own).zip(bits(peer)) {
+        match bits(ours).zip(bits(reference)) {
             _ if self.script.contains("Format")
-                && formatted(own).is_some_and(|it| Some(it) == formatted(peer)) =>
+                && formatted(ours).is_some_and(|it| Some(it) == formatted(reference)) =>
             {
                 Agreement::HugeFormatted
             }
-            _ if own.as_i64().is_some_and(|it| {
-                Outcome::stored(&(it as f64).into()) == Outcome::Value(peer.clone())
+            _ if ours.as_i64().is_some_and(|it| {
+                CaseResult::stored(&(it as f64).into()) == CaseResult::Value(reference.clone())
             }) && calls("max min abs") =>
             {
-                Agreement::WholeDouble
+                Agreement::IntegralDouble
             }
-            Some((own, peer))
-                if own.abs_diff(peer) == 1
+            Some((ours, reference))
+                if ours.abs_diff(reference) == 1
                     && calls("sin cos tan exp log log10 pow cbrt sinh cosh tanh hypot") =>
             {
                 Agreement::LastBit

@@ -58,16 +58,16 @@ pub struct Generator {
     rng: Xoshiro256PlusPlus,
     groovy: bool,
     /// The variables, elements and fields that the script has assigned so far.
-    places: Vec<Expr>,
+    lvalues: Vec<Expr>,
 }
 
 impl Generator {
     pub fn new(seed: u64, groovy: bool) -> Generator {
-        Generator { rng: SeedableRng::seed_from_u64(seed), groovy, places: Vec::new() }
+        Generator { rng: SeedableRng::seed_from_u64(seed), groovy, lvalues: Vec::new() }
     }
 
     pub fn case(&mut self) -> Case {
-        self.places.clear();
+        self.lvalues.clear();
         let is_template = self.chance(45);
         let script = if is_template { self.template() } else { self.program() };
         Case {
@@ -107,8 +107,12 @@ impl Generator {
         }
         let result = match self.rng.random_range(0..10) {
             0 => self.condition(),
-            1 => format!("'' + {} + {}", self.at_most(Double, 2).text, self.at_most(Long, 1).text),
-            2..5 if !self.places.is_empty() => self.pick(&self.places.clone()).text,
+            1 => format!(
+                "'' + {} + {}",
+                self.number_no_wider_than(Double, 2).text,
+                self.number_no_wider_than(Long, 1).text
+            ),
+            2..5 if !self.lvalues.is_empty() => self.pick(&self.lvalues.clone()).text,
             _ => self.number(3).text,
         };
         format!(
@@ -118,10 +122,10 @@ impl Generator {
     }
 
     fn declaration(&mut self) -> String {
-        let (name, ty) = (format!("v{}", self.places.len()), self.any_type());
+        let (name, ty) = (format!("v{}", self.lvalues.len()), self.any_type());
         let (value, type_name) = (self.assignable(ty), ty.name());
         let exact = format!("({type_name}) {value}");
-        let (statement, place, is_def) = match self.rng.random_range(0..6) {
+        let (statement, lvalue, is_def) = match self.rng.random_range(0..6) {
             0 | 1 => (format!("{type_name} {name} = {value}"), name, false),
             2 => (format!("def {name} = {exact}"), name, true),
             3 => (format!("doc.{name} = {exact}"), format!("doc.{name}"), true),
@@ -132,7 +136,7 @@ impl Generator {
                 (statement, format!("{name}[1]"), other == 5)
             }
         };
-        self.places.push(simple(place, ty, is_def));
+        self.lvalues.push(simple(lvalue, ty, is_def));
         statement + "; "
     }
 
@@ -148,19 +152,21 @@ impl Generator {
     }
 
     fn update(&mut self) -> String {
-        let Expr { text: place, ty, is_def, .. } = self.pick(&self.places.clone());
+        let Expr { text: lvalue, ty, is_def, .. } = self.pick(&self.lvalues.clone());
         let (statement, operator, operand) = match self.rng.random_range(0..10) {
-            0 => (format!("{place}++"), "+".into(), "1".into()),
-            1 => (format!("--{place}"), "-".into(), "1".into()),
+            0 => (format!("{lvalue}++"), "+".into(), "1".into()),
+            1 => (format!("--{lvalue}"), "-".into(), "1".into()),
             choice => {
                 let (operator, operand) = match choice {
-                    2 | 3 if ty <= Long => (self.bit_operator(), self.at_most(Long, 1).text),
+                    2 | 3 if ty <= Long => {
+                        (self.bit_operator(), self.number_no_wider_than(Long, 1).text)
+                    }
                     _ => (self.one_of("+|-|*|/"), self.number(1).text),
                 };
-                (format!("{place} {operator}= {operand}"), operator, operand)
+                (format!("{lvalue} {operator}= {operand}"), operator, operand)
             }
         };
-        let (name, exact) = (ty.name(), format!("({place} {operator} {operand})"));
+        let (name, exact) = (ty.name(), format!("({lvalue} {operator} {operand})"));
         // The largest integer of a type may equal the next one once it is promoted.
         let limit = 2_f64.powi(if ty == Long { 63 } else { 31 });
         let narrows = format!("({name}) {exact} != {exact} || (double) {exact} == {limit:?}");
@@ -170,11 +176,11 @@ impl Generator {
         };
         // In Groovy a `def` takes the type of the result, which a cast undoes.
         let undo = if self.groovy && is_def {
-            format!("; {place} = ({name}) {place}")
+            format!("; {lvalue} = ({name}) {lvalue}")
         } else {
             String::new()
         };
-        format!("⟦{statement}{undo}¦{place} = ({name}) {exact}¦{guard}{statement}{undo}⟧; ")
+        format!("⟦{statement}{undo}¦{lvalue} = ({name}) {exact}¦{guard}{statement}{undo}⟧; ")
     }
 
     fn bit_operator(&mut self) -> String {
@@ -218,7 +224,7 @@ impl Generator {
             ("rate", Double),
         ];
         match self.rng.random_range(0..10) {
-            0..4 if !self.places.is_empty() => self.pick(&self.places.clone()),
+            0..4 if !self.lvalues.is_empty() => self.pick(&self.lvalues.clone()),
             4 | 5 => {
                 let (field, ty) = self.pick(&fields);
                 expr(format!("{}.{field}", self.one_of("doc|params")), ty, true)
@@ -232,7 +238,7 @@ impl Generator {
     }
 
     /// A number whose type is `widest` or narrower.
-    fn at_most(&mut self, widest: Type, depth: u32) -> Expr {
+    fn number_no_wider_than(&mut self, widest: Type, depth: u32) -> Expr {
         match self.number(depth) {
             value if value.ty <= widest => value,
             value => cast(&value, widest),
@@ -244,7 +250,10 @@ impl Generator {
         match self.rng.random_range(0..20) {
             0..8 => self.arithmetic(depth),
             8 | 9 => {
-                let (a, b) = (self.at_most(Long, depth), self.at_most(Long, depth));
+                let (a, b) = (
+                    self.number_no_wider_than(Long, depth),
+                    self.number_no_wider_than(Long, depth),
+                );
                 let operator = self.bit_operator();
                 // The distance of a shift has no say in its type.
                 let other = if operator.len() == 1 { &b } else { &a };
@@ -268,7 +277,7 @@ impl Generator {
                 match self.groovy && !self.is_untyped(&a) {
                     true if ty == Int => Expr { text: format!("«{text}»"), ..a },
                     true => Expr { text: format!("({text})"), ..a },
-                    false => self.marked(text, ty, a.is_def),
+                    false => self.with_markers(text, ty, a.is_def),
                 }
             }
             13 | 14 => self.conditional(depth),
@@ -286,10 +295,10 @@ impl Generator {
             Int | Long if self.groovy && operator == "/" => Decimal,
             _ => ty,
         };
-        self.marked(format!("{} {operator} {}", a.text, b.text), ty, a.is_def || b.is_def)
+        self.with_markers(format!("{} {operator} {}", a.text, b.text), ty, a.is_def || b.is_def)
     }
 
-    fn marked(&self, text: String, ty: Type, is_def: bool) -> Expr {
+    fn with_markers(&self, text: String, ty: Type, is_def: bool) -> Expr {
         let text = match ty {
             Int if is_def || self.groovy => format!("⟨{text}⟩"),
             Int => format!("«{text}»"),
@@ -303,11 +312,11 @@ impl Generator {
     }
 
     fn conditional(&mut self, depth: u32) -> Expr {
-        let (a, b, truth) = (self.number(depth), self.number(depth), self.chance(50));
+        let (a, b, picks_first) = (self.number(depth), self.number(depth), self.chance(50));
         let is_def = self.is_untyped(&a) || self.is_untyped(&b);
         let ty = match (a.ty, b.ty) {
             _ if is_def => {
-                if truth {
+                if picks_first {
                     a.ty
                 } else {
                     b.ty
@@ -317,7 +326,12 @@ impl Generator {
             _ => a.ty.max(b.ty),
         };
         expr(
-            format!("(params.{} ? {} : {})", if truth { "yes" } else { "no" }, a.text, b.text),
+            format!(
+                "(params.{} ? {} : {})",
+                if picks_first { "yes" } else { "no" },
+                a.text,
+                b.text
+            ),
             ty,
             is_def,
         )
@@ -340,7 +354,8 @@ impl Generator {
             ("single", 1, Float, Float),
             ("wide", 1, Long, Long),
         ]);
-        let mut args: Vec<Expr> = (0..arity).map(|_| self.at_most(argument, depth)).collect();
+        let mut args: Vec<Expr> =
+            (0..arity).map(|_| self.number_no_wider_than(argument, depth)).collect();
         let is_overloaded = self.groovy
             && ["abs", "max", "min", "round"].iter().any(|it| function == format!("Math.{it}"));
         let widest = args.iter().fold(Int, |ty, arg| ty.max(arg.ty));
@@ -356,8 +371,9 @@ impl Generator {
         };
         let args: Vec<String> = args.into_iter().map(|arg| arg.text).collect();
         let call = format!("{function}({})", args.join(", "));
-        let may_be_whole = !self.groovy && matches!(function, "Math.abs" | "Math.max" | "Math.min");
-        expr(if may_be_whole { format!("‹{call}›") } else { call }, result, false)
+        let may_be_integral =
+            !self.groovy && matches!(function, "Math.abs" | "Math.max" | "Math.min");
+        expr(if may_be_integral { format!("‹{call}›") } else { call }, result, false)
     }
 
     fn condition(&mut self) -> String {
@@ -396,7 +412,7 @@ impl Generator {
 
     fn placeholder(&mut self, letter: &str) -> String {
         match letter {
-            "n" => self.at_most(Double, 1).text,
+            "n" => self.number_no_wider_than(Double, 1).text,
             "i" => self.rng.random_range(0..5).to_string(),
             "k" => self.rng.random_range(-50..300).to_string(),
             "I" => self.literal(Int),

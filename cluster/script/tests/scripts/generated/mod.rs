@@ -10,20 +10,20 @@
 
 mod case;
 mod generator;
-mod peer;
+mod reference;
 
 use std::collections::BTreeMap;
 use std::env;
 
-use case::{Agreement, Case, Outcome};
+use case::{Agreement, Case, CaseResult};
 use generator::Generator;
 
-fn setting(name: &str, default: u64) -> u64 {
+fn env_or(name: &str, default: u64) -> u64 {
     env::var(name).map_or(default, |value| value.parse().expect(name))
 }
 
 /// Prints how many cases agree in each way, and fails if any has no explanation.
-fn check(results: &[(Case, Outcome)]) {
+fn check(results: &[(Case, CaseResult)]) {
     let mut counts = BTreeMap::new();
     for (case, expected) in results {
         let agreement = case.compare(expected);
@@ -44,14 +44,14 @@ fn check(results: &[(Case, Outcome)]) {
     );
 }
 
-fn compare(groovy: bool, sample: &str, peer: impl Fn(&[Case]) -> Vec<Outcome>) {
-    let mut generator = Generator::new(setting("SEED", 1), groovy);
-    let cases: Vec<Case> = (0..setting("CASES", 5_000)).map(|_| generator.case()).collect();
-    let outcomes = peer(&cases);
-    assert_eq!(outcomes.len(), cases.len());
-    let results: Vec<_> = cases.into_iter().zip(outcomes).collect();
+fn compare(groovy: bool, sample: &str, run_reference: impl Fn(&[Case]) -> Vec<CaseResult>) {
+    let mut generator = Generator::new(env_or("SEED", 1), groovy);
+    let cases: Vec<Case> = (0..env_or("CASES", 5_000)).map(|_| generator.case()).collect();
+    let reference_results = run_reference(&cases);
+    assert_eq!(reference_results.len(), cases.len());
+    let results: Vec<_> = cases.into_iter().zip(reference_results).collect();
     check(&results);
-    if setting("RECORD", 0) == 1 {
+    if env_or("RECORD", 0) == 1 {
         let lines = results.iter().map(|it| serde_json::to_string(it).unwrap() + "\n");
         let path = format!("{}/tests/scripts/generated/{sample}", env!("CARGO_MANIFEST_DIR"));
         std::fs::write(path, lines.collect::<String>()).unwrap();
@@ -62,14 +62,14 @@ fn compare(groovy: bool, sample: &str, peer: impl Fn(&[Case]) -> Vec<Outcome>) {
 #[ignore = "needs OpenSearch and curl"]
 fn generated_scripts_agree_with_opensearch() {
     let url = env::var("OPENSEARCH").expect("OPENSEARCH is the URL of a node");
-    compare(false, "painless.jsonl", |cases| peer::run_painless(&url, cases));
+    compare(false, "painless.jsonl", |cases| reference::run_painless(&url, cases));
 }
 
 #[test]
 #[ignore = "needs Java and Groovy"]
 fn generated_scripts_agree_with_groovy() {
     let jar = env::var("GROOVY_JAR").expect("GROOVY_JAR is the path of groovy-all-2.4.x.jar");
-    compare(true, "groovy.jsonl", |cases| peer::run_groovy(&jar, cases));
+    compare(true, "groovy.jsonl", |cases| reference::run_groovy(&jar, cases));
 }
 
 #[test]

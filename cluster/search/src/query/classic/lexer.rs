@@ -17,60 +17,61 @@ pub(super) enum Token<'a> {
     Boost(&'a str),
     Tilde(&'a str),
     /// With its backslashes still in it, as are the next two.
-    Word(&'a str),
+    Term(&'a str),
     Quoted(&'a str),
     Range(Bound<&'a str>, Bound<&'a str>),
 }
 
-pub(super) fn tokens(text: &str) -> Result<Vec<Token<'_>>> {
+pub(super) fn tokenize(text: &str) -> Result<Vec<Token<'_>>> {
     let (mut tokens, mut rest) = (Vec::new(), text.trim_start());
     while let Some(first) = rest.chars().next() {
         let after = &rest[first.len_utf8()..];
-        let number = || after.split_at(end(after, |it| !it.is_ascii_digit() && it != '.'));
-        let (token, left) = match first {
+        let number =
+            || after.split_at(find_unescaped(after, |it| !it.is_ascii_digit() && it != '.'));
+        let (token, remainder) = match first {
             '(' => (Token::Open, after),
             ')' => (Token::Close, after),
             ':' => (Token::Colon, after),
             '+' | '-' | '!' if after.starts_with(char::is_whitespace) => {
-                (Token::Word(&rest[..1]), after)
+                (Token::Term(&rest[..1]), after)
             }
             '+' => (Token::Plus, after),
             '-' | '!' => (Token::Not, after),
             '^' => (Token::Boost(number().0), number().1),
             '~' => (Token::Tilde(number().0), number().1),
-            '"' => quoted(after).map(|(text, left)| (Token::Quoted(text), left))?,
+            '"' => quoted(after).map(|(text, remainder)| (Token::Quoted(text), remainder))?,
             '[' | '{' => range(first, after)?,
-            ']' | '}' => return Err(fault(format!("[{first}] closes no range"))),
+            ']' | '}' => return Err(syntax_error(format!("[{first}] closes no range"))),
             '/' => {
                 return Err(Error::unsupported(
                     "regular expressions in a query; write \\/ for a slash",
                 ));
             }
-            _ => match rest
-                .split_at(end(rest, |it| it.is_whitespace() || "!():^[]\"{}~/".contains(it)))
-            {
-                ("AND" | "&&", left) => (Token::And, left),
-                ("OR" | "||", left) => (Token::Or, left),
-                ("NOT", left) => (Token::Not, left),
-                (word, left) => (Token::Word(word), left),
+            _ => match rest.split_at(find_unescaped(rest, |it| {
+                it.is_whitespace() || "!():^[]\"{}~/".contains(it)
+            })) {
+                ("AND" | "&&", remainder) => (Token::And, remainder),
+                ("OR" | "||", remainder) => (Token::Or, remainder),
+                ("NOT", remainder) => (Token::Not, remainder),
+                (term, remainder) => (Token::Term(term), remainder),
             },
         };
         tokens.push(token);
-        rest = left.trim_start();
+        rest = remainder.trim_start();
     }
     Ok(tokens)
 }
 
-pub(super) fn fault(cause: impl std::fmt::Display) -> Error {
+pub(super) fn syntax_error(cause: impl std::fmt::Display) -> Error {
     Error::invalid("parse_exception", format!("Failed to parse query: {cause}"))
 }
 
 /// Where the first character is that `stops` and has no backslash before it, or else the length.
-fn end(text: &str, stops: impl Fn(char) -> bool) -> usize {
+fn find_unescaped(text: &str, stops: impl Fn(char) -> bool) -> usize {
     let mut is_escaped = false;
-    let found = text.char_indices().find(|&(_, letter)| {
-        let is_end = !is_escaped && stops(letter);
-        is_escaped = !is_escaped && letter == '\\';
+    let found = text.char_indices().find(|&(_, ch)| {
+        let is_end = !is_escaped && stops(ch);
+        is_escaped = !is_escaped && ch == '\\';
         is_end
     });
     found.map_or(text.len(), |(at, _)| at)
@@ -78,20 +79,20 @@ fn end(text: &str, stops: impl Fn(char) -> bool) -> usize {
 
 /// The text up to a quote, and what follows that.
 fn quoted(text: &str) -> Result<(&str, &str)> {
-    let (inside, rest) = text.split_at(end(text, |letter| letter == '"'));
-    Ok((inside, rest.strip_prefix('"').ok_or_else(|| fault("a quote is not closed"))?))
+    let (inside, rest) = text.split_at(find_unescaped(text, |ch| ch == '"'));
+    Ok((inside, rest.strip_prefix('"').ok_or_else(|| syntax_error("a quote is not closed"))?))
 }
 
 fn range(opener: char, text: &str) -> Result<(Token<'_>, &str)> {
     let malformed =
-        || fault("a range is written [low TO high], or with braces to leave an end out");
+        || syntax_error("a range is written [low TO high], or with braces to leave an end out");
     fn value(text: &str) -> Result<(Option<&str>, &str)> {
         let text = text.trim_start();
         match text.strip_prefix('"') {
             Some(text) => quoted(text).map(|(value, rest)| (Some(value), rest)),
             None => {
-                let (value, rest) =
-                    text.split_at(end(text, |it| it.is_whitespace() || "]}".contains(it)));
+                let (value, rest) = text
+                    .split_at(find_unescaped(text, |it| it.is_whitespace() || "]}".contains(it)));
                 Ok((Some(value).filter(|value| *value != "*"), rest))
             }
         }

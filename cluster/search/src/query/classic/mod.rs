@@ -7,54 +7,56 @@ mod lexer;
 
 use std::ops::Bound;
 
-use self::lexer::{Token, fault};
-use super::fields::{Fields, QueryFields};
-use super::leaves::Piece;
-use super::text::{Manner, read_type};
-use super::{Bool, Compiler, Occur, Plan, parse_boost};
+use self::lexer::{Token, syntax_error};
+use super::fields::{BoostedFields, QueryFields};
+use super::leaves::WildcardElement;
+use super::text::{MatchOptions, parse_type};
+use super::{BoolPlan, Occur, QueryCompiler, QueryPlan, parse_boost};
 use crate::analyzer::{Analyzer, lowercase};
-use crate::json::Options;
-use crate::limits::QUERY_DEPTH;
+use crate::json::JsonOptions;
+use crate::limits::MAX_QUERY_DEPTH;
 use crate::{Error, Result};
 
 /// Where a clause looks.
-enum Scope {
-    Fields(Fields),
+enum FieldScope {
+    Fields(BoostedFields),
     /// The same, where they are all that there are.
-    Everywhere(Fields),
+    AllFields(BoostedFields),
     /// After `_exists_:`, a word is the name of a field.
     Exists,
 }
 
-struct Parser<'a, 'c> {
-    compiler: &'a mut Compiler<'c>,
+struct QueryStringParser<'a, 'c> {
+    compiler: &'a mut QueryCompiler<'c>,
     tokens: &'a [Token<'a>],
-    manner: Manner,
+    match_options: MatchOptions,
     phrase_slop: u32,
     allows_leading_wildcard: bool,
     /// Whether each word is analyzed by itself, as before Elasticsearch 6.
     splits_on_whitespace: bool,
 }
 
-impl Compiler<'_> {
-    pub(super) fn query_string(&mut self, options: &mut Options<'_>) -> Result<Plan> {
-        let (text, mut manner) =
-            (options.required_text("query")?, self.manner("default_operator", options)?);
-        if read_type(&mut manner, options)? {
+impl QueryCompiler<'_> {
+    pub(super) fn query_string(&mut self, options: &mut JsonOptions<'_>) -> Result<QueryPlan> {
+        let (text, mut match_options) = (
+            options.required_text("query")?,
+            self.parse_match_options("default_operator", options)?,
+        );
+        if parse_type(&mut match_options, options)? {
             return Err(Error::unsupported("the type [phrase] in [query_string]"));
         }
-        let QueryFields { fields, is_all } = self.fields(options, &mut manner)?;
-        let scope = if is_all { Scope::Everywhere(fields) } else { Scope::Fields(fields) };
-        manner.analyzes_prefixes = self.flag(options, "analyze_wildcard")?.unwrap_or(false);
-        options.only("escape", &["false"])?;
-        options.only("auto_generate_phrase_queries", &["false"])?;
-        options.only("rewrite", &["constant_score", "constant_score_blended"])?;
+        let QueryFields { fields, is_all } = self.parse_fields(options, &mut match_options)?;
+        let scope = if is_all { FieldScope::AllFields(fields) } else { FieldScope::Fields(fields) };
+        match_options.analyzes_prefixes = self.flag(options, "analyze_wildcard")?.unwrap_or(false);
+        options.allow_only("escape", &["false"])?;
+        options.allow_only("auto_generate_phrase_queries", &["false"])?;
+        options.allow_only("rewrite", &["constant_score", "constant_score_blended"])?;
         // These matter only for a fuzzy word or a regular expression, which are refused, or for a
         // stop word, which no analyzer here has.
         options.ignore(&["fuzziness", "max_determinized_states", "enable_position_increments"]);
-        let mut parser = Parser {
-            tokens: &lexer::tokens(&text)?,
-            manner,
+        let mut parser = QueryStringParser {
+            tokens: &lexer::tokenize(&text)?,
+            match_options,
             phrase_slop: options.parsed("phrase_slop")?.unwrap_or(0),
             allows_leading_wildcard: self.flag(options, "allow_leading_wildcard")?.unwrap_or(true),
             splits_on_whitespace: self.flag(options, "split_on_whitespace")?.unwrap_or(false),
@@ -62,54 +64,57 @@ impl Compiler<'_> {
         };
         let plan = if parser.tokens.is_empty() { None } else { parser.clauses(&scope, 0)? };
         if !parser.tokens.is_empty() {
-            return Err(fault("[)] closes nothing"));
+            return Err(syntax_error("[)] closes nothing"));
         }
-        Ok(parser.manner.least.apply(plan.unwrap_or(Plan::Nothing)))
+        Ok(parser.match_options.minimum_should_match.apply(plan.unwrap_or(QueryPlan::MatchNone)))
     }
 }
 
-impl<'a> Parser<'a, '_> {
-    fn take(&mut self, token: &Token<'_>) -> bool {
+impl<'a> QueryStringParser<'a, '_> {
+    fn eat(&mut self, token: &Token<'_>) -> bool {
         let is_next = self.tokens.first() == Some(token);
         self.tokens = &self.tokens[usize::from(is_next)..];
         is_next
     }
 
-    fn clauses(&mut self, scope: &Scope, depth: usize) -> Result<Option<Plan>> {
-        if depth > QUERY_DEPTH {
-            return Err(fault(format!(
-                "parentheses are nested deeper than the limit of {QUERY_DEPTH}"
+    fn clauses(&mut self, scope: &FieldScope, depth: usize) -> Result<Option<QueryPlan>> {
+        if depth > MAX_QUERY_DEPTH {
+            return Err(syntax_error(format!(
+                "parentheses are nested deeper than the limit of {MAX_QUERY_DEPTH}"
             )));
         }
-        let (mut clauses, mut is_first) = (Vec::<(Occur, Plan)>::new(), true);
+        let (mut clauses, mut is_first) = (Vec::<(Occur, QueryPlan)>::new(), true);
         while is_first || !matches!(self.tokens.first(), None | Some(Token::Close)) {
-            let default = self.manner.operator;
-            if let Some(text) = self.plain_words().filter(|_| !matches!(scope, Scope::Exists)) {
+            let default = self.match_options.operator;
+            if let Some(text) = self.plain_terms().filter(|_| !matches!(scope, FieldScope::Exists))
+            {
                 self.tokens = &self.tokens[text.len()..];
                 match self.text(scope, &text.join(" "), None)? {
-                    Some(Plan::Bool(words)) if words.count(default) == words.clauses.len() => {
-                        clauses.extend(words.clauses);
+                    Some(QueryPlan::Bool(inner)) if inner.count(default) == inner.clauses.len() => {
+                        clauses.extend(inner.clauses);
                     }
                     plan => clauses.extend(plan.map(|plan| (default, plan))),
                 }
                 is_first = false;
                 continue;
             }
-            let joined = [(Token::And, Occur::Must), (Token::Or, Occur::Should)];
-            let joined =
-                joined.into_iter().find(|(token, _)| !is_first && self.take(token)).map(|it| it.1);
-            if let (Some(joined), Some((last, _))) = (joined, clauses.last_mut())
-                && (joined == Occur::Must || default == Occur::Must)
+            let conjunction = [(Token::And, Occur::Must), (Token::Or, Occur::Should)];
+            let conjunction = conjunction
+                .into_iter()
+                .find(|(token, _)| !is_first && self.eat(token))
+                .map(|it| it.1);
+            if let (Some(conjunction), Some((last, _))) = (conjunction, clauses.last_mut())
+                && (conjunction == Occur::Must || default == Occur::Must)
                 && *last != Occur::MustNot
             {
-                *last = joined;
+                *last = conjunction;
             }
-            let occur = if self.take(&Token::Not) {
+            let occur = if self.eat(&Token::Not) {
                 Occur::MustNot
-            } else if self.take(&Token::Plus) && default == Occur::Should {
+            } else if self.eat(&Token::Plus) && default == Occur::Should {
                 Occur::Must
             } else {
-                joined.unwrap_or(default)
+                conjunction.unwrap_or(default)
             };
             clauses.extend(self.clause(scope, depth)?.map(|plan| (occur, plan)));
             is_first = false;
@@ -117,50 +122,54 @@ impl<'a> Parser<'a, '_> {
         Ok(match &clauses[..] {
             [] => None,
             [(Occur::Must | Occur::Should, _)] => clauses.pop().map(|(_, plan)| plan),
-            _ => Some(Plan::Bool(Bool { clauses, least: 0 })),
+            _ => Some(QueryPlan::Bool(BoolPlan { clauses, minimum_should_match: 0 })),
         })
     }
 
     /// The next words, if there are several that no operator or field claims. They are analyzed as
     /// one text, so that a keyword may hold a space.
-    fn plain_words(&self) -> Option<Vec<String>> {
+    fn plain_terms(&self) -> Option<Vec<String>> {
         if self.splits_on_whitespace {
             return None;
         }
-        let is_claimed = |at: usize| {
+        let is_operand = |at: usize| {
             use Token::{And, Boost, Colon, Or, Tilde};
             matches!(
                 self.tokens.get(at + 1),
-                Some(And | Or | Colon | Boost(_) | Tilde(_) | Token::Word("*"))
+                Some(And | Or | Colon | Boost(_) | Tilde(_) | Token::Term("*"))
             )
         };
         let plain = self.tokens.iter().enumerate().map_while(|(at, token)| match token {
-            Token::Word(word) if !is_claimed(at) && !["+", "-", "!"].contains(word) => {
-                Piece::read(word).into_iter().map(Piece::letter).collect::<Option<String>>()
+            Token::Term(term) if !is_operand(at) && !["+", "-", "!"].contains(term) => {
+                WildcardElement::parse(term)
+                    .into_iter()
+                    .map(WildcardElement::as_char)
+                    .collect::<Option<String>>()
             }
             _ => None,
         });
-        Some(plain.collect::<Vec<_>>()).filter(|words| words.len() > 1)
+        Some(plain.collect::<Vec<_>>()).filter(|terms| terms.len() > 1)
     }
 
-    fn clause(&mut self, outer: &Scope, depth: usize) -> Result<Option<Plan>> {
-        let named = match self.tokens {
-            [Token::Word(name), Token::Colon, rest @ ..] => {
+    fn clause(&mut self, outer_scope: &FieldScope, depth: usize) -> Result<Option<QueryPlan>> {
+        let explicit_scope = match self.tokens {
+            [Token::Term(name), Token::Colon, rest @ ..] => {
                 self.tokens = rest;
                 Some(match unescape(name).as_str() {
-                    "_exists_" => Scope::Exists,
-                    "*" => Scope::Everywhere(self.compiler.expand("*")),
-                    name => Scope::Fields(self.compiler.expand(name)),
+                    "_exists_" => FieldScope::Exists,
+                    "*" => FieldScope::AllFields(self.compiler.expand_pattern("*")),
+                    name => FieldScope::Fields(self.compiler.expand_pattern(name)),
                 })
             }
             _ => None,
         };
-        let scope = named.as_ref().unwrap_or(outer);
-        let (first, rest) = self.tokens.split_first().ok_or_else(|| fault("it ends too soon"))?;
+        let scope = explicit_scope.as_ref().unwrap_or(outer_scope);
+        let (first, rest) =
+            self.tokens.split_first().ok_or_else(|| syntax_error("it ends too soon"))?;
         self.tokens = rest;
         let inner = if *first == Token::Open { self.clauses(scope, depth + 1)? } else { None };
-        if *first == Token::Open && !self.take(&Token::Close) {
-            return Err(fault("[(] is not closed"));
+        if *first == Token::Open && !self.eat(&Token::Close) {
+            return Err(syntax_error("[(] is not closed"));
         }
         let (mut boost, mut tilde) = (1.0, None);
         while let Some((token, rest)) = self.tokens.split_first() {
@@ -176,15 +185,15 @@ impl<'a> Parser<'a, '_> {
                 let slop = slop.and_then(|slop| slop.parse::<f32>().ok()).map(|slop| slop as u32);
                 self.text(scope, &unescape(text), Some(slop.unwrap_or(self.phrase_slop)))?
             }
-            (Token::Word(word), None) => self.word(scope, word)?,
-            (Token::Word(word), Some("0")) => self.exact_word(scope, word)?,
+            (Token::Term(term), None) => self.term(scope, term)?,
+            (Token::Term(term), Some("0")) => self.exact_term_query(scope, term)?,
             (_, Some(_)) => {
                 return Err(Error::unsupported("fuzzy matching, as with [~] after a word"));
             }
             (Token::Open, _) => inner,
             (Token::Range(lower, upper), _) => self.range(scope, *lower, *upper)?,
             _ => {
-                return Err(fault(
+                return Err(syntax_error(
                     "an operator stands where a word, a phrase or a range is expected",
                 ));
             }
@@ -192,8 +201,8 @@ impl<'a> Parser<'a, '_> {
         Ok(plan.map(|plan| plan.boosted(boost)))
     }
 
-    fn word(&mut self, scope: &Scope, word: &str) -> Result<Option<Plan>> {
-        let compared = |sign| word.strip_prefix(sign).filter(|value: &&str| !value.is_empty());
+    fn term(&mut self, scope: &FieldScope, term: &str) -> Result<Option<QueryPlan>> {
+        let compared = |sign| term.strip_prefix(sign).filter(|value: &&str| !value.is_empty());
         if let Some(lower) =
             compared(">=").map(Bound::Included).or(compared(">").map(Bound::Excluded))
         {
@@ -204,93 +213,109 @@ impl<'a> Parser<'a, '_> {
         {
             return self.range(scope, Bound::Unbounded, upper);
         }
-        let pieces = Piece::read(word);
-        let is_plain = |pieces: &[Piece]| pieces.iter().all(|piece| piece.letter().is_some());
+        let wildcard = WildcardElement::parse(term);
+        let is_literal = |wildcard: &[WildcardElement]| {
+            wildcard.iter().all(|element| element.as_char().is_some())
+        };
         match scope {
-            Scope::Everywhere(_) if word == "*" => Ok(Some(Plan::All)),
-            Scope::Fields(fields) if word == "*" => {
-                self.compiler
-                    .across(fields, &self.manner, |compiler, path| compiler.exists(path).map(Some))
+            FieldScope::AllFields(_) if term == "*" => Ok(Some(QueryPlan::MatchAll)),
+            FieldScope::Fields(fields) if term == "*" => {
+                self.compiler.dis_max_over_fields(fields, &self.match_options, |compiler, path| {
+                    compiler.exists(path).map(Some)
+                })
             }
-            Scope::Fields(fields) | Scope::Everywhere(fields) if !is_plain(&pieces) => {
-                if !self.allows_leading_wildcard && !is_plain(&pieces[..1]) {
-                    return Err(fault(
+            FieldScope::Fields(fields) | FieldScope::AllFields(fields)
+                if !is_literal(&wildcard) =>
+            {
+                if !self.allows_leading_wildcard && !is_literal(&wildcard[..1]) {
+                    return Err(syntax_error(
                         "'*' or '?' is not allowed as the first character of a word",
                     ));
                 }
-                let manner = &self.manner;
-                let prefix: Option<String> = pieces
-                    .strip_suffix(&[Piece::AnyText])
-                    .and_then(|start| start.iter().map(|piece| piece.letter()).collect());
-                self.compiler.across(fields, manner, |compiler, path| {
-                    let analyzer = compiler.analyzer(path, manner);
+                let match_options = &self.match_options;
+                let prefix: Option<String> = wildcard
+                    .strip_suffix(&[WildcardElement::AnyString])
+                    .and_then(|start| start.iter().map(|element| element.as_char()).collect());
+                self.compiler.dis_max_over_fields(fields, match_options, |compiler, path| {
+                    let analyzer = compiler.analyzer(path, match_options);
                     match &prefix {
-                        Some(prefix) => compiler.prefix_in(path, prefix, analyzer, manner),
-                        None => compiler.pattern_in(path, &pieces, analyzer),
+                        Some(prefix) => compiler.prefix_plan(path, prefix, analyzer, match_options),
+                        None => compiler.pattern_plan(path, &wildcard, analyzer),
                     }
                 })
             }
-            _ => self.text(scope, &unescape(word), None),
+            _ => self.text(scope, &unescape(term), None),
         }
     }
 
     /// `word~0`. As with any fuzzy word, its case is normalized but it is not split.
-    fn exact_word(&mut self, scope: &Scope, word: &str) -> Result<Option<Plan>> {
-        let has_wildcard = Piece::read(word).iter().any(|piece| piece.letter().is_none());
+    fn exact_term_query(&mut self, scope: &FieldScope, term: &str) -> Result<Option<QueryPlan>> {
+        let has_wildcard =
+            WildcardElement::parse(term).iter().any(|element| element.as_char().is_none());
         match scope {
-            Scope::Fields(fields) | Scope::Everywhere(fields) if !has_wildcard => {
-                let manner = &self.manner;
-                self.compiler.across(fields, manner, |compiler, path| {
+            FieldScope::Fields(fields) | FieldScope::AllFields(fields) if !has_wildcard => {
+                let match_options = &self.match_options;
+                self.compiler.dis_max_over_fields(fields, match_options, |compiler, path| {
                     compiler.count_clause()?;
-                    let word = normalize(word, compiler, path, manner);
-                    compiler.word_in(path, &word, manner).map(Some)
+                    let term = normalize(term, compiler, path, match_options);
+                    compiler.term_plan(path, &term, match_options).map(Some)
                 })
             }
-            _ => self.word(scope, word),
+            _ => self.term(scope, term),
         }
     }
 
-    fn text(&mut self, scope: &Scope, text: &str, slop: Option<u32>) -> Result<Option<Plan>> {
-        let (Scope::Fields(fields) | Scope::Everywhere(fields)) = scope else {
+    fn text(
+        &mut self,
+        scope: &FieldScope,
+        text: &str,
+        slop: Option<u32>,
+    ) -> Result<Option<QueryPlan>> {
+        let (FieldScope::Fields(fields) | FieldScope::AllFields(fields)) = scope else {
             self.compiler.count_clause()?;
             return self.compiler.exists(text).map(Some);
         };
-        let manner = &self.manner;
-        self.compiler
-            .across(fields, manner, |compiler, path| compiler.text_in(path, text, slop, manner))
+        let match_options = &self.match_options;
+        self.compiler.dis_max_over_fields(fields, match_options, |compiler, path| {
+            compiler.text_plan(path, text, slop, match_options)
+        })
     }
 
     fn range(
         &mut self,
-        scope: &Scope,
+        scope: &FieldScope,
         lower: Bound<&str>,
         upper: Bound<&str>,
-    ) -> Result<Option<Plan>> {
-        let (Scope::Fields(fields) | Scope::Everywhere(fields)) = scope else {
-            return Err(fault("[_exists_] takes the name of a field"));
+    ) -> Result<Option<QueryPlan>> {
+        let (FieldScope::Fields(fields) | FieldScope::AllFields(fields)) = scope else {
+            return Err(syntax_error("[_exists_] takes the name of a field"));
         };
-        let manner = &self.manner;
-        self.compiler.across(fields, manner, |compiler, path| {
+        let match_options = &self.match_options;
+        self.compiler.dis_max_over_fields(fields, match_options, |compiler, path| {
             compiler.count_clause()?;
-            let read = |text| normalize(text, compiler, path, manner);
-            let [lower, upper] = [lower, upper].map(|bound| bound.map(read));
+            let normalized = |text| normalize(text, compiler, path, match_options);
+            let [lower, upper] = [lower, upper].map(|bound| bound.map(normalized));
             let [lower, upper] = [&lower, &upper].map(|bound| bound.as_ref().map(String::as_str));
-            compiler.between(path, lower, upper, &manner.calendar).map(Some)
+            compiler.range_plan(path, lower, upper, &match_options.date_context).map(Some)
         })
     }
 }
 
 /// Unescapes a value that is not analyzed, and puts it in lower case if analyzing it would.
-fn normalize(text: &str, compiler: &Compiler<'_>, path: &str, manner: &Manner) -> String {
-    match compiler.string_analyzer(path, manner).is_some_and(Analyzer::lowercases) {
+fn normalize(
+    text: &str,
+    compiler: &QueryCompiler<'_>,
+    path: &str,
+    match_options: &MatchOptions,
+) -> String {
+    match compiler.string_analyzer(path, match_options).is_some_and(Analyzer::lowercases) {
         true => unescape(text).chars().map(lowercase).collect(),
         false => unescape(text),
     }
 }
 
 fn unescape(text: &str) -> String {
-    let mut letters = text.chars();
-    let next =
-        || letters.next().map(|it| if it == '\\' { letters.next().unwrap_or(it) } else { it });
+    let mut chars = text.chars();
+    let next = || chars.next().map(|it| if it == '\\' { chars.next().unwrap_or(it) } else { it });
     std::iter::from_fn(next).collect()
 }

@@ -1,0 +1,21 @@
+//! The CRC-32 that ends a bookmark, and the trailer of a segment's file.
+
+use super::ChunkedBytes;
+
+pub(super) fn append(mut contents: ChunkedBytes) -> ChunkedBytes {
+    let mut hasher = crc32fast::Hasher::new();
+    contents.slices().for_each(|chunk| hasher.update(chunk));
+    contents.append(hasher.finalize().to_le_bytes().to_vec().into());
+    contents
+}
+
+/// What comes before the seal, if that matches it.
+pub(super) fn verify(file: &[u8]) -> Option<&[u8]> {
+    let (contents, checksum) = file.split_last_chunk()?;
+    (crc32fast::hash(contents) == u32::from_le_bytes(*checksum)).then_some(contents)
+}
+
+/// The seal of a file that is whole.
+pub(super) fn stored(file: &[u8]) -> u32 {
+    file.last_chunk().map_or(0, |checksum| u32::from_le_bytes(*checksum))
+}

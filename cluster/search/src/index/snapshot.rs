@@ -1,0 +1,213 @@
+//! Which documents of which segments are current.
+
+use std::ops::{Bound, RangeBounds};
+use std::sync::Arc;
+
+use pawl_proto::{Stamp, StoredDocument};
+use prost::Message;
+use tantivy::DocId;
+use tantivy::postings::TermInfo;
+use tantivy::schema::IndexRecordOption;
+use tantivy::store::StoreReader;
+
+use super::Segment;
+use super::filter::KeyHash;
+use super::segment::StampColumns;
+use crate::{Error, Mapping, Result};
+
+/// A segment, with a bit for each of its documents that is set while that is current.
+#[derive(Clone, Debug)]
+pub(crate) struct LeafSegment {
+    pub segment: Arc<Segment>,
+    pub alive: Arc<Vec<u64>>,
+    pub live_count: u32,
+}
+
+impl LeafSegment {
+    pub fn new(segment: Segment) -> Self {
+        let count = segment.max_doc();
+        let mut alive = vec![u64::MAX; count as usize / 64];
+        alive.push((1 << (count % 64)) - 1);
+        Self { segment: segment.into(), alive: alive.into(), live_count: count }
+    }
+
+    pub fn is_alive(&self, doc: DocId) -> bool {
+        self.alive[doc as usize / 64] >> (doc % 64) & 1 == 1
+    }
+
+    pub fn delete(&mut self, doc: DocId) {
+        if self.is_alive(doc) {
+            Arc::make_mut(&mut self.alive)[doc as usize / 64] &= !(1 << (doc % 64));
+            self.live_count -= 1;
+        }
+    }
+
+    /// Hides all documents under a key but the one with the `expected` stamp, which is then wanted no
+    /// more.
+    fn delete_stale(
+        &mut self,
+        term_info: &TermInfo,
+        stamps: &StampColumns,
+        expected: &mut Option<Stamp>,
+    ) -> Result<()> {
+        let mut postings = self
+            .segment
+            .keys
+            .postings
+            .read_block_postings_from_terminfo(term_info, IndexRecordOption::Basic)?;
+        while !postings.docs().is_empty() {
+            for &doc in postings.docs() {
+                if self.is_alive(doc) && expected.take_if(|it| *it == stamps.get(doc)).is_none() {
+                    self.delete(doc);
+                }
+            }
+            postings.advance();
+        }
+        Ok(())
+    }
+}
+
+/// The documents of a lane at one moment. A clone is cheap, and is not changed along with it.
+///
+/// A *key* is the length of an id in two bytes, the id, and the type.
+#[derive(Clone, Debug, Default)]
+pub struct IndexSnapshot {
+    pub(crate) leaves: Vec<LeafSegment>,
+}
+
+impl IndexSnapshot {
+    /// Adds a segment, all of whose documents count as current.
+    pub fn push(&mut self, segment: Segment) {
+        self.leaves.push(LeafSegment::new(segment));
+    }
+
+    /// The names of its segments.
+    pub fn segment_names(&self) -> impl Iterator<Item = u64> {
+        self.leaves.iter().map(|leaf| leaf.segment.name())
+    }
+
+    /// Its segments, oldest first.
+    pub fn segments(&self) -> impl Iterator<Item = &Arc<Segment>> {
+        self.leaves.iter().map(|leaf| &leaf.segment)
+    }
+
+    /// Whether a read of any of its segments has failed.
+    pub fn is_damaged(&self) -> bool {
+        self.segments().any(|segment| segment.damage().is_some())
+    }
+
+    /// Drops those segments. Their documents must be indexed again.
+    pub fn drop_damaged(&mut self) {
+        self.leaves.retain(|leaf| leaf.segment.damage().is_none());
+    }
+
+    /// Whether it holds just what `mapping` would make of its documents.
+    pub fn is_compatible(&self, mapping: &Mapping) -> bool {
+        self.leaves.iter().all(|leaf| leaf.segment.is_compatible(mapping))
+    }
+
+    /// Drops the segments that keep it from fitting.
+    pub fn drop_incompatible(&mut self, mapping: &Mapping) {
+        self.leaves.retain(|leaf| leaf.segment.is_compatible(mapping));
+    }
+
+    /// Takes the stamps that some documents have now, or none if they are deleted. It hides every
+    /// other state of them, and clears each stamp that it has: those left are yet to be indexed.
+    pub fn update(&mut self, rows: &mut [(impl AsRef<[u8]>, Option<Stamp>)]) -> Result<()> {
+        let hashes: Vec<KeyHash> = rows.iter().map(|(key, _)| KeyHash::of(key.as_ref())).collect();
+        for leaf in &mut self.leaves {
+            let filter = leaf.segment.key_filter()?;
+            let mut stamps = None;
+            for ((key, expected), hash) in rows.iter_mut().zip(&hashes) {
+                if filter.may_contain(*hash)
+                    && let Some(term_info) = leaf.segment.keys.dictionary.get(key.as_ref())?
+                {
+                    let stamps = match &mut stamps {
+                        Some(stamps) => stamps,
+                        unread => unread.insert(leaf.segment.stamps()?),
+                    };
+                    leaf.delete_stale(&term_info, stamps, expected)?;
+                }
+            }
+        }
+        self.leaves.retain(|leaf| leaf.live_count > 0);
+        Ok(())
+    }
+
+    /// The same for *all* documents from one key up to another, in the order of their keys. So it
+    /// also hides those in that range which are not named.
+    pub fn update_range(
+        &mut self,
+        from: &[u8],
+        to: Bound<&[u8]>,
+        rows: &mut [(impl AsRef<[u8]>, Option<Stamp>)],
+    ) -> Result<()> {
+        for leaf in &mut self.leaves {
+            let segment = leaf.segment.clone();
+            let stamps = segment.stamps()?;
+            let (mut keys, mut at) = (segment.keys.dictionary.seek(from)?, 0);
+            while let Some((key, term_info)) = keys.current()
+                && RangeBounds::<[u8]>::contains(&(Bound::Unbounded, to), key)
+            {
+                at += rows[at..].partition_point(|(row, _)| row.as_ref() < key);
+                let row = rows.get_mut(at).filter(|(row, _)| row.as_ref() == key);
+                leaf.delete_stale(
+                    term_info,
+                    &stamps,
+                    row.map_or(&mut None, |(_, expected)| expected),
+                )?;
+                keys.advance()?;
+            }
+        }
+        self.leaves.retain(|leaf| leaf.live_count > 0);
+        Ok(())
+    }
+
+    /// The documents at the positions of hits: at least one, and no more once they reach `max_bytes`.
+    pub fn fetch(
+        &self,
+        positions: impl IntoIterator<Item = u64>,
+        with_sources: bool,
+        max_bytes: usize,
+    ) -> Result<Vec<StoredDocument>> {
+        let mut stores: Vec<Option<StoreReader>> = self.leaves.iter().map(|_| None).collect();
+        let (mut fetched, mut fetched_bytes) = (Vec::new(), 0);
+        for position in positions {
+            let (at, doc) = self.locate(position as u32)?;
+            let store = match &mut stores[at] {
+                Some(store) => store,
+                closed => closed.insert(self.leaves[at].segment.store()?),
+            };
+            let mut stored = StoredDocument::decode(store.get_document_bytes(doc)?.as_slice())
+                .map_err(Error::unreadable)?;
+            if !with_sources {
+                stored.source = Default::default();
+            }
+            fetched_bytes += stored.encoded_len();
+            fetched.push(stored);
+            if fetched_bytes >= max_bytes {
+                break;
+            }
+        }
+        Ok(fetched)
+    }
+
+    /// Each part, with the place in the view of its first document.
+    pub(crate) fn leaves_with_doc_base(&self) -> impl Iterator<Item = (u32, &LeafSegment)> {
+        self.leaves.iter().scan(0, |next, leaf| {
+            Some((std::mem::replace(next, *next + leaf.segment.max_doc()), leaf))
+        })
+    }
+
+    fn locate(&self, global_doc: u32) -> Result<(usize, DocId)> {
+        let contains_doc = |(_, (doc_base, leaf)): &(usize, (u32, &LeafSegment))| {
+            global_doc - doc_base < leaf.segment.max_doc()
+        };
+        let location = self
+            .leaves_with_doc_base()
+            .enumerate()
+            .find(contains_doc)
+            .map(|(at, (doc_base, _))| (at, global_doc - doc_base));
+        location.ok_or_else(|| Error::illegal("a hit is not in the view that it is fetched from"))
+    }
+}

@@ -1,0 +1,157 @@
+//! Keeps the best hits.
+//!
+//! Within a segment a document's sort values are *ranks*: whole numbers, the lower the better. Only
+//! the few that survive it are turned into values that other segments and lanes can compare.
+
+use std::ops::Range;
+
+use pawl_proto::Hit;
+use pawl_proto::scalar::Value;
+use tantivy::DocId;
+
+use crate::sort::{BoundSort, Rank, Ranker};
+use crate::{Result, Segment, scalar};
+
+/// The best hits of the segments so far, in order.
+pub(super) struct TopHits<'a> {
+    keys: &'a BoundSort<'a>,
+    size: usize,
+    after: Option<Hit>,
+    with_scores: bool,
+    hits: Vec<Hit>,
+}
+
+/// The ranks of a hit for each key of the sort, and last its position.
+type RankTuple = Vec<Rank>;
+
+/// The best hits of one segment.
+pub(super) struct SegmentTopHits<'a> {
+    rankers: Vec<Ranker<'a>>,
+    size: usize,
+    first_position: u64,
+    /// A hit must come after this, and before that.
+    bounds: (Option<RankTuple>, Option<RankTuple>),
+    candidates: Vec<(RankTuple, f32)>,
+    first_ranks: Vec<Rank>,
+}
+
+impl<'a> TopHits<'a> {
+    pub fn new(
+        keys: &'a BoundSort<'a>,
+        size: usize,
+        after: Option<Hit>,
+        with_scores: bool,
+    ) -> Self {
+        Self { keys, size, after, with_scores, hits: Vec::new() }
+    }
+
+    pub fn for_segment(
+        &self,
+        segment: &Segment,
+        first_position: u64,
+    ) -> Result<SegmentTopHits<'a>> {
+        let rankers = self.keys.rankers(segment, first_position)?;
+        let ranks_of = |hit: &Hit| {
+            let ranks = rankers.iter().zip(&hit.sort).map(|(ranker, value)| ranker.rank_of(value));
+            ranks.chain([Ok(hit.position.into())]).collect::<Result<RankTuple>>()
+        };
+        let bottom = self.hits.last().filter(|_| self.hits.len() == self.size);
+        let bounds =
+            (self.after.as_ref().map(ranks_of).transpose()?, bottom.map(ranks_of).transpose()?);
+        Ok(SegmentTopHits {
+            rankers,
+            size: self.size,
+            first_position,
+            bounds,
+            candidates: Vec::new(),
+            first_ranks: Vec::new(),
+        })
+    }
+
+    pub fn finish_segment(&mut self, mut segment_hits: SegmentTopHits<'_>) -> Result<()> {
+        segment_hits.truncate();
+        let mut bytes = 0;
+        for (ranks, score) in &segment_hits.candidates {
+            let sort =
+                segment_hits.rankers.iter().zip(ranks).map(|(ranker, rank)| ranker.value_of(*rank));
+            let (position, score) =
+                (ranks[ranks.len() - 1] as u64, self.with_scores.then_some(*score));
+            let hit = Hit { sort: sort.collect::<Result<_>>()?, position, score, stored: None };
+            bytes += sort_bytes(&hit);
+            scalar::check_size_limit(bytes, "sort values")?;
+            self.hits.push(hit);
+        }
+        self.hits.sort_by(|one, other| self.keys.sort.compare(one, other));
+        self.hits.truncate(self.size);
+        scalar::check_size_limit(self.hits.iter().map(sort_bytes).sum(), "sort values")
+    }
+
+    pub fn finish(self) -> Vec<Hit> {
+        self.hits
+    }
+}
+
+fn sort_bytes(hit: &Hit) -> usize {
+    hit.sort
+        .iter()
+        .map(|it| if let Some(Value::Bytes(bytes)) = &it.value { bytes.len() } else { 0 })
+        .sum()
+}
+
+impl SegmentTopHits<'_> {
+    /// Whether any of these documents might be a hit.
+    pub fn is_competitive(&self, docs: Range<DocId>) -> bool {
+        let ((after, bottom), (min, max)) = (&self.bounds, self.rankers[0].rank_bounds(docs));
+        self.size > 0
+            && after.as_ref().is_none_or(|after| after[0] <= max)
+            && bottom.as_ref().is_none_or(|bottom| min <= bottom[0])
+    }
+
+    /// What a later document must score more than, where only the score counts.
+    pub fn min_competitive_score(&self) -> Option<f32> {
+        let ([ranker], Some(bottom)) = (&self.rankers[..], &self.bounds.1) else { return None };
+        ranker.descending_score(bottom[0])
+    }
+
+    pub fn collect(&mut self, docs: &[DocId], score: impl Fn(DocId) -> f32) {
+        self.rankers[0].ranks(docs, &score, &mut self.first_ranks);
+        let min = self.bounds.0.as_ref().map_or(Rank::MIN, |after| after[0]);
+        let mut max = self.bounds.1.as_ref().map_or(Rank::MAX, |bottom| bottom[0]);
+        // Where each document beats those before it, as with the newest first, most lose to others
+        // in their own window.
+        let mut competitive: Vec<Rank> =
+            self.first_ranks.iter().copied().filter(|it| min < *it && *it < max).collect();
+        if competitive.len() > self.size {
+            max = *competitive.select_nth_unstable(self.size - 1).1;
+        }
+        let mut ranks = RankTuple::new();
+        for (at, &doc) in docs.iter().enumerate() {
+            if !(min..=max).contains(&self.first_ranks[at]) {
+                continue;
+            }
+            ranks.clear();
+            ranks.push(self.first_ranks[at]);
+            ranks.extend(self.rankers[1..].iter().map(|ranker| ranker.rank(doc, &score)));
+            ranks.push((self.first_position + u64::from(doc)).into());
+            let (after, bottom) = &self.bounds;
+            if after.as_ref().is_none_or(|it| ranks > *it)
+                && bottom.as_ref().is_none_or(|it| ranks < *it)
+            {
+                self.candidates.push((ranks.clone(), score(doc)));
+                if self.candidates.len() >= 2 * self.size {
+                    self.truncate();
+                }
+            }
+        }
+    }
+
+    /// Drops all but the best, the worst of which is then the one to beat.
+    fn truncate(&mut self) {
+        if self.candidates.len() > self.size {
+            let (_, bottom, _) =
+                self.candidates.select_nth_unstable_by(self.size - 1, |a, b| a.0.cmp(&b.0));
+            self.bounds.1 = Some(bottom.0.clone());
+            self.candidates.truncate(self.size);
+        }
+    }
+}

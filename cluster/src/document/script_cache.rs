@@ -1,0 +1,64 @@
+//! The cache of compiled scripts.
+
+use lru::LruCache;
+use pawl_script::{Phase, Script, ScriptError, panic_guard};
+
+use crate::limits::SCRIPT_CACHE_BYTES;
+
+/// What the cache itself takes for each script.
+const SLOT_OVERHEAD_BYTES: usize = 256;
+
+/// The scripts that were used last, by their source.
+pub(crate) struct ScriptCache {
+    cache: LruCache<String, Script>,
+    bytes: usize,
+}
+
+impl Default for ScriptCache {
+    fn default() -> Self {
+        Self { cache: LruCache::unbounded(), bytes: 0 }
+    }
+}
+
+impl ScriptCache {
+    /// Adds the work of compiling, if there was any, to `steps`.
+    pub(super) fn compile(
+        &mut self,
+        source: &str,
+        steps: &mut u64,
+    ) -> Result<&Script, ScriptError> {
+        while self.bytes > SCRIPT_CACHE_BYTES
+            && let Some((_, oldest)) = self.cache.pop_lru()
+        {
+            self.bytes -= SLOT_OVERHEAD_BYTES + oldest.size_bytes();
+        }
+        self.cache.try_get_or_insert_ref(source, || {
+            let script = panic_guard::catch_panic(Phase::Compile, || {
+                Script::compile_metered(source, steps)
+            })?;
+            self.bytes += SLOT_OVERHEAD_BYTES + script.size_bytes();
+            Ok(script)
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_script_is_compiled_once_until_larger_ones_evict_it() {
+        let mut scripts = ScriptCache::default();
+        let mut is_compiled = |source: &str| {
+            let mut steps = 0;
+            scripts.compile(source, &mut steps).unwrap();
+            steps > 0
+        };
+        assert!(is_compiled("1"));
+        assert!(!is_compiled("1"));
+        for number in 0..20 {
+            assert!(is_compiled(&format!("{number}{}", " ".repeat(60_000))));
+        }
+        assert!(is_compiled("1"));
+    }
+}

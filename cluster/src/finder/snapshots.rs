@@ -1,0 +1,143 @@
+//! Which of a lane's views a search is shown.
+
+use std::sync::Arc;
+
+use pawl_proto::SeqNo;
+use pawl_search::{IndexSnapshot, Mapping, Segment};
+
+/// A lane's index, as searches see it.
+#[derive(Clone, Debug)]
+pub(super) struct PublishedSnapshot {
+    pub snapshot: IndexSnapshot,
+    /// It has every entry below this.
+    pub point: SeqNo,
+    /// It may have some later ones too, all committed: the follower was a replica's, or had fallen
+    /// far behind.
+    pub is_inexact: bool,
+    pub mapping: Arc<Mapping>,
+}
+
+#[derive(Debug, Default)]
+pub(super) struct PublishedSnapshots {
+    pub latest: Option<Arc<PublishedSnapshot>>,
+    /// What the searches that may lag are shown, for as long as that is enough.
+    lagging: Option<Arc<PublishedSnapshot>>,
+}
+
+impl PublishedSnapshots {
+    /// An undamaged view that has come to `point` and is in step with `mapping`, if there is one yet.
+    pub fn select(
+        &mut self,
+        point: SeqNo,
+        may_lag: bool,
+        mapping: &Arc<Mapping>,
+    ) -> Option<Arc<PublishedSnapshot>> {
+        let lagging = may_lag.then(|| self.lagging_at(point, mapping)).flatten();
+        let selected = lagging.or_else(|| self.latest_at(point, mapping).cloned())?;
+        // An uneven view is not kept, or it would outlast the load that caused it.
+        self.lagging = (may_lag && !selected.is_inexact).then(|| selected.clone());
+        Some(selected)
+    }
+
+    /// The lagging view is given up rather than keep files that the latest has no use for.
+    pub fn publish(&mut self, latest: PublishedSnapshot) {
+        let is_obsolete = |segment: &Arc<Segment>| {
+            !segment.is_in_memory()
+                && latest.snapshot.segment_names().all(|name| name != segment.name())
+        };
+        self.lagging.take_if(|it| it.snapshot.segments().any(is_obsolete));
+        self.latest = Some(latest.into());
+    }
+
+    pub fn clear_lagging(&mut self) {
+        self.lagging = None;
+    }
+
+    pub fn latest_at(
+        &self,
+        point: SeqNo,
+        mapping: &Arc<Mapping>,
+    ) -> Option<&Arc<PublishedSnapshot>> {
+        let latest = self.latest.as_ref().filter(|it| !it.snapshot.is_damaged());
+        latest.filter(|it| it.point >= point && Arc::ptr_eq(&it.mapping, mapping))
+    }
+
+    fn lagging_at(&self, point: SeqNo, mapping: &Arc<Mapping>) -> Option<Arc<PublishedSnapshot>> {
+        let (snapshot, reached) = match &self.lagging {
+            Some(last) if last.point < point || last.snapshot.is_damaged() => return None,
+            Some(last) if Arc::ptr_eq(&last.mapping, mapping) => return Some(last.clone()),
+            Some(last) if last.snapshot.is_compatible(mapping) => {
+                (last.snapshot.clone(), last.point)
+            }
+            None if point == SeqNo(0) => (IndexSnapshot::default(), point),
+            _ => return None,
+        };
+        Some(
+            PublishedSnapshot {
+                snapshot,
+                point: reached,
+                is_inexact: false,
+                mapping: mapping.clone(),
+            }
+            .into(),
+        )
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[derive(Default)]
+    struct Fixture {
+        snapshots: PublishedSnapshots,
+        mapping: Arc<Mapping>,
+    }
+
+    impl Fixture {
+        fn publish(&mut self, point: u64, is_inexact: bool) {
+            let (snapshot, mapping) = (IndexSnapshot::default(), self.mapping.clone());
+            self.snapshots.publish(PublishedSnapshot {
+                snapshot,
+                point: SeqNo(point),
+                is_inexact,
+                mapping,
+            });
+        }
+
+        fn select(&mut self, point: u64, may_lag: bool) -> Option<u64> {
+            self.snapshots.select(SeqNo(point), may_lag, &self.mapping).map(|it| it.point.0)
+        }
+    }
+
+    #[test]
+    fn a_search_that_may_lag_reuses_its_snapshot_until_it_needs_a_newer_one() {
+        let mut fixture = Fixture::default();
+        fixture.publish(5, false);
+        assert_eq!(fixture.select(0, true), Some(0));
+        assert_eq!(fixture.select(3, true), Some(5));
+        fixture.publish(9, false);
+        assert_eq!(fixture.select(3, true), Some(5));
+        assert_eq!(fixture.select(10, true), None);
+        assert_eq!(fixture.select(6, true), Some(9));
+    }
+
+    #[test]
+    fn an_inexact_snapshot_is_used_only_until_the_next_is_published() {
+        let mut fixture = Fixture::default();
+        fixture.publish(5, true);
+        assert_eq!(fixture.select(3, true), Some(5));
+        fixture.publish(9, false);
+        assert_eq!(fixture.select(3, true), Some(9));
+    }
+
+    #[test]
+    fn no_search_sees_less_than_a_fresh_one_before_it() {
+        let mut fixture = Fixture::default();
+        fixture.publish(5, false);
+        assert_eq!(fixture.select(3, true), Some(5));
+        fixture.publish(9, false);
+        assert_eq!(fixture.select(9, false), Some(9));
+        assert_eq!(fixture.select(3, true), Some(9));
+    }
+}

@@ -1,0 +1,85 @@
+//! Shares the work of a turn among lanes.
+//!
+//! Scripts run on the machine's own thread. With an allowance for each lane, a thousand shards
+//! with slow scripts would make a turn a thousand times as long, and the node would miss its
+//! heartbeats. So lanes share one allowance, and the lane that uses it up goes last next time.
+
+use crate::limits::MAX_STEPS_PER_TURN;
+
+/// The steps that a turn has taken. Each kind has its own allowance, so neither starves the other.
+#[derive(Debug, Default)]
+pub(crate) struct TurnBudget {
+    pub read_steps: u64,
+    pub write_steps: u64,
+}
+
+impl TurnBudget {
+    fn has_room(&self) -> bool {
+        self.read_steps.max(self.write_steps) < MAX_STEPS_PER_TURN
+    }
+}
+
+#[derive(Debug)]
+pub(crate) struct FairScheduler<K> {
+    turn: u64,
+    budget: TurnBudget,
+    /// The lane that was first to use an allowance up, the last time that one was.
+    last_exhausted_by: Option<K>,
+}
+
+impl<K> Default for FairScheduler<K> {
+    fn default() -> Self {
+        Self { turn: 0, budget: TurnBudget::default(), last_exhausted_by: None }
+    }
+}
+
+impl<K: Copy + Ord> FairScheduler<K> {
+    /// Puts lanes, which come in ascending order, in the order to serve them in.
+    pub fn run_order(&self, partitions: impl IntoIterator<Item = K>) -> Vec<K> {
+        let mut partitions: Vec<K> = partitions.into_iter().collect();
+        let served =
+            partitions.partition_point(|partition| Some(*partition) <= self.last_exhausted_by);
+        partitions.rotate_left(served);
+        partitions
+    }
+
+    /// Lets a lane work. It is given the steps that this turn has taken, and adds its own.
+    pub fn run<T>(
+        &mut self,
+        partition: K,
+        turn: u64,
+        work: impl FnOnce(&mut TurnBudget) -> T,
+    ) -> T {
+        if self.turn != turn {
+            (self.turn, self.budget) = (turn, TurnBudget::default());
+        }
+        let had_room = self.budget.has_room();
+        let result = work(&mut self.budget);
+        if had_room && !self.budget.has_room() {
+            self.last_exhausted_by = Some(partition);
+        }
+        result
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn greedy_partitions_get_one_turn_each_however_often_they_are_polled() {
+        let (mut scheduler, mut served) = (FairScheduler::default(), Vec::new());
+        for turn in [1, 1, 2, 2, 3, 4] {
+            for partition in scheduler.run_order(['a', 'b', 'c']) {
+                scheduler.run(partition, turn, |budget| {
+                    budget.read_steps += if partition == 'c' { MAX_STEPS_PER_TURN } else { 0 };
+                    if budget.write_steps < MAX_STEPS_PER_TURN {
+                        budget.write_steps += MAX_STEPS_PER_TURN;
+                        served.push((turn, partition));
+                    }
+                });
+            }
+        }
+        assert_eq!(served, [(1, 'a'), (2, 'b'), (3, 'c'), (4, 'a')]);
+    }
+}

@@ -1,0 +1,387 @@
+//! Gets this node's clients' operations to whoever can run them, through any failover.
+//!
+//! A part keeps its request ids for all its attempts, so it can be sent as often as need be. Only
+//! an answer from the latest term that it was sent to counts: an earlier term's refusal says
+//! nothing of what the later attempt did.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::sync::Arc;
+
+use pawl_proto::forward_request::Mode;
+use pawl_proto::peer_message::Kind;
+use pawl_proto::{
+    ForwardReply, ForwardRequest, NodeId, Outcome, PartitionId, Placement, RequestOrigin,
+    ShardConfig, Term,
+};
+use prost::Message;
+use rand::seq::IndexedRandom;
+
+use super::{Batch, CallId, CopyCounts, Env, Reply, RequestFailure, ServedBy};
+use crate::document;
+use crate::limits::{MAX_OPEN_BATCHES, MAX_RETURNING_BATCHES};
+use crate::meta::{Catalog, Consensus};
+use crate::timing::{MAX_RESEND_INTERVAL, REPLY_GRACE_PERIOD, RESEND_INTERVAL, Ticks};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+struct Target {
+    node: NodeId,
+    term: Term,
+}
+
+#[derive(Debug)]
+struct OpenBatch {
+    call: CallId,
+    /// The operations that have no outcome yet.
+    batch: Batch,
+    outcomes: Vec<Outcome>,
+    deadline: Ticks,
+    /// Where it was last sent.
+    target: Option<Target>,
+    copies: CopyCounts,
+    send_at: Ticks,
+    resend_interval: Ticks,
+    slot_state: SlotState,
+}
+
+/// Whether a part may be sent.
+#[derive(Debug)]
+enum SlotState {
+    NotNeeded,
+    /// It returns written documents, so it needs one of the [`MAX_RETURNING_BATCHES`] slots.
+    Needed,
+    Queued,
+    Granted {
+        _slot: Arc<()>,
+    },
+}
+
+impl OpenBatch {
+    fn finish(self, failure: Option<RequestFailure>, env: &mut Env) {
+        let unfinished = failure.map(|failure| (failure, self.batch.operations));
+        env.reply(
+            self.call,
+            Reply::Executed { outcomes: self.outcomes, copies: self.copies, unfinished },
+        );
+    }
+
+    /// "Not applied" may be said only of a write that no one can have seen.
+    fn unknown_if_write_sent(&self, failure: RequestFailure) -> RequestFailure {
+        if self.target.is_some() && !self.is_read_only() {
+            RequestFailure::OutcomeUnknown
+        } else {
+            failure
+        }
+    }
+
+    fn is_read_only(&self) -> bool {
+        self.batch.operations.iter().all(document::is_read)
+    }
+
+    fn is_search(&self) -> bool {
+        document::as_search(&self.batch.operations).is_some()
+    }
+
+    /// A part that has been sent goes on, whatever has become of the copies since.
+    fn check_active_copies(&self, active: usize) -> Result<(), RequestFailure> {
+        let needed = self.batch.active_copies;
+        if active < needed && self.target.is_none() {
+            Err(RequestFailure::TooFewCopies { active, needed })
+        } else {
+            Ok(())
+        }
+    }
+}
+
+/// The open parts, by lane and by the request number of their first operation.
+#[derive(Debug, Default)]
+pub(super) struct Coordinator {
+    open: BTreeMap<(PartitionId, u64), OpenBatch>,
+    next_number: u64,
+    /// The parts to look at in this turn.
+    due: Vec<(PartitionId, u64)>,
+    /// Each slot that is taken is a further reference to this.
+    slots: Arc<()>,
+    awaiting_slots: VecDeque<(PartitionId, u64)>,
+}
+
+impl Coordinator {
+    pub fn submit(&mut self, call: CallId, batch: Batch, deadline: Ticks, env: &mut Env) {
+        let key = (batch.partition, self.next_number);
+        self.next_number += batch.operations.len().max(1) as u64;
+        let needs_slot = batch.operations.iter().any(document::returns_source);
+        let open = OpenBatch {
+            slot_state: if needs_slot { SlotState::Needed } else { SlotState::NotNeeded },
+            call,
+            batch,
+            outcomes: Vec::new(),
+            deadline,
+            target: None,
+            copies: CopyCounts::default(),
+            send_at: Ticks(0),
+            resend_interval: RESEND_INTERVAL,
+        };
+        if self.open.len() >= MAX_OPEN_BATCHES {
+            return open.finish(Some(RequestFailure::Overloaded), env);
+        }
+        self.open.insert(key, open);
+        self.due.push(key);
+    }
+
+    pub fn on_forward_reply(&mut self, from: NodeId, reply: ForwardReply, env: &mut Env) {
+        let key = (reply.partition, reply.number);
+        let target = Some(Target { node: from, term: reply.term });
+        let is_expected =
+            |open: &&mut OpenBatch| open.target == target && reply.incarnation == env.incarnation;
+        let Some(open) = self.open.get_mut(&key).filter(is_expected) else { return };
+        if reply.outcomes.is_empty() {
+            // One of the two is behind with the metadata, or a row is being repaired.
+            (open.send_at, open.resend_interval) = (env.now + Ticks(1), RESEND_INTERVAL);
+            return;
+        }
+        let Some(mut open) = self.open.remove(&key) else { return };
+        let completed = reply.outcomes.len().min(open.batch.operations.len());
+        if let Err(failure) =
+            open.batch.reservation.add_outcomes(reply.encoded_len(), open.is_read_only())
+        {
+            return open.finish(Some(failure), env);
+        }
+        open.outcomes.extend(reply.outcomes.into_iter().take(completed));
+        open.batch.operations.drain(..completed);
+        if open.batch.operations.is_empty() {
+            return open.finish(None, env);
+        }
+        // Its place in the queue was under its old number.
+        if matches!(open.slot_state, SlotState::Queued) {
+            open.slot_state = SlotState::Needed;
+        }
+        let rest = (reply.partition, reply.number + completed as u64);
+        self.open.insert(
+            rest,
+            OpenBatch { send_at: Ticks(0), resend_interval: RESEND_INTERVAL, ..open },
+        );
+        self.due.push(rest);
+    }
+
+    pub fn on_reconnect(&mut self, peer: NodeId) {
+        for (key, open) in &mut self.open {
+            if open.target.is_some_and(|target| target.node == peer) {
+                open.send_at = Ticks(0);
+                self.due.push(*key);
+            }
+        }
+    }
+
+    /// `has_changed` says whether the catalog or a peer has since the last call.
+    pub fn advance(&mut self, consensus: &Consensus, has_changed: bool, env: &mut Env) {
+        if has_changed || env.is_tick {
+            self.due = self.open.keys().copied().collect();
+        }
+        loop {
+            for key in std::mem::take(&mut self.due) {
+                if let Err(failure) = self.send_if_due(key, consensus, env)
+                    && let Some(open) = self.open.remove(&key)
+                {
+                    open.finish(Some(failure), env);
+                }
+            }
+            self.grant_slots();
+            if self.due.is_empty() {
+                return;
+            }
+        }
+    }
+
+    fn grant_slots(&mut self) {
+        while Arc::strong_count(&self.slots) <= MAX_RETURNING_BATCHES
+            && let Some(key) = self.awaiting_slots.pop_front()
+        {
+            if let Some(open) = self.open.get_mut(&key) {
+                open.slot_state = SlotState::Granted { _slot: self.slots.clone() };
+                self.due.push(key);
+            }
+        }
+    }
+
+    /// Sends a part if that is due, or says why it must be given up.
+    fn send_if_due(
+        &mut self,
+        (partition, number): (PartitionId, u64),
+        consensus: &Consensus,
+        env: &mut Env,
+    ) -> Result<(), RequestFailure> {
+        // A search may take long, and no outcome has to be remembered for its sake.
+        let mut earlier =
+            self.open.range((partition, 0)..(partition, number)).filter(|(_, it)| !it.is_search());
+        let oldest_open = earlier.next().map_or(number, |((_, first), _)| *first);
+        let Some(open) = self.open.get_mut(&(partition, number)) else { return Ok(()) };
+        if consensus.state.catalog.index(partition.index).is_none() {
+            return Err(open.unknown_if_write_sent(RequestFailure::NoIndex));
+        }
+        // A write that has been sent is seen through, short of the limit on its answer.
+        let returns_written =
+            open.target.is_none() && !matches!(open.slot_state, SlotState::NotNeeded);
+        open.batch
+            .reservation
+            .check_capacity(returns_written)
+            .map_err(|it| open.unknown_if_write_sent(it))?;
+        let route = route(open, consensus, env);
+        if route == Err(RequestFailure::SearchContextLost) {
+            return Err(RequestFailure::SearchContextLost);
+        }
+        // Only a part that could be sent has a slot, so a shard that is down holds no other up.
+        match open.slot_state {
+            SlotState::Needed if route.is_ok() => {
+                open.slot_state = SlotState::Queued;
+                self.awaiting_slots.push_back((partition, number));
+                return Ok(());
+            }
+            SlotState::Queued if env.now >= open.deadline => {
+                return Err(open.unknown_if_write_sent(RequestFailure::Overloaded));
+            }
+            SlotState::Queued => return Ok(()),
+            SlotState::Granted { .. } if route.is_err() => open.slot_state = SlotState::Needed,
+            _ => {}
+        }
+        if open.target.is_none() && route.is_ok() {
+            open.deadline = open.deadline.max(env.now + REPLY_GRACE_PERIOD);
+        }
+        if env.now >= open.deadline {
+            let timeout_failure = match partition.shard {
+                _ if open.is_search() => RequestFailure::SearchTimedOut,
+                Some(_) => RequestFailure::NoPrimary,
+                None => RequestFailure::NoLeader,
+            };
+            return Err(open.unknown_if_write_sent(route.err().unwrap_or(timeout_failure)));
+        }
+        let Ok((target, mode, copies)) = route else { return Ok(()) };
+        if open.target != Some(target) {
+            open.resend_interval = RESEND_INTERVAL;
+        } else if env.now < open.send_at {
+            return Ok(());
+        }
+        (open.target, open.copies, open.send_at) =
+            (Some(target), copies, env.now + open.resend_interval);
+        open.resend_interval = MAX_RESEND_INTERVAL.min(open.resend_interval + open.resend_interval);
+        let request = ForwardRequest {
+            partition,
+            term: target.term,
+            origin: RequestOrigin { node: env.me, incarnation: env.incarnation, oldest_open },
+            number,
+            operations: open.batch.operations.clone(),
+            mode: mode.into(),
+            opaque_id: open.batch.opaque_id.clone(),
+        };
+        env.send(target.node, Kind::ForwardRequest(request));
+        Ok(())
+    }
+}
+
+/// Who should get a part now.
+fn route(
+    open: &OpenBatch,
+    consensus: &Consensus,
+    env: &mut Env,
+) -> Result<(Target, Mode, CopyCounts), RequestFailure> {
+    let (catalog, batch) = (&consensus.state.catalog, &open.batch);
+    if let ServedBy::Node(node) = batch.served_by {
+        let is_lost = !catalog.members.contains_key(&node) || env.peers.is_down(node);
+        let route = (Target { node, term: Term(0) }, Mode::Local, CopyCounts::default());
+        return if is_lost { Err(RequestFailure::SearchContextLost) } else { Ok(route) };
+    }
+    let (Some(index), Some(shard)) =
+        (catalog.index(batch.partition.index), catalog.shard(batch.partition))
+    else {
+        let (node, term) = consensus.live_leader(&env.peers).ok_or(RequestFailure::NoLeader)?;
+        let members = catalog.members.keys();
+        open.check_active_copies(members.filter(|member| !env.peers.is_down(**member)).count())?;
+        let total = consensus.voter_count();
+        return Ok((
+            Target { node, term },
+            Mode::Safe,
+            CopyCounts { total, successful: total / 2 + 1 },
+        ));
+    };
+    let is_active =
+        |copy: &&Placement| shard.assigned.contains(copy) && !env.peers.is_down(copy.node);
+    let active = shard.in_sync.iter().filter(is_active);
+    let copies =
+        CopyCounts { total: catalog.configured_copies(index), successful: active.clone().count() };
+    let (node, mode) = match batch.served_by {
+        ServedBy::Local | ServedBy::Replica => {
+            let nodes: Vec<NodeId> = active.map(|copy| copy.node).collect();
+            (
+                choose_read_copy(open, shard, &nodes, env).ok_or(RequestFailure::NoPrimary)?,
+                Mode::Local,
+            )
+        }
+        _ if !has_primary(catalog, shard, env) => return Err(RequestFailure::NoPrimary),
+        ServedBy::Primary | ServedBy::Node(_) => (shard.primary.node, Mode::Safe),
+        ServedBy::PrimaryAsync => (shard.primary.node, Mode::Async),
+    };
+    open.check_active_copies(copies.successful)?;
+    let successful = if mode == Mode::Async { 1 } else { copies.successful };
+    Ok((Target { node, term: shard.term }, mode, CopyCounts { successful, ..copies }))
+}
+
+fn has_primary(catalog: &Catalog, shard: &ShardConfig, env: &Env) -> bool {
+    catalog.is_primary_current(shard) && !env.peers.is_down(shard.primary.node)
+}
+
+/// Picks among the nodes with an active copy, for a read that need not be safe.
+fn choose_read_copy(
+    open: &OpenBatch,
+    shard: &ShardConfig,
+    nodes: &[NodeId],
+    env: &mut Env,
+) -> Option<NodeId> {
+    let awaited_node = open.target.filter(|_| env.now < open.send_at).map(|target| target.node);
+    if let Some(node) = awaited_node.filter(|node| nodes.contains(node)) {
+        return Some(node);
+    }
+    let is_preferred = |node: &NodeId| match open.batch.served_by {
+        ServedBy::Local => *node == env.me,
+        _ => *node != shard.primary.node,
+    };
+    let preferred: Vec<NodeId> = nodes.iter().copied().filter(is_preferred).collect();
+    preferred.choose(&mut env.rng).or(nodes.first()).copied()
+}
+
+#[cfg(test)]
+mod tests {
+    use pawl_proto::{Incarnation, Operation};
+
+    use super::*;
+    use crate::limits::Sizes;
+    use crate::storage::memory_table;
+
+    /// A refusal from term 1 must not stand for an attempt that term 2 may have applied.
+    #[test]
+    fn only_a_reply_from_the_latest_term_tried_is_accepted() {
+        let (me, primary, table) = (NodeId(1), NodeId(2), memory_table());
+        let mut env = Env::new((me, Incarnation(1)), 0, Sizes::default(), table, Arc::default());
+        let (partition, operations) = (PartitionId::default(), vec![Operation::default()]);
+        let mut coordinator = Coordinator::default();
+        let batch = Batch {
+            partition,
+            operations,
+            served_by: ServedBy::Primary,
+            active_copies: 1,
+            reservation: Arc::default(),
+            opaque_id: None,
+        };
+        coordinator.submit(CallId(1), batch, Ticks(10), &mut env);
+        coordinator.open.get_mut(&(partition, 0)).unwrap().target =
+            Some(Target { node: primary, term: Term(2) });
+        for (term, replies) in [(Term(1), 0), (Term(2), 1)] {
+            let reply = ForwardReply {
+                partition,
+                term,
+                incarnation: Incarnation(1),
+                number: 0,
+                outcomes: vec![Outcome::default()],
+            };
+            coordinator.on_forward_reply(primary, reply, &mut env);
+            assert_eq!(env.take_effects().replies.len(), replies);
+        }
+    }
+}

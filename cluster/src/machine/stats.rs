@@ -1,0 +1,63 @@
+//! Collects statistics from members.
+
+use std::collections::BTreeMap;
+
+use pawl_proto::peer_message::Kind;
+use pawl_proto::{NodeId, NodeStats};
+
+use super::{CallId, Env, Reply};
+use crate::counters::Counter;
+use crate::shard::LocalShards;
+use crate::timing::{STATS_TIMEOUT, Ticks};
+
+#[derive(Debug)]
+struct StatsCollection {
+    expected: usize,
+    replies: BTreeMap<NodeId, NodeStats>,
+    deadline: Ticks,
+}
+
+/// The open surveys.
+#[derive(Debug, Default)]
+pub(super) struct StatsCollector(BTreeMap<CallId, StatsCollection>);
+
+impl StatsCollector {
+    pub fn start(&mut self, call: CallId, mut nodes: Vec<NodeId>, env: &mut Env) {
+        nodes.retain(|node| !env.peers.is_down(*node));
+        nodes.iter().for_each(|node| env.send(*node, Kind::StatsRequest(call.0)));
+        let deadline = env.now + STATS_TIMEOUT;
+        self.0.insert(
+            call,
+            StatsCollection { expected: nodes.len(), replies: BTreeMap::new(), deadline },
+        );
+    }
+
+    pub fn on_stats(&mut self, from: NodeId, stats: NodeStats) {
+        if let Some(collection) = self.0.get_mut(&CallId(stats.request)) {
+            collection.replies.insert(from, stats);
+        }
+    }
+
+    /// Replies to the surveys that are complete, or late, with what they have.
+    pub fn advance(&mut self, env: &mut Env) {
+        let now = env.now;
+        let is_finished = |_: &CallId, it: &mut StatsCollection| {
+            it.replies.len() >= it.expected || now >= it.deadline
+        };
+        for (call, collection) in self.0.extract_if(.., is_finished) {
+            env.reply(call, Reply::StatsCollected(collection.replies));
+        }
+    }
+}
+
+/// This node's answer to a survey.
+pub(super) fn own_stats(request: u64, shards: &LocalShards, env: &Env) -> NodeStats {
+    let counters = Counter::ALL.iter().map(|it| (it.name().into(), env.counters.get(*it)));
+    NodeStats {
+        request,
+        counters: counters.collect(),
+        copies: shards.stats(),
+        contended: env.counters.contention.most_contended(),
+        disk_full: env.peers.is_disk_full(env.me),
+    }
+}

@@ -1,0 +1,160 @@
+//! Gets an answer from whichever of several nodes can give one.
+
+use std::cell::Cell;
+use std::io;
+use std::time::Duration;
+
+use anyhow::{Context, Error, Result, anyhow};
+use bytes::Bytes;
+use futures::stream::{FuturesUnordered, StreamExt};
+use http_body_util::{BodyExt, Limited};
+use hyper::client::conn::http1;
+use hyper::{Method, StatusCode};
+use hyper_util::rt::TokioIo;
+use pawl_cluster::host::Stream;
+use serde_json::Value;
+use tokio::time::{Instant, sleep, sleep_until};
+
+use crate::remote::{Endpoint, printable};
+
+/// Before a node that has failed is asked again.
+const RETRY_DELAY: Duration = Duration::from_millis(200);
+const MAX_RESPONSE_BYTES: usize = 1 << 20;
+
+/// A request that does no harm if it is carried out twice.
+#[derive(Clone, Debug)]
+pub struct LockRequest {
+    pub method: Method,
+    pub path: String,
+    pub body: Option<Value>,
+}
+
+/// An answer that no other node would improve on.
+#[derive(Debug)]
+pub struct LockResponse {
+    pub status: StatusCode,
+    pub json: Value,
+    /// When its request was sent.
+    pub sent_at: Instant,
+}
+
+impl LockResponse {
+    /// Why it is no success, fit for a terminal.
+    pub fn reason(&self) -> String {
+        match self.json["error"]["reason"].as_str() {
+            Some(reason) => printable(reason),
+            None => format!("the answer, {}, is not that of a Pawl node", self.status),
+        }
+    }
+}
+
+pub struct HedgedClient {
+    /// The one that answered last comes first.
+    endpoints: Vec<Endpoint>,
+    /// Whether any has ever taken a connection.
+    has_connected: bool,
+    was_resent: bool,
+    last_failure: Option<Error>,
+}
+
+/// Why one request has no answer.
+enum AttemptError {
+    NoConnection(io::Error),
+    NoResponse(Error),
+}
+
+impl HedgedClient {
+    pub fn new(endpoints: Vec<Endpoint>) -> Self {
+        Self { endpoints, has_connected: false, was_resent: false, last_failure: None }
+    }
+
+    /// Asks one node, and one more after each failure and each `hedge_delay` of silence, without giving
+    /// up on the first. It fails only if every address refuses the very first connection, which is
+    /// more likely a wrong address than an outage.
+    pub async fn send(
+        &mut self,
+        make_request: impl Fn() -> LockRequest,
+        hedge_delay: Duration,
+    ) -> Result<LockResponse> {
+        let (mut is_unreachable, sent) = (Vec::new(), Cell::new(0));
+        let attempt_on = async |node: usize, endpoint: Endpoint, delay: Duration| {
+            sleep(delay).await;
+            let attempt = async {
+                let stream = endpoint.connect().await.map_err(AttemptError::NoConnection)?;
+                sent.set(sent.get() + 1);
+                exchange(stream, endpoint, make_request()).await.map_err(AttemptError::NoResponse)
+            };
+            (node, attempt.await)
+        };
+        let (mut attempts, mut next_at) = (FuturesUnordered::new(), Instant::now());
+        self.last_failure = None;
+        loop {
+            let next = is_unreachable.len();
+            let (node, result) = tokio::select! {
+                Some(result) = attempts.next() => result,
+                () = sleep_until(next_at), if next < self.endpoints.len() => {
+                    attempts.push(attempt_on(next, self.endpoints[next].clone(), Duration::ZERO));
+                    is_unreachable.push(false);
+                    next_at = Instant::now() + hedge_delay;
+                    continue;
+                }
+            };
+            self.has_connected |= sent.get() > 0;
+            is_unreachable[node] = matches!(result, Err(AttemptError::NoConnection(_)));
+            let error = match result {
+                Ok(response) => {
+                    self.endpoints.rotate_left(node);
+                    self.was_resent = sent.get() > 1;
+                    return Ok(response);
+                }
+                Err(AttemptError::NoConnection(error)) => error.into(),
+                Err(AttemptError::NoResponse(error)) => error,
+            };
+            self.last_failure = Some(error.context(self.endpoints[node].to_string()));
+            if !self.has_connected && is_unreachable == vec![true; self.endpoints.len()] {
+                let hint = "cannot reach the cluster; --url says where it is";
+                return Err(self.take_last_failure().context(hint));
+            }
+            attempts.push(attempt_on(node, self.endpoints[node].clone(), RETRY_DELAY));
+            next_at = Instant::now();
+        }
+    }
+
+    /// Whether the last question was sent more than once, so that it may have been carried out
+    /// before its answer was made.
+    pub fn was_resent(&self) -> bool {
+        self.was_resent
+    }
+
+    /// What is known of why the last question has had no answer.
+    pub fn take_last_failure(&mut self) -> Error {
+        self.last_failure.take().unwrap_or_else(|| anyhow!("no node answered"))
+    }
+}
+
+/// Dropping this closes the connection, which takes a waiter out of the queue.
+async fn exchange(
+    stream: Box<dyn Stream>,
+    endpoint: Endpoint,
+    lock_request: LockRequest,
+) -> Result<LockResponse> {
+    let (mut sender, connection) = http1::handshake(TokioIo::new(stream)).await?;
+    let body = lock_request.body.map(|body| Bytes::from(body.to_string())).unwrap_or_default();
+    let request = endpoint.build_request(lock_request.method.as_str(), &lock_request.path, body)?;
+    let sent_at = Instant::now();
+    let receive = async move {
+        let (head, body) = sender.send_request(request).await?.into_parts();
+        let body =
+            Limited::new(body, MAX_RESPONSE_BYTES).collect().await.map_err(Error::from_boxed);
+        let json = serde_json::from_slice(&body.context("cannot read the answer")?.to_bytes());
+        anyhow::Ok(LockResponse { status: head.status, json: json.unwrap_or_default(), sent_at })
+    };
+    // The connection ends when the sender is dropped, and its errors reach the sender.
+    let response = tokio::join!(receive, connection).0?;
+    match response.status {
+        status if status.is_server_error() || status == StatusCode::TOO_MANY_REQUESTS => {
+            Err(anyhow!(response.reason()))
+        }
+        _ => Ok(response),
+    }
+}
