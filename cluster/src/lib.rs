@@ -10,17 +10,20 @@
 
 mod client;
 mod config;
+mod consensus;
 pub mod counters;
 mod document;
 mod engine;
-mod finder;
+mod env;
 pub mod host;
-mod lease;
-mod ledger;
+mod indexing;
 pub mod limits;
+mod locks;
+mod log;
 mod machine;
-mod meta;
-mod shard;
+mod metadata;
+mod partition;
+mod replication;
 pub mod storage;
 pub mod system;
 pub mod timing;
@@ -29,18 +32,19 @@ mod wall_clock;
 
 pub use client::{
     AcquireRequest, ActiveCopies, Client, DocumentOptions, DocumentRequest, DocumentResponse,
-    IndexTarget, LockMode, MemoryReservation, MergedResults, Requester, SearchError, SearchOptions,
-    SearchTarget,
+    IndexTarget, LockMode, MergedResults, Requester, SearchError, SearchOptions, SearchTarget,
 };
 pub use config::{Config, Seeds};
+pub use consensus::{SalvageError, SalvageOptions, SalvageReport};
 pub use document::{row_key, shard_of};
 pub use engine::{Engine, HaltReason, salvage};
+pub use env::{
+    CopyCounts, LeaseOutcome, MemoryReservation, MetadataChangeResult, RequestFailure, ServedBy,
+};
 pub use host::Host;
-pub use lease::{Grant, LeaseOutcome, LeaseStats, LockPage, LockParticipant, LockQuery, LockState};
-pub use machine::{CopyCounts, MetadataChangeResult, RequestFailure, ServedBy};
-pub use meta::{
-    AccessTarget, Catalog, ClusterStatus, CopyState, HealthColor, HealthIssue, Privileges,
-    SalvageError, SalvageOptions, SalvageReport, begin_restore, built_in_role,
+pub use metadata::{
+    AccessTarget, Catalog, ClusterStatus, CopyState, Grant, HealthColor, HealthIssue, LeaseStats,
+    LockPage, LockParticipant, LockQuery, LockState, Privileges, begin_restore, built_in_role,
 };
 pub use pawl_script as script;
 pub use pawl_search as search;

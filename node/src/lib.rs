@@ -1,32 +1,25 @@
 //! The `pawl` command, and the Elasticsearch HTTP API in front of [`pawl_cluster`].
 
 mod address;
-mod backup;
-pub mod bench;
-mod certs;
 mod cli;
 mod columns;
-mod dev;
+mod commands;
 pub mod http;
-mod lock;
 mod logging;
-mod node;
-mod open_files;
 mod progress;
 mod remote;
-mod salvage;
-mod security;
 mod signals;
-mod status;
 mod tls;
-mod transfer;
 
 use std::process::ExitCode;
 
 use clap::CommandFactory;
 
-use crate::cli::Command;
-pub use crate::remote::{Endpoint, reusable_sender};
+pub use commands::bench::BenchResult;
+pub use remote::{Endpoint, reusable_sender};
+
+use crate::cli::{Command, config};
+use crate::commands::{backup, bench, certs, dev, lock, node, salvage, status, transfer};
 
 /// Runs the command that the process was started with.
 pub fn main() -> ExitCode {
@@ -38,7 +31,7 @@ pub fn main() -> ExitCode {
             std::process::abort();
         }
     }));
-    cli::config::parse().and_then(run).unwrap_or_else(|error| {
+    config::parse().and_then(run).unwrap_or_else(|error| {
         eprintln!("pawl: {error:#}");
         ExitCode::FAILURE
     })

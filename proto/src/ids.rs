@@ -69,6 +69,12 @@ id! {
     Version, "{}"
 }
 
+impl IndexId {
+    /// The index in which the nodes keep their own records. Only this id finds it: it is in no
+    /// listing or backup. It takes writes on a full disk, so that a recorded delete can make room.
+    pub const INTERNAL: Self = Self(u64::from_be_bytes(*b"internal"));
+}
+
 impl SeqNo {
     /// The position after this one.
     #[must_use]

@@ -4,11 +4,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use pawl_proto::operation::Action;
-use pawl_proto::{BackupMetadata, Dump, Level, Operation, Outcome, PartitionId, Row};
+use pawl_proto::{BackupMetadata, Dump, IndexId, Level, Operation, Outcome, PartitionId, Row};
 
-use super::{ActiveCopies, Client, DocumentOptions, MemoryReservation};
-use crate::machine::{RequestFailure, ServedBy};
-use crate::meta::{AccessTarget, Catalog, ClusterStatus};
+use super::{ActiveCopies, Client, DocumentOptions};
+use crate::env::{MemoryReservation, RequestFailure, ServedBy};
+use crate::metadata::{AccessTarget, ClusterStatus};
 
 impl Client {
     /// All that a backup keeps beside the rows, with every change before this call.
@@ -31,7 +31,7 @@ impl Client {
     /// Requires `read` on the lane's index, as an export has, or else `admin` on the cluster.
     /// Nobody may read the internal index.
     pub fn check_dump(&self, partition: PartitionId) -> Result<(), RequestFailure> {
-        if partition.index == Catalog::INTERNAL_INDEX {
+        if partition.index == IndexId::INTERNAL {
             return Err(RequestFailure::Forbidden);
         }
         self.check_partition(partition)

@@ -13,10 +13,10 @@ use pawl_proto::rejection::Reason;
 use pawl_proto::{Idempotency, Index, IndexId, Operation, Outcome, PartitionId, Rejection};
 use prost::Message;
 
-use super::{Client, Deadline, MemoryReservation};
+use super::{Client, Deadline};
+use crate::env::{Batch, Call, CopyCounts, MemoryReservation, Reply, RequestFailure, ServedBy};
 use crate::limits::{MAX_BATCH_BYTES, MAX_BATCH_OPERATIONS};
-use crate::machine::{Batch, Call, CopyCounts, Reply, RequestFailure, ServedBy};
-use crate::meta::Catalog;
+use crate::metadata::Catalog;
 use crate::timing::Ticks;
 
 /// An operation on a document of a named index.

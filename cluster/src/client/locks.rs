@@ -13,9 +13,8 @@ use pawl_proto::{Acquire, ForceRelease, LeaseRef, LeaseSpec, Level, LockSpec};
 use tokio::time::Instant;
 
 use super::{Client, Deadline};
-use crate::lease::{LeaseCall, LeaseOutcome, LockPage, LockQuery};
-use crate::machine::{Call, Reply, RequestFailure};
-use crate::meta::{AccessTarget, patterns_cover_locks};
+use crate::env::{Call, LeaseCall, LeaseOutcome, Reply, RequestFailure};
+use crate::metadata::{AccessTarget, LockPage, LockQuery, patterns_cover_locks};
 use crate::timing::{REPLY_GRACE_PERIOD, Ticks};
 
 /// How a lock is held. The stronger mode is the greater.

@@ -8,8 +8,8 @@ use pawl_proto::admin_request::Change;
 use pawl_proto::{CreateIndex, Index, IndexId, NodeId, NodeStats, StoredScript};
 
 use super::{Client, Deadline};
-use crate::machine::{Call, MetadataChangeResult, Reply, RequestFailure};
-use crate::meta::{Catalog, ClusterStatus};
+use crate::env::{Call, MetadataChangeResult, Reply, RequestFailure};
+use crate::metadata::{Catalog, ClusterStatus};
 use crate::timing::REPLY_GRACE_PERIOD;
 
 impl Client {

@@ -3,7 +3,6 @@
 mod backup;
 mod documents;
 mod locks;
-mod memory;
 mod metadata;
 mod requester;
 mod search;
@@ -22,15 +21,13 @@ pub use documents::{
     ActiveCopies, DocumentOptions, DocumentRequest, DocumentResponse, IndexTarget,
 };
 pub use locks::{AcquireRequest, LockMode};
-pub use memory::MemoryReservation;
 pub use requester::Requester;
 pub use search::{MergedResults, SearchError, SearchOptions, SearchTarget};
 
 use crate::counters::Counters;
-use crate::engine::Inbox;
+use crate::env::{Call, Inbox, MemoryReservation, RequestFailure, reservation};
 use crate::host::Workers;
-use crate::machine::{Call, RequestFailure};
-use crate::meta::Catalog;
+use crate::metadata::Catalog;
 use crate::timing::Ticks;
 use crate::wall_clock::WallClock;
 
@@ -42,7 +39,7 @@ struct Shared {
     workers: Arc<dyn Workers>,
     counters: Arc<Counters>,
     rng: Mutex<Xoshiro256PlusPlus>,
-    memory_pool: memory::MemoryPool,
+    memory_pool: reservation::MemoryPool,
 }
 
 /// A handle to the local node, through which the whole cluster is reached.

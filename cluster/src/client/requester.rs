@@ -5,8 +5,8 @@ use pawl_proto::{Level, NameList, PartitionId};
 
 use super::{Client, DocumentRequest};
 use crate::document;
-use crate::machine::RequestFailure;
-use crate::meta::{AccessTarget, Catalog, Privileges};
+use crate::env::RequestFailure;
+use crate::metadata::{AccessTarget, Catalog, Privileges};
 
 /// The sender of one request.
 #[derive(Clone, Debug, Default)]

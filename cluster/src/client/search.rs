@@ -19,9 +19,9 @@ use pawl_proto::{
 };
 use pawl_search::Sort;
 
-use super::{Client, Deadline, MemoryReservation};
+use super::{Client, Deadline};
+use crate::env::{Batch, Call, MemoryReservation, Reply, RequestFailure, ServedBy};
 use crate::limits::{MAX_CONCURRENT_SHARD_REQUESTS, MAX_INLINE_FETCH_BYTES, MAX_INLINE_FETCH_HITS};
-use crate::machine::{Batch, Call, Reply, RequestFailure, ServedBy};
 use crate::timing::{REPLY_GRACE_PERIOD, TICK};
 
 /// After this many tries, lanes that went by different mappings are taken as they are.
@@ -255,9 +255,7 @@ impl DistributedSearch<'_> {
         let mut merged = MergedResults { targets: updated_targets, ..MergedResults::default() };
         for (ordinal, result) in replies.into_iter().enumerate() {
             merged.terminated_early |= result.terminated_early();
-            merged
-                .hits
-                .extend(result.hits.into_iter().filter(|hit| self::ordinal_of(hit) == ordinal));
+            merged.hits.extend(result.hits.into_iter().filter(|hit| ordinal_of(hit) == ordinal));
             merged.total += result.total;
             merged.aggregations.push(result.aggregations);
         }
@@ -331,7 +329,7 @@ impl DistributedSearch<'_> {
             }
             if let Some(result) = result {
                 // The answer is worded by this node's mappings.
-                let has_inferred_fields = |catalog: &crate::Catalog| {
+                let has_inferred_fields = |catalog: &crate::metadata::Catalog| {
                     inferred.iter().all(|(id, count)| {
                         catalog.index(*id).is_none_or(|it| it.inferred.len() as u32 >= *count)
                     })

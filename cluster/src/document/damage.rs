@@ -9,9 +9,8 @@ use pawl_proto::rejection::Reason;
 use pawl_proto::{Deletion, Document, Operation, Version};
 
 use super::OperationContext;
-use super::key::{PurgeItem, PurgeQueue};
-use crate::ledger::Overlay;
-use crate::storage::{self, Damage, StorageError};
+use crate::log::Overlay;
+use crate::storage::{self, Damage, PurgeItem, PurgeQueue, StorageError};
 
 /// Turns a lost row into a refusal. Damage that may yet be repaired stays an error.
 pub(crate) fn reject_if_lost<T>(

@@ -14,10 +14,9 @@ use pawl_proto::outcome::Kind;
 use pawl_proto::rejection::Reason;
 use pawl_proto::{BackupCursor, Dump, DumpPage, Empty, Outcome, Row};
 
-use super::key;
-use crate::ledger::Overlay;
 use crate::limits::MAX_BATCH_BYTES;
-use crate::storage::{self, StorageError};
+use crate::log::Overlay;
+use crate::storage::{self, StorageError, key};
 
 /// The key by which pages order their rows, or `None` if the row is malformed. A row whose key is
 /// not above all those of earlier pages replaces an earlier row.
@@ -78,7 +77,7 @@ mod tests {
     use proptest::test_runner::RngSeed;
 
     use super::*;
-    use crate::ledger::{Log, LoggedEntry};
+    use crate::log::{Log, LoggedEntry};
 
     type Rows = BTreeMap<Bytes, Bytes>;
 

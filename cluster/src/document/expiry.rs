@@ -9,9 +9,8 @@ use pawl_proto::written::Effect;
 use pawl_proto::{Delete, Document, Expiry, Operation, Outcome, RowChange, Version};
 use prost::Message;
 
-use super::key;
-use crate::ledger::Overlay;
-use crate::storage;
+use crate::log::Overlay;
+use crate::storage::{self, key};
 
 /// What a write with this outcome does to the row. One that has no `ttl` leaves the timer running,
 /// so that a holder who lets go of a shared lock does not make a dead holder's share immortal.

@@ -9,9 +9,8 @@ use pawl_proto::rejection::Reason;
 use pawl_proto::{FencingToken, Operation, RowChange};
 use prost::Message;
 
-use super::key;
-use crate::ledger::Overlay;
-use crate::storage;
+use crate::log::Overlay;
+use crate::storage::{self, key};
 
 /// Why a write is turned away, if its fence is below the mark.
 pub(super) fn reject_if_stale(

@@ -25,12 +25,11 @@ use pawl_proto::{
 };
 use prost::Message;
 
-use super::key::{self, PurgeItem, PurgeQueue};
 use super::{ExecResult, OperationContext, write};
 use crate::counters::Counter;
-use crate::ledger::Overlay;
 use crate::limits::MAX_FINALIZED_IDEMPOTENCY_RECORDS;
-use crate::storage;
+use crate::log::Overlay;
+use crate::storage::{self, PurgeItem, PurgeQueue, key};
 
 /// With a shorter `idempotency_window`, a receipt may be purged while its bulk still runs.
 const MIN_CHAINED_WINDOW_MS: u64 = 60_000;

@@ -11,9 +11,9 @@ use pawl_proto::{
 };
 use prost::Message;
 
-use super::{ExecResult, OperationContext, key, restore, version};
-use crate::ledger::Overlay;
-use crate::storage;
+use super::{ExecResult, OperationContext, restore, version};
+use crate::log::Overlay;
+use crate::storage::{self, key};
 
 pub(super) fn execute(
     row: &Row,

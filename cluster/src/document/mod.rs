@@ -10,7 +10,6 @@ pub(crate) mod expiry;
 mod fence;
 mod idempotency;
 mod import;
-pub(crate) mod key;
 mod merge;
 #[cfg(test)]
 mod properties;
@@ -35,9 +34,9 @@ pub use routing::shard_of;
 pub(crate) use script_cache::ScriptCache;
 
 use crate::counters::{Counter, Counters};
-use crate::ledger::Overlay;
 use crate::limits::{MAX_DOCUMENT_BYTES, MAX_LOCK_DOCUMENT_BYTES};
-use crate::storage::{self, decode};
+use crate::log::Overlay;
+use crate::storage::{self, decode, key};
 
 /// What a lane holds.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -14,9 +14,9 @@ use pawl_proto::{
 use prost::Message;
 use serde_json::value::RawValue;
 
-use super::{ExecResult, OperationContext, PartitionKind, idempotency, key, write};
-use crate::ledger::Overlay;
-use crate::storage;
+use super::{ExecResult, OperationContext, PartitionKind, idempotency, write};
+use crate::log::Overlay;
+use crate::storage::{self, key};
 
 pub(super) fn execute(
     row: &Row,

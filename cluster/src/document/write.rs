@@ -6,21 +6,19 @@ use pawl_proto::outcome::Kind;
 use pawl_proto::rejection::Reason;
 use pawl_proto::written::Effect;
 use pawl_proto::{
-    Deletion, Document, Empty, InferredField, Operation, RowChange, TooLarge, Written,
+    Deletion, Document, Empty, IndexId, InferredField, Operation, RowChange, TooLarge, Written,
 };
 use pawl_script::limits::BYTES_PER_STEP;
 use pawl_search::CandidateDocument;
 use prost::Message;
 
-use super::key::{self, PurgeItem, PurgeQueue};
 use super::{
     ExecResult, Initiator, OperationContext, PartitionKind, damage, expiry, fence, routing, update,
     version,
 };
 use crate::counters::Counter;
-use crate::ledger::Overlay;
-use crate::meta::Catalog;
-use crate::storage::{self, StorageError};
+use crate::log::Overlay;
+use crate::storage::{self, PurgeItem, PurgeQueue, StorageError, key};
 
 /// Copying a mapping takes about as long as this many steps of a script for each of its fields.
 const STEPS_PER_FIELD: u64 = 5;
@@ -60,7 +58,7 @@ pub(super) fn execute(
     let write = Write { operation, key, stored: stored.as_ref() };
     let executed = write.intent(context).and_then(|intent| write.execute_intent(intent, context));
     let mut result = executed.unwrap_or_else(|reason| {
-        if matches!(reason, Reason::Conflict(_)) && context.index.id != Catalog::INTERNAL_INDEX {
+        if matches!(reason, Reason::Conflict(_)) && context.index.id != IndexId::INTERNAL {
             context.counters.increment(Counter::Conflicts);
             context.counters.contention.record_conflict(
                 context.index.id,

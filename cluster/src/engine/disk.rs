@@ -8,9 +8,9 @@ use futures::future::BoxFuture;
 use tokio::sync::{mpsc, watch};
 
 use crate::counters::Counters;
+use crate::env::DiskJobs;
 use crate::host::Workers;
 use crate::limits::Sizes;
-use crate::machine::DiskJobs;
 use crate::storage::{
     self, DiskEvent, Journal, JournalJob, Maintenance, MaintenanceJob, StorageError, Table,
     TableJob,

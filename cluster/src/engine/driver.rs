@@ -7,13 +7,14 @@ use futures::FutureExt;
 use pawl_proto::join_rejection::Cause;
 use tokio::sync::{mpsc, oneshot, watch};
 
+use super::HaltReason;
 use super::disk::DiskWorkers;
-use super::{HaltReason, InboxMessage};
-use crate::finder::SearchService;
+use crate::env::{CallId, Effects, InboxMessage, Input, Reply};
 use crate::host::Clock;
+use crate::indexing::SearchService;
 use crate::limits::INBOX_CAPACITY;
-use crate::machine::{CallId, Effects, Input, Machine, Reply};
-use crate::meta::Catalog;
+use crate::machine::Machine;
+use crate::metadata::Catalog;
 use crate::storage;
 use crate::timing::TICK;
 use crate::transport::{AddressBook, Transport};

@@ -2,7 +2,6 @@
 
 mod disk;
 mod driver;
-mod inbox;
 mod salvage;
 
 use std::io;
@@ -14,21 +13,21 @@ use rand::{RngExt, SeedableRng};
 use tokio::sync::{mpsc, watch};
 use tokio::task::JoinSet;
 
-pub(crate) use inbox::{Inbox, InboxMessage};
 pub use salvage::salvage;
 
 use self::disk::DiskWorkers;
 use self::driver::Driver;
 use crate::client::Client;
 use crate::config::Config;
+use crate::consensus::BootstrapConfig;
 use crate::counters::Counters;
-use crate::finder::SearchService;
+use crate::env::{Env, Inbox, InboxMessage};
 use crate::host::{BlobStore, Clock, Host, Listener, Network, Workers};
-use crate::machine::{Env, InitialState, Machine};
-use crate::meta::{BootstrapConfig, Catalog};
-use crate::storage::{
-    self, Journal, OnGap, RecoveredState, Replay, StorageError, Table, is_out_of_space,
-};
+use crate::indexing::SearchService;
+use crate::machine::{InitialState, Machine};
+use crate::metadata::Catalog;
+use crate::replication::RecoveredState;
+use crate::storage::{self, Journal, OnGap, Replay, StorageError, Table, is_out_of_space};
 use crate::timing::{START_RETRY_INTERVAL, Ticks};
 use crate::transport::{self, AddressBook, ClusterConflict, Discovery, Transport};
 use crate::wall_clock::{PeerClocks, WallClock};

@@ -4,9 +4,10 @@ use std::sync::Arc;
 
 use pawl_proto::{Frame, record};
 
+use crate::consensus::{self, SalvageError, SalvageOptions, SalvageReport};
 use crate::counters::Counters;
-use crate::meta::{self, SalvageError, SalvageOptions, SalvageReport};
-use crate::storage::{Directory, Journal, OnGap, RecoveredState, Replay, StorageError};
+use crate::replication::RecoveredState;
+use crate::storage::{Directory, Journal, OnGap, Replay, StorageError};
 
 /// Rewrites a node's metadata so that it can lead without the lost members, and from whatever is
 /// left of its own copies.
@@ -21,7 +22,7 @@ pub async fn salvage(
         .iter()
         .map(|(id, copy)| (*id, copy.is_complete() && !replay.is_truncated()))
         .collect();
-    let (record, mut report) = meta::salvage(me, raft, options, &local_copies)?;
+    let (record, mut report) = consensus::salvage(me, raft, options, &local_copies)?;
     report.is_journal_truncated = replay.is_truncated();
     if report.is_journal_truncated && report.survivors.len() > 1 {
         return Err(SalvageError::DamagedJournalWithSurvivors);

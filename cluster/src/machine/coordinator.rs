@@ -16,10 +16,11 @@ use pawl_proto::{
 use prost::Message;
 use rand::seq::IndexedRandom;
 
-use super::{Batch, CallId, CopyCounts, Env, Reply, RequestFailure, ServedBy};
+use crate::consensus::Consensus;
 use crate::document;
+use crate::env::{Batch, CallId, CopyCounts, Env, Reply, RequestFailure, ServedBy};
 use crate::limits::{MAX_OPEN_BATCHES, MAX_RETURNING_BATCHES};
-use crate::meta::{Catalog, Consensus};
+use crate::metadata::Catalog;
 use crate::timing::{MAX_RESEND_INTERVAL, REPLY_GRACE_PERIOD, RESEND_INTERVAL, Ticks};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

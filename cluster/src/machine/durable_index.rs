@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 
-use super::Env;
+use crate::env::Env;
 use crate::storage::JournalTicket;
 
 /// Raft indices that will be settled when their tickets are synced.

@@ -5,13 +5,8 @@
 //! [`Machine::turn`], so under load each turn makes larger batches: one sync, and one message to
 //! each replica, for however many writes came in the meantime.
 
-mod calls;
 mod coordinator;
-mod disk_queue;
 mod durable_index;
-mod env;
-mod peers;
-mod stall;
 mod stats;
 
 use std::sync::Arc;
@@ -19,50 +14,24 @@ use std::sync::Arc;
 use pawl_proto::join_rejection::Cause;
 use pawl_proto::peer_message::Kind;
 use pawl_proto::{
-    ForwardReply, ForwardRequest, Heartbeat, Incarnation, NodeId, NodeIdentity, NodeInfo, command,
-    record,
+    ForwardRequest, Heartbeat, Incarnation, NodeId, NodeIdentity, NodeInfo, command, record,
 };
-
-pub(crate) use calls::{Batch, Call, CallId, Reply};
-pub use calls::{CopyCounts, MetadataChangeResult, RequestFailure, ServedBy};
-pub(crate) use disk_queue::DiskJobs;
-pub(crate) use env::{Effects, Env};
-pub(crate) use peers::Peers;
 
 use self::coordinator::Coordinator;
 use self::durable_index::DurableIndexTracker;
 use self::stats::StatsCollector;
+use crate::consensus::{self, Admission, Consensus, MetadataProposer, PlacementPlanner};
 use crate::counters::Counter;
-use crate::finder::SearchEvent;
-use crate::lease::{LeaseExpirer, LeaseProposer, LockListings};
-use crate::ledger;
-use crate::meta::{
-    self, Admission, Catalog, Consensus, LockDocumentPartitions, MetadataProposer,
-    PlacementPlanner, RaftLog,
-};
-use crate::shard::{LocalShards, StoredCopy};
-use crate::storage::{self, DiskEvent, JournalTicket};
+use crate::env::{Call, CallId, Effects, Env, Input, Reply, SearchEvent};
+use crate::locks::{LeaseExpirer, LeaseProposer, LockDocumentPartitions, LockListings};
+use crate::metadata::Catalog;
+use crate::partition;
+use crate::replication::{LocalShards, StoredCopy};
+use crate::storage::{self, DiskEvent, JournalTicket, RaftLog};
 use crate::timing::{
     CLOCK_WARNING_INTERVAL, CONTENTION_WINDOW, HANDOVER_TIMEOUT, HEARTBEAT_INTERVAL, Ticks,
 };
 use crate::wall_clock::{ClockOffsets, ClockReading, PeerClocks};
-
-/// Something that happened.
-#[derive(Debug)]
-pub(crate) enum Input {
-    Tick,
-    Call(CallId, Call),
-    Message(NodeId, Kind),
-    /// A connection with the peer broke or was made anew, so messages may have been lost.
-    Reconnected(NodeId),
-    /// Nothing listens where the peer did, or another node does.
-    PeerGone(NodeId),
-    /// Members that a node with no metadata can ask for admission.
-    Contacts(Vec<NodeId>),
-    Disk(DiskEvent),
-    /// The finder's answer to a search, for this node.
-    SearchReply(NodeId, ForwardReply),
-}
 
 /// What a machine starts from.
 pub(crate) struct InitialState {
@@ -309,7 +278,7 @@ impl Machine {
             env.counters.contention.start_window();
         }
         self.consensus.tick(env);
-        meta::close_removed_node_sessions(&self.consensus, env);
+        consensus::close_removed_node_sessions(&self.consensus, env);
         self.admission.tick(&self.consensus.state.catalog, env);
         let known = self.catalog().members.get(&self.env.me).map(|member| member.info.incarnation);
         self.observe_own_incarnation(known.unwrap_or_default());
@@ -359,7 +328,7 @@ impl Machine {
                 self.proposals.read(id, env.now + timeout, &mut self.consensus);
             }
             Call::LocalStatus => {
-                env.reply(id, Reply::Status(Ok(meta::status(&self.consensus, env))))
+                env.reply(id, Reply::Status(Ok(consensus::status(&self.consensus, env))))
             }
             Call::HandOver => {
                 env.peers.own_heartbeat_mut().stopping = true;
@@ -396,7 +365,7 @@ impl Machine {
             Kind::JoinRejection(_) => {}
             // A view that is kept depends on no copy and no role.
             Kind::ForwardRequest(request)
-                if let Some(search) = ledger::as_context_search(&request) =>
+                if let Some(search) = partition::as_context_search(&request) =>
             {
                 env.notify_search_service(SearchEvent::Search(search));
             }

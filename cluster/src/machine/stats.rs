@@ -5,9 +5,9 @@ use std::collections::BTreeMap;
 use pawl_proto::peer_message::Kind;
 use pawl_proto::{NodeId, NodeStats};
 
-use super::{CallId, Env, Reply};
 use crate::counters::Counter;
-use crate::shard::LocalShards;
+use crate::env::{CallId, Env, Reply};
+use crate::replication::LocalShards;
 use crate::timing::{STATS_TIMEOUT, Ticks};
 
 #[derive(Debug)]

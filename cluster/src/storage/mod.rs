@@ -10,9 +10,11 @@
 
 mod directory;
 mod journal;
+pub(crate) mod key;
 #[cfg(test)]
 mod memory;
-mod recovery;
+pub(crate) mod raft_log;
+mod raft_snapshot;
 mod store;
 mod table;
 mod workers;
@@ -30,9 +32,11 @@ use prost::Message;
 pub(crate) use directory::PAGE_BYTES;
 pub use directory::{Directory, File, is_out_of_space};
 pub use journal::{Journal, JournalFiles, JournalScrub, JournalSize, OnGap, Replay};
+pub(crate) use key::{PurgeItem, PurgeQueue};
 #[cfg(test)]
 pub(crate) use memory::{MemoryDirectory, memory_table};
-pub(crate) use recovery::RecoveredState;
+pub(crate) use raft_log::RaftLog;
+pub(crate) use raft_snapshot::CapturedState;
 pub(crate) use store::Store;
 pub(crate) use table::checksum;
 pub use table::{Damage, DamageExtent, MergeUrgency, RowValue, Table, TableScrub};

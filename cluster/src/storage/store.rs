@@ -17,9 +17,8 @@ use prost::Message;
 
 use super::table::MIRRORED_PREFIX;
 use super::{
-    Damage, DamageExtent, Result, RowIter, RowReader, RowValue, StorageError, Table, decode,
+    Damage, DamageExtent, Result, RowIter, RowReader, RowValue, StorageError, Table, decode, key,
 };
-use crate::document::key;
 
 const SUMMARY_PREFIX: u8 = MIRRORED_PREFIX;
 const ROW_PREFIX: u8 = 1;
@@ -181,7 +180,7 @@ mod tests {
     use futures::executor::block_on;
 
     use super::*;
-    use crate::storage::memory_table;
+    use crate::storage::memory::memory_table;
 
     #[test]
     fn rows_whose_summary_was_lost_are_found_and_purged() {

@@ -15,8 +15,8 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use super::files::{OsDirectory, sync_directory};
-use super::private;
+use super::files::sync_directory;
+use super::{OsDirectory, private};
 use crate::storage::Directory;
 
 const JOURNAL_DIR: &str = "journal";

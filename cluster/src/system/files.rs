@@ -1,10 +1,9 @@
 //! Folders and files on the real file system.
 
-use std::fs;
-use std::io;
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::{fs, io};
 
 use futures::FutureExt;
 use futures::future::BoxFuture;

@@ -13,7 +13,8 @@ use lsm_tree::{AbstractTree, Config, Guard, SeqNo, SequenceNumberCounter};
 use pawl_proto::Frame;
 use xxhash_rust::xxh3::xxh3_128;
 
-use super::files::{OsDirectory, sync_directory};
+use super::OsDirectory;
+use super::files::sync_directory;
 use crate::counters::Counters;
 use crate::limits::Sizes;
 use crate::storage::{Directory, Journal, OnGap, Replay, Result, RowValue, StorageError, Table};

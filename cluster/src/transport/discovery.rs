@@ -17,9 +17,8 @@ use tokio::time::{Instant, sleep};
 
 use super::{AddressBook, wire};
 use crate::config::{Config, Seeds};
-use crate::engine::Inbox;
+use crate::env::{Inbox, Input};
 use crate::host::Network;
-use crate::machine::Input;
 use crate::timing::{BOOTSTRAP_DELAY, DISCOVERY_TIMEOUT, SEED_RETRY_INTERVAL, TICK};
 
 #[derive(Debug)]

@@ -13,10 +13,9 @@ use tokio::time::{sleep, timeout};
 
 use super::AddressBook;
 use super::wire::{self, EMPTY_FRAME, FrameReader, PeerConnection};
-use crate::engine::Inbox;
+use crate::env::{Inbox, Input};
 use crate::host::Network;
 use crate::limits::MAX_LINK_QUEUE_BYTES;
-use crate::machine::Input;
 use crate::timing::{LINK_PING_INTERVAL, MAX_RECONNECT_BACKOFF, MIN_RECONNECT_BACKOFF};
 
 /// The queue of a connection. Dropping it closes the connection.

@@ -10,10 +10,9 @@ use tokio::time::{Instant, sleep};
 
 use super::AddressBook;
 use super::wire::{self, EMPTY_FRAME, PeerConnection};
-use crate::engine::Inbox;
+use crate::env::{Inbox, Input};
 use crate::host::{Listener, Stream};
 use crate::limits::{MAX_FRAME_BYTES, MAX_PENDING_HANDSHAKES};
-use crate::machine::Input;
 use crate::timing::{LINK_PING_INTERVAL, MAX_RECONNECT_BACKOFF};
 
 /// Takes connections for ever, and puts their messages into the inbox.

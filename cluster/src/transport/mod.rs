@@ -12,9 +12,6 @@ mod listener;
 mod predecessor;
 mod wire;
 
-#[cfg(feature = "fuzzing")]
-pub use wire::fuzz_frames;
-
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
@@ -26,9 +23,11 @@ pub(crate) use address_book::AddressBook;
 pub(crate) use discovery::{Discovery, discover, exchange_addresses, rediscover_until_admitted};
 pub(crate) use listener::listen;
 pub(crate) use predecessor::{ClusterConflict, await_conflict};
+#[cfg(feature = "fuzzing")]
+pub use wire::fuzz_frames;
 
 use self::link::Link;
-use crate::engine::Inbox;
+use crate::env::Inbox;
 use crate::host::Network;
 use crate::limits::{DATA_LINKS_PER_PEER, ENTRY_BATCH_BYTES};
 

@@ -17,10 +17,9 @@ use pawl_proto::{Hello, NodeInfo};
 use tokio::time::{Instant, sleep};
 
 use super::{AddressBook, wire};
-use crate::engine::Inbox;
+use crate::env::{Call, Inbox, Reply};
 use crate::host::Network;
-use crate::machine::{Call, Reply};
-use crate::meta::ClusterStatus;
+use crate::metadata::ClusterStatus;
 use crate::timing::{DISCOVERY_TIMEOUT, TICK};
 
 /// Another cluster has a member with this node's name and address.

@@ -8,8 +8,8 @@ use anyhow::Result;
 use clap::Args;
 use pawl_cluster::timing::DEFAULT_LEASE_TTL;
 
+use super::Load;
 use super::values::{format_seconds, parse_ttl, parse_wait};
-use crate::bench::Load;
 use crate::remote::Endpoint;
 
 const DEFAULT_URL: &str = "http://127.0.0.1:9200";

@@ -10,9 +10,8 @@ use clap::parser::ValueSource;
 use clap::{Arg, ArgMatches, Args, CommandFactory, Parser};
 use toml::{Table, Value};
 
-use super::{Command, NodeArgs};
+use super::{Command, NodeArgs, PASSWORD_VARIABLE};
 use crate::http::closest_match;
-use crate::security::PASSWORD_VARIABLE;
 
 /// Reads the command line. For `--help` or a wrong flag it ends the process.
 pub fn parse() -> Result<Command> {

@@ -2,10 +2,13 @@
 
 mod clients;
 pub mod config;
+mod load;
 mod servers;
 mod values;
 
 use clap::Parser;
+
+pub(crate) use load::{BULK_DOCUMENTS, Load};
 
 pub use self::clients::*;
 pub use self::servers::*;

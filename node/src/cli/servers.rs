@@ -165,3 +165,6 @@ pub struct NodeArgs {
     #[arg(long, hide = true)]
     pub dev: bool,
 }
+
+/// There is no flag for this, since anyone on the machine can read a command line.
+pub const PASSWORD_VARIABLE: &str = "PAWL_ADMIN_PASSWORD";

@@ -5,11 +5,13 @@ use bytes::Bytes;
 use pawl_cluster::limits::MAX_DOCUMENT_BYTES;
 use serde_json::{Map, Value};
 
-use super::error::ApiError;
-use super::{aliases, document, indices, json};
+use super::api::document;
+use super::api::indices::aliases;
+use super::wire::error::ApiError;
+use super::wire::{json, names};
 
 pub(crate) fn index_name(name: &str) -> Result<(), String> {
-    indices::check_name(name).map_err(reason)
+    names::check_name(name).map_err(reason)
 }
 
 pub(crate) fn alias(name: &str, options: &Value) -> Result<(), String> {

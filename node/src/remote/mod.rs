@@ -9,9 +9,9 @@ use bytes::Bytes;
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::Value;
 
-pub use self::blocking::{RETRY_DELAYS, RemoteCluster, is_transient_failure, is_transient_status};
-pub use self::connection::{Connection, reusable_sender};
-pub use self::endpoint::Endpoint;
+pub use blocking::{RETRY_DELAYS, RemoteCluster, is_transient_failure, is_transient_status};
+pub use connection::{Connection, reusable_sender};
+pub use endpoint::Endpoint;
 
 pub struct Response {
     pub status: u16,

@@ -25,7 +25,6 @@ use rustls::{ClientConfig, RootCertStore, ServerConfig};
 use tokio_rustls::{TlsAcceptor, TlsConnector};
 
 use self::stream::LazyTlsStream;
-use crate::cli::NodeArgs;
 
 type CertificateChain = Vec<CertificateDer<'static>>;
 
@@ -40,12 +39,14 @@ pub struct Tls {
 }
 
 impl Tls {
-    pub fn read(args: &NodeArgs) -> Result<Option<Self>> {
-        let (Some(certificate), Some(key), Some(ca_file)) =
-            (&args.tls_cert, &args.tls_key, &args.tls_ca)
-        else {
-            return Ok(None);
-        };
+    /// `node` and `http` are each a certificate and its key. Without `http`, clients are shown the
+    /// node's certificate.
+    pub fn read(
+        node: (&Path, &Path),
+        http: Option<(&Path, &Path)>,
+        ca_file: &Path,
+    ) -> Result<Self> {
+        let (certificate, key) = node;
         let (own_chain, roots) = (read_chain(certificate)?, Arc::new(read_roots(ca_file)?));
         let key_mismatch =
             |key: &Path| format!("{} is not the key of its certificate", key.display());
@@ -63,19 +64,18 @@ impl Tls {
         let connector = connector
             .with_root_certificates(roots.clone())
             .with_client_auth_cert(own_chain.clone(), read_private_key(key)?)?;
-        let (certificate, key) =
-            args.http_cert.as_ref().zip(args.http_key.as_ref()).unwrap_or((certificate, key));
+        let (certificate, key) = http.unwrap_or(node);
         let client_config = server()?
             .with_no_client_auth()
             .with_single_cert(read_chain(certificate)?, read_private_key(key)?);
-        Ok(Some(Self {
+        Ok(Self {
             chain: own_chain,
             roots,
             verifier,
             connector: Arc::new(connector).into(),
             peer_acceptor: Arc::new(peer_config).into(),
             client_acceptor: Arc::new(client_config.with_context(|| key_mismatch(key))?).into(),
-        }))
+        })
     }
 
     /// Refuses a certificate that the other nodes would, when they dial `address` or are dialled.

@@ -4,7 +4,7 @@ use std::path::Path;
 use std::process::Stdio;
 
 use anyhow::{Result, ensure};
-use pawldb::bench::BenchResult;
+use pawldb::BenchResult;
 
 use crate::process::Cluster;
 

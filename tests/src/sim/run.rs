@@ -8,8 +8,8 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
-use pawl_cluster::Catalog;
 use pawl_cluster::counters::Counter;
+use pawl_proto::IndexId;
 use rand::SeedableRng;
 use tokio::sync::mpsc::unbounded_channel;
 
@@ -205,7 +205,7 @@ fn expected_copy_counts(
         let replicas = index.settings.replicas.filter(is_requested)?;
         copies.extend(index.shards.iter().map(|_| replicas + 1));
     }
-    let internal = catalog.index(Catalog::INTERNAL_INDEX);
+    let internal = catalog.index(IndexId::INTERNAL);
     copies.extend(internal.map(|index| catalog.configured_copies(index) as u32));
     Some(copies)
 }

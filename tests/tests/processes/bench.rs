@@ -1,7 +1,7 @@
 //! `pawl bench`. What it measures is of no interest here.
 
 use pawl_tests::process::Cluster;
-use pawldb::bench::BenchResult;
+use pawldb::BenchResult;
 use tokio::process::Command;
 
 use crate::PAWL;

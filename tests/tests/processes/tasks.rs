@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use futures::StreamExt;
-use pawl_cluster::Catalog;
+use pawl_proto::IndexId;
 use pawl_tests::disks::full::on_tmpfs;
 use pawl_tests::http::{HttpClient, basic_auth};
 use pawl_tests::process::Cluster;
@@ -405,7 +405,7 @@ async fn the_tasks_of_others_require_a_cluster_privilege() {
         seen["response"]["failures"][0]["status"] == 400 && !seen.to_string().contains("private"),
         "{seen}"
     );
-    let dump = format!("POST /_backup/{}/locks?format=1", Catalog::INTERNAL_INDEX);
+    let dump = format!("POST /_backup/{}/locks?format=1", IndexId::INTERNAL);
     assert_eq!(cluster.client(0).request(&dump).await.status, 403);
 }
 

@@ -143,7 +143,7 @@ impl<'a> SegmentBuilder<'a> {
                 self.record(node_id, field.kind(), value);
             }
             WalkEvent::Value { node_id, .. } | WalkEvent::Skipped { node_id } => {
-                drop(self.field_writer(node_id))
+                self.field_writer(node_id);
             }
             WalkEvent::Incompatible { node_id, path, .. } => {
                 if let Some(node_id) = node_id {

@@ -5,10 +5,10 @@ use std::io;
 use itertools::Itertools;
 
 use super::frame::{self, SegmentScan};
+use crate::storage::Result;
 use crate::storage::directory::{
-    PAGE_BYTES, none_if_damaged, read_all, remove_if_present, write_all,
+    Directory, PAGE_BYTES, is_out_of_space, none_if_damaged, read_all, remove_if_present, write_all,
 };
-use crate::storage::{Directory, Result, is_out_of_space};
 
 const MIRROR_SUFFIX: &str = ".mirror";
 /// The start of a file that is sure to hold its format.

@@ -6,7 +6,8 @@ use prost::Message;
 use super::pair::{FileKind, FilePair, PairContents};
 use super::{FIRST_SEGMENT, FileDigest};
 use crate::counters::{Counter, Counters};
-use crate::storage::{Directory, Result, StorageError};
+use crate::storage::directory::Directory;
+use crate::storage::{Result, StorageError};
 
 /// What to do about frames that both a file and its mirror have lost.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -21,8 +21,7 @@ use pawl_proto::{
 use prost::Message;
 
 use super::filter::{self, KeyHash};
-use super::value::checksum;
-use super::{MIRRORED_PREFIX, RowValue, keys};
+use super::{MIRRORED_PREFIX, RowValue, checksum, keys};
 use crate::storage::directory::PAGE_BYTES;
 
 /// A value up to this size lies in the key block, and so is stored twice.

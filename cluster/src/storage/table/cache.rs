@@ -11,7 +11,8 @@ use pawl_proto::{KeyBlock, StoredRow};
 
 use crate::counters::Counters;
 use crate::limits::MAX_TABLE_OPEN_FILES;
-use crate::storage::{Directory, File, lock};
+use crate::storage::directory::{Directory, File};
+use crate::storage::lock;
 
 const EXTENSION: &str = ".rows";
 /// What an entry takes beside its block.

@@ -47,7 +47,7 @@ impl Damage {
 impl fmt::Display for Damage {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self.extent {
-            DamageExtent::Row(_) => write!(f, "{}", crate::document::key::describe(&self.key))?,
+            DamageExtent::Row(_) => write!(f, "{}", crate::storage::key::describe(&self.key))?,
             DamageExtent::RangeUntil(_) => write!(f, "a range of documents")?,
         }
         f.write_str(if self.is_lost {

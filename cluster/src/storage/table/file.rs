@@ -11,10 +11,9 @@ use pawl_proto::{
 };
 use prost::Message;
 
-use super::RowValue;
 use super::builder::{metadata_offsets, values_offset};
 use super::cache::{Block, BlockId, TableCache};
-use super::value::checksum;
+use super::{RowValue, checksum};
 use crate::counters::Counter;
 use crate::storage::directory::none_if_damaged;
 

@@ -18,8 +18,8 @@ use super::keys;
 use super::manifest::ManifestFiles;
 use super::run::{FileSlice, SortedRun};
 use crate::counters::Counter;
-use crate::storage::directory::remove_if_present;
-use crate::storage::{Directory, Result, StorageError, lock};
+use crate::storage::directory::{Directory, remove_if_present};
+use crate::storage::{Result, StorageError, lock};
 
 /// The runs at one moment, the newest first. A reader's files stay for as long as it holds this.
 pub(super) type SortedRuns = Arc<[SortedRun]>;
@@ -210,7 +210,7 @@ pub(super) fn files_of(runs: &[SortedRun]) -> BTreeMap<u64, Arc<TableFile>> {
     slices.map(|slice| (slice.file.info.number, slice.file.clone())).collect()
 }
 
-fn encode(run: &SortedRun) -> TableRun {
+pub(crate) fn encode(run: &SortedRun) -> TableRun {
     assert!(
         run.slices.is_sorted_by(|one, next| one.keys.end <= next.keys.start),
         "a run is sorted"

@@ -9,9 +9,8 @@ use std::sync::Arc;
 use pawl_proto::TableManifest;
 use prost::Message;
 
-use super::value::checksum;
-use crate::storage::directory::{read_all, write_all};
-use crate::storage::{Directory, is_out_of_space};
+use super::checksum;
+use crate::storage::directory::{Directory, is_out_of_space, read_all, write_all};
 
 const NAMES: [&str; 2] = ["manifest-1", "manifest-2"];
 
@@ -100,7 +99,7 @@ impl ManifestFiles {
     }
 }
 
-fn decode(stored: &[u8]) -> Option<TableManifest> {
+pub(crate) fn decode(stored: &[u8]) -> Option<TableManifest> {
     let (expected, encoded) = stored.split_first_chunk()?;
     (u64::from_le_bytes(*expected) == checksum(encoded))
         .then(|| TableManifest::decode(encoded).ok())?

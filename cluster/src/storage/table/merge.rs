@@ -15,11 +15,9 @@ use bytes::Bytes;
 use super::builder::{BuiltFile, FileBuilder};
 use super::file::{ReadSource, RowRef, TableFile, ValueReader};
 use super::files::SortedRuns;
-use super::policy::{self, MergeUrgency};
 use super::run::SortedRun;
 use super::scan::{ScanItem, scan};
-use super::value::checksum;
-use super::{RowValue, Table, keys};
+use super::{MergeUrgency, RowValue, Table, checksum, keys, policy};
 use crate::counters::Counter;
 use crate::limits::MAX_MERGE_READ_ATTEMPTS;
 

@@ -11,7 +11,7 @@ use tokio::time::Instant;
 use super::{DiskEvent, PollTimer, next_poll, none_if_disk_full};
 use crate::counters::{Counter, Counters};
 use crate::limits::JOURNAL_FRAME_BYTES;
-use crate::storage::Journal;
+use crate::storage::journal::Journal;
 
 /// A place in the journal's order of work.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]

@@ -10,8 +10,9 @@ use super::scrubber::Scrubber;
 use super::{DiskEvent, PollTimer, next_poll, none_if_disk_full};
 use crate::counters::{Counter, Counters};
 use crate::limits::DISK_RESERVE_BYTES;
-use crate::meta::CapturedState;
-use crate::storage::{JournalFiles, MergeUrgency, Table};
+use crate::storage::journal::JournalFiles;
+use crate::storage::raft_snapshot::CapturedState;
+use crate::storage::table::{MergeUrgency, Table};
 use crate::timing::{TABLE_IDLE_TIMEOUT, Ticks};
 
 #[derive(Debug)]

@@ -4,7 +4,8 @@ use std::io;
 
 use crate::counters::{Counter, Counters};
 use crate::limits::SCRUB_BYTES_PER_SECOND;
-use crate::storage::{JournalFiles, JournalScrub, Table, TableScrub};
+use crate::storage::journal::{JournalFiles, JournalScrub};
+use crate::storage::table::{Table, TableScrub};
 use crate::timing::{DISK_POLL_INTERVAL, TICK, Ticks};
 
 const BYTES_PER_POLL: u64 =

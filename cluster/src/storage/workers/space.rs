@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::{DiskEvent, PollTimer, next_poll};
 use crate::limits::DISK_RESERVE_BYTES;
-use crate::storage::JournalFiles;
+use crate::storage::journal::JournalFiles;
 
 pub(crate) async fn watch_space(
     journal: Arc<JournalFiles>,

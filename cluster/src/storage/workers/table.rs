@@ -11,7 +11,8 @@ use tokio::sync::mpsc::UnboundedReceiver;
 
 use super::{DiskEvent, PollTimer, next_poll, none_if_disk_full};
 use crate::counters::Counters;
-use crate::storage::{RowValue, Store, Table};
+use crate::storage::store::Store;
+use crate::storage::table::{RowValue, Table};
 
 /// A place in the table's order of work.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]

@@ -19,8 +19,8 @@ use tokio::time::{Sleep, sleep};
 
 use super::framing::Framing;
 use super::head;
-use crate::http::error::ApiError;
-use crate::http::request::EndOfInput;
+use crate::http::wire::error::ApiError;
+use crate::http::wire::request::EndOfInput;
 
 /// What hyper gets in place of a malformed head.
 const PLACEHOLDER_HEAD: &[u8] = b"GET / HTTP/1.1\r\nconnection: close\r\n\r\n";

@@ -12,7 +12,7 @@ use pawl_cluster::limits::MAX_REQUEST_HEAD_BYTES;
 use percent_encoding::percent_encode_byte;
 
 use super::framing::Framing;
-use crate::http::error::{ApiError, Result, abbreviate};
+use crate::http::wire::error::{ApiError, Result, abbreviate};
 
 /// hyper's own limit.
 const MAX_HEADERS: usize = 100;

@@ -1,8 +1,12 @@
 //! Connections: taking them, and letting them finish.
 
+mod body;
 mod connection;
+mod deadline;
+mod exchange;
 mod framing;
 mod head;
+mod origin;
 
 use std::convert::Infallible;
 use std::pin::pin;
@@ -24,10 +28,10 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::time::{sleep, timeout};
 
 use self::connection::{Connection, ConnectionState};
-use super::deadline::WriteTimeoutStream;
-use super::error::ApiError;
-use super::response::{ApiResponse, HttpResponse};
-use super::{Api, exchange};
+use self::deadline::WriteTimeoutStream;
+use super::context::Api;
+use super::wire::error::ApiError;
+use super::wire::response::{ApiResponse, HttpResponse};
 
 /// Before accepting again after a failure, such as running out of file descriptors.
 const ACCEPT_RETRY_DELAY: Duration = Duration::from_millis(100);

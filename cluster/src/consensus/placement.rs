@@ -1,0 +1,313 @@
+//! The Raft leader's plan for shards: which copy to promote, where to put one, which to drop.
+//!
+//! Each step is a compare-and-set that [`super::shards`] checks again, so a plan made from a stale
+//! view is at worst useless.
+
+use std::collections::BTreeMap;
+
+use pawl_proto::command::Kind;
+use pawl_proto::copy_fault::Kind as Fault;
+use pawl_proto::reconfigure::Change;
+use pawl_proto::{Index, NodeId, PendingDeletion, Placement, Promote, Reconfigure, ShardConfig};
+
+use super::Consensus;
+use crate::env::{Env, Peers};
+use crate::limits::MAX_RECOVERIES_PER_NODE;
+use crate::metadata::{Catalog, NodeLoad, members};
+use crate::timing::{MIN_UPTIME_FOR_REBALANCE, RETRY_INTERVAL, Ticks};
+
+/// Decides when to plan.
+#[derive(Debug)]
+pub(crate) struct PlacementPlanner {
+    rebuild_delay: Ticks,
+    /// The revisions of the catalog and of the peers that the last plan was made from.
+    planned_from: (u64, u64),
+    next_plan_at: Ticks,
+}
+
+impl PlacementPlanner {
+    pub fn new(rebuild_delay: Ticks) -> Self {
+        Self { rebuild_delay, planned_from: (0, 0), next_plan_at: Ticks(0) }
+    }
+
+    /// Plans on the leader, when something has changed or some time has passed.
+    pub fn advance(&mut self, consensus: &Consensus, env: &mut Env) {
+        let (state, catalog) = (&consensus.state, &consensus.state.catalog);
+        let revisions = (state.revision, env.peers.revision());
+        let is_due = revisions != self.planned_from
+            || env.now >= self.next_plan_at
+            || (env.is_tick && !catalog.pending_deletions.is_empty());
+        // A plan made while the last is still in the log would repeat it. A log that is never
+        // idle, as under a load of locks, gets one plan a tick.
+        if is_due && (consensus.is_idle() || env.is_tick) {
+            (self.planned_from, self.next_plan_at) = (revisions, env.now + RETRY_INTERVAL);
+            let mut commands =
+                PlacementPlan::new(catalog, &env.peers, self.rebuild_delay).commands();
+            let voters = consensus.voters();
+            let is_removable =
+                |node: &NodeId| members::is_drained(catalog, *node) && !voters.contains(node);
+            commands.extend(
+                catalog.members.keys().copied().filter(is_removable).map(Kind::RemoveDrainedMember),
+            );
+            commands.extend(
+                finishable_deletions(catalog, &env.peers).into_iter().map(Kind::FinishDeletion),
+            );
+            commands.into_iter().for_each(|command| env.propose(command));
+        }
+    }
+}
+
+/// The Raft indices of the deletions that are sealed. One entry may have deleted several indices.
+fn finishable_deletions(catalog: &Catalog, peers: &Peers) -> Vec<u64> {
+    let entries =
+        catalog.pending_deletions.chunk_by(|one, other| one.raft_index == other.raft_index);
+    let finishable = entries.filter(|deletions| {
+        deletions.iter().all(|deletion| can_finish_deletion(deletion, catalog, peers))
+    });
+    finishable.map(|deletions| deletions[0].raft_index).collect()
+}
+
+/// Whether each shard of a deleted index has lost an in-sync copy for good. No primary can answer
+/// without that copy, not even one that has not heard of the deletion.
+fn can_finish_deletion(deletion: &PendingDeletion, catalog: &Catalog, peers: &Peers) -> bool {
+    deletion.holders.iter().all(|holders| {
+        holders.nodes.iter().any(|node| peers.durable_applied_index(*node) >= deletion.raft_index)
+            || holders.nodes.iter().all(|node| !catalog.members.contains_key(node))
+    })
+}
+
+struct PlacementPlan<'a> {
+    catalog: &'a Catalog,
+    peers: &'a Peers,
+    rebuild_delay: Ticks,
+    load: NodeLoad,
+    /// For each node, its copies that are not in sync yet.
+    recoveries: BTreeMap<NodeId, usize>,
+}
+
+impl<'a> PlacementPlan<'a> {
+    fn new(catalog: &'a Catalog, peers: &'a Peers, rebuild_delay: Ticks) -> Self {
+        let mut recoveries = BTreeMap::new();
+        for (.., shard) in catalog.shards() {
+            for placement in shard.assigned.iter().filter(|it| !shard.in_sync.contains(it)) {
+                *recoveries.entry(placement.node).or_default() += 1;
+            }
+        }
+        Self { catalog, peers, rebuild_delay, load: NodeLoad::of(catalog), recoveries }
+    }
+
+    fn commands(mut self) -> Vec<Kind> {
+        let catalog = self.catalog;
+        let mut commands = self.for_each_shard(|plan, index, shard| {
+            let target_copies = catalog.target_copies(index);
+            let change =
+                plan.plan_promotion(shard).or_else(|| plan.plan_add_copy(shard, target_copies));
+            change.or_else(|| plan.plan_drop_copy(shard, target_copies))
+        });
+        if commands.is_empty() && self.can_rebalance() {
+            commands = self.for_each_shard(|plan, _, shard| plan.plan_copy_rebalance(shard));
+        }
+        if commands.is_empty() && self.can_rebalance() {
+            commands = self.for_each_shard(|plan, _, shard| plan.plan_primary_rebalance(shard));
+        }
+        commands
+    }
+
+    fn for_each_shard(
+        &mut self,
+        plan_shard: impl Fn(&mut Self, &Index, &ShardConfig) -> Option<Change>,
+    ) -> Vec<Kind> {
+        let catalog = self.catalog;
+        let commands = catalog.shards().filter_map(|(partition, index, shard)| {
+            let change = Some(plan_shard(self, index, shard)?);
+            Some(Kind::Reconfigure(Reconfigure {
+                partition,
+                config_version: shard.config_version,
+                change,
+            }))
+        });
+        commands.collect()
+    }
+
+    /// Replaces a primary that cannot serve, or that another copy would serve better than.
+    fn plan_promotion(&mut self, shard: &ShardConfig) -> Option<Change> {
+        let (primary, fault) = (shard.primary, self.peers.fault(shard.primary));
+        let is_gone = !shard.assigned.contains(&primary)
+            || !self.catalog.has_admitted(primary.node, shard.primary_incarnation)
+            || self.peers.is_down(primary.node)
+            || fault >= Some(Fault::Incomplete);
+        let is_impaired = shard.resigned
+            || self.peers.is_stopping(primary.node)
+            || self.peers.is_disk_stalled(primary.node)
+            || fault == Some(Fault::UnreadableRange);
+        if !is_gone && !is_impaired {
+            return None;
+        }
+        let is_candidate = |it: &Placement| is_gone || *it != primary;
+        let healthy =
+            self.pick_new_primary(self.healthy_copies(shard).into_iter().filter(is_candidate));
+        // A slow disk, or a copy that can serve most of its rows, is better than no primary.
+        let new_primary = healthy
+            .or_else(|| self.pick_new_primary(self.promotable_copies(shard)).filter(|_| is_gone))?;
+        Some(self.promote(shard, new_primary))
+    }
+
+    fn plan_add_copy(&mut self, shard: &ShardConfig, target_copies: usize) -> Option<Change> {
+        let retained = shard.assigned.iter().filter(|it| self.is_retained(it.node)).count();
+        // A copy can be built only from a primary.
+        if retained >= target_copies || !self.healthy_copies(shard).contains(&shard.primary) {
+            return None;
+        }
+        let node = self.eligible_nodes(shard).min_by_key(|node| self.load.copies(*node))?;
+        Some(self.assign(node))
+    }
+
+    /// Drops a copy beyond those wanted, once the others can do without it.
+    fn plan_drop_copy(&mut self, shard: &ShardConfig, target_copies: usize) -> Option<Change> {
+        if shard.assigned.len() <= target_copies {
+            return None;
+        }
+        let mut healthy = self.healthy_copies(shard);
+        // A copy with damage may need the spare one for its repair.
+        healthy.retain(|copy| {
+            self.is_retained(copy.node) && self.peers.fault(*copy) != Some(Fault::DamagedRows)
+        });
+        let is_surplus = |it: &&Placement| {
+            if healthy.len() >= target_copies {
+                !self.is_retained(it.node) || self.peers.is_down(it.node)
+            } else {
+                // One that is merely down stays, since the new copy may need it for a repair.
+                self.catalog.non_leaving_members().all(|node| node != it.node)
+                    && !shard.in_sync.contains(it)
+            }
+        };
+        let busiest = || {
+            let busiest =
+                healthy.iter().max_by_key(|it| (self.load.copies(it.node), **it != shard.primary));
+            busiest.filter(|_| healthy.len() > target_copies)
+        };
+        let surplus = *shard.assigned.iter().find(is_surplus).or_else(busiest)?;
+        if surplus == shard.primary {
+            let new_primary =
+                self.pick_new_primary(healthy.into_iter().filter(|it| *it != surplus))?;
+            return Some(self.promote(shard, new_primary));
+        }
+        self.load.move_copy(Some(surplus.node), None);
+        Some(Change::Unassign(surplus.copy))
+    }
+
+    /// Starts a move from a busy node to an idle one. [`Self::plan_drop_copy`] finishes it.
+    fn plan_copy_rebalance(&mut self, shard: &ShardConfig) -> Option<Change> {
+        let from =
+            shard.assigned.iter().map(|it| it.node).max_by_key(|it| self.load.copies(*it))?;
+        let to = self.eligible_nodes(shard).min_by_key(|node| self.load.copies(*node))?;
+        if self.load.copies(from) < self.load.copies(to) + 2 {
+            return None;
+        }
+        self.load.move_copy(Some(from), None);
+        Some(self.assign(to))
+    }
+
+    fn plan_primary_rebalance(&mut self, shard: &ShardConfig) -> Option<Change> {
+        let new_primary = self.pick_new_primary(self.healthy_copies(shard).into_iter())?;
+        let is_unbalanced =
+            self.load.primaries(shard.primary.node) >= self.load.primaries(new_primary.node) + 2;
+        is_unbalanced.then(|| self.promote(shard, new_primary))
+    }
+
+    /// Whether work may be moved just to even the load.
+    fn can_rebalance(&self) -> bool {
+        let is_stable = |node: &NodeId| {
+            let is_healthy =
+                self.peers.faults(*node).iter().all(|fault| fault.kind() < Fault::UnreadableRange);
+            is_healthy
+                && !self.peers.is_disk_stalled(*node)
+                && self.is_serving(*node)
+                && self.peers.up_for(*node) >= MIN_UPTIME_FOR_REBALANCE
+        };
+        self.recoveries.is_empty() && self.catalog.members.keys().all(is_stable)
+    }
+
+    /// Whether a node is up in the run that the catalog knows, and means to stay up.
+    fn is_serving(&self, node: NodeId) -> bool {
+        let member = self.catalog.members.get(&node);
+        member.is_some_and(|it| self.peers.is_running(&it.info)) && !self.peers.is_stopping(node)
+    }
+
+    /// Whether a node's copies are still counted on.
+    fn is_retained(&self, node: NodeId) -> bool {
+        self.catalog.members.get(&node).is_some_and(|member| !member.leaving)
+            && self.peers.down_for(node).is_none_or(|down| down < self.rebuild_delay)
+    }
+
+    /// The copies that could be primary now.
+    fn promotable_copies(&self, shard: &ShardConfig) -> impl Iterator<Item = Placement> {
+        shard.in_sync.iter().copied().filter(|copy| {
+            shard.assigned.contains(copy)
+                && self.is_serving(copy.node)
+                && self.peers.fault(*copy) < Some(Fault::Incomplete)
+        })
+    }
+
+    /// Those of them that would serve well.
+    fn healthy_copies(&self, shard: &ShardConfig) -> Vec<Placement> {
+        let is_healthy = |copy: &Placement| {
+            !self.peers.is_disk_stalled(copy.node)
+                && self.peers.fault(*copy) != Some(Fault::UnreadableRange)
+        };
+        self.promotable_copies(shard).filter(is_healthy).collect()
+    }
+
+    /// The nodes that could take a new copy of a shard.
+    fn eligible_nodes(&self, shard: &ShardConfig) -> impl Iterator<Item = NodeId> {
+        self.catalog.non_leaving_members().filter(move |node| {
+            self.is_serving(*node)
+                && !self.peers.is_disk_full(*node)
+                && !self.peers.is_disk_stalled(*node)
+                && self.recoveries.get(node).is_none_or(|count| *count < MAX_RECOVERIES_PER_NODE)
+                && shard.assigned.iter().all(|placement| placement.node != *node)
+        })
+    }
+
+    fn pick_new_primary(&self, copies: impl Iterator<Item = Placement>) -> Option<Placement> {
+        copies.min_by_key(|it| {
+            (self.peers.fault(*it), !self.is_retained(it.node), self.load.primaries(it.node))
+        })
+    }
+
+    fn promote(&mut self, shard: &ShardConfig, new_primary: Placement) -> Change {
+        self.load.move_primary(Some(shard.primary.node), new_primary.node);
+        Change::Promote(Promote {
+            copy: new_primary.copy,
+            incarnation: self.catalog.members[&new_primary.node].info.incarnation,
+        })
+    }
+
+    fn assign(&mut self, node: NodeId) -> Change {
+        self.load.move_copy(None, Some(node));
+        *self.recoveries.entry(node).or_default() += 1;
+        Change::Assign(node)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use pawl_proto::{Incarnation, Member, NodeSet};
+
+    use super::*;
+
+    #[test]
+    fn indices_that_were_deleted_together_finish_deletion_only_together() {
+        let (unresponsive, gone) = (NodeId(2), NodeId(3));
+        let deletion = |raft_index, node| PendingDeletion {
+            raft_index,
+            holders: vec![NodeSet { nodes: vec![node] }],
+            ..PendingDeletion::default()
+        };
+        let mut catalog = Catalog::default();
+        catalog.members.insert(unresponsive, Member::default());
+        catalog.pending_deletions =
+            vec![deletion(7, gone), deletion(7, unresponsive), deletion(8, gone)];
+        assert_eq!(finishable_deletions(&catalog, &Peers::new(NodeId(1), Incarnation(1))), [8]);
+    }
+}

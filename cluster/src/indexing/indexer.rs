@@ -1,0 +1,539 @@
+//! The task that keeps one lane's index in step with its rows.
+//!
+//! It works in *rounds*, and publishes the view only at the end of one. A *pass* of a round takes the
+//! whole backlog, and indexes it a segment at a time.
+//!
+//! A search should see the lane as it was at one point. A pass over [carried](super::carried) rows
+//! gives that. One that reads the table may pick up some later writes and miss others, so a second
+//! pass follows, over the rows that were carried meanwhile. If there was no room for them, the view is
+//! published as it is: to try again could keep searches waiting for as long as the writes go on.
+//!
+//! A replica carries no rows. None of its uneven views is ever shown: a copy turns its waiting searches
+//! away when it stops leading, and a new primary's wait for the end of the log that it took over.
+//!
+//! A damaged segment is dropped, and a scan finds its documents missing. When the disk has no room for
+//! a new segment, rounds go on but only hide what has changed, so that merges can free the space of
+//! deleted documents. Such a view is incomplete, and is not published until the [`SpaceShortage`] is over.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use futures::FutureExt;
+use pawl_proto::admin_request::Change;
+use pawl_proto::{InferFields, InferredField, PartitionId, SeqNo, StoredDocument};
+use pawl_search::{BuildResult, Error, IndexSnapshot, LogCoverage, Mapping};
+use tokio::time::{Instant, sleep, sleep_until};
+
+use super::Shared;
+use super::backlog::Backlog;
+use super::merge_scheduler::{MergeResult, MergeScheduler};
+use super::row_cursor::{RowCursor, RowSource};
+use super::segment_store::SegmentStore;
+use super::shortage::SpaceShortage;
+use super::snapshots::PublishedSnapshot;
+use super::space::{OutOfSpace, WritePriority};
+use super::throttle::ThrottlePermit;
+use crate::counters::Counter;
+use crate::timing::{INDEXING_RETRY_INTERVAL, PRIMARY_INDEXING_DELAY, REPLICA_INDEXING_DELAY};
+
+struct Indexer {
+    partition: PartitionId,
+    backlog: Arc<Backlog>,
+    shared: Arc<Shared>,
+    segment_store: SegmentStore,
+    snapshot: IndexSnapshot,
+    /// What all of the view's segments fit.
+    mapping: Arc<Mapping>,
+    /// How far the view has come, between rounds.
+    point: Option<SeqNo>,
+    /// What it has from the table was written below this.
+    horizon: SeqNo,
+    cursor: RowCursor,
+    refresh_start: Instant,
+    merge_scheduler: MergeScheduler,
+    /// While there is one, the view lacks documents.
+    shortage: Option<SpaceShortage>,
+    /// A disk that damages every file must not keep a core busy.
+    next_repair: Instant,
+}
+
+/// Why a round was not finished.
+enum StopReason {
+    Closed,
+    Failed(Error),
+}
+
+impl From<Error> for StopReason {
+    fn from(error: Error) -> Self {
+        Self::Failed(error)
+    }
+}
+
+/// Runs until the backlog is closed. The backlog begins with `pending`.
+pub(super) async fn run(
+    partition: PartitionId,
+    pending: Range<SeqNo>,
+    backlog: Arc<Backlog>,
+    shared: Arc<Shared>,
+) {
+    let store = if let RowSource::Store(store) = backlog.source() { Some(store) } else { None };
+    let mut indexer = Indexer {
+        partition,
+        segment_store: SegmentStore::new(store, backlog.waker(), shared.clone()),
+        merge_scheduler: MergeScheduler::new(shared.clone()),
+        backlog,
+        shared,
+        snapshot: IndexSnapshot::default(),
+        mapping: Arc::default(),
+        point: None,
+        horizon: SeqNo(0),
+        cursor: RowCursor::default(),
+        refresh_start: Instant::now(),
+        shortage: None,
+        next_repair: Instant::now(),
+    };
+    indexer.load(pending).await;
+    indexer.await_first_use().await;
+    loop {
+        match indexer.wait_and_refresh().await {
+            Ok(()) => {}
+            Err(StopReason::Closed) => break,
+            Err(StopReason::Failed(error)) => {
+                tracing::error!(?partition, %error, "indexing has failed, and starts again");
+                indexer.clear().await;
+                indexer.cursor.start_scan();
+                sleep(INDEXING_RETRY_INTERVAL).await;
+            }
+        }
+    }
+    indexer.clear().await;
+}
+
+impl Indexer {
+    async fn load(&mut self, pending: Range<SeqNo>) {
+        let coverage;
+        (self.snapshot, coverage) = self.segment_store.load(pending).await;
+        if let Some(coverage) = coverage
+            && await_table(&self.backlog, coverage).await
+        {
+            self.shared.client.counters().increment(Counter::IndicesResumed);
+        } else {
+            self.segment_store.remove_checkpoint().await;
+            self.backlog.request_scan();
+        }
+    }
+
+    /// An index whose mapping is disabled is a plain store, until it is searched for the first time.
+    async fn await_first_use(&mut self) {
+        while self.snapshot.segment_names().next().is_none()
+            && self.current_mapping().is_ok_and(|mapping| mapping.is_disabled())
+            && !self.backlog.has_waiters()
+        {
+            self.backlog.await_change().await;
+        }
+    }
+
+    async fn clear(&mut self) {
+        self.merge_scheduler.abort();
+        (self.snapshot, self.point) = (IndexSnapshot::default(), None);
+        self.segment_store.remove_checkpoint().await;
+        self.remove_unused();
+    }
+
+    async fn wait_and_refresh(&mut self) -> Result<(), StopReason> {
+        self.await_space_or_work().await?;
+        while self.point.is_some() && !self.backlog.is_behind(&self.current_mapping()?) {
+            self.await_event().await?;
+            self.checkpoint_if_due().await;
+        }
+        // What comes in meanwhile makes for a larger segment, and a hot document is indexed once.
+        let delay = sleep(if self.backlog.is_primary() {
+            PRIMARY_INDEXING_DELAY
+        } else {
+            REPLICA_INDEXING_DELAY
+        });
+        let mut delay = std::pin::pin!(delay);
+        // A new follower has no use for keys until it has begun its scan.
+        while self.point.is_some() && !self.backlog.is_urgent() {
+            tokio::select! {
+                biased;
+                () = &mut delay => break,
+                result = self.await_event() => result?,
+            }
+            self.checkpoint_if_due().await;
+        }
+        self.refresh().await
+    }
+
+    /// During a shortage, waits until it may be over or there are documents to hide.
+    async fn await_space_or_work(&mut self) -> Result<(), StopReason> {
+        let mut next_refresh = Instant::now() + PRIMARY_INDEXING_DELAY;
+        while let Some(shortage) = &self.shortage {
+            if shortage.may_be_over(self.priority(), &self.shared.storage.space) {
+                match self.shortage.take().and_then(SpaceShortage::into_keys) {
+                    Some(keys) => self.backlog.requeue(keys),
+                    None => self.backlog.request_scan(),
+                }
+            } else if Instant::now() < next_refresh {
+                self.await_event_until(next_refresh).await?;
+            } else if self.backlog.idle_since().is_none() || self.snapshot.is_damaged() {
+                break;
+            } else {
+                next_refresh = Instant::now() + PRIMARY_INDEXING_DELAY;
+            }
+        }
+        Ok(())
+    }
+
+    fn priority(&self) -> WritePriority {
+        if self.backlog.has_waiters() { WritePriority::Urgent } else { WritePriority::Background }
+    }
+
+    async fn await_event_until(&mut self, deadline: Instant) -> Result<(), StopReason> {
+        tokio::select! {
+            biased;
+            () = sleep_until(deadline) => Ok(()),
+            result = self.await_event() => result,
+        }
+    }
+
+    /// Finishes a merge, if that comes first.
+    async fn await_event(&mut self) -> Result<(), StopReason> {
+        let (backlog, shared) = (self.backlog.clone(), self.shared.clone());
+        let next_merge = self.merge_scheduler.next_start(
+            &self.snapshot,
+            self.segment_store.files(),
+            self.idle_since(),
+        );
+        tokio::select! {
+            biased;
+            () = backlog.await_change() => {}
+            () = shared.storage.space.became_low() => {}
+            Some(merged) = self.merge_scheduler.finish() => {
+                self.finish_merge(merged)?;
+                self.publish();
+            }
+            () = self.segment_store.await_checkpoint_due(), if self.point.is_some() => {}
+            permit = merge_permit(&shared, next_merge) => {
+                self.merge_as_replica().await?;
+                drop(permit);
+                self.publish();
+            }
+        }
+        if self.backlog.is_closed() { Err(StopReason::Closed) } else { Ok(()) }
+    }
+
+    async fn refresh(&mut self) -> Result<(), StopReason> {
+        self.point = None;
+        self.refresh_start = Instant::now();
+        let point = loop {
+            let point = self.index_backlog().await?;
+            // So the next pass, in this round or a later one, takes no document back in time.
+            while !self.backlog.has_reached(self.horizon) {
+                self.await_event().await?;
+            }
+            if point >= self.horizon || !self.backlog.has_buffered_rows() || self.shortage.is_some()
+            {
+                break point;
+            }
+        };
+        self.point = self.shortage.is_none().then_some(point);
+        self.publish();
+        self.poll_merges()?;
+        self.checkpoint_if_due().await;
+        Ok(())
+    }
+
+    /// Returns the point that the view has come to.
+    async fn index_backlog(&mut self) -> Result<SeqNo, StopReason> {
+        let (work, shared) = (self.backlog.take(), self.shared.clone());
+        (self.cursor.keys, self.cursor.buffered_rows) = (work.keys, work.buffered_rows);
+        if work.needs_scan {
+            self.cursor.start_scan();
+        }
+        self.drop_damaged().await?;
+        self.update_mapping().await?;
+        while !self.cursor.is_done() {
+            let permit = tokio::select! {
+                biased;
+                () = await_unthrottled(&self.backlog) => None,
+                permit = replica_permit(&shared) => Some(permit),
+            };
+            match self.read_batch(work.source.clone()).await? {
+                Some(documents) => self.index(documents.into()).await?,
+                None => {
+                    drop(permit);
+                    self.pause_until(Instant::now() + INDEXING_RETRY_INTERVAL).await?;
+                    continue;
+                }
+            }
+            if permit.is_some() {
+                self.merge_as_replica().await?;
+            }
+            drop(permit);
+            self.poll_merges()?;
+            self.drop_damaged().await?;
+            self.update_mapping().await?;
+        }
+        self.cursor.buffered_rows = None;
+        Ok(work.point)
+    }
+
+    async fn pause_until(&mut self, deadline: Instant) -> Result<(), StopReason> {
+        while Instant::now() < deadline {
+            self.await_event_until(deadline).await?;
+        }
+        Ok(())
+    }
+
+    /// Hides what the next batch of rows has replaced, and returns the documents that the view lacks.
+    /// There are none if the table cannot be read now.
+    async fn read_batch(
+        &mut self,
+        source: RowSource,
+    ) -> Result<Option<Vec<StoredDocument>>, StopReason> {
+        let needs_source = self.cursor.needs_source();
+        let (mut cursor, mut snapshot) = (std::mem::take(&mut self.cursor), self.snapshot.clone());
+        let (table, bytes) =
+            (self.shared.table.clone(), self.shared.sizes.search_segment_source_bytes);
+        let read = self.shared.index_pool.run(move || match cursor.next(&source, &table, bytes) {
+            Ok(batch) => Ok((Ok(batch.reconcile(&mut snapshot)?), cursor, snapshot)),
+            Err(error) => Ok((Err(error), cursor, snapshot)),
+        });
+        let documents;
+        (documents, self.cursor, self.snapshot) = match read.await {
+            Err(_) if self.snapshot.is_damaged() => {
+                self.cursor.start_scan();
+                return Ok(Some(Vec::new()));
+            }
+            read => read?,
+        };
+        if needs_source {
+            self.horizon = self.backlog.horizon();
+        }
+        Ok(documents.inspect_err(|error| self.report_stall(error.to_string())).ok())
+    }
+
+    /// Adds a segment with these documents to the view, unless there is a shortage.
+    async fn index(&mut self, documents: Arc<[StoredDocument]>) -> Result<(), StopReason> {
+        while !documents.is_empty() && self.shortage.is_none() {
+            let (documents, mapping) = (documents.clone(), self.mapping.clone());
+            let count = documents.len();
+            let files = self.segment_store.files().clone();
+            let number = self.segment_store.next_segment_number();
+            let priority = self.priority();
+            let built = self.shared.index_pool.run(move || {
+                match pawl_search::build(&documents, &mapping)? {
+                    BuildResult::Segment(bytes) => {
+                        files.create_segment(number, &bytes, priority).map(Ok)
+                    }
+                    BuildResult::NewFields(fields) => Ok(Err(fields)),
+                }
+            });
+            match built.await? {
+                Ok(Ok(segment)) => {
+                    self.shared.client.counters().add(Counter::DocumentsIndexed, count);
+                    self.snapshot.push(self.segment_store.register(segment));
+                    self.end_stall();
+                    break;
+                }
+                Ok(Err(out_of_space)) => self.begin_shortage(priority, out_of_space).await,
+                Err(fields) => self.infer_fields(fields).await?,
+            }
+        }
+        if let Some(shortage) = self.shortage.as_mut().filter(|_| !documents.is_empty()) {
+            shortage.skip(&documents, &self.shared.skipped_key_budget);
+        }
+        Ok(())
+    }
+
+    /// Neither the published view nor the bookmark will be replaced soon, so they give up their files.
+    async fn begin_shortage(&mut self, priority: WritePriority, out_of_space: OutOfSpace) {
+        self.shortage =
+            Some(SpaceShortage::new(priority, out_of_space.bytes, self.refresh_start.elapsed()));
+        self.report_stall(out_of_space.reason);
+        self.backlog.unpublish();
+        self.segment_store.remove_checkpoint().await;
+    }
+
+    fn report_stall(&self, reason: String) {
+        if self.backlog.set_stall_reason(Some(reason.clone())) {
+            tracing::warn!(partition = ?self.partition, reason, "indexing has stalled, and will be retried");
+        }
+    }
+
+    fn end_stall(&self) {
+        if self.backlog.set_stall_reason(None) {
+            tracing::info!(partition = ?self.partition, "indexing has resumed");
+        }
+    }
+
+    /// Damaged segments are dropped, and a scan finds their documents missing.
+    async fn drop_damaged(&mut self) -> Result<(), StopReason> {
+        if !self.snapshot.is_damaged() {
+            return Ok(());
+        }
+        self.pause_until(self.next_repair).await?;
+        // One fault often damages several files, and one scan repairs all that are known.
+        for segment in self.snapshot.segments() {
+            let segment = segment.clone();
+            self.shared.index_pool.run(move || segment.verify_all()).await.ok();
+        }
+        self.snapshot.drop_damaged();
+        self.segment_store.remove_checkpoint().await;
+        self.cursor.start_scan();
+        self.next_repair = Instant::now() + INDEXING_RETRY_INTERVAL;
+        Ok(())
+    }
+
+    /// Has Raft settle the types of new fields, since every lane of the index must agree on them.
+    async fn infer_fields(&mut self, fields: Vec<InferredField>) -> Result<(), StopReason> {
+        let request = InferFields {
+            index: self.partition.index,
+            known: self.mapping.inferred_count() as u32,
+            fields,
+        };
+        while Arc::ptr_eq(&self.mapping, &self.current_mapping()?) {
+            let (client, change) = (&self.shared.client, Change::InferFields(request.clone()));
+            let is_new = |catalog: &crate::metadata::Catalog| {
+                catalog
+                    .mapping(self.partition.index)
+                    .is_none_or(|it| !Arc::ptr_eq(it, &self.mapping))
+            };
+            // The change may take long to be acknowledged, and that is of no interest here.
+            tokio::select! {
+                biased;
+                () = client.wait_for_catalog_forever(is_new) => {}
+                _ = async { tokio::join!(client.change(change, INDEXING_RETRY_INTERVAL), sleep(INDEXING_RETRY_INTERVAL)) } => {}
+            }
+        }
+        self.update_mapping().await
+    }
+
+    fn current_mapping(&self) -> Result<Arc<Mapping>, StopReason> {
+        let mapping = self.shared.client.catalog().mapping(self.partition.index).cloned();
+        mapping.filter(|_| !self.backlog.is_closed()).ok_or(StopReason::Closed)
+    }
+
+    /// Segments that the index's mapping would make otherwise are dropped, and a scan finds their
+    /// documents missing.
+    async fn update_mapping(&mut self) -> Result<(), StopReason> {
+        let mapping = self.current_mapping()?;
+        if !Arc::ptr_eq(&mapping, &self.mapping) && !self.snapshot.is_compatible(&mapping) {
+            if let Some(merged) = self.merge_scheduler.finish().await {
+                self.finish_merge(merged)?;
+            }
+            self.snapshot.drop_incompatible(&mapping);
+            // A start would go back to it, and throw away what has been indexed anew.
+            self.segment_store.remove_checkpoint().await;
+            self.cursor.start_scan();
+        }
+        self.mapping = mapping;
+        Ok(())
+    }
+
+    /// Finishes a merge that is done, and for a primary starts the next.
+    fn poll_merges(&mut self) -> Result<(), StopReason> {
+        if let Some(merged) = self.merge_scheduler.finish().now_or_never().flatten() {
+            self.finish_merge(merged)?;
+        }
+        self.remove_unused();
+        if self.backlog.is_primary() {
+            self.start_merge();
+        }
+        Ok(())
+    }
+
+    /// A replica's merge is part of its turn.
+    async fn merge_as_replica(&mut self) -> Result<(), StopReason> {
+        self.start_merge();
+        tokio::select! {
+            biased;
+            () = await_unthrottled(&self.backlog) => Ok(()),
+            merged = self.merge_scheduler.finish() => {
+                merged.map_or(Ok(()), |merged| self.finish_merge(merged))
+            }
+        }
+    }
+
+    fn start_merge(&mut self) {
+        let idle_since = self.idle_since();
+        self.merge_scheduler.start(&self.snapshot, &mut self.segment_store, idle_since);
+    }
+
+    /// When the last document was written, if the view has taken in all writes.
+    fn idle_since(&self) -> Option<Instant> {
+        self.backlog.idle_since().filter(|_| self.cursor.is_done())
+    }
+
+    fn finish_merge(&mut self, merged: MergeResult) -> Result<(), StopReason> {
+        if let Some((merge, segment)) = merged? {
+            self.snapshot.finish_merge(&merge, self.segment_store.register(segment));
+            self.shared.client.counters().increment(Counter::SegmentsMerged);
+        }
+        self.poll_merges()
+    }
+
+    fn publish(&mut self) {
+        if let Some(point) = self.point {
+            assert!(self.shortage.is_none(), "a view that lacks documents is not published");
+            self.end_stall();
+            self.segment_store.mark_dirty(&self.snapshot);
+            self.backlog.publish(PublishedSnapshot {
+                snapshot: self.snapshot.clone(),
+                point,
+                is_inexact: point < self.horizon,
+                mapping: self.mapping.clone(),
+            });
+        }
+    }
+
+    async fn checkpoint_if_due(&mut self) {
+        if self.backlog.take_checkpoint_damaged() {
+            self.segment_store.replace_damaged_checkpoint().await;
+        }
+        if let Some(point) = self.point.filter(|_| self.segment_store.is_checkpoint_due()) {
+            let horizon = self.horizon.max(point);
+            let coverage = LogCoverage { point, horizon, term: self.backlog.term_below(horizon) };
+            self.segment_store.write_checkpoint(&self.snapshot, coverage).await;
+            self.remove_unused();
+        }
+    }
+
+    fn remove_unused(&mut self) {
+        self.segment_store.release_unused_files(&self.snapshot);
+    }
+}
+
+/// Replicas do not hold back while the disk is nearly full, since their merges free space.
+async fn replica_permit(shared: &Shared) -> ThrottlePermit<'_> {
+    shared.throttle.acquire(|| shared.storage.space.is_low()).await
+}
+
+/// The first turn from `start` on.
+async fn merge_permit(shared: &Shared, start: Option<Instant>) -> ThrottlePermit<'_> {
+    match start {
+        Some(start) => sleep_until(start).await,
+        None => std::future::pending().await,
+    }
+    replica_permit(shared).await
+}
+
+/// Waits until the table is no longer behind a resumed view, whose documents it would take back
+/// in time. Returns whether it came there by the view's own writes, which a salvage may disown.
+async fn await_table(backlog: &Backlog, coverage: LogCoverage) -> bool {
+    while backlog.term_below(coverage.horizon) == coverage.term && !backlog.is_closed() {
+        if backlog.has_reached(coverage.horizon) {
+            return true;
+        }
+        backlog.await_change().await;
+    }
+    false
+}
+
+/// Ends once a follower has no more reason to hold back.
+async fn await_unthrottled(backlog: &Backlog) {
+    while !backlog.is_primary() && !backlog.is_urgent() && !backlog.is_closed() {
+        backlog.await_change().await;
+    }
+}

@@ -1,0 +1,215 @@
+//! Answers one step of a search.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use pawl_proto::search::Phase;
+use pawl_proto::search_failure::Cause;
+use pawl_proto::{
+    AliasNames, ContextId, ForwardReply, NodeId, PartitionId, Query, Search, SearchFailure,
+    SearchResult, outcome,
+};
+use pawl_search::ParsedSearch;
+use prost::Message;
+use tokio::time::{sleep, timeout};
+
+use super::Shared;
+use super::backlog::Backlog;
+use super::snapshots::PublishedSnapshot;
+use crate::counters::Counter;
+use crate::env::ShardSearch;
+use crate::limits::{
+    MAX_BATCH_BYTES, MAX_MULTI_RESPONSE_BYTES, MAX_SEARCH_CONTEXT_BYTES, MAX_SEARCH_CONTEXTS,
+};
+use crate::timing::SEARCH_STALL_MARGIN;
+
+/// Stops a query when nobody waits for it any more.
+#[derive(Default)]
+struct CancelOnDrop(Arc<AtomicBool>);
+
+impl Drop for CancelOnDrop {
+    fn drop(&mut self) {
+        self.0.store(true, Ordering::Relaxed);
+    }
+}
+
+/// An answer with no outcome makes its sender ask again, for as long as it has time.
+pub(super) async fn serve(
+    request: ShardSearch,
+    backlog: Option<Arc<Backlog>>,
+    shared: Arc<Shared>,
+) -> (NodeId, ForwardReply) {
+    let time_limit = Duration::from_millis(request.search.timeout_ms);
+    let result =
+        timeout(time_limit, search(&request, backlog.as_deref(), &shared)).await.ok().flatten();
+    let result = result.map(|it| SearchResult { node: shared.client.node_info().id, ..it });
+    reply(request.reply_to, request.reply, result)
+}
+
+pub(crate) fn reply(
+    reply_to: NodeId,
+    reply: ForwardReply,
+    result: Option<SearchResult>,
+) -> (NodeId, ForwardReply) {
+    let outcomes =
+        result.map(|it| outcome::Kind::SearchResult(it.into()).into()).into_iter().collect();
+    (reply_to, ForwardReply { outcomes, ..reply })
+}
+
+pub(super) fn failure_result(cause: Cause, kind: &str, reason: String) -> SearchResult {
+    SearchResult {
+        failure: Some(SearchFailure { cause: cause.into(), kind: kind.into(), reason }),
+        ..SearchResult::default()
+    }
+}
+
+async fn search(
+    request: &ShardSearch,
+    backlog: Option<&Backlog>,
+    shared: &Shared,
+) -> Option<SearchResult> {
+    let (ShardSearch { search, point, may_lag, .. }, partition) =
+        (request, request.reply.partition);
+    let keep_alive = Duration::from_millis(search.keep_alive_ms());
+    let (published, scroll) = match search.context {
+        Some(id) => match shared.contexts.get(id, partition, keep_alive) {
+            Some(context) => context,
+            None => return Some(context_missing(id, "")),
+        },
+        None => {
+            let has_inferred_fields = |catalog: &crate::metadata::Catalog| {
+                catalog
+                    .index(partition.index)
+                    .is_none_or(|it| it.inferred.len() >= search.inferred as usize)
+            };
+            shared.client.wait_for_catalog_forever(has_inferred_fields).await;
+            let mapping = || shared.client.catalog().mapping(partition.index).cloned();
+            // A refresh has been noted, and there are no fields to find: let a search wait instead.
+            if search.phase.is_none() && search.keep_alive_ms.is_none() && mapping()?.is_disabled()
+            {
+                return Some(SearchResult::default());
+            }
+            let backlog = backlog?;
+            tokio::select! {
+                biased;
+                published = backlog.await_snapshot(*point, *may_lag, mapping) => (published?, None),
+                rejection = await_stall(backlog, search) => return Some(rejection),
+            }
+        }
+    };
+    let result = match (search.phase.clone(), search.context) {
+        (Some(Phase::Query(query)), _) => {
+            self::query(query, partition, published.clone(), shared).await?
+        }
+        (Some(Phase::Fetch(fetch)), _) => {
+            let published = published.clone();
+            let fetch = move || {
+                published.snapshot.fetch(fetch.positions, fetch.with_sources, MAX_BATCH_BYTES)
+            };
+            shared
+                .search_pool
+                .run(fetch)
+                .await
+                .map(|fetched| SearchResult { fetched, ..SearchResult::default() })
+        }
+        (Some(Phase::Scroll(scroll)), Some(id)) => match shared.contexts.set_scroll(id, scroll) {
+            true => Ok(SearchResult::default()),
+            false => return Some(too_many_contexts()),
+        },
+        (Some(Phase::Release(_)), Some(id)) => {
+            shared.contexts.release(id);
+            Ok(SearchResult::default())
+        }
+        _ => Ok(SearchResult { scroll, ..SearchResult::default() }),
+    };
+    // Not even a success is passed on, so no answer relies on every read error having been noticed.
+    if published.snapshot.is_damaged() && !matches!(search.phase, Some(Phase::Release(_))) {
+        let id = search.context?;
+        shared.contexts.release(id);
+        return Some(context_missing(id, ", because one of its search files was damaged"));
+    }
+    let inferred = published.mapping.inferred_count() as u32;
+    let result = match result {
+        Ok(result) => open_context_if_needed(result, search, partition, published, shared),
+        Err(error) => SearchResult { failure: Some(error.into()), ..SearchResult::default() },
+    };
+    Some(SearchResult { inferred, ..result })
+}
+
+/// Ends if the index is stalled shortly before the search's sender stops waiting for the answer.
+async fn await_stall(backlog: &Backlog, search: &Search) -> SearchResult {
+    sleep(Duration::from_millis(search.timeout_ms).saturating_sub(SEARCH_STALL_MARGIN)).await;
+    let Some(reason) = backlog.stall_reason() else { return std::future::pending().await };
+    let reason = format!("the search index of a shard cannot catch up: {reason}");
+    failure_result(Cause::Stalled, "no_shard_available_action_exception", reason)
+}
+
+async fn query(
+    mut query: Query,
+    partition: PartitionId,
+    published: Arc<PublishedSnapshot>,
+    shared: &Shared,
+) -> Option<pawl_search::Result<SearchResult>> {
+    let catalog = shared.client.catalog();
+    let index = catalog.index(partition.index)?;
+    // The sender adds the aliases only for the request's own query, not for the filter of an alias.
+    if str::from_utf8(&query.filters).is_ok_and(|filters| filters.contains("_index")) {
+        let names = || AliasNames { names: index.aliases.keys().cloned().collect() };
+        query.spec.aliases.entry(index.name.clone()).or_insert_with(names);
+    }
+    let index = index.name.clone();
+    let cancel = CancelOnDrop::default();
+    let is_cancelled = cancel.0.clone();
+    shared.client.counters().increment(Counter::Searches);
+    let run = move || {
+        let (PublishedSnapshot { snapshot, mapping, .. }, spec) = (&*published, &query.spec);
+        let mut result = ParsedSearch::run(&query, &index, mapping, snapshot, &is_cancelled)?;
+        if result.encoded_len() > MAX_MULTI_RESPONSE_BYTES {
+            return Err(pawl_search::Error::illegal(format!(
+                "the hits and buckets of a shard have more than the limit of {MAX_MULTI_RESPONSE_BYTES} bytes"
+            )));
+        }
+        let positions =
+            result.hits.iter().map(|hit| hit.position).filter(|_| spec.inline_bytes > 0);
+        let inline = snapshot.fetch(positions, spec.with_sources, spec.inline_bytes as usize)?;
+        result.hits.iter_mut().zip(inline).for_each(|(hit, stored)| hit.stored = Some(stored));
+        Ok(result)
+    };
+    Some(shared.search_pool.run(run).await)
+}
+
+/// Opens a context if the search asks for one, or will need one to fetch from.
+fn open_context_if_needed(
+    result: SearchResult,
+    search: &Search,
+    partition: PartitionId,
+    published: Arc<PublishedSnapshot>,
+    shared: &Shared,
+) -> SearchResult {
+    let is_transient = search.keep_alive_ms.is_none();
+    if search.context.is_some()
+        || (is_transient && result.hits.iter().all(|hit| hit.stored.is_some()))
+    {
+        return SearchResult { context: search.context, ..result };
+    }
+    let id = ContextId(shared.client.random());
+    let keep_alive = Duration::from_millis(search.keep_alive_ms.unwrap_or(search.timeout_ms));
+    match shared.contexts.open(id, partition, published, keep_alive, is_transient) {
+        true => SearchResult { context: Some(id), ..result },
+        false => too_many_contexts(),
+    }
+}
+
+fn context_missing(id: ContextId, cause: &str) -> SearchResult {
+    let reason = format!("No search context found for id [{id}]{cause}");
+    failure_result(Cause::ContextMissing, "search_context_missing_exception", reason)
+}
+
+fn too_many_contexts() -> SearchResult {
+    let reason = format!(
+        "a node has reached its limit of {MAX_SEARCH_CONTEXTS} shards, or {MAX_SEARCH_CONTEXT_BYTES} bytes of queries, in \
+         open scrolls and points in time; clear those that are done, or let them expire"
+    );
+    failure_result(Cause::TooManyContexts, "too_many_scroll_contexts_exception", reason)
+}

@@ -1,0 +1,248 @@
+//! Runs operations on lock documents, on the Raft leader.
+//!
+//! They go through the same [`Executor`] as a shard's. Its entries are committed by Raft instead of by
+//! replicas, and its rounds are read-indexes.
+
+use std::collections::BTreeMap;
+use std::collections::btree_map::Entry;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use pawl_proto::{Expiry, ForwardRequest, IndexId, LockDocumentEntries, SeqNo, Term, command};
+
+use super::timers::ExpiryTimers;
+use crate::consensus::Consensus;
+use crate::counters::Counter;
+use crate::document::{PartitionKind, expiry};
+use crate::env::{Env, MemoryUsage, SearchEvent};
+use crate::limits::{ENTRY_BATCH_BYTES, MAX_PARTITION_BACKLOG_BYTES, MAX_STEPS_PER_TURN};
+use crate::log::{Log, Overlay};
+use crate::metadata::{FIRST_TERM, LockDocumentTable};
+use crate::partition::{
+    self, DiskSpace, ExecContext, Executor, FairScheduler, LockDocumentQuota, PartitionProgress,
+    TurnBudget,
+};
+use crate::storage::{self, key};
+use crate::timing::Ticks;
+
+#[derive(Debug)]
+struct LockDocumentPartition {
+    executor: Executor,
+    /// The entries that are decided and not yet applied.
+    log: Log,
+    backlog: MemoryUsage,
+    quota: LockDocumentQuota,
+    proposed: SeqNo,
+    expirer: DocumentExpirer,
+    /// The point at which the finder was last given the rows.
+    rows_sent_at: Option<SeqNo>,
+}
+
+impl LockDocumentPartition {
+    /// Every document that has a `ttl` gets all of it anew.
+    fn new(table: Option<&LockDocumentTable>, env: &Env) -> storage::Result<Self> {
+        let empty = LockDocumentTable::default();
+        let LockDocumentTable { applied_state, rows } = table.unwrap_or(&empty);
+        let log = Log::new(applied_state.applied, BTreeMap::new());
+        let mut expirer = DocumentExpirer::default();
+        for (key, value) in rows.range(key::expiries()) {
+            expirer.update_timer(key, Some(value), env.now)?;
+        }
+        Ok(Self {
+            executor: Executor::new(applied_state, &log, &env.budgets),
+            backlog: env.budgets.backlog.register(),
+            quota: LockDocumentQuota::new(
+                rows,
+                &env.budgets.lock_documents,
+                env.sizes.total_lock_document_bytes,
+            ),
+            proposed: log.end(),
+            log,
+            expirer,
+            rows_sent_at: None,
+        })
+    }
+}
+
+/// A timer for each row that holds an [`Expiry`], as the decided entries leave them.
+#[derive(Debug, Default)]
+struct DocumentExpirer(ExpiryTimers<Bytes>);
+
+impl DocumentExpirer {
+    fn update_timer(
+        &mut self,
+        key: &Bytes,
+        value: Option<&Bytes>,
+        now: Ticks,
+    ) -> storage::Result<()> {
+        match value.cloned().map(storage::decode::<Expiry>).transpose()? {
+            // Copied, so that a timer does not pin the entry that started it.
+            Some(expiry) => self.0.start(key.to_vec().into(), expiry.ttl_ms, now),
+            None => self.0.stop(key),
+        }
+        Ok(())
+    }
+
+    /// Takes note of the entries from `first` on.
+    fn on_entries(&mut self, log: &Log, first: SeqNo, now: Ticks) -> storage::Result<()> {
+        let (changes, keys) =
+            (log.entries_from(first).flat_map(|it| &it.entry.changes), key::expiries());
+        let mut expiries = changes.filter(|change| keys.contains(&change.key));
+        expiries.try_for_each(|change| self.update_timer(&change.key, change.value.as_ref(), now))
+    }
+
+    /// Deletes the documents whose time has passed. The deletes are entries like any other, so they
+    /// come after every renewal that this leader has decided, and die with its term.
+    fn delete_expired(
+        &mut self,
+        executor: &mut Executor,
+        context: &mut ExecContext<'_>,
+        env: &mut Env,
+    ) -> storage::Result<()> {
+        let mut steps = 0;
+        while steps < MAX_STEPS_PER_TURN && context.has_room() {
+            let Some(key) = self.0.due(env.now).next().cloned() else { break };
+            self.0.stop(&key);
+            let delete =
+                expiry::delete_operation(&key, &mut Overlay::new(context.log, context.rows))?;
+            executor.execute_internal(&delete, context, &mut steps, env)?;
+            env.counters.increment(Counter::LockDocumentsExpired);
+        }
+        Ok(())
+    }
+}
+
+/// A desk for each index with lock documents, for as long as this node leads in one term.
+#[derive(Debug, Default)]
+pub(crate) struct LockDocumentPartitions {
+    leader_term: Option<Term>,
+    partitions: BTreeMap<IndexId, LockDocumentPartition>,
+    scheduler: FairScheduler<IndexId>,
+}
+
+impl LockDocumentPartitions {
+    pub fn on_forward_request(
+        &mut self,
+        request: ForwardRequest,
+        consensus: &Consensus,
+        env: &mut Env,
+    ) -> storage::Result<()> {
+        self.update_leader_term(consensus, env)?;
+        let (index, state) = (request.partition.index, &consensus.state);
+        if self.leader_term != Some(request.term) || state.catalog.index(index).is_none() {
+            partition::reply_retry_later(&request, env);
+            return Ok(());
+        }
+        let partition = match self.partitions.entry(index) {
+            Entry::Occupied(occupied) => occupied.into_mut(),
+            Entry::Vacant(vacant) => {
+                vacant.insert(LockDocumentPartition::new(state.lock_documents.get(&index), env)?)
+            }
+        };
+        partition.executor.submit(request, env);
+        Ok(())
+    }
+
+    pub fn advance(&mut self, consensus: &mut Consensus, env: &mut Env) -> storage::Result<()> {
+        self.update_leader_term(consensus, env)?;
+        self.partitions.retain(|index, _| consensus.state.catalog.index(*index).is_some());
+        for index in self.scheduler.run_order(self.partitions.keys().copied()) {
+            let partition = self.partitions.get_mut(&index).expect("it was just listed");
+            self.scheduler.run(index, env.turn, |budget| {
+                Self::execute(index, partition, consensus, budget, env)
+            })?;
+            // Raft drops proposals while it hands leadership over. They are tried again, in order.
+            while partition.proposed < partition.log.end() {
+                let batch = partition
+                    .log
+                    .range_limited(partition.proposed..partition.log.end(), ENTRY_BATCH_BYTES);
+                let entries: Vec<_> = batch.map(|logged| logged.encoded.clone()).collect();
+                let proposed = SeqNo(partition.proposed.0 + entries.len() as u64);
+                if !consensus.propose_without_commit_broadcast(command::Kind::LockDocuments(
+                    LockDocumentEntries { index, entries },
+                )) {
+                    break;
+                }
+                partition.proposed = proposed;
+            }
+        }
+        Ok(())
+    }
+
+    fn execute(
+        index: IndexId,
+        LockDocumentPartition { executor, log, backlog, quota, expirer, rows_sent_at, .. }: &mut LockDocumentPartition,
+        Consensus { state, rounds, .. }: &mut Consensus,
+        budget: &mut TurnBudget,
+        env: &mut Env,
+    ) -> storage::Result<()> {
+        let empty = LockDocumentTable::default();
+        let table = state.lock_documents.get(&index).unwrap_or(&empty);
+        let commit = table.applied_state.applied;
+        log.mark_applied(commit);
+        log.trim(
+            executor.backup_retain_point(env.now).unwrap_or(commit),
+            MAX_PARTITION_BACKLOG_BYTES,
+        );
+        let (index, mapping) =
+            state.catalog.index_with_mapping(index).expect("a desk goes with its index");
+        let mut context = ExecContext {
+            catalog: &state.catalog,
+            index,
+            mapping,
+            log,
+            rows: &table.rows,
+            rounds,
+            // A lock document's state is seen only once it is committed, so its sequence number
+            // alone never repeats, and every stamp can have the same term.
+            term: index.first_term.unwrap_or(FIRST_TERM),
+            kind: PartitionKind::LockDocuments,
+            disk_space: if env.peers.is_any_disk_full() {
+                DiskSpace::Full
+            } else {
+                DiskSpace::Available
+            },
+            backlog: backlog.allowance(env.sizes.node_backlog_bytes),
+            quota: Some(quota),
+        };
+        let first_new = context.log.end();
+        executor.run_queued(&mut context, budget, env)?;
+        expirer.on_entries(context.log, first_new, env.now)?;
+        // In a restore, a later page may yet bring a newer state of a document that is due.
+        if env.is_tick && !state.catalog.is_restoring {
+            expirer.delete_expired(executor, &mut context, env)?;
+            executor.tick(&mut context, env)?;
+        }
+        backlog.set(log.backlog_bytes());
+        let progress =
+            PartitionProgress { commit, durable: commit, confirmed_round: rounds.confirmed() };
+        for search in executor.release_replies(progress, env) {
+            if rows_sent_at.is_none_or(|point| point < search.point) {
+                let rows =
+                    table.rows.range(key::documents()).map(|(key, row)| (key.clone(), row.clone()));
+                let (partition, rows) = (search.reply.partition, Arc::new(rows.collect()));
+                env.notify_search_service(SearchEvent::LockDocuments {
+                    partition,
+                    rows,
+                    point: commit,
+                });
+                *rows_sent_at = Some(commit);
+            }
+            env.notify_search_service(SearchEvent::Search(search.into()));
+        }
+        Ok(())
+    }
+
+    /// What a desk has decided and not answered dies with its term.
+    fn update_leader_term(&mut self, consensus: &Consensus, env: &Env) -> storage::Result<()> {
+        if self.leader_term != consensus.leader_term() {
+            self.leader_term = consensus.leader_term();
+            let tables =
+                consensus.state.lock_documents.iter().filter(|_| self.leader_term.is_some());
+            let partitions = tables
+                .map(|(index, table)| Ok((*index, LockDocumentPartition::new(Some(table), env)?)));
+            self.partitions = partitions.collect::<storage::Result<_>>()?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,333 @@
+//! Sees this node's clients' requests for leases through.
+//!
+//! A request is *open* until the table has decided it, and is proposed as often as that takes. If
+//! the decision is a place in the queue, it is then *queued* until the table grants or refuses it.
+//!
+//! Only the table says no to a queued request. When its time is up the clerk proposes to withdraw
+//! it, and passes on whichever comes first: the withdrawal, or a grant. So no client holds a lock that
+//! it was refused. A request whose client has left, or has been told that its fate is unknown, is
+//! followed to its end all the same, and whatever it has won is given back.
+
+use std::collections::BTreeMap;
+use std::mem::take;
+use std::sync::Weak;
+
+use pawl_proto::lease_request::Action;
+use pawl_proto::outcome::Kind;
+use pawl_proto::{
+    Acquire, FencingToken, LeaseRequest, LeaseRequests, NodeId, Outcome, Rejection, RequestId,
+    RequestOrigin, Term,
+};
+use prost::Message;
+
+use crate::counters::Counter;
+use crate::env::{CallId, Env, LeaseCall, LeaseOutcome, Reply, RequestFailure};
+use crate::limits::{ENTRY_BATCH_BYTES, MAX_OPEN_LOCK_REQUESTS};
+use crate::metadata::{LeaseEvent, Leases, NOT_HELD};
+use crate::timing::{REPLY_GRACE_PERIOD, RESEND_INTERVAL, Ticks};
+
+/// Someone who is owed an answer.
+#[derive(Debug)]
+struct Caller {
+    call: CallId,
+    client_handle: Weak<()>,
+    wait_handle: Weak<()>,
+    timeout: Ticks,
+    deadline: Ticks,
+    /// Whether anything has been proposed for it, under any number.
+    was_proposed: bool,
+}
+
+#[derive(Debug)]
+struct OpenRequest {
+    /// With none, it asks only that an earlier attempt be void if it has not been applied.
+    action: Option<Action>,
+    caller: Option<Caller>,
+    sent_at: Option<Ticks>,
+}
+
+#[derive(Debug)]
+struct QueuedRequest {
+    /// To ask again with.
+    acquire: Option<Acquire>,
+    caller: Option<Caller>,
+    is_withdrawing: bool,
+}
+
+/// This node's requests, by their numbers.
+#[derive(Debug, Default)]
+pub(crate) struct LeaseProposer {
+    open: BTreeMap<u64, OpenRequest>,
+    queued: BTreeMap<u64, QueuedRequest>,
+    next_number: u64,
+    /// The open requests to propose as soon as there is a leader.
+    unsent: Vec<u64>,
+    /// The leader that all others have been proposed to.
+    leader: Option<(NodeId, Term)>,
+}
+
+impl LeaseProposer {
+    pub fn submit(&mut self, call: CallId, lease_call: LeaseCall, env: &mut Env) {
+        if self.open.len() + self.queued.len() >= MAX_OPEN_LOCK_REQUESTS {
+            return env.reply(call, Reply::Lease(Err(RequestFailure::Overloaded)));
+        }
+        let LeaseCall { action, timeout, wait_handle, client_handle } = lease_call;
+        let deadline = env.now + timeout;
+        let caller =
+            Caller { call, client_handle, wait_handle, timeout, deadline, was_proposed: false };
+        self.open_request(action, Some(caller));
+    }
+
+    /// What was proposed through `peer` may be lost.
+    pub fn on_reconnect(&mut self, peer: NodeId) {
+        self.leader.take_if(|(leader, _)| *leader == peer);
+    }
+
+    /// Acts on what the table has done.
+    pub fn on_events(&mut self, events: Vec<LeaseEvent>, leases: &Leases, env: &mut Env) {
+        for event in events {
+            match event {
+                LeaseEvent::Outcome(RequestId { node, incarnation, number }, outcome)
+                    if (node, incarnation) == (env.me, env.incarnation) =>
+                {
+                    self.on_outcome(number, outcome, leases, env);
+                }
+                LeaseEvent::SnapshotRestored => self.on_snapshot_restored(leases, env),
+                LeaseEvent::Outcome(..) | LeaseEvent::LeaseChanged(_) => {}
+            }
+        }
+    }
+
+    /// Proposes what is due, if there is a `leader` that is up. `propose` says whether it could.
+    pub fn advance(
+        &mut self,
+        leader: Option<(NodeId, Term)>,
+        mut propose: impl FnMut(LeaseRequests) -> bool,
+        env: &mut Env,
+    ) {
+        if env.is_tick {
+            self.tick_open(env);
+            self.tick_queued(leader.is_some(), env);
+        }
+        if std::mem::replace(&mut self.leader, leader) != leader {
+            self.unsent = self.open.keys().copied().collect();
+        }
+        while leader.is_some() && !self.unsent.is_empty() {
+            let (count, batch) = self.next_batch(env);
+            if !batch.requests.is_empty() && !propose(batch) {
+                return;
+            }
+            for number in self.unsent.drain(..count) {
+                let Some(open) = self.open.get_mut(&number) else { continue };
+                open.sent_at = Some(env.now);
+                if let Some(caller) = open.caller.as_mut().filter(|caller| !caller.was_proposed) {
+                    caller.was_proposed = true;
+                    caller.deadline = caller.deadline.max(env.now + REPLY_GRACE_PERIOD);
+                }
+            }
+        }
+    }
+
+    fn open_request(&mut self, action: Action, caller: Option<Caller>) {
+        self.open
+            .insert(self.next_number, OpenRequest { action: Some(action), caller, sent_at: None });
+        self.unsent.push(self.next_number);
+        self.next_number += 1;
+    }
+
+    fn origin(&self, env: &Env) -> RequestOrigin {
+        let oldest_open = self.open.keys().next().copied().unwrap_or(self.next_number);
+        RequestOrigin { node: env.me, incarnation: env.incarnation, oldest_open }
+    }
+
+    /// A command for the first of the unsent numbers, and how many of them it deals with.
+    fn next_batch(&self, env: &Env) -> (usize, LeaseRequests) {
+        let (mut requests, mut count, mut bytes) = (Vec::new(), 0, 0);
+        while let Some(&number) = self.unsent.get(count).filter(|_| bytes < ENTRY_BATCH_BYTES) {
+            count += 1;
+            if let Some(open) = self.open.get(&number) {
+                let request = LeaseRequest { number, action: open.action.clone() };
+                bytes += request.encoded_len();
+                requests.push(request);
+            }
+        }
+        (count, LeaseRequests { origin: self.origin(env), requests })
+    }
+
+    fn tick_open(&mut self, env: &mut Env) {
+        self.unsent.clear();
+        self.open.retain(|&number, open| {
+            if let Some(caller) = open.caller.take_if(|caller| caller.is_gone_or_timed_out(env.now))
+            {
+                caller.fail(env);
+                // Only a lease that may have been won is worth following.
+                if open.sent_at.is_none() || !matches!(open.action, Some(Action::Acquire(_))) {
+                    return false;
+                }
+                open.action = None;
+            }
+            if open.sent_at.is_none_or(|at| env.now - at >= RESEND_INTERVAL) {
+                self.unsent.push(number);
+            }
+            true
+        });
+    }
+
+    fn tick_queued(&mut self, has_leader: bool, env: &mut Env) {
+        let (is_stopping, mut to_withdraw) = (env.peers.is_stopping(env.me), Vec::new());
+        for (&number, queued) in &mut self.queued {
+            if let Some(caller) = &mut queued.caller
+                && has_leader
+                && !queued.is_withdrawing
+            {
+                caller.deadline = env.now + caller.timeout;
+            }
+            if let Some(caller) =
+                queued.caller.take_if(|caller| caller.is_gone_or_timed_out(env.now))
+            {
+                caller.fail(env);
+            }
+            let keeps_waiting = queued.caller.as_ref().is_some_and(Caller::may_wait);
+            if (is_stopping || !keeps_waiting) && !queued.is_withdrawing {
+                queued.is_withdrawing = true;
+                to_withdraw.push(number);
+            }
+        }
+        env.counters.add(Counter::WaitersWithdrawn, to_withdraw.len());
+        to_withdraw
+            .into_iter()
+            .for_each(|number| self.open_request(Action::Withdraw(number), None));
+    }
+
+    fn on_outcome(&mut self, number: u64, outcome: Outcome, leases: &Leases, env: &mut Env) {
+        if !matches!(outcome.kind, Some(Kind::Queued(_)))
+            && let Some(QueuedRequest { acquire, caller, .. }) = self.queued.remove(&number)
+        {
+            return match (outcome.kind, caller) {
+                (Some(Kind::Granted(token)), caller) => {
+                    self.on_grant(token, acquire, caller, leases, env);
+                }
+                (Some(Kind::Rejected(rejection)), Some(caller)) if !caller.may_wait() => {
+                    caller.reply(Ok(LeaseOutcome::Rejected(rejection)), env);
+                }
+                (_, Some(caller)) if env.peers.is_stopping(env.me) => {
+                    caller.reply(Err(RequestFailure::Stopping), env);
+                }
+                // The leader took this node for lost.
+                (_, caller) => self.retry_acquire(acquire, caller, env),
+            };
+        }
+        let Some(OpenRequest { action, caller, .. }) = self.open.remove(&number) else { return };
+        let is_renewal = matches!(action, Some(Action::Renew(_)));
+        let acquire =
+            action.and_then(|it| if let Action::Acquire(it) = it { Some(it) } else { None });
+        let lease_outcome = match outcome.kind {
+            Some(Kind::Granted(token)) if is_renewal => match leases.table.grant_for(token) {
+                Some(grant) => LeaseOutcome::Granted(grant),
+                None => LeaseOutcome::Rejected(Rejection { reason: Some(NOT_HELD) }),
+            },
+            Some(Kind::Granted(token)) => {
+                return self.on_grant(token, acquire, caller, leases, env);
+            }
+            Some(Kind::Queued(_)) => {
+                env.counters.increment(Counter::LockWaits);
+                self.queued
+                    .insert(number, QueuedRequest { acquire, caller, is_withdrawing: false });
+                return;
+            }
+            Some(Kind::Released(count)) => LeaseOutcome::Released(count),
+            Some(Kind::Rejected(rejection)) => LeaseOutcome::Rejected(rejection),
+            _ => return,
+        };
+        if let Some(caller) = caller {
+            caller.reply(Ok(lease_outcome), env);
+        }
+    }
+
+    fn on_grant(
+        &mut self,
+        token: FencingToken,
+        acquire: Option<Acquire>,
+        caller: Option<Caller>,
+        leases: &Leases,
+        env: &mut Env,
+    ) {
+        match (leases.table.grant_for(token), caller) {
+            // This node was behind for so long that the lease is over.
+            (None, caller) => self.retry_acquire(acquire, caller, env),
+            (Some(grant), Some(caller)) if caller.is_connected() => {
+                env.counters.increment(Counter::LocksGranted);
+                caller.reply(Ok(LeaseOutcome::Granted(grant)), env);
+            }
+            (Some(_), caller) => {
+                caller.into_iter().for_each(|caller| caller.fail(env));
+                env.counters.increment(Counter::GrantsAbandoned);
+                self.open_request(Action::Abandon(token), None);
+            }
+        }
+    }
+
+    /// The snapshot has the outcomes of open requests. A queued one is still in the queue, or is
+    /// named by the lease that it was granted, or else has nothing and can ask again.
+    fn on_snapshot_restored(&mut self, leases: &Leases, env: &mut Env) {
+        let origin = self.origin(env);
+        for number in self.open.keys().copied().collect::<Vec<_>>() {
+            if let Some(outcome) = leases.outcome(&origin, number) {
+                self.on_outcome(number, outcome.clone(), leases, env);
+            }
+        }
+        for (token, lease) in &leases.table.leases {
+            for request_id in &lease.request_ids {
+                if (request_id.node, request_id.incarnation) == (env.me, env.incarnation) {
+                    self.on_outcome(request_id.number, Kind::Granted(*token).into(), leases, env);
+                }
+            }
+        }
+        for (number, queued) in take(&mut self.queued) {
+            if leases.table.request_ids.contains_key(&RequestId {
+                node: env.me,
+                incarnation: env.incarnation,
+                number,
+            }) {
+                self.queued.insert(number, queued);
+            } else {
+                self.retry_acquire(queued.acquire, queued.caller, env);
+            }
+        }
+    }
+
+    fn retry_acquire(&mut self, acquire: Option<Acquire>, caller: Option<Caller>, env: &Env) {
+        if let Some((acquire, caller)) = acquire.zip(caller) {
+            let may_wait = caller.may_wait();
+            let caller = Caller { deadline: env.now + caller.timeout, ..caller };
+            self.open_request(Action::Acquire(Acquire { may_wait, ..acquire }), Some(caller));
+        }
+    }
+}
+
+impl Caller {
+    fn is_connected(&self) -> bool {
+        self.client_handle.strong_count() > 0
+    }
+
+    fn may_wait(&self) -> bool {
+        self.wait_handle.strong_count() > 0
+    }
+
+    fn is_gone_or_timed_out(&self, now: Ticks) -> bool {
+        now >= self.deadline || !self.is_connected()
+    }
+
+    fn fail(self, env: &mut Env) {
+        let failure = if self.was_proposed {
+            RequestFailure::OutcomeUnknown
+        } else {
+            RequestFailure::NoLeader
+        };
+        self.reply(Err(failure), env);
+    }
+
+    fn reply(self, result: Result<LeaseOutcome, RequestFailure>, env: &mut Env) {
+        env.reply(self.call, Reply::Lease(result));
+    }
+}

@@ -1,0 +1,55 @@
+//! A term history says where each term began, and so which entries belong to the log.
+
+use pawl_proto::{SeqNo, Stamp, Term, TermStart};
+
+/// Whether an entry belongs to the log: its term must be the history's term at its position.
+pub(crate) fn contains(history: &[TermStart], stamp: Stamp) -> bool {
+    term_below(history, SeqNo(stamp.seq_no.0.saturating_add(1))) == Some(stamp.term)
+}
+
+/// The term of the last entry below `point`. Two logs that agree on it agree on all below `point`.
+pub(crate) fn term_below(history: &[TermStart], point: SeqNo) -> Option<Term> {
+    let started = history.partition_point(|term| term.start < point);
+    history[..started].last().map(|term_start| term_start.term)
+}
+
+/// The history of a new primary whose log has its first gap at `gap`.
+///
+/// Terms that begin at or after the gap are forgotten: the primary has nothing of them that it
+/// keeps, and it is about to use their positions.
+pub(crate) fn with_new_term(history: &[TermStart], term: Term, gap: SeqNo) -> Vec<TermStart> {
+    let kept = history.iter().copied().filter(|earlier| earlier.start < gap);
+    kept.chain([TermStart { term, start: gap }]).collect()
+}
+
+/// The latest term whose start a log reaches. Of two logs, the one with the later term is further,
+/// however long the other is: it has all that was committed before that term.
+pub(crate) fn log_term(history: &[TermStart], end: SeqNo) -> Term {
+    term_below(history, end.next()).unwrap_or_default()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn history(starts: &[(u64, u64)]) -> Vec<TermStart> {
+        let start = |&(term, start)| TermStart { term: Term(term), start: SeqNo(start) };
+        starts.iter().map(start).collect()
+    }
+
+    #[test]
+    fn each_position_belongs_to_one_term() {
+        let history = history(&[(1, 0), (3, 5)]);
+        let contains =
+            |term, seq_no| contains(&history, Stamp { term: Term(term), seq_no: SeqNo(seq_no) });
+        assert!(contains(1, 4) && contains(3, 5) && contains(3, 99));
+        assert!(!contains(1, 5) && !contains(2, 5) && !contains(3, 4));
+    }
+
+    #[test]
+    fn a_promotion_drops_terms_that_begin_at_or_after_the_gap() {
+        let before = history(&[(1, 0), (2, 5), (3, 8)]);
+        assert_eq!(with_new_term(&before, Term(4), SeqNo(5)), history(&[(1, 0), (4, 5)]));
+        assert_eq!(with_new_term(&before, Term(4), SeqNo(6)), history(&[(1, 0), (2, 5), (4, 6)]));
+    }
+}

@@ -1,0 +1,261 @@
+//! Members, indices, stored scripts and accounts.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use pawl_proto::{
+    Accounts, ClusterId, CopyId, Incarnation, Index, IndexId, Member, MetaSnapshot, NodeId,
+    PartitionId, PendingDeletion, Placement, ShardConfig, StoredScript, Term,
+};
+use pawl_search::Mapping;
+
+use crate::document::shard_of;
+use crate::limits::DEFAULT_COPIES;
+
+/// Where the terms of an index begin, unless its cluster was restored.
+pub(crate) const FIRST_TERM: Term = Term(1);
+
+/// The metadata as of one point in the Raft log.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Catalog {
+    /// Absent until this node has founded a cluster or been taken into one.
+    pub cluster: Option<ClusterId>,
+    /// The nodes of the cluster, up or down.
+    pub members: BTreeMap<NodeId, Member>,
+    /// Names from the initial cluster that have not joined yet. Until they have, no index is made,
+    /// since it would get too few copies.
+    pub awaited_members: Vec<String>,
+    /// Stored scripts by id.
+    pub scripts: BTreeMap<String, StoredScript>,
+    /// Types whose documents are lock documents in every index.
+    pub lock_types: Vec<String>,
+    /// Who may use the cluster.
+    pub accounts: Arc<Accounts>,
+    /// Whether a restore has begun and not ended, so that the indices are incomplete.
+    pub is_restoring: bool,
+    /// Where the terms of new indices begin, if the cluster was restored.
+    pub first_term: Option<Term>,
+    pub(crate) pending_deletions: Vec<PendingDeletion>,
+    pub(super) removed: BTreeSet<NodeId>,
+    pub(crate) indices: BTreeMap<IndexId, Index>,
+    pub(super) names: BTreeMap<String, IndexId>,
+    /// What `indices` says of aliases and mappings, ready for use.
+    pub(super) aliases: BTreeMap<String, Vec<IndexId>>,
+    pub(super) mappings: BTreeMap<IndexId, Arc<Mapping>>,
+    pub(crate) next_copy: CopyId,
+}
+
+impl Catalog {
+    /// The type of the lock documents in [`IndexId::INTERNAL`]. Clients cannot write it.
+    pub const INTERNAL_LOCK_TYPE: &str = "_lock";
+
+    /// Whether the cluster is ready for its first index.
+    pub fn is_formed(&self) -> bool {
+        self.cluster.is_some() && self.awaited_members.is_empty()
+    }
+
+    /// The index with this id.
+    pub fn index(&self, id: IndexId) -> Option<&Index> {
+        self.indices.get(&id)
+    }
+
+    /// The fields of an index. It stays the same `Arc` until they change.
+    pub fn mapping(&self, id: IndexId) -> Option<&Arc<Mapping>> {
+        self.mappings.get(&id)
+    }
+
+    /// An index with its fields.
+    pub fn index_with_mapping(&self, id: IndexId) -> Option<(&Index, &Mapping)> {
+        Some((self.index(id)?, self.mapping(id)?))
+    }
+
+    /// The index with this name.
+    pub fn index_named(&self, name: &str) -> Option<&Index> {
+        self.index(*self.names.get(name)?)
+    }
+
+    /// Every index, by name.
+    pub fn indices(&self) -> impl Iterator<Item = &Index> {
+        self.names.values().filter_map(|id| self.index(*id))
+    }
+
+    /// Whether a deleted index of this name may still be served by nodes that are cut off. Until
+    /// that is ruled out, nobody is told that it is gone, and the name is not used again.
+    pub fn is_pending_deletion(&self, name: &str) -> bool {
+        self.pending_deletions.iter().any(|deletion| deletion.name == name)
+    }
+
+    /// The member with this name.
+    pub fn member_named(&self, name: &str) -> Option<&Member> {
+        self.members.values().find(|member| member.info.name == name)
+    }
+
+    /// The lane that holds a document. `routing` is its id, unless the request gives another.
+    pub fn partition_for(&self, index: &Index, doc_type: &str, routing: &str) -> PartitionId {
+        let is_lock = index.settings.lock_documents
+            || self.lock_types.iter().any(|it| it == doc_type)
+            || doc_type == Self::INTERNAL_LOCK_TYPE;
+        let shard = (!is_lock).then(|| shard_of(routing, index.shards.len() as u32));
+        PartitionId { index: index.id, shard }
+    }
+
+    /// The configuration of a lane that is a shard.
+    pub fn shard(&self, partition: PartitionId) -> Option<&ShardConfig> {
+        self.index(partition.index)?.shards.get(partition.shard? as usize)
+    }
+
+    /// Every shard of every index.
+    pub fn shards(&self) -> impl Iterator<Item = (PartitionId, &Index, &ShardConfig)> {
+        self.indices.values().flat_map(|index| {
+            let partitions = (0..).map(|shard| PartitionId { index: index.id, shard: Some(shard) });
+            partitions.zip(&index.shards).map(move |(partition, shard)| (partition, index, shard))
+        })
+    }
+
+    /// The highest term in any stamp.
+    pub fn last_term(&self) -> Term {
+        self.shards().map(|(.., it)| it.term).fold(self.first_term.unwrap_or(FIRST_TERM), Ord::max)
+    }
+
+    /// Whether a shard's primary still exists in the run that was promoted, and has not resigned.
+    pub(crate) fn is_primary_current(&self, shard: &ShardConfig) -> bool {
+        self.has_admitted(shard.primary.node, shard.primary_incarnation)
+            && shard.assigned.contains(&shard.primary)
+            && !shard.resigned
+    }
+
+    /// Whether this run of a node is known. A node whose own catalog says so has all the metadata
+    /// that was committed before it started.
+    pub(crate) fn has_admitted(&self, node: NodeId, incarnation: Incarnation) -> bool {
+        self.members.get(&node).is_some_and(|member| member.info.incarnation == incarnation)
+    }
+
+    /// The copies that an index asks for, which may be more than there are nodes.
+    pub fn configured_copies(&self, index: &Index) -> usize {
+        let automatic = || self.non_leaving_members().count().clamp(1, DEFAULT_COPIES);
+        index.settings.replicas.map_or_else(automatic, |replicas| replicas as usize + 1)
+    }
+
+    /// The copies that each shard of an index should have on the members that there are.
+    pub(crate) fn target_copies(&self, index: &Index) -> usize {
+        self.configured_copies(index).min(self.non_leaving_members().count()).max(1)
+    }
+
+    /// The size below which an in-sync set never shrinks: with three copies, no write is
+    /// acknowledged from a single disk.
+    pub(crate) fn min_in_sync(&self, index: &Index) -> usize {
+        self.target_copies(index).div_ceil(2)
+    }
+
+    /// The members that are not leaving.
+    pub(crate) fn non_leaving_members(&self) -> impl Iterator<Item = NodeId> {
+        self.members.values().filter(|member| !member.leaving).map(|member| member.info.id)
+    }
+
+    pub(crate) fn was_removed(&self, node: NodeId) -> bool {
+        self.removed.contains(&node)
+    }
+
+    pub(super) fn new_placement(&mut self, node: NodeId) -> Placement {
+        self.next_copy.0 += 1;
+        Placement { copy: self.next_copy, node }
+    }
+
+    pub(super) fn insert_index(&mut self, index: Index) {
+        if index.id != IndexId::INTERNAL {
+            self.names.insert(index.name.clone(), index.id);
+        }
+        let id = index.id;
+        self.indices.insert(id, index);
+        self.reload_mapping(id);
+    }
+
+    /// Takes note of a change to an index's fields or settings.
+    pub(super) fn reload_mapping(&mut self, id: IndexId) {
+        let Index { mapping, inferred, settings, .. } = &self.indices[&id];
+        let mapping =
+            Mapping::new(mapping, inferred, pawl_search::SearchSettings::from_raw(&settings.raw));
+        self.mappings.insert(id, mapping.into());
+    }
+
+    pub(crate) fn to_snapshot(&self) -> MetaSnapshot {
+        MetaSnapshot {
+            cluster: self.cluster.unwrap_or_default(),
+            awaited_members: self.awaited_members.clone(),
+            members: self.members.values().cloned().collect(),
+            removed: self.removed.iter().copied().collect(),
+            indices: self.indices.values().cloned().collect(),
+            scripts: self.scripts.values().cloned().collect(),
+            next_copy: self.next_copy,
+            lock_types: self.lock_types.clone(),
+            pending_deletions: self.pending_deletions.clone(),
+            accounts: Accounts::clone(&self.accounts),
+            is_restoring: self.is_restoring,
+            first_term: self.first_term,
+            ..MetaSnapshot::default()
+        }
+    }
+
+    pub(super) fn from_snapshot(snapshot: MetaSnapshot) -> Self {
+        let mut catalog = Self {
+            cluster: Some(snapshot.cluster),
+            members: snapshot.members.into_iter().map(|it| (it.info.id, it)).collect(),
+            awaited_members: snapshot.awaited_members,
+            scripts: snapshot.scripts.into_iter().map(|it| (it.id.clone(), it)).collect(),
+            lock_types: snapshot.lock_types,
+            pending_deletions: snapshot.pending_deletions,
+            accounts: snapshot.accounts.into(),
+            is_restoring: snapshot.is_restoring,
+            first_term: snapshot.first_term,
+            removed: snapshot.removed.into_iter().collect(),
+            next_copy: snapshot.next_copy,
+            ..Self::default()
+        };
+        snapshot.indices.into_iter().for_each(|index| catalog.insert_index(index));
+        catalog.recompute_aliases();
+        catalog
+    }
+}
+
+/// How many copies and primaries each node has.
+#[derive(Debug, Default)]
+pub(crate) struct NodeLoad {
+    copies: BTreeMap<NodeId, usize>,
+    primaries: BTreeMap<NodeId, usize>,
+}
+
+impl NodeLoad {
+    pub fn of(catalog: &Catalog) -> Self {
+        let mut load = Self::default();
+        for (.., shard) in catalog.shards() {
+            shard.assigned.iter().for_each(|placement| load.move_copy(None, Some(placement.node)));
+            load.move_primary(None, shard.primary.node);
+        }
+        load
+    }
+
+    pub fn copies(&self, node: NodeId) -> usize {
+        self.copies.get(&node).copied().unwrap_or(0)
+    }
+
+    pub fn primaries(&self, node: NodeId) -> usize {
+        self.primaries.get(&node).copied().unwrap_or(0)
+    }
+
+    pub fn move_copy(&mut self, from: Option<NodeId>, to: Option<NodeId>) {
+        move_count(&mut self.copies, from, to);
+    }
+
+    pub fn move_primary(&mut self, from: Option<NodeId>, to: NodeId) {
+        move_count(&mut self.primaries, from, Some(to));
+    }
+}
+
+fn move_count(counts: &mut BTreeMap<NodeId, usize>, from: Option<NodeId>, to: Option<NodeId>) {
+    if let Some(count) = from.and_then(|node| counts.get_mut(&node)) {
+        *count = count.saturating_sub(1);
+    }
+    if let Some(node) = to {
+        *counts.entry(node).or_default() += 1;
+    }
+}

@@ -1,0 +1,199 @@
+//! How the cluster looks from one node.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use pawl_proto::copy_fault::Kind as Fault;
+use pawl_proto::{CopyId, Index, IndexId, NodeId, Placement, ShardConfig};
+
+use super::{Catalog, LeaseStats};
+use crate::limits::MAX_VOTERS;
+
+/// Health, in Elasticsearch's terms. A greater one is healthier.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum HealthColor {
+    /// Some shard cannot serve.
+    Red,
+    /// Every shard can serve, but some lack a copy or have damage, or a disk is stalled.
+    Yellow,
+    /// Every copy is in sync.
+    Green,
+}
+
+/// What an assigned copy is doing.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum CopyState {
+    /// It is in sync, and its node is up.
+    Started,
+    /// Its node is up, and it is catching up.
+    Initializing,
+    /// Its node is down.
+    Down,
+}
+
+/// A reason why the cluster is not green.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum HealthIssue<'a> {
+    /// This node knows of no Raft leader.
+    NoLeader,
+    /// The initial member of this name has not joined.
+    MemberNotJoined(&'a str),
+    /// A restore has begun and not ended.
+    Restoring,
+    /// A member has joined, and cannot help to promote a copy yet.
+    NotYetVoter(NodeId),
+    /// An index asks for this many copies, which is more than there are nodes.
+    TooFewNodes(&'a Index, usize),
+    /// The shard with this number has no primary that can commit.
+    NoPrimary(&'a Index, usize),
+    /// A copy of that shard is not started.
+    CopyNotStarted(&'a Index, usize, NodeId, CopyState),
+    /// That shard waits to be given another copy.
+    Unassigned(&'a Index, usize),
+    /// A copy of that shard has a fault.
+    Fault(&'a Index, usize, NodeId, Fault),
+    /// A member's disk is slow or hung.
+    DiskStalled(NodeId),
+}
+
+/// The catalog, with what one node knows of who is up.
+#[derive(Clone, Debug)]
+pub struct ClusterStatus {
+    /// The metadata.
+    pub catalog: Arc<Catalog>,
+    /// The Raft leader.
+    pub leader: Option<NodeId>,
+    /// The members that vote in Raft.
+    pub voters: BTreeSet<NodeId>,
+    /// The members that are up, in the run that the catalog knows.
+    pub running: BTreeSet<NodeId>,
+    /// Those of them whose disk is slow or hung.
+    pub stalled: BTreeSet<NodeId>,
+    /// What those members say is wrong with their copies.
+    pub faults: BTreeMap<CopyId, Fault>,
+    /// How many live lock documents each index has, if it ever had one.
+    pub lock_documents: BTreeMap<IndexId, u64>,
+    /// What the lock service holds.
+    pub leases: LeaseStats,
+}
+
+impl ClusterStatus {
+    /// The health of the whole cluster.
+    pub fn color(&self) -> HealthColor {
+        self.catalog
+            .indices()
+            .map(|index| self.index_color(index))
+            .fold(self.raft_color(), Ord::min)
+    }
+
+    /// Yellow while a node that has joined still awaits its vote: its copies may be in sync, but
+    /// it could not yet help to promote them. Nor can one whose disk is stalled. Also yellow while the
+    /// internal index lacks a copy, so that a rolling restart waits for it.
+    pub fn raft_color(&self) -> HealthColor {
+        let internal = self.catalog.index(IndexId::INTERNAL);
+        match self.catalog.is_formed() && !self.catalog.is_restoring && self.leader.is_some() {
+            false => HealthColor::Red,
+            true if self.pending_voters().next().is_some() => HealthColor::Yellow,
+            true if !self.stalled.is_empty() => HealthColor::Yellow,
+            true => internal
+                .map_or(HealthColor::Green, |it| self.index_color(it).max(HealthColor::Yellow)),
+        }
+    }
+
+    /// All that keeps Raft or one of these indices from being green, the worst first.
+    pub fn health_issues<'a>(&'a self, indices: &[&'a Index]) -> Vec<HealthIssue<'a>> {
+        let mut red = Vec::from_iter(self.leader.is_none().then_some(HealthIssue::NoLeader));
+        red.extend(
+            self.catalog.awaited_members.iter().map(|name| HealthIssue::MemberNotJoined(name)),
+        );
+        red.extend(self.catalog.is_restoring.then_some(HealthIssue::Restoring));
+        let mut yellow: Vec<_> =
+            self.stalled.iter().copied().map(HealthIssue::DiskStalled).collect();
+        yellow.extend(self.pending_voters().map(HealthIssue::NotYetVoter));
+        for index in indices.iter().copied().chain(self.catalog.index(IndexId::INTERNAL)) {
+            let (configured, target) =
+                (self.catalog.configured_copies(index), self.catalog.target_copies(index));
+            let is_under_replicated = |shard| self.started_copies(shard) < configured;
+            if configured > target && index.shards.iter().any(is_under_replicated) {
+                yellow.push(HealthIssue::TooFewNodes(index, configured));
+            }
+            for (number, shard) in index.shards.iter().enumerate() {
+                red.extend(
+                    (!self.is_serving(shard)).then_some(HealthIssue::NoPrimary(index, number)),
+                );
+                let faults = self
+                    .faults_of(shard)
+                    .map(|(node, it)| HealthIssue::Fault(index, number, node, it));
+                (if self.is_serving(shard) { &mut yellow } else { &mut red }).extend(faults);
+                if is_under_replicated(shard) {
+                    let states =
+                        shard.assigned.iter().map(|it| (it.node, self.copy_state(shard, it)));
+                    let not_started = states.filter(|(_, state)| *state != CopyState::Started);
+                    yellow.extend(not_started.map(|(node, state)| {
+                        HealthIssue::CopyNotStarted(index, number, node, state)
+                    }));
+                    let has_unassigned = shard.assigned.len() < target;
+                    yellow.extend(has_unassigned.then_some(HealthIssue::Unassigned(index, number)));
+                }
+            }
+        }
+        [red, yellow].concat()
+    }
+
+    fn pending_voters(&self) -> impl Iterator<Item = NodeId> {
+        self.catalog.non_leaving_members().filter(|node| {
+            self.voters.len() < MAX_VOTERS
+                && self.running.contains(node)
+                && !self.voters.contains(node)
+        })
+    }
+
+    /// The health of one index.
+    pub fn index_color(&self, index: &Index) -> HealthColor {
+        let color = |shard: &ShardConfig| match self.started_copies(shard) {
+            _ if !self.is_serving(shard) => HealthColor::Red,
+            started if started < self.catalog.configured_copies(index) => HealthColor::Yellow,
+            _ if self.faults_of(shard).next().is_some() => HealthColor::Yellow,
+            _ => HealthColor::Green,
+        };
+        index.shards.iter().map(color).fold(HealthColor::Green, Ord::min)
+    }
+
+    /// Whether a shard has a primary that can commit.
+    pub fn is_serving(&self, shard: &ShardConfig) -> bool {
+        self.catalog.is_primary_current(shard)
+            && self.running.contains(&shard.primary.node)
+            && self.is_verified(&shard.primary)
+    }
+
+    /// Whether a copy is not in doubt of lacking entries.
+    fn is_verified(&self, copy: &Placement) -> bool {
+        self.faults.get(&copy.copy).is_none_or(|fault| *fault < Fault::Unverified)
+    }
+
+    /// The faults of a shard's copies, except that one outside the in-sync set is behind.
+    fn faults_of(&self, shard: &ShardConfig) -> impl Iterator<Item = (NodeId, Fault)> {
+        shard.assigned.iter().filter_map(|copy| {
+            let fault = *self.faults.get(&copy.copy)?;
+            let is_behind = matches!(fault, Fault::Unverified | Fault::Incomplete);
+            (!is_behind || shard.in_sync.contains(copy)).then_some((copy.node, fault))
+        })
+    }
+
+    /// What a copy is doing.
+    pub fn copy_state(&self, shard: &ShardConfig, copy: &Placement) -> CopyState {
+        match (
+            self.running.contains(&copy.node),
+            shard.in_sync.contains(copy) && self.is_verified(copy),
+        ) {
+            (true, true) => CopyState::Started,
+            (true, false) => CopyState::Initializing,
+            (false, _) => CopyState::Down,
+        }
+    }
+
+    /// How many copies of a shard are started.
+    pub fn started_copies(&self, shard: &ShardConfig) -> usize {
+        shard.assigned.iter().filter(|it| self.copy_state(shard, it) == CopyState::Started).count()
+    }
+}

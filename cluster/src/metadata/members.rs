@@ -1,0 +1,82 @@
+//! Applies the commands that add, restart and remove members.
+
+use pawl_proto::rejection::Reason;
+use pawl_proto::{Announce, Empty, Member, NodeId, Placement, RemoveMember};
+use raft::eraftpb::ConfState;
+
+use super::Catalog;
+use crate::limits::MAX_VOTERS;
+
+/// Records a node's run.
+pub(crate) fn announce(catalog: &mut Catalog, announce: Announce) {
+    let Announce { info, lost, replaces } = announce;
+    let known = catalog.members.get(&info.id);
+    if catalog.was_removed(info.id)
+        || known.is_some_and(|it| it.info.incarnation >= info.incarnation)
+    {
+        return;
+    }
+    let leaving = known.is_some_and(|member| member.leaving);
+    match catalog.member_named(&info.name).map(|member| member.info.id) {
+        Some(same_name) if same_name == info.id => {}
+        Some(same_name) if Some(same_name) == replaces => force_remove(catalog, same_name),
+        Some(_) => return,
+        None => {}
+    }
+    unassign(catalog, |placement| placement.node == info.id && lost.contains(&placement.copy));
+    catalog.members.insert(info.id, Member { info, leaving });
+}
+
+/// Stops waiting for the initial members that Raft has fully taken in.
+pub(super) fn mark_joined(catalog: &mut Catalog, conf: &ConfState) {
+    let learners: &[u64] = if conf.voters.len() >= MAX_VOTERS { &conf.learners } else { &[] };
+    for member in
+        conf.voters.iter().chain(learners).filter_map(|id| catalog.members.get(&NodeId(*id)))
+    {
+        catalog.awaited_members.retain(|name| *name != member.info.name);
+    }
+}
+
+pub(super) fn remove(catalog: &mut Catalog, remove: RemoveMember) -> Result<(), Reason> {
+    let is_last = catalog.non_leaving_members().all(|node| node == remove.node);
+    match catalog.members.get_mut(&remove.node) {
+        None => return Err(Reason::NotFound(Empty {})),
+        Some(_) if is_last => return Err(Reason::LastMember(Empty {})),
+        // Even one that seems dead only begins to leave. If it runs after all, it would stop on
+        // being expelled, and its vote may be needed to take its vote away.
+        Some(member) => member.leaving = true,
+    }
+    if !remove.drain {
+        unassign(catalog, |placement| placement.node == remove.node);
+    }
+    Ok(())
+}
+
+/// Removes a leaving member, if it holds nothing.
+pub(super) fn remove_if_drained(catalog: &mut Catalog, node: NodeId) {
+    if is_drained(catalog, node) {
+        force_remove(catalog, node);
+    }
+}
+
+pub(crate) fn is_drained(catalog: &Catalog, node: NodeId) -> bool {
+    catalog.members.get(&node).is_some_and(|member| member.leaving)
+        && catalog.shards().flat_map(|(.., shard)| &shard.assigned).all(|it| it.node != node)
+}
+
+pub(crate) fn force_remove(catalog: &mut Catalog, node: NodeId) {
+    catalog.members.remove(&node);
+    catalog.removed.insert(node);
+    unassign(catalog, |placement| placement.node == node);
+}
+
+/// Unassigns copies that are gone. They stay in the in-sync sets, where a dead copy counts until
+/// it is replaced.
+fn unassign(catalog: &mut Catalog, is_gone: impl Fn(&Placement) -> bool) {
+    for shard in catalog.indices.values_mut().flat_map(|index| &mut index.shards) {
+        if shard.assigned.iter().any(&is_gone) {
+            shard.assigned.retain(|placement| !is_gone(placement));
+            shard.config_version += 1;
+        }
+    }
+}

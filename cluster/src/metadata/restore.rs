@@ -1,0 +1,106 @@
+//! The two changes of metadata that a restore stands between.
+//!
+//! The cluster that a backup came from went on giving out terms and tokens, and so did any that was
+//! restored from it before. Nobody knows how far they came, but neither number rises as fast as a
+//! clock. So a restored cluster counts on from the time: in milliseconds for terms, and in
+//! microseconds for tokens, which keeps those below 2^53 for two centuries.
+
+use pawl_proto::rejection::Reason;
+use pawl_proto::{Accounts, BackupMetadata, BeginRestore, EndRestore, FencingToken, Term};
+
+use super::{Catalog, Leases, accounts, admin};
+
+/// How far to go past the backup's last token where the clock has not passed it.
+const COUNTER_JUMP: u64 = 1 << 32;
+
+/// The change that begins a restore into a cluster with this catalog, at the Unix time `now_ms`.
+pub fn begin_restore(backup: &BackupMetadata, catalog: &Catalog, now_ms: u64) -> BeginRestore {
+    let advance_past =
+        |last: u64, clock: u64, jump| if clock > last { clock } else { last.saturating_add(jump) };
+    // A salvage puts terms weeks ahead of the clock, and two restores must still differ.
+    let last_term = backup.last_term.max(catalog.last_term());
+    BeginRestore {
+        first_term: Term(advance_past(last_term.0, now_ms, now_ms.max(COUNTER_JUMP))),
+        last_token: FencingToken(advance_past(
+            backup.last_token.0,
+            now_ms.saturating_mul(1000),
+            COUNTER_JUMP,
+        )),
+        lock_types: backup.lock_types.clone(),
+    }
+}
+
+/// What an earlier try has left is deleted, so that none of its writes can still arrive.
+pub(super) fn begin(
+    catalog: &mut Catalog,
+    leases: &mut Leases,
+    begin: BeginRestore,
+    raft_index: u64,
+) -> Result<(), Reason> {
+    let reject = |reason: &str| Err(Reason::Malformed(reason.into()));
+    if let Some(index) = catalog.indices().next().filter(|_| !catalog.is_restoring) {
+        let name = &index.name;
+        return reject(&format!(
+            "a backup is restored only into a cluster without indices, and this one has [{name}]"
+        ));
+    }
+    // Its token would be below the fence marks that are about to come back.
+    if leases.stats().leases > 0 {
+        return reject("a backup is restored only while no lock is held; stop the clients first");
+    }
+    if begin.first_term <= catalog.last_term() {
+        return reject("another restore has just begun");
+    }
+    if begin.first_term.0.max(begin.last_token.0) > FencingToken::MAX.0 - COUNTER_JUMP {
+        return reject("the backup's terms or tokens leave no room for more");
+    }
+    for leftover in catalog.indices().map(|index| index.id).collect::<Vec<_>>() {
+        admin::delete_index(catalog, leftover, raft_index)?;
+    }
+    leases.skip_tokens(begin.last_token.0.saturating_sub(leases.stats().last_token.0));
+    (catalog.first_term, catalog.lock_types) = (Some(begin.first_term), begin.lock_types);
+    catalog.is_restoring = true;
+    Ok(())
+}
+
+/// The cluster's own accounts hold over the backup's, so whoever restores is not shut out.
+pub(crate) fn end(catalog: &mut Catalog, end: EndRestore) -> Result<(), Reason> {
+    if !catalog.is_restoring || catalog.first_term != Some(end.first_term) {
+        return Err(Reason::Malformed(
+            "this restore is not under way; another may have begun".into(),
+        ));
+    }
+    let mut all = end.accounts;
+    let Accounts { users, roles, keys } = Accounts::clone(&catalog.accounts);
+    all.users.extend(users);
+    all.roles.extend(roles);
+    all.keys.extend(keys);
+    accounts::replace(catalog, all)?;
+    catalog.is_restoring = false;
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn terms_and_tokens_exceed_those_of_the_backup_whatever_the_clock_says() {
+        let backup = BackupMetadata {
+            last_term: Term(70),
+            last_token: FencingToken(9000),
+            ..Default::default()
+        };
+        let numbers = |now_ms| {
+            let BeginRestore { first_term, last_token, .. } =
+                begin_restore(&backup, &Catalog::default(), now_ms);
+            (first_term.0, last_token.0)
+        };
+        assert_eq!(numbers(1_800_000_000_000), (1_800_000_000_000, 1_800_000_000_000_000));
+        assert_eq!(numbers(0), (70 + COUNTER_JUMP, 9000 + COUNTER_JUMP));
+        let salvaged = BackupMetadata { last_term: Term(1 << 42), ..Default::default() };
+        let [one, other] = [1 << 41, (1 << 41) + 1]
+            .map(|now_ms| begin_restore(&salvaged, &Catalog::default(), now_ms).first_term);
+        assert!(salvaged.last_term < one && one < other);
+    }
+}

@@ -1,0 +1,187 @@
+//! The state machine that Raft replicates.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use bytes::Bytes;
+use pawl_proto::command::Kind;
+use pawl_proto::{
+    AdminRequest, Entry, IndexId, LockDocumentEntries, LockDocumentSnapshot, MetaSnapshot, NodeId,
+    RowChange, Term,
+};
+use prost::{DecodeError, Message};
+use raft::eraftpb::{self, ConfState};
+
+use super::commands::{self, CommandError};
+use super::{Catalog, LeaseEvent, Leases, admin, members, shard_config};
+use crate::log::{AppliedState, ClientSessions};
+use crate::storage::{self, RaftLog, StorageError};
+
+/// The lock documents of one index.
+#[derive(Debug, Default)]
+pub(crate) struct LockDocumentTable {
+    pub applied_state: AppliedState,
+    pub rows: BTreeMap<Bytes, Bytes>,
+}
+
+/// All that the committed commands add up to. Applying one depends on nothing else, so every
+/// member gets the same result.
+#[derive(Debug, Default)]
+pub(crate) struct MetaState {
+    pub catalog: Arc<Catalog>,
+    /// Has a table only for indices that have had a lock document.
+    pub lock_documents: BTreeMap<IndexId, LockDocumentTable>,
+    /// The lock service's table.
+    pub leases: Leases,
+    /// The outcomes of clients' changes to the catalog.
+    pub sessions: ClientSessions,
+    /// Counts the commands and snapshots that may have changed the catalog.
+    pub revision: u64,
+}
+
+impl MetaState {
+    /// Takes the snapshot that a replayed log begins with, if it has one.
+    pub fn from_snapshot_of(log: &mut RaftLog) -> storage::Result<Self> {
+        let mut state = Self::default();
+        if let Some(snapshot) = log.installed_snapshot.take() {
+            state.restore(&snapshot).map_err(StorageError::malformed)?;
+        }
+        Ok(state)
+    }
+
+    /// Applies a committed entry, if it is a command, and returns what it has done to the leases.
+    pub fn apply(&mut self, entry: &eraftpb::Entry) -> Result<Vec<LeaseEvent>, CommandError> {
+        match commands::decode(entry)? {
+            Some(Kind::LockDocuments(entries)) => self.apply_lock_documents(entries)?,
+            Some(Kind::Leases(requests)) => self.leases.apply(requests),
+            Some(Kind::ExpireLeases(expire)) => self.leases.expire_leases(expire, Term(entry.term)),
+            Some(Kind::EvictWaiters(evict)) => self.leases.evict_waiters(evict),
+            Some(Kind::Admin(request)) => self.apply_admin(entry.index, request),
+            Some(Kind::Announce(announce)) => members::announce(self.catalog_mut(), announce),
+            Some(Kind::RemoveDrainedMember(node)) => {
+                members::remove_if_drained(self.catalog_mut(), node)
+            }
+            Some(Kind::Reconfigure(change)) => {
+                shard_config::reconfigure(self.catalog_mut(), change)
+            }
+            Some(Kind::FinishDeletion(at)) => {
+                self.catalog_mut().pending_deletions.retain(|deletion| deletion.raft_index != at)
+            }
+            Some(Kind::CloseSessions(node)) => self.close_sessions(node),
+            // After a conflict, the proposer decides its write again.
+            Some(Kind::InferFields(fields)) => {
+                drop(admin::infer_fields(self.catalog_mut(), fields))
+            }
+            None => return Ok(Vec::new()),
+        }
+        Ok(self.leases.take_events())
+    }
+
+    /// Takes a committed change of Raft's voters.
+    pub fn apply_voters(&mut self, conf: &ConfState) {
+        members::mark_joined(self.catalog_mut(), conf);
+    }
+
+    /// The removed nodes that are not forgotten yet.
+    pub fn removed_nodes_with_sessions(&self) -> BTreeSet<NodeId> {
+        let senders = self.sessions.open_nodes().chain(self.leases.senders());
+        senders.filter(|node| self.catalog.was_removed(*node)).collect()
+    }
+
+    fn close_sessions(&mut self, node: NodeId) {
+        if self.catalog.was_removed(node) {
+            self.sessions.close_all(node);
+            self.leases.close_sessions(node);
+        }
+    }
+
+    fn apply_admin(&mut self, raft_index: u64, request: AdminRequest) {
+        let AdminRequest { origin, number, change } = request;
+        self.sessions.advance_oldest_open(&origin);
+        if self.sessions.is_closed(&origin, number) || self.sessions.get(&origin, number).is_some()
+        {
+            return;
+        }
+        self.revision += 1;
+        let catalog = Arc::make_mut(&mut self.catalog);
+        let outcome = admin::apply(catalog, &mut self.leases, raft_index, change);
+        self.sessions.insert(&origin, number, outcome);
+        self.lock_documents.retain(|index, _| self.catalog.index(*index).is_some());
+    }
+
+    fn apply_lock_documents(
+        &mut self,
+        LockDocumentEntries { index, entries }: LockDocumentEntries,
+    ) -> Result<(), DecodeError> {
+        if self.catalog.index(index).is_none() {
+            return Ok(());
+        }
+        let table = self.lock_documents.entry(index).or_default();
+        for encoded in entries {
+            let entry = Entry::decode(encoded)?;
+            // The leader decided this against the state that all earlier entries leave. It is
+            // void unless that is the state now.
+            if entry.stamp.seq_no != table.applied_state.applied {
+                continue;
+            }
+            table.applied_state.apply(&entry);
+            for RowChange { key, value } in entry.changes {
+                // Copied, so that a long-lived row does not pin the whole batch that brought it.
+                match value {
+                    Some(value) => table.rows.insert(key.to_vec().into(), value.to_vec().into()),
+                    None => table.rows.remove(&key),
+                };
+            }
+        }
+        Ok(())
+    }
+
+    fn catalog_mut(&mut self) -> &mut Catalog {
+        self.revision += 1;
+        Arc::make_mut(&mut self.catalog)
+    }
+
+    pub fn encode(&self) -> Bytes {
+        self.to_snapshot().encode_to_vec().into()
+    }
+
+    /// Copies no document: the result shares them with the state.
+    pub fn to_snapshot(&self) -> MetaSnapshot {
+        let row = |(key, value): (&Bytes, &Bytes)| RowChange {
+            key: key.clone(),
+            value: Some(value.clone()),
+        };
+        let lock_documents =
+            self.lock_documents.iter().map(|(&index, table)| LockDocumentSnapshot {
+                index,
+                summary: table.applied_state.summary(),
+                rows: table.rows.iter().map(row).collect(),
+            });
+        let (lock_documents, sessions) = (lock_documents.collect(), self.sessions.to_proto());
+        let leases = self.leases.to_snapshot();
+        MetaSnapshot { lock_documents, leases, sessions, ..self.catalog.to_snapshot() }
+    }
+
+    /// Replaces the state with an encoded one. After an error it is empty, and the node must stop.
+    pub fn restore(&mut self, encoded: &[u8]) -> Result<Vec<LeaseEvent>, DecodeError> {
+        // The old tables go first, or the node would need room for both.
+        *self = Self { revision: self.revision + 1, ..Self::default() };
+        let mut snapshot = MetaSnapshot::decode(encoded)?;
+        let table = |LockDocumentSnapshot { index, summary, rows }| {
+            let rows = rows.into_iter().filter_map(|row: RowChange| Some((row.key, row.value?)));
+            (
+                index,
+                LockDocumentTable {
+                    applied_state: AppliedState::from(&summary),
+                    rows: rows.collect(),
+                },
+            )
+        };
+        self.lock_documents =
+            std::mem::take(&mut snapshot.lock_documents).into_iter().map(table).collect();
+        self.leases = Leases::from_snapshot(std::mem::take(&mut snapshot.leases));
+        self.sessions.extend(&snapshot.sessions);
+        self.catalog = Arc::new(Catalog::from_snapshot(snapshot));
+        Ok(self.leases.take_events())
+    }
+}

@@ -1,0 +1,120 @@
+//! The lane that a desk works on, and the limits on what may be added to its log.
+
+use pawl_proto::limit_reached::Limit;
+use pawl_proto::rejection::Reason;
+use pawl_proto::{Entry, Index, IndexId, LimitReached, Operation, RowChange, SeqNo, Stamp, Term};
+use pawl_script::limits::BYTES_PER_STEP;
+use pawl_search::Mapping;
+use prost::Message;
+
+use super::{LeadershipRounds, LockDocumentQuota, quota};
+use crate::document::{self, ExecResult, Initiator, OperationContext, PartitionKind, ScriptInputs};
+use crate::env::{Env, MemoryAllowance};
+use crate::limits::MAX_PARTITION_BACKLOG_BYTES;
+use crate::log::{Log, LoggedEntry, Overlay};
+use crate::metadata::Catalog;
+use crate::storage::{self, RowReader};
+
+/// Whether the disks behind a lane have room.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum DiskSpace {
+    Available,
+    /// Only deletes are taken, since they are how a client makes room.
+    Full,
+}
+
+/// The lane that a desk works on.
+pub(crate) struct ExecContext<'a> {
+    pub catalog: &'a Catalog,
+    pub index: &'a Index,
+    pub mapping: &'a Mapping,
+    pub log: &'a mut Log,
+    pub rows: &'a dyn RowReader,
+    pub rounds: &'a mut LeadershipRounds,
+    /// The term in the stamps of new entries.
+    pub term: Term,
+    pub kind: PartitionKind,
+    pub disk_space: DiskSpace,
+    /// What the node's limit on backlogs leaves for this lane.
+    pub backlog: MemoryAllowance,
+    /// Only lock documents have one.
+    pub quota: Option<&'a mut LockDocumentQuota>,
+}
+
+impl ExecContext<'_> {
+    pub(super) fn next_stamp(&self) -> Stamp {
+        Stamp { term: self.term, seq_no: self.log.end() }
+    }
+
+    pub(super) fn disk_space(&self) -> DiskSpace {
+        if self.index.id == IndexId::INTERNAL { DiskSpace::Available } else { self.disk_space }
+    }
+
+    pub fn has_room(&self) -> bool {
+        self.log.backlog_bytes() < MAX_PARTITION_BACKLOG_BYTES.min(self.backlog.partition_bytes)
+    }
+
+    /// The limit that a client's decided write would pass, if there is one.
+    pub(super) fn exceeded_limit(
+        &self,
+        ExecResult { changes, docs_delta, .. }: &ExecResult,
+        env: &Env,
+    ) -> storage::Result<Option<Reason>> {
+        if changes.is_empty() {
+            return Ok(None);
+        }
+        let entry_bytes = || changes.iter().map(RowChange::encoded_len).sum::<usize>();
+        if self.backlog.item_bytes.is_some_and(|limit| entry_bytes() > limit) {
+            return Ok(Some(limit_reached(Limit::NodeBacklog, env.sizes.node_backlog_bytes)));
+        }
+        // The internal index has a fixed number of lock documents.
+        let is_limited = self.index.id != IndexId::INTERNAL;
+        let Some(quota) = self.quota.as_ref().filter(|_| is_limited) else { return Ok(None) };
+        let is_admitted = quota.admits(quota::growth(changes, self.log, self.rows)?, *docs_delta);
+        Ok((!is_admitted).then(|| limit_reached(Limit::LockDocuments, quota.limit_bytes)))
+    }
+
+    /// Adds an entry at the end of the log.
+    pub(super) fn append(&mut self, entry: &Entry) -> storage::Result<()> {
+        assert_eq!(entry.stamp, self.next_stamp(), "a leader's log has no gap");
+        if let Some(quota) = &mut self.quota {
+            quota.record(quota::growth(&entry.changes, self.log, self.rows)?);
+        }
+        self.log.insert_dropping_stale(LoggedEntry::new(entry));
+        Ok(())
+    }
+
+    /// Decides an operation against the newest state, and returns how much of the log it saw.
+    pub(super) fn execute(
+        &self,
+        operation: &Operation,
+        initiator: Initiator,
+        inputs: ScriptInputs,
+        retention_ms: u64,
+        steps: &mut u64,
+        env: &mut Env,
+    ) -> storage::Result<(ExecResult, SeqNo)> {
+        let mut overlay = Overlay::new(self.log, self.rows);
+        let mut context = OperationContext {
+            index: self.index,
+            mapping: self.mapping,
+            stamp: self.next_stamp(),
+            initiator,
+            now_ms: env.wall_ms,
+            retention_ms,
+            kind: self.kind,
+            scripts: &mut env.scripts,
+            inputs,
+            steps,
+            counters: &env.counters,
+        };
+        let result = document::execute(operation, &mut overlay, &mut context);
+        let result = document::reject_if_lost(result, ExecResult::from_outcome)?;
+        *steps += (overlay.read_bytes() / BYTES_PER_STEP) as u64;
+        Ok((result, overlay.observed_point()))
+    }
+}
+
+pub(super) fn limit_reached(limit: Limit, limit_bytes: usize) -> Reason {
+    Reason::LimitReached(LimitReached { limit: limit.into(), limit_bytes: limit_bytes as u64 })
+}

@@ -1,0 +1,489 @@
+//! Runs the operations of one lane, in one term, on the node that leads it.
+//!
+//! # At most once
+//!
+//! A request names the term that it is for, and only that term's desk runs it. The desk remembers
+//! every outcome, so within a term all attempts get one answer. Across terms it is enough to log
+//! the outcomes of writes that took effect: a later desk either inherits the entry and repeats its
+//! outcome, or does not, and then answers only once its own term is confirmed. From that moment
+//! the earlier attempt can never commit, so a refusal is final without being logged.
+//!
+//! The exception is a refusal that comes before a write in the same part. It is logged with that
+//! write, or a retry would decide it again, after the write and so out of order.
+//!
+//! The outcomes of a removed node are dropped by an entry, and none of its requests runs from then
+//! on. Every later desk knows of the removal too, since its term began later in the Raft log.
+
+use std::collections::{BTreeSet, VecDeque};
+
+use pawl_proto::forward_request::Mode;
+use pawl_proto::limit_reached::Limit;
+use pawl_proto::operation::Action;
+use pawl_proto::outcome::Kind;
+use pawl_proto::rejection::Reason;
+use pawl_proto::written::Effect;
+use pawl_proto::{
+    Empty, Entry, ForwardReply, ForwardRequest, Incarnation, InferredField, NodeId, Operation,
+    Outcome, RequestOutcome, Search, SeqNo, SessionOutcomes, peer_message,
+};
+use rand::RngExt;
+
+use super::exec_context::limit_reached;
+use super::job::{AwaitingFields, BatchJob};
+use super::pending_replies::{PendingPayload, PendingReplies, PendingReply, ReleaseCondition};
+use super::retention::RetentionClock;
+use super::sweeper::{self, Sweeper};
+use super::visibility::SearchVisibility;
+use super::{DiskSpace, ExecContext, PartitionProgress, TurnBudget};
+use crate::counters::Counter;
+use crate::document::{self, ExecResult, Initiator, ScriptInputs};
+use crate::env::{Env, MemoryBudgets, MemoryUsage, ShardSearch};
+use crate::limits::{MAX_PENDING_REPLY_BYTES, MAX_QUEUED_READ_BYTES, MAX_STEPS_PER_TURN};
+use crate::log::{AppliedState, ClientSessions, Log, Overlay};
+use crate::storage;
+use crate::timing::{BACKUP_LOG_RETENTION, RESEND_INTERVAL, Ticks};
+
+/// An operation with no script takes about as long as this many steps of one.
+const STEPS_PER_OPERATION: u64 = 50;
+
+/// Why a job has stopped running.
+enum StopReason {
+    Finished,
+    /// The turn or the room in the log is used up.
+    Yielded,
+    /// Its next write needs these fields in the mapping, or with none waits behind one that does.
+    NeedsFields(Vec<InferredField>),
+}
+
+/// Queues, decides and answers.
+#[derive(Debug)]
+pub(crate) struct Executor {
+    sessions: ClientSessions,
+    /// Jobs that log nothing, and so never wait for room in the log.
+    read_queue: VecDeque<BatchJob>,
+    write_queue: VecDeque<BatchJob>,
+    awaiting_fields: AwaitingFields,
+    queued_ids: BTreeSet<(NodeId, Incarnation, u64)>,
+    read_queue_usage: MemoryUsage,
+    write_queue_usage: MemoryUsage,
+    pending_replies: PendingReplies,
+    /// Whether the last turn left jobs queued because too many answers were held.
+    awaits_release: bool,
+    sweeper: Sweeper,
+    retention: RetentionClock,
+    visibility: SearchVisibility,
+    /// When a backup last read a page that was not the last.
+    last_dump_at: Option<Ticks>,
+}
+
+impl Executor {
+    /// A desk that knows the outcome of every request in the lane so far.
+    pub fn new(applied_state: &AppliedState, log: &Log, budgets: &MemoryBudgets) -> Self {
+        let mut sessions = applied_state.sessions.clone();
+        log.entries_from(applied_state.applied)
+            .for_each(|logged| sessions.record_entry(&logged.entry));
+        let readings =
+            log.entries_from(applied_state.applied).filter_map(|logged| logged.entry.retention_ms);
+        Self {
+            retention: RetentionClock::new(readings.last().or(applied_state.retention_ms)),
+            sessions,
+            read_queue: VecDeque::new(),
+            write_queue: VecDeque::new(),
+            awaiting_fields: AwaitingFields::default(),
+            queued_ids: BTreeSet::new(),
+            read_queue_usage: budgets.queued_reads.register(),
+            write_queue_usage: budgets.queued_writes.register(),
+            pending_replies: PendingReplies::new(budgets.pending_replies.register()),
+            awaits_release: false,
+            sweeper: Sweeper::default(),
+            visibility: SearchVisibility::new(log.end()),
+            last_dump_at: None,
+        }
+    }
+
+    /// Queues a part. The caller has checked that it is for this desk's term.
+    pub fn submit(&mut self, request: ForwardRequest, env: &mut Env) {
+        let mut job = BatchJob::new(request);
+        let bytes = job.bytes;
+        job.overloaded =
+            job.may_log && !self.write_queue_usage.admits(bytes, env.sizes.queued_write_bytes);
+        // A sender that has to wait sends again, which must not make the queue longer still.
+        if !self.queued_ids.insert(job.id()) {
+            return;
+        }
+        if job.needs_log() {
+            self.write_queue_usage.add(bytes);
+            self.write_queue.push_back(job);
+        } else if self.read_queue_usage.admits(bytes, MAX_QUEUED_READ_BYTES) {
+            self.read_queue_usage.add(bytes);
+            self.read_queue.push_back(job);
+        } else {
+            self.queued_ids.remove(&job.id());
+            shed(&job, limit_reached(Limit::QueuedReads, MAX_QUEUED_READ_BYTES), env);
+        }
+    }
+
+    /// Runs queued operations for one turn. New entries are at the end of the log afterwards.
+    /// Other lanes add to `turn_budget` too.
+    pub fn run_queued(
+        &mut self,
+        context: &mut ExecContext<'_>,
+        turn_budget: &mut TurnBudget,
+        env: &mut Env,
+    ) -> storage::Result<()> {
+        self.awaits_release = false;
+        let queues = sweeper::purged_queues(&context.index.settings);
+        self.retention.start(queues, &mut Overlay::new(context.log, context.rows), env)?;
+        while let Some(mut job) = self.read_queue.pop_front() {
+            match self.run_job(&mut job, context, &mut turn_budget.read_steps, env)? {
+                StopReason::Finished => {}
+                StopReason::Yielded => {
+                    self.read_queue.push_front(job);
+                    break;
+                }
+                StopReason::NeedsFields(_) => unreachable!("these jobs store no document"),
+            }
+            self.queued_ids.remove(&job.id());
+            self.read_queue_usage.subtract(job.bytes);
+        }
+        for job in self.awaiting_fields.take_ready(context.index, env.now).into_iter().rev() {
+            self.write_queue.push_front(job);
+        }
+        while context.has_room()
+            && let Some(mut job) = self.write_queue.pop_front()
+        {
+            match self.run_job(&mut job, context, &mut turn_budget.write_steps, env)? {
+                StopReason::Finished => {}
+                StopReason::Yielded => {
+                    self.write_queue.push_front(job);
+                    break;
+                }
+                StopReason::NeedsFields(fields) => {
+                    self.awaiting_fields.push(job, fields, context.mapping);
+                    continue;
+                }
+            }
+            self.queued_ids.remove(&job.id());
+            self.write_queue_usage.subtract(job.bytes);
+        }
+        self.awaiting_fields.propose(context.index, env);
+        Ok(())
+    }
+
+    /// Purges what is due, and forgets removed nodes and answers that nobody waits for.
+    pub fn tick(&mut self, context: &mut ExecContext<'_>, env: &Env) -> storage::Result<()> {
+        if env.now.is_multiple_of(RESEND_INTERVAL) {
+            self.pending_replies.expire(env.now);
+        }
+        // A purge can be a large entry.
+        if !context.has_room() || context.backlog.is_node_exhausted() {
+            return Ok(());
+        }
+        let removed_nodes: Vec<NodeId> =
+            self.sessions.open_nodes().filter(|node| context.catalog.was_removed(*node)).collect();
+        let mut overlay = Overlay::new(context.log, context.rows);
+        let settings = &context.index.settings;
+        let changes = self.sweeper.sweep(&mut overlay, settings, &self.retention, env.now)?;
+        let records_clock =
+            self.retention.needs_recording(env.now) && self.sweeper.has_pending_rows(settings);
+        if !changes.is_empty() || !removed_nodes.is_empty() || records_clock {
+            env.counters.add(Counter::Purged, changes.len() / 2);
+            let entry = Entry { changes, removed_nodes, ..Entry::default() };
+            self.sessions.record_entry(&entry);
+            self.append_entry(entry, context, env)?;
+        }
+        Ok(())
+    }
+
+    /// Runs a write that the leader itself wants, and that nobody is told of.
+    pub fn execute_internal(
+        &mut self,
+        operation: &Operation,
+        context: &mut ExecContext<'_>,
+        steps: &mut u64,
+        env: &mut Env,
+    ) -> storage::Result<()> {
+        *steps += STEPS_PER_OPERATION;
+        let retention_ms = self.retention.reading_ms(env.now);
+        let (ExecResult { changes, docs_delta, .. }, _) = context.execute(
+            operation,
+            Initiator::Leader,
+            ScriptInputs::default(),
+            retention_ms,
+            steps,
+            env,
+        )?;
+        if !changes.is_empty() {
+            self.append_entry(Entry { changes, docs_delta, ..Entry::default() }, context, env)?;
+        }
+        Ok(())
+    }
+
+    /// From where the log should be kept, as far as there is room, if a backup is reading the lane.
+    /// Its next page begins with the entries since its last.
+    pub fn backup_retain_point(&self, now: Ticks) -> Option<SeqNo> {
+        self.last_dump_at.filter(|at| now - *at < BACKUP_LOG_RETENTION).map(|_| SeqNo(0))
+    }
+
+    /// Sends the answers that are safe, and returns the searches that are.
+    #[must_use]
+    pub fn release_replies(
+        &mut self,
+        progress: PartitionProgress,
+        env: &mut Env,
+    ) -> Vec<ShardSearch> {
+        let mut searches = Vec::new();
+        self.pending_replies.release(progress, |pending| match pending.payload {
+            PendingPayload::Reply(to, reply) => {
+                env.send(to, peer_message::Kind::ForwardReply(reply))
+            }
+            PendingPayload::Search(shard_search) => searches.push(*shard_search),
+        });
+        env.wants_another_turn |= self.awaits_release && self.pending_replies.has_room();
+        searches
+    }
+
+    /// Runs a job as far as it can go now.
+    fn run_job(
+        &mut self,
+        job: &mut BatchJob,
+        context: &mut ExecContext<'_>,
+        steps: &mut u64,
+        env: &mut Env,
+    ) -> storage::Result<StopReason> {
+        // Its outcomes may be forgotten, so this could be a repeat of a write that has run.
+        if context.catalog.was_removed(job.request.origin.node) {
+            return Ok(StopReason::Finished);
+        }
+        if !self.pending_replies.has_room() {
+            self.awaits_release = true;
+            return Ok(StopReason::Yielded);
+        }
+        if let Some(search) = document::as_search(&job.request.operations) {
+            let (settings, end) = (&context.index.settings, context.log.end());
+            let (point, may_lag) =
+                self.visibility.required_point(search.freshness(), settings, end, env.now);
+            let shard_search =
+                ShardSearch { point, may_lag, ..build_shard_search(&job.request, search) };
+            let condition = ReleaseCondition::Round(context.rounds.request_next(), point);
+            self.hold_reply(
+                job,
+                PendingPayload::Search(shard_search.into()),
+                job.bytes,
+                condition,
+                env,
+            );
+            return Ok(StopReason::Finished);
+        }
+        self.sessions.advance_oldest_open(&job.request.origin);
+        if self.sessions.is_closed(&job.request.origin, job.request.number) {
+            return Ok(StopReason::Finished);
+        }
+        while !job.is_done() {
+            if job.needs_log() && !context.has_room() {
+                return Ok(StopReason::Yielded);
+            }
+            if *steps >= MAX_STEPS_PER_TURN {
+                env.wants_another_turn = true;
+                return Ok(StopReason::Yielded);
+            }
+            *steps += STEPS_PER_OPERATION;
+            if job.needs_log() && self.awaiting_fields.blocks(job.next_operation()) {
+                return Ok(StopReason::NeedsFields(Vec::new()));
+            }
+            match storage::catch_damage(self.execute_next(job, context, steps, env))? {
+                Ok(fields) if fields.is_empty() => {}
+                Ok(fields) => return Ok(StopReason::NeedsFields(fields)),
+                // A row is being repaired. The answer ends before it, and the sender asks for the rest.
+                Err(_) => break,
+            }
+        }
+        if job.outcomes.is_empty() {
+            reply_retry_later(&job.request, env);
+            return Ok(StopReason::Finished);
+        }
+        if job.request.operations.iter().any(Operation::refresh) {
+            self.visibility.refresh(context.log.end(), env.now);
+        }
+        let condition = if job.request.mode() == Mode::Async && job.outcomes.iter().all(took_effect)
+        {
+            ReleaseCondition::LocalDisk(job.observed_point)
+        } else if job.wrote {
+            ReleaseCondition::Commit(job.observed_point)
+        } else {
+            ReleaseCondition::Round(context.rounds.request_next(), job.observed_point)
+        };
+        let reply = build_reply(&job.request, std::mem::take(&mut job.outcomes));
+        let bytes = size_of::<PendingReply>() + size_of_val(&*reply.outcomes) + job.reply_bytes;
+        self.hold_reply(
+            job,
+            PendingPayload::Reply(job.request.origin.node, reply),
+            bytes,
+            condition,
+            env,
+        );
+        Ok(StopReason::Finished)
+    }
+
+    fn hold_reply(
+        &mut self,
+        job: &BatchJob,
+        payload: PendingPayload,
+        bytes: usize,
+        condition: ReleaseCondition,
+        env: &mut Env,
+    ) {
+        if self.pending_replies.admits(bytes) {
+            self.pending_replies
+                .push(PendingReply { payload, bytes, held_since: env.now }, condition);
+        } else {
+            shed(job, limit_reached(Limit::PendingReplies, MAX_PENDING_REPLY_BYTES), env);
+        }
+    }
+
+    /// Runs the job's next operation, unless that first needs the fields which this returns.
+    fn execute_next(
+        &mut self,
+        job: &mut BatchJob,
+        context: &mut ExecContext<'_>,
+        steps: &mut u64,
+        env: &mut Env,
+    ) -> storage::Result<Vec<InferredField>> {
+        let (origin, number) = (job.request.origin, job.request_number(job.outcomes.len()));
+        let operation = &job.request.operations[job.outcomes.len()];
+        let inputs = job.script_inputs.take().unwrap_or_else(|| match operation.action {
+            Some(Action::Update(_)) => ScriptInputs { now_ms: env.wall_ms, seed: env.rng.random() },
+            _ => ScriptInputs::default(),
+        });
+        let result = if let Some(recorded) = self.sessions.get(&origin, number) {
+            env.counters.increment(Counter::RetriesReplayed);
+            job.observed_point = context.log.end();
+            ExecResult::from_outcome(recorded.clone())
+        } else {
+            let retention_ms = self.retention.reading_ms(env.now);
+            let (mut result, observed_point) =
+                match early_rejection(operation, job.overloaded, context.disk_space(), env) {
+                    Some(reason) => (ExecResult::from_outcome(reason), SeqNo(0)),
+                    None => context.execute(
+                        operation,
+                        Initiator::Client,
+                        inputs,
+                        retention_ms,
+                        steps,
+                        env,
+                    )?,
+                };
+            if !result.missing_fields.is_empty() {
+                job.script_inputs = Some(inputs);
+                return Ok(result.missing_fields);
+            }
+            if let Some(reason) = context.exceeded_limit(&result, env)? {
+                result = ExecResult::from_outcome(reason);
+            }
+            job.observed_point = job.observed_point.max(observed_point);
+            if !document::is_read(operation) {
+                self.sessions.insert(&origin, number, result.outcome.clone());
+            }
+            result
+        };
+        let ExecResult { outcome, changes, docs_delta, .. } = result;
+        if matches!(&outcome.kind, Some(Kind::Page(page)) if page.next.is_some()) {
+            self.last_dump_at = Some(env.now);
+        }
+        let is_read = document::is_read(operation);
+        job.push(outcome);
+        if changes.is_empty() {
+            return Ok(Vec::new());
+        }
+        // A read that raised a mark is simply run again, so its outcome need not be logged.
+        let outcomes = (!is_read).then(|| {
+            let request_outcome = |at| RequestOutcome {
+                number: job.request_number(at),
+                outcome: job.outcomes[at].clone(),
+            };
+            SessionOutcomes {
+                origin,
+                outcomes: (job.logged_outcomes..job.outcomes.len()).map(request_outcome).collect(),
+            }
+        });
+        self.append_entry(
+            Entry { changes, docs_delta, outcomes, ..Entry::default() },
+            context,
+            env,
+        )?;
+        (job.logged_outcomes, job.observed_point, job.wrote) =
+            (job.outcomes.len(), context.log.end(), true);
+        Ok(Vec::new())
+    }
+
+    /// Gives an entry its stamp and its time, and appends it.
+    fn append_entry(
+        &mut self,
+        mut entry: Entry,
+        context: &mut ExecContext<'_>,
+        env: &Env,
+    ) -> storage::Result<()> {
+        entry.stamp = context.next_stamp();
+        entry.retention_ms = Some(self.retention.record(env.now));
+        self.sweeper.track(&entry.changes);
+        context.append(&entry)
+    }
+}
+
+/// Gives a job up because of a limit. Reads can be told so at once. A write cannot, since an
+/// earlier attempt may have run, so its sender is left to send it again, as is a search's.
+fn shed(job: &BatchJob, reason: Reason, env: &mut Env) {
+    let ForwardRequest { origin, operations, .. } = &job.request;
+    if !job.may_log && document::as_search(operations).is_none() {
+        let rejections = build_reply(&job.request, vec![reason.into(); operations.len()]);
+        env.send(origin.node, peer_message::Kind::ForwardReply(rejections));
+    }
+}
+
+/// Why an operation is turned away before its document is looked at, if it is.
+fn early_rejection(
+    operation: &Operation,
+    overloaded: bool,
+    disk_space: DiskSpace,
+    env: &Env,
+) -> Option<Reason> {
+    match operation.action {
+        _ if overloaded => Some(limit_reached(Limit::QueuedWrites, env.sizes.queued_write_bytes)),
+        Some(Action::Index(_) | Action::Update(_) | Action::Restore(_))
+            if disk_space == DiskSpace::Full =>
+        {
+            Some(Reason::DiskFull(Empty {}))
+        }
+        _ => None,
+    }
+}
+
+fn took_effect(outcome: &Outcome) -> bool {
+    matches!(&outcome.kind, Some(Kind::Written(written))
+        if matches!(written.effect(), Effect::Created | Effect::Updated | Effect::Deleted))
+}
+
+/// The answer to a forwarded part.
+pub(crate) fn build_reply(request: &ForwardRequest, outcomes: Vec<Outcome>) -> ForwardReply {
+    let ForwardRequest { partition, term, origin, number, .. } = *request;
+    ForwardReply { partition, term, incarnation: origin.incarnation, number, outcomes }
+}
+
+/// What a part asks of the finder, if it is about a view that is kept.
+pub(crate) fn as_context_search(request: &ForwardRequest) -> Option<Box<ShardSearch>> {
+    let search = document::as_search(&request.operations).filter(|it| it.context.is_some())?;
+    Some(build_shard_search(request, search).into())
+}
+
+fn build_shard_search(request: &ForwardRequest, search: &Search) -> ShardSearch {
+    let (reply_to, reply) = (request.origin.node, build_reply(request, Vec::new()));
+    ShardSearch { reply_to, reply, search: search.clone(), point: SeqNo(0), may_lag: false }
+}
+
+/// Tells the sender of a part that this node cannot serve it now.
+pub(crate) fn reply_retry_later(request: &ForwardRequest, env: &mut Env) {
+    env.send(
+        request.origin.node,
+        peer_message::Kind::ForwardReply(build_reply(request, Vec::new())),
+    );
+}

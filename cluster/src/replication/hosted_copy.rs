@@ -1,0 +1,145 @@
+//! One copy on this node, in the role that it has now.
+
+use pawl_proto::copy_fault::Kind as Fault;
+use pawl_proto::{NodeId, Replicate, ShardConfig, Term};
+
+use super::candidate::Candidate;
+use super::copy::ShardCopy;
+use super::primary::Primary;
+use super::repair::RowRepairs;
+use super::replica::Replica;
+use crate::counters::Counter;
+use crate::env::{Env, MemoryUsage};
+use crate::metadata::Catalog;
+use crate::partition::TurnBudget;
+use crate::storage;
+
+#[derive(Debug)]
+pub(super) enum CopyRole {
+    Primary(Box<Primary>),
+    Candidate(Box<Candidate>),
+    Replica(Box<Replica>),
+}
+
+#[derive(Debug)]
+pub(super) struct HostedCopy {
+    pub copy: ShardCopy,
+    pub role: CopyRole,
+    pub repairs: RowRepairs,
+    /// The latest term that the catalog or a candidate has named. The copy helps no earlier one.
+    latest_term: Term,
+    /// The copy's part of the node's backlog, as of its last turn.
+    backlog: MemoryUsage,
+}
+
+impl HostedCopy {
+    pub fn new(copy: ShardCopy, env: &Env) -> Self {
+        let mut backlog = env.budgets.backlog.register();
+        backlog.set(copy.log.backlog_bytes());
+        Self {
+            copy,
+            role: CopyRole::Replica(Box::default()),
+            repairs: RowRepairs::default(),
+            latest_term: Term(0),
+            backlog,
+        }
+    }
+
+    /// Takes the role that the metadata gives this copy.
+    pub fn update_role(&mut self, shard: &ShardConfig, min_in_sync: usize, env: &mut Env) {
+        self.observe_term(shard.term);
+        let is_promoted = shard.primary.copy == self.copy.header.copy
+            && shard.primary_incarnation == env.incarnation
+            && shard.term == self.latest_term
+            && shard.term > self.copy.header.term;
+        if is_promoted && matches!(self.role, CopyRole::Replica(_)) {
+            self.role = match self.copy.is_verified && self.copy.has_all_committed() {
+                true => CopyRole::Primary(Primary::promote(&mut self.copy, shard.term, env).into()),
+                false => CopyRole::Candidate(Candidate::new(shard).into()),
+            };
+        }
+        match &mut self.role {
+            CopyRole::Primary(primary) => primary.apply_config(shard, min_in_sync, env),
+            CopyRole::Candidate(candidate) => candidate.apply_config(shard),
+            CopyRole::Replica(_) => {}
+        }
+    }
+
+    /// Stops leading, or standing to lead, if `term` is a later one.
+    pub fn observe_term(&mut self, term: Term) {
+        self.latest_term = self.latest_term.max(term);
+        let is_deposed = match &self.role {
+            CopyRole::Primary(_) => self.copy.header.term < term,
+            CopyRole::Candidate(candidate) => candidate.term() < term,
+            CopyRole::Replica(_) => false,
+        };
+        if is_deposed {
+            self.role = CopyRole::Replica(Box::default());
+        }
+    }
+
+    pub fn on_replicate(&mut self, from: NodeId, message: Replicate, env: &mut Env) {
+        if message.session.term < self.latest_term.max(self.copy.header.term) {
+            return env.counters.increment(Counter::OldTermsRejected);
+        }
+        self.observe_term(message.session.term);
+        if let CopyRole::Replica(replica) = &mut self.role {
+            replica.on_replicate(&mut self.copy, from, message, env);
+        }
+    }
+
+    /// Does what has become possible, and returns whether there is more to do without being told.
+    pub fn advance(
+        &mut self,
+        catalog: &Catalog,
+        turn_budget: &mut TurnBudget,
+        env: &mut Env,
+    ) -> storage::Result<bool> {
+        let partition = self.copy.header.partition;
+        if let CopyRole::Candidate(candidate) = &mut self.role
+            && candidate.advance(&self.copy, env)
+        {
+            self.copy.is_verified = true;
+            let mut primary = Primary::promote(&mut self.copy, candidate.term(), env);
+            let (index, shard) = catalog
+                .index(partition.index)
+                .zip(catalog.shard(partition))
+                .expect("a copy goes with its index");
+            primary.apply_config(shard, catalog.min_in_sync(index), env);
+            self.role = CopyRole::Primary(primary.into());
+        }
+
+        let copy = &mut self.copy;
+        // The damage was in the store that a rebuild has replaced.
+        if !copy.is_complete() {
+            self.repairs = RowRepairs::default();
+        }
+        copy.announce_role(matches!(self.role, CopyRole::Primary(_)), env);
+        let allowance = self.backlog.allowance(env.sizes.node_backlog_bytes);
+        let is_busy = match &mut self.role {
+            CopyRole::Primary(primary) => {
+                primary.advance(copy, catalog, allowance, turn_budget, env)?
+            }
+            CopyRole::Replica(replica) => replica.advance(
+                copy,
+                allowance,
+                self.repairs.fault() == Some(Fault::UnreadableRange),
+                env,
+            ),
+            CopyRole::Candidate(_) => false,
+        };
+        self.backlog.set(copy.log.backlog_bytes());
+        copy.assert_consistent();
+        Ok(is_busy)
+    }
+
+    /// The worst that is wrong with the copy.
+    pub fn fault(&self) -> Option<Fault> {
+        match &self.role {
+            CopyRole::Replica(replica) if replica.has_diverged() => Some(Fault::Diverged),
+            _ if !self.copy.is_complete() => Some(Fault::Incomplete),
+            _ if !self.copy.is_verified => Some(Fault::Unverified),
+            _ => self.repairs.fault(),
+        }
+    }
+}

@@ -1,0 +1,315 @@
+//! All the copies on one node: which exist, in what role, and which message goes to which.
+
+use std::collections::btree_map::Entry;
+use std::collections::{BTreeMap, BTreeSet};
+
+use pawl_proto::forward_request::Mode;
+use pawl_proto::{
+    Ack, CopyFault, CopyId, CopyStats, ForwardRequest, LogQuery, LogReport, NodeId, PartitionId,
+    PullRows, Replicate, RowChunk, RowReply, RowRequest, SeqNo, StoreId, peer_message, record,
+};
+use pawl_script::limits::BYTES_PER_STEP;
+
+use super::copy::ShardCopy;
+use super::hosted_copy::{CopyRole, HostedCopy};
+use super::orphans::{self, OrphanStores};
+use super::{StoredCopy, repair};
+use crate::document;
+use crate::env::{Env, SearchEvent};
+use crate::limits::{
+    MAX_BATCH_BYTES, MAX_FAULTS_PER_HEARTBEAT, MAX_REPAIRS_PER_TICK, MAX_STEPS_PER_TURN,
+};
+use crate::log::Overlay;
+use crate::metadata::Catalog;
+use crate::partition::{self, FairScheduler, TurnBudget};
+use crate::storage::{self, Store, catch_damage};
+use crate::timing::{RESEND_INTERVAL, Ticks};
+
+/// The shard copies of this node.
+#[derive(Debug, Default)]
+pub(crate) struct LocalShards {
+    hosted: BTreeMap<PartitionId, HostedCopy>,
+    /// The copies to look at in this turn. An idle one costs nothing between ticks.
+    active: BTreeSet<PartitionId>,
+    scheduler: FairScheduler<PartitionId>,
+    /// Whether the catalog knows this run. Until then it may lack terms and copies that an earlier
+    /// run knew of.
+    is_admitted: bool,
+    orphans: Option<OrphanStores>,
+}
+
+impl LocalShards {
+    pub fn open(
+        stored: impl IntoIterator<Item = StoredCopy>,
+        env: &mut Env,
+    ) -> storage::Result<Self> {
+        let mut shards = Self::default();
+        for stored in stored {
+            let copy = ShardCopy::open(stored, env)?;
+            shards.hosted.insert(copy.header.partition, HostedCopy::new(copy, env));
+        }
+        shards.orphans = Some(OrphanStores::find(env)?);
+        Ok(shards)
+    }
+
+    /// Drops, creates, promotes and demotes copies as the metadata says.
+    ///
+    /// The Raft log and the copies share one journal, so after a restart the metadata is never
+    /// older than a copy: one that it does not list is really unassigned.
+    pub fn apply_catalog(&mut self, catalog: &Catalog, env: &mut Env) -> storage::Result<()> {
+        self.hosted.retain(|partition, HostedCopy { copy, .. }| {
+            let mut assigned =
+                catalog.shard(*partition).into_iter().flat_map(|shard| &shard.assigned);
+            let is_assigned = assigned.any(|placement| placement.copy == copy.header.copy);
+            if !is_assigned {
+                env.notify_search_service(SearchEvent::CopyClosed(*partition));
+                env.disk.journal(record::Kind::CopyDropped(copy.header.copy));
+                copy.stores().for_each(|store| env.disk.purge_when_synced(store));
+            }
+            is_assigned
+        });
+        for (partition, index, shard) in catalog.shards() {
+            let Some(own) = shard.assigned.iter().find(|it| it.node == env.me) else { continue };
+            let hosted = match self.hosted.entry(partition) {
+                Entry::Occupied(hosted) => hosted.into_mut(),
+                Entry::Vacant(vacant) => {
+                    let copy = ShardCopy::create(own.copy, partition, self.is_admitted, env)?;
+                    vacant.insert(HostedCopy::new(copy, env))
+                }
+            };
+            hosted.update_role(shard, catalog.min_in_sync(index), env);
+            self.active.insert(partition);
+        }
+        self.is_admitted = catalog.has_admitted(env.me, env.incarnation);
+        Ok(())
+    }
+
+    pub fn on_forward_request(
+        &mut self,
+        request: ForwardRequest,
+        env: &mut Env,
+    ) -> storage::Result<()> {
+        self.wake(request.partition);
+        match self.hosted.get_mut(&request.partition) {
+            Some(HostedCopy { copy, .. })
+                if request.mode() == Mode::Local && copy.is_complete() =>
+            {
+                let turn = env.turn;
+                return self.scheduler.run(request.partition, turn, |turn_budget| {
+                    read_local(copy, &request, turn_budget, env)
+                });
+            }
+            Some(HostedCopy { copy, role: CopyRole::Primary(primary), .. })
+                if request.term == copy.header.term =>
+            {
+                primary.submit(request, env);
+            }
+            _ => partition::reply_retry_later(&request, env),
+        }
+        Ok(())
+    }
+
+    pub fn on_replicate(&mut self, from: NodeId, message: Replicate, env: &mut Env) {
+        if self.is_admitted
+            && let Some(hosted) = self.wake_copy(message.session.partition, message.session.copy)
+        {
+            hosted.on_replicate(from, message, env);
+        }
+    }
+
+    pub fn on_log_query(&mut self, from: NodeId, query: LogQuery, env: &mut Env) {
+        if let Some(hosted) = self.wake_copy(query.partition, query.copy) {
+            hosted.observe_term(query.term);
+            env.send(
+                from,
+                peer_message::Kind::LogReport(hosted.copy.log_report(query, env.incarnation)),
+            );
+        }
+    }
+
+    pub fn on_log_report(&mut self, report: LogReport) {
+        if let Some(HostedCopy { role: CopyRole::Candidate(candidate), .. }) =
+            self.wake(report.query.partition)
+        {
+            candidate.on_report(report);
+        }
+    }
+
+    pub fn on_row_request(
+        &mut self,
+        from: NodeId,
+        request: RowRequest,
+        env: &mut Env,
+    ) -> storage::Result<()> {
+        if let Some(hosted) = self.wake_copy(request.partition, request.copy)
+            && let Some(reply) = repair::build_row_reply(&hosted.copy, request, env)?
+        {
+            env.send(from, peer_message::Kind::RowReply(reply));
+        }
+        Ok(())
+    }
+
+    pub fn on_row_reply(&mut self, reply: RowReply, env: &mut Env) {
+        if let Some(HostedCopy { copy, repairs, .. }) =
+            self.hosted.get_mut(&reply.request.partition)
+        {
+            repairs.on_row_reply(copy, reply, env);
+        }
+    }
+
+    pub fn on_row_chunk(&mut self, chunk: RowChunk, env: &mut Env) {
+        if let Some(HostedCopy { copy, role: CopyRole::Replica(replica), .. }) =
+            self.wake_copy(chunk.pull.session.partition, chunk.pull.session.copy)
+        {
+            replica.on_row_chunk(copy, chunk, env);
+        }
+    }
+
+    pub fn on_ack(&mut self, ack: &Ack, env: &Env) {
+        if let Some(HostedCopy { copy, role: CopyRole::Primary(primary), .. }) =
+            self.wake(ack.session.partition)
+        {
+            primary.on_ack(copy, ack, env);
+        }
+    }
+
+    pub fn on_pull_rows(&mut self, pull: PullRows) {
+        if let Some(HostedCopy { copy, role: CopyRole::Primary(primary), .. }) =
+            self.wake(pull.session.partition)
+        {
+            primary.on_pull_rows(copy, pull);
+        }
+    }
+
+    pub fn on_reconnect(&mut self, node: NodeId, now: Ticks) {
+        for (partition, hosted) in &mut self.hosted {
+            if let CopyRole::Primary(primary) = &mut hosted.role {
+                primary.on_reconnect(node, now);
+                self.active.insert(*partition);
+            }
+        }
+    }
+
+    /// Attends to damage and leftovers.
+    pub fn tick(&mut self, catalog: &Catalog, env: &mut Env) -> storage::Result<()> {
+        let has_damage = env.table.has_damage();
+        let mut budget = MAX_REPAIRS_PER_TICK;
+        for (partition, HostedCopy { copy, repairs, .. }) in &mut self.hosted {
+            // An old catalog may lack the copies that could help.
+            if (has_damage || repairs.fault().is_some())
+                && let Some(shard) = catalog.shard(*partition).filter(|_| self.is_admitted)
+            {
+                repairs.tick(copy, shard, &mut budget, env)?;
+            }
+        }
+        if let Some(orphans) = self.orphans.take_if(|_| OrphanStores::can_remove(catalog, env)) {
+            orphans.remove(&self.stores(), env);
+        }
+        if has_damage && env.now.is_multiple_of(RESEND_INTERVAL) {
+            self.copies().try_for_each(|copy| copy.repair_summary(env))?;
+            if self.orphans.is_none() {
+                orphans::discard_unowned_unreadable_ranges(self.stores(), env);
+            }
+        }
+        Ok(())
+    }
+
+    pub fn advance(&mut self, catalog: &Catalog, env: &mut Env) -> storage::Result<()> {
+        if env.is_tick {
+            self.limit_retained_entries(env.sizes.retained_bytes);
+            self.active.extend(self.hosted.keys());
+        }
+        for partition in self.scheduler.run_order(std::mem::take(&mut self.active)) {
+            let Some(hosted) = self.hosted.get_mut(&partition) else { continue };
+            if self
+                .scheduler
+                .run(partition, env.turn, |turn_budget| hosted.advance(catalog, turn_budget, env))?
+            {
+                self.active.insert(partition);
+            }
+        }
+        Ok(())
+    }
+
+    pub fn checkpoint(&mut self, env: &mut Env) {
+        self.hosted.values_mut().for_each(|hosted| hosted.copy.checkpoint(env));
+    }
+
+    /// What this node's heartbeats say of its copies.
+    pub fn faults(&self) -> Vec<CopyFault> {
+        let fault = |it: &HostedCopy| {
+            Some(CopyFault { copy: it.copy.header.copy, kind: it.fault()?.into() })
+        };
+        let mut faults: Vec<CopyFault> = self.hosted.values().filter_map(fault).collect();
+        faults.sort_by_key(|fault| std::cmp::Reverse(fault.kind));
+        faults.truncate(MAX_FAULTS_PER_HEARTBEAT);
+        faults
+    }
+
+    pub fn stats(&self) -> Vec<CopyStats> {
+        let stats = |HostedCopy { copy, role, .. }: &HostedCopy| match role {
+            CopyRole::Primary(primary) => CopyStats { lags: primary.lags(copy), ..copy.stats() },
+            CopyRole::Candidate(_) | CopyRole::Replica(_) => copy.stats(),
+        };
+        self.hosted.values().map(stats).collect()
+    }
+
+    /// Shares the memory for applied entries among the copies that keep some.
+    fn limit_retained_entries(&mut self, max_bytes: usize) {
+        let retained = || self.copies().map(|copy| copy.log.retained_bytes());
+        if retained().sum::<usize>() > max_bytes {
+            let share = max_bytes / retained().filter(|bytes| *bytes > 0).count();
+            self.hosted.values_mut().for_each(|hosted| hosted.copy.log.trim(SeqNo(0), share));
+        }
+    }
+
+    fn copies(&self) -> impl Iterator<Item = &ShardCopy> {
+        self.hosted.values().map(|hosted| &hosted.copy)
+    }
+
+    fn stores(&self) -> BTreeSet<StoreId> {
+        self.copies().flat_map(ShardCopy::stores).collect()
+    }
+
+    fn wake(&mut self, partition: PartitionId) -> Option<&mut HostedCopy> {
+        let hosted = self.hosted.get_mut(&partition)?;
+        self.active.insert(partition);
+        Some(hosted)
+    }
+
+    fn wake_copy(&mut self, partition: PartitionId, copy: CopyId) -> Option<&mut HostedCopy> {
+        self.wake(partition).filter(|hosted| hosted.copy.header.copy == copy)
+    }
+}
+
+/// Answers reads from one copy's newest state, without waiting for anything. If the turn has
+/// read too much already, the sender must ask again.
+fn read_local(
+    copy: &ShardCopy,
+    request: &ForwardRequest,
+    turn_budget: &mut TurnBudget,
+    env: &mut Env,
+) -> storage::Result<()> {
+    if turn_budget.read_steps >= MAX_STEPS_PER_TURN {
+        partition::reply_retry_later(request, env);
+        return Ok(());
+    }
+    let rows = Store::new(&env.table, copy.header.store);
+    let mut overlay = Overlay::new(&copy.log, &rows);
+    let mut outcomes = Vec::new();
+    for operation in &request.operations {
+        let outcome = document::reject_if_lost(document::read(operation, &mut overlay), Into::into);
+        // The sender asks again for a row that is being repaired.
+        let Ok(outcome) = catch_damage(outcome)? else { break };
+        outcomes.push(outcome);
+        if overlay.read_bytes() >= MAX_BATCH_BYTES {
+            break;
+        }
+    }
+    turn_budget.read_steps += (overlay.read_bytes() / BYTES_PER_STEP) as u64;
+    env.send(
+        request.origin.node,
+        peer_message::Kind::ForwardReply(partition::build_reply(request, outcomes)),
+    );
+    Ok(())
+}

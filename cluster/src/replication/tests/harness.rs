@@ -1,0 +1,482 @@
+//! One shard on a few nodes, with the network, the disks and Raft in the test's hands.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::executor::block_on;
+use pawl_proto::peer_message::Kind;
+use pawl_proto::reconfigure::Change;
+use pawl_proto::*;
+use prost::Message;
+
+pub use pawl_proto::copy_fault::Kind as Fault;
+
+use crate::env::Env;
+use crate::limits::Sizes;
+use crate::metadata::{Catalog, MetaState};
+use crate::replication::local_shards::LocalShards;
+use crate::replication::recovered::RecoveredState;
+use crate::storage::{DiskEvent, JournalJob, MemoryDirectory, Store, Table, TableJob};
+use crate::timing::Ticks;
+
+pub const A: usize = 0;
+pub const B: usize = 1;
+pub const C: usize = 2;
+const CLIENT: NodeId = NodeId(99);
+const PARTITION: PartitionId = PartitionId { index: IndexId(1), shard: Some(0) };
+
+pub struct TestNode {
+    pub env: Env,
+    pub shards: LocalShards,
+    catalog: Arc<Catalog>,
+    /// Holds the table.
+    pub directory: Arc<MemoryDirectory>,
+    /// What is durable.
+    pub journal: Vec<Record>,
+    unsynced: Vec<JournalJob>,
+    /// While this is set, nothing that it journals becomes durable.
+    pub is_disk_stalled: bool,
+}
+
+pub struct TestCluster {
+    pub nodes: Vec<TestNode>,
+    pub state: MetaState,
+    /// Messages between these nodes, either way, wait in `in_flight`.
+    cut_links: BTreeSet<(usize, usize)>,
+    pub in_flight: Vec<(usize, usize, Kind)>,
+    /// What primaries have asked of Raft, which does nothing until it is told to.
+    pub proposals: Vec<Reconfigure>,
+    pub proposed_fields: Vec<InferFields>,
+    replies: BTreeMap<u64, Vec<Outcome>>,
+    next_number: u64,
+    /// The mark that the client's requests carry.
+    pub oldest_open: u64,
+}
+
+pub fn placement(node: usize) -> Placement {
+    Placement { copy: CopyId(node as u64 + 1), node: NodeId(node as u64 + 1) }
+}
+
+fn new_env(node: usize, incarnation: u64, table: Arc<Table>) -> Env {
+    // Every row is a chunk of its own, and every entry a batch.
+    let sizes = Sizes { apply_batch_bytes: 1, entry_batch_bytes: 1, ..Sizes::default() };
+    let mut env = Env::new(
+        (placement(node).node, Incarnation(incarnation)),
+        incarnation,
+        sizes,
+        table,
+        Arc::default(),
+    );
+    env.peers.track([A, B, C].into_iter().map(|node| placement(node).node));
+    env
+}
+
+impl TestCluster {
+    /// Three copies, with the primary on A. No write waits for new fields.
+    pub fn new(in_sync: &[usize]) -> Self {
+        Self::with_mapping(in_sync, r#"{"enabled":false}"#)
+    }
+
+    pub fn with_mapping(in_sync: &[usize], mapping: &'static str) -> Self {
+        let shard = ShardConfig {
+            config_version: 1,
+            term: Term(1),
+            primary: placement(A),
+            primary_incarnation: Incarnation(1),
+            assigned: [A, B, C].map(placement).into(),
+            in_sync: in_sync.iter().copied().map(placement).collect(),
+            resigned: false,
+        };
+        let member = |node| Member { info: node_info(node, 1), leaving: false };
+        let index = Index {
+            id: PARTITION.index,
+            shards: vec![shard],
+            mapping: mapping.into(),
+            ..Index::default()
+        };
+        let snapshot = MetaSnapshot {
+            members: [A, B, C].map(member).into(),
+            indices: vec![index],
+            ..MetaSnapshot::default()
+        };
+        let mut state = MetaState::default();
+        state.restore(&snapshot.encode_to_vec()).unwrap();
+        let node = |(node, directory): (usize, Arc<MemoryDirectory>)| TestNode {
+            env: new_env(node, 1, directory.table()),
+            directory,
+            shards: LocalShards::default(),
+            catalog: state.catalog.clone(),
+            journal: Vec::new(),
+            unsynced: Vec::new(),
+            is_disk_stalled: false,
+        };
+        let mut cluster = Self {
+            nodes: [A, B, C].map(|it| node((it, Arc::default()))).into(),
+            state,
+            cut_links: BTreeSet::new(),
+            in_flight: Vec::new(),
+            proposals: Vec::new(),
+            proposed_fields: Vec::new(),
+            replies: BTreeMap::new(),
+            next_number: 0,
+            oldest_open: 0,
+        };
+        // The nodes are members before the index is made.
+        let mut members = MetaState::default();
+        members.restore(&MetaSnapshot { indices: Vec::new(), ..snapshot }.encode_to_vec()).unwrap();
+        cluster
+            .nodes
+            .iter_mut()
+            .for_each(|node| node.shards.apply_catalog(&members.catalog, &mut node.env).unwrap());
+        cluster.publish_catalog(&[A, B, C]);
+        cluster
+    }
+
+    pub fn shard(&self) -> &ShardConfig {
+        self.state.catalog.shard(PARTITION).unwrap()
+    }
+
+    pub fn in_sync(&self) -> BTreeSet<usize> {
+        self.shard().in_sync.iter().map(|it| it.node.0 as usize - 1).collect()
+    }
+
+    /// Has Raft commit a command. No node hears of it until it is told.
+    pub fn commit(&mut self, command: command::Kind) {
+        let data = Command::from(command).encode_to_vec().into();
+        self.state.apply(&raft::eraftpb::Entry { data, ..Default::default() }).unwrap();
+    }
+
+    pub fn commit_proposals(&mut self) {
+        std::mem::take(&mut self.proposals)
+            .into_iter()
+            .for_each(|it| self.commit(command::Kind::Reconfigure(it)));
+    }
+
+    pub fn reconfigure(&mut self, change: Change) {
+        let proposal = Reconfigure {
+            partition: PARTITION,
+            config_version: self.shard().config_version,
+            change: Some(change),
+        };
+        self.commit(command::Kind::Reconfigure(proposal));
+    }
+
+    /// Commits a promotion, and tells only the new primary.
+    pub fn promote(&mut self, node: usize) {
+        self.promote_without_running(node);
+        self.run_until_idle();
+    }
+
+    /// The same, but nothing follows from it yet.
+    pub fn promote_without_running(&mut self, node: usize) {
+        self.reconfigure(Change::Promote(Promote {
+            copy: placement(node).copy,
+            incarnation: self.nodes[node].env.incarnation,
+        }));
+        self.install_catalog(node);
+    }
+
+    /// Shows these nodes the metadata.
+    pub fn publish_catalog(&mut self, nodes: &[usize]) {
+        nodes.iter().for_each(|node| self.install_catalog(*node));
+        self.run_until_idle();
+    }
+
+    fn install_catalog(&mut self, node: usize) {
+        let TestNode { env, shards, catalog, .. } = &mut self.nodes[node];
+        *catalog = self.state.catalog.clone();
+        shards.apply_catalog(catalog, env).unwrap();
+    }
+
+    /// Does to the shard what a salvage does that keeps these copies.
+    pub fn salvage(&mut self, in_sync: &[usize]) {
+        let mut snapshot = self.state.to_snapshot();
+        let shard = &mut snapshot.indices[0].shards[0];
+        shard.term.0 += 1 << 32;
+        shard.in_sync = in_sync.iter().copied().map(placement).collect();
+        self.state.restore(&snapshot.encode_to_vec()).unwrap();
+    }
+
+    /// What a node's heartbeats say of its copy.
+    pub fn fault(&self, node: usize) -> Option<Fault> {
+        self.nodes[node].shards.faults().first().map(CopyFault::kind)
+    }
+
+    pub fn flush(&self, node: usize) {
+        block_on(self.nodes[node].env.table.flush()).unwrap();
+    }
+
+    /// Replaces a node's journal with a checkpoint.
+    pub fn checkpoint(&mut self, node: usize) {
+        self.flush(node);
+        let TestNode { env, shards, journal, .. } = &mut self.nodes[node];
+        journal.clear();
+        shards.checkpoint(env);
+        self.run_until_idle();
+    }
+
+    pub fn cut_link(&mut self, one: usize, other: usize) {
+        self.cut_links.extend([(one, other), (other, one)]);
+    }
+
+    /// Mends a link. What waited for it is delivered.
+    pub fn heal_link(&mut self, one: usize, other: usize) {
+        self.cut_links.retain(|link| *link != (one, other) && *link != (other, one));
+        self.run_until_idle();
+    }
+
+    /// Cuts a link, and has `one` notice.
+    pub fn cut_and_mark_down(&mut self, one: usize, other: usize) {
+        self.cut_link(one, other);
+        self.nodes[one].env.peers.on_gone(placement(other).node);
+        self.run_ticks(1);
+    }
+
+    /// Gives `one` a heartbeat of `other`.
+    pub fn deliver_heartbeat(&mut self, one: usize, other: usize) {
+        let (incarnation, faults) =
+            (self.nodes[other].env.incarnation, self.nodes[other].shards.faults());
+        let heartbeat = Heartbeat { incarnation, faults, hears_you: true, ..Heartbeat::default() };
+        self.nodes[one].env.peers.on_heartbeat(placement(other).node, heartbeat);
+        self.run_until_idle();
+    }
+
+    pub fn heal_and_mark_up(&mut self, one: usize, other: usize) {
+        self.deliver_heartbeat(one, other);
+        self.heal_link(one, other);
+        self.run_ticks(30);
+    }
+
+    /// Cuts the power, starts the node again, and lets it catch up with the metadata.
+    pub fn restart(&mut self, number: usize) {
+        self.restart_with_stale_catalog(number);
+        self.publish_catalog(&[number]);
+    }
+
+    /// The same, but the node has only the metadata that it had before.
+    pub fn restart_with_stale_catalog(&mut self, number: usize) {
+        let node = &mut self.nodes[number];
+        let mut recovered = RecoveredState::default();
+        node.journal.iter().for_each(|record| recovered.replay(record.clone()).unwrap());
+        node.env = new_env(number, node.env.incarnation.0 + 1, node.directory.table());
+        node.shards = LocalShards::open(recovered.copies.into_values(), &mut node.env).unwrap();
+        node.shards.apply_catalog(&node.catalog, &mut node.env).unwrap();
+        (node.unsynced, node.is_disk_stalled) = (Vec::new(), false);
+        let info = node_info(number, node.env.incarnation.0);
+        self.commit(command::Kind::Announce(Announce { info, ..Announce::default() }));
+    }
+
+    /// Lets ticks pass.
+    pub fn run_ticks(&mut self, ticks: u64) {
+        for _ in 0..ticks {
+            for TestNode { env, shards, catalog, .. } in &mut self.nodes {
+                (env.now, env.is_tick) = (env.now + Ticks(1), true);
+                shards.tick(catalog, env).unwrap();
+                env.peers.set_own_health(false, shards.faults());
+            }
+            self.run_until_idle();
+        }
+    }
+
+    /// Lets a long time pass in one tick.
+    pub fn skip_time(&mut self, time: Duration) {
+        self.nodes.iter_mut().for_each(|node| node.env.now = node.env.now + Ticks::at_least(time));
+        self.run_ticks(1);
+    }
+
+    /// Sends operations to a node, for the term that it last heard of. Returns the attempt.
+    pub fn send(&mut self, node: usize, operations: Vec<Operation>) -> ForwardRequest {
+        let origin = RequestOrigin {
+            node: CLIENT,
+            incarnation: Incarnation(1),
+            oldest_open: self.oldest_open,
+        };
+        let number = self.next_number;
+        self.next_number += operations.len() as u64;
+        self.retry(
+            node,
+            &ForwardRequest {
+                partition: PARTITION,
+                origin,
+                number,
+                operations,
+                ..ForwardRequest::default()
+            },
+        )
+    }
+
+    /// Makes another attempt under the same request id.
+    pub fn retry(&mut self, node: usize, first: &ForwardRequest) -> ForwardRequest {
+        let attempt = ForwardRequest {
+            term: self.nodes[node].catalog.shard(PARTITION).unwrap().term,
+            ..first.clone()
+        };
+        self.deliver_request(node, attempt.clone());
+        attempt
+    }
+
+    /// Delivers an attempt as it is.
+    pub fn deliver_request(&mut self, node: usize, attempt: ForwardRequest) {
+        self.replies.remove(&attempt.number);
+        let TestNode { env, shards, .. } = &mut self.nodes[node];
+        shards.on_forward_request(attempt, env).unwrap();
+        self.run_until_idle();
+    }
+
+    /// The answer so far, in a word or two for each operation.
+    pub fn reply_to(&self, request: &ForwardRequest) -> String {
+        let describe = |outcome: &Outcome| match outcome.kind.as_ref().unwrap() {
+            outcome::Kind::Written(written) => format!("wrote {}", written.version.unwrap()),
+            outcome::Kind::Found(found) => format!("found {}", found.document.version),
+            outcome::Kind::Missing(_) => "missing".to_owned(),
+            outcome::Kind::Rejected(Rejection {
+                reason: Some(rejection::Reason::Damaged(message)),
+            }) => message.clone(),
+            _ => "refused".to_owned(),
+        };
+        let describe_all =
+            |outcomes: &Vec<Outcome>| outcomes.iter().map(describe).collect::<Vec<_>>().join(", ");
+        self.replies.get(&request.number).map_or("waiting".to_owned(), describe_all)
+    }
+
+    /// Sends one operation, and returns the answer that comes without further ado.
+    pub fn execute(&mut self, node: usize, operation: Operation) -> String {
+        let request = self.send(node, vec![operation]);
+        self.reply_to(&request)
+    }
+
+    /// Reads a node's own copy.
+    pub fn read_local(&mut self, node: usize, id: &str) -> String {
+        let request = ForwardRequest {
+            partition: PARTITION,
+            number: u64::MAX,
+            mode: forward_request::Mode::Local.into(),
+            operations: vec![get(id)],
+            origin: RequestOrigin { node: CLIENT, ..RequestOrigin::default() },
+            ..ForwardRequest::default()
+        };
+        self.deliver_request(node, request.clone());
+        self.reply_to(&request)
+    }
+
+    /// Runs until nothing more happens.
+    pub fn run_until_idle(&mut self) {
+        loop {
+            let busy = [A, B, C].map(|node| self.turn(node));
+            let cut_links = &self.cut_links;
+            let arrived: Vec<_> = self
+                .in_flight
+                .extract_if(.., |(from, to, _)| !cut_links.contains(&(*from, *to)))
+                .collect();
+            if arrived.is_empty() && busy == [false; 3] {
+                return;
+            }
+            arrived
+                .into_iter()
+                .for_each(|(from, to, message)| self.deliver_message(from, to, message));
+        }
+    }
+
+    /// Hands a node a message, whatever is cut.
+    pub fn deliver_message(&mut self, from: usize, to: usize, message: Kind) {
+        let TestNode { env, shards, .. } = &mut self.nodes[to];
+        match message {
+            Kind::Replicate(it) => shards.on_replicate(placement(from).node, it, env),
+            Kind::Ack(it) => shards.on_ack(&it, env),
+            Kind::PullRows(it) => shards.on_pull_rows(it),
+            Kind::RowChunk(it) => shards.on_row_chunk(it, env),
+            Kind::LogQuery(it) => shards.on_log_query(placement(from).node, it, env),
+            Kind::LogReport(it) => shards.on_log_report(it),
+            Kind::RowRequest(it) => shards.on_row_request(placement(from).node, it, env).unwrap(),
+            Kind::RowReply(it) => shards.on_row_reply(it, env),
+            other => panic!("a shard sent {other:?}"),
+        }
+    }
+
+    /// Returns whether the node's disk did anything.
+    pub fn turn(&mut self, number: usize) -> bool {
+        let TestNode { env, shards, catalog, journal, unsynced, is_disk_stalled, .. } =
+            &mut self.nodes[number];
+        shards.advance(catalog, env).unwrap();
+        env.is_tick = false;
+        for proposal in env.take_proposals() {
+            match proposal {
+                command::Kind::Reconfigure(change) => self.proposals.push(change),
+                command::Kind::InferFields(fields) => self.proposed_fields.push(fields),
+                other => panic!("a shard proposed {other:?}"),
+            }
+        }
+        let effects = env.take_effects();
+        for (to, message) in effects.messages {
+            match message {
+                Kind::ForwardReply(reply) => {
+                    drop(self.replies.insert(reply.number, reply.outcomes))
+                }
+                message => self.in_flight.push((number, to.0 as usize - 1, message)),
+            }
+        }
+        unsynced.extend(effects.disk.journal);
+        let syncs: Vec<_> = unsynced.extract_if(.., |_| !*is_disk_stalled).collect();
+        let is_busy = !syncs.is_empty() || !effects.disk.table.is_empty();
+        for JournalJob { ticket, records, .. } in syncs {
+            journal.extend(records);
+            env.disk.on_event(&DiskEvent::Synced { ticket, size: Default::default() });
+        }
+        for job in effects.disk.table {
+            match job {
+                TableJob::Write { ticket, store, rows, summary } => {
+                    Store::new(&env.table, store).write(rows, &summary);
+                    env.disk.on_event(&DiskEvent::Written(ticket));
+                }
+                TableJob::Sync(ticket) => {
+                    block_on(env.table.flush()).unwrap();
+                    env.disk.on_event(&DiskEvent::Written(ticket));
+                }
+                TableJob::Repair { store, key, value } => {
+                    Store::new(&env.table, store).repair(&key, value).unwrap()
+                }
+                TableJob::Discard(ranges) => block_on(env.table.discard(&ranges)).unwrap(),
+                TableJob::Purge(store) => block_on(Store::purge(&env.table, &[store])).unwrap(),
+            }
+        }
+        is_busy
+    }
+}
+
+fn node_info(node: usize, incarnation: u64) -> NodeInfo {
+    NodeInfo {
+        id: placement(node).node,
+        name: node.to_string(),
+        incarnation: Incarnation(incarnation),
+        ..NodeInfo::default()
+    }
+}
+
+fn operation(id: &str, action: operation::Action) -> Operation {
+    Operation { id: id.into(), action: Some(action), ..Operation::default() }
+}
+
+pub fn get(id: &str) -> Operation {
+    operation(id, operation::Action::Get(Get::default()))
+}
+
+pub fn put(id: &str) -> Operation {
+    put_source(id, "{}")
+}
+
+pub fn put_source(id: &str, source: &'static str) -> Operation {
+    operation(id, operation::Action::Index(source.into()))
+}
+
+pub fn delete(id: &str) -> Operation {
+    operation(id, operation::Action::Delete(Delete {}))
+}
+
+pub fn with_condition(condition: operation::Condition, operation: Operation) -> Operation {
+    Operation { condition: Some(condition), ..operation }
+}
+
+pub fn fenced(fence: u64, operation: Operation) -> Operation {
+    Operation { fence: Some(FencingToken(fence)), ..operation }
+}

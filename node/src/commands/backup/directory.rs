@@ -1,0 +1,151 @@
+//! A backup's files. This is the backup format.
+//!
+//! | file                   | holds                                                        |
+//! | ---------------------- | ------------------------------------------------------------ |
+//! | `manifest.json`        | the format, and the SHA-256 of each other file               |
+//! | `metadata`             | one `BackupMetadata`                                         |
+//! | `INDEXID-SHARD.pages`  | a `Page` after another; `SHARD` is a number or `locks`       |
+//!
+//! Each message has its length before it, as a big-endian `u32`. The manifest is written last, so a
+//! folder without one is no backup.
+
+use std::collections::BTreeMap;
+use std::fs::{self, File};
+use std::io::{BufRead, BufReader, Read, Write};
+use std::path::Path;
+
+use anyhow::{Context, Result, ensure};
+use bytes::Bytes;
+use pawl_cluster::limits::MAX_BODY_BYTES;
+use pawl_cluster::system::private;
+use pawl_proto::{BACKUP_FORMAT, PartitionId};
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use sha2::{Digest, Sha256};
+
+pub(super) const METADATA: &str = "metadata";
+const MANIFEST: &str = "manifest.json";
+
+pub(super) fn file_name(partition: PartitionId) -> String {
+    format!("{}-{}.pages", partition.index, super::partition_name(partition))
+}
+
+/// Makes the folder, unless it is there and empty. It will hold the hashes of passwords.
+pub(crate) fn create(directory: &Path) -> Result<()> {
+    private::create_dir(directory)?;
+    ensure!(directory.read_dir()?.next().is_none(), "it is not empty");
+    // A mount point may belong to another user. The files are private in any case.
+    private::restrict(directory).ok();
+    Ok(())
+}
+
+pub(super) struct BackupFileWriter {
+    name: String,
+    file: File,
+    hasher: Sha256,
+}
+
+impl BackupFileWriter {
+    /// Replaces any file of that name.
+    pub fn create(directory: &Path, name: &str) -> Result<Self> {
+        let file = private::create_file(&directory.join(name));
+        Ok(Self {
+            name: name.into(),
+            file: file.with_context(|| format!("cannot write {name}"))?,
+            hasher: Sha256::new(),
+        })
+    }
+
+    pub fn push(&mut self, message: &[u8]) -> Result<()> {
+        for bytes in [&u32::try_from(message.len())?.to_be_bytes(), message] {
+            self.hasher.update(bytes);
+            self.file.write_all(bytes).with_context(|| format!("cannot write {}", self.name))?;
+        }
+        Ok(())
+    }
+
+    /// Returns its name and its checksum.
+    pub fn finish(self) -> Result<(String, String)> {
+        self.file.sync_all().with_context(|| format!("cannot write {}", self.name))?;
+        Ok((self.name, hex(self.hasher)))
+    }
+}
+
+#[derive(Deserialize, Serialize)]
+pub(super) struct Manifest {
+    format: u32,
+    sha256: BTreeMap<String, String>,
+}
+
+impl Manifest {
+    /// Makes the folder a backup.
+    pub fn write(directory: &Path, sha256: BTreeMap<String, String>) -> Result<()> {
+        let (partial, directory_file) =
+            (directory.join(MANIFEST).with_extension("partial"), File::open(directory)?);
+        let mut file = private::create_file(&partial)?;
+        writeln!(
+            file,
+            "{}",
+            serde_json::to_string_pretty(&Self { format: BACKUP_FORMAT, sha256 })?
+        )?;
+        file.sync_all().and_then(|()| directory_file.sync_all())?;
+        fs::rename(partial, directory.join(MANIFEST))?;
+        Ok(directory_file.sync_all().and_then(|()| File::open(directory.join(".."))?.sync_all())?)
+    }
+
+    pub fn read(directory: &Path) -> Result<Self> {
+        ensure!(directory.is_dir(), "there is no such folder");
+        ensure!(
+            directory.join(MANIFEST).exists(),
+            "it has no {MANIFEST}, so it is no backup, or one that did not finish"
+        );
+        let damaged = || format!("{MANIFEST} is damaged");
+        let json: Value =
+            serde_json::from_slice(&fs::read(directory.join(MANIFEST))?).with_context(damaged)?;
+        let format = json["format"].as_u64().with_context(damaged)?;
+        ensure!(
+            format == u64::from(BACKUP_FORMAT),
+            "it has format {format}, and this release reads {BACKUP_FORMAT}"
+        );
+        serde_json::from_value(json).with_context(damaged)
+    }
+
+    /// Hands out each message of a file, and fails at the end if the file is not as it was written.
+    pub fn for_each_message(
+        &self,
+        directory: &Path,
+        name: &str,
+        mut visit: impl FnMut(Bytes) -> Result<()>,
+    ) -> Result<()> {
+        let expected = self.sha256.get(name).with_context(|| format!("{MANIFEST} lacks {name}"))?;
+        let file =
+            File::open(directory.join(name)).with_context(|| format!("cannot read {name}"))?;
+        let (mut file, mut hasher) = (BufReader::new(file), Sha256::new());
+        while let Some(message) =
+            next_message(&mut file, &mut hasher).with_context(|| format!("{name} is damaged"))?
+        {
+            visit(message)?;
+        }
+        ensure!(hex(hasher) == *expected, "{name} is damaged: it fails its checksum");
+        Ok(())
+    }
+}
+
+fn next_message(file: &mut BufReader<File>, hasher: &mut Sha256) -> Result<Option<Bytes>> {
+    if file.fill_buf()?.is_empty() {
+        return Ok(None);
+    }
+    let mut length = [0; 4];
+    file.read_exact(&mut length)?;
+    let bytes = u32::from_be_bytes(length) as usize;
+    ensure!(bytes <= MAX_BODY_BYTES, "a message claims {bytes} bytes");
+    let mut message = vec![0; bytes];
+    file.read_exact(&mut message).context("it is cut short")?;
+    hasher.update(length);
+    hasher.update(&message);
+    Ok(Some(message.into()))
+}
+
+fn hex(hasher: Sha256) -> String {
+    hasher.finalize().iter().map(|byte| format!("{byte:02x}")).collect()
+}

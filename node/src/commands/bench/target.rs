@@ -1,0 +1,123 @@
+//! The cluster that is measured: its indices before and after a load.
+
+use anyhow::{Context, Result, bail, ensure};
+use futures::{StreamExt, TryStreamExt, stream};
+use indicatif::ProgressBar;
+use serde_json::{Value, json};
+
+use super::load;
+use super::round::check_response;
+use crate::cli::{BULK_DOCUMENTS, Load};
+use crate::remote::{Connection, Endpoint, Response, printable};
+
+const SHARDS: u64 = 3;
+const MAX_COPIES: u64 = 3;
+const PRELOAD_CONCURRENCY: usize = 6;
+/// The fewest documents that a cluster is expected to index before a refresh times out.
+const MIN_DOCUMENTS_PER_REFRESH: u64 = 100_000;
+
+pub(super) struct TargetCluster {
+    pub nodes: Vec<Endpoint>,
+    /// What it is, and how large.
+    pub description: String,
+    copies: u64,
+    is_pawl: bool,
+}
+
+impl TargetCluster {
+    pub async fn connect(nodes: Vec<Endpoint>) -> Result<Self> {
+        let mut info = Value::Null;
+        for node in &nodes {
+            info = Connection::new(node).request("GET", "/", "").await?.json()?;
+            ensure!(info["version"]["number"].is_string(), "{node} is not like Elasticsearch");
+        }
+        let first = nodes.first().context("no node is named")?;
+        let health = Connection::new(first).request("GET", "/_cluster/health", "").await?.json()?;
+        let count = health["number_of_data_nodes"].as_u64().context("the health names no nodes")?;
+        let (copies, is_pawl) = (count.clamp(1, MAX_COPIES), info["version"]["product"] == "pawl");
+        let (name, version) = match info["version"]["distribution"].as_str() {
+            _ if is_pawl => ("Pawl", &info["version"]["pawl_version"]),
+            name => (name.unwrap_or("Elasticsearch"), &info["version"]["number"]),
+        };
+        let version = version.as_str().unwrap_or_default();
+        let description =
+            format!("{name} {version}; nodes: {count}, shards: {SHARDS}, copies: {copies}");
+        Ok(Self { nodes, description: printable(&description), copies, is_pawl })
+    }
+
+    /// An index that is there already is someone's, unless the user says that it was kept.
+    pub async fn create_index(&self, load: Load, may_exist: bool) -> Result<()> {
+        let mut settings =
+            json!({ "number_of_shards": SHARDS, "number_of_replicas": self.copies - 1 });
+        if load == Load::LockCycle && self.is_pawl {
+            settings["lock_documents"] = true.into();
+        }
+        let mappings = json!({ "enabled": load != Load::BulkStored });
+        let (index, body) = (load.index(), json!({ "settings": settings, "mappings": mappings }));
+        match self.request("PUT", &format!("/{index}"), body.to_string()).await? {
+            response if !response.text.contains("already_exists_exception") => {
+                response.success_body().map(drop)
+            }
+            _ if may_exist => Ok(()),
+            _ => bail!("the index {index} exists; delete it, or use it with --keep"),
+        }
+    }
+
+    /// Waits for the index's copies, and gives it those of the first `documents` that it lacks.
+    pub async fn preload(&self, index: &str, documents: u64, bar: &ProgressBar) -> Result<()> {
+        let health = format!("/_cluster/health/{index}?wait_for_status=green&timeout=120s");
+        self.request("GET", &health, "")
+            .await?
+            .success_body()
+            .context("the index does not turn green")?;
+        bar.set_length(documents);
+        let send_bulk = async |(bulk_number, first): (usize, u64)| {
+            let last = documents.min(first + BULK_DOCUMENTS - 1);
+            let mut node = Connection::new(&self.nodes[bulk_number % self.nodes.len()]);
+            if !node.request("HEAD", &format!("/{index}/_doc/{last}"), "").await?.is_success() {
+                let path = format!("/{index}/_bulk");
+                check_response(
+                    node.request("POST", &path, load::preload_bulk(first..=last)).await?,
+                )?;
+            }
+            bar.inc(last + 1 - first);
+            anyhow::Ok(())
+        };
+        let bulks = stream::iter((1..=documents).step_by(BULK_DOCUMENTS as usize).enumerate());
+        bulks.map(send_bulk).buffer_unordered(PRELOAD_CONCURRENCY).try_collect::<()>().await?;
+        // Pawl stores documents faster than it indexes them, and may be minutes behind by now.
+        let refresh = format!("/{index}/_refresh");
+        let mut response = self.request("POST", &refresh, "").await?;
+        for _ in 0..documents / MIN_DOCUMENTS_PER_REFRESH {
+            if response.status == 503 {
+                response = self.request("POST", &refresh, "").await?;
+            }
+        }
+        response.success_body().map(drop)
+    }
+
+    pub async fn refresh(&self, index: &str) -> Result<()> {
+        self.request("POST", &format!("/{index}/_refresh"), "").await?.success_body().map(drop)
+    }
+
+    pub async fn count_hits(&self, index: &str) -> Result<u64> {
+        let response =
+            self.request("POST", &format!("/{index}/_count"), load::QUERY).await?.json()?;
+        response["count"].as_u64().context("the answer has no count")
+    }
+
+    pub async fn delete_index(&self, index: &str) -> Result<()> {
+        let deleted =
+            self.request("DELETE", &format!("/{index}"), "").await.and_then(Response::success_body);
+        deleted.map(drop).with_context(|| format!("cannot delete the index {index}"))
+    }
+
+    async fn request(
+        &self,
+        method: &str,
+        path: &str,
+        body: impl Into<bytes::Bytes>,
+    ) -> Result<Response> {
+        Connection::new(&self.nodes[0]).request(method, path, body).await
+    }
+}

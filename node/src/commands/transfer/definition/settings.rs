@@ -1,0 +1,109 @@
+//! The settings of an imported index.
+
+use serde_json::Value;
+
+use crate::commands::transfer::JsonObject;
+use crate::commands::transfer::report::{ImportReport, Severity};
+use crate::http::check_setting;
+
+/// Settings that say how the source runs an index, and change no result. They are never copied:
+/// a write block, for one, would stop the import itself.
+const OPERATIONAL_SETTINGS: &str = "allocation auto_expand_replicas blocks check_on_startup codec \
+    compound_format creation_date_string format frozen highlight indexing knn lifecycle \
+    load_fixed_bitset_filters_eagerly mapping.depth.limit mapping.field_name_length.limit \
+    mapping.nested_fields.limit mapping.nested_objects.limit max_docvalue_fields_search \
+    max_inner_result_window max_ngram_diff max_refresh_listeners max_regex_length \
+    max_rescore_window max_script_fields max_shingle_diff max_slices_per_scroll merge \
+    number_of_replicas number_of_routing_shards number_of_search_replicas \
+    opendistro.index_state_management plugins.index_state_management priority queries.cache \
+    remote_store replication requests.cache routing.allocation routing.rebalance search shard \
+    soft_deletes store translog unassigned verified_before_close verified_read_only warmer write";
+
+/// Names are without `index.`.
+#[derive(Debug, Default)]
+pub(crate) struct TranslatedSettings {
+    pub supported: JsonObject,
+    /// The names of those that Pawl does not support.
+    pub unsupported: Vec<String>,
+}
+
+pub(crate) fn translate(
+    input: &Value,
+    index: &str,
+    report: &mut ImportReport,
+) -> TranslatedSettings {
+    let mut settings = TranslatedSettings::default();
+    for (name, value) in flatten(input) {
+        if OPERATIONAL_SETTINGS.split_whitespace().any(|prefix| is_under(&name, prefix)) {
+            let message = "settings that only concern the source's operation are left out";
+            report.add_item(Severity::Notice, index, message, &name);
+            continue;
+        }
+        match check_setting(&name, &value) {
+            Ok(true) => drop(settings.supported.insert(name, value)),
+            Ok(false) => {}
+            Err(reason) => {
+                report_unsupported(&name, &value, &reason, index, report);
+                settings.unsupported.push(name);
+            }
+        }
+    }
+    settings
+}
+
+fn report_unsupported(
+    name: &str,
+    value: &Value,
+    reason: &str,
+    index: &str,
+    report: &mut ImportReport,
+) {
+    let component = name.split('.').take(if is_under(name, "analysis") { 3 } else { 2 });
+    let component = component.collect::<Vec<_>>().join(".");
+    match name {
+        "hidden" => {
+            let message = "it is hidden, but in Pawl every pattern would match it. Leave it out, as \
+                           in --index '*,-name', or accept that";
+            report.add(Severity::Change, index, message);
+        }
+        "default_pipeline" | "final_pipeline" => {
+            let message =
+                "Pawl runs no ingest pipelines, so clients must do this work on new documents";
+            report.add_item(Severity::Change, index, message, format!("{name} {value}"));
+        }
+        _ if is_under(name, "analysis") || is_under(name, "similarity") => {
+            // Any other component matters only to the fields that name it, which are listed.
+            let (severity, message) = match component.rsplit('.').next() {
+                Some("default" | "default_search" | "default_search_quoted") => {
+                    (Severity::Change, "new fields would get Pawl's defaults instead of")
+                }
+                _ => (Severity::Notice, "custom analysis and similarity settings are left out"),
+            };
+            report.add_item(severity, index, message, component);
+        }
+        _ => report.add(Severity::Change, index, format!("[{name}] would be left out: {reason}")),
+    }
+}
+
+/// Whether a dotted name is `prefix` or lies below it.
+pub(crate) fn is_under(name: &str, prefix: &str) -> bool {
+    name.strip_prefix(prefix).is_some_and(|rest| rest.is_empty() || rest.starts_with('.'))
+}
+
+/// Flat or nested settings, by their dotted names without `index.`.
+pub(crate) fn flatten(settings: &Value) -> JsonObject {
+    let mut flat = JsonObject::new();
+    for (name, value) in settings.as_object().into_iter().flatten() {
+        let entries = match value {
+            Value::Object(_) => flatten(value)
+                .into_iter()
+                .map(|(inner, it)| (format!("{name}.{inner}"), it))
+                .collect(),
+            _ => vec![(name.clone(), value.clone())],
+        };
+        for (name, value) in entries {
+            flat.insert(name.strip_prefix("index.").unwrap_or(&name).into(), value);
+        }
+    }
+    flat
+}

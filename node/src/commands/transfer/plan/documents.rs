@@ -1,0 +1,73 @@
+//! What the planned index will make of a document.
+
+use pawl_cluster::search::{CandidateDocument, Mapping};
+use pawl_cluster::shard_of;
+
+use super::ImportPlan;
+use crate::commands::transfer::definition::inferred;
+use crate::commands::transfer::record::JsonDocument;
+use crate::commands::transfer::report::{ImportReport, Severity};
+use crate::http::validate;
+
+impl ImportPlan {
+    /// Whether a document of this type will be a lock document, and so can have a ttl.
+    fn is_lock_type(&self, doc_type: &str) -> bool {
+        self.is_set("lock_documents") || self.lock_types.iter().any(|it| it == doc_type)
+    }
+
+    /// Lock documents have no shard.
+    pub fn shard(&self, doc_type: &str, routing: &str) -> Option<u32> {
+        (!self.is_lock_type(doc_type)).then(|| shard_of(routing, self.shards()))
+    }
+
+    pub fn may_truncate(&self) -> bool {
+        !self.possibly_inferred.is_empty()
+    }
+
+    /// Lists the fields in which the source may have kept a fraction that the copy truncates.
+    pub fn check_fractions(&self, document: &JsonDocument<'_>, report: &mut ImportReport) {
+        if !self.may_truncate() {
+            return;
+        }
+        let source = serde_json::from_str(document.source.get()).unwrap_or_default();
+        for path in inferred::fractions(&source, "") {
+            if self.possibly_inferred.contains(&path) {
+                let message = "searches would truncate the fractions in these [long] fields, which the \
+                               source may have inferred. Create the index first, with [double] for";
+                report.add_item(Severity::Change, &self.index, message, path);
+            }
+        }
+    }
+
+    pub fn check_ttl(&self, document: &JsonDocument<'_>, report: &mut ImportReport) {
+        if document.ttl_ms.is_some() && !self.is_lock_type(document.type_name()) {
+            let message = "these would lose their ttl, since they are not lock documents here. \
+                           Create the index with index.lock_documents, or set --lock-types on the nodes";
+            let id = document.id.as_deref().unwrap_or_default();
+            report.add_item(Severity::Change, &self.index, message, format!("{id:?}"));
+        }
+    }
+
+    /// Why the index will refuse a document, after those that have been checked before it.
+    pub fn check_source(&mut self, doc_type: &str, source: &str) -> Result<(), String> {
+        validate::source(source)?;
+        let candidate = CandidateDocument { doc_type, source: source.as_bytes(), previous: None };
+        let added = self.mapping.check(candidate).map_err(|error| error.to_string())?;
+        if !added.is_empty() {
+            self.predicted.extend(added);
+            let inferred = [&self.inferred[..], &self.predicted].concat();
+            self.mapping =
+                Mapping::new(self.declared.as_bytes(), &inferred, self.mapping.settings().clone());
+        }
+        Ok(())
+    }
+
+    pub fn requires_routing(&self, doc_type: &str) -> bool {
+        self.mapping.requires_routing(doc_type)
+    }
+
+    /// Removes a ttl that the check has reported as lost.
+    pub fn drop_unsupported_ttl(&self, document: &mut JsonDocument<'_>) {
+        document.ttl_ms = document.ttl_ms.filter(|_| self.is_lock_type(document.type_name()));
+    }
+}

@@ -1,0 +1,167 @@
+//! What `pawl backup`, `pawl restore` and `pawl export` ask of a node. The bodies are protobuf.
+
+mod import;
+
+use std::time::Duration;
+
+use futures::{StreamExt, TryStreamExt, stream};
+use pawl_cluster::limits::ITEM_OVERHEAD_BYTES;
+use pawl_cluster::timing::REQUEST_TIMEOUT;
+use pawl_proto::admin_request::Change;
+use pawl_proto::outcome::Kind;
+use pawl_proto::{BACKUP_FORMAT, BackupMetadata, DumpPage, EndRestore, Index, PartitionId};
+use prost::Message;
+use serde_json::{Value, json};
+
+pub(crate) use import::{import_info, merge};
+
+use crate::http::context::Api;
+use crate::http::wire::admin;
+use crate::http::wire::error::{ApiError, Result};
+use crate::http::wire::request::Request;
+use crate::http::wire::response::ApiResponse;
+
+const PROTOBUF: &str = "application/x-protobuf";
+const MAX_CONCURRENT_CHANGES: usize = 64;
+
+pub(crate) async fn metadata(api: &Api, mut request: Request<'_>) -> Result<ApiResponse> {
+    let ((), timeout) = decode_request(&mut request)?;
+    let metadata = api.client.backup_metadata(timeout).await?;
+    if api.client.catalog().is_restoring {
+        return Err(ApiError::illegal_argument(
+            "the cluster is being restored, and its indices are incomplete",
+        ));
+    }
+    Ok(ApiResponse::with_content_type(PROTOBUF, metadata.encode_to_vec()))
+}
+
+/// The metadata of a lane's index, for an export.
+pub(crate) async fn index_metadata(
+    api: &Api,
+    mut request: Request<'_>,
+    partition: PartitionId,
+) -> Result<ApiResponse> {
+    authorize(api, partition).await?;
+    let ((), timeout) = decode_request(&mut request)?;
+    let catalog = api.client.status(timeout).await?.catalog;
+    let index = catalog
+        .index(partition.index)
+        .ok_or_else(|| ApiError::index_not_found(&partition.index.to_string()))?;
+    Ok(ApiResponse::with_content_type(
+        PROTOBUF,
+        Index { shards: Vec::new(), ..index.clone() }.encode_to_vec(),
+    ))
+}
+
+pub(crate) async fn read_page(
+    api: &Api,
+    mut request: Request<'_>,
+    partition: PartitionId,
+) -> Result<ApiResponse> {
+    authorize(api, partition).await?;
+    let (dump, timeout) = decode_request(&mut request)?;
+    check_partition(api, partition, timeout).await?;
+    match api.client.dump(partition, dump, timeout, request.reservation).await?.kind {
+        Some(Kind::Page(page)) => {
+            Ok(ApiResponse::with_content_type(PROTOBUF, page.encode_to_vec()))
+        }
+        Some(Kind::Rejected(rejection)) => Err(rejection.into()),
+        _ => Err(ApiError::illegal_argument("the shard's primary did not answer with a page")),
+    }
+}
+
+/// Makes the backup's scripts and indices, and answers with the new ids of those.
+pub(crate) async fn begin_restore(api: &Api, mut request: Request<'_>) -> Result<ApiResponse> {
+    let (backup, timeout) = decode_request::<BackupMetadata>(&mut request)?;
+    let begin = pawl_cluster::begin_restore(&backup, &api.client.catalog(), api.client.wall_ms());
+    let first_term = begin.first_term;
+    admin::acknowledged(api.client.change(Change::BeginRestore(begin), timeout).await?, |_| None)?;
+    // This node may have been cut off since, while the restore was run again through another.
+    let restore_catalog = || {
+        let catalog = Some(api.client.catalog())
+            .filter(|it| it.is_restoring && it.first_term == Some(first_term));
+        catalog.ok_or_else(|| ApiError::illegal_argument("another restore has begun"))
+    };
+    let put = async |script| {
+        restore_catalog()?;
+        admin::acknowledged(api.client.change(Change::PutScript(script), timeout).await?, |_| None)
+            .map(drop)
+    };
+    run_concurrently(backup.scripts.into_iter().map(&put).collect()).await?;
+    let create = async |mut index: Index| {
+        restore_catalog()?;
+        let shards = std::mem::take(&mut index.shards).len() as u32;
+        admin::acknowledged(api.client.create_index(index, shards, timeout).await?, |_| None)
+            .map(drop)
+    };
+    run_concurrently(backup.indices.into_iter().map(&create).collect()).await?;
+    let ids: Value =
+        restore_catalog()?.indices().map(|it| (it.name.clone(), it.id.to_string())).collect();
+    Ok(ApiResponse::ok(&json!({ "first_term": first_term.0, "ids": ids })))
+}
+
+pub(crate) async fn write_page(
+    api: &Api,
+    mut request: Request<'_>,
+    partition: PartitionId,
+) -> Result<ApiResponse> {
+    let (DumpPage { rows, .. }, timeout) = decode_request(&mut request)?;
+    request.reservation.grow(rows.len() * ITEM_OVERHEAD_BYTES)?;
+    check_partition(api, partition, timeout).await?;
+    if !api.client.catalog().is_restoring {
+        return Err(ApiError::illegal_argument("no restore is under way"));
+    }
+    for outcome in api.client.restore(partition, rows, timeout, request.reservation).await? {
+        if let Some(Kind::Rejected(rejection)) = outcome.kind {
+            return Err(rejection.into());
+        }
+    }
+    Ok(ApiResponse::ok(&json!({ "acknowledged": true })))
+}
+
+pub(crate) async fn end_restore(api: &Api, mut request: Request<'_>) -> Result<ApiResponse> {
+    let (end, timeout) = decode_request::<EndRestore>(&mut request)?;
+    let acknowledged =
+        admin::acknowledged(api.client.change(Change::EndRestore(end), timeout).await?, |_| None)?;
+    Ok(ApiResponse::ok(&json!({ "acknowledged": acknowledged })))
+}
+
+pub(super) fn decode_request<M: Message + Default>(
+    request: &mut Request<'_>,
+) -> Result<(M, Duration)> {
+    if request.params.number("format")? != Some(BACKUP_FORMAT) {
+        return Err(ApiError::illegal_argument(format!(
+            "this node's backups have format {BACKUP_FORMAT}; use the `pawl` of its release"
+        )));
+    }
+    let timeout = request.params.timeout()?;
+    request.params.finish()?;
+    Ok((M::decode(request.body.clone()).map_err(ApiError::malformed_body)?, timeout))
+}
+
+async fn authorize(api: &Api, partition: PartitionId) -> Result<()> {
+    if api.client.catalog().index(partition.index).is_none() {
+        // This node may be behind, and privileges go by the name of the index.
+        api.client.status(REQUEST_TIMEOUT).await?;
+    }
+    Ok(api.client.check_dump(partition)?)
+}
+
+/// That a lane does not exist is said only after a fresh look.
+async fn check_partition(api: &Api, partition: PartitionId, timeout: Duration) -> Result<()> {
+    let mut catalog = api.client.catalog();
+    if catalog.index(partition.index).is_none() {
+        catalog = api.client.status(timeout).await?.catalog;
+    }
+    match catalog.index(partition.index) {
+        None => Err(ApiError::index_not_found(&partition.index.to_string())),
+        Some(_) if partition.shard.is_some() && catalog.shard(partition).is_none() => {
+            Err(ApiError::illegal_argument("the index has no such shard"))
+        }
+        Some(_) => Ok(()),
+    }
+}
+
+async fn run_concurrently(changes: Vec<impl Future<Output = Result<()>>>) -> Result<()> {
+    stream::iter(changes).buffer_unordered(MAX_CONCURRENT_CHANGES).try_collect().await
+}

@@ -1,0 +1,192 @@
+//! What a request by query is to do, from its body and its parameters.
+
+use std::num::NonZeroU32;
+use std::time::Duration;
+
+use pawl_cluster::DocumentOptions;
+use pawl_cluster::timing::MAX_KEEP_ALIVE;
+use pawl_proto::operation::Action;
+use pawl_proto::update::Change;
+use pawl_proto::{Delete, Script, Update};
+use serde_json::json;
+
+use crate::http::api::document;
+use crate::http::api::scripts::{self, ScriptRef, ScriptResolver};
+use crate::http::api::search::{RawSearchBody, SearchScope, body};
+use crate::http::context::Api;
+use crate::http::wire::error::{ApiError, Result};
+use crate::http::wire::json;
+use crate::http::wire::params::Params;
+use crate::http::wire::request::Request;
+use crate::http::wire::resource::UrlParts;
+
+const DEFAULT_SCROLL_SIZE: usize = 1000;
+
+/// What becomes of a document that has changed since it was found.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum ConflictPolicy {
+    Abort,
+    Proceed,
+    /// It is tested against the query again.
+    Retry,
+}
+
+#[derive(Debug)]
+pub(super) struct ByQueryConfig {
+    pub action: Action,
+    pub conflicts: ConflictPolicy,
+    pub max_docs: usize,
+    pub scroll_size: usize,
+    /// Documents a second.
+    pub rate: Option<f64>,
+    pub options: DocumentOptions,
+    pub search_timeout: Duration,
+    pub should_refresh: bool,
+    pub wait_for_completion: bool,
+}
+
+impl ByQueryConfig {
+    /// Also returns where to look, and the part of the body that is a search.
+    pub async fn from_request<'a>(
+        api: &Api,
+        request: &mut Request<'_>,
+        url: UrlParts<'a>,
+        is_delete: bool,
+    ) -> Result<(Self, SearchScope<'a>, RawSearchBody)> {
+        let mut raw_body = RawSearchBody::from_request(api, request).await?;
+        check_query_not_null(request, &raw_body)?;
+        if url.doc_type.is_none() && raw_body.0.contains_key("size") {
+            return Err(ApiError::illegal_argument(
+                "[size] in the body limits the documents in some versions of Elasticsearch, and \
+                 the batch in others; give [max_docs] or [scroll_size]",
+            ));
+        }
+        let (params, mut body_params) =
+            (&mut request.params, raw_body.take_scalars(&["conflicts", "max_docs", "size"])?);
+        raw_body.take_query_string(params)?;
+        raw_body.take_sort(params)?;
+        let (scope, (options, refresh)) =
+            (SearchScope::from_params(url, params)?, document::for_writes(params)?);
+        let conflicts = take_conflicts(params)?
+            .or(take_conflicts(&mut body_params)?)
+            .unwrap_or(ConflictPolicy::Abort);
+        let max_docs =
+            resolve_max_docs([take_limits(&mut body_params)?, take_limits(params)?].concat())?;
+        let scroll_size = body::parse_count(params, "scroll_size")?.unwrap_or(DEFAULT_SCROLL_SIZE);
+        if scroll_size == 0 {
+            return Err(ApiError::validation_failed("[scroll_size] must be greater than 0"));
+        }
+        let rate = params.parsed("requests_per_second", "a number above 0, or -1", |text| {
+            text.parse().ok().filter(|rate: &f64| *rate > 0.0 || *rate == -1.0)
+        })?;
+        let wait_for_completion = params.flag("wait_for_completion")?.unwrap_or(true);
+        let search_timeout = params.duration("search_timeout")?.unwrap_or(options.timeout);
+        body::accept_noop_options(params)?;
+        document::reject_ingest(params)?;
+        // Neither changes a result: all shards are worked on at once, and a lost view is taken again.
+        params.parsed("slices", "a number above 0, or auto", |text| {
+            (text == "auto" || text.parse::<NonZeroU32>().is_ok()).then_some(())
+        })?;
+        params.duration("scroll")?;
+        // Every write is conditional on the state that matched.
+        params.flag("version")?;
+        params.finish()?;
+        let script = if is_delete { None } else { raw_body.0.shift_remove("script") };
+        // Python's DSL adds this to every search. A filter would cut the documents short.
+        let full_source_values = [json!(true), json!({ "exclude_vectors": false })];
+        raw_body.0.retain(|key, value| key != "_source" || !full_source_values.contains(value));
+        if let Some(key) = raw_body.0.keys().find(|key| !["query", "sort"].contains(&key.as_str()))
+        {
+            return Err(ApiError::illegal_argument(format!(
+                "{key} is not supported in this context"
+            )));
+        }
+        let action = match script {
+            _ if is_delete && !raw_body.0.contains_key("query") => {
+                return Err(ApiError::validation_failed("query is missing"));
+            }
+            _ if is_delete => Action::Delete(Delete {}),
+            None => update(Change::Doc("{}".into())),
+            Some(script) => {
+                let text = json!({ "script": script }).to_string();
+                let script =
+                    ScriptRef::from_fields(json::fields(&text).map_err(ApiError::malformed_body)?)?;
+                let mut scripts = ScriptResolver::new(api, options.timeout, request.reservation);
+                let script = scripts.resolve(script, url.doc_type.is_some()).await?;
+                scripts::check_compiles(api, String::from_utf8_lossy(&script.source).into())
+                    .await?;
+                update(Change::Script(Script { by_query: true, ..script }))
+            }
+        };
+        let config = Self {
+            action,
+            conflicts,
+            max_docs,
+            scroll_size,
+            rate: rate.filter(|rate| *rate > 0.0 && rate.is_finite()),
+            options,
+            search_timeout,
+            should_refresh: refresh.is_requested(),
+            wait_for_completion,
+        };
+        Ok((config, scope, raw_body))
+    }
+
+    pub fn is_delete(&self) -> bool {
+        matches!(self.action, Action::Delete(_))
+    }
+
+    /// How long a batch must take, to keep to the rate.
+    pub fn min_batch_duration(&self, documents: usize) -> Duration {
+        let seconds = self.rate.map_or(0.0, |rate| documents as f64 / rate);
+        Duration::from_secs_f64(seconds.min(MAX_KEEP_ALIVE.as_secs_f64()))
+    }
+}
+
+fn update(change: Change) -> Action {
+    Action::Update(Update { change: Some(change), ..Update::default() })
+}
+
+/// A null would count as no query, and every document would be written.
+fn check_query_not_null(request: &Request<'_>, raw_body: &RawSearchBody) -> Result<()> {
+    if raw_body.0.contains_key("query") {
+        return Ok(());
+    }
+    // `RawSearchBody` has no fields that are null.
+    let fields = str::from_utf8(&request.body).ok().and_then(|body| json::fields(body).ok());
+    match fields.iter().flatten().any(|(name, _)| name == "query") {
+        true => Err(ApiError::invalid_structure("[query] must not be null")),
+        false => Ok(()),
+    }
+}
+
+fn take_conflicts(params: &mut Params<'_>) -> Result<Option<ConflictPolicy>> {
+    match params.text("conflicts")?.as_deref() {
+        None => Ok(None),
+        Some("abort") => Ok(Some(ConflictPolicy::Abort)),
+        Some("proceed") => Ok(Some(ConflictPolicy::Proceed)),
+        Some("retry") => Ok(Some(ConflictPolicy::Retry)),
+        Some(other) => Err(ApiError::illegal_argument(format!(
+            "conflicts may only be \"proceed\", \"abort\" or \"retry\" but was [{other}]"
+        ))),
+    }
+}
+
+/// `size` is the older name of `max_docs`.
+fn take_limits(params: &mut Params<'_>) -> Result<Vec<i64>> {
+    Ok([params.number("size")?, params.number("max_docs")?].into_iter().flatten().collect())
+}
+
+fn resolve_max_docs(values: Vec<i64>) -> Result<usize> {
+    match (values.first(), values.iter().find(|other| Some(*other) != values.first())) {
+        (Some(one), Some(other)) => Err(ApiError::illegal_argument(format!(
+            "[max_docs] set to two different values [{one}] and [{other}]"
+        ))),
+        (None | Some(-1), _) => Ok(usize::MAX),
+        (Some(&count), None) => usize::try_from(count).map_err(|_| {
+            ApiError::illegal_argument(format!(
+                "[max_docs] parameter cannot be negative, found [{count}]"
+            ))
+        }),
+    }
+}

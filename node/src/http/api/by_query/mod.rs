@@ -1,0 +1,256 @@
+//! `_update_by_query` and `_delete_by_query`.
+//!
+//! The [`matches`] of the query are read a page at a time, and each is written on the condition that
+//! it has not changed since. So a document is only ever written in a state that matched. Each request
+//! runs as a [task](super::tasks).
+
+mod config;
+mod matches;
+mod progress;
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use hyper::StatusCode;
+use pawl_cluster::{DocumentResponse, IndexTarget};
+use pawl_proto::operation::Condition;
+use pawl_proto::outcome::Kind;
+use pawl_proto::rejection::Reason;
+use pawl_proto::written::Effect;
+use pawl_proto::{Operation, Rejection, Stamp};
+use serde_json::{Value, json};
+use tokio::time::Instant;
+
+use self::config::{ByQueryConfig, ConflictPolicy};
+use self::matches::{Match, MatchCursor};
+use self::progress::ByQueryProgress;
+use super::document;
+use super::tasks::{
+    self, DetachedRequest, InFlightWrites, StartResult, StopReason, Task, TaskSpec, TaskTarget,
+};
+use crate::http::context::Api;
+use crate::http::wire::error::{ApiError, Result};
+use crate::http::wire::request::Request;
+use crate::http::wire::resource::UrlParts;
+use crate::http::wire::response::ApiResponse;
+
+struct ByQueryJob<'a> {
+    api: &'a Api,
+    task: &'a Task<'a>,
+    config: &'a ByQueryConfig,
+    progress: ByQueryProgress,
+    /// When the conflicts began that no write has succeeded since.
+    conflicting_since: Option<Instant>,
+}
+
+pub(crate) async fn by_query(
+    api: &Api,
+    request: Request<'_>,
+    url: UrlParts<'_>,
+    is_delete: bool,
+) -> Result<ApiResponse> {
+    let target = TaskTarget {
+        names: url.index.unwrap_or("_all").into(),
+        doc_type: url.doc_type.map(String::from),
+    };
+    tasks::detach(api, request, |detached| handle(detached, target, is_delete)).await
+}
+
+async fn handle(
+    detached: Arc<DetachedRequest>,
+    target: TaskTarget,
+    is_delete: bool,
+) -> Result<ApiResponse> {
+    let start = Instant::now();
+    let api = &detached.api;
+    let mut request = detached.request();
+    let url =
+        UrlParts { index: Some(&target.names), doc_type: target.doc_type.as_deref(), id: None };
+    let (config, scope, raw_body) =
+        ByQueryConfig::from_request(api, &mut request, url, is_delete).await?;
+    let mut matches = MatchCursor::open(api, scope, raw_body, &config, request.reservation).await?;
+    let (action, name) = match is_delete {
+        true => ("indices:data/write/delete/byquery", "delete-by-query"),
+        false => ("indices:data/write/update/byquery", "update-by-query"),
+    };
+    let spec = TaskSpec {
+        action,
+        description: format!("{name} [{}]", target.names),
+        target,
+        written_indices: matches.index_names(),
+        status: ByQueryProgress::default().status(&config),
+        wait_for_completion: config.wait_for_completion,
+        timeout: config.options.timeout,
+    };
+    let task = match tasks::start(&detached, &spec).await? {
+        StartResult::New(task) => task,
+        StartResult::Repeat(response) => return Ok(response),
+    };
+    let mut job = ByQueryJob {
+        api,
+        task: &task,
+        config: &config,
+        progress: ByQueryProgress::default(),
+        conflicting_since: None,
+    };
+    let result = task.supervise(job.run(&mut matches)).await;
+    drop(matches);
+    let progress = ByQueryProgress {
+        is_cancelled: matches!(result, Err(StopReason::Cancelled)),
+        ..job.progress
+    };
+    Ok(task
+        .finish(progress.status(&config), progress.outcome(&config, result, start.elapsed()))
+        .await)
+}
+
+impl ByQueryJob<'_> {
+    async fn run(&mut self, matches: &mut MatchCursor<'_>) -> std::result::Result<(), StopReason> {
+        self.task.write_markers(&matches.partitions()).await?;
+        let mut due = Instant::now();
+        let mut retries_before = 0;
+        while self.remaining_docs() > 0 && self.progress.failures.is_empty() {
+            let mut page = matches.next_page().await?;
+            self.progress.total = matches.total().min(self.config.max_docs as u64);
+            if page.is_empty() {
+                // Others took all that matched, and in that time more may have come.
+                let lost_all_races = self.progress.written() + self.progress.noops == 0
+                    && self.progress.retries > retries_before;
+                if !lost_all_races {
+                    break;
+                }
+                retries_before = self.progress.retries;
+                matches.restart();
+                continue;
+            }
+            self.throttle(due).await?;
+            due = Instant::now() + self.config.min_batch_duration(page.len());
+            self.progress.batches += 1;
+            while !page.is_empty() && self.remaining_docs() > 0 && self.progress.failures.is_empty()
+            {
+                let batch = self.next_batch(&mut page).await?;
+                let changed = self.write(batch, matches).await?;
+                // Whoever changed those is likely to be changing their neighbours, too.
+                if !changed.is_empty() {
+                    self.progress.retries += changed.len();
+                    page = matches.recheck(changed.into_iter().chain(page).collect()).await?;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// How many more writes it takes to reach `max_docs`. Documents that a script skips do not count.
+    fn remaining_docs(&self) -> usize {
+        self.config.max_docs - self.progress.written()
+    }
+
+    async fn throttle(&mut self, due: Instant) -> std::result::Result<(), StopReason> {
+        let start = Instant::now();
+        if due <= start {
+            return Ok(());
+        }
+        let resumed = self.task.pause_until(due, self.progress.status(self.config)).await;
+        self.progress.throttled += start.elapsed().min(due - start);
+        self.conflicting_since = self.conflicting_since.map(|since| since + start.elapsed());
+        resumed
+    }
+
+    /// Takes the documents to write next from a page, once the task's checkpoint lists them.
+    async fn next_batch(
+        &mut self,
+        page: &mut VecDeque<Match>,
+    ) -> std::result::Result<Vec<Match>, StopReason> {
+        let mut in_flight = InFlightWrites::default();
+        let fits = |it: &&Match| in_flight.try_add(&it.index, it.doc_type(), &it.stored.id);
+        let count = page.iter().take(self.remaining_docs()).take_while(fits).count();
+        self.task.checkpoint(self.progress.status(self.config), in_flight).await?;
+        Ok(page.drain(..count).collect())
+    }
+
+    /// Returns those that have changed, and are to be tested again.
+    async fn write(
+        &mut self,
+        batch: Vec<Match>,
+        matches: &mut MatchCursor<'_>,
+    ) -> Result<VecDeque<Match>> {
+        let requests = batch.iter().map(|it| self.write_request(it)).collect();
+        let responses = self
+            .api
+            .client
+            .execute(requests, self.config.options, &self.api.client.new_reservation())
+            .await;
+        let (mut changed, mut script_error) = (VecDeque::new(), None);
+        let conflicting_since = *self.conflicting_since.get_or_insert_with(Instant::now);
+        let may_retry = conflicting_since.elapsed() <= self.config.options.timeout;
+        for (document, response) in batch.into_iter().zip(responses) {
+            let progress = &mut self.progress;
+            match response.result.as_ref().map(|(outcome, _)| &outcome.kind) {
+                Ok(Some(Kind::Written(written))) => {
+                    *match written.effect() {
+                        Effect::Noop => &mut progress.noops,
+                        Effect::Deleted | Effect::NotFound => &mut progress.deleted,
+                        Effect::Created | Effect::Updated => &mut progress.updated,
+                    } += 1;
+                    matches.record_written(&document);
+                    self.conflicting_since = None;
+                }
+                Ok(Some(Kind::Rejected(Rejection {
+                    reason: Some(Reason::Conflict(_) | Reason::DocumentMissing(_)),
+                }))) => match self.config.conflicts {
+                    ConflictPolicy::Retry if may_retry => changed.push_back(document),
+                    ConflictPolicy::Proceed => progress.conflicts += 1,
+                    ConflictPolicy::Abort | ConflictPolicy::Retry => {
+                        progress.conflicts += 1;
+                        progress.failures.push(failure_entry(&document, response));
+                    }
+                },
+                Ok(Some(Kind::Rejected(Rejection {
+                    reason: Some(Reason::ScriptFailed(cause)),
+                }))) => {
+                    script_error.get_or_insert(ApiError::script_exception(cause.clone()));
+                }
+                Ok(Some(Kind::Rejected(Rejection { reason: Some(Reason::Malformed(cause)) }))) => {
+                    script_error.get_or_insert(ApiError::illegal_argument(cause));
+                }
+                _ => progress.failures.push(failure_entry(&document, response)),
+            }
+        }
+        script_error.map_or(Ok(changed), Err)
+    }
+
+    fn write_request(
+        &self,
+        Match { index, stored, partition }: &Match,
+    ) -> pawl_cluster::DocumentRequest {
+        let operation = Operation {
+            doc_type: stored.doc_type.clone(),
+            id: stored.id.clone(),
+            routing: stored.routing.clone(),
+            action: Some(self.config.action.clone()),
+            condition: Some(Condition::Stamp(Stamp { term: stored.term, seq_no: stored.seq_no })),
+            refresh: self.config.should_refresh.then_some(true),
+            ..Operation::default()
+        };
+        pawl_cluster::DocumentRequest {
+            index: index.clone(),
+            target: IndexTarget::Index(partition.index),
+            operation,
+        }
+    }
+}
+
+fn failure_entry(document: &Match, response: DocumentResponse) -> (StatusCode, Value) {
+    let Match { index, stored, .. } = document;
+    let url = UrlParts { index: Some(index), doc_type: document.doc_type(), id: Some(&stored.id) };
+    let error = document::conditional_write_error(
+        url,
+        Stamp { term: stored.term, seq_no: stored.seq_no },
+        response,
+    );
+    let status = error.status();
+    (
+        status,
+        json!({ "index": &**index, "id": stored.id, "cause": error.to_json(), "status": status.as_u16() }),
+    )
+}

@@ -1,0 +1,162 @@
+//! Takes the body of a bulk apart.
+
+use std::borrow::Cow;
+
+use bytes::Bytes;
+use pawl_cluster::limits::{MAX_ACTION_LINE_BYTES, MAX_REQUEST_ITEMS};
+use pawl_proto::update::Change;
+
+use super::OpType;
+use super::metadata::{ItemDefaults, ItemMetadata};
+use super::update::{self, UpdateParams};
+use super::write::DocumentWrite;
+use crate::http::wire::error::{ApiError, Result, abbreviate};
+use crate::http::wire::json;
+use crate::http::wire::params::ParamLocation;
+
+/// The writes of a bulk, each with its source. An error is about the request as a whole.
+pub(super) struct BulkParser<'a> {
+    rest: &'a [u8],
+    line_number: usize,
+    count: usize,
+    defaults: &'a ItemDefaults<'a>,
+}
+
+impl<'a> BulkParser<'a> {
+    pub fn new(body: &'a [u8], defaults: &'a ItemDefaults<'a>) -> Self {
+        Self { rest: body, line_number: 0, count: 0, defaults }
+    }
+
+    /// The next line that is not blank.
+    fn next_line(&mut self) -> Option<&'a [u8]> {
+        let blank = &self.rest[..self.rest.len() - self.rest.trim_ascii_start().len()];
+        let start = memchr::memrchr(b'\n', blank).map_or(0, |newline| newline + 1);
+        self.line_number += 1 + memchr::memchr_iter(b'\n', blank).count();
+        let rest = (blank.len() < self.rest.len()).then(|| &self.rest[start..])?;
+        let line = &rest[..memchr::memchr(b'\n', rest).unwrap_or(rest.len())];
+        self.rest = rest.get(line.len() + 1..).unwrap_or_default();
+        Some(line.strip_suffix(b"\r").unwrap_or(line))
+    }
+
+    fn parse_item(&mut self, line: &[u8]) -> Result<(DocumentWrite, &'a [u8])> {
+        self.count += 1;
+        if self.count > MAX_REQUEST_ITEMS {
+            return Err(too_many_items());
+        }
+        let number = self.line_number;
+        let write = self.parse_action(line, number)?;
+        let missing = || {
+            ApiError::illegal_argument(format!(
+                "the action on line [{number}] has no source after it"
+            ))
+        };
+        let source = if write.op_type == OpType::Delete {
+            &[]
+        } else {
+            self.next_line().ok_or_else(missing)?
+        };
+        Ok((write, source))
+    }
+
+    fn parse_action(&self, line: &[u8], number: usize) -> Result<DocumentWrite> {
+        let malformed = |cause: String| {
+            ApiError::illegal_argument(format!(
+                "Malformed action/metadata line [{number}], {cause}"
+            ))
+        };
+        let parse_error = |cause: String| {
+            // The start shows the layout, and the whole of a very long line would take too long.
+            let start = &line[..line.len().min(MAX_ACTION_LINE_BYTES)];
+            let layout_error = json::layout_error(start, start.len() == line.len());
+            malformed(layout_error.map_or(cause, String::from))
+        };
+        if line.len() > MAX_ACTION_LINE_BYTES {
+            return Err(parse_error(format!(
+                "it is longer than the limit of {MAX_ACTION_LINE_BYTES} bytes"
+            )));
+        }
+        let fields = json::check_object(line, 0).and_then(json::fields).map_err(parse_error)?;
+        let (name, metadata) = match &fields[..] {
+            [action] => action,
+            [] => return Err(malformed("expected FIELD_NAME but found [END_OBJECT]".into())),
+            _ => {
+                return Err(malformed(format!(
+                    "expected one action but found {}; each document needs a line such as \
+                     {{\"index\":{{}}}} before it",
+                    fields.len()
+                )));
+            }
+        };
+        let op_type =
+            OpType::ALL.into_iter().find(|op_type| op_type.name() == name).ok_or_else(|| {
+                malformed(format!(
+                    "expected one of [create, delete, index, update] but found [{}]",
+                    abbreviate(name)
+                ))
+            })?;
+        let fields = json::fields(metadata.get()).map_err(malformed)?;
+        let ItemMetadata { address, projection, mut params } =
+            ItemMetadata::parse(fields, ParamLocation::Line(number), self.defaults)?;
+        let key = params.text("idempotency_key")?.map(Cow::into_owned);
+        DocumentWrite::new(address.url(), op_type, projection, &mut params, key)
+    }
+}
+
+impl<'a> Iterator for BulkParser<'a> {
+    type Item = Result<(DocumentWrite, &'a [u8])>;
+
+    fn next(&mut self) -> Option<Self::Item> {
+        self.next_line().map(|line| self.parse_item(line))
+    }
+}
+
+/// Refuses a body that has too many items whatever its lines say, which spares parsing them.
+pub(super) fn check_line_count(body: &[u8]) -> Result<()> {
+    let defaults = ItemDefaults::default();
+    let mut parser = BulkParser::new(body, &defaults);
+    std::iter::from_fn(|| parser.next_line())
+        .nth(2 * MAX_REQUEST_ITEMS)
+        .map_or(Ok(()), |_| Err(too_many_items()))
+}
+
+/// Checks an action line, and the body of an update, as far as that needs no cluster. Returns the
+/// update's `upsert` and `doc`.
+pub(crate) fn check_action(line: &str, body: &str) -> Result<Vec<Bytes>> {
+    let defaults = ItemDefaults::default();
+    let write = BulkParser::new(&[], &defaults).parse_action(line.as_bytes(), 1)?;
+    if write.op_type != OpType::Update {
+        return Ok(Vec::new());
+    }
+    let body = Bytes::copy_from_slice(body.as_bytes());
+    let body = update::UpdateBody::parse(&body, write.item.doc_type.is_some())?;
+    let (update, _) = body.into_unresolved(UpdateParams::default())?;
+    let doc = if let Some(Change::Doc(doc)) = update.change { Some(doc) } else { None };
+    Ok(update.upsert.into_iter().chain(doc).collect())
+}
+
+fn too_many_items() -> ApiError {
+    ApiError::content_too_long(format!(
+        "the bulk has more than the limit of {MAX_REQUEST_ITEMS} items"
+    ))
+}
+
+/// Runs all that reads the body of a bulk, with no cluster behind it.
+#[cfg(feature = "fuzzing")]
+pub fn fuzz_bulk(body: &[u8]) {
+    use sha2::Digest;
+    let (body, defaults) = (Bytes::copy_from_slice(body), ItemDefaults::default());
+    for (write, source) in BulkParser::new(&body, &defaults).map_while(Result::ok) {
+        if super::write::WriteBody::parse(write.op_type, &body.slice_ref(source), false).is_ok()
+            && !source.is_empty()
+        {
+            json::digest(source, &mut sha2::Sha256::new());
+            let outputs = [
+                json::indent(source, usize::MAX),
+                write.item.projection.filter().map(|it| it.apply(source)),
+            ];
+            for json in outputs.into_iter().flatten() {
+                serde_json::from_slice::<serde::de::IgnoredAny>(&json).expect("an answer is JSON");
+            }
+        }
+    }
+}

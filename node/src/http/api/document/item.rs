@@ -1,0 +1,112 @@
+//! Where a document is, and what an answer about it should hold.
+
+use std::borrow::Cow;
+use std::sync::Arc;
+
+use pawl_cluster::{DocumentRequest, IndexTarget};
+use pawl_proto::operation::{Action, Condition};
+use pawl_proto::{FencingToken, Get, Operation};
+
+use super::Projection;
+use super::condition::{ConditionParams, OperationKind};
+use crate::http::wire::error::{ApiError, Result};
+use crate::http::wire::names::{DEFAULT_TYPE, check_length};
+use crate::http::wire::params::Params;
+use crate::http::wire::resource::UrlParts;
+
+/// In a read, the type that stands for any.
+const ANY_TYPE: &str = "_all";
+
+/// What it takes to word the answer about a document.
+#[derive(Debug)]
+pub(super) struct RequestItem {
+    pub index: Arc<str>,
+    /// Present in the typed dialect.
+    pub doc_type: Option<String>,
+    /// Whether the answer has a `_type` even if the request names none.
+    pub includes_type: bool,
+    pub id: String,
+    pub condition: Option<Condition>,
+    pub projection: Projection,
+}
+
+impl RequestItem {
+    pub fn new(
+        url: UrlParts<'_>,
+        condition: Option<Condition>,
+        projection: Projection,
+    ) -> Result<Self> {
+        let index =
+            url.index.ok_or_else(|| ApiError::validation_failed("index is missing"))?.into();
+        let (doc_type, id) = (url.doc_type.map(str::to_owned), url.id.unwrap_or("").to_owned());
+        Ok(Self { index, doc_type, includes_type: false, id, condition, projection })
+    }
+
+    /// Reads the parameters of a get.
+    pub fn parse_get(
+        url: UrlParts<'_>,
+        projection: Projection,
+        params: &mut Params<'_>,
+    ) -> Result<(Self, DocumentRequest)> {
+        let (routing, condition_params) =
+            (parse_routing(params)?, ConditionParams::for_read(params)?);
+        let (fence, any_type) = (params.token("fence")?, url.doc_type == Some(ANY_TYPE));
+        params.finish()?;
+        if any_type && fence.is_some() {
+            return Err(ApiError::validation_failed(
+                "a read with a fence must name the document's type",
+            ));
+        }
+        // Of whatever type it is, the version of a read must be the document's.
+        let condition =
+            condition_params.into_condition(OperationKind::Other)?.map(
+                |condition| match condition {
+                    Condition::External(version) | Condition::ExternalGte(version) => {
+                        Condition::Version(version)
+                    }
+                    condition => condition,
+                },
+            );
+        let item = Self::new(url, condition, projection.or_full_source())?;
+        let request = item.to_request(routing, fence, Action::Get(Get { any_type }))?;
+        Ok((item, request))
+    }
+
+    /// About how much memory its texts take: here, in the operation and in the answer.
+    pub fn string_bytes(&self) -> usize {
+        3 * (self.index.len() + self.type_name().len() + self.id.len())
+            + self.projection.size_bytes()
+    }
+
+    pub fn type_name(&self) -> &str {
+        self.doc_type.as_deref().unwrap_or(DEFAULT_TYPE)
+    }
+
+    pub fn to_request(
+        &self,
+        routing: Option<String>,
+        fence: Option<FencingToken>,
+        action: Action,
+    ) -> Result<DocumentRequest> {
+        if self.id.is_empty() {
+            return Err(ApiError::illegal_argument("if _id is specified it must not be empty"));
+        }
+        check_length("id", &self.id)?;
+        check_length("type", self.type_name())?;
+        check_length("routing", routing.as_deref().unwrap_or(""))?;
+        let operation = Operation {
+            doc_type: self.type_name().to_owned(),
+            id: self.id.clone(),
+            routing,
+            action: Some(action),
+            condition: self.condition,
+            fence,
+            ..Operation::default()
+        };
+        Ok(DocumentRequest { index: self.index.clone(), target: IndexTarget::Any, operation })
+    }
+}
+
+pub(super) fn parse_routing(params: &mut Params<'_>) -> Result<Option<String>> {
+    Ok(params.text("routing")?.filter(|routing| !routing.is_empty()).map(Cow::into_owned))
+}

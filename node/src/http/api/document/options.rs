@@ -1,0 +1,84 @@
+//! The parameters that say how a whole request is run.
+
+use pawl_cluster::{ActiveCopies, DocumentOptions, ServedBy};
+use pawl_proto::FencingToken;
+
+use crate::http::wire::error::{ApiError, Result};
+use crate::http::wire::params::{Params, parse_active_copies};
+
+/// Whether later searches must see a write. The two ways to ask differ only in what the answer says.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum RefreshPolicy {
+    No,
+    Immediate,
+    WaitFor,
+}
+
+impl RefreshPolicy {
+    pub fn is_requested(self) -> bool {
+        self != Self::No
+    }
+}
+
+pub(crate) fn for_writes(params: &mut Params<'_>) -> Result<(DocumentOptions, RefreshPolicy)> {
+    use RefreshPolicy::{Immediate, No, WaitFor};
+    let refresh = [("true", Immediate), ("false", No), ("wait_for", WaitFor), ("", Immediate)];
+    params.normalize_boolean("refresh");
+    let refresh = params.choice("refresh", &refresh)?.unwrap_or(No);
+    let sources = [("sync", ServedBy::Primary), ("async", ServedBy::PrimaryAsync)];
+    let source = params.choice("replication", &sources)?.unwrap_or_default();
+    let levels = [
+        ("one", ActiveCopies::Count(1)),
+        ("quorum", ActiveCopies::Quorum),
+        ("all", ActiveCopies::All),
+    ];
+    let consistency = params.choice("consistency", &levels)?;
+    let active_copies =
+        parse_active_copies(params)?.or(consistency).unwrap_or(ActiveCopies::Count(1));
+    Ok((DocumentOptions { timeout: params.timeout()?, source, active_copies }, refresh))
+}
+
+/// Takes the parameters about pipelines and data streams, with the values that ask for neither.
+pub(crate) fn reject_ingest(params: &mut Params<'_>) -> Result<()> {
+    if params.text("pipeline")?.is_some_and(|name| name != "_none") {
+        return Err(ApiError::unsupported("ingest pipelines"));
+    }
+    if params.flag("require_data_stream")? == Some(true) {
+        return Err(ApiError::unsupported("data streams"));
+    }
+    // No error quotes a whole source.
+    params.flag("include_source_on_error").map(drop)
+}
+
+/// Also returns whether later searches must see all that the read could, which is `refresh`.
+pub(super) fn for_reads(params: &mut Params<'_>) -> Result<(DocumentOptions, bool)> {
+    // Every read is fresh already.
+    params.flag("realtime")?;
+    let should_refresh = params.flag("refresh")?.unwrap_or(false);
+    let source = match params.text("preference")?.as_deref() {
+        Some("_local") => ServedBy::Local,
+        Some("_replica" | "_replica_first") => ServedBy::Replica,
+        Some("_primary" | "_primary_first") | None => ServedBy::Primary,
+        Some(other) if other.starts_with('_') => {
+            return Err(ApiError::unsupported(format!("the preference [{other}]")));
+        }
+        // Any other text asks for the same copy each time, which the primary is.
+        Some(_) => ServedBy::Primary,
+    };
+    // Only the primary can refresh.
+    let source = if should_refresh { ServedBy::Primary } else { source };
+    let active_copies = ActiveCopies::Count(1);
+    Ok((DocumentOptions { timeout: params.timeout()?, source, active_copies }, should_refresh))
+}
+
+/// Refuses a fence beside either opt-out, whose answers come before a mark is safe.
+pub(super) fn check_fence(fence: Option<FencingToken>, options: &DocumentOptions) -> Result<()> {
+    let opt_out = match options.source {
+        _ if fence.is_none() => return Ok(()),
+        ServedBy::Primary | ServedBy::Node(_) => return Ok(()),
+        ServedBy::PrimaryAsync => "replication=async",
+        ServedBy::Local => "preference=_local",
+        ServedBy::Replica => "preference=_replica",
+    };
+    Err(ApiError::validation_failed(format!("a fence cannot be used with {opt_out}")))
+}

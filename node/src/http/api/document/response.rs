@@ -1,0 +1,294 @@
+//! Words an outcome in the dialect of its request.
+
+use hyper::StatusCode;
+use pawl_cluster::{CopyCounts, DocumentResponse, RequestFailure};
+use pawl_proto::operation::Condition;
+use pawl_proto::outcome::Kind;
+use pawl_proto::rejection::Reason;
+use pawl_proto::written::Effect;
+use pawl_proto::{CurrentVersion, ExternalCreate, Found, PartitionId, Rejection, Stamp, Written};
+
+use super::item::RequestItem;
+use super::options::RefreshPolicy;
+use super::{OpType, Projected};
+use crate::http::context::Api;
+use crate::http::wire::error::{ApiError, Result};
+use crate::http::wire::names::DEFAULT_TYPE;
+use crate::http::wire::resource::UrlParts;
+use crate::http::wire::response::JsonWriter;
+
+/// A write that was not refused.
+pub(super) struct WriteResult {
+    written: Written,
+    copies: CopyCounts,
+    projected: Projected,
+}
+
+/// A document that a read found.
+pub(super) struct GetResult {
+    found: Found,
+    pub projected: Projected,
+}
+
+/// Whether [`RequestItem::done`] will succeed.
+pub(super) fn is_written(response: &DocumentResponse) -> bool {
+    matches!(&response.result, Ok((outcome, _)) if matches!(outcome.kind, Some(Kind::Written(_))))
+}
+
+impl GetResult {
+    pub fn source_bytes(&self) -> usize {
+        self.found.document.source().len()
+    }
+}
+
+impl WriteResult {
+    pub fn source_bytes(&self) -> usize {
+        self.written.source().len()
+    }
+    pub fn status(&self) -> StatusCode {
+        match self.written.effect() {
+            Effect::Created => StatusCode::CREATED,
+            Effect::NotFound => StatusCode::NOT_FOUND,
+            Effect::Updated | Effect::Deleted | Effect::Noop => StatusCode::OK,
+        }
+    }
+}
+
+impl RequestItem {
+    pub async fn complete_write(
+        &mut self,
+        response: DocumentResponse,
+        api: &Api,
+    ) -> Result<WriteResult> {
+        let (Some(Kind::Written(written)), copies) = self.take_outcome(response)? else {
+            return Err(RequestFailure::OutcomeUnknown.into());
+        };
+        let projected = self.projection.apply(written.source.as_ref(), &self.index, api).await;
+        Ok(WriteResult { written, copies, projected })
+    }
+
+    pub async fn complete_get(
+        &mut self,
+        response: DocumentResponse,
+        api: &Api,
+    ) -> Result<Option<GetResult>> {
+        let found = match self.take_outcome(response)?.0 {
+            Some(Kind::Found(found)) => found,
+            Some(Kind::Missing(_)) => return Ok(None),
+            _ => return Err(RequestFailure::NoPrimary.into()),
+        };
+        let projected =
+            self.projection.apply(found.document.source.as_ref(), &self.index, api).await;
+        Ok(Some(GetResult { found, projected }))
+    }
+
+    /// The fields that say which document an answer is about.
+    pub fn render_address(&self, out: &mut JsonWriter<'_>) {
+        self.render_address_as(self.type_name(), out);
+    }
+
+    pub fn render_write(
+        &self,
+        write_result: &WriteResult,
+        op_type: OpType,
+        refresh: RefreshPolicy,
+        out: &mut JsonWriter<'_>,
+    ) {
+        let (written, effect) = (&write_result.written, write_result.written.effect());
+        let result = match effect {
+            Effect::Created => "created",
+            Effect::Updated => "updated",
+            Effect::Deleted => "deleted",
+            Effect::NotFound => "not_found",
+            Effect::Noop => "noop",
+        };
+        self.render_address(out);
+        out.field("_version", written.version.map_or(-1, |version| version.0.cast_signed()));
+        out.field("result", result);
+        if refresh == RefreshPolicy::Immediate && effect != Effect::Noop {
+            out.field("forced_refresh", true);
+        }
+        let CopyCounts { total, successful } =
+            if effect == Effect::Noop { CopyCounts::default() } else { write_result.copies };
+        out.object("_shards", |shards| {
+            shards
+                .field("total", total.max(successful))
+                .field("successful", successful)
+                .field("failed", 0);
+        });
+        render_stamp(written.stamp, out);
+        match op_type {
+            _ if self.doc_type.is_none() => {}
+            OpType::Index | OpType::Create => drop(out.field("created", effect == Effect::Created)),
+            OpType::Delete => drop(out.field("found", effect == Effect::Deleted)),
+            OpType::Update => {}
+        }
+        if self.projection.includes_anything() {
+            out.object("get", |get| {
+                render_stamp(written.stamp, get);
+                get.field("found", written.source.is_some());
+                write_result.projected.render(get);
+            });
+        }
+    }
+
+    pub fn render_get(&self, get_result: Option<&GetResult>, out: &mut JsonWriter<'_>) {
+        let Some(GetResult { found: Found { doc_type, document }, projected }) = get_result else {
+            self.render_address(out);
+            out.field("found", false);
+            return;
+        };
+        self.render_address_as(doc_type, out);
+        out.field("_version", document.version.0);
+        render_stamp(Some(document.stamp), out);
+        if let Some(routing) = &document.routing {
+            out.field("_routing", routing);
+        }
+        out.field("found", true);
+        projected.render(out);
+    }
+
+    fn render_address_as(&self, doc_type: &str, out: &mut JsonWriter<'_>) {
+        out.field("_index", &*self.index);
+        if self.doc_type.is_some() || self.includes_type || doc_type != DEFAULT_TYPE {
+            out.field("_type", doc_type);
+        }
+        out.field("_id", &self.id);
+    }
+
+    /// From here on the item goes by the name of its index, rather than by an alias.
+    fn take_outcome(&mut self, response: DocumentResponse) -> Result<(Option<Kind>, CopyCounts)> {
+        let DocumentResponse { concrete_index, partition, result } = response;
+        concrete_index.into_iter().for_each(|index| self.index = index);
+        let error = match result.map(|(outcome, copies)| (outcome.kind, copies)) {
+            Ok((Some(Kind::Rejected(rejection)), _)) => self.rejection_error(rejection),
+            Ok(outcome) => return Ok(outcome),
+            Err(RequestFailure::NoIndex) => return Err(ApiError::index_not_found(&self.index)),
+            Err(RequestFailure::NotAnAlias) => {
+                let name = &self.index;
+                let reason = format!(
+                    "{name}] and [require_alias] request flag is [true] and [{name}] is not an alias"
+                );
+                ApiError::new(
+                    StatusCode::NOT_FOUND,
+                    "index_not_found_exception",
+                    format!("no such index [{reason}"),
+                )
+            }
+            Err(failure) => failure.into(),
+        };
+        let error = error.with_detail("index", &*self.index);
+        Err(match partition {
+            Some(PartitionId { index, shard }) => error
+                .with_detail("shard", shard.unwrap_or(0).to_string())
+                .with_detail("index_uuid", index.to_string()),
+            None => error,
+        })
+    }
+
+    fn rejection_error(&self, rejection_error: Rejection) -> ApiError {
+        match rejection_error.reason {
+            Some(Reason::Conflict(conflict)) => {
+                let current = conflict.current;
+                self.conflict_error(current)
+                    .with_detail("current_version", current.map(|it| it.version.0))
+                    .with_detail("current_seq_no", current.map(|it| it.stamp.seq_no.0))
+                    .with_detail("current_primary_term", current.map(|it| it.stamp.term.0))
+                    .with_detail("deleted", current.is_some_and(|it| it.deleted))
+            }
+            Some(Reason::DocumentMissing(_)) => {
+                self.error(StatusCode::NOT_FOUND, "document_missing_exception", "document missing")
+            }
+            _ => rejection_error.into(),
+        }
+    }
+
+    fn conflict_error(&self, current: Option<CurrentVersion>) -> ApiError {
+        let version = current.map_or(-1, |current| current.version.0.cast_signed());
+        let live = current.filter(|current| !current.deleted).map(|current| current.stamp);
+        let detail = match (self.condition, self.doc_type.is_some()) {
+            // As in Elasticsearch 2, a version that is too low is reported first.
+            (
+                Some(Condition::ExternalCreate(ExternalCreate { version: provided, allows_equal })),
+                _,
+            ) if current.is_some_and(|it| {
+                provided < it.version || (provided == it.version && !allows_equal)
+            }) =>
+            {
+                format!("current [{version}], provided [{provided}]")
+            }
+            (Some(Condition::Absent(_)) | None, true) | (Some(Condition::ExternalCreate(_)), _) => {
+                let kind = "document_already_exists_exception";
+                return self.error(StatusCode::CONFLICT, kind, "document already exists");
+            }
+            (Some(Condition::Absent(_)) | None, false) => {
+                format!("document already exists (current version [{version}])")
+            }
+            (Some(Condition::Stamp(Stamp { term, seq_no })), _) => {
+                let actual =
+                    live.map_or("but no document was found".into(), |Stamp { term, seq_no }| {
+                        format!("current document has seqNo [{seq_no}] and primary term [{term}]")
+                    });
+                format!("required seqNo [{seq_no}], primary term [{term}]. {actual}")
+            }
+            (
+                Some(
+                    Condition::Version(provided)
+                    | Condition::External(provided)
+                    | Condition::ExternalGte(provided),
+                ),
+                true,
+            ) => {
+                format!("current [{version}], provided [{provided}]")
+            }
+            (Some(Condition::Version(provided)), false) if current.is_none() => {
+                format!("document does not exist (expected version [{provided}])")
+            }
+            (Some(Condition::Version(provided)), false) => {
+                format!(
+                    "current version [{version}] is different than the one provided [{provided}]"
+                )
+            }
+            (Some(Condition::External(provided)), false) => {
+                format!(
+                    "current version [{version}] is higher or equal to the one provided [{provided}]"
+                )
+            }
+            (Some(Condition::ExternalGte(provided)), false) => {
+                format!("current version [{version}] is higher than the one provided [{provided}]")
+            }
+        };
+        let reason = format!("version conflict, {detail}");
+        self.error(StatusCode::CONFLICT, "version_conflict_engine_exception", &reason)
+    }
+
+    fn error(&self, status: StatusCode, kind: &'static str, reason: &str) -> ApiError {
+        let doc_type = self.doc_type.as_ref().map(|name| format!("[{name}]")).unwrap_or_default();
+        ApiError::new(status, kind, format!("{doc_type}[{}]: {reason}", self.id))
+    }
+}
+
+/// Words why a write on the condition of a `stamp` was not done.
+pub(crate) fn conditional_write_error(
+    url: UrlParts<'_>,
+    stamp: Stamp,
+    mut response: DocumentResponse,
+) -> ApiError {
+    // A document that is deleted has changed like any other.
+    if let Ok((outcome, _)) = &mut response.result
+        && let Some(Kind::Rejected(Rejection { reason: Some(reason @ Reason::DocumentMissing(_)) })) =
+            &mut outcome.kind
+    {
+        *reason = Reason::Conflict(Default::default());
+    }
+    let item = RequestItem::new(url, Some(Condition::Stamp(stamp)), Default::default());
+    item.and_then(|mut item| item.take_outcome(response))
+        .err()
+        .unwrap_or(RequestFailure::OutcomeUnknown.into())
+}
+
+fn render_stamp(stamp: Option<Stamp>, out: &mut JsonWriter<'_>) {
+    if let Some(Stamp { term, seq_no }) = stamp {
+        out.field("_seq_no", seq_no.0).field("_primary_term", term.0);
+    }
+}

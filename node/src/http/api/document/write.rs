@@ -1,0 +1,245 @@
+//! One write of one document, from its parameters and body to an operation.
+
+use base64::Engine;
+use base64::prelude::BASE64_URL_SAFE_NO_PAD;
+use bytes::Bytes;
+use pawl_cluster::{Client, DocumentRequest, IndexTarget};
+use pawl_proto::operation::{Action, Condition};
+use pawl_proto::{Delete, FencingToken, Idempotency};
+use sha2::{Digest, Sha256};
+
+use super::condition::{ConditionParams, OperationKind};
+use super::item::{self, RequestItem};
+use super::update::{self, UpdateParams};
+use super::{Projection, source};
+use crate::http::api::scripts::ScriptResolver;
+use crate::http::context::Api;
+use crate::http::wire::error::{ApiError, Result};
+use crate::http::wire::json;
+use crate::http::wire::names::{self, DEFAULT_TYPE};
+use crate::http::wire::params::Params;
+use crate::http::wire::resource::UrlParts;
+
+const GENERATED_ID_BYTES: usize = 15;
+const FINGERPRINT_BYTES: usize = 16;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum OpType {
+    Index,
+    Create,
+    Update,
+    Delete,
+}
+
+impl OpType {
+    pub const ALL: [Self; 4] = [Self::Create, Self::Delete, Self::Index, Self::Update];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Index => "index",
+            Self::Create => "create",
+            Self::Update => "update",
+            Self::Delete => "delete",
+        }
+    }
+}
+
+/// A write whose parameters have been read, and whose body has not.
+#[derive(Debug)]
+pub(super) struct DocumentWrite {
+    pub item: RequestItem,
+    pub op_type: OpType,
+    has_id: bool,
+    routing: Option<String>,
+    pub fence: Option<FencingToken>,
+    ttl_ms: Option<u64>,
+    pub requires_alias: Option<bool>,
+    idempotency_key: Option<String>,
+}
+
+/// A body that has been checked.
+#[derive(Debug)]
+pub(super) enum WriteBody {
+    None,
+    Source(Bytes),
+    Update(Box<update::UpdateBody>),
+}
+
+impl WriteBody {
+    pub fn parse(op_type: OpType, bytes: &Bytes, is_typed: bool) -> Result<Self> {
+        Ok(match op_type {
+            OpType::Index | OpType::Create => Self::Source(source::check(bytes.clone())?),
+            OpType::Update => Self::Update(update::UpdateBody::parse(bytes, is_typed)?.into()),
+            OpType::Delete => Self::None,
+        })
+    }
+}
+
+impl DocumentWrite {
+    /// An error here is about the request as a whole, also in a bulk. Only an update has a shape.
+    pub fn new(
+        url: UrlParts<'_>,
+        op_type: OpType,
+        projection: Projection,
+        params: &mut Params<'_>,
+        idempotency_key: Option<String>,
+    ) -> Result<Self> {
+        let op_types = [("create", OpType::Create), ("index", OpType::Index)];
+        let op_type = match op_type {
+            OpType::Index => params.choice("op_type", &op_types)?.unwrap_or(op_type),
+            OpType::Create => params.choice("op_type", &op_types[..1])?.unwrap_or(op_type),
+            OpType::Update | OpType::Delete => op_type,
+        };
+        // An update is atomic on the primary, so there is never a conflict to retry.
+        params.number::<u32>("retry_on_conflict")?;
+        super::options::reject_ingest(params)?;
+        let (routing, condition_params) =
+            (item::parse_routing(params)?, ConditionParams::for_write(params)?);
+        let fence = params.token("fence")?;
+        let ttl_ms = if op_type == OpType::Delete { None } else { params.ttl_ms()? };
+        let requires_alias = params.flag("require_alias")?;
+        params.finish()?;
+        if url.id.is_none() && matches!(op_type, OpType::Update | OpType::Delete) {
+            return Err(ApiError::validation_failed("id is missing"));
+        }
+        let condition = condition_params.into_condition(match op_type {
+            _ if url.id.is_none() => OperationKind::Create { allows_external: false },
+            OpType::Create => OperationKind::Create { allows_external: url.doc_type.is_some() },
+            OpType::Index => OperationKind::Index,
+            OpType::Update | OpType::Delete => OperationKind::Other,
+        })?;
+        let projection = if op_type == OpType::Update { projection } else { Projection::default() };
+        let item = RequestItem::new(url, condition, projection)?;
+        Ok(Self {
+            item,
+            op_type,
+            has_id: url.id.is_some(),
+            routing,
+            fence,
+            ttl_ms,
+            requires_alias,
+            idempotency_key,
+        })
+    }
+
+    /// About how much memory its texts will take, in the request and in the answer.
+    pub fn string_bytes(&self) -> usize {
+        let strings = self.routing.iter().chain(&self.idempotency_key);
+        self.item.string_bytes() + strings.map(String::len).sum::<usize>()
+    }
+
+    /// Reads the body. An error here is about this document alone.
+    pub async fn build_request(
+        &mut self,
+        bytes: Bytes,
+        url_params: UpdateParams,
+        api: &Api,
+        scripts: &mut ScriptResolver<'_>,
+    ) -> Result<DocumentRequest> {
+        if !self.has_id {
+            self.item.id = generate_id(self.idempotency_key.as_deref(), &api.client);
+        }
+        self.check_names(&api.client)?;
+        let (op_type, canonical_params) =
+            (self.op_type, self.idempotency_key.as_ref().map(|_| url_params.canonical_string()));
+        let is_typed = self.item.doc_type.is_some();
+        let parsed = api.workers.run(bytes.len(), move || {
+            WriteBody::parse(op_type, &bytes, is_typed).map(|body| {
+                (body, canonical_params.map(|url_params| digest(op_type, &bytes, &url_params)))
+            })
+        });
+        let (body, digest) = parsed.await?;
+        let action = match body {
+            WriteBody::None => Action::Delete(Delete {}),
+            WriteBody::Source(source) => Action::Index(source),
+            WriteBody::Update(body) => self.build_update(*body, url_params, scripts).await?,
+        };
+        let mut request = self.item.to_request(self.routing.take(), self.fence, action)?;
+        request.operation.ttl_ms = self.ttl_ms;
+        if self.requires_alias == Some(true) {
+            request.target = IndexTarget::Alias;
+        }
+        request.operation.idempotency =
+            self.idempotency_key.take().zip(digest).map(|(key, digest)| Idempotency {
+                key,
+                fingerprint: fingerprint(digest, self.item.condition, self.ttl_ms),
+                ..Idempotency::default()
+            });
+        Ok(request)
+    }
+
+    fn check_names(&self, client: &Client) -> Result<()> {
+        // An alias may have capitals, which an index that is made by this write may not.
+        let name = &self.item.index;
+        names::check_name(name)
+            .or_else(|it| if client.catalog().is_alias(name) { Ok(()) } else { Err(it) })?;
+        if let Some(name) = &self.item.doc_type
+            && name != DEFAULT_TYPE
+            && (name.is_empty() || name.starts_with('_'))
+        {
+            let reason = format!("mapping type name [{name}] can't be empty or start with '_'");
+            return Err(ApiError::bad_request("invalid_type_name_exception", reason));
+        }
+        match self.idempotency_key.as_deref() {
+            Some("") => Err(ApiError::illegal_argument("an idempotency key must not be empty")),
+            key => names::check_length("idempotency key", key.unwrap_or("")),
+        }
+    }
+
+    async fn build_update(
+        &mut self,
+        body: update::UpdateBody,
+        url_params: UpdateParams,
+        scripts: &mut ScriptResolver<'_>,
+    ) -> Result<Action> {
+        let item = &mut self.item;
+        item.projection = body.projection.clone().or(&item.projection);
+        item.condition =
+            match (item.condition, body.condition_params.into_condition(OperationKind::Other)?) {
+                (Some(one), Some(other)) if one != other => {
+                    return Err(ApiError::validation_failed(
+                        "the parameters and the body give different conditions",
+                    ));
+                }
+                (in_url, in_body) => in_url.or(in_body),
+            };
+        let mut update = body.into_update(url_params, item.doc_type.is_some(), scripts).await?;
+        if update.upsert.is_some() && matches!(item.condition, Some(Condition::Stamp(_))) {
+            return Err(ApiError::validation_failed(
+                "upsert requests don't support `if_seq_no` and `if_primary_term`",
+            ));
+        }
+        update.return_source = item.projection.includes_anything();
+        Ok(Action::Update(update))
+    }
+}
+
+/// Spacing and the order of fields do not count, since a replay may serialize anew.
+fn digest(op_type: OpType, body: &[u8], url_params: &str) -> Sha256 {
+    let mut hasher = Sha256::new_with_prefix(op_type.name());
+    json::digest(body, &mut hasher);
+    hasher.chain_update(url_params)
+}
+
+/// Stands for what the client asked for. It is stored, so it must never change for the same request.
+/// The fence is no part of it: a repeat may come under a later lease.
+fn fingerprint(digest: Sha256, condition: Option<Condition>, ttl_ms: Option<u64>) -> Bytes {
+    let mut encoded = Vec::new();
+    condition.inspect(|it| it.encode(&mut encoded));
+    encoded.extend(ttl_ms.iter().flat_map(|ttl_ms| ttl_ms.to_be_bytes()));
+    Bytes::copy_from_slice(&digest.chain_update(encoded).finalize()[..FINGERPRINT_BYTES])
+}
+
+/// An id that begins with the time, so that new documents lie together in the table. Under an
+/// idempotency key it comes from the key instead, so that a repeat finds the same document.
+fn generate_id(idempotency_key: Option<&str>, client: &Client) -> String {
+    let bytes = match idempotency_key {
+        Some(key) => Sha256::digest(key).to_vec(),
+        None => {
+            let [time, high, low] =
+                [client.wall_ms(), client.random(), client.random()].map(u64::to_be_bytes);
+            [&time[2..], &high, &low].concat()
+        }
+    };
+    BASE64_URL_SAFE_NO_PAD.encode(&bytes[..GENERATED_ID_BYTES])
+}

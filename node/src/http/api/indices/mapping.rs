@@ -1,0 +1,167 @@
+//! Reads and extends the mapping of an index.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use pawl_cluster::limits::MAX_DEFINITION_BYTES;
+use pawl_cluster::search::{Mapping, extend_mapping};
+use pawl_cluster::{Catalog, RequestFailure};
+use pawl_proto::admin_request::Change;
+use pawl_proto::outcome::Kind;
+use pawl_proto::{Index, IndexId, ReplaceMapping};
+use serde_json::{Map, Value, json};
+use tokio::time::Instant;
+
+use crate::http::api::indices;
+use crate::http::context::Api;
+use crate::http::resolve;
+use crate::http::wire::admin;
+use crate::http::wire::error::{ApiError, Result};
+use crate::http::wire::request::Request;
+use crate::http::wire::response::ApiResponse;
+
+type JsonObject = Map<String, Value>;
+
+/// The declared and the inferred fields.
+pub(super) fn definition(index: &Index, catalog: &Catalog) -> JsonObject {
+    catalog.mapping(index.id).map(|mapping| mapping.definition()).unwrap_or_default()
+}
+
+pub(crate) async fn get(
+    api: &Api,
+    request: Request<'_>,
+    names: &str,
+    doc_type: Option<&str>,
+) -> Result<ApiResponse> {
+    indices::render_each(api, request, names, |index, catalog| {
+        let mut mapping = definition(index, catalog);
+        match doc_type.filter(|name| *name != "_all") {
+            // Inferred fields belong to no type.
+            Some(requested) if mapping.contains_key("properties") && requested != "_doc" => {
+                mapping = JsonObject::from_iter([(requested.into(), mapping.into())]);
+            }
+            Some("_doc") if !mapping.contains_key("_doc") => {}
+            Some(requested) => mapping.retain(|name, _| requested.split(',').any(|it| it == name)),
+            None => {}
+        }
+        json!({ "mappings": mapping })
+    })
+    .await
+}
+
+pub(crate) async fn put(
+    api: &Api,
+    mut request: Request<'_>,
+    names: &str,
+    doc_type: Option<&str>,
+) -> Result<ApiResponse> {
+    let (timeout, indices_options) = resolve::common_params(&mut request)?;
+    request.params.ignore(&["update_all_types"]);
+    request.params.choice("write_index_only", &[("false", ())])?;
+    request.params.finish()?;
+    let mut fields = admin::parse_definition(&request)?;
+    match fields.get(doc_type.unwrap_or("_doc")).filter(|_| fields.len() == 1) {
+        Some(Value::Object(inner)) if doc_type.is_some() => fields = inner.clone(),
+        Some(_) => {
+            return Err(ApiError::illegal_argument(
+                "Types cannot be provided in put mapping requests",
+            ));
+        }
+        None => {}
+    }
+    let start = Instant::now();
+    let catalog = resolve::fresh_catalog(api, names, timeout).await?;
+    let indices = indices_options.resolve_indices(api, &catalog, names)?;
+    // No index is changed if the new fields do not fit another.
+    let update = Arc::new(MappingUpdate { fields, doc_type: doc_type.map(str::to_owned) });
+    for index in &indices {
+        update.to_replacement(index, &catalog, api).await?;
+    }
+    let mut acknowledged = true;
+    for (done, index) in indices.into_iter().enumerate() {
+        let remaining = timeout.saturating_sub(start.elapsed());
+        acknowledged &= match extend(api, index.id, &update, remaining).await {
+            // The request as a whole can no longer be said not to have been applied.
+            Err(_) if done > 0 => return Err(RequestFailure::OutcomeUnknown.into()),
+            acknowledged => acknowledged?,
+        };
+    }
+    Ok(ApiResponse::ok(&json!({ "acknowledged": acknowledged })))
+}
+
+/// Gives a new index, which has its settings already, its declared fields.
+pub(super) async fn declare(api: &Api, index: Index, fields: JsonObject) -> Result<Index> {
+    let old = Mapping::new(
+        b"{}",
+        &[],
+        pawl_cluster::search::SearchSettings::from_raw(&index.settings.raw),
+    );
+    let (update, empty) = (MappingUpdate { fields, doc_type: None }, index.clone());
+    let apply = move || update.apply(&empty, &old).map(|(declared, _)| declared);
+    let mapping = api.workers.run(MAX_DEFINITION_BYTES, apply).await?;
+    Ok(Index { mapping: mapping.into(), ..index })
+}
+
+/// A change is refused if another came first, and is then made again on top of that one. Returns
+/// whether every node acted on it in time.
+async fn extend(
+    api: &Api,
+    id: IndexId,
+    update: &Arc<MappingUpdate>,
+    timeout: Duration,
+) -> Result<bool> {
+    let start = Instant::now();
+    let remaining = || timeout.saturating_sub(start.elapsed());
+    loop {
+        let catalog = api.client.status(remaining()).await?.catalog;
+        // If someone has just deleted the index, it is as if this had come first.
+        let Some(index) = catalog.index(id) else { return Ok(true) };
+        let change = Change::ReplaceMapping(update.to_replacement(index, &catalog, api).await?);
+        let applied = api.client.change(change, remaining()).await?;
+        match applied.outcome.kind {
+            Some(Kind::MetadataChanged(_)) => return Ok(applied.acknowledged),
+            _ if remaining().is_zero() => return Err(RequestFailure::Overloaded.into()),
+            _ => {}
+        }
+    }
+}
+
+/// What a request adds to a mapping.
+struct MappingUpdate {
+    fields: JsonObject,
+    doc_type: Option<String>,
+}
+
+impl MappingUpdate {
+    async fn to_replacement(
+        self: &Arc<Self>,
+        index: &Index,
+        catalog: &Catalog,
+        api: &Api,
+    ) -> Result<ReplaceMapping> {
+        let (update, copy) = (self.clone(), index.clone());
+        let old = catalog.mapping(index.id).cloned().unwrap_or_default();
+        let apply = move || -> Result<String> {
+            let (declared, mapping) = update.apply(&copy, &old)?;
+            mapping.check_routing_update(&old)?;
+            Ok(declared)
+        };
+        Ok(ReplaceMapping {
+            index: index.id,
+            old: index.mapping.clone(),
+            new: api.workers.run(MAX_DEFINITION_BYTES, apply).await?.into(),
+            inferred: Some(index.inferred.len() as u32),
+        })
+    }
+
+    /// Returns the declared fields that the index would then have, and its whole mapping.
+    fn apply(&self, index: &Index, old: &Mapping) -> Result<(String, Mapping)> {
+        let mut declared = serde_json::from_slice(&index.mapping).unwrap_or_default();
+        extend_mapping(&mut declared, &self.fields, self.doc_type.as_deref())?;
+        let declared = Value::Object(declared).to_string();
+        ApiError::check_size("the mapping", declared.len(), MAX_DEFINITION_BYTES)?;
+        let mapping = Mapping::new(declared.as_bytes(), &index.inferred, old.settings().clone());
+        mapping.check_update(old)?;
+        Ok((declared, mapping))
+    }
+}

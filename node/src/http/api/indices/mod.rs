@@ -1,0 +1,239 @@
+//! Making, reading, changing and deleting indices.
+
+pub(crate) mod aliases;
+pub(crate) mod mapping;
+mod settings;
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use pawl_cluster::search::is_typed_mapping;
+use pawl_cluster::{ActiveCopies, Catalog, ClusterStatus, RequestFailure};
+use pawl_proto::admin_request::Change;
+use pawl_proto::outcome::Kind;
+use pawl_proto::rejection::Reason;
+use pawl_proto::{Index, UpdateSettings};
+use serde_json::{Map, Value, json};
+
+pub(crate) use settings::check_setting;
+
+use self::settings::ParsedSettings;
+use super::cluster::health;
+use crate::http::authorize;
+use crate::http::context::Api;
+use crate::http::resolve::{self, IndicesOptions, common_params};
+use crate::http::wire::admin::{INCLUDE_TYPE_NAME, acknowledged, parse_definition};
+use crate::http::wire::error::{ApiError, Result};
+use crate::http::wire::names::{self, check_name};
+use crate::http::wire::params;
+use crate::http::wire::request::Request;
+use crate::http::wire::response::ApiResponse;
+
+pub(crate) async fn create(api: &Api, mut request: Request<'_>, name: &str) -> Result<ApiResponse> {
+    let timeout = request.params.admin_timeout()?;
+    let active =
+        params::parse_active_copies(&mut request.params)?.unwrap_or(ActiveCopies::Count(1));
+    request.params.ignore(&[INCLUDE_TYPE_NAME]);
+    request.params.finish()?;
+    authorize::check_can_manage(api, name)?;
+    check_name(name)?;
+    let (mut parsed, mut declared, mut aliases) =
+        (ParsedSettings::default(), Map::new(), BTreeMap::new());
+    for (key, value) in if request.has_body() { parse_definition(&request)? } else { Map::new() } {
+        match (key.as_str(), value) {
+            ("settings" | "mappings" | "aliases", Value::Null) => {}
+            ("settings", Value::Object(settings)) => parsed = ParsedSettings::parse(settings)?,
+            ("mappings", Value::Object(mappings)) => declared = mappings,
+            ("aliases", Value::Object(definitions)) => {
+                aliases = aliases::parse_aliases(definitions)?
+            }
+            ("settings" | "mappings" | "aliases", _) => {
+                return Err(ApiError::bad_request(
+                    "parse_exception",
+                    format!("key [{key}] must be an object"),
+                ));
+            }
+            _ => {
+                return Err(ApiError::bad_request(
+                    "parse_exception",
+                    format!("unknown key [{key}] for create index"),
+                ));
+            }
+        }
+    }
+    aliases.keys().try_for_each(|alias| authorize::check_can_manage(api, alias))?;
+    let index = Index { name: name.into(), settings: parsed.values, aliases, ..Index::default() };
+    let index = mapping::declare(api, index, declared).await?;
+    let applied = api.client.create_index(index, parsed.shards.unwrap_or(1), timeout).await?;
+    let acknowledged = acknowledged(applied, |reason| {
+        let Reason::IndexExists(id) = reason else { return None };
+        let error = ApiError::bad_request(
+            "resource_already_exists_exception",
+            format!("index [{name}/{id}] already exists"),
+        );
+        Some(error.with_detail("index", name).with_detail("index_uuid", id.to_string()))
+    })?;
+    let is_active = |status: &ClusterStatus| {
+        status.catalog.index_named(name).is_none_or(|index| {
+            let needed = active.count(status.catalog.configured_copies(index));
+            index.shards.iter().all(|shard| status.started_copies(shard) >= needed)
+        })
+    };
+    let shards_acknowledged =
+        matches!(health::wait_until(api, timeout, is_active).await, Ok((_, true)));
+    Ok(ApiResponse::ok(&json!({
+        "acknowledged": acknowledged,
+        "shards_acknowledged": shards_acknowledged,
+        "index": name,
+    })))
+}
+
+pub(crate) async fn delete(
+    api: &Api,
+    mut request: Request<'_>,
+    names: &str,
+) -> Result<ApiResponse> {
+    let (timeout, indices_options) = common_params(&mut request)?;
+    request.finish_without_body()?;
+    resolve::reject_match_all(names)?;
+    let indices_options = IndicesOptions { allow_aliases: false, ..indices_options };
+    change_each(api, names, indices_options, timeout, |index, _| Change::DeleteIndex(index.id))
+        .await
+}
+
+pub(crate) async fn update_settings(
+    api: &Api,
+    mut request: Request<'_>,
+    names: &str,
+) -> Result<ApiResponse> {
+    let (timeout, indices_options) = common_params(&mut request)?;
+    let preserve_existing = request.params.flag("preserve_existing")?.unwrap_or(false);
+    request.params.flag("flat_settings")?;
+    request.params.finish()?;
+    let mut body = parse_definition(&request)?;
+    if body.len() == 1
+        && let Some(Value::Object(settings)) = body.get("settings")
+    {
+        body = settings.clone();
+    }
+    let parsed = ParsedSettings::parse(body)?;
+    parsed.check_dynamic()?;
+    change_each(api, names, indices_options, timeout, |index, catalog| {
+        let (mut names, values) = (parsed.names.clone(), parsed.values.clone());
+        if preserve_existing {
+            let existing = settings::flat_settings(index, catalog);
+            names.retain(|name| !existing.contains_key(name));
+        }
+        Change::UpdateSettings(UpdateSettings { index: index.id, names, values })
+    })
+    .await
+}
+
+pub(crate) async fn get(api: &Api, mut request: Request<'_>, names: &str) -> Result<ApiResponse> {
+    let settings_format = settings::SettingsFormat::from_params(None, &mut request.params)?;
+    render_each(api, request, names, |index, catalog| {
+        let (aliases, mappings) = (aliases::to_json(index, |_| true), mapping::definition(index, catalog));
+        json!({ "aliases": aliases, "mappings": mappings, "settings": settings_format.render(index, catalog) })
+    })
+    .await
+}
+
+pub(crate) async fn get_settings(
+    api: &Api,
+    mut request: Request<'_>,
+    names: &str,
+    name_filter: Option<&str>,
+) -> Result<ApiResponse> {
+    let settings_format = settings::SettingsFormat::from_params(name_filter, &mut request.params)?;
+    render_each(
+        api,
+        request,
+        names,
+        |index, catalog| json!({ "settings": settings_format.render(index, catalog) }),
+    )
+    .await
+}
+
+/// Answers with what `show` makes of each index, under its name.
+pub(super) async fn render_each(
+    api: &Api,
+    mut request: Request<'_>,
+    names: &str,
+    render: impl Fn(&Index, &Catalog) -> Value,
+) -> Result<ApiResponse> {
+    let includes_type = request.params.flag(INCLUDE_TYPE_NAME)?;
+    let (timeout, indices_options) = common_params(&mut request)?;
+    request.finish_without_body()?;
+    let catalog = resolve::fresh_catalog(api, names, timeout).await?;
+    // A test for existence has only the status to go by.
+    let allow_no_indices =
+        indices_options.allow_no_indices && request.head.method != hyper::Method::HEAD;
+    let indices = IndicesOptions { allow_no_indices, ..indices_options }
+        .resolve_indices(api, &catalog, names)?
+        .into_iter();
+    let entry = |index: &Index| {
+        let mut rendered = render(index, &catalog);
+        if let (Some(includes), Some(Value::Object(mapping))) =
+            (includes_type, rendered.get_mut("mappings"))
+        {
+            apply_include_type_name(mapping, includes)?;
+        }
+        Ok((index.name.clone(), rendered))
+    };
+    Ok(ApiResponse::ok(&indices.map(entry).collect::<Result<_>>()?))
+}
+
+/// Puts a typeless mapping under `_doc`, or takes a typed one out of its type.
+fn apply_include_type_name(mapping: &mut Map<String, Value>, includes: bool) -> Result<()> {
+    match (includes, is_typed_mapping(mapping)) {
+        (true, false) if !mapping.is_empty() => {
+            let typeless = std::mem::take(mapping);
+            mapping.insert(names::DEFAULT_TYPE.into(), typeless.into());
+        }
+        (false, true) if mapping.len() > 1 => {
+            return Err(ApiError::illegal_argument(
+                "[include_type_name] cannot be false for an index with several types",
+            ));
+        }
+        (false, true) => {
+            *mapping = mapping.values().find_map(Value::as_object).cloned().unwrap_or_default();
+        }
+        _ => {}
+    }
+    Ok(())
+}
+
+async fn change_each(
+    api: &Api,
+    names: &str,
+    indices_options: IndicesOptions,
+    timeout: Duration,
+    change: impl Fn(&Index, &Catalog) -> Change,
+) -> Result<ApiResponse> {
+    let catalog = resolve::fresh_catalog(api, names, timeout).await?;
+    let mut all_acknowledged = true;
+    for (done, index) in
+        indices_options.resolve_indices(api, &catalog, names)?.into_iter().enumerate()
+    {
+        let applied = match api.client.change(change(index, &catalog), timeout).await {
+            // The request as a whole can no longer be said not to have been applied.
+            Err(_) if done > 0 => return Err(RequestFailure::OutcomeUnknown.into()),
+            applied => applied?,
+        };
+        all_acknowledged &= match applied.outcome.kind {
+            Some(Kind::MetadataChanged(_)) => applied.acknowledged,
+            Some(Kind::Rejected(rejection))
+                if !matches!(rejection.reason, Some(Reason::NotFound(_))) =>
+            {
+                return Err(if done > 0 {
+                    RequestFailure::OutcomeUnknown.into()
+                } else {
+                    rejection.into()
+                });
+            }
+            // Someone else has just deleted the index, which is as if this had come first.
+            _ => api.client.fresh_catalog_for(&[&index.name], timeout).await.is_ok(),
+        };
+    }
+    Ok(ApiResponse::ok(&json!({ "acknowledged": all_acknowledged })))
+}

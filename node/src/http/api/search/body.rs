@@ -1,0 +1,420 @@
+//! What a search asks for, from its body and its parameters. Where both say a thing, the parameter
+//! holds.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use pawl_cluster::limits::MAX_SEARCH_BODY_BYTES;
+use pawl_cluster::search::limits::MAX_RESULT_WINDOW;
+use pawl_cluster::timing::MAX_KEEP_ALIVE;
+use pawl_cluster::{Catalog, MemoryReservation, SearchTarget, search};
+use pawl_proto::{AliasNames, SearchSpec};
+use serde_json::{Map, Value, json};
+
+use super::lookups;
+use super::response_options::ResponseOptions;
+use crate::http::context::Api;
+use crate::http::wire::error::{ApiError, Result};
+use crate::http::wire::json;
+use crate::http::wire::params::{self, Params};
+use crate::http::wire::request::Request;
+
+/// A parsed body takes at most about this many times its size.
+const PARSED_SIZE_FACTOR: usize = 32;
+const DEFAULT_SIZE: usize = 10;
+const DEFAULT_COUNT_LIMIT: u64 = 10_000;
+
+/// The values of `search_type`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum SearchType {
+    QueryThenFetch,
+    DfsQueryThenFetch,
+    Scan,
+    Count,
+}
+
+const SEARCH_TYPES: &[(&str, SearchType)] = &[
+    ("query_then_fetch", SearchType::QueryThenFetch),
+    ("dfs_query_then_fetch", SearchType::DfsQueryThenFetch),
+    ("scan", SearchType::Scan),
+    ("count", SearchType::Count),
+];
+
+/// The fields of a body that have not been read yet.
+#[derive(Debug, Default)]
+pub(crate) struct RawSearchBody(pub Map<String, Value>);
+
+impl RawSearchBody {
+    /// A client that cannot send a body with a GET puts it in the parameter `source`.
+    pub async fn from_request(api: &Api, request: &mut Request<'_>) -> Result<Self> {
+        request.params.ignore(&["source_content_type"]);
+        let in_url = request.params.text("source")?.map(|text| Bytes::from(text.into_owned()));
+        if in_url.is_some() && request.has_body() {
+            return Err(ApiError::illegal_argument(
+                "give a body or the parameter [source], not both",
+            ));
+        }
+        Self::parse(api, in_url.unwrap_or(request.body.clone()), request.reservation).await
+    }
+
+    pub async fn parse(api: &Api, body: Bytes, reservation: &MemoryReservation) -> Result<Self> {
+        ApiError::check_size("the search", body.len(), MAX_SEARCH_BODY_BYTES)?;
+        reservation.grow(PARSED_SIZE_FACTOR * body.len())?;
+        let bytes = body.len();
+        let parse = move || match body.trim_ascii() {
+            [] => Ok(Map::new()),
+            _ => serde_json::from_str(json::check_object(&body, 0)?).map_err(|it| it.to_string()),
+        };
+        let mut fields = api.workers.run(bytes, parse).await.map_err(ApiError::malformed_body)?;
+        fields.retain(|_, value| !value.is_null());
+        Ok(Self(fields))
+    }
+
+    /// Makes `q=` and its options the query, which the body must not have too.
+    pub fn take_query_string(&mut self, params: &mut Params<'_>) -> Result<()> {
+        let mut query = Map::new();
+        let same = ["default_operator", "analyzer", "analyze_wildcard", "lenient"]
+            .map(|name| (name, name));
+        let has_q = params.peek("q").is_some();
+        ["analyze_wildcard", "lenient"].iter().for_each(|name| params.normalize_boolean(name));
+        for (param, option) in [("q", "query"), ("df", "default_field")].into_iter().chain(same) {
+            let Some(text) = params.text(param)? else { continue };
+            if !has_q {
+                return Err(ApiError::illegal_argument(format!(
+                    "the parameter [{param}] needs [q]"
+                )));
+            }
+            query.insert(option.into(), text.into());
+        }
+        if has_q && self.0.insert("query".into(), json!({ "query_string": query })).is_some() {
+            return Err(ApiError::illegal_argument(
+                "give a [query] or the parameter [q], not both",
+            ));
+        }
+        Ok(())
+    }
+
+    /// Puts `terminate_after`, from the parameters or the body, where the lanes read it.
+    pub fn take_terminate_after(&mut self, params: &mut Params<'_>) -> Result<()> {
+        const NAME: &str = "terminate_after";
+        let in_body = parse_count(&mut self.take_scalars(&[NAME])?, NAME)?;
+        self.0.extend(
+            parse_count(params, NAME)?.or(in_body).map(|limit| (NAME.into(), limit.into())),
+        );
+        Ok(())
+    }
+
+    /// `sort=a:desc,b` comes after the body's keys.
+    pub fn take_sort(&mut self, params: &mut Params<'_>) -> Result<()> {
+        for key in params.list("sort")?.unwrap_or_default() {
+            self.add_sort(match key.rsplit_once(':') {
+                Some((name, order))
+                    if ["asc", "desc"].iter().any(|it| it.eq_ignore_ascii_case(order)) =>
+                {
+                    json!({ name: order })
+                }
+                _ => key.into(),
+            });
+        }
+        Ok(())
+    }
+
+    pub fn add_sort(&mut self, key: Value) {
+        match self.0.entry("sort").or_insert(json!([])) {
+            Value::Array(keys) => keys.push(key),
+            one => *one = json!([one.take(), key]),
+        }
+    }
+
+    /// Takes out fields with simple values, to be read like parameters.
+    pub fn take_scalars(&mut self, names: &[&str]) -> Result<Params<'static>> {
+        let taken: Map<_, _> =
+            names.iter().filter_map(|name| self.0.shift_remove_entry(*name)).collect();
+        let mut params = Params::new(params::ParamLocation::Body("the search"), Vec::new());
+        params.add_values(&taken).map(|()| params)
+    }
+
+    /// All that is left is for the lanes.
+    pub fn into_spec(self, api: &Api) -> SearchSpec {
+        let body = Value::Object(self.0).to_string().into();
+        SearchSpec { body, now_ms: api.client.wall_ms(), ..SearchSpec::default() }
+    }
+}
+
+/// A search, but for where it looks.
+#[derive(Debug)]
+pub(super) struct SearchBody {
+    /// Complete after [`prepare`](Self::prepare).
+    pub spec: SearchSpec,
+    pub response_options: ResponseOptions,
+    pub from: usize,
+    pub timeout: Duration,
+    /// Of its scroll, or of its point in time.
+    pub keep_alive: Option<Duration>,
+    pub pit: Option<String>,
+    /// Whether scores go by the statistics of all shards: `dfs_query_then_fetch`.
+    pub uses_global_statistics: bool,
+    raw_body: RawSearchBody,
+    size: usize,
+}
+
+impl SearchBody {
+    pub fn parse(
+        mut raw_body: RawSearchBody,
+        is_typed: bool,
+        params: &mut Params<'_>,
+    ) -> Result<Self> {
+        params.allows_legacy_booleans = is_typed;
+        // As in Elasticsearch, only a search lets `q=` replace the query of its body.
+        if params.peek("q").is_some() {
+            raw_body.0.shift_remove("query");
+        }
+        raw_body.take_query_string(params)?;
+        raw_body.take_sort(params)?;
+        raw_body.take_terminate_after(params)?;
+        let mut body_params = raw_body.take_scalars(&[
+            "from",
+            "size",
+            "timeout",
+            "explain",
+            "profile",
+            "track_scores",
+        ])?;
+        body_params.allows_legacy_booleans = is_typed;
+        let tracks_scores = params.flag("track_scores")?.or(body_params.flag("track_scores")?);
+        raw_body.0.extend(tracks_scores.map(|it| ("track_scores".into(), it.into())));
+        let [from, size] = ["from", "size"].map(|name| {
+            Ok::<_, ApiError>(parse_count(params, name)?.or(parse_count(&mut body_params, name)?))
+        });
+        let (from, mut size) = (from?.unwrap_or(0), size?.unwrap_or(DEFAULT_SIZE));
+        accept_noop_options(params)?;
+        accept_noop_options(&mut body_params)?;
+        let search_type =
+            params.choice("search_type", SEARCH_TYPES)?.unwrap_or(SearchType::QueryThenFetch);
+        size = if search_type == SearchType::Count { 0 } else { size };
+        let is_typed = is_typed || matches!(search_type, SearchType::Scan | SearchType::Count);
+        let mut response_options = ResponseOptions::parse(&mut raw_body, is_typed, params)?;
+        let timeout = match params.duration("timeout")? {
+            Some(timeout) => timeout,
+            None => body_params.timeout()?,
+        };
+        let (mut keep_alive, pit) =
+            (parse_keep_alive(params, "scroll")?, raw_body.0.shift_remove("pit"));
+        let scroll_checks = [
+            (pit.is_some(), "using [point in time] is not allowed in a scroll context"),
+            (from > 0, "using [from] is not allowed in a scroll context"),
+            (size == 0, "[size] cannot be [0] in a scroll context"),
+            (
+                raw_body.0.contains_key("search_after"),
+                "[search_after] cannot be used in a scroll context",
+            ),
+        ];
+        if let Some((_, reason)) =
+            scroll_checks.into_iter().find(|(applies, _)| *applies && keep_alive.is_some())
+        {
+            return Err(ApiError::validation_failed(reason));
+        }
+        if from > 0 && raw_body.0.contains_key("search_after") {
+            return Err(ApiError::validation_failed(
+                "[from] parameter must be set to 0 when [search_after] is used",
+            ));
+        }
+        if keep_alive.is_some() {
+            response_options.count_to = Some(u64::MAX);
+        }
+        if search_type == SearchType::Scan {
+            if keep_alive.is_none() {
+                return Err(ApiError::validation_failed("[search_type=scan] needs [scroll]"));
+            }
+            response_options.skips_first_page = true;
+            raw_body.0.insert("sort".into(), "_doc".into());
+        }
+        let pit = pit.map(|pit| parse_pit(&pit, &mut keep_alive)).transpose()?;
+        response_options.is_sorted = raw_body.0.get("sort").is_some_and(|keys| *keys != json!([]));
+        response_options.shows_position = response_options.is_sorted && pit.is_some();
+        if let Some(key) =
+            raw_body.0.keys().find(|key| !search::ParsedSearch::KEYS.contains(&key.as_str()))
+        {
+            return Err(ApiError::invalid_structure(format!(
+                "Pawl does not support [{key}] in a search"
+            )));
+        }
+        Ok(Self {
+            spec: SearchSpec::default(),
+            response_options,
+            from,
+            timeout,
+            keep_alive,
+            pit,
+            uses_global_statistics: search_type == SearchType::DfsQueryThenFetch && size > 0,
+            raw_body,
+            size,
+        })
+    }
+
+    pub fn check_window(&self, catalog: &Catalog, targets: &[SearchTarget]) -> Result<()> {
+        check_window(
+            catalog,
+            targets,
+            self.from + self.size,
+            self.keep_alive.is_some() && self.pit.is_none(),
+        )
+    }
+
+    pub async fn prepare(
+        &mut self,
+        api: &Api,
+        reservation: &Arc<MemoryReservation>,
+    ) -> Result<search::ParsedSearch> {
+        self.spec = SearchSpec {
+            size: if self.size == 0 { 0 } else { (self.from + self.size) as u32 },
+            count_limit: self.response_options.count_to.map_or(0, |limit| limit.max(1)),
+            with_sources: self.response_options.projection()?.includes_anything(),
+            is_typed: self.response_options.is_typed.then_some(true),
+            ..std::mem::take(&mut self.raw_body).into_spec(api)
+        };
+        prepare(&mut self.spec, api, self.timeout, reservation).await
+    }
+}
+
+/// Checks a question, and adds what its terms lookups find and the aliases that it may name.
+pub(crate) async fn prepare(
+    spec: &mut SearchSpec,
+    api: &Api,
+    timeout: Duration,
+    reservation: &Arc<MemoryReservation>,
+) -> Result<search::ParsedSearch> {
+    let (body, is_typed) = (spec.body.clone(), spec.is_typed());
+    let check = move || {
+        search::ParsedSearch::parse(&body)
+            .and_then(|request| Ok((request.check(is_typed)?, request)))
+    };
+    let (dependencies, request) = api.workers.run(spec.body.len(), check).await?;
+    if dependencies.needs_aliases {
+        for index in api.client.catalog().indices().filter(|index| !index.aliases.is_empty()) {
+            let names: Vec<String> = index.aliases.keys().cloned().collect();
+            reservation.grow(names.iter().map(|name| size_of::<String>() + name.len()).sum())?;
+            spec.aliases.insert(index.name.clone(), AliasNames { names });
+        }
+    }
+    spec.lookups = lookups::fetch(dependencies.lookups, api, timeout, reservation).await?;
+    Ok(request)
+}
+
+pub(crate) fn check_window(
+    catalog: &Catalog,
+    targets: &[SearchTarget],
+    requested: usize,
+    is_batch: bool,
+) -> Result<()> {
+    let windows = targets.iter().filter_map(|target| {
+        Some(catalog.mapping(target.partition.index)?.settings().max_result_window)
+    });
+    match windows.min().unwrap_or(MAX_RESULT_WINDOW) {
+        limit if requested <= limit => Ok(()),
+        MAX_RESULT_WINDOW => Err(ApiError::illegal_argument(format!(
+            "A page may reach {MAX_RESULT_WINDOW} hits at most, whatever [index.max_result_window] \
+             says, but [{requested}] were asked for. Use a scroll or [search_after] with smaller pages."
+        ))),
+        limit if is_batch => Err(ApiError::illegal_argument(format!(
+            "Batch size is too large, size must be less than or equal to: [{limit}] but was [{requested}]. \
+             Scroll batch sizes cost as much memory as result windows so they are controlled by the \
+             [index.max_result_window] index level setting."
+        ))),
+        limit => Err(ApiError::illegal_argument(format!(
+            "Result window is too large, from + size must be less than or equal to: [{limit}] but was \
+             [{requested}]. See the scroll api for a more efficient way to request large data sets. This \
+             limit can be set by changing the [index.max_result_window] index level setting."
+        ))),
+    }
+}
+
+/// Refuses a sort that has no order across the indices.
+pub(crate) fn check_sort(
+    catalog: &Catalog,
+    targets: &[SearchTarget],
+    sort: &search::Sort,
+) -> Result<()> {
+    let mappings = targets.iter().filter_map(|target| catalog.mapping(target.partition.index));
+    Ok(sort.check_comparable(&Vec::from_iter(mappings.map(Arc::as_ref)))?)
+}
+
+/// A number of documents.
+pub(crate) fn parse_count(params: &mut Params<'_>, name: &'static str) -> Result<Option<usize>> {
+    let Some(text) = params.text(name)? else { return Ok(None) };
+    match text.parse::<i128>() {
+        Ok(count @ 0..=0x7FFF_FFFF) => Ok(Some(count as usize)),
+        Ok(count @ ..0) => Err(ApiError::illegal_argument(format!(
+            "[{name}] parameter cannot be negative, found [{count}]"
+        ))),
+        Ok(count) => Err(ApiError::bad_request(
+            "input_coercion_exception",
+            format!("Numeric value ({count}) out of range of int"),
+        )),
+        Err(_) => Err(ApiError::illegal_argument(format!(
+            "Failed to parse int parameter [{name}] with value [{text}]"
+        ))),
+    }
+}
+
+pub(crate) fn parse_keep_alive(
+    params: &mut Params<'_>,
+    name: &'static str,
+) -> Result<Option<Duration>> {
+    params.duration_within(name, Duration::ZERO..=MAX_KEEP_ALIVE)
+}
+
+/// Takes the options that ask for nothing with these values, or that only tune Elasticsearch.
+pub(crate) fn accept_noop_options(params: &mut Params<'_>) -> Result<()> {
+    for name in ["explain", "profile"] {
+        if params.flag(name)? == Some(true) {
+            return Err(ApiError::unsupported(format!("[{name}] in a search")));
+        }
+    }
+    // A search and a count have taken it by now.
+    if parse_count(params, "terminate_after")?.is_some_and(|limit| limit > 0) {
+        return Err(ApiError::unsupported("[terminate_after] in this request"));
+    }
+    params.ignore(&[
+        "request_cache",
+        "batched_reduce_size",
+        "max_concurrent_shard_requests",
+        "stats",
+    ]);
+    params.ignore(&[
+        "pre_filter_shard_size",
+        "ccs_minimize_roundtrips",
+        "allow_partial_search_results",
+    ]);
+    Ok(())
+}
+
+fn parse_pit(pit: &Value, keep_alive: &mut Option<Duration>) -> Result<String> {
+    let mut params = Params::new(params::ParamLocation::Body("[pit]"), Vec::new());
+    params.add_values(pit.as_object().unwrap_or(&Map::new()))?;
+    *keep_alive = parse_keep_alive(&mut params, "keep_alive")?;
+    let id =
+        params.text("id")?.ok_or_else(|| ApiError::validation_failed("[pit] needs an [id]"))?;
+    params.finish().map(|()| id.into())
+}
+
+/// How far to count the matches, if at all, from `track_total_hits`.
+pub(super) fn parse_count_limit(
+    track_total_hits: Option<&str>,
+    is_plain_number: bool,
+) -> Result<Option<u64>> {
+    match track_total_hits.map(|text| (text, text.parse::<i64>())) {
+        None if is_plain_number => Ok(Some(u64::MAX)),
+        None => Ok(Some(DEFAULT_COUNT_LIMIT)),
+        Some(("true" | "", _) | (_, Ok(0x7FFF_FFFF))) => Ok(Some(u64::MAX)),
+        Some(("false", _) | (_, Ok(-1))) => Ok(None),
+        Some((_, Ok(count @ 0..))) if is_plain_number => Err(ApiError::illegal_argument(format!(
+            "[rest_total_hits_as_int] cannot be used if the tracking of total hits is not accurate, got {count}"
+        ))),
+        Some((_, Ok(count @ 0..))) => Ok(Some(count.cast_unsigned())),
+        Some((text, _)) => Err(ApiError::illegal_argument(format!(
+            "[track_total_hits] parameter must be positive or equals to -1, got {text}"
+        ))),
+    }
+}

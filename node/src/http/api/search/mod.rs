@@ -1,0 +1,168 @@
+//! `_search`, `_count` and `_refresh`.
+//!
+//! A request's [`body`] and parameters become a question for the lanes in its [`scope`], and a
+//! [`response_options`] in which the [`response`] is worded. [`scroll`]s and [`pit`]s are searches on views that
+//! the lanes keep.
+
+pub(crate) mod body;
+mod ids;
+mod lookups;
+mod multi;
+mod pit;
+mod response;
+mod response_options;
+mod scope;
+mod scroll;
+
+use std::sync::Arc;
+
+use hyper::StatusCode;
+use pawl_cluster::{MemoryReservation, SearchOptions};
+use pawl_proto::SearchSpec;
+use pawl_proto::search::Freshness;
+use serde_json::json;
+use tokio::time::Instant;
+
+pub(crate) use body::RawSearchBody;
+pub(crate) use multi::multi_search;
+pub(crate) use pit::{close_pit, open_pit};
+pub(crate) use scope::SearchScope;
+pub(crate) use scroll::{clear_scroll, next_page};
+
+use self::body::SearchBody;
+use self::response::ResponsePage;
+use crate::http::context::Api;
+use crate::http::resolve;
+use crate::http::wire::error::{ApiError, Result};
+use crate::http::wire::params::Params;
+use crate::http::wire::request::Request;
+use crate::http::wire::resource::UrlParts;
+use crate::http::wire::response::ApiResponse;
+
+pub(crate) async fn search(
+    api: &Api,
+    mut request: Request<'_>,
+    url: UrlParts<'_>,
+) -> Result<ApiResponse> {
+    let raw_body = RawSearchBody::from_request(api, &mut request).await?;
+    let includes_type = request.is_compatible_with_7();
+    let json =
+        run(api, url, raw_body, &mut request.params, includes_type, request.reservation).await?;
+    Ok(ApiResponse::raw(StatusCode::OK, json))
+}
+
+/// Returns the answer, as JSON.
+async fn run(
+    api: &Api,
+    url: UrlParts<'_>,
+    raw_body: RawSearchBody,
+    params: &mut Params<'_>,
+    includes_type: bool,
+    reservation: &Arc<MemoryReservation>,
+) -> Result<Vec<u8>> {
+    let start = Instant::now();
+    let (scope, mut body) = (
+        SearchScope::from_params(url, params)?,
+        SearchBody::parse(raw_body, url.doc_type.is_some(), params)?,
+    );
+    params.finish()?;
+    body.response_options.shows_type = includes_type;
+    let mut options = SearchOptions {
+        freshness: Freshness::Default,
+        keep_alive: body.keep_alive,
+        timeout: body.timeout,
+    };
+    let (catalog, targets) = match &body.pit {
+        Some(_) if url.index.is_some() => {
+            return Err(ApiError::validation_failed("[indices] cannot be used with point in time"));
+        }
+        Some(_) if scope.limits_shards() => {
+            return Err(ApiError::validation_failed(
+                "[routing] and [preference=_shards] cannot be used with point in time",
+            ));
+        }
+        Some(id) => (api.client.catalog(), ids::decode(id)?),
+        None => scope.resolve(api, body.timeout).await?,
+    };
+    body.check_window(&catalog, &targets)?;
+    let request = body.prepare(api, reservation).await?;
+    body::check_sort(&catalog, &targets, &request.sort)?;
+    if body.uses_global_statistics && targets.len() > 1 {
+        let remaining = body.timeout.saturating_sub(start.elapsed());
+        body.spec.statistics =
+            api.client.global_statistics(&targets, &body.spec, remaining, reservation).await?;
+    }
+    options.timeout = options.timeout.saturating_sub(start.elapsed());
+    let results = api
+        .client
+        .search(&targets, &body.spec, &request.sort, body.from, options, reservation)
+        .await?;
+    let page = ResponsePage {
+        response_options: &body.response_options,
+        request: &request,
+        total: results.total,
+        start,
+        id: None,
+    };
+    match &body.pit {
+        Some(id) => {
+            ResponsePage { id: Some(("pit_id", id)), ..page }
+                .render(results, api, reservation)
+                .await
+        }
+        None if body.keep_alive.is_some() => {
+            scroll::start(page, results, &body.spec, options, api, reservation).await
+        }
+        None => page.render(results, api, reservation).await,
+    }
+}
+
+pub(crate) async fn count(
+    api: &Api,
+    mut request: Request<'_>,
+    url: UrlParts<'_>,
+) -> Result<ApiResponse> {
+    let mut raw_body = RawSearchBody::from_request(api, &mut request).await?;
+    let params = &mut request.params;
+    let (scope, timeout) = (SearchScope::from_params(url, params)?, params.timeout()?);
+    raw_body.take_query_string(params)?;
+    if let Some(key) = raw_body.0.keys().find(|key| *key != "query") {
+        return Err(ApiError::invalid_structure(format!("request does not support [{key}]")));
+    }
+    raw_body.take_terminate_after(params)?;
+    params.finish()?;
+    let (_, targets) = scope.resolve(api, timeout).await?;
+    let is_typed = url.doc_type.map(|_| true);
+    let mut spec = SearchSpec { count_limit: u64::MAX, is_typed, ..raw_body.into_spec(api) };
+    let search = body::prepare(&mut spec, api, timeout, request.reservation).await?;
+    let options = SearchOptions { freshness: Freshness::Default, keep_alive: None, timeout };
+    let results =
+        api.client.search(&targets, &spec, &search.sort, 0, options, request.reservation).await?;
+    Ok(ApiResponse::object(StatusCode::OK, |out| {
+        response::render_terminated_early(&search, &results, out);
+        response::render_shards(&targets, out.field("count", results.total))
+    }))
+}
+
+/// Waits until search has caught up. That matters only for an index with a `refresh_interval`: any
+/// other search would wait just the same.
+pub(crate) async fn refresh(
+    api: &Api,
+    mut request: Request<'_>,
+    names: &str,
+) -> Result<ApiResponse> {
+    let (timeout, indices_options) = resolve::common_params(&mut request)?;
+    request.finish_without_body()?;
+    let (_, targets) = SearchScope::new(names, indices_options).resolve(api, timeout).await?;
+    let options = SearchOptions { freshness: Freshness::Refresh, keep_alive: None, timeout };
+    api.client.wait_until_indexed(&targets, options, request.reservation).await?;
+    let status = api.client.local_status().await?;
+    let (mut total, mut successful) = (0, 0);
+    for index in indices_options.resolve_indices(api, &status.catalog, names)? {
+        total += index.shards.len() * status.catalog.configured_copies(index);
+        successful += index.shards.iter().map(|shard| status.started_copies(shard)).sum::<usize>();
+    }
+    Ok(ApiResponse::ok(
+        &json!({ "_shards": { "total": total, "successful": successful, "failed": 0 } }),
+    ))
+}

@@ -1,0 +1,182 @@
+//! Words a page of hits.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use pawl_cluster::search::{Mapping, ParsedSearch};
+use pawl_cluster::{Catalog, MemoryReservation, MergedResults, RequestFailure, SearchTarget};
+use pawl_proto::{Hit, Index, IndexId, PartialAggregation, StoredDocument};
+use serde_json::Value;
+use tokio::time::Instant;
+
+use super::response_options::ResponseOptions;
+use crate::http::api::document::Projected;
+use crate::http::context::Api;
+use crate::http::wire::error::Result;
+use crate::http::wire::names::DEFAULT_TYPE;
+use crate::http::wire::response::JsonWriter;
+use crate::http::wire::workers::YieldBudget;
+
+/// Merging and wording one bucket takes about as long as parsing this much.
+const BUCKET_COST_BYTES: usize = 16;
+
+pub(super) struct ResponsePage<'a> {
+    pub response_options: &'a ResponseOptions,
+    pub request: &'a ParsedSearch,
+    pub total: u64,
+    pub start: Instant,
+    /// That of its scroll or its point in time, with the name of the field.
+    pub id: Option<(&'static str, &'a str)>,
+}
+
+struct HitRow<'a> {
+    hit: &'a Hit,
+    stored: &'a StoredDocument,
+    index: &'a Index,
+    mapping: &'a Mapping,
+    projected: Projected,
+}
+
+impl ResponsePage<'_> {
+    pub async fn render(
+        &self,
+        mut results: MergedResults,
+        api: &Api,
+        reservation: &MemoryReservation,
+    ) -> Result<Vec<u8>> {
+        let (catalog, projection) = (api.client.catalog(), self.response_options.projection()?);
+        let partials = std::mem::take(&mut results.aggregations);
+        let aggregations = self.aggregations(partials, &results.targets, &catalog, api).await?;
+        reservation.grow(aggregations.as_ref().map_or(0, String::len))?;
+        let (mut rows, mut budget) = (Vec::new(), YieldBudget::default());
+        for (hit, stored) in results.hits.iter().filter_map(|hit| Some((hit, hit.stored.as_ref()?)))
+        {
+            let (index, mapping) = catalog
+                .index_with_mapping(results.partition_of(hit).index)
+                .ok_or(RequestFailure::NoIndex)?;
+            let projected = projection.apply(Some(&stored.source), &index.name, api).await;
+            budget.charge(projection.cost(stored.source.len())).await;
+            rows.push(HitRow { hit, stored, index, mapping, projected });
+        }
+        Ok(JsonWriter::bytes(|out| {
+            if let Some((name, id)) = self.id {
+                out.field(name, id);
+            }
+            out.field("took", self.start.elapsed().as_millis()).field("timed_out", false);
+            render_terminated_early(self.request, &results, out);
+            render_shards(&results.targets, out);
+            out.object("hits", |out| {
+                self.render_total(out);
+                out.field("max_score", results.max_score);
+                out.objects("hits", &rows, |row, out| self.render_hit(row, out));
+            });
+            if let Some(json) = &aggregations {
+                out.raw("aggregations", json.as_bytes());
+            }
+        }))
+    }
+
+    async fn aggregations(
+        &self,
+        partials_by_partition: Vec<Vec<PartialAggregation>>,
+        targets: &[SearchTarget],
+        catalog: &Catalog,
+        api: &Api,
+    ) -> Result<Option<String>> {
+        if self.request.aggregations.is_empty() {
+            return Ok(None);
+        }
+        let indices: BTreeSet<IndexId> =
+            targets.iter().map(|target| target.partition.index).collect();
+        let mappings: Vec<Arc<Mapping>> =
+            indices.into_iter().filter_map(|id| catalog.mapping(id).cloned()).collect();
+        let (aggregations, has_typed_keys) =
+            (self.request.aggregations.clone(), self.response_options.has_typed_keys);
+        fn count_buckets(partials: &[PartialAggregation]) -> usize {
+            partials
+                .iter()
+                .flat_map(|it| &it.buckets)
+                .map(|it| 1 + count_buckets(&it.sub_aggregations))
+                .sum()
+        }
+        let cost = BUCKET_COST_BYTES
+            * partials_by_partition.iter().map(|partials| count_buckets(partials)).sum::<usize>();
+        let render = move || {
+            let mappings: Vec<&Mapping> = mappings.iter().map(Arc::as_ref).collect();
+            aggregations
+                .render(partials_by_partition, &mappings, has_typed_keys)
+                .map(|it| Value::Object(it).to_string())
+        };
+        Ok(Some(api.workers.run(cost, render).await?))
+    }
+
+    fn render_total(&self, out: &mut JsonWriter<'_>) {
+        match (self.response_options.count_to, self.response_options.is_total_plain) {
+            (None, false) => out,
+            (None, true) => out.field("total", -1),
+            (Some(_), true) => out.field("total", self.total),
+            (Some(limit), false) => out.object("total", |out| {
+                let relation = if self.total > limit { "gte" } else { "eq" };
+                out.field("value", self.total.min(limit)).field("relation", relation);
+            }),
+        };
+    }
+
+    fn render_hit(
+        &self,
+        HitRow { hit, stored, index, mapping, projected }: &HitRow<'_>,
+        out: &mut JsonWriter<'_>,
+    ) {
+        let (response_options, sort) = (self.response_options, &self.request.sort);
+        out.field("_index", &index.name);
+        if response_options.is_typed
+            || response_options.shows_type
+            || stored.doc_type != DEFAULT_TYPE
+        {
+            out.field("_type", &stored.doc_type);
+        }
+        out.field("_id", &stored.id);
+        if response_options.shows_version {
+            out.field("_version", stored.version.0);
+        }
+        if response_options.shows_stamp {
+            out.field("_seq_no", stored.seq_no.0).field("_primary_term", stored.term.0);
+        }
+        out.field("_score", hit.score);
+        if let Some(routing) = &stored.routing {
+            out.field("_routing", routing);
+        }
+        if !stored.ignored.is_empty() {
+            out.field("_ignored", &stored.ignored);
+        }
+        projected.render(out);
+        if response_options.is_sorted
+            && (response_options.shows_position || !sort.is_by_relevance())
+        {
+            let mut values = sort.render(hit, mapping);
+            values.extend(
+                (response_options.shows_position && !sort.ends_with_position())
+                    .then(|| hit.position.into()),
+            );
+            out.field("sort", values);
+        }
+    }
+}
+
+pub(super) fn render_terminated_early(
+    request: &ParsedSearch,
+    results: &MergedResults,
+    out: &mut JsonWriter<'_>,
+) {
+    if request.may_terminate_early() {
+        out.field("terminated_early", results.terminated_early);
+    }
+}
+
+/// A search that has not heard from every shard has failed.
+pub(super) fn render_shards(targets: &[SearchTarget], out: &mut JsonWriter<'_>) {
+    let count = targets.iter().filter(|target| target.partition.shard.is_some()).count();
+    out.object("_shards", |out| {
+        out.field("total", count).field("successful", count).field("skipped", 0).field("failed", 0);
+    });
+}

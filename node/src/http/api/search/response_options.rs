@@ -1,0 +1,112 @@
+//! How the answer to a search is worded. A scroll keeps this for its later pages.
+
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value, json};
+
+use super::{RawSearchBody, body};
+use crate::http::api::document::Projection;
+use crate::http::wire::error::{ApiError, Result};
+use crate::http::wire::json;
+use crate::http::wire::params::{Params, split_list};
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub(super) struct ResponseOptions {
+    /// Whether the request is one of Elasticsearch 2's.
+    pub is_typed: bool,
+    /// Whether each hit has its `_type` all the same.
+    pub shows_type: bool,
+    pub shows_version: bool,
+    pub shows_stamp: bool,
+    /// How far the matches are counted, if they are.
+    pub count_to: Option<u64>,
+    /// Whether the total is a number, rather than an object.
+    pub is_total_plain: bool,
+    pub has_typed_keys: bool,
+    /// Whether the request has a sort, whose values the hits then show.
+    pub is_sorted: bool,
+    /// Whether those end with the position, which makes them unique within a point in time.
+    pub shows_position: bool,
+    /// The first answer of Elasticsearch 2's scan has no hits.
+    pub skips_first_page: bool,
+    /// `_source` and the lists of fields, as a body has them.
+    shown: Map<String, Value>,
+}
+
+impl ResponseOptions {
+    pub fn parse(
+        raw_body: &mut RawSearchBody,
+        is_typed: bool,
+        params: &mut Params<'_>,
+    ) -> Result<Self> {
+        let mut body_params =
+            raw_body.take_scalars(&["version", "seq_no_primary_term", "track_total_hits"])?;
+        body_params.allows_legacy_booleans = is_typed;
+        let mut flag = |name| {
+            Ok::<_, ApiError>(params.flag(name)?.or(body_params.flag(name)?).unwrap_or(false))
+        };
+        let (shows_version, shows_stamp) = (flag("version")?, flag("seq_no_primary_term")?);
+        let (has_typed_keys, is_total_plain) =
+            (flag("typed_keys")?, flag("rest_total_hits_as_int")? || is_typed);
+        let tracked = params.text("track_total_hits")?.map(String::from);
+        let tracked = tracked.or(body_params.text("track_total_hits")?.map(String::from));
+        let options = Self {
+            is_typed,
+            shows_version,
+            shows_stamp,
+            count_to: body::parse_count_limit(tracked.as_deref(), is_total_plain)?,
+            is_total_plain,
+            has_typed_keys,
+            shown: take_projection_fields(raw_body, is_typed, params)?,
+            ..Self::default()
+        };
+        options.projection().map(|_| options)
+    }
+
+    pub fn projection(&self) -> Result<Projection> {
+        let text = serde_json::to_string(&self.shown).expect("it came from JSON");
+        let mut fields = json::fields(&text).map_err(ApiError::malformed_body)?;
+        Ok(Projection::from_json(&mut fields, self.is_typed)?.or_full_source())
+    }
+}
+
+fn take_projection_fields(
+    raw_body: &mut RawSearchBody,
+    is_typed: bool,
+    params: &mut Params<'_>,
+) -> Result<Map<String, Value>> {
+    let names = ["_source", "fields", "stored_fields"];
+    let mut projection: Map<_, _> =
+        names.iter().filter_map(|name| raw_body.0.shift_remove_entry(*name)).collect();
+    for name in ["fields", "stored_fields"] {
+        projection.extend(params.list(name)?.map(|fields| (name.into(), fields.into())));
+    }
+    let mut with_legacy_name = |[name, legacy]: [&'static str; 2]| {
+        Ok::<_, ApiError>(params.list(name)?.or(params.list(legacy)?))
+    };
+    let includes = with_legacy_name(["_source_includes", "_source_include"])?;
+    let excludes = with_legacy_name(["_source_excludes", "_source_exclude"])?;
+    params.normalize_boolean("_source");
+    let source = match params.text("_source")?.as_deref() {
+        Some("false") => Some(json!(false)),
+        None if includes.is_none() && excludes.is_none() => None,
+        list => {
+            let includes = includes.or(list.filter(|list| *list != "true").map(split_list));
+            Some(
+                json!({ "includes": includes.unwrap_or_default(), "excludes": excludes.unwrap_or_default() }),
+            )
+        }
+    };
+    projection.extend(source.map(|source| ("_source".into(), source)));
+    // Since Elasticsearch 7 these are values as they were indexed, which a source does not hold.
+    if !is_typed && projection.shift_remove("fields").is_some_and(|fields| fields != json!([])) {
+        return Err(ApiError::unsupported("[fields] in a search; use [_source]"));
+    }
+    // Clients send these empty.
+    for name in ["docvalue_fields", "script_fields"] {
+        if raw_body.0.get(name).is_some_and(|it| *it == json!([]) || *it == json!({})) {
+            raw_body.0.shift_remove(name);
+        }
+    }
+    Ok(projection)
+}

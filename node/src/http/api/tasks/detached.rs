@@ -1,0 +1,82 @@
+//! Runs a handler apart from its connection, so that it goes on if the client disconnects.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use hyper::http::request::Parts;
+use pawl_cluster::{MemoryReservation, RequestFailure};
+use tokio::sync::mpsc;
+
+use crate::http::context::Api;
+use crate::http::wire::error::Result;
+use crate::http::wire::params::{ParamLocation, Params};
+use crate::http::wire::request::Request;
+use crate::http::wire::response::ApiResponse;
+
+/// An owned copy of a request, and the channel for its answer.
+pub(crate) struct DetachedRequest {
+    pub api: Api,
+    pub(super) head: Parts,
+    /// The parameters that are left for the handler.
+    pub(super) params: Vec<(String, String)>,
+    pub(super) body: Bytes,
+    reservation: Arc<MemoryReservation>,
+    response_tx: mpsc::Sender<Result<ApiResponse>>,
+}
+
+/// Returns the handler's result, or an [earlier answer](Detached::answer).
+pub(crate) async fn detach<F>(
+    api: &Api,
+    request: Request<'_>,
+    handler: impl FnOnce(Arc<DetachedRequest>) -> F,
+) -> Result<ApiResponse>
+where
+    F: Future<Output = Result<ApiResponse>> + Send + 'static,
+{
+    let permit = api.tasks.open_permit()?;
+    let Request { head, params, body, reservation } = request;
+    let query_params =
+        form_urlencoded::parse(head.uri.query().unwrap_or("").as_bytes()).into_owned();
+    let (response_tx, mut response_rx) = mpsc::channel(1);
+    let detached = Arc::new(DetachedRequest {
+        api: api.clone(),
+        head: head.clone(),
+        params: query_params.filter(|(name, _)| params.peek(name).is_some()).collect(),
+        body,
+        reservation: reservation.clone(),
+        response_tx,
+    });
+    let handling = handler(detached.clone());
+    tokio::spawn(async move {
+        detached.respond(handling.await);
+        drop(permit);
+    });
+    response_rx.recv().await.unwrap_or_else(|| Err(RequestFailure::OutcomeUnknown.into()))
+}
+
+impl DetachedRequest {
+    pub fn request(&self) -> Request<'_> {
+        let values = self.params.iter().map(|(name, value)| (name.into(), value.into()));
+        let params =
+            Params::new(ParamLocation::Query { path: self.head.uri.path() }, values.collect());
+        Request {
+            head: &self.head,
+            params,
+            body: self.body.clone(),
+            reservation: &self.reservation,
+        }
+    }
+
+    /// Answers the client. Only the first answer is sent.
+    pub(super) fn respond(&self, result: Result<ApiResponse>) {
+        self.response_tx.try_send(result).ok();
+    }
+
+    pub(super) fn is_client_gone(&self) -> bool {
+        self.response_tx.is_closed()
+    }
+
+    pub(super) async fn client_gone(&self) {
+        self.response_tx.closed().await;
+    }
+}

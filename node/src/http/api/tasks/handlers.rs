@@ -1,0 +1,195 @@
+//! `_tasks`: list, get and cancel.
+//!
+//! A caller sees and cancels its own tasks. Seeing those of others takes `from_params` on the cluster, and
+//! cancelling them `admin`. So does seeing their errors, which may quote documents.
+
+use std::time::Duration;
+
+use futures::future::try_join_all;
+use hyper::StatusCode;
+use pawl_cluster::search::matches_pattern;
+use pawl_cluster::timing::ADMIN_TIMEOUT;
+use pawl_proto::Level;
+use serde_json::json;
+
+use super::observer::TaskObserver;
+use super::record::{TaskId, TaskRecord};
+use super::render::{self, GroupBy};
+use crate::http::authorize;
+use crate::http::context::Api;
+use crate::http::wire::error::{ApiError, Result, abbreviate};
+use crate::http::wire::params::Params;
+use crate::http::wire::request::Request;
+use crate::http::wire::response::ApiResponse;
+
+pub(crate) async fn get(api: &Api, mut request: Request<'_>, id: &str) -> Result<ApiResponse> {
+    let wait = WaitForCompletion::from_params(&mut request.params)?;
+    request.finish_without_body()?;
+    let observer = TaskObserver::new(api, ADMIN_TIMEOUT);
+    let record = find_visible(api, &observer, id).await?;
+    let record =
+        wait.apply(&observer, vec![record]).await?.pop().ok_or_else(|| task_not_found(id))?;
+    let includes_errors = check_access(api, &record, Level::Admin).is_ok();
+    Ok(ApiResponse::ok(&render::result(&record, includes_errors)))
+}
+
+pub(crate) async fn list(api: &Api, mut request: Request<'_>) -> Result<ApiResponse> {
+    let params = &mut request.params;
+    let filter = TaskFilter::from_params(params)?;
+    let wait = WaitForCompletion::from_params(params)?;
+    let group_by = parse_group_by(params)?;
+    let is_detailed = params.flag("detailed")?.unwrap_or(false);
+    let includes_completed = params.flag("include_completed")?.unwrap_or(false);
+    request.finish_without_body()?;
+
+    let observer = TaskObserver::new(api, ADMIN_TIMEOUT);
+    let mut stored = observer.stored().await?;
+    stored.retain(|it| filter.matches(api, it) && check_access(api, it, Level::Read).is_ok());
+    let (mut records, running): (Vec<_>, Vec<_>) =
+        stored.into_iter().partition(|record| record.outcome.is_some());
+    let checked = try_join_all(running.iter().map(|record| observer.find(record.id))).await?;
+    records.extend(checked.into_iter().flatten());
+    records.retain(|record| includes_completed || record.outcome.is_none());
+    records.sort_by_key(|record| record.started_ms);
+    let records = wait.apply(&observer, records).await?;
+    Ok(ApiResponse::ok(&render::listing(&api.client.catalog(), &records, group_by, is_detailed)))
+}
+
+/// Without an id, cancels all matching tasks that the caller may cancel.
+pub(crate) async fn cancel(
+    api: &Api,
+    mut request: Request<'_>,
+    id: Option<&str>,
+) -> Result<ApiResponse> {
+    let filter = TaskFilter::from_params(&mut request.params)?;
+    let wait = WaitForCompletion::from_params(&mut request.params)?;
+    let group_by = parse_group_by(&mut request.params)?;
+    request.finish_without_body()?;
+
+    let observer = TaskObserver::new(api, ADMIN_TIMEOUT);
+    let mut selected = match id {
+        None => observer.stored().await?,
+        Some(id) => {
+            let record = find_visible(api, &observer, id).await?;
+            check_access(api, &record, Level::Admin)?;
+            vec![record]
+        }
+    };
+    selected.retain(|it| {
+        it.outcome.is_none()
+            && filter.matches(api, it)
+            && check_access(api, it, Level::Admin).is_ok()
+    });
+    let cancelled = try_join_all(selected.iter().map(|record| observer.cancel(record.id))).await?;
+    let cancelled: Vec<TaskRecord> = cancelled.into_iter().flatten().collect();
+    let mut body = render::listing(&api.client.catalog(), &cancelled, group_by, false);
+    if let Some(id) = id.filter(|_| cancelled.is_empty()) {
+        let node = id.split(':').next().unwrap_or_default();
+        let cause = ApiError::not_found(format!("no matching task [{id}] is running"));
+        let failure =
+            ApiError::bad_request("failed_node_exception", format!("Failed node [{node}]"));
+        body["node_failures"] =
+            json!([failure.with_detail("node_id", node).caused_by(cause).to_json()]);
+    }
+    wait.apply(&observer, cancelled).await?;
+    Ok(ApiResponse::ok(&body))
+}
+
+/// A task that the caller may not see is reported as missing.
+async fn find_visible(api: &Api, observer: &TaskObserver<'_>, id: &str) -> Result<TaskRecord> {
+    let record = observer.find(TaskId::parse(id)?.ok_or_else(|| task_not_found(id))?).await?;
+    record.filter(|it| check_access(api, it, Level::Read).is_ok()).ok_or_else(|| task_not_found(id))
+}
+
+fn check_access(api: &Api, record: &TaskRecord, level_for_others: Level) -> Result<()> {
+    if record.owner == api.caller {
+        Ok(())
+    } else {
+        authorize::check_cluster_privilege(api, level_for_others)
+    }
+}
+
+fn task_not_found(id: &str) -> ApiError {
+    ApiError::not_found(format!(
+        "task [{}] isn't running and hasn't stored its results",
+        abbreviate(id)
+    ))
+}
+
+fn parse_group_by(params: &mut Params<'_>) -> Result<GroupBy> {
+    let choices =
+        [("nodes", GroupBy::Nodes), ("parents", GroupBy::Parents), ("none", GroupBy::None)];
+    Ok(params.choice("group_by", &choices)?.unwrap_or(GroupBy::Nodes))
+}
+
+/// How long to wait for tasks to end, if at all.
+struct WaitForCompletion(Option<Duration>);
+
+impl WaitForCompletion {
+    fn from_params(params: &mut Params<'_>) -> Result<Self> {
+        let timeout = params.admin_timeout()?;
+        Ok(Self(params.flag("wait_for_completion")?.unwrap_or(false).then_some(timeout)))
+    }
+
+    /// Leaves out tasks that end without keeping a result.
+    async fn apply(
+        &self,
+        observer: &TaskObserver<'_>,
+        records: Vec<TaskRecord>,
+    ) -> Result<Vec<TaskRecord>> {
+        let Some(limit) = self.0 else { return Ok(records) };
+        let ends = try_join_all(records.into_iter().map(|record| async move {
+            if record.outcome.is_some() { Ok(Some(record)) } else { observer.wait(record.id).await }
+        }));
+        let ended = tokio::time::timeout(limit, ends).await.map_err(|_| {
+            let reason = "Timed out waiting for completion of a task, which goes on";
+            ApiError::new(StatusCode::REQUEST_TIMEOUT, "timeout_exception", reason)
+        })?;
+        Ok(ended?.into_iter().flatten().collect())
+    }
+}
+
+struct TaskFilter {
+    actions: Vec<String>,
+    nodes: Vec<String>,
+    /// No task has a parent, so none matches then.
+    needs_parent: bool,
+}
+
+impl TaskFilter {
+    fn from_params(params: &mut Params<'_>) -> Result<Self> {
+        let nodes = params.list("nodes")?.unwrap_or_default();
+        let is_selector = |node: &&String| {
+            node.contains(':') || (node.starts_with('_') && *node != "_all" && *node != "_local")
+        };
+        if let Some(selector) = nodes.iter().find(is_selector) {
+            return Err(ApiError::unsupported(format!(
+                "the node selector [{}]",
+                abbreviate(selector)
+            )));
+        }
+        let parent = params.text("parent_task_id")?;
+        Ok(Self {
+            actions: params.list("actions")?.unwrap_or_default(),
+            nodes,
+            needs_parent: parent.map(|id| TaskId::parse(&id)).transpose()?.is_some(),
+        })
+    }
+
+    fn matches(&self, api: &Api, record: &TaskRecord) -> bool {
+        let node = record.id.node();
+        let catalog = api.client.catalog();
+        let name = catalog.members.get(&node).map(|member| &member.info.name);
+        let is_node = |pattern: &String| match pattern.as_str() {
+            "_all" => true,
+            "_local" => node == api.client.node_info().id,
+            pattern => {
+                pattern == node.to_string() || name.is_some_and(|it| matches_pattern(pattern, it))
+            }
+        };
+        let is_action = |pattern: &String| matches_pattern(pattern, &record.action);
+        !self.needs_parent
+            && (self.nodes.is_empty() || self.nodes.iter().any(is_node))
+            && (self.actions.is_empty() || self.actions.iter().any(is_action))
+    }
+}

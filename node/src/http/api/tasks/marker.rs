@@ -1,0 +1,88 @@
+//! Keeps a task with an idempotency key from running again on a copy of its indices.
+//!
+//! The key itself is in the internal index, which no backup or export holds. So before its first
+//! write, the task leaves a marker on each shard that it covers. A marker is an idempotency record
+//! of no document, whose fingerprint is the id of its index. Backups and exports keep it like any
+//! other record, and any snapshot of a shard that has one of the task's writes has it too.
+//!
+//! A restored or imported index has a new id. A repeat there finds a marker with another
+//! fingerprint, and is rejected.
+
+use std::time::Duration;
+
+use futures::{StreamExt, TryStreamExt};
+use hyper::StatusCode;
+use pawl_cluster::{Client, Requester};
+use pawl_proto::limit_reached::Limit;
+use pawl_proto::outcome::Kind;
+use pawl_proto::rejection::Reason;
+use pawl_proto::{IdempotencyRecord, PartitionId, Rejection, Row, row};
+use prost::Message;
+
+use super::store::StoreError;
+use crate::http::context::Api;
+use crate::http::wire::error::{ApiError, Result};
+use crate::http::wire::names::DEFAULT_TYPE;
+
+/// No document has this id.
+const DOCUMENT_ID: &str = "";
+const CONCURRENT_WRITES: usize = 32;
+
+/// Whether a row is a marker.
+pub(crate) fn is_marker(row: &Row) -> bool {
+    row.kind() == row::Kind::IdempotencyRecord && row.id == DOCUMENT_ID
+}
+
+/// Writes the marker with this name to each lane. Fails if one has it from another index.
+pub(super) async fn write(
+    api: &Api,
+    name: &str,
+    partitions: &[PartitionId],
+    timeout: Duration,
+) -> Result<()> {
+    let client = api.client.on_behalf_of(Requester::default());
+    futures::stream::iter(partitions.iter().copied())
+        .map(Ok)
+        .try_for_each_concurrent(CONCURRENT_WRITES, |partition| {
+            write_to(&client, name, partition, timeout)
+        })
+        .await
+}
+
+async fn write_to(
+    client: &Client,
+    name: &str,
+    partition: PartitionId,
+    timeout: Duration,
+) -> Result<()> {
+    let idempotency_record = IdempotencyRecord {
+        fingerprint: partition.index.to_string().into(),
+        ..IdempotencyRecord::default()
+    };
+    let row = Row {
+        kind: row::Kind::IdempotencyRecord.into(),
+        doc_type: DEFAULT_TYPE.into(),
+        id: DOCUMENT_ID.into(),
+        idempotency_key: Some(name.into()),
+        value: Some(idempotency_record.encode_to_vec().into()),
+    };
+    let merged = client.merge_rows(partition, vec![row], timeout, &client.new_reservation()).await;
+    let outcome = merged.map_err(StoreError::from)?.pop().and_then(|outcome| outcome.kind);
+    let Some(Kind::Rejected(rejection)) = outcome else { return Ok(()) };
+    match &rejection {
+        Rejection { reason: Some(Reason::IdempotencyKeyReused(_)) } => Err(ApiError::new(
+            StatusCode::UNPROCESSABLE_ENTITY,
+            "idempotency_key_reused_exception",
+            "a request by query used this idempotency key before the index was restored or \
+             imported. Its result was not copied, and it is not run again",
+        )),
+        // The task's own writes meet these too, except for deletes, which must be able to make room.
+        Rejection { reason: Some(Reason::DiskFull(_) | Reason::WriteBlocked(_)) } => Ok(()),
+        Rejection { reason: Some(Reason::LimitReached(it)) }
+            if it.limit() == Limit::LockDocuments =>
+        {
+            Ok(())
+        }
+        _ => Err(rejection.into()),
+    }
+}

@@ -1,0 +1,168 @@
+//! Who has sent a request, and whether they may.
+//!
+//! A request is checked twice. Before its body is read, the caller must have what its route
+//! [`route_privileges`]. Then each index or lock that it reaches is checked where that becomes known: for
+//! documents, searches and leases by the [client](pawl_cluster::Requester), and for names and patterns
+//! by the [selection](super::selection).
+
+use std::time::Duration;
+
+use hyper::http::request::Parts;
+use pawl_cluster::timing::{ADMIN_TIMEOUT, REQUEST_TIMEOUT};
+use pawl_cluster::{AccessTarget, Catalog, Privileges, RequestFailure, Requester};
+use pawl_proto::Level;
+
+use super::auth::{Caller, Credentials, route_privileges};
+use super::context::Api;
+use super::wire::admin;
+use super::wire::error::{ApiError, Result, abbreviate};
+use super::wire::params::{self, Params};
+use super::wire::resource::{self, Resource};
+
+/// Returns the API as the request's caller may use it.
+pub(super) async fn authorize(
+    api: &Api,
+    head: &Parts,
+    params: &Params<'_>,
+    resource: &Resource<'_>,
+    opaque_id: Option<String>,
+) -> Result<Api> {
+    let mut catalog = api.client.catalog();
+    // A node that has yet to hear of its cluster's users must not take it for one without any.
+    let is_ready = |it: &Catalog| {
+        it.cluster.is_some() && !(api.settings.requires_auth && it.accounts.users.is_empty())
+    };
+    if !is_ready(&catalog) && (api.settings.requires_auth || *resource != Resource::Root) {
+        if api.settings.requires_auth {
+            Credentials::from_headers(&head.headers)?;
+        }
+        catalog =
+            Box::pin(api.client.wait_for_catalog(is_ready, catalog_timeout(params, resource)))
+                .await?;
+    }
+    let required = route_privileges::required(resource, resource::effective_method(&head.method));
+    let (mut caller, mut privileges) = authenticate(api, head, &catalog).await?;
+    // A node that is behind must not let someone whose rights are gone give themselves new ones.
+    if route_privileges::is_account_api(resource) {
+        catalog = Box::pin(api.client.status(catalog_timeout(params, resource))).await?.catalog;
+        (caller, privileges) = Box::pin(authenticate(api, head, &catalog)).await?;
+    }
+    let api = Api {
+        client: api.client.on_behalf_of(Requester { privileges, opaque_id }),
+        caller,
+        accounts: catalog.accounts.clone(),
+        index_level: required
+            .filter(|(object, _)| *object == AccessTarget::AnyIndex)
+            .map(|(_, level)| level),
+        shared: api.shared.clone(),
+    };
+    match required {
+        Some((object, level)) if !api.client.allows(object, level) => {
+            Err(missing_privilege(&api, object, level))
+        }
+        Some((AccessTarget::AnyIndex | AccessTarget::AnyLock, _)) if catalog.is_restoring => {
+            Err(RequestFailure::Restoring.into())
+        }
+        _ => Ok(api),
+    }
+}
+
+async fn authenticate(
+    api: &Api,
+    head: &Parts,
+    catalog: &Catalog,
+) -> Result<(Caller, Option<Privileges>)> {
+    if !is_auth_enabled(api, catalog) {
+        return Ok((Caller::Anyone, None));
+    }
+    let (caller, privileges) = Credentials::from_headers(&head.headers)?
+        .verify(&catalog.accounts, &api.passwords, &api.client)
+        .await?;
+    Ok((caller, Some(privileges)))
+}
+
+/// Refuses a caller that was admitted earlier, if its credentials have been revoked since or it may
+/// no longer write to all these indices.
+pub(super) fn check_still_writable(api: &Api, indices: &[String]) -> Result<()> {
+    let catalog = api.client.catalog();
+    if !is_auth_enabled(api, &catalog) {
+        return Ok(());
+    }
+    let privileges = api
+        .caller
+        .current_privileges(&api.accounts, &catalog.accounts, &api.client)
+        .ok_or_else(|| {
+        ApiError::forbidden(format!("the credentials of {} are no longer valid", api.caller))
+    })?;
+    let mut objects = indices.iter().map(|name| AccessTarget::Index(name));
+    let denied = objects.find(|object| !privileges.allows(*object, Level::Write));
+    denied.map_or(Ok(()), |object| Err(missing_privilege(api, object, Level::Write)))
+}
+
+/// Refuses a caller that lacks a level on the cluster.
+pub(super) fn check_cluster_privilege(api: &Api, level: Level) -> Result<()> {
+    let is_allowed = api.client.allows(AccessTarget::Cluster, level);
+    is_allowed.then_some(()).ok_or_else(|| missing_privilege(api, AccessTarget::Cluster, level))
+}
+
+/// Whether requests need credentials.
+pub(super) fn is_auth_enabled(api: &Api, catalog: &Catalog) -> bool {
+    api.settings.requires_auth || !catalog.accounts.users.is_empty()
+}
+
+/// Whether the caller may use what the name of an index or an alias stands for, in this request.
+pub(super) fn can_access(api: &Api, catalog: &Catalog, name: &str) -> bool {
+    api.index_level.is_none_or(|level| api.client.allows_index_or_alias(catalog, name, level))
+}
+
+/// Refuses a name for a new index or alias that the caller may not manage.
+pub(super) fn check_can_manage(api: &Api, name: &str) -> Result<()> {
+    let object = AccessTarget::Index(name);
+    api.client
+        .allows(object, Level::Admin)
+        .then_some(())
+        .ok_or_else(|| missing_privilege(api, object, Level::Admin))
+}
+
+/// The refusal of an index that the caller does not [reach](reaches).
+pub(super) fn index_access_denied(api: &Api, object: AccessTarget<'_>) -> ApiError {
+    missing_privilege(api, object, api.index_level.unwrap_or(Level::Admin))
+}
+
+pub(super) fn level_name(level: Level) -> String {
+    level.as_str_name().to_lowercase()
+}
+
+fn missing_privilege(api: &Api, object: AccessTarget<'_>, level: Level) -> ApiError {
+    let object = match object {
+        AccessTarget::Cluster => "the cluster".into(),
+        AccessTarget::Index(name) => format!("[{}], or on an index behind it", abbreviate(name)),
+        AccessTarget::AnyIndex => "any index".into(),
+        AccessTarget::Lock(_) | AccessTarget::LockPrefix(_) | AccessTarget::AnyLock => {
+            "any lock".into()
+        }
+    };
+    ApiError::forbidden(format!(
+        "{} lacks the right [{}] on {object}",
+        api.caller,
+        level_name(level)
+    ))
+}
+
+/// As long as the request would have waited for a leader.
+fn catalog_timeout(params: &Params<'_>, resource: &Resource<'_>) -> Duration {
+    use Resource::*;
+    let timeout = ["timeout", "master_timeout", "cluster_manager_timeout"]
+        .iter()
+        .find_map(|it| params.peek(it));
+    let timeout = timeout.and_then(params::parse_duration);
+    match resource {
+        Root | Cat(..) | Nodes(_) | NodeStats(_) | Metrics | Overview | UiFile(_) => {
+            timeout.map_or(admin::QUORUM_TIMEOUT, |it| it.min(admin::QUORUM_TIMEOUT))
+        }
+        Health(_) | Index(_) | Mapping(..) | Settings(..) | Aliases(..) | Script(..) => {
+            timeout.unwrap_or(ADMIN_TIMEOUT)
+        }
+        _ => timeout.unwrap_or(REQUEST_TIMEOUT),
+    }
+}

@@ -1,0 +1,67 @@
+//! Request metrics.
+
+use std::time::Duration;
+
+use hyper::StatusCode;
+use pawl_cluster::counters::BUCKET_SECONDS;
+use prometheus::{HistogramOpts, HistogramVec, IntCounterVec, Opts};
+
+use crate::http::wire::resource::Resource;
+
+pub(crate) const VALID_NAMES: &str = "the names of metrics are valid and distinct";
+
+/// A kind of request. There are few, so that no client can make up new series.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct RouteLabel(&'static str);
+
+impl Default for RouteLabel {
+    fn default() -> Self {
+        Self("other")
+    }
+}
+
+impl RouteLabel {
+    pub fn of(resource: &Resource<'_>, method: &str) -> Self {
+        use Resource::*;
+        Self(match (resource, method) {
+            (Document(_) | Source(_), "GET") => "get",
+            (Document(_), "DELETE") => "delete",
+            (Document(_) | Documents(_) | Create(_), _) => "index",
+            (Update(_), _) => "update",
+            (Bulk(_), _) => "bulk",
+            (MultiGet(_), _) => "mget",
+            (Search(_) | MultiSearch(_) | Count(_) | Scroll(_) | PointInTime(_), _) => "search",
+            (UpdateByQuery(_) | DeleteByQuery(_), _) => "by_query",
+            (Lock(_) | LockRenewal(_), _) => "lock",
+            _ => return Self::default(),
+        })
+    }
+}
+
+/// The requests that this node has answered.
+pub(crate) struct HttpMetrics {
+    pub counts: IntCounterVec,
+    pub durations: HistogramVec,
+}
+
+impl Default for HttpMetrics {
+    fn default() -> Self {
+        let counts = Opts::new("http_requests_total", "Requests that this node has answered.");
+        let durations = HistogramOpts::new(
+            "http_request_duration_seconds",
+            "From a request's head to its answer.",
+        );
+        Self {
+            counts: IntCounterVec::new(counts, &["route", "status"]).expect(VALID_NAMES),
+            durations: HistogramVec::new(durations.buckets(BUCKET_SECONDS.into()), &["route"])
+                .expect(VALID_NAMES),
+        }
+    }
+}
+
+impl HttpMetrics {
+    pub fn record(&self, RouteLabel(route): RouteLabel, status: StatusCode, duration: Duration) {
+        self.counts.with_label_values(&[route, status.as_str()]).inc();
+        self.durations.with_label_values(&[route]).observe(duration.as_secs_f64());
+    }
+}

@@ -1,0 +1,32 @@
+//! Limits waiting connections.
+
+use hyper::StatusCode;
+use pawl_cluster::limits::MAX_WAITING_CONNECTIONS_PERCENT;
+use tokio::sync::Semaphore;
+
+use crate::http::wire::error::ApiError;
+
+/// The connections that may wait for locks. If all could, no holder could connect to let go.
+#[derive(Debug)]
+pub(crate) struct WaiterSlots {
+    pub free: Semaphore,
+    limit: usize,
+}
+
+impl WaiterSlots {
+    pub fn for_connections(connections: usize) -> Self {
+        let limit = connections * MAX_WAITING_CONNECTIONS_PERCENT / 100;
+        Self { free: Semaphore::new(limit), limit }
+    }
+
+    pub fn limit_error(&self) -> ApiError {
+        ApiError::new(
+            StatusCode::TOO_MANY_REQUESTS,
+            "es_rejected_execution_exception",
+            format!(
+                "this node has reached its limit of {} requests that wait for locks",
+                self.limit
+            ),
+        )
+    }
+}

@@ -1,0 +1,212 @@
+//! From a list of names, aliases and patterns to the indices that it stands for.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use pawl_cluster::search::matches_pattern;
+use pawl_cluster::{AccessTarget, Catalog};
+use pawl_proto::{Alias, Index};
+
+use super::authorize;
+use super::context::Api;
+use super::wire::admin::INCLUDE_TYPE_NAME;
+use super::wire::error::{ApiError, Result};
+use super::wire::names;
+use super::wire::params::Params;
+use super::wire::request::Request;
+
+/// How to read such a list.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct IndicesOptions {
+    /// Leave out a name that stands for nothing.
+    pub ignore_unavailable: bool,
+    /// Whether a pattern, or the whole list, may stand for nothing.
+    pub allow_no_indices: bool,
+    /// Whether patterns stand for anything. All indices are open, and none is hidden.
+    pub expand_wildcards: bool,
+    pub allow_aliases: bool,
+}
+
+/// An index, and the aliases that it was named by. There are none if it was also named itself.
+#[derive(Clone, Debug)]
+pub(super) struct ResolvedIndex<'a> {
+    pub index: &'a Index,
+    pub aliases: Vec<&'a Alias>,
+}
+
+impl Default for IndicesOptions {
+    fn default() -> Self {
+        Self {
+            ignore_unavailable: false,
+            allow_no_indices: true,
+            expand_wildcards: true,
+            allow_aliases: true,
+        }
+    }
+}
+
+impl IndicesOptions {
+    pub fn from_params(params: &mut Params<'_>) -> Result<Self> {
+        let options = Self::from_wildcard_param(params)?;
+        // No index is frozen.
+        params.flag("ignore_throttled")?;
+        Ok(Self {
+            ignore_unavailable: params.flag("ignore_unavailable")?.unwrap_or(false),
+            allow_no_indices: params.flag("allow_no_indices")?.unwrap_or(true),
+            ..options
+        })
+    }
+
+    /// The default, but for `expand_wildcards`.
+    pub fn from_wildcard_param(params: &mut Params<'_>) -> Result<Self> {
+        let mut expand_wildcards = false;
+        for state in params.list("expand_wildcards")?.unwrap_or(vec!["open".into()]) {
+            match state.as_str() {
+                "all" | "open" => expand_wildcards = true,
+                "none" => expand_wildcards = false,
+                "closed" | "hidden" => {}
+                _ => {
+                    let reason = format!("No valid expand wildcard value [{state}]");
+                    return Err(ApiError::illegal_argument(reason));
+                }
+            }
+        }
+        Ok(Self { expand_wildcards, ..Self::default() })
+    }
+
+    pub fn resolve_indices<'a>(
+        self,
+        api: &Api,
+        catalog: &'a Catalog,
+        names: &str,
+    ) -> Result<Vec<&'a Index>> {
+        Ok(self.resolve(api, catalog, names)?.into_iter().map(|resolved| resolved.index).collect())
+    }
+
+    /// In the order of their names. After a pattern, a name with `-` before it takes indices out.
+    ///
+    /// A pattern stands only for what the caller has a right to. A name beyond that is refused,
+    /// whether or not it exists.
+    pub fn resolve<'a>(
+        self,
+        api: &Api,
+        catalog: &'a Catalog,
+        names: &str,
+    ) -> Result<Vec<ResolvedIndex<'a>>> {
+        let mut found = BTreeMap::<&str, (&Index, Vec<Option<&Alias>>)>::new();
+        let mut has_pattern = false;
+        for name in split_names(names) {
+            if let Some(pattern) = name.strip_prefix('-').filter(|_| has_pattern) {
+                found.retain(|name, _| !matches_pattern(pattern, name));
+                continue;
+            }
+            let is_pattern = is_pattern(name);
+            has_pattern |= is_pattern;
+            let candidates = if is_pattern {
+                let mut matching = self.expand_pattern(catalog, name);
+                matching.retain(|(index, _)| authorize::can_access(api, catalog, &index.name));
+                matching
+            } else if authorize::can_access(api, catalog, name) {
+                self.resolve_name(catalog, name)?
+            } else {
+                return Err(authorize::index_access_denied(api, AccessTarget::Index(name)));
+            };
+            if candidates.is_empty()
+                && !(if is_pattern { self.allow_no_indices } else { self.ignore_unavailable })
+            {
+                return Err(ApiError::index_not_found(name));
+            }
+            for (index, alias) in candidates {
+                found.entry(&index.name).or_insert((index, Vec::new())).1.push(alias);
+            }
+        }
+        if found.is_empty() && !self.allow_no_indices {
+            return Err(ApiError::index_not_found(names));
+        }
+        let resolved = |(index, via): (_, Vec<Option<_>>)| ResolvedIndex {
+            index,
+            aliases: via.into_iter().collect::<Option<_>>().unwrap_or_default(),
+        };
+        Ok(found.into_values().map(resolved).collect())
+    }
+
+    fn expand_pattern<'a>(
+        self,
+        catalog: &'a Catalog,
+        pattern: &str,
+    ) -> Vec<(&'a Index, Option<&'a Alias>)> {
+        let is_match = |name: &str| self.expand_wildcards && matches_expression(pattern, name);
+        let via = catalog.indices().flat_map(|index| {
+            let aliases =
+                index.aliases.iter().filter(|(name, _)| self.allow_aliases && is_match(name));
+            let direct = is_match(&index.name).then_some(None);
+            aliases.map(|(_, alias)| Some(alias)).chain(direct).map(move |alias| (index, alias))
+        });
+        via.collect()
+    }
+
+    fn resolve_name<'a>(
+        self,
+        catalog: &'a Catalog,
+        name: &str,
+    ) -> Result<Vec<(&'a Index, Option<&'a Alias>)>> {
+        if name.starts_with('_') {
+            names::check_name(name)?;
+        }
+        if name.starts_with('<') || name.contains(':') {
+            return Err(ApiError::unsupported(format!(
+                "date math or remote clusters in the name [{name}]"
+            )));
+        }
+        if catalog.is_alias(name) && !self.allow_aliases && !self.ignore_unavailable {
+            return Err(ApiError::illegal_argument(format!(
+                "The provided expression [{name}] matches an alias, specify the corresponding \
+                 concrete indices instead."
+            )));
+        }
+        let aliased = catalog
+            .indices_with_alias(name)
+            .filter(|_| self.allow_aliases)
+            .map(|(index, alias)| (index, Some(alias)));
+        Ok(aliased.chain(catalog.index_named(name).map(|index| (index, None))).collect())
+    }
+}
+
+/// A catalog that has every change up to now, to select `names` from.
+pub(super) async fn fresh_catalog(
+    api: &Api,
+    names: &str,
+    timeout: Duration,
+) -> Result<Arc<Catalog>> {
+    Ok(api.client.fresh_catalog_for(&split_names(names).collect::<Vec<_>>(), timeout).await?)
+}
+
+pub(super) fn split_names(names: &str) -> impl Iterator<Item = &str> {
+    names.split(',').map(str::trim).filter(|name| !name.is_empty())
+}
+
+pub(super) fn is_pattern(name: &str) -> bool {
+    name == "_all" || name.contains('*')
+}
+
+pub(super) fn matches_expression(pattern: &str, name: &str) -> bool {
+    pattern == "_all" || matches_pattern(pattern, name)
+}
+
+/// No request deletes every index, unless it names them.
+pub(super) fn reject_match_all(names: &str) -> Result<()> {
+    let is_all = |name: &str| name == "_all" || name.trim_matches('*').is_empty();
+    if split_names(names).next().is_none() || split_names(names).any(is_all) {
+        return Err(ApiError::illegal_argument(
+            "Wildcard expressions or all indices are not allowed",
+        ));
+    }
+    Ok(())
+}
+
+/// The timeout, and how to read the names of the indices.
+pub(super) fn common_params(request: &mut Request<'_>) -> Result<(Duration, IndicesOptions)> {
+    request.params.ignore(&["local", INCLUDE_TYPE_NAME]);
+    Ok((request.params.admin_timeout()?, IndicesOptions::from_params(&mut request.params)?))
+}

@@ -1,0 +1,152 @@
+//! Which handler serves which request.
+
+use hyper::{Method, StatusCode};
+use serde_json::json;
+
+use super::api::cluster::{cat, health, metrics, nodes, overview, ui};
+use super::api::document::{self, OpType};
+use super::api::indices::{self, aliases, mapping};
+use super::api::security::{keys, roles, users};
+use super::api::{backup, by_query, locks, scripts, search, tasks};
+use super::context::Api;
+use super::wire::error::{ApiError, Result};
+use super::wire::request::Request;
+use super::wire::resource::{Resource, UrlParts, effective_method};
+use super::wire::response::ApiResponse;
+use super::wire::unsupported;
+
+pub(super) async fn dispatch(
+    api: &Api,
+    request: Request<'_>,
+    resource: Resource<'_>,
+) -> Result<ApiResponse> {
+    use Resource::*;
+    let method = effective_method(&request.head.method);
+    let write = |request, url, op_type| Box::pin(document::write(api, request, url, op_type));
+    match (resource, method) {
+        (Document(url), "GET") => document::get(api, request, url).await,
+        // The rest is boxed, so that the future that every request copies stays small.
+        (Source(url), "GET") => Box::pin(document::source(api, request, url)).await,
+        (Document(url), "PUT" | "POST") | (Documents(url), "POST") => {
+            write(request, url, OpType::Index).await
+        }
+        (Document(url), "DELETE") => write(request, url, OpType::Delete).await,
+        (Create(url), "PUT" | "POST") => write(request, url, OpType::Create).await,
+        (Update(url), "POST") => write(request, url, OpType::Update).await,
+        (Lock(name), "PUT" | "POST") => {
+            Box::pin(locks::acquire(api, request, name.as_deref())).await
+        }
+        (Lock(name), "DELETE") => Box::pin(locks::release(api, request, name.as_deref())).await,
+        (LockRenewal(name), "PUT" | "POST") => {
+            Box::pin(locks::renew(api, request, name.as_deref())).await
+        }
+        (Bulk(url), "PUT" | "POST") => Box::pin(document::bulk(api, request, url)).await,
+        (MultiGet(url), "GET" | "POST") => Box::pin(document::multi_get(api, request, url)).await,
+        (Search(url), "GET" | "POST") => Box::pin(search::search(api, request, url)).await,
+        (resource, method) => Box::pin(dispatch_rest(api, request, resource, method)).await,
+    }
+}
+
+async fn dispatch_rest(
+    api: &Api,
+    request: Request<'_>,
+    resource: Resource<'_>,
+    method: &str,
+) -> Result<ApiResponse> {
+    use Resource::*;
+    match (resource, method) {
+        (Unsupported(feature), _) => Err(feature.to_error(request.head)),
+        (Nodes(selector), "GET" | "POST") if unsupported::is_node_api(selector) => {
+            Err(unsupported::route_error(request.head))
+        }
+        (Root, "GET") => nodes::root(api, request),
+        (Health(indices), "GET") => health::get(api, request, indices).await,
+        (Cat(table, indices), "GET") => cat::get(api, request, table, indices).await,
+        (Nodes(selector), "GET") => nodes::info(api, request, selector).await,
+        (Nodes(selector), "DELETE") => nodes::remove(api, request, selector).await,
+        (NodeStats(selector), "GET") => nodes::stats(api, request, selector).await,
+        (Script(_, id), "GET") => scripts::get(api, request, id).await,
+        (Script(lang, id), "PUT" | "POST") => scripts::put(api, request, lang, id).await,
+        (Script(_, id), "DELETE") => scripts::delete(api, request, id).await,
+        (Lock(Some(name)), "GET") => locks::get(api, request, &name).await,
+        (Lock(None), "GET") => locks::list(api, request).await,
+        (Index(name), "PUT" | "POST") => indices::create(api, request, name).await,
+        (Index(names), "DELETE") => indices::delete(api, request, names).await,
+        (Index(names), "GET") => indices::get(api, request, names).await,
+        (Mapping(names, doc_type), "GET") => mapping::get(api, request, names, doc_type).await,
+        (Mapping(names, doc_type), "PUT" | "POST") => {
+            mapping::put(api, request, names, doc_type).await
+        }
+        // There are none. Clients ask, to learn whether a name is an index.
+        (DataStream(name), "GET") if name.contains('*') => {
+            Ok(ApiResponse::ok(&json!({ "data_streams": [] })))
+        }
+        (DataStream(name), "GET") => Err(ApiError::index_not_found(name)),
+        (Settings(names, name_filter), "GET") => {
+            indices::get_settings(api, request, names, name_filter).await
+        }
+        (Settings(names, None), "PUT") => indices::update_settings(api, request, names).await,
+        (Refresh(names), "GET" | "POST") => search::refresh(api, request, names).await,
+        (Aliases(indices, names), "GET") => aliases::get(api, request, indices, names).await,
+        (Aliases("_all", None), "POST") => aliases::change(api, request).await,
+        (Aliases(indices, Some(names)), "PUT" | "POST") => {
+            aliases::change_one(api, request, "add", indices, names).await
+        }
+        (Aliases(indices, Some(names)), "DELETE") => {
+            aliases::change_one(api, request, "remove", indices, names).await
+        }
+        (Count(url), "GET" | "POST") => search::count(api, request, url).await,
+        (MultiSearch(url), "GET" | "POST") => search::multi_search(api, request, url).await,
+        (Scroll(id), "GET" | "POST") => search::next_page(api, request, id).await,
+        (Scroll(ids), "DELETE") => search::clear_scroll(api, request, ids).await,
+        (PointInTime(index @ Some(_)), "POST") => {
+            search::open_pit(api, request, UrlParts { index, ..UrlParts::default() }).await
+        }
+        (PointInTime(None), "DELETE") => search::close_pit(api, request).await,
+        (UpdateByQuery(url), "POST") => by_query::by_query(api, request, url, false).await,
+        (DeleteByQuery(url), "POST") => by_query::by_query(api, request, url, true).await,
+        (Tasks(None), "GET") => tasks::list(api, request).await,
+        (Tasks(Some(id)), "GET") => tasks::get(api, request, id).await,
+        (CancelTasks(id), "POST") => tasks::cancel(api, request, id).await,
+        (Metrics, "GET") => metrics::get(api, request).await,
+        (Overview, "GET") => overview::get(api, request).await,
+        (UiFile(file), "GET") => ui::get(request, file),
+        (DevNode(name, command), "POST") => ui::command(api, request, name, command),
+        (CurrentUser, "GET") => users::get_current(api, request),
+        (User(names), "GET") => users::get(api, request, names).await,
+        (User(Some(name)), "PUT" | "POST") => users::put(api, request, name).await,
+        (User(Some(name)), "DELETE") => users::delete(api, request, name).await,
+        (Password(name), "PUT" | "POST") => users::set_password(api, request, name).await,
+        (Role(names), "GET") => roles::get(api, request, names).await,
+        (Role(Some(name)), "PUT" | "POST") => roles::put(api, request, name).await,
+        (Role(Some(name)), "DELETE") => roles::delete(api, request, name).await,
+        (ApiKeys, "GET") => keys::list(api, request).await,
+        // A repeat would make a second key, since the secret of the first is not kept.
+        (ApiKeys, "PUT" | "POST") if request.head.headers.contains_key("idempotency-key") => {
+            Err(ApiError::unsupported("an Idempotency-Key on the creation of an API key"))
+        }
+        (ApiKeys, "PUT" | "POST") => keys::create(api, request).await,
+        (ApiKeys, "DELETE") => keys::invalidate(api, request).await,
+        (Backup(None), "GET") => backup::metadata(api, request).await,
+        (Backup(Some(partition)), "POST") => backup::read_page(api, request, partition).await,
+        (Backup(Some(partition)), "GET") => backup::index_metadata(api, request, partition).await,
+        (Import(index), "GET") => super::api::backup::import_info(api, request, index),
+        (Import(index), "POST") => super::api::backup::merge(api, request, index).await,
+        (Restore(None), "PUT") => backup::begin_restore(api, request).await,
+        (Restore(Some(partition)), "POST") => backup::write_page(api, request, partition).await,
+        (Restore(None), "POST") => backup::end_restore(api, request).await,
+        // Elasticsearch or OpenSearch has these methods too.
+        (DataStream(_), "PUT" | "DELETE")
+        | (Cat("count", _), "POST")
+        | (Role(None), "POST" | "DELETE")
+        | (Aliases(_, None), "PUT" | "POST") => Err(unsupported::route_error(request.head)),
+        (Documents(_), _) if request.head.method == Method::HEAD => {
+            Err(unsupported::route_error(request.head))
+        }
+        _ => {
+            let (method, path) = (&request.head.method, request.head.uri.path());
+            let reason = format!("Incorrect HTTP method for uri [{path}] and method [{method}]");
+            Err(ApiError::new(StatusCode::METHOD_NOT_ALLOWED, "illegal_argument_exception", reason))
+        }
+    }
+}

@@ -1,0 +1,44 @@
+//! Rules for names.
+
+use pawl_cluster::limits::{MAX_ID_BYTES, MAX_INDEX_NAME_BYTES};
+
+use super::error::{ApiError, Result};
+
+const FORBIDDEN_CHARS: &str = " \"*\\<|,>/?#:";
+
+pub(crate) fn check_name(name: &str) -> Result<()> {
+    let reason = if name.is_empty() {
+        "must not be empty".to_owned()
+    } else if name.len() > MAX_INDEX_NAME_BYTES {
+        format!("index name is too long, ({} > {MAX_INDEX_NAME_BYTES})", name.len())
+    } else if name.starts_with(['_', '-', '+']) {
+        "must not start with '_', '-', or '+'".to_owned()
+    } else if name == "." || name == ".." {
+        "must not be '.' or '..'".to_owned()
+    } else if name.chars().any(char::is_uppercase) {
+        "must be lowercase".to_owned()
+    } else if let Some(found) =
+        name.chars().find(|c| c.is_control() || FORBIDDEN_CHARS.contains(*c))
+    {
+        format!("must not contain {found:?}")
+    } else {
+        return Ok(());
+    };
+    let error = ApiError::bad_request(
+        "invalid_index_name_exception",
+        format!("Invalid index name [{name}], {reason}"),
+    );
+    Err(error.with_detail("index", name).with_detail("index_uuid", "_na_"))
+}
+
+/// The type of a document whose URL has none.
+pub(crate) const DEFAULT_TYPE: &str = "_doc";
+
+pub(crate) fn check_length(what: &str, text: &str) -> Result<()> {
+    match text.len() {
+        bytes if bytes > MAX_ID_BYTES => Err(ApiError::validation_failed(format!(
+            "{what} is too long, must be no longer than {MAX_ID_BYTES} bytes but was: {bytes}"
+        ))),
+        _ => Ok(()),
+    }
+}

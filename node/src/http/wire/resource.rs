@@ -1,0 +1,231 @@
+//! What a path names.
+
+use std::borrow::Cow;
+
+use hyper::Method;
+use pawl_proto::{IndexId, PartitionId};
+use percent_encoding::percent_decode_str;
+
+use super::error::{ApiError, Result};
+use super::unsupported::{self, UnsupportedFeature};
+
+#[derive(Debug, PartialEq, Eq)]
+pub(crate) enum Resource<'a> {
+    Root,
+    Health(Option<&'a str>),
+    Cat(&'a str, Option<&'a str>),
+    Nodes(&'a str),
+    NodeStats(&'a str),
+    Script(Option<&'a str>, &'a str),
+    Lock(Option<String>),
+    LockRenewal(Option<String>),
+    Index(&'a str),
+    DataStream(&'a str),
+    Settings(&'a str, Option<&'a str>),
+    Mapping(&'a str, Option<&'a str>),
+    Refresh(&'a str),
+    /// Indices, and the names of aliases.
+    Aliases(&'a str, Option<&'a str>),
+    Search(UrlParts<'a>),
+    MultiSearch(UrlParts<'a>),
+    Count(UrlParts<'a>),
+    Scroll(Option<&'a str>),
+    PointInTime(Option<&'a str>),
+    UpdateByQuery(UrlParts<'a>),
+    DeleteByQuery(UrlParts<'a>),
+    Bulk(UrlParts<'a>),
+    MultiGet(UrlParts<'a>),
+    /// Where a document with a generated id goes.
+    Documents(UrlParts<'a>),
+    Document(UrlParts<'a>),
+    Create(UrlParts<'a>),
+    Update(UrlParts<'a>),
+    Source(UrlParts<'a>),
+    Metrics,
+    Overview,
+    /// A file of the page for people.
+    UiFile(&'a str),
+    /// A node of `pawl dev`, and what is to be done to it.
+    DevNode(&'a str, &'a str),
+    CurrentUser,
+    User(Option<&'a str>),
+    /// Without a name, the caller's own.
+    Password(Option<&'a str>),
+    Role(Option<&'a str>),
+    ApiKeys,
+    Backup(Option<PartitionId>),
+    Restore(Option<PartitionId>),
+    Import(&'a str),
+    /// One task, or all.
+    Tasks(Option<&'a str>),
+    CancelTasks(Option<&'a str>),
+    /// A route that Pawl does not have.
+    Unsupported(UnsupportedFeature<'a>),
+}
+
+pub(crate) fn parse<'a>(segments: &[&'a str]) -> Option<Resource<'a>> {
+    let supported = if unsupported::resembles_supported_route(segments) {
+        None
+    } else {
+        parse_supported(segments)
+    };
+    supported.or_else(|| unsupported::feature(segments).map(Resource::Unsupported))
+}
+
+fn parse_supported<'a>(segments: &[&'a str]) -> Option<Resource<'a>> {
+    use Resource::*;
+    let url = |index, doc_type, id| UrlParts { index, doc_type, id };
+    let is_type = |name: &str| name == "_doc" || !name.starts_with('_');
+    // The slashes in a lock's name need no escapes, but for one at its start.
+    let lock = |parts: &[&str]| (!parts.is_empty()).then(|| parts.join("/"));
+    Some(match *segments {
+        [] => Root,
+        ["_cluster", "health"] => Health(None),
+        ["_cluster", "health", indices] => Health(Some(indices)),
+        ["_cat", table] => Cat(table, None),
+        ["_cat", table, indices] => Cat(table, Some(indices)),
+        ["_nodes", "stats"] => NodeStats("_all"),
+        ["_nodes", nodes, "stats"] => NodeStats(nodes),
+        ["_nodes"] | ["_nodes", "http"] => Nodes("_all"),
+        ["_nodes", nodes] | ["_nodes", nodes, "http" | "clear"] => Nodes(nodes),
+        ["_scripts", id] => Script(None, id),
+        ["_scripts", lang, id] => Script(Some(lang), id),
+        ["_lock", ref name @ .., "_renew"] => LockRenewal(lock(name)),
+        ["_lock", ref name @ ..] => Lock(lock(name)),
+        ["_data_stream"] | ["_data_stream", "_all"] => DataStream("*"),
+        ["_data_stream", name] => DataStream(name),
+        ["_settings"] => Settings("_all", None),
+        ["_settings", name_filter] => Settings("_all", Some(name_filter)),
+        ["_mapping" | "_mappings"] => Mapping("_all", None),
+        ["_mapping", doc_type] => Mapping("_all", Some(doc_type)),
+        ["_refresh"] => Refresh("_all"),
+        ["_bulk"] => Bulk(url(None, None, None)),
+        ["_mget"] => MultiGet(url(None, None, None)),
+        ["_alias" | "_aliases"] => Aliases("_all", None),
+        ["_alias" | "_aliases", names] => Aliases("_all", Some(names)),
+        ["_search", "scroll"] => Scroll(None),
+        ["_search", "scroll", ids] => Scroll(Some(ids)),
+        ["_pit"] | ["_search", "point_in_time"] => PointInTime(None),
+        ["_search"] => Search(url(None, None, None)),
+        ["_msearch"] => MultiSearch(url(None, None, None)),
+        ["_count"] => Count(url(None, None, None)),
+        ["_metrics"] => Metrics,
+        ["_overview"] => Overview,
+        ["_ui"] => UiFile("index.html"),
+        ["_ui", file] => UiFile(file),
+        ["_dev", node, command] => DevNode(node, command),
+        ["_security", "_authenticate"] => CurrentUser,
+        ["_security", "user"] => User(None),
+        ["_security", "user", "_password"] => Password(None),
+        ["_security", "user", names] => User(Some(names)),
+        ["_security", "user", name, "_password"] => Password(Some(name)),
+        ["_security", "role"] => Role(None),
+        ["_security", "role", names] => Role(Some(names)),
+        ["_security", "api_key"] => ApiKeys,
+        ["_backup"] => Backup(None),
+        ["_backup", index, shard] => Backup(Some(parse_partition(index, shard)?)),
+        ["_restore"] => Restore(None),
+        ["_restore", index, shard] => Restore(Some(parse_partition(index, shard)?)),
+        ["_tasks"] => Tasks(None),
+        ["_tasks", "_cancel"] => CancelTasks(None),
+        ["_tasks", id] => Tasks(Some(id)),
+        ["_tasks", id, "_cancel"] => CancelTasks(Some(id)),
+        [first, ..] if unsupported::is_reserved(first) => return None,
+
+        [indices] => Index(indices),
+        [indices, "_settings"] => Settings(indices, None),
+        [indices, "_settings", name_filter] => Settings(indices, Some(name_filter)),
+        [indices, "_mapping" | "_mappings"] => Mapping(indices, None),
+        [indices, "_mapping" | "_mappings", doc_type] => Mapping(indices, Some(doc_type)),
+        [indices, doc_type, "_mapping" | "_mappings"] if is_type(doc_type) => {
+            Mapping(indices, Some(doc_type))
+        }
+        [indices, "_refresh"] => Refresh(indices),
+        [indices, "_alias" | "_aliases"] => Aliases(indices, None),
+        [indices, "_alias" | "_aliases", names] => Aliases(indices, Some(names)),
+        [indices, "_pit"] | [indices, "_search", "point_in_time"] => PointInTime(Some(indices)),
+        [indices, endpoint] if let Some(resource) = search_endpoint(endpoint) => {
+            resource(url(Some(indices), None, None))
+        }
+        [indices, doc_type, endpoint]
+            if let Some(resource) = search_endpoint(endpoint).filter(|_| is_type(doc_type)) =>
+        {
+            resource(url(
+                Some(indices),
+                Some(doc_type).filter(|doc_type| *doc_type != "_doc"),
+                None,
+            ))
+        }
+        [index, "_import"] => Import(index),
+        [index, "_bulk"] => Bulk(url(Some(index), None, None)),
+        [index, "_mget"] => MultiGet(url(Some(index), None, None)),
+        [index, "_doc"] => Documents(url(Some(index), None, None)),
+        [index, doc_type, "_bulk"] if is_type(doc_type) => {
+            Bulk(url(Some(index), Some(doc_type), None))
+        }
+        [index, doc_type, "_mget"] if is_type(doc_type) => {
+            MultiGet(url(Some(index), Some(doc_type), None))
+        }
+        // These would otherwise be read as ids, and a search stored as a document.
+        [_, doc_type, id] if is_type(doc_type) && unsupported::is_endpoint(id) => return None,
+        [index, "_doc", id] => Document(url(Some(index), None, Some(id))),
+        [index, "_create", id] => Create(url(Some(index), None, Some(id))),
+        [index, "_update", id] => Update(url(Some(index), None, Some(id))),
+        [index, "_source", id] => Source(url(Some(index), None, Some(id))),
+
+        [_, doc_type, ..] if !is_type(doc_type) && doc_type != "_all" => return None,
+        [index, doc_type] => Documents(url(Some(index), Some(doc_type), None)),
+        [index, doc_type, id] => Document(url(Some(index), Some(doc_type), Some(id))),
+        [index, doc_type, id, "_create"] => Create(url(Some(index), Some(doc_type), Some(id))),
+        [index, doc_type, id, "_update"] => Update(url(Some(index), Some(doc_type), Some(id))),
+        [index, doc_type, id, "_source"] => Source(url(Some(index), Some(doc_type), Some(id))),
+        _ => return None,
+    })
+}
+
+/// An index's id, and the number of a shard or `locks`.
+fn parse_partition(index: &str, shard: &str) -> Option<PartitionId> {
+    let shard = (shard != "locks").then(|| shard.parse()).transpose().ok()?;
+    Some(PartitionId { index: IndexId(u64::from_str_radix(index, 16).ok()?), shard })
+}
+
+/// The requests that find documents by a query, of some indices and perhaps of a type.
+fn search_endpoint<'a>(endpoint: &str) -> Option<fn(UrlParts<'a>) -> Resource<'a>> {
+    Some(match endpoint {
+        "_search" => Resource::Search,
+        "_msearch" => Resource::MultiSearch,
+        "_count" => Resource::Count,
+        "_update_by_query" => Resource::UpdateByQuery,
+        "_delete_by_query" => Resource::DeleteByQuery,
+        _ => return None,
+    })
+}
+
+/// Splits before it decodes, so that an id may hold a slash.
+pub(crate) fn segments(path: &str) -> Result<Vec<Cow<'_, str>>> {
+    let segments = path.split_terminator('/').skip(1).map(|segment| {
+        match percent_decode_str(segment).decode_utf8() {
+            // An empty variable in a client's template must not shift the others into its place.
+            Ok(segment) if segment.is_empty() => {
+                Err(format!("the path [{path}] has an empty part"))
+            }
+            Ok(segment) => Ok(segment),
+            Err(_) => Err(format!("[{segment}] in the path is not UTF-8")),
+        }
+    });
+    segments.map(|segment| segment.map_err(ApiError::illegal_argument)).collect()
+}
+
+/// hyper leaves the body out of an answer to HEAD.
+pub(crate) fn effective_method(method: &Method) -> &str {
+    if method == Method::HEAD { "GET" } else { method.as_str() }
+}
+
+/// What a URL, or a line of a bulk, says about where a document is.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct UrlParts<'a> {
+    pub index: Option<&'a str>,
+    /// Naming a type is what makes a request typed.
+    pub doc_type: Option<&'a str>,
+    pub id: Option<&'a str>,
+}
