@@ -4,20 +4,21 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use pawl_proto::admin_request::Change;
 use pawl_proto::outcome::Kind;
-use pawl_proto::{AdminRequest, MetadataChanged, NodeId, Outcome, RequestOrigin, Term, command};
+use pawl_proto::{AdminRequest, MetadataChanged, NodeId, Outcome, RequestOrigin, command};
 
 use super::Consensus;
-use crate::env::{CallId, Env, MetadataChangeResult, Reply, RequestFailure};
+use crate::env::{
+    CallId, Env, MetadataChangeResult, Reply, RequestDeadline, RequestFailure, ResendTimer,
+};
 use crate::metadata::{Catalog, ClusterStatus};
-use crate::timing::{REPLY_GRACE_PERIOD, RESEND_INTERVAL, Ticks};
+use crate::timing::Ticks;
 
 #[derive(Debug)]
 struct Proposal {
     call: CallId,
     change: Change,
-    deadline: Ticks,
-    /// When it was last proposed, and to which leader.
-    sent: Option<(Ticks, (NodeId, Term))>,
+    deadline: RequestDeadline,
+    resend: ResendTimer,
     outcome: Option<Outcome>,
 }
 
@@ -39,7 +40,13 @@ pub(crate) struct MetadataProposer {
 
 impl MetadataProposer {
     pub fn change(&mut self, call: CallId, change: Change, deadline: Ticks) {
-        let proposal = Proposal { call, change, deadline, sent: None, outcome: None };
+        let proposal = Proposal {
+            call,
+            change,
+            deadline: RequestDeadline::new(deadline),
+            resend: ResendTimer::fixed(),
+            outcome: None,
+        };
         self.changes.insert(self.next_number, proposal);
         self.next_number += 1;
     }
@@ -76,7 +83,7 @@ impl Proposal {
         consensus: &mut Consensus,
         env: &Env,
     ) -> Option<Result<MetadataChangeResult, RequestFailure>> {
-        let is_timed_out = env.now >= self.deadline;
+        let is_timed_out = self.deadline.has_passed(env.now);
         if self.outcome.is_none() {
             self.outcome = consensus.state.sessions.get(&origin, number).cloned();
         }
@@ -91,20 +98,14 @@ impl Proposal {
                 .then(|| Ok(MetadataChangeResult { outcome: outcome.clone(), acknowledged }));
         }
         if is_timed_out {
-            return Some(Err(if self.sent.is_some() {
-                RequestFailure::OutcomeUnknown
-            } else {
-                RequestFailure::NoLeader
-            }));
+            return Some(Err(self.deadline.write_failure(RequestFailure::NoLeader)));
         }
         let leader = consensus.leader()?;
-        if self.sent.is_none_or(|(at, to)| to != leader || env.now - at >= RESEND_INTERVAL) {
+        if self.resend.is_due(leader, env.now) {
             let request = AdminRequest { origin, number, change: Some(self.change.clone()) };
             if consensus.propose(command::Kind::Admin(request)) {
-                if self.sent.is_none() {
-                    self.deadline = self.deadline.max(env.now + REPLY_GRACE_PERIOD);
-                }
-                self.sent = Some((env.now, leader));
+                self.resend.record_send(leader, env.now);
+                self.deadline.record_send(env.now);
             }
         }
         None
@@ -133,7 +134,7 @@ pub(crate) fn status(consensus: &Consensus, env: &Env) -> ClusterStatus {
         stalled: running.iter().copied().filter(|node| env.peers.is_disk_stalled(*node)).collect(),
         faults: faults.map(|fault| (fault.copy, fault.kind())).collect(),
         running,
-        leader: consensus.leader().map(|(leader, _)| leader),
+        leader: consensus.leader().map(|leader| leader.node),
         voters: consensus.voters(),
         lock_documents: lock_documents
             .map(|(index, table)| (*index, table.applied_state.docs))

@@ -6,6 +6,7 @@ mod disk_queue;
 mod inbox;
 mod peers;
 pub(crate) mod reservation;
+mod retry;
 mod search_event;
 mod stall;
 
@@ -24,6 +25,7 @@ pub(crate) use disk_queue::DiskJobs;
 pub(crate) use inbox::{Inbox, InboxMessage, Input};
 pub(crate) use peers::Peers;
 pub use reservation::MemoryReservation;
+pub(crate) use retry::{RequestDeadline, ResendTimer, Target};
 pub(crate) use search_event::{SearchEvent, ShardSearch};
 
 use self::disk_queue::DiskQueue;

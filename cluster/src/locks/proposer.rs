@@ -16,15 +16,18 @@ use pawl_proto::lease_request::Action;
 use pawl_proto::outcome::Kind;
 use pawl_proto::{
     Acquire, FencingToken, LeaseRequest, LeaseRequests, NodeId, Outcome, Rejection, RequestId,
-    RequestOrigin, Term,
+    RequestOrigin,
 };
 use prost::Message;
 
 use crate::counters::Counter;
-use crate::env::{CallId, Env, LeaseCall, LeaseOutcome, Reply, RequestFailure};
+use crate::env::{
+    CallId, Env, LeaseCall, LeaseOutcome, Reply, RequestDeadline, RequestFailure, ResendTimer,
+    Target,
+};
 use crate::limits::{ENTRY_BATCH_BYTES, MAX_OPEN_LOCK_REQUESTS};
 use crate::metadata::{LeaseEvent, Leases, NOT_HELD};
-use crate::timing::{REPLY_GRACE_PERIOD, RESEND_INTERVAL, Ticks};
+use crate::timing::Ticks;
 
 /// Someone who is owed an answer.
 #[derive(Debug)]
@@ -33,9 +36,8 @@ struct Caller {
     client_handle: Weak<()>,
     wait_handle: Weak<()>,
     timeout: Ticks,
-    deadline: Ticks,
-    /// Whether anything has been proposed for it, under any number.
-    was_proposed: bool,
+    /// Covers every request that is made for this caller, under any number.
+    deadline: RequestDeadline,
 }
 
 #[derive(Debug)]
@@ -43,7 +45,7 @@ struct OpenRequest {
     /// With none, it asks only that an earlier attempt be void if it has not been applied.
     action: Option<Action>,
     caller: Option<Caller>,
-    sent_at: Option<Ticks>,
+    resend: ResendTimer,
 }
 
 #[derive(Debug)]
@@ -63,7 +65,7 @@ pub(crate) struct LeaseProposer {
     /// The open requests to propose as soon as there is a leader.
     unsent: Vec<u64>,
     /// The leader that all others have been proposed to.
-    leader: Option<(NodeId, Term)>,
+    leader: Option<Target>,
 }
 
 impl LeaseProposer {
@@ -72,15 +74,14 @@ impl LeaseProposer {
             return env.reply(call, Reply::Lease(Err(RequestFailure::Overloaded)));
         }
         let LeaseCall { action, timeout, wait_handle, client_handle } = lease_call;
-        let deadline = env.now + timeout;
-        let caller =
-            Caller { call, client_handle, wait_handle, timeout, deadline, was_proposed: false };
+        let deadline = RequestDeadline::new(env.now + timeout);
+        let caller = Caller { call, client_handle, wait_handle, timeout, deadline };
         self.open_request(action, Some(caller));
     }
 
     /// What was proposed through `peer` may be lost.
     pub fn on_reconnect(&mut self, peer: NodeId) {
-        self.leader.take_if(|(leader, _)| *leader == peer);
+        self.leader.take_if(|leader| leader.node == peer);
     }
 
     /// Acts on what the table has done.
@@ -101,7 +102,7 @@ impl LeaseProposer {
     /// Proposes what is due, if there is a `leader` that is up. `propose` says whether it could.
     pub fn advance(
         &mut self,
-        leader: Option<(NodeId, Term)>,
+        leader: Option<Target>,
         mut propose: impl FnMut(LeaseRequests) -> bool,
         env: &mut Env,
     ) {
@@ -112,25 +113,27 @@ impl LeaseProposer {
         if std::mem::replace(&mut self.leader, leader) != leader {
             self.unsent = self.open.keys().copied().collect();
         }
-        while leader.is_some() && !self.unsent.is_empty() {
+        let Some(leader) = leader else { return };
+        while !self.unsent.is_empty() {
             let (count, batch) = self.next_batch(env);
             if !batch.requests.is_empty() && !propose(batch) {
                 return;
             }
             for number in self.unsent.drain(..count) {
                 let Some(open) = self.open.get_mut(&number) else { continue };
-                open.sent_at = Some(env.now);
-                if let Some(caller) = open.caller.as_mut().filter(|caller| !caller.was_proposed) {
-                    caller.was_proposed = true;
-                    caller.deadline = caller.deadline.max(env.now + REPLY_GRACE_PERIOD);
+                open.resend.record_send(leader, env.now);
+                if let Some(caller) = &mut open.caller {
+                    caller.deadline.record_send(env.now);
                 }
             }
         }
     }
 
     fn open_request(&mut self, action: Action, caller: Option<Caller>) {
-        self.open
-            .insert(self.next_number, OpenRequest { action: Some(action), caller, sent_at: None });
+        self.open.insert(
+            self.next_number,
+            OpenRequest { action: Some(action), caller, resend: ResendTimer::fixed() },
+        );
         self.unsent.push(self.next_number);
         self.next_number += 1;
     }
@@ -161,12 +164,14 @@ impl LeaseProposer {
             {
                 caller.fail(env);
                 // Only a lease that may have been won is worth following.
-                if open.sent_at.is_none() || !matches!(open.action, Some(Action::Acquire(_))) {
+                if open.resend.target().is_none()
+                    || !matches!(open.action, Some(Action::Acquire(_)))
+                {
                     return false;
                 }
                 open.action = None;
             }
-            if open.sent_at.is_none_or(|at| env.now - at >= RESEND_INTERVAL) {
+            if open.resend.has_elapsed(env.now) {
                 self.unsent.push(number);
             }
             true
@@ -180,7 +185,7 @@ impl LeaseProposer {
                 && has_leader
                 && !queued.is_withdrawing
             {
-                caller.deadline = env.now + caller.timeout;
+                caller.deadline.move_to(env.now + caller.timeout);
             }
             if let Some(caller) =
                 queued.caller.take_if(|caller| caller.is_gone_or_timed_out(env.now))
@@ -297,9 +302,9 @@ impl LeaseProposer {
     }
 
     fn retry_acquire(&mut self, acquire: Option<Acquire>, caller: Option<Caller>, env: &Env) {
-        if let Some((acquire, caller)) = acquire.zip(caller) {
+        if let Some((acquire, mut caller)) = acquire.zip(caller) {
             let may_wait = caller.may_wait();
-            let caller = Caller { deadline: env.now + caller.timeout, ..caller };
+            caller.deadline.move_to(env.now + caller.timeout);
             self.open_request(Action::Acquire(Acquire { may_wait, ..acquire }), Some(caller));
         }
     }
@@ -315,15 +320,11 @@ impl Caller {
     }
 
     fn is_gone_or_timed_out(&self, now: Ticks) -> bool {
-        now >= self.deadline || !self.is_connected()
+        self.deadline.has_passed(now) || !self.is_connected()
     }
 
     fn fail(self, env: &mut Env) {
-        let failure = if self.was_proposed {
-            RequestFailure::OutcomeUnknown
-        } else {
-            RequestFailure::NoLeader
-        };
+        let failure = self.deadline.write_failure(RequestFailure::NoLeader);
         self.reply(Err(failure), env);
     }
 

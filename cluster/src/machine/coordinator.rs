@@ -18,16 +18,13 @@ use rand::seq::IndexedRandom;
 
 use crate::consensus::Consensus;
 use crate::document;
-use crate::env::{Batch, CallId, CopyCounts, Env, Reply, RequestFailure, ServedBy};
+use crate::env::{
+    Batch, CallId, CopyCounts, Env, Reply, RequestDeadline, RequestFailure, ResendTimer, ServedBy,
+    Target,
+};
 use crate::limits::{MAX_OPEN_BATCHES, MAX_RETURNING_BATCHES};
 use crate::metadata::Catalog;
-use crate::timing::{MAX_RESEND_INTERVAL, REPLY_GRACE_PERIOD, RESEND_INTERVAL, Ticks};
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-struct Target {
-    node: NodeId,
-    term: Term,
-}
+use crate::timing::Ticks;
 
 #[derive(Debug)]
 struct OpenBatch {
@@ -35,12 +32,9 @@ struct OpenBatch {
     /// The operations that have no outcome yet.
     batch: Batch,
     outcomes: Vec<Outcome>,
-    deadline: Ticks,
-    /// Where it was last sent.
-    target: Option<Target>,
+    deadline: RequestDeadline,
+    resend: ResendTimer,
     copies: CopyCounts,
-    send_at: Ticks,
-    resend_interval: Ticks,
     slot_state: SlotState,
 }
 
@@ -67,11 +61,7 @@ impl OpenBatch {
 
     /// "Not applied" may be said only of a write that no one can have seen.
     fn unknown_if_write_sent(&self, failure: RequestFailure) -> RequestFailure {
-        if self.target.is_some() && !self.is_read_only() {
-            RequestFailure::OutcomeUnknown
-        } else {
-            failure
-        }
+        if self.is_read_only() { failure } else { self.deadline.write_failure(failure) }
     }
 
     fn is_read_only(&self) -> bool {
@@ -85,7 +75,7 @@ impl OpenBatch {
     /// A part that has been sent goes on, whatever has become of the copies since.
     fn check_active_copies(&self, active: usize) -> Result<(), RequestFailure> {
         let needed = self.batch.active_copies;
-        if active < needed && self.target.is_none() {
+        if active < needed && !self.deadline.was_sent() {
             Err(RequestFailure::TooFewCopies { active, needed })
         } else {
             Ok(())
@@ -115,11 +105,9 @@ impl Coordinator {
             call,
             batch,
             outcomes: Vec::new(),
-            deadline,
-            target: None,
+            deadline: RequestDeadline::new(deadline),
+            resend: ResendTimer::with_backoff(),
             copies: CopyCounts::default(),
-            send_at: Ticks(0),
-            resend_interval: RESEND_INTERVAL,
         };
         if self.open.len() >= MAX_OPEN_BATCHES {
             return open.finish(Some(RequestFailure::Overloaded), env);
@@ -131,12 +119,13 @@ impl Coordinator {
     pub fn on_forward_reply(&mut self, from: NodeId, reply: ForwardReply, env: &mut Env) {
         let key = (reply.partition, reply.number);
         let target = Some(Target { node: from, term: reply.term });
-        let is_expected =
-            |open: &&mut OpenBatch| open.target == target && reply.incarnation == env.incarnation;
+        let is_expected = |open: &&mut OpenBatch| {
+            open.resend.target() == target && reply.incarnation == env.incarnation
+        };
         let Some(open) = self.open.get_mut(&key).filter(is_expected) else { return };
         if reply.outcomes.is_empty() {
             // One of the two is behind with the metadata, or a row is being repaired.
-            (open.send_at, open.resend_interval) = (env.now + Ticks(1), RESEND_INTERVAL);
+            open.resend.restart_at(env.now + Ticks(1));
             return;
         }
         let Some(mut open) = self.open.remove(&key) else { return };
@@ -156,17 +145,14 @@ impl Coordinator {
             open.slot_state = SlotState::Needed;
         }
         let rest = (reply.partition, reply.number + completed as u64);
-        self.open.insert(
-            rest,
-            OpenBatch { send_at: Ticks(0), resend_interval: RESEND_INTERVAL, ..open },
-        );
+        open.resend.restart_at(env.now);
+        self.open.insert(rest, open);
         self.due.push(rest);
     }
 
     pub fn on_reconnect(&mut self, peer: NodeId) {
         for (key, open) in &mut self.open {
-            if open.target.is_some_and(|target| target.node == peer) {
-                open.send_at = Ticks(0);
+            if open.resend.on_reconnect(peer) {
                 self.due.push(*key);
             }
         }
@@ -220,7 +206,7 @@ impl Coordinator {
         }
         // A write that has been sent is seen through, short of the limit on its answer.
         let returns_written =
-            open.target.is_none() && !matches!(open.slot_state, SlotState::NotNeeded);
+            !open.deadline.was_sent() && !matches!(open.slot_state, SlotState::NotNeeded);
         open.batch
             .reservation
             .check_capacity(returns_written)
@@ -236,17 +222,17 @@ impl Coordinator {
                 self.awaiting_slots.push_back((partition, number));
                 return Ok(());
             }
-            SlotState::Queued if env.now >= open.deadline => {
+            SlotState::Queued if open.deadline.has_passed(env.now) => {
                 return Err(open.unknown_if_write_sent(RequestFailure::Overloaded));
             }
             SlotState::Queued => return Ok(()),
             SlotState::Granted { .. } if route.is_err() => open.slot_state = SlotState::Needed,
             _ => {}
         }
-        if open.target.is_none() && route.is_ok() {
-            open.deadline = open.deadline.max(env.now + REPLY_GRACE_PERIOD);
-        }
-        if env.now >= open.deadline {
+
+        // A batch that has a route gets one attempt, however short its timeout.
+        let is_first_attempt = route.is_ok() && !open.deadline.was_sent();
+        if open.deadline.has_passed(env.now) && !is_first_attempt {
             let timeout_failure = match partition.shard {
                 _ if open.is_search() => RequestFailure::SearchTimedOut,
                 Some(_) => RequestFailure::NoPrimary,
@@ -255,14 +241,13 @@ impl Coordinator {
             return Err(open.unknown_if_write_sent(route.err().unwrap_or(timeout_failure)));
         }
         let Ok((target, mode, copies)) = route else { return Ok(()) };
-        if open.target != Some(target) {
-            open.resend_interval = RESEND_INTERVAL;
-        } else if env.now < open.send_at {
+        if !open.resend.is_due(target, env.now) {
             return Ok(());
         }
-        (open.target, open.copies, open.send_at) =
-            (Some(target), copies, env.now + open.resend_interval);
-        open.resend_interval = MAX_RESEND_INTERVAL.min(open.resend_interval + open.resend_interval);
+
+        open.resend.record_send(target, env.now);
+        open.deadline.record_send(env.now);
+        open.copies = copies;
         let request = ForwardRequest {
             partition,
             term: target.term,
@@ -292,15 +277,11 @@ fn route(
     let (Some(index), Some(shard)) =
         (catalog.index(batch.partition.index), catalog.shard(batch.partition))
     else {
-        let (node, term) = consensus.live_leader(&env.peers).ok_or(RequestFailure::NoLeader)?;
+        let leader = consensus.live_leader(&env.peers).ok_or(RequestFailure::NoLeader)?;
         let members = catalog.members.keys();
         open.check_active_copies(members.filter(|member| !env.peers.is_down(**member)).count())?;
         let total = consensus.voter_count();
-        return Ok((
-            Target { node, term },
-            Mode::Safe,
-            CopyCounts { total, successful: total / 2 + 1 },
-        ));
+        return Ok((leader, Mode::Safe, CopyCounts { total, successful: total / 2 + 1 }));
     };
     let is_active =
         |copy: &&Placement| shard.assigned.contains(copy) && !env.peers.is_down(copy.node);
@@ -335,7 +316,11 @@ fn choose_read_copy(
     nodes: &[NodeId],
     env: &mut Env,
 ) -> Option<NodeId> {
-    let awaited_node = open.target.filter(|_| env.now < open.send_at).map(|target| target.node);
+    let awaited_node = open
+        .resend
+        .target()
+        .filter(|_| !open.resend.has_elapsed(env.now))
+        .map(|target| target.node);
     if let Some(node) = awaited_node.filter(|node| nodes.contains(node)) {
         return Some(node);
     }
@@ -371,8 +356,8 @@ mod tests {
             opaque_id: None,
         };
         coordinator.submit(CallId(1), batch, Ticks(10), &mut env);
-        coordinator.open.get_mut(&(partition, 0)).unwrap().target =
-            Some(Target { node: primary, term: Term(2) });
+        let open = coordinator.open.get_mut(&(partition, 0)).unwrap();
+        open.resend.record_send(Target { node: primary, term: Term(2) }, env.now);
         for (term, replies) in [(Term(1), 0), (Term(2), 1)] {
             let reply = ForwardReply {
                 partition,

@@ -133,7 +133,7 @@ impl Machine {
         let (me, peers) = (self.env.me, &self.env.peers);
         let is_successor =
             |node: NodeId| node != me && peers.is_up(node) && !peers.is_stopping(node);
-        let is_leader = self.consensus.leader().is_some_and(|(leader, _)| leader == me)
+        let is_leader = self.consensus.leader().is_some_and(|leader| leader.node == me)
             && self.consensus.voters().into_iter().any(is_successor);
         let is_primary = self.catalog().shards().any(|(.., shard)| {
             shard.primary.node == me && shard.in_sync.iter().any(|copy| is_successor(copy.node))

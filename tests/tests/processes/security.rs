@@ -92,7 +92,8 @@ async fn every_route_rejects_a_caller_without_credentials_and_a_role_without_the
     let cluster = Cluster::start_secure(PAWL, 1, &[]).await;
     let renewals = [("locks write", "locks write", "/_lock/_renew /_lock/l/_renew")];
     let routes = || ROUTES.iter().chain(&renewals);
-    let literals = include_str!("../../../node/src/http/wire/resource.rs").split('"').skip(1).step_by(2);
+    let literals =
+        include_str!("../../../node/src/http/wire/resource.rs").split('"').skip(1).step_by(2);
     for segment in literals.filter(|it| it.starts_with('_') && !it.contains(' ')) {
         assert!(
             routes().any(|it| it.2.split(['/', ' ']).any(|it| it == segment)),

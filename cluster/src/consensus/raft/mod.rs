@@ -29,7 +29,7 @@ use self::unsynced::{UnsyncedQueue, UnsyncedReady};
 use self::vote_guard::VoteGuard;
 use self::voters::LeaderAction;
 use crate::counters::Counter;
-use crate::env::{Env, Peers};
+use crate::env::{Env, Peers, Target};
 use crate::limits::{ENTRY_BATCH_BYTES, MAX_PARTITION_BACKLOG_BYTES, REPLICATION_WINDOW_BYTES};
 use crate::metadata::{LeaseEvent, MetaState};
 use crate::partition::LeadershipRounds;
@@ -51,7 +51,7 @@ pub(crate) struct Consensus {
     /// Rounds that wait for an index to be applied.
     reads: VecDeque<(u64, u64)>,
     read_sent_at: Ticks,
-    read_leader: Option<(NodeId, Term)>,
+    read_leader: Option<Target>,
     applied: u64,
     applied_term: u64,
     unsynced: UnsyncedQueue,
@@ -123,14 +123,15 @@ impl Consensus {
         RaftRecord { snapshot, entries: Vec::new(), hard_state }
     }
 
-    pub fn leader(&self) -> Option<(NodeId, Term)> {
+    pub fn leader(&self) -> Option<Target> {
         let raft = &self.node.raft;
-        (raft.leader_id != raft::INVALID_ID).then(|| (NodeId(raft.leader_id), Term(raft.term)))
+        (raft.leader_id != raft::INVALID_ID)
+            .then(|| Target { node: NodeId(raft.leader_id), term: Term(raft.term) })
     }
 
     /// The leader, unless it is taken for down.
-    pub fn live_leader(&self, peers: &Peers) -> Option<(NodeId, Term)> {
-        self.leader().filter(|(leader, _)| !peers.is_down(*leader))
+    pub fn live_leader(&self, peers: &Peers) -> Option<Target> {
+        self.leader().filter(|leader| !peers.is_down(leader.node))
     }
 
     /// The term that this node leads, once it has applied all that earlier leaders committed.

@@ -2,7 +2,7 @@ use std::sync::Arc;
 
 use pawl_proto::*;
 
-use crate::env::{CallId, Env, LeaseCall, LeaseOutcome, Reply};
+use crate::env::{CallId, Env, LeaseCall, LeaseOutcome, Reply, Target};
 use crate::limits::Sizes;
 use crate::locks::proposer::LeaseProposer;
 use crate::metadata::Leases;
@@ -64,7 +64,7 @@ impl Fixture {
             true
         };
         self.proposer.advance(
-            self.has_leader.then_some((OTHER_NODE, Term(1))),
+            self.has_leader.then_some(Target { node: OTHER_NODE, term: Term(1) }),
             propose,
             &mut self.env,
         );
