@@ -33,6 +33,7 @@ pub(crate) struct Peers {
     me: NodeId,
     own_heartbeat: Heartbeat,
     others: BTreeMap<NodeId, Peer>,
+    names: BTreeMap<NodeId, String>,
     now: Ticks,
     revision: u64,
 }
@@ -40,12 +41,24 @@ pub(crate) struct Peers {
 impl Peers {
     pub fn new(me: NodeId, incarnation: Incarnation) -> Self {
         let own_heartbeat = Heartbeat { incarnation, ..Heartbeat::default() };
-        Self { me, own_heartbeat, others: BTreeMap::new(), now: Ticks(0), revision: 0 }
+        Self {
+            me,
+            own_heartbeat,
+            others: BTreeMap::new(),
+            names: BTreeMap::new(),
+            now: Ticks(0),
+            revision: 0,
+        }
     }
 
     /// Rises when a peer goes up or down, restarts, begins to stop, or reports on its disk or copies.
     pub fn revision(&self) -> u64 {
         self.revision
+    }
+
+    /// The name of a node for log messages, or its id if it is not a member.
+    pub fn name(&self, node: NodeId) -> String {
+        self.names.get(&node).cloned().unwrap_or_else(|| node.to_string())
     }
 
     pub fn is_up(&self, node: NodeId) -> bool {
@@ -133,7 +146,8 @@ impl Peers {
     }
 
     /// Watches these members from now on, and no others.
-    pub fn track(&mut self, members: impl Iterator<Item = NodeId>) {
+    pub fn track<'a>(&mut self, members: impl Iterator<Item = (NodeId, &'a str)>) {
+        self.names = members.map(|(node, name)| (node, name.to_owned())).collect();
         let mut known = std::mem::take(&mut self.others);
         let new = || Peer {
             last_heartbeat: Heartbeat::default(),
@@ -143,7 +157,7 @@ impl Peers {
             liveness: Liveness::Unknown,
             liveness_since: self.now,
         };
-        let others = members.filter(|node| *node != self.me);
+        let others = self.names.keys().copied().filter(|node| *node != self.me);
         self.others = others.map(|node| (node, known.remove(&node).unwrap_or_else(new))).collect();
     }
 
@@ -214,7 +228,7 @@ impl Peers {
         if let Some(peer) = self.others.get_mut(&node).filter(|peer| peer.liveness != liveness) {
             if peer.liveness != Liveness::Unknown {
                 let state = if liveness == Liveness::Up { "up" } else { "down" };
-                tracing::info!(%node, "a peer is {state}");
+                tracing::info!(peer = self.names[&node], "a peer is {state}");
             }
             (peer.liveness, peer.liveness_since) = (liveness, self.now);
             self.revision += 1;

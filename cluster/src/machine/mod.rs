@@ -219,7 +219,7 @@ impl Machine {
         self.consensus.advance(&mut self.env)?;
         let (state, env) = (&self.consensus.state, &mut self.env);
         if state.revision != self.seen_revisions.0 {
-            env.peers.track(state.catalog.members.keys().copied());
+            env.peers.track(state.catalog.members.values().map(|it| (it.info.id, &*it.info.name)));
             self.is_leaving |= state.catalog.members.get(&env.me).is_some_and(|me| me.leaving);
             self.shards.apply_catalog(&state.catalog, env)?;
             self.durable_index.record_applied(self.consensus.applied(), env);
@@ -350,7 +350,14 @@ impl Machine {
         {
             let (index, count) =
                 (catalog.index(partition.index).map(|it| &it.name), operations.len());
-            tracing::debug!(opaque_id, %from, index, partition.shard, count, "took operations");
+            tracing::debug!(
+                opaque_id,
+                peer = env.peers.name(from),
+                index,
+                partition.shard,
+                count,
+                "took operations"
+            );
         }
         match message {
             Kind::Raft(message) => self.consensus.on_message(from, &message, env),

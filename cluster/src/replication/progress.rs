@@ -119,7 +119,7 @@ impl ReplicaProgress {
             return;
         }
         if ack.durable < std::mem::take(&mut self.durable_before_restart) {
-            tracing::warn!(copy = %self.placement.copy, "a copy has come back with less than it had confirmed");
+            tracing::warn!(peer = env.peers.name(self.placement.node), copy = %self.placement.copy, "a copy has come back with less than it had confirmed");
             env.counters.increment(Counter::CopiesMissingEntries);
         }
         self.has_unreadable_range |= ack.has_unreadable_range;
@@ -203,6 +203,8 @@ impl ReplicaProgress {
             && self.sync_state == SyncState::OutOfSync
             && !primary_has_unreadable_range(copy, env);
         if self.needs_rebuild(copy) || must_rebuild_unreadable {
+            let peer = env.peers.name(self.placement.node);
+            tracing::info!(peer, copy = %self.placement.copy, "rebuilding a copy from the table");
             self.start_rebuild(copy, env.now);
         }
         if let Some(pull) = self.pull.take_if(|pull| pull.applied <= copy.log.applied()) {
@@ -242,7 +244,6 @@ impl ReplicaProgress {
     }
 
     fn start_rebuild(&mut self, copy: &ShardCopy, now: Ticks) {
-        tracing::info!(copy = %self.placement.copy, "rebuilding a copy from the table");
         let base = copy.applied_state.summary();
         *self = Self {
             rebuild: self.rebuild + 1,

@@ -81,11 +81,17 @@ impl Replica {
         let mut new_entries = Vec::with_capacity(message.entries.len());
         for encoded in message.entries {
             let Ok(logged) = LoggedEntry::decode(encoded.clone()) else {
-                tracing::warn!(%from, "a primary sent an entry that does not decode");
+                tracing::warn!(
+                    peer = env.peers.name(from),
+                    "a primary sent an entry that does not decode"
+                );
                 break;
             };
             if !term_history::contains(&copy.header.history, logged.entry.stamp) {
-                tracing::warn!(%from, "a primary sent an entry that its own history disowns");
+                tracing::warn!(
+                    peer = env.peers.name(from),
+                    "a primary sent an entry that its own history disowns"
+                );
                 break;
             }
             match copy.log.insert_dropping_stale(logged) {

@@ -104,6 +104,11 @@ impl AddressBook {
         self.state().peers.get(&node).map(|info| info.transport_address.clone())
     }
 
+    /// The name of a peer for log messages, or its id if the name is not known.
+    pub(super) fn name(&self, node: NodeId) -> String {
+        self.state().peers.get(&node).map_or_else(|| node.to_string(), |info| info.name.clone())
+    }
+
     pub(super) fn connected(&self, node: NodeId) -> ConnectedGuard<'_> {
         *self.state().connections.entry(node).or_default() += 1;
         ConnectedGuard(self, node)

@@ -66,7 +66,7 @@ impl LinkTask {
                         self.inbox.send(Input::Reconnected(self.peer)).await;
                     }
                     if let Err(error) = self.run_connection(connection, first).await {
-                        tracing::debug!(peer = %self.peer, %error, "a connection broke");
+                        tracing::debug!(peer = self.address_book.name(self.peer), %error, "a connection broke");
                         self.inbox.send(Input::Reconnected(self.peer)).await;
                     }
                 }
@@ -74,7 +74,7 @@ impl LinkTask {
                     if last_failure.replace(error.kind()) != Some(error.kind())
                         && error.kind() == ErrorKind::InvalidData
                     {
-                        tracing::warn!(peer = %self.peer, %error, "cannot talk to a peer");
+                        tracing::warn!(peer = self.address_book.name(self.peer), %error, "cannot talk to a peer");
                     }
                     if error.kind() == ErrorKind::ConnectionRefused {
                         self.inbox.send(Input::PeerGone(self.peer)).await;

@@ -232,7 +232,7 @@ impl Consensus {
         let is_for_this_incarnation = message.to_incarnation == env.incarnation;
         let is_unsynced_ack = message.is_unsynced_ack;
         let Ok(mut message) = decode::<Message>(&message.encoded) else {
-            return tracing::warn!(%from, "a Raft message does not decode");
+            return tracing::warn!(peer = env.peers.name(from), "a Raft message does not decode");
         };
         // A heartbeat's commit index rests on what the follower has acknowledged, which an earlier
         // run may have done for entries that this one lacks.
@@ -255,7 +255,7 @@ impl Consensus {
         };
         self.update_commit_broadcast();
         if is_safe && let Err(error) = self.node.step(message) {
-            tracing::debug!(%from, %error, "raft did not take a message");
+            tracing::debug!(peer = env.peers.name(from), %error, "raft did not take a message");
         }
     }
 

@@ -54,7 +54,7 @@ impl Voter {
         log.replay(&record).unwrap();
         let mut env =
             Env::new((ME, INCARNATION), 0, Sizes::default(), memory_table(), Arc::default());
-        env.peers.track([B, C].into_iter());
+        env.peers.track([(B, "b"), (C, "c")].into_iter());
         Self { consensus: Consensus::open(log, &mut env).unwrap(), env }
     }
 

@@ -50,7 +50,7 @@ impl Node {
         log.replay(&record).unwrap();
         let mut env =
             Env::new((me, Incarnation(1)), 0, Sizes::default(), memory_table(), Arc::default());
-        env.peers.track(IDS.into_iter());
+        env.peers.track(IDS.into_iter().zip(["a", "b", "c"]));
         let mut consensus = Consensus::open(log, &mut env).unwrap();
         for other in IDS.into_iter().filter(|id| *id != me) {
             let heartbeat =

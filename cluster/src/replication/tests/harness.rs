@@ -68,7 +68,7 @@ fn new_env(node: usize, incarnation: u64, table: Arc<Table>) -> Env {
         table,
         Arc::default(),
     );
-    env.peers.track([A, B, C].into_iter().map(|node| placement(node).node));
+    env.peers.track([A, B, C].into_iter().map(|node| placement(node).node).zip(["a", "b", "c"]));
     env
 }
 
