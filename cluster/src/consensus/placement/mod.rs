@@ -3,13 +3,17 @@
 //! Each step is a compare-and-set that [`super::shards`] checks again, so a plan made from a stale
 //! view is at worst useless.
 
+mod deletions;
+mod promotion;
+
 use std::collections::BTreeMap;
 
 use pawl_proto::command::Kind;
 use pawl_proto::copy_fault::Kind as Fault;
 use pawl_proto::reconfigure::Change;
-use pawl_proto::{Index, NodeId, PendingDeletion, Placement, Promote, Reconfigure, ShardConfig};
+use pawl_proto::{Index, NodeId, Placement, Reconfigure, ShardConfig};
 
+use self::deletions::finishable_deletions;
 use super::Consensus;
 use crate::env::{Env, Peers};
 use crate::limits::MAX_RECOVERIES_PER_NODE;
@@ -55,25 +59,6 @@ impl PlacementPlanner {
             commands.into_iter().for_each(|command| env.propose(command));
         }
     }
-}
-
-/// The Raft indices of the deletions that are sealed. One entry may have deleted several indices.
-fn finishable_deletions(catalog: &Catalog, peers: &Peers) -> Vec<u64> {
-    let entries =
-        catalog.pending_deletions.chunk_by(|one, other| one.raft_index == other.raft_index);
-    let finishable = entries.filter(|deletions| {
-        deletions.iter().all(|deletion| can_finish_deletion(deletion, catalog, peers))
-    });
-    finishable.map(|deletions| deletions[0].raft_index).collect()
-}
-
-/// Whether each shard of a deleted index has lost an in-sync copy for good. No primary can answer
-/// without that copy, not even one that has not heard of the deletion.
-fn can_finish_deletion(deletion: &PendingDeletion, catalog: &Catalog, peers: &Peers) -> bool {
-    deletion.holders.iter().all(|holders| {
-        holders.nodes.iter().any(|node| peers.durable_applied_index(*node) >= deletion.raft_index)
-            || holders.nodes.iter().all(|node| !catalog.members.contains_key(node))
-    })
 }
 
 struct PlacementPlan<'a> {
@@ -127,29 +112,6 @@ impl<'a> PlacementPlan<'a> {
             }))
         });
         commands.collect()
-    }
-
-    /// Replaces a primary that cannot serve, or that another copy would serve better than.
-    fn plan_promotion(&mut self, shard: &ShardConfig) -> Option<Change> {
-        let (primary, fault) = (shard.primary, self.peers.fault(shard.primary));
-        let is_gone = !shard.assigned.contains(&primary)
-            || !self.catalog.has_admitted(primary.node, shard.primary_incarnation)
-            || self.peers.is_down(primary.node)
-            || fault >= Some(Fault::Incomplete);
-        let is_impaired = shard.resigned
-            || self.peers.is_stopping(primary.node)
-            || self.peers.is_disk_stalled(primary.node)
-            || fault == Some(Fault::UnreadableRange);
-        if !is_gone && !is_impaired {
-            return None;
-        }
-        let is_candidate = |it: &Placement| is_gone || *it != primary;
-        let healthy =
-            self.pick_new_primary(self.healthy_copies(shard).into_iter().filter(is_candidate));
-        // A slow disk, or a copy that can serve most of its rows, is better than no primary.
-        let new_primary = healthy
-            .or_else(|| self.pick_new_primary(self.promotable_copies(shard)).filter(|_| is_gone))?;
-        Some(self.promote(shard, new_primary))
     }
 
     fn plan_add_copy(&mut self, shard: &ShardConfig, target_copies: usize) -> Option<Change> {
@@ -240,24 +202,6 @@ impl<'a> PlacementPlan<'a> {
             && self.peers.down_for(node).is_none_or(|down| down < self.rebuild_delay)
     }
 
-    /// The copies that could be primary now.
-    fn promotable_copies(&self, shard: &ShardConfig) -> impl Iterator<Item = Placement> {
-        shard.in_sync.iter().copied().filter(|copy| {
-            shard.assigned.contains(copy)
-                && self.is_serving(copy.node)
-                && self.peers.fault(*copy) < Some(Fault::Incomplete)
-        })
-    }
-
-    /// Those of them that would serve well.
-    fn healthy_copies(&self, shard: &ShardConfig) -> Vec<Placement> {
-        let is_healthy = |copy: &Placement| {
-            !self.peers.is_disk_stalled(copy.node)
-                && self.peers.fault(*copy) != Some(Fault::UnreadableRange)
-        };
-        self.promotable_copies(shard).filter(is_healthy).collect()
-    }
-
     /// The nodes that could take a new copy of a shard.
     fn eligible_nodes(&self, shard: &ShardConfig) -> impl Iterator<Item = NodeId> {
         self.catalog.non_leaving_members().filter(move |node| {
@@ -269,45 +213,9 @@ impl<'a> PlacementPlan<'a> {
         })
     }
 
-    fn pick_new_primary(&self, copies: impl Iterator<Item = Placement>) -> Option<Placement> {
-        copies.min_by_key(|it| {
-            (self.peers.fault(*it), !self.is_retained(it.node), self.load.primaries(it.node))
-        })
-    }
-
-    fn promote(&mut self, shard: &ShardConfig, new_primary: Placement) -> Change {
-        self.load.move_primary(Some(shard.primary.node), new_primary.node);
-        Change::Promote(Promote {
-            copy: new_primary.copy,
-            incarnation: self.catalog.members[&new_primary.node].info.incarnation,
-        })
-    }
-
     fn assign(&mut self, node: NodeId) -> Change {
         self.load.move_copy(None, Some(node));
         *self.recoveries.entry(node).or_default() += 1;
         Change::Assign(node)
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use pawl_proto::{Incarnation, Member, NodeSet};
-
-    use super::*;
-
-    #[test]
-    fn indices_that_were_deleted_together_finish_deletion_only_together() {
-        let (unresponsive, gone) = (NodeId(2), NodeId(3));
-        let deletion = |raft_index, node| PendingDeletion {
-            raft_index,
-            holders: vec![NodeSet { nodes: vec![node] }],
-            ..PendingDeletion::default()
-        };
-        let mut catalog = Catalog::default();
-        catalog.members.insert(unresponsive, Member::default());
-        catalog.pending_deletions =
-            vec![deletion(7, gone), deletion(7, unresponsive), deletion(8, gone)];
-        assert_eq!(finishable_deletions(&catalog, &Peers::new(NodeId(1), Incarnation(1))), [8]);
     }
 }
