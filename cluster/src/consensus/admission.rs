@@ -1,4 +1,11 @@
-//! How a node founds a cluster, joins one, says that it has restarted, or learns that it may not.
+//! Bootstraps a cluster, and admits nodes to it.
+//!
+//! Joining and restarting use the same protocol. The node sends an `Announce` to the members until
+//! its own catalog shows its current incarnation. A member that receives the announcement proposes
+//! it to Raft, or rejects it if the node was removed or another live member has its name.
+//!
+//! A node that lost its data directory comes back with a new id and its old name. It replaces the
+//! member of that name, provided that the member is down or had the same address.
 
 use pawl_proto::join_rejection::Cause;
 use pawl_proto::peer_message::Kind;
@@ -12,11 +19,11 @@ use crate::env::Env;
 use crate::metadata::Catalog;
 use crate::timing::{HEARTBEAT_INTERVAL, PEER_TIMEOUT, Ticks};
 
-/// What a cluster is founded with.
+/// The initial configuration of a new cluster.
 #[derive(Debug)]
 pub(crate) struct BootstrapConfig {
     pub cluster: ClusterId,
-    /// The other initial members, which join like any node.
+    /// The names of the other initial members, which join like any other node.
     pub awaited_members: Vec<String>,
     pub lock_types: Vec<String>,
 }
@@ -39,13 +46,13 @@ impl BootstrapConfig {
     }
 }
 
-/// Announces this run of this node until the catalog has it.
+/// Announces this node's current incarnation until the catalog has recorded it.
 #[derive(Debug)]
 pub(crate) struct Admission {
     announce: Announce,
-    /// Members to ask, for a node that has no catalog yet.
+    /// The members to announce to while this node is not in its own catalog.
     pub contacts: Vec<NodeId>,
-    /// When this node was first told that its name is in use.
+    /// When this node was first rejected because its name was in use.
     rejected_at: Option<Ticks>,
 }
 
@@ -61,28 +68,32 @@ impl Admission {
         {
             return;
         }
-        // Not through its own Raft node, which hears of no leader if it is no longer a voter.
+
+        // The announcement is sent to the members instead of being proposed locally. If this node
+        // has been removed from the Raft group, it never hears from a leader to propose to.
         let contacts = if known.is_some() { Vec::new() } else { self.contacts.clone() };
         for node in catalog.members.keys().copied().chain(contacts) {
             env.send(node, Kind::Announce(self.announce.clone()));
         }
     }
 
-    /// Whether a rejection is final. A node that replaces itself may be told that its name is in
-    /// use until the others notice that its old self is down.
+    /// Whether this node should give up after a rejection. A node that replaces a member of the
+    /// same name is rejected until the others notice that the old member is down, so "name in use"
+    /// is final only after twice the peer timeout.
     pub fn is_final(&mut self, rejection: &JoinRejection, env: &Env) -> bool {
         rejection.node == env.me
             && (rejection.cause() == Cause::Removed
                 || env.now - *self.rejected_at.get_or_insert(env.now) > PEER_TIMEOUT + PEER_TIMEOUT)
     }
 
-    /// Passes another node's announcement on to Raft, or turns it away.
+    /// Proposes a node's announcement to Raft, or rejects it.
     pub fn on_announce(mut announce: Announce, catalog: &Catalog, env: &mut Env) {
         let node = announce.info.id;
         let same_name = catalog.member_named(&announce.info.name).map(|it| &it.info);
         match same_name.filter(|same_name| same_name.id != node) {
             _ if catalog.was_removed(node) => Self::reject(node, Cause::Removed, env),
-            // One that had the same address is gone, whatever this node last heard of it.
+            // A member with the same address must be gone, since the new node now listens there.
+            // That holds even if this node still considers the member up.
             Some(same_name)
                 if same_name.transport_address != announce.info.transport_address
                     && !env.peers.is_down(same_name.id) =>

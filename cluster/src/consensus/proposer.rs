@@ -1,4 +1,9 @@
-//! Sees this node's clients' requests for the metadata through: changes, and fresh reads.
+//! Proposes local clients' metadata changes to Raft, and serves their reads of the cluster status.
+//!
+//! A change is proposed repeatedly until its outcome appears in the applied state. Its request id
+//! keeps it from taking effect twice. The reply then waits until the change is *acknowledged*, in
+//! Elasticsearch's sense: every available member has applied it, so the client's next request sees
+//! it on any of them. If the deadline passes first, the client gets the outcome unacknowledged.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -29,8 +34,7 @@ struct PendingRead {
     deadline: Ticks,
 }
 
-/// The open requests. A change is proposed until its outcome shows in the state, where its request
-/// id keeps it from taking effect twice.
+/// This node's unfinished metadata changes, by request number, and its unfinished reads.
 #[derive(Debug, Default)]
 pub(crate) struct MetadataProposer {
     changes: BTreeMap<u64, Proposal>,
@@ -51,11 +55,13 @@ impl MetadataProposer {
         self.next_number += 1;
     }
 
-    /// Asks for a status that has every change committed before now.
+    /// Requests a status that reflects every change committed before this call.
     pub fn read(&mut self, call: CallId, deadline: Ticks, consensus: &mut Consensus) {
         self.reads.push(PendingRead { call, round: consensus.rounds.request_next(), deadline });
     }
 
+    /// Replies to the requests that have finished or timed out, and proposes the changes that are
+    /// due.
     pub fn advance(&mut self, consensus: &mut Consensus, env: &mut Env) {
         self.reads.retain(|read| {
             let result = match read.round <= consensus.rounds.confirmed() {
@@ -66,6 +72,7 @@ impl MetadataProposer {
             env.reply(read.call, Reply::Status(result));
             false
         });
+
         let oldest_open = self.changes.keys().next().copied().unwrap_or(self.next_number);
         let origin = RequestOrigin { node: env.me, incarnation: env.incarnation, oldest_open };
         self.changes.retain(|&number, proposal| {
@@ -76,6 +83,7 @@ impl MetadataProposer {
 }
 
 impl Proposal {
+    /// Proposes the change if that is due. Returns the result once the client should get it.
     fn advance(
         &mut self,
         origin: RequestOrigin,
@@ -87,6 +95,7 @@ impl Proposal {
         if self.outcome.is_none() {
             self.outcome = consensus.state.sessions.get(&origin, number).cloned();
         }
+
         if let Some(outcome) = &self.outcome {
             let acknowledged = match &outcome.kind {
                 Some(Kind::MetadataChanged(changed)) => {
@@ -97,9 +106,11 @@ impl Proposal {
             return (acknowledged || is_timed_out)
                 .then(|| Ok(MetadataChangeResult { outcome: outcome.clone(), acknowledged }));
         }
+
         if is_timed_out {
             return Some(Err(self.deadline.write_failure(RequestFailure::NoLeader)));
         }
+
         let leader = consensus.leader()?;
         if self.resend.is_due(leader, env.now) {
             let request = AdminRequest { origin, number, change: Some(self.change.clone()) };
@@ -112,7 +123,8 @@ impl Proposal {
     }
 }
 
-/// Whether every member that is up has acted on a change, and any index that it deleted is sealed.
+/// Whether every member has durably applied a change, and any index deletion that it started has
+/// finished. Members that are down or have a stalled disk are not waited for.
 fn is_acknowledged(changed: &MetadataChanged, catalog: &Catalog, env: &Env) -> bool {
     let has_applied = |node: &NodeId| env.peers.durable_applied_index(*node) >= changed.raft_index;
     let is_exempt = |node: &NodeId| env.peers.is_down(*node) || env.peers.is_disk_stalled(*node);

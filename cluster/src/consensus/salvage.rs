@@ -1,5 +1,9 @@
-//! The last resort, for when a majority of the voters is gone for good: one survivor's metadata is
-//! declared to be the cluster's, and that survivor its only voter.
+//! Recovers a cluster that has permanently lost a majority of its voters.
+//!
+//! This is the last resort, and runs offline on one surviving node. It declares that node's
+//! metadata to be the cluster's, removes the lost members, and starts a new Raft log with that node
+//! as the only voter. Changes that only the lost nodes had are gone, so the report lists the shards
+//! that may have lost acknowledged writes.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -11,70 +15,74 @@ use super::Consensus;
 use crate::metadata::{MetaState, members};
 use crate::storage::{self, RaftLog, StorageError};
 
-/// The lost nodes may have known of later terms, entries and copies than this one, and clients of
-/// later stamps and tokens. Every count jumps this far, so that theirs are outdated and none is
-/// used twice.
+/// How far a salvage advances every counter. The lost nodes may have seen later terms, entries and
+/// copy ids than this node, and clients may hold later stamps and fencing tokens. The jump makes
+/// all of those outdated, and ensures that none is issued twice.
 const COUNTER_JUMP: u64 = 1 << 32;
 
-/// Whether a salvage lies between two terms of a shard. No number of failovers comes near its leap.
+/// Whether a salvage happened between two terms of a shard. Failovers alone never advance the term
+/// anywhere near as far.
 pub(crate) fn is_salvage_between(earlier: Term, later: Term) -> bool {
     later.0.saturating_sub(earlier.0) >= COUNTER_JUMP / 2
 }
 
-/// What the operator has asked of a salvage.
+/// The operator's options for a salvage.
 #[derive(Clone, Debug, Default)]
 pub struct SalvageOptions {
-    /// The members that will never come back.
+    /// The names of the members that will never come back.
     pub lost: Vec<String>,
-    /// Go on from this node's incomplete copies even where other survivors have in-sync copies.
+    /// Whether to use this node's incomplete copies even where other survivors have in-sync copies.
     pub uses_incomplete: bool,
-    /// Do it, rather than only say what it would do.
+    /// Whether to write the changes. If false, the salvage is a dry run.
     pub should_write: bool,
 }
 
 /// What a salvage does, or would do.
 #[derive(Debug, Default)]
 pub struct SalvageReport {
-    /// The term and index of this node's last Raft entry. Only the survivor with the highest knows
-    /// all that the others have done, and any other would undo some of it.
+    /// The term and index of this node's last Raft entry. The salvage should run on the survivor
+    /// with the highest position, because any other would undo changes that the rest have seen.
     pub position: (u64, u64),
     /// The members that are kept.
     pub survivors: Vec<String>,
-    /// Shards that go on from this node's copy although it was not in sync or is incomplete, and so
-    /// may lack acknowledged writes.
+    /// Shards that continue from this node's copy although it was out of sync or is incomplete.
+    /// They may lack acknowledged writes.
     pub stale: Vec<String>,
-    /// Shards that stay red, since no survivor has an in-sync copy and this node has none at all.
+    /// Shards that stay red, because no survivor has an in-sync copy and this node has no copy at
+    /// all.
     pub lost: Vec<String>,
-    /// Shards whose copy here is incomplete, and which are left to other survivors' copies.
+    /// Shards whose local copy is incomplete, and which continue from other survivors' copies.
     pub incomplete: Vec<String>,
-    /// Whether the journal is damaged, and ends at the damage from now on.
+    /// Whether the journal is damaged, in which case it is truncated at the damage.
     pub is_journal_truncated: bool,
-    /// The incomplete copies that are to count as whole.
+    /// The incomplete local copies that are treated as complete from now on.
     pub(crate) forced_complete: Vec<CopyId>,
 }
 
-/// Why there can be no salvage.
+/// Why a salvage failed.
 #[derive(Debug, thiserror::Error)]
 pub enum SalvageError {
     /// The journal cannot be read or written.
     #[error(transparent)]
     Storage(#[from] StorageError),
-    /// The folder has never been in a cluster.
-    #[error("it holds no cluster")]
+    /// The data directory has never belonged to a cluster.
+    #[error("it has never belonged to a cluster")]
     NoCluster,
-    /// A name that was given as lost is not that of another member.
+    /// A name that was given as lost does not belong to another member.
     #[error("{0} is not another member of its cluster")]
     NotAMember(String),
-    /// The metadata before the damage may lack whole indices, which the others would then drop.
+    /// The journal is damaged, and other members survive. The metadata before the damage may lack
+    /// entire indices, which the other members would then drop.
     #[error(
-        "its journal is damaged, so it would undo what the other members know; start it with \
-         --join to rebuild it from them, salvage one of them, or name them all in --lost"
+        "its journal is damaged, so a salvage would undo changes that the other members have; \
+         start this node with --join to rebuild it from them, salvage one of them instead, or \
+         name them all in --lost"
     )]
     DamagedJournalWithSurvivors,
 }
 
-/// The record that starts Raft anew without the lost members. `local_copies` are this node's copies, each
-/// with whether it is known to be whole.
+/// Builds the journal record that restarts Raft without the lost members. `local_copies` maps each
+/// of this node's copies to whether it is known to be complete.
 pub(crate) fn salvage(
     me: NodeId,
     log: RaftLog,
@@ -84,6 +92,7 @@ pub(crate) fn salvage(
     let term = log.hard_state.term;
     let (mut state, position) = replay_all(log)?;
     state.leases.skip_tokens(COUNTER_JUMP);
+
     let catalog = Arc::make_mut(&mut state.catalog);
     catalog.members.get_mut(&me).ok_or(SalvageError::NoCluster)?.leaving = false;
     for name in options.lost.iter().collect::<BTreeSet<_>>() {
@@ -92,16 +101,21 @@ pub(crate) fn salvage(
     }
     catalog.awaited_members.clear();
     catalog.next_copy.0 += COUNTER_JUMP;
+
     let survivors = catalog.members.values().map(|member| member.info.name.clone()).collect();
     let mut report = SalvageReport { position, survivors, ..SalvageReport::default() };
     for index in catalog.indices.values_mut() {
         state.lock_documents.entry(index.id).or_default().applied_state.applied.0 += COUNTER_JUMP;
         for (number, shard) in index.shards.iter_mut().enumerate() {
             keep_survivors(shard);
+
             let is_incomplete = |copy: &Placement| local_copies.get(&copy.copy) == Some(&false);
             let name = format!("[{}][{number}]", index.name);
             let own =
                 shard.assigned.iter().find(|placement| local_copies.contains_key(&placement.copy));
+
+            // Fall back to the local copy if no usable in-sync copy survives, or if the operator
+            // asked for it. Copies on other nodes are assumed to be complete.
             let has_others = !shard.in_sync.iter().all(is_incomplete);
             let is_own_incomplete = own.is_some_and(is_incomplete);
             if !has_others || (is_own_incomplete && options.uses_incomplete) {
@@ -126,15 +140,17 @@ pub(crate) fn salvage(
     ))
 }
 
-/// Makes a shard wait for a promotion among its surviving in-sync copies.
+/// Drops the lost copies from the in-sync set and deposes the primary, so that the planner promotes
+/// one of the survivors.
 fn keep_survivors(shard: &mut ShardConfig) {
     shard.in_sync.retain(|placement| shard.assigned.contains(placement));
-    (shard.term, shard.config_version) =
-        (Term(shard.term.0 + COUNTER_JUMP), shard.config_version + COUNTER_JUMP);
+    shard.term = Term(shard.term.0 + COUNTER_JUMP);
+    shard.config_version += COUNTER_JUMP;
     shard.primary_incarnation = Default::default();
 }
 
-/// Applies the whole log. An entry that this node does not know to be committed may well be.
+/// Applies every entry in the log, including those past the commit index, since they may have been
+/// committed without this node's knowledge. Also returns the last entry's term and index.
 fn replay_all(mut log: RaftLog) -> storage::Result<(MetaState, (u64, u64))> {
     let mut state = MetaState::from_snapshot_of(&mut log)?;
     let mut position = (log.term(log.base_index()).unwrap_or(0), log.base_index());

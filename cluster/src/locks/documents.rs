@@ -1,7 +1,15 @@
-//! Runs operations on lock documents, on the Raft leader.
+//! Executes operations on lock documents, on the Raft leader.
 //!
-//! They go through the same [`Executor`] as a shard's. Its entries are committed by Raft instead of by
-//! replicas, and its rounds are read-indexes.
+//! The lock documents of an index form one partition, which uses the same [`Executor`] as a shard,
+//! and so has the same rules for versions, scripts and retries. Only replication differs: Raft
+//! commits its entries instead of replicas, and its leadership rounds are read-index requests.
+//!
+//! The leader executes each operation against the applied rows plus its own unapplied entries. It
+//! proposes the resulting entries in order, and replies once they are applied. Followers only apply
+//! those results, and never run an operation themselves.
+//!
+//! A document with a `ttl` is timed like a lease (`expirer.rs`), and deleted when its timer
+//! expires.
 
 use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
@@ -25,21 +33,23 @@ use crate::partition::{
 use crate::storage::{self, key};
 use crate::timing::Ticks;
 
+/// The leader's working state for one index's lock documents.
 #[derive(Debug)]
 struct LockDocumentPartition {
     executor: Executor,
-    /// The entries that are decided and not yet applied.
+    /// The entries that have been executed but not yet applied.
     log: Log,
     backlog: MemoryUsage,
     quota: LockDocumentQuota,
+    /// The first entry that has not been proposed to Raft.
     proposed: SeqNo,
     expirer: DocumentExpirer,
-    /// The point at which the finder was last given the rows.
+    /// The applied point at which the search service was last sent the rows.
     rows_sent_at: Option<SeqNo>,
 }
 
 impl LockDocumentPartition {
-    /// Every document that has a `ttl` gets all of it anew.
+    /// Starts from the applied state. Every document with a `ttl` gets its full time again.
     fn new(table: Option<&LockDocumentTable>, env: &Env) -> storage::Result<Self> {
         let empty = LockDocumentTable::default();
         let LockDocumentTable { applied_state, rows } = table.unwrap_or(&empty);
@@ -64,7 +74,7 @@ impl LockDocumentPartition {
     }
 }
 
-/// A timer for each row that holds an [`Expiry`], as the decided entries leave them.
+/// A timer for each [`Expiry`] row, as of the latest executed entry.
 #[derive(Debug, Default)]
 struct DocumentExpirer(ExpiryTimers<Bytes>);
 
@@ -76,23 +86,23 @@ impl DocumentExpirer {
         now: Ticks,
     ) -> storage::Result<()> {
         match value.cloned().map(storage::decode::<Expiry>).transpose()? {
-            // Copied, so that a timer does not pin the entry that started it.
+            // Copy the key, so that the timer does not keep the entire entry in memory.
             Some(expiry) => self.0.start(key.to_vec().into(), expiry.ttl_ms, now),
             None => self.0.stop(key),
         }
         Ok(())
     }
 
-    /// Takes note of the entries from `first` on.
+    /// Updates the timers from the log entries at and after `first`.
     fn on_entries(&mut self, log: &Log, first: SeqNo, now: Ticks) -> storage::Result<()> {
-        let (changes, keys) =
-            (log.entries_from(first).flat_map(|it| &it.entry.changes), key::expiries());
+        let changes = log.entries_from(first).flat_map(|it| &it.entry.changes);
+        let keys = key::expiries();
         let mut expiries = changes.filter(|change| keys.contains(&change.key));
         expiries.try_for_each(|change| self.update_timer(&change.key, change.value.as_ref(), now))
     }
 
-    /// Deletes the documents whose time has passed. The deletes are entries like any other, so they
-    /// come after every renewal that this leader has decided, and die with its term.
+    /// Deletes the expired documents. The deletes are ordinary entries, so they are ordered after
+    /// every renewal that this leader has executed, and a deposed leader cannot add more.
     fn delete_expired(
         &mut self,
         executor: &mut Executor,
@@ -112,7 +122,7 @@ impl DocumentExpirer {
     }
 }
 
-/// A desk for each index with lock documents, for as long as this node leads in one term.
+/// A partition for each index with lock documents. They exist only on the leader, for one term.
 #[derive(Debug, Default)]
 pub(crate) struct LockDocumentPartitions {
     leader_term: Option<Term>,
@@ -128,11 +138,13 @@ impl LockDocumentPartitions {
         env: &mut Env,
     ) -> storage::Result<()> {
         self.update_leader_term(consensus, env)?;
-        let (index, state) = (request.partition.index, &consensus.state);
+        let index = request.partition.index;
+        let state = &consensus.state;
         if self.leader_term != Some(request.term) || state.catalog.index(index).is_none() {
             partition::reply_retry_later(&request, env);
             return Ok(());
         }
+
         let partition = match self.partitions.entry(index) {
             Entry::Occupied(occupied) => occupied.into_mut(),
             Entry::Vacant(vacant) => {
@@ -143,15 +155,19 @@ impl LockDocumentPartitions {
         Ok(())
     }
 
+    /// Gives each partition a turn, and proposes the entries that it has produced.
     pub fn advance(&mut self, consensus: &mut Consensus, env: &mut Env) -> storage::Result<()> {
         self.update_leader_term(consensus, env)?;
         self.partitions.retain(|index, _| consensus.state.catalog.index(*index).is_some());
+
         for index in self.scheduler.run_order(self.partitions.keys().copied()) {
-            let partition = self.partitions.get_mut(&index).expect("it was just listed");
+            let partition = self.partitions.get_mut(&index).expect("the index is a key of the map");
             self.scheduler.run(index, env.turn, |budget| {
                 Self::execute(index, partition, consensus, budget, env)
             })?;
-            // Raft drops proposals while it hands leadership over. They are tried again, in order.
+
+            // Raft drops proposals during a leadership transfer. Stop at the first failure, so that
+            // the entries are retried in order.
             while partition.proposed < partition.log.end() {
                 let batch = partition
                     .log
@@ -169,6 +185,8 @@ impl LockDocumentPartitions {
         Ok(())
     }
 
+    /// Runs one partition's queued operations and expiries, and releases the replies that are now
+    /// safe to send.
     fn execute(
         index: IndexId,
         LockDocumentPartition { executor, log, backlog, quota, expirer, rows_sent_at, .. }: &mut LockDocumentPartition,
@@ -184,8 +202,9 @@ impl LockDocumentPartitions {
             executor.backup_retain_point(env.now).unwrap_or(commit),
             MAX_PARTITION_BACKLOG_BYTES,
         );
+
         let (index, mapping) =
-            state.catalog.index_with_mapping(index).expect("a desk goes with its index");
+            state.catalog.index_with_mapping(index).expect("partitions of deleted indices are dropped");
         let mut context = ExecContext {
             catalog: &state.catalog,
             index,
@@ -193,8 +212,8 @@ impl LockDocumentPartitions {
             log,
             rows: &table.rows,
             rounds,
-            // A lock document's state is seen only once it is committed, so its sequence number
-            // alone never repeats, and every stamp can have the same term.
+            // Clients see a lock document's state only once it is committed, so they never see a
+            // sequence number reused. Every stamp can therefore have the same term.
             term: index.first_term.unwrap_or(FIRST_TERM),
             kind: PartitionKind::LockDocuments,
             disk_space: if env.peers.is_any_disk_full() {
@@ -205,22 +224,28 @@ impl LockDocumentPartitions {
             backlog: backlog.allowance(env.sizes.node_backlog_bytes),
             quota: Some(quota),
         };
+
         let first_new = context.log.end();
         executor.run_queued(&mut context, budget, env)?;
         expirer.on_entries(context.log, first_new, env.now)?;
-        // In a restore, a later page may yet bring a newer state of a document that is due.
+        // Nothing expires during a restore, since a later page of the backup may still bring a
+        // newer state of the document.
         if env.is_tick && !state.catalog.is_restoring {
             expirer.delete_expired(executor, &mut context, env)?;
             executor.tick(&mut context, env)?;
         }
         backlog.set(log.backlog_bytes());
+
         let progress =
             PartitionProgress { commit, durable: commit, confirmed_round: rounds.confirmed() };
         for search in executor.release_replies(progress, env) {
+            // The search service cannot read the Raft state, so send it the rows if those that it
+            // has are too old for this search.
             if rows_sent_at.is_none_or(|point| point < search.point) {
                 let rows =
                     table.rows.range(key::documents()).map(|(key, row)| (key.clone(), row.clone()));
-                let (partition, rows) = (search.reply.partition, Arc::new(rows.collect()));
+                let partition = search.reply.partition;
+                let rows = Arc::new(rows.collect());
                 env.notify_search_service(SearchEvent::LockDocuments {
                     partition,
                     rows,
@@ -233,7 +258,9 @@ impl LockDocumentPartitions {
         Ok(())
     }
 
-    /// What a desk has decided and not answered dies with its term.
+    /// Discards all partitions when this node's leadership changes, including their pending
+    /// replies, which the coordinators retry. A new leader creates them again from the applied
+    /// state.
     fn update_leader_term(&mut self, consensus: &Consensus, env: &Env) -> storage::Result<()> {
         if self.leader_term != consensus.leader_term() {
             self.leader_term = consensus.leader_term();

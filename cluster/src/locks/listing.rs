@@ -1,4 +1,8 @@
-//! Serves listings of locks.
+//! Serves linearizable listings of locks from this node's lease table.
+//!
+//! Each query waits for a read-index round, so that it sees every grant and release that was
+//! committed before it arrived. The rows listed in one turn are limited, so that large listings do
+//! not stall the node.
 
 use std::collections::VecDeque;
 
@@ -16,11 +20,11 @@ struct PendingQuery {
     deadline: Ticks,
 }
 
-/// The open questions, oldest first.
+/// The pending queries, oldest first.
 #[derive(Debug, Default)]
 pub(crate) struct LockListings {
     open: VecDeque<PendingQuery>,
-    /// A turn, and the holders and waiters that have been listed in it.
+    /// The current turn, and the number of holders and waiters listed in it so far.
     rows_this_turn: (u64, usize),
 }
 
@@ -57,6 +61,7 @@ impl LockListings {
             env.reply(pending.call, Reply::LocksListed(Ok(page)));
         }
         env.wants_another_turn |= self.open.front().is_some_and(is_confirmed);
+
         if env.is_tick {
             self.open.retain(|pending| {
                 let is_timed_out = env.now >= pending.deadline && !is_confirmed(pending);

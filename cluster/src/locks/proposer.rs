@@ -1,12 +1,16 @@
-//! Sees this node's clients' requests for leases through.
+//! Proposes local clients' lease requests to Raft, and retries until they are applied.
 //!
-//! A request is *open* until the table has decided it, and is proposed as often as that takes. If
-//! the decision is a place in the queue, it is then *queued* until the table grants or refuses it.
+//! A request is *open* until the lease table has executed it, and is proposed as often as that
+//! takes. If the outcome is a position in the queue, the request is then *queued* until the table
+//! grants or rejects it.
 //!
-//! Only the table says no to a queued request. When its time is up the clerk proposes to withdraw
-//! it, and passes on whichever comes first: the withdrawal, or a grant. So no client holds a lock that
-//! it was refused. A request whose client has left, or has been told that its fate is unknown, is
-//! followed to its end all the same, and whatever it has won is given back.
+//! Only the table rejects a queued request. When the wait times out, the proposer proposes a
+//! withdrawal, and reports whichever is applied first: the withdrawal or a grant. So no client
+//! holds a lock that it was told it did not get.
+//!
+//! An acquire request is tracked to the end even if its client has disconnected, or has been told
+//! that the outcome is unknown. If it is granted after all, the proposer *abandons* the grant, so
+//! that the lock is not held unused until it expires.
 
 use std::collections::BTreeMap;
 use std::mem::take;
@@ -29,20 +33,23 @@ use crate::limits::{ENTRY_BATCH_BYTES, MAX_OPEN_LOCK_REQUESTS};
 use crate::metadata::{LeaseEvent, Leases, NOT_HELD};
 use crate::timing::Ticks;
 
-/// Someone who is owed an answer.
+/// A client that is waiting for a reply.
 #[derive(Debug)]
 struct Caller {
     call: CallId,
+    /// Alive while the client is connected.
     client_handle: Weak<()>,
+    /// Alive while the client is willing to wait in the queue.
     wait_handle: Weak<()>,
     timeout: Ticks,
-    /// Covers every request that is made for this caller, under any number.
+    /// Shared by all requests made for this caller, including retries under a new number.
     deadline: RequestDeadline,
 }
 
 #[derive(Debug)]
 struct OpenRequest {
-    /// With none, it asks only that an earlier attempt be void if it has not been applied.
+    /// `None` cancels the request: it uses up the request number, so that an earlier attempt has no
+    /// effect unless it has already been applied.
     action: Option<Action>,
     caller: Option<Caller>,
     resend: ResendTimer,
@@ -50,13 +57,13 @@ struct OpenRequest {
 
 #[derive(Debug)]
 struct QueuedRequest {
-    /// To ask again with.
+    /// The original request, kept in case it has to be submitted again.
     acquire: Option<Acquire>,
     caller: Option<Caller>,
     is_withdrawing: bool,
 }
 
-/// This node's requests, by their numbers.
+/// This node's unfinished lease requests, by request number.
 #[derive(Debug, Default)]
 pub(crate) struct LeaseProposer {
     open: BTreeMap<u64, OpenRequest>,
@@ -64,7 +71,7 @@ pub(crate) struct LeaseProposer {
     next_number: u64,
     /// The open requests to propose as soon as there is a leader.
     unsent: Vec<u64>,
-    /// The leader that all others have been proposed to.
+    /// The leader to which the open requests that are not in `unsent` were proposed.
     leader: Option<Target>,
 }
 
@@ -79,12 +86,13 @@ impl LeaseProposer {
         self.open_request(action, Some(caller));
     }
 
-    /// What was proposed through `peer` may be lost.
+    /// Proposes all open requests again if `peer` is the leader, since a broken connection may have
+    /// lost them.
     pub fn on_reconnect(&mut self, peer: NodeId) {
         self.leader.take_if(|leader| leader.node == peer);
     }
 
-    /// Acts on what the table has done.
+    /// Handles the events of newly applied commands.
     pub fn on_events(&mut self, events: Vec<LeaseEvent>, leases: &Leases, env: &mut Env) {
         for event in events {
             match event {
@@ -99,7 +107,8 @@ impl LeaseProposer {
         }
     }
 
-    /// Proposes what is due, if there is a `leader` that is up. `propose` says whether it could.
+    /// Handles timeouts, and proposes the requests that are due if there is a live `leader`.
+    /// `propose` returns whether Raft accepted the batch.
     pub fn advance(
         &mut self,
         leader: Option<Target>,
@@ -110,9 +119,12 @@ impl LeaseProposer {
             self.tick_open(env);
             self.tick_queued(leader.is_some(), env);
         }
+
+        // Proposals to the previous leader may have been lost, so resend them all at once.
         if std::mem::replace(&mut self.leader, leader) != leader {
             self.unsent = self.open.keys().copied().collect();
         }
+
         let Some(leader) = leader else { return };
         while !self.unsent.is_empty() {
             let (count, batch) = self.next_batch(env);
@@ -143,9 +155,12 @@ impl LeaseProposer {
         RequestOrigin { node: env.me, incarnation: env.incarnation, oldest_open }
     }
 
-    /// A command for the first of the unsent numbers, and how many of them it deals with.
+    /// Builds a batch from the front of `unsent`. Also returns how many numbers it consumed,
+    /// including those of requests that have since finished.
     fn next_batch(&self, env: &Env) -> (usize, LeaseRequests) {
-        let (mut requests, mut count, mut bytes) = (Vec::new(), 0, 0);
+        let mut requests = Vec::new();
+        let mut count = 0;
+        let mut bytes = 0;
         while let Some(&number) = self.unsent.get(count).filter(|_| bytes < ENTRY_BATCH_BYTES) {
             count += 1;
             if let Some(open) = self.open.get(&number) {
@@ -157,13 +172,15 @@ impl LeaseProposer {
         (count, LeaseRequests { origin: self.origin(env), requests })
     }
 
+    /// Fails the open requests whose caller has left or timed out, and schedules resends.
     fn tick_open(&mut self, env: &mut Env) {
         self.unsent.clear();
         self.open.retain(|&number, open| {
             if let Some(caller) = open.caller.take_if(|caller| caller.is_gone_or_timed_out(env.now))
             {
                 caller.fail(env);
-                // Only a lease that may have been won is worth following.
+                // Keep tracking only an acquire that has been sent, since it may be granted and
+                // then has to be abandoned.
                 if open.resend.target().is_none()
                     || !matches!(open.action, Some(Action::Acquire(_)))
                 {
@@ -178,9 +195,14 @@ impl LeaseProposer {
         });
     }
 
+    /// Withdraws the queued requests whose caller has stopped waiting, or all of them if this node
+    /// is shutting down.
     fn tick_queued(&mut self, has_leader: bool, env: &mut Env) {
-        let (is_stopping, mut to_withdraw) = (env.peers.is_stopping(env.me), Vec::new());
+        let is_stopping = env.peers.is_stopping(env.me);
+        let mut to_withdraw = Vec::new();
         for (&number, queued) in &mut self.queued {
+            // The timeout limits the wait for Raft, not the wait for the lock. So it runs only
+            // while there is no leader or a withdrawal is outstanding.
             if let Some(caller) = &mut queued.caller
                 && has_leader
                 && !queued.is_withdrawing
@@ -192,12 +214,14 @@ impl LeaseProposer {
             {
                 caller.fail(env);
             }
+
             let keeps_waiting = queued.caller.as_ref().is_some_and(Caller::may_wait);
             if (is_stopping || !keeps_waiting) && !queued.is_withdrawing {
                 queued.is_withdrawing = true;
                 to_withdraw.push(number);
             }
         }
+
         env.counters.add(Counter::WaitersWithdrawn, to_withdraw.len());
         to_withdraw
             .into_iter()
@@ -205,6 +229,7 @@ impl LeaseProposer {
     }
 
     fn on_outcome(&mut self, number: u64, outcome: Outcome, leases: &Leases, env: &mut Env) {
+        // A queued request has left the queue.
         if !matches!(outcome.kind, Some(Kind::Queued(_)))
             && let Some(QueuedRequest { acquire, caller, .. }) = self.queued.remove(&number)
         {
@@ -218,10 +243,13 @@ impl LeaseProposer {
                 (_, Some(caller)) if env.peers.is_stopping(env.me) => {
                     caller.reply(Err(RequestFailure::Stopping), env);
                 }
-                // The leader took this node for lost.
+                // The caller is still waiting, so the request was evicted by a leader that
+                // considered this node lost.
                 (_, caller) => self.retry_acquire(acquire, caller, env),
             };
         }
+
+        // Otherwise this is the first outcome of an open request.
         let Some(OpenRequest { action, caller, .. }) = self.open.remove(&number) else { return };
         let is_renewal = matches!(action, Some(Action::Renew(_)));
         let acquire =
@@ -249,6 +277,7 @@ impl LeaseProposer {
         }
     }
 
+    /// Reports a grant to its caller, or abandons it if the caller has gone.
     fn on_grant(
         &mut self,
         token: FencingToken,
@@ -258,7 +287,7 @@ impl LeaseProposer {
         env: &mut Env,
     ) {
         match (leases.table.grant_for(token), caller) {
-            // This node was behind for so long that the lease is over.
+            // This node lagged so far behind that the lease has already ended.
             (None, caller) => self.retry_acquire(acquire, caller, env),
             (Some(grant), Some(caller)) if caller.is_connected() => {
                 env.counters.increment(Counter::LocksGranted);
@@ -272,8 +301,11 @@ impl LeaseProposer {
         }
     }
 
-    /// The snapshot has the outcomes of open requests. A queued one is still in the queue, or is
-    /// named by the lease that it was granted, or else has nothing and can ask again.
+    /// Recovers the outcomes that this node missed by catching up from a snapshot.
+    ///
+    /// The snapshot's sessions hold the outcomes of open requests. A queued request is either named
+    /// by the lease that it was granted, or still in the queue. If neither, it holds nothing and
+    /// can safely be submitted again.
     fn on_snapshot_restored(&mut self, leases: &Leases, env: &mut Env) {
         let origin = self.origin(env);
         for number in self.open.keys().copied().collect::<Vec<_>>() {
@@ -281,6 +313,7 @@ impl LeaseProposer {
                 self.on_outcome(number, outcome.clone(), leases, env);
             }
         }
+
         for (token, lease) in &leases.table.leases {
             for request_id in &lease.request_ids {
                 if (request_id.node, request_id.incarnation) == (env.me, env.incarnation) {
@@ -288,6 +321,7 @@ impl LeaseProposer {
                 }
             }
         }
+
         for (number, queued) in take(&mut self.queued) {
             if leases.table.request_ids.contains_key(&RequestId {
                 node: env.me,

@@ -1,11 +1,12 @@
-//! The leader's clocks for things that have a time to live.
+//! The Raft leader's expiry timers for leases and lock documents.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use crate::timing::{LEASE_MARGIN_PERCENT, Ticks};
 
-/// A timer for each key. None runs out early, on any clock within the margin of this node's.
+/// A timer for each key. No timer fires early by any clock whose rate is within
+/// [`LEASE_MARGIN_PERCENT`] of this node's.
 #[derive(Debug)]
 pub(crate) struct ExpiryTimers<K> {
     deadlines: BTreeMap<K, Ticks>,
@@ -19,11 +20,11 @@ impl<K> Default for ExpiryTimers<K> {
 }
 
 impl<K: Clone + Ord> ExpiryTimers<K> {
-    /// Starts a timer, from the beginning if it is running.
+    /// Starts a timer, or restarts it if it is running.
     pub fn start(&mut self, key: K, ttl_ms: u64, now: Ticks) {
         let margin_ms = ttl_ms.div_ceil(100) * LEASE_MARGIN_PERCENT;
         let ttl = Ticks::at_least(Duration::from_millis(ttl_ms.saturating_add(margin_ms)));
-        // The present tick may be all but over, so it does not count.
+        // The current tick may be almost over, so it does not count towards the time to live.
         let deadline = now + Ticks(1) + ttl;
         self.stop(&key);
         self.deadlines.insert(key.clone(), deadline);
@@ -36,7 +37,7 @@ impl<K: Clone + Ord> ExpiryTimers<K> {
         }
     }
 
-    /// The timers that have run out, oldest first. Each stays until it is stopped.
+    /// The keys whose timers have expired, earliest first. Each stays due until it is stopped.
     pub fn due(&self, now: Ticks) -> impl Iterator<Item = &K> {
         self.by_deadline
             .iter()

@@ -28,11 +28,13 @@ pub(super) fn apply_change(
         }
         Step::PutRole(_) | Step::DeleteRole(_) if built_in_role(&name).is_some() => {
             return Err(Reason::Malformed(format!(
-                "the role [{name}] is built in, and cannot change"
+                "the role [{name}] is built in and cannot be changed"
             )));
         }
         Step::PutRole(role) => drop(roles.insert(name, role)),
         Step::PutKey(key) => {
+            // Purge expired keys. The state machine has no clock, so it uses the new key's creation
+            // time.
             keys.retain(|_, old| old.expires_ms.is_none_or(|at_ms| at_ms > key.created_ms));
             keys.insert(name, key);
         }
@@ -43,7 +45,8 @@ pub(super) fn apply_change(
     replace(catalog, accounts)
 }
 
-/// Refuses accounts that would open a closed cluster, or leave nobody to manage it.
+/// Replaces the accounts. Rejects the new ones if they refer to a missing role, exceed the size
+/// limit, disable authentication once it is enabled, or leave no user who can manage the cluster.
 pub(crate) fn replace(catalog: &mut Catalog, accounts: Accounts) -> Result<(), Reason> {
     let reject = |reason| Err(Reason::Malformed(reason));
     let Accounts { users, roles, keys } = &accounts;
@@ -57,6 +60,7 @@ pub(crate) fn replace(catalog: &mut Catalog, accounts: Accounts) -> Result<(), R
             ));
         }
     }
+
     let is_admin = |user: &User| {
         Privileges::from_roles(&user.roles, &accounts).allows(AccessTarget::Cluster, Level::Admin)
     };
@@ -66,9 +70,10 @@ pub(crate) fn replace(catalog: &mut Catalog, accounts: Accounts) -> Result<(), R
             "there must be a user who may manage the cluster, as the role [admin] may".into(),
         );
     }
+
     if accounts.encoded_len() > MAX_TOTAL_ACCOUNT_BYTES {
         return reject(format!(
-            "users, roles and API keys may have {MAX_TOTAL_ACCOUNT_BYTES} bytes in all"
+            "users, roles and API keys may total at most {MAX_TOTAL_ACCOUNT_BYTES} bytes"
         ));
     }
     catalog.accounts = accounts.into();

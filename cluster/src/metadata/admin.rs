@@ -1,4 +1,6 @@
-//! Applies the changes that clients make to the catalog.
+//! Applies clients' changes to the catalog: indices, settings, mappings and stored scripts.
+//!
+//! Changes to aliases, accounts and members, and restores, are dispatched to their own files.
 
 use pawl_proto::admin_request::Change;
 use pawl_proto::outcome::Kind;
@@ -14,6 +16,7 @@ use crate::limits::{MAX_CLUSTER_SHARDS, MAX_DEFINITION_BYTES, MAX_INDEX_SETTINGS
 
 pub(super) const NOT_FOUND: Reason = Reason::NotFound(Empty {});
 
+/// Applies the change that was committed at `raft_index`, and returns the outcome for its client.
 pub(crate) fn apply(
     catalog: &mut Catalog,
     leases: &mut Leases,
@@ -40,7 +43,7 @@ pub(crate) fn apply(
             leases.skip_tokens(token.0.saturating_sub(leases.stats().last_token.0));
             Ok(())
         }
-        None => Err(Reason::Malformed("no change is named".into())),
+        None => Err(Reason::Malformed("the request specifies no change".into())),
     };
     result.map_or_else(Outcome::from, |()| {
         Kind::MetadataChanged(MetadataChanged { raft_index }).into()
@@ -56,12 +59,14 @@ fn create_index(catalog: &mut Catalog, create: CreateIndex) -> Result<(), Reason
         return Err(Reason::IndexBeingDeleted(Empty {}));
     }
     if shards == 0 || catalog.non_leaving_members().next().is_none() {
-        return Err(Reason::Malformed("an index needs a shard and a node".into()));
+        return Err(Reason::Malformed("an index needs at least one shard and one node".into()));
     }
     if catalog.shards().count() + shards as usize > MAX_CLUSTER_SHARDS {
         return Err(Reason::TooManyShards(MAX_CLUSTER_SHARDS as u64));
     }
-    let (mut load, copies) = (NodeLoad::of(catalog), catalog.target_copies(&index));
+
+    let mut load = NodeLoad::of(catalog);
+    let copies = catalog.target_copies(&index);
     index.shards = (0..shards).map(|_| new_shard(catalog, copies, &avoid, &mut load)).collect();
     index.first_term = catalog.first_term;
     let id = index.id;
@@ -70,7 +75,8 @@ fn create_index(catalog: &mut Catalog, create: CreateIndex) -> Result<(), Reason
     catalog.check_aliases().inspect_err(|_| drop(remove_index(catalog, id)))
 }
 
-/// Puts a shard on the nodes with the least to do. Its copies are all empty, and so all in sync.
+/// Places a new shard on the least loaded nodes, using those in `avoid` last. Its copies are all
+/// empty, so they all start in sync.
 fn new_shard(
     catalog: &mut Catalog,
     copies: usize,
@@ -103,6 +109,8 @@ fn remove_index(catalog: &mut Catalog, id: IndexId) -> Option<Index> {
     Some(index)
 }
 
+/// Removes an index, and records a pending deletion until no stale primary can serve it. See
+/// `consensus/placement/deletions.rs`.
 pub(super) fn delete_index(
     catalog: &mut Catalog,
     id: IndexId,
@@ -118,6 +126,7 @@ pub(super) fn delete_index(
     Ok(())
 }
 
+/// Replaces the declared mapping, unless the fields have changed since the proposer checked it.
 fn replace_mapping(catalog: &mut Catalog, replace: ReplaceMapping) -> Result<(), Reason> {
     let Index { mapping, inferred, .. } =
         catalog.indices.get_mut(&replace.index).ok_or(NOT_FOUND)?;
@@ -129,6 +138,7 @@ fn replace_mapping(catalog: &mut Catalog, replace: ReplaceMapping) -> Result<(),
     Ok(())
 }
 
+/// Appends inferred fields, unless others have been added since the proposer inferred them.
 pub(super) fn infer_fields(
     catalog: &mut Catalog,
     InferFields { index, known, fields }: InferFields,
@@ -160,10 +170,11 @@ fn update_settings(catalog: &mut Catalog, update: UpdateSettings) -> Result<(), 
             None => settings.raw.remove(&name),
         };
     }
+
     if settings.raw.len() > MAX_INDEX_SETTINGS || settings.encoded_len() > MAX_DEFINITION_BYTES {
         let limits =
-            format!("{MAX_INDEX_SETTINGS} settings, of {MAX_DEFINITION_BYTES} bytes in all");
-        return Err(Reason::Malformed(format!("an index may have {limits}")));
+            format!("{MAX_INDEX_SETTINGS} settings, totalling {MAX_DEFINITION_BYTES} bytes");
+        return Err(Reason::Malformed(format!("an index may have at most {limits}")));
     }
     *stored = settings;
     catalog.reload_mapping(index);

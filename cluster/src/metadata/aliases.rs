@@ -1,4 +1,4 @@
-//! Aliases: how they change, and which index a request about a document goes to.
+//! Applies changes to aliases, and resolves an alias to an index for document requests.
 
 use pawl_proto::rejection::Reason;
 use pawl_proto::{Alias, AliasChange, AliasChanges, Empty, Index, SearchFailure};
@@ -21,7 +21,8 @@ impl Catalog {
         self.aliases.contains_key(name)
     }
 
-    /// The one index that an alias stands for in a request about a document, or why there is none.
+    /// Resolves an alias to the single index that a document request goes to. The error is the
+    /// message for the client.
     pub(crate) fn resolve_alias(
         &self,
         name: &str,
@@ -45,7 +46,7 @@ impl Catalog {
         }
     }
 
-    /// Works the indices of each alias out again.
+    /// Rebuilds the lookup from alias names to indices.
     pub(super) fn recompute_aliases(&mut self) {
         self.aliases.clear();
         for index in self.indices.values() {
@@ -56,7 +57,8 @@ impl Catalog {
         }
     }
 
-    /// Refuses aliases that clash with an index or with each other.
+    /// Rejects aliases that share a name with an index, have several write indices, or exceed the
+    /// limits.
     pub(super) fn check_aliases(&self) -> Result<(), Reason> {
         let conflict = |kind: &str, reason| {
             Err(Reason::Incompatible(SearchFailure {
@@ -78,18 +80,21 @@ impl Catalog {
                 );
             }
         }
+
         let all = || self.indices.values().flat_map(|index| index.aliases.values());
         if all().count() > MAX_ALIASES
             || all().map(prost::Message::encoded_len).sum::<usize>() > 16 * MAX_DEFINITION_BYTES
         {
             let limits =
-                format!("{MAX_ALIASES} aliases, of {} bytes in all", 16 * MAX_DEFINITION_BYTES);
-            return Err(Reason::Malformed(format!("a cluster may have {limits}")));
+                format!("{MAX_ALIASES} aliases, totalling {} bytes", 16 * MAX_DEFINITION_BYTES);
+            return Err(Reason::Malformed(format!("a cluster may have at most {limits}")));
         }
         Ok(())
     }
 }
 
+/// Applies the changes atomically, by editing a clone of the catalog and keeping it only if all
+/// succeed.
 pub(super) fn apply_changes(
     catalog: &mut Catalog,
     changes: AliasChanges,

@@ -1,4 +1,4 @@
-//! Members, indices, stored scripts and accounts.
+//! The catalog: the cluster's members, indices, stored scripts and accounts.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -12,34 +12,35 @@ use pawl_search::Mapping;
 use crate::document::shard_of;
 use crate::limits::DEFAULT_COPIES;
 
-/// Where the terms of an index begin, unless its cluster was restored.
+/// The first term of a new shard, unless the cluster was restored from a backup.
 pub(crate) const FIRST_TERM: Term = Term(1);
 
 /// The metadata as of one point in the Raft log.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Catalog {
-    /// Absent until this node has founded a cluster or been taken into one.
+    /// The cluster's id. Absent until this node has bootstrapped or joined a cluster.
     pub cluster: Option<ClusterId>,
     /// The nodes of the cluster, up or down.
     pub members: BTreeMap<NodeId, Member>,
-    /// Names from the initial cluster that have not joined yet. Until they have, no index is made,
+    /// The names of initial members that have not joined yet. No index is created until they have,
     /// since it would get too few copies.
     pub awaited_members: Vec<String>,
     /// Stored scripts by id.
     pub scripts: BTreeMap<String, StoredScript>,
     /// Types whose documents are lock documents in every index.
     pub lock_types: Vec<String>,
-    /// Who may use the cluster.
+    /// Users, roles and API keys.
     pub accounts: Arc<Accounts>,
-    /// Whether a restore has begun and not ended, so that the indices are incomplete.
+    /// Whether a restore is in progress, in which case the indices are incomplete.
     pub is_restoring: bool,
-    /// Where the terms of new indices begin, if the cluster was restored.
+    /// The first term of new indices, if the cluster was restored from a backup.
     pub first_term: Option<Term>,
     pub(crate) pending_deletions: Vec<PendingDeletion>,
+    /// The ids of removed nodes, which may never rejoin.
     pub(super) removed: BTreeSet<NodeId>,
     pub(crate) indices: BTreeMap<IndexId, Index>,
     pub(super) names: BTreeMap<String, IndexId>,
-    /// What `indices` says of aliases and mappings, ready for use.
+    /// This and `mappings` are derived from `indices`, for fast lookup.
     pub(super) aliases: BTreeMap<String, Vec<IndexId>>,
     pub(super) mappings: BTreeMap<IndexId, Arc<Mapping>>,
     pub(crate) next_copy: CopyId,
@@ -59,12 +60,12 @@ impl Catalog {
         self.indices.get(&id)
     }
 
-    /// The fields of an index. It stays the same `Arc` until they change.
+    /// The mapping of an index. The same `Arc` is returned until its fields or settings change.
     pub fn mapping(&self, id: IndexId) -> Option<&Arc<Mapping>> {
         self.mappings.get(&id)
     }
 
-    /// An index with its fields.
+    /// An index with its mapping.
     pub fn index_with_mapping(&self, id: IndexId) -> Option<(&Index, &Mapping)> {
         Some((self.index(id)?, self.mapping(id)?))
     }
@@ -74,13 +75,13 @@ impl Catalog {
         self.index(*self.names.get(name)?)
     }
 
-    /// Every index, by name.
+    /// Every index except the internal one, in order of name.
     pub fn indices(&self) -> impl Iterator<Item = &Index> {
         self.names.values().filter_map(|id| self.index(*id))
     }
 
     /// Whether a deleted index of this name may still be served by nodes that are cut off. Until
-    /// that is ruled out, nobody is told that it is gone, and the name is not used again.
+    /// that is ruled out, no client is told that the index is gone, and the name is not reused.
     pub fn is_pending_deletion(&self, name: &str) -> bool {
         self.pending_deletions.iter().any(|deletion| deletion.name == name)
     }
@@ -90,7 +91,8 @@ impl Catalog {
         self.members.values().find(|member| member.info.name == name)
     }
 
-    /// The lane that holds a document. `routing` is its id, unless the request gives another.
+    /// The partition that holds a document. `routing` is the document's id, unless the request
+    /// specifies a routing value.
     pub fn partition_for(&self, index: &Index, doc_type: &str, routing: &str) -> PartitionId {
         let is_lock = index.settings.lock_documents
             || self.lock_types.iter().any(|it| it == doc_type)
@@ -99,7 +101,7 @@ impl Catalog {
         PartitionId { index: index.id, shard }
     }
 
-    /// The configuration of a lane that is a shard.
+    /// The configuration of a partition, if it is a shard and exists.
     pub fn shard(&self, partition: PartitionId) -> Option<&ShardConfig> {
         self.index(partition.index)?.shards.get(partition.shard? as usize)
     }
@@ -112,37 +114,39 @@ impl Catalog {
         })
     }
 
-    /// The highest term in any stamp.
+    /// The highest term that any stamp can have so far.
     pub fn last_term(&self) -> Term {
         self.shards().map(|(.., it)| it.term).fold(self.first_term.unwrap_or(FIRST_TERM), Ord::max)
     }
 
-    /// Whether a shard's primary still exists in the run that was promoted, and has not resigned.
+    /// Whether a shard's primary is still assigned, has not restarted since its promotion, and has
+    /// not resigned.
     pub(crate) fn is_primary_current(&self, shard: &ShardConfig) -> bool {
         self.has_admitted(shard.primary.node, shard.primary_incarnation)
             && shard.assigned.contains(&shard.primary)
             && !shard.resigned
     }
 
-    /// Whether this run of a node is known. A node whose own catalog says so has all the metadata
-    /// that was committed before it started.
+    /// Whether `incarnation` is the one recorded for `node`. A node that finds its own incarnation
+    /// in its catalog has applied all metadata that was committed before it started.
     pub(crate) fn has_admitted(&self, node: NodeId, incarnation: Incarnation) -> bool {
         self.members.get(&node).is_some_and(|member| member.info.incarnation == incarnation)
     }
 
-    /// The copies that an index asks for, which may be more than there are nodes.
+    /// The number of copies per shard that an index is configured with, which may exceed the number
+    /// of nodes.
     pub fn configured_copies(&self, index: &Index) -> usize {
         let automatic = || self.non_leaving_members().count().clamp(1, DEFAULT_COPIES);
         index.settings.replicas.map_or_else(automatic, |replicas| replicas as usize + 1)
     }
 
-    /// The copies that each shard of an index should have on the members that there are.
+    /// The number of copies that each shard of an index should have, given the current members.
     pub(crate) fn target_copies(&self, index: &Index) -> usize {
         self.configured_copies(index).min(self.non_leaving_members().count()).max(1)
     }
 
-    /// The size below which an in-sync set never shrinks: with three copies, no write is
-    /// acknowledged from a single disk.
+    /// The size below which an in-sync set never shrinks: half the target copies, rounded up. With
+    /// three copies, no write is acknowledged while it is on only one disk.
     pub(crate) fn min_in_sync(&self, index: &Index) -> usize {
         self.target_copies(index).div_ceil(2)
     }
@@ -170,7 +174,7 @@ impl Catalog {
         self.reload_mapping(id);
     }
 
-    /// Takes note of a change to an index's fields or settings.
+    /// Rebuilds an index's parsed mapping after its fields or settings have changed.
     pub(super) fn reload_mapping(&mut self, id: IndexId) {
         let Index { mapping, inferred, settings, .. } = &self.indices[&id];
         let mapping =

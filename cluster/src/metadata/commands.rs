@@ -1,7 +1,7 @@
 //! Decodes Raft commands, and rejects those that this release does not know.
 //!
-//! Protobuf drops a case of a `oneof` that it has no field for. A node that skipped such a command
-//! would differ from the others from then on, and nobody would notice. So it stops instead.
+//! Protobuf silently drops an unknown case of a `oneof`. A node that skipped such a command would
+//! diverge from the others without anyone noticing, so it stops instead.
 
 use bytes::Bytes;
 use pawl_proto::admin_request::Change;
@@ -22,7 +22,8 @@ pub(crate) enum CommandError {
     Unknown { index: u64, what: &'static str },
 }
 
-/// The command in an entry. A change of voters has none, nor has a new leader's empty entry.
+/// Returns the command in an entry, or `None` for a Raft configuration change or a new leader's
+/// empty entry.
 pub(crate) fn decode(entry: &Entry) -> Result<Option<Kind>, CommandError> {
     let what = match entry.entry_type {
         EntryType::EntryConfChange => return Ok(None),
@@ -58,7 +59,9 @@ struct EncodedRequests {
     requests: Vec<Bytes>,
 }
 
-/// A request may have no action on purpose. One whose action was dropped was longer than it is now.
+/// Whether any request in `batch` has an action that this release does not know. A request may also
+/// have no action on purpose. The two are told apart by length: if decoding dropped an action, the
+/// original encoding is longer than that of the decoded request.
 fn has_unknown_action(batch: &LeaseRequests, command: &Bytes) -> Result<bool, DecodeError> {
     if batch.requests.iter().all(|request| request.action.is_some()) {
         return Ok(false);

@@ -1,4 +1,7 @@
-//! How the cluster looks from one node.
+//! Computes cluster health from the catalog and one node's view of its peers.
+//!
+//! Unlike the rest of this module, a [`ClusterStatus`] is not replicated: nodes can disagree about
+//! which members are up.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -9,7 +12,7 @@ use pawl_proto::{CopyId, Index, IndexId, NodeId, Placement, ShardConfig};
 use super::{Catalog, LeaseStats};
 use crate::limits::MAX_VOTERS;
 
-/// Health, in Elasticsearch's terms. A greater one is healthier.
+/// Health, as Elasticsearch reports it. Greater values are healthier.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum HealthColor {
     /// Some shard cannot serve.
@@ -20,7 +23,7 @@ pub enum HealthColor {
     Green,
 }
 
-/// What an assigned copy is doing.
+/// The state of an assigned copy.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum CopyState {
     /// It is in sync, and its node is up.
@@ -38,25 +41,25 @@ pub enum HealthIssue<'a> {
     NoLeader,
     /// The initial member of this name has not joined.
     MemberNotJoined(&'a str),
-    /// A restore has begun and not ended.
+    /// A restore is in progress.
     Restoring,
-    /// A member has joined, and cannot help to promote a copy yet.
+    /// A member has joined but is not a voter yet, so it cannot help to commit a promotion.
     NotYetVoter(NodeId),
-    /// An index asks for this many copies, which is more than there are nodes.
+    /// An index is configured with this many copies, which is more than there are nodes.
     TooFewNodes(&'a Index, usize),
     /// The shard with this number has no primary that can commit.
     NoPrimary(&'a Index, usize),
-    /// A copy of that shard is not started.
+    /// The shard with this number has a copy that is not started.
     CopyNotStarted(&'a Index, usize, NodeId, CopyState),
-    /// That shard waits to be given another copy.
+    /// The shard with this number is waiting for another copy to be assigned.
     Unassigned(&'a Index, usize),
-    /// A copy of that shard has a fault.
+    /// The shard with this number has a copy with a fault.
     Fault(&'a Index, usize, NodeId, Fault),
     /// A member's disk is slow or hung.
     DiskStalled(NodeId),
 }
 
-/// The catalog, with what one node knows of who is up.
+/// The catalog, together with one node's view of the members' health.
 #[derive(Clone, Debug)]
 pub struct ClusterStatus {
     /// The metadata.
@@ -65,15 +68,15 @@ pub struct ClusterStatus {
     pub leader: Option<NodeId>,
     /// The members that vote in Raft.
     pub voters: BTreeSet<NodeId>,
-    /// The members that are up, in the run that the catalog knows.
+    /// The members that are up, in the incarnation that the catalog records.
     pub running: BTreeSet<NodeId>,
-    /// Those of them whose disk is slow or hung.
+    /// The running members whose disk is slow or hung.
     pub stalled: BTreeSet<NodeId>,
-    /// What those members say is wrong with their copies.
+    /// The faults that running members report for their copies.
     pub faults: BTreeMap<CopyId, Fault>,
     /// How many live lock documents each index has, if it ever had one.
     pub lock_documents: BTreeMap<IndexId, u64>,
-    /// What the lock service holds.
+    /// The size of the lease table.
     pub leases: LeaseStats,
 }
 
@@ -86,9 +89,12 @@ impl ClusterStatus {
             .fold(self.raft_color(), Ord::min)
     }
 
-    /// Yellow while a node that has joined still awaits its vote: its copies may be in sync, but
-    /// it could not yet help to promote them. Nor can one whose disk is stalled. Also yellow while the
-    /// internal index lacks a copy, so that a rolling restart waits for it.
+    /// The health of the cluster apart from its clients' indices.
+    ///
+    /// It is red without a leader, before the cluster has formed, and during a restore. It is
+    /// yellow while a member is waiting to become a voter or has a stalled disk: that member's
+    /// copies may be in sync, but it could not help to commit their promotion. It is also yellow
+    /// while the internal index is not green, so that a rolling restart waits for that index.
     pub fn raft_color(&self) -> HealthColor {
         let internal = self.catalog.index(IndexId::INTERNAL);
         match self.catalog.is_formed() && !self.catalog.is_restoring && self.leader.is_some() {
@@ -100,23 +106,26 @@ impl ClusterStatus {
         }
     }
 
-    /// All that keeps Raft or one of these indices from being green, the worst first.
+    /// Every issue that keeps Raft or one of `indices` from being green, with the red issues first.
     pub fn health_issues<'a>(&'a self, indices: &[&'a Index]) -> Vec<HealthIssue<'a>> {
         let mut red = Vec::from_iter(self.leader.is_none().then_some(HealthIssue::NoLeader));
         red.extend(
             self.catalog.awaited_members.iter().map(|name| HealthIssue::MemberNotJoined(name)),
         );
         red.extend(self.catalog.is_restoring.then_some(HealthIssue::Restoring));
+
         let mut yellow: Vec<_> =
             self.stalled.iter().copied().map(HealthIssue::DiskStalled).collect();
         yellow.extend(self.pending_voters().map(HealthIssue::NotYetVoter));
+
         for index in indices.iter().copied().chain(self.catalog.index(IndexId::INTERNAL)) {
-            let (configured, target) =
-                (self.catalog.configured_copies(index), self.catalog.target_copies(index));
+            let configured = self.catalog.configured_copies(index);
+            let target = self.catalog.target_copies(index);
             let is_under_replicated = |shard| self.started_copies(shard) < configured;
             if configured > target && index.shards.iter().any(is_under_replicated) {
                 yellow.push(HealthIssue::TooFewNodes(index, configured));
             }
+
             for (number, shard) in index.shards.iter().enumerate() {
                 red.extend(
                     (!self.is_serving(shard)).then_some(HealthIssue::NoPrimary(index, number)),
@@ -166,12 +175,13 @@ impl ClusterStatus {
             && self.is_verified(&shard.primary)
     }
 
-    /// Whether a copy is not in doubt of lacking entries.
+    /// Whether a copy reports no fault that could mean missing entries.
     fn is_verified(&self, copy: &Placement) -> bool {
         self.faults.get(&copy.copy).is_none_or(|fault| *fault < Fault::Unverified)
     }
 
-    /// The faults of a shard's copies, except that one outside the in-sync set is behind.
+    /// The faults of a shard's copies. A copy outside the in-sync set is expected to be unverified
+    /// or incomplete, so that is not reported.
     fn faults_of(&self, shard: &ShardConfig) -> impl Iterator<Item = (NodeId, Fault)> {
         shard.assigned.iter().filter_map(|copy| {
             let fault = *self.faults.get(&copy.copy)?;
@@ -180,7 +190,7 @@ impl ClusterStatus {
         })
     }
 
-    /// What a copy is doing.
+    /// The state of one copy of a shard.
     pub fn copy_state(&self, shard: &ShardConfig, copy: &Placement) -> CopyState {
         match (
             self.running.contains(&copy.node),

@@ -7,7 +7,8 @@ use raft::eraftpb::ConfState;
 use super::Catalog;
 use crate::limits::MAX_VOTERS;
 
-/// Records a node's run.
+/// Records a new member, or a new incarnation of an existing one. Ignores an announcement that is
+/// outdated or from a removed node, or that takes another member's name without replacing it.
 pub(crate) fn announce(catalog: &mut Catalog, announce: Announce) {
     let Announce { info, lost, replaces } = announce;
     let known = catalog.members.get(&info.id);
@@ -16,6 +17,7 @@ pub(crate) fn announce(catalog: &mut Catalog, announce: Announce) {
     {
         return;
     }
+
     let leaving = known.is_some_and(|member| member.leaving);
     match catalog.member_named(&info.name).map(|member| member.info.id) {
         Some(same_name) if same_name == info.id => {}
@@ -23,11 +25,13 @@ pub(crate) fn announce(catalog: &mut Catalog, announce: Announce) {
         Some(_) => return,
         None => {}
     }
+
     unassign(catalog, |placement| placement.node == info.id && lost.contains(&placement.copy));
     catalog.members.insert(info.id, Member { info, leaving });
 }
 
-/// Stops waiting for the initial members that Raft has fully taken in.
+/// Stops waiting for the initial members that have become voters. Learners count too once the group
+/// has all the voters that it may have.
 pub(super) fn mark_joined(catalog: &mut Catalog, conf: &ConfState) {
     let learners: &[u64] = if conf.voters.len() >= MAX_VOTERS { &conf.learners } else { &[] };
     for member in
@@ -37,13 +41,15 @@ pub(super) fn mark_joined(catalog: &mut Catalog, conf: &ConfState) {
     }
 }
 
+/// Starts removing a member. Unless it is to be drained, its copies are unassigned at once.
 pub(super) fn remove(catalog: &mut Catalog, remove: RemoveMember) -> Result<(), Reason> {
     let is_last = catalog.non_leaving_members().all(|node| node == remove.node);
     match catalog.members.get_mut(&remove.node) {
         None => return Err(Reason::NotFound(Empty {})),
         Some(_) if is_last => return Err(Reason::LastMember(Empty {})),
-        // Even one that seems dead only begins to leave. If it runs after all, it would stop on
-        // being expelled, and its vote may be needed to take its vote away.
+        // Even a member that seems dead is only marked as leaving. If it is in fact running, it
+        // would stop as soon as it was removed, and its vote may be needed to commit its own
+        // demotion from voter.
         Some(member) => member.leaving = true,
     }
     if !remove.drain {
@@ -52,7 +58,7 @@ pub(super) fn remove(catalog: &mut Catalog, remove: RemoveMember) -> Result<(), 
     Ok(())
 }
 
-/// Removes a leaving member, if it holds nothing.
+/// Removes a leaving member, if it has no copies left.
 pub(super) fn remove_if_drained(catalog: &mut Catalog, node: NodeId) {
     if is_drained(catalog, node) {
         force_remove(catalog, node);
@@ -70,8 +76,8 @@ pub(crate) fn force_remove(catalog: &mut Catalog, node: NodeId) {
     unassign(catalog, |placement| placement.node == node);
 }
 
-/// Unassigns copies that are gone. They stay in the in-sync sets, where a dead copy counts until
-/// it is replaced.
+/// Unassigns copies that no longer exist. They stay in their in-sync sets, where a lost copy counts
+/// until it is replaced.
 fn unassign(catalog: &mut Catalog, is_gone: impl Fn(&Placement) -> bool) {
     for shard in catalog.indices.values_mut().flat_map(|index| &mut index.shards) {
         if shard.assigned.iter().any(&is_gone) {

@@ -1,4 +1,45 @@
-//! The state that Raft replicates.
+//! The state machine that Raft replicates: the cluster's metadata, leases and lock documents.
+//!
+//! [`MetaState`] is a function of the committed Raft log and nothing else. Applying a command reads
+//! no clock, draws no random number, does no I/O and does not know which nodes are up. So every
+//! member that has applied the same entries has the same state, and computes the same outcome for
+//! each request. Decisions that need any of those things are made by the proposer, in
+//! [`crate::consensus`] or [`crate::locks`], and travel inside the command.
+//!
+//! The state has four parts:
+//!
+//! - The [`Catalog`]: members, indices with their shard configurations, scripts and accounts. It is
+//!   copied on write, so the rest of the node reads it through an `Arc` without locking.
+//! - The [lease table](leases) of the lock service.
+//! - The rows of each index's lock documents.
+//! - The outcomes of clients' catalog changes, by request id, so that a retry is not executed
+//!   again.
+//!
+//! A proposer's view may be stale by the time its command is applied, so the checks that matter are
+//! made here:
+//!
+//! | rule | without it |
+//! | --- | --- |
+//! | A shard's reconfiguration is a compare-and-set. | A stale plan promotes a copy that has fallen behind. |
+//! | A mapping change names the mapping that it was based on. | Two shards give one field different types. |
+//! | A lock document's entry applies only at its own sequence number. | A write is applied to a state that it was not computed from. |
+//! | A node stops at a command that it does not know. | Its state silently diverges from the others'. |
+//!
+//! Any change to how a command is applied also changes what existing logs replay to. New behaviour
+//! therefore needs a new command or field.
+//!
+//! | file | contents |
+//! | --- | --- |
+//! | `state.rs` | [`MetaState`]: applies commands, and creates and restores snapshots. |
+//! | `commands.rs` | Decodes commands, and detects unknown ones. |
+//! | `catalog.rs` | The [`Catalog`] and its lookups. |
+//! | `members.rs` | Joins, restarts and removals of members. |
+//! | `shard_config.rs` | Changes to a shard's primary, copies and in-sync set. |
+//! | `admin.rs` | Clients' changes: indices, settings, mappings and scripts. |
+//! | `aliases.rs`, `accounts.rs`, `restore.rs` | Clients' changes to aliases and accounts, and restores. |
+//! | `privileges.rs` | What a set of roles allows. |
+//! | `health.rs` | Green, yellow or red, from the catalog and one node's view of its peers. |
+//! | `leases/` | The lease table. |
 
 mod accounts;
 mod admin;

@@ -1,48 +1,48 @@
-//! The rule that says what a user or an API key may do.
+//! Decides what a user or an API key is allowed to do.
 
 use pawl_proto::{Accounts, ApiKey, Level, LockSpec, NameList, Privilege, Role};
 use pawl_search::matches_pattern;
 
-/// What a right is to.
+/// The resource that a privilege applies to.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum AccessTarget<'a> {
     /// The nodes, stored scripts, accounts and backups.
     Cluster,
     /// The index with this name, whether or not it exists.
     Index(&'a str),
-    /// Any index at all.
+    /// At least one index, no matter which.
     AnyIndex,
     /// The lock with this name.
     Lock(&'a str),
-    /// Every lock whose name begins with this.
+    /// Every lock whose name begins with this prefix.
     LockPrefix(&'a str),
-    /// Any lock at all.
+    /// At least one lock, no matter which.
     AnyLock,
 }
 
-/// All that some roles allow together.
+/// The combined privileges of a set of roles.
 #[derive(Clone, Debug, Default)]
 pub struct Privileges(Vec<Role>);
 
 impl Privileges {
-    /// Those of the roles with these names.
+    /// The privileges of the named roles. Unknown names are ignored.
     pub fn from_roles(names: &[String], accounts: &Accounts) -> Self {
         let role =
             |name: &String| accounts.roles.get(name).cloned().or_else(|| built_in_role(name));
         Self(names.iter().filter_map(role).collect())
     }
 
-    /// Those of a key.
+    /// The privileges of an API key: its named roles and its own.
     pub fn from_key(key: &ApiKey, accounts: &Accounts) -> Self {
         let mut privileges = Self::from_roles(&key.roles, accounts);
         privileges.0.extend(key.own_roles.values().cloned());
         privileges
     }
 
-    /// Whether any of the roles has this level on the object, or a higher one.
+    /// Whether any of the roles grants at least `level` on `target`.
     pub fn allows(&self, target: AccessTarget<'_>, level: Level) -> bool {
-        let (mut indices, mut locks) =
-            (self.patterns(|it| &it.indices, level), self.lock_patterns(level));
+        let mut indices = self.patterns(|it| &it.indices, level);
+        let mut locks = self.lock_patterns(level);
         match target {
             AccessTarget::Cluster => self.0.iter().any(|role| role.cluster() >= level),
             AccessTarget::Index(name) => indices.any(|it| matches_pattern(it, name)),
@@ -55,7 +55,7 @@ impl Privileges {
         }
     }
 
-    /// The patterns of the locks on which they have a level.
+    /// The lock name patterns on which the roles grant at least `level`.
     pub(crate) fn lock_patterns(&self, level: Level) -> impl Iterator<Item = &String> {
         self.patterns(|role| &role.locks, level)
     }
@@ -73,7 +73,8 @@ impl Privileges {
     }
 }
 
-/// The roles `read`, `write` and `admin` have that level on everything.
+/// Returns the built-in role `read`, `write` or `admin`, which has that level on every index and
+/// lock. On the cluster, `write` has only the read level.
 pub fn built_in_role(name: &str) -> Option<Role> {
     let (cluster, level) = match name {
         "read" => (Level::Read, Level::Read),
@@ -85,8 +86,8 @@ pub fn built_in_role(name: &str) -> Option<Role> {
     Some(Role { cluster: cluster.into(), indices: all.clone(), locks: all })
 }
 
-/// Whether some patterns cover the locks of a lease. Whoever may hold a path may also share its
-/// ancestors, or a tree lock would need a right to the root.
+/// Whether the patterns cover all the locks of a lease. A privilege on a path also allows shared
+/// locks on its ancestors. Otherwise every tree lock would need a privilege on the root.
 pub(crate) fn patterns_cover_locks(
     NameList { names: patterns }: &NameList,
     locks: &[LockSpec],

@@ -1,23 +1,26 @@
-//! The two changes of metadata that a restore stands between.
+//! Applies the two metadata changes that begin and end the restore of a backup.
 //!
-//! The cluster that a backup came from went on giving out terms and tokens, and so did any that was
-//! restored from it before. Nobody knows how far they came, but neither number rises as fast as a
-//! clock. So a restored cluster counts on from the time: in milliseconds for terms, and in
-//! microseconds for tokens, which keeps those below 2^53 for two centuries.
+//! A restored cluster must not reuse a term or a fencing token that a client has already seen. But
+//! the original cluster kept issuing both after the backup, and so did any cluster restored from it
+//! earlier. How far they got is unknown, but neither counter rises as fast as a clock. So a
+//! restored cluster continues from the Unix time: in milliseconds for terms, and in microseconds
+//! for tokens, which keeps tokens below 2^53 for two centuries.
 
 use pawl_proto::rejection::Reason;
 use pawl_proto::{Accounts, BackupMetadata, BeginRestore, EndRestore, FencingToken, Term};
 
 use super::{Catalog, Leases, accounts, admin};
 
-/// How far to go past the backup's last token where the clock has not passed it.
+/// How far to advance past the backup's last token if the clock is not ahead of it.
 const COUNTER_JUMP: u64 = 1 << 32;
 
-/// The change that begins a restore into a cluster with this catalog, at the Unix time `now_ms`.
+/// Builds the change that begins a restore into the cluster with this catalog, at the Unix time
+/// `now_ms`.
 pub fn begin_restore(backup: &BackupMetadata, catalog: &Catalog, now_ms: u64) -> BeginRestore {
     let advance_past =
         |last: u64, clock: u64, jump| if clock > last { clock } else { last.saturating_add(jump) };
-    // A salvage puts terms weeks ahead of the clock, and two restores must still differ.
+    // A salvage can put terms weeks ahead of the clock. The jump for terms then depends on the
+    // time, so that two restores of one backup still get different terms.
     let last_term = backup.last_term.max(catalog.last_term());
     BeginRestore {
         first_term: Term(advance_past(last_term.0, now_ms, now_ms.max(COUNTER_JUMP))),
@@ -30,7 +33,8 @@ pub fn begin_restore(backup: &BackupMetadata, catalog: &Catalog, now_ms: u64) ->
     }
 }
 
-/// What an earlier try has left is deleted, so that none of its writes can still arrive.
+/// Begins a restore. Indices left by an unfinished earlier attempt are deleted, so that its delayed
+/// writes cannot reach the new ones.
 pub(super) fn begin(
     catalog: &mut Catalog,
     leases: &mut Leases,
@@ -44,7 +48,7 @@ pub(super) fn begin(
             "a backup is restored only into a cluster without indices, and this one has [{name}]"
         ));
     }
-    // Its token would be below the fence marks that are about to come back.
+    // An existing lease's token would be lower than the fences that are about to be restored.
     if leases.stats().leases > 0 {
         return reject("a backup is restored only while no lock is held; stop the clients first");
     }
@@ -52,24 +56,28 @@ pub(super) fn begin(
         return reject("another restore has just begun");
     }
     if begin.first_term.0.max(begin.last_token.0) > FencingToken::MAX.0 - COUNTER_JUMP {
-        return reject("the backup's terms or tokens leave no room for more");
+        return reject("the backup's terms or fencing tokens are too close to their maximum");
     }
+
     for leftover in catalog.indices().map(|index| index.id).collect::<Vec<_>>() {
         admin::delete_index(catalog, leftover, raft_index)?;
     }
     leases.skip_tokens(begin.last_token.0.saturating_sub(leases.stats().last_token.0));
-    (catalog.first_term, catalog.lock_types) = (Some(begin.first_term), begin.lock_types);
+    catalog.first_term = Some(begin.first_term);
+    catalog.lock_types = begin.lock_types;
     catalog.is_restoring = true;
     Ok(())
 }
 
-/// The cluster's own accounts hold over the backup's, so whoever restores is not shut out.
+/// Ends a restore, and adds the backup's accounts. Existing accounts override those of the same
+/// name in the backup, so that the operator who is restoring is not locked out.
 pub(crate) fn end(catalog: &mut Catalog, end: EndRestore) -> Result<(), Reason> {
     if !catalog.is_restoring || catalog.first_term != Some(end.first_term) {
         return Err(Reason::Malformed(
             "this restore is not under way; another may have begun".into(),
         ));
     }
+
     let mut all = end.accounts;
     let Accounts { users, roles, keys } = Accounts::clone(&catalog.accounts);
     all.users.extend(users);

@@ -1,4 +1,5 @@
-//! The state machine that Raft replicates.
+//! Applies committed commands to the replicated state, and converts that state to and from
+//! snapshots.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -24,23 +25,25 @@ pub(crate) struct LockDocumentTable {
     pub rows: BTreeMap<Bytes, Bytes>,
 }
 
-/// All that the committed commands add up to. Applying one depends on nothing else, so every
-/// member gets the same result.
+/// The result of applying the committed commands. It depends on nothing else, so it is the same on
+/// every member.
 #[derive(Debug, Default)]
 pub(crate) struct MetaState {
     pub catalog: Arc<Catalog>,
-    /// Has a table only for indices that have had a lock document.
+    /// A table for each index that has ever had a lock document.
     pub lock_documents: BTreeMap<IndexId, LockDocumentTable>,
     /// The lock service's table.
     pub leases: Leases,
     /// The outcomes of clients' changes to the catalog.
     pub sessions: ClientSessions,
-    /// Counts the commands and snapshots that may have changed the catalog.
+    /// Counts the commands and snapshots that may have changed the catalog. It is local to this
+    /// node, which uses it to detect changes.
     pub revision: u64,
 }
 
 impl MetaState {
-    /// Takes the snapshot that a replayed log begins with, if it has one.
+    /// Creates the state from the snapshot at the start of a replayed log, or an empty state if
+    /// there is none.
     pub fn from_snapshot_of(log: &mut RaftLog) -> storage::Result<Self> {
         let mut state = Self::default();
         if let Some(snapshot) = log.installed_snapshot.take() {
@@ -49,7 +52,8 @@ impl MetaState {
         Ok(state)
     }
 
-    /// Applies a committed entry, if it is a command, and returns what it has done to the leases.
+    /// Applies the command in a committed entry, if it has one, and returns the resulting lease
+    /// events.
     pub fn apply(&mut self, entry: &eraftpb::Entry) -> Result<Vec<LeaseEvent>, CommandError> {
         match commands::decode(entry)? {
             Some(Kind::LockDocuments(entries)) => self.apply_lock_documents(entries)?,
@@ -68,7 +72,8 @@ impl MetaState {
                 self.catalog_mut().pending_deletions.retain(|deletion| deletion.raft_index != at)
             }
             Some(Kind::CloseSessions(node)) => self.close_sessions(node),
-            // After a conflict, the proposer decides its write again.
+            // A conflict needs no outcome. The primary that proposed the fields sees the mapping
+            // change, and executes its write again.
             Some(Kind::InferFields(fields)) => {
                 drop(admin::infer_fields(self.catalog_mut(), fields))
             }
@@ -77,12 +82,12 @@ impl MetaState {
         Ok(self.leases.take_events())
     }
 
-    /// Takes a committed change of Raft's voters.
+    /// Records a committed change of Raft's voters.
     pub fn apply_voters(&mut self, conf: &ConfState) {
         members::mark_joined(self.catalog_mut(), conf);
     }
 
-    /// The removed nodes that are not forgotten yet.
+    /// The removed nodes whose sessions have not been closed yet.
     pub fn removed_nodes_with_sessions(&self) -> BTreeSet<NodeId> {
         let senders = self.sessions.open_nodes().chain(self.leases.senders());
         senders.filter(|node| self.catalog.was_removed(*node)).collect()
@@ -95,6 +100,7 @@ impl MetaState {
         }
     }
 
+    /// Applies a client's change at most once, and stores the outcome for its proposer to find.
     fn apply_admin(&mut self, raft_index: u64, request: AdminRequest) {
         let AdminRequest { origin, number, change } = request;
         self.sessions.advance_oldest_open(&origin);
@@ -103,9 +109,12 @@ impl MetaState {
             return;
         }
         self.revision += 1;
+
         let catalog = Arc::make_mut(&mut self.catalog);
         let outcome = admin::apply(catalog, &mut self.leases, raft_index, change);
         self.sessions.insert(&origin, number, outcome);
+
+        // The change may have deleted indices.
         self.lock_documents.retain(|index, _| self.catalog.index(*index).is_some());
     }
 
@@ -119,14 +128,15 @@ impl MetaState {
         let table = self.lock_documents.entry(index).or_default();
         for encoded in entries {
             let entry = Entry::decode(encoded)?;
-            // The leader decided this against the state that all earlier entries leave. It is
-            // void unless that is the state now.
+            // The leader computed this entry from the state left by all earlier entries. If the
+            // table is at any other position, the entry is invalid and is skipped.
             if entry.stamp.seq_no != table.applied_state.applied {
                 continue;
             }
             table.applied_state.apply(&entry);
             for RowChange { key, value } in entry.changes {
-                // Copied, so that a long-lived row does not pin the whole batch that brought it.
+                // Copy the bytes, so that a long-lived row does not keep its entire batch in
+                // memory.
                 match value {
                     Some(value) => table.rows.insert(key.to_vec().into(), value.to_vec().into()),
                     None => table.rows.remove(&key),
@@ -145,7 +155,7 @@ impl MetaState {
         self.to_snapshot().encode_to_vec().into()
     }
 
-    /// Copies no document: the result shares them with the state.
+    /// Returns a snapshot. Lock documents share their bytes with the state and are not copied.
     pub fn to_snapshot(&self) -> MetaSnapshot {
         let row = |(key, value): (&Bytes, &Bytes)| RowChange {
             key: key.clone(),
@@ -157,15 +167,18 @@ impl MetaState {
                 summary: table.applied_state.summary(),
                 rows: table.rows.iter().map(row).collect(),
             });
-        let (lock_documents, sessions) = (lock_documents.collect(), self.sessions.to_proto());
+        let lock_documents = lock_documents.collect();
+        let sessions = self.sessions.to_proto();
         let leases = self.leases.to_snapshot();
         MetaSnapshot { lock_documents, leases, sessions, ..self.catalog.to_snapshot() }
     }
 
-    /// Replaces the state with an encoded one. After an error it is empty, and the node must stop.
+    /// Replaces the state with an encoded snapshot. After an error the state is empty, and the node
+    /// must stop.
     pub fn restore(&mut self, encoded: &[u8]) -> Result<Vec<LeaseEvent>, DecodeError> {
-        // The old tables go first, or the node would need room for both.
+        // Drop the old state first, so that the node does not need memory for both.
         *self = Self { revision: self.revision + 1, ..Self::default() };
+
         let mut snapshot = MetaSnapshot::decode(encoded)?;
         let table = |LockDocumentSnapshot { index, summary, rows }| {
             let rows = rows.into_iter().filter_map(|row: RowChange| Some((row.key, row.value?)));

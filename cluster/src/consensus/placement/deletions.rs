@@ -1,11 +1,17 @@
 //! Decides when the deletion of an index is finished.
+//!
+//! Deleting an index removes it from the catalog at once, but a primary that is cut off from Raft
+//! could continue to serve it. So the deletion stays *pending* until that is impossible. Meanwhile
+//! the delete is not acknowledged, no client is told that the index is missing, and its name cannot
+//! be reused.
 
 use pawl_proto::PendingDeletion;
 
 use crate::env::Peers;
 use crate::metadata::Catalog;
 
-/// The Raft indices of the deletions that are sealed. One entry may have deleted several indices.
+/// Returns the Raft indices of the pending deletions that can be finished. One entry may have
+/// deleted several indices, which then finish together.
 pub(super) fn finishable_deletions(catalog: &Catalog, peers: &Peers) -> Vec<u64> {
     let entries =
         catalog.pending_deletions.chunk_by(|one, other| one.raft_index == other.raft_index);
@@ -15,8 +21,9 @@ pub(super) fn finishable_deletions(catalog: &Catalog, peers: &Peers) -> Vec<u64>
     finishable.map(|deletions| deletions[0].raft_index).collect()
 }
 
-/// Whether each shard of a deleted index has lost an in-sync copy for good. No primary can answer
-/// without that copy, not even one that has not heard of the deletion.
+/// Whether every shard of a deleted index has permanently lost an in-sync copy: its node has
+/// durably applied the deletion, or all nodes with such a copy have been removed. A primary needs
+/// every in-sync copy in order to reply, so this stops even one that is unaware of the deletion.
 fn can_finish_deletion(deletion: &PendingDeletion, catalog: &Catalog, peers: &Peers) -> bool {
     deletion.holders.iter().all(|holders| {
         holders.nodes.iter().any(|node| peers.durable_applied_index(*node) >= deletion.raft_index)

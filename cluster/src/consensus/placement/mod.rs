@@ -1,7 +1,23 @@
-//! The Raft leader's plan for shards: which copy to promote, where to put one, which to drop.
+//! Plans, on the Raft leader, where each shard's copies go and which of them is the primary.
 //!
-//! Each step is a compare-and-set that [`super::shards`] checks again, so a plan made from a stale
-//! view is at worst useless.
+//! The planner compares the catalog with the leader's view of which nodes are healthy, and proposes
+//! at most one change for each shard. In order of priority, it:
+//!
+//! 1. Replaces a failed or impaired primary. `promotion.rs` explains this from end to end.
+//! 2. Adds a copy, if the shard has too few on nodes that are still counted on. A node that is down
+//!    counts until the rebuild delay has passed, so that a quick restart moves no data.
+//! 3. Drops a surplus copy.
+//!
+//! If no shard needs any of these and all nodes are stable, it evens out the copies across the
+//! nodes, and after that the primaries. A copy is moved by adding a new one, and dropping the
+//! surplus in a later plan. The planner also removes members that have drained, and finishes index
+//! deletions (`deletions.rs`). It never adds a copy to an in-sync set: only the primary knows when
+//! a copy has caught up.
+//!
+//! Every plan is computed from scratch, so a new leader needs no handover and a lost proposal is
+//! simply planned again. Each change to a shard is a compare-and-set, which
+//! `metadata/shard_config.rs` validates when it is applied. A plan made from a stale view is
+//! therefore at worst useless.
 
 mod deletions;
 mod promotion;
@@ -20,7 +36,7 @@ use crate::limits::MAX_RECOVERIES_PER_NODE;
 use crate::metadata::{Catalog, NodeLoad, members};
 use crate::timing::{MIN_UPTIME_FOR_REBALANCE, RETRY_INTERVAL, Ticks};
 
-/// Decides when to plan.
+/// Decides when to plan, and proposes the resulting commands.
 #[derive(Debug)]
 pub(crate) struct PlacementPlanner {
     rebuild_delay: Ticks,
@@ -34,19 +50,24 @@ impl PlacementPlanner {
         Self { rebuild_delay, planned_from: (0, 0), next_plan_at: Ticks(0) }
     }
 
-    /// Plans on the leader, when something has changed or some time has passed.
+    /// Plans if the catalog or a peer's state has changed, or the retry interval has passed. Called
+    /// only on the leader.
     pub fn advance(&mut self, consensus: &Consensus, env: &mut Env) {
-        let (state, catalog) = (&consensus.state, &consensus.state.catalog);
+        let state = &consensus.state;
+        let catalog = &consensus.state.catalog;
         let revisions = (state.revision, env.peers.revision());
         let is_due = revisions != self.planned_from
             || env.now >= self.next_plan_at
             || (env.is_tick && !catalog.pending_deletions.is_empty());
-        // A plan made while the last is still in the log would repeat it. A log that is never
-        // idle, as under a load of locks, gets one plan a tick.
+
+        // Wait until the log is fully applied, or the plan would repeat the previous one. Under
+        // steady lock traffic that may never happen, so one plan per tick is always allowed.
         if is_due && (consensus.is_idle() || env.is_tick) {
-            (self.planned_from, self.next_plan_at) = (revisions, env.now + RETRY_INTERVAL);
+            self.planned_from = revisions;
+            self.next_plan_at = env.now + RETRY_INTERVAL;
             let mut commands =
                 PlacementPlan::new(catalog, &env.peers, self.rebuild_delay).commands();
+
             let voters = consensus.voters();
             let is_removable =
                 |node: &NodeId| members::is_drained(catalog, *node) && !voters.contains(node);
@@ -56,17 +77,20 @@ impl PlacementPlanner {
             commands.extend(
                 finishable_deletions(catalog, &env.peers).into_iter().map(Kind::FinishDeletion),
             );
+
             commands.into_iter().for_each(|command| env.propose(command));
         }
     }
 }
 
+/// One pass over all shards. The load and recovery counts are updated with each planned change, so
+/// that the shards do not all choose the same node.
 struct PlacementPlan<'a> {
     catalog: &'a Catalog,
     peers: &'a Peers,
     rebuild_delay: Ticks,
     load: NodeLoad,
-    /// For each node, its copies that are not in sync yet.
+    /// The number of copies on each node that are not yet in sync.
     recoveries: BTreeMap<NodeId, usize>,
 }
 
@@ -114,9 +138,10 @@ impl<'a> PlacementPlan<'a> {
         commands.collect()
     }
 
+    /// Assigns a new copy to the least loaded eligible node, if the shard has too few.
     fn plan_add_copy(&mut self, shard: &ShardConfig, target_copies: usize) -> Option<Change> {
         let retained = shard.assigned.iter().filter(|it| self.is_retained(it.node)).count();
-        // A copy can be built only from a primary.
+        // A new copy is built from the primary, so that must be healthy.
         if retained >= target_copies || !self.healthy_copies(shard).contains(&shard.primary) {
             return None;
         }
@@ -124,21 +149,27 @@ impl<'a> PlacementPlan<'a> {
         Some(self.assign(node))
     }
 
-    /// Drops a copy beyond those wanted, once the others can do without it.
+    /// Drops a surplus copy, once the shard can do without it. If that copy is the primary,
+    /// promotes another instead and leaves the drop to a later plan.
     fn plan_drop_copy(&mut self, shard: &ShardConfig, target_copies: usize) -> Option<Change> {
         if shard.assigned.len() <= target_copies {
             return None;
         }
+
         let mut healthy = self.healthy_copies(shard);
-        // A copy with damage may need the spare one for its repair.
+        // A copy with damaged rows does not count, since it may need the surplus copy for repair.
         healthy.retain(|copy| {
             self.is_retained(copy.node) && self.peers.fault(*copy) != Some(Fault::DamagedRows)
         });
+
+        // Prefer a copy on a node that is down or leaving. Otherwise choose the busiest node.
         let is_surplus = |it: &&Placement| {
             if healthy.len() >= target_copies {
                 !self.is_retained(it.node) || self.peers.is_down(it.node)
             } else {
-                // One that is merely down stays, since the new copy may need it for a repair.
+                // There are too few healthy copies, so drop only an out-of-sync copy on a leaving
+                // node. A copy that is merely down stays, since the new copy may need it for a
+                // repair.
                 self.catalog.non_leaving_members().all(|node| node != it.node)
                     && !shard.in_sync.contains(it)
             }
@@ -149,6 +180,7 @@ impl<'a> PlacementPlan<'a> {
             busiest.filter(|_| healthy.len() > target_copies)
         };
         let surplus = *shard.assigned.iter().find(is_surplus).or_else(busiest)?;
+
         if surplus == shard.primary {
             let new_primary =
                 self.pick_new_primary(healthy.into_iter().filter(|it| *it != surplus))?;
@@ -158,11 +190,14 @@ impl<'a> PlacementPlan<'a> {
         Some(Change::Unassign(surplus.copy))
     }
 
-    /// Starts a move from a busy node to an idle one. [`Self::plan_drop_copy`] finishes it.
+    /// Starts moving a copy from a busy node to an idle one, by adding the new copy.
+    /// [`Self::plan_drop_copy`] finishes the move.
     fn plan_copy_rebalance(&mut self, shard: &ShardConfig) -> Option<Change> {
         let from =
             shard.assigned.iter().map(|it| it.node).max_by_key(|it| self.load.copies(*it))?;
         let to = self.eligible_nodes(shard).min_by_key(|node| self.load.copies(*node))?;
+
+        // With a difference of one, the move would only reverse the imbalance.
         if self.load.copies(from) < self.load.copies(to) + 2 {
             return None;
         }
@@ -177,7 +212,7 @@ impl<'a> PlacementPlan<'a> {
         is_unbalanced.then(|| self.promote(shard, new_primary))
     }
 
-    /// Whether work may be moved just to even the load.
+    /// Whether the cluster is stable enough to move copies or primaries just to balance the load.
     fn can_rebalance(&self) -> bool {
         let is_stable = |node: &NodeId| {
             let is_healthy =
@@ -190,13 +225,14 @@ impl<'a> PlacementPlan<'a> {
         self.recoveries.is_empty() && self.catalog.members.keys().all(is_stable)
     }
 
-    /// Whether a node is up in the run that the catalog knows, and means to stay up.
+    /// Whether a node is up in the incarnation that the catalog records, and is not shutting down.
     fn is_serving(&self, node: NodeId) -> bool {
         let member = self.catalog.members.get(&node);
         member.is_some_and(|it| self.peers.is_running(&it.info)) && !self.peers.is_stopping(node)
     }
 
-    /// Whether a node's copies are still counted on.
+    /// Whether a node's copies still count: it is not leaving, and has not been down for the
+    /// rebuild delay.
     fn is_retained(&self, node: NodeId) -> bool {
         self.catalog.members.get(&node).is_some_and(|member| !member.leaving)
             && self.peers.down_for(node).is_none_or(|down| down < self.rebuild_delay)

@@ -1,4 +1,4 @@
-//! Passes the raft crate's log on to `tracing`.
+//! Forwards the `raft` crate's `slog` output to `tracing`.
 
 use slog::{Drain, Level, Logger, Never, OwnedKVList, Record};
 
@@ -9,7 +9,7 @@ impl Drain for ToTracing {
     type Err = Never;
 
     fn log(&self, record: &Record<'_>, _: &OwnedKVList) -> Result<(), Never> {
-        // What it calls a warning is routine in a cluster that has faults.
+        // The levels are lowered, because the crate's warnings are routine when nodes fail.
         match record.level() {
             Level::Critical | Level::Error => tracing::warn!(target: "raft", "{}", record.msg()),
             Level::Warning | Level::Info => tracing::debug!(target: "raft", "{}", record.msg()),

@@ -1,4 +1,4 @@
-//! One of three voters, which has just started and may have lost the end of its journal.
+//! Tests one of three voters, which has just restarted and may have lost the end of its journal.
 
 use std::sync::Arc;
 
@@ -19,7 +19,7 @@ const ME: NodeId = NodeId(1);
 const B: NodeId = NodeId(2);
 const C: NodeId = NodeId(3);
 const INCARNATION: Incarnation = Incarnation(7);
-/// Where this node's log ends, and its term.
+/// The term and index of this node's last entry.
 const OWN_LOG_END: RaftPosition = RaftPosition { term: 2, index: 10 };
 const LONGER_LOG_END: RaftPosition = RaftPosition { term: 2, index: 12 };
 
@@ -58,7 +58,7 @@ impl Voter {
         Self { consensus: Consensus::open(log, &mut env).unwrap(), env }
     }
 
-    /// Both others are where this node is.
+    /// A voter that has heard from both peers, whose logs match its own.
     fn with_peers_heard() -> Self {
         let mut voter = Self::new();
         [B, C].into_iter().for_each(|node| {
@@ -82,7 +82,7 @@ impl Voter {
         self.consensus.on_status(from, Incarnation(1), status, &self.env.peers);
     }
 
-    /// Returns all that the node sends.
+    /// Returns the messages that the node sends.
     fn run_until_idle(&mut self) -> Vec<Message> {
         let mut sent = Vec::new();
         for _ in 0..3 {
@@ -152,7 +152,7 @@ fn it_does_not_participate_until_every_member_is_heard_or_down() {
     assert!(voter.votes_for(3, OWN_LOG_END));
 }
 
-/// B may be up, and still be sending to a connection that died with the last run.
+/// B may be up, but still sending on a dead connection to this node's previous incarnation.
 #[test]
 fn it_waits_for_a_silent_member_until_that_must_have_reconnected() {
     let mut voter = Voter::new();
@@ -235,14 +235,14 @@ fn a_leader_sends_a_restarted_follower_what_it_had_acknowledged_and_lost() {
         probe.iter().map(|it| (it.msg_type, it.index)).collect::<Vec<_>>(),
         [(MessageType::MsgAppend, 11)]
     );
-    // It is late, and from the earlier run.
+    // A delayed acknowledgement from the previous incarnation must be ignored.
     voter.receive(&acknowledgement);
     let rejection = Message { reject: true, reject_hint: 10, log_term: 2, ..acknowledgement };
     let resent = voter.receive_between(Incarnation(2), INCARNATION, &rejection);
     assert!(resent.iter().flat_map(|it| &it.entries).any(|entry| entry.index == 11));
 }
 
-/// A node that was paused still takes the old member for up.
+/// The receiving node may have been paused, and so still consider the old member up.
 #[test]
 fn a_wiped_node_replaces_the_member_with_its_name_and_address_at_once() {
     let Voter { mut env, consensus } = Voter::with_peers_heard();

@@ -1,4 +1,4 @@
-//! Three voters, of which one has a stalled disk.
+//! Tests a group of three voters, one of which has a stalled disk.
 
 use std::sync::Arc;
 
@@ -30,7 +30,7 @@ struct Node {
     sync_ticks: u64,
     issued: JournalTicket,
     synced: JournalTicket,
-    /// The group commit that is under way, and when it ends.
+    /// The sync in progress, and when it finishes.
     syncing: Option<(JournalTicket, Ticks)>,
     received: Vec<Bytes>,
 }
@@ -86,7 +86,7 @@ impl Node {
 struct Group([Node; 3]);
 
 impl Group {
-    /// A leads.
+    /// Creates a group with A as its leader.
     fn new() -> Self {
         let mut group = Self(IDS.map(Node::new));
         group.run_ticks(10);
@@ -127,7 +127,7 @@ impl Group {
         assert!(self.0[leader].consensus.propose(command::Kind::CloseSessions(NodeId(u64::MAX))));
     }
 
-    /// Its entry has [`LARGE_BYTES`], and changes nothing.
+    /// Proposes an entry of [`LARGE_BYTES`] that changes nothing.
     fn propose_large(&mut self, leader: usize) {
         let entries = vec![vec![0; LARGE_BYTES].into()];
         let command = command::Kind::LockDocuments(LockDocumentEntries {
@@ -137,7 +137,7 @@ impl Group {
         assert!(self.0[leader].consensus.propose(command));
     }
 
-    /// Has A give the lead to B, by a short stall of its own.
+    /// Makes A transfer its leadership to B, by briefly stalling A's disk.
     fn transfer_leadership(&mut self) {
         let heartbeat = |disk_stalled| Heartbeat {
             incarnation: Incarnation(1),
@@ -222,7 +222,7 @@ fn a_slow_follower_that_the_majority_needs_acknowledges_under_a_steady_load() {
     }
     let (under_load, synced) = (group.applied(A) - before, group.0[C].synced);
     group.run_ticks(200);
-    assert_eq!(group.applied(A) - before, 240, "all commits once the load stops");
+    assert_eq!(group.applied(A) - before, 240, "everything commits once the load stops");
     assert!(under_load > 0, "nothing committed in a minute, though C synced up to {synced:?}");
 }
 

@@ -1,17 +1,19 @@
-//! The steps of Raft that wait for the disk, and what a follower does when that disk stalls.
+//! Queues Raft's `Ready`s until they are synced, and keeps a follower going if its disk stalls.
 //!
-//! Raft holds a follower's messages until its step is durable. A follower with a hung disk would
-//! thus fall silent and get no further entries, and its node could no longer route the requests of
-//! its clients. So a stalled follower applies what the others commit without waiting for its disk,
-//! and sorts its messages:
+//! Raft holds back a follower's messages until the `Ready` that produced them is durable. A
+//! follower with a hung disk would therefore fall silent and receive no more entries. Its metadata
+//! would go stale, and it could no longer route its clients' requests. So a stalled follower
+//! applies committed entries without waiting for its disk, and holds back only the messages that
+//! depend on what the disk holds:
 //!
 //! | message | when it is sent |
 //! | --- | --- |
-//! | A vote, or an acknowledgement of entries | After the sync, as always. |
-//! | A *receipt*, which is a marked copy of an acknowledgement | At once. It lets the leader send further entries, and counts towards no commit. |
-//! | A proposal, a read, a rejection, or the answer to a heartbeat | At once, since it says nothing about the disk. |
+//! | A vote, or an acknowledgement of entries | After the sync, as usual. |
+//! | An *unsynced ack*: a flagged duplicate of an acknowledgement | At once. The leader sends more entries, but counts nothing towards a commit. |
+//! | A proposal, a read, a rejection, or a heartbeat response | At once, since it says nothing about the disk. |
 //!
-//! Such a node cannot lead before a vote of its own is synced, which comes after all of this.
+//! The node cannot become leader with those entries unsynced. Its vote for itself must be synced
+//! first, and that comes later in the journal.
 
 use std::collections::VecDeque;
 
@@ -20,10 +22,10 @@ use raft::{ProgressState, Raft, StateRole};
 
 use crate::storage::{JournalTicket, RaftLog};
 
-/// The steps whose messages a node with a stalled disk keeps.
+/// The most `Ready`s that are queued, with their messages, while the disk is stalled.
 const MAX_STALLED_READIES: usize = 64;
 
-/// A step of raft's that is not on disk yet, and the messages that must wait until it is.
+/// A `Ready` that is not yet synced, and the messages that must wait until it is.
 #[derive(Debug)]
 pub(super) struct UnsyncedReady {
     pub ticket: JournalTicket,
@@ -33,7 +35,7 @@ pub(super) struct UnsyncedReady {
     pub messages: Vec<Message>,
 }
 
-/// The steps that wait, the oldest first.
+/// The unsynced `Ready`s, oldest first.
 #[derive(Debug, Default)]
 pub(super) struct UnsyncedQueue {
     readies: VecDeque<UnsyncedReady>,
@@ -41,9 +43,10 @@ pub(super) struct UnsyncedQueue {
 }
 
 impl UnsyncedQueue {
-    /// While the disk is stalled, a step past the limit absorbs the one before it and drops that
-    /// one's messages. Raft repeats what goes unanswered. The oldest steps are left alone, since
-    /// under a steady load a slow disk would otherwise never catch up with the first.
+    /// Queues a `Ready`. If the disk is stalled and the queue is full, it absorbs the newest queued
+    /// one, whose messages are dropped. That is safe because Raft retries when it gets no response.
+    /// The oldest are kept: if they were absorbed instead, a slow disk under steady load would
+    /// never catch up with the front of the queue.
     pub fn push(&mut self, mut ready: UnsyncedReady, is_stalled: bool) {
         self.bytes += ready.bytes;
         if is_stalled && self.readies.len() >= MAX_STALLED_READIES {
@@ -54,14 +57,14 @@ impl UnsyncedQueue {
         self.readies.push_back(ready);
     }
 
-    /// Takes the oldest step, if it is durable.
+    /// Removes and returns the oldest `Ready`, if it is synced.
     pub fn pop(&mut self, is_synced: impl Fn(JournalTicket) -> bool) -> Option<UnsyncedReady> {
         let ready = self.readies.pop_front_if(|ready| is_synced(ready.ticket))?;
         self.bytes -= ready.bytes;
         Some(ready)
     }
 
-    /// The size of their records.
+    /// The total size of the queued journal records.
     pub fn bytes(&self) -> usize {
         self.bytes
     }
@@ -71,12 +74,12 @@ impl UnsyncedQueue {
     }
 }
 
-/// Whether a message says that its sender has entries.
+/// Whether a message acknowledges entries.
 pub(super) fn is_acknowledgement(message: &Message) -> bool {
     message.msg_type == MessageType::MsgAppendResponse && !message.reject
 }
 
-/// Whether a follower's message holds whatever its disk loses.
+/// Whether a follower's message remains true even if its disk loses unsynced writes.
 pub(super) fn needs_no_sync(message: &Message) -> bool {
     use MessageType::{MsgAppendResponse, MsgHeartbeatResponse, MsgPropose, MsgReadIndex};
     match message.msg_type {
@@ -86,13 +89,15 @@ pub(super) fn needs_no_sync(message: &Message) -> bool {
     }
 }
 
-/// Has a leader go on sending after the entries that a follower has received. It leaves `matched`
-/// as it is, which is all that a commit or a transfer of the lead depends on.
+/// Handles an unsynced ack on the leader, by sending the entries that follow the acknowledged ones.
+/// Only flow control changes. Commits and leadership transfers depend on `matched`, which is left
+/// as it is.
 pub(super) fn on_unsynced_ack(raft: &mut Raft<RaftLog>, ack: &Message) {
     let last_index = raft.raft_log.last_index();
     if raft.state != StateRole::Leader || ack.term != raft.term || ack.index > last_index {
         return;
     }
+
     let Some(progress) = raft.mut_prs().get_mut(ack.from) else { return };
     match progress.state {
         ProgressState::Probe => {
@@ -102,7 +107,8 @@ pub(super) fn on_unsynced_ack(raft: &mut Raft<RaftLog>, ack: &Message) {
         ProgressState::Replicate => progress.ins.free_to(ack.index),
         ProgressState::Snapshot => return,
     }
-    // An empty append would be answered by the same receipt again.
+
+    // An empty append would only trigger the same unsynced ack again, in an endless loop.
     if progress.next_idx <= last_index {
         raft.send_append(ack.from);
     }
@@ -112,7 +118,7 @@ pub(super) fn on_unsynced_ack(raft: &mut Raft<RaftLog>, ack: &Message) {
 mod tests {
     use super::*;
 
-    /// A step that stores nothing may still acknowledge the entries of those before it.
+    /// A `Ready` that writes nothing may still acknowledge the entries of earlier ones.
     #[test]
     fn a_ready_waits_for_the_disk_writes_of_those_that_it_has_absorbed() {
         let mut queue = UnsyncedQueue::default();

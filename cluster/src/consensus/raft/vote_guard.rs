@@ -1,20 +1,21 @@
-//! Keeps a node that may have lost the end of its journal from breaking Raft's promises.
+//! Keeps Raft safe when a node may have lost the end of its journal.
 //!
 //! Raft assumes that a node remembers its term, its vote and the entries that it has acknowledged.
-//! A disk that acknowledges syncs which it has not done breaks that, and the node cannot tell. But
-//! whatever it has forgotten, another node knows: the candidate that it voted for, or the leader
-//! whose entries it took. So after every start, a node first hears from the other members, or sees
-//! that they are down, and then keeps three rules:
+//! A disk that reports syncs without performing them breaks that assumption, and the node cannot
+//! detect it. But another node knows whatever was forgotten: the candidate that received the vote,
+//! or the leader that sent the entries. So after every start, a node stays out of Raft until it has
+//! heard from every other member or found it unreachable. It then follows three rules:
 //!
 //! | rule | without it |
 //! | --- | --- |
 //! | It moves to the highest term that it has heard of. | It helps a deposed leader to commit. |
-//! | It gives no vote in that term. | It votes twice, and the term has two leaders. |
-//! | It votes for no log, its own included, that is behind what another voter had. | An entry that it helped to commit is lost. |
+//! | It does not vote in that term. | It votes twice, and the term has two leaders. |
+//! | It votes for no log, even its own, that is behind what another voter had. | An entry that it helped to commit is lost. |
 //!
-//! The last rule ends for a voter that goes down, except for what that voter knew to be committed.
-//! Otherwise no election could be held without it. That leaves one gap: a disk loses its journal's
-//! end, and the only other node with those entries is down before it has been heard.
+//! If the voter with the longer log goes down or its disk stalls, the last rule covers only the
+//! entries that it knew to be committed. Otherwise no election could succeed without that voter.
+//! One case remains unprotected: a disk loses the end of its journal, and the only other node with
+//! those entries goes down before it has been heard from.
 
 use std::collections::BTreeMap;
 
@@ -26,32 +27,37 @@ use crate::timing::REJOIN_TIMEOUT;
 
 #[derive(Debug, Default)]
 pub(super) struct VoteGuard {
-    /// The end of each member's log when it was first heard, if it is a voter.
+    /// The end of each member's log when this node first heard from it, or `None` for a non-voter.
     peer_log_ends: BTreeMap<NodeId, Option<RaftPosition>>,
+    /// The highest term in the members' first reports.
     term: u64,
+    /// The highest commit position in the members' first reports.
     committed: RaftPosition,
     has_heard_from_peers: bool,
 }
 
 impl VoteGuard {
-    /// Takes a status that was sent after this run began.
+    /// Records a member's status, which must have been sent after this incarnation started.
     pub fn on_status(&mut self, from: NodeId, status: RaftStatus) {
         if let Some(last) = self.peer_log_ends.get_mut(&from) {
-            // A later leader may have replaced those entries, and then nobody has them any more.
+            // A later leader may have overwritten the reported entries. No candidate could match
+            // them then, so the requirement follows the log down. It never rises.
             *last = status.last.min(*last);
             return;
         }
+
         self.peer_log_ends.insert(from, status.last);
         self.term = self.term.max(status.term);
         self.committed = self.committed.max(status.committed);
     }
 
-    /// Whether the node has heard enough to take part in Raft.
+    /// Whether this node has heard from enough members to take part in Raft.
     pub fn has_heard_from_peers(&self) -> bool {
         self.has_heard_from_peers
     }
 
-    /// Looks at whether it has heard enough by now.
+    /// Checks whether every member has now been heard from or is unreachable. Once that has been
+    /// true, it stays true.
     pub fn check_peers(&mut self, me: NodeId, catalog: &Catalog, peers: &Peers) {
         let is_unreachable =
             |node| peers.is_gone(node) || peers.down_for(node) >= Some(REJOIN_TIMEOUT);

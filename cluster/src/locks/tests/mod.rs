@@ -1,4 +1,4 @@
-//! Tests of the lock service on top of Raft.
+//! Tests of the lease proposer, of lock documents, and of replaying lease commands.
 
 mod proposer;
 mod raft_state;

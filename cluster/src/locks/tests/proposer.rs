@@ -1,3 +1,5 @@
+//! Tests the lease proposer against a real lease table. Each test decides when proposals commit.
+
 use std::sync::Arc;
 
 use pawl_proto::*;
@@ -10,7 +12,7 @@ use crate::metadata::leases::tests::*;
 use crate::storage::memory_table;
 use crate::timing::Ticks;
 
-/// One node's clerk, with one client.
+/// One node's lease proposer, with one client.
 struct Fixture {
     service: TestService,
     proposer: LeaseProposer,
@@ -26,7 +28,7 @@ const ME: NodeId = NodeId(1);
 const TIMEOUT: u64 = 100;
 
 impl Fixture {
-    /// The client asks for `X`, which another holds under token 1 if `is_held`.
+    /// The client requests the lock `X`. If `is_held`, another owner holds it under token 1.
     fn requesting(is_held: bool, has_leader: bool) -> Self {
         let table = memory_table();
         let env = Env::new((ME, Incarnation(1)), 0, Sizes::default(), table, Arc::default());
@@ -87,11 +89,11 @@ impl Fixture {
         }
     }
 
-    /// What the client has been told.
+    /// Returns the replies that the client has received since the last call.
     fn take_replies(&mut self) -> String {
         let replies = self.env.take_effects().replies.into_iter().map(|(_, reply)| match reply {
             Reply::Lease(Ok(LeaseOutcome::Granted(grant))) => format!("held {}", grant.token),
-            Reply::Lease(Ok(_)) => "refused".to_owned(),
+            Reply::Lease(Ok(_)) => "rejected".to_owned(),
             other => format!("{other:?}"),
         });
         replies.collect()
@@ -108,7 +110,7 @@ fn a_waiter_is_rejected_only_once_its_withdrawal_is_committed() {
     assert_eq!(fixture.take_replies(), "");
     fixture.commit();
     fixture.service.apply(release(1));
-    assert_eq!((fixture.take_replies(), fixture.service.holders()), ("refused".into(), vec![]));
+    assert_eq!((fixture.take_replies(), fixture.service.holders()), ("rejected".into(), vec![]));
 }
 
 #[test]

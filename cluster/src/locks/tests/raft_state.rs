@@ -1,4 +1,4 @@
-//! The Raft state and the lock documents, on a leader that is the only voter.
+//! Tests the Raft state and lock documents on a leader that is the only voter.
 
 use std::sync::Arc;
 
@@ -31,7 +31,7 @@ struct Leader {
 }
 
 impl Leader {
-    /// With the indices 1 and 2.
+    /// Creates a leader with the indices 1 and 2.
     fn new() -> Self {
         let index = |id: u64| Index { id: IndexId(id), name: id.to_string(), ..Index::default() };
         let member = |id: NodeId| Member {
@@ -100,7 +100,7 @@ impl Leader {
         self.run_until_idle();
     }
 
-    /// Runs operations as one part, and says of each whether it was admitted.
+    /// Executes the operations as one batch, and returns for each whether the quota admitted it.
     fn execute(&mut self, index: u64, operations: Vec<Operation>) -> Vec<bool> {
         let number = self.next_number;
         self.next_number += operations.len() as u64;
@@ -125,7 +125,7 @@ impl Leader {
         self.outcomes.drain(..).map(is_admitted).collect()
     }
 
-    /// The same state after a restart, with another limit.
+    /// Restarts from the same state, with a different limit.
     fn reopened(&self, lock_documents_bytes: usize) -> Self {
         let reopened = Self::open(self.consensus.state.encode(), lock_documents_bytes);
         Self { next_number: self.next_number, ..reopened }
@@ -167,7 +167,7 @@ fn past_the_limit_only_writes_that_do_not_grow_lock_documents_are_accepted() {
     let growing = vec![put("other", 1), delete("absent"), fenced_read, keyed];
     assert_eq!(leader.execute(1, growing), [false; 4]);
     assert_eq!(leader.execute(1, vec![delete("tiny"), put("tiny", 0)]), [true, false]);
-    // Its version passes 127, and so takes another byte.
+    // The document's version passes 127, and so grows by one byte.
     assert_eq!(
         leader.execute(1, vec![Operation { ttl_ms: Some(100), ..renewal }; 200]),
         [true; 200]
@@ -224,7 +224,7 @@ fn the_sessions_of_a_removed_node_are_closed_and_its_late_requests_do_not_run() 
     assert_eq!(leader.consensus.state.encode(), before);
 }
 
-/// A message with one more field.
+/// Encodes a message with one extra field.
 fn with_field(message: &impl Message, tag: u32, field: Vec<u8>) -> Vec<u8> {
     let mut encoded = message.encode_to_vec();
     encode_field(tag, &field, &mut encoded);

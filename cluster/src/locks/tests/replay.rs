@@ -1,3 +1,5 @@
+//! Tests which lease events a node keeps when it replays its Raft log.
+
 use std::sync::Arc;
 
 use pawl_proto::lease_request::Action;
@@ -16,7 +18,8 @@ use crate::storage::{RaftLog, memory_table};
 
 const ME: NodeId = NodeId(1);
 
-/// Starts a node in its second boot, from a log in which each of these runs has asked one thing.
+/// Starts a node in its second incarnation, from a log with one entry for each of `requests`. Each
+/// is a sending node, its incarnation and an action.
 fn start(requests: Vec<(NodeId, u64, Action)>) -> Consensus {
     let commit = 1 + requests.len() as u64;
     let entries = requests.into_iter().zip(2..).map(|((node, incarnation, action), index)| {

@@ -1,4 +1,6 @@
-//! Shows who holds and who waits, as of a moment after the question.
+//! Lists locks with their holders and waiters, a page at a time.
+//!
+//! This only reads the table. `locks/listing.rs` first makes sure that the table is current.
 
 use std::ops::Bound;
 use std::sync::Arc;
@@ -9,26 +11,26 @@ use super::LeaseTable;
 use super::lock::Lock;
 use crate::limits::{MAX_LISTED_LOCKS, MAX_LISTED_ROWS};
 
-/// Which locks to show, of those that are held or waited for.
+/// Which locks to list. A lock exists only while it is held or waited for.
 #[derive(Clone, Debug)]
 pub enum LockQuery {
-    /// The one with this name.
+    /// The lock with this name.
     Named(String),
-    /// A page of them, in the order of their names.
+    /// A page of locks, in order of name.
     Page {
-        /// What their names begin with.
+        /// The prefix that their names must have.
         prefix: String,
-        /// The last name of the page before.
+        /// The last name on the previous page.
         after: Option<String>,
-        /// The most to show.
+        /// The maximum number of locks.
         size: usize,
     },
 }
 
-/// The answer to a [`LockQuery`].
+/// The result of a [`LockQuery`].
 #[derive(Debug, Default)]
 pub struct LockPage {
-    /// The locks. There may be fewer than were asked for, if they have many holders and waiters.
+    /// The locks. There may be fewer than requested if they have many holders and waiters.
     pub locks: Vec<LockState>,
     /// Whether another page follows.
     pub has_more: bool,
@@ -39,24 +41,24 @@ pub struct LockPage {
 pub struct LockState {
     /// Its name.
     pub name: String,
-    /// The first of its holders, oldest first.
+    /// Its holders, oldest first. A long list is truncated.
     pub holders: Vec<LockParticipant<FencingToken>>,
-    /// How many it has.
+    /// The total number of holders.
     pub holder_count: usize,
-    /// The first of its waiters, in their order.
+    /// Its waiters, in queue order. A long list is truncated.
     pub waiters: Vec<LockParticipant<QueuePosition>>,
-    /// How many it has.
+    /// The total number of waiters.
     pub waiter_count: usize,
 }
 
 /// A holder or a waiter.
 #[derive(Debug)]
 pub struct LockParticipant<Id> {
-    /// Its token or its place.
+    /// A holder's fencing token, or a waiter's queue position.
     pub id: Id,
     /// Its owner, and all its locks.
     pub spec: Arc<LeaseSpec>,
-    /// Its mode on this lock.
+    /// Whether it holds or wants this lock in shared mode.
     pub shared: bool,
     /// Its time to live.
     pub ttl_ms: u64,
@@ -70,12 +72,15 @@ pub(crate) fn list_page(table: &LeaseTable, query: &LockQuery) -> LockPage {
             return LockPage { locks: found.into_iter().collect(), has_more: false };
         }
     };
+
     let start = match after {
         Some(after) if after >= prefix => Bound::Excluded(after),
         _ => Bound::Included(prefix),
     };
     let locks = table.locks.range::<String, _>((start, Bound::Unbounded));
-    let (mut page, mut rows) = (LockPage::default(), 0);
+
+    let mut page = LockPage::default();
+    let mut rows = 0;
     for (name, lock) in locks.take_while(|(name, _)| name.starts_with(prefix)) {
         if page.locks.len() == size || rows >= MAX_LISTED_ROWS {
             page.has_more = true;

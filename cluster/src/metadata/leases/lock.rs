@@ -1,29 +1,29 @@
-//! One name: who holds it, who waits for it, and who may have it next.
+//! One named lock: a fair readers-writer lock, with its holders and waiters.
 
 use std::collections::BTreeSet;
 
 use pawl_proto::{FencingToken, QueuePosition};
 
-/// Before every waiter.
+/// A position ahead of every waiter.
 pub(super) const FRONT: QueuePosition = QueuePosition(0);
-/// Behind every waiter.
+/// A position behind every waiter.
 pub(super) const BACK: QueuePosition = QueuePosition(u64::MAX);
 
 /// A lock that is held or waited for.
 #[derive(Debug, Default)]
 pub(super) struct Lock {
     pub holders: BTreeSet<FencingToken>,
-    /// How the holders hold it, if there are any.
+    /// Whether the holders share the lock. Meaningless if there are none.
     pub is_shared: bool,
-    /// Who waits to share it.
+    /// The waiters for shared mode.
     readers: BTreeSet<QueuePosition>,
-    /// Who waits to have it alone.
+    /// The waiters for exclusive mode.
     writers: BTreeSet<QueuePosition>,
 }
 
 impl Lock {
-    /// Whether a request at `position` may have the lock now: it conflicts with no holder, and with no
-    /// waiter before it. The second half is what keeps readers from starving a writer.
+    /// Whether a request at `position` may take the lock now: it conflicts with no holder and with
+    /// no earlier waiter. The second condition keeps readers from starving a writer.
     pub fn admits(&self, shared: bool, position: QueuePosition) -> bool {
         let is_before =
             |waiters: &BTreeSet<QueuePosition>| waiters.first().is_some_and(|it| *it < position);
@@ -32,10 +32,11 @@ impl Lock {
             && (shared || !is_before(&self.readers))
     }
 
-    /// The waiters that this lock admits now, and may not have while a request stood at `position`.
-    /// A holder stands at the [`FRONT`].
+    /// The waiters that this lock admits now, and that may have been blocked by a request that has
+    /// just left `position`. A holder's position is [`FRONT`].
     ///
-    /// A reader is never in a reader's way, so the ancestors of a busy tree cost nothing to leave.
+    /// A reader never blocks another reader, so no readers are scanned when one leaves. That keeps
+    /// it cheap to release the ancestors of a busy tree.
     pub fn unblocked_by(
         &self,
         shared: bool,
@@ -50,7 +51,7 @@ impl Lock {
         if shared { &mut self.readers } else { &mut self.writers }
     }
 
-    /// The first `count` waiters in their order, each with whether it would share.
+    /// The first `count` waiters in queue order, each with whether it wants shared mode.
     pub fn waiters(&self, count: usize) -> Vec<(QueuePosition, bool)> {
         let readers = self.readers.iter().take(count).map(|position| (*position, true));
         let writers = self.writers.iter().take(count).map(|position| (*position, false));

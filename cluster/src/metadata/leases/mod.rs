@@ -1,18 +1,21 @@
-//! The lock service.
+//! The replicated state of the lock service: leases, waiters and the fencing token counter.
 //!
-//! A *lease* holds one or more named locks for one owner, under one token. Leases and their waiters
-//! are a [`table`] in the Raft state. Every request is a Raft command, which each node applies for
-//! itself with the same result, so the node that a client asked learns the answer from its own
-//! log. A release and the grant that follows from it are one step of that table: a hand-over costs
-//! one commit, and nobody polls.
+//! A *lease* holds one or more named locks for one owner, under one fencing token. Every request is
+//! a Raft command, which each node applies to its own [`LeaseTable`] with the same result. So the
+//! node that received the request learns the outcome from its own log. A release and the grants
+//! that it unblocks are one step, so handing over a lock costs one commit and no client polls.
 //!
-//! The table has no clock and knows of no connection. Two parts beside it do:
+//! The table has no clock and knows nothing of connections. It reports what it has done as
+//! [`LeaseEvent`]s to the two components that do: each node's lease proposer, and the leader's
+//! lease expirer. Both can only propose commands, and nothing takes effect until the table applies
+//! them. [`crate::locks`] has those components, and explains the service as a whole.
 //!
-//! - The [`proposer`] of each node sees its own clients' requests through, and takes back those whose
-//!   time or client is gone.
-//! - The [`expirer`] on the Raft leader times the leases, and clears the queue of lost nodes.
-//!
-//! Both only propose. Nothing has happened until the table has applied it.
+//! | file | contents |
+//! | --- | --- |
+//! | `mod.rs` | [`Leases`], which deduplicates requests and dispatches them to the table. |
+//! | `table.rs` | Granting, queueing, renewing and ending leases. |
+//! | `lock.rs` | The holders and waiters of one lock, and whom it admits next. |
+//! | `listing.rs` | Pages of locks, for clients that list them. |
 
 mod listing;
 mod lock;
@@ -34,19 +37,20 @@ pub(crate) use table::{LeaseTable, NOT_HELD};
 
 use crate::log::ClientSessions;
 
-/// What applying a command has done that a clerk or the keeper must hear of.
+/// An effect of a command that the lease proposer or the lease expirer must act on.
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) enum LeaseEvent {
-    /// A request was decided, or one that was queued has left the queue.
+    /// A request was executed, or a queued request was granted or withdrawn.
     Outcome(RequestId, Outcome),
-    /// A lease began, was renewed or ended.
+    /// A lease was created, renewed or ended.
     LeaseChanged(FencingToken),
-    /// A snapshot has replaced the table, in place of any number of other events.
+    /// A snapshot has replaced the table, so any number of other events may have been skipped.
     SnapshotRestored,
 }
 
 impl LeaseEvent {
-    /// Whether the clerk or the keeper of this run of a node would act on it.
+    /// Whether this node would act on the event. The proposer needs the outcomes of its own
+    /// requests, and the expirer runs only on the leader.
     pub fn is_relevant_to(&self, this_incarnation: (NodeId, Incarnation), is_leader: bool) -> bool {
         match self {
             Self::Outcome(request_id, _) => {
@@ -58,18 +62,18 @@ impl LeaseEvent {
     }
 }
 
-/// How much the lock service holds.
+/// The size of the lease table.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct LeaseStats {
-    /// The leases that are held.
+    /// The number of leases.
     pub leases: usize,
-    /// The places in the queue.
+    /// The number of occupied queue positions.
     pub waiters: usize,
-    /// The highest token so far.
+    /// The highest fencing token issued so far.
     pub last_token: FencingToken,
 }
 
-/// The service's part of the Raft state.
+/// The lease table, with the stored outcomes that make each request execute at most once.
 #[derive(Debug, Default)]
 pub(crate) struct Leases {
     pub table: LeaseTable,
@@ -77,7 +81,8 @@ pub(crate) struct Leases {
 }
 
 impl Leases {
-    /// Decides each request that has not been decided before.
+    /// Executes each request in the batch, skipping those that were already executed or that their
+    /// sender has closed.
     pub fn apply(&mut self, LeaseRequests { origin, requests }: LeaseRequests) {
         self.sessions.advance_oldest_open(&origin);
         for LeaseRequest { number, action } in requests {
@@ -92,8 +97,9 @@ impl Leases {
         }
     }
 
-    /// Ends leases on the word of the leader that made the entry of `term`. Raft passes a deposed
-    /// leader's proposals on to its successor, whose clocks are the only ones that count.
+    /// Ends expired leases, provided that the leader that timed them also appended the entry, whose
+    /// term is `term`. Raft forwards a deposed leader's proposals to its successor, but only the
+    /// current leader's timers count. See `locks/expirer.rs`.
     pub fn expire_leases(&mut self, expire_leases: ExpireLeases, term: Term) {
         if expire_leases.term == term {
             expire_leases.leases.into_iter().for_each(|expired| self.table.expire_lease(expired));
@@ -109,12 +115,13 @@ impl Leases {
         self.sessions.open_nodes()
     }
 
-    /// Drops the outcomes of a removed node, and runs none of its requests from now on.
+    /// Drops the outcomes of a removed node, and ignores its requests from now on.
     pub fn close_sessions(&mut self, node: NodeId) {
         self.sessions.close_all(node);
     }
 
-    /// Leaves out tokens that may have been given by nodes that this one will not hear from again.
+    /// Advances the token counter past tokens that may have been issued elsewhere: by lost nodes
+    /// before a salvage, or by the cluster that restored or imported data came from.
     pub fn skip_tokens(&mut self, count: u64) {
         self.table.skip_tokens(count);
     }

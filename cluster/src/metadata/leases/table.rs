@@ -1,8 +1,12 @@
-//! The leases and their waiters, and the rules by which they come and go.
+//! The lease table: the rules for granting, queueing, renewing and ending leases.
 //!
-//! A request gets all its locks at once or none, and all waiters stand in one order. So a waiter
-//! waits only for holders and for earlier waiters, and waiters can never wait for each other in a
-//! ring.
+//! A request gets all its locks at once or none of them, and all waiters share one queue order,
+//! whichever locks they want. So a waiter waits only for holders and for earlier waiters, and
+//! waiters can never form a cycle.
+//!
+//! A lease is identified by its fencing token, and also by its *spec*: its owner and its locks.
+//! Acquiring a spec that is already held renews that lease, and waiting for a spec that is already
+//! queued shares that position. A client can therefore safely retry through any node.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -22,14 +26,14 @@ use crate::metadata::privileges::patterns_cover_locks;
 
 pub(crate) const NOT_HELD: Reason = Reason::LockNotHeld(Empty {});
 
-/// A lease as its holder is told of it.
+/// A lease as it is reported to its holder.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Grant {
-    /// Higher than that of every lease before it.
+    /// The fencing token, which is higher than that of every earlier lease.
     pub token: FencingToken,
-    /// Whose it is, and what it holds.
+    /// The owner and the locks.
     pub spec: Arc<LeaseSpec>,
-    /// It lasts at least this long after each renewal.
+    /// The lease lasts at least this long after its grant and after each renewal.
     pub ttl_ms: u64,
 }
 
@@ -37,11 +41,15 @@ pub struct Grant {
 pub(crate) struct Lease {
     pub spec: Arc<LeaseSpec>,
     pub ttl_ms: u64,
+    /// Counts renewals. An expiry names the count that it timed, and is ignored if that has
+    /// changed.
     pub renewals: u64,
-    /// The requests that were answered with this lease, renewals too, less those that gave it back
-    /// untold. An owner's retry through another node may be using what its first try abandons.
+    /// The number of requests that were granted this lease, including renewals, minus those that
+    /// abandoned it without telling their client. An abandoned lease ends only at zero, because the
+    /// owner may have retried through another node and be using it.
     acquisitions: u64,
-    /// The requests that it was granted to from the queue, whose nodes may hear of it by snapshot.
+    /// The queued requests that were granted this lease. Their nodes need this to find the grant if
+    /// they catch up from a snapshot.
     pub request_ids: Vec<RequestId>,
 }
 
@@ -49,11 +57,11 @@ pub(crate) struct Lease {
 pub(super) struct Waiter {
     pub spec: Arc<LeaseSpec>,
     pub ttl_ms: u64,
-    /// Requests with the same terms share a place, so an owner that asks again keeps its own.
+    /// Requests with the same spec share a position, so an owner that retries keeps its place.
     request_ids: BTreeSet<RequestId>,
 }
 
-/// What has become of some terms.
+/// Whether a spec holds a lease or is waiting for one.
 #[derive(Clone, Copy, Debug)]
 enum SpecState {
     Holding(FencingToken),
@@ -65,13 +73,14 @@ pub(crate) struct LeaseTable {
     pub leases: BTreeMap<FencingToken, Lease>,
     pub(super) waiters: BTreeMap<QueuePosition, Waiter>,
     pub(super) locks: BTreeMap<String, Lock>,
+    /// The position of each queued request.
     pub request_ids: BTreeMap<RequestId, QueuePosition>,
     state_by_spec: BTreeMap<Arc<LeaseSpec>, SpecState>,
     last_token: FencingToken,
     last_position: QueuePosition,
-    /// What the leases and waiters count for against [`MAX_LOCK_TABLE_BYTES`].
+    /// The size of the leases and waiters, as counted against [`MAX_LOCK_TABLE_BYTES`].
     bytes: usize,
-    /// No part of the state: each node takes them as they come.
+    /// Events for the local node to drain after each command. They are not replicated state.
     pub events: Vec<LeaseEvent>,
 }
 
@@ -81,9 +90,13 @@ impl LeaseTable {
         Some(Grant { token, spec: spec.clone(), ttl_ms: *ttl_ms })
     }
 
+    /// Grants a lease if nothing blocks it. Otherwise queues the request if it may wait, and
+    /// rejects it if not.
     pub fn acquire(&mut self, request_id: RequestId, acquire: Acquire) -> Result<Kind, Reason> {
         self.assert_consistent();
         let Acquire { mut spec, ttl_ms, may_wait } = acquire;
+
+        // A retry joins the existing lease or waiter with the same spec.
         match self.state_by_spec.get(&spec).copied() {
             Some(SpecState::Holding(token)) => {
                 return Ok(Kind::Granted(self.extend_lease(token, ttl_ms)));
@@ -93,6 +106,8 @@ impl LeaseTable {
             }
             Some(SpecState::Waiting(_)) | None => {}
         }
+
+        // A new request is behind every waiter, so it cannot overtake one that it conflicts with.
         let is_blocked = self.first_blocking_lock(&spec, BACK).is_some();
         if is_blocked && !may_wait {
             return Err(self.conflict(&spec, BACK));
@@ -117,11 +132,12 @@ impl LeaseTable {
         self.find_lease(lease_ref).map(|token| self.extend_lease(token, 0))
     }
 
-    /// This and the next two return how many leases have ended.
+    /// Ends a lease. Returns the number of leases ended.
     pub fn release(&mut self, lease_ref: &LeaseRef) -> Result<u64, Reason> {
         self.find_lease(lease_ref).map(|token| self.end_leases(&[token]))
     }
 
+    /// Ends every lease that holds the named lock. Returns the number of leases ended.
     pub fn force_release(
         &mut self,
         ForceRelease { name, allowed_names }: &ForceRelease,
@@ -134,28 +150,31 @@ impl LeaseTable {
         if holders.is_empty() { Err(NOT_HELD) } else { Ok(self.end_leases(&holders)) }
     }
 
+    /// Undoes one grant that never reached its client, and ends the lease if it was the only one.
+    /// Returns the number of leases ended.
     pub fn abandon(&mut self, token: FencingToken) -> u64 {
         let Some(lease) = self.leases.get_mut(&token) else { return 0 };
         lease.acquisitions = lease.acquisitions.saturating_sub(1);
         if lease.acquisitions == 0 { self.end_leases(&[token]) } else { 0 }
     }
 
-    /// A renewal that the leader had not applied when it proposed this has come first, and stands.
+    /// Ends a lease, unless it was renewed after the leader proposed the expiry. Such a renewal is
+    /// earlier in the log and may have been acknowledged, so it wins.
     pub fn expire_lease(&mut self, ExpiredLease { token, renewals }: ExpiredLease) {
         if self.leases.get(&token).is_some_and(|lease| lease.renewals == renewals) {
             self.end_leases(&[token]);
         }
     }
 
-    /// Takes requests out of the queue, and refuses each that was in it. All are out before anyone
-    /// moves up, so none is granted because another has gone.
+    /// Removes requests from the queue, and rejects each one that was still queued. All are removed
+    /// before any waiter is granted, so that none of them is granted because another has left.
     pub fn withdraw(&mut self, request_ids: &[RequestId]) {
         let mut vacated = Vec::new();
         for request_id in request_ids {
             let Some(position) = self.request_ids.remove(request_id) else { continue };
             let rejection = self.conflict(&self.waiters[&position].spec, position);
             self.events.push(LeaseEvent::Outcome(*request_id, rejection.into()));
-            let waiter = self.waiters.get_mut(&position).expect("an asker has its waiter");
+            let waiter = self.waiters.get_mut(&position).expect("a queued request must have a waiter");
             waiter.request_ids.remove(request_id);
             if waiter.request_ids.is_empty() {
                 vacated.push((position, self.remove_waiter(position).spec));
@@ -165,6 +184,7 @@ impl LeaseTable {
         self.assert_consistent();
     }
 
+    /// Withdraws every queued request from one incarnation of a node.
     pub fn evict_waiters(&mut self, node: NodeId, incarnation: Incarnation) {
         let [first, last] = [0, u64::MAX].map(|number| RequestId { node, incarnation, number });
         let request_ids: Vec<RequestId> =
@@ -187,7 +207,8 @@ impl LeaseTable {
     pub fn to_snapshot(&self) -> LeaseSnapshot {
         let leases = self.leases.iter().map(|(&token, lease)| {
             let Lease { ttl_ms, renewals, acquisitions, .. } = *lease;
-            let (spec, request_ids) = (LeaseSpec::clone(&lease.spec), lease.request_ids.clone());
+            let spec = LeaseSpec::clone(&lease.spec);
+            let request_ids = lease.request_ids.clone();
             StoredLease { token, spec, ttl_ms, renewals, acquisitions, request_ids }
         });
         let waiters = self.waiters.iter().map(|(&position, waiter)| StoredWaiter {
@@ -219,26 +240,28 @@ impl LeaseTable {
             let request_ids = request_ids.into_iter().collect();
             table.insert_waiter(position, Waiter { spec: spec.into(), ttl_ms, request_ids });
         }
-        // The assertions are about this table's own steps, and not about what it was given.
+
+        // Raise the counters if the snapshot has them too low. The assertions are meant to catch
+        // bugs in this table, and must not fire on bad input.
         table.last_token = table.leases.keys().copied().fold(last_token, Ord::max);
         table.last_position = table.waiters.keys().copied().fold(last_position, Ord::max);
         table
     }
 
-    /// Checks what can be checked without a walk over the table.
+    /// Asserts the invariants that can be checked without scanning the table.
     fn assert_consistent(&self) {
         let count = self.leases.len() + self.waiters.len();
-        assert!(self.state_by_spec.len() <= count, "terms stand only for a lease or a waiter");
+        assert!(self.state_by_spec.len() <= count, "every spec must have a lease or a waiter");
         let last = self.waiters.last_key_value();
         assert!(
             last.is_none_or(|(position, _)| *position <= self.last_position),
-            "places only rise"
+            "queue positions must increase"
         );
-        assert!(self.request_ids.is_empty() || !self.waiters.is_empty(), "an asker has its waiter");
-        assert!(self.locks.is_empty() || count > 0, "a lock is held or waited for");
+        assert!(self.request_ids.is_empty() || !self.waiters.is_empty(), "a queued request must have a waiter");
+        assert!(self.locks.is_empty() || count > 0, "a lock must be held or waited for");
         assert!(
             self.bytes >= count * LOCK_ENTRY_OVERHEAD_BYTES,
-            "every lease and waiter is counted"
+            "the table's size must include every lease and waiter"
         );
     }
 
@@ -247,7 +270,7 @@ impl LeaseTable {
         LeaseRef { token, name, allowed_names }: &LeaseRef,
     ) -> Result<FencingToken, Reason> {
         let spec = &self.leases.get(token).ok_or(NOT_HELD)?.spec;
-        // Tokens are easy to guess, so having one proves nothing.
+        // Tokens are easy to guess, so knowing one does not authorise the request.
         check_privileges(allowed_names, spec)?;
         let lock_specs = &spec.locks;
         let is_named =
@@ -255,7 +278,7 @@ impl LeaseTable {
         if is_named { Ok(*token) } else { Err(NOT_HELD) }
     }
 
-    /// The first lock that does not admit these terms at `position`.
+    /// The first of the spec's locks that does not admit a request at `position`.
     fn first_blocking_lock(
         &self,
         spec: &LeaseSpec,
@@ -274,7 +297,8 @@ impl LeaseTable {
             });
             LockConflict { name: name.clone(), holders: holders.collect() }
         });
-        // Only a waiter that is evicted together with the one before it has nothing in its way.
+        // The conflict is empty only if the waiter was blocked by an earlier waiter that was
+        // evicted together with it.
         Reason::LockConflict(conflict.unwrap_or_default())
     }
 
@@ -286,10 +310,11 @@ impl LeaseTable {
     ) -> FencingToken {
         for LockSpec { name, shared } in &spec.locks {
             let lock = self.locks.get(name);
-            assert!(lock.is_none_or(|it| it.admits(*shared, FRONT)), "only readers share a lock");
+            assert!(lock.is_none_or(|it| it.admits(*shared, FRONT)), "lock holders must not conflict");
         }
         let newest = self.leases.last_key_value();
-        assert!(newest.is_none_or(|(token, _)| *token <= self.last_token), "tokens only rise");
+        assert!(newest.is_none_or(|(token, _)| *token <= self.last_token), "tokens must increase");
+
         let acquisitions = request_ids.len().max(1) as u64;
         self.last_token.0 += 1;
         self.insert_lease(
@@ -300,9 +325,9 @@ impl LeaseTable {
         self.last_token
     }
 
-    /// The time to live never shrinks, since whoever asked before counts on it.
+    /// Renews a lease. Its time to live never shrinks, since an earlier request may rely on it.
     fn extend_lease(&mut self, token: FencingToken, ttl_ms: u64) -> FencingToken {
-        let lease = self.leases.get_mut(&token).expect("the caller has found it");
+        let lease = self.leases.get_mut(&token).expect("the caller checked that it exists");
         lease.ttl_ms = lease.ttl_ms.max(ttl_ms);
         lease.renewals += 1;
         lease.acquisitions += 1;
@@ -311,7 +336,7 @@ impl LeaseTable {
     }
 
     fn join_waiter(&mut self, request_id: RequestId, position: QueuePosition, ttl_ms: u64) -> Kind {
-        let waiter = self.waiters.get_mut(&position).expect("the caller has found it");
+        let waiter = self.waiters.get_mut(&position).expect("the caller checked that it exists");
         waiter.ttl_ms = waiter.ttl_ms.max(ttl_ms);
         waiter.request_ids.insert(request_id);
         self.request_ids.insert(request_id, position);
@@ -327,10 +352,12 @@ impl LeaseTable {
         tokens.len() as u64
     }
 
-    /// Grants, in order, what has become possible because these terms have left these places. A
-    /// grant makes no further one possible: as a holder it is in the way of the same requests.
+    /// Grants, in queue order, the waiters that were unblocked when these specs left these
+    /// positions. One pass is enough: a waiter that becomes a holder still blocks the same
+    /// requests, so a grant never enables another.
     fn grant_unblocked_waiters(&mut self, vacated: &[(QueuePosition, Arc<LeaseSpec>)]) {
-        // A lock's first gap uncovers all that its later ones do, so its queue is walked once.
+        // For each lock and mode, the earliest vacated position unblocks every waiter that the
+        // later ones do. Keeping only that position avoids scanning a queue repeatedly.
         let mut first_vacated = BTreeMap::<&LockSpec, QueuePosition>::new();
         for (position, spec) in vacated {
             for lock_spec in &spec.locks {
@@ -340,11 +367,14 @@ impl LeaseTable {
                     .or_insert(*position);
             }
         }
+
         let mut candidates = BTreeSet::new();
         for (LockSpec { name, shared }, position) in first_vacated {
             let lock = self.locks.get(name).into_iter();
             candidates.extend(lock.flat_map(|lock| lock.unblocked_by(*shared, position)));
         }
+
+        // A candidate is admitted by one of its locks, but needs all of them.
         for position in candidates {
             if self.first_blocking_lock(&self.waiters[&position].spec, position).is_none() {
                 let Waiter { spec, ttl_ms, request_ids } = self.remove_waiter(position);
@@ -365,7 +395,7 @@ impl LeaseTable {
     }
 
     fn remove_lease(&mut self, token: FencingToken) -> Lease {
-        let lease = self.leases.remove(&token).expect("the caller has found it");
+        let lease = self.leases.remove(&token).expect("the caller checked that it exists");
         self.remove_from_locks(&lease.spec, |lock, _| lock.holders.remove(&token));
         lease
     }
@@ -380,7 +410,7 @@ impl LeaseTable {
     }
 
     fn remove_waiter(&mut self, position: QueuePosition) -> Waiter {
-        let waiter = self.waiters.remove(&position).expect("the caller has found it");
+        let waiter = self.waiters.remove(&position).expect("the caller checked that it exists");
         self.remove_from_locks(&waiter.spec, |lock, shared| lock.queue(shared).remove(&position));
         for request_id in &waiter.request_ids {
             self.request_ids.remove(request_id);
@@ -418,7 +448,8 @@ fn check_privileges(allowed_names: &Option<NameList>, spec: &LeaseSpec) -> Resul
     is_covered.then_some(()).ok_or(Reason::Forbidden(Empty {}))
 }
 
-/// A name is kept twice: in the terms, and as the key of its lock.
+/// The size that a lease or waiter counts for. Each name is stored twice: in the spec, and as the
+/// key of its lock.
 fn size_bytes(spec: &LeaseSpec) -> usize {
     let locks =
         spec.locks.iter().map(|lock_spec| LOCK_ENTRY_OVERHEAD_BYTES + 2 * lock_spec.name.len());

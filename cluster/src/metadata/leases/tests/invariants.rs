@@ -1,9 +1,9 @@
-//! A broken invariant stops the node, and no request can break one.
+//! Tests that a broken invariant stops the node, and that no request or snapshot can break one.
 
 use super::*;
 
 #[test]
-#[should_panic(expected = "a lock is held or waited for")]
+#[should_panic(expected = "a lock must be held or waited for")]
 fn a_lock_that_outlives_its_lease_stops_the_node() {
     let mut service = TestService::default();
     service.apply(try_acquire("one: A"));

@@ -1,4 +1,5 @@
-//! The table and a clerk, with Raft in the test's hands.
+//! Helpers that apply requests directly to a lease table, without Raft. The tests in `locks/` use
+//! them too.
 
 mod invariants;
 mod model;
@@ -11,7 +12,7 @@ use pawl_proto::*;
 
 use super::{LeaseEvent, Leases};
 
-/// Terms as `owner: a b`, where a name in capitals is exclusive.
+/// Parses a spec written as `owner: a B`. A lock in capitals is exclusive, and any other is shared.
 pub(crate) fn spec(text: &str) -> LeaseSpec {
     let (owner, names) = text.split_once(": ").unwrap();
     let lock_spec =
@@ -44,11 +45,11 @@ pub(crate) fn format_outcome(outcome: &Outcome) -> String {
             "conflict".into()
         }
         Some(Kind::Rejected(Rejection { reason: Some(Reason::LocksFull(_)) })) => "full".into(),
-        _ => "refused".into(),
+        _ => "rejected".into(),
     }
 }
 
-/// A table, and another node that numbers its requests from 1.
+/// A lease table, with requests from another node that numbers them from 1.
 #[derive(Default)]
 pub(crate) struct TestService {
     pub leases: Leases,
@@ -69,7 +70,8 @@ impl TestService {
         self.leases.apply(LeaseRequests { origin, requests });
     }
 
-    /// Returns what the queued requests are told, with their numbers, and then this one's outcome.
+    /// Applies a request. Returns the outcomes that it causes for queued requests, with their
+    /// numbers, followed by its own outcome.
     pub fn request(&mut self, action: Action) -> String {
         self.apply(action);
         self.take_outcomes()

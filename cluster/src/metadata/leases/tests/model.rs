@@ -1,4 +1,4 @@
-//! The table against the plainest statement of its rules, which looks at everyone every time.
+//! Compares the lease table with a naive model, which rescans every waiter after every step.
 
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
@@ -8,7 +8,7 @@ use super::*;
 #[derive(Default)]
 struct Model {
     holders: Vec<(u64, LeaseSpec)>,
-    /// With the numbers of their requests.
+    /// Each waiter with its request number. Holders are paired with their tokens.
     waiters: Vec<(u64, LeaseSpec)>,
     tokens: u64,
 }

@@ -1,3 +1,5 @@
+//! Tests the lease table's rules, mostly as scripts of requests and their expected outcomes.
+
 use super::*;
 use crate::limits::{MAX_LISTED_LOCKS, MAX_LISTED_ROWS, MAX_LOCK_TABLE_BYTES};
 use crate::metadata::leases::listing::{LockQuery, list_page};
@@ -29,7 +31,7 @@ fn a_waiter_for_several_locks_holds_none_and_is_overtaken_on_none() {
                 name: "x".into(),
                 allowed_names: None,
             }),
-            "refused",
+            "rejected",
         ),
         (Action::Withdraw(2), "#2 conflict, #3 held 2, released 0"),
     ]);
@@ -71,7 +73,7 @@ fn a_token_works_only_on_the_locks_of_its_lease_and_a_force_release_ends_entire_
     TestService::default().expect([
         (try_acquire("a: x Y"), "held 1"),
         (try_acquire("b: x"), "held 2"),
-        (named("z"), "refused"),
+        (named("z"), "rejected"),
         (
             Action::ForceRelease(pawl_proto::ForceRelease {
                 name: "x".into(),
@@ -79,7 +81,7 @@ fn a_token_works_only_on_the_locks_of_its_lease_and_a_force_release_ends_entire_
             }),
             "released 2",
         ),
-        (named("y"), "refused"),
+        (named("y"), "rejected"),
         (try_acquire("c: X Y"), "held 3"),
     ]);
 }
