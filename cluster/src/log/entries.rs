@@ -1,4 +1,30 @@
-//! A lane's entries in memory, and the newest value of each row that they touch.
+//! A partition's log in memory. This is where stale writes are dropped.
+//!
+//! [`Log`] holds the entries by position. For each row that an unapplied entry changes, it also
+//! holds the newest value, which readers see in place of the row in the table.
+//!
+//! # Stale writes
+//!
+//! A primary sends entries over several connections without waiting, so a replica can receive
+//! version 3 of a document before version 2. A write is *stale* if the log already holds a write of
+//! the same row with a higher *stamp* (term, then sequence number). [`Log::insert_dropping_stale`]
+//! makes that comparison. For a stale write:
+//!
+//! - **The value is dropped.** It does not replace the row's newest value, so readers keep seeing
+//!   version 3.
+//! - **The entry is kept.** It takes its position in the log, and the replica journals and
+//!   acknowledges it like any other (see `replication/replica.rs`). Without it the log would have a
+//!   permanent gap, and nothing beyond that gap could be committed.
+//!
+//! This is safe for three reasons:
+//!
+//! - An entry holds the complete new value of a row, not a change to the old one. Version 3 does
+//!   not need version 2, so any order of arrival ends in the same state.
+//! - Entries are applied to the table in log order, and never past a gap. So the table cannot have
+//!   version 3 while version 2 is missing, and the comparison needs no table read. If version 2 is
+//!   applied alone, version 3 still hides it from readers.
+//! - Nothing is lost. If a failover truncates version 3, [`Log::truncate`] recomputes the newest
+//!   values from the remaining entries, and version 2 becomes the row's state.
 
 use std::collections::{BTreeMap, VecDeque, vec_deque};
 use std::ops::Range;
@@ -11,7 +37,8 @@ use prost::{DecodeError, Message};
 
 use crate::storage::key;
 
-/// An entry beside its encoding, which is made once and then serves the journal and every replica.
+/// An entry together with its encoding, which is produced once and then shared by the journal and
+/// the messages to every replica.
 #[derive(Clone, Debug)]
 pub(crate) struct LoggedEntry {
     pub entry: Entry,
@@ -20,7 +47,7 @@ pub(crate) struct LoggedEntry {
 
 impl LoggedEntry {
     pub fn new(entry: &Entry) -> Self {
-        // Decoding makes the fields point into the encoding, so that it is held only once.
+        // Decoding makes the fields point into the encoding, so the bytes are held only once.
         Self::decode(entry.encode_to_vec().into()).expect("an entry decodes from its encoding")
     }
 
@@ -29,34 +56,41 @@ impl LoggedEntry {
     }
 }
 
-/// What became of an entry that was offered to a log.
+/// The result of inserting an entry in a log.
 #[derive(Debug, PartialEq, Eq)]
 pub(crate) enum InsertResult {
-    /// It is logged, and is the state of its document.
+    /// The entry is logged, and no newer write of its document has arrived.
     Newest,
-    /// It is logged, but a newer write of its document came first and stays.
+    /// The entry is logged, but its value is dropped: a newer write of its document arrived first.
     Stale,
-    /// The log had it already.
+    /// The log already has this position, or has applied it. Nothing has changed.
     Duplicate,
 }
 
+/// The newest unapplied write of one row.
 #[derive(Debug)]
 struct NewestValue {
     stamp: Stamp,
+    /// `None` if the write removes the row.
     value: Option<Bytes>,
 }
 
+/// The entries of a partition that are in memory.
+///
 /// ```text
 /// start            applied              end
-///   | retained       | backlog            | gap |  early arrivals
+///   | retained       | backlog            | gap |  out of order
 /// ```
 ///
-/// Entries below `applied` are in the rows, and are kept only for copies that are behind.
+/// Entries below `applied` are already in the rows, and are retained only for lagging copies and
+/// backups. Entries beyond the gap count as backlog too. Only a replica's log can have a gap.
 #[derive(Debug, Default)]
 pub(crate) struct Log {
-    /// From the start to the first gap.
+    /// The entries from the start to the first gap.
     contiguous: VecDeque<LoggedEntry>,
+    /// The entries beyond the first gap.
     out_of_order: BTreeMap<SeqNo, LoggedEntry>,
+    /// The newest value of each row that an unapplied entry changes.
     newest: IndexMap<Bytes, NewestValue, RandomState>,
     applied: SeqNo,
     end: SeqNo,
@@ -65,7 +99,8 @@ pub(crate) struct Log {
 }
 
 impl Log {
-    /// A log of `entries` over rows that reflect everything below `applied`.
+    /// Creates a log of `entries`, over rows that reflect every entry below `applied`. Applied
+    /// entries are retained only as far back as they are contiguous.
     pub fn new(applied: SeqNo, mut entries: BTreeMap<SeqNo, LoggedEntry>) -> Self {
         let mut log = Self { applied, end: applied, ..Self::default() };
         let backlog = entries.split_off(&applied);
@@ -80,16 +115,17 @@ impl Log {
         log
     }
 
-    /// The first entry that is still held.
+    /// Returns the position of the oldest entry that is still held.
     pub fn start(&self) -> SeqNo {
         SeqNo(self.end.0 - self.contiguous.len() as u64)
     }
 
+    /// Returns the applied point: the rows reflect every entry below it.
     pub fn applied(&self) -> SeqNo {
         self.applied
     }
 
-    /// The first gap.
+    /// Returns the position of the first missing entry, which is the first gap if there is one.
     pub fn end(&self) -> SeqNo {
         self.end
     }
@@ -102,19 +138,26 @@ impl Log {
         self.retained_bytes
     }
 
-    /// Logs an entry, in whatever order it arrives.
+    /// Inserts an entry, in whatever order it arrives. Each of its values becomes the newest value
+    /// of its row, unless the log has a write of that row with a higher stamp. Such a stale value
+    /// is dropped, but the entry is logged all the same.
+    ///
+    /// The caller must ensure that the entry belongs to this log's term history, so that two
+    /// entries at one position are the same entry.
     pub fn insert_dropping_stale(&mut self, logged: LoggedEntry) -> InsertResult {
         assert!(self.applied <= self.end, "only entries before the first gap are applied");
+
         let stamp = logged.entry.stamp;
         if stamp.seq_no < self.end || self.out_of_order.contains_key(&stamp.seq_no) {
             return InsertResult::Duplicate;
         }
+
         let mut result = InsertResult::Newest;
         for change in &logged.entry.changes {
             let newest = NewestValue { stamp, value: change.value.clone() };
             match self.newest.entry(change.key.clone()) {
-                // A stale write is dropped: version 3 before version 2 leaves version 3. It stays
-                // in the log, where a truncation may make it the newest again.
+                // The stale drop: version 2 arriving after version 3 leaves version 3 in place. It
+                // applies to every kind of row, but only documents are reported as stale.
                 map::Entry::Occupied(existing) if existing.get().stamp > stamp => {
                     if key::is_document(&change.key) {
                         result = InsertResult::Stale;
@@ -124,14 +167,18 @@ impl Log {
                 map::Entry::Vacant(vacant) => drop(vacant.insert(newest)),
             }
         }
+
+        // Stale or not, the entry takes its position in the log.
         self.backlog_bytes += logged.encoded.len();
         if stamp.seq_no > self.end {
             self.out_of_order.insert(stamp.seq_no, logged);
             return result;
         }
+
+        // The entry extends the contiguous log, and may connect entries that arrived early.
         let mut next = Some(logged);
         while let Some(logged) = next {
-            assert_eq!(logged.entry.stamp.seq_no, self.end, "the run has no gap");
+            assert_eq!(logged.entry.stamp.seq_no, self.end, "contiguous entries have no gap");
             self.contiguous.push_back(logged);
             self.end = self.end.next();
             next = self.out_of_order.remove(&self.end);
@@ -139,29 +186,32 @@ impl Log {
         result
     }
 
-    /// The newest change of a row that is not applied yet: its position and the value.
+    /// Returns the position and value of the newest unapplied write of a row, if there is one. The
+    /// value is `None` if that write removes the row.
     pub fn newest(&self, key: &[u8]) -> Option<(SeqNo, Option<&Bytes>)> {
         self.newest.get(key).map(|newest| (newest.stamp.seq_no, newest.value.as_ref()))
     }
 
-    /// The rows that entries not applied yet have changed, in no order, each with its value.
+    /// Returns the key and newest value of every row that an unapplied entry changes, in no
+    /// particular order.
     pub fn newest_rows(&self) -> impl ExactSizeIterator<Item = (&Bytes, Option<&Bytes>)> {
         self.newest.iter().map(|(key, newest)| (key, newest.value.as_ref()))
     }
 
-    /// The entries from a position on, those beyond the first gap too.
+    /// Returns the entries from `position` on, including those beyond the first gap.
     pub fn entries_from(&self, position: SeqNo) -> impl Iterator<Item = &LoggedEntry> {
         let out_of_order = self.out_of_order.range(position..).map(|(_, logged)| logged);
         self.range(position..self.end).chain(out_of_order)
     }
 
-    /// Those of a range that are held, and lie before the first gap.
+    /// Returns the entries in `positions` that are still held and lie before the first gap.
     pub fn range(&self, positions: Range<SeqNo>) -> vec_deque::Iter<'_, LoggedEntry> {
         let end = self.index_of(positions.end);
         self.contiguous.range(self.index_of(positions.start).min(end)..end)
     }
 
-    /// The first entries of a range: at least one, and no more once they reach `max_bytes`.
+    /// Like [`Self::range`], but stops after the entry that brings the total size to `max_bytes`.
+    /// So even an oversized entry is returned, if it comes first.
     pub fn range_limited(
         &self,
         positions: Range<SeqNo>,
@@ -175,12 +225,13 @@ impl Log {
         })
     }
 
-    /// Notes that the rows now reflect every entry below `applied`.
+    /// Records that the rows now reflect every entry below `applied`.
     pub fn mark_applied(&mut self, applied: SeqNo) {
         assert!(self.applied <= applied && applied <= self.end, "only a gapless log is applied");
         for logged in self.contiguous.range(self.index_of(self.applied)..self.index_of(applied)) {
             self.backlog_bytes -= logged.encoded.len();
             self.retained_bytes += logged.encoded.len();
+            // Readers can now get these values from the rows. A value from a later entry stays.
             for change in &logged.entry.changes {
                 if let Some((index, _, existing)) = self.newest.get_full(&change.key)
                     && existing.stamp == logged.entry.stamp
@@ -193,7 +244,8 @@ impl Log {
         self.assert_consistent();
     }
 
-    /// Lets go of applied entries that are below `retain_from`, or are the oldest beyond `max_bytes`.
+    /// Discards applied entries, oldest first, until none is below `retain_from` and the rest fit
+    /// in `max_bytes`.
     pub fn trim(&mut self, retain_from: SeqNo, max_bytes: usize) {
         while self.start() < self.applied
             && (self.start() < retain_from || self.retained_bytes > max_bytes)
@@ -202,14 +254,18 @@ impl Log {
             self.retained_bytes -= first.encoded.len();
         }
         self.assert_consistent();
-        // A lane that has fallen idle keeps no room for its last burst.
+
+        // An idle partition frees the capacity that its last burst of writes needed.
         if self.contiguous.is_empty() && self.newest.is_empty() {
             (self.contiguous, self.newest) = Default::default();
         }
     }
 
-    /// Drops the entries that do not survive, works the newest values out again, and returns how
-    /// many it dropped.
+    /// Removes the unapplied entries for which `survives` is false, and returns how many there
+    /// were.
+    ///
+    /// The newest values are recomputed from the remaining entries, so a value that was dropped as
+    /// stale comes back if the write that superseded it is removed.
     pub fn truncate(&mut self, survives: impl Fn(Stamp) -> bool) -> usize {
         let dropped =
             self.entries_from(self.applied).filter(|it| !survives(it.entry.stamp)).count();
@@ -226,27 +282,27 @@ impl Log {
         dropped
     }
 
-    /// Checks what can be checked without a walk over the entries.
+    /// Checks the invariants that need no walk over the entries.
     fn assert_consistent(&self) {
         assert!(
             self.start() <= self.applied && self.applied <= self.end,
-            "the points are in order"
+            "the applied point lies between the start and the end"
         );
         let first_out_of_order = self.out_of_order.first_key_value();
         assert!(
             first_out_of_order.is_none_or(|(at, _)| *at > self.end),
-            "early arrivals follow a gap"
+            "out-of-order entries follow a gap"
         );
         if self.start() == self.applied {
             assert_eq!(self.retained_bytes, 0, "only applied entries count as retained");
         }
         if self.applied == self.end && self.out_of_order.is_empty() {
             assert_eq!(self.backlog_bytes, 0, "only unapplied entries count as backlog");
-            assert!(self.newest.is_empty(), "no applied value hides the rows");
+            assert!(self.newest.is_empty(), "a fully applied log has no newest values");
         }
     }
 
-    /// Where in the run a position is, or the nearer end of it.
+    /// Returns the index of `position` in `contiguous`, clamped to its bounds.
     fn index_of(&self, position: SeqNo) -> usize {
         position.min(self.end).0.saturating_sub(self.start().0) as usize
     }
@@ -308,7 +364,7 @@ mod tests {
     }
 
     #[test]
-    #[should_panic(expected = "no applied value hides the rows")]
+    #[should_panic(expected = "a fully applied log has no newest values")]
     fn a_value_that_outlives_its_entry_panics() {
         let mut log = Log::default();
         log.insert_dropping_stale(write(0, "a"));

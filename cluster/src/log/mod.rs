@@ -1,4 +1,24 @@
-//! The log of a partition.
+//! The log of a partition, and the state that is derived from it.
+//!
+//! A partition (a shard, or an index's lock documents) is a set of rows plus a log of entries that
+//! change them. An entry holds results, never requests: the complete new value of each row that it
+//! changes, and the outcomes to repeat if the request is retried. So applying an entry needs no
+//! read, and two writes of one row can be ordered by their stamps alone.
+//!
+//! Only committed entries are applied to the rows. The rest wait in memory, where a failover can
+//! still truncate them. The newest state of a partition is therefore its rows with the unapplied
+//! entries laid over them.
+//!
+//! These are plain data structures. [`crate::partition`] produces the entries, and
+//! [`crate::replication`] journals, commits and applies those of a shard.
+//!
+//! | file | contents |
+//! | --- | --- |
+//! | [`entries`] | [`Log`]: accepts entries in any order, and **drops stale writes**. |
+//! | [`overlay`] | [`Overlay`]: reads the newest state, and tracks what a read depends on. |
+//! | [`term_history`] | Where each term began, which decides what a failover truncates. |
+//! | [`sessions`] | [`ClientSessions`], which deduplicate retries, and [`AppliedState`]. |
+//! | [`outcomes`] | The compact map in which a session keeps its outcomes. |
 
 mod entries;
 mod outcomes;

@@ -1,10 +1,11 @@
-//! One sender's outcomes, by request number.
+//! A compact map from request number to outcome, for one client session.
 
 use std::collections::{BTreeMap, VecDeque};
 
 use pawl_proto::Outcome;
 
-/// The items of a bulk have consecutive numbers, so each run of those is kept as one, under its first.
+/// The operations of a batch have consecutive request numbers, so each run of consecutive numbers
+/// is stored as one deque, keyed by its first number.
 #[derive(Clone, Debug, Default)]
 pub(super) struct OutcomeMap(BTreeMap<u64, VecDeque<Outcome>>);
 
@@ -27,6 +28,7 @@ impl OutcomeMap {
         }
     }
 
+    /// Removes the outcomes of all requests numbered below `oldest_open`.
     pub fn remove_below(&mut self, oldest_open: u64) {
         while let Some(oldest) = self.0.first_entry()
             && *oldest.key() < oldest_open
@@ -40,7 +42,7 @@ impl OutcomeMap {
         }
     }
 
-    /// In the order of their numbers.
+    /// Returns the outcomes in order of request number.
     pub fn iter(&self) -> impl Iterator<Item = (u64, &Outcome)> {
         self.0.iter().flat_map(|(&first, run)| (first..=u64::MAX).zip(run))
     }

@@ -1,4 +1,8 @@
-//! The newest state of a lane, and a note of how much of the log a reader has come to rely on.
+//! Reads the newest state of a partition: its rows, with the log's unapplied writes laid over them.
+//!
+//! Those writes may be uncommitted, and a failover could still truncate them. So the overlay tracks
+//! how much of the log its reads depend on, and the reply is held until that much is committed. A
+//! read of a row with no unapplied write does not wait for the writes of other rows.
 
 use std::ops::Range;
 
@@ -10,10 +14,10 @@ use prost::Message;
 use super::Log;
 use crate::storage::{self, RowReader};
 
-/// A scan goes past every row that is not applied yet, and each counts as this much reading.
+/// A scan visits every unapplied row, in its range or not, and is charged this many bytes for each.
 const SKIPPED_ROW_BYTES: usize = 16;
 
-/// Reads the rows as the log leaves them, pending writes included.
+/// A reader of the rows as they will be once the entire log is applied.
 pub(crate) struct Overlay<'a> {
     log: &'a Log,
     rows: &'a dyn RowReader,
@@ -26,20 +30,20 @@ impl<'a> Overlay<'a> {
         Self { log, rows, observed_point: SeqNo(0), read_bytes: 0 }
     }
 
-    /// The size of all the values that it has read.
+    /// Returns the total size of the values read so far.
     pub fn read_bytes(&self) -> usize {
         self.read_bytes
     }
 
-    /// What was read holds for good once the commit point is here.
+    /// Returns the point that the commit point must reach before the results read so far are final.
     pub fn observed_point(&self) -> SeqNo {
         self.observed_point
     }
 
-    /// The value of one row.
+    /// Reads and decodes one row.
     pub fn get_decoded<M: Message + Default>(&mut self, key: &[u8]) -> storage::Result<Option<M>> {
-        // The log is asked first, and forgets a row only when the table has all of it. So a
-        // table that is halfway through a batch is never read where that would show.
+        // The log is consulted first, and keeps a row's value until the table has finished the
+        // batch that contains it. So a half-written batch in the table is never visible.
         let value = match self.log.newest(key) {
             Some((seq_no, value)) => {
                 self.observed_point = self.observed_point.max(seq_no.next());
@@ -51,7 +55,7 @@ impl<'a> Overlay<'a> {
         value.map(storage::decode).transpose()
     }
 
-    /// The first `limit` rows of a range.
+    /// Returns the first `limit` rows of a key range.
     pub fn scan(
         &mut self,
         keys: &Range<Bytes>,
@@ -60,13 +64,16 @@ impl<'a> Overlay<'a> {
         self.range(keys).take(limit).collect()
     }
 
-    /// The rows of a range, in order.
+    /// Returns the rows of a key range, in key order. The result depends on the entire log.
     pub fn range(
         &mut self,
         keys: &Range<Bytes>,
     ) -> impl Iterator<Item = storage::Result<(Bytes, Bytes)>> {
         let log = self.observe_entire_log();
         self.read_bytes += log.newest_rows().len() * SKIPPED_ROW_BYTES;
+
+        // Merge the log's values with the table's rows, omitting rows that the log replaces or
+        // removes.
         let pending = log.newest_rows().filter(|(key, _)| keys.contains(*key));
         let pending = pending.filter_map(|(key, value)| Some((key.clone(), value?.clone())));
         let applied = self.rows.range(keys.clone());
@@ -79,7 +86,7 @@ impl<'a> Overlay<'a> {
             .inspect(|row| self.read_bytes += row.as_ref().map_or(0, |(_, value)| value.len()))
     }
 
-    /// The log, all of which the reader then relies on.
+    /// Returns the log, and records that the reader depends on all of it.
     pub fn observe_entire_log(&mut self) -> &'a Log {
         self.observed_point = self.log.end();
         self.log

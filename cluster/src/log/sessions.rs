@@ -1,8 +1,16 @@
-//! Outcomes by request id, so that a retry inside the cluster gets the first answer.
+//! Remembers outcomes by request id, so that a request that is retried inside the cluster runs at
+//! most once.
 //!
-//! A request id is its sender's node, boot and a number. Every request also says which is its
-//! sender's oldest open one. Outcomes below that mark are forgotten and their ids refused, so the
-//! table is as small as the window of open requests.
+//! This is the scheme of RIFL, and of Raft's client sessions. The "client" is the coordinating
+//! node, and a request id consists of that node, its incarnation and a request number. Every
+//! request also carries the number of its coordinator's oldest open request. All requests below
+//! that are *closed*: the coordinator will not retry them, so their outcomes are discarded. A
+//! delayed attempt of a closed request must not run, since it may have run before. A session is
+//! thus only as large as its window of open requests.
+//!
+//! A write's outcome is logged in the same entry as the write, so the two survive a failover or are
+//! truncated together. When the entry is applied, the outcome moves into [`AppliedState`], which is
+//! stored with the rows.
 
 use std::collections::BTreeMap;
 
@@ -13,9 +21,10 @@ use pawl_proto::{
 
 use super::outcomes::OutcomeMap;
 
-/// Later than any run of a node.
+/// Later than any real incarnation. It marks a session that is closed for good.
 const LAST_INCARNATION: Incarnation = Incarnation(u64::MAX);
 
+/// The open requests of one coordinating node, in its latest known incarnation.
 #[derive(Clone, Debug, Default)]
 struct ClientSession {
     incarnation: Incarnation,
@@ -35,22 +44,24 @@ impl ClientSession {
     }
 }
 
-/// The outcomes that may still be asked for.
+/// The outcomes that a retry may still need, by coordinating node.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct ClientSessions(BTreeMap<NodeId, ClientSession>);
 
 impl ClientSessions {
-    /// Takes note of a sender's mark.
+    /// Closes the requests that precede the origin's oldest open request, including all those of
+    /// its earlier incarnations.
     pub fn advance_oldest_open(&mut self, origin: &RequestOrigin) {
         self.advance_session(origin);
     }
 
-    /// How many outcomes it holds.
+    /// Returns the number of outcomes in all sessions.
     pub fn outcome_count(&self) -> usize {
         self.0.values().map(|session| session.outcomes.len()).sum()
     }
 
-    /// Whether the sender is done with this request. It may have run before, so it must not now.
+    /// Whether the coordinator has finished with this request. A closed request must not be
+    /// executed, because it may have run already and its outcome is gone.
     pub fn is_closed(&self, origin: &RequestOrigin, number: u64) -> bool {
         self.0
             .get(&origin.node)
@@ -76,7 +87,7 @@ impl ClientSessions {
         }
     }
 
-    /// Takes note of an entry's outcomes, and drops those of the nodes that it forgets.
+    /// Records an entry's outcomes, and drops the sessions of the nodes that it lists as removed.
     pub fn record_entry(&mut self, entry: &Entry) {
         self.extend(&entry.outcomes);
         for node in &entry.removed_nodes {
@@ -84,7 +95,7 @@ impl ClientSessions {
         }
     }
 
-    /// Drops a node's outcomes, and keeps only a mark that closes all its requests.
+    /// Drops a node's outcomes, and leaves a marker that closes all its past and future requests.
     pub fn close_all(&mut self, node: NodeId) {
         self.advance_oldest_open(&RequestOrigin {
             node,
@@ -93,7 +104,7 @@ impl ClientSessions {
         });
     }
 
-    /// The nodes that it knows of and that may have open requests.
+    /// Returns the nodes whose sessions have not been closed by [`Self::close_all`].
     pub fn open_nodes(&self) -> impl Iterator<Item = NodeId> {
         self.0
             .iter()
@@ -117,6 +128,7 @@ impl ClientSessions {
         sessions.collect()
     }
 
+    /// Returns the origin's session, after discarding the outcomes that the origin has closed.
     fn advance_session(&mut self, origin: &RequestOrigin) -> &mut ClientSession {
         let session = self.0.entry(origin.node).or_default();
         if origin.incarnation > session.incarnation {
@@ -131,24 +143,28 @@ impl ClientSessions {
     }
 }
 
-/// What the committed entries of a lane add up to, beside their rows. It is stored with the rows,
-/// which is how request ids outlive the log.
+/// Everything that a partition's applied entries have produced, apart from its rows. It is stored
+/// with the rows as a summary, which is how outcomes outlive the log.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct AppliedState {
+    /// This state reflects every entry below this point.
     pub applied: SeqNo,
+    /// The number of live documents.
     pub docs: u64,
-    /// That of the last entry, unless an earlier release applied it.
+    /// The term of the last applied entry. `None` if there is none, or if it was applied by an
+    /// earlier release that did not record this.
     pub last_term: Option<Term>,
     pub sessions: ClientSessions,
-    /// The last reading of the retention clock that an entry has recorded.
+    /// The latest reading of the retention clock that an applied entry has recorded.
     pub retention_ms: Option<u64>,
 }
 
 impl AppliedState {
     pub fn apply(&mut self, entry: &Entry) {
         assert_eq!(entry.stamp.seq_no, self.applied, "entries are applied in order");
-        assert!(self.last_term <= Some(entry.stamp.term), "terms never fall along a log");
-        (self.applied, self.last_term) = (self.applied.next(), Some(entry.stamp.term));
+        assert!(self.last_term <= Some(entry.stamp.term), "terms never decrease along a log");
+        self.applied = self.applied.next();
+        self.last_term = Some(entry.stamp.term);
         self.docs = self.docs.saturating_add_signed(entry.docs_delta.into());
         self.sessions.record_entry(entry);
         self.retention_ms = entry.retention_ms.or(self.retention_ms);

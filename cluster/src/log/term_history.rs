@@ -1,4 +1,13 @@
-//! A term history says where each term began, and so which entries belong to the log.
+//! A term history lists the position at which each term began, and so determines which entries
+//! belong to a log. It is the equivalent of Kafka's leader epoch cache.
+//!
+//! For example, in the history "term 1 from 0, term 3 from 5", positions 0 to 4 belong to term 1
+//! and all later positions to term 3. A copy that holds an entry of term 1 or 2 at position 5 must
+//! truncate it. A primary writes each position at most once in its term, so two entries with the
+//! same position and term are identical.
+//!
+//! Each entry can be checked on its own, without its predecessor. That is what lets a replica
+//! accept entries out of order, which Raft's check of the preceding entry does not allow.
 
 use pawl_proto::{SeqNo, Stamp, Term, TermStart};
 
@@ -7,23 +16,26 @@ pub(crate) fn contains(history: &[TermStart], stamp: Stamp) -> bool {
     term_below(history, SeqNo(stamp.seq_no.0.saturating_add(1))) == Some(stamp.term)
 }
 
-/// The term of the last entry below `point`. Two logs that agree on it agree on all below `point`.
+/// Returns the term of the last entry below `point`. Two logs that agree on this term agree on
+/// every entry below `point`.
 pub(crate) fn term_below(history: &[TermStart], point: SeqNo) -> Option<Term> {
     let started = history.partition_point(|term| term.start < point);
     history[..started].last().map(|term_start| term_start.term)
 }
 
-/// The history of a new primary whose log has its first gap at `gap`.
+/// Returns the history of a new primary whose log has its first gap at `gap`.
 ///
-/// Terms that begin at or after the gap are forgotten: the primary has nothing of them that it
-/// keeps, and it is about to use their positions.
+/// Terms that began at or after the gap are dropped: the primary keeps none of their entries, and
+/// is about to reuse their positions.
 pub(crate) fn with_new_term(history: &[TermStart], term: Term, gap: SeqNo) -> Vec<TermStart> {
     let kept = history.iter().copied().filter(|earlier| earlier.start < gap);
     kept.chain([TermStart { term, start: gap }]).collect()
 }
 
-/// The latest term whose start a log reaches. Of two logs, the one with the later term is further,
-/// however long the other is: it has all that was committed before that term.
+/// Returns the latest term whose start is reached by a log that ends at `end`.
+///
+/// Of two logs, the one with the later log term is more up to date, however long the other is,
+/// because it has everything that was committed before that term.
 pub(crate) fn log_term(history: &[TermStart], end: SeqNo) -> Term {
     term_below(history, end.next()).unwrap_or_default()
 }

@@ -1,4 +1,4 @@
-//! The lane that a desk works on, and the limits on what may be added to its log.
+//! The partition that an executor works on, and the limits on what may be added to its log.
 
 use pawl_proto::limit_reached::Limit;
 use pawl_proto::rejection::Reason;
@@ -15,15 +15,16 @@ use crate::log::{Log, LoggedEntry, Overlay};
 use crate::metadata::Catalog;
 use crate::storage::{self, RowReader};
 
-/// Whether the disks behind a lane have room.
+/// Whether the disks that store a partition have free space.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum DiskSpace {
     Available,
-    /// Only deletes are taken, since they are how a client makes room.
+    /// Writes that store a document are rejected. Deletes are still accepted, because they are how
+    /// a client frees space.
     Full,
 }
 
-/// The lane that a desk works on.
+/// Everything that an executor borrows from its partition for one turn.
 pub(crate) struct ExecContext<'a> {
     pub catalog: &'a Catalog,
     pub index: &'a Index,
@@ -35,9 +36,9 @@ pub(crate) struct ExecContext<'a> {
     pub term: Term,
     pub kind: PartitionKind,
     pub disk_space: DiskSpace,
-    /// What the node's limit on backlogs leaves for this lane.
+    /// How much of the node's backlog limit this partition may use.
     pub backlog: MemoryAllowance,
-    /// Only lock documents have one.
+    /// The size limit of lock documents. `None` for a shard.
     pub quota: Option<&'a mut LockDocumentQuota>,
 }
 
@@ -46,15 +47,17 @@ impl ExecContext<'_> {
         Stamp { term: self.term, seq_no: self.log.end() }
     }
 
+    /// Returns the disk space as it applies to this partition. The internal index is exempt.
     pub(super) fn disk_space(&self) -> DiskSpace {
         if self.index.id == IndexId::INTERNAL { DiskSpace::Available } else { self.disk_space }
     }
 
+    /// Whether the backlog of unapplied entries is small enough to accept another write.
     pub fn has_room(&self) -> bool {
         self.log.backlog_bytes() < MAX_PARTITION_BACKLOG_BYTES.min(self.backlog.partition_bytes)
     }
 
-    /// The limit that a client's decided write would pass, if there is one.
+    /// Returns the rejection for a client's write, if logging its result would exceed a limit.
     pub(super) fn exceeded_limit(
         &self,
         ExecResult { changes, docs_delta, .. }: &ExecResult,
@@ -63,18 +66,20 @@ impl ExecContext<'_> {
         if changes.is_empty() {
             return Ok(None);
         }
+
         let entry_bytes = || changes.iter().map(RowChange::encoded_len).sum::<usize>();
         if self.backlog.item_bytes.is_some_and(|limit| entry_bytes() > limit) {
             return Ok(Some(limit_reached(Limit::NodeBacklog, env.sizes.node_backlog_bytes)));
         }
-        // The internal index has a fixed number of lock documents.
+
+        // The internal index has a fixed number of lock documents, so it needs no quota.
         let is_limited = self.index.id != IndexId::INTERNAL;
         let Some(quota) = self.quota.as_ref().filter(|_| is_limited) else { return Ok(None) };
         let is_admitted = quota.admits(quota::growth(changes, self.log, self.rows)?, *docs_delta);
         Ok((!is_admitted).then(|| limit_reached(Limit::LockDocuments, quota.limit_bytes)))
     }
 
-    /// Adds an entry at the end of the log.
+    /// Appends an entry to the log.
     pub(super) fn append(&mut self, entry: &Entry) -> storage::Result<()> {
         assert_eq!(entry.stamp, self.next_stamp(), "a leader's log has no gap");
         if let Some(quota) = &mut self.quota {
@@ -84,7 +89,8 @@ impl ExecContext<'_> {
         Ok(())
     }
 
-    /// Decides an operation against the newest state, and returns how much of the log it saw.
+    /// Executes an operation against the newest state, without logging anything. Returns the
+    /// result, and the point up to which the log must be committed before the result is final.
     pub(super) fn execute(
         &self,
         operation: &Operation,

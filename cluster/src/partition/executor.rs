@@ -1,18 +1,26 @@
-//! Runs the operations of one lane, in one term, on the node that leads it.
+//! Executes the operations of one partition, for one term, on the node that leads it.
 //!
 //! # At most once
 //!
-//! A request names the term that it is for, and only that term's desk runs it. The desk remembers
-//! every outcome, so within a term all attempts get one answer. Across terms it is enough to log
-//! the outcomes of writes that took effect: a later desk either inherits the entry and repeats its
-//! outcome, or does not, and then answers only once its own term is confirmed. From that moment
-//! the earlier attempt can never commit, so a refusal is final without being logged.
+//! A coordinator retries a batch until it gets a reply, so the same operation can arrive many
+//! times, and at several leaders. It must take effect at most once, and never after its client has
+//! been told that it was rejected.
 //!
-//! The exception is a refusal that comes before a write in the same part. It is logged with that
-//! write, or a retry would decide it again, after the write and so out of order.
+//! A request names the term that it is for, and only that term's executor runs it. The executor
+//! remembers the outcome of every write, so all attempts within a term get the same outcome.
 //!
-//! The outcomes of a removed node are dropped by an entry, and none of its requests runs from then
-//! on. Every later desk knows of the removal too, since its term began later in the Raft log.
+//! Across terms, it is enough to log the outcomes of the writes that took effect. A later executor
+//! either inherits the entry and repeats its outcome, or executes the operation anew and replies
+//! only once its own term is confirmed. From then on the earlier attempt can never commit, so a
+//! rejection is final without being logged.
+//!
+//! The exception is a rejection that precedes a write in the same batch. It is logged with that
+//! write. Otherwise a retry would execute the rejected operation again, after the write and so out
+//! of order.
+//!
+//! When a node is removed from the cluster, an entry drops its outcomes, and none of its requests
+//! runs from then on. Every later executor knows of the removal too, because its term began later
+//! in the Raft log.
 
 use std::collections::{BTreeSet, VecDeque};
 
@@ -43,41 +51,47 @@ use crate::log::{AppliedState, ClientSessions, Log, Overlay};
 use crate::storage;
 use crate::timing::{BACKUP_LOG_RETENTION, RESEND_INTERVAL, Ticks};
 
-/// An operation with no script takes about as long as this many steps of one.
+/// The cost of an operation apart from its script, in script steps that take about as long.
 const STEPS_PER_OPERATION: u64 = 50;
 
 /// Why a job has stopped running.
 enum StopReason {
+    /// The job needs no more work, and leaves its queue.
     Finished,
-    /// The turn or the room in the log is used up.
+    /// The turn's budget is spent, or there is no room in the log or for more replies. The job
+    /// resumes in a later turn.
     Yielded,
-    /// Its next write needs these fields in the mapping, or with none waits behind one that does.
+    /// The job's next write needs these fields in the mapping. If there are none, it is blocked
+    /// behind a write that needs some.
     NeedsFields(Vec<InferredField>),
 }
 
-/// Queues, decides and answers.
+/// Queues batches, executes their operations, and holds the replies until they are safe.
 #[derive(Debug)]
 pub(crate) struct Executor {
+    /// The outcomes of open requests, including uncommitted writes and unlogged rejections.
     sessions: ClientSessions,
     /// Jobs that log nothing, and so never wait for room in the log.
     read_queue: VecDeque<BatchJob>,
     write_queue: VecDeque<BatchJob>,
     awaiting_fields: AwaitingFields,
+    /// The ids of all unfinished jobs, by which retries of them are recognised.
     queued_ids: BTreeSet<(NodeId, Incarnation, u64)>,
     read_queue_usage: MemoryUsage,
     write_queue_usage: MemoryUsage,
     pending_replies: PendingReplies,
-    /// Whether the last turn left jobs queued because too many answers were held.
+    /// Whether the last turn left jobs queued because too many replies were pending.
     awaits_release: bool,
     sweeper: Sweeper,
     retention: RetentionClock,
     visibility: SearchVisibility,
-    /// When a backup last read a page that was not the last.
+    /// When a backup last read a page and had more pages to read.
     last_dump_at: Option<Ticks>,
 }
 
 impl Executor {
-    /// A desk that knows the outcome of every request in the lane so far.
+    /// Creates an executor for a new term. It inherits the outcomes and the retention clock from
+    /// the applied state and from the entries that follow it.
     pub fn new(applied_state: &AppliedState, log: &Log, budgets: &MemoryBudgets) -> Self {
         let mut sessions = applied_state.sessions.clone();
         log.entries_from(applied_state.applied)
@@ -101,16 +115,20 @@ impl Executor {
         }
     }
 
-    /// Queues a part. The caller has checked that it is for this desk's term.
+    /// Queues a batch. The caller must have checked that it is addressed to this executor's term.
     pub fn submit(&mut self, request: ForwardRequest, env: &mut Env) {
         let mut job = BatchJob::new(request);
         let bytes = job.bytes;
         job.overloaded =
             job.may_log && !self.write_queue_usage.admits(bytes, env.sizes.queued_write_bytes);
-        // A sender that has to wait sends again, which must not make the queue longer still.
+
+        // A coordinator retries while it waits, and its retries must not lengthen the queue.
         if !self.queued_ids.insert(job.id()) {
             return;
         }
+
+        // An overloaded batch goes to the read queue. It cannot simply be rejected, because an
+        // earlier attempt may have run, and its outcomes must then be repeated.
         if job.needs_log() {
             self.write_queue_usage.add(bytes);
             self.write_queue.push_back(job);
@@ -123,8 +141,8 @@ impl Executor {
         }
     }
 
-    /// Runs queued operations for one turn. New entries are at the end of the log afterwards.
-    /// Other lanes add to `turn_budget` too.
+    /// Runs queued jobs for one turn, and leaves their entries at the end of the log for the caller
+    /// to replicate. `turn_budget` is shared with other partitions.
     pub fn run_queued(
         &mut self,
         context: &mut ExecContext<'_>,
@@ -134,6 +152,7 @@ impl Executor {
         self.awaits_release = false;
         let queues = sweeper::purged_queues(&context.index.settings);
         self.retention.start(queues, &mut Overlay::new(context.log, context.rows), env)?;
+
         while let Some(mut job) = self.read_queue.pop_front() {
             match self.run_job(&mut job, context, &mut turn_budget.read_steps, env)? {
                 StopReason::Finished => {}
@@ -141,11 +160,13 @@ impl Executor {
                     self.read_queue.push_front(job);
                     break;
                 }
-                StopReason::NeedsFields(_) => unreachable!("these jobs store no document"),
+                StopReason::NeedsFields(_) => unreachable!("read-queue jobs store no document"),
             }
             self.queued_ids.remove(&job.id());
             self.read_queue_usage.subtract(job.bytes);
         }
+
+        // Jobs that have waited for the mapping resume first, in their original order.
         for job in self.awaiting_fields.take_ready(context.index, env.now).into_iter().rev() {
             self.write_queue.push_front(job);
         }
@@ -166,19 +187,23 @@ impl Executor {
             self.queued_ids.remove(&job.id());
             self.write_queue_usage.subtract(job.bytes);
         }
+
         self.awaiting_fields.propose(context.index, env);
         Ok(())
     }
 
-    /// Purges what is due, and forgets removed nodes and answers that nobody waits for.
+    /// Does periodic cleanup: expires old replies, purges rows whose retention period has ended,
+    /// and drops the sessions of removed nodes.
     pub fn tick(&mut self, context: &mut ExecContext<'_>, env: &Env) -> storage::Result<()> {
         if env.now.is_multiple_of(RESEND_INTERVAL) {
             self.pending_replies.expire(env.now);
         }
-        // A purge can be a large entry.
+
+        // A purge can be a large entry, so it waits while memory is short.
         if !context.has_room() || context.backlog.is_node_exhausted() {
             return Ok(());
         }
+
         let removed_nodes: Vec<NodeId> =
             self.sessions.open_nodes().filter(|node| context.catalog.was_removed(*node)).collect();
         let mut overlay = Overlay::new(context.log, context.rows);
@@ -195,7 +220,8 @@ impl Executor {
         Ok(())
     }
 
-    /// Runs a write that the leader itself wants, and that nobody is told of.
+    /// Executes a write on the leader's own initiative, such as the deletion of an expired lock
+    /// document. It has no request id and gets no reply.
     pub fn execute_internal(
         &mut self,
         operation: &Operation,
@@ -219,13 +245,14 @@ impl Executor {
         Ok(())
     }
 
-    /// From where the log should be kept, as far as there is room, if a backup is reading the lane.
-    /// Its next page begins with the entries since its last.
+    /// Returns the point from which to retain the log, memory permitting, if a backup is reading
+    /// this partition. The backup's next page begins with the entries logged since its previous
+    /// page.
     pub fn backup_retain_point(&self, now: Ticks) -> Option<SeqNo> {
         self.last_dump_at.filter(|at| now - *at < BACKUP_LOG_RETENTION).map(|_| SeqNo(0))
     }
 
-    /// Sends the answers that are safe, and returns the searches that are.
+    /// Sends the replies that have become safe, and returns the searches that may now run.
     #[must_use]
     pub fn release_replies(
         &mut self,
@@ -243,7 +270,7 @@ impl Executor {
         searches
     }
 
-    /// Runs a job as far as it can go now.
+    /// Runs a job as far as it can go in this turn. If it finishes, its reply becomes pending.
     fn run_job(
         &mut self,
         job: &mut BatchJob,
@@ -251,7 +278,8 @@ impl Executor {
         steps: &mut u64,
         env: &mut Env,
     ) -> storage::Result<StopReason> {
-        // Its outcomes may be forgotten, so this could be a repeat of a write that has run.
+        // A removed node's outcomes may have been dropped, so this could be an undetectable retry
+        // of a write that has already run.
         if context.catalog.was_removed(job.request.origin.node) {
             return Ok(StopReason::Finished);
         }
@@ -259,8 +287,11 @@ impl Executor {
             self.awaits_release = true;
             return Ok(StopReason::Yielded);
         }
+
+        // A search waits like any read, but the search service runs it afterwards.
         if let Some(search) = document::as_search(&job.request.operations) {
-            let (settings, end) = (&context.index.settings, context.log.end());
+            let settings = &context.index.settings;
+            let end = context.log.end();
             let (point, may_lag) =
                 self.visibility.required_point(search.freshness(), settings, end, env.now);
             let shard_search =
@@ -275,10 +306,13 @@ impl Executor {
             );
             return Ok(StopReason::Finished);
         }
+
+        // Ignore a delayed attempt of a request that its coordinator has finished with.
         self.sessions.advance_oldest_open(&job.request.origin);
         if self.sessions.is_closed(&job.request.origin, job.request.number) {
             return Ok(StopReason::Finished);
         }
+
         while !job.is_done() {
             if job.needs_log() && !context.has_room() {
                 return Ok(StopReason::Yielded);
@@ -294,7 +328,8 @@ impl Executor {
             match storage::catch_damage(self.execute_next(job, context, steps, env))? {
                 Ok(fields) if fields.is_empty() => {}
                 Ok(fields) => return Ok(StopReason::NeedsFields(fields)),
-                // A row is being repaired. The answer ends before it, and the sender asks for the rest.
+                // A row is being repaired. The reply ends before this operation, and the
+                // coordinator resends the rest.
                 Err(_) => break,
             }
         }
@@ -302,9 +337,13 @@ impl Executor {
             reply_retry_later(&job.request, env);
             return Ok(StopReason::Finished);
         }
+
         if job.request.operations.iter().any(Operation::refresh) {
             self.visibility.refresh(context.log.end(), env.now);
         }
+
+        // Asynchronous replication applies only if every operation took effect. Any other outcome
+        // reports on existing state, and waits as usual.
         let condition = if job.request.mode() == Mode::Async && job.outcomes.iter().all(took_effect)
         {
             ReleaseCondition::LocalDisk(job.observed_point)
@@ -325,6 +364,8 @@ impl Executor {
         Ok(StopReason::Finished)
     }
 
+    /// Holds a reply until `condition` is met, or sheds the job if there is no memory for the
+    /// reply.
     fn hold_reply(
         &mut self,
         job: &BatchJob,
@@ -341,7 +382,10 @@ impl Executor {
         }
     }
 
-    /// Runs the job's next operation, unless that first needs the fields which this returns.
+    /// Executes the job's next operation, records its outcome, and logs its changes.
+    ///
+    /// If the operation needs fields that the mapping lacks, this returns them and records no
+    /// outcome. Otherwise it returns an empty list.
     fn execute_next(
         &mut self,
         job: &mut BatchJob,
@@ -349,13 +393,17 @@ impl Executor {
         steps: &mut u64,
         env: &mut Env,
     ) -> storage::Result<Vec<InferredField>> {
-        let (origin, number) = (job.request.origin, job.request_number(job.outcomes.len()));
+        let origin = job.request.origin;
+        let number = job.request_number(job.outcomes.len());
         let operation = &job.request.operations[job.outcomes.len()];
         let inputs = job.script_inputs.take().unwrap_or_else(|| match operation.action {
             Some(Action::Update(_)) => ScriptInputs { now_ms: env.wall_ms, seed: env.rng.random() },
             _ => ScriptInputs::default(),
         });
+
         let result = if let Some(recorded) = self.sessions.get(&origin, number) {
+            // This is a retry. The first attempt's entry may still be uncommitted, and its position
+            // is not recorded, so the reply waits for the entire log.
             env.counters.increment(Counter::RetriesReplayed);
             job.observed_point = context.log.end();
             ExecResult::from_outcome(recorded.clone())
@@ -380,12 +428,14 @@ impl Executor {
             if let Some(reason) = context.exceeded_limit(&result, env)? {
                 result = ExecResult::from_outcome(reason);
             }
+
             job.observed_point = job.observed_point.max(observed_point);
             if !document::is_read(operation) {
                 self.sessions.insert(&origin, number, result.outcome.clone());
             }
             result
         };
+
         let ExecResult { outcome, changes, docs_delta, .. } = result;
         if matches!(&outcome.kind, Some(Kind::Page(page)) if page.next.is_some()) {
             self.last_dump_at = Some(env.now);
@@ -395,7 +445,9 @@ impl Executor {
         if changes.is_empty() {
             return Ok(Vec::new());
         }
-        // A read that raised a mark is simply run again, so its outcome need not be logged.
+
+        // The entry carries this outcome and all earlier ones of the batch that are not logged yet.
+        // A read that raised a fence can simply run again, so its outcome is not logged.
         let outcomes = (!is_read).then(|| {
             let request_outcome = |at| RequestOutcome {
                 number: job.request_number(at),
@@ -411,12 +463,13 @@ impl Executor {
             context,
             env,
         )?;
-        (job.logged_outcomes, job.observed_point, job.wrote) =
-            (job.outcomes.len(), context.log.end(), true);
+        job.logged_outcomes = job.outcomes.len();
+        job.observed_point = context.log.end();
+        job.wrote = true;
         Ok(Vec::new())
     }
 
-    /// Gives an entry its stamp and its time, and appends it.
+    /// Gives an entry its stamp and the reading of the retention clock, and appends it to the log.
     fn append_entry(
         &mut self,
         mut entry: Entry,
@@ -430,8 +483,10 @@ impl Executor {
     }
 }
 
-/// Gives a job up because of a limit. Reads can be told so at once. A write cannot, since an
-/// earlier attempt may have run, so its sender is left to send it again, as is a search's.
+/// Abandons a job because of a memory limit.
+///
+/// Reads are rejected at once. A write cannot be, because an earlier attempt may have taken effect.
+/// It gets no reply, and neither does a search, so the coordinator retries.
 fn shed(job: &BatchJob, reason: Reason, env: &mut Env) {
     let ForwardRequest { origin, operations, .. } = &job.request;
     if !job.may_log && document::as_search(operations).is_none() {
@@ -440,7 +495,7 @@ fn shed(job: &BatchJob, reason: Reason, env: &mut Env) {
     }
 }
 
-/// Why an operation is turned away before its document is looked at, if it is.
+/// Returns the reason to reject an operation without reading its document, if there is one.
 fn early_rejection(
     operation: &Operation,
     overloaded: bool,
@@ -463,24 +518,27 @@ fn took_effect(outcome: &Outcome) -> bool {
         if matches!(written.effect(), Effect::Created | Effect::Updated | Effect::Deleted))
 }
 
-/// The answer to a forwarded part.
+/// Builds the reply to a batch. `outcomes` may cover only its first operations.
 pub(crate) fn build_reply(request: &ForwardRequest, outcomes: Vec<Outcome>) -> ForwardReply {
     let ForwardRequest { partition, term, origin, number, .. } = *request;
     ForwardReply { partition, term, incarnation: origin.incarnation, number, outcomes }
 }
 
-/// What a part asks of the finder, if it is about a view that is kept.
+/// Returns the request for the search service, if the batch is a search in an existing search
+/// context. Its snapshot is already fixed, so it needs no executor and no round.
 pub(crate) fn as_context_search(request: &ForwardRequest) -> Option<Box<ShardSearch>> {
     let search = document::as_search(&request.operations).filter(|it| it.context.is_some())?;
     Some(build_shard_search(request, search).into())
 }
 
 fn build_shard_search(request: &ForwardRequest, search: &Search) -> ShardSearch {
-    let (reply_to, reply) = (request.origin.node, build_reply(request, Vec::new()));
+    let reply_to = request.origin.node;
+    let reply = build_reply(request, Vec::new());
     ShardSearch { reply_to, reply, search: search.clone(), point: SeqNo(0), may_lag: false }
 }
 
-/// Tells the sender of a part that this node cannot serve it now.
+/// Sends a reply with no outcomes, which tells the coordinator that this node cannot serve the
+/// batch now.
 pub(crate) fn reply_retry_later(request: &ForwardRequest, env: &mut Env) {
     env.send(
         request.origin.node,

@@ -1,4 +1,4 @@
-//! The forwarded parts that a desk has accepted, and those among them that wait for the mapping.
+//! The batches that an executor has accepted, and those that wait for new fields in the mapping.
 
 use std::collections::BTreeSet;
 
@@ -16,25 +16,31 @@ use crate::limits::MAX_BATCH_BYTES;
 use crate::storage::key;
 use crate::timing::{RESEND_INTERVAL, Ticks};
 
-/// A forwarded part, and how far it has been run.
+/// A batch from a coordinator, and how far it has been executed.
 #[derive(Debug)]
 pub(super) struct BatchJob {
     pub request: ForwardRequest,
-    /// About how much memory it takes.
+    /// The approximate memory that the job uses.
     pub bytes: usize,
+    /// Whether any operation could produce an entry: a write, or a read with a fencing token.
     pub may_log: bool,
-    /// It found the queue full: what has not run before is refused.
+    /// Whether the write queue was full when the batch arrived. If so, operations that have a
+    /// recorded outcome repeat it, and all others are rejected.
     pub overloaded: bool,
+    /// The outcomes so far, in the order of the operations.
     pub outcomes: Vec<Outcome>,
     pub reply_bytes: usize,
-    /// The first outcomes, which are known to be in an entry.
+    /// How many of the first outcomes are known to be in an entry.
     pub logged_outcomes: usize,
+    /// The outcomes so far depend on the log below this point.
     pub observed_point: SeqNo,
+    /// Whether this attempt has appended an entry.
     pub wrote: bool,
-    /// What the next operation's script was given, if that has run once and is to run again.
-    /// A script that names a field after the time would otherwise need a new field on every run.
+    /// The time and random seed of the next operation's script, if it has run once and must run
+    /// again. With new inputs, a script that names a field after the time would need a new field on
+    /// every attempt.
     pub script_inputs: Option<ScriptInputs>,
-    /// It has waited too long for the mapping, and is answered as far as it has come.
+    /// Whether the job has waited too long for the mapping, and replies with the outcomes so far.
     ends_early: bool,
 }
 
@@ -55,6 +61,7 @@ impl BatchJob {
         }
     }
 
+    /// Returns the request id of the first operation, which identifies the batch.
     pub fn id(&self) -> (NodeId, Incarnation, u64) {
         (self.request.origin.node, self.request.origin.incarnation, self.request.number)
     }
@@ -67,7 +74,7 @@ impl BatchJob {
         &self.request.operations[self.outcomes.len()]
     }
 
-    /// Takes the outcome of the next operation.
+    /// Records the outcome of the next operation.
     pub fn push(&mut self, outcome: Outcome) {
         self.reply_bytes += outcome.encoded_len();
         self.outcomes.push(outcome);
@@ -77,7 +84,8 @@ impl BatchJob {
         self.may_log && !self.overloaded
     }
 
-    /// An answer that grows large is cut short, and the sender asks for the rest.
+    /// Whether the job is ready to reply. A reply that grows large ends early, and the coordinator
+    /// resends the remaining operations.
     pub fn is_done(&self) -> bool {
         self.outcomes.len() == self.request.operations.len()
             || self.reply_bytes >= MAX_BATCH_BYTES
@@ -87,38 +95,43 @@ impl BatchJob {
 
 /// The jobs whose next write has fields that the mapping lacks.
 ///
-/// All shards of an index must agree on a field's type, so Raft decides it before the write is
-/// logged. The proposal holds only if no other was applied first. Either way the list of inferred
-/// fields grows, and the write is then decided again.
+/// All shards of an index must agree on the type of a field, so Raft commits the type before the
+/// write is logged. The proposal is a compare-and-set on the number of inferred fields, and fails
+/// if another proposal was applied first. Either way the list of inferred fields grows, and the
+/// write is then executed again under the new mapping.
 ///
-/// Other jobs go on meanwhile, but not on the same document. They would change what the write
-/// stores, so that it might need other fields each time.
+/// Other jobs continue meanwhile, unless they write the same document. They would change what the
+/// waiting write stores, so that it might need different fields on every attempt.
 #[derive(Debug, Default)]
 pub(super) struct AwaitingFields {
-    /// In their order, each with whether it needs fields itself.
+    /// The waiting jobs in order, each with whether it needs fields itself or is only blocked.
     jobs: Vec<(BatchJob, bool)>,
     /// The keys of the documents whose writes need fields.
     documents: BTreeSet<Bytes>,
     /// The fields to propose at the end of this turn.
     fields_to_propose: Vec<InferredField>,
-    /// How many inferred fields the open proposal knew of, and when it is taken for lost.
+    /// For the proposal in flight: the number of inferred fields that it expects, and the time at
+    /// which it is presumed lost.
     proposal: Option<(usize, Ticks)>,
 }
 
 impl AwaitingFields {
-    /// Whether an operation must wait behind a write to its document.
+    /// Whether `operation` must wait behind an earlier write to the same document.
     pub fn blocks(&self, operation: &Operation) -> bool {
         !self.documents.is_empty()
             && key::is_within_limits(operation)
             && self.documents.contains(&document_key(operation))
     }
 
-    /// Takes a job whose next operation needs `fields`, or with none is held up.
+    /// Parks a job whose next operation needs `fields`. If `fields` is empty, the job is only
+    /// blocked behind another.
     pub fn push(&mut self, job: BatchJob, fields: Vec<InferredField>, mapping: &Mapping) {
         let needs_fields = !fields.is_empty();
         if needs_fields {
             self.documents.insert(document_key(job.next_operation()));
-            // A second proposal against the same list could not succeed too.
+
+            // Of two proposals against the same list, only one can succeed. So these fields join
+            // the next proposal if they can, and otherwise wait until the job is executed again.
             let is_compatible = || {
                 self.fields_to_propose.is_empty()
                     || mapping.can_add_together(&self.fields_to_propose, &fields)
@@ -130,10 +143,11 @@ impl AwaitingFields {
         self.jobs.push((job, needs_fields));
     }
 
+    /// Proposes the fields that were collected in this turn, if any.
     pub fn propose(&mut self, index: &Index, env: &mut Env) {
         if !self.fields_to_propose.is_empty() {
-            let (known, fields) =
-                (index.inferred.len(), std::mem::take(&mut self.fields_to_propose));
+            let known = index.inferred.len();
+            let fields = std::mem::take(&mut self.fields_to_propose);
             self.proposal = Some((known, env.now + RESEND_INTERVAL));
             env.propose(command::Kind::InferFields(InferFields {
                 index: index.id,
@@ -143,8 +157,9 @@ impl AwaitingFields {
         }
     }
 
-    /// Takes the jobs out if the list has grown, or if the proposal seems lost. In that case each
-    /// sender asks for the rest of its part, which proposes the fields again.
+    /// Returns all the waiting jobs once the list of inferred fields has grown, or the proposal is
+    /// presumed lost. In the second case, the jobs that need fields end early. Their coordinators
+    /// resend the remaining operations, which proposes the fields again.
     pub fn take_ready(&mut self, index: &Index, now: Ticks) -> Vec<BatchJob> {
         let Some((known, deadline)) = self.proposal else { return Vec::new() };
         let has_grown = index.inferred.len() != known;

@@ -1,5 +1,12 @@
-//! The one rule for every answer: it waits until all that it saw is committed, and until the
-//! term has been confirmed in a round that began after its request arrived.
+//! Holds each reply until it is safe to send.
+//!
+//! One rule covers reads, writes and rejections. A reply waits until:
+//!
+//! - every entry that its request saw is committed, so that no failover can undo what it reports;
+//! - the term has been confirmed in a round that began after the request arrived, so that no other
+//!   leader can have completed a write that the request should have seen.
+//!
+//! The only exception is a successful write whose client asked for asynchronous replication.
 
 use std::collections::{BTreeMap, VecDeque};
 
@@ -9,30 +16,34 @@ use crate::env::{MemoryUsage, ShardSearch};
 use crate::limits::MAX_PENDING_REPLY_BYTES;
 use crate::timing::{PENDING_REPLY_TTL, Ticks};
 
-/// How far a lane has come.
+/// How far a partition has committed, synced and confirmed its term.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct PartitionProgress {
+    /// Every entry below this is committed.
     pub commit: SeqNo,
-    /// The leader's own disk has every entry below this.
+    /// Every entry below this is on the leader's own disk.
     pub durable: SeqNo,
     pub confirmed_round: u64,
 }
 
-/// What makes an answer safe.
+/// What must happen before a reply is sent.
 #[derive(Clone, Copy, Debug)]
 pub(super) enum ReleaseCondition {
-    /// The request logged an entry. Committing that is itself a round that began after it.
+    /// The request logged an entry, so the commit point must reach this point. That commit also
+    /// confirms the term after the request arrived, so no round is needed.
     Commit(SeqNo),
-    /// The request logged nothing, so it needs a round, and then the commit of what it saw.
+    /// The request logged nothing, so this round must be confirmed, and the entries that the
+    /// request saw must be committed.
     Round(u64, SeqNo),
-    /// The client opted out of waiting for the replicas.
+    /// The client opted out of waiting for the replicas, so only the leader's own disk must reach
+    /// this point.
     LocalDisk(SeqNo),
 }
 
 #[derive(Debug)]
 pub(super) struct PendingReply {
     pub payload: PendingPayload,
-    /// About how much memory it takes.
+    /// The approximate memory that the reply uses.
     pub bytes: usize,
     pub held_since: Ticks,
 }
@@ -40,14 +51,15 @@ pub(super) struct PendingReply {
 #[derive(Debug)]
 pub(super) enum PendingPayload {
     Reply(NodeId, ForwardReply),
-    /// Its answer is worked out afterwards, from an index that holds only committed writes.
+    /// A search, which runs only after its release, on an index that holds only committed writes.
     Search(Box<ShardSearch>),
 }
 
-/// Answers that are not safe yet.
+/// The replies that are not yet safe to send, by what they are waiting for.
 #[derive(Debug)]
 pub(super) struct PendingReplies {
     usage: MemoryUsage,
+    /// In order of round, each with the point that must be committed as well.
     awaiting_round: VecDeque<(u64, SeqNo, PendingReply)>,
     awaiting_commit: BTreeMap<SeqNo, Vec<PendingReply>>,
     awaiting_disk: BTreeMap<SeqNo, Vec<PendingReply>>,
@@ -63,7 +75,7 @@ impl PendingReplies {
         }
     }
 
-    /// Whether the node's limit on held answers lets this lane work out another.
+    /// Whether the node's limit on pending replies lets this partition produce another.
     pub fn has_room(&self) -> bool {
         self.admits(0)
     }
@@ -87,12 +99,14 @@ impl PendingReplies {
         }
     }
 
-    /// Hands out the answers that have become safe.
+    /// Passes each reply that has become safe to `send`.
     pub fn release(&mut self, progress: PartitionProgress, mut send: impl FnMut(PendingReply)) {
         let mut send = |pending: PendingReply| {
             self.usage.subtract(pending.bytes);
             send(pending);
         };
+
+        // A reply whose round is confirmed may still have to wait for a commit.
         while let Some((_, observed_point, pending)) =
             self.awaiting_round.pop_front_if(|(round, ..)| *round <= progress.confirmed_round)
         {
@@ -102,6 +116,7 @@ impl PendingReplies {
                 self.awaiting_commit.entry(observed_point).or_default().push(pending);
             }
         }
+
         for (queue, reached) in [
             (&mut self.awaiting_commit, progress.commit),
             (&mut self.awaiting_disk, progress.durable),
@@ -114,7 +129,8 @@ impl PendingReplies {
         }
     }
 
-    /// Drops old answers, whose requests have come again or been given up.
+    /// Drops replies that have waited for [`PENDING_REPLY_TTL`]. By then their coordinators have
+    /// retried or given up.
     pub fn expire(&mut self, now: Ticks) {
         let mut is_fresh = |pending: &PendingReply| {
             let is_fresh = now - pending.held_since < PENDING_REPLY_TTL;

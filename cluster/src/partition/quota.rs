@@ -1,7 +1,7 @@
-//! The limit on the total size of lock documents, which every node keeps in memory.
+//! Limits the total size of lock documents, which every node keeps in memory.
 //!
-//! The leader enforces it as it decides. Applying an entry or a snapshot never checks it, so data
-//! that is already over the limit still opens, and can shrink.
+//! The leader enforces the limit when it executes a write. Applying an entry or a snapshot never
+//! checks it, so a node can still load data that is over the limit, and that data can still shrink.
 
 use bytes::Bytes;
 use pawl_proto::{Document, RowChange};
@@ -11,11 +11,11 @@ use crate::env::{MemoryBudget, MemoryUsage};
 use crate::log::Log;
 use crate::storage::{self, RowReader, key};
 
-/// What a row takes in memory beside its texts: its slot in a map, two allocations with their
-/// reference counts, and its numbers.
+/// The memory that a row needs apart from its strings: its slot in a map, two allocations with
+/// their reference counts, and its numeric fields.
 const ROW_OVERHEAD_BYTES: usize = 256;
 
-/// The size of one index's lock documents, with the entries that are decided and not yet applied.
+/// The size of one index's lock documents, including entries that are logged but not yet applied.
 #[derive(Debug)]
 pub(crate) struct LockDocumentQuota {
     usage: MemoryUsage,
@@ -35,8 +35,9 @@ impl LockDocumentQuota {
 
     /// Whether a client's write may be logged.
     ///
-    /// Deleting a live document always may, although its tombstone can be the larger. In return no
-    /// document is created past the limit, even over a larger tombstone, so that growth ends.
+    /// Deleting a live document is always allowed, although the tombstone can be larger than the
+    /// document. In return, no document is created while the limit is exceeded, even in place of a
+    /// larger tombstone. Otherwise alternating the two could grow the total without bound.
     pub(crate) fn admits(&self, growth: isize, docs_delta: i32) -> bool {
         let fits = self.usage.total().saturating_add_signed(growth) <= self.limit_bytes;
         fits || docs_delta < 0 || (docs_delta == 0 && growth <= 0)
@@ -48,7 +49,8 @@ impl LockDocumentQuota {
     }
 }
 
-/// How much larger the rows become through changes to distinct keys at the end of the log.
+/// Returns the number of bytes by which the rows grow if `changes` are appended to the log. The
+/// changes must have distinct keys.
 pub(super) fn growth(
     changes: &[RowChange],
     log: &Log,
@@ -66,13 +68,14 @@ pub(super) fn growth(
     Ok(growth)
 }
 
-/// Numbers count as overhead and not by their encoding, or a renewal would grow its row whenever a
-/// version, a stamp or a fence needs one more byte.
+/// Returns the size that a row is charged. Numbers count as fixed overhead, not by their encoded
+/// length. Otherwise a renewal would grow its row whenever a version, a stamp or a fence needed one
+/// more byte, and could be rejected at the limit.
 fn row_bytes(key: &[u8], value: &Bytes) -> usize {
     let text_bytes = if key::is_fence(key) {
         0
     } else if key::is_expiry(key) {
-        // It repeats the id and the type.
+        // The value repeats the id and the type that are in the key.
         key.len()
     } else if key::is_document(key)
         && let Ok(Document { source, routing, .. }) = Document::decode(value.clone())

@@ -1,6 +1,10 @@
-//! Rounds in which a leader has others confirm that it still leads.
+//! Numbers the rounds in which a leader confirms that it has not been deposed, as in Raft's read
+//! index.
+//!
+//! A read may rely only on a round that began after the read arrived. A round that is already in
+//! flight may have collected its confirmations before another leader took over.
 
-/// Counts rounds. Everyone who asks while one is under way shares the next.
+/// Counts rounds. All requests that arrive while one round is in flight share the next.
 #[derive(Debug, Default)]
 pub(crate) struct LeadershipRounds {
     requested: u64,
@@ -9,13 +13,13 @@ pub(crate) struct LeadershipRounds {
 }
 
 impl LeadershipRounds {
-    /// A round that has not begun yet.
+    /// Requests a round that has not begun yet, and returns its number.
     pub fn request_next(&mut self) -> u64 {
         self.requested = self.started + 1;
         self.requested
     }
 
-    /// Whether someone waits for a round to begin.
+    /// Whether a request is waiting for a round to begin.
     pub fn is_requested(&self) -> bool {
         self.requested > self.started
     }
@@ -33,7 +37,7 @@ impl LeadershipRounds {
         self.started
     }
 
-    /// A round that is confirmed stands for all that began before it.
+    /// Confirms `round` and all earlier rounds, but none that has yet to begin.
     pub fn confirm(&mut self, round: u64) {
         self.confirmed = self.confirmed.max(round.min(self.started));
     }

@@ -1,12 +1,14 @@
-//! Shares the work of a turn among lanes.
+//! Shares the work of a turn fairly among partitions.
 //!
-//! Scripts run on the machine's own thread. With an allowance for each lane, a thousand shards
-//! with slow scripts would make a turn a thousand times as long, and the node would miss its
-//! heartbeats. So lanes share one allowance, and the lane that uses it up goes last next time.
+//! Scripts run on the state machine's own thread. If each partition had its own budget, a thousand
+//! shards with slow scripts would make a turn a thousand times as long, and the node would miss its
+//! heartbeats. So the partitions share one budget, and the one that exhausts it goes last in the
+//! next turn.
 
 use crate::limits::MAX_STEPS_PER_TURN;
 
-/// The steps that a turn has taken. Each kind has its own allowance, so neither starves the other.
+/// The steps spent so far in a turn. Reads and writes have separate budgets, so that neither
+/// starves the other.
 #[derive(Debug, Default)]
 pub(crate) struct TurnBudget {
     pub read_steps: u64,
@@ -19,11 +21,12 @@ impl TurnBudget {
     }
 }
 
+/// A round-robin scheduler of partitions, which are identified by `K`.
 #[derive(Debug)]
 pub(crate) struct FairScheduler<K> {
     turn: u64,
     budget: TurnBudget,
-    /// The lane that was first to use an allowance up, the last time that one was.
+    /// The partition that first exhausted a budget, in the latest turn in which one did.
     last_exhausted_by: Option<K>,
 }
 
@@ -34,7 +37,8 @@ impl<K> Default for FairScheduler<K> {
 }
 
 impl<K: Copy + Ord> FairScheduler<K> {
-    /// Puts lanes, which come in ascending order, in the order to serve them in.
+    /// Returns `partitions` in the order in which to run them. They must be given in ascending
+    /// order.
     pub fn run_order(&self, partitions: impl IntoIterator<Item = K>) -> Vec<K> {
         let mut partitions: Vec<K> = partitions.into_iter().collect();
         let served =
@@ -43,7 +47,8 @@ impl<K: Copy + Ord> FairScheduler<K> {
         partitions
     }
 
-    /// Lets a lane work. It is given the steps that this turn has taken, and adds its own.
+    /// Runs a partition's `work`, which receives the steps spent so far in this turn and adds its
+    /// own.
     pub fn run<T>(
         &mut self,
         partition: K,
@@ -51,7 +56,8 @@ impl<K: Copy + Ord> FairScheduler<K> {
         work: impl FnOnce(&mut TurnBudget) -> T,
     ) -> T {
         if self.turn != turn {
-            (self.turn, self.budget) = (turn, TurnBudget::default());
+            self.turn = turn;
+            self.budget = TurnBudget::default();
         }
         let had_room = self.budget.has_room();
         let result = work(&mut self.budget);

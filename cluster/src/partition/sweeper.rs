@@ -1,6 +1,8 @@
-//! Finds the tombstones and idempotency keys that have been kept long enough. Only a lane's leader
-//! looks at the [retention clock](super::retention): its decision is an entry, so every copy purges
-//! at the same point.
+//! Finds the tombstones and idempotency keys whose retention period has ended.
+//!
+//! Each such row is listed in a purge queue, a range of keys ordered by time. Only the partition's
+//! leader reads the [retention clock](super::retention). It logs each purge as an entry, so every
+//! copy purges the same rows at the same point in the log.
 
 use pawl_proto::{IndexSettings, RowChange};
 
@@ -10,26 +12,28 @@ use crate::log::Overlay;
 use crate::storage::{self, PurgeItem, PurgeQueue};
 use crate::timing::{GC_DELETES, IDEMPOTENCY_WINDOW, Ticks};
 
-/// For each queue, a time that nothing in it is older than. It spares an idle lane every scan.
+/// For each purge queue, a lower bound on the time of its oldest item, or `u64::MAX` if the queue
+/// is known to be empty. This saves scanning a queue in which nothing can be due.
 #[derive(Debug, Default)]
 pub(super) struct Sweeper([u64; PurgeQueue::ALL.len()]);
 
 impl Sweeper {
-    /// Notes the rows that `changes` put into a queue.
+    /// Lowers the bounds for the items that `changes` add to the queues.
     pub fn track(&mut self, changes: &[RowChange]) {
         let queued = changes.iter().filter(|change| change.value.is_some());
-        for due in queued.filter_map(|change| PurgeItem::from_key(&change.key)) {
-            let oldest_ms = &mut self.0[due.queue as usize];
-            *oldest_ms = due.at_ms.min(*oldest_ms);
+        for item in queued.filter_map(|change| PurgeItem::from_key(&change.key)) {
+            let oldest_ms = &mut self.0[item.queue as usize];
+            *oldest_ms = item.at_ms.min(*oldest_ms);
         }
     }
 
-    /// Whether a row may be waiting for its time.
+    /// Whether any row may be waiting to be purged.
     pub fn has_pending_rows(&self, settings: &IndexSettings) -> bool {
         purged_queues(settings).any(|queue| self.0[queue as usize] != u64::MAX)
     }
 
-    /// The changes that purge what is due: two for each row. The caller must log them.
+    /// Returns the changes that purge the rows that are due. There are two for each row: one
+    /// removes the row, and one its queue item. The caller must log them.
     pub fn sweep(
         &mut self,
         overlay: &mut Overlay<'_>,
@@ -45,17 +49,19 @@ impl Sweeper {
             if !is_due(*oldest_ms) {
                 continue;
             }
+
             let rows =
                 overlay.scan(&PurgeItem::since(queue, *oldest_ms), MAX_PURGED_ROWS_PER_ENTRY);
-            // A queue with a hole in it waits for the copy to be rebuilt.
+            // A queue with an unreadable range is skipped until the copy is rebuilt.
             let Ok(rows) = storage::catch_damage(rows)? else { continue };
+
             let has_more = rows.len() == MAX_PURGED_ROWS_PER_ENTRY;
-            let mut dues = rows.iter().filter_map(|(key, _)| PurgeItem::from_key(key)).peekable();
-            while let Some(due) = dues.next_if(|due| is_due(due.at_ms)) {
-                *oldest_ms = due.at_ms;
-                changes.extend([due.key(), due.row].map(|key| RowChange { key, value: None }));
+            let mut items = rows.iter().filter_map(|(key, _)| PurgeItem::from_key(key)).peekable();
+            while let Some(item) = items.next_if(|item| is_due(item.at_ms)) {
+                *oldest_ms = item.at_ms;
+                changes.extend([item.key(), item.row].map(|key| RowChange { key, value: None }));
             }
-            match dues.next() {
+            match items.next() {
                 Some(unexpired) => *oldest_ms = unexpired.at_ms,
                 None if has_more => {}
                 None => *oldest_ms = u64::MAX,
@@ -65,16 +71,17 @@ impl Sweeper {
     }
 }
 
-/// The queues whose rows are not kept for good.
+/// Returns the queues whose rows have a limited retention period.
 pub(super) fn purged_queues(settings: &IndexSettings) -> impl Iterator<Item = PurgeQueue> {
     PurgeQueue::ALL.into_iter().filter(|queue| retention_period_ms(*queue, settings).is_some())
 }
 
-/// How long a queue's rows are kept, unless that is for good.
+/// Returns how long a queue's rows are kept, or `None` if they are kept forever.
 fn retention_period_ms(queue: PurgeQueue, settings: &IndexSettings) -> Option<u64> {
     match queue {
         PurgeQueue::Tombstones => settings.gc_deletes_ms.or(Some(GC_DELETES.as_millis() as u64)),
-        // A mirror's late write can come at any time, and only the tombstone keeps it out.
+        // External versions mirror another system, whose delayed write can arrive at any time. Only
+        // the tombstone stops it from reviving the document, so there is no default period.
         PurgeQueue::ExternalTombstones => settings.gc_deletes_ms,
         PurgeQueue::IdempotencyRecords => {
             settings.idempotency_window_ms.or(Some(IDEMPOTENCY_WINDOW.as_millis() as u64))

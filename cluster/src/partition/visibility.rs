@@ -1,8 +1,9 @@
-//! Which writes a search must see.
+//! Decides which writes a search must see.
 //!
-//! As a rule that is all of them, so a refresh has nothing to do, and holds on any node and through
-//! any failover. An index with a `refresh_interval` lets searches share an older view, back to the
-//! last refresh. A term begins with one, since earlier terms' refreshes are not known.
+//! By default a search sees every acknowledged write. A refresh then has nothing to do, and its
+//! guarantee holds on any node and across any failover. An index with a `refresh_interval` lets
+//! searches share an older snapshot, as old as the last refresh. Each term begins with a refresh,
+//! because the new leader does not know about the refreshes of earlier terms.
 
 use std::time::Duration;
 
@@ -11,7 +12,7 @@ use pawl_proto::{IndexSettings, SeqNo};
 
 use crate::timing::Ticks;
 
-/// The last refresh of a lane in one term.
+/// The last refresh of a partition in the current term.
 #[derive(Debug)]
 pub(super) struct SearchVisibility {
     point: SeqNo,
@@ -19,16 +20,18 @@ pub(super) struct SearchVisibility {
 }
 
 impl SearchVisibility {
-    /// `end` is that of the log when the term begins.
+    /// `end` is the end of the log when the term begins.
     pub fn new(end: SeqNo) -> Self {
         Self { point: end, refreshed_at: Ticks(0) }
     }
 
     pub fn refresh(&mut self, end: SeqNo, now: Ticks) {
-        (self.point, self.refreshed_at) = (end, now);
+        self.point = end;
+        self.refreshed_at = now;
     }
 
-    /// The point that a search must reach, and whether it should stay behind if it can.
+    /// Returns the point below which a search must see every entry, and whether the search should
+    /// reuse an older snapshot that reaches that point. Refreshes first, if a refresh is due.
     pub fn required_point(
         &mut self,
         freshness: Freshness,

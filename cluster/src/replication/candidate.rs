@@ -1,17 +1,21 @@
-//! A copy that is promoted after its node has restarted, and must first show that it lost nothing.
+//! Checks that a restarted copy has lost no committed entry, before it becomes primary.
 //!
-//! A disk can lose writes that it has reported as synced, and the copy cannot tell. So a restarted
-//! copy is *unverified* until a primary has seen it hold every committed entry. If it is promoted
-//! before that, it asks the other in-sync copies for the state of their logs, as in the view change
-//! of Viewstamped Replication. The question also stops them from helping any earlier primary.
+//! A disk can lose writes that it reported as synced, and the copy cannot tell. So a restarted copy
+//! is *unverified* until it holds everything that a primary has committed. If it is promoted before
+//! then, it becomes a candidate, and asks the other in-sync copies for the state of their logs, as
+//! in the view change of Viewstamped Replication. The query also stops those copies from accepting
+//! entries of earlier terms. Otherwise the old primary could commit more, on the strength of an
+//! acknowledgement whose entries the candidate has lost.
 //!
-//! The answers are enough when they surely include a sound copy, given one faulty disk:
+//! Assuming one faulty disk, the reports are sure to include an intact log when:
 //!
-//! - one of them is verified, or
-//! - every in-sync copy has answered, or
-//! - two have, and the nodes of the others are down.
+//! - one of them is from a verified copy, or
+//! - every in-sync copy has reported, or
+//! - two copies have reported, counting the candidate, and the rest are unavailable.
 //!
-//! The candidate then leads if no log is further than its own. Otherwise it passes the promotion on.
+//! The candidate then becomes primary if no log is more up to date than its own. Otherwise it
+//! proposes the promotion of the copy with the best log. One log is more up to date than another if
+//! it reaches the start of a later term, or reaches the same term and is longer.
 
 use std::collections::BTreeMap;
 
@@ -27,6 +31,7 @@ use crate::counters::Counter;
 use crate::env::Env;
 use crate::timing::{HEARTBEAT_INTERVAL, Ticks};
 
+/// A copy that Raft has promoted, but that may not act as primary yet.
 #[derive(Debug)]
 pub(super) struct Candidate {
     shard: ShardConfig,
@@ -44,7 +49,7 @@ impl Candidate {
     }
 
     pub fn apply_config(&mut self, shard: &ShardConfig) {
-        assert_eq!(shard.term, self.shard.term, "a candidate stands for one term");
+        assert_eq!(shard.term, self.shard.term, "a candidate lasts for one term");
         self.shard = shard.clone();
     }
 
@@ -57,7 +62,8 @@ impl Candidate {
         }
     }
 
-    /// Asks, or passes the promotion on, when that is due. Returns whether the copy may lead.
+    /// Returns whether the copy may become primary. Until it may, this periodically queries the
+    /// other copies, and yields the promotion if one of them has a better log.
     pub fn advance(&mut self, copy: &ShardCopy, env: &mut Env) -> bool {
         let partition = copy.header.partition;
         let own = copy.log_report(self.query(partition, self.shard.primary), env.incarnation);
@@ -65,6 +71,7 @@ impl Candidate {
         if most_up_to_date == Some(own) {
             return true;
         }
+
         if env.now < self.next_query_at {
             return false;
         }
@@ -72,6 +79,8 @@ impl Candidate {
         for other in self.other_in_sync_copies() {
             env.send(other.node, Kind::LogQuery(self.query(partition, other)));
         }
+
+        // Another copy has a better log, so ask Raft to promote that copy instead.
         if let Some(LogReport { query, incarnation, .. }) = most_up_to_date {
             env.counters.increment(Counter::PromotionsYielded);
             let change = Some(Change::Promote(Promote { copy: query.copy, incarnation }));
@@ -84,9 +93,10 @@ impl Candidate {
         false
     }
 
-    /// The report of a copy that has every committed entry, once there are enough to tell.
+    /// Returns the report of the most up-to-date log, once there are enough reports to be sure that
+    /// it has every committed entry.
     fn most_up_to_date(&self, own: LogReport, env: &Env) -> Option<LogReport> {
-        // A copy on a stalled disk could not take the promotion, so it counts as down.
+        // A copy on a stalled disk could not take over as primary, so it counts as down.
         let is_unavailable =
             |copy: &Placement| env.peers.is_down(copy.node) || env.peers.is_disk_stalled(copy.node);
         let available = self.other_in_sync_copies().filter(|copy| !is_unavailable(copy));
@@ -95,18 +105,21 @@ impl Candidate {
         let outstanding = self.other_in_sync_copies().filter(|copy| !is_unavailable(copy)).count()
             - reports.len();
         let unavailable = self.other_in_sync_copies().filter(is_unavailable).count();
-        // Last, so that it wins a tie.
+        // `max_by_key` returns the last of equal elements, so the candidate wins a tie.
         reports.push(own);
 
+        // Ignore logs that are known to lack committed entries. Any report is evidence of what was
+        // committed, even one from a copy that has since become unavailable.
         let committed =
             self.reports.values().map(|report| report.commit).fold(own.commit, Ord::max);
         reports.retain(|report| report.has_all_committed && report.end >= committed);
+
         let is_enough = reports.iter().any(|report| report.is_verified)
             || (outstanding == 0 && (unavailable == 0 || reports.len() >= 2));
         reports.into_iter().filter(|_| is_enough).max_by_key(|report| (report.log_term, report.end))
     }
 
-    /// The other in-sync copies that still exist.
+    /// Returns the other in-sync copies that still exist.
     fn other_in_sync_copies(&self) -> impl Iterator<Item = Placement> {
         let ShardConfig { primary, in_sync, assigned, .. } = &self.shard;
         in_sync.iter().copied().filter(move |copy| copy != primary && assigned.contains(copy))

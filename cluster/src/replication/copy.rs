@@ -1,5 +1,12 @@
-//! What every copy of a shard has, whatever its role: a log, and its way to the journal and on
-//! into the table.
+//! The state that a copy of a shard has in every role: its header, its log, and its progress
+//! through the journal and into the table.
+//!
+//! An entry is inserted in the log, synced to the journal, committed by the primary, and finally
+//! applied to the table. [`ShardCopy`] has a point for each stage. The header holds the copy's term
+//! and term history, and names its store. It is journalled whenever it changes.
+//!
+//! The table has no write-ahead log of its own. Each write to it includes a *summary* with the
+//! applied point, so after a restart the copy resumes from there with the entries in the journal.
 
 use std::collections::{BTreeMap, VecDeque};
 
@@ -22,44 +29,54 @@ use crate::log::{AppliedState, Log, term_history};
 use crate::storage::{self, JournalTicket, RowValue, Store, TableTicket, catch_damage, key};
 use crate::timing::MAX_APPLY_DELAY;
 
-/// One feed takes at most this many times `apply_batch_bytes` of the log.
+/// One write to the table covers at most this many times `apply_batch_bytes` of the log.
 const MAX_APPLY_BATCHES: usize = 4;
-/// The log that a feed should take for each outcome in its summary.
+/// How many bytes of log a write to the table should cover for each outcome in its summary.
 const APPLY_BYTES_PER_OUTCOME: usize = 512;
 
-/// One copy of a shard. Its points are in this order: `log.applied() <= settled.applied <=
-/// durable <= log.end()`, and `settled.applied <= commit`.
+/// One copy of a shard. Its points are always in this order:
+///
+/// ```text
+/// log.applied() <= applied_state.applied <= durable <= log.end()
+///                  applied_state.applied <= commit
+/// ```
+///
+/// The first two differ only while a write to the table is in progress. On a replica, `commit` can
+/// be beyond the end of the log.
 #[derive(Debug)]
 pub(super) struct ShardCopy {
     pub header: CopyHeader,
     pub log: Log,
-    /// What has been handed to the table.
+    /// The state after all the entries that have been submitted to the table.
     pub applied_state: AppliedState,
-    /// The highest commit point that this copy has heard of.
+    /// The highest commit point that this copy knows of.
     pub commit: SeqNo,
-    /// The journal has every entry below this.
+    /// Every entry below this is synced to the journal.
     pub durable: SeqNo,
-    /// Some copy may still need the entries from here on.
+    /// Applied entries from here on stay in memory, because another copy may still need them.
     pub retain_from: SeqNo,
-    /// A search or a rebuild waits for the table to come this far.
+    /// A search or a rebuild is waiting for the table to reach this point.
     pub apply_target: SeqNo,
-    /// Whether it is known to have lost nothing in a restart: it was made in this run, or has since
-    /// held every committed entry.
+    /// Whether the copy is known to have lost nothing in a restart: it was created in this
+    /// incarnation, or has held every committed entry since the restart.
     pub is_verified: bool,
-    /// Whether a rebuild has yet to bring some of its rows.
+    /// Whether a rebuild has yet to deliver some of the copy's rows.
     pub is_partial: bool,
-    /// Whether the finder was last told that this copy leads, if it was told in this term.
+    /// The role last reported to the search service in this term, if any.
     announced_is_primary: Option<bool>,
+    /// The journal write of the latest header.
     header_ticket: JournalTicket,
-    /// Where the log's first gap will be on disk once each ticket is synced.
+    /// Journal writes in progress, each with the durable point that its sync will establish.
     syncing: VecDeque<(JournalTicket, SeqNo)>,
-    /// With the documents among the rows.
+    /// The table write in progress, and the document rows in it, for the search service.
     applying: Option<(TableTicket, Vec<RowChange>)>,
 }
 
 impl ShardCopy {
-    /// A copy that the journal does not have. `is_new` says that it was assigned during this run.
-    /// Any other may have existed before and been forgotten, so its store is looked for.
+    /// Creates a copy that the catalog assigns to this node, but that the journal does not have.
+    ///
+    /// `is_new` means that it was assigned during this incarnation. Otherwise the journal may have
+    /// lost it, so it starts unverified, with whatever its store holds.
     pub fn create(
         copy: CopyId,
         partition: PartitionId,
@@ -78,20 +95,22 @@ impl ShardCopy {
         Ok(copy)
     }
 
-    /// Puts a copy together from the journal and the table, and checks each against the other.
+    /// Restores a copy from the journal and the table, and checks each against the other. A copy
+    /// that has lost data is marked as lost, and waits to be rebuilt.
     pub fn open(stored: StoredCopy, env: &mut Env) -> storage::Result<Self> {
         let StoredCopy { mut header, mut entries } = stored;
         let summary = catch_damage(Store::new(&env.table, header.store).summary())?;
         let is_unreadable = summary.is_err();
         let summary = summary.unwrap_or_default().unwrap_or_default();
 
-        // If the table has entries of a term that the history lacks, the journal has lost its end.
+        // If the table has applied entries of a term that the history lacks, the journal has lost
+        // its tail, and its entries cannot be trusted.
         let last_term = term_history::term_below(&header.history, summary.applied);
         let unknown_term = summary.last_term.filter(|term| Some(*term) != last_term);
         if let Some(term) = unknown_term {
             entries.clear();
-            // A salvage must go on without the true history. This one disowns every entry of another
-            // term, so no other copy keeps an entry that this one may lack.
+            // A salvage must proceed without the true history. This substitute excludes every entry
+            // of another term, so no other copy keeps an entry that this copy may lack.
             if header.is_salvaged() {
                 header.history = vec![TermStart { term, start: SeqNo(0) }];
                 (header.term, header.rebuild) = (header.term.max(term), 0);
@@ -100,6 +119,8 @@ impl ShardCopy {
 
         let mut copy =
             Self::new(header, Log::new(summary.applied, entries), AppliedState::from(&summary));
+
+        // The copy once held everything below its watermark, so a shorter log shows a loss.
         let has_lost_data = is_unreadable
             || unknown_term.is_some()
             || summary.is_partial()
@@ -109,7 +130,8 @@ impl ShardCopy {
             tracing::error!(copy = %copy.header.copy, "a shard copy has lost data, and must be rebuilt");
             env.counters.increment(Counter::CopiesLost);
         }
-        // Nobody knows how far an unfinished rebuild had come.
+
+        // An interrupted rebuild cannot resume, because its progress was not persisted.
         if is_damaged || copy.header.contents() == Contents::Rebuilding {
             copy.header.set_contents(Contents::Lost);
             copy.journal_header(env);
@@ -138,16 +160,17 @@ impl ShardCopy {
         }
     }
 
+    /// Whether the store holds a true prefix of the log: it is neither lost nor being rebuilt.
     pub fn is_complete(&self) -> bool {
         self.header.contents() == Contents::Complete
     }
 
-    /// Whether it has all that it knows to be committed.
+    /// Whether the copy has every entry that it knows to be committed.
     pub fn has_all_committed(&self) -> bool {
         self.is_complete() && self.commit <= self.log.end()
     }
 
-    /// What a candidate is told of this copy.
+    /// Describes this copy's log to a candidate.
     pub fn log_report(&self, query: LogQuery, incarnation: Incarnation) -> LogReport {
         LogReport {
             query,
@@ -160,51 +183,66 @@ impl ShardCopy {
         }
     }
 
-    /// Whether taking a history would drop committed entries without a salvage. Then more than one
-    /// disk has failed, and this copy may have the last of some acknowledged writes.
+    /// Whether adopting `history` would drop committed entries, with no salvage to justify it. If
+    /// so, more than one disk has failed, and this may be the last copy of some acknowledged
+    /// writes.
     pub fn diverges_from(&self, term: Term, history: &[TermStart]) -> bool {
         self.is_complete()
             && self.differs_below(self.commit.min(self.log.end()), history)
             && !is_salvage_between(self.header.term, term)
     }
 
+    /// Whether this copy's history and `history` disagree about any entry below `point`.
     fn differs_below(&self, point: SeqNo, history: &[TermStart]) -> bool {
         term_history::term_below(&self.header.history, point)
             != term_history::term_below(history, point)
     }
 
-    /// Takes a new term and its history, and drops the entries that the history disowns.
+    /// Adopts a new term and its history, and truncates the entries that conflict with the history.
     ///
-    /// Entries above the commit point that it owns must stay. This copy's idea of that point may
-    /// be behind, and if the new primary fails too they may be the last of an acknowledged write.
-    ///
-    /// Only after a salvage can it disown what the table has. Then the copy must be rebuilt.
+    /// Entries that match the history must stay, even above this copy's commit point. That point
+    /// may be out of date, and if the new primary fails too, this may be the last copy of an
+    /// acknowledged write.
     pub fn enter_term(&mut self, term: Term, history: Vec<TermStart>, env: &mut Env) {
-        assert!(term > self.header.term, "a copy's term only rises");
+        assert!(term > self.header.term, "a copy's term only increases");
         assert!(!self.diverges_from(term, &history), "no committed entry is dropped");
+
+        // Applied entries cannot be undone, so a copy whose table conflicts with the history must
+        // be rebuilt. For a complete copy, that can happen only after a salvage. A salvage can also
+        // discard committed entries, so it invalidates the commit point.
         if self.differs_below(self.applied_state.applied, &history) {
             tracing::warn!(copy = %self.header.copy, "applied entries conflict with the new primary's history");
             self.reset(0, &AppliedSummary::default(), env);
         } else if is_salvage_between(self.header.term, term) {
             self.commit = self.applied_state.applied;
         }
+
         let dropped = self.log.truncate(|stamp| term_history::contains(&history, stamp));
         env.counters.add(Counter::EntriesTruncated, dropped);
+
+        // The truncated positions will be reused, so no sync, past or pending, may vouch for them.
         let end = self.log.end();
         self.durable = self.durable.min(end);
         self.syncing.iter_mut().for_each(|(_, point)| *point = end.min(*point));
-        (self.header.term, self.header.history, self.header.rebuild) = (term, history, 0);
+
+        // One journal record makes the term, the history and the truncation durable together:
+        // replaying a header drops the entries that conflict with its history.
+        self.header.term = term;
+        self.header.history = history;
+        self.header.rebuild = 0;
         self.announced_is_primary = None;
         self.journal_header(env);
     }
 
-    /// Starts from an empty store, to be rebuilt from `base`. The old store stays until the rebuild
-    /// is done, for repairs and for a salvage.
+    /// Switches to an empty store, to be rebuilt from `base`. The old store is kept until the
+    /// rebuild finishes, because a repair or a salvage may need its rows.
     pub fn reset(&mut self, rebuild: u64, base: &AppliedSummary, env: &mut Env) {
         env.notify_search_service(SearchEvent::CopyClosed(self.header.partition));
-        // Copy ids, which name first stores, never reach the upper half.
+
+        // A copy's first store is named after the copy's id, which never reaches the upper half.
         let store = StoreId(env.rng.random_range(1 << 63..=u64::MAX));
         clear_unreadable_ranges(store, env);
+
         let old = self.header.clone();
         let mut header =
             CopyHeader { store, rebuild, watermark: SeqNo(0), is_salvaged: None, ..old.clone() };
@@ -214,40 +252,43 @@ impl ShardCopy {
             Self::new(header, Log::new(base.applied, BTreeMap::new()), AppliedState::from(base));
         self.is_partial = true;
         self.journal_header(env);
-        // The old store is then that of an earlier attempt.
+
+        // If an earlier rebuild was interrupted, keep the store from before it, and purge the
+        // partial store that it left.
         if old.previous.is_some() {
             env.disk.purge_when_synced(old.store);
         }
     }
 
-    /// Journals the header without the store from before the rebuild, and purges that.
+    /// Removes the store from before the rebuild: first from the header, and then from the table.
     pub fn drop_previous_store(&mut self, env: &mut Env) {
         let previous = self.header.previous.take();
         self.journal_header(env);
         previous.into_iter().for_each(|previous| env.disk.purge_when_synced(previous.store));
     }
 
-    /// The stores that it keeps rows in.
+    /// Returns the stores that this copy owns.
     pub fn stores(&self) -> impl Iterator<Item = StoreId> {
         self.header.previous.iter().map(|previous| previous.store).chain([self.header.store])
     }
 
     pub fn assert_consistent(&self) {
         let applied = self.applied_state.applied;
-        assert!(self.log.applied() <= applied, "the log forgets only what the table was given");
+        assert!(self.log.applied() <= applied, "only entries sent to the table count as applied");
         assert!(
             applied <= self.durable && applied <= self.commit,
             "only durable, committed entries are applied"
         );
         assert!(self.durable <= self.log.end(), "only entries of the log are durable");
-        assert!(!self.is_complete() || !self.is_partial, "a whole copy has all its rows");
+        assert!(!self.is_complete() || !self.is_partial, "a complete copy has all its rows");
     }
 
     pub fn journal_header(&mut self, env: &mut Env) {
         self.header_ticket = env.disk.journal(Kind::CopyHeader(self.header.clone()));
     }
 
-    /// Until this holds, the copy must say nothing in its term: a crash would take it back.
+    /// Whether the latest header is synced. Until it is, the copy must not acknowledge or commit
+    /// anything in its term, because a crash would take it back to the previous one.
     pub fn is_header_durable(&self, env: &Env) -> bool {
         env.disk.is_synced(self.header_ticket)
     }
@@ -260,7 +301,8 @@ impl ShardCopy {
         }
     }
 
-    /// Tells the finder of a whole copy, and of each change of its role or term.
+    /// Notifies the search service when the copy becomes complete, and whenever its role or term
+    /// changes afterwards.
     pub fn announce_role(&mut self, is_primary: bool, env: &mut Env) {
         if self.is_complete() && self.announced_is_primary.replace(is_primary) != Some(is_primary) {
             let CopyHeader { partition, store, .. } = self.header;
@@ -280,7 +322,7 @@ impl ShardCopy {
         }
     }
 
-    /// Takes note of what the journal and the table have finished.
+    /// Advances the durable and applied points past the writes that the disk has finished.
     pub fn poll_disk(&mut self, env: &mut Env) {
         while let Some((_, point)) = self.syncing.pop_front_if(|(it, _)| env.disk.is_synced(*it)) {
             self.durable = self.durable.max(point);
@@ -288,28 +330,32 @@ impl ShardCopy {
         if let Some((_, changes)) =
             self.applying.take_if(|(ticket, _)| env.disk.is_written(*ticket))
         {
-            let (partition, point) = (self.header.partition, self.applied_state.applied);
+            let partition = self.header.partition;
+            let point = self.applied_state.applied;
             self.log.mark_applied(point);
             env.notify_search_service(SearchEvent::Applied { partition, changes, point });
         }
         self.log.trim(self.retain_from, usize::MAX);
     }
 
-    /// Whether the journal or the table still owes this copy an answer.
+    /// Whether this copy has a journal or table write in progress.
     pub fn awaits_disk(&self, env: &Env) -> bool {
         !self.syncing.is_empty() || self.applying.is_some() || !self.is_header_durable(env)
     }
 
-    /// Whether committed entries wait for the table.
+    /// Whether any committed, durable entries are not in the table yet.
     pub fn has_entries_to_apply(&self) -> bool {
         self.log.applied() < self.commit.min(self.durable)
     }
 
-    /// Hands the next committed entries to the table.
+    /// Submits the next committed, durable entries to the table, unless it is better to wait for
+    /// more.
     pub fn apply_committed(&mut self, env: &mut Env) {
         if self.applying.is_some() || !self.has_entries_to_apply() || !self.should_apply_now(env) {
             return;
         }
+
+        // Later entries overwrite earlier ones here, so each row is written once per batch.
         let mut rows: IndexMap<&Bytes, &RowChange, RandomState> = IndexMap::default();
         let positions = self.applied_state.applied..self.commit.min(self.durable);
         for logged in
@@ -318,6 +364,7 @@ impl ShardCopy {
             self.applied_state.apply(&logged.entry);
             rows.extend(logged.entry.changes.iter().map(|change| (&change.key, change)));
         }
+
         let documents = rows.values().filter(|row| key::is_document(&row.key));
         let documents = documents.map(|row| (*row).clone()).collect();
         let rows =
@@ -329,11 +376,15 @@ impl ShardCopy {
         self.applying = Some((self.write_rows(rows, env), documents));
     }
 
-    /// A small backlog waits for the next tick, so that a hot document is written once for many of
-    /// its states. It waits longer while many requests are open, since each feed writes all their
-    /// outcomes, and its cost would grow with the number of clients. One that is awaited goes now.
+    /// Whether to apply the backlog now, rather than let it grow.
+    ///
+    /// A small backlog waits for the next tick, so that many versions of a hot document cost one
+    /// table write. It waits longer while many requests are open, up to [`MAX_APPLY_DELAY`]: every
+    /// write to the table includes all their outcomes, so the cost would otherwise grow with the
+    /// number of clients. A backlog that a search or a rebuild is waiting for is applied at once.
     fn should_apply_now(&self, env: &Env) -> bool {
-        let (bytes, apply_batch_bytes) = (self.log.backlog_bytes(), env.sizes.apply_batch_bytes);
+        let bytes = self.log.backlog_bytes();
+        let apply_batch_bytes = env.sizes.apply_batch_bytes;
         let outweighs_summary = || {
             self.applied_state.sessions.outcome_count() * APPLY_BYTES_PER_OUTCOME
                 <= apply_batch_bytes / 4 + bytes
@@ -344,6 +395,7 @@ impl ShardCopy {
             || ((env.is_tick || bytes >= apply_batch_bytes) && outweighs_summary())
     }
 
+    /// Writes `rows` to the store, together with the current summary.
     pub fn write_rows(&self, rows: Vec<(Bytes, RowValue)>, env: &mut Env) -> TableTicket {
         let summary = AppliedSummary {
             is_partial: self.is_partial.then_some(true),
@@ -352,7 +404,7 @@ impl ShardCopy {
         env.disk.write_rows(self.header.store, rows, summary)
     }
 
-    /// Writes the summary again from memory, if a hole hides it. The next start needs it.
+    /// Rewrites the summary from memory if it is unreadable in the table. The next start needs it.
     pub fn repair_summary(&self, env: &mut Env) -> storage::Result<()> {
         if catch_damage(Store::new(&env.table, self.header.store).summary())?.is_err()
             && self.is_complete()
@@ -362,13 +414,18 @@ impl ShardCopy {
         Ok(())
     }
 
-    /// Writes again all that the journal has for this copy and the table does not.
+    /// Journals the header and the unapplied entries again, so that older journal segments can be
+    /// removed.
     pub fn checkpoint(&mut self, env: &mut Env) {
         if self.is_complete() {
+            // The journal is about to lose the applied entries. Record how far they reached, so
+            // that the next start notices if the table has lost them too.
             self.header.watermark = self.header.watermark.max(self.log.applied());
-            // The checkpoint flushes the summary that a salvaged copy wrote at its start.
+            // The checkpoint flushes the summary that a salvaged copy wrote when it was opened, so
+            // the usual checks apply again.
             self.header.is_salvaged = None;
         }
+
         let entries =
             self.log.entries_from(self.log.applied()).map(|it| it.encoded.clone()).collect();
         env.disk.journal(Kind::CopyHeader(self.header.clone()));
@@ -379,12 +436,15 @@ impl ShardCopy {
         let pending = self.log.range(self.applied_state.applied..self.log.end());
         let delta = pending.map(|logged| i64::from(logged.entry.docs_delta)).sum();
         let docs = self.applied_state.docs.saturating_add_signed(delta);
-        let (copy, durable, commit) = (self.header.copy, self.durable, self.commit);
+        let copy = self.header.copy;
+        let durable = self.durable;
+        let commit = self.commit;
         CopyStats { copy, docs, durable, commit, lags: Vec::new() }
     }
 }
 
-/// A hole in the table may span the keys of a new store, and must not count as the store's.
+/// Purges a new store's key range if the table is damaged. An existing unreadable range may span
+/// those keys, and must not count as damage to the new store.
 fn clear_unreadable_ranges(store: StoreId, env: &mut Env) {
     if env.table.has_damage() {
         env.disk.purge(store);

@@ -1,4 +1,9 @@
-//! One copy on this node, in the role that it has now.
+//! One copy on this node, and its changes of role.
+//!
+//! Every copy starts as a replica. When the catalog names it as primary, it is promoted at once if
+//! it is verified and has every committed entry, and otherwise becomes a candidate first. A primary
+//! or candidate that learns of a later term becomes a replica again. The promotion itself is in
+//! `primary.rs`.
 
 use pawl_proto::copy_fault::Kind as Fault;
 use pawl_proto::{NodeId, Replicate, ShardConfig, Term};
@@ -21,14 +26,16 @@ pub(super) enum CopyRole {
     Replica(Box<Replica>),
 }
 
+/// A copy together with the state of its current role.
 #[derive(Debug)]
 pub(super) struct HostedCopy {
     pub copy: ShardCopy,
     pub role: CopyRole,
     pub repairs: RowRepairs,
-    /// The latest term that the catalog or a candidate has named. The copy helps no earlier one.
+    /// The latest term seen in the catalog, a candidate's query or a primary's message. The copy
+    /// rejects entries from earlier terms, even before it has entered this one.
     latest_term: Term,
-    /// The copy's part of the node's backlog, as of its last turn.
+    /// The copy's share of the node's backlog, as of its last turn.
     backlog: MemoryUsage,
 }
 
@@ -45,9 +52,12 @@ impl HostedCopy {
         }
     }
 
-    /// Takes the role that the metadata gives this copy.
+    /// Adopts the role that the shard's configuration gives this copy.
     pub fn update_role(&mut self, shard: &ShardConfig, min_in_sync: usize, env: &mut Env) {
         self.observe_term(shard.term);
+
+        // A promotion is valid for one incarnation and is used once. A primary that has restarted
+        // still finds itself in the catalog, but must wait for a new term.
         let is_promoted = shard.primary.copy == self.copy.header.copy
             && shard.primary_incarnation == env.incarnation
             && shard.term == self.latest_term
@@ -58,6 +68,7 @@ impl HostedCopy {
                 false => CopyRole::Candidate(Candidate::new(shard).into()),
             };
         }
+
         match &mut self.role {
             CopyRole::Primary(primary) => primary.apply_config(shard, min_in_sync, env),
             CopyRole::Candidate(candidate) => candidate.apply_config(shard),
@@ -65,7 +76,8 @@ impl HostedCopy {
         }
     }
 
-    /// Stops leading, or standing to lead, if `term` is a later one.
+    /// Records a term. A primary or candidate of an earlier term steps down, and drops its queued
+    /// requests and pending replies, which their coordinators will retry.
     pub fn observe_term(&mut self, term: Term) {
         self.latest_term = self.latest_term.max(term);
         let is_deposed = match &self.role {
@@ -78,6 +90,8 @@ impl HostedCopy {
         }
     }
 
+    /// Passes a primary's message to the replica, unless it is from an old term. This rejection is
+    /// what stops a deposed primary from committing.
     pub fn on_replicate(&mut self, from: NodeId, message: Replicate, env: &mut Env) {
         if message.session.term < self.latest_term.max(self.copy.header.term) {
             return env.counters.increment(Counter::OldTermsRejected);
@@ -88,7 +102,8 @@ impl HostedCopy {
         }
     }
 
-    /// Does what has become possible, and returns whether there is more to do without being told.
+    /// Does one turn's work in the current role. Returns whether the copy must be polled again even
+    /// if no message arrives for it.
     pub fn advance(
         &mut self,
         catalog: &Catalog,
@@ -104,17 +119,18 @@ impl HostedCopy {
             let (index, shard) = catalog
                 .index(partition.index)
                 .zip(catalog.shard(partition))
-                .expect("a copy goes with its index");
+                .expect("a copy is dropped when its index is deleted");
             primary.apply_config(shard, catalog.min_in_sync(index), env);
             self.role = CopyRole::Primary(primary.into());
         }
 
         let copy = &mut self.copy;
-        // The damage was in the store that a rebuild has replaced.
+        // Any damage was in the store that the rebuild replaces.
         if !copy.is_complete() {
             self.repairs = RowRepairs::default();
         }
         copy.announce_role(matches!(self.role, CopyRole::Primary(_)), env);
+
         let allowance = self.backlog.allowance(env.sizes.node_backlog_bytes);
         let is_busy = match &mut self.role {
             CopyRole::Primary(primary) => {
@@ -133,7 +149,7 @@ impl HostedCopy {
         Ok(is_busy)
     }
 
-    /// The worst that is wrong with the copy.
+    /// Returns the copy's most severe fault.
     pub fn fault(&self) -> Option<Fault> {
         match &self.role {
             CopyRole::Replica(replica) if replica.has_diverged() => Some(Fault::Diverged),

@@ -1,10 +1,24 @@
-//! Which copies a primary waits for, and what it asks Raft to make of the in-sync set.
+//! Decides which replicas the primary waits for, and which changes to the in-sync set it proposes.
 //!
-//! One invariant carries every promise through a failover: **the primary waits for every copy
-//! that could be promoted**. So it starts waiting before it asks for a copy to be added, and
-//! stops only when it has seen that the copy is out and that no request of its own can still add
-//! it. Each request is a compare-and-set on the configuration number, so the second holds as soon
-//! as that number has moved on.
+//! Every guarantee survives a failover because of one invariant: **the primary waits for every copy
+//! that could be promoted**. The set lives in Raft, and the primary learns of changes late, so it
+//! errs on the side of waiting. It starts waiting for a copy before it proposes to add it. It stops
+//! only when it has seen that the copy is out of the set, and that none of its own proposals can
+//! still add it. Each proposal is a compare-and-set on the configuration version, so older
+//! proposals are void as soon as that version changes.
+//!
+//! A recovering replica passes through each [`SyncState`] in turn:
+//!
+//! | state | awaited | moves on when |
+//! | --- | --- | --- |
+//! | `OutOfSync` | no | it is healthy and complete, and has been sent all committed entries |
+//! | `CatchingUp` | yes | it has synced up to the commit point and the start of the term |
+//! | `Proposed` | yes | Raft commits a configuration that includes it |
+//! | `InSync` | yes | Raft commits a configuration that excludes it |
+//!
+//! The set never shrinks below `min_in_sync`. If that leaves a failed copy in it, the primary
+//! cannot commit. Unless another copy is recovering, it resigns after [`RESIGN_TIMEOUT`], which
+//! asks the Raft leader to promote another in-sync copy if there is one.
 
 use pawl_proto::{InSync, Placement, SeqNo, ShardConfig};
 
@@ -14,27 +28,30 @@ use crate::counters::Counter;
 use crate::env::Env;
 use crate::timing::{RESIGN_TIMEOUT, RETRY_INTERVAL, Ticks};
 
-/// Where a copy stands with the in-sync set. The primary waits for all but those outside.
+/// A replica's relation to the in-sync set. The primary waits for it in every state but
+/// `OutOfSync`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum SyncState {
     OutOfSync,
-    /// It is nearly current, and is waited for so that it can close the gap.
+    /// The replica is nearly caught up. Waiting for it holds the commit point back, so that it can
+    /// reach that point even under constant writes.
     CatchingUp,
-    /// The primary has asked for it to be added, under the present configuration number.
+    /// The primary has proposed to add the replica, under the current configuration version.
     Proposed,
     InSync,
 }
 
-/// A primary's dealings with the in-sync set.
+/// Tracks the in-sync set on behalf of a primary.
 #[derive(Debug)]
 pub(super) struct InSyncTracker {
-    /// The configuration as last committed.
+    /// The latest committed configuration.
     shard: ShardConfig,
     min_in_sync: usize,
-    /// Where this term began. All below may have been acknowledged by an earlier primary, however
-    /// low this one's own commit point still is.
+    /// Where this term began. An earlier primary may have committed any entry below this, however
+    /// low this primary's own commit point still is.
     term_start: SeqNo,
     next_proposal_at: Ticks,
+    /// Since when a failed copy has blocked commits, with no other copy recovering.
     stuck_since: Option<Ticks>,
 }
 
@@ -57,7 +74,7 @@ impl InSyncTracker {
         self.shard.config_version
     }
 
-    /// Brings `replicas` into line with a committed configuration.
+    /// Updates `replicas` to match a committed configuration.
     pub fn apply_config(
         &mut self,
         shard: &ShardConfig,
@@ -69,6 +86,9 @@ impl InSyncTracker {
         if shard.config_version == self.shard.config_version {
             return;
         }
+
+        // Track every listed copy. One that is in sync but no longer assigned is gone, yet it
+        // counts as a member of the set until it is replaced.
         let listed = || shard.assigned.iter().chain(&shard.in_sync);
         replicas.retain(|replica| listed().any(|listed| *listed == replica.placement));
         for &placement in listed().filter(|listed| **listed != shard.primary) {
@@ -76,6 +96,9 @@ impl InSyncTracker {
                 replicas.push(ReplicaProgress::new(placement, env.now));
             }
         }
+
+        // The version has changed, so no earlier proposal can succeed any more. A proposed replica
+        // that was not added goes back to catching up, from where it may be given up.
         for replica in replicas {
             replica.exists = shard.assigned.contains(&replica.placement);
             replica.sync_state =
@@ -91,13 +114,16 @@ impl InSyncTracker {
                     (false, _) => SyncState::OutOfSync,
                 };
         }
+
         if shard.resigned && !self.shard.resigned {
             env.counters.increment(Counter::Resignations);
         }
-        (self.shard, self.next_proposal_at) = (shard.clone(), env.now);
+        self.shard = shard.clone();
+        self.next_proposal_at = env.now;
     }
 
-    /// Looks at how each copy is doing, and returns the change to ask for, if one is due.
+    /// Updates the sync state of each replica, and returns the in-sync set to propose, if a
+    /// proposal is due.
     pub fn next_proposal(
         &mut self,
         replicas: &mut [ReplicaProgress],
@@ -113,9 +139,13 @@ impl InSyncTracker {
             self.stuck_since = None;
             return None;
         }
+
+        // Sort the members of the set, and the replicas that are ready to join it, by health.
         let mut healthy = vec![self.shard.primary];
-        let (mut degraded, mut failed) = (Vec::new(), Vec::new());
-        let (mut is_recovering, mut has_proposal) = (false, false);
+        let mut degraded = Vec::new();
+        let mut failed = Vec::new();
+        let mut is_recovering = false;
+        let mut has_proposal = false;
         for replica in replicas {
             let has_failed = replica.has_failed(copy, env);
             let is_unhealthy = has_failed || replica.is_degraded(copy, env);
@@ -130,15 +160,19 @@ impl InSyncTracker {
                 _ => is_recovering |= !has_failed,
             }
         }
-        // An impaired copy that the floor needs still lets the shard commit, if slowly or later.
+
+        // If `min_in_sync` needs more than the healthy copies, keep degraded ones before failed
+        // ones. They still let the shard commit, if slowly or later.
         degraded.truncate(self.min_in_sync.saturating_sub(healthy.len()));
         healthy.extend(degraded);
         let desired = self.desired_set(healthy, failed, is_recovering, env.now);
+
         let is_unchanged = desired.resigned == self.shard.resigned
             && desired.copies.len() == self.shard.in_sync.len()
             && desired.copies.iter().all(|placement| self.shard.in_sync.contains(placement));
-        // A proposed copy that has failed is shaken off by asking for the set as it is: that
-        // moves the configuration number on.
+        // If a proposed replica has failed, propose the set even though it is unchanged. That
+        // raises the configuration version, which voids the earlier proposal and lets the primary
+        // stop waiting for the replica.
         if (is_unchanged && !has_proposal) || env.now < self.next_proposal_at {
             return None;
         }
@@ -146,6 +180,8 @@ impl InSyncTracker {
         Some(desired)
     }
 
+    /// Returns a replica's next state. Only a committed configuration takes a replica out of
+    /// `Proposed` or `InSync`, because it could be promoted in either.
     fn next_sync_state(
         &self,
         replica: &ReplicaProgress,
@@ -163,8 +199,10 @@ impl InSyncTracker {
         }
     }
 
-    /// The sound copies, and as many failed ones as the floor demands. With those the primary is
-    /// stuck, and unless a copy is on its way it resigns, in case another can do better.
+    /// Returns the healthy copies, plus as many failed ones as `min_in_sync` requires.
+    ///
+    /// With a failed copy in the set, the primary cannot commit. Unless a copy is recovering, it
+    /// eventually resigns, in case another copy can reach more of the set.
     fn desired_set(
         &mut self,
         mut healthy: Vec<Placement>,
@@ -172,9 +210,10 @@ impl InSyncTracker {
         is_recovering: bool,
         now: Ticks,
     ) -> InSync {
-        // One that still exists may come back.
+        // Prefer to keep a copy that is still assigned, because it may come back.
         failed.sort_by_key(|placement| !self.shard.assigned.contains(placement));
         failed.truncate(self.min_in_sync.saturating_sub(healthy.len()));
+
         let is_stuck = !failed.is_empty() && !is_recovering;
         self.stuck_since = is_stuck.then(|| self.stuck_since.unwrap_or(now));
         healthy.extend(failed);

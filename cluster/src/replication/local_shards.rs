@@ -1,4 +1,9 @@
-//! All the copies on one node: which exist, in what role, and which message goes to which.
+//! All the shard copies on this node: creates and drops them as the catalog changes, dispatches
+//! messages to them, and gives each its share of a turn.
+//!
+//! A message handler records its input and marks the copy as active. Executing, sending entries and
+//! acknowledging happen afterwards in [`LocalShards::advance`], once for all the messages of the
+//! turn, so batches grow with the load.
 
 use std::collections::btree_map::Entry;
 use std::collections::{BTreeMap, BTreeSet};
@@ -29,16 +34,18 @@ use crate::timing::{RESEND_INTERVAL, Ticks};
 #[derive(Debug, Default)]
 pub(crate) struct LocalShards {
     hosted: BTreeMap<PartitionId, HostedCopy>,
-    /// The copies to look at in this turn. An idle one costs nothing between ticks.
+    /// The copies to advance in this turn. An idle copy costs nothing between ticks.
     active: BTreeSet<PartitionId>,
     scheduler: FairScheduler<PartitionId>,
-    /// Whether the catalog knows this run. Until then it may lack terms and copies that an earlier
-    /// run knew of.
+    /// Whether the catalog includes this incarnation of the node. Until it does, it may lack terms
+    /// and copies that an earlier incarnation knew of.
     is_admitted: bool,
+    /// `None` once the orphans have been removed.
     orphans: Option<OrphanStores>,
 }
 
 impl LocalShards {
+    /// Opens the copies that were recovered from the journal. Each starts as a replica.
     pub fn open(
         stored: impl IntoIterator<Item = StoredCopy>,
         env: &mut Env,
@@ -52,10 +59,10 @@ impl LocalShards {
         Ok(shards)
     }
 
-    /// Drops, creates, promotes and demotes copies as the metadata says.
+    /// Drops, creates, promotes and demotes copies to match the catalog.
     ///
-    /// The Raft log and the copies share one journal, so after a restart the metadata is never
-    /// older than a copy: one that it does not list is really unassigned.
+    /// The Raft log and the copies share one journal, so even after a restart the catalog is never
+    /// older than a copy. A copy that the catalog does not list has really been unassigned.
     pub fn apply_catalog(&mut self, catalog: &Catalog, env: &mut Env) -> storage::Result<()> {
         self.hosted.retain(|partition, HostedCopy { copy, .. }| {
             let mut assigned =
@@ -68,6 +75,7 @@ impl LocalShards {
             }
             is_assigned
         });
+
         for (partition, index, shard) in catalog.shards() {
             let Some(own) = shard.assigned.iter().find(|it| it.node == env.me) else { continue };
             let hosted = match self.hosted.entry(partition) {
@@ -80,10 +88,15 @@ impl LocalShards {
             hosted.update_role(shard, catalog.min_in_sync(index), env);
             self.active.insert(partition);
         }
+
+        // Update this last. A copy that first appears in the catalog that admits this incarnation
+        // may have been assigned to an earlier one, so it must not be created as new.
         self.is_admitted = catalog.has_admitted(env.me, env.incarnation);
         Ok(())
     }
 
+    /// Handles a batch from a coordinator. Any complete copy serves a local read. Everything else
+    /// needs the primary of exactly the term that the request names.
     pub fn on_forward_request(
         &mut self,
         request: ForwardRequest,
@@ -110,6 +123,8 @@ impl LocalShards {
     }
 
     pub fn on_replicate(&mut self, from: NodeId, message: Replicate, env: &mut Env) {
+        // A restarted copy may have forgotten a term. Until the catalog is current, it cannot tell
+        // whether the sender has been deposed.
         if self.is_admitted
             && let Some(hosted) = self.wake_copy(message.session.partition, message.session.copy)
         {
@@ -117,6 +132,8 @@ impl LocalShards {
         }
     }
 
+    /// Reports a copy's log to a candidate. From then on the copy rejects earlier terms, so the old
+    /// primary cannot commit anything that the report omits.
     pub fn on_log_query(&mut self, from: NodeId, query: LogQuery, env: &mut Env) {
         if let Some(hosted) = self.wake_copy(query.partition, query.copy) {
             hosted.observe_term(query.term);
@@ -190,21 +207,23 @@ impl LocalShards {
         }
     }
 
-    /// Attends to damage and leftovers.
+    /// Repairs damage and removes orphans.
     pub fn tick(&mut self, catalog: &Catalog, env: &mut Env) -> storage::Result<()> {
         let has_damage = env.table.has_damage();
         let mut budget = MAX_REPAIRS_PER_TICK;
         for (partition, HostedCopy { copy, repairs, .. }) in &mut self.hosted {
-            // An old catalog may lack the copies that could help.
+            // An outdated catalog may lack the copies that could help.
             if (has_damage || repairs.fault().is_some())
                 && let Some(shard) = catalog.shard(*partition).filter(|_| self.is_admitted)
             {
                 repairs.tick(copy, shard, &mut budget, env)?;
             }
         }
+
         if let Some(orphans) = self.orphans.take_if(|_| OrphanStores::can_remove(catalog, env)) {
             orphans.remove(&self.stores(), env);
         }
+
         if has_damage && env.now.is_multiple_of(RESEND_INTERVAL) {
             self.copies().try_for_each(|copy| copy.repair_summary(env))?;
             if self.orphans.is_none() {
@@ -214,6 +233,7 @@ impl LocalShards {
         Ok(())
     }
 
+    /// Advances the active copies, or all copies on a tick.
     pub fn advance(&mut self, catalog: &Catalog, env: &mut Env) -> storage::Result<()> {
         if env.is_tick {
             self.limit_retained_entries(env.sizes.retained_bytes);
@@ -235,7 +255,7 @@ impl LocalShards {
         self.hosted.values_mut().for_each(|hosted| hosted.copy.checkpoint(env));
     }
 
-    /// What this node's heartbeats say of its copies.
+    /// Returns the faults of this node's copies for its heartbeats, the most severe first.
     pub fn faults(&self) -> Vec<CopyFault> {
         let fault = |it: &HostedCopy| {
             Some(CopyFault { copy: it.copy.header.copy, kind: it.fault()?.into() })
@@ -254,7 +274,8 @@ impl LocalShards {
         self.hosted.values().map(stats).collect()
     }
 
-    /// Shares the memory for applied entries among the copies that keep some.
+    /// Keeps the retained entries of all copies within `max_bytes`, by cutting each copy down to an
+    /// equal share when the total is exceeded.
     fn limit_retained_entries(&mut self, max_bytes: usize) {
         let retained = || self.copies().map(|copy| copy.log.retained_bytes());
         if retained().sum::<usize>() > max_bytes {
@@ -271,19 +292,22 @@ impl LocalShards {
         self.copies().flat_map(ShardCopy::stores).collect()
     }
 
+    /// Returns this node's copy of a shard, and marks it as active.
     fn wake(&mut self, partition: PartitionId) -> Option<&mut HostedCopy> {
         let hosted = self.hosted.get_mut(&partition)?;
         self.active.insert(partition);
         Some(hosted)
     }
 
+    /// Like [`Self::wake`], but returns `None` if the message was meant for a different copy of the
+    /// shard.
     fn wake_copy(&mut self, partition: PartitionId, copy: CopyId) -> Option<&mut HostedCopy> {
         self.wake(partition).filter(|hosted| hosted.copy.header.copy == copy)
     }
 }
 
-/// Answers reads from one copy's newest state, without waiting for anything. If the turn has
-/// read too much already, the sender must ask again.
+/// Serves reads from one copy's newest state, without waiting for a commit or a round. The result
+/// may be outdated or uncommitted. If this turn's read budget is spent, the coordinator must retry.
 fn read_local(
     copy: &ShardCopy,
     request: &ForwardRequest,
@@ -294,18 +318,20 @@ fn read_local(
         partition::reply_retry_later(request, env);
         return Ok(());
     }
+
     let rows = Store::new(&env.table, copy.header.store);
     let mut overlay = Overlay::new(&copy.log, &rows);
     let mut outcomes = Vec::new();
     for operation in &request.operations {
         let outcome = document::reject_if_lost(document::read(operation, &mut overlay), Into::into);
-        // The sender asks again for a row that is being repaired.
+        // End the reply before a row that is being repaired. The coordinator resends the rest.
         let Ok(outcome) = catch_damage(outcome)? else { break };
         outcomes.push(outcome);
         if overlay.read_bytes() >= MAX_BATCH_BYTES {
             break;
         }
     }
+
     turn_budget.read_steps += (overlay.read_bytes() / BYTES_PER_STEP) as u64;
     env.send(
         request.origin.node,

@@ -1,8 +1,8 @@
-//! Rows and files that the table had at the start, and that no copy owns.
+//! Removes the stores and table files that were present at startup, but that no copy owns.
 //!
-//! As a rule a crash left them, between dropping a copy and purging it. But if the journal or the
-//! table's manifest has lost its latest state, they may be the last of some shard. So they stay
-//! until every shard is served from a sound copy.
+//! Usually a crash left them behind, between dropping a copy and purging its rows. But if the
+//! journal or the table's manifest has lost its latest state, they may be all that remains of a
+//! shard. So they are kept until every shard has a running, healthy primary.
 
 use std::collections::BTreeSet;
 
@@ -13,7 +13,8 @@ use crate::env::Env;
 use crate::metadata::Catalog;
 use crate::storage::{self, MaintenanceJob, Store};
 
-/// Every store that the table had at the start.
+/// Every store that the table had at startup. The orphans are those that no copy owns by the time
+/// of [`Self::remove`].
 #[derive(Debug)]
 pub(super) struct OrphanStores(BTreeSet<StoreId>);
 
@@ -22,6 +23,7 @@ impl OrphanStores {
         Store::all(&env.table).map(Self)
     }
 
+    /// Whether the catalog is current, and every shard in it has a running, healthy primary.
     pub fn can_remove(catalog: &Catalog, env: &Env) -> bool {
         catalog.has_admitted(env.me, env.incarnation)
             && catalog.shards().all(|(.., shard)| {
@@ -38,8 +40,8 @@ impl OrphanStores {
     }
 }
 
-/// Ends the holes that remain between the stores once the damaged ones have been replaced. The
-/// [`OrphanStores`] must be gone, since they lie there too.
+/// Discards the unreadable ranges that remain between stores after the damaged stores have been
+/// replaced. The [`OrphanStores`] must have been removed first, because they lie there too.
 pub(super) fn discard_unowned_unreadable_ranges(mut owned: BTreeSet<StoreId>, env: &mut Env) {
     owned.extend(env.disk.pending_purges());
     let ranges = Store::unreadable_ranges_outside(&env.table, &owned);

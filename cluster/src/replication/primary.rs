@@ -1,4 +1,34 @@
-//! The copy that decides: it runs operations, sends their results, and works out the commit point.
+//! The primary of a shard: its promotion, its work in each turn, and the commit rule.
+//!
+//! The primary executes every operation, appends the resulting entries to its log, and sends them
+//! to the replicas while its own journal syncs. Each replica acknowledges its *durable point*,
+//! below which its journal is synced and has no gap. Like every point, that is an exclusive bound.
+//!
+//! # The commit rule
+//!
+//! An entry is committed once it, and every entry before it, is durable on the primary and on
+//! **every** in-sync replica. A majority is not enough. See [`Primary::advance_commit_point`].
+//!
+//! # Promotion
+//!
+//! A copy never promotes itself, and the copies hold no election:
+//!
+//! 1. The Raft leader notices that the primary is down, restarted or impaired, and chooses an
+//!    in-sync copy to replace it (`consensus/placement/promotion.rs`). It need not compare logs,
+//!    because the commit rule has put every committed entry on every in-sync copy.
+//! 2. Raft commits the choice with a new term, for one incarnation of the chosen node
+//!    (`metadata/shard_config.rs`).
+//! 3. That node sees the change in its catalog (`hosted_copy.rs`). If the copy has restarted and is
+//!    still unverified, its disk may have lost writes, so it first compares logs with the other
+//!    copies (`candidate.rs`).
+//! 4. [`Primary::promote`] starts the new term at the first gap in the copy's log.
+//! 5. The new primary sends its term history to the replicas, which truncate the entries that
+//!    conflict with it and receive those that they lack. It commits nothing until every in-sync
+//!    replica has reached the start of the term.
+//!
+//! The old primary may still be running, but it can commit nothing that its successor lacks, and
+//! confirm no new read. It needs an acknowledgement from every in-sync copy, and one of those is
+//! its successor, which now rejects the old term.
 
 use pawl_proto::reconfigure::Change;
 use pawl_proto::{
@@ -20,28 +50,50 @@ use crate::partition::{
 use crate::storage::{self, Store};
 use crate::timing::Ticks;
 
-/// A primary, for one term. It never outlives the process: one that restarts may have sent
-/// entries that its own disk lost, so it needs a new term like any other copy.
+/// The state of a primary, for one term.
+///
+/// It is never persisted. A primary sends entries before they are on its own disk, so after a
+/// restart it could write different entries under the same stamps. It therefore needs a new term,
+/// like any other copy.
 #[derive(Debug)]
 pub(super) struct Primary {
     executor: Executor,
+    /// The rounds in which the replicas confirm that this term is still current.
     rounds: LeadershipRounds,
+    /// Every other copy of the shard, whether in sync or not.
     replicas: Vec<ReplicaProgress>,
     in_sync_tracker: InSyncTracker,
 }
 
 impl Primary {
-    /// Promotes a copy. It keeps its log up to the first gap, which holds every committed entry,
-    /// and its term begins there. Entries beyond the gap cannot have been acknowledged.
+    /// Makes `copy` the primary for `term`, after Raft has committed its promotion.
+    ///
+    /// The copy keeps its log up to the first gap, and the new term begins there. For example, a
+    /// copy with entries 0 to 7 and 9 keeps 0 to 7, drops 9, and writes its first new entry at 8.
+    ///
+    /// The caller must then call [`Self::apply_config`], which tells the primary its replicas.
     pub fn promote(copy: &mut ShardCopy, term: Term, env: &mut Env) -> Self {
         assert!(
             copy.is_verified && copy.has_all_committed(),
-            "only a copy with every committed entry leads"
+            "only a verified copy with every committed entry is promoted"
         );
+
+        // This copy is in sync, so nothing was committed without its acknowledgement, and it never
+        // acknowledged past a gap. Entries beyond the gap are therefore uncommitted, and safe to
+        // drop. Every entry before the gap must stay, even above the commit point that this copy
+        // knows: the old primary may have committed it and replied to the client.
         let gap = copy.log.end();
+
+        // A shard's first primary has no history, and its promotion is not a failover.
         env.counters.add(Counter::Failovers, (!copy.header.history.is_empty()).into());
+
+        // Record that the term begins at the gap, which truncates the entries beyond it. The same
+        // history later makes each replica drop its own old entries from that position on.
         copy.enter_term(term, term_history::with_new_term(&copy.header.history, term, gap), env);
         env.counters.increment(Counter::Promotions);
+
+        // The executor recovers the outcomes of earlier requests from the table's summary and the
+        // log. A retry of a write that survived gets its original outcome, and does not run twice.
         Self {
             executor: Executor::new(&copy.applied_state, &copy.log, &env.budgets),
             rounds: LeadershipRounds::default(),
@@ -50,10 +102,12 @@ impl Primary {
         }
     }
 
+    /// Adopts a configuration of the shard that Raft has committed.
     pub fn apply_config(&mut self, shard: &ShardConfig, min_in_sync: usize, env: &Env) {
         self.in_sync_tracker.apply_config(shard, min_in_sync, &mut self.replicas, env);
     }
 
+    /// Queues a batch of operations, which must be addressed to this primary's term.
     pub fn submit(&mut self, request: ForwardRequest, env: &mut Env) {
         self.executor.submit(request, env);
     }
@@ -70,11 +124,13 @@ impl Primary {
         }
     }
 
+    /// Resends what a broken connection to `node` may have lost.
     pub fn on_reconnect(&mut self, node: NodeId, now: Ticks) {
         let on_node = self.replicas.iter_mut().filter(|replica| replica.placement.node == node);
         on_node.for_each(|replica| replica.rewind(now));
     }
 
+    /// Returns the number of entries that each replica has yet to acknowledge.
     pub fn lags(&self, copy: &ShardCopy) -> Vec<ReplicaLag> {
         let lag = |replica: &ReplicaProgress| ReplicaLag {
             copy: replica.placement.copy,
@@ -83,7 +139,9 @@ impl Primary {
         self.replicas.iter().map(lag).collect()
     }
 
-    /// Does what has become possible, and returns whether there is more to do without being told.
+    /// Does one turn's work: executes, commits, replicates, reviews the in-sync set, and applies.
+    ///
+    /// Returns whether the primary must be polled again even if no message arrives for it.
     pub fn advance(
         &mut self,
         copy: &mut ShardCopy,
@@ -94,26 +152,32 @@ impl Primary {
     ) -> storage::Result<bool> {
         assert!(copy.has_all_committed(), "a primary has every committed entry");
         assert_eq!(copy.log.entries_from(copy.log.end()).count(), 0, "a primary's log has no gap");
+
         copy.poll_disk(env);
         self.execute_queued(copy, catalog, backlog, turn_budget, env)?;
         self.advance_commit_point(copy, env);
+
+        // Only one round is in flight at a time. All reads that arrive meanwhile share the next.
         let is_new = self.rounds.is_requested() && !self.rounds.is_in_flight();
         if is_new {
             self.rounds.start();
-            // With no other copy to ask, it is confirmed already.
+            // A primary that waits for no replica confirms the round at once.
             self.advance_commit_point(copy, env);
         }
+
         let round = CurrentRound { latest: self.rounds.started(), is_new };
         for replica in &mut self.replicas {
             replica.replicate(copy, round, env)?;
         }
-        // A copy that it brought into the set could be promoted. If a crash then took this copy
-        // back to the old term, it would help the old primary to commit behind that one's back.
+
+        // Propose no change to the in-sync set until the term is durable here. A copy that this
+        // primary added could be promoted. If a crash then took this copy back to the old term, it
+        // would help the old primary to commit entries that the added copy never sees.
         if copy.is_header_durable(env)
             && let Some(in_sync) = self.in_sync_tracker.next_proposal(&mut self.replicas, copy, env)
         {
-            let (partition, config_version) =
-                (copy.header.partition, self.in_sync_tracker.config_version());
+            let partition = copy.header.partition;
+            let config_version = self.in_sync_tracker.config_version();
             let change = Some(Change::InSync(in_sync));
             env.propose(command::Kind::Reconfigure(Reconfigure {
                 partition,
@@ -121,11 +185,12 @@ impl Primary {
                 change,
             }));
         }
+
         copy.apply_committed(env);
         Ok(copy.awaits_disk(env) || env.wants_another_turn)
     }
 
-    /// Runs queued operations, and journals the entries that they make.
+    /// Executes queued operations, and journals the entries that they produce.
     fn execute_queued(
         &mut self,
         copy: &mut ShardCopy,
@@ -134,14 +199,17 @@ impl Primary {
         turn_budget: &mut TurnBudget,
         env: &mut Env,
     ) -> storage::Result<()> {
+        // A write must reach every awaited copy, so one full disk among them blocks it.
         let is_full = env.peers.is_disk_full(env.me)
             || self
                 .awaited_replicas()
                 .any(|replica| env.peers.is_disk_full(replica.placement.node));
-        let (first_new, table) = (copy.log.end(), env.table.clone());
+
+        let first_new = copy.log.end();
+        let table = env.table.clone();
         let (index, mapping) = catalog
             .index_with_mapping(copy.header.partition.index)
-            .expect("a copy goes with its index");
+            .expect("a copy is dropped when its index is deleted");
         let mut context = ExecContext {
             catalog,
             index,
@@ -155,37 +223,64 @@ impl Primary {
             backlog,
             quota: None,
         };
+
         self.executor.run_queued(&mut context, turn_budget, env)?;
         if env.is_tick {
             self.executor.tick(&mut context, env)?;
         }
+
         let entries =
             copy.log.entries_from(first_new).map(|logged| logged.encoded.clone()).collect();
         copy.journal_entries(entries, env);
         Ok(())
     }
 
-    /// Moves the commit point to the lowest disk among the copies that are waited for, and sends
-    /// the answers that this makes safe.
+    /// The commit rule: advances the commit point to the lowest durable point among the primary and
+    /// the replicas that it waits for. Then sends the replies that have become safe.
+    ///
+    /// For example, if the primary is durable up to 12 and its two replicas up to 10 and 15, the
+    /// commit point is 10: entries 0 to 9 are committed.
     fn advance_commit_point(&mut self, copy: &mut ShardCopy, env: &mut Env) {
+        // Commit and confirm nothing until this term is in the primary's own journal. A crash could
+        // otherwise take this copy back to the old term, where it would help the old primary.
         if !copy.is_header_durable(env) {
             return;
         }
 
-        // Nothing counts as committed in this term before every copy has reached its start. Else a
-        // copy with a committed entry could seem to have an older log than one without it, as in
-        // figure 8 of the Raft paper.
+        // Take the minimum, not a majority. Any in-sync copy may be promoted without a comparison
+        // of logs, so each of them must have every committed entry. The price is that a slow or
+        // dead replica blocks commits until Raft has removed it from the in-sync set.
+        //
+        // The primary's own disk counts like any other, and can be the slowest, since entries are
+        // sent before they are synced here. A replica counts as 0 if it has not acknowledged since
+        // this term began or since it restarted, or if it is being rebuilt.
         let min_durable =
             self.awaited_replicas().map(ReplicaProgress::match_point).fold(copy.durable, Ord::min);
+
+        // Commit nothing, not even entries inherited from earlier terms, until every awaited copy
+        // has reached the start of this term. When logs are compared after a restart (see
+        // `candidate.rs`), the one that reaches the start of the latest term wins. A copy that held
+        // a committed entry but stopped short of this term could lose to a copy that lacks the
+        // entry. Figure 8 of the Raft paper shows the same hazard.
         if min_durable >= self.in_sync_tracker.term_start() {
+            // The minimum can fall, as when a replica restarts, but a commit is final.
             copy.commit = copy.commit.max(min_durable);
         }
 
+        // Reads wait for a round, which is confirmed once every awaited replica has echoed its
+        // number. Any successor would be one of those replicas, so no other primary had taken over
+        // when the round began.
         let round = self.awaited_replicas().map(|replica| replica.round).fold(u64::MAX, Ord::min);
         self.rounds.confirm(round);
+
+        // Retain applied entries for the slowest replica, even one that is out of sync, so that it
+        // can catch up without a rebuild. A backup in progress needs them too.
         let existing = self.replicas.iter().filter(|replica| replica.exists);
         let needed_from = self.executor.backup_retain_point(env.now).unwrap_or(copy.commit);
         copy.retain_from = existing.map(|replica| replica.durable).fold(needed_from, Ord::min);
+
+        // Release the replies that waited for this commit point or round. A released search still
+        // needs its entries in the table, from which the search index is built.
         let confirmed_round = self.rounds.confirmed();
         let progress =
             PartitionProgress { commit: copy.commit, durable: copy.durable, confirmed_round };
@@ -195,6 +290,8 @@ impl Primary {
         }
     }
 
+    /// Returns the replicas that every commit and round waits for: those in the in-sync set, and
+    /// those about to join it, which could be promoted before this primary learns that they have.
     fn awaited_replicas(&self) -> impl Iterator<Item = &ReplicaProgress> {
         self.replicas.iter().filter(|replica| replica.sync_state != SyncState::OutOfSync)
     }

@@ -1,4 +1,17 @@
-//! What a primary knows of one other copy, and what it sends there.
+//! The primary's record of one replica: what it has acknowledged, and what to send it next.
+//!
+//! This is the counterpart of a Raft leader's progress for one follower. It covers one *session*,
+//! which lasts until the term changes or a rebuild starts:
+//!
+//! 1. The primary probes the replica with the term history, and sends no entries yet.
+//! 2. The replica truncates its log by that history and acknowledges its durable point. Its log now
+//!    matches the primary's, so there is no need to search backwards for a match as in Raft.
+//! 3. If the primary still has the entries from that point, it streams them in batches, with up to
+//!    [`REPLICATION_WINDOW_BYTES`] unacknowledged. Otherwise it starts a new session that rebuilds
+//!    the replica.
+//!
+//! Acknowledgements are cumulative. After a timeout or a reconnection, the primary resends
+//! everything from the replica's durable point, and the replica ignores the duplicates.
 
 use std::collections::VecDeque;
 
@@ -22,45 +35,54 @@ use crate::timing::{
     MAX_RESEND_INTERVAL, REPLICA_STALL_TIMEOUT, RESEND_INTERVAL, RETRY_INTERVAL, Ticks,
 };
 
-/// The rounds of a primary, as its messages carry them.
+/// The leadership round that the primary's messages carry in this turn.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct CurrentRound {
     pub latest: u64,
-    /// Whether that began in this turn.
+    /// Whether the round began in this turn, so that the replicas must be asked to confirm it.
     pub is_new: bool,
 }
 
+/// What the primary knows about one replica, and what it has sent there.
 #[derive(Debug)]
 pub(super) struct ReplicaProgress {
     pub placement: Placement,
     pub sync_state: SyncState,
-    /// False for a copy that is still counted as in sync, but is known to exist no more.
+    /// False for a copy that is known to be gone, but is still listed in the in-sync set.
     pub exists: bool,
-    /// The run of its node that all below refers to.
+    /// The incarnation of the replica's node, to which all the progress below refers.
     incarnation: Incarnation,
-    /// What an earlier run had acknowledged, until this one has answered.
+    /// What earlier incarnations had acknowledged. It is kept until this incarnation's first
+    /// acknowledgement, only to report a disk that has lost writes.
     durable_before_restart: SeqNo,
-    /// It has acknowledged every entry below this, in this session.
+    /// The replica has acknowledged every entry below this, in this session.
     pub durable: SeqNo,
-    /// The latest round that it has confirmed.
+    /// The latest round that the replica has confirmed.
     pub round: u64,
+    /// How many rebuilds the primary has ordered in this term. It identifies the session.
     rebuild: u64,
-    /// Where the rebuild of this session starts, if it is one.
+    /// The applied state from which the replica starts, if this session is a rebuild.
     base: Option<AppliedSummary>,
-    /// Unknown until the first ack of this session.
+    /// `None` until the first acknowledgement of this session.
     reported_state: Option<State>,
+    /// Whether the replica has asked for a pause in entries.
     congested: bool,
     has_unreadable_range: bool,
+    /// The next entry to send.
     sent: SeqNo,
+    /// The commit point in the latest message.
     sent_commit: SeqNo,
-    /// The commit point that it last said it knows. Its table goes no further.
+    /// The commit point that the replica last reported. It applies nothing beyond that.
     known_commit: SeqNo,
-    /// The end and the size of each batch that is not acknowledged.
+    /// The end position and size in bytes of each unacknowledged batch.
     in_flight: VecDeque<(SeqNo, usize)>,
-    /// When it last made progress or owed nothing.
+    /// When the replica last made progress, or had nothing left to acknowledge.
     progress_at: Ticks,
+    /// When to ask for an acknowledgement next, if one is still needed.
     probe_at: Ticks,
+    /// When to treat the batches in flight as lost.
     resend_at: Ticks,
+    /// A request for a rebuild chunk that has not been served yet.
     pull: Option<PullRows>,
 }
 
@@ -90,7 +112,8 @@ impl ReplicaProgress {
         }
     }
 
-    /// Forgets all that it has acknowledged if its node has restarted, since its disk may have too.
+    /// Forgets the replica's progress if its node has restarted, because its disk may have lost
+    /// entries that it acknowledged.
     fn observe_incarnation(&mut self, incarnation: Incarnation, now: Ticks) {
         if incarnation > self.incarnation {
             let durable_before_restart = self.durable_before_restart.max(self.durable);
@@ -103,14 +126,18 @@ impl ReplicaProgress {
         }
     }
 
-    /// The same copy, with nothing known of its log.
+    /// Returns a record of the same replica and session, with nothing known about its log.
     fn without_progress(&self, now: Ticks) -> Self {
         let Self { sync_state, exists, incarnation, rebuild, .. } = *self;
         Self { sync_state, exists, incarnation, rebuild, ..Self::new(self.placement, now) }
     }
 
+    /// Records an acknowledgement from the replica.
     pub fn on_ack(&mut self, ack: &Ack, copy: &ShardCopy, env: &Env) {
         let now = env.now;
+
+        // An acknowledgement from another session or an earlier incarnation says nothing about what
+        // the replica holds now.
         self.observe_incarnation(ack.incarnation, now);
         if ack.session != self.session(copy)
             || ack.incarnation != self.incarnation
@@ -118,28 +145,37 @@ impl ReplicaProgress {
         {
             return;
         }
+
         if ack.durable < std::mem::take(&mut self.durable_before_restart) {
-            tracing::warn!(peer = env.peers.name(self.placement.node), copy = %self.placement.copy, "a copy has come back with less than it had confirmed");
+            tracing::warn!(peer = env.peers.name(self.placement.node), copy = %self.placement.copy, "a restarted copy has lost entries that it had acknowledged");
             env.counters.increment(Counter::CopiesMissingEntries);
         }
         self.has_unreadable_range |= ack.has_unreadable_range;
+
         if self.reported_state.is_none() || ack.durable > self.durable {
-            (self.progress_at, self.resend_at) = (now, now + RESEND_INTERVAL);
+            self.progress_at = now;
+            self.resend_at = now + RESEND_INTERVAL;
         } else if ack.round > self.round && ack.durable == copy.log.end() {
-            // Confirming rounds is progress only in a copy whose disk is not behind.
+            // Confirming a round is progress only if no entries are outstanding. A replica with a
+            // stalled disk still confirms rounds.
             self.progress_at = now;
         }
-        // Acks overtake each other too. Within a session a whole copy stays whole.
+
+        // Acknowledgements can be reordered too, so a late one must not undo progress. Within a
+        // session, a complete copy stays complete.
         if self.reported_state != Some(State::Complete) {
             self.reported_state = Some(ack.state());
         }
-        (self.congested, self.known_commit) = (ack.congested, ack.commit);
+        self.congested = ack.congested;
+        self.known_commit = ack.commit;
         self.round = self.round.max(ack.round);
         self.durable = self.durable.max(ack.durable);
         self.sent = self.sent.max(self.durable);
         while self.in_flight.pop_front_if(|(end, _)| *end <= self.durable).is_some() {}
     }
 
+    /// Queues a request for a rebuild chunk. It is served once the primary's table has applied as
+    /// much as the replica's.
     pub fn on_pull_rows(&mut self, pull: PullRows, copy: &mut ShardCopy) {
         if pull.session == self.session(copy) {
             copy.apply_target = copy.apply_target.max(pull.applied);
@@ -147,23 +183,27 @@ impl ReplicaProgress {
         }
     }
 
-    /// Sends again all that is not acknowledged, since it may have been lost.
+    /// Schedules everything unacknowledged to be sent again, because it may have been lost.
     pub fn rewind(&mut self, now: Ticks) {
-        (self.sent, self.known_commit, self.probe_at) = (self.durable, SeqNo(0), now);
+        self.sent = self.durable;
+        self.known_commit = SeqNo(0);
+        self.probe_at = now;
         self.in_flight.clear();
     }
 
-    /// How far it could serve the shard from its own disk.
+    /// Returns the point that the replica contributes to the commit rule. An incomplete copy
+    /// contributes 0, because it could not serve the shard however long its log is.
     pub fn match_point(&self) -> SeqNo {
         if self.reported_state == Some(State::Complete) { self.durable } else { SeqNo(0) }
     }
 
-    /// Whether it is whole, and has been sent all but the last batch or so.
+    /// Whether the replica is complete, and has been sent every committed entry.
     pub fn is_nearly_caught_up(&self, copy: &ShardCopy) -> bool {
         self.reported_state == Some(State::Complete) && self.sent >= copy.commit
     }
 
-    /// Whether it should not be waited for.
+    /// Whether the replica is gone, down, stalled or in need of a rebuild, so that the primary
+    /// should stop waiting for it.
     pub fn has_failed(&self, copy: &ShardCopy, env: &Env) -> bool {
         !self.exists
             || env.peers.is_down(self.placement.node)
@@ -171,7 +211,8 @@ impl ReplicaProgress {
             || self.needs_rebuild(copy)
     }
 
-    /// Whether it should be outside the in-sync set if the set can do without it, though it responds.
+    /// Whether the replica responds, but should leave the in-sync set if `min_in_sync` allows. A
+    /// fault that the primary shares does not count against it.
     pub fn is_degraded(&self, copy: &ShardCopy, env: &Env) -> bool {
         let is_stalled = |node| env.peers.is_disk_stalled(node);
         self.reported_state == Some(State::Rebuilding)
@@ -179,13 +220,13 @@ impl ReplicaProgress {
             || (is_stalled(self.placement.node) && !is_stalled(env.me))
     }
 
-    /// Whether the log cannot bring it up to date.
+    /// Whether the primary's log cannot bring the replica up to date.
     fn needs_rebuild(&self, copy: &ShardCopy) -> bool {
         self.reported_state
             .is_some_and(|it| it == State::NeedsRebuild || self.durable < copy.log.start())
     }
 
-    /// Sends what is due.
+    /// Sends the replica whatever is due: a rebuild chunk, entries, a probe, or the commit point.
     pub fn replicate(
         &mut self,
         copy: &ShardCopy,
@@ -197,8 +238,10 @@ impl ReplicaProgress {
             return Ok(());
         }
         self.observe_incarnation(env.peers.incarnation(self.placement.node), env.now);
-        // One that is out of reach lacks committed entries, and could not lead even if it is still
-        // listed as in sync. One with a hole could, so it must leave the set first.
+
+        // A rebuild empties the replica. That is safe at once if the log cannot bring it up to
+        // date: it lacks committed data, so it could not become primary even if it is still listed
+        // as in sync. A replica with an unreadable range could, so it must leave the set first.
         let must_rebuild_unreadable = self.has_unreadable_range
             && self.sync_state == SyncState::OutOfSync
             && !primary_has_unreadable_range(copy, env);
@@ -207,18 +250,22 @@ impl ReplicaProgress {
             tracing::info!(peer, copy = %self.placement.copy, "rebuilding a copy from the table");
             self.start_rebuild(copy, env.now);
         }
+
+        // A chunk must be no older than what the replica has applied (see `rebuild.rs`).
         if let Some(pull) = self.pull.take_if(|pull| pull.applied <= copy.log.applied()) {
             if let Some(chunk) = rebuild::read_chunk(copy, pull, env)? {
                 env.send(self.placement.node, Kind::RowChunk(chunk));
             }
             self.progress_at = env.now;
         }
+
         let is_behind = self.reported_state != Some(State::Complete)
             || self.durable < copy.log.end()
             || self.known_commit < copy.commit
             || self.round < round.latest;
-        // Only a message that names its present run verifies a restarted copy. It may have
-        // acknowledged everything in answer to an older one.
+        // Only a message that names its current incarnation verifies a restarted replica. It may
+        // have acknowledged everything in reply to an older message, so probe it even if it is not
+        // behind.
         let needs_probe = is_behind || env.peers.fault(self.placement) == Some(Fault::Unverified);
         if !is_behind {
             self.progress_at = env.now;
@@ -226,6 +273,8 @@ impl ReplicaProgress {
         if !needs_probe {
             self.probe_at = env.now + RETRY_INTERVAL;
         }
+
+        // Resend after a timeout, which grows with the time since the replica last made progress.
         if self.in_flight.is_empty() {
             self.resend_at = env.now + RESEND_INTERVAL;
         } else if env.now >= self.resend_at {
@@ -233,6 +282,9 @@ impl ReplicaProgress {
             self.resend_at =
                 env.now + (env.now - self.progress_at).clamp(RESEND_INTERVAL, MAX_RESEND_INTERVAL);
         }
+
+        // A request for an acknowledgement travels with the first batch, or alone if there is none.
+        // A new commit point alone waits for a tick, in case entries come along to carry it.
         let mut confirm_now = round.is_new || (needs_probe && env.now >= self.probe_at);
         while let Some(entries) = self.next_batch(copy, env.sizes.entry_batch_bytes) {
             self.send(copy, entries, round, std::mem::take(&mut confirm_now), env);
@@ -243,6 +295,7 @@ impl ReplicaProgress {
         Ok(())
     }
 
+    /// Starts a new session, in which the replica is rebuilt from the primary's applied state.
     fn start_rebuild(&mut self, copy: &ShardCopy, now: Ticks) {
         let base = copy.applied_state.summary();
         *self = Self {
@@ -253,6 +306,7 @@ impl ReplicaProgress {
         };
     }
 
+    /// Returns the next batch of entries and records it as in flight, if flow control allows one.
     fn next_batch(&mut self, copy: &ShardCopy, max_bytes: usize) -> Option<Vec<Bytes>> {
         let can_accept =
             self.reported_state.is_some() && !self.congested && !self.needs_rebuild(copy);
@@ -293,19 +347,21 @@ impl ReplicaProgress {
         env.send(self.placement.node, Kind::Replicate(message));
         self.sent_commit = copy.commit;
         if confirm_now {
-            // A new copy is often a moment behind with the metadata, and everything waits for it.
+            // Probe again soon if the replica has yet to respond. A new copy's node is often a
+            // moment behind with the catalog, and the shard cannot commit until it responds.
             self.probe_at =
                 env.now + if self.reported_state.is_none() { Ticks(1) } else { RETRY_INTERVAL };
         }
     }
 
     fn session(&self, copy: &ShardCopy) -> ReplicationSession {
-        let (partition, term) = (copy.header.partition, copy.header.term);
+        let partition = copy.header.partition;
+        let term = copy.header.term;
         ReplicationSession { partition, copy: self.placement.copy, term, rebuild: self.rebuild }
     }
 }
 
-/// Whether the primary's own table has a hole, so that nothing can be rebuilt from it.
+/// Whether the primary's own store has an unreadable range, so that no copy can be rebuilt from it.
 fn primary_has_unreadable_range(copy: &ShardCopy, env: &Env) -> bool {
     env.peers.fault(Placement { copy: copy.header.copy, node: env.me })
         == Some(Fault::UnreadableRange)

@@ -1,14 +1,21 @@
-//! Streams a primary's table to a copy that its log no longer reaches, while writes go on.
+//! Rebuilds a copy from the primary's table, while writes continue.
 //!
-//! The copy starts empty at the primary's applied point, and from there takes and applies entries
-//! like any replica. In between it pulls the table, one chunk at a time. A chunk is not a snapshot
-//! of one moment, and need not be. Entries are whole values, so a row comes out right if its chunk
-//! is *no older* than what the copy has applied when it writes the chunk: every later change is
-//! then still to be applied on top. Hence the copy applies nothing while it waits for a chunk, and
-//! the primary reads the chunk only once its own table has come as far. The copy is whole when it
-//! has applied all that any chunk could have reflected.
+//! A copy needs this when it has lost data, or when the primary no longer has the entries that it
+//! missed. It starts with an empty store at the primary's applied point, and from there receives
+//! and applies entries like any replica. In between, it pulls the primary's rows in key order, one
+//! chunk at a time.
 //!
-//! Neither side holds more than one chunk, or pins a snapshot.
+//! The chunks do not come from one snapshot, and need not. Entries hold complete values, so a row
+//! ends up right as long as its chunk is *no older* than what the copy has applied when it writes
+//! the chunk: every later change is then still to be applied on top. Three rules follow:
+//!
+//! | rule | without it |
+//! | --- | --- |
+//! | The copy applies nothing while it awaits a chunk. | A slow chunk overwrites a newer row. |
+//! | The primary first applies as far as the copy has. | The chunk is too old when it is read. |
+//! | The copy must apply all that its chunks reflect. | Its table ends up ahead of its log. |
+//!
+//! Neither side holds more than one chunk in memory, or keeps a snapshot open.
 
 use bytes::Bytes;
 use pawl_proto::copy_header::Contents;
@@ -24,26 +31,29 @@ use crate::storage::{
 };
 use crate::timing::{RESEND_INTERVAL, Ticks};
 
-/// The receiving side.
+/// The receiving side of a rebuild.
 #[derive(Debug, Default)]
 pub(super) struct Rebuild {
     stage: Stage,
-    /// No chunk so far reflects an entry at or above this.
+    /// No chunk so far reflects an entry at or above this point. The copy must apply up to here
+    /// before it is complete.
     horizon: SeqNo,
 }
 
 #[derive(Debug)]
 enum Stage {
-    /// The last chunk is on its way into the table. `next` is where the one after starts.
+    /// The latest chunk is being written to the table. `next` is the key at which the following
+    /// chunk starts, or `None` after the final chunk.
     Writing {
         ticket: TableTicket,
         next: Option<Bytes>,
     },
+    /// A chunk has been requested from the primary.
     Pulling {
         pull: PullRows,
         sent_at: Ticks,
     },
-    /// All rows are there, and the table is being made durable.
+    /// All rows have arrived, and the table is being made durable.
     Syncing {
         ticket: TableTicket,
         applied: SeqNo,
@@ -57,6 +67,7 @@ impl Default for Stage {
 }
 
 impl Rebuild {
+    /// Writes a chunk to the table, if it is the reply to the outstanding request.
     pub fn on_row_chunk(&mut self, copy: &ShardCopy, chunk: RowChunk, env: &mut Env) {
         if matches!(&self.stage, Stage::Pulling { pull, .. } if *pull == chunk.pull) {
             self.horizon = self.horizon.max(chunk.horizon);
@@ -69,23 +80,26 @@ impl Rebuild {
         }
     }
 
-    /// Takes the next step, and returns itself unless that was the last.
+    /// Takes the next step. Returns `None` once the rebuild is complete.
     pub fn advance(mut self, copy: &mut ShardCopy, primary: NodeId, env: &mut Env) -> Option<Self> {
+        // The requested chunk is only guaranteed to be as new as the applied point in the request.
         if !matches!(self.stage, Stage::Pulling { .. }) {
             copy.apply_committed(env);
         }
+
         match &mut self.stage {
             Stage::Writing { ticket, .. } | Stage::Syncing { ticket, .. }
                 if !env.disk.is_written(*ticket) => {}
-            // The shard has a primary, so the old store is the first thing to make room with.
+            // Pause while the disk is full. The shard has a primary, so the old store is the first
+            // thing to give up for space.
             Stage::Writing { next: Some(_), .. } if env.peers.is_disk_full(env.me) => {
                 if copy.header.previous.is_some() {
                     copy.drop_previous_store(env);
                 }
             }
             Stage::Writing { next: Some(from), .. } => {
-                let (session, applied) =
-                    (current_session(&copy.header), copy.applied_state.applied);
+                let session = current_session(&copy.header);
+                let applied = copy.applied_state.applied;
                 let pull = PullRows { session, from: from.clone(), applied };
                 env.send(primary, Kind::PullRows(pull.clone()));
                 self.stage = Stage::Pulling { pull, sent_at: env.now };
@@ -94,10 +108,13 @@ impl Rebuild {
                 env.send(primary, Kind::PullRows(pull.clone()));
                 *sent_at = env.now;
             }
+            // The journal does not have the pulled rows, so the table must be synced before the
+            // header may say that the copy is complete.
             Stage::Writing { next: None, .. } if copy.applied_state.applied >= self.horizon => {
                 copy.is_partial = false;
                 copy.write_rows(Vec::new(), env);
-                let (ticket, applied) = (env.disk.sync_table(), copy.applied_state.applied);
+                let ticket = env.disk.sync_table();
+                let applied = copy.applied_state.applied;
                 self.stage = Stage::Syncing { ticket, applied };
             }
             Stage::Pulling { .. } | Stage::Writing { .. } => {}
@@ -113,14 +130,16 @@ impl Rebuild {
     }
 }
 
-/// The sending side: reads the chunk that was asked for. It ends before damage that may yet be
-/// repaired, and there is none if that comes first. The receiver then asks again.
+/// Reads a requested chunk on the primary.
+///
+/// A row that is lost on every copy is sent as lost. The chunk ends before any other damage, which
+/// may yet be repaired. If such damage comes first, this returns `None`, and the receiver retries.
 pub(super) fn read_chunk(
     copy: &ShardCopy,
     pull: PullRows,
     env: &Env,
 ) -> storage::Result<Option<RowChunk>> {
-    assert!(copy.log.applied() >= pull.applied, "a chunk is no older than its receiver");
+    assert!(copy.log.applied() >= pull.applied, "a chunk is no older than the replica's table");
     let keys = key::range_from(pull.from.clone());
     let mut chunk = RowChunk { pull, horizon: copy.applied_state.applied, ..RowChunk::default() };
     let mut bytes = 0;

@@ -1,4 +1,4 @@
-//! What the journal's records add up to.
+//! Replays the journal at startup, to recover the node's identity, its Raft log and its copies.
 
 use std::collections::BTreeMap;
 
@@ -8,10 +8,10 @@ use pawl_proto::{CopyId, NodeIdentity, Record};
 use super::StoredCopy;
 use crate::storage::{RaftLog, Replay, Result, StorageError};
 
-/// A node's durable state, beside its table.
+/// A node's durable state, apart from its table.
 #[derive(Debug, Default)]
 pub(crate) struct RecoveredState {
-    /// Absent in a new data folder.
+    /// `None` in a new data directory.
     pub identity: Option<NodeIdentity>,
     pub raft: RaftLog,
     pub copies: BTreeMap<CopyId, StoredCopy>,
@@ -25,6 +25,8 @@ impl RecoveredState {
         Ok(recovered)
     }
 
+    /// Applies one journal record. Records must be replayed in the order in which they were
+    /// written.
     pub fn replay(&mut self, record: Record) -> Result<()> {
         match record.kind.ok_or_else(|| StorageError::malformed("a record of an unknown kind"))? {
             Kind::Identity(identity) => self.identity = Some(identity),

@@ -1,11 +1,15 @@
-//! Repairs single damaged rows from the other copies of their shard.
+//! Repairs individual damaged rows from the other copies of their shard.
 //!
-//! The table knows the key of a damaged row and the checksum of its right value. Any copy that has
-//! a value with that checksum can supply it, whatever its role and however far its log has come.
-//! So a repair needs no log entry and no primary, and cannot install a wrong value.
+//! The table knows the key of a damaged row and the checksum of its correct value. Any copy that
+//! has a value with that checksum can supply it, whatever its role and however far its log has
+//! come. So a repair needs no log entry and no primary, and cannot install a wrong value.
 //!
-//! A row is *lost* once every other copy has said that it cannot help. From then on requests for it
-//! fail by name rather than wait. It is still asked for now and then.
+//! A row is *lost* once every other copy has replied that it cannot help. Requests for the row then
+//! fail with an error that names it, instead of waiting. The copy still retries the repair
+//! occasionally.
+//!
+//! An unreadable range cannot be repaired in this way, because its keys are unknown. It takes a
+//! rebuild, and counts as lost if no other copy could be primary meanwhile.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -20,7 +24,7 @@ use crate::env::Env;
 use crate::storage::{self, Damage, DamageExtent, RowReader, Store, catch_damage, checksum};
 use crate::timing::{LOST_ROW_RETRY_INTERVAL, RESEND_INTERVAL, Ticks};
 
-/// The damage of one copy, by key.
+/// The repairs in progress for one copy, by key.
 #[derive(Debug, Default)]
 pub(super) struct RowRepairs {
     attempts: BTreeMap<Bytes, RepairAttempt>,
@@ -31,17 +35,18 @@ pub(super) struct RowRepairs {
 struct RepairAttempt {
     damage: Damage,
     next_request_at: Ticks,
-    /// The copies that have said that they cannot help.
+    /// The copies that have replied that they cannot help.
     rejected_by: BTreeSet<CopyId>,
 }
 
 impl RowRepairs {
-    /// The worst of the damage.
+    /// Returns the most severe kind of damage that the copy has.
     pub fn fault(&self) -> Option<Fault> {
         self.fault
     }
 
-    /// Looks at the table's list of damage, and asks for up to `budget` rows.
+    /// Goes through the damage that the table has found in this copy, and requests up to `budget`
+    /// rows from the other copies.
     pub fn tick(
         &mut self,
         copy: &ShardCopy,
@@ -53,6 +58,9 @@ impl RowRepairs {
         let store = Store::new(&table, copy.header.store);
         let others: Vec<Placement> =
             shard.assigned.iter().copied().filter(|other| other.copy != copy.header.copy).collect();
+
+        // Start afresh from the table's list, so that rows drop out once they are repaired or
+        // overwritten.
         let mut previous_attempts = std::mem::take(self).attempts;
         for damage in if copy.is_complete() { store.damage() } else { Vec::new() } {
             let known = previous_attempts
@@ -63,6 +71,7 @@ impl RowRepairs {
                 next_request_at: env.now,
                 rejected_by: BTreeSet::new(),
             });
+
             if env.now >= attempt.next_request_at && *budget > 0 {
                 *budget -= 1;
                 if !store.confirm_damage(&damage)? {
@@ -70,11 +79,12 @@ impl RowRepairs {
                 }
                 attempt.request_row(copy, &others, env);
             }
+
             let is_lost = match damage.extent {
                 DamageExtent::Row(_) => {
                     others.iter().all(|other| attempt.rejected_by.contains(&other.copy))
                 }
-                // Only a rebuild fills a hole, and for that another copy must take over.
+                // Only a rebuild restores a range, and that needs another copy as primary.
                 DamageExtent::RangeUntil(_) => {
                     !others.iter().any(|other| can_take_over(*other, shard, env))
                 }
@@ -83,6 +93,7 @@ impl RowRepairs {
                 store.set_lost(&damage, is_lost);
             }
             attempt.update_is_lost(is_lost, copy, env);
+
             let fault = if damage.is_unreadable_range() {
                 Fault::UnreadableRange
             } else if is_lost {
@@ -96,6 +107,7 @@ impl RowRepairs {
         Ok(())
     }
 
+    /// Writes the value that another copy has supplied, or records that the copy cannot help.
     pub fn on_row_reply(
         &mut self,
         copy: &ShardCopy,
@@ -116,6 +128,7 @@ impl RowRepairs {
 }
 
 impl RepairAttempt {
+    /// Requests the row from all other copies, and schedules the next attempt.
     fn request_row(&mut self, copy: &ShardCopy, others: &[Placement], env: &mut Env) {
         self.next_request_at =
             env.now + if self.damage.is_lost { LOST_ROW_RETRY_INTERVAL } else { RESEND_INTERVAL };
@@ -133,15 +146,17 @@ impl RepairAttempt {
         }
     }
 
+    /// Records whether the data is lost, and logs an error when it becomes so.
     fn update_is_lost(&mut self, is_lost: bool, copy: &ShardCopy, env: &Env) {
         if !std::mem::replace(&mut self.damage.is_lost, is_lost) && is_lost {
             let (index, shard) = (copy.header.partition.index, copy.header.partition.shard);
-            tracing::error!(%index, shard, damage = ?self.damage.to_string(), "data is lost");
+            tracing::error!(%index, shard, damage = ?self.damage.to_string(), "data is lost: no other copy can repair it");
             env.counters.increment(Counter::RowsLost);
         }
     }
 }
 
+/// Whether `other` could serve as the primary from which this copy is rebuilt.
 fn can_take_over(other: Placement, shard: &ShardConfig, env: &Env) -> bool {
     shard.in_sync.contains(&other)
         && env
@@ -150,14 +165,19 @@ fn can_take_over(other: Placement, shard: &ShardConfig, env: &Env) -> bool {
             .is_none_or(|fault| fault < Fault::UnreadableRange || fault == Fault::Unverified)
 }
 
-/// The reply to another copy's request. There is none if this copy has another version of the row:
-/// then one of the two is behind, and the log will either bring the value here or replace it there.
+/// Builds the reply to another copy's request for a row.
+///
+/// Returns `None` if this copy is complete and has a different version of the row. One of the two
+/// copies is then behind, and replication will either bring the value here or overwrite it there,
+/// so the row must not be declared lost.
 pub(super) fn build_row_reply(
     copy: &ShardCopy,
     request: RowRequest,
     env: &Env,
 ) -> storage::Result<Option<RowReply>> {
     let DamagedRow { key, checksum: expected_checksum } = &request.row;
+
+    // The value may be in the store, in the store from before a rebuild, or in the log.
     let read = |store| catch_damage(Store::new(&env.table, store).get(key));
     let stored = read(copy.header.store)?;
     let previous =

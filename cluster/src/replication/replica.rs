@@ -1,4 +1,31 @@
-//! A copy that is not the primary: it logs what arrives, and says how far its disk has come.
+//! A replica: logs the primary's entries in whatever order they arrive, drops stale writes, and
+//! acknowledges how much of the log is durable.
+//!
+//! A replica executes nothing. Each entry holds the complete new value of every row that it
+//! changes, and a *stamp* (term and sequence number) that gives its place in the primary's order.
+//! The replica acknowledges its *durable point*, below which its journal is synced and has no gap.
+//! Messages from an older term never get here: `hosted_copy.rs` rejects them.
+//!
+//! # Stale writes
+//!
+//! The primary sends entries over several connections without waiting, so version 3 of a document
+//! can arrive before version 2. A write is *stale* if the replica already holds a write of the same
+//! document with a higher stamp. [`Replica::on_replicate`] passes each entry to
+//! [`Log::insert_dropping_stale`](crate::log::Log::insert_dropping_stale) in `log/entries.rs`,
+//! which compares the stamps. For a stale write:
+//!
+//! - **The value is dropped.** The document stays at version 3, and never goes backwards.
+//! - **The entry is kept.** It is logged, journalled and acknowledged like any other, and counted
+//!   in `replication.stale_writes_dropped`. Without it the log would have a permanent gap, and the
+//!   primary could commit nothing beyond that gap.
+//!
+//! This is safe because version 3 is a complete document, which the primary computed after version
+//! 2. The replica ends in the same state as if the two had arrived in order. And the
+//! acknowledgement is honest, because version 2 really is in the journal: if a failover truncates
+//! version 3, version 2 becomes the document's state again.
+//!
+//! A stale write differs from a *duplicate*, which is a resent entry that the log already has. A
+//! duplicate changes nothing, and is only acknowledged again.
 
 use pawl_proto::ack::State;
 use pawl_proto::peer_message::Kind;
@@ -11,27 +38,33 @@ use crate::env::{Env, MemoryAllowance};
 use crate::limits::MAX_PARTITION_BACKLOG_BYTES;
 use crate::log::{InsertResult, LoggedEntry, term_history};
 
-/// A replica's part in one session. Nothing here needs to survive a restart.
+/// A replica's state in one replication session, which lasts until the term changes or a rebuild
+/// starts. None of it needs to survive a restart.
 #[derive(Debug, Default)]
 pub(super) struct Replica {
-    /// Unknown until the primary has spoken.
+    /// The primary's node, once a message of this session has arrived.
     primary: Option<NodeId>,
+    /// The latest leadership round received, which acknowledgements echo.
     round: u64,
+    /// Whether to acknowledge even if nothing has changed since `last_ack`.
     must_ack: bool,
     last_ack: Option<Ack>,
     rebuild: Option<Rebuild>,
-    /// The copy is verified once its disk has come this far.
+    /// The copy becomes verified when its durable point reaches this.
     verification_point: Option<SeqNo>,
     /// Whether the latest primary lacks entries that this copy knows to be committed.
     has_diverged: bool,
 }
 
 impl Replica {
-    /// Joins the later session that a message opens, if it does.
+    /// Joins the session that `message` starts, if it is later than the copy's current session.
     fn join_session(&mut self, copy: &mut ShardCopy, message: &Replicate, env: &mut Env) {
         let ReplicationSession { term, rebuild, .. } = message.session;
         let is_later = (term, rebuild) > (copy.header.term, copy.header.rebuild);
         let Some(session_start) = message.start.as_ref().filter(|_| is_later) else { return };
+
+        // A new term brings a new history, by which the copy truncates its log. If that would drop
+        // committed entries, stay in the old term: this may be the last copy that has them.
         if term > copy.header.term {
             if copy.diverges_from(term, &session_start.history) {
                 if !self.has_diverged {
@@ -42,6 +75,8 @@ impl Replica {
             }
             copy.enter_term(term, session_start.history.clone(), env);
         }
+
+        // A base means that the primary has ordered a rebuild from that point.
         let rebuild = session_start.base.as_ref().map(|base| {
             copy.reset(rebuild, base, env);
             Rebuild::default()
@@ -53,6 +88,8 @@ impl Replica {
         self.has_diverged
     }
 
+    /// Handles a message from the primary: logs and journals its entries, and records its commit
+    /// point and round. [`Self::advance`] acknowledges the entries once the journal is synced.
     pub fn on_replicate(
         &mut self,
         copy: &mut ShardCopy,
@@ -64,45 +101,54 @@ impl Replica {
         if message.session != current_session(&copy.header) {
             return;
         }
+
         self.primary = Some(from);
         self.round = self.round.max(message.round);
         self.must_ack |= message.confirm_now;
+        // An incomplete copy has no use for entries until its rebuild starts. It still
+        // acknowledges, which is how it requests that rebuild.
         if self.ack_state(copy) == State::NeedsRebuild {
             return;
         }
         copy.commit = copy.commit.max(message.commit);
         copy.retain_from = message.retain_from;
-        // The primary now counts only what this run acknowledges. So whatever an earlier run helped
-        // to commit lies below its commit point, or before its term.
+
+        // A message that names this incarnation shows that the primary no longer counts the
+        // acknowledgements of earlier ones. So everything that they helped to commit lies below its
+        // commit point or before its term, and a copy that gets that far has lost nothing.
         if message.incarnation == env.incarnation {
             let term_start = copy.header.history.last().map(|term| term.start).unwrap_or_default();
             self.verification_point.get_or_insert(message.commit.max(term_start));
         }
+
         let mut new_entries = Vec::with_capacity(message.entries.len());
         for encoded in message.entries {
             let Ok(logged) = LoggedEntry::decode(encoded.clone()) else {
                 tracing::warn!(
                     peer = env.peers.name(from),
-                    "a primary sent an entry that does not decode"
+                    "cannot decode an entry from the primary"
                 );
                 break;
             };
             if !term_history::contains(&copy.header.history, logged.entry.stamp) {
                 tracing::warn!(
                     peer = env.peers.name(from),
-                    "a primary sent an entry that its own history disowns"
+                    "the primary sent an entry that conflicts with its own term history"
                 );
                 break;
             }
+
             match copy.log.insert_dropping_stale(logged) {
                 InsertResult::Newest => new_entries.push(encoded),
+                // A newer write of the document arrived first, so the log has dropped this value.
+                // The entry is still journalled, because the durable point cannot pass a gap.
                 InsertResult::Stale => {
                     env.counters.increment(Counter::StaleWritesDropped);
                     new_entries.push(encoded);
                 }
                 InsertResult::Duplicate => {
                     env.counters.increment(Counter::DuplicateWritesDropped);
-                    // The acknowledgement of the first may have been lost.
+                    // The first acknowledgement may have been lost, so send another.
                     self.must_ack = true;
                 }
             }
@@ -116,7 +162,10 @@ impl Replica {
         }
     }
 
-    /// Does what has become possible, and returns whether it waits for the disk.
+    /// Does one turn's work: continues a rebuild, applies committed entries, and acknowledges.
+    ///
+    /// Returns whether the replica is waiting for the disk or for a rebuild, and so must be polled
+    /// again.
     pub fn advance(
         &mut self,
         copy: &mut ShardCopy,
@@ -125,6 +174,8 @@ impl Replica {
         env: &mut Env,
     ) -> bool {
         copy.poll_disk(env);
+
+        // During a rebuild, the rebuild decides when entries may be applied.
         match (self.rebuild.take(), self.primary) {
             (Some(rebuild), Some(primary)) => self.rebuild = rebuild.advance(copy, primary, env),
             (rebuild, _) => {
@@ -134,12 +185,14 @@ impl Replica {
                 }
             }
         }
+
         copy.is_verified |=
             copy.is_complete() && self.verification_point.is_some_and(|at| copy.durable >= at);
         self.acknowledge(copy, backlog, has_unreadable_range, env);
         copy.awaits_disk(env) || self.rebuild.is_some()
     }
 
+    /// Sends an acknowledgement if the replica's state has changed or the primary needs one.
     fn acknowledge(
         &mut self,
         copy: &ShardCopy,
@@ -147,6 +200,8 @@ impl Replica {
         has_unreadable_range: bool,
         env: &mut Env,
     ) {
+        // An acknowledgement confirms the term, so the term must be durable first. A crash could
+        // otherwise take this copy back to the old term, where it would help the old primary.
         let Some(primary) = self.primary.filter(|_| copy.is_header_durable(env)) else { return };
         let ack = Ack {
             session: current_session(&copy.header),
@@ -158,13 +213,16 @@ impl Replica {
             incarnation: env.incarnation,
             has_unreadable_range,
         };
-        // A new round or commit point is no news unless someone asks: it rides on the next ack.
+
+        // A new round or commit point alone is not worth a message, unless the primary has asked
+        // for one. It is reported with the next acknowledgement.
         let has_changed = self
             .last_ack
             .is_none_or(|last| Ack { round: ack.round, commit: ack.commit, ..last } != ack);
         if has_changed || self.must_ack {
             env.send(primary, Kind::Ack(ack));
-            (self.last_ack, self.must_ack) = (Some(ack), false);
+            self.last_ack = Some(ack);
+            self.must_ack = false;
         }
     }
 
@@ -177,12 +235,15 @@ impl Replica {
     }
 }
 
-/// Whether the primary should send no more entries for now.
+/// Whether the primary should pause sending entries, because this copy's backlog is too large.
 ///
-/// Entries that wait for another copy are bounded by their primary's node, and pausing for them
-/// would make this copy look as stalled as the one at fault. So they count only once the primaries
-/// of many nodes have added up to too much here. Entries beyond a gap never count alone, since
-/// only further entries can fill the gap.
+/// What matters is why the entries have not been applied:
+///
+/// - Committed entries wait for this node's table, so a pause helps.
+/// - Uncommitted entries wait for another copy. The primary's node already bounds them, and a pause
+///   would make this copy look as stalled as the one at fault. They count only when the primaries
+///   of many nodes together have exhausted this node's memory budget.
+/// - Entries beyond a gap never cause a pause alone, because only more entries can fill the gap.
 fn is_congested(copy: &ShardCopy, backlog: MemoryAllowance) -> bool {
     let is_full =
         copy.log.backlog_bytes() > backlog.partition_bytes.min(2 * MAX_PARTITION_BACKLOG_BYTES);
@@ -190,7 +251,7 @@ fn is_congested(copy: &ShardCopy, backlog: MemoryAllowance) -> bool {
     is_full && (copy.has_entries_to_apply() || (backlog.is_node_exhausted() && has_unapplied))
 }
 
-/// The session that a copy is in.
+/// Returns the replication session that a copy is in.
 pub(super) fn current_session(header: &CopyHeader) -> ReplicationSession {
     ReplicationSession {
         partition: header.partition,

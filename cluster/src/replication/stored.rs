@@ -1,4 +1,4 @@
-//! A copy as the journal tells it.
+//! A copy of a shard as the journal records it, before it is checked against the table.
 
 use std::collections::BTreeMap;
 
@@ -9,7 +9,7 @@ use prost::DecodeError;
 
 use crate::log::{LoggedEntry, term_history};
 
-/// The sum of a copy's records, replayed in order.
+/// The result of replaying one copy's journal records in order.
 #[derive(Debug, Default)]
 pub(crate) struct StoredCopy {
     pub(super) header: CopyHeader,
@@ -25,8 +25,10 @@ impl StoredCopy {
         self.header.store
     }
 
-    /// The header with which a salvage makes an incomplete copy count as whole. What the copy held
-    /// before an unfinished rebuild is older than what it has now, but has no rows missing.
+    /// Returns the header with which a salvage declares an incomplete copy complete.
+    ///
+    /// After an unfinished rebuild, the header goes back to the previous store. That store is older
+    /// than the partial one, but has no rows missing.
     pub fn salvaged_header(&self) -> CopyHeader {
         let mut header =
             CopyHeader { watermark: SeqNo(0), is_salvaged: Some(true), ..self.header.clone() };
@@ -37,6 +39,8 @@ impl StoredCopy {
         header
     }
 
+    /// Adopts a header, and repeats the truncation that it implies: a new store discards all
+    /// entries, and a new history discards those that conflict with it.
     pub fn replay_header(&mut self, header: CopyHeader) {
         if header.store != self.header.store {
             self.entries.clear();

@@ -1,4 +1,4 @@
-//! New terms, and what they keep.
+//! Promotions, and which entries survive them.
 
 use pawl_proto::reconfigure::Change;
 use pawl_proto::{Incarnation, Promote, SeqNo, Term};
@@ -28,7 +28,7 @@ fn a_restarted_primary_needs_a_new_term_which_truncates_what_its_disk_lost() {
     cluster.send(A, vec![put("lost")]);
     cluster.restart(A);
     assert_eq!([cluster.execute(A, put("x")), cluster.read_local(B, "lost")], ["", "found 1"]);
-    // B's log is the longest, so A leads only if it does not hear of that.
+    // B has the longest log, so A becomes primary only if it gets no report from B.
     cluster.in_flight.clear();
     cluster.heal_link(A, C);
     cluster.cut_link(A, B);
@@ -62,7 +62,7 @@ fn a_new_primary_drops_what_lies_beyond_its_first_gap() {
 #[test]
 fn an_acknowledged_write_survives_two_failovers_in_a_row() {
     let mut cluster = TestCluster::new(&[A, B, C]);
-    // The replicas do not hear that this is committed.
+    // The replicas never learn that this write is committed.
     assert_eq!(cluster.execute(A, put("x")), "wrote 1");
     [(A, B), (A, C), (B, C)].into_iter().for_each(|(one, other)| cluster.cut_link(one, other));
     cluster.promote(B);
@@ -104,7 +104,8 @@ fn a_replica_confirms_a_term_only_once_that_is_on_its_disk() {
     assert_eq!(cluster.execute(B, get("x")), "waiting");
 }
 
-/// If C were added, and B then fell back to term 1, A and B could commit what C would disown.
+/// If C were added and B then crashed back to term 1, A and B could commit entries that a promotion
+/// of C would truncate.
 #[test]
 fn a_new_primary_adds_no_copy_until_its_term_is_on_its_disk() {
     let mut cluster = TestCluster::new(&[A, B]);

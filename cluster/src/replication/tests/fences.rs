@@ -1,4 +1,4 @@
-//! A fence's mark is as safe as a write.
+//! A document's fence is replicated as safely as a write.
 
 use pawl_proto::FencingToken;
 

@@ -1,4 +1,4 @@
-//! A write waits until Raft has decided the types of its new fields.
+//! A write waits until Raft has committed the types of its new fields.
 
 use pawl_proto::operation::{Action, Condition};
 use pawl_proto::{
@@ -35,7 +35,7 @@ fn the_type_that_another_shard_proposed_first_wins() {
     cluster.proposed_fields.insert(0, InferFields { fields, ..cluster.proposed_fields[0].clone() });
     commit_fields(&mut cluster);
     assert_eq!(cluster.reply_to(&write), "refused");
-    // The refused write has decided nothing about `m`.
+    // The rejected write has not fixed the type of `m`.
     let write = cluster.send(A, vec![put_source("a", r#"{"m":true}"#)]);
     commit_fields(&mut cluster);
     assert_eq!(cluster.reply_to(&write), "wrote 1");

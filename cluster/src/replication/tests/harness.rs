@@ -1,4 +1,5 @@
-//! One shard on a few nodes, with the network, the disks and Raft in the test's hands.
+//! A cluster of three nodes with one shard, in which the test controls the network, the disks, the
+//! clock and Raft.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -32,25 +33,25 @@ pub struct TestNode {
     catalog: Arc<Catalog>,
     /// Holds the table.
     pub directory: Arc<MemoryDirectory>,
-    /// What is durable.
+    /// The journal records that are durable.
     pub journal: Vec<Record>,
     unsynced: Vec<JournalJob>,
-    /// While this is set, nothing that it journals becomes durable.
+    /// While this is set, no new journal record becomes durable.
     pub is_disk_stalled: bool,
 }
 
 pub struct TestCluster {
     pub nodes: Vec<TestNode>,
     pub state: MetaState,
-    /// Messages between these nodes, either way, wait in `in_flight`.
+    /// Messages between these pairs of nodes, in either direction, wait in `in_flight`.
     cut_links: BTreeSet<(usize, usize)>,
     pub in_flight: Vec<(usize, usize, Kind)>,
-    /// What primaries have asked of Raft, which does nothing until it is told to.
+    /// Proposed configuration changes. They take effect only when the test commits them.
     pub proposals: Vec<Reconfigure>,
     pub proposed_fields: Vec<InferFields>,
     replies: BTreeMap<u64, Vec<Outcome>>,
     next_number: u64,
-    /// The mark that the client's requests carry.
+    /// The oldest open request number that the client's requests carry.
     pub oldest_open: u64,
 }
 
@@ -73,7 +74,8 @@ fn new_env(node: usize, incarnation: u64, table: Arc<Table>) -> Env {
 }
 
 impl TestCluster {
-    /// Three copies, with the primary on A. No write waits for new fields.
+    /// Creates three copies, with the primary on A. The mapping is disabled, so no write waits for
+    /// new fields.
     pub fn new(in_sync: &[usize]) -> Self {
         Self::with_mapping(in_sync, r#"{"enabled":false}"#)
     }
@@ -122,7 +124,7 @@ impl TestCluster {
             next_number: 0,
             oldest_open: 0,
         };
-        // The nodes are members before the index is made.
+        // Admit the nodes before the index exists, so that their copies count as new and verified.
         let mut members = MetaState::default();
         members.restore(&MetaSnapshot { indices: Vec::new(), ..snapshot }.encode_to_vec()).unwrap();
         cluster
@@ -141,7 +143,7 @@ impl TestCluster {
         self.shard().in_sync.iter().map(|it| it.node.0 as usize - 1).collect()
     }
 
-    /// Has Raft commit a command. No node hears of it until it is told.
+    /// Commits a Raft command. No node sees it until the catalog is published to that node.
     pub fn commit(&mut self, command: command::Kind) {
         let data = Command::from(command).encode_to_vec().into();
         self.state.apply(&raft::eraftpb::Entry { data, ..Default::default() }).unwrap();
@@ -162,13 +164,13 @@ impl TestCluster {
         self.commit(command::Kind::Reconfigure(proposal));
     }
 
-    /// Commits a promotion, and tells only the new primary.
+    /// Commits a promotion, publishes it only to the new primary, and runs until idle.
     pub fn promote(&mut self, node: usize) {
         self.promote_without_running(node);
         self.run_until_idle();
     }
 
-    /// The same, but nothing follows from it yet.
+    /// Like [`Self::promote`], but runs no turn.
     pub fn promote_without_running(&mut self, node: usize) {
         self.reconfigure(Change::Promote(Promote {
             copy: placement(node).copy,
@@ -177,7 +179,7 @@ impl TestCluster {
         self.install_catalog(node);
     }
 
-    /// Shows these nodes the metadata.
+    /// Gives `nodes` the latest catalog, and runs until idle.
     pub fn publish_catalog(&mut self, nodes: &[usize]) {
         nodes.iter().for_each(|node| self.install_catalog(*node));
         self.run_until_idle();
@@ -189,7 +191,7 @@ impl TestCluster {
         shards.apply_catalog(catalog, env).unwrap();
     }
 
-    /// Does to the shard what a salvage does that keeps these copies.
+    /// Changes the shard's configuration as a salvage would that keeps the copies in `in_sync`.
     pub fn salvage(&mut self, in_sync: &[usize]) {
         let mut snapshot = self.state.to_snapshot();
         let shard = &mut snapshot.indices[0].shards[0];
@@ -198,7 +200,7 @@ impl TestCluster {
         self.state.restore(&snapshot.encode_to_vec()).unwrap();
     }
 
-    /// What a node's heartbeats say of its copy.
+    /// Returns the fault that a node's heartbeats report for its copy.
     pub fn fault(&self, node: usize) -> Option<Fault> {
         self.nodes[node].shards.faults().first().map(CopyFault::kind)
     }
@@ -220,20 +222,20 @@ impl TestCluster {
         self.cut_links.extend([(one, other), (other, one)]);
     }
 
-    /// Mends a link. What waited for it is delivered.
+    /// Restores a link, and delivers the messages that were waiting on it.
     pub fn heal_link(&mut self, one: usize, other: usize) {
         self.cut_links.retain(|link| *link != (one, other) && *link != (other, one));
         self.run_until_idle();
     }
 
-    /// Cuts a link, and has `one` notice.
+    /// Cuts a link, and makes `one` regard `other` as down.
     pub fn cut_and_mark_down(&mut self, one: usize, other: usize) {
         self.cut_link(one, other);
         self.nodes[one].env.peers.on_gone(placement(other).node);
         self.run_ticks(1);
     }
 
-    /// Gives `one` a heartbeat of `other`.
+    /// Delivers a heartbeat from `other` to `one`.
     pub fn deliver_heartbeat(&mut self, one: usize, other: usize) {
         let (incarnation, faults) =
             (self.nodes[other].env.incarnation, self.nodes[other].shards.faults());
@@ -248,13 +250,13 @@ impl TestCluster {
         self.run_ticks(30);
     }
 
-    /// Cuts the power, starts the node again, and lets it catch up with the metadata.
+    /// Simulates a power failure, restarts the node, and gives it the latest catalog.
     pub fn restart(&mut self, number: usize) {
         self.restart_with_stale_catalog(number);
         self.publish_catalog(&[number]);
     }
 
-    /// The same, but the node has only the metadata that it had before.
+    /// Like [`Self::restart`], but the node keeps the catalog that it had before.
     pub fn restart_with_stale_catalog(&mut self, number: usize) {
         let node = &mut self.nodes[number];
         let mut recovered = RecoveredState::default();
@@ -267,7 +269,7 @@ impl TestCluster {
         self.commit(command::Kind::Announce(Announce { info, ..Announce::default() }));
     }
 
-    /// Lets ticks pass.
+    /// Advances time by `ticks`, and runs until idle after each.
     pub fn run_ticks(&mut self, ticks: u64) {
         for _ in 0..ticks {
             for TestNode { env, shards, catalog, .. } in &mut self.nodes {
@@ -279,13 +281,14 @@ impl TestCluster {
         }
     }
 
-    /// Lets a long time pass in one tick.
+    /// Advances time by a long interval in a single tick.
     pub fn skip_time(&mut self, time: Duration) {
         self.nodes.iter_mut().for_each(|node| node.env.now = node.env.now + Ticks::at_least(time));
         self.run_ticks(1);
     }
 
-    /// Sends operations to a node, for the term that it last heard of. Returns the attempt.
+    /// Sends operations to a node, addressed to the term in that node's catalog. Returns the
+    /// request.
     pub fn send(&mut self, node: usize, operations: Vec<Operation>) -> ForwardRequest {
         let origin = RequestOrigin {
             node: CLIENT,
@@ -306,7 +309,7 @@ impl TestCluster {
         )
     }
 
-    /// Makes another attempt under the same request id.
+    /// Sends another attempt with the same request id, addressed to the term in the node's catalog.
     pub fn retry(&mut self, node: usize, first: &ForwardRequest) -> ForwardRequest {
         let attempt = ForwardRequest {
             term: self.nodes[node].catalog.shard(PARTITION).unwrap().term,
@@ -316,7 +319,7 @@ impl TestCluster {
         attempt
     }
 
-    /// Delivers an attempt as it is.
+    /// Delivers an attempt unchanged.
     pub fn deliver_request(&mut self, node: usize, attempt: ForwardRequest) {
         self.replies.remove(&attempt.number);
         let TestNode { env, shards, .. } = &mut self.nodes[node];
@@ -324,7 +327,8 @@ impl TestCluster {
         self.run_until_idle();
     }
 
-    /// The answer so far, in a word or two for each operation.
+    /// Describes the reply to a request, in a word or two for each outcome. Returns "waiting" if
+    /// there is no reply yet, and an empty string if the node asked for a retry.
     pub fn reply_to(&self, request: &ForwardRequest) -> String {
         let describe = |outcome: &Outcome| match outcome.kind.as_ref().unwrap() {
             outcome::Kind::Written(written) => format!("wrote {}", written.version.unwrap()),
@@ -340,13 +344,13 @@ impl TestCluster {
         self.replies.get(&request.number).map_or("waiting".to_owned(), describe_all)
     }
 
-    /// Sends one operation, and returns the answer that comes without further ado.
+    /// Sends one operation, runs until idle, and describes the reply.
     pub fn execute(&mut self, node: usize, operation: Operation) -> String {
         let request = self.send(node, vec![operation]);
         self.reply_to(&request)
     }
 
-    /// Reads a node's own copy.
+    /// Reads a document from a node's own copy, whatever its role.
     pub fn read_local(&mut self, node: usize, id: &str) -> String {
         let request = ForwardRequest {
             partition: PARTITION,
@@ -360,7 +364,7 @@ impl TestCluster {
         self.reply_to(&request)
     }
 
-    /// Runs until nothing more happens.
+    /// Runs turns and delivers messages until nothing more happens. No time passes.
     pub fn run_until_idle(&mut self) {
         loop {
             let busy = [A, B, C].map(|node| self.turn(node));
@@ -378,7 +382,7 @@ impl TestCluster {
         }
     }
 
-    /// Hands a node a message, whatever is cut.
+    /// Delivers a message, even across a cut link.
     pub fn deliver_message(&mut self, from: usize, to: usize, message: Kind) {
         let TestNode { env, shards, .. } = &mut self.nodes[to];
         match message {
@@ -394,7 +398,7 @@ impl TestCluster {
         }
     }
 
-    /// Returns whether the node's disk did anything.
+    /// Runs one turn on a node and carries out its effects. Returns whether its disk did any work.
     pub fn turn(&mut self, number: usize) -> bool {
         let TestNode { env, shards, catalog, journal, unsynced, is_disk_stalled, .. } =
             &mut self.nodes[number];
@@ -407,6 +411,7 @@ impl TestCluster {
                 other => panic!("a shard proposed {other:?}"),
             }
         }
+
         let effects = env.take_effects();
         for (to, message) in effects.messages {
             match message {
@@ -416,6 +421,7 @@ impl TestCluster {
                 message => self.in_flight.push((number, to.0 as usize - 1, message)),
             }
         }
+
         unsynced.extend(effects.disk.journal);
         let syncs: Vec<_> = unsynced.extract_if(.., |_| !*is_disk_stalled).collect();
         let is_busy = !syncs.is_empty() || !effects.disk.table.is_empty();

@@ -5,7 +5,8 @@ use pawl_proto::reconfigure::Change;
 
 use super::harness::*;
 
-/// A rig in which C has been put out of the set, and has missed the write of `x`.
+/// Returns a cluster in which C has been removed from the in-sync set and has missed a write of
+/// `x`.
 fn without_c() -> TestCluster {
     let mut cluster = TestCluster::new(&[A, B, C]);
     cluster.cut_and_mark_down(A, C);
@@ -58,7 +59,7 @@ fn a_copy_is_added_only_when_its_disk_has_all_that_is_committed() {
     assert_eq!(cluster.in_sync(), [A, B, C].into());
 }
 
-/// B never heard that `x` was committed, and with A gone it can commit nothing itself.
+/// B never learned that `x` was committed, and with A down it cannot commit anything itself.
 #[test]
 fn a_stuck_new_primary_recovers_a_copy_but_only_with_all_that_it_inherited() {
     let mut cluster = without_c();

@@ -1,4 +1,5 @@
-//! The limits that the lanes of a node share. A `MemoryUsage` stands in for other lanes that are stuck.
+//! The memory limits that the partitions of a node share. A `MemoryUsage` stands in for other
+//! partitions that are stuck.
 
 use pawl_proto::operation::Action;
 use pawl_proto::peer_message::Kind;
@@ -74,7 +75,7 @@ fn a_replica_on_a_full_node_is_congested_only_while_its_table_can_make_room() {
         }
         is_congested
     };
-    // It learns that the first write is committed only with the second.
+    // B learns that the first write is committed only when the second arrives.
     assert_eq!(is_congested_after(put_bytes("x", LIMIT / 2)), Some(false));
     assert_eq!(is_congested_after(put("y")), Some(true));
     cluster.heal_link(A, B);

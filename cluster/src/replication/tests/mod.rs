@@ -1,4 +1,5 @@
-//! Schedules that would each break a promise if one rule were missing, played message by message.
+//! Tests of the replication protocol. Each plays, message by message, a schedule that would break a
+//! guarantee if one rule were missing.
 
 mod failover;
 mod fences;

@@ -1,4 +1,4 @@
-//! A copy that the log no longer reaches.
+//! Rebuilds of a copy that cannot catch up from the primary's log.
 
 use pawl_proto::ForwardRequest;
 use pawl_proto::peer_message::Kind;
@@ -6,8 +6,8 @@ use pawl_proto::peer_message::Kind;
 use super::harness::*;
 use crate::counters::Counter;
 
-/// A rig in which C has missed a write of `x` with fence 7, the log has let go of it, and C has been told to
-/// start over. Its link to A is cut, with its first pull on the wire.
+/// Returns a cluster in which C is starting a rebuild, and the write that C missed: `x` with fence
+/// 7, which A's log no longer has. The link from C to A is cut, with C's first pull in flight.
 fn rebuilding() -> (TestCluster, ForwardRequest) {
     let mut cluster = TestCluster::new(&[A, B, C]);
     cluster.nodes[A].env.sizes.retained_bytes = 0;
@@ -25,7 +25,7 @@ fn rebuilding() -> (TestCluster, ForwardRequest) {
     (cluster, write)
 }
 
-/// Carries some of the messages that wait across the cut, once.
+/// Delivers the waiting messages that match, across the cut link. Replies to them wait in turn.
 fn deliver_matching(cluster: &mut TestCluster, should_deliver: impl Fn(&Kind) -> bool) {
     let matching: Vec<_> =
         cluster.in_flight.extract_if(.., |(.., message)| should_deliver(message)).collect();
@@ -67,7 +67,8 @@ fn a_slow_chunk_does_not_undo_a_later_write() {
     assert_eq!(cluster.read_local(C, "x"), "found 2");
 }
 
-/// Were it whole sooner, its table would show the second `x` and its log stop before it.
+/// If the copy were complete sooner, its table would have the second write of `x` while its log
+/// ended before that write.
 #[test]
 fn a_copy_is_complete_only_when_it_has_applied_all_that_its_chunks_reflect() {
     let (mut cluster, _) = rebuilding();

@@ -1,4 +1,4 @@
-//! What becomes of the requests of a node that has been removed.
+//! Requests from a coordinating node that has been removed from the cluster.
 
 use std::sync::Arc;
 
@@ -7,7 +7,7 @@ use pawl_proto::{Announce, ForwardRequest, Incarnation, NodeId, NodeInfo, comman
 use super::harness::*;
 use crate::storage::Store;
 
-/// Makes the sender of a request a member, and then replaces it with another node.
+/// Makes a request's coordinating node a member, and then replaces it with another node.
 fn remove_coordinating_node(cluster: &mut TestCluster, request: &ForwardRequest) {
     let coordinating_node = request.origin.node;
     for (id, replaces) in [(coordinating_node, None), (NodeId(100), Some(coordinating_node))] {
@@ -22,7 +22,7 @@ fn remove_coordinating_node(cluster: &mut TestCluster, request: &ForwardRequest)
     cluster.publish_catalog(&[A, B, C]);
 }
 
-/// How many senders the summary in each node's table names.
+/// Returns the number of client sessions in the summary in each node's table.
 fn session_counts(cluster: &TestCluster) -> [usize; 3] {
     [A, B, C].map(|node| {
         let table = Arc::clone(&cluster.nodes[node].env.table);

@@ -1,4 +1,4 @@
-//! Rows that fail their checksum.
+//! Repair of rows that fail their checksum, and of unreadable ranges.
 
 use pawl_proto::operation::{Action, Condition};
 use pawl_proto::{Document, Operation, Row, Version};
@@ -8,14 +8,15 @@ use super::harness::*;
 use crate::counters::Counter;
 use crate::timing::GC_DELETES;
 
-/// Too long to be stored with its key, and with nothing for compression to take out.
+/// Returns a document that is too long to be stored with its key and does not compress, so that a
+/// test can find its marker in a table file.
 fn source(id: &str) -> String {
     format!(
         r#"{{"{id}-marker":"0123456789 abcdefghijklmnopqrstuvwxyz ABCDEFGHIJKLMNOPQRSTUVWXYZ"}}"#
     )
 }
 
-/// Every copy has these documents in files, and none in its log.
+/// Returns a cluster in which every copy has these documents in table files, and none in its log.
 fn with_flushed_documents(ids: &[&str]) -> TestCluster {
     let mut cluster = TestCluster::new(&[A, B, C]);
     for id in ids {
@@ -30,7 +31,7 @@ fn damage(cluster: &TestCluster, node: usize, id: &str) {
     assert_eq!(cluster.nodes[node].directory.corrupt(format!("{id}-marker").as_bytes()), 1);
 }
 
-/// Damages a row that was just written on every copy, and lets the primary find that out.
+/// Damages a newly written row on every copy, and lets the primary discover that it is lost.
 fn lose_everywhere(cluster: &mut TestCluster, id: &str) {
     cluster.run_ticks(2);
     for node in [A, B, C] {
@@ -130,7 +131,7 @@ fn a_lost_tombstone_does_not_purge_the_document_that_replaces_it() {
     );
 }
 
-/// C's table goes back to nothing, and its journal has only what follows a checkpoint.
+/// Restarts C with an empty table, and a journal that has only what follows a checkpoint.
 fn lose_table(cluster: &mut TestCluster) {
     cluster.checkpoint(C);
     cluster.nodes[C].directory = Default::default();
@@ -156,7 +157,7 @@ fn a_rebuild_copies_a_lost_row_as_lost() {
 fn an_ack_from_a_copy_that_is_being_rebuilt_commits_nothing() {
     let mut cluster = with_flushed_documents(&["x"]);
     lose_table(&mut cluster);
-    // The rebuild stops at this row, for as long as B cannot be asked.
+    // The rebuild stops at this row for as long as B is unreachable.
     damage(&cluster, A, "x");
     cluster.cut_and_mark_down(A, B);
     cluster.commit_proposals();
@@ -218,7 +219,7 @@ fn a_copy_with_an_unreadable_range_leaves_the_in_sync_set_before_it_is_rebuilt()
     cluster.run_ticks(20);
     assert!(
         !cluster.nodes[C].env.table.has_damage(),
-        "no part of the hole is left between the stores"
+        "no unreadable range is left between the stores"
     );
 }
 
@@ -229,7 +230,7 @@ fn the_version_of_a_restored_document_rises_when_it_is_lost_and_overwritten() {
         Document { version: Version(50), source: Some(source("x").into()), ..Document::default() };
     let row =
         Row { id: "x".into(), value: Some(document.encode_to_vec().into()), ..Row::default() };
-    // The rig has no word for the outcome of a restore.
+    // The harness cannot describe the outcome of a restore, so check it with a read.
     cluster.send(A, vec![Operation { action: Some(Action::Restore(row.into())), ..put("x") }]);
     assert_eq!(cluster.execute(A, get("x")), "found 50");
     lose_everywhere(&mut cluster, "x");

@@ -1,4 +1,4 @@
-//! When an answer may be given, and that a request has only one.
+//! When a reply may be sent, and that all attempts of a request get the same outcome.
 
 use pawl_proto::Version;
 use pawl_proto::operation::Condition;
@@ -42,7 +42,7 @@ fn a_read_does_not_use_a_round_that_began_before_it() {
     let (.., round) = cluster.in_flight.remove(0);
     cluster.deliver_message(A, B, round);
     cluster.run_until_idle();
-    // B's confirmation is still on its way when B takes over.
+    // B's confirmation of the round is still in flight when B takes over.
     cluster.promote(B);
     cluster.cut_and_mark_down(B, A);
     cluster.commit_proposals();

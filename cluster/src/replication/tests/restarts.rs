@@ -1,4 +1,4 @@
-//! Copies whose disks lose what they had confirmed.
+//! Restarts of copies whose disks have lost acknowledged writes.
 
 use pawl_proto::peer_message::Kind;
 use pawl_proto::reconfigure::Change;
@@ -20,7 +20,7 @@ fn with_copy_missing_an_entry() -> TestCluster {
     cluster
 }
 
-/// Carries A's latest message across the cut.
+/// Delivers A's latest message to B across the cut link.
 fn deliver_last_to_b(cluster: &mut TestCluster) {
     let (.., message) = cluster.in_flight.pop().unwrap();
     cluster.deliver_message(A, B, message);
@@ -45,7 +45,8 @@ fn a_restarted_copy_is_verified_only_once_it_has_every_committed_entry() {
     assert_eq!(cluster.fault(B), Some(Fault::Unverified));
 }
 
-/// The primary may still count what the earlier run acknowledged, and commit more on that ground.
+/// The primary may still count the earlier incarnation's acknowledgements, and commit more entries
+/// on the strength of them.
 #[test]
 fn a_message_for_an_earlier_incarnation_verifies_nothing() {
     let mut cluster = TestCluster::new(&[A, B, C]);
@@ -56,7 +57,8 @@ fn a_message_for_an_earlier_incarnation_verifies_nothing() {
     assert_eq!(cluster.fault(B), Some(Fault::Unverified));
 }
 
-/// The copy's answer to such a message leaves its primary with nothing more to send.
+/// The copy acknowledges a message for its earlier incarnation, which leaves the primary with
+/// nothing more to send. The primary must probe it anyway.
 #[test]
 fn a_restarted_copy_of_an_idle_shard_is_still_verified() {
     let mut cluster = TestCluster::new(&[A, B, C]);
@@ -146,7 +148,8 @@ fn two_restarted_copies_that_agree_proceed_without_the_third() {
     assert_eq!(cluster.execute(B, get("x")), "found 1");
 }
 
-/// A counts B's old acknowledgement, so C's alone would commit a write that B then disowns.
+/// A still counts B's old acknowledgement, so one from C would commit a write that B then
+/// truncates.
 #[test]
 fn a_copy_that_has_replied_to_a_candidate_rejects_earlier_primaries() {
     let mut cluster = TestCluster::new(&[A, B, C]);
@@ -170,7 +173,7 @@ fn a_copy_that_has_replied_to_a_candidate_rejects_earlier_primaries() {
     assert_eq!(cluster.reply_to(&write), "waiting");
 }
 
-/// B has forgotten term 2, and would help A to commit behind the back of that term's primary.
+/// B could have forgotten a later term, and would then help A to commit after A was deposed.
 #[test]
 fn a_restarted_copy_accepts_no_entries_until_its_metadata_is_current() {
     let mut cluster = TestCluster::new(&[A, B, C]);
@@ -222,7 +225,7 @@ fn a_new_primary_commits_nothing_until_every_copy_has_reached_its_term() {
     cluster.in_flight.clear();
     cluster.cut_link(B, C);
     cluster.promote(B);
-    // The opening, its acknowledgement, and the first entry.
+    // Deliver the session start, its acknowledgement, and the first entry.
     for _ in 0..3 {
         let (from, to, message) = cluster.in_flight.remove(0);
         cluster.in_flight.clear();
@@ -246,7 +249,7 @@ fn no_copy_drops_a_committed_entry_for_a_primary_that_lacks_it() {
     assert_eq!(cluster.execute(A, put("x")), "wrote 1");
     cluster.run_ticks(2);
     cluster.cut_link(A, C);
-    // No single fault does this.
+    // Put B back in the set without `x`. No single fault can cause this.
     cluster.reconfigure(Change::InSync(InSync {
         copies: [A, B].map(placement).into(),
         resigned: false,
@@ -275,7 +278,8 @@ fn a_copy_whose_table_knows_a_term_that_its_journal_has_lost_is_rebuilt() {
     assert_eq!((cluster.read_local(C, "x"), cluster.fault(C)), ("found 1".into(), None));
 }
 
-/// B leads a new term and commits `x` and `y`. C's table keeps them, and its journal forgets the term.
+/// Promotes B, which commits `x` and `y`. C then restarts with both in its table, but with a
+/// journal that has lost the new term.
 fn lose_a_term(cluster: &mut TestCluster) {
     let kept = cluster.nodes[C].journal.len();
     cluster.promote(B);

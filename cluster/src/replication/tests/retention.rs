@@ -1,4 +1,4 @@
-//! Tombstones are purged when their time has passed, whatever the wall clocks say.
+//! Tombstones are purged when their retention period ends, whatever the wall clocks say.
 
 use std::time::Duration;
 
@@ -50,7 +50,7 @@ fn the_next_primary_resumes_the_retention_clock() {
     cluster.execute(A, delete("a"));
     cluster.skip_time(GC_DELETES / 2);
     cluster.execute(A, delete("b"));
-    // B learns that the last entry is committed, so that only its table has the clock.
+    // Let B apply the last entry, so that the clock's reading must come from its applied state.
     cluster.skip_time(SECOND);
     cluster.checkpoint(B);
     cluster.promote(B);
