@@ -1,9 +1,15 @@
-//! Who has sent a request, and whether they may.
+//! Authenticates the caller of a request, and checks its privileges.
 //!
-//! A request is checked twice. Before its body is read, the caller must have what its route
-//! [`route_privileges`]. Then each index or lock that it reaches is checked where that becomes known: for
-//! documents, searches and leases by the [client](pawl_cluster::Requester), and for names and patterns
-//! by the [selection](super::selection).
+//! A request is checked in two stages:
+//!
+//! 1. Before the body is read, [`authorize`] checks that the caller has the privilege that the
+//!    route requires ([`route_privileges`]), such as `write` on at least one index.
+//! 2. Each index or lock that the request touches is checked at the point where its name becomes
+//!    known. For documents, searches and leases, the cluster client does that on behalf of its
+//!    [`Requester`]. For index expressions, [`resolve`](super::resolve) does it.
+//!
+//! Authentication is enabled when the cluster has a user, or when the node is configured to require
+//! it. Otherwise every request is allowed.
 
 use std::time::Duration;
 
@@ -19,7 +25,8 @@ use super::wire::error::{ApiError, Result, abbreviate};
 use super::wire::params::{self, Params};
 use super::wire::resource::{self, Resource};
 
-/// Returns the API as the request's caller may use it.
+/// Authenticates the caller, and checks the privilege that the route requires. Returns an [`Api`]
+/// whose cluster client acts with the caller's privileges.
 pub(super) async fn authorize(
     api: &Api,
     head: &Parts,
@@ -28,25 +35,30 @@ pub(super) async fn authorize(
     opaque_id: Option<String>,
 ) -> Result<Api> {
     let mut catalog = api.client.catalog();
-    // A node that has yet to hear of its cluster's users must not take it for one without any.
+    // A node that has not yet received the cluster's metadata knows of no users, and must not
+    // conclude that authentication is disabled. So it waits for the metadata.
     let is_ready = |it: &Catalog| {
         it.cluster.is_some() && !(api.settings.requires_auth && it.accounts.users.is_empty())
     };
     if !is_ready(&catalog) && (api.settings.requires_auth || *resource != Resource::Root) {
         if api.settings.requires_auth {
+            // Reject missing or malformed credentials at once, without waiting.
             Credentials::from_headers(&head.headers)?;
         }
         catalog =
             Box::pin(api.client.wait_for_catalog(is_ready, catalog_timeout(params, resource)))
                 .await?;
     }
+
     let required = route_privileges::required(resource, resource::effective_method(&head.method));
     let (mut caller, mut privileges) = authenticate(api, head, &catalog).await?;
-    // A node that is behind must not let someone whose rights are gone give themselves new ones.
+    // This node's metadata may be stale. Check account requests against the latest metadata, or a
+    // caller whose privileges were revoked could grant itself new ones.
     if route_privileges::is_account_api(resource) {
         catalog = Box::pin(api.client.status(catalog_timeout(params, resource))).await?.catalog;
         (caller, privileges) = Box::pin(authenticate(api, head, &catalog)).await?;
     }
+
     let api = Api {
         client: api.client.on_behalf_of(Requester { privileges, opaque_id }),
         caller,
@@ -56,6 +68,7 @@ pub(super) async fn authorize(
             .map(|(_, level)| level),
         shared: api.shared.clone(),
     };
+
     match required {
         Some((object, level)) if !api.client.allows(object, level) => {
             Err(missing_privilege(&api, object, level))
@@ -81,8 +94,8 @@ async fn authenticate(
     Ok((caller, Some(privileges)))
 }
 
-/// Refuses a caller that was admitted earlier, if its credentials have been revoked since or it may
-/// no longer write to all these indices.
+/// Checks again a caller that was authorised earlier, for a long-running task. Fails if its
+/// credentials have been revoked since, or if it may no longer write to all of `indices`.
 pub(super) fn check_still_writable(api: &Api, indices: &[String]) -> Result<()> {
     let catalog = api.client.catalog();
     if !is_auth_enabled(api, &catalog) {
@@ -99,7 +112,7 @@ pub(super) fn check_still_writable(api: &Api, indices: &[String]) -> Result<()> 
     denied.map_or(Ok(()), |object| Err(missing_privilege(api, object, Level::Write)))
 }
 
-/// Refuses a caller that lacks a level on the cluster.
+/// Rejects a caller that lacks `level` on the cluster.
 pub(super) fn check_cluster_privilege(api: &Api, level: Level) -> Result<()> {
     let is_allowed = api.client.allows(AccessTarget::Cluster, level);
     is_allowed.then_some(()).ok_or_else(|| missing_privilege(api, AccessTarget::Cluster, level))
@@ -110,12 +123,13 @@ pub(super) fn is_auth_enabled(api: &Api, catalog: &Catalog) -> bool {
     api.settings.requires_auth || !catalog.accounts.users.is_empty()
 }
 
-/// Whether the caller may use what the name of an index or an alias stands for, in this request.
+/// Whether the caller has the privilege that this request requires on an index, or on every index
+/// behind an alias.
 pub(super) fn can_access(api: &Api, catalog: &Catalog, name: &str) -> bool {
     api.index_level.is_none_or(|level| api.client.allows_index_or_alias(catalog, name, level))
 }
 
-/// Refuses a name for a new index or alias that the caller may not manage.
+/// Rejects the name of a new index or alias unless the caller has `admin` on that name.
 pub(super) fn check_can_manage(api: &Api, name: &str) -> Result<()> {
     let object = AccessTarget::Index(name);
     api.client
@@ -124,7 +138,7 @@ pub(super) fn check_can_manage(api: &Api, name: &str) -> Result<()> {
         .ok_or_else(|| missing_privilege(api, object, Level::Admin))
 }
 
-/// The refusal of an index that the caller does not [reach](reaches).
+/// The error for an index that fails [`can_access`].
 pub(super) fn index_access_denied(api: &Api, object: AccessTarget<'_>) -> ApiError {
     missing_privilege(api, object, api.index_level.unwrap_or(Level::Admin))
 }
@@ -143,13 +157,14 @@ fn missing_privilege(api: &Api, object: AccessTarget<'_>, level: Level) -> ApiEr
         }
     };
     ApiError::forbidden(format!(
-        "{} lacks the right [{}] on {object}",
+        "{} lacks the privilege [{}] on {object}",
         api.caller,
         level_name(level)
     ))
 }
 
-/// As long as the request would have waited for a leader.
+/// How long a request may wait for this node to receive the cluster's metadata: as long as its
+/// handler would wait for a Raft leader.
 fn catalog_timeout(params: &Params<'_>, resource: &Resource<'_>) -> Duration {
     use Resource::*;
     let timeout = ["timeout", "master_timeout", "cluster_manager_timeout"]

@@ -1,4 +1,8 @@
-//! From a list of names, aliases and patterns to the indices that it stands for.
+//! Resolves an index expression, such as `logs-*,-logs-old,current`, to concrete indices.
+//!
+//! An expression is a comma-separated list of index names, aliases and wildcard patterns.
+//! [`IndicesOptions`], named after its counterpart in Elasticsearch, controls what happens when an
+//! item matches nothing. Resolution also checks the caller's privileges on each index.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -16,22 +20,24 @@ use super::wire::names;
 use super::wire::params::Params;
 use super::wire::request::Request;
 
-/// How to read such a list.
+/// How an index expression is resolved.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct IndicesOptions {
-    /// Leave out a name that stands for nothing.
+    /// Whether to skip a name that does not exist, instead of failing.
     pub ignore_unavailable: bool,
-    /// Whether a pattern, or the whole list, may stand for nothing.
+    /// Whether a pattern, or the whole expression, may match no index.
     pub allow_no_indices: bool,
-    /// Whether patterns stand for anything. All indices are open, and none is hidden.
+    /// Whether patterns match any index. Pawl has no closed or hidden indices, so a flag suffices.
     pub expand_wildcards: bool,
     pub allow_aliases: bool,
 }
 
-/// An index, and the aliases that it was named by. There are none if it was also named itself.
+/// An index, and the aliases through which the expression selected it.
 #[derive(Clone, Debug)]
 pub(super) struct ResolvedIndex<'a> {
     pub index: &'a Index,
+    /// Empty if the expression also selected the index directly, in which case no alias filter or
+    /// routing applies.
     pub aliases: Vec<&'a Alias>,
 }
 
@@ -49,7 +55,7 @@ impl Default for IndicesOptions {
 impl IndicesOptions {
     pub fn from_params(params: &mut Params<'_>) -> Result<Self> {
         let options = Self::from_wildcard_param(params)?;
-        // No index is frozen.
+        // Pawl has no frozen indices, so this has no effect.
         params.flag("ignore_throttled")?;
         Ok(Self {
             ignore_unavailable: params.flag("ignore_unavailable")?.unwrap_or(false),
@@ -58,7 +64,7 @@ impl IndicesOptions {
         })
     }
 
-    /// The default, but for `expand_wildcards`.
+    /// Parses only `expand_wildcards`, and uses the defaults for the other options.
     pub fn from_wildcard_param(params: &mut Params<'_>) -> Result<Self> {
         let mut expand_wildcards = false;
         for state in params.list("expand_wildcards")?.unwrap_or(vec!["open".into()]) {
@@ -84,16 +90,18 @@ impl IndicesOptions {
         Ok(self.resolve(api, catalog, names)?.into_iter().map(|resolved| resolved.index).collect())
     }
 
-    /// In the order of their names. After a pattern, a name with `-` before it takes indices out.
+    /// Returns the indices that `names` selects, sorted by name. After the first pattern, an item
+    /// that starts with `-` excludes the indices that it matches.
     ///
-    /// A pattern stands only for what the caller has a right to. A name beyond that is refused,
-    /// whether or not it exists.
+    /// A pattern matches only indices that the caller may access. An explicit name that the caller
+    /// may not access is rejected whether or not it exists, so the error does not reveal which.
     pub fn resolve<'a>(
         self,
         api: &Api,
         catalog: &'a Catalog,
         names: &str,
     ) -> Result<Vec<ResolvedIndex<'a>>> {
+        // For each index, the ways in which it was selected: an alias, or `None` for directly.
         let mut found = BTreeMap::<&str, (&Index, Vec<Option<&Alias>>)>::new();
         let mut has_pattern = false;
         for name in split_names(names) {
@@ -101,6 +109,7 @@ impl IndicesOptions {
                 found.retain(|name, _| !matches_pattern(pattern, name));
                 continue;
             }
+
             let is_pattern = is_pattern(name);
             has_pattern |= is_pattern;
             let candidates = if is_pattern {
@@ -112,6 +121,7 @@ impl IndicesOptions {
             } else {
                 return Err(authorize::index_access_denied(api, AccessTarget::Index(name)));
             };
+
             if candidates.is_empty()
                 && !(if is_pattern { self.allow_no_indices } else { self.ignore_unavailable })
             {
@@ -121,10 +131,12 @@ impl IndicesOptions {
                 found.entry(&index.name).or_insert((index, Vec::new())).1.push(alias);
             }
         }
+
         if found.is_empty() && !self.allow_no_indices {
             return Err(ApiError::index_not_found(names));
         }
         let resolved = |(index, via): (_, Vec<Option<_>>)| ResolvedIndex {
+            // A single `None` makes the collected list `None`, and so leaves no aliases.
             index,
             aliases: via.into_iter().collect::<Option<_>>().unwrap_or_default(),
         };
@@ -173,7 +185,8 @@ impl IndicesOptions {
     }
 }
 
-/// A catalog that has every change up to now, to select `names` from.
+/// Returns a catalog that includes every change committed so far, for resolving `names`. Waits
+/// while any of the named indices is pending deletion.
 pub(super) async fn fresh_catalog(
     api: &Api,
     names: &str,
@@ -194,7 +207,8 @@ pub(super) fn matches_expression(pattern: &str, name: &str) -> bool {
     pattern == "_all" || matches_pattern(pattern, name)
 }
 
-/// No request deletes every index, unless it names them.
+/// Rejects an expression that matches every index, so that one request cannot delete them all by
+/// accident.
 pub(super) fn reject_match_all(names: &str) -> Result<()> {
     let is_all = |name: &str| name == "_all" || name.trim_matches('*').is_empty();
     if split_names(names).next().is_none() || split_names(names).any(is_all) {
@@ -205,7 +219,7 @@ pub(super) fn reject_match_all(names: &str) -> Result<()> {
     Ok(())
 }
 
-/// The timeout, and how to read the names of the indices.
+/// Parses the parameters that most index APIs share: the timeout and the [`IndicesOptions`].
 pub(super) fn common_params(request: &mut Request<'_>) -> Result<(Duration, IndicesOptions)> {
     request.params.ignore(&["local", INCLUDE_TYPE_NAME]);
     Ok((request.params.admin_timeout()?, IndicesOptions::from_params(&mut request.params)?))

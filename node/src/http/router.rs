@@ -1,4 +1,4 @@
-//! Which handler serves which request.
+//! Dispatches a request to its handler, by resource and method.
 
 use hyper::{Method, StatusCode};
 use serde_json::json;
@@ -15,6 +15,7 @@ use super::wire::resource::{Resource, UrlParts, effective_method};
 use super::wire::response::ApiResponse;
 use super::wire::unsupported;
 
+/// Handles the most frequent routes, and passes all others to [`dispatch_rest`].
 pub(super) async fn dispatch(
     api: &Api,
     request: Request<'_>,
@@ -25,7 +26,8 @@ pub(super) async fn dispatch(
     let write = |request, url, op_type| Box::pin(document::write(api, request, url, op_type));
     match (resource, method) {
         (Document(url), "GET") => document::get(api, request, url).await,
-        // The rest is boxed, so that the future that every request copies stays small.
+        // The other handlers are boxed. A future is as large as its largest branch, and every
+        // request would pay for moving it.
         (Source(url), "GET") => Box::pin(document::source(api, request, url)).await,
         (Document(url), "PUT" | "POST") | (Documents(url), "POST") => {
             write(request, url, OpType::Index).await
@@ -77,7 +79,7 @@ async fn dispatch_rest(
         (Mapping(names, doc_type), "PUT" | "POST") => {
             mapping::put(api, request, names, doc_type).await
         }
-        // There are none. Clients ask, to learn whether a name is an index.
+        // Pawl has no data streams. Clients send this to find out whether a name is an index.
         (DataStream(name), "GET") if name.contains('*') => {
             Ok(ApiResponse::ok(&json!({ "data_streams": [] })))
         }
@@ -121,7 +123,7 @@ async fn dispatch_rest(
         (Role(Some(name)), "PUT" | "POST") => roles::put(api, request, name).await,
         (Role(Some(name)), "DELETE") => roles::delete(api, request, name).await,
         (ApiKeys, "GET") => keys::list(api, request).await,
-        // A repeat would make a second key, since the secret of the first is not kept.
+        // A retry would have to create a second key, because the first key's secret is not stored.
         (ApiKeys, "PUT" | "POST") if request.head.headers.contains_key("idempotency-key") => {
             Err(ApiError::unsupported("an Idempotency-Key on the creation of an API key"))
         }
@@ -135,7 +137,8 @@ async fn dispatch_rest(
         (Restore(None), "PUT") => backup::begin_restore(api, request).await,
         (Restore(Some(partition)), "POST") => backup::write_page(api, request, partition).await,
         (Restore(None), "POST") => backup::end_restore(api, request).await,
-        // Elasticsearch or OpenSearch has these methods too.
+        // Elasticsearch or OpenSearch accepts these methods, so report them as unsupported instead
+        // of returning 405.
         (DataStream(_), "PUT" | "DELETE")
         | (Cat("count", _), "POST")
         | (Role(None), "POST" | "DELETE")

@@ -1,5 +1,6 @@
-//! The API's own checks, for `pawl import` to run before it sends anything. An error is the reason
-//! that a request would be given.
+//! Exposes the API's validation to `pawl import`, which checks its input before it sends anything.
+//!
+//! Each error is the `reason` that the API would return for the same input.
 
 use bytes::Bytes;
 use pawl_cluster::limits::MAX_DOCUMENT_BYTES;
@@ -24,13 +25,13 @@ pub(crate) fn object(text: &str) -> Result<(), String> {
     json::check_object(text.as_bytes(), 0).map(drop)
 }
 
-/// Checks all that does not depend on the mapping.
+/// Checks a document's source, except for the rules that depend on the mapping.
 pub(crate) fn source(source: &str) -> Result<(), String> {
     ApiError::check_size("the document", source.len(), MAX_DOCUMENT_BYTES).map_err(reason)?;
     json::check_document(source.as_bytes()).map(drop)
 }
 
-/// Checks an action of a bulk. Returns the documents in `body` if it is an update.
+/// Checks one bulk action. For an update, returns the `upsert` and `doc` documents in `body`.
 pub(crate) fn action(action: &Value, body: &str) -> Result<Vec<Bytes>, String> {
     document::check_action(&action.to_string(), body).map_err(reason)
 }

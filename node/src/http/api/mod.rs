@@ -1,4 +1,20 @@
-//! The handlers.
+//! The request handlers, with one module for each family of endpoints.
+//!
+//! A handler consumes its parameters, rejects any that remain, calls the cluster client, and
+//! renders the result. Each module imports only from those above it in this table.
+//!
+//! | module | endpoints |
+//! | --- | --- |
+//! | `scripts` | `_scripts`, and the script references in other requests |
+//! | `document` | `_doc`, `_create`, `_update`, `_source`, `_bulk`, `_mget` |
+//! | `search` | `_search`, `_msearch`, `_count`, `_refresh`, scrolls and points in time |
+//! | `tasks` | `_tasks`, and the machinery for long-running requests |
+//! | `by_query` | `_update_by_query`, `_delete_by_query` |
+//! | `locks` | `_lock` |
+//! | `security` | `_security` |
+//! | `cluster` | `/`, `_cluster/health`, `_nodes`, `_cat`, `_metrics`, `_overview`, `_ui` |
+//! | `indices` | creating and deleting indices, `_settings`, `_mapping`, `_aliases` |
+//! | `backup` | `_backup`, `_restore`, `_import` |
 
 pub(crate) mod backup;
 pub(crate) mod by_query;

@@ -1,4 +1,5 @@
-//! Passwords and API keys, as Elasticsearch's clients send them.
+//! Parses and verifies the `Authorization` header, which holds a password (`Basic`) or an API key
+//! (`ApiKey`).
 
 use std::fmt;
 
@@ -15,18 +16,19 @@ use sha2::{Digest, Sha256};
 use super::passwords::{PasswordHasher, random_bytes};
 use crate::http::wire::error::{ApiError, Result};
 
-/// Who has sent a request.
+/// The authenticated sender of a request.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub(crate) enum Caller {
-    /// The cluster is open.
+    /// Authentication is disabled.
     Anyone,
     User(String),
-    /// By its id.
+    /// An API key, identified by its id.
     Key(String),
 }
 
 impl Caller {
-    /// Its rights under `accounts`, if the credentials that it was admitted with are still valid.
+    /// Returns the caller's privileges under the current `accounts`, or `None` if the credentials
+    /// that were verified against `authenticated_with` are no longer valid.
     pub fn current_privileges(
         &self,
         authenticated_with: &Accounts,
@@ -59,7 +61,8 @@ impl fmt::Display for Caller {
     }
 }
 
-/// Who a request says that it is from. It cannot be printed, and so cannot be logged.
+/// Credentials that have not been verified yet. The type implements neither `Debug` nor `Display`,
+/// so that the secret cannot be logged.
 pub(crate) struct Credentials {
     is_api_key: bool,
     name: String,
@@ -92,7 +95,8 @@ impl Credentials {
         })
     }
 
-    /// The refusal does not say which part was wrong.
+    /// Returns the caller and its privileges. The error does not reveal whether the name or the
+    /// secret was wrong.
     pub async fn verify(
         self,
         accounts: &Accounts,
@@ -101,7 +105,8 @@ impl Credentials {
     ) -> Result<(Caller, Privileges)> {
         let Self { is_api_key, name, secret } = self;
         if is_api_key {
-            // The time of a comparison tells only of the hash, which is no way to the secret.
+            // The comparison need not take constant time. Its timing can leak only the hash, and
+            // the secret cannot be recovered from that.
             let key = accounts.keys.get(&name).filter(|key| key.hash == Sha256::digest(secret)[..]);
             return match key
                 .ok_or_else(|| unauthorized("unable to authenticate with this API key"))?
@@ -110,6 +115,7 @@ impl Credentials {
                 key => Ok((Caller::Key(name), Privileges::from_key(key, accounts))),
             };
         }
+
         let user = accounts.users.get(&name);
         let password_matches = passwords.verify(&name, user.map(|it| &it.password), secret).await?;
         match user {
@@ -121,7 +127,8 @@ impl Credentials {
     }
 }
 
-/// The id and the secret of a new API key, and the hash that is kept of it.
+/// Generates an API key. Returns its id, its secret, and the hash of the secret, which is stored in
+/// place of the secret. A fast hash is enough, because the secret is 192 random bits.
 pub(crate) fn generate_api_key() -> (String, String, Bytes) {
     let id = BASE64_URL_SAFE_NO_PAD.encode(random_bytes::<15>());
     let secret = BASE64_URL_SAFE_NO_PAD.encode(random_bytes::<24>());
@@ -129,6 +136,7 @@ pub(crate) fn generate_api_key() -> (String, String, Bytes) {
     (id, secret, hash)
 }
 
+/// If the members' clocks disagree, a key has expired only once the earliest of them says so.
 fn has_expired(key: &ApiKey, client: &Client) -> bool {
     key.expires_ms.is_some_and(|at_ms| at_ms <= *client.possible_wall_ms().start())
 }

@@ -1,4 +1,8 @@
-//! Authentication.
+//! Authentication, and the privilege that each route requires.
+//!
+//! `credentials` parses the `Authorization` header, and verifies it against the accounts in the
+//! catalog. `passwords` does the slow password hashing. [`route_privileges`] maps each route to a
+//! privilege. The `authorize` layer above combines these to admit or reject a request.
 
 mod credentials;
 mod passwords;

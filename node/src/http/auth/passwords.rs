@@ -1,4 +1,9 @@
-//! Hashes passwords slowly, and recognises quickly those that have passed before.
+//! Hashes and verifies passwords with PBKDF2.
+//!
+//! PBKDF2 is slow by design, but HTTP clients send their password with every request. So
+//! [`PasswordHasher`] keeps a fast digest of each user's last verified password in memory, and runs
+//! PBKDF2 only on a cache miss. It computes one hash at a time, behind a bounded queue, so a flood
+//! of wrong passwords occupies at most one core and does not delay cached users.
 
 use std::collections::BTreeMap;
 use std::num::NonZeroU32;
@@ -20,7 +25,7 @@ use tokio::time::Instant;
 use crate::http::wire::error::{ApiError, Result};
 
 const ITERATIONS: NonZeroU32 = NonZeroU32::new(600_000).unwrap();
-/// As in Elasticsearch, so that its users can keep theirs.
+/// The same minimum as in Elasticsearch, so that migrated users can keep their passwords.
 const MIN_PASSWORD_CHARS: usize = 6;
 const WARNING_INTERVAL: Duration = Duration::from_secs(1);
 
@@ -31,7 +36,7 @@ pub(crate) fn check_password(password: &str) -> std::result::Result<(), String> 
     }
 }
 
-/// This keeps a core busy for a good part of a second.
+/// Hashes a password with a new salt. This blocks for a large fraction of a second.
 pub(crate) fn hash_password(password: &str) -> PasswordHash {
     let (salt, mut hash) = (random_bytes::<16>().to_vec(), vec![0; 32]);
     pbkdf2::derive(PBKDF2_HMAC_SHA256, ITERATIONS, &salt, password.as_bytes(), &mut hash);
@@ -41,23 +46,25 @@ pub(crate) fn hash_password(password: &str) -> PasswordHash {
 pub(super) fn random_bytes<const N: usize>() -> [u8; N] {
     ring::rand::generate(&SystemRandom::new())
         .map(|it| it.expose())
-        .expect("the system gives random bytes")
+        .expect("the system's random number generator works")
 }
 
 pub(crate) struct PasswordHasher {
     workers: Arc<dyn Workers>,
-    /// For each user, the stored hash and a quick digest of the password that has matched it.
+    /// For each user, the stored hash and a fast digest of the password that matched it. Changing
+    /// the password changes the hash, which invalidates the entry.
     verified: Mutex<BTreeMap<String, (Bytes, Output<Sha256>)>>,
-    /// One hash at a time, so that they take no more than a core.
+    /// Allows one hash at a time, so that hashing uses at most one core.
     hash_slot: Arc<Semaphore>,
+    /// Bounds the number of requests that wait for `hash_slot`.
     queue: Semaphore,
     warned_at: Mutex<Option<Instant>>,
 }
 
 impl PasswordHasher {
     pub fn new(workers: Arc<dyn Workers>) -> Self {
-        let (hash_slot, queue) =
-            (Semaphore::new(1).into(), Semaphore::new(MAX_QUEUED_PASSWORD_CHECKS));
+        let hash_slot = Semaphore::new(1).into();
+        let queue = Semaphore::new(MAX_QUEUED_PASSWORD_CHECKS);
         Self { workers, verified: Mutex::default(), hash_slot, queue, warned_at: Mutex::default() }
     }
 
@@ -66,7 +73,8 @@ impl PasswordHasher {
         Ok(self.run_on_worker(permit, move || hash_password(&password)).await)
     }
 
-    /// It takes as long to refuse a user who does not exist, and so has nothing `stored`.
+    /// Returns whether `password` matches the `stored` hash. An unknown user has no hash, and is
+    /// checked against a dummy, so that the response time does not reveal which users exist.
     pub async fn verify(
         &self,
         user: &str,
@@ -78,21 +86,24 @@ impl PasswordHasher {
             hash: vec![0; 32].into(),
             ..Default::default()
         };
-        // A name that is nobody's may be a password, typed in the wrong place.
-        let (loggable_user, stored) =
-            (stored.map(|_| user), stored.cloned().unwrap_or_else(dummy_hash));
+        // Never log an unknown user name: it may be a password that was typed in the wrong field.
+        let loggable_user = stored.map(|_| user);
+        let stored = stored.cloned().unwrap_or_else(dummy_hash);
+
         let hash = stored.hash.clone();
         let digest = Sha256::new_with_prefix(&hash).chain_update(&password).finalize();
         let check_cache =
             || lock(&self.verified).get(user).filter(|it| it.0 == hash).map(|it| it.1 == digest);
         match check_cache() {
             Some(true) => return Ok(true),
-            // Now, since a guesser need not wait to be told.
+            // Log the failure now. A guesser learns from the delay alone that the password is
+            // wrong, and may disconnect before the hash is computed.
             Some(false) => self.log_failure(loggable_user),
             None => {}
         }
         let permit = self.acquire_permit().await?;
-        // A client's connections all begin at once, with the same password.
+        // Check the cache again. A client often opens many connections at once with the same
+        // password, and only the first should pay for the hash.
         let is_match = check_cache() == Some(true)
             || self.run_on_worker(permit, move || matches_hash(&stored, &password)).await;
         match is_match {
@@ -105,22 +116,23 @@ impl PasswordHasher {
     async fn acquire_permit(&self) -> Result<OwnedSemaphorePermit> {
         let _queue_permit = self.queue.try_acquire().map_err(|_| {
             let reason = format!(
-                "this node has reached its limit of {MAX_QUEUED_PASSWORD_CHECKS} passwords to hash"
+                "this node has reached its limit of {MAX_QUEUED_PASSWORD_CHECKS} queued password checks"
             );
             ApiError::new(StatusCode::TOO_MANY_REQUESTS, "es_rejected_execution_exception", reason)
         })?;
-        Ok(self.hash_slot.clone().acquire_owned().await.expect("the semaphore stays open"))
+        Ok(self.hash_slot.clone().acquire_owned().await.expect("the semaphore is never closed"))
     }
 
     fn log_failure(&self, user: Option<&str>) {
         let mut warned_at = lock(&self.warned_at);
         if warned_at.is_none_or(|at| at.elapsed() >= WARNING_INTERVAL) {
             *warned_at = Some(Instant::now());
-            tracing::warn!(user, "a password was refused");
+            tracing::warn!(user, "password authentication failed");
         }
     }
 
-    /// The turn ends with the work, even if the caller has hung up.
+    /// Runs `work` on a worker thread. The permit moves into the closure, so it is held until the
+    /// work ends even if the client disconnects.
     async fn run_on_worker<T: Send + 'static>(
         &self,
         permit: OwnedSemaphorePermit,

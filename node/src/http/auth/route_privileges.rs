@@ -1,20 +1,23 @@
-//! The right that each route needs. No route is open, and one that is not listed needs the highest.
+//! The privilege that each route requires.
+//!
+//! When authentication is enabled, every route needs credentials. A route that is not listed
+//! requires `admin` on the cluster, so a new route is restricted by default.
 
 use pawl_cluster::AccessTarget;
 use pawl_proto::Level;
 
 use crate::http::wire::resource::Resource::{self, *};
 
-/// With none, any user or key will do.
+/// Returns the privilege that a route requires, or `None` if any authenticated caller may use it.
 pub(crate) fn required(
     resource: &Resource<'_>,
     method: &str,
 ) -> Option<(AccessTarget<'static>, Level)> {
     Some(match (resource, method) {
         (Root | CurrentUser | Password(None) | Unsupported(_), _) => return None,
-        // The handlers check the rights on other callers' tasks.
+        // The handlers check the privileges that are needed for other callers' tasks.
         (Tasks(_) | CancelTasks(_), _) => return None,
-        // The handler asks for `read` on the index, or else `admin` on the cluster.
+        // The handler requires `read` on the index, or else `admin` on the cluster.
         (Backup(Some(_)), "GET" | "POST") => return None,
         (Import(_), _) => (AccessTarget::AnyIndex, Level::Admin),
 
@@ -37,7 +40,7 @@ pub(crate) fn required(
     })
 }
 
-/// Whether it can show or change the accounts.
+/// Whether a route can read or change users, roles or API keys. Backups and restores include them.
 pub(crate) fn is_account_api(resource: &Resource<'_>) -> bool {
     matches!(resource, User(_) | Password(_) | Role(_) | ApiKeys | Backup(None) | Restore(None))
 }

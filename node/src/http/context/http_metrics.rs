@@ -1,4 +1,4 @@
-//! Request metrics.
+//! Prometheus metrics for the count and the duration of HTTP requests.
 
 use std::time::Duration;
 
@@ -10,7 +10,8 @@ use crate::http::wire::resource::Resource;
 
 pub(crate) const VALID_NAMES: &str = "the names of metrics are valid and distinct";
 
-/// A kind of request. There are few, so that no client can make up new series.
+/// The `route` label of a request. The set of labels is small and fixed, so that clients cannot
+/// create new time series.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct RouteLabel(&'static str);
 
@@ -38,7 +39,7 @@ impl RouteLabel {
     }
 }
 
-/// The requests that this node has answered.
+/// Counts and durations of the requests that this node has served.
 pub(crate) struct HttpMetrics {
     pub counts: IntCounterVec,
     pub durations: HistogramVec,
@@ -46,10 +47,10 @@ pub(crate) struct HttpMetrics {
 
 impl Default for HttpMetrics {
     fn default() -> Self {
-        let counts = Opts::new("http_requests_total", "Requests that this node has answered.");
+        let counts = Opts::new("http_requests_total", "HTTP requests that this node has served.");
         let durations = HistogramOpts::new(
             "http_request_duration_seconds",
-            "From a request's head to its answer.",
+            "Time from receiving a request's head until its response is ready.",
         );
         Self {
             counts: IntCounterVec::new(counts, &["route", "status"]).expect(VALID_NAMES),

@@ -1,4 +1,6 @@
-//! What the tasks of one node share.
+//! The state that all tasks on one node share: concurrency limits and the shutdown signal.
+//!
+//! The tasks themselves are in `api::tasks`.
 
 use std::collections::BTreeSet;
 use std::sync::{Arc, Mutex};
@@ -11,7 +13,9 @@ use tokio::time::timeout;
 use crate::http::wire::error::{ApiError, Result};
 
 pub(crate) struct LocalTasks {
+    /// Each running task holds one permit.
     open: Arc<Semaphore>,
+    /// Each running task that has a record holds one permit.
     recorded: Arc<Semaphore>,
     /// The record slots that this node last saw empty.
     pub empty_slots: Mutex<BTreeSet<u64>>,
@@ -30,7 +34,8 @@ impl Default for LocalTasks {
 }
 
 impl LocalTasks {
-    /// Stops each task before its next batch, and waits until all have recorded their outcomes.
+    /// Stops each task before its next batch, and waits up to [`STOP_TIMEOUT`] for all of them to
+    /// record their outcomes.
     pub async fn stop_all(&self) {
         self.is_stopping.send_replace(true);
         timeout(STOP_TIMEOUT, self.open.acquire_many(MAX_OPEN_TASKS)).await.ok();
@@ -60,9 +65,9 @@ pub(crate) fn too_many_tasks(scope: &str, limit: usize) -> ApiError {
     ApiError::new(StatusCode::TOO_MANY_REQUESTS, "es_rejected_execution_exception", reason)
 }
 
-/// Tasks on one node, with or without a record.
+/// The most tasks that may run on one node, with or without a record.
 pub const MAX_OPEN_TASKS: u32 = 1024;
-/// Those of them that have a record.
+/// The most tasks with a record that may run on one node.
 pub const MAX_RECORDED_TASKS: usize = 256;
-/// How long a stopping node waits for its tasks to record what they did.
+/// How long a stopping node waits for its tasks to record their outcomes.
 pub const STOP_TIMEOUT: Duration = Duration::from_secs(5);

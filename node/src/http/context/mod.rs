@@ -1,4 +1,12 @@
-//! What handlers share.
+//! The context that every handler receives.
+//!
+//! [`Api`] has two parts. The caller's identity, and a cluster client that acts with the caller's
+//! privileges, belong to one request. [`SharedState`] belongs to the node, and holds the settings,
+//! the worker pool, the password cache, and these:
+//!
+//! - `http_metrics`: request counts and durations.
+//! - `local_tasks`: the limits on running tasks, and their shutdown signal.
+//! - `waiter_slots`: the limit on requests that wait for locks.
 
 mod http_metrics;
 mod local_tasks;
@@ -20,21 +28,22 @@ pub(crate) use local_tasks::too_many_tasks;
 use super::auth;
 use super::wire::workers;
 
-/// How a node serves its clients.
+/// The configuration of the HTTP server.
 #[derive(Clone, Debug)]
 pub struct HttpSettings {
-    /// The folder of file scripts.
+    /// The directory that holds file scripts.
     pub scripts_dir: Option<PathBuf>,
-    /// Whether the node listens only on loopback, so that a request for any other host has come
-    /// through a web page.
+    /// Whether the node listens only on loopback. A request for any other host name is then assumed
+    /// to come from a web page, through DNS rebinding.
     pub is_loopback: bool,
-    /// How long a connection may be silent, between requests or within one.
+    /// How long a connection may be idle, between requests or in the middle of one.
     pub idle_timeout: Duration,
     /// How many connections may be open.
     pub max_connections: usize,
-    /// Whether it takes no request without credentials, even before the cluster has a user.
+    /// Whether every request needs credentials, even before the cluster has a user.
     pub requires_auth: bool,
-    /// Whether `pawl dev` reads its standard output, for nodes to kill and to start.
+    /// Whether the node runs under `pawl dev`, which reads commands to kill and start nodes from
+    /// this node's standard output.
     pub is_dev: bool,
 }
 
@@ -51,19 +60,21 @@ impl Default for HttpSettings {
     }
 }
 
-/// What the handlers work with. Each request has its own, which acts for the caller.
+/// A handler's access to the node and the cluster. Each request gets its own, which acts on behalf
+/// of the caller.
 #[derive(Clone)]
 pub struct Api {
     pub(crate) client: Client,
     pub(crate) caller: auth::Caller,
     /// The accounts that the caller's credentials were checked against.
     pub(crate) accounts: Arc<Accounts>,
-    /// What the request needs on each index that it names. One about the cluster sees all names.
+    /// The privilege that the request requires on each index that it names. `None` for other
+    /// requests, such as cluster monitoring, which may see the names of all indices.
     pub(crate) index_level: Option<Level>,
     pub(crate) shared: Arc<SharedState>,
 }
 
-/// What all requests on a node share.
+/// The state that all requests on a node share.
 #[doc(hidden)]
 pub struct SharedState {
     pub(crate) settings: HttpSettings,
@@ -75,7 +86,7 @@ pub struct SharedState {
 }
 
 impl Api {
-    /// The API of the node that `client` belongs to.
+    /// Creates the API for the node that `client` belongs to.
     pub fn new(client: Client, settings: HttpSettings) -> Self {
         let shared = SharedState {
             waiter_slots: waiter_slots::WaiterSlots::for_connections(settings.max_connections),

@@ -1,4 +1,4 @@
-//! Limits waiting connections.
+//! Limits how many connections may wait for locks at once.
 
 use hyper::StatusCode;
 use pawl_cluster::limits::MAX_WAITING_CONNECTIONS_PERCENT;
@@ -6,7 +6,8 @@ use tokio::sync::Semaphore;
 
 use crate::http::wire::error::ApiError;
 
-/// The connections that may wait for locks. If all could, no holder could connect to let go.
+/// One permit for each connection that may wait for a lock. If waiters could occupy every
+/// connection, a lock's holder could not connect to release it.
 #[derive(Debug)]
 pub(crate) struct WaiterSlots {
     pub free: Semaphore,

@@ -1,4 +1,5 @@
-//! Receives the body of a request, within the limits on its size, its pace and the node's memory.
+//! Reads and decompresses a request body, within limits on its size, its transfer rate and the
+//! node's memory.
 
 use std::io::Read;
 use std::sync::Arc;
@@ -25,12 +26,12 @@ use crate::http::wire::resource::Resource;
 pub(super) const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
 /// Neither JSON nor protobuf can begin with these bytes.
 const GZIP_MAGIC: &[u8] = &[0x1F, 0x8B];
-/// How long the rest of a refused body is still read.
+/// How long the rest of a rejected body is read and discarded.
 const DISCARD_TIMEOUT: Duration = Duration::from_secs(30);
-/// A buffer grows by doubling up to this, and then at once to all that it may need.
+/// A buffer grows by doubling up to this size, and then in one step to its maximum size.
 const MAX_DOUBLING_BYTES: usize = 1 << 20;
 const INFLATED_CHUNK_BYTES: usize = 32 << 10;
-/// The most that deflate can shrink anything by.
+/// The highest compression ratio that deflate can achieve.
 const MAX_COMPRESSION_RATIO: usize = 1032;
 
 #[derive(Clone, Copy, Debug)]
@@ -39,7 +40,7 @@ enum Encoding {
     Deflate,
 }
 
-/// Refuses a body that is announced as larger than its route takes, which spares receiving it.
+/// Rejects a body whose `Content-Length` exceeds the limit of its route, without receiving it.
 pub(super) fn check_content_length(resource: &Resource<'_>, body: &Incoming) -> Result<()> {
     use Resource::*;
     let (what, limit) = match resource {
@@ -52,7 +53,8 @@ pub(super) fn check_content_length(resource: &Resource<'_>, body: &Incoming) -> 
         Bulk(_) | Restore(_) | Import(_) => return Ok(()),
         _ => ("the body", MAX_DEFINITION_BYTES),
     };
-    // The limits do not count a byte order mark, and a body near one is judged when it is read.
+    // The limits exclude a byte order mark, so a body that is close to its limit is checked after
+    // it has been read. A body above `MAX_BODY_BYTES` gets its error from `receive`.
     match body.size_hint().lower().try_into().unwrap_or(usize::MAX) {
         bytes if bytes > limit + BYTE_ORDER_MARK.len() && bytes <= MAX_BODY_BYTES => {
             ApiError::check_size(what, bytes, limit)
@@ -61,7 +63,7 @@ pub(super) fn check_content_length(resource: &Resource<'_>, body: &Incoming) -> 
     }
 }
 
-/// The whole body, inflated and without a byte order mark.
+/// Returns the whole body, decompressed and without a byte order mark.
 pub(crate) async fn read(
     headers: &HeaderMap,
     body: &mut Incoming,
@@ -81,14 +83,18 @@ pub(crate) async fn read(
         ));
     }
     if let Some(encoding) = encoding {
-        let (cost, reservation) = (bytes.len() * MAX_COMPRESSION_RATIO, reservation.clone());
+        let cost = bytes.len() * MAX_COMPRESSION_RATIO;
+        let reservation = reservation.clone();
         bytes = api.workers.run(cost, move || inflate(&bytes, encoding, &reservation)).await?;
     }
     Ok(bytes.slice_ref(bytes.strip_prefix(BYTE_ORDER_MARK).unwrap_or(&bytes)))
 }
 
-/// Drops what is left of a refused body as it comes. Most clients read no answer until they have
-/// sent it all, and would take a closed connection for a reason to send it again.
+/// Discards the rest of a rejected body in the background.
+///
+/// Most clients do not read the response until they have sent the whole body. If the connection
+/// closed first, they would never see the error, and would retry. A client that sent `Expect` is
+/// waiting for permission to send its body, so there is nothing to discard.
 pub(crate) fn discard(headers: &HeaderMap, mut body: Incoming) {
     if !body.is_end_stream() && !headers.contains_key(EXPECT) {
         tokio::spawn(timeout(DISCARD_TIMEOUT, async move {
@@ -116,8 +122,9 @@ async fn receive(
         Some(declared) if declared > MAX_BODY_BYTES as u64 => return Err(too_large()),
         declared => declared.map_or(MAX_BODY_BYTES, |bytes| bytes as usize),
     };
-    let (mut buffer, mut deadline) =
-        (BodyBuffer::new(max_bytes, reservation), TransferDeadline::new(idle_timeout));
+    let mut buffer = BodyBuffer::new(max_bytes, reservation);
+    let mut deadline = TransferDeadline::new(idle_timeout);
+
     while let Some(frame) =
         timeout_at(deadline.at, body.frame()).await.map_err(|_| too_slow(idle_timeout))?
     {
@@ -125,6 +132,7 @@ async fn receive(
             ApiError::illegal_argument(format!("cannot read the request body: {error}"))
         })?;
         let Ok(chunk) = frame.into_data() else { continue };
+        // The whole body arrived in one chunk, so it need not be copied.
         if chunk.len() == max_bytes {
             reservation.grow(chunk.len())?;
             return Ok(chunk);
@@ -144,21 +152,22 @@ fn inflate(
         Encoding::Gzip => Box::new(MultiGzDecoder::new(compressed)),
         Encoding::Deflate => Box::new(ZlibDecoder::new(compressed)),
     };
-    let (mut buffer, mut chunk) =
-        (BodyBuffer::new(MAX_BODY_BYTES, reservation), [0; INFLATED_CHUNK_BYTES]);
+    let mut buffer = BodyBuffer::new(MAX_BODY_BYTES, reservation);
+    let mut chunk = [0; INFLATED_CHUNK_BYTES];
     loop {
         match decoder.read(&mut chunk) {
             Ok(0) => return Ok(buffer.bytes.into()),
             Ok(length) => buffer.push(&chunk[..length])?,
             Err(error) => {
-                let reason = format!("the body is not what its Content-Encoding says: {error}");
+                let reason = format!("the body does not match its Content-Encoding: {error}");
                 return Err(ApiError::bad_request("parse_exception", reason));
             }
         }
     }
 }
 
-/// Takes memory only as a body really comes, so that a client cannot take it by announcing one.
+/// Accumulates a body. It reserves memory only as bytes arrive, so a client cannot tie up memory by
+/// declaring a large `Content-Length`.
 struct BodyBuffer<'a> {
     bytes: Vec<u8>,
     max_bytes: usize,
@@ -176,8 +185,8 @@ impl<'a> BodyBuffer<'a> {
             return Err(too_large());
         }
         self.reservation.grow(chunk.len())?;
-        // Each doubling would leave a copy behind, which the allocator is slow to give back. Room
-        // that is only reserved costs nothing until it is written to.
+        // Each doubling would free the previous buffer, and the allocator is slow to return that
+        // memory. Spare capacity costs no physical memory until it is written to.
         if needed > MAX_DOUBLING_BYTES {
             self.bytes.reserve_exact(self.max_bytes - self.bytes.len());
         }
@@ -194,7 +203,7 @@ fn too_large() -> ApiError {
 
 fn too_slow(idle_timeout: Duration) -> ApiError {
     let reason = format!(
-        "the request body stalled for {idle_timeout:?}, or came at less than {MIN_BYTES_PER_SECOND} bytes a second"
+        "the request body stalled for {idle_timeout:?}, or arrived at less than {MIN_BYTES_PER_SECOND} bytes a second"
     );
     ApiError::new(StatusCode::REQUEST_TIMEOUT, "timeout_exception", reason)
 }

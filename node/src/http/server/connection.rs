@@ -1,8 +1,12 @@
-//! The input of a connection, as hyper gets it: one request at a time, each with a checked head.
+//! Wraps a connection so that hyper reads one request at a time, each with a validated head.
 //!
-//! A malformed head is replaced by a valid one, which the service answers with the error. The end of
-//! the input is held back until the last answer is written, because a client that has closed only
-//! its sending side still waits for that answer, and hyper would drop the request.
+//! This works around two behaviours of hyper:
+//!
+//! - hyper responds to a malformed head with an empty body. [`Connection`] replaces such a head
+//!   with a valid placeholder, and the service responds to that with a JSON error.
+//! - hyper drops the current request when the input ends. But a client that has closed only its
+//!   sending side still expects a response, so [`Connection`] withholds the end of the input until
+//!   the last response has been written.
 
 use std::io::{self, IoSlice};
 use std::pin::Pin;
@@ -22,18 +26,18 @@ use super::head;
 use crate::http::wire::error::ApiError;
 use crate::http::wire::request::EndOfInput;
 
-/// What hyper gets in place of a malformed head.
+/// What hyper reads in place of a malformed head.
 const PLACEHOLDER_HEAD: &[u8] = b"GET / HTTP/1.1\r\nconnection: close\r\n\r\n";
-/// How long the input after a malformed head is still read. Closing a socket that has unread input
-/// resets it, and the client may then lose the answer.
+/// How long input is still read and discarded after a malformed head. Closing a socket with unread
+/// input resets the connection, and the client may then lose the response.
 const DISCARD_TIMEOUT: Duration = Duration::from_secs(1);
 
-/// What a connection shares with the service that answers its requests.
+/// The state that a [`Connection`] shares with the service that handles its requests.
 #[derive(Debug, Default)]
 pub(super) struct ConnectionState {
-    /// Why the current request, which is the last, is refused.
+    /// The error for a malformed head. That request is the last on the connection.
     rejection: OnceLock<ApiError>,
-    /// Whether hyper has the answer to the current request.
+    /// Whether the service has given hyper the response to the current request.
     has_responded: AtomicBool,
     has_input_ended: watch::Sender<bool>,
 }
@@ -56,16 +60,17 @@ pub(super) struct Connection<S> {
     stream: S,
     state: Arc<ConnectionState>,
     idle_timeout: Duration,
-    /// Read from the stream, and not yet given to hyper.
+    /// Bytes that were read from the stream, and not yet passed to hyper.
     input: BytesMut,
-    /// How much of that was found to be an incomplete head.
+    /// How many bytes of `input` have already been parsed, and found to be an incomplete head.
     parsed_bytes: usize,
-    /// What hyper has yet to read of a checked head.
+    /// The part of a validated head that hyper has not read yet.
     head: BytesMut,
     body: Framing,
-    /// From when a head is checked until its answer is flushed.
+    /// Set from when a head is validated until its response is flushed.
     awaits_response: bool,
-    /// Runs from the end of the input. A client that is silent for that long counts as gone.
+    /// Starts when the input ends. If it expires before the response is written, the client is
+    /// assumed to have gone.
     eof_timer: Option<Pin<Box<Sleep>>>,
     discard_timer: Option<Pin<Box<Sleep>>>,
 }
@@ -86,7 +91,8 @@ impl<S: AsyncRead + Unpin> Connection<S> {
         }
     }
 
-    /// Reads into hyper's buffer, and takes back what lies beyond the body.
+    /// Reads body bytes into hyper's buffer. Any bytes past the end of the body belong to the next
+    /// request, and are moved to `input`.
     fn poll_body(
         &mut self,
         context: &mut Context<'_>,
@@ -97,6 +103,7 @@ impl<S: AsyncRead + Unpin> Connection<S> {
             move_bytes(&mut self.input, used, buffer);
             return Poll::Ready(Ok(()));
         }
+
         let start = buffer.filled().len();
         ready!(Pin::new(&mut self.stream).poll_read(context, buffer))?;
         let end = start + self.body.advance(&buffer.filled()[start..]);
@@ -122,12 +129,14 @@ impl<S: AsyncRead + Unpin> Connection<S> {
         Poll::Ready(Ok(()))
     }
 
-    /// Begins the next request if its head is complete or malformed, and returns whether it has.
+    /// Starts the next request if its head is complete or malformed. Returns whether it did.
     fn begin_request(&mut self) -> bool {
         if self.input.is_empty() {
             return false;
         }
-        // Parsing again for each byte of a long line would take quadratic time.
+
+        // Parse again only when another line is complete. Parsing after each byte of a long line
+        // would take quadratic time.
         let is_same_line = self.parsed_bytes > 0
             && self.input.len() < MAX_REQUEST_HEAD_BYTES
             && self.eof_timer.is_none()
@@ -141,6 +150,7 @@ impl<S: AsyncRead + Unpin> Connection<S> {
             Ok(None) => Err(head::malformed("it ends before the empty line after the headers")),
             Err(error) => Err(error),
         };
+
         match parsed {
             Ok(head) => {
                 let original = &self.input[..head.length];
@@ -167,7 +177,7 @@ fn move_bytes(from: &mut BytesMut, count: usize, to: &mut ReadBuf<'_>) {
     release_if_empty(from);
 }
 
-/// An idle connection keeps no buffer.
+/// Frees an empty buffer, so that an idle connection holds no memory for it.
 fn release_if_empty(bytes: &mut BytesMut) {
     if bytes.is_empty() {
         *bytes = BytesMut::new();
@@ -193,7 +203,9 @@ impl<S: AsyncRead + Unpin> AsyncRead for Connection<S> {
             if !this.awaits_response && this.begin_request() {
                 continue;
             }
-            // While an answer is awaited, `poll_flush` wakes the task when it has been written.
+
+            // Either the next head is incomplete, or it must wait for the current response. In the
+            // second case, `poll_flush` wakes the task once that response has been written.
             match &mut this.eof_timer {
                 Some(timer) if this.awaits_response => return timer.as_mut().poll(context).map(Ok),
                 Some(_) => break,
@@ -230,6 +242,7 @@ impl<S: AsyncRead + AsyncWrite + Unpin> AsyncWrite for Connection<S> {
         ready!(Pin::new(&mut self.stream).poll_flush(context))?;
         if self.state.has_responded.swap(false, Ordering::Relaxed) {
             self.awaits_response = false;
+            // A pipelined request, or the end of the input, may have been waiting for this flush.
             if !self.input.is_empty() || self.eof_timer.is_some() {
                 context.waker().wake_by_ref();
             }
@@ -242,6 +255,8 @@ impl<S: AsyncRead + AsyncWrite + Unpin> AsyncWrite for Connection<S> {
         if this.discard_timer.is_none() {
             ready!(Pin::new(&mut this.stream).poll_shutdown(context))?;
         }
+
+        // After a malformed head, drain the input for a while: see `DISCARD_TIMEOUT`.
         while this.state.rejection().is_some() && this.eof_timer.is_none() {
             let timer = this.discard_timer.get_or_insert_with(|| Box::pin(sleep(DISCARD_TIMEOUT)));
             if timer.as_mut().poll(context).is_ready() {

@@ -1,4 +1,4 @@
-//! How long a node waits for a client that is slow to send, or to read.
+//! Timeouts for clients that are slow to send a request or to read a response.
 
 use std::io::{self, IoSlice};
 use std::pin::Pin;
@@ -10,7 +10,11 @@ use pawl_cluster::limits::MIN_BYTES_PER_SECOND;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::time::{Instant, Sleep, sleep_until};
 
-/// The deadline of one transfer. Bytes put it off, but never by more than the idle timeout.
+/// The deadline of one transfer, which enforces both an idle timeout and a minimum rate.
+///
+/// Each byte extends the deadline by its share of [`MIN_BYTES_PER_SECOND`], but never to more than
+/// the idle timeout from now. So a client can neither hold a connection by trickling bytes, nor
+/// save up time with a fast start.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct TransferDeadline {
     idle_timeout: Duration,
@@ -28,11 +32,11 @@ impl TransferDeadline {
     }
 }
 
-/// A connection whose writes fail when the client does not take them.
+/// A stream whose writes time out if the client reads too slowly.
 pub(super) struct WriteTimeoutStream {
     stream: Box<dyn Stream>,
     idle_timeout: Duration,
-    /// From when a write first had to wait, until all is flushed.
+    /// Set from when a write first blocks until the next flush.
     stall: Option<(TransferDeadline, Pin<Box<Sleep>>)>,
 }
 

@@ -1,4 +1,4 @@
-//! One request, from its head to its answer.
+//! Handles one request, from its parsed head to its response.
 
 use std::sync::Arc;
 
@@ -21,10 +21,11 @@ use crate::http::wire::resource::{self, Resource};
 use crate::http::wire::response::{ApiResponse, HttpResponse};
 use crate::http::{authorize, router};
 
-/// A client's own name for a request.
+/// The header in which a client labels its request. It is logged, and echoed in the response.
 const OPAQUE_ID: HeaderName = HeaderName::from_static("x-opaque-id");
 
-/// What is known of a request so far. It is still needed when the request fails.
+/// What has been parsed from a request so far. It is kept outside [`try_handle`] because an error
+/// response needs it too.
 #[derive(Default)]
 struct RequestContext {
     format: OutputFormat,
@@ -32,10 +33,13 @@ struct RequestContext {
 }
 
 pub(super) async fn handle_request(api: &Api, request: hyper::Request<Incoming>) -> HttpResponse {
-    let ((head, mut body), reservation) = (request.into_parts(), api.client.new_reservation());
-    let (start, mut context) = (Instant::now(), RequestContext::default());
+    let (head, mut body) = request.into_parts();
+    let reservation = api.client.new_reservation();
+    let start = Instant::now();
+    let mut context = RequestContext::default();
     let result = try_handle(api, &head, &mut body, &reservation, &mut context).await;
     log_request(&head, &result, start);
+
     let (response, format) = match result {
         Ok(response) => (response, context.format),
         Err(error) => {
@@ -48,6 +52,7 @@ pub(super) async fn handle_request(api: &Api, request: hyper::Request<Incoming>)
     } else {
         Box::pin(response.formatted(format, &reservation, &api.workers)).await
     };
+
     let mut response = response.with_reservation(reservation).into_http();
     if let Some(opaque_id) = head.headers.get(OPAQUE_ID) {
         response.headers_mut().insert(OPAQUE_ID, opaque_id.clone());
@@ -56,7 +61,8 @@ pub(super) async fn handle_request(api: &Api, request: hyper::Request<Incoming>)
     response
 }
 
-/// The body is read last, so that a stranger cannot make the node hold one.
+/// Parses, authorises and dispatches a request. The body is read only after authorisation, so that
+/// an unauthenticated client cannot make the node buffer one.
 async fn try_handle(
     api: &Api,
     head: &Parts,
@@ -65,6 +71,7 @@ async fn try_handle(
     context: &mut RequestContext,
 ) -> Result<ApiResponse> {
     origin::check(head, api)?;
+
     let mut params = Params::from_query(&head.uri)?;
     context.format = OutputFormat::from_params(&mut params)?;
     let (method, path) = (&head.method, head.uri.path());
@@ -78,9 +85,11 @@ async fn try_handle(
         }
     };
     context.route = RouteLabel::of(&resource, resource::effective_method(method));
+
     let opaque_id = opaque_id(head).map(String::from);
     ApiError::check_size("X-Opaque-Id", opaque_id.as_ref().map_or(0, String::len), MAX_ID_BYTES)?;
     let api = &authorize::authorize(api, head, &params, &resource, opaque_id).await?;
+
     params.allows_legacy_booleans = is_typed(&resource);
     body::check_content_length(&resource, body)?;
     let body = body::read(&head.headers, body, reservation, api).await?;
@@ -103,13 +112,15 @@ fn opaque_id(head: &Parts) -> Option<std::borrow::Cow<'_, str>> {
     head.headers.get(OPAQUE_ID).map(|id| String::from_utf8_lossy(id.as_bytes()))
 }
 
-/// Neither the query, the body nor the reason for a refusal is logged: any may hold a secret.
+/// Logs a request without its query string, its body or the reason for a rejection, because any of
+/// them may contain a secret. Only a 500 is logged with its reason.
 fn log_request(head: &Parts, result: &Result<ApiResponse>, start: Instant) {
     let (method, path) = (head.method.as_str(), head.uri.path());
     let status = result.as_ref().map_or_else(ApiError::status, ApiResponse::status);
     match result {
         Err(error) if status == StatusCode::INTERNAL_SERVER_ERROR => {
-            let (opaque_id, reason) = (opaque_id(head), error.reason());
+            let opaque_id = opaque_id(head);
+            let reason = error.reason();
             tracing::warn!(
                 opaque_id = opaque_id.as_deref(),
                 method,
@@ -124,7 +135,7 @@ fn log_request(head: &Parts, result: &Result<ApiResponse>, start: Instant) {
             path,
             status = status.as_u16(),
             micros = start.elapsed().as_micros() as u64,
-            "answered"
+            "request completed"
         ),
     }
 }

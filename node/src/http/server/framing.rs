@@ -1,19 +1,20 @@
-//! Finds where the body of a request ends, and so where the next head begins.
+//! Finds where a request body ends, and so where the next head begins.
 //!
-//! It does not validate chunks. hyper does, and closes the connection at the first fault.
+//! This does not validate chunked encoding. hyper does, and closes the connection at the first
+//! error.
 
 /// The position within a body.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Framing {
-    /// This many bytes are left of a body that has a Content-Length.
+    /// In a body with a `Content-Length`, with this many bytes left.
     Sized(u64),
     /// In the digits of a chunk's size, with their value so far.
     ChunkSize(u64),
-    /// In the rest of that line.
+    /// In the rest of a chunk's size line, with the size.
     ChunkExtension(u64),
-    /// This many bytes are left of a chunk and the line end after it.
+    /// In a chunk, with this many bytes left, including the CRLF after it.
     Chunk(u64),
-    /// In a line after the last chunk. An empty one ends the body.
+    /// In a trailer line, after the last chunk. An empty line ends the body.
     Trailer {
         is_empty: bool,
     },

@@ -1,8 +1,8 @@
-//! Checks the head of a request before hyper parses it.
+//! Validates a request head before hyper parses it.
 //!
-//! hyper answers a malformed head with an empty body, and counts a raw `<`, `>` or `"` in a URL as
-//! malformed, though curl sends them and Elasticsearch takes them. So this makes every check that
-//! hyper makes, names the fault, and percent-encodes those bytes.
+//! hyper responds to a malformed head with an empty body. It also treats a raw `<`, `>` or `"` in a
+//! URL as malformed, although curl sends them and Elasticsearch accepts them. So this module
+//! repeats each of hyper's checks with a descriptive error, and percent-encodes those bytes.
 
 use std::fmt::Display;
 
@@ -16,7 +16,7 @@ use crate::http::wire::error::{ApiError, Result, abbreviate};
 
 /// hyper's own limit.
 const MAX_HEADERS: usize = 100;
-/// The bytes that hyper refuses in a path or in a query.
+/// The bytes that hyper rejects in a path or in a query string.
 const ESCAPED_BYTES: &[u8] = b"\"<>`";
 /// The first byte of a TLS handshake.
 const TLS_HANDSHAKE: u8 = 0x16;
@@ -24,14 +24,14 @@ const TLS_HANDSHAKE: u8 = 0x16;
 /// A complete head that hyper will accept.
 #[derive(Debug)]
 pub(super) struct Head {
-    /// How many bytes of the input it takes up.
+    /// The length of the head in the input, in bytes.
     pub length: usize,
-    /// What to give hyper in their place, if the URL had to be encoded.
+    /// The head to pass to hyper instead, if the URL had to be percent-encoded.
     pub rewritten: Option<Vec<u8>>,
     pub body: Framing,
 }
 
-/// Returns nothing if the head is not complete yet.
+/// Parses the head at the start of `input`. Returns `None` if it is incomplete.
 pub(super) fn parse(input: &[u8]) -> Result<Option<Head>> {
     let mut headers = [EMPTY_HEADER; MAX_HEADERS];
     let mut request = httparse::Request::new(&mut headers);
@@ -40,6 +40,8 @@ pub(super) fn parse(input: &[u8]) -> Result<Option<Head>> {
         Ok(Status::Partial) => return check_length(input.len() + 1).map(|()| None),
         Err(error) => return Err(parse_error(error, request.method.is_some(), input)),
     };
+
+    // hyper will see the encoded URL, so the limit and the syntax check apply to that.
     let url = request.path.unwrap_or_default();
     let encoded = encode(url);
     let valid = encoded.as_deref().unwrap_or(url);
@@ -48,6 +50,7 @@ pub(super) fn parse(input: &[u8]) -> Result<Option<Head>> {
         return Err(malformed("the URL has a raw [#]; write it as %23"));
     }
     Uri::try_from(valid).map_err(|error| malformed(format!("the URL is not valid: {error}")))?;
+
     let rewritten = encoded.map(|encoded| {
         // The first space ends the method.
         let start = memchr::memchr(b' ', input).map_or(0, |space| space + 1);
@@ -61,7 +64,7 @@ pub(super) fn malformed(cause: impl Display) -> ApiError {
     ApiError::illegal_argument(format!("malformed HTTP request: {cause}"))
 }
 
-/// The URL with the [`ESCAPED_BYTES`] bytes encoded, if it has any.
+/// Percent-encodes the [`ESCAPED_BYTES`] in a URL. Returns `None` if it has none.
 fn encode(url: &str) -> Option<String> {
     url.bytes().any(|byte| ESCAPED_BYTES.contains(&byte)).then(|| {
         let mut encoded = String::new();
@@ -115,8 +118,10 @@ fn parse_error(error: httparse::Error, has_method: bool, input: &[u8]) -> ApiErr
     })
 }
 
+/// Determines from the headers how the body is delimited.
 fn framing(headers: &[Header<'_>], is_http_11: bool) -> Result<Framing> {
-    let (mut length, mut is_chunked) = (None, false);
+    let mut length = None;
+    let mut is_chunked = false;
     for Header { name, value } in headers {
         let text = || String::from_utf8_lossy(value);
         if name.eq_ignore_ascii_case("content-length") {

@@ -1,4 +1,18 @@
-//! Connections: taking them, and letting them finish.
+//! The HTTP/1.1 server: accepts connections, runs hyper on each, and shuts down gracefully.
+//!
+//! This layer protects the node from its clients. It limits the number of connections, the size of
+//! heads and bodies, and how slowly a client may send or read. A request that breaks a limit gets a
+//! JSON error in Elasticsearch's format wherever that is possible.
+//!
+//! | file | job |
+//! | --- | --- |
+//! | `connection` | Sits between the socket and hyper, and passes on one validated request at a time. |
+//! | `head` | Validates a request head, and explains what is wrong with a malformed one. |
+//! | `framing` | Finds the end of a body, and so the start of the next head. |
+//! | `deadline` | Times out slow transfers in both directions. |
+//! | `exchange` | Takes one request through parsing, authorisation and routing to its response. |
+//! | `origin` | Rejects requests that a browser sends on behalf of another site. |
+//! | `body` | Reads and decompresses a body. |
 
 mod body;
 mod connection;
@@ -33,26 +47,31 @@ use super::context::Api;
 use super::wire::error::ApiError;
 use super::wire::response::{ApiResponse, HttpResponse};
 
-/// Before accepting again after a failure, such as running out of file descriptors.
+/// The pause after `accept` fails, for example because the process is out of file descriptors.
 const ACCEPT_RETRY_DELAY: Duration = Duration::from_millis(100);
-/// How long a stopping node keeps idle connections. A busy client sends its next request within
-/// this time and is told to close, rather than racing with the close.
+/// How long a stopping node keeps idle connections open. A busy client sends its next request
+/// within this time and gets `Connection: close` in the response, instead of racing with the close.
 const SHUTDOWN_LINGER: Duration = Duration::from_millis(250);
 
-/// Connections past the limit that are being told so. Any more are closed without a word.
+/// How many connections over the limit may be waiting for their 429 response. Any more are closed
+/// without a response.
 const MAX_PENDING_REJECTIONS: usize = 64;
-/// How long one of those may take to send its request.
+/// How long a connection over the limit may take to send its request.
 const REJECTION_TIMEOUT: Duration = Duration::from_secs(1);
 
-/// Serves until `stop` ends, and then finishes the requests that it has taken.
+/// Serves until `stop` completes, and then finishes the requests in progress.
 pub async fn serve(mut listener: Box<dyn Listener>, api: Api, stop: impl Future<Output = ()>) {
-    let (idle_timeout, limit) = (api.settings.idle_timeout, api.settings.max_connections);
+    let idle_timeout = api.settings.idle_timeout;
+    let limit = api.settings.max_connections;
     let [connection_slots, rejection_slots] =
         [limit, MAX_PENDING_REJECTIONS].map(|count| Arc::new(Semaphore::new(count)));
     let shared = Arc::new((api, AtomicBool::new(false)));
-    let (connections, mut stop) = (GracefulShutdown::new(), pin!(stop));
+    let connections = GracefulShutdown::new();
+    let mut stop = pin!(stop);
+
     loop {
-        // Connections that are waiting come first: their clients think that they were accepted.
+        // Accept queued connections before stopping: the kernel has completed their handshakes, so
+        // their clients may already have sent a request.
         let accepted = tokio::select! {
             biased;
             accepted = listener.accept() => accepted,
@@ -60,7 +79,8 @@ pub async fn serve(mut listener: Box<dyn Listener>, api: Api, stop: impl Future<
         };
         match accepted.map(|stream| (stream, connection_slots.clone().try_acquire_owned())) {
             Ok((stream, Ok(permit))) => {
-                let (shared, state) = (shared.clone(), Arc::<ConnectionState>::default());
+                let shared = shared.clone();
+                let state = Arc::<ConnectionState>::default();
                 let stream = Connection::new(
                     WriteTimeoutStream::new(stream, idle_timeout),
                     state.clone(),
@@ -82,11 +102,13 @@ pub async fn serve(mut listener: Box<dyn Listener>, api: Api, stop: impl Future<
                 }
             }
             Err(error) => {
-                tracing::warn!(%error, "cannot accept a client's connection");
+                tracing::warn!(%error, "cannot accept a client connection");
                 sleep(ACCEPT_RETRY_DELAY).await;
             }
         }
     }
+
+    // Stop accepting, add `Connection: close` to every further response, and then drain.
     drop(listener);
     shared.1.store(true, Ordering::Relaxed);
     sleep(SHUTDOWN_LINGER).await;
@@ -100,6 +122,7 @@ fn builder(idle_timeout: Duration) -> http1::Builder {
     builder
 }
 
+/// Responds with 429 on a connection over the limit, and closes it.
 async fn reject_connection(stream: Box<dyn Stream>, limit: usize, _permit: OwnedSemaphorePermit) {
     let service = service_fn(|_| async move {
         let reason = format!("this node has reached its limit of {limit} connections");

@@ -1,5 +1,8 @@
-//! Keeps web pages away from a node. A browser sends a form to any address, and a page can point
-//! its own name at loopback.
+//! Protects a node from web pages that are open in a user's browser.
+//!
+//! There are two attacks. In cross-site request forgery, a page makes the browser send a request,
+//! such as a form, to the node's address. In DNS rebinding, a page points its own host name at a
+//! loopback address, so that the browser treats the node as part of that site.
 
 use std::net::IpAddr;
 
@@ -11,22 +14,29 @@ use crate::http::authorize;
 use crate::http::context::Api;
 use crate::http::wire::error::{ApiError, Result};
 
-/// A browser says with this where a request comes from, also for a link or an image.
+/// The header in which a browser reports which site caused a request. Unlike `Origin`, it is also
+/// sent for links and images.
 const FETCH_SITE: HeaderName = HeaderName::from_static("sec-fetch-site");
 
 pub(crate) fn check(Parts { headers, uri, .. }: &Parts, api: &Api) -> Result<()> {
     let text = |name| headers.get(name).map(|value| value.to_str().unwrap_or("?"));
     let reject = |reason: String| Err(ApiError::forbidden(reason));
     let host = text(HOST);
+
     if let Some(origin) = text(ORIGIN)
         && (host.is_none() || origin.split_once("://").map(|(_, authority)| authority) != host)
     {
         return reject(format!("requests from the origin [{origin}] are not allowed"));
     }
-    // The browser would add the credentials that it has been given for this node.
+
+    // The browser would attach the credentials that it has stored for this node. A link to the web
+    // UI is harmless, and is allowed.
     if text(FETCH_SITE).is_some_and(|site| site.ends_with("-site")) && uri.path() != "/_ui" {
         return reject("requests from the pages of other sites are not allowed".into());
     }
+
+    // A foreign `Host` on a loopback listener suggests DNS rebinding. If authentication is enabled,
+    // the page gains nothing, because it has no credentials.
     match host {
         Some(host)
             if api.settings.is_loopback
@@ -35,7 +45,7 @@ pub(crate) fn check(Parts { headers, uri, .. }: &Parts, api: &Api) -> Result<()>
                 && !authorize::is_auth_enabled(api, &api.client.catalog()) =>
         {
             reject(format!(
-                "this node listens on loopback, and does not answer for the host [{host}]"
+                "this node listens on loopback, and rejects requests for the host [{host}]"
             ))
         }
         _ => Ok(()),

@@ -1,4 +1,5 @@
-//! What administrative requests have in common.
+//! Helpers shared by the handlers that read or change cluster metadata, such as indices, aliases
+//! and stored scripts.
 
 use std::time::Duration;
 
@@ -12,13 +13,16 @@ use super::error::{ApiError, Result};
 use super::json;
 use super::request::Request;
 
-/// How long to wait for a majority before showing what this node knows.
+/// How long a monitoring request waits for a quorum before it falls back to this node's own
+/// metadata.
 pub(crate) const QUORUM_TIMEOUT: Duration = Duration::from_secs(2);
 
-/// It matters only where a mapping is shown. One that is given may have a type or not.
+/// This parameter affects only responses that contain a mapping. A mapping in a request is accepted
+/// with or without a type.
 pub(crate) const INCLUDE_TYPE_NAME: &str = "include_type_name";
 
-/// Whether every node acted on a change in time. `map_rejection` may word a refusal.
+/// Returns the `acknowledged` flag of a metadata change: whether every node applied it in time. If
+/// the change was rejected, `map_rejection` may supply a more specific error than the default.
 pub(crate) fn acknowledged(
     applied: MetadataChangeResult,
     map_rejection: impl FnOnce(&Reason) -> Option<ApiError>,
@@ -33,6 +37,7 @@ pub(crate) fn acknowledged(
     }
 }
 
+/// Parses a required body that defines part of an index: its settings, mappings or aliases.
 pub(crate) fn parse_definition(request: &Request<'_>) -> Result<Map<String, Value>> {
     let body = request.body_within(MAX_DEFINITION_BYTES, "the definition of the index")?;
     serde_json::from_str(json::check_object(&body, 0).map_err(ApiError::malformed_body)?)

@@ -1,7 +1,8 @@
-//! How an error becomes an HTTP answer.
+//! [`ApiError`], and the HTTP status and error type of each failure in the cluster.
 //!
-//! Official clients silently resend on 429, 502, 503 and 504. So those statuses are only for a
-//! request that surely was not applied, and an unknown outcome is a 500.
+//! The status matters for correctness. Elasticsearch's official clients silently retry on 429, 502,
+//! 503 and 504. So those statuses are used only for a request that was certainly not applied, and a
+//! write with an unknown outcome returns 500.
 
 use std::borrow::Cow;
 use std::fmt::Display;
@@ -21,12 +22,12 @@ use super::response::ApiResponse;
 
 pub(crate) type Result<T> = std::result::Result<T, ApiError>;
 
-/// A reason may quote the request, so it is cut in the middle to about this.
+/// A reason may quote the request, so it is truncated in the middle to about this length.
 const MAX_REASON_BYTES: usize = 5000;
 const MAX_QUOTED_BYTES: usize = 200;
 const ERROR_OVERHEAD_BYTES: usize = 256;
 
-/// A user's text, short enough to quote.
+/// Shortens a client's text so that an error can quote it.
 pub(crate) fn abbreviate(text: &str) -> Cow<'_, str> {
     truncate_middle(text, MAX_QUOTED_BYTES)
 }
@@ -44,7 +45,8 @@ fn truncate_middle(text: &str, max_bytes: usize) -> Cow<'_, str> {
     format!("{}...{}", &text[..end], &text[start..]).into()
 }
 
-/// An error in Elasticsearch's shape.
+/// An error in Elasticsearch's format: a status, a `type`, a `reason`, optional extra fields, and
+/// an optional cause.
 #[derive(Clone, Debug)]
 pub(crate) struct ApiError(Box<ErrorInner>);
 
@@ -63,12 +65,12 @@ impl ApiError {
         kind: impl Into<Cow<'static, str>>,
         reason: impl Display,
     ) -> Self {
-        let (kind, reason) =
-            (kind.into(), truncate_middle(&reason.to_string(), MAX_REASON_BYTES).into_owned());
+        let kind = kind.into();
+        let reason = truncate_middle(&reason.to_string(), MAX_REASON_BYTES).into_owned();
         Self(Box::new(ErrorInner { status, kind, reason, details: Map::new(), cause: None }))
     }
 
-    /// A 400.
+    /// An error with status 400.
     pub fn bad_request(kind: impl Into<Cow<'static, str>>, reason: impl Display) -> Self {
         Self::new(StatusCode::BAD_REQUEST, kind, reason)
     }
@@ -77,7 +79,7 @@ impl ApiError {
         Self::bad_request("illegal_argument_exception", reason)
     }
 
-    /// Parts of a request that do not go together.
+    /// A request with missing or contradictory arguments.
     pub fn validation_failed(reason: impl Display) -> Self {
         Self::bad_request(
             "action_request_validation_exception",
@@ -85,17 +87,17 @@ impl ApiError {
         )
     }
 
-    /// A request body that cannot be read.
+    /// A request body that cannot be parsed.
     pub fn malformed_body(reason: impl Display) -> Self {
         Self::bad_request("x_content_parse_exception", reason)
     }
 
-    /// A body that is JSON, but not of the right shape.
+    /// A body that is valid JSON, but has the wrong structure.
     pub fn invalid_structure(reason: impl Display) -> Self {
         Self::bad_request("parsing_exception", reason)
     }
 
-    /// Something that Elasticsearch has and Pawl does not.
+    /// An Elasticsearch feature that Pawl does not have.
     pub fn unsupported(what: impl Display) -> Self {
         Self::illegal_argument(format!("Pawl does not support {what}"))
     }
@@ -151,7 +153,7 @@ impl ApiError {
             .caused_by(Self::bad_request(class, message))
     }
 
-    /// A script of an update could not be found, compiled or run.
+    /// The script of an update could not be found, compiled or run.
     pub fn script_failed(cause: Self) -> Self {
         Self::illegal_argument("failed to execute script").caused_by(cause)
     }
@@ -175,14 +177,14 @@ impl ApiError {
             Limit::QueuedWrites => (QUEUE, "the writes waiting on the primary's node", ""),
             Limit::QueuedReads => (QUEUE, "the reads waiting on the primary's node", ""),
             Limit::PendingReplies => {
-                (QUEUE, "the answers that wait for replicas on the primary's node", "")
+                (QUEUE, "the replies waiting for replicas on the primary's node", "")
             }
             Limit::NodeBacklog => (QUEUE, "the unapplied writes on the primary's node", ""),
             Limit::LockDocuments => (
                 "circuit_breaking_exception",
                 "the lock documents of all indices",
-                "; tombstones, fence marks and idempotency keys count too; delete lock documents \
-                 to make room",
+                "; tombstones, fencing tokens and idempotency keys count too; delete lock \
+                 documents to make room",
             ),
         };
         let limit_bytes = reached.limit_bytes;
@@ -202,7 +204,7 @@ impl ApiError {
         self
     }
 
-    /// About how much memory it takes, with its place in an answer.
+    /// Estimates the memory that the error uses, including its rendering in a response.
     pub fn size_bytes(&self) -> usize {
         ERROR_OVERHEAD_BYTES
             + 2 * self.0.reason.len()
@@ -217,14 +219,15 @@ impl ApiError {
         self.0.status
     }
 
-    /// The error with its causes, as a bulk item holds it.
+    /// Renders the error and its causes, as in a bulk item.
     pub fn to_json(&self) -> Value {
         let mut error = self.summary(&self.0.reason);
         error.extend(self.0.cause.iter().map(|cause| ("caused_by".to_owned(), cause.to_json())));
         error.into()
     }
 
-    /// The same with `root_cause`. That is what clients print, so it has the innermost reason too.
+    /// Like [`to_json`](Self::to_json), but adds `root_cause`. Clients print that field, so it
+    /// includes the innermost reason too.
     pub fn to_json_with_root(&self) -> Value {
         let innermost =
             std::iter::successors(self.0.cause.as_ref(), |it| it.0.cause.as_ref()).last();
@@ -320,13 +323,13 @@ impl From<SearchError> for ApiError {
     }
 }
 
-/// Words a refusal in general terms. Those that name a document, an index or a script are worded
-/// by the handler that knows which.
+/// Converts a rejection to a generic error. If the message should name a document, an index or a
+/// script, the handler that knows the name builds the error instead.
 impl From<Rejection> for ApiError {
     fn from(rejection: Rejection) -> Self {
         let Some(reason) = rejection.reason else {
             return Self::illegal_argument(
-                "another node refused the request, for a reason that this one does not know",
+                "another node rejected the request, for a reason that this node does not recognise",
             );
         };
         match reason {
@@ -342,7 +345,7 @@ impl From<Rejection> for ApiError {
             Reason::ScriptFailed(failure) => Self::script_failed(Self::script_exception(failure)),
             Reason::TooLarge(sizes) => Self::too_large("the document", sizes),
             Reason::VersionExhausted(_) => Self::illegal_argument(format!(
-                "the document has the highest version that there is, {}",
+                "the document has reached the highest version, {}",
                 Version::MAX
             )),
             Reason::IdempotencyKeyReused(_) => Self::new(
@@ -353,7 +356,7 @@ impl From<Rejection> for ApiError {
             Reason::PreviousItemUndecided(_) => Self::new(
                 StatusCode::TOO_MANY_REQUESTS,
                 "es_rejected_execution_exception",
-                "an earlier item for this document was rejected for now; send both again, in order",
+                "an earlier item for this document was temporarily rejected; retry both in order",
             ),
             Reason::Overloaded(_) => Self::new(
                 StatusCode::TOO_MANY_REQUESTS,
@@ -387,7 +390,7 @@ impl From<Rejection> for ApiError {
             Reason::IndexBeingDeleted(_) => RequestFailure::IndexBeingDeleted.into(),
             Reason::Malformed(reason) => Self::illegal_argument(reason),
             Reason::TooManyShards(limit) => Self::validation_failed(format!(
-                "this would pass the limit of {limit} shards in a cluster"
+                "this would exceed the limit of {limit} shards in a cluster"
             )),
             Reason::LastMember(_) => {
                 Self::illegal_argument("the last node of a cluster cannot be removed")
@@ -402,7 +405,7 @@ impl From<Rejection> for ApiError {
             Reason::LockNotHeld(_) => Self::new(
                 StatusCode::CONFLICT,
                 "lock_not_held_exception",
-                "no such lease holds the lock: it has run out, was released, or never did",
+                "the lease does not hold the lock: it has expired, was released, or never held it",
             ),
             Reason::Forbidden(_) => RequestFailure::Forbidden.into(),
             Reason::CursorExpired(_) => Self::new(

@@ -1,4 +1,4 @@
-//! Rules for names.
+//! Validates index names and the lengths of identifiers, with Elasticsearch's error messages.
 
 use pawl_cluster::limits::{MAX_ID_BYTES, MAX_INDEX_NAME_BYTES};
 
@@ -6,6 +6,7 @@ use super::error::{ApiError, Result};
 
 const FORBIDDEN_CHARS: &str = " \"*\\<|,>/?#:";
 
+/// Checks that `name` is valid for an index.
 pub(crate) fn check_name(name: &str) -> Result<()> {
     let reason = if name.is_empty() {
         "must not be empty".to_owned()
@@ -31,9 +32,10 @@ pub(crate) fn check_name(name: &str) -> Result<()> {
     Err(error.with_detail("index", name).with_detail("index_uuid", "_na_"))
 }
 
-/// The type of a document whose URL has none.
+/// The type of a document in a typeless request.
 pub(crate) const DEFAULT_TYPE: &str = "_doc";
 
+/// Checks the length of an id, a type, a routing value or an idempotency key.
 pub(crate) fn check_length(what: &str, text: &str) -> Result<()> {
     match text.len() {
         bytes if bytes > MAX_ID_BYTES => Err(ApiError::validation_failed(format!(

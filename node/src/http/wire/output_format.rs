@@ -1,4 +1,4 @@
-//! The parameters that any request may have, to say how its answer is written.
+//! `pretty` and `filter_path`, the parameters with which any request can format its response.
 
 use std::sync::Arc;
 
@@ -11,8 +11,8 @@ use super::json::{self, FieldFilter};
 use super::params::Params;
 use super::workers::WorkerPool;
 
-/// `pretty` may make an answer this many times as long, which is enough unless it is mostly deep
-/// brackets.
+/// The factor by which `pretty` may enlarge a response. Only a response that consists mostly of
+/// deeply nested brackets needs more.
 const MAX_INDENTED_GROWTH: usize = 16;
 
 #[derive(Debug, Default)]
@@ -23,9 +23,9 @@ pub(crate) struct OutputFormat {
 
 impl OutputFormat {
     pub fn from_params(params: &mut Params<'_>) -> Result<Self> {
-        // These would only add fields: numbers with units beside the plain ones, and a stack trace.
+        // These would only add fields: human-readable copies of numbers, and a stack trace.
         params.ignore(&["human", "error_trace"]);
-        // The dialect of the request is not known yet.
+        // The path has not been parsed yet, so the request may turn out to be typed.
         params.allows_legacy_booleans = true;
         let pretty = params.flag("pretty")?.unwrap_or(false);
         params.allows_legacy_booleans = false;
@@ -39,7 +39,7 @@ impl OutputFormat {
         })
     }
 
-    /// An error is never filtered, or a client could not tell what it was.
+    /// Drops the filter. An error is never filtered, or the client could not see what went wrong.
     pub fn for_error(self) -> Self {
         Self { filter: None, ..self }
     }
@@ -48,7 +48,8 @@ impl OutputFormat {
         !self.pretty && self.filter.is_none()
     }
 
-    /// The request has taken effect by now, so an answer with no room to be indented stays compact.
+    /// Filters and indents a response. This must not fail, because the request has already taken
+    /// effect. If there is no memory for indentation, the response stays compact.
     pub async fn apply(
         self,
         mut json: Bytes,

@@ -1,4 +1,8 @@
-//! Named values from a query string, a bulk item's action line or a flat body.
+//! Parses named parameters from a query string, a bulk action line or a flat JSON object.
+//!
+//! A handler takes each parameter that it knows out of [`Params`], and then calls
+//! [`Params::finish`], which rejects any that remain. This file also parses the value formats that
+//! several APIs share: lists, durations and `wait_for_active_shards`.
 
 use std::borrow::Cow;
 use std::fmt;
@@ -17,16 +21,19 @@ use serde_json::{Map, Value};
 use super::error::{ApiError, Result, abbreviate};
 use super::json::{self, Fields};
 
-/// Where the values come from, which an error names.
+/// Where the parameters come from, for error messages.
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum ParamLocation<'a> {
     Query {
         path: &'a str,
     },
+    /// A bulk action line, by line number.
     Line(usize),
+    /// An item of an mget, by position.
     Document(usize),
+    /// An item of a `locks` array, by position.
     Lock(usize),
-    /// Some object in a body, in words.
+    /// Any other object in a body, with a description of it.
     Body(&'static str),
 }
 
@@ -42,13 +49,14 @@ impl fmt::Display for ParamLocation<'_> {
     }
 }
 
-/// Values that are each taken once. Any that is left at the end is an error, so that no parameter
-/// is ever ignored by oversight.
+/// The parameters that have not been consumed yet. Reading a parameter removes it, and
+/// [`finish`](Self::finish) rejects any that remain, so none is ever silently ignored.
 #[derive(Debug)]
 pub(crate) struct Params<'a> {
     location: ParamLocation<'a>,
     remaining: Vec<(Cow<'a, str>, Cow<'a, str>)>,
-    /// The names that were asked for in vain, to suggest one.
+    /// Names that the handler looked for and did not find. They are the candidates for a spelling
+    /// suggestion.
     known: Vec<&'static str>,
     /// Whether a boolean may also be spelt as in Elasticsearch 2, such as `1` or `off`.
     pub allows_legacy_booleans: bool,
@@ -61,7 +69,8 @@ impl<'a> Params<'a> {
 
     pub fn from_query(uri: &'a Uri) -> Result<Self> {
         let query = uri.query().unwrap_or("");
-        // The parser would replace such bytes, and so make two routing values one.
+        // The parser would replace invalid bytes with U+FFFD, and so make two different routing
+        // values equal.
         if percent_decode_str(query).decode_utf8().is_err() {
             return Err(ApiError::illegal_argument("the query string is not UTF-8"));
         }
@@ -71,8 +80,8 @@ impl<'a> Params<'a> {
         ))
     }
 
-    /// Adds the fields of a JSON object, which must be strings, numbers or booleans. A null is as
-    /// good as no field.
+    /// Adds the fields of a JSON object, which must be strings, numbers or booleans. A null field
+    /// is treated as absent.
     pub fn add_fields(&mut self, fields: Fields<'a>) -> Result<()> {
         for (name, value) in fields.into_iter().filter(|(_, value)| !json::is_null(value)) {
             let text = json::scalar(value).ok_or_else(|| self.not_scalar_error(&name))?;
@@ -81,7 +90,7 @@ impl<'a> Params<'a> {
         Ok(())
     }
 
-    /// The same for an object that is parsed already.
+    /// Like [`add_fields`](Self::add_fields), for an object that is already parsed.
     pub fn add_values(&mut self, fields: &Map<String, Value>) -> Result<()> {
         for (name, value) in fields {
             let text = match value {
@@ -103,18 +112,19 @@ impl<'a> Params<'a> {
         ))
     }
 
-    /// Adds a value, unless one was given under that name.
+    /// Adds a value, unless the parameter is already present.
     pub fn add_default(&mut self, name: &'static str, value: &'a str) {
         if self.remaining.iter().all(|(key, _)| key != name) {
             self.remaining.push((name.into(), value.into()));
         }
     }
 
-    /// A value, which is still left to be taken.
+    /// Returns a value without consuming it.
     pub fn peek(&self, name: &str) -> Option<&str> {
         self.remaining.iter().find(|(key, _)| key == name).map(|(_, value)| value.as_ref())
     }
 
+    /// Consumes a parameter. It may be repeated, but only with the same value.
     pub fn text(&mut self, name: &'static str) -> Result<Option<Cow<'a, str>>> {
         let mut values =
             self.remaining.extract_if(.., |(key, _)| key == name).map(|(_, value)| value);
@@ -131,7 +141,7 @@ impl<'a> Params<'a> {
         Ok(first)
     }
 
-    /// A value that `parse` understands. `expected` says what would have done.
+    /// Consumes a parameter and parses it. `expected` describes the valid values, for the error.
     pub fn parsed<T>(
         &mut self,
         name: &'static str,
@@ -150,13 +160,13 @@ impl<'a> Params<'a> {
         self.parsed(name, "a whole number in range", |text| text.parse().ok())
     }
 
-    /// Names with commas between them.
+    /// Consumes a comma-separated list.
     pub fn list(&mut self, name: &'static str) -> Result<Option<Vec<String>>> {
         Ok(self.text(name)?.as_deref().map(split_list))
     }
 
-    /// Turns a legacy spelling of a boolean into `true` or `false`, where those are allowed. It is
-    /// for a value that may be a boolean or something else.
+    /// Rewrites a legacy boolean to `true` or `false`, if legacy booleans are allowed. Call this
+    /// before reading a parameter that accepts both booleans and other values.
     pub fn normalize_boolean(&mut self, name: &str) {
         let allowed = self.allows_legacy_booleans;
         for (_, value) in self.remaining.iter_mut().filter(|(key, _)| allowed && key == name) {
@@ -166,7 +176,7 @@ impl<'a> Params<'a> {
         }
     }
 
-    /// A name with no value is true.
+    /// Consumes a boolean. A parameter with no value, as in `?pretty`, is true.
     pub fn flag(&mut self, name: &'static str) -> Result<Option<bool>> {
         self.normalize_boolean(name);
         self.choice(name, &[("true", true), ("false", false), ("", true)])
@@ -196,7 +206,7 @@ impl<'a> Params<'a> {
         self.parsed(name, "a token, which is a whole number below 2^53", parse)
     }
 
-    /// The time to live of a lease or a lock document.
+    /// Consumes the time to live of a lease or a lock document, rounded up to milliseconds.
     pub fn ttl_ms(&mut self) -> Result<Option<u64>> {
         let ttl = self.duration_within("ttl", Duration::from_millis(1)..=MAX_LEASE_TTL)?;
         Ok(ttl.map(|ttl| ttl.as_nanos().div_ceil(1_000_000) as u64))
@@ -209,7 +219,8 @@ impl<'a> Params<'a> {
     ) -> Result<Option<Duration>> {
         match self.duration(name)? {
             Some(duration) if !allowed.contains(&duration) => {
-                let (min_ms, hours) = (allowed.start().as_millis(), allowed.end().as_secs() / 3600);
+                let min_ms = allowed.start().as_millis();
+                let hours = allowed.end().as_secs() / 3600;
                 Err(ApiError::illegal_argument(format!(
                     "[{name}] must be from {min_ms}ms to {hours}h"
                 )))
@@ -222,18 +233,21 @@ impl<'a> Params<'a> {
         Ok(self.duration("timeout")?.unwrap_or(REQUEST_TIMEOUT))
     }
 
-    /// Elasticsearch times the way to its master apart. Here it is all one wait.
+    /// The timeout of a metadata request. Elasticsearch has a separate timeout for reaching its
+    /// master node. Pawl has a single wait, and uses `master_timeout` for it if there is no
+    /// `timeout`.
     pub fn admin_timeout(&mut self) -> Result<Duration> {
         let leader_timeout =
             self.duration("master_timeout")?.or(self.duration("cluster_manager_timeout")?);
         Ok(self.duration("timeout")?.or(leader_timeout).unwrap_or(ADMIN_TIMEOUT))
     }
 
-    /// Accepts parameters that can change nothing here.
+    /// Accepts and discards parameters that have no effect in Pawl.
     pub fn ignore(&mut self, names: &[&str]) {
         self.remaining.retain(|(name, _)| !names.contains(&name.as_ref()));
     }
 
+    /// Fails if any parameter has not been consumed.
     pub fn finish(&mut self) -> Result<()> {
         let Some((name, _)) = self.remaining.first() else { return Ok(()) };
         let mut reason = match self.location {
@@ -257,7 +271,7 @@ pub(crate) fn split_list(text: &str) -> Vec<String> {
     text.split(',').map(str::trim).filter(|name| !name.is_empty()).map(str::to_owned).collect()
 }
 
-/// The known name that `name` is most like, if it is much like any.
+/// Returns the known name that is most similar to `name`, if any is similar enough to suggest.
 pub(crate) fn closest_match<'a>(name: &str, known: &[&'a str]) -> Option<&'a str> {
     let candidates = known.iter().filter(|known| name.len() <= 2 * known.len());
     let scored =
@@ -268,7 +282,7 @@ pub(crate) fn closest_match<'a>(name: &str, known: &[&'a str]) -> Option<&'a str
         .map(|(_, known)| known)
 }
 
-/// Reads a time in Elasticsearch's units. Only zero needs none.
+/// Parses a duration in Elasticsearch's units, such as `30s`. Only zero may omit the unit.
 pub(crate) fn parse_duration(text: &str) -> Option<Duration> {
     let text = text.trim().to_ascii_lowercase();
     let (count, unit) =
@@ -289,6 +303,7 @@ pub(crate) fn parse_duration(text: &str) -> Option<Duration> {
     i64::try_from(duration.as_millis()).is_ok().then_some(duration)
 }
 
+/// Parses `wait_for_active_shards`.
 pub(crate) fn parse_active_copies(params: &mut Params<'_>) -> Result<Option<ActiveCopies>> {
     params.parsed("wait_for_active_shards", "a number of copies, or all", |text| match text {
         "all" => Some(ActiveCopies::All),

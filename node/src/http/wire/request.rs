@@ -1,4 +1,4 @@
-//! A request, read and taken apart.
+//! A request as a handler receives it: the head, the unconsumed parameters and the whole body.
 
 use std::sync::Arc;
 
@@ -14,18 +14,18 @@ use super::params::Params;
 pub(crate) struct Request<'a> {
     pub head: &'a Parts,
     pub params: Params<'a>,
-    /// Read as JSON whatever its Content-Type says, since curl's default is a form.
+    /// Parsed as JSON regardless of `Content-Type`, because curl sends a form's type by default.
     pub body: Bytes,
     pub reservation: &'a Arc<MemoryReservation>,
 }
 
-/// In the extensions of a request: whether its client has closed the connection, or only its own
-/// sending side. A server cannot tell the two apart.
+/// A request extension that reports when the client has closed the connection, or only its sending
+/// side. A server cannot distinguish the two.
 #[derive(Clone, Debug)]
 pub(crate) struct EndOfInput(pub watch::Receiver<bool>);
 
 impl EndOfInput {
-    /// Returns when the client of the request with this head has stopped sending.
+    /// Waits until the client that sent this request has closed its sending side.
     pub async fn wait(head: &Parts) {
         match head.extensions.get::<Self>().cloned() {
             Some(Self(mut has_ended)) => drop(has_ended.wait_for(|has_ended| *has_ended).await),
@@ -35,7 +35,7 @@ impl EndOfInput {
 }
 
 impl Request<'_> {
-    /// Whether the client asks for the answers of Elasticsearch 7, which always have a `_type`.
+    /// Whether the client requests Elasticsearch 7 responses, which always include `_type`.
     pub fn is_compatible_with_7(&self) -> bool {
         let headers = &self.head.headers;
         let media_types = headers.get_all(ACCEPT).iter().chain(headers.get(CONTENT_TYPE));
@@ -55,13 +55,13 @@ impl Request<'_> {
         }
     }
 
-    /// A required body that has a lower limit than most.
+    /// Returns a required body, which must be no larger than `limit_bytes`.
     pub fn body_within(&self, limit_bytes: usize, what: &str) -> Result<Bytes> {
         ApiError::check_size(what, self.body.len(), limit_bytes)?;
         self.required_body()
     }
 
-    /// Refuses whatever the handler has not read: parameters, and a body.
+    /// Rejects the request if it has a body or any unconsumed parameter.
     pub fn finish_without_body(&mut self) -> Result<()> {
         self.params.finish()?;
         if self.has_body() {

@@ -1,4 +1,7 @@
-//! What a path names.
+//! Parses a URL path into the [`Resource`] that it names.
+//!
+//! Parsing is separate from routing because the resource is needed before the body is read: it
+//! determines the required privilege, the limit on the body and the metrics label.
 
 use std::borrow::Cow;
 
@@ -9,6 +12,7 @@ use percent_encoding::percent_decode_str;
 use super::error::{ApiError, Result};
 use super::unsupported::{self, UnsupportedFeature};
 
+/// What a path refers to, regardless of the method.
 #[derive(Debug, PartialEq, Eq)]
 pub(crate) enum Resource<'a> {
     Root,
@@ -24,7 +28,7 @@ pub(crate) enum Resource<'a> {
     Settings(&'a str, Option<&'a str>),
     Mapping(&'a str, Option<&'a str>),
     Refresh(&'a str),
-    /// Indices, and the names of aliases.
+    /// An index expression, and a list of alias names.
     Aliases(&'a str, Option<&'a str>),
     Search(UrlParts<'a>),
     MultiSearch(UrlParts<'a>),
@@ -35,7 +39,7 @@ pub(crate) enum Resource<'a> {
     DeleteByQuery(UrlParts<'a>),
     Bulk(UrlParts<'a>),
     MultiGet(UrlParts<'a>),
-    /// Where a document with a generated id goes.
+    /// The path to which a document is posted to get a generated id.
     Documents(UrlParts<'a>),
     Document(UrlParts<'a>),
     Create(UrlParts<'a>),
@@ -43,26 +47,27 @@ pub(crate) enum Resource<'a> {
     Source(UrlParts<'a>),
     Metrics,
     Overview,
-    /// A file of the page for people.
+    /// A file of the web UI.
     UiFile(&'a str),
-    /// A node of `pawl dev`, and what is to be done to it.
+    /// A node of `pawl dev`, and a command for it.
     DevNode(&'a str, &'a str),
     CurrentUser,
     User(Option<&'a str>),
-    /// Without a name, the caller's own.
+    /// The password of the named user, or else of the caller.
     Password(Option<&'a str>),
     Role(Option<&'a str>),
     ApiKeys,
     Backup(Option<PartitionId>),
     Restore(Option<PartitionId>),
     Import(&'a str),
-    /// One task, or all.
+    /// One task, or all tasks.
     Tasks(Option<&'a str>),
     CancelTasks(Option<&'a str>),
-    /// A route that Pawl does not have.
+    /// A route that Pawl does not support.
     Unsupported(UnsupportedFeature<'a>),
 }
 
+/// Returns `None` if the path is neither supported nor recognisable as an unsupported API.
 pub(crate) fn parse<'a>(segments: &[&'a str]) -> Option<Resource<'a>> {
     let supported = if unsupported::resembles_supported_route(segments) {
         None
@@ -72,11 +77,13 @@ pub(crate) fn parse<'a>(segments: &[&'a str]) -> Option<Resource<'a>> {
     supported.or_else(|| unsupported::feature(segments).map(Resource::Unsupported))
 }
 
+/// The order of the arms matters: fixed segments must match before the patterns that accept any
+/// index, type or id.
 fn parse_supported<'a>(segments: &[&'a str]) -> Option<Resource<'a>> {
     use Resource::*;
     let url = |index, doc_type, id| UrlParts { index, doc_type, id };
     let is_type = |name: &str| name == "_doc" || !name.starts_with('_');
-    // The slashes in a lock's name need no escapes, but for one at its start.
+    // Slashes in a lock name need no escaping, except for a leading slash.
     let lock = |parts: &[&str]| (!parts.is_empty()).then(|| parts.join("/"));
     Some(match *segments {
         [] => Root,
@@ -166,7 +173,7 @@ fn parse_supported<'a>(segments: &[&'a str]) -> Option<Resource<'a>> {
         [index, doc_type, "_mget"] if is_type(doc_type) => {
             MultiGet(url(Some(index), Some(doc_type), None))
         }
-        // These would otherwise be read as ids, and a search stored as a document.
+        // An endpoint must not be mistaken for an id, or a search would be stored as a document.
         [_, doc_type, id] if is_type(doc_type) && unsupported::is_endpoint(id) => return None,
         [index, "_doc", id] => Document(url(Some(index), None, Some(id))),
         [index, "_create", id] => Create(url(Some(index), None, Some(id))),
@@ -183,13 +190,13 @@ fn parse_supported<'a>(segments: &[&'a str]) -> Option<Resource<'a>> {
     })
 }
 
-/// An index's id, and the number of a shard or `locks`.
+/// Parses an index id in hexadecimal, and a shard number or `locks`.
 fn parse_partition(index: &str, shard: &str) -> Option<PartitionId> {
     let shard = (shard != "locks").then(|| shard.parse()).transpose().ok()?;
     Some(PartitionId { index: IndexId(u64::from_str_radix(index, 16).ok()?), shard })
 }
 
-/// The requests that find documents by a query, of some indices and perhaps of a type.
+/// The endpoints that run a query on some indices, optionally restricted to a type.
 fn search_endpoint<'a>(endpoint: &str) -> Option<fn(UrlParts<'a>) -> Resource<'a>> {
     Some(match endpoint {
         "_search" => Resource::Search,
@@ -201,13 +208,15 @@ fn search_endpoint<'a>(endpoint: &str) -> Option<fn(UrlParts<'a>) -> Resource<'a
     })
 }
 
-/// Splits before it decodes, so that an id may hold a slash.
+/// Splits a path into percent-decoded segments. It splits first, so that an id may contain an
+/// encoded slash.
 pub(crate) fn segments(path: &str) -> Result<Vec<Cow<'_, str>>> {
     let segments = path.split_terminator('/').skip(1).map(|segment| {
         match percent_decode_str(segment).decode_utf8() {
-            // An empty variable in a client's template must not shift the others into its place.
+            // Skipping an empty segment would shift the later ones into its place, so an empty
+            // variable in a client's URL template would address a different resource.
             Ok(segment) if segment.is_empty() => {
-                Err(format!("the path [{path}] has an empty part"))
+                Err(format!("the path [{path}] has an empty segment"))
             }
             Ok(segment) => Ok(segment),
             Err(_) => Err(format!("[{segment}] in the path is not UTF-8")),
@@ -216,16 +225,16 @@ pub(crate) fn segments(path: &str) -> Result<Vec<Cow<'_, str>>> {
     segments.map(|segment| segment.map_err(ApiError::illegal_argument)).collect()
 }
 
-/// hyper leaves the body out of an answer to HEAD.
+/// Treats HEAD as GET. hyper omits the body from the response to a HEAD request.
 pub(crate) fn effective_method(method: &Method) -> &str {
     if method == Method::HEAD { "GET" } else { method.as_str() }
 }
 
-/// What a URL, or a line of a bulk, says about where a document is.
+/// The address of a document, as far as a URL or a bulk action line specifies it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) struct UrlParts<'a> {
     pub index: Option<&'a str>,
-    /// Naming a type is what makes a request typed.
+    /// A request is typed if and only if this is present.
     pub doc_type: Option<&'a str>,
     pub id: Option<&'a str>,
 }

@@ -1,4 +1,4 @@
-//! Answers, and a writer for those that carry documents byte for byte.
+//! Responses, and a JSON writer that can embed stored documents byte for byte.
 
 use std::sync::Arc;
 
@@ -19,10 +19,10 @@ pub(crate) type HttpResponse = hyper::Response<Full<Bytes>>;
 
 const JSON: &str = "application/json";
 const TEXT: &str = "text/plain; charset=UTF-8";
-/// A page runs only this node's own script, talks to nothing else, and cannot be framed.
+/// Lets a page run only this node's scripts and connect only to this node, and forbids framing it.
 const CONTENT_POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; \
     connect-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'";
-/// Elastic's clients refuse a server that does not send this.
+/// Elastic's clients reject a server that does not send this header.
 const PRODUCT_HEADER: HeaderName = HeaderName::from_static("x-elastic-product");
 
 #[derive(Debug)]
@@ -73,7 +73,8 @@ impl ApiResponse {
         self
     }
 
-    /// Keeps the request's claim on memory until the client has read the answer.
+    /// Holds the request's memory reservation until the body has been sent, so that a slow reader's
+    /// response still counts against the node's memory.
     pub fn with_reservation(self, reservation: Arc<MemoryReservation>) -> Self {
         Self {
             body: Bytes::from_owner(ReservedBody { body: self.body, _reservation: reservation }),
@@ -111,7 +112,7 @@ impl AsRef<[u8]> for ReservedBody {
     }
 }
 
-/// An answer that ends with an array of objects, which are added one by one.
+/// Builds a response object whose last field is an array of objects, one element at a time.
 pub(crate) struct ArrayResponse(Vec<u8>);
 
 impl ArrayResponse {
@@ -137,7 +138,8 @@ impl ArrayResponse {
     }
 }
 
-/// A JSON object that is being written. Its field names must need no escapes.
+/// Writes the fields of a JSON object to a buffer. Field names are not escaped, so they must not
+/// need escaping.
 pub(crate) struct JsonWriter<'a> {
     out: &'a mut Vec<u8>,
     is_empty: bool,
@@ -157,11 +159,11 @@ impl JsonWriter<'_> {
     }
 
     pub fn field(&mut self, name: &'static str, value: impl Serialize) -> &mut Self {
-        serde_json::to_writer(self.write_key(name), &value).expect("a vector grows");
+        serde_json::to_writer(self.write_key(name), &value).expect("writing to a vector cannot fail");
         self
     }
 
-    /// A field whose value is JSON already.
+    /// Writes a field whose value is already JSON.
     pub fn raw(&mut self, name: &'static str, json: &[u8]) -> &mut Self {
         self.write_key(name).extend_from_slice(json);
         self
@@ -176,7 +178,7 @@ impl JsonWriter<'_> {
         self
     }
 
-    /// An array with an object for each item.
+    /// Writes an array with one object for each item.
     pub fn objects<T>(
         &mut self,
         name: &'static str,
@@ -193,9 +195,9 @@ impl JsonWriter<'_> {
         self
     }
 
-    fn write_key(&mut self, write_key: &str) -> &mut Vec<u8> {
+    fn write_key(&mut self, key: &str) -> &mut Vec<u8> {
         let opening: &[u8] = if std::mem::take(&mut self.is_empty) { b"\"" } else { b",\"" };
-        for piece in [opening, write_key.as_bytes(), b"\":"] {
+        for piece in [opening, key.as_bytes(), b"\":"] {
             self.out.extend_from_slice(piece);
         }
         self.out

@@ -1,7 +1,8 @@
-//! The routes of Elasticsearch 2 to 9 and of OpenSearch that Pawl does not serve.
+//! Recognises the routes of Elasticsearch 2 to 9 and of OpenSearch that Pawl does not serve.
 //!
-//! All of them have a segment that starts with `_`. So any such path that matches no served route is
-//! refused as unsupported, and [`FEATURES`] only lets the error name what it belongs to.
+//! Every such route has a segment that starts with `_`. So any path that has one, and matches no
+//! served route, is rejected as unsupported. [`FEATURES`] need not be complete: it only lets the
+//! error name the feature.
 
 use hyper::http::request::Parts;
 
@@ -43,13 +44,13 @@ const FEATURES: [(&str, &str); 22] = [
     ("OpenSearch's plugins", "_plugins _opendistro _insights _wlm _extensions"),
 ];
 
-/// The other first segments of APIs. Pawl serves some of their routes, or none.
+/// The other first segments that name an API. Pawl serves only some of their routes, if any.
 const APIS: &str = "_alias _aliases _bulk _capabilities _cat _cluster _count _delete_by_query \
     _health_report _info _internal _list _mapping _mappings _mget _msearch _nodes _pit _refresh \
     _resolve _script_context _script_language _scripts _search _security _settings _tasks \
     _update_by_query";
 
-/// What a path that is not served asks for.
+/// What an unsupported path refers to.
 #[derive(Debug, PartialEq, Eq)]
 pub(crate) enum UnsupportedFeature<'a> {
     Named(&'static str),
@@ -75,7 +76,7 @@ impl UnsupportedFeature<'_> {
     }
 }
 
-/// The refusal of a request's method and path.
+/// The error for an unsupported combination of method and path.
 pub(crate) fn route_error(head: &Parts) -> ApiError {
     ApiError::unsupported(format!("the route {}", describe(head)))
 }
@@ -99,12 +100,13 @@ pub(crate) fn feature<'a>(segments: &[&'a str]) -> Option<UnsupportedFeature<'a>
     }
 }
 
-/// Whether a first segment can only name an API, and no indices.
+/// Whether a first segment can only name an API, and cannot be an index expression.
 pub(super) fn is_reserved(first: &str) -> bool {
     first.starts_with('_') && first.split(',').next() != Some("_all")
 }
 
-/// Whether a served route would take one of this path's fixed words for a name.
+/// Whether this is an unsupported route that would otherwise match a supported one, with one of its
+/// fixed segments mistaken for a name.
 pub(super) fn resembles_supported_route(segments: &[&str]) -> bool {
     const LANGUAGES: &str = "painless groovy expression mustache javascript python native";
     match *segments {
@@ -118,7 +120,7 @@ pub(super) fn resembles_supported_route(segments: &[&str]) -> bool {
     }
 }
 
-/// Whether the segment after `/_nodes` names an API or sections of its answer, and not nodes.
+/// Whether the segment after `/_nodes` names an API or sections of its response, instead of nodes.
 pub(crate) fn is_node_api(segment: &str) -> bool {
     const NODE_APIS: &str = "hot_threads hotthreads usage shutdown reload_secure_settings settings os \
         process jvm thread_pool transport plugins ingest aggregations indices search_pipelines info \
@@ -126,7 +128,8 @@ pub(crate) fn is_node_api(segment: &str) -> bool {
     segment.split(',').any(|word| contains(NODE_APIS, word))
 }
 
-/// Whether the segment after a type is an endpoint. Other ids may start with `_`.
+/// Whether the segment after a type names an endpoint. Any other segment is a document id, even if
+/// it starts with `_`.
 pub(super) fn is_endpoint(segment: &str) -> bool {
     const ENDPOINTS: &str = "_alias _aliases _analyze _cat _cluster _count _create _data_stream \
         _delete_by_query _doc _flush _index_template _ingest _mapping _mappings _mpercolate \

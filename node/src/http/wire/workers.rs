@@ -1,23 +1,28 @@
-//! Keeps long computations off the thread that serves everyone.
+//! Keeps long computations from blocking the async runtime, which also serves other clients and the
+//! cluster's heartbeats.
+//!
+//! Costs are estimated in one unit: the number of bytes of JSON that would take as long to parse.
+//! [`WorkerPool`] moves one large computation to another thread. [`YieldBudget`] makes a long
+//! series of small computations yield regularly.
 
 use std::sync::Arc;
 
 use pawl_cluster::host;
 use tokio::sync::Semaphore;
 
-/// Work on this much text takes well under a millisecond, and is not worth a change of thread.
+/// Parsing this much takes well under a millisecond, which is not worth a switch of threads.
 const MAX_INLINE_BYTES: usize = 32 << 10;
 /// Handling one item of a bulk or mget takes about as long as parsing this much.
 const ITEM_COST_BYTES: usize = 256;
 
-/// Breaks a long run of small computations up, so that heartbeats and other clients get a turn.
+/// Makes a loop yield to the runtime after a fixed amount of work.
 #[derive(Default)]
 pub(crate) struct YieldBudget {
     bytes: usize,
 }
 
 impl YieldBudget {
-    /// Counts an item with this much text.
+    /// Accounts for one item with `bytes` of text, and yields if the budget is used up.
     pub async fn charge(&mut self, bytes: usize) {
         self.bytes += ITEM_COST_BYTES + bytes;
         if self.bytes > 2 * MAX_INLINE_BYTES {
@@ -27,7 +32,7 @@ impl YieldBudget {
     }
 }
 
-/// No more computations run at once than there are cores, which also bounds their memory.
+/// Runs at most one computation per core at a time, which also bounds their memory.
 pub(crate) struct WorkerPool {
     threads: Arc<dyn host::Workers>,
     cores: Arc<Semaphore>,
@@ -38,7 +43,7 @@ impl WorkerPool {
         Self { cores: Semaphore::new(threads.cores()).into(), threads }
     }
 
-    /// Does `work`, which costs about as much as parsing `bytes`.
+    /// Runs `work`, which costs about as much as parsing `bytes` of JSON. Cheap work runs inline.
     pub async fn run<T: Send + 'static>(
         &self,
         bytes: usize,
@@ -51,7 +56,8 @@ impl WorkerPool {
         &self,
         work: impl FnOnce() -> T + Send + 'static,
     ) -> T {
-        let permit = self.cores.clone().acquire_owned().await.expect("the semaphore stays open");
+        let permit = self.cores.clone().acquire_owned().await.expect("the semaphore is never closed");
+        // The permit moves into the closure, so it is held even if this future is dropped.
         self.threads.run(move || (work(), permit).0).await
     }
 }

@@ -1,4 +1,7 @@
-//! `/{index}/_import`: the part of `pawl import` that `_bulk` cannot do. The request is protobuf.
+//! `/{index}/_import`: imports what `_bulk` cannot express, for `pawl import`.
+//!
+//! That is tombstones, the fencing tokens of documents, idempotency records and inferred field
+//! types. The request body is protobuf.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
@@ -24,18 +27,21 @@ use crate::http::wire::error::{ApiError, Result};
 use crate::http::wire::request::Request;
 use crate::http::wire::response::ApiResponse;
 
-/// A restore starts tokens at the time in microseconds, and salvages put them ahead of it. A fence
-/// mark further ahead than this is a number of the client's own, not a token.
+/// How far an imported fence may be ahead of the current time in microseconds and still count as a
+/// fencing token. A restore starts tokens at that time, and a salvage moves them ahead of it. A
+/// fence beyond this lead is a number that the client chose itself.
 const MAX_TOKEN_LEAD: u64 = 1 << 40;
 
-/// What an import must know before it writes. The index need not exist.
+/// Returns what an import needs to know before it writes: the lock document types. The index need
+/// not exist.
 pub(crate) fn import_info(api: &Api, mut request: Request<'_>, name: &str) -> Result<ApiResponse> {
     request.finish_without_body()?;
     authorize::check_can_manage(api, name)?;
     Ok(ApiResponse::ok(&json!({ "lock_types": api.client.catalog().lock_types })))
 }
 
-/// Answers with the position, status and reason of each row that was refused.
+/// Merges rows into a live index. Responds with the position, status and reason of each rejected
+/// row.
 pub(crate) async fn merge(api: &Api, mut request: Request<'_>, name: &str) -> Result<ApiResponse> {
     authorize::check_can_manage(api, name)?;
     let (ImportedRows { rows, inferred }, timeout) = backup::decode_request(&mut request)?;
@@ -44,6 +50,8 @@ pub(crate) async fn merge(api: &Api, mut request: Request<'_>, name: &str) -> Re
     if !inferred.is_empty() {
         add_inferred(api, index, inferred, timeout).await?;
     }
+
+    // Group the rows by partition. One row may go to several.
     let mut batches: BTreeMap<PartitionId, (Vec<usize>, Vec<Row>)> = BTreeMap::new();
     for (position, imported) in rows.iter().enumerate() {
         for partition in target_partitions(imported, index, &catalog)? {
@@ -53,6 +61,7 @@ pub(crate) async fn merge(api: &Api, mut request: Request<'_>, name: &str) -> Re
             rows.push(imported.row.clone());
         }
     }
+
     raise_tokens(api, &rows, timeout).await?;
     let mut rejected = BTreeMap::new();
     for (partition, (positions, batch)) in batches {
@@ -60,7 +69,8 @@ pub(crate) async fn merge(api: &Api, mut request: Request<'_>, name: &str) -> Re
             api.client.merge_rows(partition, batch, timeout, request.reservation).await?;
         for (position, outcome) in positions.into_iter().zip(outcomes) {
             let Some(Kind::Rejected(rejection)) = outcome.kind else { continue };
-            // Indices that are merged may each have a marker for one key. Either one serves.
+            // When several indices are merged into one, each may have a task marker for the same
+            // key. One marker is enough, so the duplicate is not an error.
             let is_reused = matches!(rejection.reason, Some(Reason::IdempotencyKeyReused(_)));
             if !(is_reused && tasks::is_marker(&rows[position].row)) {
                 rejected.insert(position, ApiError::from(rejection));
@@ -83,19 +93,23 @@ async fn add_inferred(
     ApiError::check_size("the list of inferred fields", bytes, MAX_DEFINITION_BYTES)?;
     let known: BTreeSet<&str> = index.inferred.iter().map(|field| field.path.as_str()).collect();
     fields.retain(|field| !known.contains(field.path.as_str()));
-    let (copy, all) = (index.clone(), [&index.inferred[..], &fields].concat());
+
+    let copy = index.clone();
+    let all = [&index.inferred[..], &fields].concat();
     let check = move || {
         let settings = search::SearchSettings::from_raw(&copy.settings.raw);
         let old = Mapping::new(&copy.mapping, &copy.inferred, settings.clone());
         Mapping::new(&copy.mapping, &all, settings).check_update(&old)
     };
     api.workers.run(MAX_DEFINITION_BYTES, check).await?;
+
     let infer = InferFields { index: index.id, known: index.inferred.len() as u32, fields };
     admin::acknowledged(api.client.change(Change::InferFields(infer), timeout).await?, |_| None)
         .map(drop)
 }
 
-/// A tombstone has its routing. Other rows do not, so they go to each shard that it could lead to.
+/// Returns the partitions that must receive a row. A tombstone includes its routing, so it has
+/// exactly one. Other rows do not, so they go to every shard that their document could be on.
 fn target_partitions(
     imported: &ImportedRow,
     index: &Index,
@@ -117,8 +131,9 @@ fn target_partitions(
     Ok(possible.map(|shard| PartitionId { shard: Some(shard), ..partition }).collect())
 }
 
-/// The shards among `to` that a routing value can have, if it has `shard` among `from`. A shard is
-/// a hash modulo their number, so the two agree modulo the greatest common divisor.
+/// Returns the shards, out of `to`, that a routing value can map to if it maps to `shard` out of
+/// `from`. A shard number is a hash modulo the shard count, so the old and new numbers are
+/// congruent modulo the greatest common divisor of the two counts.
 fn possible_shards(shard: u32, from: u32, to: u32) -> impl Iterator<Item = u32> {
     let (mut divisor, mut rest) = (from, to);
     while rest != 0 {
@@ -127,7 +142,8 @@ fn possible_shards(shard: u32, from: u32, to: u32) -> impl Iterator<Item = u32> 
     (shard % divisor..to).step_by(divisor as usize)
 }
 
-/// Without this, the imported fence marks would reject the holders of this cluster's locks.
+/// Raises this cluster's token counter above the imported fences. Otherwise those fences would
+/// reject writes by the holders of this cluster's locks.
 async fn raise_tokens(api: &Api, rows: &[ImportedRow], timeout: Duration) -> Result<()> {
     let limit = api.client.wall_ms().saturating_mul(1000).saturating_add(MAX_TOKEN_LEAD);
     let fences = rows.iter().map(|it| &it.row).filter(|row| row.kind() == row::Kind::Fence);

@@ -1,4 +1,12 @@
-//! What `pawl backup`, `pawl restore` and `pawl export` ask of a node. The bodies are protobuf.
+//! The endpoints behind `pawl backup`, `pawl restore`, `pawl export` and `pawl import`.
+//!
+//! The command drives the process, and each request here is one step of it. Metadata and rows are
+//! transferred as protobuf.
+//!
+//! - A backup or an export reads the metadata, and then reads each partition page by page.
+//! - A restore calls [`begin_restore`], writes the pages with [`write_page`], and calls
+//!   [`end_restore`]. In between, the cluster rejects requests for indices and locks.
+//! - An import writes documents through `_bulk`, and everything else through `import`.
 
 mod import;
 
@@ -35,7 +43,7 @@ pub(crate) async fn metadata(api: &Api, mut request: Request<'_>) -> Result<ApiR
     Ok(ApiResponse::with_content_type(PROTOBUF, metadata.encode_to_vec()))
 }
 
-/// The metadata of a lane's index, for an export.
+/// Returns the metadata of a partition's index, for an export.
 pub(crate) async fn index_metadata(
     api: &Api,
     mut request: Request<'_>,
@@ -66,17 +74,20 @@ pub(crate) async fn read_page(
             Ok(ApiResponse::with_content_type(PROTOBUF, page.encode_to_vec()))
         }
         Some(Kind::Rejected(rejection)) => Err(rejection.into()),
-        _ => Err(ApiError::illegal_argument("the shard's primary did not answer with a page")),
+        _ => Err(ApiError::illegal_argument("the shard's primary did not return a page")),
     }
 }
 
-/// Makes the backup's scripts and indices, and answers with the new ids of those.
+/// Starts a restore, and creates the backup's scripts and indices. Responds with the new id of each
+/// index.
 pub(crate) async fn begin_restore(api: &Api, mut request: Request<'_>) -> Result<ApiResponse> {
     let (backup, timeout) = decode_request::<BackupMetadata>(&mut request)?;
     let begin = pawl_cluster::begin_restore(&backup, &api.client.catalog(), api.client.wall_ms());
     let first_term = begin.first_term;
     admin::acknowledged(api.client.change(Change::BeginRestore(begin), timeout).await?, |_| None)?;
-    // This node may have been cut off since, while the restore was run again through another.
+
+    // This node may be partitioned away while the operator runs the restore again through another
+    // node. So check before each step that this restore is still the current one.
     let restore_catalog = || {
         let catalog = Some(api.client.catalog())
             .filter(|it| it.is_restoring && it.first_term == Some(first_term));
@@ -88,6 +99,7 @@ pub(crate) async fn begin_restore(api: &Api, mut request: Request<'_>) -> Result
             .map(drop)
     };
     run_concurrently(backup.scripts.into_iter().map(&put).collect()).await?;
+
     let create = async |mut index: Index| {
         restore_catalog()?;
         let shards = std::mem::take(&mut index.shards).len() as u32;
@@ -95,6 +107,7 @@ pub(crate) async fn begin_restore(api: &Api, mut request: Request<'_>) -> Result
             .map(drop)
     };
     run_concurrently(backup.indices.into_iter().map(&create).collect()).await?;
+
     let ids: Value =
         restore_catalog()?.indices().map(|it| (it.name.clone(), it.id.to_string())).collect();
     Ok(ApiResponse::ok(&json!({ "first_term": first_term.0, "ids": ids })))
@@ -126,6 +139,8 @@ pub(crate) async fn end_restore(api: &Api, mut request: Request<'_>) -> Result<A
     Ok(ApiResponse::ok(&json!({ "acknowledged": acknowledged })))
 }
 
+/// Checks that the command uses this node's backup format. Returns the decoded body and the
+/// timeout.
 pub(super) fn decode_request<M: Message + Default>(
     request: &mut Request<'_>,
 ) -> Result<(M, Duration)> {
@@ -141,13 +156,14 @@ pub(super) fn decode_request<M: Message + Default>(
 
 async fn authorize(api: &Api, partition: PartitionId) -> Result<()> {
     if api.client.catalog().index(partition.index).is_none() {
-        // This node may be behind, and privileges go by the name of the index.
+        // Privileges are granted by index name, and this node may not know the index yet.
         api.client.status(REQUEST_TIMEOUT).await?;
     }
     Ok(api.client.check_dump(partition)?)
 }
 
-/// That a lane does not exist is said only after a fresh look.
+/// Checks that a partition exists. An index is reported as missing only after the metadata has been
+/// confirmed with the Raft leader.
 async fn check_partition(api: &Api, partition: PartitionId, timeout: Duration) -> Result<()> {
     let mut catalog = api.client.catalog();
     if catalog.index(partition.index).is_none() {

@@ -1,4 +1,4 @@
-//! What a request by query is to do, from its body and its parameters.
+//! Parses the body and the parameters of an update or delete by query.
 
 use std::num::NonZeroU32;
 use std::time::Duration;
@@ -22,12 +22,13 @@ use crate::http::wire::resource::UrlParts;
 
 const DEFAULT_SCROLL_SIZE: usize = 1000;
 
-/// What becomes of a document that has changed since it was found.
+/// What to do with a document that has changed since it matched the query.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum ConflictPolicy {
     Abort,
     Proceed,
-    /// It is tested against the query again.
+    /// Check the document against the query again, and write it if it still matches. This is a Pawl
+    /// extension.
     Retry,
 }
 
@@ -37,7 +38,7 @@ pub(super) struct ByQueryConfig {
     pub conflicts: ConflictPolicy,
     pub max_docs: usize,
     pub scroll_size: usize,
-    /// Documents a second.
+    /// The throttle, in documents per second.
     pub rate: Option<f64>,
     pub options: DocumentOptions,
     pub search_timeout: Duration,
@@ -46,7 +47,8 @@ pub(super) struct ByQueryConfig {
 }
 
 impl ByQueryConfig {
-    /// Also returns where to look, and the part of the body that is a search.
+    /// Parses a request. Also returns the scope of its search, and the `query` and `sort` of its
+    /// body.
     pub async fn from_request<'a>(
         api: &Api,
         request: &mut Request<'_>,
@@ -61,12 +63,13 @@ impl ByQueryConfig {
                  the batch in others; give [max_docs] or [scroll_size]",
             ));
         }
-        let (params, mut body_params) =
-            (&mut request.params, raw_body.take_scalars(&["conflicts", "max_docs", "size"])?);
+
+        let params = &mut request.params;
+        let mut body_params = raw_body.take_scalars(&["conflicts", "max_docs", "size"])?;
         raw_body.take_query_string(params)?;
         raw_body.take_sort(params)?;
-        let (scope, (options, refresh)) =
-            (SearchScope::from_params(url, params)?, document::for_writes(params)?);
+        let scope = SearchScope::from_params(url, params)?;
+        let (options, refresh) = document::for_writes(params)?;
         let conflicts = take_conflicts(params)?
             .or(take_conflicts(&mut body_params)?)
             .unwrap_or(ConflictPolicy::Abort);
@@ -83,16 +86,20 @@ impl ByQueryConfig {
         let search_timeout = params.duration("search_timeout")?.unwrap_or(options.timeout);
         body::accept_noop_options(params)?;
         document::reject_ingest(params)?;
-        // Neither changes a result: all shards are worked on at once, and a lost view is taken again.
+
+        // `slices` and `scroll` cannot affect the result: all shards are processed together, and an
+        // expired search context is reopened.
         params.parsed("slices", "a number above 0, or auto", |text| {
             (text == "auto" || text.parse::<NonZeroU32>().is_ok()).then_some(())
         })?;
         params.duration("scroll")?;
-        // Every write is conditional on the state that matched.
+        // `version` has no effect, because every write is conditional on the state that matched.
         params.flag("version")?;
         params.finish()?;
+
         let script = if is_delete { None } else { raw_body.0.shift_remove("script") };
-        // Python's DSL adds this to every search. A filter would cut the documents short.
+        // The Python DSL adds a `_source` that selects everything to every search, so accept that.
+        // A real source filter would truncate the documents, and is rejected below.
         let full_source_values = [json!(true), json!({ "exclude_vectors": false })];
         raw_body.0.retain(|key, value| key != "_source" || !full_source_values.contains(value));
         if let Some(key) = raw_body.0.keys().find(|key| !["query", "sort"].contains(&key.as_str()))
@@ -101,6 +108,7 @@ impl ByQueryConfig {
                 "{key} is not supported in this context"
             )));
         }
+
         let action = match script {
             _ if is_delete && !raw_body.0.contains_key("query") => {
                 return Err(ApiError::validation_failed("query is missing"));
@@ -118,6 +126,7 @@ impl ByQueryConfig {
                 update(Change::Script(Script { by_query: true, ..script }))
             }
         };
+
         let config = Self {
             action,
             conflicts,
@@ -136,7 +145,7 @@ impl ByQueryConfig {
         matches!(self.action, Action::Delete(_))
     }
 
-    /// How long a batch must take, to keep to the rate.
+    /// The minimum time between the start of this batch and the next, to stay within the rate.
     pub fn min_batch_duration(&self, documents: usize) -> Duration {
         let seconds = self.rate.map_or(0.0, |rate| documents as f64 / rate);
         Duration::from_secs_f64(seconds.min(MAX_KEEP_ALIVE.as_secs_f64()))
@@ -147,12 +156,12 @@ fn update(change: Change) -> Action {
     Action::Update(Update { change: Some(change), ..Update::default() })
 }
 
-/// A null would count as no query, and every document would be written.
+/// Rejects `"query": null`, which would otherwise mean no query, and so match every document.
 fn check_query_not_null(request: &Request<'_>, raw_body: &RawSearchBody) -> Result<()> {
     if raw_body.0.contains_key("query") {
         return Ok(());
     }
-    // `RawSearchBody` has no fields that are null.
+    // `RawSearchBody` drops null fields, so look at the original body.
     let fields = str::from_utf8(&request.body).ok().and_then(|body| json::fields(body).ok());
     match fields.iter().flatten().any(|(name, _)| name == "query") {
         true => Err(ApiError::invalid_structure("[query] must not be null")),

@@ -1,7 +1,9 @@
-//! The documents that a request by query works on, a page at a time.
+//! A cursor over the documents that match an update or delete by query.
 //!
-//! They come from views that are kept, in an order that ends with their names. If a view is lost with
-//! its node, new ones are taken and the pages go on after the last name.
+//! The cursor pages through search contexts, like a scroll. Its sort ends with the id, type and
+//! index of each document, so the sort values of the last hit identify a position in any snapshot.
+//! If a context is lost with its node, the cursor opens new contexts and resumes from that
+//! position.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
@@ -19,10 +21,10 @@ use crate::http::context::Api;
 use crate::http::wire::error::Result;
 use crate::http::wire::names::DEFAULT_TYPE;
 
-/// A view that expires all the same is simply taken again.
+/// The keep-alive of the search contexts. If one expires anyway, the cursor opens new ones.
 const KEEP_ALIVE: Duration = Duration::from_secs(300);
 
-/// A document in the state that matched, without its source.
+/// A document's metadata at the time when it matched. The source is not fetched.
 #[derive(Debug)]
 pub(super) struct Match {
     pub index: Arc<str>,
@@ -42,12 +44,13 @@ pub(super) struct MatchCursor<'a> {
     /// Known after the first page.
     total: Option<u64>,
     is_exhausted: bool,
-    /// Under a sort of the client's, a write may move its document to a later page of a new view.
+    /// The documents already written, tracked only if the client specified a sort. A write can then
+    /// change a document's sort values, and a new snapshot would return it again on a later page.
     written: Option<BTreeSet<DocumentKey>>,
 }
 
 impl Match {
-    /// Its type, unless it is typeless.
+    /// The document's type, or `None` if it is typeless.
     pub fn doc_type(&self) -> Option<&str> {
         Some(self.stored.doc_type.as_str()).filter(|name| *name != DEFAULT_TYPE)
     }
@@ -67,9 +70,12 @@ impl<'a> MatchCursor<'a> {
     ) -> Result<Self> {
         let timeout = config.search_timeout;
         let (catalog, targets) = scope.resolve(api, timeout).await?;
-        // A page beyond `max_docs` is of use only where others take some of it first.
+        // Hits beyond `max_docs` are useful only if earlier ones conflict or are skipped, so a
+        // small multiple is enough.
         let size = config.scroll_size.min(config.max_docs.saturating_mul(10).max(1));
         body::check_window(&catalog, &targets, size, true)?;
+
+        // `_doc` order differs between snapshots, and only means that any order will do.
         raw_body.0.retain(|key, value| {
             key != "sort" || ![json!("_doc"), json!(["_doc"])].contains(value)
         });
@@ -83,6 +89,7 @@ impl<'a> MatchCursor<'a> {
         };
         let sort = body::prepare(&mut spec, api, timeout, reservation).await?.sort;
         body::check_sort(&catalog, &targets, &sort)?;
+
         let freshness = if config.conflicts == ConflictPolicy::Retry {
             Freshness::Refresh
         } else {
@@ -102,7 +109,7 @@ impl<'a> MatchCursor<'a> {
         })
     }
 
-    /// The lanes that the query covers.
+    /// The partitions that the query covers.
     pub fn partitions(&self) -> Vec<PartitionId> {
         self.targets.iter().map(|target| target.partition).collect()
     }
@@ -114,22 +121,24 @@ impl<'a> MatchCursor<'a> {
         ids.into_iter().filter_map(|id| Some(catalog.index(id)?.name.clone())).collect()
     }
 
-    /// How many matched at the start.
+    /// The number of matches when the first page was read.
     pub fn total(&self) -> u64 {
         self.total.unwrap_or(0)
     }
 
-    /// It is empty at the end.
+    /// Returns the next page, which is empty when there are no more matches.
     pub async fn next_page(&mut self) -> Result<VecDeque<Match>> {
         while !self.is_exhausted {
-            let (client, reservation) = (&self.api.client, self.api.client.new_reservation());
+            let client = &self.api.client;
+            let reservation = self.api.client.new_reservation();
             let results = match client
                 .search(&self.targets, &self.spec, &self.sort, 0, self.options, &reservation)
                 .await
             {
                 Err(error) if error.is_context_lost() => {
                     self.release();
-                    // A position means nothing in another view, but for its lane.
+                    // The low 32 bits of a position are meaningless in another snapshot. Keep the
+                    // partition in the high bits, and move past all its ties.
                     self.spec
                         .after
                         .iter_mut()
@@ -138,10 +147,13 @@ impl<'a> MatchCursor<'a> {
                 }
                 results => results?,
             };
+
             self.total.get_or_insert(results.total);
             self.is_exhausted = results.hits.len() < self.spec.size as usize;
             self.spec.after = results.hits.last().map(|hit| Hit { stored: None, ..hit.clone() });
-            (self.spec.count_limit, self.targets) = (0, results.targets.clone());
+            self.spec.count_limit = 0;
+            self.targets = results.targets.clone();
+
             let mut page = self.to_matches(results)?;
             page.retain(|it| {
                 self.written.as_ref().is_none_or(|written| !written.contains(&it.key()))
@@ -158,14 +170,17 @@ impl<'a> MatchCursor<'a> {
         Ok(VecDeque::new())
     }
 
-    /// Goes back to the first page, of new views.
+    /// Returns to the first page, with new search contexts.
     pub fn restart(&mut self) {
         self.release();
-        (self.spec.after, self.spec.count_limit) = (None, u64::MAX);
-        (self.total, self.is_exhausted) = (None, false);
+        self.spec.after = None;
+        self.spec.count_limit = u64::MAX;
+        self.total = None;
+        self.is_exhausted = false;
     }
 
-    /// Those of some documents that match now, in their present states and their old order.
+    /// Runs the query again on `documents`. Returns those that still match, with their current
+    /// stamps and in their original order.
     pub async fn recheck(&self, documents: Vec<Match>) -> Result<VecDeque<Match>> {
         let narrow = |target: &SearchTarget| {
             let ids: Vec<&str> = documents
@@ -184,10 +199,11 @@ impl<'a> MatchCursor<'a> {
             })
         };
         let targets: Vec<SearchTarget> = self.targets.iter().filter_map(narrow).collect();
-        // Documents of other types may have the same ids.
+
+        // Do not limit the size to the number of ids: documents of other types may share them.
         let spec = SearchSpec { size: u32::MAX, after: None, ..self.spec.clone() };
-        let (options, client) =
-            (SearchOptions { keep_alive: None, ..self.options }, &self.api.client);
+        let options = SearchOptions { keep_alive: None, ..self.options };
+        let client = &self.api.client;
         let results = client
             .search(&targets, &spec, &self.sort, 0, options, &client.new_reservation())
             .await?;

@@ -1,8 +1,16 @@
 //! `_update_by_query` and `_delete_by_query`.
 //!
-//! The [`matches`] of the query are read a page at a time, and each is written on the condition that
-//! it has not changed since. So a document is only ever written in a state that matched. Each request
-//! runs as a [task](super::tasks).
+//! The job reads the matches of the query one page at a time. It writes each document on the
+//! condition that its stamp has not changed since it matched, so a document is only ever modified
+//! in a state that matched the query. If the condition fails, `conflicts` decides what follows:
+//! abort, count the conflict and proceed, or check the document against the query again and retry.
+//!
+//! The request as a whole is not atomic. It runs as a [task](super::tasks), which checkpoints
+//! before each batch of writes, so that it can be cancelled and can report what it did if its node
+//! fails.
+//!
+//! `config` parses the request, `matches` pages through the matching documents, and `progress`
+//! counts the results and builds the response.
 
 mod config;
 mod matches;
@@ -39,7 +47,8 @@ struct ByQueryJob<'a> {
     task: &'a Task<'a>,
     config: &'a ByQueryConfig,
     progress: ByQueryProgress,
-    /// When the conflicts began that no write has succeeded since.
+    /// When the current series of conflicts began. A successful write resets it, and retries stop
+    /// once it is older than the timeout.
     conflicting_since: Option<Instant>,
 }
 
@@ -69,6 +78,7 @@ async fn handle(
     let (config, scope, raw_body) =
         ByQueryConfig::from_request(api, &mut request, url, is_delete).await?;
     let mut matches = MatchCursor::open(api, scope, raw_body, &config, request.reservation).await?;
+
     let (action, name) = match is_delete {
         true => ("indices:data/write/delete/byquery", "delete-by-query"),
         false => ("indices:data/write/update/byquery", "update-by-query"),
@@ -86,6 +96,7 @@ async fn handle(
         StartResult::New(task) => task,
         StartResult::Repeat(response) => return Ok(response),
     };
+
     let mut job = ByQueryJob {
         api,
         task: &task,
@@ -113,7 +124,8 @@ impl ByQueryJob<'_> {
             let mut page = matches.next_page().await?;
             self.progress.total = matches.total().min(self.config.max_docs as u64);
             if page.is_empty() {
-                // Others took all that matched, and in that time more may have come.
+                // If other writers won every document that matched, more may have started to match
+                // in the meantime. Search again.
                 let lost_all_races = self.progress.written() + self.progress.noops == 0
                     && self.progress.retries > retries_before;
                 if !lost_all_races {
@@ -123,6 +135,7 @@ impl ByQueryJob<'_> {
                 matches.restart();
                 continue;
             }
+
             self.throttle(due).await?;
             due = Instant::now() + self.config.min_batch_duration(page.len());
             self.progress.batches += 1;
@@ -130,7 +143,8 @@ impl ByQueryJob<'_> {
             {
                 let batch = self.next_batch(&mut page).await?;
                 let changed = self.write(batch, matches).await?;
-                // Whoever changed those is likely to be changing their neighbours, too.
+                // The writer that changed these documents is probably changing others on the page
+                // too, so recheck the whole remainder.
                 if !changed.is_empty() {
                     self.progress.retries += changed.len();
                     page = matches.recheck(changed.into_iter().chain(page).collect()).await?;
@@ -140,7 +154,8 @@ impl ByQueryJob<'_> {
         Ok(())
     }
 
-    /// How many more writes it takes to reach `max_docs`. Documents that a script skips do not count.
+    /// The number of writes left before `max_docs` is reached. Documents that a script skips do not
+    /// count.
     fn remaining_docs(&self) -> usize {
         self.config.max_docs - self.progress.written()
     }
@@ -152,11 +167,12 @@ impl ByQueryJob<'_> {
         }
         let resumed = self.task.pause_until(due, self.progress.status(self.config)).await;
         self.progress.throttled += start.elapsed().min(due - start);
+        // Time spent throttled does not count towards the timeout for conflicts.
         self.conflicting_since = self.conflicting_since.map(|since| since + start.elapsed());
         resumed
     }
 
-    /// Takes the documents to write next from a page, once the task's checkpoint lists them.
+    /// Takes the next batch from a page, after recording its ids in the task's checkpoint.
     async fn next_batch(
         &mut self,
         page: &mut VecDeque<Match>,
@@ -168,7 +184,8 @@ impl ByQueryJob<'_> {
         Ok(page.drain(..count).collect())
     }
 
-    /// Returns those that have changed, and are to be tested again.
+    /// Writes a batch and counts the outcomes. Returns the documents that conflicted and should be
+    /// rechecked.
     async fn write(
         &mut self,
         batch: Vec<Match>,
@@ -180,7 +197,9 @@ impl ByQueryJob<'_> {
             .client
             .execute(requests, self.config.options, &self.api.client.new_reservation())
             .await;
-        let (mut changed, mut script_error) = (VecDeque::new(), None);
+
+        let mut changed = VecDeque::new();
+        let mut script_error = None;
         let conflicting_since = *self.conflicting_since.get_or_insert_with(Instant::now);
         let may_retry = conflicting_since.elapsed() <= self.config.options.timeout;
         for (document, response) in batch.into_iter().zip(responses) {

@@ -1,4 +1,5 @@
-//! The counts of a request by query, and the status and the outcome that are made from them.
+//! Counts the results of an update or delete by query, and builds the task's status and outcome
+//! from them.
 
 use std::time::Duration;
 
@@ -10,13 +11,13 @@ use crate::http::api::tasks::{StopReason, TaskOutcome};
 
 #[derive(Debug, Default)]
 pub(super) struct ByQueryProgress {
-    /// The matches at the start, up to `max_docs`.
+    /// The number of matches at the start, capped at `max_docs`.
     pub total: u64,
     pub updated: usize,
     pub deleted: usize,
     pub noops: usize,
     pub conflicts: usize,
-    /// The conflicts that were tested against the query again.
+    /// The number of conflicts after which the document was checked against the query again.
     pub retries: usize,
     pub batches: usize,
     pub throttled: Duration,
@@ -25,7 +26,7 @@ pub(super) struct ByQueryProgress {
 }
 
 impl ByQueryProgress {
-    /// The documents that are known to be changed.
+    /// The number of documents that are known to have been changed.
     pub fn written(&self) -> usize {
         self.updated + self.deleted
     }
@@ -54,7 +55,9 @@ impl ByQueryProgress {
             let failure = json!({ "status": error.status().as_u16(), "cause": error.to_json() });
             self.failures.push((error.status(), failure));
         }
-        // Clients resend on 429 and 503, which would run a script twice on what is done.
+
+        // Clients retry on 429 and 503, which would run the script again on documents that are
+        // already updated. So once anything has been written, those statuses become 500.
         let is_partial_or_unknown = self.failures.iter().any(|(status, _)| match status.as_u16() {
             429 | 503 => self.written() > 0,
             other => other == 500,
@@ -63,6 +66,7 @@ impl ByQueryProgress {
             true => StatusCode::INTERNAL_SERVER_ERROR,
             false => self.failures.iter().map(|it| it.0).max().unwrap_or(StatusCode::OK),
         };
+
         let mut response = Map::new();
         response.insert("took".into(), (took.as_millis() as u64).into());
         response.insert("timed_out".into(), false.into());

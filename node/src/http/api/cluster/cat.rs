@@ -1,6 +1,6 @@
-//! `_cat`: tables for people, or as JSON.
+//! `_cat`: tables of nodes, indices and shards, as aligned text or as JSON.
 //!
-//! They show the cluster as this node last heard of it when there is no majority to ask, since
+//! If there is no quorum, the tables show this node's last known state instead of failing, because
 //! that is when an operator needs them most.
 
 use std::collections::BTreeMap;
@@ -33,15 +33,18 @@ pub(crate) async fn get(
     let as_json = params
         .choice("format", &[("json", true), ("text", false), ("txt", false)])?
         .unwrap_or(false);
-    let (with_header, selected) = (params.flag("v")?.unwrap_or(false), params.text("h")?);
+    let with_header = params.flag("v")?.unwrap_or(false);
+    let selected = params.text("h")?;
     let timeout = params.admin_timeout()?.min(QUORUM_TIMEOUT);
     let indices_options = IndicesOptions::from_wildcard_param(params)?;
-    // The answer is at least as fresh as a local one, and no column is a size.
+    // These have no effect: the response is at least as fresh as a local one, and no column is a
+    // size.
     params.ignore(&["local", "bytes"]);
     request.finish_without_body()?;
     if !matches!((table, names), ("nodes", None) | ("indices" | "shards", _)) {
         return Err(ApiError::unsupported(format!("[{}]", request.head.uri.path())));
     }
+
     let status = match api.client.status(timeout).await {
         Ok(status) => status,
         Err(_) => api.client.local_status().await?,
@@ -52,6 +55,7 @@ pub(crate) async fn get(
         "shards" => shard_table(&status, &indices, &copy_stats(api).await?),
         _ => node_table(&status),
     };
+
     let position = |name: &str| {
         let position = table.columns.iter().position(|column| *column == name);
         position.ok_or_else(|| {

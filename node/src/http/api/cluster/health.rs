@@ -1,4 +1,4 @@
-//! `_cluster/health`.
+//! `_cluster/health`: reports the state of the shards, and optionally waits for a condition on it.
 
 use std::cmp::Ordering;
 use std::time::Duration;
@@ -22,7 +22,7 @@ const POLL_INTERVAL: Duration = Duration::from_millis(25);
 const COLORS: [(&str, HealthColor); 3] =
     [("green", HealthColor::Green), ("yellow", HealthColor::Yellow), ("red", HealthColor::Red)];
 
-/// The copies of some indices, counted.
+/// The health colour of some indices, and the number of their copies in each state.
 #[derive(Debug)]
 struct ShardCounts {
     color: HealthColor,
@@ -71,7 +71,7 @@ impl ShardCounts {
         self
     }
 
-    /// Adds its counts to an object.
+    /// Adds the colour and the counts to `body`.
     fn to_json(&self, mut body: Value) -> Value {
         body["status"] = color_name(self.color).into();
         body["active_primary_shards"] = self.primaries.into();
@@ -120,9 +120,13 @@ pub(crate) async fn get(
     let levels = [("cluster", None), ("indices", Some(false)), ("shards", Some(true))];
     let level = params.choice("level", &levels)?.flatten();
     let indices_options = IndicesOptions::from_wildcard_param(params)?;
-    // The answer is at least as fresh as a local one, and follows every change made before it.
+    // These have no effect: the response is at least as fresh as a local one, and reflects every
+    // earlier change.
     params.ignore(&["local", "wait_for_events"]);
     request.finish_without_body()?;
+
+    // Reject an invalid expression at once. A missing index is not an error, since the client may
+    // be waiting for it to be created.
     let names = names.unwrap_or("_all");
     IndicesOptions { ignore_unavailable: true, ..indices_options }.resolve_indices(
         api,
@@ -143,12 +147,13 @@ pub(crate) async fn get(
     });
     let (status, is_met) = match waited.await {
         Ok(waited) => waited,
-        // Without a majority, what this node knows is all that can be said.
+        // Without a quorum, fail with the reasons that this node knows locally.
         Err(error) => {
             let status = api.client.local_status().await.map_err(|_| error.clone())?;
             return Err(error.with_detail("reasons", health_reasons::describe_all(&status, &[])));
         }
     };
+
     let counts = ShardCounts::new(api, &status, indices_options, names);
     let total = counts.active + counts.initializing + counts.unassigned;
     let percent = if total == 0 { 100.0 } else { 100.0 * counts.active as f64 / total as f64 };
@@ -161,7 +166,7 @@ pub(crate) async fn get(
         "discovered_master": status.leader.is_some(),
         "discovered_cluster_manager": status.leader.is_some(),
     }));
-    // A change of metadata waits in no queue: it is proposed at once.
+    // Metadata changes are proposed at once, so there is no queue of pending tasks.
     body["number_of_pending_tasks"] = 0.into();
     body["active_shards_percent_as_number"] = percent.into();
     let indices = indices_options.resolve_indices(api, &status.catalog, names);
@@ -181,7 +186,8 @@ pub(crate) async fn get(
     Ok(ApiResponse::json(if is_met { StatusCode::OK } else { StatusCode::REQUEST_TIMEOUT }, &body))
 }
 
-/// Waits for a condition on the cluster. Returns the last status, and whether it met it.
+/// Polls the cluster's status until `is_met` holds or the timeout expires. Returns the last status,
+/// and whether it met the condition.
 pub(crate) async fn wait_until(
     api: &Api,
     timeout: Duration,
@@ -202,7 +208,8 @@ pub(super) fn color_name(color: HealthColor) -> &'static str {
     COLORS.iter().find(|(_, named)| *named == color).map_or("red", |(name, _)| name)
 }
 
-/// A number of nodes, and how the real number may compare with it.
+/// Parses `wait_for_nodes` into a count, and the accepted orderings of the actual count relative to
+/// it.
 fn parse_node_count(text: &str) -> Option<(usize, &'static [Ordering])> {
     use Ordering::{Equal, Greater, Less};
     let (operator, count) = text.split_at(text.find(|c: char| c.is_ascii_digit())?);

@@ -1,13 +1,13 @@
-//! Says why the cluster is not green.
+//! Explains in words why the cluster's health is not green.
 
 use pawl_cluster::{ClusterStatus, CopyState, HealthIssue};
 use pawl_proto::copy_fault::Kind as Fault;
 use pawl_proto::{Index, NodeId};
 
-/// A node that is down may have thousands of copies.
+/// Limits the list, because one node that is down may affect thousands of copies.
 const MAX_REASONS: usize = 20;
 
-/// A sentence for each of the worst concerns.
+/// Returns one sentence for each of the most severe issues.
 pub(super) fn describe_all(status: &ClusterStatus, indices: &[&Index]) -> Vec<String> {
     let issues = status.health_issues(indices);
     let more =
@@ -35,7 +35,7 @@ fn describe(status: &ClusterStatus, issue: HealthIssue<'_>) -> String {
             format!("{} has joined, and has no vote yet", name(&node))
         }
         HealthIssue::TooFewNodes(index, copies) => {
-            format!("[{}] asks for {copies} copies, and there are fewer nodes", index.name)
+            format!("[{}] is configured for {copies} copies, but there are fewer nodes", index.name)
         }
         HealthIssue::NoPrimary(index, shard) => {
             let down = down(&mut index.shards[shard].in_sync.iter().map(|copy| &copy.node));

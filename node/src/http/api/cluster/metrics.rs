@@ -1,4 +1,4 @@
-//! This node's figures, for Prometheus.
+//! `_metrics`: this node's metrics in the Prometheus text format.
 
 use std::collections::BTreeMap;
 
@@ -18,8 +18,9 @@ use crate::http::wire::error::Result;
 use crate::http::wire::request::Request;
 use crate::http::wire::response::ApiResponse;
 
-/// Whether a request for `/metrics` means these, and not an index of that name. Prometheus asks for
-/// text, and Elasticsearch's clients for JSON. Anyone else gets the index if there is one.
+/// Whether a request for `/metrics` is a Prometheus scrape, or refers to an index named `metrics`.
+/// Prometheus accepts text, and Elasticsearch's clients accept JSON. Any other client gets the
+/// index if it exists.
 pub(crate) fn is_scrape(head: &Parts, api: &Api) -> bool {
     let accepted = head.headers.get(ACCEPT).and_then(|it| it.to_str().ok()).unwrap_or("");
     let catalog = api.client.catalog();
@@ -31,11 +32,11 @@ pub(crate) fn is_scrape(head: &Parts, api: &Api) -> bool {
 
 pub(crate) async fn get(api: &Api, mut request: Request<'_>) -> Result<ApiResponse> {
     request.finish_without_body()?;
-    let (stats, status) = (api.client.local_stats().await?, api.client.local_status().await?);
-    let (scrape, counters) = (
-        Scrape(Registry::new_custom(Some("pawl".into()), None).expect(VALID_NAMES)),
-        api.client.counters(),
-    );
+    let stats = api.client.local_stats().await?;
+    let status = api.client.local_status().await?;
+    let scrape = Scrape(Registry::new_custom(Some("pawl".into()), None).expect(VALID_NAMES));
+    let counters = api.client.counters();
+
     scrape.add(api.http_metrics.counts.clone());
     scrape.add(api.http_metrics.durations.clone());
     counters.histograms().into_iter().for_each(|histogram| drop(scrape.add(histogram.clone())));
@@ -53,6 +54,7 @@ pub(crate) async fn get(api: &Api, mut request: Request<'_>) -> Result<ApiRespon
     ))
 }
 
+/// A registry that is built afresh for each scrape, so that deleted indices leave no stale series.
 struct Scrape(Registry);
 
 impl Scrape {
@@ -61,7 +63,7 @@ impl Scrape {
         collector
     }
 
-    /// Returns what sets a value for some labels.
+    /// Registers a gauge, and returns a function that sets its value for given label values.
     fn gauge<const N: usize>(
         &self,
         name: &str,
@@ -73,7 +75,8 @@ impl Scrape {
     }
 
     fn add_cluster(&self, api: &Api, status: &ClusterStatus, stats: &NodeStats) {
-        let (node, members) = (api.client.node_info(), status.catalog.members.len());
+        let node = api.client.node_info();
+        let members = status.catalog.members.len();
         let info = self.gauge("node_info", "This node's name and release.", ["name", "version"]);
         info([&node.name, env!("CARGO_PKG_VERSION")], 1);
         let health =
@@ -87,7 +90,7 @@ impl Scrape {
         };
         for (name, help, value) in [
             ("cluster_members", "The nodes of the cluster, up or down.", members),
-            ("cluster_members_up", "The nodes that this one sees up.", status.running.len()),
+            ("cluster_members_up", "The nodes that this node considers to be up.", status.running.len()),
             (
                 "raft_has_leader",
                 "1 if this node knows of a Raft leader.",
@@ -95,12 +98,12 @@ impl Scrape {
             ),
             (
                 "raft_is_leader",
-                "1 if this node leads Raft.",
+                "1 if this node is the Raft leader.",
                 (status.leader == Some(node.id)).into(),
             ),
             (
                 "disk_full",
-                "1 if this node takes no documents for lack of space.",
+                "1 if this node rejects writes for lack of disk space.",
                 stats.disk_full.into(),
             ),
             (

@@ -1,4 +1,13 @@
-//! Health, nodes and metrics.
+//! The endpoints for monitoring and operating the cluster.
+//!
+//! | file | endpoints |
+//! | --- | --- |
+//! | `health`, `health_reasons` | `_cluster/health`, and its explanations |
+//! | `nodes` | `/` and `_nodes`, including the removal of a node |
+//! | `cat` | `_cat/nodes`, `_cat/indices`, `_cat/shards` |
+//! | `metrics` | `_metrics`, for Prometheus |
+//! | `overview` | `_overview`, for `pawl status` and the web UI |
+//! | `ui` | `_ui`, and the commands of `pawl dev` |
 
 pub(crate) mod cat;
 pub(crate) mod health;

@@ -1,4 +1,4 @@
-//! `/` and `_nodes`: who the nodes are, what they have done, and removing one.
+//! `/` and `_nodes`: node information, node statistics, and the removal of a node.
 
 use hyper::StatusCode;
 use pawl_cluster::ClusterStatus;
@@ -15,7 +15,7 @@ use crate::http::wire::request::Request;
 use crate::http::wire::response::ApiResponse;
 
 pub(super) const CLUSTER_NAME: &str = "pawl";
-/// What clients are told, since they pick their behaviour by it.
+/// The version reported to clients, which choose their behaviour by it.
 const ELASTICSEARCH_VERSION: &str = "8.15.0";
 
 pub(crate) fn root(api: &Api, mut request: Request<'_>) -> Result<ApiResponse> {
@@ -70,11 +70,13 @@ pub(crate) async fn stats(
     })
 }
 
-/// Removes a node. One that is up first hands over its copies, and then stops by itself.
+/// Removes a node from the cluster. A running node first hands over its copies, and then stops
+/// itself.
 pub(crate) async fn remove(api: &Api, mut request: Request<'_>, name: &str) -> Result<ApiResponse> {
     let timeout = request.params.admin_timeout()?;
     let force = request.params.flag("force")?.unwrap_or(false);
     request.finish_without_body()?;
+
     let status = api.client.status(timeout).await?;
     let member = status.catalog.members.values().find(|member| is_named(member, name));
     let node =
@@ -83,10 +85,13 @@ pub(crate) async fn remove(api: &Api, mut request: Request<'_>, name: &str) -> R
     if !drain && !force {
         check_no_data_loss(&status, node, name)?;
     }
+
     let applied =
         api.client.change(Change::RemoveMember(RemoveMember { node, drain }), timeout).await?;
     admin::acknowledged(applied, |_| None)?;
-    // A node that removes itself will have stopped by the time that it could say so.
+
+    // Wait for the removal, unless this node is the one being removed: it would stop before it
+    // could respond.
     let is_gone = |status: &ClusterStatus| {
         !status.catalog.members.contains_key(&node) && !status.voters.contains(&node)
     };
@@ -96,6 +101,7 @@ pub(crate) async fn remove(api: &Api, mut request: Request<'_>, name: &str) -> R
     Ok(ApiResponse::json(status, &json!({ "acknowledged": true, "removed": removed })))
 }
 
+/// Rejects the removal of a node that holds the only in-sync copy of a shard.
 fn check_no_data_loss(status: &ClusterStatus, node: NodeId, name: &str) -> Result<()> {
     for (partition, index, shard) in status.catalog.shards() {
         let mut holders =
@@ -104,7 +110,7 @@ fn check_no_data_loss(status: &ClusterStatus, node: NodeId, name: &str) -> Resul
             let shard = format!("[{}][{}]", index.name, partition.shard.unwrap_or(0));
             let reason = format!(
                 "node [{name}] is down and has the only in-sync copy of {shard}; \
-                 force=true gives it up"
+                 use force=true to remove it anyway and lose that copy"
             );
             return Err(ApiError::new(StatusCode::CONFLICT, "illegal_state_exception", reason));
         }
@@ -112,7 +118,8 @@ fn check_no_data_loss(status: &ClusterStatus, node: NodeId, name: &str) -> Resul
     Ok(())
 }
 
-/// The nodes that `selector` names, as `describe` shows them. It returns nothing for one that is down.
+/// Responds with the nodes that `selector` matches. `render` returns `None` for a node that is
+/// down, which then counts as failed.
 fn render_nodes(
     api: &Api,
     status: &ClusterStatus,
@@ -133,12 +140,13 @@ fn render_nodes(
     let is_unsupported = |name: &str| match name {
         "_all" | "_local" | "_master" | "_cluster_manager" => false,
         _ if members().any(|member| selects(name, member)) => false,
-        // Such as `_shutdown` and `data:true`.
+        // Other APIs and attribute selectors, such as `_shutdown` and `data:true`.
         _ => name.starts_with('_') || name.contains(':'),
     };
     if let Some(name) = names.iter().find(|name| is_unsupported(name)) {
         return Err(ApiError::unsupported(format!("[{name}] under [/_nodes]")));
     }
+
     let selected = members().filter(|member| names.iter().any(|name| selects(name, member)));
     let selected: Vec<&NodeInfo> = selected.map(|member| &member.info).collect();
     let nodes: Map<String, Value> =

@@ -1,4 +1,5 @@
-//! `/_overview`: the cluster at a glance, for `pawl status` and the page. It needs no majority.
+//! `_overview`: a summary of the cluster for `pawl status` and the web UI. It works without a
+//! quorum.
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
@@ -44,7 +45,8 @@ pub(crate) async fn get(api: &Api, mut request: Request<'_>) -> Result<ApiRespon
     })))
 }
 
-/// Unknown while a primary does not answer.
+/// Counts an index's documents, including lock documents. Returns `None` if any primary has not
+/// reported its statistics.
 pub(super) fn document_count(
     status: &ClusterStatus,
     index: &Index,
@@ -80,12 +82,12 @@ fn node_to_json(status: &ClusterStatus, member: &Member, stats: Option<&NodeStat
     })
 }
 
-fn index_to_json(status: &ClusterStatus, index_to_json: &Index, copies: &CopyStatsById) -> Value {
+fn index_to_json(status: &ClusterStatus, index: &Index, copies: &CopyStatsById) -> Value {
     json!({
-        "name": index_to_json.name,
-        "status": color_name(status.index_color(index_to_json)),
-        "documents": document_count(status, index_to_json, copies),
-        "shards": index_to_json.shards.iter().map(|it| shard(status, it, copies)).collect::<Value>(),
+        "name": index.name,
+        "status": color_name(status.index_color(index)),
+        "documents": document_count(status, index, copies),
+        "shards": index.shards.iter().map(|it| shard(status, it, copies)).collect::<Value>(),
     })
 }
 
@@ -106,7 +108,8 @@ fn shard(status: &ClusterStatus, shard: &ShardConfig, copies: &CopyStatsById) ->
     json!({ "term": shard.term.0, "copies": rendered.collect::<Value>() })
 }
 
-/// An id is data, so only those of indices that the caller may read are shown.
+/// Lists the documents with the most version conflicts. Ids are user data, so the list includes
+/// only indices that the caller may read.
 fn top_conflicts(
     api: &Api,
     status: &ClusterStatus,

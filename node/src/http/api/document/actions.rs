@@ -1,4 +1,4 @@
-//! Takes the body of a bulk apart.
+//! Parses the body of a bulk request into action lines and their sources.
 
 use std::borrow::Cow;
 
@@ -14,7 +14,8 @@ use crate::http::wire::error::{ApiError, Result, abbreviate};
 use crate::http::wire::json;
 use crate::http::wire::params::ParamLocation;
 
-/// The writes of a bulk, each with its source. An error is about the request as a whole.
+/// Iterates over the writes of a bulk, each with its unparsed source. Any error fails the whole
+/// request.
 pub(super) struct BulkParser<'a> {
     rest: &'a [u8],
     line_number: usize,
@@ -27,7 +28,7 @@ impl<'a> BulkParser<'a> {
         Self { rest: body, line_number: 0, count: 0, defaults }
     }
 
-    /// The next line that is not blank.
+    /// Returns the next line that is not blank.
     fn next_line(&mut self) -> Option<&'a [u8]> {
         let blank = &self.rest[..self.rest.len() - self.rest.trim_ascii_start().len()];
         let start = memchr::memrchr(b'\n', blank).map_or(0, |newline| newline + 1);
@@ -65,11 +66,13 @@ impl<'a> BulkParser<'a> {
             ))
         };
         let parse_error = |cause: String| {
-            // The start shows the layout, and the whole of a very long line would take too long.
+            // A prefix is enough to diagnose the layout, and a very long line would take too long
+            // to parse.
             let start = &line[..line.len().min(MAX_ACTION_LINE_BYTES)];
             let layout_error = json::layout_error(start, start.len() == line.len());
             malformed(layout_error.map_or(cause, String::from))
         };
+
         if line.len() > MAX_ACTION_LINE_BYTES {
             return Err(parse_error(format!(
                 "it is longer than the limit of {MAX_ACTION_LINE_BYTES} bytes"
@@ -87,6 +90,7 @@ impl<'a> BulkParser<'a> {
                 )));
             }
         };
+
         let op_type =
             OpType::ALL.into_iter().find(|op_type| op_type.name() == name).ok_or_else(|| {
                 malformed(format!(
@@ -110,7 +114,8 @@ impl<'a> Iterator for BulkParser<'a> {
     }
 }
 
-/// Refuses a body that has too many items whatever its lines say, which spares parsing them.
+/// Rejects a body that has too many lines to be within the item limit, without parsing them. An
+/// item has at most two lines.
 pub(super) fn check_line_count(body: &[u8]) -> Result<()> {
     let defaults = ItemDefaults::default();
     let mut parser = BulkParser::new(body, &defaults);
@@ -119,8 +124,8 @@ pub(super) fn check_line_count(body: &[u8]) -> Result<()> {
         .map_or(Ok(()), |_| Err(too_many_items()))
 }
 
-/// Checks an action line, and the body of an update, as far as that needs no cluster. Returns the
-/// update's `upsert` and `doc`.
+/// Validates an action line and, for an update, its body, as far as that is possible without a
+/// cluster. Returns the update's `upsert` and `doc`.
 pub(crate) fn check_action(line: &str, body: &str) -> Result<Vec<Bytes>> {
     let defaults = ItemDefaults::default();
     let write = BulkParser::new(&[], &defaults).parse_action(line.as_bytes(), 1)?;
@@ -140,11 +145,12 @@ fn too_many_items() -> ApiError {
     ))
 }
 
-/// Runs all that reads the body of a bulk, with no cluster behind it.
+/// Runs all the code that parses a bulk body, without a cluster.
 #[cfg(feature = "fuzzing")]
 pub fn fuzz_bulk(body: &[u8]) {
     use sha2::Digest;
-    let (body, defaults) = (Bytes::copy_from_slice(body), ItemDefaults::default());
+    let body = Bytes::copy_from_slice(body);
+    let defaults = ItemDefaults::default();
     for (write, source) in BulkParser::new(&body, &defaults).map_while(Result::ok) {
         if super::write::WriteBody::parse(write.op_type, &body.slice_ref(source), false).is_ok()
             && !source.is_empty()
@@ -155,7 +161,7 @@ pub fn fuzz_bulk(body: &[u8]) {
                 write.item.projection.filter().map(|it| it.apply(source)),
             ];
             for json in outputs.into_iter().flatten() {
-                serde_json::from_slice::<serde::de::IgnoredAny>(&json).expect("an answer is JSON");
+                serde_json::from_slice::<serde::de::IgnoredAny>(&json).expect("the output is valid JSON");
             }
         }
     }

@@ -1,4 +1,7 @@
-//! `_bulk`. The whole body is read before anything is written, so a malformed one writes nothing.
+//! `_bulk`: many writes in one request.
+//!
+//! The whole body is parsed before anything is written, so a malformed action line fails the
+//! request and writes nothing. An invalid document fails only its own item.
 
 use pawl_cluster::limits::{ITEM_OVERHEAD_BYTES, MAX_REQUEST_ITEMS};
 use tokio::time::Instant;
@@ -23,7 +26,7 @@ pub(crate) async fn bulk(
 ) -> Result<ApiResponse> {
     let start = Instant::now();
     let defaults = ItemDefaults::from_params(url, &mut request.params)?;
-    // The items may be typed although the URL is not.
+    // Items may be typed even if the URL is not.
     request.params.allows_legacy_booleans = true;
     let (options, refresh) = options::for_writes(&mut request.params)?;
     options::reject_ingest(&mut request.params)?;
@@ -31,17 +34,24 @@ pub(crate) async fn bulk(
     request.params.finish()?;
     if request.head.headers.contains_key(IDEMPOTENCY_KEY) {
         return Err(ApiError::illegal_argument(
-            "a bulk takes no Idempotency-Key header: give each item an idempotency_key",
+            "a bulk request does not accept the Idempotency-Key header: \
+             give each item an idempotency_key",
         ));
     }
-    let (body, reservation) = (request.required_body()?, request.reservation);
+
+    let body = request.required_body()?;
+    let reservation = request.reservation;
     if body.len() > 2 * MAX_REQUEST_ITEMS {
         let body = body.clone();
         api.workers.run(body.len(), move || check_line_count(&body)).await?;
     }
+
+    // Parse every item. Those that are valid become operations, and the others keep their error.
     let includes_type = request.is_compatible_with_7();
     let mut scripts = ScriptResolver::new(api, options.timeout, reservation);
-    let (mut writes, mut operations, mut budget) = (Vec::new(), Vec::new(), YieldBudget::default());
+    let mut writes = Vec::new();
+    let mut operations = Vec::new();
+    let mut budget = YieldBudget::default();
     for action in BulkParser::new(&body, &defaults) {
         let (mut write, source) = action?;
         write.item.includes_type = includes_type;
@@ -53,7 +63,8 @@ pub(crate) async fn bulk(
             .build_request(body.slice_ref(source), UpdateParams::default(), api, &mut scripts)
             .await;
         let error = operation.map(|it| operations.push(it)).err();
-        // A client would resend this item, after later ones for its document had been applied.
+        // Fail the whole request on a retryable error. If only this item failed, a client would
+        // resend it after later writes to the same document had been applied.
         if let Some(error) = error.as_ref().filter(|it| matches!(it.status().as_u16(), 429 | 503)) {
             return Err(error.clone());
         }
@@ -70,6 +81,8 @@ pub(crate) async fn bulk(
         .iter_mut()
         .for_each(|it| it.operation.refresh = refresh.is_requested().then_some(true));
     let responses = api.client.execute(operations, options, reservation).await;
+
+    // Render the items in request order. There is one response for each item that had no error.
     let has_errors =
         writes.len() > responses.len() || !responses.iter().all(super::response::is_written);
     let mut items = ArrayResponse::new("items", |out| {

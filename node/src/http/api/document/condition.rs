@@ -1,4 +1,5 @@
-//! The parameters that put a condition on a document.
+//! Parses the parameters for optimistic concurrency control: `version`, `version_type`, `if_seq_no`
+//! and `if_primary_term`.
 
 use pawl_proto::operation::Condition;
 use pawl_proto::{Empty, ExternalCreate, SeqNo, Stamp, Term, Version};
@@ -20,18 +21,18 @@ const VERSION_TYPES: &[(&str, VersionType)] = &[
     ("external_gte", VersionType::ExternalGte),
 ];
 
-// Java's clients send these in place of a version or a sequence number.
+// Java clients send these sentinel values in place of a version or a sequence number.
 /// No condition.
 const MATCH_ANY: i64 = -3;
 /// The document must not exist.
 const MATCH_DELETED: i64 = -4;
 const UNASSIGNED_SEQ_NO: &str = "-2";
 
-/// What a request does to its document.
+/// The kind of operation, which determines the conditions that are allowed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum OperationKind {
     Index,
-    /// The document must not exist. Elasticsearch 2 takes an external version with that.
+    /// The document must not exist. Elasticsearch 2 allows an external version with a create.
     Create {
         allows_external: bool,
     },
@@ -39,7 +40,7 @@ pub(super) enum OperationKind {
     Other,
 }
 
-/// The parameters as given, which may not go together.
+/// The raw parameters, which may contradict each other.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct ConditionParams {
     version: Option<i64>,
@@ -72,7 +73,7 @@ impl ConditionParams {
         })
     }
 
-    /// The one condition that they come to.
+    /// Combines the parameters into at most one condition, and rejects invalid combinations.
     pub fn into_condition(mut self, kind: OperationKind) -> Result<Option<Condition>> {
         let mut creates = matches!(kind, OperationKind::Create { .. });
         match (self.version_type, self.version) {
@@ -83,6 +84,7 @@ impl ConditionParams {
             }
             _ => {}
         }
+
         let reject = |reason: &str| Err(ApiError::validation_failed(reason));
         match (self.version_condition()?, self.seq_no_condition()?) {
             (Some(_), Some(_)) => reject("compare and write operations can not use versioning"),

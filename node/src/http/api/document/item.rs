@@ -1,4 +1,4 @@
-//! Where a document is, and what an answer about it should hold.
+//! [`RequestItem`]: one document of a request, with what is needed to render its response.
 
 use std::borrow::Cow;
 use std::sync::Arc;
@@ -14,16 +14,17 @@ use crate::http::wire::names::{DEFAULT_TYPE, check_length};
 use crate::http::wire::params::Params;
 use crate::http::wire::resource::UrlParts;
 
-/// In a read, the type that stands for any.
+/// In a read, this type matches a document of any type.
 const ANY_TYPE: &str = "_all";
 
-/// What it takes to word the answer about a document.
+/// The address, condition and projection of one document in a request. The handler keeps it while
+/// the operation runs, and then uses it to render the response.
 #[derive(Debug)]
 pub(super) struct RequestItem {
     pub index: Arc<str>,
-    /// Present in the typed dialect.
+    /// Present if the request is typed.
     pub doc_type: Option<String>,
-    /// Whether the answer has a `_type` even if the request names none.
+    /// Whether the response includes `_type` even if the request is typeless.
     pub includes_type: bool,
     pub id: String,
     pub condition: Option<Condition>,
@@ -38,26 +39,29 @@ impl RequestItem {
     ) -> Result<Self> {
         let index =
             url.index.ok_or_else(|| ApiError::validation_failed("index is missing"))?.into();
-        let (doc_type, id) = (url.doc_type.map(str::to_owned), url.id.unwrap_or("").to_owned());
+        let doc_type = url.doc_type.map(str::to_owned);
+        let id = url.id.unwrap_or("").to_owned();
         Ok(Self { index, doc_type, includes_type: false, id, condition, projection })
     }
 
-    /// Reads the parameters of a get.
+    /// Parses the parameters of a get, and builds its request to the cluster.
     pub fn parse_get(
         url: UrlParts<'_>,
         projection: Projection,
         params: &mut Params<'_>,
     ) -> Result<(Self, DocumentRequest)> {
-        let (routing, condition_params) =
-            (parse_routing(params)?, ConditionParams::for_read(params)?);
-        let (fence, any_type) = (params.token("fence")?, url.doc_type == Some(ANY_TYPE));
+        let routing = parse_routing(params)?;
+        let condition_params = ConditionParams::for_read(params)?;
+        let fence = params.token("fence")?;
+        let any_type = url.doc_type == Some(ANY_TYPE);
         params.finish()?;
         if any_type && fence.is_some() {
             return Err(ApiError::validation_failed(
                 "a read with a fence must name the document's type",
             ));
         }
-        // Of whatever type it is, the version of a read must be the document's.
+
+        // A read requires an exact match of the version, whatever the `version_type`.
         let condition =
             condition_params.into_condition(OperationKind::Other)?.map(
                 |condition| match condition {
@@ -72,7 +76,8 @@ impl RequestItem {
         Ok((item, request))
     }
 
-    /// About how much memory its texts take: here, in the operation and in the answer.
+    /// Estimates the memory that the item's strings use. Each is held three times: here, in the
+    /// operation and in the response.
     pub fn string_bytes(&self) -> usize {
         3 * (self.index.len() + self.type_name().len() + self.id.len())
             + self.projection.size_bytes()

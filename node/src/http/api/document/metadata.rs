@@ -1,4 +1,4 @@
-//! What an item of a bulk or an mget says about its document, and what it inherits from the URL.
+//! Parses the metadata of a bulk or mget item, with defaults from the URL.
 
 use std::borrow::Cow;
 
@@ -8,11 +8,11 @@ use crate::http::wire::json::{self, Fields};
 use crate::http::wire::params::{ParamLocation, Params};
 use crate::http::wire::resource::UrlParts;
 
-/// Names that Elasticsearch 2 also takes with an underscore before them.
+/// Names that Elasticsearch 2 also accepts with a leading underscore.
 const LEGACY_NAMES: [&str; 5] =
     ["_version", "_version_type", "_routing", "_retry_on_conflict", "_ttl"];
 
-/// What stands in for whatever an item leaves out.
+/// The values from the URL, which apply wherever an item does not specify its own.
 #[derive(Debug, Default)]
 pub(super) struct ItemDefaults<'a> {
     url: UrlParts<'a>,
@@ -33,13 +33,15 @@ impl<'a> ItemDefaults<'a> {
     }
 }
 
-/// An item's fields, in the form that a request for one document has them.
+/// An item's fields, converted to the form of a single-document request so that the same code can
+/// parse both.
 pub(super) struct ItemMetadata<'a> {
     pub address: DocumentAddress<'a>,
     pub projection: Projection,
     pub params: Params<'a>,
 }
 
+/// The index, type and id of an item.
 pub(super) struct DocumentAddress<'a>([Option<Cow<'a, str>>; 3]);
 
 impl<'a> ItemMetadata<'a> {
@@ -57,6 +59,7 @@ impl<'a> ItemMetadata<'a> {
                 *name = legacy[1..].into();
             }
         }
+
         let mut params = Params::new(location, Vec::with_capacity(fields.len()));
         params.allows_legacy_booleans = is_typed;
         params.add_fields(fields)?;

@@ -1,7 +1,18 @@
-//! The document API, in both dialects.
+//! The document API: get, index, create, update, delete, `_bulk` and `_mget`.
 //!
-//! A request of either dialect, alone or in a bulk, becomes an [`item::Item`] and an operation.
-//! The cluster sees only the operation. The item remembers enough to word the answer.
+//! Each document in a request, whether typed or typeless, becomes an operation and a `RequestItem`.
+//! The cluster sees only the operation, which is the same in both API styles. The item stays with
+//! the handler, and holds what is needed to render the response in the request's style.
+//!
+//! | file | job |
+//! | --- | --- |
+//! | `single`, `bulk`, `multi_get` | The handlers. |
+//! | `actions`, `metadata` | Parse bulk lines, and the metadata of bulk and mget items. |
+//! | `item` | `RequestItem`, and the operation of a get. |
+//! | `write`, `update`, `source` | Validate a write and its body, and build its operation. |
+//! | `options`, `condition` | Parse the options of a request, and the condition of an operation. |
+//! | `projection` | Selects the parts of a document to return. |
+//! | `response` | Renders outcomes and errors. |
 
 mod actions;
 mod bulk;

@@ -1,4 +1,4 @@
-//! `_mget`.
+//! `_mget`: many reads in one request.
 
 use std::sync::Arc;
 
@@ -24,7 +24,7 @@ use crate::http::wire::resource::UrlParts;
 use crate::http::wire::response::{ApiResponse, ArrayResponse};
 use crate::http::wire::workers::YieldBudget;
 
-/// The JSON of an element of one of the body's two arrays.
+/// An unparsed element of the body's `ids` or `docs` array.
 enum RawItem {
     Id(Bytes),
     Document(Bytes),
@@ -54,20 +54,24 @@ pub(crate) async fn multi_get(
     url: UrlParts<'_>,
 ) -> Result<ApiResponse> {
     let defaults = ItemDefaults::from_params(url, &mut request.params)?;
-    // The items may be typed although the URL is not.
+    // Items may be typed even if the URL is not.
     request.params.allows_legacy_booleans = true;
     let (options, should_refresh) = options::for_reads(&mut request.params)?;
     let includes_type = request.is_compatible_with_7();
     request.params.finish()?;
-    let (body, reservation) =
-        (request.body_within(MAX_MULTI_GET_BYTES, "the mget")?, request.reservation);
+
+    let body = request.body_within(MAX_MULTI_GET_BYTES, "the mget")?;
+    let reservation = request.reservation;
     let raw_items = api
         .workers
         .run(body.len(), move || parse_items(&body))
         .await
         .map_err(ApiError::invalid_structure)?;
     reservation.grow(raw_items.len() * ITEM_OVERHEAD_BYTES)?;
-    let (mut items, mut operations, mut budget) = (Vec::new(), Vec::new(), YieldBudget::default());
+
+    let mut items = Vec::new();
+    let mut operations = Vec::new();
+    let mut budget = YieldBudget::default();
     for (number, raw_item) in raw_items.into_iter().enumerate() {
         let fields = raw_item.fields().map_err(ApiError::invalid_structure)?;
         let ItemMetadata { address, projection, mut params } =
@@ -112,8 +116,9 @@ pub(crate) async fn multi_get(
     Ok(docs.finish())
 }
 
-/// An item that names no type is looked for as a `_doc`, and failing that under any type. One with
-/// a fence is not, since a fence belongs to one document.
+/// Reads all the items. An item without a type is first looked up as `_doc`, and if it is missing,
+/// again under any type. An item with a fence gets no second lookup, because a fence applies to one
+/// specific document.
 async fn read_all(
     api: &Api,
     items: &[RequestItem],
@@ -134,6 +139,7 @@ async fn read_all(
     if untyped.is_empty() {
         return Ok(responses);
     }
+
     let any_type = |(position, routing): &mut (usize, Option<String>)| {
         items[*position].to_request(routing.take(), None, Action::Get(Get { any_type: true }))
     };

@@ -1,4 +1,4 @@
-//! The parameters that say how a whole request is run.
+//! Parses the options that apply to a whole request, such as `refresh`, `timeout` and `preference`.
 
 use pawl_cluster::{ActiveCopies, DocumentOptions, ServedBy};
 use pawl_proto::FencingToken;
@@ -6,7 +6,8 @@ use pawl_proto::FencingToken;
 use crate::http::wire::error::{ApiError, Result};
 use crate::http::wire::params::{Params, parse_active_copies};
 
-/// Whether later searches must see a write. The two ways to ask differ only in what the answer says.
+/// Whether later searches must see a write. `Immediate` and `WaitFor` behave alike, except that the
+/// response to the first has `forced_refresh`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum RefreshPolicy {
     No,
@@ -38,7 +39,8 @@ pub(crate) fn for_writes(params: &mut Params<'_>) -> Result<(DocumentOptions, Re
     Ok((DocumentOptions { timeout: params.timeout()?, source, active_copies }, refresh))
 }
 
-/// Takes the parameters about pipelines and data streams, with the values that ask for neither.
+/// Consumes the parameters for ingest pipelines and data streams. Rejects any value that would use
+/// either feature.
 pub(crate) fn reject_ingest(params: &mut Params<'_>) -> Result<()> {
     if params.text("pipeline")?.is_some_and(|name| name != "_none") {
         return Err(ApiError::unsupported("ingest pipelines"));
@@ -46,13 +48,14 @@ pub(crate) fn reject_ingest(params: &mut Params<'_>) -> Result<()> {
     if params.flag("require_data_stream")? == Some(true) {
         return Err(ApiError::unsupported("data streams"));
     }
-    // No error quotes a whole source.
+    // Pawl's errors never quote a whole source, so this has no effect.
     params.flag("include_source_on_error").map(drop)
 }
 
-/// Also returns whether later searches must see all that the read could, which is `refresh`.
+/// Parses the options of a read. Also returns `refresh`: whether later searches must see every
+/// write that the read could see.
 pub(super) fn for_reads(params: &mut Params<'_>) -> Result<(DocumentOptions, bool)> {
-    // Every read is fresh already.
+    // Every read is real-time, so this has no effect.
     params.flag("realtime")?;
     let should_refresh = params.flag("refresh")?.unwrap_or(false);
     let source = match params.text("preference")?.as_deref() {
@@ -62,7 +65,7 @@ pub(super) fn for_reads(params: &mut Params<'_>) -> Result<(DocumentOptions, boo
         Some(other) if other.starts_with('_') => {
             return Err(ApiError::unsupported(format!("the preference [{other}]")));
         }
-        // Any other text asks for the same copy each time, which the primary is.
+        // A custom string requests the same copy every time, and the primary satisfies that.
         Some(_) => ServedBy::Primary,
     };
     // Only the primary can refresh.
@@ -71,7 +74,9 @@ pub(super) fn for_reads(params: &mut Params<'_>) -> Result<(DocumentOptions, boo
     Ok((DocumentOptions { timeout: params.timeout()?, source, active_copies }, should_refresh))
 }
 
-/// Refuses a fence beside either opt-out, whose answers come before a mark is safe.
+/// Rejects a fence combined with `replication=async` or with a read from a replica. Those requests
+/// return before the document's new fencing token is committed, so the fence would guarantee
+/// nothing.
 pub(super) fn check_fence(fence: Option<FencingToken>, options: &DocumentOptions) -> Result<()> {
     let opt_out = match options.source {
         _ if fence.is_none() => return Ok(()),

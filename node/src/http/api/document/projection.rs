@@ -1,4 +1,5 @@
-//! What an answer shows of a document: `_source`, its filters, `fields` and `stored_fields`.
+//! Selects the parts of a document that a response contains: `_source`, its filters, `fields` and
+//! `stored_fields`.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -15,7 +16,7 @@ use crate::http::wire::params::{Params, split_list};
 use crate::http::wire::response::JsonWriter;
 
 const SOURCE: &str = "_source";
-/// Each has an older name too.
+/// These two parameters each have a current name and a legacy name.
 const INCLUDES: [&str; 2] = ["_source_includes", "_source_include"];
 const EXCLUDES: [&str; 2] = ["_source_excludes", "_source_exclude"];
 const FIELDS: &str = "fields";
@@ -30,22 +31,22 @@ enum SourceFilter {
     Filtered(Arc<FieldFilter>),
 }
 
-/// Fields whose values are listed beside the source, or in its place.
+/// Fields whose values are returned in addition to the source, or instead of it.
 #[derive(Debug)]
 struct FieldList {
     paths: BTreeSet<String>,
-    /// Whether only those count that the mapping marks with `store`.
+    /// Whether to return only the fields that the mapping marks with `store`.
     only_stored: bool,
 }
 
-/// What was asked for. A part that is absent is left to a default.
+/// The parts of a document that a request asks for. `None` means that the default applies.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Projection {
     source: Option<SourceFilter>,
     field_list: Option<Arc<FieldList>>,
 }
 
-/// The two parts of an answer, as JSON.
+/// The `_source` and `fields` of one document in a response, as JSON.
 #[derive(Debug, Default)]
 pub(crate) struct Projected {
     pub source: Option<Bytes>,
@@ -82,7 +83,8 @@ impl Projection {
         })
     }
 
-    /// Takes its fields out of an action line, one of an mget's `docs`, or an update's body.
+    /// Removes the projection's fields from a bulk action line, an mget item or an update body, and
+    /// parses them.
     pub fn from_json(fields: &mut Fields<'_>, is_typed: bool) -> Result<Self> {
         let mut take = |name: &str| {
             let position = fields.iter().position(|(key, _)| key == name)?;
@@ -94,7 +96,7 @@ impl Projection {
         Ok(Self { source, field_list: parse_field_list(plain?, stored?)? })
     }
 
-    /// With what it leaves open taken from `default`.
+    /// Fills in the unspecified parts from `default`.
     pub fn or(self, default: &Self) -> Self {
         Self {
             source: self.source.or_else(|| default.source.clone()),
@@ -102,7 +104,7 @@ impl Projection {
         }
     }
 
-    /// A read shows the whole source, unless it asks for something else.
+    /// Applies the default for reads: the full source, unless the request asks for something else.
     pub fn or_full_source(self) -> Self {
         if self.source.is_none() && self.field_list.is_none() {
             return Self { source: Some(SourceFilter::Full), field_list: None };
@@ -118,7 +120,8 @@ impl Projection {
         self.includes_source() || self.field_list.is_some()
     }
 
-    /// About how much memory it takes, with the defaults that it shares with other items left out.
+    /// Estimates the memory that the projection uses, excluding defaults that are shared with other
+    /// items.
     pub fn size_bytes(&self) -> usize {
         let filter_bytes = match &self.source {
             Some(SourceFilter::Filtered(filter)) if Arc::strong_count(filter) == 1 => {
@@ -130,11 +133,11 @@ impl Projection {
             self.field_list.iter().filter(|field_list| Arc::strong_count(field_list) == 1);
         let path_bytes: usize =
             unshared.flat_map(|field_list| &field_list.paths).map(|path| path.len() + 1).sum();
-        // At worst each pattern is one letter and a comma, and has a string to itself.
+        // In the worst case, each pattern is one letter and a comma, and needs its own `String`.
         (filter_bytes + path_bytes) * size_of::<String>()
     }
 
-    /// The work of showing a source, as so many bytes of parsing.
+    /// The cost of projecting a source of `bytes`, in equivalent bytes of parsing.
     pub fn cost(&self, bytes: usize) -> usize {
         let field_list_cost =
             self.field_list.as_ref().map_or(0, |it| bytes + it.paths.len() * PATH_COST_BYTES);
@@ -152,7 +155,8 @@ impl Projection {
             SourceFilter::Excluded => None,
             SourceFilter::Full => Some(full_source.clone()),
             SourceFilter::Filtered(filter) => {
-                let (filter, full_source) = (filter.clone(), full_source.clone());
+                let filter = filter.clone();
+                let full_source = full_source.clone();
                 Some(
                     api.workers
                         .run(filter.cost(full_source.len()), move || filter.apply(&full_source))
@@ -161,12 +165,14 @@ impl Projection {
                 )
             }
         };
+
         let Some(field_list) = self.field_list.clone() else {
             return Projected { source, fields: None };
         };
         let catalog = api.client.catalog();
         let mapping = catalog.index_named(index).and_then(|it| catalog.mapping(it.id)).cloned();
-        let (mapping, full_source) = (mapping.unwrap_or_default(), full_source.clone());
+        let mapping = mapping.unwrap_or_default();
+        let full_source = full_source.clone();
         let cost =
             full_source.len() + (mapping.field_count() + field_list.paths.len()) * PATH_COST_BYTES;
         Projected {
@@ -190,9 +196,11 @@ impl Projection {
 }
 
 impl FieldList {
-    /// An object with an array for each path that has values, if any has.
+    /// Returns a JSON object that maps each requested path to an array of its values, or `None` if
+    /// there are no values.
     fn extract(&self, source: &[u8], mapping: &Mapping) -> Option<Vec<u8>> {
-        // A pattern stands only for stored fields, also in `fields`.
+        // Wildcards match only stored fields, even in `fields`. `stored` maps a path in the source
+        // to the stored fields that take their values from it.
         let is_requested = |path| self.paths.iter().any(|pattern| matches_pattern(pattern, path));
         let mut stored = BTreeMap::<&str, Vec<&str>>::new();
         let mut plain = if self.only_stored { BTreeSet::new() } else { self.paths.clone() };
@@ -202,6 +210,7 @@ impl FieldList {
         }
         let requested =
             plain.iter().cloned().chain(stored.keys().map(|it| it.to_string())).collect();
+
         let mut arrays = BTreeMap::<&str, Vec<u8>>::new();
         let mut add = |path, value: &[u8]| {
             let array = arrays.entry(path).or_default();
@@ -218,10 +227,11 @@ impl FieldList {
                 add(in_source, token);
             }
         });
+
         let mut out = Vec::new();
         for (path, array) in arrays {
             out.push(if out.is_empty() { b'{' } else { b',' });
-            serde_json::to_writer(&mut out, path).expect("a vector grows");
+            serde_json::to_writer(&mut out, path).expect("writing to a vector cannot fail");
             out.extend([&b":"[..], &array, b"]"].concat());
         }
         (!out.is_empty()).then(|| [out, b"}".into()].concat())
@@ -262,7 +272,8 @@ fn parse_field_list(
     Ok(Some(Arc::new(FieldList { paths: paths.into_iter().collect(), only_stored })))
 }
 
-/// `_source` in JSON is a boolean, a pattern, an array of them, or an object with two of those.
+/// Parses `_source` in a body: a boolean, a pattern, an array of patterns, or an object with
+/// `includes` and `excludes`.
 fn parse_source_filter(value: &RawValue, is_typed: bool) -> Result<SourceFilter> {
     let flag = |text: &str| if is_typed { legacy_boolean(text) } else { text.parse().ok() };
     match json::scalar(value).as_deref().and_then(flag) {
@@ -273,12 +284,13 @@ fn parse_source_filter(value: &RawValue, is_typed: bool) -> Result<SourceFilter>
         }
         None => {}
     }
+
     let (mut includes, mut excludes) = (None, None);
     for (name, value) in json::fields(value.get()).map_err(ApiError::invalid_structure)? {
         match &*name {
             "includes" | "include" => includes = Some(parse_names(&name, value)?),
             "excludes" | "exclude" => excludes = Some(parse_names(&name, value)?),
-            // Pawl has no vectors to leave out.
+            // Pawl has no vector fields to exclude.
             "exclude_vectors" => {}
             _ => {
                 return Err(ApiError::invalid_structure(format!(

@@ -1,4 +1,4 @@
-//! Words an outcome in the dialect of its request.
+//! Renders the outcome of an operation in the API style of its request.
 
 use hyper::StatusCode;
 use pawl_cluster::{CopyCounts, DocumentResponse, RequestFailure};
@@ -17,7 +17,7 @@ use crate::http::wire::names::DEFAULT_TYPE;
 use crate::http::wire::resource::UrlParts;
 use crate::http::wire::response::JsonWriter;
 
-/// A write that was not refused.
+/// The result of a write that was not rejected.
 pub(super) struct WriteResult {
     written: Written,
     copies: CopyCounts,
@@ -30,7 +30,7 @@ pub(super) struct GetResult {
     pub projected: Projected,
 }
 
-/// Whether [`RequestItem::done`] will succeed.
+/// Whether [`RequestItem::complete_write`] will succeed.
 pub(super) fn is_written(response: &DocumentResponse) -> bool {
     matches!(&response.result, Ok((outcome, _)) if matches!(outcome.kind, Some(Kind::Written(_))))
 }
@@ -45,6 +45,7 @@ impl WriteResult {
     pub fn source_bytes(&self) -> usize {
         self.written.source().len()
     }
+
     pub fn status(&self) -> StatusCode {
         match self.written.effect() {
             Effect::Created => StatusCode::CREATED,
@@ -82,7 +83,7 @@ impl RequestItem {
         Ok(Some(GetResult { found, projected }))
     }
 
-    /// The fields that say which document an answer is about.
+    /// Renders the fields that identify the document: `_index`, `_type` and `_id`.
     pub fn render_address(&self, out: &mut JsonWriter<'_>) {
         self.render_address_as(self.type_name(), out);
     }
@@ -94,7 +95,8 @@ impl RequestItem {
         refresh: RefreshPolicy,
         out: &mut JsonWriter<'_>,
     ) {
-        let (written, effect) = (&write_result.written, write_result.written.effect());
+        let written = &write_result.written;
+        let effect = write_result.written.effect();
         let result = match effect {
             Effect::Created => "created",
             Effect::Updated => "updated",
@@ -102,6 +104,7 @@ impl RequestItem {
             Effect::NotFound => "not_found",
             Effect::Noop => "noop",
         };
+
         self.render_address(out);
         out.field("_version", written.version.map_or(-1, |version| version.0.cast_signed()));
         out.field("result", result);
@@ -117,6 +120,8 @@ impl RequestItem {
                 .field("failed", 0);
         });
         render_stamp(written.stamp, out);
+
+        // Only a typed response has Elasticsearch 2's `created` and `found` flags.
         match op_type {
             _ if self.doc_type.is_none() => {}
             OpType::Index | OpType::Create => drop(out.field("created", effect == Effect::Created)),
@@ -156,7 +161,8 @@ impl RequestItem {
         out.field("_id", &self.id);
     }
 
-    /// From here on the item goes by the name of its index, rather than by an alias.
+    /// Returns the outcome, or converts a rejection or a failure to an error. Also replaces an
+    /// alias in the item with the concrete index, which is the name that the response must show.
     fn take_outcome(&mut self, response: DocumentResponse) -> Result<(Option<Kind>, CopyCounts)> {
         let DocumentResponse { concrete_index, partition, result } = response;
         concrete_index.into_iter().for_each(|index| self.index = index);
@@ -177,6 +183,7 @@ impl RequestItem {
             }
             Err(failure) => failure.into(),
         };
+
         let error = error.with_detail("index", &*self.index);
         Err(match partition {
             Some(PartitionId { index, shard }) => error
@@ -186,8 +193,8 @@ impl RequestItem {
         })
     }
 
-    fn rejection_error(&self, rejection_error: Rejection) -> ApiError {
-        match rejection_error.reason {
+    fn rejection_error(&self, rejection: Rejection) -> ApiError {
+        match rejection.reason {
             Some(Reason::Conflict(conflict)) => {
                 let current = conflict.current;
                 self.conflict_error(current)
@@ -199,10 +206,12 @@ impl RequestItem {
             Some(Reason::DocumentMissing(_)) => {
                 self.error(StatusCode::NOT_FOUND, "document_missing_exception", "document missing")
             }
-            _ => rejection_error.into(),
+            _ => rejection.into(),
         }
     }
 
+    /// Describes a failed condition. Typed requests get the wording of Elasticsearch 2, and
+    /// typeless requests that of later versions.
     fn conflict_error(&self, current: Option<CurrentVersion>) -> ApiError {
         let version = current.map_or(-1, |current| current.version.0.cast_signed());
         let live = current.filter(|current| !current.deleted).map(|current| current.stamp);
@@ -268,13 +277,13 @@ impl RequestItem {
     }
 }
 
-/// Words why a write on the condition of a `stamp` was not done.
+/// Returns the error for a failed write that was conditional on `stamp`.
 pub(crate) fn conditional_write_error(
     url: UrlParts<'_>,
     stamp: Stamp,
     mut response: DocumentResponse,
 ) -> ApiError {
-    // A document that is deleted has changed like any other.
+    // If the document has been deleted, report a version conflict, as for any other change.
     if let Ok((outcome, _)) = &mut response.result
         && let Some(Kind::Rejected(Rejection { reason: Some(reason @ Reason::DocumentMissing(_)) })) =
             &mut outcome.kind

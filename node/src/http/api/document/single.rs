@@ -1,4 +1,4 @@
-//! Requests about one document.
+//! The handlers for requests on a single document.
 
 use bytes::Bytes;
 use hyper::StatusCode;
@@ -40,6 +40,7 @@ pub(crate) async fn write(
         DocumentWrite::new(url, op_type, projection, &mut request.params, key.map(str::to_owned))?;
     write.item.includes_type = request.is_compatible_with_7();
     options::check_fence(write.fence, &options)?;
+
     let body = match op_type {
         OpType::Delete => request.finish_without_body().map(|()| Bytes::new())?,
         OpType::Update if update_params.has_script() && !request.has_body() => {
@@ -47,6 +48,7 @@ pub(crate) async fn write(
         }
         _ => request.required_body()?,
     };
+
     let mut scripts = ScriptResolver::new(api, options.timeout, request.reservation);
     let mut operation = write.build_request(body, update_params, api, &mut scripts).await?;
     operation.operation.refresh = refresh.is_requested().then_some(true);

@@ -1,4 +1,4 @@
-//! What a document must be.
+//! Validates the source of a document: its size, syntax and field names.
 
 use bytes::Bytes;
 use pawl_cluster::limits::MAX_DOCUMENT_BYTES;

@@ -1,4 +1,4 @@
-//! The body of an update.
+//! Parses the body and the URL parameters of an update.
 
 use bytes::Bytes;
 use pawl_cluster::limits::{MAX_DOCUMENT_BYTES, MAX_UPDATE_BYTES};
@@ -14,14 +14,15 @@ use crate::http::wire::json::{self, Fields};
 use crate::http::wire::params::{ParamLocation, Params, closest_match};
 
 const DOCUMENT_FIELDS: [&str; 2] = ["doc", "upsert"];
-/// A script is named in `script`, or in Elasticsearch 1's way by fields beside it.
+/// A script is given in `script` or, as in Elasticsearch 1, in top-level fields next to it.
 const SCRIPT_FIELDS: [&str; 5] = ["script", "script_id", "script_file", "params", "lang"];
 const SCALAR_FIELDS: [&str; 5] =
     ["doc_as_upsert", "scripted_upsert", "detect_noop", "if_seq_no", "if_primary_term"];
-/// `params` is inside `script`, which is inside the body.
+/// The extra nesting that an update body may have: `params` is inside `script`, which is inside the
+/// body.
 const EXTRA_DEPTH: usize = 2;
 
-/// What Elasticsearch 2 takes in the URL as well as in the body.
+/// The update options that Elasticsearch 2 accepts in the URL as well as in the body.
 #[derive(Debug, Default)]
 pub(super) struct UpdateParams {
     script: ScriptRef,
@@ -40,7 +41,8 @@ impl UpdateParams {
         })
     }
 
-    /// What it says, in words that must never change, since a digest of them is stored.
+    /// Encodes the options for an idempotency fingerprint. Fingerprints are stored, so this format
+    /// must never change.
     pub fn canonical_string(&self) -> String {
         let flags = [
             ("doc_as_upsert", self.doc_as_upsert),
@@ -56,7 +58,7 @@ impl UpdateParams {
     }
 }
 
-/// A body that has been read. Its script has yet to be found.
+/// A parsed update body, whose script has not been resolved yet.
 #[derive(Debug)]
 pub(super) struct UpdateBody {
     doc: Option<Bytes>,
@@ -73,8 +75,11 @@ impl UpdateBody {
             .and_then(json::fields)
             .map_err(ApiError::malformed_body)?;
         let projection = Projection::from_json(&mut fields, is_typed)?;
-        let (mut doc, mut upsert, mut script, mut scalars) =
-            (None, None, Fields::new(), Vec::new());
+
+        let mut doc = None;
+        let mut upsert = None;
+        let mut script = Fields::new();
+        let mut scalars = Vec::new();
         for (name, value) in fields.into_iter().filter(|(_, value)| !json::is_null(value)) {
             match &*name {
                 "doc" => doc = Some(check_document_field("doc", value, body)?),
@@ -86,6 +91,7 @@ impl UpdateBody {
                 unknown => return Err(unknown_field(unknown)),
             }
         }
+
         let mut scalars = Params::new(ParamLocation::Document(0), scalars);
         scalars.allows_legacy_booleans = is_typed;
         let update_params = UpdateParams {
@@ -114,8 +120,8 @@ impl UpdateBody {
         Ok(update)
     }
 
-    /// The update, which has no change yet if there is a script. What the body says holds over what
-    /// the URL says.
+    /// Builds the update without resolving its script. If there is a script, it is returned
+    /// separately, and the update's `change` is `None`. The body overrides the URL.
     pub fn into_unresolved(self, url_params: UpdateParams) -> Result<(Update, Option<ScriptRef>)> {
         let Self { doc, mut upsert, update_params, .. } = self;
         if update_params.doc_as_upsert.or(url_params.doc_as_upsert).unwrap_or(false) {

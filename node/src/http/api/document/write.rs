@@ -1,4 +1,8 @@
-//! One write of one document, from its parameters and body to an operation.
+//! Builds the operation for one write from its parameters and its body.
+//!
+//! This takes two steps, because a bulk treats their errors differently. An error in
+//! [`DocumentWrite::new`] fails the whole request. An error in [`DocumentWrite::build_request`]
+//! concerns only one item.
 
 use base64::Engine;
 use base64::prelude::BASE64_URL_SAFE_NO_PAD;
@@ -44,7 +48,7 @@ impl OpType {
     }
 }
 
-/// A write whose parameters have been read, and whose body has not.
+/// A write whose parameters have been parsed, but whose body has not.
 #[derive(Debug)]
 pub(super) struct DocumentWrite {
     pub item: RequestItem,
@@ -57,7 +61,7 @@ pub(super) struct DocumentWrite {
     idempotency_key: Option<String>,
 }
 
-/// A body that has been checked.
+/// A validated body.
 #[derive(Debug)]
 pub(super) enum WriteBody {
     None,
@@ -76,7 +80,8 @@ impl WriteBody {
 }
 
 impl DocumentWrite {
-    /// An error here is about the request as a whole, also in a bulk. Only an update has a shape.
+    /// Parses the parameters. An error fails the whole request, even in a bulk. `projection` is
+    /// ignored except for an update.
     pub fn new(
         url: UrlParts<'_>,
         op_type: OpType,
@@ -93,12 +98,13 @@ impl DocumentWrite {
         // An update is atomic on the primary, so there is never a conflict to retry.
         params.number::<u32>("retry_on_conflict")?;
         super::options::reject_ingest(params)?;
-        let (routing, condition_params) =
-            (item::parse_routing(params)?, ConditionParams::for_write(params)?);
+        let routing = item::parse_routing(params)?;
+        let condition_params = ConditionParams::for_write(params)?;
         let fence = params.token("fence")?;
         let ttl_ms = if op_type == OpType::Delete { None } else { params.ttl_ms()? };
         let requires_alias = params.flag("require_alias")?;
         params.finish()?;
+
         if url.id.is_none() && matches!(op_type, OpType::Update | OpType::Delete) {
             return Err(ApiError::validation_failed("id is missing"));
         }
@@ -122,13 +128,14 @@ impl DocumentWrite {
         })
     }
 
-    /// About how much memory its texts will take, in the request and in the answer.
+    /// Estimates the memory that the write's strings use, in the request and in the response.
     pub fn string_bytes(&self) -> usize {
         let strings = self.routing.iter().chain(&self.idempotency_key);
         self.item.string_bytes() + strings.map(String::len).sum::<usize>()
     }
 
-    /// Reads the body. An error here is about this document alone.
+    /// Parses the body, and builds the request to the cluster. An error concerns only this
+    /// document.
     pub async fn build_request(
         &mut self,
         bytes: Bytes,
@@ -140,8 +147,9 @@ impl DocumentWrite {
             self.item.id = generate_id(self.idempotency_key.as_deref(), &api.client);
         }
         self.check_names(&api.client)?;
-        let (op_type, canonical_params) =
-            (self.op_type, self.idempotency_key.as_ref().map(|_| url_params.canonical_string()));
+
+        let op_type = self.op_type;
+        let canonical_params = self.idempotency_key.as_ref().map(|_| url_params.canonical_string());
         let is_typed = self.item.doc_type.is_some();
         let parsed = api.workers.run(bytes.len(), move || {
             WriteBody::parse(op_type, &bytes, is_typed).map(|body| {
@@ -149,6 +157,7 @@ impl DocumentWrite {
             })
         });
         let (body, digest) = parsed.await?;
+
         let action = match body {
             WriteBody::None => Action::Delete(Delete {}),
             WriteBody::Source(source) => Action::Index(source),
@@ -169,7 +178,8 @@ impl DocumentWrite {
     }
 
     fn check_names(&self, client: &Client) -> Result<()> {
-        // An alias may have capitals, which an index that is made by this write may not.
+        // An alias may contain upper-case letters, but an index that this write would create may
+        // not.
         let name = &self.item.index;
         names::check_name(name)
             .or_else(|it| if client.catalog().is_alias(name) { Ok(()) } else { Err(it) })?;
@@ -214,15 +224,18 @@ impl DocumentWrite {
     }
 }
 
-/// Spacing and the order of fields do not count, since a replay may serialize anew.
+/// Hashes a write for its idempotency fingerprint. Whitespace and field order are ignored, because
+/// a client may serialise the body again when it retries.
 fn digest(op_type: OpType, body: &[u8], url_params: &str) -> Sha256 {
     let mut hasher = Sha256::new_with_prefix(op_type.name());
     json::digest(body, &mut hasher);
     hasher.chain_update(url_params)
 }
 
-/// Stands for what the client asked for. It is stored, so it must never change for the same request.
-/// The fence is no part of it: a repeat may come under a later lease.
+/// Identifies a request, so that reusing an idempotency key for a different request is detected.
+///
+/// Fingerprints are stored, so the same request must always produce the same one. The fence is
+/// excluded, because a client may retry under a later lease.
 fn fingerprint(digest: Sha256, condition: Option<Condition>, ttl_ms: Option<u64>) -> Bytes {
     let mut encoded = Vec::new();
     condition.inspect(|it| it.encode(&mut encoded));
@@ -230,8 +243,9 @@ fn fingerprint(digest: Sha256, condition: Option<Condition>, ttl_ms: Option<u64>
     Bytes::copy_from_slice(&digest.chain_update(encoded).finalize()[..FINGERPRINT_BYTES])
 }
 
-/// An id that begins with the time, so that new documents lie together in the table. Under an
-/// idempotency key it comes from the key instead, so that a repeat finds the same document.
+/// Generates a document id that starts with the time, so that new documents are close together in
+/// the table. With an idempotency key, the id is derived from the key instead, so that a retry
+/// addresses the same document.
 fn generate_id(idempotency_key: Option<&str>, client: &Client) -> String {
     let bytes = match idempotency_key {
         Some(key) => Sha256::digest(key).to_vec(),

@@ -1,4 +1,4 @@
-//! Reads and extends the mapping of an index.
+//! `_mapping`: returns and extends the mapping of an index.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -22,7 +22,7 @@ use crate::http::wire::response::ApiResponse;
 
 type JsonObject = Map<String, Value>;
 
-/// The declared and the inferred fields.
+/// Returns an index's mapping, with both declared and inferred fields.
 pub(super) fn definition(index: &Index, catalog: &Catalog) -> JsonObject {
     catalog.mapping(index.id).map(|mapping| mapping.definition()).unwrap_or_default()
 }
@@ -69,19 +69,23 @@ pub(crate) async fn put(
         }
         None => {}
     }
+
     let start = Instant::now();
     let catalog = resolve::fresh_catalog(api, names, timeout).await?;
     let indices = indices_options.resolve_indices(api, &catalog, names)?;
-    // No index is changed if the new fields do not fit another.
+    // Validate the update against every index first, so that no index changes if the new fields are
+    // incompatible with another.
     let update = Arc::new(MappingUpdate { fields, doc_type: doc_type.map(str::to_owned) });
     for index in &indices {
         update.to_replacement(index, &catalog, api).await?;
     }
+
     let mut acknowledged = true;
     for (done, index) in indices.into_iter().enumerate() {
         let remaining = timeout.saturating_sub(start.elapsed());
         acknowledged &= match extend(api, index.id, &update, remaining).await {
-            // The request as a whole can no longer be said not to have been applied.
+            // An earlier index has already changed, so the error must not claim that nothing was
+            // applied.
             Err(_) if done > 0 => return Err(RequestFailure::OutcomeUnknown.into()),
             acknowledged => acknowledged?,
         };
@@ -89,21 +93,22 @@ pub(crate) async fn put(
     Ok(ApiResponse::ok(&json!({ "acknowledged": acknowledged })))
 }
 
-/// Gives a new index, which has its settings already, its declared fields.
+/// Sets the declared fields of a new index, whose settings must already be in place.
 pub(super) async fn declare(api: &Api, index: Index, fields: JsonObject) -> Result<Index> {
     let old = Mapping::new(
         b"{}",
         &[],
         pawl_cluster::search::SearchSettings::from_raw(&index.settings.raw),
     );
-    let (update, empty) = (MappingUpdate { fields, doc_type: None }, index.clone());
+    let update = MappingUpdate { fields, doc_type: None };
+    let empty = index.clone();
     let apply = move || update.apply(&empty, &old).map(|(declared, _)| declared);
     let mapping = api.workers.run(MAX_DEFINITION_BYTES, apply).await?;
     Ok(Index { mapping: mapping.into(), ..index })
 }
 
-/// A change is refused if another came first, and is then made again on top of that one. Returns
-/// whether every node acted on it in time.
+/// Extends the mapping of one index with a compare-and-set. If another change came first, the
+/// update is applied again on top of it. Returns whether every node applied the change in time.
 async fn extend(
     api: &Api,
     id: IndexId,
@@ -114,7 +119,7 @@ async fn extend(
     let remaining = || timeout.saturating_sub(start.elapsed());
     loop {
         let catalog = api.client.status(remaining()).await?.catalog;
-        // If someone has just deleted the index, it is as if this had come first.
+        // The index was deleted concurrently. Act as if this update had come just before that.
         let Some(index) = catalog.index(id) else { return Ok(true) };
         let change = Change::ReplaceMapping(update.to_replacement(index, &catalog, api).await?);
         let applied = api.client.change(change, remaining()).await?;
@@ -126,7 +131,7 @@ async fn extend(
     }
 }
 
-/// What a request adds to a mapping.
+/// The fields that a request adds to a mapping.
 struct MappingUpdate {
     fields: JsonObject,
     doc_type: Option<String>,
@@ -139,7 +144,8 @@ impl MappingUpdate {
         catalog: &Catalog,
         api: &Api,
     ) -> Result<ReplaceMapping> {
-        let (update, copy) = (self.clone(), index.clone());
+        let update = self.clone();
+        let copy = index.clone();
         let old = catalog.mapping(index.id).cloned().unwrap_or_default();
         let apply = move || -> Result<String> {
             let (declared, mapping) = update.apply(&copy, &old)?;
@@ -154,7 +160,8 @@ impl MappingUpdate {
         })
     }
 
-    /// Returns the declared fields that the index would then have, and its whole mapping.
+    /// Returns the declared fields and the complete mapping that the index would have after the
+    /// update.
     fn apply(&self, index: &Index, old: &Mapping) -> Result<(String, Mapping)> {
         let mut declared = serde_json::from_slice(&index.mapping).unwrap_or_default();
         extend_mapping(&mut declared, &self.fields, self.doc_type.as_deref())?;

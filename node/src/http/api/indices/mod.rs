@@ -1,4 +1,10 @@
-//! Making, reading, changing and deleting indices.
+//! The index API: creates, returns and deletes indices, and manages their `settings`, [`mapping`]
+//! and [`aliases`].
+//!
+//! All of these are cluster metadata, so each change is a Raft command. A request that targets
+//! several indices changes them one at a time, and is not atomic. If it fails after the first
+//! index, it reports an unknown outcome. Alias actions are the exception: they are applied in one
+//! command.
 
 pub(crate) mod aliases;
 pub(crate) mod mapping;
@@ -37,8 +43,10 @@ pub(crate) async fn create(api: &Api, mut request: Request<'_>, name: &str) -> R
     request.params.finish()?;
     authorize::check_can_manage(api, name)?;
     check_name(name)?;
-    let (mut parsed, mut declared, mut aliases) =
-        (ParsedSettings::default(), Map::new(), BTreeMap::new());
+
+    let mut parsed = ParsedSettings::default();
+    let mut declared = Map::new();
+    let mut aliases = BTreeMap::new();
     for (key, value) in if request.has_body() { parse_definition(&request)? } else { Map::new() } {
         match (key.as_str(), value) {
             ("settings" | "mappings" | "aliases", Value::Null) => {}
@@ -62,6 +70,7 @@ pub(crate) async fn create(api: &Api, mut request: Request<'_>, name: &str) -> R
         }
     }
     aliases.keys().try_for_each(|alias| authorize::check_can_manage(api, alias))?;
+
     let index = Index { name: name.into(), settings: parsed.values, aliases, ..Index::default() };
     let index = mapping::declare(api, index, declared).await?;
     let applied = api.client.create_index(index, parsed.shards.unwrap_or(1), timeout).await?;
@@ -73,6 +82,9 @@ pub(crate) async fn create(api: &Api, mut request: Request<'_>, name: &str) -> R
         );
         Some(error.with_detail("index", name).with_detail("index_uuid", id.to_string()))
     })?;
+
+    // The index exists now, so a timeout while its shards start is reported in
+    // `shards_acknowledged`, and not as an error.
     let is_active = |status: &ClusterStatus| {
         status.catalog.index_named(name).is_none_or(|index| {
             let needed = active.count(status.catalog.configured_copies(index));
@@ -119,7 +131,8 @@ pub(crate) async fn update_settings(
     let parsed = ParsedSettings::parse(body)?;
     parsed.check_dynamic()?;
     change_each(api, names, indices_options, timeout, |index, catalog| {
-        let (mut names, values) = (parsed.names.clone(), parsed.values.clone());
+        let mut names = parsed.names.clone();
+        let values = parsed.values.clone();
         if preserve_existing {
             let existing = settings::flat_settings(index, catalog);
             names.retain(|name| !existing.contains_key(name));
@@ -132,7 +145,8 @@ pub(crate) async fn update_settings(
 pub(crate) async fn get(api: &Api, mut request: Request<'_>, names: &str) -> Result<ApiResponse> {
     let settings_format = settings::SettingsFormat::from_params(None, &mut request.params)?;
     render_each(api, request, names, |index, catalog| {
-        let (aliases, mappings) = (aliases::to_json(index, |_| true), mapping::definition(index, catalog));
+        let aliases = aliases::to_json(index, |_| true);
+        let mappings = mapping::definition(index, catalog);
         json!({ "aliases": aliases, "mappings": mappings, "settings": settings_format.render(index, catalog) })
     })
     .await
@@ -154,7 +168,7 @@ pub(crate) async fn get_settings(
     .await
 }
 
-/// Answers with what `show` makes of each index, under its name.
+/// Responds with an object that maps the name of each selected index to the result of `render`.
 pub(super) async fn render_each(
     api: &Api,
     mut request: Request<'_>,
@@ -164,8 +178,9 @@ pub(super) async fn render_each(
     let includes_type = request.params.flag(INCLUDE_TYPE_NAME)?;
     let (timeout, indices_options) = common_params(&mut request)?;
     request.finish_without_body()?;
+
     let catalog = resolve::fresh_catalog(api, names, timeout).await?;
-    // A test for existence has only the status to go by.
+    // HEAD tests for existence and has no body, so a pattern that matches nothing must return 404.
     let allow_no_indices =
         indices_options.allow_no_indices && request.head.method != hyper::Method::HEAD;
     let indices = IndicesOptions { allow_no_indices, ..indices_options }
@@ -183,7 +198,7 @@ pub(super) async fn render_each(
     Ok(ApiResponse::ok(&indices.map(entry).collect::<Result<_>>()?))
 }
 
-/// Puts a typeless mapping under `_doc`, or takes a typed one out of its type.
+/// Applies `include_type_name`: nests a typeless mapping under `_doc`, or unwraps a typed mapping.
 fn apply_include_type_name(mapping: &mut Map<String, Value>, includes: bool) -> Result<()> {
     match (includes, is_typed_mapping(mapping)) {
         (true, false) if !mapping.is_empty() => {
@@ -203,6 +218,7 @@ fn apply_include_type_name(mapping: &mut Map<String, Value>, includes: bool) -> 
     Ok(())
 }
 
+/// Applies a change to each selected index in turn.
 async fn change_each(
     api: &Api,
     names: &str,
@@ -216,7 +232,8 @@ async fn change_each(
         indices_options.resolve_indices(api, &catalog, names)?.into_iter().enumerate()
     {
         let applied = match api.client.change(change(index, &catalog), timeout).await {
-            // The request as a whole can no longer be said not to have been applied.
+            // An earlier index has already changed, so the error must not claim that nothing was
+            // applied.
             Err(_) if done > 0 => return Err(RequestFailure::OutcomeUnknown.into()),
             applied => applied?,
         };
@@ -231,7 +248,8 @@ async fn change_each(
                     rejection.into()
                 });
             }
-            // Someone else has just deleted the index, which is as if this had come first.
+            // The index was deleted concurrently. Act as if this change had come just before that,
+            // and acknowledge it once the deletion is complete.
             _ => api.client.fresh_catalog_for(&[&index.name], timeout).await.is_ok(),
         };
     }

@@ -1,4 +1,5 @@
-//! The settings of an index, in any of the shapes that clients send them.
+//! Parses, validates and renders index settings. Clients may send them nested or with dotted names,
+//! and with or without the `index.` prefix.
 
 use std::collections::BTreeMap;
 
@@ -31,9 +32,9 @@ const KNOWN_SETTINGS: [&str; 13] = [
     "blocks.write",
     "query.default_field",
 ];
-/// Settings that can change no result. They tune Lucene's files and caches, or concern a feature
-/// that Pawl refuses where it is used. They are kept as given, so that an existing definition can be
-/// used as it is.
+/// Settings that cannot affect any result. They tune Lucene's files and caches, or configure a
+/// feature that Pawl rejects when it is used. They are stored as given, so that an existing index
+/// definition works unchanged.
 const NO_EFFECT_SETTINGS: &str = "analysis.* codec codec.* highlight.* mapping.nested_fields.limit \
     mapping.nested_objects.limit max_docvalue_fields_search max_inner_result_window max_ngram_diff \
     max_regex_length max_rescore_window max_script_fields max_shingle_diff max_slices_per_scroll \
@@ -41,8 +42,8 @@ const NO_EFFECT_SETTINGS: &str = "analysis.* codec codec.* highlight.* mapping.n
     requests.cache.enable routing.allocation.include._tier_preference \
     search.concurrent_segment_search.* search.idle.after similarity.* soft_deletes.* store.preload \
     store.type translog.*";
-/// Settings that Pawl does not act on. Each is accepted as null, and with those values that ask for
-/// what Pawl does anyway.
+/// Settings that Pawl does not implement. Each is accepted only as null, or with one of the listed
+/// values, which describe what Pawl does anyway.
 const UNSUPPORTED_SETTINGS: &[(&str, &[&str])] = &[
     ("auto_expand_replicas", &["false"]),
     ("blocks.*", &["false"]),
@@ -59,15 +60,16 @@ const UNSUPPORTED_SETTINGS: &[(&str, &[&str])] = &[
     ("unassigned.*", &[]),
     ("write.wait_for_active_shards", &["1"]),
 ];
-/// What a cluster says of an index. A copy of the index gets its own.
+/// Settings that a cluster generates to describe an index. They are ignored in a request, so that
+/// one index's settings can be used to create another.
 const READ_ONLY_SETTINGS: &str = "creation_date provided_name uuid version history resize";
 
-/// Settings as a request gives them.
+/// The settings in a request.
 #[derive(Debug, Default)]
 pub(super) struct ParsedSettings {
     pub shards: Option<u32>,
     pub values: IndexSettings,
-    /// Every name that was given, also as null.
+    /// The name of every setting in the request, including those set to null.
     pub names: Vec<String>,
 }
 
@@ -77,9 +79,10 @@ impl ParsedSettings {
         flatten("", settings, &mut flat)?;
         if flat.len() > MAX_INDEX_SETTINGS {
             return Err(ApiError::illegal_argument(format!(
-                "an index may have {MAX_INDEX_SETTINGS} settings"
+                "an index may have at most {MAX_INDEX_SETTINGS} settings"
             )));
         }
+
         let mut parsed = Self::default();
         for (name, value) in flat {
             if READ_ONLY_SETTINGS.split(' ').any(|it| name.split('.').next() == Some(it)) {
@@ -95,7 +98,8 @@ impl ParsedSettings {
         Ok(parsed)
     }
 
-    /// Refuses settings that decide where documents are.
+    /// Validates an update of settings. The settings that determine where documents are stored
+    /// cannot change.
     pub fn check_dynamic(&self) -> Result<()> {
         match self.names.iter().find(|name| [SHARDS, LOCK_DOCUMENTS].contains(&name.as_str())) {
             Some(name) => Err(ApiError::illegal_argument(format!(
@@ -138,7 +142,7 @@ impl ParsedSettings {
     }
 }
 
-/// Refuses a setting that would be acknowledged and then not have its effect.
+/// Rejects a setting that Pawl would otherwise acknowledge and then not honour.
 fn check_supported(name: &str, value: Option<&str>) -> Result<()> {
     let is_named = |pattern: &str| matches_pattern(pattern, name);
     let is_noop = |(pattern, noop_values): &(&str, &[&str])| {
@@ -155,13 +159,14 @@ fn check_supported(name: &str, value: Option<&str>) -> Result<()> {
     Err(ApiError::unsupported(format!("the setting [index.{name}]{}", hint.unwrap_or_default())))
 }
 
-/// Whether an index could be given this setting, and would keep it.
+/// Validates one setting. Returns whether an index would store it, which is false for a read-only
+/// setting.
 pub(crate) fn check_setting(name: &str, value: &Value) -> std::result::Result<bool, String> {
     let parsed = ParsedSettings::parse(Map::from_iter([(name.into(), value.clone())]));
     parsed.map(|parsed| !parsed.names.is_empty()).map_err(|error| error.reason().into())
 }
 
-/// Turns nested objects into dotted names, without `index.` before them.
+/// Flattens nested objects into dotted names, without the `index.` prefix.
 fn flatten(
     prefix: &str,
     object: Map<String, Value>,
@@ -200,7 +205,7 @@ fn as_text(value: Value) -> String {
     if let Value::String(text) = value { text } else { value.to_string() }
 }
 
-/// An index's settings, by their names without `index.`.
+/// Returns an index's settings, keyed by their names without the `index.` prefix.
 pub(super) fn flat_settings(index: &Index, catalog: &Catalog) -> BTreeMap<String, String> {
     let computed = [
         (SHARDS, index.shards.len().to_string()),
@@ -218,7 +223,7 @@ pub(super) fn flat_settings(index: &Index, catalog: &Catalog) -> BTreeMap<String
         .collect()
 }
 
-/// Which settings to show, and how.
+/// Which settings to return, and whether to nest them.
 pub(super) struct SettingsFormat {
     name_filter: Option<FieldFilter>,
     is_flat: bool,
@@ -240,7 +245,7 @@ impl SettingsFormat {
         })
     }
 
-    /// As Elasticsearch shows them, with every number a string.
+    /// Renders the settings as Elasticsearch does, with numbers as strings.
     pub fn render(&self, index: &Index, catalog: &Catalog) -> Value {
         let mut entries: BTreeMap<_, _> = flat_settings(index, catalog)
             .into_iter()
@@ -251,6 +256,7 @@ impl SettingsFormat {
             entries = serde_json::from_slice(&name_filter.apply(&all))
                 .expect("a filter only drops fields");
         }
+
         let mut settings = Value::Object(Map::new());
         for (name, text) in entries {
             let parts = name.splitn(if self.is_flat { 1 } else { usize::MAX }, '.');

@@ -1,4 +1,11 @@
-//! The lock service, under `/_lock`.
+//! `_lock`: the HTTP interface of the lock service.
+//!
+//! A client acquires a lease on one or more named locks, and receives a fencing token. It then uses
+//! the token to renew or release the lease. A request that waits for a lock keeps its connection
+//! open, and is withdrawn if the client disconnects.
+//!
+//! The cluster crate decides who gets a lock. Here, `parse` reads an acquire request and expands
+//! tree locks to their ancestors, and `response` renders the results.
 
 mod parse;
 mod response;
@@ -24,19 +31,23 @@ pub(crate) async fn acquire(
     name: Option<&str>,
 ) -> Result<ApiResponse> {
     let Request { head, mut params, body, reservation, .. } = request;
-    let (name, timeout) = (name.map(parse::lock_name).transpose()?, params.timeout()?);
+    let name = name.map(parse::lock_name).transpose()?;
+    let timeout = params.timeout()?;
     let mut acquire_request = parse::acquire_request(name, body_fields(&body)?, &mut params)?;
     reservation.grow(
         acquire_request.locks.keys().map(|name| ITEM_OVERHEAD_BYTES / 4 + 3 * name.len()).sum(),
     )?;
+
     let slot = (!acquire_request.wait.is_zero()).then(|| api.waiter_slots.free.try_acquire());
     let has_no_slot = matches!(slot, Some(Err(_)));
     if has_no_slot {
-        // It may not need one.
+        // The lock may be free, so try without waiting. Only a conflict becomes a 429.
         acquire_request.wait = Duration::ZERO;
     }
     let waits = !acquire_request.wait.is_zero();
-    // Dropping the call withdraws the waiter, so that no lease goes to a client that has left.
+
+    // Dropping the call withdraws the waiter, so that no lease is granted to a client that has
+    // disconnected.
     let outcome = tokio::select! {
         biased;
         outcome = api.client.acquire(acquire_request, timeout) => outcome?,
@@ -64,7 +75,8 @@ pub(crate) async fn renew(
 ) -> Result<ApiResponse> {
     let Request { mut params, body, .. } = request;
     params.add_fields(body_fields(&body)?)?;
-    let (token, timeout) = (params.token("token")?, params.timeout()?);
+    let token = params.token("token")?;
+    let timeout = params.timeout()?;
     params.finish()?;
     let name = name.map(parse::lock_name).transpose()?;
     let token = token.ok_or_else(|| ApiError::validation_failed("token is missing"))?;
@@ -79,9 +91,11 @@ pub(crate) async fn release(
 ) -> Result<ApiResponse> {
     let Request { mut params, body, .. } = request;
     params.add_fields(body_fields(&body)?)?;
-    let (token, force) = (params.token("token")?, params.flag("force")?.unwrap_or(false));
+    let token = params.token("token")?;
+    let force = params.flag("force")?.unwrap_or(false);
     let timeout = params.timeout()?;
     params.finish()?;
+
     let name = name.map(parse::lock_name).transpose()?;
     let outcome = match (token, name.map(str::to_owned)) {
         (_, Some(name)) if force => api.client.force_release(name, timeout).await?,
@@ -93,7 +107,7 @@ pub(crate) async fn release(
         }
         (None, _) => {
             return Err(ApiError::validation_failed(
-                "token is missing; force=true breaks any holder",
+                "token is missing; use force=true to release the lock whoever holds it",
             ));
         }
     };
@@ -101,7 +115,8 @@ pub(crate) async fn release(
 }
 
 pub(crate) async fn get(api: &Api, mut request: Request<'_>, name: &str) -> Result<ApiResponse> {
-    let (name, timeout) = (parse::lock_name(name)?, request.params.timeout()?);
+    let name = parse::lock_name(name)?;
+    let timeout = request.params.timeout()?;
     request.finish_without_body()?;
     let page = api.client.list_locks(LockQuery::Named(name.to_owned()), timeout).await?;
     request.reservation.grow(response::size_bytes(&page))?;
@@ -118,14 +133,15 @@ pub(crate) async fn list(api: &Api, mut request: Request<'_>) -> Result<ApiRespo
     let size = params.parsed("size", &format!("from 1 to {MAX_LISTED_LOCKS}"), |text| {
         text.parse().ok().filter(|size| (1..=MAX_LISTED_LOCKS).contains(size))
     })?;
-    let (size, timeout) = (size.unwrap_or(MAX_LISTED_LOCKS), params.timeout()?);
+    let size = size.unwrap_or(MAX_LISTED_LOCKS);
+    let timeout = params.timeout()?;
     request.finish_without_body()?;
     let page = api.client.list_locks(LockQuery::Page { prefix, after, size }, timeout).await?;
     request.reservation.grow(response::size_bytes(&page))?;
     Ok(response::page(&page))
 }
 
-/// The fields of a body, which may be left out.
+/// Parses the fields of an optional body.
 fn body_fields(body: &[u8]) -> Result<Fields<'_>> {
     ApiError::check_size("the request for a lock", body.len(), MAX_LOCK_REQUEST_BYTES)?;
     match body.trim_ascii() {

@@ -1,4 +1,4 @@
-//! Reads a request for a lease.
+//! Parses a request to acquire a lease.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -14,7 +14,7 @@ use crate::http::wire::params::{ParamLocation, Params};
 const MODES: &[(&str, LockMode)] =
     &[("exclusive", LockMode::Exclusive), ("shared", LockMode::Shared)];
 
-/// How to hold a name. What the request says of this stands in for what one of its locks does not.
+/// How to hold one lock. The request's values are the defaults for each item of `locks`.
 #[derive(Clone, Copy, Debug)]
 struct LockParams {
     mode: LockMode,
@@ -30,7 +30,8 @@ impl LockParams {
     }
 }
 
-/// `name` is the URL's. Anything but the list of locks may be in the body or in the query string.
+/// Parses an acquire request. `name` is the lock in the URL, if any. Every option except `locks`
+/// may be in either the body or the query string.
 pub(super) fn acquire_request<'a>(
     name: Option<&str>,
     mut fields: Fields<'a>,
@@ -45,6 +46,7 @@ pub(super) fn acquire_request<'a>(
     let wait = params.duration_within("wait", Duration::ZERO..=MAX_LOCK_WAIT)?.unwrap_or_default();
     params.finish()?;
     check_text("owner", &owner)?;
+
     let mut locks = BTreeMap::new();
     match (name, list) {
         (Some(name), None) => add(&mut locks, name, lock_params)?,
@@ -53,13 +55,13 @@ pub(super) fn acquire_request<'a>(
                 .map_err(|cause| ApiError::malformed_body(format!("[locks]: {cause}")))?;
             for (number, item) in items.into_iter().enumerate() {
                 let mut params = Params::new(ParamLocation::Lock(number), Vec::new());
-                // A name alone will do for an object that has nothing else.
+                // A bare name is short for an object with only `name`.
                 params.add_fields(match json::is_object(item) {
                     true => json::fields(item.get()).map_err(ApiError::malformed_body)?,
                     false => vec![("name".into(), item)],
                 })?;
-                let (name, lock_params) =
-                    (params.text("name")?, LockParams::from_params(&mut params, lock_params)?);
+                let name = params.text("name")?;
+                let lock_params = LockParams::from_params(&mut params, lock_params)?;
                 params.finish()?;
                 add(&mut locks, lock_name(&name.unwrap_or_default())?, lock_params)?;
             }
@@ -71,13 +73,14 @@ pub(super) fn acquire_request<'a>(
         }
         (None, None) => {}
     }
+
     if locks.is_empty() {
         return Err(ApiError::validation_failed("no lock is named, in the URL or in [locks]"));
     }
     Ok(AcquireRequest { owner, locks, ttl_ms, wait })
 }
 
-/// A lock's name as it is kept. A slash at its end does not count, just as in a URL.
+/// Validates and normalises a lock name. A trailing slash is ignored, as it is in a URL.
 pub(super) fn lock_name(raw_name: &str) -> Result<&str> {
     let name = raw_name.strip_suffix('/').filter(|rest| !rest.is_empty()).unwrap_or(raw_name);
     check_text("a lock's name", name)?;
@@ -98,7 +101,8 @@ fn check_text(what: &str, text: &str) -> Result<()> {
     ApiError::check_size(what, text.len(), MAX_ID_BYTES)
 }
 
-/// A name that comes twice is held in the stronger mode.
+/// Adds a lock and, for a tree lock, shared locks on its ancestors. A name that occurs twice is
+/// held in the stronger mode.
 fn add(locks: &mut BTreeMap<String, LockMode>, name: &str, lock_params: LockParams) -> Result<()> {
     let ancestor_names = if lock_params.is_tree { ancestors(name)? } else { Vec::new() };
     for (name, mode) in ancestor_names
@@ -111,14 +115,14 @@ fn add(locks: &mut BTreeMap<String, LockMode>, name: &str, lock_params: LockPara
     }
     if locks.len() > MAX_LOCKS_PER_LEASE {
         return Err(ApiError::illegal_argument(format!(
-            "the request passes the limit of {MAX_LOCKS_PER_LEASE} locks in a lease, ancestors included"
+            "the request exceeds the limit of {MAX_LOCKS_PER_LEASE} locks in a lease, ancestors included"
         )));
     }
     Ok(())
 }
 
-/// The names above one in its tree. A path that could be spelt another way is refused, since the
-/// two spellings would not exclude each other.
+/// Returns the ancestors of a tree lock. Rejects a path with an empty, `.` or `..` segment, because
+/// two spellings of the same path would not exclude each other.
 fn ancestors(name: &str) -> Result<Vec<&str>> {
     if name == "/" {
         return Ok(Vec::new());
@@ -126,7 +130,7 @@ fn ancestors(name: &str) -> Result<Vec<&str>> {
     let mut parts = name.strip_prefix('/').unwrap_or(name).split('/');
     if let Some(part) = parts.find(|part| matches!(*part, "" | "." | "..")) {
         return Err(ApiError::illegal_argument(format!(
-            "the tree lock [{}] has the part [{part}]; give its plain path",
+            "the tree lock [{}] has the segment [{part}]; give its plain path",
             abbreviate(name)
         )));
     }

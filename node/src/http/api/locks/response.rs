@@ -1,4 +1,4 @@
-//! Words what the lock service says.
+//! Renders the responses of the lock service.
 
 use hyper::StatusCode;
 use pawl_cluster::limits::ITEM_OVERHEAD_BYTES;
@@ -8,7 +8,7 @@ use serde_json::json;
 use crate::http::wire::error::{Result, mode_name};
 use crate::http::wire::response::{ApiResponse, ArrayResponse, JsonWriter};
 
-/// `name` is the lock that the URL named.
+/// Renders the outcome of an acquire, renew or release. `name` is the lock in the URL, if any.
 pub(super) fn outcome(outcome: LeaseOutcome, name: Option<&str>) -> Result<ApiResponse> {
     match outcome {
         LeaseOutcome::Granted(grant) => {
@@ -29,7 +29,7 @@ pub(super) fn page(page: &LockPage) -> ApiResponse {
     locks.finish()
 }
 
-/// About how much memory a page takes as an answer.
+/// Estimates the memory that a rendered page uses.
 pub(super) fn size_bytes(page: &LockPage) -> usize {
     let lock = |lock: &LockState| {
         let holders = lock.holders.iter().map(|holder| &holder.spec.owner);

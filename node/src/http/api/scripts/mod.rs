@@ -1,4 +1,7 @@
-//! Stored scripts, and how a request names a script.
+//! `_scripts`: stores, returns and deletes stored scripts.
+//!
+//! Stored scripts are part of the cluster metadata, and are compiled once before they are stored,
+//! to reject errors early. `reference` resolves the script that an update refers to.
 
 mod reference;
 
@@ -39,6 +42,7 @@ pub(crate) async fn put(
         .into_inline()
         .ok_or_else(|| ApiError::validation_failed("must specify source for stored script"))?;
     let lang = body_lang.unwrap_or_else(|| lang.unwrap_or("painless").to_owned());
+
     reference::check_lang(&lang)?;
     check_compiles(api, source.clone()).await?;
     let change = Change::PutScript(StoredScript { id: id.to_owned(), lang, source });
@@ -46,7 +50,7 @@ pub(crate) async fn put(
     Ok(ApiResponse::ok(&json!({ "acknowledged": acknowledged })))
 }
 
-/// Refuses a script that does not compile.
+/// Rejects a script that does not compile.
 pub(super) async fn check_compiles(api: &Api, source: String) -> Result<()> {
     let compile =
         move || panic_guard::catch_panic(Phase::Compile, || Script::compile(&source).map(drop));

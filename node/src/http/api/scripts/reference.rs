@@ -1,7 +1,7 @@
-//! From the ways to name a script, in either dialect, to its source.
+//! Parses a reference to an inline, stored or file script, and resolves it to the source.
 //!
-//! The node that takes a request finds the source, and the primary gets only that. So a retry runs
-//! the same script, whatever has been stored since.
+//! The coordinating node resolves the script, and sends only its source to the primary. So when the
+//! coordinator retries, the same script runs even if the stored script has changed in the meantime.
 
 use std::collections::BTreeMap;
 use std::io::ErrorKind;
@@ -19,7 +19,7 @@ use crate::http::wire::json::{self, Fields};
 use crate::http::wire::params::Params;
 
 const GROOVY: &str = "groovy";
-/// One interpreter reads both.
+/// Both languages run on the same interpreter.
 const LANGS: [&str; 2] = ["painless", GROOVY];
 
 #[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -29,7 +29,7 @@ enum ScriptSource {
     File(String),
 }
 
-/// A script as a request gives it.
+/// A script as a request specifies it, before it is resolved.
 #[derive(Debug, Default)]
 pub(crate) struct ScriptRef {
     source: Option<ScriptSource>,
@@ -38,7 +38,7 @@ pub(crate) struct ScriptRef {
 }
 
 impl ScriptRef {
-    /// Reads `script`, and the fields that Elasticsearch 1 puts beside it.
+    /// Parses `script`, and the top-level fields that Elasticsearch 1 puts next to it.
     pub fn from_fields(fields: Fields<'_>) -> Result<Self> {
         let mut script = Self::default();
         let has_source = fields.iter().any(|(name, _)| name.starts_with("script"));
@@ -51,7 +51,7 @@ impl ScriptRef {
         Ok(script)
     }
 
-    /// Reads the parameters of a URL that Elasticsearch 2 takes in place of those fields.
+    /// Parses the URL parameters that Elasticsearch 2 accepts instead of the body fields.
     pub fn from_params(params: &mut Params<'_>) -> Result<Self> {
         let mut script = Self::default();
         let inline: fn(String) -> ScriptSource = ScriptSource::Inline;
@@ -72,13 +72,15 @@ impl ScriptRef {
         Ok(script)
     }
 
-    /// The script of a request, if it has one. What its body says holds over its URL.
+    /// Merges the script of the body with that of the URL, which has lower precedence. Returns
+    /// `None` if neither names a script.
     pub fn with_url_defaults(self, in_url: Self) -> Option<Self> {
         let Self { source, lang, params } = self;
         Some(Self { source: Some(source.or(in_url.source)?), lang: lang.or(in_url.lang), params })
     }
 
-    /// Its language and name, in the manner of a query string.
+    /// Encodes the language and the script like a query string. This is part of stored idempotency
+    /// fingerprints, so the format must never change.
     pub fn canonical_string(&self) -> String {
         let name = self.source.iter().map(|name| match name {
             ScriptSource::Inline(source) => format!("script={source}"),
@@ -92,7 +94,7 @@ impl ScriptRef {
         self.source.is_some()
     }
 
-    /// The source and the language, if the script is given in place.
+    /// Returns the source and the language of an inline script.
     pub(super) fn into_inline(self) -> Option<(String, Option<String>)> {
         match self.source? {
             ScriptSource::Inline(source) => Some((source, self.lang)),
@@ -136,7 +138,7 @@ impl ScriptRef {
             };
             if is_repeated {
                 return Err(ApiError::illegal_argument(format!(
-                    "[{field}] repeats what another field of the script says"
+                    "[{field}] duplicates another field of the script"
                 )));
             }
         }
@@ -149,7 +151,7 @@ pub(super) fn check_lang(lang: &str) -> Result<&str> {
     LANGS.contains(&lang).then_some(lang).ok_or_else(unsupported)
 }
 
-/// Finds the scripts of one request, each stored or file script only once.
+/// Resolves the scripts of one request. Each stored or file script is loaded only once.
 pub(crate) struct ScriptResolver<'a> {
     api: &'a Api,
     timeout: Duration,
@@ -168,11 +170,11 @@ impl<'a> ScriptResolver<'a> {
         Self { api, timeout, reservation, cache: BTreeMap::new() }
     }
 
-    /// A script that names no language is Groovy in a typed request, as in Elasticsearch 2.
+    /// Resolves a script. In a typed request the default language is Groovy, as in Elasticsearch 2.
     pub async fn resolve(&mut self, script: ScriptRef, is_typed: bool) -> Result<Script> {
         let ResolvedScript { source, lang } = match script
             .source
-            .expect("a script that was read has a name")
+            .expect("a parsed script reference has a source")
         {
             ScriptSource::Inline(source) => ResolvedScript { source: source.into(), lang: None },
             name => Box::pin(self.load(name)).await?,
@@ -229,6 +231,6 @@ impl<'a> ScriptResolver<'a> {
                 Err(error) => return Err(fail(format!("cannot be read: {error}"))),
             }
         }
-        Err(fail("is not in this node's --scripts folder".into()))
+        Err(fail("is not in this node's --scripts directory".into()))
     }
 }

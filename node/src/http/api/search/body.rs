@@ -1,5 +1,8 @@
-//! What a search asks for, from its body and its parameters. Where both say a thing, the parameter
-//! holds.
+//! Parses and validates a search from its body and URL parameters. A parameter overrides the same
+//! option in the body.
+//!
+//! The options that concern the coordinating node, such as paging and the response format, are
+//! removed from the body here. What remains goes to the partitions in a [`SearchSpec`].
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -20,7 +23,7 @@ use crate::http::wire::json;
 use crate::http::wire::params::{self, Params};
 use crate::http::wire::request::Request;
 
-/// A parsed body takes at most about this many times its size.
+/// A parsed body uses at most about this many times its size in memory.
 const PARSED_SIZE_FACTOR: usize = 32;
 const DEFAULT_SIZE: usize = 10;
 const DEFAULT_COUNT_LIMIT: u64 = 10_000;
@@ -41,12 +44,13 @@ const SEARCH_TYPES: &[(&str, SearchType)] = &[
     ("count", SearchType::Count),
 ];
 
-/// The fields of a body that have not been read yet.
+/// The top-level fields of a search body that have not been consumed yet. Null fields are dropped.
 #[derive(Debug, Default)]
 pub(crate) struct RawSearchBody(pub Map<String, Value>);
 
 impl RawSearchBody {
-    /// A client that cannot send a body with a GET puts it in the parameter `source`.
+    /// Parses the body, or the `source` parameter, which serves clients that cannot send a body
+    /// with GET.
     pub async fn from_request(api: &Api, request: &mut Request<'_>) -> Result<Self> {
         request.params.ignore(&["source_content_type"]);
         let in_url = request.params.text("source")?.map(|text| Bytes::from(text.into_owned()));
@@ -71,7 +75,7 @@ impl RawSearchBody {
         Ok(Self(fields))
     }
 
-    /// Makes `q=` and its options the query, which the body must not have too.
+    /// Converts `q` and its options to a `query_string` query. Fails if the body also has a query.
     pub fn take_query_string(&mut self, params: &mut Params<'_>) -> Result<()> {
         let mut query = Map::new();
         let same = ["default_operator", "analyzer", "analyze_wildcard", "lenient"]
@@ -95,7 +99,8 @@ impl RawSearchBody {
         Ok(())
     }
 
-    /// Puts `terminate_after`, from the parameters or the body, where the lanes read it.
+    /// Validates `terminate_after` from the URL or the body, and puts it in the body for the
+    /// partitions to read.
     pub fn take_terminate_after(&mut self, params: &mut Params<'_>) -> Result<()> {
         const NAME: &str = "terminate_after";
         let in_body = parse_count(&mut self.take_scalars(&[NAME])?, NAME)?;
@@ -105,7 +110,7 @@ impl RawSearchBody {
         Ok(())
     }
 
-    /// `sort=a:desc,b` comes after the body's keys.
+    /// Appends the keys of `sort=a:desc,b` to those of the body.
     pub fn take_sort(&mut self, params: &mut Params<'_>) -> Result<()> {
         for key in params.list("sort")?.unwrap_or_default() {
             self.add_sort(match key.rsplit_once(':') {
@@ -127,7 +132,7 @@ impl RawSearchBody {
         }
     }
 
-    /// Takes out fields with simple values, to be read like parameters.
+    /// Removes the named scalar fields, and returns them as parameters.
     pub fn take_scalars(&mut self, names: &[&str]) -> Result<Params<'static>> {
         let taken: Map<_, _> =
             names.iter().filter_map(|name| self.0.shift_remove_entry(*name)).collect();
@@ -135,25 +140,25 @@ impl RawSearchBody {
         params.add_values(&taken).map(|()| params)
     }
 
-    /// All that is left is for the lanes.
+    /// Wraps the remaining fields in a spec for the partitions.
     pub fn into_spec(self, api: &Api) -> SearchSpec {
         let body = Value::Object(self.0).to_string().into();
         SearchSpec { body, now_ms: api.client.wall_ms(), ..SearchSpec::default() }
     }
 }
 
-/// A search, but for where it looks.
+/// A parsed search, without the indices that it targets.
 #[derive(Debug)]
 pub(super) struct SearchBody {
-    /// Complete after [`prepare`](Self::prepare).
+    /// Empty until [`prepare`](Self::prepare) has run.
     pub spec: SearchSpec,
     pub response_options: ResponseOptions,
     pub from: usize,
     pub timeout: Duration,
-    /// Of its scroll, or of its point in time.
+    /// The keep-alive of the scroll or the point in time.
     pub keep_alive: Option<Duration>,
     pub pit: Option<String>,
-    /// Whether scores go by the statistics of all shards: `dfs_query_then_fetch`.
+    /// Whether scoring uses the term statistics of all shards (`dfs_query_then_fetch`).
     pub uses_global_statistics: bool,
     raw_body: RawSearchBody,
     size: usize,
@@ -166,13 +171,17 @@ impl SearchBody {
         params: &mut Params<'_>,
     ) -> Result<Self> {
         params.allows_legacy_booleans = is_typed;
-        // As in Elasticsearch, only a search lets `q=` replace the query of its body.
+
+        // As in Elasticsearch, `q` replaces the body's query. The other APIs reject the
+        // combination.
         if params.peek("q").is_some() {
             raw_body.0.shift_remove("query");
         }
         raw_body.take_query_string(params)?;
         raw_body.take_sort(params)?;
         raw_body.take_terminate_after(params)?;
+
+        // Take out the options that may appear in either the URL or the body.
         let mut body_params = raw_body.take_scalars(&[
             "from",
             "size",
@@ -187,9 +196,11 @@ impl SearchBody {
         let [from, size] = ["from", "size"].map(|name| {
             Ok::<_, ApiError>(parse_count(params, name)?.or(parse_count(&mut body_params, name)?))
         });
-        let (from, mut size) = (from?.unwrap_or(0), size?.unwrap_or(DEFAULT_SIZE));
+        let from = from?.unwrap_or(0);
+        let mut size = size?.unwrap_or(DEFAULT_SIZE);
         accept_noop_options(params)?;
         accept_noop_options(&mut body_params)?;
+
         let search_type =
             params.choice("search_type", SEARCH_TYPES)?.unwrap_or(SearchType::QueryThenFetch);
         size = if search_type == SearchType::Count { 0 } else { size };
@@ -199,8 +210,10 @@ impl SearchBody {
             Some(timeout) => timeout,
             None => body_params.timeout()?,
         };
-        let (mut keep_alive, pit) =
-            (parse_keep_alive(params, "scroll")?, raw_body.0.shift_remove("pit"));
+
+        // Check the combinations of scrolling and paging options.
+        let mut keep_alive = parse_keep_alive(params, "scroll")?;
+        let pit = raw_body.0.shift_remove("pit");
         let scroll_checks = [
             (pit.is_some(), "using [point in time] is not allowed in a scroll context"),
             (from > 0, "using [from] is not allowed in a scroll context"),
@@ -230,9 +243,12 @@ impl SearchBody {
             response_options.skips_first_page = true;
             raw_body.0.insert("sort".into(), "_doc".into());
         }
+
         let pit = pit.map(|pit| parse_pit(&pit, &mut keep_alive)).transpose()?;
         response_options.is_sorted = raw_body.0.get("sort").is_some_and(|keys| *keys != json!([]));
         response_options.shows_position = response_options.is_sorted && pit.is_some();
+
+        // Everything that remains goes to the partitions, so they must understand it.
         if let Some(key) =
             raw_body.0.keys().find(|key| !search::ParsedSearch::KEYS.contains(&key.as_str()))
         {
@@ -268,6 +284,7 @@ impl SearchBody {
         reservation: &Arc<MemoryReservation>,
     ) -> Result<search::ParsedSearch> {
         self.spec = SearchSpec {
+            // Any one partition may hold the whole page, so each returns `from + size` hits.
             size: if self.size == 0 { 0 } else { (self.from + self.size) as u32 },
             count_limit: self.response_options.count_to.map_or(0, |limit| limit.max(1)),
             with_sources: self.response_options.projection()?.includes_anything(),
@@ -278,19 +295,22 @@ impl SearchBody {
     }
 }
 
-/// Checks a question, and adds what its terms lookups find and the aliases that it may name.
+/// Validates a search, and adds what the partitions cannot find out for themselves: the values of
+/// its terms lookups and, if the query may refer to them, the names of aliases.
 pub(crate) async fn prepare(
     spec: &mut SearchSpec,
     api: &Api,
     timeout: Duration,
     reservation: &Arc<MemoryReservation>,
 ) -> Result<search::ParsedSearch> {
-    let (body, is_typed) = (spec.body.clone(), spec.is_typed());
+    let body = spec.body.clone();
+    let is_typed = spec.is_typed();
     let check = move || {
         search::ParsedSearch::parse(&body)
             .and_then(|request| Ok((request.check(is_typed)?, request)))
     };
     let (dependencies, request) = api.workers.run(spec.body.len(), check).await?;
+
     if dependencies.needs_aliases {
         for index in api.client.catalog().indices().filter(|index| !index.aliases.is_empty()) {
             let names: Vec<String> = index.aliases.keys().cloned().collect();
@@ -302,6 +322,7 @@ pub(crate) async fn prepare(
     Ok(request)
 }
 
+/// Rejects a page that reaches beyond the lowest `max_result_window` of the target indices.
 pub(crate) fn check_window(
     catalog: &Catalog,
     targets: &[SearchTarget],
@@ -314,8 +335,8 @@ pub(crate) fn check_window(
     match windows.min().unwrap_or(MAX_RESULT_WINDOW) {
         limit if requested <= limit => Ok(()),
         MAX_RESULT_WINDOW => Err(ApiError::illegal_argument(format!(
-            "A page may reach {MAX_RESULT_WINDOW} hits at most, whatever [index.max_result_window] \
-             says, but [{requested}] were asked for. Use a scroll or [search_after] with smaller pages."
+            "from + size must be at most {MAX_RESULT_WINDOW}, regardless of [index.max_result_window], \
+             but was [{requested}]. Use a scroll or [search_after] with smaller pages."
         ))),
         limit if is_batch => Err(ApiError::illegal_argument(format!(
             "Batch size is too large, size must be less than or equal to: [{limit}] but was [{requested}]. \
@@ -330,7 +351,7 @@ pub(crate) fn check_window(
     }
 }
 
-/// Refuses a sort that has no order across the indices.
+/// Rejects a sort whose values cannot be compared across the target indices.
 pub(crate) fn check_sort(
     catalog: &Catalog,
     targets: &[SearchTarget],
@@ -340,7 +361,7 @@ pub(crate) fn check_sort(
     Ok(sort.check_comparable(&Vec::from_iter(mappings.map(Arc::as_ref)))?)
 }
 
-/// A number of documents.
+/// Consumes a number of documents, which must fit a Java `int` and not be negative.
 pub(crate) fn parse_count(params: &mut Params<'_>, name: &'static str) -> Result<Option<usize>> {
     let Some(text) = params.text(name)? else { return Ok(None) };
     match text.parse::<i128>() {
@@ -365,14 +386,15 @@ pub(crate) fn parse_keep_alive(
     params.duration_within(name, Duration::ZERO..=MAX_KEEP_ALIVE)
 }
 
-/// Takes the options that ask for nothing with these values, or that only tune Elasticsearch.
+/// Consumes the options that only tune Elasticsearch, and unsupported options whose values turn
+/// them off.
 pub(crate) fn accept_noop_options(params: &mut Params<'_>) -> Result<()> {
     for name in ["explain", "profile"] {
         if params.flag(name)? == Some(true) {
             return Err(ApiError::unsupported(format!("[{name}] in a search")));
         }
     }
-    // A search and a count have taken it by now.
+    // `_search` and `_count` support this option, and do not leave it to be found here.
     if parse_count(params, "terminate_after")?.is_some_and(|limit| limit > 0) {
         return Err(ApiError::unsupported("[terminate_after] in this request"));
     }
@@ -399,7 +421,7 @@ fn parse_pit(pit: &Value, keep_alive: &mut Option<Duration>) -> Result<String> {
     params.finish().map(|()| id.into())
 }
 
-/// How far to count the matches, if at all, from `track_total_hits`.
+/// Parses `track_total_hits` into the number of matches to count. `None` disables counting.
 pub(super) fn parse_count_limit(
     track_total_hits: Option<&str>,
     is_plain_number: bool,

@@ -1,4 +1,7 @@
-//! The id of a scroll or a point in time. It says where each view is kept, so any node can take it.
+//! Encodes and decodes the id of a scroll or a point in time.
+//!
+//! The id lists the node and the search context of each partition, so any node can continue the
+//! search.
 
 use base64::Engine;
 use base64::prelude::BASE64_URL_SAFE_NO_PAD;
@@ -9,7 +12,7 @@ use prost::Message;
 
 use crate::http::wire::error::{ApiError, Result, abbreviate};
 
-/// Before each id, so that one for no shards is not empty.
+/// Starts every id, so that the id of a search over no shards is not empty.
 const FORMAT_PREFIX: char = '1';
 
 pub(super) fn encode(targets: &[SearchTarget]) -> String {

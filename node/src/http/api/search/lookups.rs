@@ -1,4 +1,4 @@
-//! Reads the documents that `terms` queries take their values from.
+//! Fetches the values of terms lookups: `terms` queries that take their values from a document.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -20,7 +20,8 @@ use crate::http::wire::error::{ApiError, Result};
 use crate::http::wire::json;
 use crate::http::wire::names::DEFAULT_TYPE;
 
-/// For each lookup, a JSON array. A document that does not exist has no values.
+/// Returns a JSON array of values for each lookup, by its key. A missing document yields an empty
+/// array.
 pub(super) async fn fetch(
     lookups: Vec<TermsLookup>,
     api: &Api,
@@ -29,12 +30,13 @@ pub(super) async fn fetch(
 ) -> Result<BTreeMap<String, Bytes>> {
     if lookups.len() > MAX_SEARCH_ITEMS {
         return Err(ApiError::illegal_argument(format!(
-            "a search may have {MAX_SEARCH_ITEMS} terms lookups"
+            "a search may have at most {MAX_SEARCH_ITEMS} terms lookups"
         )));
     }
+
     let request = |TermsLookup { index, doc_type, id, routing, .. }: TermsLookup| {
-        let (doc_type, action) =
-            (doc_type.unwrap_or(DEFAULT_TYPE.into()), Some(Action::Get(Get::default())));
+        let doc_type = doc_type.unwrap_or(DEFAULT_TYPE.into());
+        let action = Some(Action::Get(Get::default()));
         let operation = Operation { doc_type, id, routing, action, ..Operation::default() };
         DocumentRequest { index: index.into(), target: IndexTarget::Any, operation }
     };
@@ -47,7 +49,9 @@ pub(super) async fn fetch(
         .client
         .execute(lookups.iter().cloned().map(request).collect(), options, reservation)
         .await;
-    let (mut found, mut bytes) = (BTreeMap::new(), 0);
+
+    let mut found = BTreeMap::new();
+    let mut bytes = 0;
     for (TermsLookup { key, index, path, .. }, response) in lookups.into_iter().zip(responses) {
         let source = match response.result.map(|(outcome, _)| outcome.kind) {
             Ok(Some(Kind::Found(found))) => found.document.source.unwrap_or_default(),
@@ -67,7 +71,7 @@ pub(super) async fn fetch(
         });
         let values = values.await;
         bytes += values.len();
-        ApiError::check_size("what the terms lookups have found", bytes, MAX_SEARCH_BODY_BYTES)?;
+        ApiError::check_size("the result of the terms lookups", bytes, MAX_SEARCH_BODY_BYTES)?;
         found.insert(key, values.into());
     }
     Ok(found)

@@ -1,8 +1,17 @@
-//! `_search`, `_count` and `_refresh`.
+//! The search API: `_search`, `_msearch`, `_count`, `_refresh`, scrolls and points in time.
 //!
-//! A request's [`body`] and parameters become a question for the lanes in its [`scope`], and a
-//! [`response_options`] in which the [`response`] is worded. [`scroll`]s and [`pit`]s are searches on views that
-//! the lanes keep.
+//! A search takes these steps on the coordinating node:
+//!
+//! 1. [`body`] parses the request into a `SearchSpec` for the partitions, and into the
+//!    `response_options` that stay on this node.
+//! 2. `scope` resolves the index expression, routing and alias filters to target partitions.
+//! 3. `lookups` fetches the documents that `terms` queries refer to.
+//! 4. The cluster client sends the search to the primary of each partition, and merges the results.
+//! 5. `response` renders the hits and aggregations.
+//!
+//! For a `scroll` or a point in time (`pit`), each partition keeps a search context: a snapshot of
+//! its index that later requests search again. `ids` encodes the locations of those contexts, and
+//! they replace step 2. `multi` runs several independent searches.
 
 pub(crate) mod body;
 mod ids;
@@ -51,7 +60,7 @@ pub(crate) async fn search(
     Ok(ApiResponse::raw(StatusCode::OK, json))
 }
 
-/// Returns the answer, as JSON.
+/// Runs one search, and returns its response as JSON.
 async fn run(
     api: &Api,
     url: UrlParts<'_>,
@@ -61,12 +70,11 @@ async fn run(
     reservation: &Arc<MemoryReservation>,
 ) -> Result<Vec<u8>> {
     let start = Instant::now();
-    let (scope, mut body) = (
-        SearchScope::from_params(url, params)?,
-        SearchBody::parse(raw_body, url.doc_type.is_some(), params)?,
-    );
+    let scope = SearchScope::from_params(url, params)?;
+    let mut body = SearchBody::parse(raw_body, url.doc_type.is_some(), params)?;
     params.finish()?;
     body.response_options.shows_type = includes_type;
+
     let mut options = SearchOptions {
         freshness: Freshness::Default,
         keep_alive: body.keep_alive,
@@ -84,6 +92,7 @@ async fn run(
         Some(id) => (api.client.catalog(), ids::decode(id)?),
         None => scope.resolve(api, body.timeout).await?,
     };
+
     body.check_window(&catalog, &targets)?;
     let request = body.prepare(api, reservation).await?;
     body::check_sort(&catalog, &targets, &request.sort)?;
@@ -92,11 +101,13 @@ async fn run(
         body.spec.statistics =
             api.client.global_statistics(&targets, &body.spec, remaining, reservation).await?;
     }
+
     options.timeout = options.timeout.saturating_sub(start.elapsed());
     let results = api
         .client
         .search(&targets, &body.spec, &request.sort, body.from, options, reservation)
         .await?;
+
     let page = ResponsePage {
         response_options: &body.response_options,
         request: &request,
@@ -124,13 +135,15 @@ pub(crate) async fn count(
 ) -> Result<ApiResponse> {
     let mut raw_body = RawSearchBody::from_request(api, &mut request).await?;
     let params = &mut request.params;
-    let (scope, timeout) = (SearchScope::from_params(url, params)?, params.timeout()?);
+    let scope = SearchScope::from_params(url, params)?;
+    let timeout = params.timeout()?;
     raw_body.take_query_string(params)?;
     if let Some(key) = raw_body.0.keys().find(|key| *key != "query") {
         return Err(ApiError::invalid_structure(format!("request does not support [{key}]")));
     }
     raw_body.take_terminate_after(params)?;
     params.finish()?;
+
     let (_, targets) = scope.resolve(api, timeout).await?;
     let is_typed = url.doc_type.map(|_| true);
     let mut spec = SearchSpec { count_limit: u64::MAX, is_typed, ..raw_body.into_spec(api) };
@@ -144,8 +157,8 @@ pub(crate) async fn count(
     }))
 }
 
-/// Waits until search has caught up. That matters only for an index with a `refresh_interval`: any
-/// other search would wait just the same.
+/// Waits until the search indices include every earlier write. This matters only for an index with
+/// a `refresh_interval`, because a search on any other index waits in the same way.
 pub(crate) async fn refresh(
     api: &Api,
     mut request: Request<'_>,
@@ -156,8 +169,10 @@ pub(crate) async fn refresh(
     let (_, targets) = SearchScope::new(names, indices_options).resolve(api, timeout).await?;
     let options = SearchOptions { freshness: Freshness::Refresh, keep_alive: None, timeout };
     api.client.wait_until_indexed(&targets, options, request.reservation).await?;
+
     let status = api.client.local_status().await?;
-    let (mut total, mut successful) = (0, 0);
+    let mut total = 0;
+    let mut successful = 0;
     for index in indices_options.resolve_indices(api, &status.catalog, names)? {
         total += index.shards.len() * status.catalog.configured_copies(index);
         successful += index.shards.iter().map(|shard| status.started_copies(shard)).sum::<usize>();

@@ -1,4 +1,4 @@
-//! `_msearch`: pairs of lines, each a search of its own.
+//! `_msearch`: several independent searches, each given as a header line and a body line.
 
 use std::sync::Arc;
 
@@ -19,9 +19,9 @@ use crate::http::wire::request::Request;
 use crate::http::wire::resource::UrlParts;
 use crate::http::wire::response::{ApiResponse, JsonWriter};
 
-/// The searches of one request that run at a time.
+/// How many searches of one request run concurrently.
 const MAX_CONCURRENT_SEARCHES: usize = 8;
-/// The parameters that the URL gives each search, unless its header does.
+/// The URL parameters that apply to each search, unless its header overrides them.
 const INHERITED_PARAMS: [&str; 8] = [
     "search_type",
     "typed_keys",
@@ -38,15 +38,17 @@ pub(crate) async fn multi_search(
     mut request: Request<'_>,
     url: UrlParts<'_>,
 ) -> Result<ApiResponse> {
-    let (start, mut inherited) = (Instant::now(), Vec::new());
+    let start = Instant::now();
+    let mut inherited = Vec::new();
     for name in INHERITED_PARAMS {
         inherited.extend(request.params.text(name)?.map(|value| (name, value.into_owned())));
     }
     super::body::accept_noop_options(&mut request.params)?;
     request.params.ignore(&["max_concurrent_searches"]);
     request.params.finish()?;
+
     let body = request.body_within(MAX_SEARCH_BODY_BYTES, "the msearch")?;
-    // A header may be an empty line, so blank lines count, but for those at the end.
+    // A header may be an empty line, so blank lines are significant, except at the end.
     let lines = body.trim_ascii_end().split(|byte| *byte == b'\n').take(2 * MAX_SEARCH_ITEMS + 2);
     let mut lines: Vec<Bytes> = lines.map(|line| body.slice_ref(line)).collect();
     if lines.len() % 2 == 1 && lines[0].trim_ascii().is_empty() {
@@ -54,7 +56,7 @@ pub(crate) async fn multi_search(
     }
     if lines.len() > 2 * MAX_SEARCH_ITEMS {
         return Err(ApiError::illegal_argument(format!(
-            "an msearch may have {MAX_SEARCH_ITEMS} searches"
+            "an msearch may have at most {MAX_SEARCH_ITEMS} searches"
         )));
     }
     if lines.len() % 2 == 1 {
@@ -65,11 +67,14 @@ pub(crate) async fn multi_search(
             layout_error.unwrap_or("the last header of the msearch has no body after it"),
         ));
     }
+
     let includes_type = request.is_compatible_with_7();
     let run_pair = |pair| run_one(api, url, pair, &inherited, includes_type, request.reservation);
     let searches: Vec<_> = lines.chunks(2).map(run_pair).collect();
     let results: Vec<Result<Vec<u8>>> =
         stream::iter(searches).buffered(MAX_CONCURRENT_SEARCHES).collect().await;
+
+    // Each response gets its own `status`, spliced in before the closing brace.
     let with_status = |result: Result<Vec<u8>>| match result {
         Ok(json) => [&json[..json.len() - 1], br#","status":200}"#].concat(),
         Err(error) => {
@@ -96,6 +101,7 @@ async fn run_one(
     reservation: &Arc<MemoryReservation>,
 ) -> Result<Vec<u8>> {
     let RawSearchBody(mut header) = RawSearchBody::parse(api, pair[0].clone(), reservation).await?;
+    // Convert arrays of names to comma-separated lists, as in a URL.
     for value in header.values_mut() {
         if let Some(names) =
             value.as_array().and_then(|it| it.iter().map(Value::as_str).collect::<Option<Vec<_>>>())
@@ -103,23 +109,26 @@ async fn run_one(
             *value = names.join(",").into();
         }
     }
-    // An empty list of names leaves the choice to the URL.
+    // An empty list of names means that the URL's value applies.
     header.retain(|_, value| value != "");
     let mut params = Params::new(ParamLocation::Body("the header of a search"), Vec::new());
     params.add_values(&header)?;
     inherited.iter().for_each(|(name, value)| params.add_default(name, value));
+
     let mut either = |name, other| match (params.text(name)?, params.text(other)?) {
         (Some(_), Some(_)) => {
             Err(ApiError::illegal_argument(format!("give [{name}] or [{other}], not both")))
         }
         (one, other) => Ok(one.or(other)),
     };
-    let (index, doc_type) = (either("index", "indices")?, either("type", "types")?);
+    let index = either("index", "indices")?;
+    let doc_type = either("type", "types")?;
     let url = UrlParts {
         index: index.as_deref().or(url.index),
         doc_type: doc_type.as_deref().or(url.doc_type),
         id: None,
     };
+
     let raw_body = RawSearchBody::parse(api, pair[1].clone(), reservation).await?;
     super::run(api, url, raw_body, &mut params, includes_type, reservation).await
 }

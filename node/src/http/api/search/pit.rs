@@ -1,4 +1,4 @@
-//! Points in time: views that any number of searches can share.
+//! Opens and closes points in time: search contexts that any number of searches can share.
 
 use hyper::StatusCode;
 use pawl_cluster::SearchOptions;
@@ -18,7 +18,8 @@ pub(crate) async fn open_pit(
 ) -> Result<ApiResponse> {
     scroll::reject_unknown_fields(&RawSearchBody::from_request(api, &mut request).await?)?;
     let params = &mut request.params;
-    let (scope, timeout) = (SearchScope::from_params(url, params)?, params.timeout()?);
+    let scope = SearchScope::from_params(url, params)?;
+    let timeout = params.timeout()?;
     let keep_alive = body::parse_keep_alive(params, "keep_alive")?
         .ok_or_else(|| ApiError::validation_failed("[keep_alive] is not specified"))?;
     params.ignore(&[
@@ -27,6 +28,7 @@ pub(crate) async fn open_pit(
         "max_concurrent_shard_requests",
     ]);
     params.finish()?;
+
     let options =
         SearchOptions { freshness: Freshness::Default, keep_alive: Some(keep_alive), timeout };
     let targets = api
@@ -34,7 +36,7 @@ pub(crate) async fn open_pit(
         .wait_until_indexed(&scope.resolve(api, timeout).await?.1, options, request.reservation)
         .await?;
     let id = ids::encode(&targets);
-    // Elasticsearch's name for it, and OpenSearch's.
+    // Elasticsearch calls the field `id`, and OpenSearch calls it `pit_id`.
     Ok(ApiResponse::object(StatusCode::OK, |out| {
         response::render_shards(&targets, out.field("id", &id).field("pit_id", &id))
     }))

@@ -1,4 +1,4 @@
-//! Words a page of hits.
+//! Renders a page of search hits and its aggregations.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -17,7 +17,7 @@ use crate::http::wire::names::DEFAULT_TYPE;
 use crate::http::wire::response::JsonWriter;
 use crate::http::wire::workers::YieldBudget;
 
-/// Merging and wording one bucket takes about as long as parsing this much.
+/// Merging and rendering one bucket takes about as long as parsing this many bytes.
 const BUCKET_COST_BYTES: usize = 16;
 
 pub(super) struct ResponsePage<'a> {
@@ -25,7 +25,7 @@ pub(super) struct ResponsePage<'a> {
     pub request: &'a ParsedSearch,
     pub total: u64,
     pub start: Instant,
-    /// That of its scroll or its point in time, with the name of the field.
+    /// The field name and the value of the scroll id or point-in-time id.
     pub id: Option<(&'static str, &'a str)>,
 }
 
@@ -44,11 +44,15 @@ impl ResponsePage<'_> {
         api: &Api,
         reservation: &MemoryReservation,
     ) -> Result<Vec<u8>> {
-        let (catalog, projection) = (api.client.catalog(), self.response_options.projection()?);
+        let catalog = api.client.catalog();
+        let projection = self.response_options.projection()?;
         let partials = std::mem::take(&mut results.aggregations);
         let aggregations = self.aggregations(partials, &results.targets, &catalog, api).await?;
         reservation.grow(aggregations.as_ref().map_or(0, String::len))?;
-        let (mut rows, mut budget) = (Vec::new(), YieldBudget::default());
+
+        // Project the sources first, because that may wait for a worker and the writer cannot.
+        let mut rows = Vec::new();
+        let mut budget = YieldBudget::default();
         for (hit, stored) in results.hits.iter().filter_map(|hit| Some((hit, hit.stored.as_ref()?)))
         {
             let (index, mapping) = catalog
@@ -58,6 +62,7 @@ impl ResponsePage<'_> {
             budget.charge(projection.cost(stored.source.len())).await;
             rows.push(HitRow { hit, stored, index, mapping, projected });
         }
+
         Ok(JsonWriter::bytes(|out| {
             if let Some((name, id)) = self.id {
                 out.field(name, id);
@@ -90,8 +95,8 @@ impl ResponsePage<'_> {
             targets.iter().map(|target| target.partition.index).collect();
         let mappings: Vec<Arc<Mapping>> =
             indices.into_iter().filter_map(|id| catalog.mapping(id).cloned()).collect();
-        let (aggregations, has_typed_keys) =
-            (self.request.aggregations.clone(), self.response_options.has_typed_keys);
+        let aggregations = self.request.aggregations.clone();
+        let has_typed_keys = self.response_options.has_typed_keys;
         fn count_buckets(partials: &[PartialAggregation]) -> usize {
             partials
                 .iter()
@@ -127,7 +132,8 @@ impl ResponsePage<'_> {
         HitRow { hit, stored, index, mapping, projected }: &HitRow<'_>,
         out: &mut JsonWriter<'_>,
     ) {
-        let (response_options, sort) = (self.response_options, &self.request.sort);
+        let response_options = self.response_options;
+        let sort = &self.request.sort;
         out.field("_index", &index.name);
         if response_options.is_typed
             || response_options.shows_type
@@ -173,7 +179,8 @@ pub(super) fn render_terminated_early(
     }
 }
 
-/// A search that has not heard from every shard has failed.
+/// Renders `_shards`. There are no partial results: if any shard fails, the whole search fails.
+/// Lock document partitions are not counted.
 pub(super) fn render_shards(targets: &[SearchTarget], out: &mut JsonWriter<'_>) {
     let count = targets.iter().filter(|target| target.partition.shard.is_some()).count();
     out.object("_shards", |out| {

@@ -1,4 +1,6 @@
-//! How the answer to a search is worded. A scroll keeps this for its later pages.
+//! The options that control how a search response is rendered.
+//!
+//! A scroll stores them as JSON for its later pages, so the field names are part of a format.
 
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
@@ -12,24 +14,25 @@ use crate::http::wire::params::{Params, split_list};
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub(super) struct ResponseOptions {
-    /// Whether the request is one of Elasticsearch 2's.
+    /// Whether the request is typed, and so gets a response in the style of Elasticsearch 2.
     pub is_typed: bool,
-    /// Whether each hit has its `_type` all the same.
+    /// Whether each hit includes `_type` even if the request is typeless.
     pub shows_type: bool,
     pub shows_version: bool,
     pub shows_stamp: bool,
-    /// How far the matches are counted, if they are.
+    /// The number of matches to count. `None` disables counting.
     pub count_to: Option<u64>,
     /// Whether the total is a number, rather than an object.
     pub is_total_plain: bool,
     pub has_typed_keys: bool,
-    /// Whether the request has a sort, whose values the hits then show.
+    /// Whether the request has a sort, in which case each hit includes its sort values.
     pub is_sorted: bool,
-    /// Whether those end with the position, which makes them unique within a point in time.
+    /// Whether the sort values end with the hit's position, which makes them unique within a point
+    /// in time.
     pub shows_position: bool,
-    /// The first answer of Elasticsearch 2's scan has no hits.
+    /// Whether the first page has no hits, as with Elasticsearch 2's `search_type=scan`.
     pub skips_first_page: bool,
-    /// `_source` and the lists of fields, as a body has them.
+    /// `_source`, `fields` and `stored_fields`, in the form that they have in a body.
     shown: Map<String, Value>,
 }
 
@@ -46,8 +49,8 @@ impl ResponseOptions {
             Ok::<_, ApiError>(params.flag(name)?.or(body_params.flag(name)?).unwrap_or(false))
         };
         let (shows_version, shows_stamp) = (flag("version")?, flag("seq_no_primary_term")?);
-        let (has_typed_keys, is_total_plain) =
-            (flag("typed_keys")?, flag("rest_total_hits_as_int")? || is_typed);
+        let has_typed_keys = flag("typed_keys")?;
+        let is_total_plain = flag("rest_total_hits_as_int")? || is_typed;
         let tracked = params.text("track_total_hits")?.map(String::from);
         let tracked = tracked.or(body_params.text("track_total_hits")?.map(String::from));
         let options = Self {
@@ -64,12 +67,13 @@ impl ResponseOptions {
     }
 
     pub fn projection(&self) -> Result<Projection> {
-        let text = serde_json::to_string(&self.shown).expect("it came from JSON");
+        let text = serde_json::to_string(&self.shown).expect("a JSON map can be serialised");
         let mut fields = json::fields(&text).map_err(ApiError::malformed_body)?;
         Ok(Projection::from_json(&mut fields, self.is_typed)?.or_full_source())
     }
 }
 
+/// Merges the projection options of the body and the URL into the body's form.
 fn take_projection_fields(
     raw_body: &mut RawSearchBody,
     is_typed: bool,
@@ -81,6 +85,7 @@ fn take_projection_fields(
     for name in ["fields", "stored_fields"] {
         projection.extend(params.list(name)?.map(|fields| (name.into(), fields.into())));
     }
+
     let mut with_legacy_name = |[name, legacy]: [&'static str; 2]| {
         Ok::<_, ApiError>(params.list(name)?.or(params.list(legacy)?))
     };
@@ -98,11 +103,13 @@ fn take_projection_fields(
         }
     };
     projection.extend(source.map(|source| ("_source".into(), source)));
-    // Since Elasticsearch 7 these are values as they were indexed, which a source does not hold.
+
+    // Since Elasticsearch 7, `fields` returns values as they were indexed, which cannot be read
+    // from the source.
     if !is_typed && projection.shift_remove("fields").is_some_and(|fields| fields != json!([])) {
         return Err(ApiError::unsupported("[fields] in a search; use [_source]"));
     }
-    // Clients send these empty.
+    // Pawl supports neither option, but clients send them with empty values.
     for name in ["docvalue_fields", "script_fields"] {
         if raw_body.0.get(name).is_some_and(|it| *it == json!([]) || *it == json!({})) {
             raw_body.0.shift_remove(name);

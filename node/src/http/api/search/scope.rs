@@ -1,4 +1,5 @@
-//! Which lanes a search looks at, and what their hits must match beside its query.
+//! Determines which partitions a search targets, and the filters that aliases and types add to its
+//! query.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -21,7 +22,8 @@ pub(crate) struct SearchScope<'a> {
     indices_options: IndicesOptions,
     types: Vec<String>,
     routing: Vec<String>,
-    /// From `preference=_shards:`. Lock documents count as the shard after the last.
+    /// The shards named in `preference=_shards:`. The lock document partition is numbered after the
+    /// last shard.
     shards: Option<Vec<u32>>,
 }
 
@@ -41,18 +43,19 @@ impl<'a> SearchScope<'a> {
             types: url.doc_type.filter(|it| *it != "_all").map(split_list).unwrap_or_default(),
             routing: params.list("routing")?.unwrap_or_default(),
             shards: shards.transpose().map_err(|_| {
-                ApiError::illegal_argument("[_shards:] takes the numbers of shards")
+                ApiError::illegal_argument("[_shards:] must be followed by shard numbers")
             })?,
             ..Self::new(url.index.unwrap_or("_all"), IndicesOptions::from_params(params)?)
         })
     }
 
-    /// Whether the request asks for only some of the shards.
+    /// Whether the request restricts the search to some of the shards.
     pub fn limits_shards(&self) -> bool {
         !self.routing.is_empty() || self.shards.is_some()
     }
 
-    /// Goes by a fresh look at the metadata, so that no index, alias or lock document is missed.
+    /// Returns the target partitions, and the catalog that they were resolved from. It confirms the
+    /// metadata with the Raft leader first, so that no new index, alias or lock document is missed.
     pub async fn resolve(
         &self,
         api: &Api,
@@ -63,9 +66,11 @@ impl<'a> SearchScope<'a> {
             resolve::fresh_catalog(api, self.names, timeout).await?;
             status = api.client.local_status().await?;
         }
+
         let mut targets = Vec::new();
         for resolved in self.indices_options.resolve(api, &status.catalog, self.names)? {
-            let (index, filters) = (resolved.index, self.filters(&resolved));
+            let index = resolved.index;
+            let filters = self.filters(&resolved);
             let count = index.shards.len() as u32;
             let routed = self.routed_shards(&resolved, count);
             let shards =
@@ -84,7 +89,8 @@ impl<'a> SearchScope<'a> {
         Ok((status.catalog, targets))
     }
 
-    /// The shards that routing leaves, if it leaves out any.
+    /// The shards that the routing values of the request and the aliases select. `None` means all
+    /// shards.
     fn routed_shards(&self, resolved: &ResolvedIndex<'_>, count: u32) -> Option<BTreeSet<u32>> {
         let routing_of = |alias: &&Alias| alias.search_routing.as_deref().map(split_list);
         let per_alias: Option<Vec<_>> = resolved.aliases.iter().map(routing_of).collect();
@@ -97,6 +103,8 @@ impl<'a> SearchScope<'a> {
         Some(values.iter().map(|value| shard_of(value, count)).collect())
     }
 
+    /// The extra filters for one index, as a JSON array. A hit must match the filter of at least
+    /// one selected alias, and have one of the requested types.
     fn filters(&self, resolved: &ResolvedIndex<'_>) -> bytes::Bytes {
         let filter_of = |alias: &&Alias| serde_json::from_slice(alias.filter.as_ref()?).ok();
         let per_alias: Option<Vec<Value>> = resolved.aliases.iter().map(filter_of).collect();
@@ -110,8 +118,9 @@ impl<'a> SearchScope<'a> {
     }
 }
 
-/// Only primaries search, and they have all that any other copy has. So a preference for a copy
-/// changes no result, but one that rules out nodes cannot be met.
+/// Only primaries serve searches, and a primary has every write that any replica has. So a
+/// preference for a copy cannot change the result, and is accepted. A preference that excludes
+/// nodes cannot be honoured, and is rejected.
 fn check_preference(preference: &str) -> Result<()> {
     const COPIES: [&str; 5] =
         ["_local", "_primary", "_primary_first", "_replica", "_replica_first"];

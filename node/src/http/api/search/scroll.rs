@@ -1,6 +1,11 @@
-//! Scrolls. Each page is a search on the views of the first, for the hits after the last one given.
+//! Scrolls: paging through a fixed snapshot of the results.
 //!
-//! That hit is noted only when its page is complete, so a page that fails loses nothing.
+//! The first page opens a search context on each partition. Each later page searches the same
+//! contexts for the hits after the last one returned. The scroll's state is stored with the first
+//! partition's context, so any node can serve the next page.
+//!
+//! The state advances only after a page has been rendered, so a page that fails can be requested
+//! again without losing hits.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -24,7 +29,7 @@ use crate::http::wire::params::split_list;
 use crate::http::wire::request::Request;
 use crate::http::wire::response::ApiResponse;
 
-/// Returns the first page.
+/// Stores the state of a new scroll, and returns its first page.
 pub(super) async fn start(
     page: ResponsePage<'_>,
     mut results: MergedResults,
@@ -36,7 +41,8 @@ pub(super) async fn start(
     if page.response_options.skips_first_page {
         results.hits.clear();
     }
-    // Only the first page has the aggregations, and the count is known now.
+
+    // Later pages need neither aggregations nor a count, since the first page has computed both.
     let mut body: Map<String, Value> = serde_json::from_slice(&spec.body).unwrap_or_default();
     body.retain(|key, _| !key.starts_with("agg"));
     let scroll = Scroll {
@@ -48,10 +54,12 @@ pub(super) async fn start(
         total: results.total,
         filters: results.targets.iter().map(|target| target.filters.clone()).collect(),
         response_options: serde_json::to_vec(page.response_options)
-            .expect("a style is JSON")
+            .expect("response options can be serialised")
             .into(),
         pages: 0,
     };
+
+    // The filters are stored in the scroll's state, so the id need not carry them.
     let targets: Vec<SearchTarget> = results
         .targets
         .iter()
@@ -80,21 +88,25 @@ pub(crate) async fn next_page(
     let [id] = &id[..] else {
         return Err(ApiError::validation_failed("a scroll needs one scroll_id"));
     };
-    let (params, reservation) = (&mut request.params, request.reservation);
+    let params = &mut request.params;
+    let reservation = request.reservation;
     let keep_alive = body::parse_keep_alive(&mut raw_body.take_scalars(&["scroll"])?, "scroll")?
         .or(body::parse_keep_alive(params, "scroll")?);
-    let (total_hits_as_int, timeout) = (params.flag("rest_total_hits_as_int")?, params.timeout()?);
+    let total_hits_as_int = params.flag("rest_total_hits_as_int")?;
+    let timeout = params.timeout()?;
     params.finish()?;
     reject_unknown_fields(&raw_body)?;
-    let (mut targets, options) =
-        (ids::decode(id)?, SearchOptions { freshness: Freshness::Default, keep_alive, timeout });
+
+    // Load the scroll's state. A scroll over no shards has none, and returns empty pages.
+    let mut targets = ids::decode(id)?;
+    let options = SearchOptions { freshness: Freshness::Default, keep_alive, timeout };
     let scroll = match targets.first() {
         Some(first) => api.client.save_or_load_scroll(first, None, options, reservation).await?,
         None => Some(Scroll { spec: RawSearchBody::default().into_spec(api), ..Scroll::default() }),
     };
     let scroll = scroll.filter(|it| it.filters.len() == targets.len());
     let scroll =
-        scroll.ok_or_else(|| ApiError::illegal_argument("the id is not that of a scroll"))?;
+        scroll.ok_or_else(|| ApiError::illegal_argument("the id is not a scroll id"))?;
     targets
         .iter_mut()
         .zip(&scroll.filters)
@@ -103,6 +115,7 @@ pub(crate) async fn next_page(
         serde_json::from_slice(&scroll.response_options).unwrap_or_default();
     response_options.is_total_plain = total_hits_as_int.unwrap_or(response_options.is_total_plain);
     response_options.count_to = Some(u64::MAX);
+
     let body = scroll.spec.body.clone();
     let search = api.workers.run(body.len(), move || Search::parse(&body)).await?;
     let results =
@@ -120,7 +133,7 @@ pub(crate) async fn next_page(
     ))
 }
 
-/// Words a page, and then moves the scroll past it.
+/// Renders a page, and then advances the scroll past it.
 async fn render_and_advance(
     page: ResponsePage<'_>,
     results: MergedResults,
@@ -139,13 +152,15 @@ async fn render_and_advance(
     let targets = results.targets.clone();
     let json = page.render(results, api, reservation).await?;
     let Some(first) = targets.first() else { return Ok(json) };
-    // It has a claim of its own, since the page may have used all of the request's.
+
+    // Saving uses a new memory reservation, because the page may have exhausted the request's.
     match api
         .client
         .save_or_load_scroll(first, Some(scroll), options, &api.client.new_reservation())
         .await
     {
-        // The scroll may have moved, and a client that asked again would then miss this page.
+        // The scroll may or may not have advanced. A client that retried could miss this page, so
+        // end the scroll instead.
         Err(SearchError::Failed(_)) => {
             api.client.release_contexts_in_background(targets);
             Err(RequestFailure::SearchContextLost.into())
@@ -170,7 +185,7 @@ pub(crate) async fn clear_scroll(
     release(api, &ids).await
 }
 
-/// Ends the views of some scrolls or points in time.
+/// Releases the search contexts of scrolls or points in time.
 pub(super) async fn release(api: &Api, ids: &[String]) -> Result<ApiResponse> {
     let targets = ids.iter().map(|id| ids::decode(id)).collect::<Result<Vec<_>>>()?.concat();
     let freed = api.client.release_contexts(&targets, Duration::ZERO).await;
@@ -179,7 +194,8 @@ pub(super) async fn release(api: &Api, ids: &[String]) -> Result<ApiResponse> {
     Ok(ApiResponse::json(status, &json!({ "succeeded": true, "num_freed": freed })))
 }
 
-/// The ids, and the rest of the body. Elasticsearch 2's clients send the bare id as the body.
+/// Returns the scroll ids and the rest of the body. Elasticsearch 2 clients send a bare id as the
+/// body.
 async fn parse_ids(
     api: &Api,
     request: &mut Request<'_>,
@@ -193,7 +209,7 @@ async fn parse_ids(
     Ok((take_ids(&mut raw_body, "scroll_id")?.unwrap_or(in_url), raw_body))
 }
 
-/// One id, or an array of them.
+/// Removes a field that holds a comma-separated string of ids, or an array of ids.
 pub(super) fn take_ids(raw_body: &mut RawSearchBody, name: &str) -> Result<Option<Vec<String>>> {
     let read = |value| match value {
         Value::String(ids) => Ok(split_list(&ids)),

@@ -1,4 +1,5 @@
-//! API keys. A key's secret is shown once, and only its hash is kept.
+//! Creates, lists and invalidates API keys. A key's secret is returned once, and only its hash is
+//! stored.
 
 use std::collections::BTreeMap;
 
@@ -28,7 +29,7 @@ struct CreateKeyRequest {
     role_descriptors: BTreeMap<String, roles::RoleBody>,
 }
 
-/// Some keys. Each field that is given must match.
+/// Selects API keys. Every field that is present must match.
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 struct KeyFilter {
@@ -39,7 +40,8 @@ struct KeyFilter {
 
 impl KeyFilter {
     fn select(self, keys: &BTreeMap<String, ApiKey>) -> impl Iterator<Item = (&String, &ApiKey)> {
-        let (ids, name) = (self.ids.map(Vec::from), self.name);
+        let ids = self.ids.map(Vec::from);
+        let name = self.name;
         keys.iter().filter(move |(id, key)| {
             ids.as_ref().is_none_or(|it| it.contains(id))
                 && name.as_ref().is_none_or(|it| *it == key.name)
@@ -47,26 +49,30 @@ impl KeyFilter {
     }
 }
 
-/// A key that is given no roles gets those that its maker has now.
+/// Creates an API key. If the request specifies no roles, the key gets the roles that its creator
+/// has now.
 pub(crate) async fn create(api: &Api, mut request: Request<'_>) -> Result<ApiResponse> {
     let (CreateKeyRequest { name, expiration, roles, role_descriptors }, timeout) =
         super::parse_body(&mut request)?;
     super::check_name(&name)?;
     let lifetime = expiration.map(|it| {
         parse_duration(&it).ok_or_else(|| {
-            ApiError::illegal_argument("[expiration] takes a number and a unit, such as 90d")
+            ApiError::illegal_argument("[expiration] must be a number and a unit, such as 90d")
         })
     });
-    // Keys that expired before `created_ms` are dropped. If clocks disagree, both times err on the
-    // side of keeping a key.
+
+    // Storing a key also drops the keys that expired before its `created_ms`. If clocks disagree,
+    // use the earliest time for that and the latest for the expiry, so that both err on the side of
+    // keeping a key.
     let (created_ms, latest_ms) = api.client.possible_wall_ms().into_inner();
     let expires_ms =
         lifetime.transpose()?.map(|lifetime| latest_ms.saturating_add(lifetime.as_millis() as u64));
+
     let accounts = super::fetch_accounts(api, timeout).await?;
     let roles = match (roles, &api.caller) {
         (_, Caller::Anyone) => {
             return Err(ApiError::illegal_argument(
-                "the cluster is open; make a user before a key",
+                "authentication is disabled; create a user before creating an API key",
             ));
         }
         (Some(roles), _) => roles.into(),
@@ -82,6 +88,7 @@ pub(crate) async fn create(api: &Api, mut request: Request<'_>) -> Result<ApiRes
         .into_iter()
         .map(|(name, it)| Ok((name, it.into_role()?)))
         .collect::<Result<_>>()?;
+
     let (id, secret, hash) = auth::generate_api_key();
     let key = ApiKey { name: name.clone(), hash, roles, own_roles, created_ms, expires_ms };
     super::apply_change(api, &id, Step::PutKey(key), timeout).await?;
@@ -115,10 +122,13 @@ pub(crate) async fn invalidate(api: &Api, mut request: Request<'_>) -> Result<Ap
     if filter.ids.is_none() && filter.name.is_none() {
         return Err(ApiError::validation_failed("give [ids] or [name]"));
     }
-    let (accounts, mut invalidated) = (super::fetch_accounts(api, timeout).await?, Vec::new());
+
+    let accounts = super::fetch_accounts(api, timeout).await?;
+    let mut invalidated = Vec::new();
     for id in filter.select(&accounts.keys).map(|(id, _)| id).collect::<Vec<_>>() {
         match super::apply_change(api, id, Step::DeleteKey(true), timeout).await {
-            // The request as a whole can no longer be said not to have been applied.
+            // Some keys are already invalidated, so the error must not claim that nothing was
+            // applied.
             Err(_) if !invalidated.is_empty() => return Err(RequestFailure::OutcomeUnknown.into()),
             found => invalidated.extend(found?.then_some(id)),
         }

@@ -1,4 +1,8 @@
-//! Users, roles and API keys, under `/_security`.
+//! `_security`: manages [`users`], [`roles`] and API [`keys`].
+//!
+//! Accounts are part of the cluster metadata, so every change goes through Raft, and these handlers
+//! read the latest committed state. This file holds the helpers that they share. The `auth` and
+//! `authorize` layers enforce the accounts.
 
 pub(crate) mod keys;
 pub(crate) mod roles;
@@ -42,7 +46,7 @@ impl From<OneOrMany> for Vec<String> {
     }
 }
 
-/// Reads a request that has a body, and returns that and the timeout.
+/// Parses a request that requires a body. Returns the body and the timeout.
 fn parse_body<T: DeserializeOwned>(request: &mut Request<'_>) -> Result<(T, Duration)> {
     let timeout = parse_timeout(request)?;
     let body = request.body_within(MAX_ACCOUNT_REQUEST_BYTES, "the body")?;
@@ -60,7 +64,7 @@ async fn fetch_accounts(api: &Api, timeout: Duration) -> Result<Arc<Accounts>> {
     Ok(api.client.status(timeout).await?.catalog.accounts.clone())
 }
 
-/// Returns false if what it names does not exist.
+/// Changes an account. Returns false if the named user, role or key does not exist.
 async fn apply_change(api: &Api, name: &str, change: Step, timeout: Duration) -> Result<bool> {
     let change = Change::Account(AccountChange { name: name.into(), step: Some(change) });
     match api.client.change(change, timeout).await?.outcome.kind {
@@ -85,7 +89,7 @@ async fn delete(
     ))
 }
 
-/// Answers with those of the users or roles that `render` gives which are named, or with all.
+/// Responds with the users or roles that `render` returns, restricted to `names` if given.
 async fn get(
     api: &Api,
     mut request: Request<'_>,
@@ -105,7 +109,8 @@ async fn get(
     ))
 }
 
-/// A name must fit into a list, and into a header beside its password.
+/// Validates the name of a user, role or key. It must be usable in a comma-separated list, and
+/// before the colon in Basic credentials.
 fn check_name(name: &str) -> Result<()> {
     let is_forbidden_char = |it: char| it.is_control() || it == ':' || it == ',';
     if name.is_empty()

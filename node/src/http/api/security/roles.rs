@@ -1,4 +1,4 @@
-//! Roles, in the shape that Elasticsearch gives them.
+//! Creates, returns and deletes roles, in Elasticsearch's format.
 
 use pawl_cluster::built_in_role;
 use pawl_proto::account_change::Step;
@@ -13,7 +13,8 @@ use crate::http::wire::error::{ApiError, Result, abbreviate};
 use crate::http::wire::request::Request;
 use crate::http::wire::response::ApiResponse;
 
-/// Elasticsearch's narrower privileges are refused, since any of these would allow more.
+/// The accepted privilege names. Elasticsearch's narrower privileges are rejected, because mapping
+/// them to one of these would grant more than was requested.
 const LEVELS: [(&str, Level); 4] = [
     ("read", Level::Read),
     ("write", Level::Write),
@@ -64,7 +65,7 @@ impl RoleBody {
         let mut patterns = role.indices.iter().flat_map(|it| &it.names);
         match patterns.find(|it| it.is_empty() || it.contains(['/', '?', ',', ' '])) {
             Some(pattern) => Err(ApiError::illegal_argument(format!(
-                "no index can match [{}]; give each name apart, with * as the only wildcard",
+                "no index can match [{}]; list each name separately, with * as the only wildcard",
                 abbreviate(pattern)
             ))),
             None => Ok(role),

@@ -1,4 +1,4 @@
-//! Users and their passwords.
+//! Creates, returns and deletes users, and changes their passwords.
 
 use pawl_proto::account_change::Step;
 use pawl_proto::{PasswordHash, UserChange};

@@ -1,4 +1,4 @@
-//! Runs a handler apart from its connection, so that it goes on if the client disconnects.
+//! Runs a handler in its own async task, so that it continues if the client disconnects.
 
 use std::sync::Arc;
 
@@ -13,18 +13,19 @@ use crate::http::wire::params::{ParamLocation, Params};
 use crate::http::wire::request::Request;
 use crate::http::wire::response::ApiResponse;
 
-/// An owned copy of a request, and the channel for its answer.
+/// An owned copy of a request, and the channel for its response.
 pub(crate) struct DetachedRequest {
     pub api: Api,
     pub(super) head: Parts,
-    /// The parameters that are left for the handler.
+    /// The query parameters that had not been consumed when the request was detached.
     pub(super) params: Vec<(String, String)>,
     pub(super) body: Bytes,
     reservation: Arc<MemoryReservation>,
     response_tx: mpsc::Sender<Result<ApiResponse>>,
 }
 
-/// Returns the handler's result, or an [earlier answer](Detached::answer).
+/// Spawns `handler`, and returns its result, or an earlier response that it sends with
+/// [`DetachedRequest::respond`].
 pub(crate) async fn detach<F>(
     api: &Api,
     request: Request<'_>,
@@ -46,6 +47,7 @@ where
         reservation: reservation.clone(),
         response_tx,
     });
+
     let handling = handler(detached.clone());
     tokio::spawn(async move {
         detached.respond(handling.await);
@@ -67,7 +69,7 @@ impl DetachedRequest {
         }
     }
 
-    /// Answers the client. Only the first answer is sent.
+    /// Sends a response to the client. Only the first response is delivered.
     pub(super) fn respond(&self, result: Result<ApiResponse>) {
         self.response_tx.try_send(result).ok();
     }

@@ -1,7 +1,8 @@
-//! `_tasks`: list, get and cancel.
+//! The `_tasks` handlers: list, get and cancel.
 //!
-//! A caller sees and cancels its own tasks. Seeing those of others takes `from_params` on the cluster, and
-//! cancelling them `admin`. So does seeing their errors, which may quote documents.
+//! A caller may see and cancel its own tasks. Seeing other callers' tasks requires `read` on the
+//! cluster. Cancelling them requires `admin`, and so does seeing their errors, which may quote
+//! documents.
 
 use std::time::Duration;
 
@@ -47,6 +48,7 @@ pub(crate) async fn list(api: &Api, mut request: Request<'_>) -> Result<ApiRespo
     stored.retain(|it| filter.matches(api, it) && check_access(api, it, Level::Read).is_ok());
     let (mut records, running): (Vec<_>, Vec<_>) =
         stored.into_iter().partition(|record| record.outcome.is_some());
+    // A record that says it is running may belong to a dead node, so check each one.
     let checked = try_join_all(running.iter().map(|record| observer.find(record.id))).await?;
     records.extend(checked.into_iter().flatten());
     records.retain(|record| includes_completed || record.outcome.is_none());
@@ -80,6 +82,7 @@ pub(crate) async fn cancel(
             && filter.matches(api, it)
             && check_access(api, it, Level::Admin).is_ok()
     });
+
     let cancelled = try_join_all(selected.iter().map(|record| observer.cancel(record.id))).await?;
     let cancelled: Vec<TaskRecord> = cancelled.into_iter().flatten().collect();
     let mut body = render::listing(&api.client.catalog(), &cancelled, group_by, false);
@@ -131,7 +134,7 @@ impl WaitForCompletion {
         Ok(Self(params.flag("wait_for_completion")?.unwrap_or(false).then_some(timeout)))
     }
 
-    /// Leaves out tasks that end without keeping a result.
+    /// Waits for the tasks to end, if requested. Omits any task that ends without keeping a result.
     async fn apply(
         &self,
         observer: &TaskObserver<'_>,
@@ -142,7 +145,7 @@ impl WaitForCompletion {
             if record.outcome.is_some() { Ok(Some(record)) } else { observer.wait(record.id).await }
         }));
         let ended = tokio::time::timeout(limit, ends).await.map_err(|_| {
-            let reason = "Timed out waiting for completion of a task, which goes on";
+            let reason = "Timed out waiting for completion of a task, which is still running";
             ApiError::new(StatusCode::REQUEST_TIMEOUT, "timeout_exception", reason)
         })?;
         Ok(ended?.into_iter().flatten().collect())
@@ -152,7 +155,7 @@ impl WaitForCompletion {
 struct TaskFilter {
     actions: Vec<String>,
     nodes: Vec<String>,
-    /// No task has a parent, so none matches then.
+    /// Whether the request filters by parent task. Pawl's tasks have no parents, so none matches.
     needs_parent: bool,
 }
 

@@ -1,4 +1,4 @@
-//! A task's `Idempotency-Key`.
+//! Derives the stored names and the fingerprint of a task's `Idempotency-Key`.
 
 use base64::Engine;
 use base64::prelude::BASE64_URL_SAFE_NO_PAD;
@@ -11,7 +11,8 @@ use super::DetachedRequest;
 use crate::http::wire::error::{ApiError, Result};
 use crate::http::wire::{json, names};
 
-/// Parameters that say how to wait and how fast to work, which a repeat may change.
+/// Parameters that control only waiting and speed. They are excluded from the fingerprint, so a
+/// retry may change them.
 const PACING_PARAMS: [&str; 4] =
     ["wait_for_completion", "timeout", "requests_per_second", "refresh"];
 
@@ -20,16 +21,19 @@ pub(super) struct IdempotencyKey {
     /// A digest of the key and its scope.
     name: String,
     fingerprint: Bytes,
-    /// The name of its [marker](super::marker). It has no scope, since a copy may have other names.
+    /// The name of the task's [marker](super::marker). It excludes the scope, because a restored or
+    /// imported index may have a different name.
     pub marker: String,
 }
 
 impl IdempotencyKey {
-    /// The request's key, if it has one. The handler must have checked that the body is JSON.
+    /// Returns the request's key, if it has one. The handler must already have validated the body
+    /// as JSON.
     ///
-    /// Like that of a document, the key of a request to one index ends with the index. Any other is
-    /// scoped by the text that names the indices, since those may change between repeats. It ends
-    /// with a restore, which may undo the request.
+    /// A key for a single index is scoped to that index's id, so it ends with the index, like the
+    /// key of a document write. Any other key is scoped to the text of the index expression,
+    /// because the indices that it matches may change between retries. A restore starts a new
+    /// scope, because it may have undone the request.
     pub fn from_request(
         detached: &DetachedRequest,
         action: &str,
@@ -41,6 +45,7 @@ impl IdempotencyKey {
             ApiError::illegal_argument("the Idempotency-Key header must be UTF-8 and not empty")
         })?;
         names::check_length("idempotency key", key)?;
+
         let api = &detached.api;
         let catalog = api.client.catalog();
         let index_id = catalog.index_named(&target.names).map(|index| index.id.0);
@@ -57,8 +62,8 @@ impl IdempotencyKey {
         Ok(Some(Self { name, fingerprint: fingerprint.finalize().to_vec().into(), marker }))
     }
 
-    /// The name of the stored value that says which task is this attempt. There is a further attempt
-    /// only after one that failed and changed nothing.
+    /// The name of the stored value that holds the task id of attempt `number`. A new attempt is
+    /// made only if the previous one failed without changing anything.
     pub fn attempt(&self, number: u64) -> Idempotency {
         let key = format!("{}/{number}", self.name);
         Idempotency { key, fingerprint: self.fingerprint.clone(), ..Idempotency::default() }
@@ -69,7 +74,7 @@ fn digest(parts: &Value) -> String {
     BASE64_URL_SAFE_NO_PAD.encode(Sha256::digest(parts.to_string()))
 }
 
-/// What a request names in its path.
+/// The index expression and the type in a request's path.
 #[derive(Clone, Debug)]
 pub(crate) struct TaskTarget {
     pub names: String,

@@ -1,4 +1,4 @@
-//! Starts a task, or attaches the request to the task that has its idempotency key.
+//! Starts a task, or attaches the request to the existing task with the same idempotency key.
 
 use pawl_cluster::RequestFailure;
 use serde_json::json;
@@ -14,11 +14,11 @@ use crate::http::wire::response::ApiResponse;
 pub(crate) enum StartResult<'a> {
     /// The caller must run the task and [finish](Task::finish) it.
     New(Box<Task<'a>>),
-    /// The answer to a repeated request.
+    /// The request repeats an earlier one, and this is its response.
     Repeat(ApiResponse),
 }
 
-/// A client that does not wait is sent the task's id before this returns.
+/// Starts a task. With `wait_for_completion=false`, this also sends the task's id to the client.
 pub(crate) async fn start<'a>(
     detached: &'a DetachedRequest,
     spec: &'a TaskSpec,
@@ -35,6 +35,8 @@ pub(crate) async fn start<'a>(
     Ok(start)
 }
 
+/// Goes through the attempts under `key` in order. Attaches to the first that is running or must
+/// not be repeated, or else claims the next attempt for a new task.
 async fn start_idempotent<'a>(
     detached: &'a DetachedRequest,
     spec: &'a TaskSpec,
@@ -46,16 +48,19 @@ async fn start_idempotent<'a>(
         let earlier = match store.get_value(key.attempt(attempt)).await? {
             Some(earlier) => earlier,
             None => {
-                // The record comes first, so that whoever finds the key also finds the task.
+                // Create the record first, so that any request that finds the key also finds the
+                // task.
                 let task = Task::new(detached, spec, Some(key.clone()));
                 let id = task.register().await?;
                 match store.set_once(key.attempt(attempt), &id).await {
                     Ok(first) if first == id => return Ok(StartResult::New(task.into())),
                     Ok(first) => {
+                        // A concurrent request has claimed this attempt.
                         task.discard().await;
                         first
                     }
-                    // The key may name this task now. Its outcome lets a repeat run anew.
+                    // The key may have been set to this task despite the error. Record that the
+                    // task changed nothing, so that a retry can run as a new attempt.
                     Err(error) => {
                         let error = error.into();
                         task.finish(spec.status.clone(), TaskOutcome::rejected(&error)).await;
@@ -71,7 +76,8 @@ async fn start_idempotent<'a>(
     }
 }
 
-/// The answer of an earlier task with the same key. `None` if that failed and changed nothing.
+/// Returns the response of an earlier task with the same key, or `None` if that task failed without
+/// changing anything.
 async fn attach(
     detached: &DetachedRequest,
     spec: &TaskSpec,
@@ -83,7 +89,7 @@ async fn attach(
         true => tokio::select! {
             biased;
             found = observer.wait(id) => found?,
-            // Nobody reads this answer.
+            // The client has disconnected, so the choice of error does not matter.
             () = detached.client_gone() => return Err(RequestFailure::Stopping.into()),
         },
     };

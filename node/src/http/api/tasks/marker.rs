@@ -1,11 +1,12 @@
-//! Keeps a task with an idempotency key from running again on a copy of its indices.
+//! Prevents a task with an idempotency key from running again on a restored or imported index.
 //!
-//! The key itself is in the internal index, which no backup or export holds. So before its first
-//! write, the task leaves a marker on each shard that it covers. A marker is an idempotency record
-//! of no document, whose fingerprint is the id of its index. Backups and exports keep it like any
-//! other record, and any snapshot of a shard that has one of the task's writes has it too.
+//! The key itself is in the internal index, which backups and exports omit. So before its first
+//! write, the task leaves a marker on each partition that it covers. A marker is an idempotency
+//! record that belongs to no document, and whose fingerprint is the id of its index. Backups and
+//! exports include it like any other idempotency record, so any snapshot of a shard that contains
+//! one of the task's writes also contains the marker.
 //!
-//! A restored or imported index has a new id. A repeat there finds a marker with another
+//! A restored or imported index has a new id. A retry there finds a marker with a different
 //! fingerprint, and is rejected.
 
 use std::time::Duration;
@@ -33,7 +34,8 @@ pub(crate) fn is_marker(row: &Row) -> bool {
     row.kind() == row::Kind::IdempotencyRecord && row.id == DOCUMENT_ID
 }
 
-/// Writes the marker with this name to each lane. Fails if one has it from another index.
+/// Writes the marker `name` to each partition. Fails if a partition already has that marker from a
+/// different index.
 pub(super) async fn write(
     api: &Api,
     name: &str,
@@ -66,6 +68,7 @@ async fn write_to(
         idempotency_key: Some(name.into()),
         value: Some(idempotency_record.encode_to_vec().into()),
     };
+
     let merged = client.merge_rows(partition, vec![row], timeout, &client.new_reservation()).await;
     let outcome = merged.map_err(StoreError::from)?.pop().and_then(|outcome| outcome.kind);
     let Some(Kind::Rejected(rejection)) = outcome else { return Ok(()) };
@@ -76,7 +79,8 @@ async fn write_to(
             "a request by query used this idempotency key before the index was restored or \
              imported. Its result was not copied, and it is not run again",
         )),
-        // The task's own writes meet these too, except for deletes, which must be able to make room.
+        // Continue without a marker. These limits reject the task's own writes too, except for
+        // deletes, which must remain possible in order to free space.
         Rejection { reason: Some(Reason::DiskFull(_) | Reason::WriteBlocked(_)) } => Ok(()),
         Rejection { reason: Some(Reason::LimitReached(it)) }
             if it.limit() == Limit::LockDocuments =>

@@ -1,7 +1,8 @@
-//! Reads, awaits and cancels tasks from any node, and records the failure of those whose node died.
+//! Reads, awaits and cancels tasks from any node, and records the failure of tasks whose node died.
 //!
-//! A task has failed when its node has restarted, or when its record stays unchanged while an
-//! observer watches it. The wall clock only decides whether to watch.
+//! A task is declared failed if its node has restarted, or if its record stays unchanged for too
+//! long while an observer watches it. The wall clock only decides whether a record is worth
+//! watching, so clock skew cannot fail a healthy task.
 
 use std::time::Duration;
 
@@ -23,17 +24,18 @@ impl<'a> TaskObserver<'a> {
         Self { api, store: TaskStore::new(api, timeout) }
     }
 
-    /// All records as they are stored. Any that is running may be of a dead node.
+    /// Returns all records as stored. One that appears to be running may belong to a dead node.
     pub async fn stored(&self) -> Result<Vec<TaskRecord>> {
         Ok(self.store.all().await?.into_iter().map(|entry| entry.record).collect())
     }
 
-    /// The task's present state.
+    /// Returns the task's current state. If the record looks stale, this waits until it either
+    /// advances or is declared failed.
     pub async fn find(&self, id: TaskId) -> Result<Option<TaskRecord>> {
         self.watch(id, false).await
     }
 
-    /// The task's state when it has ended. `None` if its record is gone by then.
+    /// Waits for the task to end, and returns its record, or `None` if the record is gone by then.
     pub async fn wait(&self, id: TaskId) -> Result<Option<TaskRecord>> {
         self.watch(id, true).await
     }
@@ -52,21 +54,29 @@ impl<'a> TaskObserver<'a> {
 
     async fn watch(&self, id: TaskId, until_end: bool) -> Result<Option<TaskRecord>> {
         let mut last_seen_ms = None;
-        // Counts only the sleeps, so that time without a Raft leader is not held against the task.
+        // Counts only the sleeps, so that time spent waiting for a Raft leader does not count
+        // against the task.
         let mut unchanged_for = Duration::ZERO;
         loop {
-            // A task archives its outcome before it deletes its record, so this order misses none.
+            // A task archives its outcome before it deletes its record, so reading in the opposite
+            // order cannot miss both.
             let Some(StoredRecord { mut record, stamp }) = self.store.get(id).await? else {
                 return Ok(self.store.archived(id).await?);
             };
             if record.outcome.is_some() {
                 return Ok(Some(record));
             }
+
+            // `running_ms` grows with each heartbeat, but not when another node sets the cancelled
+            // flag.
             let has_advanced = last_seen_ms.is_some_and(|it| it != record.running_ms);
             last_seen_ms = Some(record.running_ms);
             if has_advanced {
                 unchanged_for = Duration::ZERO;
             }
+
+            // Declare the task failed with a compare-and-set. If the record has changed in the
+            // meantime, read it again.
             let status = self.api.client.local_status().await?;
             let is_up = status.running.contains(&id.node());
             let limit = if is_up { UP_NODE_TIMEOUT } else { DOWN_NODE_TIMEOUT };
@@ -78,6 +88,7 @@ impl<'a> TaskObserver<'a> {
                 }
                 continue;
             }
+
             if !until_end && (has_advanced || (is_up && self.looks_recent(&record))) {
                 return Ok(Some(record));
             }

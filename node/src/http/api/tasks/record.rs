@@ -1,4 +1,6 @@
-//! What is stored about a task.
+//! The stored record of a task: its id, its progress and its outcome.
+//!
+//! Records are stored as JSON, so the field names are part of the disk format.
 
 use std::fmt;
 
@@ -19,12 +21,14 @@ pub(super) struct TaskId {
 }
 
 impl TaskId {
-    /// The number stays below 2^53, for JavaScript.
+    /// Creates a random id whose number encodes `slot`. The number is below 2^53, so that
+    /// JavaScript can represent it exactly.
     pub fn new(node: NodeId, slot: u64, random: u64) -> Self {
         Self { node: node.0, number: random % ((1 << 53) / RECORD_SLOTS) * RECORD_SLOTS + slot }
     }
 
-    /// `None` for an id that is well formed, but that no Pawl node can have made.
+    /// Parses `node:number`. Returns `None` for a well-formed id that no Pawl node could have
+    /// created.
     pub fn parse(text: &str) -> Result<Option<Self>> {
         let parts = text.split_once(':').and_then(|(node, it)| Some((node, it.parse().ok()?)));
         let (node, number) = parts.ok_or_else(|| {
@@ -51,30 +55,31 @@ impl fmt::Display for TaskId {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(super) struct TaskRecord {
     pub id: TaskId,
-    /// The run of the node that started the task.
+    /// The incarnation of the node that started the task.
     pub boot: u64,
     pub action: String,
     pub description: String,
     pub owner: Caller,
     pub opaque_id: Option<String>,
-    /// Unix time on the task's node.
+    /// The start time, as Unix time on the task's node.
     pub started_ms: u64,
     /// The task's age when its node last saved this record.
     pub running_ms: u64,
-    /// The task's counts, without the writes in flight.
+    /// The task's counts, excluding the writes in flight.
     pub status: Value,
     pub in_flight: InFlightWrites,
     /// Whether any write may have been sent.
     pub has_sent_writes: bool,
     pub is_cancelled: bool,
-    /// Whether the outcome went to a waiting client, so that the record is of little further use.
+    /// Whether the outcome was delivered to a waiting client. Such a record expires sooner, and is
+    /// evicted first.
     pub is_answered: bool,
     /// Set when the task has ended, and never changed.
     pub outcome: Option<TaskOutcome>,
 }
 
 impl TaskRecord {
-    /// Ends the record of a task whose node has stopped updating it.
+    /// Records the failure of a task whose node has stopped updating its record.
     pub fn mark_interrupted(&mut self) {
         let error = interrupted_error(
             "the task's node stopped or was cut off. The counts are of the writes that are known to \
@@ -147,7 +152,7 @@ impl InFlightWrites {
 pub(crate) struct TaskOutcome {
     /// The HTTP status for a client that waits.
     pub status: u16,
-    /// An object, with any failures of single documents in `failures`.
+    /// The response object. Its `failures` field lists the failures of individual documents.
     pub response: Option<Value>,
     pub error: Option<Value>,
     /// Whether it is certain that no document was changed.
@@ -169,7 +174,8 @@ impl TaskOutcome {
         self.status == StatusCode::OK
     }
 
-    /// Whether a repeat under the same idempotency key runs anew, as after any rejected write.
+    /// Whether a retry with the same idempotency key runs the task again, as it would after any
+    /// rejected write.
     pub(super) fn allows_rerun(&self) -> bool {
         self.changed_nothing && !self.is_success()
     }
@@ -185,7 +191,7 @@ impl TaskOutcome {
         ApiResponse::json(status, &body.into())
     }
 
-    /// Shortens the outcome to fit a record. `failures_omitted` counts the failures that are dropped.
+    /// Shortens the outcome to fit a record. `failures_omitted` counts the dropped failures.
     pub(super) fn truncated(mut self) -> Self {
         if let Some(error) =
             self.error.as_mut().filter(|it| json_bytes(it) > MAX_STORED_ERROR_BYTES)

@@ -1,4 +1,4 @@
-//! Tasks in the shapes of Elasticsearch's answers.
+//! Renders tasks in the format of Elasticsearch's task API.
 
 use pawl_cluster::Catalog;
 use serde_json::{Map, Value, json};
@@ -12,7 +12,8 @@ pub(super) enum GroupBy {
     None,
 }
 
-/// The answer to `GET /_tasks/{id}`. Unless it `includes_errors`, it says only that there were some.
+/// Renders the response to `GET /_tasks/{id}`. Unless `includes_errors` is set, errors are reduced
+/// to their type, and failures to their status.
 pub(super) fn result(record: &TaskRecord, includes_errors: bool) -> Value {
     let mut body = json!({ "completed": record.outcome.is_some(), "task": info(record, true) });
     if let Some(outcome) = &record.outcome {

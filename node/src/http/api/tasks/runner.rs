@@ -1,4 +1,4 @@
-//! A task, on the node that runs it.
+//! The running side of a task: its heartbeats, its checkpoints and its final outcome.
 
 use std::pin::pin;
 use std::time::Duration;
@@ -22,10 +22,11 @@ use crate::http::context::too_many_tasks;
 use crate::http::wire::error::{ApiError, abbreviate};
 use crate::http::wire::response::ApiResponse;
 
-/// How often a finished task tries to update its record. After that, observers report it as failed.
+/// How many times a finished task tries to save its outcome. If all attempts fail, observers will
+/// report the task as failed.
 const MAX_FINAL_SAVE_ATTEMPTS: usize = 5;
 
-/// What a task is.
+/// The description of a task, which its handler supplies.
 pub(crate) struct TaskSpec {
     /// Elasticsearch's name for this kind of task.
     pub action: &'static str,
@@ -59,14 +60,16 @@ pub(crate) struct Task<'a> {
     key: Option<IdempotencyKey>,
     store: TaskStore,
     started: Instant,
-    /// Held while the record is being written, so that writes of it never overlap.
+    /// Locked while the record is being written, so that heartbeats and checkpoints never overlap.
     state: Mutex<TaskState>,
+    /// The first reason to stop, once there is one.
     stop: watch::Sender<Option<StopReason>>,
 }
 
 struct TaskState {
     record: TaskRecord,
-    /// The stamp of the stored record, once there is one.
+    /// The stamp of the stored record, once there is one, and the permit that counts it against
+    /// this node's limit.
     stored: Option<(Stamp, OwnedSemaphorePermit)>,
     paused_until: Instant,
 }
@@ -86,6 +89,7 @@ impl<'a> Task<'a> {
         let api = &detached.api;
         let opaque_id = detached.head.headers.get("x-opaque-id");
         let record = TaskRecord {
+            // A placeholder. The real id is chosen together with the record's slot.
             id: TaskId::new(api.client.node_info().id, 0, 0),
             boot: api.client.node_info().incarnation.0,
             action: spec.action.into(),
@@ -113,7 +117,7 @@ impl<'a> Task<'a> {
         }
     }
 
-    /// Runs the task's work, with heartbeats beside it.
+    /// Runs the task's work, and sends heartbeats until it completes.
     pub async fn supervise<T>(&self, work: impl Future<Output = T>) -> T {
         let (running, mut ended) = oneshot::channel::<()>();
         let work = async {
@@ -121,7 +125,8 @@ impl<'a> Task<'a> {
             drop(running);
             output
         };
-        // A heartbeat is never dropped halfway, or a record could be created and forgotten.
+        // Let a heartbeat in progress finish. If it were cancelled, it could create a record that
+        // the task never learns about.
         let heartbeats = async {
             let mut interval = RECORD_DELAY;
             while timeout(interval, &mut ended).await.is_err() {
@@ -132,14 +137,17 @@ impl<'a> Task<'a> {
         futures::future::join(work, heartbeats).await.0
     }
 
-    /// Must succeed before the task reads what it will change. `partitions` are all that it may write to.
+    /// Writes the task's [markers](marker), if it has an idempotency key. This must succeed before
+    /// the task reads the documents that it will change. `partitions` are all those that it may
+    /// write to.
     pub async fn write_markers(&self, partitions: &[PartitionId]) -> Result<(), StopReason> {
         let Some(key) = &self.key else { return Ok(()) };
         let timeout = self.spec.timeout.max(MIN_STORE_TIMEOUT);
         Ok(marker::write(&self.detached.api, &key.marker, partitions, timeout).await?)
     }
 
-    /// Must succeed before each batch of writes. `status` counts all earlier batches.
+    /// Records the batch that is about to be written. This must succeed before each batch. `status`
+    /// counts all earlier batches.
     pub async fn checkpoint(&self, status: Value, batch: InFlightWrites) -> Result<(), StopReason> {
         let mut state = self.state.lock().await;
         self.check_can_continue()?;
@@ -147,6 +155,7 @@ impl<'a> Task<'a> {
         state.record.in_flight = batch;
         state.record.has_sent_writes = true;
         self.save(&mut state, RecordWrite::Put).await.map_err(ApiError::from)?;
+        // Saving may have revealed that the task was cancelled or declared failed.
         self.check_can_continue()
     }
 
@@ -159,6 +168,7 @@ impl<'a> Task<'a> {
             state.paused_until = due;
             self.heartbeat(&mut state).await;
         }
+
         let mut stop = self.stop.subscribe();
         let stopped = async {
             tokio::select! {
@@ -171,21 +181,25 @@ impl<'a> Task<'a> {
         self.check_can_continue()
     }
 
-    /// Records the outcome, and returns the answer for a client that waits.
+    /// Records the outcome, and returns the response for a waiting client.
     pub async fn finish(&self, status: Value, outcome: TaskOutcome) -> ApiResponse {
         let is_delivered = self.spec.wait_for_completion && !self.detached.is_client_gone();
         let mut state = self.state.lock().await;
         if !is_delivered && !outcome.is_success() {
             let task = state.stored.as_ref().map(|_| state.record.id.to_string());
-            let (action, status) = (self.spec.action, outcome.status);
+            let action = self.spec.action;
+            let status = outcome.status;
             tracing::warn!(task, action, status, "a task failed");
         }
+
         if state.stored.is_some() {
             state.record.status = status;
             state.record.in_flight = InFlightWrites::default();
             state.record.is_answered = is_delivered;
             state.record.outcome = Some(outcome.clone().truncated());
             state.paused_until = self.started;
+
+            // If saving is slow, respond to the client now and finish saving afterwards.
             let mut storing = pin!(self.store_outcome(&mut state));
             if timeout(MAX_RESPONSE_DELAY, &mut storing).await.is_err() {
                 self.detached.respond(Ok(outcome.to_response()));
@@ -195,7 +209,7 @@ impl<'a> Task<'a> {
         outcome.to_response()
     }
 
-    /// Gives the task a record, unless it has one.
+    /// Creates the task's record unless it exists, and returns the task's id.
     pub(super) async fn register(&self) -> Result<TaskId, StoreError> {
         let mut state = self.state.lock().await;
         if state.stored.is_none() {
@@ -231,11 +245,12 @@ impl<'a> Task<'a> {
             self.halt(stop);
         }
         if state.stored.is_some() {
-            // The next checkpoint ends the task if the failure lasts.
+            // Ignore a failure. If it persists, the next checkpoint ends the task.
             self.save(state, RecordWrite::Put).await.ok();
         } else if let Err(error @ StoreError::Unknown) = self.create_record(state).await {
-            // After a rejection the task goes on without a record. But a record that may exist would
-            // be reported as all that the task did.
+            // If the record was rejected, the task continues without one. But if the record may
+            // exist, the task must stop: an observer would report that record as everything that
+            // the task did.
             self.halt(StopReason::Failed(error.into()));
         }
     }
@@ -244,6 +259,8 @@ impl<'a> Task<'a> {
         let api = &self.detached.api;
         let permit = api.tasks.record_permit().map_err(StoreError::Rejected)?;
         self.store.create().await?;
+
+        // Try a slot that is probably empty. Read all the records only if that guess is wrong.
         let slots = SlotAllocator::new(api);
         let mut candidate = slots.guess();
         loop {
@@ -278,6 +295,8 @@ impl<'a> Task<'a> {
                 }
                 return Ok(());
             }
+
+            // The compare-and-set failed, so another node has changed the record.
             let current = self.store.get(record.id).await?;
             let Some(current) = current.filter(|it| it.record.outcome.is_none()) else {
                 let reason = "the task's node was cut off, and the task was reported as failed";
@@ -292,16 +311,20 @@ impl<'a> Task<'a> {
         }
     }
 
+    /// Saves the final record. A task with an idempotency key is archived first, and can then give
+    /// up its slot if the client has received the result.
     async fn store_outcome(&self, state: &mut TaskState) {
         self.update_times(state);
         let is_archived = self.key.is_some() && self.store.archive(&state.record).await.is_ok();
-        // Without an archive, a repeat of the request needs the record.
+        // If archiving failed, a retry of the request needs the record, so it must not expire
+        // early.
         state.record.is_answered &= is_archived || self.key.is_none();
         let write = if is_archived && state.record.is_answered {
             RecordWrite::Delete
         } else {
             RecordWrite::Put
         };
+
         for _ in 0..MAX_FINAL_SAVE_ATTEMPTS {
             if self.save(state, write).await.is_ok() {
                 return;

@@ -1,4 +1,7 @@
-//! Chooses the slot for a new record. The write that takes it is conditional, so a choice may be stale.
+//! Chooses the slot for a new task record.
+//!
+//! The choice may be based on stale information. That is safe, because the write that claims the
+//! slot is a compare-and-set.
 
 use std::cmp::Reverse;
 use std::collections::BTreeSet;
@@ -14,7 +17,7 @@ use crate::http::context::Api;
 /// A slot, with the stamp of the record to replace unless it is empty.
 pub(super) type SlotCandidate = (u64, Option<Stamp>);
 
-/// Tries the slots that this node last saw empty first, which saves reading all records.
+/// Prefers the slots that this node last saw empty, which usually avoids reading all the records.
 pub(super) struct SlotAllocator<'a> {
     empty_slots: &'a Mutex<BTreeSet<u64>>,
     client: &'a Client,
@@ -25,20 +28,24 @@ impl<'a> SlotAllocator<'a> {
         Self { empty_slots: &api.tasks.empty_slots, client: &api.client }
     }
 
-    /// A slot that is likely to be empty.
+    /// Returns a slot that is probably empty.
     pub fn guess(&self) -> SlotCandidate {
         (self.take_empty().unwrap_or_else(|| self.client.random() % RECORD_SLOTS), None)
     }
 
-    /// An empty slot, or else a result of the caller that has the most, so that one busy caller does
-    /// not displace the results of the others. Answered ones go first, and then the oldest. `None` if
-    /// every slot has a running task.
+    /// Returns an empty slot, or else a finished task to evict. Returns `None` if every slot holds
+    /// a running task.
+    ///
+    /// The evicted task belongs to the caller with the most finished tasks, so that one busy caller
+    /// cannot displace the results of the others. Among that caller's tasks, delivered results go
+    /// first, and then the oldest.
     pub fn choose(&self, occupied: &[StoredRecord]) -> Option<SlotCandidate> {
         let used: BTreeSet<u64> = occupied.iter().map(|it| it.record.id.slot()).collect();
         *self.empty() = (0..RECORD_SLOTS).filter(|slot| !used.contains(slot)).collect();
         if let Some(slot) = self.take_empty() {
             return Some((slot, None));
         }
+
         let catalog = self.client.catalog();
         let has_ended =
             |it: &&StoredRecord| it.record.outcome.is_some() || has_restarted(&catalog, &it.record);
@@ -53,7 +60,7 @@ impl<'a> SlotAllocator<'a> {
         self.empty().insert(slot);
     }
 
-    /// A random one, so that two nodes rarely try the same.
+    /// Takes a random empty slot, so that two nodes rarely try the same one.
     fn take_empty(&self) -> Option<u64> {
         let mut empty = self.empty();
         let position = (self.client.random() as usize).checked_rem(empty.len())?;

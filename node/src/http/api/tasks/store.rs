@@ -1,11 +1,12 @@
-//! Task data in the internal index.
+//! Stores task records and idempotency keys in the internal `_tasks` index.
 //!
-//! Records are lock documents in a fixed number of slots. That bounds them, lets one multi-get list
-//! them, and has the Raft leader time their `ttl`.
+//! Records are lock documents in a fixed number of slots. This bounds their number, lets one
+//! multi-get list them all, and has the Raft leader expire them through their `ttl`.
 //!
-//! Idempotency keys cannot be dropped to make room, so they are kept elsewhere: as write-once values
-//! on the index's shard. Each is the stored answer of a keyed update to one shared document, so it
-//! lasts exactly as long as any other idempotency key.
+//! Idempotency keys must not be evicted to make room, so they are stored separately, as write-once
+//! values on the index's shard. Each value is the remembered outcome of an update to one shared
+//! document, under the value's name as its idempotency key. A second update under that name returns
+//! the first outcome, and the value lasts exactly as long as any other idempotency key.
 
 use std::time::Duration;
 
@@ -45,7 +46,7 @@ pub(super) enum StoreError {
 
 type Result<T> = std::result::Result<T, StoreError>;
 
-/// A record as it was read.
+/// A record, and the stamp that it had when it was read.
 #[derive(Clone, Debug)]
 pub(super) struct StoredRecord {
     pub record: TaskRecord,
@@ -67,6 +68,7 @@ impl TaskStore {
         if self.exists().await? {
             return Ok(());
         }
+
         let status = self.client.local_status().await?;
         let members = status.catalog.members.keys().copied();
         let avoid = members.filter(|node| !status.running.contains(node)).collect();
@@ -78,7 +80,8 @@ impl TaskStore {
             ..Index::default()
         };
         let change = Change::CreateIndex(CreateIndex { index, shards: 1, avoid });
-        // Whatever becomes of the index, no record was written.
+        // Even if the outcome of this change is unknown, no record has been written. So report any
+        // failure as a definite one.
         let applied = self.client.change(change, self.timeout).await;
         match applied.map_err(|_| RequestFailure::NoLeader)?.outcome.kind {
             Some(Kind::Rejected(Rejection { reason: Some(Reason::IndexExists(_)) }))
@@ -95,8 +98,8 @@ impl TaskStore {
         self.read(0..RECORD_SLOTS).await
     }
 
-    /// Stores a record if its slot has the `expected` stamp, or is empty. Returns the new stamp, or
-    /// `None` for a conflict.
+    /// Stores a record if its slot has the `expected` stamp or, with `None`, if the slot is empty.
+    /// Returns the new stamp, or `None` on a conflict.
     pub async fn put(&self, record: &TaskRecord, expected: Option<Stamp>) -> Result<Option<Stamp>> {
         let source = json!(record).to_string().into();
         let operation = slot_operation(record.id.slot(), Action::Index(source));
@@ -104,19 +107,20 @@ impl TaskStore {
         self.write(Operation { ttl_ms: Some(ttl.as_millis() as u64), ..operation }, expected).await
     }
 
-    /// Deletes a record, on the same terms.
+    /// Deletes a record if it has the `expected` stamp. Returns `None` on a conflict.
     pub async fn delete(&self, id: TaskId, expected: Stamp) -> Result<Option<Stamp>> {
         self.write(slot_operation(id.slot(), Action::Delete(Delete {})), Some(expected)).await
     }
 
-    /// Sets a value unless it has been set, and returns the one that holds. It is an error if that
-    /// has another fingerprint.
+    /// Sets a value unless it is already set, and returns the value that is now stored. Fails if
+    /// the existing value has a different fingerprint.
     pub async fn set_once<T: Serialize + DeserializeOwned>(
         &self,
         name: Idempotency,
         value: &T,
     ) -> Result<T> {
-        // As a string, so that the update replaces the last value and does not merge with it.
+        // Encode the value as a string, so that the update replaces the previous value instead of
+        // merging with it.
         let source = Bytes::from(json!({ "value": json!(value).to_string() }).to_string());
         let update = Update {
             change: Some(update::Change::Doc(source.clone())),
@@ -126,7 +130,8 @@ impl TaskStore {
         self.update_values(name, update).await?.ok_or(StoreError::Unknown)
     }
 
-    /// Reads such a value, with an update that always fails and so is not remembered itself.
+    /// Reads a write-once value. If the value exists, the update returns its remembered outcome.
+    /// Otherwise the update's script fails, and a failed update is not remembered.
     pub async fn get_value<T: DeserializeOwned>(&self, name: Idempotency) -> Result<Option<T>> {
         if !self.exists().await? {
             return Ok(None);
@@ -226,7 +231,8 @@ impl TaskStore {
     }
 }
 
-/// Whether the task's node has started again since, so that the task is certainly not running.
+/// Whether the task's node has restarted since the task began, in which case the task is certainly
+/// not running.
 pub(super) fn has_restarted(catalog: &Catalog, record: &TaskRecord) -> bool {
     catalog.members.get(&record.id.node()).is_some_and(|it| it.info.incarnation.0 > record.boot)
 }
@@ -269,7 +275,8 @@ impl From<serde_json::Error> for StoreError {
     }
 }
 
-/// An unknown outcome here says nothing about the client's documents, so it is not a 500.
+/// An unknown outcome here concerns only the task's record, and not the client's documents. So it
+/// becomes a 503 instead of a 500.
 impl From<StoreError> for ApiError {
     fn from(error: StoreError) -> Self {
         match error {

@@ -1,4 +1,5 @@
-//! Checks JSON from clients.
+//! Validates JSON from clients in one pass: its syntax, nesting depth, duplicate keys and field
+//! names.
 
 use std::borrow::Cow;
 use std::collections::BTreeSet;
@@ -12,16 +13,16 @@ use smallvec::SmallVec;
 use super::BorrowedStr;
 use crate::http::wire::error::abbreviate;
 
-/// The names that Elasticsearch keeps for what it knows about a document.
+/// The field names that Elasticsearch reserves for document metadata.
 const METADATA_FIELDS: &str = "_field_names _id _ignored _index _routing _seq_no _source _version";
 
-/// Checks that `bytes` are one JSON object with no repeated key, nested no deeper than the limit
-/// with `extra_depth` levels to spare. An error names the cause and the position.
+/// Checks that `bytes` hold one JSON object with no duplicate keys, nested at most `extra_depth`
+/// levels beyond [`MAX_JSON_DEPTH`]. An error gives the cause and the position.
 pub(crate) fn check_object(bytes: &[u8], extra_depth: usize) -> Result<&str, String> {
     check(bytes, Validator { depth_left: MAX_JSON_DEPTH + extra_depth, is_document: false })
 }
 
-/// The same for a document, whose fields must also have names that a path can reach.
+/// Like [`check_object`], but also rejects field names that a document may not have.
 pub(crate) fn check_document(bytes: &[u8]) -> Result<&str, String> {
     check(bytes, Validator { depth_left: MAX_JSON_DEPTH, is_document: true })
 }
@@ -42,7 +43,7 @@ fn check(bytes: &[u8], check: Validator) -> Result<&str, String> {
     })
 }
 
-/// The names of one object. The first few are quicker to go through than to keep in order.
+/// The keys seen so far in one object. For the first few, a linear search is faster than a tree.
 #[derive(Default)]
 struct SeenKeys<'a> {
     first: SmallVec<[Cow<'a, str>; 16]>,
@@ -50,7 +51,7 @@ struct SeenKeys<'a> {
 }
 
 impl<'a> SeenKeys<'a> {
-    /// Returns the name if it is there already.
+    /// Adds a key. Returns it if it is a duplicate.
     fn add(&mut self, name: Cow<'a, str>) -> Option<Cow<'a, str>> {
         if self.first.contains(&name) {
             Some(name)
@@ -76,19 +77,19 @@ impl Validator {
         Ok(Self { depth_left: self.depth_left.checked_sub(1).ok_or_else(too_deep)?, ..self })
     }
 
-    fn check_name(self, check_name: &str) -> Result<(), String> {
-        // serde_json gives such a field a meaning: it parses the value again, with no limit.
-        if check_name.starts_with("$serde_json::private::") {
-            return Err(format!("the field name '{}' is reserved", abbreviate(check_name)));
+    fn check_name(self, name: &str) -> Result<(), String> {
+        // serde_json treats such a field specially: it parses the value again, with no depth limit.
+        if name.starts_with("$serde_json::private::") {
+            return Err(format!("the field name '{}' is reserved", abbreviate(name)));
         }
         let is_top = self.depth_left == MAX_JSON_DEPTH;
-        match check_name.as_bytes().first().filter(|_| self.is_document) {
-            Some(b'.') if check_name.bytes().all(|byte| byte == b'.') => {
+        match name.as_bytes().first().filter(|_| self.is_document) {
+            Some(b'.') if name.bytes().all(|byte| byte == b'.') => {
                 Err("field name cannot contain only the character [.]".into())
             }
-            Some(b'_') if is_top && METADATA_FIELDS.split(' ').any(|known| known == check_name) => {
+            Some(b'_') if is_top && METADATA_FIELDS.split(' ').any(|known| known == name) => {
                 Err(format!(
-                    "Field [{check_name}] is a metadata field and cannot be added inside a document"
+                    "Field [{name}] is a metadata field and cannot be added inside a document"
                 ))
             }
             _ => Ok(()),
@@ -112,7 +113,8 @@ impl<'de> Visitor<'de> for Validator {
     }
 
     fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<(), A::Error> {
-        let (nested, mut names) = (self.nested()?, SeenKeys::default());
+        let nested = self.nested()?;
+        let mut names = SeenKeys::default();
         while let Some(BorrowedStr(name)) = map.next_key()? {
             self.check_name(&name).map_err(A::Error::custom)?;
             if let Some(name) = names.add(name) {

@@ -1,11 +1,15 @@
-//! A digest of what JSON says, however it is spelled.
+//! Hashes the content of a JSON value, independently of its formatting.
+//!
+//! Idempotency keys use this to recognise a repeated request. The result is stored, so the
+//! algorithm must never change.
 
 use pawl_cluster::search::tokens::Tokens;
 use sha2::{Digest, Sha256};
 
 use super::unquote;
 
-/// Feeds valid JSON to `hasher`. Spacing, escapes and the order of fields do not count.
+/// Feeds valid JSON to `hasher`. Whitespace, escapes and the order of fields do not affect the
+/// result.
 pub(crate) fn digest(json: &[u8], hasher: &mut Sha256) {
     hash_value(&mut Tokens(json), hasher);
 }
@@ -13,6 +17,7 @@ pub(crate) fn digest(json: &[u8], hasher: &mut Sha256) {
 fn hash_value(tokens: &mut Tokens<'_>, hasher: &mut Sha256) {
     match tokens.peek() {
         Some(b'{') => {
+            // Hash each field separately and sort the hashes, so that order does not matter.
             tokens.next();
             let mut fields = Vec::new();
             while tokens.has_more() {
@@ -39,7 +44,8 @@ fn hash_value(tokens: &mut Tokens<'_>, hasher: &mut Sha256) {
             hasher.update(&*text);
         }
         _ => {
-            // No number is read as a float, in which two long ones could be the same.
+            // Hash a number as text, without trailing zeros in its fraction. Parsed as floats, two
+            // different long numbers could become equal.
             let mut text = tokens.take_value();
             if text.contains(&b'.') && !text.iter().any(|byte| b"eE".contains(byte)) {
                 while let [rest @ .., b'0'] = text {

@@ -1,4 +1,4 @@
-//! Keeps some of the fields of a document, or of an answer.
+//! Filters the fields of a document (`_source_includes`) or of a response (`filter_path`).
 
 use pawl_cluster::limits::MAX_FILTER_PATTERN_BYTES;
 use pawl_cluster::search::tokens::Tokens;
@@ -9,7 +9,8 @@ use super::unquote;
 /// Preparing 64 bytes of patterns takes about as long as filtering this much.
 const SETUP_BYTES: usize = 512;
 
-/// The fields to keep, which are all if none is named, and those to drop from among them.
+/// Patterns for the fields to keep, and for those to drop from among them. With no `includes`,
+/// every field is kept unless it is excluded.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct FieldFilter {
     includes: Vec<String>,
@@ -18,19 +19,19 @@ pub(crate) struct FieldFilter {
 }
 
 impl FieldFilter {
-    /// `_source_includes` and `_source_excludes`.
+    /// Creates a filter from `_source_includes` and `_source_excludes`.
     pub fn for_source(includes: Vec<String>, excludes: Vec<String>) -> Result<Self, String> {
         Self { includes, excludes, syntax: Syntax::Source }.checked()
     }
 
-    /// `filter_path`, in which a pattern that begins with `-` excludes.
+    /// Creates a filter from `filter_path`, in which a pattern that starts with `-` excludes.
     pub fn for_response(mut includes: Vec<String>) -> Result<Self, String> {
         let excludes = includes.extract_if(.., |pattern| pattern.starts_with('-'));
         let excludes = excludes.map(|pattern| pattern[1..].to_owned()).collect();
         Self { includes, excludes, syntax: Syntax::Response }.checked()
     }
 
-    /// The work of filtering `bytes`, as so many bytes of parsing.
+    /// The cost of filtering `bytes` of JSON, in equivalent bytes of parsing.
     pub fn cost(&self, bytes: usize) -> usize {
         (bytes + SETUP_BYTES) * (1 + self.pattern_bytes() / 64)
     }
@@ -45,7 +46,8 @@ impl FieldFilter {
             [&self.includes, &self.excludes].map(|it| PathMatcher::new(it, self.syntax));
         let include = (!self.includes.is_empty()).then(|| includes.start());
         let position = MatchPosition { include, exclude: excludes.start() };
-        let (tokens, syntax) = (Tokens(json), self.syntax);
+        let tokens = Tokens(json);
+        let syntax = self.syntax;
         let mut walker = FilterWalker { includes, excludes, syntax, tokens, out: Vec::new() };
         walker.value(&position);
         walker.out
@@ -61,9 +63,9 @@ impl FieldFilter {
     }
 }
 
-/// How far the path to a value has come in the patterns.
+/// How far the path of the current value has matched the patterns.
 struct MatchPosition {
-    /// `None` within a field that is included.
+    /// `None` if the value is already included, so that only exclusions remain to be checked.
     include: Option<State>,
     exclude: State,
 }
@@ -77,7 +79,8 @@ struct FilterWalker<'a> {
 }
 
 impl FilterWalker<'_> {
-    /// Writes what is left of the next value, and returns whether that is worth keeping.
+    /// Writes the filtered form of the next value. Returns whether to keep it. If not, the caller
+    /// truncates the output.
     fn value(&mut self, position: &MatchPosition) -> bool {
         let is_included = position.include.is_none();
         let (open, close) = match self.tokens.peek() {
@@ -86,6 +89,7 @@ impl FilterWalker<'_> {
             Some(b'[') => (b'[', b']'),
             _ => return self.copy() && is_included,
         };
+
         self.tokens.next();
         self.out.push(open);
         let mut has_any = false;
@@ -116,9 +120,10 @@ impl FilterWalker<'_> {
             self.tokens.take_value();
             return false;
         }
+
         self.out.extend_from_slice(quoted);
         self.out.push(b':');
-        // A field of a source that was asked for stays, even if all in it is excluded.
+        // In a source filter, an included field is kept even if all its contents are excluded.
         self.value(&position) || (position.include.is_none() && self.syntax == Syntax::Source)
     }
 

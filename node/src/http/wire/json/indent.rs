@@ -1,14 +1,17 @@
-//! `pretty`.
+//! Indents JSON for the `pretty` parameter.
 
 use pawl_cluster::search::tokens::{Token, Tokens};
 
-/// Lays JSON out as Elasticsearch does, or gives up when that passes `max_bytes`: deep nesting can
-/// make it a hundred times as long.
+/// Indents JSON as Elasticsearch does. Returns `None` if the result would exceed `max_bytes`: deep
+/// nesting can make it a hundred times as long as the input.
 pub(crate) fn indent(json: &[u8], max_bytes: usize) -> Option<Vec<u8>> {
-    let (mut out, mut tokens) = (Vec::new(), Tokens(json));
-    // For each open bracket: whether it is an object's, and how many tokens it has held.
+    let mut out = Vec::new();
+    let mut tokens = Tokens(json);
+    // For each open bracket: whether it opens an object, and how many keys and values it has so
+    // far.
     let mut open: Vec<(bool, usize)> = Vec::new();
     while let Some(token) = tokens.next().filter(|_| out.len() <= max_bytes) {
+        // Write the separator and whitespace that precede the token, and then the token.
         let depth = open.len();
         match (token, open.last_mut()) {
             (Token::Close(_), Some((_, 0))) => out.push(b' '),

@@ -1,5 +1,11 @@
-//! JSON from and for clients. Documents are never turned into trees, which would take many times
-//! their size and respell their numbers.
+//! Processes JSON as text.
+//!
+//! Documents are never parsed into trees, which would take many times their size in memory and
+//! reformat their numbers. `check` validates the text once, on arrival. After that, `filter`,
+//! `values`, `indent` and `digest` can walk its tokens without handling errors. `paths` matches
+//! field paths against wildcard patterns for `filter`, and `ndjson` explains malformed bulk bodies.
+//!
+//! This file splits a small object or array into its elements, which borrow from the input.
 
 mod check;
 mod digest;
@@ -24,22 +30,24 @@ pub(crate) use indent::indent;
 pub(crate) use ndjson::layout_error;
 pub(crate) use values::values_at;
 
-/// The fields of an object in their order, with their values as text.
+/// The fields of an object in their original order, with unparsed values.
 pub(crate) type Fields<'a> = Vec<(Cow<'a, str>, &'a RawValue)>;
 
-/// The fields of an object that is part of a request, and not a document.
+/// Splits an object into at most [`MAX_REQUEST_FIELDS`] fields. It is meant for the structure of a
+/// request, and not for documents.
 pub(crate) fn fields(text: &str) -> Result<Fields<'_>, String> {
     let mut parser = serde_json::Deserializer::from_str(text);
     parser.deserialize_map(FieldsVisitor).map_err(|error| error.to_string())
 }
 
-/// The items of an array that has at most `limit`.
+/// Splits an array into its items. Fails if there are more than `limit`.
 pub(crate) fn items(array: &RawValue, limit: usize) -> Result<Vec<&RawValue>, String> {
     let mut parser = serde_json::Deserializer::from_str(array.get());
     parser.deserialize_seq(ItemsVisitor { limit }).map_err(|error| error.to_string())
 }
 
-/// A string, number or boolean as text: clients send ids and versions as either.
+/// Returns a string, number or boolean as text. Clients send ids and versions both as strings and
+/// as numbers.
 pub(crate) fn scalar(value: &RawValue) -> Option<Cow<'_, str>> {
     match value.get().as_bytes().first()? {
         b'"' => unquote(value.get().as_bytes()),

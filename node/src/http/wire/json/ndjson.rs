@@ -1,9 +1,9 @@
-//! Recognizes the usual mistakes in a body that must have one JSON object on each line.
+//! Recognises common mistakes in newline-delimited JSON, to give a helpful error.
 
 use serde::de::IgnoredAny;
 
-/// Why a line is not one JSON object, if the cause is the layout of the whole body. `line` may be
-/// only the start of the line, unless it `is_complete`.
+/// Explains why a line is not a single JSON object, if the cause is the layout of the whole body.
+/// Unless `is_complete` is set, `line` is only a prefix of the line.
 pub(crate) fn layout_error(line: &[u8], is_complete: bool) -> Option<&'static str> {
     let line = line.trim_ascii();
     if line.starts_with(b"[") {

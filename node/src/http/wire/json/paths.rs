@@ -1,41 +1,47 @@
-//! Matches the path to a field against many patterns at once, one name at a time.
+//! Matches a field's path against many wildcard patterns at once, one name at a time.
 //!
-//! The patterns lie end to end, and a state has a bit for each place in them that the path so far
-//! could have reached. A byte moves a bit on by one place, and a wildcard lets it stay. So the work
-//! for a byte is fixed, and no pattern can make it backtrack.
+//! This is a bit-parallel NFA, as in the Shift-And algorithm. The patterns are laid end to end, and
+//! a [`State`] has one bit for each position in them. A bit is set if the path so far could have
+//! reached that position. A matching byte shifts a bit to the next position, and a wildcard lets it
+//! stay where it is. So every byte costs the same, and no pattern can cause backtracking.
 
-/// A path is matched as its names, each between these two bytes, which UTF-8 never has.
+/// Each name of a path is matched between these two delimiters, which never occur in UTF-8.
 const BEGIN: u8 = 0xFE;
 const END: u8 = 0xFF;
 
 /// What a pattern's wildcards mean.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Syntax {
-    /// `*` is any text, dots included. A dot in a field's name is as good as nesting.
+    /// `*` matches any text, including dots. A dot in a field name is equivalent to nesting.
     Source,
-    /// `*` is any text within a name, `**` is any number of names, and `\.` is a dot in a name.
+    /// `*` matches any text within one name, `**` matches any number of names, and `\.` matches a
+    /// dot within a name.
     Response,
 }
 
-/// Some of the places in the patterns.
+/// A set of positions in the patterns.
 #[derive(Clone, Debug)]
 pub(super) struct State(Vec<u64>);
 
 impl State {
-    /// Whether no longer path can match.
+    /// Whether neither this path nor any extension of it can match.
     pub fn is_dead(&self) -> bool {
         self.0.iter().all(|word| *word == 0)
     }
 }
 
-/// 64 places, with a bit for each.
+/// The transitions of 64 positions. Each mask has one bit per position.
 #[derive(Clone, Debug)]
 struct MaskWord {
-    /// For each byte, the places that it leads on from.
+    /// For each byte, the positions that advance on it.
     advances_on: [u64; 256],
+    /// The wildcards that match any byte.
     stays_on_any: u64,
+    /// The wildcards that match any byte except a delimiter.
     stays_in_name: u64,
+    /// The positions at which a pattern starts.
     first: u64,
+    /// The positions at which a pattern has matched.
     last: u64,
 }
 
@@ -72,14 +78,15 @@ impl PathMatcher {
         State(self.words.iter().map(|word| word.first).collect())
     }
 
-    /// The state of a path that goes on by a field.
+    /// Returns the state after appending `field` to the path.
     pub fn enter(&self, state: &State, field: &str) -> State {
         let mut state = state.clone();
         for name in field.split(|it| it == '.' && self.syntax == Syntax::Source) {
             for byte in [BEGIN].into_iter().chain(name.bytes()).chain([END]) {
                 self.step(&mut state, byte);
             }
-            // A pattern that matches a name's first part matches all that is inside it.
+            // A pattern that matches a prefix of a dotted name matches everything below that
+            // prefix.
             if self.matches(&state) {
                 break;
             }
@@ -117,7 +124,7 @@ impl PathMatcher {
         }
     }
 
-    /// Sets the bit of the place that is being built.
+    /// Sets the bit of the position that is being built, in the mask that `mask` selects.
     fn set_bit(&mut self, mask: impl FnOnce(&mut MaskWord) -> &mut u64) {
         let (word, bit) = (self.positions / 64, self.positions % 64);
         if word == self.words.len() {

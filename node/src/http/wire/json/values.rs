@@ -1,4 +1,4 @@
-//! Finds the values that lie at some paths, in one pass.
+//! Extracts the values at a set of field paths from a document, in one pass.
 
 use std::collections::BTreeSet;
 use std::ops::Bound;
@@ -7,8 +7,8 @@ use pawl_cluster::search::tokens::Tokens;
 
 use super::unquote;
 
-/// Gives `visit` each string, number, boolean and null at one of the dotted `paths`, with that path.
-/// Arrays on the way are looked through.
+/// Calls `visit` with the path and the text of each string, number, boolean or null at one of the
+/// dotted `paths`. Arrays are flattened at every level.
 pub(crate) fn values_at<'p>(
     json: &[u8],
     paths: &'p BTreeSet<String>,
@@ -20,13 +20,13 @@ pub(crate) fn values_at<'p>(
 struct ValueWalker<'a, 'p, F> {
     tokens: Tokens<'a>,
     paths: &'p BTreeSet<String>,
-    /// The names on the way here, each with a dot after it.
+    /// The names of the enclosing fields, each followed by a dot.
     prefix: String,
     visit: F,
 }
 
 impl<'p, F: FnMut(&'p str, &[u8])> ValueWalker<'_, 'p, F> {
-    /// `path` is the one that leads to this value, if it is wanted.
+    /// Walks the next value. `path` is its path, if that is one of the requested paths.
     fn value(&mut self, path: Option<&'p str>) {
         match (self.tokens.peek(), path) {
             (Some(b'['), _) => {

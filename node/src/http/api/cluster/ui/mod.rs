@@ -1,4 +1,5 @@
-//! The page at `/_ui`. Its files are built in, and it asks the API for all that it shows.
+//! `_ui`: the web UI. Its files are compiled into the binary, and it fetches all its data from the
+//! API.
 
 use std::io::Write;
 
@@ -18,7 +19,7 @@ pub(crate) fn get(mut request: Request<'_>, file: &str) -> Result<ApiResponse> {
         "icon.svg" => ("image/svg+xml", include_str!("icon.svg")),
         _ => {
             return Err(ApiError::not_found(format!(
-                "the page has no file [{}]",
+                "the web UI has no file [{}]",
                 abbreviate(file)
             )));
         }
@@ -26,7 +27,7 @@ pub(crate) fn get(mut request: Request<'_>, file: &str) -> Result<ApiResponse> {
     Ok(ApiResponse::with_content_type(content_type, text))
 }
 
-/// Has `pawl dev` kill a node or start it again.
+/// Asks `pawl dev` to kill or restart a node, by writing a command to standard output.
 pub(crate) fn command(
     api: &Api,
     mut request: Request<'_>,
@@ -35,7 +36,7 @@ pub(crate) fn command(
 ) -> Result<ApiResponse> {
     request.finish_without_body()?;
     if !api.settings.is_dev || !matches!(command, "kill" | "start") {
-        return Err(ApiError::illegal_argument("only `pawl dev` takes orders: [kill] and [start]"));
+        return Err(ApiError::illegal_argument("only `pawl dev` accepts [kill] and [start]"));
     }
     if api.client.catalog().member_named(name).is_none() {
         return Err(ApiError::not_found(format!("no node is named [{}]", abbreviate(name))));

@@ -1,5 +1,6 @@
 // @ts-check
-// Shows /_overview and /_lock. All text enters the page as text nodes, and never as markup.
+// The status page: polls /_overview and /_lock, and renders their responses.
+// Names and ids come from clients, so all text is inserted as text nodes, never as markup.
 
 /**
  * @typedef {{name: string, http: string, boot: number, state: string, leads: boolean,
@@ -53,7 +54,7 @@ const badge = (state, text = state) => make('span', `badge ${COLORS[state] ?? 'y
 const pageOf = (node) => `${location.protocol}//${node.http}/_ui`;
 
 /**
- * Leaves alone what has not changed, so that a click or a selection outlives a refresh.
+ * Replaces only the children that have changed, so that a click or a selection survives a refresh.
  * @param {string} id
  * @param {Node[]} children
  */
@@ -68,15 +69,15 @@ function fill(id, children) {
 
 /** @param {string} path */
 function ask(path, method = 'GET') {
-  // The page's own URL may hold a password, which fetch would refuse.
+  // Use an absolute URL, because the page's own URL may contain a password, which fetch rejects.
   return fetch(location.origin + path, { method, signal: AbortSignal.timeout(PATIENCE_MS) });
 }
 
 /** @param {string} path */
 async function askJson(path, method = 'GET') {
-  const answer = await ask(path, method);
-  const json = await answer.json();
-  if (!answer.ok) throw new Error(json.error.reason);
+  const response = await ask(path, method);
+  const json = await response.json();
+  if (!response.ok) throw new Error(json.error.reason);
   return json;
 }
 
@@ -87,14 +88,14 @@ const reasonOf = (error) => (error instanceof Error ? error.message : String(err
 function showNodes({ nodes, is_dev }) {
   const othersUp = nodes.filter((node) => node.state !== 'down').length > 1;
   fill('nodes', nodes.map((node) => {
-    const order = node.state === 'down' ? 'start' : 'kill';
-    const button = Object.assign(make('button', '', order), { name: order, value: node.name });
+    const action = node.state === 'down' ? 'start' : 'kill';
+    const button = Object.assign(make('button', '', action), { name: action, value: node.name });
     return row(
       node.name,
       node.disk_full ? badge('down', 'disk full') : badge(node.state),
       node.leads ? badge('primary', 'leader') : node.votes ? 'voter' : 'learner',
       Object.assign(make('a', '', node.http), { href: pageOf(node) }),
-      is_dev && (othersUp || order === 'start') ? button : '',
+      is_dev && (othersUp || action === 'start') ? button : '',
     );
   }));
 }
@@ -127,7 +128,7 @@ function showRates({ nodes }) {
   if (!earlier) return;
   /** @param {string} name */
   const rate = (name) => nodes.reduce((sum, node) => {
-    // A node's counters begin again when it does.
+    // A node's counters reset when it restarts, so compare only within one incarnation.
     const old = earlier.nodes.find((it) => it.name === node.name && it.boot === node.boot);
     return sum + (node.counts && old?.counts ? node.counts[name] - old.counts[name] : 0);
   }, 0) * 1000 / (at - earlier.at);
@@ -138,7 +139,7 @@ function showRates({ nodes }) {
   for (const name of RATES) {
     const canvas = Object.assign(make('canvas', ''), { width: 4 * SAMPLES, height: 70 });
     const figure = make('b', '', Math.round(sample[name]).toLocaleString());
-    part('rates').append(make('div', name, make('span', 'muted', `${name} a second`), figure, canvas));
+    part('rates').append(make('div', name, make('span', 'muted', `${name} per second`), figure, canvas));
     draw(canvas, samples.map((it) => it[name]));
   }
 }
@@ -171,7 +172,7 @@ async function showOverview() {
     showTrouble('');
   } catch (error) {
     Object.assign(part('health'), { className: 'badge red', textContent: 'unknown' });
-    showTrouble(`This node does not answer: ${reasonOf(error)}. Each other node has this page too.`);
+    showTrouble(`Cannot get this node's status: ${reasonOf(error)}. Every node serves this page.`);
   }
 }
 
@@ -194,32 +195,32 @@ async function showLocks() {
     fill('locks', locks.map((lock) => row(
       lock.name, parties(lock.holders, lock.holder_count), parties(lock.waiters, lock.waiter_count),
     )));
-    part('locks-note').textContent = next ? 'There are more. Give a prefix.' : locks.length ? '' : 'None is held.';
+    part('locks-note').textContent = next ? 'More locks exist. Filter by prefix.' : locks.length ? '' : 'No locks are held.';
   } catch (error) {
     fill('locks', []);
     part('locks-note').textContent = reasonOf(error);
   }
 }
 
-// The answer is shown as it comes, since parsing it would round large numbers.
+// The response is shown verbatim, because parsing it would round large numbers.
 part('lookup').addEventListener('submit', async (event) => {
   event.preventDefault();
   const form = new FormData(/** @type {HTMLFormElement} */ (event.target));
   const [index, type, id, routing] = ['index', 'type', 'key', 'routing'].map((it) => `${form.get(it)}`);
-  // An mget, since a browser would take the ids "." and ".." out of a path.
-  const wanted = { _index: index.trim(), _type: type.trim() || null, _id: id, routing: routing || null };
-  const body = JSON.stringify({ docs: [wanted] });
-  const answer = fetch(`${location.origin}/_mget?pretty&timeout=5s`, { method: 'POST', body });
-  const textContent = await answer.then((it) => it.text()).catch(reasonOf);
+  // Use an mget, because a browser would normalise the ids "." and ".." out of a URL path.
+  const doc = { _index: index.trim(), _type: type.trim() || null, _id: id, routing: routing || null };
+  const body = JSON.stringify({ docs: [doc] });
+  const response = fetch(`${location.origin}/_mget?pretty&timeout=5s`, { method: 'POST', body });
+  const textContent = await response.then((it) => it.text()).catch(reasonOf);
   Object.assign(part('document'), { hidden: false, textContent });
 });
 
 part('nodes').addEventListener('click', async ({ target }) => {
   if (!(target instanceof HTMLButtonElement)) return;
-  const { name: order, value: node } = target;
+  const { name: action, value: node } = target;
   const isOwn = node === part('about').dataset.node;
-  // A node that kills itself may not live to answer.
-  await askJson(`/_dev/${node}/${order}`, 'POST').catch((error) => isOwn || alert(reasonOf(error)));
+  // A node that is told to kill itself may die before it responds.
+  await askJson(`/_dev/${node}/${action}`, 'POST').catch((error) => isOwn || alert(reasonOf(error)));
   const survivor = last?.nodes.find((it) => it.name !== node && it.state === 'up');
   if (isOwn && survivor) location.assign(pageOf(survivor));
 });

@@ -1,4 +1,4 @@
-//! Reads alias definitions, and turns the actions of a request into changes to the catalog.
+//! Parses alias definitions, and converts the actions of a request into catalog changes.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -16,14 +16,13 @@ use crate::http::wire::params::{ParamLocation, Params};
 
 pub(super) type JsonObject = Map<String, Value>;
 
-/// The changes that the actions of one request come to.
+/// The catalog changes that result from the actions of one request.
 #[derive(Default)]
 pub(super) struct AliasPlan {
     changes: Vec<AliasChange>,
-    /// Whether any action has found something to do, or may find nothing.
+    /// Whether any action has produced a change, or is allowed to match nothing.
     is_satisfied: bool,
-    /// The aliases that were to be removed and are not on the indices named, where the action has no
-    /// `must_exist`.
+    /// The aliases that a `remove` without `must_exist` did not find on its indices.
     missing: Vec<String>,
 }
 
@@ -78,8 +77,12 @@ impl AliasPlan {
         Ok(())
     }
 
-    /// Two swaps may race, and the later must not leave the alias on two indices. So it fails if
-    /// what it has seen is gone, and where it has seen nothing it removes what has come since.
+    /// Plans the removal of the aliases that match `name`.
+    ///
+    /// The plan is based on a catalog that may change before the plan is applied. If two swaps
+    /// race, the later one must not leave the alias on two indices. So the change fails if an alias
+    /// that was seen here is gone by then, unless `must_exist` is false. If no alias was seen, the
+    /// change still removes one that has appeared since.
     fn remove(&mut self, indices: &[&Index], name: String, must_exist: Option<bool>) -> Result<()> {
         let before = self.changes.len();
         for index in indices {
@@ -94,6 +97,7 @@ impl AliasPlan {
         if is_found {
             return Ok(());
         }
+
         if must_exist == Some(true) {
             return Err(ApiError::aliases_not_found(&name));
         }
@@ -112,19 +116,20 @@ impl AliasPlan {
         must_exist: bool,
     ) -> Result<()> {
         if self.changes.len() == MAX_ALIASES {
-            let reason = format!("a request may make {MAX_ALIASES} changes to aliases");
+            let reason = format!("a request may make at most {MAX_ALIASES} changes to aliases");
             return Err(ApiError::illegal_argument(reason));
         }
         self.changes.push(AliasChange { index: index.id, name: name.cloned(), alias, must_exist });
         Ok(())
     }
 
-    /// Refuses a request that has nothing to do. It also refuses a swap that comes too late, when
-    /// the alias has moved on to an index that the request does not name.
+    /// Returns the changes. Rejects a request that has nothing to do, and a swap that comes too
+    /// late because the alias has already moved to an index that the request does not name.
     pub fn finish(self, catalog: &Catalog) -> Result<Vec<AliasChange>> {
         if !self.is_satisfied {
             return Err(ApiError::aliases_not_found(&self.missing.join(",")));
         }
+
         let added: BTreeSet<_> =
             self.changes.iter().filter_map(|it| it.alias.as_ref().and(it.name.as_ref())).collect();
         let changed: BTreeSet<_> =
@@ -134,7 +139,7 @@ impl AliasPlan {
                 |id| changed.contains(&(id, Some(name))) || changed.contains(&(id, None));
             if catalog.indices_with_alias(name).any(|(index, _)| !is_changed(index.id)) {
                 return Err(ApiError::aliases_not_found(name).caused_by(ApiError::illegal_argument(
-                    "the alias is on another index, and would stay there; to add it all the same, \
+                    "the alias is on another index, and would stay there; to add it anyway, \
                      give the [remove] action [must_exist: false]",
                 )));
             }
@@ -143,7 +148,7 @@ impl AliasPlan {
     }
 }
 
-/// The `aliases` of a new index.
+/// Parses the `aliases` of a new index.
 pub(crate) fn parse_aliases(definitions: JsonObject) -> Result<BTreeMap<String, Alias>> {
     let parse_entry = |(name, options): (String, Value)| {
         check_name(&name)?;
@@ -162,6 +167,7 @@ fn parse_alias(mut options: JsonObject) -> Result<Alias> {
     {
         return Err(ApiError::unsupported("a terms lookup in the filter of an alias"));
     }
+
     let mut params = Params::new(ParamLocation::Body("an alias"), Vec::new());
     params.add_values(&options)?;
     let mut text =
@@ -183,7 +189,7 @@ fn parse_alias(mut options: JsonObject) -> Result<Alias> {
     Ok(alias)
 }
 
-/// Takes a name or several from whichever of two keys has them.
+/// Removes the singular and plural forms of a key, and returns the names that they hold.
 fn take_names(options: &mut JsonObject, keys: [&str; 2]) -> Result<Vec<String>> {
     let values = keys.iter().filter_map(|key| options.remove(*key));
     let names = values.flat_map(|it| if let Value::Array(names) = it { names } else { vec![it] });
@@ -194,7 +200,7 @@ fn take_names(options: &mut JsonObject, keys: [&str; 2]) -> Result<Vec<String>> 
     names.filter(|names| !names.is_empty()).ok_or_else(missing)
 }
 
-/// As for an index, but for the case of its letters.
+/// An alias name follows the rules for index names, except that it may contain upper-case letters.
 fn check_name(name: &str) -> Result<()> {
     names::check_name(&name.to_lowercase()).map_err(|cause| {
         ApiError::bad_request(

@@ -1,4 +1,7 @@
-//! Reads and changes aliases.
+//! `_alias` and `_aliases`: returns and changes aliases.
+//!
+//! Every change, including a `PUT` or `DELETE` of one alias, is expressed as a list of actions.
+//! `actions` converts the list into catalog changes, which one Raft command applies atomically.
 
 mod actions;
 
@@ -27,11 +30,11 @@ pub(crate) async fn get<'a>(
     let (timeout, indices_options) = resolve::common_params(&mut request)?;
     request.finish_without_body()?;
     let catalog = resolve::fresh_catalog(api, indices, timeout).await?;
-    let (indices, patterns) = (
-        indices_options.resolve_indices(api, &catalog, indices)?,
-        resolve::split_names(names.unwrap_or("*")).collect::<Vec<_>>(),
-    );
-    // After a pattern, a name with `-` before it excludes. The last item that fits a name decides.
+    let indices = indices_options.resolve_indices(api, &catalog, indices)?;
+    let patterns = resolve::split_names(names.unwrap_or("*")).collect::<Vec<_>>();
+
+    // After the first pattern, an item that starts with `-` excludes. The last item that matches an
+    // alias decides whether it is returned.
     let first_pattern = patterns.iter().position(|it| is_pattern(it)).unwrap_or(patterns.len());
     let item = |(position, text): (usize, &&'a str)| match text.strip_prefix('-') {
         Some(excluded) if position > first_pattern => (excluded, false),
@@ -47,11 +50,12 @@ pub(crate) async fn get<'a>(
             body.insert(index.name.clone(), json!({ "aliases": aliases }));
         }
     }
+
     let is_missing =
         |name: &&str| !is_pattern(name) && indices.iter().all(|it| !it.aliases.contains_key(*name));
     let missing: Vec<&str> =
         items.iter().filter(|it| it.1).map(|it| it.0).filter(is_missing).collect();
-    // A test for existence has only the status to go by.
+    // HEAD tests for existence and has no body, so an empty result must return 404.
     if missing.is_empty() && !(body.is_empty() && request.head.method == hyper::Method::HEAD) {
         return Ok(ApiResponse::ok(&body.into()));
     }
@@ -60,7 +64,7 @@ pub(crate) async fn get<'a>(
     Ok(ApiResponse::json(StatusCode::NOT_FOUND, &body.into()))
 }
 
-/// Those of an index's aliases whose names are wanted.
+/// Renders the aliases of an index for which `is_requested` holds.
 pub(crate) fn to_json(index: &Index, is_requested: impl Fn(&str) -> bool) -> JsonObject {
     let render_alias = |Alias { filter, index_routing, search_routing, is_write_index }: &Alias| {
         let options = [
@@ -79,7 +83,7 @@ pub(crate) fn to_json(index: &Index, is_requested: impl Fn(&str) -> bool) -> Jso
         .collect()
 }
 
-/// `PUT` or `DELETE` on one alias, which is `action_name` as an action.
+/// Handles `PUT` or `DELETE` on an alias URL, by converting it to the action `action_name`.
 pub(crate) async fn change_one(
     api: &Api,
     request: Request<'_>,
@@ -104,7 +108,7 @@ pub(crate) async fn change_one(
     apply(api, request, &[json!({ action_name: action })]).await
 }
 
-/// `POST /_aliases`, whose actions take effect together or not at all.
+/// Handles `POST /_aliases`, whose actions are applied atomically.
 pub(crate) async fn change(api: &Api, request: Request<'_>) -> Result<ApiResponse> {
     let mut body = admin::parse_definition(&request)?;
     match (body.remove("actions"), body.keys().next()) {
@@ -119,6 +123,7 @@ pub(crate) async fn change(api: &Api, request: Request<'_>) -> Result<ApiRespons
 async fn apply(api: &Api, mut request: Request<'_>, actions: &[Value]) -> Result<ApiResponse> {
     let timeout = request.params.admin_timeout()?;
     request.params.finish()?;
+
     let catalog = api.client.status(timeout).await?.catalog;
     let mut plan = AliasPlan::default();
     for action in actions {
@@ -130,6 +135,7 @@ async fn apply(api: &Api, mut request: Request<'_>, actions: &[Value]) -> Result
         };
         plan.add_action(api, action_name, expect_object(action_name, options)?.clone(), &catalog)?;
     }
+
     let changes = plan.finish(&catalog)?;
     let applied = api.client.change(Change::Aliases(AliasChanges { changes }), timeout).await?;
     let acknowledged = admin::acknowledged(applied, |reason| {
