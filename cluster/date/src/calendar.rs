@@ -1,7 +1,8 @@
 //! The proleptic Gregorian calendar, over Java's range of years.
 //!
-//! `jiff` stops at the year 9999. The calendar repeats every 400 years, so any other date is moved
-//! into its range by whole cycles.
+//! `jiff` stops at the year 9999, and Java at 999,999,999. The calendar repeats every 400 years, so
+//! a date is shifted into `jiff`'s range by a multiple of that cycle, and the result is shifted
+//! back.
 
 use jiff::{SignedDuration, civil};
 
@@ -26,7 +27,7 @@ impl Date {
         (-MAX_YEAR..=MAX_YEAR).contains(&year).then(|| Self::in_cycle_of(year, date))
     }
 
-    /// Like `new`, but a day past the end of the month becomes its last.
+    /// Like `new`, but clamps a day past the end of the month to the month's last day.
     pub(crate) fn clamped(year: i64, month: i64, day: i64) -> Option<Self> {
         (day.min(28)..=day.min(31)).rev().find_map(|day| Self::new(year, month, day))
     }
@@ -36,14 +37,15 @@ impl Date {
         (date.year() == year).then_some(date)
     }
 
-    /// A month outside 1 to 12 carries into the year.
+    /// Returns the first day of a month. A month outside 1 to 12 carries into the year.
     pub(crate) fn first_of_month(year: i64, month: i64) -> Self {
         let year = year + (month - 1).div_euclid(12);
         let month = (month - 1).rem_euclid(12) as i8 + 1;
         Self::in_cycle_of(year, civil::date(year.rem_euclid(YEARS_PER_CYCLE) as i16, month, 1))
     }
 
-    /// `date` is in the years 0 to 399.
+    /// Shifts `date`, which must be in the years 0 to 399, into the 400-year cycle that contains
+    /// `year`.
     fn in_cycle_of(year: i64, date: civil::Date) -> Self {
         Self(Self::from(date).0 + year.div_euclid(YEARS_PER_CYCLE) * DAYS_PER_CYCLE)
     }
@@ -60,8 +62,9 @@ impl Date {
         self.year_month_day().0
     }
 
-    /// From 1 for Monday to 7 for Sunday.
+    /// Returns the day of the week, from 1 for Monday to 7 for Sunday.
     pub(crate) fn weekday(self) -> i64 {
+        // 1970-01-01 was a Thursday.
         (self.0 + 3).rem_euclid(7) + 1
     }
 
@@ -69,12 +72,13 @@ impl Date {
         Self(self.0 + days)
     }
 
-    /// The first date from this one on that is a `weekday`.
+    /// Returns the first date on or after this one that falls on `weekday`.
     pub(crate) fn next_or_same(self, weekday: i64) -> Self {
         self.plus_days((weekday - self.weekday()).rem_euclid(7))
     }
 
-    /// This date at a number of nanoseconds since midnight.
+    /// Combines this date with a time of day, in nanoseconds since midnight. A time outside the day
+    /// carries into the date.
     pub fn at_time(self, nano_of_day: i64) -> DateTime {
         DateTime {
             seconds: self.0 * SECONDS_PER_DAY + nano_of_day.div_euclid(NANOS_PER_SECOND),
@@ -92,7 +96,7 @@ impl From<civil::Date> for Date {
 /// A date and a time of day, without a zone. An instant is its date and time in UTC.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct DateTime {
-    /// Since 1970-01-01T00:00.
+    /// Seconds since 1970-01-01T00:00.
     pub(crate) seconds: i64,
     pub(crate) nanos: i64,
 }
@@ -102,7 +106,7 @@ impl DateTime {
         Self { seconds: millis.div_euclid(1000), nanos: millis.rem_euclid(1000) * NANOS_PER_MILLI }
     }
 
-    /// Rounds down.
+    /// Converts to milliseconds since the epoch, rounding down.
     pub(crate) fn to_millis(self) -> Result<i64> {
         let millis = i128::from(self.seconds) * 1000 + i128::from(self.nanos / NANOS_PER_MILLI);
         millis.try_into().map_err(|_| Error::OUT_OF_RANGE)
@@ -139,11 +143,11 @@ impl TryFrom<DateTime> for civil::DateTime {
     }
 }
 
-/// How weeks are numbered.
+/// The rules for numbering weeks, like Java's `WeekFields`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct WeekFields {
     first_weekday: i64,
-    /// How many days of a year or month its first week must have.
+    /// The minimum number of days that week 1 must have within its year or month.
     min_days: i64,
 }
 
@@ -161,7 +165,7 @@ impl WeekFields {
         (self.first_weekday + local_day_of_week - 2).rem_euclid(7) + 1
     }
 
-    /// The first day of a week of the year or month that begins on `first`.
+    /// Returns the first day of week number `week`, in the year or month that begins on `first`.
     pub fn week_start(self, first: Date, week: i64) -> Date {
         first
             .plus_days(self.min_days - 7)
@@ -169,12 +173,14 @@ impl WeekFields {
             .plus_days(7 * (week - 1))
     }
 
-    /// The week of `date` in the year or month that begins on `first`. It may be 0.
+    /// Returns the week number of `date`, in the year or month that begins on `first`. Days before
+    /// week 1 are in week 0.
     pub fn week_number(self, first: Date, date: Date) -> i64 {
         (date.0 - self.week_start(first, 1).0).div_euclid(7) + 1
     }
 
-    /// The week-based year, and the week in it.
+    /// Returns the week-based year of `date` and its week number in that year. Around 1 January,
+    /// the week-based year can differ from the calendar year.
     pub fn year_and_week(self, date: Date) -> (i64, i64) {
         let in_year = |year| (year, self.week_number(Date::first_of_month(year, 1), date));
         let year = date.year();

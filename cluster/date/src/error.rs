@@ -1,17 +1,17 @@
-//! Why a pattern, a zone or a date is rejected.
+//! The error type, which distinguishes invalid input from unsupported features.
 
 use std::borrow::Cow;
 
-/// The result of anything in this crate that can fail.
+/// The result of a fallible operation in this crate.
 pub type Result<T> = std::result::Result<T, Error>;
 
 /// Why a pattern, a zone or a date is rejected.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Error {
-    /// Java rejects it too.
+    /// The input is invalid, and Java rejects it too.
     #[error("{0}")]
     Invalid(Cow<'static, str>),
-    /// Java may accept it. The text names what is not supported.
+    /// Java may accept the input, but this crate does not. The text names the missing feature.
     #[error("{0} is not supported")]
     Unsupported(Cow<'static, str>),
 }

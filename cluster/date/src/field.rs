@@ -1,4 +1,4 @@
-//! The fields of a date and time that patterns name.
+//! Date and time fields, such as the month or the hour, and the values that were parsed for them.
 
 use std::ops::RangeInclusive;
 
@@ -8,6 +8,8 @@ use crate::{Error, Result};
 /// The modified Julian day of 1970-01-01.
 pub(crate) const EPOCH_JULIAN_DAY: i64 = 40_587;
 
+/// A field that a pattern letter can refer to. The date fields must come before `AmPm`, because
+/// `is_date_based` relies on the order.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Field {
     Era,
@@ -21,7 +23,7 @@ pub(crate) enum Field {
     WeekBasedYear,
     WeekOfYear,
     WeekOfMonth,
-    /// Days 1 to 7 of a month are its first such week.
+    /// Weeks counted from the first of the month, so that days 1 to 7 are week 1.
     AlignedWeekOfMonth,
     /// Monday is 1.
     DayOfWeek,
@@ -110,7 +112,7 @@ impl Field {
         }
     }
 
-    /// Its value on `date`, if it is a field of a date.
+    /// Returns the value of this field on `date`, or `None` if it is not a date field.
     pub fn value_on_date(self, date: Date, week_fields: WeekFields) -> Option<i64> {
         let (year, month, day) = date.year_month_day();
         Some(match self {
@@ -132,7 +134,7 @@ impl Field {
         })
     }
 
-    /// Its value at a time of day, if it is a field of one.
+    /// Returns the value of this field at a time of day, or `None` if it is not a time field.
     pub fn value_at_time(self, nano_of_day: i64) -> Option<i64> {
         let (seconds, nanos) = (nano_of_day / NANOS_PER_SECOND, nano_of_day % NANOS_PER_SECOND);
         let hour = seconds / 3600;
@@ -153,10 +155,11 @@ impl Field {
     }
 }
 
-/// The values that a text has given to fields.
+/// The field values that have been parsed from a text.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct FieldValues {
-    /// One bit for each field that has a value. Restoring it undoes later calls of `set`.
+    /// One bit for each field that has a value. The parser backtracks by restoring this mask, which
+    /// undoes all later calls to `set`.
     pub present: u32,
     values: [i64; Field::ALL.len()],
 }
@@ -170,12 +173,13 @@ impl FieldValues {
         self.has(field).then(|| self.values[field as usize])
     }
 
-    /// Fails if the field has a value that is out of its range.
+    /// Like `get`, but fails if the value is out of range for the field.
     pub fn get_checked(&self, field: Field) -> Result<Option<i64>> {
         self.get(field).map(|value| field.check(value)).transpose()
     }
 
-    /// Returns false, and changes nothing, if the field has another value.
+    /// Sets a field. Returns false, and changes nothing, if the field already has a different
+    /// value.
     pub fn set(&mut self, field: Field, value: i64) -> bool {
         if !self.has(field) {
             self.present |= 1 << field as u32;

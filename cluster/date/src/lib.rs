@@ -1,18 +1,30 @@
 //! Parses and prints dates as Java and Elasticsearch do.
 //!
-//! - [`Pattern`] is Java's `DateTimeFormatter`, and [`PredefinedFormat`] has its predefined formatters.
-//! - [`SimpleDateFormat`] is Java's `SimpleDateFormat`, which has other letters and is lenient.
-//! - [`Format`] is the `format` of a mapping or a query: built-in names and patterns joined by
-//!   `||`, with defaults for missing fields, and date math.
-//! - [`Zone`] is Java's `ZoneId`.
+//! Mappings, queries and scripts that were written for Elasticsearch contain Java date patterns,
+//! and depend on the details of how Java interprets them. This crate reimplements those rules.
 //!
-//! The calendar and the zone rules come from `jiff`. Nothing here reads a clock or a file.
+//! | type | equivalent | module |
+//! | --- | --- | --- |
+//! | [`Pattern`], [`PredefinedFormat`] | Java's `DateTimeFormatter` and its constants | `pattern` |
+//! | [`SimpleDateFormat`] | Java's older, lenient `SimpleDateFormat` | `simple` |
+//! | [`Format`] | the `format` of a mapping or a query, with date math | `format` |
+//! | [`Zone`] | Java's `ZoneId` | `zone` |
+//!
+//! The other modules are shared by these: `calendar` has the date arithmetic, `field` the fields
+//! that pattern letters refer to, and `locale`, `offset` and `zone_name` their text forms.
+//!
+//! Where a Java feature is not implemented, the result is [`Error::Unsupported`] rather than a
+//! guess. It is separate from [`Error::Invalid`] so that a script can catch only the errors that
+//! Java would also raise.
+//!
+//! The calendar and the time zone rules come from `jiff`, with its bundled database. This crate
+//! never reads a clock or a file, so its results do not depend on the machine that it runs on.
 //!
 //! ```
-//! use pawl_date::{Format, Round, Zone};
+//! use pawl_date::{Format, RoundDirection, Zone};
 //!
 //! let format = Format::new("dd.MM.yyyy || epoch_second")?;
-//! let millis = format.parse("02.01.1970", Round::Down, &Zone::named("GMT+1")?)?;
+//! let millis = format.parse("02.01.1970", RoundDirection::Down, &Zone::from_id("GMT+1")?)?;
 //! assert_eq!(millis, 23 * 3_600_000);
 //! assert_eq!(format.print(millis).as_deref(), Some("01.01.1970"));
 //! # Ok::<(), pawl_date::Error>(())

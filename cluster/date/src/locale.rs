@@ -8,11 +8,11 @@ use crate::field::Field;
 pub enum Locale {
     /// `Locale.ROOT`, the locale of mappings and queries. It has ISO weeks.
     Root,
-    /// `Locale.ENGLISH` and `Locale.US`. A week starts on Sunday, and week 1 holds 1 January.
+    /// `Locale.ENGLISH` and `Locale.US`. A week starts on Sunday, and week 1 contains 1 January.
     English,
 }
 
-/// Which form of a name is meant.
+/// The length of a name, as in `Jan`, `January` or `J`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum TextStyle {
     Short,
@@ -28,7 +28,7 @@ impl Locale {
         }
     }
 
-    /// The values of a field with their names.
+    /// Returns each value of `field` with its name.
     pub(crate) fn names(
         self,
         field: Field,
@@ -58,7 +58,7 @@ impl Locale {
             (Field::Era, Full, _) => "Before Christ,Anno Domini",
             (Field::Era, Narrow, _) => "B,A",
             (Field::AmPm, ..) => "AM,PM",
-            _ => unreachable!("patterns name no other field"),
+            _ => unreachable!("only these fields have text names"),
         };
         field.range().zip(names.split(','))
     }
@@ -68,7 +68,7 @@ impl Locale {
     }
 }
 
-/// The rest of `text`, if it starts with `prefix`.
+/// Like `str::strip_prefix`, but can ignore ASCII case.
 pub(crate) fn strip_prefix<'a>(text: &'a str, prefix: &str, ignore_case: bool) -> Option<&'a str> {
     let (start, rest) = text.split_at_checked(prefix.len())?;
     (start == prefix || ignore_case && start.eq_ignore_ascii_case(prefix)).then_some(rest)

@@ -10,9 +10,9 @@ use crate::field::Field;
 use crate::offset::OffsetStyle;
 use crate::{Error, Result};
 
-/// What may stand before an offset in an id.
+/// The prefixes that can precede an offset in a zone id.
 const PREFIXES: [&str; 3] = ["UTC", "GMT", "UT"];
-/// No region has a longer id.
+/// An upper bound on the length of a region id.
 const MAX_ID_BYTES: usize = 40;
 
 /// A region such as `Europe/Oslo`, or a fixed offset. It is displayed as its id.
@@ -37,12 +37,12 @@ impl Zone {
     /// The zone whose id is `UTC`.
     pub const NAMED_UTC: Self = Self { rules: TimeZone::UTC, id_kind: IdKind::Prefixed("UTC") };
 
-    /// A fixed offset.
+    /// Creates a zone with a fixed offset.
     pub fn fixed(offset: Offset) -> Self {
         Self { rules: TimeZone::fixed(offset), id_kind: IdKind::Offset }
     }
 
-    /// A fixed offset of at most 18 hours.
+    /// Creates a zone with a fixed offset. Fails if the offset exceeds 18 hours.
     pub fn of_seconds(seconds: i64) -> Result<Self> {
         let offset = Offset::from_seconds(Field::OffsetSeconds.check(seconds)? as i32);
         offset.map(Self::fixed).map_err(|_| Error::OUT_OF_RANGE)
@@ -65,8 +65,8 @@ impl Zone {
         zone.ok_or_else(|| Error::invalid(format!("unknown time zone [{id}]")))
     }
 
-    /// Java's `TimeZone.getTimeZone`: `GMT+8`, `GMT+8:30` or a region. Java takes any other id for
-    /// GMT, even `+08:00`, which is rejected here.
+    /// Java's `TimeZone.getTimeZone`: `GMT+8`, `GMT+8:30` or a region. Java silently treats any
+    /// other id as GMT, even `+08:00`. This function rejects such ids.
     pub fn from_legacy_id(id: &str) -> Result<Self> {
         let zone = match split_prefix(id) {
             (kind @ IdKind::Prefixed("UTC" | "GMT"), "") => Self::with_id(0, kind),
@@ -81,7 +81,7 @@ impl Zone {
         zone.ok_or_else(|| Error::unsupported(format!("the time zone [{id}]")))
     }
 
-    /// Reads the longest id at the start of `text`, and returns the rest of the text.
+    /// Parses the longest zone id at the start of `text`. Returns the zone and the remaining text.
     pub(crate) fn parse(text: &str) -> Option<(Self, &str)> {
         if text == "Z" {
             return Some((Self::UTC, ""));
@@ -103,7 +103,7 @@ impl Zone {
         let is_id_byte = |byte: &u8| byte.is_ascii_alphanumeric() || b"/_+-".contains(byte);
         let longest = text.bytes().take(MAX_ID_BYTES).take_while(is_id_byte).count();
         (2..=longest).rev().map(|end| text.split_at(end)).find_map(|(id, rest)| {
-            // Java leaves out the ids that are easily taken for the names of zones with summer time.
+            // Java omits these ids, which are easily mistaken for zones with daylight saving time.
             let zone = Self::region(id).filter(|_| !["EST", "MST", "HST"].contains(&id))?;
             (zone.rules.iana_name() == Some(id)).then_some((zone, rest))
         })
@@ -113,18 +113,18 @@ impl Zone {
         Some(Self { id_kind, ..Self::of_seconds(seconds).ok()? })
     }
 
-    /// Case is ignored.
+    /// Looks up a region in the bundled time zone database, ignoring case.
     pub(crate) fn region(id: &str) -> Option<Self> {
         let rules = TimeZoneDatabase::bundled().get(id).ok().filter(|it| !it.is_unknown())?;
         Some(Self { rules, id_kind: IdKind::Region })
     }
 
-    /// Its rules.
+    /// Returns the zone's rules.
     pub fn rules(&self) -> &TimeZone {
         &self.rules
     }
 
-    /// Whether it is a bare offset, which Java calls a `ZoneOffset`.
+    /// Whether this zone is a bare offset, which Java calls a `ZoneOffset`.
     pub fn is_offset(&self) -> bool {
         self.id_kind == IdKind::Offset
     }
@@ -138,8 +138,11 @@ impl Zone {
         self.rules.to_offset(timestamp(instant)).seconds().into()
     }
 
-    /// The instant of a local time. A time in a gap moves forward by the length of the gap. Of the
-    /// two instants in an overlap, it is the one with the `preferred` offset, or else the earlier.
+    /// Converts a local time to an instant.
+    ///
+    /// A time that a transition skips (a gap) moves forward by the length of the gap. A time that
+    /// occurs twice (an overlap) resolves to the occurrence with the `preferred` offset, or else to
+    /// the earlier one.
     pub fn to_instant(&self, local: DateTime, preferred: Option<i64>) -> DateTime {
         let offset = match self.offsets(local) {
             (before, after) if after < before && preferred == Some(after) => after,
@@ -148,8 +151,8 @@ impl Zone {
         local.plus_seconds(-offset)
     }
 
-    /// The offsets before and after the transition that skips or repeats a local time. They are
-    /// equal for any other time.
+    /// Returns the offsets before and after the transition that skips or repeats `local`. For any
+    /// other local time, the two offsets are equal.
     pub(crate) fn offsets(&self, local: DateTime) -> (i64, i64) {
         let (before, after) = match self.rules.to_fixed_offset() {
             Ok(offset) => (offset, offset),
@@ -166,14 +169,17 @@ impl Zone {
     }
 }
 
-/// A time within the range of `jiff` at which every zone has the same rules as at `time`.
+/// Maps `time` to a timestamp within `jiff`'s range at which every zone has the same offset.
+///
+/// Rules in the far future repeat with the 400-year calendar cycle, and offsets in the distant past
+/// are constant.
 pub(crate) fn timestamp(time: DateTime) -> Timestamp {
     const CYCLE: i64 = DAYS_PER_CYCLE * SECONDS_PER_DAY;
     let seconds = match time.seconds {
         late if late > 2 * CYCLE => CYCLE + late % CYCLE,
         early => early.max(-2 * CYCLE),
     };
-    Timestamp::from_second(seconds).expect("it is within 800 years of 1970")
+    Timestamp::from_second(seconds).expect("the time is within 800 years of 1970")
 }
 
 fn split_prefix(id: &str) -> (IdKind, &str) {

@@ -1,14 +1,14 @@
-//! The short names of zones, such as `PDT`.
+//! Short time zone names, such as `PDT`.
 //!
-//! Java takes its names from the Unicode locale data, which Pawl does not have. Only the common
-//! names on which that data agrees with the time zone database are supported.
+//! Java takes these names from the Unicode locale data (CLDR), which Pawl does not include. Pawl
+//! supports only the common names on which that data agrees with the time zone database.
 
 use crate::calendar::{Date, DateTime};
 use crate::locale::strip_prefix;
 use crate::zone::timestamp;
 use crate::{Error, Result, Zone};
 
-/// A name, its offset in hours, and the region that Java reads it as.
+/// Each name, with its offset in hours and the region that Java resolves it to.
 const NAMES: &[(&str, i64, &str)] = &[
     ("UTC", 0, "UTC"),
     ("GMT", 0, "GMT"),
@@ -33,11 +33,11 @@ const NAMES: &[(&str, i64, &str)] = &[
     ("AEDT", 11, "Australia/Sydney"),
 ];
 
-/// Names that are printed but not parsed. Several regions share each, and which one Java picks
-/// depends on its version.
+/// Names that can be printed but not parsed. Each is shared by several regions, and the one that
+/// Java picks depends on its version.
 const PRINTED_ONLY: &[&str] = &["BST", "IST", "EET", "EEST", "MSK", "HKT", "NZST", "NZDT", "SAST"];
 
-/// A name that a text gave.
+/// A parsed zone name.
 #[derive(Debug)]
 pub(crate) struct ZoneName {
     pub name: &'static str,
@@ -45,7 +45,7 @@ pub(crate) struct ZoneName {
     pub zone: Zone,
 }
 
-/// Reads a name at the start of `text`, and returns the rest of the text.
+/// Parses a zone name at the start of `text`. Returns the name and the remaining text.
 pub(crate) fn parse(text: &str, ignore_case: bool) -> Option<(ZoneName, &str)> {
     NAMES.iter().find_map(|&(name, hours, region)| {
         let rest = strip_prefix(text, name, ignore_case)?;
@@ -53,24 +53,25 @@ pub(crate) fn parse(text: &str, ignore_case: bool) -> Option<(ZoneName, &str)> {
     })
 }
 
-/// The name of a zone at an instant. A zone that is not a region is named by its id.
+/// Returns the name of a zone at an instant. For a zone that is not a region, this is its id.
 pub(crate) fn print(zone: &Zone, instant: DateTime, is_full: bool) -> Result<String> {
     let id = zone.to_string();
     let has_name = zone.is_region() || is_full && ["UTC", "GMT"].contains(&&*id);
     if !has_name {
         return Ok(id);
     }
+
     let info = zone.rules().to_offset_info(timestamp(instant));
     let name = info.abbreviation();
     let is_known = NAMES.iter().any(|it| it.0 == name) || PRINTED_ONLY.contains(&name);
-    // Java gives a region its present names at all times.
+    // Java uses a region's current names even for past instants, so a historical name could differ.
     match is_known && current_names(zone).iter().any(|it| it.0 == name) && !is_full {
         true => Ok(name.into()),
         false => Err(Error::unsupported(format!("printing this name of the time zone [{id}]"))),
     }
 }
 
-/// The names and offsets of a zone in winter and in summer, under its latest rules.
+/// Returns the names and offsets of a zone in January and in July, under its latest rules.
 pub(crate) fn current_names(zone: &Zone) -> [(String, i64); 2] {
     [1, 7].map(|month| {
         let info =

@@ -1,4 +1,5 @@
-//! What the recorded comparison leaves out: `now`, and where Pawl differs from OpenSearch on purpose.
+//! Tests for what the recorded comparison does not cover: `now`, and Pawl's deliberate differences
+//! from OpenSearch.
 
 use pawl_date::{Error, Format, Result, RoundDirection, Zone};
 

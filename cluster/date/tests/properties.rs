@@ -1,4 +1,4 @@
-//! Whatever the pattern and the text, the answer is a value or an error, and never a panic.
+//! Property tests: no pattern or text causes a panic, and printed dates parse back unchanged.
 
 use pawl_date::{
     Format, Locale, Pattern, RoundDirection, SimpleDateFormat, SimpleParseOptions, TemporalParts,
@@ -20,7 +20,7 @@ fn joined(parts: &'static str) -> impl Strategy<Value = String> {
     prop::collection::vec(select(parts), 1..5).prop_map(|parts| parts.concat())
 }
 
-/// A pattern, and a text with as many fields.
+/// Generates a pattern and a text. Some pairs have matching fields, so that parsing gets further.
 fn pattern_and_text() -> impl Strategy<Value = (String, String)> {
     let part = |parts: &'static str| select(parts.split(' ').collect::<Vec<_>>());
     let fields = prop::collection::vec((part(PATTERN_PARTS), part("  -"), part(TEXT_PARTS)), 1..6);

@@ -1,4 +1,4 @@
-//! Formats against the answers that OpenSearch gave. `tests/recorded/compare` records them.
+//! Compares date formats with results that `tests/recorded/compare` recorded from OpenSearch.
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
@@ -6,7 +6,8 @@ use std::path::PathBuf;
 use pawl_date::{Error, Format, Result, RoundDirection, Zone};
 use serde_json::{Value, json};
 
-/// In these, OpenSearch takes 30 February for the end of the month, and 24:00 for midnight.
+/// The formats in which OpenSearch reads 30 February as the end of the month, and 24:00 as
+/// midnight.
 const SMART_FORMATS: &str = "strict_date strict_date_hour strict_date_hour_minute \
     strictDateHourMinute strict_date_hour_minute_second strict_hour strict_hour_minute basic_t_time";
 
@@ -34,7 +35,8 @@ fn is_epoch_parsed_as_year(case: &Value) -> bool {
     !(-999..=9999).contains(&count) && (year - count).abs() < 100
 }
 
-/// How Pawl's answer compares, or `None` if it is wrong.
+/// Classifies how Pawl's result compares with OpenSearch's. Returns `None` for an unexplained
+/// difference.
 fn classify(case: &Value, ours: &Result<Value>) -> Option<&'static str> {
     let theirs = &case["answer"];
     let is_rejected = theirs.is_null() || theirs.is_array() && theirs[0].is_null();
@@ -43,8 +45,8 @@ fn classify(case: &Value, ours: &Result<Value>) -> Option<&'static str> {
         Ok(ours) if ours == theirs => Some("agree"),
         Err(_) if is_rejected => Some("are rejected by both"),
         Err(Error::Unsupported(_)) => Some("are rejected as unsupported"),
-        // OpenSearch's defaults for rounding up conflict with week dates and 12-hour clocks, and
-        // round a negative count down.
+        // OpenSearch's defaults for rounding up conflict with week dates and 12-hour clocks, and it
+        // rounds a negative epoch value down.
         Ok(Value::Array(ends))
             if ends[0] == theirs[0] && theirs[1].as_i64() < theirs[0].as_i64() =>
         {
@@ -52,10 +54,10 @@ fn classify(case: &Value, ours: &Result<Value>) -> Option<&'static str> {
                 .then_some("have a valid upper bound only in Pawl")
         }
         Err(Error::Invalid(cause)) if is_smart && !cause.contains("does not match") => {
-            Some("are impossible dates that OpenSearch moves")
+            Some("are impossible dates that OpenSearch adjusts")
         }
         Ok(_) if is_epoch_parsed_as_year(case) => {
-            Some("are counts that OpenSearch takes for years")
+            Some("are epoch values that OpenSearch parses as years")
         }
         _ => None,
     }

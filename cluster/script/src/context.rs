@@ -1,10 +1,11 @@
-//! `ctx` and `params`: what a script is given, and what is read back when it ends.
+//! Builds `ctx` and `params` before a run, and reads the update action from `ctx` afterwards.
 
 use crate::data::{Heap, KeyOrder, MapId, Value};
 use crate::error::{Fault, InterpResult};
 use crate::{ScriptInput, UpdateAction};
 
-/// The two maps through which a script meets the world.
+/// The `ctx` and `params` maps, which are a script's only interface to the document and the
+/// request.
 pub struct UpdateContext<'a> {
     pub ctx: MapId,
     pub params: MapId,
@@ -16,7 +17,7 @@ pub struct UpdateContext<'a> {
 
 impl<'a> UpdateContext<'a> {
     pub fn new(heap: &mut Heap<'a>, input: &ScriptInput<'a>) -> InterpResult<Self> {
-        // Elasticsearch keeps the order of fields only for a document that `_update` has fetched.
+        // Elasticsearch preserves field order only for a document that `_update` has fetched.
         let order =
             if input.creating || input.by_query { KeyOrder::Hash } else { KeyOrder::Insertion };
         let source = heap.read_object(input.source, order)?;
@@ -24,6 +25,7 @@ impl<'a> UpdateContext<'a> {
             [] => heap.new_map(KeyOrder::Hash)?,
             json => heap.read_object(json, KeyOrder::Hash)?,
         };
+
         let metadata = metadata(input);
         let op = if input.creating { "create" } else { "index" };
         let writable = [("_source", source.into()), ("op", op.into())];
@@ -38,7 +40,7 @@ impl<'a> UpdateContext<'a> {
         })
     }
 
-    /// What the finished script asks for.
+    /// Returns the action that the finished script has selected through `ctx`.
     pub fn action(&self, heap: &mut Heap<'a>) -> InterpResult<UpdateAction> {
         self.check_metadata(heap)?;
         let op = heap.get(self.ctx, "op")?.unwrap_or_default();
@@ -58,7 +60,8 @@ impl<'a> UpdateContext<'a> {
         }
     }
 
-    /// A verdict cannot move or renumber a document, and to ignore the attempt would hide that.
+    /// Fails if the script has changed the document's metadata. An update cannot move a document or
+    /// set its version, and ignoring the change would hide that from the user.
     fn check_metadata(&self, heap: &mut Heap<'a>) -> InterpResult<()> {
         for (name, before) in &self.metadata {
             let after = heap.get(self.ctx, name)?.unwrap_or_default();
@@ -69,6 +72,8 @@ impl<'a> UpdateContext<'a> {
                 }));
             }
         }
+
+        // An update by query also rejects fields that the script has added to `ctx`.
         if self.by_query {
             let is_known_field = |name: &str| {
                 ["_source", "op"].contains(&name) || self.metadata.iter().any(|it| it.0 == name)

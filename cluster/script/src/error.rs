@@ -1,29 +1,32 @@
-//! How a script fails.
+//! Script errors.
+//!
+//! Inside the crate, every failure is a [`Fault`], which plays the role of a Java exception: it has
+//! a class, and a script's `catch` may handle it. A fault that escapes becomes a [`ScriptError`].
 
 use crate::limits::MAX_MESSAGE_BYTES;
 
-/// When a script failed.
+/// The phase in which a script failed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Phase {
-    /// Before it saw a document. It would fail on every one.
+    /// During compilation, so the script would fail on every document.
     Compile,
-    /// On one document.
+    /// While running on a document.
     Run,
-    /// After it ended, since what it left in `ctx` cannot be carried out.
+    /// After the run, because the contents of `ctx` do not describe a valid update.
     Store,
 }
 
-/// Why a script was refused, or stopped.
+/// The error from a script that failed to compile or to run.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{message}")]
 pub struct ScriptError {
-    /// When it failed.
+    /// The phase in which the script failed.
     pub phase: Phase,
     /// The cause as Elasticsearch names it, such as `null_pointer_exception`.
     pub class: String,
     /// What went wrong, for the script's author.
     pub message: String,
-    /// Where in the script, in bytes. Always on a character boundary.
+    /// The byte offset of the error in the script. Always on a character boundary.
     pub offset: usize,
 }
 
@@ -46,7 +49,7 @@ pub(crate) const STACK_OVERFLOW: &str = "stack_overflow_error";
 pub(crate) const STRING_INDEX_OUT_OF_BOUNDS: &str = "string_index_out_of_bounds_exception";
 pub(crate) const UNSUPPORTED_OPERATION: &str = "unsupported_operation_exception";
 
-/// Classes, and the wider ones by which they can be caught too.
+/// Pairs of an exception class and another class whose `catch` also handles it.
 const SUPERCLASSES: &[(&str, &str)] = &[
     (DATE_TIME_PARSE, DATE_TIME),
     (DATE_TIME_PARSE, "parse_exception"),
@@ -56,13 +59,14 @@ const SUPERCLASSES: &[(&str, &str)] = &[
     (STRING_INDEX_OUT_OF_BOUNDS, INDEX_OUT_OF_BOUNDS),
 ];
 
-/// Whether a script means an exception by this name.
+/// Whether `name` looks like an exception class. Scripts may use any such name.
 pub(crate) fn is_exception(name: &str) -> bool {
     name.starts_with(char::is_uppercase)
         && (name.ends_with("Exception") || name.ends_with("Error") || name == "Throwable")
 }
 
-/// `IllegalStateException` as Elasticsearch reports it: `illegal_state_exception`.
+/// Converts a class name to the form that Elasticsearch reports: `IllegalStateException` becomes
+/// `illegal_state_exception`.
 pub(crate) fn snake_case(class: &str) -> String {
     let mut name = String::new();
     for char in class.chars() {
@@ -74,10 +78,10 @@ pub(crate) fn snake_case(class: &str) -> String {
     name
 }
 
-/// The result of anything inside the crate that can fail.
+/// The result of a fallible operation in the parser or the interpreter.
 pub(crate) type InterpResult<T> = Result<T, Fault>;
 
-/// A failure on its way out. It is boxed to keep results, and so stack frames, small.
+/// An exception that is propagating. It is boxed to keep results, and so stack frames, small.
 #[derive(Debug)]
 pub(crate) struct Fault(Box<FaultDetails>);
 
@@ -103,30 +107,32 @@ impl Fault {
         }))
     }
 
-    /// The class that Elasticsearch gives to syntax errors and to most misuse.
+    /// Creates a fault of the class that Elasticsearch uses for syntax errors and most kinds of
+    /// misuse.
     pub fn illegal_argument(message: impl Into<String>) -> Fault {
         Fault::new(ILLEGAL_ARGUMENT, message)
     }
 
-    /// Marks a fault that Java would not have. If a `catch` took it, the script would go on and store
-    /// another result than in Elasticsearch.
+    /// Marks a fault that Java would not raise, so that no `catch` handles it. Otherwise the script
+    /// would continue, and store a different result than in Elasticsearch.
     pub fn uncatchable(mut self) -> Fault {
         self.0.is_catchable = false;
         self
     }
 
-    /// Undoes that, for a method that throws in Java too.
+    /// Reverses `uncatchable`, for a method such as `Math.addExact` that also throws in Java.
     pub fn catchable(mut self) -> Fault {
         self.0.is_catchable = true;
         self
     }
 
-    /// Something that Java can do and Pawl cannot.
+    /// Creates an uncatchable fault for a feature that Java has and Pawl lacks.
     pub fn unsupported(message: impl Into<String>) -> Fault {
         Fault::illegal_argument(message).uncatchable()
     }
 
-    /// Places the fault in the script. The first place given is the innermost, so it stays.
+    /// Sets the fault's offset in the script, unless it already has one. As the fault propagates,
+    /// it therefore keeps the offset of the innermost expression.
     pub fn at(mut self, offset: usize) -> Fault {
         self.0.offset.get_or_insert(offset);
         self
@@ -140,7 +146,8 @@ impl Fault {
         &self.0.message
     }
 
-    /// Whether a `catch` of the class `catch_class` takes this fault. None takes a limit.
+    /// Whether a `catch` clause for `catch_class` handles this fault. An exceeded limit can never
+    /// be caught.
     pub fn is_caught_by(&self, catch_class: &str) -> bool {
         match (self.class(), catch_class) {
             _ if !self.0.is_catchable => false,

@@ -1,21 +1,14 @@
-//! The interpreter for update scripts: one language that reads Painless and the Groovy of
-//! Elasticsearch 2. `docs/scripts.md` is its reference.
+//! The interpreter for update scripts.
 //!
-//! A run is a pure function of the script and its [`ScriptInput`], and is bounded by [`limits`].
-//!
-//! - `syntax` turns text into a tree in one pass, resolving variables to slots and methods to table
-//!   rows as it goes.
-//! - `eval` walks the tree.
-//! - `data` holds the values. Lists and maps live in an arena that is dropped with the run, and
-//!   stay JSON text until the script looks inside them.
-//! - `library` has the methods, as tables. `pattern` and `time` fit two libraries to them.
-//! - `context` builds `ctx` before the run and reads the [`UpdateAction`] from it afterwards.
+//! It accepts both Painless and the Groovy of Elasticsearch 2, and aims to compute the same values
+//! as Elasticsearch, down to Java's numeric promotion and the iteration order of a `HashMap`.
+//! `docs/scripts.md` is the language reference.
 //!
 //! ```
-//! use pawl_script::{Input, Script, Verdict};
+//! use pawl_script::{Script, ScriptInput, UpdateAction};
 //!
 //! let script = Script::compile("ctx._source.seats -= params.party")?;
-//! let input = Input {
+//! let input = ScriptInput {
 //!     source: br#"{"seats":40,"fare":12.50}"#,
 //!     params: br#"{"party":3}"#,
 //!     index: "ferries",
@@ -29,10 +22,46 @@
 //!     by_query: false,
 //!     seed: [7; 32],
 //! };
-//! let verdict = script.run(&input, &mut 0)?;
-//! assert_eq!(verdict, Verdict::Index(br#"{"seats":37,"fare":12.50}"#.to_vec()));
+//! let action = script.run(&input, &mut 0)?;
+//! assert_eq!(action, UpdateAction::Index(br#"{"seats":37,"fare":12.50}"#.to_vec()));
 //! # Ok::<(), pawl_script::ScriptError>(())
 //! ```
+//!
+//! # How a script runs
+//!
+//! 1. [`Script::compile`] parses the source into a syntax tree in one pass, and resolves variables
+//!    and method names as it goes. The source is parsed a second time, as Groovy, only if it uses
+//!    syntax on which the two languages differ. A [`Script`] is immutable, so it can be cached.
+//! 2. [`Script::run`] creates an arena for the run's values, and builds `ctx` and `params` in it.
+//!    Nested JSON remains text until the script accesses it.
+//! 3. The evaluator walks the tree, and modifies `ctx` in the arena.
+//! 4. `ctx.op` and `ctx._source` are converted to an [`UpdateAction`], and the arena is dropped.
+//!    The input is never modified, so a failed script has no effect.
+//!
+//! # Rules
+//!
+//! A script is code from a client, and it runs inside the state machine of the shard's primary.
+//!
+//! | rule | without it |
+//! | --- | --- |
+//! | A run is a pure function of the script and its [`ScriptInput`], including the time and the random seed. | A write that is executed again after a mapping change can produce different fields each time. |
+//! | All work and all allocations are charged to a budget, with the bounds in [`limits`]. | One script stalls every shard on the node, or exhausts its memory. |
+//! | Nesting is bounded in the source, in values and in calls. | A deep or cyclic structure overflows the stack, which aborts the process. |
+//! | A `catch` does not handle a failure that Java would not raise, such as an overflow. | The script continues, and stores a different result than in Elasticsearch. |
+//! | Callers wrap compilation and runs in [`panic_guard::catch_panic`]. | An interpreter bug crashes each primary at which the request is retried. |
+//!
+//! # Modules
+//!
+//! | module | contents |
+//! | --- | --- |
+//! | `syntax` | the lexer, the parser and the syntax tree |
+//! | `eval` | the tree-walking evaluator |
+//! | `data` | values, the arena, the budget, and JSON input and output |
+//! | `library` | the Java and Groovy methods that scripts can call |
+//! | `pattern` | Java's regular expressions, on top of `regex-automata` |
+//! | `time` | Java's dates and times, on top of `jiff` and `pawl-date` |
+//! | `context` | `ctx` and `params` |
+//! | `error` | exceptions and [`ScriptError`] |
 
 mod context;
 mod data;
@@ -54,26 +83,28 @@ use limits::{MAX_MEMORY_BYTES, MAX_PATTERN_BYTES};
 use syntax::Language;
 use syntax::ast::Program;
 
-/// The densest scripts have a node of the tree for each byte.
+/// Used to estimate the size of a syntax tree. The densest scripts have one node per source byte.
 const AST_BYTES_PER_SOURCE_BYTE: usize = 64;
 
-/// A compiled script. It keeps nothing between runs, and threads may share it.
+/// A compiled script. It keeps no state between runs, and can be shared between threads.
 #[derive(Debug)]
 pub struct Script {
     painless: Result<Program, ScriptError>,
-    /// Present only if Groovy reads the source differently.
+    /// Present only if the source may parse differently as Groovy.
     groovy: Option<Result<Program, ScriptError>>,
     size_bytes: usize,
 }
 
 impl Script {
-    /// Checks `source` and prepares it to run. It fails if the source is neither Painless nor
-    /// Groovy. One that is only valid in the other language fails when it is run.
+    /// Compiles a script. Fails if `source` is valid neither as Painless nor as Groovy.
+    ///
+    /// The language is chosen for each run. If the source is valid in only one language, running it
+    /// as the other returns the compile error.
     pub fn compile(source: &str) -> Result<Script, ScriptError> {
         Script::compile_metered(source, &mut 0)
     }
 
-    /// As `compile`. Adds the work, in steps of a run, to `steps`, also when it fails.
+    /// Like `compile`, but adds the cost of compilation to `steps`, even if it fails.
     pub fn compile_metered(source: &str, steps: &mut u64) -> Result<Script, ScriptError> {
         let mut size_bytes = 0;
         let mut parse = |language: &Language| {
@@ -83,6 +114,8 @@ impl Script {
             size_bytes += source.len() * AST_BYTES_PER_SOURCE_BYTE + budget.memory_bytes();
             program.map_err(|fault| fault.into_script_error(Phase::Compile))
         };
+
+        // If the parser never asked which language it was parsing, one tree serves both.
         let language = Language::new(false);
         let painless = parse(&language);
         let groovy = language.was_consulted().then(|| parse(&Language::new(true)));
@@ -92,7 +125,7 @@ impl Script {
         }
     }
 
-    /// Runs the script on one document. Adds the steps that it took to `steps`, also when it fails.
+    /// Runs the script on one document. Adds the cost of the run to `steps`, even if it fails.
     pub fn run(
         &self,
         input: &ScriptInput<'_>,
@@ -105,7 +138,7 @@ impl Script {
         action
     }
 
-    /// About how much memory it holds.
+    /// Estimates the memory that the compiled script occupies.
     pub fn size_bytes(&self) -> usize {
         self.size_bytes
     }
@@ -124,7 +157,7 @@ impl Script {
     }
 }
 
-/// Everything that a run can see.
+/// The complete input of a run.
 #[derive(Clone, Copy, Debug)]
 pub struct ScriptInput<'a> {
     /// `ctx._source`: a JSON object.
@@ -139,7 +172,7 @@ pub struct ScriptInput<'a> {
     pub id: &'a str,
     /// `ctx._routing`.
     pub routing: Option<&'a str>,
-    /// `ctx._version`, which a document that does not exist yet lacks.
+    /// `ctx._version`, or `None` if the document does not exist yet.
     pub version: Option<u64>,
     /// `ctx._now`, in milliseconds since the Unix epoch.
     pub now_ms: u64,
@@ -147,13 +180,13 @@ pub struct ScriptInput<'a> {
     pub creating: bool,
     /// Whether the script is Groovy. Otherwise it is Painless.
     pub groovy: bool,
-    /// Whether this is for an update by query, in which `ctx` takes no other field.
+    /// Whether this is an update by query, in which the script must not add fields to `ctx`.
     pub by_query: bool,
-    /// Decides `Math.random()` and its like.
+    /// The seed for `Math.random()`, `Random` and `UUID.randomUUID()`.
     pub seed: [u8; 32],
 }
 
-/// What a script decided to do with the document.
+/// The action that a script has chosen for the document.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum UpdateAction {
     /// Store this JSON object.

@@ -1,32 +1,36 @@
-//! Every bound on a script.
+//! The resource limits of a script.
 //!
-//! None is measured by a clock or an allocator, so a script that stops at a limit stops at the same
-//! place whenever it runs.
+//! No limit is measured with a clock or by the allocator, so a script that exceeds one fails at the
+//! same point in every run with the same input.
 
-/// The longest script.
+/// The maximum length of a script's source.
 pub const MAX_SOURCE_BYTES: usize = 64 << 10;
 
-/// How deeply statements, expressions and data may nest. This is what bounds the stack.
+/// The maximum nesting depth of statements, expressions and data. This bounds recursion.
 pub const MAX_DEPTH: usize = 100;
 
-/// How many calls of functions and lambdas may be under way at once.
+/// The maximum depth of nested function and lambda calls.
 pub const MAX_CALL_DEPTH: usize = 256;
 
-/// The most steps in one run. A step is a statement, an expression, or a visit to one element.
+/// The maximum number of steps in a run. A step is a statement, an expression, or a visit to one
+/// element.
 pub const MAX_STEPS: u64 = 1_000_000;
 
-/// How many bytes one step pays for, where work grows with size: copying, searching, parsing.
+/// The number of bytes that can be copied, searched or parsed for the cost of one step.
 pub const BYTES_PER_STEP: usize = 128;
 
-/// How much one run may allocate, over and above the size of its document and parameters.
-/// Nothing is given back before the run ends.
+/// The memory that a run may allocate, in addition to the size of its document and parameters.
+/// Every allocation counts, because nothing is credited back before the run ends.
 pub const MAX_MEMORY_BYTES: usize = 64 << 20;
 
-/// What the regular expressions of one script may take when compiled, and so in a cache.
+/// The memory that a script's compiled regular expressions may occupy. They are cached with the
+/// script.
 pub const MAX_PATTERN_BYTES: usize = 1 << 20;
 
-/// The most digits of a `BigDecimal`, and its largest scale. Any `double` fits exactly.
+/// The maximum number of digits in a `BigDecimal`, and its maximum scale. This is enough to
+/// represent any `double` exactly.
 pub const MAX_DECIMAL_DIGITS: usize = 1100;
 
-/// The longest error message. A script can put a whole document in one, so longer ones are cut.
+/// The maximum length of an error message. Longer messages are truncated, because a script can put
+/// an entire document in one.
 pub const MAX_MESSAGE_BYTES: usize = 4 << 10;

@@ -1,7 +1,8 @@
-//! Keeps a bug in the interpreter from ending the node.
+//! Prevents a bug in the interpreter from crashing the node.
 //!
-//! A request that ended its primary would be retried at the next one, and so end every node. The
-//! interpreter shares no state with its caller, so it is safe to fail that one script instead.
+//! A request that crashed its primary would be retried on the next primary, and would eventually
+//! crash every node. The interpreter shares no state with its caller, so it is safe to fail only
+//! that script instead.
 
 use std::cell::Cell;
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -13,7 +14,7 @@ thread_local! {
     static IS_ACTIVE: Cell<bool> = const { Cell::new(false) };
 }
 
-/// Makes a call into this crate, and turns a panic into an error of `phase`.
+/// Runs `call`, and converts a panic into a [`ScriptError`] in the given `phase`.
 pub fn catch_panic<T>(
     phase: Phase,
     call: impl FnOnce() -> Result<T, ScriptError>,
@@ -22,12 +23,13 @@ pub fn catch_panic<T>(
     let result = catch_unwind(AssertUnwindSafe(call));
     IS_ACTIVE.set(was_active);
     result.unwrap_or_else(|_| {
-        let message = "this script met a bug in Pawl's interpreter, which the node's log describes";
+        let message = "this script triggered a bug in Pawl's interpreter; see the node's log";
         Err(Fault::new("internal_error", message).into_script_error(phase))
     })
 }
 
-/// Whether a panic on this thread would be caught by [`catch_panic`]. A panic hook must then return.
+/// Whether [`catch_panic`] would catch a panic on this thread. If so, a panic hook must return
+/// rather than terminate the process.
 pub fn is_active() -> bool {
     IS_ACTIVE.get()
 }

@@ -1,4 +1,5 @@
-//! Dates in scripts against the answers that OpenSearch gave. `tests/recorded/compare` records them.
+//! Compares date handling in scripts with results that `tests/recorded/compare` recorded from
+//! OpenSearch.
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
@@ -8,7 +9,7 @@ use serde_json::Value;
 
 const RECORDED: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../tests/recorded");
 
-/// What the script leaves in `x`.
+/// Runs the script, and returns the field `x` of the resulting document.
 fn run(script: &Script, params: &str, now_ms: u64) -> Result<Value, ScriptError> {
     let input = ScriptInput {
         source: b"{}",

@@ -24,17 +24,21 @@ pub(super) struct Builtin {
 }
 
 impl Builtin {
+    /// Compiles one line of `builtin.txt`.
     fn new(line: &'static str) -> Self {
         let columns: Vec<&str> = line.split_whitespace().collect();
-        let (name, print_pattern) = (columns[0], columns[1]);
+        let name = columns[0];
+        let print_pattern = columns[1];
         let parse_pattern = ABBREVIATIONS
             .iter()
             .fold(columns[columns.len() - 1].to_owned(), |it, (short, long)| {
                 it.replace(short, long)
             });
-        // Wherever a zone is required, an offset without a colon will do too.
+
+        // Wherever a zone is required, an offset without a colon is accepted too.
         let before_zone = parse_pattern.strip_suffix("VV").or(parse_pattern.strip_suffix("XXX"));
         let without_colon = before_zone.map(|start| format!("{start}X"));
+
         let compile =
             |pattern: &str| Pattern::builtin(pattern, name.starts_with("strict_week_date"));
         let parsers =
@@ -43,14 +47,17 @@ impl Builtin {
     }
 }
 
-/// A name may be in camel case. Any name may be given with `strict_` or without, even if only one
-/// of the two is defined.
+/// Looks up a built-in format by its name, in snake case or camel case.
+///
+/// Every name is accepted with or without the `strict_` prefix. If only one of the two variants is
+/// defined, both names refer to it.
 pub(super) fn by_name(name: &str) -> Option<&'static Builtin> {
     let mut snake_case = String::new();
     for char in name.chars() {
         snake_case.extend(char.is_ascii_uppercase().then_some('_'));
         snake_case.push(char.to_ascii_lowercase());
     }
+
     let find = |name: &str| BUILTINS.iter().find(|builtin| builtin.name == name);
     find(&snake_case).or_else(|| match snake_case.strip_prefix("strict_") {
         Some(bare) => find(bare),

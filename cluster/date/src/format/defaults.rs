@@ -1,8 +1,8 @@
-//! Fills in the fields that a text leaves out, to make an instant.
+//! Converts parsed fields to an instant, using defaults for the fields that the text omits.
 //!
 //! OpenSearch silently drops a field that Java cannot combine with the others: the time in
-//! `yyyy-MM-dd hh:mm`, or the month and day in `YYYY-MM-dd`. Here such a field counts if its meaning
-//! is plain, and otherwise the text is rejected.
+//! `yyyy-MM-dd hh:mm`, or the month and day in `YYYY-MM-dd`. Pawl uses such a field if its meaning
+//! is unambiguous, and otherwise rejects the text.
 
 use super::RoundDirection;
 use crate::calendar::{Date, DateTime, WeekFields};
@@ -11,7 +11,7 @@ use crate::field::{FieldValues, nano_of_day};
 use crate::pattern::ParsedFields;
 use crate::{Error, Result, Zone};
 
-/// `is_custom` is false for a built-in format.
+/// Returns the instant that `parsed` denotes. `is_custom` is false for a built-in format.
 pub(super) fn to_instant(
     parsed: &ParsedFields,
     is_custom: bool,
@@ -29,6 +29,8 @@ pub(super) fn to_instant(
         }
         None => return Err(Error::invalid("it has no year, month or time of day")),
     };
+
+    // A missing time field takes its lowest value, or its highest when rounding up.
     let or_default = |field: Field| {
         let default = if rounding == RoundDirection::Up { *field.range().end() } else { 0 };
         fields.get(field).unwrap_or(default)
@@ -40,8 +42,10 @@ pub(super) fn to_instant(
     });
     let local =
         date.at_time(nano_of_day(hour, or_default(Minute), or_default(Second), or_default(Nano)));
+
     match (&parsed.zone, fields.get_checked(OffsetSeconds)?) {
-        // OpenSearch reads the text in UTC first, so it prefers that offset in an overlap.
+        // OpenSearch parses the text as UTC first, so it prefers offset 0 if the local time occurs
+        // twice.
         (None, None) => Ok(default_zone.to_instant(local, Some(0))),
         (None, Some(offset)) => Ok(local.plus_seconds(-offset)),
         (Some(zone), offset) => {
@@ -54,8 +58,10 @@ pub(super) fn to_instant(
     }
 }
 
+/// Builds a date from fields that Java's resolver could not combine. The year defaults to 1970, and
+/// the month, week and day to 1.
 fn date_with_defaults(fields: &FieldValues, is_custom: bool) -> Result<Date> {
-    // Without a week, `YYYY` is the common mistake for `yyyy`.
+    // In a custom pattern without a week, `YYYY` is the common mistake for `yyyy`.
     let is_week_date = fields.has(WeekOfYear) || !is_custom;
     let week_year = fields.get_checked(WeekBasedYear)?;
     let year = fields.get(Year).or(fields.get(YearOfEra)).or(week_year.filter(|_| !is_week_date));
@@ -74,12 +80,15 @@ fn date_with_defaults(fields: &FieldValues, is_custom: bool) -> Result<Date> {
         _ => Date::new(year.unwrap_or(1970), month.unwrap_or(1), day.unwrap_or(1))
             .ok_or(Error::NO_SUCH_DATE)?,
     };
+
+    // These fields may have been ignored above. Reject the text if one of them contradicts the
+    // date.
     let unused = [Quarter, WeekOfYear, WeekOfMonth, AlignedWeekOfMonth, DayOfYear];
     let differs = |field: &&Field| {
         fields.has(**field) && fields.get(**field) != field.value_on_date(date, WeekFields::ISO)
     };
     match unused.iter().find(differs) {
-        Some(field) => Err(Error::unsupported(format!("finding a date from this {field:?}"))),
+        Some(field) => Err(Error::unsupported(format!("deriving a date from this {field:?}"))),
         None => Ok(date),
     }
 }

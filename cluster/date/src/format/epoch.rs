@@ -1,4 +1,4 @@
-//! The formats that count from the Unix epoch.
+//! The formats `epoch_second`, `epoch_millis` and `epoch_micros`.
 
 use super::RoundDirection;
 use crate::calendar::NANOS_PER_MILLI;
@@ -11,7 +11,7 @@ pub(super) enum EpochUnit {
 }
 
 impl EpochUnit {
-    /// How many digits of a fraction it takes to count nanoseconds.
+    /// The number of fractional digits that gives nanosecond precision.
     fn fraction_digits(self) -> u32 {
         match self {
             Self::Seconds => 9,
@@ -20,13 +20,17 @@ impl EpochUnit {
         }
     }
 
-    /// Returns milliseconds, rounded down. Rounding up fills in a missing fraction.
+    /// Parses a decimal number of this unit, and returns milliseconds, rounded down.
+    ///
+    /// With `RoundDirection::Up`, a number without a fraction means the last nanosecond of that
+    /// unit.
     pub fn parse(self, text: &str, rounding: RoundDirection) -> Option<i64> {
         let unsigned = text.strip_prefix('-').unwrap_or(text);
         let (integer_part, fraction) = unsigned.split_once('.').unwrap_or((unsigned, ""));
         if !integer_part.bytes().chain(fraction.bytes()).all(|byte| byte.is_ascii_digit()) {
             return None;
         }
+
         let unit = 10_i128.pow(self.fraction_digits());
         let scale =
             10_i128.pow(self.fraction_digits().checked_sub(fraction.len().try_into().ok()?)?);
@@ -34,6 +38,7 @@ impl EpochUnit {
             i128::from(integer_part.parse::<i64>().ok().filter(|_| integer_part.len() <= 19)?)
                 * unit
                 + fraction.parse::<i128>().unwrap_or(0) * scale;
+
         let mut nanos = if text.starts_with('-') { -magnitude } else { magnitude };
         if rounding == RoundDirection::Up && !text.contains('.') {
             nanos += unit - 1;
@@ -44,9 +49,10 @@ impl EpochUnit {
     pub fn print(self, millis: i64) -> String {
         match self {
             Self::Seconds => {
-                let (sign, size) = (if millis < 0 { "-" } else { "" }, millis.unsigned_abs());
-                let fraction = format!(".{:03}", size % 1000);
-                format!("{sign}{}{}", size / 1000, fraction.trim_end_matches(['0', '.']))
+                let sign = if millis < 0 { "-" } else { "" };
+                let magnitude = millis.unsigned_abs();
+                let fraction = format!(".{:03}", magnitude % 1000);
+                format!("{sign}{}{}", magnitude / 1000, fraction.trim_end_matches(['0', '.']))
             }
             Self::Millis => millis.to_string(),
             Self::Micros => (i128::from(millis) * 1000).to_string(),

@@ -11,7 +11,8 @@ enum Unit {
     Seconds(i64),
 }
 
-/// Applies the operations in `math` to an instant, by the calendar of `zone`.
+/// Applies the operations in `math` to an instant, from left to right, using the calendar of
+/// `zone`.
 pub(super) fn apply(
     start: DateTime,
     math: &str,
@@ -35,6 +36,7 @@ pub(super) fn apply(
             Some('s') => Unit::Seconds(1),
             _ => return Err(invalid()),
         };
+
         time = match (operator, count, rounding) {
             ('+', ..) => time.plus(count.into(), unit)?,
             ('-', ..) => time.plus(-i64::from(count), unit)?,
@@ -48,7 +50,8 @@ pub(super) fn apply(
             }
             _ => return Err(invalid()),
         };
-        // This keeps the next operation from overflowing.
+
+        // Fail as soon as the time is out of range, so that the next operation cannot overflow.
         time.instant.to_millis()?;
     }
     Ok(time.instant)
@@ -65,7 +68,8 @@ impl ZonedInstant<'_> {
         self.instant.plus_seconds(self.zone.offset_at(self.instant))
     }
 
-    /// Keeps the offset where the local time allows it, as Java does.
+    /// Moves to another local time. If that time occurs twice, keeps the current offset, as Java
+    /// does.
     fn with_local(self, local: DateTime) -> Self {
         let offset = self.zone.offset_at(self.instant);
         Self { instant: self.zone.to_instant(local, Some(offset)), ..self }
@@ -75,6 +79,8 @@ impl ZonedInstant<'_> {
         self.with_local(date.at_time(self.local().nano_of_day()))
     }
 
+    /// Adds `count` units. Days and months move the local date, and shorter units move the instant,
+    /// so adding a day across a daylight saving change keeps the time of day.
     fn plus(self, count: i64, unit: Unit) -> Result<Self> {
         let date = self.local().date();
         Ok(match unit {
@@ -91,9 +97,11 @@ impl ZonedInstant<'_> {
         })
     }
 
+    /// Rounds down to the start of the unit, in local time. Weeks start on Monday.
     fn start_of(self, unit: Unit) -> Self {
         let local = self.local();
-        let (date, (year, month, _)) = (local.date(), local.date().year_month_day());
+        let date = local.date();
+        let (year, month, _) = local.date().year_month_day();
         let first_day = match unit {
             Unit::Months(months) => Date::first_of_month(year, month - (month - 1) % months),
             Unit::Days(days) => date.plus_days(-((date.weekday() - 1) % days)),

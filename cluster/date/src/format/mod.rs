@@ -1,4 +1,18 @@
-//! The `format` of a mapping or a query.
+//! Elasticsearch's date formats: the `format` of a mapping or a query.
+//!
+//! A [`Format`] is a list of alternatives, joined by `||`. Parsing tries them in order, and
+//! printing uses the first. The result of parsing is always an instant, in milliseconds since the
+//! epoch.
+//!
+//! A partial date such as `2024-05-22` stands for an interval, and a range query needs one end or
+//! the other. The caller chooses with a [`RoundDirection`].
+//!
+//! | file | contents |
+//! | --- | --- |
+//! | `builtin.rs`, `builtin.txt` | named formats, such as `strict_date_optional_time` |
+//! | `epoch.rs` | the formats that are a number of seconds, milliseconds or microseconds |
+//! | `defaults.rs` | defaults for the fields that a text omits |
+//! | `math.rs` | date math, such as `now-1d/d` |
 
 mod builtin;
 mod defaults;
@@ -11,10 +25,10 @@ use self::epoch::EpochUnit;
 use crate::calendar::DateTime;
 use crate::{Error, Pattern, Result, TemporalParts, Zone};
 
-/// The years 0 to 9999, in seconds since the epoch, with a day to spare for any zone.
+/// The years 0 to 9999, in seconds since the epoch, with a day's margin for zone offsets.
 const FOUR_DIGIT_YEARS: Range<i64> = -62_167_305_600..253_402_387_200;
 
-/// Which end is meant of the time that a date stands for, such as the day in `2024-05-22`.
+/// Selects one end of the interval that a partial date stands for, such as the day `2024-05-22`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum RoundDirection {
     /// The first millisecond, as in a document, `gte` and `lt`.
@@ -23,7 +37,8 @@ pub enum RoundDirection {
     Up,
 }
 
-/// Built-in names and patterns, joined by `||`. Any of them is parsed, and the first is printed.
+/// A list of built-in format names and custom patterns, joined by `||`. Parsing accepts any of
+/// them, and printing uses the first.
 #[derive(Clone, Debug)]
 pub struct Format {
     /// Never empty.
@@ -40,17 +55,20 @@ enum Alternative {
 impl Format {
     /// Compiles a format.
     pub fn new(format: &str) -> Result<Self> {
-        // Elasticsearch 6 marked Java's patterns with an 8, to tell them from Joda's.
+        // Elasticsearch 6 used the prefix `8` to distinguish `java.time` patterns from Joda's.
         let parts = format.strip_prefix('8').unwrap_or(format).split("||");
         let alternatives = parts.map(|part| Alternative::new(part.trim_matches(|it| it <= ' ')));
         Ok(Self { alternatives: alternatives.collect::<Result<_>>()? })
     }
 
-    /// Returns milliseconds since the Unix epoch. `zone` applies if the text has none.
+    /// Parses a date, and returns milliseconds since the Unix epoch. `zone` applies if the text has
+    /// no zone or offset of its own.
     pub fn parse(&self, text: &str, rounding: RoundDirection, zone: &Zone) -> Result<i64> {
         if text.is_empty() {
             return Err(Error::invalid("it is empty"));
         }
+
+        // If no alternative succeeds, report the first error that is more specific than a mismatch.
         let mut error = Error::MISMATCH;
         for alternative in &self.alternatives {
             let (patterns, is_custom) = match alternative {
@@ -65,7 +83,9 @@ impl Format {
                 match pattern.resolve(text) {
                     Ok(parsed) => {
                         let instant = defaults::to_instant(&parsed, is_custom, rounding, zone)?;
-                        // `-86400000` is the day before the epoch, rather than a distant year.
+
+                        // A number such as `-86400000` can also parse as a distant year. If there
+                        // is an epoch alternative, prefer that reading: the day before the epoch.
                         let is_distant = !FOUR_DIGIT_YEARS.contains(&instant.seconds);
                         let epoch_millis =
                             is_distant.then(|| self.parse_epoch(text, rounding)).flatten();
@@ -86,7 +106,8 @@ impl Format {
         })
     }
 
-    /// Like `parse`, for a date of a query, which may have date math such as `now-1d/d`.
+    /// Like `parse`, but also accepts the date math of queries, such as `now-1d/d` or
+    /// `2024-05-22||+1M`.
     pub fn parse_with_math(
         &self,
         text: &str,
@@ -102,8 +123,8 @@ impl Format {
         math::apply(DateTime::from_millis(anchor), math, rounding, zone)?.to_millis()
     }
 
-    /// Prints a time in UTC. Returns `None` if it does not fit the format, as the year 10000 does
-    /// not fit `basic_date`.
+    /// Prints an instant in UTC. Returns `None` if the format cannot represent it: for example,
+    /// `basic_date` has no room for the year 10000.
     pub fn print(&self, millis: i64) -> Option<String> {
         let pattern = match &self.alternatives[0] {
             Alternative::Epoch(epoch) => return Some(epoch.print(millis)),

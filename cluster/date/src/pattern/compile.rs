@@ -1,4 +1,4 @@
-//! Turns the text of a pattern into items.
+//! Compiles the text of a `DateTimeFormatter` pattern into a list of items.
 
 use std::iter::Peekable;
 
@@ -8,23 +8,25 @@ use crate::locale::TextStyle;
 use crate::offset::OffsetStyle;
 use crate::{Error, Locale, Result};
 
-/// How deeply optional sections may nest. This bounds the stack.
+/// The maximum nesting depth of optional sections. This bounds the recursion.
 const MAX_DEPTH: usize = 32;
-/// The digits of the greatest `long`.
+/// The number of digits in `Long.MAX_VALUE`.
 const MAX_DIGITS: usize = 19;
 
-/// A piece of a pattern's text.
+/// A lexical unit of a pattern.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Token {
-    /// A letter, and how often it is repeated.
+    /// A pattern letter and the length of its run: `yyyy` is `Letters('y', 4)`.
     Letters(char, usize),
     Quoted(char),
     Other(char),
     UnclosedQuote,
 }
 
+/// Splits a pattern into tokens. Text in single quotes is literal, and `''` is a literal quote.
 pub(crate) fn tokenize(pattern: &str) -> impl Iterator<Item = Token> {
-    let (mut chars, mut is_quoted) = (pattern.chars().peekable(), false);
+    let mut chars = pattern.chars().peekable();
+    let mut is_quoted = false;
     std::iter::from_fn(move || {
         loop {
             return match chars.next() {
@@ -45,6 +47,8 @@ pub(crate) fn tokenize(pattern: &str) -> impl Iterator<Item = Token> {
     })
 }
 
+/// Compiles a tokenised pattern. `allows_widths` enables the `d{1,2}` syntax, which only this
+/// crate's built-in patterns may use.
 pub(super) fn compile_items(
     tokens: impl Iterator<Item = Token>,
     locale: Locale,
@@ -60,7 +64,7 @@ struct Compiler<I: Iterator> {
 }
 
 impl<I: Iterator<Item = Token>> Compiler<I> {
-    /// The items up to the next `]`. The end of the pattern closes every section.
+    /// Compiles the items up to the next `]`. The end of the pattern closes all open sections.
     fn section(&mut self, depth: usize) -> Result<Vec<Item>> {
         let mut items = Vec::new();
         while let Some(token) = self.tokens.next() {
@@ -112,8 +116,8 @@ impl<I: Iterator<Item = Token>> Compiler<I> {
     }
 }
 
-/// Java's adjacent value parsing: the first of a run of numbers leaves room for the others, if they
-/// all have a fixed width.
+/// Implements Java's adjacent value parsing. In a pattern such as `yyyyMMdd`, the first number must
+/// leave enough digits for the fixed-width numbers that directly follow it.
 fn reserve_digits(items: &mut [Item]) {
     let mut first: Option<&mut NumberItem> = None;
     for item in items {
@@ -221,7 +225,8 @@ fn zone_item(letter: char, count: usize) -> Option<Item> {
     })
 }
 
-/// The items that Java's builder has and its pattern letters lack.
+/// Compiles a letter with explicit widths, such as `d{1,2}`. These are the items that Java's
+/// `DateTimeFormatterBuilder` can create but its pattern letters cannot express.
 fn item_with_widths(letter: char, min: usize, max: usize) -> Item {
     match (letter, field_for_letter(letter)) {
         ('X', _) => {

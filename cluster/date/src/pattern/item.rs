@@ -1,4 +1,4 @@
-//! The parts of a compiled pattern.
+//! The items that a compiled pattern consists of.
 
 use crate::field::Field;
 use crate::locale::TextStyle;
@@ -9,12 +9,12 @@ pub(super) enum Item {
     Literal(char),
     Number(NumberItem),
     Text(Field, TextStyle),
-    /// `zero` stands for no offset.
+    /// A UTC offset. `zero` is the text for an offset of zero, such as `Z`.
     Offset {
         style: OffsetStyle,
         zero: &'static str,
     },
-    /// `GMT`, and the offset unless it is zero.
+    /// `GMT`, followed by the offset unless it is zero.
     GmtOffset(OffsetStyle),
     ZoneId,
     /// The id of a zone that is not a bare offset.
@@ -22,7 +22,7 @@ pub(super) enum Item {
     ZoneName {
         is_full: bool,
     },
-    /// An item with spaces before it, up to a width.
+    /// An item that is padded on the left with spaces to the given width.
     Padded(usize, Box<Item>),
     Optional(Vec<Item>),
 }
@@ -33,20 +33,20 @@ pub(super) struct NumberItem {
     pub style: NumberStyle,
     pub min_digits: usize,
     pub max_digits: usize,
-    /// The digits that it leaves for the fixed-width numbers right after it, as in `yyyyMMdd`.
+    /// The number of digits to leave for the fixed-width numbers that follow, as in `yyyyMMdd`.
     pub reserved_digits: usize,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum NumberStyle {
     Unsigned,
-    /// With a minus if it is negative.
+    /// Has a minus sign if it is negative.
     Signed,
-    /// Also with a plus if it has more than the least number of digits.
+    /// Like `Signed`, but also has a plus sign if it is longer than `min_digits`.
     SignedIfWide,
     /// The last two digits of a year, which are parsed as 2000 to 2099.
     TwoDigitYear,
-    /// The digits after a decimal point. If there may be none, the point is part of the number.
+    /// The digits after a decimal point. If `min_digits` is 0, the item includes the point itself.
     Fraction,
 }
 

@@ -1,7 +1,13 @@
 //! Java's `DateTimeFormatter`.
 //!
-//! `compile` turns a pattern into items. Parsing has Java's two phases: `parse` collects the values
-//! of fields from a text, and `resolve` checks them and combines them into a date and a time.
+//! `compile` turns the text of a pattern into a list of items (`item`), which both printing
+//! (`print`) and parsing then walk. As in Java, parsing has two phases:
+//!
+//! 1. `parse` matches the text against the items, and collects a value for each field. It knows
+//!    nothing about the calendar, so it accepts a month of 13.
+//! 2. `resolve` validates the values, and combines them into a date and a time.
+//!
+//! `predefined` expresses constants such as `ISO_LOCAL_DATE` as patterns.
 
 mod compile;
 mod item;
@@ -28,7 +34,7 @@ pub struct Pattern {
     ignores_case: bool,
 }
 
-/// What is printed or was parsed. Any part may be missing.
+/// The input of printing, or the result of parsing. Any part may be missing.
 #[derive(Clone, Debug, Default)]
 pub struct TemporalParts {
     /// The local date.
@@ -42,7 +48,7 @@ pub struct TemporalParts {
 }
 
 impl TemporalParts {
-    /// All the parts of an instant in a zone.
+    /// Returns all the parts of an instant in a zone.
     pub fn of_instant(instant: DateTime, zone: &Zone) -> Self {
         let offset = zone.offset_at(instant);
         let local = instant.plus_seconds(offset);
@@ -54,7 +60,8 @@ impl TemporalParts {
         }
     }
 
-    /// The instant, given a date, a time, and an offset or else a zone.
+    /// Returns the instant, if there is a date, a time, and an offset or a zone. The offset takes
+    /// precedence over the zone.
     pub fn instant(&self) -> Option<DateTime> {
         let local = self.date?.at_time(self.time?);
         match self.offset {
@@ -71,13 +78,14 @@ impl Pattern {
         Ok(Self { items, locale, resolver_style: ResolverStyle::Smart, ignores_case: false })
     }
 
-    /// A pattern of a mapping or a query.
+    /// Compiles a custom pattern of a mapping or a query, which uses the root locale and strict
+    /// resolution.
     pub(crate) fn strict(pattern: &str) -> Result<Self> {
         Ok(Self { resolver_style: ResolverStyle::Strict, ..Self::new(pattern, Locale::Root)? })
     }
 
-    /// A pattern in this crate's source, in which a letter may be followed by its least and
-    /// greatest width, as in `d{1,2}`. `S{0,9}` includes its decimal point.
+    /// Compiles one of this crate's own patterns. In these, a letter may be followed by its minimum
+    /// and maximum width, as in `d{1,2}`. `S{0,9}` includes its decimal point.
     pub(crate) fn builtin(pattern: &str, ignores_case: bool) -> Self {
         let items = compile::compile_items(tokenize(pattern), Locale::Root, true);
         let items = items.expect("built-in patterns are valid");
@@ -88,7 +96,9 @@ impl Pattern {
     pub fn parse(&self, text: &str) -> Result<TemporalParts> {
         let ParsedFields { date, time, fields, zone, name_offset } = self.resolve(text)?;
         let mut offset = fields.get(Field::OffsetSeconds);
-        // A name such as `EST` says which of two equal local times is meant.
+
+        // If the local time occurs twice, a zone name such as `EST` or `EDT` selects the
+        // occurrence.
         if let (Some(date), Some(time), Some(zone), None) = (date, time, &zone, offset) {
             let (before, after) = zone.offsets(date.at_time(time));
             offset = name_offset.filter(|offset| after < before && *offset == after);
@@ -96,6 +106,8 @@ impl Pattern {
         Ok(TemporalParts { date, time, offset, zone })
     }
 
+    /// Parses all of `text` and resolves its fields. Unlike `parse`, this also returns the fields
+    /// that did not make up a complete date or time.
     pub(crate) fn resolve(&self, text: &str) -> Result<ParsedFields> {
         let mut parsed = ParsedFields::default();
         let parser = parse::Parser { locale: self.locale, ignores_case: self.ignores_case };
@@ -106,7 +118,7 @@ impl Pattern {
         Ok(parsed)
     }
 
-    /// Fails if `parts` lacks a part that the pattern needs outside its optional sections.
+    /// Prints `parts`. Fails if the pattern needs a missing part outside its optional sections.
     pub fn print(&self, parts: &TemporalParts) -> Result<String> {
         let mut out = String::new();
         match print::print_items(&self.items, parts, self.locale, &mut out)? {

@@ -1,5 +1,6 @@
-//! Collects the values of fields from a text. Each function returns the rest of the text, or `None`
-//! if the text does not match.
+//! The first phase of parsing: collects field values from a text.
+//!
+//! Each parsing function returns the remaining text, or `None` if the text does not match.
 
 use super::ParsedFields;
 use super::item::{Item, NumberItem, NumberStyle};
@@ -28,6 +29,7 @@ impl Parser {
                 }
                 Item::Optional(inner) if self.cannot_start(inner, rest) => rest,
                 Item::Optional(inner) => {
+                    // If the section does not match, discard anything that it has parsed.
                     let before = (out.fields.present, out.zone.clone(), out.name_offset);
                     self.items(inner, rest, out).unwrap_or_else(|| {
                         (out.fields.present, out.zone, out.name_offset) = before;
@@ -60,7 +62,7 @@ impl Parser {
         Some(rest)
     }
 
-    /// A quick test that spares most optional sections an attempt.
+    /// A cheap check that skips most absent optional sections without attempting to parse them.
     fn cannot_start(&self, items: &[Item], text: &str) -> bool {
         match items.first() {
             Some(Item::Literal(char)) => self.literal(*char, text).is_none(),
@@ -86,10 +88,12 @@ impl Parser {
             let matches = names.filter_map(|(value, name)| {
                 Some((value, name, strip_prefix(text, name, self.ignores_case)?))
             });
-            // Of the months that share a narrow name such as `J`, Java takes the last.
+            // Several months share a narrow name such as `J`. Java picks the last, as does
+            // `max_by_key`.
             matches.max_by_key(|(_, name, _)| name.len()).map(|(value, _, rest)| (value, rest))
         };
-        // Since Java 23 the root locale's full names are the short ones.
+
+        // Since Java 23, the root locale's full names are the same as its short names.
         let accepts_short = style == TextStyle::Full && self.locale == Locale::Root;
         let (value, rest) =
             longest(style).or_else(|| longest(TextStyle::Short).filter(|_| accepts_short))?;
@@ -103,6 +107,8 @@ fn parse_zone_id<'a>(text: &'a str, out: &mut ParsedFields) -> Option<&'a str> {
     Some(rest)
 }
 
+/// Parses a zone id or a short zone name, whichever is longer. The name wins a tie. Full names are
+/// not supported, so if `is_full` is set, only an id is accepted.
 fn parse_zone_id_or_name<'a>(
     text: &'a str,
     is_full: bool,
@@ -132,6 +138,8 @@ fn parse_number<'a>(
         (_, NumberStyle::Fraction) if min_digits == 0 => return Some(text),
         _ => (None, text),
     };
+
+    // Take as many digits as possible, except for those reserved for the numbers that follow.
     let window = &text.as_bytes()[..text.len().min(max_digits + reserved_digits)];
     let available = window.iter().position(|it| !it.is_ascii_digit()).unwrap_or(window.len());
     let count = min_digits.max(available.saturating_sub(reserved_digits));
@@ -142,11 +150,13 @@ fn parse_number<'a>(
     let magnitude = digits
         .bytes()
         .try_fold(0_i64, |sum, digit| sum.checked_mul(10)?.checked_add((digit - b'0').into()))?;
+
     let value = match (style, sign) {
         (_, Some(-1)) if magnitude == 0 => return None,
         (_, Some(-1)) => -magnitude,
         (NumberStyle::SignedIfWide, plus) if plus.is_some() != (count > min_digits) => return None,
-        // The hundred years start with that of 2000-01-01, which is in the last ISO week of 1999.
+        // The 100-year range starts at the week-based year of 2000-01-01. That day is in the last
+        // ISO week of 1999.
         (NumberStyle::TwoDigitYear, _)
             if (field, locale, magnitude) == (Field::WeekBasedYear, Locale::Root, 99) =>
         {

@@ -50,7 +50,8 @@ impl PredefinedFormat {
         if self != Self::Rfc1123DateTime {
             return parser.parse(text);
         }
-        // It has `GMT` where the pattern has `Z`.
+
+        // RFC 1123 writes a zero offset as `GMT`, whereas the pattern expects `Z`.
         match text.to_ascii_uppercase() {
             text if text.contains('Z') => Err(Error::MISMATCH),
             text => parser.parse(&text.replace("GMT", "Z")).and_then(|parsed| {
@@ -59,7 +60,7 @@ impl PredefinedFormat {
         }
     }
 
-    /// Fails if `parts` lacks a part that the formatter needs.
+    /// Prints `parts`. Fails if the formatter needs a part that is missing.
     pub fn print(self, parts: &TemporalParts) -> Result<String> {
         static PRINTERS: [OnceLock<Pattern>; COUNT] = [const { OnceLock::new() }; COUNT];
         let text = PRINTERS[self as usize].get_or_init(|| self.pattern()).print(parts)?;

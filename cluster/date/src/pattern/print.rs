@@ -5,7 +5,7 @@ use super::item::{Item, NumberItem, NumberStyle};
 use crate::field::Field;
 use crate::{Error, Locale, Result, zone_name};
 
-/// Returns false if `parts` lacks a part that an item needs.
+/// Appends the items to `out`. Returns false if an item needs a part that is missing from `parts`.
 pub(super) fn print_items(
     items: &[Item],
     parts: &TemporalParts,

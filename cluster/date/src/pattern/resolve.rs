@@ -1,4 +1,5 @@
-//! Checks the fields that a text gave, and combines them into a date and a time.
+//! The second phase of parsing: validates the parsed fields, and combines them into a date and a
+//! time.
 
 use crate::calendar::{Date, NANOS_PER_MILLI, WeekFields};
 use crate::field::Field::{self, *};
@@ -8,26 +9,28 @@ use crate::{Error, Result, Zone};
 /// Java's `ResolverStyle`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum ResolverStyle {
-    /// Every field must be in range. A year of era is no year without its era.
+    /// Every field must be in range. A year of era resolves to a year only if the era is known.
     Strict,
     /// 30 February is the last day of February, and 24:00 is the start of the next day.
     Smart,
 }
 
-/// What a text said.
+/// The result of parsing a text. `date` and `time` are filled in by `resolve`.
 #[derive(Debug, Default)]
 pub(crate) struct ParsedFields {
     pub date: Option<Date>,
-    /// In nanoseconds since midnight.
+    /// The time of day, in nanoseconds since midnight.
     pub time: Option<i64>,
-    /// The fields that did not go into `date`, and all the fields of the time.
+    /// After resolution, the date fields that were not used for `date`, and all the time fields.
     pub fields: FieldValues,
     pub zone: Option<Zone>,
-    /// The offset that the zone's name stands for.
+    /// The offset that the zone name implies, if the text had a name such as `EST`.
     pub name_offset: Option<i64>,
 }
 
 impl ParsedFields {
+    /// Sets `date` and `time` if the fields determine them. Fails if a field is out of range or
+    /// contradicts the others.
     pub(super) fn resolve(
         &mut self,
         resolver_style: ResolverStyle,
@@ -39,6 +42,7 @@ impl ParsedFields {
             set(fields, DayOfWeek, week_fields.weekday(LocalDayOfWeek.check(local_day_of_week)?))?;
         }
         self.date = resolve_date(fields, resolver_style, week_fields)?;
+
         resolve_hour(fields, resolver_style)?;
         let is_end_of_day = resolver_style == ResolverStyle::Smart
             && fields.get(HourOfDay) == Some(24)
@@ -48,12 +52,15 @@ impl ParsedFields {
             fields.set(HourOfDay, 0);
         }
         self.time = resolve_time(fields);
+
+        // Cross-check the remaining fields against the result. For example, a day of the week must
+        // match the date.
         for (field, value) in fields.iter() {
             let actual = match field {
                 _ if field.is_date_based() => {
                     self.date.and_then(|date| field.value_on_date(date, week_fields))
                 }
-                // Java checks an offset only when it makes an instant of it.
+                // Java validates an offset only when it uses the offset to compute an instant.
                 OffsetSeconds if self.date.is_none() || self.time.is_none() => None,
                 AmPm | HourOfAmPm => {
                     field.check(value)?;
@@ -65,6 +72,9 @@ impl ParsedFields {
                 return Err(conflict(field));
             }
         }
+
+        // 24:00 moves to the next day only now, because the other fields describe the day that
+        // ends.
         self.date = self.date.map(|date| date.plus_days(is_end_of_day.into()));
         Ok(())
     }
@@ -78,7 +88,7 @@ fn set(fields: &mut FieldValues, field: Field, value: i64) -> Result<()> {
     if fields.set(field, value) { Ok(()) } else { Err(conflict(field)) }
 }
 
-/// Removes and returns the values of `required`, if all of them are there.
+/// Removes, validates and returns the values of the `required` fields, if all are present.
 fn take_all<const N: usize>(
     fields: &mut FieldValues,
     required: [Field; N],
@@ -93,6 +103,7 @@ fn take_all<const N: usize>(
     Ok(Some(values))
 }
 
+/// Combines the year of era and the era into a proleptic year, in which 1 BCE is the year 0.
 fn resolve_year(fields: &mut FieldValues, resolver_style: ResolverStyle) -> Result<()> {
     let Some(year_of_era) = fields.get_checked(YearOfEra)? else {
         return Ok(());
@@ -107,6 +118,8 @@ fn resolve_year(fields: &mut FieldValues, resolver_style: ResolverStyle) -> Resu
     set(fields, Year, if is_common_era { year_of_era } else { 1 - year_of_era })
 }
 
+/// Computes the date from the first complete combination of fields, and removes those fields.
+/// Returns `None` if no combination is complete.
 fn resolve_date(
     fields: &mut FieldValues,
     resolver_style: ResolverStyle,
@@ -148,7 +161,8 @@ fn resolve_date(
     date.map(Some).ok_or(Error::NO_SUCH_DATE)
 }
 
-/// Restates the other ways to give a time as an hour of day, a minute, a second and nanoseconds.
+/// Normalises the other time fields, such as the 12-hour clock, to `HourOfDay`, `Minute`, `Second`
+/// and `Nano`.
 fn resolve_hour(fields: &mut FieldValues, resolver_style: ResolverStyle) -> Result<()> {
     for (clock_field, zero_based_field, hours) in
         [(ClockHourOfDay, HourOfDay, 24), (ClockHourOfAmPm, HourOfAmPm, 12)]
@@ -160,9 +174,11 @@ fn resolve_hour(fields: &mut FieldValues, resolver_style: ResolverStyle) -> Resu
             set(fields, zero_based_field, hour % hours)?;
         }
     }
+
     if let Some([am_pm, hour]) = take_all(fields, [AmPm, HourOfAmPm])? {
         set(fields, HourOfDay, am_pm * 12 + hour)?;
     }
+
     for (of_day, unit) in [(NanoOfDay, 1), (MilliOfDay, NANOS_PER_MILLI)] {
         if let Some([count]) = take_all(fields, [of_day])? {
             for field in [HourOfDay, Minute, Second, Nano] {
@@ -170,7 +186,8 @@ fn resolve_hour(fields: &mut FieldValues, resolver_style: ResolverStyle) -> Resu
             }
         }
     }
-    // `AM` or `PM` alone is the middle of that half of the day.
+
+    // `AM` or `PM` without a time means the middle of that half of the day.
     if resolver_style == ResolverStyle::Smart
         && ![HourOfDay, Minute, Second, Nano].iter().any(|it| fields.has(*it))
         && let Some(am_pm) = fields.remove(AmPm)
@@ -180,7 +197,8 @@ fn resolve_hour(fields: &mut FieldValues, resolver_style: ResolverStyle) -> Resu
     Ok(())
 }
 
-/// Smaller fields may be missing, but none between two that are given.
+/// Returns the time in nanoseconds since midnight. Trailing fields default to zero, but the hour is
+/// required, and there must be no gap, such as seconds without minutes.
 fn resolve_time(fields: &FieldValues) -> Option<i64> {
     let values = [HourOfDay, Minute, Second, Nano]
         .map(|field| fields.get(field).filter(|value| field.range().contains(value)));

@@ -1,4 +1,4 @@
-//! Java's `GregorianCalendar`, which is Julian before 15 October 1582.
+//! Java's `GregorianCalendar`, which switches to the Julian calendar before 15 October 1582.
 
 use crate::calendar::{Date, DateTime, WeekFields};
 use crate::field::Field::{self, *};
@@ -6,11 +6,12 @@ use crate::{Error, Result, Zone};
 
 /// 1582-10-15.
 const FIRST_GREGORIAN_DAY: Date = Date(-141_427);
-/// 1 March of the Julian year 0. Counted from March, a year ends with its leap day.
+/// 1 March of the Julian year 0, in days since the epoch. Counting years from March puts the leap
+/// day at the end of the year, which simplifies the arithmetic.
 const JULIAN_ORIGIN: i64 = -719_470;
 const DAYS_PER_FOUR_YEARS: i64 = 1461;
 
-/// A month or day that is out of range carries over.
+/// Returns a date in the hybrid calendar. A month or day that is out of range carries over.
 pub(super) fn date(year: i64, month: i64, day: i64) -> Date {
     let gregorian = Date::first_of_month(year, month).plus_days(day - 1);
     let months = year * 12 + month - 3;
@@ -27,7 +28,7 @@ fn julian_year_month_day(date: Date) -> (i64, i64, i64) {
     (year + (month + 2) / 12, (month + 2) % 12 + 1, day_of_year - (153 * month + 2) / 5 + 1)
 }
 
-/// The value of a field at a local time.
+/// Returns the value of a field at a local time, in the hybrid calendar.
 pub(super) fn field_value(field: Field, local: DateTime, week_fields: WeekFields) -> Result<i64> {
     let day = local.date();
     let (year, month, day_of_month) =
@@ -52,7 +53,8 @@ pub(super) fn weeks_unsupported() -> Error {
     Error::unsupported("counting weeks before 1584 with SimpleDateFormat")
 }
 
-/// Java's old classes know no transition before 1900, and so give other offsets than the new ones.
+/// Rejects a time before 1900 in a zone that has transitions. Java's legacy classes ignore
+/// transitions before 1900, so their offsets differ from those of `java.time`.
 pub(super) fn check_zone(zone: &Zone, time: DateTime) -> Result<()> {
     let start = Date::first_of_month(1900, 1).plus_days(1).at_time(0);
     let has_transitions = || zone.rules().following(jiff::Timestamp::MIN).next().is_some();

@@ -1,4 +1,4 @@
-//! The parts of a `SimpleDateFormat` pattern.
+//! Compiles a `SimpleDateFormat` pattern into a list of items.
 
 use crate::field::Field::{self, *};
 use crate::locale::TextStyle;
@@ -9,7 +9,7 @@ use crate::{Error, Result};
 #[derive(Clone, Copy, Debug)]
 pub(super) enum Item {
     Literal(char),
-    /// A field, and how often its letter is repeated.
+    /// A numeric field, and the number of times that its letter is repeated.
     Number(Field, usize),
     Text(Field, TextStyle),
     /// `z`.

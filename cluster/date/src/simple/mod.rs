@@ -1,8 +1,16 @@
-//! Java's `SimpleDateFormat`.
+//! Java's legacy `SimpleDateFormat`.
 //!
-//! It differs from `DateTimeFormatter` in most details. `S` counts milliseconds and `u` is the day
-//! of the week. Parsing stops where the pattern ends, takes numbers of any width, and carries a
-//! field that is out of range into the next. Dates before 15 October 1582 are Julian.
+//! Its patterns look like those of `DateTimeFormatter`, but most details differ, so it has a
+//! separate implementation:
+//!
+//! - `S` is a number of milliseconds rather than a fraction, and `u` is the day of the week.
+//! - Parsing ignores any text after the end of the pattern, and accepts numbers of any width.
+//! - By default, a field that is out of range carries over, so 32 January is 1 February.
+//! - Dates before 15 October 1582 are in the Julian calendar.
+//!
+//! `item` compiles a pattern and `print` prints it. `parse` collects the fields of a text, and
+//! `resolve` combines them into an instant. `calendar` has the hybrid Julian and Gregorian
+//! calendar.
 
 mod calendar;
 mod item;
@@ -23,11 +31,11 @@ pub struct SimpleDateFormat {
 /// The state of a `SimpleDateFormat` that parsing depends on.
 #[derive(Clone, Debug)]
 pub struct SimpleParseOptions {
-    /// The zone of a text that has none. As in Java, parsing the name of a zone changes it.
+    /// The zone to use if the text has none. As in Java, parsing a zone name changes it.
     pub zone: Zone,
     /// Whether a field may be out of range.
     pub is_lenient: bool,
-    /// A two-digit year lies in the century that starts 80 years before this time.
+    /// The current time. A two-digit year falls in the 100 years that start 80 years before it.
     pub now_ms: i64,
 }
 

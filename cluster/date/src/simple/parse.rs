@@ -7,11 +7,11 @@ use crate::locale::{TextStyle, strip_prefix};
 use crate::offset::OffsetStyle;
 use crate::{Error, Locale, Result, Zone, zone_name};
 
-/// The fields that a text gave, in order. A later one overrides an earlier one.
+/// The parsed fields, in the order of the text. A later field overrides an earlier one.
 #[derive(Debug, Default)]
 pub(super) struct Parsed {
     pub fields: Vec<(Field, i64)>,
-    /// Whether the year lacks its century.
+    /// Whether the year was written as two digits, without its century.
     pub has_short_year: bool,
 }
 
@@ -21,7 +21,8 @@ pub(super) fn parse_items(
     locale: Locale,
     options: &mut SimpleParseOptions,
 ) -> Result<Parsed> {
-    let (mut parsed, mut rest) = (Parsed::default(), text);
+    let mut parsed = Parsed::default();
+    let mut rest = text;
     for (index, item) in items.iter().enumerate() {
         let trimmed = || rest.trim_start_matches([' ', '\t']);
         let (field, value, after) = match *item {
@@ -33,7 +34,7 @@ pub(super) fn parse_items(
                 continue;
             }
             Item::Number(field, width) => {
-                // The width counts only where another number follows at once.
+                // The width applies only if another number follows directly, as in `yyyyMMdd`.
                 let is_adjacent = matches!(items.get(index + 1), Some(Item::Number(..)));
                 let window = if is_adjacent { rest.get(..width) } else { Some(rest) };
                 let window = window.ok_or(Error::MISMATCH)?;
@@ -62,22 +63,26 @@ pub(super) fn parse_items(
         parsed.fields.push((field, value));
         rest = after;
     }
+
+    // As in Java, trailing text is ignored, but a parse that consumes nothing fails.
     if rest.len() == text.len() { Err(Error::MISMATCH) } else { Ok(parsed) }
 }
 
-/// Unicode's space separators.
+/// Whether `char` is one of Unicode's space separators.
 fn is_space(char: char) -> bool {
     char.is_whitespace() && !char.is_control() && !matches!(char, '\u{2028}' | '\u{2029}')
 }
 
-/// Reads an integer, and returns its length too.
+/// Parses an integer at the start of `text`. Returns its value and its length in bytes.
 fn parse_integer(text: &str) -> Result<(i64, usize)> {
     let unsigned = text.strip_prefix('-').unwrap_or(text);
     let rest = unsigned.trim_start_matches(|char: char| char.is_ascii_digit());
     if rest.len() == unsigned.len() && !rest.starts_with(char::is_numeric) {
         return Err(Error::MISMATCH);
     }
-    // Java would go on to read an exponent, or the digits of another script.
+
+    // Java would also consume an exponent or non-ASCII digits. Stopping before them would silently
+    // give a different value, so they are reported as unsupported.
     let exponent = rest.strip_prefix('E').map(|it| it.strip_prefix('-').unwrap_or(it));
     let has_more_digits = exponent.unwrap_or(rest).starts_with(char::is_numeric);
     let length = text.len() - rest.len();
@@ -87,7 +92,7 @@ fn parse_integer(text: &str) -> Result<(i64, usize)> {
     }
 }
 
-/// Restates an hour that counts from 1 as one that counts from 0.
+/// Converts a clock hour (1 to 12, or 1 to 24) to the equivalent zero-based field.
 fn from_clock_hour(field: Field, value: i64, is_lenient: bool) -> Result<(Field, i64)> {
     let zero_based_field = match field {
         ClockHourOfDay => HourOfDay,
@@ -100,14 +105,15 @@ fn from_clock_hour(field: Field, value: i64, is_lenient: bool) -> Result<(Field,
     Ok((zero_based_field, if value == *field.range().end() { 0 } else { value }))
 }
 
-/// Reads a full or a short name, in any case.
+/// Parses a full or a short name, ignoring case.
 fn parse_name(field: Field, text: &str, locale: Locale) -> Option<(i64, &str)> {
     let styles = [TextStyle::Full, TextStyle::Short];
     let mut names = styles.into_iter().flat_map(|style| locale.names(field, style));
     names.find_map(|(value, name)| Some((value, strip_prefix(text, name, true)?)))
 }
 
-/// Reads `+0100`, `GMT`, `GMT+1:00` or a name, and returns an offset in seconds.
+/// Parses `+0100`, `GMT`, `GMT+1:00` or a zone name, and returns the offset in seconds. A name that
+/// does not belong to the `current` zone replaces that zone.
 fn parse_zone<'a>(text: &'a str, current: &mut Zone) -> Result<(i64, &'a str)> {
     match strip_prefix(text, "GMT", true) {
         Some(offset) if offset.starts_with(['+', '-']) => {
@@ -116,9 +122,10 @@ fn parse_zone<'a>(text: &'a str, current: &mut Zone) -> Result<(i64, &'a str)> {
         }
         Some(rest) => Ok((0, rest)),
         None if text.starts_with(|char: char| char.is_ascii_alphabetic()) => {
-            let unsupported = || Error::unsupported("this name of a time zone");
+            let unsupported = || Error::unsupported("this time zone name");
             let (name, rest) = zone_name::parse(text, true).ok_or_else(unsupported)?;
-            // Java tries the names of the current zone first, so `CST` may be China's.
+            // Java tries the names of the current zone first, so `CST` can mean China Standard
+            // Time.
             match zone_name::current_names(current).into_iter().find(|it| it.0 == name.name) {
                 Some((_, offset)) => Ok((offset, rest)),
                 None => {

@@ -15,6 +15,9 @@ pub(super) fn to_instant(
     if !parsed.has_short_year {
         return in_century(0);
     }
+
+    // A two-digit year falls in the 100 years that begin at `start`. In the first year of that
+    // window, the century depends on the rest of the date.
     let now = DateTime::from_millis(options.now_ms);
     let (year, month, day) = now.date().year_month_day();
     let start =
@@ -32,17 +35,18 @@ pub(super) fn to_instant(
 struct Resolver<'a> {
     parsed: &'a Parsed,
     week_fields: WeekFields,
-    /// What is added to the year.
+    /// The amount to add to a two-digit year.
     century: i64,
 }
 
 impl Resolver<'_> {
-    /// When the field was last given. `None` is less than any position.
+    /// Returns the position of the field's last occurrence. `None` compares as less than any
+    /// position.
     fn position(&self, field: Field) -> Option<usize> {
         self.parsed.fields.iter().rposition(|(parsed_field, _)| *parsed_field == field)
     }
 
-    /// When the later of two fields was given, if both were.
+    /// Returns the later of the positions of two fields, if both are present.
     fn position_of_both(&self, one: Field, other: Field) -> Option<usize> {
         Some(self.position(one)?.max(self.position(other)?))
     }
@@ -61,16 +65,20 @@ impl Resolver<'_> {
             if is_24_hour { or_zero(HourOfDay) } else { or_zero(HourOfAmPm) + 12 * or_zero(AmPm) };
         let seconds = hour * 3600 + or_zero(Minute) * 60 + or_zero(Second);
         let local = self.date()?.at_time(or_zero(Milli) * NANOS_PER_MILLI).plus_seconds(seconds);
+
         let (instant, actual_local) = match self.get(OffsetSeconds) {
             Some(offset) => (local.plus_seconds(-offset), local),
             None => {
                 let zone = &options.zone;
                 calendar::check_zone(zone, local)?;
-                // Unlike `java.time`, this takes the later instant in an overlap.
+                // Unlike `java.time`, `Calendar` picks the later instant in an overlap.
                 let instant = zone.to_instant(local, Some(zone.offsets(local).1));
                 (instant, instant.plus_seconds(zone.offset_at(instant)))
             }
         };
+
+        // A field that was out of range has carried over, so it no longer matches the resulting
+        // time.
         if !options.is_lenient {
             if self.position(WeekBasedYear).is_some() && self.position(Month).is_some() {
                 return Err(Error::unsupported("checking a month against the week-based year [Y]"));
@@ -121,7 +129,8 @@ impl Resolver<'_> {
         })
     }
 
-    /// Of the ways to give a day, the complete one that was given last, or else an incomplete one.
+    /// Selects the field that determines the day. Like `Calendar`, it prefers the complete
+    /// combination of fields that was parsed last, and falls back to the last incomplete one.
     fn select_day_field(&self) -> Field {
         let latest = |positions: &[(Field, Option<usize>)]| {
             let present = positions.iter().filter(|(_, position)| position.is_some());

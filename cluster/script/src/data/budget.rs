@@ -1,11 +1,12 @@
-//! What a run has spent.
+//! Accounts for the steps and memory that a run or a compilation uses.
 
 use crate::error::{Fault, InterpResult, LIMIT_REACHED};
 use crate::limits::{BYTES_PER_STEP, MAX_DEPTH, MAX_STEPS};
 
-/// Counts steps and memory. Once either is overdrawn, every later charge fails too.
+/// Counts steps and memory. Once either limit is exceeded, every later charge fails too.
 pub struct Budget {
-    /// Steps are kept as bytes of work, so that many small charges add up instead of rounding away.
+    /// The steps so far, in units of bytes, so that small charges accumulate instead of rounding to
+    /// zero.
     work_bytes: usize,
     memory_bytes: usize,
     limit_bytes: usize,
@@ -13,13 +14,14 @@ pub struct Budget {
 }
 
 impl Budget {
-    /// `input_bytes` come on top of `limit_bytes`, so that a large document can be written back.
+    /// Creates a budget that allows `input_bytes` in addition to `limit_bytes`, so that even a
+    /// large document can be written back.
     pub fn new(limit_bytes: usize, input_bytes: usize) -> Budget {
         let max_memory_bytes = limit_bytes.saturating_add(input_bytes);
         Budget { work_bytes: 0, memory_bytes: 0, limit_bytes, max_memory_bytes }
     }
 
-    /// The steps taken. A charge that was refused counts only as far as the limit.
+    /// Returns the steps used. A charge that exceeded the limit counts only up to the limit.
     pub fn steps(&self) -> u64 {
         (self.work_bytes.div_ceil(BYTES_PER_STEP) as u64).min(MAX_STEPS)
     }
@@ -42,14 +44,15 @@ impl Budget {
         self.check()
     }
 
-    /// Charges for `bytes` of new memory, and for filling them.
+    /// Charges for allocating `bytes`, and for the work of filling them.
     pub fn charge_memory(&mut self, bytes: usize) -> InterpResult<()> {
         self.memory_bytes = self.memory_bytes.saturating_add(bytes);
         self.check()?;
         self.charge_scan(bytes)
     }
 
-    /// Charges for entering a list or map that lies inside `depth` others.
+    /// Charges for entering a list or map that is nested inside `depth` others. Recursive
+    /// traversals call this at each level, which bounds their stack and stops them on a cycle.
     pub fn charge_nesting(&mut self, depth: usize) -> InterpResult<()> {
         if depth >= MAX_DEPTH {
             return Err(too_deep());
@@ -76,7 +79,8 @@ impl Budget {
     }
 }
 
-/// A cycle is infinitely deep, so one check finds both.
+/// The error for a value that is nested too deeply. A cycle looks infinitely deep, so the same
+/// check detects it.
 pub fn too_deep() -> Fault {
     Fault::unsupported(format!(
         "a value contains itself or is nested deeper than {MAX_DEPTH} levels"

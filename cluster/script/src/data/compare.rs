@@ -1,4 +1,4 @@
-//! Equality, order and truth.
+//! Equality, ordering and truthiness of values.
 
 use std::cmp::Ordering;
 
@@ -8,7 +8,7 @@ use super::{Heap, ListId, MapId, Matcher, Number, Object, ObjectId, Value, Value
 use crate::error::InterpResult;
 
 impl<'a> Heap<'a> {
-    /// Java's `equals`: by content, and numbers of different types are never equal.
+    /// Java's `equals`. It compares by content, and numbers of different types are never equal.
     pub fn equals(&mut self, a: &Value<'a>, b: &Value<'a>) -> InterpResult<bool> {
         self.equals_at_depth(a, b, 0)
     }
@@ -104,7 +104,7 @@ impl<'a> Heap<'a> {
         })
     }
 
-    /// The natural order of two values of one sort.
+    /// Compares two values of comparable types by their natural order, like Java's `compareTo`.
     pub fn compare(&mut self, a: &Value<'a>, b: &Value<'a>) -> InterpResult<Ordering> {
         self.budget
             .charge_scan(ITEM_BYTES + a.text_bytes().min(b.text_bytes()) * UTF16_COST_FACTOR)?;
@@ -113,7 +113,7 @@ impl<'a> Heap<'a> {
             _ if a.kind() == ValueKind::BigDecimal || b.kind() == ValueKind::BigDecimal => {
                 self.compare_with_decimal(a, b)?
             }
-            // Java orders strings by UTF-16 unit, which differs from the order of their bytes.
+            // Java orders strings by UTF-16 code unit, which differs from UTF-8 byte order.
             Value::Text(text) => text.encode_utf16().cmp(b.text()?.encode_utf16()),
             Value::Bool(boolean) => boolean.cmp(&b.bool()?),
             Value::Object(ValueKind::Duration, _) => { *self.duration(a)? }.cmp(self.duration(b)?),
@@ -124,7 +124,8 @@ impl<'a> Heap<'a> {
         })
     }
 
-    /// Beside a `double` or a `double`, a `BigDecimal` is compared as a `double`.
+    /// Compares two numbers, of which at least one is a `BigDecimal`. If the other is a `float` or
+    /// a `double`, both are compared as `double`s.
     fn compare_with_decimal(&mut self, a: &Value<'a>, b: &Value<'a>) -> InterpResult<Ordering> {
         if [a, b].iter().any(|it| matches!(it.kind(), ValueKind::Float | ValueKind::Double)) {
             return Ok(Number::Double(a.double()?).total_order(Number::Double(b.double()?)));
@@ -132,12 +133,12 @@ impl<'a> Heap<'a> {
         Ok(self.decimal_of(a)?.compare(&self.decimal_of(b)?))
     }
 
-    /// A value as a condition. In Painless only a boolean is one.
+    /// Evaluates a value as a condition. Painless accepts only a boolean.
     pub fn coerce_to_bool(&mut self, value: &Value<'a>) -> InterpResult<bool> {
         if self.groovy { self.is_truthy(value) } else { value.bool() }
     }
 
-    /// Groovy's truth, in which null, zero and all that is empty are false.
+    /// Groovy truth: null, zero, and empty strings and collections are false.
     pub fn is_truthy(&mut self, value: &Value<'a>) -> InterpResult<bool> {
         Ok(match value {
             Value::Null => false,

@@ -1,4 +1,4 @@
-//! How a value becomes one of a given type: on assignment, in a cast, and by Groovy's `as`.
+//! Type conversions: on assignment, in a cast, and with Groovy's `as`.
 
 use super::{Decimal, Heap, Number, Primitive, Type, Value, ValueKind, overflow, parse_number};
 use crate::error::InterpResult;
@@ -11,7 +11,7 @@ impl<'a> Heap<'a> {
                 (Some(expected), Some(actual)) => {
                     expected == actual || (expected.is_any() && actual.is_nullable())
                 }
-                // The values of a map are only a `Collection`.
+                // A map's `values()` view is a `Collection`, but not a `List`.
                 (None, None) if self.is_view(*list) && ty.kind() == Some(ValueKind::List) => false,
                 (None, None) => ty.matches_kind(value),
                 _ => false,
@@ -24,7 +24,7 @@ impl<'a> Heap<'a> {
         }
     }
 
-    /// The conversion into a variable, a parameter, a result or an element of an array.
+    /// Converts a value that is assigned to a variable, parameter, return value or array element.
     #[inline]
     pub fn assign(&mut self, ty: Type, value: Value<'a>) -> InterpResult<Value<'a>> {
         match &value {
@@ -51,8 +51,8 @@ impl<'a> Heap<'a> {
         }
     }
 
-    /// Groovy converts on assignment almost as in a cast, but an integer that does not fit is
-    /// still an error here.
+    /// Applies Groovy's assignment conversion, which is almost a cast. Unlike in Groovy, an integer
+    /// that does not fit is an error.
     fn assign_as_groovy(&mut self, ty: Type, value: Value<'a>) -> InterpResult<Value<'a>> {
         match (ty.kind(), ty.primitive(), &value) {
             (_, _, Value::Null) if ty.is_nullable() => Ok(value),
@@ -84,7 +84,7 @@ impl<'a> Heap<'a> {
         }
     }
 
-    /// An explicit cast, which narrows as in Java.
+    /// Applies an explicit cast, which narrows as in Java.
     pub fn cast(&mut self, ty: Type, value: Value<'a>) -> InterpResult<Value<'a>> {
         match (ty.primitive(), &value) {
             (Some(to), Value::Number(number, _)) if number.primitive() != to => {
@@ -98,7 +98,7 @@ impl<'a> Heap<'a> {
         }
     }
 
-    /// Groovy's `as`, which also reads numbers from strings.
+    /// Applies Groovy's `as`, which also parses numbers from strings.
     pub fn coerce(&mut self, ty: Type, value: Value<'a>) -> InterpResult<Value<'a>> {
         match (ty.kind(), ty.primitive(), &value) {
             (_, Some(to), Value::Text(text)) if to != Primitive::Char => {
@@ -128,7 +128,7 @@ impl<'a> Heap<'a> {
         }
     }
 
-    /// A number or a `BigDecimal`, as a `BigDecimal` that is paid for.
+    /// Converts any number to a `BigDecimal`, and charges for one operation on it.
     pub fn decimal_of(&mut self, value: &Value<'a>) -> InterpResult<Decimal> {
         let decimal = match value {
             Value::Decimal(decimal) => Decimal::clone(decimal),

@@ -14,12 +14,13 @@ use crate::limits::MAX_DECIMAL_DIGITS;
 /// The names of Java's rounding modes.
 pub const ROUNDING_MODES: &str = "UP DOWN CEILING FLOOR HALF_UP HALF_DOWN HALF_EVEN UNNECESSARY";
 
-/// `unscaled` divided by ten to the power of `scale`. Equality is Java's, so 1.0 is not 1.00.
+/// The number `unscaled / 10^scale`. Equality follows Java, so 1.0 does not equal 1.00.
 #[derive(Clone, Debug)]
 pub struct Decimal {
     unscaled: BigInt,
     scale: i64,
-    /// Conversions are kept, since a script pays for the digits only where it computes with them.
+    /// Conversions are cached, because they are costly and `Value::double` and `Value::int` do not
+    /// charge for them.
     double: OnceCell<f64>,
     exact_long: OnceCell<Option<i64>>,
 }
@@ -43,7 +44,8 @@ fn too_many_digits() -> Fault {
         .uncatchable()
 }
 
-/// The fault for text that does not spell a number, in Java's words, which scripts often store.
+/// The error for text that is not a number. The message matches Java's, because scripts often store
+/// it in the document.
 pub fn not_a_number(text: &str) -> Fault {
     Fault::new(NUMBER_FORMAT, format!("For input string: \"{text}\""))
 }
@@ -87,14 +89,15 @@ impl Decimal {
         }
     }
 
-    /// The decimal that a number is printed as.
+    /// Converts a number through its printed form, so that the `double` 0.1 becomes exactly 0.1.
     pub fn from_number(number: Number) -> InterpResult<Decimal> {
         Decimal::parse(&number.to_string())
     }
 
-    /// The exact value of a binary fraction.
+    /// Returns the exact value of a `double`, like Java's `new BigDecimal(double)`.
     pub fn from_exact_double(value: f64) -> InterpResult<Decimal> {
-        // A fraction of n bits has n decimal digits, and doubling is exact.
+        // A binary fraction of n bits has exactly n decimal digits. Doubling is exact, so it counts
+        // the bits.
         let doubled = std::iter::successors(Some(value), |it| Some(it * 2.0));
         let digits = doubled.take_while(|it| it.is_finite() && it.fract() != 0.0).count();
         Decimal::parse(&format!("{value:.digits$}"))
@@ -114,7 +117,7 @@ impl Decimal {
         self.unscaled.magnitude().to_string()
     }
 
-    /// About how many digits it takes to write it out, which is what work on it costs.
+    /// Estimates the number of digits in the plain notation. Operations are charged by this size.
     pub fn approx_digits(&self) -> usize {
         (self.unscaled.bits() / 3 + self.scale.unsigned_abs()) as usize
     }
@@ -131,20 +134,20 @@ impl Decimal {
         if self.signum() < 0 { self.negate() } else { self.clone() }
     }
 
-    /// The order by value, in which the scale does not count.
+    /// Compares by numeric value, ignoring the scale.
     pub fn compare(&self, other: &Decimal) -> Ordering {
         let (a, b, _) = self.aligned(other);
         a.cmp(&b)
     }
 
-    /// Both unscaled values at the larger of the scales, and that scale.
+    /// Rescales both numbers to the larger scale. Returns the two unscaled values and that scale.
     fn aligned(&self, other: &Decimal) -> (BigInt, BigInt, i64) {
         let scale = self.scale.max(other.scale);
         let align = |it: &Decimal| &it.unscaled * power_of_ten(scale - it.scale);
         (align(self), align(other), scale)
     }
 
-    /// The exact result. A quotient that does not end is an error.
+    /// Computes an exact result. A non-terminating quotient is an error.
     pub fn apply(&self, op: ArithmeticOp, other: &Decimal) -> InterpResult<Decimal> {
         let (a, b, scale) = self.aligned(other);
         match op {
@@ -154,7 +157,7 @@ impl Decimal {
                 Decimal::new(&self.unscaled * &other.unscaled, self.scale + other.scale)
             }
             ArithmeticOp::Divide => self.exact_quotient(other)?.ok_or_else(|| {
-                let message = "the quotient does not end; give a scale and a rounding mode";
+                let message = "the quotient is non-terminating; give a scale and a rounding mode";
                 Fault::new(ARITHMETIC, message)
             }),
             ArithmeticOp::Remainder => {
@@ -166,13 +169,16 @@ impl Decimal {
         }
     }
 
-    /// `None` if the quotient does not end.
+    /// Returns the exact quotient, or `None` if its decimal expansion does not terminate.
     pub fn exact_quotient(&self, divisor: &Decimal) -> InterpResult<Option<Decimal>> {
         if divisor.signum() == 0 {
             return Err(division_by_zero());
         }
-        // Each factor of 2 or 5 in the divisor adds at most one digit.
-        let (extra, preferred) = (divisor.unscaled.bits() as i64, self.scale - divisor.scale);
+
+        // Each factor of 2 or 5 in the divisor adds at most one digit to a terminating quotient,
+        // and the divisor has fewer such factors than it has bits.
+        let extra = divisor.unscaled.bits() as i64;
+        let preferred = self.scale - divisor.scale;
         let dividend = &self.unscaled * power_of_ten(extra);
         let unscaled = &dividend / &divisor.unscaled;
         let is_exact = &unscaled * &divisor.unscaled == dividend;
@@ -180,16 +186,20 @@ impl Decimal {
         is_exact.then(|| quotient.with_preferred_scale(preferred)).transpose()
     }
 
-    /// The quotient, rounded to `scale` by one of `ROUNDING_MODES`.
+    /// Returns the quotient, rounded to `scale`. `mode` is one of `ROUNDING_MODES`.
     pub fn divide(&self, divisor: &Decimal, scale: i64, mode: &str) -> InterpResult<Decimal> {
         check_scale(scale)?;
         if divisor.signum() == 0 {
             return Err(division_by_zero());
         }
+
         let shift = scale + divisor.scale - self.scale;
         let (a, b) =
             (&self.unscaled * power_of_ten(shift), &divisor.unscaled * power_of_ten(-shift));
-        let (quotient, remainder, sign) = (&a / &b, &a % &b, self.signum() * divisor.signum());
+        let quotient = &a / &b;
+        let remainder = &a % &b;
+        let sign = self.signum() * divisor.signum();
+
         let to_half = (remainder.magnitude() * 2_u8).cmp(b.magnitude());
         let away_from_zero = match mode {
             _ if remainder.sign() == Sign::NoSign => false,
@@ -213,7 +223,7 @@ impl Decimal {
         if exponent < 0 {
             return Err(Fault::new(ARITHMETIC, "the exponent must not be negative"));
         }
-        // Refuses early what `new` would refuse after much work.
+        // Reject a huge result up front. `new` would reject it too, but only after it was computed.
         if (self.approx_digits().max(1) as i64).saturating_mul(exponent)
             > 4 * MAX_DECIMAL_DIGITS as i64
         {
@@ -226,7 +236,7 @@ impl Decimal {
         self.with_preferred_scale(if self.signum() == 0 { 0 } else { -(MAX_DECIMAL_DIGITS as i64) })
     }
 
-    /// The same value, with the scale that is closest to `preferred`.
+    /// Returns the same value at the scale closest to `preferred` that loses no digits.
     fn with_preferred_scale(&self, preferred: i64) -> InterpResult<Decimal> {
         let zeros = self.digits().bytes().rev().take_while(|digit| *digit == b'0').count();
         let scale =
@@ -234,12 +244,12 @@ impl Decimal {
         self.round(scale, "UNNECESSARY")
     }
 
-    /// The value without its fraction, if that fits in a `long`.
+    /// Returns the integer part, if it fits in a `long`.
     pub fn truncate(&self) -> Option<i64> {
         self.round(0, "DOWN").ok()?.unscaled.try_into().ok()
     }
 
-    /// The value, if a `long` can hold it exactly.
+    /// Returns the value as a `long`, if that is exact.
     pub fn to_exact_long(&self) -> Option<i64> {
         *self
             .exact_long
@@ -263,7 +273,8 @@ impl Decimal {
 
     /// Java's `toPlainString`, which never has an exponent.
     pub fn to_plain_string(&self) -> String {
-        let (sign, scale) = (if self.signum() < 0 { "-" } else { "" }, self.scale.unsigned_abs());
+        let sign = if self.signum() < 0 { "-" } else { "" };
+        let scale = self.scale.unsigned_abs();
         match self.scale {
             ..=0 if self.signum() == 0 => "0".into(),
             ..=0 => format!("{}{}", self.unscaled, "0".repeat(scale as usize)),

@@ -1,11 +1,11 @@
-//! Values as Java's `toString` shows them.
+//! Converts values to strings, as Java's `toString` does.
 
 use jiff::{SignedDuration, Span};
 
 use super::{Heap, ListId, MapId, Number, Object, ObjectId, Text, Value, ValueKind};
 use crate::error::InterpResult;
 
-/// What it costs to print a date.
+/// The cost of formatting a date or a similar object.
 pub(super) const FORMAT_STEPS: usize = 8;
 
 impl<'a> Heap<'a> {
@@ -16,7 +16,7 @@ impl<'a> Heap<'a> {
         }
     }
 
-    /// As `display`, except that Groovy shows a map as `[key:value]`.
+    /// Like `display`, but in a Groovy script a map is printed as `[key:value]`.
     pub fn display_in_language(&mut self, value: &Value<'a>) -> InterpResult<Text<'a>> {
         match value {
             Value::Text(text) => Ok(text.clone()),
@@ -24,7 +24,7 @@ impl<'a> Heap<'a> {
         }
     }
 
-    /// Shows `values` one after another, with `separator` between them.
+    /// Prints `values` in the style of the script's language, with `separator` between them.
     pub fn join(&mut self, values: &[Value<'a>], separator: &str) -> InterpResult<Text<'a>> {
         self.print(values, separator, self.groovy)
     }
@@ -87,7 +87,7 @@ impl<'a> Printer<'_, 'a> {
         let (opening, inside, closing) = match self.heap.object(id) {
             Object::Entry(entry) => {
                 let field = [entry.key.clone(), entry.value.clone()];
-                // Groovy leaves an entry to Java, and with it the maps inside.
+                // Groovy uses Java's `toString` for an entry, so maps inside it print as in Java.
                 let groovy = std::mem::take(&mut self.groovy);
                 self.values(&field, "=", depth + 1)?;
                 self.groovy = groovy;
@@ -105,7 +105,7 @@ impl<'a> Printer<'_, 'a> {
                 let text = match object {
                     Object::Builder(text) => text.clone(),
                     Object::Duration(duration) => duration_text(*duration),
-                    Object::Temporal(moment) => moment.to_string(),
+                    Object::Temporal(temporal) => temporal.to_string(),
                     Object::Pattern(searcher) => searcher.pattern().display_text().to_owned(),
                     Object::Period(period) if period.is_zero() => "P0D".into(),
                     Object::Period(period) => period_text(period),
@@ -146,7 +146,7 @@ impl<'a> Printer<'_, 'a> {
     }
 }
 
-/// Java gives each part its own sign: `PT-1H-30M`.
+/// Prints a duration as Java does, with a sign on each component: `PT-1H-30M`.
 fn duration_text(duration: SignedDuration) -> String {
     let sign = if duration.is_negative() { "-" } else { "" };
     let parts = duration.to_string();

@@ -1,15 +1,15 @@
-//! Java's `hashCode`.
+//! Java's `hashCode`. Scripts can call it, and it determines the iteration order of a `HashMap`.
 
 use super::{Heap, Object, ObjectId, Value, ValueKind};
 use crate::error::InterpResult;
 use crate::time::Temporal;
 
-/// Walking a string by UTF-16 units takes this many times as long as copying it.
+/// The cost of iterating over a string by UTF-16 code unit, relative to copying it.
 pub(super) const UTF16_COST_FACTOR: usize = 8;
 const NANOS_PER_SECOND: i64 = 1_000_000_000;
 
 impl<'a> Heap<'a> {
-    /// Zero where Java hashes the address of an object.
+    /// Returns Java's `hashCode`, or zero where Java would use an object's identity hash.
     pub fn hash(&mut self, value: &Value<'a>) -> InterpResult<i32> {
         self.hash_at_depth(value, 0)
     }
@@ -78,7 +78,7 @@ fn hash_text(text: &str) -> i32 {
     text.encode_utf16().map(i32::from).fold(0, mix)
 }
 
-/// The hash of an `Instant` or a `Duration`.
+/// Computes the hash of an `Instant` or a `Duration`.
 fn hash_nanos(nanos: i128) -> i32 {
     let second = NANOS_PER_SECOND.into();
     let (seconds, nanos) = (nanos.div_euclid(second) as i64, nanos.rem_euclid(second) as i32);

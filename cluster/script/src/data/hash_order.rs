@@ -1,28 +1,33 @@
-//! The order in which Java's `HashMap` lists its keys. A script's result depends on it whenever it
-//! makes a list or a string from a `HashMap` or a `HashSet`.
+//! Reproduces the iteration order of Java's `HashMap`.
 //!
-//! Java lists its buckets in turn, so the order follows from the hashes, the size of the table, and
-//! the end of its bucket that each key was added to. Nothing is hashed until a script iterates.
+//! A script's result depends on this order whenever it builds a list or a string from a `HashMap`
+//! or a `HashSet`, so Pawl must match it to store the same document as Elasticsearch.
+//!
+//! Java iterates over the buckets in index order. The order therefore depends only on the keys'
+//! hash codes, the size of the table, and whether each key was added to the front or the back of
+//! its bucket. [`HashOrder`] tracks the last two without building a table. Hash codes are computed
+//! only when a script iterates.
 
 const DEFAULT_BUCKETS: usize = 16;
-/// A longer bucket doubles a table that is smaller than `MIN_TREE_BUCKETS`. In a larger table Java
-/// makes it a tree, and the order within such a bucket is not reproduced.
+/// When a bucket exceeds this length, Java doubles a table that has fewer than `MIN_TREE_BUCKETS`
+/// buckets. In a larger table it converts the bucket to a tree, whose order is not reproduced here.
 const MAX_BUCKET_LEN: usize = 8;
 const MIN_TREE_BUCKETS: usize = 64;
 
-/// The state of one hash table. Keys are named by their positions in the order of insertion.
+/// The simulated state of one hash table. Keys are identified by their position in insertion order.
 #[derive(Default)]
 pub struct HashOrder {
-    /// Zero until the table is first used.
+    /// The number of buckets, or zero until the table is first used.
     buckets: usize,
-    /// Whether each key went to the front of its bucket. It ends with the last that did.
+    /// Whether each key was added to the front of its bucket. Keys beyond the end of this vector
+    /// were added to the back.
     at_front: Vec<bool>,
-    /// The keys in Java's order, or empty if that has to be worked out again.
+    /// The cached key positions in Java's order, or empty if the order must be recomputed.
     iteration_order: Vec<usize>,
 }
 
 impl HashOrder {
-    /// The table of a constructor that is given a capacity.
+    /// Creates a table with an initial capacity, as `new HashMap(capacity)` does.
     pub fn with_buckets(buckets: usize) -> HashOrder {
         HashOrder { buckets: buckets.next_power_of_two(), ..HashOrder::default() }
     }
@@ -47,13 +52,14 @@ impl HashOrder {
         }
     }
 
-    /// Records a key that `put` added, which makes `len`.
+    /// Records that `put` added a key, bringing the size to `len`.
     pub fn append(&mut self, len: usize) {
         self.iteration_order.clear();
         self.grow_for(len);
     }
 
-    /// Records a key that `compute` or `merge` added. Those grow the table only on their next call.
+    /// Records that `compute` or `merge` added a key, bringing the size to `len`. In Java, these
+    /// methods add to the front of the bucket, and do not grow the table until their next call.
     pub fn prepend(&mut self, len: usize) {
         self.iteration_order.clear();
         self.grow_for(len - 1);
@@ -61,7 +67,7 @@ impl HashOrder {
         self.at_front.push(true);
     }
 
-    /// Forgets the keys for which `keep` has false.
+    /// Removes the keys whose flag in `keep` is false.
     pub fn retain(&mut self, keep: &[bool]) {
         let mut keep_flags = keep.iter();
         self.at_front.retain(|_| keep_flags.next() == Some(&true));
@@ -76,22 +82,24 @@ impl HashOrder {
         self.iteration_order.iter_mut().filter(|it| **it > position).for_each(|it| *it -= 1);
     }
 
-    /// How many entries `remove` has to visit.
+    /// The number of cached positions, all of which `remove` has to visit.
     pub fn cached_len(&self) -> usize {
         self.iteration_order.len()
     }
 
-    /// The key that Java lists at `index`, if the order is worked out.
+    /// Returns the position of the key that Java visits at `index`, if the order is cached.
     pub fn position(&self, index: usize) -> Option<usize> {
         self.iteration_order.get(index).copied()
     }
 
-    /// Works out the order from the `hashCode` of each key.
+    /// Computes and caches the iteration order, given the `hashCode` of each key.
     pub fn compute_order(&mut self, hashes: &[i32]) {
         let bucket = |position: usize, buckets: usize| {
             let hash = hashes[position].cast_unsigned();
             (hash ^ (hash >> 16)) as usize & (buckets - 1)
         };
+
+        // Java would have doubled a small table when one of its buckets grew too long.
         while self.buckets < MIN_TREE_BUCKETS {
             let mut lens = [0; MIN_TREE_BUCKETS];
             (0..hashes.len()).for_each(|position| lens[bucket(position, self.buckets)] += 1);
@@ -100,6 +108,9 @@ impl HashOrder {
             }
             self.buckets *= 2;
         }
+
+        // Within a bucket, keys that were added to the front come first, newest first. The others
+        // follow, oldest first.
         self.iteration_order = (0..hashes.len()).collect();
         self.iteration_order.sort_unstable_by_key(|&position| {
             let is_at_front = self.at_front.get(position) == Some(&true);

@@ -1,7 +1,8 @@
-//! The arena for one run's lists, maps and objects.
+//! The arena that holds the lists, maps and objects of one run.
 //!
-//! Values name them by index. Two values can therefore alias one list, a cycle needs no collector,
-//! and dropping the arena never recurses. Everything that grows it is charged to the budget.
+//! Values refer to these by index. Two values can therefore alias one list, cycles need no garbage
+//! collector, and dropping the arena never recurses. Nothing is freed before the run ends, and
+//! every allocation is charged to the budget.
 
 use std::collections::BTreeMap;
 
@@ -15,21 +16,21 @@ use super::{Budget, Decimal, Object, Text, Value};
 use crate::error::InterpResult;
 
 pub(super) const ITEM_BYTES: usize = size_of::<Value>();
-/// A key and a value, with the hash and the index that the map keeps for them.
+/// The size of a map entry: its key and value, and the hash and index that the map stores for it.
 pub(super) const FIELD_BYTES: usize = size_of::<(Text, Value, u64, usize)>();
 /// The two reference counts in front of a shared string.
 const TEXT_HEADER_BYTES: usize = size_of::<[usize; 2]>();
 
-/// `ctx`, `params`, the document and a few objects in them.
+/// The initial capacity for maps: `ctx`, `params`, the document and a few nested objects.
 const TYPICAL_MAPS: usize = 6;
 
-/// The arena, and the budget that pays for it.
+/// The arena of one run, with its budget and its other mutable state.
 pub struct Heap<'a> {
     pub budget: Budget,
     /// Whether values convert, compare and print as in Groovy rather than as in Painless.
     pub groovy: bool,
     pub rng: Xoshiro256PlusPlus,
-    /// The patterns in use by their source, so that a loop prepares each only once.
+    /// The regular expressions in use, keyed by source, so that a loop compiles each only once.
     pub patterns: BTreeMap<Box<str>, Value<'a>>,
     pub(super) lists: Vec<List<'a>>,
     pub(super) maps: Vec<Map<'a>>,
@@ -71,7 +72,7 @@ impl<'a> Heap<'a> {
         self.budget.charge_scan(count.saturating_mul(ITEM_BYTES))
     }
 
-    /// Charges for room for `count` items.
+    /// Charges for allocating `count` items.
     pub fn charge_item_memory(&mut self, count: usize) -> InterpResult<()> {
         self.budget.charge_memory(count.saturating_mul(ITEM_BYTES))
     }

@@ -1,4 +1,7 @@
-//! The keys of maps and the items of sets, which may be any value.
+//! Map keys and set items.
+//!
+//! Any value can be a key, but hashing or comparing a list or a map needs the heap, which Rust's
+//! `Hash` and `Eq` cannot access. So such a key is encoded once, as a string that identifies it.
 
 use std::fmt::Write;
 use std::hash::{Hash, Hasher};
@@ -14,15 +17,17 @@ use crate::error::InterpResult;
 #[derive(Clone)]
 pub enum Key<'a> {
     Text(Text<'a>),
-    /// The commonest other key, which thus needs no allocation.
+    /// The most common key after strings. It has its own variant to avoid an allocation.
     Int(i32),
     Other(Rc<OtherKey<'a>>),
 }
 
-/// As in Java, a list or map that changes while it is a key can no longer be found.
+/// A key of any other type. Its identity is fixed on insertion, so as in Java, a list or map that
+/// is modified while it is a key can no longer be found.
 pub struct OtherKey<'a> {
     value: Value<'a>,
-    /// Two values have the same identity exactly if `equals` holds for them.
+    /// A canonical encoding. Two values have the same identity exactly if `equals` is true for
+    /// them.
     identity: String,
 }
 
@@ -35,7 +40,7 @@ impl<'a> Key<'a> {
         }
     }
 
-    /// The memory that it takes beside its place in a map.
+    /// Returns the memory that the key uses in addition to its slot in a map.
     pub(super) fn extra_bytes(&self) -> usize {
         match self {
             Key::Text(_) | Key::Int(_) => 0,
@@ -67,7 +72,7 @@ impl Hash for Key<'_> {
     }
 }
 
-/// A string to look for among keys. It hashes as its `Key` would.
+/// A borrowed string for looking up a key. It hashes like the equivalent `Key::Text`.
 #[derive(Hash)]
 pub(super) struct FieldName<'n>(pub &'n str);
 
@@ -93,7 +98,7 @@ impl<'a> Heap<'a> {
         })
     }
 
-    /// Spells a value as its kind and its parts, each preceded by its length.
+    /// Encodes a value as its kind followed by its length-prefixed components.
     fn identity(&mut self, value: &Value<'a>, depth: usize) -> InterpResult<String> {
         self.budget.charge_nesting(depth)?;
         let mut parts = match value {
@@ -129,6 +134,8 @@ impl<'a> Heap<'a> {
             Value::Text(text) => vec![text.to_string()],
             _ => vec![self.display(value)?.to_string()],
         };
+
+        // Equal sets and maps can have different orders, but must have the same identity.
         if matches!(value, Value::Set(_) | Value::Map(_)) {
             parts.sort_unstable();
         }

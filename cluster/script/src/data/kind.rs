@@ -1,8 +1,8 @@
-//! What a value is, which decides the methods that it has.
+//! The run-time type of a value, which determines its methods.
 
 use std::fmt;
 
-/// The type of a value at run time. Most are named after their class in Java.
+/// The type of a value at run time. Most variants are named after the Java class.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum ValueKind {
     Null,
@@ -18,7 +18,9 @@ pub enum ValueKind {
     List,
     Set,
     Map,
+    /// A JSON integer beyond 64 bits, or a decimal beyond the range of a `double`.
     HugeNumber,
+    /// A JSON string with an unpaired surrogate.
     BrokenString,
 
     BigDecimal,
@@ -64,7 +66,7 @@ impl ValueKind {
         ValueKind::BigDecimal,
     ];
     pub const COLLECTIONS: &[ValueKind] = &[ValueKind::List, ValueKind::Set];
-    /// The kinds that name a point in time.
+    /// The date and time classes.
     pub const TEMPORALS: &[ValueKind] = &[
         ValueKind::Date,
         ValueKind::Instant,

@@ -9,7 +9,7 @@ use crate::error::{CONCURRENT_MODIFICATION, Fault, InterpResult, UNSUPPORTED_OPE
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct ListId(usize);
 
-/// What a view shows of each field of a map.
+/// The part of each map entry that a view exposes.
 #[derive(Clone, Copy, Debug)]
 pub enum ViewKind {
     Keys,
@@ -17,17 +17,19 @@ pub enum ViewKind {
     Entries,
 }
 
+/// The representation of a list or a set. Only `Plain` and `Array` use `List::items`.
 #[derive(Clone, Copy)]
 enum ListRepr<'a> {
-    /// JSON text, until the script first looks inside, and the order of the maps in it.
+    /// JSON text that is parsed on first access, and the key order for any maps inside it.
     Unparsed(&'a str, KeyOrder),
     Plain,
-    /// An array, which converts what is put in it to this type.
+    /// An array. Stored items are converted to this element type.
     Array(Type),
-    /// The keys of a map that nothing else refers to.
+    /// A set, stored as the keys of a private map.
     Set(MapId),
+    /// The result of `keySet`, `values` or `entrySet`.
     View(MapId, ViewKind),
-    /// `parent` is never a part itself.
+    /// The result of `subList`. `parent` is never a sublist itself.
     SubList {
         parent: ListId,
         start: usize,
@@ -54,7 +56,7 @@ impl<'a> Heap<'a> {
         self.new_map(order).and_then(|map| self.new_set_in(map, items))
     }
 
-    /// A set that keeps its items in `map`, which is new.
+    /// Creates a set that stores its items in `map`, which must be newly created.
     pub fn new_set_in(&mut self, map: MapId, items: Vec<Value<'a>>) -> InterpResult<Value<'a>> {
         items.iter().try_for_each(|item| self.put(map, item, Value::Null).map(drop))?;
         self.add_list(ListRepr::Set(map), Vec::new()).map(Value::Set)
@@ -65,11 +67,12 @@ impl<'a> Heap<'a> {
         Ok(if matches!(view_kind, ViewKind::Values) { Value::List(view) } else { Value::Set(view) })
     }
 
-    /// `range` lies within the list.
+    /// Creates a view of `range`, which must be within the bounds of the list.
     pub fn new_sublist(&mut self, list: ListId, range: Range<usize>) -> InterpResult<ListId> {
         let (parent, offset) = match self.repr(list)? {
             ListRepr::SubList { parent, start, .. } => (parent, start),
-            // A part of a view could be a key of its own map, and hashing it would never end.
+            // Copy a map view first. A live sublist of it could become a key of the same map, and
+            // hashing that key would recurse forever.
             ListRepr::View(..) => {
                 (self.copy_items(list).and_then(|items| self.new_list(items))?, 0)
             }
@@ -102,7 +105,7 @@ impl<'a> Heap<'a> {
         if let ListRepr::Array(element) = self.lists[list.0].repr { Some(element) } else { None }
     }
 
-    /// The order of a set, or of a new set that is to be like this collection.
+    /// Returns the order of a set. Any other collection has insertion order.
     pub fn set_key_order(&self, list: ListId) -> KeyOrder {
         match self.lists[list.0].repr {
             ListRepr::Set(map) => self.map_order(map),
@@ -144,7 +147,8 @@ impl<'a> Heap<'a> {
         (0..len).map(|index| Ok(self.item(list, index)?.unwrap_or_default())).collect()
     }
 
-    /// As `copy_items`, in any order. It never hashes, and so is safe to call while hashing.
+    /// Like `copy_items`, but in no particular order. This never computes the hash order, so it is
+    /// safe to call while hashing.
     pub(super) fn copy_unordered(&mut self, set: ListId) -> InterpResult<Vec<Value<'a>>> {
         let (map, view_kind) = match self.repr(set)? {
             ListRepr::Set(map) => (map, ViewKind::Keys),
@@ -160,7 +164,8 @@ impl<'a> Heap<'a> {
         fields.map(item).collect()
     }
 
-    /// Adds an item at the end of a list, or to a set that lacks it. Returns whether it did.
+    /// Appends an item to a list, or adds it to a set. Returns false if the set already contained
+    /// it.
     pub fn add(&mut self, list: ListId, item: Value<'a>) -> InterpResult<bool> {
         if let ListRepr::Set(map) = self.repr(list)? {
             return Ok(self.put(map, &item, Value::Null)?.is_none());
@@ -169,7 +174,7 @@ impl<'a> Heap<'a> {
         self.splice(list, len..len, vec![item]).map(|()| true)
     }
 
-    /// Replaces the items in `range`, which lies within the list.
+    /// Replaces the items in `range`, which must be within the bounds of the list.
     pub fn splice(
         &mut self,
         list: ListId,
@@ -179,7 +184,7 @@ impl<'a> Heap<'a> {
         let len = self.len(list)?;
         match self.repr(list)? {
             ListRepr::Set(_) | ListRepr::View(..) if !new.is_empty() => {
-                let message = "keySet, values and entrySet can only lose items";
+                let message = "keySet, values and entrySet support only the removal of items";
                 Err(Fault::new(UNSUPPORTED_OPERATION, message))
             }
             ListRepr::Set(map) | ListRepr::View(map, _) if range.len() == 1 => {
@@ -208,7 +213,7 @@ impl<'a> Heap<'a> {
         }
     }
 
-    /// Keeps the items for which `keep` has true. Returns whether any went.
+    /// Keeps the items whose flag in `keep` is true. Returns whether any item was removed.
     pub fn retain(&mut self, list: ListId, keep: &[bool]) -> InterpResult<bool> {
         self.check_len(list, keep.len())?;
         if let ListRepr::Set(map) | ListRepr::View(map, _) = self.repr(list)? {
@@ -221,7 +226,8 @@ impl<'a> Heap<'a> {
         Ok(keep.contains(&false))
     }
 
-    /// Fails if a list has changed size under a walk, which would skip or repeat items unnoticed.
+    /// Fails if the list's length is no longer `len`. Otherwise, an iteration over a list that
+    /// changed size would silently skip or repeat items.
     pub fn check_len(&mut self, list: ListId, len: usize) -> InterpResult<()> {
         if self.len(list)? == len { Ok(()) } else { Err(concurrent_modification()) }
     }
@@ -285,7 +291,8 @@ impl<'a> Heap<'a> {
         Ok(ListId(self.lists.len() - 1))
     }
 
-    /// The shape of a list that is ready for use: read, and if it is a part, still within bounds.
+    /// Prepares a list for access and returns its representation. Parses the list if it is still
+    /// JSON text, and checks that a sublist is still within the bounds of its parent.
     fn repr(&mut self, list: ListId) -> InterpResult<ListRepr<'a>> {
         let repr = self.lists[list.0].repr;
         match repr {

@@ -1,4 +1,8 @@
-//! Maps. A set is the keys of a map, as in Java.
+//! Maps, in insertion, hash or sorted order. As in Java, a set is stored as the keys of a map.
+//!
+//! A map has two orders. A *position* counts in storage order, in which the map is written as JSON.
+//! An *index* counts in iteration order, which is what a script sees. They differ only for a
+//! `HashMap`.
 
 use std::cmp::Ordering;
 
@@ -10,7 +14,7 @@ use super::key::{FieldName, Key};
 use super::{Heap, Value};
 use crate::error::InterpResult;
 
-/// A map's contents, in the order in which they are stored.
+/// A map's entries, in storage order.
 pub(super) type Fields<'a> = IndexMap<Key<'a>, Value<'a>>;
 
 /// A map in the arena.
@@ -22,14 +26,14 @@ pub struct MapId(usize);
 pub enum KeyOrder {
     /// `LinkedHashMap`.
     Insertion,
-    /// `HashMap`. Its fields are still stored in the order of insertion.
+    /// `HashMap`. Its fields are still stored in insertion order.
     Hash,
     /// `TreeMap`.
     Sorted,
 }
 
 pub(super) struct Map<'a> {
-    /// The JSON text, until the script first looks inside.
+    /// The map's JSON text, which is parsed on first access.
     unparsed: Option<&'a str>,
     fields: Fields<'a>,
     order: KeyOrder,
@@ -48,7 +52,7 @@ impl<'a> Heap<'a> {
         Ok(map)
     }
 
-    /// A `HashMap` of fields that have different names.
+    /// Creates a `HashMap` from fields whose names are distinct.
     pub fn new_record(
         &mut self,
         fields: impl Iterator<Item = (&'a str, Value<'a>)>,
@@ -76,7 +80,8 @@ impl<'a> Heap<'a> {
         if !fields.is_empty() {
             map.hash_order.grow_for(fields.len());
         }
-        (map.unparsed, map.fields) = (None, fields);
+        map.unparsed = None;
+        map.fields = fields;
     }
 
     pub(super) fn unparsed_map(&self, map: MapId) -> Option<&'a str> {
@@ -87,7 +92,7 @@ impl<'a> Heap<'a> {
         self.maps[map.0].order
     }
 
-    /// The map, with its JSON text read.
+    /// Returns the map, after parsing it if it is still JSON text.
     fn parsed_map(&mut self, map: MapId) -> InterpResult<&mut Map<'a>> {
         if let Some(json) = self.unparsed_map(map) {
             let fields = self.read_fields(json, self.map_order(map))?;
@@ -100,7 +105,7 @@ impl<'a> Heap<'a> {
         Ok(self.parsed_map(map)?.fields.len())
     }
 
-    /// The field at `position` in the order of storage.
+    /// Returns the field at `position` in storage order.
     pub fn stored_field(
         &mut self,
         map: MapId,
@@ -110,7 +115,7 @@ impl<'a> Heap<'a> {
         Ok(field.map(|(key, value)| (key.value(), value.clone())))
     }
 
-    /// The field that a script sees at `index` when it iterates.
+    /// Returns the field at `index` in iteration order.
     pub fn field(
         &mut self,
         map: MapId,
@@ -120,7 +125,7 @@ impl<'a> Heap<'a> {
         self.stored_field(map, position)
     }
 
-    /// Translates from the order of iteration to that of storage.
+    /// Converts an index in iteration order to a position in storage order.
     fn position_at(&mut self, map: MapId, index: usize) -> InterpResult<usize> {
         let len = self.map_len(map)?;
         if self.map_order(map) != KeyOrder::Hash || len < 2 || index >= len {
@@ -134,14 +139,15 @@ impl<'a> Heap<'a> {
         Ok(self.maps[map.0].hash_order.position(index).unwrap_or(index))
     }
 
-    /// The fields in the order of iteration.
+    /// Copies the fields in iteration order.
     pub fn copy_fields(&mut self, map: MapId) -> InterpResult<Vec<(Value<'a>, Value<'a>)>> {
         let len = self.map_len(map)?;
         self.budget.charge_scan(len * FIELD_BYTES)?;
         (0..len).filter_map(|index| self.field(map, index).transpose()).collect()
     }
 
-    /// The fields in the order of storage, for work whose result does not depend on the order.
+    /// Copies the fields in storage order. Use this where the order does not affect the result,
+    /// because it avoids computing the hash order.
     pub fn copy_stored_fields(&mut self, map: MapId) -> InterpResult<Vec<(Value<'a>, Value<'a>)>> {
         let len = self.map_len(map)?;
         self.budget.charge_scan(len * FIELD_BYTES)?;
@@ -153,7 +159,7 @@ impl<'a> Heap<'a> {
         Ok(self.parsed_map(map)?.fields.get(&FieldName(key)).cloned())
     }
 
-    /// As `get`, for a key of any type.
+    /// Like `get`, but accepts a key of any type.
     pub fn lookup(&mut self, map: MapId, key: &Value<'a>) -> InterpResult<Option<Value<'a>>> {
         Ok(self.find(map, key)?.map(|position| self.maps[map.0].fields[position].clone()))
     }
@@ -166,7 +172,8 @@ impl<'a> Heap<'a> {
         Ok(self.parsed_map(map)?.fields.get_index_of(&key))
     }
 
-    /// Where `target` is in a sorted map, or else where it belongs.
+    /// Searches a sorted map. Returns `Ok` with the position of `target`, or `Err` with the
+    /// position at which to insert it.
     fn binary_search(
         &mut self,
         map: MapId,
@@ -185,7 +192,7 @@ impl<'a> Heap<'a> {
         Ok(Err(range.start))
     }
 
-    /// Returns the value that was replaced. A field that exists keeps its position.
+    /// Sets a field, and returns its previous value. An existing field keeps its position.
     pub fn put(
         &mut self,
         map: MapId,
@@ -195,7 +202,8 @@ impl<'a> Heap<'a> {
         self.insert(map, key, value, HashOrder::append)
     }
 
-    /// As `put`, for `compute`, `merge` and their like, which order a `HashMap` differently.
+    /// Like `put`, but for `compute`, `merge` and similar methods, which order a `HashMap`
+    /// differently.
     pub fn put_computed(
         &mut self,
         map: MapId,
@@ -205,7 +213,7 @@ impl<'a> Heap<'a> {
         self.insert(map, key, value, HashOrder::prepend).map(drop)
     }
 
-    /// Grows a hash table as Java does at the start of `compute`, `merge` and their like.
+    /// Grows a hash table as Java does at the start of `compute`, `merge` and similar methods.
     pub fn prepare_to_compute(&mut self, map: MapId) -> InterpResult<()> {
         self.parsed_map(map).map(|map| map.hash_order.grow_for(map.fields.len()))
     }
@@ -217,10 +225,13 @@ impl<'a> Heap<'a> {
         value: Value<'a>,
         record_insertion: fn(&mut HashOrder, usize),
     ) -> InterpResult<Option<Value<'a>>> {
-        let (len, order, stored_key) = (self.map_len(map)?, self.map_order(map), self.key(key)?);
+        let len = self.map_len(map)?;
+        let order = self.map_order(map);
+        let stored_key = self.key(key)?;
         let bytes = FIELD_BYTES + stored_key.extra_bytes();
         let sorted_position =
             if order == KeyOrder::Sorted { Some(self.binary_search(map, key)?) } else { None };
+
         let Map { fields, hash_order, .. } = &mut self.maps[map.0];
         let previous = match sorted_position {
             None => fields.insert(stored_key, value),
@@ -230,6 +241,7 @@ impl<'a> Heap<'a> {
                 fields.insert_before(position, stored_key, value).1
             }
         };
+
         if previous.is_none() {
             if order == KeyOrder::Hash {
                 record_insertion(hash_order, len + 1);
@@ -249,7 +261,7 @@ impl<'a> Heap<'a> {
         self.find(map, key)?.map_or(Ok(None), |position| self.remove_position(map, position))
     }
 
-    /// Removes the field that a script sees at `index`.
+    /// Removes the field at `index` in iteration order.
     pub(super) fn remove_field(&mut self, map: MapId, index: usize) -> InterpResult<()> {
         let position = self.position_at(map, index)?;
         self.remove_position(map, position).map(drop)
@@ -264,7 +276,7 @@ impl<'a> Heap<'a> {
         Ok(fields.shift_remove_index(position).map(|(_, value)| value))
     }
 
-    /// Keeps the fields for which `keep`, which is in the order of iteration, has true.
+    /// Keeps the fields whose flag in `keep` is true. The flags are in iteration order.
     pub(super) fn retain_fields(&mut self, map: MapId, keep: &[bool]) -> InterpResult<()> {
         self.budget.charge_scan(keep.len() * FIELD_BYTES)?;
         let mut by_position = vec![false; keep.len()];

@@ -1,4 +1,25 @@
-//! The values of a run, the arena that holds them, and their way in from JSON and out again.
+//! Run-time values, the arena that holds them, and their conversion from and to JSON.
+//!
+//! A [`Value`] is cheap to clone. It holds a scalar or a string directly, and refers to a list, map
+//! or object by its index in the run's [`Heap`]. Most operations are therefore methods of `Heap`,
+//! which also owns the [`Budget`] that they charge for their work.
+//!
+//! Most scripts touch a few fields of a document, so JSON is parsed lazily, one level at a time.
+//! Strings borrow from the input where they can, and a number keeps its original text. A nested
+//! array or object that the script never opens is copied to the output without being parsed. That
+//! is why even reading a list or a map takes `&mut Heap`, and can fail.
+//!
+//! | files | contents |
+//! | --- | --- |
+//! | `value`, `kind`, `text` | values, their run-time types, and strings |
+//! | `heap`, `budget` | the arena, and the accounting of steps and memory |
+//! | `list`, `map`, `key`, `object` | the contents of the arena |
+//! | `hash`, `hash_order` | Java's `hashCode`, and the iteration order of `HashMap` |
+//! | `number`, `decimal` | arithmetic on primitives and on `BigDecimal` |
+//! | `types`, `convert` | declared types, assignment conversion and casts |
+//! | `compare` | equality, ordering and truthiness |
+//! | `display`, `number_format`, `parse` | `toString`, `DecimalFormat`, and number parsing |
+//! | `read`, `write` | JSON input and output |
 
 mod budget;
 mod compare;

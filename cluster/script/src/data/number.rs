@@ -16,8 +16,9 @@ pub enum Number {
     Long(i64),
     Float(f32),
     Double(f64),
-    /// The `double` that Painless's `Math.max`, `min` and `abs` return for integers. It computes
-    /// and prints as a `double`, but is stored with all its digits and without `.0`.
+    /// The `double` that Painless's `Math.max`, `min` and `abs` return for integer arguments. It
+    /// behaves as a `double` in arithmetic and in `toString`, but is written to the document as an
+    /// exact integer, without `.0`.
     IntegralDouble(i64),
 }
 
@@ -64,7 +65,8 @@ impl Primitive {
 }
 
 impl Number {
-    /// An `int` if the value fits in one and otherwise a `long`, as a JSON integer is read.
+    /// Returns an `int` if the value fits in one, and otherwise a `long`. JSON integers are read
+    /// this way.
     pub fn int_or_long(value: i64) -> Number {
         i32::try_from(value).map_or(Number::Long(value), Number::Int)
     }
@@ -81,7 +83,7 @@ impl Number {
         }
     }
 
-    /// The value, unless it is held in floating point.
+    /// Returns the value as an integer, or `None` for a `Float` or a `Double`.
     pub fn integer(self) -> Option<i64> {
         match self {
             Number::Byte(value) => Some(value.into()),
@@ -93,7 +95,7 @@ impl Number {
         }
     }
 
-    /// The value, if a `long` can hold it exactly.
+    /// Returns the value as a `long`, if that is exact.
     pub fn to_exact_long(self) -> Option<i64> {
         self.integer().or_else(|| {
             let value = self.double();
@@ -110,7 +112,8 @@ impl Number {
         }
     }
 
-    /// An integer is rounded once, and not by way of a `double`.
+    /// Converts to `float`. An integer is converted directly, because going through `double` would
+    /// round it twice.
     fn float(self) -> f32 {
         if self.primitive().is_integral() { self.long() as f32 } else { self.double() as f32 }
     }
@@ -141,13 +144,15 @@ impl Number {
         }
     }
 
-    /// As `cast`, but `None` where an integer type would wrap or drop a fraction.
+    /// Like `cast`, but returns `None` if conversion to an integer type would wrap or drop a
+    /// fraction.
     pub fn convert(self, to: Primitive) -> Option<Number> {
         let converted = self.cast(to);
         (!to.is_integral() || converted.integer() == self.to_exact_long()).then_some(converted)
     }
 
-    /// An `int` result that needs more than 32 bits is a `long`. Beyond 64 bits it is an error.
+    /// Applies an arithmetic operator. An `int` result that needs more than 32 bits is widened to
+    /// `long`, and a result beyond 64 bits is an error.
     #[inline]
     pub fn apply(self, op: ArithmeticOp, other: Number) -> InterpResult<Number> {
         match (self, other) {
@@ -175,7 +180,7 @@ impl Number {
         self.apply(ArithmeticOp::Multiply, Number::Int(-1))
     }
 
-    /// The order that `<` and `==` see, in which NaN has no place.
+    /// Compares as `<` and `==` do. Returns `None` if either number is NaN.
     pub fn compare(self, other: Number) -> Option<Ordering> {
         if let (Number::Int(a), Number::Int(b)) = (self, other) {
             return Some(a.cmp(&b));
@@ -187,12 +192,12 @@ impl Number {
         }
     }
 
-    /// The order for sorting. Unlike `compare` it is transitive, also where several integers round
-    /// to one float.
+    /// A total order for sorting, with NaN last. Unlike `compare`, it is transitive even when
+    /// several integers round to the same floating-point value.
     pub fn total_order(self, other: Number) -> Ordering {
         let as_integer =
             |number: Number| number.integer().map_or(number.double() as i128, i128::from);
-        // The sign of a NaN depends on the processor, so it must not decide anything.
+        // The sign of a NaN depends on the processor, so it must not affect the result.
         let float = |number: Number| Some(number.double()).filter(|f| !f.is_nan());
         let by_float = match (float(self), float(other)) {
             (Some(a), Some(b)) => a.total_cmp(&b),
@@ -201,7 +206,8 @@ impl Number {
         by_float.then_with(|| as_integer(self).cmp(&as_integer(other)))
     }
 
-    /// The bits by which Java's `equals` and `hashCode` tell numbers of one type apart.
+    /// Returns the bits that Java's `equals` and `hashCode` use. All NaNs of a type have the same
+    /// bits.
     pub fn to_bits(self) -> i64 {
         match self {
             Number::Float(value) if value.is_nan() => 0x7fc0_0000,
@@ -212,12 +218,12 @@ impl Number {
         }
     }
 
-    /// The character that a `char` stands for. Half a surrogate pair is an error.
+    /// Converts a character code to a Rust `char`. An unpaired surrogate is an error.
     pub fn character(self) -> InterpResult<char> {
         let code = self.long();
         let char = u32::try_from(code).ok().and_then(char::from_u32);
         char.ok_or_else(|| {
-            Fault::unsupported(format!("the code [{code}] is not a whole character"))
+            Fault::unsupported(format!("the code [{code}] is a surrogate or is out of range"))
         })
     }
 }
@@ -230,7 +236,7 @@ impl ArithmeticOp {
             ArithmeticOp::Multiply => a.checked_mul(b),
             _ if b == 0 => return Err(division_by_zero()),
             ArithmeticOp::Divide => a.checked_div(b),
-            // The least integer modulo -1 is 0, although the quotient overflows.
+            // `Long.MIN_VALUE % -1` is 0, although the quotient overflows.
             ArithmeticOp::Remainder => Some(a.wrapping_rem(b)),
         }
         .ok_or_else(overflow)
@@ -256,7 +262,8 @@ pub fn division_by_zero() -> Fault {
     Fault::new(ARITHMETIC, "/ by zero")
 }
 
-/// Prints as Java does, but a `char` as its code. For a finite number, that is also valid JSON.
+/// Prints as Java does, except that a `char` is printed as its code. The output for a finite number
+/// is valid JSON.
 impl fmt::Display for Number {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match (*self, self.double()) {
@@ -270,9 +277,11 @@ impl fmt::Display for Number {
     }
 }
 
-/// The digits that Java prints, as `d.dddEn`: as few as identify the value but at least two, and of
-/// those the closest. Rust's choice differs for one digit, and where two choices are equally close,
-/// which takes more than `safe_digits`.
+/// Returns the digits that Java prints, in the form `d.dddEn`.
+///
+/// Java uses the fewest digits that identify the value, but at least two, and picks the closest
+/// decimal of that length. Rust's shortest form differs if it has only one digit, or if two
+/// candidates are equally close, which can happen only with more than `safe_digits` digits.
 fn scientific<F: fmt::UpperExp + FromStr + PartialEq>(value: F, safe_digits: u32) -> String {
     let shortest = format!("{value:E}");
     let digits = shortest.bytes().take_while(|it| *it != b'E').filter(u8::is_ascii_digit).count();
@@ -283,7 +292,8 @@ fn scientific<F: fmt::UpperExp + FromStr + PartialEq>(value: F, safe_digits: u32
     if digits == 1 || closest.parse().ok() == Some(value) { closest } else { shortest }
 }
 
-/// Java writes an exponent only outside the range from 0.001 to 10 million.
+/// Writes a number in Java's layout, which has an exponent only outside the range from 0.001 to 10
+/// million.
 fn write_float(f: &mut fmt::Formatter<'_>, scientific: &str) -> fmt::Result {
     let (mantissa, exponent) = scientific.split_once('E').ok_or(fmt::Error)?;
     let (first, rest) = mantissa.split_once('.').ok_or(fmt::Error)?;
@@ -295,7 +305,8 @@ fn write_float(f: &mut fmt::Formatter<'_>, scientific: &str) -> fmt::Result {
             write!(f, "{first}{integer_part:0<width$}.{fraction:0<1}")
         }
         exponent @ -3..0 => {
-            let ((sign, first), width) = (first.split_at(first.len() - 1), exponent.unsigned_abs());
+            let (sign, first) = first.split_at(first.len() - 1);
+            let width = exponent.unsigned_abs();
             write!(f, "{sign}0.{first:0>width$}{rest}")
         }
         _ => f.write_str(scientific),

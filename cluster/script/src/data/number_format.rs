@@ -4,7 +4,7 @@ use super::{ArithmeticOp, Decimal, Number, Value};
 use crate::error::{Fault, InterpResult};
 use crate::limits::MAX_DECIMAL_DIGITS;
 
-/// A parsed pattern, and the settings that can change it.
+/// A parsed `DecimalFormat` pattern, whose settings a script can then change.
 #[derive(Clone)]
 pub struct NumberFormat {
     /// The text before and after a positive number.
@@ -14,7 +14,7 @@ pub struct NumberFormat {
     pub min_integer_digits: usize,
     pub min_fraction_digits: usize,
     pub max_fraction_digits: usize,
-    /// How many digits lie between commas, or 0 for no commas.
+    /// The number of digits between commas, or 0 for no commas.
     pub grouping_size: usize,
     pub grouping_used: bool,
     always_shows_point: bool,
@@ -31,9 +31,11 @@ struct Subpattern {
 }
 
 impl Subpattern {
-    /// Reads up to and including a `;`. An error is what is wrong with the pattern.
+    /// Parses a subpattern, up to and including a `;`. An error describes the problem with the
+    /// pattern.
     fn parse(chars: &mut std::str::Chars<'_>) -> Result<Subpattern, &'static str> {
-        let (mut parsed, mut is_quoted) = (Subpattern::default(), false);
+        let mut parsed = Subpattern::default();
+        let mut is_quoted = false;
         while let Some(char) = chars.next() {
             let affix = &mut parsed.affixes[usize::from(!parsed.digits.is_empty())];
             let is_in_digits = !parsed.digits.is_empty() && affix.is_empty();
@@ -84,6 +86,7 @@ impl NumberFormat {
         {
             return Err("is malformed");
         }
+
         // Java reads `#.##` as `0.##`, and `.##` as `.0#`.
         let implies_zero = zeros(digits) == 0 && digits.contains('.');
         let has_own_affixes = !negative.digits.is_empty() && negative.affixes != positive.affixes;
@@ -106,7 +109,7 @@ impl NumberFormat {
         })
     }
 
-    /// About the length of what it prints.
+    /// Estimates the length of the formatted text.
     pub fn approx_len(&self) -> usize {
         let affixes = self.positive_affixes.iter().chain(&self.negative_affixes).map(String::len);
         affixes.sum::<usize>() + self.min_integer_digits + self.max_fraction_digits
@@ -135,7 +138,8 @@ impl NumberFormat {
         Ok(format!("{prefix}{digits}{suffix}"))
     }
 
-    /// Java shows a `double`'s usual digits, but rounds by its exact value: 2.675 becomes 2.67.
+    /// Converts a `double` for formatting. Java prints its shortest digits if they fit, but
+    /// otherwise rounds its exact value, so 2.675 becomes 2.67.
     fn decimal_of(&self, value: f64) -> InterpResult<Decimal> {
         let printed = Decimal::from_number(Number::Double(value))?.strip_trailing_zeros()?;
         let fits = printed.scale() <= self.max_fraction_digits as i64;
@@ -144,9 +148,11 @@ impl NumberFormat {
 
     fn digits(&self, value: &Decimal) -> InterpResult<String> {
         let scale = self.max_fraction_digits as i64;
-        // Java does not round up a value whose first digit lies two or more places past the last.
+        // Java never rounds up a value whose first significant digit is two or more places beyond
+        // the last printed place.
         let mode = if value.scale() - value.precision() > scale { "DOWN" } else { self.rounding };
         let plain = value.round(scale, mode)?.to_plain_string();
+
         let (integer, fraction) = plain.split_once('.').unwrap_or((&plain, ""));
         let integer =
             format!("{:0>1$}", integer.trim_start_matches(['-', '0']), self.min_integer_digits);
@@ -162,7 +168,8 @@ impl NumberFormat {
     }
 }
 
-/// Puts a comma before every `size` digits from the right, or none if `size` is 0.
+/// Inserts a comma between groups of `group_size` digits, counting from the right. Inserts none if
+/// `group_size` is 0.
 pub fn group_digits(digits: &str, group_size: usize) -> String {
     let mut grouped = String::new();
     for (index, digit) in digits.char_indices() {

@@ -1,4 +1,4 @@
-//! Instances of the classes that JSON does not have.
+//! Objects that have no JSON equivalent, such as iterators, matchers, streams and dates.
 
 use std::ops::Range;
 use std::rc::Rc;
@@ -15,7 +15,7 @@ use crate::time::{Formatter, Temporal, Zone};
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct ObjectId(usize);
 
-/// A field as it was when it was listed.
+/// A `Map.Entry`: a copy of a field as it was when the entry was created.
 #[derive(Clone)]
 pub struct MapEntry<'a> {
     pub map: MapId,
@@ -23,7 +23,7 @@ pub struct MapEntry<'a> {
     pub value: Value<'a>,
 }
 
-/// What was caught, or can be thrown. `class` is spelled as an error reports it.
+/// An exception that was caught or can be thrown. `class` is in snake case, as in error responses.
 #[derive(Clone)]
 pub struct Exception<'a> {
     pub class: Text<'a>,
@@ -34,7 +34,7 @@ pub struct Exception<'a> {
 #[derive(Clone, Copy)]
 pub struct Cursor {
     pub list: ListId,
-    /// The length that the list must still have.
+    /// The expected length of the list, which detects concurrent modification.
     pub len: usize,
     pub next: usize,
     pub can_remove: bool,
@@ -45,18 +45,18 @@ pub struct Cursor {
 pub struct Matcher<'a> {
     pub pattern: Value<'a>,
     pub text: Text<'a>,
-    /// The last match, and whether it had to be all of the text.
+    /// The last match, and whether it was required to match the entire text.
     pub last_match: Option<(Range<usize>, bool)>,
     /// Where the next search starts.
     pub search_start: usize,
 }
 
-/// Items, and what is still to be done to each as it is drawn.
+/// A lazy stream: a source list, and the stages that each item passes through when it is pulled.
 #[derive(Clone)]
 pub struct Stream<'a> {
     pub source: ListId,
     pub stages: Rc<[StreamStage<'a>]>,
-    /// The type of the items that come out: a primitive for `IntStream` and its like, else `def`.
+    /// The type of the output items: a primitive for `IntStream` and similar, and otherwise `def`.
     pub element: Type,
 }
 
@@ -64,11 +64,11 @@ pub struct Stream<'a> {
 #[derive(Clone)]
 pub struct Optional<'a> {
     pub content: Value<'a>,
-    /// A primitive for `OptionalInt` and its like, else `def`.
+    /// A primitive for `OptionalInt` and similar, and otherwise `def`.
     pub element: Type,
 }
 
-/// One step of a stream.
+/// An intermediate operation of a stream.
 #[derive(Clone)]
 pub enum StreamStage<'a> {
     Filter(Value<'a>),
@@ -77,6 +77,7 @@ pub enum StreamStage<'a> {
     Convert(Type),
 }
 
+/// Defines `Object`, and a `Heap` accessor for each of its variants.
 macro_rules! objects {
     ($($variant:ident($type:ty) => $accessor:ident, $name:literal;)*) => {
         /// The state of an object.
@@ -85,7 +86,7 @@ macro_rules! objects {
         }
 
         impl<'a> Heap<'a> {$(
-            #[doc = concat!("The state of a `", $name, "`, or a fault if the value is none.")]
+            #[doc = concat!("Returns the state of a `", $name, "`. Fails for any other value.")]
             pub fn $accessor(&mut self, value: &Value<'a>) -> InterpResult<&mut $type> {
                 if let Value::Object(_, id) = value
                     && let Object::$variant(state) = &mut self.objects[id.0]
@@ -144,7 +145,8 @@ impl<'a> Heap<'a> {
         &self.objects[id.0]
     }
 
-    /// Lends an object together with the budget, for work that must be paid as it goes.
+    /// Calls `work` with a pattern's searcher and the budget, which the `pattern` accessor cannot
+    /// borrow at the same time.
     pub fn with_searcher<T>(
         &mut self,
         pattern: &Value<'a>,
@@ -158,7 +160,7 @@ impl<'a> Heap<'a> {
         Err(pattern.mismatch("Pattern"))
     }
 
-    /// What throwing an exception comes to.
+    /// Converts an exception object to the fault that throwing it raises.
     pub fn exception_to_fault(&mut self, exception: &Value<'a>) -> InterpResult<Fault> {
         let Exception { class, message } = self.exception(exception)?.clone();
         let message = if message.is_null() { class.clone() } else { self.display(&message)? };
@@ -166,7 +168,8 @@ impl<'a> Heap<'a> {
         Ok(Fault::new(&class, &*message))
     }
 
-    /// Writes through to the entry's map, unless the field has left it. Returns the old value.
+    /// Implements `Map.Entry.setValue`, and returns the old value. Also updates the entry's map,
+    /// unless the key has been removed from it.
     pub fn set_entry(&mut self, entry: &Value<'a>, value: Value<'a>) -> InterpResult<Value<'a>> {
         let MapEntry { map, key, .. } = self.entry(entry)?.clone();
         if self.lookup(map, &key)?.is_some() {

@@ -1,7 +1,8 @@
-//! JSON into values, one level at a time.
+//! Parses JSON into values lazily, one level at a time.
 //!
-//! A nested array or object stays text until the script looks inside it, so the parts of a document
-//! that a script ignores cost one scan and no allocation.
+//! A nested array or object remains text until the script accesses its contents. The parts of a
+//! document that a script ignores are therefore only scanned, and their contents are never
+//! allocated.
 
 use std::borrow::Cow;
 use std::fmt;
@@ -16,14 +17,16 @@ use super::map::Fields;
 use super::{Heap, KeyOrder, MapId, Number, Text, Value};
 use crate::error::{Fault, InterpResult};
 
-/// Spares a typical document the rehashing of a map that grows from nothing.
+/// Used to estimate a map's capacity from the length of its JSON, which avoids rehashing for a
+/// typical document.
 const TYPICAL_FIELD_BYTES: usize = 16;
 const MAX_GUESSED_FIELDS: usize = 28;
 
 impl<'a> Heap<'a> {
-    /// Reads the top level of a JSON object, and checks the syntax of all of it.
+    /// Parses the top level of a JSON object, and validates the syntax of all of it.
     pub fn read_object(&mut self, json: &'a [u8], order: KeyOrder) -> InterpResult<MapId> {
         let map = self.add_map(Some(str::from_utf8(json).map_err(malformed)?), order)?;
+        // Force the parse, so that malformed input fails even if the script never reads it.
         self.map_len(map)?;
         Ok(map)
     }
@@ -35,7 +38,7 @@ impl<'a> Heap<'a> {
     ) -> InterpResult<Vec<Value<'a>>> {
         self.budget.charge_scan(json.len())?;
         let items = Deserializer::from_str(json).deserialize_seq(ItemReader(self, order));
-        // An overdrawn budget reaches here disguised as a parser error.
+        // The visitor can report an exceeded budget only as a serde error, so check for that first.
         self.budget.check()?;
         items.map_err(malformed)
     }
@@ -53,7 +56,8 @@ impl<'a> Heap<'a> {
         fields.and_then(|fields| parser.end().map(|()| fields)).map_err(malformed)
     }
 
-    /// Reads one value whose syntax is already checked, and which will take `slot_bytes` to hold.
+    /// Converts one value whose syntax has already been validated. `slot_bytes` is the size of the
+    /// list item or map entry that will hold it.
     fn read_value(
         &mut self,
         json: &'a str,
@@ -72,6 +76,8 @@ impl<'a> Heap<'a> {
         })
     }
 
+    /// Converts a JSON string, borrowing it if it has no escapes. Returns `None` if it has an
+    /// unpaired surrogate.
     fn read_text(&mut self, json: &'a str) -> InterpResult<Option<Text<'a>>> {
         if !json.contains('\\') {
             return Ok(Some(json[1..json.len() - 1].into()));
@@ -92,7 +98,7 @@ fn malformed(error: impl fmt::Display) -> Fault {
     Fault::illegal_argument(format!("the script's input is not a JSON object: {error}"))
 }
 
-const BUDGET_EXCEEDED: &str = "the budget is overdrawn";
+const BUDGET_EXCEEDED: &str = "the script exceeded its budget";
 
 struct ItemReader<'h, 'a>(&'h mut Heap<'a>, KeyOrder);
 
@@ -113,7 +119,7 @@ impl<'a> Visitor<'a> for ItemReader<'_, 'a> {
     }
 }
 
-/// Serde borrows a `Cow` only when it is a field marked so.
+/// A field name. Serde borrows a `Cow` only if it is a struct field with `#[serde(borrow)]`.
 #[derive(serde::Deserialize)]
 struct Name<'a>(#[serde(borrow)] Cow<'a, str>);
 

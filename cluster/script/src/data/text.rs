@@ -3,7 +3,8 @@
 use std::ops::Deref;
 use std::rc::Rc;
 
-/// An immutable string. Most point into the script or the document, and cost no allocation.
+/// An immutable string. Most strings borrow from the script or the document, and need no
+/// allocation.
 #[derive(Clone, Debug)]
 pub enum Text<'a> {
     Borrowed(&'a str),

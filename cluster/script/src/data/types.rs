@@ -3,12 +3,12 @@
 use super::{KeyOrder, Number, Primitive, Text, Value, ValueKind};
 use crate::error::{ARITHMETIC, Fault, InterpResult, is_exception};
 
-/// A type as written. Types are checked when a value arrives.
+/// A type as written in a script. It is enforced at run time, when a value is assigned or cast.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Type {
     name: &'static str,
     category: TypeCategory,
-    /// For an array, how many pairs of brackets follow the name.
+    /// The number of array dimensions, or 0 if the type is not an array.
     dimensions: u8,
 }
 
@@ -116,7 +116,8 @@ impl Type {
         })
     }
 
-    /// The wider class that a class's instances cannot be told from at run time, if there is one.
+    /// If instances of the class `name` are indistinguishable at run time from those of a more
+    /// general class, returns that class.
     pub fn represented_as(name: &str) -> Option<&'static str> {
         match name {
             "LinkedList" | "ArrayDeque" | "Deque" | "Queue" => Some("List"),
@@ -135,7 +136,7 @@ impl Type {
         self.dimensions.checked_sub(1).map(|dimensions| Type { dimensions, ..self })
     }
 
-    /// An array is held as a list.
+    /// Returns the category of this type's values. An array is represented as a list.
     fn category(self) -> TypeCategory {
         if self.dimensions > 0 { TypeCategory::OneOf(&[ValueKind::List]) } else { self.category }
     }
@@ -144,12 +145,13 @@ impl Type {
         matches!(self.category, TypeCategory::Any) && self.dimensions == 0
     }
 
-    /// The numeric type that this is, boxed or not.
+    /// Returns the primitive type, if this type is a numeric primitive or its box.
     pub fn primitive(self) -> Option<Primitive> {
         if let TypeCategory::Numeric(primitive) = self.category() { Some(primitive) } else { None }
     }
 
-    /// The one kind of its values, unless it is numeric or an array.
+    /// Returns the kind that all values of this type have. Returns `None` for numeric primitives,
+    /// for arrays, and for types that cover several kinds.
     pub fn kind(self) -> Option<ValueKind> {
         match self.category {
             _ if self.dimensions > 0 => None,
@@ -160,7 +162,7 @@ impl Type {
         }
     }
 
-    /// The order of the set that Groovy makes when it converts to this type.
+    /// Returns the order of the set that Groovy creates when it converts a value to this type.
     pub(super) fn key_order(self) -> KeyOrder {
         match self.name {
             "HashSet" => KeyOrder::Hash,
@@ -169,7 +171,7 @@ impl Type {
         }
     }
 
-    /// Whether a map or set with this order can be an instance.
+    /// Whether a map or a set with this order can be an instance of this type.
     pub(super) fn allows_key_order(self, order: KeyOrder) -> bool {
         match self.name {
             "HashMap" | "HashSet" => order != KeyOrder::Sorted,
@@ -178,7 +180,7 @@ impl Type {
         }
     }
 
-    /// What a variable holds when it is declared without a value.
+    /// Returns the initial value of a variable that is declared without one.
     pub fn default_value<'a>(self) -> Value<'a> {
         match self.primitive() {
             _ if self.is_nullable() => Value::Null,
@@ -187,7 +189,7 @@ impl Type {
         }
     }
 
-    /// Whether the value is of this type, as far as its kind tells.
+    /// Whether the value has this type, judging only by its kind.
     pub(super) fn matches_kind(self, value: &Value<'_>) -> bool {
         match (self.category(), value) {
             (_, Value::Null) | (TypeCategory::Number, Value::Number(Number::Char(_), _)) => false,
@@ -205,8 +207,8 @@ impl Type {
         }
     }
 
-    /// The conversion on assignment in Painless. It also takes what Painless refuses but loses
-    /// nothing by, such as a small `long` for an `int`.
+    /// Applies Painless's assignment conversion. It also accepts some lossless conversions that
+    /// Painless rejects, such as a small `long` to an `int`.
     pub fn convert_implicitly(self, value: Value<'_>) -> InterpResult<Value<'_>> {
         match (self.category(), &value) {
             _ if self.matches_kind(&value) => Ok(value),
@@ -235,7 +237,7 @@ impl Type {
         }
     }
 
-    /// Primitives, which exclude null, are the types that Java spells in lower case.
+    /// Whether the type accepts null. Only primitives do not, and their names start in lower case.
     pub fn is_nullable(self) -> bool {
         self.is_any() || self.dimensions > 0 || self.name.starts_with(char::is_uppercase)
     }

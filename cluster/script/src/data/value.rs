@@ -1,4 +1,4 @@
-//! What an expression evaluates to.
+//! The [`Value`] type, with its checked accessors and its conversions from Rust types.
 
 use std::cmp::Ordering;
 use std::rc::Rc;
@@ -6,16 +6,17 @@ use std::rc::Rc;
 use super::{Decimal, ListId, MapId, Number, ObjectId, Primitive, Text, ValueKind};
 use crate::error::{ARITHMETIC, CLASS_CAST, Fault, InterpResult, NULL_POINTER};
 
-/// Work on one digit of a `BigDecimal` takes as long as copying this many bytes.
+/// The cost of processing one digit of a `BigDecimal`, as an equivalent number of bytes copied.
 pub(super) const DIGIT_COST_BYTES: usize = 64;
 
-/// A value. Cloning is cheap, and the clone of a list or map is an alias.
+/// The result of an expression. Cloning is cheap, and the clone of a list or a map is an alias.
 #[derive(Clone, Debug, Default)]
 pub enum Value<'a> {
     #[default]
     Null,
     Bool(bool),
-    /// A number, and how the input spelled it if it came from there.
+    /// A number, with its original JSON text if it came from the input, so that `1.50` is written
+    /// back unchanged.
     Number(Number, Option<&'a str>),
     /// A `BigDecimal`.
     Decimal(Rc<Decimal>),
@@ -27,8 +28,8 @@ pub enum Value<'a> {
     Object(ValueKind, ObjectId),
     /// A constant such as `ChronoUnit.DAYS`, by its name.
     Enum(ValueKind, &'static str),
-    /// JSON that no other variant can hold without damage: a number beyond 64 bits, or a string
-    /// with half a surrogate pair. It can be moved, printed and tested for equality.
+    /// A JSON value that no other variant can hold losslessly: a number beyond 64 bits, or a string
+    /// with an unpaired surrogate. It can be copied, printed and tested for equality.
     Opaque(&'a str),
 }
 
@@ -61,7 +62,8 @@ impl<'a> Value<'a> {
         matches!(self, Value::Null)
     }
 
-    /// How many bytes of text an operation on this value may have to read.
+    /// Returns the number of bytes to charge for one pass over this value. Collections count as
+    /// zero, because they are charged item by item.
     pub fn text_bytes(&self) -> usize {
         match self {
             Value::Text(text) => text.len(),
@@ -89,7 +91,7 @@ impl<'a> Value<'a> {
         }
     }
 
-    /// The value of any number that is whole.
+    /// Returns the value of a number of any type as a `long`. Fails unless the conversion is exact.
     pub fn int(&self) -> InterpResult<i64> {
         let integer = match self {
             Value::Decimal(decimal) => decimal.to_exact_long(),
@@ -98,7 +100,7 @@ impl<'a> Value<'a> {
         integer.ok_or_else(|| self.mismatch("long"))
     }
 
-    /// Any number as a `double`.
+    /// Returns the value of a number of any type as a `double`.
     pub fn double(&self) -> InterpResult<f64> {
         match self {
             Value::Decimal(decimal) => Ok(decimal.double()),
@@ -113,7 +115,7 @@ impl<'a> Value<'a> {
         }
     }
 
-    /// The `char` of a string that has just one.
+    /// Converts a string of exactly one UTF-16 code unit to a `char`.
     pub fn as_char(&self) -> Option<Number> {
         let Value::Text(text) = self else { return None };
         let mut units = text.encode_utf16();
@@ -161,7 +163,7 @@ impl<'a> Value<'a> {
         }
     }
 
-    /// The fault for finding this value where a `expected` belongs.
+    /// Returns the error for finding this value where the type `expected` is required.
     pub fn mismatch(&self, expected: &str) -> Fault {
         let class = if self.is_null() { NULL_POINTER } else { CLASS_CAST };
         Fault::new(class, format!("expected [{expected}] but found [{}]", self.kind()))
@@ -195,7 +197,7 @@ impl From<i64> for Value<'_> {
 /// Sizes and positions are of type `int`.
 impl From<usize> for Value<'_> {
     fn from(count: usize) -> Self {
-        // No collection holds more than `isize::MAX` of anything.
+        // No collection is longer than `isize::MAX`, so the cast is lossless.
         Number::int_or_long(count as i64).into()
     }
 }

@@ -1,4 +1,4 @@
-//! Values into compact JSON.
+//! Serialises values as compact JSON.
 
 use std::collections::BTreeSet;
 
@@ -11,11 +11,11 @@ use super::{Heap, ListId, MapId, Number, Object, Primitive, Text, Type, Value, V
 use crate::error::{Fault, InterpResult};
 use crate::limits::MAX_DEPTH;
 
-/// Room for a document to grow a little without a second allocation.
+/// Extra capacity, so that a document can grow slightly without a reallocation.
 const SLACK_BYTES: usize = 32;
 
 impl<'a> Heap<'a> {
-    /// Writes `value`, which is expected to take about `expected_bytes`.
+    /// Serialises `value`. `expected_bytes` is an estimate of the output size.
     pub fn write_json(
         &mut self,
         value: &Value<'a>,
@@ -32,7 +32,7 @@ struct Writer<'h, 'a> {
     heap: &'h mut Heap<'a>,
     json: Vec<u8>,
     charged_bytes: usize,
-    /// The lists and maps around the value that is being written.
+    /// The lists and maps that enclose the current value. Used to detect cycles.
     ancestors: Vec<Container>,
 }
 
@@ -78,7 +78,8 @@ impl<'a> Writer<'_, 'a> {
                 _ => return Err(Fault::illegal_argument(format!("a [{kind}] cannot be stored"))),
             },
         }
-        // Paid value by value, because aliases can make the text far larger than the heap.
+
+        // Charge after each value, because aliasing can make the output far larger than the heap.
         let uncharged_bytes = self.json.len() - self.charged_bytes;
         self.charged_bytes = self.json.len();
         self.heap.budget.charge_memory(uncharged_bytes)
@@ -117,7 +118,7 @@ impl<'a> Writer<'_, 'a> {
     fn enter(&mut self, container: Container, depth: usize) -> InterpResult<()> {
         self.ancestors.truncate(depth);
         if self.ancestors.contains(&container) {
-            // Elasticsearch's words, which its clients' tests look for.
+            // Elasticsearch's message, which the tests of its clients check for.
             return Err(Fault::illegal_argument("Iterable object is self-referencing itself"));
         }
         self.ancestors.push(container);
@@ -165,7 +166,8 @@ impl<'a> Writer<'_, 'a> {
         Ok(())
     }
 
-    /// The name under which a key that is not a string is stored. It must not hide another field.
+    /// Converts a key that is not a string to a field name. Fails if the name collides with another
+    /// field, because one of the two values would be lost.
     fn field_name(
         &mut self,
         map: MapId,
@@ -189,7 +191,8 @@ impl<'a> Writer<'_, 'a> {
         Ok(name)
     }
 
-    /// Copies valid JSON without its white space. The script may have moved it deeper than it was.
+    /// Copies unparsed JSON, dropping its whitespace. The depth must be checked, because the script
+    /// may have moved the value to a deeper level.
     fn unparsed(&mut self, json: &str, mut depth: usize) -> InterpResult<()> {
         self.heap.budget.charge_scan(json.len())?;
         let (mut in_string, mut escaped) = (false, false);

@@ -1,4 +1,4 @@
-//! Expressions, whose operands are evaluated from left to right.
+//! Evaluates expressions. Operands are evaluated from left to right.
 
 use std::rc::Rc;
 
@@ -84,11 +84,14 @@ impl<'a> Evaluator<'_, 'a> {
 
     fn lambda(&mut self, definition: &'a FunctionDef) -> InterpResult<Value<'a>> {
         let copies = definition.captures_values && !self.heap.groovy;
-        // Otherwise the first lambda of a call keeps its variables for the rest of the run.
+
+        // Charge for the frame if it is copied, or if this is the first lambda to share it. Either
+        // way, the lambda keeps the frame alive for the rest of the run.
         if copies || Rc::strong_count(&self.frame) == 1 {
             self.heap.budget.charge_memory(size_of::<Frame>())?;
             self.heap.charge_item_memory(self.frame.slots.borrow().len())?;
         }
+
         let frame = if copies { Rc::new(Frame::clone(&self.frame)) } else { self.frame.clone() };
         self.heap.new_object(Object::Function(Function::Lambda(definition, frame)))
     }
@@ -225,7 +228,7 @@ impl<'a> Evaluator<'_, 'a> {
     }
 }
 
-/// Converts the chosen branch of a conditional to the type of both.
+/// Converts the chosen branch of a conditional to the common numeric type of both branches.
 fn promote(value: Value<'_>, ty: Type) -> Value<'_> {
     match (&value, ty.primitive()) {
         (Value::Number(number, _), Some(to)) if number.primitive() != to => number.cast(to).into(),

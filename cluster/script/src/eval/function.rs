@@ -1,4 +1,4 @@
-//! Functions as values, and calling them.
+//! Function values, and the dispatch of calls to them.
 
 use std::rc::Rc;
 
@@ -9,33 +9,30 @@ use crate::library::{Builtin, BuiltinCall, Class, Method};
 use crate::limits::MAX_CALL_DEPTH;
 use crate::syntax::ast::FunctionDef;
 
-/// More than the most deeply nested routine needs, also in a build that is not optimised.
+/// More stack than the most deeply nested function body needs, even in an unoptimised build.
 const MIN_REMAINING_STACK_BYTES: usize = 1 << 20;
-/// With less than that left, a call goes on in a new stack of this size.
+/// The size of the new stack segment on which a call runs if less than the minimum remains.
 const STACK_SEGMENT_BYTES: usize = 8 << 20;
-/// What a call costs, beside its body.
+/// The cost of a call, excluding its body.
 const CALL_STEPS: usize = 2;
 
-/// Something that can be called.
+/// A callable value.
 #[derive(Clone)]
 pub enum Function<'a> {
+    /// A lambda or a closure, with the frame that it captured.
     Lambda(&'a FunctionDef, Rc<Frame<'a>>),
-    /// One of the script's functions.
+    /// A function that the script defines, by name.
     Defined(&'a str),
-    /// A static method of the class, or else a method of the first argument.
+    /// `Class::name`: a static method of the class, or else a method of the first argument.
     Unbound(Option<&'static Class>, &'a str),
-    /// A method of this value.
+    /// `value::name`: a method with a bound receiver.
     Bound(Value<'a>, &'a str),
-    /// A builtin that is given its first arguments, as comparators and collectors are.
-    Partial {
-        builtin: Builtin,
-        bound_args: Rc<[Value<'a>]>,
-        arity: usize,
-    },
+    /// A builtin with its leading arguments already bound. Comparators and collectors use this.
+    Partial { builtin: Builtin, bound_args: Rc<[Value<'a>]>, arity: usize },
 }
 
 impl Function<'_> {
-    /// How many arguments it takes, where that does not depend on the call.
+    /// Returns the number of parameters, or `None` if the overload is chosen only at the call.
     pub fn arity(&self) -> Option<usize> {
         match self {
             Function::Lambda(definition, _) => Some(definition.params.len()),
@@ -46,7 +43,8 @@ impl Function<'_> {
 }
 
 impl<'a> RunContext<'a> {
-    /// Every call passes through here, which bounds the stack.
+    /// Calls a function. Every call of a `Function` goes through here, so this is the one place
+    /// that limits the call depth.
     pub fn apply(
         mut self,
         heap: &mut Heap<'a>,
@@ -59,6 +57,9 @@ impl<'a> RunContext<'a> {
             return Err(Fault::new(STACK_OVERFLOW, message));
         }
         heap.budget.charge_steps(CALL_STEPS)?;
+
+        // The limits allow `MAX_CALL_DEPTH` calls with `MAX_DEPTH` levels of nesting in each, which
+        // can exceed a thread's stack. So the stack grows on demand.
         if stacker::remaining_stack().is_some_and(|left| left >= MIN_REMAINING_STACK_BYTES) {
             return self.dispatch(heap, function, args);
         }
@@ -125,6 +126,7 @@ impl<'a> RunContext<'a> {
         {
             return Err(wrong_arity(args));
         }
+
         let mut evaluator = Evaluator::new(heap, self, definition.slots, outer)?;
         for (param, arg) in definition.params.iter().zip(args) {
             evaluator.set_local(*param, arg.clone())?;

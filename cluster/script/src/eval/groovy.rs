@@ -1,7 +1,7 @@
-//! The operators whose meaning in Groovy is not Java's.
+//! The operators that behave differently in Groovy and in Java.
 //!
-//! Elasticsearch 2 reads a literal such as `0.1` as a `double`, so a `BigDecimal` comes only from
-//! dividing integers or from asking for one.
+//! Elasticsearch 2 compiles a literal such as `0.1` as a `double`, so a `BigDecimal` arises only
+//! from integer division or when a script creates one explicitly.
 
 use std::cmp::Ordering;
 
@@ -13,7 +13,8 @@ use crate::data::{
 use crate::error::InterpResult;
 use crate::library;
 
-/// How many more digits than its operands a quotient that does not end has, and its least scale.
+/// For a non-terminating quotient, both the extra digits of precision beyond those of the operands,
+/// and the lower bound on the scale that it is rounded to.
 const DIVISION_DIGITS: i64 = 10;
 
 pub fn arithmetic<'a>(
@@ -54,7 +55,8 @@ fn is_floating(value: &Value<'_>) -> bool {
     matches!(value.kind(), ValueKind::Float | ValueKind::Double)
 }
 
-/// A `double` computes as a `double`, and the quotient of two integers is a `BigDecimal`.
+/// Applies Groovy's numeric promotion: a `float` is widened to `double`, and the quotient of two
+/// integers is a `BigDecimal`.
 fn numeric_arithmetic<'a>(
     heap: &mut Heap<'a>,
     op: ArithmeticOp,
@@ -73,21 +75,26 @@ fn numeric_arithmetic<'a>(
     heap.new_decimal(if op == ArithmeticOp::Divide { divide(&a, &b)? } else { a.apply(op, &b)? })
 }
 
-/// A quotient that does not end is rounded to a number of digits, and then again to a scale.
+/// Divides as Groovy does. A non-terminating quotient is rounded twice: first to a number of
+/// significant digits, and then to a scale.
 fn divide(a: &Decimal, b: &Decimal) -> InterpResult<Decimal> {
     if let Some(exact) = a.exact_quotient(b)? {
         return Ok(exact);
     }
+
+    // Estimate the scale that gives `precision` digits, and correct it with a trial division.
     let precision = a.precision().max(b.precision()) + DIVISION_DIGITS;
     let mut scale = precision - (a.precision() - a.scale()) + (b.precision() - b.scale());
     scale -= a.divide(b, scale, "DOWN")?.precision() - precision;
     let quotient = a.divide(b, scale, "HALF_UP")?;
+
     // Rounding up may have added a digit.
     let scale = scale - (quotient.precision() - precision);
     quotient.round(scale.min(a.scale().max(b.scale()).max(DIVISION_DIGITS)), "HALF_UP")
 }
 
-/// `**`. A result that is whole is an integer, whatever the types of the operands.
+/// The `**` operator. Unless the base is a `BigDecimal` with a non-negative `int` exponent, an
+/// integral result has an integer type, even for floating-point operands.
 pub fn power<'a>(
     heap: &mut Heap<'a>,
     base: &Value<'a>,
@@ -111,7 +118,8 @@ pub fn power<'a>(
     Ok(power.to_exact_long().map_or(power, Number::int_or_long).into())
 }
 
-/// The order of `<` and `<=>`. Null comes first, and beside a number a string of one is its code.
+/// The ordering for `<` and `<=>`. Null sorts first. A one-character string is compared with a
+/// number by its character code.
 pub fn compare<'a>(heap: &mut Heap<'a>, a: &Value<'a>, b: &Value<'a>) -> InterpResult<Ordering> {
     let coerce_for = |value: &Value<'a>, other: &Value<'a>| match value.as_char() {
         Some(char) if other.is_numeric() => char.into(),
@@ -162,7 +170,7 @@ fn equal_at_depth<'a>(
     Ok(true)
 }
 
-/// Whether `subject` matches the label of a `case`, or is `in` it.
+/// Groovy's `isCase`: whether `subject` matches a `case` label, or is `in` the value `label`.
 pub fn is_case<'a>(
     heap: &mut Heap<'a>,
     run: RunContext<'a>,
@@ -190,14 +198,16 @@ pub fn is_case<'a>(
     }
 }
 
-/// The integers from `first` towards `last`, upwards or downwards.
+/// Returns a list of the integers from `first` towards `last`, ascending or descending.
 pub fn range<'a>(
     heap: &mut Heap<'a>,
     first: &Value<'a>,
     last: &Value<'a>,
     inclusive: bool,
 ) -> InterpResult<Value<'a>> {
-    let (ty, first, last) = (first.number()?.primitive(), first.int()?, last.int()?);
+    let ty = first.number()?.primitive();
+    let first = first.int()?;
+    let last = last.int()?;
     let len = (first.abs_diff(last) as usize).saturating_add(inclusive.into());
     heap.charge_item_scan(len)?;
     let step = if last < first { -1 } else { 1 };

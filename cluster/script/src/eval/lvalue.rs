@@ -1,4 +1,4 @@
-//! Reading and assigning variables, fields and elements.
+//! Reads and assigns variables, fields and elements.
 
 use super::{Evaluator, operator};
 use crate::data::{ListId, Type, Value, ValueKind};
@@ -6,7 +6,8 @@ use crate::error::{Fault, InterpResult, MISSING_PROPERTY, NULL_POINTER};
 use crate::library::{BuiltinCall, Method, byte_range, check_boundary, check_index, utf16_len};
 use crate::syntax::ast::{BinaryOp, Expr, LValue, Local};
 
-/// A place whose subexpressions are evaluated, so that `a[i++] += 1` advances `i` only once.
+/// An lvalue whose subexpressions have been evaluated, so that `a[i++] += 1` increments `i` only
+/// once.
 enum Location<'a> {
     Local(Local),
     Param(&'a str),
@@ -36,11 +37,15 @@ impl<'a> Evaluator<'_, 'a> {
         let location = self.locate(lvalue)?;
         let value = match op {
             Some(op) => {
-                let (old, operand) = (self.load(&location)?, self.eval(value)?);
+                let old = self.load(&location)?;
+                let operand = self.eval(value)?;
                 let may_add_fraction =
                     matches!(operand.kind(), ValueKind::Float | ValueKind::Double);
                 let result = operator::compound(self.heap, self.run, op, old, operand)?;
-                // Java and Groovy would drop the fraction of `count += 0.75`, and throw nothing.
+
+                // For an integer `count`, Java and Groovy silently drop the fraction in
+                // `count += 0.75`. Pawl fails instead, and the error is uncatchable because Java
+                // would not raise it.
                 match may_add_fraction.then(|| self.declared_type(&location)) {
                     Some(ty) if ty.primitive().is_some() => {
                         ty.convert_implicitly(result).map_err(Fault::uncatchable)?
@@ -70,7 +75,7 @@ impl<'a> Evaluator<'_, 'a> {
         self.frame.slots_for(local).borrow()[local.slot].clone()
     }
 
-    /// Returns the value as the variable's type converted it.
+    /// Assigns a variable, and returns the value after conversion to the variable's type.
     pub fn set_local(&mut self, local: Local, value: Value<'a>) -> InterpResult<Value<'a>> {
         let value = self.heap.assign(local.ty, value)?;
         self.frame.slots_for(local).borrow_mut()[local.slot] = value.clone();
@@ -123,7 +128,8 @@ impl<'a> Evaluator<'_, 'a> {
         Ok(self.heap.item(list, index)?.unwrap_or_default())
     }
 
-    /// In Groovy a list has null at every index past its end. An array does not.
+    /// Whether `index` is past the end of a Groovy list, where a read returns null and a write
+    /// extends the list. This does not apply to arrays.
     fn is_past_the_end(&mut self, list: ListId, index: &Value<'a>) -> InterpResult<bool> {
         let is_extensible = self.heap.groovy && self.heap.element_type(list).is_none();
         Ok(is_extensible && index.int()? >= self.heap.len(list)? as i64)
@@ -142,18 +148,22 @@ impl<'a> Evaluator<'_, 'a> {
             Value::Text(text) => utf16_len(text),
             _ => self.heap.len(sequence.list()?)?,
         };
+
+        // Negative indices count from the end. Convert the range to ascending, half-open bounds.
         let [first, last] = [first, last].map(|it| if it < 0 { it + len as i64 } else { it });
         let is_reversed = first > last && first != len as i64;
         let (start, end) = match is_reversed {
             true => (last.saturating_add((!inclusive).into()), first.saturating_add(1)),
             false => (first, last.saturating_add(inclusive.into())),
         };
+
         if let Value::Text(text) = &sequence {
             let substring = &text[byte_range(text, start, end)?];
             let substring: String =
                 if is_reversed { substring.chars().rev().collect() } else { substring.into() };
             return Ok(self.heap.new_text(&substring)?.into());
         }
+
         let end = check_boundary(end, len)?;
         let sublist = self.heap.new_sublist(sequence.list()?, check_boundary(start, end)?..end)?;
         let mut items = self.heap.copy_items(sublist)?;
@@ -163,9 +173,9 @@ impl<'a> Evaluator<'_, 'a> {
         Ok(self.heap.new_list(items)?.into())
     }
 
-    /// A key of a map, or on anything else the short form of a getter.
+    /// Reads `object.name`: a key of a map, or a getter of any other value.
     pub fn field(&mut self, object: &Value<'a>, name: &str) -> InterpResult<Value<'a>> {
-        // Painless prefers a getter to a key, and `isEmpty` is the only one that a map has.
+        // Painless prefers a getter to a key, and `isEmpty` is a map's only getter.
         if let Value::Map(map) = object
             && (self.heap.groovy || name != "empty")
         {
@@ -176,7 +186,7 @@ impl<'a> Evaluator<'_, 'a> {
         BuiltinCall { heap: self.heap, run: self.run, this: object, args: &[] }.invoke(getter)
     }
 
-    /// Returns the value of the assignment.
+    /// Stores `value`, and returns the value of the assignment expression.
     fn store(&mut self, location: &Location<'a>, value: Value<'a>) -> InterpResult<Value<'a>> {
         let stored = value.clone();
         match location {
@@ -198,7 +208,7 @@ impl<'a> Evaluator<'_, 'a> {
                 }
                 let index = element_index(index, self.heap.len(*list)?)?;
                 self.heap.splice(*list, index..index + 1, vec![stored])?;
-                // An array may have converted it.
+                // Read the item back, because an array may have converted it.
                 return Ok(self.heap.item(*list, index)?.unwrap_or_default());
             }
             Location::Element(object, key) => _ = self.heap.put(object.map()?, key, stored)?,
@@ -207,7 +217,7 @@ impl<'a> Evaluator<'_, 'a> {
     }
 }
 
-/// In brackets, unlike in `get`, a negative index counts from the end.
+/// Resolves the index in `list[index]`. Unlike in `get`, a negative index counts from the end.
 fn element_index(index: &Value<'_>, len: usize) -> InterpResult<usize> {
     let index = index.int()?;
     let from_end = (-(len as i64)..0).contains(&index);

@@ -1,4 +1,21 @@
-//! Walks the tree. Every statement and every expression costs a step.
+//! The tree-walking evaluator.
+//!
+//! Each call of a function or a lambda has its own `Evaluator`, with a [`Frame`] of variable slots.
+//! The parser has already resolved each variable to a slot, so no variable is looked up by name.
+//! All calls in a run share one [`Heap`].
+//!
+//! Every statement and every expression is charged one step, so every loop terminates. `break`,
+//! `continue` and `return` propagate as a `Flow` value. Exceptions propagate as `Err(Fault)`, and
+//! record the offset of the innermost node that they pass through.
+//!
+//! | file | contents |
+//! | --- | --- |
+//! | `statement.rs` | statements and control flow |
+//! | `expression.rs` | expressions |
+//! | `lvalue.rs` | reads and assignments of variables, fields and elements |
+//! | `function.rs` | function values, calls, and the limit on call depth |
+//! | `operator.rs` | operators, with Painless's semantics |
+//! | `groovy.rs` | the operators whose semantics differ in Groovy |
 
 mod expression;
 mod function;
@@ -19,22 +36,26 @@ use crate::data::{Heap, MapId, Value};
 use crate::error::InterpResult;
 use crate::syntax::ast::{Local, Program};
 
-/// What every call in a run knows.
+/// The context that is passed down to every call in a run.
 #[derive(Clone, Copy)]
 pub struct RunContext<'a> {
     program: &'a Program,
     ctx: MapId,
     params: MapId,
     pub now_ms: i64,
-    /// How many calls are under way.
+    /// The number of calls in progress.
     call_depth: usize,
 }
 
-/// The variables of one call. A closure shares those of the call that made it, so that it can
-/// assign them. A lambda in Painless has a copy.
+/// The variables of one call.
+///
+/// A closure shares the frame of the call that created it, so it can assign to those variables. A
+/// Painless lambda that only reads them captures a copy.
 #[derive(Clone)]
 pub struct Frame<'a> {
+    /// The values of the variables, indexed by `Local::slot`.
     slots: RefCell<Vec<Value<'a>>>,
+    /// The frame that a lambda or a closure captured.
     outer: Option<Rc<Frame<'a>>>,
 }
 
@@ -45,7 +66,7 @@ impl<'a> Frame<'a> {
     }
 }
 
-/// The state of one call.
+/// Evaluates the script's body, or one call of a function or a lambda.
 struct Evaluator<'h, 'a> {
     heap: &'h mut Heap<'a>,
     run: RunContext<'a>,
@@ -74,7 +95,9 @@ pub fn run<'a>(
     context: &UpdateContext<'a>,
     input: &ScriptInput<'a>,
 ) -> InterpResult<()> {
-    let (ctx, params, now_ms) = (context.ctx, context.params, input.now_ms.cast_signed());
+    let ctx = context.ctx;
+    let params = context.params;
+    let now_ms = input.now_ms.cast_signed();
     let run = RunContext { program, ctx, params, now_ms, call_depth: 0 };
     Evaluator::new(heap, run, program.slots, None)?.block(&program.body).map(drop)
 }

@@ -1,4 +1,4 @@
-//! What each operator does to values.
+//! Applies operators to values. Defers to the `groovy` module where Groovy's semantics differ.
 
 use super::{RunContext, groovy};
 use crate::data::{ArithmeticOp, Heap, ListId, Number, Primitive, Value, ValueKind};
@@ -56,8 +56,9 @@ pub fn binary<'a>(
     })
 }
 
-/// As `binary`, except that `list += 'text'` appends instead of turning the list into a string, and
-/// that in Painless a number keeps its type.
+/// Applies the operator of a compound assignment. This differs from `binary` in two ways:
+/// `list += 'text'` appends instead of concatenating strings, and in Painless a number keeps its
+/// type.
 pub fn compound<'a>(
     heap: &mut Heap<'a>,
     run: RunContext<'a>,
@@ -81,16 +82,16 @@ pub fn compound<'a>(
 }
 
 /// `++` and `--`.
-pub fn increment<'a>(heap: &mut Heap<'a>, old: &Value<'a>, by: i32) -> InterpResult<Value<'a>> {
+pub fn increment<'a>(heap: &mut Heap<'a>, old: &Value<'a>, delta: i32) -> InterpResult<Value<'a>> {
     if heap.groovy && old.is_numeric() && old.kind() != ValueKind::Char {
-        return groovy::arithmetic(heap, ArithmeticOp::Add, old.clone(), by.into());
+        return groovy::arithmetic(heap, ArithmeticOp::Add, old.clone(), delta.into());
     }
     let old = old.number()?;
-    Ok(narrow(old.apply(ArithmeticOp::Add, Number::Int(by))?, old).into())
+    Ok(narrow(old.apply(ArithmeticOp::Add, Number::Int(delta))?, old).into())
 }
 
-/// Painless casts the result of a compound assignment to the type of the old value. Where that
-/// would wrap or drop a fraction, the result stays as it is.
+/// Casts the result of a compound assignment to the type of the old value, as Painless does. If the
+/// cast would wrap or drop a fraction, returns the result unchanged.
 fn narrow(result: Number, old: Number) -> Number {
     if result.primitive() == old.primitive() {
         return result;
@@ -116,8 +117,8 @@ pub fn arithmetic<'a>(
     }
 }
 
-/// Groovy's `+`, which makes a new collection or map. A collection on the right stands for its
-/// items.
+/// Groovy's `+` on a collection or a map, which returns a new one. If `added` is a collection, each
+/// of its items is added.
 pub fn add<'a>(heap: &mut Heap<'a>, to: &Value<'a>, added: Value<'a>) -> InterpResult<Value<'a>> {
     if let Value::Map(map) = to {
         let sum = library::new_map_like(heap, *map)?;
@@ -130,7 +131,8 @@ pub fn add<'a>(heap: &mut Heap<'a>, to: &Value<'a>, added: Value<'a>) -> InterpR
     library::collection_like(heap, to, items)
 }
 
-/// Groovy's `-`, likewise.
+/// Groovy's `-` on a collection, which returns a new one. If `removed` is a collection, each of its
+/// items is removed.
 pub fn subtract<'a>(
     heap: &mut Heap<'a>,
     from: &Value<'a>,
@@ -154,7 +156,8 @@ fn append<'a>(heap: &mut Heap<'a>, to: Value<'a>, item: Value<'a>) -> InterpResu
     Ok(to)
 }
 
-/// A shift takes its distance modulo the width of its left operand, and may drop bits.
+/// Applies a bitwise operator or a shift. As in Java, a shift takes its distance modulo the width
+/// of its left operand, and may drop bits.
 fn bitwise<'a>(op: BitwiseOp, a: &Value<'a>, b: &Value<'a>) -> InterpResult<Value<'a>> {
     match (op, a) {
         (BitwiseOp::And, Value::Bool(a)) => return Ok((a & b.bool()?).into()),
@@ -162,6 +165,8 @@ fn bitwise<'a>(op: BitwiseOp, a: &Value<'a>, b: &Value<'a>) -> InterpResult<Valu
         (BitwiseOp::Xor, Value::Bool(a)) => return Ok((a ^ b.bool()?).into()),
         _ => {}
     }
+
+    // The type of a shift depends only on its left operand.
     let promotes_right = matches!(op, BitwiseOp::And | BitwiseOp::Or | BitwiseOp::Xor);
     let right = if promotes_right { b.number()?.primitive() } else { Primitive::Int };
     let ty = a.number()?.primitive().promote(right).min(Primitive::Long);
@@ -199,7 +204,7 @@ fn compare<'a>(
     }))
 }
 
-/// `==` is `equals`, except that it compares numbers of different types by value.
+/// The `==` operator. It is like `equals`, but compares numbers of different types by value.
 pub fn equal<'a>(heap: &mut Heap<'a>, a: &Value<'a>, b: &Value<'a>) -> InterpResult<bool> {
     match (a, b) {
         _ if heap.groovy => groovy::equal(heap, a, b),
@@ -208,7 +213,8 @@ pub fn equal<'a>(heap: &mut Heap<'a>, a: &Value<'a>, b: &Value<'a>) -> InterpRes
     }
 }
 
-/// `===`. Only what can change has an identity apart from its content.
+/// The `===` operator. Lists, sets and maps are compared by identity, and other values with
+/// `equals`.
 fn identical<'a>(heap: &mut Heap<'a>, a: &Value<'a>, b: &Value<'a>) -> InterpResult<bool> {
     match (a, b) {
         (Value::List(a), Value::List(b)) | (Value::Set(a), Value::Set(b)) => Ok(a == b),

@@ -1,11 +1,11 @@
-//! Statements and the flow of control.
+//! Executes statements.
 
 use super::{Evaluator, groovy};
 use crate::data::{Exception, Object, Value, ViewKind};
 use crate::error::{ASSERTION, Fault, InterpResult};
 use crate::syntax::ast::{CatchClause, Expr, Local, Loop, Stmt, StmtKind};
 
-/// What it costs to word a fault and to catch it.
+/// The cost of formatting a fault's message and catching it.
 const CATCH_STEPS: usize = 10;
 
 /// Where control goes after a statement.
@@ -18,7 +18,8 @@ pub enum Flow {
 }
 
 impl Flow {
-    /// Where control goes after the loop, if a round that ended this way ends the loop.
+    /// Given the flow out of a loop's body, returns the flow out of the loop, or `None` if the loop
+    /// continues.
     fn after_loop(self) -> Option<Flow> {
         match self {
             Flow::Next | Flow::Continue => None,
@@ -115,11 +116,13 @@ impl<'a> Evaluator<'_, 'a> {
             Value::Map(map) => self.heap.new_view(map, ViewKind::Entries)?.collection()?,
             other => other.collection().map_err(|fault| fault.at(iterable.offset))?,
         };
-        // The body may change a map as it likes: the loop goes over the fields that it had.
+
+        // Iterate over a snapshot of a map, so that the body is free to modify the map.
         if self.heap.is_view(list) {
             let items = self.heap.copy_items(list)?;
             list = self.heap.new_list(items)?;
         }
+
         let len = self.heap.len(list)?;
         for index in 0..len {
             let item = self.heap.item(list, index)?.unwrap_or_default();
@@ -137,7 +140,10 @@ impl<'a> Evaluator<'_, 'a> {
         subject: &'a Expr,
         cases: &'a [(Option<Expr>, Vec<Stmt>)],
     ) -> InterpResult<Flow> {
-        let (subject, mut start) = (self.eval(subject)?, cases.len());
+        // Find the first matching case. `default` applies only if none matches, wherever it
+        // appears.
+        let subject = self.eval(subject)?;
+        let mut start = cases.len();
         for (position, (label, _)) in cases.iter().enumerate() {
             self.heap.budget.charge_step()?;
             let Some(label) = label else {
@@ -150,6 +156,8 @@ impl<'a> Evaluator<'_, 'a> {
                 break;
             }
         }
+
+        // Fall through the cases from there until a `break`.
         for (_, body) in &cases[start..] {
             self.heap.budget.charge_step()?;
             match self.block(body)? {
@@ -168,7 +176,9 @@ impl<'a> Evaluator<'_, 'a> {
         finally: Option<&'a Stmt>,
     ) -> InterpResult<Flow> {
         let result = self.execute(body).or_else(|fault| self.execute_catch(fault, handlers));
-        // A `finally` that returns would swallow a limit, as no `catch` can.
+
+        // Skip `finally` after an uncatchable fault, such as an exceeded limit. Otherwise a
+        // `return` inside it could swallow the fault.
         let is_fatal = result.as_ref().is_err_and(|fault| !fault.is_caught_by("throwable"));
         match finally.filter(|_| !is_fatal).map(|finally| self.execute(finally)).transpose()? {
             None | Some(Flow::Next) => result,

@@ -46,7 +46,7 @@ pub const DURATION_METHODS: MethodTable = &[
     ("minusDays", 1, |c| add_units(c, ChronoUnit::DAYS, -1)),
 ];
 
-/// The static side of `Duration`.
+/// The static members of `Duration`.
 pub const DURATION_STATICS: MethodTable = &[
     ("ZERO", CONSTANT, |c| new_duration(c, SignedDuration::ZERO)),
     ("of", 2, |c| of(c, unit(&c.args[1])?)),
@@ -84,7 +84,7 @@ pub const PERIOD_STATICS: MethodTable = &[
     ("of", 3, |c| {
         let parts = [c.args[0].int()?, c.args[1].int()?, c.args[2].int()?];
         if parts.iter().any(|it| *it < 0) && parts.iter().any(|it| *it > 0) {
-            return Err(Fault::illegal_argument("the parts of a period must have one sign"));
+            return Err(Fault::illegal_argument("the parts of a period must have the same sign"));
         }
         new_period(c, Span::new().try_years(parts[0])?.try_months(parts[1])?.try_days(parts[2])?)
     }),
@@ -126,7 +126,7 @@ fn checked_duration<'a>(
     call: &mut BuiltinCall<'_, 'a>,
     duration: Option<SignedDuration>,
 ) -> ValueResult<'a> {
-    // The least duration has no opposite, so it is kept out.
+    // Exclude the minimum duration, which cannot be negated.
     new_duration(call, duration.filter(|it| it.as_secs() > i64::MIN).ok_or_else(out_of_range)?)
 }
 
@@ -161,7 +161,8 @@ fn scaled<'a>(
     call: &mut BuiltinCall<'_, 'a>,
     op: fn(SignedDuration, i32) -> Option<SignedDuration>,
 ) -> ValueResult<'a> {
-    let (duration, factor) = (receiver(call)?, i32::try_from(call.args[0].int()?).ok());
+    let duration = receiver(call)?;
+    let factor = i32::try_from(call.args[0].int()?).ok();
     checked_duration(call, factor.and_then(|factor| op(duration, factor)))
 }
 

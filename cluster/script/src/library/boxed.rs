@@ -1,4 +1,4 @@
-//! The static sides of `Byte`, `Short`, `Integer`, `Long`, `Float` and `Double`.
+//! The static members of `Byte`, `Short`, `Integer`, `Long`, `Float` and `Double`.
 
 use std::cmp::Ordering;
 
@@ -7,7 +7,8 @@ use super::{BuiltinCall, CONSTANT, MethodTable, ValueResult, math, number};
 use crate::data::{ArithmeticOp, Number, Primitive, Type, Value, parse_integer, parse_number};
 use crate::error::{Fault, InterpResult, NUMBER_FORMAT};
 
-/// What every class has. Each method converts its arguments to the class's type.
+/// The members that all these classes share. Each method converts its arguments to the class's
+/// type.
 macro_rules! common {
     ($ty:ident, $parse:literal, $min:expr, $max:expr) => {{
         const TY: Primitive = Primitive::$ty;

@@ -45,7 +45,7 @@ fn new<'a>(call: &mut BuiltinCall<'_, 'a>) -> ValueResult<'a> {
     call.heap.new_object(Object::Builder(String::new()))
 }
 
-/// The length, having paid for a pass over the content.
+/// Returns the length in UTF-16 code units, and charges for one pass over the content.
 fn len(call: &mut BuiltinCall<'_, '_>) -> InterpResult<i64> {
     let text = call.heap.builder(call.this)?;
     let (bytes, units) = (text.len(), utf16_len(text));
@@ -76,7 +76,7 @@ fn replace<'a>(
     Ok(call.this.clone())
 }
 
-/// As `replace`, for a range in the arguments that may run past the end.
+/// Like `replace`, but takes the range from the arguments, and clamps its end to the length.
 fn replace_to_end<'a>(call: &mut BuiltinCall<'_, 'a>, new: &Value<'a>) -> ValueResult<'a> {
     let end = call.args[1].int()?.min(len(call)?);
     replace(call, call.args[0].int()?, end, new)

@@ -1,4 +1,4 @@
-//! What a builtin works with.
+//! The context that a builtin receives, with helpers for arguments, callbacks and results.
 
 use super::{Builtin, ValueResult};
 use crate::data::{Heap, Object, Text, Type, Value, ViewKind};
@@ -15,7 +15,8 @@ pub struct BuiltinCall<'c, 'a> {
 }
 
 impl<'a> BuiltinCall<'_, 'a> {
-    /// Pays for one pass over every string involved, so that a builtin charges only for more.
+    /// Runs a builtin. First charges for one pass over the receiver and each argument that is a
+    /// string, so that a builtin needs to charge only for work beyond that.
     pub fn invoke(mut self, builtin: Builtin) -> ValueResult<'a> {
         for value in self.args.iter().chain([self.this]) {
             self.heap.budget.charge_scan(value.text_bytes())?;
@@ -23,7 +24,7 @@ impl<'a> BuiltinCall<'_, 'a> {
         builtin(&mut self)
     }
 
-    /// Runs a method as a static one, whose first argument is the receiver.
+    /// Runs an instance method on behalf of a static one, with the first argument as the receiver.
     pub(super) fn call_on_first_arg(&mut self, builtin: Builtin) -> ValueResult<'a> {
         let (this, args) = (&self.args[0], &self.args[1..]);
         builtin(&mut BuiltinCall { heap: self.heap, run: self.run, this, args })
@@ -51,8 +52,9 @@ impl<'a> BuiltinCall<'_, 'a> {
         Ok(self.heap.function(function)?.arity())
     }
 
-    /// A function of `arity` arguments. `builtin` gets the receiver, if there is one, then the
-    /// arguments of this call, and then the function's own.
+    /// Creates a function of `arity` arguments by partial application. When it is called, `builtin`
+    /// receives this call's receiver (if any), then this call's arguments, and then the function's
+    /// own arguments.
     pub(super) fn partial(&mut self, arity: usize, builtin: Builtin) -> ValueResult<'a> {
         let receiver = Some(self.this).filter(|this| !this.is_null());
         let bound_args = receiver.into_iter().chain(self.args).cloned().collect();
@@ -60,7 +62,7 @@ impl<'a> BuiltinCall<'_, 'a> {
         self.heap.new_object(Object::Function(Function::Partial { builtin, bound_args, arity }))
     }
 
-    /// A copy of the items of a collection, or of the entries of a map.
+    /// Copies the items of a collection, or the entries of a map.
     pub(super) fn items_of(&mut self, value: &Value<'a>) -> InterpResult<Vec<Value<'a>>> {
         let list = match value {
             Value::Map(map) => self.heap.new_view(*map, ViewKind::Entries)?.collection()?,
@@ -69,12 +71,12 @@ impl<'a> BuiltinCall<'_, 'a> {
         self.heap.copy_items(list)
     }
 
-    /// The receiver's items.
+    /// Copies the receiver's items.
     pub(super) fn items(&mut self) -> InterpResult<Vec<Value<'a>>> {
         self.items_of(self.this)
     }
 
-    /// Variable arguments from `first` on, which may also be given as one array.
+    /// Returns the variadic arguments from index `first` on. They may also be passed as one array.
     pub(super) fn varargs(&mut self, first: usize) -> InterpResult<Vec<Value<'a>>> {
         match self.args.get(first..).unwrap_or_default() {
             [Value::List(array)] => self.heap.copy_items(*array),
@@ -82,7 +84,7 @@ impl<'a> BuiltinCall<'_, 'a> {
         }
     }
 
-    /// An argument as a string, for which a `char` will do.
+    /// Returns an argument as a string. A `char` is accepted too.
     pub(super) fn string_arg(&self, arg: usize) -> InterpResult<Text<'a>> {
         Ok(Type::STRING.convert_implicitly(self.args[arg].clone())?.text()?.clone())
     }

@@ -1,4 +1,4 @@
-//! `Character`. Its static methods take a `char`, a code point, or a string of one character.
+//! `Character`. Its static methods accept a `char`, a code point, or a one-character string.
 
 use std::sync::LazyLock;
 
@@ -46,14 +46,15 @@ impl Category {
         Category(class.iter().map(|range| (range.start(), range.end())).collect())
     }
 
-    /// The start of the range that has `char`, if one does.
+    /// Returns the start of the range that contains `char`, or `None` if it is not in the category.
     fn range_start(&self, char: char) -> Option<char> {
         let range = self.0.get(self.0.partition_point(|(_, end)| *end < char))?;
         Some(range.0).filter(|start| *start <= char)
     }
 }
 
-/// Java leaves out the spaces that do not break a line, and adds the separators of ASCII.
+/// Java's `isWhitespace`. Unlike Unicode's definition, it excludes U+0085 and the non-breaking
+/// spaces, and includes the ASCII separators U+001C to U+001F.
 pub fn is_whitespace(char: char) -> bool {
     match char {
         '\u{85}' | '\u{a0}' | '\u{2007}' | '\u{202f}' => false,
@@ -61,7 +62,8 @@ pub fn is_whitespace(char: char) -> bool {
     }
 }
 
-/// A character whose capital takes several, such as `ß`, stays as it is.
+/// Converts to upper case. A character such as `ß`, whose upper case has several characters, is
+/// returned unchanged.
 pub fn to_upper(char: char) -> char {
     let mut upper = char.to_uppercase();
     upper.next().filter(|_| upper.next().is_none()).unwrap_or(char)
@@ -80,7 +82,7 @@ pub fn code_point(value: &Value<'_>) -> InterpResult<i64> {
     }
 }
 
-/// `None` for half a surrogate pair.
+/// Returns the first argument as a character, or `None` if it is not one, such as a lone surrogate.
 fn char_arg(call: &BuiltinCall<'_, '_>) -> InterpResult<Option<char>> {
     Ok(Number::Long(code_point(&call.args[0])?).character().ok())
 }
@@ -94,7 +96,7 @@ fn compare<'a>(a: &Value<'a>, b: &Value<'a>) -> ValueResult<'a> {
     Ok(number::compare(char(a)?, char(b)?))
 }
 
-/// The result has the type of the argument.
+/// Changes the case of the argument. The result has the same type as the argument.
 fn change_case<'a>(call: &mut BuiltinCall<'_, 'a>, change: fn(char) -> char) -> ValueResult<'a> {
     let Some(changed) = char_arg(call)?.map(change) else { return Ok(call.args[0].clone()) };
     match call.args[0].kind() {
@@ -106,7 +108,7 @@ fn change_case<'a>(call: &mut BuiltinCall<'_, 'a>, change: fn(char) -> char) -> 
 
 fn numeric_value<'a>(call: &mut BuiltinCall<'_, 'a>) -> ValueResult<'a> {
     let char = char_arg(call)?.unwrap_or_default();
-    // Each script has its digits in a row, from zero.
+    // Unicode encodes each set of decimal digits consecutively, starting at zero.
     let digit = DIGITS.range_start(char).map(|zero| (char as u32 - zero as u32) % 10);
     match digit.or(char.to_digit(36)) {
         Some(value) => Ok(value.cast_signed().into()),

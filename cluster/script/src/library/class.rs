@@ -8,13 +8,13 @@ use super::{
 use crate::data::{ROUNDING_MODES, ValueKind};
 use crate::time;
 
-/// The static side of a class. Its constructors are the functions named `new`.
+/// The static members of a class. Its constructors are the methods named `new`.
 #[derive(Debug)]
 pub struct Class {
-    /// The names that it goes by, with spaces between them.
+    /// The names of the class, separated by spaces.
     names: &'static str,
     tables: &'static [MethodTable],
-    /// If it is an enum, the kind and the names of its constants.
+    /// For an enum, the kind and the space-separated names of its constants.
     variants: (ValueKind, &'static str),
 }
 
@@ -96,7 +96,7 @@ impl Class {
             .map(|method| method.2)
     }
 
-    /// Whether it has a static method of this name, with any number of arguments.
+    /// Whether the class has a static method of this name, with any number of arguments.
     pub fn has_static_method(&self, name: &str) -> bool {
         self.methods().any(|method| method.0 == name)
     }

@@ -1,6 +1,7 @@
-//! The methods that Groovy gave to collections and maps, and that Painless took over.
+//! The closure-based methods that Groovy adds to collections and maps, and that Painless adopted.
 //!
-//! The items of a map are its entries. A function that takes two arguments gets key and value.
+//! The items of a map are its entries. A function with one parameter receives the entry, and any
+//! other function receives the key and the value.
 
 use super::collection::{add_all, collection_like, comparison_key};
 use super::{BuiltinCall, MethodTable, ValueResult, index_or_minus_one, new_map_like};
@@ -58,7 +59,7 @@ pub const METHODS: MethodTable = &[
     }),
 ];
 
-/// Calls the last argument on an item.
+/// Calls the closure, which is the last argument, on an item.
 fn apply_closure<'a>(call: &mut BuiltinCall<'_, 'a>, item: &Value<'a>) -> ValueResult<'a> {
     let function = &call.args[call.args.len() - 1];
     if call.this.kind() == ValueKind::Map && call.arity(function)? != Some(1) {
@@ -82,7 +83,7 @@ fn each<'a>(call: &mut BuiltinCall<'_, 'a>) -> ValueResult<'a> {
     Ok(call.this.clone())
 }
 
-/// The first item for which the test gives `expected`, and its position.
+/// Returns the first item for which the closure returns `expected`, with its index.
 fn find_first<'a>(
     call: &mut BuiltinCall<'_, 'a>,
     expected: bool,
@@ -105,7 +106,7 @@ fn find_result<'a>(call: &mut BuiltinCall<'_, 'a>, otherwise: Value<'a>) -> Valu
     Ok(otherwise)
 }
 
-/// The items that pass the test, and the others.
+/// Splits the items into those for which the closure is true, and the others.
 fn partition<'a>(call: &mut BuiltinCall<'_, 'a>) -> InterpResult<[Vec<Value<'a>>; 2]> {
     let mut partitions = [Vec::new(), Vec::new()];
     for item in call.items()? {
@@ -114,7 +115,7 @@ fn partition<'a>(call: &mut BuiltinCall<'_, 'a>) -> InterpResult<[Vec<Value<'a>>
     Ok(partitions)
 }
 
-/// How many items pass a test, or equal a value.
+/// Counts the items that satisfy a closure, or that equal a value.
 pub fn count<'a>(call: &mut BuiltinCall<'_, 'a>) -> ValueResult<'a> {
     let mut count = 0_usize;
     for item in call.items()? {
@@ -127,7 +128,8 @@ pub fn count<'a>(call: &mut BuiltinCall<'_, 'a>) -> ValueResult<'a> {
     Ok(count.into())
 }
 
-/// Puts some of the receiver's items in a map if it is one. Painless puts a set's in a list.
+/// Collects a subset of the receiver's items into the same kind of container as the receiver. The
+/// exception is a set in Painless, which yields a list.
 fn collect_like_receiver<'a>(
     call: &mut BuiltinCall<'_, 'a>,
     items: Vec<Value<'a>>,
@@ -154,7 +156,7 @@ pub fn put_pairs<'a>(
     pairs.iter().try_for_each(|pair| put_pair(call, map, pair)).map(|()| map.into())
 }
 
-/// Puts an entry, a list of key and value, or a whole map.
+/// Adds `pair` to a map. It can be an entry, a `[key, value]` list, or another map.
 fn put_pair<'a>(call: &mut BuiltinCall<'_, 'a>, map: MapId, pair: &Value<'a>) -> InterpResult<()> {
     let (key, value) = match pair {
         Value::Map(more) => return call.heap.put_all(map, *more),
@@ -171,11 +173,12 @@ fn group_by<'c, 'a>(
     call: &mut BuiltinCall<'c, 'a>,
     finish: fn(&mut BuiltinCall<'c, 'a>, Vec<Value<'a>>) -> ValueResult<'a>,
 ) -> ValueResult<'a> {
-    let (items, map) = (call.items()?, call.heap.new_map(KeyOrder::Insertion)?);
+    let items = call.items()?;
+    let map = call.heap.new_map(KeyOrder::Insertion)?;
     group(call, items, map, apply_closure, finish)
 }
 
-/// Sorts items into `map` by their keys, and then replaces each group by what `finish` makes of it.
+/// Groups items into `map` by key, and then replaces each group with the result of `finish`.
 pub fn group<'c, 'a>(
     call: &mut BuiltinCall<'c, 'a>,
     items: Vec<Value<'a>>,
@@ -193,6 +196,7 @@ pub fn group<'c, 'a>(
             }
         }
     }
+
     for (key, group) in call.heap.copy_fields(map)? {
         let result = call.items_of(&group).and_then(|items| finish(call, items))?;
         call.heap.put(map, &key, result)?;
@@ -200,13 +204,14 @@ pub fn group<'c, 'a>(
     Ok(map.into())
 }
 
-/// Drops each item that equals an earlier one, or whose key does if the call has a function.
+/// Removes duplicates, keeping the first of each. If the call has a function argument, items are
+/// compared by its result.
 pub fn distinct<'a>(
     call: &mut BuiltinCall<'_, 'a>,
     items: Vec<Value<'a>>,
 ) -> InterpResult<Vec<Value<'a>>> {
-    let (seen, mut kept) =
-        (call.heap.new_set(Vec::new(), KeyOrder::Insertion)?.collection()?, Vec::new());
+    let seen = call.heap.new_set(Vec::new(), KeyOrder::Insertion)?.collection()?;
+    let mut kept = Vec::new();
     for item in items {
         let key = call.args.first().map_or(Ok(item.clone()), |key| call.apply_to(key, &item))?;
         if call.heap.add(seen, comparison_key(call.heap, &key))? {
@@ -216,7 +221,8 @@ pub fn distinct<'a>(
     Ok(kept)
 }
 
-/// Folds with the last argument, starting from the one before it or else from the first item.
+/// Implements `inject`. The last argument is the function. The initial value is the argument before
+/// it, or else the first item.
 fn reduce<'a>(call: &mut BuiltinCall<'_, 'a>, items: Vec<Value<'a>>) -> ValueResult<'a> {
     let (start, function) = call.args.split_at(call.args.len() - 1);
     let mut items = start.iter().cloned().chain(items);
@@ -224,7 +230,8 @@ fn reduce<'a>(call: &mut BuiltinCall<'_, 'a>, items: Vec<Value<'a>>) -> ValueRes
     items.try_fold(first, |accumulator, item| call.apply(&function[0], &[accumulator, item]))
 }
 
-/// A sum is a double in Painless. Groovy applies `+`, and gives null for no items.
+/// Sums the items. Painless returns a `double`. Groovy applies `+`, and returns null if there are
+/// no items.
 fn sum<'a>(call: &mut BuiltinCall<'_, 'a>, items: &[Value<'a>]) -> ValueResult<'a> {
     if !call.heap.groovy {
         return sum_numbers(Number::Double(0.0), items);

@@ -54,7 +54,7 @@ pub const METHODS: MethodTable = &[
     ("getFirst", 0, |c| end_item(c, |_| 0)),
     ("last", 0, |c| end_item(c, |len| len - 1)),
     ("getLast", 0, |c| end_item(c, |len| len - 1)),
-    // The rest are Groovy's, and leave the receiver as it is.
+    // The rest are Groovy's, and do not modify the receiver.
     ("plus", 1, |c| eval::add(c.heap, c.this, c.args[0].clone())),
     ("minus", 1, |c| eval::subtract(c.heap, c.this, c.args[0].clone())),
     ("intersect", 1, |c| {
@@ -88,24 +88,24 @@ pub const ITERATOR_METHODS: MethodTable = &[
     ("remove", 0, remove_last_returned),
 ];
 
-/// The static side of `HashSet`.
+/// The static members of `HashSet`.
 pub const HASH_SET_STATICS: MethodTable = &[
     ("new", 0, |c| new_set(c, KeyOrder::Hash)),
     ("new", 1, |c| new_set(c, KeyOrder::Hash)),
     ("of", VARIADIC, |c| c.heap.new_set(c.args.to_vec(), KeyOrder::Insertion)),
 ];
 
-/// The static side of `LinkedHashSet`.
+/// The static members of `LinkedHashSet`.
 pub const LINKED_HASH_SET_STATICS: MethodTable = &[
     ("new", 0, |c| new_set(c, KeyOrder::Insertion)),
     ("new", 1, |c| new_set(c, KeyOrder::Insertion)),
 ];
 
-/// The static side of `TreeSet`.
+/// The static members of `TreeSet`.
 pub const TREE_SET_STATICS: MethodTable =
     &[("new", 0, |c| new_set(c, KeyOrder::Sorted)), ("new", 1, |c| new_set(c, KeyOrder::Sorted))];
 
-/// The static methods of `Collections` that need no order.
+/// The static methods of `Collections`, except those that compare items, which are in `order`.
 pub const COLLECTIONS_STATICS: MethodTable = &[
     ("emptyList", 0, |c| c.list(Vec::new())),
     ("emptySet", 0, |c| c.heap.new_set(Vec::new(), KeyOrder::Hash)),
@@ -113,7 +113,7 @@ pub const COLLECTIONS_STATICS: MethodTable = &[
     ("singletonList", 1, |c| c.list(c.args.to_vec())),
     ("singleton", 1, |c| c.heap.new_set(c.args.to_vec(), KeyOrder::Hash)),
     ("singletonMap", 2, map::of),
-    // No other code sees a script's values, so there is nothing to protect them from.
+    // No other code sees a script's values, so these return their argument without a wrapper.
     ("unmodifiableList", 1, |c| Ok(c.args[0].list()?.into())),
     ("unmodifiableSet", 1, |c| c.args[0].collection().map(|_| c.args[0].clone())),
     ("unmodifiableMap", 1, |c| Ok(c.args[0].map()?.into())),
@@ -134,7 +134,7 @@ pub const COLLECTIONS_STATICS: MethodTable = &[
     ("frequency", 2, |c| c.call_on_first_arg(super::closure::count)),
 ];
 
-/// A set of `items` if `like` is a set, and otherwise a list.
+/// Collects `items` into a set if `like` is a set, and otherwise into a list.
 pub fn collection_like<'a>(
     heap: &mut Heap<'a>,
     like: &Value<'a>,
@@ -149,7 +149,8 @@ pub fn collection_like<'a>(
     }
 }
 
-/// The items of `list` that are in `other`, or with `shared` false those that are not.
+/// Returns the items of `list` that are in `other`, or if `keep_shared` is false, those that are
+/// not.
 pub fn filter_by_membership<'a>(
     heap: &mut Heap<'a>,
     list: ListId,
@@ -160,12 +161,14 @@ pub fn filter_by_membership<'a>(
     if heap.groovy {
         let items: Vec<_> =
             heap.copy_items(other)?.iter().map(|item| comparison_key(heap, item)).collect();
-        // Hashing an item reads all of it, which a few comparisons mostly do not.
+        // Search a short list linearly. Hashing reads all of an item, whereas a comparison usually
+        // stops early.
         others = match items.len() {
             ..=8 => heap.new_list(items)?,
             _ => heap.new_set(items, KeyOrder::Insertion)?.collection()?,
         };
     }
+
     let mut kept = Vec::new();
     for item in heap.copy_items(list)? {
         if heap.contains(others, &comparison_key(heap, &item))? == keep_shared {
@@ -175,7 +178,7 @@ pub fn filter_by_membership<'a>(
     Ok(kept)
 }
 
-/// What an item is compared as. Groovy's own methods take 1, 1L and 1.0 to be the same.
+/// Normalises an item for comparison. Groovy's collection methods treat 1, 1L and 1.0 as equal.
 pub fn comparison_key<'a>(heap: &Heap<'a>, item: &Value<'a>) -> Value<'a> {
     if !heap.groovy || !item.is_numeric() {
         return item.clone();
@@ -212,7 +215,8 @@ pub fn remove<'a>(call: &mut BuiltinCall<'_, 'a>) -> ValueResult<'a> {
     Ok(call.heap.remove_item(call.this.collection()?, &call.args[0])?.into())
 }
 
-/// Keeps, or drops, the items that are in a collection or pass a test. Returns whether any went.
+/// Keeps or removes the items that match the argument, which is a collection or a predicate.
+/// Returns whether any item was removed.
 fn retain<'a>(call: &mut BuiltinCall<'_, 'a>, keep_matching: bool) -> ValueResult<'a> {
     let mut keep = Vec::new();
     for item in call.items()? {
@@ -229,7 +233,7 @@ fn to_list<'a>(call: &mut BuiltinCall<'_, 'a>) -> ValueResult<'a> {
     call.items().and_then(|items| call.list(items))
 }
 
-/// The argument, if there is one, is a collection to copy or a capacity.
+/// Constructs a set. The optional argument is a collection to copy, or an initial capacity.
 fn new_set<'a>(call: &mut BuiltinCall<'_, 'a>, order: KeyOrder) -> ValueResult<'a> {
     match call.args.first() {
         None => call.heap.new_set(Vec::new(), order),
@@ -243,7 +247,8 @@ fn new_set<'a>(call: &mut BuiltinCall<'_, 'a>, order: KeyOrder) -> ValueResult<'
     }
 }
 
-/// Java sizes the table for all the items, even if some are equal.
+/// Copies items into a new set. Java sizes the table for all of them, including duplicates, and
+/// that affects the iteration order.
 fn copied_set<'a>(
     call: &mut BuiltinCall<'_, 'a>,
     items: Vec<Value<'a>>,
@@ -262,7 +267,8 @@ fn disjoint<'a>(call: &mut BuiltinCall<'_, 'a>) -> ValueResult<'a> {
     Ok(filter_by_membership(call.heap, one, other, true)?.is_empty().into())
 }
 
-/// The item at the position that `index` works out from the length, which is not 0.
+/// Returns the first or the last item, or fails if there is none. `index` maps the length to the
+/// item's position.
 fn end_item<'a>(call: &mut BuiltinCall<'_, 'a>, index: fn(usize) -> usize) -> ValueResult<'a> {
     match len(call)? {
         0 => Err(no_element()),
@@ -271,10 +277,11 @@ fn end_item<'a>(call: &mut BuiltinCall<'_, 'a>, index: fn(usize) -> usize) -> Va
 }
 
 pub fn no_element() -> Fault {
-    Fault::new(NO_SUCH_ELEMENT, "there is no element to take")
+    Fault::new(NO_SUCH_ELEMENT, "no element is available")
 }
 
-/// Cuts a copy in two, where `split_index` says for the argument, at most the length, and the length.
+/// Splits a copy of the items in two. `split_index` computes the split point from the call's
+/// argument, clamped to the length, and the length itself.
 fn split_items<'a>(
     call: &mut BuiltinCall<'_, 'a>,
     split_index: fn(usize, usize) -> usize,

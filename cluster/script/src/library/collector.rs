@@ -1,4 +1,7 @@
-//! `Collectors`. A collector is a function from the list of a stream's items to the result.
+//! `Collectors`.
+//!
+//! A collector is a partially applied function from the list of a stream's items to the result. Its
+//! builtin receives the arguments that the collector was created with, followed by that list.
 
 use std::cmp::Ordering;
 
@@ -48,7 +51,7 @@ pub const STATICS: MethodTable = &[
     }),
 ];
 
-/// What the collector was made from.
+/// Returns the arguments that the collector was created with.
 fn bound_args<'c, 'a>(call: &BuiltinCall<'c, 'a>) -> &'c [Value<'a>] {
     &call.args[..call.args.len() - 1]
 }
@@ -61,7 +64,8 @@ fn mapped_items<'a>(call: &mut BuiltinCall<'_, 'a>) -> InterpResult<Vec<Value<'a
     items(call)?.iter().map(|item| call.apply_to(&call.args[0], item)).collect()
 }
 
-/// Hands items on to the collector that was given last, if there is one after the function.
+/// Passes items to the downstream collector, which is the last bound argument after the function.
+/// If there is none, returns the items as a list.
 fn downstream<'a>(call: &mut BuiltinCall<'_, 'a>, items: Vec<Value<'a>>) -> ValueResult<'a> {
     let items = call.list(items)?;
     bound_args(call)[1..]

@@ -5,7 +5,7 @@ use crate::data::{ArithmeticOp, Decimal, Number, ROUNDING_MODES, Value, ValueKin
 use crate::error::{Fault, InterpResult};
 use crate::limits::MAX_DECIMAL_DIGITS;
 
-/// The methods that a decimal has beside those of every number.
+/// The methods of a `BigDecimal`, in addition to those of every number.
 pub const METHODS: MethodTable = &[
     ("add", 1, |c| binary(c, ArithmeticOp::Add)),
     ("subtract", 1, |c| binary(c, ArithmeticOp::Subtract)),
@@ -35,9 +35,10 @@ pub const METHODS: MethodTable = &[
     ("round", 1, |c| round(c, c.args[0].int()?, "HALF_UP")),
 ];
 
-/// The static side of `BigDecimal`.
+/// The static members of `BigDecimal`.
 pub const STATICS: MethodTable = &[
-    // Painless has no constructor for a `double`. Java's keeps every digit of the binary fraction.
+    // Painless has no constructor for a `double`. Groovy uses Java's, which keeps the exact binary
+    // value.
     ("new", 1, |c| match c.args[0] {
         Value::Number(number, _) if c.heap.groovy && number.integer().is_none() => {
             c.heap.new_decimal(Decimal::from_exact_double(number.double())?)
@@ -59,8 +60,8 @@ pub const STATICS: MethodTable = &[
     ("ROUND_HALF_EVEN", CONSTANT, |_| Ok(6.into())),
 ];
 
-/// Painless has only `valueOf(double)`, so there 5 gives 5.0. An integer that a `double` cannot hold
-/// keeps its digits.
+/// Implements `BigDecimal.valueOf`. Painless has only `valueOf(double)`, so there 5 becomes 5.0. An
+/// integer that a `double` cannot represent exactly keeps its digits.
 fn value_of<'a>(call: &mut BuiltinCall<'_, 'a>) -> ValueResult<'a> {
     let decimal = match &call.args[0] {
         Value::Opaque(json) => Decimal::parse(json)?,
@@ -78,7 +79,7 @@ fn value_of<'a>(call: &mut BuiltinCall<'_, 'a>) -> ValueResult<'a> {
     call.heap.new_decimal(decimal)
 }
 
-/// A `RoundingMode`, or the number of one, as in `BigDecimal.ROUND_HALF_UP`.
+/// Accepts a `RoundingMode`, or its integer constant, such as `BigDecimal.ROUND_HALF_UP`.
 pub fn rounding_mode(mode: &Value<'_>) -> InterpResult<&'static str> {
     let Value::Number(number, _) = mode else { return mode.enum_constant(ValueKind::RoundingMode) };
     let name = ROUNDING_MODES.split(' ').nth(mode.int()? as usize);
@@ -102,7 +103,8 @@ fn round<'a>(call: &mut BuiltinCall<'_, 'a>, scale: i64, mode: &str) -> ValueRes
     call.heap.new_decimal(call.this.decimal()?.round(scale, mode)?)
 }
 
-/// Paid in advance, since a result that is refused has been computed all the same.
+/// Charges for a result's scale in advance, because a result that is rejected as too large has
+/// still been computed.
 fn charge_scale(call: &mut BuiltinCall<'_, '_>, scale: i64) -> InterpResult<()> {
     call.heap.budget.charge_steps((scale.unsigned_abs() as usize).min(MAX_DECIMAL_DIGITS))
 }

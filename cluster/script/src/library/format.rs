@@ -17,11 +17,13 @@ struct Specifier<'f> {
     conversion: char,
 }
 
-/// Takes an optional locale, a format, and its arguments.
+/// Implements `String.format`. The arguments are an optional locale, the format, and its values.
 pub fn format<'a>(call: &mut BuiltinCall<'_, 'a>) -> ValueResult<'a> {
     let first = usize::from(call.args.first().is_some_and(|it| it.kind() == ValueKind::Locale));
     let mut rest = &**call.args.get(first).unwrap_or(&Value::Null).text()?;
-    let (args, mut next_index, mut out) = (call.varargs(first + 1)?, 1.., String::new());
+    let args = call.varargs(first + 1)?;
+    let mut next_index = 1..;
+    let mut out = String::new();
     while let Some((before, after)) = rest.split_once('%') {
         call.heap.budget.charge_steps(STEPS_PER_SPECIFIER)?;
         out += before;
@@ -63,7 +65,8 @@ impl<'f> Specifier<'f> {
         if argument.is_some() {
             *rest = after_argument;
         }
-        let (flags, width) = (take_chars(rest, "-0,+ "), number(rest).unwrap_or(0));
+        let flags = take_chars(rest, "-0,+ ");
+        let width = number(rest).unwrap_or(0);
         let precision = match take_chars(rest, ".") {
             "" => None,
             _ => Some(number(rest).filter(|digits| *digits <= MAX_PRECISION)?),
@@ -95,13 +98,15 @@ impl<'f> Specifier<'f> {
         Ok(if self.conversion.is_ascii_uppercase() { text.to_uppercase() } else { text })
     }
 
-    /// Java rounds the number as it is printed, so 2.675 becomes 2.68 although it is a little less.
+    /// Formats `%f` and `%e`. Java rounds the printed form of a `double`, so 2.675 becomes 2.68
+    /// although its exact value is slightly less.
     fn fractional<'a>(
         &self,
         call: &mut BuiltinCall<'_, 'a>,
         arg: &Value<'a>,
     ) -> InterpResult<String> {
-        let (digits, double) = (self.precision.unwrap_or(6) as i64, arg.double()?);
+        let digits = self.precision.unwrap_or(6) as i64;
+        let double = arg.double()?;
         let value = match arg {
             Value::Decimal(_) => call.heap.decimal_of(arg)?.abs(),
             _ if double.is_finite() => call.heap.decimal_of(&double.abs().into())?,
@@ -112,6 +117,8 @@ impl<'f> Specifier<'f> {
         if self.conversion.eq_ignore_ascii_case(&'f') {
             return Ok(format!("{sign}{}", value.round(digits, "HALF_UP")?.to_plain_string()));
         }
+
+        // Take the exponent after rounding, which can carry: 9.99 becomes 1.0e+01.
         let exponent =
             |it: &Decimal| if it.signum() == 0 { 0 } else { it.precision() - 1 - it.scale() };
         let exponent = exponent(&value.round(digits - exponent(&value), "HALF_UP")?);
@@ -119,7 +126,7 @@ impl<'f> Specifier<'f> {
         Ok(format!("{sign}{}e{exponent:+03}", mantissa.to_plain_string()))
     }
 
-    /// Adds the sign and the separators that the flags ask for.
+    /// Adds the sign and the thousands separators that the flags request.
     fn add_sign_and_grouping(&self, mut number: &str) -> String {
         let mut text = take_chars(&mut number, "-").to_owned();
         if text.is_empty() && number != "NaN" {
@@ -130,7 +137,7 @@ impl<'f> Specifier<'f> {
     }
 
     fn pad(&self, call: &mut BuiltinCall<'_, '_>, mut text: String) -> InterpResult<String> {
-        // Zeros are not put before `NaN` or `Infinity`.
+        // `NaN` and `Infinity` are never padded with zeros.
         let (filler, pad_position) = match self.flags {
             flags if flags.contains('-') => (" ", text.len()),
             flags if flags.contains('0') && !text.ends_with(['N', 'y', 'Y']) => {
@@ -144,7 +151,7 @@ impl<'f> Specifier<'f> {
     }
 }
 
-/// The bits of an integer, as many as its type has.
+/// Reinterprets an integer as unsigned, at the width of its type.
 pub fn unsigned(integer: &Value<'_>) -> InterpResult<u64> {
     Ok(integer.int()?.cast_unsigned() & (u64::MAX >> (64 - integer.number()?.primitive().bits())))
 }

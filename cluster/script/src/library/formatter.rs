@@ -34,7 +34,7 @@ pub const METHODS: MethodTable = &[
     }),
 ];
 
-/// The static side of `DateTimeFormatter`.
+/// The static members of `DateTimeFormatter`.
 pub const STATICS: MethodTable = &[
     ("ofPattern", 1, of_pattern),
     ("ofPattern", 2, |c| of_pattern(c).and_then(|it| with_locale(c, it))),
@@ -90,7 +90,7 @@ pub fn new_simple_date_format<'a>(call: &mut BuiltinCall<'_, 'a>) -> ValueResult
     new(call, FormatSpec::Simple(call.args[0].text()?.clone()))
 }
 
-/// Gives a new formatter the locale in the second argument.
+/// Sets the locale of a newly created formatter from the call's second argument.
 fn with_locale<'a>(call: &mut BuiltinCall<'_, 'a>, formatter: Value<'a>) -> ValueResult<'a> {
     call.heap.formatter(&formatter)?.locale = locale(&call.args[1])?;
     Ok(formatter)
@@ -104,6 +104,7 @@ fn locale(value: &Value<'_>) -> InterpResult<Locale> {
     }
 }
 
+/// Returns a copy of the formatter, and charges for one use of it.
 fn charged_formatter<'a>(
     call: &mut BuiltinCall<'_, 'a>,
     formatter: &Value<'a>,
@@ -112,7 +113,7 @@ fn charged_formatter<'a>(
     call.heap.budget.charge_steps(CALENDAR_STEPS + formatter.pattern_bytes()).map(|()| formatter)
 }
 
-/// A number is a time in milliseconds.
+/// Formats a date or time. A number is interpreted as milliseconds since the epoch.
 pub fn format<'a>(
     call: &mut BuiltinCall<'_, 'a>,
     formatter: &Value<'a>,
@@ -128,7 +129,7 @@ pub fn format<'a>(
     call.text(&text)
 }
 
-/// Reads the last argument that is a string.
+/// Parses the last string argument with `formatter`.
 pub fn parse<'a>(
     call: &mut BuiltinCall<'_, 'a>,
     formatter: &Value<'a>,
@@ -143,6 +144,7 @@ pub fn parse<'a>(
     call.heap.budget.charge_steps(text.len())?;
     let mut used = charged_formatter(call, formatter)?;
     let temporal = used.parse(text, target_kind, call.run.now_ms)?;
+    // As in Java, parsing a zone name changes the zone of a `SimpleDateFormat`.
     call.heap.formatter(formatter)?.zone = used.zone;
     temporal::new(call, temporal)
 }

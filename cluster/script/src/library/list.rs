@@ -1,4 +1,4 @@
-//! The methods of `List` and `Deque` that go by position, and `Arrays`.
+//! The positional methods of `List` and `Deque`, and `Arrays`.
 
 use super::collection::{self, len, no_element};
 use super::{
@@ -16,7 +16,8 @@ pub const METHODS: MethodTable = &[
     ("lastIndexOf", 1, last_index_of),
     ("add", 2, |c| insert(c, c.args[0].int()?, vec![c.args[1].clone()]).map(void)),
     ("addAll", 2, |c| c.items_of(&c.args[1]).and_then(|items| insert(c, c.args[0].int()?, items))),
-    // An integer is a position, as in Painless. Anything else is an item to look for, as in Groovy.
+    // An integer argument is an index, as in Painless. Anything else is an item to remove, as in
+    // Groovy.
     ("remove", 1, |c| match (c.args[0].kind(), &c.args[0]) {
         (ValueKind::Long, _) if c.heap.groovy => collection::remove(c),
         _ if c.heap.is_view(c.this.list()?) => collection::remove(c),
@@ -59,7 +60,7 @@ pub const METHODS: MethodTable = &[
     }),
 ];
 
-/// The static side of `ArrayList`.
+/// The static members of `ArrayList`.
 pub const STATICS: MethodTable = &[
     ("new", 0, |c| c.list(Vec::new())),
     ("new", 1, |c| initial_items(c).and_then(|items| c.list(items))),
@@ -87,7 +88,7 @@ pub const ARRAYS_STATICS: MethodTable = &[
     ("deepEquals", 2, |c| arrays_equal(c, &c.args[0], &c.args[1], 0).map(Value::from)),
 ];
 
-/// As `equals`, but arrays too are compared by content.
+/// Like `equals`, but also compares arrays by content.
 pub fn arrays_equal<'a>(
     call: &mut BuiltinCall<'_, 'a>,
     a: &Value<'a>,
@@ -102,13 +103,13 @@ pub fn arrays_equal<'a>(
     })
 }
 
-/// Checks that `index` names one of `len` items.
+/// Checks that `index` is the index of an item: `0 <= index < len`.
 pub fn check_index(index: i64, len: usize) -> InterpResult<usize> {
     let position = usize::try_from(index).ok().filter(|index| *index < len);
     position.ok_or_else(|| out_of_bounds(index, len))
 }
 
-/// Checks that `index` lies before, between or after `len` items.
+/// Checks that `index` is an insertion point or a range bound: `0 <= index <= len`.
 pub fn check_boundary(index: i64, len: usize) -> InterpResult<usize> {
     check_index(index, len + 1).map_err(|_| out_of_bounds(index, len))
 }
@@ -117,7 +118,7 @@ fn out_of_bounds(index: i64, len: usize) -> Fault {
     Fault::new(INDEX_OUT_OF_BOUNDS, format!("index {index} is out of bounds for length {len}"))
 }
 
-/// What a constructor's argument puts in a collection. A number is a capacity, so only a hint.
+/// Returns the initial items for a constructor's argument. A number is only a capacity hint.
 fn initial_items<'a>(call: &mut BuiltinCall<'_, 'a>) -> InterpResult<Vec<Value<'a>>> {
     match &call.args[0] {
         Value::Number(..) => Ok(Vec::new()),
@@ -125,7 +126,7 @@ fn initial_items<'a>(call: &mut BuiltinCall<'_, 'a>) -> InterpResult<Vec<Value<'
     }
 }
 
-/// Replaces the items of `list` by what `change` makes of them, and returns the list.
+/// Replaces the items of `list` with the result of `change`, and returns the list.
 pub fn transform_in_place<'c, 'a>(
     call: &mut BuiltinCall<'c, 'a>,
     list: &Value<'a>,
@@ -134,6 +135,7 @@ pub fn transform_in_place<'c, 'a>(
     let items = call.heap.copy_items(list.list()?)?;
     let len = items.len();
     let items = change(call, items)?;
+    // `change` can call back into the script, which may have resized the list.
     call.heap.check_len(list.list()?, len)?;
     call.heap.splice(list.list()?, 0..len, items).map(|()| list.clone())
 }
@@ -153,7 +155,7 @@ pub fn swap<'a>(call: &mut BuiltinCall<'_, 'a>) -> ValueResult<'a> {
     replace(call, one, vec![displaced]).map(void)
 }
 
-/// An argument as the position of an item.
+/// Returns an argument as a bounds-checked index into the receiver.
 fn index(call: &mut BuiltinCall<'_, '_>, arg: usize) -> InterpResult<usize> {
     check_index(call.args[arg].int()?, call.heap.len(call.this.list()?)?)
 }
@@ -162,7 +164,7 @@ fn item<'a>(call: &mut BuiltinCall<'_, 'a>, index: usize) -> ValueResult<'a> {
     Ok(call.heap.item(call.this.list()?, index)?.unwrap_or_default())
 }
 
-/// Returns the item that `new` took the place of.
+/// Replaces the item at `index` with the items in `new`, and returns the old item.
 fn replace<'a>(
     call: &mut BuiltinCall<'_, 'a>,
     index: usize,
@@ -194,7 +196,8 @@ fn insert<'a>(
     index: i64,
     items: Vec<Value<'a>>,
 ) -> ValueResult<'a> {
-    let (index, grew) = (check_boundary(index, len(call)?)?, !items.is_empty());
+    let index = check_boundary(index, len(call)?)?;
+    let grew = !items.is_empty();
     call.heap.splice(call.this.list()?, index..index, items).map(|()| grew.into())
 }
 

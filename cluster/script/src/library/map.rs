@@ -13,7 +13,7 @@ pub const METHODS: MethodTable =
         ("get", 1, get),
         ("getOrDefault", 2, |c| Ok(lookup(c)?.unwrap_or_else(|| c.args[1].clone()))),
         ("getByPath", 1, |c| {
-            by_path(c)?.ok_or_else(|| Fault::illegal_argument("nothing lies at that path"))
+            by_path(c)?.ok_or_else(|| Fault::illegal_argument("there is no value at that path"))
         }),
         ("getByPath", 2, |c| Ok(by_path(c)?.unwrap_or_else(|| c.args[1].clone()))),
         ("containsKey", 1, |c| Ok(lookup(c)?.is_some().into())),
@@ -86,22 +86,22 @@ pub const ENTRY_METHODS: MethodTable = &[
     ("setValue", 1, |c| c.heap.set_entry(c.this, c.args[0].clone())),
 ];
 
-/// The static side of `HashMap`.
+/// The static members of `HashMap`.
 pub const HASH_MAP_STATICS: MethodTable = &[
     ("new", 0, |c| new(c, KeyOrder::Hash)),
     ("new", 1, |c| new(c, KeyOrder::Hash)),
     ("of", VARIADIC, of),
 ];
 
-/// The static side of `LinkedHashMap`.
+/// The static members of `LinkedHashMap`.
 pub const LINKED_HASH_MAP_STATICS: MethodTable =
     &[("new", 0, |c| new(c, KeyOrder::Insertion)), ("new", 1, |c| new(c, KeyOrder::Insertion))];
 
-/// The static side of `TreeMap`.
+/// The static members of `TreeMap`.
 pub const TREE_MAP_STATICS: MethodTable =
     &[("new", 0, |c| new(c, KeyOrder::Sorted)), ("new", 1, |c| new(c, KeyOrder::Sorted))];
 
-/// A map of the arguments, which are keys and values by turns.
+/// Creates a map from arguments that alternate between keys and values.
 pub fn of<'a>(call: &mut BuiltinCall<'_, 'a>) -> ValueResult<'a> {
     let (pairs, []) = call.args.as_chunks::<2>() else {
         return Err(Fault::illegal_argument("the last key has no value"));
@@ -113,7 +113,7 @@ pub fn of<'a>(call: &mut BuiltinCall<'_, 'a>) -> ValueResult<'a> {
     Ok(map.into())
 }
 
-/// The argument, if there is one, is a map to copy or a capacity.
+/// Constructs a map. The optional argument is a map to copy, or an initial capacity.
 fn new<'a>(call: &mut BuiltinCall<'_, 'a>, order: KeyOrder) -> ValueResult<'a> {
     if let [Value::Number(..)] = call.args {
         return with_capacity(call, order).map(Value::Map);
@@ -123,12 +123,14 @@ fn new<'a>(call: &mut BuiltinCall<'_, 'a>, order: KeyOrder) -> ValueResult<'a> {
     Ok(map.into())
 }
 
-/// A map with the capacity in the first argument, which affects only the order of a `HashMap`.
+/// Creates a map with the capacity in the first argument. The capacity affects only the iteration
+/// order of a `HashMap`.
 pub fn with_capacity(call: &mut BuiltinCall<'_, '_>, order: KeyOrder) -> InterpResult<MapId> {
     call.heap.new_sized_map(order, list::check_boundary(call.args[0].int()?, i32::MAX as usize)?)
 }
 
-/// An empty map for a result that is derived from `like`: sorted if that is, and otherwise linked.
+/// Creates an empty map for a result that is derived from `like`. It is sorted if `like` is sorted,
+/// and otherwise in insertion order.
 pub fn new_map_like(heap: &mut Heap<'_>, like: MapId) -> InterpResult<MapId> {
     let is_sorted = heap.map_order(like) == KeyOrder::Sorted;
     heap.new_map(if is_sorted { KeyOrder::Sorted } else { KeyOrder::Insertion })
@@ -160,7 +162,7 @@ fn remove<'a>(call: &mut BuiltinCall<'_, 'a>) -> ValueResult<'a> {
     Ok(call.heap.remove(call.this.map()?, &call.args[0])?.unwrap_or_default())
 }
 
-/// Makes `change` if the key has the value of the second argument, and returns whether it did.
+/// Applies `change` if the key's value equals the second argument. Returns whether it did.
 fn if_value_matches<'a>(call: &mut BuiltinCall<'_, 'a>, change: super::Builtin) -> ValueResult<'a> {
     match lookup(call)? {
         Some(value) if call.heap.equals(&value, &call.args[1])? => {
@@ -170,7 +172,7 @@ fn if_value_matches<'a>(call: &mut BuiltinCall<'_, 'a>, change: super::Builtin) 
     }
 }
 
-/// Stores a computed value, or for null removes the key.
+/// Stores a computed value, or removes the key if the value is null.
 fn store_computed<'a>(call: &mut BuiltinCall<'_, 'a>, value: Value<'a>) -> ValueResult<'a> {
     match value {
         Value::Null => remove(call).map(void),
@@ -178,7 +180,8 @@ fn store_computed<'a>(call: &mut BuiltinCall<'_, 'a>, value: Value<'a>) -> Value
     }
 }
 
-/// The present value, at the start of a method that may compute a new one.
+/// Starts `compute` or a similar method: grows the table as Java would, and returns the current
+/// value.
 fn begin_compute<'a>(call: &mut BuiltinCall<'_, 'a>) -> ValueResult<'a> {
     call.heap.prepare_to_compute(call.this.map()?).and_then(|()| get(call))
 }

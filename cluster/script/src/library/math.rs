@@ -1,7 +1,7 @@
-//! `Math`. Painless has only the methods that take a `double`, and Groovy has all their overloads.
+//! `Math`. Painless exposes only the overloads that take a `double`, whereas Groovy has them all.
 //!
-//! Java computes some functions with fdlibm, which `libm` is a port of. For the others it may be
-//! off by one in the last bit, depending on the processor, and so may this.
+//! Java computes some functions with fdlibm, and these use its Rust port, `libm`. For the other
+//! functions, the last bit of the result can depend on the processor, both in Java and here.
 
 use std::cmp::Ordering;
 use std::f64::consts::{E, PI};
@@ -10,7 +10,7 @@ use super::{BuiltinCall, CONSTANT, MethodTable, ValueResult};
 use crate::data::{ArithmeticOp, Number, Primitive, Type, Value, ValueKind};
 use crate::error::{Fault, InterpResult};
 
-/// The static side of `Math`.
+/// The static members of `Math`.
 pub const STATICS: MethodTable = &[
     ("PI", CONSTANT, |_| Ok(PI.into())),
     ("E", CONSTANT, |_| Ok(E.into())),
@@ -69,12 +69,16 @@ fn on_doubles<'a>(call: &BuiltinCall<'_, 'a>, function: fn(f64, f64) -> f64) -> 
     Ok(function(call.args[0].double()?, call.args[1].double()?).into())
 }
 
-/// Unlike C's, it is NaN for 1 to a power that is not finite.
+/// Java's `pow`. Unlike C's, it returns NaN for a base of 1 or -1 with an infinite or NaN exponent.
 pub fn pow(base: f64, exponent: f64) -> f64 {
     if base.abs() == 1.0 && !exponent.is_finite() { f64::NAN } else { base.powf(exponent) }
 }
 
-/// Calls a function that Java has for each numeric type, with its arguments converted to one.
+/// Calls a function that Java overloads for each numeric type, after converting the arguments to a
+/// common type.
+///
+/// Painless has only the `double` overload. If all its arguments are integers, the result is
+/// computed exactly and returned as a `Number::IntegralDouble`.
 fn overloaded<'a, const N: usize>(
     call: &BuiltinCall<'_, 'a>,
     function: fn([Number; N]) -> InterpResult<Number>,
@@ -93,7 +97,8 @@ fn overloaded<'a, const N: usize>(
     Ok(if are_integral { Number::IntegralDouble(result.long()) } else { result }.into())
 }
 
-/// Of two numbers of one type, that which lies on the `direction` side, or else NaN.
+/// Returns the lesser or the greater of two numbers of the same type, according to `direction`.
+/// Returns NaN if either is NaN.
 pub fn extreme(a: Number, b: Number, direction: Ordering) -> Number {
     match (a.double().is_nan(), b.double().is_nan()) {
         (true, _) => a,
@@ -107,8 +112,9 @@ pub fn abs(number: Number) -> InterpResult<Number> {
     number.apply(ArithmeticOp::Multiply, Number::Int(sign))
 }
 
-/// Java rounds a half upwards, where Rust rounds it away from zero. With its `overloads`, it takes an
-/// integer as a `double`, and rounds a `double` to an `int`.
+/// Java's `Math.round`, which rounds halves towards positive infinity, whereas Rust rounds them
+/// away from zero. If `overloads` is set, a `float` or an integer selects the overload that takes a
+/// `float` and returns an `int`.
 pub fn round<'a>(value: &Value<'a>, overloads: bool) -> ValueResult<'a> {
     let is_float = overloads && !matches!(value.kind(), ValueKind::Double | ValueKind::BigDecimal);
     let (ty, double) = match is_float {
@@ -119,7 +125,7 @@ pub fn round<'a>(value: &Value<'a>, overloads: bool) -> ValueResult<'a> {
     ty.convert_implicitly(if double.is_nan() { 0.0 } else { rounded }.into())
 }
 
-/// A whole number, as one of an integer type.
+/// Converts a number with an integral value to an integer type. Fails if it has a fraction.
 pub fn integer(value: &Value<'_>) -> InterpResult<Number> {
     match value {
         Value::Number(number, _) if number.primitive().is_integral() => Ok(*number),
@@ -135,10 +141,11 @@ fn exact<'a>(call: &BuiltinCall<'_, 'a>, op: ArithmeticOp) -> ValueResult<'a> {
         .map_err(Fault::catchable)
 }
 
-/// The quotient or remainder of a division that rounds down instead of towards zero.
+/// Implements `floorDiv` and `floorMod`, whose division rounds down instead of towards zero.
 fn floored<'a>(call: &BuiltinCall<'_, 'a>, op: ArithmeticOp) -> ValueResult<'a> {
     let (a, b) = (integer(&call.args[0])?, integer(&call.args[1])?);
-    let (truncated, remainder) = (a.apply(op, b)?, a.apply(ArithmeticOp::Remainder, b)?.long());
+    let truncated = a.apply(op, b)?;
+    let remainder = a.apply(ArithmeticOp::Remainder, b)?.long();
     if remainder == 0 || (remainder < 0) == (b.long() < 0) {
         return Ok(truncated.into());
     }

@@ -1,4 +1,4 @@
-//! Which values have which methods.
+//! Resolves instance methods by name, number of arguments and kind of receiver.
 
 use std::collections::BTreeMap;
 use std::sync::LazyLock;
@@ -13,7 +13,8 @@ use crate::error::{Fault, InterpResult, NULL_POINTER};
 
 const ANY: &[ValueKind] = &[];
 
-/// Where two tables have the same method for a kind, the earlier one holds.
+/// The method tables for each kind of receiver. If two tables define the same method for a kind,
+/// the earlier table wins.
 const TABLES: &[(&[ValueKind], MethodTable)] = &[
     (&[ValueKind::String], text::METHODS),
     (&[ValueKind::String], regex::STRING_METHODS),
@@ -58,7 +59,7 @@ type MethodIndex = LazyLock<BTreeMap<String, Vec<Overload>>>;
 
 static METHODS: MethodIndex = LazyLock::new(|| build_index(|name| Some(name.to_owned())));
 
-/// `getMonthValue` by the name `monthValue`, and `isEmpty` by `empty`.
+/// The getters by property name: `monthValue` for `getMonthValue`, and `empty` for `isEmpty`.
 static GETTERS: MethodIndex = LazyLock::new(|| {
     build_index(|name| {
         let (first, rest) =
@@ -79,7 +80,8 @@ fn build_index(key: fn(&str) -> Option<String>) -> BTreeMap<String, Vec<Overload
     index
 }
 
-/// What one name and arity mean for each kind of receiver.
+/// A method name and arity, with its candidate implementations. The parser looks it up once, and
+/// each call then selects an implementation by the kind of its receiver.
 #[derive(Clone, Copy, Debug)]
 pub struct Method {
     name: &'static str,
@@ -88,12 +90,12 @@ pub struct Method {
 }
 
 impl Method {
-    /// `None` if no kind has such a method.
+    /// Looks up a method. Returns `None` if no kind of value has it.
     pub fn find(name: &str, arity: usize) -> Option<Method> {
         Method::find_in(&METHODS, name, arity)
     }
 
-    /// The method that reading the field `name` stands for.
+    /// Looks up the getter that implements the property `name`.
     pub fn getter(name: &str) -> Option<Method> {
         Method::find_in(&GETTERS, name, 0)
     }
@@ -115,6 +117,7 @@ impl Method {
         })
     }
 
+    /// Selects the implementation for `receiver`.
     pub fn resolve(&self, receiver: &Value<'_>) -> InterpResult<Builtin> {
         let kind = receiver.kind();
         let message = || format!("cannot call [{}] on [{kind}]", self.name);

@@ -1,8 +1,18 @@
-//! The methods that scripts can call.
+//! The subset of the Java and Groovy standard libraries that scripts can call.
 //!
-//! Each is a row of a table: a name, a number of arguments and a function. To add a method, add a
-//! row. `method` says which kinds of value have which tables, and `class` does so for the static
-//! side. Names are looked up when a script is compiled, so a call only picks by its receiver.
+//! Each method is one row of a `MethodTable`: a name, a number of arguments, and a [`Builtin`]
+//! function that receives a [`BuiltinCall`]. To add a method, add a row. The tables are also the
+//! allow-list: there is no reflection, and a script that calls an unlisted method does not compile.
+//!
+//! `method.rs` maps each kind of value to its tables of instance methods, and `class.rs` maps each
+//! class name to its tables of static members. Names are looked up at compile time, so at run time
+//! a call only has to select an implementation by the kind of its receiver. `signature.rs` lists
+//! the static result types that the parser needs. Each other file implements one class or a family
+//! of classes.
+//!
+//! A builtin must charge the budget for its work. [`BuiltinCall::invoke`] charges for one pass over
+//! each string operand, and the heap's methods charge for what they do. A builtin charges for
+//! anything beyond that, and does so in advance if its result can be much larger than its input.
 
 mod amount;
 mod boxed;
@@ -46,27 +56,28 @@ pub use text::{byte_range, repeat_text, utf16_len};
 use crate::data::Value;
 use crate::error::InterpResult;
 
-/// The body of a method. It may index `args` up to the arity of its row.
+/// The implementation of a method. The number of arguments has been checked against the arity in
+/// its table row, so it may index `args` up to that arity.
 pub type Builtin = for<'a> fn(&mut BuiltinCall<'_, 'a>) -> ValueResult<'a>;
 
 type ValueResult<'a> = InterpResult<Value<'a>>;
 type MethodTable = &'static [(&'static str, usize, Builtin)];
 
-/// The arity of a row that is read without parentheses.
+/// The arity of a constant, which is read without parentheses.
 pub const CONSTANT: usize = usize::MAX;
-/// The arity of a row that takes any number of arguments.
+/// The arity of a method that accepts any number of arguments.
 const VARIADIC: usize = usize::MAX - 1;
 
 fn accepts_arity(declared_arity: usize, arity: usize) -> bool {
     declared_arity == arity || (declared_arity == VARIADIC && arity != CONSTANT)
 }
 
-/// The result of a search, as Java reports it.
+/// Converts a search result to Java's convention, in which -1 means not found.
 fn index_or_minus_one<'a>(index: Option<usize>) -> Value<'a> {
     index.map_or(Value::from(-1), Value::from)
 }
 
-/// The result of a method that has none.
+/// Discards a result, for a `void` method.
 fn void<'a, T>(_: T) -> Value<'a> {
     Value::Null
 }

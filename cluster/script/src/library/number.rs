@@ -51,7 +51,8 @@ fn cast<'a>(call: &mut BuiltinCall<'_, 'a>, ty: Type) -> ValueResult<'a> {
     call.heap.cast(ty, call.this.clone())
 }
 
-/// Java's `compare` for two numbers of one type. For the small types that is their difference.
+/// Java's `compare` for two numbers of the same type. For `byte`, `short` and `char`, it returns
+/// their difference.
 pub fn compare<'a>(a: Number, b: Number) -> Value<'a> {
     match a.primitive() < Primitive::Int {
         true => ((a.long() - b.long()) as i32).into(),

@@ -5,15 +5,16 @@ use crate::data::{NumberFormat, Object, Value, ValueKind};
 use crate::error::{Fault, InterpResult};
 use crate::limits::MAX_DECIMAL_DIGITS;
 
-/// What it costs to find the exact digits of a `double` and to round them.
+/// The cost of computing the exact digits of a `double` and rounding them.
 const FORMAT_STEPS: usize = 50;
 
 /// The methods of a format.
 pub const METHODS: MethodTable = &[
     ("format", 1, |c| {
         let format = c.heap.number_format(c.this)?;
-        let (size, text) = (format.approx_len(), format.format(&c.args[0]));
-        // A `double` has about as many exact digits as its exponent is far from zero.
+        let size = format.approx_len();
+        let text = format.format(&c.args[0]);
+        // The number of exact digits in a `double` is roughly the magnitude of its binary exponent.
         let exponent = Some(c.args[0].double()?.abs().log2().abs()).filter(|it| it.is_finite());
         c.heap.budget.charge_steps(FORMAT_STEPS + size + exponent.unwrap_or(0.0) as usize)?;
         c.text(&text?)
@@ -38,7 +39,7 @@ pub const METHODS: MethodTable = &[
     }),
 ];
 
-/// The static side of both classes. The factories may be given an English locale.
+/// The static members of both classes. The factory methods accept an optional English locale.
 pub const STATICS: MethodTable = &[
     ("new", 0, |c| new(c, "#,##0.###")),
     ("new", 1, |c| new(c, c.args[0].text()?)),

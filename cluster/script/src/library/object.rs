@@ -4,7 +4,7 @@ use super::{BuiltinCall, MethodTable, VARIADIC, ValueResult, list, text};
 use crate::data::Value;
 use crate::error::{Fault, NULL_POINTER};
 
-/// The methods of every value but null.
+/// The methods of every value except null.
 pub const METHODS: MethodTable = &[
     ("equals", 1, |c| Ok(c.heap.equals(c.this, &c.args[0])?.into())),
     ("hashCode", 0, hash),
@@ -34,7 +34,7 @@ pub const OBJECTS_STATICS: MethodTable =
         ("requireNonNullElse", 2, |c| Ok(c.args[usize::from(c.args[0].is_null())].clone())),
     ];
 
-/// The methods by which Java's functional interfaces and Groovy's closures are called.
+/// The methods that invoke Java's functional interfaces and Groovy's closures.
 pub const FUNCTION_METHODS: MethodTable = &[
     ("apply", VARIADIC, invoke),
     ("accept", VARIADIC, invoke),
@@ -49,7 +49,7 @@ pub const FUNCTION_METHODS: MethodTable = &[
 pub const FUNCTION_STATICS: MethodTable =
     &[("identity", 0, |c| c.partial(1, |c| Ok(c.args[0].clone())))];
 
-/// The methods of what a `catch` takes.
+/// The methods of an exception.
 pub const EXCEPTION_METHODS: MethodTable =
     &[("getMessage", 0, |c| Ok(c.heap.exception(c.this)?.message.clone()))];
 

@@ -1,4 +1,4 @@
-//! `Optional`. One that holds null is empty.
+//! `Optional`. An empty optional is represented as one that holds null.
 
 use super::collection::no_element;
 use super::{BuiltinCall, MethodTable, ValueResult, object};
@@ -40,7 +40,7 @@ pub fn new<'a>(call: &mut BuiltinCall<'_, 'a>, content: Value<'a>) -> ValueResul
     of_type(call, content, Type::DEF)
 }
 
-/// An `OptionalInt` or its like, if `element` is a primitive.
+/// Creates an optional. If `element` is a primitive, it is an `OptionalInt` or similar.
 pub fn of_type<'a>(
     call: &mut BuiltinCall<'_, 'a>,
     content: Value<'a>,

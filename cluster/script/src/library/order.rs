@@ -1,4 +1,4 @@
-//! Sorting, least and greatest, and `Comparator`.
+//! Sorting, minimum and maximum, and `Comparator`.
 
 use std::cmp::Ordering;
 
@@ -7,7 +7,8 @@ use super::{BuiltinCall, MethodTable, ValueResult, list};
 use crate::data::Value;
 use crate::error::InterpResult;
 
-/// Groovy's methods of a list or a set. A list's own `sort` works in place.
+/// Groovy's ordering methods for a list or a set. On a list, the in-place `sort` in `list.rs` takes
+/// precedence.
 pub const COLLECTION_METHODS: MethodTable = &[
     ("sort", 0, sorted_copy),
     ("sort", 1, sorted_copy),
@@ -19,7 +20,7 @@ pub const COLLECTION_METHODS: MethodTable = &[
     ("max", 1, |c| Ok(max_item(c)?.unwrap_or_default())),
 ];
 
-/// The static methods of `Collections` that need an order.
+/// The static methods of `Collections` that compare items.
 pub const COLLECTIONS_STATICS: MethodTable = &[
     ("sort", 1, |c| c.call_on_first_arg(list::sort)),
     ("sort", 2, |c| c.call_on_first_arg(list::sort)),
@@ -64,7 +65,8 @@ pub const ENTRY_STATICS: MethodTable = &[
     ("comparingByValue", 1, |c| c.partial(2, by_entry_value)),
 ];
 
-/// Orders by a comparator, by a Groovy closure that gives a key, or with neither naturally.
+/// Compares two values. `comparator` is a two-argument comparator, or a one-argument Groovy closure
+/// that returns a sort key. If it is absent or null, the natural order applies.
 fn compare<'a>(
     call: &mut BuiltinCall<'_, 'a>,
     comparator: Option<&Value<'a>>,
@@ -94,8 +96,10 @@ fn compare_by_key<'a>(
     compare(call, comparator, &a, &b)
 }
 
-/// A stable sort by the call's argument, if it has one. The standard library's sort cannot stop at
-/// a fault, and may panic on an order that contradicts itself.
+/// A stable merge sort, ordered by the call's argument if it has one.
+///
+/// The standard library's sort is unsuitable: it cannot stop when the comparator fails, and it may
+/// panic if a script's comparator is inconsistent.
 pub fn sorted<'a>(
     call: &mut BuiltinCall<'_, 'a>,
     mut items: Vec<Value<'a>>,
@@ -130,7 +134,8 @@ fn max_item<'a>(call: &mut BuiltinCall<'_, 'a>) -> InterpResult<Option<Value<'a>
     call.items().and_then(|items| min_or_max(call, items, Ordering::Greater))
 }
 
-/// The first item that lies furthest to the `direction` side, by the call's argument if it has one.
+/// Returns the first minimum or maximum item, according to `direction`. Items are ordered by the
+/// call's argument if it has one.
 pub fn min_or_max<'a>(
     call: &mut BuiltinCall<'_, 'a>,
     items: Vec<Value<'a>>,
@@ -139,7 +144,7 @@ pub fn min_or_max<'a>(
     let mut items = items.into_iter();
     let Some(mut best) = items.next() else { return Ok(None) };
     for item in items {
-        // Groovy passes over nulls.
+        // Groovy skips nulls.
         if call.heap.groovy && call.args.is_empty() && (item.is_null() || best.is_null()) {
             best = if best.is_null() { item } else { best };
         } else if compare(call, call.args.first(), &item, &best)? == direction {
@@ -153,7 +158,8 @@ fn comparison_result<'a>(order: Ordering) -> ValueResult<'a> {
     Ok(order.into())
 }
 
-/// What a comparator was made from, and the two values that it is asked about.
+/// Splits a comparator's arguments into those that it was created with, and the two values to
+/// compare.
 fn operands<'c, 'a>(call: &BuiltinCall<'c, 'a>) -> (&'c [Value<'a>], &'c Value<'a>, &'c Value<'a>) {
     let (bound_args, pair) = call.args.split_at(call.args.len() - 2);
     (bound_args, &pair[0], &pair[1])

@@ -1,4 +1,4 @@
-//! Randomness, all of it drawn from the run's seed.
+//! Random numbers and UUIDs, all derived from the run's seed.
 
 use rand::RngExt;
 
@@ -9,7 +9,7 @@ use crate::error::Fault;
 /// `Math.random`.
 pub const MATH_STATICS: MethodTable = &[("random", 0, next_double)];
 
-/// `new Random()`. Every instance draws from the same source.
+/// `new Random()`. All instances share the run's generator.
 pub const CONSTRUCTORS: MethodTable =
     &[("new", 0, |_| Ok(Value::Enum(ValueKind::Random, "Random")))];
 
@@ -26,7 +26,7 @@ pub const METHODS: MethodTable = &[
     }),
 ];
 
-/// The static methods of `UUID_STATICS`. A UUID is its string.
+/// The static methods of `UUID`. A UUID is represented as a string.
 pub const UUID_STATICS: MethodTable = &[
     ("randomUUID", 0, |c| {
         let uuid = uuid::Builder::from_random_bytes(c.heap.rng.random()).into_uuid();

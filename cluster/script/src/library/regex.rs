@@ -9,7 +9,7 @@ use crate::data::{Heap, Matcher, Object, Text, Type, Value, ValueKind};
 use crate::error::{Fault, ILLEGAL_STATE, InterpResult};
 use crate::pattern::{Pattern, Searcher};
 
-/// The methods of a string. Their pattern may be a string too, as in Java.
+/// The regular expression methods of a string. As in Java, the pattern may also be a string.
 pub const STRING_METHODS: MethodTable = &[
     ("matches", 1, |c| Ok(is_match(c.heap, &c.args[0], c.this, true)?.into())),
     ("split", 1, |c| split(c, &c.args[0], c.this)),
@@ -66,7 +66,8 @@ pub const MATCHER_STATICS: MethodTable = &[("quoteReplacement", 1, |c| {
     c.text(&c.args[0].text()?.replace('\\', r"\\").replace('$', r"\$"))
 })];
 
-/// The value of a pattern that was compiled with the script.
+/// Returns the run's object for a compiled pattern, creating it on first use. All uses of a pattern
+/// in a run then share one searcher and its caches.
 pub fn intern_pattern<'a>(heap: &mut Heap<'a>, pattern: &Arc<Pattern>) -> ValueResult<'a> {
     heap.budget.charge_scan(pattern.source().len())?;
     if let Some(cached) = heap.patterns.get(pattern.source()) {
@@ -78,7 +79,7 @@ pub fn intern_pattern<'a>(heap: &mut Heap<'a>, pattern: &Arc<Pattern>) -> ValueR
     Ok(value)
 }
 
-/// Whether the pattern occurs in the text, or with `full_match` is all of it.
+/// Whether the pattern occurs in the text, or if `full_match` is set, matches the entire text.
 pub fn is_match<'a>(
     heap: &mut Heap<'a>,
     pattern: &Value<'a>,
@@ -107,7 +108,8 @@ fn matcher<'a>(
     pattern: &Value<'a>,
     text: &Value<'a>,
 ) -> InterpResult<Matcher<'a>> {
-    let (pattern, text) = (compile_pattern(heap, pattern)?, text.text()?.clone());
+    let pattern = compile_pattern(heap, pattern)?;
+    let text = text.text()?.clone();
     heap.pattern(&pattern)?.pattern().clone().check_line_ends(&text, &mut heap.budget)?;
     Ok(Matcher { pattern, text, last_match: None, search_start: 0 })
 }
@@ -124,17 +126,18 @@ fn reset_matcher<'a>(call: &mut BuiltinCall<'_, 'a>) -> InterpResult<Matcher<'a>
     Ok(Matcher { last_match: None, search_start: 0, ..call.heap.matcher(call.this)?.clone() })
 }
 
-/// Moves on to the next match, or with `full_match` tries all of the text.
+/// Finds the next match, or if `full_match` is set, matches against the entire text.
 fn advance<'a>(
     heap: &mut Heap<'a>,
     matcher: &mut Matcher<'a>,
     full_match: bool,
 ) -> InterpResult<Option<Range<usize>>> {
-    let (text, from) = (&*matcher.text, if full_match { 0 } else { matcher.search_start });
+    let text = &*matcher.text;
+    let from = if full_match { 0 } else { matcher.search_start };
     let found =
         heap.with_searcher(&matcher.pattern, |it, budget| it.find(text, from, full_match, budget))?;
     if let Some(Range { start, end }) = found {
-        // An empty match would be found again in the same place.
+        // Skip one character after an empty match, or the next search would find it again.
         let skip = text[end..].chars().next().map_or(1, char::len_utf8);
         matcher.search_start = if start == end { end + skip } else { end };
     }
@@ -149,7 +152,7 @@ fn search<'a>(call: &mut BuiltinCall<'_, 'a>, full_match: bool) -> ValueResult<'
     Ok(found.is_some().into())
 }
 
-/// Where a group of the last match lies, given its number or its name.
+/// Returns the byte range of a group in the last match. `group` is the group's number or name.
 fn group_span<'a>(
     heap: &mut Heap<'a>,
     matcher: &Matcher<'a>,
@@ -197,14 +200,16 @@ fn group_offset<'a>(
     Ok(index_or_minus_one(span.map(|span| utf16_len(&text[..endpoint(span)]))))
 }
 
-/// Replaces up to `limit` matches by the last argument: a template, or a function.
+/// Replaces up to `limit` matches. The last argument is the replacement: a template or a function.
 fn replace<'a>(
     call: &mut BuiltinCall<'_, 'a>,
     mut matcher: Matcher<'a>,
     limit: usize,
 ) -> ValueResult<'a> {
-    let (text, replacement) = (matcher.text.clone(), &call.args[call.args.len() - 1]);
-    let (mut out, mut copied) = (String::new(), 0);
+    let text = matcher.text.clone();
+    let replacement = &call.args[call.args.len() - 1];
+    let mut out = String::new();
+    let mut copied = 0;
     for _ in 0..limit {
         let Some(found) = advance(call.heap, &mut matcher, false)? else { break };
         out += &text[copied..found.start];
@@ -213,6 +218,7 @@ fn replace<'a>(
             expand(call.heap, &matcher, template, &mut out)?;
             continue;
         }
+
         let args = replacement_args(call, &matcher, replacement)?;
         let new =
             call.apply(replacement, &args).and_then(|new| call.heap.display_in_language(&new))?;
@@ -222,8 +228,9 @@ fn replace<'a>(
     call.text(&(out + &text[copied..]))
 }
 
-/// Painless passes the matcher. Groovy passes the match, and with it the groups if there are any:
-/// as a list, or one by one if the closure has several parameters.
+/// Builds the arguments for a replacement function. Painless passes the matcher. Groovy passes the
+/// matched text and any groups: as one list, or as separate arguments if the closure has several
+/// parameters.
 fn replacement_args<'a>(
     call: &mut BuiltinCall<'_, 'a>,
     matcher: &Matcher<'a>,
@@ -241,7 +248,8 @@ fn replacement_args<'a>(
     Ok(if accepts_list { vec![call.list(groups)?] } else { groups })
 }
 
-/// In a template `$1` and `${name}` stand for groups, and a backslash quotes the next character.
+/// Expands a replacement template into `out`. `$1` and `${name}` refer to groups, and a backslash
+/// escapes the next character.
 fn expand<'a>(
     heap: &mut Heap<'a>,
     matcher: &Matcher<'a>,
@@ -250,15 +258,18 @@ fn expand<'a>(
 ) -> InterpResult<()> {
     heap.budget.charge_memory(rest.len())?;
     let malformed = || {
-        Fault::illegal_argument("a replacement has a [$] or a [\\] that nothing fitting follows")
+        Fault::illegal_argument("the replacement has an invalid [$] reference or a trailing [\\]")
     };
+
     while let Some(at) = rest.find(['$', '\\']) {
         heap.budget.charge_step()?;
-        let (before, is_quote, after) =
-            (&rest[..at], rest[at..].starts_with('\\'), &rest[at + 1..]);
+        let before = &rest[..at];
+        let is_quote = rest[at..].starts_with('\\');
+        let after = &rest[at + 1..];
         *out += before;
         let (next, beyond) = after.split_at(after.ceil_char_boundary(1));
         rest = beyond;
+
         let group = match next {
             "" => return Err(malformed()),
             _ if is_quote => {
@@ -279,6 +290,7 @@ fn expand<'a>(
                 Value::from(two_digit_group.or(next.parse::<usize>().ok()).ok_or_else(malformed)?)
             }
         };
+
         let found = group_span(heap, matcher, &group)?.unwrap_or_default();
         heap.budget.charge_memory(found.len())?;
         *out += &matcher.text[found];
@@ -287,25 +299,29 @@ fn expand<'a>(
     Ok(())
 }
 
-/// The second argument limits the number of parts if it is positive. If it is 0 or missing, empty
-/// parts at the end are dropped.
+/// Splits `text` around matches, as Java's `split` does. A positive second argument limits the
+/// number of pieces. If it is 0 or absent, trailing empty pieces are dropped.
 fn split<'a>(
     call: &mut BuiltinCall<'_, 'a>,
     pattern: &Value<'a>,
     text: &Value<'a>,
 ) -> ValueResult<'a> {
     let mut matcher = matcher(call.heap, pattern, text)?;
-    let (text, limit) = (text.text()?, call.args.get(1).map_or(Ok(0), Value::int)?);
-    let (mut pieces, mut start) = (Vec::new(), 0);
+    let text = text.text()?;
+    let limit = call.args.get(1).map_or(Ok(0), Value::int)?;
+    let mut pieces = Vec::new();
+    let mut start = 0;
     while pieces.len() as i64 + 1 != limit
         && let Some(found) = advance(call.heap, &mut matcher, false)?
     {
+        // As in Java, an empty match at the start does not produce an empty leading piece.
         if found.end > 0 {
             pieces.push(&text[start..found.start]);
             start = found.end;
         }
     }
     pieces.push(&text[start..]);
+
     while limit == 0 && start > 0 && pieces.last() == Some(&"") {
         pieces.pop();
     }

@@ -2,7 +2,7 @@
 
 use crate::data::{Primitive, Type};
 
-/// Methods by their result type. Any other method is taken to return an object.
+/// Method names by result type. Any other method is assumed to return an object.
 const RESULT_TYPES: &[(Type, &str)] = &[
     (
         Type::INT,
@@ -30,8 +30,8 @@ const RESULT_TYPES: &[(Type, &str)] = &[
     ),
 ];
 
-/// The result of calling `method` on a receiver of the static type `receiver`. A numeric stream and
-/// its optionals go by the type of an array of their items.
+/// Returns the static type of calling `method` on a receiver of static type `receiver`. A numeric
+/// stream or optional is modelled as an array of its element type.
 pub fn method_result_type(receiver: Type, method: &str) -> Type {
     match method {
         "mapToInt" | "chars" => Type::INT.array(),
@@ -47,7 +47,7 @@ pub fn method_result_type(receiver: Type, method: &str) -> Type {
     }
 }
 
-/// The result of a static method, a constructor or a constant.
+/// Returns the static type of a static method call, a constructor call or a constant.
 pub fn static_result_type(class: &str, member: &str) -> Type {
     let boxed = Type::by_name(class).and_then(Type::primitive);
     match (class, member, boxed) {

@@ -1,5 +1,8 @@
-//! Streams. Filters and mappings wait until an item is drawn, so `findFirst` and `anyMatch` stop
-//! early, as in Java. A stage that needs more than one item draws them at once.
+//! Streams.
+//!
+//! Stages such as `filter` and `map` are lazy: they run only when an item is pulled, so `findFirst`
+//! and `anyMatch` stop early, as in Java. Other operations, such as `sorted`, `limit` and
+//! `flatMap`, pull their input immediately.
 
 use std::cmp::Ordering;
 use std::rc::Rc;
@@ -43,7 +46,8 @@ pub const METHODS: MethodTable = &[
     ("collect", 1, |c| to_list(c).and_then(|items| c.apply_to(&c.args[0], &items))),
     ("toList", 0, to_list),
     ("toArray", VARIADIC, |c| {
-        let (element, items) = (element(c)?, all_items(c)?);
+        let element = element(c)?;
+        let items = all_items(c)?;
         c.heap.new_array(element, items)
     }),
     ("iterator", 0, |c| to_list(c).and_then(|items| collection::iterator(c, &items))),
@@ -67,7 +71,7 @@ pub const METHODS: MethodTable = &[
     ("findAny", 0, find_first),
 ];
 
-/// The static methods of a class of streams.
+/// The static methods of a stream class with the given element type.
 macro_rules! sources {
     ($element:expr) => {
         &[
@@ -88,7 +92,7 @@ pub const INT_STREAM_STATICS: MethodTable = sources!(Type::INT);
 pub const LONG_STREAM_STATICS: MethodTable = sources!(Type::LONG);
 pub const DOUBLE_STREAM_STATICS: MethodTable = sources!(Type::DOUBLE);
 
-/// A stream of items that are all of the type `element`.
+/// Creates a stream over `source`, whose items must all have the type `element`.
 pub fn from_list<'a>(
     call: &mut BuiltinCall<'_, 'a>,
     source: ListId,
@@ -105,7 +109,7 @@ fn typed<'a>(
     call.heap.new_array(element, items).and_then(|array| from_list(call, array.list()?, element))
 }
 
-/// A stream of the receiver's type.
+/// Creates a stream of `items` with the receiver's element type.
 fn of<'a>(call: &mut BuiltinCall<'_, 'a>, items: Vec<Value<'a>>) -> ValueResult<'a> {
     element(call).and_then(|element| typed(call, items, element))
 }
@@ -114,7 +118,7 @@ fn element(call: &mut BuiltinCall<'_, '_>) -> InterpResult<Type> {
     Ok(call.heap.stream(call.this)?.element)
 }
 
-/// An optional of the receiver's type.
+/// Creates an optional with the receiver's element type.
 fn optional_of<'a>(call: &mut BuiltinCall<'_, 'a>, item: Value<'a>) -> ValueResult<'a> {
     element(call).and_then(|element| optional::of_type(call, item, element))
 }
@@ -140,7 +144,8 @@ fn map_to<'a>(call: &mut BuiltinCall<'_, 'a>, ty: Type) -> ValueResult<'a> {
     append_stages(call, [StreamStage::Map(call.args[0].clone()), StreamStage::Convert(ty)], ty)
 }
 
-/// The first `limit` items of `stream` that are `wanted`.
+/// Pulls items through the stages of `stream`, and returns the first `limit` that satisfy
+/// `predicate`.
 fn pull<'c, 'a>(
     call: &mut BuiltinCall<'c, 'a>,
     stream: &Value<'a>,
@@ -148,7 +153,8 @@ fn pull<'c, 'a>(
     predicate: impl Fn(&mut BuiltinCall<'c, 'a>, &Value<'a>) -> InterpResult<bool>,
 ) -> InterpResult<Vec<Value<'a>>> {
     let Stream { source, stages, .. } = call.heap.stream(stream)?.clone();
-    let (len, mut pulled) = (call.heap.len(source)?, Vec::new());
+    let len = call.heap.len(source)?;
+    let mut pulled = Vec::new();
     for index in 0..len {
         if pulled.len() == limit {
             break;
@@ -208,7 +214,7 @@ fn for_each<'a>(call: &mut BuiltinCall<'_, 'a>) -> ValueResult<'a> {
     pull(call, call.this, usize::MAX, visit).map(void)
 }
 
-/// Whether the test gives `expected` for any item.
+/// Whether the predicate returns `expected` for any item. Stops at the first such item.
 fn any_tests_as(call: &mut BuiltinCall<'_, '_>, expected: bool) -> InterpResult<bool> {
     let found = pull(call, call.this, 1, |call, item| {
         Ok(call.test_predicate(&call.args[0], item)? == expected)
@@ -242,7 +248,8 @@ fn min_or_max<'a>(call: &mut BuiltinCall<'_, 'a>, direction: Ordering) -> ValueR
 }
 
 fn reduce<'a>(call: &mut BuiltinCall<'_, 'a>) -> ValueResult<'a> {
-    let (element, (start, function)) = (element(call)?, call.args.split_at(call.args.len() - 1));
+    let element = element(call)?;
+    let (start, function) = call.args.split_at(call.args.len() - 1);
     let mut items = start.iter().cloned().chain(all_items(call)?);
     let Some(first) = items.next() else { return Ok(Value::Null) };
     items.try_fold(element.convert_implicitly(first)?, |accumulator, item| {
@@ -257,20 +264,22 @@ fn sum<'a>(call: &mut BuiltinCall<'_, 'a>) -> ValueResult<'a> {
     }
 }
 
-/// Kahan's summation, which Java's streams use: 0.1, 0.2 and 0.3 make 0.6.
+/// Kahan summation, as in Java's streams, where the sum of 0.1, 0.2 and 0.3 is 0.6.
 pub fn compensated_sum(items: &[Value<'_>]) -> InterpResult<f64> {
     let (mut sum, mut compensation, mut naive_sum) = (0.0, 0.0, 0.0_f64);
     for item in items {
-        let (value, before) = (item.double()?, sum);
+        let value = item.double()?;
+        let before = sum;
         let corrected = value - compensation;
         sum += corrected;
         compensation = (sum - before) - corrected;
         naive_sum += value;
     }
+    // An infinite sum makes the compensation NaN, so fall back to the naive sum.
     Ok(if naive_sum.is_infinite() { naive_sum } else { sum - compensation })
 }
 
-/// Null if there are no items. Integers are added exactly.
+/// Returns the mean, or null if there are no items. Integers are summed exactly.
 pub fn average<'a>(items: &[Value<'a>]) -> ValueResult<'a> {
     let integer = |item: &Value<'a>| item.number().ok()?.integer().map(i128::from);
     let sum = match items.iter().map(integer).sum::<Option<i128>>() {

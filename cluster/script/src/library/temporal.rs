@@ -1,4 +1,4 @@
-//! The classes that name a point in time, and zones.
+//! The date and time classes, such as `Instant` and `LocalDate`, and time zones.
 
 use jiff::civil::{Date, DateTime, Time};
 use jiff::{SignedDuration, Timestamp};
@@ -12,12 +12,12 @@ use crate::data::{Object, Value, overflow};
 use crate::error::InterpResult;
 use crate::time::{self, ChronoUnit, FormatSpec, Temporal, Zone, out_of_range};
 
-/// What it costs to work out a moment.
+/// The cost of one calendar computation.
 pub const CALENDAR_STEPS: usize = 4;
-/// What it costs to look up a zone's rules.
+/// The cost of looking up a zone's rules.
 const ZONE_STEPS: usize = 100;
 
-/// The methods of any date or time. Java gives each class only some of them.
+/// The methods of all date and time classes. In Java, each class has only a subset of them.
 pub const METHODS: MethodTable = &[
     ("toEpochMilli", 0, millis),
     ("getTime", 0, millis),
@@ -122,7 +122,7 @@ pub const ZONE_METHODS: MethodTable = &[
     }),
 ];
 
-/// The static side of `ZoneId`, `ZoneOffset` and `TimeZone`.
+/// The static members of `ZoneId`, `ZoneOffset` and `TimeZone`.
 pub const ZONE_STATICS: MethodTable = &[
     ("UTC", CONSTANT, |c| new_zone(c, Zone::UTC)),
     ("systemDefault", 0, |c| new_zone(c, Zone::NAMED_UTC)),
@@ -132,13 +132,13 @@ pub const ZONE_STATICS: MethodTable = &[
     ("ofTotalSeconds", 1, |c| new_zone(c, Zone::of_seconds(c.args[0].int()?)?)),
 ];
 
-/// The static methods of `System`. The clock stands still during a run.
+/// The static methods of `System`. The time is constant throughout a run.
 pub const SYSTEM_STATICS: MethodTable = &[
     ("currentTimeMillis", 0, |c| Ok(c.run.now_ms.into())),
     ("nanoTime", 0, |c| c.run.now_ms.checked_mul(1_000_000).map(Value::from).ok_or_else(overflow)),
 ];
 
-/// The static side of `Date`.
+/// The static members of `Date`.
 pub const DATE_STATICS: MethodTable = &[
     ("new", 0, |c| now(c, ValueKind::Date)),
     ("new", 1, |c| of_millis(c, ValueKind::Date, c.args[0].int()?, &Zone::UTC)),
@@ -148,7 +148,7 @@ pub const DATE_STATICS: MethodTable = &[
     }),
 ];
 
-/// The static side of `Instant`.
+/// The static members of `Instant`.
 pub const INSTANT_STATICS: MethodTable = &[
     ("EPOCH", CONSTANT, |c| of_millis(c, Instant, 0, &Zone::UTC)),
     ("now", 0, |c| now(c, Instant)),
@@ -232,7 +232,7 @@ fn receiver(call: &mut BuiltinCall<'_, '_>) -> InterpResult<Temporal> {
     call.heap.temporal(call.this).cloned()
 }
 
-/// The last argument, if it is no number, and otherwise UTC.
+/// Returns the zone in the last argument, or UTC if there are no arguments or the last is a number.
 fn zone_arg(call: &mut BuiltinCall<'_, '_>) -> InterpResult<Zone> {
     match call.args.last() {
         None | Some(Value::Number(..)) => Ok(Zone::UTC),
@@ -276,7 +276,8 @@ fn of_local<'a>(
     Temporal::of_local(kind, local, &zone_arg(call)?).and_then(|temporal| new(call, temporal))
 }
 
-/// From year, month, day and any further fields, or from a local date and time; and then a zone.
+/// Implements the `of` factories. The arguments are either a year, month, day and optional time
+/// fields, or a local date and time. A zone may follow.
 fn of<'a>(call: &mut BuiltinCall<'_, 'a>, kind: ValueKind) -> ValueResult<'a> {
     let local = match call.args {
         [year, month, day, rest @ ..] => {
@@ -310,7 +311,7 @@ fn parse<'a>(call: &mut BuiltinCall<'_, 'a>, kind: ValueKind) -> ValueResult<'a>
     formatter::parse(call, &formatter, Some(kind))
 }
 
-/// Takes a formatter, or as in Groovy a pattern and perhaps a zone.
+/// Formats the receiver. Accepts a formatter, or as in Groovy, a pattern and an optional zone.
 fn format<'a>(call: &mut BuiltinCall<'_, 'a>) -> ValueResult<'a> {
     if call.args[0].kind() != ValueKind::String {
         return formatter::format(call, &call.args[0], call.this);
@@ -325,7 +326,7 @@ fn format<'a>(call: &mut BuiltinCall<'_, 'a>) -> ValueResult<'a> {
     formatter::format(call, &formatter, call.this)
 }
 
-/// The parts of `temporal` that `kind` has.
+/// Converts `temporal` to `kind`, keeping the parts that `kind` has.
 fn from<'a>(
     call: &mut BuiltinCall<'_, 'a>,
     kind: ValueKind,
@@ -337,9 +338,11 @@ fn from<'a>(
     Temporal::of_instant(kind, instant, &temporal.zone()).and_then(|temporal| new(call, temporal))
 }
 
-/// The receiver in another zone. A local one keeps its clock, and any other its instant.
+/// Moves the receiver to the zone in the first argument. A local value keeps its date and time of
+/// day, and any other value keeps its instant.
 fn in_zone(call: &mut BuiltinCall<'_, '_>, kind: ValueKind) -> InterpResult<Temporal> {
-    let (temporal, zone) = (receiver(call)?, call.heap.zone(&call.args[0])?);
+    let temporal = receiver(call)?;
+    let zone = call.heap.zone(&call.args[0])?;
     match temporal.is_local() {
         true => Temporal::of_local(kind, temporal.zoned.datetime(), zone),
         false => Temporal::of_instant(kind, temporal.zoned.timestamp(), zone),

@@ -1,4 +1,7 @@
-//! The methods of `String`. As in Java, lengths and positions count UTF-16 units.
+//! The methods of `String`. As in Java, lengths and positions count UTF-16 code units.
+//!
+//! Strings are stored as UTF-8, so positions must be converted to byte offsets, and a string cannot
+//! be split inside a surrogate pair.
 
 use std::ops::Range;
 
@@ -14,12 +17,12 @@ use super::{
 use crate::data::{Decimal, Heap, Number, Primitive, Type, Value, parse_number};
 use crate::error::{Fault, InterpResult, STRING_INDEX_OUT_OF_BOUNDS};
 
-/// Going through a string character by character takes this many times as long as copying it.
+/// The cost of processing a string character by character, relative to copying it.
 const CHAR_SCAN_COST_FACTOR: usize = 8;
-/// What Groovy splits at by default.
+/// The default delimiters of Groovy's `tokenize` and `split`.
 const DEFAULT_DELIMITERS: &str = " \t\n\r\x0c";
 
-/// The methods of a string, but for those that take a regular expression.
+/// The methods of a string, except those that take a regular expression.
 pub const METHODS: MethodTable = &[
     ("length", 0, |c| Ok(utf16_len(c.this.text()?).into())),
     ("size", 0, |c| Ok(utf16_len(c.this.text()?).into())),
@@ -28,7 +31,8 @@ pub const METHODS: MethodTable = &[
     ("contains", 1, |c| test(c, |text, needle| text.contains(needle))),
     ("startsWith", 1, |c| test(c, |text, needle| text.starts_with(needle))),
     ("startsWith", 2, |c| {
-        let (text, from) = (c.this.text()?, c.args[1].int()?);
+        let text = c.this.text()?;
+        let from = c.args[1].int()?;
         let (reached, offset) = boundary(text, from);
         Ok((reached == from && text[offset..].starts_with(&**c.args[0].text()?)).into())
     }),
@@ -50,7 +54,8 @@ pub const METHODS: MethodTable = &[
     }),
     ("charAt", 1, char_at),
     ("codePointAt", 1, |c| {
-        let (text, begin) = (c.this.text()?, c.args[0].int()?);
+        let text = c.this.text()?;
+        let begin = c.args[0].int()?;
         let unit = unit_at(text, begin)?;
         let supplementary =
             text[boundary(text, begin).1..].chars().next().filter(|_| unit & 0xfc00 == 0xd800);
@@ -121,7 +126,7 @@ pub const METHODS: MethodTable = &[
     ("padRight", 2, pad_right),
 ];
 
-/// The static side of `String`.
+/// The static members of `String`.
 pub const STRING_STATICS: MethodTable = &[
     ("new", 0, |_| Ok("".into())),
     ("new", 1, |c| match &c.args[0] {
@@ -143,7 +148,7 @@ pub const STRING_STATICS: MethodTable = &[
     }),
 ];
 
-/// The static side of `Boolean`.
+/// The static members of `Boolean`.
 pub const BOOLEAN_STATICS: MethodTable = &[
     ("TRUE", CONSTANT, |_| Ok(true.into())),
     ("FALSE", CONSTANT, |_| Ok(false.into())),
@@ -153,7 +158,7 @@ pub const BOOLEAN_STATICS: MethodTable = &[
     ("compare", 2, |c| Ok(c.args[0].bool()?.cmp(&c.args[1].bool()?).into())),
 ];
 
-/// The first argument as a string, even if it is null.
+/// Converts the first argument to a string. Null becomes `"null"`.
 pub fn value_of<'a>(call: &mut BuiltinCall<'_, 'a>) -> ValueResult<'a> {
     Ok(call.heap.display(&call.args[0])?.into())
 }
@@ -177,7 +182,7 @@ fn test<'a>(call: &BuiltinCall<'_, 'a>, predicate: fn(&str, &str) -> bool) -> Va
     Ok(predicate(call.this.text()?, &call.string_arg(0)?).into())
 }
 
-/// A string that is about to be gone through character by character.
+/// Returns a string, and charges for processing it character by character.
 fn charged_text<'v>(call: &mut BuiltinCall<'_, '_>, text: &'v Value<'_>) -> InterpResult<&'v str> {
     call.heap.budget.charge_scan(text.text_bytes() * CHAR_SCAN_COST_FACTOR)?;
     Ok(text.text()?)
@@ -187,7 +192,7 @@ fn lower(call: &mut BuiltinCall<'_, '_>, text: &Value<'_>) -> InterpResult<Strin
     charged_text(call, text).map(str::to_lowercase)
 }
 
-/// Java ignores case one character at a time.
+/// Folds case as Java's `equalsIgnoreCase` does, one character at a time.
 fn case_folded(call: &mut BuiltinCall<'_, '_>, text: &Value<'_>) -> InterpResult<String> {
     Ok(charged_text(call, text)?
         .chars()
@@ -200,8 +205,8 @@ pub fn utf16_len(text: &str) -> usize {
     if text.is_ascii() { text.len() } else { text.encode_utf16().count() }
 }
 
-/// The first place at or after `position` where `text` can be cut: its position, and its offset in
-/// bytes. Past the end, that is the end.
+/// Finds the first character boundary at or after the UTF-16 `position`, clamped to the end of
+/// `text`. Returns the boundary's UTF-16 position and its byte offset.
 fn boundary(text: &str, position: i64) -> (i64, usize) {
     if text.is_ascii() {
         let position = position.clamp(0, text.len() as i64);
@@ -217,17 +222,19 @@ fn boundary(text: &str, position: i64) -> (i64, usize) {
     (reached, text.len())
 }
 
-/// The bytes between two positions.
+/// Converts a range of UTF-16 positions to a byte range. Fails if the range is out of bounds or
+/// splits a surrogate pair.
 pub fn byte_range(text: &str, begin: i64, end: i64) -> InterpResult<Range<usize>> {
     let ((first, from), (last, to)) = (boundary(text, begin), boundary(text, end));
     if (first, last) == (begin, end) && from <= to {
         return Ok(from..to);
     }
+
     let length = utf16_len(text);
     let message =
-        format!("range [{begin}, {end}) is not whole characters of a string of length {length}");
+        format!("range [{begin}, {end}) is invalid for length {length} or splits a surrogate pair");
     let fault = Fault::new(STRING_INDEX_OUT_OF_BOUNDS, message);
-    // Within the bounds, Java would cut a surrogate pair in half.
+    // Java would split the surrogate pair without an error, so that case must not be catchable.
     let is_in_bounds = (0..=end).contains(&begin) && end <= length as i64;
     Err(if is_in_bounds { fault.uncatchable() } else { fault })
 }
@@ -272,7 +279,7 @@ fn last_index_of<'a>(call: &mut BuiltinCall<'_, 'a>) -> ValueResult<'a> {
     Ok(index_or_minus_one(found.map(|offset| utf16_len(&text[..offset]))))
 }
 
-/// Java returns the difference of the first units that differ, or else of the lengths.
+/// Java's `compareTo`: the difference of the first code units that differ, or else of the lengths.
 fn compare_utf16(a: &str, b: &str) -> i32 {
     match a.encode_utf16().zip(b.encode_utf16()).find(|(a, b)| a != b) {
         Some((a, b)) => i32::from(a) - i32::from(b),
@@ -286,14 +293,14 @@ fn compare_ignoring_case<'a>(call: &mut BuiltinCall<'_, 'a>) -> ValueResult<'a> 
 
 fn replace<'a>(call: &mut BuiltinCall<'_, 'a>) -> ValueResult<'a> {
     let (text, old, new) = (call.this.text()?, &call.string_arg(0)?, &call.string_arg(1)?);
-    // The result can be as long as the product of two inputs, so growth is paid for in advance.
+    // The result can be as long as the product of two inputs, so charge for the growth in advance.
     let count = text.matches(&**old).count();
     call.heap.charge_item_scan(count)?;
     call.heap.budget.charge_memory(count.saturating_mul(new.len().saturating_sub(old.len())))?;
     call.text(&text.replace(&**old, new))
 }
 
-/// Paid for before it is built.
+/// Repeats `text`, charging for the result before it is allocated.
 pub fn repeat_text(heap: &mut Heap<'_>, text: &str, count: i64) -> InterpResult<String> {
     let count = usize::try_from(count)
         .map_err(|_| Fault::illegal_argument("a count cannot be negative"))?;
@@ -301,7 +308,7 @@ pub fn repeat_text(heap: &mut Heap<'_>, text: &str, count: i64) -> InterpResult<
     Ok(text.repeat(count))
 }
 
-/// What fills the receiver up to the width in the first argument.
+/// Returns the padding that extends the receiver to the width in the first argument.
 fn padding(call: &mut BuiltinCall<'_, '_>) -> InterpResult<String> {
     let filler = call.args.get(1).map_or(Ok(" "), |it| it.text().map(|text| &**text))?;
     let missing = call.args[0].int()?.saturating_sub(utf16_len(call.this.text()?) as i64).max(0);
@@ -323,7 +330,7 @@ fn new_texts<'t, 'a>(
     parts.map(|part| call.heap.budget.charge_step().and_then(|()| call.text(part))).collect()
 }
 
-/// An array of strings.
+/// Creates a `String[]`.
 pub fn strings<'t, 'a>(
     call: &mut BuiltinCall<'_, 'a>,
     strings: impl Iterator<Item = &'t str>,
@@ -331,9 +338,10 @@ pub fn strings<'t, 'a>(
     new_texts(call, strings).and_then(|parts| call.heap.new_array(Type::STRING, parts))
 }
 
-/// Cuts at each token into at most `limit` parts, or into any number if that is not positive.
+/// Implements `splitOnToken`. Returns at most `limit` pieces, or all if `limit` is not positive.
 fn split<'a>(call: &mut BuiltinCall<'_, 'a>, limit: i64) -> ValueResult<'a> {
-    let (text, token) = (call.this.text()?, call.args[0].text()?);
+    let text = call.this.text()?;
+    let token = call.args[0].text()?;
     let limit = match usize::try_from(limit) {
         _ if token.is_empty() => 1,
         Ok(0) | Err(_) => usize::MAX,
@@ -342,7 +350,7 @@ fn split<'a>(call: &mut BuiltinCall<'_, 'a>, limit: i64) -> ValueResult<'a> {
     strings(call, text.splitn(limit, &**token))
 }
 
-/// Cuts at any of the delimiters, and drops empty parts.
+/// Splits at any of the delimiter characters, and drops empty pieces.
 fn tokenize<'a>(call: &mut BuiltinCall<'_, 'a>, delimiters: &str) -> InterpResult<Vec<Value<'a>>> {
     let text = charged_text(call, call.this)?;
     call.heap.budget.charge_scan(text.len().saturating_mul(delimiters.len()))?;

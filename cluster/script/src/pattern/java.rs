@@ -1,5 +1,5 @@
-//! From Java's syntax for patterns to that of the `regex` crates. What they would read differently
-//! is rewritten or refused.
+//! Translates Java's regular expression syntax to that of the `regex` crates. Constructs that the
+//! two interpret differently are rewritten or rejected.
 
 use std::ops::Range;
 
@@ -8,7 +8,7 @@ use regex_syntax::ast::{self, AssertionKind, Ast, ClassSetBinaryOp, ClassSetItem
 use crate::error::{Fault, InterpResult, PATTERN_SYNTAX};
 use crate::limits::MAX_DEPTH;
 
-/// What ends a line in Java beside `\n` and `\r`.
+/// Java's line terminators other than `\n` and `\r`.
 pub const UNICODE_LINE_ENDS: [char; 3] = ['\u{85}', '\u{2028}', '\u{2029}'];
 /// Java's `.` without the flag `s`.
 const DOT: &str = r"(?-i:[^\n\r\x{85}\x{2028}\x{2029}])";
@@ -22,10 +22,12 @@ pub fn translate(source: &str) -> InterpResult<Translated> {
     if source.contains("[[:") {
         return Err(invalid(r"Java has no classes such as [[:alpha:]]; write \p{Alpha}"));
     }
+
     let rewritten = rewrite_escapes(source);
     let features = ast::visit(&parse(&rewritten)?, FeatureScanner::default())?;
     let mut edits = Vec::from_iter(features.dots.into_iter().map(|dot| (dot, DOT.to_owned())));
-    // Without the flag `u`, Java ignores the case of ASCII letters only.
+    // Without the flag `u`, Java ignores case only for ASCII letters, so other letters must match
+    // exactly.
     if features.ignores_case && !features.is_unicode {
         if features.has_cased_class {
             return Err(invalid(
@@ -36,8 +38,10 @@ pub fn translate(source: &str) -> InterpResult<Translated> {
             |letter: Range<usize>| (letter.clone(), format!("(?-i:{})", &rewritten[letter]));
         edits.extend(features.cased_letters.into_iter().map(exact));
     }
+
     edits.sort_by_key(|(span, _)| span.start);
-    let (mut source, mut copied) = (String::new(), 0);
+    let mut source = String::new();
+    let mut copied = 0;
     for (span, replacement) in edits {
         source += &rewritten[copied..span.start];
         source += &replacement;
@@ -51,11 +55,14 @@ pub fn parse(source: &str) -> InterpResult<Ast> {
     parser.parse(source).map_err(|error| invalid(error.kind()))
 }
 
+/// The error for a pattern that cannot be compiled. It is uncatchable, because Java may accept the
+/// pattern.
 pub fn invalid(cause: impl std::fmt::Display) -> Fault {
     Fault::new(PATTERN_SYNTAX, format!("in a regular expression: {cause}")).uncatchable()
 }
 
-/// What a pattern uses. A cased letter is one beyond ASCII that has another case.
+/// Collects the features of a pattern that need translation. A *cased* letter is a non-ASCII letter
+/// that has an upper or a lower case.
 #[derive(Default)]
 struct FeatureScanner {
     has_dollar: bool,
@@ -63,10 +70,11 @@ struct FeatureScanner {
     is_unicode: bool,
     cased_letters: Vec<Range<usize>>,
     has_cased_class: bool,
-    /// Each `.` that is not under the flag `s`.
+    /// The span of each `.` to which the flag `s` does not apply.
     dots: Vec<Range<usize>>,
-    /// Whether the flag `s` is on, and what it was outside each open group.
+    /// Whether the flag `s` is in effect at the current position.
     is_dot_all: bool,
+    /// The value of `is_dot_all` outside each open group.
     outer_dot_all: Vec<bool>,
 }
 
@@ -108,6 +116,7 @@ impl ast::Visitor for FeatureScanner {
             Ast::Literal(it) if is_cased(it) => {
                 self.cased_letters.push(it.span.start.offset..it.span.end.offset);
             }
+            // `regex-syntax` parses the possessive `a*+` as a repetition of a repetition.
             Ast::Repetition(it) if matches!(*it.ast, Ast::Repetition(_)) => {
                 return Err(invalid("possessive quantifiers are not supported"));
             }
@@ -140,11 +149,13 @@ impl ast::Visitor for FeatureScanner {
     }
 }
 
-/// Rewrites the escapes that mean something else in Java, where the short classes are ASCII.
+/// Rewrites the escapes that have a different meaning in Java. For example, Java's `\d` and `\w`
+/// match only ASCII.
 fn rewrite_escapes(source: &str) -> String {
     const POSIX: &str =
         "Alnum Alpha ASCII Blank Cntrl Digit Graph Lower Print Punct Space Upper XDigit";
-    let (mut rewritten, mut rest) = (String::new(), source);
+    let mut rewritten = String::new();
+    let mut rest = source;
     while let Some((before, after)) = rest.split_once('\\') {
         rewritten += before;
         let mut chars = after.chars();

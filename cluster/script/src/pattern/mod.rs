@@ -1,7 +1,18 @@
-//! Regular expressions whose every cost is paid from a budget.
+//! Java's regular expressions, with all work charged to the script's budget.
 //!
-//! A lazy DFA finds where a match lies. It never backtracks, and says how many bytes it read and
-//! how much it built. Groups are found only when asked for, and only within the match.
+//! Java's engine backtracks, so a short pattern can take exponential time. This module uses the
+//! finite automata of `regex-automata` instead, and so does not support backreferences, lookaround
+//! or possessive quantifiers. `java.rs` translates the syntax.
+//!
+//! A search has two stages:
+//!
+//! 1. A lazy DFA finds the bounds of the match. It never backtracks, and it reports how many bytes
+//!    it has read and how much memory its states use, so the search can be charged for the actual
+//!    work.
+//! 2. If the script asks for capture groups, the slower Pike VM runs on just the matched range.
+//!
+//! A [`Pattern`] is immutable, and can be cached with its script. A [`Searcher`] adds the mutable
+//! caches for one run.
 
 mod java;
 
@@ -18,11 +29,12 @@ use crate::data::Budget;
 use crate::error::{Fault, InterpResult, LIMIT_REACHED};
 use crate::limits::MAX_PATTERN_BYTES;
 
-/// The automata hold the pattern twice: as it is, and bound to the end of the text.
+/// The forward automaton contains the pattern twice: unchanged, and anchored to the end of the
+/// text.
 const ANYWHERE: PatternID = PatternID::ZERO;
 const FULL_MATCH: PatternID = PatternID::new_unchecked(1);
 
-// What each kind of work costs in steps.
+// The cost of each kind of work, in steps.
 const COMPILE_STEPS: usize = 1000;
 const STEPS_PER_SOURCE_BYTE: usize = 16;
 const STEPS_PER_UNICODE_CLASS: usize = 2000;
@@ -33,17 +45,18 @@ const SEARCHED_BYTES_PER_STEP: usize = 8;
 /// A compiled pattern, which threads may share.
 #[derive(Debug)]
 pub struct Pattern {
-    /// With its flags.
+    /// The source, including any inline flags. This identifies the pattern within a run.
     source: Box<str>,
-    /// As the script wrote it, without the flags of a literal.
+    /// The source as the script wrote it, without the flags of a regex literal.
     display_text: Box<str>,
     dfa_regex: hybrid::regex::Regex,
     pike_vm: PikeVM,
-    /// Whether it has a `$`, which in Java also matches before a line break that ends the text.
+    /// Whether the pattern has a `$`, which in Java also matches before a final line break.
     has_dollar: bool,
-    /// Whether it starts with a multi-line `^`, which in Java does not match at the end of the text.
+    /// Whether the pattern starts with a multi-line `^`, which in Java does not match at the end of
+    /// the text.
     starts_line: bool,
-    /// Whether it has a multi-line `^` or `$`.
+    /// Whether the pattern has a multi-line `^` or `$`.
     has_line_anchor: bool,
 }
 
@@ -52,12 +65,17 @@ impl Pattern {
         budget.charge_steps(COMPILE_STEPS + source.len() * STEPS_PER_SOURCE_BYTE)?;
         let java::Translated { source: translated, has_dollar } = java::translate(source)?;
         let hir = parse(&translated, budget)?;
+
+        // The forward automaton finds the end of a match, and the backward one then finds its
+        // start.
         let full_match = Hir::concat(vec![hir.clone(), Hir::look(Look::End)]);
         let config = thompson::Config::new().nfa_size_limit(Some(MAX_PATTERN_BYTES / 2));
         let forward = build_nfa(&[&hir, &full_match], config.clone(), budget)?;
         let backward =
             build_nfa(&[&hir], config.reverse(true).which_captures(WhichCaptures::None), budget)?;
-        // A DFA that fills its cache gives up, rather than work on without a trace.
+
+        // Make a DFA fail when its cache is full. Clearing the cache and continuing would hide the
+        // work from the budget, which is charged by the growth of the cache.
         let config = hybrid::dfa::Config::new().minimum_cache_clear_count(Some(0));
         let dfa = |config, nfa| {
             hybrid::dfa::Builder::new().configure(config).build_from_nfa(nfa).map_err(too_large)
@@ -66,6 +84,7 @@ impl Pattern {
             dfa(config.clone().starts_for_each_pattern(true), forward.clone())?,
             dfa(config.match_kind(MatchKind::All), backward)?,
         );
+
         Ok(Pattern {
             source: source.into(),
             display_text: source.into(),
@@ -89,7 +108,8 @@ impl Pattern {
         &self.display_text
     }
 
-    /// Fails if Java would see a line end in `text` where the automata see none.
+    /// Fails if the pattern has line anchors, and `text` has a line terminator that Java recognises
+    /// but the automata do not.
     pub fn check_line_ends(&self, text: &str, budget: &mut Budget) -> InterpResult<()> {
         if !self.has_line_anchor {
             return Ok(());
@@ -104,7 +124,7 @@ impl Pattern {
     }
 }
 
-/// A pattern with the memory that one run's searches use.
+/// A pattern, with the caches that its searches use during one run.
 pub struct Searcher {
     pattern: Arc<Pattern>,
     dfa_cache: hybrid::regex::Cache,
@@ -131,7 +151,8 @@ impl Searcher {
         &self.pattern
     }
 
-    /// The first match at or after `from`, or with `full_match` a match of all the rest.
+    /// Finds the first match at or after `from`. If `full_match` is set, the match must cover all
+    /// the remaining text.
     pub fn find(
         &mut self,
         text: &str,
@@ -143,11 +164,14 @@ impl Searcher {
         let Some(line) = self.before_last_break(text).filter(|_| !full_match) else {
             return Ok(found);
         };
+
+        // Java's `$` also matches before a final line break, so search again without that line
+        // break, and take the earlier match.
         let both = found.into_iter().chain(self.search(line, from, false, budget)?);
         Ok(both.min_by_key(|found| found.start))
     }
 
-    /// The text without the line break at its end, if a `$` could match before that.
+    /// Returns `text` without its final line break, if it has one and the pattern has a `$`.
     fn before_last_break<'t>(&self, text: &'t str) -> Option<&'t str> {
         let line = text
             .strip_suffix("\r\n")
@@ -175,7 +199,8 @@ impl Searcher {
         Ok(found.filter(|found| !self.pattern.starts_line || found.start < text.len()))
     }
 
-    /// Where the groups of a match lie, beginning with the match itself.
+    /// Returns the byte range of each capture group in the match `found`. Group 0 is the match
+    /// itself.
     pub fn groups(
         &mut self,
         text: &str,
@@ -185,16 +210,20 @@ impl Searcher {
     ) -> InterpResult<Vec<Option<Range<usize>>>> {
         let line = self.before_last_break(text).filter(|line| found.end <= line.len());
         let engine = &self.pattern.pike_vm;
-        let (states, slots) =
-            (engine.get_nfa().states().len(), engine.get_nfa().group_info().slot_len());
+
+        // The Pike VM does not report its work, so charge for the worst case in advance.
+        let states = engine.get_nfa().states().len();
+        let slots = engine.get_nfa().group_info().slot_len();
         let table_bytes = states * slots * size_of::<usize>();
         budget.charge_scan((found.len() + 1).saturating_mul(table_bytes.max(states * 32)))?;
         if self.pike_vm_cache.is_none() {
             budget.charge_memory(2 * table_bytes)?;
         }
+
         let cache = self.pike_vm_cache.get_or_insert_with(|| engine.create_cache());
         let anchored = Anchored::Pattern(if full_match { FULL_MATCH } else { ANYWHERE });
         let mut captures = engine.create_captures();
+        // The match may have come from the text without its final line break. See `find`.
         for text in [text].into_iter().chain(line) {
             let input = Input::new(text).range(found.clone()).anchored(anchored);
             engine.search(cache, &input, &mut captures);
@@ -205,7 +234,7 @@ impl Searcher {
         Ok(captures.iter().map(|span| span.map(|span| span.range())).collect())
     }
 
-    /// How many groups there are, beside the match itself.
+    /// Returns the number of capture groups, excluding group 0.
     pub fn group_count(&self) -> usize {
         self.pattern.pike_vm.get_nfa().group_info().group_len(ANYWHERE) - 1
     }
@@ -214,7 +243,8 @@ impl Searcher {
         self.pattern.pike_vm.get_nfa().group_info().to_index(ANYWHERE, name)
     }
 
-    /// Pays for what the DFAs have read and built since the last time.
+    /// Charges for the bytes that the DFAs have read and the states that they have built since the
+    /// last charge.
     fn charge(&mut self, budget: &mut Budget) -> InterpResult<()> {
         let (forward, backward) = self.dfa_cache.as_parts();
         let searched = forward.search_total_len() + backward.search_total_len();
@@ -229,7 +259,7 @@ impl Searcher {
 
 fn build_nfa(hirs: &[&Hir], config: thompson::Config, budget: &mut Budget) -> InterpResult<NFA> {
     let nfa = thompson::Compiler::new().configure(config).build_many_from_hir(hirs);
-    // One that was given up had reached its limit.
+    // A failed build has done as much work as the size limit allows.
     let bytes = nfa.as_ref().map_or(MAX_PATTERN_BYTES / 2, NFA::memory_usage);
     budget.charge_steps(bytes / 4)?;
     let nfa = nfa.map_err(too_large)?;
@@ -248,7 +278,8 @@ fn parse(source: &str, budget: &mut Budget) -> InterpResult<Hir> {
     hir.map_err(|error| java::invalid(error.kind()))
 }
 
-/// Pays in advance for wide classes, which without regard to case are walked character by character.
+/// Charges in advance for large character classes. Case-insensitive compilation visits every
+/// character in a class.
 struct ClassCostVisitor<'b> {
     budget: &'b mut Budget,
     folds_case: bool,
@@ -289,7 +320,7 @@ impl ast::Visitor for ClassCostVisitor<'_> {
             ClassSetItem::Range(range) => {
                 self.charge(0, range.end.c as usize - range.start.c as usize)
             }
-            // A negated class is wide, and the class around it is folded again.
+            // A negated class is large, and the enclosing class is case-folded again.
             ClassSetItem::Bracketed(class) if class.negated => self.charge(0, char::MAX as usize),
             ClassSetItem::Ascii(class) if class.negated => self.charge(0, char::MAX as usize),
             _ => Ok(()),

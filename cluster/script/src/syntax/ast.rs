@@ -1,7 +1,8 @@
-//! The tree that the parser builds and the evaluator walks.
+//! The syntax tree that the parser builds and the evaluator walks.
 //!
-//! Its height is bounded, so walking and dropping it may recurse. What is long without being deep,
-//! such as `a + b + c` or a ladder of `else if`, is kept flat so that it does not count as height.
+//! Its height is bounded, so it is safe to walk and drop it recursively. Constructs that are long
+//! but not nested, such as `a + b + c` or a chain of `else if`, are stored flat, so that their
+//! length does not count towards the height.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -13,13 +14,13 @@ use crate::library::{Builtin, Class, Method};
 use crate::limits::MAX_DEPTH;
 use crate::pattern::Pattern;
 
-/// A whole script.
+/// A compiled script.
 #[derive(Debug)]
 pub struct Program {
     pub body: Vec<Stmt>,
-    /// How many slots its variables need.
+    /// The number of slots for the script's top-level variables.
     pub slots: usize,
-    /// The functions of each name, which differ in their numbers of parameters.
+    /// The script's functions by name. Overloads differ in their number of parameters.
     pub functions: BTreeMap<Box<str>, Vec<FunctionDef>>,
 }
 
@@ -27,28 +28,28 @@ pub struct Program {
 #[derive(Debug)]
 pub struct FunctionDef {
     pub params: Vec<Local>,
-    /// Whether its one parameter is Groovy's `it`, which a caller may leave out.
+    /// Whether its only parameter is Groovy's implicit `it`, which a caller may omit.
     pub has_implicit_param: bool,
     pub result_type: Type,
-    /// Whether it is a lambda that reads variables around it and assigns none. Painless gives it
-    /// their values as they are when it is made.
+    /// Whether this is a lambda that reads variables of an enclosing scope and assigns none.
+    /// Painless captures those variables by value when it creates the lambda.
     pub captures_values: bool,
     pub body: Stmt,
     pub slots: usize,
-    /// That of its tallest expression.
+    /// The height of the tallest expression in the body.
     pub height: usize,
 }
 
 /// A declared variable.
 #[derive(Clone, Copy, Debug)]
 pub struct Local {
-    /// How many lambdas lie between the use and the declaration.
+    /// The number of lambda boundaries between the use and the declaration.
     pub frames_up: usize,
     pub slot: usize,
     pub ty: Type,
 }
 
-/// A statement, and where it starts.
+/// A statement, with its byte offset in the script.
 #[derive(Debug)]
 pub struct Stmt {
     pub kind: StmtKind,
@@ -94,24 +95,24 @@ pub enum StmtKind {
 /// A `catch`.
 #[derive(Debug)]
 pub struct CatchClause {
-    /// Spelled as an error reports them.
+    /// The exception classes, in snake case.
     pub classes: Vec<String>,
     pub local: Local,
     pub body: Stmt,
 }
 
-/// `for`, `while` and `do` alike.
+/// A `for`, `while` or `do` loop.
 #[derive(Debug)]
 pub struct Loop {
     pub init: Option<Stmt>,
     pub condition: Option<Expr>,
-    /// False for `do`, whose first round is unconditional.
+    /// False for `do`, whose first iteration is unconditional.
     pub tests_first: bool,
     pub update: Vec<Expr>,
     pub body: Stmt,
 }
 
-/// An expression, and where its failures are reported.
+/// An expression, with the byte offset at which its errors are reported.
 #[derive(Debug)]
 pub struct Expr {
     pub kind: Box<ExprKind>,
@@ -128,7 +129,7 @@ pub enum ExprKind {
     Ctx,
     Params,
     Read(LValue),
-    /// `=`, or with `op` a compound assignment.
+    /// `=`, or a compound assignment if `op` is present.
     Assign {
         lvalue: LValue,
         op: Option<BinaryOp>,
@@ -147,7 +148,7 @@ pub enum ExprKind {
         condition: Expr,
         then: Expr,
         otherwise: Expr,
-        /// In Painless, what the chosen branch is converted to if it is numeric.
+        /// In Painless, the type to which a numeric result is converted.
         ty: Type,
         /// The same for Groovy.
         groovy_ty: Type,
@@ -165,18 +166,19 @@ pub enum ExprKind {
     /// A call of a closure in a variable.
     ClosureCall(Local, Vec<Expr>),
     Lambda(FunctionDef),
-    /// `owner::name`.
+    /// A method reference, `target::name`.
     MethodRef(MethodRefTarget, Box<str>),
     Pattern(Arc<Pattern>),
-    /// Groovy's `/text/`: a string, compiled in advance because it is nearly always a pattern.
+    /// Groovy's `/text/`. It is a string, but is compiled in advance because it is nearly always
+    /// used as a pattern.
     PatternText(Arc<Pattern>),
-    /// `new T[a][b]`, filled with the initial value of the type.
+    /// `new T[a][b]`, filled with the default value of the type.
     NewArray(Type, Vec<Expr>),
     /// `new T[] {a, b}`.
     ArrayLiteral(Type, Vec<Expr>),
     /// The parts of Groovy's `"a${b}"`.
     Template(Vec<Expr>),
-    /// `new SomeException(...)`. The class is spelled as an error reports it.
+    /// `new SomeException(...)`. The class name is in snake case.
     NewException(String, Vec<Expr>),
     /// Groovy's `list*.name`.
     Spread(Expr, Box<str>),
@@ -187,7 +189,7 @@ pub enum ExprKind {
     },
 }
 
-/// What stands before `::`.
+/// The left side of `::` in a method reference.
 #[derive(Debug)]
 pub enum MethodRefTarget {
     /// `this`.
@@ -197,7 +199,7 @@ pub enum MethodRefTarget {
     Value(Expr),
 }
 
-/// A constant. Unlike a `Value` it belongs to no run, so threads can share it.
+/// A constant. Unlike a `Value`, it does not belong to a run, so threads can share it.
 #[derive(Debug)]
 pub enum Literal {
     Null,
@@ -211,7 +213,7 @@ pub enum Literal {
 #[derive(Debug)]
 pub enum LValue {
     Local(Local),
-    /// A name that nothing declares, which Groovy looks for among the parameters.
+    /// An undeclared name, which refers to a script parameter, as in Groovy.
     Param(Box<str>),
     Field {
         object: Expr,
@@ -250,7 +252,7 @@ pub enum UnaryOp {
 pub enum InfixOp {
     And,
     Or,
-    /// `?:`, and the type that Groovy converts its result to if that is numeric.
+    /// `?:`, with the type to which Groovy converts a numeric result.
     Elvis(Type),
     Binary(BinaryOp),
 }
@@ -269,7 +271,7 @@ pub enum BinaryOp {
     Find,
     /// `==~`.
     Match,
-    /// The rest are Groovy's. This is `<=>`.
+    /// `<=>`. This operator and the remaining ones come from Groovy.
     ThreeWayCompare,
     In,
     Power,
@@ -278,7 +280,7 @@ pub enum BinaryOp {
     },
 }
 
-/// A bit operator. The first three apply to booleans too.
+/// A bitwise operator or a shift. `And`, `Or` and `Xor` also apply to booleans.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum BitwiseOp {
     And,
@@ -289,7 +291,7 @@ pub enum BitwiseOp {
     ShiftRightUnsigned,
 }
 
-/// A test of order.
+/// A relational operator.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Comparison {
     Less,
@@ -299,7 +301,8 @@ pub enum Comparison {
 }
 
 impl Expr {
-    /// The only way to make an expression, and so the one place that bounds their height.
+    /// Creates an expression. The parser builds expressions through this function, which enforces
+    /// the limit on their height.
     pub fn new(mut kind: ExprKind, offset: usize) -> InterpResult<Expr> {
         let height = kind.max_child_height() + 1;
         if height > MAX_DEPTH {
@@ -310,7 +313,7 @@ impl Expr {
     }
 }
 
-/// The refusal of a script that passes `MAX_DEPTH`.
+/// The error for a script that is nested deeper than `MAX_DEPTH`.
 pub fn nested_too_deeply() -> Fault {
     Fault::illegal_argument(format!("the script is nested deeper than {MAX_DEPTH} levels"))
 }
@@ -370,7 +373,7 @@ impl Literal {
     pub fn value(&self) -> Value<'_> {
         match self {
             Literal::Null => Value::Null,
-            Literal::Bool(truth) => (*truth).into(),
+            Literal::Bool(boolean) => (*boolean).into(),
             Literal::Number(number) => (*number).into(),
             Literal::Text(text) => (&**text).into(),
             Literal::Enum(kind, name) => Value::Enum(*kind, name),

@@ -1,4 +1,4 @@
-//! Operators, by precedence climbing.
+//! Parses operators by precedence climbing.
 
 use super::ast::{
     BinaryOp, BitwiseOp, ChainLink, Comparison, Expr, ExprKind, InfixOp, LValue, Local, UnaryOp,
@@ -111,7 +111,7 @@ impl Parser<'_> {
         Expr::new(ExprKind::Assign { lvalue, op, value: self.expression()? }, operator.offset)
     }
 
-    /// An operand, and every operator after it that binds tighter than `min_precedence`.
+    /// Parses an operand, and all following operators that bind more tightly than `min_precedence`.
     fn chain(&mut self, min_precedence: Precedence) -> InterpResult<Expr> {
         let mut first = self.unary()?;
         let mut links = Vec::new();
@@ -120,6 +120,9 @@ impl Parser<'_> {
             if Precedence::InstanceOf > min_precedence && (self.eat("instanceof") || self.eat("as"))
             {
                 let op = if text == "as" { UnaryOp::Convert } else { UnaryOp::InstanceOf };
+
+                // Reject the classes that cannot be distinguished at run time, because the result
+                // could be wrong.
                 let class = self.peek();
                 if is_exception(class.text) && !matches!(class.text, "Exception" | "Throwable") {
                     let message = format!(
@@ -135,6 +138,7 @@ impl Parser<'_> {
                         format!("[{text} {}] is not supported; test for [{other}]", class.text);
                     return Err(Fault::illegal_argument(message).at(class.offset));
                 }
+
                 let test = op(self.type_name()?);
                 let operand = build_chain(first, std::mem::take(&mut links))?;
                 first = Expr::new(ExprKind::Unary(test, operand), offset)?;
@@ -148,6 +152,9 @@ impl Parser<'_> {
                     InfixOp::Elvis(_) if self.language.is_groovy() => self.expression()?,
                     _ => self.nested(|parser| parser.chain(precedence))?,
                 };
+
+                // These adjustments need the left operand as an expression, so they apply only to
+                // the first operator of a chain.
                 match &mut op {
                     _ if !links.is_empty() => {}
                     InfixOp::Elvis(ty) => *ty = typing::groovy_conditional_type(&first, &operand),
@@ -163,7 +170,8 @@ impl Parser<'_> {
         }
     }
 
-    /// In Groovy a line that starts with a sign is a new statement.
+    /// Whether the next token is a `+` or `-` at the start of a line, which in Groovy begins a new
+    /// statement.
     fn at_signed_statement(&self) -> bool {
         let token = self.peek();
         matches!(token.text, "+" | "-")
@@ -174,6 +182,7 @@ impl Parser<'_> {
 
     fn unary(&mut self) -> InterpResult<Expr> {
         let token = self.peek();
+        // Parse `-1` as one literal, unless a method call or `**` binds to the number first.
         if token.text == "-"
             && self.lookahead(1).kind == TokenKind::Integer
             && !matches!(self.lookahead(2).text, "." | "**")
@@ -216,7 +225,7 @@ impl Parser<'_> {
     fn postfix(&mut self) -> InterpResult<Expr> {
         let operand = self.operand()?;
         let token = self.peek();
-        // At the start of a line, `++` opens the next statement.
+        // At the start of a line, `++` or `--` belongs to the next statement.
         if !token.starts_line && (self.eat("++") || self.eat("--")) {
             return self.increment(operand, token, true);
         }

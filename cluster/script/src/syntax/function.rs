@@ -1,4 +1,4 @@
-//! Functions, lambdas and closures.
+//! Parses functions, lambdas and closures.
 
 use std::collections::BTreeMap;
 
@@ -9,15 +9,16 @@ use super::typing;
 use crate::data::Type;
 use crate::error::{Fault, InterpResult};
 
-/// A script's functions. One may be used before it is defined, so uses are checked at the end.
+/// A script's functions. A function can be used before its definition, so uses are checked at the
+/// end of the parse.
 #[derive(Default)]
 pub struct FunctionTable<'s> {
     defined: BTreeMap<Box<str>, Vec<FunctionDef>>,
-    /// Each with its number of arguments, unless it is a reference.
+    /// Each use of a function, with its number of arguments, or `None` for a method reference.
     used: Vec<(Token<'s>, Option<usize>)>,
 }
 
-/// How a lambda, or one within it, uses variables that it does not declare.
+/// How a lambda, including any lambdas nested in it, uses the variables of enclosing scopes.
 #[derive(Default)]
 pub struct Captures {
     pub reads: bool,
@@ -40,7 +41,7 @@ impl<'s> FunctionTable<'s> {
         }
     }
 
-    /// The type that a function returns, if it is defined by now.
+    /// Returns a function's result type, or `def` if the function has not been defined yet.
     pub fn result_type(&self, name: &str, arity: usize) -> Type {
         let mut overloads = self.defined.get(name).into_iter().flatten();
         overloads.find(|it| it.params.len() == arity).map_or(Type::DEF, |it| it.result_type)
@@ -62,13 +63,15 @@ impl Parser<'_> {
         };
         let Some(result_type) = result_type else { return Ok(false) };
         let name = self.name()?;
-        // A function sees none of the script's variables.
+
+        // A function cannot see the script's top-level variables.
         let script_scope = std::mem::take(&mut self.scope);
         let definition = self.function_def(|parser| {
             parser.expect("(")?;
             Ok((parser.comma_separated(")", Self::parameter)?, parser.braced_block()?))
         })?;
         self.scope = script_scope;
+
         if self.functions.has(name.text, Some(definition.params.len())) {
             let message = format!("function [{}] is already defined", name.text);
             return Err(Fault::illegal_argument(message).at(name.offset));
@@ -126,7 +129,8 @@ impl Parser<'_> {
         )
     }
 
-    /// The distance to the first token from `start` on that cannot be part of a parameter list.
+    /// Returns the lookahead distance of the first token, from `start` on, that cannot be part of a
+    /// parameter list.
     fn end_of_parameters(&self, start: usize) -> usize {
         let ends = |distance: &usize| {
             let token = self.lookahead(*distance);
@@ -146,13 +150,18 @@ impl Parser<'_> {
         &mut self,
         parse: impl FnOnce(&mut Self) -> InterpResult<(Vec<Local>, Stmt)>,
     ) -> InterpResult<FunctionDef> {
+        // The body has its own context. For example, a `break` in it cannot refer to an enclosing
+        // loop.
         let outside = (self.loop_depth, self.switch_depth, self.max_height);
         (self.loop_depth, self.switch_depth, self.max_height) = (0, 0, 0);
         let outer = std::mem::take(&mut self.captures);
+
         self.scope.enter_frame();
         let (params, mut body) = self.nested(parse)?;
         return_last_value(&mut body);
-        let (slots, height) = (self.scope.leave_frame(), self.max_height);
+        let slots = self.scope.leave_frame();
+        let height = self.max_height;
+
         (self.loop_depth, self.switch_depth, self.max_height) = outside;
         let captures_values = self.captures.reads && !self.captures.assigns;
         self.captures.reads |= outer.reads;
@@ -169,7 +178,8 @@ impl Parser<'_> {
     }
 }
 
-/// A routine that ends with an expression returns its value.
+/// Makes the value of a function's last statement its result, by rewriting that statement as a
+/// `return`.
 fn return_last_value(stmt: &mut Stmt) {
     match &mut stmt.kind {
         StmtKind::Block(body) => body.last_mut().into_iter().for_each(return_last_value),
@@ -195,7 +205,8 @@ fn return_last_value(stmt: &mut Stmt) {
             if let [(local, value)] = &mut variables[..]
                 && let Some(value) = value.take()
             {
-                let (offset, height) = (value.offset, value.height + 1);
+                let offset = value.offset;
+                let height = value.height + 1;
                 let kind =
                     Box::new(ExprKind::Assign { lvalue: LValue::Local(*local), op: None, value });
                 stmt.kind = StmtKind::Return(Some(Expr { kind, offset, height }));

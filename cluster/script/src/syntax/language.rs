@@ -2,8 +2,10 @@
 
 use std::cell::Cell;
 
-/// Most scripts parse alike as Painless and as Groovy, and then share one tree. So the parser asks
-/// for the language only where it makes a difference, and this records whether it did.
+/// The language to parse, which also records whether the parser depended on it.
+///
+/// Most scripts parse identically as Painless and as Groovy, and can then share one tree. For that
+/// to work, the parser must call `is_groovy` only where the language makes a difference.
 pub struct Language {
     is_groovy: bool,
     was_consulted: Cell<bool>,

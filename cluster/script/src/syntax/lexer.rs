@@ -1,14 +1,14 @@
-//! From text to tokens.
+//! Splits a script into tokens.
 
 use logos::{Lexer, Logos};
 
 use super::Language;
 
-/// As in `java.util.concurrent.atomic`.
+/// The maximum number of components in a package name, as in `java.util.concurrent.atomic`.
 const MAX_PACKAGE_DEPTH: usize = 4;
 
-/// What sort of token this is. The parser tells words and symbols apart by their text, which also
-/// lets a keyword be the name of a field.
+/// The category of a token. Keywords and individual symbols have no variants: the parser recognises
+/// them by their text, which also allows a keyword to be a field name.
 #[derive(Logos, Clone, Copy, Debug, PartialEq, Eq)]
 #[logos(skip r"[ \t\r\n\f]+")]
 #[logos(extras = bool)]
@@ -29,34 +29,39 @@ pub enum TokenKind {
     #[token("//", line_comment)]
     #[token("/*", block_comment)]
     Comment,
-    /// `/pattern/flags`. Only the token before tells its slash from a division.
+    /// `/pattern/flags`. Only the preceding token distinguishes its slash from a division.
     Regex,
-    /// Text that is no token. The parser reports it on arrival, so errors come in reading order.
+    /// Text that is not a valid token. The parser reports it on reaching it, so that errors are
+    /// found in source order.
     Invalid,
     End,
 }
 
-/// A token, with its text and its place in the script.
+/// A token, with its text and its byte offset in the script.
 #[derive(Clone, Copy, Debug)]
 pub struct Token<'s> {
     pub kind: TokenKind,
     pub text: &'s str,
     pub offset: usize,
-    /// Whether a line break comes before it, which may stand for a semicolon.
+    /// Whether a line break precedes the token. A line break can take the place of a semicolon.
     pub starts_line: bool,
-    /// Whether the innermost bracket around it is `(` or `[`, in which no statement can start.
+    /// Whether the innermost enclosing bracket is `(` or `[`, inside which no statement can start.
     pub is_enclosed: bool,
 }
 
-/// The tokens of `source`, which starts at `start` in the script, without comments. The last is
-/// `End`.
+/// Tokenises `source`, which is at byte offset `start` in the script. Comments are dropped, and the
+/// last token is always `End`.
 pub fn tokenize<'s>(source: &'s str, start: usize, language: &Language) -> Vec<Token<'s>> {
     let mut tokens = Vec::new();
     let mut previous_end = 0;
     let mut brackets = Vec::new();
+
+    // Consult the language only if the source could contain an interpolated or triple-quoted
+    // string.
     let has_groovy_strings = ["$", "'''", "\"\"\""].iter().any(|it| source.contains(it));
     let mut lexer =
         TokenKind::lexer_with_extras(source, has_groovy_strings && language.is_groovy());
+
     while let Some(kind) = lexer.next() {
         let mut kind = kind.unwrap_or(TokenKind::Invalid);
         if matches!(lexer.slice(), "/" | "/=") && expects_operand(&tokens) {
@@ -66,7 +71,8 @@ pub fn tokenize<'s>(source: &'s str, start: usize, language: &Language) -> Vec<T
             let span = lexer.span();
             let starts_line = source[previous_end..span.start].contains('\n');
             previous_end = span.end;
-            let (offset, text) = (start + span.start, &source[span]);
+            let offset = start + span.start;
+            let text = &source[span];
             let is_enclosed = brackets.last().is_some_and(|open| *open != "{");
             match text {
                 "(" | "[" | "{" => brackets.push(text),
@@ -77,6 +83,7 @@ pub fn tokenize<'s>(source: &'s str, start: usize, language: &Language) -> Vec<T
             shorten_class_name(&mut tokens);
         }
     }
+
     let offset = start + source.len();
     tokens.push(Token {
         kind: TokenKind::End,
@@ -88,6 +95,8 @@ pub fn tokenize<'s>(source: &'s str, start: usize, language: &Language) -> Vec<T
     tokens
 }
 
+/// Whether an operand comes after `tokens`, in which case a `/` starts a regex rather than a
+/// division.
 fn expects_operand(tokens: &[Token<'_>]) -> bool {
     match tokens {
         [] => true,
@@ -99,7 +108,8 @@ fn expects_operand(tokens: &[Token<'_>]) -> bool {
     }
 }
 
-/// Makes one token of a class name that ends the tokens: `java.util.List` is `List`.
+/// If `tokens` ends with a qualified class name, merges it into one token. `java.util.List` becomes
+/// `List`, and `Map.Entry` keeps its full name.
 fn shorten_class_name(tokens: &mut Vec<Token<'_>>) {
     let last = tokens.len() - 1;
     if !tokens[last].text.starts_with(char::is_uppercase) {
@@ -119,11 +129,11 @@ fn shorten_class_name(tokens: &mut Vec<Token<'_>>) {
     tokens.truncate(first + 1);
 }
 
-// Strings and comments are scanned by hand: a generated loop over several states recurses once for
-// each turn in an unoptimised build. One that never closes takes the rest of the text with it, so
-// that no byte is scanned twice.
+// Strings and comments are scanned by hand, because in an unoptimised build the generated lexer
+// recurses once per iteration of a loop over several states. An unterminated string or comment
+// consumes the rest of the source, so that no byte is scanned twice.
 
-/// The lexer's `extras` say whether strings are Groovy's.
+/// Scans a string literal. The lexer's `extras` flag selects Groovy's string syntax.
 fn string(lexer: &mut Lexer<'_, TokenKind>) -> bool {
     let rest = &lexer.source().as_bytes()[lexer.span().start..];
     if !lexer.extras {
@@ -134,19 +144,21 @@ fn string(lexer: &mut Lexer<'_, TokenKind>) -> bool {
     skip_to(lexer, end.map(|end| end + quote.len() - 1))
 }
 
-/// The one or three quotes that `text` starts with.
+/// Returns the opening delimiter of a string: one quote or three.
 fn opening_quote(text: &[u8]) -> &[u8] {
     &text[..if text.starts_with(&[text[0]; 3]) { 3 } else { 1 }]
 }
 
-/// The length of the code after a `${`, with its `}`.
+/// Returns the length of the code that follows a `${`, including the closing `}`.
 pub fn end_of_interpolation(text: &str) -> Option<usize> {
     end_of_nested(text.as_bytes(), b"}")
 }
 
-/// The position after `closing`, past the strings and interpolations that lie within each other.
+/// Returns the offset just after the matching `closing`, skipping nested strings and
+/// interpolations.
 fn end_of_nested<'t>(text: &'t [u8], closing: &'t [u8]) -> Option<usize> {
-    let (mut closers, mut at) = (vec![closing], 0);
+    let mut closers = vec![closing];
+    let mut at = 0;
     while let Some(&closing) = closers.last() {
         let rest = text.get(at..)?;
         let (len, opened) = match (closing[0], rest) {

@@ -1,4 +1,4 @@
-//! The values that number, string and pattern tokens spell.
+//! Converts number, string and regex tokens to their values.
 
 use std::str::Chars;
 use std::sync::Arc;
@@ -8,7 +8,8 @@ use crate::data::{Budget, Number, Primitive, parse_number};
 use crate::error::{Fault, InterpResult};
 use crate::pattern::Pattern;
 
-/// The sign comes with the digits because the least integer has no positive counterpart.
+/// Parses an integer literal. The sign is applied here, because the minimum integer has no positive
+/// counterpart.
 pub fn integer(token: &str, negative: bool) -> InterpResult<Literal> {
     let digits = token.trim_end_matches(['l', 'L']);
     let magnitude = match digits.as_bytes() {
@@ -31,15 +32,15 @@ pub fn decimal(token: &str) -> InterpResult<Literal> {
     }
 }
 
-/// A string token without the one or three quotes at each end.
+/// Strips the opening and closing delimiters, of one or three characters, from a string token.
 pub fn between_quotes(token: &str) -> &str {
     let quotes = if token.starts_with("'''") || token.starts_with(r#"""""#) { 3 } else { 1 };
     &token[quotes..token.len() - quotes]
 }
 
-/// The text of a string, with its escapes resolved.
+/// Resolves the escapes in the text of a string.
 pub fn unescape(raw: &str) -> InterpResult<Box<str>> {
-    // Collected as UTF-16, because two `\u` escapes may together make one character.
+    // Collect UTF-16 code units, because two `\u` escapes can form one surrogate pair.
     let mut units = Vec::new();
     let mut chars = raw.chars();
     while let Some(char) = chars.next() {
@@ -54,13 +55,14 @@ pub fn unescape(raw: &str) -> InterpResult<Box<str>> {
     Ok(text.into())
 }
 
-/// `/source/flags`.
+/// Compiles a regex literal, `/source/flags`.
 pub fn pattern(token: &str, budget: &mut Budget) -> InterpResult<Arc<Pattern>> {
     let (written, flags) = token[1..].rsplit_once('/').unwrap_or_default();
     if let Some(flag) = flags.chars().find(|flag| !"ilmsux".contains(*flag)) {
         return Err(Fault::illegal_argument(format!("the regex flag [{flag}] is not supported")));
     }
-    // As in Java, only case matters beside the literal flag.
+
+    // As in Java, only the case flags have an effect in combination with the literal flag `l`.
     let (mut source, effective) = match flags.contains('l') {
         true => (regex_syntax::escape(written), "iu"),
         false => (written.to_owned(), "imsux"),

@@ -1,4 +1,5 @@
-//! What operators apply to: literals, names, and the fields, elements and calls that follow them.
+//! Parses operands: literals and names, with the field accesses, subscripts and calls that follow
+//! them.
 
 use super::ast::{BinaryOp, Expr, ExprKind, InfixOp, LValue, Literal, MethodRefTarget};
 use super::lexer::{Token, TokenKind};
@@ -15,7 +16,7 @@ impl Parser<'_> {
             let token = self.peek();
             expr = match token.text {
                 "." | "?." => self.member(expr),
-                // At the start of a line it opens a list, in the next statement.
+                // At the start of a line, `[` begins a list literal in the next statement.
                 "[" if !token.starts_line => self.element(expr),
                 "*." => Expr::new(ExprKind::Spread(expr, self.name_after_symbol()?), token.offset),
                 "::" => Expr::new(
@@ -27,7 +28,7 @@ impl Parser<'_> {
         }
     }
 
-    /// Passes over a symbol, and takes the word after it.
+    /// Skips a symbol, and returns the identifier that follows it.
     fn name_after_symbol(&mut self) -> InterpResult<Box<str>> {
         self.advance();
         Ok(self.identifier()?.text.into())
@@ -37,13 +38,13 @@ impl Parser<'_> {
         let null_safe = self.advance().text == "?.";
         let token = self.peek();
         let name = match token.kind {
-            // Groovy's way to a key that is no word.
+            // Groovy allows a quoted name, for a key that is not an identifier.
             TokenKind::StringLiteral => {
                 match self.atom().map_err(|fault| fault.at(token.offset))? {
                     ExprKind::Literal(Literal::Text(name)) => name,
                     _ if null_safe => {
                         return Err(
-                            Fault::illegal_argument("[?.] needs a fixed name").at(token.offset)
+                            Fault::illegal_argument("[?.] needs a constant name").at(token.offset)
                         );
                     }
                     template => {
@@ -57,6 +58,7 @@ impl Parser<'_> {
             }
             _ => self.identifier()?.text.into(),
         };
+
         if !self.at("(") && !self.at_closure() {
             return Expr::new(
                 ExprKind::Read(LValue::Field { object, name, null_safe }),
@@ -73,6 +75,8 @@ impl Parser<'_> {
         let offset = self.advance().offset;
         let mut key = self.expression()?;
         self.expect("]")?;
+
+        // A subscript that ends in a range operator, as in `list[1..3]`, is a slice.
         if let ExprKind::Chain(_, links) = &mut *key.kind
             && let Some(InfixOp::Binary(BinaryOp::Range { inclusive })) =
                 links.last().map(|it| it.op)
@@ -84,7 +88,8 @@ impl Parser<'_> {
         Expr::new(ExprKind::Read(LValue::Index { object, key }), offset)
     }
 
-    /// Groovy puts a closure that is the last argument after the parentheses, or in their place.
+    /// Parses a call's arguments. In Groovy, a final closure argument can follow the parentheses,
+    /// or replace them.
     fn arguments(&mut self) -> InterpResult<Vec<Expr>> {
         let mut args = Vec::new();
         if !self.at_closure() {
@@ -144,13 +149,15 @@ impl Parser<'_> {
         Ok(ExprKind::Literal(literal))
     }
 
-    /// In Groovy `/text/` is a string too, which methods take as a pattern.
+    /// Whether a token is a Groovy string that may have interpolations. In Groovy, `/text/` is also
+    /// such a string, which methods accept as a pattern.
     fn is_template(&self, token: &str) -> bool {
         let is_slashy = token.starts_with('/') && token.ends_with('/');
         (is_slashy || (token.starts_with('"') && token.contains('$'))) && self.language.is_groovy()
     }
 
-    /// Resolves a name: to a variable if one is declared, else to a class, else to a parameter.
+    /// Resolves a name. A declared variable takes precedence, then `ctx` and `params`, and then a
+    /// class. Any other name is a function if it is called, and otherwise a script parameter.
     fn resolve_name(&mut self) -> InterpResult<ExprKind> {
         let (name, next) = (self.peek(), self.lookahead(1));
         let is_call = next.text == "(" && !next.starts_line;
@@ -234,7 +241,7 @@ impl Parser<'_> {
         self.static_call(class, name.text, "new")
     }
 
-    /// What follows `new T`: `[] {a, b}`, or sizes in brackets.
+    /// Parses what follows `new T`: either `[] {a, b}`, or sizes in brackets.
     fn array(&mut self, ty: Type) -> InterpResult<ExprKind> {
         if self.lookahead(1).text == "]" {
             ["[", "]", "{"].iter().try_for_each(|symbol| self.expect(symbol))?;
@@ -260,7 +267,8 @@ impl Parser<'_> {
         ))
     }
 
-    /// `[a, b]`, `[k: v]` or `[:]`. Which it is shows only after the first expression.
+    /// Parses `[a, b]`, `[k: v]` or `[:]`. The token after the first expression distinguishes a
+    /// list from a map.
     fn collection(&mut self) -> InterpResult<ExprKind> {
         self.expect("[")?;
         if self.eat(":") {
@@ -285,7 +293,8 @@ impl Parser<'_> {
         Ok(if pairs.is_empty() { ExprKind::List(items) } else { ExprKind::Map(pairs) })
     }
 
-    /// In `[name: 1]` Groovy takes any word as a string. An undeclared one means nothing to Painless.
+    /// Whether the next token is an unquoted string key, as in `[name: 1]`. In Groovy, any
+    /// identifier is. In Painless, only an undeclared one is, since it could have no other meaning.
     fn at_bare_key(&self) -> bool {
         let key = self.peek();
         let has_value = || {
@@ -298,7 +307,8 @@ impl Parser<'_> {
     }
 }
 
-/// Whether an undeclared name is better reported now, as a class, than later as a parameter.
+/// Whether an undeclared name is probably a class. It is then reported at compile time as an
+/// unknown class, rather than at run time as a missing parameter.
 fn looks_like_class(name: Token<'_>) -> bool {
     name.kind == TokenKind::Identifier && name.text.starts_with(char::is_uppercase)
 }

@@ -1,4 +1,4 @@
-//! The parser's state, and the moves that its statement and expression halves share.
+//! The parser's state, and the helpers that statement and expression parsing share.
 
 use super::ast::{Expr, Program, nested_too_deeply};
 use super::function::{Captures, FunctionTable};
@@ -31,8 +31,10 @@ const KEYWORDS: &[&str] = &[
     "while",
 ];
 
-/// A position in the tokens, and what is in scope there. The first error ends the parse and leaves
-/// all of this as it was at that place, perhaps within a lambda, so no step undoes itself on error.
+/// The parser: a position in the tokens, and what is in scope there.
+///
+/// The first error ends the parse, so no method restores this state on failure. After an error, the
+/// state may still be that of a nested lambda.
 pub struct Parser<'s> {
     /// Never empty: the last token is `End`.
     tokens: Vec<Token<'s>>,
@@ -40,22 +42,23 @@ pub struct Parser<'s> {
     depth: usize,
     pub language: &'s Language,
     pub scope: Scope<'s>,
-    /// How many loops enclose the current position.
+    /// The number of loops that enclose the current position.
     pub loop_depth: usize,
-    /// And how many `switch` statements.
+    /// The number of `switch` statements that enclose the current position.
     pub switch_depth: usize,
-    /// The height of the tallest expression so far in the current routine.
+    /// The height of the tallest expression so far in the current function or lambda.
     pub max_height: usize,
-    /// What the current routine does with the variables around it.
+    /// How the current lambda uses the variables of enclosing scopes.
     pub captures: Captures,
     pub functions: FunctionTable<'s>,
-    /// Pays for compiling regular expressions.
+    /// Charged for compiling regular expressions and interpolated expressions.
     pub budget: &'s mut Budget,
 }
 
 impl<'s> Parser<'s> {
     pub fn new(tokens: Vec<Token<'s>>, language: &'s Language, budget: &'s mut Budget) -> Self {
-        let (scope, functions) = (Scope::default(), FunctionTable::default());
+        let scope = Scope::default();
+        let functions = FunctionTable::default();
         Parser {
             tokens,
             position: 0,
@@ -81,7 +84,7 @@ impl<'s> Parser<'s> {
         Ok(Program { body, slots: self.scope.leave_frame(), functions: self.functions.finish()? })
     }
 
-    /// Parses an expression that lies inside a string, at `offset` in the script.
+    /// Parses an expression that is interpolated in a string, at `offset` in the script.
     pub fn embedded_expression(&mut self, code: &'s str, offset: usize) -> InterpResult<Expr> {
         self.budget.charge_steps(code.len() * STEPS_PER_BYTE)?;
         let outer_tokens =
@@ -95,7 +98,7 @@ impl<'s> Parser<'s> {
         Ok(expr)
     }
 
-    /// Passes over Groovy's `import`, if one comes next. Every class that there is has been imported.
+    /// Skips a Groovy `import`, if one comes next. Every supported class is available without one.
     fn import(&mut self) -> InterpResult<bool> {
         if !self.at("import") || self.lookahead(1).kind != TokenKind::Identifier {
             return Ok(false);
@@ -122,7 +125,8 @@ impl<'s> Parser<'s> {
         token
     }
 
-    /// Whether the next token is this word or symbol. A string's text has its quotes, so never is.
+    /// Whether the next token is this word or symbol. A string literal never matches, because its
+    /// text includes the quotes.
     pub fn at(&self, text: &str) -> bool {
         self.peek().text == text
     }
@@ -137,7 +141,7 @@ impl<'s> Parser<'s> {
         if self.eat(text) { Ok(()) } else { Err(self.unexpected(&format!("[{text}]"))) }
     }
 
-    /// Any word, even a keyword.
+    /// Consumes any identifier, including a keyword.
     pub fn identifier(&mut self) -> InterpResult<Token<'s>> {
         if self.peek().kind == TokenKind::Identifier {
             Ok(self.advance())
@@ -146,7 +150,7 @@ impl<'s> Parser<'s> {
         }
     }
 
-    /// A word that can name a variable.
+    /// Consumes an identifier that can name a variable.
     pub fn name(&mut self) -> InterpResult<Token<'s>> {
         if is_name(self.peek()) { Ok(self.advance()) } else { Err(self.unexpected("a name")) }
     }
@@ -167,7 +171,8 @@ impl<'s> Parser<'s> {
         Fault::illegal_argument(message).at(offset)
     }
 
-    /// Every cycle in the grammar passes through here, which bounds the parser's stack.
+    /// Runs `parse` one nesting level deeper. Every recursive cycle in the grammar passes through
+    /// here, which bounds the parser's stack.
     pub fn nested<T>(
         &mut self,
         parse: impl FnOnce(&mut Self) -> InterpResult<T>,
@@ -181,7 +186,7 @@ impl<'s> Parser<'s> {
         Ok(parsed)
     }
 
-    /// Parses something whose declarations end with it.
+    /// Runs `parse` in a new block scope.
     pub fn scoped<T>(
         &mut self,
         parse: impl FnOnce(&mut Self) -> InterpResult<T>,
@@ -192,7 +197,7 @@ impl<'s> Parser<'s> {
         Ok(parsed)
     }
 
-    /// Items with commas between them, up to and including `close`.
+    /// Parses comma-separated items, up to and including `close`.
     pub fn comma_separated<T>(
         &mut self,
         close: &str,
@@ -209,8 +214,8 @@ impl<'s> Parser<'s> {
         Ok(items)
     }
 
-    /// Parses a type if the text goes on as `follows` wants after it. Otherwise nothing is
-    /// consumed.
+    /// Parses a type, if one comes next and `follows` accepts the tokens after it. Otherwise
+    /// consumes nothing.
     pub fn type_followed_by(&mut self, follows: impl FnOnce(&Self) -> bool) -> Option<Type> {
         Type::by_name(self.peek().text)?;
         let start = self.position;
@@ -242,7 +247,7 @@ impl<'s> Parser<'s> {
         Ok(ty)
     }
 
-    /// Groovy allows `List<String>`, and ignores what is in the brackets.
+    /// Skips type arguments, as in `List<String>`. Groovy allows them, and ignores them.
     pub fn skip_type_arguments(&mut self) -> InterpResult<()> {
         let mut open = usize::from(self.eat("<"));
         while open > 0 {
@@ -260,12 +265,12 @@ impl<'s> Parser<'s> {
     }
 }
 
-/// The refusal of a class that the library lacks.
+/// The error for a class that the library does not have.
 pub fn unknown_class(name: Token<'_>) -> Fault {
     Fault::illegal_argument(format!("unknown class [{}]", name.text)).at(name.offset)
 }
 
-/// Whether `token` could name a variable: a word that is neither a keyword nor a type.
+/// Whether `token` can name a variable: an identifier that is neither a keyword nor a type.
 pub fn is_name(token: Token<'_>) -> bool {
     token.kind == TokenKind::Identifier
         && !KEYWORDS.contains(&token.text)

@@ -1,4 +1,4 @@
-//! Which variables are visible, and the slot of each.
+//! Tracks the variables in scope, and assigns a frame slot to each.
 
 use std::collections::BTreeMap;
 
@@ -12,11 +12,12 @@ struct FrameScope<'s> {
     visible: BTreeMap<&'s str, (usize, Type)>,
     /// The visible names, oldest first.
     names: Vec<&'s str>,
-    /// No slot is used twice, since a lambda may outlive the block whose variable it reads.
+    /// The number of slots allocated. A slot is never reused, because a lambda can outlive the
+    /// block whose variable it captures.
     slots: usize,
 }
 
-/// The visible variables. As in Java, one may not hide another of the same frame.
+/// The variables in scope. As in Java, a variable must not shadow another in the same frame.
 #[derive(Default)]
 pub struct Scope<'s> {
     inner: FrameScope<'s>,
@@ -24,7 +25,7 @@ pub struct Scope<'s> {
     outer: Vec<FrameScope<'s>>,
 }
 
-/// Where a block began.
+/// The point at which a block began, for `Scope::close_block`.
 pub struct BlockStart(usize);
 
 impl<'s> Scope<'s> {
@@ -50,7 +51,7 @@ impl<'s> Scope<'s> {
         BlockStart(self.inner.names.len())
     }
 
-    /// Forgets what was declared since `block_start`.
+    /// Removes the variables that were declared since `block_start`.
     pub fn close_block(&mut self, block_start: BlockStart) {
         for name in self.inner.names.drain(block_start.0..) {
             self.inner.visible.remove(name);

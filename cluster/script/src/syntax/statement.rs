@@ -1,4 +1,4 @@
-//! Statements, by recursive descent.
+//! Parses statements by recursive descent.
 
 use super::ast::{CatchClause, Expr, ExprKind, Local, Loop, Stmt, StmtKind};
 use super::lexer::{Token, TokenKind};
@@ -8,7 +8,7 @@ use crate::data::{Type, ValueKind};
 use crate::error::{Fault, InterpResult, is_exception, snake_case};
 
 impl Parser<'_> {
-    /// Statements up to a closing brace, or to the next label of a `switch`.
+    /// Parses statements up to a closing brace, or up to the next label of a `switch`.
     pub fn statements(&mut self) -> InterpResult<Vec<Stmt>> {
         let mut body = Vec::new();
         while !self.at("}") && !self.at_label() && self.peek().kind != TokenKind::End {
@@ -40,12 +40,13 @@ impl Parser<'_> {
         Ok(StmtKind::Block(body))
     }
 
-    /// A block that belongs to a keyword, and so is no further level of nesting.
+    /// Parses a block that is part of another statement, and so does not count as an extra level of
+    /// nesting.
     pub fn braced_block(&mut self) -> InterpResult<Stmt> {
         Ok(Stmt { offset: self.peek().offset, kind: self.block()? })
     }
 
-    /// The body of a branch or loop.
+    /// Parses the body of a branch or a loop.
     fn body(&mut self) -> InterpResult<Stmt> {
         if self.at("{") { self.braced_block() } else { self.scoped(Self::statement) }
     }
@@ -57,7 +58,7 @@ impl Parser<'_> {
         Ok(body)
     }
 
-    /// `keyword (condition)`.
+    /// Parses `keyword (condition)`.
     fn condition(&mut self, keyword: &str) -> InterpResult<Expr> {
         self.expect(keyword)?;
         self.expect("(")?;
@@ -135,7 +136,8 @@ impl Parser<'_> {
 
     fn try_catch(&mut self) -> InterpResult<StmtKind> {
         self.expect("try")?;
-        let (body, mut handlers) = (Box::new(self.braced_block()?), Vec::new());
+        let body = Box::new(self.braced_block()?);
+        let mut handlers = Vec::new();
         while self.eat("catch") {
             handlers.push(self.scoped(Self::catch_clause)?);
         }
@@ -146,7 +148,7 @@ impl Parser<'_> {
         Ok(StmtKind::Try { body, handlers, finally })
     }
 
-    /// What follows `catch`. Groovy may leave out the class.
+    /// Parses what follows `catch`. In Groovy, the exception class is optional.
     fn catch_clause(&mut self) -> InterpResult<CatchClause> {
         self.expect("(")?;
         let mut classes = Vec::new();
@@ -167,7 +169,8 @@ impl Parser<'_> {
     }
 
     fn switch(&mut self) -> InterpResult<StmtKind> {
-        let (subject, mut cases) = (self.condition("switch")?, Vec::new());
+        let subject = self.condition("switch")?;
+        let mut cases = Vec::new();
         self.expect("{")?;
         self.switch_depth += 1;
         while self.at_label() {
@@ -184,7 +187,7 @@ impl Parser<'_> {
         self.switch_depth > 0 && (self.at("case") || self.at("default"))
     }
 
-    /// A statement that Java would end with a semicolon.
+    /// Parses a statement that Java would terminate with a semicolon.
     fn simple_statement(&mut self) -> InterpResult<StmtKind> {
         let kind = match self.peek().text {
             ";" => Ok(StmtKind::Block(Vec::new())),
@@ -225,7 +228,8 @@ impl Parser<'_> {
         }))
     }
 
-    /// An expression whose value goes to a variable or a result.
+    /// Parses an expression whose value is assigned to a variable or returned, and so has a target
+    /// type.
     fn typed_expression(&mut self) -> InterpResult<Expr> {
         let mut expr = self.expression()?;
         typing::mark_target_typed(&mut expr);
@@ -251,11 +255,11 @@ impl Parser<'_> {
         }
     }
 
-    /// The type that opens a declaration, if one starts here.
+    /// Parses the type at the start of a declaration, if a declaration starts here.
     pub fn declared_type(&mut self) -> InterpResult<Option<Type>> {
         let is_final = self.lookahead(1).kind == TokenKind::Identifier && self.eat("final");
         let (first, second) = (self.peek(), self.lookahead(1));
-        // Two names in a row can only be meant as a declaration, of a type that does not exist.
+        // Two names in a row can only be a declaration with an unknown type.
         if is_name(first) && is_name(second) && !second.starts_line && second.text != "as" {
             return Err(unknown_class(first));
         }
@@ -284,6 +288,8 @@ impl Parser<'_> {
             return Err(Fault::illegal_argument(message).at(name.offset));
         }
         let value = if self.eat("=") { Some(self.typed_expression()?) } else { None };
+
+        // Reject a literal of the wrong type at compile time, unless Groovy would convert it.
         if let Some(value) = &value
             && let ExprKind::Literal(literal) = &*value.kind
             && let Err(fault) = ty.convert_implicitly(literal.value())
@@ -294,6 +300,8 @@ impl Parser<'_> {
                 return Err(fault.at(value.offset));
             }
         }
+
+        // Declare the variable last, so that it is not in scope in its own initialiser.
         let local = self.scope.declare(name.text, ty).map_err(|fault| fault.at(name.offset))?;
         Ok((local, value))
     }

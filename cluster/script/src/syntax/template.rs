@@ -1,4 +1,4 @@
-//! Groovy's strings, which interpolate `${expression}` and `$name.field`.
+//! Parses Groovy's strings, which interpolate `${expression}` and `$name.field`.
 
 use super::ast::{Expr, ExprKind, Literal};
 use super::lexer::{Token, end_of_interpolation};
@@ -8,18 +8,25 @@ use crate::error::{Fault, InterpResult};
 use crate::pattern::Pattern;
 
 impl<'s> Parser<'s> {
-    /// A string in double quotes, in triple double quotes, or between slashes.
+    /// Parses a string in double quotes, in triple double quotes, or between slashes.
     pub fn template(&mut self, token: Token<'s>) -> InterpResult<ExprKind> {
-        let (body, is_slashy) = (literal::between_quotes(token.text), token.text.starts_with('/'));
+        let body = literal::between_quotes(token.text);
+        let is_slashy = token.text.starts_with('/');
         let offset = token.offset + (token.text.len() - body.len()) / 2;
         let text = |raw: &str| {
             let text =
                 if is_slashy { raw.replace(r"\/", "/").into() } else { literal::unescape(raw)? };
             Expr::new(ExprKind::Literal(Literal::Text(text)), offset)
         };
-        let (mut parts, mut copied, mut at) = (Vec::new(), 0, 0);
+
+        // `at` is the scan position, and `copied` is the end of the text that is already in
+        // `parts`.
+        let mut parts = Vec::new();
+        let mut copied = 0;
+        let mut at = 0;
         while let Some(found) = body[at..].find(['$', '\\']) {
-            let (start, rest) = (at + found, &body[at + found + 1..]);
+            let start = at + found;
+            let rest = &body[at + found + 1..];
             at = start + 1;
             let (code, len) = match &body[start..at] {
                 "\\" if is_slashy => continue,
@@ -43,6 +50,7 @@ impl<'s> Parser<'s> {
             at += len;
             copied = at;
         }
+
         let last = text(&body[copied..])?;
         if parts.is_empty() {
             return Ok(match *last.kind {
@@ -57,7 +65,7 @@ impl<'s> Parser<'s> {
     }
 }
 
-/// The length of the `name.field.field` that `text` starts with.
+/// Returns the length of the `name.field.field` path at the start of `text`.
 fn path_len(text: &str) -> usize {
     let mut len = 0;
     for (index, part) in text.split('.').enumerate() {

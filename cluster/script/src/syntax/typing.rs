@@ -1,14 +1,16 @@
-//! The little static typing that can change a value.
+//! Static typing, in the few cases where it affects a value.
 //!
-//! In Painless `test ? 1 : 2.0` is a `double` if both branches have static numeric types, unless it stands
-//! where a type is expected: then each branch is converted to that type on its own. Groovy
-//! converts wherever it stands, but knows the types of fewer expressions.
+//! The interpreter is dynamically typed, but the result of a conditional depends on static types.
+//! In Painless, `test ? 1 : 2.0` is a `double`, because both branches have static numeric types.
+//! The exception is a *target-typed* position, such as the right side of an assignment, where each
+//! branch is converted to the target type separately. Groovy promotes the branches in every
+//! position, but knows the static types of fewer expressions.
 
 use super::ast::{BinaryOp, BitwiseOp, Expr, ExprKind, InfixOp, LValue, Literal, UnaryOp};
 use crate::data::{Number, Primitive, Type};
 use crate::library::method_result_type;
 
-/// The type that Painless gives an expression. `Object` stands for any class that is not a number.
+/// Returns the type that Painless gives an expression. `Object` stands for any non-numeric class.
 pub fn static_type(expr: &Expr) -> Type {
     match &*expr.kind {
         ExprKind::Literal(Literal::Number(number)) => Type::of(number.primitive()),
@@ -56,7 +58,7 @@ fn member_type(receiver: &Expr, method: &str) -> Type {
     }
 }
 
-/// The numeric type of a value that is neither boxed nor `def`.
+/// Returns the numeric primitive type, or `None` for any other type, including a box or `def`.
 fn unboxed(ty: Type) -> Option<Primitive> {
     ty.primitive().filter(|_| !ty.is_nullable())
 }
@@ -69,7 +71,7 @@ fn promoted_type(a: Type, b: Type) -> Type {
     }
 }
 
-/// The type of `test ? then : otherwise` where no type is expected.
+/// Returns the type of `test ? then : otherwise` in a position that has no target type.
 pub fn conditional_type(then: &Expr, otherwise: &Expr) -> Type {
     let (a, b) = (static_type(then), static_type(otherwise));
     match (unboxed(a), unboxed(b)) {
@@ -79,7 +81,8 @@ pub fn conditional_type(then: &Expr, otherwise: &Expr) -> Type {
     }
 }
 
-/// The type to which Groovy converts either result of `? :` or `?:`, or else `def`.
+/// Returns the type to which Groovy converts either branch of `? :` or `?:`, or `def` if it does
+/// not convert them.
 pub fn groovy_conditional_type(a: &Expr, b: &Expr) -> Type {
     groovy_type(a).zip(groovy_type(b)).map_or(Type::DEF, |(a, b)| Type::of(a.max(b)))
 }
@@ -99,7 +102,8 @@ fn groovy_type(expr: &Expr) -> Option<Primitive> {
     }
 }
 
-/// Marks an expression as standing where a type is expected.
+/// Marks an expression as having a target type, which disables promotion between the branches of a
+/// conditional.
 pub fn mark_target_typed(expr: &mut Expr) {
     match &mut *expr.kind {
         ExprKind::Conditional { then, otherwise, ty, .. } => {
@@ -114,11 +118,12 @@ pub fn mark_target_typed(expr: &mut Expr) {
     }
 }
 
-/// Marks the operands of a new expression that stand where a type is expected. Nothing is expected
-/// of the arguments of a `def`'s method, or of what is assigned to its field.
+/// Marks the operands of a new expression that have a target type. The method arguments of a `def`
+/// receiver have none, and neither does a value that is assigned to its field.
 pub fn mark_target_typed_operands(kind: &mut ExprKind) {
     let is_static = |owner: &Expr, operands: &[Expr]| {
-        // Spares the walk of a chain of calls for each call in it.
+        // Check the operands first. `static_type` walks the entire receiver, which would take
+        // quadratic time over a chain of calls.
         operands
             .iter()
             .any(|it| matches!(*it.kind, ExprKind::Conditional { .. } | ExprKind::Chain(..)))
@@ -150,8 +155,9 @@ pub fn mark_target_typed_operands(kind: &mut ExprKind) {
     }
 }
 
-/// Painless does not compile `name.charAt(0) == 'a'` if `name` is a `String`, so here it can mean
-/// what it says.
+/// Converts a one-character string literal to a `char` if it is compared with a `char`, as in
+/// `name.charAt(0) == 'a'`. Painless rejects that comparison if `name` is a `String`, so giving it
+/// the obvious meaning changes no valid script.
 pub fn compare_as_chars(left: &Expr, right: &mut Expr) {
     if let ExprKind::Literal(literal @ Literal::Text(_)) = &mut *right.kind
         && let Some(char @ Number::Char(_)) = literal.value().as_char()

@@ -1,4 +1,4 @@
-//! `ChronoField`: the parts of a date and time, to read and to set.
+//! `ChronoField`: reads and sets the individual fields of a date and time.
 
 use super::{ChronoUnit, Temporal};
 use crate::data::ValueKind;
@@ -13,12 +13,13 @@ pub const MONTH_NAMES: &str =
 const SECONDS_PER_DAY: i64 = 24 * 3600;
 
 impl Temporal {
-    /// `field` is one of [`FIELD_NAMES`].
+    /// Returns the value of `field`, which must be one of [`FIELD_NAMES`].
     pub fn get(&self, field: &str) -> i64 {
         self.value_and_unit(field).0
     }
 
-    /// Sets a field by moving along its unit, so a day that the new month lacks becomes its last.
+    /// Sets a field by adding the difference in the field's unit. As in Java, a day that does not
+    /// exist in the new month is clamped to the month's last day.
     pub fn with(&self, field: &str, value: i64) -> InterpResult<Temporal> {
         let (old, unit) = self.value_and_unit(field);
         let local = self.zoned.datetime().checked_add(unit.span(value.saturating_sub(old))?)?;
@@ -26,8 +27,9 @@ impl Temporal {
             "INSTANT_SECONDS" => self.plus(unit.span(value.saturating_sub(old))?)?,
             _ => self.with_local(local)?,
         };
-        // A value out of range has carried over into the next field. The clock alone is asked too,
-        // since the zone may have moved a valid time out of a gap.
+
+        // An out-of-range value has carried into the next field, so it does not read back. Check
+        // the local time too, because the zone may have moved a valid time out of a gap.
         let unzoned = Temporal::of_local(ValueKind::LocalDateTime, local, &self.zone())?;
         if unzoned.get(field) != value && moved.get(field) != value {
             return Err(Fault::new(DATE_TIME, format!("[{value}] is not a valid [{field}]")));
@@ -37,7 +39,7 @@ impl Temporal {
 
     fn value_and_unit(&self, field: &str) -> (i64, ChronoUnit) {
         let zoned = &self.zoned;
-        // The library rounds towards zero, and Java down.
+        // `jiff` rounds towards zero, whereas Java rounds down.
         let seconds =
             zoned.timestamp().as_second() - i64::from(zoned.timestamp().subsec_nanosecond() < 0);
         match field {

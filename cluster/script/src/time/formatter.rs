@@ -1,4 +1,4 @@
-//! Moments to text and back.
+//! Formats and parses dates and times for `DateTimeFormatter` and `SimpleDateFormat`.
 
 use jiff::tz::Offset;
 use pawl_date::{
@@ -14,14 +14,16 @@ use crate::error::{DATE_TIME_PARSE, Fault, ILLEGAL_ARGUMENT, InterpResult, LIMIT
 #[derive(Clone)]
 pub struct Formatter<'a> {
     pub spec: FormatSpec<'a>,
-    /// Where moments are shown, and where a text without an offset is taken to be.
+    /// The zone in which instants are printed, and which applies to a parsed text without an
+    /// offset.
     pub zone: Option<Zone>,
     pub locale: Locale,
-    /// Whether a `SimpleDateFormat` takes fields that are out of range.
+    /// Whether a `SimpleDateFormat` accepts fields that are out of range.
     pub is_lenient: bool,
 }
 
-/// The layout of a text. A pattern is compiled at each use, so it takes no memory of its own.
+/// The format of a formatter. A pattern is recompiled on each use, so a formatter holds no memory
+/// beyond the pattern's text.
 #[derive(Clone)]
 pub enum FormatSpec<'a> {
     Predefined(PredefinedFormat),
@@ -44,7 +46,7 @@ impl<'a> Formatter<'a> {
         Ok(Formatter { spec, zone: None, locale, is_lenient: true })
     }
 
-    /// How many bytes of pattern each use has to read.
+    /// Returns the length of the pattern, which each use has to compile.
     pub fn pattern_bytes(&self) -> usize {
         match &self.spec {
             FormatSpec::Predefined(_) => 0,
@@ -70,7 +72,7 @@ impl<'a> Formatter<'a> {
         })
     }
 
-    /// The parts that Java's class for `temporal` has, in this formatter's zone.
+    /// Returns the parts that the Java class of `temporal` has, in this formatter's zone.
     fn parts_of(&self, temporal: &Temporal) -> TemporalParts {
         if temporal.is_local() {
             let local = pawl_date::DateTime::from(temporal.zoned.datetime());
@@ -92,8 +94,10 @@ impl<'a> Formatter<'a> {
         }
     }
 
-    /// Reads a moment of the `target_kind` kind, or else of the fullest kind that the text allows.
-    /// A `SimpleDateFormat` reads a `Date`, and takes on a zone that the text names.
+    /// Parses `text` as `target_kind`, or if that is `None`, as the most complete kind that the
+    /// text allows.
+    ///
+    /// A `SimpleDateFormat` always returns a `Date`, and adopts any zone that the text names.
     pub fn parse(
         &mut self,
         text: &str,
@@ -123,18 +127,22 @@ impl<'a> Formatter<'a> {
                 )
             }
         };
+
         parsed.zone = parsed.zone.or(self.zone.clone());
         let kind = target_kind.unwrap_or(match (parsed.time, parsed.instant()) {
             (None, _) => ValueKind::LocalDate,
             (_, None) => ValueKind::LocalDateTime,
             _ => ValueKind::ZonedDateTime,
         });
+
         if let Some(part) = missing_part(&parsed, kind) {
-            // Java's `DateTimeFormatter.parse` would return the fields that there are.
+            // Without a target kind, Java's `DateTimeFormatter.parse` would succeed with a partial
+            // result, so the error must not be catchable.
             let class = if target_kind.is_some() { DATE_TIME_PARSE } else { LIMIT_REACHED };
             return Err(fault(class, &format_args!("it has no {part}")));
         }
-        // Java has more years, so this must not be caught as a text that is no date.
+
+        // Java supports a wider range of years, so a script must not catch this as a parse error.
         to_temporal(&parsed, kind).map_err(|cause| fault(LIMIT_REACHED, &cause.message()))
     }
 }
@@ -152,7 +160,7 @@ fn missing_part(parsed: &TemporalParts, kind: ValueKind) -> Option<&'static str>
     }
 }
 
-/// `parsed` has every part that `kind` needs.
+/// Converts parsed parts to `kind`. The caller must have checked them with `missing_part`.
 fn to_temporal(parsed: &TemporalParts, kind: ValueKind) -> InterpResult<Temporal> {
     match (kind, parsed.instant(), parsed.date) {
         (ValueKind::LocalDate | ValueKind::LocalDateTime, _, Some(date)) => {

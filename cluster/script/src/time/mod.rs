@@ -1,8 +1,12 @@
-//! Java's dates and times, on the `jiff` library. Patterns and zones are those of `pawl-date`.
+//! Java's dates and times, on top of `jiff`. Patterns and zones come from `pawl-date`.
 //!
-//! Java has a class for each mix of date, time, offset and region. Here one [`Temporal`] stands for
-//! all of them, and its kind says which parts count. Years run from -9999 to 9999, and the system's
-//! zone is UTC.
+//! Java has a class for each combination of date, time, offset and region. Here a single
+//! [`Temporal`] type represents all of them, and its kind determines which parts are meaningful.
+//! Years range from -9999 to 9999, and the system time zone is UTC.
+//!
+//! `temporal.rs` defines that type, `field.rs` and `unit.rs` implement `ChronoField` and
+//! `ChronoUnit`, and `formatter.rs` converts to and from text. The methods that scripts call are in
+//! `library`.
 
 mod field;
 mod formatter;
@@ -29,8 +33,9 @@ impl From<pawl_date::Error> for Fault {
     }
 }
 
-/// The class of the fault for `error`, where Java throws `thrown`. What is not supported cannot be
-/// caught, or the script would go on with another result than in Java.
+/// Returns the exception class for `error`. Invalid input raises `thrown`, as in Java. An
+/// unsupported feature raises an uncatchable class, because otherwise the script could continue
+/// with a different result than in Java.
 fn exception_class(error: &pawl_date::Error, thrown: &'static str) -> &'static str {
     match error {
         pawl_date::Error::Invalid(_) => thrown,

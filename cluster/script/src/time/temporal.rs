@@ -1,4 +1,4 @@
-//! A point in time, and how it is printed.
+//! The representation of all Java date and time classes, with their arithmetic and text forms.
 
 use std::fmt;
 
@@ -10,7 +10,7 @@ use super::Zone;
 use crate::data::ValueKind;
 use crate::error::{DATE_TIME, Fault, InterpResult};
 
-/// A value of one of `ValueKind::TEMPORALS`. One without a zone is held as if it were in UTC.
+/// A value of one of the kinds in `ValueKind::TEMPORALS`. A kind without a zone is stored in UTC.
 #[derive(Clone)]
 pub struct Temporal {
     pub kind: ValueKind,
@@ -30,7 +30,7 @@ enum Precision {
 }
 
 impl Temporal {
-    /// What `instant` is in `zone`, as far as `kind` goes.
+    /// Creates a value of `kind` from `instant` in `zone`, keeping only the parts that `kind` has.
     pub fn of_instant(kind: ValueKind, instant: Timestamp, zone: &Zone) -> InterpResult<Temporal> {
         let zoned = instant.to_zoned(zone.rules().clone());
         let zone = match kind {
@@ -44,7 +44,7 @@ impl Temporal {
         Ok(Temporal { kind, zoned: instant.to_zoned(zone.rules().clone()), zone })
     }
 
-    /// The moment at which clocks in `zone` show `clock`.
+    /// Creates a value of `kind` from a local date and time in `zone`.
     pub fn of_local(kind: ValueKind, local: DateTime, zone: &Zone) -> InterpResult<Temporal> {
         let local = match kind {
             ValueKind::LocalDate => local.start_of_day(),
@@ -58,7 +58,7 @@ impl Temporal {
         self.zone.clone()
     }
 
-    /// Fails for a local date or time, which is a different instant in each zone.
+    /// Returns the instant. Fails for a local date or time, whose instant would depend on a zone.
     pub fn instant(&self) -> InterpResult<Timestamp> {
         if self.is_local() {
             return Err(Fault::new(DATE_TIME, format!("a [{}] has no zone", self.kind)));
@@ -70,7 +70,7 @@ impl Temporal {
         matches!(self.kind, ValueKind::LocalDate | ValueKind::LocalDateTime)
     }
 
-    /// The same kind of moment in the same zone, at another time.
+    /// Returns a value of the same kind and zone, at another time.
     fn with_zoned(&self, zoned: Zoned) -> InterpResult<Temporal> {
         if self.kind == ValueKind::LocalDate && zoned.time() != self.zoned.time() {
             return Err(Fault::new(DATE_TIME, "a [LocalDate] has no time of day"));
@@ -78,15 +78,16 @@ impl Temporal {
         Ok(Temporal { kind: self.kind, zoned, zone: self.zone() })
     }
 
-    /// The same kind of moment in the same zone, at another local time. It keeps its offset if that
-    /// time occurs twice.
+    /// Returns a value of the same kind and zone, at another local time. If that time occurs twice,
+    /// the current offset is kept.
     pub fn with_local(&self, local: DateTime) -> InterpResult<Temporal> {
         let instant =
             self.zone.to_instant(local.into(), Some(self.zoned.offset().seconds().into()));
         self.with_zoned(timestamp(instant)?.to_zoned(self.zoned.time_zone().clone()))
     }
 
-    /// Days and longer units move the local time, and shorter ones the instant.
+    /// Adds a span. As in Java, days and longer units move the local time, and shorter units move
+    /// the instant.
     pub fn plus(&self, span: Span) -> InterpResult<Temporal> {
         let days =
             span.hours(0).minutes(0).seconds(0).milliseconds(0).microseconds(0).nanoseconds(0);
@@ -95,7 +96,7 @@ impl Temporal {
         self.with_zoned(moved.zoned.checked_add(rest)?)
     }
 
-    /// As Elasticsearch writes it into a document.
+    /// Formats the value as Elasticsearch stores it in a document.
     pub fn to_document_text(&self) -> String {
         match self.kind {
             ValueKind::LocalDate => self.date_text(),
@@ -104,13 +105,15 @@ impl Temporal {
     }
 
     fn date_text(&self) -> String {
-        let (sign, year) = (if self.zoned.year() < 0 { "-" } else { "" }, self.zoned.year().abs());
+        let sign = if self.zoned.year() < 0 { "-" } else { "" };
+        let year = self.zoned.year().abs();
         format!("{sign}{year:04}-{:02}-{:02}", self.zoned.month(), self.zoned.day())
     }
 
     /// The date and the time of day.
     fn date_time_text(&self, precision: Precision) -> String {
-        let (zoned, fraction) = (&self.zoned, format!("{:09}", self.zoned.subsec_nanosecond()));
+        let zoned = &self.zoned;
+        let fraction = format!("{:09}", self.zoned.subsec_nanosecond());
         let needed = fraction.trim_end_matches('0').len();
         let digits = match precision {
             Precision::Minutes | Precision::Seconds => needed.next_multiple_of(3),

@@ -1,4 +1,4 @@
-//! `ChronoUnit`.
+//! `ChronoUnit`: units of time, and arithmetic in those units.
 
 use jiff::civil::DateTimeRound;
 use jiff::{RoundMode, SignedDuration, Span};
@@ -6,7 +6,7 @@ use jiff::{RoundMode, SignedDuration, Span};
 use super::{Temporal, out_of_range};
 use crate::error::{DATE_TIME, Fault, InterpResult};
 
-/// The names of the units, in the order of [`Unit::ALL`].
+/// The names of the units, in the order of `ChronoUnit::ALL`.
 pub const UNIT_NAMES: &str = "NANOS MICROS MILLIS SECONDS MINUTES HOURS DAYS WEEKS MONTHS YEARS";
 
 /// A unit of time.
@@ -38,7 +38,7 @@ impl ChronoUnit {
         ChronoUnit::YEARS,
     ];
 
-    /// `name` is one of [`UNIT_NAMES`].
+    /// Returns the unit called `name`, which must be one of [`UNIT_NAMES`].
     pub fn by_name(name: &str) -> ChronoUnit {
         let found = UNIT_NAMES.split(' ').zip(ChronoUnit::ALL).find(|(known, _)| *known == name);
         found.expect("only the listed units have values").1
@@ -60,7 +60,8 @@ impl ChronoUnit {
         }?)
     }
 
-    /// A day counts as 24 hours. Months and years have no one length.
+    /// Returns the duration of `count` units. A day counts as 24 hours. Fails for months and years,
+    /// which have no fixed length.
     pub fn duration(self, count: i64) -> InterpResult<SignedDuration> {
         if self.0 > jiff::Unit::Week {
             return Err(Fault::new(DATE_TIME, "months and years have no exact duration"));
@@ -68,13 +69,14 @@ impl ChronoUnit {
         Ok(self.span(count)?.to_duration(jiff::SpanRelativeTo::days_are_24_hours())?)
     }
 
-    /// How many whole units there are in `duration`.
+    /// Returns the number of complete units in `duration`.
     pub fn count(self, duration: SignedDuration) -> InterpResult<i64> {
         i64::try_from(duration.as_nanos() / self.duration(1)?.as_nanos())
             .map_err(|_| out_of_range())
     }
 
-    /// How many whole units lie between two moments. Days and longer go by the first one's calendar.
+    /// Returns the number of complete units from `start` to `end`. Days and longer units are
+    /// counted in the local time of `start`'s zone.
     pub fn between(self, start: &Temporal, end: &Temporal) -> InterpResult<i64> {
         let (start, end) =
             (&start.zoned, end.zoned.with_time_zone(start.zoned.time_zone().clone()));
@@ -88,18 +90,18 @@ impl ChronoUnit {
         })
     }
 
-    /// The start of the unit in which `temporal` lies.
+    /// Rounds `temporal` down to the start of this unit.
     pub fn truncate(self, temporal: &Temporal) -> InterpResult<Temporal> {
         let floor = DateTimeRound::new().smallest(self.0).mode(RoundMode::Floor);
         temporal.with_local(temporal.zoned.datetime().round(floor)?)
     }
 }
 
-/// For Java a month is over when its day and time come round again, which 31 January to
-/// 29 February does not reach.
+/// Counts complete months as Java does. A month is complete only when the same day and time are
+/// reached again, so there are none from 31 January to 29 February.
 fn complete_months(start: jiff::civil::DateTime, end: jiff::civil::DateTime) -> i64 {
     let months = |it: jiff::civil::DateTime| i64::from(it.year()) * 12 + i64::from(it.month());
-    let (months, within) =
-        (months(end) - months(start), (end.day(), end.time()).cmp(&(start.day(), start.time())));
+    let months = months(end) - months(start);
+    let within = (end.day(), end.time()).cmp(&(start.day(), start.time()));
     if within as i64 == -months.signum() { months - months.signum() } else { months }
 }

@@ -1,9 +1,11 @@
+//! The limits on source size, nesting, steps and memory.
+
 use pawl_script::Script;
 use pawl_script::limits::{MAX_DEPTH, MAX_MESSAGE_BYTES, MAX_SOURCE_BYTES, MAX_STEPS};
 
 use crate::{assert_eval, assert_fails, assert_rejected, assert_x, input, run, updated_source};
 
-/// Leaves a string of 1 MiB in `s`.
+/// A script prefix that assigns a 1 MiB string to `s`.
 const BIG_STRING: &str = "def s = 'x'; for (int i = 0; i < 20; i++) s += s;";
 
 fn on_a_small_stack(test: impl FnOnce() + Send + 'static) {

@@ -1,6 +1,7 @@
-//! Scripts that were also run on OpenSearch 3.5. In `compared.txt` each is followed by what it
-//! leaves in `x`, or by how it fails, and where OpenSearch differs by its answer too. Functions
-//! come before a `¶`.
+//! Scripts whose results were compared with OpenSearch 3.5.
+//!
+//! In `compared.txt`, each script is followed by the final value of `x` or by its error, and by
+//! OpenSearch's result if that differs. A script's function definitions come before a `¶`.
 
 use pawl_script::{Phase, Script, UpdateAction};
 use serde_json::Value;
@@ -37,7 +38,8 @@ fn each_script_matches_its_recorded_result() {
     assert!(checked.count() > 190);
 }
 
-/// This puts an error at every place in the grammar, within a loop and a switch that have state.
+/// Truncation causes an error at every point in the grammar. The enclosing loop and switch ensure
+/// that the parser has state to abandon.
 #[test]
 fn a_script_truncated_anywhere_is_rejected() {
     for line in include_str!("compared.txt").lines().filter(|it| !it.starts_with([' ', '#'])) {

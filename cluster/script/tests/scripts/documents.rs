@@ -1,3 +1,5 @@
+//! How a script reads and writes the document, its metadata and `ctx.op`.
+
 use pawl_script::{Script, ScriptInput, UpdateAction};
 
 use crate::{assert_fails, input, run, updated_source};

@@ -1,3 +1,5 @@
+//! Literals, operators and assignments.
+
 use crate::{assert_eval, assert_fails, assert_rejected, assert_x};
 
 #[test]

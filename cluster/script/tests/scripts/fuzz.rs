@@ -1,4 +1,4 @@
-//! Whatever the script, the answer is a verdict or an error, and never a panic.
+//! Fuzz tests: any script returns an action or an error, and never panics.
 
 use pawl_script::UpdateAction;
 use proptest::prelude::*;
@@ -33,7 +33,7 @@ fn random_tokens() -> impl Strategy<Value = String> {
     prop::collection::vec(spaced, 0..12).prop_map(|tokens| tokens.concat())
 }
 
-/// Soup seldom parses, so these are what reach the evaluator.
+/// Generates well-formed expressions. Random tokens rarely parse, so these exercise the evaluator.
 fn expression() -> impl Strategy<Value = String> {
     one_of(OPERANDS).prop_recursive(2, 8, 3, |inner| {
         let args = prop::collection::vec(inner.clone(), 0..3).prop_map(|args| args.join(","));

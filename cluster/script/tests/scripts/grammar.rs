@@ -1,5 +1,5 @@
-//! The parser against a printer: a tree that is written with only the brackets that Java needs,
-//! and any spacing, must mean what the tree does.
+//! Property test of the parser. A random expression tree is printed with only the parentheses that
+//! Java needs and with arbitrary spacing, and the text must evaluate to the tree's value.
 
 use proptest::prelude::*;
 use proptest::sample::select;
@@ -9,7 +9,7 @@ use crate::{assert_eval, assert_fails};
 
 type Operator = (&'static str, u8, fn(i64, i64) -> Option<i64>);
 
-/// With Java's precedence. Each binds to the left.
+/// The operators, with Java's precedence. All are left-associative.
 const OPERATORS: &[Operator] = &[
     ("|", 2, |a, b| Some(a | b)),
     ("^", 3, |a, b| Some(a ^ b)),
@@ -25,7 +25,8 @@ const TERNARY: u8 = 1;
 const COMPARISON: u8 = 5;
 const PREFIX: u8 = 9;
 
-/// An expression's text, how tightly its outermost operator binds, and its value if it has one.
+/// An expression's text, the precedence of its outermost operator, and its value, or `None` if
+/// evaluation fails.
 #[derive(Clone, Debug)]
 struct Printed(String, u8, Option<i64>);
 

@@ -1,4 +1,4 @@
-//! What Elasticsearch 2's Groovy has and Painless lacks.
+//! The features that Elasticsearch 2's Groovy has and Painless lacks.
 
 use pawl_script::{Script, ScriptError, ScriptInput, UpdateAction};
 

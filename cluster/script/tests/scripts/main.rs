@@ -1,4 +1,4 @@
-//! The language, tested through its public interface.
+//! Tests of the script language through the crate's public interface, and their shared helpers.
 
 mod bounds;
 mod compared;
@@ -36,7 +36,7 @@ fn run(script: &str, source: &str, params: &str) -> Result<UpdateAction, ScriptE
     Script::compile(script)?.run(&input(source, params), &mut 0)
 }
 
-/// The document that `script` makes of `source`.
+/// Runs `script` on `source`, and returns the updated document.
 #[track_caller]
 fn updated_source(script: &str, source: &str, params: &str) -> String {
     match run(script, source, params) {
@@ -65,7 +65,7 @@ fn assert_fails(script: &str, class: &str) -> ScriptError {
     error
 }
 
-/// Checks that `script` does not compile, for a reason that mentions `expected_text`.
+/// Checks that `script` fails to compile, with a message that contains `expected_text`.
 #[track_caller]
 fn assert_rejected(script: &str, expected_text: &str) {
     let error = Script::compile(script).expect_err(script);

@@ -1,3 +1,5 @@
+//! The library's methods on strings, collections, numbers and regular expressions.
+
 use crate::{assert_eval, assert_fails, assert_x};
 
 #[test]

@@ -1,3 +1,5 @@
+//! Control flow, scopes and exceptions.
+
 use crate::{assert_fails, assert_rejected, assert_x, updated_source};
 
 #[test]

@@ -1,4 +1,4 @@
-//! One generated script, and how Pawl's result relates to the peer's.
+//! One generated script, and the comparison of Pawl's result with the reference implementation's.
 
 use pawl_script::{Script, ScriptInput, UpdateAction};
 use serde::{Deserialize, Serialize};
@@ -6,13 +6,13 @@ use serde_json::Value;
 
 use crate::input;
 
-/// Both the document and the parameters.
+/// The JSON that is used as both the document and the parameters.
 pub const DATA: &str = r#"{"n":7,"neg":-12,"zero":0,"big":4000000000,"price":19.99,"rate":0.125,
     "yes":true,"no":false,"name":"Harbour Lamp","none":null,"nums":[3,1,4,1,5,9,2,6],
     "stock":{"red":2,"blue":0,"amber":11,"teal":-3,"green":5}}"#;
 
-/// A script leaves its result in `x`. Since a document cannot hold every value, `describe` gives its
-/// type and its text.
+/// Helper functions for every script. A script leaves its result in `x`. A document cannot
+/// represent every value, so `describe` converts it to its type and its text.
 const FUNCTIONS: &str = "
     double half(double v) { v / 2 }
     float single(float v) { v }
@@ -37,33 +37,36 @@ const FUNCTIONS: &str = "
 
 type Brackets = (&'static str, &'static str);
 
-/// Marks in a generated script, and what they become in each `Rendering`.
+/// The marker pairs in a generated script, and their replacements in each `Rendering`.
 const MARKERS: [([char; 2], [Brackets; 3]); 3] = [
     // Arithmetic on `int`s.
     (['«', '»'], [("(", ")"), ("((int) (", "))"), ("fits(", ")")]),
-    // The same where the type is not known statically, which a bare cast would change.
+    // The same, where the type is not known statically. A bare cast would change the static type.
     (['⟨', '⟩'], [("(", ")"), ("[(int) (", ")][0]"), ("[fits(", ")][0]")]),
-    // A result that Painless makes a `double`.
+    // A result that Painless converts to `double`.
     (['‹', '›'], [("(", ")"), ("real(", ")"), ("small(", ")")]),
 ];
 
-/// Beside `MARKERS`, `script` has `⟦a¦b¦c⟧` for a compound assignment in each `Rendering`.
+/// A generated script. In addition to `MARKERS`, `script` contains `⟦a¦b¦c⟧` for a compound
+/// assignment, with one alternative for each `Rendering`.
 #[derive(Serialize, Deserialize)]
 pub struct Case {
     pub script: String,
     pub groovy: bool,
-    /// Whether `x` is stored as it is, rather than described.
+    /// Whether `x` is stored directly, rather than through `describe`.
     pub stores: bool,
 }
 
-/// A difference is put down to a stated exception only if the guarded form shows that the exception
-/// arises, and Java's form gives the peer's result.
+/// A way to expand the markers in a script.
+///
+/// A mismatch is attributed to a documented difference from Java only if the `Guarded` rendering
+/// shows that the difference applies, and the `Java` rendering gives the reference result.
 #[derive(Clone, Copy)]
 enum Rendering {
     AsWritten,
-    /// With the casts that Java implies spelled out.
+    /// Makes Java's implicit casts explicit.
     Java,
-    /// Throws where one of those casts would change a value.
+    /// Throws wherever one of those casts would change a value.
     Guarded,
 }
 
@@ -74,7 +77,8 @@ pub enum CaseResult {
 }
 
 impl CaseResult {
-    /// A fraction becomes text, since `serde_json` may not read back exactly what it writes.
+    /// Converts a stored value. A floating-point number becomes text, because `serde_json` may not
+    /// read back exactly what it writes.
     pub fn stored(value: &Value) -> CaseResult {
         CaseResult::Value(if value.is_f64() {
             format!("stored {value}").into()
@@ -84,24 +88,25 @@ impl CaseResult {
     }
 }
 
+/// How Pawl's result relates to the reference result. `Different` fails the test.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Agreement {
     Same,
     BothFail,
-    /// Java wraps an `int`. Pawl has the exact value, or an error.
+    /// Java wraps an `int`. Pawl returns the exact value, or fails.
     IntOverflow,
-    /// Java wraps or saturates. Pawl has an error.
+    /// Java wraps or saturates. Pawl fails.
     OverflowError,
     /// Java's compound assignment wraps or drops a fraction.
     CompoundAssignment,
-    /// A whole result of `Math.max`, `min` or `abs` is stored without `.0`, or keeps digits that a
-    /// `double` lacks.
+    /// An integral result of `Math.max`, `min` or `abs` is stored without `.0`, or keeps digits
+    /// that a `double` would lose.
     IntegralDouble,
     /// A function that Java does not specify exactly is off by one in the last bit.
     LastBit,
-    /// `DecimalFormat` spells a huge `double` with other digits, which read back as the same.
+    /// `DecimalFormat` prints a huge `double` with different digits, which parse to the same value.
     HugeFormatted,
-    /// OpenSearch stores NaN and infinities as strings. Pawl has an error.
+    /// OpenSearch stores NaN and infinities as strings. Pawl fails.
     NotFinite,
     OnlyPawlRunsIt,
     Different,

@@ -1,12 +1,12 @@
-//! Seeded scripts: typed expressions, statements on typed variables, and the uses of the library
-//! in `templates.txt`.
+//! Generates scripts from a seed: typed expressions, statements on typed variables, and the library
+//! calls in `templates.txt`.
 
 use rand::rngs::Xoshiro256PlusPlus;
 use rand::{RngExt, SeedableRng};
 
 use super::case::Case;
 
-/// In the order of promotion. Only Groovy computes with a `Decimal`.
+/// The numeric types, in the order of promotion. Only Groovy has arithmetic on `Decimal`.
 #[derive(Clone, Copy, Debug, PartialEq, PartialOrd)]
 enum Type {
     Byte,
@@ -38,7 +38,7 @@ struct Expr {
     ty: Type,
     /// Whether its static type is `def`.
     is_def: bool,
-    /// Whether it is a literal, a variable or a cast, perhaps with a sign.
+    /// Whether it is a literal, a variable or a cast, with an optional sign.
     is_simple: bool,
 }
 
@@ -85,7 +85,7 @@ impl Generator {
         choices[self.rng.random_range(0..choices.len())].clone()
     }
 
-    /// One of the choices that `|` separates.
+    /// Picks one of the `|`-separated choices.
     fn one_of(&mut self, choices: &str) -> String {
         self.pick(&choices.split('|').collect::<Vec<_>>()).into()
     }
@@ -140,7 +140,7 @@ impl Generator {
         statement + "; "
     }
 
-    /// A value that converts to `ty` without a cast.
+    /// Generates a value that can be assigned to `ty`, with a cast if it needs one.
     fn assignable(&mut self, ty: Type) -> String {
         let value = self.number(2);
         let widens = value.ty == ty || (value.ty < ty && ty >= Int);
@@ -167,14 +167,15 @@ impl Generator {
             }
         };
         let (name, exact) = (ty.name(), format!("({lvalue} {operator} {operand})"));
-        // The largest integer of a type may equal the next one once it is promoted.
+        // The maximum integer of a type can compare equal to the next integer after promotion to
+        // floating point.
         let limit = 2_f64.powi(if ty == Long { 63 } else { 31 });
         let narrows = format!("({name}) {exact} != {exact} || (double) {exact} == {limit:?}");
         let guard = match ty <= Long && "+-*/".contains(&operator) {
             true => format!("if ({narrows}) throw new IllegalStateException('narrows'); "),
             false => String::new(),
         };
-        // In Groovy a `def` takes the type of the result, which a cast undoes.
+        // In Groovy, a `def` variable takes the type of the result, so cast it back.
         let undo = if self.groovy && is_def {
             format!("; {lvalue} = ({name}) {lvalue}")
         } else {
@@ -237,7 +238,7 @@ impl Generator {
         }
     }
 
-    /// A number whose type is `widest` or narrower.
+    /// Generates a number whose type is `widest` or narrower.
     fn number_no_wider_than(&mut self, widest: Type, depth: u32) -> Expr {
         match self.number(depth) {
             value if value.ty <= widest => value,
@@ -255,7 +256,7 @@ impl Generator {
                     self.number_no_wider_than(Long, depth),
                 );
                 let operator = self.bit_operator();
-                // The distance of a shift has no say in its type.
+                // The distance of a shift does not affect its type.
                 let other = if operator.len() == 1 { &b } else { &a };
                 expr(
                     format!("({} {operator} {})", a.text, b.text),
@@ -359,7 +360,8 @@ impl Generator {
         let is_overloaded = self.groovy
             && ["abs", "max", "min", "round"].iter().any(|it| function == format!("Math.{it}"));
         let widest = args.iter().fold(Int, |ty, arg| ty.max(arg.ty));
-        // Groovy finds some mixtures of types ambiguous.
+        // Groovy rejects some combinations of argument types as ambiguous, so cast to a common
+        // type.
         let common = if is_overloaded && widest != Decimal { widest } else { argument };
         for arg in args.iter_mut().filter(|_| self.groovy && (arity > 1 || widest == Decimal)) {
             arg.text = format!("({}) {}", common.name(), arg.text);
@@ -395,7 +397,7 @@ impl Generator {
         self.fill(line.trim_start_matches("painless: ").trim_start_matches("groovy: "))
     }
 
-    /// Replaces each `@` and the letter after it, and each `@<one|other>`.
+    /// Expands the placeholders in a template: `@` followed by a letter, and `@<one|other>`.
     fn fill(&mut self, template: &str) -> String {
         let Some((before, rest)) = template.split_once('@') else { return template.into() };
         let (text, after) = match rest.strip_prefix('<').and_then(|it| it.split_once('>')) {

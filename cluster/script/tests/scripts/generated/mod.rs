@@ -1,12 +1,16 @@
-//! Generated scripts, compared with Painless in OpenSearch and with Groovy 2.4.
+//! Differential tests: generated scripts must give the same results in Pawl as in a reference
+//! implementation, which is OpenSearch for Painless, and Groovy 2.4 for Groovy.
 //!
 //! ```sh
 //! OPENSEARCH=http://localhost:9200 cargo test -p pawl-script with_opensearch -- --ignored --nocapture
 //! GROOVY_JAR=groovy-all-2.4.21.jar cargo test -p pawl-script with_groovy -- --ignored --nocapture
 //! ```
 //!
-//! `SEED` and `CASES` choose the scripts. With `RECORD=1` they replace the sample that is replayed
-//! without a peer.
+//! `SEED` and `CASES` select the scripts. With `RECORD=1`, the results replace the recorded sample,
+//! which an ordinary test run replays without a reference implementation.
+//!
+//! `generator.rs` generates the scripts, `reference.rs` runs them on the reference implementation,
+//! and `case.rs` runs them on Pawl and classifies any difference.
 
 mod case;
 mod generator;
@@ -22,7 +26,8 @@ fn env_or(name: &str, default: u64) -> u64 {
     env::var(name).map_or(default, |value| value.parse().expect(name))
 }
 
-/// Prints how many cases agree in each way, and fails if any has no explanation.
+/// Prints the number of cases in each category of agreement, and fails on an unexplained
+/// difference.
 fn check(results: &[(Case, CaseResult)]) {
     let mut counts = BTreeMap::new();
     for (case, expected) in results {
@@ -30,7 +35,7 @@ fn check(results: &[(Case, CaseResult)]) {
         *counts.entry(agreement).or_insert(0) += 1;
         if agreement >= Agreement::OnlyPawlRunsIt {
             println!(
-                "{agreement:?}: {}\n  peer: {expected:?}\n  Pawl: {:?}",
+                "{agreement:?}: {}\n  reference: {expected:?}\n  Pawl: {:?}",
                 case.body(),
                 case.run()
             );

@@ -1,4 +1,5 @@
-// Reads the data and then the scripts, and writes each result or "!" and a class. NUL ends each.
+// Reads the data and then the scripts from stdin. For each script, writes its result, or "!" and
+// the exception class. Each input and each output is terminated by NUL.
 
 import org.codehaus.groovy.ast.ClassCodeExpressionTransformer
 import org.codehaus.groovy.ast.ClassNode
@@ -14,7 +15,7 @@ import org.codehaus.groovy.control.customizers.CompilationCustomizer
 def configuration = new CompilerConfiguration()
 // Elasticsearch 2 compiles for invokedynamic, which has no shortcuts for primitives.
 configuration.optimizationOptions.int = false
-// It also makes a double of every decimal literal.
+// It also compiles every decimal literal as a double.
 configuration.addCompilationCustomizers(new CompilationCustomizer(CompilePhase.CONVERSION) {
     void call(SourceUnit unit, GeneratorContext context, ClassNode node) {
         new DoubleLiterals(unit: unit).visitClass(node)

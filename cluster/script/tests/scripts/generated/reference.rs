@@ -1,4 +1,4 @@
-//! Runs cases on the implementations that Pawl is compared with.
+//! Runs cases on the reference implementations: OpenSearch and Groovy.
 
 use std::io::Write;
 use std::process::{Command, Stdio};
@@ -7,11 +7,12 @@ use serde_json::{Value, json};
 
 use super::case::{Case, CaseResult, DATA};
 
-/// Created for the comparison, and deleted afterwards.
+/// The index that is created for the comparison, and deleted afterwards.
 const INDEX: &str = "scripts-generated";
 const CASES_PER_REQUEST: usize = 250;
 
-/// Both commands read all their input before they answer.
+/// Runs a command with `input`, and returns its output. Both commands read all their input before
+/// they write, so this cannot deadlock on a full pipe.
 fn output(command: &mut Command, input: &str) -> String {
     let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
     child.stdin.take().unwrap().write_all(input.as_bytes()).unwrap();
@@ -32,7 +33,7 @@ fn data() -> Value {
     serde_json::from_str(DATA).unwrap()
 }
 
-/// Each case is a scripted upsert of a document of its own.
+/// Runs each case on OpenSearch, as a scripted upsert of a separate document.
 pub fn run_painless(url: &str, cases: &[Case]) -> Vec<CaseResult> {
     let index = format!("{url}/{INDEX}");
     request("PUT", &index, r#"{"mappings":{"enabled":false},"settings":{"number_of_replicas":0}}"#);
