@@ -1,4 +1,4 @@
-//! Starts the disk's workers, and connects them to the driver.
+//! Starts the disk workers, and connects them to the driver.
 
 use std::io;
 use std::sync::Arc;
@@ -17,7 +17,8 @@ use crate::storage::{
 };
 use crate::timing::{DISK_POLL_INTERVAL, Ticks};
 
-/// The queues to and from the workers. The machine bounds what is in them.
+/// The queues to and from the disk workers. The channels are unbounded, because the state machine
+/// limits its outstanding jobs.
 pub(super) struct DiskWorkers {
     journal: mpsc::UnboundedSender<JournalJob>,
     table: mpsc::UnboundedSender<TableJob>,
@@ -39,7 +40,8 @@ impl DiskWorkers {
             let sender = sender.clone();
             move |event| drop(sender.send(Ok(event)))
         };
-        // However a worker ends, the node stops at once. It must not go on without one.
+        // The node cannot run without any of its workers. So a worker that ends, even without an
+        // error, reports a failure that stops the node.
         let spawn = |name: &'static str, work: BoxFuture<'static, io::Result<()>>| {
             let sender = sender.clone();
             let report_end = move |result: io::Result<()>| {
@@ -83,7 +85,8 @@ impl DiskWorkers {
         })
     }
 
-    /// A worker that takes no more jobs has failed, and its error is on its way to the driver.
+    /// Queues one turn's jobs. Send errors are ignored: a worker whose queue is closed has failed,
+    /// and its error is already on the way to the driver.
     pub fn submit(&self, jobs: DiskJobs) {
         jobs.journal.into_iter().for_each(|job| drop(self.journal.send(job)));
         jobs.table.into_iter().for_each(|job| drop(self.table.send(job)));

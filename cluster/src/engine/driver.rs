@@ -1,4 +1,8 @@
-//! The one task that owns the state machine: it feeds it inputs and carries out its effects.
+//! The event loop: the one task that owns the state machine.
+//!
+//! Each iteration lets the machine take a turn, dispatches the turn's effects, waits for an input,
+//! and then delivers every other input that is ready. Under load more inputs arrive between turns,
+//! so batches grow without any timer.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -28,6 +32,7 @@ pub(super) struct Driver {
     address_book: Arc<AddressBook>,
     catalog: watch::Sender<Arc<Catalog>>,
     peer_clocks: watch::Sender<PeerClocks>,
+    /// Where to send the reply to each open call from a local client.
     pending_calls: BTreeMap<CallId, oneshot::Sender<Reply>>,
     next_call: CallId,
 }
@@ -42,7 +47,8 @@ impl Driver {
         catalog: watch::Sender<Arc<Catalog>>,
         peer_clocks: watch::Sender<PeerClocks>,
     ) -> Self {
-        let (pending_calls, next_call) = (BTreeMap::new(), CallId(0));
+        let pending_calls = BTreeMap::new();
+        let next_call = CallId(0);
         Self {
             machine,
             disk,
@@ -56,6 +62,7 @@ impl Driver {
         }
     }
 
+    /// Runs the state machine. Returns `Ok` only when the node has left its cluster on request.
     pub async fn run(
         mut self,
         mut inbox: mpsc::Receiver<InboxMessage>,
@@ -73,10 +80,12 @@ impl Driver {
                 None if self.machine.must_restart() => return Err(HaltReason::OutdatedIncarnation),
                 None => {}
             }
+
             tokio::select! {
                 biased;
                 () = &mut tick => {
-                    // Counted from now: ticks that a pause swallowed are not made up for.
+                    // Schedule the next tick from now. Ticks that were missed during a pause are
+                    // not made up, so a node that resumes does not declare its peers down.
                     tick = clock.sleep(TICK);
                     self.peer_clocks.send_replace(self.machine.peer_clocks().clone());
                     self.machine.handle(Input::Tick)?;
@@ -89,7 +98,9 @@ impl Driver {
                 Some(message) = inbox.recv() => self.handle_message(message)?,
                 () = std::future::ready(()), if wants_another_turn => {}
             }
-            // Lets every other task that is ready add to this turn's batch.
+
+            // Let every other ready task add its inputs to the next turn's batch. The inbox is
+            // drained only up to its capacity, so that busy senders cannot postpone the turn.
             tokio::task::yield_now().await;
             while let Ok(event) = self.disk.events.try_recv() {
                 self.machine.handle(Input::Disk(event?))?;
@@ -103,13 +114,14 @@ impl Driver {
         }
     }
 
-    /// Shows the catalog to clients and to the transport, if it has changed.
+    /// Publishes the catalog to clients, the transport and the search service, if it has changed.
     pub fn publish_catalog(&mut self) {
         let catalog = self.machine.catalog();
         let Some(cluster) = catalog.cluster else { return };
         if Arc::ptr_eq(catalog, &self.catalog.borrow()) {
             return;
         }
+
         self.address_book.set_member_of(cluster, catalog.members.values().map(|it| &it.info));
         self.transport.retain(|node| catalog.members.contains_key(&node));
         self.catalog.send_replace(catalog.clone());
@@ -128,10 +140,13 @@ impl Driver {
     }
 
     fn dispatch_effects(&mut self, effects: Effects) {
-        // Before any reply, so that a client finds the index that it has just made.
+        // Publish before replying, so that a client finds the index that it has just created.
         self.publish_catalog();
+
+        // The search service must see its events before the table gets this turn's jobs.
         effects.notices.into_iter().for_each(|event| self.search_service.handle(event));
         self.disk.submit(effects.disk);
+
         self.transport.send(effects.messages);
         for (call, reply) in effects.replies {
             if let Some(reply_sender) = self.pending_calls.remove(&call) {

@@ -1,4 +1,25 @@
 //! Starts a node, and connects its state machine to the host.
+//!
+//! The [`Machine`] makes every decision, but has no clock, socket or thread of its own. The engine
+//! supplies them from a [`Host`], which is either the operating system or the simulator.
+//!
+//! # Startup
+//!
+//! 1. [`Engine::open`] replays the journal and opens the table. It then chooses a new incarnation
+//!    and makes it durable, before any peer can hear of it.
+//! 2. If the node has no Raft log, [`Engine::run`] first runs discovery, which decides whether to
+//!    bootstrap a cluster or to join one.
+//! 3. It starts the search service, the disk workers and the transport, and hands them to the
+//!    [`Driver`], which runs the state machine until the node stops.
+//!
+//! Nothing has to be flushed at shutdown. Everything that was acknowledged is in the journal, so
+//! a restart after a clean stop takes the same path as one after a crash.
+//!
+//! | module          | contents                                               |
+//! | --------------- | ------------------------------------------------------ |
+//! | [`driver`]      | The event loop around the state machine.               |
+//! | [`disk`]        | Starts the disk workers, and holds their queues.       |
+//! | [`mod@salvage`] | The offline rewrite of the journal for `pawl salvage`. |
 
 mod disk;
 mod driver;
@@ -32,34 +53,35 @@ use crate::timing::{START_RETRY_INTERVAL, Ticks};
 use crate::transport::{self, AddressBook, ClusterConflict, Discovery, Transport};
 use crate::wall_clock::{PeerClocks, WallClock};
 
-/// Why a node cannot go on.
+/// Why a node has to stop.
 #[derive(Debug, thiserror::Error)]
 pub enum HaltReason {
-    /// The disk failed, or what is on it is damaged.
+    /// The disk failed, or its data is damaged.
     #[error(transparent)]
     Storage(#[from] StorageError),
-    /// The data folder is that of the node with this name.
+    /// The data directory belongs to another node, which has this name.
     #[error("it belongs to node {0}")]
     AnotherNodesDirectory(String),
     /// This node was removed from its cluster.
-    #[error("this node was removed from its cluster; to join again, give it an empty data folder")]
+    #[error("this node was removed from its cluster; to join again, give it an empty data directory")]
     Removed,
     /// A running member has this node's name.
     #[error("a running member of the cluster already has this node's name")]
     NameInUse,
-    /// The cluster knows of a later run of this node. The next start gets a number above that.
-    #[error("the journal had lost the node's last start, so the node must start again")]
+    /// The cluster knows of a later incarnation of this node. The next start chooses a higher one.
+    #[error("the journal has lost the node's latest incarnation, so the node must restart")]
     OutdatedIncarnation,
-    /// This node founded a cluster in the place of a member of the cluster of the node named here.
-    /// Its own holds no client data, so it can set that aside and join.
+    /// This node bootstrapped a new cluster when it should have replaced a member of an existing
+    /// one, to which the named node belongs. The new cluster holds no client data, so this node can
+    /// set its data aside and join the existing one.
     #[error("{0} is in another cluster, which has a member with this node's name and address")]
     BootstrappedByMistake(String),
-    /// The same, but clients have stored data in its own cluster.
+    /// Like [`Self::BootstrappedByMistake`], but clients have stored data in the new cluster.
     #[error(
         "{0} is in another running cluster, which has a member with this node's name and address; \
-         this node probably lost its disk and founded a second cluster, which now holds client \
-         data; nothing was erased; to rejoin, move the data folder away and start this node \
-         again; to read that data, start a node on the moved folder with another --transport"
+         this node probably lost its disk and bootstrapped a second cluster, which now holds \
+         client data; nothing was erased; to rejoin, move the data directory away and restart this \
+         node; to read that data, start a node on the moved directory with another --transport"
     )]
     SecondCluster(String),
 }
@@ -96,26 +118,30 @@ pub struct Engine {
 }
 
 impl Engine {
-    /// Replays the journal, and counts this start in it.
+    /// Replays the journal, opens the table, and records a new incarnation in the journal.
     pub async fn open(config: Config, host: Host) -> Result<(Self, Client), HaltReason> {
         let Host { network, listener, clock, journal, table, blob_store, workers, seed } = host;
-        let (mut rng, counters) =
-            (Xoshiro256PlusPlus::seed_from_u64(seed), Arc::<Counters>::default());
+        let mut rng = Xoshiro256PlusPlus::seed_from_u64(seed);
+        let counters = Arc::<Counters>::default();
+
         let replay = Replay::read(journal.as_ref(), OnGap::Fail)?;
         let mut recovered = RecoveredState::from_replay(&replay)?;
         let table = Arc::new(Table::open(table, config.sizes, counters.clone()).await?);
-        // Such a node must neither found a cluster nor take its rows for leftovers.
+        // Rows without a Raft log mean that the journal was lost. Continuing could bootstrap a
+        // second cluster, or purge the rows as orphans.
         if recovered.raft.is_empty() && table.has_files().await {
             let cause = "it is empty, and the table is not".to_owned();
             return Err(StorageError::JournalDamaged(cause).into());
         }
+
+        // A node's id is drawn once per data directory, so an empty directory is a new member.
         let mut next_incarnation = |last| next_incarnation(last, clock.wall_ms(), rng.random());
         let identity = match recovered.identity.take() {
             Some(last) if last.name != config.name => {
                 return Err(HaltReason::AnotherNodesDirectory(last.name));
             }
             Some(last) => NodeIdentity { incarnation: next_incarnation(last.incarnation), ..last },
-            // Raft keeps the id 0 for "nobody".
+            // Raft reserves the id 0 to mean "no node".
             None => NodeIdentity {
                 incarnation: next_incarnation(Incarnation(0)),
                 node: NodeId(rng.random_range(1..=u64::MAX)),
@@ -129,6 +155,7 @@ impl Engine {
             transport_address: config.transport_address.clone(),
             http_address: config.http_address.clone(),
         };
+
         let padding_bytes = config.sizes.journal_padding_bytes;
         let mut journal = loop {
             match Journal::open(journal.clone(), &replay, padding_bytes, &counters).await {
@@ -137,6 +164,7 @@ impl Engine {
             }
         };
         append(&mut journal, record::Kind::Identity(identity), clock.as_ref()).await?;
+
         let (inbox, inbox_receiver) = Inbox::new();
         let catalog = watch::Sender::default();
         let peer_clocks = watch::Sender::default();
@@ -176,17 +204,19 @@ impl Engine {
         self.table.clone()
     }
 
-    /// Runs the node until it has left its cluster or cannot go on. To stop it, drop this: a node
-    /// that ends at any moment loses nothing.
+    /// Runs the node until it has left its cluster or has to stop. To stop it earlier, drop the
+    /// future: a node can stop at any moment without losing acknowledged writes.
     pub async fn run(mut self) -> Result<(), HaltReason> {
         let address_book = Arc::new(AddressBook::new(self.node_info.clone()));
         let mut tasks = JoinSet::new();
         let mut listen =
             Some(transport::listen(self.listener, address_book.clone(), self.inbox.clone()));
         let mut contacts = Vec::new();
-        // A node that has a cluster must not greet anyone before it can say so.
+
+        // Only a node without a cluster listens this early. A member must first publish its
+        // catalog, or its handshakes would tell peers that it is in no cluster.
         if self.recovered.raft.is_empty() {
-            tasks.spawn(listen.take().expect("it was just made"));
+            tasks.spawn(listen.take().expect("the listener has not been started"));
             match transport::discover(&self.config, self.network.as_ref(), &address_book).await {
                 Discovery::Bootstrap { awaited_members } => {
                     let cluster = ClusterId(self.rng.random());
@@ -200,12 +230,13 @@ impl Engine {
                     append(&mut self.journal, bootstrap_record.clone(), self.clock.as_ref())
                         .await?;
                     self.recovered.replay(bootstrap_record.into())?;
-                    tracing::info!(%cluster, "founded a cluster");
+                    tracing::info!(%cluster, "bootstrapped a cluster");
                 }
                 Discovery::Join { cluster, contacts: members } => {
                     address_book.set_target_cluster(Some(cluster));
                     contacts = members;
-                    let (config, network) = (self.config.clone(), self.network.clone());
+                    let config = self.config.clone();
+                    let network = self.network.clone();
                     tasks.spawn(transport::rediscover_until_admitted(
                         config,
                         network,
@@ -215,12 +246,14 @@ impl Engine {
                 }
             }
         }
+
         let sizes = self.config.sizes;
         let me = (self.node_info.id, self.node_info.incarnation);
         let env = Env::new(me, self.rng.random(), sizes, self.table.clone(), self.counters.clone());
         let stores =
             self.recovered.copies.values().filter(|it| it.is_complete()).map(|it| it.store());
-        let (table, workers) = (self.table.clone(), self.workers.as_ref());
+        let table = self.table.clone();
+        let workers = self.workers.as_ref();
         let search_service = SearchService::start(
             self.client,
             table,
@@ -230,6 +263,7 @@ impl Engine {
             &stores.collect(),
         )
         .map_err(StorageError::from)?;
+
         let initial_state = InitialState {
             info: self.node_info,
             raft: self.recovered.raft,
@@ -256,6 +290,7 @@ impl Engine {
             self.catalog,
             self.peer_clocks,
         );
+
         driver.publish_catalog();
         tasks.extend(listen);
         tasks.spawn(transport::exchange_addresses(
@@ -265,7 +300,8 @@ impl Engine {
         ));
         let conflict = transport::await_conflict(self.network.as_ref(), &address_book, &self.inbox);
         tokio::select! {
-            // The conflict comes first, so that no write is acknowledged after it has seen none.
+            // Poll the conflict first. Once it has found that there is no client data, the driver
+            // must not take another turn, which could acknowledge a write.
             biased;
             conflict = conflict => Err(conflict.into()),
             ended = driver.run(self.inbox_receiver, self.clock) => ended,
@@ -273,12 +309,14 @@ impl Engine {
     }
 }
 
-/// A number for this run that no earlier one has had, even one that the journal has lost. The clock
-/// makes it the highest too, as a rule; where it does not, see [`HaltReason::OutdatedIncarnation`].
+/// Chooses an incarnation that this node has not used before, even if the journal has lost its
+/// latest one. The wall clock normally makes it the highest too. For when it does not, see
+/// [`HaltReason::OutdatedIncarnation`].
 fn next_incarnation(last: Incarnation, wall_ms: u64, random: u16) -> Incarnation {
     Incarnation((last.0 + 1).max(wall_ms << u16::BITS) + u64::from(random))
 }
 
+/// Appends one record, retrying for as long as the disk is full.
 async fn append(
     journal: &mut Journal,
     record: record::Kind,
@@ -291,12 +329,12 @@ async fn append(
     Ok(())
 }
 
-/// Pauses before a retry if a write failed for lack of space, and returns any other error.
+/// Sleeps before a retry if `error` means that the disk is full. Returns any other error.
 async fn wait_for_space(error: io::Error, clock: &dyn Clock) -> storage::Result<()> {
     if !is_out_of_space(&error) {
         return Err(StorageError::Io(error));
     }
-    tracing::warn!("the disk is full; the node starts once there is room");
+    tracing::warn!("the disk is full; waiting for free space before starting");
     clock.sleep(START_RETRY_INTERVAL).await;
     Ok(())
 }

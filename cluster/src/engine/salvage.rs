@@ -9,8 +9,8 @@ use crate::counters::Counters;
 use crate::replication::RecoveredState;
 use crate::storage::{Directory, Journal, OnGap, Replay, StorageError};
 
-/// Rewrites a node's metadata so that it can lead without the lost members, and from whatever is
-/// left of its own copies.
+/// Rewrites a stopped node's metadata so that it can lead without the lost members, using whatever
+/// is left of its own copies. Only reports the effects, unless `options.should_write` is set.
 pub async fn salvage(
     journal: Arc<dyn Directory>,
     options: &SalvageOptions,
@@ -18,6 +18,8 @@ pub async fn salvage(
     let replay = Replay::read(journal.as_ref(), OnGap::Truncate)?;
     let RecoveredState { identity, raft, copies } = RecoveredState::from_replay(&replay)?;
     let me = identity.ok_or(SalvageError::NoCluster)?.node;
+
+    // If the journal ends at a gap, any copy may have lost entries, so none counts as complete.
     let local_copies = copies
         .iter()
         .map(|(id, copy)| (*id, copy.is_complete() && !replay.is_truncated()))
@@ -27,6 +29,8 @@ pub async fn salvage(
     if report.is_journal_truncated && report.survivors.len() > 1 {
         return Err(SalvageError::DamagedJournalWithSurvivors);
     }
+
+    // Write one frame, so that a crash applies either the whole salvage or none of it.
     if options.should_write {
         let headers = report
             .forced_complete

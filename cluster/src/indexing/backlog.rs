@@ -1,4 +1,7 @@
-//! What lies between the machine, a lane's follower and the searches that wait for it.
+//! The state that the state machine, a partition's indexer and its searches share.
+//!
+//! The state machine's events add changed keys, and the indexer takes them. The indexer publishes
+//! snapshots, and searches wait for them.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::atomic::Ordering::Relaxed;
@@ -16,15 +19,16 @@ use super::row_cursor::RowSource;
 use super::snapshots::{PublishedSnapshot, PublishedSnapshots};
 use crate::log::term_below;
 
-/// What a follower has to do to come to `point`.
+/// The work that an indexer must do to bring its index up to `point`.
 #[derive(Debug)]
 pub(super) struct PendingWork {
     pub source: RowSource,
-    /// The documents that have changed, in the order of their writes.
+    /// The keys of the changed documents, in write order.
     pub keys: VecDeque<Bytes>,
-    /// Their rows at `point`, if the copy has led and the node has had room all along.
+    /// The rows of those keys as of `point`. Present only if the copy was the primary, and the node
+    /// had memory for the rows, throughout these changes.
     pub buffered_rows: Option<BufferedRows>,
-    /// It is not known which have changed, so all must be compared with the index.
+    /// Whether the changed keys are unknown, so that all rows must be compared with the index.
     pub needs_scan: bool,
     pub point: SeqNo,
 }
@@ -32,16 +36,18 @@ pub(super) struct PendingWork {
 #[derive(Debug)]
 struct State {
     work: PendingWork,
+    /// The memory that `work.keys` uses, which is also counted in the node's total.
     bytes: usize,
-    /// The table has no entry from here on.
+    /// The table contains no entry at or above this position.
     horizon: SeqNo,
     term_history: Vec<TermStart>,
     is_primary: bool,
+    /// The number of searches that are waiting for a snapshot.
     waiters: usize,
     is_closed: bool,
     snapshots: PublishedSnapshots,
     last_write: Instant,
-    /// Why the follower cannot catch up.
+    /// Why the indexer cannot catch up, if it cannot.
     stall_reason: Option<String>,
     is_checkpoint_damaged: bool,
 }
@@ -49,13 +55,13 @@ struct State {
 pub(super) struct Backlog {
     shared: Arc<Shared>,
     state: Mutex<State>,
-    /// Wakes the follower.
+    /// Wakes the indexer.
     wakeup: Arc<Notify>,
-    /// Wakes the searches.
+    /// Wakes the waiting searches.
     changed: watch::Sender<()>,
 }
 
-/// A search that waits, and so makes the follower hurry.
+/// Counts a search as waiting until it is dropped. An indexer with waiters skips its delays.
 struct WaiterGuard<'a>(&'a Backlog);
 
 impl Drop for WaiterGuard<'_> {
@@ -96,7 +102,8 @@ impl Backlog {
 
     pub fn set_role(&self, term_history: Vec<TermStart>, is_primary: bool) {
         let mut state = self.state();
-        (state.term_history, state.is_primary) = (term_history, is_primary);
+        state.term_history = term_history;
+        state.is_primary = is_primary;
         state.snapshots.clear_lagging();
         self.changed.send_replace(());
         self.wakeup.notify_one();
@@ -106,23 +113,30 @@ impl Backlog {
         self.state().horizon = horizon;
     }
 
-    /// When the node's backlogs are full, the keys are forgotten and a scan will find them. Replicas
-    /// leave most of the room to primaries.
+    /// Adds the changes that have brought the table to `point`.
+    ///
+    /// If the node's backlogs exceed their memory limit, this one drops its keys and falls back to
+    /// a scan. Replicas do so at a quarter of the limit, which leaves most of it to primaries.
     pub fn add(&self, changes: &[RowChange], point: SeqNo) {
-        let (mut state, total) = (self.state(), &self.shared.throttle.backlog_bytes);
+        let mut state = self.state();
+        let total = &self.shared.throttle.backlog_bytes;
         let max_bytes =
             self.shared.sizes.search_backlog_bytes / if state.is_primary { 1 } else { 4 };
         let keys: Vec<&[u8]> = changes.iter().map(|change| &*change.key).collect();
         let bytes: usize = keys.iter().map(|key| size_of::<Bytes>() + key.len()).sum();
+
+        // The buffered rows are useful only if they cover every key. They are put back below if
+        // that remains true.
         let buffered_rows = state.work.buffered_rows.take().filter(|_| state.is_primary);
         state.work.point = point;
         if !changes.is_empty() {
             state.last_write = Instant::now();
         }
+
         if state.work.needs_scan || total.load(Relaxed) + bytes > max_bytes {
             self.fall_back_to_scan(&mut state);
         } else {
-            // Copied, so that a key does not pin the whole entry that it came in.
+            // Copy the keys, so that they do not keep their whole log entries alive.
             let mut key_bytes = Bytes::from(keys.concat());
             state.work.keys.extend(keys.iter().map(|key| key_bytes.split_to(key.len())));
             state.work.buffered_rows =
@@ -133,12 +147,13 @@ impl Backlog {
         self.wakeup.notify_one();
     }
 
-    /// Says that the index may lack changes from before the backlog began.
+    /// Requests a scan, because the index may lack changes that are not in the backlog.
     pub fn request_scan(&self) {
         self.fall_back_to_scan(&mut self.state());
     }
 
-    /// Adds the keys of documents that were taken but not indexed. Their rows are read from the table.
+    /// Puts back the keys of documents that were taken but not indexed. Their rows will be read
+    /// from the table.
     pub fn requeue(&self, keys: Vec<Bytes>) {
         let mut state = self.state();
         let bytes: usize = keys.iter().map(|key| size_of::<Bytes>() + key.len()).sum();
@@ -150,27 +165,32 @@ impl Backlog {
         }
     }
 
+    /// Replaces the source with a new set of lock documents. A scan finds the differences.
     pub fn replace_rows(&self, rows: Arc<BTreeMap<Bytes, Bytes>>, point: SeqNo) {
         let work = &mut self.state().work;
-        (work.source, work.needs_scan, work.point) = (RowSource::Memory(rows), true, point);
+        work.source = RowSource::Memory(rows);
+        work.needs_scan = true;
+        work.point = point;
         self.wakeup.notify_one();
     }
 
+    /// Stops the indexer, and turns the waiting searches away.
     pub fn close(&self) {
         self.take();
         let mut state = self.state();
-        (state.is_closed, state.snapshots) = (true, PublishedSnapshots::default());
+        state.is_closed = true;
+        state.snapshots = PublishedSnapshots::default();
         self.changed.send_replace(());
         self.wakeup.notify_one();
     }
 
-    /// Empties it.
+    /// Takes all pending work, and starts buffering rows afresh.
     pub fn take(&self) -> PendingWork {
         let mut state = self.state();
         self.shared.throttle.backlog_bytes.fetch_sub(std::mem::take(&mut state.bytes), Relaxed);
         let work = &mut state.work;
-        let (keys, needs_scan) =
-            (std::mem::take(&mut work.keys), std::mem::take(&mut work.needs_scan));
+        let keys = std::mem::take(&mut work.keys);
+        let needs_scan = std::mem::take(&mut work.needs_scan);
         let buffered_rows = work.buffered_rows.replace(BufferedRows::new(&self.shared.row_budget));
         PendingWork {
             source: work.source.clone(),
@@ -181,7 +201,7 @@ impl Backlog {
         }
     }
 
-    /// Whatever has been read so far was written below this.
+    /// A position above every write that can have been read from the table so far.
     pub fn horizon(&self) -> SeqNo {
         self.state().horizon
     }
@@ -191,12 +211,12 @@ impl Backlog {
         term_below(&self.state().term_history, point)
     }
 
-    /// Whether it holds every change below `point` that has not been taken.
+    /// Whether every change below `point` has been added to the backlog.
     pub fn has_reached(&self, point: SeqNo) -> bool {
         self.state().work.point >= point
     }
 
-    /// Whether its work can be done without the table.
+    /// Whether the rows of the pending keys are buffered, so that the table need not be read.
     pub fn has_buffered_rows(&self) -> bool {
         self.state().work.buffered_rows.is_some()
     }
@@ -213,7 +233,7 @@ impl Backlog {
         }
     }
 
-    /// Drops the published views, so that their files can be removed.
+    /// Drops the published snapshots, so that their files can be removed.
     pub fn unpublish(&self) {
         self.state().snapshots = PublishedSnapshots::default();
     }
@@ -222,7 +242,8 @@ impl Backlog {
         self.state().snapshots.latest.clone()
     }
 
-    /// Says why the follower cannot catch up, or that it can. Returns whether that is a change.
+    /// Records why the indexer cannot catch up, or `None` if it can. Returns whether that is a
+    /// change.
     pub fn set_stall_reason(&self, reason: Option<String>) -> bool {
         let stall_reason = &mut self.state().stall_reason;
         std::mem::replace(stall_reason, reason) != *stall_reason
@@ -237,18 +258,18 @@ impl Backlog {
         self.wakeup.notify_one();
     }
 
-    /// Whether that has been reported since the last call.
+    /// Whether a damaged checkpoint has been reported since the last call.
     pub fn take_checkpoint_damaged(&self) -> bool {
         std::mem::take(&mut self.state().is_checkpoint_damaged)
     }
 
-    /// When the last document was written. There is no such time while it holds work.
+    /// Returns the time of the last write, or `None` if there is pending work.
     pub fn idle_since(&self) -> Option<Instant> {
         let state = self.state();
         (state.work.keys.is_empty() && !state.work.needs_scan).then_some(state.last_write)
     }
 
-    /// Whether the index is behind the table, or behind `mapping`, or damaged.
+    /// Whether the latest snapshot is missing, damaged, or behind the table or `mapping`.
     pub fn is_behind(&self, mapping: &Arc<Mapping>) -> bool {
         let state = self.state();
         state.snapshots.latest_at(state.work.point, mapping).is_none()
@@ -266,7 +287,7 @@ impl Backlog {
         self.state().waiters > 0
     }
 
-    /// Whether a search waits, or a primary has enough for a whole segment.
+    /// Whether a search is waiting, or a primary has enough work to fill a segment.
     pub fn is_urgent(&self) -> bool {
         let state = self.state();
         let is_large = state.work.needs_scan
@@ -274,25 +295,27 @@ impl Backlog {
         state.waiters > 0 || (state.is_primary && is_large)
     }
 
-    /// Ends after any change. Only the follower may wait for it.
+    /// Waits for any change. Only the indexer may call this, since each change wakes one task.
     pub async fn await_change(&self) {
         self.wakeup.notified().await;
     }
 
-    /// A handle that ends [`Self::news`].
+    /// Returns a handle that wakes [`Self::await_change`].
     pub fn waker(&self) -> Arc<Notify> {
         self.wakeup.clone()
     }
 
-    /// The index once it has come to `point`, and is in step with the index's `mapping`. There is
-    /// none if the copy goes first, or stops leading.
+    /// Waits for a snapshot that has reached `point` and uses the current `mapping`. Returns `None`
+    /// if the index is deleted first, or if the copy is closed or is no longer the primary.
     pub async fn await_snapshot(
         &self,
         point: SeqNo,
         may_lag: bool,
         mapping: impl Fn() -> Option<Arc<Mapping>>,
     ) -> Option<Arc<PublishedSnapshot>> {
-        let (mut changes, mut waiter) = (self.changed.subscribe(), None);
+        // Subscribe before the first check, so that no publication is missed.
+        let mut changes = self.changed.subscribe();
+        let mut waiter = None;
         loop {
             let mapping = mapping()?;
             {

@@ -1,6 +1,7 @@
-//! The rows that a primary's writes have made, carried to its follower beside their keys.
+//! The rows that a primary has written, buffered in memory for its indexer along with their keys.
 //!
-//! The table moves on while it is read. These do not, so they bring an index to exactly one point.
+//! The table keeps changing while the indexer reads it. These rows do not, so they bring an index
+//! to exactly one position in the log.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -9,30 +10,32 @@ use bytes::Bytes;
 use pawl_proto::RowChange;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
-/// The last value of each row that has changed. One that was removed is absent.
+/// The latest value of each changed row. A removed row is absent.
 #[derive(Debug)]
 pub(super) struct BufferedRows {
     rows: BTreeMap<Bytes, Bytes>,
-    /// A permit for each byte of them.
+    /// The share of the node's budget that the rows use, with one permit per byte.
     permits: OwnedSemaphorePermit,
 }
 
 impl BufferedRows {
-    /// No rows yet. Those to come take their bytes from `room`.
+    /// Creates an empty buffer, whose rows will count against `budget`.
     pub fn new(budget: &Arc<Semaphore>) -> Self {
         let permits =
             budget.clone().try_acquire_many_owned(0).expect("nothing closes the semaphore");
         Self { rows: BTreeMap::new(), permits }
     }
 
-    /// Takes in later changes. If there is no room for them, the earlier ones are of no use either.
+    /// Applies later changes. If they exceed the budget, drops the whole buffer and returns `None`,
+    /// because an incomplete buffer is useless.
     pub fn apply(mut self, changes: &[RowChange]) -> Option<Self> {
         let sizes = changes.iter().filter_map(|it| Some(size(&it.key, it.value.as_ref()?)));
         let needed = sizes.sum::<usize>().try_into().ok()?;
         self.permits.merge(self.permits.semaphore().clone().try_acquire_many_owned(needed).ok()?);
+
         let mut freed = 0;
         for RowChange { key, value } in changes {
-            // Copied, so that a row does not pin the whole entry that it came in.
+            // Copy the row, so that it does not keep its whole log entry alive.
             let old = match value {
                 Some(value) => self.rows.insert(key.to_vec().into(), value.to_vec().into()),
                 None => self.rows.remove(key),

@@ -1,5 +1,5 @@
-//! The views that are kept for a later request: of a scroll, a point in time, or a search that has
-//! yet to fetch its documents.
+//! Search contexts: snapshots that are kept for a later request. A context belongs to a scroll, a
+//! point in time, or a search that has yet to fetch its documents.
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
@@ -19,7 +19,7 @@ pub(super) struct SearchContext {
     partition: PartitionId,
     pub published: Arc<PublishedSnapshot>,
     pub scroll: Option<Scroll>,
-    /// Only for one search, which starts again if it is gone.
+    /// Whether the context serves only the fetch of one search, which restarts if it is gone.
     is_transient: bool,
     expires_at: Instant,
 }
@@ -28,7 +28,8 @@ pub(super) struct SearchContext {
 pub(super) struct SearchContexts(Mutex<BTreeMap<ContextId, SearchContext>>);
 
 impl SearchContexts {
-    /// Returns whether there was room.
+    /// Opens a context, and returns whether there was capacity for it. Transient contexts have a
+    /// separate limit, so scrolls cannot crowd out ordinary searches.
     pub fn open(
         &self,
         id: ContextId,
@@ -40,11 +41,13 @@ impl SearchContexts {
         let mut contexts = self.lock();
         let same_kind = || contexts.iter().filter(|(_, it)| it.is_transient == is_transient);
         let mut has_capacity = same_kind().count() < MAX_SEARCH_CONTEXTS;
-        // Those of clients that have hung up are the ones that pile up.
+        // Evict the transient context that expires first. The ones that accumulate belong to
+        // clients that have disconnected.
         if is_transient && !has_capacity {
             let oldest = same_kind().min_by_key(|(_, it)| it.expires_at).map(|(id, _)| *id);
             has_capacity = oldest.and_then(|id| contexts.remove(&id)).is_some();
         }
+
         let max_keep_alive = if is_transient { FETCH_CONTEXT_TTL } else { MAX_KEEP_ALIVE };
         let keep_alive = keep_alive.clamp(MIN_KEEP_ALIVE, max_keep_alive);
         if has_capacity {
@@ -62,7 +65,8 @@ impl SearchContexts {
         has_capacity
     }
 
-    /// What a context holds, if it is still there. It is kept for at least `keep_alive` from now.
+    /// Returns a context's snapshot and scroll, unless it has expired. Extends its life to at least
+    /// `keep_alive` from now.
     pub fn get(
         &self,
         id: ContextId,
@@ -77,7 +81,8 @@ impl SearchContexts {
         Some((context.published.clone(), context.scroll.clone()))
     }
 
-    /// Returns whether there was room. One that was sent twice and comes late changes nothing.
+    /// Stores a scroll's position in its context, and returns whether there was capacity for it. A
+    /// delayed duplicate of an earlier update is ignored.
     pub fn set_scroll(&self, id: ContextId, scroll: Scroll) -> bool {
         let mut contexts = self.lock();
         let others = contexts
@@ -107,11 +112,12 @@ fn deadline(keep_alive: Duration) -> Instant {
     Instant::now() + keep_alive.min(MAX_KEEP_ALIVE)
 }
 
-/// Drops the contexts whose time or index is gone. It never ends.
+/// Periodically drops the contexts that have expired or whose index is deleted. Never returns.
 pub(super) async fn expire(shared: Arc<Shared>) {
     loop {
         sleep(CONTEXT_SWEEP_INTERVAL).await;
-        let (catalog, now) = (shared.client.catalog(), Instant::now());
+        let catalog = shared.client.catalog();
+        let now = Instant::now();
         let is_expired = |_: &ContextId, it: &mut SearchContext| {
             it.expires_at <= now || catalog.index(it.partition.index).is_none()
         };

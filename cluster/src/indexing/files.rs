@@ -1,6 +1,7 @@
-//! The files of one copy's segments and of its bookmark, named `STORE-NUMBER`.
+//! Reads and writes the files of one copy's segments and checkpoint, which are named
+//! `STORE-NUMBER`.
 //!
-//! None is synced. Whatever is missing or damaged is made again from the table.
+//! No file is synced. Whatever is missing or damaged is rebuilt from the table.
 
 use std::collections::BTreeSet;
 use std::io;
@@ -20,10 +21,10 @@ use crate::client::Client;
 use crate::counters::Counter;
 use crate::host::BlobStore;
 
-/// No segment has this number.
+/// The number in the checkpoint's file name. Segment numbers start above it.
 const CHECKPOINT_NUMBER: u64 = 0;
 
-/// What the search files of all copies on a node share.
+/// The resources that the search files of all copies on a node share.
 pub(super) struct SearchStorage {
     pub blob_store: Arc<dyn BlobStore>,
     pub space: SpaceTracker,
@@ -36,11 +37,11 @@ pub(super) struct SearchStorage {
 
 impl SearchStorage {
     pub fn report_damage(&self, name: &str, reason: &str) {
-        tracing::warn!(name, reason, "a search file is damaged, and will be made again");
+        tracing::warn!(name, reason, "a search file is damaged, and will be rebuilt");
         self.client.counters().increment(Counter::SearchFilesDamaged);
     }
 
-    /// The bytes of a store's bookmark, if it has one.
+    /// Reads a store's encoded checkpoint, if it has one.
     pub fn read_checkpoint(&self, store: StoreId) -> io::Result<Option<Vec<u8>>> {
         match self.blob_store.read(&file_name(store, CHECKPOINT_NUMBER)) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
@@ -49,23 +50,24 @@ impl SearchStorage {
     }
 }
 
+/// The search files of one copy.
 #[derive(Clone)]
 pub(super) struct CopyFiles {
     pub storage: Arc<SearchStorage>,
-    /// Without one, segments stay in memory.
+    /// If this is `None`, all segments stay in memory.
     pub store: Option<StoreId>,
     pub on_damage: Arc<Notify>,
 }
 
-/// A segment that is in no view yet.
+/// A segment that has not been added to a snapshot yet.
 pub(super) struct NewSegment {
     pub segment: Segment,
     pub file: Option<Arc<SegmentFile>>,
 }
 
-/// What a start finds.
+/// The files that were found at startup.
 pub(super) struct LoadedFiles {
-    /// Those that are whole, in the order of their writes.
+    /// The intact segments, in the order of their first writes.
     pub segments: Vec<NewSegment>,
     pub checkpoint: Option<IndexCheckpoint>,
     /// No file has a higher number, not even one that is about to be removed.
@@ -73,7 +75,8 @@ pub(super) struct LoadedFiles {
 }
 
 impl CopyFiles {
-    /// Verifies every file. Those that are damaged, or of an earlier format, are removed.
+    /// Opens and verifies all of the copy's files. Segments that are damaged, or that have an
+    /// earlier format, are removed.
     pub fn load(&self) -> Result<LoadedFiles> {
         let names = self.storage.blob_store.list()?;
         let listed = names.iter().filter_map(|name| parse_file_name(name));
@@ -84,6 +87,7 @@ impl CopyFiles {
             .filter_map(|it| self.load_segment(*it))
             .collect();
         segments.sort_by_key(|it| (it.segment.first_seq_no(), it.segment.name()));
+
         let checkpoint = self.read_checkpoint().unwrap_or_else(|_| {
             self.report_damaged_checkpoint();
             None
@@ -104,15 +108,16 @@ impl CopyFiles {
 
     fn load_segment(&self, number: u64) -> Option<NewSegment> {
         let name = self.file_name(number)?;
-        // A file with no size fails to open, and is reported then.
+        // If the size cannot be read, opening the file fails, and the damage is reported there.
         let size_bytes = self.storage.blob_store.size_bytes(&name).unwrap_or(0);
         let loaded = self.open(number, name, size_bytes)?;
         loaded.segment.verify_all().ok()?;
+        // Retain the file only once it is verified. On the early returns, dropping it removes it.
         loaded.file.as_ref()?.set_retained(true);
         Some(loaded)
     }
 
-    /// A file that does not open is removed.
+    /// Opens a segment's file. If that fails, the file is removed.
     fn open(&self, number: u64, name: String, size_bytes: usize) -> Option<NewSegment> {
         let file = Arc::new(SegmentFile::new(name, size_bytes, self));
         match Segment::open(number, file.clone(), &self.storage.cache) {
@@ -123,17 +128,18 @@ impl CopyFiles {
         None
     }
 
-    /// Whether a segment of this size is written to a file, if there is room.
+    /// Whether a segment of this size should be written to a file, space permitting.
     pub fn needs_file(&self, bytes: usize) -> bool {
         self.store.is_some() && bytes >= self.storage.min_file_bytes
     }
 
-    /// Whether a segment is in memory only for lack of room.
+    /// Whether a segment is in memory only because it could not be written to disk.
     pub fn is_unwritten(&self, segment: &Segment) -> bool {
         segment.is_in_memory() && self.needs_file(segment.size_bytes())
     }
 
-    /// Opens a new segment: in a file if it needs one and there is room, and else in memory.
+    /// Stores and opens a new segment. A segment that needs a file is written to disk, and falls
+    /// back to memory if that fails and its priority allows it. Other segments stay in memory.
     pub fn create_segment(
         &self,
         number: u64,
@@ -153,6 +159,7 @@ impl CopyFiles {
                         Ok(segment) => return Ok(Ok(segment)),
                         Err(reason) => reason,
                     };
+
                     let Some(reservation) = self.storage.space.reserve_memory(priority, size_bytes)
                     else {
                         return Ok(Err(OutOfSpace { bytes: size_bytes, reason }));
@@ -169,7 +176,7 @@ impl CopyFiles {
         }))
     }
 
-    /// The error is for a client to read.
+    /// Writes a file if there is space. The error text may be shown to a client.
     fn write(
         &self,
         name: &str,
@@ -192,11 +199,11 @@ impl CopyFiles {
     }
 
     pub fn report_damaged_checkpoint(&self) {
-        let reason = "the bookmark cannot be read, or fails its checksum";
+        let reason = "the checkpoint cannot be read, or fails its checksum";
         self.file_name(CHECKPOINT_NUMBER).inspect(|name| self.storage.report_damage(name, reason));
     }
 
-    /// Removes the bookmark, and returns whether it could write the new one.
+    /// Removes the old checkpoint, and returns whether a new one could be written.
     pub fn replace_checkpoint(&self, snapshot: &IndexSnapshot, coverage: LogCoverage) -> bool {
         self.remove_checkpoint();
         let write = |name: String| {
@@ -207,7 +214,8 @@ impl CopyFiles {
             && self.file_name(CHECKPOINT_NUMBER).is_some_and(|name| write(name).is_ok())
     }
 
-    /// One that stays is found to be of no use at the next start.
+    /// Removes the checkpoint. Errors are ignored, because the next startup validates any
+    /// checkpoint that it finds.
     pub fn remove_checkpoint(&self) {
         self.file_name(CHECKPOINT_NUMBER)
             .inspect(|name| drop(self.storage.blob_store.remove(name)));
@@ -218,7 +226,7 @@ impl CopyFiles {
     }
 }
 
-/// Removes all files but those of these stores.
+/// Removes every file that does not belong to one of `live_stores`.
 pub(super) fn remove_orphans(blob_store: &dyn BlobStore, live_stores: &BTreeSet<StoreId>) {
     let is_live = |name: &String| {
         parse_file_name(name).is_some_and(|(store, _)| live_stores.contains(&store))

@@ -1,19 +1,32 @@
-//! The task that keeps one lane's index in step with its rows.
+//! The task that keeps one partition's search index up to date with its rows.
 //!
-//! It works in *rounds*, and publishes the view only at the end of one. A *pass* of a round takes the
-//! whole backlog, and indexes it a segment at a time.
+//! The indexer works in *refreshes*, and publishes its snapshot only at the end of one. A refresh
+//! consists of one or more *passes*. Each pass takes the whole backlog, and indexes it one segment
+//! at a time.
 //!
-//! A search should see the lane as it was at one point. A pass over [carried](super::carried) rows
-//! gives that. One that reads the table may pick up some later writes and miss others, so a second
-//! pass follows, over the rows that were carried meanwhile. If there was no room for them, the view is
-//! published as it is: to try again could keep searches waiting for as long as the writes go on.
+//! # Exact snapshots
 //!
-//! A replica carries no rows. None of its uneven views is ever shown: a copy turns its waiting searches
-//! away when it stops leading, and a new primary's wait for the end of the log that it took over.
+//! A search should see the partition as it was at one position in the log. Two positions describe a
+//! snapshot: it includes every write below its *point*, and the rows that it has read from the
+//! table were all written below its *horizon*. It is exact if the point has reached the horizon.
 //!
-//! A damaged segment is dropped, and a scan finds its documents missing. When the disk has no room for
-//! a new segment, rounds go on but only hide what has changed, so that merges can free the space of
-//! deleted documents. Such a view is incomplete, and is not published until the [`SpaceShortage`] is over.
+//! A pass over [buffered rows](super::buffered_rows) produces an exact snapshot. A pass that reads
+//! the table may see some later writes and miss others, which raises the horizon. So a second pass
+//! follows, over the rows that were buffered in the meantime. If there was no memory for those
+//! rows, the snapshot is published as inexact: retrying could keep searches waiting for as long as
+//! the writes continue.
+//!
+//! A replica buffers no rows, but no search ever uses its inexact snapshots. A copy turns its
+//! waiting searches away when it stops being the primary, and searches on a new primary wait for
+//! the end of the log that it took over.
+//!
+//! # Faults
+//!
+//! A damaged segment is dropped, and a scan then finds that its documents are missing.
+//!
+//! When the disk has no space for a new segment, refreshes continue, but only mark the old versions
+//! of changed documents as deleted. That lets merges free their space. Such a snapshot is
+//! incomplete, and is not published until the [`SpaceShortage`] is over.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -42,22 +55,24 @@ struct Indexer {
     shared: Arc<Shared>,
     segment_store: SegmentStore,
     snapshot: IndexSnapshot,
-    /// What all of the view's segments fit.
+    /// The mapping that all of the snapshot's segments are compatible with.
     mapping: Arc<Mapping>,
-    /// How far the view has come, between rounds.
+    /// The snapshot includes every write below this position. `None` while the snapshot must not be
+    /// published: before the first refresh, during a refresh, and during a shortage.
     point: Option<SeqNo>,
-    /// What it has from the table was written below this.
+    /// Every row that the snapshot has from the table was written below this position.
     horizon: SeqNo,
     cursor: RowCursor,
     refresh_start: Instant,
     merge_scheduler: MergeScheduler,
-    /// While there is one, the view lacks documents.
+    /// Set while the snapshot lacks documents because the disk had no space for them.
     shortage: Option<SpaceShortage>,
-    /// A disk that damages every file must not keep a core busy.
+    /// The earliest time for the next repair. Without this limit, a disk that damages every file
+    /// would keep a core busy.
     next_repair: Instant,
 }
 
-/// Why a round was not finished.
+/// Why a refresh did not finish.
 enum StopReason {
     Closed,
     Failed(Error),
@@ -69,7 +84,8 @@ impl From<Error> for StopReason {
     }
 }
 
-/// Runs until the backlog is closed. The backlog begins with `pending`.
+/// Runs an indexer until its backlog is closed. `pending` is the range of entries that the log
+/// holds and the table does not have yet, which will be the backlog's first changes.
 pub(super) async fn run(
     partition: PartitionId,
     pending: Range<SeqNo>,
@@ -92,6 +108,7 @@ pub(super) async fn run(
         shortage: None,
         next_repair: Instant::now(),
     };
+
     indexer.load(pending).await;
     indexer.await_first_use().await;
     loop {
@@ -99,7 +116,7 @@ pub(super) async fn run(
             Ok(()) => {}
             Err(StopReason::Closed) => break,
             Err(StopReason::Failed(error)) => {
-                tracing::error!(?partition, %error, "indexing has failed, and starts again");
+                tracing::error!(?partition, %error, "indexing failed; rebuilding the search index");
                 indexer.clear().await;
                 indexer.cursor.start_scan();
                 sleep(INDEXING_RETRY_INTERVAL).await;
@@ -110,6 +127,7 @@ pub(super) async fn run(
 }
 
 impl Indexer {
+    /// Resumes from the checkpoint if possible. Otherwise requests a scan.
     async fn load(&mut self, pending: Range<SeqNo>) {
         let coverage;
         (self.snapshot, coverage) = self.segment_store.load(pending).await;
@@ -123,7 +141,8 @@ impl Indexer {
         }
     }
 
-    /// An index whose mapping is disabled is a plain store, until it is searched for the first time.
+    /// Defers indexing if the mapping is disabled. Such an index is a plain document store until it
+    /// is first searched.
     async fn await_first_use(&mut self) {
         while self.snapshot.segment_names().next().is_none()
             && self.current_mapping().is_ok_and(|mapping| mapping.is_disabled())
@@ -133,9 +152,11 @@ impl Indexer {
         }
     }
 
+    /// Discards the snapshot, the checkpoint and their files.
     async fn clear(&mut self) {
         self.merge_scheduler.abort();
-        (self.snapshot, self.point) = (IndexSnapshot::default(), None);
+        self.snapshot = IndexSnapshot::default();
+        self.point = None;
         self.segment_store.remove_checkpoint().await;
         self.remove_unused();
     }
@@ -146,14 +167,16 @@ impl Indexer {
             self.await_event().await?;
             self.checkpoint_if_due().await;
         }
-        // What comes in meanwhile makes for a larger segment, and a hot document is indexed once.
+
+        // Delay the refresh to batch more writes. That makes the segment larger, and a frequently
+        // updated document is indexed only once.
         let delay = sleep(if self.backlog.is_primary() {
             PRIMARY_INDEXING_DELAY
         } else {
             REPLICA_INDEXING_DELAY
         });
         let mut delay = std::pin::pin!(delay);
-        // A new follower has no use for keys until it has begun its scan.
+        // A new indexer skips the delay, since keys are of no use to it until its scan has begun.
         while self.point.is_some() && !self.backlog.is_urgent() {
             tokio::select! {
                 biased;
@@ -165,7 +188,8 @@ impl Indexer {
         self.refresh().await
     }
 
-    /// During a shortage, waits until it may be over or there are documents to hide.
+    /// During a shortage, waits until it may be over, or until there are changed documents to mark
+    /// as deleted or damaged segments to drop.
     async fn await_space_or_work(&mut self) -> Result<(), StopReason> {
         let mut next_refresh = Instant::now() + PRIMARY_INDEXING_DELAY;
         while let Some(shortage) = &self.shortage {
@@ -197,9 +221,11 @@ impl Indexer {
         }
     }
 
-    /// Finishes a merge, if that comes first.
+    /// Waits until something may have changed, and handles merges that finish or become due in the
+    /// meantime. Callers recheck their condition in a loop.
     async fn await_event(&mut self) -> Result<(), StopReason> {
-        let (backlog, shared) = (self.backlog.clone(), self.shared.clone());
+        let backlog = self.backlog.clone();
+        let shared = self.shared.clone();
         let next_merge = self.merge_scheduler.next_start(
             &self.snapshot,
             self.segment_store.files(),
@@ -223,12 +249,16 @@ impl Indexer {
         if self.backlog.is_closed() { Err(StopReason::Closed) } else { Ok(()) }
     }
 
+    /// Indexes the backlog, in as many passes as an exact snapshot needs, and publishes the result.
     async fn refresh(&mut self) -> Result<(), StopReason> {
         self.point = None;
         self.refresh_start = Instant::now();
+
         let point = loop {
             let point = self.index_backlog().await?;
-            // So the next pass, in this round or a later one, takes no document back in time.
+            // Wait until the backlog covers every write that the table read may have seen.
+            // Otherwise the next pass, in this refresh or a later one, could replace a document
+            // with an older version.
             while !self.backlog.has_reached(self.horizon) {
                 self.await_event().await?;
             }
@@ -237,6 +267,7 @@ impl Indexer {
                 break point;
             }
         };
+
         self.point = self.shortage.is_none().then_some(point);
         self.publish();
         self.poll_merges()?;
@@ -244,16 +275,19 @@ impl Indexer {
         Ok(())
     }
 
-    /// Returns the point that the view has come to.
+    /// Performs one pass, and returns the position that the snapshot has reached.
     async fn index_backlog(&mut self) -> Result<SeqNo, StopReason> {
-        let (work, shared) = (self.backlog.take(), self.shared.clone());
+        let work = self.backlog.take();
+        let shared = self.shared.clone();
         (self.cursor.keys, self.cursor.buffered_rows) = (work.keys, work.buffered_rows);
         if work.needs_scan {
             self.cursor.start_scan();
         }
         self.drop_damaged().await?;
         self.update_mapping().await?;
+
         while !self.cursor.is_done() {
+            // A replica needs a permit for each batch, unless it is promoted while it waits.
             let permit = tokio::select! {
                 biased;
                 () = await_unthrottled(&self.backlog) => None,
@@ -267,10 +301,13 @@ impl Indexer {
                     continue;
                 }
             }
+
             if permit.is_some() {
                 self.merge_as_replica().await?;
             }
             drop(permit);
+
+            // A pass can be long, so handle merges, damage and mapping changes between batches.
             self.poll_merges()?;
             self.drop_damaged().await?;
             self.update_mapping().await?;
@@ -286,16 +323,20 @@ impl Indexer {
         Ok(())
     }
 
-    /// Hides what the next batch of rows has replaced, and returns the documents that the view lacks.
-    /// There are none if the table cannot be read now.
+    /// Reads the next batch of rows, marks the versions that they replace as deleted, and returns
+    /// the documents that the snapshot lacks. Returns `None` if the table cannot be read now.
     async fn read_batch(
         &mut self,
         source: RowSource,
     ) -> Result<Option<Vec<StoredDocument>>, StopReason> {
         let needs_source = self.cursor.needs_source();
-        let (mut cursor, mut snapshot) = (std::mem::take(&mut self.cursor), self.snapshot.clone());
-        let (table, bytes) =
-            (self.shared.table.clone(), self.shared.sizes.search_segment_source_bytes);
+        let mut cursor = std::mem::take(&mut self.cursor);
+        let mut snapshot = self.snapshot.clone();
+        let table = self.shared.table.clone();
+        let bytes = self.shared.sizes.search_segment_source_bytes;
+
+        // The outer error comes from the index, and loses the cursor. The inner error comes from
+        // the table, and leaves the cursor ready for a retry.
         let read = self.shared.index_pool.run(move || match cursor.next(&source, &table, bytes) {
             Ok(batch) => Ok((Ok(batch.reconcile(&mut snapshot)?), cursor, snapshot)),
             Err(error) => Ok((Err(error), cursor, snapshot)),
@@ -308,16 +349,20 @@ impl Indexer {
             }
             read => read?,
         };
+
+        // Read the horizon after the rows, so that it covers every write that they can contain.
         if needs_source {
             self.horizon = self.backlog.horizon();
         }
         Ok(documents.inspect_err(|error| self.report_stall(error.to_string())).ok())
     }
 
-    /// Adds a segment with these documents to the view, unless there is a shortage.
+    /// Adds a segment with these documents to the snapshot. During a shortage, records them as
+    /// skipped instead.
     async fn index(&mut self, documents: Arc<[StoredDocument]>) -> Result<(), StopReason> {
         while !documents.is_empty() && self.shortage.is_none() {
-            let (documents, mapping) = (documents.clone(), self.mapping.clone());
+            let documents = documents.clone();
+            let mapping = self.mapping.clone();
             let count = documents.len();
             let files = self.segment_store.files().clone();
             let number = self.segment_store.next_segment_number();
@@ -330,6 +375,8 @@ impl Indexer {
                     BuildResult::NewFields(fields) => Ok(Err(fields)),
                 }
             });
+
+            // If the documents have fields that the mapping lacks, add those and build again.
             match built.await? {
                 Ok(Ok(segment)) => {
                     self.shared.client.counters().add(Counter::DocumentsIndexed, count);
@@ -341,13 +388,15 @@ impl Indexer {
                 Err(fields) => self.infer_fields(fields).await?,
             }
         }
+
         if let Some(shortage) = self.shortage.as_mut().filter(|_| !documents.is_empty()) {
             shortage.skip(&documents, &self.shared.skipped_key_budget);
         }
         Ok(())
     }
 
-    /// Neither the published view nor the bookmark will be replaced soon, so they give up their files.
+    /// Enters a shortage. Neither the published snapshot nor the checkpoint will be replaced soon,
+    /// so both are dropped to let their files be removed.
     async fn begin_shortage(&mut self, priority: WritePriority, out_of_space: OutOfSpace) {
         self.shortage =
             Some(SpaceShortage::new(priority, out_of_space.bytes, self.refresh_start.elapsed()));
@@ -368,17 +417,19 @@ impl Indexer {
         }
     }
 
-    /// Damaged segments are dropped, and a scan finds their documents missing.
+    /// Drops any damaged segments, and starts a scan to reindex their documents.
     async fn drop_damaged(&mut self) -> Result<(), StopReason> {
         if !self.snapshot.is_damaged() {
             return Ok(());
         }
         self.pause_until(self.next_repair).await?;
-        // One fault often damages several files, and one scan repairs all that are known.
+
+        // One fault often damages several files. Find them all now, so that one scan is enough.
         for segment in self.snapshot.segments() {
             let segment = segment.clone();
             self.shared.index_pool.run(move || segment.verify_all()).await.ok();
         }
+
         self.snapshot.drop_damaged();
         self.segment_store.remove_checkpoint().await;
         self.cursor.start_scan();
@@ -386,7 +437,8 @@ impl Indexer {
         Ok(())
     }
 
-    /// Has Raft settle the types of new fields, since every lane of the index must agree on them.
+    /// Proposes new fields to Raft, and waits until the mapping changes. All partitions of an index
+    /// must agree on the type of each field.
     async fn infer_fields(&mut self, fields: Vec<InferredField>) -> Result<(), StopReason> {
         let request = InferFields {
             index: self.partition.index,
@@ -394,13 +446,15 @@ impl Indexer {
             fields,
         };
         while Arc::ptr_eq(&self.mapping, &self.current_mapping()?) {
-            let (client, change) = (&self.shared.client, Change::InferFields(request.clone()));
+            let client = &self.shared.client;
+            let change = Change::InferFields(request.clone());
             let is_new = |catalog: &crate::metadata::Catalog| {
                 catalog
                     .mapping(self.partition.index)
                     .is_none_or(|it| !Arc::ptr_eq(it, &self.mapping))
             };
-            // The change may take long to be acknowledged, and that is of no interest here.
+            // Watch the catalog instead of waiting for the acknowledgement, which can take much
+            // longer. The sleep limits the rate of retries.
             tokio::select! {
                 biased;
                 () = client.wait_for_catalog_forever(is_new) => {}
@@ -415,8 +469,8 @@ impl Indexer {
         mapping.filter(|_| !self.backlog.is_closed()).ok_or(StopReason::Closed)
     }
 
-    /// Segments that the index's mapping would make otherwise are dropped, and a scan finds their
-    /// documents missing.
+    /// Switches to the index's current mapping. Drops the segments that are incompatible with it,
+    /// and starts a scan to reindex their documents.
     async fn update_mapping(&mut self) -> Result<(), StopReason> {
         let mapping = self.current_mapping()?;
         if !Arc::ptr_eq(&mapping, &self.mapping) && !self.snapshot.is_compatible(&mapping) {
@@ -424,7 +478,8 @@ impl Indexer {
                 self.finish_merge(merged)?;
             }
             self.snapshot.drop_incompatible(&mapping);
-            // A start would go back to it, and throw away what has been indexed anew.
+            // A restart would otherwise resume from the old checkpoint, and discard whatever has
+            // been reindexed since.
             self.segment_store.remove_checkpoint().await;
             self.cursor.start_scan();
         }
@@ -432,7 +487,7 @@ impl Indexer {
         Ok(())
     }
 
-    /// Finishes a merge that is done, and for a primary starts the next.
+    /// Installs the result of a finished merge, if there is one. On a primary, starts the next.
     fn poll_merges(&mut self) -> Result<(), StopReason> {
         if let Some(merged) = self.merge_scheduler.finish().now_or_never().flatten() {
             self.finish_merge(merged)?;
@@ -444,7 +499,8 @@ impl Indexer {
         Ok(())
     }
 
-    /// A replica's merge is part of its turn.
+    /// Starts a merge and waits for it, so that its time counts against the caller's throttle
+    /// permit. Stops waiting if the indexer is no longer throttled.
     async fn merge_as_replica(&mut self) -> Result<(), StopReason> {
         self.start_merge();
         tokio::select! {
@@ -461,7 +517,7 @@ impl Indexer {
         self.merge_scheduler.start(&self.snapshot, &mut self.segment_store, idle_since);
     }
 
-    /// When the last document was written, if the view has taken in all writes.
+    /// Returns the time of the last write, or `None` if some writes are not indexed yet.
     fn idle_since(&self) -> Option<Instant> {
         self.backlog.idle_since().filter(|_| self.cursor.is_done())
     }
@@ -474,9 +530,10 @@ impl Indexer {
         self.poll_merges()
     }
 
+    /// Publishes the snapshot, unless it is incomplete.
     fn publish(&mut self) {
         if let Some(point) = self.point {
-            assert!(self.shortage.is_none(), "a view that lacks documents is not published");
+            assert!(self.shortage.is_none(), "an incomplete snapshot is never published");
             self.end_stall();
             self.segment_store.mark_dirty(&self.snapshot);
             self.backlog.publish(PublishedSnapshot {
@@ -505,12 +562,13 @@ impl Indexer {
     }
 }
 
-/// Replicas do not hold back while the disk is nearly full, since their merges free space.
+/// Waits for a permit to work on a replica. Replicas do not pause while the disk is nearly full,
+/// because their merges free space.
 async fn replica_permit(shared: &Shared) -> ThrottlePermit<'_> {
     shared.throttle.acquire(|| shared.storage.space.is_low()).await
 }
 
-/// The first turn from `start` on.
+/// Waits until `start`, and then for a permit. Never returns if `start` is `None`.
 async fn merge_permit(shared: &Shared, start: Option<Instant>) -> ThrottlePermit<'_> {
     match start {
         Some(start) => sleep_until(start).await,
@@ -519,8 +577,11 @@ async fn merge_permit(shared: &Shared, start: Option<Instant>) -> ThrottlePermit
     replica_permit(shared).await
 }
 
-/// Waits until the table is no longer behind a resumed view, whose documents it would take back
-/// in time. Returns whether it came there by the view's own writes, which a salvage may disown.
+/// Waits until the table has caught up with a snapshot that was resumed from a checkpoint. Indexing
+/// from the table any earlier would replace documents with older versions.
+///
+/// Returns whether the table got there through the same writes that the snapshot contains. A
+/// salvage may have discarded those writes, in which case the term at the horizon differs.
 async fn await_table(backlog: &Backlog, coverage: LogCoverage) -> bool {
     while backlog.term_below(coverage.horizon) == coverage.term && !backlog.is_closed() {
         if backlog.has_reached(coverage.horizon) {
@@ -531,7 +592,7 @@ async fn await_table(backlog: &Backlog, coverage: LogCoverage) -> bool {
     false
 }
 
-/// Ends once a follower has no more reason to hold back.
+/// Waits until the indexer should no longer be throttled.
 async fn await_unthrottled(backlog: &Backlog) {
     while !backlog.is_primary() && !backlog.is_urgent() && !backlog.is_closed() {
         backlog.await_change().await;

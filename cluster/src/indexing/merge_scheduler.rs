@@ -1,4 +1,4 @@
-//! Chooses the merges of one copy's segments, and runs one at a time.
+//! Chooses which of one copy's segments to merge, and runs one merge at a time.
 
 use std::sync::Arc;
 
@@ -13,12 +13,13 @@ use super::segment_store::SegmentStore;
 use super::space::WritePriority;
 use crate::timing::{INDEXING_RETRY_INTERVAL, RECLAIM_DELAY};
 
-/// A segment is rewritten when more than this share of its documents is no longer current.
+/// A segment is rewritten when more than this percentage of its documents are deleted or replaced.
 const MAX_DELETED_PERCENT_BUSY: u64 = 33;
-/// The same for a file of an idle copy. If the disk is nearly full, one document is enough.
+/// The threshold for the files of an idle copy. If the disk is nearly full, one deleted document is
+/// enough.
 const MAX_DELETED_PERCENT_IDLE: u64 = 10;
 
-/// There is no segment if an input was damaged, or there was no room after all.
+/// A finished merge and its output. `None` if an input was damaged, or the output did not fit.
 pub(super) type MergeResult = pawl_search::Result<Option<(SegmentMerge, NewSegment)>>;
 
 pub(super) struct MergeScheduler {
@@ -32,7 +33,8 @@ impl MergeScheduler {
         Self { shared, running: None, paused_until: Instant::now() }
     }
 
-    /// When to call [`Self::start`], if nothing changes until then.
+    /// Returns when [`Self::start`] should next be called, assuming that nothing changes before
+    /// then.
     pub fn next_start(
         &self,
         snapshot: &IndexSnapshot,
@@ -50,7 +52,7 @@ impl MergeScheduler {
         Some(start.max(self.paused_until))
     }
 
-    /// Starts the first merge that is worth its cost and has room, unless one is running.
+    /// Starts the first worthwhile merge for which there is space, unless a merge is running.
     pub fn start(
         &mut self,
         snapshot: &IndexSnapshot,
@@ -61,6 +63,7 @@ impl MergeScheduler {
         if self.running.is_some() || now < self.paused_until {
             return;
         }
+
         let files = segment_store.files().clone();
         let is_idle = idle_since.is_some_and(|since| since + RECLAIM_DELAY <= now);
         let candidates: Vec<_> = self.candidates(snapshot, &files, is_idle).collect();
@@ -74,6 +77,7 @@ impl MergeScheduler {
             }
             return;
         };
+
         let number = segment_store.next_segment_number();
         let merged = self.shared.merge_pool.run(move || match merge.run() {
             Ok(bytes) => Ok(files
@@ -86,7 +90,7 @@ impl MergeScheduler {
         self.running = Some(merged.boxed());
     }
 
-    /// Waits for the merge that is running, if there is one. It may be cancelled.
+    /// Waits for the running merge, if there is one. This is cancel-safe.
     pub async fn finish(&mut self) -> Option<MergeResult> {
         let merged = self.running.as_mut()?.await;
         self.running = None;
@@ -96,12 +100,12 @@ impl MergeScheduler {
         Some(merged)
     }
 
-    /// Gives up the merge that is running. Its file is removed when it ends.
+    /// Abandons the running merge. Its output file is removed when the job ends.
     pub fn abort(&mut self) {
         self.running = None;
     }
 
-    /// The merges that are worth their cost, the most useful first.
+    /// Returns the worthwhile merges, most useful first.
     fn candidates(
         &self,
         snapshot: &IndexSnapshot,
@@ -110,11 +114,16 @@ impl MergeScheduler {
     ) -> impl Iterator<Item = (SegmentMerge, WritePriority)> {
         let is_in_memory =
             |merge: &SegmentMerge| merge.inputs().all(|segment| segment.is_in_memory());
+
+        // First, a merge that reduces the number of segments.
         let tiered = snapshot.next_merge().map(|merge| {
             let priority =
                 if is_in_memory(&merge) { WritePriority::Urgent } else { WritePriority::Merge };
             (merge, priority)
         });
+
+        // Then rewrites of single segments, to drop their deleted documents or to move them from
+        // memory to disk.
         let file_percent = match is_idle {
             false => MAX_DELETED_PERCENT_BUSY,
             true if files.storage.space.is_low() => 0,

@@ -1,25 +1,71 @@
-//! Keeps a search index for each copy on this node, and answers searches from them.
+//! The search service: maintains a search index for each shard copy on this node, and executes
+//! searches against those indices.
 //!
-//! An index is derived from the document table and holds no write back. The machine sends
-//! [`SearchEvent`]s, and hears only answers in return:
+//! Unlike Elasticsearch, which adds a document to Lucene as part of the write, Pawl derives its
+//! indices from the table asynchronously. No write waits for indexing. Instead, a search waits
+//! until the index includes the writes that the search must see.
 //!
-//! - Each whole copy has a [`indexer`], which is told the documents that have reached the table,
-//!   and indexes them. A primary's follower keeps up. A replica's takes only spare time, so that a
-//!   failover has little left to do.
-//! - A search comes to the primary like any read. Once it is safe to answer, the machine passes it
-//!   on with the point that the index must have reached, and it is [`serve`]d when that is so.
+//! The service runs beside the state machine. The state machine sends it [`SearchEvent`]s, and gets
+//! nothing back except the replies to searches.
 //!
-//! Lock documents have a follower on the Raft leader, which reads them from memory.
+//! # Indexing
 //!
-//! No fault of a disk stops the finder, or changes an answer:
+//! 1. When a copy has applied committed entries to the table, the keys of the changed documents are
+//!    added to the copy's [`Backlog`].
+//! 2. The copy's [`indexer`] task takes the backlog. It marks the old versions of those documents
+//!    as deleted, and builds immutable segments from the new versions, as Lucene does.
+//! 3. The indexer publishes a *snapshot* of the index, together with the position in the log that
+//!    the snapshot has reached.
+//! 4. In the background, segments are merged, and a *checkpoint* of the snapshot is saved so that a
+//!    restart can resume from it.
 //!
-//! | fault                    | what happens                                                          |
-//! | ------------------------ | --------------------------------------------------------------------- |
-//! | a search file is damaged | A read or the [`scrubber`] finds it. Its documents are indexed again. |
-//! | the disk is full         | Indexing stops short of it, as [`space`] describes. Merges free room. |
-//! | a table read fails       | It is retried.                                                        |
+//! Every complete copy has an indexer. A primary's keeps up with the writes. A replica's is
+//! [throttled](throttle) to the node's spare time, and exists so that little is left to index after
+//! a failover. Lock documents have an indexer on the Raft leader, which reads them from memory.
 //!
-//! Searches wait meanwhile. One that runs out of time is told the reason.
+//! # Searching
+//!
+//! 1. A search is sent to the primary, and waits there like any other read.
+//! 2. Once it is safe to reply, the state machine passes the search on, with the position in the
+//!    log that the index must have reached.
+//! 3. [`serve`] waits for such a snapshot, and runs the query on a thread pool.
+//! 4. If a later request will need the same snapshot, it is kept in a search [context](contexts).
+//!
+//! # Why search files are never synced
+//!
+//! The table holds only committed entries, and every indexed document carries the stamp of its
+//! write. So an indexer can always compare the stamps in its segments with those in the table, and
+//! index the difference. This is called a *scan*. It makes any set of segments a valid starting
+//! point, and is the fallback whenever the changes are unknown: after a restart without a usable
+//! checkpoint, when the backlog overflows, or when a segment is damaged or incompatible with a new
+//! mapping.
+//!
+//! # Disk faults
+//!
+//! No disk fault stops the service or changes the result of a search:
+//!
+//! | fault                 | response                                                            |
+//! | --------------------- | ------------------------------------------------------------------- |
+//! | a damaged search file | A read or the [`scrubber`] finds it. Its documents are reindexed.   |
+//! | a full disk           | Indexing pauses before that (see [`space`]), and merges free space. |
+//! | a failed table read   | The read is retried.                                                |
+//!
+//! Searches wait in the meantime. A search that runs out of time reports the reason for the stall.
+//!
+//! # Files
+//!
+//! | module                         | contents                                         |
+//! | ------------------------------ | ------------------------------------------------ |
+//! | [`backlog`], [`buffered_rows`] | The changes that are waiting to be indexed.      |
+//! | [`indexer`], [`row_cursor`]    | The indexing task, and how it reads rows.        |
+//! | [`merge_scheduler`]            | Chooses and runs segment merges.                 |
+//! | [`snapshots`]                  | Chooses the snapshot for a search.               |
+//! | [`serve`], [`contexts`]        | Executes searches, and keeps their contexts.     |
+//! | [`segment_store`]              | Checkpoints, and the lifetime of files.          |
+//! | [`files`], [`segment_file`]    | Reads and writes search files.                   |
+//! | [`space`], [`shortage`]        | Disk space accounting, and running out of space. |
+//! | [`throttle`], [`pool`]         | The limit on replica indexing, and the threads.  |
+//! | [`scrubber`]                   | Verifies search files in the background.         |
 
 mod backlog;
 mod buffered_rows;
@@ -66,34 +112,38 @@ use crate::host::{BlobStore, Workers};
 use crate::limits::{MAX_OPEN_SEARCHES, SEARCH_CACHE_BYTES, Sizes};
 use crate::storage::Table;
 
-/// What all of the finder's tasks work with.
+/// The state that all of the service's tasks share.
 struct Shared {
     client: Client,
     table: Arc<Table>,
     storage: Arc<SearchStorage>,
     sizes: Sizes,
-    /// Apart, so that no search waits for an index that it does not need, and no index for a merge.
+    /// The pools are separate, so that a search never queues behind unrelated indexing, and
+    /// indexing never queues behind a merge.
     search_pool: ThreadPool,
     index_pool: ThreadPool,
     merge_pool: ThreadPool,
     throttle: Throttle,
-    /// The bytes that are left for [`buffered_rows`] rows.
+    /// The node's memory budget for [`buffered_rows`], with one permit per byte.
     row_budget: Arc<Semaphore>,
     skipped_key_budget: KeyBudget,
     contexts: SearchContexts,
     scrubber: SearchScrubber,
 }
 
+/// Dispatches the state machine's events, and owns the indexing and search tasks.
 pub(crate) struct SearchService {
     shared: Arc<Shared>,
     backlogs: BTreeMap<PartitionId, Arc<Backlog>>,
-    /// The asks that are being served. A sender that has to wait sends again.
+    /// The ids of the searches in progress. A coordinator resends a search that is slow to reply,
+    /// and such duplicates are ignored.
     in_flight: BTreeSet<(NodeId, Incarnation, u64)>,
     tasks: JoinSet<Option<(NodeId, ForwardReply)>>,
 }
 
 impl SearchService {
-    /// The files of all stores but the `live_stores` ones are removed.
+    /// Starts the thread pools and background tasks. Removes the search files of every store that
+    /// is not in `live_stores`.
     pub fn start(
         client: Client,
         table: Arc<Table>,
@@ -103,6 +153,7 @@ impl SearchService {
         live_stores: &BTreeSet<StoreId>,
     ) -> io::Result<Self> {
         files::remove_orphans(blob_store.as_ref(), live_stores);
+
         let cores = workers.cores();
         let index_pool = ThreadPool::start("index", cores.div_ceil(2), workers)?;
         let storage = Arc::new(SearchStorage {
@@ -130,6 +181,7 @@ impl SearchService {
             contexts: SearchContexts::default(),
             scrubber: SearchScrubber::default(),
         });
+
         let mut tasks = JoinSet::new();
         tasks.spawn(contexts::expire(shared.clone()).map(|()| None));
         tasks.spawn(space::monitor(shared.clone()).map(|()| None));
@@ -137,8 +189,11 @@ impl SearchService {
         Ok(Self { shared, backlogs: BTreeMap::new(), in_flight: BTreeSet::new(), tasks })
     }
 
-    /// This must come before the table is given the same turn's jobs: a copy's rows may be purged
-    /// only once nothing more will be published from them, and written only once that is expected.
+    /// Handles an event from the state machine.
+    ///
+    /// A turn's events must be handled before its jobs are submitted to the table. Otherwise an
+    /// indexer could publish a snapshot of a store that is being purged, or read rows that are
+    /// beyond the backlog's horizon.
     pub fn handle(&mut self, event: SearchEvent) {
         match event {
             SearchEvent::CopyReady { partition, store, pending, term_history, is_primary } => {
@@ -163,7 +218,7 @@ impl SearchService {
         }
     }
 
-    /// Lets go of the lock documents of indices that are gone.
+    /// Closes the lock document indexers of indices that have been deleted.
     pub fn on_catalog_changed(&mut self) {
         let catalog = self.shared.client.catalog();
         let is_gone = |partition: &PartitionId, _: &mut _| {
@@ -172,10 +227,10 @@ impl SearchService {
         self.backlogs.extract_if(.., is_gone).for_each(|(_, backlog)| backlog.close());
     }
 
-    /// The next answer, and who it is for.
+    /// Waits for the next finished search, and returns its reply and the node to send it to.
     pub async fn next_reply(&mut self) -> (NodeId, ForwardReply) {
         loop {
-            let ended = self.tasks.join_next().await.expect("one task never ends");
+            let ended = self.tasks.join_next().await.expect("the background tasks never end");
             if let Some((reply_to, reply)) = ended.expect("a panic ends the node") {
                 self.in_flight.remove(&(reply_to, reply.incarnation, reply.number));
                 return (reply_to, reply);
@@ -183,6 +238,7 @@ impl SearchService {
         }
     }
 
+    /// Returns the partition's backlog. On first use, creates it and starts its indexer.
     fn backlog(
         &mut self,
         partition: PartitionId,
@@ -204,6 +260,7 @@ impl SearchService {
             return;
         }
         self.shared.throttle.activity.fetch_add(1, Relaxed);
+
         if self.in_flight.len() > MAX_OPEN_SEARCHES {
             let reason = format!(
                 "a node has reached its limit of {MAX_OPEN_SEARCHES} shards being searched"
@@ -217,6 +274,7 @@ impl SearchService {
             ))));
             return;
         }
+
         let backlog = self.backlogs.get(&search.reply.partition).cloned();
         self.tasks.spawn(serve::serve(search, backlog, self.shared.clone()).map(Some));
     }

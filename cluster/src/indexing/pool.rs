@@ -1,4 +1,4 @@
-//! Threads for work that blocks.
+//! A thread pool for blocking work.
 
 use std::io;
 use std::sync::Arc;
@@ -12,11 +12,13 @@ use crate::host::Workers;
 
 type Job = Box<dyn FnOnce() + Send>;
 
-/// Each task has at most one job in the queue, and the tasks are bounded. The removals of files come
-/// on top of that.
+/// A fixed number of threads that share one job queue.
 ///
-/// A thread ends only when the last handle is dropped, so that no job can come any more. A panic outside
-/// of [`ThreadPool::run`] ends the node.
+/// The queue needs no limit: each task has at most one job in it, and the number of tasks is
+/// bounded. File removals are the only addition to that.
+///
+/// The threads exit only when the last handle is dropped, so that no further job can arrive. A
+/// panic outside of [`ThreadPool::run`] stops the node.
 #[derive(Clone)]
 pub(super) struct ThreadPool(mpsc::UnboundedSender<Job>);
 
@@ -36,10 +38,10 @@ impl ThreadPool {
         Ok(Self(sender))
     }
 
-    /// Queues `work` at once. It is left undone if the result is dropped before its turn.
+    /// Queues `work` immediately. It is skipped if the returned future is dropped before it starts.
     ///
-    /// A panic fails only that work. Or else a search or a document that ended one node would be
-    /// taken to the next, and end them all.
+    /// A panic fails only this job. Otherwise a search or a document that crashed one node would be
+    /// retried on the next, and crash them all.
     pub fn run<T: Send + 'static, F>(
         &self,
         work: F,
@@ -51,7 +53,7 @@ impl ThreadPool {
         let job = move || {
             if !sender.is_closed() {
                 let panic_error = |_| {
-                    Error::Unreadable("Pawl has met a bug, which the node's log describes".into())
+                    Error::Unreadable("internal error in Pawl; see the node's log for details".into())
                 };
                 sender
                     .send(
@@ -65,7 +67,7 @@ impl ThreadPool {
         result.map(|result| result.unwrap_or(Err(Error::Cancelled)))
     }
 
-    /// Queues work that nobody waits for.
+    /// Queues a job whose result is not needed.
     pub fn spawn(&self, job: impl FnOnce() + Send + 'static) {
         self.0.send(Box::new(job)).ok();
     }

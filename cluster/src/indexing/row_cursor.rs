@@ -1,8 +1,8 @@
-//! Reads a lane's rows, and finds out which of them the index lacks.
+//! Reads a partition's rows in batches, and determines which of them the index lacks.
 //!
-//! The table's rows may be newer than the point that the follower is coming to, and may change while
-//! they are read. All of them are committed, and each later change is announced, so the follower can
-//! even that out.
+//! The table's rows may be newer than the position that the indexer is working towards, and may
+//! change while they are read. That is safe: all of them are committed, and every later change is
+//! added to the backlog, so a later pass corrects the difference.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::ops::Bound;
@@ -16,30 +16,32 @@ use super::buffered_rows::BufferedRows;
 use crate::limits::SEARCH_SEGMENT_DOCUMENTS;
 use crate::storage::{self, RowReader, Store, Table, decode, key};
 
-/// A scan looks at this many times as much as it may find to index, before it pauses.
+/// A scan's batches are this many times the size of a segment, since some of their rows may be
+/// indexed already.
 const SCAN_FACTOR: usize = 2;
 
-/// Where a lane's rows are.
+/// Where a partition's rows are: in the table, or in memory for lock documents.
 #[derive(Clone, Debug)]
 pub(super) enum RowSource {
     Store(StoreId),
     Memory(Arc<BTreeMap<Bytes, Bytes>>),
 }
 
-/// The rows that have yet to be looked at.
+/// The rows that a pass has yet to read.
 #[derive(Debug, Default)]
 pub(super) struct RowCursor {
-    /// All documents from this key on.
+    /// During a scan, the key from which all documents remain to be read.
     pub scan_from: Option<Bytes>,
     pub keys: VecDeque<Bytes>,
-    /// The rows of those keys, unless they have to be looked up in the source.
+    /// The rows of `keys`. If this is `None`, they are looked up in the source.
     pub buffered_rows: Option<BufferedRows>,
 }
 
-/// Some rows in the order of their keys, each with its document unless that is deleted.
+/// A batch of rows in key order. A deleted document is `None`.
 pub(super) struct RowBatch {
     rows: Vec<(Bytes, Option<Document>)>,
-    /// The keys from and up to which these are all the documents that there are.
+    /// For a scan, the key range that the batch covers, with no end for the last batch. A document
+    /// in this range that is not among `rows` does not exist.
     range: Option<(Bytes, Option<Bytes>)>,
 }
 
@@ -48,17 +50,17 @@ impl RowCursor {
         self.scan_from.is_none() && self.keys.is_empty()
     }
 
-    /// Whether the next batch comes from the source.
+    /// Whether the next batch is read from the source, rather than from buffered rows.
     pub fn needs_source(&self) -> bool {
         self.scan_from.is_some() || self.buffered_rows.is_none()
     }
 
     pub fn start_scan(&mut self) {
-        // It begins after those keys were written, and so finds their changes too.
+        // The pending keys can be dropped. The scan starts after their writes, so it sees them.
         *self = Self { scan_from: Some(key::documents().start), ..Self::default() };
     }
 
-    /// Takes rows until they reach `bytes`. After a failure the same rows are still to be read.
+    /// Reads the next batch, of about `bytes`. On failure the cursor does not advance.
     pub fn next(
         &mut self,
         source: &RowSource,
@@ -81,7 +83,8 @@ impl RowCursor {
         from: Bytes,
         bytes: usize,
     ) -> storage::Result<RowBatch> {
-        let (mut rows, mut read_bytes) = (Vec::new(), 0);
+        let mut rows = Vec::new();
+        let mut read_bytes = 0;
         let mut rest = None;
         for row in table.range(from.clone()..key::documents().end) {
             let (key, value) = row?;
@@ -98,7 +101,9 @@ impl RowCursor {
 
     fn look_up(&mut self, table: &dyn RowReader, bytes: usize) -> storage::Result<RowBatch> {
         let table = self.buffered_rows.as_ref().map_or(table, |buffered_rows| buffered_rows.rows());
-        let (mut rows, mut seen, mut read_bytes) = (Vec::new(), BTreeSet::new(), 0);
+        let mut rows = Vec::new();
+        let mut seen = BTreeSet::new();
+        let mut read_bytes = 0;
         let mut taken = 0;
         while read_bytes < bytes
             && rows.len() < SEARCH_SEGMENT_DOCUMENTS
@@ -111,6 +116,8 @@ impl RowCursor {
                 rows.push((key.clone(), value.map(decode_live).transpose()?.flatten()));
             }
         }
+
+        // Consume the keys only now that every read has succeeded.
         self.keys.drain(..taken);
         rows.sort_unstable_by(|one, other| one.0.cmp(&other.0));
         Ok(RowBatch { rows, range: None })
@@ -118,8 +125,8 @@ impl RowCursor {
 }
 
 impl RowBatch {
-    /// Hides in `snapshot` what these rows have replaced, and returns those of them that it lacks, in
-    /// the order of their writes.
+    /// Marks the versions that these rows replace as deleted in `snapshot`. Returns the documents
+    /// that `snapshot` lacks, in write order.
     pub fn reconcile(
         self,
         snapshot: &mut IndexSnapshot,
@@ -138,6 +145,8 @@ impl RowBatch {
             }
             None => snapshot.update(&mut expected)?,
         }
+
+        // The update has cleared the stamp of each document that is already indexed.
         let missing =
             self.rows.iter().zip(expected).filter(|(_, (_, expected))| expected.is_some());
         let mut documents: Vec<StoredDocument> =

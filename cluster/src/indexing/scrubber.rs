@@ -1,6 +1,8 @@
-//! Reads all search files at a bounded rate, so that damage is repaired before a search meets it.
+//! Verifies all search files at a limited rate, so that damage is repaired before a search finds
+//! it.
 //!
-//! It only reads. A segment that fails marks itself and wakes its follower, as it does under a search.
+//! The scrubber only reads. A segment that fails verification marks itself as damaged and wakes its
+//! indexer, just as it does when a search reads it.
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
@@ -16,7 +18,8 @@ use super::row_cursor::RowSource;
 use crate::counters::Counter;
 use crate::limits::SCRUB_BYTES_PER_SECOND;
 
-/// The copies to scrub. It holds neither a copy nor a file longer than others do.
+/// The copies to scrub. The scrubber uses weak references, so that it keeps neither a copy nor a
+/// file alive.
 #[derive(Default)]
 pub(super) struct SearchScrubber(Mutex<BTreeMap<PartitionId, Weak<Backlog>>>);
 
@@ -36,7 +39,7 @@ impl SearchScrubber {
     }
 }
 
-/// It never ends.
+/// Scrubs all copies in a loop, with a pause between passes. Never returns.
 pub(super) async fn run(shared: Arc<Shared>) {
     loop {
         sleep(shared.sizes.scrub_pause).await;
@@ -52,7 +55,7 @@ pub(super) async fn run(shared: Arc<Shared>) {
     }
 }
 
-/// Those of the latest view that have a file.
+/// Returns the segments of the latest snapshot that are stored in files.
 fn segments(backlog: &Weak<Backlog>) -> Vec<Weak<Segment>> {
     let latest = backlog.upgrade().and_then(|backlog| backlog.latest());
     let segments = latest.iter().flat_map(|latest| latest.snapshot.segments());
@@ -86,7 +89,7 @@ async fn scrub_checkpoint(backlog: &Weak<Backlog>, shared: &Shared) {
     }
 }
 
-/// Counts bytes that were read, and waits for the time that they may take.
+/// Counts scrubbed bytes, and sleeps long enough to stay within the rate limit.
 async fn count_and_throttle(bytes: usize, shared: &Shared) {
     shared.client.counters().add(Counter::SearchBytesScrubbed, bytes);
     sleep(Duration::from_nanos(bytes as u64 * 1_000_000_000 / SCRUB_BYTES_PER_SECOND)).await;

@@ -1,4 +1,4 @@
-//! Where the bytes of a segment are: in a file, or in memory until the disk has room.
+//! The storage behind a segment: a file, or memory while the disk has no space for one.
 
 use std::io;
 use std::ops::Range;
@@ -10,7 +10,8 @@ use pawl_search::{OwnedBytes, RandomAccessFile};
 use super::files::CopyFiles;
 use super::space::SpaceReservation;
 
-/// A file that is removed when the last view has let go of it, unless it is kept for the next start.
+/// A segment's file. It is removed when the last snapshot drops it, unless it is retained for the
+/// next startup.
 pub(super) struct SegmentFile {
     name: String,
     size_bytes: usize,
@@ -20,7 +21,7 @@ pub(super) struct SegmentFile {
 }
 
 impl SegmentFile {
-    /// It is not kept at first.
+    /// The file is not retained initially.
     pub fn new(name: String, size_bytes: usize, files: &CopyFiles) -> Self {
         Self {
             name,
@@ -54,8 +55,8 @@ impl RandomAccessFile for SegmentFile {
 }
 
 impl Drop for SegmentFile {
-    /// This may run on the node's main thread, which must not wait for a disk. A file that stays is
-    /// found to be of no use at the next start.
+    /// Removes the file on a pool thread, because this may run on the node's main thread, which
+    /// must not wait for the disk. If the removal fails, the next startup finds the file obsolete.
     fn drop(&mut self) {
         if !*self.is_retained.get_mut() {
             let blob_store = self.files.storage.blob_store.clone();
@@ -65,7 +66,7 @@ impl Drop for SegmentFile {
     }
 }
 
-/// A segment that the disk had no room for.
+/// A segment that is held in memory because the disk had no space for it.
 pub(super) struct UnwrittenSegment {
     pub bytes: OwnedBytes,
     pub _reservation: SpaceReservation,

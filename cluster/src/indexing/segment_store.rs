@@ -1,8 +1,11 @@
-//! What a follower keeps for the next start: which [`CopyFiles`] there are, and when each may go.
+//! Saves an indexer's state for the next startup. It writes the checkpoint, and decides when each
+//! of the [`CopyFiles`] can be removed.
 //!
-//! Without a bookmark, a start compares every row of the table with the segments. With one, it looks
-//! only at the rows that the log changes. That is enough if the table is not ahead of the bookmark,
-//! which it seldom is: a start finds the table as it was at its last sync.
+//! A checkpoint lists a snapshot's segments, their live documents, and the position in the log that
+//! they reflect. Without one, startup compares every row of the table with the segments. With one,
+//! it indexes only the rows that the log's remaining entries change. That requires the table not to
+//! be ahead of the checkpoint, and it seldom is, because a restart finds the table as of its last
+//! flush.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
@@ -21,17 +24,19 @@ use crate::timing::MIN_INDEX_CHECKPOINT_INTERVAL;
 pub(super) struct SegmentStore {
     shared: Arc<Shared>,
     files: CopyFiles,
-    /// The files that the view or the bookmark needs, by the names of their segments.
+    /// The files that the snapshot or the checkpoint needs, by segment number.
     live_files: BTreeMap<u64, Arc<SegmentFile>>,
     last_number: u64,
-    /// The segments that the bookmark needs.
+    /// The segments that the checkpoint refers to.
     checkpointed: BTreeSet<u64>,
+    /// Whether the checkpoint needs to be rewritten.
     is_dirty: bool,
     next_checkpoint: Instant,
 }
 
 impl SegmentStore {
-    /// Without a store, nothing is kept. `on_damage` is notified when a file is found damaged.
+    /// If `store` is `None`, nothing is written to disk. `on_damage` is notified when a file is
+    /// found to be damaged.
     pub fn new(store: Option<StoreId>, on_damage: Arc<Notify>, shared: Arc<Shared>) -> Self {
         Self {
             files: CopyFiles { storage: shared.storage.clone(), store, on_damage },
@@ -44,8 +49,12 @@ impl SegmentStore {
         }
     }
 
-    /// The view to begin with, where the log has `pending` for the table. It comes with its reach
-    /// if it lacks only writes among those, and else it must be compared with the table.
+    /// Loads the snapshot to start from. `pending` is the range of entries that the log holds and
+    /// the table does not have yet.
+    ///
+    /// If the checkpoint is usable, returns its snapshot and coverage, and only writes in `pending`
+    /// are missing. Otherwise returns all intact segments and no coverage, and the caller must
+    /// compare them with the table.
     pub async fn load(&mut self, pending: Range<SeqNo>) -> (IndexSnapshot, Option<LogCoverage>) {
         let files = self.files.clone();
         let loaded = self.shared.merge_pool.run(move || {
@@ -56,7 +65,9 @@ impl SegmentStore {
                 live_files.extend(file.map(|file| (segment.name(), file)));
                 all_segments.push(segment);
             }
-            // One that reaches past the log has writes that a damaged journal has lost.
+
+            // The log must cover the checkpoint. If the checkpoint is behind `pending`, the writes
+            // in between are unknown. If it is ahead, it has writes that a damaged journal lost.
             let is_within_log =
                 |it: LogCoverage| pending.start <= it.point && it.horizon <= pending.end;
             let usable = checkpoint.filter(|it| is_within_log(it.coverage()));
@@ -68,6 +79,7 @@ impl SegmentStore {
             }
             Ok((all_segments, resumed, live_files, last_number))
         });
+
         let (all_segments, resumed, live_files, last_number) = loaded.await.unwrap_or_default();
         self.live_files = live_files;
         self.checkpointed =
@@ -80,13 +92,13 @@ impl SegmentStore {
         &self.files
     }
 
-    /// A name for a new segment.
+    /// Allocates the number of a new segment.
     pub fn next_segment_number(&mut self) -> u64 {
         self.last_number += 1;
         self.last_number
     }
 
-    /// Keeps the file of a segment that is about to join the view.
+    /// Retains the file of a segment that is about to be added to the snapshot.
     pub fn register(&mut self, NewSegment { segment, file }: NewSegment) -> Segment {
         if let Some(file) = file {
             file.set_retained(true);
@@ -95,7 +107,7 @@ impl SegmentStore {
         segment
     }
 
-    /// Takes note that the view has moved on.
+    /// Records that the snapshot has changed since the last checkpoint.
     pub fn mark_dirty(&mut self, snapshot: &IndexSnapshot) {
         self.is_dirty = has_files(snapshot) || !self.checkpointed.is_empty();
     }
@@ -104,7 +116,7 @@ impl SegmentStore {
         self.is_dirty && self.next_checkpoint <= Instant::now()
     }
 
-    /// Ends when one is.
+    /// Waits until a checkpoint is due. Never returns if the checkpoint is up to date.
     pub async fn await_checkpoint_due(&self) {
         if self.is_dirty {
             sleep_until(self.next_checkpoint).await;
@@ -113,14 +125,17 @@ impl SegmentStore {
         }
     }
 
-    /// This must not be cancelled: the bookmark would be written all the same, and its files go.
+    /// Replaces the checkpoint. If the disk has no space, there is no checkpoint until a retry
+    /// succeeds, and a restart in the meantime takes longer.
     ///
-    /// Without room there is no bookmark until there is, and a start meanwhile takes longer.
+    /// This future must not be cancelled: the checkpoint would still be written, but the files that
+    /// it refers to would not be retained.
     pub async fn write_checkpoint(&mut self, snapshot: &IndexSnapshot, coverage: LogCoverage) {
         if !has_files(snapshot) {
             return self.remove_checkpoint().await;
         }
-        let (files, to_write) = (self.files.clone(), snapshot.clone());
+        let files = self.files.clone();
+        let to_write = snapshot.clone();
         let written =
             self.shared.index_pool.run(move || Ok(files.replace_checkpoint(&to_write, coverage)));
         let is_written = written.await == Ok(true);
@@ -129,7 +144,7 @@ impl SegmentStore {
         self.next_checkpoint = Instant::now() + MIN_INDEX_CHECKPOINT_INTERVAL;
     }
 
-    /// Removes it, and makes a new one due.
+    /// Removes a damaged checkpoint, and schedules a new one.
     pub async fn replace_damaged_checkpoint(&mut self) {
         if !self.checkpointed.is_empty() {
             self.files.report_damaged_checkpoint();
@@ -150,8 +165,8 @@ impl SegmentStore {
         }
     }
 
-    /// Gives up the files that neither `view` nor the bookmark needs. Each is removed once no other
-    /// view holds it.
+    /// Releases the files that neither `snapshot` nor the checkpoint needs. Each is removed once no
+    /// other snapshot holds it.
     pub fn release_unused_files(&mut self, snapshot: &IndexSnapshot) {
         let used: BTreeSet<u64> =
             snapshot.segment_names().chain(self.checkpointed.iter().copied()).collect();
@@ -160,7 +175,7 @@ impl SegmentStore {
     }
 }
 
-/// Whether a view is worth a bookmark. One with no file is quick to make again.
+/// Whether a snapshot is worth a checkpoint. A snapshot without files is quick to rebuild.
 fn has_files(snapshot: &IndexSnapshot) -> bool {
     snapshot.segments().any(|segment| !segment.is_in_memory())
 }

@@ -1,4 +1,5 @@
-//! Answers one step of a search.
+//! Executes one step of a search on one partition: a query, a fetch, or an operation on a search
+//! context.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -24,7 +25,7 @@ use crate::limits::{
 };
 use crate::timing::SEARCH_STALL_MARGIN;
 
-/// Stops a query when nobody waits for it any more.
+/// Cancels a running query when the task that waits for it is dropped.
 #[derive(Default)]
 struct CancelOnDrop(Arc<AtomicBool>);
 
@@ -34,7 +35,8 @@ impl Drop for CancelOnDrop {
     }
 }
 
-/// An answer with no outcome makes its sender ask again, for as long as it has time.
+/// Executes a step within its timeout, and returns the reply. If the step times out or cannot run
+/// on this copy, the reply has no outcome, and the coordinator retries until its deadline.
 pub(super) async fn serve(
     request: ShardSearch,
     backlog: Option<Arc<Backlog>>,
@@ -69,15 +71,18 @@ async fn search(
     backlog: Option<&Backlog>,
     shared: &Shared,
 ) -> Option<SearchResult> {
-    let (ShardSearch { search, point, may_lag, .. }, partition) =
-        (request, request.reply.partition);
+    let ShardSearch { search, point, may_lag, .. } = request;
+    let partition = request.reply.partition;
     let keep_alive = Duration::from_millis(search.keep_alive_ms());
+
+    // Use the snapshot of the request's context, or wait for one that is recent enough.
     let (published, scroll) = match search.context {
         Some(id) => match shared.contexts.get(id, partition, keep_alive) {
             Some(context) => context,
             None => return Some(context_missing(id, "")),
         },
         None => {
+            // First let this node's catalog catch up with the fields that the request requires.
             let has_inferred_fields = |catalog: &crate::metadata::Catalog| {
                 catalog
                     .index(partition.index)
@@ -85,11 +90,14 @@ async fn search(
             };
             shared.client.wait_for_catalog_forever(has_inferred_fields).await;
             let mapping = || shared.client.catalog().mapping(partition.index).cloned();
-            // A refresh has been noted, and there are no fields to find: let a search wait instead.
+
+            // This step only refreshes, which the primary has already recorded, and a disabled
+            // mapping has no fields to infer. So leave the indexing until a search needs it.
             if search.phase.is_none() && search.keep_alive_ms.is_none() && mapping()?.is_disabled()
             {
                 return Some(SearchResult::default());
             }
+
             let backlog = backlog?;
             tokio::select! {
                 biased;
@@ -98,6 +106,7 @@ async fn search(
             }
         }
     };
+
     let result = match (search.phase.clone(), search.context) {
         (Some(Phase::Query(query)), _) => {
             self::query(query, partition, published.clone(), shared).await?
@@ -123,12 +132,16 @@ async fn search(
         }
         _ => Ok(SearchResult { scroll, ..SearchResult::default() }),
     };
-    // Not even a success is passed on, so no answer relies on every read error having been noticed.
+
+    // Discard any result from a damaged snapshot, even a successful one, so that correctness does
+    // not depend on every read error having been propagated. A search without a context is retried,
+    // but a context cannot be recovered.
     if published.snapshot.is_damaged() && !matches!(search.phase, Some(Phase::Release(_))) {
         let id = search.context?;
         shared.contexts.release(id);
         return Some(context_missing(id, ", because one of its search files was damaged"));
     }
+
     let inferred = published.mapping.inferred_count() as u32;
     let result = match result {
         Ok(result) => open_context_if_needed(result, search, partition, published, shared),
@@ -137,7 +150,8 @@ async fn search(
     Some(SearchResult { inferred, ..result })
 }
 
-/// Ends if the index is stalled shortly before the search's sender stops waiting for the answer.
+/// Returns a failure if indexing is stalled shortly before the search's timeout, so that the client
+/// learns the reason. Otherwise never returns.
 async fn await_stall(backlog: &Backlog, search: &Search) -> SearchResult {
     sleep(Duration::from_millis(search.timeout_ms).saturating_sub(SEARCH_STALL_MARGIN)).await;
     let Some(reason) = backlog.stall_reason() else { return std::future::pending().await };
@@ -153,23 +167,29 @@ async fn query(
 ) -> Option<pawl_search::Result<SearchResult>> {
     let catalog = shared.client.catalog();
     let index = catalog.index(partition.index)?;
-    // The sender adds the aliases only for the request's own query, not for the filter of an alias.
+
+    // A filter on `_index` may name an alias. The coordinator supplies the aliases only for the
+    // request's own query, not for the filter of an alias, so add them here.
     if str::from_utf8(&query.filters).is_ok_and(|filters| filters.contains("_index")) {
         let names = || AliasNames { names: index.aliases.keys().cloned().collect() };
         query.spec.aliases.entry(index.name.clone()).or_insert_with(names);
     }
+
     let index = index.name.clone();
     let cancel = CancelOnDrop::default();
     let is_cancelled = cancel.0.clone();
     shared.client.counters().increment(Counter::Searches);
     let run = move || {
-        let (PublishedSnapshot { snapshot, mapping, .. }, spec) = (&*published, &query.spec);
+        let PublishedSnapshot { snapshot, mapping, .. } = &*published;
+        let spec = &query.spec;
         let mut result = ParsedSearch::run(&query, &index, mapping, snapshot, &is_cancelled)?;
         if result.encoded_len() > MAX_MULTI_RESPONSE_BYTES {
             return Err(pawl_search::Error::illegal(format!(
-                "the hits and buckets of a shard have more than the limit of {MAX_MULTI_RESPONSE_BYTES} bytes"
+                "the hits and buckets of a shard exceed the limit of {MAX_MULTI_RESPONSE_BYTES} bytes"
             )));
         }
+
+        // Return the documents with the hits as far as they fit, to save a separate fetch step.
         let positions =
             result.hits.iter().map(|hit| hit.position).filter(|_| spec.inline_bytes > 0);
         let inline = snapshot.fetch(positions, spec.with_sources, spec.inline_bytes as usize)?;
@@ -179,7 +199,7 @@ async fn query(
     Some(shared.search_pool.run(run).await)
 }
 
-/// Opens a context if the search asks for one, or will need one to fetch from.
+/// Opens a context if the search requests one, or if a later step must fetch some of its hits.
 fn open_context_if_needed(
     result: SearchResult,
     search: &Search,
@@ -209,7 +229,7 @@ fn context_missing(id: ContextId, cause: &str) -> SearchResult {
 fn too_many_contexts() -> SearchResult {
     let reason = format!(
         "a node has reached its limit of {MAX_SEARCH_CONTEXTS} shards, or {MAX_SEARCH_CONTEXT_BYTES} bytes of queries, in \
-         open scrolls and points in time; clear those that are done, or let them expire"
+         open scrolls and points in time; close the ones that are no longer needed, or let them expire"
     );
     failure_result(Cause::TooManyContexts, "too_many_scroll_contexts_exception", reason)
 }

@@ -1,4 +1,5 @@
-//! What a follower has left out of its view because there was no room for a segment.
+//! Tracks the documents that an indexer has skipped because there was no space for their segment,
+//! and decides when to retry.
 
 use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
@@ -12,24 +13,25 @@ use super::space::{SpaceReservation, SpaceTracker, WritePriority};
 use crate::storage::key;
 use crate::timing::INDEXING_RETRY_INTERVAL;
 
-/// The room for the keys of such documents, which all copies on a node share.
+/// The memory budget for the keys of skipped documents, shared by all copies on a node.
 pub(super) struct KeyBudget {
     pub used_bytes: Arc<AtomicUsize>,
     pub max_bytes: usize,
 }
 
 pub(super) struct SpaceShortage {
-    /// Of the segment that had no room.
+    /// The priority and size of the segment that did not fit.
     priority: WritePriority,
     bytes: usize,
     retry_at: Instant,
-    /// The keys of the documents. If those are too many, a scan has to find them.
+    /// The keys of the skipped documents. `None` if they exceeded the budget, in which case a scan
+    /// has to find them.
     skipped: Option<Vec<(Vec<Bytes>, SpaceReservation)>>,
 }
 
 impl SpaceShortage {
-    /// It came after `elapsed` had been done, which a retry may have to repeat. So retries take at most
-    /// half of the time.
+    /// `elapsed` is how long the refresh had run, which is work that a retry may have to repeat.
+    /// Waiting at least that long limits retries to half of the time.
     pub fn new(priority: WritePriority, bytes: usize, elapsed: Duration) -> Self {
         let retry_at = Instant::now() + elapsed.max(INDEXING_RETRY_INTERVAL);
         Self { priority, bytes, retry_at, skipped: Some(Vec::new()) }
@@ -46,15 +48,15 @@ impl SpaceShortage {
         });
     }
 
-    /// Whether to try again for this `priority`. A waiting search is worth a try even without room:
-    /// what was left out may have been deleted since.
+    /// Whether to retry at this `priority`. A waiting search justifies a retry even without more
+    /// space, because the skipped documents may have been deleted since.
     pub fn may_be_over(&self, priority: WritePriority, space: &SpaceTracker) -> bool {
         let should_retry =
             priority == WritePriority::Urgent || space.has_space(priority, self.bytes);
         priority > self.priority || (should_retry && self.retry_at <= Instant::now())
     }
 
-    /// The keys of the documents that were left out, if they are known.
+    /// Returns the keys of the skipped documents, if they are known.
     pub fn into_keys(self) -> Option<Vec<Bytes>> {
         Some(self.skipped?.into_iter().flat_map(|(keys, _)| keys).collect())
     }

@@ -1,18 +1,21 @@
-//! Which of a lane's views a search is shown.
+//! Chooses which of a partition's snapshots a search uses.
+//!
+//! Most searches use the latest snapshot. If the index has a `refresh_interval`, searches *may
+//! lag*: they keep sharing one older snapshot for as long as it includes the last refresh.
 
 use std::sync::Arc;
 
 use pawl_proto::SeqNo;
 use pawl_search::{IndexSnapshot, Mapping, Segment};
 
-/// A lane's index, as searches see it.
+/// A snapshot of a partition's index that searches can use.
 #[derive(Clone, Debug)]
 pub(super) struct PublishedSnapshot {
     pub snapshot: IndexSnapshot,
-    /// It has every entry below this.
+    /// The snapshot includes every entry below this position.
     pub point: SeqNo,
-    /// It may have some later ones too, all committed: the follower was a replica's, or had fallen
-    /// far behind.
+    /// Whether it may also include some later entries, all of them committed. This happens if the
+    /// indexer belonged to a replica, or had fallen far behind.
     pub is_inexact: bool,
     pub mapping: Arc<Mapping>,
 }
@@ -20,12 +23,13 @@ pub(super) struct PublishedSnapshot {
 #[derive(Debug, Default)]
 pub(super) struct PublishedSnapshots {
     pub latest: Option<Arc<PublishedSnapshot>>,
-    /// What the searches that may lag are shown, for as long as that is enough.
+    /// The snapshot that lagging searches share, for as long as it is recent enough.
     lagging: Option<Arc<PublishedSnapshot>>,
 }
 
 impl PublishedSnapshots {
-    /// An undamaged view that has come to `point` and is in step with `mapping`, if there is one yet.
+    /// Returns an undamaged snapshot that has reached `point` and uses `mapping`, if one exists
+    /// yet.
     pub fn select(
         &mut self,
         point: SeqNo,
@@ -34,12 +38,13 @@ impl PublishedSnapshots {
     ) -> Option<Arc<PublishedSnapshot>> {
         let lagging = may_lag.then(|| self.lagging_at(point, mapping)).flatten();
         let selected = lagging.or_else(|| self.latest_at(point, mapping).cloned())?;
-        // An uneven view is not kept, or it would outlast the load that caused it.
+        // An inexact snapshot is not reused, or it would outlast the load that caused it.
         self.lagging = (may_lag && !selected.is_inexact).then(|| selected.clone());
         Some(selected)
     }
 
-    /// The lagging view is given up rather than keep files that the latest has no use for.
+    /// Makes `latest` the latest snapshot. Drops the lagging snapshot if it would keep files on
+    /// disk that `latest` no longer needs.
     pub fn publish(&mut self, latest: PublishedSnapshot) {
         let is_obsolete = |segment: &Arc<Segment>| {
             !segment.is_in_memory()
@@ -62,6 +67,8 @@ impl PublishedSnapshots {
         latest.filter(|it| it.point >= point && Arc::ptr_eq(&it.mapping, mapping))
     }
 
+    /// Returns the lagging snapshot if it is still usable, updated to `mapping` if necessary. A
+    /// search that needs no entries at all can use an empty snapshot.
     fn lagging_at(&self, point: SeqNo, mapping: &Arc<Mapping>) -> Option<Arc<PublishedSnapshot>> {
         let (snapshot, reached) = match &self.lagging {
             Some(last) if last.point < point || last.snapshot.is_damaged() => return None,

@@ -1,7 +1,8 @@
-//! Decides whether there is room for a new segment, on the disk or else in memory.
+//! Decides whether there is space for a new segment, on disk or else in memory.
 //!
-//! A node rejects documents once less than [`DISK_RESERVE_BYTES`] is free. The journal and the table
-//! need that reserve too, so how far a segment may go into it depends on its [`WritePriority`].
+//! A node rejects new documents once less than [`DISK_RESERVE_BYTES`] is free. The journal and the
+//! table need that reserve too, so how much of it a segment may use depends on the segment's
+//! [`WritePriority`].
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
@@ -16,21 +17,23 @@ use crate::host::BlobStore;
 use crate::limits::DISK_RESERVE_BYTES;
 use crate::timing::SEARCH_SPACE_CHECK_INTERVAL;
 
-/// Why a segment is made. Each may use more room than the one before.
+/// Why a segment is written. Each priority may use more space than the one before it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum WritePriority {
-    /// No search waits for it. It stays clear of the reserve, so it never makes a node reject writes.
+    /// No search is waiting for the segment. It stays clear of the reserve, so it never causes the
+    /// node to reject writes.
     Background,
-    /// It replaces files of about its own size.
+    /// The segment replaces files of about its own size.
     Merge,
-    /// A search waits for it, or it replaces segments that are in memory.
+    /// A search is waiting for the segment, or it replaces segments that are in memory.
     Urgent,
-    /// It replaces a larger file. If it goes to memory, it makes room even on a disk that has none.
+    /// The segment replaces a larger file. It may be kept in memory, and so can free space even on
+    /// a completely full disk.
     Reclaim,
 }
 
 impl WritePriority {
-    /// The disk space that must be left after it.
+    /// The disk space that must remain free after a write of this priority.
     fn min_free_bytes(self) -> u64 {
         match self {
             Self::Background => DISK_RESERVE_BYTES + DISK_RESERVE_BYTES / 16,
@@ -40,7 +43,7 @@ impl WritePriority {
     }
 }
 
-/// A segment was not kept.
+/// A segment could be stored neither on disk nor in memory.
 pub(super) struct OutOfSpace {
     pub bytes: usize,
     pub reason: String,
@@ -53,7 +56,7 @@ pub(super) struct SpaceReservation {
 }
 
 impl SpaceReservation {
-    /// There is none unless the total with it `fits`.
+    /// Adds `bytes` to `total`, or returns `None` if `fits` rejects the new total.
     pub fn new(
         total: &Arc<AtomicUsize>,
         bytes: usize,
@@ -73,10 +76,11 @@ impl Drop for SpaceReservation {
 
 pub(super) struct SpaceTracker {
     blob_store: Arc<dyn BlobStore>,
-    /// As it was last measured.
+    /// The free disk space at the last measurement.
     free_bytes: AtomicU64,
-    /// Of the files that are being written.
+    /// The total size of the files that are being written.
     writing_bytes: Arc<AtomicUsize>,
+    /// The total size of the segments that are in memory for lack of disk space.
     unwritten_bytes: Arc<AtomicUsize>,
     max_unwritten_bytes: usize,
     became_low: Notify,
@@ -94,12 +98,12 @@ impl SpaceTracker {
         }
     }
 
-    /// Whether the node rejects documents, or is close to that.
+    /// Whether free space is so low that the node rejects documents, or soon will.
     pub fn is_low(&self) -> bool {
         !self.fits_disk(WritePriority::Background, 0)
     }
 
-    /// Ends the next time that this begins.
+    /// Waits until [`Self::is_low`] next changes to true.
     pub async fn became_low(&self) {
         self.became_low.notified().await;
     }
@@ -110,13 +114,14 @@ impl SpaceTracker {
             || self.fits_memory(priority, self.unwritten_bytes.load(Relaxed) + bytes)
     }
 
-    /// Measures the disk, which blocks. The result is to be held until the file is written.
+    /// Reserves disk space, after a blocking call to measure it. Hold the reservation until the
+    /// file is written.
     pub fn reserve_disk(&self, priority: WritePriority, bytes: usize) -> Option<SpaceReservation> {
         self.measure();
         SpaceReservation::new(&self.writing_bytes, bytes, |total| self.fits_disk(priority, total))
     }
 
-    /// The result is to be held for as long as the segment.
+    /// Reserves memory for a segment. Hold the reservation for the lifetime of the segment.
     pub fn reserve_memory(
         &self,
         priority: WritePriority,
@@ -139,7 +144,8 @@ impl SpaceTracker {
         }
     }
 
-    /// If the disk does not say, the next write finds out.
+    /// Measures the free space. If that fails, assumes that there is enough, and leaves it to the
+    /// next write to find out.
     fn measure(&self) {
         let free_bytes = self.blob_store.free_bytes().unwrap_or(u64::MAX);
         let was_low = self.is_low();
@@ -150,7 +156,8 @@ impl SpaceTracker {
     }
 }
 
-/// Keeps the measurement fresh while nothing is written. It never ends.
+/// Measures the free space periodically, so that it is current while nothing is being written.
+/// Never returns.
 pub(super) async fn monitor(shared: Arc<Shared>) {
     loop {
         let storage = shared.storage.clone();

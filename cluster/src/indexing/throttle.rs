@@ -1,4 +1,8 @@
-//! Keeps the indexing of replicas to a node's spare time.
+//! Limits the indexing of replicas to a node's spare time.
+//!
+//! One replica works at a time, and each period of work is followed by a pause. The pause is as
+//! long as the work on an idle node, and up to [`REPLICA_THROTTLE_FACTOR`] times as long on a node
+//! that is serving writes or searches.
 
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicU64, AtomicUsize};
@@ -8,13 +12,14 @@ use tokio::time::{Instant, sleep_until};
 
 use crate::timing::{REPLICA_THROTTLE_FACTOR, REPLICA_THROTTLE_IDLE_TIMEOUT};
 
-/// What the followers of a node share out among them.
+/// The limits that all indexers on a node share.
 #[derive(Debug, Default)]
 pub(super) struct Throttle {
-    /// Counts writes and searches.
+    /// Counts writes and searches. A change shows that the node is busy.
     pub activity: AtomicU64,
-    /// The keys in all backlogs.
+    /// The memory that the keys in all backlogs use.
     pub backlog_bytes: AtomicUsize,
+    /// The latest period of work. Holding this lock is what grants the permit.
     last: Mutex<Option<WorkPeriod>>,
 }
 
@@ -25,7 +30,7 @@ pub(super) struct WorkPeriod {
     activity: u64,
 }
 
-/// The right to work for a replica, which one follower has at a time.
+/// Permission to work on a replica, which one indexer holds at a time.
 pub(super) struct ThrottlePermit<'a> {
     last: MutexGuard<'a, Option<WorkPeriod>>,
     start: Instant,
@@ -33,12 +38,14 @@ pub(super) struct ThrottlePermit<'a> {
 }
 
 impl Throttle {
-    /// Waits as long as the last turn took, or many times that while the node has other work. It does
-    /// not wait once it `is_urgent`.
+    /// Waits for the permit, and for the pause after the previous period of work. The pause is
+    /// skipped or cut short if `is_urgent` returns true.
     pub async fn acquire(&self, is_urgent: impl Fn() -> bool) -> ThrottlePermit<'_> {
         let last = self.last.lock().await;
         if let Some(WorkPeriod { start, end, mut activity }) = last.filter(|_| !is_urgent()) {
             sleep_until(end + (end - start)).await;
+
+            // Extend the pause for as long as the node keeps serving writes or searches.
             let resume_at = end + (end - start) * REPLICA_THROTTLE_FACTOR;
             while self.activity.load(Relaxed) != activity
                 && Instant::now() < resume_at
@@ -67,7 +74,8 @@ mod tests {
 
     use super::*;
 
-    /// The seconds that the second turn waits after one of 2 s, on a node that is busy for so long.
+    /// Returns the seconds that a second permit waits after 2 s of work, on a node that is busy for
+    /// `busy_seconds`.
     async fn wait_seconds(busy_seconds: u64, is_urgent: bool) -> u64 {
         let throttle = Throttle::default();
         let other_work = async {

@@ -1,5 +1,5 @@
-//! The file system, as the journal and the table use it. The simulator has one of its own, so it
-//! runs the storage code that ships.
+//! The file system interface of the journal and the table. The simulator has its own
+//! implementation, so it can inject disk faults under the production storage code.
 
 use std::io::{self, ErrorKind};
 use std::sync::Arc;
@@ -7,61 +7,61 @@ use std::sync::Arc;
 use futures::future::BoxFuture;
 use rustix::io::Errno;
 
-/// The unit in which a disk loses or damages data. Two copies of anything never share a page.
+/// The unit in which a disk loses or damages data. Redundant copies never share a page.
 pub(crate) const PAGE_BYTES: usize = 4096;
 
-/// A directory without subdirectories. A power cut may undo any change to it since its last sync.
+/// A directory without subdirectories. A power cut may undo any change since its last sync.
 pub trait Directory: Send + Sync {
-    /// The names of its files.
+    /// Returns the names of the files.
     fn list(&self) -> io::Result<Vec<String>>;
 
-    /// Opens a file that exists.
+    /// Opens an existing file.
     fn open(&self, name: &str) -> io::Result<Arc<dyn File>>;
 
-    /// Opens a file, and first creates it empty if it does not exist.
+    /// Opens a file, creating it if it does not exist. An existing file is not truncated.
     fn create(&self, name: &str) -> io::Result<Arc<dyn File>>;
 
     /// Removes a file.
     fn remove(&self, name: &str) -> io::Result<()>;
 
-    /// Gives a file another name.
+    /// Renames a file.
     fn rename(&self, from: &str, to: &str) -> io::Result<()>;
 
-    /// Makes the names durable.
+    /// Makes all earlier creations, removals and renames durable.
     fn sync(&self) -> BoxFuture<'_, io::Result<()>>;
 
-    /// The free space on its disk.
+    /// Returns the free space on the directory's disk.
     fn free_bytes(&self) -> io::Result<u64>;
 }
 
 /// An open file. A power cut may lose or tear any write since its last sync.
 pub trait File: Send + Sync {
-    /// Its length.
+    /// Returns the length in bytes.
     fn length(&self) -> io::Result<u64>;
 
     /// Reads exactly `length` bytes.
     fn read(&self, offset: u64, length: usize) -> io::Result<Vec<u8>>;
 
-    /// Makes the next read of a range come from the device, not from the system's cache.
+    /// Evicts a range from the page cache, so that the next read of it comes from the device.
     fn evict(&self, offset: u64, length: usize);
 
     /// Writes all the bytes. After an error, some of them may have been written.
     fn write(&self, offset: u64, bytes: &[u8]) -> io::Result<()>;
 
-    /// Cuts it to a length.
+    /// Truncates the file to `length` bytes.
     fn truncate(&self, length: u64) -> io::Result<()>;
 
-    /// Makes its content and length durable.
+    /// Makes the file's contents and length durable.
     fn sync(&self) -> BoxFuture<'_, io::Result<()>>;
 }
 
-/// Whether an error only says that the disk is full.
+/// Whether `error` means that the disk is full, or that a quota is used up.
 pub fn is_out_of_space(error: &io::Error) -> bool {
     matches!(error.kind(), ErrorKind::StorageFull | ErrorKind::QuotaExceeded)
 }
 
-/// Turns a read that failed because the data is gone or unreadable into `None`. Any other error,
-/// such as a lack of file descriptors, says nothing about the data and stays an error.
+/// Returns `None` if a read failed because the data is missing or unreadable. Any other error, such
+/// as running out of file descriptors, says nothing about the data and is passed on.
 pub(super) fn none_if_damaged<T>(read: io::Result<T>) -> io::Result<Option<T>> {
     // File systems with checksums of their own report a mismatch with one of these.
     let is_bad_sector =
@@ -75,13 +75,15 @@ pub(super) fn none_if_damaged<T>(read: io::Result<T>) -> io::Result<Option<T>> {
     }
 }
 
-/// Reads a whole file, with zeros for each page that is unreadable. A missing file is empty.
+/// Reads a whole file, substituting zeros for unreadable pages. A missing file reads as empty.
 pub(super) fn read_all(directory: &dyn Directory, name: &str) -> io::Result<Vec<u8>> {
     let Some(file) = none_if_damaged(directory.open(name))? else { return Ok(Vec::new()) };
     let length = file.length()? as usize;
     if let Some(bytes) = none_if_damaged(file.read(0, length))? {
         return Ok(bytes);
     }
+
+    // One bad sector fails the whole read. Retry page by page to recover the rest.
     let mut bytes = Vec::with_capacity(length);
     for offset in (0..length).step_by(PAGE_BYTES) {
         let page_bytes = PAGE_BYTES.min(length - offset);
@@ -91,7 +93,8 @@ pub(super) fn read_all(directory: &dyn Directory, name: &str) -> io::Result<Vec<
     Ok(bytes)
 }
 
-/// Gives a file this content, durably. Its name is durable only once the folder is synced.
+/// Replaces a file's contents in place, and syncs it. The name of a new file is durable only once
+/// the directory is synced too.
 pub(super) async fn write_all(
     directory: &dyn Directory,
     name: &str,
@@ -103,7 +106,7 @@ pub(super) async fn write_all(
     file.sync().await
 }
 
-/// Removes a file, unless it is gone already.
+/// Removes a file. A missing file is not an error.
 pub(super) fn remove_if_present(directory: &dyn Directory, name: &str) -> io::Result<()> {
     match directory.remove(name) {
         Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),

@@ -1,14 +1,15 @@
-//! The keys of a lane's rows. This is part of the disk format.
+//! The keys of a partition's rows. This layout is part of the disk format.
 //!
-//! | key                          | value                                          |
-//! | ---------------------------- | ---------------------------------------------- |
-//! | `d` id type                  | `Document`                                     |
-//! | `f` id type                  | `Fence`: the highest fence that it has seen    |
-//! | `r` id type idempotency-key  | `IdempotencyRecord`                                      |
-//! | `t` id type                  | `Expiry`, only of a live lock document         |
-//! | `x` queue time key           | nothing: `key` is to be purged some time after |
+//! | key                         | value                                                      |
+//! | --------------------------- | ---------------------------------------------------------- |
+//! | `d` id type                 | `Document`                                                 |
+//! | `f` id type                 | `Fence`: the document's highest fencing token              |
+//! | `r` id type idempotency-key | `IdempotencyRecord`                                        |
+//! | `t` id type                 | `Expiry`, only for a live lock document                    |
+//! | `x` queue time key          | empty: schedules `key` to be purged some time after `time` |
 //!
-//! Each text but the last has a two-byte length before it. Numbers are big-endian.
+//! Every string except the last is preceded by its length in two bytes. Numbers are big-endian, so
+//! each purge queue is sorted by time.
 
 use std::ops::Range;
 
@@ -25,8 +26,8 @@ const EXPIRY: u8 = b't';
 const PURGE: u8 = b'x';
 const PURGE_PREFIX_BYTES: usize = 10;
 
-/// Rows that are purged after the same time. A row has a place in a queue exactly as long as it
-/// is in the state that the queue is for.
+/// A queue of rows that share a retention period. A row is listed in a queue for exactly as long as
+/// it is in the state that the queue is named after.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum PurgeQueue {
     Tombstones = 0,
@@ -39,7 +40,7 @@ impl PurgeQueue {
         [Self::Tombstones, Self::ExternalTombstones, Self::IdempotencyRecords];
 }
 
-/// A place in a [`PurgeQueue`].
+/// One item of a [`PurgeQueue`]. All of its fields are encoded in its key.
 #[derive(Debug, PartialEq, Eq)]
 pub(crate) struct PurgeItem {
     pub queue: PurgeQueue,
@@ -67,13 +68,13 @@ impl PurgeItem {
         })
     }
 
-    /// The keys of a queue from a time on.
+    /// The keys of the items in `queue` that are dated `at_ms` or later.
     pub fn since(queue: PurgeQueue, at_ms: u64) -> Range<Bytes> {
         Self { queue, at_ms, row: Bytes::new() }.key()..vec![PURGE, queue as u8 + 1].into()
     }
 }
 
-/// Whether keys can be made for the operation.
+/// Whether the operation's id, type and idempotency keys are short enough to be encoded in keys.
 pub(crate) fn is_within_limits(operation: &Operation) -> bool {
     let longest =
         |idempotency: &Idempotency| idempotency.key.len().max(idempotency.previous_key().len());
@@ -97,14 +98,14 @@ pub(crate) fn is_expiry(key: &[u8]) -> bool {
     key.first() == Some(&EXPIRY)
 }
 
-/// The first byte of a key, if it is none of this layout's.
+/// Returns the first byte of `key` if it is not a prefix that this layout defines.
 pub(crate) fn unknown_prefix(key: &[u8]) -> Option<u8> {
     key.first()
         .copied()
         .filter(|it| ![DOCUMENT, FENCE, IDEMPOTENCY_RECORD, EXPIRY, PURGE].contains(it))
 }
 
-/// The keys after the purge queues. This layout has none there.
+/// The key range after the purge queues, which this layout does not use.
 pub(crate) fn after_purge_queues() -> Range<Bytes> {
     range_from(Bytes::from_static(&[PURGE + 1]))
 }
@@ -114,7 +115,7 @@ pub(crate) fn documents() -> Range<Bytes> {
     Bytes::from_static(&[DOCUMENT])..Bytes::from_static(&[DOCUMENT + 1])
 }
 
-/// A document's key as its search index has it.
+/// Strips the one-byte prefix. The search index identifies a document by the rest of its key.
 pub(crate) fn without_prefix(key: &[u8]) -> &[u8] {
     &key[1..]
 }
@@ -124,9 +125,10 @@ pub(crate) fn id_and_type(key: &[u8]) -> Option<(&str, &str)> {
     Some((id, str::from_utf8(doc_type).ok()?))
 }
 
-/// The keys of the documents with this id. Each is the range's start, and then the type.
+/// The keys of the documents with this id, of any type. Each key is the start of the range followed
+/// by the type.
 pub(crate) fn documents_with_id(id: &str) -> Range<Bytes> {
-    // No UTF-8 text holds the byte 0xFF.
+    // UTF-8 never contains the byte 0xFF, so it sorts after every type.
     encode_key(DOCUMENT, &[id], &[])..encode_key(DOCUMENT, &[id], &[0xFF])
 }
 
@@ -147,14 +149,14 @@ pub(crate) fn idempotency_record(doc_type: &str, id: &str, idempotency_key: &str
     encode_key(IDEMPOTENCY_RECORD, &[id, doc_type], idempotency_key.as_bytes())
 }
 
-/// The keys that a backup holds, from `start` on, if that could be one of them. The purge queues
-/// follow from those rows.
+/// The keys that a backup covers from `start` on, or `None` if `start` cannot be such a key. The
+/// purge queues are omitted, because they can be derived from the other rows.
 pub(crate) fn backup_range(start: Bytes) -> Option<Range<Bytes>> {
     let keys = start..Bytes::from_static(&[PURGE]);
     (keys.start.len() <= 4 * MAX_ID_BYTES && !keys.is_empty()).then_some(keys)
 }
 
-/// A row as a backup has it, which does not depend on this layout.
+/// Converts a row to the backup format, which is independent of this layout.
 pub(crate) fn to_row(key: &[u8], value: Option<Bytes>) -> Option<Row> {
     let kind = match *key.first()? {
         DOCUMENT => Kind::Document,
@@ -180,9 +182,11 @@ pub(crate) fn to_row(key: &[u8], value: Option<Bytes>) -> Option<Row> {
     })
 }
 
-/// There is none if a text is too long.
+/// Returns the key for a row of a backup, or `None` if one of its strings is too long.
 pub(crate) fn from_row(row: &Row) -> Option<Bytes> {
-    let (doc_type, id, idempotency_key) = (&row.doc_type, &row.id, row.idempotency_key());
+    let doc_type = &row.doc_type;
+    let id = &row.id;
+    let idempotency_key = row.idempotency_key();
     let fits = id.len().max(doc_type.len()).max(idempotency_key.len()) <= MAX_ID_BYTES;
     fits.then(|| match row.kind() {
         Kind::Document => document(doc_type, id),
@@ -209,7 +213,7 @@ pub(crate) fn range_from(start: Bytes) -> Range<Bytes> {
     start..Bytes::from_static(&[0xFF])
 }
 
-/// A text with its length before it, and what follows.
+/// Splits a length-prefixed string off the front of `bytes`.
 fn split_text(bytes: &[u8]) -> Option<(&str, &[u8])> {
     let (length, rest) = bytes.split_first_chunk()?;
     let (text, rest) = rest.split_at_checked(u16::from_be_bytes(*length).into())?;
@@ -221,7 +225,7 @@ fn encode_key(kind: u8, texts: &[&str], last: &[u8]) -> Bytes {
     let mut key = Vec::with_capacity(1 + text_bytes + last.len());
     key.push(kind);
     for text in texts {
-        key.put_u16(text.len().try_into().expect("the operation was checked to fit"));
+        key.put_u16(text.len().try_into().expect("the caller has checked the length"));
         key.put_slice(text.as_bytes());
     }
     key.put_slice(last);

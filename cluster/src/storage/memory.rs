@@ -1,4 +1,4 @@
-//! A folder for unit tests. It never loses anything; the simulator's does.
+//! An in-memory [`Directory`] for unit tests. Unlike the simulator's, it never loses a write.
 
 use std::collections::BTreeMap;
 use std::io::{self, ErrorKind};
@@ -29,7 +29,7 @@ impl MemoryDirectory {
         Arc::new(Self(Mutex::new(self.0.lock().unwrap().iter().map(copy).collect())))
     }
 
-    /// Flips a bit wherever a file holds these bytes, and returns in how many places.
+    /// Flips one bit in every occurrence of `pattern`, and returns the number of occurrences.
     pub fn corrupt(&self, pattern: &[u8]) -> usize {
         let mut count = 0;
         for file in self.0.lock().unwrap().values() {

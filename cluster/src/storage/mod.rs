@@ -1,12 +1,47 @@
-//! What a node keeps on disk: a journal and a table.
+//! A node's durable state: a write-ahead log, the *journal*, and an LSM tree, the *table*.
 //!
-//! The **[`journal`]** is the one thing that an answer waits for. Raft and every shard append to
-//! it, and one sync serves them all. The **[`table`]** holds the rows of committed entries. It is
-//! written in the background, and the journal forgets those entries only once it is flushed. After
-//! a crash the table may be behind, and the journal makes up the difference.
+//! A node hosts many shard copies and one Raft member. With a log for each, every commit would pay
+//! for a sync of its own. So they all append to one [`Journal`], where one sync serves them all,
+//! and the shard copies keep their rows in one [`Table`], each under its own key prefix.
 //!
-//! Both reach the disk through [`Directory`] alone, and expect it to tear and lose unsynced writes, to
-//! return wrong or old bytes, to fill up and to hang. Neither serves a byte that fails its checksum.
+//! # The path of a write
+//!
+//! 1. The entry is appended to the journal and synced. This is the only disk write that a reply
+//!    waits for.
+//! 2. Once the entry is committed, its rows are applied to the table's memtable. The table holds
+//!    only committed entries, so nothing in it is ever rolled back.
+//! 3. The memtable is flushed in the background.
+//! 4. A checkpoint starts a new journal segment. The old segments are removed only after the table
+//!    has flushed the entries that the checkpoint omits.
+//!
+//! After a crash the table may be behind, and the missing entries are applied again from the
+//! journal. Each copy's rows are stored with a summary that says how far they reach.
+//!
+//! # Fault model
+//!
+//! The journal and the table access the disk only through [`Directory`] and [`File`], so the
+//! simulator can run them on a faulty disk. Neither ever returns a byte that fails its checksum.
+//!
+//! | the disk may                 | response                                                   |
+//! | ---------------------------- | ---------------------------------------------------------- |
+//! | tear or lose unsynced writes | Recovery keeps whole frames and whole flushes only.        |
+//! | return wrong or old bytes    | The data is repaired from a mirror or from another node.   |
+//! | fill up                      | The write is retried until there is space.                 |
+//! | hang                         | Only a worker blocks. The state machine reports the stall. |
+//! | fail a write or a sync       | The node stops, because the state of the disk is unknown.  |
+//!
+//! # Files
+//!
+//! | module          | contents                                                         |
+//! | --------------- | ---------------------------------------------------------------- |
+//! | `directory`     | The file system traits. `memory` implements them for unit tests. |
+//! | `journal`       | The write-ahead log, its checkpoints and its mirrors.            |
+//! | `table`         | The LSM tree, which knows only keys and values.                  |
+//! | `store`         | The key range of one shard copy within the table.                |
+//! | `key`           | The layout of the keys within a store.                           |
+//! | `raft_log`      | The Raft log in memory, rebuilt from the journal at startup.     |
+//! | `raft_snapshot` | Encodes Raft snapshots.                                          |
+//! | `workers`       | The background tasks that perform the writes.                    |
 
 mod directory;
 mod journal;
@@ -45,26 +80,26 @@ pub(crate) use workers::{
     run_journal, run_table, watch_space,
 };
 
-/// A failure of the disk. A node stops at any but [`Self::Damaged`].
+/// A storage failure. Every variant except [`Self::Damaged`] stops the node.
 #[derive(Debug, thiserror::Error)]
 pub enum StorageError {
-    /// A write or sync failed, so nobody knows what is on the disk.
+    /// A write or sync failed, so the state of the disk is unknown.
     #[error("disk error: {0}")]
     Io(#[from] io::Error),
-    /// Some rows cannot be read. The rest can, and the table has noted these for repair.
+    /// Some rows cannot be read. The table has recorded them for repair, and still serves the rest.
     #[error("{0}")]
     Damaged(Damage),
-    /// Records are lost from both copies of the journal.
+    /// Records are lost from both a journal file and its mirror.
     #[error("the journal is damaged: {0}")]
     JournalDamaged(String),
-    /// A table of the last format is damaged, and so cannot be converted.
+    /// A table in the previous disk format is damaged, and so cannot be converted.
     #[error("the document table is damaged: {0}")]
     OldTableDamaged(String),
-    /// A record is as it was written, and still makes no sense. That is no fault of the disk, so
-    /// other nodes' records would be no better.
-    #[error("a record cannot be understood: {0}")]
+    /// A record passes its checksum but is invalid. The disk is not at fault, so fetching the
+    /// record from another node would not help.
+    #[error("a stored record is malformed: {0}")]
     Malformed(String),
-    /// The data is another release's.
+    /// The data was written in a disk format that this release cannot read.
     #[error(
         "the data has format {0}, and this release reads {OLDEST_DISK_FORMAT} to {DISK_FORMAT}"
     )]
@@ -83,18 +118,18 @@ impl From<Damage> for StorageError {
     }
 }
 
-/// The result of using the disk.
+/// The result of a storage operation.
 pub type Result<T> = std::result::Result<T, StorageError>;
 
-/// Rows in the order of their keys. It goes on after [`StorageError::Damaged`].
+/// Yields rows in key order. Iteration can continue after a [`StorageError::Damaged`].
 pub type RowIter<'a> = Box<dyn Iterator<Item = Result<(Bytes, Bytes)>> + 'a>;
 
-/// An ordered map that can be read.
+/// Read access to an ordered map of rows.
 pub trait RowReader {
-    /// The value of a key.
+    /// Returns the value of `key`, if it has one.
     fn get(&self, key: &[u8]) -> Result<Option<Bytes>>;
 
-    /// The rows whose keys are in a range.
+    /// Returns the rows whose keys are in `keys`.
     fn range(&self, keys: Range<Bytes>) -> RowIter<'_>;
 }
 
@@ -121,7 +156,7 @@ pub(crate) fn catch_damage<T>(result: Result<T>) -> Result<std::result::Result<T
     }
 }
 
-/// A panic ends the process, so nobody meets a poisoned lock.
+/// Locks `mutex`. Poisoning can be ignored, because a panic ends the process.
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -1,4 +1,5 @@
-//! The Raft log in memory, as the raft crate reads it. The journal is what makes it durable.
+//! The Raft log in memory, which implements the raft crate's [`Storage`] trait. It does no I/O: the
+//! journal makes it durable, and a replay rebuilds it at startup.
 
 use std::cell::Cell;
 use std::collections::VecDeque;
@@ -11,7 +12,7 @@ use raft::{GetEntriesContext, RaftState, Storage, StorageError};
 
 use crate::storage;
 
-/// What an entry takes in memory beside its data.
+/// The memory that an entry uses in addition to its data.
 const ENTRY_OVERHEAD_BYTES: usize = size_of::<Entry>();
 
 /// Raft's durable state.
@@ -20,14 +21,15 @@ pub(crate) struct RaftLog {
     pub(crate) hard_state: HardState,
     /// The voters and learners as of the applied entries.
     pub(crate) conf_state: ConfState,
-    /// The index and term of the entry before the first that is held.
+    /// The index and term of the entry just before `entries`: the last one that was compacted.
     base: (u64, u64),
     entries: VecDeque<Entry>,
     bytes: usize,
-    /// The data of the last snapshot that was installed, until the state has taken it.
+    /// The data of a newly installed snapshot, until the metadata state is restored from it.
     pub(crate) installed_snapshot: Option<Bytes>,
-    /// A snapshot for followers, made when raft asks for one.
+    /// A snapshot for followers that are behind. It is encoded in the background, on demand.
     pub(crate) offered_snapshot: Option<Snapshot>,
+    /// Set when raft has requested a snapshot and `offered_snapshot` was absent or unsuitable.
     pub(crate) wants_snapshot: Cell<bool>,
 }
 
@@ -36,12 +38,14 @@ impl RaftLog {
         self.last() == 0
     }
 
-    /// Takes a record of the journal.
+    /// Applies a record from the journal: first its snapshot, then its entries, then its hard
+    /// state.
     pub fn replay(&mut self, record: &RaftRecord) -> storage::Result<()> {
         let decode_error = storage::StorageError::malformed;
         if let Some(snapshot) = &record.snapshot {
             self.install(&decode(snapshot).map_err(decode_error)?);
         }
+
         let entries = record.entries.iter().map(decode).collect::<ProtobufResult<_>>();
         let entries: Vec<Entry> = entries.map_err(decode_error)?;
         if entries
@@ -51,13 +55,14 @@ impl RaftLog {
             return Err(missing_entries_error());
         }
         self.append(entries);
+
         if let Some(hard_state) = &record.hard_state {
             self.hard_state = decode(hard_state).map_err(decode_error)?;
         }
         Ok(())
     }
 
-    /// Refuses a replayed log that Raft could not start from.
+    /// Rejects a replayed log that ends before its commit index, since Raft cannot start from it.
     pub fn check_replayed(&self) -> storage::Result<()> {
         if self.hard_state.commit <= self.last() { Ok(()) } else { Err(missing_entries_error()) }
     }
@@ -66,6 +71,7 @@ impl RaftLog {
         self.base.0
     }
 
+    /// Replaces the whole log with a snapshot.
     pub(crate) fn install(&mut self, snapshot: &Snapshot) {
         let metadata = snapshot.get_metadata();
         self.base = (metadata.index, metadata.term);
@@ -74,14 +80,15 @@ impl RaftLog {
         self.installed_snapshot = Some(snapshot.data.clone());
     }
 
-    /// Appends entries, in place of any that have their indices or later ones.
+    /// Appends entries, first truncating any existing entries from the first new index on.
     pub(crate) fn append(&mut self, entries: Vec<Entry>) {
         let Some(first) = entries.first().map(|entry| entry.index) else { return };
         assert!(self.base.0 < first && first <= self.last() + 1, "the Raft log has no gaps");
         assert!(
             entries.iter().map(|entry| entry.index).eq(first..first + entries.len() as u64),
-            "entries come in order"
+            "appended entries have consecutive indices"
         );
+
         while let Some(replaced) = self.entries.pop_back_if(|entry| entry.index >= first) {
             self.bytes -= size(&replaced);
         }
@@ -89,7 +96,7 @@ impl RaftLog {
         self.entries.extend(entries);
     }
 
-    /// Lets go of the oldest applied entries beyond `max_bytes`.
+    /// Drops the oldest entries until the log fits in `max_bytes`, but none beyond `applied`.
     pub(crate) fn compact(&mut self, applied: u64, max_bytes: usize) {
         while self.bytes > max_bytes
             && let Some(oldest) = self.entries.pop_front_if(|entry| entry.index <= applied)
@@ -97,7 +104,9 @@ impl RaftLog {
             self.bytes -= size(&oldest);
             self.base = (oldest.index, oldest.term);
         }
-        // A replay holds many times more, and a ring in use touches all the room that it has.
+
+        // A replay loads many times more entries than are retained. A ring buffer cycles through
+        // its whole capacity, so that memory would stay resident unless it is released.
         let max_entries = max_bytes / ENTRY_OVERHEAD_BYTES;
         if self.entries.capacity() > 4 * self.entries.len().max(max_entries) {
             self.entries.shrink_to(max_entries);
@@ -108,9 +117,9 @@ impl RaftLog {
         self.entries.range((index - self.base.0) as usize..)
     }
 
-    /// What describes a snapshot of the state after the entry at `applied`.
+    /// Returns the metadata for a snapshot of the state after the entry at `applied`.
     pub(crate) fn metadata_at(&self, applied: u64) -> SnapshotMetadata {
-        let term = self.term(applied).expect("the last applied entry is not forgotten");
+        let term = self.term(applied).expect("the last applied entry's term is retained");
         let mut metadata = SnapshotMetadata { index: applied, term, ..Default::default() };
         metadata.set_conf_state(self.conf_state.clone());
         metadata
@@ -136,7 +145,10 @@ impl Storage for RaftLog {
         if low <= self.base.0 {
             return Err(StorageError::Compacted.into());
         }
-        let (max_bytes, mut bytes) = (max_size.into().unwrap_or(u64::MAX), 0);
+
+        // The trait requires at least one entry, even if that entry exceeds `max_size`.
+        let max_bytes = max_size.into().unwrap_or(u64::MAX);
+        let mut bytes = 0;
         let entries = self.entries_after(low - 1).take_while(|entry| {
             bytes += u64::from(entry.compute_size());
             entry.index < high && (entry.index == low || bytes <= max_bytes)
@@ -163,11 +175,13 @@ impl Storage for RaftLog {
         Ok(self.last())
     }
 
-    /// Any error but this one would make raft panic. It asks again after the next heartbeat.
+    /// Returns the offered snapshot if it is recent enough and lists `to` as a member. Otherwise it
+    /// requests a new one and returns `SnapshotTemporarilyUnavailable`, and raft asks again after
+    /// the next heartbeat. Any other error would make raft panic.
     fn snapshot(&self, request_index: u64, to: u64) -> raft::Result<Snapshot> {
         let usable = self.offered_snapshot.as_ref().filter(|snapshot| {
-            let (metadata, members) =
-                (snapshot.get_metadata(), snapshot.get_metadata().get_conf_state());
+            let metadata = snapshot.get_metadata();
+            let members = snapshot.get_metadata().get_conf_state();
             metadata.index >= request_index.max(self.base.0)
                 && (members.voters.contains(&to) || members.learners.contains(&to))
         });

@@ -1,5 +1,6 @@
-//! Raft snapshots. The state machine only captures the state, which shares its values with the live
-//! one. A background task encodes it, so that shards do not wait for that.
+//! Encodes Raft snapshots. The state machine only captures the state, which is cheap because the
+//! capture shares its values with the live state. A background task encodes it, so that shards do
+//! not wait for the encoding.
 
 use pawl_proto::{MetaSnapshot, RaftRecord};
 use prost::Message;
@@ -7,7 +8,7 @@ use raft::eraftpb::{Snapshot, SnapshotMetadata};
 
 use super::raft_log::encode;
 
-/// The state after some entry of the Raft log.
+/// The Raft group's state as of one applied entry, not yet encoded.
 #[derive(Debug)]
 pub(crate) struct CapturedState {
     pub(crate) metadata: SnapshotMetadata,
@@ -22,7 +23,8 @@ impl CapturedState {
         snapshot
     }
 
-    /// The record that stands for the log up to that entry. A node that has yet to join has none.
+    /// Returns the journal record that replaces the log up to the captured entry. On a node that
+    /// has not joined a cluster yet, the record contains no snapshot.
     pub fn into_record(self) -> RaftRecord {
         let snapshot = (self.metadata.index > 0).then(|| encode(&self.into_snapshot()));
         RaftRecord { snapshot, ..RaftRecord::default() }

@@ -1,11 +1,13 @@
-//! One copy's share of the table. This is part of the disk format.
+//! A *store* is the key range of one shard copy in the table. This layout is part of the disk
+//! format.
 //!
-//! | key               | value         |
-//! | ----------------- | ------------- |
-//! | `0x00` store      | its `AppliedSummary` |
-//! | `0x01` store key  | one row       |
+//! | key              | value                              |
+//! | ---------------- | ---------------------------------- |
+//! | `0x00` store     | the store's `AppliedSummary`       |
+//! | `0x01` store key | one row, with a [`key`] of its own |
 //!
-//! A store's id takes eight bytes, big-endian. Its summary is written with every batch of rows.
+//! A store's id takes eight bytes, big-endian. The summary records how much of the log the rows
+//! reflect, and is rewritten with every batch of rows.
 
 use std::collections::BTreeSet;
 use std::io;
@@ -24,7 +26,7 @@ const SUMMARY_PREFIX: u8 = MIRRORED_PREFIX;
 const ROW_PREFIX: u8 = 1;
 const PREFIX_BYTES: usize = 9;
 
-/// The rows of one copy.
+/// The rows of one shard copy. Its methods accept and return keys without the store's prefix.
 pub(crate) struct Store<'a> {
     table: &'a Table,
     id: StoreId,
@@ -35,12 +37,13 @@ impl<'a> Store<'a> {
         Self { table, id }
     }
 
-    /// Every store that has been written to, as far as the table can tell.
+    /// Returns every store that has a readable key in the table.
     pub fn all(table: &Table) -> Result<BTreeSet<StoreId>> {
         let mut stores = BTreeSet::new();
-        let (mut from, end) =
-            (Bytes::from_static(&[SUMMARY_PREFIX]), Bytes::from_static(&[ROW_PREFIX + 1]));
-        // A summary may be in a hole, so the rows are looked at too.
+        let mut from = Bytes::from_static(&[SUMMARY_PREFIX]);
+        let end = Bytes::from_static(&[ROW_PREFIX + 1]);
+        // A store's summary may lie in an unreadable range, so the rows are searched too. Each
+        // iteration reads one key, and then skips the rest of that store's range.
         while let Some(row) = table.range(from.clone()..end.clone()).next() {
             let key = match row {
                 Ok((key, _))
@@ -62,7 +65,7 @@ impl<'a> Store<'a> {
         Ok(stores)
     }
 
-    /// Removes all that some stores hold.
+    /// Removes the rows and summaries of `stores`.
     pub async fn purge(table: &Table, stores: &[StoreId]) -> io::Result<()> {
         let keys = |id: &StoreId| {
             [SUMMARY_PREFIX, ROW_PREFIX].map(|kind| Store::new(table, *id).keys(kind))
@@ -70,7 +73,7 @@ impl<'a> Store<'a> {
         table.discard(&stores.iter().flat_map(keys).collect::<Vec<_>>()).await
     }
 
-    /// The parts of the table's holes that lie in none of these stores.
+    /// Returns the known unreadable ranges, minus the key ranges of `stores`.
     pub fn unreadable_ranges_outside(
         table: &Table,
         stores: &BTreeSet<StoreId>,
@@ -82,6 +85,7 @@ impl<'a> Store<'a> {
             unowned.push(std::mem::replace(&mut start, keys.end)..keys.start);
         }
         unowned.push(key::range_from(start));
+
         let damage = unowned.iter().flat_map(|range| table.damage(range));
         damage.filter(Damage::is_unreadable_range).map(|unreadable| unreadable.keys()).collect()
     }
@@ -90,7 +94,8 @@ impl<'a> Store<'a> {
         self.table.get(&self.key(SUMMARY_PREFIX, &[]))?.map(decode).transpose()
     }
 
-    /// The table flushes only between two calls, so a summary always matches the rows.
+    /// Writes a batch of rows with its summary. The table is flushed only between two calls, so
+    /// after a crash the summary still matches the rows.
     pub fn write(&self, mut rows: Vec<(Bytes, RowValue)>, summary: &AppliedSummary) {
         rows.iter_mut().for_each(|(key, _)| *key = self.key(ROW_PREFIX, key));
         rows.push((
@@ -105,7 +110,7 @@ impl<'a> Store<'a> {
         self.table.repair(self.key(ROW_PREFIX, key), value).map(drop)
     }
 
-    /// The damage in its rows that has been found and not repaired.
+    /// Returns the damage in this store's rows that has been found and not yet repaired.
     pub fn damage(&self) -> Vec<Damage> {
         self.table
             .damage(&self.keys(ROW_PREFIX))
@@ -114,12 +119,13 @@ impl<'a> Store<'a> {
             .collect()
     }
 
-    /// Reads a damaged place again, and returns whether it is still damaged.
+    /// Reads a damaged row or range again, and returns whether it is still damaged.
     pub fn confirm_damage(&self, damage: &Damage) -> Result<bool> {
         self.table.confirm_damage(&self.to_table_keys(damage))
     }
 
-    /// Records whether any other copy can repair some damage. Later reads report that.
+    /// Records whether `damage` is lost, meaning that no other copy can repair it. Later reads
+    /// report this in [`Damage::is_lost`].
     pub fn set_lost(&self, damage: &Damage, is_lost: bool) {
         self.table.set_lost(&Damage { is_lost, ..self.to_table_keys(damage) });
     }
@@ -133,7 +139,8 @@ impl<'a> Store<'a> {
         self.key(kind, &start)..self.key(kind, &end)
     }
 
-    /// Damage in terms of the store's own keys. A hole may reach beyond them.
+    /// Strips the store's prefix from the keys of `damage`. An unreadable range can extend beyond
+    /// the store, and is clamped to it.
     fn to_store_keys(&self, damage: Damage) -> Damage {
         let last = self.keys(ROW_PREFIX).end;
         map_keys(damage, |key| Ord::min(key, &last).slice(PREFIX_BYTES..))

@@ -1,7 +1,8 @@
-//! The search files, in a directory.
+//! Stores the search files in a directory.
 //!
-//! They are not mapped into memory, where a read error or a truncation would kill the process. Nor are
-//! they held open: a node may have more of them than it can open, and most reads end at its cache.
+//! The files are not memory-mapped, because a read error or a truncation would then kill the
+//! process. Nor are they held open: a node may have more files than file descriptors, and the
+//! segment cache serves most reads.
 
 use std::fs;
 use std::io::{self, Write};
@@ -14,7 +15,7 @@ use pawl_search::ChunkedBytes;
 use super::private;
 use crate::host::BlobStore;
 
-/// It may be deleted at any time.
+/// A directory of search files. It may be deleted at any time, and is recreated on demand.
 #[derive(Debug)]
 pub struct OsBlobStore(pub PathBuf);
 
@@ -40,7 +41,8 @@ impl BlobStore for OsBlobStore {
         Ok(bytes)
     }
 
-    /// A file gets its name once it is whole, so that a kill leaves none that looks damaged.
+    /// Writes to a temporary name and then renames the file, so that a killed process does not
+    /// leave a truncated file that looks damaged.
     fn write(&self, name: &str, bytes: &ChunkedBytes) -> io::Result<()> {
         private::create_dir(&self.0)?;
         let partial = self.0.join(format!("{name}.partial"));
@@ -70,7 +72,7 @@ mod tests {
     fn a_failed_write_leaves_nothing_behind() {
         let directory = tempfile::tempdir().unwrap();
         let blob_store = OsBlobStore(directory.path().into());
-        // No file can be renamed to the name of a directory.
+        // Renaming a file over a directory fails.
         fs::create_dir(directory.path().join("taken")).unwrap();
         assert!(blob_store.write("taken", &vec![1, 2, 3].into()).is_err());
         assert_eq!(blob_store.list().unwrap(), ["taken"]);

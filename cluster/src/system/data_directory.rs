@@ -1,12 +1,12 @@
-//! A node's data folder.
+//! A node's data directory.
 //!
 //! ```text
-//! lock        held by the running node
-//! journal/    Raft's log, the shards' logs, and whose folder this is
-//! table/      the documents
-//! search/     the search indices, which are made again from the table if they are lost
-//! damaged-N/  what was found damaged and set aside
-//! before-salvage-N/
+//! lock                locked by the running node
+//! journal/            Raft's log, the shards' logs, and the node's identity
+//! table/              the documents
+//! search/             the search indices, which are rebuilt from the table if they are lost
+//! damaged-N/          data that was found damaged and quarantined
+//! before-salvage-N/   the journal and the table as they were before a salvage
 //! ```
 
 use std::fs::{self, File, TryLockError};
@@ -26,27 +26,29 @@ const LOCK_FILE: &str = "lock";
 /// The mode bit of a directory that is shared by design, such as `/tmp`.
 const STICKY_BIT: u32 = 0o1000;
 
-/// Why a data folder cannot be used.
+/// Why a data directory cannot be used.
 #[derive(Debug, thiserror::Error)]
 pub enum DataDirectoryError {
     /// Another process holds its lock.
     #[error("another process is using it")]
     InUse,
-    /// It cannot be made or written.
+    /// The directory cannot be created or written.
     #[error(transparent)]
     Io(#[from] io::Error),
 }
 
-/// What is damaged.
+/// The damaged component, which decides what [`DataDirectory::quarantine`] moves.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum DamagedComponent {
-    /// A table of the last format. The node stays the member that it is, and its copies are rebuilt.
+    /// A table in the previous disk format. The node keeps its identity, and its copies are
+    /// rebuilt.
     Table,
-    /// The node may have forgotten a vote or a promise, so it must join as a new member.
+    /// The journal. The node may have forgotten a vote or an acknowledgement, so it must join as a
+    /// new member.
     Journal,
 }
 
-/// A data folder that this process alone uses.
+/// A data directory that this process has locked for its exclusive use.
 #[derive(Debug)]
 pub struct DataDirectory {
     path: PathBuf,
@@ -54,11 +56,12 @@ pub struct DataDirectory {
 }
 
 impl DataDirectory {
-    /// Takes the folder at `path`, creates it if need be, and makes it private to its owner.
+    /// Locks the directory at `path`, creating it if necessary, and makes it private to its owner.
     pub fn lock(path: &Path) -> Result<Self, DataDirectoryError> {
         private::create_dir(path)?;
         let path = path.canonicalize()?;
         path.parent().map_or(Ok(()), sync_directory)?;
+
         let lock = private::options().write(true).create(true).open(path.join(LOCK_FILE))?;
         match lock.try_lock() {
             Ok(()) => {
@@ -70,11 +73,14 @@ impl DataDirectory {
         }
     }
 
-    /// Moves damaged data out of the way, and returns where to. Nothing is deleted.
+    /// Moves damaged data into a new `damaged-N` directory, and returns its path. Nothing is
+    /// deleted.
     pub fn quarantine(&self, damage: DamagedComponent) -> io::Result<PathBuf> {
         let target =
             self.quarantine_paths().find(|target| !target.exists()).expect("some number is free");
         private::create_dir(&target)?;
+
+        // The table is meaningless without its journal, so it is moved in either case.
         let subdirs: &[&str] = if damage == DamagedComponent::Journal {
             &[TABLE_DIR, JOURNAL_DIR]
         } else {
@@ -87,8 +93,8 @@ impl DataDirectory {
         Ok(target)
     }
 
-    /// Keeps the journal and the table as they are now, and returns where. That takes little space,
-    /// since the table's files never change, and are linked rather than copied.
+    /// Backs up the journal and the table, and returns the backup's path. This needs little space,
+    /// because the table's files are immutable, and are hard-linked rather than copied.
     pub fn back_up_before_salvage(&self) -> io::Result<PathBuf> {
         let mut candidates = (1..).map(|number| self.path.join(format!("before-salvage-{number}")));
         let target = candidates.find(|target| !target.exists()).expect("some number is free");
@@ -101,7 +107,7 @@ impl DataDirectory {
         Ok(target)
     }
 
-    /// Whether a journal was ever set aside, which shows that the node has had a cluster.
+    /// Whether a journal was ever quarantined, which shows that the node has belonged to a cluster.
     pub fn has_damaged_journal(&self) -> bool {
         self.quarantine_paths()
             .take_while(|target| target.exists())
@@ -112,7 +118,7 @@ impl DataDirectory {
         (1..).map(|number| self.path.join(format!("damaged-{number}")))
     }
 
-    /// The journal's files.
+    /// Opens the journal's directory, creating it if necessary.
     pub fn journal(&self) -> io::Result<Arc<dyn Directory>> {
         Ok(Arc::new(OsDirectory::new(self.path.join(JOURNAL_DIR))?))
     }
@@ -151,7 +157,8 @@ fn make_private(path: &Path) -> io::Result<()> {
     Ok(())
 }
 
-/// Whether Pawl gives an entry this name. The nodes of `pawl dev` are `n0`, `n1` and so on.
+/// Whether Pawl creates directory entries with this name. That includes `n0`, `n1` and so on, for
+/// the nodes of `pawl dev`.
 fn is_pawl_entry(name: &str) -> bool {
     let is_numbered =
         |prefix| name.strip_prefix(prefix).is_some_and(|it| it.parse::<u32>().is_ok());

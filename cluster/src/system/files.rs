@@ -1,4 +1,4 @@
-//! Folders and files on the real file system.
+//! Implements [`Directory`] and [`File`] on the real file system.
 
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
@@ -11,12 +11,13 @@ use futures::future::BoxFuture;
 use super::private;
 use crate::storage::{Directory, File, PAGE_BYTES};
 
-/// A directory. Its calls block, syncs too, so they belong on a worker's thread.
+/// A directory on the real file system. All of its methods block, including the futures of syncs,
+/// so they belong on a worker thread.
 #[derive(Debug)]
 pub struct OsDirectory(PathBuf);
 
 impl OsDirectory {
-    /// Uses the directory at `path`, and makes it if need be.
+    /// Opens the directory at `path`, creating it if necessary.
     pub fn new(path: PathBuf) -> io::Result<Self> {
         private::create_dir(&path)?;
         path.parent().map_or(Ok(()), sync_directory)?;
@@ -72,8 +73,8 @@ impl File for fs::File {
         Ok(bytes)
     }
 
-    /// Linux drops only whole pages, so the range is widened to them. Elsewhere the scrubber checks
-    /// what the cache holds, until that is evicted.
+    /// Linux evicts only whole pages, so the range is rounded outwards. On other systems this does
+    /// nothing, and the scrubber verifies the cached pages until the system evicts them.
     fn evict(&self, offset: u64, length: usize) {
         let start = offset - offset % PAGE_BYTES as u64;
         let length = (offset + length as u64).next_multiple_of(PAGE_BYTES as u64) - start;
@@ -96,7 +97,7 @@ impl File for fs::File {
     }
 }
 
-/// Makes the names in a folder durable.
+/// Makes a directory's entries durable.
 pub(super) fn sync_directory(directory: &Path) -> io::Result<()> {
     fs::File::open(directory)?.sync_all()
 }

@@ -1,4 +1,16 @@
-//! The real world: TCP, the system's clock, threads and files.
+//! The production [`Host`]: TCP, the system clock, threads and the file system.
+//!
+//! The rest of the crate reaches the outside world only through the traits in [`crate::host`] and
+//! [`storage::Directory`], so that the simulator can replace it. This module implements those
+//! traits with the operating system.
+//!
+//! | module           | contents                                             |
+//! | ---------------- | ---------------------------------------------------- |
+//! | `data_directory` | The layout of a node's data directory, and its lock. |
+//! | `files`          | The files of the journal and the table.              |
+//! | `blob_store`     | The search files.                                    |
+//! | [`private`]      | Restricts files and directories to their owner.      |
+//! | `upgrade`        | Converts a table from the previous disk format.      |
 
 mod blob_store;
 mod data_directory;
@@ -23,13 +35,15 @@ use crate::host::{Clock, Host, Listener, Network, Stream, Workers};
 use crate::storage::{self, Journal};
 use crate::timing::{TCP_KEEPALIVE_INTERVAL, TCP_KEEPALIVE_PROBES, TCP_KEEPALIVE_TIME};
 
-/// The host of a node that keeps its data in `folder` and takes its peers on `listener`.
+/// Creates the host for a node that keeps its data in `directory` and accepts peers on `listener`.
+/// Converts the table first if it has the previous disk format.
 #[allow(clippy::disallowed_methods, reason = "the one place where a node gets its seed")]
 pub async fn host(directory: &DataDirectory, listener: TcpListener) -> storage::Result<Host> {
     let journal = directory.journal()?;
-    // First, so that nothing is written to the folder of a later release.
+    // Check the format first, so that nothing is written to the directory of a newer release.
     Journal::check_format(journal.as_ref())?;
     upgrade::convert_if_old_format(&directory.table_path(), &journal).await?;
+
     Ok(Host {
         network: Arc::new(System),
         listener: Box::new(listener),
@@ -42,7 +56,7 @@ pub async fn host(directory: &DataDirectory, listener: TcpListener) -> storage::
     })
 }
 
-/// TCP, the clock and threads.
+/// Implements the network, the clock and worker threads with the operating system.
 #[derive(Debug)]
 pub struct System;
 
@@ -58,7 +72,8 @@ impl Listener for TcpListener {
     }
 }
 
-/// A wait for a lock is silent at both ends, so only probes show that the other machine is gone.
+/// Enables TCP keepalive and disables Nagle's algorithm. A connection that is waiting for a lock is
+/// silent in both directions, so only keepalive probes reveal that the other host is gone.
 fn configure_stream(stream: TcpStream) -> io::Result<Box<dyn Stream>> {
     let keepalive = TcpKeepalive::new()
         .with_time(TCP_KEEPALIVE_TIME)

@@ -1,4 +1,5 @@
-//! Files and directories that only their owner can use. They hold documents and password hashes.
+//! Creates files and directories that only their owner can access, because they hold documents and
+//! password hashes.
 
 use std::fs::{self, DirBuilder, File, OpenOptions, Permissions};
 use std::io;

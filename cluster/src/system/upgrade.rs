@@ -1,7 +1,8 @@
-//! Converts the table of disk format 2, which was a tree of the lsm-tree crate.
+//! Converts a table from disk format 2, which used the lsm-tree crate.
 //!
-//! The new table's files are written beside the old ones. The conversion takes effect when the old
-//! tree's folder is renamed, and a start after a crash before that begins it anew.
+//! The new table's files are written beside the old ones. The conversion commits when the old
+//! tree's directory is renamed. After a crash before that point, the next startup discards the new
+//! files and starts again. After a later crash, it only finishes removing the old files.
 
 use std::fs;
 use std::io::{self, ErrorKind};
@@ -20,11 +21,11 @@ use crate::limits::Sizes;
 use crate::storage::{Directory, Journal, OnGap, Replay, Result, RowValue, StorageError, Table};
 use crate::timing::START_RETRY_INTERVAL;
 
-/// Names the old tree's manifest.
+/// The file that names the old tree's manifest.
 const CURRENT: &str = "current";
-/// Holds the old tree's rows.
+/// The directory that holds the old tree's rows.
 const TABLES: &str = "tables";
-/// Its name once they are converted. It is removed last.
+/// The name of that directory once the rows are converted. It is removed last.
 const CONVERTED: &str = "converted";
 
 /// Converts the table in `path`, if it has the old format.
@@ -40,10 +41,12 @@ pub(super) async fn convert_if_old_format(path: &Path, journal: &Arc<dyn Directo
             remove_files(path, is_new_format_file)?;
             return Err(error);
         }
+
         mark_new_format(journal).await?;
         fs::rename(path.join(TABLES), path.join(CONVERTED))?;
         sync_directory(path)?;
     }
+
     if path.join(CONVERTED).try_exists()? {
         remove_files(path, |name| !is_new_format_file(name))?;
         fs::remove_dir_all(path.join(CONVERTED))?;
@@ -55,7 +58,8 @@ fn size_bytes(path: &Path) -> io::Result<u64> {
     fs::read_dir(path)?.map(|entry| Ok(entry?.metadata()?.len())).sum()
 }
 
-/// The new table stores its keys twice, so that of small documents is larger than the old.
+/// Waits until twice the old table's size is free. The new table stores its keys twice, so it is
+/// larger than the old one if the documents are small.
 async fn wait_for_space(old_bytes: u64, directory: &dyn Directory) -> io::Result<()> {
     let needed_bytes = 2 * old_bytes;
     while directory.free_bytes()? < needed_bytes {
@@ -82,8 +86,8 @@ async fn copy_rows(path: &Path) -> Result<()> {
     Ok(new.flush().await?)
 }
 
-/// Ends the journal with a segment of the new format. The old release then refuses the folder,
-/// rather than start with an empty table.
+/// Appends a segment of the new format to the journal. The old release then rejects the data
+/// directory, where it would otherwise start with an empty table.
 async fn mark_new_format(directory: &Arc<dyn Directory>) -> Result<()> {
     let replay = Replay::read(directory.as_ref(), OnGap::Fail)?;
     let mut journal = Journal::open(directory.clone(), &replay, 0, &Counters::default()).await?;
@@ -104,7 +108,8 @@ fn remove_files(path: &Path, should_remove: impl Fn(&str) -> bool) -> io::Result
     sync_directory(path)
 }
 
-/// lsm-tree notes its manifest's number and checksum in `current`, and never compares the checksum.
+/// Verifies the old tree's manifest. lsm-tree records the manifest's number and checksum in
+/// `current`, but never checks the checksum itself.
 fn check_manifest(path: &Path) -> Result<()> {
     let current =
         fs::read(path.join(CURRENT)).map_err(|error| map_old_table_error(error.into()))?;
@@ -115,7 +120,7 @@ fn check_manifest(path: &Path) -> Result<()> {
             return Ok(());
         }
     }
-    Err(StorageError::OldTableDamaged("the list of its files fails its checksum".into()))
+    Err(StorageError::OldTableDamaged("its manifest fails its checksum".into()))
 }
 
 fn map_old_table_error(error: lsm_tree::Error) -> StorageError {

@@ -1,4 +1,5 @@
-//! Who this node says it is, where it believes its peers are, and which of them it reaches.
+//! Tracks this node's identity, the addresses of its peers, and which of them it is connected to.
+//! The `Hello` of each handshake is built from this state.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::{Mutex, MutexGuard, PoisonError};
@@ -16,17 +17,17 @@ struct State {
     members: BTreeSet<NodeId>,
     /// How many outgoing connections are open to each peer that has any.
     connections: BTreeMap<NodeId, usize>,
-    /// Members of other clusters that seek this node's predecessor, the latest last.
+    /// Members of other clusters that are looking for this node's predecessor, oldest first.
     foreign_peers: VecDeque<NodeInfo>,
-    /// Counts the greetings, so that each begins with another member when not all fit.
+    /// The number of `Hello`s built, which rotates the list of members in them.
     hello_count: usize,
 }
 
-/// Shared by all of a node's connections.
+/// The peer addresses and connection state that all of a node's connections share.
 #[derive(Debug)]
 pub(crate) struct AddressBook(Mutex<State>);
 
-/// Marks a peer as reached, until it is dropped.
+/// Counts one open connection to a peer, until it is dropped.
 pub(super) struct ConnectedGuard<'a>(&'a AddressBook, NodeId);
 
 impl AddressBook {
@@ -35,6 +36,7 @@ impl AddressBook {
         Self(Mutex::new(State { own, ..State::default() }))
     }
 
+    /// Builds the `Hello` for a handshake.
     pub fn hello(&self) -> Hello {
         let State { own, peers, members, connections, hello_count, .. } = &mut *self.state();
         *hello_count += 1;
@@ -42,6 +44,9 @@ impl AddressBook {
         let mut hello = own.clone();
         hello.reaches_majority =
             Some(own.is_member && 2 * (connected_count + 1) > members.len() + 1);
+
+        // A large cluster's members do not all fit. Start with a different member each time, so
+        // that every member is listed eventually.
         let rotated = members.iter().cycle().skip(*hello_count % members.len().max(1));
         let mut bytes = 0;
         for info in rotated.take(members.len()).filter_map(|node| peers.get(node)) {
@@ -60,7 +65,7 @@ impl AddressBook {
         self.state().own.is_member
     }
 
-    /// Says which cluster this node is trying to join, unless it has joined one.
+    /// Sets the cluster that this node is trying to join. Does nothing once it is a member.
     pub fn set_target_cluster(&self, cluster: Option<ClusterId>) {
         let own = &mut self.state().own;
         if !own.is_member {
@@ -68,14 +73,15 @@ impl AddressBook {
         }
     }
 
-    /// Takes the cluster and the members that the catalog has.
+    /// Records that this node is a member of `cluster`, with the members that the catalog lists.
     pub fn set_member_of<'a>(
         &self,
         cluster: ClusterId,
         members: impl Iterator<Item = &'a NodeInfo>,
     ) {
         let state = &mut *self.state();
-        (state.own.cluster, state.own.is_member) = (Some(cluster), true);
+        state.own.cluster = Some(cluster);
+        state.own.is_member = true;
         state.members.clear();
         for info in members {
             state.learn(info);
@@ -84,13 +90,14 @@ impl AddressBook {
         state.members.remove(&state.own.info.id);
     }
 
-    /// Takes a peer's address. Its latest run wins, so a node that moves can be answered before
-    /// the catalog knows.
+    /// Records a peer's address. The latest incarnation wins, so replies reach a node that has
+    /// moved even before the catalog has its new address.
     pub(super) fn learn(&self, info: &NodeInfo) {
         self.state().learn(info);
     }
 
-    /// Takes the addresses at which a member of this node's cluster reaches the other members.
+    /// Records the addresses of the members that `peer` is connected to, if `peer` is in this
+    /// node's cluster.
     pub(super) fn learn_connected(&self, peer: &Hello) {
         let state = &mut *self.state();
         for info in &peer.connected {
@@ -119,7 +126,8 @@ impl AddressBook {
         state.members.iter().all(|node| state.connections.contains_key(node))
     }
 
-    /// Whether a member of another cluster seeks a member with this node's name and address.
+    /// Whether `peer` is a member of another cluster that cannot reach this node's predecessor: a
+    /// member with this node's name and address, but a different id.
     pub(super) fn seeks_predecessor(&self, peer: &Hello) -> bool {
         let Hello { info: own, cluster, is_member, .. } = &self.state().own;
         let is_predecessor = |member: &NodeInfo| {
@@ -131,7 +139,7 @@ impl AddressBook {
         peer.is_member && !is_own_cluster && peer.disconnected.iter().any(is_predecessor)
     }
 
-    /// Remembers a peer that has dialled this node, if it seeks its predecessor.
+    /// Records a peer that has dialled this node, if it is looking for this node's predecessor.
     pub(super) fn record_foreign_peer(&self, peer: &Hello) {
         if self.seeks_predecessor(peer) {
             let foreign_peers = &mut self.state().foreign_peers;
@@ -194,7 +202,7 @@ mod tests {
         }
     }
 
-    /// The directory of one of the members 1 to `count`.
+    /// Returns the address book of one member in a cluster of the members 1 to `count`.
     fn member(number: u64, count: u64) -> AddressBook {
         let address_book = AddressBook::new(node_info(number));
         address_book.set_member_of(CLUSTER, (1..=count).map(node_info).collect::<Vec<_>>().iter());

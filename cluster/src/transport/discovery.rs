@@ -1,11 +1,12 @@
-//! How a node with no metadata finds out whether its cluster exists.
+//! Decides whether a node without metadata bootstraps a cluster or joins an existing one.
 //!
-//! An empty data folder may mean a new cluster or a lost disk, and the flags are the same. So only
-//! the first of the initial members by name may found the cluster, and only after *every* other
-//! one has said that it is in none. Everyone else joins, always as a new member.
+//! An empty data directory can mean a new cluster or a lost disk, and the flags are the same in
+//! both cases. Bootstrapping after a lost disk would create a second cluster. So only the initial
+//! member whose name sorts first may bootstrap, and only after *every* other initial member has
+//! reported that it is in no cluster. All other nodes join, always as new members.
 //!
-//! A node that has no seeds has nobody to ask. It listens for a moment instead, and joins the
-//! cluster of any member that dials it in search of its [predecessor](super::predecessor).
+//! A node without seeds has no peers to ask. It listens briefly instead, and joins the cluster of
+//! any member that dials it in search of its [predecessor](super::predecessor).
 
 use std::collections::BTreeSet;
 use std::io;
@@ -23,17 +24,18 @@ use crate::timing::{BOOTSTRAP_DELAY, DISCOVERY_TIMEOUT, SEED_RETRY_INTERVAL, TIC
 
 #[derive(Debug)]
 pub(crate) enum Discovery {
-    /// There is no cluster, and this node is to found it. These members will join.
+    /// There is no cluster, and this node must bootstrap one. The named members will join it.
     Bootstrap {
         awaited_members: Vec<String>,
     },
+    /// The cluster exists. This node must ask the members in `contacts` to admit it.
     Join {
         cluster: ClusterId,
         contacts: Vec<NodeId>,
     },
 }
 
-/// Asks the seeds until their answers settle it.
+/// Polls the seeds until their replies show whether to bootstrap or to join.
 pub(crate) async fn discover(
     config: &Config,
     network: &dyn Network,
@@ -49,6 +51,8 @@ pub(crate) async fn discover(
     let bootstrap_at = is_alone.then(|| Instant::now() + BOOTSTRAP_DELAY);
     let mut warn_at = Instant::now() + DISCOVERY_TIMEOUT;
     loop {
+        // A peer that is looking for this node's predecessor rules out a bootstrap, and is
+        // contacted like a seed.
         let foreign_peers = if is_alone { address_book.foreign_peers() } else { Vec::new() };
         let is_bootstrap_node = may_bootstrap && foreign_peers.is_empty();
         let mut others = other_seeds(config);
@@ -56,19 +60,24 @@ pub(crate) async fn discover(
             foreign_peers.iter().map(|it| (it.name.as_str(), it.transport_address.as_str())),
         );
         let replies = handshake_all(&others, network, address_book).await;
+
+        // One member is proof that the cluster exists.
         let members = || replies.iter().flatten().filter(|hello| hello.is_member);
         if let Some(cluster) = members().find_map(|hello| hello.cluster) {
             let contacts = members().filter(|hello| hello.cluster == Some(cluster));
             return Discovery::Join { cluster, contacts: contacts.map(|it| it.info.id).collect() };
         }
+
+        // A seed blocks the bootstrap unless it replies, has the expected name, and knows of no
+        // cluster. The reasons are collected for the log.
         let blockers = others.iter().zip(&replies).filter_map(|(&(name, address), reply)| {
             let reason = match reply {
                 Err(error) => error.to_string(),
                 Ok(hello) if hello.cluster.is_some() || !is_bootstrap_node => {
-                    "it is no member yet".into()
+                    "not a cluster member yet".into()
                 }
                 Ok(hello) if hello.info.name != name => {
-                    format!("{} is there", hello.info.name)
+                    format!("that address belongs to node {}", hello.info.name)
                 }
                 Ok(_) => return None,
             };
@@ -83,10 +92,11 @@ pub(crate) async fn discover(
                 awaited_members: others.iter().map(|it| it.0.to_owned()).collect(),
             };
         }
+
         if Instant::now() >= warn_at {
             if blockers.is_empty() {
                 tracing::warn!(
-                    "waiting for a member of this node's cluster to call; or use --join"
+                    "waiting for a member of this node's cluster to connect; use --join to name one"
                 );
             } else {
                 tracing::warn!("waiting for {}", blockers.join(", "));
@@ -97,8 +107,8 @@ pub(crate) async fn discover(
     }
 }
 
-/// Keeps looking for members to ask, for as long as the cluster that this node found has not taken
-/// it in. Those that it knew may be gone, and their cluster with them.
+/// Repeats discovery until this node is admitted to a cluster. The members that it first found may
+/// be gone, and possibly their whole cluster too.
 pub(crate) async fn rediscover_until_admitted(
     config: Config,
     network: Arc<dyn Network>,
@@ -111,6 +121,7 @@ pub(crate) async fn rediscover_until_admitted(
         if address_book.is_member() {
             return;
         }
+
         tracing::warn!("waiting to be admitted, which needs a majority of the cluster's voters");
         address_book.set_target_cluster(None);
         if let Discovery::Join { cluster, contacts } =
@@ -122,8 +133,9 @@ pub(crate) async fn rediscover_until_admitted(
     }
 }
 
-/// Swaps addresses with the seeds at the start, and again whenever some member cannot be reached,
-/// so that a cluster whose members all moved finds itself in whatever order they start.
+/// Exchanges addresses with the seeds at startup, and again whenever a member is unreachable. This
+/// lets a cluster reconnect after all its members have changed address, in whatever order they
+/// start.
 pub(crate) async fn exchange_addresses(
     config: Config,
     network: Arc<dyn Network>,
@@ -140,7 +152,7 @@ pub(crate) async fn exchange_addresses(
             if hello.cluster.is_some() && hello.cluster != own && warned.insert(seed) {
                 let NodeInfo { name, transport_address, .. } = &hello.info;
                 tracing::warn!(
-                    "{name} at {transport_address} is in another cluster than this data folder"
+                    "{name} at {transport_address} is in another cluster, not this data directory's"
                 );
             }
         }
@@ -151,7 +163,7 @@ pub(crate) async fn exchange_addresses(
     }
 }
 
-/// The names and addresses of the seeds, without this node.
+/// Returns the names and addresses of the seeds, excluding this node.
 fn other_seeds(config: &Config) -> Vec<(&str, &str)> {
     match &config.seeds {
         Seeds::SingleNode => Vec::new(),

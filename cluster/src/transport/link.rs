@@ -1,4 +1,4 @@
-//! One outgoing connection, made again whenever there is something to send.
+//! One outgoing connection to a peer, which is reopened whenever there is something to send.
 
 use std::convert::Infallible;
 use std::io::{self, ErrorKind};
@@ -18,14 +18,14 @@ use crate::host::Network;
 use crate::limits::MAX_LINK_QUEUE_BYTES;
 use crate::timing::{LINK_PING_INTERVAL, MAX_RECONNECT_BACKOFF, MIN_RECONNECT_BACKOFF};
 
-/// The queue of a connection. Dropping it closes the connection.
+/// The send queue of a connection. Dropping it closes the connection.
 pub(super) struct Link {
     queue: UnboundedSender<Bytes>,
     queued_bytes: Arc<AtomicUsize>,
 }
 
 impl Link {
-    /// A link, and the task that serves it.
+    /// Returns a link, and the task that the caller must spawn to serve it.
     pub fn new(
         peer: NodeId,
         network: Arc<dyn Network>,
@@ -38,6 +38,7 @@ impl Link {
         (link, LinkTask { peer, network, address_book, inbox, frames, queued_bytes }.run())
     }
 
+    /// Queues a frame, or drops it if the queue is full.
     pub fn send(&self, frame: Bytes) {
         if self.queued_bytes.load(Ordering::Relaxed) < MAX_LINK_QUEUE_BYTES {
             self.queued_bytes.fetch_add(frame.len(), Ordering::Relaxed);
@@ -57,28 +58,34 @@ struct LinkTask {
 
 impl LinkTask {
     async fn run(mut self) {
-        let (mut backoff, mut last_failure) = (MIN_RECONNECT_BACKOFF, None);
+        let mut backoff = MIN_RECONNECT_BACKOFF;
+        let mut last_failure = None;
         while let Some(first) = self.next_frame().await {
             match self.dial().await {
                 Ok(connection) => {
                     backoff = MIN_RECONNECT_BACKOFF;
+                    // Frames were dropped while the peer was unreachable, so trigger their resend.
                     if last_failure.take().is_some() {
                         self.inbox.send(Input::Reconnected(self.peer)).await;
                     }
                     if let Err(error) = self.run_connection(connection, first).await {
-                        tracing::debug!(peer = self.address_book.name(self.peer), %error, "a connection broke");
+                        tracing::debug!(peer = self.address_book.name(self.peer), %error, "lost a connection to a peer");
                         self.inbox.send(Input::Reconnected(self.peer)).await;
                     }
                 }
                 Err(error) => {
+                    // Warn about an incompatible peer once, not on every attempt.
                     if last_failure.replace(error.kind()) != Some(error.kind())
                         && error.kind() == ErrorKind::InvalidData
                     {
-                        tracing::warn!(peer = self.address_book.name(self.peer), %error, "cannot talk to a peer");
+                        tracing::warn!(peer = self.address_book.name(self.peer), %error, "the handshake with a peer failed");
                     }
                     if error.kind() == ErrorKind::ConnectionRefused {
                         self.inbox.send(Input::PeerGone(self.peer)).await;
                     }
+
+                    // Back off, and drop the frames that have queued up. The state machine resends
+                    // whatever is still needed.
                     sleep(backoff).await;
                     backoff = MAX_RECONNECT_BACKOFF.min(2 * backoff);
                     while let Ok(frame) = self.frames.try_recv() {
@@ -93,7 +100,9 @@ impl LinkTask {
         let address = self.address_book.address(self.peer).ok_or(ErrorKind::NotFound)?;
         let own = self.address_book.hello();
         let connection = wire::dial(self.network.as_ref(), &address, &own).await?;
-        // A member is its data folder. Whoever else has its address, the member is not there.
+
+        // A member's identity is tied to its data directory. If another node has this address, the
+        // member is gone from it, just as if the port had refused the connection.
         if connection.peer.info.id != self.peer {
             return Err(ErrorKind::ConnectionRefused.into());
         }
@@ -103,7 +112,7 @@ impl LinkTask {
         Ok(connection)
     }
 
-    /// Sends until the link is dropped or the connection fails.
+    /// Sends frames until the link is dropped or the connection fails.
     async fn run_connection(&mut self, connection: PeerConnection, first: Bytes) -> io::Result<()> {
         let address_book = self.address_book.clone();
         let _connected = address_book.connected(self.peer);
@@ -115,6 +124,7 @@ impl LinkTask {
         }
     }
 
+    /// Writes the queued frames, and an empty frame as a keepalive whenever the queue is idle.
     async fn write(&mut self, mut writer: impl AsyncWrite + Unpin, first: Bytes) -> io::Result<()> {
         let mut next = Some(first);
         while let Some(frame) = next {
@@ -132,6 +142,7 @@ impl LinkTask {
     }
 }
 
+/// Reads the peer's keepalives, and fails when they stop or the connection closes.
 async fn read_keepalives(
     mut reader: impl AsyncRead + Unpin,
     mut frames: FrameReader,

@@ -1,4 +1,4 @@
-//! Incoming connections.
+//! Accepts connections from peers, and delivers their messages to the state machine.
 
 use std::io;
 use std::sync::Arc;
@@ -15,17 +15,19 @@ use crate::host::{Listener, Stream};
 use crate::limits::{MAX_FRAME_BYTES, MAX_PENDING_HANDSHAKES};
 use crate::timing::{LINK_PING_INTERVAL, MAX_RECONNECT_BACKOFF};
 
-/// Takes connections for ever, and puts their messages into the inbox.
+/// Accepts connections, and forwards their messages to the inbox. Never returns.
 pub(crate) async fn listen(
     mut listener: Box<dyn Listener>,
     address_book: Arc<AddressBook>,
     inbox: Inbox,
 ) {
-    let (mut connections, handshake_slots) =
-        (JoinSet::new(), Arc::new(Semaphore::new(MAX_PENDING_HANDSHAKES)));
+    let mut connections = JoinSet::new();
+    let handshake_slots = Arc::new(Semaphore::new(MAX_PENDING_HANDSHAKES));
     loop {
         match listener.accept().await {
             Ok(stream) => {
+                // Close connections beyond the limit, so that unidentified peers cannot use up the
+                // node's file descriptors.
                 let Ok(handshake_slot) = handshake_slots.clone().try_acquire_owned() else {
                     continue;
                 };
@@ -56,17 +58,22 @@ async fn receive(
     let PeerConnection { mut stream, mut frames, peer } = wire::handshake(stream, &own).await?;
     drop(handshake_slot);
     address_book.record_foreign_peer(&peer);
-    // A node without a cluster only wanted the greeting, and one of another gets no more.
+
+    // A node without a cluster only wanted this node's `Hello`. Messages from another cluster, or
+    // from this node itself, are not accepted.
     if peer.cluster.is_none() || peer.cluster != own.cluster || peer.info.id == own.info.id {
         return Ok(());
     }
     let from = peer.info.id;
     address_book.learn(&peer.info);
-    // A member that greets its seed sends nothing more, and must not cause anything to be resent.
+
+    // Wait for a first frame before reporting the connection. A member that only exchanges
+    // addresses with its seed sends none, and must not trigger any resends.
     if frames.is_empty() {
         frames.fill(&mut stream).await?;
     }
     inbox.send(Input::Reconnected(from)).await;
+
     let mut last_keepalive = Instant::now();
     loop {
         while let Some(envelope) = frames.next::<Envelope>(MAX_FRAME_BYTES)? {
@@ -75,6 +82,8 @@ async fn receive(
             }
         }
         frames.fill(&mut stream).await?;
+
+        // The sender pings an idle link, so responding to its traffic needs no timer here.
         if last_keepalive.elapsed() >= LINK_PING_INTERVAL / 2 {
             wire::send(&mut stream, &EMPTY_FRAME).await?;
             last_keepalive = Instant::now();

@@ -1,9 +1,42 @@
-//! Messages between nodes.
+//! Carries messages between nodes, and finds the cluster when a node starts.
 //!
-//! A node dials each peer several times, and only sends on what it dials. Heartbeats and Raft have
-//! one connection to themselves, so that no bulk can delay them. Everything else takes the other
-//! connections in turn, and so arrives in any order. A message that finds no connection, or a full
-//! queue, is dropped: its owner sends it again.
+//! # Delivery
+//!
+//! The transport is best-effort. A message can be lost, or overtaken by a later one. The protocols
+//! above it tolerate both, and resend what they need, so the transport has no acknowledgements of
+//! its own. A message is dropped if its peer cannot be reached or its queue is full.
+//!
+//! The transport does report two events, so that the state machine need not wait for a timeout:
+//!
+//! | input                | meaning                                                           |
+//! | -------------------- | ----------------------------------------------------------------- |
+//! | `Input::Reconnected` | A connection broke or was opened, so messages may have been lost. |
+//! | `Input::PeerGone`    | The peer's port refused a connection, or another node now has it. |
+//!
+//! # Connections
+//!
+//! A connection carries messages in one direction only, from the node that dialled it. A node opens
+//! several connections, called *links*, to each peer:
+//!
+//! - The control link carries heartbeats, Raft and join messages, so that bulk data cannot delay
+//!   them and cause a needless failover.
+//! - The data links carry everything else, in round-robin order. That is why messages can arrive in
+//!   any order.
+//!
+//! Each connection begins with a handshake, in which both sides send a `Hello` with their identity
+//! and their cluster. Messages flow only between different nodes of the same cluster. Both sides
+//! then send keepalives, and close a connection that stays silent.
+//!
+//! # Files
+//!
+//! | module           | contents                                                     |
+//! | ---------------- | ------------------------------------------------------------ |
+//! | [`wire`]         | Framing and the handshake.                                   |
+//! | [`link`]         | An outgoing connection, with its queue and its reconnection. |
+//! | [`listener`]     | Incoming connections.                                        |
+//! | [`address_book`] | This node's `Hello`, and the addresses of its peers.         |
+//! | [`discovery`]    | Whether a node with an empty directory bootstraps or joins.  |
+//! | [`predecessor`]  | Detects a cluster that was bootstrapped by mistake.          |
 
 mod address_book;
 mod discovery;
@@ -33,20 +66,21 @@ use crate::limits::{DATA_LINKS_PER_PEER, ENTRY_BATCH_BYTES};
 
 const CONTROL_LINK: usize = 0;
 
-/// The sending side.
+/// The sending side of the transport. It opens links on demand.
 pub(crate) struct Transport {
     network: Arc<dyn Network>,
     address_book: Arc<AddressBook>,
     inbox: Inbox,
     links: BTreeMap<(NodeId, usize), Link>,
-    /// The data connection that each peer's last envelope took.
+    /// For each peer, the data link that carried the last envelope.
     last_link: BTreeMap<NodeId, usize>,
     tasks: JoinSet<()>,
 }
 
 impl Transport {
     pub fn new(network: Arc<dyn Network>, address_book: Arc<AddressBook>, inbox: Inbox) -> Self {
-        let (links, last_link) = (BTreeMap::new(), BTreeMap::new());
+        let links = BTreeMap::new();
+        let last_link = BTreeMap::new();
         Self { network, address_book, inbox, links, last_link, tasks: JoinSet::new() }
     }
 
@@ -67,12 +101,13 @@ impl Transport {
                 self.send_envelope(to, is_control, &envelope);
             }
         }
+
         for ((to, is_control), (envelope, _)) in pending {
             self.send_envelope(to, is_control, &envelope);
         }
     }
 
-    /// Closes the connections to all but these nodes.
+    /// Closes the links to every node for which `should_keep` returns false.
     pub fn retain(&mut self, should_keep: impl Fn(NodeId) -> bool) {
         self.links.retain(|(node, _), _| should_keep(*node));
         self.last_link.retain(|node, _| should_keep(*node));
@@ -83,6 +118,7 @@ impl Transport {
         let number = if is_control {
             CONTROL_LINK
         } else {
+            // Data links are numbered from 1, after the control link.
             let last = self.last_link.entry(to).or_default();
             *last = *last % DATA_LINKS_PER_PEER + 1;
             *last

@@ -1,16 +1,18 @@
-//! Detects that this node has founded a cluster in the place of a member of another one.
+//! Detects that this node has bootstrapped a new cluster when it should have rejoined an old one.
 //!
-//! A founder that lost its disk has flags that tell it to found a cluster. If the old members
-//! cannot reach it at its start, it does. They go on dialling its *predecessor*, the member that
-//! had its name and address, and that shows the mistake.
+//! A bootstrap node that loses its disk restarts with flags that still tell it to bootstrap. If the
+//! old members cannot reach it during startup, it does so. But they keep dialling its
+//! *predecessor*, the member that had its name and address, and their handshakes reveal the
+//! mistake.
 //!
-//! | this node gives way only if                | without that rule                          |
-//! | ------------------------------------------ | ------------------------------------------ |
-//! | the name and the address are both its own  | A mistyped `--join` stops another cluster. |
-//! | the caller says the same when dialled back | One stray greeting stops a cluster.        |
-//! | it is the only member of its cluster       | A cluster that has grown loses a member.   |
-//! | it has no client data, or the caller       | One node of an abandoned cluster stops the |
-//! | reaches a majority of its own members      | cluster that replaced it.                  |
+//! This node then stops, but only if all of these conditions hold:
+//!
+//! | rule | without it |
+//! | --- | --- |
+//! | Both the name and the address are this node's. | A mistyped `--join` stops another cluster. |
+//! | The peer says the same when it is dialled back. | One stray handshake stops a cluster. |
+//! | This node is the only member of its cluster. | A cluster that has grown loses a member. |
+//! | It has no client data, or the peer reaches a majority of the peer's cluster. | One node of an abandoned cluster stops the cluster that replaced it. |
 
 use futures::future::join_all;
 use pawl_proto::{Hello, NodeInfo};
@@ -25,14 +27,14 @@ use crate::timing::{DISCOVERY_TIMEOUT, TICK};
 /// Another cluster has a member with this node's name and address.
 #[derive(Debug)]
 pub(crate) struct ClusterConflict {
-    /// The name and address of the member of that cluster that said so.
+    /// The name and address of the member of that cluster that revealed the conflict.
     pub foreign_peer: String,
     /// Whether clients have stored anything in this node's own cluster.
     pub has_client_data: bool,
 }
 
-/// Returns when this node must give way. Its last step is to read the machine's state, so the
-/// result holds if the machine takes no further turn.
+/// Waits until this node must stop in favour of another cluster. The last step reads the state
+/// machine's status, so the result stays true provided that the machine takes no further turn.
 pub(crate) async fn await_conflict(
     network: &dyn Network,
     address_book: &AddressBook,
@@ -41,10 +43,11 @@ pub(crate) async fn await_conflict(
     let mut warn_at = Instant::now();
     loop {
         sleep(TICK).await;
-        // A node that is still joining has founded nothing, and needs its callers as seeds.
+        // A joining node has bootstrapped nothing, and discovery needs the foreign peers as seeds.
         if !address_book.is_member() {
             continue;
         }
+
         let Some(peer) = confirm_foreign_peer(network, address_book).await else { continue };
         let Some(Reply::Status(Ok(status))) = inbox.call(Call::LocalStatus).await else { continue };
         let NodeInfo { name, transport_address, .. } = &peer.info;
@@ -54,17 +57,20 @@ pub(crate) async fn await_conflict(
         if is_alone && (!has_client_data || peer.reaches_majority()) {
             return ClusterConflict { foreign_peer, has_client_data };
         }
+
+        // The conflict is real, but only an operator can decide which cluster should survive.
         if Instant::now() >= warn_at {
             tracing::warn!(
                 "{foreign_peer} is in another cluster, which has a member with this node's name and \
-                 address; stop that cluster, or stop this node and give it an empty data folder"
+                 address; stop that cluster, or stop this node and give it an empty data directory"
             );
             warn_at = Instant::now() + DISCOVERY_TIMEOUT;
         }
     }
 }
 
-/// Dials back those who have called, and returns the answer of one that seeks the predecessor.
+/// Dials back the recorded foreign peers, and returns the `Hello` of one that is still looking for
+/// this node's predecessor. Prefers a peer that reaches a majority of its cluster.
 async fn confirm_foreign_peer(network: &dyn Network, address_book: &AddressBook) -> Option<Hello> {
     let replies = address_book.take_foreign_peers().into_iter().map(|foreign_peer| async move {
         let connection =
@@ -74,7 +80,8 @@ async fn confirm_foreign_peer(network: &dyn Network, address_book: &AddressBook)
     join_all(replies).await.into_iter().flatten().max_by_key(Hello::reaches_majority)
 }
 
-/// The first user does not count, since a node makes it from its own settings.
+/// Whether clients have stored anything. The first user does not count, because a node creates that
+/// user from its own settings.
 fn has_client_data(ClusterStatus { catalog, leases, .. }: &ClusterStatus) -> bool {
     let accounts = &catalog.accounts;
     catalog.indices().next().is_some()

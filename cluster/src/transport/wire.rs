@@ -1,6 +1,8 @@
-//! Frames on a connection: a big-endian `u32` length, then that many bytes of protobuf. Each side
-//! begins with a `Hello`. After that the dialler sends `Envelope`s, and the other side only empty
-//! frames, as signs of life.
+//! The framing and the handshake of a connection between nodes.
+//!
+//! A frame is a big-endian `u32` length, followed by that many bytes of protobuf. Each side first
+//! sends a `Hello`. After that, the side that dialled sends `Envelope`s, and the other side sends
+//! only empty frames, as keepalives.
 
 use std::io::{self, ErrorKind};
 
@@ -22,19 +24,20 @@ pub(super) const EMPTY_FRAME: [u8; LENGTH_BYTES] = [0; LENGTH_BYTES];
 pub(super) fn frame(message: &impl Message) -> Bytes {
     let length = message.encoded_len();
     let mut frame = Vec::with_capacity(LENGTH_BYTES + length);
-    // The receiver refuses a length beyond its limit, which is lower than this.
+    // An oversized length saturates. The receiver's limit is lower, so it rejects the frame.
     frame.put_u32(length.try_into().unwrap_or(u32::MAX));
-    message.encode(&mut frame).expect("a vector grows");
+    message.encode(&mut frame).expect("encoding into a Vec cannot fail");
     frame.into()
 }
 
-/// TLS keeps what the socket has no room for, until it is flushed.
+/// Writes a frame and flushes it. Without the flush, TLS could keep buffering the bytes that did
+/// not fit into the socket.
 pub(super) async fn send(stream: &mut (impl AsyncWrite + Unpin), frame: &[u8]) -> io::Result<()> {
     stream.write_all(frame).await?;
     stream.flush().await
 }
 
-/// Bytes that were read and are not yet a whole frame.
+/// Buffers the bytes of a connection, and splits them into frames.
 #[derive(Debug, Default)]
 pub(super) struct FrameReader(BytesMut);
 
@@ -43,7 +46,8 @@ impl FrameReader {
         self.0.is_empty()
     }
 
-    /// Reads some more. One lost segment can hang a stream for ever, so silence is an error.
+    /// Reads more bytes. Fails after [`LINK_TIMEOUT`] of silence, because one lost TCP segment can
+    /// otherwise hang a stream for ever.
     pub async fn fill(&mut self, stream: &mut (impl AsyncRead + Unpin)) -> io::Result<()> {
         if self.0.capacity() - self.0.len() < READ_BUFFER_BYTES / 8 {
             self.0.reserve(READ_BUFFER_BYTES.max(self.0.len()));
@@ -54,20 +58,22 @@ impl FrameReader {
         }
     }
 
-    /// The next frame, if all of it is there.
+    /// Decodes the next frame, or returns `None` if it has not arrived completely.
     pub fn next<M: Message + Default>(&mut self, max_bytes: usize) -> io::Result<Option<M>> {
         let Some(length) = self.0.first_chunk().map(|it| u32::from_be_bytes(*it) as usize) else {
             return Ok(None);
         };
         if length > max_bytes {
-            return Err(invalid(format!("a frame of {length} bytes: this is no Pawl transport")));
+            return Err(invalid(format!("a frame of {length} bytes is too large; the peer is not using Pawl's transport")));
         }
         if self.0.len() < LENGTH_BYTES + length {
             return Ok(None);
         }
+
         self.0.advance(LENGTH_BYTES);
         let frame = self.0.split_to(length).freeze();
-        // Otherwise the memory of one Raft snapshot would be held for as long as the connection.
+        // Replace an oversized buffer, or the memory for one Raft snapshot would be held for the
+        // life of the connection.
         if length > MAX_FRAME_BUFFER_BYTES {
             self.0 = BytesMut::from(&self.0[..]);
         }
@@ -75,7 +81,7 @@ impl FrameReader {
     }
 }
 
-/// A connection whose two sides have said who they are.
+/// A connection that has completed the handshake.
 pub(super) struct PeerConnection {
     pub stream: Box<dyn Stream>,
     pub frames: FrameReader,
@@ -90,11 +96,12 @@ pub(super) async fn dial(
     handshake(timeout(LINK_TIMEOUT, network.connect(address)).await??, own).await
 }
 
+/// Exchanges `Hello`s, and checks that the peer uses the same wire format.
 pub(super) async fn handshake(
     mut stream: Box<dyn Stream>,
     own: &Hello,
 ) -> io::Result<PeerConnection> {
-    // With TLS, the first write waits for the peer's part of the handshake.
+    // The write needs a timeout too: with TLS, it waits for the peer's side of the TLS handshake.
     timeout(LINK_TIMEOUT, send(&mut stream, &frame(own))).await??;
     let mut frames = FrameReader::default();
     let peer: Hello = loop {
@@ -103,16 +110,18 @@ pub(super) async fn handshake(
             None => frames.fill(&mut stream).await?,
         }
     };
+
     if peer.format != WIRE_FORMAT {
         let format = peer.format;
         return Err(invalid(format!(
-            "the peer speaks format {format}, and this node {WIRE_FORMAT}"
+            "the peer uses wire format {format}, but this node uses {WIRE_FORMAT}"
         )));
     }
     Ok(PeerConnection { stream, frames, peer })
 }
 
-/// Reads bytes as a connection's, in pieces, and decodes all that the frames hold.
+/// The fuzzing entry point. Feeds `bytes` to a frame reader in small chunks, and decodes everything
+/// that the frames contain.
 #[cfg(feature = "fuzzing")]
 pub fn fuzz_frames(bytes: &[u8]) {
     use pawl_proto::peer_message::Kind;
@@ -174,7 +183,7 @@ mod tests {
     #[tokio::test]
     async fn a_peer_with_another_format_or_protocol_gets_a_specific_error() {
         let newer = frame(&Hello { format: WIRE_FORMAT + 1, ..Hello::default() });
-        assert_eq!(handshake_error(&newer).await, "the peer speaks format 4, and this node 3");
-        assert!(handshake_error(b"HTTP/1.1 400").await.ends_with("this is no Pawl transport"));
+        assert_eq!(handshake_error(&newer).await, "the peer uses wire format 4, but this node uses 3");
+        assert!(handshake_error(b"HTTP/1.1 400").await.ends_with("not using Pawl's transport"));
     }
 }

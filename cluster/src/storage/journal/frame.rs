@@ -1,12 +1,15 @@
-//! The bytes of a journal segment. Numbers are little-endian, and checksums are CRC-32.
+//! The byte format of a journal segment. Numbers are little-endian, and checksums are CRC-32.
 //!
 //! ```text
 //! segment = "PAWL" format:u32 checksum:u32 frame* zero*
 //! frame   = length:u32 payload-checksum:u32 header-checksum:u32 payload
 //! ```
 //!
-//! A frame's header checksum also covers the segment's number and the frame's offset. So neither
-//! a misplaced block nor a document that holds a frame can be taken for one.
+//! A frame's header checksum also covers the segment's number and the frame's offset. So a frame is
+//! valid only where it was written: neither a misdirected write nor a document that contains the
+//! bytes of a frame can be mistaken for one.
+//!
+//! A snapshot file has the same format, with a single frame.
 
 use std::ops::Range;
 
@@ -18,31 +21,34 @@ use crate::storage::{Result, StorageError};
 const MAGIC: [u8; 4] = *b"PAWL";
 const HEADER_BYTES: usize = 12;
 
-/// The frames of a segment, up to the first that neither of its copies has whole.
+/// A segment's frames, up to the first that is invalid in both the file and its mirror.
 #[derive(Debug, Default)]
 pub(super) struct SegmentScan {
-    /// What both copies should hold.
+    /// The bytes that both files should contain.
     pub bytes: Vec<u8>,
-    /// Where the payloads are in that.
+    /// The position of each frame's payload in `bytes`.
     pub payloads: Vec<Range<usize>>,
-    /// Whether anything but zeros follows the last whole frame.
+    /// Whether anything other than zeros follows `bytes` in either file.
     pub is_torn: bool,
-    /// Whether a whole frame does. Each frame is synced before the next is written, so a crash can
-    /// tear only the last, and this is damage.
+    /// Whether a valid frame follows an invalid one. Each frame is synced before the next is
+    /// written, so a crash can tear only the last frame, and a gap means damage.
     pub has_gap: bool,
-    /// Whether an earlier release began the segment.
+    /// Whether the segment has the format of an earlier release.
     pub is_old_format: bool,
 }
 
-/// The bytes that append a frame to a segment of length `offset`.
+/// Encodes a frame for appending to a segment of length `offset`. The first frame is preceded by
+/// the segment's header.
 pub(super) fn encode(segment: u64, offset: u64, frame: &Frame) -> Vec<u8> {
     let mut bytes = Vec::with_capacity(2 * HEADER_BYTES + frame.encoded_len());
     if offset == 0 {
         bytes.extend(segment_header(DISK_FORMAT));
     }
+
+    // The header contains the payload's checksum, so it is filled in afterwards.
     let start = bytes.len();
     bytes.extend([0; HEADER_BYTES]);
-    frame.encode(&mut bytes).expect("a vector grows");
+    frame.encode(&mut bytes).expect("encoding into a Vec cannot fail");
     let payload = &bytes[start + HEADER_BYTES..];
     let length = payload.len().try_into().expect("no record comes near 4 GiB");
     let header = frame_header(segment, offset + start as u64, length, crc32fast::hash(payload));
@@ -50,7 +56,8 @@ pub(super) fn encode(segment: u64, offset: u64, frame: &Frame) -> Vec<u8> {
     bytes
 }
 
-/// The format that a segment begins with, if its header is whole.
+/// Returns the format in a segment's header, or `None` if the header is damaged. Fails if this
+/// release cannot read that format.
 pub(super) fn format_of(bytes: &[u8]) -> Result<Option<u32>> {
     let format = header_fields(bytes, 0).map(|[_, format, _]| format);
     match format.filter(|format| bytes.starts_with(&segment_header(*format))) {
@@ -61,10 +68,10 @@ pub(super) fn format_of(bytes: &[u8]) -> Result<Option<u32>> {
     }
 }
 
-/// Reads a segment, and takes each frame from whichever copy has it whole.
+/// Scans a segment and its mirror, taking each frame from whichever has it intact.
 pub(super) fn scan(segment: u64, copies: &[Vec<u8>; 2]) -> Result<SegmentScan> {
     let format = format_of(&copies[0])?.or(format_of(&copies[1])?);
-    // Frames vouch for themselves, so a segment whose header is damaged is still read.
+    // Each frame has its own checksums, so a segment with a damaged header can still be read.
     let mut scan = SegmentScan {
         bytes: segment_header(format.unwrap_or(DISK_FORMAT)),
         is_old_format: format.is_some_and(|format| format < DISK_FORMAT),
@@ -75,14 +82,19 @@ pub(super) fn scan(segment: u64, copies: &[Vec<u8>; 2]) -> Result<SegmentScan> {
         scan.payloads.push(scan.bytes.len() + HEADER_BYTES..scan.bytes.len() + frame.len());
         scan.bytes.extend_from_slice(frame);
     }
+
     let search_start = scan.bytes.len() + 1;
     // The segment's header is written with its first frame, so the two are torn together.
     if scan.payloads.is_empty() {
         (scan.bytes, scan.is_old_format) = (Vec::new(), false);
     }
+
+    // Classify whatever follows the valid frames. The length in an invalid frame cannot be trusted,
+    // so the search for a later frame has to try every offset.
     for copy in copies {
         let written_end = copy.iter().rposition(|byte| *byte != 0).map_or(0, |last| last + 1);
-        // At a few offsets, the zeros that a tear has left spell an empty frame.
+        // At a few offsets, twelve zeros are the valid header of an empty frame. A torn write can
+        // leave such zeros, so they do not count.
         let mut later_offsets = (search_start..written_end)
             .filter(|offset| header_fields(copy, *offset) != Some([0; 3]));
         scan.has_gap |= later_offsets.any(|offset| frame_at(segment, copy, offset).is_some());
@@ -91,7 +103,7 @@ pub(super) fn scan(segment: u64, copies: &[Vec<u8>; 2]) -> Result<SegmentScan> {
     Ok(scan)
 }
 
-/// The frame at an offset, with its header, if it is whole.
+/// Returns the frame at `offset`, including its header, if it is complete and valid.
 fn frame_at(segment: u64, bytes: &[u8], offset: usize) -> Option<&[u8]> {
     let [length, checksum, _] = header_fields(bytes, offset)?;
     let frame = bytes.get(offset..offset + HEADER_BYTES + length as usize)?;
@@ -111,7 +123,7 @@ fn frame_header(segment: u64, offset: u64, length: u32, checksum: u32) -> [u8; H
     hasher.update([segment, offset].map(u64::to_le_bytes).as_flattened());
     hasher.update([length, checksum].map(u32::to_le_bytes).as_flattened());
     let fields = [length, checksum, hasher.finalize()].map(u32::to_le_bytes);
-    fields.as_flattened().try_into().expect("three words make a header")
+    fields.as_flattened().try_into().expect("a header is three u32 fields")
 }
 
 fn header_fields(bytes: &[u8], offset: usize) -> Option<[u32; 3]> {
@@ -125,7 +137,7 @@ mod tests {
 
     use super::*;
 
-    /// A segment of three frames, and where each ends.
+    /// Returns a segment of three frames, and the offset at which each ends.
     fn segment() -> (Vec<u8>, Vec<usize>) {
         let (mut bytes, mut ends) = (Vec::new(), Vec::new());
         for copy in 1..=3 {

@@ -1,4 +1,4 @@
-//! A file of the journal and its mirror.
+//! Reads a journal file together with its mirror, and repairs each from the other.
 
 use std::io;
 
@@ -11,7 +11,7 @@ use crate::storage::directory::{
 };
 
 const MIRROR_SUFFIX: &str = ".mirror";
-/// The start of a file that is sure to hold its format.
+/// How much of a file is read to check its format. This always includes the header.
 const FORMAT_CHECK_BYTES: u64 = 512;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -29,23 +29,23 @@ impl FileKind {
     }
 }
 
-/// Names two files that should have the same content.
+/// Identifies a journal file and its mirror, which should have the same contents.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct FilePair {
     pub number: u64,
     pub kind: FileKind,
 }
 
-/// What a pair was found to hold.
+/// The contents of a [`FilePair`], as recovered from both files.
 pub(super) struct PairContents {
     pub pair: FilePair,
     pub scan: SegmentScan,
-    /// The pages in which each of the two files differs from that.
+    /// For the file and for its mirror, the pages that differ from the recovered contents.
     bad_pages: [Vec<usize>; 2],
 }
 
 impl FilePair {
-    /// Those of which a folder has either file, in order.
+    /// Returns the pairs of which at least one file exists, in ascending order.
     pub fn list(directory: &dyn Directory) -> io::Result<Vec<Self>> {
         let parse = |name: &String| {
             let name = name.strip_suffix(MIRROR_SUFFIX).unwrap_or(name);
@@ -59,13 +59,13 @@ impl FilePair {
         Ok(pairs)
     }
 
-    /// The file, and then its mirror.
+    /// Returns the names of the file and of its mirror, in that order.
     pub fn names(self) -> [String; 2] {
         ["", MIRROR_SUFFIX]
             .map(|suffix| format!("{:012}{}{suffix}", self.number, self.kind.extension()))
     }
 
-    /// Refuses a format that this release cannot read.
+    /// Fails if either file has a format that this release cannot read.
     pub fn check_format(self, directory: &dyn Directory) -> Result<()> {
         for name in self.names() {
             let start = directory
@@ -92,7 +92,7 @@ impl FilePair {
         self.names().iter().try_for_each(|name| remove_if_present(directory, name))
     }
 
-    /// Copies its files to names that the journal does not read.
+    /// Copies both files to `NAME.damaged-N`, which the journal ignores.
     pub async fn preserve_damaged(self, directory: &dyn Directory) -> io::Result<()> {
         let existing = directory.list()?;
         for name in self.names().into_iter().filter(|name| existing.contains(name)) {
@@ -105,15 +105,17 @@ impl FilePair {
 }
 
 impl PairContents {
-    /// Whether the file itself lacks something that its mirror has. A mirror that is merely behind
-    /// is the rule after a power cut.
+    /// Whether the main file lacks data that its mirror has. The reverse does not count as damage,
+    /// since the mirror is normally behind after a power cut.
     pub fn is_file_damaged(&self) -> bool {
         !self.bad_pages[0].is_empty()
     }
 
-    /// Makes both files hold the whole frames and nothing else, durably. Even a sound file is
-    /// synced: what a killed process left unsynced must be durable before anything builds on it.
-    /// Returns whether there was room for the mirror.
+    /// Makes both files contain exactly the recovered frames, and syncs them. Returns whether there
+    /// was space for the mirror.
+    ///
+    /// An intact file is synced too: a killed process may have left frames unsynced, and they must
+    /// be durable before the node acts on them.
     pub async fn restore(&self, directory: &dyn Directory) -> io::Result<bool> {
         let [file, mirror] = self.pair.names();
         self.restore_copy(directory, &file, &self.bad_pages[0]).await?;
@@ -125,7 +127,8 @@ impl PairContents {
         }
     }
 
-    /// Sound pages are left alone, since each may hold the only copy of some frame.
+    /// Rewrites only the given pages. A good page may hold the only copy of a frame, which a crash
+    /// during a rewrite could destroy.
     async fn restore_copy(
         &self,
         directory: &dyn Directory,

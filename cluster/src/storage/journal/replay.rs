@@ -1,4 +1,7 @@
-//! Reads the journal at a start, and repairs each file from its mirror.
+//! Reads the journal at startup, and repairs each file from its mirror.
+//!
+//! These are separate steps. [`Replay::read`] only reads, so a node that cannot start, or a dry run
+//! of a salvage, leaves the files as they are.
 
 use pawl_proto::{Frame, Record};
 use prost::Message;
@@ -14,23 +17,27 @@ use crate::storage::{Result, StorageError};
 pub enum OnGap {
     /// Fail with [`StorageError::JournalDamaged`], and change nothing.
     Fail,
-    /// End the journal there, for a salvage. The files with later frames are kept under other names.
+    /// End the journal at the gap, for a salvage. Files with later frames are preserved under other
+    /// names.
     Truncate,
 }
 
-/// The part of a journal that counts. Reading it changes nothing on the disk.
+/// The journal's current contents, loaded into memory. Reading them changes nothing on disk.
 pub struct Replay {
-    /// The snapshot of the first segment, if that has one, and then the segments.
+    /// The first segment's snapshot, if it has one, followed by the segments in order.
     contents: Vec<PairContents>,
-    /// Those from the gap on, if there is one.
+    /// The segments from the gap onwards. Empty if there is no gap.
     damaged: Vec<FilePair>,
 }
 
 impl Replay {
-    /// Reads the journal from its newest snapshot on.
+    /// Reads the journal, starting at its newest valid snapshot.
     pub fn read(directory: &dyn Directory, on_gap: OnGap) -> Result<Self> {
         let pairs = FilePair::list(directory)?;
         let mut replay = Self { contents: Vec::new(), damaged: Vec::new() };
+
+        // A snapshot may be torn by a crash. In that case its checkpoint has not removed the
+        // previous snapshot yet.
         for pair in pairs.iter().rev().filter(|pair| pair.kind == FileKind::Snapshot) {
             let snapshot = pair.read(directory)?;
             if !snapshot.scan.payloads.is_empty() {
@@ -48,10 +55,14 @@ impl Replay {
         if segments.first().is_none_or(|pair| pair.number != first) && !pairs.is_empty() {
             return damaged(format!("segment {first} is missing"));
         }
+
         for (position, &pair) in segments.iter().enumerate() {
-            let (number, segment) = (first + position as u64, pair.read(directory)?);
+            let number = first + position as u64;
+            let segment = pair.read(directory)?;
             let scan = &segment.scan;
-            // Segments of the last format had their snapshot inside.
+
+            // Unless this is the node's very first segment, it needs a snapshot and a checkpoint to
+            // stand for the earlier ones. The previous format stored the snapshot in the segment.
             let begins_journal = snapshot.is_some() || scan.is_old_format;
             if position == 0
                 && first != FIRST_SEGMENT
@@ -59,6 +70,9 @@ impl Replay {
             {
                 return damaged(format!("the start of segment {first} is lost"));
             }
+
+            // Segment numbers must be consecutive, and only the last segment can be unfinished,
+            // because a segment is synced before the next is started.
             let is_last = position + 1 == segments.len();
             let is_unfinished = scan.is_torn || scan.payloads.is_empty();
             let is_damaged = pair.number != number || scan.has_gap || (is_unfinished && !is_last);
@@ -79,11 +93,12 @@ impl Replay {
         Ok(replay)
     }
 
-    /// Hands every record to `visit`, in order.
+    /// Calls `visit` with every record, in order.
     pub fn for_each(&self, mut visit: impl FnMut(Record) -> Result<()>) -> Result<()> {
         for PairContents { scan, .. } in &self.contents {
             for payload in &scan.payloads {
-                // Decoded from a slice, so that what stays in memory does not pin the whole segment.
+                // Decoding from a slice copies the bytes, so a record that stays in memory does not
+                // keep the whole segment alive.
                 let frame = Frame::decode(&scan.bytes[payload.clone()]);
                 frame
                     .map_err(StorageError::malformed)?
@@ -95,7 +110,7 @@ impl Replay {
         Ok(())
     }
 
-    /// Whether it ends early, at a gap.
+    /// Whether the replay ends early, at a gap.
     pub fn is_truncated(&self) -> bool {
         !self.damaged.is_empty()
     }
@@ -104,12 +119,14 @@ impl Replay {
         self.contents.last().is_some_and(|last| last.scan.is_old_format)
     }
 
-    /// Makes the disk hold exactly what was read, and returns the files that are left.
+    /// Makes the files match the replay exactly, and returns the digest of each remaining pair.
     pub(super) async fn restore(
         &self,
         directory: &dyn Directory,
         counters: &Counters,
     ) -> Result<Vec<(FilePair, FileDigest)>> {
+        // For a salvage: preserve the segments from the gap onwards, then remove those that were
+        // not replayed at all.
         for pair in &self.damaged {
             pair.preserve_damaged(directory).await?;
         }
@@ -120,11 +137,12 @@ impl Replay {
             .rev()
             .filter(|pair| !is_read(pair))
             .try_for_each(|pair| pair.remove(directory))?;
+
         let mut restored = Vec::new();
         for contents in &self.contents {
             let PairContents { pair, scan, .. } = contents;
             if contents.is_file_damaged() {
-                tracing::warn!("repairing {} of the journal from its mirror", pair.names()[0]);
+                tracing::warn!("repairing journal file {} from its mirror", pair.names()[0]);
                 counters.increment(Counter::JournalFilesRepaired);
             }
             counters.add(Counter::TornTailsTruncated, scan.is_torn.into());

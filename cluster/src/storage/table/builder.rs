@@ -1,14 +1,20 @@
-//! Builds a table file in memory.
+//! Defines the format of a table file (an SSTable), and builds one in memory.
 //!
 //! ```text
 //! file     = metadata padding value-block* padding metadata
 //! metadata = key-block* index
 //! ```
 //!
-//! The metadata is stored twice, at both ends, so one fault damages either one copy of it or some
-//! values, and the key of every damaged row stays known. Checksums form a tree: the manifest has
-//! the index's, the index has each key block's, and a key block has each value's. So old or
-//! misplaced bytes are caught like flipped ones.
+//! The rows are divided into *sections*. Each has one key block and its own value blocks. The index
+//! lists each section's key range, Bloom filter and key block.
+//!
+//! The metadata is stored twice, once at each end of the file, and padded so that it shares no page
+//! with the values. A single fault therefore damages either one copy of the metadata or some
+//! values, and the key of every damaged row remains known.
+//!
+//! The checksums form a tree: the manifest has the checksum of the index, the index has that of
+//! each key block, and a key block has that of each value. Because no checksum is stored with the
+//! data that it covers, lost and misdirected writes are detected just like flipped bits.
 
 use std::ops::Range;
 
@@ -24,14 +30,14 @@ use super::filter::{self, KeyHash};
 use super::{MIRRORED_PREFIX, RowValue, checksum, keys};
 use crate::storage::directory::PAGE_BYTES;
 
-/// A value up to this size lies in the key block, and so is stored twice.
+/// Values up to this size are stored inline in the key block, and so are stored twice.
 const MAX_INLINE_BYTES: usize = 48;
-/// What a row takes in a key block beside its key and an inline value, roughly.
+/// The approximate size of a row in a key block, excluding its key and any inline value.
 const ROW_OVERHEAD_BYTES: usize = 24;
 
 /// A file that is ready to be written.
 pub(super) struct BuiltFile {
-    /// Without its number.
+    /// The file's number is not assigned until it is written.
     pub info: TableFileInfo,
     pub keys: Range<Bytes>,
     pub metadata: Vec<u8>,
@@ -40,7 +46,7 @@ pub(super) struct BuiltFile {
 
 #[derive(Default)]
 pub(super) struct FileBuilder {
-    /// The size of a value block. A key block is twice as large.
+    /// The target size of a value block. That of a key block is twice as large.
     block_bytes: usize,
     metadata: Vec<u8>,
     values: Vec<u8>,
@@ -56,26 +62,27 @@ impl FileBuilder {
         Self { block_bytes, ..Self::default() }
     }
 
-    /// About how large the file would be now.
+    /// The approximate size of the file so far.
     pub fn size_bytes(&self) -> u64 {
         (2 * self.metadata.len() + self.values.len()) as u64
     }
 
-    /// Adds a row whose key is above all so far.
+    /// Adds a row. Keys must be added in strictly ascending order.
     pub fn add(&mut self, key: Bytes, value: &RowValue) {
         self.add_row(key, value, None);
     }
 
-    /// The same for a row that lies under a hole.
+    /// Adds a row that may have been replaced in an unreadable range of a newer run.
     pub fn add_possibly_stale(&mut self, key: Bytes, value: &RowValue) {
         self.add_row(key, value, Some(true));
     }
 
     fn add_row(&mut self, key: Bytes, value: &RowValue, is_possibly_stale: Option<bool>) {
         let is_damaged = matches!(value, RowValue::Damaged { .. }).then_some(true);
-        assert!(self.key_block.rows.last().is_none_or(|last| last.key < key), "keys rise");
+        assert!(self.key_block.rows.last().is_none_or(|last| last.key < key), "keys are sorted");
         self.key_block_bytes += key.len() + ROW_OVERHEAD_BYTES;
         self.row_bytes += key.len() + value.bytes().len();
+
         let value = match value {
             RowValue::Removed => None,
             RowValue::Present(bytes)
@@ -85,17 +92,19 @@ impl FileBuilder {
                 Some(StoredValue::Inline(bytes.clone()))
             }
             RowValue::Present(bytes) => Some(self.add_value(bytes, checksum(bytes))),
+            // Keep the original checksum, so that the row can still be repaired.
             RowValue::Damaged { checksum, corrupt_bytes } => {
                 Some(self.add_value(corrupt_bytes, *checksum))
             }
         };
+
         self.key_block.rows.push(StoredRow { key, value, is_damaged, is_possibly_stale });
         if self.key_block_bytes >= 2 * self.block_bytes {
             self.finish_section();
         }
     }
 
-    /// The file, unless it has no rows.
+    /// Returns the finished file, or `None` if no rows were added.
     pub fn finish(mut self) -> Option<BuiltFile> {
         self.finish_section();
         let keys =
@@ -141,9 +150,11 @@ impl FileBuilder {
     fn finish_section(&mut self) {
         let rows = &self.key_block.rows;
         let (Some(first), Some(last)) = (rows.first(), rows.last()) else { return };
-        // Copied, since the manifest keeps them and they may point into a large block.
+        // The keys are copied, because they may point into a large block, which the manifest would
+        // otherwise keep alive.
         let keys = keys::encode(&(Bytes::copy_from_slice(&first.key)..keys::after(&last.key)));
         let filter = filter::build(rows.iter().map(|row| KeyHash::of(&row.key)));
+
         self.finish_value_block();
         let encoded = std::mem::take(&mut self.key_block).encode_to_vec();
         let block = self.add_metadata(&lz4_flex::compress_prepend_size(&encoded));
@@ -158,12 +169,12 @@ impl FileBuilder {
     }
 }
 
-/// Where the values start in a file.
+/// The offset of the first value block in a file.
 pub(super) fn values_offset(info: &TableFileInfo) -> u64 {
     info.metadata_bytes.next_multiple_of(PAGE_BYTES as u64)
 }
 
-/// Where the two copies of the metadata start.
+/// The offsets of the two copies of the metadata.
 pub(super) fn metadata_offsets(info: &TableFileInfo) -> [u64; 2] {
     [0, (values_offset(info) + info.value_bytes).next_multiple_of(PAGE_BYTES as u64)]
 }

@@ -1,4 +1,4 @@
-//! The table's folder, with its recently used blocks and open files.
+//! LRU caches for the table's decoded blocks and open files.
 
 use std::io;
 use std::num::NonZeroUsize;
@@ -15,16 +15,16 @@ use crate::storage::directory::{Directory, File};
 use crate::storage::lock;
 
 const EXTENSION: &str = ".rows";
-/// What an entry takes beside its block.
+/// The memory that a cache entry uses in addition to its block.
 const ENTRY_OVERHEAD_BYTES: usize = 160;
 
-/// A file's number, and an offset in it.
+/// A file's number, and the block's offset in that file.
 pub(super) type BlockId = (u64, u64);
 
 /// A decoded block.
 #[derive(Clone)]
 pub(super) enum Block {
-    /// With the size of its encoding, which its keys point into.
+    /// A key block, and the size of the encoded buffer that its keys point into.
     Keys(Arc<KeyBlock>, usize),
     Values(Bytes),
 }
@@ -98,7 +98,7 @@ impl TableCache {
         Ok(handle)
     }
 
-    /// A removed file takes space for as long as it is open.
+    /// Drops the cached handle. A removed file occupies disk space for as long as it is open.
     pub fn close(&self, number: u64) {
         lock(&self.handles).pop(&number);
     }

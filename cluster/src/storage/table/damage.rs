@@ -1,4 +1,4 @@
-//! The damage that reads, merges and the scrubber have found, until it is repaired.
+//! Tracks the damage that reads, merges and the scrubber have found, until it is repaired.
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -16,21 +16,21 @@ pub struct Damage {
     pub key: Bytes,
     /// How much is damaged.
     pub extent: DamageExtent,
-    /// Whether the other copies have been asked, and none can help.
+    /// Whether all other copies have been asked, and none can repair the damage.
     pub is_lost: bool,
 }
 
 /// How much one [`Damage`] covers.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum DamageExtent {
-    /// One row, whose right value has this checksum.
+    /// One row, whose correct value has this checksum.
     Row(u64),
     /// All keys up to this one, exclusive. It is not known which of them have rows.
     RangeUntil(Bytes),
 }
 
 impl Damage {
-    /// The keys that it covers.
+    /// The keys that the damage covers.
     pub fn keys(&self) -> Range<Bytes> {
         match &self.extent {
             DamageExtent::Row(_) => self.key.clone()..keys::after(&self.key),
@@ -38,7 +38,7 @@ impl Damage {
         }
     }
 
-    /// Whether it is a range of unknown rows.
+    /// Whether this is an unreadable range, as opposed to a single row.
     pub fn is_unreadable_range(&self) -> bool {
         matches!(self.extent, DamageExtent::RangeUntil(_))
     }
@@ -58,24 +58,26 @@ impl fmt::Display for Damage {
     }
 }
 
-/// An entry may be out of date, since a reader can report damage just after a write has ended it.
-/// What the list has no room for is found again later.
+/// The known damage. The list is only a hint: an item may be outdated, because a reader can report
+/// damage just after a write has replaced the row. The list is also bounded, and damage that does
+/// not fit is found again later.
 #[derive(Debug, Default)]
 pub(super) struct DamageList {
     rows: BTreeMap<Bytes, Damage>,
     unreadable_ranges: Vec<Range<Bytes>>,
-    /// The parts of holes that no other copy can fill.
+    /// The portions of the unreadable ranges that no other copy can supply.
     lost: Vec<Range<Bytes>>,
 }
 
 impl DamageList {
-    /// Notes a damaged row, and returns whether it is new to the list.
+    /// Records a damaged row, and returns whether it was added to the list.
     pub fn record_row(&mut self, key: &[u8], checksum: u64) -> bool {
         let extent = DamageExtent::Row(checksum);
         if self.rows.get(key).is_some_and(|known| known.extent == extent) {
             return false;
         }
-        // Rows that are lost for good must not keep out one that can be repaired.
+
+        // If the list is full, evict a lost row in favour of this one, which may be repairable.
         if self.rows.len() >= MAX_DAMAGE_REPORTS {
             self.rows.extract_if(.., |_, row| row.is_lost).next();
         }
@@ -87,7 +89,7 @@ impl DamageList {
         is_new
     }
 
-    /// Notes a hole, and returns whether it is new to the list.
+    /// Records an unreadable range, and returns whether it was added to the list.
     pub fn record_unreadable(&mut self, unreadable: &Range<Bytes>) -> bool {
         let covers =
             |known: &Range<Bytes>| known.start <= unreadable.start && unreadable.end <= known.end;
@@ -99,7 +101,7 @@ impl DamageList {
         is_new
     }
 
-    /// What a reader is told of the damage at a key.
+    /// Describes the damage at `key` for a reader, including whether it is known to be lost.
     pub fn damage_at(&self, key: &[u8], extent: DamageExtent) -> Damage {
         let is_lost = match extent {
             DamageExtent::Row(_) => self.rows.get(key).is_some_and(|row| row.is_lost),
@@ -134,7 +136,7 @@ impl DamageList {
         subtract(&mut self.lost, removed);
     }
 
-    /// Records whether any other copy can help.
+    /// Stores `damage.is_lost`. A row is marked as lost only if its checksum is still the same.
     pub fn set_lost(&mut self, damage: &Damage) {
         if damage.is_unreadable_range() {
             subtract(&mut self.lost, &damage.keys());

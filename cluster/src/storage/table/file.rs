@@ -1,4 +1,5 @@
-//! Reads a table file, and checks all that it reads. [`super::builder`] has the layout.
+//! Reads a table file, and verifies every read against its checksum. See [`super::builder`] for the
+//! layout.
 
 use std::io;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -17,22 +18,24 @@ use super::{RowValue, checksum};
 use crate::counters::Counter;
 use crate::storage::directory::none_if_damaged;
 
-/// Where a read takes its blocks from.
+/// Where a read gets its blocks from.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum ReadSource {
+    /// The block cache, which is filled from the file on a miss.
     Cache,
-    /// The file, without disturbing the cache. For merges.
+    /// The file, bypassing the block cache so as not to evict useful blocks. Used by merges.
     File,
-    /// The device, past the system's cache too. For the scrubber.
+    /// The device, bypassing the operating system's page cache too. Used by the scrubber.
     Device,
 }
 
-/// A file never changes, except that the scrubber restores a damaged copy of its metadata.
+/// One file of the table. It is immutable, except that the scrubber rewrites a damaged copy of its
+/// metadata.
 pub(super) struct TableFile {
     pub info: TableFileInfo,
     cache: Arc<TableCache>,
     index: OnceLock<TableFileIndex>,
-    /// Whether it may hold bytes that nothing else has, and that a merge could not copy.
+    /// Whether the file may hold the only copy of data that a merge could not read.
     must_preserve: AtomicBool,
 }
 
@@ -44,7 +47,7 @@ pub(super) struct RowRef {
     pub position: usize,
 }
 
-/// Reads values, and keeps the last block, since neighbouring rows share one.
+/// Reads values. It keeps the last block, because neighbouring rows usually share a block.
 pub(super) struct ValueReader {
     source: ReadSource,
     last: Option<(BlockId, Bytes)>,
@@ -55,7 +58,7 @@ impl TableFile {
         Self { info, cache, index: OnceLock::new(), must_preserve: AtomicBool::new(false) }
     }
 
-    /// Without the padding.
+    /// The file's size, excluding padding.
     pub fn size_bytes(&self) -> u64 {
         2 * self.info.metadata_bytes + self.info.value_bytes
     }
@@ -64,17 +67,19 @@ impl TableFile {
         self.must_preserve.load(Ordering::Relaxed)
     }
 
-    /// Has the file renamed, rather than removed, when it is no longer in use.
+    /// Marks the file to be renamed, rather than removed, when it becomes obsolete.
     pub fn preserve(&self) {
         self.must_preserve.store(true, Ordering::Relaxed);
     }
 
-    /// Makes the next read open the file again, and so notice if it is gone.
+    /// Closes the cached handle, so that the next read reopens the file and notices if it is
+    /// missing.
     pub fn close(&self) {
         self.cache.close(self.info.number);
     }
 
-    /// The sections, unless both copies of the index are damaged.
+    /// Returns the sections, or `None` if both copies of the index are damaged. The index is loaded
+    /// on first use, and then stays in memory.
     pub fn sections(&self) -> io::Result<Option<&[TableSection]>> {
         if self.index.get().is_none()
             && let Some(bytes) = self.metadata(&self.info.index)?
@@ -85,7 +90,7 @@ impl TableFile {
         Ok(self.index.get().map(|index| &index.sections[..]))
     }
 
-    /// A section's keys, unless both copies are damaged.
+    /// Returns a section's key block, or `None` if both copies are damaged.
     pub fn key_block(
         &self,
         section: &TableSection,
@@ -97,6 +102,7 @@ impl TableFile {
         {
             return Ok(Some(block));
         }
+
         let decode = |compressed: Vec<u8>| {
             let encoded = Bytes::from(lz4_flex::decompress_size_prepended(&compressed).ok()?);
             Some((Arc::new(KeyBlock::decode(encoded.clone()).ok()?), encoded.len()))
@@ -110,8 +116,9 @@ impl TableFile {
         Ok(Some(block))
     }
 
-    /// Checks both copies of a block of metadata, and restores a damaged one from the other. If both
-    /// are damaged, the index is restored from memory. Returns whether the disk has the block now.
+    /// Verifies both copies of a metadata block, and restores a damaged copy from the other. If
+    /// both copies of the index are damaged, it is restored from memory. Returns whether the disk
+    /// now has the block intact.
     pub async fn scrub_metadata(&self, location: &BlockLocation) -> io::Result<bool> {
         let (mut healthy, mut damaged) = (None, Vec::new());
         for start in metadata_offsets(&self.info) {
@@ -123,22 +130,25 @@ impl TableFile {
         if damaged.is_empty() {
             return Ok(true);
         }
+
         let index = || {
             self.index.get().filter(|_| *location == self.info.index).map(Message::encode_to_vec)
         };
         let handle = none_if_damaged(self.cache.handle(self.info.number))?;
         let Some((bytes, handle)) = healthy.or_else(index).zip(handle) else {
-            // Or a cached block would hide the hole until a restart.
+            // Evict the block, or the cache would hide the unreadable range until a restart.
             self.cache.remove((self.info.number, location.offset));
             return Ok(false);
         };
         damaged.iter().try_for_each(|start| handle.write(start + location.offset, &bytes))?;
         handle.sync().await?;
-        tracing::warn!(file = self.info.number, "restored damaged keys of a table file");
+        tracing::warn!(file = self.info.number, "repaired damaged metadata in a table file");
         self.cache.counters.increment(Counter::TableMetadataRepaired);
         Ok(true)
     }
 
+    /// Returns the first intact copy of a metadata block. If both are damaged, returns `None` and
+    /// marks the file to be preserved.
     fn metadata(&self, location: &BlockLocation) -> io::Result<Option<Vec<u8>>> {
         for start in metadata_offsets(&self.info) {
             if let Some(bytes) = self.metadata_copy(start, location, ReadSource::File)? {
@@ -159,7 +169,8 @@ impl TableFile {
         Ok(bytes.filter(|bytes| checksum(bytes) == location.checksum))
     }
 
-    /// The block, or else whatever is stored in its place. Each value has a checksum of its own.
+    /// Returns the decompressed block, or the stored bytes if decompression fails. The block is not
+    /// verified here, because each value has its own checksum.
     fn value_block(&self, block: &ValueBlock, source: ReadSource) -> io::Result<Bytes> {
         let offset = values_offset(&self.info) + block.offset;
         let stored = self.read(offset, block.length as usize, source)?.unwrap_or_default();
@@ -194,7 +205,7 @@ impl RowRef {
         self.row().value.is_none()
     }
 
-    /// The size of its key and value, uncompressed.
+    /// The uncompressed size of the row's key and value.
     pub fn size_bytes(&self) -> usize {
         self.key().len()
             + match &self.row().value {
@@ -219,10 +230,12 @@ impl ValueReader {
         let damaged =
             |corrupt_bytes| RowValue::Damaged { checksum: location.checksum, corrupt_bytes };
         let stored = row.block.value_blocks.get(location.block as usize);
-        // Only a damaged row that was copied without its remains has an empty value here.
+        // Short values are stored inline. So an empty value here belongs to a damaged row of which
+        // a merge could not read any bytes.
         let Some(stored) = stored.filter(|_| location.length > 0) else {
             return Ok(damaged(Bytes::new()));
         };
+
         let id = (row.file.info.number, values_offset(&row.file.info) + stored.offset);
         let block = self.block(&row.file, id, stored)?;
         let start = location.offset as usize;
@@ -230,9 +243,12 @@ impl ValueReader {
         match value.map(|value| block.slice_ref(value)) {
             Some(value) if checksum(&value) == location.checksum => Ok(RowValue::Present(value)),
             value => {
-                // The next read goes to the disk again. It then either succeeds, or reports the
-                // damage that the scrubber has found there.
+                // Evict the block, so that the next read goes to the disk again. That read either
+                // succeeds, or confirms the damage that the scrubber has found there.
                 row.file.cache.remove(id);
+
+                // If the block could not be decompressed, the value's offset is meaningless, so
+                // keep the whole block as the corrupt bytes.
                 let is_decoded = block.len() == stored.uncompressed_length as usize;
                 Ok(damaged(value.filter(|_| is_decoded).unwrap_or(block)))
             }
@@ -243,6 +259,7 @@ impl ValueReader {
         if let Some((_, block)) = self.last.as_ref().filter(|(last, _)| *last == id) {
             return Ok(block.clone());
         }
+
         let is_cached = self.source == ReadSource::Cache;
         let block = match is_cached.then(|| file.cache.block(id)).flatten() {
             Some(Block::Values(block)) => block,

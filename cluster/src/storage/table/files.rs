@@ -1,8 +1,8 @@
-//! The set of files that make up the table, and the one way to change it.
+//! The set of files that make up the table, and atomic changes to that set.
 //!
-//! A change first writes and syncs its new files, then replaces the manifest, and only then lets
-//! go of the files that it has made obsolete. A crash at any point leaves the old table or the new
-//! one, and perhaps files that neither lists.
+//! A change first writes and syncs its new files, then replaces the manifest, and only then removes
+//! the files that it has made obsolete. A crash at any point leaves either the old table or the new
+//! one, and possibly some files that the manifest does not list.
 
 use std::collections::BTreeMap;
 use std::io;
@@ -21,13 +21,13 @@ use crate::counters::Counter;
 use crate::storage::directory::{Directory, remove_if_present};
 use crate::storage::{Result, StorageError, lock};
 
-/// The runs at one moment, the newest first. A reader's files stay for as long as it holds this.
+/// The runs at one moment, newest first. Their files are not removed while a reader holds this.
 pub(super) type SortedRuns = Arc<[SortedRun]>;
 
 pub(super) struct FileSet {
     cache: Arc<TableCache>,
     runs: Mutex<SortedRuns>,
-    /// Numbers both files and runs.
+    /// The next number for a file or a run, which share one sequence.
     next_number: AtomicU64,
     state: tokio::sync::Mutex<State>,
 }
@@ -37,10 +37,11 @@ struct State {
     generation: u64,
     /// Files that the manifest no longer lists, and that a reader may still be using.
     obsolete: Vec<Arc<TableFile>>,
-    /// Files of a change whose manifest failed, and may have reached the disk all the same.
+    /// The new files of a commit that failed. Its manifest may have reached the disk all the same,
+    /// so they can be removed only after a later commit has succeeded.
     abandoned: Vec<Arc<TableFile>>,
-    /// Files that the manifest did not list at the start. As a rule a crash left them, but if the
-    /// manifest was lost or is an old one, they may be the last copy of their rows.
+    /// Files that the manifest did not list at startup. Usually a crash left them behind. But if
+    /// the manifest was lost or is outdated, they may be the last copy of their rows.
     unlisted: Vec<u64>,
 }
 
@@ -48,6 +49,8 @@ impl FileSet {
     pub async fn open(cache: Arc<TableCache>) -> Result<Self> {
         let (manifest_files, manifest) = ManifestFiles::open(cache.directory.clone()).await?;
         let manifest = manifest.unwrap_or_default();
+
+        // Never reuse the number of an existing file, even if the manifest does not know of it.
         let mut unlisted: Vec<u64> =
             cache.directory.list()?.iter().filter_map(|name| file_number(name)).collect();
         let mut next_number =
@@ -67,7 +70,7 @@ impl FileSet {
         for TableRun { slices, unreadable_ranges } in &manifest.runs {
             let slices = slices.iter().map(slice).collect::<Option<_>>();
             let slices =
-                slices.ok_or_else(|| StorageError::malformed("a run of an unlisted file"))?;
+                slices.ok_or_else(|| StorageError::malformed("a table run refers to an unlisted file"))?;
             runs.push(SortedRun {
                 id: next_number,
                 slices,
@@ -75,6 +78,7 @@ impl FileSet {
             });
             next_number += 1;
         }
+
         let state = State {
             manifest: manifest_files,
             generation: manifest.generation,
@@ -102,7 +106,7 @@ impl FileSet {
         self.next_number.fetch_add(1, Ordering::Relaxed)
     }
 
-    /// Writes a file, which is no part of the table until it is committed.
+    /// Writes and syncs a file. It does not become part of the table until it is committed.
     pub async fn write(&self, built: BuiltFile) -> io::Result<FileSlice> {
         let info = TableFileInfo { number: self.new_number(), ..built.info };
         let written = async {
@@ -114,6 +118,7 @@ impl FileSet {
             file.sync().await
         };
         let written = written.await;
+
         let slice = FileSlice {
             file: Arc::new(TableFile::new(info, self.cache.clone())),
             keys: built.keys,
@@ -124,7 +129,7 @@ impl FileSet {
         written.map(|()| slice)
     }
 
-    /// Changes the runs, durably. `new` are the files that the change adds.
+    /// Applies `change` to the runs, atomically and durably. `new` lists the files that it adds.
     pub async fn commit(
         &self,
         new: &[FileSlice],
@@ -145,7 +150,7 @@ impl FileSet {
             runs: runs.iter().map(encode).collect(),
         };
         let written = async {
-            // The names of the new files must be durable before a manifest that lists them is.
+            // The new files' names must be durable before the manifest that lists them.
             self.directory().sync().await?;
             state.manifest.write(&manifest).await
         };
@@ -154,6 +159,7 @@ impl FileSet {
             return Err(error);
         }
 
+        // The change is durable, so readers may now see it.
         *lock(&self.runs) = runs.into();
         state.obsolete.append(&mut state.abandoned);
         let dropped = before.into_iter().filter(|(number, _)| !after.contains_key(number));
@@ -163,16 +169,18 @@ impl FileSet {
 
     /// Removes the obsolete files that no reader uses any more.
     pub async fn remove_obsolete(&self) -> io::Result<()> {
+        // Abandoned files become obsolete only through a successful commit, so make an empty one.
         if !self.state.lock().await.abandoned.is_empty() {
             self.commit(&[], |_| {}).await?;
         }
+
         let obsolete = &mut self.state.lock().await.obsolete;
         let mut unused = obsolete.extract_if(.., |file| Arc::strong_count(file) == 1);
         unused.try_for_each(|file| self.remove(&file))
     }
 
-    /// Removes a file that no manifest lists. One that could not be read in full is kept under
-    /// another name.
+    /// Removes a file that no manifest lists. A file that could not be read completely is renamed
+    /// to `NAME.damaged` instead.
     pub fn remove(&self, file: &TableFile) -> io::Result<()> {
         let name = file_name(file.info.number);
         self.cache.close(file.info.number);
@@ -204,7 +212,7 @@ impl FileSet {
     }
 }
 
-/// The files of some runs, by number.
+/// Returns the files that `runs` use, by number.
 pub(super) fn files_of(runs: &[SortedRun]) -> BTreeMap<u64, Arc<TableFile>> {
     let slices = runs.iter().flat_map(|run| &run.slices);
     slices.map(|slice| (slice.file.info.number, slice.file.clone())).collect()

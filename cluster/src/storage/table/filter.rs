@@ -1,4 +1,4 @@
-//! A Bloom filter, which spares a lookup about 99 in 100 of the blocks that lack its key.
+//! A Bloom filter. It lets a lookup skip about 99% of the key blocks that do not contain its key.
 
 use bytes::Bytes;
 use xxhash_rust::xxh3::xxh3_64;
@@ -6,7 +6,7 @@ use xxhash_rust::xxh3::xxh3_64;
 const BITS_PER_KEY: usize = 10;
 const PROBES: u32 = 6;
 
-/// Computed once for a lookup, and used on the filters of all runs.
+/// The hash of a key. A lookup computes it once, and probes the filters of all runs with it.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct KeyHash(u64);
 
@@ -15,7 +15,7 @@ impl KeyHash {
         Self(xxh3_64(key))
     }
 
-    /// The bits that stand for the key, by double hashing.
+    /// The positions of the key's bits in a filter, derived by double hashing.
     fn bits(self, filter_bytes: usize) -> impl Iterator<Item = usize> {
         let (first, step) = (self.0 as u32, (self.0 >> 32) as u32);
         let hashes = (0..PROBES).map(move |probe| first.wrapping_add(step.wrapping_mul(probe)));

@@ -1,14 +1,14 @@
-//! Ranges of keys.
+//! Helpers for half-open ranges of keys.
 
 use std::ops::Range;
 
 use bytes::Bytes;
 use pawl_proto::KeyRange;
 
-/// Every key that the table takes.
+/// Every key that the table accepts.
 pub(super) const ALL: Range<Bytes> = Bytes::new()..Bytes::from_static(&[0xFF]);
 
-/// The first key after `key`.
+/// The smallest key that is greater than `key`.
 pub(super) fn after(key: &[u8]) -> Bytes {
     [key, &[0]].concat().into()
 }
@@ -19,11 +19,12 @@ pub(super) fn contains(keys: &Range<Bytes>, key: &[u8]) -> bool {
 
 /// The keys that two ranges share, if there are any.
 pub(super) fn intersection(one: &Range<Bytes>, other: &Range<Bytes>) -> Option<Range<Bytes>> {
-    let (start, end) = ((&one.start).max(&other.start), (&one.end).min(&other.end));
+    let start = (&one.start).max(&other.start);
+    let end = (&one.end).min(&other.end);
     (start < end).then(|| start.clone()..end.clone())
 }
 
-/// What is left of `keys` before and after `removed`.
+/// The portions of `keys` before and after `removed`: zero, one or two ranges.
 pub(super) fn subtract(
     keys: &Range<Bytes>,
     removed: &Range<Bytes>,

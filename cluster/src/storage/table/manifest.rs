@@ -1,7 +1,8 @@
-//! Stores the list of the table's files.
+//! Stores the manifest, which lists the table's runs and files.
 //!
-//! There are two copies, each a checksum and then a `TableManifest`. They are overwritten one after
-//! the other, so a crash leaves at least one whole, and the newest whole one counts.
+//! There are two copies, each consisting of a checksum followed by a `TableManifest`. They are
+//! overwritten one after the other, so a crash leaves at least one intact. The intact copy with the
+//! higher generation is the current manifest.
 
 use std::io;
 use std::sync::Arc;
@@ -16,15 +17,15 @@ const NAMES: [&str; 2] = ["manifest-1", "manifest-2"];
 
 pub(super) struct ManifestFiles {
     directory: Arc<dyn Directory>,
-    /// The current manifest, as it is stored.
+    /// The current manifest, encoded and with its checksum. Empty if there is none yet.
     stored: Vec<u8>,
-    /// The copy to overwrite first. The other is known to be whole.
+    /// The copy to overwrite first. The other is known to be intact.
     first: usize,
 }
 
 impl ManifestFiles {
-    /// Reads the newest manifest, if either copy is whole, and makes it durable: a process that was
-    /// killed may have left it unsynced.
+    /// Reads the newest intact manifest, if there is one. Also syncs it, because a killed process
+    /// may have left it unsynced.
     pub async fn open(directory: Arc<dyn Directory>) -> io::Result<(Self, Option<TableManifest>)> {
         let mut files = Self { directory, stored: Vec::new(), first: 0 };
         let mut newest: Option<TableManifest> = None;
@@ -36,6 +37,7 @@ impl ManifestFiles {
                 (newest, files.stored, files.first) = (Some(manifest), stored, 1 - copy);
             }
         }
+
         if newest.is_some() {
             files.directory.open(NAMES[1 - files.first])?.sync().await?;
             files.write_other_copy().await?;
@@ -50,15 +52,18 @@ impl ManifestFiles {
         let encoded = manifest.encode_to_vec();
         let stored = [&checksum(&encoded).to_le_bytes(), &encoded[..]].concat();
         write_all(self.directory.as_ref(), NAMES[self.first], &stored).await?;
+
+        // The new manifest is durable, so the other copy may now be overwritten.
         let is_first_ever = self.stored.is_empty();
-        (self.stored, self.first) = (stored, 1 - self.first);
+        self.stored = stored;
+        self.first = 1 - self.first;
         if is_first_ever {
             self.directory.sync().await?;
         }
         self.write_other_copy().await
     }
 
-    /// Rewrites a copy that is damaged, and returns whether there was one.
+    /// Rewrites any damaged copy, and returns whether there was one.
     pub async fn scrub(&mut self) -> io::Result<bool> {
         if self.stored.is_empty() {
             return Ok(false);
@@ -69,7 +74,8 @@ impl ManifestFiles {
                 file.evict(0, self.stored.len());
             }
             if read_all(self.directory.as_ref(), NAMES[copy])? != self.stored {
-                (self.first, was_damaged) = (copy, true);
+                self.first = copy;
+                was_damaged = true;
                 write_all(self.directory.as_ref(), NAMES[copy], &self.stored).await?;
                 self.directory.sync().await?;
             }
@@ -77,8 +83,9 @@ impl ManifestFiles {
         Ok(was_damaged)
     }
 
-    /// Keeps copies that fail their checksum, since nothing else says how the files fit together.
-    /// A crash during the very first write leaves just one, which is of no use.
+    /// Preserves both invalid copies under other names, since nothing else records how the files
+    /// fit together. A single invalid copy is what a crash during the very first write leaves, and
+    /// is not worth keeping.
     fn quarantine(&self) -> io::Result<()> {
         let names = self.directory.list()?;
         if NAMES.iter().all(|name| names.iter().any(|it| it == name)) {
@@ -89,7 +96,8 @@ impl ManifestFiles {
         Ok(())
     }
 
-    /// Brings the other copy up to date. A full disk leaves that to the next write or scrub.
+    /// Brings the other copy up to date. If the disk is full, that is left to the next write or
+    /// scrub.
     async fn write_other_copy(&mut self) -> io::Result<()> {
         let written = async {
             write_all(self.directory.as_ref(), NAMES[self.first], &self.stored).await?;

@@ -1,4 +1,4 @@
-//! The table's latest changes, in the order of their keys.
+//! The memtable: the changes since the last flush, in memory and sorted by key.
 
 use std::collections::BTreeMap;
 use std::ops::{Bound, Range};
@@ -8,10 +8,10 @@ use smallvec::SmallVec;
 
 use super::RowValue;
 
-/// Most keys lie in the map's own nodes, so that a search follows few pointers.
+/// Most keys are stored inline in the B-tree's nodes, so a search follows few pointers.
 type Key = SmallVec<[u8; 48]>;
 
-/// What a row takes in a node that is two thirds full.
+/// The memory that a row uses in a B-tree node that is two thirds full.
 const ROW_BYTES: usize = size_of::<(Key, RowValue)>() * 3 / 2;
 
 #[derive(Debug, Default)]
@@ -29,7 +29,7 @@ impl Memtable {
         self.size_bytes
     }
 
-    /// The row's value, if it has changed.
+    /// Returns the row's state, if it has changed since the last flush.
     pub fn get(&self, key: &[u8]) -> Option<RowValue> {
         self.rows.get(key).cloned()
     }
@@ -39,7 +39,8 @@ impl Memtable {
         self.rows.range::<[u8], _>(bounds).map(|(key, value)| (&key[..], value))
     }
 
-    /// The value is copied, or a small row would pin the whole frame that it came in.
+    /// Inserts a row. The value is copied, or a small row would keep alive the whole network frame
+    /// that it arrived in.
     pub fn put(&mut self, key: &[u8], value: &RowValue) {
         self.size_bytes += size_bytes(key, value);
         let value = match value {
@@ -51,7 +52,8 @@ impl Memtable {
         }
     }
 
-    /// Forgets the changes in a range. It returns them, to be freed outside the buffer's lock.
+    /// Removes the changes in a range. They are returned, so that the caller can free them after
+    /// releasing the memtable's lock.
     pub fn remove(&mut self, keys: &Range<Bytes>) -> Vec<(Key, RowValue)> {
         let keys = Key::from_slice(&keys.start)..Key::from_slice(&keys.end);
         let removed: Vec<(Key, RowValue)> = self.rows.extract_if(keys, |_, _| true).collect();

@@ -1,9 +1,15 @@
-//! Merges runs, one output file at a time.
+//! Merges (compacts) runs incrementally, one output file at a time.
 //!
-//! Each step moves a range of keys from the input runs to the output run, and commits that. So a
-//! merge needs little spare room however large it is, an input file goes as soon as it has been
-//! read, and a crash loses at most one step. While a long merge is under way, newer runs can be
-//! merged between its steps.
+//! Each step moves one key range from the input runs to the output run, and commits the change.
+//! This has three benefits:
+//!
+//! - A merge needs little free space however large it is, because each input file is removed as
+//!   soon as it has been read completely.
+//! - A crash loses at most one step.
+//! - Newer runs can be merged between the steps of a long merge, so they do not pile up.
+//!
+//! Damage does not stop a merge. A damaged row is copied with its original checksum, so it can
+//! still be repaired, and an unreadable range is carried over to the output run.
 
 use std::collections::BTreeMap;
 use std::io;
@@ -21,25 +27,26 @@ use super::{MergeUrgency, RowValue, Table, checksum, keys, policy};
 use crate::counters::Counter;
 use crate::limits::MAX_MERGE_READ_ATTEMPTS;
 
-/// The merges that are under way.
+/// The merges in progress.
 #[derive(Default)]
 pub(super) struct ActiveMerges {
-    /// Each is of newer runs than the one before it.
+    /// Each merge covers newer runs than the one below it. Only the top merge makes progress.
     stack: Vec<RunMerge>,
-    /// The latest estimate of the share of garbage, and the runs that it is for. The reference is
-    /// weak, so that it keeps none of their files.
+    /// The latest estimate of the garbage ratio, and the runs for which it was made. The reference
+    /// is weak, so that it does not keep their files from being removed.
     garbage_ratio: Option<(Weak<[SortedRun]>, f64)>,
 }
 
 struct RunMerge {
-    /// The ids of consecutive runs.
+    /// The ids of the input runs, which are consecutive in age.
     inputs: Vec<u64>,
     output: u64,
-    /// The keys below this are done.
+    /// The keys below this have been merged.
     from: Bytes,
-    /// No run is older than its inputs, so a removed row has nothing left to hide.
+    /// Whether the inputs include the oldest run. If so, deletion markers have nothing left to
+    /// hide, and can be dropped.
     is_bottommost: bool,
-    /// The attempts at this step that have met new damage.
+    /// The number of attempts at the current step that have found new damage.
     failed_attempts: u32,
 }
 
@@ -48,14 +55,15 @@ struct MergeStep {
     keys: Range<Bytes>,
     file: Option<BuiltFile>,
     unreadable_ranges: Vec<Range<Bytes>>,
-    /// Whether it met damage that no earlier merge had copied.
+    /// Whether the step found damage that no earlier merge had already copied.
     found_new_damage: bool,
-    /// The files with rows that it could copy only as damaged.
+    /// The input files with rows that the step had to copy as damaged.
     damaged_files: Vec<Arc<TableFile>>,
 }
 
 impl ActiveMerges {
-    /// Takes one step, and returns whether another may be possible right away.
+    /// Performs one step, and returns whether it made progress, in which case another step may be
+    /// possible at once.
     pub async fn step(&mut self, table: &Table, urgency: MergeUrgency) -> io::Result<bool> {
         let free_bytes = table.files.directory().free_bytes()?;
         self.start_if_due(table, urgency, free_bytes)?;
@@ -67,8 +75,9 @@ impl ActiveMerges {
             .filter(|run| merge.inputs.contains(&run.id))
             .cloned()
             .collect();
+
         let input_bytes: u64 = inputs.iter().map(SortedRun::size_bytes).sum();
-        // The step's own file, and as much again for the journal and the next flush.
+        // Require space for the output file, and as much again for the journal and the next flush.
         if free_bytes < 2 * input_bytes.min(table.sizes.table_file_bytes) {
             table.counters.increment(Counter::MergesPostponed);
             return Ok(false);
@@ -76,7 +85,9 @@ impl ActiveMerges {
 
         let step = merge.build(&inputs, table)?;
         drop(inputs);
-        // A read can fail for a while and then succeed, and a repair may be on its way.
+
+        // Retry a few times before making new damage permanent in the output. The read error may be
+        // transient, or a repair may be about to arrive.
         merge.failed_attempts += u32::from(step.found_new_damage);
         if step.found_new_damage && merge.failed_attempts < MAX_MERGE_READ_ATTEMPTS {
             return Ok(false);
@@ -87,6 +98,9 @@ impl ActiveMerges {
             Some(file) => Some(table.files.write(file).await?),
             None => None,
         };
+
+        // Move the step's key range from the inputs to the output. The output run is placed just
+        // before the inputs, so it keeps their age relative to all other runs.
         let change = |runs: &mut Vec<SortedRun>| {
             let Some(first) = runs.iter().position(|run| merge.owns(run)) else { return };
             if runs[first].id != merge.output {
@@ -99,7 +113,8 @@ impl ActiveMerges {
         };
         table.files.commit(slice.as_slice(), change).await?;
 
-        (merge.from, merge.failed_attempts) = (step.keys.end, 0);
+        merge.from = step.keys.end;
+        merge.failed_attempts = 0;
         if merge.from == keys::ALL.end {
             self.stack.pop();
             table.counters.increment(Counter::TableMerges);
@@ -107,6 +122,7 @@ impl ActiveMerges {
         Ok(true)
     }
 
+    /// Starts a merge if there are too many runs of one size, or if there is too much garbage.
     fn start_if_due(
         &mut self,
         table: &Table,
@@ -114,6 +130,7 @@ impl ActiveMerges {
         free_bytes: u64,
     ) -> io::Result<()> {
         let runs = table.files.runs();
+        // Only runs that are newer than every merge in progress can start another.
         let is_free = |run: &&SortedRun| !self.stack.iter().any(|merge| merge.owns(run));
         let free_runs = &runs[..runs.iter().take_while(is_free).count()];
         let desired_count = match policy::pick_tiered_runs(free_runs, table.sizes.table_file_bytes)
@@ -126,12 +143,14 @@ impl ActiveMerges {
             }
             None => return Ok(()),
         };
-        // With little room, merging the newest runs first makes the whole merge affordable later.
+
+        // If space is short, merge only the newest runs. That makes the full merge fit later.
         let count = policy::runs_that_fit(&runs[..desired_count], free_bytes);
         if count < desired_count.min(2) {
             table.counters.increment(Counter::MergesPostponed);
             return Ok(());
         }
+
         self.stack.push(RunMerge {
             inputs: runs[..count].iter().map(|run| run.id).collect(),
             output: table.files.new_number(),
@@ -142,6 +161,7 @@ impl ActiveMerges {
         Ok(())
     }
 
+    /// Returns the estimated garbage ratio, sampling again only if the runs have changed.
     fn garbage_ratio(&mut self, runs: &SortedRuns) -> io::Result<f64> {
         let current = Arc::downgrade(runs);
         let ratio = match &self.garbage_ratio {
@@ -158,6 +178,7 @@ impl RunMerge {
         run.id == self.output || self.inputs.contains(&run.id)
     }
 
+    /// Reads the inputs from `self.from` until one output file is full, or the inputs end.
     fn build(&self, inputs: &[SortedRun], table: &Table) -> io::Result<MergeStep> {
         let mut keys = self.from.clone()..keys::ALL.end;
         let mut builder = FileBuilder::new(table.sizes.table_block_bytes);
@@ -166,6 +187,7 @@ impl RunMerge {
         let mut found_new_damage = false;
         let mut damaged_files = Vec::new();
         let mut last_key = None;
+
         for item in scan(inputs, &keys, ReadSource::File) {
             if builder.size_bytes() >= table.sizes.table_file_bytes {
                 keys.end =
@@ -186,7 +208,8 @@ impl RunMerge {
                         .add_possibly_stale(row.key().clone(), &readers.for_row(&row).read(&row)?);
                     last_key = Some(row.key().clone());
                 }
-                // A marker in a hole stays, as the one thing that is known of its key.
+                // The bottommost merge drops deletion markers, except in an unreadable range. There
+                // the marker is the only evidence that its key has no value.
                 ScanItem::Row(row)
                     if row.is_removed()
                         && self.is_bottommost
@@ -194,6 +217,7 @@ impl RunMerge {
                 ScanItem::Row(row) => {
                     let mut value = readers.for_row(&row).read(&row)?;
                     if let RowValue::Damaged { checksum: expected, .. } = value {
+                        // A repair is written as a newer row, so look for the value there.
                         match table.lookup(row.key())? {
                             Ok(Some(repaired)) if checksum(&repaired) == expected => {
                                 value = RowValue::Present(repaired)
@@ -202,7 +226,8 @@ impl RunMerge {
                                 found_new_damage = true;
                                 damaged_files.push(row.file.clone());
                             }
-                            // A newer row has replaced it, or its file was kept the first time.
+                            // Either a newer row has replaced this one, or an earlier merge copied
+                            // it as damaged and has already preserved the original file.
                             Ok(_) | Err(_) => {}
                         }
                     }
@@ -211,6 +236,8 @@ impl RunMerge {
                 }
             }
         }
+
+        // The step may have ended inside an unreadable range. The next step copies the rest.
         let unreadable_ranges = unreadable_ranges
             .iter()
             .filter_map(|unreadable| keys::intersection(unreadable, &keys))
@@ -225,7 +252,8 @@ impl RunMerge {
     }
 }
 
-/// A reader for each input file, since the rows of the files take turns.
+/// One reader per input file. Rows from different files interleave, so a shared reader would keep
+/// losing its block.
 #[derive(Default)]
 struct ValueReaders(BTreeMap<u64, ValueReader>);
 

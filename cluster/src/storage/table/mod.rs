@@ -1,27 +1,61 @@
 //! The table: an ordered map on disk that holds the rows of all shard copies on a node.
 //!
-//! It is a log-structured merge tree with tiered compaction. Changes collect in a [`memtable`]. A
-//! flush writes the buffer out as a sorted [`run`] of files, and a lookup takes the newest run that
-//! has its key. A [`merge`] combines runs, and drops the rows that newer ones have replaced. The
-//! table has no log of its own, since the journal holds all that is not flushed.
+//! It is a log-structured merge (LSM) tree with tiered compaction, comparable to RocksDB's
+//! universal compaction. Compactions are called *merges* here. The table has no write-ahead log of
+//! its own, because the journal holds everything that has not been flushed.
+//!
+//! Pawl has its own LSM tree because repair needs three things that storage libraries do not offer:
+//! the key and the correct checksum of a damaged value, merges that continue around damage, and a
+//! file system that the simulator can replace.
+//!
+//! # Writes and reads
+//!
+//! 1. A write goes into the [`memtable`]. A removal is written as a deletion marker.
+//! 2. A flush writes the memtable out as a sorted [`run`] of immutable files, and commits the run
+//!    by replacing the [`manifest`].
+//! 3. A lookup checks the memtable, and then the runs from newest to oldest. The first that has the
+//!    key decides the result. A Bloom [`filter`] rules out most runs without reading a block.
+//! 4. A [`merge`] combines consecutive runs, and drops the rows that newer ones have replaced.
+//!
+//! The table has no multi-version reads. A range read can see writes that were made after it began.
+//! A reader does hold a reference to the runs that it is reading, so a merge cannot remove their
+//! files from under it.
 //!
 //! # Damage
 //!
-//! The format is made so that damage stays small and can be repaired from another node:
+//! The format confines damage to a few rows, which can then be repaired from another node:
 //!
-//! - Each value has its own checksum, and the keys with those checksums are stored twice
-//!   ([`builder`]). So a fault damages single rows, whose keys and right checksums stay known.
-//! - Reading a damaged row fails, and puts it on the [`damage`] list. All other rows are served,
-//!   and merges go on. The row is repaired by writing a value that matches its checksum.
-//! - If both copies of some keys are unreadable, as when a whole file is gone, their range is a
-//!   *hole*. Reads there fail, unless a newer run has the key. Only discarding the range ends that.
-//! - The [`scrub`]ber finds damage that nobody reads.
+//! - Each value has its own checksum, and the keys are stored twice together with those checksums
+//!   (see [`builder`]). So a single fault damages individual rows, whose keys and correct checksums
+//!   remain known.
+//! - Reading a damaged row fails, and adds the row to the [`damage`] list. All other rows are
+//!   served, and merges continue. The row is repaired by writing a value that matches its checksum,
+//!   so any other copy can supply the value, whatever its role.
+//! - If both copies of some keys are unreadable, for example because a whole file is missing, their
+//!   key range is an *unreadable range*. Reads in it fail, unless a newer run has the key. Falling
+//!   back to an older run would risk returning a stale value. The range stays unreadable until it
+//!   is discarded.
+//! - The [scrubber](scrub) finds damage in rows that are not otherwise read.
 //!
 //! # Space
 //!
-//! A merge works in small steps and checks for room before each. When sampling shows that enough of
-//! the table is garbage, all runs are merged, whether or not anything is being written
-//! ([`policy`]). A flush or merge that runs out of space removes its files and changes nothing.
+//! A merge proceeds in small steps, and checks for free space before each. When sampling shows that
+//! enough of the table is garbage, all runs are merged, even if nothing is being written (see
+//! [`policy`]). A flush or merge that runs out of space removes its new files and leaves the table
+//! unchanged.
+//!
+//! # Files
+//!
+//! | module                                | contents                                           |
+//! | ------------------------------------- | -------------------------------------------------- |
+//! | [`value`], [`keys`]                   | The state of a row, and helpers for key ranges.    |
+//! | [`memtable`]                          | The changes since the last flush.                  |
+//! | [`builder`], [`mod@file`], [`filter`] | The file format, its writer and its reader.        |
+//! | [`cache`]                             | The block cache and the open files.                |
+//! | [`run`], [`scan`]                     | Point lookups and range scans across runs.         |
+//! | [`files`], [`manifest`]               | The current set of runs, and atomic changes to it. |
+//! | [`policy`], [`merge`]                 | Which runs to merge, and how.                      |
+//! | [`damage`], [`scrub`]                 | The list of known damage, and the search for more. |
 
 mod builder;
 mod cache;
@@ -65,16 +99,18 @@ use super::{Directory, Result, RowIter, RowReader, StorageError, lock};
 use crate::counters::{Counter, Counters};
 use crate::limits::{MAX_TABLE_RUNS, Sizes};
 
-/// The values of keys that begin with this byte are stored twice, whatever their size.
+/// Values whose keys begin with this byte are stored inline, and so twice, whatever their size.
 pub(super) const MIRRORED_PREFIX: u8 = 0;
-/// The rows that are written or copied while the buffer is locked.
+/// The most rows that are written or copied per acquisition of the memtable's lock.
 const MAX_ROWS_PER_LOCK: usize = 256;
 
-/// A row's value, or why it cannot be read.
+/// A row's value, or the damage that prevents reading it.
 type LookupResult = std::result::Result<Option<Bytes>, Damage>;
 
-/// Any thread may read it. One task at a time may write, repair, discard and flush, and another may
-/// merge. Keys begin with a byte below 0xFF.
+/// An LSM tree that holds the rows of all shard copies on a node.
+///
+/// Any thread may read it. Only one task at a time may write, repair, discard and flush, while
+/// another may merge. Keys must begin with a byte below 0xFF.
 pub struct Table {
     memtable: RwLock<Memtable>,
     files: FileSet,
@@ -85,7 +121,7 @@ pub struct Table {
 }
 
 impl Table {
-    /// Opens the table in a folder, or an empty one.
+    /// Opens the table in `directory`. If there is no valid manifest, the table is empty.
     pub async fn open(
         directory: Arc<dyn Directory>,
         sizes: Sizes,
@@ -102,8 +138,8 @@ impl Table {
         })
     }
 
-    /// Changes rows. A reader may see some changes before others. A crash keeps exactly those up to
-    /// some flush.
+    /// Writes rows to the memtable. A concurrent reader may see some of the changes before others.
+    /// A crash keeps exactly the changes up to some flush.
     pub fn write(&self, changes: &[(Bytes, RowValue)]) {
         for chunk in changes.chunks(MAX_ROWS_PER_LOCK) {
             let mut memtable = self.memtable_mut();
@@ -112,13 +148,16 @@ impl Table {
                 memtable.put(key, value);
             }
         }
+
+        // A new value supersedes a damaged one.
         let mut damage = lock(&self.damage);
         if !damage.is_empty() {
             changes.iter().for_each(|(key, _)| damage.remove_row(key));
         }
     }
 
-    /// Replaces a damaged row, if `value` is the one that it has lost. Returns whether it was.
+    /// Writes `value` if the row is damaged and `value` matches its checksum. Returns whether the
+    /// row was repaired.
     pub fn repair(&self, key: Bytes, value: Bytes) -> io::Result<bool> {
         let is_match =
             self.lookup(&key)?.is_err_and(|it| it.extent == DamageExtent::Row(checksum(&value)));
@@ -129,10 +168,10 @@ impl Table {
         Ok(is_match)
     }
 
-    /// Removes all rows in some ranges, durably and in one step. Files that hold nothing else go at
-    /// once, and the rest of the space comes back with a merge.
+    /// Removes all rows in `ranges`, atomically and durably. Files that hold no other rows are
+    /// removed at once. A later merge reclaims the rest of the space.
     pub async fn discard(&self, ranges: &[Range<Bytes>]) -> io::Result<()> {
-        // A step of a merge that is under way would bring the rows back.
+        // Exclude merges: a step in progress has already read the rows, and would restore them.
         let _merges = self.merges.lock().await;
         let is_stored = |keys| self.files.runs().iter().any(|run| run.overlaps(keys));
         if ranges.iter().any(is_stored) {
@@ -140,7 +179,9 @@ impl Table {
                 |run: &mut SortedRun| ranges.iter().for_each(|keys| run.remove_range(keys));
             self.files.commit(&[], |runs| runs.iter_mut().for_each(remove_ranges)).await?;
         }
+
         for keys in ranges {
+            // Free the rows only after the memtable's lock is released.
             let buffered = self.memtable_mut().remove(keys);
             drop(buffered);
             lock(&self.damage).remove_range(keys);
@@ -148,20 +189,24 @@ impl Table {
         self.files.remove_obsolete().await
     }
 
-    /// Whether the buffer has reached its size, and should be flushed before the next write.
+    /// Whether the memtable has reached its size limit, and should be flushed before the next
+    /// write.
     pub fn is_memtable_full(&self) -> bool {
         self.memtable().size_bytes() >= self.sizes.memtable_bytes
     }
 
-    /// Makes all changes so far durable. Readers go on meanwhile.
+    /// Writes the memtable out as a new run, which makes all changes so far durable. Reads continue
+    /// during the flush.
     pub async fn flush(&self) -> io::Result<()> {
         if self.memtable().is_empty() {
             return Ok(());
         }
-        // Lookups slow down with each run, so a writer that outruns the merges must help them.
+
+        // Every run slows lookups down, so a writer that outpaces the merges must help with them.
         while self.files.runs().len() >= MAX_TABLE_RUNS
             && self.merge_step(MergeUrgency::Busy).await?
         {}
+
         let mut slices = Vec::new();
         if let Err(error) = self.write_memtable(&mut slices).await {
             slices.iter().try_for_each(|slice| self.files.remove(&slice.file))?;
@@ -173,32 +218,34 @@ impl Table {
             unreadable_ranges: Vec::new(),
         };
         self.files.commit(&slices, |runs| runs.insert(0, run)).await?;
-        // Readers look at the buffer first, so they find each row in one place or the other.
+
+        // Clear the memtable only after the commit. Readers check the memtable before the runs, so
+        // they find each row in at least one of the two.
         let flushed = std::mem::take(&mut *self.memtable_mut());
         drop(flushed);
         self.counters.increment(Counter::TableFlushes);
         Ok(())
     }
 
-    /// Removes the files that earlier steps have replaced, and takes one step of a merge, if one is
-    /// due and has room. Returns whether it did.
+    /// Removes the files that earlier steps have made obsolete. Then performs one merge step, if a
+    /// merge is due and there is space for it. Returns whether it performed a step.
     pub async fn merge_step(&self, urgency: MergeUrgency) -> io::Result<bool> {
         self.files.remove_obsolete().await?;
         self.merges.lock().await.step(self, urgency).await
     }
 
-    /// Whether the folder holds any rows, listed in the manifest or not.
+    /// Whether the directory holds any rows, including in files that the manifest does not list.
     pub async fn has_files(&self) -> bool {
         !self.files.runs().is_empty() || self.files.has_unlisted().await
     }
 
-    /// Removes the files that the manifest did not list at the start. The caller must know that no
-    /// shard depends on them.
+    /// Removes the files that the manifest did not list at startup. The caller must be sure that
+    /// they are not the last copy of any shard's rows.
     pub async fn remove_unlisted_files(&self) -> io::Result<()> {
         self.files.remove_unlisted().await
     }
 
-    /// The size of its files.
+    /// The total size of the table's files.
     pub fn size_bytes(&self) -> u64 {
         files_of(&self.files.runs()).values().map(|file| file.size_bytes()).sum()
     }
@@ -208,17 +255,19 @@ impl Table {
         !lock(&self.damage).is_empty()
     }
 
-    /// That damage, within a range.
+    /// Returns the known, unrepaired damage within `keys`.
     pub fn damage(&self, keys: &Range<Bytes>) -> Vec<Damage> {
         lock(&self.damage).within(keys)
     }
 
-    /// Records whether any other copy can repair some damage. Later reads report that.
+    /// Records whether `damage` is lost, meaning that no other copy can repair it. Later reads
+    /// report this in [`Damage::is_lost`].
     pub(super) fn set_lost(&self, damage: &Damage) {
         lock(&self.damage).set_lost(damage);
     }
 
-    /// Reads a damaged place again, and returns whether it is still damaged.
+    /// Reads a damaged row or range again, and returns whether it is still damaged. If it is not,
+    /// it is removed from the damage list.
     pub(super) fn confirm_damage(&self, damage: &Damage) -> Result<bool> {
         let error = match damage.extent {
             DamageExtent::Row(_) => self.get(&damage.key).err(),
@@ -262,7 +311,7 @@ impl Table {
         damage.damage_at(key, DamageExtent::Row(checksum))
     }
 
-    /// Notes a hole that a reader has met at `key`.
+    /// Records an unreadable range that a reader has encountered at `key`.
     fn record_unreadable(&self, unreadable: Range<Bytes>, key: &[u8]) -> Damage {
         let mut damage = lock(&self.damage);
         self.counters
@@ -270,8 +319,11 @@ impl Table {
         damage.damage_at(key, DamageExtent::RangeUntil(unreadable.end))
     }
 
-    /// The rows of a range in which the buffer had `buffered` a moment ago. Any others that it has
-    /// let go of are in the files by now.
+    /// Merges `buffered`, a recent copy of the memtable's rows in `keys`, with the rows in the
+    /// runs.
+    ///
+    /// The runs must be fetched after the copy was made. Any row that had left the memtable by then
+    /// is already in a run, so a concurrent flush cannot hide it.
     fn merge_with_memtable(
         &self,
         keys: &Range<Bytes>,
@@ -285,6 +337,8 @@ impl Table {
             }
             Ok(ScanItem::Unreadable(_)) | Err(_) => std::cmp::Ordering::Less,
         });
+
+        // The memtable's row wins over a stored row with the same key.
         let mut reader = ValueReader::new(ReadSource::Cache);
         let mut read = move |row| -> Result<Option<(Bytes, Bytes)>> {
             let (key, value) = match row {
@@ -314,7 +368,7 @@ impl Table {
         Ok(())
     }
 
-    /// A file with the first buffered rows of a range.
+    /// Builds one file from the first of the memtable's rows in `keys`, if there are any.
     fn build_file(&self, keys: &Range<Bytes>) -> Option<BuiltFile> {
         let mut builder = FileBuilder::new(self.sizes.table_block_bytes);
         for (key, value) in self.memtable().range(keys) {
@@ -340,13 +394,15 @@ impl RowReader for Table {
         Ok(self.lookup(key)??)
     }
 
-    /// It goes piece by piece, so that a slow reader holds no writer up.
+    /// Copies the memtable's rows in chunks, so that a slow reader never blocks the writer.
     fn range(&self, keys: Range<Bytes>) -> RowIter<'_> {
         let mut rest = keys;
         let chunks = std::iter::from_fn(move || {
             if rest.is_empty() {
                 return None;
             }
+
+            // One extra row is copied, because its key is where this chunk ends.
             let copy =
                 |(key, value): (&[u8], &RowValue)| (Bytes::copy_from_slice(key), value.clone());
             let mut buffered: Vec<_> =

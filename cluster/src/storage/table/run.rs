@@ -1,4 +1,4 @@
-//! Sorted runs, and lookups in them.
+//! Sorted runs, and point lookups in them.
 
 use std::io;
 use std::ops::Range;
@@ -10,7 +10,8 @@ use super::file::{ReadSource, RowRef, TableFile};
 use super::filter::{self, KeyHash};
 use super::keys;
 
-/// The rows of a file that are still in use.
+/// The key range of a file that is still in use. Merge steps and discards shrink it, without
+/// rewriting the file.
 #[derive(Clone)]
 pub(super) struct FileSlice {
     pub file: Arc<TableFile>,
@@ -22,17 +23,17 @@ pub(super) struct FileSlice {
 pub(super) struct SortedRun {
     /// Unique until the table is closed.
     pub id: u64,
-    /// In the order of their keys, without overlap.
+    /// In key order, without overlap.
     pub slices: Vec<FileSlice>,
-    /// Ranges whose keys a merge could not read. A row that this run has there is good. Any other
-    /// key there may have had a row, so older runs cannot answer for it.
+    /// Ranges whose keys a merge could not read. A row that this run does have in such a range is
+    /// valid. Any other key in it may have had a row, so a lookup must not fall back to older runs.
     pub unreadable_ranges: Vec<Range<Bytes>>,
 }
 
-/// What a lookup or a scan meets.
+/// What a lookup or a scan finds in a run.
 pub(super) enum RunItem {
     Row(RowRef),
-    /// A range in which nobody can tell which keys have rows.
+    /// A range in which it is unknown which keys have rows.
     Unreadable(Range<Bytes>),
 }
 
@@ -53,7 +54,7 @@ impl SortedRun {
                 .any(|unreadable| keys::intersection(unreadable, keys).is_some())
     }
 
-    /// The parts of its slices that lie in a range.
+    /// Returns the slices that overlap `keys`, clipped to that range.
     pub fn slices_in(&self, keys: &Range<Bytes>) -> impl Iterator<Item = FileSlice> {
         let first = self.slices.partition_point(|slice| slice.keys.end <= keys.start);
         self.slices[first..].iter().map_while(|slice| {
@@ -64,7 +65,7 @@ impl SortedRun {
         })
     }
 
-    /// Gives up its rows and holes in a range.
+    /// Removes a key range from the run's slices and from its unreadable ranges.
     pub fn remove_range(&mut self, removed: &Range<Bytes>) {
         let rest = |slice: FileSlice| {
             keys::subtract(&slice.keys, removed)
@@ -78,7 +79,7 @@ impl SortedRun {
             .collect();
     }
 
-    /// The slice whose range has this key.
+    /// Returns the slice whose range contains `key`.
     pub fn slice_of(&self, key: &[u8]) -> Option<&FileSlice> {
         let position = self.slices.partition_point(|slice| &slice.keys.end[..] <= key);
         self.slices.get(position).filter(|slice| &slice.keys.start[..] <= key)
@@ -106,18 +107,20 @@ impl FileSlice {
         if key < &section.keys.start[..] || !filter::may_contain(&section.filter, hash) {
             return Ok(None);
         }
+
         let Some(block) = self.file.key_block(section, ReadSource::Cache)? else {
             return Ok(keys::intersection(&self.keys, &keys::decode(&section.keys))
                 .map(RunItem::Unreadable));
         };
         let position = block.rows.binary_search_by(|row| row.key[..].cmp(key)).ok();
+        // A possibly stale row is never served. The lookup reports its unreadable range instead.
         let position = position.filter(|position| !block.rows[*position].is_possibly_stale());
         Ok(position
             .map(|position| RunItem::Row(RowRef { file: self.file.clone(), block, position })))
     }
 }
 
-/// The newest that any of the runs knows of a key.
+/// Looks `key` up in `runs`, newest first, and returns the first row or unreadable range found.
 pub(super) fn find(runs: &[SortedRun], key: &[u8]) -> io::Result<Option<RunItem>> {
     let hash = KeyHash::of(key);
     runs.iter().find_map(|run| run.find(key, hash).transpose()).transpose()

@@ -1,4 +1,4 @@
-//! Reads several runs as one, in the order of their keys.
+//! Scans several runs as one sorted sequence, with a k-way merge.
 
 use std::io;
 use std::ops::Range;
@@ -12,22 +12,25 @@ use super::file::{ReadSource, RowRef};
 use super::keys;
 use super::run::{FileSlice, RunItem, SortedRun};
 
-/// What a scan meets.
+/// An item that a scan yields.
 pub(super) enum ScanItem {
     /// The newest state of a row.
     Row(RowRef),
-    /// A row under a hole of a newer run, which may have replaced it.
+    /// A row that may have been replaced in an unreadable range of a newer run.
     PossiblyStale(RowRef),
-    /// It comes before the rows in its range.
+    /// An unreadable range. It is yielded before any rows that lie in it.
     Unreadable(Range<Bytes>),
 }
 
-/// Scans a range of some runs, of which the newest come first.
+/// Scans a key range of `runs`, which are ordered newest first. Yields only the newest row for each
+/// key, which may be a deletion marker.
 pub(super) fn scan(
     runs: &[SortedRun],
     keys: &Range<Bytes>,
     source: ReadSource,
 ) -> impl Iterator<Item = io::Result<ScanItem>> + use<> {
+    // Each run contributes two sorted inputs, its rows and its unreadable ranges. Both are tagged
+    // with the run's age, which is 0 for the newest.
     let mut inputs = Vec::new();
     for (age, run) in runs.iter().enumerate() {
         let slices = run.slices_in(keys).collect_vec().into_iter();
@@ -44,13 +47,15 @@ pub(super) fn scan(
             inputs.push(input.map_ok(move |item| (item, age)));
         }
     }
+
+    // Errors sort first, so that they are reported before any further row.
     let merged = inputs.into_iter().kmerge_by(|one, other| match (one, other) {
         (Ok(one), Ok(other)) => sort_key(one) < sort_key(other),
         (one, _) => one.is_err(),
     });
 
     let mut last_key = None;
-    // The end and the age of each hole that the scan is in.
+    // The end and the age of each unreadable range that covers the current position.
     let mut unreadable_ranges: Vec<(Bytes, usize)> = Vec::new();
     merged.filter_map_ok(move |(item, age)| match item {
         RunItem::Unreadable(unreadable) => {
@@ -68,7 +73,7 @@ pub(super) fn scan(
     })
 }
 
-/// By key, then holes before rows, then the newer first.
+/// Sorts by key, then unreadable ranges before rows, then newer before older.
 fn sort_key((item, age): &(RunItem, usize)) -> (&[u8], bool, usize) {
     match item {
         RunItem::Unreadable(unreadable) => (&unreadable.start, false, *age),
@@ -76,11 +81,12 @@ fn sort_key((item, age): &(RunItem, usize)) -> (&[u8], bool, usize) {
     }
 }
 
-/// The rows and holes of one slice. The start of its range moves on as it is read.
+/// Yields the rows and unreadable ranges of one slice. The start of the slice's range advances as
+/// sections are read.
 struct SliceScan {
     slice: FileSlice,
     source: ReadSource,
-    /// The key block that is being read, and the positions that are left in it.
+    /// The current key block, and the positions in it that remain to be yielded.
     block: Option<(Arc<KeyBlock>, Range<usize>)>,
 }
 
@@ -89,9 +95,12 @@ impl SliceScan {
         Self { slice, source, block: None }
     }
 
-    /// Goes on to the next section, and returns its range if it is a hole.
+    /// Advances to the next section, and returns its key range if it is unreadable.
     fn next_section(&mut self) -> io::Result<Option<Range<Bytes>>> {
         let FileSlice { file, keys: rest } = &mut self.slice;
+
+        // Mark the slice as finished, so that the early returns end the scan. If a section is
+        // found, `rest` is moved back to the end of that section.
         let unread = std::mem::replace(rest, rest.end.clone()..rest.end.clone());
         let Some(sections) = file.sections()? else { return Ok(Some(unread)) };
         let position = sections.partition_point(|section| section.keys.end <= unread.start);
@@ -99,6 +108,7 @@ impl SliceScan {
         let Some(overlap) = keys::intersection(&unread, &keys::decode(&section.keys)) else {
             return Ok(None);
         };
+
         rest.start = overlap.end.clone();
         let Some(block) = file.key_block(section, self.source)? else { return Ok(Some(overlap)) };
         let position = |key: &Bytes| block.rows.partition_point(|row| row.key < key);

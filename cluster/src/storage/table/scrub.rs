@@ -1,4 +1,5 @@
-//! Reads the table's files in the background, so that damage is found while other copies are sound.
+//! Verifies the table's files in the background, so that damage is found while other copies are
+//! still healthy.
 
 use std::io;
 use std::ops::Range;
@@ -11,14 +12,15 @@ use super::file::{ReadSource, RowRef, TableFile, ValueReader};
 use super::run::SortedRun;
 use super::{RowValue, Table, keys};
 
-/// One pass over the table. It takes the files in the order of their numbers, and leaves those that
-/// are written after its start to the next pass.
+/// One pass over the table. It checks the files in the order of their numbers, and leaves files
+/// that are written after its start to the next pass.
 #[derive(Debug)]
 pub struct TableScrub {
-    /// The file to go on with, if it still exists.
+    /// The number of the current file. A merge may have removed that file since the last step.
     file: u64,
-    /// The next section in it.
+    /// The next section to check in that file.
     section: usize,
+    /// The first file number that this pass does not cover.
     end: u64,
 }
 
@@ -26,13 +28,16 @@ impl TableScrub {
     /// Starts a pass, and checks the manifest.
     pub async fn start(table: &Table) -> io::Result<Self> {
         table.files.scrub_manifest().await?;
+
+        // The damage list is only in memory, so report the ranges that the manifest records.
         for unreadable in table.files.runs().iter().flat_map(|run| &run.unreadable_ranges) {
             table.record_unreadable(unreadable.clone(), &unreadable.start);
         }
         Ok(Self { file: 0, section: 0, end: table.files.new_number() })
     }
 
-    /// Checks one section, and returns how many bytes that took, or `None` at the end of the pass.
+    /// Checks one section, or a file's index. Returns the number of bytes read, or `None` at the
+    /// end of the pass.
     pub async fn step(&mut self, table: &Table) -> io::Result<Option<u64>> {
         let runs = table.files.runs();
         let files = runs.iter().flat_map(|run| &run.slices).map(|slice| &slice.file);
@@ -41,6 +46,8 @@ impl TableScrub {
         if file.info.number != self.file {
             (self.file, self.section) = (file.info.number, 0);
         }
+
+        // Reopen each file, since an open handle would still read a file that has been removed.
         if self.section == 0 {
             file.close();
         }
@@ -49,6 +56,8 @@ impl TableScrub {
             self.section += 1;
             return check_section(table, &runs, file, section).await.map(Some);
         }
+
+        // All sections are done, or the index is unreadable. Finish the file by checking the index.
         if !file.scrub_metadata(&file.info.index).await? {
             report_unreadable(table, &runs, file, &keys::ALL);
         }
@@ -69,18 +78,19 @@ async fn check_section(
         report_unreadable(table, runs, file, &keys::decode(&section.keys));
         return Ok(key_bytes);
     };
+
     let mut reader = ValueReader::new(ReadSource::Device);
     for position in 0..block.rows.len() {
         let row = RowRef { file: file.clone(), block: block.clone(), position };
         if let RowValue::Damaged { .. } = reader.read(&row)? {
-            // The lookup reports the damage, unless a newer row has made this one garbage.
+            // The lookup records the damage, unless a newer row has replaced this one.
             table.lookup(row.key())?.ok();
         }
     }
     Ok(key_bytes + block.value_blocks.iter().map(|block| u64::from(block.length)).sum::<u64>())
 }
 
-/// Reports the parts of an unreadable range that are still in use.
+/// Records an unreadable range of `file`, limited to the slices that are still in use.
 fn report_unreadable(
     table: &Table,
     runs: &[SortedRun],

@@ -1,4 +1,4 @@
-//! What the table holds under a key.
+//! The state of a row in the table, and the table's checksum function.
 
 use bytes::Bytes;
 use xxhash_rust::xxh3::xxh3_64;
@@ -6,15 +6,15 @@ use xxhash_rust::xxh3::xxh3_64;
 /// The state of a row.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum RowValue {
-    /// It has this value.
+    /// The row has this value.
     Present(Bytes),
-    /// It is removed. The marker hides the row's older values until a merge drops them.
+    /// A deletion marker, which hides the row's older values until a merge drops them.
     Removed,
-    /// Its value does not match its checksum.
+    /// The stored value does not match its checksum.
     Damaged {
-        /// Identifies the right value, which any other copy of the row can supply.
+        /// The checksum of the correct value, which any other copy of the row can supply.
         checksum: u64,
-        /// What was read in its place. Merges keep it, since it may be all that is left.
+        /// The bytes that were read instead. Merges keep them, since they may be all that is left.
         corrupt_bytes: Bytes,
     },
 }

@@ -1,4 +1,4 @@
-//! Appends to the journal.
+//! The worker that appends to the journal.
 
 use std::io;
 use std::sync::Arc;
@@ -13,7 +13,7 @@ use crate::counters::{Counter, Counters};
 use crate::limits::JOURNAL_FRAME_BYTES;
 use crate::storage::journal::Journal;
 
-/// A place in the journal's order of work.
+/// The sequence number of a [`JournalJob`].
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct JournalTicket(pub u64);
 
@@ -21,10 +21,12 @@ pub(crate) struct JournalTicket(pub u64);
 pub(crate) struct JournalJob {
     pub ticket: JournalTicket,
     pub records: Vec<Record>,
+    /// Whether `records` are a checkpoint, and so must begin a new segment.
     pub starts_segment: bool,
 }
 
-/// Group commit: all that was asked for during one sync goes into the next.
+/// Runs the journal's jobs in order, with group commit: all jobs that arrive during one sync share
+/// the next.
 pub(crate) async fn run_journal(
     mut journal: Journal,
     mut jobs: UnboundedReceiver<JournalJob>,
@@ -36,16 +38,19 @@ pub(crate) async fn run_journal(
     while jobs.recv_many(&mut queued, usize::MAX).await > 0 {
         let mut queued = queued.drain(..).peekable();
         while let Some(JournalJob { mut ticket, mut records, starts_segment }) = queued.next() {
+            // Combine the following jobs with this one, up to the next that begins a segment.
             while let Some(later) = queued.next_if(|job| !job.starts_segment) {
                 ticket = later.ticket;
                 records.extend(later.records);
             }
+
             if starts_segment {
                 while none_if_disk_full(journal.start_segment().await, &counters)?.is_none() {
                     next_poll(&mut timer).await?;
                 }
                 counters.increment(Counter::Checkpoints);
             }
+
             let start = Instant::now();
             for frame in split_into_frames(records, JOURNAL_FRAME_BYTES) {
                 while none_if_disk_full(journal.append(&frame).await, &counters)?.is_none() {
@@ -60,8 +65,9 @@ pub(crate) async fn run_journal(
     Ok(())
 }
 
-/// At least one frame, and as a rule just one. A crash may keep only the first few, which is safe
-/// because no record depends on a later one.
+/// Splits records into frames of about `frame_bytes`. Returns at least one frame, and usually
+/// exactly one. A crash may keep only the first few frames, which is safe because no record depends
+/// on a later one.
 fn split_into_frames(records: Vec<Record>, frame_bytes: usize) -> Vec<Frame> {
     let mut frames = Vec::new();
     let (mut frame, mut bytes) = (Frame::default(), 0);

@@ -1,4 +1,5 @@
-//! The work that no request waits for: snapshots, merges, scrubbing and the journal's mirror.
+//! The worker for disk work that no request waits for: Raft snapshots, table merges, scrubbing, and
+//! syncing the journal's mirror.
 
 use std::io;
 use std::sync::Arc;
@@ -19,8 +20,9 @@ use crate::timing::{TABLE_IDLE_TIMEOUT, Ticks};
 pub(crate) enum MaintenanceJob {
     /// See [`JournalFiles::finish_checkpoint`].
     FinishCheckpoint(Box<CapturedState>),
-    /// For a Raft follower.
+    /// Encodes a snapshot for a Raft follower that is behind.
     EncodeSnapshot(Box<CapturedState>),
+    /// See [`Table::remove_unlisted_files`].
     RemoveUnlistedFiles,
 }
 
@@ -29,12 +31,13 @@ pub(crate) struct Maintenance {
     table: Arc<Table>,
     counters: Arc<Counters>,
     scrubber: Scrubber,
-    /// The snapshot that a checkpoint waits for, until there is room to store it.
+    /// The snapshot that finishes the current checkpoint, kept until there is space to store it.
     snapshot: Option<Record>,
-    /// The journal's position at the last pulse, and when its mirror was last synced.
+    /// The journal's position at the previous poll.
     seen_position: (u64, u64),
+    /// The journal's position when its mirror was last synced.
     synced_position: (u64, u64),
-    /// The table's count of flushes, and when that last rose.
+    /// The number of table flushes, and the time at which it last increased.
     flushes: (u64, Ticks),
     urgency: MergeUrgency,
 }
@@ -59,7 +62,8 @@ impl Maintenance {
         }
     }
 
-    /// Jobs and pulses come first, and a merge takes the time that is left, step by step.
+    /// Runs until a disk operation fails. Jobs and polls have priority, and merges use the
+    /// remaining time, one step at a time.
     pub async fn run(
         mut self,
         mut jobs: UnboundedReceiver<MaintenanceJob>,
@@ -77,6 +81,7 @@ impl Maintenance {
                 }
                 () = std::future::ready(()), if may_merge => {}
             }
+
             if let Some(snapshot) = &self.snapshot {
                 let finished = self.journal.finish_checkpoint(snapshot.clone()).await;
                 if none_if_disk_full(finished, &self.counters)?.is_some() {
@@ -84,6 +89,8 @@ impl Maintenance {
                     report(DiskEvent::CheckpointFinished);
                 }
             }
+
+            // Keep merging while there is progress. Otherwise wait for the next poll.
             if may_merge {
                 let stepped = self.table.merge_step(self.urgency).await;
                 may_merge = none_if_disk_full(stepped, &self.counters)? == Some(true);
@@ -121,7 +128,8 @@ impl Maintenance {
             MergeUrgency::Busy
         };
 
-        // A busy journal soon replaces its segment, and the system writes the rest back by itself.
+        // Sync the mirror only when the journal is idle. A busy journal soon replaces its segment,
+        // and until then the operating system writes the mirror back by itself.
         let position = self.journal.position();
         let is_idle = std::mem::replace(&mut self.seen_position, position) == position;
         if is_idle && std::mem::replace(&mut self.synced_position, position) != position {
@@ -130,6 +138,9 @@ impl Maintenance {
 
         let scrubbed = self.scrubber.advance(now, &self.journal, &self.table, &self.counters).await;
         let findings = none_if_disk_full(scrubbed, &self.counters)?.unwrap_or_default();
+
+        // A checkpoint rewrites the journal's files and their mirrors. A mirror that was removed to
+        // free space is not worth restoring while the disk is still nearly full.
         if findings.is_damaged
             || (findings.lacks_mirror && self.urgency != MergeUrgency::LowOnSpace)
         {

@@ -1,8 +1,16 @@
-//! The tasks that write to the disk, so that the state machine never waits for it.
+//! The background tasks that write to the disk, so that the state machine never waits for a write.
 //!
-//! None of them gives up for lack of space. It waits for the next [`PollTimer`] and tries again. Any
-//! other error ends the task, and with it the node: after a failed sync, nobody knows what is on
-//! the disk.
+//! The state machine sends jobs, and the workers report [`DiskEvent`]s. Each worker has its own
+//! thread, so a long merge does not delay a commit:
+//!
+//! - [`journal`] appends records and syncs them, with group commit.
+//! - [`table`] applies rows to the memtable, and flushes it.
+//! - [`maintenance`] finishes checkpoints, merges the table's runs and drives the [`scrubber`].
+//! - [`space`] reports when the disk is nearly full.
+//!
+//! A full disk never stops a worker: it waits for the next tick of the [`PollTimer`] and retries.
+//! Any other error ends the task, and with it the node, because after a failed sync the state of
+//! the disk is unknown.
 
 mod journal;
 mod maintenance;
@@ -23,33 +31,37 @@ use super::{JournalSize, is_out_of_space};
 use crate::counters::{Counter, Counters};
 use crate::timing::Ticks;
 
-/// What the workers report. Each ticket stands for all before it.
+/// A report from a worker. Jobs finish in order, so a ticket also covers all earlier tickets.
 #[derive(Debug)]
 pub(crate) enum DiskEvent {
+    /// The journal is durable up to `ticket`.
     Synced {
         ticket: JournalTicket,
         size: JournalSize,
     },
+    /// The table has finished a job. A write is now readable, but durable only after a later sync.
     Written(TableTicket),
+    /// The free space has crossed the reserve, in either direction.
     Space {
         is_low: bool,
     },
-    /// A file of the journal is damaged or missing, and a checkpoint would replace it.
+    /// A journal file is damaged or missing, and a checkpoint would replace it.
     CheckpointNeeded,
     CheckpointFinished,
     SnapshotEncoded(raft::eraftpb::Snapshot),
 }
 
-/// The workers' clock: the state machine's time, every [`crate::timing::DISK_POLL_INTERVAL`].
+/// The workers' clock. It publishes the state machine's time every
+/// [`crate::timing::DISK_POLL_INTERVAL`].
 pub(crate) type PollTimer = watch::Receiver<Ticks>;
 
-/// Waits for the next pulse, and returns its time. It fails once the node has stopped.
+/// Waits for the timer's next tick, and returns its time. Fails once the node has stopped.
 async fn next_poll(timer: &mut PollTimer) -> io::Result<Ticks> {
     timer.changed().await.map_err(io::Error::other)?;
     Ok(*timer.borrow())
 }
 
-/// Turns a failure for lack of space into `None`.
+/// Returns `None` if the operation failed because the disk is full.
 fn none_if_disk_full<T>(result: io::Result<T>, counters: &Counters) -> io::Result<Option<T>> {
     match result {
         Err(error) if is_out_of_space(&error) => {

@@ -1,4 +1,7 @@
-//! Paces the passes over the journal and the table.
+//! Schedules the scrubbing of the journal and the table, and limits its rate.
+//!
+//! A pass reads the journal and then the table, and is followed by a pause. Its purpose is to find
+//! damage while a healthy copy of the data still exists.
 
 use std::io;
 
@@ -20,11 +23,12 @@ enum Stage {
 pub(super) struct Scrubber {
     stage: Stage,
     interval: Ticks,
-    /// What earlier pulses have read beyond their share.
+    /// The bytes that have been read and not yet paid for. Each poll pays off [`BYTES_PER_POLL`],
+    /// so a large step delays the following ones.
     debt_bytes: u64,
 }
 
-/// What a pulse has found in the journal. Damage in the table goes on the table's own list.
+/// The faults that one poll has found in the journal. The table records its own damage.
 #[derive(Debug, Default)]
 pub(super) struct JournalFindings {
     pub is_damaged: bool,
@@ -36,7 +40,7 @@ impl Scrubber {
         Self { stage: Stage::IdleUntil(interval), interval, debt_bytes: 0 }
     }
 
-    /// Reads one pulse's share.
+    /// Scrubs as many bytes as the rate limit allows for one poll.
     pub async fn advance(
         &mut self,
         now: Ticks,
@@ -53,7 +57,7 @@ impl Scrubber {
                 Stage::Journal(scrub) => {
                     let read_bytes = scrub.step(journal)?;
                     if let Some(name) = scrub.damaged.take() {
-                        tracing::warn!("{name} of the journal is damaged; replacing it");
+                        tracing::warn!("journal file {name} is damaged; replacing it");
                         counters.increment(Counter::JournalFilesRepaired);
                         findings.is_damaged = true;
                     }
@@ -67,6 +71,8 @@ impl Scrubber {
                 self.debt_bytes += read_bytes;
                 continue;
             }
+
+            // The current stage is finished.
             self.stage = match self.stage {
                 Stage::IdleUntil(_) => Stage::Journal(JournalScrub::start(journal)),
                 Stage::Journal(_) => Stage::Table(TableScrub::start(table).await?),

@@ -1,4 +1,4 @@
-//! Writes to the table.
+//! The worker that writes to the table and flushes it.
 
 use std::collections::VecDeque;
 use std::io;
@@ -14,7 +14,7 @@ use crate::counters::Counters;
 use crate::storage::store::Store;
 use crate::storage::table::{RowValue, Table};
 
-/// A place in the table's order of work.
+/// The sequence number of a [`TableJob`] whose completion is reported.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct TableTicket(pub u64);
 
@@ -32,13 +32,15 @@ pub(crate) enum TableJob {
         key: Bytes,
         value: Bytes,
     },
+    /// Flushes the memtable, which makes all earlier writes durable.
     Sync(TableTicket),
+    /// Removes all of a store's rows.
     Purge(StoreId),
     /// Removes ranges of keys that belong to no store.
     Discard(Vec<Range<Bytes>>),
 }
 
-/// Does the table's jobs in order.
+/// Runs the table's jobs in order.
 pub(crate) async fn run_table(
     table: Arc<Table>,
     jobs: UnboundedReceiver<TableJob>,
@@ -64,7 +66,7 @@ pub(crate) async fn run_table(
                 report(DiskEvent::Written(ticket));
             }
             TableJob::Purge(store) => worker.purge(store).await?,
-            // It is asked for again if it finds no room.
+            // No retry is needed on a full disk, because the state machine requests it again.
             TableJob::Discard(ranges) => {
                 none_if_disk_full(worker.table.discard(&ranges).await, &worker.counters)?;
             }
@@ -76,7 +78,7 @@ pub(crate) async fn run_table(
 struct TableWorker {
     table: Arc<Table>,
     jobs: UnboundedReceiver<TableJob>,
-    /// Jobs that were taken from the channel to be looked at.
+    /// Jobs that `look_ahead` has taken from the channel, and that have not run yet.
     queued: VecDeque<TableJob>,
     timer: PollTimer,
     counters: Arc<Counters>,
@@ -94,10 +96,11 @@ impl TableWorker {
         self.queued.extend(std::iter::from_fn(|| self.jobs.try_recv().ok()));
     }
 
+    /// Flushes the memtable, retrying for as long as the disk is full.
     async fn flush(&mut self) -> io::Result<()> {
         while none_if_disk_full(self.table.flush().await, &self.counters)?.is_none() {
-            // A purge that waits its turn may be what makes room. It runs again in its turn, for
-            // the sake of the writes before it.
+            // A purge further back in the queue may free the space that this flush needs, so run it
+            // early. It also stays queued, to remove the rows of writes ahead of it.
             self.look_ahead();
             let purged: Vec<StoreId> = self.queued.iter().filter_map(purged_store).collect();
             none_if_disk_full(Store::purge(&self.table, &purged).await, &self.counters)?;
@@ -106,7 +109,7 @@ impl TableWorker {
         Ok(())
     }
 
-    /// Purges that follow one another share one change of the table's files.
+    /// Purges `first` and the stores of any purges directly behind it, in one manifest update.
     async fn purge(&mut self, first: StoreId) -> io::Result<()> {
         self.look_ahead();
         let mut stores = vec![first];
@@ -114,6 +117,7 @@ impl TableWorker {
             stores.push(store);
             self.queued.pop_front();
         }
+
         while none_if_disk_full(Store::purge(&self.table, &stores).await, &self.counters)?.is_none()
         {
             next_poll(&mut self.timer).await?;
