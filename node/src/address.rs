@@ -1,6 +1,6 @@
-//! Addresses of the form `HOST:DEFAULT_PORT`.
+//! Helpers for addresses of the form `HOST:PORT`.
 
-/// All before the port. An IPv6 host keeps its brackets.
+/// Returns everything before the port. An IPv6 host keeps its brackets.
 pub(crate) fn host(address: &str) -> &str {
     address.rsplit_once(':').map_or(address, |(host, _)| host)
 }

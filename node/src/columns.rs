@@ -1,6 +1,7 @@
-//! Tables as plain text.
+//! Formats tables as plain text.
 
-/// Pads each cell to the width of its column, and puts `separator` after it. All lines have as many cells.
+/// Pads each cell to the width of its column, and appends `separator` to it. Every line must have
+/// the same number of cells.
 pub fn align(lines: &[Vec<&str>], separator: &str) -> String {
     let width = |column: usize| lines.iter().map(|line| line[column].chars().count()).max();
     let widths: Vec<usize> = (0..lines.first().map_or(0, Vec::len)).filter_map(width).collect();

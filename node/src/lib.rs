@@ -1,4 +1,20 @@
 //! The `pawl` command, and the Elasticsearch HTTP API in front of [`pawl_cluster`].
+//!
+//! Replication, storage and search live in that crate, which knows nothing of HTTP. This crate
+//! connects it to the outside world. One binary is both the server (`pawl node`) and the operator's
+//! tools, most of which are ordinary HTTP clients of a running cluster.
+//!
+//! Each module imports only from the rows above it:
+//!
+//! | module | purpose |
+//! | --- | --- |
+//! | `address`, `columns`, `logging`, `signals` | Small helpers. |
+//! | `tls` | TLS between nodes, for the HTTP server and for the client commands. |
+//! | `remote` | The HTTP client that the commands use to reach a cluster. |
+//! | `progress` | Progress bars. |
+//! | [`http`] | The HTTP server and the Elasticsearch API. |
+//! | `cli` | Flags, environment variables and the configuration file. |
+//! | `commands` | One module for each subcommand. |
 
 mod address;
 mod cli;
@@ -21,9 +37,11 @@ pub use remote::{Endpoint, reusable_sender};
 use crate::cli::{Command, config};
 use crate::commands::{backup, bench, certs, dev, lock, node, salvage, status, transfer};
 
-/// Runs the command that the process was started with.
+/// Parses the process's command line, runs the subcommand, and returns its exit status.
 pub fn main() -> ExitCode {
-    // A broken invariant in any task ends the node. Half a node could keep the others waiting.
+    // A panic in any task means a broken invariant, so it aborts the whole process: a node that is
+    // only partly alive could keep its peers waiting instead of failing over. The exception is a
+    // panic in the script interpreter, which fails only that script.
     let default_hook = std::panic::take_hook();
     std::panic::set_hook(Box::new(move |panic| {
         default_hook(panic);
@@ -31,6 +49,7 @@ pub fn main() -> ExitCode {
             std::process::abort();
         }
     }));
+
     config::parse().and_then(run).unwrap_or_else(|error| {
         eprintln!("pawl: {error:#}");
         ExitCode::FAILURE
@@ -42,6 +61,7 @@ fn run(command: Command) -> anyhow::Result<ExitCode> {
         Command::Node(args) => logging::init(&args.log, args.log_format),
         _ => logging::init(logging::DEFAULT_FILTER, logging::Format::Text),
     }
+
     match command {
         Command::Node(args) => block_on(node::run(*args))??,
         Command::Certs(args) => certs::run(&args)?,
@@ -65,7 +85,7 @@ fn run(command: Command) -> anyhow::Result<ExitCode> {
 fn block_on<T>(future: impl Future<Output = T>) -> std::io::Result<T> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let result = runtime.block_on(future);
-    // A read of standard input cannot be cancelled, so it must not be waited for.
+    // A blocking read of standard input cannot be cancelled, so waiting for it would hang.
     runtime.shutdown_background();
     Ok(result)
 }

@@ -1,21 +1,22 @@
-//! The log, on standard error.
+//! Sets up logging to standard error.
 
 use std::io::{IsTerminal, stderr};
 
 use clap::ValueEnum;
 use tracing_subscriber::EnvFilter;
 
-/// Warnings, and the few events in a node's life.
+/// Logs all warnings, and Pawl's own informational events, which are rare.
 pub const DEFAULT_FILTER: &str = "warn,pawl=info";
 
 #[derive(Clone, Copy, Debug, ValueEnum)]
 pub enum Format {
-    /// For people
+    /// Human-readable text
     Text,
-    /// An object on each line
+    /// One JSON object per line
     Json,
 }
 
+/// Validates the value of `--log`.
 pub fn check_filter(filter: &str) -> Result<String, String> {
     EnvFilter::try_new(filter).map(|_| filter.into()).map_err(|error| error.to_string())
 }

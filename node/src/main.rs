@@ -1,4 +1,4 @@
-//! The `pawl` command.
+//! The entry point of the `pawl` binary. Everything else is in the library.
 
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;

@@ -1,10 +1,10 @@
-//! Requests to stop.
+//! The signals that ask a command to stop.
 
 use std::io;
 
 use tokio::signal::unix::{Signal, SignalKind, signal};
 
-/// Catches SIGINT and SIGTERM from the moment that it is made.
+/// Catches SIGINT and SIGTERM from the moment it is created.
 pub struct StopSignals {
     interrupt: Signal,
     terminate: Signal,
@@ -18,7 +18,7 @@ impl StopSignals {
         })
     }
 
-    /// Waits for the next of either.
+    /// Waits for the next SIGINT or SIGTERM.
     pub async fn next(&mut self) {
         tokio::select! {
             _ = self.interrupt.recv() => {}

@@ -1,28 +1,28 @@
-//! The loads of `pawl bench`.
+//! The workloads of `pawl bench`, and their parameters.
 
 use clap::ValueEnum;
 
-/// The documents in one request of a bulk load.
+/// The number of documents in each request of a bulk workload.
 pub(crate) const BULK_DOCUMENTS: u64 = 1000;
 
-/// A kind of work.
+/// A benchmark workload.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
 pub enum Load {
-    /// One new document in each request, from 63 connections
+    /// Index one new document per request, from 63 connections
     Index,
-    /// The same from one connection
+    /// Like index, but from one connection
     IndexAlone,
-    /// Gets of stored documents, from 63 connections
+    /// Get existing documents, from 63 connections
     Get,
-    /// Scripted increments of one document, from 63 connections
+    /// Increment one document with a script, from 63 connections
     HotCounter,
-    /// Creating and deleting a lock document, from 30 connections
+    /// Create and delete a lock document, from 30 connections
     LockCycle,
-    /// New documents in bulks of 1,000, from 6 connections
+    /// Index new documents in bulk requests of 1,000, from 6 connections
     Bulk,
-    /// The same into an index whose mapping is disabled
+    /// Like bulk, but into an index whose mapping is disabled
     BulkStored,
-    /// New contents for stored documents, from 63 connections
+    /// Overwrite existing documents, from 63 connections
     Overwrite,
 }
 
@@ -40,7 +40,7 @@ impl Load {
         }
     }
 
-    /// Loads that need other settings have indices of their own.
+    /// The index to use. A workload that needs special settings has its own.
     pub(crate) fn index(self) -> &'static str {
         match self {
             Self::BulkStored => "pawl-bench-stored",
@@ -49,7 +49,7 @@ impl Load {
         }
     }
 
-    /// How many documents are stored beforehand, where the user has `requested` for some number.
+    /// The number of documents to preload. `requested` is the value of `--documents`.
     pub(crate) fn preload_count(self, requested: Option<u64>) -> u64 {
         match self {
             Self::LockCycle => 0,
@@ -58,7 +58,7 @@ impl Load {
         }
     }
 
-    /// What one request counts for.
+    /// How many operations one request counts as. A lock cycle takes two requests.
     pub(crate) fn operations_per_request(self) -> f64 {
         match self {
             Self::Bulk | Self::BulkStored => BULK_DOCUMENTS as f64,
@@ -67,7 +67,7 @@ impl Load {
         }
     }
 
-    /// Whether each of its operations adds a document that [`QUERY`] must find.
+    /// Whether each operation adds a document that the benchmark's verification query must find.
     pub(crate) fn adds_hits(self) -> bool {
         matches!(self, Self::Index | Self::IndexAlone | Self::Bulk)
     }

@@ -1,4 +1,4 @@
-//! Reads the values of flags.
+//! Parsers for the values of flags.
 
 use std::time::Duration;
 
@@ -16,7 +16,7 @@ pub(super) fn parse_name(text: &str) -> Result<String, &'static str> {
     {
         return Ok(text.to_owned());
     }
-    Err("a name is a letter or digit, then up to 63 letters, digits, '-', '_' and '.'")
+    Err("expected a letter or digit, followed by up to 63 letters, digits, '-', '_' or '.'")
 }
 
 pub(super) fn parse_address(text: &str) -> Result<String, &'static str> {
@@ -30,12 +30,13 @@ pub(super) fn parse_address(text: &str) -> Result<String, &'static str> {
     }
 }
 
-/// A shorter lease could not be renewed through the slightest delay.
+/// Parses a lease's ttl. The minimum is 1 s, because the slightest delay would make a shorter lease
+/// miss its renewal.
 pub(super) fn parse_ttl(text: &str) -> Result<Duration, &'static str> {
     let allowed = Duration::from_secs(1)..=MAX_LEASE_TTL;
     Some(parse_duration_flag(text)?)
         .filter(|it| allowed.contains(it))
-        .ok_or("expected from 1s to 7d")
+        .ok_or("expected a duration from 1s to 7d")
 }
 
 pub(super) fn parse_wait(text: &str) -> Result<Duration, &'static str> {
@@ -51,7 +52,7 @@ pub(super) fn parse_idle_timeout(text: &str) -> Result<Duration, &'static str> {
     let allowed = Duration::from_millis(1)..=YEAR;
     Some(parse_duration_flag(text)?)
         .filter(|it| allowed.contains(it))
-        .ok_or("expected from 1ms to 365d")
+        .ok_or("expected a duration from 1ms to 365d")
 }
 
 pub(super) fn parse_duration_flag(text: &str) -> Result<Duration, &'static str> {
@@ -60,7 +61,7 @@ pub(super) fn parse_duration_flag(text: &str) -> Result<Duration, &'static str> 
 
 pub(super) fn parse_hosts(text: &str) -> Result<(String, Vec<String>), &'static str> {
     let (node, hosts) = text.split_once('=').ok_or("expected NAME=HOST, or NAME=HOST,HOST")?;
-    // An address may be given as the node's other flags have it, with its port.
+    // Strip any port, so that an address can be copied from the node's other flags.
     let host = |text: &str| {
         let bare =
             text.parse::<std::net::IpAddr>().is_ok() || !text.contains(':') || text.ends_with(']');
@@ -70,7 +71,7 @@ pub(super) fn parse_hosts(text: &str) -> Result<(String, Vec<String>), &'static 
     Ok((parse_name(node.trim())?, hosts.split(',').map(str::trim).map(host).collect()))
 }
 
-/// A default, as its flag would be given.
+/// Formats a default value in the syntax of a duration flag.
 pub(super) fn format_seconds(time: Duration) -> String {
     format!("{}s", time.as_secs())
 }

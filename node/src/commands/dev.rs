@@ -1,4 +1,7 @@
-//! `pawl dev`: a cluster of real processes on this machine.
+//! `pawl dev`: runs a local cluster, with each node in its own `pawl node` process.
+//!
+//! Two pipes connect each node to this process. A node exits when its standard input closes. On its
+//! standard output, it forwards the web UI's commands, `kill NAME` and `start NAME`, one per line.
 
 use std::collections::BTreeMap;
 use std::net::{Ipv4Addr, SocketAddr, TcpListener};
@@ -25,11 +28,11 @@ struct NodeSpec {
     transport: SocketAddr,
 }
 
-/// The running nodes. Each ends when its standard input closes, so none outlives this process,
-/// however it ends.
+/// The running nodes. Each exits when its standard input closes, so none outlives this process,
+/// even if this process is killed.
 #[derive(Default)]
 struct NodeProcesses {
-    /// By name.
+    /// Each node's process id and standard input, by node name.
     running: BTreeMap<String, (Pid, ChildStdin)>,
     exits: JoinSet<(String, std::io::Result<ExitStatus>)>,
 }
@@ -38,27 +41,32 @@ pub async fn run(args: DevArgs) -> Result<()> {
     let mut signals = StopSignals::new()?;
     let data = args.data.display();
     let _directory = DataDirectory::lock(&args.data)
-        .with_context(|| format!("cannot use the data folder {data}"))?;
+        .with_context(|| format!("cannot use the data directory {data}"))?;
     ensure!(
         !args.data.join(format!("n{}", args.nodes)).exists(),
-        "{data} holds a cluster of more than {} nodes; give more --nodes, or another --data",
+        "{data} contains a cluster of more than {} nodes; increase --nodes, or use another --data",
         args.nodes
     );
+
     let specs = node_specs(&args)?;
     let mut nodes = NodeProcesses::default();
     let result = tokio::select! {
         result = supervise(&args, &specs, &mut nodes) => result,
         () = signals.next() => Ok(()),
     };
+
+    // Dropping the pipes closes each node's standard input, which stops the node.
     nodes.running.clear();
     nodes.exits.join_all().await;
     result
 }
 
+/// Assigns each node its name and ports, and checks that the ports are free.
 fn node_specs(args: &DevArgs) -> Result<Vec<NodeSpec>> {
     let free_address = |port: u16| {
         let address = SocketAddr::from((Ipv4Addr::LOCALHOST, port));
-        let error_context = || format!("cannot listen on {address} (--port picks other ports)");
+        let error_context =
+            || format!("cannot listen on {address} (use --port to choose other ports)");
         TcpListener::bind(address).map(|_| address).with_context(error_context)
     };
     let spec = |number: u16| {
@@ -72,10 +80,12 @@ fn node_specs(args: &DevArgs) -> Result<Vec<NodeSpec>> {
     (0..args.nodes).map(spec).collect()
 }
 
-/// Starts the nodes, and then reports on them and takes the page's orders until none is left.
+/// Starts the nodes, and then reports their exits and executes the web UI's commands. Fails once no
+/// node is running.
 async fn supervise(args: &DevArgs, specs: &[NodeSpec], nodes: &mut NodeProcesses) -> Result<()> {
     let (sender, mut commands) = unbounded_channel();
     specs.iter().try_for_each(|spec| start_node(args, spec, specs, nodes, sender.clone()))?;
+
     let ready = async {
         for spec in specs {
             while !is_ready(spec.http, specs.len()).await.unwrap_or(false) {
@@ -87,13 +97,14 @@ async fn supervise(args: &DevArgs, specs: &[NodeSpec], nodes: &mut NodeProcesses
         () = ready => print_banner(args, specs, nodes),
         Some(exit) = nodes.exits.join_next() => bail!("node {} did not start", exit?.0),
     }
+
     while !nodes.running.is_empty() {
         let command = tokio::select! {
             biased;
             Some(exit) = nodes.exits.join_next() => {
                 let (name, status) = exit?;
                 nodes.running.remove(&name);
-                println!("Node {name} has stopped ({}); {} still run.", status?, nodes.running.len());
+                println!("Node {name} has stopped ({}); {} still running.", status?, nodes.running.len());
                 continue;
             }
             Some(command) = commands.recv() => command,
@@ -103,7 +114,7 @@ async fn supervise(args: &DevArgs, specs: &[NodeSpec], nodes: &mut NodeProcesses
             ("kill", Some((pid, _)), _) => drop(kill_process(*pid, Signal::KILL)),
             ("start", None, Some(spec)) => {
                 start_node(args, spec, specs, nodes, sender.clone())?;
-                println!("Node {name} has started again, as process {}.", nodes.running[name].0);
+                println!("Node {name} has restarted as process {}.", nodes.running[name].0);
             }
             _ => {}
         }
@@ -128,18 +139,22 @@ fn start_node(
     if let Some(scripts) = &args.scripts {
         command.arg("--scripts").arg(scripts);
     }
-    // The settings of a real node on this machine must not draw these into its cluster.
+
+    // If this machine also has a real node, its `PAWL_*` variables must not make these nodes join
+    // its cluster.
     for variable in config::node_env_vars().iter().filter(|it| !it.starts_with("PAWL_LOG")) {
         command.env_remove(variable);
     }
     command.env("PAWL_LOG", std::env::var_os("PAWL_LOG").unwrap_or_else(|| "warn".into()));
-    // In a group of its own, so that Ctrl-C reaches only this process.
+
+    // Each node gets its own process group, so that Ctrl-C reaches only this process.
     let spawned = command.stdin(Stdio::piped()).stdout(Stdio::piped()).process_group(0).spawn();
     let mut child = spawned.with_context(|| format!("cannot start node {}", spec.name))?;
     let pid =
-        child.id().and_then(|id| Pid::from_raw(id.cast_signed())).expect("it was just started");
+        child.id().and_then(|id| Pid::from_raw(id.cast_signed())).expect("a new child has a pid");
     let (input, output) = child.stdin.take().zip(child.stdout.take()).expect("both are piped");
     nodes.running.insert(spec.name.clone(), (pid, input));
+
     let name = spec.name.clone();
     nodes.exits.spawn(async move {
         let mut lines = BufReader::new(output).lines();
@@ -151,7 +166,8 @@ fn start_node(
     Ok(())
 }
 
-/// A cluster that has been given users says no more than that it wants a password.
+/// Whether the node at `http` sees all `nodes`. A 401 also counts as ready, because a cluster with
+/// authentication enabled reveals nothing more without credentials.
 async fn is_ready(http: SocketAddr, nodes: usize) -> Result<bool> {
     let mut node = Connection::new(&Endpoint::new(&http.to_string(), None, None)?);
     let health = format!("/_cluster/health?wait_for_nodes={nodes}&timeout=1s");

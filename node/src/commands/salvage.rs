@@ -1,4 +1,8 @@
-//! `pawl salvage`: the last resort, when a majority, or every sound copy of a shard, is gone for good.
+//! `pawl salvage`: the last resort when a majority of the voters, or every healthy copy of a shard,
+//! is permanently lost.
+//!
+//! [`pawl_cluster::salvage()`] does the work on a stopped node's journal. This module runs it, and
+//! explains the consequences to the operator.
 
 use anyhow::{Context, Result, ensure};
 use pawl_cluster::system::DataDirectory;
@@ -8,8 +12,10 @@ use crate::cli::SalvageArgs;
 
 pub async fn run(args: SalvageArgs) -> Result<()> {
     let salvage = async {
-        ensure!(args.data.is_dir(), "there is no such folder");
+        ensure!(args.data.is_dir(), "no such directory");
         let directory = DataDirectory::lock(&args.data)?;
+
+        // Always do a dry run first. With `--yes`, save the old data and then write.
         let options = SalvageOptions {
             lost: args.lost.clone(),
             uses_incomplete: args.use_incomplete,
@@ -26,8 +32,9 @@ pub async fn run(args: SalvageArgs) -> Result<()> {
         }
         Ok((report, saved_copy))
     };
-    let error_context = || format!("cannot salvage the data folder {}", args.data.display());
+    let error_context = || format!("cannot salvage the data directory {}", args.data.display());
     let (report, saved_copy) = salvage.await.with_context(error_context)?;
+
     let SalvageReport {
         position: (term, index),
         survivors,
@@ -37,42 +44,43 @@ pub async fn run(args: SalvageArgs) -> Result<()> {
         is_journal_truncated,
         ..
     } = report;
-    println!("The cluster goes on with: {}.", survivors.join(", "));
+    println!("The cluster continues with these nodes: {}.", survivors.join(", "));
     if survivors.len() > 1 {
         println!(
-            "This node's metadata is at term {term}, index {index}. \
-             Use the survivor with the highest term, then index."
+            "This node's metadata is at term {term}, index {index}. Salvage only the survivor \
+             with the highest term, or the highest index if the terms are equal."
         );
     }
-    println!("Any write that only the lost nodes had is gone, even if it was acknowledged.");
+    println!(
+        "Any write that was stored only on the lost nodes is gone, even if it was acknowledged."
+    );
     if is_journal_truncated {
         println!(
-            "The journal is damaged, and all that came after the damage is given up, even new indices."
+            "The journal is damaged. Everything after the damage is discarded, including any \
+             indices that were created later."
         );
     }
     if !stale.is_empty() {
-        println!(
-            "These shards go on from a copy that was behind or incomplete: {}.",
-            stale.join(", ")
-        );
+        println!("These shards continue from a stale or incomplete copy: {}.", stale.join(", "));
     }
     if !incomplete.is_empty() {
         println!(
-            "These shards are incomplete here, and are left to other nodes' copies: {}. \
-             If those are incomplete too, add --use-incomplete.",
+            "These shards are incomplete on this node, so they continue from other nodes' copies: \
+             {}. If those copies are incomplete too, add --use-incomplete.",
             incomplete.join(", ")
         );
     }
     if !lost.is_empty() {
         println!("These shards have no usable copy, and stay red: {}.", lost.join(", "));
     }
+
     match saved_copy {
         Some(path) => println!(
-            "Done. Start the survivors as before, and never the lost nodes with their old data. \
-             The data as it was is kept in {}.",
+            "Done. Start the surviving nodes as usual. Never start the lost nodes with their old \
+             data. This node's previous data is saved in {}.",
             path.display()
         ),
-        None => println!("Nothing was changed. To do this, add --yes."),
+        None => println!("Nothing was changed. To perform the salvage, add --yes."),
     }
     Ok(())
 }

@@ -1,4 +1,5 @@
-//! `pawl status`.
+//! `pawl status`: prints one node's `/_overview` as tables, and exits with a status that reflects
+//! the cluster's health.
 
 use std::fmt::Write as _;
 use std::io::Write;
@@ -29,6 +30,7 @@ fn render_report(overview: &Value) -> Result<String> {
         ["status", "seen_from", "version", "leases", "waiters"].map(|it| cell(&overview[it]));
     let mut out = format!("{status}, as {seen_from} (Pawl {version}) sees it\n");
     items(&overview["reasons"]).try_for_each(|reason| writeln!(out, "  {}", cell(reason)))?;
+
     let shards = || items(&overview["indices"]).flat_map(|index| items(&index["shards"]));
     out += &table(
         ["node", "state", "raft", "primaries", "copies", "address"],
@@ -55,6 +57,7 @@ fn render_report(overview: &Value) -> Result<String> {
             ]
         },
     );
+
     out += &table(
         ["index", "health", "documents", "shards", "worst lag"],
         &overview["indices"],
@@ -66,6 +69,7 @@ fn render_report(overview: &Value) -> Result<String> {
                 .map(cell)
         },
     );
+
     out += &table(["conflicts", "index", "id"], &overview["conflicts"], |it| {
         ["count", "index", "id"].map(|name| cell(&it[name]))
     });
@@ -73,7 +77,7 @@ fn render_report(overview: &Value) -> Result<String> {
     Ok(out)
 }
 
-/// Nothing, if the array is empty.
+/// Renders one row for each item of `array`. Returns an empty string if there are no items.
 fn table<const N: usize>(
     headers: [&str; N],
     array: &Value,

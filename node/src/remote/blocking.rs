@@ -1,4 +1,4 @@
-//! A cluster that any thread can ask, and wait for.
+//! A blocking client for a cluster, with retries and failover between its nodes.
 
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
@@ -12,22 +12,25 @@ use tokio::runtime::{self, Runtime};
 
 use super::{BinaryResponse, Connection, Endpoint, Response, escape_segment};
 
-/// A request that may be repeated is, after each of these pauses.
+/// The delays before successive retries of a request, about 31 s in total.
 pub const RETRY_DELAYS: [Duration; 6] = {
     let second = Duration::from_secs;
     [Duration::from_millis(100), second(1), second(2), second(4), second(8), second(16)]
 };
 
+/// A client that any number of threads can share. It sends every request to the same node until
+/// that node fails to respond.
 pub struct RemoteCluster {
     runtime: Runtime,
-    /// With their idle connections.
+    /// Each node, with its pool of idle connections.
     nodes: Vec<(Endpoint, Mutex<Vec<Connection>>)>,
+    /// The position of the node in use, modulo the number of nodes. It only increases.
     current: AtomicUsize,
 }
 
 impl RemoteCluster {
     pub fn new(nodes: Vec<Endpoint>) -> Result<Self> {
-        ensure!(!nodes.is_empty(), "no node is named");
+        ensure!(!nodes.is_empty(), "no node URL was given");
         Ok(Self {
             runtime: runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build()?,
             nodes: nodes.into_iter().map(|node| (node, Mutex::default())).collect(),
@@ -35,7 +38,7 @@ impl RemoteCluster {
         })
     }
 
-    /// Sends a request that may be repeated, until it has an answer that is not a passing fault.
+    /// Sends a request, and retries it after transient failures. The request must be idempotent.
     pub fn request(&self, method: &str, path: &str, body: &str) -> Result<Response> {
         self.request_bytes(method, path, body.to_owned().into(), is_transient_failure)?.try_into()
     }
@@ -44,7 +47,8 @@ impl RemoteCluster {
         self.request_bytes(method, path, body.to_owned().into(), |_| false)?.try_into()
     }
 
-    /// Sends a request, and again after each of the [`RETRY_DELAYS`] for as long as `should_retry` says.
+    /// Sends a request, and retries it after each of the [`RETRY_DELAYS`] while `should_retry`
+    /// returns true. Returns the result of the last attempt.
     pub fn request_bytes(
         &self,
         method: &str,
@@ -61,7 +65,8 @@ impl RemoteCluster {
         self.request_bytes_once(method, path, body)
     }
 
-    /// After a failure, the next request goes to the next node.
+    /// Sends a request to the current node. If there is no response, later requests go to the next
+    /// node.
     fn request_bytes_once(&self, method: &str, path: &str, body: Bytes) -> Result<BinaryResponse> {
         let current = self.current.load(Relaxed);
         let (node, idle) = &self.nodes[current % self.nodes.len()];
@@ -69,16 +74,19 @@ impl RemoteCluster {
         let mut connection = idle().pop().unwrap_or_else(|| Connection::new(node));
         let response = self.runtime.block_on(connection.request_bytes(method, path, body));
         idle().push(connection);
+
+        // With `fetch_max`, concurrent failures on one node advance by only one node.
         self.current.fetch_max(current + usize::from(response.is_err()), Relaxed);
         response
     }
 
-    /// What it says of itself. A wrong address fails here, at once.
+    /// Returns the response to `GET /`. Tries each node once, so a wrong address fails immediately.
     pub fn fetch_info(&self) -> Result<Value> {
         self.fetch_info_retrying_if(|_| false)
     }
 
-    /// The same, and waits for a cluster that answers but is busy.
+    /// Like [`fetch_info`](Self::fetch_info), but retries while the cluster responds that it is
+    /// busy.
     pub fn fetch_info_with_retry(&self) -> Result<Value> {
         self.fetch_info_retrying_if(|response| response.is_ok() && is_transient_failure(response))
     }
@@ -90,7 +98,7 @@ impl RemoteCluster {
         let request_info =
             |_| Response::try_from(self.request_bytes("GET", "/", Bytes::new(), should_retry)?);
         let mut responses = self.nodes.iter().map(request_info);
-        let first = responses.next().expect("there is a node");
+        let first = responses.next().expect("the list of nodes is not empty");
         match first.or_else(|error| responses.find(Result::is_ok).unwrap_or(Err(error)))?.json()? {
             info if info["version"]["number"].is_string() => Ok(info),
             _ => bail!("{} is not Elasticsearch, OpenSearch or Pawl", self.nodes[0].0),
@@ -105,10 +113,10 @@ impl RemoteCluster {
     pub fn count(&self, index: &str) -> Result<u64> {
         let response =
             self.request_all_shards("GET", &format!("/{}/_count", escape_segment(index)), "")?;
-        response["count"].as_u64().context("the answer has no count")
+        response["count"].as_u64().context("the response has no count")
     }
 
-    /// Like [`ask`](Self::ask), and also repeats a request on which some shards have failed.
+    /// Like [`request`](Self::request), but also retries if the response reports failed shards.
     pub fn request_all_shards(&self, method: &str, path: &str, body: &str) -> Result<Value> {
         let mut delays = RETRY_DELAYS.into_iter();
         loop {
@@ -127,7 +135,7 @@ pub fn is_transient_status(status: u16) -> bool {
     matches!(status, 429 | 500 | 502..=504)
 }
 
-/// The same, or whether there is no answer at all.
+/// Whether a request got no response, or a response with a [transient](is_transient_status) status.
 pub fn is_transient_failure(response: &Result<BinaryResponse>) -> bool {
     response.as_ref().map_or(true, |response| is_transient_status(response.status))
 }

@@ -1,4 +1,4 @@
-//! One connection to one node.
+//! One HTTP/1.1 connection to one node.
 
 use std::time::Duration;
 
@@ -12,11 +12,11 @@ use tokio::time::timeout;
 use super::{BinaryResponse, Endpoint, Response};
 
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(180);
-/// How long a connection may take to come free after an answer.
+/// How long to wait for a connection to become ready for reuse after a response.
 const REUSE_TIMEOUT: Duration = Duration::from_secs(1);
 const MAX_RESPONSE_BYTES: usize = 256 << 20;
 
-/// It is made when it is needed, and again after it has broken. No request is sent twice.
+/// Connects on first use, and reconnects after a failure. It never sends a request twice.
 pub struct Connection {
     endpoint: Endpoint,
     sender: Option<SendRequest<Full<Bytes>>>,
@@ -46,7 +46,7 @@ impl Connection {
         response
             .map_err(Error::from)
             .flatten()
-            .with_context(|| format!("no answer from {}", self.endpoint))
+            .with_context(|| format!("no response from {}", self.endpoint))
     }
 
     async fn exchange(&mut self, method: &str, path: &str, body: Bytes) -> Result<BinaryResponse> {
@@ -65,16 +65,17 @@ impl Connection {
         }
         let stream = self.endpoint.connect().await?;
         let (sender, connection) = http1::handshake(TokioIo::new(stream)).await?;
-        // It ends when the sender is dropped, and its errors reach the sender.
+        // The task ends when the sender is dropped, and reports its errors through the sender.
         tokio::spawn(connection);
         Ok(sender)
     }
 }
 
-/// The connection of the last request, if it can take another.
+/// Returns the previous request's connection, if it is ready for another request.
 ///
-/// One whose answer came before all of its body was sent may never say so: the server need not read
-/// the rest, and if it does, hyper can miss that the connection has come free.
+/// The wait has a timeout because a connection may never become ready if the response arrived
+/// before the whole request body was sent. The server need not read the rest of the body, and even
+/// if it does, hyper can miss that the connection has become idle.
 pub async fn reusable_sender<B>(last: Option<SendRequest<B>>) -> Option<SendRequest<B>> {
     let mut sender = last?;
     timeout(REUSE_TIMEOUT, sender.ready()).await.ok()?.ok()?;

@@ -1,4 +1,4 @@
-//! Where a node is, and how to be let in.
+//! Parses a node's URL into an address, credentials and TLS settings.
 
 use std::path::Path;
 use std::sync::Arc;
@@ -24,28 +24,29 @@ const DEFAULT_PORT: u16 = 9200;
 const INVALID_URL_MESSAGE: &str =
     "expected a URL such as http://127.0.0.1:9200 or https://user:password@host";
 
-/// It is shown without its credentials.
+/// A node to connect to. Its `Display` form omits the credentials.
 #[derive(Clone)]
 pub struct Endpoint {
-    /// With its port.
+    /// The host and port.
     address: String,
     host: HeaderValue,
     authorization: Option<HeaderValue>,
     tls: Option<(ServerName<'static>, Arc<ClientConfig>)>,
-    /// What comes before the path of every request, as for a cluster behind a reverse proxy.
+    /// Prepended to the path of every request, for a cluster behind a reverse proxy.
     prefix: String,
-    /// The rest of the URL's path, still escaped. It may name indices.
+    /// The rest of the URL's path, still percent-encoded. It may name indices.
     pub indices: Option<String>,
 }
 
 impl Endpoint {
-    /// A bare host has Elasticsearch's port. Without `ca_file`, the public authorities are
-    /// trusted.
+    /// Parses a URL. The port defaults to 9200 for a bare host, and otherwise to the scheme's
+    /// standard port. Without `ca_file`, the public certificate authorities are trusted.
     pub fn new(url: &str, api_key: Option<&str>, ca_file: Option<&Path>) -> Result<Self> {
         Self::with_port(url, None, api_key, ca_file)
     }
 
-    /// Pawl's nodes, whose port is 9200 unless a URL says. Credentials in one URL serve all.
+    /// Parses the URLs of a Pawl cluster's nodes. The port always defaults to 9200, and a URL
+    /// without credentials uses those of the first URL that has some.
     pub fn from_pawl_urls(
         urls: &[String],
         api_key: Option<&str>,
@@ -55,13 +56,14 @@ impl Endpoint {
         let mut nodes: Vec<Self> = urls.iter().map(node).collect::<Result<_>>().context("--url")?;
         let shared = nodes.iter().find_map(|node| node.authorization.clone());
         for node in &mut nodes {
-            ensure!(node.indices.is_none(), "--url: give {node} without a path");
+            ensure!(node.indices.is_none(), "--url: the URL of {node} must not have a path");
             node.authorization = node.authorization.take().or(shared.clone());
         }
         Ok(nodes)
     }
 
-    /// The same node, with the first `segments` of the URL's path as a prefix of every request.
+    /// Returns this endpoint with the first `segments` segments of the URL's path as the prefix of
+    /// every request.
     pub fn with_prefix(&self, segments: usize) -> Self {
         let mut rest = self.indices.iter().flat_map(|path| path.split('/'));
         let prefix = rest.by_ref().take(segments).flat_map(|segment| ["/", segment]).collect();
@@ -69,7 +71,7 @@ impl Endpoint {
         Self { prefix, indices: (!rest.is_empty()).then_some(rest), ..self.clone() }
     }
 
-    /// With TLS, if the URL asks for it.
+    /// Opens a connection, with TLS if the URL's scheme is `https`.
     pub async fn connect(&self) -> io::Result<Box<dyn Stream>> {
         let stream = System.connect(&self.address).await?;
         let Some((name, config)) = self.tls.clone() else { return Ok(stream) };
@@ -110,6 +112,7 @@ impl Endpoint {
             (is_secure || uri.scheme_str() == Some("http")) && uri.query().is_none(),
             INVALID_URL_MESSAGE
         );
+
         let authority = uri.authority().context(INVALID_URL_MESSAGE)?;
         let (credentials, host) = match authority.as_str().rsplit_once('@') {
             Some((user_info, host)) => (Some(user_info), host),
@@ -117,11 +120,13 @@ impl Endpoint {
         };
         ensure!(host == authority.host() || authority.port().is_some(), INVALID_URL_MESSAGE);
         let port = authority.port_u16().or(default_port);
+
         let basic =
             |user_info| BASE64_STANDARD.encode(percent_decode_str(user_info).collect::<Vec<_>>());
         let authorization = api_key
             .map(|key| format!("ApiKey {}", key.trim()))
             .or(credentials.map(|user_info| format!("Basic {}", basic(user_info))));
+
         let tls = is_secure.then(|| {
             let name = authority.host().trim_matches(['[', ']']).to_owned();
             anyhow::Ok((
@@ -129,6 +134,7 @@ impl Endpoint {
                 tls::client_config(ca_file)?,
             ))
         });
+
         let indices = uri.path().trim_matches('/');
         Ok(Self {
             address: format!(

@@ -1,4 +1,16 @@
-//! The client's side of HTTP, for the commands that talk to a cluster, be it Pawl or another.
+//! The HTTP client for commands that connect to a cluster, whether it runs Pawl, Elasticsearch or
+//! OpenSearch.
+//!
+//! It has three layers:
+//!
+//! - [`Endpoint`] is a parsed URL: a node's address, credentials and TLS settings.
+//! - [`Connection`] is one asynchronous HTTP/1.1 connection to an endpoint. It reconnects when
+//!   necessary, but never resends a request.
+//! - [`RemoteCluster`] is a blocking client for a list of nodes, which threads can share. It adds
+//!   connection pooling, failover and retries.
+//!
+//! Responses are untrusted: their size is limited, and text from them should pass through
+//! [`printable`] before it reaches a terminal.
 
 mod blocking;
 mod connection;
@@ -18,14 +30,14 @@ pub struct Response {
     pub text: String,
 }
 
-/// An answer that need not be text.
+/// A response whose body need not be text.
 pub struct BinaryResponse {
     pub status: u16,
     pub bytes: Bytes,
 }
 
 impl BinaryResponse {
-    /// Its bytes, if it is a success.
+    /// Returns the body if the status is 200, and otherwise an error with the server's reason.
     pub fn success_body(self) -> Result<Bytes> {
         match self.status {
             200 => Ok(self.bytes),
@@ -47,16 +59,17 @@ impl Response {
         (200..300).contains(&self.status)
     }
 
-    /// Its text, if it is a success.
+    /// Returns the body if the status is 2xx, and otherwise an error with the server's reason.
     pub fn success_body(self) -> Result<String> {
         ensure!(self.is_success(), "{} {}", self.status, self.reason());
         Ok(self.text)
     }
 
     pub fn json(self) -> Result<Value> {
-        serde_json::from_str(&self.success_body()?).context("the answer is not JSON")
+        serde_json::from_str(&self.success_body()?).context("the response is not JSON")
     }
 
+    /// Returns the reason from an Elasticsearch error body, or else the start of the body.
     pub fn reason(&self) -> String {
         let json: Value = serde_json::from_str(&self.text).unwrap_or_default();
         let reason = json.pointer("/error/root_cause/0/reason").and_then(Value::as_str);
@@ -64,12 +77,12 @@ impl Response {
     }
 }
 
-/// A name as a part of a path.
+/// Percent-encodes a name for use as one segment of a URL path.
 pub fn escape_segment(name: &str) -> String {
     utf8_percent_encode(name, NON_ALPHANUMERIC).to_string()
 }
 
-/// Text from elsewhere must not steer the terminal.
+/// Replaces control characters, so that untrusted text cannot send escape sequences to a terminal.
 pub fn printable(text: &str) -> String {
     text.chars().map(|it| if it.is_control() { '\u{fffd}' } else { it }).collect()
 }

@@ -1,5 +1,7 @@
-//! A connection that finishes its handshake when it is first used. So a peer that is slow with it
-//! holds up no other, and falls under the deadlines of any silent connection.
+//! An accepted TLS connection that performs its handshake on first use.
+//!
+//! If the listener performed the handshake, one slow peer would delay all other new connections.
+//! Here the handshake is part of the first read or write, so the usual idle timeouts cover it too.
 
 use std::io::{self, IoSlice};
 use std::pin::Pin;
@@ -12,7 +14,8 @@ use tokio_rustls::server::TlsStream;
 
 type PlainStream = Box<dyn Stream>;
 
-/// It has neither part if the handshake has failed.
+/// Holds `handshake` until the handshake ends, and then `stream`. After a failed handshake, both
+/// are `None`.
 pub(super) struct LazyTlsStream {
     handshake: Option<Box<Accept<PlainStream>>>,
     stream: Option<TlsStream<PlainStream>>,
@@ -69,7 +72,7 @@ impl AsyncWrite for LazyTlsStream {
         true
     }
 
-    /// Before the handshake has ended, nothing has been written.
+    /// Nothing is written before the handshake completes, so there is nothing to flush until then.
     fn poll_flush(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
         self.stream.as_mut().map_or(Poll::Ready(Ok(())), |it| Pin::new(it).poll_flush(context))
     }

@@ -1,4 +1,4 @@
-//! `pawl backup`.
+//! `pawl backup`: writes a running cluster's partitions and metadata to a directory.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
@@ -15,8 +15,9 @@ use crate::cli::BackupArgs;
 use crate::progress::progress_bar;
 use crate::remote::{RemoteCluster, is_transient_failure, printable};
 
-/// How often the backup goes on to the indices that were made meanwhile, such as for an alias that
-/// has moved. Any that are made later still are left out.
+/// The maximum number of passes over the indices. Each later pass copies the indices that were
+/// created during the previous one, such as the new target of an alias. Indices that are created
+/// during the last pass are omitted.
 const MAX_PASSES: usize = 3;
 
 pub fn create(BackupArgs { folder: directory, cluster }: &BackupArgs) -> Result<()> {
@@ -27,11 +28,13 @@ pub fn create(BackupArgs { folder: directory, cluster }: &BackupArgs) -> Result<
         directory::create(directory).and_then(|()| write_backup(directory, &cluster, metadata));
     let indices =
         indices.with_context(|| format!("cannot back up into {}", directory.display()))?;
-    println!("{} holds a whole backup. Indices: {indices}.", directory.display());
+    println!("{} contains a complete backup. Indices: {indices}.", directory.display());
     Ok(())
 }
 
-/// The metadata that is kept is read after the rows, so it has every field and token that they do.
+/// Writes the backup, and returns its number of indices.
+///
+/// The saved metadata is read after the rows, so it covers every field and fencing token in them.
 fn write_backup(
     directory: &Path,
     cluster: &RemoteCluster,
@@ -44,7 +47,9 @@ fn write_backup(
         .flatten()
         .filter_map(|it| it["documents"].as_u64());
     let bar = progress_bar("backup", counts.sum(), "{human_pos} of about {human_len} documents");
-    let (mut files, mut seen) = (BTreeMap::new(), BTreeSet::<IndexId>::new());
+
+    let mut files = BTreeMap::new();
+    let mut seen = BTreeSet::<IndexId>::new();
     for _ in 0..MAX_PASSES {
         let new: Vec<_> =
             metadata.indices.iter().filter(|it| seen.insert(it.id)).flat_map(partitions).collect();
@@ -60,6 +65,9 @@ fn write_backup(
         metadata = read_metadata(cluster)?;
     }
     bar.finish_and_clear();
+
+    // Make the metadata and the files agree: omit the indices that were created too late to be
+    // copied, and remove the files of indices that have been deleted.
     metadata.indices.retain(|index| seen.contains(&index.id));
     let referenced: BTreeSet<String> = metadata
         .indices
@@ -70,9 +78,10 @@ fn write_backup(
     for (deleted, _) in files.extract_if(.., |name, _| !referenced.contains(name)) {
         std::fs::remove_file(directory.join(deleted))?;
     }
+
     ensure!(
         metadata.encoded_len() <= MAX_BODY_BYTES,
-        "the metadata has more than the {MAX_BODY_BYTES} bytes that a restore takes"
+        "the metadata exceeds the {MAX_BODY_BYTES} bytes that a restore accepts"
     );
     let mut file = BackupFileWriter::create(directory, METADATA)?;
     file.push(&metadata.encode_to_vec())?;
@@ -91,7 +100,8 @@ fn read_metadata(cluster: &RemoteCluster) -> Result<BackupMetadata> {
     Ok(BackupMetadata::decode(response.success_body()?)?)
 }
 
-/// Returns the file's name and checksum. It is cut short only if the index is deleted.
+/// Copies a partition to its file, and returns the file's name and checksum. The file is incomplete
+/// only if the index has been deleted, in which case the caller removes it.
 fn copy_partition(
     directory: &Path,
     cluster: &RemoteCluster,

@@ -1,13 +1,13 @@
-//! A backup's files. This is the backup format.
+//! Reads and writes the files of a backup. This module defines the backup format.
 //!
-//! | file                   | holds                                                        |
-//! | ---------------------- | ------------------------------------------------------------ |
-//! | `manifest.json`        | the format, and the SHA-256 of each other file               |
-//! | `metadata`             | one `BackupMetadata`                                         |
-//! | `INDEXID-SHARD.pages`  | a `Page` after another; `SHARD` is a number or `locks`       |
+//! | file                  | contents                                                       |
+//! | --------------------- | -------------------------------------------------------------- |
+//! | `manifest.json`       | The format version, and the SHA-256 of every other file.       |
+//! | `metadata`            | One `BackupMetadata` message.                                  |
+//! | `INDEXID-SHARD.pages` | A sequence of `DumpPage` messages. `SHARD` is a number or `locks`. |
 //!
-//! Each message has its length before it, as a big-endian `u32`. The manifest is written last, so a
-//! folder without one is no backup.
+//! Each protobuf message is preceded by its length, as a big-endian `u32`. The manifest is written
+//! last, so a directory without a manifest is not a backup.
 
 use std::collections::BTreeMap;
 use std::fs::{self, File};
@@ -30,11 +30,12 @@ pub(super) fn file_name(partition: PartitionId) -> String {
     format!("{}-{}.pages", partition.index, super::partition_name(partition))
 }
 
-/// Makes the folder, unless it is there and empty. It will hold the hashes of passwords.
+/// Creates the backup directory, or accepts an existing empty one. Only its owner may read it,
+/// because it will contain password hashes.
 pub(crate) fn create(directory: &Path) -> Result<()> {
     private::create_dir(directory)?;
-    ensure!(directory.read_dir()?.next().is_none(), "it is not empty");
-    // A mount point may belong to another user. The files are private in any case.
+    ensure!(directory.read_dir()?.next().is_none(), "the directory is not empty");
+    // This can fail on a mount point that belongs to another user. The files are private anyway.
     private::restrict(directory).ok();
     Ok(())
 }
@@ -46,7 +47,7 @@ pub(super) struct BackupFileWriter {
 }
 
 impl BackupFileWriter {
-    /// Replaces any file of that name.
+    /// Creates the file, replacing any existing file of that name.
     pub fn create(directory: &Path, name: &str) -> Result<Self> {
         let file = private::create_file(&directory.join(name));
         Ok(Self {
@@ -64,7 +65,7 @@ impl BackupFileWriter {
         Ok(())
     }
 
-    /// Returns its name and its checksum.
+    /// Syncs the file, and returns its name and checksum.
     pub fn finish(self) -> Result<(String, String)> {
         self.file.sync_all().with_context(|| format!("cannot write {}", self.name))?;
         Ok((self.name, hex(self.hasher)))
@@ -78,55 +79,63 @@ pub(super) struct Manifest {
 }
 
 impl Manifest {
-    /// Makes the folder a backup.
+    /// Writes the manifest atomically, which marks the backup as complete.
     pub fn write(directory: &Path, sha256: BTreeMap<String, String>) -> Result<()> {
-        let (partial, directory_file) =
-            (directory.join(MANIFEST).with_extension("partial"), File::open(directory)?);
+        let partial = directory.join(MANIFEST).with_extension("partial");
+        let directory_file = File::open(directory)?;
         let mut file = private::create_file(&partial)?;
         writeln!(
             file,
             "{}",
             serde_json::to_string_pretty(&Self { format: BACKUP_FORMAT, sha256 })?
         )?;
+
+        // Sync the directory before the rename, so that the manifest cannot survive a crash without
+        // the other files. Afterwards, sync the rename and the directory's own entry.
         file.sync_all().and_then(|()| directory_file.sync_all())?;
         fs::rename(partial, directory.join(MANIFEST))?;
         Ok(directory_file.sync_all().and_then(|()| File::open(directory.join(".."))?.sync_all())?)
     }
 
     pub fn read(directory: &Path) -> Result<Self> {
-        ensure!(directory.is_dir(), "there is no such folder");
+        ensure!(directory.is_dir(), "no such directory");
         ensure!(
             directory.join(MANIFEST).exists(),
-            "it has no {MANIFEST}, so it is no backup, or one that did not finish"
+            "{MANIFEST} is missing, so this is not a backup, or the backup did not finish"
         );
+
+        // Check the format version first, because another format may have other fields.
         let damaged = || format!("{MANIFEST} is damaged");
         let json: Value =
             serde_json::from_slice(&fs::read(directory.join(MANIFEST))?).with_context(damaged)?;
         let format = json["format"].as_u64().with_context(damaged)?;
         ensure!(
             format == u64::from(BACKUP_FORMAT),
-            "it has format {format}, and this release reads {BACKUP_FORMAT}"
+            "the backup has format {format}, but this release reads format {BACKUP_FORMAT}"
         );
         serde_json::from_value(json).with_context(damaged)
     }
 
-    /// Hands out each message of a file, and fails at the end if the file is not as it was written.
+    /// Calls `visit` with each message of a file. The checksum is verified only at the end, so
+    /// `visit` may see damaged messages before this fails.
     pub fn for_each_message(
         &self,
         directory: &Path,
         name: &str,
         mut visit: impl FnMut(Bytes) -> Result<()>,
     ) -> Result<()> {
-        let expected = self.sha256.get(name).with_context(|| format!("{MANIFEST} lacks {name}"))?;
+        let expected =
+            self.sha256.get(name).with_context(|| format!("{MANIFEST} does not list {name}"))?;
         let file =
             File::open(directory.join(name)).with_context(|| format!("cannot read {name}"))?;
-        let (mut file, mut hasher) = (BufReader::new(file), Sha256::new());
+        let mut file = BufReader::new(file);
+        let mut hasher = Sha256::new();
         while let Some(message) =
             next_message(&mut file, &mut hasher).with_context(|| format!("{name} is damaged"))?
         {
             visit(message)?;
         }
-        ensure!(hex(hasher) == *expected, "{name} is damaged: it fails its checksum");
+        ensure!(hex(hasher) == *expected, "{name} is damaged: its checksum does not match");
         Ok(())
     }
 }
@@ -138,9 +147,9 @@ fn next_message(file: &mut BufReader<File>, hasher: &mut Sha256) -> Result<Optio
     let mut length = [0; 4];
     file.read_exact(&mut length)?;
     let bytes = u32::from_be_bytes(length) as usize;
-    ensure!(bytes <= MAX_BODY_BYTES, "a message claims {bytes} bytes");
+    ensure!(bytes <= MAX_BODY_BYTES, "a message has an invalid length of {bytes} bytes");
     let mut message = vec![0; bytes];
-    file.read_exact(&mut message).context("it is cut short")?;
+    file.read_exact(&mut message).context("the file is truncated")?;
     hasher.update(length);
     hasher.update(&message);
     Ok(Some(message.into()))

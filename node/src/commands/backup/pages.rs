@@ -1,4 +1,11 @@
-//! Reads a lane from a cluster, as pages that add up to it at one committed point.
+//! Reads a partition from a running cluster, one page at a time. Backup, export and import all use
+//! this.
+//!
+//! The cluster holds no snapshot for the reader. Instead, each page carries the next rows in key
+//! order, plus the log's changes to the rows of earlier pages. A row in a later page therefore
+//! replaces an earlier one, and all pages together give the partition at one committed point. If
+//! the log no longer reaches back to the previous page, the cluster returns 410 and the read starts
+//! again.
 
 use anyhow::{Result, bail};
 use bytes::Bytes;
@@ -9,13 +16,14 @@ use prost::Message;
 use super::{partition_name, versioned_path};
 use crate::remote::{BinaryResponse, RemoteCluster, is_transient_failure};
 
-/// How often a lane is begun, if its log keeps leaving the reader behind.
+/// How many times a partition is read from its start, if its log keeps being trimmed past the
+/// reader's cursor.
 const MAX_ATTEMPTS: usize = 5;
 
-/// Makes a sink with `new_sink`, and hands it to `on_page` with each page, both encoded and as rows. If
-/// the lane must be read again from its start, that gets a new sink.
+/// Creates a sink with `new_sink`, and calls `on_page` with that sink and each page, both encoded
+/// and decoded. If the read must start again, it gets a new sink.
 ///
-/// Returns the last sink, and the cluster's error response if one ended the reading.
+/// Returns the last sink, and the cluster's error response if one ended the read.
 pub(crate) fn read_partition<S>(
     cluster: &RemoteCluster,
     partition: PartitionId,
@@ -23,7 +31,8 @@ pub(crate) fn read_partition<S>(
     mut on_page: impl FnMut(&mut S, &Bytes, Vec<Row>) -> Result<()>,
 ) -> Result<(S, Option<BinaryResponse>)> {
     for _ in 0..MAX_ATTEMPTS {
-        let (mut sink, mut after) = (new_sink()?, None);
+        let mut sink = new_sink()?;
+        let mut after = None;
         loop {
             let response =
                 request_page(cluster, partition, Dump { after, bytes: APPLY_BATCH_BYTES as u64 })?;
@@ -40,10 +49,10 @@ pub(crate) fn read_partition<S>(
             }
         }
     }
-    bail!("it is written faster than it can be read, or keeps losing its primary")
+    bail!("the shard is written faster than it can be read, or keeps losing its primary")
 }
 
-/// Asks for one page.
+/// Requests one page.
 pub(crate) fn request_page(
     cluster: &RemoteCluster,
     partition: PartitionId,

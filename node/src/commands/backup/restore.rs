@@ -1,4 +1,4 @@
-//! `pawl restore`.
+//! `pawl restore`: verifies a backup, and uploads it to a cluster.
 
 use std::path::Path;
 
@@ -17,7 +17,7 @@ use crate::remote::{BinaryResponse, RemoteCluster, printable};
 
 const PROGRESS_TEMPLATE: &str = "{bytes} of {total_bytes}";
 
-/// A folder whose every file has passed its checksum.
+/// A backup in which every file has passed its checksum.
 struct VerifiedBackup<'a> {
     directory: &'a Path,
     manifest: Manifest,
@@ -28,31 +28,36 @@ struct VerifiedBackup<'a> {
 pub fn restore(
     RestoreArgs { backup: BackupArgs { folder: directory, cluster }, check }: &RestoreArgs,
 ) -> Result<()> {
+    // Connect first, so that a wrong address fails before the lengthy verification.
     let cluster = (!check).then(|| RemoteCluster::new(cluster.endpoints()?)).transpose()?;
     cluster.as_ref().map(RemoteCluster::fetch_info).transpose().context("cannot reach Pawl")?;
+
     let backup = VerifiedBackup::verify(directory)
         .with_context(|| format!("cannot restore from {}", directory.display()))?;
     let indices = backup.metadata.indices.len();
     let Some(cluster) = cluster else {
-        println!("{} holds a whole backup. Indices: {indices}.", directory.display());
+        println!("{} contains a complete backup. Indices: {indices}.", directory.display());
         return Ok(());
     };
+
     let begin_response = send(&cluster, "PUT", "/_restore", backup.metadata.encode_to_vec().into());
     let begin_response =
         serde_json::from_slice(&begin_response.context("cannot begin the restore")?)?;
-    backup.upload(&cluster, &begin_response).context("the restore has not ended; run it again")?;
+    backup.upload(&cluster, &begin_response).context("the restore did not finish; run it again")?;
     println!("Restored. Indices: {indices}, users: {}.", backup.metadata.accounts.users.len());
     Ok(())
 }
 
 impl<'a> VerifiedBackup<'a> {
     fn verify(directory: &'a Path) -> Result<Self> {
-        let (manifest, mut encoded) = (Manifest::read(directory)?, Vec::new());
+        let manifest = Manifest::read(directory)?;
+        let mut encoded = Vec::new();
         manifest.for_each_message(directory, METADATA, |message| {
             encoded.extend(message);
             Ok(())
         })?;
         let metadata = BackupMetadata::decode(&encoded[..])?;
+
         let files: Vec<String> = metadata
             .indices
             .iter()
@@ -75,26 +80,26 @@ impl<'a> VerifiedBackup<'a> {
         Ok(Self { directory, manifest, metadata, bytes })
     }
 
-    /// `begin_response` is the cluster's answer to the metadata.
+    /// Uploads every partition, and ends the restore. `begin_response` is the cluster's response to
+    /// the metadata, which gives each index's new id and the restore's first term.
     fn upload(&self, cluster: &RemoteCluster, begin_response: &Value) -> Result<()> {
-        let (partitions, bar) = (
-            self.metadata.indices.iter().flat_map(partitions),
-            progress_bar("restore", self.bytes, PROGRESS_TEMPLATE),
-        );
+        let partitions = self.metadata.indices.iter().flat_map(partitions);
+        let bar = progress_bar("restore", self.bytes, PROGRESS_TEMPLATE);
         in_parallel(
             &partitions.collect::<Vec<_>>(),
             |&(index, partition): &(&Index, PartitionId)| {
                 let id = begin_response["ids"][&index.name]
                     .as_str()
-                    .context("the cluster has not made the index");
+                    .context("the cluster did not create the index");
                 id.and_then(|id| self.upload_partition(cluster, partition, id, &bar)).with_context(
                     || printable(&format!("[{}][{}]", index.name, partition_name(partition))),
                 )
             },
         )?;
         bar.finish_and_clear();
+
         let first_term =
-            Term(begin_response["first_term"].as_u64().context("the cluster has named no term")?);
+            Term(begin_response["first_term"].as_u64().context("the response has no first_term")?);
         let end = EndRestore { first_term, accounts: self.metadata.accounts.clone() };
         send(cluster, "POST", "/_restore", end.encode_to_vec().into()).map(drop)
     }
@@ -114,8 +119,8 @@ impl<'a> VerifiedBackup<'a> {
     }
 }
 
-/// Repeats only a request of which nothing is still under way. An unanswered page might yet arrive
-/// after a later one, and undo it.
+/// Sends a request, and retries it only after a 429 or 503, when no part of it is still in flight.
+/// A page that got no response might yet arrive after a later page, and undo it.
 fn send(cluster: &RemoteCluster, method: &str, path: &str, body: Bytes) -> Result<Bytes> {
     let is_rejected = |response: &Result<BinaryResponse>| {
         matches!(response, Ok(BinaryResponse { status: 429 | 503, .. }))

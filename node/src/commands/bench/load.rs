@@ -1,4 +1,4 @@
-//! The loads, and the requests that make them up.
+//! Generates the requests and documents of each workload.
 
 use std::fmt::Write;
 use std::ops::RangeInclusive;
@@ -8,7 +8,7 @@ use rand::rngs::Xoshiro256PlusPlus;
 
 use crate::cli::{BULK_DOCUMENTS, Load};
 
-/// Every document that [`document`] makes matches this.
+/// A query that matches every generated [`document`].
 pub(super) const QUERY: &str = r#"{"query":{"match":{"note":"depot"}}}"#;
 
 pub(super) struct BenchRequest {
@@ -17,12 +17,12 @@ pub(super) struct BenchRequest {
     pub body: String,
 }
 
-/// The requests of one connection.
+/// Generates the requests of one connection.
 pub(super) struct RequestGenerator {
     load: Load,
     preloaded: u64,
     rng: Xoshiro256PlusPlus,
-    /// The id of the lock that it holds.
+    /// The id of the lock document that this connection holds, if any.
     held_lock: Option<String>,
     own_lock: String,
 }
@@ -34,7 +34,8 @@ impl RequestGenerator {
     }
 
     pub fn next(&mut self) -> BenchRequest {
-        let (index, rng) = (self.load.index(), &mut self.rng);
+        let index = self.load.index();
+        let rng = &mut self.rng;
         let (method, path, body) = match self.load {
             Load::Index | Load::IndexAlone => {
                 ("PUT", format!("_doc/{}", new_id(rng)), document(rng))
@@ -67,7 +68,7 @@ impl RequestGenerator {
     }
 }
 
-/// A bulk of the documents that are stored beforehand, whose ids are their numbers.
+/// Returns a bulk body that preloads one document for each number, with the number as its id.
 pub(super) fn preload_bulk(numbers: RangeInclusive<u64>) -> String {
     bulk(numbers, |number, _| number.to_string(), &mut rand::make_rng())
 }
@@ -79,17 +80,18 @@ fn bulk(
 ) -> String {
     numbers.fold(String::new(), |mut body, number| {
         writeln!(body, "{{\"index\":{{\"_id\":\"{}\"}}}}\n{}", id(number, rng), document(rng))
-            .expect("a string grows");
+            .expect("writing to a String cannot fail");
         body
     })
 }
 
-/// Ids are random, which is the hardest case for any store.
+/// Returns a random id. Random keys are the hardest case for a storage engine.
 fn new_id(rng: &mut Xoshiro256PlusPlus) -> String {
     format!("{:024x}", rng.random::<u128>() >> 32)
 }
 
-/// About 290 bytes: numbers, a date, keywords and two texts.
+/// Returns a random document of about 290 bytes, with numbers, a date, keywords and two text
+/// fields.
 fn document(rng: &mut Xoshiro256PlusPlus) -> String {
     let [sku, left, price, shop, one, two, three, dock, team, depot, second] =
         [1_000_000_000, 999, 9999, 500, 5000, 5000, 5000, 50, 50, 500, 59]

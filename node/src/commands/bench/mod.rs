@@ -1,4 +1,14 @@
-//! `pawl bench`: runs [loads](Load) against any cluster that speaks the Elasticsearch API.
+//! `pawl bench`: runs [workloads](Load) against any cluster that speaks the Elasticsearch API.
+//!
+//! For each workload, the benchmark creates an index, preloads it, runs a warm-up round and several
+//! measured rounds, and deletes the index. It reports the round with the median throughput.
+//!
+//! The load is closed-loop: each connection sends its next request when the previous response
+//! arrives. The latencies are therefore those of a fixed number of clients, not of a fixed request
+//! rate.
+//!
+//! `load.rs` generates the requests, `round.rs` runs and times one round, and `target.rs` manages
+//! the indices.
 
 mod load;
 mod round;
@@ -19,9 +29,10 @@ use crate::signals::StopSignals;
 
 const PROGRESS_INTERVAL: Duration = Duration::from_millis(200);
 
-/// What is printed for a load: its median round by rate, and the failures of all its rounds.
+/// The result of one workload: its median round by throughput, and the failures of all its measured
+/// rounds.
 #[derive(Debug, Deserialize, Serialize)]
-#[allow(missing_docs, reason = "the names are those of the JSON")]
+#[allow(missing_docs, reason = "the fields are named after the JSON keys")]
 pub struct BenchResult {
     pub load: String,
     pub connections: u32,
@@ -39,27 +50,29 @@ pub(crate) async fn run(args: BenchArgs) -> Result<()> {
         let node = Endpoint::new(url, args.api_key.as_deref(), args.ca.as_deref())?;
         ensure!(
             node.indices.is_none(),
-            "give {node} without a path: the bench makes its own indices"
+            "the URL of {node} must not have a path: the benchmark creates its own indices"
         );
         Ok(node)
     };
     let target = tokio::select! {
         target = TargetCluster::connect(args.url.iter().map(endpoint).collect::<Result<_>>()?) => target?,
-        () = signals.next() => bail!("stopped"),
+        () = signals.next() => bail!("interrupted"),
     };
     if !args.json {
         println!("{}\n", target.description);
         println!(
-            "load         connections   a second    p50 ms    p90 ms    p99 ms    max ms  failed"
+            "load         connections      ops/s    p50 ms    p90 ms    p99 ms    max ms  failed"
         );
     }
+
     let mut failed = 0;
     for &load in &args.loads {
         target.create_index(load, args.keep).await?;
         let result = tokio::select! {
             result = measure(&target, load, &args) => result,
-            () = signals.next() => Err(anyhow::anyhow!("stopped")),
+            () = signals.next() => Err(anyhow::anyhow!("interrupted")),
         };
+        // Delete the index even if the workload failed or was interrupted.
         let cleanup = if args.keep { Ok(()) } else { target.delete_index(load.index()).await };
         let result = result.with_context(|| load.name())?;
         println!(
@@ -68,7 +81,7 @@ pub(crate) async fn run(args: BenchArgs) -> Result<()> {
         );
         failed += cleanup.map(|()| result.failed)?;
     }
-    ensure!(failed == 0, "{failed} requests have failed");
+    ensure!(failed == 0, "{failed} requests failed");
     Ok(())
 }
 
@@ -79,32 +92,35 @@ async fn measure(target: &TargetCluster, load: Load, args: &BenchArgs) -> Result
     target.preload(load.index(), config.preloaded, &preload_bar).await?;
     drop(preload_bar);
 
-    let (warmup, duration) =
-        (Duration::from_secs(args.warm.into()), Duration::from_secs(args.seconds.into()));
+    let warmup = Duration::from_secs(args.warm.into());
+    let duration = Duration::from_secs(args.seconds.into());
     let total = warmup + duration * args.rounds.into();
     let progress = progress_bar(&load.name(), total.as_millis() as u64, "{percent}%");
     let mut rounds = Vec::new();
     for duration in [warmup].into_iter().chain((0..args.rounds).map(|_| duration)) {
         tokio::select! {
             round = round::run(target, &config, duration) => rounds.push(round?),
-            () = advance_bar(&progress, duration) => unreachable!("it never ends"),
+            () = advance_bar(&progress, duration) => unreachable!("advance_bar never returns"),
         }
     }
     drop(progress);
+
+    // Discard the warm-up round.
     let mut rounds = rounds.split_off(1);
     if let Some(error) = rounds.iter().find_map(|round| round.first_failure.as_ref()) {
-        eprintln!("{}: the first failure: {error:#}", load.name());
+        eprintln!("{}: first failure: {error:#}", load.name());
     }
     rounds.sort_by(|one, other| one.rate.total_cmp(&other.rate));
     let RoundResult { rate, latencies, .. } = &rounds[(rounds.len() - 1) / 2];
     let [p50_ms, p90_ms, p99_ms, max_ms] =
         [0.5, 0.9, 0.99, 1.0].map(|quantile| latencies.value_at_quantile(quantile) as f64 / 1000.0);
     let failed = rounds.iter().map(|round| round.failed).sum();
-    let (load, per_second) = (load.name(), *rate);
+    let load = load.name();
+    let per_second = *rate;
     Ok(BenchResult { load, connections, per_second, p50_ms, p90_ms, p99_ms, max_ms, failed })
 }
 
-/// Moves a bar of milliseconds along for `duration`, and never ends.
+/// Advances a progress bar that counts milliseconds, for `duration`. Never returns.
 async fn advance_bar(bar: &ProgressBar, duration: Duration) {
     for _ in 0..duration.div_duration_f64(PROGRESS_INTERVAL) as u64 {
         tokio::time::sleep(PROGRESS_INTERVAL).await;
@@ -114,7 +130,7 @@ async fn advance_bar(bar: &ProgressBar, duration: Duration) {
 }
 
 impl BenchResult {
-    /// As a line of the table.
+    /// Formats the result as one row of the printed table.
     pub fn table_row(&self) -> String {
         let Self { load, connections, per_second, p50_ms, p90_ms, p99_ms, max_ms, failed } = self;
         format!(

@@ -1,4 +1,5 @@
-//! The cluster that is measured: its indices before and after a load.
+//! The cluster under test: identifies it, and creates, preloads and deletes the benchmark's
+//! indices.
 
 use anyhow::{Context, Result, bail, ensure};
 use futures::{StreamExt, TryStreamExt, stream};
@@ -18,7 +19,7 @@ const MIN_DOCUMENTS_PER_REFRESH: u64 = 100_000;
 
 pub(super) struct TargetCluster {
     pub nodes: Vec<Endpoint>,
-    /// What it is, and how large.
+    /// The product, version and size of the cluster, for the report's heading.
     pub description: String,
     copies: u64,
     is_pawl: bool,
@@ -29,12 +30,20 @@ impl TargetCluster {
         let mut info = Value::Null;
         for node in &nodes {
             info = Connection::new(node).request("GET", "/", "").await?.json()?;
-            ensure!(info["version"]["number"].is_string(), "{node} is not like Elasticsearch");
+            ensure!(
+                info["version"]["number"].is_string(),
+                "{node} does not speak the Elasticsearch API"
+            );
         }
-        let first = nodes.first().context("no node is named")?;
+
+        let first = nodes.first().context("no node URL was given")?;
         let health = Connection::new(first).request("GET", "/_cluster/health", "").await?.json()?;
-        let count = health["number_of_data_nodes"].as_u64().context("the health names no nodes")?;
-        let (copies, is_pawl) = (count.clamp(1, MAX_COPIES), info["version"]["product"] == "pawl");
+        let count = health["number_of_data_nodes"]
+            .as_u64()
+            .context("the health response has no number_of_data_nodes")?;
+        let copies = count.clamp(1, MAX_COPIES);
+
+        let is_pawl = info["version"]["product"] == "pawl";
         let (name, version) = match info["version"]["distribution"].as_str() {
             _ if is_pawl => ("Pawl", &info["version"]["pawl_version"]),
             name => (name.unwrap_or("Elasticsearch"), &info["version"]["number"]),
@@ -45,7 +54,8 @@ impl TargetCluster {
         Ok(Self { nodes, description: printable(&description), copies, is_pawl })
     }
 
-    /// An index that is there already is someone's, unless the user says that it was kept.
+    /// Creates the workload's index. An existing index may hold someone's data, so it is an error
+    /// unless `may_exist` is set, by `--keep`.
     pub async fn create_index(&self, load: Load, may_exist: bool) -> Result<()> {
         let mut settings =
             json!({ "number_of_shards": SHARDS, "number_of_replicas": self.copies - 1 });
@@ -53,23 +63,26 @@ impl TargetCluster {
             settings["lock_documents"] = true.into();
         }
         let mappings = json!({ "enabled": load != Load::BulkStored });
-        let (index, body) = (load.index(), json!({ "settings": settings, "mappings": mappings }));
+        let index = load.index();
+        let body = json!({ "settings": settings, "mappings": mappings });
         match self.request("PUT", &format!("/{index}"), body.to_string()).await? {
             response if !response.text.contains("already_exists_exception") => {
                 response.success_body().map(drop)
             }
             _ if may_exist => Ok(()),
-            _ => bail!("the index {index} exists; delete it, or use it with --keep"),
+            _ => bail!("the index {index} exists; delete it, or reuse it with --keep"),
         }
     }
 
-    /// Waits for the index's copies, and gives it those of the first `documents` that it lacks.
+    /// Waits for the index to turn green, and then writes the documents with ids 1 to `documents`.
+    /// A batch is skipped if its last document exists, as in an index that was kept.
     pub async fn preload(&self, index: &str, documents: u64, bar: &ProgressBar) -> Result<()> {
         let health = format!("/_cluster/health/{index}?wait_for_status=green&timeout=120s");
         self.request("GET", &health, "")
             .await?
             .success_body()
-            .context("the index does not turn green")?;
+            .context("the index did not turn green")?;
+
         bar.set_length(documents);
         let send_bulk = async |(bulk_number, first): (usize, u64)| {
             let last = documents.min(first + BULK_DOCUMENTS - 1);
@@ -85,7 +98,9 @@ impl TargetCluster {
         };
         let bulks = stream::iter((1..=documents).step_by(BULK_DOCUMENTS as usize).enumerate());
         bulks.map(send_bulk).buffer_unordered(PRELOAD_CONCURRENCY).try_collect::<()>().await?;
-        // Pawl stores documents faster than it indexes them, and may be minutes behind by now.
+
+        // Pawl stores documents faster than it indexes them, and may be minutes behind by now. So
+        // retry a refresh that times out.
         let refresh = format!("/{index}/_refresh");
         let mut response = self.request("POST", &refresh, "").await?;
         for _ in 0..documents / MIN_DOCUMENTS_PER_REFRESH {
@@ -103,7 +118,7 @@ impl TargetCluster {
     pub async fn count_hits(&self, index: &str) -> Result<u64> {
         let response =
             self.request("POST", &format!("/{index}/_count"), load::QUERY).await?.json()?;
-        response["count"].as_u64().context("the answer has no count")
+        response["count"].as_u64().context("the response has no count")
     }
 
     pub async fn delete_index(&self, index: &str) -> Result<()> {

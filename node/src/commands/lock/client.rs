@@ -1,4 +1,5 @@
-//! Gets an answer from whichever of several nodes can give one.
+//! Sends hedged requests: if one node is slow or fails, the request also goes to the next, and the
+//! first definitive response wins.
 
 use std::cell::Cell;
 use std::io;
@@ -17,11 +18,11 @@ use tokio::time::{Instant, sleep, sleep_until};
 
 use crate::remote::{Endpoint, printable};
 
-/// Before a node that has failed is asked again.
+/// The delay before retrying a node that has failed.
 const RETRY_DELAY: Duration = Duration::from_millis(200);
 const MAX_RESPONSE_BYTES: usize = 1 << 20;
 
-/// A request that does no harm if it is carried out twice.
+/// A request that is safe to execute more than once.
 #[derive(Clone, Debug)]
 pub struct LockRequest {
     pub method: Method,
@@ -29,35 +30,35 @@ pub struct LockRequest {
     pub body: Option<Value>,
 }
 
-/// An answer that no other node would improve on.
+/// A definitive response: neither a 5xx nor a 429, so trying another node would not help.
 #[derive(Debug)]
 pub struct LockResponse {
     pub status: StatusCode,
     pub json: Value,
-    /// When its request was sent.
+    /// When the attempt that got this response was sent.
     pub sent_at: Instant,
 }
 
 impl LockResponse {
-    /// Why it is no success, fit for a terminal.
+    /// Returns the reason for an error response, in a form that is safe to print.
     pub fn reason(&self) -> String {
         match self.json["error"]["reason"].as_str() {
             Some(reason) => printable(reason),
-            None => format!("the answer, {}, is not that of a Pawl node", self.status),
+            None => format!("the response ({}) does not come from a Pawl node", self.status),
         }
     }
 }
 
 pub struct HedgedClient {
-    /// The one that answered last comes first.
+    /// The node that responded most recently comes first.
     endpoints: Vec<Endpoint>,
-    /// Whether any has ever taken a connection.
+    /// Whether any node has ever accepted a connection from this client.
     has_connected: bool,
     was_resent: bool,
     last_failure: Option<Error>,
 }
 
-/// Why one request has no answer.
+/// Why one attempt got no definitive response.
 enum AttemptError {
     NoConnection(io::Error),
     NoResponse(Error),
@@ -68,15 +69,20 @@ impl HedgedClient {
         Self { endpoints, has_connected: false, was_resent: false, last_failure: None }
     }
 
-    /// Asks one node, and one more after each failure and each `hedge_delay` of silence, without giving
-    /// up on the first. It fails only if every address refuses the very first connection, which is
-    /// more likely a wrong address than an outage.
+    /// Sends the request to one node, and adds another node after each failure and after each
+    /// `hedge_delay` without a response. Earlier attempts stay open, and failed ones are retried.
+    ///
+    /// Fails only if this client has never connected and every node is unreachable, which suggests
+    /// a wrong address rather than an outage. Otherwise it keeps trying, so the caller must apply
+    /// any deadline.
     pub async fn send(
         &mut self,
         make_request: impl Fn() -> LockRequest,
         hedge_delay: Duration,
     ) -> Result<LockResponse> {
-        let (mut is_unreachable, sent) = (Vec::new(), Cell::new(0));
+        // One entry for each node that has been tried so far.
+        let mut is_unreachable = Vec::new();
+        let sent = Cell::new(0);
         let attempt_on = async |node: usize, endpoint: Endpoint, delay: Duration| {
             sleep(delay).await;
             let attempt = async {
@@ -86,7 +92,9 @@ impl HedgedClient {
             };
             (node, attempt.await)
         };
-        let (mut attempts, mut next_at) = (FuturesUnordered::new(), Instant::now());
+
+        let mut attempts = FuturesUnordered::new();
+        let mut next_at = Instant::now();
         self.last_failure = None;
         loop {
             let next = is_unreachable.len();
@@ -99,6 +107,7 @@ impl HedgedClient {
                     continue;
                 }
             };
+
             self.has_connected |= sent.get() > 0;
             is_unreachable[node] = matches!(result, Err(AttemptError::NoConnection(_)));
             let error = match result {
@@ -110,29 +119,33 @@ impl HedgedClient {
                 Err(AttemptError::NoConnection(error)) => error.into(),
                 Err(AttemptError::NoResponse(error)) => error,
             };
+
             self.last_failure = Some(error.context(self.endpoints[node].to_string()));
             if !self.has_connected && is_unreachable == vec![true; self.endpoints.len()] {
-                let hint = "cannot reach the cluster; --url says where it is";
+                let hint = "cannot reach the cluster; set its address with --url";
                 return Err(self.take_last_failure().context(hint));
             }
+
+            // Retry this node after a delay, and try the next unused node immediately.
             attempts.push(attempt_on(node, self.endpoints[node].clone(), RETRY_DELAY));
             next_at = Instant::now();
         }
     }
 
-    /// Whether the last question was sent more than once, so that it may have been carried out
-    /// before its answer was made.
+    /// Whether the last request was sent more than once. If so, another attempt may have been
+    /// executed before the one that produced the response.
     pub fn was_resent(&self) -> bool {
         self.was_resent
     }
 
-    /// What is known of why the last question has had no answer.
+    /// Returns the most recent failure of the last request, to explain why it got no response.
     pub fn take_last_failure(&mut self) -> Error {
-        self.last_failure.take().unwrap_or_else(|| anyhow!("no node answered"))
+        self.last_failure.take().unwrap_or_else(|| anyhow!("no node responded"))
     }
 }
 
-/// Dropping this closes the connection, which takes a waiter out of the queue.
+/// Sends one attempt on its own connection. Dropping the future closes the connection, which
+/// removes a waiting request from the lock's queue.
 async fn exchange(
     stream: Box<dyn Stream>,
     endpoint: Endpoint,
@@ -146,10 +159,11 @@ async fn exchange(
         let (head, body) = sender.send_request(request).await?.into_parts();
         let body =
             Limited::new(body, MAX_RESPONSE_BYTES).collect().await.map_err(Error::from_boxed);
-        let json = serde_json::from_slice(&body.context("cannot read the answer")?.to_bytes());
+        let json = serde_json::from_slice(&body.context("cannot read the response")?.to_bytes());
         anyhow::Ok(LockResponse { status: head.status, json: json.unwrap_or_default(), sent_at })
     };
-    // The connection ends when the sender is dropped, and its errors reach the sender.
+
+    // The connection ends when the sender is dropped, and reports its errors through the sender.
     let response = tokio::join!(receive, connection).0?;
     match response.status {
         status if status.is_server_error() || status == StatusCode::TOO_MANY_REQUESTS => {

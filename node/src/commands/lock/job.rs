@@ -1,6 +1,7 @@
-//! The command that runs under the lock.
+//! Starts, waits for and stops the command that runs under the lock.
 //!
-//! It stays in this process's group, so that the terminal treats the two as one job.
+//! The command stays in this process's process group, so that the terminal treats the two as one
+//! job.
 
 use std::ffi::OsString;
 use std::io::ErrorKind;
@@ -17,13 +18,13 @@ use tokio::time::{Instant, timeout, timeout_at};
 use super::{EXIT_FAILED, process_tree};
 use crate::cli::TetherArgs;
 
-/// The variable that holds the token.
+/// The environment variable that passes the fencing token to the command.
 const FENCE_VARIABLE: &str = "PAWL_FENCE";
-/// These three are as in a shell.
+/// This exit status and the next two follow the shell's conventions.
 const EXIT_NOT_EXECUTABLE: u8 = 126;
 const EXIT_NOT_FOUND: u8 = 127;
 pub const EXIT_SIGNAL_BASE: u8 = 128;
-/// A process may start another just as it is killed, so killing goes in rounds.
+/// A process may fork just as it is killed, so SIGKILL is repeated until no process remains.
 const MAX_KILL_ATTEMPTS: usize = 100;
 const KILL_ATTEMPT_TIMEOUT: Duration = Duration::from_millis(20);
 
@@ -34,6 +35,7 @@ pub struct Job {
 }
 
 impl Job {
+    /// Starts the command through [`tether`].
     pub fn start(command: &[OsString], token: FencingToken) -> Result<Self> {
         let sigchld = unix::signal(SignalKind::child())?;
         process_tree::adopt_orphans()?;
@@ -46,7 +48,7 @@ impl Job {
         Ok(Self { pid: Pid::from_child(&child), status: None, sigchld })
     }
 
-    /// Waits for the command, and returns its status as a shell would.
+    /// Waits for the command to exit, and returns its exit status as a shell would report it.
     pub async fn wait(&mut self) -> u8 {
         loop {
             self.reap();
@@ -57,13 +59,15 @@ impl Job {
         }
     }
 
+    /// Signals the command, unless it has been reaped, after which its pid may be reused.
     pub fn signal(&self, signal: Signal) {
         if self.status.is_none() {
             kill_process(self.pid, signal).ok();
         }
     }
 
-    /// Ends the command and all that it has started: by asking, and from `kill_at` on by force.
+    /// Stops the command and all its descendants: with SIGTERM now, and with SIGKILL from
+    /// `kill_at`.
     pub async fn stop(&mut self, kill_at: Instant) {
         self.signal_all(Signal::TERM);
         timeout_at(kill_at, self.wait_for_all()).await.ok();
@@ -89,7 +93,8 @@ impl Job {
         }
     }
 
-    /// Collects the children that have ended, and returns whether any is left.
+    /// Reaps the children that have exited, including adopted orphans. Returns whether any child
+    /// remains.
     fn reap(&mut self) -> bool {
         loop {
             match wait(WaitOptions::NOHANG) {
@@ -106,13 +111,19 @@ impl Job {
     }
 }
 
-/// Becomes the command, having arranged to be killed when `pawl lock` is, which would leave nobody
-/// to stop it. That can be arranged only from inside the new process.
+/// The hidden `pawl tether` subcommand. Asks the kernel to kill this process when `pawl lock` dies,
+/// and then executes the command in its place.
+///
+/// Otherwise, killing `pawl lock` would leave nothing to stop the command. The request can only be
+/// made from inside the child process, hence this extra step.
 pub fn tether(TetherArgs { parent, command }: TetherArgs) -> ExitCode {
     let [program, args @ ..] = &command[..] else { return EXIT_FAILED.into() };
+
+    // Check the parent afterwards, because it may have died before the request took effect.
     if process_tree::die_with_parent().is_err() || getppid() != Pid::from_raw(parent) {
         return EXIT_FAILED.into();
     }
+
     let error = Command::new(program).args(args).exec();
     eprintln!("pawl: cannot run {program:?}: {error}");
     if error.kind() == ErrorKind::NotFound { EXIT_NOT_FOUND } else { EXIT_NOT_EXECUTABLE }.into()

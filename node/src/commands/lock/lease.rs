@@ -1,7 +1,7 @@
-//! Takes a lease, keeps it and gives it back.
+//! Acquires, renews and releases a lease.
 //!
-//! A lease is sure to last for its time to live from when its last renewal was *sent*. All times
-//! here count from then, on this machine's clock.
+//! A lease is guaranteed to last for its ttl from the moment that its last renewal was *sent*. All
+//! times here count from that moment, on this machine's clock.
 
 use std::hash::{BuildHasher, RandomState};
 use std::time::Duration;
@@ -16,41 +16,43 @@ use tokio::time::{Instant, sleep_until, timeout_at};
 use super::client::{HedgedClient, LockRequest, LockResponse};
 use crate::cli::LockArgs;
 
-/// The share of a lease after which it is renewed.
+/// The fraction of the ttl after which the lease is renewed.
 const RENEW_FRACTION: f64 = 0.25;
-/// The command is not started later than this.
+/// The command is started only before this fraction of the ttl has passed.
 const START_BY_FRACTION: f64 = 0.5;
-/// If there is still no renewal, the command is asked to stop.
+/// If no renewal has succeeded by this fraction of the ttl, the command gets SIGTERM.
 const TERMINATE_FRACTION: f64 = 0.75;
-/// And then made to.
+/// The command gets SIGKILL at this fraction of the ttl.
 const KILL_FRACTION: f64 = 0.9;
-/// The longest silence before one more node is asked.
+/// The longest wait for a response before the request also goes to another node.
 const MAX_HEDGE_DELAY: Duration = Duration::from_secs(1);
-/// How long the cluster may take to say no once the wait is over, or to take a release.
+/// How long the cluster may take to reject a request whose wait is over, or to confirm a release.
 const GRACE_PERIOD: Duration = Duration::from_secs(10);
 
 pub struct Lease {
     client: HedgedClient,
     token: FencingToken,
     ttl: Duration,
+    /// When the last successful request to acquire or renew the lease was sent.
     renewed_at: Instant,
 }
 
-/// What came of waiting for a lock.
+/// The result of waiting for a lock.
 pub enum AcquireResult {
     Granted(Lease),
-    /// With the cluster's reason.
+    /// The lock did not become free in time. Contains the cluster's reason.
     Busy(String),
 }
 
-/// A lease is over, or may soon be.
+/// The lease has ended or may end soon, so the command must be stopped.
 pub struct LeaseLoss {
     pub cause: Error,
     pub kill_at: Instant,
 }
 
 impl Lease {
-    /// Every request has the same owner, so those to several nodes share one place in the queue.
+    /// Waits for the lock. All attempts have the same owner, so attempts on several nodes share one
+    /// place in the queue.
     pub async fn acquire(mut client: HedgedClient, args: &LockArgs) -> Result<AcquireResult> {
         let mode = if args.shared { "shared" } else { "exclusive" };
         let body = json!({
@@ -65,6 +67,8 @@ impl Lease {
             let path = format!("/_lock?wait={}ms", wait.as_micros().div_ceil(1000));
             LockRequest { method: Method::POST, path, body: Some(body.clone()) }
         };
+
+        // The cluster caps the wait of one request, so a longer wait takes several requests.
         loop {
             let response = send_with_deadline(
                 deadline.map(|it| it + GRACE_PERIOD),
@@ -84,7 +88,10 @@ impl Lease {
                 _ => bail!(response.reason()),
             };
             let mut lease = Self { client, token, ttl: args.ttl, renewed_at: response.sent_at };
-            // After a wait, nothing says when the lease began.
+
+            // The response does not say when the lease began, so it counts from the request. After
+            // a long wait that leaves too little time, and a renewal provides a later starting
+            // point. If the renewal fails, acquire the lock again.
             if lease.is_fresh()
                 || (lease.renew(Instant::now() + args.ttl).await.is_ok() && lease.is_fresh())
             {
@@ -98,12 +105,12 @@ impl Lease {
         self.token
     }
 
-    /// How long a process may take to end before it is killed.
+    /// How long a process has to exit between SIGTERM and SIGKILL.
     pub fn stop_timeout(&self) -> Duration {
         self.ttl.mul_f64(KILL_FRACTION - TERMINATE_FRACTION)
     }
 
-    /// Renews for as long as it can.
+    /// Renews the lease repeatedly. Returns only when a renewal is rejected or takes too long.
     pub async fn keep_alive(&mut self) -> LeaseLoss {
         loop {
             sleep_until(self.instant_at(RENEW_FRACTION)).await;
@@ -120,6 +127,7 @@ impl Lease {
         let response = self.send(Method::DELETE, "/_lock", deadline).await?;
         match response.status {
             StatusCode::OK => Ok(()),
+            // An earlier attempt may have released the lease already.
             StatusCode::CONFLICT if self.client.was_resent() => Ok(()),
             _ => Err(anyhow!(response.reason())),
         }
@@ -151,6 +159,7 @@ impl Lease {
         .await
     }
 
+    /// Whether enough of the lease remains to start the command.
     fn is_fresh(&self) -> bool {
         Instant::now() < self.instant_at(START_BY_FRACTION)
     }
@@ -171,10 +180,12 @@ async fn send_with_deadline(
     result.unwrap_or_else(|_| Err(client.take_last_failure()))
 }
 
-/// Always unique, since two runs with one owner would both be let in.
+/// Returns an owner name that is unique even if `label` is not, because two processes with the same
+/// owner would both hold the lock.
 fn unique_owner(label: Option<&str>) -> String {
     let system = rustix::system::uname();
     let host = system.nodename().to_string_lossy();
-    let (pid, nonce) = (std::process::id(), RandomState::new().hash_one(()));
+    let pid = std::process::id();
+    let nonce = RandomState::new().hash_one(());
     format!("{}:{pid}:{nonce:016x}", label.unwrap_or(&host))
 }

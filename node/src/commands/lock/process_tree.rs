@@ -1,5 +1,5 @@
-//! Keeps hold of the processes that a command starts. Only Linux has the means; elsewhere just the
-//! command itself is stopped.
+//! Tracks the processes that a command starts. This relies on Linux features; on other systems,
+//! only the command itself is stopped.
 
 pub use system::*;
 
@@ -13,12 +13,14 @@ mod system {
         Pid, Signal, getpid, set_child_subreaper, set_parent_process_death_signal,
     };
 
-    /// This program, even if its file has been replaced while it waited.
+    /// Returns a path to this program that works even if the binary was replaced during the wait
+    /// for the lock.
     pub fn own_program() -> io::Result<PathBuf> {
         Ok("/proc/self/exe".into())
     }
 
-    /// Keeps a process among the [`descendants`] when its parent ends.
+    /// Makes this process a subreaper, so that a process whose parent exits remains among the
+    /// [`descendants`].
     pub fn adopt_orphans() -> io::Result<()> {
         Ok(set_child_subreaper(Some(getpid()))?)
     }
@@ -27,18 +29,22 @@ mod system {
         Ok(set_parent_process_death_signal(Some(Signal::KILL))?)
     }
 
-    /// Parents come before their children.
+    /// Returns all descendants of this process, with parents before their children.
     pub fn descendants() -> Vec<Pid> {
         let link = |entry: std::fs::DirEntry| {
             let child: i32 = entry.file_name().to_str()?.parse().ok()?;
             let stat = std::fs::read(entry.path().join("stat")).ok()?;
-            // The name before these fields may hold any bytes.
+            // The parent's pid is the second field after the process name. The name is in
+            // parentheses and may contain any bytes, so look for the last `)`.
             let fields = str::from_utf8(stat.rsplit(|byte| *byte == b')').next()?).ok()?;
             Some((fields.split_whitespace().nth(1)?.parse().ok()?, child))
         };
         let processes = std::fs::read_dir("/proc").into_iter().flatten().flatten();
         let mut links: BTreeSet<(i32, i32)> = processes.filter_map(link).collect();
-        let (mut pids, mut next) = (vec![getpid().as_raw_pid()], 0);
+
+        // Search the (parent, child) links breadth first.
+        let mut pids = vec![getpid().as_raw_pid()];
+        let mut next = 0;
         while let Some(&parent) = pids.get(next) {
             let children = links.extract_if((parent, 0)..=(parent, i32::MAX), |_| true);
             pids.extend(children.map(|(_, child)| child));

@@ -1,4 +1,4 @@
-//! The signals that are passed on to the command.
+//! Catches the signals that `pawl lock` forwards to the command.
 
 use std::fs::File;
 use std::future::poll_fn;
@@ -14,14 +14,15 @@ use super::process_tree;
 const RELAYED_SIGNALS: [Signal; 6] =
     [Signal::HUP, Signal::INT, Signal::QUIT, Signal::TERM, Signal::USR1, Signal::USR2];
 
-/// Catches them from the moment that it is made.
+/// Catches the [`RELAYED_SIGNALS`] from the moment it is created.
 pub struct SignalRelay {
     streams: Vec<(Signal, unix::Signal)>,
     has_caught: bool,
 }
 
 impl SignalRelay {
-    /// A signal that is ignored stays so, for the command too.
+    /// Installs the handlers. A signal that is currently ignored gets none, so that the command
+    /// inherits it as ignored.
     pub fn new() -> io::Result<Self> {
         let catch =
             |signal: Signal| Ok((signal, unix::signal(SignalKind::from_raw(signal.as_raw()))?));
@@ -34,8 +35,11 @@ impl SignalRelay {
         self.has_caught
     }
 
-    /// The next that the command has not had already. A terminal sends Ctrl-C and Ctrl-\ to its
-    /// whole foreground job, and many programs take a second one as an order not to clean up.
+    /// Waits for the next signal that the command has not already received.
+    ///
+    /// A terminal sends Ctrl-C and Ctrl-\ to its whole foreground job. Forwarding those would
+    /// deliver them twice, and many programs respond to the second one by exiting without cleaning
+    /// up.
     pub async fn next(&mut self) -> Signal {
         loop {
             let signal = poll_fn(|context| {

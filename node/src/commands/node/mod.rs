@@ -1,4 +1,19 @@
-//! `pawl node`: one node on the real network and disk.
+//! `pawl node`: runs one node on the real network and disk.
+//!
+//! [`run`] validates the settings, locks the data directory, binds both listeners, opens the
+//! [`Engine`], and starts the HTTP server. On SIGINT or SIGTERM, the node hands its primaries and
+//! Raft leadership over to other nodes while it finishes its open requests.
+//!
+//! The node recovers from three failures by restarting itself with `exec`:
+//!
+//! - Its journal or table is too damaged to open. The damaged data moves to `damaged-N/`, and is
+//!   rebuilt from the other nodes.
+//! - The cluster knows of a later incarnation of this node. The next start uses a higher number.
+//! - It bootstrapped a second, empty cluster by mistake. That cluster's data moves to `damaged-N/`,
+//!   and the node joins the original cluster.
+//!
+//! `security.rs` loads the certificates and creates the first user. `open_files.rs` derives the
+//! connection limit from the limit on open files.
 
 mod open_files;
 mod security;
@@ -30,21 +45,25 @@ pub async fn run(args: NodeArgs) -> Result<()> {
     }
     config::warn_on_misspelled_env_vars();
     let security = SecurityConfig::read(&args)?;
-    let directory_context = || format!("cannot use the data folder {}", args.data.display());
+
+    let directory_context = || format!("cannot use the data directory {}", args.data.display());
     let directory = DataDirectory::lock(&args.data).with_context(directory_context)?;
     let (client_listener, http_address) = bind("--http", &args.http, &security).await?;
     let (peer_listener, transport_address) =
         bind("--transport", &args.transport, &security).await?;
     ensure!(
         args.advertise_transport.is_some() || !peer_listener.local_addr()?.ip().is_unspecified(),
-        "other nodes cannot dial --transport {}; give one that they can, or --advertise-transport",
+        "other nodes cannot connect to the wildcard address in --transport {}; use a specific \
+         address, or set --advertise-transport",
         args.transport
     );
+
     let config = Config {
         name: args.name.clone(),
         transport_address: args.advertise_transport.clone().unwrap_or(transport_address),
         http_address: args.advertise_http.clone().unwrap_or(http_address),
         seeds: seeds.clone(),
+        // A quarantined journal proves that this node has already belonged to a cluster.
         may_bootstrap: !directory.has_damaged_journal(),
         lock_types: args.lock_types.iter().map(|it| it.trim().to_owned()).collect(),
         rebuild_delay: args.rebuild_delay,
@@ -52,6 +71,7 @@ pub async fn run(args: NodeArgs) -> Result<()> {
     };
     let SecurityConfig { tls, admin_password, .. } = security;
     tls.as_ref().map_or(Ok(()), |tls| tls.verify_own_certificate(&config.transport_address))?;
+
     let opened = async {
         let host = system::host(&directory, peer_listener).await?;
         Engine::open(config, if let Some(tls) = &tls { tls.secure_peers(host) } else { host }).await
@@ -83,9 +103,13 @@ pub async fn run(args: NodeArgs) -> Result<()> {
     let (stop, stopped) = tokio::sync::oneshot::channel::<()>();
     let serving =
         tokio::spawn(http::serve(client_listener, api, async { stopped.await.unwrap_or(()) }));
+
+    // The first signal starts a graceful shutdown, and a second one cuts it short.
     let stopping = async {
         signals.next().await;
-        tracing::info!("stopping: handing over, and finishing open requests");
+        tracing::info!(
+            "stopping: handing over primaries and Raft leadership, and finishing open requests"
+        );
         drop(stop);
         tokio::select! {
             _ = async { tokio::join!(client.hand_over(), serving) } => {}
@@ -109,7 +133,7 @@ pub async fn run(args: NodeArgs) -> Result<()> {
 
 fn seeds(args: &NodeArgs) -> Result<Seeds> {
     let members: BTreeMap<String, String> = args.initial_cluster.iter().cloned().collect();
-    ensure!(members.len() == args.initial_cluster.len(), "--initial-cluster names a node twice");
+    ensure!(members.len() == args.initial_cluster.len(), "--initial-cluster lists a node twice");
     if !members.is_empty() && !members.contains_key(&args.name) {
         bail!(
             "--initial-cluster does not list this node, {}; to add a node, use --join",
@@ -123,7 +147,8 @@ fn seeds(args: &NodeArgs) -> Result<Seeds> {
     })
 }
 
-/// Listens on an address, and returns it with the port that was picked if it gave 0.
+/// Listens on `address`. Returns the listener and its address, in which port 0 is replaced by the
+/// port that the system chose.
 async fn bind(
     flag: &str,
     address: &str,
@@ -134,42 +159,49 @@ async fn bind(
     if !resolved.all(|socket_address| socket_address.ip().is_loopback()) {
         security
             .check_exposure()
-            .with_context(|| format!("{flag} {address} is not on loopback"))?;
+            .with_context(|| format!("{flag} {address} is not a loopback address"))?;
     }
+
     let listener = TcpListener::bind(address).await.with_context(error_context)?;
     let address = format!("{}:{}", crate::address::host(address), listener.local_addr()?.port());
     Ok((listener, address))
 }
 
-/// If the halt is for damage and there are peers to rebuild from, sets the damaged data aside and
-/// starts the process again. It returns only if the node must stay down.
+/// Restarts the process if that can resolve `halt`. Damaged data is quarantined first, provided
+/// that there are peers to rebuild it from. Returns only if the node must stay down.
 fn try_recover(halt: HaltReason, directory: &DataDirectory, seeds: &Seeds) -> anyhow::Error {
     let damage = match &halt {
         HaltReason::Storage(StorageError::JournalDamaged(_)) => DamagedComponent::Journal,
         HaltReason::Storage(StorageError::OldTableDamaged(_)) => DamagedComponent::Table,
         HaltReason::OutdatedIncarnation => {
             tracing::warn!("{halt}");
-            return anyhow!("{halt}, and that failed: {}", restart());
+            return anyhow!("{halt}; restarting failed: {}", restart());
         }
         _ => return halt.into(),
     };
+
+    // With no known peers, the damaged data may be the only copy.
     if matches!(seeds, Seeds::SingleNode) {
         return anyhow!(
             "{halt}; if the cluster has other nodes, start with --join to rebuild from them"
         );
     }
+
     let error = match directory.quarantine(damage) {
         Ok(moved_to) => {
             let moved_to = moved_to.display();
-            tracing::error!("{halt}; moved it to {moved_to}, and rebuilding from the other nodes");
+            tracing::error!(
+                "{halt}; moved the damaged data to {moved_to}; restarting to rebuild from the \
+                 other nodes"
+            );
             restart()
         }
         Err(error) => error,
     };
-    anyhow!("{halt}, and starting again without it failed: {error}")
+    anyhow!("{halt}; restarting without the damaged data failed: {error}")
 }
 
-/// Replaces the process with a new start of itself. It returns only if that fails.
+/// Re-executes this program with the same arguments. Returns only if that fails.
 fn restart() -> std::io::Error {
     match std::env::current_exe() {
         Ok(program) => std::process::Command::new(program).args(std::env::args_os().skip(1)).exec(),
@@ -177,34 +209,38 @@ fn restart() -> std::io::Error {
     }
 }
 
-/// Sets aside an empty cluster that this node founded by mistake, and starts the process again. A
-/// folder whose journal was set aside founds no cluster. It returns only if that fails.
+/// Quarantines the empty cluster that this node bootstrapped by mistake, and restarts the process.
+/// A node with a quarantined journal never bootstraps, so it then joins the original cluster.
+/// Returns only on failure.
 fn rejoin(halt: &HaltReason, directory: &DataDirectory) -> anyhow::Error {
     let error = match directory.quarantine(DamagedComponent::Journal) {
         Ok(moved_to) => {
             tracing::warn!(
-                "{halt}; moved this node's own cluster, which holds no client data, to {}, and \
-                 joining the other",
+                "{halt}; moved this node's own cluster, which holds no client data, to {}; \
+                 restarting to join the other cluster",
                 moved_to.display()
             );
             restart()
         }
         Err(error) => error,
     };
-    anyhow!("{halt}, and starting again to join it failed: {error}")
+    anyhow!("{halt}; restarting to join that cluster failed: {error}")
 }
 
 async fn end_of_input() {
     tokio::io::copy(&mut tokio::io::stdin(), &mut tokio::io::sink()).await.ok();
 }
 
-/// All nodes must route a type alike, so the cluster's list holds. This says so, and never ends.
+/// Warns if `--lock-types` differs from the cluster's list, which takes precedence because all
+/// nodes must route a type in the same way. Never returns.
 async fn check_lock_types(client: &Client, args: &NodeArgs) {
     if let Ok(status) = client.status(std::time::Duration::from_secs(60)).await {
         let cluster_types = &status.catalog.lock_types;
         if !args.lock_types.iter().map(|it| it.trim()).eq(cluster_types) {
             let types = cluster_types.join(",");
-            tracing::warn!("--lock-types has no effect: the cluster was founded with {types:?}");
+            tracing::warn!(
+                "--lock-types has no effect: the cluster was bootstrapped with {types:?}"
+            );
         }
     }
     std::future::pending().await

@@ -1,14 +1,16 @@
-//! Raises and checks the limit on open files, and shares it between the node and its clients.
+//! Raises and checks the limit on open files, and divides it between the node and its clients.
 
 use anyhow::{Result, ensure};
 use pawl_cluster::limits::{MAX_CONNECTIONS, MIN_OPEN_FILES, RESERVED_FILES};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
-/// What macOS grants when the hard limit is "unlimited", which it rejects as a soft limit.
+/// The soft limit to use on macOS, which reports an unlimited hard limit but rejects an unlimited
+/// soft limit.
 const FALLBACK_OPEN_FILES: u64 = 10_240;
 
-/// Raises the limit as far as it goes, and returns how many clients may connect. They get at most
-/// half, or they could keep the storage from opening a file and so stop the node.
+/// Raises the soft limit as far as possible, and returns the maximum number of client connections.
+/// Clients get at most half of the limit. Otherwise they could prevent the storage from opening a
+/// file, which would stop the node.
 pub fn init_connection_limit() -> Result<usize> {
     let limit = getrlimit(Resource::Nofile);
     let raise_to = |current| setrlimit(Resource::Nofile, Rlimit { current, ..limit });
@@ -16,6 +18,7 @@ pub fn init_connection_limit() -> Result<usize> {
     {
         raise_to(Some(FALLBACK_OPEN_FILES)).ok();
     }
+
     let files = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
     ensure!(
         files >= MIN_OPEN_FILES,

@@ -1,4 +1,4 @@
-//! What a node is given to protect itself, and the cluster's first user.
+//! Loads a node's TLS certificates and admin password, and creates the cluster's first user.
 
 use std::time::Duration;
 
@@ -36,12 +36,14 @@ impl SecurityConfig {
                 .transpose()?,
         };
         if let Some(password) = &admin_password {
-            check_password(password).map_err(|cause| anyhow!("the password for admin: {cause}"))?;
+            check_password(password)
+                .map_err(|cause| anyhow!("invalid password for admin: {cause}"))?;
         }
         ensure!(
             admin_password.is_some() || !args.reset_admin,
             "--reset-admin needs --admin-password-file"
         );
+
         let node = args.tls_cert.as_deref().zip(args.tls_key.as_deref());
         let http = args.http_cert.as_deref().zip(args.http_key.as_deref());
         let read_tls = |(node, ca_file)| Tls::read(node, http, ca_file);
@@ -49,7 +51,8 @@ impl SecurityConfig {
         Ok(Self { tls, admin_password, allows_insecure: args.insecure })
     }
 
-    /// Refuses to listen on a network without all of it.
+    /// Checks that the node may listen on a non-loopback address. That requires both TLS and
+    /// authentication, or else `--insecure`.
     pub fn check_exposure(&self) -> Result<()> {
         let missing = [
             self.tls.is_none().then_some("TLS (--tls-cert, from `pawl certs`)"),
@@ -58,19 +61,21 @@ impl SecurityConfig {
         let missing: Vec<&str> = missing.into_iter().flatten().collect();
         ensure!(
             missing.is_empty() || self.allows_insecure,
-            "that needs {}, or --insecure",
+            "listening on it needs {}, or --insecure",
             missing.join(" and ")
         );
         Ok(())
     }
 }
 
-/// Makes the user `admin` if the cluster has none at all, or with `should_reset` in any case.
+/// Creates the user `admin` if the cluster has no users. With `should_reset`, creates or overwrites
+/// it regardless. Retries until the cluster has applied or rejected the change.
 pub async fn ensure_admin_user(client: Client, password: String, should_reset: bool) {
     while client.wait_for_catalog(Catalog::is_formed, METADATA_TIMEOUT).await.is_err() {}
     if !should_reset && !client.catalog().accounts.users.is_empty() {
         return;
     }
+
     let password = client.workers().run(move || hash_password(&password)).await;
     let roles = vec![ADMIN.to_owned()];
     let account_change = match should_reset {
@@ -81,6 +86,7 @@ pub async fn ensure_admin_user(client: Client, password: String, should_reset: b
         false => Step::FirstUser(User { password, roles }),
     };
     let change = Change::Account(AccountChange { name: ADMIN.into(), step: Some(account_change) });
+
     loop {
         match client
             .change(change.clone(), METADATA_TIMEOUT)
@@ -88,9 +94,11 @@ pub async fn ensure_admin_user(client: Client, password: String, should_reset: b
             .map(|applied| applied.outcome.kind)
         {
             Ok(Some(Kind::MetadataChanged(_))) => {
-                return tracing::info!("the user {ADMIN} has this node's password");
+                return tracing::info!(
+                    "set the password of the user {ADMIN} from this node's settings"
+                );
             }
-            // Another node has come first.
+            // Another node created the first user in the meantime.
             Ok(_) => return,
             Err(_) => tokio::time::sleep(METADATA_TIMEOUT / 10).await,
         }

@@ -1,4 +1,5 @@
-//! The end of an import: aliases for the indices that are complete, and the exit status.
+//! The last step of an import: adds the aliases of the complete indices, and fails if any index is
+//! incomplete.
 
 use std::collections::BTreeSet;
 
@@ -13,14 +14,15 @@ use crate::remote::RemoteCluster;
 pub(super) struct LoadedIndex {
     pub plan: ImportPlan,
     pub progress: ImportProgress,
-    /// Whether the final comparison shows that every document has arrived.
+    /// Whether the final comparison showed that every document arrived.
     pub is_verified: bool,
-    /// Whether loading it again from the start does no harm. A bulk file's updates would.
+    /// Whether it is safe to load the index again from the start. It is not safe for a bulk file,
+    /// whose updates could be applied twice.
     pub is_idempotent: bool,
 }
 
-/// Aliases come last, so that no client is led to an index which is half there. `withheld_aliases`
-/// has the aliases of the indices that were skipped.
+/// Finishes an import. Aliases are added last, so that no client reaches a partly loaded index
+/// through one. `withheld_aliases` starts with the aliases of the indices that were skipped.
 pub(super) fn finish(
     target: &RemoteCluster,
     loaded: Vec<LoadedIndex>,
@@ -35,6 +37,9 @@ pub(super) fn finish(
             complete.push((plan, progress));
             continue;
         }
+
+        // The next import should retry every document if that is safe, and otherwise must not
+        // resume this one.
         if is_idempotent {
             progress.rewind(target)?;
         } else {
@@ -43,6 +48,7 @@ pub(super) fn finish(
         withheld_aliases.extend(plan.aliases.keys().cloned());
         incomplete.insert(plan.index);
     }
+
     let (plans, complete): (Vec<_>, Vec<_>) = complete.into_iter().unzip();
     for plan in plans {
         plan.add_aliases(target, &withheld_aliases)?;
@@ -55,9 +61,12 @@ pub(super) fn finish(
             );
         }
     }
+
+    // On failure, the complete indices keep their progress, so that a rerun accepts them as already
+    // imported.
     ensure!(
         incomplete.is_empty(),
-        "these are missing or differ from their source, and were given no aliases: {}",
+        "these indices are missing or differ from their source, and were given no aliases: {}",
         Vec::from_iter(incomplete).join(", ")
     );
     ImportProgress::delete(&complete, target)

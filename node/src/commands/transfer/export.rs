@@ -1,5 +1,7 @@
-//! Writes indices as NDJSON: all their definitions, and then for each its records and an end line.
-//! So an import can tell a file that was cut short, wherever the cut is.
+//! `pawl export`: writes Pawl indices as NDJSON.
+//!
+//! The definitions of all indices come first. Each index's records follow, and then a line that
+//! marks its end. An import can therefore detect a truncated file, wherever it was cut.
 
 use std::fs::File;
 use std::io::{BufWriter, Write};
@@ -19,16 +21,18 @@ use crate::cli::ExportArgs;
 use crate::progress::progress_bar;
 use crate::remote::RemoteCluster;
 
-/// A file gets its name only when it is complete. Only its owner can read it.
+/// Writes the export to standard output or to a file, which only its owner can read. With
+/// `--output`, the file is renamed to its final name only when it is complete.
 pub fn export(args: &ExportArgs) -> Result<()> {
     let Some(path) = args.output.as_ref().filter(|path| *path != Path::new("-")) else {
         let stdout = File::from(std::io::stdout().as_fd().try_clone_to_owned()?);
-        // A shell has made this file, which may not be ours to change.
+        // The shell created this file, so we may lack permission to change its mode.
         if stdout.metadata()?.is_file() {
             private::restrict_file(&stdout).ok();
         }
         return write(args, stdout);
     };
+
     let partial = path.with_added_extension("partial");
     let file = private::create_file(&partial)
         .with_context(|| format!("cannot write {}", partial.display()))?;
@@ -43,13 +47,16 @@ fn write(args: &ExportArgs, out: impl Write) -> Result<()> {
     let info = cluster.fetch_info().context("cannot reach Pawl")?;
     ensure!(
         info["version"]["product"] == "pawl",
-        "only a Pawl cluster can be exported; `pawl import URL` copies from others"
+        "only a Pawl cluster can be exported; `pawl import URL` copies from Elasticsearch or \
+         OpenSearch"
     );
+
     let IndexSelection { mut definitions, system, .. } =
         IndexSelection::read(&cluster, &IndexPatterns::new(&args.indices))?;
     system.iter().for_each(|name| print_status(name, SYSTEM_NOTICE));
     ensure!(!definitions.is_empty(), "no index matches {}", args.indices);
     aliases::add_alias_indices(&cluster, &mut definitions)?;
+
     let mut out = BufWriter::new(out);
     let mut indices = Vec::new();
     for (name, mut definition) in definitions {
@@ -64,6 +71,7 @@ fn write(args: &ExportArgs, out: impl Write) -> Result<()> {
         )?;
         indices.push((name, index));
     }
+
     for (name, index) in &indices {
         let written =
             cluster.count(name).and_then(|count| write_index(name, index, count, &mut out));

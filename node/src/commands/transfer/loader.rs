@@ -1,4 +1,5 @@
-//! Writes documents in bulks, each at its own version, and the state that goes with them.
+//! Writes batches to the target cluster: documents through `_bulk`, each with its source's version,
+//! and state rows through `_import`.
 
 use anyhow::{Context, Result, bail};
 use pawl_proto::{ImportedRow, ImportedRows, row};
@@ -12,16 +13,16 @@ use crate::remote::{
     RETRY_DELAYS, RemoteCluster, escape_segment, is_transient_failure, is_transient_status,
 };
 
-/// The size at which a request takes no further item.
+/// The size at which a batch is full. Its last item may take it past this size.
 pub(super) const MAX_BATCH_BYTES: usize = 8 << 20;
 const MAX_BATCH_ITEMS: usize = 1000;
-/// The refusals that are told one by one.
+/// How many rejections are printed for each index. Further ones are only counted.
 const MAX_PRINTED_REJECTIONS: u64 = 20;
 
-/// What is ready to be sent to one index.
+/// Writes for one index that have not been sent yet.
 #[derive(Debug, Default)]
 pub(super) struct ImportBatch {
-    /// The one or two lines of each item of a bulk.
+    /// The NDJSON of each bulk item: its action line, and its body if it has one.
     actions: Vec<String>,
     rows: Vec<ImportedRow>,
     bytes: usize,
@@ -45,7 +46,8 @@ impl ImportBatch {
         Ok(())
     }
 
-    /// A document without a version gets the first.
+    /// Adds a write that preserves the document's version, or uses version 1 if it has none.
+    /// `external_gte` accepts an equal version, so the write can be repeated.
     pub fn add_document(&mut self, document: &JsonDocument<'_>) {
         let JsonDocument { doc_type, id, routing, version, ttl_ms, source, .. } = document;
         let action = json!({ "index": {
@@ -80,8 +82,10 @@ impl ImportBatch {
         self.actions.len() + self.rows.len() >= MAX_BATCH_ITEMS || self.bytes >= MAX_BATCH_BYTES
     }
 
-    /// Adds to `rejected` the items that the cluster rejects, or has at a later version.
+    /// Sends the batch. Increments `rejected` for each item that the cluster rejects, including
+    /// documents that it already has at a higher version.
     pub fn send(self, target: &RemoteCluster, index: &str, rejected: &mut u64) -> Result<()> {
+        // A batch that holds a whole scroll page can be too large for one request.
         let mut actions = self.actions.into_iter().peekable();
         while actions.peek().is_some() {
             let mut bytes = 0;
@@ -94,7 +98,7 @@ impl ImportBatch {
     }
 }
 
-/// Counts a document that will not arrive, and names the first few.
+/// Counts a document that cannot be imported, and prints the message for the first few.
 pub(super) fn count_rejection(index: &str, rejected: &mut u64, message: &str) {
     *rejected += 1;
     if *rejected <= MAX_PRINTED_REJECTIONS {
@@ -102,7 +106,8 @@ pub(super) fn count_rejection(index: &str, rejected: &mut u64, message: &str) {
     }
 }
 
-/// Sends items, and again those that met a passing failure. `send` returns the failure of each.
+/// Sends `items`, and retries those that fail transiently. `send` returns one entry for each item:
+/// its failure, if any.
 fn send_with_retry<T>(
     mut items: Vec<T>,
     index: &str,
@@ -126,7 +131,7 @@ fn send_with_retry<T>(
         });
         match (cause, delays.next()) {
             (Some(_), Some(delay)) => std::thread::sleep(delay),
-            (Some(cause), None) => bail!("the cluster takes no documents: {cause}"),
+            (Some(cause), None) => bail!("the cluster is not accepting documents: {cause}"),
             (None, _) => {}
         }
     }
@@ -146,17 +151,21 @@ fn send_bulk(
         let result = item.as_object().and_then(|it| it.values().next()).unwrap_or(&Value::Null);
         let status = result["status"].as_u64().unwrap_or(0) as u16;
         let reason = &result["error"]["reason"];
-        // A delete that finds nothing is a 404 without an error.
+        // Deleting a missing document returns 404 without an error.
         let succeeded = matches!(status, 200 | 201) || (status == 404 && reason.is_null());
         (!succeeded).then(|| ItemFailure {
             status,
-            message: format!("{} is refused: {reason}", result["_id"]),
+            message: format!("{} was rejected: {reason}", result["_id"]),
         })
     };
-    Ok(items.context("a bulk was not answered")?.iter().map(failure).collect())
+    Ok(items
+        .context("the bulk response does not have one result for each item")?
+        .iter()
+        .map(failure)
+        .collect())
 }
 
-/// Sends what `_bulk` cannot carry.
+/// Sends what `_bulk` cannot express: state rows and inferred fields.
 pub(super) fn send_import(
     target: &RemoteCluster,
     index: &str,
@@ -175,16 +184,16 @@ fn send_rows(
 ) -> Result<Vec<Option<ItemFailure>>> {
     let response =
         send_import(target, index, &ImportedRows { rows: rows.into(), inferred: Vec::new() })?;
-    let rejections = response["refused"].as_array().context("rows were not answered")?;
+    let rejections = response["refused"].as_array().context("the _import response is malformed")?;
     let failure = |(position, ImportedRow { row, .. }): (usize, &ImportedRow)| {
         let rejection = rejections.iter().find(|it| it["position"] == position)?;
         let description = match row.kind() {
             row::Kind::IdempotencyRecord => format!("idempotency key {:?}", row.idempotency_key()),
-            row::Kind::Fence => "fence mark".into(),
+            row::Kind::Fence => "highest fencing token".into(),
             row::Kind::Document | row::Kind::Expiry => "tombstone".into(),
         };
         let message =
-            format!("the {description} of {:?} is refused: {}", row.id, rejection["reason"]);
+            format!("the {description} of {:?} was rejected: {}", row.id, rejection["reason"]);
         Some(ItemFailure { status: rejection["status"].as_u64().unwrap_or(0) as u16, message })
     };
     Ok(rows.iter().enumerate().map(failure).collect())

@@ -1,5 +1,7 @@
-//! How far an import has come. It is kept in the cluster that is filled, so it cannot outlive the
-//! documents that it speaks of.
+//! Records how far an import has got, so that it can resume.
+//!
+//! The record is stored in the target cluster under the target index's UUID, so it never describes
+//! documents that have been lost or deleted with their index.
 
 use std::collections::BTreeMap;
 
@@ -10,37 +12,41 @@ use serde_json::json;
 use super::loader::ImportBatch;
 use crate::remote::{RemoteCluster, escape_segment};
 
-/// It is there only while some import is unfinished.
+/// The index that holds the records. It exists only while some import is unfinished.
 pub(super) const PROGRESS_INDEX: &str = ".pawl-import";
 
+/// The progress of importing one source into one index. It is stored as a JSON document.
 #[derive(Debug, Default, Deserialize, Serialize)]
 #[serde(default)]
 pub(super) struct ImportProgress {
-    /// The UUID of the index that is filled.
+    /// The UUID of the target index, which is also this record's document id.
     #[serde(skip)]
     id: String,
-    /// What it is filled from.
+    /// Identifies the source. Only an import from the same source resumes from this record.
     source: String,
     /// Makes this import's idempotency keys differ from those of any other.
     pub nonce: u64,
-    /// For each shard of the source the last `_seq_no` that is done, or for a file the last line.
+    /// The last `_seq_no` that was imported from each source shard. For a file, the last line that
+    /// was imported, under shard 0.
     pub positions: BTreeMap<u32, u64>,
-    /// The documents up to there.
+    /// The number of documents up to those positions.
     pub documents: u64,
-    /// Those of them that were refused.
+    /// The number of rejected items, and of documents that could not be read from the source.
     pub refused: u64,
-    /// With `--add`, the last `_seq_no` that each shard here had before the import.
+    /// With `--add`, the highest `_seq_no` in each target shard before the import.
     pub baseline: BTreeMap<u32, u64>,
 }
 
 impl ImportProgress {
-    /// That of an unfinished import from `source` into an index that exists, and whether there is one.
+    /// Returns the saved progress of an unfinished import from `source_id` into `index`, or else a
+    /// new record. The flag is true if the progress was saved. The index must exist.
     #[allow(clippy::disallowed_methods, reason = "no node runs this")]
     fn load(target: &RemoteCluster, index: &str, source_id: &str) -> Result<(Self, bool)> {
         let settings =
             target.request("GET", &format!("/{}/_settings", escape_segment(index)), "")?.json()?;
         let id = settings[index]["settings"]["index"]["uuid"].as_str();
         let id: String = id.context("the index has no UUID")?.into();
+
         let response = target.request("GET", &format!("/{PROGRESS_INDEX}/_source/{id}"), "")?;
         if response.status != 404 {
             let earlier: Self = serde_json::from_str(&response.success_body()?)?;
@@ -59,6 +65,7 @@ impl ImportProgress {
     pub fn open(target: &RemoteCluster, index: &str, source_id: &str) -> Result<Self> {
         let (progress, exists) = Self::load(target, index, source_id)?;
         if !exists {
+            // The status is ignored, because another import may have created the index.
             let definition = json!({ "mappings": { "enabled": false } }).to_string();
             target.request("PUT", &format!("/{PROGRESS_INDEX}"), &definition)?;
             progress.save(target)?;
@@ -88,12 +95,13 @@ impl ImportProgress {
             .map(drop)
     }
 
-    /// So that the next run looks at every document again.
+    /// Resets the positions and counts, so that the next import processes every document again.
     pub fn rewind(self, target: &RemoteCluster) -> Result<()> {
         Self { positions: BTreeMap::new(), documents: 0, refused: 0, ..self }.save(target)
     }
 
-    /// Forgets some imports, which can then no longer be resumed.
+    /// Deletes these records, so that their imports can no longer be resumed. Also deletes
+    /// [`PROGRESS_INDEX`] if it is then empty.
     pub fn delete(all: &[Self], target: &RemoteCluster) -> Result<()> {
         for progress in all {
             target.request("DELETE", &format!("/{PROGRESS_INDEX}/_doc/{}", progress.id), "")?;

@@ -1,4 +1,5 @@
-//! What an import or an export moves: documents, and the state that Pawl keeps beside them.
+//! The records that an import or export transfers: documents, and the state that Pawl keeps
+//! alongside them.
 
 use std::borrow::Cow;
 
@@ -12,7 +13,7 @@ use serde_json::value::RawValue;
 
 pub(super) const DEFAULT_TYPE: &str = "_doc";
 
-/// A hit of a search, and a line of an export.
+/// A document as a search hit, which is also its form in an export file.
 #[derive(Debug, Deserialize, Serialize)]
 pub(super) struct JsonDocument<'a> {
     #[serde(rename = "_index")]
@@ -25,10 +26,10 @@ pub(super) struct JsonDocument<'a> {
     pub routing: Option<String>,
     #[serde(rename = "_version")]
     pub version: Option<u64>,
-    /// Only of a lock document.
+    /// Set only for a lock document that has a ttl.
     #[serde(rename = "_ttl_ms", skip_serializing_if = "Option::is_none")]
     pub ttl_ms: Option<u64>,
-    /// Only of a hit.
+    /// The sort values of a search hit. They are not exported.
     #[serde(default, skip_serializing)]
     pub sort: Value,
     #[serde(rename = "_source", borrow)]
@@ -45,7 +46,7 @@ fn read_id<'de, D: serde::Deserializer<'de>>(input: D) -> Result<Option<String>,
     id_text(&Value::deserialize(input)?).map_err(serde::de::Error::custom)
 }
 
-/// Files give an id as a string or as an integer.
+/// Converts an `_id` to text. A file may give it as a string or as an integer.
 pub(super) fn id_text(id: &Value) -> Result<Option<String>> {
     match id {
         Value::Null => Ok(None),
@@ -65,7 +66,7 @@ pub(super) enum StateRowKind {
     IdempotencyKey,
 }
 
-/// A stored row that is not a live document, as an export writes it.
+/// A stored row other than a live document, in the form that an export writes.
 #[derive(Debug, Deserialize, Serialize)]
 pub(super) struct StateRow {
     pub kind: StateRowKind,
@@ -74,7 +75,7 @@ pub(super) struct StateRow {
     pub id: String,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub key: Option<String>,
-    /// The source's shard that held it. Absent: it was with the lock documents.
+    /// The source shard that held the row, or `None` if it was stored with the lock documents.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub shard: Option<u32>,
     /// The number of shards in the source.
@@ -117,7 +118,8 @@ impl TransferRecord<'_> {
     }
 }
 
-/// JSON on one line. A line break can stand only between its tokens, where a space does as well.
+/// Puts JSON on one line. In valid JSON, a line break can occur only between tokens, so a space can
+/// replace it.
 pub(super) fn one_line(json: &str) -> Cow<'_, str> {
     if json.contains(['\n', '\r']) { json.replace(['\n', '\r'], " ").into() } else { json.into() }
 }

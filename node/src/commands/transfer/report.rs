@@ -1,4 +1,5 @@
-//! The list of all that an import would change, and the decision whether it goes ahead.
+//! Collects the findings of an import's check, prints them, and decides whether the import
+//! proceeds.
 
 use std::collections::BTreeMap;
 use std::fmt::Display;
@@ -9,18 +10,20 @@ use anyhow::{Result, ensure};
 use crate::cli::ImportArgs;
 use crate::remote::printable;
 
-/// A line names this many indices, fields or documents, and counts the rest.
+/// The most indices, fields or documents that one line lists. The rest are only counted.
 const MAX_LISTED_ITEMS: usize = 12;
 
+/// How serious a finding is, from most to least. The report relies on this order.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Severity {
-    /// The import cannot go ahead.
+    /// The import cannot proceed.
     Error,
-    /// Data would not arrive. With `--allow-changes` the rest is imported, and the import fails.
+    /// Some data would be missing. With `--allow-changes`, the rest is imported, but the import
+    /// still exits with a failure.
     DataLoss,
     /// A field cannot be indexed as in the source.
     UnsearchableField,
-    /// Any other request would get a different result.
+    /// Some other request would get a different result than in the source.
     Change,
     /// Worth knowing, but no reason to stop.
     Notice,
@@ -33,8 +36,8 @@ impl Severity {
             Self::DataLoss => "Data would be missing:",
             Self::UnsearchableField => {
                 "Pawl cannot index these fields as the source does. To map them differently, \
-                 create the index first. With --allow-changes they are stored, and a query on one \
-                 is a 400:"
+                 create the index first. With --allow-changes their values are stored, but a query \
+                 on them returns 400:"
             }
             Self::Change => "Other results would change:",
             Self::Notice => "Notices:",
@@ -65,7 +68,8 @@ impl Display for TruncatedList {
     }
 }
 
-/// For each severity, message and subject (usually an index), the items that it is about.
+/// The findings of a check. The key is a severity, a message and a subject (usually an index), and
+/// the value lists the affected items, such as fields.
 #[derive(Debug, Default)]
 pub(super) struct ImportReport(BTreeMap<(Severity, String, String), TruncatedList>);
 
@@ -74,7 +78,8 @@ impl ImportReport {
         self.entry(severity, subject, message);
     }
 
-    /// Items with the same message are listed on one line.
+    /// Adds a finding about one item. Items with the same subject and message are listed on one
+    /// line, after the message and a colon.
     pub fn add_item(
         &mut self,
         severity: Severity,
@@ -94,38 +99,41 @@ impl ImportReport {
         self.0.entry((severity, message.to_string(), subject.into())).or_default()
     }
 
-    /// The subjects of which some data will not arrive.
+    /// Returns the subjects that will be missing some data.
     pub fn subjects_with_data_loss(&self) -> impl Iterator<Item = &str> {
         self.0.keys().filter(|key| key.0 == Severity::DataLoss).map(|key| key.2.as_str())
     }
 
-    /// Prints the list. Fails if it stops the import, and else returns whether to write.
+    /// Prints the findings, and fails if they stop the import. Otherwise returns whether to write,
+    /// which is false for a dry run.
     pub fn print_and_check(&self, args: &ImportArgs) -> Result<bool> {
         let mut out: Box<dyn Write> =
             if args.dry_run { Box::new(std::io::stdout()) } else { Box::new(std::io::stderr()) };
         self.lines().iter().try_for_each(|line| writeln!(out, "{}", printable(line)))?;
+
         let worst = self.0.keys().next().map_or(Severity::Notice, |key| key.0);
         ensure!(worst != Severity::Error, "nothing was written");
         ensure!(
             worst == Severity::Notice || args.allow_changes,
-            "nothing was written. Resolve these points, or accept them with --allow-changes"
+            "nothing was written. Resolve these problems, or accept them with --allow-changes"
         );
         if args.dry_run {
             ensure!(
                 worst != Severity::DataLoss,
                 "nothing was written. The import would be incomplete"
             );
-            writeln!(out, "The import would go ahead. Nothing was written.")?;
+            writeln!(out, "The import would proceed. Nothing was written.")?;
         }
         Ok(!args.dry_run)
     }
 
-    /// Subjects with the same findings share a line.
+    /// Formats the report. Subjects with identical findings share a line.
     pub fn lines(&self) -> Vec<String> {
         let mut merged: BTreeMap<_, TruncatedList> = BTreeMap::new();
         for ((severity, message, subject), items) in &self.0 {
             merged.entry((*severity, message, items)).or_default().add(subject.clone());
         }
+
         let mut lines = Vec::new();
         let mut last = None;
         for ((severity, message, items), subjects) in merged {
@@ -139,7 +147,7 @@ impl ImportReport {
     }
 }
 
-/// Prints a line about an index while the work goes on.
+/// Prints a status line about an index to standard error.
 pub(super) fn print_status(index: &str, text: impl Display) {
     eprintln!("{}", printable(&format!("{index}: {text}")));
 }

@@ -1,4 +1,4 @@
-//! Which indices of a cluster a list of names and patterns selects.
+//! Resolves a list of names and patterns to the indices of a cluster.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -9,7 +9,7 @@ use serde_json::Value;
 use super::progress;
 use crate::remote::{RemoteCluster, escape_segment};
 
-/// Names and patterns. One with `-` before it excludes.
+/// Index names and wildcard patterns. An entry that starts with `-` is an exclusion.
 pub(super) struct IndexPatterns(Vec<String>);
 
 impl IndexPatterns {
@@ -20,7 +20,7 @@ impl IndexPatterns {
         Self(if names.is_empty() { vec!["*".into()] } else { names })
     }
 
-    /// Whether they stand for the whole cluster, perhaps with exceptions.
+    /// Whether the list selects the whole cluster, apart from any exclusions.
     pub fn is_everything(&self) -> bool {
         self.included().any(|it| it == "*")
     }
@@ -29,7 +29,7 @@ impl IndexPatterns {
         self.included().any(|it| matches_pattern(it, name)) && !self.excludes(name)
     }
 
-    /// Whether these patterns and another one can match the same name.
+    /// Whether some name could match both this list and `pattern`.
     pub fn overlaps(&self, pattern: &str) -> bool {
         let prefix = |it: &'_ str| it.split('*').next().unwrap_or_default().to_owned();
         let suffix = |it: &'_ str| it.rsplit('*').next().unwrap_or_default().to_owned();
@@ -45,22 +45,23 @@ impl IndexPatterns {
         self.included().any(overlaps) && !self.excludes(pattern)
     }
 
-    /// A name with a dot before it belongs to the system, and `*` alone does not select it.
+    /// Whether `name` is skipped as a system index. A name that starts with a dot is selected only
+    /// by a pattern that also starts with a dot.
     pub fn skips_as_system(&self, name: &str) -> bool {
         name.starts_with('.')
             && !self.included().any(|it| it.starts_with('.') && matches_pattern(it, name))
     }
 
-    /// Refuses an index that is selected only through aliases with filters, since all its documents
-    /// would be copied.
+    /// Rejects an index that is selected only through filtered aliases, because all its documents
+    /// would be copied, not just those that match the filter.
     fn reject_filtered_alias(&self, index: &str, definition: &Value) -> Result<()> {
         let aliases = definition["aliases"].as_object().into_iter().flatten();
         let selected: Vec<_> = aliases.filter(|(name, _)| self.selects(name)).collect();
         let is_filtered = selected.iter().all(|(_, options)| !options["filter"].is_null());
         match selected.first() {
             Some((alias, _)) if is_filtered && !self.selects(index) => bail!(
-                "the alias [{alias}] has a filter, and only whole indices are copied. Name [{index}] \
-                 to copy all of it"
+                "the alias [{alias}] has a filter, and only whole indices are copied. Select \
+                 [{index}] by name to copy all its documents"
             ),
             _ => Ok(()),
         }
@@ -77,14 +78,16 @@ impl IndexPatterns {
 
 #[derive(Default)]
 pub(super) struct IndexSelection {
-    /// What `GET /index?flat_settings` shows for each. Hidden and closed indices are among them.
+    /// Each index's definition, from `GET /index?flat_settings`. Includes hidden and closed
+    /// indices.
     pub definitions: BTreeMap<String, Value>,
     pub data_streams: BTreeSet<String>,
-    /// Indices and data streams that matched, and were skipped as the system's own.
+    /// Indices and data streams that matched, but were skipped because they belong to the system.
     pub system: BTreeSet<String>,
 }
 
-pub(super) const SYSTEM_NOTICE: &str = "skipped, since their names start with a dot";
+pub(super) const SYSTEM_NOTICE: &str =
+    "skipped, because a name that starts with a dot belongs to the system";
 
 impl IndexSelection {
     pub fn read(cluster: &RemoteCluster, patterns: &IndexPatterns) -> Result<Self> {
@@ -94,11 +97,13 @@ impl IndexSelection {
         let all = response?.json().context("cannot read the indices")?;
         let all: BTreeMap<String, Value> = serde_json::from_value(all)?;
         ensure!(!all.is_empty(), "no index matches {}", patterns.0.join(","));
+
         let mut selection = Self::default();
         for (name, definition) in all {
             patterns.reject_filtered_alias(&name, &definition)?;
             match definition["data_stream"].as_str() {
-                // A backing index can be selected by its own name.
+                // A backing index stands for its data stream, unless it is selected by its own
+                // name.
                 Some(stream) if patterns.skips_as_system(&name) => {
                     selection.add_data_stream(stream, patterns)
                 }

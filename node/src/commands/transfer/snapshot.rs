@@ -1,7 +1,8 @@
-//! Reads a shard of a Pawl index at one committed point, with the state beside its documents.
+//! Reads a shard of a Pawl index at one committed point, including the state that is kept alongside
+//! its documents.
 //!
-//! A later page may replace the rows of earlier ones. So all rows go to a temporary file first, and
-//! only the last version of each is handed out.
+//! The rows arrive as backup [`pages`], and a later page may replace rows of earlier pages. So all
+//! rows are first spooled to a temporary file, and only the last version of each is returned.
 
 use std::collections::BTreeMap;
 use std::fs::File;
@@ -20,7 +21,7 @@ use super::record::{DEFAULT_TYPE, JsonDocument, StateRow, StateRowKind, Transfer
 use crate::commands::backup::{self, pages};
 use crate::remote::{RemoteCluster, is_transient_failure};
 
-const SPOOL_ERROR: &str = "cannot write a temporary file; TMPDIR chooses its directory";
+const SPOOL_ERROR: &str = "cannot write a temporary file; set TMPDIR to use another directory";
 
 /// An index of a Pawl cluster.
 pub(super) struct PawlIndex<'a> {
@@ -31,15 +32,15 @@ pub(super) struct PawlIndex<'a> {
 }
 
 impl<'a> PawlIndex<'a> {
-    /// `settings` are flat.
+    /// `settings` are the index's settings, in the `flat_settings` form.
     pub fn new(cluster: &'a RemoteCluster, name: &str, settings: &Value) -> Result<Self> {
         let id = settings["index.uuid"].as_str().and_then(|id| u64::from_str_radix(id, 16).ok());
         let shards = settings["index.number_of_shards"].as_str().and_then(|it| it.parse().ok());
-        let (id, shards) = id.zip(shards).context("it is not an index of Pawl")?;
+        let (id, shards) = id.zip(shards).context("it is not a Pawl index")?;
         Ok(Self { cluster, name: name.into(), id: IndexId(id), shards })
     }
 
-    /// Each shard, and `None` for the lock documents.
+    /// Returns each shard's number, and then `None` for the lock documents.
     pub fn shards(&self) -> impl Iterator<Item = Option<u32>> + use<> {
         (0..self.shards).map(Some).chain([None])
     }
@@ -52,19 +53,21 @@ impl<'a> PawlIndex<'a> {
             .map(drop)
     }
 
-    /// Adds to the index's definition what `GET /index` does not show.
+    /// Adds the list of [`inferred`] fields to the index's definition, since `GET /index` does not
+    /// show it.
     pub fn complete_definition(&self, definition: &mut Value) -> Result<()> {
         let path = backup::versioned_path(&format!("/_backup/{}/locks", self.id));
         let response =
             self.cluster.request_bytes("GET", &path, Bytes::new(), is_transient_failure)?;
-        // A release without this route does not widen fields either.
+        // A release without this route does not widen inferred fields either, so nothing is lost.
         if !matches!(response.status, 403 | 405) {
             definition[inferred::KEY] = inferred::list(&Index::decode(response.success_body()?)?);
         }
         Ok(())
     }
 
-    /// Hands out a shard's records, except the live documents up to the `_seq_no` in `skip_through`.
+    /// Calls `visit` with each record of a shard. Skips live documents whose `_seq_no` is at most
+    /// `skip_through`, which the caller has already copied.
     pub fn read(
         &self,
         shard: Option<u32>,
@@ -77,7 +80,9 @@ impl<'a> PawlIndex<'a> {
                 rows.into_iter().try_for_each(|row| spool.push(row, skip_through))
             })?;
         error.map(|error| error.success_body()).transpose()?;
+
         spool.replay(|row, ttl_ms| {
+            // A row without a value was removed while the shard was being read.
             let Some(value) = &row.value else { return Ok(()) };
             let kind = match row.kind() {
                 row::Kind::Document => {
@@ -124,14 +129,17 @@ impl<'a> PawlIndex<'a> {
     }
 }
 
-/// The rows of a shard in the order of their arrival, each after its length.
+/// A temporary file with a shard's rows in order of arrival, each preceded by its length.
+///
+/// Rows arrive in ascending key order, except for those that changed during the read. Only those
+/// keys need to be kept in memory to find the last version of every row.
 struct Spool {
     file: BufWriter<File>,
     rows: u64,
     highest_key: Bytes,
-    /// For each key that came again or out of order, the position of its last row.
+    /// The position of the last row for each key that arrived again or out of order.
     rewritten: BTreeMap<Bytes, u64>,
-    /// By type and id.
+    /// The ttl of each lock document, by type and id. A ttl arrives as a separate row.
     ttls_ms: BTreeMap<(String, String), u64>,
 }
 
@@ -166,12 +174,14 @@ impl Spool {
             }
             _ => {}
         }
+
         let key = key_of(&row)?;
         if key > self.highest_key {
             self.highest_key = key;
         } else {
             self.rewritten.insert(key, self.rows);
         }
+
         self.rows += 1;
         let encoded = row.encode_to_vec();
         let length = u32::try_from(encoded.len())?.to_be_bytes();
@@ -181,7 +191,7 @@ impl Spool {
             .context(SPOOL_ERROR)
     }
 
-    /// Hands out the last row of each key, with the ttl of its document.
+    /// Calls `visit` with the last row of each key, and the ttl of the row's document.
     fn replay(self, mut visit: impl FnMut(Row, Option<u64>) -> Result<()>) -> Result<()> {
         let mut file = BufReader::new(self.file.into_inner().context(SPOOL_ERROR)?);
         file.rewind()?;
@@ -201,7 +211,7 @@ impl Spool {
 }
 
 fn key_of(row: &Row) -> Result<Bytes> {
-    pawl_cluster::row_key(row).context("the cluster has sent a malformed row")
+    pawl_cluster::row_key(row).context("the cluster sent a malformed row")
 }
 
 #[cfg(test)]

@@ -23,12 +23,12 @@ pub(super) struct IndexCopy<'a> {
     pub source: &'a RemoteCluster,
     pub target: &'a RemoteCluster,
     pub plan: ImportPlan,
-    /// Tells this source from any other, for resuming.
+    /// Identifies the source index, so that only an import from the same index resumes.
     pub source_id: String,
-    /// The source's shards to scroll through.
+    /// The number of source shards to scroll through.
     pub shards: u32,
     pub drops_types: bool,
-    /// Of a Pawl source: all that a scroll does not show.
+    /// For a Pawl source, reads the state that a scroll does not return.
     pub pawl_index: Option<PawlIndex<'a>>,
     /// The fields whose [coverage] is compared at the end.
     pub compared_fields: Vec<String>,
@@ -36,20 +36,23 @@ pub(super) struct IndexCopy<'a> {
 
 pub(super) struct CopyResult {
     progress: ImportProgress,
-    /// The documents with a ttl.
+    /// The number of documents that have a ttl.
     expiring: u64,
 }
 
 impl IndexCopy<'_> {
+    /// Creates the target index and copies the documents, resuming an earlier import if there is
+    /// one.
     pub fn run(&self, args: &ImportArgs) -> Result<CopyResult> {
         let index = self.plan.index.as_str();
         self.plan.apply(self.target)?;
         let mut progress = ImportProgress::open(self.target, index, &self.source_id)?;
         if progress.documents > 0 {
-            print_status(index, format!("going on after {} documents", progress.documents));
+            print_status(index, format!("resuming after {} documents", progress.documents));
         } else if args.add {
             self.record_baseline(&mut progress)?;
         }
+
         let count = self.source.count(index)?;
         let bar = progress_bar(index, count, "{human_pos} of {human_len}");
         // Elasticsearch cannot sort by `_seq_no` in an index that has never had a mapping.
@@ -64,46 +67,55 @@ impl IndexCopy<'_> {
         Ok(CopyResult { progress, expiring })
     }
 
+    /// Checks that the copy is complete, and that the source has not changed since it was read.
     pub fn verify(self, args: &ImportArgs, copied: CopyResult) -> Result<LoadedIndex> {
-        let (index, CopyResult { progress, expiring }) = (self.plan.index.as_str(), copied);
+        let index = self.plan.index.as_str();
+        let CopyResult { progress, expiring } = copied;
         if !args.refreshed {
-            // So that writes during the import show in the count. The check has reported a failure.
+            // Make writes during the import visible to the comparisons. If the refresh fails, the
+            // check has already reported that.
             self.source.refresh(index).ok();
         }
+
         let counts_agree = self.compare_counts(&progress, expiring)?;
         let has_changed = self.has_source_changed(&progress)?;
         if has_changed {
             print_status(
                 index,
-                "the source has changed during the import. Stop its writers and run the import again",
+                "the source has changed during the import. Stop its writers, and run the import \
+                 again",
             );
         }
         let is_verified = counts_agree && !has_changed && self.compare_fields(args, &progress)?;
         Ok(LoadedIndex { plan: self.plan, progress, is_verified, is_idempotent: true })
     }
 
-    /// Whether each field is found in as many documents as in the source, or the user accepts it.
+    /// Whether each field is found in as many documents as in the source, or the user has accepted
+    /// the difference.
     fn compare_fields(&self, args: &ImportArgs, progress: &ImportProgress) -> Result<bool> {
-        // Documents that were there before would count too.
+        // Documents that were in the target before the import would distort the counts.
         if !progress.baseline.is_empty() {
             return Ok(true);
         }
         let index = self.plan.index.as_str();
+
         let differences =
             coverage::differences(self.source, self.target, index, &self.compared_fields)?;
         if !differences.is_empty() {
-            let advice = "Probably they were mapped after documents had them. Run _update_by_query \
-                          on the source and import again, or accept this with --allow-changes";
+            let advice = "They were probably mapped after some documents already had them. Run \
+                          _update_by_query on the source and import again, or accept this with \
+                          --allow-changes";
             let fields = differences.join(", ");
             print_status(
                 index,
-                format!("searches find these fields in other documents: {fields}. {advice}"),
+                format!("these fields match a different number of documents: {fields}. {advice}"),
             );
         }
         Ok(differences.is_empty() || args.allow_changes)
     }
 
-    /// Whether a document was written after its shard was read. The counts do not show an update.
+    /// Whether a source document was written after its shard was read. The counts alone would miss
+    /// an update.
     fn has_source_changed(&self, progress: &ImportProgress) -> Result<bool> {
         if self.source.count(&self.plan.index)? > 0 {
             for shard in 0..self.shards {
@@ -120,7 +132,8 @@ impl IndexCopy<'_> {
         ShardReader { source: self.source, index: &self.plan.index, shard, position }
     }
 
-    /// Reads all documents, but only if the plan has a field whose fractions would matter.
+    /// Reports fractions that the copy would truncate. This reads every document, so it runs only
+    /// if the plan has a field that could be affected.
     pub fn check_fractions(&self, report: &mut ImportReport) -> Result<()> {
         for shard in (0..self.shards).filter(|_| self.plan.may_truncate()) {
             self.shard_reader(shard, &ImportProgress::default()).run(|result, _| {
@@ -133,14 +146,16 @@ impl IndexCopy<'_> {
         Ok(())
     }
 
-    /// Reads a page while it writes the one before.
+    /// Copies one shard, saving the progress after each page. A second thread reads the next page
+    /// while this one writes.
     fn copy_shard(
         &self,
         shard: u32,
         progress: &mut ImportProgress,
         bar: &ProgressBar,
     ) -> Result<()> {
-        let (index, drops_types) = (self.plan.index.as_str(), self.drops_types);
+        let index = self.plan.index.as_str();
+        let drops_types = self.drops_types;
         let reader = self.shard_reader(shard, progress);
         let into_batch = move |result: ScrollResult<'_>| match result {
             ScrollResult::Unreadable(message) => Err(message),
@@ -153,6 +168,7 @@ impl IndexCopy<'_> {
                 Ok(batch)
             }
         };
+
         let (sender, batches) = mpsc::sync_channel(1);
         std::thread::scope(|scope| {
             let reader = scope.spawn(move || {
@@ -167,15 +183,17 @@ impl IndexCopy<'_> {
                 progress.save(self.target)?;
                 bar.set_position(progress.documents);
             }
-            reader.join().expect("a panic ends the process")
+            reader.join().expect("a panic aborts the process")
         })
     }
 
-    /// Brings each shard to one committed point of the source: adds the documents that changed
-    /// after the scroll, and all other rows. Returns how many documents have a ttl.
+    /// Brings each shard up to one committed point of a Pawl source, by copying the documents that
+    /// changed after the scroll, the lock documents and all state rows. Returns how many documents
+    /// have a ttl.
     fn copy_rows(&self, pawl_index: &PawlIndex<'_>, progress: &mut ImportProgress) -> Result<u64> {
         let index = self.plan.index.as_str();
-        let (mut batch, mut expiring) = (ImportBatch::default(), 0);
+        let mut batch = ImportBatch::default();
+        let mut expiring = 0;
         for shard in pawl_index.shards() {
             let scrolled = shard.and_then(|shard| progress.positions.get(&shard).copied());
             pawl_index.read(shard, scrolled, |mut record| {
@@ -196,7 +214,8 @@ impl IndexCopy<'_> {
         progress.write_batch(self.target, index, batch).map(|()| expiring)
     }
 
-    /// Notes where each shard here stands, so that the imported documents can be told from others.
+    /// Records the highest `_seq_no` of each target shard, to distinguish imported documents from
+    /// existing ones.
     fn record_baseline(&self, progress: &mut ImportProgress) -> Result<()> {
         self.target.refresh(&self.plan.index)?;
         for shard in 0..=self.plan.shards() {
@@ -211,11 +230,16 @@ impl IndexCopy<'_> {
         progress.save(self.target)
     }
 
-    /// `expiring` documents may be gone from either side by now.
+    /// Prints the document counts of the source and the target, and returns whether they agree.
+    /// They may differ by up to `expiring`, because documents with a ttl may have expired on either
+    /// side.
     fn compare_counts(&self, progress: &ImportProgress, expiring: u64) -> Result<bool> {
         let index = self.plan.index.as_str();
         self.target.refresh(index)?;
         let (source_count, target_count) = (self.source.count(index)?, self.target.count(index)?);
+
+        // An existing document that the import replaced is now above the baseline, and so counts as
+        // imported.
         let mut preexisting = 0;
         for (shard, last) in &progress.baseline {
             let query = json!({ "range": { "_seq_no": { "lte": last } } });
@@ -226,32 +250,37 @@ impl IndexCopy<'_> {
             preexisting += hits["total"]["value"].as_u64().unwrap_or(0);
         }
         let imported = target_count.saturating_sub(preexisting);
+
         let ImportProgress { documents, refused: rejected, .. } = *progress;
         let preexisting_note = if preexisting > 0 {
-            format!(" beside {preexisting} that were there before")
+            format!(" (plus {preexisting} from before the import)")
         } else {
             String::new()
         };
         print_status(
             index,
             format!(
-                "{imported} documents here{preexisting_note}, and {source_count} in the source; {rejected} refused"
+                "{imported} documents in the target{preexisting_note}, and {source_count} in the \
+                 source; {rejected} rejected"
             ),
         );
-        // An index that is added to may have writers of its own.
+
+        // With `--add`, other clients may be writing to the target index too.
         let has_other_writers =
             !progress.baseline.is_empty() && imported > source_count && documents == source_count;
         let agree = imported.abs_diff(source_count) <= expiring || has_other_writers;
         if !agree && rejected == 0 {
-            let advice = "stop the source's writers and run the import again. If documents were deleted \
-                          there meanwhile, delete this copy first. Documents with the same id but \
-                          different routing may also have replaced each other";
+            let advice = "stop the source's writers and run the import again. If documents were \
+                          deleted from the source during the import, delete the target index \
+                          first. Documents with the same id but different routing may also have \
+                          replaced each other";
             print_status(index, advice);
         }
         Ok(agree)
     }
 
-    /// The `hits` of a search on one shard of the target. The lock documents are one shard more.
+    /// Searches one shard of the target, and returns the `hits` object. The lock documents count as
+    /// one extra shard.
     fn search_target_shard(&self, shard: u32, search: &Value) -> Result<Value> {
         let path =
             format!("/{}/_search?preference=_shards:{shard}", escape_segment(&self.plan.index));

@@ -1,15 +1,16 @@
-//! Compares how many documents have each field, in the source and in the copy.
+//! Compares how many documents have each field in the source and in the copy.
 //!
-//! Equal mappings do not make equal results. Elasticsearch does not index a field in documents that
-//! were written before it was mapped, and Pawl does. With `ignore_malformed`, the two may also leave
-//! out different values. Neither shows before the documents are copied.
+//! Equal mappings do not guarantee equal search results. Elasticsearch does not index a field in
+//! documents that were written before the field was mapped, but Pawl does. With `ignore_malformed`,
+//! the two may also skip different values. Neither difference is visible until the documents have
+//! been copied.
 
 use anyhow::Result;
 use serde_json::json;
 
 use crate::remote::{RemoteCluster, escape_segment};
 
-/// The fields among `paths` whose counts differ, each as text with both counts.
+/// Returns a description, with both counts, of each field in `paths` whose counts differ.
 pub(super) fn differences(
     source: &RemoteCluster,
     target: &RemoteCluster,
@@ -18,19 +19,23 @@ pub(super) fn differences(
 ) -> Result<Vec<String>> {
     let mut differences = Vec::new();
     for path in paths {
-        // Without `min_score`, Lucene counts by a statistic that leaves out texts with no words.
+        // Without `min_score`, Lucene takes the count from an index statistic, which omits text
+        // values that have no tokens.
         let source_count = count_with_field(source, index, "?min_score=0", path)?;
         if let (Some(source_count), Some(target_count)) =
             (source_count, count_with_field(target, index, "", path)?)
             && source_count != target_count
         {
-            differences.push(format!("{path} ({target_count} here, {source_count} in the source)"));
+            differences.push(format!(
+                "{path} ({target_count} in the target, {source_count} in the source)"
+            ));
         }
     }
     Ok(differences)
 }
 
-/// `None` if the field cannot be searched.
+/// Counts the documents that have the field. Returns `None` if the field cannot be searched, or if
+/// a shard failed.
 fn count_with_field(
     cluster: &RemoteCluster,
     index: &str,

@@ -1,4 +1,15 @@
-//! Imports from a running cluster: checks its indices, and then has each one copied.
+//! Imports from a running Elasticsearch, OpenSearch or Pawl cluster.
+//!
+//! All selected indices are checked, then all are copied, and then all are verified. The source is
+//! not locked, so a write during the import cannot be prevented, but verification detects it.
+//!
+//! | file | contents |
+//! | --- | --- |
+//! | `source.rs` | Connects to the source, and identifies its product and version. |
+//! | `resources.rs` | Reports the templates, pipelines, scripts and data streams that are not copied. |
+//! | `scroll.rs` | Reads one shard in `_seq_no` order, so that a copy can resume. |
+//! | `copy.rs` | Copies and verifies one index. |
+//! | `coverage.rs` | Compares how many documents have each field. |
 
 mod copy;
 mod coverage;
@@ -29,8 +40,10 @@ pub(super) fn import(args: &ImportArgs, target: &RemoteCluster, target_uuid: &Va
     let source = SourceCluster::open(args)?;
     ensure!(
         source.info["cluster_uuid"] != *target_uuid,
-        "the source is the cluster that --url names"
+        "the source and the target (--url) are the same cluster"
     );
+
+    // Check the source as a whole.
     let mut report = ImportReport::default();
     let mut selection = IndexSelection::read(&source.remote, &source.patterns)?;
     aliases::add_alias_indices(&source.remote, &mut selection.definitions)?;
@@ -47,7 +60,10 @@ pub(super) fn import(args: &ImportArgs, target: &RemoteCluster, target_uuid: &Va
     if selection.definitions.is_empty() {
         report.add(Severity::Error, "the source", "it has no index to import");
     }
-    let (mut copies, mut withheld_aliases) = (Vec::new(), BTreeSet::new());
+
+    // Check each index, and then the aliases, which can span indices.
+    let mut copies = Vec::new();
+    let mut withheld_aliases = BTreeSet::new();
     for (index, definition) in selection.definitions {
         let aliases = definition["aliases"].as_object().cloned().unwrap_or_default();
         let copy = check_index(args, &source, target, &index, definition, &mut report);
@@ -61,11 +77,13 @@ pub(super) fn import(args: &ImportArgs, target: &RemoteCluster, target_uuid: &Va
     if !report.print_and_check(args)? {
         return Ok(());
     }
+
     let copied = copies
         .iter()
         .map(|copy| copy.run(args).with_context(|| format!("cannot import {}", copy.plan.index)));
     let copied: Vec<_> = copied.collect::<Result<_>>()?;
-    // Only now, since the first index may change while the last is copied.
+
+    // Verify only after all copies, because the first index may change while the last is copied.
     let loaded = copies.into_iter().zip(copied).map(|(copy, copied)| {
         let index = copy.plan.index.clone();
         copy.verify(args, copied).with_context(|| format!("cannot verify {index}"))
@@ -73,7 +91,7 @@ pub(super) fn import(args: &ImportArgs, target: &RemoteCluster, target_uuid: &Va
     completion::finish(target, loaded.collect::<Result<_>>()?, withheld_aliases, &report)
 }
 
-/// Returns nothing for an index whose documents cannot be read.
+/// Checks one index, and prepares its copy. Returns `None` if its documents cannot be read.
 fn check_index<'a>(
     args: &ImportArgs,
     source: &'a SourceCluster,
@@ -85,9 +103,9 @@ fn check_index<'a>(
     let count = source.remote.request("GET", &format!("/{}/_count", escape_segment(index)), "")?;
     let blocker = match count.status {
         _ if count.text.contains("index_closed_exception") => Some("it is closed. Open it".into()),
-        403 => Some(format!("{}. Import as a user who may read it", count.reason())),
+        403 => Some(format!("{}. Import as a user who can read it", count.reason())),
         _ if !mapping::stores_full_source(&definition["mappings"]) => {
-            Some("its `_source` is disabled or lacks fields. Load it from the original data".into())
+            Some("its `_source` is disabled or filtered. Load it from the original data".into())
         }
         _ => count.success_body().map(|_| None)?,
     };
@@ -95,13 +113,17 @@ fn check_index<'a>(
         report.add(Severity::DataLoss, index, format!("{blocker}, {EXCLUDE_HINT}"));
         return Ok(None);
     }
+
+    // A scroll sees only the writes that have been refreshed.
     if !args.refreshed
         && let Err(error) = source.remote.refresh(index)
     {
-        let message = "it cannot be refreshed, so its latest writes may be missed. Import as a user who \
-                       may refresh it, or have it refreshed and add --refreshed. The source says";
+        let message = "it cannot be refreshed, so its latest writes may be missed. Import as a \
+                       user who can refresh it, or have it refreshed and add --refreshed. The \
+                       source's error";
         report.add_item(Severity::DataLoss, index, message, format!("{error:#}"));
     }
+
     let drops_types = args.drop_types || !source.has_types();
     let pawl_source =
         source.is_pawl().then(|| PawlIndex::new(&source.remote, index, &definition["settings"]));
@@ -110,20 +132,25 @@ fn check_index<'a>(
         .iter()
         .try_for_each(|pawl_source| pawl_source.complete_definition(&mut definition))?;
     let plan = ImportPlan::new(target, index, &definition, drops_types, report)?;
+
     let settings = settings::flatten(&definition["settings"]);
     let setting = |name| settings.get(name).and_then(Value::as_str).unwrap_or_default();
     let source_id = format!("{} {}", source.info["cluster_uuid"], setting("uuid"));
     if !args.add {
         plan.check_is_empty(target, &source_id, report)?;
     }
+
     let mut shards = setting("number_of_shards").parse().context("it has no number of shards")?;
     let mut pawl_index = None;
     if let Some(pawl_source) = pawl_source {
         pawl_index = check_rows(pawl_source, &plan, drops_types, report)?;
-        // A search shows the lock documents as one shard more.
+        // If the rows cannot be read directly, the lock documents must be scrolled too. A search
+        // presents them as one extra shard.
         shards += u32::from(pawl_index.is_none());
     }
-    // In Pawl a mapping holds for all documents, so its copy cannot differ.
+
+    // In Pawl, a mapping applies to all documents whenever they were written, so the coverage of a
+    // field cannot differ in the copy.
     let compared_fields =
         if source.is_pawl() { Vec::new() } else { plan.equal_fields(&definition) };
     let source = &source.remote;
@@ -141,7 +168,8 @@ fn check_index<'a>(
     Ok(Some(copy))
 }
 
-/// Returns the index if the state beside its documents can be read.
+/// Checks that a Pawl index's lock documents can keep their ttls. Returns the index, or `None` if
+/// the user cannot read the state alongside its documents.
 fn check_rows<'a>(
     index: PawlIndex<'a>,
     plan: &ImportPlan,
@@ -149,11 +177,13 @@ fn check_rows<'a>(
     report: &mut ImportReport,
 ) -> Result<Option<PawlIndex<'a>>> {
     if let Err(error) = index.check_access() {
-        let message = "its tombstones, fence marks, idempotency keys and ttls cannot be read. Import as \
-                       a user with `admin` on the source cluster. The source says";
+        let message = "its tombstones, fencing tokens, idempotency keys and ttls cannot be read. \
+                       Import as a user with the `admin` privilege on the source cluster. The \
+                       source's error";
         report.add_item(Severity::Change, &plan.index, message, format!("{error:#}"));
         return Ok(None);
     }
+
     index.read(None, None, |mut record| {
         if drops_types {
             record.drop_type();

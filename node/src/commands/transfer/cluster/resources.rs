@@ -1,5 +1,5 @@
-//! What a source cluster has beside its indices: data streams, templates, pipelines and stored
-//! scripts. None of it is copied, so all that could matter is reported.
+//! Checks the source cluster's data streams, templates, pipelines and stored scripts. None of these
+//! is copied, so any that could matter are reported.
 
 use anyhow::Result;
 use pawl_cluster::search::matches_pattern;
@@ -21,8 +21,8 @@ pub(super) fn check(
     selection: &mut IndexSelection,
     report: &mut ImportReport,
 ) -> Result<()> {
-    // No index names the scripts and pipelines that clients use with it, and using a missing one
-    // is an error. So they stop only an import of the whole cluster.
+    // An index does not record which scripts and pipelines its clients use, and using a missing one
+    // fails with an error rather than silently. So they stop only an import of the whole cluster.
     let severity =
         if source.patterns.is_everything() { Severity::Change } else { Severity::Notice };
     for (id, text) in stored_scripts(source, severity, report)? {
@@ -33,15 +33,19 @@ pub(super) fn check(
             report.add_item(severity, SUBJECT, message, id);
         }
     }
+
+    // Pawl has none of the remaining resources.
     if source.is_pawl() {
         return Ok(());
     }
     let pipelines = get_or_null(source, "/_ingest/pipeline", severity, report)?;
     for (name, _) in entries(&pipelines).filter(|(name, it)| !is_built_in(name, it)) {
-        let message = "Pawl runs no ingest pipelines, so clients must do the work of";
+        let message =
+            "Pawl has no ingest pipelines, so clients must do the work of these pipelines";
         report.add_item(severity, SUBJECT, message, name);
     }
-    // The backing indices of a data stream name it too, if the user can see them.
+
+    // A data stream is also found through its backing indices, but only if the user can see them.
     for stream in
         items(&get_or_null(source, "/_data_stream", Severity::Notice, report)?["data_streams"])
     {
@@ -52,7 +56,7 @@ pub(super) fn check(
     check_templates(source, selection, report)
 }
 
-/// A template matters if it shapes future indices with names like the imported ones.
+/// Reports the templates that would apply to future indices with names like the imported ones.
 fn check_templates(
     source: &SourceCluster,
     selection: &IndexSelection,
@@ -71,14 +75,15 @@ fn check_templates(
                     && !is_built_in(name, template))
         };
         if items(&template["index_patterns"]).filter_map(Value::as_str).any(applies) {
-            let message = "Pawl has no index templates. Create each new index with the settings and mappings of";
+            let message = "Pawl has no index templates. Create each new index with the settings \
+                           and mappings of these templates";
             report.add_item(Severity::Change, SUBJECT, message, name);
         }
     }
     Ok(())
 }
 
-/// The id and the text of each stored script.
+/// Returns the id and source text of each stored script.
 fn stored_scripts(
     source: &SourceCluster,
     severity: Severity,
@@ -90,6 +95,8 @@ fn stored_scripts(
         let scripts = entries(&state["metadata"]["stored_scripts"]);
         return Ok(scripts.map(|(id, script)| (id.into(), script["source"].clone())).collect());
     }
+
+    // Pawl lists its stored scripts in the backup metadata.
     let response = source.remote.request_bytes(
         "GET",
         &backup::versioned_path("/_backup"),
@@ -105,7 +112,8 @@ fn stored_scripts(
     Ok(scripts.into_iter().map(|script| (script.id, script.source.into())).collect())
 }
 
-/// The source's answer, or null if its version lacks the API or the user may not call it.
+/// Returns the source's response, or null if its version lacks the API or the user may not call it.
+/// The latter is reported with the severity `if_forbidden`.
 fn get_or_null(
     source: &SourceCluster,
     path: &str,
@@ -117,7 +125,7 @@ fn get_or_null(
         400 | 404 | 405 | 410 => Ok(Value::Null),
         401 | 403 => {
             let message = "templates, pipelines, data streams and stored scripts are not copied. \
-                           To have them checked, import as a user who may read";
+                           To check them, import as a user who can read these paths";
             report.add_item(if_forbidden, SUBJECT, message, path.split('?').next().unwrap_or(path));
             Ok(Value::Null)
         }
@@ -125,7 +133,7 @@ fn get_or_null(
     }
 }
 
-/// Elasticsearch installs many templates and pipelines of its own.
+/// Whether this is one of the many templates and pipelines that Elasticsearch installs itself.
 fn is_built_in(name: &str, definition: &Value) -> bool {
     const PREFIXES: [&str; 4] = [".", "xpack_monitoring_", "ilm-history", "security_audit_log"];
     definition["_meta"]["managed"] == true || PREFIXES.iter().any(|it| name.starts_with(it))

@@ -1,8 +1,10 @@
-//! Reads the documents of one shard in the order of `_seq_no`, so that one number says how far it
-//! has come. A document that changes meanwhile gets a higher one, and is found by a later run.
+//! Reads the documents of one shard in `_seq_no` order, so that a single number records the
+//! reader's position. A document that changes in the meantime gets a higher `_seq_no`, and a later
+//! import finds it.
 //!
-//! A scroll that fails may or may not have moved on. So it is never asked again: a new one starts
-//! after the last document that was read, and no page is lost or repeated.
+//! If a scroll request fails, the scroll may or may not have advanced. So the request is never
+//! retried. Instead, a new scroll starts after the last document that was read, and no page is lost
+//! or repeated.
 
 use anyhow::{Context, Result, ensure};
 use bytes::Bytes;
@@ -14,7 +16,8 @@ use crate::commands::transfer::record::JsonDocument;
 use crate::remote::{RETRY_DELAYS, RemoteCluster, escape_segment, is_transient_failure};
 
 const KEEP_ALIVE: &str = "10m";
-/// The size of a page, by the number of failures in a row. Documents may be large.
+/// The page size after each number of consecutive failures. It shrinks in case the documents are
+/// too large for one response, and to isolate a document that cannot be parsed.
 const PAGE_SIZES: [usize; 7] = [1000, 1000, 100, 10, 1, 1, 1];
 
 #[derive(Deserialize)]
@@ -42,7 +45,7 @@ struct Hits<'a> {
 
 pub(super) enum ScrollResult<'a> {
     Documents(Vec<JsonDocument<'a>>),
-    /// Says which document cannot be read, and why.
+    /// A message that says which document cannot be read, and why.
     Unreadable(String),
 }
 
@@ -55,15 +58,19 @@ pub(super) struct ShardReader<'a> {
 }
 
 impl ShardReader<'_> {
-    /// Gives `take` each page and the position after it, until the end or until it returns false.
+    /// Calls `visit` with each page and the position after it, until the shard ends or `visit`
+    /// returns false.
     pub fn run(
         mut self,
         mut visit: impl FnMut(ScrollResult<'_>, Option<u64>) -> bool,
     ) -> Result<()> {
         let mut failures = 0;
         loop {
-            let (before, size) = (self.position, PAGE_SIZES[failures]);
+            let before = self.position;
+            let size = PAGE_SIZES[failures];
             let Err(error) = self.scroll(size, &mut visit) else { return Ok(()) };
+
+            // If a page of one document does not parse, report that document and skip it.
             let is_unreadable = error.is::<serde_json::Error>();
             if is_unreadable
                 && size == 1
@@ -75,6 +82,9 @@ impl ShardReader<'_> {
                     return Ok(());
                 }
             }
+
+            // Only failures without progress count towards the limit. Waiting does not help with a
+            // parse error.
             if self.position != before {
                 failures = 0;
                 continue;
@@ -87,6 +97,7 @@ impl ShardReader<'_> {
         }
     }
 
+    /// Runs one scroll from the current position, until it ends or fails.
     fn scroll(
         &mut self,
         size: usize,
@@ -100,6 +111,7 @@ impl ShardReader<'_> {
             self.search_body(size).to_string().into(),
             is_transient_failure,
         );
+
         let mut id = None;
         let read = || loop {
             let bytes = strip_comments(response?.success_body()?);
@@ -108,7 +120,7 @@ impl ShardReader<'_> {
             id = page.id.or(id.take());
             ensure!(
                 !page.timed_out && page.shards.successful == page.shards.total,
-                "a page lacks some shards"
+                "the search timed out or failed on some shards"
             );
             let documents = page.hits.hits;
             if documents.is_empty() {
@@ -122,6 +134,8 @@ impl ShardReader<'_> {
             let next = json!({ "scroll": KEEP_ALIVE, "scroll_id": id }).to_string();
             response = source.request_bytes("POST", "/_search/scroll", next.into(), |_| false);
         };
+
+        // Close the scroll whatever the result. If that fails, the scroll expires by itself.
         let result = read();
         if let Some(id) = id {
             source
@@ -135,18 +149,18 @@ impl ShardReader<'_> {
         result.context("cannot read a page")
     }
 
-    /// Whether a document has a `_seq_no` after the position.
+    /// Whether any document has a `_seq_no` after the current position.
     pub fn has_more(&self) -> Result<bool> {
         let next = self.position.map_or(0, |last| last + 1);
         let query = json!({ "range": { "_seq_no": { "gte": next } } });
         let search = json!({ "size": 1, "_source": false, "query": query });
         let response =
             self.source.request_all_shards("POST", &self.search_path(), &search.to_string())?;
-        ensure!(response["timed_out"] != true, "a search of the source has timed out");
+        ensure!(response["timed_out"] != true, "a search of the source timed out");
         Ok(!response["hits"]["hits"][0].is_null())
     }
 
-    /// The id and the `_seq_no` of the next document.
+    /// Returns the id and `_seq_no` of the next document, without fetching its source.
     fn peek_next_id(&self) -> Option<(Value, u64)> {
         let mut search = self.search_body(1);
         search["_source"] = false.into();
@@ -171,13 +185,14 @@ impl ShardReader<'_> {
     }
 }
 
-/// From a hit's sort values, since `seq_no_primary_term` needs Elasticsearch 6.7. A document that
-/// was written before 6.0 has none, and sorts last.
+/// Extracts the `_seq_no` from a hit's sort values, because `seq_no_primary_term` needs
+/// Elasticsearch 6.7. A document that was written before 6.0 has none, and sorts last.
 pub(super) fn seq_no(sort: &Value) -> Option<u64> {
     sort[0].as_u64().filter(|it| *it < i64::MAX as u64)
 }
 
-/// Elasticsearch accepts comments in a document, and returns them in its pages.
+/// Replaces JSON comments with spaces. Elasticsearch accepts comments in a document, and returns
+/// them verbatim in search responses.
 fn strip_comments(page: Bytes) -> Bytes {
     let mut stripped = Vec::with_capacity(page.len());
     match std::io::Read::read_to_end(&mut StripComments::new(&page[..]), &mut stripped) {
@@ -186,7 +201,7 @@ fn strip_comments(page: Bytes) -> Bytes {
     }
 }
 
-/// That of a page which does not parse, so that its scroll can be closed.
+/// Extracts the scroll id from a page that does not parse, so that the scroll can still be closed.
 fn scroll_id(page: &[u8]) -> Option<String> {
     let rest = page.strip_prefix(br#"{"_scroll_id":"#)?;
     serde_json::Deserializer::from_slice(rest).into_iter().next()?.ok()

@@ -1,7 +1,8 @@
-//! Keeps the inferred number fields of a Pawl index inferred in its copy.
+//! Preserves which numeric fields of a Pawl index were inferred rather than declared.
 //!
-//! A mapping shows them like declared ones. But a fraction widens an inferred `long`, and is
-//! truncated in a declared one. So a definition lists them under [`KEY`], by path and type.
+//! A mapping shows both kinds in the same way, but they behave differently: a fraction widens an
+//! inferred `long`, and is truncated in a declared one. So a definition lists the inferred fields
+//! under [`KEY`], by path and type.
 
 use std::collections::BTreeSet;
 
@@ -14,6 +15,8 @@ use crate::commands::transfer::JsonObject;
 
 pub(crate) const KEY: &str = "inferred";
 
+/// Returns the value for [`KEY`]: the type of each numeric field that is inferred and not also
+/// declared.
 pub(crate) fn list(index: &Index) -> Value {
     let type_mappings =
         tree::type_mappings(&serde_json::from_slice(&index.mapping).unwrap_or_default());
@@ -23,11 +26,12 @@ pub(crate) fn list(index: &Index) -> Value {
         .collect();
     let numbers = index.inferred.iter().filter(|field| mapping_type(field.r#type()).is_some());
     let numbers = numbers.filter(|field| declared.iter().all(|(path, _)| *path != field.path));
-    // The entry that has widened a field comes later, and replaces its first.
+    // A widened field has a second, later entry, which replaces the first.
     numbers.map(|field| (field.path.clone(), field.r#type().as_str_name())).collect()
 }
 
-/// Removes the listed fields from a mapping and returns them, unless someone has edited them.
+/// Removes the listed fields from a mapping, and returns them as inferred fields. A field whose
+/// mapping has been edited stays declared.
 pub(crate) fn extract(mapping: &mut JsonObject, listed: &Value) -> Vec<InferredField> {
     let extract_field = |(path, name): (&String, &Value)| {
         let kind = Type::from_str_name(name.as_str()?)?;
@@ -37,7 +41,7 @@ pub(crate) fn extract(mapping: &mut JsonObject, listed: &Value) -> Vec<InferredF
     listed.as_object().into_iter().flatten().filter_map(extract_field).collect()
 }
 
-/// The paths of the fields that look like an inferred `long`.
+/// Returns the paths of the fields that could be an inferred `long`: those with no other options.
 pub(crate) fn plain_longs(mapping: &Value) -> BTreeSet<String> {
     let type_mappings = mapping.as_object().map(tree::type_mappings).unwrap_or_default();
     let fields =
@@ -46,7 +50,7 @@ pub(crate) fn plain_longs(mapping: &Value) -> BTreeSet<String> {
     longs.map(|(path, _)| path).collect()
 }
 
-/// The paths at which a value has a number with a fraction, perhaps in quotes.
+/// Returns the paths in `value` that hold a number with a fraction, including numbers in strings.
 pub(crate) fn fractions(value: &Value, path: &str) -> Vec<String> {
     let number = match value {
         Value::Object(object) => {

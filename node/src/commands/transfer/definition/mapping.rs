@@ -1,5 +1,5 @@
-//! The mapping of an imported index. A field that Pawl would index differently becomes
-//! `unsearchable`, so that a query on it fails instead of giving other results.
+//! Translates the mapping of an imported index. A field that Pawl would index differently becomes
+//! `unsearchable`, so that a query on it fails instead of returning different results.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -10,7 +10,7 @@ use super::is_under;
 use super::tree::{self, CHILD_KEYS, UNSEARCHABLE};
 use crate::commands::transfer::JsonObject;
 
-/// One type's part of a mapping, or all of a mapping without types.
+/// The translation of one type's mapping, or of a whole typeless mapping.
 #[derive(Debug, Default)]
 pub(crate) struct TranslatedMapping {
     pub mapping: JsonObject,
@@ -20,7 +20,7 @@ pub(crate) struct TranslatedMapping {
     pub changes: BTreeSet<String>,
 }
 
-/// Whether the source stores each document as it was given.
+/// Whether the source index stores each document's complete `_source`.
 pub(crate) fn stores_full_source(mapping: &Value) -> bool {
     let type_mappings = mapping.as_object().map(tree::type_mappings).unwrap_or_default();
     type_mappings.iter().filter_map(|(_, type_mapping)| type_mapping.get("_source")).all(|source| {
@@ -32,9 +32,9 @@ pub(crate) fn stores_full_source(mapping: &Value) -> bool {
     })
 }
 
-/// `unsupported` has the names of the index's settings that are left out.
+/// Translates one type's mapping. `unsupported` names the index settings that are left out.
 pub(crate) fn translate(input: JsonObject, unsupported: &[String]) -> TranslatedMapping {
-    // This turns dotted names into objects, as creating the index will.
+    // Expand dotted names into objects, as creating the index will.
     let mut mapping = JsonObject::new();
     if extend_mapping(&mut mapping, &input, None).is_err() {
         mapping = input;
@@ -42,6 +42,8 @@ pub(crate) fn translate(input: JsonObject, unsupported: &[String]) -> Translated
     if let Some(Value::Object(source)) = mapping.get_mut("_source") {
         source.retain(|_, value| *value != json!([]));
     }
+
+    // Resolve each problem that Pawl's own mapping parser finds.
     let original = mapping.clone();
     let fields: BTreeMap<String, &JsonObject> =
         tree::descendants(&original, "").into_iter().collect();
@@ -52,11 +54,15 @@ pub(crate) fn translate(input: JsonObject, unsupported: &[String]) -> Translated
     {
         translated.resolve_problem(problem, &fields);
     }
+
+    // A field may also depend on settings that are left out.
     for (path, field) in &fields {
         if let Some(setting) = unsupported_component(field, unsupported) {
             translated.mark_unsearchable(path, format!("it depends on the setting [{setting}]"));
         }
     }
+
+    // If a field has lost its `copy_to`, its targets would be missing values.
     for (path, field) in &fields {
         let is_copied = !translated.unsearchable.keys().any(|it| is_under(path, it))
             && tree::field_mut(&mut translated.mapping, path)
@@ -69,16 +75,20 @@ pub(crate) fn translate(input: JsonObject, unsupported: &[String]) -> Translated
             );
         }
     }
+
     translated.replace_unsearchable();
     translated
 }
 
 impl TranslatedMapping {
+    /// Removes the unsupported option, or marks its field as unsearchable.
     fn resolve_problem(
         &mut self,
         MappingProblem { json_path, error }: &MappingProblem,
         fields: &BTreeMap<String, &JsonObject>,
     ) {
+        // Split a JSON path such as `properties.a.fields.b.analyzer` into the field's path, `a.b`,
+        // and the option.
         let mut names = Vec::new();
         let mut rest = &json_path[..];
         while let [key, name, more @ ..] = rest
@@ -89,18 +99,21 @@ impl TranslatedMapping {
         }
         let path = names.join(".");
         let option = rest.first().map_or("type", String::as_str);
+
         if path.is_empty() {
             return self.remove_root_option(option, error);
         }
         if matches!(option, "copy_to" | "fielddata") {
-            // Neither changes what a query on the field itself finds.
+            // Neither option changes what a query on the field itself matches.
             tree::field_mut(&mut self.mapping, &path).map(|field| field.shift_remove(option));
             if option == "fielddata" {
-                let change = "has [fielddata], which is not supported: sorting or aggregating on it is a 400";
+                let change = "has [fielddata], which is not supported: sorting or aggregating on \
+                              it returns 400";
                 self.changes.insert(format!("[{path}] {change}"));
             }
             return;
         }
+
         let reason = match fields.get(&path).and_then(|field| field.get(option)) {
             Some(Value::String(value)) => format!("[{option}: {value:.80}] is not supported"),
             Some(value) => format!("[{option}: {:.80}] is not supported", value.to_string()),
@@ -133,7 +146,8 @@ impl TranslatedMapping {
         self.unsearchable.entry(path.into()).or_insert(reason);
     }
 
-    /// A field's multi-fields go with it, and are named too.
+    /// Replaces the definition of each marked field with the type `unsearchable`. That removes the
+    /// field's multi-fields, so they are reported too.
     fn replace_unsearchable(&mut self) {
         for (path, reason) in std::mem::take(&mut self.unsearchable) {
             let Some(field) = tree::field_mut(&mut self.mapping, &path) else { continue };
@@ -149,8 +163,8 @@ impl TranslatedMapping {
     }
 }
 
-/// An analyzer, a normalizer or a similarity that the field uses, perhaps as the index's default,
-/// and that is defined by settings which are left out.
+/// Returns an analyzer, normalizer or similarity that the field uses, explicitly or as the index's
+/// default, and whose defining settings are left out.
 fn unsupported_component(field: &JsonObject, unsupported: &[String]) -> Option<String> {
     let named = |key: &str| field.get(key).and_then(Value::as_str);
     let mut used =

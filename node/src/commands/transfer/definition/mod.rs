@@ -1,6 +1,10 @@
-//! Turns the definition of an index elsewhere into one that Pawl accepts, and says what is lost.
+//! Translates a source index's definition into one that Pawl accepts, and reports what is lost.
 //!
-//! What Pawl supports is decided by its own mapping and settings code, never by a list here.
+//! Pawl's own mapping and settings code decides what is supported. This module keeps no list of
+//! supported features that could fall out of date.
+//!
+//! [`settings`] and [`mapping`] translate the two halves of a definition. [`inferred`] preserves
+//! the inferred fields of a Pawl source, and [`tree`] has helpers for the JSON of a mapping.
 
 pub(crate) mod inferred;
 pub(crate) mod mapping;

@@ -1,4 +1,4 @@
-//! The settings of an imported index.
+//! Translates the settings of an imported index.
 
 use serde_json::Value;
 
@@ -6,8 +6,8 @@ use crate::commands::transfer::JsonObject;
 use crate::commands::transfer::report::{ImportReport, Severity};
 use crate::http::check_setting;
 
-/// Settings that say how the source runs an index, and change no result. They are never copied:
-/// a write block, for one, would stop the import itself.
+/// Prefixes of the settings that control how the source operates an index, and affect no result.
+/// They are never copied: a write block, for example, would stop the import itself.
 const OPERATIONAL_SETTINGS: &str = "allocation auto_expand_replicas blocks check_on_startup codec \
     compound_format creation_date_string format frozen highlight indexing knn lifecycle \
     load_fixed_bitset_filters_eagerly mapping.depth.limit mapping.field_name_length.limit \
@@ -19,11 +19,11 @@ const OPERATIONAL_SETTINGS: &str = "allocation auto_expand_replicas blocks check
     remote_store replication requests.cache routing.allocation routing.rebalance search shard \
     soft_deletes store translog unassigned verified_before_close verified_read_only warmer write";
 
-/// Names are without `index.`.
+/// An index's settings, named without the `index.` prefix.
 #[derive(Debug, Default)]
 pub(crate) struct TranslatedSettings {
     pub supported: JsonObject,
-    /// The names of those that Pawl does not support.
+    /// The names of the settings that Pawl does not support.
     pub unsupported: Vec<String>,
 }
 
@@ -62,17 +62,18 @@ fn report_unsupported(
     let component = component.collect::<Vec<_>>().join(".");
     match name {
         "hidden" => {
-            let message = "it is hidden, but in Pawl every pattern would match it. Leave it out, as \
-                           in --index '*,-name', or accept that";
+            let message = "it is hidden, but in Pawl wildcard patterns would match it. Leave it \
+                           out, as in --index '*,-name', or accept this with --allow-changes";
             report.add(Severity::Change, index, message);
         }
         "default_pipeline" | "final_pipeline" => {
             let message =
-                "Pawl runs no ingest pipelines, so clients must do this work on new documents";
+                "Pawl has no ingest pipelines, so clients must do this work on new documents";
             report.add_item(Severity::Change, index, message, format!("{name} {value}"));
         }
         _ if is_under(name, "analysis") || is_under(name, "similarity") => {
-            // Any other component matters only to the fields that name it, which are listed.
+            // A default component also affects future fields. Any other component matters only to
+            // the fields that use it, which are reported separately.
             let (severity, message) = match component.rsplit('.').next() {
                 Some("default" | "default_search" | "default_search_quoted") => {
                     (Severity::Change, "new fields would get Pawl's defaults instead of")
@@ -90,7 +91,7 @@ pub(crate) fn is_under(name: &str, prefix: &str) -> bool {
     name.strip_prefix(prefix).is_some_and(|rest| rest.is_empty() || rest.starts_with('.'))
 }
 
-/// Flat or nested settings, by their dotted names without `index.`.
+/// Converts flat or nested settings to a map of dotted names, without the `index.` prefix.
 pub(crate) fn flatten(settings: &Value) -> JsonObject {
     let mut flat = JsonObject::new();
     for (name, value) in settings.as_object().into_iter().flatten() {

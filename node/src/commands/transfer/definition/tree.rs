@@ -1,4 +1,4 @@
-//! Walks the JSON of a mapping.
+//! Helpers that walk and edit the JSON of a mapping.
 
 use std::collections::BTreeMap;
 
@@ -7,18 +7,21 @@ use serde_json::{Value, json};
 
 use crate::commands::transfer::JsonObject;
 
-/// The keys under which a field has other fields.
+/// The keys under which a field contains other fields.
 pub(super) const CHILD_KEYS: [&str; 2] = ["properties", "fields"];
 pub(super) const UNSEARCHABLE: &str = "unsearchable";
 
-/// The parts of a mapping: one for each type if it has types, as in Elasticsearch 6, or else itself.
+/// Splits a mapping by type, as in Elasticsearch 6. A typeless mapping gives one entry, with no
+/// name.
 pub(crate) fn type_mappings(mapping: &JsonObject) -> Vec<(Option<String>, JsonObject)> {
-    // Pawl's own rule tells the two apart: it adds to a typed mapping inside its first type.
+    // Let Pawl's own code tell the two forms apart. It puts an addition to a typed mapping inside
+    // the first type, and an addition to a typeless mapping at the root.
     let mut probe = mapping.clone();
     let addition = JsonObject::from_iter([("_meta".into(), json!({}))]);
     if extend_mapping(&mut probe, &addition, None).is_err() || probe.contains_key("_meta") {
         return vec![(None, mapping.clone())];
     }
+
     let to_type_mapping = |(name, type_mapping): (&String, &Value)| {
         Some((Some(name.clone()), type_mapping.as_object()?.clone()))
     };
@@ -29,7 +32,7 @@ pub(super) fn type_of(field: &JsonObject) -> &str {
     field.get("type").and_then(Value::as_str).unwrap_or("object")
 }
 
-/// The fields and multi-fields below `parent`, at any depth, with their dotted paths.
+/// Returns the fields and multi-fields below `parent`, at any depth, with their dotted paths.
 pub(super) fn descendants<'a>(parent: &'a JsonObject, path: &str) -> Vec<(String, &'a JsonObject)> {
     let children = CHILD_KEYS.iter().filter_map(|key| parent.get(*key)?.as_object()).flatten();
     let mut found = Vec::new();
@@ -41,8 +44,8 @@ pub(super) fn descendants<'a>(parent: &'a JsonObject, path: &str) -> Vec<(String
     found
 }
 
-/// The field at a path, which is created empty if it is missing. There is none inside a field that
-/// is unsearchable as a whole.
+/// Returns the field at `path`, creating it empty if it is missing. Returns `None` for a path
+/// inside an unsearchable field.
 pub(super) fn field_mut<'a>(root: &'a mut JsonObject, path: &str) -> Option<&'a mut JsonObject> {
     path.split('.').try_fold(root, |parent, name| {
         let key = match type_of(parent) {
@@ -55,7 +58,7 @@ pub(super) fn field_mut<'a>(root: &'a mut JsonObject, path: &str) -> Option<&'a 
     })
 }
 
-/// Removes the field at a path, if it has exactly this definition.
+/// Removes the field at `path` if it has exactly this definition, and returns whether it did.
 pub(super) fn remove(root: &mut JsonObject, path: &str, definition: &Value) -> bool {
     let Some(Value::Object(children)) = root.get_mut("properties") else { return false };
     match path.split_once('.') {
@@ -67,8 +70,9 @@ pub(super) fn remove(root: &mut JsonObject, path: &str, definition: &Value) -> b
     }
 }
 
-/// The fields of `new` that `old` lacks, as a mapping to add to it. An object of `old` that takes
-/// no unmapped fields gets none. The paths that `old` maps differently are added to `overridden`.
+/// Returns the fields of `new` that `old` lacks, as a mapping to add to `old`. Nothing is added to
+/// an object that is disabled or not dynamic. The paths that `old` treats differently are appended
+/// to `overridden`.
 pub(crate) fn missing_fields(
     old: &JsonObject,
     new: &JsonObject,
@@ -98,7 +102,7 @@ pub(super) fn join(path: &str, name: &str) -> String {
     if path.is_empty() { name.into() } else { format!("{path}.{name}") }
 }
 
-/// The paths of the fields that two mappings define alike.
+/// Returns the paths of the fields, other than objects, that both mappings define identically.
 pub(crate) fn equal_fields(one: &JsonObject, other: &JsonObject) -> Vec<String> {
     let (one, other) = (type_mappings(one), type_mappings(other));
     let other: BTreeMap<_, _> =

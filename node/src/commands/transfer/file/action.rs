@@ -1,4 +1,4 @@
-//! The action line of a file in bulk format.
+//! Recognises and parses the action lines of a file in bulk format.
 
 use anyhow::{Context, Result, bail, ensure};
 use indexmap::IndexMap;
@@ -9,7 +9,8 @@ use crate::commands::transfer::JsonObject;
 use crate::commands::transfer::record::{DEFAULT_TYPE, id_text};
 
 const OP_TYPES: [&str; 4] = ["index", "create", "update", "delete"];
-/// The keys that are passed on. Old versions write them with an underscore before.
+/// The options that are passed on to the target. Old Elasticsearch versions write them with a
+/// leading underscore.
 const SUPPORTED_OPTIONS: [&str; 9] = [
     "routing",
     "version",
@@ -21,7 +22,7 @@ const SUPPORTED_OPTIONS: [&str; 9] = [
     "fence",
     "ttl",
 ];
-/// Other keys by which an action is known.
+/// Options that help to recognise a line as an action, but are then rejected.
 const UNSUPPORTED_OPTIONS: [&str; 6] =
     ["pipeline", "parent", "op_type", "require_alias", "require_data_stream", "dynamic_templates"];
 
@@ -32,7 +33,7 @@ pub(super) struct BulkAction {
     pub doc_type: Option<String>,
     pub id: Option<String>,
     options: JsonObject,
-    /// The index and the type that the file gives it, whatever the import makes of them.
+    /// The index and type as written in the file, before `--index` and `--drop-types` apply.
     pub origin: String,
 }
 
@@ -40,9 +41,9 @@ pub(super) struct BulkAction {
 #[derive(Debug, PartialEq, Eq)]
 pub(super) enum ActionMatch {
     None,
-    /// Such as `{"index":{}}`, which could also be a document.
+    /// A line such as `{"index":{}}`, which could also be a document.
     Possible,
-    /// It names an index, a type or an id.
+    /// A line with only an action, which names an index, a type or an id.
     Certain,
 }
 
@@ -55,7 +56,7 @@ impl BulkAction {
                 || UNSUPPORTED_OPTIONS.contains(&key.as_str())
         };
         if ["_index", "_type", "_id"].iter().any(|key| metadata.contains_key(*key)) {
-            // A document may hold such an object beside its other fields.
+            // A document may contain such an object among its other fields.
             if fields.len() == 1 { ActionMatch::Certain } else { ActionMatch::Possible }
         } else if fields.len() == 1 && metadata.keys().all(is_option) {
             ActionMatch::Possible
@@ -66,7 +67,8 @@ impl BulkAction {
 
     pub fn parse(fields: &IndexMap<String, &RawValue>) -> Result<Self> {
         let (op_type, mut metadata) = op_type_and_metadata(fields).filter(|_| fields.len() == 1).context(
-            "the file is in bulk format, so this must be one index, create, update or delete action",
+            "the file is in bulk format, so this line must be a single index, create, update or \
+             delete action",
         )?;
         metadata.retain(|_, value| !value.is_null());
         let mut text = |key| match metadata.shift_remove(key) {
@@ -80,6 +82,7 @@ impl BulkAction {
             id.is_some() || matches!(op_type, "index" | "create"),
             "the {op_type} action has no _id"
         );
+
         let mut options = JsonObject::new();
         for (key, value) in metadata {
             let name = key.trim_start_matches('_');
@@ -106,7 +109,8 @@ impl BulkAction {
         self.doc_type.as_deref().unwrap_or(DEFAULT_TYPE)
     }
 
-    /// The line to send. It gets `idempotency_key` if applying it twice would fail or do harm.
+    /// Returns the action line to send. If applying the action twice would fail or change the
+    /// result, it gets `idempotency_key`, unless it has its own.
     pub fn to_json(&self, idempotency_key: &str) -> Value {
         let mut metadata = self.options.clone();
         let has_condition = ["version", "if_seq_no"].iter().any(|key| metadata.contains_key(*key));

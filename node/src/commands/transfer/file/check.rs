@@ -1,4 +1,4 @@
-//! The first pass over a file, which checks every line and writes nothing.
+//! Checks every line of a file against the planned indices, without writing anything.
 
 use std::collections::BTreeMap;
 
@@ -18,15 +18,15 @@ use crate::commands::transfer::report::{ImportReport, Severity};
 use crate::http::validate;
 use crate::remote::RemoteCluster;
 
-/// What a file has for one index.
+/// The plan for one index, and what the check found in the file's lines for it.
 pub(super) struct CheckedIndex {
     pub plan: ImportPlan,
     pub has_actions: bool,
-    /// The documents with a ttl.
+    /// The number of documents that have a ttl.
     pub expiring: u64,
-    /// The mapping of the file's first definition, if it has one.
+    /// The mapping from the index's first line, if that line is a definition.
     mapping: Option<Value>,
-    /// The exports that have begun and not ended.
+    /// The number of exports whose definition has been read, but not yet their end marker.
     open_exports: u64,
     collisions: CollisionDetector,
 }
@@ -36,10 +36,10 @@ struct DocumentWrite<'a> {
     doc_type: &'a str,
     id: &'a str,
     routing: Option<&'a str>,
-    /// See [`Action::origin`].
+    /// See [`BulkAction::origin`].
     origin: &'a str,
     effect: LineEffect,
-    /// Its source, or the `upsert` and `doc` of an update.
+    /// The document's source, or the `upsert` and `doc` of an update.
     sources: &'a [&'a str],
 }
 
@@ -54,12 +54,13 @@ pub(super) fn run(
         if !indices.contains_key(index) {
             indices.insert(index.into(), CheckedIndex::new(args, target, index, &parsed, report)?);
         }
-        indices.get_mut(index).expect("it was just inserted").check_line(
+        indices.get_mut(index).expect("the index was just inserted").check_line(
             line_number,
             parsed,
             report,
         )
     })?;
+
     ensure!(!indices.is_empty(), "{} is empty", input.name);
     for checked in indices.values_mut() {
         checked.finish(report);
@@ -113,8 +114,9 @@ impl CheckedIndex {
                     self.plan.drop_aliases(report);
                 }
                 if self.mapping.as_ref() != Some(&definition["mappings"]) {
-                    let message = "only a definition on an index's first line is used. Import into separate \
-                                   indices, or create this one first. Other mappings would be ignored on lines";
+                    let message = "only a definition on an index's first line is used. Import \
+                                   into separate indices, or create this one first. The mappings \
+                                   on these lines would be ignored";
                     report.add_item(Severity::Change, &self.plan.index, message, line_number);
                 }
             }
@@ -168,13 +170,16 @@ impl CheckedIndex {
         report: &mut ImportReport,
     ) -> Result<()> {
         self.has_actions = true;
+
+        // Validate the action as the server would.
         let id = action.id.as_deref().unwrap_or_default();
         let mut line = action.to_json("key");
         line[action.op_type]["_index"] = self.plan.index.as_str().into();
-        // A faulty id is listed with the documents that would be refused.
+        // Use a placeholder, because `check_write` reports an invalid id as a rejected document.
         line[action.op_type]["_id"] = "id".into();
         let update_sources =
             validate::action(&line, body.unwrap_or_default()).map_err(|cause| anyhow!(cause))?;
+
         let sources = match action.op_type {
             "update" => {
                 update_sources.iter().map(|it| str::from_utf8(it)).collect::<Result<_, _>>()?
@@ -203,10 +208,11 @@ impl CheckedIndex {
         self.add_address(&write, line_number);
         let DocumentWrite { doc_type, id, routing, sources, .. } = write;
         if doc_type != DEFAULT_TYPE && self.mapping.is_none() {
-            let message = "GET /index/_doc/id finds no document of another type, unless you add \
-                           --drop-types. These types are kept";
+            let message = "GET /index/_doc/id does not find documents of other types, unless you \
+                           import with --drop-types. These types are kept";
             report.add_item(Severity::Notice, &self.plan.index, message, doc_type);
         }
+
         let validation = if id.is_empty() || id.len() > MAX_ID_BYTES {
             Err(format!("an id must have 1 to {MAX_ID_BYTES} bytes"))
         } else if routing.is_none() && self.plan.requires_routing(doc_type) {
@@ -215,7 +221,7 @@ impl CheckedIndex {
             sources.iter().try_for_each(|source| self.plan.check_source(doc_type, source))
         };
         if let Err(cause) = validation {
-            let message = "Pawl would refuse these documents. Correct them, or the mapping";
+            let message = "Pawl would reject these documents. Correct them or the mapping";
             report.add_item(
                 Severity::DataLoss,
                 &self.plan.index,
@@ -225,6 +231,7 @@ impl CheckedIndex {
         }
     }
 
+    /// Records which target document the line writes, for collision detection.
     fn add_address(&mut self, write: &DocumentWrite<'_>, line_number: u64) {
         let DocumentWrite { doc_type, id, routing, origin, effect, .. } = *write;
         let routing = routing.filter(|it| !it.is_empty()).unwrap_or(id);
@@ -235,7 +242,7 @@ impl CheckedIndex {
     fn finish(&mut self, report: &mut ImportReport) {
         let index = self.plan.index.as_str();
         if self.open_exports > 0 {
-            report.add(Severity::DataLoss, index, "its export is cut short. Export it again");
+            report.add(Severity::DataLoss, index, "its export is truncated. Export it again");
         }
         std::mem::take(&mut self.collisions).for_each_collision(|first, second| {
             let message = "documents have the same id, so one would replace or delete the other. \

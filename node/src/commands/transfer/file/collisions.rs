@@ -1,4 +1,7 @@
-//! Finds the lines of a file that stand for different documents, but would be written to one.
+//! Finds lines of a file that describe different documents, but would be written to the same one.
+//!
+//! This can happen if ids repeat, or if the import merges indices, types or shards. The detector
+//! keeps 24 bytes of hashes and position for each line, sorts them, and compares neighbours.
 
 use sha2::{Digest, Sha256};
 
@@ -13,6 +16,7 @@ pub(super) enum LineEffect {
     Delete,
 }
 
+/// The field order makes these sort by address, and then by position in the file.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 struct LineTarget {
     /// A hash of the shard, the type and the id in the target.
@@ -24,7 +28,11 @@ struct LineTarget {
 }
 
 impl LineTarget {
-    /// Actions apply in order, and may be about one document. Versions decide between the others.
+    /// Whether this line conflicts with `next`, which follows it in sorted order.
+    ///
+    /// Bulk actions are applied in order, so several may address one document, provided that they
+    /// also did so in the file. Of two documents, or a document and a tombstone, only one would
+    /// survive, as decided by their versions.
     fn collides_with(&self, next: &Self) -> bool {
         self.address == next.address
             && match (self.effect, next.effect) {
@@ -50,7 +58,8 @@ impl CollisionDetector {
         });
     }
 
-    /// The numbers of each two lines of which one would replace or delete the other's document.
+    /// Calls `visit` with the numbers of each pair of lines in which one would replace or delete
+    /// the other's document.
     pub fn for_each_collision(mut self, mut visit: impl FnMut(u64, u64)) {
         self.0.sort_unstable();
         for pair in self.0.windows(2).filter(|it| it[0].collides_with(&it[1])) {
@@ -60,5 +69,5 @@ impl CollisionDetector {
 }
 
 fn hash<const BYTES: usize>(text: &str) -> [u8; BYTES] {
-    *Sha256::digest(text).first_chunk().expect("it has 32 bytes")
+    *Sha256::digest(text).first_chunk().expect("a SHA-256 digest has 32 bytes")
 }

@@ -1,4 +1,4 @@
-//! A file or standard input, as a sequence of JSON texts that can be read more than once.
+//! Presents a file or standard input as a sequence of JSON texts that can be read more than once.
 
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, Read, Seek};
@@ -15,7 +15,7 @@ use crate::progress::progress_bar;
 
 const BYTE_ORDER_MARK: char = '\u{feff}';
 const GZIP_MAGIC: &[u8] = b"\x1f\x8b";
-/// How the files begin that must be converted first.
+/// The magic bytes of formats that must be converted first, each with advice for the user.
 const UNSUPPORTED_FORMATS: [(&[u8], &str); 6] = [
     (b"\xff\xfe", "UTF-16 text; convert it to UTF-8"),
     (b"\xfe\xff", "UTF-16 text; convert it to UTF-8"),
@@ -28,11 +28,12 @@ const UNSUPPORTED_FORMATS: [(&[u8], &str); 6] = [
 pub(super) struct Input {
     pub name: String,
     file: File,
-    /// Tells this input from any other, for resuming.
+    /// Identifies the input, so that only an import of the same input resumes. It is the
+    /// fingerprint of a regular file, or the hash of a pipe's content.
     pub source_id: String,
-    /// The size and time of the file when it was opened.
+    /// The file's size and modification time when it was opened.
     fingerprint: String,
-    /// A hash of its JSON texts, whatever their compression and line ends.
+    /// A hash of the JSON texts, which does not depend on compression or line endings.
     pub digest: [u8; 32],
 }
 
@@ -47,7 +48,7 @@ impl Input {
         Ok(Self { digest: hasher.finalize().into(), ..input })
     }
 
-    /// A pipe can be read only once, so it is copied to a temporary file.
+    /// Opens the input. A pipe can be read only once, so it is copied to a temporary file.
     fn open_seekable(path: &str) -> Result<Self> {
         if path == "-" {
             return Self::spool("standard input", io::stdin());
@@ -69,8 +70,9 @@ impl Input {
     }
 
     fn spool(name: &str, mut pipe: impl Read) -> Result<Self> {
-        let error_context =
-            || format!("cannot copy {name} to a temporary file; TMPDIR chooses its directory");
+        let error_context = || {
+            format!("cannot copy {name} to a temporary file; set TMPDIR to use another directory")
+        };
         let mut file = tempfile::tempfile().with_context(error_context)?;
         io::copy(&mut pipe, &mut file).with_context(error_context)?;
         file.rewind()?;
@@ -85,8 +87,9 @@ impl Input {
         })
     }
 
-    /// Gives `take` each line that is not blank, or each item if the input is one JSON array, with
-    /// its number. `title` is that of the progress bar.
+    /// Calls `visit` with each non-blank line and its number, or with each item if the input is one
+    /// JSON array. Fails at the end if the file has changed since it was opened. `title` labels the
+    /// progress bar.
     pub fn for_each_json(
         &self,
         title: &str,
@@ -98,12 +101,14 @@ impl Input {
         if reader.fill_buf()?.starts_with(GZIP_MAGIC) {
             reader = Box::new(BufReader::new(MultiGzDecoder::new(reader)));
         }
+
         let start = reader.fill_buf().with_context(|| format!("cannot read {}", self.name))?;
         if let Some((_, description)) =
             UNSUPPORTED_FORMATS.iter().find(|(magic, _)| start.starts_with(magic))
         {
             bail!("{} is {description} first", self.name);
         }
+
         let text = start.strip_prefix("\u{feff}".as_bytes()).unwrap_or(start);
         if text.trim_ascii_start().starts_with(b"[") {
             let bom_len = start.len() - text.len();
@@ -165,9 +170,10 @@ fn fingerprint(file: &File) -> Result<String> {
 
 type VisitFn<'a> = &'a mut dyn FnMut(u64, &str) -> Result<()>;
 
-/// Hands out the items of an array as they are parsed, so that it need not fit in memory.
+/// Visits the items of an array as they are parsed, so that the array need not fit in memory.
 struct ArrayVisitor<'a, 'b> {
     visit: VisitFn<'a>,
+    /// The item number and error of a failed `visit`, which serde's error type cannot carry.
     failure: &'b mut Option<(u64, anyhow::Error)>,
 }
 
@@ -183,7 +189,7 @@ impl<'de> Visitor<'de> for ArrayVisitor<'_, '_> {
             let Some(item) = items.next_element::<Box<RawValue>>()? else { break };
             if let Err(error) = (self.visit)(number, item.get()) {
                 *self.failure = Some((number, error));
-                return Err(A::Error::custom("an item was refused"));
+                return Err(A::Error::custom("an item was rejected"));
             }
         }
         Ok(())

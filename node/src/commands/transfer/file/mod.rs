@@ -1,4 +1,19 @@
-//! Imports a file. It is read three times: to hash it, to [`check`] it, and to write.
+//! Imports a file of documents, of bulk actions, or from `pawl export`.
+//!
+//! The file is read three times:
+//!
+//! 1. To hash it. A document without an id gets one from this hash and its line number.
+//! 2. To [`check`] every line, so that problems are found before anything is written.
+//! 3. To write the lines, in one batch for each index. The last line of each batch is saved as that
+//!    index's position, and a resumed import skips the lines up to it.
+//!
+//! | file | contents |
+//! | --- | --- |
+//! | `input.rs` | Reads the file or pipe as a sequence of JSON texts. |
+//! | `parser.rs` | Interprets each text as a definition, a record or an action. |
+//! | `action.rs` | Recognises and parses bulk action lines. |
+//! | `check.rs` | Checks the lines against the planned indices. |
+//! | `collisions.rs` | Finds lines that would overwrite each other. |
 
 mod action;
 mod check;
@@ -28,13 +43,18 @@ pub(super) fn import(args: &ImportArgs, target: &RemoteCluster) -> Result<()> {
     if !report.print_and_check(args)? {
         return Ok(());
     }
+
     let mut loaders = BTreeMap::new();
     for (index, checked) in checked {
         loaders.insert(index, IndexLoader::open(target, checked, &input.source_id)?);
     }
+
+    // The size limit covers all batches together, so that memory stays bounded however many indices
+    // the file interleaves.
     let mut pending_bytes = 0;
     parser::for_each_line(&input, args, &input.name, |index, line_number, parsed| {
-        // An index that the check has not seen means that the file has changed, which is an error.
+        // If the check did not see this index, the file has changed. `Input` reports that at the
+        // end of the pass.
         let Some(loader) = loaders.get_mut(index) else { return Ok(()) };
         pending_bytes -= loader.batch.bytes();
         loader.add_line(line_number, parsed)?;
@@ -45,17 +65,18 @@ pub(super) fn import(args: &ImportArgs, target: &RemoteCluster) -> Result<()> {
         }
         Ok(())
     })?;
+
     let loaded = loaders.into_values().map(IndexLoader::finish).collect::<Result<_>>()?;
     completion::finish(target, loaded, BTreeSet::new(), &report)
 }
 
-/// Fills one index.
+/// Writes the file's lines for one index.
 struct IndexLoader<'a> {
     target: &'a RemoteCluster,
     checked: CheckedIndex,
     progress: ImportProgress,
     batch: ImportBatch,
-    /// The last line in the batch, unless it is empty.
+    /// The number of the last line in the batch, or `None` if the batch is empty.
     last_line: Option<u64>,
     /// The ids of the batch's actions.
     ids: BTreeSet<Option<String>>,
@@ -68,7 +89,7 @@ impl<'a> IndexLoader<'a> {
         if progress.documents > 0 {
             print_status(
                 &checked.plan.index,
-                format!("going on after {} documents", progress.documents),
+                format!("resuming after {} documents", progress.documents),
             );
         }
         Ok(Self {
@@ -85,6 +106,7 @@ impl<'a> IndexLoader<'a> {
         if self.progress.positions.get(&0).is_some_and(|done| line_number <= *done) {
             return Ok(());
         }
+
         match parsed {
             ParsedLine::Definition { .. } | ParsedLine::End => return Ok(()),
             ParsedLine::Record(mut record) => {
@@ -94,8 +116,8 @@ impl<'a> IndexLoader<'a> {
                 self.batch.add(&record)?;
             }
             ParsedLine::Action(action, body) => {
-                // A batch may be sent again, in whole or in part. With one action for each document,
-                // that cannot change their order.
+                // A batch, or part of it, may be resent. That cannot reorder the actions on a
+                // document if the batch has at most one of them.
                 if self.ids.contains(&action.id) {
                     self.flush()?;
                 }
@@ -120,8 +142,9 @@ impl<'a> IndexLoader<'a> {
         self.progress.save(self.target)
     }
 
-    /// The check has found no two documents with one id, and each write was acknowledged. So the
-    /// count can only fall short if someone else deletes.
+    /// Writes the last batch, and compares the counts. The check has reported any duplicate ids,
+    /// and each write was acknowledged, so the target can otherwise be short only if another client
+    /// deletes documents. The count after bulk actions is unpredictable, and is not compared.
     fn finish(mut self) -> Result<LoadedIndex> {
         self.flush()?;
         let Self {
@@ -132,13 +155,15 @@ impl<'a> IndexLoader<'a> {
         } = self;
         target.refresh(&plan.index)?;
         let target_count = target.count(&plan.index)?;
+
         let ImportProgress { documents, refused: rejected, .. } = progress;
         let unit = if has_actions { "actions" } else { "documents" };
         let written = documents.saturating_sub(rejected);
         print_status(
             &plan.index,
             format!(
-                "{written} of the file's {documents} {unit} written, {rejected} refused; {target_count} documents here"
+                "{written} of the file's {documents} {unit} written, {rejected} rejected; \
+                 {target_count} documents in the target"
             ),
         );
         let is_verified = has_actions || target_count + expiring >= documents;

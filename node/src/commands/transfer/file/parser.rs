@@ -1,4 +1,4 @@
-//! What the lines of a file mean. `docs/moving.md` lists their forms.
+//! Interprets the lines of an import file. `docs/moving.md` lists the accepted forms.
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use base64::Engine;
@@ -18,11 +18,11 @@ use crate::http::validate;
 
 type Fields<'a> = IndexMap<String, &'a RawValue>;
 
-/// The keys that a line may have among the fields of its source.
+/// Metadata keys, which a line may have among the fields of its document.
 const METADATA_KEYS: [&str; 5] = ["_index", "_id", "_routing", "_version", "_op_type"];
-/// The other keys that are used on a line with `_source`.
+/// Further keys that are used on a line that has `_source`.
 const ENVELOPE_KEYS: [&str; 5] = ["_source", "_type", "_ttl_ms", "routing", "fields"];
-/// What a search or a get adds to a document. None of it is part of the document.
+/// Keys that a search or a get adds to a hit. They are not part of the document, and are ignored.
 const HIT_KEYS: [&str; 12] = [
     "_score",
     "sort",
@@ -41,18 +41,20 @@ const HIT_KEYS: [&str; 12] = [
 pub(super) enum ParsedLine<'a> {
     Definition {
         definition: Value,
-        /// Whether an [`ParsedLine::End`] must follow, as in an export.
+        /// Whether a [`ParsedLine::End`] must follow, as in an export.
         has_end: bool,
+        /// Whether `--index` imports the index under another name.
         is_renamed: bool,
     },
-    /// A document among these has an id.
+    /// A document or a state row. A document always has an id by now.
     Record(TransferRecord<'a>),
-    /// With an id, and its source or update if it has one.
+    /// A bulk action, which always has an id by now, and its body unless it is a delete.
     Action(BulkAction, Option<&'a str>),
     End,
 }
 
-/// Gives `take` each entry, with the index that it goes into and the number of its last line.
+/// Calls `visit` with each entry's target index, the number of its last line, and the entry. A bulk
+/// action and its body are one entry.
 pub(super) fn for_each_line(
     input: &Input,
     args: &ImportArgs,
@@ -73,7 +75,7 @@ struct Parser<'a, F> {
     args: &'a ImportArgs,
     digest: [u8; 32],
     visit: F,
-    /// The first document or action decides.
+    /// Whether the file is in bulk format. The first document or action decides.
     is_bulk: Option<bool>,
     /// An action that awaits its second line.
     pending: Option<BulkAction>,
@@ -83,18 +85,24 @@ impl<F: FnMut(&str, u64, ParsedLine<'_>) -> Result<()>> Parser<'_, F> {
     fn line(&mut self, line_number: u64, line: &str) -> Result<()> {
         ensure!(line.starts_with('{'), "it is not a JSON object");
         let fields: Fields<'_> = serde_json::from_str(line).map_err(|error| match error.is_eof() {
-            true => anyhow!("its JSON object does not end. The file is cut short, or has objects of several lines, which `jq -c .` joins"),
+            true => anyhow!(
+                "its JSON object is incomplete. Either the file is truncated, or its objects span \
+                 several lines; `jq -c .` puts each on one line"
+            ),
             false => validate::object(line).err().map_or(error.into(), |cause| anyhow!(cause)),
         })?;
         let action_match = BulkAction::detect(&fields);
+
+        // The body of the preceding action.
         if let Some(mut action) = self.pending.take() {
             ensure!(
                 action_match != ActionMatch::Certain,
                 "it is an action, but the action before it has no source"
             );
             if action.id.is_none() {
-                (action.op_type, action.id) =
-                    ("index", Some(generated_id(&self.digest, line_number)));
+                // With a generated id, a `create` would conflict with itself if it were repeated.
+                action.op_type = "index";
+                action.id = Some(generated_id(&self.digest, line_number));
             }
             return self.emit(
                 action.index.take(),
@@ -102,13 +110,15 @@ impl<F: FnMut(&str, u64, ParsedLine<'_>) -> Result<()>> Parser<'_, F> {
                 ParsedLine::Action(action, Some(line)),
             );
         }
+
+        // The lines that an export adds: definitions, end markers and state rows.
         let index: Option<String> = field(&fields, "_index")?;
         let is_index_directive =
             |key| index.is_some() && fields.len() == 2 && fields.contains_key(key);
         if let Some(definition) = field(&fields, "_definition")? {
             let is_known = |key: &String| ["_index", "_definition", "_has_end"].contains(&&**key);
             if let Some(key) = fields.keys().find(|key| !is_known(key)) {
-                bail!("[{key:.80}] beside _definition would be lost. Put a document into _source");
+                bail!("[{key:.80}] next to _definition would be lost. Put a document into _source");
             }
             let has_end = field(&fields, "_has_end")?.unwrap_or(false);
             let is_renamed =
@@ -126,6 +136,8 @@ impl<F: FnMut(&str, u64, ParsedLine<'_>) -> Result<()>> Parser<'_, F> {
             let state = field(&fields, "_state")?.context("its _state is null")?;
             return self.emit(index, line_number, ParsedLine::Record(TransferRecord::State(state)));
         }
+
+        // Anything else is an action or a document, and a file cannot mix the two.
         if *self.is_bulk.get_or_insert(action_match != ActionMatch::None) {
             let mut action = BulkAction::parse(&fields)?;
             if !action.has_body() {
@@ -140,12 +152,15 @@ impl<F: FnMut(&str, u64, ParsedLine<'_>) -> Result<()>> Parser<'_, F> {
         }
         if action_match == ActionMatch::Certain {
             bail!(
-                "it is a bulk action, but the file began with a document. Import the two parts separately"
+                "it is a bulk action, but the file began with a document. Import the documents \
+                 and the actions separately"
             );
         }
         self.parse_document(line_number, line, fields)
     }
 
+    /// Parses a document that is either wrapped in `_source`, like a search hit, or is the whole
+    /// line apart from any [`METADATA_KEYS`].
     fn parse_document(
         &mut self,
         line_number: u64,
@@ -157,6 +172,7 @@ impl<F: FnMut(&str, u64, ParsedLine<'_>) -> Result<()>> Parser<'_, F> {
                 "its _op_type is [{op_type:.80}]. Only a file in bulk format can have such actions"
             );
         }
+
         let without_metadata;
         let mut document = if fields.contains_key("_source") {
             JsonDocument { routing: routing_beside_source(&fields)?, ..serde_json::from_str(line)? }
@@ -173,7 +189,7 @@ impl<F: FnMut(&str, u64, ParsedLine<'_>) -> Result<()>> Parser<'_, F> {
                 source: serde_json::from_str(line)?,
             };
             if METADATA_KEYS.iter().any(|key| fields.contains_key(*key)) {
-                // `fields` would have dropped one of two equal keys.
+                // Reject duplicate keys now, because serialising `fields` would silently drop one.
                 validate::object(line).map_err(|cause| anyhow!(cause))?;
                 fields.retain(|key, _| !METADATA_KEYS.contains(&key.as_str()));
                 without_metadata = serde_json::value::to_raw_value(&fields)?;
@@ -181,6 +197,7 @@ impl<F: FnMut(&str, u64, ParsedLine<'_>) -> Result<()>> Parser<'_, F> {
             }
             document
         };
+
         document.id.get_or_insert_with(|| generated_id(&self.digest, line_number));
         self.emit(
             document.index.take(),
@@ -189,6 +206,7 @@ impl<F: FnMut(&str, u64, ParsedLine<'_>) -> Result<()>> Parser<'_, F> {
         )
     }
 
+    /// Applies `--index` and `--drop-types` to an entry, and passes it to the visitor.
     fn emit(
         &mut self,
         index: Option<String>,
@@ -205,7 +223,11 @@ impl<F: FnMut(&str, u64, ParsedLine<'_>) -> Result<()>> Parser<'_, F> {
             _ => {}
         }
         let index = self.args.index.as_ref().or(index.as_ref());
-        (self.visit)(index.context("it has no _index; name one with --index")?, line_number, parsed)
+        (self.visit)(
+            index.context("it has no _index; choose an index with --index")?,
+            line_number,
+            parsed,
+        )
     }
 }
 
@@ -214,7 +236,7 @@ fn field<T: DeserializeOwned>(fields: &Fields<'_>, key: &str) -> Result<Option<T
     fields.get(key).map_or(Ok(None), parse).with_context(|| format!("its {key} is not valid"))
 }
 
-/// Refuses a saved answer of Elasticsearch, which would be stored as one document.
+/// Rejects a saved Elasticsearch response, which would otherwise be stored as one document.
 fn reject_saved_response(fields: &Fields<'_>) -> Result<()> {
     let has = |key: &str, pointer: &str| {
         let value = fields.get(key).and_then(|raw| serde_json::from_str::<Value>(raw.get()).ok());
@@ -226,28 +248,30 @@ fn reject_saved_response(fields: &Fields<'_>) -> Result<()> {
                 && sections.keys().all(|key| ["aliases", "mappings", "settings"].contains(&&**key))
         })
     };
+
     let is_hit = ["_score", "found"].iter().any(|key| fields.contains_key(*key));
     ensure!(
         !(is_hit && fields.contains_key("_index") && fields.contains_key("_id")),
         "it is a hit without _source, so it holds no document"
     );
+
     let is_search = fields.contains_key("_shards") && has("hits", "/hits");
     let advice = if is_search || has("hits", "/hits/0/_source") {
-        "a search. `jq -c '.hits.hits[]'` takes out its documents"
+        "a search. `jq -c '.hits.hits[]'` extracts its documents"
     } else if has("responses", "/0/hits/hits") {
-        "an msearch. `jq -c '.responses[].hits.hits[]'` takes out its documents"
+        "an msearch. `jq -c '.responses[].hits.hits[]'` extracts its documents"
     } else if fields.len() == 1 && has("docs", "/0/_index") {
-        "an mget. `jq -c '.docs[] | select(.found)'` takes out its documents"
+        "an mget. `jq -c '.docs[] | select(.found)'` extracts its documents"
     } else if !fields.is_empty() && fields.values().all(is_definition) {
         "a request for mappings. Create the index with them, and then import its documents"
     } else {
         return Ok(());
     };
-    bail!("it is the answer to {advice}. To store it as it is, put it into _source")
+    bail!("it is the response to {advice}. To store it unchanged, wrap it in _source")
 }
 
-/// Refuses the keys beside `_source` that would be lost, and returns the routing that the line has
-/// under any of its names.
+/// Returns the routing of a line that has `_source`, from `_routing`, `routing` or
+/// `fields._routing`. Rejects the line if it has other keys whose data would be lost.
 fn routing_beside_source(fields: &Fields<'_>) -> Result<Option<String>> {
     let stored: JsonObject = field(fields, "fields")?.unwrap_or_default();
     let is_known = |key: &str| {
@@ -258,8 +282,9 @@ fn routing_beside_source(fields: &Fields<'_>) -> Result<Option<String>> {
     let mut lost =
         unknown.map(|(key, _)| key.clone()).chain(in_stored.map(|key| format!("fields.{key}")));
     if let Some(key) = lost.next() {
-        bail!("[{key:.80}] beside _source would be lost. Remove it, or move it into _source");
+        bail!("[{key:.80}] next to _source would be lost. Remove it, or move it into _source");
     }
+
     let in_stored = match stored.get("_routing") {
         Some(Value::Array(values)) if values.len() == 1 => values.first(),
         value => value,
@@ -273,7 +298,8 @@ fn routing_beside_source(fields: &Fields<'_>) -> Result<Option<String>> {
     Ok(routing)
 }
 
-/// The same line of the same file gets the same id in every run, and no line of another file does.
+/// Derives an id for a document that has none. The same line of the same file always gets the same
+/// id, and a line of any other file gets a different one.
 fn generated_id(file_digest: &[u8], line_number: u64) -> String {
     let digest =
         Sha256::new_with_prefix(file_digest).chain_update(line_number.to_be_bytes()).finalize();

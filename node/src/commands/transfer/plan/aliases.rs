@@ -1,5 +1,7 @@
-//! The aliases of imported indices. An import never changes what an existing alias stands for,
-//! except to bring it closer to the source's.
+//! Checks and adds the aliases of imported indices.
+//!
+//! An alias is added to all of its indices or to none. An import never changes the meaning of an
+//! existing alias, except to add indices that the alias also covers in the source.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -13,10 +15,12 @@ use crate::commands::transfer::report::{ImportReport, Severity};
 use crate::http::validate;
 use crate::remote::{RemoteCluster, escape_segment};
 
-/// The key in a definition that lists, for each of its aliases, all the source's indices that have it.
+/// The key under which a definition lists, for each of its aliases, all source indices that have
+/// the alias.
 pub(super) const ALIAS_INDICES_KEY: &str = "alias_holders";
 
-/// Adds [`ALIAS_INDICES_KEY`] to the definitions of a cluster's indices, as far as its user may see them.
+/// Adds [`ALIAS_INDICES_KEY`] to each definition. The lists include only the indices that the user
+/// may see.
 pub(crate) fn add_alias_indices(
     cluster: &RemoteCluster,
     definitions: &mut BTreeMap<String, Value>,
@@ -28,6 +32,7 @@ pub(crate) fn add_alias_indices(
             indices_by_alias.entry(name).or_default().push(index);
         }
     }
+
     for definition in definitions.values_mut() {
         let names = definition["aliases"].as_object().into_iter().flat_map(JsonObject::keys);
         let alias_indices =
@@ -37,7 +42,8 @@ pub(crate) fn add_alias_indices(
     Ok(())
 }
 
-/// Removes from the plans the aliases that cannot be added.
+/// Removes the aliases that cannot be added from the plans, and reports them. Also reports aliases
+/// that would behave differently than in the source.
 pub(crate) fn check(
     plans: &mut [&mut ImportPlan],
     target: &RemoteCluster,
@@ -46,8 +52,10 @@ pub(crate) fn check(
     if plans.iter().all(|plan| plan.aliases.is_empty()) {
         return Ok(());
     }
+
+    // Collect the aliases in the target, in the plans and in the source.
     let on_target =
-        target.request("GET", "/_alias", "")?.json().context("cannot read Pawl's aliases")?;
+        target.request("GET", "/_alias", "")?.json().context("cannot read the target's aliases")?;
     let on_target = on_target.as_object().cloned().unwrap_or_default();
     let planned: Vec<_> = plans.iter().map(|it| (it.index.clone(), it.aliases.clone())).collect();
     let mut in_source = BTreeMap::<&str, BTreeSet<String>>::new();
@@ -58,6 +66,9 @@ pub(crate) fn check(
             in_source.entry(name).or_default().extend(listed.map(String::from));
         }
     }
+
+    // An alias is blocked if its name belongs to an index, if it means something else in the
+    // target, if it would lack one of its source indices, or if Pawl rejects its options.
     let will_have = |index: &str, name: &str| {
         on_target.get(index).is_some_and(|index_info| index_info["aliases"].get(name).is_some())
             || planned.iter().any(|(it, aliases)| it == index && aliases.contains_key(name))
@@ -72,20 +83,24 @@ pub(crate) fn check(
         let conflict = existing.find(|(it, existing_options)| {
             if *it == index { *existing_options != options } else { !in_source[name].contains(*it) }
         });
-        let conflict =
-            conflict.map(|(it, _)| format!("Pawl has it on [{it}]. Change it after the import"));
+        let conflict = conflict.map(|(it, _)| {
+            format!("the target already has it on [{it}]. Change it after the import")
+        });
         let missing = in_source[name].iter().find(|it| !will_have(it, name)).map(|it| {
             format!("it also covers [{it}]. Import its indices together, or add it afterwards")
         });
         conflict.or(missing).or_else(|| validate::alias(name, options).err())
     };
-    // An alias that one index cannot have would show only a part of its documents on the others.
+
+    // If an alias is blocked on one index, it is left out on all of them. Otherwise it would return
+    // only some of its documents.
     let mut blockers = BTreeMap::new();
     for (index, aliases) in &planned {
         for (name, options) in aliases {
             blockers.extend(find_blocker(index, name, options).map(|reason| (name, reason)));
         }
     }
+
     for plan in plans {
         let ImportPlan { index, aliases, unsearchable, changes_sharding, .. } = &mut **plan;
         aliases.retain(|name, options| {
@@ -99,13 +114,14 @@ pub(crate) fn check(
             }
             let is_routed = ["routing", "search_routing"].iter().any(|key| !options[key].is_null());
             if is_routed && options["filter"].is_null() && *changes_sharding {
-                let message = "an alias with routing and no filter finds all documents of a shard, \
-                               and those are others here. Add a filter to";
+                let message = "an alias with routing and no filter finds all documents of a \
+                               shard, and the target distributes documents differently. Add a \
+                               filter to";
                 report.add_item(Severity::Change, index, message, name);
             }
             for path in unsearchable.iter().filter(|path| mentions(&options["filter"], path)) {
                 let message = format!(
-                    "a search through the alias [{name}] would be a 400, since it filters on"
+                    "a search through the alias [{name}] would return 400, because it filters on"
                 );
                 report.add_item(Severity::Change, index, message, path);
             }
@@ -115,7 +131,7 @@ pub(crate) fn check(
     Ok(())
 }
 
-/// Whether a query names a field, or one inside it.
+/// Whether a query refers to the field at `path`, or to a field inside it.
 fn mentions(query: &Value, path: &str) -> bool {
     let mentioned_by = |(key, value): (&String, &Value)| match (key.as_str(), value.as_str()) {
         ("field" | "default_field", Some(name)) => is_under(name, path),
@@ -134,7 +150,8 @@ fn mentions(query: &Value, path: &str) -> bool {
 }
 
 impl ImportPlan {
-    /// For a copy under another name: clients of an alias must not be led to it.
+    /// Drops all aliases of an index that is imported under another name, so that their clients do
+    /// not reach the copy.
     pub fn drop_aliases(&mut self, report: &mut ImportReport) {
         for (name, _) in std::mem::take(&mut self.aliases) {
             report.add_item(Severity::Notice, &self.index, "a renamed copy gets no aliases", name);
@@ -151,7 +168,7 @@ impl ImportPlan {
         {
             let path = format!("/{}/_alias/{}", escape_segment(&self.index), escape_segment(name));
             let added = target.request("PUT", &path, &options.to_string())?.success_body();
-            added.with_context(|| format!("cannot give {} the alias {name:?}", self.index))?;
+            added.with_context(|| format!("cannot add the alias {name:?} to {}", self.index))?;
         }
         Ok(())
     }

@@ -1,4 +1,4 @@
-//! Carries out a plan, up to the point where documents can be written.
+//! Applies a plan: prepares the target index so that documents can be written to it.
 
 use anyhow::{Context, Result};
 use pawl_proto::ImportedRows;
@@ -22,7 +22,7 @@ impl ImportPlan {
             format!(r#"{{"settings":{},"mappings":{}}}"#, json!(self.settings), self.declared);
         let response =
             target.request("PUT", &format!("/{}", escape_segment(&self.index)), &body)?;
-        // The request may have been repeated after a lost response.
+        // An earlier attempt may have created the index, and its response been lost.
         if response.text.contains("resource_already_exists_exception") {
             self.extend(target)?;
         } else {
@@ -31,8 +31,9 @@ impl ImportPlan {
         Ok(())
     }
 
-    /// Shards are written side by side, so without this any document could be the first of a field
-    /// and give it another type than the check did.
+    /// Adds the inferred and predicted fields before any document. Shards are written concurrently,
+    /// so otherwise any document could be the first to have a field, and give it a different type
+    /// than the check predicted.
     fn add_inferred(&self, target: &RemoteCluster) -> Result<()> {
         let inferred = [&self.inferred[..], &self.predicted].concat();
         if !inferred.is_empty() {

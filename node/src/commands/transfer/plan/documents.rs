@@ -1,4 +1,4 @@
-//! What the planned index will make of a document.
+//! Predicts how the planned index will treat a document.
 
 use pawl_cluster::search::{CandidateDocument, Mapping};
 use pawl_cluster::shard_of;
@@ -15,16 +15,18 @@ impl ImportPlan {
         self.is_set("lock_documents") || self.lock_types.iter().any(|it| it == doc_type)
     }
 
-    /// Lock documents have no shard.
+    /// Returns the shard that a document will be in, or `None` for a lock document.
     pub fn shard(&self, doc_type: &str, routing: &str) -> Option<u32> {
         (!self.is_lock_type(doc_type)).then(|| shard_of(routing, self.shards()))
     }
 
+    /// Whether any field needs [`check_fractions`](Self::check_fractions).
     pub fn may_truncate(&self) -> bool {
         !self.possibly_inferred.is_empty()
     }
 
-    /// Lists the fields in which the source may have kept a fraction that the copy truncates.
+    /// Reports the fields in which the source may have indexed a fraction that the copy would
+    /// truncate.
     pub fn check_fractions(&self, document: &JsonDocument<'_>, report: &mut ImportReport) {
         if !self.may_truncate() {
             return;
@@ -32,8 +34,9 @@ impl ImportPlan {
         let source = serde_json::from_str(document.source.get()).unwrap_or_default();
         for path in inferred::fractions(&source, "") {
             if self.possibly_inferred.contains(&path) {
-                let message = "searches would truncate the fractions in these [long] fields, which the \
-                               source may have inferred. Create the index first, with [double] for";
+                let message = "searches would truncate the fractions in [long] fields that the \
+                               source may have inferred. Create the index first, with [double] \
+                               for";
                 report.add_item(Severity::Change, &self.index, message, path);
             }
         }
@@ -41,14 +44,16 @@ impl ImportPlan {
 
     pub fn check_ttl(&self, document: &JsonDocument<'_>, report: &mut ImportReport) {
         if document.ttl_ms.is_some() && !self.is_lock_type(document.type_name()) {
-            let message = "these would lose their ttl, since they are not lock documents here. \
-                           Create the index with index.lock_documents, or set --lock-types on the nodes";
+            let message = "some documents would lose their ttl, because they would not be lock \
+                           documents in the target. Create the index with index.lock_documents, or \
+                           set --lock-types on the nodes. Affected ids";
             let id = document.id.as_deref().unwrap_or_default();
             report.add_item(Severity::Change, &self.index, message, format!("{id:?}"));
         }
     }
 
-    /// Why the index will refuse a document, after those that have been checked before it.
+    /// Checks a document's source, and returns the reason if the index will reject it. Fields that
+    /// are inferred from the document apply to the documents that are checked after it.
     pub fn check_source(&mut self, doc_type: &str, source: &str) -> Result<(), String> {
         validate::source(source)?;
         let candidate = CandidateDocument { doc_type, source: source.as_bytes(), previous: None };

@@ -1,4 +1,15 @@
-//! What an import will do to one index of the target. Making a plan writes nothing.
+//! Plans the import of one index. Creating a plan only reads from the target.
+//!
+//! An [`ImportPlan`] combines the source's translated definition with the target index, if that
+//! exists. An existing index keeps its settings and its mapped fields, and gains the source's other
+//! fields. The plan builds the resulting [`Mapping`] with the same code as the server, so it can
+//! predict which documents the index will reject.
+//!
+//! | file | contents |
+//! | --- | --- |
+//! | `documents.rs` | Checks documents against the planned index. |
+//! | `aliases.rs` | Decides which aliases can be added, and adds them. |
+//! | `create.rs` | Creates or extends the index. |
 
 pub(crate) mod aliases;
 mod create;
@@ -22,32 +33,35 @@ use crate::remote::{RemoteCluster, escape_segment};
 pub(super) struct ImportPlan {
     pub index: String,
     exists: bool,
-    /// Those that the index has, or will be created with.
+    /// The settings that the index has, or will be created with.
     settings: JsonObject,
-    /// What is added to the mapping, for each type if it has types.
+    /// The additions to the mapping: one for each type, or a single one if the mapping has no
+    /// types.
     additions: Vec<(Option<String>, JsonObject)>,
-    /// The declared fields with those additions, as JSON.
+    /// The declared mapping, including the additions, as JSON.
     declared: String,
-    /// The fields that a new index gets as inferred ones.
+    /// The source's inferred fields, which stay inferred in a new index.
     inferred: Vec<InferredField>,
-    /// The fields that the documents which have been checked will add.
+    /// The fields that the index will infer from the documents checked so far.
     predicted: Vec<InferredField>,
-    /// All those fields together.
+    /// The declared, inferred and predicted fields together.
     mapping: Mapping,
     /// The `long` fields of a Pawl source that does not say which of its fields are inferred.
     possibly_inferred: BTreeSet<String>,
-    /// Whether documents that shared a shard in the source may not share one here, or the reverse.
+    /// Whether the target may distribute documents across shards differently from the source.
     changes_sharding: bool,
     /// The paths of the fields that the import makes unsearchable.
     unsearchable: Vec<String>,
     pub aliases: JsonObject,
-    /// The definition's [`aliases::ALIAS_INDICES_KEY`].
+    /// The source indices of each alias, from the definition's [`aliases::ALIAS_INDICES_KEY`].
     alias_indices: Value,
+    /// The target cluster's `--lock-types`.
     lock_types: Vec<String>,
 }
 
 impl ImportPlan {
-    /// `definition` is what `GET /index` shows in the source, or null if there is none.
+    /// Plans an import into `index`, and adds the findings to `report`. `definition` is the
+    /// source's response to `GET /index`, or null if the source has no definition.
     pub fn new(
         target: &RemoteCluster,
         index: &str,
@@ -62,8 +76,11 @@ impl ImportPlan {
             report.add(Severity::Error, index, reason);
             return Ok(plan);
         }
+
         let existing = plan.inspect_target(target, report)?;
         plan.exists = existing.is_some();
+
+        // A new index gets the source's settings, and an existing index keeps its own.
         let source_settings = settings::translate(&definition["settings"], index, report);
         plan.settings = existing
             .as_ref()
@@ -73,15 +90,22 @@ impl ImportPlan {
             .iter()
             .filter(|(name, it)| plan.settings.get(*name) != Some(it))
         {
-            report.add_item(Severity::Notice, index, "it exists, and keeps its own settings", name);
+            report.add_item(
+                Severity::Notice,
+                index,
+                "it already exists, and keeps its own settings",
+                name,
+            );
         }
         if plan.is_set("blocks.write") {
             report.add(
                 Severity::Error,
                 index,
-                "it is read-only here. Set index.blocks.write to false",
+                "it is read-only in the target. Set index.blocks.write to false",
             );
         }
+
+        // Translate the mapping of each type, and add it to the existing mapping.
         let old = existing.and_then(|it| it["mappings"].as_object().cloned()).unwrap_or_default();
         let mut type_mappings =
             definition["mappings"].as_object().map(tree::type_mappings).unwrap_or_default();
@@ -101,15 +125,18 @@ impl ImportPlan {
             let message = format!("{error}. Create the index first, with a mapping of your choice");
             report.add(Severity::Error, index, message);
         }
+
         plan.compare_with_source(definition);
         Ok(plan)
     }
 
+    /// Sets `changes_sharding` and `possibly_inferred`.
     fn compare_with_source(&mut self, definition: &Value) {
         let source_settings = settings::flatten(&definition["settings"]);
-        // A definition that someone has written has no source.
+        // A handwritten definition has no UUID, and no source index to compare with.
         let Some(uuid) = source_settings.get("uuid").and_then(Value::as_str) else { return };
-        // Elasticsearch has longer UUIDs, and another way to choose a shard.
+        // Pawl's UUIDs are 64-bit hexadecimal numbers. Elasticsearch has longer ones, and assigns
+        // documents to shards differently.
         let is_pawl = u64::from_str_radix(uuid, 16).is_ok();
         let shards = shard_count(&source_settings);
         self.changes_sharding = shards != self.shards() || (shards > 1 && !is_pawl);
@@ -134,9 +161,10 @@ impl ImportPlan {
                 report.add(Severity::Error, name, "an import needs the privilege `admin` on it");
                 return Ok(None);
             }
-            let info = response
-                .json()
-                .context("the target cannot import; use the `pawl` of its release")?;
+            let info = response.json().context(
+                "the target does not accept this import; use a `pawl` binary from the same \
+                 release as its nodes",
+            )?;
             self.lock_types = serde_json::from_value(info["lock_types"].clone())?;
         }
         let response =
@@ -149,13 +177,14 @@ impl ImportPlan {
             report.add(
                 Severity::Error,
                 index,
-                "it is an alias in Pawl, and an import needs an index",
+                "it is an alias in the target, but an import needs an index",
             );
         }
         Ok(existing)
     }
 
-    /// The fields that an existing index maps itself stay as they are, and the others are added.
+    /// Plans the mapping of one type. Fields that the existing mapping, `old`, already has stay
+    /// unchanged, and the others are added.
     fn add_type_mapping(
         &mut self,
         doc_type: Option<String>,
@@ -175,6 +204,8 @@ impl ImportPlan {
                 tree::missing_fields(&old_type_mapping, &translated.mapping, "", &mut overridden)
             }
         };
+
+        // Compare the options at the root of the mapping, which are not added to an existing one.
         if self.exists {
             // Whether routing is required cannot be changed.
             addition.shift_remove("_routing");
@@ -186,16 +217,18 @@ impl ImportPlan {
                 if old_type_mapping.contains_key(key) || key == "_meta" {
                     overridden.push(key.clone());
                 } else {
-                    let message = "it exists without these options of the source's mapping. Create it with them";
+                    let message = "it already exists, without some of the source's mapping \
+                                   options. Recreate it with these options";
                     report.add_item(Severity::Change, index, message, key);
                 }
             }
         }
+
         for path in &overridden {
             report.add_item(
                 Severity::Notice,
                 index,
-                "it exists, and keeps its own mapping for",
+                "it already exists, and keeps its own mapping for",
                 path,
             );
         }
@@ -225,7 +258,8 @@ impl ImportPlan {
         self.mapping.check_update(&old)
     }
 
-    /// An index with documents is refused, unless they are from an unfinished import of `source_id`.
+    /// Reports an error if the index has documents, unless they are from an unfinished import of
+    /// `source_id`.
     pub fn check_is_empty(
         &self,
         target: &RemoteCluster,
@@ -237,13 +271,13 @@ impl ImportPlan {
             && target.count(index)? > 0
             && !ImportProgress::exists(target, index, source_id)?
         {
-            let message = "it has documents already. Delete it, or import into it with --add";
+            let message = "it already has documents. Delete it, or import into it with --add";
             report.add(Severity::Error, index, message);
         }
         Ok(())
     }
 
-    /// The paths of the fields that are mapped here exactly as in `definition`.
+    /// Returns the paths of the fields that the target maps exactly as `definition` does.
     pub fn equal_fields(&self, definition: &Value) -> Vec<String> {
         let source_mapping = definition["mappings"].as_object();
         source_mapping
