@@ -35,9 +35,12 @@ fn main() -> Result<(), Box<dyn Error>> {
     println!("cargo::rerun-if-changed=schema");
     let mut config = prost_build::Config::new();
     config.bytes(["."]).btree_map(["."]);
+
     for id in IDS {
         config.extern_path(format!(".pawl.{id}"), format!("crate::{id}"));
     }
+
+    // Messages that are compared, or used as keys of ordered collections.
     for ordered in [
         ".pawl.Stamp",
         ".pawl.PartitionId",
@@ -49,9 +52,12 @@ fn main() -> Result<(), Box<dyn Error>> {
         config.type_attribute(ordered, "#[derive(PartialOrd, Ord)]");
     }
     config.type_attribute(".pawl.LeaseSpec", "#[derive(Eq)]");
-    // Rare and large, in messages that are common.
+
+    // Box the variants that are large and rare, so that every `Operation` and `Outcome` stays
+    // small.
     config.boxed(".pawl.Operation.action.search").boxed(".pawl.Outcome.kind.search_result");
     config.boxed(".pawl.Operation.action.restore").boxed(".pawl.Outcome.kind.page");
+
     config.compile_fds(protox::compile(FILES, ["schema"])?)?;
     Ok(())
 }

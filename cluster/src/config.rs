@@ -1,4 +1,4 @@
-//! What a node is told when it starts.
+//! The settings that a node starts with.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -8,19 +8,22 @@ use crate::limits::Sizes;
 /// A node's settings.
 #[derive(Clone, Debug)]
 pub struct Config {
-    /// Unique in the cluster, and fixed for a data folder.
+    /// The node's name. It is unique in the cluster, and fixed for the life of a data directory.
     pub name: String,
-    /// Where peers reach this node.
+    /// The address at which peers reach this node.
     pub transport_address: String,
-    /// Where clients do.
+    /// The address at which clients reach this node.
     pub http_address: String,
-    /// How a node with an empty data folder finds its cluster.
+    /// How a node with an empty data directory finds its cluster.
     pub seeds: Seeds,
-    /// False if the node is known to have had a cluster, and so must not start an empty one.
+    /// False if the node is known to have belonged to a cluster, and so must not bootstrap an empty
+    /// one.
     pub may_bootstrap: bool,
-    /// The types of lock documents, if this node founds the cluster.
+    /// The document types that are stored as lock documents. Used only if this node bootstraps the
+    /// cluster.
     pub lock_types: Vec<String>,
-    /// How long a node is down before its copies are rebuilt elsewhere, while this one leads.
+    /// How long a node may be down before its copies are rebuilt elsewhere. The Raft leader's
+    /// setting applies.
     pub rebuild_delay: Duration,
     /// Buffer sizes.
     pub sizes: Sizes,
@@ -29,10 +32,10 @@ pub struct Config {
 /// Where a new node looks for its cluster.
 #[derive(Clone, Debug)]
 pub enum Seeds {
-    /// Nowhere: it founds a cluster of one.
+    /// Nowhere: the node bootstraps a single-node cluster.
     SingleNode,
-    /// At the initial members, by name and transport address, this node among them.
+    /// At the initial members, which include this node. Maps each name to its transport address.
     Initial(BTreeMap<String, String>),
-    /// At the transport address of a member.
+    /// At the transport address of an existing member.
     Join(String),
 }

@@ -1,4 +1,8 @@
-//! The world outside a node, behind traits, so that the simulator runs the code that ships.
+//! Traits for everything outside a node: the network, the clock, threads and files.
+//!
+//! A node reaches the outside world only through its [`Host`]. [`crate::system`] implements these
+//! traits on the operating system. The simulator implements them in memory, with injected faults,
+//! and so runs the same code that ships.
 
 use std::io;
 use std::ops::Range;
@@ -12,23 +16,23 @@ use tokio::sync::oneshot;
 
 use crate::storage::Directory;
 
-/// All that a node takes from its surroundings.
+/// Everything that a node needs from its surroundings.
 pub struct Host {
-    /// Reaches peers.
+    /// Opens connections to peers.
     pub network: Arc<dyn Network>,
-    /// Takes connections from peers.
+    /// Accepts connections from peers.
     pub listener: Box<dyn Listener>,
-    /// Tells the time.
+    /// Provides the time and timers.
     pub clock: Arc<dyn Clock>,
     /// Holds the journal.
     pub journal: Arc<dyn Directory>,
-    /// Holds the documents.
+    /// Holds the table, and so the documents.
     pub table: Arc<dyn Directory>,
     /// Holds the search indices.
     pub blob_store: Arc<dyn BlobStore>,
-    /// Runs the tasks that block on those.
+    /// Runs the tasks that block on file I/O, and long computations.
     pub workers: Arc<dyn Workers>,
-    /// Seeds every random choice, ids among them. It must differ for each start of each node.
+    /// Seeds every random choice, including ids. It must differ for each start of each node.
     pub seed: u64,
 }
 
@@ -37,15 +41,16 @@ pub trait Stream: AsyncRead + AsyncWrite + Send + Unpin {}
 
 impl<T: AsyncRead + AsyncWrite + Send + Unpin> Stream for T {}
 
-/// Makes connections.
+/// Opens outgoing connections.
 pub trait Network: Send + Sync {
-    /// Fails with [`io::ErrorKind::ConnectionRefused`] only if nothing listens there.
+    /// Connects to `address`. Fails with [`io::ErrorKind::ConnectionRefused`] only if nothing
+    /// listens there, because that error marks a peer as down at once.
     fn connect<'a>(&'a self, address: &'a str) -> BoxFuture<'a, io::Result<Box<dyn Stream>>>;
 }
 
-/// Takes connections.
+/// Accepts incoming connections.
 pub trait Listener: Send {
-    /// The next connection.
+    /// Waits for the next connection.
     fn accept(&mut self) -> BoxFuture<'_, io::Result<Box<dyn Stream>>>;
 }
 
@@ -54,27 +59,29 @@ pub trait Clock: Send + Sync {
     /// Unix time. It may jump.
     fn wall_ms(&self) -> u64;
 
-    /// Milliseconds since some fixed moment. They never jump, and go on while the process is paused.
+    /// Milliseconds since an arbitrary fixed moment. This clock never jumps, and keeps running
+    /// while the process is paused.
     fn monotonic_ms(&self) -> u64;
 
-    /// Ends when `duration` has passed on this node's clock.
+    /// Completes when `duration` has passed on this node's clock.
     fn sleep(&self, duration: Duration) -> BoxFuture<'static, ()>;
 }
 
 /// Runs tasks that block.
 pub trait Workers: Send + Sync {
-    /// Runs a task to its end, where it holds up no other.
+    /// Runs a task to completion, on a thread where it blocks no other task.
     fn spawn(&self, name: &str, task: BoxFuture<'static, ()>) -> io::Result<()>;
 
-    /// Does one long computation, where it holds up no task.
+    /// Runs one long computation, on a thread where it blocks no task.
     fn compute(&self, work: Box<dyn FnOnce() + Send>);
 
-    /// How many can compute at once.
+    /// The number of computations that can run in parallel.
     fn cores(&self) -> usize;
 }
 
 impl dyn Workers {
-    /// Computes `work` and gives its result. Once begun, it goes on even if this is dropped.
+    /// Runs `work` as a computation, and returns its result. Dropping the future does not cancel
+    /// work that has started.
     pub async fn run<T: Send + 'static>(&self, work: impl FnOnce() -> T + Send + 'static) -> T {
         let (sender, result) = oneshot::channel();
         self.compute(Box::new(move || drop(sender.send(work()))));
@@ -82,26 +89,26 @@ impl dyn Workers {
     }
 }
 
-/// Named files that are written once. Any of them may be lost or damaged at any time.
+/// A set of named, immutable files. Any file may be lost or damaged at any time.
 pub trait BlobStore: Send + Sync {
-    /// Their names.
+    /// Lists the names of all files.
     fn list(&self) -> io::Result<Vec<String>>;
 
-    /// The size of one.
+    /// Returns the size of a file.
     fn size_bytes(&self, name: &str) -> io::Result<usize>;
 
-    /// The whole of one.
+    /// Reads an entire file.
     fn read(&self, name: &str) -> io::Result<Vec<u8>>;
 
-    /// Exactly these bytes of one.
+    /// Reads exactly this range of a file.
     fn read_range(&self, name: &str, range: Range<usize>) -> io::Result<Vec<u8>>;
 
-    /// Makes one, under a name that is not in use. A failure leaves nothing behind.
+    /// Creates a file, under a name that is not in use. A failed write leaves nothing behind.
     fn write(&self, name: &str, bytes: &ChunkedBytes) -> io::Result<()>;
 
-    /// The space that is left on their disk.
+    /// Returns the free space on the disk that holds the files.
     fn free_bytes(&self) -> io::Result<u64>;
 
-    /// Removes one.
+    /// Removes a file.
     fn remove(&self, name: &str) -> io::Result<()>;
 }

@@ -1,12 +1,53 @@
-//! All that decides in Pawl: document rules, replication, metadata, storage and transport.
+//! The core of Pawl, a replicated document store: everything below the HTTP API.
 //!
-//! [`Engine::open`] makes a node from a [`Config`] and a [`Host`], which is its network, disk and
-//! clock: [`system`] has the real ones, and the simulator brings its own. A [`Client`] asks the
-//! node for things. Nothing here knows of HTTP.
+//! Shards use PacificA-style primary-backup replication, with Kafka's in-sync set and leader epochs
+//! (here called terms), read-index reads and RIFL-style deduplication of retries; metadata and
+//! locks are in one Raft group.
 //!
-//! To read the code, start at `shard` for the replication protocol, `meta` for Raft, `document`
-//! for the rules of a write, `lease` for the lock service, `finder` for search, and `machine` for
-//! how they fit together.
+//! [`Engine::open`] starts a node from a [`Config`] and a [`Host`]. The host supplies the network,
+//! the disk, the clock and the random seed: [`system`] has the real ones, and the simulator
+//! substitutes its own, so it tests the code that ships. Requests enter through a [`Client`].
+//!
+//! # Layers
+//!
+//! Each module imports only from those listed before it. `tests/tests/layers.rs` checks this.
+//!
+//! | module | job |
+//! | --- | --- |
+//! | [`timing`] | Ticks, and every interval and timeout. |
+//! | [`limits`] | Every limit on a size or a count. |
+//! | [`counters`] | The node's metrics. |
+//! | `config` | The settings that a node starts with. |
+//! | [`storage`] | The journal (a write-ahead log) and the table (an LSM tree). |
+//! | [`host`] | Traits for the network, the clock, worker threads and search files. |
+//! | `wall_clock` | Unix time, cross-checked against the other members' clocks. |
+//! | `log` | A partition's log of entries, with its term history and client sessions. |
+//! | `document` | Document semantics: versions, updates, fences and idempotency keys. |
+//! | `metadata` | The state that Raft replicates: the catalog and the lease table. |
+//! | `env` | The state machine's inputs and effects, and the context that its components share. |
+//! | `partition` | Executes a partition's operations, and holds each reply until it is safe. |
+//! | `consensus` | Raft, cluster membership, and the placement and promotion of copies. |
+//! | `locks` | The lock service: leases and lock documents. |
+//! | `replication` | Primary-backup replication of shards, with failover, rebuild and repair. |
+//! | `machine` | The node as one deterministic state machine, and the request coordinator. |
+//! | `transport` | Connections between nodes, and cluster discovery. |
+//! | `client` | The asynchronous API that the HTTP layer calls. |
+//! | `indexing` | Keeps a search index for each copy, and runs searches on it. |
+//! | [`system`] | The real host: TCP, files, threads and the system clock. |
+//! | `engine` | Starts a node, and drives its state machine. |
+//!
+//! A *partition* is the unit that has a log: either a shard, or the lock documents of one index.
+//!
+//! # Where to start reading
+//!
+//! Start with `machine`, which shows how the components fit together, and then read `replication`
+//! for the protocol. To follow one write from end to end:
+//!
+//! 1. `client/documents.rs` resolves the index, and hashes the id to a partition.
+//! 2. `machine/coordinator.rs` sends the operation to the primary, and resends it after a failover.
+//! 3. `partition/executor.rs` executes it there, by the rules in `document/write.rs`.
+//! 4. `replication/primary.rs` replicates the resulting entry, and advances the commit point.
+//! 5. `partition/pending_replies.rs` releases the reply once the entry is committed.
 
 mod client;
 mod config;

@@ -1,5 +1,7 @@
-//! Every limit on a size or a count. Those on time are in [`crate::timing`], those inside a
-//! script in [`pawl_script::limits`], and those of a mapping or a query in [`pawl_search::limits`].
+//! Every limit on a size or a count. Each constant's comment says what it bounds.
+//!
+//! Limits on time are in [`crate::timing`], limits on scripts in [`pawl_script::limits`], and
+//! limits on mappings and queries in [`pawl_search::limits`].
 
 use std::time::Duration;
 
@@ -8,11 +10,11 @@ use crate::timing::SCRUB_PAUSE;
 const KIB: usize = 1024;
 const MIB: usize = 1024 * KIB;
 
-// What a client may ask for.
+// Limits on what a client may request.
 
 /// The request line and the headers.
 pub const MAX_REQUEST_HEAD_BYTES: usize = 24 * KIB;
-/// The body of a request, both as it is sent and after gzip.
+/// The body of a request, both before and after gzip decompression.
 pub const MAX_BODY_BYTES: usize = 100 * MIB;
 /// The source of a document.
 pub const MAX_DOCUMENT_BYTES: usize = 16 * MIB;
@@ -26,36 +28,40 @@ pub const MAX_ACTION_LINE_BYTES: usize = 16 * KIB;
 pub const MAX_REQUEST_ITEMS: usize = 250_000;
 /// The patterns of one source filter or `filter_path`, or the names in `fields`.
 pub const MAX_FILTER_PATTERN_BYTES: usize = 8 * KIB;
-/// The fields in all the objects that one partial update has to take apart.
+/// The total fields of all the objects that one partial update parses.
 pub const MAX_MERGED_FIELDS: usize = 500_000;
-/// The text that one partial update has to parse. An object counts once for each level around it.
+/// The JSON text that one partial update parses. A nested object counts again for each object that
+/// encloses it.
 pub const MAX_MERGED_BYTES: usize = 128 * MIB;
 /// The source of a lock document, which every node keeps in memory.
 pub const MAX_LOCK_DOCUMENT_BYTES: usize = 64 * KIB;
 /// A document's id, type, routing value or idempotency key, the id of a stored script, or the
 /// name or owner of a lock.
 pub const MAX_ID_BYTES: usize = 512;
-/// The body of a request of the lock service.
+/// The body of a request to the lock service.
 pub const MAX_LOCK_REQUEST_BYTES: usize = 256 * KIB;
-/// The locks of one lease, with the ancestors of its tree locks.
+/// The locks of one lease, including the ancestors of its tree locks.
 pub const MAX_LOCKS_PER_LEASE: usize = 256;
-/// The locks on one page of a listing, and the holders and the waiters that are shown of each.
+/// The locks on one page of a listing. It also bounds the holders, and the waiters, that are listed
+/// for each lock.
 pub const MAX_LISTED_LOCKS: usize = 1000;
-/// The holders and waiters at which a page takes no further lock, and a turn no further page.
+/// Once this many holders and waiters are listed, a page adds no more locks, and a turn builds no
+/// more pages.
 pub const MAX_LISTED_ROWS: usize = 10_000;
-/// The holders that a refusal names.
+/// The holders that a lock conflict reports.
 pub const MAX_CONFLICT_HOLDERS: usize = 16;
 /// The name of an index.
 pub const MAX_INDEX_NAME_BYTES: usize = 255;
-/// The settings that are given for one index.
+/// The explicit settings of one index.
 pub const MAX_INDEX_SETTINGS: usize = 1000;
 /// The dotted name of an index setting.
 pub const MAX_SETTING_NAME_BYTES: usize = 200;
-/// The documents in the answer to one bulk or mget.
+/// The documents in the response to one bulk or mget.
 pub const MAX_MULTI_RESPONSE_BYTES: usize = 100 * MIB;
-/// An index's settings and mapping, or a request to store a script. Every node keeps those in memory.
+/// An index's settings and mapping, or a request to store a script. Every node keeps these
+/// definitions in memory.
 pub const MAX_DEFINITION_BYTES: usize = MIB;
-/// The body of a search, with what its terms lookups find.
+/// The body of a search, including the results of its terms lookups.
 pub const MAX_SEARCH_BODY_BYTES: usize = 4 * MIB;
 /// The searches of one msearch, and the terms lookups of one search.
 pub const MAX_SEARCH_ITEMS: usize = 1000;
@@ -63,141 +69,153 @@ pub const MAX_SEARCH_ITEMS: usize = 1000;
 pub const MAX_ALIASES: usize = 10_000;
 /// The users, roles and API keys of a cluster, which every node keeps in memory.
 pub const MAX_TOTAL_ACCOUNT_BYTES: usize = 8 * MIB;
-/// The body of a request that makes or changes one of those.
+/// The body of a request that creates or changes a user, a role or an API key.
 pub const MAX_ACCOUNT_REQUEST_BYTES: usize = 16 * KIB;
-/// Objects and arrays inside one another.
+/// The nesting depth of JSON objects and arrays.
 pub const MAX_JSON_DEPTH: usize = 100;
 /// The shards of one index.
 pub const MAX_SHARDS_PER_INDEX: u32 = 1024;
-/// The replicas that an index may ask for.
+/// An index's `number_of_replicas`.
 pub const MAX_REPLICAS: u32 = 1000;
-/// The fields of an object that makes up a request, such as an update's. None has nearly so many.
+/// The fields of an object that is part of a request's syntax, such as the body of an update. No
+/// valid request comes close.
 pub const MAX_REQUEST_FIELDS: usize = 64;
-/// A transfer that stays below this rate is given up, as a silent one is.
+/// A transfer that stays below this rate times out, as if it had stopped.
 pub const MIN_BYTES_PER_SECOND: u32 = 1024;
 /// The shards of all indices.
 pub const MAX_CLUSTER_SHARDS: usize = 10_000;
 
-// Queues. A request that finds one full is refused as overloaded.
+// Queues. A request that finds a queue full is rejected as overload.
 
-/// Clients' connections to one node. It is lower if the process may not open that many files.
+/// Client connections to one node. The limit is lower if the process may not open enough files.
 pub const MAX_CONNECTIONS: usize = 16_384;
-/// The bodies, items and answers of the requests that one node has open.
+/// The memory for the bodies, items and responses of all open requests on one node.
 pub const MAX_IN_FLIGHT_BYTES: usize = 384 * MIB;
-/// A request that needs no more than this is taken even when that limit is reached.
+/// A request that needs no more than this is accepted even at [`MAX_IN_FLIGHT_BYTES`].
 pub const SMALL_REQUEST_BYTES: usize = 8 * KIB;
-/// What an item of a bulk or mget counts for, beside its text.
+/// The memory that is charged for each item of a bulk or mget, in addition to its text.
 pub const ITEM_OVERHEAD_BYTES: usize = KIB;
-/// Document requests, and parts of bulks, that one node has open at a time.
+/// The batches that one node coordinates at a time. A request for a single document is one batch.
 pub const MAX_OPEN_BATCHES: usize = 16_384;
-/// Shards that are being searched on one node, or wait to be.
+/// The shard searches that are running or queued on one node.
 pub const MAX_OPEN_SEARCHES: usize = 4096;
-/// Shards whose views one node keeps for scrolls and points in time.
+/// The search contexts that one node keeps for scrolls and points in time, one for each shard.
 pub const MAX_SEARCH_CONTEXTS: usize = 2000;
 /// The queries of the scrolls that one node keeps.
 pub const MAX_SEARCH_CONTEXT_BYTES: usize = 64 * MIB;
-/// The lock documents of all indices, with their tombstones, fence marks and idempotency keys. Every
-/// node keeps them in memory.
+/// The lock documents of all indices, including their tombstones, fences and idempotency records.
+/// Every node keeps them in memory.
 pub const MAX_TOTAL_LOCK_DOCUMENT_BYTES: usize = 64 * MIB;
-/// Writes that wait at all the primaries of one node for their logs to drain.
+/// Writes that wait for room in a log, over all the primaries of one node.
 pub const MAX_QUEUED_WRITE_BYTES: usize = 64 * MIB;
-/// Reads, and writes that are to be rejected, that wait at all the primaries of one node.
+/// Queued reads, and queued writes that will be rejected, over all the primaries of one node.
 pub const MAX_QUEUED_READ_BYTES: usize = 64 * MIB;
-/// Answers that wait for a commit or a round at all the primaries of one node.
+/// Replies that wait for a commit or a leadership round, over all the primaries of one node.
 pub const MAX_PENDING_REPLY_BYTES: usize = 128 * MIB;
-/// Requests of the lock service that one node has open, those that wait in a queue among them.
+/// Open requests to the lock service on one node, including those that wait for a lock.
 pub const MAX_OPEN_LOCK_REQUESTS: usize = 2 * MAX_CONNECTIONS;
 /// Requests on one node that wait for their password to be hashed.
 pub const MAX_QUEUED_PASSWORD_CHECKS: usize = 1024;
-/// The share of a node's connections that may wait for locks. Holders need the rest, to let go.
+/// The share of a node's connections that may wait for locks. The rest stay available so that
+/// holders can release their locks.
 pub const MAX_WAITING_CONNECTIONS_PERCENT: usize = 75;
-/// The leases and waiters of a cluster, which every node keeps in memory. Each node checks this as
-/// it applies a request, so it is part of the format, as is the next.
+/// The leases and waiters of a cluster, which every node keeps in memory. Each node checks this
+/// limit as it applies a Raft command, so all nodes must agree on it: it is part of the format, as
+/// is [`LOCK_ENTRY_OVERHEAD_BYTES`].
 pub const MAX_LOCK_TABLE_BYTES: usize = 192 * MIB;
-/// What a lease or a waiter counts for beside its owner, and each of its locks beside twice the
-/// name.
+/// The fixed cost in the lock table. A lease or a waiter is charged this plus the length of its
+/// owner, and each of its locks this plus twice the length of the lock's name.
 pub const LOCK_ENTRY_OVERHEAD_BYTES: usize = 320;
 
-// Batches and buffers. Work past these waits.
+// Batches and buffers. Work beyond these limits waits.
 
-/// Updates that return their documents, or parts of bulks with any, that one node has sent and not
-/// had answered. Such an answer cannot be refused, and its size is not known in advance.
+/// The batches that one node has in flight whose updates return their documents. The reply to a
+/// write cannot be rejected, and its size is not known in advance, so the count is limited.
 pub const MAX_RETURNING_BATCHES: usize = 16;
-/// The operations in one part of a bulk.
+/// The operations in one batch.
 pub const MAX_BATCH_OPERATIONS: usize = 1000;
-/// The provisional receipts that one write makes final, which bounds its entry.
+/// The provisional idempotency records that one write finalises. This bounds the size of its entry.
 pub const MAX_FINALIZED_IDEMPOTENCY_RECORDS: usize = 1000;
-/// The size at which a part of a bulk, or the answer to it, takes no further operation.
+/// A batch of operations, or its reply, is full once it reaches this size.
 pub const MAX_BATCH_BYTES: usize = 4 * MIB;
-/// The work, in script steps, after which no further operation starts until all else has had its
-/// turn. All shards share one such allowance for reads and one for writes, and so do lock documents.
+/// The work in one turn, measured in script steps, after which further operations wait for the next
+/// turn. All shards share one such budget for reads and one for writes. Lock documents have their
+/// own pair.
 pub const MAX_STEPS_PER_TURN: u64 = 200_000;
-/// The size at which a batch takes no further entry: for a replica, or of Raft entries to apply.
+/// A batch of entries, to send to a replica or to apply from Raft, is full at this size.
 pub const ENTRY_BATCH_BYTES: usize = 512 * KIB;
 /// Entries sent to one replica and not yet acknowledged.
 pub const REPLICATION_WINDOW_BYTES: usize = 4 * MIB;
-/// Entries of one lane that are not in the table yet. New writes wait past this.
+/// One partition's entries that are not yet applied to the table. Beyond this, new writes wait.
 pub const MAX_PARTITION_BACKLOG_BYTES: usize = 16 * MIB;
-/// The same for all the copies on one node.
+/// The unapplied entries of all the copies on one node.
 pub const MAX_NODE_BACKLOG_BYTES: usize = 128 * MIB;
-/// The size at which a batch of rows for the table, or for a rebuild, takes no further row.
+/// A batch of rows, for the table or for a rebuild, is full at this size.
 pub const APPLY_BATCH_BYTES: usize = MIB;
 /// Applied entries that one node keeps in memory for copies that are behind.
 pub const MAX_RETAINED_BYTES: usize = 64 * MIB;
 /// The size at which the journal starts a new segment and frees the old ones.
 pub const JOURNAL_SEGMENT_BYTES: u64 = 32 * MIB as u64;
-/// The size at which a frame of the journal takes no further record.
+/// A frame of the journal is full at this size.
 pub const JOURNAL_FRAME_BYTES: usize = 64 * MIB;
 /// The zeros that are written ahead of the journal's end.
 pub const JOURNAL_PADDING_BYTES: usize = 512 * KIB;
-/// Rows that the table holds in memory. As a rule a new journal segment has it write them first.
+/// The rows that the table buffers in memory. A journal checkpoint usually flushes them before they
+/// reach this size.
 pub const MEMTABLE_BYTES: usize = 48 * MIB;
-/// The runs of one size that the table merges at once.
+/// The number of sorted runs of similar size that the table merges at once.
 pub const TABLE_RUNS_PER_MERGE: usize = 6;
-/// With this many runs, a flush waits for merges.
+/// When the table has this many sorted runs, a flush waits for merges.
 pub const MAX_TABLE_RUNS: usize = 48;
-/// The times, a pulse apart, that a merge reads a damaged row again before it copies it as damaged.
+/// How many times a merge rereads a damaged row, one
+/// [`DISK_POLL_INTERVAL`](crate::timing::DISK_POLL_INTERVAL) apart, before it copies the row as
+/// damaged.
 pub const MAX_MERGE_READ_ATTEMPTS: u32 = 20;
-/// The size at which the table starts another file. A merge needs room for one for each run.
+/// The size at which the table starts another file. A merge needs free space for one file for each
+/// input run.
 pub const TABLE_FILE_BYTES: u64 = 8 * MIB as u64;
 /// The values that are compressed together, and so the most that one flipped bit can damage.
 pub const TABLE_BLOCK_BYTES: usize = 4 * KIB;
-/// The table's cache of blocks.
+/// The table's block cache.
 pub const TABLE_CACHE_BYTES: usize = 64 * MIB;
 /// The files that the table keeps open.
 pub const MAX_TABLE_OPEN_FILES: usize = 128;
-/// The damaged rows that one node keeps track of. Further ones are found again later.
+/// The damaged rows that one node tracks. Any others are detected again later.
 pub const MAX_DAMAGE_REPORTS: usize = 4096;
-/// The damaged rows that one node asks other copies for in one tick.
+/// The damaged rows that one node requests from other copies in one tick.
 pub const MAX_REPAIRS_PER_TICK: usize = 32;
 /// The faults of copies that one heartbeat lists.
 pub const MAX_FAULTS_PER_HEARTBEAT: usize = 256;
-/// What the scrubber reads in a second of the table and the journal, and again of the search files.
+/// The read rate of the scrubber for the table and the journal. The scrubber for search files has
+/// the same rate again.
 pub const SCRUB_BYTES_PER_SECOND: u64 = 4 * MIB as u64;
 /// Applied Raft entries kept for followers that are behind.
 pub const MAX_RAFT_RETAINED_BYTES: usize = 4 * MIB;
 /// Rows that one entry purges.
 pub const MAX_PURGED_ROWS_PER_ENTRY: usize = 4096;
-/// Leases that one tick ends.
+/// Leases that the Raft leader expires in one tick.
 pub const MAX_EXPIRED_LEASES_PER_TICK: usize = 2048;
-/// Shards that one search asks at a time.
+/// Shards that one search queries concurrently.
 pub const MAX_CONCURRENT_SHARD_REQUESTS: usize = 32;
-/// The documents that come with the hits of all shards, before it is known which make the page.
+/// The documents that all shards together return with their hits, before it is known which hits are
+/// on the page.
 pub const MAX_INLINE_FETCH_BYTES: usize = 256 * KIB;
-/// A page of more hits than this fetches its documents afterwards.
+/// A page with more hits than this fetches its documents in a separate phase.
 pub const MAX_INLINE_FETCH_HITS: usize = 50;
-/// The size at which a new segment of a search index takes no further document.
+/// A new segment of a search index is full once its documents reach this size.
 pub const SEARCH_SEGMENT_SOURCE_BYTES: usize = 4 * MIB;
-/// The documents of such a segment.
+/// A new segment of a search index is also full at this many documents.
 pub const SEARCH_SEGMENT_DOCUMENTS: usize = 16_384;
-/// A smaller segment stays in memory, since it is quicker to make again than to keep.
+/// A smaller segment stays in memory, since rebuilding it is cheaper than storing it.
 pub const MIN_SEARCH_FILE_BYTES: usize = 32 * KIB;
-/// The keys of documents that wait to be indexed on one node. Past this, a scan finds them.
+/// The keys of documents that wait to be indexed on one node. Beyond this, the keys are dropped,
+/// and a scan of the table finds the changed documents.
 pub const MAX_SEARCH_BACKLOG_BYTES: usize = 32 * MIB;
-/// The documents that wait to be indexed for one node's primaries. Past this they are read from the
-/// table, and a search may see a write without an earlier one that was made while it waited.
+/// The documents that are buffered for indexing by one node's primaries. Beyond this they are read
+/// back from the table. A search may then see one write but not an earlier one, if both were made
+/// while the search waited.
 pub const MAX_SEARCH_BUFFERED_BYTES: usize = 8 * MIB;
-/// One node's cache of what it has read from search files and verified.
+/// One node's cache of verified data from search files.
 pub const SEARCH_CACHE_BYTES: usize = 128 * MIB;
 /// The segments that one node keeps in memory because its disk has no room for them.
 pub const MAX_SEARCH_UNWRITTEN_BYTES: usize = 64 * MIB;
@@ -207,38 +225,39 @@ pub const SCRIPT_CACHE_BYTES: usize = 32 * MIB;
 pub const MAX_CONTENDED_DOCUMENTS: usize = 32;
 /// Inputs that wait for the state machine.
 pub const INBOX_CAPACITY: usize = 4096;
-/// Messages that wait for one connection. Further ones are dropped, and sent again by their owner.
+/// Messages that are queued for one connection. Further messages are dropped, and the component
+/// that sent them retries.
 pub const MAX_LINK_QUEUE_BYTES: usize = 128 * MIB;
 /// A frame from a peer. The largest is a snapshot of the metadata and all lock documents.
 pub const MAX_FRAME_BYTES: usize = 1024 * MIB;
 /// The first frame of a connection, before the peer is known to be a Pawl node.
 pub const MAX_HELLO_BYTES: usize = 4 * KIB;
-/// The profiles of other members in that frame.
+/// The `NodeInfo` of other members in that first frame.
 pub const MAX_HELLO_NODE_INFO_BYTES: usize = 2 * KIB;
-/// A connection gives its buffer up after a larger frame than this.
+/// A connection frees its buffer after a frame that is larger than this.
 pub const MAX_FRAME_BUFFER_BYTES: usize = 2 * MAX_DOCUMENT_BYTES;
 
 // The cluster.
 
-/// Connections to each peer for documents, beside the one for heartbeats and Raft.
+/// Connections to each peer for documents, in addition to the one for heartbeats and Raft.
 pub const DATA_LINKS_PER_PEER: usize = 2;
-/// Incoming connections whose peer has yet to say who it is. Any more are closed, or strangers could
-/// use up the files that a node may open.
+/// Incoming connections that have not completed their handshake. Any more are closed, or
+/// unidentified peers could exhaust the node's file descriptors.
 pub const MAX_PENDING_HANDSHAKES: usize = 128;
-/// Members of other clusters that a node remembers to have been dialled by.
+/// How many members of other clusters a node remembers after they have dialled it.
 pub const MAX_FOREIGN_PEERS: usize = 8;
-/// The open files that clients cannot take: about 160 for the storage, 192 for connections that
-/// are not greeted yet or are being rejected, and six for each peer.
+/// The file descriptors that client connections cannot use: about 160 for storage, 192 for
+/// connections that await their handshake or are being rejected, and six for each peer.
 pub const RESERVED_FILES: u64 = 512;
 /// A node does not start with a lower limit on its open files.
 pub const MIN_OPEN_FILES: u64 = RESERVED_FILES + 128;
-/// Members that vote in Raft. The rest only learn.
+/// Members that vote in Raft. The others are learners.
 pub const MAX_VOTERS: usize = 5;
-/// Copies of a shard when the index does not say.
+/// Copies of a shard, unless the index sets `number_of_replicas`.
 pub const DEFAULT_COPIES: usize = 3;
-/// Copies that one node is given to build at a time.
+/// Copies that one node is assigned to recover at a time.
 pub const MAX_RECOVERIES_PER_NODE: usize = 8;
-/// With less free disk space than this, a node takes no more documents.
+/// With less free disk space than this, a node rejects new documents.
 pub const DISK_RESERVE_BYTES: u64 = 256 * MIB as u64;
 
 /// The limits that a test may lower, to reach rare paths with little data.

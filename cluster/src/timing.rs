@@ -1,5 +1,8 @@
-//! Every interval and deadline. No promise rests on any of them: they decide only how soon a
-//! fault is noticed, and when a lease ends.
+//! Every interval and timeout.
+//!
+//! No safety guarantee depends on these values. They determine only how soon a fault is noticed,
+//! and when a lease expires. The state machine counts time in [`Ticks`]; the tasks around it use
+//! [`Duration`]s.
 
 use std::ops::{Add, Sub};
 use std::time::Duration;
@@ -7,10 +10,10 @@ use std::time::Duration;
 /// The time between two ticks of the state machine.
 pub const TICK: Duration = Duration::from_millis(50);
 
-/// A number of ticks, or as a moment the number since the node started.
+/// A duration in ticks, or a point in time as the number of ticks since the node started.
 ///
-/// Only ticks that the node lived through count, so one that wakes from a pause does not blame
-/// the silence on its peers.
+/// Ticks that a node misses while it is paused are not counted. So a node that resumes does not
+/// mistake its own pause for its peers' silence.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Ticks(pub u64);
 
@@ -21,7 +24,7 @@ impl Ticks {
         Self(if ticks > u32::MAX as u128 { u32::MAX as u64 } else { ticks as u64 })
     }
 
-    /// Whether something that happens every `period` happens at this moment.
+    /// Whether a task that runs every `period` is due at this tick.
     pub fn is_multiple_of(self, period: Self) -> bool {
         self.0.is_multiple_of(period.0)
     }
@@ -47,143 +50,156 @@ const fn millis(millis: u64) -> Ticks {
     Ticks::at_least(Duration::from_millis(millis))
 }
 
-/// Between heartbeats, both Raft's and those between all members.
+/// The interval between heartbeats, both Raft's and the failure detector's.
 pub const HEARTBEAT_INTERVAL: Ticks = millis(100);
-/// A peer that is silent for this long is down.
+/// A peer that is silent for this long is considered down.
 pub const PEER_TIMEOUT: Ticks = millis(1500);
-/// A peer that has been up for this long may be given work just to even the load.
+/// A peer must have been up for this long before it is given work only to balance the load.
 pub const MIN_UPTIME_FOR_REBALANCE: Ticks = millis(5000);
-/// A restarted node waits this much longer for a silent member before it takes part in Raft. The
-/// member may need [`LINK_TIMEOUT`] to notice that its connection to the last run is dead.
+/// How much longer than [`PEER_TIMEOUT`] a restarted node waits for a silent member before it takes
+/// part in Raft. The member may need [`LINK_TIMEOUT`] to notice that its connection to the previous
+/// incarnation is dead.
 pub const REJOIN_TIMEOUT: Ticks = millis(3000);
 /// The shortest Raft election timeout.
 pub const MIN_ELECTION_TIMEOUT: Ticks = millis(1000);
-/// The bound on Raft's election timeouts.
+/// The exclusive upper bound of Raft's election timeout.
 pub const MAX_ELECTION_TIMEOUT: Ticks = millis(1700);
-/// When the Raft leader is known to be gone, the voters stand for election this far apart.
+/// When the Raft leader's process is known to have ended, the voters campaign this far apart.
 pub const ELECTION_STAGGER: Ticks = millis(150);
-/// Before a small message that got no answer is sent again.
+/// How long a small message waits for its reply before it is sent again.
 pub const RETRY_INTERVAL: Ticks = millis(250);
-/// Before a large one is. A broken connection does not wait for this.
+/// How long a client request or a large message waits for its reply before it is sent again. After
+/// a broken connection it is resent without this wait.
 pub const RESEND_INTERVAL: Ticks = millis(1000);
-/// The wait doubles with each resend, up to this.
+/// With backoff, the resend interval doubles up to this.
 pub const MAX_RESEND_INTERVAL: Ticks = millis(4000);
-/// The longest that committed entries wait for more, before they go to the table.
+/// The longest that committed entries are held back to fill a batch before they are applied to the
+/// table.
 pub const MAX_APPLY_DELAY: Ticks = millis(500);
-/// A copy that owes an acknowledgement and makes no progress for this long has failed.
+/// A replica that has unacknowledged entries and makes no progress for this long has failed.
 pub const REPLICA_STALL_TIMEOUT: Ticks = millis(8000);
 /// A primary that has been unable to commit for this long resigns.
 pub const RESIGN_TIMEOUT: Ticks = millis(2000);
-/// An answer that is still not safe after this long is dropped. Its request will come again.
+/// A pending reply that is still not safe to send after this long is dropped. The coordinator
+/// resends its request.
 pub const PENDING_REPLY_TTL: Ticks = millis(10_000);
-/// However short its timeout, a request that was sent gets this long to be answered.
+/// A request that has been sent waits at least this long for its reply, however short its timeout.
 pub const REPLY_GRACE_PERIOD: Ticks = millis(1000);
-/// How long statistics wait for a node.
+/// How long a stats collection waits for a node's reply.
 pub const STATS_TIMEOUT: Ticks = millis(2000);
-/// Between looks at the free disk space, steps of the scrubber, and retries on a full disk.
+/// The interval between checks of the free disk space, steps of the scrubber, and retries on a full
+/// disk.
 pub const DISK_POLL_INTERVAL: Ticks = millis(250);
 /// A disk is stalled when a write to the journal has waited this long for its sync.
 pub const JOURNAL_STALL_TIMEOUT: Ticks = millis(3000);
-/// And when the table has finished none of its writes for this long.
+/// A disk is also stalled when the table has completed none of its pending writes for this long.
 pub const TABLE_STALL_TIMEOUT: Ticks = millis(15_000);
-/// It counts as sound again once it has kept within half of those times for this long.
+/// A stalled disk is healthy again once it has stayed within half of both stall timeouts for this
+/// long.
 pub const DISK_RECOVERY_PERIOD: Ticks = millis(3000);
-/// Between flushes of the table, however little it has buffered. Deletes free space only after one.
+/// The interval between flushes of the table, however little it has buffered. Deletes free disk
+/// space only after a flush.
 pub const TABLE_FLUSH_INTERVAL: Ticks = millis(5000);
-/// A table that has had no flush for this long is idle, and is merged for less gain.
+/// A table that has not flushed for this long is idle, and runs merges that a busy table would not
+/// find worthwhile.
 pub const TABLE_IDLE_TIMEOUT: Ticks = millis(7000);
-/// Between requests for a row that no other copy had when it was last asked for.
+/// The interval between repair requests for a row that no other copy could supply last time.
 pub const LOST_ROW_RETRY_INTERVAL: Ticks = millis(5000);
-/// Conflicts are counted in spans of this length, of which the last two are shown.
+/// Conflicts are counted in windows of this length. The statistics cover the last two.
 pub const CONTENTION_WINDOW: Ticks = millis(300_000);
-/// How long a lane keeps its log for a backup that has read a page of it.
+/// How long a partition retains its log after a backup has read a page from it.
 pub const BACKUP_LOG_RETENTION: Ticks = millis(30_000);
-/// Between warnings that a node's wall clock is wrong.
+/// The interval between warnings that a node's wall clock is wrong.
 pub const CLOCK_WARNING_INTERVAL: Ticks = millis(60_000);
-/// A lane with rows that wait to be purged logs its retention clock at least this often.
+/// A partition with rows that await purging logs its retention clock at least this often.
 pub const RETENTION_RECORD_INTERVAL: Ticks = millis(300_000);
 /// How long a stopping node tries to hand its roles over.
 pub const HANDOVER_TIMEOUT: Ticks = millis(5000);
 
 /// How long a stopping node waits for its open requests.
 pub const DRAIN_TIMEOUT: Duration = Duration::from_secs(15);
-/// How long a request waits, unless it says.
+/// The default timeout of a request.
 pub const REQUEST_TIMEOUT: Duration = Duration::from_secs(60);
-/// And a request about the cluster or an index.
+/// The default timeout of an administrative request about the cluster or an index.
 pub const ADMIN_TIMEOUT: Duration = Duration::from_secs(30);
-/// How long a node is down before its copies are rebuilt elsewhere, unless configured.
+/// The default for how long a node may be down before its copies are rebuilt elsewhere.
 pub const REBUILD_DELAY: Duration = Duration::from_secs(60);
-/// How long a tombstone is kept, unless the index says.
+/// How long a tombstone is kept, unless the index sets `gc_deletes`.
 pub const GC_DELETES: Duration = Duration::from_secs(60);
-/// How long an idempotency key is remembered, unless the index says.
+/// How long an idempotency key is remembered, unless the index sets `idempotency_window`.
 pub const IDEMPOTENCY_WINDOW: Duration = Duration::from_secs(24 * 60 * 60);
 
-/// A wall clock that is further than this from the other members' clocks is taken to be wrong.
+/// A wall clock that differs from the other members' clocks by more than this is considered wrong.
 pub const CLOCK_TOLERANCE: Duration = Duration::from_secs(5);
 
-/// Between attempts to start on a full disk.
+/// The interval between attempts to start on a full disk.
 pub const START_RETRY_INTERVAL: Duration = Duration::from_secs(2);
-/// The scrubber rests this long after a start, and between two passes over the files.
+/// How long the scrubber pauses after the node starts, and between two passes over the files.
 pub const SCRUB_PAUSE: Duration = Duration::from_secs(20);
-/// A lone node with an empty data folder listens this long before it founds a cluster, in case the
-/// members of an existing one are dialling it.
+/// How long a single node with an empty data directory listens before it bootstraps a cluster, in
+/// case the members of an existing cluster are dialling it.
 pub const BOOTSTRAP_DELAY: Duration = Duration::from_millis(600);
-/// Before a node says what it is waiting for, or looks for other members to ask for admission.
+/// How long a joining node waits before it logs what it is waiting for, or looks for other members
+/// to request admission from.
 pub const DISCOVERY_TIMEOUT: Duration = Duration::from_secs(5);
-/// Between greetings to the seeds, while some member cannot be reached.
+/// The interval between handshakes with the seeds while some member is unreachable.
 pub const SEED_RETRY_INTERVAL: Duration = Duration::from_millis(500);
 
-/// The time to live of a lease, unless the request says.
+/// The time to live of a lease whose request specifies none.
 pub const DEFAULT_LEASE_TTL: Duration = Duration::from_secs(30);
 /// The longest time to live of a lease or a lock document.
 pub const MAX_LEASE_TTL: Duration = Duration::from_hours(7 * 24);
 /// The longest that one request may wait for a lock.
 pub const MAX_LOCK_WAIT: Duration = Duration::from_hours(24);
-/// What the leader adds to each time to live, in case its clock is faster than the holder's.
+/// The margin that the Raft leader adds to each time to live, in case its clock runs faster than
+/// the holder's.
 pub const LEASE_MARGIN_PERCENT: u64 = 1;
 
-/// How long a primary's writes wait to be indexed, if no search asks for them.
+/// How long a primary's writes wait to be indexed, unless a search needs them sooner.
 pub const PRIMARY_INDEXING_DELAY: Duration = Duration::from_secs(1);
-/// How long a replica's do.
+/// How long a replica's writes wait to be indexed.
 pub const REPLICA_INDEXING_DELAY: Duration = Duration::from_secs(5);
-/// The least time between two bookmarks of a search index.
+/// The minimum interval between two checkpoints of a search index.
 pub const MIN_INDEX_CHECKPOINT_INTERVAL: Duration = Duration::from_secs(1);
-/// On a busy node, the indexing of replicas rests this many times as long as it works.
+/// On a busy node, the indexing of replicas pauses for this many times as long as it has worked.
 pub const REPLICA_THROTTLE_FACTOR: u32 = 19;
-/// That rest ends when the node has had no write or search for this long.
+/// That pause ends early once the node has had no write or search for this long.
 pub const REPLICA_THROTTLE_IDLE_TIMEOUT: Duration = Duration::from_secs(1);
-/// A copy that has had no write for this long rewrites segments with few deleted documents too.
+/// A copy that has had no write for this long also rewrites search segments that have only a few
+/// deleted documents.
 pub const RECLAIM_DELAY: Duration = Duration::from_secs(5);
-/// Between looks at the disk space that is left for search files.
+/// The interval between checks of the disk space that is left for search files.
 pub const SEARCH_SPACE_CHECK_INTERVAL: Duration = Duration::from_secs(1);
-/// Before indexing is tried again, or new fields are proposed again.
+/// How long the indexer waits before it retries indexing, or proposes new fields again.
 pub const INDEXING_RETRY_INTERVAL: Duration = Duration::from_secs(2);
-/// A search of an index that cannot catch up is told the reason this long before its timeout.
+/// A search of an index that cannot catch up fails this long before its timeout, so that the client
+/// learns the reason.
 pub const SEARCH_STALL_MARGIN: Duration = Duration::from_millis(500);
 /// The longest that a scroll or a point in time is kept without being used.
 pub const MAX_KEEP_ALIVE: Duration = Duration::from_hours(24);
-/// The least that one is kept at first, since its first page has yet to be fetched from it.
+/// The minimum initial lifetime of a search context, whose first page has yet to be fetched.
 pub const MIN_KEEP_ALIVE: Duration = Duration::from_secs(1);
-/// The longest that a view waits for the fetch of an ordinary search.
+/// The longest that a search context is kept for the fetch phase of an ordinary search.
 pub const FETCH_CONTEXT_TTL: Duration = Duration::from_secs(60);
-/// Between looks for those that have expired.
+/// The interval between sweeps for expired search contexts.
 pub const CONTEXT_SWEEP_INTERVAL: Duration = Duration::from_secs(1);
 
-/// How long a client's connection may be silent, unless configured.
+/// The default for how long a client's connection may be idle.
 pub const IDLE_TIMEOUT: Duration = Duration::from_secs(120);
-/// Before TCP probes a silent connection.
+/// How long a connection is idle before TCP sends a keepalive probe.
 pub const TCP_KEEPALIVE_TIME: Duration = Duration::from_secs(10);
-/// Before it repeats a probe that got no answer.
+/// How long TCP waits for a response before it repeats the probe.
 pub const TCP_KEEPALIVE_INTERVAL: Duration = Duration::from_secs(3);
-/// The connection is broken when so many in a row get none. Probes are lost even on loopback, some
-/// in a hundred when both ends send thousands at once, and each break costs a waiter its place.
+/// The number of consecutive unacknowledged probes that break a connection. It is generous because
+/// even loopback loses a few percent of probes when both ends send thousands at once, and a broken
+/// connection costs a lock waiter its position in the queue.
 pub const TCP_KEEPALIVE_PROBES: u32 = 10;
 
-/// Between signs of life on a connection.
+/// The interval between keepalive frames on a connection between nodes.
 pub const LINK_PING_INTERVAL: Duration = Duration::from_millis(500);
-/// A connection or a handshake with no sign of life for this long is given up.
+/// A connection or a handshake that receives nothing for this long is closed.
 pub const LINK_TIMEOUT: Duration = Duration::from_millis(2500);
-/// The first wait before dialling again.
+/// The initial delay before reconnecting to a peer.
 pub const MIN_RECONNECT_BACKOFF: Duration = Duration::from_millis(10);
-/// That wait doubles, up to this.
+/// The reconnection delay doubles up to this.
 pub const MAX_RECONNECT_BACKOFF: Duration = Duration::from_millis(200);

@@ -1,11 +1,14 @@
-//! Unix time that one node's wrong clock cannot change.
+//! Unix time that tolerates one node's wrong clock.
 //!
-//! Heartbeats carry their sender's wall clock. A node goes by its own as long as that agrees with
-//! the others, and by theirs if it is the odd one out. This is the time of `now` in a query, of
-//! `ctx._now` and of API keys. Purges and leases use no wall clock at all.
+//! Heartbeats carry their sender's wall clock. A node uses its own clock while that is within
+//! [`CLOCK_TOLERANCE`] of the median of its peers' clocks. Otherwise it uses the median, provided
+//! that at least two peers contribute to it: a single peer is as likely to be wrong as this node.
 //!
-//! A peer's clock is kept as its distance from the local monotonic clock, so that what is known of
-//! it stays true while this process is paused.
+//! The result is the time of `now` in a query, of `ctx._now` in a script, and of API keys. Purges
+//! and leases use no wall clock at all.
+//!
+//! A peer's clock is stored as an offset from the local monotonic clock, so the estimate stays
+//! valid while this process is paused.
 
 use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
@@ -17,7 +20,7 @@ use tokio::sync::watch;
 use crate::host::Clock;
 use crate::timing::{CLOCK_TOLERANCE, PEER_TIMEOUT, Ticks};
 
-/// This node's own two clocks at one moment.
+/// This node's wall clock and monotonic clock, read at the same moment.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct ClockReading {
     pub wall_ms: u64,
@@ -50,10 +53,11 @@ impl WallClock {
     }
 }
 
-/// How far each peer's wall clock is ahead of the local monotonic clock.
+/// Estimates how far each peer's wall clock is ahead of the local monotonic clock.
 ///
-/// A heartbeat that was delayed makes that seem less than it is, and nothing makes it seem more. So
-/// the highest value of the last two periods holds.
+/// A delayed heartbeat makes the offset look smaller than it is, and nothing makes it look larger.
+/// So the estimate is the highest sample of the current and the previous period, each
+/// [`PEER_TIMEOUT`] long.
 #[derive(Debug, Default)]
 pub(crate) struct ClockOffsets {
     current: BTreeMap<NodeId, i128>,
@@ -61,7 +65,7 @@ pub(crate) struct ClockOffsets {
 }
 
 impl ClockOffsets {
-    /// Takes the wall clocks in the heartbeats of the last tick.
+    /// Records the wall clocks from the last tick's heartbeats, and returns the new estimate.
     pub fn update(
         &mut self,
         wall_clocks: impl Iterator<Item = (NodeId, u64)>,
@@ -84,12 +88,12 @@ fn keep_highest(offsets: &mut BTreeMap<NodeId, i128>, node: NodeId, offset: i128
     offsets.entry(node).and_modify(|known| *known = offset.max(*known)).or_insert(offset);
 }
 
-/// What the clocks of the other running members say.
+/// A summary of the other running members' clocks.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct PeerClocks {
-    /// The middle one of their offsets twice, or the two middle ones.
+    /// The two middle offsets, which are the same offset if the number of peers is odd.
     median: Option<[i128; 2]>,
-    /// Whether there are enough of them to outvote this node.
+    /// Whether there are enough peers to outvote this node's clock.
     can_outvote: bool,
 }
 
@@ -101,22 +105,25 @@ impl PeerClocks {
         Self { median, can_outvote: count >= 2 }
     }
 
-    /// The time that this node goes by.
+    /// The time that this node uses.
     pub fn corrected(&self, own: ClockReading) -> u64 {
         self.peer_time_if_skewed(own).filter(|_| self.can_outvote).unwrap_or(own.wall_ms)
     }
 
-    /// The times that it may be. They are more than one if two clocks disagree and there is no third.
+    /// The range in which the true time lies. It is a single value, unless two clocks disagree and
+    /// there is no third to break the tie.
     fn possible_range(&self, own: ClockReading) -> RangeInclusive<u64> {
-        let (one, other) =
-            (self.corrected(own), self.peer_time_if_skewed(own).unwrap_or(own.wall_ms));
-        one.min(other)..=one.max(other)
+        let corrected = self.corrected(own);
+        let peer_time = self.peer_time_if_skewed(own).unwrap_or(own.wall_ms);
+        corrected.min(peer_time)..=corrected.max(peer_time)
     }
 
-    /// What the others say the time is, if that is not about what this node's clock says.
+    /// The peers' time, if this node's clock differs from it by more than [`CLOCK_TOLERANCE`].
     pub fn peer_time_if_skewed(&self, own: ClockReading) -> Option<u64> {
         let wall_ms =
             |offset: i128| (i128::from(own.monotonic_ms) + offset).clamp(0, u64::MAX.into()) as u64;
+        // Any time between the two middle clocks counts as the median. So with two peers, one wrong
+        // clock cannot pull this node away from the other peer.
         let [earlier, later] = self.median?.map(wall_ms);
         let nearest = own.wall_ms.clamp(earlier, later);
         (u128::from(nearest.abs_diff(own.wall_ms)) > CLOCK_TOLERANCE.as_millis()).then_some(nearest)

@@ -1,4 +1,6 @@
-//! Numbers that must not be mixed up.
+//! Newtypes for ids, positions and versions, so that the compiler keeps them apart.
+//!
+//! Each one implements the message of the same name in `schema/ids.proto`.
 
 use std::fmt;
 
@@ -17,33 +19,34 @@ macro_rules! id {
 }
 
 id! {
-    /// Names one run of a node, and rises with each start.
+    /// Identifies one lifetime of a node's process. It increases with each start.
     Incarnation, "{}"
 }
 id! {
-    /// Drawn at random when a cluster is founded.
+    /// Identifies a cluster. Chosen at random when the cluster is bootstrapped.
     ClusterId, "{:016x}"
 }
 id! {
-    /// Names a view of a search index that a node keeps for later requests. Drawn at random.
+    /// Identifies a search context: a snapshot of a search index that a node keeps for later
+    /// requests. Chosen at random.
     ContextId, "{}"
 }
 id! {
-    /// Names one copy of one shard, and is never given out twice in a cluster.
+    /// Identifies one copy of one shard. Never reused within a cluster.
     CopyId, "{}"
 }
 id! {
-    /// The UUID of an index: one that is deleted and made again has another.
+    /// The UUID of an index. An index that is deleted and created again gets a new one.
     IndexId, "{:016x}"
 }
 id! {
-    /// Drawn at random when a data folder is made. It is the node's Raft id too, so a node that
-    /// lost its folder cannot be taken for the member that it was.
+    /// Identifies a node, and is also its Raft id. Chosen at random when the data directory is
+    /// created, so a node that has lost its data cannot be mistaken for the member that it was.
     NodeId, "{:016x}"
 }
 id! {
-    /// A waiter's place in the one order in which all locks are served. Later waiters have higher
-    /// ones.
+    /// A waiter's position in the single queue that all locks share. Later waiters have higher
+    /// positions.
     QueuePosition, "{}"
 }
 id! {
@@ -52,16 +55,16 @@ id! {
     SeqNo, "{}"
 }
 id! {
-    /// Names the rows of one copy in its node's table.
+    /// Identifies a store: the rows of one copy in its node's table.
     StoreId, "{:016x}"
 }
 id! {
-    /// The reign of one primary, or of one Raft leader.
+    /// The epoch of one primary, or of one Raft leader.
     Term, "{}"
 }
 id! {
-    /// Names a lease, and rises with every grant in a cluster. On a request about a document it is
-    /// a *fence*.
+    /// Identifies a lease, and increases with every grant in a cluster. A document rejects a write
+    /// whose token is lower than one that it has already seen.
     FencingToken, "{}"
 }
 id! {
@@ -70,8 +73,9 @@ id! {
 }
 
 impl IndexId {
-    /// The index in which the nodes keep their own records. Only this id finds it: it is in no
-    /// listing or backup. It takes writes on a full disk, so that a recorded delete can make room.
+    /// The index in which the nodes keep their own records. It is reachable only by this id, and
+    /// appears in no listing or backup. It accepts writes on a full disk, so that a delete which
+    /// must first be recorded here can still free space.
     pub const INTERNAL: Self = Self(u64::from_be_bytes(*b"internal"));
 }
 
@@ -84,11 +88,11 @@ impl SeqNo {
 }
 
 impl FencingToken {
-    /// The greatest whole number that JavaScript tells apart from the next.
+    /// The largest integer that JavaScript represents safely, `Number.MAX_SAFE_INTEGER`.
     pub const MAX: Self = Self((1 << 53) - 1);
 }
 
 impl Version {
-    /// Clients hold versions in signed 64-bit integers.
+    /// The highest version. Clients hold versions in signed 64-bit integers.
     pub const MAX: Self = Self(i64::MAX as u64);
 }

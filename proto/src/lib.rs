@@ -1,6 +1,19 @@
-//! Every message between Pawl's nodes and every record on their disks.
+//! Every message between Pawl's nodes and every record on their disks, as Protocol Buffers.
 //!
-//! The types are generated from `schema/`, which is where to read about them.
+//! The types are generated from the files in `schema/`, which document them:
+//!
+//! | file | contents |
+//! | --- | --- |
+//! | `ids.proto` | Newtypes for ids, positions and versions. |
+//! | `document.proto` | Documents, operations, outcomes and log entries. |
+//! | `peer.proto` | The messages between nodes. |
+//! | `metadata.proto` | The cluster metadata, and the Raft commands that change it. |
+//! | `lease.proto` | The requests and state of the lock service. |
+//! | `account.proto` | Users, roles and API keys. |
+//! | `search.proto` | The phases of a search, and their results. |
+//! | `storage.proto` | The records of the journal. |
+//! | `table.proto` | The metadata of the table's files. |
+//! | `backup.proto` | The rows of a backup, an export or an import. |
 
 mod ids;
 mod wrap;
@@ -16,14 +29,15 @@ pub use ids::{
 };
 pub use schema::*;
 
-/// The format of the data folder, stamped on each journal segment.
+/// The format version of the data directory, recorded in each journal segment.
 pub const DISK_FORMAT: u32 = 3;
 
-/// The oldest that is still read. Its journal only lacks fields, and its table is converted.
+/// The oldest disk format that can still be read. Its journal merely lacks newer fields, and its
+/// table is converted.
 pub const OLDEST_DISK_FORMAT: u32 = 2;
 
-/// The format of the messages between nodes, stamped on each connection.
+/// The format version of the messages between nodes, sent at the start of each connection.
 pub const WIRE_FORMAT: u32 = 3;
 
-/// The format of a backup, stamped on its manifest.
+/// The format version of a backup, recorded in its manifest.
 pub const BACKUP_FORMAT: u32 = 1;

@@ -1,4 +1,4 @@
-//! Reads and writes the rows of a lane, for backups, exports and imports.
+//! Reads and writes the rows of a partition, for backups, exports and imports.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -11,7 +11,8 @@ use crate::env::{MemoryReservation, RequestFailure, ServedBy};
 use crate::metadata::{AccessTarget, ClusterStatus};
 
 impl Client {
-    /// All that a backup keeps beside the rows, with every change before this call.
+    /// Returns everything that a backup stores besides the rows. It includes every change that was
+    /// committed before this call.
     pub async fn backup_metadata(
         &self,
         timeout: Duration,
@@ -28,8 +29,8 @@ impl Client {
         })
     }
 
-    /// Requires `read` on the lane's index, as an export has, or else `admin` on the cluster.
-    /// Nobody may read the internal index.
+    /// Checks that the requester may dump a partition. This requires `read` on its index, as for an
+    /// export, or `admin` on the cluster. Nobody may dump the internal index.
     pub fn check_dump(&self, partition: PartitionId) -> Result<(), RequestFailure> {
         if partition.index == IndexId::INTERNAL {
             return Err(RequestFailure::Forbidden);
@@ -38,7 +39,7 @@ impl Client {
             .or_else(|_| self.check_privilege(AccessTarget::Cluster, Level::Admin))
     }
 
-    /// Reads a page of a lane.
+    /// Reads one page of a partition's rows.
     pub async fn dump(
         &self,
         partition: PartitionId,
@@ -53,7 +54,7 @@ impl Client {
         Ok(outcomes.pop().expect("each operation has an outcome"))
     }
 
-    /// Writes the rows of such a page. After a failure, any of them may have been written.
+    /// Writes the rows of a dumped page. After a failure, any of them may have been written.
     pub async fn restore(
         &self,
         partition: PartitionId,
@@ -71,7 +72,7 @@ impl Client {
         .await
     }
 
-    /// Adds imported rows to a lane that is in use. No row replaces a newer one.
+    /// Merges imported rows into a partition that is in use. No row replaces a newer one.
     pub async fn merge_rows(
         &self,
         partition: PartitionId,

@@ -1,4 +1,7 @@
-//! Runs operations on documents: finds or makes their indices, and splits them by lane.
+//! Executes document operations: resolves or creates their indices, and splits them by partition.
+//!
+//! Partitions run concurrently. Within a partition, the operations are sent one batch at a time, so
+//! operations on the same document take effect in request order.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -24,47 +27,47 @@ use crate::timing::Ticks;
 pub struct DocumentRequest {
     /// A valid name of an index or an alias.
     pub index: Arc<str>,
-    /// What that must stand for.
+    /// What the name must refer to.
     pub target: IndexTarget,
-    /// What to do.
+    /// The operation to execute.
     pub operation: Operation,
 }
 
-/// What the name in a [`DocumentRequest`] must stand for.
+/// What the name in a [`DocumentRequest`] must refer to.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum IndexTarget {
-    /// Whatever has the name. A write makes an index if nothing does.
+    /// An index or an alias. If neither exists, a write creates the index.
     Any,
     /// An alias.
     Alias,
-    /// This index, and no later one of its name.
+    /// This particular index, and not a later index with the same name.
     Index(IndexId),
 }
 
-/// How to run operations.
+/// Options for executing document operations.
 #[derive(Clone, Copy, Debug)]
 pub struct DocumentOptions {
-    /// How long each step may wait for a leader, a primary or an answer.
+    /// How long each step may wait for a leader, a primary or a reply.
     pub timeout: Duration,
-    /// Who answers, and when.
+    /// Which copy serves the operations, and when it replies.
     pub source: ServedBy,
     /// How many copies must be in sync and up before a write starts.
     pub active_copies: ActiveCopies,
 }
 
-/// A number of copies.
+/// The number of copies that must be active.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum ActiveCopies {
     /// This many.
     Count(usize),
-    /// More than half of those that the index asks for.
+    /// More than half of the index's configured copies.
     Quorum,
-    /// All that the index asks for.
+    /// All of the index's configured copies.
     All,
 }
 
 impl ActiveCopies {
-    /// How many that is, where `configured` are asked for.
+    /// The required number, for an index with `configured` copies.
     pub fn count(self, configured: usize) -> usize {
         match self {
             Self::Count(count) => count,
@@ -74,33 +77,35 @@ impl ActiveCopies {
     }
 }
 
-/// What came of a [`DocumentRequest`].
+/// The result of a [`DocumentRequest`].
 #[derive(Clone, Debug)]
 pub struct DocumentResponse {
-    /// The index that was meant, if the request named an alias.
+    /// The index that the alias resolved to, if the request named an alias.
     pub concrete_index: Option<Arc<str>>,
-    /// Where the document lives, if its index exists.
+    /// The document's partition, if its index exists.
     pub partition: Option<PartitionId>,
     /// The outcome, or why there is none.
     pub result: Result<(Outcome, CopyCounts), RequestFailure>,
 }
 
-/// A request, with its place among those that came together.
+/// A request or result, with its position in the caller's list.
 type Positioned<T> = (usize, T);
 type OperationResult = Result<(Outcome, CopyCounts), RequestFailure>;
 
-/// What came of the operations for one lane.
+/// The results of the operations on one partition.
 #[derive(Default)]
 pub(super) struct PartitionResults {
     pub results: Vec<Positioned<OperationResult>>,
-    /// Those that did not run, since their index had been deleted.
+    /// The operations that were not executed because their index had been deleted.
     pub index_deleted: Vec<Positioned<Operation>>,
 }
 
 impl Client {
-    /// Runs requests that are all reads or all writes, and answers each in its place. Those on
-    /// one document run in order. A write makes its index if there is none.
-    /// The outcomes are counted against `reservation`.
+    /// Executes requests that are all reads or all writes, and returns their responses in the same
+    /// order.
+    ///
+    /// Requests for the same document are executed in order. A write creates its index if
+    /// necessary. The outcomes are charged to `reservation`.
     pub async fn execute(
         &self,
         requests: Vec<DocumentRequest>,
@@ -115,14 +120,17 @@ impl Client {
         let mut responses = vec![missing; requests.len()];
         let mut remaining: Vec<Positioned<DocumentRequest>> =
             requests.into_iter().enumerate().collect();
-        // This node may have gone by an index that was deleted since, and perhaps made again.
+
+        // The local catalog may have resolved a name to an index that has since been deleted, and
+        // perhaps created again. Such requests are resolved anew.
         while !remaining.is_empty() {
             remaining = self.execute_once(remaining, options, reservation, &mut responses).await;
         }
         responses
     }
 
-    /// Returns the requests whose index turned out to be deleted.
+    /// Resolves and executes the requests, and fills in their `responses`. Returns the requests
+    /// whose index turned out to be deleted.
     async fn execute_once(
         &self,
         requests: Vec<Positioned<DocumentRequest>>,
@@ -131,10 +139,13 @@ impl Client {
         responses: &mut [DocumentResponse],
     ) -> Vec<Positioned<DocumentRequest>> {
         let (catalog, unresolved) = self.find_or_create_indices(&requests, options.timeout).await;
+
+        // Check and resolve each request, and group the operations by partition.
         let mut remaining = Vec::new();
         let mut by_partition: BTreeMap<PartitionId, (&Index, Vec<Positioned<Operation>>)> =
             BTreeMap::new();
-        // How those requests named their index that did not simply give its own name.
+        // The name and target of each request that used an alias or an explicit target. A retry
+        // must resolve what the client sent, and not the index that it led to this time.
         let mut original_targets: BTreeMap<usize, (Arc<str>, IndexTarget)> = BTreeMap::new();
         for (position, mut request) in requests {
             let allowed = self.check_request(&catalog, &request).map_err(|it| Box::new(Err(it)));
@@ -147,6 +158,7 @@ impl Client {
                 });
             let index = match (resolved, unresolved.get(&request.index)) {
                 (Ok(Some(index)), _) => index,
+                // The index was found or created above, and has been deleted again since.
                 (Ok(None), None) => {
                     remaining.push((position, request));
                     continue;
@@ -165,6 +177,7 @@ impl Client {
                     continue;
                 }
             };
+
             let DocumentRequest { index: name, target, operation } = request;
             responses[position].concrete_index =
                 (*name != index.name).then(|| index.name.as_str().into());
@@ -180,6 +193,8 @@ impl Client {
                 .1
                 .push((position, operation));
         }
+
+        // Execute all partitions concurrently.
         let executions = by_partition.into_iter().map(|(partition, (index, operations))| {
             let active_copies = options.active_copies.count(catalog.configured_copies(index));
             self.execute_on_partition(partition, operations, active_copies, reservation, options)
@@ -197,7 +212,7 @@ impl Client {
         remaining
     }
 
-    /// Runs one lane's operations, one part at a time so that they keep their order.
+    /// Executes one partition's operations, one batch at a time so that they keep their order.
     pub(super) async fn execute_on_partition(
         &self,
         partition: PartitionId,
@@ -207,33 +222,40 @@ impl Client {
         DocumentOptions { timeout, source: served_by, .. }: DocumentOptions,
     ) -> PartitionResults {
         link_idempotency_keys(&mut operations);
-        let (mut executed, mut rest) = (PartitionResults::default(), operations.into_iter());
+        let mut executed = PartitionResults::default();
+        let mut rest = operations.into_iter();
         while rest.len() > 0 {
             let (positions, operations): (Vec<usize>, Vec<Operation>) =
                 next_batch(&mut rest).unzip();
-            let (reservation, opaque_id) = (reservation.clone(), self.opaque_id());
+            let reservation = reservation.clone();
+            let opaque_id = self.opaque_id();
             let batch =
                 Batch { partition, operations, served_by, active_copies, reservation, opaque_id };
             let call = Call::Execute(batch, Ticks::at_least(timeout));
-            let (outcomes, copies, leftover) = match self.0.inbox.call(call).await {
+            let (outcomes, copies, unfinished) = match self.0.inbox.call(call).await {
                 Some(Reply::Executed { outcomes, copies, unfinished }) => {
                     (outcomes, copies, unfinished)
                 }
+                // The node stopped before it replied, and may have sent the batch.
                 _ => (
                     Vec::new(),
                     CopyCounts::default(),
                     Some((RequestFailure::OutcomeUnknown, Vec::new())),
                 ),
             };
+
             let (completed, uncompleted) = positions.split_at(outcomes.len());
             let (completed, uncompleted) = (completed.iter().copied(), uncompleted.iter().copied());
             executed.results.extend(completed.zip(outcomes.into_iter().map(|it| Ok((it, copies)))));
-            match leftover {
+
+            // A failure also ends all later batches, which must not overtake the failed operations.
+            match unfinished {
                 None => {}
                 Some((RequestFailure::NoIndex, operations)) => {
                     executed.index_deleted.extend(uncompleted.zip(operations).chain(&mut rest));
                 }
                 Some((failure, _)) => {
+                    // The later batches were never sent, so their outcome is known: no change.
                     let unsent = if failure == RequestFailure::OutcomeUnknown {
                         RequestFailure::NoPrimary
                     } else {
@@ -249,13 +271,17 @@ impl Client {
         executed
     }
 
-    /// A catalog with every index that the requests name or make, and why any is not in it.
+    /// Looks up or creates the indices that the requests name. Returns a catalog that includes
+    /// them, and a result for each name that could not be resolved.
     async fn find_or_create_indices(
         &self,
         requests: &[Positioned<DocumentRequest>],
         timeout: Duration,
     ) -> (Arc<Catalog>, BTreeMap<Arc<str>, OperationResult>) {
-        let (catalog, deadline) = (self.catalog(), Deadline::after(timeout));
+        let catalog = self.catalog();
+        let deadline = Deadline::after(timeout);
+
+        // The names that the local catalog lacks, and whether any request may create each.
         let mut missing: BTreeMap<&Arc<str>, bool> = BTreeMap::new();
         for (_, request @ DocumentRequest { index, target, operation }) in requests {
             let is_missing = match target {
@@ -274,6 +300,7 @@ impl Client {
         if missing.is_empty() {
             return (catalog, BTreeMap::new());
         }
+
         let mut unresolved = BTreeMap::new();
         for (name, may_create) in missing {
             let result =
@@ -283,7 +310,8 @@ impl Client {
         (self.catalog(), unresolved)
     }
 
-    /// Takes a fresh look for an index, since this node may only be behind.
+    /// Looks an index up in a fresh catalog, since the local catalog may merely be out of date.
+    /// Creates the index if it is missing and `may_create` is set.
     async fn find_or_create_index(
         &self,
         name: &str,
@@ -299,11 +327,15 @@ impl Client {
                 None if !may_create => return Err(Err(RequestFailure::NoIndex)),
                 None => {}
             }
+
             let index =
                 Index { name: name.into(), mapping: Bytes::from_static(b"{}"), ..Index::default() };
             let created = self.create_index(index, 1, deadline.remaining());
-            // Whatever became of the index, the document was not written.
+            // Even if the creation has an unknown outcome, the document was certainly not written.
             let outcome = created.await.map_err(|_| Err(RequestFailure::NoLeader))?.outcome;
+
+            // Look again after a success, or after losing a race for the name to another index, a
+            // deletion or an alias. Any other rejection is final.
             if let Some(Kind::Rejected(Rejection { reason: Some(reason) })) = &outcome.kind
                 && !matches!(
                     reason,
@@ -316,12 +348,14 @@ impl Client {
     }
 }
 
-/// The index that a request is for, if there is one. An alias may give the request its routing.
+/// Resolves a request's index, if it exists. If the request names an alias with a routing value,
+/// sets that routing on the operation.
 fn resolve_index<'a>(
     catalog: &'a Catalog,
     request: &mut DocumentRequest,
 ) -> Result<Option<&'a Index>, Box<OperationResult>> {
-    let (name, operation) = (&*request.index, &mut request.operation);
+    let name = &*request.index;
+    let operation = &mut request.operation;
     if let IndexTarget::Index(id) = request.target {
         return catalog.index(id).map(Some).ok_or_else(|| Err(RequestFailure::NoIndex).into());
     }
@@ -332,6 +366,7 @@ fn resolve_index<'a>(
             Ok(catalog.index_named(name))
         };
     }
+
     let reject = |reason| Box::new(Ok((Reason::Malformed(reason).into(), CopyCounts::default())));
     let (index, alias) =
         catalog.resolve_alias(name, !crate::document::is_read(operation)).map_err(reject)?;
@@ -339,13 +374,13 @@ fn resolve_index<'a>(
         && operation.routing.get_or_insert_with(|| routing.clone()) != routing
     {
         return Err(reject(format!(
-            "alias [{name}] has the routing [{routing}], and the request another"
+            "alias [{name}] has the routing [{routing}], but the request has a different one"
         )));
     }
     Ok(catalog.index(index.id))
 }
 
-/// Refuses an operation without a routing value, if the index's mapping requires one.
+/// Rejects an operation without a routing value, if the index's mapping requires one.
 fn check_routing(
     catalog: &Catalog,
     index: &Index,
@@ -361,8 +396,10 @@ fn check_routing(
     Err(Box::new(Ok((Reason::Incompatible(error.into()).into(), CopyCounts::default()))))
 }
 
-/// A delete with an external version must leave its tombstone, in case the write that it overtook
-/// is still to come. For the same reason a fence must leave its mark.
+/// Whether an operation creates its index if that is missing.
+///
+/// A delete with an external version does, because it must leave a tombstone in case an older write
+/// arrives after it. Likewise, any operation with a fencing token must record that token.
 fn creates_index(operation: &Operation) -> bool {
     match operation.action {
         _ if operation.fence.is_some() => true,
@@ -376,15 +413,16 @@ fn creates_index(operation: &Operation) -> bool {
     }
 }
 
-/// Tells each operation with an idempotency key of its neighbours on the same document, so that
-/// the lane can keep their order if they are sent again.
+/// Chains together the operations that have an idempotency key and target the same document. The
+/// partition uses the chain to preserve their order if the client repeats the request (see
+/// `document/idempotency.rs`).
 fn link_idempotency_keys(operations: &mut [Positioned<Operation>]) {
     let mut latest = BTreeMap::<_, &mut Idempotency>::new();
     let mut linked = BTreeSet::new();
     for (_, Operation { doc_type, id, idempotency, .. }) in operations {
         let Some(current) = idempotency else { continue };
         let document = (&**doc_type, &**id);
-        // A key that comes again is a repeat, and keeps its first place in the order.
+        // A duplicate key is a repeat of its first occurrence, and is not linked again.
         if !linked.insert((document, current.key.clone())) {
             continue;
         }
@@ -396,6 +434,8 @@ fn link_idempotency_keys(operations: &mut [Positioned<Operation>]) {
     }
 }
 
+/// Takes the next batch from `rest`. The size limit is checked before each operation, so an
+/// operation of any size fits into an empty batch.
 fn next_batch(
     rest: &mut impl Iterator<Item = Positioned<Operation>>,
 ) -> impl Iterator<Item = Positioned<Operation>> {

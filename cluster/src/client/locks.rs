@@ -1,7 +1,7 @@
-//! Requests of the lock service.
+//! Requests to the lock service.
 //!
-//! Dropping one of these futures is how a client leaves: its place in the queue is given up, and so
-//! is a lease that it has not been told of.
+//! Dropping one of these futures cancels the request. A waiter is withdrawn from the queue, and a
+//! lease whose grant was not yet reported to the client is released.
 
 use std::collections::BTreeMap;
 use std::pin::pin;
@@ -17,30 +17,31 @@ use crate::env::{Call, LeaseCall, LeaseOutcome, Reply, RequestFailure};
 use crate::metadata::{AccessTarget, LockPage, LockQuery, patterns_cover_locks};
 use crate::timing::{REPLY_GRACE_PERIOD, Ticks};
 
-/// How a lock is held. The stronger mode is the greater.
+/// How a lock is held. The stronger mode compares as greater.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum LockMode {
-    /// Beside any number of other shared holders.
+    /// Together with any number of other shared holders.
     Shared,
-    /// Alone.
+    /// By a single holder.
     Exclusive,
 }
 
 /// A request for a lease.
 #[derive(Clone, Debug)]
 pub struct AcquireRequest {
-    /// Who asks. The same owner asking for the same locks renews the lease that it has.
+    /// The lease's owner. If the same owner requests the same locks again, its existing lease is
+    /// renewed.
     pub owner: String,
-    /// The locks, all of which are granted or none.
+    /// The locks to acquire. Either all of them are granted, or none.
     pub locks: BTreeMap<String, LockMode>,
     /// How long the lease lasts after its grant, and after each renewal.
     pub ttl_ms: u64,
-    /// How long to stand in the queue.
+    /// How long to wait in the queue if the locks are not available.
     pub wait: Duration,
 }
 
 impl Client {
-    /// Asks for a lease. `timeout` is how long each step may wait for a Raft leader's word.
+    /// Acquires a lease. `timeout` is how long each step may wait for a Raft leader to commit it.
     pub async fn acquire(
         &self,
         request: AcquireRequest,
@@ -57,7 +58,9 @@ impl Client {
         {
             return Err(RequestFailure::Forbidden);
         }
-        let (start, may_wait) = (Instant::now(), !wait.is_zero());
+
+        let start = Instant::now();
+        let may_wait = !wait.is_zero();
         let outcome = self
             .submit_lease_call(Action::Acquire(Acquire { spec, ttl_ms, may_wait }), wait, timeout)
             .await;
@@ -67,7 +70,7 @@ impl Client {
         outcome
     }
 
-    /// Starts a lease's time again.
+    /// Renews a lease, which restarts its time to live.
     pub async fn renew(
         &self,
         lease_ref: LeaseRef,
@@ -77,7 +80,7 @@ impl Client {
         self.submit_lease_call(Action::Renew(lease_ref), Duration::ZERO, timeout).await
     }
 
-    /// Ends a lease, with all its locks.
+    /// Releases a lease, with all its locks.
     pub async fn release(
         &self,
         lease_ref: LeaseRef,
@@ -87,7 +90,7 @@ impl Client {
         self.submit_lease_call(Action::Release(lease_ref), Duration::ZERO, timeout).await
     }
 
-    /// Ends every lease that holds the lock `name`.
+    /// Releases every lease that holds the lock `name`, whoever owns it.
     pub async fn force_release(
         &self,
         name: String,
@@ -103,7 +106,8 @@ impl Client {
         .await
     }
 
-    /// Some locks, with every grant and release that was committed before this call.
+    /// Lists locks. The result reflects every grant and release that was committed before this
+    /// call.
     pub async fn list_locks(
         &self,
         query: LockQuery,
@@ -134,8 +138,11 @@ impl Client {
         timeout: Duration,
     ) -> Result<LeaseOutcome, RequestFailure> {
         self.wait_until_formed(Deadline::after(timeout)).await?;
-        let (client_alive, timeout) =
-            (Arc::new(()), Ticks::at_least(timeout).max(REPLY_GRACE_PERIOD));
+
+        // The machine watches two weak references. `client_alive` is dropped with this future, and
+        // `wait_alive` also when the wait is over.
+        let client_alive = Arc::new(());
+        let timeout = Ticks::at_least(timeout).max(REPLY_GRACE_PERIOD);
         let wait_alive = (!wait.is_zero()).then(Arc::default);
         let wait_handle = wait_alive.as_ref().map(Arc::downgrade).unwrap_or_default();
         let lease_call = LeaseCall {
@@ -144,6 +151,9 @@ impl Client {
             wait_handle,
             client_handle: Arc::downgrade(&client_alive),
         };
+
+        // When the wait is over, drop `wait_alive` but keep listening. The machine withdraws the
+        // request, and a grant may still be committed before the withdrawal.
         let mut reply = pin!(self.0.inbox.call(Call::Lease(lease_call)));
         let early_reply = match wait_alive {
             Some(_wait_alive) => tokio::time::timeout(wait, &mut reply).await.ok(),

@@ -1,4 +1,4 @@
-//! Reads and changes of the metadata, and statistics.
+//! Reads and changes the cluster metadata, and collects statistics.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -13,14 +13,15 @@ use crate::metadata::{Catalog, ClusterStatus};
 use crate::timing::REPLY_GRACE_PERIOD;
 
 impl Client {
-    /// The cluster with every change that was committed before this call.
+    /// Returns the cluster's status, including every change that was committed before this call.
     pub async fn status(&self, timeout: Duration) -> Result<ClusterStatus, RequestFailure> {
         let deadline = Deadline::after(timeout);
         self.wait_until_formed(deadline).await?;
         self.request_status(Call::FreshStatus(deadline.ticks().max(REPLY_GRACE_PERIOD))).await
     }
 
-    /// A fresh catalog, in which any of these indices that is missing is gone on every node.
+    /// Returns an up-to-date catalog in which none of `names` is pending deletion. If one of these
+    /// indices is missing from it, no node can still be serving that index.
     pub async fn fresh_catalog_for(
         &self,
         names: &[&str],
@@ -39,13 +40,14 @@ impl Client {
         .await
     }
 
-    /// The cluster as this node last heard of it, which needs no majority.
+    /// Returns the cluster's status as this node last saw it. This needs no majority.
     pub async fn local_status(&self) -> Result<ClusterStatus, RequestFailure> {
         self.catalog().cluster.ok_or(RequestFailure::NoLeader)?;
         self.request_status(Call::LocalStatus).await
     }
 
-    /// A stored script. That there is none is said only after a fresh look.
+    /// Returns a stored script. A script is reported missing only after the catalog has been
+    /// confirmed with the Raft leader.
     pub async fn script(
         &self,
         id: &str,
@@ -57,8 +59,8 @@ impl Client {
         }
     }
 
-    /// Makes an index with the name, settings, mapping and aliases of `index`, and with its copies on
-    /// the nodes that are up.
+    /// Creates an index with the name, settings, mapping and aliases of `index`. Its copies are
+    /// placed on the nodes that are up.
     pub async fn create_index(
         &self,
         index: Index,
@@ -75,7 +77,7 @@ impl Client {
             .await
     }
 
-    /// Changes the metadata, and waits until every node that is up has acted on it.
+    /// Changes the metadata, and waits until every node that is up has applied the change.
     pub async fn change(
         &self,
         change: Change,
@@ -94,12 +96,12 @@ impl Client {
         }
     }
 
-    /// The statistics of the members that answer in time.
+    /// Returns the statistics of the members that reply in time.
     pub async fn collect_stats(&self) -> Result<BTreeMap<NodeId, NodeStats>, RequestFailure> {
         self.collect_stats_from(self.catalog().members.keys().copied().collect()).await
     }
 
-    /// Those of this node.
+    /// Returns the statistics of this node.
     pub async fn local_stats(&self) -> Result<NodeStats, RequestFailure> {
         let mut stats = self.collect_stats_from(vec![self.node_info().id]).await?;
         stats.remove(&self.node_info().id).ok_or(RequestFailure::Stopping)

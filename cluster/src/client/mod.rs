@@ -1,4 +1,23 @@
-//! What a node offers to the code that serves its users.
+//! The asynchronous API of a node, which the HTTP layer calls.
+//!
+//! A [`Client`] is a cheap handle to the local node, and through it to the whole cluster. Its
+//! methods run on the caller's task. They do the work that does not need the state machine:
+//! checking privileges, resolving names, splitting a request by partition and merging the results.
+//! Each remaining step becomes a [`Call`] in the machine's inbox, and the machine handles routing,
+//! retries and failover.
+//!
+//! The client reads the local node's [`Catalog`], which may lag behind the Raft leader's. Where a
+//! stale catalog would give a wrong result, such as "no such index", it first confirms the catalog
+//! with the leader.
+//!
+//! | file | contents |
+//! | --- | --- |
+//! | `documents` | Reads and writes of documents, and the automatic creation of indices. |
+//! | `search` | Distributed search, scrolls and points in time. |
+//! | `locks` | Acquiring, renewing, releasing and listing leases. |
+//! | `metadata` | Reading and changing the catalog, and statistics. |
+//! | `backup` | Reading and writing raw rows, for backups, exports and imports. |
+//! | `requester` | The caller's identity, and privilege checks. |
 
 mod backup;
 mod documents;
@@ -73,12 +92,12 @@ impl Client {
         )
     }
 
-    /// An empty share of the node's memory, for one request.
+    /// Creates an empty memory reservation for one request.
     pub fn new_reservation(&self) -> Arc<MemoryReservation> {
         self.0.memory_pool.new_reservation()
     }
 
-    /// The local node.
+    /// The local node's identity and addresses.
     pub fn node_info(&self) -> &NodeInfo {
         &self.0.node_info
     }
@@ -88,42 +107,42 @@ impl Client {
         &self.0.counters
     }
 
-    /// The local node's catalog, which may be behind.
+    /// The local node's catalog, which may be out of date.
     pub fn catalog(&self) -> Arc<Catalog> {
         self.0.catalog.borrow().clone()
     }
 
-    /// Unix time on the local node, or on the other members if they outvote its clock.
+    /// Unix time by the local clock, or by the other members' clocks if they outvote it.
     pub fn wall_ms(&self) -> u64 {
         self.0.clock.now_ms()
     }
 
-    /// The earliest and the latest that Unix time may be. They differ if two members' clocks
-    /// disagree and there is no third.
+    /// The earliest and latest possible Unix time. They differ if two members' clocks disagree and
+    /// there is no third to break the tie.
     pub fn possible_wall_ms(&self) -> RangeInclusive<u64> {
         self.0.clock.possible_range_ms()
     }
 
-    /// Bits for an id. They are no secret.
+    /// Returns random bits for an id. They are not suitable for secrets.
     pub fn random(&self) -> u64 {
         self.0.rng.lock().unwrap_or_else(PoisonError::into_inner).random()
     }
 
-    /// Where the local node does long computations.
+    /// The local node's threads for long computations.
     pub fn workers(&self) -> Arc<dyn Workers> {
         self.0.workers.clone()
     }
 
-    /// Has other nodes take over this one's primaries and Raft leadership, before it stops. It
-    /// goes on serving meanwhile, and afterwards.
+    /// Transfers this node's primaries and Raft leadership to other nodes, in preparation for a
+    /// shutdown. The node keeps serving requests during and after the handover.
     pub async fn hand_over(&self) {
         if self.catalog().cluster.is_some() {
             self.0.inbox.call(Call::HandOver).await;
         }
     }
 
-    /// The local node's catalog, as soon as it meets a condition that only a Raft leader can bring
-    /// about.
+    /// Waits until the local catalog satisfies `predicate`, and returns it. Only a Raft leader can
+    /// change the catalog, so a timeout is reported as [`RequestFailure::NoLeader`].
     pub async fn wait_for_catalog(
         &self,
         predicate: impl Fn(&Catalog) -> bool,
@@ -140,12 +159,13 @@ impl Client {
             .map(drop)
     }
 
-    /// Waits until the catalog meets a condition, or the node stops.
+    /// Waits until the catalog satisfies `predicate`, or the node stops.
     pub(crate) async fn wait_for_catalog_forever(&self, predicate: impl Fn(&Catalog) -> bool) {
         self.0.catalog.clone().wait_for(|it| predicate(it)).await.ok();
     }
 
-    /// The first catalog from now on that meets a condition, or else `timeout_failure`.
+    /// Returns the first catalog that satisfies `predicate`, starting with the current one. Fails
+    /// with `timeout_failure` at the deadline.
     async fn wait_for_catalog_until(
         &self,
         predicate: impl Fn(&Catalog) -> bool,
@@ -162,7 +182,7 @@ impl Client {
     }
 }
 
-/// The end of a request's patience, shared by its steps.
+/// A request's deadline, shared by all its steps.
 #[derive(Clone, Copy, Debug)]
 struct Deadline {
     start: Instant,

@@ -1,5 +1,8 @@
-//! On whose behalf a client acts. It checks that one's rights at the moment when it knows which
-//! index or lock a request reaches, so that no alias, scroll id or token leads past them.
+//! The user on whose behalf a [`Client`] acts, and the checks of that user's privileges.
+//!
+//! Privileges are checked at the point where the client knows which index or lock a request
+//! affects. Checking only the names in the request would let an alias, a scroll id or a fencing
+//! token bypass them.
 
 use pawl_proto::{Level, NameList, PartitionId};
 
@@ -11,27 +14,27 @@ use crate::metadata::{AccessTarget, Catalog, Privileges};
 /// The sender of one request.
 #[derive(Clone, Debug, Default)]
 pub struct Requester {
-    /// Without any, all is allowed.
+    /// The sender's privileges. `None` allows everything.
     pub privileges: Option<Privileges>,
-    /// Its own name for the request, which goes along to other nodes for their logs.
+    /// The sender's own id for the request, which is passed to other nodes for their logs.
     pub opaque_id: Option<String>,
 }
 
 impl Client {
-    /// A handle that keeps to the requester's rights on documents, searches and locks. Changes of
-    /// metadata are for its user to [check](Self::allows).
+    /// Returns a handle that enforces the requester's privileges on documents, searches and locks.
+    /// It does not check metadata changes: the caller must do so, with [`allows`](Self::allows).
     pub fn on_behalf_of(&self, requester: Requester) -> Self {
         let has_requester = requester.privileges.is_some() || requester.opaque_id.is_some();
         Self(self.0.clone(), has_requester.then(|| requester.into()))
     }
 
-    /// Whether the requester has this level on an object.
+    /// Whether the requester has this privilege level on `target`.
     pub fn allows(&self, target: AccessTarget<'_>, level: Level) -> bool {
         self.privileges().is_none_or(|privileges| privileges.allows(target, level))
     }
 
-    /// Whether it has this level on every index that a name stands for, or on the name if that is
-    /// no alias.
+    /// Whether the requester has this privilege level on the index `name`, or, if `name` is an
+    /// alias, on every index behind it.
     pub fn allows_index_or_alias(&self, catalog: &Catalog, name: &str, level: Level) -> bool {
         let allows = |name: &str| self.allows(AccessTarget::Index(name), level);
         self.privileges().is_none()
@@ -49,7 +52,8 @@ impl Client {
         self.allows(target, level).then_some(()).ok_or(RequestFailure::Forbidden)
     }
 
-    /// A read with a fence shuts other writers out, and so counts as a write.
+    /// Checks that a document request is allowed. A read with a fencing token blocks writers with
+    /// lower tokens, so it needs the write privilege.
     pub(super) fn check_request(
         &self,
         catalog: &Catalog,
@@ -65,6 +69,7 @@ impl Client {
             .ok_or(RequestFailure::Forbidden)
     }
 
+    /// Checks that the requester may read the partition's index.
     pub(super) fn check_partition(&self, partition: PartitionId) -> Result<(), RequestFailure> {
         if self.privileges().is_none() {
             return Ok(());
@@ -78,7 +83,8 @@ impl Client {
         )
     }
 
-    /// The patterns of the locks on which it has a level, unless that is all of them.
+    /// The name patterns of the locks on which the requester has this level. `None` means all
+    /// locks.
     pub(super) fn lock_patterns(&self, level: Level) -> Option<NameList> {
         let privileges =
             self.privileges().filter(|it| !it.allows(AccessTarget::LockPrefix(""), level))?;

@@ -1,7 +1,17 @@
-//! Runs a search on many lanes, and puts their answers together. It is all of them or a failure.
+//! Runs a search on many partitions, and merges their results.
 //!
-//! Each lane returns its best hits, the first of them with their documents. If a hit without one
-//! makes the page, it is fetched from the view that the lane has kept.
+//! This is Elasticsearch's query-then-fetch, with a shortcut for small pages:
+//!
+//! 1. **Query.** Each partition returns its best hits. For a small first page, the leading hits
+//!    come with their documents.
+//! 2. **Merge.** The coordinating node sorts all hits, and cuts out the requested page.
+//! 3. **Fetch.** Any hit on the page that still lacks its document is fetched from the *search
+//!    context*: the snapshot that the partition queried and has kept. With the shortcut, this phase
+//!    is often unnecessary.
+//!
+//! Scrolls and points in time keep their search contexts across requests.
+//!
+//! There are no partial results. If any partition fails, the search fails.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -24,50 +34,51 @@ use crate::env::{Batch, Call, MemoryReservation, Reply, RequestFailure, ServedBy
 use crate::limits::{MAX_CONCURRENT_SHARD_REQUESTS, MAX_INLINE_FETCH_BYTES, MAX_INLINE_FETCH_HITS};
 use crate::timing::{REPLY_GRACE_PERIOD, TICK};
 
-/// After this many tries, lanes that went by different mappings are taken as they are.
+/// After this many attempts, results are accepted even if the partitions used different mappings.
 const MAX_MAPPING_ATTEMPTS: usize = 4;
 
-/// A lane to search.
+/// A partition to search, and how to reach its snapshot.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct SearchTarget {
-    /// Which.
+    /// The partition.
     pub partition: PartitionId,
-    /// Queries that its hits must match too, as a JSON array, or nothing.
+    /// Additional queries that its hits must match, as a JSON array. Empty if there are none.
     pub filters: Bytes,
-    /// Where its view is kept, if it is.
+    /// Its search context and the node that holds it, if one exists.
     pub context: Option<(NodeId, ContextId)>,
 }
 
-/// How to search.
+/// Options for a search.
 #[derive(Clone, Copy, Debug)]
 pub struct SearchOptions {
-    /// Which writes must be seen, where no view is kept yet.
+    /// Which writes must be visible, for targets that have no search context yet.
     pub freshness: Freshness,
-    /// Keep each view for this long.
+    /// How long to keep each search context after this request.
     pub keep_alive: Option<Duration>,
-    /// How long all of it may take.
+    /// The timeout for all phases together.
     pub timeout: Duration,
 }
 
-/// What a search has found.
+/// The results of a search, merged over all its partitions.
 #[derive(Debug, Default)]
 pub struct MergedResults {
-    /// In order, each with its document.
+    /// The hits on the page, in order, each with its document.
     pub hits: Vec<Hit>,
-    /// The best score, also before `from`, where the order shows it or scores are tracked.
+    /// The highest score, including hits before `from`. Known only if the search sorts by relevance
+    /// or tracks scores.
     pub max_score: Option<f32>,
-    /// The matches, as far as they were counted.
+    /// The number of matches, up to the limit on counting.
     pub total: u64,
-    /// Whether any lane had more matches than `terminate_after` allows.
+    /// Whether any partition had more matches than `terminate_after` allows.
     pub terminated_early: bool,
-    /// For each lane.
+    /// The partial aggregations of each partition.
     pub aggregations: Vec<Vec<PartialAggregation>>,
-    /// Those that were searched, with the views that are now kept.
+    /// The targets that were searched, with the search contexts that remain open.
     pub targets: Vec<SearchTarget>,
 }
 
 impl MergedResults {
-    /// The lane that a hit is from.
+    /// The partition that a hit came from.
     pub fn partition_of(&self, hit: &Hit) -> PartitionId {
         self.targets[ordinal_of(hit)].partition
     }
@@ -76,14 +87,14 @@ impl MergedResults {
 /// Why a search has no result.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum SearchError {
-    /// A lane did not answer.
+    /// A partition did not reply.
     Failed(RequestFailure),
-    /// A lane said no.
+    /// A partition rejected the search.
     Rejected(SearchFailure),
 }
 
 impl SearchError {
-    /// Whether a view that was kept has expired, or has gone with its node.
+    /// Whether a search context has expired, or was lost with its node.
     pub fn is_context_lost(&self) -> bool {
         match self {
             Self::Failed(failure) => *failure == RequestFailure::SearchContextLost,
@@ -94,6 +105,7 @@ impl SearchError {
 
 type Result<T> = std::result::Result<T, SearchError>;
 
+/// The index into the search's targets of the partition that a hit came from.
 fn ordinal_of(hit: &Hit) -> usize {
     (hit.position >> 32) as usize
 }
@@ -103,7 +115,7 @@ fn query_phase(spec: &SearchSpec, targets: &[SearchTarget], ordinal: usize) -> O
     Some(Phase::Query(Query { spec: spec.clone(), partition_ordinal: ordinal as u32, filters }))
 }
 
-/// One search, through all its steps.
+/// The state that all phases of one search share.
 #[derive(Clone, Copy)]
 struct DistributedSearch<'a> {
     client: &'a Client,
@@ -113,7 +125,7 @@ struct DistributedSearch<'a> {
 }
 
 impl Client {
-    /// Finds the best `question.size` hits, and leaves out the first `from`.
+    /// Finds the best `spec.size` hits, and skips the first `from` of them.
     pub async fn search(
         &self,
         targets: &[SearchTarget],
@@ -123,15 +135,19 @@ impl Client {
         options: SearchOptions,
         reservation: &Arc<MemoryReservation>,
     ) -> Result<MergedResults> {
+        // Returning documents with the hits saves a round trip, but wastes those that miss the
+        // page. It pays only for a first page that is small or comes from a single partition.
         let is_inline =
             from == 0 && (spec.size as usize <= MAX_INLINE_FETCH_HITS || targets.len() == 1);
         let inline_bytes =
             if is_inline { MAX_INLINE_FETCH_BYTES / targets.len().max(1) } else { 0 };
         let spec = SearchSpec { inline_bytes: inline_bytes as u64, ..spec.clone() };
+
         let execution = self.new_execution(options, reservation);
         loop {
             match execution.search(targets, &spec, sort, from).await {
-                // A node has failed between the two steps.
+                // A node failed between the query and the fetch. All the contexts were created by
+                // this search, so it can simply start again.
                 Err(error)
                     if error.is_context_lost()
                         && targets.iter().all(|target| target.context.is_none()) =>
@@ -145,8 +161,9 @@ impl Client {
         }
     }
 
-    /// Sums the lanes' statistics for the terms that a question scores by. With those in the
-    /// question, a document's score does not depend on which lane has it.
+    /// Sums the partitions' statistics for the terms that `spec` scores by, as Elasticsearch's
+    /// `dfs_query_then_fetch` does. A search that is given these sums scores a document the same on
+    /// any partition.
     pub async fn global_statistics(
         &self,
         targets: &[SearchTarget],
@@ -172,8 +189,8 @@ impl Client {
         Ok(sums)
     }
 
-    /// Waits until the lanes' indices have every write, and so their mappings every field. With a
-    /// `keep_alive`, it returns where their views are kept.
+    /// Waits until the targets' search indices have every write, and so their mappings have every
+    /// field. With a `keep_alive`, the returned targets include their new search contexts.
     pub async fn wait_until_indexed(
         &self,
         targets: &[SearchTarget],
@@ -183,12 +200,10 @@ impl Client {
         Ok(self.new_execution(options, reservation).run_phase_on_all(targets, |_| None).await?.0)
     }
 
-    /// Ends the views that are kept, and returns how many were still there.
+    /// Releases the targets' search contexts, and returns how many of them still existed.
     pub async fn release_contexts(&self, targets: &[SearchTarget], timeout: Duration) -> usize {
-        let (options, reservation) = (
-            SearchOptions { freshness: Freshness::Default, keep_alive: None, timeout },
-            self.new_reservation(),
-        );
+        let options = SearchOptions { freshness: Freshness::Default, keep_alive: None, timeout };
+        let reservation = self.new_reservation();
         let execution = self.new_execution(options, &reservation);
         let with_context = targets.iter().filter(|target| target.context.is_some());
         let releases: Vec<_> = with_context
@@ -204,7 +219,7 @@ impl Client {
             .count()
     }
 
-    /// The same, with nobody waiting for it.
+    /// Releases the targets' search contexts without waiting for the result.
     pub fn release_contexts_in_background(&self, targets: Vec<SearchTarget>) {
         if targets.iter().any(|target| target.context.is_some()) {
             let client = self.clone();
@@ -212,7 +227,8 @@ impl Client {
         }
     }
 
-    /// Stores how far a scroll has come with a view that is kept, or without `scroll` reads that.
+    /// Saves a scroll's progress in the target's search context. If `scroll` is `None`, loads the
+    /// saved progress instead.
     pub async fn save_or_load_scroll(
         &self,
         target: &SearchTarget,
@@ -242,6 +258,7 @@ impl Client {
 }
 
 impl DistributedSearch<'_> {
+    /// Makes one attempt at the query, merge and fetch phases.
     async fn search(
         self,
         targets: &[SearchTarget],
@@ -251,6 +268,7 @@ impl DistributedSearch<'_> {
     ) -> Result<MergedResults> {
         let (updated_targets, replies) =
             self.run_phase_on_all(targets, |ordinal| query_phase(spec, targets, ordinal)).await?;
+
         let max_score = replies.iter().filter_map(|it| it.max_score).reduce(f32::max);
         let mut merged = MergedResults { targets: updated_targets, ..MergedResults::default() };
         for (ordinal, result) in replies.into_iter().enumerate() {
@@ -259,11 +277,15 @@ impl DistributedSearch<'_> {
             merged.total += result.total;
             merged.aggregations.push(result.aggregations);
         }
+
+        // Cut out the page. The best score is read before the first `from` hits are dropped.
         merged.hits.sort_by(|one, other| sort.compare(one, other));
         merged.hits.truncate(spec.size as usize);
         let best = merged.hits.first().filter(|_| sort.starts_with_relevance());
         merged.max_score = best.and_then(|hit| hit.score).or(max_score);
         merged.hits.drain(..from.min(merged.hits.len()));
+
+        // New contexts outlive the fetch only if the search succeeded and the caller wants them.
         let fetched = self.fetch(&mut merged, spec.with_sources).await;
         if fetched.is_err() || self.options.keep_alive.is_none() {
             self.release_new_contexts(targets, &merged.targets);
@@ -272,14 +294,17 @@ impl DistributedSearch<'_> {
         fetched.map(|()| merged)
     }
 
-    /// Has every lane take a step, and returns where their views are kept.
+    /// Runs a phase on every target. Returns the targets with their search contexts, and their
+    /// results.
     ///
-    /// One lane may find a new field while another answers without it. Then all are asked again.
+    /// All partitions of an index should use the same mapping. One may infer a new field while
+    /// another replies without it, and then the phase is repeated on all of them.
     async fn run_phase_on_all(
         self,
         targets: &[SearchTarget],
         phase_for: impl Fn(usize) -> Option<Phase>,
     ) -> Result<(Vec<SearchTarget>, Vec<SearchResult>)> {
+        // Inferred fields are only ever added, so their count serves as the version of a mapping.
         let catalog = self.client.catalog();
         let inferred_count =
             |index: IndexId| catalog.index(index).map_or(0, |index| index.inferred.len() as u32);
@@ -287,6 +312,7 @@ impl DistributedSearch<'_> {
             .iter()
             .map(|it| (it.partition.index, inferred_count(it.partition.index)))
             .collect();
+
         for attempt in 1.. {
             let phases = targets.iter().enumerate().map(|(ordinal, it)| {
                 self.run_phase(it, phase_for(ordinal), inferred[&it.partition.index])
@@ -294,6 +320,8 @@ impl DistributedSearch<'_> {
             let phases: Vec<_> = phases.collect();
             let replies: Vec<Result<SearchResult>> =
                 stream::iter(phases).buffered(MAX_CONCURRENT_SHARD_REQUESTS).collect().await;
+
+            // Record the new contexts even if the attempt has failed, so that they can be released.
             let mut updated_targets = targets.to_vec();
             for (target, result) in updated_targets
                 .iter_mut()
@@ -306,6 +334,9 @@ impl DistributedSearch<'_> {
                     .entry(target.partition.index)
                     .and_modify(|count| *count = result.inferred.max(*count));
             }
+
+            // `None` means that the phase must be repeated. A target that came with a context is
+            // never behind, since its snapshot is fixed.
             let is_behind = |(target, result): (&SearchTarget, &SearchResult)| {
                 target.context.is_none() && result.inferred < inferred[&target.partition.index]
             };
@@ -327,8 +358,10 @@ impl DistributedSearch<'_> {
             if !matches!(result, Some(Ok(_))) {
                 self.release_new_contexts(targets, &updated_targets);
             }
+
             if let Some(result) = result {
-                // The answer is worded by this node's mappings.
+                // This node renders the response with its own mappings, so they must include every
+                // field that the partitions used.
                 let has_inferred_fields = |catalog: &crate::metadata::Catalog| {
                     inferred.iter().all(|(id, count)| {
                         catalog.index(*id).is_none_or(|it| it.inferred.len() as u32 >= *count)
@@ -346,9 +379,10 @@ impl DistributedSearch<'_> {
                 return Ok((updated_targets, results));
             }
         }
-        unreachable!("the last try returns")
+        unreachable!("the last attempt always returns")
     }
 
+    /// Fetches the documents of the hits that came without them.
     async fn fetch(self, merged: &mut MergedResults, with_sources: bool) -> Result<()> {
         let mut unfetched: BTreeMap<usize, Vec<&mut Hit>> = BTreeMap::new();
         for hit in merged.hits.iter_mut().filter(|hit| hit.stored.is_none()) {
@@ -373,8 +407,10 @@ impl DistributedSearch<'_> {
         mut hits: Vec<&mut Hit>,
         with_sources: bool,
     ) -> Result<()> {
-        // Neighbours share a block of the store.
+        // Fetch in storage order, because neighbouring documents share a block of the segment.
         hits.sort_unstable_by_key(|hit| hit.position);
+
+        // A reply is limited in size, and may cover only the first hits.
         while !hits.is_empty() {
             let fetch =
                 Fetch { positions: hits.iter().map(|hit| hit.position).collect(), with_sources };
@@ -393,11 +429,13 @@ impl DistributedSearch<'_> {
         Ok(())
     }
 
+    /// Releases the contexts that are in `after` but not in `before`.
     fn release_new_contexts(self, before: &[SearchTarget], after: &[SearchTarget]) {
         let new = before.iter().zip(after).filter(|(before, _)| before.context.is_none());
         self.client.release_contexts_in_background(new.map(|(_, after)| after.clone()).collect());
     }
 
+    /// Runs a phase on one target, whose mapping must have at least `inferred` inferred fields.
     async fn run_phase(
         self,
         target: &SearchTarget,
@@ -405,6 +443,7 @@ impl DistributedSearch<'_> {
         inferred: u32,
     ) -> Result<SearchResult> {
         self.client.check_partition(target.partition).map_err(SearchError::Failed)?;
+
         let timeout = self.deadline.ticks().max(REPLY_GRACE_PERIOD);
         let search = Search {
             freshness: self.options.freshness.into(),
@@ -425,6 +464,7 @@ impl DistributedSearch<'_> {
             reservation: self.reservation.clone(),
             opaque_id: self.client.opaque_id(),
         };
+
         let failure =
             match self.client.0.inbox.call(Call::Execute(batch, self.deadline.ticks())).await {
                 Some(Reply::Executed { unfinished: Some((failure, _)), .. }) => failure,

@@ -1,7 +1,9 @@
-//! Finds the documents with the most conflicts, in little memory.
+//! Finds the documents with the most conflicts, in constant memory.
 //!
-//! This is Misra and Gries's summary. A document that finds no room takes one off every count, so
-//! no count is too high, and any document with more than its share of all conflicts keeps its place.
+//! This is the Misra-Gries summary for frequent items. It keeps counts for at most k =
+//! [`MAX_CONTENDED_DOCUMENTS`] documents. When all k are in use, a conflict on another document
+//! decrements every count instead, and counts that reach zero are dropped. So no count is ever too
+//! high, and any document with more than 1/(k + 1) of all conflicts is sure to be listed.
 
 use std::cmp::Reverse;
 use std::sync::{Mutex, MutexGuard, PoisonError};
@@ -10,7 +12,7 @@ use pawl_proto::{ContendedDocument, IndexId};
 
 use crate::limits::MAX_CONTENDED_DOCUMENTS;
 
-/// The counts of the span that is running, and of the one before.
+/// The conflict counts of the current time window, and of the previous one.
 #[derive(Debug, Default)]
 pub(crate) struct ContentionTracker(Mutex<[Vec<ContendedDocument>; 2]>);
 
@@ -37,7 +39,7 @@ impl ContentionTracker {
         *previous = std::mem::take(current);
     }
 
-    /// Of both spans together, those with the most first.
+    /// Returns the counts of both windows added together, highest first.
     pub fn most_contended(&self) -> Vec<ContendedDocument> {
         let [mut all, previous] = self.windows().clone();
         for old in previous {
@@ -76,9 +78,9 @@ mod tests {
             contention.record_conflict(IndexId(1), "_doc", &id);
         }
         contention.start_window();
-        let worst = contention.most_contended();
-        assert!(worst.len() <= MAX_CONTENDED_DOCUMENTS);
-        assert!(worst[0].id == "hot" && (690..=1000).contains(&worst[0].conflicts), "{worst:?}");
+        let top = contention.most_contended();
+        assert!(top.len() <= MAX_CONTENDED_DOCUMENTS);
+        assert!(top[0].id == "hot" && (690..=1000).contains(&top[0].conflicts), "{top:?}");
         contention.start_window();
         assert_eq!(contention.most_contended(), []);
     }

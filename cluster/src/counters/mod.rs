@@ -1,4 +1,9 @@
-//! Counts and times of what a node has done since it started.
+//! A node's metrics: counters and latency histograms that cover the time since it started.
+//!
+//! Each [`Counter`] is declared once, below, with its name and a one-line doc comment. That comment
+//! is also the metric's HELP text, so it is written for operators. The names appear in the node
+//! statistics and in Prometheus metrics, and must stay stable. `contention` tracks the documents
+//! with the most version conflicts.
 
 mod contention;
 
@@ -8,7 +13,7 @@ use prometheus::{Histogram, HistogramOpts};
 
 use self::contention::ContentionTracker;
 
-/// The upper bounds of the buckets of every histogram of times.
+/// The upper bounds of the buckets of every latency histogram.
 pub const BUCKET_SECONDS: [f64; 16] = [
     0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 15.0,
     60.0,
@@ -26,14 +31,14 @@ macro_rules! counters {
             /// Every counter.
             pub const ALL: &[Self] = &[$(Self::$variant,)*];
 
-            /// Its section and name in the node's statistics.
+            /// The counter's section and name in the node statistics, separated by a dot.
             pub fn name(self) -> &'static str {
                 match self {
                     $(Self::$variant => $name,)*
                 }
             }
 
-            /// What it counts, in a sentence.
+            /// A sentence that describes the counter: its doc comment.
             pub fn help(self) -> &'static str {
                 match self {
                     $(Self::$variant => $doc.trim(),)*
@@ -44,91 +49,91 @@ macro_rules! counters {
 }
 
 counters! {
-    /// Reads run here, as primary or Raft leader.
+    /// Reads executed on this node as primary or Raft leader.
     Reads => "documents.reads",
-    /// Writes run here, as primary or Raft leader.
+    /// Writes executed on this node as primary or Raft leader.
     Writes => "documents.writes",
-    /// Operations refused because their condition did not hold.
+    /// Writes rejected because of a version conflict.
     Conflicts => "documents.conflicts",
-    /// Writes refused because their document had seen a higher fence.
+    /// Writes rejected because their document had seen a higher fencing token.
     StaleFences => "documents.stale_fences",
-    /// Tombstones and idempotency keys purged.
+    /// Tombstones and idempotency keys purged after their retention period.
     Purged => "documents.purged",
-    /// Repeated idempotency keys that got their first answer.
+    /// Writes with a repeated idempotency key that returned their original outcome.
     IdempotencyKeysReplayed => "documents.idempotency_keys_replayed",
-    /// Operations retried inside the cluster that got their first answer.
+    /// Operations retried inside the cluster that returned their original outcome.
     RetriesReplayed => "documents.retries_replayed",
-    /// Writes that arrived after a newer write of the same document.
+    /// Replicated writes that arrived after a newer write to the same document.
     StaleWritesDropped => "replication.stale_writes_dropped",
-    /// Writes that arrived a second time.
+    /// Replicated writes that arrived more than once.
     DuplicateWritesDropped => "replication.repeated_writes_dropped",
-    /// Batches refused because they came from a deposed primary.
+    /// Replication batches rejected because they came from a deposed primary.
     OldTermsRejected => "replication.old_terms_refused",
-    /// Entries that a new term disowned.
+    /// Log entries truncated because they diverged from a new primary's history.
     EntriesTruncated => "replication.entries_truncated",
-    /// Times that a copy here became primary.
+    /// Times that a copy on this node became primary.
     Promotions => "replication.promotions",
-    /// Times that a copy here took over from an earlier primary.
+    /// Times that a copy on this node took over from an earlier primary.
     Failovers => "replication.failovers",
-    /// Times that a primary here said that it cannot commit.
+    /// Times that a primary on this node resigned because it could not commit.
     Resignations => "replication.resignations",
-    /// Copies that a primary here brought into the in-sync set.
+    /// Copies that a primary on this node added to the in-sync set.
     CopiesCaughtUp => "replication.copies_caught_up",
-    /// Copies here that were rebuilt from a primary's table.
+    /// Copies on this node that were rebuilt from a primary's table.
     CopiesRebuilt => "replication.copies_rebuilt",
-    /// Copies here that were found damaged.
+    /// Copies on this node that were found to have lost data.
     CopiesLost => "replication.copies_lost",
-    /// Copies that came back from a restart without entries that they had confirmed to a primary here.
+    /// Replicas that restarted without entries they had acknowledged to a primary on this node.
     CopiesMissingEntries => "replication.copies_found_short",
-    /// Promotions that a copy here passed on, since another had a longer log.
+    /// Promotions that a copy on this node yielded to a copy with a more up-to-date log.
     PromotionsYielded => "replication.promotions_yielded",
-    /// Leases that this node's clients were given, or took again.
+    /// Leases acquired or reacquired by this node's clients.
     LocksGranted => "locks.granted",
-    /// Times that a client of this node took a place in the queue.
+    /// Times that a client of this node was queued for a lock.
     LockWaits => "locks.waits",
-    /// Requests that this node took out of the queue, because their time or their client was gone.
+    /// Lock requests that this node withdrew because they timed out or their client disconnected.
     WaitersWithdrawn => "locks.withdrawn",
-    /// Grants that this node gave back, because their client was gone.
+    /// Granted leases that this node released because their client had disconnected.
     GrantsAbandoned => "locks.abandoned",
-    /// Times that this node, as Raft leader, had a lost node's waiters taken out of the queue.
+    /// Times that this node, as Raft leader, evicted a lost node's waiters from the lock queue.
     Evictions => "locks.evictions",
-    /// Leases that ran out on this node's clock, as Raft leader.
+    /// Leases that this node expired as Raft leader.
     LeasesExpired => "locks.leases_expired",
-    /// Lock documents that ran out on this node's clock, as Raft leader.
+    /// Lock documents that this node expired as Raft leader.
     LockDocumentsExpired => "locks.documents_expired",
-    /// Queries run here, one for each shard.
+    /// Queries executed on this node, counted once for each shard.
     Searches => "search.queries",
-    /// Search indices here that went on from their bookmark at a start.
+    /// Search indices on this node that resumed from their checkpoint at startup.
     IndicesResumed => "search.indices_resumed",
-    /// Documents put into a search index here.
+    /// Documents added to a search index on this node.
     DocumentsIndexed => "search.documents_indexed",
-    /// Merges of segments of a search index.
+    /// Merges of search index segments.
     SegmentsMerged => "search.merges",
-    /// Search files that failed a checksum, and were made again from the table.
+    /// Search files that failed a checksum and were rebuilt from the table.
     SearchFilesDamaged => "search.files_damaged",
     /// Bytes of search files that the scrubber has checked.
     SearchBytesScrubbed => "scrub.search_bytes",
-    /// Views of scrolls and points in time that were left to expire.
+    /// Search contexts of scrolls and points in time that expired without being released.
     ContextsExpired => "search.contexts_expired",
     /// Times that this node became Raft leader.
     ElectionsWon => "raft.elections_won",
-    /// Snapshots taken from the Raft leader.
+    /// Snapshots installed from the Raft leader.
     SnapshotsInstalled => "raft.snapshots_installed",
-    /// Votes that this node neither gave nor asked for, since it may have lost them or entries.
+    /// Votes that this node neither cast nor requested because it may have lost votes or entries.
     VotesWithheld => "raft.votes_withheld",
     /// Syncs of the journal.
     Syncs => "journal.syncs",
-    /// New segments of the journal.
+    /// Journal checkpoints, each of which starts a new segment.
     Checkpoints => "journal.checkpoints",
-    /// Unfinished writes cut from the journal's end.
+    /// Incomplete writes truncated from the end of the journal.
     TornTailsTruncated => "journal.torn_tails_cut",
-    /// Damaged files of the journal that were repaired or replaced.
+    /// Damaged journal files that were repaired or replaced.
     JournalFilesRepaired => "journal.files_repaired",
-    /// Times that the table wrote its buffer to files.
+    /// Times that the table flushed its memory buffer to files.
     TableFlushes => "table.flushes",
-    /// Merges of the table's runs.
+    /// Merges of the table's sorted runs.
     TableMerges => "table.merges",
-    /// Times that a merge of the table had to wait for room.
+    /// Times that a table merge was postponed for lack of disk space.
     MergesPostponed => "table.merges_postponed",
     /// Rows that failed their checksum.
     RowsDamaged => "table.rows_damaged",
@@ -136,15 +141,15 @@ counters! {
     RowsRepaired => "table.rows_repaired",
     /// Damaged rows that no other copy had intact.
     RowsLost => "table.rows_lost",
-    /// Damaged keys or manifests that were restored from their second copy.
+    /// Damaged table keys or manifests that were restored from their duplicate on the same disk.
     TableMetadataRepaired => "table.metadata_repaired",
-    /// Ranges of the table whose keys were unreadable in both copies.
+    /// Ranges of the table whose keys were unreadable in both the original and the duplicate.
     UnreadableRangesFound => "table.holes_found",
     /// Bytes of the journal and the table that the scrubber has checked.
     BytesScrubbed => "scrub.bytes",
-    /// Passes that the scrubber has finished over the journal and the table.
+    /// Passes that the scrubber has completed over the journal and the table.
     ScrubPasses => "scrub.passes",
-    /// Writes to the journal or the table that found the disk full, and were tried again.
+    /// Writes to the journal or the table that were retried because the disk was full.
     WritesOutOfSpace => "disk.writes_out_of_space",
     /// Times that this node found its disk slow or hung.
     DiskStalls => "disk.stalls",
@@ -181,12 +186,12 @@ impl Default for Counters {
 }
 
 impl Counters {
-    /// The count so far.
+    /// Returns the current value of a counter.
     pub fn get(&self, counter: Counter) -> u64 {
         self.counts[counter as usize].load(Ordering::Relaxed)
     }
 
-    /// The times that are measured.
+    /// Returns the latency histograms.
     pub fn histograms(&self) -> [&Histogram; 2] {
         [&self.sync_time, &self.lock_wait]
     }

@@ -1,7 +1,8 @@
-//! Operations on rows that are damaged on every copy.
+//! Operations on lost rows, which are damaged on every copy.
 //!
-//! Any operation that needs such a row is refused by name. The exception is an index or a delete
-//! without a condition, which does not depend on what the document was, and so ends the damage.
+//! An operation that needs a lost row is rejected, with an error that names the row. The exception
+//! is an unconditional index or delete. It does not depend on the old document, so it can replace
+//! the lost row, and that clears the damage.
 
 use bytes::Bytes;
 use pawl_proto::operation::Action;
@@ -12,7 +13,8 @@ use super::OperationContext;
 use crate::log::Overlay;
 use crate::storage::{self, Damage, PurgeItem, PurgeQueue, StorageError};
 
-/// Turns a lost row into a refusal. Damage that may yet be repaired stays an error.
+/// Converts the error for a lost row into a rejection. Damage that may still be repaired remains an
+/// error.
 pub(crate) fn reject_if_lost<T>(
     result: storage::Result<T>,
     on_rejection: impl FnOnce(Reason) -> T,
@@ -25,7 +27,8 @@ pub(crate) fn reject_if_lost<T>(
     }
 }
 
-/// In a hole it is not even known whether there was a document, so the count would go wrong.
+/// Whether the operation may overwrite a lost document. It may not within an unreadable range:
+/// there it is unknown whether the document existed, so the document count would become wrong.
 pub(super) fn can_replace(operation: &Operation, damage: &Damage) -> bool {
     damage.is_lost
         && !damage.is_unreadable_range()
@@ -33,16 +36,18 @@ pub(super) fn can_replace(operation: &Operation, damage: &Damage) -> bool {
         && matches!(operation.action, Some(Action::Index(_) | Action::Delete(_)))
 }
 
-/// What a lost document is taken to have been.
+/// Builds a stand-in for a lost document, for the write that replaces it.
 ///
-/// Its version is above any that was counted: no document has had more writes than its shard, nor,
-/// if it was restored from another cluster, more than one for each microsecond since 1970. A
-/// tombstone has a place in a purge queue, which must go with it, or it would purge the new document.
+/// Its version is at least as high as any internal version that the document can have had. A
+/// document has had no more writes than its shard or, if it was restored from another cluster, than
+/// one for each microsecond since 1970.
 pub(super) fn placeholder_document(
     key: &Bytes,
     context: &OperationContext<'_>,
     overlay: &mut Overlay<'_>,
 ) -> storage::Result<Document> {
+    // The lost row was a tombstone if a purge queue has an item for it. The write must remove that
+    // item, or it would later purge the new document.
     let mut deletion = None;
     for queue in [PurgeQueue::Tombstones, PurgeQueue::ExternalTombstones] {
         for row in overlay.range(&PurgeItem::since(queue, 0)) {
@@ -52,6 +57,7 @@ pub(super) fn placeholder_document(
             }
         }
     }
+
     let source = deletion.is_none().then(Bytes::new);
     let version = Version(context.stamp.seq_no.0.max(context.now_ms.saturating_mul(1000)));
     Ok(Document { version, stamp: context.stamp, source, routing: None, deletion })

@@ -1,11 +1,18 @@
-//! Reads a lane for a backup, a page at a time, while writes go on.
+//! Reads a consistent copy of a partition for a backup, page by page, while writes continue.
 //!
-//! After each page, the pages so far add up to all rows below some key, exactly as they are at one
-//! point of the log. The next page first brings those rows to the log's end, from its entries, and
-//! then adds further rows as they are there. So after the last page the backup has the whole lane
-//! at one point. Like any read, a page is given out only once that point is committed.
+//! The state between pages is a [`BackupCursor`], which holds a key and a point in the log. The
+//! invariant is that the pages so far add up to all rows below the key, exactly as they were at
+//! that point. Each page does two things:
 //!
-//! No snapshot is held, and any later primary can go on, if its log reaches back far enough.
+//! 1. It brings the rows below the key up to date, by replaying the log from the cursor's point.
+//! 2. If that reached the end of the log, it adds the next rows from the key onwards, in their
+//!    newest state.
+//!
+//! So after the last page, the backup holds the entire partition as of one point. Like any read, a
+//! page is returned only once that point is committed.
+//!
+//! The primary holds no snapshot for the backup. A later primary can therefore continue from the
+//! same cursor, provided that its log reaches back far enough.
 
 use std::collections::BTreeMap;
 
@@ -18,8 +25,8 @@ use crate::limits::MAX_BATCH_BYTES;
 use crate::log::Overlay;
 use crate::storage::{self, StorageError, key};
 
-/// The key by which pages order their rows, or `None` if the row is malformed. A row whose key is
-/// not above all those of earlier pages replaces an earlier row.
+/// Returns the key by which pages order their rows, or `None` if the row is malformed. A row whose
+/// key is not above all the keys of earlier pages is an update to those pages.
 pub fn row_key(row: &Row) -> Option<Bytes> {
     key::from_row(row)
 }
@@ -28,25 +35,31 @@ pub(super) fn read_page(
     Dump { after, bytes }: &Dump,
     overlay: &mut Overlay<'_>,
 ) -> storage::Result<Outcome> {
-    let (log, max_bytes) =
-        (overlay.observe_entire_log(), (*bytes as usize).clamp(1, MAX_BATCH_BYTES));
+    let log = overlay.observe_entire_log();
+    let max_bytes = (*bytes as usize).clamp(1, MAX_BATCH_BYTES);
     let BackupCursor { key: from, mut point } =
         after.clone().unwrap_or(BackupCursor { key: Bytes::new(), point: log.end() });
     let Some(rest) = key::backup_range(from.clone()) else {
-        return Ok(Reason::Malformed("no page has this bookmark".into()).into());
+        return Ok(Reason::Malformed("the backup cursor is invalid".into()).into());
     };
     if !(log.start()..=log.end()).contains(&point) {
         return Ok(Reason::CursorExpired(Empty {}).into());
     }
+
+    // Replay the changes to rows that earlier pages covered.
     let mut rows: BTreeMap<Bytes, Option<Bytes>> = BTreeMap::new();
     for logged in log.range_limited(point..log.end(), MAX_BATCH_BYTES) {
         let changes = logged.entry.changes.iter().filter(|change| change.key < from);
         rows.extend(changes.map(|change| (change.key.clone(), change.value.clone())));
         point = point.next();
     }
+
+    // The overlay shows rows as of the end of the log. They can be added only if the replay got
+    // that far, or the backup would mix two points.
     let mut next = Some(from);
     if point == log.end() {
-        let (mut remaining_rows, mut page_bytes) = (overlay.range(&rest), 0);
+        let mut remaining_rows = overlay.range(&rest);
+        let mut page_bytes = 0;
         next = loop {
             match remaining_rows.next().transpose()? {
                 Some((key, value)) if page_bytes < max_bytes => {
@@ -57,13 +70,16 @@ pub(super) fn read_page(
             }
         };
     }
-    // Such a row is no damage, but a backup without it would be incomplete.
+
+    // A row of a kind that this release does not know is not damage, but a backup without it would
+    // be incomplete. The last page also looks for such rows beyond the known key ranges.
     let unknown_rows =
         if next.is_none() { overlay.scan(&key::after_purge_queues(), 1)? } else { Vec::new() };
     let mut keys = rows.keys().chain(unknown_rows.iter().map(|(key, _)| key));
     if let Some(prefix) = keys.find_map(|key| key::unknown_prefix(key)) {
         return Ok(Reason::UnknownRowPrefix(prefix.into()).into());
     }
+
     let rows = rows.into_iter().map(|(key, value)| key::to_row(&key, value)).collect::<Option<_>>();
     let rows = rows.ok_or_else(|| StorageError::malformed("a key is malformed"))?;
     Ok(Kind::Page(DumpPage { rows, next: next.map(|key| BackupCursor { key, point }) }.into())
@@ -128,7 +144,7 @@ mod tests {
             assert_eq!(
                 overlay.observed_point(),
                 self.log.end(),
-                "a page waits for the commit of all that it saw"
+                "a page must wait until the entire log is committed"
             );
             if let Some(Kind::Page(page)) = outcome.kind { Some(*page) } else { None }
         }

@@ -1,7 +1,9 @@
 //! The `ttl` of a lock document.
 //!
-//! It is a row beside the document that says how long, and not since when. The Raft leader starts
-//! a timer each time that it logs the row, and for every row when its term begins.
+//! The `ttl` is stored in an [`Expiry`] row beside the document. The row holds a duration but no
+//! start time, so no two nodes' clocks need to agree. The Raft leader starts a timer whenever it
+//! logs the row, and starts one for every row when its term begins. A failover can therefore delay
+//! an expiry, but never bring it forward.
 
 use pawl_proto::operation::{Action, Condition};
 use pawl_proto::outcome::Kind;
@@ -12,8 +14,10 @@ use prost::Message;
 use crate::log::Overlay;
 use crate::storage::{self, key};
 
-/// What a write with this outcome does to the row. One that has no `ttl` leaves the timer running,
-/// so that a holder who lets go of a shared lock does not make a dead holder's share immortal.
+/// Returns the change to the expiry row that follows from a write with this outcome.
+///
+/// A write without a `ttl` leaves the timer running. Otherwise one holder of a shared lock would
+/// cancel the timer by releasing its share, and a dead holder's share would never expire.
 pub(super) fn row_change(
     operation: &Operation,
     outcome: &Outcome,
@@ -34,16 +38,17 @@ pub(super) fn row_change(
     })
 }
 
-/// The delete that is due when the time of the row at `key` has passed.
+/// Builds the delete to execute when the timer of the expiry row at `key` fires.
 pub(crate) fn delete_operation(
     key: &[u8],
     overlay: &mut Overlay<'_>,
 ) -> storage::Result<Operation> {
-    let Expiry { doc_type, id, .. } = overlay.get_decoded(key)?.expect("a timer goes with its row");
+    let Expiry { doc_type, id, .. } = overlay.get_decoded(key)?.expect("every timer has an expiry row");
     let document: Option<Document> = overlay.get_decoded(&key::document(&doc_type, &id))?;
-    // No version follows the last, so that one is kept.
+    // The maximum version cannot be incremented, so an ordinary delete would be rejected. Delete
+    // such a document with an external version that keeps the maximum.
     let max_version = document.map(|document| document.version).filter(|it| *it == Version::MAX);
-    let (action, condition) =
-        (Some(Action::Delete(Delete {})), max_version.map(Condition::ExternalGte));
+    let action = Some(Action::Delete(Delete {}));
+    let condition = max_version.map(Condition::ExternalGte);
     Ok(Operation { doc_type, id, action, condition, ..Operation::default() })
 }

@@ -1,8 +1,14 @@
-//! Fences, which keep a lock's former holder from writing.
+//! Fences, which stop a lock's former holder from writing.
 //!
-//! A document's *mark* is the highest fence that it was read or written with. It is a row of its
-//! own, so it needs no document, changes no version, and stays when a tombstone is purged. Only
-//! the lane's leader writes it, and only upwards: the newest value is the greatest.
+//! A client can lose its lease without knowing it, for example during a long pause. To be safe, it
+//! sends the lease's fencing token with each operation. Tokens increase with every grant. A
+//! document's *fence* is the highest token that it has been read or written with, and a write with
+//! a lower token is rejected. Reads raise the fence too, so once the new holder has read a
+//! document, the former holder can no longer change it.
+//!
+//! The fence is a row of its own. So it needs no document, changes no version, and survives when a
+//! tombstone is purged. Only the partition's primary or Raft leader writes it, and only ever raises
+//! it, so the newest value is also the highest.
 
 use bytes::Bytes;
 use pawl_proto::rejection::Reason;
@@ -12,7 +18,7 @@ use prost::Message;
 use crate::log::Overlay;
 use crate::storage::{self, key};
 
-/// Why a write is turned away, if its fence is below the mark.
+/// Returns a rejection if the write's fencing token is below the document's fence.
 pub(super) fn reject_if_stale(
     operation: &Operation,
     overlay: &mut Overlay<'_>,
@@ -22,8 +28,10 @@ pub(super) fn reject_if_stale(
     Ok(highest.filter(|highest| fence < *highest).map(Reason::StaleFence))
 }
 
-/// The change that raises the mark to the operation's fence, if that is higher. It is made
-/// whatever the outcome: a 404, a 409 and a `noop` each tell the holder something to act on.
+/// Returns the row change that raises the fence to the operation's token, if that is higher.
+///
+/// The fence is raised whatever the outcome, because a 404, a 409 and a `noop` each tell the holder
+/// something about the document that it may act on.
 pub(super) fn raise(
     operation: &Operation,
     overlay: &mut Overlay<'_>,

@@ -1,17 +1,26 @@
-//! Idempotency keys. A key's receipt is a row of the same entry as its write, so the two survive
-//! or vanish together.
+//! Idempotency keys, which make it safe for a client to repeat a write.
 //!
-//! After a refusal or a `noop`, a repeat is decided anew. That could reorder the items of a bulk
-//! that is sent again: a later write to the same document would not be repeated, and the earlier
-//! item would take effect after it. So the keyed items for one document form a chain:
+//! The outcome of a write with a key is stored in an [`IdempotencyRecord`], and a repeat returns
+//! that outcome. The record is a row in the same log entry as the write, so a failover keeps both
+//! or loses both.
 //!
-//! | an item | its receipt |
+//! # Order within a bulk
+//!
+//! A rejection or a `noop` changes nothing, so it normally leaves no record, and a repeat is
+//! executed again. That could reorder the items of a repeated bulk. Suppose that item 1 is
+//! rejected, and item 2 then writes the same document. In the repeat, item 2 only returns its
+//! recorded outcome, while item 1 may now succeed, and so take effect after item 2.
+//!
+//! To prevent this, the keyed items for one document form a chain:
+//!
+//! | if an item | then |
 //! | --- | --- |
-//! | changes nothing, and another follows it | is *provisional*: it has the outcome, but a repeat is still decided anew. |
-//! | writes | is final, and the same entry makes the provisional ones before it final. |
-//! | follows one without a receipt, as after a 429 | is not stored. The item is rejected. |
+//! | changes nothing, and another follows it | its record is *provisional*: it holds the outcome, but a repeat is still executed again. |
+//! | writes | its record is final, and the same entry finalises the provisional records before it. |
+//! | follows an item without a record, as after a 429 | it is rejected, and leaves no record. |
 //!
-//! These rules rest on rows alone, so they hold wherever a bulk is split, and across a failover.
+//! These rules depend only on rows, so they hold however a bulk is split into batches, and across a
+//! failover.
 
 use std::collections::BTreeSet;
 
@@ -31,11 +40,13 @@ use crate::limits::MAX_FINALIZED_IDEMPOTENCY_RECORDS;
 use crate::log::Overlay;
 use crate::storage::{self, PurgeItem, PurgeQueue, key};
 
-/// With a shorter `idempotency_window`, a receipt may be purged while its bulk still runs.
+/// With a shorter `idempotency_window`, a record could be purged while its bulk is still running.
 const MIN_CHAINED_WINDOW_MS: u64 = 60_000;
 
-/// Decides a write, unless its key has been seen. A repeat gets its first answer even if its fence
-/// is stale by now, since a refusal would say that it was not applied.
+/// Executes a write, unless its key already has a final record.
+///
+/// A repeat returns its original outcome even if its fencing token has become stale, since a
+/// rejection would wrongly tell the client that the write was not applied.
 pub(super) fn write_once(
     operation: &Operation,
     idempotency: &Idempotency,
@@ -49,6 +60,8 @@ pub(super) fn write_once(
         }
         provisional => provisional,
     };
+
+    // If the previous item of the chain has no record, this item would overtake it.
     if let Some(previous) = &idempotency.previous_key
         && enforces_chain_order(&context.index.settings)
         && overlay.get_decoded::<IdempotencyRecord>(&record_key(operation, previous))?.is_none()
@@ -57,6 +70,8 @@ pub(super) fn write_once(
     }
 
     let mut result = write::execute(operation, overlay, context)?;
+
+    // Choose between a final record (`None`), a provisional record, and no record (return).
     let provisional = match &result.outcome.kind {
         _ if !result.missing_fields.is_empty() => return Ok(result),
         // A delete that finds nothing is a write, since it leaves a tombstone.
@@ -69,6 +84,7 @@ pub(super) fn write_once(
         }
         _ => return Ok(result),
     };
+
     let at_ms = context.retention_ms;
     if provisional.is_none() {
         result.changes.extend(finalize_earlier(operation, idempotency, overlay, at_ms)?);
@@ -79,6 +95,7 @@ pub(super) fn write_once(
     Ok(result)
 }
 
+/// Returns the recorded outcome, or a rejection if the key was first used for a different request.
 fn replay(
     record: IdempotencyRecord,
     idempotency: &Idempotency,
@@ -91,21 +108,22 @@ fn replay(
     ExecResult::from_outcome(record.rejection.map_or(Kind::Written(record.written), Kind::Rejected))
 }
 
-/// Whether a missing receipt shows that its item is undecided. A write block leaves none either, but
-/// it rejects the next item too, and is the better explanation.
+/// Whether a missing record proves that its item has not been executed. A write block leaves no
+/// record either, but it rejects the next item too, and is the more helpful reason to report.
 fn enforces_chain_order(settings: &IndexSettings) -> bool {
     !settings.blocks_writes()
         && settings.idempotency_window_ms.is_none_or(|it| it >= MIN_CHAINED_WINDOW_MS)
 }
 
-/// The changes that make the provisional receipts before a write final, and start their time again.
+/// Returns the row changes that finalise the provisional records before a write, and restart their
+/// retention period.
 fn finalize_earlier(
     operation: &Operation,
     idempotency: &Idempotency,
     overlay: &mut Overlay<'_>,
     at_ms: u64,
 ) -> storage::Result<Vec<RowChange>> {
-    // Bulks that have the same keys in another order can close a chain into a ring.
+    // Bulks that use the same keys in different orders can turn a chain into a cycle.
     let mut visited = BTreeSet::from([idempotency.key.clone()]);
     let mut next = idempotency.previous_key.clone();
     let mut changes = Vec::new();
@@ -142,7 +160,7 @@ fn new_record(idempotency: &Idempotency, outcome: &Outcome) -> IdempotencyRecord
     record
 }
 
-/// The changes that put one receipt in the place of another.
+/// Returns the row changes that replace one idempotency record with another.
 pub(super) fn replace(
     key: Bytes,
     old: Option<&IdempotencyRecord>,

@@ -1,7 +1,8 @@
-//! Merges an imported tombstone, fence mark or idempotency record into a lane that is in use.
+//! Merges an imported tombstone, fence or idempotency record into a partition that is in use.
 //!
-//! Unlike a restore, it never replaces a newer row, so rows may be repeated and come in any order.
-//! Live documents are imported by ordinary writes, which check them against the mapping.
+//! Unlike a restore, an import never replaces a newer row, so rows may be repeated and may arrive
+//! in any order. Live documents are imported by ordinary writes, which check them against the
+//! mapping.
 
 use pawl_proto::operation::Condition;
 use pawl_proto::outcome::Kind;
@@ -26,6 +27,8 @@ pub(super) fn execute(
     if context.index.settings.blocks_writes() {
         return Ok(ExecResult::from_outcome(Reason::WriteBlocked(context.index.name.clone())));
     }
+
+    // Return early unless the imported row should replace the stored one.
     let unchanged = || ExecResult::from_outcome(Kind::Written(Written::default()));
     let mut expiry_removal = None;
     match row.kind() {
@@ -40,6 +43,7 @@ pub(super) fn execute(
                 Err(conflict) if is_live => return Ok(ExecResult::from_outcome(conflict)),
                 Err(_) => return Ok(unchanged()),
             }
+            // The tombstone may replace a lock document, whose `ttl` must go with it.
             let expiry = key::expiry(&row.doc_type, &row.id);
             expiry_removal = overlay
                 .get_decoded::<Expiry>(&expiry)?
@@ -53,6 +57,7 @@ pub(super) fn execute(
         }
         row::Kind::IdempotencyRecord => {
             let Ok(record) = IdempotencyRecord::decode(value) else { return Ok(malformed()) };
+            // Only a provisional record can be replaced, and only by a final one.
             match overlay.get_decoded::<IdempotencyRecord>(&key)? {
                 Some(_) if record.provisional.is_some() => return Ok(unchanged()),
                 Some(stored) if stored.provisional.is_some() => {}
@@ -65,6 +70,8 @@ pub(super) fn execute(
         }
         row::Kind::Expiry => return Ok(malformed()),
     }
+
+    // The restore validates the row, and changes nothing if it is malformed.
     let mut result = restore::execute(row, overlay, context)?;
     if !result.changes.is_empty() {
         result.changes.extend(expiry_removal);
@@ -73,6 +80,6 @@ pub(super) fn execute(
 }
 
 fn malformed() -> ExecResult {
-    let reason = "it is not a valid tombstone, fence mark or idempotency record";
+    let reason = "the row is not a valid tombstone, fence or idempotency record";
     ExecResult::from_outcome(Reason::Malformed(reason.into()))
 }

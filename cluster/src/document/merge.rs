@@ -1,7 +1,8 @@
 //! Merges a partial document into a source.
 //!
-//! Only the objects that the patch reaches into are parsed. Every other value is carried over as
-//! text, which keeps the spelling of its numbers.
+//! Objects are merged recursively, and any other value in the patch replaces the old value. Only
+//! the objects that the patch touches are parsed. Everything else is copied as text, which
+//! preserves the exact formatting of numbers.
 
 use std::borrow::Cow;
 use std::fmt;
@@ -18,14 +19,15 @@ type Fields<'a> = IndexMap<String, &'a RawValue>;
 
 type Pairs<'a> = Vec<(&'a RawValue, &'a RawValue)>;
 
-/// The arrays, and the objects in them, that one merge takes apart to see if they are unchanged.
+/// How much of its arrays, and of the objects in them, one merge parses to detect that they are
+/// unchanged.
 const MAX_COMPARED_BYTES: usize = 1 << 20;
-/// Taking one field apart and putting it back takes about as long as this many steps of a script.
+/// The cost of parsing one field and writing it back, in script steps.
 const STEPS_PER_FIELD: usize = 4;
-/// And so does parsing this many bytes, for one step.
+/// Parsing this many bytes costs about as much as one script step.
 const BYTES_PER_STEP: usize = 32;
 
-/// The merged source, or `None` if the patch changes nothing. Adds its work to `steps`.
+/// Returns the merged source, or `None` if the patch changes nothing. Adds its cost to `steps`.
 pub(super) fn merge(
     source: &[u8],
     patch: &[u8],
@@ -39,7 +41,7 @@ pub(super) fn merge(
     Ok(merged?.map(|text| Box::<str>::from(text).into_string().into_bytes()))
 }
 
-/// What a merge has done so far. It runs on the machine's thread, so this is bounded.
+/// Counts the work of one merge. A merge blocks the state machine, so its work must be bounded.
 #[derive(Default)]
 struct JsonMerger {
     fields: usize,
@@ -57,9 +59,11 @@ impl JsonMerger {
         if depth > MAX_JSON_DEPTH {
             return Err(Error::custom("the partial document is nested too deeply"));
         }
+
         let source = self.parse_fields(source)?.into_iter();
         let mut merged: IndexMap<String, Cow<'_, RawValue>> =
             source.map(|(name, value)| (name, Cow::Borrowed(value))).collect();
+
         let mut changed = false;
         for (name, new) in self.parse_fields(patch)? {
             let replacement = match merged.get(&name) {
@@ -77,7 +81,8 @@ impl JsonMerger {
         changed.then(|| to_raw_value(&merged)).transpose()
     }
 
-    /// Whether two values differ in spelling at most. Two that are too large to compare differ.
+    /// Whether two values are equal apart from formatting. Values that are too large to compare
+    /// count as different.
     fn is_equal(&mut self, old: &RawValue, new: &RawValue, depth: usize) -> bool {
         let (old, new) = (old.get(), new.get());
         let pairs = match (old.as_bytes()[0], new.as_bytes()[0]) {
@@ -106,7 +111,8 @@ impl JsonMerger {
         (old.len() == new.len()).then(|| old.into_iter().zip(new).collect())
     }
 
-    /// Comparing only spares a write, so it must never be why a merge passes its limits.
+    /// Charges a comparison to its own budget. Comparing only saves a needless write, so it must
+    /// never cause a merge to exceed its limits.
     fn can_compare(&mut self, old: &str, new: &str) -> Option<()> {
         self.compared_bytes += old.len() + new.len();
         (self.compared_bytes <= MAX_COMPARED_BYTES).then_some(())
@@ -142,11 +148,11 @@ impl<'de> Visitor<'de> for &mut JsonMerger {
 }
 
 fn limit_error<E: de::Error>(limit: usize, unit: &str) -> E {
-    E::custom(format_args!("the partial update reached its limit of {limit} {unit} to take apart"))
+    E::custom(format_args!("the partial update reached its limit of {limit} {unit} to parse"))
 }
 
-/// Strings are compared without their escapes, and fractions without their trailing zeros. No
-/// number is read as a float, in which two long ones could look the same.
+/// Compares strings after unescaping, and decimal fractions without their trailing zeros. Numbers
+/// are never parsed as floats, because two long numbers could round to the same float.
 fn is_equal_scalar(old: &str, new: &str) -> bool {
     fn fraction(text: &str) -> Option<&str> {
         let is_plain = text.bytes().all(|byte| matches!(byte, b'-' | b'.' | b'0'..=b'9'));

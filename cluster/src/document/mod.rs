@@ -1,8 +1,48 @@
-//! The rules of a document, the same for a shard's primary and for the Raft leader's lock
-//! documents.
+//! Document semantics: what each operation returns, and which rows it changes.
 //!
-//! [`execute`] turns one operation and the newest state into an outcome and the rows to change. It
-//! changes nothing itself: the caller logs the decision, and answers when that is safe.
+//! [`execute`] is a function from one operation and the partition's newest state to an outcome and
+//! a list of row changes. It stores nothing itself. The [caller](crate::partition) logs the
+//! changes, and holds the reply until it is safe to send. The same rules therefore serve a shard on
+//! its primary, and lock documents on the Raft leader.
+//!
+//! An operation is executed only there. Replicas receive the resulting rows, and never run a script
+//! or check a version, so execution need not be deterministic across nodes.
+//!
+//! # A write
+//!
+//! 1. If its idempotency key already has a final record, the recorded outcome is returned
+//!    (`idempotency`).
+//! 2. It is rejected if the index blocks writes, or if its fencing token is stale (`fence`).
+//! 3. Its condition is checked against the stored document or tombstone (`version`).
+//! 4. An update computes the new source from a partial document or a script (`update`, `merge`).
+//! 5. The new source is checked against the size limit and, last of all, against the mapping. If it
+//!    has fields that the mapping lacks, the write has no effect yet: the caller proposes the
+//!    fields through Raft, and executes the write again.
+//! 6. The result is the complete new document or tombstone, with its version and stamp (`write`).
+//!
+//! Whether it is accepted or rejected, an operation with a fencing token also raises the document's
+//! fence.
+//!
+//! # Rows
+//!
+//! All state is stored as rows, which replication treats alike. The rows that one operation changes
+//! go into one log entry, so they commit or are truncated together.
+//!
+//! | row | purpose | removed |
+//! | --- | --- | --- |
+//! | document | The source, version and stamp. | A delete turns it into a tombstone. |
+//! | tombstone | Keeps the version of a deleted document. | After its retention period. |
+//! | fence | The highest fencing token seen. | Never. |
+//! | idempotency record | The outcome to repeat for a key. | After the `idempotency_window`. |
+//! | expiry | The `ttl` of a lock document. | With the document. |
+//! | purge queue item | Orders tombstones and records by age. | With the row that it names. |
+//!
+//! # Other files
+//!
+//! `routing` maps a document to its shard, `expiry` handles the `ttl` of lock documents, and
+//! `damage` handles rows that no copy can read. `dump`, `restore` and `import` read and write raw
+//! rows for backups and migrations. `script_cache` keeps compiled scripts, and `properties` has the
+//! property-based tests.
 
 mod damage;
 mod dump;
@@ -38,7 +78,7 @@ use crate::limits::{MAX_DOCUMENT_BYTES, MAX_LOCK_DOCUMENT_BYTES};
 use crate::log::Overlay;
 use crate::storage::{self, decode, key};
 
-/// What a lane holds.
+/// What a partition holds.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum PartitionKind {
     Shard,
@@ -54,24 +94,25 @@ impl PartitionKind {
     }
 }
 
-/// Who wants an operation.
+/// Who initiated an operation.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Initiator {
     Client,
-    /// The lane's leader, for a lock document whose time has passed.
+    /// The Raft leader, to delete a lock document whose `ttl` has expired.
     Leader,
 }
 
-/// What a script can read beside its document and its parameters.
+/// The inputs of a script besides its document and parameters. A write that is executed again after
+/// a mapping change reuses them, so that its script produces the same fields.
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct ScriptInputs {
     /// Unix time.
     pub now_ms: u64,
-    /// For its random numbers.
+    /// The seed of the script's random numbers.
     pub seed: [u8; 32],
 }
 
-/// All that a decision depends on, beside the operation and the rows.
+/// Everything that execution depends on, besides the operation and the rows.
 pub(crate) struct OperationContext<'a> {
     pub index: &'a Index,
     pub mapping: &'a Mapping,
@@ -80,39 +121,41 @@ pub(crate) struct OperationContext<'a> {
     pub initiator: Initiator,
     /// Unix time.
     pub now_ms: u64,
-    /// The lane's retention clock, which dates tombstones and idempotency keys.
+    /// The partition's retention clock, which dates tombstones and idempotency records.
     pub retention_ms: u64,
     pub kind: PartitionKind,
     pub scripts: &'a mut ScriptCache,
     pub inputs: ScriptInputs,
-    /// The script steps taken so far.
+    /// The work done so far in this turn, measured in script steps. Execution adds to it.
     pub steps: &'a mut u64,
     pub counters: &'a Counters,
 }
 
-/// What an operation comes to.
+/// The result of executing an operation.
 #[derive(Debug, Default)]
 pub(crate) struct ExecResult {
     pub outcome: Outcome,
     pub changes: Vec<RowChange>,
+    /// The change in the number of live documents.
     pub docs_delta: i32,
-    /// If there are any, the rest is void. The write is decided again once the mapping has them.
+    /// Fields that the mapping must gain first. If there are any, the rest of the result is
+    /// meaningless, and the write must be executed again once the mapping has them.
     pub missing_fields: Vec<InferredField>,
 }
 
 impl ExecResult {
-    /// An answer that changes nothing.
+    /// A result that changes no rows.
     pub fn from_outcome(outcome: impl Into<Outcome>) -> Self {
         Self { outcome: outcome.into(), ..Self::default() }
     }
 }
 
-/// Whether the operation leaves its document as it is, and so can be run any number of times.
+/// Whether the operation leaves its document unchanged, and so can be executed any number of times.
 pub(crate) fn is_read(operation: &Operation) -> bool {
     matches!(operation.action, Some(Action::Get(_) | Action::Search(_) | Action::Dump(_)))
 }
 
-/// The search that some operations are, if they are one.
+/// Returns the search, if `operations` consists of a single search.
 pub(crate) fn as_search(operations: &[Operation]) -> Option<&Search> {
     if let [Operation { action: Some(Action::Search(search)), .. }] = operations {
         Some(search)
@@ -121,22 +164,24 @@ pub(crate) fn as_search(operations: &[Operation]) -> Option<&Search> {
     }
 }
 
-/// Whether deciding the operation may change a row. A read with a fence may raise the mark.
+/// Whether the operation may change a row. Even a read may, if it has a fencing token.
 pub(crate) fn may_write(operation: &Operation) -> bool {
     !is_read(operation) || operation.fence.is_some()
 }
 
-/// Whether the operation is a write whose outcome holds the document.
+/// Whether the operation is a write whose outcome includes the document.
 pub(crate) fn returns_source(operation: &Operation) -> bool {
     matches!(&operation.action, Some(Action::Update(update)) if update.return_source)
 }
 
-/// Decides any operation.
+/// Executes an operation against the newest state of its partition. Searches do not come here: they
+/// go to the search service.
 pub(crate) fn execute(
     operation: &Operation,
     overlay: &mut Overlay<'_>,
     context: &mut OperationContext<'_>,
 ) -> storage::Result<ExecResult> {
+    // Backups and imports work on raw rows, and bypass the rules for client operations.
     match &operation.action {
         Some(Action::Dump(dump)) => {
             return dump::read_page(dump, overlay).map(ExecResult::from_outcome);
@@ -148,6 +193,7 @@ pub(crate) fn execute(
         _ if !key::is_within_limits(operation) => return Ok(ExecResult::from_outcome(too_long())),
         _ => {}
     }
+
     let mut result = if is_read(operation) {
         context.counters.increment(Counter::Reads);
         ExecResult::from_outcome(read(operation, overlay)?)
@@ -156,17 +202,19 @@ pub(crate) fn execute(
             Some(idempotency) => idempotency::write_once(operation, idempotency, overlay, context)?,
             None => write::execute(operation, overlay, context)?,
         };
+        // The write will be executed again, so it is not counted and raises no fence yet.
         if !result.missing_fields.is_empty() {
             return Ok(result);
         }
         context.counters.increment(Counter::Writes);
         result
     };
+
     result.changes.extend(fence::raise(operation, overlay)?);
     Ok(result)
 }
 
-/// Answers a read.
+/// Executes a get, without raising the document's fence.
 pub(crate) fn read(operation: &Operation, overlay: &mut Overlay<'_>) -> storage::Result<Outcome> {
     if !key::is_within_limits(operation) {
         return Ok(too_long().into());
@@ -185,6 +233,7 @@ pub(crate) fn read(operation: &Operation, overlay: &mut Overlay<'_>) -> storage:
     })
 }
 
+/// Returns the first live document with this id, of any type.
 fn find_any_type(id: &str, overlay: &mut Overlay<'_>) -> storage::Result<Option<Found>> {
     let types = key::documents_with_id(id);
     for (key, value) in overlay.scan(&types, usize::MAX)? {

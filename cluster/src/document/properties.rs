@@ -1,4 +1,4 @@
-//! The version rules and the merge, on generated input.
+//! Property-based tests of the version rules and of the merge of partial documents.
 
 use pawl_proto::operation::Condition;
 use pawl_proto::{Document, Empty, SeqNo, Stamp, Term, Version};
@@ -8,7 +8,8 @@ use serde_json::{Map, Value};
 
 use super::{merge, version};
 
-/// A write that stores the source, or with none deletes. Returns whether it was accepted.
+/// Stores `source`, or deletes the document if that is `None`. Returns whether the write was
+/// accepted.
 fn write(stored: &mut Option<Document>, condition: Option<Condition>, source: Option<u8>) -> bool {
     if version::check(condition, stored.as_ref()).is_err() {
         return false;
@@ -34,7 +35,7 @@ fn condition() -> impl Strategy<Value = Option<Condition>> {
     })
 }
 
-/// Objects with few enough names and values that two of them often meet.
+/// Generates objects from so few names and values that two objects often overlap.
 fn object() -> impl Strategy<Value = Map<String, Value>> {
     fn fields(values: impl Strategy<Value = Value>) -> impl Strategy<Value = Map<String, Value>> {
         let name = prop::sample::select(&["a", "b", "é\"", ""][..]).prop_map(String::from);
@@ -93,7 +94,7 @@ proptest! {
     }
 
     #[test]
-    fn a_mirror_ends_at_the_highest_version_in_any_order_and_with_repeats(
+    fn the_highest_external_version_wins_in_any_order_and_with_repeats(
         changes in prop::collection::vec(any::<Option<u8>>(), 8),
         arrivals in prop::collection::vec(0..8_usize, 1..20),
     ) {

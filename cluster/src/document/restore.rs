@@ -1,8 +1,9 @@
-//! Puts a row of a backup into a lane.
+//! Writes one row of a backup into a partition.
 //!
-//! A document keeps its version and gets a new stamp. A tombstone or an idempotency key starts its
-//! time again, since its date is on another lane's clock. A row is checked first, since one that did
-//! not decode would later be taken for damage to the table.
+//! A document keeps its version, and gets a new stamp. A tombstone or an idempotency record starts
+//! its retention period again, because its timestamp came from another partition's retention clock.
+//! Every row is validated first, since a stored row that fails to decode would later be mistaken
+//! for damage to the table.
 
 use bytes::Bytes;
 use pawl_proto::outcome::Kind;
@@ -28,6 +29,7 @@ pub(super) fn execute(
         return Ok(ExecResult::from_outcome(Reason::Malformed(reason.into())));
     }
     let Some(key) = key::from_row(row) else { return Ok(malformed()) };
+
     let at_ms = context.retention_ms;
     let write_verbatim = |key| (vec![RowChange { key, value: row.value.clone() }], 0);
     let restored = match row.kind() {
@@ -60,6 +62,7 @@ pub(super) fn execute(
                 .map(|_| write_verbatim(key))
         }
     };
+
     let outcome = Kind::Written(Written::default()).into();
     Ok(restored.map_or_else(malformed, |(changes, docs_delta)| ExecResult {
         outcome,
@@ -69,7 +72,8 @@ pub(super) fn execute(
     }))
 }
 
-/// The row's value or its removal, or nothing if the value is not sound.
+/// Decodes and validates a row's value. Returns `None` if it is invalid, and `Some(None)` if the
+/// row is a removal.
 fn decode_valid<M: Message + Default>(
     row: &Row,
     is_valid: impl Fn(&M) -> bool,

@@ -1,11 +1,13 @@
-//! Which shard holds a document.
+//! Maps a document to its shard.
 
 use pawl_proto::operation::Action;
 use pawl_proto::{Document, Operation};
 
-/// The shard for a routing value, which is the id unless the request gives another.
+/// Returns the shard for a routing value, which is the document's id unless the request specifies
+/// another.
 ///
-/// This is Elasticsearch 2's function, and part of the disk format.
+/// This is Elasticsearch 2's function: Murmur3 of the UTF-16 code units, modulo the number of
+/// shards. It determines where documents are stored, so it is part of the disk format.
 pub fn shard_of(routing: &str, shards: u32) -> u32 {
     let mut utf16 = Vec::with_capacity(2 * routing.len());
     routing.encode_utf16().for_each(|unit| utf16.extend(unit.to_le_bytes()));
@@ -13,8 +15,8 @@ pub fn shard_of(routing: &str, shards: u32) -> u32 {
     hash.rem_euclid(shards.cast_signed()).cast_unsigned()
 }
 
-/// The routing value that a write leaves. An update keeps the stored one, since the request's own
-/// only has to reach the same shard.
+/// Returns the routing value to store after a write. An update keeps the stored value, since the
+/// request's own value only has to lead to the same shard.
 pub(super) fn after_write<'a>(
     operation: &'a Operation,
     live: Option<&'a Document>,

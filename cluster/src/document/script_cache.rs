@@ -1,14 +1,14 @@
-//! The cache of compiled scripts.
+//! An LRU cache of compiled update scripts, bounded by size.
 
 use lru::LruCache;
 use pawl_script::{Phase, Script, ScriptError, panic_guard};
 
 use crate::limits::SCRIPT_CACHE_BYTES;
 
-/// What the cache itself takes for each script.
+/// The cache's own memory overhead for each script.
 const SLOT_OVERHEAD_BYTES: usize = 256;
 
-/// The scripts that were used last, by their source.
+/// The most recently used scripts, keyed by their source.
 pub(crate) struct ScriptCache {
     cache: LruCache<String, Script>,
     bytes: usize,
@@ -21,12 +21,14 @@ impl Default for ScriptCache {
 }
 
 impl ScriptCache {
-    /// Adds the work of compiling, if there was any, to `steps`.
+    /// Returns the compiled script. On a cache miss, compiles it and adds the cost to `steps`.
     pub(super) fn compile(
         &mut self,
         source: &str,
         steps: &mut u64,
     ) -> Result<&Script, ScriptError> {
+        // Evict before the lookup, because the result borrows the cache. The cache can therefore
+        // exceed its limit by one script.
         while self.bytes > SCRIPT_CACHE_BYTES
             && let Some((_, oldest)) = self.cache.pop_lru()
         {

@@ -1,4 +1,4 @@
-//! What an update makes of a document: by a partial document, a script or an upsert.
+//! Computes the effect of an update, from a partial document, a script or an upsert.
 
 use pawl_proto::rejection::Reason;
 use pawl_proto::update::Change;
@@ -8,9 +8,10 @@ use pawl_script::{Phase, ScriptError, ScriptInput, UpdateAction, panic_guard};
 use super::write::WriteIntent;
 use super::{OperationContext, merge, routing};
 
-/// Reading and writing this many bytes of JSON takes about as long as one step of a script.
+/// Reading and writing this many bytes of JSON costs about as much as one script step.
 const BYTES_PER_STEP: usize = 16;
 
+/// Applies an update to the `live` document, or to its upsert if there is no live document.
 pub(super) fn intent(
     operation: &Operation,
     update: &Update,
@@ -20,6 +21,7 @@ pub(super) fn intent(
     let source = live.and_then(|document| document.source.as_ref()).or(update.upsert.as_ref());
     let source = source.ok_or(Reason::DocumentMissing(Empty {}))?;
     *context.steps += (source.len() / BYTES_PER_STEP) as u64;
+
     match &update.change {
         Some(Change::Doc(_)) if live.is_none() => Ok(WriteIntent::Store(source.clone())),
         Some(Change::Doc(patch)) => match merge::merge(source, patch, context.steps) {
@@ -29,8 +31,8 @@ pub(super) fn intent(
             Err(error) => Err(Reason::Malformed(error.to_string())),
         },
         Some(Change::Script(script)) => {
-            // Compiled before the upsert may skip it, so that a broken script fails on the first
-            // request rather than on the second.
+            // Compile the script even if the upsert will skip it, so that a broken script fails on
+            // the first request rather than on the second.
             let text =
                 str::from_utf8(&script.source).map_err(|it| Reason::Malformed(it.to_string()))?;
             let compiled =
@@ -38,6 +40,7 @@ pub(super) fn intent(
             if live.is_none() && !update.scripted_upsert {
                 return Ok(WriteIntent::Store(source.clone()));
             }
+
             let input = ScriptInput {
                 source,
                 params: &script.params,

@@ -1,10 +1,13 @@
-//! The rule that accepts or refuses a version.
+//! Optimistic concurrency control: checks an operation's condition, and assigns the next version.
+//!
+//! A tombstone keeps its document's version. So versions continue to increase across a delete, and
+//! a late write with an older external version is still rejected.
 
 use pawl_proto::operation::Condition;
 use pawl_proto::rejection::Reason;
 use pawl_proto::{Conflict, CurrentVersion, Document, Empty, ExternalCreate, Version};
 
-/// Checks a condition against the document or tombstone that is stored.
+/// Checks a condition against the stored document or tombstone.
 pub(super) fn check(condition: Option<Condition>, stored: Option<&Document>) -> Result<(), Reason> {
     let version = stored.map(|document| document.version);
     let live = stored.filter(|document| document.source.is_some());
@@ -23,7 +26,7 @@ pub(super) fn check(condition: Option<Condition>, stored: Option<&Document>) -> 
     if is_satisfied { Ok(()) } else { Err(conflict(stored)) }
 }
 
-/// The version that an accepted write gives the document.
+/// Returns the version that an accepted write gives the document.
 pub(super) fn next(
     condition: Option<Condition>,
     stored: Option<&Document>,
@@ -33,7 +36,7 @@ pub(super) fn next(
     if version <= Version::MAX { Ok(version) } else { Err(Reason::VersionExhausted(Empty {})) }
 }
 
-/// The version that the condition brings from outside, if it does.
+/// Returns the version that the client supplied, if the condition uses external versioning.
 pub(super) fn external(condition: Option<Condition>) -> Option<Version> {
     match condition {
         Some(Condition::External(provided) | Condition::ExternalGte(provided)) => Some(provided),
@@ -67,7 +70,8 @@ mod tests {
         Document { version: Version(version), stamp: STAMP, ..Document::default() }
     }
 
-    /// The versions that the write gives to nothing, to a tombstone and to a document at 5.
+    /// The version that a write assigns to a missing document, to a tombstone at version 5, and to
+    /// a live document at version 5. `None` means that the write is rejected.
     fn versions(condition: Option<Condition>) -> [Option<u64>; 3] {
         [None, Some(tombstone(5)), Some(live(5))].map(|stored| {
             check(condition, stored.as_ref()).ok()?;

@@ -1,4 +1,7 @@
-//! From a write to the rows that it changes.
+//! Executes an index, update or delete, and computes the rows that it changes.
+//!
+//! A write has two stages. The first checks the condition and runs any update, which yields a
+//! [`WriteIntent`]. The second validates that intent, and builds the new document or tombstone.
 
 use bytes::Bytes;
 use pawl_proto::operation::Action;
@@ -20,10 +23,10 @@ use crate::counters::Counter;
 use crate::log::Overlay;
 use crate::storage::{self, PurgeItem, PurgeQueue, StorageError, key};
 
-/// Copying a mapping takes about as long as this many steps of a script for each of its fields.
+/// The cost of copying one field of a mapping, in script steps.
 const STEPS_PER_FIELD: u64 = 5;
 
-/// What a write wants the document to become.
+/// What a write will do to its document, if the remaining checks pass.
 #[derive(Debug, PartialEq, Eq)]
 pub(super) enum WriteIntent {
     Store(Bytes),
@@ -38,9 +41,10 @@ pub(super) fn execute(
 ) -> storage::Result<ExecResult> {
     if operation.ttl_ms.is_some() && context.kind != PartitionKind::LockDocuments {
         return Ok(ExecResult::from_outcome(Reason::Malformed(
-            "only a lock document takes a ttl".into(),
+            "only a lock document can have a ttl".into(),
         )));
     }
+    // A write block applies only to clients, so lock documents still expire.
     if context.initiator == Initiator::Client && context.index.settings.blocks_writes() {
         return Ok(ExecResult::from_outcome(Reason::WriteBlocked(context.index.name.clone())));
     }
@@ -48,6 +52,7 @@ pub(super) fn execute(
         context.counters.increment(Counter::StaleFences);
         return Ok(ExecResult::from_outcome(stale));
     }
+
     let key = key::document(&operation.doc_type, &operation.id);
     let stored: Option<Document> = match overlay.get_decoded(&key) {
         Err(StorageError::Damaged(damage)) if damage::can_replace(operation, &damage) => {
@@ -55,6 +60,7 @@ pub(super) fn execute(
         }
         stored => stored?,
     };
+
     let write = Write { operation, key, stored: stored.as_ref() };
     let executed = write.intent(context).and_then(|intent| write.execute_intent(intent, context));
     let mut result = executed.unwrap_or_else(|reason| {
@@ -68,12 +74,14 @@ pub(super) fn execute(
         }
         ExecResult::from_outcome(reason)
     });
+
     if context.kind == PartitionKind::LockDocuments {
         result.changes.extend(expiry::row_change(operation, &result.outcome, overlay)?);
     }
     Ok(result)
 }
 
+/// A write, with the document or tombstone that is stored under its key.
 struct Write<'a> {
     operation: &'a Operation,
     key: Bytes,
@@ -81,10 +89,12 @@ struct Write<'a> {
 }
 
 impl Write<'_> {
+    /// The stored document, unless it is missing or a tombstone.
     fn live(&self) -> Option<&Document> {
         self.stored.filter(|document| document.source.is_some())
     }
 
+    /// Checks the write's condition, and determines what it does to the document.
     fn intent(&self, context: &mut OperationContext<'_>) -> Result<WriteIntent, Reason> {
         let check = || version::check(self.operation.condition, self.stored);
         let external = version::external(self.operation.condition).is_some();
@@ -92,30 +102,33 @@ impl Write<'_> {
             Some(Action::Index(source)) => check().map(|()| WriteIntent::Store(source.clone())),
             Some(Action::Delete(_)) => check().map(|()| WriteIntent::Delete),
             Some(Action::Update(update)) => {
-                // A late patch to a deleted mirror document is out of date, not merely missing.
+                // With an external version, check the version first. A late update of a deleted
+                // document is then reported as a conflict, rather than as a missing document.
                 if self.live().is_none() && update.upsert.is_none() && !external {
                     return Err(Reason::DocumentMissing(Empty {}));
                 }
                 check()?;
                 let intent = update::intent(self.operation, update, self.live(), context)?;
-                // An external version is recorded even where no field changes, or an older
-                // patch could still get in.
+                // Store an external version even if no field changes. Otherwise an older update
+                // could still be accepted afterwards.
                 Ok(match (intent, self.live().and_then(|live| live.source.clone())) {
                     (WriteIntent::Noop, Some(source)) if external => WriteIntent::Store(source),
                     (intent, _) => intent,
                 })
             }
             Some(Action::Get(_) | Action::Search(_) | Action::Dump(_) | Action::Restore(_))
-            | None => Err(Reason::Malformed("not a client's write".into())),
+            | None => Err(Reason::Malformed("the operation is not an index, update or delete".into())),
         }
     }
 
+    /// Validates the intent, and builds the outcome and the row changes.
     fn execute_intent(
         &self,
         intent: WriteIntent,
         context: &mut OperationContext<'_>,
     ) -> Result<ExecResult, Reason> {
-        let (was_live, max_bytes) = (self.live().is_some(), context.kind.max_source_bytes());
+        let was_live = self.live().is_some();
+        let max_bytes = context.kind.max_source_bytes();
         let (effect, source) = match intent {
             WriteIntent::Noop => {
                 return Ok(ExecResult::from_outcome(self.written(Effect::Noop, self.live())));
@@ -130,13 +143,16 @@ impl Write<'_> {
             WriteIntent::Delete => (Effect::NotFound, None),
         };
         let version = version::next(self.operation.condition, self.stored)?;
-        // This comes after every other check, so that a write which is refused decides no type.
+
+        // The mapping is checked last, so that a write which is rejected for another reason never
+        // determines the type of a new field.
         if let Some(source) = source.as_ref().filter(|_| context.mapping.is_enforced()) {
             let missing_fields = self.check_mapping(source, context)?;
             if !missing_fields.is_empty() {
                 return Ok(ExecResult { missing_fields, ..ExecResult::default() });
             }
         }
+
         let external = version::external(self.operation.condition).is_some();
         let document = Document {
             version,
@@ -155,6 +171,7 @@ impl Write<'_> {
         })
     }
 
+    /// Checks a source against the mapping, and returns the fields that must be added to it.
     fn check_mapping(
         &self,
         source: &[u8],
@@ -164,7 +181,7 @@ impl Write<'_> {
         let candidate = CandidateDocument { doc_type: &self.operation.doc_type, source, previous };
         let checked = context.mapping.check(candidate);
         *context.steps += (source.len() / BYTES_PER_STEP) as u64;
-        // Unless the document simply fits, the check may have copied the mapping.
+        // The check may have copied the mapping, unless the document matched it with no new fields.
         if !checked.as_ref().is_ok_and(Vec::is_empty) {
             *context.steps += STEPS_PER_FIELD * context.mapping.field_count() as u64;
         }
@@ -182,7 +199,7 @@ impl Write<'_> {
     }
 }
 
-/// The changes that put a document or a tombstone in the place of another.
+/// Returns the row changes that replace one document or tombstone with another.
 pub(super) fn replace_document(
     key: Bytes,
     old: Option<&Document>,
@@ -196,8 +213,8 @@ pub(super) fn replace_document(
     replace_row(key, new.map(|document| document.encode_to_vec().into()), old_item, new_item)
 }
 
-/// The changes that give a row a new value, and move it from its old place in the purge queues to
-/// its new one.
+/// Returns the row changes that set a row's value, and replace its item in the purge queues. An old
+/// item that stayed behind would later purge the new value.
 pub(super) fn replace_row(
     key: Bytes,
     value: Option<Bytes>,

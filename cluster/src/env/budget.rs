@@ -1,21 +1,23 @@
-//! Memory limits that all the lanes of a node share.
+//! Memory limits that all the partitions on a node share.
 //!
-//! One limit for the node would let lanes that are stuck use it up and starve the others. So each
-//! lane also has a reserve, which is half the limit divided among the lanes:
+//! With a single limit for the node, partitions that are stuck could use it up and starve the
+//! healthy ones. So each partition also has a *reserve*: half the limit, divided by the number of
+//! partitions.
 //!
-//! | the other lanes hold  | a lane may add an item                              |
-//! | --------------------- | --------------------------------------------------- |
-//! | less than the limit   | until the node is at the limit, or to its reserve   |
-//! | up to twice the limit | while it holds less than its reserve                |
-//! | more                  | the same, if the item is no larger than the reserve |
+//! | the other partitions hold | a partition may add an item |
+//! | --- | --- |
+//! | less than the limit | while the node is below the limit, or the partition below its reserve |
+//! | up to twice the limit | while the partition is below its reserve |
+//! | more | likewise, but only if the item is no larger than the reserve |
 //!
-//! The total therefore stays below three times the limit and one item, however many lanes there are.
+//! The total therefore stays below three times the limit plus one item, however many partitions
+//! there are.
 
 use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 
-/// The totals of one node.
+/// The memory budgets of one node.
 #[derive(Debug, Default)]
 pub(crate) struct MemoryBudgets {
     /// Entries that are not applied yet.
@@ -23,16 +25,18 @@ pub(crate) struct MemoryBudgets {
     pub queued_writes: MemoryBudget,
     pub queued_reads: MemoryBudget,
     pub pending_replies: MemoryBudget,
-    /// The rows of all lock documents, as the decided entries leave them. Zero except on the leader.
+    /// The rows of all lock documents, including the effect of uncommitted entries. Zero except on
+    /// the Raft leader.
     pub lock_documents: MemoryBudget,
 }
 
-/// A sum of bytes over lanes. Only the machine's own task uses it; it is atomic so as to be `Send`.
+/// A byte count, summed over partitions. Only the machine's task uses it; it is atomic so that it
+/// is `Send`.
 #[derive(Debug, Default)]
 pub(crate) struct MemoryBudget(Arc<AtomicUsize>);
 
 impl MemoryBudget {
-    /// Adds a lane, which holds nothing yet.
+    /// Registers a partition, with a usage of zero.
     pub fn register(&self) -> MemoryUsage {
         MemoryUsage { total: self.0.clone(), bytes: 0 }
     }
@@ -43,24 +47,24 @@ impl MemoryBudget {
     }
 }
 
-/// One lane's part of a [`MemoryBudget`]. Dropping it gives the bytes back.
+/// One partition's share of a [`MemoryBudget`]. Dropping it releases the bytes.
 #[derive(Debug)]
 pub(crate) struct MemoryUsage {
     total: Arc<AtomicUsize>,
     bytes: usize,
 }
 
-/// What a lane may hold while the others stay as they are.
+/// How much a partition may hold, given the current usage of the others.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct MemoryAllowance {
-    /// It may add an item while it holds less than this, which is never zero.
+    /// The partition may add an item while it holds less than this. Never zero.
     pub partition_bytes: usize,
-    /// The largest item that it may add, if there is a limit.
+    /// The largest item that the partition may add, if there is such a limit.
     pub item_bytes: Option<usize>,
 }
 
 impl MemoryAllowance {
-    /// Whether the other lanes hold more than twice the limit.
+    /// Whether the other partitions hold more than twice the limit.
     pub fn is_node_exhausted(self) -> bool {
         self.item_bytes.is_some()
     }
@@ -75,7 +79,7 @@ impl MemoryUsage {
         self.bytes
     }
 
-    /// What all lanes hold, this one included.
+    /// The usage of all partitions, including this one.
     pub fn total(&self) -> usize {
         self.total.load(Relaxed)
     }
@@ -90,11 +94,11 @@ impl MemoryUsage {
     }
 
     pub fn subtract(&mut self, bytes: usize) {
-        self.set(self.bytes.checked_sub(bytes).expect("a lane gives back only what it has added"));
+        self.set(self.bytes.checked_sub(bytes).expect("released more bytes than were added"));
     }
 
     pub fn allowance(&self, limit_bytes: usize) -> MemoryAllowance {
-        // The budget itself holds one reference.
+        // Each partition holds one reference, and the budget itself holds another.
         let partitions = (Arc::strong_count(&self.total) - 1).max(1);
         let reserve = (limit_bytes / (2 * partitions)).max(1);
         let others = self.total() - self.bytes;
@@ -104,7 +108,7 @@ impl MemoryUsage {
         }
     }
 
-    /// Whether the lane may add an item of this size.
+    /// Whether the partition may add an item of this size.
     pub fn admits(&self, bytes: usize, limit_bytes: usize) -> bool {
         if self.total() < limit_bytes {
             return true;

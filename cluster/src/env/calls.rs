@@ -1,4 +1,7 @@
-//! What this node's clients ask of the machine, and what it replies.
+//! The requests that local clients make to the state machine, and its replies.
+//!
+//! A [`Call`] gets one [`Reply`]. If the cluster has made a decision, even a rejection, the reply
+//! carries an outcome. A [`RequestFailure`] explains why there is no outcome.
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, Weak};
@@ -15,7 +18,7 @@ use crate::timing::Ticks;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct CallId(pub u64);
 
-/// A request, with how long it may wait.
+/// A request from a local client. A `Ticks` field is the request's timeout.
 #[derive(Debug)]
 pub(crate) enum Call {
     Execute(Batch, Ticks),
@@ -25,17 +28,17 @@ pub(crate) enum Call {
     FreshStatus(Ticks),
     LocalStatus,
     CollectStats(Vec<NodeId>),
-    /// The node is about to stop.
+    /// The node is about to stop, so it should hand its roles over to other nodes.
     HandOver,
 }
 
 #[derive(Debug)]
 pub(crate) enum Reply {
     Executed {
-        /// For the first operations, or all of them.
+        /// The outcomes of all the operations, or of a prefix of them.
         outcomes: Vec<Outcome>,
         copies: CopyCounts,
-        /// The other operations, and why they have none.
+        /// The remaining operations, and the reason why they have no outcome.
         unfinished: Option<(RequestFailure, Vec<Operation>)>,
     },
     MetadataChanged(Result<MetadataChangeResult, RequestFailure>),
@@ -46,50 +49,50 @@ pub(crate) enum Reply {
     HandedOver,
 }
 
-/// Operations on one lane, to run in order: all reads or all writes.
+/// Operations to execute in order on one partition. They are all reads or all writes.
 #[derive(Debug)]
 pub(crate) struct Batch {
     pub partition: PartitionId,
     pub operations: Vec<Operation>,
     pub served_by: ServedBy,
-    /// Do not start before this many copies are in sync and up.
+    /// The batch is not sent until this many copies are in sync and up.
     pub active_copies: usize,
-    /// Shared by all parts of the request.
+    /// The request's memory reservation, which all its batches share.
     pub reservation: Arc<MemoryReservation>,
     pub opaque_id: Option<String>,
 }
 
-/// Who answers, and when.
+/// Which copy serves a request, and when it replies.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum ServedBy {
-    /// The primary, when the answer is safe.
+    /// The primary, once everything that the operations observed or wrote is committed.
     #[default]
     Primary,
-    /// The primary, when a successful write is on its own disk. A failover may lose that write.
+    /// The primary, once a successful write is on its own disk. A failover may lose that write.
     PrimaryAsync,
-    /// This node's copy if it has one, or else any. The read may be stale or not yet safe.
+    /// This node's copy if it has one, or else any copy. The read may be stale or uncommitted.
     Local,
-    /// A copy other than the primary if there is one. The read may be stale or not yet safe.
+    /// A replica if there is one, or else the primary. The read may be stale or uncommitted.
     Replica,
-    /// The node that keeps a view of a search index.
+    /// The node that holds a search context.
     Node(NodeId),
 }
 
-/// The copies behind an answer.
+/// The number of copies behind a reply.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct CopyCounts {
-    /// As many as the index asks for.
+    /// The number of copies that the index is configured to have.
     pub total: usize,
-    /// As many as were waited for.
+    /// The number of copies that the reply waited for.
     pub successful: usize,
 }
 
-/// A change of metadata was decided.
+/// The result of a metadata change that Raft has committed.
 #[derive(Clone, Debug)]
 pub struct MetadataChangeResult {
-    /// What came of it.
+    /// Whether the change took effect or was rejected.
     pub outcome: Outcome,
-    /// Whether every node that is up had acted on it in time.
+    /// Whether every node that is up applied the change before the timeout.
     pub acknowledged: bool,
 }
 
@@ -97,28 +100,28 @@ pub struct MetadataChangeResult {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum RequestFailure {
     /// Nothing was changed.
-    #[error("no Raft leader answered in time")]
+    #[error("no Raft leader replied in time")]
     NoLeader,
     /// Nothing was changed.
-    #[error("the shard's primary did not answer in time")]
+    #[error("the shard's primary did not reply in time")]
     NoPrimary,
     /// Nothing was changed.
-    #[error("only {active} of the {needed} copies that were asked for are active")]
+    #[error("only {active} of the {needed} required copies are active")]
     TooFewCopies {
         /// The copies that are in sync and up.
         active: usize,
-        /// The copies that the request asked for.
+        /// The copies that the request requires.
         needed: usize,
     },
     /// Nothing was changed.
     #[error(
-        "an index of this name is being deleted, and the nodes with its copies cannot be \
-         reached; bring one back, or remove them"
+        "an index of this name is being deleted, and the nodes that hold its copies are \
+         unreachable; bring one of those nodes back, or remove them from the cluster"
     )]
     IndexBeingDeleted,
     /// Nothing was changed.
     #[error(
-        "the answer has reached its limit of {} bytes",
+        "the response has reached its limit of {} bytes",
         crate::limits::MAX_MULTI_RESPONSE_BYTES
     )]
     ReplyTooLarge,
@@ -139,21 +142,21 @@ pub enum RequestFailure {
     #[error("no such index")]
     NoIndex,
     /// Nothing was changed.
-    #[error("the name is not that of an alias")]
+    #[error("the name is not an alias")]
     NotAnAlias,
     /// Nothing was changed.
-    #[error("the caller's roles do not allow this on an index or a lock that it reaches")]
+    #[error("the caller's roles do not allow this action on an index or lock that it affects")]
     Forbidden,
     /// Nothing was changed.
-    #[error("a restore has begun and not ended; if it was interrupted, run it again")]
+    #[error("a restore has started and not finished; if it was interrupted, run it again")]
     Restoring,
-    /// No part of the result is given.
+    /// No partial results are returned.
     #[error(
-        "a shard did not answer the search in time; it may be busy, or still building its index"
+        "a shard did not reply to the search in time; it may be busy, or still building its index"
     )]
     SearchTimedOut,
-    /// The search has to start again.
-    #[error("the node that kept the view of this scroll or point in time is down")]
+    /// The search must start again.
+    #[error("the node that held the search context of this scroll or point in time is down")]
     SearchContextLost,
     /// Nothing was changed.
     #[error("this node has too many open requests")]
@@ -161,29 +164,30 @@ pub enum RequestFailure {
     /// Nothing was changed.
     #[error("this node is stopping")]
     Stopping,
-    /// The write was sent and not answered. It may have been applied, or may still be.
+    /// The write was sent, but no reply arrived. It may have been applied, or may be applied later.
     #[error("the write was not confirmed in time, and may or may not take effect")]
     OutcomeUnknown,
 }
 
-/// What a client wants of the lock service.
+/// A local client's request to the lock service.
 #[derive(Debug)]
 pub(crate) struct LeaseCall {
     pub action: Action,
-    /// How long it may go without a Raft leader's word.
+    /// How long the request may wait for a Raft leader to commit it.
     pub timeout: Ticks,
-    /// Lives for as long as it may stand in the queue. Ticks would overrun a long wait by minutes.
+    /// Alive for as long as the request may wait in the lock queue. The client times the wait,
+    /// because ticks run slightly slow and would overrun a long wait by minutes.
     pub wait_handle: Weak<()>,
-    /// Lives for as long as the client listens.
+    /// Alive for as long as the client waits for the reply.
     pub client_handle: Weak<()>,
 }
 
-/// What the lock service has decided.
+/// The outcome of a request to the lock service.
 #[derive(Clone, Debug, PartialEq)]
 pub enum LeaseOutcome {
     /// A lease was granted or renewed.
     Granted(Grant),
-    /// This many leases were ended.
+    /// This many leases were released.
     Released(u64),
     /// Nothing was changed.
     Rejected(Rejection),

@@ -1,6 +1,20 @@
-//! The machine's side of the disk: what it has asked for, and how much of that is done.
+//! Tracks outstanding journal and table writes.
 //!
-//! The journal and the table each work in order, so one number says how far each has come.
+//! The state machine never waits for a write. It queues a job for a worker thread, gets a *ticket*,
+//! and checks in later turns whether that ticket is done. The journal and the table each complete
+//! their jobs in order, so the latest completed ticket describes all of their progress.
+//!
+//! All the records of one turn, from Raft and from every shard, form one journal job. This is the
+//! group commit: one sync serves them all.
+//!
+//! # Checkpoints
+//!
+//! A checkpoint lets the journal drop its old segments. Only one runs at a time:
+//!
+//! 1. The machine starts a new segment, whose first frame repeats every record that is still
+//!    needed. It also flushes the table, because the frame omits entries that were applied to it.
+//! 2. Once the frame is synced and the flush is done, a maintenance job stores the Raft snapshot
+//!    and removes the old segments.
 
 use std::collections::VecDeque;
 use std::mem::{replace, take};
@@ -16,21 +30,22 @@ use crate::storage::{
 };
 use crate::timing::{DISK_POLL_INTERVAL, TABLE_FLUSH_INTERVAL, Ticks};
 
-/// An idle journal is replaced once it has this fraction of a full segment.
+/// An idle journal is checkpointed once it reaches the size of a full segment divided by this.
 const IDLE_SEGMENT_DIVISOR: u64 = 32;
 
-/// How far the latest checkpoint has come.
+/// The progress of the latest checkpoint.
 #[derive(Debug, Default)]
 enum Checkpoint {
     #[default]
     Done,
-    /// It waits for its frame to be synced, and for the table to flush all that the frame leaves out.
+    /// Waiting for the checkpoint's frame to be synced, and for the table to flush everything that
+    /// the frame omits.
     Writing(JournalTicket, TableTicket, Box<CapturedState>),
-    /// Its snapshot is being stored, and the old segments removed.
+    /// The Raft snapshot is being stored, and the old segments removed.
     Finishing,
 }
 
-/// The jobs of one turn.
+/// The disk jobs of one turn.
 #[derive(Debug, Default)]
 pub(crate) struct DiskJobs {
     pub journal: Vec<JournalJob>,
@@ -38,19 +53,22 @@ pub(crate) struct DiskJobs {
     pub maintenance: Vec<MaintenanceJob>,
 }
 
-/// Jobs for the journal and the table.
+/// Collects jobs for the journal and the table, and tracks their completion.
 #[derive(Debug, Default)]
 pub(crate) struct DiskQueue {
+    /// The records of the next group commit.
     records: Vec<Record>,
+    /// Whether the next group commit must be issued in this turn.
     must_sync: bool,
     starts_segment: bool,
     issued: JournalTicket,
     synced: JournalTicket,
     table_issued: TableTicket,
     table_written: TableTicket,
-    /// Whether the table has been written to since its last sync was asked for.
+    /// Whether the table has been written to since its last sync was requested.
     is_table_dirty: bool,
     jobs: DiskJobs,
+    /// Stores to purge, each once its journal ticket is synced.
     purges: VecDeque<(JournalTicket, StoreId)>,
     checkpoint: Checkpoint,
     is_checkpoint_requested: bool,
@@ -72,7 +90,7 @@ impl DiskQueue {
         self.records.push(record.into());
     }
 
-    /// A ticket that is synced when every record so far is.
+    /// Returns a ticket that is synced once every record so far is durable.
     pub fn barrier(&mut self) -> JournalTicket {
         self.must_sync |= !self.records.is_empty();
         JournalTicket(self.issued.0 + u64::from(self.must_sync))
@@ -117,17 +135,18 @@ impl DiskQueue {
         self.jobs.table.push(TableJob::Purge(store));
     }
 
-    /// Removes ranges of keys that belong to no store, before any later write.
+    /// Removes key ranges that belong to no store, before any later write.
     pub fn discard(&mut self, ranges: Vec<Range<Bytes>>) {
         self.jobs.table.push(TableJob::Discard(ranges));
     }
 
-    /// The stores that have been given up, and wait for that to be durable.
+    /// The stores that have been dropped, and will be purged once that is durable.
     pub fn pending_purges(&self) -> impl Iterator<Item = StoreId> {
         self.purges.iter().map(|(_, store)| *store)
     }
 
-    /// Removes a store's rows, once the records that disown it are durable.
+    /// Removes a store's rows once the journal records that drop the store are durable. If the rows
+    /// went first, a crash could bring the copy back without them.
     pub fn purge_when_synced(&mut self, store: StoreId) {
         let ticket = self.barrier();
         self.purges.push_back((ticket, store));
@@ -142,14 +161,15 @@ impl DiskQueue {
             DiskEvent::Synced { ticket, size } => {
                 assert!(
                     self.synced < ticket && ticket <= self.issued,
-                    "the journal works in order"
+                    "journal jobs must complete in order"
                 );
-                (self.synced, self.size) = (ticket, size);
+                self.synced = ticket;
+                self.size = size;
             }
             DiskEvent::Written(ticket) => {
                 assert!(
                     self.table_written < ticket && ticket <= self.table_issued,
-                    "the table works in order"
+                    "table jobs must complete in order"
                 );
                 self.table_written = ticket;
             }
@@ -157,10 +177,10 @@ impl DiskQueue {
             DiskEvent::CheckpointFinished => {
                 assert!(
                     matches!(self.checkpoint, Checkpoint::Finishing),
-                    "one checkpoint at a time"
+                    "only a checkpoint that is finishing can be reported as finished"
                 );
                 self.checkpoint = Checkpoint::Done;
-                // Until the next sync says how much has followed the checkpoint.
+                // An estimate, until the next sync reports how much has followed the checkpoint.
                 self.size.segment_bytes = self.size.checkpoint_bytes;
             }
             DiskEvent::Space { .. } | DiskEvent::SnapshotEncoded(_) => {}
@@ -175,14 +195,16 @@ impl DiskQueue {
     pub(crate) fn tick(&mut self, now: Ticks, segment_bytes: u64, is_low_on_space: bool) {
         let table = (self.table_written < self.table_issued).then_some(self.table_written);
         self.stall.tick(now, self.synced..self.issued, table);
-        // A node that has given up its work writes nothing, and would never see its disk recover.
+
+        // A stalled node gives up its roles and may have nothing left to write. Probe the disk with
+        // empty syncs, or the node could not tell whether it has recovered.
         if self.is_stalled() && self.synced == self.issued && now.is_multiple_of(DISK_POLL_INTERVAL)
         {
             self.must_sync = true;
         }
 
-        // Deletes free no space until they are flushed, and the journal keeps what they deleted
-        // until it is replaced. Neither may wait for further writes.
+        // Deletes free no space until the table is flushed, and the journal keeps the deleted
+        // documents until the next checkpoint. Both must happen even if no more writes arrive.
         if now.is_multiple_of(TABLE_FLUSH_INTERVAL) && matches!(self.checkpoint, Checkpoint::Done) {
             let min_bytes =
                 (segment_bytes / IDLE_SEGMENT_DIVISOR).max(2 * self.size.snapshot_bytes);
@@ -197,17 +219,22 @@ impl DiskQueue {
     }
 
     pub(crate) fn is_checkpoint_due(&self, segment_bytes: u64) -> bool {
-        // Checkpoints take at most half of all that a busy journal writes.
+        // Let the segment grow to twice the cost of a checkpoint, so that checkpoints are at most
+        // half of what a busy journal writes.
         let cost_bytes = self.size.checkpoint_bytes + self.size.snapshot_bytes;
         let is_full = self.size.segment_bytes >= segment_bytes.max(2 * cost_bytes);
         matches!(self.checkpoint, Checkpoint::Done) && (self.is_checkpoint_requested || is_full)
     }
 
-    /// The records from here to the end of the turn are the first frame of a new segment.
+    /// Begins a checkpoint. The records from here to the end of the turn form the first frame of a
+    /// new segment.
     pub(crate) fn begin_checkpoint(&mut self, state: CapturedState) {
+        // Earlier records of this turn belong to the old segment.
         self.barrier();
         self.close_group_commit();
-        (self.starts_segment, self.is_checkpoint_requested) = (true, false);
+
+        self.starts_segment = true;
+        self.is_checkpoint_requested = false;
         self.table_at_checkpoint = self.sync_table();
         let writing = Checkpoint::Writing(
             JournalTicket(self.issued.0 + 1),
@@ -216,16 +243,19 @@ impl DiskQueue {
         );
         assert!(
             matches!(replace(&mut self.checkpoint, writing), Checkpoint::Done),
-            "one checkpoint at a time"
+            "a checkpoint must not begin before the previous one is done"
         );
     }
 
+    /// Ends the turn, and returns its jobs, including any that were waiting for a completed write.
     pub(super) fn take_jobs(&mut self) -> DiskJobs {
         self.close_group_commit();
-        assert!(!self.starts_segment, "a checkpoint is journalled in the turn that begins it");
+        assert!(!self.starts_segment, "a checkpoint must be journalled in the turn that begins it");
+
         while let Some((_, store)) = self.purges.pop_front_if(|(it, _)| *it <= self.synced) {
             self.purge(store);
         }
+
         self.checkpoint = match take(&mut self.checkpoint) {
             Checkpoint::Writing(ticket, table_ticket, state)
                 if self.is_synced(ticket) && self.is_written(table_ticket) =>

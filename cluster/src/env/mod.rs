@@ -1,4 +1,27 @@
-//! What every part of the machine may know, and where it leaves its effects.
+//! The state machine's interface to the outside world, and the context that its components share.
+//!
+//! The components of the [machine](crate::machine), such as Raft, the shard copies and the
+//! coordinator, send nothing and write nothing themselves. Each is passed an [`Env`], from which it
+//! reads the time, random numbers and the health of its peers, and in which it queues messages,
+//! disk jobs and replies. When the turn ends, the queues become the [`Effects`] that the engine
+//! carries out. Because effects are plain data, a test can drive a component and inspect what it
+//! would have done.
+//!
+//! Two kinds of output never leave the machine: messages that a node sends to itself, and Raft
+//! proposals. The machine processes both before the turn ends, so a request whose primary is local
+//! follows the same code path as a remote one, without waiting for another turn.
+//!
+//! | file | contents |
+//! | --- | --- |
+//! | `inbox` | The machine's [`Input`]s, and the bounded channel that delivers them. |
+//! | `calls` | The requests of local clients, their replies, and [`RequestFailure`]. |
+//! | `search_event` | The events that the machine sends to the search service. |
+//! | `disk_queue` | Outstanding journal and table writes, group commit and checkpoints. |
+//! | `stall` | Detection of a slow or hung local disk. |
+//! | `peers` | Failure detection by heartbeats. |
+//! | `retry` | The rules for resending a request, and for timing it out. |
+//! | `budget` | Memory limits that the partitions on a node share. |
+//! | `reservation` | The memory limit that client requests on a node share. |
 
 mod budget;
 mod calls;
@@ -35,27 +58,28 @@ use crate::limits::Sizes;
 use crate::storage::Table;
 use crate::timing::Ticks;
 
-/// What a turn leaves for the engine to do.
+/// The output of a turn, for the engine to carry out.
 #[derive(Debug, Default)]
 pub(crate) struct Effects {
     pub messages: Vec<(NodeId, Kind)>,
     pub disk: DiskJobs,
     pub replies: Vec<(CallId, Reply)>,
     pub notices: Vec<SearchEvent>,
-    /// Work was left over, so the next turn should not wait for an input.
+    /// Whether work remains, so that the next turn should start without waiting for an input.
     pub wants_another_turn: bool,
 }
 
-/// The surroundings of the machine's parts.
+/// The context that is passed to every component of the machine.
 pub(crate) struct Env {
     pub me: NodeId,
     pub incarnation: Incarnation,
     pub now: Ticks,
-    /// How many turns have ended.
+    /// The number of completed turns.
     pub turn: u64,
-    /// Whether time has just moved on.
+    /// Whether `now` has just advanced. True only for the first pass of the turn that follows a
+    /// tick.
     pub is_tick: bool,
-    /// [Unix time](crate::wall_clock), for what users see. Nothing else may depend on it.
+    /// [Unix time](crate::wall_clock), for values that users see. Nothing else may depend on it.
     pub wall_ms: u64,
     pub wants_another_turn: bool,
     pub sizes: Sizes,
@@ -105,7 +129,7 @@ impl Env {
         }
     }
 
-    /// Sends a message, which may be lost, delayed or overtaken.
+    /// Sends a message, which may be lost, delayed or reordered.
     pub fn send(&mut self, to: NodeId, message: Kind) {
         if to == self.me {
             self.loopback.push(message);
@@ -114,7 +138,8 @@ impl Env {
         }
     }
 
-    /// Proposes a command to Raft. It may be lost, so the caller watches the catalog.
+    /// Proposes a command to Raft. The proposal may be lost, so the caller must watch the catalog
+    /// for its effect, and propose it again if necessary.
     pub fn propose(&mut self, command: command::Kind) {
         self.proposals.push(command);
     }
@@ -123,8 +148,8 @@ impl Env {
         self.replies.push((call, reply));
     }
 
-    pub fn notify_search_service(&mut self, notice: SearchEvent) {
-        self.notices.push(notice);
+    pub fn notify_search_service(&mut self, event: SearchEvent) {
+        self.notices.push(event);
     }
 
     pub fn broadcast_heartbeat(&mut self) {
@@ -139,6 +164,7 @@ impl Env {
         }
     }
 
+    /// Whether any loopback messages or proposals remain to be processed in this turn.
     pub(super) fn has_local_work(&self) -> bool {
         !self.loopback.is_empty() || !self.proposals.is_empty()
     }
@@ -151,7 +177,7 @@ impl Env {
         take(&mut self.proposals)
     }
 
-    /// Ends the turn.
+    /// Ends the turn, and returns its effects.
     pub fn take_effects(&mut self) -> Effects {
         self.turn += 1;
         Effects {

@@ -1,5 +1,15 @@
-//! Failure detection. Every member sends heartbeats to every other and judges for itself, so a
+//! Failure detection by heartbeats.
+//!
+//! Every member sends heartbeats to every other, and decides for itself which peers are up. So a
 //! new Raft leader knows at once who is down, and a primary knows which replicas *it* can reach.
+//!
+//! A peer is up while its heartbeats say that it also hears this node, since a link that works in
+//! one direction is useless. It is down after [`PEER_TIMEOUT`] without such a heartbeat, or at once
+//! if its port refuses a connection. A wrong suspicion can cause a needless failover, but never
+//! breaks a guarantee.
+//!
+//! Heartbeats also carry the sender's incarnation, its wall clock, and the health of its disk and
+//! its copies. [`Peers`] keeps the latest heartbeat of each member.
 
 use std::collections::BTreeMap;
 
@@ -9,7 +19,7 @@ use crate::timing::{PEER_TIMEOUT, Ticks};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Liveness {
-    /// It has not been heard yet, and has not had its time.
+    /// The peer has not been heard from yet, and its timeout has not passed.
     Unknown,
     Up,
     Down,
@@ -19,15 +29,15 @@ enum Liveness {
 struct Peer {
     last_heartbeat: Heartbeat,
     heard_at: Option<Ticks>,
-    /// When it last said that it hears this node. A link that works one way is no use.
+    /// When the peer last reported that it hears this node.
     mutually_heard_at: Ticks,
-    /// Its port refused a connection, and it has not been heard since.
+    /// Whether the peer's port has refused a connection since its last heartbeat.
     is_gone: bool,
     liveness: Liveness,
     liveness_since: Ticks,
 }
 
-/// What this node knows of the members, itself included.
+/// This node's knowledge of the members' health, including its own.
 #[derive(Debug)]
 pub(crate) struct Peers {
     me: NodeId,
@@ -51,7 +61,8 @@ impl Peers {
         }
     }
 
-    /// Rises when a peer goes up or down, restarts, begins to stop, or reports on its disk or copies.
+    /// A number that increases when a peer goes up or down, restarts or begins to stop, and when
+    /// the reported health of a disk or a copy changes.
     pub fn revision(&self) -> u64 {
         self.revision
     }
@@ -65,22 +76,23 @@ impl Peers {
         self.liveness(node).0 == Liveness::Up
     }
 
-    /// A node that is no member is down. One that is neither up nor down has yet to be heard.
+    /// Whether a node is down. A non-member is down. A member that has yet to be heard from is
+    /// neither up nor down.
     pub fn is_down(&self, node: NodeId) -> bool {
         self.liveness(node).0 == Liveness::Down
     }
 
-    /// Whether a node's process is known to have ended, rather than only to be silent.
+    /// Whether a node's process is known to have ended, as opposed to being merely silent.
     pub fn is_gone(&self, node: NodeId) -> bool {
         self.others.get(&node).is_some_and(|peer| peer.is_gone)
     }
 
-    /// Whether this very run of a node is up.
+    /// Whether this particular incarnation of a node is up.
     pub fn is_running(&self, info: &NodeInfo) -> bool {
         self.is_up(info.id) && self.incarnation(info.id) == info.incarnation
     }
 
-    /// The latest run of a node that has been heard from.
+    /// The latest incarnation of a node that has been heard from.
     pub fn incarnation(&self, node: NodeId) -> Incarnation {
         self.last_heartbeat(node).map(|heartbeat| heartbeat.incarnation).unwrap_or_default()
     }
@@ -101,13 +113,13 @@ impl Peers {
         self.last_heartbeat(node).is_some_and(|heartbeat| heartbeat.disk_full) && self.is_up(node)
     }
 
-    /// Whether a node that is up says that its disk is slow or hung.
+    /// Whether a node is up and reports that its disk is slow or hung.
     pub fn is_disk_stalled(&self, node: NodeId) -> bool {
         self.last_heartbeat(node).is_some_and(|heartbeat| heartbeat.disk_stalled)
             && self.is_up(node)
     }
 
-    /// What a node says is wrong with its copies.
+    /// The faults that a node reports for its copies.
     pub fn faults(&self, node: NodeId) -> &[CopyFault] {
         self.last_heartbeat(node).map_or(&[], |heartbeat| &heartbeat.faults)
     }
@@ -116,11 +128,12 @@ impl Peers {
         self.faults(copy.node).iter().find(|fault| fault.copy == copy.copy).map(CopyFault::kind)
     }
 
-    /// Changes what this node says of its disk and its copies, and returns whether that is news.
+    /// Sets the health that this node reports for its disk and copies. Returns whether it changed.
     pub fn set_own_health(&mut self, disk_stalled: bool, faults: Vec<CopyFault>) -> bool {
         let has_changed = (self.own_heartbeat.disk_stalled, &self.own_heartbeat.faults)
             != (disk_stalled, &faults);
-        (self.own_heartbeat.disk_stalled, self.own_heartbeat.faults) = (disk_stalled, faults);
+        self.own_heartbeat.disk_stalled = disk_stalled;
+        self.own_heartbeat.faults = faults;
         self.revision += u64::from(has_changed);
         has_changed
     }
@@ -133,19 +146,19 @@ impl Peers {
         self.last_heartbeat(node).map_or(0, |heartbeat| heartbeat.durable_applied_index)
     }
 
-    /// The wall clocks in the heartbeats that have come since the last tick.
+    /// The wall clocks in the heartbeats that have arrived since the last tick.
     pub fn fresh_wall_clocks(&self) -> impl Iterator<Item = (NodeId, u64)> {
         let is_fresh = |peer: &Peer| peer.heard_at.is_some_and(|at| self.now - at <= Ticks(1));
         let fresh = self.others.iter().filter(move |(_, peer)| is_fresh(peer));
         fresh.filter_map(|(node, peer)| Some((*node, peer.last_heartbeat.wall_ms?)))
     }
 
-    /// What this node says of itself.
+    /// The template for the heartbeats that this node sends.
     pub(crate) fn own_heartbeat_mut(&mut self) -> &mut Heartbeat {
         &mut self.own_heartbeat
     }
 
-    /// Watches these members from now on, and no others.
+    /// Sets the members to monitor. Members that were already known keep their state.
     pub fn track<'a>(&mut self, members: impl Iterator<Item = (NodeId, &'a str)>) {
         self.names = members.map(|(node, name)| (node, name.to_owned())).collect();
         let mut known = std::mem::take(&mut self.others);
@@ -186,12 +199,15 @@ impl Peers {
         })
     }
 
-    /// Returns a heartbeat to send back at once, if the sender is new to this node.
+    /// Records a heartbeat. If the sender is new, has restarted or was silent, returns a heartbeat
+    /// to send back at once, so that the sender need not wait an interval to see this node as up.
     pub fn on_heartbeat(&mut self, from: NodeId, heartbeat: Heartbeat) -> Option<Heartbeat> {
+        // Ignore non-members, and delayed heartbeats from an earlier incarnation.
         let peer = self
             .others
             .get_mut(&from)
             .filter(|peer| heartbeat.incarnation >= peer.last_heartbeat.incarnation)?;
+
         let has_restarted = heartbeat.incarnation > peer.last_heartbeat.incarnation;
         let is_new = has_restarted || peer.heard_at.is_none_or(|at| self.now - at >= PEER_TIMEOUT);
         let has_changed = (heartbeat.stopping, heartbeat.disk_stalled, &heartbeat.faults)
@@ -201,8 +217,12 @@ impl Peers {
                 &peer.last_heartbeat.faults,
             );
         self.revision += u64::from(has_restarted || has_changed);
-        let (hears_me, your_incarnation) = (heartbeat.hears_you, heartbeat.incarnation);
-        (peer.last_heartbeat, peer.heard_at, peer.is_gone) = (heartbeat, Some(self.now), false);
+
+        let hears_me = heartbeat.hears_you;
+        let your_incarnation = heartbeat.incarnation;
+        peer.last_heartbeat = heartbeat;
+        peer.heard_at = Some(self.now);
+        peer.is_gone = false;
         if has_restarted {
             peer.liveness_since = self.now;
         }
@@ -210,6 +230,7 @@ impl Peers {
             peer.mutually_heard_at = self.now;
             self.set_liveness(from, Liveness::Up);
         }
+
         is_new.then(|| Heartbeat {
             hears_you: true,
             your_incarnation,
@@ -217,9 +238,11 @@ impl Peers {
         })
     }
 
+    /// Marks a peer as down without waiting for the timeout, because its process has ended.
     pub fn on_gone(&mut self, node: NodeId) {
         if let Some(peer) = self.others.get_mut(&node) {
-            (peer.is_gone, peer.heard_at) = (true, None);
+            peer.is_gone = true;
+            peer.heard_at = None;
             self.set_liveness(node, Liveness::Down);
         }
     }
@@ -230,11 +253,13 @@ impl Peers {
                 let state = if liveness == Liveness::Up { "up" } else { "down" };
                 tracing::info!(peer = self.names[&node], "a peer is {state}");
             }
-            (peer.liveness, peer.liveness_since) = (liveness, self.now);
+            peer.liveness = liveness;
+            peer.liveness_since = self.now;
             self.revision += 1;
         }
     }
 
+    /// Returns a node's liveness, and the time at which it began.
     fn liveness(&self, node: NodeId) -> (Liveness, Ticks) {
         match self.others.get(&node) {
             Some(peer) => (peer.liveness, peer.liveness_since),

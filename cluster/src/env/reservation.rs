@@ -1,4 +1,9 @@
-//! Bounds the memory that clients' requests and their answers hold on one node.
+//! Bounds the memory that client requests and their responses use on one node.
+//!
+//! Each request has a [`MemoryReservation`], which it grows before it allocates. All reservations
+//! draw on one pool of [`MAX_IN_FLIGHT_BYTES`]. A request that does not fit is rejected rather than
+//! queued. The limit is soft in two places: small requests are always admitted, and so are the
+//! outcomes of writes, which have already taken effect.
 
 use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
@@ -7,7 +12,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use super::RequestFailure;
 use crate::limits::{MAX_IN_FLIGHT_BYTES, MAX_MULTI_RESPONSE_BYTES, SMALL_REQUEST_BYTES};
 
-/// The bytes of all claims on a node.
+/// The total size of all reservations on a node.
 #[derive(Debug, Default)]
 pub(crate) struct MemoryPool(Arc<AtomicUsize>);
 
@@ -17,7 +22,7 @@ impl MemoryPool {
     }
 }
 
-/// One request's share of the node's memory. It only grows, and is given back when it is dropped.
+/// One request's share of the node's memory. It only grows, and is released when it is dropped.
 #[derive(Debug, Default)]
 pub struct MemoryReservation {
     pool: Arc<AtomicUsize>,
@@ -26,7 +31,7 @@ pub struct MemoryReservation {
 }
 
 impl MemoryReservation {
-    /// Asks for `bytes` more. A small request is never refused, so large ones cannot shut it out.
+    /// Reserves `bytes` more. A small request always succeeds, so large requests cannot starve it.
     pub fn grow(&self, bytes: usize) -> Result<(), RequestFailure> {
         match self.bytes.load(Relaxed).saturating_add(bytes) {
             total if total <= SMALL_REQUEST_BYTES => {}
@@ -40,8 +45,11 @@ impl MemoryReservation {
         Ok(())
     }
 
-    /// Counts outcomes that have arrived, and the answer that they will be copied into. Those of
-    /// reads may be refused. Those of writes must be told, so they may overdraw the pool.
+    /// Accounts for outcomes that have arrived. They count twice, because they will be copied into
+    /// the response.
+    ///
+    /// The outcomes of reads may be rejected. The outcomes of writes must reach the client, so they
+    /// may overdraw the pool.
     pub(crate) fn add_outcomes(&self, bytes: usize, are_reads: bool) -> Result<(), RequestFailure> {
         if are_reads {
             self.grow(2 * bytes)?
@@ -52,7 +60,8 @@ impl MemoryReservation {
         Ok(())
     }
 
-    /// Whether more operations may be sent, which may be writes that return their documents.
+    /// Checks whether the request may send more operations. `returns_source` says that they include
+    /// writes that return their documents, whose outcomes would overdraw a full pool further.
     pub(crate) fn check_capacity(&self, returns_source: bool) -> Result<(), RequestFailure> {
         if self.reply_bytes.load(Relaxed) >= MAX_MULTI_RESPONSE_BYTES {
             return Err(RequestFailure::ReplyTooLarge);

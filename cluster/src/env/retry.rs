@@ -1,9 +1,9 @@
 //! The rules for retrying a request inside the cluster.
 //!
-//! A message can be lost, and its receiver can fail or be deposed before it replies. So a node keeps
-//! each request open and sends it again until it has an outcome. That is safe because every attempt
-//! carries the same request id, and the receiver's [client sessions](crate::log::ClientSessions)
-//! execute each id at most once.
+//! A message can be lost, and its receiver can fail or be deposed before it replies. So a node
+//! keeps each request open and sends it again until it has an outcome. That is safe because every
+//! attempt carries the same request id, and the receiver's
+//! [client sessions](crate::log::ClientSessions) execute each id at most once.
 //!
 //! The coordinator, the metadata proposer and the lease proposer all follow these rules:
 //!
@@ -14,8 +14,8 @@
 //! | The first attempt always gets [`REPLY_GRACE_PERIOD`] for its reply. | A write that is sent just before its deadline ends with an unknown outcome. |
 //! | A write that has been sent never fails as "not applied". | The client repeats a write that took effect. |
 //!
-//! [`ResendTimer`] has the first two rules, and [`RequestDeadline`] the other two. They are separate
-//! because a lease request can outlive the client that waits for it.
+//! [`ResendTimer`] has the first two rules, and [`RequestDeadline`] the other two. They are
+//! separate because a lease request can outlive the client that waits for it.
 
 use pawl_proto::{NodeId, Term};
 
@@ -131,7 +131,7 @@ impl RequestDeadline {
     }
 
     /// The failure to report for a write that is abandoned because of `cause`. Every other failure
-    /// promises that nothing was changed, which is certain only if the write was never sent.
+    /// guarantees that nothing was changed, which is certain only if the write was never sent.
     pub fn write_failure(&self, cause: RequestFailure) -> RequestFailure {
         if self.was_sent { RequestFailure::OutcomeUnknown } else { cause }
     }

@@ -1,4 +1,7 @@
-//! Events for the search service.
+//! The events that the state machine sends to the search service.
+//!
+//! The search service runs outside the machine, so that indexing never delays a write. These events
+//! tell it which copies exist, how their tables change, and which searches it may run.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -7,11 +10,11 @@ use std::sync::Arc;
 use bytes::Bytes;
 use pawl_proto::{ForwardReply, NodeId, PartitionId, RowChange, Search, SeqNo, StoreId, TermStart};
 
-/// What the machine tells the finder.
+/// A notification from the machine to the search service.
 #[derive(Debug)]
 pub(crate) enum SearchEvent {
-    /// A copy is whole, or has a new role or term. Its table has every entry below `pending`, which
-    /// its log holds.
+    /// A copy has become complete, or has a new role or term. Its table has every entry below
+    /// `pending`, and its log holds the entries in `pending`.
     CopyReady {
         partition: PartitionId,
         store: StoreId,
@@ -19,18 +22,19 @@ pub(crate) enum SearchEvent {
         term_history: Vec<TermStart>,
         is_primary: bool,
     },
-    /// Its table is being brought to `point`, and may have any of the rows already.
+    /// A copy's entries below `point` are being applied. Any of their rows may already be visible
+    /// in the table.
     Applying {
         partition: PartitionId,
         point: SeqNo,
     },
-    /// Its table has come to `point`, by these changes to documents.
+    /// A copy's table has reached `point`, through these changes to documents.
     Applied {
         partition: PartitionId,
         changes: Vec<RowChange>,
         point: SeqNo,
     },
-    /// The copy is gone, or is being rebuilt.
+    /// A copy has been removed, or is being rebuilt.
     CopyClosed(PartitionId),
     /// An index's lock documents, as they are at `point`.
     LockDocuments {
@@ -41,15 +45,17 @@ pub(crate) enum SearchEvent {
     Search(Box<ShardSearch>),
 }
 
-/// A step of a search that is safe to answer.
+/// One phase of a search on one partition. The machine has already confirmed that it is safe for
+/// this node to serve.
 #[derive(Debug)]
 pub(crate) struct ShardSearch {
     pub reply_to: NodeId,
-    /// As yet without its outcome.
+    /// The reply to send, to which the search service adds the outcome.
     pub reply: ForwardReply,
     pub search: Search,
-    /// It must see every entry below this.
+    /// The search must see every entry below this point.
     pub point: SeqNo,
-    /// Whether it should see no more than the last such search did, if that is enough.
+    /// Whether to reuse the snapshot of the previous such search if it reaches `point`, rather than
+    /// use the latest. Set for an index with a `refresh_interval`.
     pub may_lag: bool,
 }

@@ -1,4 +1,7 @@
-//! Times the node's own disk. A node whose syncs hang still answers heartbeats, so no peer can tell.
+//! Detects that the node's own disk is slow or hung.
+//!
+//! A node whose syncs hang still sends heartbeats, so its peers cannot detect the fault. The node
+//! therefore times its own writes, and reports a stall in its heartbeats.
 
 use std::ops::Range;
 
@@ -7,9 +10,10 @@ use crate::timing::{DISK_RECOVERY_PERIOD, JOURNAL_STALL_TIMEOUT, TABLE_STALL_TIM
 
 #[derive(Debug, Default)]
 pub(super) struct StallDetector {
-    /// A write to the journal that is being timed, and when it was first seen open.
+    /// The journal write that is being timed, and when it was first seen outstanding.
     journal: Option<(JournalTicket, Ticks)>,
-    /// How far the table had come when it was first seen there with work to do.
+    /// While the table has outstanding jobs: its last completed ticket, and when that was first
+    /// seen.
     table: Option<(TableTicket, Ticks)>,
     /// While the disk counts as stalled: when it was last seen to be slow.
     slow_at: Option<Ticks>,
@@ -20,15 +24,19 @@ impl StallDetector {
         self.slow_at.is_some()
     }
 
-    /// `journal` runs from the last ticket that is synced to the last that is issued. `table` is the
-    /// last that is written, if more are open.
+    /// Samples the disk's progress. `journal` runs from the last synced ticket to the last issued
+    /// ticket. `table` is the last written ticket, if later ones are outstanding.
     pub fn tick(&mut self, now: Ticks, journal: Range<JournalTicket>, table: Option<TableTicket>) {
+        // Time one journal write until it is synced, and then the newest outstanding write.
         let timed = self.journal.filter(|(ticket, _)| *ticket > journal.start);
         self.journal = timed.or((!journal.is_empty()).then_some((journal.end, now)));
+
+        // The table's timer restarts on any progress, so a long queue that moves is not a stall.
         let unchanged = self.table.filter(|(ticket, _)| Some(*ticket) == table);
         self.table = unchanged.or(table.map(|ticket| (ticket, now)));
 
-        // A disk must do better to recover than to stay sound, or one near the limit would flap.
+        // Hysteresis: a stalled disk must meet half the timeouts to recover. Otherwise a disk near
+        // the threshold would flap between the two states.
         let divisor = if self.is_stalled() { 2 } else { 1 };
         let exceeds = |since: Ticks, limit: Ticks| (now - since).0 >= limit.0 / divisor;
         let is_slow = self.journal.is_some_and(|(_, since)| exceeds(since, JOURNAL_STALL_TIMEOUT))
@@ -45,7 +53,8 @@ impl StallDetector {
 mod tests {
     use super::*;
 
-    /// Whether the disk counts as stalled after each of these phases of syncs that take some ticks.
+    /// Runs one phase for each element, in which every sync takes that many ticks. Returns whether
+    /// the disk counts as stalled at the end of each phase.
     fn stall_states<const N: usize>(sync_ticks: [u64; N]) -> [bool; N] {
         let (mut detector, mut now, mut synced) = (StallDetector::default(), 0, 0);
         sync_ticks.map(|sync_ticks| {

@@ -1,8 +1,37 @@
-//! Gets this node's clients' operations to whoever can run them, through any failover.
+//! Sends local clients' operations to the node that can execute them, and retries through
+//! failovers.
 //!
-//! A part keeps its request ids for all its attempts, so it can be sent as often as need be. Only
-//! an answer from the latest term that it was sent to counts: an earlier term's refusal says
-//! nothing of what the later attempt did.
+//! The node that receives a request from a client is its *coordinating node*. For each [`Batch`],
+//! the [`Coordinator`]:
+//!
+//! 1. Gives every operation a request number. With this node's id and incarnation, the number forms
+//!    a request id, which stays the same in every attempt.
+//! 2. Routes the batch by the local catalog: usually to the shard's primary, or to the Raft leader
+//!    for lock documents. If there is none at the moment, the batch waits.
+//! 3. Resends the batch by the [retry rules](crate::env::ResendTimer) until a reply arrives or the
+//!    deadline passes.
+//! 4. Collects the outcomes. A reply may cover only a prefix of the batch, and then the rest is
+//!    sent again under its original numbers.
+//!
+//! # At most once
+//!
+//! This is the client's half of RIFL-style deduplication. The partition's
+//! [client sessions](crate::log::ClientSessions) remember the outcome of each write under its
+//! request id, and return it again for a retry. Every request also carries the coordinator's oldest
+//! open number for that partition, which lets the partition forget all earlier outcomes.
+//!
+//! | rule | without it |
+//! | --- | --- |
+//! | Every attempt uses the same request ids. | A resent write is executed twice. |
+//! | Only a reply from the latest term that was tried counts. | An old primary's rejection is reported for a write that the new primary applied. |
+//! | A reply must name this incarnation. | A reply from before a restart matches a new request with the same number. |
+//! | A write that was sent and is then abandoned has an unknown outcome. | The client is told that nothing changed, although the write took effect. |
+//!
+//! # Memory
+//!
+//! The reply to a write cannot be rejected, since the write has happened, and the reply to an
+//! update that returns its document can be large. To bound this memory, a batch with such updates
+//! must hold one of [`MAX_RETURNING_BATCHES`] slots while it is in flight.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
@@ -26,6 +55,7 @@ use crate::limits::{MAX_OPEN_BATCHES, MAX_RETURNING_BATCHES};
 use crate::metadata::Catalog;
 use crate::timing::Ticks;
 
+/// A batch whose client has not had its reply yet.
 #[derive(Debug)]
 struct OpenBatch {
     call: CallId,
@@ -38,13 +68,16 @@ struct OpenBatch {
     slot_state: SlotState,
 }
 
-/// Whether a part may be sent.
+/// A batch's progress towards one of the [`MAX_RETURNING_BATCHES`] slots.
 #[derive(Debug)]
 enum SlotState {
+    /// No operation returns a written document.
     NotNeeded,
-    /// It returns written documents, so it needs one of the [`MAX_RETURNING_BATCHES`] slots.
+    /// The batch needs a slot, and will queue for one once it has a route.
     Needed,
+    /// The batch is in `awaiting_slots`.
     Queued,
+    /// The batch holds a slot, which is freed when this value is dropped.
     Granted {
         _slot: Arc<()>,
     },
@@ -59,7 +92,8 @@ impl OpenBatch {
         );
     }
 
-    /// "Not applied" may be said only of a write that no one can have seen.
+    /// Returns the failure to report. Any failure but `OutcomeUnknown` tells the client that
+    /// nothing changed, which is certain only for reads, and for writes that were never sent.
     fn unknown_if_write_sent(&self, failure: RequestFailure) -> RequestFailure {
         if self.is_read_only() { failure } else { self.deadline.write_failure(failure) }
     }
@@ -72,7 +106,8 @@ impl OpenBatch {
         document::as_search(&self.batch.operations).is_some()
     }
 
-    /// A part that has been sent goes on, whatever has become of the copies since.
+    /// Checks that enough copies are active for the first attempt. A batch that has been sent may
+    /// already have taken effect, so it continues even if copies have failed since.
     fn check_active_copies(&self, active: usize) -> Result<(), RequestFailure> {
         let needed = self.batch.active_copies;
         if active < needed && !self.deadline.was_sent() {
@@ -83,14 +118,15 @@ impl OpenBatch {
     }
 }
 
-/// The open parts, by lane and by the request number of their first operation.
+/// Tracks the open batches of this node's clients.
 #[derive(Debug, Default)]
 pub(super) struct Coordinator {
+    /// Keyed by partition, and by the request number of the first operation without an outcome.
     open: BTreeMap<(PartitionId, u64), OpenBatch>,
     next_number: u64,
-    /// The parts to look at in this turn.
+    /// The batches to examine in this turn.
     due: Vec<(PartitionId, u64)>,
-    /// Each slot that is taken is a further reference to this.
+    /// Counts the slots in use: each one is a clone of this `Arc`.
     slots: Arc<()>,
     awaiting_slots: VecDeque<(PartitionId, u64)>,
 }
@@ -116,18 +152,24 @@ impl Coordinator {
         self.due.push(key);
     }
 
+    /// Records the outcomes in a reply, and either finishes the batch or schedules its remainder.
     pub fn on_forward_reply(&mut self, from: NodeId, reply: ForwardReply, env: &mut Env) {
+        // Accept only a reply from the latest target. A rejection from an earlier term says nothing
+        // about what a later attempt did.
         let key = (reply.partition, reply.number);
         let target = Some(Target { node: from, term: reply.term });
         let is_expected = |open: &&mut OpenBatch| {
             open.resend.target() == target && reply.incarnation == env.incarnation
         };
         let Some(open) = self.open.get_mut(&key).filter(is_expected) else { return };
+
         if reply.outcomes.is_empty() {
-            // One of the two is behind with the metadata, or a row is being repaired.
+            // The receiver cannot serve the partition yet: its catalog or this node's is out of
+            // date, or a row is being repaired. Retry on the next tick.
             open.resend.restart_at(env.now + Ticks(1));
             return;
         }
+
         let Some(mut open) = self.open.remove(&key) else { return };
         let completed = reply.outcomes.len().min(open.batch.operations.len());
         if let Err(failure) =
@@ -140,7 +182,9 @@ impl Coordinator {
         if open.batch.operations.is_empty() {
             return open.finish(None, env);
         }
-        // Its place in the queue was under its old number.
+
+        // The remainder gets a new key. An entry in the slot queue has the old key, so the batch
+        // must queue again.
         if matches!(open.slot_state, SlotState::Queued) {
             open.slot_state = SlotState::Needed;
         }
@@ -158,11 +202,14 @@ impl Coordinator {
         }
     }
 
-    /// `has_changed` says whether the catalog or a peer has since the last call.
+    /// Sends the batches that are due, and fails those that cannot continue. `has_changed` says
+    /// whether the catalog or a peer has changed since the last call, which may change any route.
     pub fn advance(&mut self, consensus: &Consensus, has_changed: bool, env: &mut Env) {
         if has_changed || env.is_tick {
             self.due = self.open.keys().copied().collect();
         }
+
+        // A batch that fails or loses its route frees its slot, which can make another batch due.
         loop {
             for key in std::mem::take(&mut self.due) {
                 if let Err(failure) = self.send_if_due(key, consensus, env)
@@ -189,33 +236,40 @@ impl Coordinator {
         }
     }
 
-    /// Sends a part if that is due, or says why it must be given up.
+    /// Sends a batch if an attempt is due. Returns an error if the batch must be abandoned.
     fn send_if_due(
         &mut self,
         (partition, number): (PartitionId, u64),
         consensus: &Consensus,
         env: &mut Env,
     ) -> Result<(), RequestFailure> {
-        // A search may take long, and no outcome has to be remembered for its sake.
+        // The partition keeps every outcome from `oldest_open` onwards. Searches are left out: they
+        // can run for a long time, and need no outcome to be kept.
         let mut earlier =
             self.open.range((partition, 0)..(partition, number)).filter(|(_, it)| !it.is_search());
         let oldest_open = earlier.next().map_or(number, |((_, first), _)| *first);
+
         let Some(open) = self.open.get_mut(&(partition, number)) else { return Ok(()) };
         if consensus.state.catalog.index(partition.index).is_none() {
             return Err(open.unknown_if_write_sent(RequestFailure::NoIndex));
         }
-        // A write that has been sent is seen through, short of the limit on its answer.
+
+        // A full memory pool stops only a write that has not been sent, because abandoning it later
+        // would leave its outcome unknown. The limit on the response size applies in either case.
         let returns_written =
             !open.deadline.was_sent() && !matches!(open.slot_state, SlotState::NotNeeded);
         open.batch
             .reservation
             .check_capacity(returns_written)
             .map_err(|it| open.unknown_if_write_sent(it))?;
+
         let route = route(open, consensus, env);
         if route == Err(RequestFailure::SearchContextLost) {
             return Err(RequestFailure::SearchContextLost);
         }
-        // Only a part that could be sent has a slot, so a shard that is down holds no other up.
+
+        // Only a batch with a route may hold a slot, so a shard that is down cannot block the
+        // others.
         match open.slot_state {
             SlotState::Needed if route.is_ok() => {
                 open.slot_state = SlotState::Queued;
@@ -262,18 +316,23 @@ impl Coordinator {
     }
 }
 
-/// Who should get a part now.
+/// Chooses the current receiver of a batch, and the mode in which it should execute the batch.
 fn route(
     open: &OpenBatch,
     consensus: &Consensus,
     env: &mut Env,
 ) -> Result<(Target, Mode, CopyCounts), RequestFailure> {
-    let (catalog, batch) = (&consensus.state.catalog, &open.batch);
+    let catalog = &consensus.state.catalog;
+    let batch = &open.batch;
+
+    // A search context exists on one node only, so there is no failover to wait for.
     if let ServedBy::Node(node) = batch.served_by {
         let is_lost = !catalog.members.contains_key(&node) || env.peers.is_down(node);
         let route = (Target { node, term: Term(0) }, Mode::Local, CopyCounts::default());
         return if is_lost { Err(RequestFailure::SearchContextLost) } else { Ok(route) };
     }
+
+    // A partition that is not a shard holds lock documents, which the Raft leader serves.
     let (Some(index), Some(shard)) =
         (catalog.index(batch.partition.index), catalog.shard(batch.partition))
     else {
@@ -283,11 +342,13 @@ fn route(
         let total = consensus.voter_count();
         return Ok((leader, Mode::Safe, CopyCounts { total, successful: total / 2 + 1 }));
     };
+
     let is_active =
         |copy: &&Placement| shard.assigned.contains(copy) && !env.peers.is_down(copy.node);
     let active = shard.in_sync.iter().filter(is_active);
     let copies =
         CopyCounts { total: catalog.configured_copies(index), successful: active.clone().count() };
+
     let (node, mode) = match batch.served_by {
         ServedBy::Local | ServedBy::Replica => {
             let nodes: Vec<NodeId> = active.map(|copy| copy.node).collect();
@@ -300,6 +361,7 @@ fn route(
         ServedBy::Primary | ServedBy::Node(_) => (shard.primary.node, Mode::Safe),
         ServedBy::PrimaryAsync => (shard.primary.node, Mode::Async),
     };
+
     open.check_active_copies(copies.successful)?;
     let successful = if mode == Mode::Async { 1 } else { copies.successful };
     Ok((Target { node, term: shard.term }, mode, CopyCounts { successful, ..copies }))
@@ -309,13 +371,15 @@ fn has_primary(catalog: &Catalog, shard: &ShardConfig, env: &Env) -> bool {
     catalog.is_primary_current(shard) && !env.peers.is_down(shard.primary.node)
 }
 
-/// Picks among the nodes with an active copy, for a read that need not be safe.
+/// Chooses one of the `nodes` with an active copy, for a read that may be stale.
 fn choose_read_copy(
     open: &OpenBatch,
     shard: &ShardConfig,
     nodes: &[NodeId],
     env: &mut Env,
 ) -> Option<NodeId> {
+    // Keep the choice while an attempt is outstanding. A new target would trigger a resend, and the
+    // reply from the previous target would be ignored.
     let awaited_node = open
         .resend
         .target()
@@ -324,6 +388,7 @@ fn choose_read_copy(
     if let Some(node) = awaited_node.filter(|node| nodes.contains(node)) {
         return Some(node);
     }
+
     let is_preferred = |node: &NodeId| match open.batch.served_by {
         ServedBy::Local => *node == env.me,
         _ => *node != shard.primary.node,
@@ -340,7 +405,7 @@ mod tests {
     use crate::limits::Sizes;
     use crate::storage::memory_table;
 
-    /// A refusal from term 1 must not stand for an attempt that term 2 may have applied.
+    /// A rejection from term 1 must not be reported for a write that term 2 may have applied.
     #[test]
     fn only_a_reply_from_the_latest_term_tried_is_accepted() {
         let (me, primary, table) = (NodeId(1), NodeId(2), memory_table());

@@ -1,9 +1,56 @@
-//! A whole node as one state machine: inputs in, effects out.
+//! A whole node as one deterministic state machine: inputs in, effects out.
 //!
-//! It has no clock, no random source, no socket and no file. It does read the document table,
-//! through a trait. The [engine](crate::engine) hands it whatever has arrived and then calls
-//! [`Machine::turn`], so under load each turn makes larger batches: one sync, and one message to
-//! each replica, for however many writes came in the meantime.
+//! The protocols of a distributed store go wrong in rare interleavings of messages, crashes and
+//! timeouts. To make those reproducible, all of a node's protocol logic lives in [`Machine`], which
+//! has no clock, socket or thread of its own. Time arrives as ticks, random numbers come from a
+//! seed, and every message and disk write leaves as data in [`Effects`]. Its only I/O is reading
+//! the table, whose files are behind a trait. One task owns the machine, so its components need no
+//! locks between them.
+//!
+//! # Turns
+//!
+//! The [engine](crate::engine) repeats three steps:
+//!
+//! 1. It passes every input that has arrived to [`Machine::handle`]: ticks, client calls, peer
+//!    messages and disk completions. Most inputs only record state or queue work.
+//! 2. It calls [`Machine::turn`], which advances the components until they have nothing more to
+//!    pass to each other.
+//! 3. It carries out the returned effects. Their results come back as later inputs.
+//!
+//! Batching follows from this loop, and needs no timer. Under load, more inputs arrive between two
+//! turns, and their writes share one journal sync and one batch for each replica. An idle node
+//! handles a single write at once.
+//!
+//! No client may monopolise the machine, since heartbeats and Raft run on it too. A turn executes
+//! operations only up to a [budget](crate::limits::MAX_STEPS_PER_TURN), and asks for another turn
+//! if work remains.
+//!
+//! # Components
+//!
+//! Each pass of a turn advances the components in this order. Metadata comes first, so that the
+//! others act on the latest catalog, and shards come last, so that they execute a local request in
+//! the same pass in which the coordinator sends it.
+//!
+//! | component | job |
+//! | --- | --- |
+//! | [`Consensus`] | Runs Raft, and applies committed commands to the metadata. |
+//! | [`DurableIndexTracker`] | Reports how far this node has durably acted on the metadata. |
+//! | [`PlacementPlanner`] | On the Raft leader, promotes primaries and places copies. |
+//! | [`MetadataProposer`] | Proposes local clients' metadata changes. |
+//! | [`Coordinator`] | Sends local clients' operations to the primaries, and retries them. |
+//! | [`StatsCollector`] | Collects statistics from the members. |
+//! | [`LeaseExpirer`] | On the Raft leader, expires leases. |
+//! | [`LeaseProposer`] | Proposes local clients' lease requests. |
+//! | [`LockListings`] | Serves listings of locks. |
+//! | [`LockDocumentPartitions`] | On the Raft leader, executes operations on lock documents. |
+//! | [`LocalShards`] | Runs this node's shard copies, as primaries or replicas. |
+//!
+//! [`Admission`], which gets this node admitted to the cluster, acts on ticks and messages only.
+//!
+//! This file holds the wiring: the dispatch of inputs, the order above, and the duties of the node
+//! as a whole, such as heartbeats, journal checkpoints and the handover before a shutdown.
+//! `coordinator`, `stats` and `durable_index` hold the three components that belong to no lower
+//! layer.
 
 mod coordinator;
 mod durable_index;
@@ -33,17 +80,17 @@ use crate::timing::{
 };
 use crate::wall_clock::{ClockOffsets, ClockReading, PeerClocks};
 
-/// What a machine starts from.
+/// The state that a machine starts from, mostly recovered from the journal.
 pub(crate) struct InitialState {
     pub info: NodeInfo,
     pub raft: RaftLog,
     pub copies: Vec<StoredCopy>,
-    /// Members to ask for admission, if the node has no metadata yet.
+    /// Members to request admission from, if the node has no metadata yet.
     pub contacts: Vec<NodeId>,
     pub rebuild_delay: Ticks,
 }
 
-/// The parts of a node.
+/// All the components of a node. See the [module documentation](self).
 pub(crate) struct Machine {
     env: Env,
     name: String,
@@ -59,14 +106,16 @@ pub(crate) struct Machine {
     coordinator: Coordinator,
     stats_collector: StatsCollector,
     durable_index: DurableIndexTracker,
-    /// The revisions of the catalog and of the peers that the other parts have seen.
+    /// The revisions of the Raft state and of the peers that the components last acted on.
     seen_revisions: (u64, u64),
     join_rejection: Option<Cause>,
-    /// Whether this run has seen that the node is to leave.
+    /// Whether this incarnation has seen the catalog mark the node as leaving. If so, its removal
+    /// is expected, and is not an error.
     is_leaving: bool,
-    /// Who waits for this node to hand its roles over, and until when.
+    /// The call that waits for this node to hand its roles over, and its deadline.
     hand_over: Option<(CallId, Ticks)>,
-    /// The record of a later run of this node than the journal knew of, if the cluster knows one.
+    /// Set if the cluster knows a later incarnation of this node: the ticket of the journal record
+    /// that stores that incarnation.
     later_incarnation: Option<JournalTicket>,
     clock_offsets: ClockOffsets,
     peer_clocks: PeerClocks,
@@ -106,12 +155,13 @@ impl Machine {
         &self.consensus.state.catalog
     }
 
-    /// Why the cluster will not have this node, if it will not.
+    /// The reason why the cluster rejects this node as a member, if it does.
     pub fn join_rejection(&self) -> Option<Cause> {
         self.join_rejection.or(self.catalog().was_removed(self.env.me).then_some(Cause::Removed))
     }
 
-    /// Whether this run cannot take part, and the next one will.
+    /// Whether the node must restart because its incarnation is outdated. This becomes true only
+    /// once the later incarnation is durable, so the next start is sure to choose a higher one.
     pub fn must_restart(&self) -> bool {
         self.later_incarnation.is_some_and(|ticket| self.env.disk.is_synced(ticket))
     }
@@ -128,9 +178,10 @@ impl Machine {
         self.is_leaving
     }
 
-    /// Whether this node has a role that another could take.
+    /// Whether this node is Raft leader or a primary, and another node could take that role over.
     fn has_role_to_hand_over(&self) -> bool {
-        let (me, peers) = (self.env.me, &self.env.peers);
+        let me = self.env.me;
+        let peers = &self.env.peers;
         let is_successor =
             |node: NodeId| node != me && peers.is_up(node) && !peers.is_stopping(node);
         let is_leader = self.consensus.leader().is_some_and(|leader| leader.node == me)
@@ -141,7 +192,7 @@ impl Machine {
         is_leader || is_primary
     }
 
-    /// Takes an input. Most of what follows from it happens in the next turn.
+    /// Accepts an input. Most of the resulting work happens in the next turn.
     pub fn handle(&mut self, input: Input) -> storage::Result<()> {
         match input {
             Input::Tick => self.tick()?,
@@ -167,10 +218,13 @@ impl Machine {
         Ok(())
     }
 
-    /// Does all that the inputs so far make possible.
+    /// Does the work that the inputs so far allow, and returns its effects.
     pub fn turn(&mut self, time: ClockReading) -> storage::Result<Effects> {
         self.env.wants_another_turn = false;
         self.update_clocks(time);
+
+        // A pass can produce loopback messages and Raft proposals. Process them now, so that local
+        // work does not wait for another turn. Only the first pass sees the tick.
         loop {
             self.advance()?;
             self.env.is_tick = false;
@@ -178,13 +232,18 @@ impl Machine {
                 break;
             }
         }
+
         if let Some((call, deadline)) = self.hand_over
             && (self.env.now >= deadline || !self.has_role_to_hand_over())
         {
             self.hand_over = None;
             self.env.reply(call, Reply::HandedOver);
         }
+
         self.env.peers.own_heartbeat_mut().raft = self.consensus.status();
+
+        // A checkpoint journals the current incarnation, which would replace the record of a later
+        // one.
         if self.env.disk.is_checkpoint_due(self.env.sizes.journal_segment_bytes)
             && self.later_incarnation.is_none()
         {
@@ -193,6 +252,7 @@ impl Machine {
         Ok(self.env.take_effects())
     }
 
+    /// Sets this turn's wall clock time, [corrected](crate::wall_clock) by the peers' clocks.
     fn update_clocks(&mut self, own: ClockReading) {
         self.env.peers.own_heartbeat_mut().wall_ms = Some(own.wall_ms);
         if self.env.is_tick {
@@ -205,19 +265,24 @@ impl Machine {
                 tracing::warn!(
                     own_ms = own.wall_ms,
                     others_ms,
-                    "this node's clock differs from the other members'"
+                    "this node's clock differs from the other members' clocks"
                 );
             }
         }
         self.env.wall_ms = self.peer_clocks.corrected(own);
     }
 
+    /// Makes one pass over the components.
     fn advance(&mut self) -> storage::Result<()> {
         for command in self.env.take_proposals() {
             self.consensus.propose(command);
         }
         self.consensus.advance(&mut self.env)?;
-        let (state, env) = (&self.consensus.state, &mut self.env);
+
+        // Act on new metadata. The applied index is recorded last, so that its barrier covers the
+        // journal records that the shards write in response.
+        let state = &self.consensus.state;
+        let env = &mut self.env;
         if state.revision != self.seen_revisions.0 {
             env.peers.track(state.catalog.members.values().map(|it| (it.info.id, &*it.info.name)));
             self.is_leaving |= state.catalog.members.get(&env.me).is_some_and(|me| me.leaving);
@@ -227,11 +292,15 @@ impl Machine {
         let revisions = (state.revision, env.peers.revision());
         let has_changed = std::mem::replace(&mut self.seen_revisions, revisions) != revisions;
         self.durable_index.advance(env);
+
         if self.consensus.leader_term().is_some() {
             self.planner.advance(&self.consensus, env);
         }
         self.proposals.advance(&mut self.consensus, env);
         self.coordinator.advance(&self.consensus, has_changed, env);
+
+        // Deliver this node's messages to itself before the partitions run, so that they execute
+        // the coordinator's local requests in this pass.
         for message in self.env.take_loopback() {
             self.on_message(self.env.me, message)?;
         }
@@ -242,7 +311,8 @@ impl Machine {
     }
 
     fn advance_leases(&mut self) {
-        let (consensus, env) = (&mut self.consensus, &mut self.env);
+        let consensus = &mut self.consensus;
+        let env = &mut self.env;
         let events = consensus.take_lease_events();
         self.lease_expirer.advance(&events, consensus, env);
         self.lease_proposer.on_events(events, &consensus.state.leases, env);
@@ -255,28 +325,37 @@ impl Machine {
         self.listings.advance(consensus, env);
     }
 
+    /// Advances time by one tick, and runs the periodic tasks.
     fn tick(&mut self) -> storage::Result<()> {
-        let (catalog, env) = (&self.consensus.state.catalog, &mut self.env);
-        (env.now, env.is_tick) = (env.now + Ticks(1), true);
+        let catalog = &self.consensus.state.catalog;
+        let env = &mut self.env;
+        env.now = env.now + Ticks(1);
+        env.is_tick = true;
         env.peers.tick(env.now);
+
         let was_stalled = env.disk.is_stalled();
         env.disk.tick(env.now, env.sizes.journal_segment_bytes, env.peers.is_disk_full(env.me));
         match (was_stalled, env.disk.is_stalled()) {
             (false, true) => {
-                tracing::error!("the disk is slow or hung; giving up primaries and the Raft lead");
+                tracing::error!("the disk is slow or hung; giving up primaries and Raft leadership");
                 env.counters.increment(Counter::DiskStalls);
             }
-            (true, false) => tracing::warn!("the disk responds again; rejoining"),
+            (true, false) => tracing::warn!("the disk has recovered; rejoining"),
             _ => {}
         }
+
         self.shards.tick(catalog, env)?;
+
+        // Report a change in health at once, so that the peers can react before the next heartbeat.
         let has_changed = env.peers.set_own_health(env.disk.is_stalled(), self.shards.faults());
         if has_changed || env.now.is_multiple_of(HEARTBEAT_INTERVAL) {
             env.broadcast_heartbeat();
         }
+
         if env.now.is_multiple_of(CONTENTION_WINDOW) {
             env.counters.contention.start_window();
         }
+
         self.consensus.tick(env);
         consensus::close_removed_node_sessions(&self.consensus, env);
         self.admission.tick(&self.consensus.state.catalog, env);
@@ -287,19 +366,24 @@ impl Machine {
 
     fn on_heartbeat(&mut self, from: NodeId, heartbeat: Heartbeat) {
         self.observe_own_incarnation(heartbeat.your_incarnation);
-        let (incarnation, is_current, raft) = (
-            heartbeat.incarnation,
-            heartbeat.your_incarnation == self.env.incarnation,
-            heartbeat.raft,
-        );
+        let incarnation = heartbeat.incarnation;
+        let is_current = heartbeat.your_incarnation == self.env.incarnation;
+        let raft = heartbeat.raft;
         self.env.on_heartbeat(from, heartbeat);
+
+        // A restarted node decides from its peers' Raft status when it may vote again, so the
+        // status must be fresh: sent by the peer's latest incarnation, after it heard from this
+        // one.
         if is_current && self.env.peers.incarnation(from) == incarnation {
             self.consensus.on_status(from, incarnation, raft, &self.env.peers);
         }
     }
 
-    /// The cluster ignores all but the latest run of a node. It can know of a later one than this
-    /// only if the journal has lost that run, and the clock has gone back too.
+    /// Checks the latest incarnation of this node that the cluster knows of.
+    ///
+    /// The cluster ignores all but a node's latest incarnation. It can know of a later one than
+    /// this only if the journal has lost that incarnation and the clock has also gone back. The
+    /// node then journals the later incarnation, and restarts.
     fn observe_own_incarnation(&mut self, known: Incarnation) {
         if known > self.env.incarnation && self.later_incarnation.is_none() {
             self.later_incarnation = Some(self.journal_identity(known));
@@ -340,7 +424,10 @@ impl Machine {
     }
 
     fn on_message(&mut self, from: NodeId, message: Kind) -> storage::Result<()> {
-        let (catalog, env) = (&self.consensus.state.catalog, &mut self.env);
+        let catalog = &self.consensus.state.catalog;
+        let env = &mut self.env;
+
+        // Log a request that has an opaque id, so that it can be traced across nodes.
         if let Kind::ForwardRequest(ForwardRequest {
             opaque_id: Some(opaque_id),
             partition,
@@ -348,17 +435,18 @@ impl Machine {
             ..
         }) = &message
         {
-            let (index, count) =
-                (catalog.index(partition.index).map(|it| &it.name), operations.len());
+            let index = catalog.index(partition.index).map(|it| &it.name);
+            let count = operations.len();
             tracing::debug!(
                 opaque_id,
                 peer = env.peers.name(from),
                 index,
                 partition.shard,
                 count,
-                "took operations"
+                "received operations"
             );
         }
+
         match message {
             Kind::Raft(message) => self.consensus.on_message(from, &message, env),
             Kind::Heartbeat(_) if catalog.was_removed(from) => {
@@ -370,7 +458,8 @@ impl Machine {
                 self.join_rejection = Some(rejection.cause());
             }
             Kind::JoinRejection(_) => {}
-            // A view that is kept depends on no copy and no role.
+            // A search context is a fixed snapshot. Serving it needs neither the copy nor the role
+            // that this node had when it was created.
             Kind::ForwardRequest(request)
                 if let Some(search) = partition::as_context_search(&request) =>
             {
@@ -397,7 +486,7 @@ impl Machine {
         Ok(())
     }
 
-    /// Starts a new journal segment with all that the old ones still mean.
+    /// Starts a new journal segment with every record that is still needed from the old segments.
     fn checkpoint(&mut self) {
         self.env.disk.begin_checkpoint(self.consensus.capture_state());
         self.journal_identity(self.env.incarnation);

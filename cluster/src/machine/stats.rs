@@ -1,4 +1,7 @@
-//! Collects statistics from members.
+//! Collects statistics from the members.
+//!
+//! Collection is best effort. Requests are not retried, nodes that are down are skipped, and after
+//! [`STATS_TIMEOUT`] the client gets the replies that have arrived.
 
 use std::collections::BTreeMap;
 
@@ -17,7 +20,7 @@ struct StatsCollection {
     deadline: Ticks,
 }
 
-/// The open surveys.
+/// The stats collections in progress.
 #[derive(Debug, Default)]
 pub(super) struct StatsCollector(BTreeMap<CallId, StatsCollection>);
 
@@ -38,7 +41,7 @@ impl StatsCollector {
         }
     }
 
-    /// Replies to the surveys that are complete, or late, with what they have.
+    /// Replies to each collection that is complete or has timed out.
     pub fn advance(&mut self, env: &mut Env) {
         let now = env.now;
         let is_finished = |_: &CallId, it: &mut StatsCollection| {
@@ -50,7 +53,7 @@ impl StatsCollector {
     }
 }
 
-/// This node's answer to a survey.
+/// Builds this node's reply to a stats request.
 pub(super) fn own_stats(request: u64, shards: &LocalShards, env: &Env) -> NodeStats {
     let counters = Counter::ALL.iter().map(|it| (it.name().into(), env.counters.get(*it)));
     NodeStats {
