@@ -1,4 +1,4 @@
-//! Fits the date formats of `pawl-date` to mappings and queries: their limits and their errors.
+//! Wraps the date formats of `pawl-date` with the limits and errors of mappings and queries.
 
 use std::hash::{Hash, Hasher};
 use std::sync::Arc;
@@ -9,12 +9,12 @@ use pawl_date::{RoundDirection, Zone};
 use crate::limits::MAX_DATE_BYTES;
 use crate::{Error, Result};
 
-/// What a date field takes unless it has a `format`.
+/// The format of a date field that has no `format` option.
 pub(crate) const DEFAULT_FORMAT: &str = "strict_date_optional_time||epoch_millis";
-/// The other format in which a new field is recognised as a date.
+/// The format of a field that was inferred from a date such as `2015/09/02`.
 pub(crate) const SLASHED_FORMAT: &str = "yyyy/MM/dd HH:mm:ss||yyyy/MM/dd||epoch_millis";
 
-/// Which end of the time that a date stands for is meant, as of the day in `2024-05-22`.
+/// Whether an imprecise date, such as the day `2024-05-22`, means its first or its last instant.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Rounding {
     Down,
@@ -30,7 +30,7 @@ impl From<Rounding> for RoundDirection {
     }
 }
 
-/// Ways to write a date. Any of them is read, and the first is written.
+/// A list of alternative date formats. Parsing accepts any of them, and printing uses the first.
 #[derive(Clone, Debug)]
 pub(crate) struct DateFormat {
     pattern: Arc<str>,
@@ -60,7 +60,7 @@ impl Hash for DateFormat {
 impl DateFormat {
     pub fn new(pattern: &str) -> Result<Self> {
         if pattern.len() > MAX_DATE_BYTES {
-            return Err(Error::illegal(format!("a date format may have {MAX_DATE_BYTES} bytes")));
+            return Err(Error::illegal(format!("a date format may have at most {MAX_DATE_BYTES} bytes")));
         }
         match pawl_date::Format::new(pattern) {
             Ok(compiled) => Ok(Self { pattern: pattern.into(), compiled: compiled.into() }),
@@ -69,13 +69,13 @@ impl DateFormat {
         }
     }
 
-    /// `zone` is that of a date which names none.
+    /// Parses a date into epoch milliseconds. `zone` applies if the text has no time zone.
     pub fn parse(&self, text: &str, rounding: Rounding, zone: &TimeZone) -> Result<i64> {
         let millis = self.compiled.parse(text, rounding.into(), &zone.clone().into());
         millis.map_err(|cause| self.parse_error(text, &cause))
     }
 
-    /// Reads a date of a query, which may have date math.
+    /// Like [`parse`](Self::parse), for a date in a query, which may use date math.
     pub fn evaluate(
         &self,
         text: &str,
@@ -84,7 +84,7 @@ impl DateFormat {
         now_ms: u64,
     ) -> Result<i64> {
         if text.len() > MAX_DATE_BYTES {
-            let reason = format!("a date with its math may have {MAX_DATE_BYTES} bytes");
+            let reason = format!("a date math expression may have at most {MAX_DATE_BYTES} bytes");
             return Err(Error::invalid("parse_exception", reason));
         }
         let zone = zone.clone().into();
@@ -93,21 +93,22 @@ impl DateFormat {
         millis.map_err(|cause| self.parse_error(text, &cause))
     }
 
-    /// In UTC. The sort values of a missing date, and a year that the format has no room for, stay
-    /// numbers.
+    /// Prints a date in UTC. Falls back to the plain number for the sort value of a missing date,
+    /// and for a year that the format cannot represent.
     pub fn print(&self, millis: i64) -> String {
         let is_date = ![i64::MIN, i64::MAX].contains(&millis);
         is_date.then(|| self.compiled.print(millis)).flatten().unwrap_or_else(|| millis.to_string())
     }
 
     fn parse_error(&self, text: &str, cause: &pawl_date::Error) -> Error {
-        let (text, format) = (&text[..text.floor_char_boundary(MAX_DATE_BYTES)], &self.pattern);
+        let text = &text[..text.floor_char_boundary(MAX_DATE_BYTES)];
+        let format = &self.pattern;
         let reason = format!("failed to parse date field [{text}] with format [{format}]: {cause}");
         Error::invalid("parse_exception", reason)
     }
 }
 
-/// A zone by its name, or by an offset.
+/// Parses a time zone, given as a name or an offset.
 pub(crate) fn parse_zone(name: &str) -> Result<TimeZone> {
     let zone = Zone::from_id(name).map_err(|cause| Error::illegal(cause.to_string()))?;
     Ok(zone.rules().clone())

@@ -1,29 +1,29 @@
-//! Why a search, a mapping or a document is refused.
+//! The errors of searches, mappings and document checks.
 
 use std::fmt::Display;
 
 use pawl_proto::SearchFailure;
 use pawl_proto::search_failure::Cause;
 
-/// The result of anything in this crate.
+/// The result type of this crate.
 pub type Result<T> = std::result::Result<T, Error>;
 
-/// What went wrong.
+/// The reason that a search, a mapping or a document was rejected or failed.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Error {
-    /// The client is at fault.
+    /// The client's request is invalid.
     #[error("{reason}")]
     Invalid {
-        /// The name of the exception that Elasticsearch has for it.
+        /// The name of the corresponding Elasticsearch exception.
         kind: &'static str,
-        /// The cause, in words.
+        /// The message for the client.
         reason: String,
     },
-    /// A segment does not hold what was written to it.
+    /// A segment is damaged, or its file cannot be read.
     #[error("the search index cannot be read: {0}")]
     Unreadable(String),
-    /// Nobody waits for the answer any more.
-    #[error("the search was given up")]
+    /// The caller is no longer waiting for the result.
+    #[error("the search was cancelled")]
     Cancelled,
 }
 
@@ -42,7 +42,7 @@ impl Error {
         Self::invalid("illegal_argument_exception", reason)
     }
 
-    /// A query that does not fit the mapping.
+    /// A query that is incompatible with the mapping. `lenient` suppresses only this kind of error.
     pub(crate) fn incompatible(reason: impl Display) -> Self {
         Self::invalid("query_shard_exception", reason)
     }

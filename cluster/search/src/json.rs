@@ -1,4 +1,4 @@
-//! Reads the objects of the DSL.
+//! Helpers for reading the JSON objects of queries and mappings.
 
 use std::borrow::Cow;
 use std::str::FromStr;
@@ -7,8 +7,10 @@ use serde_json::{Map, Value};
 
 use crate::{Error, Result};
 
-/// The fields of an object. Any that nobody has asked for at the end is an error, so that no option
-/// is ignored by oversight. A null is as good as no field.
+/// The options in a JSON object, which a parser takes one by one.
+///
+/// [`finish`](Self::finish) rejects any option that is left, so none can be ignored by oversight.
+/// An option whose value is null counts as absent.
 pub(crate) struct JsonOptions<'a> {
     what: &'a str,
     remaining: Vec<(&'a str, &'a Value)>,
@@ -21,7 +23,8 @@ impl<'a> JsonOptions<'a> {
         Ok(Self { what, remaining: fields.map(|(name, value)| (name.as_str(), value)).collect() })
     }
 
-    /// A value that is not an object stands for the field `main_field`, as in `{"term":{"id":7}}`.
+    /// Like [`new`](Self::new), but a value that is not an object is shorthand for the option
+    /// `main_field`, as in `{"term":{"id":7}}`.
     pub fn with_shorthand(what: &'a str, main_field: &'a str, value: &'a Value) -> Result<Self> {
         if value.is_object() {
             return Self::new(what, value);
@@ -45,15 +48,15 @@ impl<'a> JsonOptions<'a> {
         text(name, self.required(name)?)
     }
 
-    /// A number or a boolean, which may be in quotes.
+    /// Takes a number or a boolean, which may be quoted.
     pub fn parsed<T: FromStr>(&mut self, name: &str) -> Result<Option<T>> {
         let what = self.what;
         let invalid =
-            |text: &str| Error::parsing(format!("[{what}] cannot take [{text}] for [{name}]"));
+            |text: &str| Error::parsing(format!("invalid value [{text}] for [{name}] in [{what}]"));
         self.text(name)?.map(|text| text.parse().map_err(|_| invalid(&text))).transpose()
     }
 
-    /// A boolean. With `allows_legacy`, it may be any [`legacy_boolean`].
+    /// Takes a boolean. With `allows_legacy`, it may be spelt as any [`legacy_boolean`].
     pub fn flag(&mut self, name: &str, allows_legacy: bool) -> Result<Option<bool>> {
         let field = self.remaining.iter().find(|(field, _)| allows_legacy && *field == name);
         match field.and_then(|(_, value)| legacy_boolean(&text(name, value).ok()?)) {
@@ -62,32 +65,35 @@ impl<'a> JsonOptions<'a> {
         }
     }
 
+    /// Takes an option that must be one of `choices`, ignoring ASCII case.
     pub fn choice<T: Copy>(&mut self, name: &str, choices: &[(&str, T)]) -> Result<Option<T>> {
         let Some(text) = self.text(name)? else { return Ok(None) };
         let chosen = choices.iter().find(|(choice, _)| choice.eq_ignore_ascii_case(&text));
         chosen.map(|(_, value)| Some(*value)).ok_or_else(|| {
             let names: Vec<&str> = choices.iter().map(|(choice, _)| *choice).collect();
-            let (what, names) = (self.what, names.join(", "));
-            Error::unsupported(format!("[{text}] for [{name}] in [{what}]; it takes [{names}]"))
+            let what = self.what;
+            let names = names.join(", ");
+            Error::unsupported(format!("[{text}] for [{name}] in [{what}]; use one of [{names}]"))
         })
     }
 
-    /// Accepts an option only with one of the values that ask for nothing.
+    /// Accepts an option only if it has one of `values`, which describe what Pawl does anyway.
     pub fn allow_only(&mut self, name: &str, values: &[&str]) -> Result<()> {
         let choices: Vec<_> = values.iter().map(|value| (*value, ())).collect();
         self.choice(name, &choices).map(drop)
     }
 
-    /// Accepts options that can change no result.
+    /// Discards options that cannot change a result.
     pub fn ignore(&mut self, names: &[&str]) {
         self.remaining.retain(|(name, _)| !names.contains(name));
     }
 
-    /// What nobody has asked for.
+    /// Takes all the options that are left.
     pub fn take_remaining(&mut self) -> Vec<(&'a str, &'a Value)> {
         std::mem::take(&mut self.remaining)
     }
 
+    /// Rejects the first option that has not been taken.
     pub fn finish(&self) -> Result<()> {
         match self.remaining.first() {
             Some((name, _)) => Err(Error::unsupported(format!("[{name}] in [{}]", self.what))),
@@ -96,7 +102,7 @@ impl<'a> JsonOptions<'a> {
     }
 }
 
-/// Reads a boolean in any of the spellings that Elasticsearch 2 documents.
+/// Parses a boolean in any of the spellings that Elasticsearch 2 documents.
 pub fn legacy_boolean(text: &str) -> Option<bool> {
     match text {
         "true" | "1" | "on" | "yes" => Some(true),
@@ -109,19 +115,19 @@ pub(crate) fn object<'a>(what: &str, value: &'a Value) -> Result<&'a Map<String,
     value.as_object().ok_or_else(|| Error::parsing(format!("[{what}] must be an object")))
 }
 
-/// The one field of an object such as `{"term":…}`.
+/// Returns the only field of an object such as `{"term":…}`.
 pub(crate) fn single_field<'a>(what: &str, value: &'a Value) -> Result<(&'a str, &'a Value)> {
     let mut fields = object(what, value)?.iter();
     match (fields.next(), fields.next()) {
         (Some((name, value)), None) => Ok((name, value)),
         (None, _) => Err(Error::parsing(format!("[{what}] is empty"))),
         (Some((first, _)), Some((second, _))) => Err(Error::parsing(format!(
-            "[{what}] takes one field, and has both [{first}] and [{second}]"
+            "[{what}] must have one field, but has both [{first}] and [{second}]"
         ))),
     }
 }
 
-/// A string, number or boolean.
+/// Returns a string, number or boolean as text.
 pub(crate) fn text<'a>(what: &str, value: &'a Value) -> Result<Cow<'a, str>> {
     match value {
         Value::String(text) => Ok(text.into()),
@@ -130,7 +136,7 @@ pub(crate) fn text<'a>(what: &str, value: &'a Value) -> Result<Cow<'a, str>> {
     }
 }
 
-/// The items of an array, or any other value as the one item.
+/// Returns the items of an array. Any other value is treated as a list of one.
 pub(crate) fn as_list(value: &Value) -> &[Value] {
     value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice)
 }

@@ -1,15 +1,48 @@
-//! Pawl's search: mappings, queries, and an index of one lane's documents. `docs/search.md` is its
-//! reference. It has no thread, clock or file, and knows nothing of replication.
+//! Pawl's search library: mappings, the query DSL, and the search index of one partition.
 //!
-//! - A [`Mapping`] says what a document's values mean.
-//! - [`build`] turns documents into a [`Segment`], which is one immutable run of bytes with a
-//!   checksum for each block. A [`IndexSnapshot`] is some segments, and which of their documents are current.
-//! - A [`ParsedSearch`] is compiled against a mapping and run on a view. The answers of several lanes
-//!   are put together by its [`Sort`] and its [`Aggregations`].
+//! The design follows Lucene and Elasticsearch, because hits, their order and their BM25 scores
+//! have to match OpenSearch's. `docs/search.md` describes the behaviour that users see.
 //!
-//! tantivy encodes and reads the postings, columns and stored documents, and merges the last two.
-//! Its writer and its queries are not used: the one takes threads for each index, and the others
-//! need a schema that never changes.
+//! This crate has no threads, clock or files of its own, and knows nothing of replication. The
+//! cluster crate's `indexing` module supplies the documents, stores the segments, and decides when
+//! to merge them.
+//!
+//! # Indexing
+//!
+//! 1. A [`Mapping`] gives each field a type. The primary calls [`Mapping::check`] before a write,
+//!    to reject incompatible values and to find the fields that must be inferred first.
+//! 2. [`build`] indexes a batch of committed documents. The result is a [`Segment`]: one immutable
+//!    sequence of bytes, with a checksum for each block.
+//! 3. An [`IndexSnapshot`] is a list of segments, with a bitset of the live documents of each. An
+//!    update or a delete clears a bit, and a [`SegmentMerge`] later reclaims the space.
+//!
+//! # Searching
+//!
+//! 1. The coordinating node parses the request into a [`ParsedSearch`], and validates it.
+//! 2. Each partition calls [`ParsedSearch::run`], which compiles the query against the mapping and
+//!    runs it on a snapshot. It returns the top hits and the partial aggregations.
+//! 3. The coordinating node merges the hits with [`Sort`] and the partial aggregations with
+//!    [`Aggregations`]. [`IndexSnapshot::fetch`] reads the documents of the hits.
+//!
+//! # tantivy
+//!
+//! tantivy encodes and decodes the postings, columns and stored documents, and merges the last two.
+//! Its index writer is not used, because it starts threads for each index. Nor are its queries,
+//! because they need a schema that never changes.
+//!
+//! # Modules
+//!
+//! | module | contents |
+//! | --- | --- |
+//! | `mapping` | Field types, type inference, and the check of a document. |
+//! | `analyzer` | Tokenizers for text fields. |
+//! | `index` | The segment format, snapshots, merges and checkpoints. |
+//! | `request` | The entry point of a search. |
+//! | `query` | Compiles the query DSL into a plan. |
+//! | `run` | Executes a plan: matching, scoring and collecting the top hits. |
+//! | `sort`, `aggregation` | The order of hits, and aggregations. |
+//! | `date`, `json`, `scalar`, [`tokens`] | Dates, DSL options, sort values and raw JSON. |
+//! | `error`, [`limits`] | The error type, and every limit. |
 
 mod aggregation;
 mod analyzer;

@@ -1,52 +1,54 @@
-//! Every limit of search.
+//! The limits on mappings, searches and segments.
 
-// Those that an index may change, by the setting that is named.
+// An index can override these three defaults with the setting that is named.
 
-/// `from + size`, and the page of a scroll: `max_result_window`.
+/// The default `max_result_window`, which limits `from + size` and the page size of a scroll.
 pub const DEFAULT_RESULT_WINDOW: usize = 10_000;
-/// The values of one `terms` query: `max_terms_count`.
+/// The default `max_terms_count`, which limits the values of one `terms` query.
 pub const DEFAULT_TERMS_COUNT: usize = 65_536;
-/// The fields, multi-fields and objects of a mapping: `mapping.total_fields.limit`.
+/// The default `mapping.total_fields.limit`, which counts fields, multi-fields and objects.
 pub const DEFAULT_TOTAL_FIELDS: usize = 1000;
 
-/// The most that `max_result_window` can be.
+/// The highest `max_result_window` that takes effect.
 pub const MAX_RESULT_WINDOW: usize = 1_000_000;
-/// The most that `max_terms_count` can be.
+/// The highest `max_terms_count` that takes effect.
 pub const MAX_TERMS_COUNT: usize = 1_000_000;
-/// The most that `mapping.total_fields.limit` can be.
+/// The highest `mapping.total_fields.limit` that takes effect.
 pub const MAX_TOTAL_FIELDS: usize = 10_000;
 
-/// The names in the path to a field.
+/// The number of names in a field's dotted path.
 pub const MAX_FIELD_DEPTH: usize = 20;
-/// The path to a field.
+/// The length of a field's dotted path.
 pub const MAX_PATH_BYTES: usize = 512;
-/// One value of a keyword field.
+/// The length of one value of a keyword field.
 pub const MAX_KEYWORD_BYTES: usize = 32_766;
-/// A longer word is cut into pieces of this length.
+/// The length of a token, in UTF-16 code units. A longer token is split.
 pub const MAX_TOKEN_CHARS: usize = 255;
-/// The fields that one document's `_ignored` names.
+/// The number of fields listed in one document's `_ignored`.
 pub const MAX_IGNORED_FIELDS: usize = 100;
-/// A date format, or a date with its math.
+/// The length of a date format, or of a date together with its date math.
 pub const MAX_DATE_BYTES: usize = 512;
 
-/// The leaves of a query, once its text is split into words and its fields are expanded.
+/// The number of leaf clauses in a query, after its text is analyzed and its fields are expanded.
 pub const MAX_CLAUSES: usize = 1024;
-/// Parentheses inside one another, in the text of a query.
+/// The nesting depth of parentheses in a query string.
 pub const MAX_QUERY_DEPTH: usize = 20;
-/// Changes between `+` and `|` in a `simple_query_string`, each of which nests what is before it.
+/// The number of switches between `+` and `|` in a `simple_query_string`. Each switch nests the
+/// preceding clauses one level deeper.
 pub const MAX_OPERATOR_CHANGES: usize = 100;
-/// A wildcard pattern, or a prefix.
+/// The length of a wildcard pattern or a prefix.
 pub const MAX_PATTERN_CHARS: usize = 1000;
-/// The keys of a sort.
+/// The number of keys in a sort.
 pub const MAX_SORT_KEYS: usize = 16;
-/// The aggregations of a request, inner ones included.
+/// The number of aggregations in a request, including sub-aggregations.
 pub const MAX_AGGREGATIONS: usize = 100;
-/// The buckets of an answer.
+/// The number of buckets in a response.
 pub const MAX_BUCKETS: usize = 65_535;
-/// The buckets that one lane counts, before it picks the best.
+/// The number of buckets that one partition may collect before it selects the top ones.
 pub const MAX_COLLECTED_BUCKETS: usize = 500_000;
 
-/// The sort values of one lane's hits, and the keys of the buckets of one aggregation in a segment.
+/// The total size of the sort values of one partition's hits. Also the total size of the bucket
+/// keys of one aggregation in one segment.
 pub const MAX_VALUE_BYTES: usize = 64 << 20;
 
 /// Segments are not merged beyond this size, since a merge holds its result in memory.

@@ -1,4 +1,5 @@
-//! The part of a search that the lanes work out: its query, its sort and its aggregations.
+//! The entry point of a search: parses the query, sort and aggregations, and runs them on one
+//! partition.
 
 use std::sync::atomic::AtomicBool;
 
@@ -11,27 +12,27 @@ use crate::query::{BoolPlan, Occur, QueryCompiler, QueryPlan};
 use crate::run::{SearchExecution, gather_statistics};
 use crate::{Aggregations, Error, IndexSnapshot, Mapping, Result, Sort, TermsLookup};
 
-/// The body of a `SearchSpec`.
+/// The parsed body of a `SearchSpec`.
 #[derive(Debug)]
 pub struct ParsedSearch {
     /// The order of the hits.
     pub sort: Sort,
-    /// What is worked out beside them.
+    /// The aggregations to compute over the matches.
     pub aggregations: Aggregations,
     query: Option<Value>,
     post_filter: Option<Value>,
     search_after: Option<Value>,
     tracks_scores: bool,
-    /// Each lane looks only at this many matches.
+    /// Each partition stops after this many matches.
     terminate_after: Option<u64>,
 }
 
-/// What must be added to a `SearchSpec` before the lanes can run it.
+/// What the coordinating node must add to a `SearchSpec` before the partitions can run it.
 #[derive(Debug)]
 pub struct SearchDependencies {
-    /// Its terms lookups.
+    /// The terms lookups whose values must be fetched.
     pub lookups: Vec<TermsLookup>,
-    /// Whether it queries `_index`, which also matches by alias.
+    /// Whether the search queries `_index`, which also matches by alias.
     pub needs_aliases: bool,
 }
 
@@ -48,7 +49,7 @@ impl ParsedSearch {
         "aggregations",
     ];
 
-    /// Reads a JSON object. Its queries are only looked at by [`check`](Self::check).
+    /// Parses a JSON object. The queries in it are not validated until [`check`](Self::check).
     pub fn parse(body: &[u8]) -> Result<Self> {
         let body: Value = serde_json::from_slice(body).map_err(Error::parsing)?;
         let mut options = JsonOptions::new("search", &body)?;
@@ -64,12 +65,13 @@ impl ParsedSearch {
         options.finish().map(|()| request)
     }
 
-    /// Whether it has a `terminate_after`.
+    /// Whether the search has a `terminate_after`.
     pub fn may_terminate_early(&self) -> bool {
         self.terminate_after.is_some()
     }
 
-    /// Refuses queries that no index could run. `is_typed` is as in a `SearchSpec`.
+    /// Rejects queries that are invalid whatever the mapping, by compiling them against an empty
+    /// one. `is_typed` is as in a `SearchSpec`.
     pub fn check(&self, is_typed: bool) -> Result<SearchDependencies> {
         let mapping = Mapping::default();
         let spec = SearchSpec { is_typed: Some(is_typed), ..SearchSpec::default() };
@@ -84,8 +86,8 @@ impl ParsedSearch {
         })
     }
 
-    /// Runs the query of one lane, and stops early once `is_cancelled` is set. No hit has its
-    /// document yet.
+    /// Runs the query phase on one partition, and stops early once `is_cancelled` is set. The hits
+    /// are returned without their documents.
     pub fn run(
         query: &Query,
         index: &str,
@@ -95,6 +97,7 @@ impl ParsedSearch {
     ) -> Result<SearchResult> {
         let spec = &query.spec;
         let request = Self::parse(&spec.body)?;
+
         let mut compiler = QueryCompiler::new(mapping, index, spec);
         let mut plan =
             request.query.as_ref().map_or(Ok(QueryPlan::MatchAll), |it| compiler.compile(it))?;
@@ -107,13 +110,19 @@ impl ParsedSearch {
         }
         let post_filter =
             request.post_filter.as_ref().map(|it| compiler.compile(it)).transpose()?;
+
+        // The coordinating node resolves the lookups of the body, so any that are missing must be
+        // in the filters.
         if !compiler.missing_lookups.is_empty() {
             return Err(Error::unsupported("a terms lookup in the filter of an alias"));
         }
+
+        // The first round of `dfs_query_then_fetch` needs no hits.
         if spec.wants_statistics() {
             let statistics = gather_statistics(&plan, snapshot)?;
             return Ok(SearchResult { statistics, ..SearchResult::default() });
         }
+
         let keys = request.sort.bind(mapping, index)?;
         let after = request
             .search_after

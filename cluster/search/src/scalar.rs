@@ -1,4 +1,7 @@
-//! The values that hits are sorted by and buckets are named by, in a form that all lanes share.
+//! Helpers for [`Scalar`], the type of sort values and bucket keys.
+//!
+//! Unlike a term ordinal or a numeric code, a scalar can be compared across segments, partitions
+//! and field types.
 
 use std::cmp::Ordering;
 
@@ -24,11 +27,11 @@ pub(crate) fn bytes(bytes: &[u8]) -> Scalar {
     Scalar { value: Some(Value::Bytes(Bytes::copy_from_slice(bytes))) }
 }
 
-/// Refuses to hold more than the limit of these values.
+/// Fails if `bytes` exceeds [`MAX_VALUE_BYTES`]. `what` names the values in the error.
 pub(crate) fn check_size_limit(bytes: usize, what: &str) -> Result<()> {
     if bytes > MAX_VALUE_BYTES {
         return Err(Error::illegal(format!(
-            "the {what} of a shard have more than the limit of {MAX_VALUE_BYTES} bytes"
+            "the {what} of a shard exceed the limit of {MAX_VALUE_BYTES} bytes"
         )));
     }
     Ok(())
@@ -53,13 +56,13 @@ pub(crate) fn as_bytes(scalar: &Scalar) -> Option<&[u8]> {
     if let Some(Value::Bytes(bytes)) = &scalar.value { Some(bytes) } else { None }
 }
 
-/// A total order: numbers of any type by their value, then bytes, then what is missing.
+/// A total order: numbers of any type by value, then byte strings, then missing values.
 pub(crate) fn compare(left: &Scalar, right: &Scalar) -> Ordering {
     if let (Some(left), Some(right)) = (as_bytes(left), as_bytes(right)) {
         return left.cmp(right);
     }
     match (as_real(left), as_real(right)) {
-        // Whole numbers that round to one real are told apart by their exact values.
+        // Distinct integers can round to the same `f64`, so their exact values break the tie.
         (Some(one), Some(other)) => one.total_cmp(&other).then_with(|| {
             as_integer(left).unwrap_or(one as i128).cmp(&as_integer(right).unwrap_or(other as i128))
         }),
@@ -69,7 +72,8 @@ pub(crate) fn compare(left: &Scalar, right: &Scalar) -> Ordering {
     }
 }
 
-/// The double that prints with the fewest digits of a float, and not with all those of its value.
+/// Converts to the `f64` that prints with the same digits. A cast would print 0.1 as
+/// 0.10000000149011612.
 pub(crate) fn widen_float(float: f32) -> f64 {
     float.to_string().parse().expect("a printed float is a number")
 }

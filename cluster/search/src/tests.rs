@@ -1,4 +1,4 @@
-//! Holds a view that is written, merged and searched against a plain map of its documents.
+//! Tests indexing, merging and searching together, with a plain map of the documents as the model.
 
 mod damage;
 mod options;
@@ -32,7 +32,7 @@ struct TestPartition {
     writes: u64,
     merge: Option<(SegmentMerge, ChunkedBytes)>,
     cache: Option<SegmentCache>,
-    /// Of every segment that it has made.
+    /// The file of every segment that has been created.
     files: Vec<Arc<FakeDiskFile>>,
 }
 
@@ -57,7 +57,8 @@ impl TestPartition {
         .unwrap()
     }
 
-    /// Changes the documents, of which the view is not told. A null is a delete.
+    /// Changes the documents without updating the snapshot, and returns their keys. A null is a
+    /// delete.
     fn store(&mut self, changes: impl IntoIterator<Item = (usize, Value)>) -> Vec<Vec<u8>> {
         let change = |(id, source): (usize, Value)| {
             let (id, key) = (id.to_string(), document_key(&id.to_string(), "_doc"));
@@ -81,7 +82,7 @@ impl TestPartition {
         changes.into_iter().map(change).collect()
     }
 
-    /// Tells the view of some keys, or without them of all documents.
+    /// Brings the snapshot up to date for `keys`, or for all documents if that is `None`.
     fn index(&mut self, keys: Option<Vec<Vec<u8>>>) {
         let stamp = |key: &Vec<u8>| {
             self.documents.get(key).map(|it| Stamp { term: Term(0), seq_no: it.seq_no })
@@ -157,7 +158,7 @@ impl TestPartition {
         (result.hits, result.total)
     }
 
-    /// The keys and counts of a terms aggregation, in the order of the keys.
+    /// Returns the keys and counts of a terms aggregation, sorted by key.
     fn buckets(&self, aggregation: Value) -> Vec<(Value, u64)> {
         let mut result = self.search(&json!({ "aggs": { "a": aggregation } }), 0, 0, None);
         let bucket = |Bucket { key, count, .. }| match scalar::as_bytes(&key) {
@@ -167,7 +168,7 @@ impl TestPartition {
         result.aggregations.pop().into_iter().flat_map(|it| it.buckets).map(bucket).collect()
     }
 
-    /// The sources of all hits, in pages of three.
+    /// Returns the sources of all hits, which it reads in pages of three.
     fn all_sources(&self, body: &Value) -> Vec<Value> {
         let mut hits: Vec<Hit> = Vec::new();
         while let (page, _) = self.page(body, 3, 0, hits.last().cloned())
@@ -242,7 +243,8 @@ proptest! {
                 let expected: Vec<_> = values.chunk_by(|a, b| a == b).map(|it| (it[0].clone(), it.len() as u64)).collect();
                 let mut terms = json!({ "field": field, "exclude": [excluded] });
                 missing.inspect(|it| terms["missing"] = (*it).clone());
-                // Only the first is counted by labels.
+                // Only the aggregation without sub-aggregations uses the precomputed dense
+                // ordinals.
                 prop_assert_eq!(&partition.buckets(json!({ "terms": terms })), &expected);
                 let inner = json!({ "m": { "max": { "field": "n" } } });
                 prop_assert_eq!(&partition.buckets(json!({ "terms": terms, "aggs": inner })), &expected);

@@ -1,22 +1,24 @@
-//! Walks JSON that is known to be valid, once, and keeps the spelling of all that it passes.
+//! A single-pass tokenizer for JSON that is already known to be valid.
+//!
+//! Tokens are slices of the input, so nothing is allocated and each value keeps its spelling.
 
-/// A bracket, or a string, number or word. Commas and colons are left out.
+/// A bracket or a scalar. Commas and colons are skipped.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Token<'a> {
     /// `{` or `[`.
     Open(u8),
     /// `}` or `]`.
     Close(u8),
-    /// With its quotes, if it has any.
+    /// A string with its quotes, a number, `true`, `false` or `null`.
     Scalar(&'a [u8]),
 }
 
-/// The text that is left.
+/// An iterator over tokens, which holds the unread input.
 #[derive(Debug)]
 pub struct Tokens<'a>(pub &'a [u8]);
 
 impl<'a> Tokens<'a> {
-    /// The first byte of the next token.
+    /// Returns the first byte of the next token, without consuming the token.
     pub fn peek(&mut self) -> Option<u8> {
         while let [b',' | b':' | b' ' | b'\t' | b'\r' | b'\n', rest @ ..] = self.0 {
             self.0 = rest;
@@ -24,7 +26,8 @@ impl<'a> Tokens<'a> {
         self.0.first().copied()
     }
 
-    /// Whether the object or array that is open has more in it. If not, passes its end.
+    /// Returns whether the current object or array has more items. If not, consumes its closing
+    /// bracket.
     pub fn has_more(&mut self) -> bool {
         let has_more = !matches!(self.peek(), Some(b'}' | b']') | None);
         if !has_more {
@@ -33,10 +36,11 @@ impl<'a> Tokens<'a> {
         has_more
     }
 
-    /// Passes one whole value, or one field's name, and returns its text.
+    /// Consumes one complete value or one field name, and returns its text.
     pub fn take_value(&mut self) -> &'a [u8] {
         self.peek();
-        let (start, mut depth) = (self.0, 0);
+        let start = self.0;
+        let mut depth = 0;
         for token in self.by_ref() {
             match token {
                 Token::Open(_) => depth += 1,

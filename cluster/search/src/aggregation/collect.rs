@@ -1,7 +1,12 @@
-//! Counts the matches of one segment.
+//! Aggregates the matches of one segment.
 //!
-//! An aggregation keeps its state in flat vectors, for all the buckets of the one around it. It is
-//! given a window's documents at once, each with the number of the outer bucket that it fell into.
+//! There is one aggregator per aggregation, not per bucket. As in Elasticsearch, it numbers its
+//! buckets with *bucket ordinals*, and keeps its state for all buckets of its parent in flat
+//! vectors. It receives documents in batches, each with the ordinal of its parent bucket. A
+//! top-level aggregation has the single parent ordinal 0.
+//!
+//! Buckets are identified by code or term ordinal during collection, and are converted to their
+//! keys only when the segment is finished.
 
 use std::borrow::Cow;
 use std::sync::Arc;
@@ -21,13 +26,14 @@ use crate::mapping::{FieldKind, INDEX};
 use crate::run::check_cancelled;
 use crate::{Mapping, Result, Segment, scalar};
 
-/// Up to this many codes, an outermost aggregation has a count for each and needs no hashing.
+/// If a column spans at most this many codes, a top-level aggregation counts in an array and needs
+/// no hashing.
 const MAX_DENSE_CODES: u64 = 1 << 16;
 
-/// An inner aggregation is given no more documents at once.
+/// The largest batch of documents that is passed to a sub-aggregation.
 const SUB_AGGREGATION_BATCH_DOCS: usize = 4096;
 
-/// The aggregations of one lane, and their results over the segments so far.
+/// Runs the aggregations of one partition, and accumulates their results over its segments.
 pub(crate) struct Collector<'a> {
     aggregations: &'a Aggregations,
     bound: Vec<BoundAggregation<'a>>,
@@ -35,26 +41,27 @@ pub(crate) struct Collector<'a> {
     breaker: Breaker<'a>,
 }
 
-/// Stops the counting in good time: each value of a document is paired with each of its others, so
-/// even one document may be too much.
+/// Aborts a collection that is cancelled or has too many buckets. It is checked within a batch,
+/// because nested aggregations pair each value of a document with each of its others, so even one
+/// document can exceed the limit.
 struct Breaker<'a> {
-    /// Those of all aggregations, in the segment that is being counted.
+    /// The number of hashed buckets of all aggregations in the current segment.
     bucket_count: usize,
     is_cancelled: &'a AtomicBool,
 }
 
-/// An aggregation, with its values read as the field's type has them.
+/// An aggregation whose values are parsed according to the field's type in one index.
 struct BoundAggregation<'a> {
     aggregation: &'a Aggregation,
     kind: Cow<'a, FieldKind>,
     missing: Option<Scalar>,
-    /// Sorted.
+    /// `include` and `exclude` are sorted, for binary search.
     include: Option<Vec<Scalar>>,
     exclude: Vec<Scalar>,
     sub_aggregations: Vec<BoundAggregation<'a>>,
 }
 
-/// The state of some aggregations in one segment.
+/// The state of sibling aggregations in one segment.
 pub(crate) struct SegmentAggregators(Vec<SegmentAggregator>);
 
 struct SegmentAggregator {
@@ -64,7 +71,7 @@ struct SegmentAggregator {
 }
 
 enum AggregatorState {
-    /// For each outer bucket.
+    /// `sums` is indexed by the parent's bucket ordinal.
     Metric {
         kind: FieldKind,
         missing: f64,
@@ -77,16 +84,18 @@ enum AggregatorState {
     },
 }
 
-/// A sum that keeps what each addition has rounded off.
+/// A Kahan sum, which carries the rounding error of each addition into the next.
 #[derive(Clone)]
 struct CompensatedSum {
     partial: PartialAggregation,
     compensation: f64,
 }
 
-/// Numbers the buckets. A bucket is an outer one and a code, or no code for a missing value.
+/// Assigns bucket ordinals. A bucket is identified by its parent's ordinal and a code, or `None`
+/// for a missing value.
 enum BucketOrds {
-    /// By their [`dense_ordinal`], which the segment may have ready for each document.
+    /// The bucket ordinal is the code's [`dense_ordinal`], which the segment may have precomputed
+    /// for each document.
     Dense {
         min_code: i64,
         dense_ordinals: Option<Arc<DenseOrdinals>>,
@@ -149,8 +158,9 @@ impl<'a> BoundAggregation<'a> {
         index: &str,
     ) -> Result<Vec<Self>> {
         let bind = |aggregation: &'a Aggregation| {
-            let (kind, terms) = (aggregation.kind(&[mapping])?, aggregation.terms());
-            // The index has no column, and every document counts as having its name.
+            let kind = aggregation.kind(&[mapping])?;
+            let terms = aggregation.terms();
+            // `_index` has no column, so the index's name is substituted for the missing value.
             let missing = if aggregation.path == INDEX {
                 Some(index)
             } else {
@@ -209,7 +219,7 @@ impl SegmentAggregators {
         self.0.iter_mut().try_for_each(|aggregator| aggregator.collect(docs, parent_ords, breaker))
     }
 
-    /// The results of all, for each of `count` outer buckets.
+    /// Returns, for each of `parent_count` parent buckets, the result of every aggregation.
     fn finish(
         self,
         bound: &[BoundAggregation<'_>],
@@ -245,6 +255,7 @@ impl SegmentAggregator {
             };
             return Ok(Self { column, has_missing: bound.missing.is_some(), state });
         };
+
         let (min_code, code_spread) = column.min_and_spread();
         let (mut bucket_ords, mut counts) =
             if is_top_level && code_spread < MAX_DENSE_CODES && terms.min_doc_count > 0 {
@@ -254,6 +265,8 @@ impl SegmentAggregator {
             } else {
                 (BucketOrds::Sparse(IndexSet::default()), Vec::new())
             };
+
+        // Every value in the segment needs a bucket, even if no match has it.
         if terms.min_doc_count == 0 {
             let docs: Vec<DocId> = (0..segment.max_doc()).collect();
             for_each_value(&column, &docs, false, Duplicates::Skip, |_, code| {
@@ -303,14 +316,16 @@ impl SegmentAggregator {
             }
             AggregatorState::Metric { .. } => return Ok(()),
         };
+
         let has_sub_aggregations = !sub_aggregators.0.is_empty();
-        // The commonest kind gets a loop of its own, which has no calls in it.
+        // The most common case, dense buckets without sub-aggregations, gets its own tight loop.
         if !has_sub_aggregations
             && let BucketOrds::Dense { min_code, ref dense_ordinals } = *bucket_ords
         {
             let counts = counts.as_mut_slice();
             if let Some(dense_ordinals) = dense_ordinals {
-                // Those without a value are counted too, and left out at the end if unwanted.
+                // Documents without a value are counted too. `finish` drops their bucket unless the
+                // aggregation has a `missing` value.
                 docs.iter().for_each(|doc| counts[dense_ordinals.get(*doc)] += 1);
                 return Ok(());
             }
@@ -325,7 +340,11 @@ impl SegmentAggregator {
                 },
             );
         }
-        let (mut sub_docs, mut ords) = (Vec::new(), Vec::new());
+
+        // The general case. A document is passed to the sub-aggregations once for each of its
+        // buckets.
+        let mut sub_docs = Vec::new();
+        let mut ords = Vec::new();
         for_each_value(&self.column, docs, self.has_missing, Duplicates::Skip, |at, code| {
             let ord = bucket_ords.get_or_insert(parent_ords[at], code, counts, breaker)?;
             counts[ord] += 1;
@@ -343,7 +362,7 @@ impl SegmentAggregator {
         sub_aggregators.collect(&sub_docs, &ords, breaker)
     }
 
-    /// Adds its result for each outer bucket to that bucket's sum.
+    /// Merges this segment's result into `partials`, which has one entry for each parent bucket.
     fn finish(
         self,
         bound: &BoundAggregation<'_>,
@@ -361,13 +380,17 @@ impl SegmentAggregator {
                 return Ok(());
             }
         };
+
         let keeps_empty =
             matches!(bound.aggregation.terms(), Some(TermsAggregation { min_doc_count: 0, .. }));
         let mut sub_results = sub_aggregators.finish(
             &bound.sub_aggregations,
             if bound.sub_aggregations.is_empty() { 0 } else { counts.len() },
         )?;
-        let (mut by_code, mut missing) = (Vec::new(), Vec::new());
+
+        // Code order is key order, which suits both the column's dictionary and the mergers.
+        let mut by_code = Vec::new();
+        let mut missing = Vec::new();
         for ord in (0..counts.len()).filter(|ord| counts[*ord] > 0 || keeps_empty) {
             match bucket_ords.get(ord) {
                 (_, Some(code)) => by_code.push((code, ord)),
@@ -375,6 +398,7 @@ impl SegmentAggregator {
             }
         }
         by_code.sort_unstable();
+
         let mut mergers: Vec<BucketMerger<'_>> =
             partials.iter_mut().map(BucketMerger::new).collect();
         let mut add_bucket = |ord: usize, key: BucketKey<'_>| {
@@ -398,17 +422,19 @@ impl SegmentAggregator {
 impl CompensatedSum {
     fn add(&mut self, value: f64) {
         let Self { partial, compensation } = self;
-        let (corrected, before) = (value - *compensation, partial.sum);
+        let corrected = value - *compensation;
+        let before = partial.sum;
         partial.sum += corrected;
         *compensation =
             if partial.sum.is_finite() { (partial.sum - before) - corrected } else { 0.0 };
-        (partial.count, partial.min, partial.max) =
-            (partial.count + 1, partial.min.min(value), partial.max.max(value));
+        partial.count += 1;
+        partial.min = partial.min.min(value);
+        partial.max = partial.max.max(value);
     }
 }
 
 impl BucketOrds {
-    /// `counts` gets a place for each bucket.
+    /// Returns the ordinal of a bucket. A new bucket is also appended to `counts`.
     #[inline]
     fn get_or_insert(
         &mut self,
@@ -431,6 +457,7 @@ impl BucketOrds {
         })
     }
 
+    /// Returns the parent ordinal and the code of a bucket.
     fn get(&self, ord: usize) -> (u32, Option<i64>) {
         match self {
             Self::Dense { min_code, .. } => {

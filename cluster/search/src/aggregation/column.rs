@@ -1,4 +1,4 @@
-//! Reads the values of a column, for many documents at once.
+//! Reads the values of a column for a batch of documents.
 
 use tantivy::DocId;
 use tantivy::columnar::column_index::Set;
@@ -10,15 +10,16 @@ use crate::limits::MAX_VALUE_BYTES;
 use crate::mapping::FieldKind;
 use crate::{Result, scalar};
 
-/// How often a value counts that a document has several times: once in a bucket, each time in a sum.
+/// What to do with a value that occurs several times in one document. A bucket counts it once, and
+/// a metric counts every occurrence.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Duplicates {
     Skip,
     Keep,
 }
 
-/// Visits the codes or ordinals of each document in rising order, with the document's place in
-/// `docs`. One that has none is visited once with none, if `with_missing`.
+/// Calls `visit` with each document's index in `docs` and each of its codes or term ordinals, in
+/// ascending order. If `with_missing`, a document without a value is visited once with `None`.
 pub(super) fn for_each_value(
     column: &Column,
     docs: &[DocId],
@@ -34,6 +35,8 @@ pub(super) fn for_each_value(
         mut visit: impl FnMut(usize, Option<T>) -> Result<()>,
     ) -> Result<()> {
         let mut values = vec![T::default(); docs.len()];
+
+        // Exactly one value per document: the document id is also the row.
         if column.get_cardinality() == Cardinality::Full {
             column.values.get_vals(docs, &mut values);
             return values
@@ -41,6 +44,9 @@ pub(super) fn for_each_value(
                 .enumerate()
                 .try_for_each(|(at, value)| visit(at, Some(value)));
         }
+
+        // At most one value per document. Documents without one read row 0, so that a single bulk
+        // read still works, and their values are then discarded.
         if let ColumnIndex::Optional(index) = &column.index
             && column.values.num_vals() > 0
         {
@@ -53,6 +59,8 @@ pub(super) fn for_each_value(
                 .filter(|(_, value)| value.is_some() || with_missing)
                 .try_for_each(|(at, value)| visit(at, value));
         }
+
+        // Otherwise, read one document at a time.
         for (at, doc) in docs.iter().enumerate() {
             values.clear();
             values.extend(column.values_for_doc(*doc));
@@ -67,6 +75,7 @@ pub(super) fn for_each_value(
         }
         Ok(())
     }
+
     match column {
         Column::Numeric(codes) => visit_column(codes, docs, with_missing, duplicates, visit),
         Column::Terms(terms) => {
@@ -79,7 +88,7 @@ pub(super) fn for_each_value(
     }
 }
 
-/// Visits the values of some codes or ordinals, which are in rising order.
+/// Calls `visit` with the key of each code or term ordinal. `codes` must be in ascending order.
 pub(super) fn for_each_key(
     column: &Column,
     kind: &FieldKind,
@@ -96,7 +105,7 @@ pub(super) fn for_each_key(
                     visit(BucketKey::Term(term));
                 }
             })?;
-            scalar::check_size_limit(bytes, "keys of the buckets")?;
+            scalar::check_size_limit(bytes, "bucket keys")?;
         }
         (_, FieldKind::Number(numeric)) => {
             codes.for_each(|code| visit(BucketKey::Value(numeric.decode(code))));

@@ -1,4 +1,6 @@
-//! Puts the partial results of an aggregation together, and picks its best buckets.
+//! Merges partial aggregations, and selects the top buckets.
+//!
+//! The buckets of a partial result are kept sorted by key, so two results merge in one pass.
 
 use std::cmp::Ordering;
 
@@ -7,7 +9,7 @@ use pawl_proto::{Bucket, PartialAggregation, Scalar};
 use super::{Aggregations, Metric, OrderBy, TermsAggregation};
 use crate::scalar;
 
-/// The result of no documents.
+/// The result for no documents, which is the identity of a merge.
 pub(super) const EMPTY_PARTIAL: PartialAggregation = PartialAggregation {
     count: 0,
     sum: 0.0,
@@ -18,36 +20,36 @@ pub(super) const EMPTY_PARTIAL: PartialAggregation = PartialAggregation {
     error: 0,
 };
 
-/// The key of a bucket. A term is copied only if its bucket is a new one.
+/// The key of a bucket. A term is borrowed, and copied only if it starts a new bucket.
 pub(super) enum BucketKey<'a> {
     Term(&'a [u8]),
     Value(Scalar),
 }
 
-/// Adds buckets to sums that are in the order of their keys. As a rule the buckets come in that
-/// order too, and most of their keys are known.
+/// Merges buckets into a list that is sorted by key. It is fastest in the usual case, where the
+/// buckets also arrive in key order and most of their keys are already in the list.
 pub(super) struct BucketMerger<'a> {
     merged: &'a mut Vec<Bucket>,
     cursor: usize,
     new_buckets: Vec<Bucket>,
 }
 
-/// Adds the results of some aggregations on other documents.
+/// Adds `partials` to `merged`. Both hold one result per aggregation, over different documents.
 pub(super) fn merge(merged: &mut Vec<PartialAggregation>, partials: Vec<PartialAggregation>) {
     merged.resize(merged.len().max(partials.len()), EMPTY_PARTIAL);
     merged.iter_mut().zip(partials).for_each(|(target, partial)| merge_one(target, partial));
 }
 
-/// The same for one aggregation.
+/// Adds the result of one aggregation to `target`.
 pub(super) fn merge_one(target: &mut PartialAggregation, partial: PartialAggregation) {
-    (target.count, target.sum, target.other_doc_count) = (
-        target.count + partial.count,
-        target.sum + partial.sum,
-        target.other_doc_count + partial.other_doc_count,
-    );
-    (target.min, target.max) = (target.min.min(partial.min), target.max.max(partial.max));
+    target.count += partial.count;
+    target.sum += partial.sum;
+    target.other_doc_count += partial.other_doc_count;
+    target.min = target.min.min(partial.min);
+    target.max = target.max.max(partial.max);
     target.error =
         if target.error < 0 || partial.error < 0 { -1 } else { target.error + partial.error };
+
     let mut merger = BucketMerger::new(target);
     for Bucket { key, count, sub_aggregations } in partial.buckets {
         merger.add(BucketKey::Value(key), count, sub_aggregations);
@@ -56,7 +58,7 @@ pub(super) fn merge_one(target: &mut PartialAggregation, partial: PartialAggrega
 }
 
 impl BucketKey<'_> {
-    /// Where `value` lies as seen from this key.
+    /// Compares `value` with this key: `Less` means that `value` sorts first.
     pub fn compare_from(&self, value: &Scalar) -> Ordering {
         match (self, scalar::as_bytes(value)) {
             (Self::Term(term), Some(bytes)) => bytes.cmp(term),
@@ -97,7 +99,8 @@ impl<'a> BucketMerger<'a> {
         self.new_buckets.push(Bucket { key: key.into_scalar(), count, sub_aggregations });
     }
 
-    /// Puts the new buckets in their places. One that came out of order may not be new after all.
+    /// Sorts the new buckets into the list. A bucket that arrived out of order may duplicate an
+    /// existing key, so equal keys are combined.
     pub fn finish(mut self) {
         if self.new_buckets.is_empty() {
             return;
@@ -134,7 +137,7 @@ fn by_key(one: &Bucket, other: &Bucket) -> Ordering {
 }
 
 impl Metric {
-    /// There is none for no values, but a sum.
+    /// Returns the metric's value. If there were no values, a sum is 0 and the others are `None`.
     pub(super) fn value(self, partial: &PartialAggregation) -> Option<f64> {
         let value = match self {
             Self::Sum => return Some(partial.sum),
@@ -147,7 +150,8 @@ impl Metric {
 }
 
 impl TermsAggregation {
-    /// Leaves the best `size` buckets, in their order.
+    /// Keeps the top `size` buckets, sorted in the requested order, and adds the counts of the
+    /// others to `other_doc_count`.
     pub(super) fn keep_top(&self, partial: &mut PartialAggregation, size: usize) {
         if partial.buckets.len() > size {
             partial.buckets.select_nth_unstable_by(size, |one, other| self.compare(one, other));
@@ -167,7 +171,7 @@ impl TermsAggregation {
                     let value = |it: &Bucket| {
                         let partial =
                             it.sub_aggregations.get(index).unwrap_or(const { &EMPTY_PARTIAL });
-                        // An empty minimum or maximum sorts as the infinity that it starts from.
+                        // An empty `min` sorts as +infinity, and an empty `max` as -infinity.
                         let empty = [(Metric::Min, partial.min), (Metric::Max, partial.max)];
                         metric
                             .value(partial)
@@ -185,12 +189,16 @@ impl TermsAggregation {
 }
 
 impl Aggregations {
-    /// Cuts one lane's results down to what it sends, and notes how much that may hide.
+    /// Truncates one partition's results to `shard_size` buckets, and records the error that this
+    /// may cause in the merged counts.
     pub(super) fn truncate_to_shard_size(&self, partials: &mut [PartialAggregation]) {
         for (aggregation, partial) in self.0.iter().zip(partials) {
             let Some(terms) = aggregation.terms() else { continue };
             if partial.buckets.len() > terms.shard_size {
                 terms.keep_top(partial, terms.shard_size);
+
+                // By descending count, no dropped bucket is larger than the last one kept. By key,
+                // a dropped bucket cannot be in the response. Other orders give no bound.
                 partial.error = match terms.order[0] {
                     (OrderBy::Count, true) => {
                         partial.buckets.last().map_or(0, |it| it.count.cast_signed())

@@ -1,7 +1,16 @@
 //! Aggregations: `terms`, and the metrics `min`, `max`, `sum` and `avg`.
 //!
-//! Each segment is [`count`]ed into a tree of `Partial`s. Those of segments, and then those of
-//! lanes, are [`merge`]d by one rule, and the result is [`render`]n.
+//! This file parses the request. The rest works as in Elasticsearch:
+//!
+//! 1. `collect.rs` aggregates the matches of each segment into a tree of `PartialAggregation`s,
+//!    reading their values through `column.rs`.
+//! 2. `merge.rs` combines the partial results of the segments. The partition then keeps the top
+//!    `shard_size` buckets of each `terms` aggregation.
+//! 3. The coordinating node combines the partitions' results with the same merge, and `render.rs`
+//!    keeps the top `size` buckets and formats them as JSON.
+//!
+//! A bucket that one partition drops in step 2 may still reach the response through another, with a
+//! count that is too low. `doc_count_error_upper_bound` reports how large that error can be.
 
 mod collect;
 mod column;
@@ -22,11 +31,11 @@ use crate::mapping::{FieldKind, NumericKind};
 use crate::sort::check_format;
 use crate::{Error, Mapping, Result};
 
-/// Unless asked otherwise, a lane sends at least this many buckets of an outermost aggregation. So
-/// the counts are exact for a field with no more values than that.
+/// The lowest default `shard_size` of a top-level aggregation. Counts are therefore exact for a
+/// field with up to this many distinct values.
 const MIN_DEFAULT_SHARD_SIZE: usize = 1000;
 
-/// The aggregations of a request, or those inside another.
+/// The aggregations of a request, or the sub-aggregations of one of them.
 #[derive(Clone, Debug, Default)]
 pub struct Aggregations(Vec<Aggregation>);
 
@@ -35,13 +44,13 @@ struct Aggregation {
     name: String,
     meta: Option<Value>,
     path: String,
-    /// What a document without the field counts as.
+    /// The value to substitute for a document without the field.
     missing: Option<String>,
-    /// The field's type in an index that does not have it.
+    /// The type to assume in an index that does not map the field.
     unmapped_kind: FieldKind,
-    /// Whether the request gave that as its `value_type`.
+    /// Whether `unmapped_kind` came from the request's `value_type`.
     has_value_type: bool,
-    /// How its dates are shown.
+    /// The format of the field's dates, in place of the mapping's.
     format: Option<DateFormat>,
     agg_type: AggregationType,
 }
@@ -65,7 +74,7 @@ struct TermsAggregation {
     size: usize,
     shard_size: usize,
     min_doc_count: u64,
-    /// Each with whether the greatest comes first. The key breaks ties.
+    /// Each criterion, and whether it is descending. The bucket key breaks ties.
     order: Vec<(OrderBy, bool)>,
     include: Option<Vec<String>>,
     exclude: Vec<String>,
@@ -76,12 +85,12 @@ struct TermsAggregation {
 enum OrderBy {
     Count,
     Key,
-    /// With its place among the inner aggregations.
+    /// A metric, with its index among the sub-aggregations.
     Metric(Metric, usize),
 }
 
 impl Aggregations {
-    /// Takes `aggs` or `aggregations` from the request, or from the aggregation that holds them.
+    /// Parses the `aggs` or `aggregations` option of a request or of a parent aggregation.
     pub(crate) fn from_options(parent: &mut JsonOptions<'_>, is_top_level: bool) -> Result<Self> {
         let Some(body) = parent.take("aggs").or_else(|| parent.take("aggregations")) else {
             return Ok(Self::default());
@@ -94,7 +103,7 @@ impl Aggregations {
         );
         if aggregations.count() > MAX_AGGREGATIONS {
             return Err(Error::illegal(format!(
-                "a request may have {MAX_AGGREGATIONS} aggregations"
+                "a request may have at most {MAX_AGGREGATIONS} aggregations"
             )));
         }
         Ok(aggregations)
@@ -116,12 +125,13 @@ impl Aggregations {
 impl Aggregation {
     fn parse(name: &str, body: &Value, is_top_level: bool) -> Result<Self> {
         let mut definition = JsonOptions::new(name, body)?;
-        let (meta, sub_aggregations) =
-            (definition.take("meta").cloned(), Aggregations::from_options(&mut definition, false)?);
+        let meta = definition.take("meta").cloned();
+        let sub_aggregations = Aggregations::from_options(&mut definition, false)?;
         let [(agg_type, options)] = definition.take_remaining()[..] else {
-            return Err(Error::parsing(format!("the aggregation [{name}] must have one type")));
+            return Err(Error::parsing(format!("the aggregation [{name}] must have exactly one type")));
         };
         let mut options = JsonOptions::new(agg_type, options)?;
+
         let metrics = [
             ("min", Metric::Min),
             ("max", Metric::Max),
@@ -135,7 +145,7 @@ impl Aggregation {
                 }
                 Some(_) => {
                     return Err(Error::parsing(format!(
-                        "the metric [{name}] cannot hold aggregations"
+                        "the metric [{name}] cannot have sub-aggregations"
                     )));
                 }
                 None if agg_type == "terms" => (
@@ -148,6 +158,7 @@ impl Aggregation {
                 ),
                 None => return Err(Error::unsupported(format!("the aggregation [{agg_type}]"))),
             };
+
         let value_type = options.text("value_type")?;
         let has_value_type = value_type.is_some();
         let unmapped_kind = match value_type.as_deref() {
@@ -156,7 +167,9 @@ impl Aggregation {
             Some("number" | "numeric") => FieldKind::DOUBLE,
             Some(name) => FieldKind::from_name(name)?,
         };
-        let (path, missing) = (options.text("field")?, options.text("missing")?.map(Into::into));
+
+        let path = options.text("field")?;
+        let missing = options.text("missing")?.map(Into::into);
         let format = options.text("format")?.map(|format| DateFormat::new(&format)).transpose()?;
         options.finish()?;
         let path = path.ok_or_else(|| {
@@ -178,7 +191,8 @@ impl Aggregation {
         if let AggregationType::Terms(terms) = &self.agg_type { Some(terms) } else { None }
     }
 
-    /// The field's type in the first of these that has it.
+    /// Returns the field's type in the first mapping that has it, and checks that the aggregation
+    /// supports that type.
     fn kind<'a>(&'a self, mappings: &[&'a Mapping]) -> Result<Cow<'a, FieldKind>> {
         mappings.iter().try_for_each(|mapping| mapping.check_searchable(&self.path))?;
         Mapping::check_comparable(mappings, &self.path)?;
@@ -193,7 +207,7 @@ impl Aggregation {
                 AggregationType::Metric(_),
                 FieldKind::Keyword { .. } | FieldKind::Ip | FieldKind::Text { .. },
             ) => Err(Error::illegal(format!(
-                "Field [{}] is no number, and so is not supported for the aggregation [{}]",
+                "Field [{}] is not numeric, so it is not supported for the aggregation [{}]",
                 self.path, self.name
             ))),
             _ if self.has_value_type && is_number(kind) != is_number(&self.unmapped_kind) => {
@@ -206,7 +220,7 @@ impl Aggregation {
         }
     }
 
-    /// Reads a value of `missing`, `include` or `exclude`, for a field of this kind.
+    /// Parses a value of `missing`, `include` or `exclude` for a field of this kind.
     fn parse_value(&self, kind: &FieldKind, text: &str) -> Result<Scalar> {
         match (kind, &self.format, &self.agg_type) {
             (FieldKind::Number(NumericKind::Date(_)), Some(format), _) => {
@@ -219,7 +233,7 @@ impl Aggregation {
             (FieldKind::Number(_), _, AggregationType::Metric(_)) => {
                 FieldKind::DOUBLE.parse_scalar(text)
             }
-            // A fraction that was cut off would put documents in the bucket of another value.
+            // Truncating a fraction would put documents into the bucket of a different value.
             (FieldKind::Number(numeric), ..) => {
                 numeric.encode(text, false).map(|it| numeric.decode(it))
             }
@@ -238,7 +252,7 @@ impl TermsAggregation {
         if size == 0 {
             return Err(Error::illegal("[size] must be greater than 0 in [terms]"));
         }
-        // One more than an answer may hold shows that the limit is passed.
+        // One bucket more than a response may hold is enough to detect that the limit is exceeded.
         let size = size.min(MAX_BUCKETS + 1);
         let default_shard_size =
             (size + size / 2 + 10).max(if is_top_level { MIN_DEFAULT_SHARD_SIZE } else { 0 });
@@ -246,6 +260,7 @@ impl TermsAggregation {
         if min_doc_count == 0 && !is_top_level {
             return Err(Error::unsupported("a [min_doc_count] of 0 inside another aggregation"));
         }
+
         let mut order = Vec::new();
         for criterion in options.take("order").map(json::as_list).unwrap_or_default() {
             let (name, direction) = json::single_field("order", criterion)?;
@@ -259,6 +274,7 @@ impl TermsAggregation {
         if order.is_empty() {
             order.push((OrderBy::Count, true));
         }
+
         let mut values = |name| match options.take(name) {
             Some(Value::Array(items)) => items
                 .iter()
@@ -270,7 +286,9 @@ impl TermsAggregation {
             }
             None => Ok(None),
         };
-        let (include, exclude) = (values("include")?, values("exclude")?.unwrap_or_default());
+        let include = values("include")?;
+        let exclude = values("exclude")?.unwrap_or_default();
+
         // These choose among algorithms that give the same buckets.
         options.ignore(&["execution_hint", "collect_mode"]);
         options.allow_only("show_term_doc_count_error", &["false"])?;
@@ -297,7 +315,7 @@ impl OrderBy {
             "_count" => Ok(Self::Count),
             "_key" | "_term" => Ok(Self::Key),
             _ => metric
-                .ok_or_else(|| Error::illegal(format!("the order [{name}] names no inner metric"))),
+                .ok_or_else(|| Error::illegal(format!("the order [{name}] does not name a metric sub-aggregation"))),
         }
     }
 }

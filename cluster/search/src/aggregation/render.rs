@@ -1,4 +1,4 @@
-//! The `aggregations` of an answer.
+//! Renders the `aggregations` object of a response.
 
 use pawl_proto::{Bucket, PartialAggregation};
 use serde_json::{Map, Value};
@@ -13,13 +13,14 @@ type JsonObject = Map<String, Value>;
 
 struct Renderer<'a> {
     mappings: &'a [&'a Mapping],
-    /// Whether each aggregation's name has its type before it, as typed clients ask.
+    /// The `typed_keys` parameter, which prefixes each name with its type, as in `sterms#name`.
     has_typed_keys: bool,
     bucket_count: usize,
 }
 
 impl Aggregations {
-    /// Merges what the lanes have found. `mappings` are those of their indices.
+    /// Merges the results of all partitions, and renders them. `mappings` are the mappings of the
+    /// searched indices.
     pub fn render(
         &self,
         partition_results: Vec<Vec<PartialAggregation>>,
@@ -58,7 +59,8 @@ impl Renderer<'_> {
         aggregation: &Aggregation,
         partial: PartialAggregation,
     ) -> Result<(String, Value)> {
-        let (kind, mut rendered) = (aggregation.kind(self.mappings)?, JsonObject::new());
+        let kind = aggregation.kind(self.mappings)?;
+        let mut rendered = JsonObject::new();
         rendered.extend(aggregation.meta.clone().map(|meta| ("meta".into(), meta)));
         let type_name = match &aggregation.agg_type {
             AggregationType::Metric(metric) => {
@@ -117,7 +119,7 @@ impl Renderer<'_> {
     }
 }
 
-/// A date or a boolean as text.
+/// Formats a date or a boolean for `key_as_string` or `value_as_string`.
 fn format_as_string(aggregation: &Aggregation, kind: &FieldKind, integer: i64) -> Option<Value> {
     match kind {
         FieldKind::Number(NumericKind::Date(field_format)) => {

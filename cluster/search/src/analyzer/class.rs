@@ -6,7 +6,7 @@ use std::sync::LazyLock;
 use regex_syntax::hir::{self, HirKind};
 use unicode_linebreak::{BreakClass, break_property};
 
-/// A set of the properties below.
+/// A bit set of the properties below.
 pub(super) type Class = u16;
 
 pub(super) const LETTER: Class = 1;
@@ -23,21 +23,22 @@ pub(super) const MID_NUMBER: Class = 1 << 6;
 pub(super) const EXTEND: Class = 1 << 7;
 /// A Han or Hiragana character, which is a token by itself.
 pub(super) const IDEOGRAPH: Class = 1 << 8;
-/// Of a script that has no spaces between words, such as Thai.
+/// A character of a script that has no spaces between words, such as Thai.
 pub(super) const SOUTHEAST_ASIAN: Class = 1 << 9;
 pub(super) const EMOJI: Class = 1 << 10;
 pub(super) const SKIN_TONE: Class = 1 << 11;
-/// Half of a flag.
+/// Half of a flag emoji.
 pub(super) const REGIONAL_INDICATOR: Class = 1 << 12;
 /// The base of a keycap emoji.
 pub(super) const KEYCAP_BASE: Class = 1 << 13;
 /// Java's `Character.isLetter`.
 pub(super) const JAVA_LETTER: Class = 1 << 14;
 
-/// The standard tokenizer is built from this version of Unicode, and drops newer characters.
+/// Lucene's standard tokenizer is generated from this version of Unicode, and drops newer
+/// characters.
 const ASSIGNED_CHARS: &str = r"\p{Age:12.1}";
 
-/// What is subtracted from a property was added to it after Unicode 12.1.
+/// The characters of each class. Those subtracted with `--` gained the property after Unicode 12.1.
 const WORD_PROPERTIES: &[(Class, &str)] = &[
     (LETTER, r"\p{WB:ALetter}\p{WB:Hebrew_Letter}--[\u02E5-\u02EB\u055A\u058A\u070F\uA708-\uA716]"),
     (HEBREW, r"\p{WB:Hebrew_Letter}"),
@@ -62,7 +63,8 @@ static CLASSES: LazyLock<Box<[Class]>> = LazyLock::new(|| {
     for (class, set) in WORD_PROPERTIES {
         ranges(&format!("[[{set}]&&{ASSIGNED_CHARS}]")).for_each(|range| add(*class, range));
     }
-    // This property has room for future emoji.
+    // This property includes code points that are reserved for future emoji, so it is not limited
+    // to the assigned characters.
     let emoji = r"[\p{Extended_Pictographic}\x{1FB00}-\x{1FBFF}]";
     ranges(emoji).for_each(|range| add(EMOJI, range));
     ranges(r"\p{L}").for_each(|range| add(JAVA_LETTER, range));
@@ -73,7 +75,7 @@ static CLASSES: LazyLock<Box<[Class]>> = LazyLock::new(|| {
     classes.into()
 });
 
-/// The code points of a character class in the syntax of regular expressions.
+/// Returns the code points of a character class, given in regular expression syntax.
 fn ranges(class: &str) -> impl Iterator<Item = RangeInclusive<usize>> + use<> {
     let parsed = regex_syntax::parse(class).expect("the class is valid").into_kind();
     let HirKind::Class(hir::Class::Unicode(class)) = parsed else {

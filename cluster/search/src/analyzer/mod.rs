@@ -1,4 +1,10 @@
-//! Splits text into the words that are indexed and searched for.
+//! Analyzers, which split text into the terms that are indexed and searched for.
+//!
+//! They must produce exactly Lucene's tokens, or hits and scores would differ from OpenSearch's.
+//! Token lengths are therefore counted in UTF-16 code units, as in Java. Tokens are stored in
+//! segments, so any change to them needs a new `FORMAT_VERSION` in the `index` module.
+//!
+//! `standard.rs` is the standard tokenizer, and `class.rs` has the Unicode character classes.
 
 mod class;
 mod standard;
@@ -8,7 +14,7 @@ mod tests;
 use self::class::{ClassTable, JAVA_LETTER};
 use crate::limits::{MAX_KEYWORD_BYTES, MAX_TOKEN_CHARS};
 
-/// The built-in analyzers of Elasticsearch that Pawl has.
+/// The built-in Elasticsearch analyzers that Pawl supports.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Analyzer {
     /// Words as Unicode defines them, in lower case.
@@ -16,7 +22,7 @@ pub(crate) enum Analyzer {
     /// Runs of letters, in lower case.
     Simple,
     Whitespace,
-    /// The whole text as one word.
+    /// The entire text as one token.
     Keyword,
 }
 
@@ -33,7 +39,7 @@ impl Analyzer {
         matches!(self, Self::Standard | Self::Simple)
     }
 
-    /// Gives `emit` each word in turn.
+    /// Calls `emit` with each token, in order.
     pub fn tokenize(self, text: &str, mut emit: impl FnMut(&str)) {
         let mut lower = String::new();
         let lowercased = |token: &str| {
@@ -56,7 +62,8 @@ impl Analyzer {
     }
 }
 
-/// A word also ends with the character that gives it `MAX_TOKEN_CHARS` UTF-16 units.
+/// Splits `text` at separators. A token also ends with the character that brings it to
+/// `MAX_TOKEN_CHARS` UTF-16 units.
 fn tokenize_by(text: &str, is_separator: impl Fn(char) -> bool, mut emit: impl FnMut(&str)) {
     for token in text.split(is_separator).filter(|token| !token.is_empty()) {
         if token.len() <= MAX_TOKEN_CHARS {
@@ -72,12 +79,12 @@ fn tokenize_by(text: &str, is_separator: impl Fn(char) -> bool, mut emit: impl F
     }
 }
 
-/// One character for one, whatever stands around it, as in Lucene.
+/// Lowercases to exactly one character, regardless of context, as Lucene does.
 pub(crate) fn lowercase(ch: char) -> char {
     ch.to_lowercase().next().unwrap_or(ch)
 }
 
-/// Java does not split at a space that forbids a line break.
+/// Java's `Character.isWhitespace`, which excludes non-breaking spaces.
 fn is_java_whitespace(ch: char) -> bool {
     match ch {
         '\u{85}' | '\u{a0}' | '\u{2007}' | '\u{202f}' => false,

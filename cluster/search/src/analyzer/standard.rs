@@ -1,8 +1,11 @@
-//! Lucene's standard tokenizer.
+//! A reimplementation of Lucene's standard tokenizer.
 //!
 //! It follows the word boundaries of Unicode's UAX #29, and also keeps emoji sequences and runs of
-//! Southeast Asian scripts together. At each position the longest match of any rule is a token. If
-//! there is none, one character is skipped. A match looks at most `MAX_TOKEN_CHARS` UTF-16 units ahead.
+//! Southeast Asian scripts together. The rules are two finite automata: [`WordState`] for words and
+//! numbers, and [`OtherState`] for everything else.
+//!
+//! At each position, the longest match of either automaton is a token. If neither matches, one
+//! character is skipped. A match looks at most `MAX_TOKEN_CHARS` UTF-16 units ahead.
 
 use super::class::*;
 use crate::limits::MAX_TOKEN_CHARS;
@@ -19,7 +22,8 @@ const STARTS_OTHER: Class =
 
 pub(super) fn tokenize(text: &str, mut emit: impl FnMut(&str)) {
     let classes = ClassTable::new();
-    let (mut connectors, mut joiners) = (PrefixRun::default(), PrefixRun::default());
+    let mut connectors = PrefixRun::default();
+    let mut joiners = PrefixRun::default();
     let mut rest = text;
     while let Some(first) = rest.chars().next() {
         let class = classes.class_of(first);
@@ -27,6 +31,7 @@ pub(super) fn tokenize(text: &str, mut emit: impl FnMut(&str)) {
             rest = &rest[first.len_utf8()..];
             continue;
         }
+
         let mut length = ascii_word_len(rest).unwrap_or(0);
         if length == 0 {
             let is_connector = |char| classes.class_of(char) & (CONNECTOR | EXTEND) != 0;
@@ -43,6 +48,7 @@ pub(super) fn tokenize(text: &str, mut emit: impl FnMut(&str)) {
                 length = length.max(longest_match(rest, OtherState::Start, classes));
             }
         }
+
         if length > 0 {
             emit(&rest[..length]);
         }
@@ -50,7 +56,8 @@ pub(super) fn tokenize(text: &str, mut emit: impl FnMut(&str)) {
     }
 }
 
-/// The common case: ASCII letters and digits that nothing after them can extend. Returns their length.
+/// The fast path. Returns the length of the leading ASCII letters and digits, unless what follows
+/// them might extend the token.
 fn ascii_word_len(text: &str) -> Option<usize> {
     let length = text.bytes().take(MAX_TOKEN_CHARS).take_while(u8::is_ascii_alphanumeric).count();
     let is_complete = match &text.as_bytes()[length..] {
@@ -61,18 +68,20 @@ fn ascii_word_len(text: &str) -> Option<usize> {
     is_complete.then_some(length)
 }
 
-/// A run of characters that belong to a token only if the right character follows. Remembering its
-/// end keeps the time for a long run linear.
+/// A run of characters, such as underscores, that can start a token only if the right character
+/// follows it. The result is cached, because rescanning a long run from each of its positions would
+/// take quadratic time.
 #[derive(Default)]
 struct PrefixRun {
-    /// The bytes of text after the run that was last measured.
+    /// The number of bytes after the run that was last scanned.
     bytes_after: Option<usize>,
-    /// A token can start where at most this many bytes are left.
+    /// A token can start in that run only where at most this many bytes of text remain.
     max_bytes_left: usize,
 }
 
 impl PrefixRun {
-    /// Whether the run at the start of `text` is followed closely enough by a `expected` character.
+    /// Whether the run at the start of `text` is followed by a character of the `expected` class,
+    /// within the maximum length of a token.
     fn is_followed_by(
         &mut self,
         text: &str,
@@ -105,9 +114,10 @@ trait AutomatonState: Copy {
     fn is_final(self) -> bool;
 }
 
-/// The bytes in the longest match at the start of `text`, or 0.
+/// Returns the length in bytes of the longest match at the start of `text`, or 0.
 fn longest_match(text: &str, mut state: impl AutomatonState, classes: ClassTable) -> usize {
-    let (mut length, mut units) = (0, 0);
+    let mut length = 0;
+    let mut units = 0;
     for (at, char) in text.char_indices() {
         units += char.len_utf16();
         match state.next(char, classes.class_of(char)) {
@@ -121,7 +131,7 @@ fn longest_match(text: &str, mut state: impl AutomatonState, classes: ClassTable
     length
 }
 
-/// Words and numbers. A state is named for what was last read.
+/// The automaton for words and numbers. Each state is named after what was last read.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum WordState {
     Start,
@@ -132,9 +142,9 @@ enum WordState {
     Connector,
     MidLetter,
     MidNumber,
-    /// A `"` after a Hebrew letter, which another must follow.
+    /// A `"` after a Hebrew letter. Another Hebrew letter must follow.
     HebrewDoubleQuote,
-    /// A Hebrew letter with its `'`, or two with their `"`.
+    /// A Hebrew letter followed by `'`, or two joined by `"`.
     HebrewQuoted,
 }
 
@@ -166,27 +176,27 @@ impl AutomatonState for WordState {
     }
 }
 
-/// Every other kind of token. A state is named for what was last read.
+/// The automaton for every other kind of token. Each state is named after what was last read.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum OtherState {
     Start,
-    /// A character that only its marks may follow: an ideograph, or the end of a flag.
+    /// An ideograph or the end of a flag, which only combining marks may follow.
     Single,
     SoutheastAsian,
     HalfFlag,
-    /// A key, with a keycap if `is_complete`.
+    /// The base of a keycap emoji, followed by the keycap if `is_complete`.
     KeycapBase {
         is_complete: bool,
     },
-    /// The emoji selector after a key.
+    /// The emoji variation selector after a keycap base.
     KeycapSelector,
     Keycap,
-    /// A joiner that an emoji must follow.
+    /// A zero-width joiner, which an emoji must follow.
     Joiner {
         accepts_skin_tone: bool,
         is_first: bool,
     },
-    /// An emoji or a lone skin tone, with its marks.
+    /// An emoji or a lone skin tone, with its combining marks.
     Emoji {
         is_skin_tone: bool,
         is_first: bool,

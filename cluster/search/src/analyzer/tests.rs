@@ -1,4 +1,4 @@
-//! The analyzers against the tokens that OpenSearch gave. `tests/recorded/compare` records them.
+//! Compares the analyzers with tokens that `tests/recorded/compare` recorded from OpenSearch.
 
 use std::path::PathBuf;
 

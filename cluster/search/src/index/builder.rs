@@ -1,4 +1,4 @@
-//! Turns documents into a segment.
+//! Builds a segment from a batch of documents.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::ControlFlow;
@@ -24,25 +24,26 @@ use crate::mapping::{
 };
 use crate::{Mapping, Result};
 
-/// Where tantivy's positions end.
+/// The highest token position that tantivy supports.
 const MAX_POSITION: u32 = i32::MAX as u32;
 
-/// What came of [`build`].
+/// The result of [`build`].
 #[derive(Debug)]
 pub enum BuildResult {
     /// The bytes of a segment.
     Segment(ChunkedBytes),
-    /// The documents have fields that the mapping must first be given, in this order. A write has
-    /// its fields before it is stored, so these were stored when the mapping inferred none.
+    /// No segment was built, because these fields must first be added to the mapping, in this
+    /// order. A write normally has its fields inferred before it is stored, so this happens only
+    /// for documents that were stored while the mapping did not infer them.
     NewFields(Vec<InferredField>),
 }
 
-/// What the documents have brought for one place in the mapping.
+/// The postings collected for one node of the mapping.
 #[derive(Default)]
 struct FieldWriter {
     postings: PostingsWriter,
     is_text: bool,
-    /// In a text field, the words of the current document and the position of the next.
+    /// For a text field, the current document's token count and the position of its next token.
     text_state: Option<(u32, u32)>,
 }
 
@@ -57,19 +58,24 @@ struct SegmentBuilder<'a> {
     text_fields: Vec<usize>,
     ignored: BTreeSet<String>,
     new_fields: Vec<InferredField>,
-    /// How many more nodes the mapping could take, after those.
+    /// How many more nodes the mapping could accept after `new_fields`.
     remaining_fields: usize,
 }
 
-/// Indexes documents with distinct keys, which keep their order.
+/// Indexes documents, which must have distinct keys. They keep their order in the segment.
 pub fn build(documents: &[StoredDocument], mapping: &Mapping) -> Result<BuildResult> {
     let bundle = Bundle::default();
-    let (segment, settings) = (bundle.segment(0)?, settings());
+    let segment = bundle.segment(0)?;
+    let settings = settings();
     let open = |component| segment.open_write(component).map_err(tantivy::TantivyError::from);
-    let (compression, block_bytes) = (settings.docstore_compression, settings.docstore_blocksize);
+    let compression = settings.docstore_compression;
+    let block_bytes = settings.docstore_blocksize;
     let mut store =
         StoreWriter::new(open(SegmentComponent::Store)?, compression, block_bytes, false)?;
-    let (mut builder, mut encoded) = (SegmentBuilder::new(mapping), Vec::new());
+
+    // Stored documents are written at once. Postings and columns accumulate in the builder.
+    let mut builder = SegmentBuilder::new(mapping);
+    let mut encoded = Vec::new();
     for document in documents {
         encoded.clear();
         let ignored = builder.add(document);
@@ -78,18 +84,24 @@ pub fn build(documents: &[StoredDocument], mapping: &Mapping) -> Result<BuildRes
         } else {
             &StoredDocument { ignored, ..document.clone() }
         };
-        stored.encode(&mut encoded).expect("a vector grows");
+        stored.encode(&mut encoded).expect("writing to a Vec cannot fail");
         store.store_bytes(&encoded)?;
     }
     if !builder.new_fields.is_empty() {
         return Ok(BuildResult::NewFields(builder.new_fields));
     }
+
     store.close()?;
+
+    // tantivy expects this file. It stays empty, because the lengths of texts are kept in columns.
     FieldNormsSerializer::from_write(open(SegmentComponent::FieldNorms)?)?.close()?;
     let mut columns = open(SegmentComponent::FastFields)?;
     builder.columns.serialize(builder.doc, None, &mut columns)?;
     columns.terminate()?;
     builder.write_postings(InvertedIndexSerializer::open(&segment)?)?;
+
+    // The segment depends only on the paths that its documents used, so a change elsewhere in the
+    // mapping does not invalidate it.
     let paths = builder.used_fields().map(|(path, _)| path).chain([mapping.type_path()]);
     let mapping_digests = paths.map(|path| (path.into(), mapping.digest(path))).collect();
     Ok(BuildResult::Segment(bundle.pack(builder.doc, mapping_digests)?))
@@ -111,17 +123,22 @@ impl<'a> SegmentBuilder<'a> {
         }
     }
 
-    /// Returns the fields that had a value which was left out.
+    /// Adds one document, and returns its `_ignored`: the fields with a value that was not indexed.
     fn add(&mut self, document: &StoredDocument) -> Vec<String> {
-        let (mapping, doc) = (self.mapping, self.doc);
+        let mapping = self.mapping;
+        let doc = self.doc;
         mapping.walk(&document.doc_type, &document.source, false, &mut |event| {
             self.handle_event(event);
             ControlFlow::Continue(())
         });
+
+        // The column of a text field holds the token count of all its values together.
         for node_id in std::mem::take(&mut self.text_fields) {
             let (term_count, _) = self.field_writer(node_id).text_state.take().unwrap_or_default();
             self.columns.record_numerical(doc, mapping.path(node_id), i64::from(term_count));
         }
+
+        // Index the metadata. The stamp is what a snapshot later compares with the table.
         self.keys.add(&document_key(&document.id, &document.doc_type), doc, 0);
         self.columns.record_bytes(doc, ID, document.id.as_bytes());
         self.columns.record_numerical(doc, SEQ_NO, document.seq_no.0.cast_signed());
@@ -133,6 +150,7 @@ impl<'a> SegmentBuilder<'a> {
             self.metadata.entry(path).or_default().add(value.as_bytes(), doc, 0);
             self.columns.record_bytes(doc, path, value.as_bytes());
         }
+
         self.doc += 1;
         ignored
     }
@@ -142,6 +160,9 @@ impl<'a> SegmentBuilder<'a> {
             WalkEvent::Value { node_id, field, value } if field.indexing.is_searchable => {
                 self.record(node_id, field.kind(), value);
             }
+
+            // Nothing is indexed, but another mapping might index the value. Creating the writer
+            // records that dependency.
             WalkEvent::Value { node_id, .. } | WalkEvent::Skipped { node_id } => {
                 self.field_writer(node_id);
             }
@@ -156,6 +177,7 @@ impl<'a> SegmentBuilder<'a> {
                 }
             }
             WalkEvent::NewField(field) => {
+                // An inferred text field also gets a `.keyword`.
                 let new_nodes = self.mapping.new_node_count(&field.path)
                     + usize::from(field.r#type() == Type::Text);
                 if new_nodes <= self.remaining_fields
@@ -169,7 +191,8 @@ impl<'a> SegmentBuilder<'a> {
     }
 
     fn record(&mut self, node_id: usize, kind: &FieldKind, value: IndexedValue<'_>) {
-        let (doc, path) = (self.doc, self.mapping.path(node_id));
+        let doc = self.doc;
+        let path = self.mapping.path(node_id);
         match (value, kind) {
             (IndexedValue::Code(code), _) => {
                 self.field_writer(node_id).postings.add(&numeric_term(code), doc, 0);
@@ -187,7 +210,8 @@ impl<'a> SegmentBuilder<'a> {
                 let (mut term_count, mut position) = writer.text_state.unwrap_or_default();
                 analyzer.tokenize(text, |token| {
                     writer.postings.add(token.as_bytes(), doc, position);
-                    (term_count, position) = (term_count + 1, MAX_POSITION.min(position + 1));
+                    term_count += 1;
+                    position = MAX_POSITION.min(position + 1);
                 });
                 writer.text_state =
                     Some((term_count, MAX_POSITION.min(position.saturating_add(*position_gap))));
@@ -197,7 +221,8 @@ impl<'a> SegmentBuilder<'a> {
         }
     }
 
-    /// A place that has a slot is part of the segment's basis.
+    /// Returns the writer of a mapping node, creating it if necessary. Every node with a writer is
+    /// included in the segment's mapping digests.
     fn field_writer(&mut self, node_id: usize) -> &mut FieldWriter {
         if node_id >= self.field_writers.len() {
             self.field_writers.resize_with(node_id + 1, || None);
@@ -217,6 +242,8 @@ impl<'a> SegmentBuilder<'a> {
         };
         let metadata =
             self.metadata.iter().map(|(path, postings)| (encode_term(path, &[]), postings));
+
+        // tantivy needs the terms of a field in sorted order, so the paths are ordered by prefix.
         let fields: [(_, BTreeMap<Vec<u8>, &PostingsWriter>); 3] = [
             (KEYS, [(Vec::new(), &self.keys)].into()),
             (EXACT_TERMS, postings_of(false).chain(metadata).collect()),

@@ -1,11 +1,11 @@
-//! tantivy's files for one segment, in memory, and packed into one file.
+//! Packs tantivy's files for one segment into a single file, like Lucene's compound file.
 //!
 //! ```text
 //! length, SegmentHeader | the files, in the order of their names | checksums
 //! ```
 //!
-//! tantivy's term dictionaries are not among the files. Each field has a [`Dictionary`] instead, and
-//! the keys have a [`KeyFilter`].
+//! tantivy's term dictionaries are not stored. Each field has a [`Dictionary`] instead, and the
+//! keys also have a [`KeyFilter`].
 
 use std::collections::BTreeMap;
 use std::io::{self, BufWriter, Write};
@@ -32,17 +32,18 @@ use super::filter::{KeyFilter, KeyHash};
 use super::{ChunkedBytes, FIELDS, FORMAT_VERSION, KEYS, RandomAccessFile, SCHEMA, settings};
 use crate::{Error, Result};
 
-/// For each part of a mapping that a segment depends on, by its path, a digest of that part.
+/// A digest of each part of the mapping that a segment depends on, by path.
 pub(super) type MappingDigests = BTreeMap<String, u32>;
 
-/// The names of tantivy's files of term dictionaries and of columns.
+/// The names of tantivy's term dictionary file and column file.
 const TERMS_FILE: &str = "term";
 const COLUMNS_FILE: &str = "fast";
 const FILTER_FILE: &str = "filter";
-/// The most that a varint takes.
+/// The maximum length of a varint.
 const MAX_VARINT_BYTES: usize = 10;
 
-/// What tantivy is given in place of its term dictionaries, without which it opens no postings.
+/// A term dictionary file with no terms. tantivy cannot open the postings without a dictionary, so
+/// it is given this placeholder.
 static EMPTY_TERMS_FILE: LazyLock<ChunkedBytes> = LazyLock::new(|| {
     let write = || {
         let bundle = Bundle::default();
@@ -53,18 +54,20 @@ static EMPTY_TERMS_FILE: LazyLock<ChunkedBytes> = LazyLock::new(|| {
         serializer.close()?;
         Ok::<_, Error>(bundle.files()[TERMS_FILE].to_contiguous().into())
     };
-    write().expect("it is written to memory")
+    write().expect("writing to memory cannot fail")
 });
 
+/// A tantivy `Directory` for one segment. New files are written to memory, and the files of an
+/// existing segment are slices of its packed file.
 #[derive(Clone, Debug, Default)]
 pub(super) struct Bundle {
     written: Arc<Mutex<BTreeMap<String, ChunkedBytes>>>,
-    /// The parts of the packed file that it was opened from.
+    /// The files inside the packed file, if the bundle was opened from one.
     packed: Arc<BTreeMap<String, FileSlice>>,
 }
 
 impl Bundle {
-    /// Takes the files out.
+    /// Moves the written files out of the bundle, and packs them into the bytes of a segment.
     pub fn pack(&self, documents: u32, mapping_digests: MappingDigests) -> Result<ChunkedBytes> {
         self.convert_dictionaries()?;
         let files = std::mem::take(&mut *self.files());
@@ -80,12 +83,14 @@ impl Bundle {
         Ok(add_checksums(packed))
     }
 
+    /// Replaces tantivy's term dictionaries with Pawl's, and adds the key filter.
     fn convert_dictionaries(&self) -> Result<()> {
         let terms =
             self.segment(0)?.open_read(SegmentComponent::Terms).map_err(Error::unreadable)?;
         let terms = CompositeFile::open(&terms)?;
         let mut files = self.files();
         files.remove(TERMS_FILE);
+
         let mut keys = Vec::new();
         for field in FIELDS {
             let source = terms.open_read(field).expect("every field has been written");
@@ -103,10 +108,12 @@ impl Bundle {
         Ok(())
     }
 
+    /// Reads the header of a segment file, and locates the files that it lists.
     pub fn unpack(file: &Arc<CachedFile>) -> Result<(Self, SegmentHeader)> {
-        let truncated = || Error::unreadable("a segment is cut short");
+        let truncated = || Error::unreadable("a segment is truncated");
         let cached = FileSlice::new(file.clone());
         let uncached = FileSlice::new(file.checked.clone());
+
         let prefix = uncached.read_bytes_slice(0..MAX_VARINT_BYTES.min(file.len()))?;
         let length =
             prost::decode_length_delimiter(prefix.as_slice()).map_err(Error::unreadable)?;
@@ -118,11 +125,12 @@ impl Bundle {
         let header = uncached.read_bytes_slice(next_range(length)?)?;
         let header = SegmentHeader::decode(header.as_slice()).map_err(Error::unreadable)?;
         if header.format != FORMAT_VERSION {
-            return Err(Error::unreadable(format!("a segment has format {}", header.format)));
+            return Err(Error::unreadable(format!("unsupported segment format {}", header.format)));
         }
+
         let mut packed = BTreeMap::new();
         for (name, length) in &header.files {
-            // A column is cached once it is opened, so its blocks would be counted twice.
+            // An opened column is cached as a unit. Caching its blocks too would count them twice.
             let source = if name == COLUMNS_FILE { &uncached } else { &cached };
             packed.insert(name.clone(), source.slice(next_range(*length as usize)?));
         }
@@ -131,7 +139,7 @@ impl Bundle {
         Ok((bundle, header))
     }
 
-    /// Whether a file begins as one of an earlier format does. Nothing is verified.
+    /// Whether a file's header has an earlier format version. No checksum is verified.
     pub fn is_outdated(file: &dyn RandomAccessFile) -> bool {
         let format = || {
             let start = file.read(0..file.size_bytes().min(MAX_VARINT_BYTES + 2)).ok()?;
@@ -157,7 +165,7 @@ impl Bundle {
         self.packed.get(name).cloned().ok_or_else(missing)
     }
 
-    /// tantivy's handle for reading or writing the files.
+    /// Returns tantivy's handle for reading or writing the files.
     pub fn segment(&self, documents: u32) -> Result<tantivy::Segment> {
         let index = tantivy::Index::create(self.clone(), SCHEMA.clone(), settings())?;
         Ok(index.new_segment().with_max_doc(documents))
@@ -176,12 +184,13 @@ impl Bundle {
     }
 }
 
-/// The names of the index and the pages of a field's dictionary.
+/// The file names of the index and the pages of a field's dictionary.
 fn dictionary_files(field: Field) -> [String; 2] {
     ["index", "pages"].map(|prefix| format!("{prefix}{}", field.field_id()))
 }
 
-/// A bundle has one segment, so its files need not carry that segment's random id.
+/// tantivy names a file after its segment's random id. A bundle holds only one segment, so the
+/// extension is enough.
 fn file_name(path: &Path) -> String {
     path.extension().unwrap_or_default().to_string_lossy().into_owned()
 }
@@ -217,7 +226,8 @@ impl Directory for Bundle {
         Ok(bytes.map_err(|error| OpenReadError::wrap_io_error(error, path.into()))?.to_vec())
     }
 
-    /// These are tantivy's lists of segments and files, which a bundle has no need of.
+    /// Discards the data. tantivy writes only its lists of segments and files this way, and a
+    /// bundle needs neither.
     fn atomic_write(&self, _: &Path, _: &[u8]) -> io::Result<()> {
         Ok(())
     }

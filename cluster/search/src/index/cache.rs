@@ -13,10 +13,10 @@ use tantivy::directory::{FileHandle, OwnedBytes};
 
 use super::checked::CheckedFile;
 
-/// What an entry costs beside its contents.
+/// The memory charged for an entry in addition to its contents.
 const ENTRY_OVERHEAD_BYTES: usize = 256;
 
-/// What has been read from search files. The least recently used entries are evicted first.
+/// An LRU cache of data read from segment files.
 #[derive(Clone)]
 pub struct SegmentCache(Arc<Mutex<Entries>>);
 
@@ -25,29 +25,30 @@ struct Entries {
     used_bytes: usize,
     last_file_id: u64,
     values: LruCache<CacheKey, (Arc<dyn Any + Send + Sync>, usize)>,
-    /// The same keys, ordered so that those of one file can be found.
+    /// The keys of `values`, sorted so that the entries of one file can be found together.
     keys: BTreeSet<CacheKey>,
 }
 
-/// A file's number in the cache, and a part of that file.
+/// A file's id within the cache, and a part of that file.
 type CacheKey = (u64, CacheItem);
 
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(super) enum CacheItem {
-    /// From one offset up to another.
+    /// The blocks between a start and an end offset.
     Blocks(usize, usize),
     Column(String),
 }
 
 impl SegmentCache {
-    /// An empty one.
+    /// Creates an empty cache.
     pub fn new(capacity_bytes: usize) -> Self {
-        let (values, keys) = (LruCache::unbounded(), BTreeSet::new());
+        let values = LruCache::unbounded();
+        let keys = BTreeSet::new();
         let entries = Entries { capacity_bytes, used_bytes: 0, last_file_id: 0, values, keys };
         Self(Arc::new(entries.into()))
     }
 
-    /// The size of its entries.
+    /// The total size of the entries.
     pub fn used_bytes(&self) -> usize {
         self.entries().used_bytes
     }
@@ -66,7 +67,7 @@ impl Entries {
         self.values.put(key, (value, bytes));
         self.used_bytes += bytes;
         while self.used_bytes > self.capacity_bytes {
-            let (key, (_, bytes)) = self.values.pop_lru().expect("only entries use bytes");
+            let (key, (_, bytes)) = self.values.pop_lru().expect("the cache is not empty");
             self.keys.remove(&key);
             self.used_bytes -= bytes;
         }
@@ -95,7 +96,8 @@ impl CachedFile {
         Self { checked, cache: cache.clone(), file_id: entries.last_file_id }
     }
 
-    /// `load` returns the value and its size. It runs without the cache's lock.
+    /// Returns a cached item, or calls `load` for its value and size. `load` runs without the
+    /// cache's lock, so a slow read does not block other searches.
     pub fn get_or_load<T: Any + Clone + Send + Sync, E>(
         &self,
         item: CacheItem,
@@ -103,7 +105,7 @@ impl CachedFile {
     ) -> Result<T, E> {
         let key = (self.file_id, item);
         if let Some((value, _)) = self.cache.entries().values.get(&key) {
-            return Ok(value.downcast_ref::<T>().expect("an item has one type").clone());
+            return Ok(value.downcast_ref::<T>().expect("a cache item is always loaded as the same type").clone());
         }
         let (value, bytes) = load()?;
         self.cache.entries().insert(key, Arc::new(value.clone()), bytes + ENTRY_OVERHEAD_BYTES);

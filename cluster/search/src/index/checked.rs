@@ -1,11 +1,11 @@
-//! A segment's file, no byte of which is returned before its checksum has been verified.
+//! Verifies every block that is read from a segment file, before any byte of it is returned.
 //!
 //! ```text
-//! contents | CRC-32 of each block of them | their length, as a u64 | CRC-32 of those two
+//! contents | CRC-32 of each block | length of the contents, as a u64 | CRC-32 of those two
 //! ```
 //!
-//! The trailer is read once and stays in memory. So a block that is later replaced, even by a valid
-//! block of another file, does not pass.
+//! Everything after the contents is the *trailer*. It is read once and kept in memory, so a block
+//! that is overwritten later is detected, even if it is a valid block of another file.
 
 use std::fmt::{self, Debug};
 use std::io;
@@ -20,23 +20,24 @@ use super::{ChunkedBytes, crc};
 /// The unit of reading and of verification.
 pub(super) const BLOCK_BYTES: usize = 4 << 10;
 const CHECKSUM_BYTES: usize = size_of::<u32>();
-/// The length of the contents, and the trailer's own checksum.
+/// The size of the trailer's last two fields: the content length and the trailer's own checksum.
 const FOOTER_BYTES: usize = size_of::<u64>() + CHECKSUM_BYTES;
 
-/// An open file. Any read may fail, or return other bytes than were written.
+/// An open file. Any read may fail, or return different bytes from those that were written.
 pub trait RandomAccessFile: Send + Sync {
-    /// Its size when it was opened.
+    /// The size of the file when it was opened.
     fn size_bytes(&self) -> usize;
 
-    /// Exactly the bytes of `range`, which lies within that size.
+    /// Reads exactly the bytes of `range`, which lies within that size. A short read must be
+    /// returned as an error.
     fn read(&self, range: Range<usize>) -> io::Result<OwnedBytes>;
 
-    /// Bytes that are in memory are neither verified nor cached.
+    /// Whether the file is held in memory. Its reads are then neither verified nor cached.
     fn is_in_memory(&self) -> bool {
         false
     }
 
-    /// Is called when a read first fails, after the segment has been marked as damaged.
+    /// Called on the first failed read, after the segment has been marked as damaged.
     fn report_damage(&self, _reason: &str) {}
 }
 
@@ -82,7 +83,7 @@ pub(super) struct CheckedFile {
     file: Arc<dyn RandomAccessFile>,
     content_bytes: usize,
     trailer: Vec<u8>,
-    /// Why a read first failed.
+    /// The reason for the first failed read.
     damage: OnceLock<String>,
 }
 
@@ -98,12 +99,15 @@ impl CheckedFile {
         let size = file.size_bytes();
         let footer = file.read(size.saturating_sub(FOOTER_BYTES)..size)?;
         let length = u64::from_le_bytes(*footer.first_chunk().ok_or_else(damaged)?);
+
+        // The length has not been verified yet, so check it against the file size before using it.
         let matches_size = |length: &usize| {
             let checksums = length.div_ceil(BLOCK_BYTES) * CHECKSUM_BYTES;
             size.checked_sub(*length) == Some(checksums + FOOTER_BYTES)
         };
         let content_bytes =
             usize::try_from(length).ok().filter(matches_size).ok_or_else(damaged)?;
+
         let trailer = file.read(content_bytes..size)?.to_vec();
         crc::verify(&trailer).ok_or_else(damaged)?;
         Ok(Self { file, content_bytes, trailer, damage: OnceLock::new() })
@@ -117,7 +121,7 @@ impl CheckedFile {
         self.content_bytes + self.trailer.len()
     }
 
-    /// Identifies the contents.
+    /// The trailer's checksum, which covers every block checksum and so identifies the contents.
     pub fn checksum(&self) -> u32 {
         crc::stored(&self.trailer)
     }
@@ -130,16 +134,17 @@ impl CheckedFile {
         self.damage.get().map(String::as_str)
     }
 
-    /// The whole blocks that cover `range`. The trailer counts as a part of the last one.
+    /// Widens `range` to block boundaries. The trailer counts as part of the last block.
     pub fn covering_blocks(&self, range: &Range<usize>) -> Range<usize> {
         let start = range.start.min(self.content_bytes) / BLOCK_BYTES * BLOCK_BYTES;
         let end = range.end.next_multiple_of(BLOCK_BYTES);
         start..if end >= self.content_bytes { self.size_bytes() } else { end }
     }
 
-    /// A failure marks the file as damaged. Its other blocks stay readable.
+    /// Reads and verifies a range. A failure marks the file as damaged, but its other blocks stay
+    /// readable.
     pub fn read(&self, range: Range<usize>) -> io::Result<OwnedBytes> {
-        assert!(range.start <= range.end && range.end <= self.size_bytes(), "a read is in bounds");
+        assert!(range.start <= range.end && range.end <= self.size_bytes(), "read out of bounds");
         if self.is_in_memory() {
             return self.file.read(range);
         }
@@ -154,7 +159,7 @@ impl CheckedFile {
 
     fn read_blocks(&self, blocks: Range<usize>) -> io::Result<OwnedBytes> {
         let bytes = self.file.read(blocks.clone())?;
-        assert_eq!(bytes.len(), blocks.len(), "a short read is an error");
+        assert_eq!(bytes.len(), blocks.len(), "the file returned a short read instead of an error");
         let (contents, trailer) = bytes.split_at(blocks.end.min(self.content_bytes) - blocks.start);
         let (checksums, _) = self.trailer.as_chunks::<CHECKSUM_BYTES>();
         for (block_index, block) in (blocks.start / BLOCK_BYTES..).zip(contents.chunks(BLOCK_BYTES))

@@ -1,8 +1,8 @@
-//! A note of which documents of which segments were current, so that a restart need not work that
-//! out again.
+//! Saves a snapshot's segments and live documents, so that a restart does not have to compare every
+//! stamp with the table.
 //!
 //! ```text
-//! SearchBookmark | CRC-32 of it
+//! StoredCheckpoint | its CRC-32
 //! ```
 
 use std::sync::Arc;
@@ -14,23 +14,25 @@ use tantivy::directory::OwnedBytes;
 use super::{ChunkedBytes, FORMAT_VERSION, IndexSnapshot, LeafSegment, Segment, SegmentCache, crc};
 use crate::{Error, Result};
 
-/// A view as it once was.
+/// A saved [`IndexSnapshot`].
 #[derive(Debug)]
 pub struct IndexCheckpoint(StoredCheckpoint);
 
-/// Which writes of a log a view reflects.
+/// Which writes of a partition's log a snapshot reflects. Writes between `point` and `horizon` may
+/// or may not be included.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct LogCoverage {
-    /// It has every write below this.
+    /// The snapshot has every write below this position.
     pub point: SeqNo,
-    /// It has none from here on.
+    /// The snapshot has no write at or above this position.
     pub horizon: SeqNo,
-    /// The term of the last entry below the horizon, which tells that log from any other.
+    /// The term of the last entry below `horizon`, which distinguishes this log from one that has
+    /// diverged.
     pub term: Option<Term>,
 }
 
 impl IndexCheckpoint {
-    /// The bytes of one. Segments that have no file go in whole.
+    /// Encodes a checkpoint of `snapshot`. Segments that have no file are embedded in it.
     pub fn encode(snapshot: &IndexSnapshot, coverage: LogCoverage) -> ChunkedBytes {
         let to_checkpoint_segment =
             |LeafSegment { segment, alive, live_count }: &LeafSegment| CheckpointSegment {
@@ -46,24 +48,26 @@ impl IndexCheckpoint {
         crc::append(checkpoint.encode_to_vec().into())
     }
 
-    /// It fails on bytes that are damaged. There is none in those of another format.
+    /// Decodes a checkpoint. Fails if the bytes are damaged, and returns `None` if they have
+    /// another format version.
     pub fn decode(bytes: &[u8]) -> Result<Option<Self>> {
-        let bytes = crc::verify(bytes).ok_or_else(|| Error::unreadable("it fails its checksum"))?;
+        let bytes = crc::verify(bytes).ok_or_else(|| Error::unreadable("the checkpoint fails its checksum"))?;
         let checkpoint = StoredCheckpoint::decode(bytes).ok();
         Ok(checkpoint.filter(|it| it.format == FORMAT_VERSION).map(Self))
     }
 
-    /// The names of the segments whose files it needs.
+    /// The names of the segments whose files the checkpoint needs.
     pub fn segment_names(&self) -> impl Iterator<Item = u64> {
         self.0.segments.iter().filter(|it| it.contents.is_none()).map(|it| it.name)
     }
 
-    /// How far the view had come.
+    /// Which writes the saved snapshot reflects.
     pub fn coverage(&self) -> LogCoverage {
         LogCoverage { point: self.0.point, horizon: self.0.horizon, term: self.0.term }
     }
 
-    /// The view, if `files` still has all the segments that it needs.
+    /// Restores the saved snapshot from the segments in `on_disk_snapshot`. Returns `None` if a
+    /// segment that it needs is missing or has been replaced.
     pub fn restore(
         &self,
         on_disk_snapshot: &IndexSnapshot,
@@ -81,7 +85,8 @@ impl IndexCheckpoint {
                     .find(|it| it.segment.name() == saved.name)?
                     .clone(),
             };
-            // A name may have been given out again, by a start that had lost its file.
+            // The name alone is not proof: an incarnation that had lost the file may have reused
+            // it.
             let is_same = leaf.segment.checksum() == saved.checksum;
             match saved.alive.len() {
                 0 if is_same => Some(leaf),

@@ -1,4 +1,4 @@
-//! Bytes that are kept in pieces, so that a large segment is never moved or held twice.
+//! A byte buffer made of chunks, so that a large segment is never reallocated or held twice.
 
 use std::io::{self, Write};
 
@@ -10,22 +10,22 @@ const CHUNK_BYTES: usize = 1 << 20;
 #[derive(Clone, Debug, Default)]
 pub struct ChunkedBytes {
     chunks: Vec<OwnedBytes>,
-    /// What was written last, while it is less than a piece.
+    /// The last chunk, which is still being filled.
     tail: Vec<u8>,
 }
 
 impl ChunkedBytes {
-    /// The pieces, in order.
+    /// The chunks, in order.
     pub fn slices(&self) -> impl Iterator<Item = &[u8]> {
         self.chunks.iter().map(OwnedBytes::as_slice).chain([&self.tail[..]])
     }
 
-    /// The size of them all.
+    /// The total size.
     pub fn size_bytes(&self) -> usize {
         self.slices().map(<[u8]>::len).sum()
     }
 
-    /// All in one run, which is a copy unless they are one already.
+    /// Returns the bytes in one buffer. This copies them unless there is only one chunk.
     pub fn to_contiguous(&self) -> OwnedBytes {
         match &self.chunks[..] {
             [bytes] if self.tail.is_empty() => bytes.clone(),

@@ -1,4 +1,4 @@
-//! The CRC-32 that ends a bookmark, and the trailer of a segment's file.
+//! The CRC-32 at the end of a checkpoint, and at the end of a segment file's trailer.
 
 use super::ChunkedBytes;
 
@@ -9,13 +9,13 @@ pub(super) fn append(mut contents: ChunkedBytes) -> ChunkedBytes {
     contents
 }
 
-/// What comes before the seal, if that matches it.
+/// Returns the contents before the checksum, if they match it.
 pub(super) fn verify(file: &[u8]) -> Option<&[u8]> {
     let (contents, checksum) = file.split_last_chunk()?;
     (crc32fast::hash(contents) == u32::from_le_bytes(*checksum)).then_some(contents)
 }
 
-/// The seal of a file that is whole.
+/// Returns the checksum at the end of an intact file, without verifying it.
 pub(super) fn stored(file: &[u8]) -> u32 {
     file.last_chunk().map_or(0, |checksum| u32::from_le_bytes(*checksum))
 }

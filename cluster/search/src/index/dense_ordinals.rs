@@ -1,5 +1,7 @@
-//! Two bytes for each document that stand for its value, so that counting by value has neither to
-//! find a document's row in the column nor to unpack it.
+//! A two-byte bucket number for each document, which speeds up `terms` aggregations.
+//!
+//! Counting from this array avoids finding each document's row in the column and unpacking its
+//! value.
 
 use std::fmt::Debug;
 
@@ -8,18 +10,18 @@ use tantivy::columnar::{self, Cardinality};
 
 use super::Column;
 
-/// The [`label`] of each document.
+/// The [`dense_ordinal`] of each document.
 #[derive(Debug)]
 pub(crate) struct DenseOrdinals(Vec<u16>);
 
-/// Numbers codes or ordinals by their distance from the `min_code`, after 0 for a missing value.
+/// Maps a missing value to 0, and a code or term ordinal to 1 plus its distance from `min_code`.
 pub(crate) fn dense_ordinal(min_code: i64, code: Option<i64>) -> usize {
     code.map_or(0, |code| code.abs_diff(min_code) as usize + 1)
 }
 
 impl DenseOrdinals {
-    /// There are none of a column in which a document has several values, that few documents have,
-    /// or whose codes lie too far apart.
+    /// Returns `None` if the column is multi-valued or sparse, or if its range of codes does not
+    /// fit in 16 bits.
     pub(super) fn build(column: &Column) -> Option<Self> {
         let (min_code, code_spread) = column.min_and_spread();
         if code_spread >= u16::MAX.into() {

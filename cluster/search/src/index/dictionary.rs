@@ -1,15 +1,20 @@
 //! A term dictionary that is read one page at a time.
 //!
-//! Only the pages that are read have to be verified. tantivy's own dictionary is converted to this
-//! format when a segment is written. Both the index and each page are a [`SortedList`]:
+//! Every byte that is read must be verified, so a lookup should read few of them. tantivy's own
+//! dictionary is converted to this format when a segment is written.
 //!
-//! | list  | an item's key                     | its value                                       |
-//! | ----- | --------------------------------- | ----------------------------------------------- |
-//! | index | a lower bound of a page's terms   | the page's start and end                        |
-//! | page  | the first of a run of a few terms | where its postings and positions start, entries |
+//! The layout resembles a LevelDB table: an index points to pages, and a page holds *runs* of
+//! prefix-compressed terms, each of which starts at a restart point. A lookup binary-searches the
+//! index, then the page, and then scans a run. Both levels are a [`SortedList`]:
 //!
-//! An entry has the length of the prefix that it shares with the term before it, the rest of the
-//! term, its number of documents, and the lengths of its postings and positions. Numbers are varints.
+//! | list | an item's key | its value |
+//! | --- | --- | --- |
+//! | index | a lower bound of a page's terms | the page's start and end offsets |
+//! | page | the first term of a run | where its postings and positions start, then the entries |
+//!
+//! Each term has one entry: the length of the prefix that it shares with the previous term, the
+//! rest of the term, its document frequency, and the lengths of its postings and positions. Numbers
+//! are varints.
 
 use std::io::{self, Write};
 use std::ops::Range;
@@ -19,9 +24,9 @@ use tantivy::postings::TermInfo;
 
 use super::ChunkedBytes;
 
-/// A page ends once it has this size.
+/// A page is closed once it reaches this size.
 const PAGE_BYTES: usize = 2 << 10;
-/// The most terms that a lookup decodes.
+/// The number of terms in a run, which bounds the linear scan of a lookup.
 const RESTART_INTERVAL: usize = 16;
 const OFFSET_BYTES: usize = size_of::<u32>();
 
@@ -37,7 +42,7 @@ impl Dictionary {
         Ok(cursor.current().filter(|(found, _)| *found == term).map(|(_, info)| info.clone()))
     }
 
-    /// A cursor at the first term that is not below `term`.
+    /// Returns a cursor at the first term that is greater than or equal to `term`.
     pub fn seek(&self, term: &[u8]) -> io::Result<TermCursor<'_>> {
         let index = SortedList::open(self.index.read_bytes()?)?;
         let mut cursor = TermCursor {
@@ -62,14 +67,14 @@ impl Dictionary {
     }
 }
 
-/// Goes through terms in order.
+/// Iterates over terms in sorted order.
 pub(crate) struct TermCursor<'a> {
     pages: &'a FileSlice,
     index: SortedList,
     next_page: usize,
     page: SortedList,
     next_run: usize,
-    /// The rest of the current run, within the page.
+    /// The byte range, within the page, of the current run's unread entries.
     entries: Range<usize>,
     term: Vec<u8>,
     info: TermInfo,
@@ -97,7 +102,7 @@ impl TermCursor<'_> {
         Ok(())
     }
 
-    /// Returns whether there is another.
+    /// Moves to the next run. Returns false if there is none.
     fn open_run(&mut self) -> io::Result<bool> {
         if self.next_run == self.page.count && !self.open_page()? {
             return Ok(false);
@@ -112,7 +117,7 @@ impl TermCursor<'_> {
         Ok(true)
     }
 
-    /// Returns whether there is another.
+    /// Moves to the next page. Returns false if there is none.
     fn open_page(&mut self) -> io::Result<bool> {
         if self.next_page == self.index.count {
             return Ok(false);
@@ -127,10 +132,10 @@ impl TermCursor<'_> {
     }
 }
 
-/// Items in the order of their keys, which are searched where they lie.
+/// Items sorted by key, which are binary-searched in place without being decoded first.
 ///
 /// ```text
-/// for each item: length, key, value | where each starts, and the last ends, as u32 | their count
+/// each item: key length, key, value | u32 offsets of each start and the last end | u32 count
 /// ```
 struct SortedList {
     bytes: OwnedBytes,
@@ -153,7 +158,7 @@ impl SortedList {
         if start <= end && end <= self.offsets_start { Ok(start..end) } else { Err(malformed()) }
     }
 
-    /// The last item whose key is not above `key`, or else the first.
+    /// Returns the index of the last item whose key is at most `key`, or 0 if there is none.
     fn floor(&self, key: &[u8]) -> io::Result<usize> {
         let (mut low, mut high) = (0, self.count);
         while high - low > 1 {
@@ -205,25 +210,31 @@ pub(super) struct DictionaryWriter {
 }
 
 impl DictionaryWriter {
-    /// Terms must come in order.
+    /// Appends a term. Terms must be pushed in sorted order.
     pub fn push(&mut self, term: &[u8], info: &TermInfo) {
         let mut shared = term.iter().zip(&self.last_term).take_while(|(a, b)| a == b).count();
         let starts = [info.postings_range.start, info.positions_range.start];
+
+        // The shortest prefix that sorts after the previous term is enough to find the page.
         if self.page_terms == 0 {
             term[..term.len().min(shared + 1)].clone_into(&mut self.lower_bound);
         }
+
+        // A run stores its first term in full as its key, so that term's entry shares all of it.
         if self.page_terms.is_multiple_of(RESTART_INTERVAL) {
             self.page.push(term, starts);
             shared = term.len();
         } else {
-            assert_eq!(starts, self.last_ends, "a term's postings follow those of the one before");
+            assert_eq!(starts, self.last_ends, "the postings of consecutive terms must be adjacent");
         }
+
         let entry = &mut self.page.bytes;
         put_varint(entry, shared);
         put_bytes(entry, &term[shared..]);
         put_varint(entry, info.doc_freq as usize);
         put_varint(entry, info.postings_range.len());
         put_varint(entry, info.positions_range.len());
+
         term.clone_into(&mut self.last_term);
         self.last_ends = [info.postings_range.end, info.positions_range.end];
         self.page_terms += 1;
@@ -242,7 +253,7 @@ impl DictionaryWriter {
 
     fn close_page(&mut self) {
         let page = std::mem::take(&mut self.page).finish();
-        self.pages.write_all(&page).expect("pieces grow");
+        self.pages.write_all(&page).expect("writing to memory cannot fail");
         self.index.push(&self.lower_bound, [self.pages_bytes, self.pages_bytes + page.len()]);
         self.pages_bytes += page.len();
         self.page_terms = 0;
@@ -250,7 +261,7 @@ impl DictionaryWriter {
 }
 
 fn put_varint(out: &mut Vec<u8>, number: usize) {
-    prost::encode_length_delimiter(number, out).expect("a vector grows");
+    prost::encode_length_delimiter(number, out).expect("writing to a Vec cannot fail");
 }
 
 fn put_bytes(out: &mut Vec<u8>, bytes: &[u8]) {

@@ -1,15 +1,18 @@
-//! A Bloom filter of a segment's keys, so that a write reads the dictionary only of segments that are
-//! likely to hold its document. All bits of a key lie in one word.
+//! A Bloom filter of a segment's keys.
+//!
+//! Each write must delete the previous version of its document, which could be in any segment. The
+//! filter saves most of those dictionary lookups. It is a blocked filter: all bits of a key lie in
+//! one 64-bit word, so a probe is one memory access.
 
 use tantivy::directory::OwnedBytes;
 use xxhash_rust::xxh3::xxh3_64;
 
 const WORD_BYTES: usize = size_of::<u64>();
-/// About 13 bits a key, which lets one absent key in a hundred through.
+/// About 13 bits per key, for a false positive rate of about 1%.
 const KEYS_PER_WORD: usize = 5;
 const BITS_PER_KEY: usize = 5;
 
-/// Where a key lies in any filter.
+/// The hash of a key, computed once and valid for a filter of any size.
 #[derive(Clone, Copy)]
 pub(super) struct KeyHash {
     word_hash: u32,

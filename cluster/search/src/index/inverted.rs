@@ -1,4 +1,4 @@
-//! The terms of one field with their postings, and how those of several segments are merged.
+//! The inverted index of one field, and the merge of inverted indexes from several segments.
 
 use std::sync::Arc;
 
@@ -11,11 +11,12 @@ use crate::Result;
 
 pub(crate) struct InvertedIndex {
     pub dictionary: Dictionary,
-    /// Its own dictionary is empty.
+    /// Reads postings only. tantivy's dictionary inside it is empty.
     pub postings: Arc<InvertedIndexReader>,
 }
 
-/// Each input comes with the new number of each of its documents, unless that is left out.
+/// Merges the inputs term by term. Each input comes with a map from its document ids to the new
+/// ones, with `None` for a deleted document.
 pub(super) fn merge(
     inputs: &[(&InvertedIndex, &[Option<DocId>])],
     with_positions: bool,
@@ -28,7 +29,7 @@ pub(super) fn merge(
     let cursors = inputs.iter().map(|(input, _)| input.dictionary.seek(&[]));
     let mut cursors = cursors.collect::<std::io::Result<Vec<TermCursor<'_>>>>()?;
     let mut term = Vec::new();
-    // The term's documents, each with the range of `deltas` that has its positions.
+    // The current term's documents, each with the range of `deltas` that holds its positions.
     let mut documents = Vec::new();
     let mut deltas = Vec::new();
     let mut positions = Vec::new();
@@ -36,6 +37,8 @@ pub(super) fn merge(
         min_term.clone_into(&mut term);
         documents.clear();
         deltas.clear();
+
+        // New ids increase from one input to the next, so concatenated postings stay sorted.
         for (cursor, (input, doc_map)) in cursors.iter_mut().zip(inputs) {
             let Some((_, info)) = cursor.current().filter(|(it, _)| *it == term) else { continue };
             let mut postings = input.postings.read_postings_from_terminfo(info, option)?;
@@ -54,6 +57,8 @@ pub(super) fn merge(
             }
             cursor.advance()?;
         }
+
+        // A term that occurs only in deleted documents is dropped.
         if !documents.is_empty() {
             out.new_term(&term, documents.len() as u32, with_positions)?;
             for (doc, range) in &documents {

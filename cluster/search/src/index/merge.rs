@@ -1,6 +1,9 @@
-//! Keeps the segments few, and free of documents that are no longer current.
+//! Merges segments, to keep their number low and to reclaim the space of deleted documents.
 //!
-//! Only neighbours are merged, so documents stay in the order in which they were written.
+//! Only adjacent segments are merged, so documents stay in the order in which they were written.
+//!
+//! A [`SegmentMerge`] works on its own copy of the live-document bitsets, so indexing can continue
+//! while it runs. [`IndexSnapshot::finish_merge`] then applies the deletes that happened meanwhile.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -19,36 +22,43 @@ use super::{
 use crate::limits::MAX_MERGED_SEGMENT_BYTES;
 use crate::{Error, Result};
 
-/// How many segments are merged at once, unless that would make one too large.
+/// How many segments are merged at once, unless the result would be too large.
 const MERGE_FACTOR: usize = 8;
-/// A merge reads each block once, in order. Its own cache keeps it from evicting what searches use.
+/// A merge reads each block once, in order. It has its own small cache so that it does not evict
+/// the blocks that searches use.
 const MERGE_CACHE_BYTES: usize = 1 << 20;
 
-/// Some segments that are to become one, as they were when that was decided.
+/// The input segments of a merge, with their live documents at the time when it was planned.
 #[derive(Clone, Debug)]
 pub struct SegmentMerge(Vec<LeafSegment>);
 
 impl IndexSnapshot {
-    /// The cheapest merge of several segments that is worth its cost.
+    /// Returns the cheapest worthwhile merge of several segments, if there is one.
     pub fn next_merge(&self) -> Option<SegmentMerge> {
         let run = select_merge(&self.leaves.iter().map(live_bytes).collect::<Vec<_>>())?;
         Some(SegmentMerge(self.leaves[run].to_vec()))
     }
 
-    /// For each segment the merge that writes it again, with only its current documents.
+    /// Returns, for each segment, a merge that rewrites it alone without its deleted documents.
     pub fn singleton_merges(&self) -> impl Iterator<Item = SegmentMerge> {
         self.leaves.iter().map(|leaf| SegmentMerge(vec![leaf.clone()]))
     }
 
-    /// Puts the result of a merge in the place of its segments. What has been hidden in those
-    /// meanwhile is hidden in it too.
+    /// Replaces the inputs of a merge with its result. Documents that were deleted from the inputs
+    /// while the merge ran are deleted from the result too.
     pub fn finish_merge(&mut self, merge: &SegmentMerge, merged: Segment) {
-        let (mut merged, mut next_doc, mut insert_at) = (LeafSegment::new(merged), 0, None);
+        let mut merged = LeafSegment::new(merged);
+        let mut next_doc = 0;
+        let mut insert_at = None;
         for original in &merge.0 {
+            // An input is missing if it was dropped meanwhile. All of its documents then count as
+            // deleted.
             let at =
                 self.leaves.iter().position(|leaf| leaf.segment.name() == original.segment.name());
             let current = at.map(|at| self.leaves.remove(at));
             insert_at = insert_at.or(at);
+
+            // The result holds the documents that were live when the merge was planned, in order.
             for doc in (0..original.segment.max_doc()).filter(|doc| original.is_alive(*doc)) {
                 if !current.as_ref().is_some_and(|current| current.is_alive(doc)) {
                     merged.delete(next_doc);
@@ -56,6 +66,7 @@ impl IndexSnapshot {
                 next_doc += 1;
             }
         }
+
         if let Some(insert_at) = insert_at.filter(|_| merged.live_count > 0) {
             self.leaves.insert(insert_at, merged);
         }
@@ -63,42 +74,46 @@ impl IndexSnapshot {
 }
 
 impl SegmentMerge {
-    /// The segments that it reads.
+    /// The input segments.
     pub fn inputs(&self) -> impl Iterator<Item = &Arc<Segment>> {
         self.0.iter().map(|leaf| &leaf.segment)
     }
 
-    /// About the size of its result.
+    /// The approximate size of the result.
     pub fn estimated_bytes(&self) -> usize {
         self.0.iter().map(live_bytes).sum()
     }
 
-    /// Whether more than `percent` of its segments' documents are no longer current.
+    /// Whether more than `percent` of the input documents are deleted.
     pub fn has_deletes_above(&self, percent: u64) -> bool {
         let total: u64 = self.inputs().map(|segment| u64::from(segment.max_doc())).sum();
         let live: u64 = self.0.iter().map(|leaf| u64::from(leaf.live_count)).sum();
         100 * (total - live) > percent * total
     }
 
-    /// Whether a read of any of its segments has failed.
+    /// Whether a read of any input has failed.
     pub fn is_damaged(&self) -> bool {
         self.inputs().any(|segment| segment.damage().is_some())
     }
 
-    /// Returns the bytes of the new segment.
+    /// Runs the merge, and returns the bytes of the new segment.
     pub fn run(&self) -> Result<ChunkedBytes> {
         let cache = SegmentCache::new(MERGE_CACHE_BYTES);
         let inputs = self.inputs().map(|it| it.with_cache(&cache)).collect::<Result<Vec<_>>>()?;
         let files: Vec<_> = inputs.iter().map(|segment| segment.tantivy_segment.clone()).collect();
         let alive = self.0.iter().map(alive_set).collect::<Result<_>>()?;
         let bundle = Bundle::default();
-        // tantivy sees no terms, so this merges only the columns and the stored documents.
+
+        // tantivy's dictionaries are empty, so it merges only the columns and the stored documents.
         merge_filtered_segments(&files, settings(), alive, bundle.clone())?;
         self.merge_postings(&inputs, &bundle)?;
-        // The result gets new checksums, so this does not rely on tantivy to pass every error on.
+
+        // The result gets fresh checksums, which would hide any damage that was copied into it. So
+        // check the inputs, rather than trust tantivy to have propagated every read error.
         if let Some(damage) = self.inputs().find_map(|segment| segment.damage()) {
             return Err(Error::unreadable(damage));
         }
+
         let mapping_digests =
             self.inputs().flat_map(|segment| segment.mapping_digests.clone()).collect();
         bundle.pack(self.0.iter().map(|leaf| leaf.live_count).sum(), mapping_digests)
@@ -123,6 +138,7 @@ impl SegmentMerge {
     }
 }
 
+/// Estimates the size of a segment without its deleted documents.
 fn live_bytes(leaf: &LeafSegment) -> usize {
     leaf.segment.size_bytes() * leaf.live_count as usize / leaf.segment.max_doc() as usize
 }
@@ -132,19 +148,27 @@ fn alive_set(leaf: &LeafSegment) -> Result<Option<AliveBitSet>> {
     if leaf.live_count == count {
         return Ok(None);
     }
-    let (mut set, mut bytes) = (BitSet::with_max_value_and_full(count), Vec::new());
+    let mut set = BitSet::with_max_value_and_full(count);
+    let mut bytes = Vec::new();
     (0..count).filter(|doc| !leaf.is_alive(*doc)).for_each(|doc| set.remove(doc));
     write_alive_bitset(&set, &mut bytes)?;
     Ok(Some(AliveBitSet::open(OwnedBytes::new(bytes))))
 }
 
-/// The smallest run of neighbours in which none is most of the whole. So a document's segment at
-/// least doubles with each merge, and it is merged only a few times.
+/// Selects the run of adjacent segments with the smallest total size, among those that qualify.
+///
+/// A run must have `MERGE_FACTOR` segments, or as many as the size limit allows. Its largest
+/// segment must be at most a third of the total, or half for a run that the limit cut short. So a
+/// document's segment at least doubles with each merge, and it is rewritten only a few times.
 fn select_merge(sizes: &[usize]) -> Option<Range<usize>> {
     let runs = (0..sizes.len()).filter_map(|start| {
-        let (mut total, mut largest, mut end) = (0, 0, start);
+        let mut total = 0;
+        let mut largest = 0;
+        let mut end = start;
         while end - start < MERGE_FACTOR && total + *sizes.get(end)? <= MAX_MERGED_SEGMENT_BYTES {
-            (total, largest, end) = (total + sizes[end], largest.max(sizes[end]), end + 1);
+            total += sizes[end];
+            largest = largest.max(sizes[end]);
+            end += 1;
         }
         let min_growth = if end - start == MERGE_FACTOR { 3 } else { 2 };
         (end - start > 1 && min_growth * largest <= total).then_some((total, start..end))

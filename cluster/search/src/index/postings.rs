@@ -1,4 +1,5 @@
-//! Collects where each term of one field occurs, and writes that out in the order of the terms.
+//! Collects the occurrences of one field's terms in memory, and writes them as postings in term
+//! order.
 
 use std::io;
 
@@ -16,7 +17,7 @@ struct Occurrence {
 #[derive(Default)]
 pub(super) struct PostingsWriter {
     terms: IndexSet<Box<[u8]>, foldhash::fast::RandomState>,
-    /// In the order of documents and positions.
+    /// Sorted by document, then by position.
     occurrences: Vec<Occurrence>,
 }
 
@@ -27,7 +28,7 @@ impl PostingsWriter {
         self.occurrences.push(Occurrence { term, doc, position });
     }
 
-    /// Each term is written with `prefix` before it.
+    /// Writes the postings of every term, with `prefix` prepended to the term.
     pub fn write(
         &self,
         prefix: &[u8],
@@ -38,7 +39,8 @@ impl PostingsWriter {
         let mut terms: Vec<(&[u8], usize)> =
             self.terms.iter().map(AsRef::as_ref).zip(0..).collect();
         terms.sort_unstable();
-        let (mut prefixed_term, mut deltas) = (prefix.to_vec(), Vec::new());
+        let mut prefixed_term = prefix.to_vec();
+        let mut deltas = Vec::new();
         for (term, term_id) in terms {
             let documents =
                 || grouped[starts[term_id]..starts[term_id + 1]].chunk_by(|a, b| a.doc == b.doc);
@@ -58,7 +60,8 @@ impl PostingsWriter {
         Ok(())
     }
 
-    /// The occurrences, sorted by counting, and where those of each term start.
+    /// Groups the occurrences by term with a stable counting sort, which keeps each term's
+    /// documents in order. Also returns the index at which each term's group starts.
     fn group_by_term(&self) -> (Vec<Occurrence>, Vec<usize>) {
         let mut starts = vec![0; self.terms.len() + 1];
         self.occurrences.iter().for_each(|it| starts[it.term as usize] += 1);

@@ -1,4 +1,4 @@
-//! Reads one segment.
+//! Reads one segment, and caches what searches derive from its columns.
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -27,17 +27,18 @@ use crate::{Error, Mapping, Result};
 
 const VERIFY_CHUNK_BYTES: usize = 64 * BLOCK_BYTES;
 
-/// The values of one field, by document.
+/// The values of one field, by document. A numeric column holds codes, and a term column holds
+/// ordinals into its own sorted dictionary.
 #[derive(Clone)]
 pub(crate) enum Column {
     Numeric(columnar::Column<i64>),
     Terms(BytesColumn),
-    /// No document of the segment has one.
+    /// No document in the segment has a value.
     Empty,
 }
 
 impl Column {
-    /// No code or ordinal is below the one, or further above it than the other.
+    /// Returns `(min, spread)` such that every code or ordinal lies in `min..=min + spread`.
     pub fn min_and_spread(&self) -> (i64, u64) {
         match self {
             Self::Numeric(codes) => {
@@ -49,12 +50,12 @@ impl Column {
     }
 }
 
-/// What scoring must know of a text field.
+/// The lengths of a text field, which BM25 needs.
 #[derive(Debug, Default)]
 pub(crate) struct FieldNorms {
-    /// For each document its number of words, as Lucene fits that into a byte.
+    /// Each document's token count, in Lucene's lossy one-byte encoding.
     pub norms: Vec<u8>,
-    /// The documents that have a word.
+    /// The number of documents with at least one token.
     pub doc_count: u64,
     pub total_terms: u64,
 }
@@ -69,7 +70,7 @@ impl StampColumns {
     }
 }
 
-/// Some documents, indexed.
+/// An immutable, indexed set of documents. It does not know which of them are still live.
 pub struct Segment {
     name: u64,
     file: Arc<CachedFile>,
@@ -94,7 +95,8 @@ impl fmt::Debug for Segment {
 }
 
 impl Segment {
-    /// `name` is the caller's, for finding its file again. Only a few blocks are read.
+    /// Opens a segment, reading only a few blocks. `name` is chosen by the caller to identify the
+    /// file.
     pub fn open(name: u64, file: Arc<dyn RandomAccessFile>, cache: &SegmentCache) -> Result<Self> {
         Self::open_checked(name, CheckedFile::open(file)?.into(), cache)
     }
@@ -104,7 +106,7 @@ impl Segment {
         Bundle::is_outdated(file)
     }
 
-    /// The same segment, read through another cache. Damage that either finds marks both.
+    /// Opens the same segment with another cache. Damage found through either handle marks both.
     pub(super) fn with_cache(&self, cache: &SegmentCache) -> Result<Self> {
         Self::open_checked(self.name, self.file.checked.clone(), cache)
     }
@@ -118,7 +120,8 @@ impl Segment {
             tantivy_segment.open_read(SegmentComponent::FastFields).map_err(Error::unreadable)?,
         )?;
         let inverted = |field| {
-            let (dictionary, postings) = (bundle.dictionary(field)?, reader.inverted_index(field)?);
+            let dictionary = bundle.dictionary(field)?;
+            let postings = reader.inverted_index(field)?;
             Ok::<_, Error>(InvertedIndex { dictionary, postings })
         };
         let (seq_nos, _) = open_column(&columnar, SEQ_NO)?;
@@ -140,42 +143,42 @@ impl Segment {
         })
     }
 
-    /// What it was opened under.
+    /// The name that the segment was opened with.
     pub fn name(&self) -> u64 {
         self.name
     }
 
-    /// The lowest sequence number in it, by which segments are put in the order of their writes.
+    /// The lowest sequence number in the segment, which is used to sort segments into write order.
     pub fn first_seq_no(&self) -> SeqNo {
         self.first_seq_no
     }
 
-    /// The size of its file.
+    /// The size of the segment's file.
     pub fn size_bytes(&self) -> usize {
         self.file.checked.size_bytes()
     }
 
-    /// Whether it has no file on a disk.
+    /// Whether the segment is held in memory rather than on disk.
     pub fn is_in_memory(&self) -> bool {
         self.file.checked.is_in_memory()
     }
 
-    /// Why a read of its file has failed, if one has.
+    /// The reason for the first failed read of the file, if there has been one.
     pub fn damage(&self) -> Option<&str> {
         self.file.checked.damage()
     }
 
-    /// Reads a range of its file, bypassing the cache, and marks it as damaged if that fails.
+    /// Reads a range of the file, bypassing the cache. A failure marks the segment as damaged.
     pub fn verify(&self, range: Range<usize>) -> Result<()> {
         Ok(self.file.checked.read(range).map(drop)?)
     }
 
-    /// The same for all of its file.
+    /// Verifies the entire file.
     pub fn verify_all(&self) -> Result<()> {
         self.chunks().try_for_each(|chunk| self.verify(chunk))
     }
 
-    /// Ranges that cover its file, each small enough to be verified at once.
+    /// Splits the file into ranges that are small enough for one call of [`verify`](Self::verify).
     pub fn chunks(&self) -> impl Iterator<Item = Range<usize>> + use<> {
         let size = self.size_bytes();
         (0..size)
@@ -191,12 +194,12 @@ impl Segment {
         self.is_in_memory().then(|| self.file.checked.read(0..self.size_bytes()).ok())?
     }
 
-    /// Current or not.
+    /// The number of documents, including deleted ones.
     pub(crate) fn max_doc(&self) -> u32 {
         self.reader.max_doc()
     }
 
-    /// Whether it holds just what `mapping` would make of its documents.
+    /// Whether `mapping` would index the segment's documents exactly as they are indexed now.
     pub(super) fn is_compatible(&self, mapping: &Mapping) -> bool {
         self.mapping_digests.iter().all(|(path, digest)| mapping.digest(path) == *digest)
     }
@@ -222,7 +225,7 @@ impl Segment {
         Ok(KeyFilter(self.key_filter.read_bytes()?))
     }
 
-    /// It keeps the block that it has read last.
+    /// Returns a reader of the stored documents, which caches the last block that it decompressed.
     pub(crate) fn store(&self) -> Result<StoreReader> {
         Ok(self.reader.get_store_reader(1)?)
     }
@@ -231,13 +234,13 @@ impl Segment {
         let path = if path == DOC_TYPE { self.type_path() } else { path };
         self.file.get_or_load(CacheItem::Column(path.into()), || {
             let (column, bytes) = open_column(&self.columnar, path)?;
-            // A column that was read from a disk keeps the whole of its first and last block.
+            // A column that was read from disk keeps all of its first and last block in memory.
             let read_bytes = if self.is_in_memory() { 0 } else { bytes + BLOCK_BYTES };
             Ok((column, 2 * path.len() + read_bytes))
         })
     }
 
-    /// That of a path's `column`, which is made when it is first needed.
+    /// Returns the sketch of `column`, the column of `path`. It is built on first use.
     pub(crate) fn sketch(
         &self,
         path: &str,
@@ -250,7 +253,7 @@ impl Segment {
             .clone()
     }
 
-    /// Those of a path's `column`, which are made when they are first needed.
+    /// Returns the dense ordinals of `column`, the column of `path`. They are built on first use.
     pub(crate) fn dense_ordinals(&self, path: &str, column: &Column) -> Option<Arc<DenseOrdinals>> {
         if matches!(column, Column::Empty) {
             return None;
@@ -262,6 +265,7 @@ impl Segment {
             .clone()
     }
 
+    /// Returns the norms of a text field. They are computed from its column on first use.
     pub(crate) fn field_norms(&self, path: &str) -> Result<Arc<FieldNorms>> {
         let mut cached = self.field_norms.lock().unwrap_or_else(PoisonError::into_inner);
         if let Some(field_norms) = cached.get(path) {
@@ -279,7 +283,7 @@ impl Segment {
     }
 }
 
-/// Returns it with its size.
+/// Opens the column of `path`, and returns it with its size in bytes.
 fn open_column(columnar: &ColumnarReader, path: &str) -> Result<(Column, usize)> {
     let Some(handle) = columnar.read_columns(path)?.into_iter().next() else {
         return Ok((Column::Empty, 0));

@@ -1,17 +1,20 @@
-//! A byte for each document that says roughly where its code lies, so that a range has to read the
-//! column only for the few documents near its ends.
+//! Column sketches, which speed up numeric range queries.
+//!
+//! A sketch divides the range of a column's codes into bins of equal width, and stores each
+//! document's bin in one byte. A document in a bin that lies entirely inside or outside the query's
+//! range is decided from that byte. The column is read only for documents in the two boundary bins.
 
 use std::ops::RangeInclusive;
 
 use tantivy::DocId;
 use tantivy::columnar::{Cardinality, Column};
 
-/// The step of a document without a value.
+/// The bin of a document without a value.
 const MISSING_BIN: u8 = u8::MAX;
-/// The documents that one word of bits stands for.
+/// The number of documents that one word of a bitset covers.
 const DOCS_PER_WORD: usize = 64;
 
-/// The span of a column's codes, cut into equal steps.
+/// The bin of each document. A bin covers `1 << shift` consecutive codes.
 #[derive(Debug)]
 pub(crate) struct ColumnSketch {
     codes: RangeInclusive<i64>,
@@ -20,8 +23,8 @@ pub(crate) struct ColumnSketch {
 }
 
 impl ColumnSketch {
-    /// There is none of a column in which a document has several values, or that is smaller than
-    /// its sketch would be.
+    /// Returns `None` if the column is multi-valued, or so sparse that it is smaller than its
+    /// sketch would be.
     pub(super) fn build(column: &Column<i64>) -> Option<Self> {
         let is_sparse = column.values.num_vals() < column.num_docs() / 8;
         if is_sparse || column.get_cardinality() == Cardinality::Multivalued {
@@ -42,8 +45,10 @@ impl ColumnSketch {
         Some(sketch)
     }
 
-    /// From the document `first` on, which starts a word, the bits of those that are surely within
-    /// `codes` and of those that may be. The range must meet the column's span.
+    /// Yields two words for each 64 documents from `first` on: the documents that are certainly
+    /// within `codes`, and those that possibly are.
+    ///
+    /// `first` must be a multiple of 64, and `codes` must overlap the column's range.
     pub fn match_bits(
         &self,
         first: DocId,
@@ -51,7 +56,7 @@ impl ColumnSketch {
     ) -> impl Iterator<Item = (u64, u64)> {
         let (start, end) = (*codes.start(), *codes.end());
         let (low, high) = (self.bin(start), self.bin(end));
-        // An end is in doubt if its step also has codes that lie outside.
+        // A boundary bin is uncertain if it also covers codes outside the range.
         let is_low_covered = start <= *self.codes.start() || self.bin(start - 1) < low;
         let is_high_covered = end >= *self.codes.end() || self.bin(end + 1) > high;
         let certain = (low + u8::from(!is_low_covered), high + u8::from(is_high_covered));
@@ -66,7 +71,7 @@ impl ColumnSketch {
     }
 }
 
-/// A bit for each step from one up to, and without, another.
+/// Returns a bit for each document, which is set if its bin is in `start..end`.
 fn bins_in_range(bins: &[u8; DOCS_PER_WORD], (start, end): (u8, u8)) -> u64 {
     /// Multiplying by this gathers the lowest bits of eight bytes in the highest byte.
     const GATHER: u64 = 0x0102_0408_1020_4080;

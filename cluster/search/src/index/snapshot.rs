@@ -1,4 +1,4 @@
-//! Which documents of which segments are current.
+//! Tracks which documents of which segments are live, and fetches the documents of hits.
 
 use std::ops::{Bound, RangeBounds};
 use std::sync::Arc;
@@ -15,7 +15,8 @@ use super::filter::KeyHash;
 use super::segment::StampColumns;
 use crate::{Error, Mapping, Result};
 
-/// A segment, with a bit for each of its documents that is set while that is current.
+/// A segment together with its live documents, like Lucene's leaf reader. The bitset is copied on
+/// write, so snapshots share it until one of them deletes a document.
 #[derive(Clone, Debug)]
 pub(crate) struct LeafSegment {
     pub segment: Arc<Segment>,
@@ -42,8 +43,8 @@ impl LeafSegment {
         }
     }
 
-    /// Hides all documents under a key but the one with the `expected` stamp, which is then wanted no
-    /// more.
+    /// Deletes every document with one key, except the one with the `expected` stamp. If that one
+    /// is found, `expected` is cleared, so a duplicate in a later segment is deleted too.
     fn delete_stale(
         &mut self,
         term_info: &TermInfo,
@@ -67,52 +68,57 @@ impl LeafSegment {
     }
 }
 
-/// The documents of a lane at one moment. A clone is cheap, and is not changed along with it.
+/// The indexed documents of a partition at one moment. A clone is cheap, and is not affected by
+/// later changes to the original.
 ///
-/// A *key* is the length of an id in two bytes, the id, and the type.
+/// Documents are identified by *key*: the length of the id in two bytes, the id, and the type.
 #[derive(Clone, Debug, Default)]
 pub struct IndexSnapshot {
     pub(crate) leaves: Vec<LeafSegment>,
 }
 
 impl IndexSnapshot {
-    /// Adds a segment, all of whose documents count as current.
+    /// Appends a segment, with all of its documents live.
     pub fn push(&mut self, segment: Segment) {
         self.leaves.push(LeafSegment::new(segment));
     }
 
-    /// The names of its segments.
+    /// The names of the segments.
     pub fn segment_names(&self) -> impl Iterator<Item = u64> {
         self.leaves.iter().map(|leaf| leaf.segment.name())
     }
 
-    /// Its segments, oldest first.
+    /// The segments, oldest first.
     pub fn segments(&self) -> impl Iterator<Item = &Arc<Segment>> {
         self.leaves.iter().map(|leaf| &leaf.segment)
     }
 
-    /// Whether a read of any of its segments has failed.
+    /// Whether a read of any segment has failed.
     pub fn is_damaged(&self) -> bool {
         self.segments().any(|segment| segment.damage().is_some())
     }
 
-    /// Drops those segments. Their documents must be indexed again.
+    /// Drops the damaged segments. Their documents must be indexed again.
     pub fn drop_damaged(&mut self) {
         self.leaves.retain(|leaf| leaf.segment.damage().is_none());
     }
 
-    /// Whether it holds just what `mapping` would make of its documents.
+    /// Whether `mapping` would index every document exactly as it is indexed now.
     pub fn is_compatible(&self, mapping: &Mapping) -> bool {
         self.leaves.iter().all(|leaf| leaf.segment.is_compatible(mapping))
     }
 
-    /// Drops the segments that keep it from fitting.
+    /// Drops the segments that `mapping` would index differently. Their documents must be indexed
+    /// again.
     pub fn drop_incompatible(&mut self, mapping: &Mapping) {
         self.leaves.retain(|leaf| leaf.segment.is_compatible(mapping));
     }
 
-    /// Takes the stamps that some documents have now, or none if they are deleted. It hides every
-    /// other state of them, and clears each stamp that it has: those left are yet to be indexed.
+    /// Reconciles the snapshot with some rows of the table. Each row is a key and its current
+    /// stamp, or `None` if the document is deleted.
+    ///
+    /// Every other version of those documents is deleted. The stamp of a row that is already
+    /// indexed is cleared, so the rows that still have a stamp afterwards are the ones to index.
     pub fn update(&mut self, rows: &mut [(impl AsRef<[u8]>, Option<Stamp>)]) -> Result<()> {
         let hashes: Vec<KeyHash> = rows.iter().map(|(key, _)| KeyHash::of(key.as_ref())).collect();
         for leaf in &mut self.leaves {
@@ -134,8 +140,8 @@ impl IndexSnapshot {
         Ok(())
     }
 
-    /// The same for *all* documents from one key up to another, in the order of their keys. So it
-    /// also hides those in that range which are not named.
+    /// Like [`update`](Self::update), but `rows` must hold *all* the documents from `from` to `to`,
+    /// sorted by key. Indexed documents in that range that are not in `rows` are deleted too.
     pub fn update_range(
         &mut self,
         from: &[u8],
@@ -145,7 +151,8 @@ impl IndexSnapshot {
         for leaf in &mut self.leaves {
             let segment = leaf.segment.clone();
             let stamps = segment.stamps()?;
-            let (mut keys, mut at) = (segment.keys.dictionary.seek(from)?, 0);
+            let mut keys = segment.keys.dictionary.seek(from)?;
+            let mut at = 0;
             while let Some((key, term_info)) = keys.current()
                 && RangeBounds::<[u8]>::contains(&(Bound::Unbounded, to), key)
             {
@@ -163,7 +170,8 @@ impl IndexSnapshot {
         Ok(())
     }
 
-    /// The documents at the positions of hits: at least one, and no more once they reach `max_bytes`.
+    /// Reads the documents at the positions of some hits. Stops once they reach `max_bytes`, but
+    /// only after the first document.
     pub fn fetch(
         &self,
         positions: impl IntoIterator<Item = u64>,
@@ -171,8 +179,10 @@ impl IndexSnapshot {
         max_bytes: usize,
     ) -> Result<Vec<StoredDocument>> {
         let mut stores: Vec<Option<StoreReader>> = self.leaves.iter().map(|_| None).collect();
-        let (mut fetched, mut fetched_bytes) = (Vec::new(), 0);
+        let mut fetched = Vec::new();
+        let mut fetched_bytes = 0;
         for position in positions {
+            // The cast drops the partition's ordinal, which is in the high half.
             let (at, doc) = self.locate(position as u32)?;
             let store = match &mut stores[at] {
                 Some(store) => store,
@@ -192,13 +202,16 @@ impl IndexSnapshot {
         Ok(fetched)
     }
 
-    /// Each part, with the place in the view of its first document.
+    /// Returns each segment with its *doc base*: the number of its first document within the
+    /// snapshot.
     pub(crate) fn leaves_with_doc_base(&self) -> impl Iterator<Item = (u32, &LeafSegment)> {
         self.leaves.iter().scan(0, |next, leaf| {
             Some((std::mem::replace(next, *next + leaf.segment.max_doc()), leaf))
         })
     }
 
+    /// Converts a document's number within the snapshot to the index of its segment and its id
+    /// there.
     fn locate(&self, global_doc: u32) -> Result<(usize, DocId)> {
         let contains_doc = |(_, (doc_base, leaf)): &(usize, (u32, &LeafSegment))| {
             global_doc - doc_base < leaf.segment.max_doc()
@@ -208,6 +221,6 @@ impl IndexSnapshot {
             .enumerate()
             .find(contains_doc)
             .map(|(at, (doc_base, _))| (at, global_doc - doc_base));
-        location.ok_or_else(|| Error::illegal("a hit is not in the view that it is fetched from"))
+        location.ok_or_else(|| Error::illegal("the position of a hit is outside the search snapshot"))
     }
 }

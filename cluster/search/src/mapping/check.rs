@@ -1,4 +1,4 @@
-//! Decides whether a document may be written, and which fields the mapping must be given first.
+//! Decides whether a document may be written, and which fields must be inferred first.
 
 use std::borrow::Cow;
 use std::cell::LazyCell;
@@ -19,9 +19,9 @@ use crate::tokens::{Token, Tokens};
 pub struct CandidateDocument<'a> {
     /// The document's type.
     pub doc_type: &'a str,
-    /// What is to be stored.
+    /// The source to be stored.
     pub source: &'a [u8],
-    /// What it replaces.
+    /// The source that it replaces, if any.
     pub previous: Option<&'a [u8]>,
 }
 
@@ -31,13 +31,14 @@ impl Mapping {
         self.is_enforced
     }
 
-    /// Refuses a document that does not fit. Otherwise returns the fields that must be inferred or
-    /// widened before it is written, which is usually none.
+    /// Rejects a document that is incompatible with the mapping. Otherwise returns the fields that
+    /// must be inferred or widened before it is written, of which there are usually none.
     ///
-    /// The document is checked against the mapping that those fields would make, so a document
-    /// that is refused never decides a type.
+    /// The document is checked again with those fields in place, so a rejected document never
+    /// decides a type.
     pub fn check(&self, candidate: CandidateDocument<'_>) -> Result<Vec<InferredField>> {
-        let (mut mapping, mut added) = (Cow::Borrowed(self), Vec::new());
+        let mut mapping = Cow::Borrowed(self);
+        let mut added = Vec::new();
         loop {
             let missing = mapping.missing_fields(candidate)?;
             if missing.is_empty() {
@@ -49,14 +50,15 @@ impl Mapping {
         }
     }
 
-    /// Whether two writes can have their fields added at once: neither's fields touch the other's,
-    /// and there is surely room for all. Each has passed its [`check`](Self::check) by itself.
+    /// Whether the new fields of two writes can be added in one mapping update. No path of one may
+    /// equal or enclose a path of the other, and all must fit within the field limit. Each write
+    /// must already have passed [`check`](Self::check) on its own.
     pub fn can_add_together(&self, one: &[InferredField], other: &[InferredField]) -> bool {
         let is_inside = |inner: &[InferredField], outer: &[InferredField]| {
             let paths: BTreeSet<&str> = outer.iter().map(|field| field.path.as_str()).collect();
             inner.iter().any(|field| ancestors(&field.path).any(|path| paths.contains(path)))
         };
-        // A text also has its `.keyword`.
+        // Allow one extra node per field, because a text field also gets a `.keyword`.
         let new_nodes: usize =
             one.iter().chain(other).map(|field| self.new_node_count(&field.path) + 1).sum();
         new_nodes <= self.remaining_fields() && !is_inside(one, other) && !is_inside(other, one)
@@ -71,8 +73,8 @@ impl Mapping {
         self.walk(candidate.doc_type, candidate.source, true, &mut |event| {
             match event {
                 WalkEvent::NewField(field) => missing.push(field),
-                // A document may hold a value from before its field had its type. That value stays,
-                // and must not block updates of the document's other fields.
+                // A document may hold a value from before its field had a type. That value must not
+                // block updates of the document's other fields.
                 WalkEvent::Incompatible { path, rejection: Some(rejection), .. }
                     if !(rejection.is_allowed_if_stored
                         && is_already_stored(path, rejection.value)) =>
@@ -87,7 +89,7 @@ impl Mapping {
         error.map_or(Ok(missing), Err)
     }
 
-    /// The digests of the values that do not fit in the source that is being replaced.
+    /// Returns the digests of the incompatible values in the source that is being replaced.
     fn stored_incompatible_values(&self, candidate: CandidateDocument<'_>) -> BTreeSet<u64> {
         let mut digests = BTreeSet::new();
         self.walk(candidate.doc_type, candidate.previous.unwrap_or(b"{}"), true, &mut |event| {
@@ -100,8 +102,8 @@ impl Mapping {
     }
 }
 
-/// Identifies a value at a path, whatever an update has done to its spacing, its escapes or the
-/// order of its keys.
+/// Hashes a value and its path. An update may reformat a value that it does not change, so the
+/// digest ignores whitespace, escapes and the order of tokens.
 fn value_digest(path: &str, value: &[u8]) -> u64 {
     let hash = |token| match token {
         Token::Scalar(text) => FixedState::default().hash_one((path, unquote(text))),

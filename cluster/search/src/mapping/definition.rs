@@ -1,4 +1,5 @@
-//! A mapping as JSON: how more fields are added to it.
+//! Edits a mapping in its JSON form: applies a client's update, and adds the inferred fields for
+//! display.
 
 use pawl_proto::InferredField;
 use pawl_proto::inferred_field::Type;
@@ -10,15 +11,16 @@ use crate::{Error, Result};
 
 type JsonObject = Map<String, Value>;
 
-/// The keys that a mapping itself may have. Any other key with an object is the name of a type.
+/// The keys that a mapping may have at its top level. Any other key whose value is an object is the
+/// name of a type.
 const ROOT_KEYS: &str = "properties dynamic enabled date_detection numeric_detection \
     dynamic_templates dynamic_date_formats runtime derived subobjects";
 
-/// The options that go back to their defaults when a field is given again without them.
+/// The options that are reset to their defaults when a field is redeclared without them.
 const RESET_OPTIONS: [&str; 5] =
     ["coerce", "ignore_above", "ignore_malformed", "meta", "search_analyzer"];
 
-/// Whether a mapping has a part for each type, as in Elasticsearch 6 and before.
+/// Whether a mapping has a section for each type, as in Elasticsearch 6 and earlier.
 pub fn is_typed(mapping: &JsonObject) -> bool {
     let is_type = |(name, value): (&String, &Value)| {
         let is_reserved =
@@ -28,8 +30,8 @@ pub fn is_typed(mapping: &JsonObject) -> bool {
     !mapping.is_empty() && mapping.iter().all(is_type)
 }
 
-/// Adds the fields of `new` to a declared mapping, and replaces the options that are given again.
-/// `doc_type` is the type that they are given for.
+/// Merges `new` into a declared mapping: adds its fields, and replaces the options that it repeats.
+/// `doc_type` is the type that the request named, if any.
 pub fn extend_mapping(
     mapping: &mut JsonObject,
     new: &JsonObject,
@@ -53,7 +55,7 @@ pub fn extend_mapping(
     }
 }
 
-/// A name with dots becomes objects inside one another.
+/// Merges the definition `new` into `old`, recursively. A name with dots becomes nested objects.
 fn merge(old: &mut JsonObject, new: &JsonObject, path: &str) -> Result<()> {
     if !path.is_empty() && !old.is_empty() && type_of(old) != type_of(new) {
         return Err(type_change_error(path, type_of(old), type_of(new)));
@@ -99,7 +101,7 @@ pub(super) fn add_inferred<'a>(
         Some(host_type) => child_object(mapping, &host_type),
         None => mapping,
     };
-    // An object shows its type only as long as it has no fields.
+    // An object shows `"type": "object"` only if it has no fields, so objects are added last.
     let (objects, values): (Vec<_>, Vec<_>) = fields.partition(|it| it.r#type() == Type::Object);
     values.into_iter().chain(objects).for_each(|field| add_field(root, field));
 }
@@ -132,11 +134,11 @@ pub(super) fn expect_object<'a>(value: &'a Value, name: &str) -> Result<&'a Json
     value.as_object().ok_or_else(|| Error::invalid("mapper_parsing_exception", reason()))
 }
 
-/// The object under a key, which is made if there is none.
+/// Returns the object under `key`, creating it if there is none.
 fn child_object<'a>(parent: &'a mut JsonObject, key: &str) -> &'a mut JsonObject {
     let value = parent.entry(key).or_insert(Value::Null);
     if !value.is_object() {
         *value = json!({});
     }
-    value.as_object_mut().expect("it was just made one")
+    value.as_object_mut().expect("the value was just replaced with an object")
 }

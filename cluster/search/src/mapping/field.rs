@@ -1,4 +1,4 @@
-//! One field of a mapping, and what it makes of a value.
+//! One field of a mapping: its type, its options, and how it converts a value for the index.
 
 use std::borrow::Cow;
 use std::net::IpAddr;
@@ -16,8 +16,8 @@ use crate::{Error, Result, scalar};
 
 /// The positions left empty between the values of a text field, so that no phrase spans two.
 const DEFAULT_POSITION_GAP: u32 = 100;
-/// The type of a field that stores any value and refuses every search. An import gives it to a
-/// field whose mapping it cannot reproduce.
+/// A type that accepts any value and rejects every search. An import uses it for a field whose
+/// mapping Pawl cannot reproduce.
 const UNSEARCHABLE: &str = "unsearchable";
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -35,14 +35,15 @@ pub(crate) enum FieldKind {
     Opaque,
 }
 
-/// All that decides what is indexed for a value.
+/// Everything that decides how a value is indexed. A segment's digest of the field covers these
+/// options, so changing one reindexes the documents that have the field.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct IndexingOptions {
     pub kind: FieldKind,
     pub is_searchable: bool,
     pub null_value: Option<String>,
     pub ignore_above: Option<usize>,
-    /// Whether a number in quotes, or a fraction in an integer, is left out of the index.
+    /// Whether a quoted number, or a fraction in an integer field, is left out of the index.
     omits_coerced: bool,
 }
 
@@ -53,30 +54,30 @@ pub(crate) struct FieldMapping {
     pub search_analyzer: Option<Analyzer>,
     /// Whether a match in a short text scores higher than one in a long text.
     pub has_norms: bool,
-    /// Whether a value that does not fit refuses its document.
+    /// Whether an incompatible value causes its document to be rejected.
     pub is_enforced: bool,
-    /// Whether a number in quotes, or a fraction in an integer, fits.
+    /// Whether a write may have a quoted number, or a fraction in an integer field.
     pub(super) coerces: bool,
     /// For a date, the text of its format.
     pub(super) date_format: Cow<'static, str>,
-    /// What it was inferred as, unless it is declared.
+    /// The inferred type, or `None` if the field is declared.
     pub inferred: Option<Type>,
-    /// For the type `unsearchable_reason`, the reason that a search is given.
+    /// For the type `unsearchable`, the reason with which searches are rejected.
     pub unsearchable_reason: Option<String>,
-    /// The multi-fields that take the same values, by their place in the mapping.
+    /// The node ids of the multi-fields, which index the same values in other ways.
     pub multi_fields: Vec<usize>,
     pub is_multi_field: bool,
-    /// Whether it has `store`.
+    /// Whether the field has the `store` option.
     pub is_stored: bool,
 }
 
-/// A value as the index takes it.
+/// A value in the form in which it is indexed.
 #[derive(Debug, PartialEq, Eq)]
 pub(crate) enum IndexedValue<'a> {
     Code(i64),
     Term(Cow<'a, [u8]>),
     Text(&'a str),
-    /// As good as a null.
+    /// Treated as a null: there is nothing to index.
     Null,
     /// Longer than `ignore_above`.
     Ignored,
@@ -87,7 +88,7 @@ impl FieldKind {
     pub const LONG: Self = Self::Number(NumericKind::Integer { bits: 64 });
     pub const DOUBLE: Self = Self::Number(NumericKind::Float { bits: 64 });
 
-    /// A type with its default options.
+    /// Returns the type with this name, with its default options.
     pub fn from_name(name: &str) -> Result<Self> {
         Ok(match name {
             "keyword" => Self::KEYWORD,
@@ -111,7 +112,7 @@ impl FieldKind {
         })
     }
 
-    /// The term of a keyword, an address or a word that is not analyzed.
+    /// Returns the term for a keyword, an IP address, or text that is not analyzed.
     pub fn term<'a>(&self, text: &'a str) -> Result<Cow<'a, [u8]>> {
         Ok(match self {
             Self::Keyword { lowercases: true } => {
@@ -125,7 +126,8 @@ impl FieldKind {
         })
     }
 
-    /// A value that a request gives to sort or group by. A normalizer does not apply to it.
+    /// Parses a value that a request supplies for a sort or an aggregation. Normalizers do not
+    /// apply.
     pub fn parse_scalar(&self, text: &str) -> Result<Scalar> {
         match self {
             Self::Number(numeric) => numeric.encode(text, true).map(|code| numeric.decode(code)),
@@ -134,7 +136,7 @@ impl FieldKind {
         }
     }
 
-    /// How an answer shows such a value.
+    /// Renders a sort value or a bucket key for a response.
     pub fn render(&self, value: &Scalar) -> Json {
         if let Some(bytes) = scalar::as_bytes(value) {
             return match <[u8; 16]>::try_from(bytes) {
@@ -156,7 +158,7 @@ impl FieldKind {
     }
 }
 
-/// An IPv4 address counts as the IPv6 address that maps it.
+/// Encodes an address as 16 bytes. An IPv4 address becomes its IPv4-mapped IPv6 address.
 pub(crate) fn ip_term(address: IpAddr) -> Vec<u8> {
     match address {
         IpAddr::V4(address) => address.to_ipv6_mapped().octets().into(),
@@ -182,7 +184,7 @@ impl FieldMapping {
             coerces: true,
             date_format: if type_name == "date" { date::DEFAULT_FORMAT } else { "" }.into(),
             inferred: None,
-            unsearchable_reason: (type_name == UNSEARCHABLE).then(|| "its mapping says so".into()),
+            unsearchable_reason: (type_name == UNSEARCHABLE).then(|| "its type is [unsearchable]".into()),
             multi_fields: Vec::new(),
             is_multi_field: false,
             is_stored: false,
@@ -193,22 +195,25 @@ impl FieldMapping {
         &self.indexing.kind
     }
 
-    /// Whether a value that it cannot index is always rejected, and never left out.
+    /// Whether a write with a value that cannot be indexed is always rejected, rather than accepted
+    /// with the value ignored.
     pub fn indexes_every_write(&self) -> bool {
         self.is_enforced && self.indexing.ignore_above.is_none()
     }
 
-    /// Takes the defaults that an index sets for its fields.
+    /// Applies the index-level defaults of `coerce` and `ignore_malformed`.
     pub(super) fn set_defaults(&mut self, settings: &SearchSettings) {
         if matches!(self.kind(), FieldKind::Number(_) | FieldKind::Ip) {
             self.set_strictness(settings.coerces, settings.ignores_malformed);
         }
     }
 
-    /// Turning `coerce` off refuses later writes. It must not hide the values that were accepted
-    /// before, so it changes the index only where misfits are accepted and left out.
+    /// Turning `coerce` off rejects later writes, but must not hide values that were accepted
+    /// earlier. So it affects indexing only with `ignore_malformed`, where incompatible values are
+    /// accepted and left out.
     fn set_strictness(&mut self, coerces: bool, ignores_malformed: bool) {
-        (self.coerces, self.is_enforced) = (coerces, !ignores_malformed);
+        self.coerces = coerces;
+        self.is_enforced = !ignores_malformed;
         self.indexing.omits_coerced = !coerces && ignores_malformed;
     }
 
@@ -218,23 +223,25 @@ impl FieldMapping {
         Ok(())
     }
 
-    /// The alternatives in its date format.
+    /// The alternatives in the field's date format.
     pub(super) fn date_formats(&self) -> impl Iterator<Item = &str> {
         self.date_format.split("||").map(str::trim).filter(|it| !it.is_empty())
     }
 
-    /// Takes one option of the field's definition, which is all that `options` holds.
+    /// Applies one option of the field's definition. `options` holds only that option.
     pub(super) fn set_option(&mut self, options: &mut JsonOptions<'_>) -> Result<()> {
         let IndexingOptions { kind, null_value, ignore_above, .. } = &mut self.indexing;
-        // `meta` is the user's own.
+        // `meta` is opaque data for the user.
         options.ignore(&["meta"]);
-        // These decide only how Lucene lays its files out.
+        // These only affect the layout of Lucene's files.
         options.ignore(&["eager_global_ordinals", "term_vector", "precision_step"]);
         options.ignore(&["index_prefixes", "index_phrases"]);
-        // The parser reads these together, or in `check_same_results`.
+        // These are handled by the parser, which needs to see them together, or by
+        // `check_same_results`.
         options.ignore(&["index", "doc_values", "include_in_all", "store", "print_format"]);
         options.allow_only("boost", &["1", "1.0"])?;
         options.allow_only("similarity", &["BM25"])?;
+
         if !matches!(kind, FieldKind::Text { .. }) {
             *null_value = options.text("null_value")?.map(Cow::into_owned).or(null_value.take());
         }
@@ -273,6 +280,7 @@ impl FieldMapping {
             }
             FieldKind::Number(_) | FieldKind::Ip | FieldKind::Opaque => {}
         }
+
         if matches!(self.kind(), FieldKind::Number(_) | FieldKind::Ip) {
             let coerces = options.parsed("coerce")?.unwrap_or(self.coerces);
             let ignores_malformed =
@@ -282,8 +290,8 @@ impl FieldMapping {
         options.finish()
     }
 
-    /// Refuses one option if it would give other results in Elasticsearch. Unlike an option that
-    /// [`set_option`](Self::set) refuses, it leaves a stored field usable.
+    /// Rejects one option if Elasticsearch would give different results with it. Unlike an error
+    /// from [`set_option`](Self::set_option), this leaves an existing field searchable.
     pub(super) fn check_same_results(&self, options: &mut JsonOptions<'_>) -> Result<()> {
         let analysis =
             if matches!(self.kind(), FieldKind::Text { .. }) { "analyzed" } else { "not_analyzed" };
@@ -301,8 +309,9 @@ impl FieldMapping {
         Ok(())
     }
 
-    /// Whether a JSON scalar fits as it is, without being read. Checks run on the thread that also
-    /// sends heartbeats, and one document can have millions of values.
+    /// Whether a JSON scalar is certainly valid for this field, judged without parsing it. This
+    /// fast path matters because checks run on the thread that also sends heartbeats, and one
+    /// document can have millions of values.
     pub(super) fn trivially_accepts(&self, token: &[u8]) -> bool {
         match self.kind() {
             FieldKind::Text { .. } | FieldKind::Opaque => true,
@@ -320,7 +329,8 @@ impl FieldMapping {
         }
     }
 
-    /// `text` is a string without its quotes, or a number or a boolean as it is spelt.
+    /// Converts a value for the index. `text` is a string without its quotes, or a number or a
+    /// boolean as it is spelt in the source.
     pub fn parse_value<'a>(
         &self,
         text: &'a str,
@@ -338,7 +348,7 @@ impl FieldMapping {
                 Ok(IndexedValue::Ignored)
             }
             FieldKind::Keyword { .. } if text.len() > MAX_KEYWORD_BYTES => {
-                Err(Error::illegal(format!("a keyword may have {MAX_KEYWORD_BYTES} bytes")))
+                Err(Error::illegal(format!("a keyword may have at most {MAX_KEYWORD_BYTES} bytes")))
             }
             FieldKind::Keyword { .. } | FieldKind::Ip => kind.term(text).map(IndexedValue::Term),
             FieldKind::Number(numeric @ (NumericKind::Date(_) | NumericKind::Boolean)) => {

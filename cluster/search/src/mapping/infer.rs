@@ -1,10 +1,11 @@
-//! The types of fields that no mapping declares.
+//! Infers the types of undeclared fields, which Elasticsearch calls dynamic mapping.
 //!
-//! The first value of a field decides its type, by Elasticsearch's rules. One thing differs:
-//! Elasticsearch truncates a later fraction in a `long`, and here the field becomes a `double`.
-//! A `double` cannot hold every `long`, so the field moves at most once, in one of two directions:
+//! The first value of a field decides its type, by Elasticsearch's rules. There is one difference:
+//! Elasticsearch truncates a later fraction in a `long`, whereas Pawl widens the field to `double`.
+//! A `double` cannot represent every `long`, so writes change the field at most once, in one of two
+//! ways:
 //!
-//! | the first of these to arrive | the field becomes | and then refuses |
+//! | whichever arrives first | the field becomes | and then rejects |
 //! | --- | --- | --- |
 //! | a fraction | [`Type::Double`] | an integer that a `double` would round |
 //! | an integer that a `double` would round | [`Type::LargeLong`] | a fraction |
@@ -22,10 +23,10 @@ use crate::date::{self, DateFormat, Rounding};
 use crate::json::{as_list, text};
 use crate::{Error, Result};
 
-/// The `ignore_above` of the `.keyword` that an inferred text gets.
+/// The `ignore_above` of the `.keyword` multi-field that an inferred text field gets.
 pub(super) const KEYWORD_IGNORE_ABOVE: usize = 256;
 
-/// The formats in which a string is taken for a date, unless the mapping names its own.
+/// The formats for date detection, unless the mapping has `dynamic_date_formats`.
 static DEFAULT_DATE_FORMATS: LazyLock<[(Type, DateFormat); 2]> = LazyLock::new(|| {
     [
         (Type::Date, "strict_date_optional_time"),
@@ -34,16 +35,16 @@ static DEFAULT_DATE_FORMATS: LazyLock<[(Type, DateFormat); 2]> = LazyLock::new(|
     .map(|(kind, format)| (kind, DateFormat::new(format).expect("the format is supported")))
 });
 
-/// Which strings are taken for dates.
+/// Decides which strings are inferred as dates.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(super) struct DateDetection {
     pub is_disabled: bool,
-    /// The mapping's `dynamic_date_formats`, each with its text.
+    /// The mapping's `dynamic_date_formats`, each as text and compiled.
     formats: Option<Vec<(String, DateFormat)>>,
 }
 
 impl DateDetection {
-    /// Takes the value of `dynamic_date_formats`.
+    /// Parses the value of `dynamic_date_formats`.
     pub fn set_formats(&mut self, formats: &Json) -> Result<()> {
         let parse = |value| {
             let name = text("dynamic_date_formats", value)?;
@@ -58,9 +59,10 @@ impl DateDetection {
         Ok(())
     }
 
-    /// The type of a date, and its format if that is the mapping's own.
+    /// If `text` is a date, returns its type, and the format if that came from
+    /// `dynamic_date_formats`.
     fn detect(&self, text: &str) -> Option<(Type, Option<String>)> {
-        // A string of digits, such as a year alone, is more often something else.
+        // A numeric string could be a year, but is more often something else.
         if self.is_disabled || text.parse::<f64>().is_ok() {
             return None;
         }
@@ -84,8 +86,8 @@ pub(super) fn new_field(path: &str, kind: Type) -> InferredField {
     InferredField { path: path.into(), r#type: kind.into(), format: None }
 }
 
-/// The field that a first value makes. `token` is a JSON string, number or boolean, and `text` is
-/// that without quotes.
+/// Infers a field from its first value. `token` is a JSON string, number or boolean, and `text` is
+/// the same value without quotes.
 pub(super) fn from_first_value(
     path: &str,
     token: &[u8],
@@ -101,10 +103,11 @@ pub(super) fn from_first_value(
     InferredField { format, ..new_field(path, kind) }
 }
 
-/// The type that an inferred field must change to before it can take a value, if it must.
+/// Returns the type that an inferred field must change to before it can accept a value, or `None`
+/// if no change is needed.
 ///
-/// A value that `is_already_stored` cannot be refused any more. Where a field has both kinds, it is better to
-/// round the large integers than to lose the fractions.
+/// A value that `is_already_stored` can no longer be rejected. If a field has both fractions and
+/// large integers, rounding the integers is better than losing the fractions.
 pub(super) fn widened_type(
     inferred: Type,
     text: &str,
@@ -134,7 +137,7 @@ pub(super) fn widened_type(
     }
 }
 
-/// The name of an inferred type in a mapping, and its date format unless that is the default.
+/// Returns the mapping's name for an inferred type, and its date format unless that is the default.
 pub(super) fn declaration(field: &InferredField) -> (&'static str, Option<&str>) {
     match field.r#type() {
         Type::Text => ("text", None),
@@ -149,12 +152,14 @@ pub(super) fn declaration(field: &InferredField) -> (&'static str, Option<&str>)
 }
 
 impl Mapping {
-    /// Adds or widens an inferred field, unless the mapping has something else in its way.
+    /// Adds or widens an inferred field. It has no effect on a path that conflicts with the
+    /// mapping.
     pub(super) fn add_inferred(&mut self, inferred: &InferredField) {
         self.inferred.push(inferred.clone());
-        let (path, kind) = (inferred.path.as_str(), inferred.r#type());
+        let path = inferred.path.as_str();
+        let kind = inferred.r#type();
         let can_insert = match self.nodes.get(path) {
-            // An import or a restore can list any path.
+            // An import or a restore can supply any path, including an invalid one.
             None if path_error(path).is_some() => false,
             None if kind == Type::Object => {
                 self.add_object(path);
@@ -168,12 +173,13 @@ impl Mapping {
             ),
             Some(MappingNode::Object { .. }) => false,
         };
+
         if can_insert {
             let (name, format) = declaration(inferred);
             let mut field =
-                FieldMapping::new(name, FieldKind::from_name(name).expect("it is a built-in type"));
+                FieldMapping::new(name, FieldKind::from_name(name).expect("an inferred type is built in"));
             field.set_defaults(&self.settings);
-            // A format that a later release no longer reads leaves the field unsearchable.
+            // If a later release can no longer parse the format, the field becomes unsearchable.
             field.indexing.is_searchable =
                 format.is_none_or(|it| field.set_date_format(it).is_ok());
             self.nodes.insert(
@@ -181,14 +187,16 @@ impl Mapping {
                 MappingNode::Field(FieldMapping { inferred: Some(kind), ..field }),
             );
         }
-        // It stays when the field is declared later, since clients have come to use it.
+
+        // The `.keyword` is kept even if the field is declared later, because clients may rely on
+        // it.
         if kind == Type::Text {
             self.add_keyword(path);
         }
     }
 
-    /// Adds an object and those around it, as far as they are missing. Returns its rule and whether
-    /// it follows the root, unless a field or a disabled object is in the way.
+    /// Adds an object and its parents, where they are missing. Returns the object's `dynamic` and
+    /// `follows_root`, or `None` if a field or a disabled object is in the way.
     fn add_object(&mut self, path: &str) -> Option<(DynamicMode, bool)> {
         match self.nodes.get(path) {
             Some(
@@ -206,7 +214,8 @@ impl Mapping {
     }
 
     fn add_keyword(&mut self, path: &str) {
-        let (keyword_path, node_id) = (format!("{path}.keyword"), self.nodes.len());
+        let keyword_path = format!("{path}.keyword");
+        let node_id = self.nodes.len();
         if !self.nodes.contains_key(&keyword_path)
             && let Some(MappingNode::Field(text)) = self.nodes.get_mut(path)
             && text.type_name == "text"
@@ -221,7 +230,7 @@ impl Mapping {
         }
     }
 
-    /// The inferred fields that have a place in the mapping, each with its present type.
+    /// The inferred fields that are part of the mapping, each with its current type only.
     pub(super) fn current_inferred(&self) -> impl Iterator<Item = &InferredField> {
         let is_current = |entry: &&InferredField| match self.nodes.get(&entry.path) {
             Some(MappingNode::Field(field)) => {

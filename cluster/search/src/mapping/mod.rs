@@ -1,8 +1,45 @@
-//! What the values of a document mean.
+//! Mappings: the fields of an index, and how each one indexes its values.
 //!
-//! A mapping has *declared* fields, which a client gave, and [*inferred*](infer) ones, which took
-//! their type from their first value. Every write is [checked](check) against both. A value that
-//! was stored before its field had a type may not fit, and is then left out of the index.
+//! A [`Mapping`] is built from two inputs. *Declared* fields come from the JSON that a client sent.
+//! [*Inferred*](infer) fields took their type from their first value, which Elasticsearch calls
+//! dynamic mapping. Both inputs are part of the cluster metadata, so all shards agree on each type.
+//!
+//! The fields and objects form a tree, which is stored flat as *nodes* keyed by dotted path. A node
+//! id is an index into that list, and node 0 is the document itself.
+//!
+//! # Checking and indexing
+//!
+//! One [`walk`] over a document's JSON reports what the mapping does with each value. It has
+//! two callers, which therefore cannot disagree:
+//!
+//! - Before a write, the primary runs the [`check`]. It rejects a document with an
+//!   incompatible value, and otherwise returns the fields that must be inferred first.
+//! - After the write is committed, the segment builder indexes the values. It can no longer reject
+//!   anything. A value that was stored before its field had a type may be incompatible, and is then
+//!   left out of the index and listed in `_ignored`.
+//!
+//! | rule | without it |
+//! | --- | --- |
+//! | A document is checked with its new fields in place. | A rejected write decides a type. |
+//! | An incompatible value may stay if it is already stored. | It blocks updates of other fields. |
+//! | A mapping update keeps every type and date format. | Stored values can no longer be indexed. |
+//! | Parsing records each problem, and continues. | A mapping that was stored unchecked cannot open. |
+//!
+//! A mapping may change in other ways after documents are indexed. [`Mapping::digest`] lets each
+//! segment detect whether a change affects it.
+//!
+//! # Files
+//!
+//! | file | contents |
+//! | --- | --- |
+//! | `parse.rs` | Parses the declared JSON. |
+//! | `definition.rs` | Extends that JSON with updates and inferred fields. |
+//! | `field.rs` | One field: its type, its options, and how it parses a value. |
+//! | `numeric.rs` | Encodes numbers, dates and booleans as sortable integers. |
+//! | `infer.rs` | Infers and widens types. |
+//! | `walk.rs`, `check.rs` | The walk over a document, and the check before a write. |
+//! | `settings.rs` | The index settings that affect search. |
+//! | `stored.rs` | Fields with the `store` option. |
 
 mod check;
 mod definition;
@@ -38,17 +75,17 @@ use crate::{Error, Result};
 
 pub(crate) const ID: &str = "_id";
 pub(crate) const INDEX: &str = "_index";
-/// A document's type, unless the documents have a field of this name, as they may since
-/// Elasticsearch 8.
+/// The document's type, unless the mapping has its own field of this name, which Elasticsearch 8
+/// allows.
 pub(crate) const TYPE: &str = "_type";
-/// A document's type in any index, for a `terms` query or a sort.
+/// A name for the document's type that works in any index, for a `terms` query or a sort.
 pub const DOC_TYPE: &str = "_doc_type";
 pub(crate) const ROUTING: &str = "_routing";
 pub(crate) const IGNORED: &str = "_ignored";
 pub(crate) const SEQ_NO: &str = "_seq_no";
 pub(crate) const PRIMARY_TERM: &str = "_primary_term";
 
-/// The fields that every document has.
+/// The metadata fields, which exist in every mapping.
 static METADATA: LazyLock<BTreeMap<&str, FieldMapping>> = LazyLock::new(|| {
     let keywords = [ID, INDEX, TYPE, DOC_TYPE, ROUTING, IGNORED]
         .map(|it| (it, FieldMapping::new("keyword", FieldKind::KEYWORD)));
@@ -57,13 +94,13 @@ static METADATA: LazyLock<BTreeMap<&str, FieldMapping>> = LazyLock::new(|| {
     keywords.into_iter().chain(numbers).collect()
 });
 
-/// What an object does with a field that the mapping does not have.
+/// How an object handles a field that is not in the mapping: its `dynamic` and `enabled` options.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 enum DynamicMode {
     Infer,
     Ignore,
     Strict,
-    /// Not even its known fields are looked at.
+    /// `enabled: false`. Nothing inside the object is examined, not even mapped fields.
     Disabled,
 }
 
@@ -71,8 +108,8 @@ enum DynamicMode {
 enum MappingNode {
     Object {
         dynamic: DynamicMode,
-        /// Whether it is the document, or is inferred with no declared object around it. Its rule
-        /// is then that of the document's type.
+        /// True for the document itself, and for an inferred object with no declared object around
+        /// it. The mode then comes from the document's type, and not from `dynamic`.
         follows_root: bool,
     },
     Field(FieldMapping),
@@ -96,25 +133,26 @@ impl Default for RootOptions {
     }
 }
 
-/// A part of a declared mapping that is wrong, or that Pawl does not support.
+/// A part of a declared mapping that is invalid, or that Pawl does not support.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct MappingProblem {
-    /// The keys that lead to it.
+    /// The JSON keys that lead to that part.
     pub json_path: Vec<String>,
-    /// What is the matter.
+    /// The reason that it is rejected.
     pub error: Error,
 }
 
 /// The fields of an index.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Mapping {
-    /// By their dotted paths. The first is the document itself, with an empty one.
+    /// The fields and objects, by dotted path. The first is the document itself, with an empty
+    /// path.
     nodes: IndexMap<String, MappingNode, foldhash::fast::FixedState>,
-    /// For each type of a typed mapping.
+    /// The options of each type in a typed mapping.
     types: BTreeMap<String, RootOptions>,
-    /// For any other type.
+    /// The options of every other type.
     root: RootOptions,
-    /// Whether any document could be refused.
+    /// Whether any document could be rejected.
     is_enforced: bool,
     declared: Arc<Map<String, Json>>,
     inferred: Vec<InferredField>,
@@ -129,7 +167,9 @@ impl Default for Mapping {
 }
 
 impl Mapping {
-    /// `declared` is a JSON object. A field with a [flaw](Self::flaws) cannot be searched.
+    /// Builds a mapping from the JSON object `declared` and the inferred fields. This never fails:
+    /// errors are recorded as [problems](Self::problems), and a field with an unsupported type or
+    /// option cannot be searched.
     pub fn new(declared: &[u8], inferred: &[InferredField], settings: SearchSettings) -> Self {
         let mut mapping =
             parse::parse(serde_json::from_slice(declared).unwrap_or_default(), settings);
@@ -137,24 +177,24 @@ impl Mapping {
         mapping
     }
 
-    /// The declared and the inferred fields together, as a client is shown them.
+    /// Returns the declared and the inferred fields together, in the form that clients see.
     pub fn definition(&self) -> Map<String, Json> {
         let mut definition = Map::clone(&self.declared);
         definition::add_inferred(&mut definition, self.current_inferred());
         definition
     }
 
-    /// What is wrong with the declared fields.
+    /// The problems in the declared mapping.
     pub fn problems(&self) -> &[MappingProblem] {
         &self.problems
     }
 
-    /// The settings that it was made with.
+    /// The settings that the mapping was built with.
     pub fn settings(&self) -> &SearchSettings {
         &self.settings
     }
 
-    /// Whether it is switched off as a whole, so that no document has any field.
+    /// Whether the entire mapping is disabled, so that no field of any document is indexed.
     pub fn is_disabled(&self) -> bool {
         let is_disabled_object = |node: &MappingNode| {
             matches!(node, MappingNode::Object { dynamic: DynamicMode::Disabled, .. })
@@ -163,18 +203,18 @@ impl Mapping {
             && self.types.values().all(|it| it.dynamic == DynamicMode::Disabled)
     }
 
-    /// How many fields and objects it has.
+    /// The number of fields and objects.
     pub fn field_count(&self) -> usize {
         self.nodes.len() - 1
     }
 
-    /// How many inferred fields it was made with. A field that was widened counts twice.
+    /// The number of inferred fields that the mapping was built with. A widened field counts twice.
     pub fn inferred_count(&self) -> usize {
         self.inferred.len()
     }
 
-    /// Refuses to take the place of `old` if it has a new flaw, gives a field another type, could
-    /// no longer read a stored date, or has grown past the limit.
+    /// Checks that this mapping may replace `old`. It must not add a problem, change the type of a
+    /// field, drop a date format, or grow beyond the field limit.
     pub fn check_update(&self, old: &Self) -> Result<()> {
         if let Some(problem) = self.problems.iter().find(|problem| !old.problems.contains(problem))
         {
@@ -192,13 +232,14 @@ impl Mapping {
                     before.date_formats().find(|it| after.date_formats().all(|kept| kept != *it))
             {
                 return Err(Error::illegal(format!(
-                    "the [format] of [{path}] must keep [{lost}], since stored values may have it"
+                    "the [format] of [{path}] must keep [{lost}], because stored values may use it"
                 )));
             }
         }
         self.check_field_limit(old)
     }
 
+    /// A mapping that is already above the limit is accepted as long as it does not grow.
     fn check_field_limit(&self, old: &Self) -> Result<()> {
         if self.field_count() > old.field_count().max(self.settings.max_total_fields) {
             return Err(self.too_many_fields());
@@ -211,8 +252,8 @@ impl Mapping {
         Error::illegal(format!("Limit of total fields [{limit}] has been exceeded"))
     }
 
-    /// Refuses to take the place of `old` if it changes whether documents need a routing value,
-    /// since those that are stored without one could no longer be reached.
+    /// Checks that this mapping agrees with `old` on whether routing is required. Otherwise
+    /// documents that were stored without a routing value could become unreachable.
     pub fn check_routing_update(&self, old: &Self) -> Result<()> {
         let types = old.types.keys().map(String::as_str);
         let mut type_names = types.chain(old.types.is_empty().then_some(""));
@@ -231,7 +272,7 @@ impl Mapping {
         self.types.get(doc_type).or(self.types.get("_default_")).unwrap_or(&self.root)
     }
 
-    /// Refuses a path that is, or lies inside, a field of the type `unsearchable`.
+    /// Rejects a path that is, or lies inside, a field of the type `unsearchable`.
     pub fn check_searchable(&self, path: &str) -> Result<()> {
         let reason =
             |ancestor| Some((ancestor, self.field(ancestor)?.unsearchable_reason.as_ref()?));
@@ -245,8 +286,8 @@ impl Mapping {
         self.fields().filter(|(_, field)| field.unsearchable_reason.is_some()).map(|(path, _)| path)
     }
 
-    /// The object with `enabled: false` that a path is, or lies inside. The document itself has an
-    /// empty path.
+    /// Returns the object with `enabled: false` that `path` is, or lies inside. The path is empty
+    /// if the document itself is disabled.
     pub fn disabled_object<'a>(&self, path: &'a str) -> Option<&'a str> {
         let is_disabled = |ancestor: &&str| {
             matches!(
@@ -265,7 +306,7 @@ impl Mapping {
         self.nodes.iter().filter(move |(_, node)| is_disabled(node)).map(|(path, _)| path.as_str())
     }
 
-    /// The field with this path, be it declared, inferred or metadata.
+    /// Returns the declared, inferred or metadata field at `path`.
     pub(crate) fn field(&self, path: &str) -> Option<&FieldMapping> {
         match self.nodes.get(path) {
             Some(MappingNode::Field(field)) => Some(field),
@@ -279,7 +320,8 @@ impl Mapping {
         if self.nodes.contains_key(TYPE) { DOC_TYPE } else { TYPE }
     }
 
-    /// The type of a field to sort or group by, if the mapping has it.
+    /// Returns the type of a field for sorting or aggregating, or `None` if it is unmapped. Fails
+    /// if the field has no column of values.
     pub(crate) fn column_kind(&self, path: &str) -> Result<Option<&FieldKind>> {
         match self.field(path) {
             Some(field) if matches!(field.kind(), FieldKind::Text { .. }) => {
@@ -296,7 +338,8 @@ impl Mapping {
         }
     }
 
-    /// Refuses a field whose values cannot be compared between indices, such as numbers and keywords.
+    /// Rejects a field whose values cannot be compared across these mappings, such as a number in
+    /// one and a keyword in another.
     pub(crate) fn check_comparable(mappings: &[&Self], path: &str) -> Result<()> {
         let mut fields = mappings.iter().filter_map(|mapping| mapping.field(path));
         let Some(first) = fields.next() else { return Ok(()) };
@@ -309,7 +352,7 @@ impl Mapping {
         }
     }
 
-    /// All but the metadata, with their paths.
+    /// Every field except the metadata fields, with its path.
     pub(crate) fn fields(&self) -> impl Iterator<Item = (&str, &FieldMapping)> {
         self.nodes.iter().filter_map(|(path, node)| match node {
             MappingNode::Field(field) => Some((path.as_str(), field)),
@@ -324,13 +367,15 @@ impl Mapping {
         objects.map(|(path, _)| path.as_str())
     }
 
-    /// The path of a field or an object, by its place.
+    /// The path of the field or object with this node id.
     pub(crate) fn path(&self, node_id: usize) -> &str {
         self.nodes.get_index(node_id).map_or("", |(path, _)| path)
     }
 
-    /// A digest of all that decides what is indexed for the values at `path`. For an object, those
-    /// are the values that it has no field for.
+    /// Returns a digest of everything that decides how the values at `path` are indexed. For an
+    /// object, this covers the values for which it has no field.
+    ///
+    /// A segment stores the digests of the paths that it used, and is rebuilt if one changes.
     pub(crate) fn digest(&self, path: &str) -> u32 {
         let mut hasher = crc32fast::Hasher::new();
         match self.nodes.get(path) {
@@ -349,12 +394,12 @@ impl Mapping {
         hasher.finalize()
     }
 
-    /// The nodes that a new field may still add.
+    /// How many more nodes fit within the field limit.
     pub(crate) fn remaining_fields(&self) -> usize {
         self.settings.max_total_fields.saturating_sub(self.field_count())
     }
 
-    /// How many nodes a new field at `path` adds, with the objects on the way to it.
+    /// How many nodes a new field at `path` would add, including its missing parent objects.
     pub(crate) fn new_node_count(&self, path: &str) -> usize {
         ancestors(path).take_while(|path| !self.nodes.contains_key(*path)).count()
     }
@@ -373,12 +418,12 @@ fn parent(path: &str) -> &str {
     path.rsplit_once('.').map_or("", |(parent, _)| parent)
 }
 
-/// A path, and then the paths of the objects around it, ending with the document's empty one.
+/// Yields `path` and then the paths of its enclosing objects, ending with the empty path.
 fn ancestors(path: &str) -> impl Iterator<Item = &str> {
     std::iter::successors(Some(path), |path| (!path.is_empty()).then(|| parent(path)))
 }
 
-/// Why no field can have this path, if none can.
+/// Returns the reason if `path` is not a valid path for a field.
 fn path_error(path: &str) -> Option<String> {
     Some(if path.split('.').any(|name| name.trim().is_empty()) {
         "has an empty name".into()

@@ -1,4 +1,15 @@
-//! The types whose values are kept as *codes*: whole numbers that sort as the values do.
+//! Encodes numbers, dates and booleans as *codes*: `i64` values that sort in the same order.
+//!
+//! The index then needs only one kind of numeric column, range filter and sort.
+//!
+//! | type | code |
+//! | --- | --- |
+//! | signed integers | the value |
+//! | `unsigned_long` | the value minus 2^63 |
+//! | floats | the bits of the `f64`, transformed to preserve order |
+//! | `scaled_float` | the value times the scaling factor, rounded |
+//! | `boolean` | 0 or 1 |
+//! | `date` | milliseconds since the epoch |
 
 use jiff::tz::TimeZone;
 use pawl_proto::Scalar;
@@ -16,7 +27,7 @@ pub(crate) enum NumericKind {
     Float {
         bits: u32,
     },
-    /// A whole number of parts. The factor is the bits of an `f64`.
+    /// A `scaled_float`. `factor` holds the bits of an `f64`, so that the type can be hashed.
     Scaled {
         factor: u64,
     },
@@ -24,16 +35,19 @@ pub(crate) enum NumericKind {
     Date(DateFormat),
 }
 
-/// The lowest code that is not below a value, and the highest that is not above it. They cross
-/// where no code is equal, and lie apart for a date such as a whole day.
+/// `(ceil, floor)`: the lowest code that is not below a value, and the highest that is not above
+/// it.
+///
+/// They are equal if the value has an exact code. If it falls between two codes, `ceil` is greater
+/// than `floor`, so the range is empty. An imprecise date, such as a day, spans many codes.
 pub(crate) type CodeBounds = (i128, i128);
 
-/// What a date in a query is read by.
+/// The context in which the dates of a query are parsed.
 #[derive(Clone, Debug)]
 pub(crate) struct DateContext {
     pub now_ms: u64,
     pub zone: TimeZone,
-    /// In place of the field's own.
+    /// Overrides the field's format.
     pub format: Option<DateFormat>,
 }
 
@@ -44,7 +58,8 @@ impl DateContext {
 }
 
 impl NumericKind {
-    /// The code of a value in a document. Unless `coerces`, an integer must have no fraction.
+    /// Encodes a value from a document. A fraction in an integer is truncated if `coerces`, and
+    /// rejected otherwise.
     pub fn encode(&self, text: &str, coerces: bool) -> Result<i64> {
         let out_of_range = || Error::illegal(format!("Value [{text}] is out of range"));
         let code = match self {
@@ -75,7 +90,7 @@ impl NumericKind {
         i64::try_from(code).ok().filter(|code| (min..=max).contains(code)).ok_or_else(out_of_range)
     }
 
-    /// Where a value of a query lies among the codes.
+    /// Returns the bounds of a value from a query.
     pub fn bounds(&self, text: &str, date_context: &DateContext) -> Result<CodeBounds> {
         match self {
             Self::Date(field_format) => {
@@ -96,7 +111,7 @@ impl NumericKind {
         }
     }
 
-    /// The same for a value that may come from a field of another type.
+    /// Returns the bounds of a value that may come from a field of another type.
     pub fn bounds_of(&self, value: &Scalar) -> CodeBounds {
         let number = scalar::as_real(value).unwrap_or(f64::INFINITY);
         let (ceil, floor) = match (self, scalar::as_integer(value)) {
@@ -132,7 +147,7 @@ impl NumericKind {
         }
     }
 
-    /// The codes that a missing value sorts as, first or last.
+    /// The codes that a missing value sorts as: the lowest and the highest.
     pub fn extremes(&self) -> (i64, i64) {
         match self {
             Self::Float { .. } => (real_code(f64::NEG_INFINITY), real_code(f64::INFINITY)),
@@ -141,7 +156,7 @@ impl NumericKind {
         }
     }
 
-    /// What is taken from a value to make its code.
+    /// The amount that is subtracted from a value to give its code.
     fn bias(&self) -> i128 {
         if *self == Self::Unsigned { 1 << 63 } else { 0 }
     }
@@ -162,7 +177,8 @@ fn parse_real(text: &str) -> Result<f64> {
     })
 }
 
-/// The whole numbers around a number. Plain decimals are read exactly, however many digits they have.
+/// Returns the ceiling and the floor of a number. Plain decimals within the 64-bit range are parsed
+/// exactly, however many digits they have.
 pub(super) fn integer_bounds(text: &str) -> Result<CodeBounds> {
     let (integer_part, fraction) = text.trim().split_once('.').unwrap_or((text.trim(), ""));
     match integer_part.parse::<i128>() {
@@ -181,13 +197,14 @@ pub(super) fn integer_bounds(text: &str) -> Result<CodeBounds> {
     }
 }
 
-/// A number far beyond every code is brought nearer, so that sums with it cannot overflow.
+/// Clamps the number first, to just outside the range of codes, so that later arithmetic cannot
+/// overflow.
 fn ceil_and_floor(number: f64) -> CodeBounds {
     let number = number.clamp(-1e20, 1e20);
     (number.ceil() as i128, number.floor() as i128)
 }
 
-/// The nearest whole number of parts. As in Java, a half goes up also below zero.
+/// Scales a number and rounds it. As with Java's `Math.round`, a half rounds up even below zero.
 fn parse_scaled(text: &str, factor: u64) -> Result<i128> {
     let scaled_value = parse_real(text)? * f64::from_bits(factor);
     let (ceil, floor) = ceil_and_floor(scaled_value);

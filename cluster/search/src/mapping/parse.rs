@@ -1,5 +1,7 @@
-//! Reads the JSON of a mapping. It goes on past every flaw, so that all of them can be named, and so
-//! that a mapping which an older release has stored unchecked still opens.
+//! Parses the JSON of a declared mapping.
+//!
+//! The parser records each problem and continues. That way all problems can be reported together,
+//! and a mapping that an older release stored unchecked can still be opened.
 
 use serde_json::{Map, Value, json};
 
@@ -21,9 +23,9 @@ const DYNAMIC_MODES: &[(&str, DynamicMode)] = &[
 
 struct MappingParser {
     mapping: Mapping,
-    /// The keys that lead to what is being read.
+    /// The JSON keys that lead to the current value.
     json_path: Vec<String>,
-    /// Of the type that is being read.
+    /// The options of the type that is being parsed.
     root: RootOptions,
 }
 
@@ -41,7 +43,8 @@ pub(super) fn parse(definition: JsonObject, settings: SearchSettings) -> Mapping
     let mut parser = MappingParser { mapping, json_path: Vec::new(), root: RootOptions::default() };
     if is_typed(&definition) {
         parser.parse_object("", &JsonObject::new(), DynamicMode::Infer);
-        // The other types take routing and date detection from `_default_`.
+        // `_default_` is parsed first, because the other types inherit its routing and date
+        // detection.
         let (default, others): (Vec<_>, Vec<_>) =
             definition.iter().partition(|(name, _)| *name == "_default_");
         for (name, type_mapping) in default.into_iter().chain(others) {
@@ -64,7 +67,7 @@ pub(super) fn parse(definition: JsonObject, settings: SearchSettings) -> Mapping
 }
 
 impl MappingParser {
-    /// Reads what is under a key, and notes its flaw if it has one.
+    /// Calls `read` with `key` appended to the JSON path, and records any error as a problem there.
     fn with_key(&mut self, key: &str, read: impl FnOnce(&mut Self) -> Result<()>) {
         self.json_path.push(key.into());
         if let Err(error) = read(self) {
@@ -73,7 +76,8 @@ impl MappingParser {
         self.json_path.pop();
     }
 
-    /// Gives `read` the options one by one, but for those that are `handled` elsewhere.
+    /// Calls `read` with each option separately, so that each can have its own problem. Skips the
+    /// options that are `handled` elsewhere.
     fn for_each_option(
         &mut self,
         path: &str,
@@ -89,13 +93,15 @@ impl MappingParser {
         }
     }
 
+    /// Adds an object and its fields, and returns its dynamic mode.
     fn parse_object(
         &mut self,
         path: &str,
         definition: &JsonObject,
         inherited: DynamicMode,
     ) -> DynamicMode {
-        let (mut dynamic, mut is_enabled) = (inherited, true);
+        let mut dynamic = inherited;
+        let mut is_enabled = true;
         self.for_each_option(path, definition, &["properties"], |parser, options| {
             options.allow_only("type", &["object"])?;
             dynamic = options.choice("dynamic", DYNAMIC_MODES)?.unwrap_or(dynamic);
@@ -105,6 +111,7 @@ impl MappingParser {
             }
             options.finish()
         });
+
         let dynamic = if is_enabled { dynamic } else { DynamicMode::Disabled };
         self.mapping.is_enforced |=
             matches!(dynamic, DynamicMode::Infer | DynamicMode::Strict) || !path.is_empty();
@@ -120,7 +127,7 @@ impl MappingParser {
         dynamic
     }
 
-    /// Gives `read` the path and the definition of each field under `key`.
+    /// Calls `read` with the path and the definition of each field under `key`.
     fn for_each_field(
         &mut self,
         path: &str,
@@ -147,6 +154,7 @@ impl MappingParser {
         definition: &JsonObject,
         dynamic: DynamicMode,
     ) -> Result<()> {
+        // A name with dots implies its parent objects.
         if !self.mapping.nodes.contains_key(parent(path)) {
             self.parse_property(parent(path), &JsonObject::new(), dynamic)?;
         }
@@ -166,7 +174,7 @@ impl MappingParser {
         Ok(())
     }
 
-    /// Returns the field's place.
+    /// Adds a field and its multi-fields, and returns the field's node id.
     fn parse_field(
         &mut self,
         path: &str,
@@ -181,6 +189,9 @@ impl MappingParser {
             ..FieldMapping::new(name, kind.clone().unwrap_or(FieldKind::Opaque))
         };
         field.set_defaults(&self.mapping.settings);
+
+        // A field with an option that cannot be applied would be indexed wrongly, so it becomes
+        // unsearchable and accepts any value.
         let problems_before = self.mapping.problems.len();
         if kind.is_ok() {
             let mut handled = vec!["type", "fields"];
@@ -189,6 +200,7 @@ impl MappingParser {
                 field.set_option(options)
             });
         }
+
         let is_false = |key| matches!(definition.get(key), Some(it) if it == false || it == "false" || it == "no");
         field.is_stored = definition.contains_key("store") && !is_false("store");
         // Elasticsearch searches the column of a field that is not indexed, where there is one.
@@ -196,6 +208,8 @@ impl MappingParser {
         field.indexing.is_searchable &=
             (!is_false("index") || has_column) && self.mapping.problems.len() == problems_before;
         field.is_enforced &= self.mapping.problems.len() == problems_before;
+
+        // Problems found from here on are reported too, but leave the field usable.
         if kind.is_ok() {
             self.for_each_option(path, definition, &[], |_, options| {
                 field.check_same_results(options)
@@ -207,6 +221,7 @@ impl MappingParser {
                 Err(Error::invalid("mapper_parsing_exception", reason))
             });
         }
+
         self.for_each_field(path, definition, "fields", |parser, path, child| {
             if is_multi_field {
                 return Err(Error::unsupported(format!(
@@ -216,17 +231,20 @@ impl MappingParser {
             field.multi_fields.push(parser.parse_field(path, child, true)?);
             Ok(())
         });
+
         let null_value = field.indexing.null_value.clone();
         let checked =
             null_value.as_deref().map(|text| field.parse_value(text, false, false).map(drop));
         self.with_key("null_value", |_| checked.unwrap_or(Ok(())));
+
         self.mapping.is_enforced = true;
         let entry = self.mapping.nodes.entry(path.into());
-        let (node_id, indexing) = (entry.index(), field.indexing.clone());
-        // All types of an index share a field, so the first one's definition holds.
+        let node_id = entry.index();
+        let indexing = field.indexing.clone();
+        // All types of an index share one field per path, so the first definition wins.
         if matches!(entry.or_insert(MappingNode::Field(field)), MappingNode::Field(it) if it.indexing != indexing)
         {
-            let reason = format!("the field [{path}] has other options in another type");
+            let reason = format!("the field [{path}] has different options in another type");
             self.with_key("type", |_| Err(Error::illegal(reason)));
         }
         kind.map(|_| node_id)
@@ -247,7 +265,7 @@ impl MappingParser {
             let mut metadata_options = JsonOptions::new(key, value)?;
             match key {
                 "_source" => metadata_options.allow_only("enabled", &["true"])?,
-                // With or without it, a query that names no field searches all of them.
+                // Whatever `_all` says, a query that names no field searches every field.
                 "_all" => metadata_options.allow_only("enabled", &["true", "false"])?,
                 _ => {
                     self.root.requires_routing =
@@ -265,7 +283,8 @@ impl MappingParser {
     }
 }
 
-/// The `string` of Elasticsearch 2 is a keyword where it is not analyzed.
+/// Returns a field's type. Elasticsearch 2's `string` is a `keyword` if it is `not_analyzed`, and
+/// otherwise a `text`.
 fn type_name(definition: &JsonObject) -> &str {
     match type_of(definition) {
         "string" if definition.get("index").is_some_and(|it| it == "not_analyzed") => "keyword",

@@ -1,4 +1,4 @@
-//! The settings of an index that search goes by.
+//! The index settings that affect mappings and searches.
 
 use std::collections::BTreeMap;
 
@@ -8,7 +8,8 @@ use crate::limits::{
 };
 use crate::{Error, Result};
 
-/// Settings that would change what is indexed or how it scores, by the starts of their names.
+/// The name prefixes of unsupported settings. They would change what is indexed or how it scores,
+/// so they cannot be ignored.
 const UNSUPPORTED_PREFIXES: [&str; 8] = [
     "analysis.analyzer.default",
     "analysis.analyzer.standard.",
@@ -20,14 +21,14 @@ const UNSUPPORTED_PREFIXES: [&str; 8] = [
     "similarity.BM25.",
 ];
 
-/// The limits that an index has chosen, and its defaults for fields and queries.
+/// An index's search limits, and its defaults for fields and queries.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct SearchSettings {
     /// `max_result_window`.
     pub max_result_window: usize,
     pub(crate) max_terms_count: usize,
     pub(crate) max_total_fields: usize,
-    /// Where the text of a query looks if it names no field.
+    /// `query.default_field`: the fields that a full-text query searches if it names none.
     pub(crate) default_fields: Vec<String>,
     /// `mapping.coerce`.
     pub(super) coerces: bool,
@@ -49,21 +50,24 @@ impl Default for SearchSettings {
 }
 
 impl SearchSettings {
-    /// From all the settings of an index, by their names without `index.`.
+    /// Extracts the search settings from all settings of an index, which are keyed by name without
+    /// the `index.` prefix. Invalid values are ignored.
     pub fn from_raw(raw: &BTreeMap<String, String>) -> Self {
         let mut settings = Self::default();
         raw.iter().for_each(|(name, value)| drop(settings.set(name, value)));
         settings
     }
 
-    /// Takes a setting if it is one of search's, unless its value is wrong.
+    /// Applies one setting, or rejects it if it is invalid or unsupported. Settings that do not
+    /// concern search are ignored.
     pub fn set(&mut self, name: &str, value: &str) -> Result<()> {
         let invalid = |expected: &str| {
             Error::illegal(format!(
                 "Failed to parse value [{value}] for setting [index.{name}], must be {expected}"
             ))
         };
-        // Indices often ask for a huge limit and never come near it. A request past `max` fails.
+        // Indices often set a huge limit and never come near it, so the value is capped rather than
+        // rejected. Only a request that exceeds `max` fails.
         let count = |max: usize| {
             let count = value.parse().ok().filter(|count: &usize| *count > 0);
             count.map(|count| count.min(max)).ok_or_else(|| invalid("a number above 0"))

@@ -1,4 +1,7 @@
-//! The fields with `store`. Their values are read from the source, and shown as their types have them.
+//! Fields with the `store` option.
+//!
+//! Their values are not stored separately. They are read from the source, and converted to the form
+//! in which Elasticsearch would have stored them.
 
 use serde_json::Value as Json;
 
@@ -7,13 +10,13 @@ use super::{FieldKind, IndexedValue, Mapping, NumericKind, parent};
 use crate::scalar;
 
 impl Mapping {
-    /// The path of each stored field, and the path of its values in a source.
+    /// Yields the path of each stored field, and the path of its values in the source.
     pub fn stored_fields(&self) -> impl Iterator<Item = (&str, &str)> {
         let stored = self.fields().filter(|(_, field)| field.is_stored);
         stored.map(|(path, field)| (path, if field.is_multi_field { parent(path) } else { path }))
     }
 
-    /// What the field at `path` stores for a JSON scalar or null, if anything.
+    /// Returns the value that the field at `path` would store for a JSON scalar or null, if any.
     pub fn stored_value(&self, path: &str, token: &[u8]) -> Option<Json> {
         let field = self.field(path)?;
         let unquoted = (token != b"null").then(|| unquote(token));

@@ -1,4 +1,4 @@
-//! What a write does to a mapping, and what a mapping may ask for.
+//! Tests type inference, the check of documents, and the validation of mappings.
 
 use std::ops::ControlFlow;
 
@@ -28,10 +28,11 @@ impl TestIndex {
     }
 
     fn replace(&mut self, previous: Option<&str>, source: &str) -> Result<(), String> {
-        let (source, previous) = (source.as_bytes(), previous.map(str::as_bytes));
+        let source = source.as_bytes();
+        let previous = previous.map(str::as_bytes);
         let candidate = CandidateDocument { doc_type: "_doc", source, previous };
         self.inferred.extend(self.mapping().check(candidate).map_err(|it| it.to_string())?);
-        assert_eq!(self.mapping().check(candidate), Ok(Vec::new()), "one change is enough");
+        assert_eq!(self.mapping().check(candidate), Ok(Vec::new()), "one mapping update must be enough");
         Ok(())
     }
 
@@ -44,7 +45,7 @@ impl TestIndex {
     }
 }
 
-/// The type of a field after these values, and which of them were accepted.
+/// Writes each value to one field, and returns its final type and which values were accepted.
 fn type_after(values: &[&str]) -> (String, Vec<bool>) {
     let mut index = TestIndex::new(json!({}));
     let write = |value| index.write(&format!(r#"{{"a":{value}}}"#)).is_ok();
@@ -236,7 +237,7 @@ fn two_writes_share_a_mapping_update_only_if_disjoint_and_within_the_field_limit
     }
 }
 
-/// What is indexed for stored values, once the mapping has all that they ask for.
+/// Infers the fields of a stored document, and returns how many of its values are then indexed.
 fn count_indexed(index: &mut TestIndex, source: &str) -> usize {
     loop {
         let (mut values, inferred_before) = (0, index.inferred.len());

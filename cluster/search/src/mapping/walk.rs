@@ -1,4 +1,7 @@
-//! Goes through a document once, and says what its mapping makes of each value.
+//! Walks a document's JSON in one pass, and reports what the mapping does with each value.
+//!
+//! Both the check before a write and the segment builder consume these events. The walk reads
+//! tokens directly from the source, without building a JSON tree.
 
 use std::borrow::Cow;
 use std::ops::ControlFlow;
@@ -16,38 +19,41 @@ use crate::Error;
 use crate::limits::MAX_PATH_BYTES;
 use crate::tokens::Tokens;
 
-/// An error quotes no more of a value than this.
+/// The maximum length of a value that is quoted in an error.
 const MAX_PREVIEW_BYTES: usize = 100;
 
-/// `node_id` is that of the field or the object which has decided it.
+/// What the mapping does with one value. `node_id` is the field or object that decided the outcome,
+/// so a segment that holds the document depends on that node.
 #[derive(Debug)]
 pub(crate) enum WalkEvent<'a> {
+    /// The value is valid for its field.
     Value {
         node_id: usize,
         field: &'a FieldMapping,
         value: IndexedValue<'a>,
     },
-    /// A value is left out. With a `rejection`, a write that brings it is turned away.
+    /// The value cannot be indexed. If there is a `rejection`, a write that contains it fails.
     Incompatible {
         node_id: Option<usize>,
         path: &'a str,
         rejection: Option<ValueRejection<'a>>,
     },
-    /// A value is left out, as the mapping asks.
+    /// The mapping says not to index the value.
     Skipped {
         node_id: usize,
     },
-    /// A value whose field must first be inferred or widened.
+    /// The value's field must first be inferred or widened.
     NewField(InferredField),
 }
 
-/// Why a value refuses its document.
+/// The reason that a value causes its document to be rejected.
 #[derive(Debug)]
 pub(crate) struct ValueRejection<'a> {
     pub error: Error,
-    /// As it is spelt in the source.
+    /// The value as it is spelt in the source.
     pub value: &'a [u8],
-    /// Whether it is let through if the stored document has it already. Only `strict` says no.
+    /// Whether the value is accepted if the stored document already has it. False only for an
+    /// unmapped field under `dynamic: strict`.
     pub is_allowed_if_stored: bool,
 }
 
@@ -57,18 +63,18 @@ struct Walker<'a> {
     path: String,
     root: &'a RootOptions,
     is_check_only: bool,
-    /// How many values have had no field so far.
+    /// The number of unmapped values seen so far. It shows whether an object contained any.
     new_values: usize,
-    /// The fields that have been asked for. Their further values say nothing new.
+    /// The paths already reported as `NewField`, so that each is reported only once.
     requested_fields: IndexSet<String, FixedState>,
     on_event: &'a mut dyn FnMut(WalkEvent<'_>) -> ControlFlow<()>,
 }
 
 impl Mapping {
-    /// Reports what the mapping makes of each value, until `on_event` breaks off.
+    /// Calls `on_event` for each value of a document, until it returns `Break`.
     ///
-    /// `is_check_only` is for a document that is not stored yet. Values that can neither refuse it nor
-    /// change the mapping may then go unreported.
+    /// `is_check_only` is for a document that is not stored yet. Values that can neither cause a
+    /// rejection nor change the mapping may then go unreported.
     pub(crate) fn walk(
         &self,
         doc_type: &str,
@@ -91,6 +97,7 @@ impl Mapping {
 }
 
 impl Walker<'_> {
+    /// Returns the mode of an object, or `None` if the node is a field.
     fn dynamic_mode(&self, node_id: usize) -> Option<DynamicMode> {
         let MappingNode::Object { dynamic, follows_root, .. } = self.mapping.nodes[node_id] else {
             return None;
@@ -100,18 +107,19 @@ impl Walker<'_> {
 
     fn report(&mut self, event: WalkEvent<'_>) {
         if (self.on_event)(event).is_break() {
+            // With no input left, every level of the recursion returns.
             self.tokens = Tokens(&[]);
         }
     }
 
-    /// Reports a value at the current path that has no field.
+    /// Reports an incompatible value at the current path, which has no field.
     fn report_unmapped(&mut self, node_id: Option<usize>, rejection: ValueRejection<'_>) {
         let path = std::mem::take(&mut self.path);
         self.report(WalkEvent::Incompatible { node_id, path: &path, rejection: Some(rejection) });
         self.path = path;
     }
 
-    /// Takes a value for the object at `node_id`.
+    /// Consumes a value whose path is mapped as the object `node_id`.
     fn visit_object(&mut self, node_id: usize) {
         match self.tokens.peek() {
             _ if self.dynamic_mode(node_id) == Some(DynamicMode::Disabled) => self.skip(node_id),
@@ -134,9 +142,9 @@ impl Walker<'_> {
         self.visit_items(|walker| {
             let name = unquote(walker.tokens.take_value());
             walker.path.extend((parent_len > 0).then_some('.'));
-            // An empty name at the top must not be taken for the document itself.
+            // An empty name at the top level would give the path of the document itself.
             let name = if name.is_empty() { " " } else { &name };
-            // No field has a path that is too long, so the rest of it makes no difference.
+            // A path that is too long is invalid whatever follows, so the rest is not copied.
             let remaining_bytes = (MAX_PATH_BYTES + 1).saturating_sub(walker.path.len());
             walker.path += &name[..name.ceil_char_boundary(remaining_bytes)];
             match walker.mapping.nodes.get_full(&walker.path) {
@@ -150,6 +158,7 @@ impl Walker<'_> {
         });
     }
 
+    /// Consumes a value whose path is mapped as `field`, and passes it to the multi-fields too.
     fn field(&mut self, node_id: usize, field: &FieldMapping) {
         match self.tokens.peek() {
             _ if *field.kind() == FieldKind::Opaque => self.skip(node_id),
@@ -177,7 +186,8 @@ impl Walker<'_> {
         let MappingNode::Field(field) = &self.mapping.nodes[node_id] else { return };
         let text = text.or(field.indexing.null_value.as_deref());
         let is_already_stored = !self.is_check_only;
-        // A value that was accepted as malformed widens nothing.
+        // With `ignore_malformed`, a stored value may have been accepted as malformed. It is judged
+        // like a new value, so that it cannot force a widening.
         let widened_type =
             |(kind, text)| infer::widened_type(kind, text, is_already_stored && field.is_enforced);
         let parsed = match field.inferred.zip(text).map(widened_type) {
@@ -197,7 +207,7 @@ impl Walker<'_> {
         }
     }
 
-    /// Takes a value whose path the mapping does not have.
+    /// Consumes a value whose path is not mapped. Its nearest mapped ancestor decides what happens.
     fn visit_unmapped(&mut self) {
         let nodes = &self.mapping.nodes;
         let ancestors = self.path.match_indices('.').map(|(end, _)| &self.path[..end]);
@@ -209,7 +219,8 @@ impl Walker<'_> {
             }
             None => self.skip_incompatible(node_id, "an object was not expected"),
             Some(DynamicMode::Strict) => {
-                let (path, parent_path) = (&self.path, self.mapping.path(node_id));
+                let path = &self.path;
+                let parent_path = self.mapping.path(node_id);
                 let name = path[parent_path.len()..].trim_start_matches('.');
                 let parent_path = if parent_path.is_empty() { "_doc" } else { parent_path };
                 let reason = format!(
@@ -236,6 +247,7 @@ impl Walker<'_> {
         }
     }
 
+    /// Consumes an unmapped value, and requests the fields that it needs.
     fn infer(&mut self, parent_id: usize) {
         match self.tokens.peek() {
             Some(b'n') => drop(self.tokens.take_value()),
@@ -273,10 +285,12 @@ impl Walker<'_> {
         }
     }
 
-    /// Asks for a new field inside the object at `outer`, unless the mapping can have no such field.
+    /// Requests a new field inside the object `parent_id`. Reports the value as incompatible
+    /// instead if the path is invalid or the field limit is reached.
     fn add_field(&mut self, parent_id: usize, field: InferredField, value: &[u8]) {
         self.new_values += 1;
-        let (mapping, path) = (self.mapping, self.path.as_str());
+        let mapping = self.mapping;
+        let path = self.path.as_str();
         let is_text = field.r#type() == Type::Text;
         let (node_id, error) = if let Some(reason) = path_error(path) {
             let name = &path[..path.floor_char_boundary(MAX_PREVIEW_BYTES)];
@@ -293,7 +307,7 @@ impl Walker<'_> {
     }
 
     fn request_field(&mut self, field: InferredField) {
-        // No mapping takes more fields than its limit, so this many are enough to refuse a write.
+        // One field more than the limit is enough to reject the write, so the set stays bounded.
         if self.requested_fields.len() <= self.mapping.settings.max_total_fields
             && self.requested_fields.insert(field.path.clone())
         {
@@ -308,8 +322,10 @@ impl Walker<'_> {
 
     fn skip_incompatible(&mut self, node_id: usize, cause: &str) {
         let token = self.tokens.take_value();
-        let (path, rejection) = (self.mapping.path(node_id), self.rejection(node_id, token, cause));
-        // The path of an object stays one, whatever fields are added to it.
+        let path = self.mapping.path(node_id);
+        let rejection = self.rejection(node_id, token, cause);
+        // An object stays an object whatever fields are added to it, so the segment need not depend
+        // on its digest.
         let node_id = self.dynamic_mode(node_id).is_none().then_some(node_id);
         self.report(WalkEvent::Incompatible { node_id, path, rejection });
     }
@@ -322,6 +338,8 @@ impl Walker<'_> {
         });
     }
 
+    /// Builds the rejection for an incompatible value, or returns `None` if the field tolerates
+    /// them.
     fn rejection<'a>(
         &self,
         node_id: usize,
@@ -346,7 +364,7 @@ impl Walker<'_> {
     }
 }
 
-/// The text of a string, or a number or a word as it is spelt.
+/// Returns the unescaped text of a JSON string, or any other scalar as it is spelt.
 pub(super) fn unquote(token: &[u8]) -> Cow<'_, str> {
     match token {
         [b'"', inner @ .., b'"'] if !inner.contains(&b'\\') => String::from_utf8_lossy(inner),

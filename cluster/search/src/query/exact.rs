@@ -1,4 +1,5 @@
-//! The queries whose values are not analyzed: `term`, `terms`, `ids`, `prefix`, `wildcard` and `range`.
+//! Term-level queries, whose values are not analyzed: `term`, `terms`, `ids`, `prefix`, `wildcard`
+//! and `range`.
 
 use std::borrow::Cow;
 use std::ops::Bound;
@@ -12,25 +13,25 @@ use crate::json::{self, JsonOptions};
 use crate::mapping::{DOC_TYPE, DateContext, FieldKind, ID};
 use crate::{Error, Result};
 
-/// A `terms` query's order to take its values from a document.
+/// A reference to a document from which a `terms` query takes its values.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct TermsLookup {
-    /// The name under which its values are expected.
+    /// The key of the values in `SearchSpec::lookups`.
     pub key: String,
     /// The document's index.
     pub index: String,
-    /// Its type, in a typed request.
+    /// The document's type, in a typed request.
     pub doc_type: Option<String>,
-    /// Its id.
+    /// The document's id.
     pub id: String,
-    /// Its routing value.
+    /// The document's routing value.
     pub routing: Option<String>,
     /// The dotted path to the values.
     pub path: String,
 }
 
 impl QueryCompiler<'_> {
-    /// `name` is `term`, `prefix` or `wildcard`.
+    /// Compiles a `term`, `prefix` or `wildcard` query, according to `name`.
     pub(super) fn term_query(
         &self,
         name: &str,
@@ -61,7 +62,8 @@ impl QueryCompiler<'_> {
                 )
             }
             (_, Some(field)) if matches!(field.kind(), FieldKind::Text { .. }) => {
-                let (path, has_norms) = (path.into(), field.has_norms);
+                let path = path.into();
+                let has_norms = field.has_norms;
                 Ok(QueryPlan::Phrase { path, terms: vec![value.into()], slop: 0, has_norms })
             }
             _ => self.terms_plan(path, &[value], &DateContext::at(self.spec.now_ms)),
@@ -70,7 +72,7 @@ impl QueryCompiler<'_> {
 
     pub(super) fn terms(&mut self, options: &mut JsonOptions<'_>) -> Result<QueryPlan> {
         let [(path, body)] = options.take_remaining()[..] else {
-            return Err(Error::parsing("[terms] takes one field"));
+            return Err(Error::parsing("[terms] must name exactly one field"));
         };
         let looked_up: Value;
         let values = match body {
@@ -103,8 +105,10 @@ impl QueryCompiler<'_> {
 
     fn terms_from_json(&self, path: &str, values: &[Value]) -> Result<QueryPlan> {
         let path = if path == DOC_TYPE { self.mapping.type_path() } else { path };
-        let (count, limit) = (values.len(), self.mapping.settings().max_terms_count);
-        // Which index is asked is not known while a query is only being checked.
+        let count = values.len();
+        let limit = self.mapping.settings().max_terms_count;
+        // The limit is an index setting, so it cannot be applied while a query is only being
+        // validated.
         if count > limit && !self.index.is_empty() && path != ID {
             return Err(Error::illegal(format!(
                 "The number of terms [{count}] used in the Terms Query request has exceeded the \
@@ -145,6 +149,8 @@ impl QueryCompiler<'_> {
         Ok(date_context)
     }
 
+    /// Parses one end of a range. The option names are those of the exclusive bound, the inclusive
+    /// bound, and the legacy pair such as `from` and `include_lower`.
     fn bound<'a>(
         &self,
         options: &mut JsonOptions<'a>,
@@ -166,7 +172,7 @@ impl QueryCompiler<'_> {
             (Some(Bound::Included(_)), None, Some(false)) => contradiction(closed),
             (bound, None, _) => Ok(bound.unwrap_or(Bound::Unbounded)),
             _ => Err(Error::parsing(format!(
-                "[range] takes only one of [{open}], [{closed}] and [{legacy}]"
+                "[range] accepts only one of [{open}], [{closed}] and [{legacy}]"
             ))),
         }
     }

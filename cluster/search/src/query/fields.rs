@@ -1,8 +1,8 @@
 //! Resolves the field names and patterns of a query against the mapping.
 //!
-//! A field that the mapping lacks matches nothing, so under `must_not` it matches everything. Where
-//! documents may well have the field, that would be a wrong answer. So no query may reach an
-//! `unsearchable_paths` field, and the query of an update or a delete may not name a disabled object.
+//! An unmapped field matches nothing, so under `must_not` it matches everything. That result would
+//! be wrong for a field that documents do have but the index does not. So no query may reach an
+//! `unsearchable` field, and an update or delete by query may not name a disabled object.
 
 use indexmap::IndexMap;
 
@@ -16,10 +16,10 @@ use crate::{Error, Result};
 /// Metadata that some version of Elasticsearch has for every document, and Pawl does not index.
 const UNSUPPORTED_METADATA: [&str; 4] = ["_all", "_field_names", "_uid", "_version"];
 
-/// Fields by their paths, each with its boost.
+/// Field paths, each with its boost.
 pub(super) type BoostedFields = Vec<(String, f32)>;
 
-/// Where a full-text query looks.
+/// The fields that a full-text query searches.
 pub(super) struct QueryFields {
     pub fields: BoostedFields,
     /// Whether one of the names was `*` or `_all`.
@@ -27,7 +27,7 @@ pub(super) struct QueryFields {
 }
 
 impl<'a> QueryCompiler<'a> {
-    /// The field at `path`, if the mapping has one.
+    /// Returns the field at `path`, or `None` if it is unmapped. Fails if it cannot be searched.
     pub(super) fn searchable_field(&self, path: &str) -> Result<Option<&'a FieldMapping>> {
         self.check_indexed(path)?;
         match self.mapping.field(path) {
@@ -39,16 +39,19 @@ impl<'a> QueryCompiler<'a> {
         }
     }
 
-    /// Its errors are of a kind that `lenient` does not suppress.
+    /// Rejects a path that documents may have although it is not indexed. `lenient` does not
+    /// suppress these errors.
     fn check_indexed(&self, path: &str) -> Result<()> {
         self.mapping.check_searchable(path).map_err(Error::illegal)?;
-        // The mapping is not known while a query is only being checked.
+        // While a query is only being validated, it is not known whether the index maps such a
+        // name.
         if UNSUPPORTED_METADATA.contains(&path)
             && !self.index.is_empty()
             && self.mapping.field(path).is_none()
         {
             return Err(Error::unsupported(format!("this query on the field [{path}]")));
         }
+
         let disabled = self.spec.is_for_write().then(|| self.mapping.disabled_object(path));
         let what = match disabled.flatten() {
             None => return Ok(()),
@@ -61,8 +64,9 @@ impl<'a> QueryCompiler<'a> {
         )))
     }
 
-    /// The paths that [`check_indexed`](Self::check_indexed) refuses and a pattern reaches. What lies
-    /// inside them is not known, so it is enough that the pattern could match something there.
+    /// Returns the paths that `pattern` reaches and [`check_indexed`](Self::check_indexed) rejects.
+    /// Their contents are unknown, so it is enough that the pattern could match something inside
+    /// them.
     fn unindexed_paths(&self, pattern: &str) -> impl Iterator<Item = &str> {
         let prefix = pattern.split('*').next().unwrap_or_default();
         let is_reachable = move |path: &&str| match path.strip_prefix(prefix) {
@@ -71,7 +75,8 @@ impl<'a> QueryCompiler<'a> {
                 path.is_empty() || prefix.strip_prefix(path).is_some_and(|it| it.starts_with('.'))
             }
         };
-        // A pattern for any field does not name a disabled object.
+        // A pattern that starts with `*` counts only if it matches the disabled object itself, and
+        // `*` alone never does.
         let is_named = move |path: &&str| match prefix {
             "" => pattern != "*" && matches_pattern(pattern, path),
             _ => is_reachable(path),
@@ -81,13 +86,13 @@ impl<'a> QueryCompiler<'a> {
         self.mapping.unsearchable_paths().filter(is_reachable).chain(disabled)
     }
 
-    /// The fields that a query names, or else the default ones of the index. Any number may be
-    /// returned: each counts as a clause only when a word is looked for in it.
+    /// Returns the fields that a query names, or else the index's default fields. Patterns may
+    /// expand to any number of fields, because a field counts as a clause only when it is searched.
     pub(super) fn query_fields(&self, options: &mut JsonOptions<'_>) -> Result<QueryFields> {
         let [listed, default] = ["fields", "default_field"]
             .map(|name| options.take(name).map(json::as_list).unwrap_or_default());
         if !listed.is_empty() && !default.is_empty() {
-            return Err(Error::parsing("give [fields] or [default_field], not both"));
+            return Err(Error::parsing("specify [fields] or [default_field], not both"));
         }
         let names = listed.iter().chain(default).map(|name| Ok(json::text("fields", name)?.into()));
         let mut names: Vec<String> = names.collect::<Result<_>>()?;
@@ -95,8 +100,9 @@ impl<'a> QueryCompiler<'a> {
             names.clone_from(&self.mapping.settings().default_fields);
         }
         if names.len() > MAX_CLAUSES {
-            return Err(Error::illegal(format!("a query may name {MAX_CLAUSES} fields")));
+            return Err(Error::illegal(format!("a query may name at most {MAX_CLAUSES} fields")));
         }
+
         let mut boosts = IndexMap::<String, f32, foldhash::fast::FixedState>::default();
         let mut is_all = false;
         for name in &names {
@@ -107,7 +113,9 @@ impl<'a> QueryCompiler<'a> {
                 *boosts.entry(path).or_insert(1.0) *= boost;
             }
         }
-        // An unmapped field would make a clause of a text that has no word in any of the others.
+
+        // Drop the unmapped fields, unless there are no others. They have no analyzer, so they
+        // would produce a clause even for a text that has no terms in any mapped field.
         let is_unmapped = |path: &str| matches!(self.searchable_field(path), Ok(None));
         if !boosts.keys().all(|path| is_unmapped(path)) {
             boosts.retain(|path, _| !is_unmapped(path));
@@ -115,8 +123,8 @@ impl<'a> QueryCompiler<'a> {
         Ok(QueryFields { fields: boosts.into_iter().collect(), is_all })
     }
 
-    /// The fields that a name stands for, which may have wildcards. Those that cannot be searched
-    /// come first, and refuse the query only if it looks for something in them.
+    /// Expands a field name that may have wildcards. Unindexed paths are included, and come first,
+    /// so the query is rejected only if it actually searches them.
     pub(super) fn expand_pattern(&self, pattern: &str) -> BoostedFields {
         let pattern = if pattern == "_all" { "*" } else { pattern };
         if !pattern.contains('*') {
@@ -129,7 +137,7 @@ impl<'a> QueryCompiler<'a> {
         paths.map(|path| (path.into(), 1.0)).collect()
     }
 
-    /// `pattern` may name an object, and may have wildcards.
+    /// Compiles an `exists` query. `pattern` may name an object, and may have wildcards.
     pub(super) fn exists(&self, pattern: &str) -> Result<QueryPlan> {
         if pattern == INDEX {
             return Ok(QueryPlan::MatchAll);
@@ -137,6 +145,7 @@ impl<'a> QueryCompiler<'a> {
         if !pattern.contains('*') {
             self.searchable_field(pattern)?;
         }
+
         let children_pattern = format!("{pattern}.*");
         let is_named =
             |path: &str| matches_pattern(pattern, path) || matches_pattern(&children_pattern, path);
@@ -150,12 +159,16 @@ impl<'a> QueryCompiler<'a> {
                 (fields.collect(), objects.chain([pattern]).collect())
             }
         };
-        // Elasticsearch finds a stored field even if it is not indexed.
+
+        // Elasticsearch finds a stored field even if it is not indexed. Pawl cannot, so it rejects
+        // the query.
         for (path, _) in fields.iter().filter(|(_, field)| field.is_stored) {
             self.searchable_field(path)?;
         }
-        // A value that was stored before its field had a type may not fit, and is then named only in
-        // `_ignored`. The document has it all the same, unless the mapping asks to leave it out.
+
+        // A value that was stored before its field had a type may be incompatible, and then appears
+        // only in `_ignored`. The field still exists in that document, unless its mapping asks for
+        // such values to be ignored.
         let strict = fields.iter().filter(|(_, field)| field.indexes_every_write());
         let terms = strict.map(|(path, _)| *path).chain(others).map(Vec::from).collect();
         let incompatible =

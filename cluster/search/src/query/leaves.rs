@@ -1,4 +1,4 @@
-//! The plan for a value, a range or a pattern on one field, by the field's type.
+//! Builds the leaves of a plan: a value, a range or a pattern on one field, according to its type.
 
 use std::ops::Bound;
 
@@ -24,7 +24,7 @@ pub(super) enum WildcardElement {
 }
 
 impl WildcardElement {
-    /// Reads `*`, `?`, and a backslash before either.
+    /// Parses a pattern with `*` and `?`. A backslash escapes the next character.
     pub fn parse(pattern: &str) -> Vec<Self> {
         let mut chars = pattern.chars();
         let next = || match chars.next()? {
@@ -50,7 +50,7 @@ impl WildcardElement {
 }
 
 impl QueryCompiler<'_> {
-    /// Any of some values, which are not analyzed.
+    /// Matches any of `values`, which are not analyzed.
     pub(super) fn terms_plan(
         &self,
         path: &str,
@@ -70,6 +70,7 @@ impl QueryCompiler<'_> {
             _ => self.searchable_field(path)?,
         };
         let Some(field) = field else { return Ok(QueryPlan::MatchNone) };
+
         if let FieldKind::Number(numeric @ NumericKind::Boolean) = field.kind() {
             let mut bounds = (i128::MAX, i128::MIN);
             for value in values {
@@ -81,7 +82,11 @@ impl QueryCompiler<'_> {
             }
             return Ok(bool_term_plan(path, bounds));
         }
-        let (mut terms, mut plans) = (Vec::new(), Vec::new());
+
+        // Exact values are collected into one `Terms` leaf. A value that covers a range, such as a
+        // day or a CIDR block, needs a leaf of its own.
+        let mut terms = Vec::new();
+        let mut plans = Vec::new();
         for value in values {
             match field.kind() {
                 FieldKind::Number(numeric) => {
@@ -89,7 +94,8 @@ impl QueryCompiler<'_> {
                         path,
                         numeric.bounds(value, date_context).map_err(field_error(path))?,
                     ) {
-                        // Metadata has only a column.
+                        // An exact code can use the postings, except in the numeric metadata
+                        // fields, which have only a column.
                         QueryPlan::NumericRange { codes, .. }
                             if codes.start() == codes.end() && !path.starts_with('_') =>
                         {
@@ -101,7 +107,7 @@ impl QueryCompiler<'_> {
                 }
                 FieldKind::Ip if value.contains('/') => {
                     let invalid =
-                        |_| field_error(path)(Error::illegal(format!("[{value}] is no network")));
+                        |_| field_error(path)(Error::illegal(format!("[{value}] is not a valid CIDR block")));
                     let network: IpNet = value.parse().map_err(invalid)?;
                     let [lower, upper] = [network.network(), network.broadcast()]
                         .map(|it| Bound::Included(ip_term(it)));
@@ -115,9 +121,10 @@ impl QueryCompiler<'_> {
                 kind => terms.push(kind.term(value).map_err(field_error(path))?.into_owned()),
             }
         }
+
         if plans.len() > crate::limits::MAX_CLAUSES {
             return Err(Error::incompatible(format!(
-                "[{path}] is given too many networks or spans of time"
+                "the query on [{path}] has too many CIDR blocks or date ranges"
             )));
         }
         plans.extend(
@@ -146,6 +153,7 @@ impl QueryCompiler<'_> {
         if (lower, upper) == (Bound::Unbounded, Bound::Unbounded) {
             return self.exists(path);
         }
+
         let FieldKind::Number(numeric) = field.kind() else {
             let term = |bound: Bound<&str>| match bound.map(|text| field.kind().term(text)) {
                 Bound::Included(term) => term.map(|term| Bound::Included(term.into_owned())),
@@ -161,6 +169,9 @@ impl QueryCompiler<'_> {
                 pattern: None,
             });
         };
+
+        // Convert to an inclusive range of codes. For a date such as a day, `gte` and `lte` include
+        // all of it, and `gt` and `lt` exclude all of it.
         let bounds = |text| numeric.bounds(text, date_context).map_err(field_error(path));
         let min = match lower {
             Bound::Included(text) => bounds(text)?.0,
@@ -188,7 +199,7 @@ impl QueryCompiler<'_> {
     ) -> Result<QueryPlan> {
         if wildcard.len() > MAX_PATTERN_CHARS {
             return Err(Error::illegal(format!(
-                "a pattern may have {MAX_PATTERN_CHARS} characters"
+                "a pattern may have at most {MAX_PATTERN_CHARS} characters"
             )));
         }
         let Some(field) = self.searchable_field(path)? else { return Ok(QueryPlan::MatchNone) };
@@ -200,11 +211,12 @@ impl QueryCompiler<'_> {
                 if path == ID { ID } else { &field.type_name }
             )));
         }
+
         let lowercases = *field.kind() == FieldKind::Keyword { lowercases: true };
         let wildcard: Vec<_> =
             wildcard.iter().map(|it| if lowercases { it.lowercase() } else { *it }).collect();
         let expression = wildcard.iter().map(|element| match element {
-            // As in Lucene, only ASCII letters have another case.
+            // As in Lucene, case-insensitive matching applies only to ASCII letters.
             WildcardElement::Char(ch) if ignores_case && ch.is_ascii_alphabetic() => {
                 format!("[{}{}]", ch.to_ascii_lowercase(), ch.to_ascii_uppercase())
             }
@@ -220,6 +232,9 @@ impl QueryCompiler<'_> {
             let is_named = self.index_names().any(|name| pattern.is_match(name.as_bytes()));
             return Ok(QueryPlan::match_all_if(is_named));
         }
+
+        // Only the terms that start with the pattern's literal prefix are scanned. A pure prefix
+        // query needs no regular expression at all.
         let prefix_len =
             if ignores_case { 0 } else { wildcard.iter().map_while(|it| it.as_char()).count() };
         let prefix = wildcard[..prefix_len]
@@ -227,7 +242,7 @@ impl QueryCompiler<'_> {
             .filter_map(|it| it.as_char())
             .collect::<String>()
             .into_bytes();
-        // No UTF-8 text holds the byte 0xFF.
+        // UTF-8 never contains the byte 0xFF, so this is above every term with the prefix.
         let upper = Bound::Excluded([&prefix[..], &[0xFF]].concat());
         let pattern =
             (wildcard[prefix_len..] != [WildcardElement::AnyString]).then(pattern).transpose()?;
@@ -244,7 +259,7 @@ fn term_field(path: &str, field: &FieldMapping) -> TermField {
     TermField { path: path.into(), is_text: matches!(field.kind(), FieldKind::Text { .. }) }
 }
 
-/// The values of a boolean field whose codes are in a span.
+/// Matches the values of a boolean field whose codes are in `min..=max`.
 fn bool_term_plan(path: &str, (min, max): (i128, i128)) -> QueryPlan {
     match [0, 1].map(|code| (min..=max).contains(&code)) {
         [false, false] => QueryPlan::MatchNone,
@@ -262,7 +277,7 @@ fn numeric_range_plan(path: &str, (min, max): CodeBounds) -> QueryPlan {
     }
 }
 
-/// Says which field a value does not fit.
+/// Adds the field's path to the error of an incompatible value.
 fn field_error(path: &str) -> impl Fn(Error) -> Error {
     move |cause| Error::incompatible(format!("failed to create query on [{path}]: {cause}"))
 }

@@ -1,18 +1,19 @@
-//! `minimum_should_match`.
+//! The `minimum_should_match` option: a count, a percentage, or a list of conditional rules.
 
 use super::{Occur, QueryPlan};
 use crate::json::JsonOptions;
 use crate::{Error, Result};
 
-/// Rules such as `2<-25%`, each for more optional clauses than the one before.
+/// Rules such as `2<-25%`, in increasing order of their thresholds. The last one that applies is
+/// used. If none applies, every optional clause is required.
 #[derive(Clone, Debug, Default)]
 pub(super) struct MinimumShouldMatch(Vec<Rule>);
 
 #[derive(Clone, Copy, Debug)]
 struct Rule {
-    /// It holds where there are more optional clauses than this.
+    /// The rule applies if there are more optional clauses than this.
     above: i64,
-    /// If negative, how many may be missing.
+    /// How many clauses must match, or if negative, how many may be missing.
     amount: i64,
     is_percent: bool,
 }
@@ -33,11 +34,11 @@ impl MinimumShouldMatch {
         };
         let normalized = text.split('<').map(str::trim).collect::<Vec<_>>().join("<");
         let rules: Option<Vec<Rule>> = normalized.split_whitespace().map(rule).collect();
-        let invalid = || Error::parsing(format!("[{text}] is no [minimum_should_match]"));
+        let invalid = || Error::parsing(format!("[{text}] is not a valid [minimum_should_match]"));
         rules.filter(|rules| !rules.is_empty()).map(Self).ok_or_else(invalid)
     }
 
-    /// It has an effect only on a plan with optional clauses at its top.
+    /// Sets the minimum on `plan`. This has no effect unless the root of the plan is a `bool`.
     pub fn apply(&self, mut plan: QueryPlan) -> QueryPlan {
         if let QueryPlan::Bool(clauses) = &mut plan
             && !self.0.is_empty()

@@ -1,7 +1,22 @@
-//! Compiles the query DSL into a [`QueryPlan`], against one index's mapping.
+//! Compiles the query DSL into a [`QueryPlan`], against the mapping of one index.
 //!
-//! A field that the mapping lacks matches nothing. So a query that compiles against an empty mapping
-//! is well formed, and any error after that is about a field's type.
+//! The compiler resolves field names, analyzes text and encodes values, so the DSL's many query
+//! types reduce to a few kinds of plan node. It counts the leaf clauses as it goes, which stops a
+//! small query from expanding into a huge plan.
+//!
+//! An unmapped field matches nothing, rather than being an error. So the coordinating node can
+//! validate a query by compiling it against an empty mapping. Any error that a partition finds
+//! after that depends on the index, such as on a field's type.
+//!
+//! | file | contents |
+//! | --- | --- |
+//! | `plan.rs` | The output of the compiler. |
+//! | `exact.rs` | Term-level queries, whose values are not analyzed. |
+//! | `text.rs` | Full-text queries. |
+//! | `classic/`, `simple.rs` | The `query_string` and `simple_query_string` languages. |
+//! | `fields.rs` | Field names and patterns, and `exists`. |
+//! | `leaves.rs` | The plan for a value, range or pattern, for each field type. |
+//! | `minimum_should_match.rs` | The option of that name. |
 
 mod classic;
 mod exact;
@@ -24,12 +39,13 @@ use crate::json::{self, JsonOptions};
 use crate::limits::MAX_CLAUSES;
 use crate::{Error, Mapping, Result};
 
-/// What a query is compiled against, and what has been found on the way.
+/// Compiles the queries of one search, and records what they depend on.
 pub(crate) struct QueryCompiler<'a> {
     pub mapping: &'a Mapping,
+    /// The name of the index. Empty while a query is only being validated.
     pub index: &'a str,
     spec: &'a SearchSpec,
-    /// The terms lookups whose values the question does not have.
+    /// The terms lookups whose values are not in `spec`.
     pub missing_lookups: Vec<TermsLookup>,
     /// Whether any clause is on `_index`.
     pub queries_index: Cell<bool>,
@@ -46,7 +62,7 @@ impl<'a> QueryCompiler<'a> {
         let (name, body) = json::single_field("query", query)?;
         let before = self.clause_count;
         let plan = self.compile_named(name, body)?;
-        // A query that has counted no word, field or inner query is a clause itself.
+        // A query that counted no term, field or inner query counts as one clause itself.
         if self.clause_count == before {
             self.count_clause()?;
         }
@@ -89,7 +105,7 @@ impl<'a> QueryCompiler<'a> {
         Ok(plan.boosted(boost))
     }
 
-    /// A query of the form `{"term":{"field":…}}`.
+    /// Compiles a query of the form `{"term":{"field":…}}`.
     fn compile_field_query(&mut self, name: &str, body: &Value) -> Result<QueryPlan> {
         let (path, body) = json::single_field(name, body)?;
         let main_field = if name.starts_with("match") { "query" } else { "value" };
@@ -117,16 +133,18 @@ impl<'a> QueryCompiler<'a> {
                 clauses.push((*occur, self.compile(query)?));
             }
         }
+
         options.allow_only("adjust_pure_negative", &["true"])?;
         // BM25 has no coordination factor to disable.
         self.flag(options, "disable_coord")?;
         let minimum_should_match = minimum_should_match::MinimumShouldMatch::from_options(options)?;
+
         if clauses.is_empty() {
             return Ok(QueryPlan::MatchAll);
         }
         let only_excludes = clauses.iter().all(|(occur, _)| *occur == Occur::MustNot);
         let plan = QueryPlan::Bool(BoolPlan { clauses, minimum_should_match: 0 });
-        // Elasticsearch drops the minimum of a query that only excludes.
+        // Elasticsearch ignores `minimum_should_match` in a query that has only `must_not` clauses.
         Ok(if only_excludes { plan } else { minimum_should_match.apply(plan) })
     }
 
@@ -150,10 +168,10 @@ fn boost(options: &mut JsonOptions<'_>) -> Result<f32> {
 
 fn parse_boost(text: &str) -> Result<f32> {
     let boost = text.parse().ok().filter(|boost: &f32| boost.is_finite() && *boost >= 0.0);
-    boost.ok_or_else(|| Error::illegal(format!("a boost must be a number from 0 up, not [{text}]")))
+    boost.ok_or_else(|| Error::illegal(format!("a boost must be a non-negative number, not [{text}]")))
 }
 
-/// Whether a name fits a pattern in which `*` is any text.
+/// Whether `name` matches a pattern in which `*` stands for any text.
 pub fn matches_pattern(pattern: &str, name: &str) -> bool {
     let Some((first, rest)) = pattern.split_once('*') else { return pattern == name };
     let (middle, last) = rest.rsplit_once('*').unwrap_or(("", rest));

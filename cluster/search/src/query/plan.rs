@@ -1,20 +1,21 @@
-//! A query as it is run: in terms of the index, with its text analyzed and its values encoded.
+//! The compiled form of a query, with its text analyzed and its values encoded as in the index.
 
 use std::ops::{Bound, RangeInclusive};
 
 use regex::bytes::Regex;
 
-/// Which documents match, and how each scores. A leaf scores 1 unless it says otherwise.
+/// Which documents match, and how they score. A leaf has the constant score 1 unless noted
+/// otherwise.
 #[derive(Clone, Debug)]
 pub(crate) enum QueryPlan {
     MatchAll,
     MatchNone,
-    /// Any of these terms. For a number, a term is its code.
+    /// Matches any of these terms. The term of a number is its encoded code.
     Terms {
         field: TermField,
         terms: Vec<Vec<u8>>,
     },
-    /// Any term between the bounds, that matches the pattern if there is one.
+    /// Matches any term within the bounds that also matches `pattern`, if there is one.
     TermRange {
         field: TermField,
         lower: Bound<Vec<u8>>,
@@ -22,12 +23,12 @@ pub(crate) enum QueryPlan {
         pattern: Option<Regex>,
     },
     Ids(Vec<String>),
-    /// Any code of a numeric field in a range.
+    /// Matches a numeric field that has a code in the range.
     NumericRange {
         path: String,
         codes: RangeInclusive<i64>,
     },
-    /// One value of a boolean field, which scores by its rarity as a word does.
+    /// Matches one value of a boolean field. It scores by its IDF, as a term of a text field does.
     BoolTerm {
         path: String,
         value: bool,
@@ -35,7 +36,7 @@ pub(crate) enum QueryPlan {
     Exists {
         path: String,
     },
-    /// One word of a text field, or several in a row, scored by BM25.
+    /// Matches one term of a text field, or a sequence of terms, and scores by BM25.
     Phrase {
         path: String,
         terms: Vec<String>,
@@ -43,24 +44,25 @@ pub(crate) enum QueryPlan {
         has_norms: bool,
     },
     Bool(BoolPlan),
-    /// The best score of those that match, and `tie_breaker` times the others.
+    /// Matches any of `plans`. The score is the best of theirs, plus `tie_breaker` times the
+    /// others.
     DisMax {
         plans: Vec<QueryPlan>,
         tie_breaker: f32,
     },
     Boosted(Box<QueryPlan>, f32),
-    /// Scores 1.
+    /// Matches as the inner plan does, with the score 1.
     ConstantScore(Box<QueryPlan>),
 }
 
-/// Whose terms a leaf looks at.
+/// The field whose terms a leaf searches.
 #[derive(Clone, Debug)]
 pub(crate) struct TermField {
     pub path: String,
     pub is_text: bool,
 }
 
-/// How a clause counts.
+/// The role of a clause in a `bool` query.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Occur {
     Must,
@@ -69,11 +71,11 @@ pub(crate) enum Occur {
     MustNot,
 }
 
-/// With no clause that must match, every document that is not excluded does, at a score of 0.
+/// A `bool` query. If it has only `MustNot` clauses, every other document matches with the score 0.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct BoolPlan {
     pub clauses: Vec<(Occur, QueryPlan)>,
-    /// How many of the optional clauses must match. One must in any case, if they are all there is.
+    /// How many `Should` clauses must match. At least one must if there is no `Must` or `Filter`.
     pub minimum_should_match: usize,
 }
 
@@ -84,7 +86,7 @@ impl BoolPlan {
 }
 
 impl QueryPlan {
-    /// Clauses that all count alike. No clause matches nothing.
+    /// Combines plans as clauses with the same role. An empty list matches nothing.
     pub fn join(occur: Occur, plans: impl IntoIterator<Item = Self>) -> Self {
         let mut clauses: Vec<_> = plans.into_iter().map(|plan| (occur, plan)).collect();
         match (clauses.len(), occur) {

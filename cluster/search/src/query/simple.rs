@@ -1,4 +1,6 @@
-//! `simple_query_string`, whose syntax has no errors: whatever makes no sense is left out.
+//! `simple_query_string`, a query language without syntax errors: invalid parts are ignored.
+//!
+//! A query is still rejected if it exceeds a limit or uses fuzzy matching.
 
 use super::fields::BoostedFields;
 use super::text::MatchOptions;
@@ -12,21 +14,23 @@ struct SimpleQueryParser<'a, 'c> {
     fields: BoostedFields,
     match_options: MatchOptions,
     operator_changes: usize,
-    /// Parentheses that are never closed. Finding that out takes a look at all the rest.
+    /// The number of unclosed parentheses so far. Detecting one scans the rest of the text, so they
+    /// count against the depth limit to keep parsing linear.
     unclosed: usize,
 }
 
-/// What has been read so far. Operators bind from left to right, with no precedence.
+/// The clauses parsed so far in one group. Operators bind from left to right, with no precedence.
 #[derive(Default)]
 struct ClauseTree {
     clauses: Vec<QueryPlan>,
-    /// What joins those.
+    /// The operator that joins `clauses`.
     operator: Option<Occur>,
-    /// What is to join the next.
+    /// The explicit operator before the next clause, if there is one.
     next_operator: Option<Occur>,
 }
 
 impl ClauseTree {
+    /// Appends a clause. If the operator changes, the earlier clauses become one nested clause.
     fn add(&mut self, plan: QueryPlan, default: Occur, changes: &mut usize) -> Result<()> {
         if !self.clauses.is_empty() {
             let occur = self.next_operator.unwrap_or(default);
@@ -34,7 +38,7 @@ impl ClauseTree {
                 *changes += 1;
                 if *changes > MAX_OPERATOR_CHANGES {
                     return Err(Error::illegal(format!(
-                        "a query may change between [+] and [|] {MAX_OPERATOR_CHANGES} times"
+                        "a query may switch between [+] and [|] at most {MAX_OPERATOR_CHANGES} times"
                     )));
                 }
                 self.clauses = vec![QueryPlan::join(before, std::mem::take(&mut self.clauses))];
@@ -50,16 +54,16 @@ impl QueryCompiler<'_> {
         &mut self,
         options: &mut JsonOptions<'_>,
     ) -> Result<QueryPlan> {
-        let (text, mut match_options) = (
-            options.required_text("query")?,
-            self.parse_match_options("default_operator", options)?,
-        );
+        let text = options.required_text("query")?;
+        let mut match_options = self.parse_match_options("default_operator", options)?;
         let fields = self.parse_fields(options, &mut match_options)?.fields;
         options.allow_only("flags", &["ALL", "-1"])?;
         match_options.analyzes_prefixes = self.flag(options, "analyze_wildcard")?.unwrap_or(false);
         if text.trim() == "*" {
             return Ok(QueryPlan::MatchAll);
         }
+
+        // The scores of all fields are summed.
         match_options.tie_breaker = 1.0;
         let mut parser = SimpleQueryParser {
             compiler: self,
@@ -74,13 +78,19 @@ impl QueryCompiler<'_> {
 }
 
 impl SimpleQueryParser<'_, '_> {
+    /// Parses the entire query, or the text inside one pair of parentheses.
     fn group(&mut self, mut text: &str, depth: usize) -> Result<Option<QueryPlan>> {
-        let (mut tree, mut is_negated) = (ClauseTree::default(), false);
+        let mut tree = ClauseTree::default();
+        let mut is_negated = false;
         while let Some(first) = text.chars().next() {
             let after = &text[first.len_utf8()..];
+
+            // `parsed` is `None` for an operator or an ignored character, and `Some(None)` for a
+            // clause that has no terms.
             let (parsed, rest) = match first {
                 '-' => {
-                    (is_negated, text) = (!is_negated, after);
+                    is_negated = !is_negated;
+                    text = after;
                     continue;
                 }
                 '+' | '|' => {
@@ -95,7 +105,7 @@ impl SimpleQueryParser<'_, '_> {
                 }
                 '(' if depth + self.unclosed >= MAX_QUERY_DEPTH => {
                     return Err(Error::illegal(format!(
-                        "parentheses may be nested {MAX_QUERY_DEPTH} deep"
+                        "parentheses may be nested at most {MAX_QUERY_DEPTH} deep"
                     )));
                 }
                 '(' => match split_at_closer(after, Some('('), ')') {
@@ -114,6 +124,7 @@ impl SimpleQueryParser<'_, '_> {
                 _ if ends_term(first) => (None, after),
                 _ => self.term(text).map(|(plan, rest)| (Some(plan), rest))?,
             };
+
             if let Some(plan) = parsed {
                 let negate = |plan| {
                     let clauses =
@@ -126,7 +137,8 @@ impl SimpleQueryParser<'_, '_> {
                 }
                 tree.next_operator = None;
             }
-            (is_negated, text) = (false, rest);
+            is_negated = false;
+            text = rest;
         }
         let ClauseTree { clauses, operator, .. } = tree;
         Ok((!clauses.is_empty())
@@ -144,7 +156,8 @@ impl SimpleQueryParser<'_, '_> {
             (number, rest) = after.split_at(after.find(ends_term).unwrap_or(after.len()));
             slop = if number.is_empty() { 2 } else { number.parse().unwrap_or(0) };
         }
-        let (text, match_options) = (inside.replace('\\', ""), &self.match_options);
+        let text = inside.replace('\\', "");
+        let match_options = &self.match_options;
         let plan = |compiler: &mut QueryCompiler<'_>, path: &str| {
             compiler.text_plan(path, &text, Some(slop), match_options)
         };
@@ -152,7 +165,9 @@ impl SimpleQueryParser<'_, '_> {
     }
 
     fn term<'t>(&mut self, text: &'t str) -> Result<(Option<QueryPlan>, &'t str)> {
-        let (mut term, mut is_prefix, mut chars) = (String::new(), false, text.chars());
+        let mut term = String::new();
+        let mut is_prefix = false;
+        let mut chars = text.chars();
         while let Some(ch) = chars.clone().next().filter(|ch| !ends_term(*ch)) {
             chars.next();
             is_prefix = ch == '*' && !term.is_empty();
@@ -175,7 +190,7 @@ impl SimpleQueryParser<'_, '_> {
                     false => compiler.text_plan(path, &term, None, match_options),
                 }
             });
-        // Unlike in `query_string`, a prefix that has no word is kept, and matches nothing.
+        // Unlike in `query_string`, a prefix that has no terms is kept, and matches nothing.
         Ok((plan?.or(is_prefix.then_some(QueryPlan::MatchNone)), chars.as_str()))
     }
 }
@@ -184,9 +199,11 @@ fn ends_term(ch: char) -> bool {
     "\"|+() \t\n\r".contains(ch)
 }
 
-/// The text up to the `closer` that matches an `opener` just before it, and what follows that.
+/// Splits `text`, which follows an opening delimiter, at the matching `closer`. Returns the text
+/// before and after it. `opener` is given if the delimiters can nest.
 fn split_at_closer(text: &str, opener: Option<char>, closer: char) -> Option<(&str, &str)> {
-    let (mut depth, mut chars) = (0, text.char_indices());
+    let mut depth = 0;
+    let mut chars = text.char_indices();
     while let Some((at, ch)) = chars.next() {
         match ch {
             '\\' => drop(chars.next()),

@@ -1,5 +1,8 @@
-//! Full-text queries: `match`, `match_phrase` and `multi_match`, and what the two query languages
-//! share with them.
+//! Full-text queries: `match`, `match_phrase` and `multi_match`, and the parts that `query_string`
+//! and `simple_query_string` share with them.
+//!
+//! A plan of `None` means that the text has no terms after analysis. That differs from matching
+//! nothing: `zero_terms_query` decides the result, and a query string omits the clause.
 
 use super::fields::{BoostedFields, QueryFields};
 use super::leaves::WildcardElement;
@@ -12,29 +15,30 @@ use crate::{Error, Result};
 
 const OPERATORS: &[(&str, Occur)] = &[("or", Occur::Should), ("and", Occur::Must)];
 
-/// How text is looked for.
+/// The options that all full-text queries share.
 pub(super) struct MatchOptions {
     pub operator: Occur,
     pub minimum_should_match: MinimumShouldMatch,
     pub date_context: DateContext,
-    /// What the fields that score less than the best count for.
+    /// The factor for the scores of all fields but the best.
     pub tie_breaker: f32,
     /// `analyze_wildcard`.
     pub analyzes_prefixes: bool,
-    /// Whether a value that does not fit a field's type is only no match.
+    /// Whether a value that is incompatible with a field matches nothing, instead of being an
+    /// error.
     is_lenient: Option<bool>,
-    /// In place of the field's own, also for a field that is no text.
+    /// Overrides the field's analyzer. It also applies to fields that are not `text`.
     pub analyzer: Option<Analyzer>,
 }
 
 impl QueryCompiler<'_> {
-    /// `operator` is the name of that option in this query.
+    /// Parses the shared options. `operator_key` is this query's name for the operator option.
     pub(super) fn parse_match_options(
         &self,
         operator_key: &str,
         options: &mut JsonOptions<'_>,
     ) -> Result<MatchOptions> {
-        // These matter only for a fuzzy word or a synonym. A query that has either is refused.
+        // These matter only for fuzzy terms or synonyms, and a query that uses either is rejected.
         options.ignore(&["fuzzy_transpositions", "fuzzy_prefix_length", "fuzzy_max_expansions"]);
         options.ignore(&["fuzzy_rewrite", "prefix_length", "max_expansions"]);
         options.ignore(&["auto_generate_synonyms_phrase_query"]);
@@ -55,8 +59,8 @@ impl QueryCompiler<'_> {
         is_phrase: bool,
         options: &mut JsonOptions<'_>,
     ) -> Result<QueryPlan> {
-        let (text, match_options) =
-            (options.required_text("query")?, self.parse_match_options("operator", options)?);
+        let text = options.required_text("query")?;
+        let match_options = self.parse_match_options("operator", options)?;
         options.allow_only("fuzziness", &["0"])?;
         // Elasticsearch 2 has a `type` in `match`.
         let is_phrase = is_phrase
@@ -69,8 +73,8 @@ impl QueryCompiler<'_> {
     }
 
     pub(super) fn multi_match(&mut self, options: &mut JsonOptions<'_>) -> Result<QueryPlan> {
-        let (text, mut match_options) =
-            (options.required_text("query")?, self.parse_match_options("operator", options)?);
+        let text = options.required_text("query")?;
+        let mut match_options = self.parse_match_options("operator", options)?;
         options.allow_only("fuzziness", &["0"])?;
         let is_phrase = parse_type(&mut match_options, options)?;
         let slop = Some(options.parsed("slop")?.unwrap_or(0)).filter(|_| is_phrase);
@@ -86,7 +90,7 @@ impl QueryCompiler<'_> {
         Ok(plan?.unwrap_or(zero_terms))
     }
 
-    /// Reads the fields of a query. One that looks at all fields is lenient by default.
+    /// Parses the fields of a query. A query on all fields is lenient by default.
     pub(super) fn parse_fields(
         &self,
         options: &mut JsonOptions<'_>,
@@ -97,7 +101,8 @@ impl QueryCompiler<'_> {
         Ok(fields)
     }
 
-    /// The best of what `plan` makes of each field. There is none if the text has no word in any.
+    /// Calls `plan_field` for each field, and combines the plans in a dis-max query. Returns `None`
+    /// if the text has no terms in any of the fields.
     pub(super) fn dis_max_over_fields(
         &mut self,
         fields: &BoostedFields,
@@ -119,7 +124,8 @@ impl QueryCompiler<'_> {
             .then(|| QueryPlan::dis_max(plans, match_options.tie_breaker)))
     }
 
-    /// Text in one field, as a phrase if it has a `slop`. There is no plan if it has no word.
+    /// Searches for `text` in one field, as a phrase if there is a `slop`. Returns `None` if the
+    /// text has no terms.
     pub(super) fn text_plan(
         &mut self,
         path: &str,
@@ -140,7 +146,7 @@ impl QueryCompiler<'_> {
                 Ok(QueryPlan::Phrase { path: path.into(), terms, slop, has_norms: field.has_norms })
             }
             (Ok(Some(field)), Some(_)) if terms.len() > 1 => Err(Error::incompatible(format!(
-                "[{path}] is of type [{}], so it has no positions to match a phrase by",
+                "[{path}] is of type [{}], which has no positions for a phrase query",
                 field.type_name
             ))),
             _ => {
@@ -153,9 +159,10 @@ impl QueryCompiler<'_> {
         match_options.apply_leniency(plan.map(Some))
     }
 
-    /// Splits a text into words, each of which counts as a clause.
+    /// Splits a text into terms, each of which counts as a clause.
     fn analyze(&mut self, text: &str, analyzer: Analyzer) -> Result<Vec<String>> {
-        let (mut terms, mut counted) = (Vec::new(), Ok(()));
+        let mut terms = Vec::new();
+        let mut counted = Ok(());
         analyzer.tokenize(text, |term| {
             if counted.is_ok() {
                 counted = self.count_clause();
@@ -165,7 +172,7 @@ impl QueryCompiler<'_> {
         counted.map(|()| terms)
     }
 
-    /// One word or value, which is not analyzed any further.
+    /// Matches one term or value, without analyzing it further.
     pub(super) fn term_plan(
         &self,
         path: &str,
@@ -174,15 +181,16 @@ impl QueryCompiler<'_> {
     ) -> Result<QueryPlan> {
         match self.searchable_field(path)? {
             Some(field) if matches!(field.kind(), FieldKind::Text { .. }) => {
-                let (path, has_norms) = (path.into(), field.has_norms);
+                let path = path.into();
+                let has_norms = field.has_norms;
                 Ok(QueryPlan::Phrase { path, terms: vec![term.into()], slop: 0, has_norms })
             }
             _ => self.terms_plan(path, &[term], &match_options.date_context),
         }
     }
 
-    /// A word that ends with `*`. With `analyze_wildcard` it is split as the field's text is, and
-    /// only the last word is a prefix. There is then no plan if it has no word.
+    /// Matches a term that ends with `*`. With `analyze_wildcard`, the text is analyzed and only
+    /// its last term is a prefix, and the result is `None` if it has no terms.
     pub(super) fn prefix_plan(
         &mut self,
         path: &str,
@@ -201,7 +209,7 @@ impl QueryCompiler<'_> {
         Ok(Some(QueryPlan::join(match_options.operator, plans.collect::<Result<Vec<_>>>()?)))
     }
 
-    /// A pattern from the text of a query, which is put in lower case if `analyzer` would.
+    /// Matches a wildcard pattern from a query string. It is lowercased if `analyzer` lowercases.
     pub(super) fn pattern_plan(
         &mut self,
         path: &str,
@@ -218,14 +226,15 @@ impl QueryCompiler<'_> {
         }
     }
 
-    /// What a query's text goes through, if the field is a text.
+    /// Returns the analyzer for the query's text, if the field is a `text`.
     pub(super) fn analyzer(&self, path: &str, match_options: &MatchOptions) -> Option<Analyzer> {
         let field = self.mapping.field(path)?;
         let FieldKind::Text { analyzer, .. } = field.kind() else { return None };
         Some(match_options.analyzer.or(field.search_analyzer).unwrap_or(*analyzer))
     }
 
-    /// The same, or for a keyword the analyzer that the query names.
+    /// Like [`analyzer`](Self::analyzer), but for a keyword field returns the analyzer that the
+    /// query names, if any.
     pub(super) fn string_analyzer(
         &self,
         path: &str,
@@ -239,6 +248,7 @@ impl QueryCompiler<'_> {
 }
 
 impl MatchOptions {
+    /// In a lenient query, turns a value that is incompatible with its field into no match.
     fn apply_leniency(&self, result: Result<Option<QueryPlan>>) -> Result<Option<QueryPlan>> {
         match result {
             Err(Error::Invalid { kind: "query_shard_exception", .. })
@@ -251,7 +261,8 @@ impl MatchOptions {
     }
 }
 
-/// Reads how the fields' scores are joined, and returns whether the text is a phrase.
+/// Parses `type` and `tie_breaker`, which decide how the scores of several fields combine. Returns
+/// whether the text is a phrase.
 pub(super) fn parse_type(
     match_options: &mut MatchOptions,
     options: &mut JsonOptions<'_>,

@@ -1,4 +1,4 @@
-//! From a plan to its matcher for one segment.
+//! Builds the tree of matchers that executes a plan on one segment.
 
 use std::collections::BTreeMap;
 use std::ops::{Bound, RangeBounds};
@@ -18,7 +18,7 @@ use crate::index::{Column, InvertedIndex, document_key, encode_term};
 use crate::query::{BoolPlan, Occur, QueryPlan, TermField};
 use crate::{Result, Segment};
 
-/// Remembers what scoring needs of the whole lane.
+/// Builds matchers, and caches the partition-wide statistics that all segments score with.
 pub(super) struct MatcherBuilder<'a> {
     statistics_source: StatisticsSource<'a>,
     is_cancelled: &'a AtomicBool,
@@ -31,7 +31,7 @@ impl<'a> MatcherBuilder<'a> {
         Self { statistics_source, is_cancelled, statistics: BTreeMap::new(), idfs: BTreeMap::new() }
     }
 
-    /// Without a `boost`, its scores are never asked for.
+    /// Builds the matcher of `plan`. A `boost` of `None` means that its scores will not be used.
     pub fn matcher(
         &mut self,
         plan: &QueryPlan,
@@ -54,6 +54,8 @@ impl<'a> MatcherBuilder<'a> {
                     Some(*tie_breaker),
                 )));
             }
+
+            // A single unscored term needs neither frequencies nor positions.
             QueryPlan::Phrase { path, terms, .. } if terms.len() == 1 && boost.is_none() => {
                 let term = encode_term(path, terms[0].as_bytes());
                 self.terms_filter(segment, &segment.text_terms, std::iter::once(term))?
@@ -77,6 +79,8 @@ impl<'a> MatcherBuilder<'a> {
                 terms.iter().map(|it| encode_term(&field.path, it)),
             )?,
             QueryPlan::Ids(ids) => {
+                // A key includes the document's type, so try each id with every type in the
+                // segment.
                 let mut types = Vec::new();
                 scan_terms(
                     &segment.exact_terms,
@@ -124,7 +128,9 @@ impl<'a> MatcherBuilder<'a> {
         segment: &Segment,
         boost: Option<f32>,
     ) -> Result<Box<dyn Matcher>> {
-        let (mut required, mut optional, mut excluded) = (Vec::new(), Vec::new(), Vec::new());
+        let mut required = Vec::new();
+        let mut optional = Vec::new();
+        let mut excluded = Vec::new();
         for (occur, plan) in &plan.clauses {
             match occur {
                 Occur::Must => required.push(self.matcher(plan, segment, boost)?),
@@ -136,11 +142,14 @@ impl<'a> MatcherBuilder<'a> {
                 }
             }
         }
+
+        // Without a required clause, at least one optional clause must match.
         let minimum_should_match =
             plan.minimum_should_match.max(usize::from(required.is_empty() && !optional.is_empty()));
         Ok(Box::new(BooleanMatcher::new(required, optional, excluded, minimum_should_match, None)))
     }
 
+    /// Matches one value of a boolean field. It scores by BM25, like a term in a one-token text.
     fn bool_term_matcher(
         &mut self,
         segment: &Segment,
@@ -160,6 +169,8 @@ impl<'a> MatcherBuilder<'a> {
         Ok(Box::new(ConstantScoreMatcher { filter, score }))
     }
 
+    /// Matches any of `terms`. A single posting list is read lazily, and several are merged into a
+    /// bitset in advance.
     fn terms_filter(
         &self,
         segment: &Segment,
@@ -202,7 +213,8 @@ impl<'a> MatcherBuilder<'a> {
         Ok(union.finish())
     }
 
-    /// `norms_segment` is the segment whose texts' lengths count.
+    /// Builds the BM25 scorer of a term or a phrase. `norms_segment` supplies the field lengths,
+    /// and is `None` if the field has no norms.
     fn scorer(
         &mut self,
         path: &str,
@@ -214,7 +226,10 @@ impl<'a> MatcherBuilder<'a> {
             let (doc_count, total_terms) = self.statistics_source.field_totals(path)?;
             self.statistics.insert(path.into(), Bm25Statistics::new(doc_count, total_terms).into());
         }
-        let (statistics, mut idf) = (self.statistics[path].clone(), 0.0);
+        let statistics = self.statistics[path].clone();
+
+        // As in Lucene, the IDF of a phrase is the sum of the IDFs of its terms.
+        let mut idf = 0.0;
         for token in terms {
             let term = encode_term(path, token.as_bytes());
             if !self.idfs.contains_key(&term) {
@@ -229,7 +244,8 @@ impl<'a> MatcherBuilder<'a> {
     }
 }
 
-/// An infinite weight would give scores that are not numbers, and have no order.
+/// Multiplies without overflowing. An infinite weight would produce NaN scores, which have no
+/// order.
 fn saturating_mul(weight: f32, factor: f32) -> f32 {
     (weight * factor).min(f32::MAX)
 }
@@ -286,7 +302,7 @@ fn scan_terms(
     let prefix = encode_term(path, &[]);
     let mut terms = inverted.dictionary.seek(&match lower {
         Bound::Included(value) => encode_term(path, value),
-        // The least value that is above it.
+        // Appending a zero byte gives the smallest term that is greater.
         Bound::Excluded(value) => [encode_term(path, value), vec![0]].concat(),
         Bound::Unbounded => prefix.clone(),
     })?;
@@ -301,7 +317,7 @@ fn scan_terms(
     Ok(())
 }
 
-/// The documents of any number of terms.
+/// The union of any number of posting lists, as a bitset.
 struct PostingsUnion<'a> {
     inverted: &'a InvertedIndex,
     bits: Vec<u64>,

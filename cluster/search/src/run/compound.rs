@@ -1,4 +1,14 @@
-//! The matchers that join others.
+//! The matcher that combines other matchers, for `bool` and dis-max queries.
+//!
+//! It prunes optional clauses with the MaxScore algorithm. Once the top hits are full, a document
+//! must score above `min_score` to enter them. The optional clauses are sorted by maximum score,
+//! and split in two:
+//!
+//! - The *non-essential* clauses are the longest tail that cannot beat `min_score`, even together
+//!   and with the required clauses. These are typically the common terms, with long postings.
+//! - The others are *essential*. A competitive document must match at least one of them.
+//!
+//! So the non-essential clauses need to examine only the matches of the essential ones.
 
 use tantivy::DocId;
 
@@ -7,20 +17,22 @@ use super::window::{DocMask, Scores, WINDOW_DOCS, new_scores};
 
 type Matchers = Vec<Box<dyn Matcher>>;
 
-/// Documents that match all of some clauses, enough of others, and none of a third kind.
+/// Matches the documents that match every required clause, enough optional clauses, and no excluded
+/// clause.
 pub(super) struct BooleanMatcher {
     required: Matchers,
-    /// In the order of their ceilings, the highest first.
+    /// Sorted by maximum score, highest first.
     optional: Matchers,
-    /// For each of those, the sum of its ceiling and of all after it.
+    /// For each optional clause, the sum of its maximum score and those of all later clauses.
     remaining_max_scores: Vec<f64>,
     excluded: Matchers,
-    /// How many of the optional ones must match.
+    /// How many optional clauses must match.
     minimum_should_match: usize,
-    /// How many of them, from the first, it takes one of to beat the floor.
+    /// The number of leading optional clauses that are essential.
     essential_count: usize,
     min_score: f32,
-    /// If set, only the best of them counts in full, and the others by this.
+    /// Set for a dis-max query: the best optional clause counts in full, and the scores of the
+    /// others are multiplied by this factor.
     tie_breaker: Option<f32>,
     scratch: Option<Box<Scratch>>,
 }
@@ -72,6 +84,9 @@ impl Matcher for BooleanMatcher {
                 })
             });
         let is_scored = scores.is_some();
+
+        // Each required clause narrows the mask for the next. The first overwrites the scores,
+        // which still hold an earlier window's values.
         for (index, matcher) in self.required.iter_mut().enumerate() {
             matcher.filter_window(base, mask, is_scored.then_some(&mut **clause_scores));
             if mask.is_empty() {
@@ -83,14 +98,18 @@ impl Matcher for BooleanMatcher {
                 });
             }
         }
+
         for matcher in &mut self.excluded {
             let mut matched = *mask;
             matcher.filter_window(base, &mut matched, None);
             mask.combine(&matched, |mask, matched| mask & !matched);
         }
+
         if let Some(scores) = scores.as_mut().filter(|_| self.required.is_empty()) {
             scores.fill(0.0);
         }
+
+        // The optional clauses can change neither the matches nor a score that is needed.
         if self.minimum_should_match == 0 && !is_scored {
             return;
         }
@@ -100,13 +119,17 @@ impl Matcher for BooleanMatcher {
         if is_scored && self.tie_breaker.is_some() {
             best_scores.fill(0.0);
         }
+
+        // Each optional clause runs on a copy of the mask, and `any` accumulates their matches.
         let mut any = DocMask::default();
         for (index, matcher) in self.optional.iter_mut().enumerate() {
             if index == self.essential_count {
+                // A document that matched no essential clause cannot be competitive.
                 *mask = any;
             }
             if let Some(scores) = scores.as_ref().filter(|_| index >= self.essential_count) {
-                // Few of those that are left could reach the floor even with all further clauses.
+                // Drop the documents that cannot beat `min_score` even if they match every
+                // remaining clause. Usually few are left.
                 mask.retain(|at| {
                     (scores[at] + self.remaining_max_scores[index]) as f32 > self.min_score
                 });
@@ -114,6 +137,7 @@ impl Matcher for BooleanMatcher {
                     return;
                 }
             }
+
             let mut matched = *mask;
             matcher.filter_window(base, &mut matched, is_scored.then_some(&mut **clause_scores));
             any.combine(&matched, |any, matched| any | matched);
@@ -127,6 +151,7 @@ impl Matcher for BooleanMatcher {
                 }
             }
         }
+
         match self.minimum_should_match {
             0 => {}
             1 => mask.combine(&any, |mask, any| mask & any),
@@ -146,8 +171,7 @@ impl Matcher for BooleanMatcher {
         self.required.iter().chain(&self.optional).map(|matcher| matcher.max_score()).sum()
     }
 
-    /// Clauses whose ceilings add up to no more than the floor cannot make a hit by themselves, so
-    /// they need only look at the matches of the others. Those are the common words.
+    /// Also recomputes which clauses are essential for the new `min_score`.
     fn could_beat(&mut self, min_score: f32) -> bool {
         let required: f64 = self.required.iter().map(|matcher| matcher.max_score()).sum();
         self.essential_count = self

@@ -1,4 +1,4 @@
-//! What a plan becomes for one segment, and the leaves that give every match the same score.
+//! The [`Matcher`] trait, and the leaf matchers that give every match the same score.
 
 use std::ops::RangeInclusive;
 use std::sync::Arc;
@@ -10,25 +10,27 @@ use tantivy::postings::BlockSegmentPostings;
 use super::window::{DocMask, Scores, WINDOW_DOCS};
 use crate::index::ColumnSketch;
 
+/// A query plan, prepared for one segment.
 pub(super) trait Matcher {
-    /// Strikes out of `mask` the documents that do not match, and sets the scores of the others.
-    /// Windows come in order, though some may be left out.
+    /// Removes from `mask` the documents that do not match, and sets the scores of the others.
+    /// Windows must be passed in increasing order, but some may be skipped.
     fn filter_window(&mut self, base: DocId, mask: &mut DocMask, scores: Option<&mut Scores>);
 
-    /// No score is higher.
+    /// An upper bound on the score of any document.
     fn max_score(&self) -> f64;
 
-    /// Whether any document could score above `min_score`. From now on it may strike out, or score too
-    /// low, those that cannot.
+    /// Returns whether any document could score above `min_score`. After this call, the matcher may
+    /// drop the documents that cannot, or give them too low a score.
     fn could_beat(&mut self, min_score: f32) -> bool {
         self.max_score() as f32 > min_score
     }
 
-    /// About how many documents it has to look at. The cheapest clause runs first.
+    /// An estimate of the number of documents that the matcher has to examine. The cheapest clause
+    /// runs first.
     fn cost(&self) -> u32;
 }
 
-/// Gives every match of a test one score.
+/// Gives the same score to every document that passes a filter.
 pub(super) struct ConstantScoreMatcher {
     pub filter: DocFilter,
     pub score: f32,
@@ -36,7 +38,7 @@ pub(super) struct ConstantScoreMatcher {
 
 pub(super) enum DocFilter {
     All,
-    /// A bit for each document.
+    /// A bit for each document of the segment. `count` is an upper bound on the bits that are set.
     BitSet {
         bits: Vec<u64>,
         count: u32,
@@ -51,7 +53,7 @@ impl DocFilter {
     pub const NONE: Self = Self::BitSet { bits: Vec::new(), count: 0 };
 }
 
-/// A range that meets the span of a column.
+/// A range of codes, which must overlap the range of the column.
 pub(super) struct NumericRangeFilter {
     pub column: Column<i64>,
     pub sketch: Option<Arc<ColumnSketch>>,
@@ -61,16 +63,21 @@ pub(super) struct NumericRangeFilter {
 impl NumericRangeFilter {
     fn filter_window(&self, base: DocId, mask: &mut DocMask) {
         let Self { column, sketch, codes } = self;
+
+        // The sketch decides most documents without reading the column.
         let mut uncertain = std::mem::take(mask);
         if let Some(sketch) = sketch {
             (*mask, uncertain) = uncertain.split_by_certainty(sketch.match_bits(base, codes));
         }
+
+        // Check the rest against the column: one by one if they are few, or else in one scan.
         if uncertain.is_sparse() {
             uncertain
                 .retain(|at| column.values_for_doc(base + at as u32).any(|it| codes.contains(&it)));
         } else {
             let docs = base..column.num_docs().min(base + WINDOW_DOCS as u32);
-            let (mut found, mut in_range) = (Vec::new(), DocMask::default());
+            let mut found = Vec::new();
+            let mut in_range = DocMask::default();
             column.get_docids_for_value_range(codes.clone(), docs, &mut found);
             found.iter().for_each(|doc| in_range.insert((doc - base) as usize));
             uncertain.combine(&in_range, |uncertain, in_range| uncertain & in_range);
@@ -110,9 +117,10 @@ impl Matcher for ConstantScoreMatcher {
     }
 }
 
-/// Keeps in `mask` the documents of `postings`, and unpacks only the blocks that could have one.
+/// Intersects `mask` with `postings`, decoding only the blocks that could contain a candidate.
 fn intersect_blocks(postings: &mut BlockSegmentPostings, base: DocId, mask: &mut DocMask) {
-    let (mut found, mut next) = (DocMask::default(), mask.next_set_bit(0));
+    let mut found = DocMask::default();
+    let mut next = mask.next_set_bit(0);
     while let Some(candidate) = next {
         let first = postings.seek(base + candidate as DocId);
         let offsets = postings.docs().iter().skip(first).map(|doc| (doc - base) as usize);

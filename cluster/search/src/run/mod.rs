@@ -1,9 +1,40 @@
-//! Runs a plan on a view.
+//! Executes a query plan on the snapshot of one partition.
 //!
-//! A segment is gone through in [`window`]s of a few thousand documents. Each [`matcher`] is given
-//! the documents of a window that are still in the running, and strikes out those that it does not
-//! match. So a cheap clause spares the next its work, and the loops stay tight. What is left goes to
-//! the [`top_hits`] hits and the aggregations.
+//! # Windows
+//!
+//! Lucene's scorers are mostly iterators that advance one document at a time. Here a segment is
+//! processed in [`window`]s of 2,048 documents, each represented as a bit mask:
+//!
+//! 1. The mask starts as the live documents of the window.
+//! 2. The query's [`matcher`] clears the bits of the documents that do not match, and scores the
+//!    others. Required clauses run cheapest first, and each looks only at the bits that are still
+//!    set. There is one virtual call per clause and window, so the inner loops stay tight.
+//! 3. The remaining documents go to the aggregations.
+//! 4. Those that also pass the post filter are counted, and offered to [`top_hits`].
+//!
+//! # Skipping
+//!
+//! Aggregations, `terminate_after`, a tracked maximum score and an unfinished count each need every
+//! match. Without them, only *competitive* documents matter: those that could still enter the top
+//! hits. Three optimisations then apply, and none of them changes the hits.
+//!
+//! - A segment or window is skipped if its best possible sort value is worse than the worst hit
+//!   kept so far. For a numeric sort, the most promising segments are visited first.
+//! - When sorting by score, a window is skipped if the query's maximum score cannot beat that hit.
+//! - Within a disjunction, low-scoring clauses are evaluated only on the matches of the others.
+//!   This is the MaxScore algorithm, which Lucene also uses.
+//!
+//! # Files
+//!
+//! | file | contents |
+//! | --- | --- |
+//! | `builder.rs` | Builds the matcher of a plan for one segment. |
+//! | `matcher.rs` | The `Matcher` trait, and the constant-score leaves. |
+//! | `text.rs` | Term and phrase matchers, and BM25. |
+//! | `compound.rs` | `bool` and dis-max queries, with MaxScore. |
+//! | `statistics.rs` | The document and term counts that BM25 uses. |
+//! | `top_hits.rs` | Collects the best hits. |
+//! | `window.rs` | The bit mask and the scores of a window. |
 
 mod builder;
 mod compound;
@@ -28,19 +59,19 @@ use crate::query::QueryPlan;
 use crate::sort::BoundSort;
 use crate::{Error, IndexSnapshot, Result};
 
-/// A request, compiled for one lane.
+/// A search request, compiled for one partition.
 pub(crate) struct SearchExecution<'a> {
     pub plan: QueryPlan,
-    /// What hits must match too, though the aggregations see the others.
+    /// A filter that applies to the hits, but not to the aggregations.
     pub post_filter: Option<QueryPlan>,
     pub keys: BoundSort<'a>,
     pub collector: Collector<'a>,
     pub with_scores: bool,
-    /// Whether the best score is wanted although its document may not be among the hits.
+    /// Whether to find the maximum score, even if its document is not among the hits.
     pub tracks_max_score: bool,
-    /// Those of all lanes, or none.
+    /// Statistics summed over all partitions. Empty if this partition should use its own.
     pub statistics: &'a StatisticsByField,
-    /// Only this many matches count, the first in the order of the view.
+    /// Stop after this many matches, taken in the order of the snapshot.
     pub terminate_after: Option<u64>,
     pub partition_ordinal: u32,
     pub size: usize,
@@ -65,17 +96,23 @@ impl SearchExecution<'_> {
             count_limit,
             ..
         } = self;
-        let (with_scores, aggregates) = (self.with_scores && size > 0, !collector.is_empty());
+        let with_scores = self.with_scores && size > 0;
+        let aggregates = !collector.is_empty();
         let tracks_max_score = self.tracks_max_score && with_scores;
         let visits_all = aggregates || tracks_max_score || self.terminate_after.is_some();
-        // Once the count has gone far enough, only documents that could be hits matter.
+        // Once the count has passed its limit, only competitive documents matter.
         let needs_all = |total: u64| visits_all || (count_limit > 0 && total <= count_limit);
+
         let statistics_source = StatisticsSource { snapshot, global: self.statistics };
         let mut builder = MatcherBuilder::new(statistics_source, self.is_cancelled);
         let mut top_hits = TopHits::new(&keys, size, self.after, with_scores);
-        let (mut total, mut docs, mut scores) = (0, Vec::new(), new_scores());
+        let mut total = 0;
+        let mut docs = Vec::new();
+        let mut scores = new_scores();
         let mut terminated_early = false;
         let mut max_score: Option<f32> = None;
+
+        // `terminate_after` must keep the first matches, so it cannot reorder the segments.
         let leaves = match self.terminate_after {
             Some(_) => snapshot.leaves_with_doc_base().collect(),
             None => keys.leaves_in_sort_order(snapshot)?,
@@ -87,12 +124,16 @@ impl SearchExecution<'_> {
             if !needs_all(total) && !segment_hits.is_competitive(0..segment.max_doc()) {
                 continue;
             }
+
             let mut matcher = builder.matcher(&plan, segment, with_scores.then_some(1.0))?;
             let post_filter = post_filter.as_ref().map(|plan| builder.matcher(plan, segment, None));
-            let (mut post_filter, mut aggregators) =
-                (post_filter.transpose()?, collector.for_segment(segment)?);
+            let mut post_filter = post_filter.transpose()?;
+            let mut aggregators = collector.for_segment(segment)?;
+
             for base in (0..segment.max_doc()).step_by(WINDOW_DOCS) {
                 check_cancelled(self.is_cancelled)?;
+
+                // Skip the window if none of its documents can become a hit.
                 let is_competitive = segment_hits.is_competitive(base..base + WINDOW_DOCS as u32);
                 let min_score = segment_hits.min_competitive_score();
                 if !needs_all(total)
@@ -101,24 +142,31 @@ impl SearchExecution<'_> {
                 {
                     continue;
                 }
+
                 let mut mask = DocMask::from_bitset(&leaf.alive, base);
                 matcher.filter_window(base, &mut mask, with_scores.then_some(&mut *scores));
+
                 // The aggregations also see what the post filter rejects.
                 let mut matched = mask;
                 post_filter
                     .iter_mut()
                     .for_each(|filter| filter.filter_window(base, &mut mask, None));
+
+                // Cut both masks at the first match beyond the limit, so that the hits, the count
+                // and the aggregations all stop at the same document.
                 if let Some(end) = self.terminate_after.and_then(|limit| mask.nth(limit - total)) {
                     mask.retain(|at| at < end);
                     matched.retain(|at| at < end);
                     terminated_early = true;
                 }
+
                 if aggregates {
                     matched.collect_docs(base, &mut docs);
                     collector.collect(&mut aggregators, &docs)?;
                 }
                 total += u64::from(mask.count());
-                // A sum of the largest weights would be infinite, which JSON cannot say.
+
+                // A sum of huge boosts can overflow to infinity, which JSON cannot represent.
                 let score = |at: usize| (scores[at] as f32).min(f32::MAX);
                 if tracks_max_score {
                     mask.for_each(|at| max_score = Some(score(at).max(max_score.unwrap_or(0.0))));
@@ -134,12 +182,14 @@ impl SearchExecution<'_> {
                     break;
                 }
             }
+
             top_hits.finish_segment(segment_hits)?;
             collector.finish_segment(aggregators)?;
             if terminated_early {
                 break;
             }
         }
+
         Ok(SearchResult {
             hits: top_hits.finish(),
             total,

@@ -1,5 +1,8 @@
-//! The counts that scores are based on: those of one lane, or with `dfs_query_then_fetch` their sums
-//! over all lanes.
+//! The document and term counts that BM25 scores are based on.
+//!
+//! By default each partition uses its own counts. With `dfs_query_then_fetch`, the coordinating
+//! node first gathers them from every partition and sends back the sums. As in Lucene, a deleted
+//! document is counted until a merge removes it.
 
 use std::collections::BTreeMap;
 
@@ -12,7 +15,7 @@ use crate::{IndexSnapshot, Result, Segment};
 /// Statistics by the path of their field.
 pub(crate) type StatisticsByField = BTreeMap<String, FieldStatistics>;
 
-/// Reads counts from `global` where that has them, and otherwise from the lane.
+/// Reads counts from `global` if it has them, and otherwise from the partition's snapshot.
 #[derive(Clone, Copy)]
 pub(super) struct StatisticsSource<'a> {
     pub snapshot: &'a IndexSnapshot,
@@ -20,7 +23,7 @@ pub(super) struct StatisticsSource<'a> {
 }
 
 impl StatisticsSource<'_> {
-    /// The documents that have a text field, and the words in it.
+    /// Returns the number of documents that have a text field, and the total number of its tokens.
     pub fn field_totals(self, path: &str) -> Result<(u64, u64)> {
         if let Some(field) = self.global_field(path) {
             return Ok((field.documents, field.total_terms));
@@ -31,7 +34,7 @@ impl StatisticsSource<'_> {
         })
     }
 
-    /// The documents that have a word in a text field.
+    /// Returns the document frequency of a term in a text field.
     pub fn term(self, path: &str, term: &str) -> Result<u64> {
         let local = || {
             self.local_doc_freq(&encode_term(path, term.as_bytes()), |segment| &segment.text_terms)
@@ -39,14 +42,15 @@ impl StatisticsSource<'_> {
         self.global_doc_freq(path, term).map_or_else(local, Ok)
     }
 
-    /// The documents that have a value in a boolean field.
+    /// Returns the document frequency of a value in a boolean field.
     pub fn boolean_doc_freq(self, path: &str, value: bool) -> Result<u64> {
         let local =
             || self.local_doc_freq(&boolean_term(path, value), |segment| &segment.exact_terms);
         self.global_doc_freq(path, &value.to_string()).map_or_else(local, Ok)
     }
 
-    /// A field may have got its first document since the statistics were gathered.
+    /// Ignores global statistics that count no documents, because the field may have received its
+    /// first document after they were gathered.
     fn global_field(&self, path: &str) -> Option<&FieldStatistics> {
         self.global.get(path).filter(|field| field.documents > 0)
     }
@@ -64,6 +68,7 @@ impl StatisticsSource<'_> {
             .sum()
     }
 
+    /// Adds the counts of every scored term in `plan` to `statistics`.
     fn gather(self, plan: &QueryPlan, statistics: &mut StatisticsByField) -> Result<()> {
         match plan {
             QueryPlan::Phrase { path, terms, .. } => {
@@ -105,7 +110,7 @@ impl StatisticsSource<'_> {
     }
 }
 
-/// One lane's counts for the terms that a plan scores by.
+/// Returns one partition's counts for the terms that contribute to the scores of `plan`.
 pub(crate) fn gather_statistics(
     plan: &QueryPlan,
     snapshot: &IndexSnapshot,

@@ -1,4 +1,10 @@
-//! Matches words and phrases of a text field, and scores them as Lucene's BM25 does.
+//! Matches terms and phrases in a text field, and scores them with Lucene's BM25.
+//!
+//! ```text
+//! score = boost * idf * freq / (freq + K1 * (1 - B + B * length / average length))
+//! ```
+//!
+//! The arithmetic is arranged as in Lucene, in `f32`, so that the scores round in the same way.
 
 use std::sync::Arc;
 
@@ -10,13 +16,15 @@ use super::matcher::Matcher;
 use super::window::{DocMask, Scores, WINDOW_DOCS};
 use crate::index::FieldNorms;
 
+/// How quickly repeated occurrences of a term stop adding to the score.
 const K1: f32 = 1.2;
+/// How much a long field is penalised.
 const B: f32 = 0.75;
 
-/// What the whole lane's documents say about a text field.
+/// The statistics of a text field over all segments.
 pub(super) struct Bm25Statistics {
     doc_count: u64,
-    /// For each norm, what one occurrence counts for in a text of that length.
+    /// `1 / (K1 * (1 - B + B * length / average))`, precomputed for each one-byte norm.
     norm_inverses: [f32; 256],
 }
 
@@ -30,7 +38,7 @@ impl Bm25Statistics {
         Self { doc_count, norm_inverses: std::array::from_fn(norm_inverse) }
     }
 
-    /// How telling a word is, if `doc_freq` documents have it.
+    /// The inverse document frequency of a term that occurs in `doc_freq` documents.
     pub fn idf(&self, doc_freq: u64) -> f32 {
         (1.0 + (self.doc_count.saturating_sub(doc_freq) as f64 + 0.5) / (doc_freq as f64 + 0.5))
             .ln() as f32
@@ -45,7 +53,7 @@ pub(super) fn average_length_score(weight: f32) -> f32 {
 pub(super) struct Bm25Scorer {
     pub weight: f32,
     pub statistics: Arc<Bm25Statistics>,
-    /// Without them, every text counts as one word long.
+    /// If this is empty, every field counts as one token long.
     pub field_norms: Arc<FieldNorms>,
 }
 
@@ -63,16 +71,18 @@ pub(super) struct TermMatcher {
 }
 
 impl Matcher for TermMatcher {
-    /// The candidates and the word's documents each skip ahead to the other. Among many candidates,
-    /// the rest of a block is gone through once it is unpacked.
+    /// Leapfrogs: the candidates and the postings each skip ahead to the other. If the candidates
+    /// are dense, it is faster to scan the rest of a block once it has been decoded.
     fn filter_window(&mut self, base: DocId, mask: &mut DocMask, mut scores: Option<&mut Scores>) {
-        let (candidates, mut from) = (std::mem::take(mask), 0);
+        let candidates = std::mem::take(mask);
+        let mut from = 0;
         let is_sparse = candidates.is_sparse();
         while let Some(candidate) = candidates.next_set_bit(from) {
             let first = self.postings.seek(base + candidate as DocId);
             let end = if is_sparse { 0 } else { self.postings.block_len() };
             for index in first..end.max(first + 1) {
-                // Past the last document, this is a number beyond any window.
+                // After the last posting this is tantivy's `TERMINATED`, which is beyond any
+                // window.
                 let doc = self.postings.doc(index);
                 let at = (doc - base) as usize;
                 if at >= WINDOW_DOCS {
@@ -98,12 +108,12 @@ impl Matcher for TermMatcher {
     }
 }
 
-/// One word of a phrase, in the current document.
+/// One term of a phrase, with its positions in the current document.
 struct PhraseCursor {
     postings: SegmentPostings,
     positions: Vec<u32>,
     at: usize,
-    /// The last place before this one that has the same word. The two cannot share a position.
+    /// The nearest earlier cursor with the same term. The two must not match the same position.
     previous_repeat: Option<usize>,
 }
 
@@ -128,7 +138,8 @@ impl PhraseMatcher {
         Self { cursors: postings.into_iter().enumerate().map(cursor).collect(), slop, scorer }
     }
 
-    /// The first document from `doc` on that the next word which lacks `doc` has.
+    /// Advances the cursors to `doc`, and returns `doc` if every term occurs in it. Otherwise
+    /// returns the next document of the first term that does not.
     fn align(&mut self, doc: DocId) -> DocId {
         let mut next_docs = self.cursors.iter_mut().map(|PhraseCursor { postings, .. }| {
             if postings.doc() < doc { postings.seek(doc) } else { postings.doc() }
@@ -136,20 +147,26 @@ impl PhraseMatcher {
         next_docs.find(|next_doc| *next_doc > doc).unwrap_or(doc)
     }
 
-    /// How often the phrase occurs in the current document. A loose occurrence counts for less.
+    /// Returns the frequency of the phrase in the current document. As in Lucene's sloppy phrase
+    /// matching, an occurrence counts as `1 / (1 + match_length)`.
     ///
-    /// Each word says where the phrase would start. Their spread is how far the words are out of
-    /// place, and the word that is furthest behind moves on.
+    /// Each term's position, minus its offset in the phrase, implies a start for the phrase. The
+    /// match length is the distance from the earliest start to the latest, which is 0 for an exact
+    /// occurrence. The term with the earliest start advances until it passes the second earliest,
+    /// and the shortest match length on the way counts as one occurrence if it is within the slop.
     fn phrase_freq(&mut self) -> f32 {
         for cursor in &mut self.cursors {
             cursor.postings.positions(&mut cursor.positions);
             cursor.at = 0;
         }
-        let (mut sum, slop) = (0.0, i64::from(self.slop));
+        let mut sum = 0.0;
+        let slop = i64::from(self.slop);
         let mut add_match = |match_length: i64| {
             sum += if match_length <= slop { 1.0 / (1 + match_length) as f32 } else { 0.0 }
         };
-        // The word that is moving, how far it may go within one occurrence, and the least spread.
+
+        // The term that is advancing, the latest start that it may reach within this occurrence,
+        // and the shortest match length so far.
         let mut moving: Option<(usize, i64, i64)> = None;
         while let Some(starts) = self.phrase_starts() {
             let PhraseStarts { first: (lead, start), second, last } = starts;
@@ -171,12 +188,13 @@ impl PhraseMatcher {
         sum
     }
 
+    /// The start of the phrase that is implied by the current position of one term.
     fn phrase_start(&self, term: usize) -> Option<i64> {
         let PhraseCursor { positions, at, .. } = &self.cursors[term];
         Some(i64::from(*positions.get(*at)?) - term as i64)
     }
 
-    /// There are none once a word has run out of positions.
+    /// Returns the extremes of the implied starts, or `None` once a term has run out of positions.
     fn phrase_starts(&mut self) -> Option<PhraseStarts> {
         let mut starts = PhraseStarts { first: (0, i64::MAX), second: i64::MAX, last: i64::MIN };
         for term in 0..self.cursors.len() {
@@ -194,7 +212,7 @@ impl PhraseMatcher {
 }
 
 struct PhraseStarts {
-    /// With its word.
+    /// The index of the term with the earliest start, and that start.
     first: (usize, i64),
     second: i64,
     last: i64,
@@ -202,7 +220,8 @@ struct PhraseStarts {
 
 impl Matcher for PhraseMatcher {
     fn filter_window(&mut self, base: DocId, mask: &mut DocMask, mut scores: Option<&mut Scores>) {
-        let (candidates, mut from) = (std::mem::take(mask), 0);
+        let candidates = std::mem::take(mask);
+        let mut from = 0;
         while let Some(at) = candidates.next_set_bit(from) {
             let doc = base + at as DocId;
             let next_doc = self.align(doc);

@@ -1,7 +1,8 @@
-//! Keeps the best hits.
+//! Collects the best hits of a partition.
 //!
-//! Within a segment a document's sort values are *ranks*: whole numbers, the lower the better. Only
-//! the few that survive it are turned into values that other segments and lanes can compare.
+//! Within a segment, a document's sort values are represented as *ranks*: integers for which lower
+//! is better, whatever the field's type and the sort direction. Only the segment's best documents
+//! are converted to values that can be compared across segments and partitions.
 
 use std::ops::Range;
 
@@ -12,7 +13,7 @@ use tantivy::DocId;
 use crate::sort::{BoundSort, Rank, Ranker};
 use crate::{Result, Segment, scalar};
 
-/// The best hits of the segments so far, in order.
+/// The best hits of the segments searched so far, in sort order.
 pub(super) struct TopHits<'a> {
     keys: &'a BoundSort<'a>,
     size: usize,
@@ -21,7 +22,7 @@ pub(super) struct TopHits<'a> {
     hits: Vec<Hit>,
 }
 
-/// The ranks of a hit for each key of the sort, and last its position.
+/// A hit's rank for each sort key, followed by its position as the tie-breaker.
 type RankTuple = Vec<Rank>;
 
 /// The best hits of one segment.
@@ -29,9 +30,12 @@ pub(super) struct SegmentTopHits<'a> {
     rankers: Vec<Ranker<'a>>,
     size: usize,
     first_position: u64,
-    /// A hit must come after this, and before that.
+    /// Exclusive bounds for a new hit: the last hit of the previous page (`after`), and the worst
+    /// of a full set of hits (`bottom`).
     bounds: (Option<RankTuple>, Option<RankTuple>),
+    /// Unsorted hits with their scores. Cut back to `size` whenever there are twice as many.
     candidates: Vec<(RankTuple, f32)>,
+    /// A reusable buffer for the ranks of the first sort key.
     first_ranks: Vec<Rank>,
 }
 
@@ -45,6 +49,7 @@ impl<'a> TopHits<'a> {
         Self { keys, size, after, with_scores, hits: Vec::new() }
     }
 
+    /// Starts a segment, converting the bounds so far into its ranks.
     pub fn for_segment(
         &self,
         segment: &Segment,
@@ -68,19 +73,21 @@ impl<'a> TopHits<'a> {
         })
     }
 
+    /// Converts a segment's best candidates into hits, and merges them with the earlier hits.
     pub fn finish_segment(&mut self, mut segment_hits: SegmentTopHits<'_>) -> Result<()> {
         segment_hits.truncate();
         let mut bytes = 0;
         for (ranks, score) in &segment_hits.candidates {
             let sort =
                 segment_hits.rankers.iter().zip(ranks).map(|(ranker, rank)| ranker.value_of(*rank));
-            let (position, score) =
-                (ranks[ranks.len() - 1] as u64, self.with_scores.then_some(*score));
+            let position = ranks[ranks.len() - 1] as u64;
+            let score = self.with_scores.then_some(*score);
             let hit = Hit { sort: sort.collect::<Result<_>>()?, position, score, stored: None };
             bytes += sort_bytes(&hit);
             scalar::check_size_limit(bytes, "sort values")?;
             self.hits.push(hit);
         }
+
         self.hits.sort_by(|one, other| self.keys.sort.compare(one, other));
         self.hits.truncate(self.size);
         scalar::check_size_limit(self.hits.iter().map(sort_bytes).sum(), "sort values")
@@ -99,15 +106,17 @@ fn sort_bytes(hit: &Hit) -> usize {
 }
 
 impl SegmentTopHits<'_> {
-    /// Whether any of these documents might be a hit.
+    /// Whether any of these documents could be a hit, judging by the first sort key.
     pub fn is_competitive(&self, docs: Range<DocId>) -> bool {
-        let ((after, bottom), (min, max)) = (&self.bounds, self.rankers[0].rank_bounds(docs));
+        let (after, bottom) = &self.bounds;
+        let (min, max) = self.rankers[0].rank_bounds(docs);
         self.size > 0
             && after.as_ref().is_none_or(|after| after[0] <= max)
             && bottom.as_ref().is_none_or(|bottom| min <= bottom[0])
     }
 
-    /// What a later document must score more than, where only the score counts.
+    /// The score that a later document must exceed. Returns `None` unless the sort is by descending
+    /// score alone and there is a bottom hit.
     pub fn min_competitive_score(&self) -> Option<f32> {
         let ([ranker], Some(bottom)) = (&self.rankers[..], &self.bounds.1) else { return None };
         ranker.descending_score(bottom[0])
@@ -117,13 +126,16 @@ impl SegmentTopHits<'_> {
         self.rankers[0].ranks(docs, &score, &mut self.first_ranks);
         let min = self.bounds.0.as_ref().map_or(Rank::MIN, |after| after[0]);
         let mut max = self.bounds.1.as_ref().map_or(Rank::MAX, |bottom| bottom[0]);
-        // Where each document beats those before it, as with the newest first, most lose to others
-        // in their own window.
+
+        // If each document beats all earlier ones, as when sorting newest first, the bottom hit
+        // rejects nothing. So tighten the bound to the best `size` first ranks of this window,
+        // before building any tuples.
         let mut competitive: Vec<Rank> =
             self.first_ranks.iter().copied().filter(|it| min < *it && *it < max).collect();
         if competitive.len() > self.size {
             max = *competitive.select_nth_unstable(self.size - 1).1;
         }
+
         let mut ranks = RankTuple::new();
         for (at, &doc) in docs.iter().enumerate() {
             if !(min..=max).contains(&self.first_ranks[at]) {
@@ -145,7 +157,7 @@ impl SegmentTopHits<'_> {
         }
     }
 
-    /// Drops all but the best, the worst of which is then the one to beat.
+    /// Keeps only the best `size` candidates, and makes the worst of them the new bottom.
     fn truncate(&mut self) {
         if self.candidates.len() > self.size {
             let (_, bottom, _) =

@@ -1,11 +1,11 @@
-//! A run of documents, and some of them as bits.
+//! Windows: the fixed-size ranges of document ids that matchers process in one call.
 
 use tantivy::DocId;
 
-/// The documents in a window. Their scores fit the fastest cache.
+/// The number of documents in a window. Their scores take 16 KiB, which fits in the L1 cache.
 pub(super) const WINDOW_DOCS: usize = 2048;
 
-/// Fewer documents than one in so many are sparse.
+/// A mask is sparse if fewer than one in this many of its bits are set.
 const SPARSE_RATIO: usize = 8;
 
 pub(super) type Scores = [f64; WINDOW_DOCS];
@@ -14,12 +14,12 @@ pub(super) fn new_scores() -> Box<Scores> {
     Box::new([0.0; WINDOW_DOCS])
 }
 
-/// Some documents of a window, by their places in it.
+/// A set of documents, as one bit for each offset in a window.
 #[derive(Clone, Copy, Debug, Default)]
 pub(super) struct DocMask([u64; WINDOW_DOCS / 64]);
 
 impl DocMask {
-    /// From a bit for each document of a segment, those of the window that starts at `base`.
+    /// Copies the window that starts at `base` out of a bitset of the entire segment.
     pub fn from_bitset(bits: &[u64], base: DocId) -> Self {
         let mut mask = Self::default();
         mask.0
@@ -37,7 +37,7 @@ impl DocMask {
         self.0[at / 64] >> (at % 64) & 1 == 1
     }
 
-    /// Whether it is quicker to look each of its documents up than to scan the window.
+    /// Whether looking up each document in the mask is faster than scanning the window.
     pub fn is_sparse(&self) -> bool {
         (self.count() as usize) < WINDOW_DOCS / SPARSE_RATIO
     }
@@ -50,7 +50,7 @@ impl DocMask {
         self.0.iter().all(|word| *word == 0)
     }
 
-    /// The first from `at` on.
+    /// Returns the first set bit at or after `at`.
     pub fn next_set_bit(&self, at: usize) -> Option<usize> {
         let first = self.0.get(at / 64)? >> (at % 64);
         if first != 0 {
@@ -60,24 +60,25 @@ impl DocMask {
         Some(64 * word + self.0[word].trailing_zeros() as usize)
     }
 
-    /// The one that has `count` others before it.
+    /// Returns the set bit that has `count` set bits before it.
     pub fn nth(&self, count: u64) -> Option<usize> {
         let mut offsets =
             std::iter::successors(self.next_set_bit(0), |at| self.next_set_bit(at + 1));
         offsets.nth(count.try_into().ok()?)
     }
 
-    /// Joins it with another, 64 documents at a time.
+    /// Applies a bitwise operation with `other`, 64 documents at a time.
     pub fn combine(&mut self, other: &Self, combine: impl Fn(u64, u64) -> u64) {
         self.0.iter_mut().zip(other.0).for_each(|(word, other)| *word = combine(*word, other));
     }
 
-    /// Takes for each 64 documents those that surely match and those that may, and returns its own
-    /// that surely do and that are in doubt.
+    /// Splits the mask into the documents that certainly match and those that are still uncertain.
+    /// `words` yields the certain and the possible matches of each 64 documents.
     pub fn split_by_certainty(&self, words: impl Iterator<Item = (u64, u64)>) -> (Self, Self) {
         let mut split = (Self::default(), Self::default());
         for (at, (word, (certain, possible))) in self.0.iter().zip(words).enumerate() {
-            (split.0.0[at], split.1.0[at]) = (word & certain, word & possible & !certain);
+            split.0.0[at] = word & certain;
+            split.1.0[at] = word & possible & !certain;
         }
         split
     }
@@ -102,7 +103,7 @@ impl DocMask {
         }
     }
 
-    /// Replaces what `docs` holds.
+    /// Replaces the contents of `docs` with the ids of the documents in the mask.
     pub fn collect_docs(&self, base: DocId, docs: &mut Vec<DocId>) {
         docs.clear();
         self.for_each(|at| docs.push(base + at as DocId));

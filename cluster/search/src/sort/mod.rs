@@ -1,4 +1,16 @@
-//! The order of hits. Where all its keys are equal, their positions decide.
+//! The `sort` of a search: parsing it, comparing hits, and rendering their sort values.
+//!
+//! A sort takes three forms:
+//!
+//! 1. [`Sort`] is the request's list of keys. It compares hits from any partition by their
+//!    [`Scalar`] values, so the coordinating node merges results with it.
+//! 2. [`BoundSort`] adds the type that one index's mapping gives each key.
+//! 3. A [`Ranker`], in `rank.rs`, maps one key's values in one segment to integers, which are much
+//!    cheaper to compare.
+//!
+//! Hits with equal keys are ordered by *position*: the partition's ordinal, then the document's
+//! number within the snapshot. So the order is total, and paging through a fixed snapshot neither
+//! skips nor repeats a hit.
 
 mod rank;
 
@@ -24,7 +36,7 @@ enum SortBy {
     Field(String),
 }
 
-/// Where a document without the field goes.
+/// Where a document without the field sorts.
 #[derive(Clone, Debug, PartialEq, Eq)]
 enum Missing {
     First,
@@ -36,12 +48,12 @@ enum Missing {
 struct SortKey {
     by: SortBy,
     is_descending: bool,
-    /// Of several values, the greatest counts. Otherwise the least does.
+    /// Whether a multi-valued field sorts by its greatest value rather than its least.
     uses_max: bool,
     missing: Missing,
-    /// The field's type in an index that does not have it.
+    /// The type to assume in an index that does not map the field.
     unmapped_kind: Option<FieldKind>,
-    /// How its dates are shown.
+    /// The format of the key's dates, in responses and in `search_after`.
     format: Option<DateFormat>,
 }
 
@@ -51,7 +63,7 @@ pub struct Sort {
     keys: Vec<SortKey>,
 }
 
-/// A sort, with the types that one index gives its keys.
+/// A sort, with the type of each key in one index.
 pub(crate) struct BoundSort<'a> {
     pub sort: &'a Sort,
     index: &'a str,
@@ -123,7 +135,7 @@ impl SortKey {
         if is_flipped != self.is_descending { order.reverse() } else { order }
     }
 
-    /// Reads a value of `search_after`.
+    /// Parses one value of `search_after`.
     fn parse_after(&self, kind: &FieldKind, input: &Value) -> Result<Scalar> {
         let number =
             input.as_i64().map(i128::from).or(input.as_u64().map(i128::from)).map(scalar::integer);
@@ -137,7 +149,8 @@ impl SortKey {
             (FieldKind::Number(date @ NumericKind::Date(_)), Value::String(text)) => {
                 let date_context =
                     DateContext { format: self.format.clone(), ..DateContext::at(0) };
-                // A missing date is shown as a number, in quotes if there is a format.
+                // A missing date is rendered as an extreme number, which is quoted if the key has a
+                // format.
                 let extreme =
                     text.parse::<i64>().ok().filter(|it| [i64::MIN, i64::MAX].contains(it));
                 Ok(scalar::integer(extreme.map_or_else(
@@ -156,7 +169,7 @@ impl SortKey {
     }
 }
 
-/// Refuses a `format` for a mapped field that is no date.
+/// Rejects a `format` for a mapped field that is not a date.
 pub(crate) fn check_format(
     format: Option<&DateFormat>,
     kind: Option<&FieldKind>,
@@ -164,36 +177,42 @@ pub(crate) fn check_format(
 ) -> Result<()> {
     match (format, kind) {
         (None, _) | (_, None | Some(FieldKind::Number(NumericKind::Date(_)))) => Ok(()),
-        _ => Err(Error::unsupported(format!("a [format] for [{path}], which is no date"))),
+        _ => Err(Error::unsupported(format!("a [format] for [{path}], which is not a date field"))),
     }
 }
 
-/// A missing number sorts as an extreme of its type, such as 2^63 - 1. A client that reads JSON
+/// Recognises a `search_after` value that stands for a missing number, and returns its exact value.
+///
+/// A missing number sorts as an extreme of its type, such as 2^63 - 1. A client that parses JSON
 /// numbers as doubles sends that back rounded, and so just outside the type's range. The extremes
 /// of a float come back as the strings `Infinity` and `-Infinity`.
 fn rounded_missing_value(numeric: &NumericKind, input: &Value) -> Option<Scalar> {
     let text = json::text("search_after", input).ok()?;
     let (min, max) = numeric.extremes();
     let extremes = [min, max].map(|code| numeric.decode(code));
-    // This was the sort value of a missing `long`, before a fraction widened the field.
+
+    // The previous page may have been sorted as a `long`, before a fraction widened the field.
     if *numeric == (NumericKind::Float { bits: 64 })
         && let Some(end) = [i64::MIN, i64::MAX].iter().position(|it| text == it.to_string())
     {
         return extremes.into_iter().nth(end);
     }
+
+    // An integer within the type's range is exact, however close it is to an extreme.
     if let [Some(min), Some(max)] = extremes.each_ref().map(scalar::as_integer)
         && text.parse().is_ok_and(|exact: i128| (min..=max).contains(&exact))
     {
         return None;
     }
+
     let rounded: f64 = text.parse().ok()?;
-    // serde_json may read a number one unit in the last place off.
+    // serde_json's parsing can be off by one unit in the last place.
     let is_near = |real: f64| (rounded.next_down()..=rounded.next_up()).contains(&real);
     extremes.into_iter().find(|extreme| scalar::as_real(extreme).is_some_and(is_near))
 }
 
 impl Sort {
-    /// With no key, the best score comes first.
+    /// Parses a `sort`. The default is by descending score.
     pub(crate) fn parse(input: Option<&Value>) -> Result<Self> {
         let by_score = [Value::from("_score")];
         let entries = input.map(json::as_list).filter(|keys| !keys.is_empty()).unwrap_or(&by_score);
@@ -206,22 +225,22 @@ impl Sort {
         };
         let entries: Vec<Value> = entries.iter().flat_map(split_keys).collect();
         if entries.len() > MAX_SORT_KEYS {
-            return Err(Error::illegal(format!("a sort may have {MAX_SORT_KEYS} keys")));
+            return Err(Error::illegal(format!("a sort may have at most {MAX_SORT_KEYS} keys")));
         }
         Ok(Self { keys: entries.iter().map(SortKey::parse).collect::<Result<_>>()? })
     }
 
-    /// Whether it is only by the best score.
+    /// Whether descending score is the only key.
     pub fn is_by_relevance(&self) -> bool {
         matches!(self.keys[..], [SortKey { by: SortBy::Score, is_descending: true, .. }])
     }
 
-    /// Whether the best score comes first, whatever breaks a tie.
+    /// Whether descending score is the first key.
     pub fn starts_with_relevance(&self) -> bool {
         matches!(self.keys[..], [SortKey { by: SortBy::Score, is_descending: true, .. }, ..])
     }
 
-    /// Whether its last key is the position, so that no two hits have the same values.
+    /// Whether the last key is the position, so that no two hits have the same sort values.
     pub fn ends_with_position(&self) -> bool {
         self.keys.last().is_some_and(|key| key.by == SortBy::Position)
     }
@@ -230,7 +249,7 @@ impl Sort {
         self.keys.iter().any(|key| key.by == SortBy::Score)
     }
 
-    /// Refuses a field that these indices give types which have no common order.
+    /// Rejects a sort field whose types in these mappings cannot be compared with each other.
     pub fn check_comparable(&self, mappings: &[&Mapping]) -> Result<()> {
         self.keys.iter().try_for_each(|key| match &key.by {
             SortBy::Field(path) => Mapping::check_comparable(mappings, path),
@@ -238,14 +257,14 @@ impl Sort {
         })
     }
 
-    /// Which of two hits comes first, whatever lanes they are from.
+    /// Compares two hits, which may be from different partitions.
     pub fn compare(&self, one: &Hit, other: &Hit) -> Ordering {
         let values = self.keys.iter().zip(one.sort.iter().zip(&other.sort));
         let mut orders = values.map(|(key, (one, other))| key.compare(one, other));
         orders.find(|order| order.is_ne()).unwrap_or(one.position.cmp(&other.position))
     }
 
-    /// The `sort` of a hit in an answer. `mapping` is that of its index.
+    /// Renders the `sort` values of a hit for a response. `mapping` is the mapping of its index.
     pub fn render(&self, hit: &Hit, mapping: &Mapping) -> Vec<Value> {
         let render = |(key, value): (&SortKey, &Scalar)| {
             let kind = key.kind(mapping).unwrap_or(Cow::Owned(FieldKind::KEYWORD));
@@ -275,7 +294,8 @@ impl Sort {
 }
 
 impl<'a> BoundSort<'a> {
-    /// The hit that `search_after` stands for. One value more than there are keys is its position.
+    /// Converts `search_after` into the hit that the page starts after. An extra value after the
+    /// last key is that hit's position. Without one, every hit with equal values is skipped.
     pub fn parse_search_after(&self, input: &[Value]) -> Result<Hit> {
         let count = self.kinds.len();
         let position = match input.get(count..) {
@@ -295,7 +315,8 @@ impl<'a> BoundSort<'a> {
         Ok(Hit { sort, position: position.ok_or_else(invalid)?, ..Hit::default() })
     }
 
-    /// `first_position` is that of the segment's first document.
+    /// Returns a ranker for each key. `first_position` is the position of the segment's first
+    /// document.
     pub fn rankers(&'a self, segment: &Segment, first_position: u64) -> Result<Vec<Ranker<'a>>> {
         self.sort
             .keys
@@ -305,13 +326,14 @@ impl<'a> BoundSort<'a> {
             .collect()
     }
 
-    /// The parts of a view with their places. If the first key is a number, those that may have the
-    /// best hits come first, so that the others can be left out.
+    /// Returns the segments with their doc bases. If the first key is a numeric field, the segments
+    /// with the best values come first, so that the others can often be skipped.
     pub fn leaves_in_sort_order<'v>(
         &self,
         snapshot: &'v IndexSnapshot,
     ) -> Result<Vec<(u32, &'v LeafSegment)>> {
-        let (key, kind) = (&self.sort.keys[0], &*self.kinds[0]);
+        let key = &self.sort.keys[0];
+        let kind = &*self.kinds[0];
         let mut leaves = Vec::new();
         for (doc_base, leaf) in snapshot.leaves_with_doc_base() {
             let best = match (&key.by, kind) {

@@ -1,4 +1,4 @@
-//! One key of a sort within one segment, as whole numbers.
+//! Maps the values of one sort key within one segment to integers.
 
 use std::ops::Range;
 
@@ -11,9 +11,19 @@ use crate::index::Column;
 use crate::mapping::{FieldKind, NumericKind, real_code};
 use crate::{Result, scalar};
 
-/// The lower, the earlier. Before the direction is applied, a code or a term's ordinal `n` has the
-/// rank `4n + 3`. The three below it are for values from elsewhere that lie just before it: the
-/// value that a missing term counts as, and those on either side of that.
+/// An integer that orders documents by one sort key. Lower ranks sort first, and a descending key
+/// negates its ranks.
+///
+/// A value from another segment or from `search_after` needs a rank too, even if it falls between
+/// two values of this segment. So ranks are spaced out. For a code or term ordinal `n`:
+///
+/// | rank | value |
+/// | --- | --- |
+/// | `4n + 3` | exactly `n` |
+/// | `4n` to `4n + 2` | between `n - 1` and `n` |
+///
+/// The gap has three ranks because a key's `missing` term may fall into it as well. That term gets
+/// `4n + 1`, and other terms get the rank on either side of it.
 pub(crate) type Rank = i128;
 
 const INFINITE_RANK: Rank = 1 << 100;
@@ -22,13 +32,14 @@ const POSITION: NumericKind = NumericKind::Integer { bits: 64 };
 
 enum RankSource<'a> {
     Scores,
-    /// With that of the first document.
+    /// Holds the position of the segment's first document.
     Positions(u64),
     Numeric(Option<columnar::Column<i64>>, &'a NumericKind),
-    /// With the value that a missing one counts as.
+    /// Holds the value to substitute for a missing one.
     Terms(Option<BytesColumn>, Scalar),
 }
 
+/// Converts between the values and the ranks of one sort key in one segment.
 pub(crate) struct Ranker<'a> {
     key: &'a SortKey,
     source: RankSource<'a>,
@@ -49,7 +60,8 @@ impl<'a> Ranker<'a> {
         Self { key, source: RankSource::Positions(first), missing: INFINITE_RANK }
     }
 
-    /// As if every document lacked the field, and counted as having `value`.
+    /// Ranks every document as having `value`, by treating it as the substitute for a missing
+    /// field.
     pub(super) fn for_constant(key: &'a SortKey, value: &str) -> Result<Self> {
         Self::for_terms(key, None, scalar::bytes(value.as_bytes()))
     }
@@ -84,7 +96,7 @@ impl<'a> Ranker<'a> {
         Ok(ranker)
     }
 
-    /// Its own inverse.
+    /// Applies the sort direction. Applying it again undoes it.
     fn directed(&self, rank: Rank) -> Rank {
         if self.key.is_descending { -rank } else { rank }
     }
@@ -108,7 +120,8 @@ impl<'a> Ranker<'a> {
         self.directed(rank.unwrap_or(self.missing))
     }
 
-    /// The same for many documents. It replaces what `ranks` holds.
+    /// Replaces the contents of `ranks` with the ranks of `docs`. A column with exactly one value
+    /// per document is read in bulk.
     pub fn ranks(&self, docs: &[DocId], score: impl Fn(DocId) -> f32, ranks: &mut Vec<Rank>) {
         fn single_values<
             T: PartialOrd + Copy + Default + std::fmt::Debug + Send + Sync + 'static,
@@ -144,7 +157,7 @@ impl<'a> Ranker<'a> {
         }
     }
 
-    /// No rank of these documents is below the one, or above the other.
+    /// Returns inclusive lower and upper bounds on the ranks of `docs`.
     pub fn rank_bounds(&self, docs: Range<DocId>) -> (Rank, Rank) {
         let (min, max) = match &self.source {
             RankSource::Positions(first) => {
@@ -167,14 +180,14 @@ impl<'a> Ranker<'a> {
         if self.key.is_descending { (-max, -min) } else { (min, max) }
     }
 
-    /// The score that a rank stands for, if the key is the score with the best first.
+    /// Converts a rank back to a score, if the key is descending score.
     pub fn descending_score(&self, rank: Rank) -> Option<f32> {
         let is_descending_score =
             matches!(self.source, RankSource::Scores) && self.key.is_descending;
         is_descending_score.then(|| SCORE.to_real((-rank).div_euclid(4) as i64) as f32)
     }
 
-    /// Where a value from any segment or lane lies among this one's.
+    /// Returns the rank in this segment of a value from any segment or partition.
     pub fn rank_of(&self, value: &Scalar) -> Result<Rank> {
         let rank_among = |numeric: &NumericKind| match numeric.bounds_of(value) {
             _ if value.value.is_none() => self.missing,
@@ -185,7 +198,7 @@ impl<'a> Ranker<'a> {
             (RankSource::Scores, _) => rank_among(&SCORE),
             (RankSource::Positions(_), _) => rank_among(&POSITION),
             (RankSource::Numeric(_, numeric), _) => {
-                // The value of a scaled extreme does not convert back to its code exactly.
+                // The extremes of a `scaled_float` do not convert back to their codes exactly.
                 let (min, max) = numeric.extremes();
                 let extreme = [min, max].into_iter().find(|it| numeric.decode(*it) == *value);
                 extreme.map_or_else(|| rank_among(numeric), exact_rank)
@@ -205,7 +218,7 @@ impl<'a> Ranker<'a> {
         }))
     }
 
-    /// The value of a document's rank.
+    /// Converts the rank of one of this segment's documents back to its value.
     pub fn value_of(&self, rank: Rank) -> Result<Scalar> {
         let rank = self.directed(rank);
         let code = rank.div_euclid(4);

@@ -1,4 +1,5 @@
-//! Damages the files of an open view, and checks that whatever still succeeds is right.
+//! Damages the files of an open snapshot, and checks that every operation either fails or returns
+//! the correct result.
 
 use std::io;
 use std::ops::{Bound, Range};
@@ -58,7 +59,7 @@ fn partition(documents: usize) -> TestPartition {
     partition
 }
 
-/// Searches that between them read every kind of structure, each with the documents of its hits.
+/// Runs searches that together read every structure of a segment, and fetches their hits.
 fn run_searches(
     partition: &TestPartition,
     snapshot: &IndexSnapshot,
@@ -84,7 +85,7 @@ fn run_searches(
     bodies.map(search).into()
 }
 
-/// The documents that a comparison with all the stamps finds missing.
+/// Returns how many documents a comparison of stamps reports as not indexed.
 fn count_unindexed(partition: &TestPartition, snapshot: &IndexSnapshot) -> Result<usize> {
     let stamp = |it: &StoredDocument| Some(Stamp { term: Term(0), seq_no: it.seq_no });
     let mut all: Vec<_> = partition.documents.iter().map(|(key, it)| (key, stamp(it))).collect();
@@ -170,14 +171,14 @@ fn the_cache_serves_repeated_searches_stays_bounded_and_evicts_closed_files() {
     let partition = partition(300);
     let file = &partition.files[0];
     let (small, large) = (SegmentCache::new(6 * BLOCK_BYTES), SegmentCache::new(1 << 20));
-    let views = [open(file, &small), open(file, &large)];
-    let expected = run_searches(&partition, &views[0]);
-    assert_eq!(run_searches(&partition, &views[1]), expected);
+    let snapshots = [open(file, &small), open(file, &large)];
+    let expected = run_searches(&partition, &snapshots[0]);
+    assert_eq!(run_searches(&partition, &snapshots[1]), expected);
     assert!((1..=6 * BLOCK_BYTES).contains(&small.used_bytes()));
     file.change(Vec::clear);
-    assert_eq!(run_searches(&partition, &views[1]), expected);
-    assert_ne!(run_searches(&partition, &views[0]), expected);
-    drop(views);
+    assert_eq!(run_searches(&partition, &snapshots[1]), expected);
+    assert_ne!(run_searches(&partition, &snapshots[0]), expected);
+    drop(snapshots);
     assert_eq!((small.used_bytes(), large.used_bytes()), (0, 0));
 }
 

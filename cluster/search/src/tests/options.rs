@@ -1,4 +1,5 @@
-//! Options of queries, sorts and aggregations: each has its effect, or is refused by name.
+//! Tests that each option of a query, sort or aggregation either takes effect or is rejected by
+//! name.
 
 use std::sync::atomic::AtomicBool;
 
@@ -8,7 +9,7 @@ use serde_json::{Map, Value, json};
 use super::TestPartition;
 use crate::{ParsedSearch, Result};
 
-/// A lane whose documents have the ids 0, 1 and so on.
+/// Creates a partition whose documents have the ids 0, 1 and so on.
 pub(super) fn partition(properties: Value, documents: Value) -> TestPartition {
     let mut partition =
         TestPartition { declared: json!({ "properties": properties }), ..TestPartition::default() };
@@ -50,7 +51,7 @@ fn ids_of(partition: &TestPartition, result: &SearchResult) -> Vec<usize> {
     stored.iter().map(|it| it.id.parse().unwrap()).collect()
 }
 
-/// The ids of the matches in rising order, or the reason for the refusal.
+/// Returns the ids of the matches in ascending order, or the error message.
 pub(super) fn find_with(
     partition: &TestPartition,
     query: &Value,

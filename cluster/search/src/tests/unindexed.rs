@@ -1,4 +1,5 @@
-//! Fields that documents have and the index does not: a search that depends on one is refused.
+//! Tests that a search is rejected if it depends on a field that documents have but the index
+//! lacks.
 
 use std::sync::atomic::AtomicBool;
 
@@ -9,7 +10,7 @@ use super::TestPartition;
 use super::options::{assert_finds, assert_rejects, find_with, partition};
 use crate::ParsedSearch;
 
-/// `site.area` has the given mapping.
+/// Creates a partition in which `site.area` has the given mapping.
 fn farms(area: Value) -> TestPartition {
     let site = json!({ "properties": { "town": { "type": "keyword" }, "area": area } });
     partition(
@@ -18,7 +19,8 @@ fn farms(area: Value) -> TestPartition {
     )
 }
 
-/// Queries that name `site.area`, a path inside it or a pattern for it, or ask if its parent exists.
+/// Queries that name `site.area`, a path inside it or a pattern for it, or test whether its parent
+/// exists.
 fn naming_area() -> Vec<Value> {
     let mut queries = Vec::new();
     for path in ["site.area", "site.area.acres"] {

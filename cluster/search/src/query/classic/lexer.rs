@@ -1,4 +1,4 @@
-//! The tokens of Lucene's query syntax.
+//! Splits a query in Lucene's syntax into tokens.
 
 use std::ops::Bound;
 
@@ -16,14 +16,15 @@ pub(super) enum Token<'a> {
     Colon,
     Boost(&'a str),
     Tilde(&'a str),
-    /// With its backslashes still in it, as are the next two.
+    /// The text still has its backslash escapes, here and in `Quoted` and `Range`.
     Term(&'a str),
     Quoted(&'a str),
     Range(Bound<&'a str>, Bound<&'a str>),
 }
 
 pub(super) fn tokenize(text: &str) -> Result<Vec<Token<'_>>> {
-    let (mut tokens, mut rest) = (Vec::new(), text.trim_start());
+    let mut tokens = Vec::new();
+    let mut rest = text.trim_start();
     while let Some(first) = rest.chars().next() {
         let after = &rest[first.len_utf8()..];
         let number =
@@ -41,7 +42,7 @@ pub(super) fn tokenize(text: &str) -> Result<Vec<Token<'_>>> {
             '~' => (Token::Tilde(number().0), number().1),
             '"' => quoted(after).map(|(text, remainder)| (Token::Quoted(text), remainder))?,
             '[' | '{' => range(first, after)?,
-            ']' | '}' => return Err(syntax_error(format!("[{first}] closes no range"))),
+            ']' | '}' => return Err(syntax_error(format!("[{first}] has no matching opening bracket"))),
             '/' => {
                 return Err(Error::unsupported(
                     "regular expressions in a query; write \\/ for a slash",
@@ -66,7 +67,7 @@ pub(super) fn syntax_error(cause: impl std::fmt::Display) -> Error {
     Error::invalid("parse_exception", format!("Failed to parse query: {cause}"))
 }
 
-/// Where the first character is that `stops` and has no backslash before it, or else the length.
+/// Returns the offset of the first unescaped character that satisfies `stops`, or else the length.
 fn find_unescaped(text: &str, stops: impl Fn(char) -> bool) -> usize {
     let mut is_escaped = false;
     let found = text.char_indices().find(|&(_, ch)| {
@@ -77,7 +78,7 @@ fn find_unescaped(text: &str, stops: impl Fn(char) -> bool) -> usize {
     found.map_or(text.len(), |(at, _)| at)
 }
 
-/// The text up to a quote, and what follows that.
+/// Splits `text` at the closing quote, into the quoted text and the rest.
 fn quoted(text: &str) -> Result<(&str, &str)> {
     let (inside, rest) = text.split_at(find_unescaped(text, |ch| ch == '"'));
     Ok((inside, rest.strip_prefix('"').ok_or_else(|| syntax_error("a quote is not closed"))?))
@@ -85,7 +86,7 @@ fn quoted(text: &str) -> Result<(&str, &str)> {
 
 fn range(opener: char, text: &str) -> Result<(Token<'_>, &str)> {
     let malformed =
-        || syntax_error("a range is written [low TO high], or with braces to leave an end out");
+        || syntax_error("a range must be [low TO high], with braces for exclusive bounds");
     fn value(text: &str) -> Result<(Option<&str>, &str)> {
         let text = text.trim_start();
         match text.strip_prefix('"') {

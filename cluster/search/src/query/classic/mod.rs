@@ -1,7 +1,10 @@
-//! `query_string` and `q=`: Lucene's query syntax, with the meaning that Elasticsearch gives it.
+//! `query_string` and `q=`: Lucene's classic query syntax, as Elasticsearch interprets it.
 //!
-//! `AND` and `OR` have no precedence there. Each only changes whether the clauses beside it are
-//! required.
+//! `lexer.rs` produces the tokens, and a recursive-descent parser compiles them directly to a plan.
+//!
+//! `AND` and `OR` have no precedence in this syntax. Each group is a flat list of clauses, and an
+//! operator only changes whether the clauses on either side of it are required. With the default
+//! operator `OR`, `a AND b OR c` therefore means `+a +b c`.
 
 mod lexer;
 
@@ -17,12 +20,12 @@ use crate::json::JsonOptions;
 use crate::limits::MAX_QUERY_DEPTH;
 use crate::{Error, Result};
 
-/// Where a clause looks.
+/// The fields that a clause searches.
 enum FieldScope {
     Fields(BoostedFields),
-    /// The same, where they are all that there are.
+    /// Every field of the index. A lone `*` then matches all documents.
     AllFields(BoostedFields),
-    /// After `_exists_:`, a word is the name of a field.
+    /// After `_exists_:`, a term is the name of a field.
     Exists,
 }
 
@@ -32,16 +35,14 @@ struct QueryStringParser<'a, 'c> {
     match_options: MatchOptions,
     phrase_slop: u32,
     allows_leading_wildcard: bool,
-    /// Whether each word is analyzed by itself, as before Elasticsearch 6.
+    /// Whether each whitespace-separated term is analyzed separately, as before Elasticsearch 6.
     splits_on_whitespace: bool,
 }
 
 impl QueryCompiler<'_> {
     pub(super) fn query_string(&mut self, options: &mut JsonOptions<'_>) -> Result<QueryPlan> {
-        let (text, mut match_options) = (
-            options.required_text("query")?,
-            self.parse_match_options("default_operator", options)?,
-        );
+        let text = options.required_text("query")?;
+        let mut match_options = self.parse_match_options("default_operator", options)?;
         if parse_type(&mut match_options, options)? {
             return Err(Error::unsupported("the type [phrase] in [query_string]"));
         }
@@ -51,9 +52,10 @@ impl QueryCompiler<'_> {
         options.allow_only("escape", &["false"])?;
         options.allow_only("auto_generate_phrase_queries", &["false"])?;
         options.allow_only("rewrite", &["constant_score", "constant_score_blended"])?;
-        // These matter only for a fuzzy word or a regular expression, which are refused, or for a
-        // stop word, which no analyzer here has.
+        // These matter only for fuzzy terms and regular expressions, which are rejected, or for
+        // stop words, which none of Pawl's analyzers has.
         options.ignore(&["fuzziness", "max_determinized_states", "enable_position_increments"]);
+
         let mut parser = QueryStringParser {
             tokens: &lexer::tokenize(&text)?,
             match_options,
@@ -64,26 +66,30 @@ impl QueryCompiler<'_> {
         };
         let plan = if parser.tokens.is_empty() { None } else { parser.clauses(&scope, 0)? };
         if !parser.tokens.is_empty() {
-            return Err(syntax_error("[)] closes nothing"));
+            return Err(syntax_error("[)] has no matching [(]"));
         }
         Ok(parser.match_options.minimum_should_match.apply(plan.unwrap_or(QueryPlan::MatchNone)))
     }
 }
 
 impl<'a> QueryStringParser<'a, '_> {
+    /// Consumes the next token if it is `token`, and returns whether it was.
     fn eat(&mut self, token: &Token<'_>) -> bool {
         let is_next = self.tokens.first() == Some(token);
         self.tokens = &self.tokens[usize::from(is_next)..];
         is_next
     }
 
+    /// Parses a list of clauses, up to a closing parenthesis or the end of the query.
     fn clauses(&mut self, scope: &FieldScope, depth: usize) -> Result<Option<QueryPlan>> {
         if depth > MAX_QUERY_DEPTH {
             return Err(syntax_error(format!(
                 "parentheses are nested deeper than the limit of {MAX_QUERY_DEPTH}"
             )));
         }
-        let (mut clauses, mut is_first) = (Vec::<(Occur, QueryPlan)>::new(), true);
+
+        let mut clauses = Vec::<(Occur, QueryPlan)>::new();
+        let mut is_first = true;
         while is_first || !matches!(self.tokens.first(), None | Some(Token::Close)) {
             let default = self.match_options.operator;
             if let Some(text) = self.plain_terms().filter(|_| !matches!(scope, FieldScope::Exists))
@@ -98,6 +104,9 @@ impl<'a> QueryStringParser<'a, '_> {
                 is_first = false;
                 continue;
             }
+
+            // `AND` makes the previous clause required. `OR` makes it optional, but only if the
+            // default operator is `AND`. A negated clause stays negated.
             let conjunction = [(Token::And, Occur::Must), (Token::Or, Occur::Should)];
             let conjunction = conjunction
                 .into_iter()
@@ -109,6 +118,7 @@ impl<'a> QueryStringParser<'a, '_> {
             {
                 *last = conjunction;
             }
+
             let occur = if self.eat(&Token::Not) {
                 Occur::MustNot
             } else if self.eat(&Token::Plus) && default == Occur::Should {
@@ -119,6 +129,7 @@ impl<'a> QueryStringParser<'a, '_> {
             clauses.extend(self.clause(scope, depth)?.map(|plan| (occur, plan)));
             is_first = false;
         }
+
         Ok(match &clauses[..] {
             [] => None,
             [(Occur::Must | Occur::Should, _)] => clauses.pop().map(|(_, plan)| plan),
@@ -126,8 +137,8 @@ impl<'a> QueryStringParser<'a, '_> {
         })
     }
 
-    /// The next words, if there are several that no operator or field claims. They are analyzed as
-    /// one text, so that a keyword may hold a space.
+    /// Returns the next terms, if there are at least two that belong to no operator or field name.
+    /// They are analyzed as one text, so that they can match a keyword that contains spaces.
     fn plain_terms(&self) -> Option<Vec<String>> {
         if self.splits_on_whitespace {
             return None;
@@ -151,6 +162,8 @@ impl<'a> QueryStringParser<'a, '_> {
         Some(plain.collect::<Vec<_>>()).filter(|terms| terms.len() > 1)
     }
 
+    /// Parses one clause: an optional `field:`, then a term, phrase, range or group, then any `^`
+    /// and `~` suffixes.
     fn clause(&mut self, outer_scope: &FieldScope, depth: usize) -> Result<Option<QueryPlan>> {
         let explicit_scope = match self.tokens {
             [Token::Term(name), Token::Colon, rest @ ..] => {
@@ -164,14 +177,17 @@ impl<'a> QueryStringParser<'a, '_> {
             _ => None,
         };
         let scope = explicit_scope.as_ref().unwrap_or(outer_scope);
+
         let (first, rest) =
-            self.tokens.split_first().ok_or_else(|| syntax_error("it ends too soon"))?;
+            self.tokens.split_first().ok_or_else(|| syntax_error("unexpected end of the query"))?;
         self.tokens = rest;
         let inner = if *first == Token::Open { self.clauses(scope, depth + 1)? } else { None };
         if *first == Token::Open && !self.eat(&Token::Close) {
             return Err(syntax_error("[(] is not closed"));
         }
-        let (mut boost, mut tilde) = (1.0, None);
+
+        let mut boost = 1.0;
+        let mut tilde = None;
         while let Some((token, rest)) = self.tokens.split_first() {
             match token {
                 Token::Boost(number) => boost = parse_boost(number)?,
@@ -180,6 +196,7 @@ impl<'a> QueryStringParser<'a, '_> {
             }
             self.tokens = rest;
         }
+
         let plan = match (first, tilde) {
             (Token::Quoted(text), slop) => {
                 let slop = slop.and_then(|slop| slop.parse::<f32>().ok()).map(|slop| slop as u32);
@@ -194,13 +211,15 @@ impl<'a> QueryStringParser<'a, '_> {
             (Token::Range(lower, upper), _) => self.range(scope, *lower, *upper)?,
             _ => {
                 return Err(syntax_error(
-                    "an operator stands where a word, a phrase or a range is expected",
+                    "expected a term, a phrase or a range, but found an operator",
                 ));
             }
         };
         Ok(plan.map(|plan| plan.boosted(boost)))
     }
 
+    /// Compiles an unquoted term, which may be a comparison such as `>=5`, a pattern, or plain
+    /// text.
     fn term(&mut self, scope: &FieldScope, term: &str) -> Result<Option<QueryPlan>> {
         let compared = |sign| term.strip_prefix(sign).filter(|value: &&str| !value.is_empty());
         if let Some(lower) =
@@ -213,6 +232,7 @@ impl<'a> QueryStringParser<'a, '_> {
         {
             return self.range(scope, Bound::Unbounded, upper);
         }
+
         let wildcard = WildcardElement::parse(term);
         let is_literal = |wildcard: &[WildcardElement]| {
             wildcard.iter().all(|element| element.as_char().is_some())
@@ -248,7 +268,7 @@ impl<'a> QueryStringParser<'a, '_> {
         }
     }
 
-    /// `word~0`. As with any fuzzy word, its case is normalized but it is not split.
+    /// Compiles `term~0`. Like any fuzzy term, it has its case normalised but is not tokenized.
     fn exact_term_query(&mut self, scope: &FieldScope, term: &str) -> Result<Option<QueryPlan>> {
         let has_wildcard =
             WildcardElement::parse(term).iter().any(|element| element.as_char().is_none());
@@ -288,7 +308,7 @@ impl<'a> QueryStringParser<'a, '_> {
         upper: Bound<&str>,
     ) -> Result<Option<QueryPlan>> {
         let (FieldScope::Fields(fields) | FieldScope::AllFields(fields)) = scope else {
-            return Err(syntax_error("[_exists_] takes the name of a field"));
+            return Err(syntax_error("[_exists_] requires a field name, not a range"));
         };
         let match_options = &self.match_options;
         self.compiler.dis_max_over_fields(fields, match_options, |compiler, path| {
@@ -301,7 +321,7 @@ impl<'a> QueryStringParser<'a, '_> {
     }
 }
 
-/// Unescapes a value that is not analyzed, and puts it in lower case if analyzing it would.
+/// Unescapes a value that is not analyzed, and lowercases it if the field's analyzer would.
 fn normalize(
     text: &str,
     compiler: &QueryCompiler<'_>,
