@@ -23,7 +23,7 @@
 //! | A document is checked with its new fields in place. | A rejected write decides a type. |
 //! | An incompatible value may stay if it is already stored. | It blocks updates of other fields. |
 //! | A mapping update keeps every type and date format. | Stored values can no longer be indexed. |
-//! | Parsing records each problem, and continues. | A mapping that was stored unchecked cannot open. |
+//! | Parsing continues after a problem. | A mapping that was stored unchecked cannot open. |
 //!
 //! A mapping may change in other ways after documents are indexed. [`Mapping::digest`] lets each
 //! segment detect whether a change affects it.
