@@ -1,4 +1,4 @@
-"""Random patterns, zones and times, and small mistakes in them."""
+"""Generates random date patterns, time zones and times, and small mutations of them."""
 
 from datetime import datetime, timezone
 from random import Random
@@ -9,7 +9,7 @@ dd MMM yyyy|MMM d, uuuu|dd/LLL/yy|EEE, dd MMM yyyy|E d MMM uuuu|uuuu-MM-dd eee|u
 YYYY-'W'ww-e|YYYYwwe|YY-w-EEE|Y w ee|uuuu-MM-dd QQQ|yyyy-MM-dd Q|uuuu-MM-dd qq|uuuu-MM-dd ww
 uuuu-MM W e|uuuu-MM F EEE|yyyy-MM-dd G|g|yyyy年M月d日|MMM ppd yyyy|yyyy-MM[-dd]|uuuu[-MM[-dd]]
 'day' d 'of' MM, ''yy|yyyy-MM|uuuuMM|MMM yyyy|MM-dd|YYYY-ww"""
-# With a time of day after one of these, OpenSearch drops the year.
+# These are used only alone, because OpenSearch drops the year if a time of day follows.
 YEARS = "yyyy|uuuu|yy|yyyy-QQ|yyyy-ww"
 NAMED_DATES = """MMMM d, yyyy|EEEE d MMMM uuuu|d LLLL yy|yyyy-MM-dd GGGG|uuuu-MM-dd QQQQ
 uuuu-MM-dd cccc|uuuu-MM-dd qqq|uuuu-MM-dd EEEEE|uuuu-MM-dd MMMMM|YYYY-MM-dd"""
@@ -24,10 +24,10 @@ Asia/Kolkata|Asia/Tokyo|Australia/Sydney|Australia/Lord_Howe|Pacific/Apia|Etc/GM
 OFFSET_IDS = """Z|GMT|UT|+8|-03|+0800|+05:30|-09:30|+01:02:03|+010203|GMT+8|GMT-3|UTC+08:00|UT+2
 GMT+0530|UTC-00:00|+18:00|-00:30|GMT0"""
 BAD_ZONES = "+19:00|+8:00|GMT+|8|Mars/Olympus|+08:60|UTC 8|PST"
-# How texts end.
+# Zone suffixes that `mutate` appends to a text.
 SUFFIXES = """Z|z|+01|+0130|+01:30|-08:00|-0800|+00:00|-00:00|+0000|+00|+01:30:15|+013015|+1|+18:01|UTC
 GMT|GMT+2|GMT+02:00|UTC-05:00|Europe/Paris|America/New_York|EST|EDT|CET"""
-# Days on which the clocks of one of the regions change, and the edges of months and years.
+# Days on which one of REGIONS changes its offset, and boundaries of months and years.
 EDGES = """2024-03-31|2024-10-27|2024-03-10|2024-11-03|2024-04-06|2024-10-05|2017-10-15|2018-02-18
 2011-12-30|2024-02-29|2023-02-28|2024-01-31|2020-12-31|2021-01-03|2024-12-30|2027-01-01|1999-12-31"""
 
@@ -41,7 +41,7 @@ def pick(rng: Random, table: str) -> str:
 
 
 def pattern(rng: Random, dates: str) -> str:
-    """A pattern of `DateTimeFormatter`."""
+    """Returns a random `DateTimeFormatter` pattern."""
     date, time = pick(rng, dates), pick(rng, TIMES)
     if rng.random() < 0.5:
         time += rng.choice(["", " "]) + pick(rng, OFFSETS)
@@ -55,7 +55,10 @@ def zone(rng: Random) -> str:
 
 
 def millis(rng: Random) -> int:
-    """A time from 1971 to 2100, often near an edge. Zone databases differ before 1970."""
+    """Returns a time from 1971 to 2100, often on one of the days in EDGES.
+
+    Earlier times are avoided because time zone databases disagree before 1970.
+    """
     if rng.random() < 0.4:
         return rng.randrange(365 * 86_400_000, 4_102_444_800_000)
     day = datetime.fromisoformat(pick(rng, EDGES)).replace(tzinfo=timezone.utc)
@@ -65,14 +68,14 @@ def millis(rng: Random) -> int:
 
 
 def distant_millis(rng: Random, last_year: int) -> int:
-    """A time from before the year 1 to about `last_year`."""
+    """Returns a time from before the year 1 to about `last_year`."""
     return rng.randrange(
         -70_000_000_000_000, rng.choice([0, (last_year - 1970) * 31_556_952_000])
     )
 
 
 def mutate(rng: Random, text: str) -> str:
-    """The text with one small change, which may or may not leave it valid."""
+    """Returns the text with one small change, which may or may not leave it valid."""
     at = rng.randrange(len(text) + 1)
     head, tail = text[:at], text[at:]
     without_zone = text.removesuffix("Z").removesuffix("+0000").removesuffix("+00:00")

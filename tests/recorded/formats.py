@@ -1,7 +1,7 @@
 """Cases for the `format` of mappings and queries: printing, indexing and range bounds.
 
-The values are what OpenSearch prints in each format, with and without mistakes. A case's answer is
-null if OpenSearch rejects it.
+The inputs are what OpenSearch prints in each format, both unchanged and mutated. A case's
+"answer" field holds OpenSearch's result, or null if OpenSearch rejects the input.
 """
 
 import re
@@ -23,8 +23,8 @@ OTHER_NAMES = """iso8601 strict_date_optional_time_nanos basic_date basic_date_t
 basic_date_time_no_millis basic_ordinal_date basic_ordinal_date_time basic_ordinal_date_time_no_millis
 basic_time basic_time_no_millis basic_t_time basic_t_time_no_millis week_year epoch_millis epoch_second
 epoch_micros dateOptionalTime strictDateHourMinute 8uuuu-MM-dd rfc3339_lenient"""
-# Patterns in which OpenSearch drops a field, and what Pawl reads them as: the pattern, and a suffix
-# for the text.
+# Patterns from which OpenSearch drops a field and Pawl does not. Each maps to the pattern
+# and the text suffix that make OpenSearch compute what Pawl does.
 EQUIVALENTS = {
     "yyyy-MM-dd hh:mm:ss": ("yyyy-MM-dd hh:mm:ss a", " AM"),
     "dd/MM/yy K:mm": ("dd/MM/yy K:mm a", " AM"),
@@ -32,7 +32,7 @@ EQUIVALENTS = {
     "YYYY-MM-dd'T'HH:mm:ssZ": ("yyyy-MM-dd'T'HH:mm:ssZ", ""),
 }
 EPOCHS = "0|-0|1|-1|+1|007|1.|1.5|.5|1.9999|1.0000001|1.1234567891|1e3|1716398763.001| 1|-|NaN|"
-# Values that a random change is unlikely to make.
+# Values that a random mutation is unlikely to produce.
 EDGE_VALUES = {
     "epoch_millis": f"{EPOCHS}|-1.5|-0.001|9223372036854775808",
     "epoch_micros": f"{EPOCHS}|-1.5|-1000|-1001",
@@ -47,7 +47,7 @@ EDGE_VALUES = {
     "uuuu-MM-dd||uuuu-dd-MM": "2024-25-03|2024-03-25",
     "yyyyMMdd||epoch_millis": "20241340|1716398763000",
 }
-# With documents at both ends of time, OpenSearch cannot simplify a range.
+# Documents at these extreme times stop OpenSearch from simplifying a range query.
 EXTREMES = [-(2**62), 2**62]
 FIELDS_PER_INDEX = 400
 
@@ -103,7 +103,8 @@ def custom_format(rng: Random) -> str:
         parts.append(
             rng.choice([dates.pattern(rng, dates.DATES), "epoch_millis", "date_time"])
         )
-    # OpenSearch would read a number by these letters in `gte`, and as an epoch count in `lte`.
+    # With these pattern letters, OpenSearch would parse a number by the pattern in `gte`,
+    # but as an epoch timestamp in `lte`.
     if "epoch_millis" in parts:
         parts = [it for it in parts if not it.startswith(("A", "N", "g"))]
     return rng.choice(["||", " || "]).join(parts)
@@ -111,11 +112,13 @@ def custom_format(rng: Random) -> str:
 
 def printed(server: OpenSearch, format: str, id: int) -> str | None:
     fields = [{"field": "at", "format": format}]
-    answer = server.ask(
+    response = server.post(
         "_search", {"query": {"ids": {"values": [id]}}, "docvalue_fields": fields}
     )
     return (
-        None if "error" in answer else str(answer["hits"]["hits"][0]["fields"]["at"][0])
+        None
+        if "error" in response
+        else str(response["hits"]["hits"][0]["fields"]["at"][0])
     )
 
 
@@ -123,14 +126,14 @@ def bound(
     server: OpenSearch, format: str, operator: str, text: str, zone: str
 ) -> int | None:
     query = {"range": {"at": {operator: text, "format": format, "time_zone": zone}}}
-    answer = server.ask("_validate/query?explain=true", {"query": query})
-    if not answer.get("valid"):
+    response = server.post("_validate/query?explain=true", {"query": query})
+    if not response.get("valid"):
         return None
     ends = re.search(
-        r"\[(-?\d+) TO (-?\d+)\]", answer["explanations"][0]["explanation"]
+        r"\[(-?\d+) TO (-?\d+)\]", response["explanations"][0]["explanation"]
     )
     if ends is None:
-        raise RuntimeError(answer)
+        raise RuntimeError(response)
     return int(ends[1 if operator == "gte" else 2])
 
 
@@ -149,14 +152,15 @@ def range_case(server: OpenSearch, rng: Random, format: str, text: str) -> Json:
             + "".join(steps)
             + rng.choice([""] * 20 + ["+", "/2d", "+1x", " ", "1d"])
         )
-    # OpenSearch shifts a count from the epoch by the zone, and ignores the zone for `basic_date`.
+    # OpenSearch shifts an epoch timestamp by the zone, and ignores the zone for `basic_date`.
     if format == "basic_date" or "epoch" in format and re.fullmatch(r"-?[\d.]+", text):
         zone = "Z"
-    asked, suffix = EQUIVALENTS.get(format, (format, ""))
-    answer = [
-        bound(server, asked, it, text + suffix + math, zone) for it in ("gte", "lte")
+    sent_format, suffix = EQUIVALENTS.get(format, (format, ""))
+    bounds = [
+        bound(server, sent_format, it, text + suffix + math, zone)
+        for it in ("gte", "lte")
     ]
-    return {"format": format, "range": text + math, "zone": zone, "answer": answer}
+    return {"format": format, "range": text + math, "zone": zone, "answer": bounds}
 
 
 def index_cases(server: OpenSearch, values: list[tuple[str, str]]) -> Iterator[Json]:
@@ -166,9 +170,9 @@ def index_cases(server: OpenSearch, values: list[tuple[str, str]]) -> Iterator[J
             it: f"f{n}"
             for n, it in enumerate(formats[start : start + FIELDS_PER_INDEX])
         }
-        asked = {it: EQUIVALENTS.get(it, (it, "")) for it in fields}
+        equivalents = {it: EQUIVALENTS.get(it, (it, "")) for it in fields}
         mappings = {
-            name: {"type": "date", "format": asked[it][0]}
+            name: {"type": "date", "format": equivalents[it][0]}
             for it, name in fields.items()
         }
         server.replace_index({"properties": mappings})
@@ -177,13 +181,16 @@ def index_cases(server: OpenSearch, values: list[tuple[str, str]]) -> Iterator[J
         ]
         lines: list[Json] = []
         for id, (format, text) in enumerate(batch):
-            lines += [{"index": {"_id": id}}, {fields[format]: text + asked[format][1]}]
+            lines += [
+                {"index": {"_id": id}},
+                {fields[format]: text + equivalents[format][1]},
+            ]
         server.bulk(lines)
         search = {
             "size": len(batch),
             "docvalue_fields": [{"field": "f*", "format": "epoch_millis"}],
         }
-        hits = server.ask("_search", search)["hits"]["hits"]
+        hits = server.post("_search", search)["hits"]["hits"]
         stored = {
             int(hit["_id"]): int(it[0]) for hit in hits for it in hit["fields"].values()
         }

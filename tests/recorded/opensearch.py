@@ -1,4 +1,4 @@
-"""A small client for the OpenSearch whose answers are recorded."""
+"""A minimal client for the OpenSearch server whose results are recorded."""
 
 import http.client
 import json
@@ -14,15 +14,15 @@ class OpenSearch:
         self.index = index
 
     def send(self, method: str, path: str, body: str | None) -> Json:
-        """Returns the answer, even if it is an error."""
+        """Returns the response, even if it is an error."""
         data = None if body is None else body.encode()
         self.connection.request(
             method, path, data, {"content-type": "application/json"}
         )
-        answer: Json = json.load(self.connection.getresponse())
-        return answer
+        response: Json = json.load(self.connection.getresponse())
+        return response
 
-    def ask(self, endpoint: str, body: Json) -> Json:
+    def post(self, endpoint: str, body: Json) -> Json:
         return self.send("POST", f"/{self.index}/{endpoint}", json.dumps(body))
 
     def delete_index(self) -> None:
@@ -32,9 +32,9 @@ class OpenSearch:
         self.delete_index()
         settings = {"number_of_replicas": 0, "max_docvalue_fields_search": 1000}
         body = json.dumps({"settings": settings, "mappings": mappings})
-        answer = self.send("PUT", f"/{self.index}", body)
-        if "error" in answer:
-            raise RuntimeError(answer)
+        response = self.send("PUT", f"/{self.index}", body)
+        if "error" in response:
+            raise RuntimeError(response)
 
     def bulk(self, lines: list[Json]) -> list[Json]:
         """Returns the result of each action."""

@@ -1,4 +1,4 @@
-"""Records OpenSearch's answers to generated dates and texts, as lines of JSON."""
+"""Records OpenSearch's results for generated dates and texts, as JSON lines."""
 
 import argparse
 import json
@@ -10,7 +10,7 @@ import scripts
 import words
 from opensearch import OpenSearch
 
-PARTS = {"formats": formats.cases, "scripts": scripts.cases, "words": words.cases}
+SUITES = {"formats": formats.cases, "scripts": scripts.cases, "words": words.cases}
 
 
 def main() -> None:
@@ -19,7 +19,7 @@ def main() -> None:
     parser.add_argument("directory", type=Path)
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--sample", action="store_true", help="record only a few cases")
-    parser.add_argument("--only", choices=PARTS, help="record only one part")
+    parser.add_argument("--only", choices=SUITES, help="record only one suite")
     parser.add_argument(
         "--index", default="pawl-recording", help="an index to replace and delete"
     )
@@ -27,8 +27,8 @@ def main() -> None:
     options.directory.mkdir(parents=True, exist_ok=True)
     server = OpenSearch(options.url, options.index)
     try:
-        for name in [options.only] if options.only else PARTS:
-            cases = PARTS[name](server, random.Random(options.seed), options.sample)
+        for name in [options.only] if options.only else SUITES:
+            cases = SUITES[name](server, random.Random(options.seed), options.sample)
             lines = [
                 json.dumps(it, ensure_ascii=False, separators=(",", ":"))
                 for it in cases

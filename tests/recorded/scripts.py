@@ -1,7 +1,7 @@
 """Cases for dates in update scripts.
 
-A case is the parameters for `dates.painless`. Its answer is the string that the script leaves in `x`,
-or null if the script fails.
+A case holds the parameters for `dates.painless`. Its "answer" field is the string that the
+script leaves in `x`, or null if the script fails.
 """
 
 import time
@@ -56,7 +56,7 @@ def run(server: OpenSearch, cases: list[Json]) -> list[Json]:
 
 
 def moment(rng: Random) -> Json:
-    """The parameters for a value to print."""
+    """Returns the parameters that describe a date-time value to print."""
     if rng.random() < 0.05:
         return {"millis": dates.distant_millis(rng, 9999), "zone": "Z", "kind": "zoned"}
     kind = rng.choices(["zoned", "offset", "local", "date"], [8, 1, 1, 1])[0]
@@ -78,7 +78,8 @@ def pattern_case(rng: Random) -> Json:
 
 def constant_case(rng: Random) -> Json:
     case = {"action": "print", "constant": dates.pick(rng, CONSTANTS), **moment(rng)}
-    # Pawl also prints negative years where Java has no room for a sign.
+    # Skip a known difference: Pawl prints a negative year even where Java's format has no
+    # room for a sign.
     return (
         case
         if case["millis"] > 0 or case["constant"].startswith("ISO")
@@ -110,7 +111,7 @@ def zone_case(rng: Random) -> Json:
 
 
 def parse_cases(rng: Random, printed: Json) -> Iterator[Json]:
-    """Parses what a case printed, with and without a mistake."""
+    """Yields cases that parse what `printed` produced, both unchanged and mutated."""
     if printed["answer"] is None or printed["action"] == "move":
         return
     for text in (printed["answer"], dates.mutate(rng, printed["answer"])):

@@ -1,4 +1,4 @@
-"""Cases for the analyzers: a text, and the tokens that OpenSearch makes of it."""
+"""Cases for the analyzers: a text, and the tokens that OpenSearch produces from it."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -7,14 +7,14 @@ from random import Random
 from opensearch import Json, OpenSearch
 
 TEXTS = Path(__file__).with_name("texts.txt").read_text("utf-8").rstrip().split("\n")
-# "lowercase" is the normalizer.
+# "lowercase" is a normalizer, not an analyzer.
 ANALYZERS = ["standard", "simple", "whitespace", "keyword", "lowercase"]
 # A few characters of each class that the standard tokenizer has a rule for.
-WORD_PARTS = "aZéאב19٣アｶ_‿.:',;\"’- \n\u0301\u00ad\u200d\u200b漢々あ한กั𐐒"
-EMOJI_PARTS = (
+WORD_CHARS = "aZéאב19٣アｶ_‿.:',;\"’- \n\u0301\u00ad\u200d\u200b漢々あ한กั𐐒"
+EMOJI_CHARS = (
     "👍👩❤©ℹ🏽🇳🇴#1_a \u200d\u200d\ufe0f\ufe0f\ufe0e\u20e3\u0301\U000e0067\U000e007f"
 )
-# Where each code point is tried. Together they tell the classes apart.
+# Each code point is tested in all of these contexts, which together identify its class.
 CONTEXTS = [
     "{0}",
     "a{0}a",
@@ -25,7 +25,8 @@ CONTEXTS = [
     "👍\u200d{0}",
     "{0}\ufe0f\u0301",
 ]
-# Java 25 has the letters and cases of Unicode 16, and Rust has these newer ones too.
+# Code points to skip. Java 25 has the letters and case mappings of Unicode 16, while Rust
+# also has these newer ones.
 NEWER_CASES = {0xA7CE, 0xA7D2, 0xA7D4, *range(0x16EA0, 0x16EB9)}
 
 
@@ -39,7 +40,7 @@ def cases(server: OpenSearch, rng: Random, is_sample: bool) -> Iterator[Json]:
         )
     yield from (case(server, "keyword", text) for text in ["", *TEXTS[:3]])
     for _ in range(150 if is_sample else 4000):
-        yield case(server, rng.choices(ANALYZERS, [12, 2, 2, 1, 1])[0], mixture(rng))
+        yield case(server, rng.choices(ANALYZERS, [12, 2, 2, 1, 1])[0], mixed_text(rng))
     for _ in range(6 if is_sample else 400):
         yield case(server, rng.choice(ANALYZERS[:3]), long_words(rng))
     if not is_sample:
@@ -48,8 +49,8 @@ def cases(server: OpenSearch, rng: Random, is_sample: bool) -> Iterator[Json]:
 
 def case(server: OpenSearch, analyzer: str, text: str) -> Json:
     kind = "normalizer" if analyzer == "lowercase" else "analyzer"
-    tokens = server.ask("_analyze", {kind: analyzer, "text": text})["tokens"]
-    # Pawl numbers the tokens of a text in turn.
+    tokens = server.post("_analyze", {kind: analyzer, "text": text})["tokens"]
+    # Pawl numbers tokens consecutively, so positions are checked here and not recorded.
     if [token["position"] for token in tokens] != list(range(len(tokens))):
         raise RuntimeError(f"the positions in {text!r} have a gap")
     return {
@@ -59,9 +60,9 @@ def case(server: OpenSearch, analyzer: str, text: str) -> Json:
     }
 
 
-def mixture(rng: Random) -> str:
+def mixed_text(rng: Random) -> str:
     if rng.random() < 0.7:
-        alphabet = rng.choice([WORD_PARTS, EMOJI_PARTS, "".join(map(chr, range(128)))])
+        alphabet = rng.choice([WORD_CHARS, EMOJI_CHARS, "".join(map(chr, range(128)))])
         return "".join(rng.choices(rng.sample(alphabet, 10), k=30))
     pieces = []
     for text in rng.choices(TEXTS, k=8):
@@ -71,8 +72,8 @@ def mixture(rng: Random) -> str:
 
 
 def long_words(rng: Random) -> str:
-    """Runs that end near the greatest length of a token."""
-    alphabet = WORD_PARTS + EMOJI_PARTS
+    """Returns a text with a run of one character that ends near the token length limit."""
+    alphabet = WORD_CHARS + EMOJI_CHARS
     run = rng.choice("aÉ1_ก𐐒\u200d" + rng.choice(alphabet))
     length = rng.choice([127, 254, 254, 510]) + rng.randrange(-3, 3)
     return (
@@ -86,7 +87,7 @@ def every_code_point(server: OpenSearch) -> Iterator[Json]:
     points = [*range(0xD800), *range(0xE000, 0x33500), *range(0xE0000, 0xE0200)]
     for start in range(0, len(points), 256):
         chars = [chr(it) for it in points[start : start + 256] if it not in NEWER_CASES]
-        # The large blocks of ideographs are uniform.
+        # The large blocks of ideographs behave uniformly, so one context is enough for them.
         is_ideographic = (
             "\u3400" <= chars[0] < "\u9f00" or "\U00020000" <= chars[0] < "\U000e0000"
         )

@@ -1,4 +1,4 @@
-// The same tests for each major version of the official JavaScript client.
+// Runs the same tests on each major version of the official JavaScript client.
 
 import assert from 'node:assert/strict';
 import { randomUUID } from 'node:crypto';
@@ -33,9 +33,9 @@ for (const name of ['elasticsearch-8', 'elasticsearch-9']) {
         }
       }
       const keyed = new Client({ nodes, Serializer: WithSets, Transport: idempotent(SniffingTransport) });
-      const own = `${index}-sets`;
-      await keyed.bulk({ index: own, operations: [{ index: { _id: '1' } }, { tags: new Set(['a']) }] });
-      assert.deepEqual(await keyed.getSource({ index: own, id: '1' }), { tags: ['a'] });
+      const setsIndex = `${index}-sets`;
+      await keyed.bulk({ index: setsIndex, operations: [{ index: { _id: '1' } }, { tags: new Set(['a']) }] });
+      assert.deepEqual(await keyed.getSource({ index: setsIndex, id: '1' }), { tags: ['a'] });
       await keyed.close();
     });
 
@@ -55,7 +55,7 @@ for (const name of ['elasticsearch-8', 'elasticsearch-9']) {
       assert.deepEqual(await source('sku'), { left: 1 });
     });
 
-    it('counts every one of many scripted updates at once', async () => {
+    it('counts every one of many concurrent scripted updates', async () => {
       const script = { source: 'ctx._source.n += params.by', params: { by: 2 } };
       const add = () => client.update({ index, id: 'counter', script, upsert: { n: 2 } });
       await Promise.all(Array.from({ length: 50 }, add));

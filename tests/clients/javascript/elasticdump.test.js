@@ -1,4 +1,4 @@
-// elasticdump, out of a cluster and back into it.
+// Tests that elasticdump can export an index from a cluster and import it again.
 
 import assert from 'node:assert/strict';
 import { execFile } from 'node:child_process';
@@ -22,12 +22,12 @@ const dump = (type, input, output) =>
 
 it('dumps an index to files and restores it under another name', async (test) => {
   const client = new Client({ node });
-  const folder = await mkdtemp(join(tmpdir(), 'dump-'));
+  const directory = await mkdtemp(join(tmpdir(), 'dump-'));
   const [from, to] = [`dump-${randomUUID()}`, `dump-${randomUUID()}`];
   test.after(async () => {
     await client.indices.delete({ index: [from, to] });
     await client.close();
-    await rm(folder, { recursive: true });
+    await rm(directory, { recursive: true });
   });
   await client.indices.create({
     index: from,
@@ -40,8 +40,8 @@ it('dumps an index to files and restores it under another name', async (test) =>
   });
 
   for (const type of ['settings', 'mapping', 'data']) {
-    await dump(type, `${node}/${from}`, join(folder, type));
-    await dump(type, join(folder, type), `${node}/${to}`);
+    await dump(type, `${node}/${from}`, join(directory, type));
+    await dump(type, join(directory, type), `${node}/${to}`);
   }
 
   const contents = async (index) => {

@@ -1,5 +1,5 @@
-// The page at /_ui, in headless Chromium, on a cluster of `pawl dev`. This kills a node.
-// SCREENSHOTS may name a folder for pictures of it, and CHROMIUM the browser.
+// Tests the status page at /_ui in headless Chromium, on a `pawl dev` cluster. Kills a node.
+// Set SCREENSHOTS to a directory to save screenshots, and CHROMIUM to choose the browser binary.
 
 import assert from 'node:assert/strict';
 import { execFileSync } from 'node:child_process';
@@ -13,14 +13,14 @@ import { chromium } from 'playwright-core';
 const urls = env.PAWL_URLS.split(',');
 const MARKUP = '<img src=x onerror="document.title=1"></td><script>alert(1)</script>&amp;';
 const client = new Client({ node: urls[2] });
-const faults = [];
+const problems = [];
 let browser, page;
 
 const lock = (name, body) => client.transport.request({ method: 'POST', path: `/_lock/${name}`, body });
-const shows = (part, text) => page.locator(part).filter({ hasText: text }).first().waitFor();
-const rowOf = (name) => page.locator('#nodes tr').filter({ hasText: new RegExp(`^${name}`) });
+const waitForText = (selector, text) => page.locator(selector).filter({ hasText: text }).first().waitFor();
+const nodeRow = (name) => page.locator('#nodes tr').filter({ hasText: new RegExp(`^${name}`) });
 
-async function picture(name) {
+async function saveScreenshot(name) {
   if (!env.SCREENSHOTS) return;
   await setTimeout(6000);
   await page.screenshot({ path: join(env.SCREENSHOTS, `${name}.png`), fullPage: true });
@@ -37,9 +37,9 @@ before(async () => {
   browser = await chromium.launch({ executablePath });
   page = await browser.newPage({ viewport: { width: 1200, height: 600 } });
   page.setDefaultTimeout(60_000);
-  page.on('pageerror', (error) => faults.push(error));
-  page.on('dialog', (dialog) => faults.push(dialog.message()));
-  page.on('request', (it) => urls.some((url) => it.url().startsWith(url)) || faults.push(it.url()));
+  page.on('pageerror', (error) => problems.push(error));
+  page.on('dialog', (dialog) => problems.push(dialog.message()));
+  page.on('request', (it) => urls.some((url) => it.url().startsWith(url)) || problems.push(it.url()));
   await client.indices.create({ index: 'stock', settings: { number_of_shards: 3 } });
   await client.indices.create({ index: 'orders', settings: { number_of_shards: 2 } });
   await page.goto(`${urls[0]}/_ui`);
@@ -47,7 +47,7 @@ before(async () => {
 
 after(() => Promise.all([browser?.close(), client.close()]));
 
-it('shows a failover under load, also of the node that serves it', async () => {
+it('shows a failover under load, even of the node that serves the page', async () => {
   let [isRunning, sold] = [true, 0];
   const buy = async () => {
     for (let n = 0; isRunning; n++) {
@@ -62,24 +62,24 @@ it('shows a failover under load, also of the node that serves it', async () => {
   const waiting = lock('reports/daily', { owner: 'worker-8', wait: '5m' });
   const buyers = Promise.all([buy(), buy()]);
   try {
-    await shows('#health', 'green');
-    await shows('#rates .writes b', /[1-9]/);
-    await shows('#conflicts tr', 'order-1');
-    await shows('#locks tr', /reports\/daily.*worker-3.*worker-8/);
-    await rowOf('n0').filter({ hasText: 'leader' }).waitFor();
-    await picture('green');
+    await waitForText('#health', 'green');
+    await waitForText('#rates .writes b', /[1-9]/);
+    await waitForText('#conflicts tr', 'order-1');
+    await waitForText('#locks tr', /reports\/daily.*worker-3.*worker-8/);
+    await nodeRow('n0').filter({ hasText: 'leader' }).waitFor();
+    await saveScreenshot('green');
 
-    await rowOf('n0').getByRole('button', { name: 'kill' }).click();
+    await nodeRow('n0').getByRole('button', { name: 'kill' }).click();
     await page.waitForURL(`${urls[1]}/_ui`);
-    await shows('#health', 'yellow');
-    await shows('#reasons', 'has a copy on n0, which is down');
-    await shows('#nodes', 'leader');
-    await shows('#shards', /down −\d+/);
+    await waitForText('#health', 'yellow');
+    await waitForText('#reasons', 'has a copy on n0, which is down');
+    await waitForText('#nodes', 'leader');
+    await waitForText('#shards', /down −\d+/);
     assert.equal(await page.locator('#shards .badge', { hasText: 'primary' }).count(), 5);
-    await picture('failover');
+    await saveScreenshot('failover');
 
-    await rowOf('n0').getByRole('button', { name: 'start' }).click();
-    await shows('#health', 'green');
+    await nodeRow('n0').getByRole('button', { name: 'start' }).click();
+    await waitForText('#health', 'green');
   } finally {
     isRunning = false;
     await client.transport.request({ method: 'DELETE', path: '/_lock/reports/daily', querystring: 'force' });
@@ -89,32 +89,32 @@ it('shows a failover under load, also of the node that serves it', async () => {
   assert.equal(aggregations.sold.value, sold);
 });
 
-it('keeps markup in ids, sources, lock names and owners as text', async () => {
+it('renders markup in ids, sources, lock names and owners as text', async () => {
   for (let n = 0; n < 2; n++) {
     await client.create({ index: "a&b'c", id: MARKUP, document: { note: MARKUP } }, { ignore: [409] });
   }
   await lock(encodeURIComponent(MARKUP), { owner: `owner${MARKUP}`, mode: 'shared' });
   await lookUp("a&b'c", MARKUP);
-  await shows('#conflicts td', MARKUP);
-  await shows('#locks tr', `${MARKUP}owner${MARKUP}`);
-  await shows('#shards td', "a&b'c");
-  await shows('#document', '"found" : true');
+  await waitForText('#conflicts td', MARKUP);
+  await waitForText('#locks tr', `${MARKUP}owner${MARKUP}`);
+  await waitForText('#shards td', "a&b'c");
+  await waitForText('#document', '"found" : true');
   assert.equal(JSON.parse(await page.locator('#document').textContent()).docs[0]._source.note, MARKUP);
-  await picture('markup');
+  await saveScreenshot('markup');
   await lookUp('nowhere', '..');
-  await shows('#document', 'no such index');
+  await waitForText('#document', 'no such index');
   assert.equal(await page.locator('body img, body script').count(), 0);
   assert.equal(await page.title(), 'Pawl');
-  assert.deepEqual(faults, []);
+  assert.deepEqual(problems, []);
 });
 
 it('works for a user with a password', async () => {
   const [username, password] = ['operator', 'only for this test'];
   await client.security.putUser({ username, password, roles: ['admin'] });
-  await shows('#health', 'unknown');
+  await waitForText('#health', 'unknown');
   page = await browser.newPage({ httpCredentials: { username, password } });
   await page.goto(`${urls[2]}/_ui/`);
-  await shows('#health', 'green');
+  await waitForText('#health', 'green');
   await lookUp('stock', 'sku-0');
-  await shows('#document', 'sold');
+  await waitForText('#document', 'sold');
 });

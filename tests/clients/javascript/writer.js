@@ -1,4 +1,4 @@
-// Writes through the stock client, for test_resend.py. writer.py does the same.
+// Writes through the official client, for test_resend.py. writer.py is the Python equivalent.
 //
 // node writer.js CLIENT URLS INDEX OPERATION COUNT keyed|plain
 
@@ -35,9 +35,9 @@ if (operation === 'bulk') {
     delete: () => client.delete({ index, id: '1' }),
     mixed: () => client.bulk({ index, operations }),
   }[operation];
-  let left = Number(count);
+  let remaining = Number(count);
   const work = async () => {
-    while (left-- > 0) await write();
+    while (remaining-- > 0) await write();
   };
   await Promise.all(Array.from({ length: 16 }, work));
 }

@@ -1,4 +1,4 @@
-"""A cluster of a test's own, whose nodes it can kill and start."""
+"""A private cluster for a test, which can kill and restart its nodes."""
 
 import http.client
 import json
@@ -9,11 +9,15 @@ import subprocess
 import tempfile
 import time
 
-PATIENCE_SECONDS = 120
+TIMEOUT_SECONDS = 120
 
 
 def free_addresses(count):
-    """Below the ephemeral ports, so that no connection takes a dead node's port."""
+    """Returns unused loopback addresses.
+
+    The ports are below the ephemeral range, so that no outgoing connection can take the
+    port of a node that is down.
+    """
     found = []
     for port in random.sample(range(10000, 30000), 1000):
         with socket.socket() as probe:
@@ -27,15 +31,15 @@ def free_addresses(count):
     raise RuntimeError("no free ports")
 
 
-def until(condition):
-    deadline = time.monotonic() + PATIENCE_SECONDS
+def wait_until(condition):
+    deadline = time.monotonic() + TIMEOUT_SECONDS
     while not condition():
         if time.monotonic() > deadline:
             raise TimeoutError(condition)
         time.sleep(0.01)
 
 
-class Nodes:
+class Cluster:
     def __init__(self, count):
         addresses = free_addresses(2 * count)
         self.http, self.transport = addresses[:count], addresses[count:]
@@ -82,4 +86,4 @@ class Nodes:
             except OSError:
                 return False
 
-        until(is_green)
+        wait_until(is_green)

@@ -1,4 +1,4 @@
-"""The same tests for whichever official Python client is installed."""
+"""Runs the same tests on whichever official Python client is installed."""
 
 import os
 import unittest
@@ -25,34 +25,34 @@ class ClientTest(unittest.TestCase):
     def setUp(self):
         self.client = Client(URLS)
         self.index = f"client-{uuid.uuid4()}"
-        self.place = {"index": self.index, **({"doc_type": "item"} if TYPED else {})}
+        self.target = {"index": self.index, **({"doc_type": "item"} if TYPED else {})}
 
     def tearDown(self):
         self.client.indices.delete(index=self.index)
         self.client.transport.close()
 
     def source(self, id):
-        return self.client.get(**self.place, id=id)["_source"]
+        return self.client.get(**self.target, id=id)["_source"]
 
     def test_only_the_first_create_succeeds(self):
-        self.client.create(**self.place, id="ü/1", body={"owner": "a"})
+        self.client.create(**self.target, id="ü/1", body={"owner": "a"})
         with self.assertRaises(library.ConflictError):
-            self.client.create(**self.place, id="ü/1", body={"owner": "b"})
+            self.client.create(**self.target, id="ü/1", body={"owner": "b"})
         self.assertEqual(self.source("ü/1"), {"owner": "a"})
 
     @unittest.skipIf(TYPED, "this client has no tasks.get")
     def test_a_delete_by_query_runs_as_a_task(self):
-        self.client.index(**self.place, id="1", body={"left": 0})
+        self.client.index(**self.target, id="1", body={"left": 0})
         task = self.client.delete_by_query(
-            **self.place, body={"query": {"match_all": {}}}, wait_for_completion=False
+            **self.target, body={"query": {"match_all": {}}}, wait_for_completion=False
         )["task"]
         result = self.client.tasks.get(task_id=task, wait_for_completion=True)
         self.assertEqual(result["response"]["deleted"], 1)
         self.assertEqual(self.client.tasks.list(actions="*byquery")["nodes"], {})
 
     def test_compare_and_set_succeeds_once(self):
-        self.client.index(**self.place, id="1", body={"left": 2})
-        read = self.client.get(**self.place, id="1")
+        self.client.index(**self.target, id="1", body={"left": 2})
+        read = self.client.get(**self.target, id="1")
         if TYPED:
             unchanged = {"version": read["_version"]}
         else:
@@ -60,23 +60,23 @@ class ClientTest(unittest.TestCase):
                 "if_seq_no": read["_seq_no"],
                 "if_primary_term": read["_primary_term"],
             }
-        self.client.index(**self.place, id="1", body={"left": 1}, **unchanged)
+        self.client.index(**self.target, id="1", body={"left": 1}, **unchanged)
         with self.assertRaises(library.ConflictError):
-            self.client.index(**self.place, id="1", body={"left": 0}, **unchanged)
+            self.client.index(**self.target, id="1", body={"left": 0}, **unchanged)
         self.assertEqual(self.source("1"), {"left": 1})
 
     def test_a_scripted_update_returns_the_new_source(self):
         if TYPED:
-            script, asked = {"inline": "ctx._source.n += by"}, {"fields": "_source"}
+            script, params = {"inline": "ctx._source.n += by"}, {"fields": "_source"}
         else:
-            script, asked = {"source": "ctx._source.n += params.by"}, {}
+            script, params = {"source": "ctx._source.n += params.by"}, {}
         body = {"script": {**script, "params": {"by": 5}}, "upsert": {"n": 1}}
         if not TYPED:
             body["_source"] = True
-        answers = [
-            self.client.update(**self.place, id="1", body=body, **asked) for _ in "ab"
+        responses = [
+            self.client.update(**self.target, id="1", body=body, **params) for _ in "ab"
         ]
-        self.assertEqual([it["get"]["_source"]["n"] for it in answers], [1, 6])
+        self.assertEqual([it["get"]["_source"]["n"] for it in responses], [1, 6])
 
     def test_the_bulk_helper_counts_successes_and_reports_conflicts(self):
         def action(op_type, id, **rest):
@@ -89,7 +89,7 @@ class ClientTest(unittest.TestCase):
         with self.assertRaises(helpers.BulkIndexError) as caught:
             helpers.bulk(self.client, actions[2:3])
         self.assertEqual(caught.exception.errors[0]["create"]["status"], 409)
-        docs = self.client.mget(**self.place, body={"ids": [1, 2, 1200]})["docs"]
+        docs = self.client.mget(**self.target, body={"ids": [1, 2, 1200]})["docs"]
         sources = [doc.get("_source") for doc in docs]
         self.assertEqual(sources, [{"n": 0}, None, {"n": 1200}])
 
@@ -116,17 +116,17 @@ class ClientTest(unittest.TestCase):
         self.client.indices.delete(index=copy)
 
     def test_other_errors_have_their_own_types_too(self):
-        self.client.index(**self.place, id="1", body={})
-        self.assertFalse(self.client.exists(**self.place, id="2"))
+        self.client.index(**self.target, id="1", body={})
+        self.assertFalse(self.client.exists(**self.target, id="2"))
         with self.assertRaises(library.NotFoundError):
             self.source("2")
         with self.assertRaisesRegex(library.RequestError, "illegal_argument"):
-            self.client.update(**self.place, id="1", body={"script": "1 +"})
+            self.client.update(**self.target, id="1", body={"script": "1 +"})
 
     def test_a_sniffing_client_that_compresses_finds_every_node(self):
         client = Client(URLS[:1], sniff_on_start=True, http_compress=True)
         self.addCleanup(client.transport.close)
-        client.index(**self.place, id="1", body={"text": "long " * 1000})
+        client.index(**self.target, id="1", body={"text": "long " * 1000})
         self.assertEqual(len(self.source("1")["text"]), 5000)
         names = {client.info()["name"] for _ in range(2 * len(URLS))}
         self.assertEqual(len(names), len(URLS))
@@ -134,7 +134,7 @@ class ClientTest(unittest.TestCase):
     def test_a_mapping_can_be_extended_and_settings_read(self):
         self.client.indices.create(index=self.index)
         mapping = {"properties": {"n": {"type": "long"}}}
-        self.client.indices.put_mapping(**self.place, body=mapping)
+        self.client.indices.put_mapping(**self.target, body=mapping)
         stored = self.client.indices.get_mapping(index=self.index)[self.index]
         self.assertEqual(stored["mappings"], {"item": mapping} if TYPED else mapping)
         settings = self.client.indices.get_settings(index=self.index)[self.index]

@@ -1,4 +1,4 @@
-"""The `Document` class of the official client's DSL."""
+"""Tests the `Document` class of the official client's DSL."""
 
 import os
 import unittest
@@ -34,7 +34,7 @@ class DocumentTest(unittest.TestCase):
                 placed=datetime(2024, 5, n, tzinfo=timezone.utc),
             ).save()
 
-    def test_a_second_init_finds_its_mapping_there(self):
+    def test_a_second_init_accepts_the_existing_mapping(self):
         Order.init()
         self.assertEqual(Order.get(id=3).placed.day, 3)
 
@@ -51,12 +51,14 @@ class DocumentTest(unittest.TestCase):
     def test_a_search_filters_sorts_and_aggregates(self):
         search = Order.search().query("match", title="red").filter("term", state="open")
         search.aggs.metric("units", "sum", field="units")
-        answer = search.sort("-placed")[:3].execute()
-        self.assertEqual([it.meta.id for it in answer], ["15", "13", "11"])
-        self.assertIsInstance(answer[0], Order)
-        self.assertEqual((search.count(), answer.aggregations["units"].value), (8, 64))
+        response = search.sort("-placed")[:3].execute()
+        self.assertEqual([it.meta.id for it in response], ["15", "13", "11"])
+        self.assertIsInstance(response[0], Order)
+        self.assertEqual(
+            (search.count(), response.aggregations["units"].value), (8, 64)
+        )
 
-    def test_all_are_reached_by_a_scroll_and_by_a_point_in_time(self):
+    def test_a_scroll_and_a_point_in_time_each_return_every_document(self):
         for orders in Order.search().scan(), Order.search().iterate():
             self.assertEqual(sorted(it.units for it in orders), list(range(1, 21)))
 

@@ -1,7 +1,7 @@
-"""Writes through docs/examples/idempotent.py count once when their answers are lost.
+"""Tests that writes through docs/examples/idempotent.py count once when they are resent.
 
-With JS_CLIENT set to a JavaScript client's package, the same for idempotent.mjs.
-With PLAIN=1, KilledNodesTest runs without either, to show the miscount.
+Set JS_CLIENT to a JavaScript client's package to test idempotent.mjs instead.
+Set PLAIN=1 to run KilledNodesTest without either helper, which shows the miscount.
 """
 
 import json
@@ -14,7 +14,7 @@ import uuid
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
-from nodes import PATIENCE_SECONDS, Nodes, until
+from nodes import TIMEOUT_SECONDS, Cluster, wait_until
 
 CLIENTS = Path(__file__).parents[1]
 if package := os.environ.get("JS_CLIENT"):
@@ -25,18 +25,18 @@ else:
 
 class ClusterTest(unittest.TestCase):
     @classmethod
-    def start_nodes(cls, count):
-        cls.nodes = Nodes(count)
-        cls.addClassCleanup(cls.nodes.close)
-        cls.nodes.wait_until_green()
+    def start_cluster(cls, count):
+        cls.cluster = Cluster(count)
+        cls.addClassCleanup(cls.cluster.close)
+        cls.cluster.wait_until_green()
 
     def new_counter(self):
         self.index = f"resend-{uuid.uuid4()}"
-        status, _ = self.nodes.send("PUT", f"/{self.index}/_doc/1", '{"n":0}')
+        status, _ = self.cluster.send("PUT", f"/{self.index}/_doc/1", '{"n":0}')
         self.assertEqual(status, 201)
 
     def counter(self):
-        return self.nodes.send("GET", f"/{self.index}/_source/1")[1].get("n")
+        return self.cluster.send("GET", f"/{self.index}/_source/1")[1].get("n")
 
     def start_writer(self, addresses, operation, count, mode):
         urls = ",".join(f"http://{address}" for address in addresses)
@@ -49,48 +49,54 @@ class ClusterTest(unittest.TestCase):
 
 class KilledNodesTest(ClusterTest):
     def test_ten_thousand_increments_count_exactly(self):
-        self.start_nodes(3)
+        self.start_cluster(3)
         self.new_counter()
         mode = "plain" if os.environ.get("PLAIN") else "keyed"
         kills_under_load = 0
-        for turn, operation in enumerate(
+        for step, operation in enumerate(
             ["update", "bulk", "update", "bulk", "update"]
         ):
             goal = self.counter() + 200
-            writer = self.start_writer(self.nodes.http, operation, 2000, mode)
-            until(lambda w=writer, n=goal: self.counter() >= n or w.poll() is not None)
-            self.nodes.kill(turn % 3)
+            writer = self.start_writer(self.cluster.http, operation, 2000, mode)
+            wait_until(
+                lambda w=writer, n=goal: self.counter() >= n or w.poll() is not None
+            )
+            self.cluster.kill(step % 3)
             kills_under_load += writer.poll() is None
-            self.nodes.start(turn % 3)
-            self.assertEqual(writer.wait(2 * PATIENCE_SECONDS), 0)
-            self.nodes.wait_until_green()
+            self.cluster.start(step % 3)
+            self.assertEqual(writer.wait(2 * TIMEOUT_SECONDS), 0)
+            self.cluster.wait_until_green()
         self.assertEqual(self.counter(), 10_000)
         self.assertGreater(kills_under_load, 0)
 
 
 class Proxy(BaseHTTPRequestHandler):
-    """Passes requests on to a node, and spoils the first answers as `faults` says."""
+    """Forwards requests to a node, and injects a fault into each of the first responses.
+
+    Each entry of the server's `faults` either drops a response or replaces it with an
+    error of that status. In a bulk response, only the last item is replaced.
+    """
 
     def forward(self):
         body = self.rfile.read(int(self.headers.get("content-length", 0)))
-        status, answer = self.server.nodes.send(
+        status, response = self.server.cluster.send(
             self.command, self.path, body, dict(self.headers)
         )
         fault = self.server.faults.pop(0) if self.server.faults else None
         if fault == "drop":
             return
         if fault:
-            kind = {
+            error_types = {
                 500: "write_outcome_unknown_exception",
                 429: "circuit_breaking_exception",
             }
-            failure = {"status": fault, "error": {"type": kind[fault]}}
-            if "items" in answer:
-                next(iter(answer["items"][-1].values())).update(failure)
-                answer["errors"] = True
+            failure = {"status": fault, "error": {"type": error_types[fault]}}
+            if "items" in response:
+                next(iter(response["items"][-1].values())).update(failure)
+                response["errors"] = True
             else:
-                status, answer = fault, failure
-        encoded = json.dumps(answer).encode()
+                status, response = fault, failure
+        encoded = json.dumps(response).encode()
         self.send_response(status)
         self.send_header("content-type", "application/json")
         self.send_header("content-length", str(len(encoded)))
@@ -104,12 +110,12 @@ class Proxy(BaseHTTPRequestHandler):
         pass
 
 
-class LostAnswerTest(ClusterTest):
+class LostResponseTest(ClusterTest):
     @classmethod
     def setUpClass(cls):
-        cls.start_nodes(1)
+        cls.start_cluster(1)
         cls.proxy = ThreadingHTTPServer(("127.0.0.1", 0), Proxy)
-        cls.proxy.nodes = cls.nodes
+        cls.proxy.cluster = cls.cluster
         threading.Thread(target=cls.proxy.serve_forever, daemon=True).start()
         cls.addClassCleanup(cls.proxy.server_close)
         cls.addClassCleanup(cls.proxy.shutdown)
@@ -120,13 +126,12 @@ class LostAnswerTest(ClusterTest):
         self.proxy.faults = list(faults)
         address = f"127.0.0.1:{self.proxy.server_port}"
         writer = self.start_writer([address], operation, 1, mode)
-        self.assertEqual(writer.wait(PATIENCE_SECONDS), 0)
+        self.assertEqual(writer.wait(TIMEOUT_SECONDS), 0)
         self.assertEqual(self.proxy.faults, [])
-        return self.counter(), self.nodes.send("GET", f"/{self.index}/_count")[1][
-            "count"
-        ]
+        _, response = self.cluster.send("GET", f"/{self.index}/_count")
+        return self.counter(), response["count"]
 
-    def test_a_stock_client_counts_twice(self):
+    def test_a_client_without_keys_counts_twice(self):
         self.assertEqual(self.write("update", ["drop"], "plain"), (2, 1))
 
     def test_each_kind_of_write_is_applied_once_and_succeeds(self):

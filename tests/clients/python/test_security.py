@@ -1,4 +1,4 @@
-"""The official client over TLS, with a password and with an API key. It runs a node of its own."""
+"""Tests the official client over TLS, with a password and an API key, on its own node."""
 
 import os
 import subprocess
@@ -14,15 +14,15 @@ PASSWORD = "with: spaces, too"
 
 class SecurityTest(unittest.TestCase):
     def setUp(self):
-        folder = tempfile.TemporaryDirectory()
-        self.addCleanup(folder.cleanup)
+        directory = tempfile.TemporaryDirectory()
+        self.addCleanup(directory.cleanup)
         certs = [PAWL, "certs", "--out", ".", "n0=localhost"]
-        subprocess.run(certs, cwd=folder.name, check=True, capture_output=True)
+        subprocess.run(certs, cwd=directory.name, check=True, capture_output=True)
         flags = "--supervised --data data --http 127.0.0.1:0 --transport 127.0.0.1:0"
         flags += " --tls-cert n0.crt --tls-key n0.key --tls-ca ca.crt"
         node = subprocess.Popen(
             [PAWL, "node", *flags.split()],
-            cwd=folder.name,
+            cwd=directory.name,
             env={"PAWL_ADMIN_PASSWORD": PASSWORD},
             stdin=subprocess.PIPE,
             stderr=subprocess.PIPE,
@@ -30,10 +30,10 @@ class SecurityTest(unittest.TestCase):
         )
         self.addCleanup(node.communicate)
         self.url = next(w for w in node.stderr.readline().split() if "https://" in w)
-        self.authority = os.path.join(folder.name, "ca.crt")
+        self.ca_cert = os.path.join(directory.name, "ca.crt")
 
     def client(self, **credentials):
-        client = Elasticsearch(self.url, ca_certs=self.authority, **credentials)
+        client = Elasticsearch(self.url, ca_certs=self.ca_cert, **credentials)
         self.addCleanup(client.close)
         return client
 

@@ -1,4 +1,7 @@
-"""A client that is told of one node outlives it. This kills a node of the cluster."""
+"""Tests that a sniffing client survives the loss of the only node it was configured with.
+
+This kills a node of the shared cluster.
+"""
 
 import logging
 import os

@@ -1,4 +1,4 @@
-"""Writes through the stock client, for test_resend.py. writer.js does the same.
+"""Writes through the official client, for test_resend.py. writer.js is its equivalent.
 
 python writer.py URLS INDEX OPERATION COUNT keyed|plain
 """

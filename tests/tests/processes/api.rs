@@ -103,7 +103,7 @@ async fn sizes_are_allowed_up_to_their_limits() {
             .status,
         400
     );
-    // An answer too large for one message comes in several.
+    // A reply that is too large for one message between nodes is split into several.
     let response = http.request(r#"POST /sizes/_mget {"ids":[1,2,1]}"#).await.json;
     assert_eq!(
         [0, 1, 2].map(|at| response["docs"][at]["_source"]["t"].as_str().map(str::len)),
@@ -145,7 +145,7 @@ async fn a_resent_bulk_keeps_its_order_wherever_it_is_split() {
     let cluster = Cluster::start(PAWL, 1, &[]).await;
     let mut client = cluster.client(0);
     let many: String = (0..1500).map(|id| keyed_item("index", &id.to_string(), "{}")).collect();
-    // An answer with these documents is too large for one message.
+    // The large updates return their source, which makes the reply too large for one message.
     let upsert = serde_json::json!({ "doc": { "pad": " ".repeat(1 << 20) }, "doc_as_upsert": true, "_source": true });
     let large = "{\"update\":{\"_id\":\"large\"}}\n{\"doc\":{},\"_source\":true}\n".repeat(6);
     assert_eq!(client.request(&format!("POST /r/_update/large {upsert}")).await.status, 201);

@@ -36,7 +36,8 @@ async fn a_backup_restores_everything_into_a_cluster_of_another_size() {
 
 #[tokio::test]
 async fn no_stamp_or_token_from_before_a_restore_is_reused() {
-    /// Writes to a shard, a lock document and a new index, and takes a lock.
+    /// Writes to a shard, a lock document and a new index, and acquires a lock. Returns the three
+    /// primary terms and the fencing token.
     async fn write_and_lock(cluster: &Cluster, later: &str) -> Vec<Value> {
         let (mut http, mut numbers) = (cluster.client(0), Vec::new());
         for path in ["/i/_doc/1", "/i/lock/1", later] {
@@ -76,7 +77,7 @@ async fn a_damaged_or_partial_backup_is_rejected_before_anything_is_written() {
     let (new, directory) = (Cluster::start(PAWL, 1, &[]).await, temporary.path());
     fill(&old, 100).await;
     back_up(&old, directory).await;
-    assert!(run_command(old.cli(&["backup"]).arg(directory)).await.1.contains("it is not empty"));
+    assert!(run_command(old.cli(&["backup"]).arg(directory)).await.1.contains("the directory is not empty"));
     let files: Vec<PathBuf> = directory.read_dir().unwrap().map(|it| it.unwrap().path()).collect();
     assert_eq!(files.len(), 4);
     for file in &files {
@@ -102,7 +103,7 @@ async fn a_damaged_or_partial_backup_is_rejected_before_anything_is_written() {
     let manifest = std::fs::read_to_string(directory.join("manifest.json")).unwrap();
     std::fs::write(directory.join("manifest.json"), r#"{"format":99}"#).unwrap();
     assert!(
-        restore(&new, directory).await.1.contains("it has format 99, and this release reads 1")
+        restore(&new, directory).await.1.contains("the backup has format 99, but this release reads format 1")
     );
     std::fs::write(directory.join("manifest.json"), manifest).unwrap();
     assert_eq!(run_command(new.cli(&["restore", "--check"]).arg(directory)).await.0, 0);

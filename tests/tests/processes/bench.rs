@@ -1,4 +1,4 @@
-//! `pawl bench`. What it measures is of no interest here.
+//! `pawl bench`. These tests check its behaviour, not the performance that it measures.
 
 use pawl_tests::process::Cluster;
 use pawldb::BenchResult;
@@ -6,7 +6,7 @@ use tokio::process::Command;
 
 use crate::PAWL;
 
-/// What it printed, or what it said when it failed.
+/// Runs a short benchmark. Returns its stdout on success, and its stderr on failure.
 async fn bench(cluster: &Cluster, flags: &str) -> Result<String, String> {
     let mut command = Command::new(PAWL);
     command.args(["bench", cluster.address(0), "--warm", "0", "--rounds", "1", "--seconds", "1"]);
@@ -37,6 +37,6 @@ async fn an_index_of_its_name_is_left_alone_and_failed_requests_fail_the_run() {
     assert_eq!(http.request("HEAD /pawl-bench").await.status, 200);
     for load in ["index", "bulk"] {
         let stderr = bench(&cluster, &format!("--keep --loads {load}")).await.unwrap_err();
-        assert!(stderr.contains("requests have failed") && stderr.contains("strict"), "{stderr}");
+        assert!(stderr.contains("requests failed") && stderr.contains("strict"), "{stderr}");
     }
 }

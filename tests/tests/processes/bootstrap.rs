@@ -1,4 +1,7 @@
-//! A node that founded its cluster alone loses its disk, and is started with its usual flags.
+//! A node that bootstrapped its cluster alone loses its disk, and restarts with its usual flags.
+//!
+//! Those flags make it bootstrap a second cluster. It must discover the original one and rejoin
+//! it, without ever discarding data that clients have written to the second.
 
 use std::fs;
 
@@ -18,7 +21,7 @@ fn wipe_bootstrap_node(cluster: &mut Cluster) {
     cluster.start_node(0);
 }
 
-/// A cluster of three that is stopped, and whose founder has founded a second one.
+/// Stops a three-node cluster and wipes n0, which then bootstraps a second cluster.
 async fn second_cluster() -> Cluster {
     let mut cluster = grown_cluster(3).await;
     (1..3).for_each(|node| cluster.kill(node));
@@ -30,7 +33,7 @@ async fn second_cluster() -> Cluster {
 async fn assert_bootstrap_node_rejoins(cluster: &Cluster) {
     let mut bootstrap_node = NodeClients(vec![cluster.client(0)]);
     let found = bootstrap_node.retry_until("GET /kept/_doc/1", |it| it.status == 200);
-    timeout(TEST_TIMEOUT, found).await.expect("the founder serves the old cluster");
+    timeout(TEST_TIMEOUT, found).await.expect("n0 rejoins the original cluster");
     cluster.wait_until_green().await;
     assert_filled(cluster, 0, 100).await;
 }
@@ -40,7 +43,7 @@ async fn a_wiped_bootstrap_node_joins_the_members_that_connect_to_it() {
     let mut cluster = grown_cluster(3).await;
     wipe_bootstrap_node(&mut cluster);
     assert_bootstrap_node_rejoins(&cluster).await;
-    assert_eq!(cluster.log(0).matches("founded a cluster").count(), 1);
+    assert_eq!(cluster.log(0).matches("bootstrapped a cluster").count(), 1);
 }
 
 #[tokio::test]
@@ -61,7 +64,7 @@ async fn a_second_cluster_with_client_data_stops_for_a_majority_and_erases_nothi
 
     cluster.start_node(2);
     assert!(!cluster.wait_for_exit(0).await);
-    assert!(cluster.log(0).contains("founded a second cluster"));
+    assert!(cluster.log(0).contains("bootstrapped a second cluster"));
     (1..3).for_each(|node| cluster.kill(node));
     cluster.start_node(0);
     crate::retry_until(&cluster, "GET /new/_doc/2", |it| it.status == 200).await;
@@ -80,7 +83,7 @@ async fn a_second_cluster_that_has_grown_keeps_running() {
     assert_eq!(cluster.client(0).request("PUT /new/_doc/1 {}").await.status, 201);
 }
 
-/// Sends a greeting, and waits until the node has closed the connection.
+/// Sends a `Hello`, and waits until the node closes the connection.
 async fn send_hello(mut stream: TcpStream, hello: &Hello) {
     stream.write_u32(hello.encoded_len() as u32).await.unwrap();
     stream.write_all(&hello.encode_to_vec()).await.unwrap();
@@ -109,7 +112,7 @@ async fn a_hello_that_its_sender_does_not_confirm_stops_nothing() {
     let address = cluster.transport_address(0);
     let hello =
         Hello { disconnected: vec![node_info(1, "n0", address.into())], ..hello_reply.clone() };
-    // The node dials back for the second time only when it has dealt with the first.
+    // Do this twice: the second dial-back proves that the node has finished handling the first.
     for _ in 0..2 {
         send_hello(TcpStream::connect(address).await.unwrap(), &hello).await;
         let (dialled_back, _) = timeout(TEST_TIMEOUT, fake_peer.accept()).await.unwrap().unwrap();

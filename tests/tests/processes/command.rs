@@ -1,4 +1,4 @@
-//! The command line: `pawl dev`, and what `pawl node` refuses.
+//! The command line: `pawl dev`, and the startup errors of `pawl node`.
 
 use std::io::{BufRead, BufReader};
 use std::net::TcpListener;
@@ -10,7 +10,7 @@ use rustix::process::{Pid, Signal, kill_process, test_kill_process};
 
 use crate::PAWL;
 
-/// Runs `pawl` to its failure, and returns the one line that it printed.
+/// Runs `pawl`, asserts that it fails with a one-line error, and returns that line.
 fn startup_error(args: &[&str]) -> String {
     let output = Command::new(PAWL).args(args).output().unwrap();
     let message = String::from_utf8(output.stderr).unwrap();

@@ -1,4 +1,4 @@
-//! Many clients on one document, spread over three nodes.
+//! Many clients contend for one document or mapping in a three-node cluster.
 
 use futures::future::join_all;
 use pawl_tests::process::Cluster;
@@ -31,7 +31,7 @@ async fn every_scripted_increment_is_accepted_and_counted() {
 async fn one_client_wins_a_create_lock() {
     let cluster = Cluster::start(PAWL, 3, &[]).await;
     for round in 0..10 {
-        // On a shard, and in Raft.
+        // An ordinary document, which is in a shard, and a lock document, which is in Raft.
         for (path, create) in [
             (format!("/mutex/_doc/{round}"), "?op_type=create"),
             (format!("/fs/lock/{round}"), "/_create"),

@@ -1,4 +1,4 @@
-//! A node's settings, from flags, variables and a file.
+//! A node's settings, which come from flags, environment variables and a configuration file.
 
 use std::process::Stdio;
 
@@ -45,13 +45,13 @@ async fn an_error_in_the_file_is_reported() {
     for (settings, reason) in [
         (
             "rebuild_dealy = '5m'",
-            r#"pawl.toml: there is no key "rebuild_dealy"; did you mean rebuild_delay?"#,
+            r#"pawl.toml: unknown key "rebuild_dealy"; did you mean rebuild_delay?"#,
         ),
-        ("[server]\nport = 1", r#"there is no key "server""#),
-        ("config = 'other.toml'", "there is no key"),
+        ("[server]\nport = 1", r#"unknown key "server""#),
+        ("config = 'other.toml'", "unknown key"),
         ("\npassword = hunter2", "pawl.toml: line 2:"),
-        ("insecure = 'yes'", "insecure takes true or false"),
-        ("http = 9200", "http takes a string"),
+        ("insecure = 'yes'", "insecure must be true or false"),
+        ("http = 9200", "http must be a string"),
         ("data = 'd'\nrebuild_delay = '5'", "expected a number and a unit"),
         ("data = 'd'\nlog = 'pawl=loud'", "--log"),
         (

@@ -1,4 +1,4 @@
-//! Dates and words, as mappings, queries and scripts read them.
+//! How mappings, queries and scripts parse dates and tokenise text.
 
 use crate::transcript::replay;
 

@@ -17,7 +17,7 @@ async fn counter(cluster: &Cluster, node: usize) -> u64 {
     cluster.client(node).request("GET /counts/_source/1").await.json["n"].as_u64().unwrap()
 }
 
-/// The workload's checkers are what show that nothing acknowledged is lost and no read goes back.
+/// The workload's checkers verify that no acknowledged write is lost and that no read is stale.
 #[tokio::test]
 async fn killing_every_node_under_load_loses_nothing() {
     let mut cluster = Cluster::start(PAWL, 3, &[]).await;
@@ -45,7 +45,7 @@ async fn killing_every_node_under_load_loses_nothing() {
         (0..3).for_each(|node| cluster.kill(node));
         let start = Instant::now();
         (0..3).for_each(|node| cluster.start_node(node));
-        // A bound on recovery, not a measure of speed: it takes a fraction of this.
+        // The 5 s below is a loose bound, not a benchmark: recovery takes a fraction of it.
         cluster
             .clients(TEST_TIMEOUT)
             .retry_until("PUT /docs/_doc/back {}", |it| it.status < 300)
@@ -111,7 +111,8 @@ async fn a_node_without_a_majority_reports_it_and_applies_nothing() {
     ] {
         assert_eq!(http.request(request).await.status, 503, "{request}");
     }
-    // A primary may log this and be unable to commit it. Any other node knows that it was not sent.
+    // If n0 is the primary, it may log this write but cannot commit it, so the outcome is unknown.
+    // Otherwise n0 knows that it never sent the write, and returns 503.
     let write = http.request(r#"PUT /counts/_doc/2?timeout=1s {"n":2}"#).await;
     assert!(
         write.status == 503 || write.json["error"]["type"] == "write_outcome_unknown_exception",
@@ -153,7 +154,7 @@ async fn idempotency_keys_and_external_tombstones_outlive_purges_and_restarts() 
     );
     let first = cluster.client(0).send(increment, &key).await.unwrap();
     cluster.client(0).request("DELETE /mirror/_doc/1?version=9&version_type=external").await;
-    // An index that sets gc_deletes purges even these.
+    // An index that sets `gc_deletes` purges even the tombstones of external versions.
     cluster.client(0).request(r#"PUT /brief {"settings":{"gc_deletes":"1ms"}}"#).await;
     cluster.client(0).request("DELETE /brief/_doc/1?version=9&version_type=external").await;
     cluster.kill_and_restart_all();

@@ -1,4 +1,4 @@
-//! Holders that stall past their leases, and wake up believing that they still have them.
+//! Lock holders that stall until their leases expire, and then write as if they still held them.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
@@ -12,7 +12,7 @@ use tokio::time::{sleep, timeout};
 use crate::{PAWL, retry_until};
 
 const WORKERS: usize = 5;
-/// Each of these has a pause alone, and a pause during which a node is killed.
+/// Each round has two pauses: one without a fault, and one during which a node is killed.
 const ROUNDS: usize = 3;
 
 #[derive(Default)]
@@ -26,7 +26,7 @@ struct SharedState {
     should_stop: AtomicBool,
 }
 
-/// Adds one to a counter over and over, by reading and writing it under a lease of two seconds.
+/// Repeatedly increments a counter, with a separate read and write under a two-second lease.
 async fn run_worker(
     mut nodes: NodeClients,
     owner: usize,
@@ -41,12 +41,12 @@ async fn run_worker(
         let read = nodes.retry_until(&format!("GET /stock/_source/1{fence}"), is_definite).await;
         let pauses = shared.should_pause.swap(false, Relaxed);
         if pauses {
-            // Others can go on only when the lease is over.
+            // Stall until other workers have written, which proves that the lease has expired.
             let before = shared.acknowledged.load(Relaxed);
             shared.pauses_begun.fetch_add(1, Relaxed);
             wait_for_count(&shared.acknowledged, before + 2 * WORKERS as u64).await;
         }
-        // The key makes a write whose answer died with a node count exactly once.
+        // With the idempotency key, a write counts once even if its response is lost with a node.
         let write = format!(r#"PUT /stock/_doc/1{fence} {{"n":{}}}"#, count(&read) + 1);
         let key = [("idempotency-key", &*token.to_string())];
         let written = nodes.retry_with_headers(&write, &key, is_definite).await;
@@ -67,10 +67,11 @@ async fn wait_for_count(total: &AtomicU64, goal: u64) {
             sleep(Duration::from_millis(5)).await;
         }
     };
-    timeout(TEST_TIMEOUT, reached).await.expect("the workers go on");
+    timeout(TEST_TIMEOUT, reached).await.expect("the workers make progress");
 }
 
-/// Returns how many acknowledged updates are lost, and how many writes were refused.
+/// Runs the workers through all rounds. Returns how many acknowledged updates were lost, and how
+/// many writes were rejected.
 async fn run(uses_fence: bool) -> (u64, u64) {
     let mut cluster = Cluster::start(PAWL, 3, &[]).await;
     cluster.client(0).request(r#"PUT /stock/_doc/1 {"n":0}"#).await;
@@ -98,7 +99,7 @@ async fn run(uses_fence: bool) -> (u64, u64) {
     let stored = count(&cluster.client(0).request("GET /stock/_source/1").await);
     let (acknowledged, rejected) =
         (shared.acknowledged.load(Relaxed), shared.fenced_off.load(Relaxed));
-    println!("{acknowledged} updates acknowledged, {stored} stored, {rejected} refused");
+    println!("{acknowledged} updates acknowledged, {stored} stored, {rejected} rejected");
     (acknowledged.checked_sub(stored).expect("no update counts twice"), rejected)
 }
 
@@ -106,7 +107,7 @@ async fn run(uses_fence: bool) -> (u64, u64) {
 async fn with_fences_paused_holders_and_killed_nodes_lose_no_update() {
     let (lost, rejected) = run(true).await;
     assert_eq!(lost, 0);
-    assert!(rejected >= 2 * ROUNDS as u64, "each paused holder is refused");
+    assert!(rejected >= 2 * ROUNDS as u64, "every paused holder's write is rejected");
 }
 
 #[tokio::test]
@@ -124,7 +125,7 @@ async fn a_fence_outlives_its_tombstone_restarts_and_every_original_copy() {
     for document in documents {
         assert_eq!(http.request(&format!("PUT {document} {{}}")).await.status, 201);
         assert_eq!(http.request(&format!("DELETE {document}?fence=7")).await.status, 200);
-        // This conflict names the tombstone for as long as there is one.
+        // Wait for the purge: this conflict reports `deleted` for as long as the tombstone exists.
         let probe = format!("PUT {document}?version=9 {{}}");
         retry_until(&cluster, &probe, |it| it.status == 409 && it.json["error"]["deleted"] != true)
             .await;

@@ -1,5 +1,7 @@
-//! Data folders and backups that releases have written. Every later release must open them, so a
-//! fixture is never made again: a new format adds one.
+//! Compatibility with the data directories and backups that earlier releases wrote.
+//!
+//! Every later release must open them, so a fixture is never regenerated. A new format adds a new
+//! fixture. `written.txt` has the requests that filled each fixture, and `kept.txt` verifies them.
 
 use std::path::{Path, PathBuf};
 
@@ -51,9 +53,11 @@ async fn the_backup_of_each_format_is_restored_completely() {
     }
 }
 
-/// The first half of the writes is in the table's files and Raft's snapshot, and the rest in the journal.
+/// Writes the fixtures of the current formats, if they are missing. Padding forces a journal
+/// checkpoint halfway, so that the earlier writes are in the table's files and Raft's snapshot, and
+/// the later ones in the journal.
 #[tokio::test]
-#[ignore = "it writes the fixtures of formats that have none yet"]
+#[ignore = "not a test: it writes the fixtures of new formats"]
 async fn write_missing_fixtures() {
     let (mut cluster, backup) = (Cluster::start(PAWL, 1, &[]).await, tempfile::tempdir().unwrap());
     let written = include_str!("../../fixtures/written.txt");

@@ -1,4 +1,4 @@
-//! Encoded bodies, clients that send too much or too slowly, and the limits of a node.
+//! Compressed bodies, clients that send too much or too slowly, and a node's resource limits.
 
 use std::process::Stdio;
 use std::time::Duration;
@@ -22,10 +22,10 @@ async fn open(cluster: &Cluster, start: &str) -> TcpStream {
     stream
 }
 
-/// All that the node sends before it closes the connection.
+/// Returns everything that the node sends before it closes the connection.
 async fn read_until_closed(mut stream: impl AsyncReadExt + Unpin) -> String {
     let mut bytes = Vec::new();
-    timeout(TEST_TIMEOUT, stream.read_to_end(&mut bytes)).await.expect("the node closes it").ok();
+    timeout(TEST_TIMEOUT, stream.read_to_end(&mut bytes)).await.expect("the node closes the connection").ok();
     String::from_utf8_lossy(&bytes).into_owned()
 }
 
@@ -161,7 +161,7 @@ async fn responses_that_are_not_read_hold_memory_only_up_to_a_limit_and_for_a_ti
     http.request(&format!(r#"PUT /a/_doc/large {{"t":"{}"}}"#, "x".repeat(15 * MIB))).await;
     let (mut unread, mut status) = (Vec::new(), [0; 12]);
     while &status != b"HTTP/1.1 429" {
-        assert!(unread.len() < 100, "the node keeps taking them");
+        assert!(unread.len() < 100, "unread responses never cause a 429");
         let mut stream = open(&cluster, "GET /a/_doc/large HTTP/1.1\r\n\r\n").await;
         stream.read_exact(&mut status).await.unwrap();
         unread.push(stream);
@@ -173,7 +173,7 @@ async fn responses_that_are_not_read_hold_memory_only_up_to_a_limit_and_for_a_ti
         .unwrap();
 }
 
-/// A bulk of slow updates holds the primary up, and large updates queue behind it.
+/// A bulk of slow updates keeps the primary busy, so that large updates queue behind it.
 #[tokio::test]
 async fn writes_past_the_queue_of_a_primary_get_429_and_are_not_applied() {
     let cluster = Cluster::start(PAWL, 3, &[]).await;
@@ -249,7 +249,7 @@ async fn lock_documents_past_their_limit_get_429_and_still_reach_a_new_node() {
             break response;
         }
         accepted += 1;
-        assert!(accepted * 60_000 <= 64 * MIB, "the node keeps taking them");
+        assert!(accepted * 60_000 <= 64 * MIB, "lock documents are accepted past the limit");
     };
     assert!(accepted * 60_000 > 63 * MIB, "{rejected:?}");
     assert_eq!(rejected.status, 429);

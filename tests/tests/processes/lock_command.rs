@@ -10,7 +10,7 @@ use tokio::time::timeout;
 
 use crate::{PAWL, retry_until};
 
-/// Says that it has begun, and ends when its input does.
+/// Prints its fencing token to show that it has started, and exits when its stdin is closed.
 const HOLD_SCRIPT: &str = "echo $PAWL_FENCE; cat";
 
 struct LockProcess {
@@ -36,18 +36,19 @@ impl LockProcess {
         Self { output: BufReader::new(process.stdout.take().unwrap()).lines(), process }
     }
 
-    /// The next line, or none once every process that could write one has ended.
+    /// Returns the next line of stdout, or `None` once every process that holds the pipe open has
+    /// exited.
     async fn line(&mut self) -> Option<String> {
-        timeout(TEST_TIMEOUT, self.output.next_line()).await.expect("the command goes on").unwrap()
+        timeout(TEST_TIMEOUT, self.output.next_line()).await.expect("the command prints or exits").unwrap()
     }
 
     fn signal(&self, signal: Signal) {
         kill_process(Pid::from_raw(self.process.id().unwrap() as i32).unwrap(), signal).unwrap();
     }
 
-    /// Closes its input, and returns its status and its standard error.
+    /// Closes stdin, waits for `pawl lock` to exit, and returns its exit status and stderr.
     async fn finish(mut self) -> (i32, String) {
-        let status = timeout(TEST_TIMEOUT, self.process.wait()).await.expect("it ends").unwrap();
+        let status = timeout(TEST_TIMEOUT, self.process.wait()).await.expect("the command exits").unwrap();
         let mut stderr = String::new();
         self.process.stderr.unwrap().read_to_string(&mut stderr).await.unwrap();
         (status.code().unwrap(), stderr)

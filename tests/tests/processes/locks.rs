@@ -1,4 +1,5 @@
-//! The lock service and times to live, where it takes more than one request at a time to see.
+//! The lock service and the ttl of lock documents: the cases that need concurrent requests, faults
+//! or large inputs. The sequential cases are in `transcripts/locks.txt`.
 
 use std::time::{Duration, Instant};
 
@@ -20,7 +21,7 @@ fn acquire_request(owner: &str, mode: &str, wait: &str) -> String {
     )
 }
 
-/// Returns once `owner` stands in the queue.
+/// Requests the lock in the background, and returns once `owner` is in the queue.
 async fn enqueue_waiter(cluster: &Cluster, node: usize, owner: &str, mode: &str) -> Waiter {
     let (mut http, request) = (cluster.client(node), acquire_request(owner, mode, "1h"));
     let waiter = tokio::spawn(async move { http.send(&request, &[]).await });
@@ -38,7 +39,7 @@ async fn acquire_exclusive(cluster: &Cluster, node: usize, owner: &str) -> u64 {
     response.json["token"].as_u64().unwrap_or_else(|| panic!("{response:?}"))
 }
 
-/// Returns who holds the lock afterwards.
+/// Releases a lease, and returns the owners that hold the lock afterwards.
 async fn release(cluster: &Cluster, node: usize, token: u64) -> Vec<String> {
     let mut http = cluster.client(node);
     assert_eq!(http.request(&format!("DELETE /_lock/job?token={token}")).await.status, 200);
@@ -120,7 +121,8 @@ async fn a_node_without_a_majority_grants_nothing() {
     let response = http.request(r#"POST /_lock/job?timeout=1s {"owner":"a","ttl":"1h"}"#).await;
     assert!([500, 503].contains(&response.status), "{response:?}");
     assert_eq!(http.request("GET /_lock/job?timeout=1s").await.status, 503);
-    // If it was proposed, it may be granted now. Then it is given back.
+    // If the failed request was proposed, it may now be granted. Its client was given an error, so
+    // the node must release that lease.
     [1, 2].into_iter().for_each(|node| cluster.start_node(node));
     assert_eq!(http.request(&acquire_request("b", "exclusive", "1m")).await.status, 200);
 }

@@ -1,4 +1,13 @@
-//! Tests on real processes, real sockets and real disks.
+//! End-to-end tests, which run `pawl` as real processes on real sockets and disks.
+//!
+//! The simulator explores the protocol under faults. These tests cover what it replaces or leaves
+//! out: the operating system, the command line, TLS and the details of the HTTP API.
+//!
+//! A test starts its own [`Cluster`] on loopback, and drives it as a client or an operator would.
+//! Cases that are only a sequence of requests and responses are written as [transcripts], in
+//! `transcripts/`. Each module covers one subject, and this file has the helpers that they share.
+//!
+//! [transcripts]: transcript
 
 mod api;
 mod backup;
@@ -34,10 +43,10 @@ use pawl_tests::process::{Cluster, TEST_TIMEOUT};
 use serde_json::json;
 use tokio::process::{Child, Command};
 
-/// A fresh build of `pawl`.
+/// The path of a freshly built `pawl` binary.
 const PAWL: &str = env!("CARGO_BIN_EXE_harness");
 
-/// Repeats a request until its answer is `is_expected`.
+/// Retries a request until its response satisfies `is_expected`.
 async fn retry_until(
     cluster: &Cluster,
     request: &str,
@@ -49,7 +58,7 @@ async fn retry_until(
         .expect(request);
 }
 
-/// Runs a command to its end, and returns its status and all that it has printed.
+/// Runs a command to completion. Returns its exit status, and its stdout followed by its stderr.
 async fn run_command(command: &mut Command) -> (i32, String) {
     let output = tokio::time::timeout(TEST_TIMEOUT, command.kill_on_drop(true).output())
         .await
@@ -61,7 +70,7 @@ async fn run_command(command: &mut Command) -> (i32, String) {
     )
 }
 
-/// Waits until a node has logged some text.
+/// Waits until a node's log contains `text`.
 async fn wait_for_log(cluster: &Cluster, node: usize, text: &str) {
     let wait = async {
         while !cluster.log(node).contains(text) {
@@ -71,7 +80,7 @@ async fn wait_for_log(cluster: &Cluster, node: usize, text: &str) {
     tokio::time::timeout(TEST_TIMEOUT, wait).await.expect(text);
 }
 
-/// Runs the first node again, with a limit on its open files, until the result is dropped.
+/// Restarts n0 with a limit on its open files. The node runs until the returned child is dropped.
 async fn restart_with_open_files(cluster: &mut Cluster, files: usize) -> Child {
     cluster.kill(0);
     let mut limited = Command::new("sh");
@@ -82,7 +91,8 @@ async fn restart_with_open_files(cluster: &mut Cluster, files: usize) -> Child {
     process
 }
 
-/// A cluster that n0 founded alone, and that the others joined. Its index `kept` has 100 documents.
+/// Starts a cluster that n0 bootstraps alone and that the other nodes then join. Its index `kept`
+/// has 100 documents.
 async fn grown_cluster(nodes: usize) -> Cluster {
     let mut cluster = Cluster::start(PAWL, 1, &[]).await;
     fill(&cluster, 100).await;
@@ -108,7 +118,7 @@ async fn fill(cluster: &Cluster, count: usize) {
     );
 }
 
-/// Checks that a node's own copy has all that [`fill`] wrote.
+/// Asserts that a node's local copy has every document that [`fill`] wrote.
 async fn assert_filled(cluster: &Cluster, node: usize, count: usize) {
     let request = format!(
         "POST /kept/_mget?preference=_local {}",

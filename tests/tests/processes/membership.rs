@@ -1,4 +1,4 @@
-//! Nodes that come and go.
+//! Membership changes: nodes that join, leave, change address, or are lost for good.
 
 use pawl_tests::http::NodeClients;
 use pawl_tests::process::{Cluster, TEST_TIMEOUT};
@@ -30,7 +30,8 @@ async fn a_cluster_of_one_grows_to_three_and_its_indices_get_copies() {
 async fn the_number_of_replicas_can_fall_and_rise() {
     let cluster = Cluster::start(PAWL, 3, &[]).await;
     fill(&cluster, 500).await;
-    // Until a tick moves the writes to the table, a new copy could catch up from the log instead.
+    // Wait for a tick to apply the writes to the table. Until then, a new copy could catch up from
+    // the log and would not be rebuilt.
     tokio::time::sleep(std::time::Duration::from_secs(1)).await;
     for replicas in [0, 2] {
         cluster
@@ -62,7 +63,8 @@ async fn the_bootstrap_node_with_an_empty_directory_is_a_new_member_of_the_old_c
     assert_filled(&cluster, 0, 500).await;
 }
 
-/// The seed has missed writes, so the others must also find each other to elect a leader.
+/// The seed node has missed Raft entries and cannot be elected. So the other nodes must discover
+/// each other's new addresses, not only the seed's.
 #[tokio::test]
 async fn a_cluster_whose_addresses_all_changed_forms_again_when_its_seed_starts_last() {
     let mut cluster = crate::grown_cluster(5).await;
@@ -92,7 +94,8 @@ async fn a_dead_node_with_the_only_copy_is_removed_only_by_force_and_cannot_retu
     assert_eq!(http.request("GET /_cluster/health?wait_for_nodes=2").await.json["status"], "red");
     assert_eq!(http.request("PUT /lonely/_doc/1?timeout=100ms {}").await.status, 503);
     assert_eq!(http.request(&format!("DELETE /_nodes/n{victim}")).await.status, 409);
-    // The dead node might only be cut off, and still serving the index.
+    // The delete cannot be acknowledged: the node might only be partitioned, and still be serving
+    // the index.
     assert_eq!(http.request("DELETE /lonely?timeout=1s").await.json["acknowledged"], false);
     assert_eq!(http.request("GET /lonely/_doc/1?timeout=100ms").await.status, 503);
     assert_eq!(
@@ -123,7 +126,7 @@ async fn one_survivor_of_three_is_salvaged_and_the_cluster_grows_back() {
     };
     assert!(salvage(&["--lost", "n1,n9", "--yes"]).contains("n9 is not another member"));
     assert!(salvage(&["--lost", "n1,n2"]).contains("Nothing was changed"));
-    assert!(salvage(&["--lost", "n1,n2", "--yes"]).starts_with("The cluster goes on with: n0."));
+    assert!(salvage(&["--lost", "n1,n2", "--yes"]).starts_with("The cluster continues with these nodes: n0."));
     cluster.start_node(0);
     cluster.clients(TEST_TIMEOUT).retry_until("PUT /kept/_doc/new {}", |it| it.status == 201).await;
     for node in [1, 2] {

@@ -1,4 +1,4 @@
-//! Metrics, logs, and the reasons behind a colour.
+//! Metrics, logs, and the reasons that the cluster gives for its health status.
 
 use pawl_tests::process::Cluster;
 use serde_json::{Value, json};
@@ -78,7 +78,7 @@ async fn an_opaque_id_is_echoed_and_logged_on_each_node_as_json() {
         http.send("PUT /i/_doc/1 {}", &[("x-opaque-id", id)]).await.unwrap().headers["x-opaque-id"],
         id
     );
-    for (node, message) in [(1 - primary, "answered"), (primary, "took operations")] {
+    for (node, message) in [(1 - primary, "request completed"), (primary, "received operations")] {
         let log = cluster.log(node);
         let mut events = log.lines().map(|line| line.parse::<Value>().expect(line));
         assert_eq!(events.find(|event| event["opaque_id"] == id).expect(&log)["message"], message);

@@ -1,4 +1,4 @@
-//! A node meets a peer of a newer release.
+//! How a node handles a Raft command from a peer of a newer release.
 
 use pawl_proto::peer_message::Kind;
 use pawl_proto::{Envelope, Hello, NodeId, NodeInfo};

@@ -1,4 +1,5 @@
-//! Parameters and query options: each is honoured or refused by name.
+//! Request parsing. Each parameter and query option is either honoured or rejected by name, and a
+//! malformed request gets an error that explains it.
 
 use pawl_tests::http::gzip;
 use pawl_tests::process::{Cluster, TEST_TIMEOUT};
@@ -10,7 +11,7 @@ use tokio::time::timeout;
 use crate::PAWL;
 use crate::transcript::replay;
 
-/// Sends bytes, closes the sending side, and returns the status and JSON of each answer.
+/// Sends raw bytes, half-closes the connection, and returns the status and JSON of each response.
 async fn send_raw(cluster: &Cluster, bytes: impl AsRef<[u8]>) -> Vec<(u16, Value)> {
     let mut stream = TcpStream::connect(cluster.address(0)).await.unwrap();
     stream.write_all(bytes.as_ref()).await.unwrap();
@@ -18,7 +19,7 @@ async fn send_raw(cluster: &Cluster, bytes: impl AsRef<[u8]>) -> Vec<(u16, Value
     let mut text = String::new();
     timeout(TEST_TIMEOUT, stream.read_to_string(&mut text))
         .await
-        .expect("the node closes")
+        .expect("the node closes the connection")
         .unwrap();
     let (mut rest, mut responses) = (text.as_str(), Vec::new());
     while let Some((head, after)) = rest.split_once("\r\n\r\n") {

@@ -1,4 +1,4 @@
-//! Search on real nodes: through failures, with its files lost, and as a queue of tasks.
+//! Search on real nodes: during failures, after its files are lost, and used as a work queue.
 
 use std::collections::BTreeSet;
 use std::process::Command;
@@ -45,7 +45,8 @@ async fn a_restart_resumes_from_the_checkpoint_and_indexes_the_writes_after_it()
     let mut http = cluster.client(0);
     fill(&cluster, 6000).await;
     assert_search_matches_get(&cluster, 6000, 6000).await;
-    // A bookmark follows its round, so it is written by the time that a second one answers.
+    // A checkpoint is written after the indexing pass that served a search. So it is on disk once
+    // a second pass has served another search.
     http.request("DELETE /kept/_doc/0").await;
     assert_search_matches_get(&cluster, 6000, 5999).await;
     http.request("DELETE /kept/_doc/1").await;
@@ -64,8 +65,9 @@ async fn a_checkpoint_of_another_terms_writes_is_not_trusted() {
     fill(&cluster, 6000).await;
     cluster.kill(0);
     assert!(Command::new("cp").arg("-R").args([&data, &fork]).status().unwrap().success());
-    // Each folder adds another document at the same position, the second in a later term. The first
-    // one's log never names the second one's document, so no replay of it would hide that.
+    // The two directories each write a different document at the same log position, the fork in a
+    // later term. The original then starts with the fork's search files. Its log never mentions the
+    // fork's document, so replaying the log cannot mask a wrongly trusted checkpoint.
     for (starts, id) in [(1, 6000), (2, 6001)] {
         for _ in 0..starts {
             cluster.kill_and_restart_all();
@@ -74,7 +76,7 @@ async fn a_checkpoint_of_another_terms_writes_is_not_trusted() {
         }
         cluster.client(0).request(&format!(r#"PUT /kept/_doc/{id} {{"id":{id}}}"#)).await;
         assert_search_matches_get(&cluster, 6002, 6001).await;
-        // Bookmarks are a second apart.
+        // Wait for a checkpoint, which is written at most once a second.
         tokio::time::sleep(Duration::from_millis(1500)).await;
         cluster.kill(0);
         let swap = data.with_extension("swap");
@@ -117,7 +119,7 @@ async fn search_agrees_with_get_after_its_files_are_deleted_damaged_or_out_of_da
     assert_eq!((&deleted.json["deleted"], &updated.json["updated"]), (&json!(500), &json!(200)));
     (0..3).for_each(|node| cluster.kill(node));
     (0..3).for_each(|node| std::fs::remove_dir_all(cluster.data_dir(node).join("search")).unwrap());
-    // The first node's stay deleted. The second gets its old ones, and the third damaged ones.
+    // n0 gets no search files back, n1 gets its outdated files, and n2 gets damaged ones.
     for (mut bytes, path) in
         old.into_iter().filter(|(_, path)| !path.starts_with(cluster.data_dir(0)))
     {
@@ -129,7 +131,7 @@ async fn search_agrees_with_get_after_its_files_are_deleted_damaged_or_out_of_da
     (0..3).for_each(|node| cluster.start_node(node));
     cluster.wait_until_green().await;
     assert_search_matches_get(&cluster, 6000, 5500).await;
-    // Each node's index is asked while another node is down.
+    // Kill each node in turn, so that the primaries move and other nodes' indices are searched.
     for node in 0..3 {
         cluster.kill(node);
         assert_search_matches_get(&cluster, 6000, 5500).await;
@@ -188,7 +190,7 @@ async fn six_workers_claim_each_task_once_while_a_node_is_killed() {
                 let body = json!({ "query": open, "script": { "source": source, "params": { "claim": claim } } });
                 let request =
                     format!("POST /tasks/_update_by_query?conflicts=retry&max_docs=10 {body}");
-                // With its own node dead, a worker cannot know what it has claimed.
+                // If its coordinating node died, the worker cannot know which tasks it claimed.
                 let Ok(response) = nodes.0[0].send(&request, &[]).await else {
                     nodes.0.rotate_left(1);
                     continue;
@@ -217,7 +219,7 @@ async fn six_workers_claim_each_task_once_while_a_node_is_killed() {
     assert_ne!(
         count(&mut nodes, "tasks", open).await,
         0,
-        "the node was killed while there was work"
+        "the node must be killed while tasks remain"
     );
     let reported = futures::future::try_join_all(workers).await.unwrap().concat();
     let request = format!("POST /tasks/_mget {}", json!({ "ids": (0..TASKS).collect::<Vec<_>>() }));
@@ -285,7 +287,7 @@ async fn a_scroll_and_a_point_in_time_keep_their_snapshot_on_any_node_until_they
             ))
             .await
             .json;
-        // All hits have the same value, so only the position that is added tells them apart.
+        // All hits have the same sort value, so paging relies on the implicit tiebreaker.
         let body = json!({ "pit": pit, "size": 100, "sort": "pad.keyword", "search_after": after });
         let response = node.request(&format!("POST /_search {body}")).await.json;
         paged.extend(ids(&response));
@@ -354,7 +356,7 @@ async fn a_delete_by_query_leaves_a_later_index_of_the_same_name_alone() {
     let request = "POST /q/_delete_by_query?q=k:old&scroll_size=1&requests_per_second=0.3";
     let delete = tokio::spawn(async move { http.request(request).await });
     while count(&mut nodes, "q", json!({ "match_all": {} })).await == 2 {}
-    // The next page is read before the pause.
+    // The task reads its next page before it pauses. Give it time, so that it holds a stale hit.
     tokio::time::sleep(Duration::from_millis(500)).await;
     nodes.0[0].request("DELETE /q").await;
     nodes.0[0].request(&load("new")).await;
@@ -419,7 +421,7 @@ async fn a_search_sees_a_shard_at_one_instant_while_it_is_written() {
         let response = http.request(r#"POST /laps/_search {"sort":"_id"}"#).await;
         let hits = response.json["hits"]["hits"].as_array().expect(&response.text);
         let laps: Vec<u64> = hits.iter().map(|it| it["_source"]["lap"].as_u64().unwrap()).collect();
-        // At any instant the first few documents are one lap ahead of the others.
+        // In a consistent snapshot, a prefix of the documents is one lap ahead of the rest.
         let is_an_instant = laps.is_sorted_by(|one, next| one >= next) && laps[0] <= laps[9] + 1;
         assert!(is_an_instant, "{laps:?}");
     };

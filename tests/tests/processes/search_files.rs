@@ -1,4 +1,4 @@
-//! Real search files that are damaged under a running node, or that an earlier release wrote.
+//! Search files that are damaged while their node runs, or that an earlier release wrote.
 
 use std::fs;
 use std::os::unix::fs::FileExt;
@@ -14,7 +14,7 @@ use crate::{PAWL, fill, wait_for_log};
 const KEY: &str = "quartz";
 const BATCH_SIZE: usize = 3000;
 
-/// The files of segments, without the bookmark.
+/// Returns n0's segment files. Leaves out the checkpoint, whose name ends in `-0`.
 fn segments(cluster: &Cluster) -> Vec<PathBuf> {
     let paths =
         fs::read_dir(cluster.data_dir(0).join("search")).unwrap().map(|it| it.unwrap().path());
@@ -33,7 +33,8 @@ async fn write_batch(cluster: &Cluster, batch: usize) {
     assert_eq!(http.request("POST /kept/_count").await.json["count"], (batch + 1) * BATCH_SIZE);
 }
 
-/// A node in whose search files every copy of [`KEY`] has a flipped bit. No search has read them.
+/// Starts a node, and flips a bit in every occurrence of [`KEY`] in its search files. No search has
+/// read those bytes yet.
 async fn node_with_flipped_keys() -> Cluster {
     let cluster = Cluster::start(PAWL, 1, &[]).await;
     let index = json!({
@@ -81,7 +82,7 @@ async fn a_flipped_bit_does_not_survive_a_merge() {
     let mut cluster = node_with_flipped_keys().await;
     let damaged = segments(&cluster);
     let mut batches = 1;
-    // Enough segments for a merge of the first one.
+    // Write enough segments that the first one is merged.
     while batches < 8 {
         write_batch(&cluster, batches).await;
         batches += 1;
@@ -113,7 +114,8 @@ async fn files_that_are_truncated_or_deleted_under_a_running_node_are_rebuilt() 
     }
 }
 
-/// The fixtures are a segment and a bookmark of format 1, with other documents than the node has.
+/// The fixtures are a segment and a checkpoint of format 1. Their documents differ from the node's,
+/// so a search would show it if the node used them.
 #[tokio::test]
 async fn files_of_an_earlier_format_are_replaced_and_do_not_count_as_damaged() {
     let mut cluster = Cluster::start(PAWL, 1, &[]).await;

@@ -1,4 +1,5 @@
-//! TLS, credentials and rights. What each role may do to an index is in `transcripts/accounts.txt`.
+//! TLS, credentials and privileges. `transcripts/accounts.txt` covers what each role may do to an
+//! index.
 
 use std::path::Path;
 use std::process::Stdio;
@@ -14,7 +15,8 @@ use tokio::process::Command;
 
 use crate::{PAWL, run_command, wait_for_log};
 
-/// The paths of every route, by the least that a GET and any other method need.
+/// Every route, as `(privilege for GET and HEAD, privilege for other methods, paths)`. Each
+/// privilege is the lowest that suffices.
 const ROUTES: [(&str, &str, &str); 10] = [
     (
         "login",
@@ -67,7 +69,8 @@ async fn create_api_key(cluster: &Cluster, body: Value) -> (Value, HttpClient) {
     (created.json, cluster.client(0).with_authorization(Some(header)))
 }
 
-/// A key with all rights but `privilege` and those above it, and one with only that.
+/// Returns clients for two API keys. The first has every privilege except `privilege` and those
+/// that imply it. The second has only `privilege`.
 async fn keys_without_and_with(cluster: &Cluster, privilege: &str) -> [HttpClient; 2] {
     let (scope, level) = privilege.split_once(' ').unwrap_or_default();
     let below = match (scope, level) {
@@ -97,7 +100,7 @@ async fn every_route_rejects_a_caller_without_credentials_and_a_role_without_the
     for segment in literals.filter(|it| it.starts_with('_') && !it.contains(' ')) {
         assert!(
             routes().any(|it| it.2.split(['/', ' ']).any(|it| it == segment)),
-            "no path here has {segment}"
+            "no path in ROUTES has {segment}"
         );
     }
     let mut unauthenticated = [None, Some("ApiKey bm86a2V5".into()), Some("Bearer x".into())]
@@ -110,7 +113,7 @@ async fn every_route_rejects_a_caller_without_credentials_and_a_role_without_the
             for (path, method) in
                 paths.split(' ').flat_map(|path| methods.iter().map(move |it| (path, it)))
             {
-                // The parameter keeps a request that is let in from doing anything.
+                // The unknown parameter stops an authorised request from having any effect.
                 let request = format!("{method} {path}?unknown");
                 for unauthenticated_client in &mut unauthenticated {
                     let response = unauthenticated_client.request(&request).await;
@@ -131,7 +134,7 @@ async fn every_route_rejects_a_caller_without_credentials_and_a_role_without_the
         }
     }
     assert_eq!(unauthenticated[0].request("GET /metrics").await.status, 401);
-    assert!(client(cluster.address(0)).send("GET /", &[]).await.is_err(), "it answers without TLS");
+    assert!(client(cluster.address(0)).send("GET /", &[]).await.is_err(), "it responds without TLS");
     for (site, path, status) in
         [("cross-site", "/", 403), ("same-site", "/", 403), ("cross-site", "/_ui", 200)]
     {
@@ -193,12 +196,13 @@ async fn a_key_is_limited_by_its_roles_and_expiry_and_no_secret_is_logged_or_sto
             .iter()
             .chain(&key_secrets)
         {
-            assert!(!persisted.contains(secret), "n{node} has kept {secret}");
+            assert!(!persisted.contains(secret), "n{node} has logged or stored {secret}");
         }
     }
 }
 
-/// A node that asks to join, and what it says once it has waited in vain.
+/// Starts a node that tries to join through `member`. Returns the log line in which it reports why
+/// it is still waiting.
 async fn join_failure(member: &str, flags: &[String]) -> String {
     let (data, mut node) = (tempfile::tempdir().unwrap(), Command::new(PAWL));
     node.args([
@@ -214,7 +218,7 @@ async fn join_failure(member: &str, flags: &[String]) -> String {
     let mut node = node.stderr(Stdio::piped()).kill_on_drop(true).spawn().unwrap();
     let mut lines = BufReader::new(node.stderr.take().unwrap()).lines();
     loop {
-        match lines.next_line().await.unwrap().expect("the stranger goes on trying") {
+        match lines.next_line().await.unwrap().expect("the joining node keeps running") {
             line if line.contains("waiting for") => return line,
             _ => {}
         }
@@ -228,7 +232,8 @@ async fn only_a_node_with_a_certificate_of_the_clusters_authority_joins() {
     let member = nodes["nodes"].as_object().unwrap().values().next().unwrap()["transport_address"]
         .as_str()
         .unwrap();
-    // The second trusts this cluster as well as its own, so only the member can turn it away.
+    // `trusting` trusts this cluster's certificate authority as well as its own, so only the member
+    // can reject that handshake.
     let (foreign, trusting) =
         (Secrets::generate(Path::new(PAWL)), Secrets::generate(Path::new(PAWL)));
     let both = [&trusting, cluster.secrets()].map(|it| std::fs::read(it.ca_cert()).unwrap());
@@ -247,7 +252,7 @@ async fn only_a_node_with_a_certificate_of_the_clusters_authority_joins() {
     let mut anonymous = cluster.secrets().network().connect(member).await.unwrap();
     let hello = Hello { format: WIRE_FORMAT, ..Hello::default() }.encode_to_vec();
     anonymous.write_all(&[&(hello.len() as u32).to_be_bytes(), &hello[..]].concat()).await.ok();
-    assert!(anonymous.read_u8().await.is_err(), "a peer without a certificate is greeted");
+    assert!(anonymous.read_u8().await.is_err(), "a peer without a certificate got a Hello");
     assert_eq!(cluster.cat("nodes").await.len(), 1);
 
     let joiner = cluster.reserve_node();
@@ -313,7 +318,7 @@ async fn a_node_reports_what_its_security_configuration_lacks() {
     let (secrets, other) = (Secrets::generate(Path::new(PAWL)), Secrets::generate(Path::new(PAWL)));
     let ([cert, key, authority, password], [_, other_key, other_authority, _]) =
         (secrets.flags(), other.flags());
-    // The address is refused before anything listens on it.
+    // The node rejects the exposed address before it listens on it.
     let (exposed, local) = ("--http=0.0.0.0:0", "--http=127.0.0.1:0");
     let elsewhere = format!("--advertise-transport=db9.invalid:{}", free_port());
     for (flags, reason) in [
@@ -340,7 +345,7 @@ async fn a_node_reports_what_its_security_configuration_lacks() {
     };
     let before = std::fs::read(secrets.ca_cert()).unwrap();
     assert!(run_certs(&["node=db1"]).await.1.contains("--renew replaces it"));
-    assert!(run_certs(&["new=no host"]).await.1.contains("is no host name"));
+    assert!(run_certs(&["new=no host"]).await.1.contains("is not a valid host name"));
     assert!(run_certs(&["--renew", "node=db1:9300, [::2]:9300"]).await.1.contains("for db1, ::2,"));
     assert_eq!(std::fs::read(secrets.ca_cert()).unwrap(), before);
 }

@@ -1,4 +1,4 @@
-//! Update and delete by query as tasks, and routes that Pawl does not serve.
+//! Update-by-query and delete-by-query as tasks, and the errors for unsupported routes.
 
 use std::collections::BTreeSet;
 
@@ -14,10 +14,10 @@ use crate::transcript::replay;
 use crate::{PAWL, retry_until, run_command};
 
 const INCREMENT: &str = r#"{"script":"ctx._source.n++"}"#;
-/// One document, and then a pause that outlasts any test.
+/// Throttles a task so that it writes one document and then pauses for longer than any test runs.
 const PAUSED_PARAMS: &str = "scroll_size=1&requests_per_second=0.0001";
 
-/// Writes documents with `n` 0 to the index `items`.
+/// Writes `count` documents with `n = 0` to the index `items`.
 async fn fill(cluster: &Cluster, count: usize) {
     let lines: String =
         (0..count).map(|id| format!("{{\"index\":{{\"_id\":{id}}}}}\n{{\"n\":0}}\n")).collect();
@@ -25,7 +25,7 @@ async fn fill(cluster: &Cluster, count: usize) {
     assert_eq!(response.json["errors"], false);
 }
 
-/// The ids of the documents that were incremented. None may have been twice.
+/// Returns the ids of the incremented documents, and asserts that none was incremented twice.
 async fn incremented_ids(client: &mut HttpClient) -> BTreeSet<String> {
     let found = client.request("GET /items/_search?q=n:%3E0&size=10000").await.json;
     let hits = found["hits"]["hits"].as_array().unwrap();
@@ -119,7 +119,8 @@ async fn concurrent_requests_under_one_key_are_applied_once() {
     assert_eq!(list_tasks(&mut cluster.client(0), "").await, [""; 0]);
 }
 
-/// Increments through `name` under a key.
+/// Increments every document of the index or alias `name`, with an idempotency key. Returns the
+/// status code.
 async fn increment_once(cluster: &Cluster, name: &str, key: &str) -> u16 {
     let request = format!("POST /{name}/_update_by_query {INCREMENT}");
     cluster.client(0).send(&request, &[("idempotency-key", key)]).await.unwrap().status
@@ -182,7 +183,7 @@ async fn a_keyed_request_does_not_run_again_on_an_imported_copy() {
     assert_eq!(cluster.client(0).request(&format!("POST /_aliases {swap}")).await.status, 200);
     assert_eq!(increment_once(&cluster, "items", "first").await, 422);
 
-    // Each of the two has a marker of its own for the second key.
+    // Both copies have their own marker for the key "second", which must not fail the import.
     assert_eq!(run_command(cluster.cli(&["export", "more", "-o"]).arg(&file)).await.0, 0);
     let (status, output) =
         run_command(cluster.cli(&["import", "--add", "-i", "fewer"]).arg(&file)).await;
@@ -225,7 +226,7 @@ async fn any_node_shows_and_cancels_a_task_and_its_result_survives_a_restart() {
     assert_eq!(wait_for_result(&mut cluster.client(0), &task).await, ended);
 }
 
-/// Checks that a failed task's report covers exactly the documents that were changed.
+/// Asserts that an interrupted task's report accounts for exactly the documents that changed.
 async fn assert_report_is_accurate(client: &mut HttpClient, report: &Value) {
     assert_eq!(report["error"]["type"], "task_interrupted_exception", "{report}");
     let groups = report["error"]["unknown_writes"].as_array().unwrap();
@@ -301,7 +302,8 @@ async fn a_restart_ends_a_task_with_exact_counts() {
 async fn a_recorded_delete_works_on_a_full_disk() {
     let cluster = Cluster::start_with_launcher(Box::new(|data| on_tmpfs(data, 300)), PAWL, 1).await;
     fill(&cluster, 5).await;
-    // The disk is mounted only in the node's own namespace. This leaves less than the reserve.
+    // The disk is mounted only in the node's namespace, so reach it through /proc. The ballast file
+    // leaves less free space than the node's reserve.
     let data = format!("/proc/{}/root{}", cluster.pid(0).unwrap(), cluster.data_dir(0).display());
     std::fs::write(format!("{data}/ballast"), vec![0; 60 << 20]).unwrap();
     retry_until(&cluster, r#"PUT /items/_doc/0 {"n":0}"#, |response| response.status == 429).await;

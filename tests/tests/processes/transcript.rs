@@ -1,15 +1,21 @@
-//! Runs transcripts, whose lines are:
+//! Replays transcripts: text files of HTTP requests and their expected responses.
+//!
+//! A transcript has these kinds of line:
 //!
 //! ```text
-//! # what the next lines show
-//! @ name:password         who sends the next requests; `@` alone is nobody
-//! METHOD /path [body]     a request, in whose body ⏎ is a newline
-//! + name: value           a header for it
-//! -> status [json]        its answer: objects may hold more, and "~text" is a string with that in it
-//! => status json          its answer, exactly
+//! # comment               what the following lines test
+//! @ name:password         the credentials of the following requests; `@` alone clears them
+//! METHOD /path [body]     a request; ⏎ stands for a newline, and ␍ for a carriage return
+//! + name: value           a header of the preceding request
+//! -> status [json]        the expected response, matched loosely
+//! => status json          the expected response, matched exactly
 //! ```
 //!
-//! Each request goes to the next node.
+//! In a loose match, an object may have extra fields, `null` also matches a missing field, and
+//! `"~text"` matches any string that contains `text`.
+//!
+//! Requests go to the nodes in round-robin order, so a transcript also checks that each change is
+//! visible on another node as soon as it is acknowledged.
 
 use pawl_tests::http::basic_auth;
 use pawl_tests::process::{Cluster, TEST_TIMEOUT};

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use pawl_tests::process::Cluster;
 
-/// In the order in which they were written.
+/// Returns the paths of a node's journal segments, oldest first.
 pub fn journal_segments(cluster: &Cluster, node: usize) -> Vec<PathBuf> {
     let mut files = files_under(&cluster.data_dir(node).join("journal"));
     files.retain(|path| path.extension().is_some_and(|it| it == "segment"));
@@ -22,7 +22,8 @@ pub fn table_bytes(cluster: &Cluster, node: usize) -> usize {
     files.iter().filter_map(|path| path.metadata().ok()).map(|it| it.len() as usize).sum()
 }
 
-/// Whether any of the files has `text`. A running node may have removed some of them.
+/// Returns whether any of the files contains `text`. Skips files that cannot be read, because a
+/// running node may have removed them.
 pub fn any_contains(files: &[PathBuf], text: &str) -> bool {
     let mut contents = files.iter().filter_map(|path| fs::read(path).ok());
     contents.any(|bytes| memchr::memmem::find(&bytes, text.as_bytes()).is_some())

@@ -13,7 +13,8 @@ use crate::{PAWL, wait_for_log};
 /// How soon the other nodes must have taken over.
 const FAILOVER_TIMEOUT: Duration = Duration::from_secs(8);
 
-/// The fault is reported for as long as it lasts, and then the node rejoins with what it missed.
+/// Asserts that the hung disk is reported for as long as it hangs. Then unblocks the disk, and
+/// asserts that the node catches up without a restart.
 async fn assert_reported_until_it_ends(
     cluster: &mut Cluster,
     others: &mut NodeClients,
@@ -58,14 +59,15 @@ async fn a_raft_leader_whose_syncs_block_is_replaced_and_rejoins() {
     assert_reported_until_it_ends(&mut cluster, &mut others, victim, index).await;
 }
 
-/// The followers can commit the grant by themselves, but only a leader that has applied it times it.
+/// The followers can commit the grant without the leader's disk. But a lease expires only if a
+/// leader has applied the grant and started its timer.
 #[tokio::test]
 async fn a_lease_expires_although_the_syncs_of_the_raft_leader_block() {
     let cluster = hung::start(PAWL).await.unwrap();
     let leader = cluster.leader().await;
     let mut others = hung::block_syncs(&cluster, leader).unwrap();
     let ttl = Duration::from_secs(2);
-    // A new leader starts the lease's time afresh.
+    // A new leader restarts the lease's timer, so the second owner may wait a full ttl longer.
     for (owner, limit) in [("first", FAILOVER_TIMEOUT), ("second", FAILOVER_TIMEOUT + ttl)] {
         let body = json!({ "owner": owner, "ttl": format!("{}s", ttl.as_secs()) });
         let request = format!("POST /_lock/job?timeout=1s {body}");

@@ -1,4 +1,4 @@
-//! Journals that are torn, damaged or cut short.
+//! Journals that are torn, damaged or truncated.
 
 use pawl_tests::process::Cluster;
 use rustix::process::Signal;
@@ -7,7 +7,8 @@ use serde_json::json;
 use super::files::{edit_file, journal_segments};
 use crate::{PAWL, assert_filled, fill};
 
-/// Edits a node's latest segment, and its mirror in the same way.
+/// Applies the same edit to a node's latest journal segment and to its mirror, so that the node
+/// cannot repair one from the other.
 fn edit_journal(cluster: &Cluster, node: usize, edit: impl Fn(&mut Vec<u8>)) {
     let segment = journal_segments(cluster, node).pop().unwrap();
     let mirror = segment.with_extension("segment.mirror");
@@ -65,8 +66,8 @@ async fn a_single_node_with_a_damaged_journal_stays_down_and_keeps_its_files() {
     assert!(!cluster.data_dir(0).join("damaged-1").exists());
 }
 
-/// A disk may lose a block that it has reported as synced. The rest of the journal is then valid,
-/// and only shorter than what the node has confirmed.
+/// A disk may lose a block that it has reported as synced. The journal then looks valid, but lacks
+/// entries that the node has acknowledged.
 #[tokio::test]
 async fn a_replica_that_lost_the_end_of_its_journal_costs_no_acknowledged_write() {
     const WRITES: usize = 200;
@@ -78,7 +79,7 @@ async fn a_replica_that_lost_the_end_of_its_journal_costs_no_acknowledged_write(
             assert_eq!(http.request(&format!("PUT /kept/_doc/{id} {source}")).await.status, 201);
         }
         cluster.wait_until_green().await;
-        // Both replicas take a turn, since a promotion may prefer either.
+        // Each replica is damaged in one of the two runs, because a promotion may prefer either.
         let primary = cluster.primary("kept").await;
         let [damaged, healthy] =
             if damaged_first { [1, 2] } else { [2, 1] }.map(|it| (primary + it) % 3);

@@ -1,4 +1,4 @@
-//! Disks that fill, and the space that deletes give back.
+//! Full disks, and the reclamation of space after deletes.
 
 use std::time::{Duration, Instant};
 
@@ -8,20 +8,21 @@ use pawl_tests::process::Cluster;
 use super::files::table_bytes;
 use crate::PAWL;
 
-/// How soon deleted data must have left the disk.
+/// How soon the space of deleted data must be reclaimed.
 const RECLAIM_TIMEOUT: Duration = Duration::from_secs(60);
-/// The least size of the table's files before anything is deleted.
+/// The size that the table's files must reach before a test deletes anything.
 const MIN_TABLE_BYTES: usize = 60 << 20;
 
-/// Whether the files are large, and hold nearly all that was written. Otherwise they could be small
-/// enough before any space is given back.
+/// Returns whether the table's files are large and hold nearly all of the written data. Until they
+/// do, they could meet the target size without any space being reclaimed.
 fn is_table_ready(cluster: &Cluster, documents: usize) -> bool {
     let written = documents * DOCUMENT_BYTES;
     assert!(written < 8 * MIN_TABLE_BYTES, "the documents do not reach the table's files");
     table_bytes(cluster, 0) >= MIN_TABLE_BYTES.max(written / 100 * 85)
 }
 
-/// Sends no request while it waits.
+/// Waits until the table's files shrink to the size of `documents` documents. Sends no requests,
+/// so the node must reclaim the space while it is idle.
 async fn assert_table_shrinks_to(cluster: &Cluster, documents: usize) {
     let start = Instant::now();
     let max_bytes = documents * DOCUMENT_BYTES;
@@ -61,7 +62,7 @@ async fn a_deleted_index_frees_the_space_that_it_shared_with_a_larger_one() {
     kept.check(cluster.client(0)).await.unwrap();
 }
 
-/// On a disk of this size, the data is larger than the free space by the time that it is merged.
+/// The disk is sized so that the data is larger than the free space by the time it is merged.
 #[tokio::test]
 async fn a_node_whose_disk_fills_stays_up_and_accepts_writes_again_after_deletes() {
     full::fill_and_free(PAWL, 1, 690, RECLAIM_TIMEOUT).await.unwrap();

@@ -1,4 +1,4 @@
-//! Bits that flip in the files of the document table.
+//! Flipped bits in the table's files, and their repair from other copies.
 
 use std::ops::{Range, RangeInclusive};
 use std::time::{Duration, Instant};
@@ -23,12 +23,14 @@ fn random_text(seed: u64, letters: RangeInclusive<char>, length: usize) -> Strin
     (0..length).map(|_| rng.random_range(letters.clone())).collect()
 }
 
-/// Text that is in one document alone. No other text is in capitals, so compression leaves it as it is.
+/// Returns a string that occurs only in document `id`, by which a test finds that document on
+/// disk. No other text is in capitals, so compression leaves the marker intact.
 fn marker(id: u64) -> String {
     random_text(id, 'A'..='Z', 16)
 }
 
-/// It is larger than a block of the table, so a damaged marker is in no other document's block.
+/// Returns the source of document `id`. It is larger than a table block, so the block with its
+/// marker holds no other document.
 fn source(id: u64) -> Value {
     let [before, after] = [2 * id, 2 * id + 1].map(|seed| random_text(seed, 'a'..='z', 4500));
     json!({ "text": format!("{before}{}{after}", marker(id)) })
@@ -49,13 +51,16 @@ async fn write_documents(cluster: &Cluster, index: &str, replicas: usize, ids: R
     }
 }
 
-/// Flips one bit of each given document in the given node's table, while all nodes are down and so
-/// have nothing cached. Before that it writes until no journal has the documents either.
+/// For each `(node, id)` in `targets`, flips one bit of that document in that node's table.
+///
+/// The node must have no other intact version of the document. So this first writes filler until
+/// the document has left the journal, and flips the bits while all nodes are down and so have
+/// nothing cached.
 async fn flip_bits(cluster: &mut Cluster, targets: &[(usize, u64)]) {
     let mut filler = Documents::create(cluster.client(0), "filler").await.unwrap();
     for &(node, id) in targets {
         while any_contains(&journal_segments(cluster, node), &marker(id)) {
-            assert!(filler.count() < 5000, "the journal of n{node} keeps document {id}");
+            assert!(filler.count() < 5000, "the journal of n{node} still has document {id}");
             filler.add(100).await.unwrap();
         }
     }
@@ -70,13 +75,14 @@ async fn flip_bits(cluster: &mut Cluster, targets: &[(usize, u64)]) {
                 }
             });
         }
-        assert!(flipped > 0, "the table of n{node} does not show document {id}");
+        assert!(flipped > 0, "document {id} was not found in the table of n{node}");
     }
     NODES.for_each(|node| cluster.start_node(node));
     cluster.clients(TEST_TIMEOUT).retry_until("GET /_cluster/health", |it| it.status == 200).await;
 }
 
-/// Repeats a request to one node until its answer is `is_expected`, and fails with the last if none is.
+/// Retries a request on one node until its response satisfies `is_expected`. Panics with the last
+/// response after [`REPAIR_TIMEOUT`].
 async fn retry_on_node_until(
     cluster: &Cluster,
     node: usize,
@@ -93,7 +99,8 @@ async fn retry_on_node_until(
     response
 }
 
-/// Reads documents through a node: from the primary, and from the node's own copy if it has one.
+/// Asserts that a node serves the documents intact, both from its local copy (if it has one) and
+/// from the primary.
 async fn assert_served(
     cluster: &Cluster,
     node: usize,
@@ -109,7 +116,7 @@ async fn assert_served(
     }
 }
 
-/// Waits until the sound bytes are back in a node's files.
+/// Waits until a node's table files contain the document's undamaged marker again.
 async fn assert_repaired(cluster: &Cluster, node: usize, id: u64) {
     let start = Instant::now();
     while !any_contains(&table_files(cluster, node), &marker(id)) {
@@ -118,7 +125,7 @@ async fn assert_repaired(cluster: &Cluster, node: usize, id: u64) {
     }
 }
 
-/// Each node has started once at first, and once after the bits were flipped.
+/// Asserts that each node has started exactly twice: initially, and after the bits were flipped.
 fn assert_none_restarted(cluster: &mut Cluster) {
     assert_eq!(cluster.exited_node(), None);
     NODES.for_each(|node| assert_eq!(cluster.start_count(node), 2, "n{node} restarted itself"));
@@ -140,7 +147,7 @@ async fn a_flipped_bit_on_each_node_in_different_documents_loses_nothing() {
     cluster.wait_until_green().await;
     assert_none_restarted(&mut cluster);
 
-    // A node that stops hands its primaries over, so other copies serve.
+    // A node hands over its primaries when it stops, so these reads reach other copies.
     for node in NODES {
         cluster.restart_gracefully(node).await;
         assert_served(&cluster, node, "kept", IDS).await;

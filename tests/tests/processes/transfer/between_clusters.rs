@@ -1,4 +1,4 @@
-//! From one Pawl cluster to another: directly, through a file and through a pipe.
+//! Imports from one Pawl cluster into another: directly, through a file and through a pipe.
 
 use std::process::Stdio;
 
@@ -37,7 +37,7 @@ async fn an_index_is_imported_completely_from_a_cluster_and_through_a_file() {
         let (succeeded, output) = run_tool(&["import", origin], &target).await;
         assert!(
             succeeded
-                && output.contains("3 documents here")
+                && output.contains("3 documents in the target")
                 && output.contains("number_of_replicas"),
             "{output}"
         );
@@ -50,7 +50,7 @@ async fn an_index_is_imported_completely_from_a_cluster_and_through_a_file() {
         assert!(run_tool(&["import", origin, "--add"], &target).await.0);
         to.request(r#"PUT /shop/item/b {"text":"later"}"#).await;
         let (succeeded, output) = run_tool(&["import", origin, "--add"], &target).await;
-        assert!(!succeeded && output.contains("\"b\" is refused"), "{output}");
+        assert!(!succeeded && output.contains("\"b\" was rejected"), "{output}");
         to.request("DELETE /shop,.pawl-import").await;
     }
 }
@@ -66,7 +66,7 @@ async fn an_import_that_is_killed_resumes_where_it_stopped() {
     source.client(0).request(r#"PUT /kept/_doc/0 {"id":0,"changed":true}"#).await;
     let (succeeded, output) = run_tool(&["import", &url], &target).await;
     assert!(
-        succeeded && output.contains("going on after") && output.contains("12000 documents here"),
+        succeeded && output.contains("resuming after") && output.contains("12000 documents in the target"),
         "{output}"
     );
     assert!(target.sum_counter("documents", "writes").await < 14_500);
@@ -75,7 +75,8 @@ async fn an_import_that_is_killed_resumes_where_it_stopped() {
 
 const INCREMENT: &str = r#"{"script":"ctx._source.n += 1","upsert":{"n":1}}"#;
 
-/// An index with a row of every kind. Several documents have a routing value of their own.
+/// Creates the index `till` with every kind of row: documents, lock documents, tombstones, fences
+/// and idempotency records. Most of them use custom routing.
 async fn fill_with_state(cluster: &Cluster) {
     let create =
         r#"PUT /till {"settings":{"number_of_shards":2,"gc_deletes":"1h"},"aliases":{"live":{}}}"#;
@@ -141,7 +142,7 @@ async fn tombstones_fences_keys_and_ttls_are_imported_by_every_route() {
         assert_output(imported, true, &["8 of the file's 8 documents written"]);
         assert_state_is_kept(&target, index).await;
         retry_until(&target, &format!("GET /{index}/lock/door"), |it| it.status == 404).await;
-        // Only a document that arrived and then expired leaves this tombstone.
+        // Version 3 proves that the document was imported (1) and then expired (2).
         let again = target.client(0).request(&format!("PUT /{index}/lock/door {{}}")).await;
         assert_eq!(again.json["_version"], 3);
     }
@@ -176,7 +177,7 @@ async fn adding_never_replaces_newer_state() {
     assert_output(
         added,
         true,
-        &["1 documents here beside 1 that were there before, and 1 in the source"],
+        &["1 documents in the target (plus 1 from before the import), and 1 in the source"],
     );
     let mut http = target.client(0);
     assert_eq!(http.request("GET /i/_doc/a").await.status, 404);
@@ -186,7 +187,7 @@ async fn adding_never_replaces_newer_state() {
     assert_output(
         run_tool(&["import", &url, "--add"], &target).await,
         false,
-        &[r#"the tombstone of "c" is refused"#],
+        &[r#"the tombstone of "c" was rejected"#],
     );
     assert_eq!(http.request("GET /i/_doc/c").await.status, 200);
 }
@@ -295,7 +296,7 @@ async fn unsupported_state_stops_the_import_before_it_writes() {
         assert_output(
             run_tool_piped(&["import", "-"], &lines[..kept].concat(), &target).await,
             false,
-            &["cut short"],
+            &["truncated"],
         );
     }
     assert_eq!(index_names(&target).await, [""; 0]);

@@ -1,4 +1,4 @@
-//! Imports of files in each format, tidy or not.
+//! Imports from files in each supported format, both well-formed and malformed.
 
 use std::process::Stdio;
 
@@ -23,11 +23,11 @@ async fn the_same_documents_are_imported_from_every_format() {
     let bulk = "{\"index\":{}}\n{\"n\":1}\n{\"create\":{}}\n{\"n\":1}\n{\"index\":{\"_id\":7}}\n{\"n\":2.50}";
     for (number, text) in [lines, array, bulk].into_iter().enumerate() {
         let [plain, gzipped] = ["plain", "packed"].map(|name| format!("{name}{number}"));
-        assert_output(import(&cluster, text, &["-i", &plain]).await, true, &["3 documents here"]);
+        assert_output(import(&cluster, text, &["-i", &plain]).await, true, &["3 documents in the target"]);
         let piped =
             run_tool_piped(&["import", "-", "-i", &gzipped], &gzip(text.as_bytes()), &cluster)
                 .await;
-        assert_output(piped, true, &["3 documents here"]);
+        assert_output(piped, true, &["3 documents in the target"]);
         for index in [plain, gzipped] {
             let source = cluster.client(0).request(&format!("GET /{index}/_source/7")).await;
             assert_eq!(source.text, r#"{"n":2.50}"#);
@@ -42,18 +42,18 @@ async fn an_invalid_file_is_explained_and_nothing_is_written() {
     let cases: [(&[u8], &[&str]); 34] = [
         (br#"{"_index":"a","_id":"1","_score":1,"fields":{"n":[1]}}"#, &["without _source"]),
         (br#"{"_index":"a","_id":"1","found":false}"#, &["without _source"]),
-        (br#"{"took":1,"hits":{"hits":[{"_id":"1","_source":{}}]}}"#, &["answer to a search"]),
-        (br#"{"_shards":{},"hits":{"hits":[]}}"#, &["answer to a search"]),
-        (br#"{"responses":[{"hits":{"hits":[]}}]}"#, &["answer to an msearch"]),
-        (br#"{"docs":[{"_index":"a","_id":"1","error":{}}]}"#, &["answer to an mget"]),
+        (br#"{"took":1,"hits":{"hits":[{"_id":"1","_source":{}}]}}"#, &["response to a search"]),
+        (br#"{"_shards":{},"hits":{"hits":[]}}"#, &["response to a search"]),
+        (br#"{"responses":[{"hits":{"hits":[]}}]}"#, &["response to an msearch"]),
+        (br#"{"docs":[{"_index":"a","_id":"1","error":{}}]}"#, &["response to an mget"]),
         (br#"{"a":{"mappings":{}},"b":{"mappings":{"t":{}}}}"#, &["request for mappings"]),
-        (br#"{"note":"x","_source":{}}"#, &["[note] beside _source"]),
-        (br#"{"_parent":"p","_source":{}}"#, &["[_parent] beside _source"]),
+        (br#"{"note":"x","_source":{}}"#, &["[note] next to _source"]),
+        (br#"{"_parent":"p","_source":{}}"#, &["[_parent] next to _source"]),
         (br#"{"fields":{"_parent":"p"},"_source":{}}"#, &["[fields._parent]"]),
         (br#"{"routing":"a","_routing":"b","_source":{}}"#, &["two different routing"]),
         (br#"{"_op_type":"delete","_id":1,"_source":{}}"#, &["_op_type is [delete]"]),
         (br#"{"_op_type":"update","_id":1,"doc":{}}"#, &["_op_type is [update]"]),
-        (br#"{"_definition":"a word","n":1}"#, &["[n] beside _definition"]),
+        (br#"{"_definition":"a word","n":1}"#, &["[n] next to _definition"]),
         (b"{\"update\":{\"_id\":1}}\n{}", &["line 2", "script or doc is missing"]),
         (b"{\"update\":{\"_id\":1}}\n{\"n\":1}", &["line 2", "unknown field [n]"]),
         (b"{\"delete\":{\"_id\":1,\"version_type\":\"external\"}}", &["needs a version"]),
@@ -83,7 +83,7 @@ async fn an_invalid_file_is_explained_and_nothing_is_written() {
     assert_output(
         import(&cluster, "{}", &["-i", "i", "--dry-run"]).await,
         true,
-        &["would go ahead"],
+        &["would proceed"],
     );
     assert_eq!(index_names(&cluster).await, [""; 0]);
 }
@@ -96,7 +96,7 @@ async fn an_import_that_may_skip_documents_still_fails() {
     assert_output(
         import(&cluster, incompatible, &["-i", "i", "--allow-changes"]).await,
         false,
-        &["\"x\" is refused"],
+        &["\"x\" was rejected"],
     );
     assert_eq!(get(&cluster, "/i/_count").await["count"], 1);
     let duplicates = "{\"_id\":1}\n{\"_id\":1}";
@@ -134,7 +134,7 @@ async fn a_bulk_file_is_applied_in_order() {
     assert_output(
         import(&cluster, missing, &["-i", "a", "--add"]).await,
         false,
-        &["\"9\" is refused"],
+        &["\"9\" was rejected"],
     );
 }
 
@@ -151,7 +151,7 @@ async fn a_bulk_file_that_is_resumed_applies_each_update_once() {
     let mut first = cluster.cli(&arguments).stderr(Stdio::null()).spawn().unwrap();
     while cluster.sum_counter("documents", "writes").await < 700 {}
     first.kill().await.unwrap();
-    assert_output(run_tool(&arguments, &cluster).await, true, &["going on after"]);
+    assert_output(run_tool(&arguments, &cluster).await, true, &["resuming after"]);
     assert_eq!(get(&cluster, "/i/_count?q=n:10").await["count"], 500);
 }
 

@@ -7,7 +7,8 @@ use super::mock::MockElasticsearch;
 use super::{assert_output, get, index_names, prepare, run_tool};
 use crate::PAWL;
 
-/// An index of which Pawl can index `code`, `name` and `note`, and no other field.
+/// Serves a mock with the index `goods`, and returns its URL. Of the index's fields, Pawl can index
+/// only `code`, `name` and `note`.
 async fn serve_goods_index() -> String {
     let definition = json!({
         "settings": {
@@ -253,7 +254,7 @@ async fn a_document_has_the_address_that_it_had_in_its_version() {
     assert_output(
         run_tool(&["import", &MockElasticsearch::new("5.6.0").serve().await], &cluster).await,
         false,
-        &["needs 6 or later"],
+        &["needs version 6 or later"],
     );
 }
 
@@ -280,7 +281,7 @@ async fn a_path_is_a_prefix_if_the_cluster_responds_there() {
     assert_output(
         run_tool(&["import", &url, "--add"], &cluster).await,
         true,
-        &["c: 1 documents here"],
+        &["c: 1 documents in the target"],
     );
 }
 
@@ -293,7 +294,7 @@ async fn a_busy_source_loses_and_repeats_no_page() {
     assert_output(
         run_tool(&["import", &url], &cluster).await,
         true,
-        &["200 documents here, and 200 in the source"],
+        &["200 documents in the target, and 200 in the source"],
     );
     // Each write takes a sequence number, so a page that was written twice would show.
     let newest = get(&cluster, "/i/_search?sort=_seq_no:desc&size=1").await;
@@ -313,7 +314,7 @@ async fn an_invalid_document_is_reported_and_the_others_are_imported() {
     assert_output(
         run_tool(&["import", &url], &cluster).await,
         false,
-        &[r#""2" cannot be read"#, r#""3" is refused"#],
+        &[r#""2" cannot be read"#, r#""3" was rejected"#],
     );
     assert_eq!(get(&cluster, "/i/_source/1").await, json!({ "url": "http://a/*b*/#c" }));
     assert_eq!(get(&cluster, "/i/_count").await["count"], 3);
@@ -327,7 +328,7 @@ async fn documents_that_were_there_before_do_not_hide_missing_ones() {
     mock.canned_responses.insert("/i/_count", (200, json!({ "count": 3, "_shards": Value::Null })));
     let (cluster, url) = (Cluster::start(PAWL, 1, &[]).await, mock.serve().await);
     prepare(&cluster, &["PUT /i/_doc/x {}", "PUT /i/_doc/y {}", "PUT /i/_doc/0 {}"]).await;
-    let counts = "2 documents here beside 2 that were there before, and 3 in the source";
+    let counts = "2 documents in the target (plus 2 from before the import), and 3 in the source";
     assert_output(run_tool(&["import", &url, "--add"], &cluster).await, false, &[counts]);
 }
 
@@ -339,7 +340,7 @@ async fn a_source_that_is_down_is_reported_without_its_password() {
     let output = assert_output(
         run_tool(&["import", &unreachable_url], &cluster).await,
         false,
-        &["no answer from"],
+        &["no response from"],
     );
     assert!(!output.contains("secret"), "{output}");
 }
@@ -404,7 +405,7 @@ async fn a_field_that_the_source_has_not_indexed_fails_the_import_until_it_is_ac
     mock.add("grown", definition, &[r#"{"early":1,"late":1}"#, "{}"]);
     mock.mapped_late = Some("late");
     let (cluster, url) = (Cluster::start(PAWL, 1, &[]).await, mock.serve().await);
-    let texts = ["documents: late (1 here, 0 in the source)."];
+    let texts = ["documents: late (1 in the target, 0 in the source)."];
     for _ in 0..2 {
         assert_output(run_tool(&["import", &url], &cluster).await, false, &texts);
         assert_eq!(cluster.client(0).request("GET /_alias/live").await.status, 404);

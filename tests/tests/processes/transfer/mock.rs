@@ -1,4 +1,5 @@
-//! As much of Elasticsearch as an import reads. An index with documents has one shard.
+//! A mock of the Elasticsearch endpoints that an import uses. An index that has documents must have
+//! a single shard.
 
 use std::collections::BTreeMap;
 use std::convert::Infallible;
@@ -19,7 +20,8 @@ use tokio::net::TcpListener;
 pub struct MockIndex {
     pub definition: Value,
     pub doc_type: Option<&'static str>,
-    /// The position of each is its id and its `_seq_no`. They need not be valid JSON.
+    /// The documents' sources, which need not be valid JSON. A document's position in this list is
+    /// both its id and its `_seq_no`.
     pub sources: Vec<String>,
     /// A new source for the last document, which gives it the next `_seq_no`.
     update: Option<&'static str>,
@@ -30,15 +32,15 @@ pub struct MockElasticsearch {
     pub version: &'static str,
     pub prefix: &'static str,
     pub indices: BTreeMap<&'static str, MockIndex>,
-    /// Responses that take the place of the usual ones, by path.
+    /// Fixed responses, by path, which override the normal handlers.
     pub canned_responses: BTreeMap<&'static str, (u16, Value)>,
-    /// Every so many requests, one is carried out and then answered with 429.
+    /// If set to n, every nth request is executed but then gets a 429.
     pub busy_every: Option<usize>,
-    /// No page has more documents.
+    /// The maximum number of documents in a page.
     pub page_limit: Option<usize>,
-    /// An index and the update that it gets when the first scroll is closed.
+    /// An index, and the update to apply to it when the first scroll is cleared.
     pub late_update: Option<(&'static str, &'static str)>,
-    /// A field that was mapped after all documents were written.
+    /// A field that was mapped after all documents were written, so no `exists` query finds it.
     pub mapped_late: Option<&'static str>,
     requests: usize,
     /// The index, the next position and the page size of each scroll.
@@ -68,7 +70,7 @@ impl MockElasticsearch {
         })
     }
 
-    /// Serves until the test ends, and returns its URL.
+    /// Serves in the background until the test ends. Returns the mock's URL.
     pub async fn serve(self) -> String {
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
         let url = format!("http://{}{}", listener.local_addr().unwrap(), self.prefix);
@@ -131,7 +133,8 @@ impl MockElasticsearch {
         (200, json.to_string())
     }
 
-    /// A name that goes on past a value is that of a multi-field.
+    /// Returns whether an `exists` query on `path` matches the source. A path that continues past a
+    /// leaf value names a multi-field of that value.
     fn has_field(&self, source: &str, path: &str) -> bool {
         let source: Value = serde_json::from_str(source).unwrap_or_default();
         let value =

@@ -12,13 +12,13 @@ use pawl_tests::process::Cluster;
 use serde_json::Value;
 use tokio::io::AsyncWriteExt;
 
-/// Whether it succeeded, and what it said.
+/// Runs a `pawl` subcommand against the cluster. Returns whether it succeeded, and its output.
 async fn run_tool(arguments: &[&str], cluster: &Cluster) -> (bool, String) {
     let (status, output) = crate::run_command(&mut cluster.cli(arguments)).await;
     (status == 0, output)
 }
 
-/// The same, with `input` on a pipe as its standard input.
+/// Like [`run_tool`], but pipes `input` to the command's stdin, and returns only its stderr.
 async fn run_tool_piped(arguments: &[&str], input: &[u8], cluster: &Cluster) -> (bool, String) {
     let mut command = cluster.cli(arguments);
     let mut child = command.stdin(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
@@ -27,7 +27,8 @@ async fn run_tool_piped(arguments: &[&str], input: &[u8], cluster: &Cluster) -> 
     (output.status.success(), String::from_utf8(output.stderr).unwrap())
 }
 
-/// Checks whether a command succeeded, and that it said each of `texts`.
+/// Asserts that a command succeeded or failed as expected, and that its output contains each of
+/// `texts`. Returns the output.
 #[track_caller]
 fn assert_output(
     (succeeded, output): (bool, String),

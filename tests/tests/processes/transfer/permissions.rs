@@ -16,7 +16,7 @@ fn tree(path: &Path) -> Vec<PathBuf> {
     entries.flat_map(|entry| tree(&entry.unwrap().path())).chain([path.into()]).collect()
 }
 
-/// The paths at and below `path` that a group or others may use.
+/// Returns the paths at and below `path` that grant any permission to the group or to others.
 fn exposed(path: &Path) -> Vec<PathBuf> {
     assert!(path.exists());
     let is_exposed =
